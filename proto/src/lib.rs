@@ -1,0 +1,28 @@
+//! Fabric-X's wire messages and services, and Selvage's additions.
+//!
+//! Each module is one protobuf package. Selvage adds fields from number 1000 up, and the package
+//! [`selvage::v1`].
+
+mod lenient;
+
+pub use lenient::decode;
+pub use packages::*;
+
+#[allow(missing_docs, clippy::all, reason = "generated code")]
+mod packages {
+    include!(concat!(env!("OUT_DIR"), "/packages.rs"));
+}
+
+/// The largest gRPC message that any service sends or accepts.
+pub const MESSAGE_BYTES_MAX: usize = 100 << 20;
+
+/// The header in which a `BlockProcessing` call names the database incarnation that it expects.
+pub const INCARNATION_HEADER: &str = "selvage-incarnation";
+
+/// Lifts a generated client's or server's limit on incoming messages to [`MESSAGE_BYTES_MAX`].
+#[macro_export]
+macro_rules! sized {
+    ($service:expr) => {
+        $service.max_decoding_message_size($crate::MESSAGE_BYTES_MAX)
+    };
+}

@@ -1,0 +1,152 @@
+//! Values with a spelling of their own.
+
+use std::{fmt, net::SocketAddr, str::FromStr, time::Duration};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// `host:port`. A listener with no host binds every interface.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Endpoint {
+    /// A name or an IP address, without brackets.
+    pub host: String,
+    /// 0 lets a listener take any free port.
+    pub port: u16,
+}
+
+impl Endpoint {
+    /// `host:port`.
+    pub fn new(host: impl Into<String>, port: u16) -> Self {
+        Self { host: host.into(), port }
+    }
+
+    /// `127.0.0.1:port`.
+    pub fn loopback(port: u16) -> Self {
+        Self::new("127.0.0.1", port)
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (host, port) = text.trim().rsplit_once(':')?;
+            let host = host.trim_start_matches('[').trim_end_matches(']');
+            let allowed = |c: char| c.is_ascii_alphanumeric() || ".-_:".contains(c);
+            Some(Self::new(host, port.parse().ok()?)).filter(|_| host.chars().all(allowed))
+        };
+        parse().ok_or_else(|| format!("{text:?} is not host:port, such as localhost:9001"))
+    }
+}
+
+impl TryFrom<String> for Endpoint {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self::new(address.ip().to_string(), address.port())
+    }
+}
+
+impl From<Endpoint> for String {
+    fn from(endpoint: Endpoint) -> Self {
+        endpoint.to_string()
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}
+
+/// A length of time, such as `500ms` or `1m30s`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Interval(pub Duration);
+
+impl Interval {
+    /// That many milliseconds.
+    pub const fn millis(count: u64) -> Self {
+        Self(Duration::from_millis(count))
+    }
+
+    /// That many seconds.
+    pub const fn seconds(count: u64) -> Self {
+        Self(Duration::from_secs(count))
+    }
+}
+
+impl FromStr for Interval {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        /// Far enough for any setting, and near enough to add to a clock without overflow.
+        const MAX: Duration = Duration::from_secs(100 * 365 * 86_400);
+        match humantime::parse_duration(text) {
+            Ok(duration) if duration <= MAX => Ok(Self(duration)),
+            Ok(_) => Err(format!("{text:?} is over the limit of 100 years")),
+            Err(_) => Err(format!("{text:?} is not a time with a unit, such as 500ms or 1m30s")),
+        }
+    }
+}
+
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+impl Serialize for Interval {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Interval {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+/// Text that must stay out of logs.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[secret]")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endpoints_print_as_they_parse() {
+        for text in ["localhost:9001", ":4001", "[::1]:80", "vc-0.vc.default.svc:6001"] {
+            assert_eq!(text.parse::<Endpoint>().unwrap().to_string(), text);
+        }
+        for text in ["9001", "localhost", "host:99999", "http://host:80", "a b:1"] {
+            assert!(text.parse::<Endpoint>().unwrap_err().contains("host:port"), "{text}");
+        }
+    }
+
+    #[test]
+    fn intervals_take_gos_spellings_and_need_a_unit() {
+        for (text, millis) in [("500ms", 500), ("1m30s", 90_000), ("1.5s", 1500), ("0", 0)] {
+            assert_eq!(text.parse(), Ok(Interval::millis(millis)));
+        }
+        assert!("5".parse::<Interval>().unwrap_err().contains("unit"));
+    }
+}

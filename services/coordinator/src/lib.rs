@@ -1,0 +1,1 @@
+//! The coordinator: decides when each transaction may be verified and committed.

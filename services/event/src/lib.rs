@@ -1,0 +1,1 @@
+//! REST events: their JSON, their signatures and the transactions that carry them.

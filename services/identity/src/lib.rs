@@ -1,0 +1,1 @@
+//! New keys, certificates and genesis blocks.

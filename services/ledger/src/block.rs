@@ -1,0 +1,79 @@
+//! A block's hashes, metadata slots and signed bytes.
+
+use bytes::Bytes;
+use selvage_proto::common::{Block, BlockData, BlockHeader, BlockMetadata};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    Hash,
+    der::{self, OCTET_STRING, SEQUENCE},
+};
+
+/// The metadata slot with the orderers' signatures.
+pub const SIGNATURES_SLOT: usize = 0;
+/// The metadata slot in which old orderers name the last config block.
+pub const LAST_CONFIG_SLOT: usize = 1;
+/// The metadata slot in which a committer keeps one status byte per entry. Nothing signs it.
+pub const STATUSES_SLOT: usize = 2;
+/// How many metadata slots a block has at least.
+pub const SLOTS: usize = 5;
+
+/// An unsigned block of `entries`. Block 0 has an empty `previous_hash`.
+pub fn new(number: u64, previous_hash: &[u8], entries: Vec<Bytes>) -> Block {
+    Block {
+        header: Some(BlockHeader {
+            number,
+            previous_hash: Bytes::copy_from_slice(previous_hash),
+            data_hash: Bytes::copy_from_slice(&data_hash(&entries)),
+        }),
+        data: Some(BlockData { data: entries }),
+        metadata: Some(BlockMetadata { metadata: vec![Bytes::new(); SLOTS] }),
+    }
+}
+
+/// The block's entries, in order.
+pub fn entries(block: &Block) -> &[Bytes] {
+    block.data.as_ref().map_or(&[], |data| &data.data)
+}
+
+/// The block's metadata slots.
+pub fn slots(block: &Block) -> &[Bytes] {
+    block.metadata.as_ref().map_or(&[], |metadata| &metadata.metadata)
+}
+
+/// The block's hash, which the next block names.
+pub fn hash(header: &BlockHeader) -> Hash {
+    Sha256::digest(header_bytes(header)).into()
+}
+
+/// The hash of a block's entries, each preceded by its length.
+pub fn data_hash(entries: &[Bytes]) -> Hash {
+    let mut hash = Sha256::new();
+    for entry in entries {
+        hash.update((entry.len() as u32).to_be_bytes());
+        hash.update(entry);
+    }
+    hash.finalize().into()
+}
+
+/// What an orderer signs: its own header, the block's, and the value in [`SIGNATURES_SLOT`].
+pub fn signed_bytes(signer_header: &[u8], header: &BlockHeader, value: &[u8]) -> Vec<u8> {
+    sequence(None, &[signer_header, &header_bytes(header), value])
+}
+
+fn header_bytes(header: &BlockHeader) -> Vec<u8> {
+    sequence(Some(header.number.into()), &[&header.previous_hash, &header.data_hash])
+}
+
+fn sequence(number: Option<i128>, strings: &[&[u8]]) -> Vec<u8> {
+    let content = number.map_or(0, der::integer_size)
+        + strings.iter().map(|string| der::size(string.len())).sum::<usize>();
+    let mut bytes = Vec::with_capacity(der::size(content));
+    let out = &mut |part: &[u8]| bytes.extend_from_slice(part);
+    der::header(out, SEQUENCE, content);
+    if let Some(number) = number {
+        der::integer(out, number);
+    }
+    strings.iter().for_each(|string| der::element(out, OCTET_STRING, string));
+    bytes
+}

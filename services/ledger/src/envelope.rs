@@ -1,0 +1,115 @@
+//! Envelopes: what a block's entries should be.
+
+use bytes::Bytes;
+use prost::{
+    Message,
+    encoding::{self, DecodeContext, WireType},
+};
+use selvage_proto::{
+    applicationpb::{Tx, TxNamespace, Write},
+    common::{ChannelHeader, Envelope, Header, HeaderType, Payload},
+};
+
+use crate::{Status, TX_ID_BYTES_MAX, namespace};
+
+/// The three things that a committer reads from an envelope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scanned<'a> {
+    /// A [`HeaderType`]'s number.
+    pub kind: i32,
+    /// Empty when the envelope has none.
+    pub tx_id: &'a str,
+    /// The payload's data: a transaction or a config. `Bytes::slice_ref` keeps it without a copy.
+    pub data: &'a [u8],
+}
+
+/// Scans an entry without decoding it, as Fabric-X does: the first occurrence of a field wins, and
+/// what follows it is not examined. The only failure is [`Status::BAD_ENVELOPE`].
+pub fn scan(entry: &[u8]) -> Result<Scanned<'_>, Status> {
+    let scan = || {
+        let payload = bytes_field(entry, 1)?;
+        let channel_header = bytes_field(bytes_field(payload, 1)?, 1)?;
+        let kind = match field(channel_header, 1, WireType::Varint)? {
+            Some(mut value) => encoding::decode_varint(&mut value).ok()? as i32,
+            None => 0,
+        };
+        let tx_id = str::from_utf8(bytes_field(channel_header, 5)?).ok()?;
+        let data = bytes_field(payload, 2)?;
+        (tx_id.len() <= TX_ID_BYTES_MAX).then_some(Scanned { kind, tx_id, data })
+    };
+    scan().ok_or(Status::BAD_ENVELOPE)
+}
+
+/// An envelope with no creator and no signature, neither of which a committer checks.
+pub fn unsigned(kind: HeaderType, channel_id: &str, tx_id: &str, data: Bytes) -> Envelope {
+    let channel_header = ChannelHeader {
+        r#type: kind.into(),
+        channel_id: channel_id.into(),
+        tx_id: tx_id.into(),
+        ..ChannelHeader::default()
+    };
+    let header =
+        Header { channel_header: channel_header.encode_to_vec().into(), ..Header::default() };
+    let payload = Payload { header: Some(header), data };
+    Envelope { payload: payload.encode_to_vec().into(), signature: Bytes::new() }
+}
+
+/// The transaction that stores a config's envelope.
+pub fn config_tx(entry: Bytes) -> Tx {
+    let namespace = TxNamespace {
+        ns_id: namespace::CONFIG.into(),
+        blind_writes: vec![Write { key: namespace::CONFIG_KEY.into(), value: entry }],
+        ..TxNamespace::default()
+    };
+    Tx { namespaces: vec![namespace], ..Tx::default() }
+}
+
+/// The content of a length-delimited field: empty if absent, `None` if the encoding is broken.
+fn bytes_field(message: &[u8], number: u32) -> Option<&[u8]> {
+    let Some(mut value) = field(message, number, WireType::LengthDelimited)? else {
+        return Some(&[]);
+    };
+    encoding::decode_varint(&mut value).ok()?;
+    Some(value)
+}
+
+/// The bytes after a field's key: `Some(None)` if absent, `None` if the encoding is broken.
+fn field(mut message: &[u8], number: u32, wire_type: WireType) -> Option<Option<&[u8]>> {
+    while !message.is_empty() {
+        let key = encoding::decode_key(&mut message).ok()?;
+        let rest = message;
+        encoding::skip_field(key.1, key.0, &mut message, DecodeContext::default()).ok()?;
+        if key == (number, wire_type) {
+            return Some(Some(&rest[..rest.len() - message.len()]));
+        }
+    }
+    Some(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(tx_id: &str) -> Vec<u8> {
+        unsigned(HeaderType::Config, "channel", tx_id, "data".into()).encode_to_vec()
+    }
+
+    #[test]
+    fn first_occurrence_wins_and_the_rest_is_not_examined() {
+        let bytes = [entry("first"), entry("second"), vec![0xff]].concat();
+        assert_eq!(scan(&bytes), Ok(Scanned { kind: 1, tx_id: "first", data: b"data" }));
+    }
+
+    #[test]
+    fn missing_parts_read_as_empty_and_broken_ones_are_refused() {
+        assert_eq!(scan(b""), Ok(Scanned { kind: 0, tx_id: "", data: b"" }));
+        let whole = entry("id");
+        assert_eq!(scan(&whole[..whole.len() - 1]), Err(Status::BAD_ENVELOPE));
+    }
+
+    #[test]
+    fn id_is_limited() {
+        assert!(scan(&entry(&"x".repeat(TX_ID_BYTES_MAX))).is_ok());
+        assert_eq!(scan(&entry(&"x".repeat(TX_ID_BYTES_MAX + 1))), Err(Status::BAD_ENVELOPE));
+    }
+}

@@ -1,0 +1,1 @@
+//! Services composed in one process.

@@ -1,0 +1,1 @@
+//! The ordering service: journals events and orders them into signed blocks.

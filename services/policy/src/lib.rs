@@ -1,0 +1,1 @@
+//! Who may sign what: signature schemes, MSPs and channel configs.

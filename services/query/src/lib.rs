@@ -1,0 +1,1 @@
+//! The query service: reads committed state and statuses.

@@ -1,0 +1,62 @@
+//! Logs, on standard error.
+
+use std::io::{self, IsTerminal};
+
+use selvage_config::Logging;
+use tracing_subscriber::{EnvFilter, filter::ParseError};
+
+/// Libraries that are talkative below the level of an error.
+const QUIET: &str = "openraft=off,h2=error,hyper=error,hyper_util=error,tokio_postgres=error";
+
+/// `logging.logSpec` cannot be understood.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "logging.logSpec {0:?} is not a level (error, warn, info, debug) or a list of module=level"
+)]
+pub struct BadSpec(String, #[source] Option<ParseError>);
+
+/// Starts logging for this process. Later calls do nothing.
+pub fn init(config: &Logging) -> Result<(), BadSpec> {
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter(&config.log_spec)?)
+        .with_writer(io::stderr);
+    let _ = match config.format.as_str() {
+        "json" => log.json().flatten_event(true).try_init(),
+        _ => log.with_ansi(io::stderr().is_terminal()).try_init(),
+    };
+    Ok(())
+}
+
+/// Reads Fabric's notation, `level:module,module=level`.
+fn filter(spec: &str) -> Result<EnvFilter, BadSpec> {
+    let mut directives = vec![QUIET.to_owned()];
+    for part in spec.split(':').map(str::trim).filter(|part| !part.is_empty()) {
+        let (modules, level) = part.rsplit_once('=').unwrap_or(("", part));
+        let level = match level.to_lowercase().as_str() {
+            "warning" => "warn".to_owned(),
+            "fatal" | "panic" | "critical" => "error".to_owned(),
+            level @ ("off" | "error" | "warn" | "info" | "debug" | "trace") => level.to_owned(),
+            _ => return Err(BadSpec(spec.into(), None)),
+        };
+        directives.extend(modules.split(',').map(|module| match module {
+            "" => level.clone(),
+            module => format!("{module}={level}"),
+        }));
+    }
+    EnvFilter::try_new(directives.join(",")).map_err(|error| BadSpec(spec.into(), Some(error)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fabrics_notation_is_understood() {
+        let shown = filter("WARNING:grpc,selvage_vc=debug").unwrap().to_string();
+        let directives: Vec<_> = shown.split(',').collect();
+        for expected in ["warn", "grpc=debug", "selvage_vc=debug"] {
+            assert!(directives.contains(&expected), "{shown}");
+        }
+        assert!(filter("loud").unwrap_err().to_string().contains("\"loud\""));
+    }
+}

@@ -1,0 +1,163 @@
+//! TLS for both sides of a connection, from files that may be replaced while a service runs.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use parking_lot::Mutex;
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    crypto::{CryptoProvider, aws_lc_rs},
+    pki_types::{
+        CertificateDer, PrivateKeyDer,
+        pem::{self, PemObject},
+    },
+    server::{VerifierBuilderError, WebPkiClientVerifier},
+};
+use selvage_config::{Tls, TlsMode};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+
+use crate::Causes;
+
+/// Why TLS settings cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The mode needs a setting that is not there.
+    #[error("this tls.mode needs tls.{0}")]
+    Missing(&'static str),
+    /// A file is missing, or does not hold what it should.
+    #[error("cannot read {}", .0.display())]
+    File(PathBuf, #[source] pem::Error),
+    /// A certificate or key was refused.
+    #[error(transparent)]
+    Refused(#[from] rustls::Error),
+    /// The authorities were refused.
+    #[error(transparent)]
+    Authorities(#[from] VerifierBuilderError),
+}
+
+/// Authorities learnt while running, such as those in a channel config. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub struct Roots(Arc<Mutex<Vec<CertificateDer<'static>>>>);
+
+impl Roots {
+    /// Replaces them with the certificates in `pems`, from the next connection on.
+    pub fn set(&self, pems: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        let mut roots = Vec::new();
+        for pem in pems {
+            roots.extend(CertificateDer::pem_slice_iter(pem.as_ref()).flatten());
+        }
+        *self.0.lock() = roots;
+    }
+}
+
+/// A client's side of `tls` as its files are now, or `None` for a plain connection.
+pub fn client(tls: &Tls, learnt: &Roots) -> Result<Option<ClientConfig>, Error> {
+    if tls.mode == TlsMode::None {
+        return Ok(None);
+    }
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots(tls, learnt)?);
+    Ok(Some(match tls.mode {
+        TlsMode::Mtls => config.with_client_auth_cert(chain(tls)?, key(tls)?)?,
+        TlsMode::Tls | TlsMode::None => config.with_no_client_auth(),
+    }))
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    aws_lc_rs::default_provider().into()
+}
+
+/// This side's certificates, its own first.
+pub fn chain(tls: &Tls) -> Result<Vec<CertificateDer<'static>>, Error> {
+    certificates(tls.cert_path.as_ref().ok_or(Error::Missing("cert-path"))?)
+}
+
+fn key(tls: &Tls) -> Result<PrivateKeyDer<'static>, Error> {
+    let path = tls.key_path.as_ref().ok_or(Error::Missing("key-path"))?;
+    PrivateKeyDer::from_pem_file(path).map_err(|error| Error::File(path.clone(), error))
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
+        .map_err(|error| Error::File(path.into(), error))
+}
+
+fn authority_paths(tls: &Tls) -> impl Iterator<Item = &PathBuf> {
+    tls.ca_cert_paths.iter().chain(&tls.common_ca_cert_paths)
+}
+
+fn roots(tls: &Tls, learnt: &Roots) -> Result<RootCertStore, Error> {
+    let mut store = RootCertStore::empty();
+    for path in authority_paths(tls) {
+        certificates(path)?.into_iter().try_for_each(|root| store.add(root))?;
+    }
+    store.add_parsable_certificates(learnt.0.lock().iter().cloned());
+    if store.is_empty() { Err(Error::Missing("ca-cert-paths")) } else { Ok(store) }
+}
+
+/// A server's side, which is built again when what it was built from changes.
+pub(crate) struct Acceptor {
+    tls: Tls,
+    learnt: Roots,
+    current: Mutex<(Sources, TlsAcceptor)>,
+}
+
+/// The files' times of change, and the learnt roots.
+type Sources = (Vec<Option<SystemTime>>, Vec<CertificateDer<'static>>);
+
+impl Acceptor {
+    pub(crate) fn new(tls: &Tls, learnt: Roots) -> Result<Option<Self>, Error> {
+        if tls.mode == TlsMode::None {
+            return Ok(None);
+        }
+        let current = Mutex::new((sources(tls, &learnt), server(tls, &learnt)?));
+        Ok(Some(Self { tls: tls.clone(), learnt, current }))
+    }
+
+    pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        self.refreshed().accept(stream).await
+    }
+
+    fn refreshed(&self) -> TlsAcceptor {
+        let sources = sources(&self.tls, &self.learnt);
+        let mut current = self.current.lock();
+        if current.0 != sources {
+            current.0 = sources;
+            match server(&self.tls, &self.learnt) {
+                Ok(acceptor) => current.1 = acceptor,
+                Err(error) => tracing::warn!("keeping the old certificates: {}", Causes(&error)),
+            }
+        }
+        current.1.clone()
+    }
+}
+
+fn sources(tls: &Tls, learnt: &Roots) -> Sources {
+    let files = tls.cert_path.iter().chain(&tls.key_path).chain(authority_paths(tls));
+    let times = files.map(|path| fs::metadata(path).and_then(|file| file.modified()).ok());
+    (times.collect(), learnt.0.lock().clone())
+}
+
+fn server(tls: &Tls, learnt: &Roots) -> Result<TlsAcceptor, Error> {
+    let clients = match tls.mode {
+        TlsMode::Mtls => {
+            WebPkiClientVerifier::builder_with_provider(roots(tls, learnt)?.into(), provider())
+                .build()?
+        }
+        TlsMode::Tls | TlsMode::None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(clients)
+        .with_single_cert(chain(tls)?, key(tls)?)?;
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}

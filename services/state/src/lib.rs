@@ -1,0 +1,1 @@
+//! World state and statuses, in PostgreSQL or an embedded store.

@@ -1,0 +1,1 @@
+//! The validator-committer: checks read versions and commits state.

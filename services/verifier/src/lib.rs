@@ -1,0 +1,1 @@
+//! The verifier: checks endorsements against namespace policies.

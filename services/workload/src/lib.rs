@@ -1,0 +1,1 @@
+//! Workload generator, benchmark driver and the serial model.
