@@ -1,0 +1,285 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    io::{self, ErrorKind},
+    mem,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::{Access, Disk, File, Lock, replaced};
+
+/// The unit in which a write is torn.
+const SECTOR_BYTES: usize = 512;
+
+/// A disk in memory, as harsh as POSIX allows: it loses power, fails syncs and fills up.
+///
+/// Clones are the same disk. After a power cut they all fail for ever, as a dead process does no
+/// more I/O, and the disk that the cut returned takes over.
+#[derive(Clone, Default)]
+pub struct MemoryDisk {
+    machine: Arc<Machine>,
+    boot: u64,
+}
+
+#[derive(Default)]
+struct Machine {
+    state: Mutex<State>,
+    syncs_released: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    boot: u64,
+    directories: BTreeSet<PathBuf>,
+    names: BTreeMap<PathBuf, Inode>,
+    durable_names: BTreeMap<PathBuf, Inode>,
+    locks: BTreeSet<PathBuf>,
+    /// `None` is no limit.
+    free_bytes: Option<usize>,
+    syncs_to_fail: usize,
+    syncs_held: bool,
+    syncs_begun: u64,
+}
+
+type Inode = Arc<Mutex<Content>>;
+
+#[derive(Default)]
+struct Content {
+    visible: Vec<u8>,
+    durable: Vec<u8>,
+    unsynced: Vec<Change>,
+}
+
+enum Change {
+    Write(usize, Vec<u8>),
+    Resize(usize),
+}
+
+impl Change {
+    fn apply(&self, file: &mut Vec<u8>) {
+        match self {
+            Self::Write(offset, bytes) => {
+                file.resize(file.len().max(offset + bytes.len()), 0);
+                file[*offset..][..bytes.len()].copy_from_slice(bytes);
+            }
+            Self::Resize(size) => file.resize(*size, 0),
+        }
+    }
+}
+
+impl MemoryDisk {
+    /// Cuts the power, losing every unsynced byte and name. Returns the disk after the reboot.
+    #[must_use]
+    pub fn cut_power(&self) -> Self {
+        self.cut_power_keeping(|| false)
+    }
+
+    /// As [`Self::cut_power`], but asks `keep` whether each unsynced sector reached the disk.
+    #[must_use]
+    pub fn cut_power_keeping(&self, mut keep: impl FnMut() -> bool) -> Self {
+        let mut state = self.machine.state.lock();
+        state.names = state.durable_names.clone();
+        for inode in state.names.values() {
+            let Content { visible, durable, unsynced } = &mut *inode.lock();
+            unsynced.drain(..).filter(|_| keep()).for_each(|change| change.apply(durable));
+            visible.clone_from(durable);
+        }
+        state.locks.clear();
+        state.boot += 1;
+        self.machine.syncs_released.notify_all();
+        Self { machine: Arc::clone(&self.machine), boot: state.boot }
+    }
+
+    /// Fails the next `count` syncs of files. As on Linux, the bytes that such a sync was to save
+    /// stay readable, and no later sync saves them.
+    pub fn fail_syncs(&self, count: usize) {
+        self.machine.state.lock().syncs_to_fail = count;
+    }
+
+    /// Lets files grow by only so many more bytes. `None` lifts the limit.
+    pub fn set_free_bytes(&self, bytes: Option<usize>) {
+        self.machine.state.lock().free_bytes = bytes;
+    }
+
+    /// Makes syncs of files wait until the value is dropped.
+    pub fn hold_syncs(&self) -> HeldSyncs {
+        self.machine.state.lock().syncs_held = true;
+        HeldSyncs(Arc::clone(&self.machine))
+    }
+
+    /// How many syncs of files have begun.
+    pub fn syncs(&self) -> u64 {
+        self.machine.state.lock().syncs_begun
+    }
+
+    /// Every file under `directory`, with its bytes.
+    pub fn files(&self, directory: impl AsRef<Path>) -> BTreeMap<PathBuf, Vec<u8>> {
+        let state = self.machine.state.lock();
+        let under = state.names.iter().filter(|(path, _)| path.starts_with(&directory));
+        under.map(|(path, inode)| (path.clone(), inode.lock().visible.clone())).collect()
+    }
+
+    /// Changes a file's bytes behind its users' backs, durably.
+    pub fn damage(&self, path: impl AsRef<Path>, change: impl FnOnce(&mut Vec<u8>)) {
+        let state = self.machine.state.lock();
+        let Content { visible, durable, unsynced } = &mut *state.names[path.as_ref()].lock();
+        change(visible);
+        durable.clone_from(visible);
+        unsynced.clear();
+    }
+
+    fn state(&self) -> io::Result<MutexGuard<'_, State>> {
+        let state = self.machine.state.lock();
+        if state.boot == self.boot { Ok(state) } else { Err(io::Error::other("the power is cut")) }
+    }
+}
+
+impl fmt::Debug for MemoryDisk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MemoryDisk(boot {})", self.boot)
+    }
+}
+
+/// Syncs wait while this lives.
+pub struct HeldSyncs(Arc<Machine>);
+
+impl Drop for HeldSyncs {
+    fn drop(&mut self) {
+        self.0.state.lock().syncs_held = false;
+        self.0.syncs_released.notify_all();
+    }
+}
+
+impl Disk for MemoryDisk {
+    fn create_directory(&self, path: &Path) -> io::Result<()> {
+        self.state()?.directories.extend(path.ancestors().map(PathBuf::from));
+        Ok(())
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        let state = self.state()?;
+        state.directories.get(path).ok_or(ErrorKind::NotFound)?;
+        let all = state.names.keys().chain(&state.directories);
+        let names = all.filter(|child| child.parent() == Some(path)).filter_map(|c| c.file_name());
+        Ok(names.map(|name| name.to_string_lossy().into_owned()).collect())
+    }
+
+    fn sync_directory(&self, path: &Path) -> io::Result<()> {
+        let State { names, durable_names, .. } = &mut *self.state()?;
+        durable_names.retain(|name, _| name.parent() != Some(path));
+        let inside = names.iter().filter(|(name, _)| name.parent() == Some(path));
+        durable_names.extend(inside.map(|(name, inode)| (name.clone(), Arc::clone(inode))));
+        Ok(())
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+        let mut state = self.state()?;
+        if access == Access::Create {
+            path.parent().and_then(|up| state.directories.get(up)).ok_or(ErrorKind::NotFound)?;
+            state.names.insert(path.into(), Inode::default());
+        }
+        let inode = Arc::clone(state.names.get(path).ok_or(ErrorKind::NotFound)?);
+        Ok(Box::new(MemoryFile { disk: self.clone(), path: path.into(), inode }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.state()?;
+        let inode = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
+        state.names.insert(to.into(), inode);
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.state()?.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<Lock> {
+        if !self.state()?.locks.insert(path.into()) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        Ok(Box::new(Locked(self.clone(), path.into())))
+    }
+}
+
+struct Locked(MemoryDisk, PathBuf);
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        if let Ok(mut state) = self.0.state() {
+            state.locks.remove(&self.1);
+        }
+    }
+}
+
+struct MemoryFile {
+    disk: MemoryDisk,
+    path: PathBuf,
+    inode: Inode,
+}
+
+impl Content {
+    fn change(&mut self, change: Change) {
+        change.apply(&mut self.visible);
+        self.unsynced.push(change);
+    }
+}
+
+impl File for MemoryFile {
+    fn size(&self) -> io::Result<u64> {
+        let _powered = self.disk.state()?;
+        Ok(self.inode.lock().visible.len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let _powered = self.disk.state()?;
+        let (content, start) = (self.inode.lock(), offset as usize);
+        let bytes = content.visible.get(start..start + buffer.len());
+        buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut state = self.disk.state()?;
+        let (mut content, mut offset) = (self.inode.lock(), offset as usize);
+        let growth = (offset + bytes.len()).saturating_sub(content.visible.len());
+        let granted = state.free_bytes.map_or(growth, |free| free.min(growth));
+        state.free_bytes = state.free_bytes.map(|free| free - granted);
+
+        let mut rest = &bytes[..bytes.len().saturating_sub(growth - granted)];
+        while !rest.is_empty() {
+            let (sector, after) =
+                rest.split_at(rest.len().min(SECTOR_BYTES - offset % SECTOR_BYTES));
+            content.change(Change::Write(offset, sector.into()));
+            (offset, rest) = (offset + sector.len(), after);
+        }
+        if granted < growth { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        let _powered = self.disk.state()?;
+        self.inode.lock().change(Change::Resize(size as usize));
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut state = self.disk.state()?;
+        state.syncs_begun += 1;
+        let held = |state: &mut State| state.syncs_held && state.boot == self.disk.boot;
+        self.disk.machine.syncs_released.wait_while(&mut state, held);
+        drop(state);
+
+        let mut state = self.disk.state()?;
+        let mut content = self.inode.lock();
+        let changes = mem::take(&mut content.unsynced);
+        if state.syncs_to_fail > 0 {
+            state.syncs_to_fail -= 1;
+            return Err(io::Error::other("the disk reports an I/O error"));
+        }
+        changes.iter().for_each(|change| change.apply(&mut content.durable));
+        let named = state.names.get(&self.path).filter(|inode| Arc::ptr_eq(inode, &self.inode));
+        named.map(drop).ok_or_else(replaced)
+    }
+}

@@ -1,0 +1,241 @@
+//! Numbered records in segment files: one writer, any number of readers.
+//!
+//! Opening a log reads its last segment and no other, so it costs no time in history. Older
+//! records are checked as they are read. Readers never wait for a sync.
+
+mod frame;
+mod segment;
+
+use std::{io, ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use parking_lot::RwLock;
+
+use self::{frame::Header, segment::Active};
+use crate::{
+    Directory, Error, Format, Result,
+    disk::{Access, Lock},
+};
+
+/// A log's one writer.
+pub struct Log {
+    reader: LogReader,
+    segment_bytes: u32,
+    /// How much of the active segment is durable.
+    synced: u32,
+    halted: bool,
+    _lock: Lock,
+}
+
+/// Reads a log while it is written. Cheap to clone.
+#[derive(Clone)]
+pub struct LogReader(Arc<Shared>);
+
+struct Shared {
+    directory: Directory,
+    format: Format,
+    segments: RwLock<Segments>,
+}
+
+struct Segments {
+    /// The first number of each closed segment.
+    closed: Vec<u64>,
+    active: Active,
+}
+
+impl Log {
+    /// The longest record.
+    pub const RECORD_BYTES_MAX: usize = 1 << 30;
+    /// The size from which a segment takes no more records, unless another is chosen.
+    pub const SEGMENT_BYTES: u32 = 32 << 20;
+
+    /// Opens or creates the log in `directory`, as its one writer. Every record found is durable.
+    pub fn open(directory: &Directory, format: Format) -> Result<Self> {
+        let lock = directory.own()?;
+        let mut closed = segment::list(directory)?;
+        let active = match closed.pop() {
+            Some(first) => Active::open(directory, format, first, Access::Write)?,
+            None => Active::create(directory, format, 0)?,
+        };
+        // The last writer may have died between naming a segment and syncing the name.
+        directory.sync()?;
+        Ok(Self {
+            segment_bytes: Self::SEGMENT_BYTES,
+            synced: active.end,
+            halted: false,
+            reader: LogReader::new(directory, format, Segments { closed, active }),
+            _lock: lock,
+        })
+    }
+
+    /// Closes segments at `bytes`, which is at most [`Self::RECORD_BYTES_MAX`].
+    #[must_use]
+    pub fn with_segment_bytes(self, bytes: u32) -> Self {
+        Self { segment_bytes: bytes.min(Self::RECORD_BYTES_MAX as u32), ..self }
+    }
+
+    /// Its reader.
+    pub fn reader(&self) -> &LogReader {
+        &self.reader
+    }
+
+    /// Adds a record and returns its number. Readers see it at once; it is durable after a sync.
+    pub fn append(&mut self, record: &[u8]) -> Result<u64> {
+        if record.len() > Self::RECORD_BYTES_MAX {
+            return Err(Error::TooLarge(record.len()));
+        }
+        self.write(|log, shared| {
+            let full =
+                |active: &Active| active.end >= log.segment_bytes && !active.offsets.is_empty();
+            if shared.active(full) {
+                log.rotate(shared)?;
+            }
+            let (file, offset, number) =
+                shared.active(|it| (Arc::clone(&it.file), it.end, it.next()));
+            let mut frame = Header::of(record, number, log.synced).encode(offset);
+            frame.extend_from_slice(record);
+            file.write(offset.into(), &frame)?;
+            let active = &mut shared.segments.write().active;
+            active.offsets.push(offset);
+            active.end += frame.len() as u32;
+            Ok(number)
+        })
+    }
+
+    /// Makes every record durable.
+    pub fn sync(&mut self) -> Result<()> {
+        self.write(|log, shared| {
+            let (file, end) = shared.active(|active| (Arc::clone(&active.file), active.end));
+            segment::sync(&file, end)?;
+            log.synced = end;
+            Ok(())
+        })
+    }
+
+    /// Durably removes the records from `number` on. Nobody may be reading them.
+    pub fn truncate(&mut self, number: u64) -> Result<()> {
+        self.write(|log, Shared { directory, format, segments }| {
+            let Segments { closed, active } = &mut *segments.write();
+            if number >= active.next() {
+                return Ok(());
+            }
+            // Newest first, so that a crash leaves no gap.
+            while let Some(first) = closed.pop_if(|_| number < active.first) {
+                directory.remove(&segment::name(active.first))?;
+                *active = Active::open(directory, *format, first, Access::Write)?;
+            }
+            let kept = number.saturating_sub(active.first) as usize;
+            active.end = active.offsets.get(kept).copied().unwrap_or(active.end);
+            active.offsets.truncate(kept);
+            active.file.truncate(active.end.into())?;
+            log.synced = active.end;
+            segment::sync(&active.file, active.end)
+        })
+    }
+
+    /// Frees the segments that hold only records before `number`. If that is past the end, the log
+    /// goes on from there.
+    pub fn discard_before(&mut self, number: u64) -> Result<()> {
+        self.write(|log, shared| {
+            if number > shared.active(Active::next) {
+                log.begin_segment(shared, number)?;
+            }
+            let stale: Vec<u64> = {
+                let Segments { closed, active } = &mut *shared.segments.write();
+                let ends = closed.iter().chain([&active.first]).skip(1);
+                let count = ends.take_while(|end| **end <= number).count();
+                closed.drain(..count).collect()
+            };
+            stale.into_iter().try_for_each(|first| shared.directory.remove(&segment::name(first)))
+        })
+    }
+
+    fn rotate(&mut self, shared: &Shared) -> Result<()> {
+        let (file, end, table, next) =
+            shared.active(|it| (Arc::clone(&it.file), u64::from(it.end), it.table(), it.next()));
+        file.write(end, &table)?;
+        file.truncate(end + table.len() as u64)?;
+        file.sync()?;
+        self.begin_segment(shared, next)
+    }
+
+    fn begin_segment(&mut self, shared: &Shared, first: u64) -> Result<()> {
+        let fresh = Active::create(&shared.directory, shared.format, first)?;
+        self.synced = fresh.end;
+        let Segments { closed, active } = &mut *shared.segments.write();
+        closed.push(std::mem::replace(active, fresh).first);
+        Ok(())
+    }
+
+    /// Runs a change, unless one has failed before.
+    fn write<T>(&mut self, change: impl FnOnce(&mut Self, &Shared) -> Result<T>) -> Result<T> {
+        let shared = Arc::clone(&self.reader.0);
+        if self.halted {
+            return Err(Error::Halted(shared.directory.path().into()));
+        }
+        change(self, &shared).inspect_err(|_| self.halted = true)
+    }
+}
+
+impl Shared {
+    fn active<T>(&self, look: impl FnOnce(&Active) -> T) -> T {
+        look(&self.segments.read().active)
+    }
+}
+
+impl LogReader {
+    /// The log in `directory` as it is now. Takes no lock and writes nothing.
+    pub fn open(directory: &Directory, format: Format) -> Result<Self> {
+        let mut closed = segment::list(directory)?;
+        let first = closed.pop().ok_or_else(|| Error::Io {
+            action: "read",
+            path: directory.path().into(),
+            source: io::Error::new(io::ErrorKind::NotFound, format!("it holds no {}", format.name)),
+        })?;
+        let active = Active::open(directory, format, first, Access::Read)?;
+        Ok(Self::new(directory, format, Segments { closed, active }))
+    }
+
+    fn new(directory: &Directory, format: Format, segments: Segments) -> Self {
+        let segments = RwLock::new(segments);
+        Self(Arc::new(Shared { directory: directory.clone(), format, segments }))
+    }
+
+    /// The numbers of the records that it holds.
+    pub fn numbers(&self) -> Range<u64> {
+        let Segments { closed, active } = &*self.0.segments.read();
+        closed.first().copied().unwrap_or(active.first)..active.next()
+    }
+
+    /// Reads record `number` from the disk, if the log holds it.
+    pub fn read(&self, number: u64) -> Result<Option<Bytes>> {
+        let segments = self.0.segments.read();
+        let Segments { closed, active } = &*segments;
+        if let Some(index) = number.checked_sub(active.first) {
+            let Some(&offset) = active.offsets.get(index as usize) else { return Ok(None) };
+            let file = Arc::clone(&active.file);
+            drop(segments);
+            return segment::read(&file, offset, number).map(Some);
+        }
+        let after = closed.partition_point(|first| *first <= number);
+        let Some(first) = closed[..after].last() else { return Ok(None) };
+        let end = closed.get(after).copied().unwrap_or(active.first);
+        // Opened under the lock, so that the segment cannot be discarded first.
+        let file = self.0.directory.open(&segment::name(*first), Access::Read)?;
+        drop(segments);
+        let offset = segment::look_up(&file, self.0.format, end - number)?;
+        segment::read(&file, offset, number).map(Some)
+    }
+
+    /// Reads record `number` as a protobuf message. A whole record that is none is corruption.
+    pub fn decode<M: prost::Message + Default>(&self, number: u64) -> Result<Option<M>> {
+        let decode =
+            |record| M::decode(record).map_err(|_| self.corrupt("a record does not decode"));
+        self.read(number)?.map(decode).transpose()
+    }
+
+    /// An error for damage that only the records' user can see.
+    pub fn corrupt(&self, what: &'static str) -> Error {
+        Error::Corrupt { path: self.0.directory.path().into(), offset: 0, what }
+    }
+}

@@ -1,0 +1,97 @@
+//! One file of a log, named after its first record's number.
+//!
+//! It holds a format header and frames. Once full, it is closed with a table of the frames'
+//! offsets, four bytes each, so that finding an old record takes no memory and no scan.
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::frame::{self, Header};
+use crate::{Directory, Format, Result, directory::OpenFile, disk::Access};
+
+pub(super) fn name(first: u64) -> String {
+    format!("{first:020}.log")
+}
+
+/// The first numbers of the segments in `directory`, in order.
+pub(super) fn list(directory: &Directory) -> Result<Vec<u64>> {
+    let names = directory.list()?;
+    Ok(names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect())
+}
+
+/// The last segment, which takes appends.
+pub(super) struct Active {
+    pub(super) file: Arc<OpenFile>,
+    pub(super) first: u64,
+    pub(super) offsets: Vec<u32>,
+    pub(super) end: u32,
+}
+
+impl Active {
+    pub(super) fn create(directory: &Directory, format: Format, first: u64) -> Result<Self> {
+        directory.publish(&name(first), |file| file.write(0, &format.header()))?;
+        Self::open(directory, format, first, Access::Write)
+    }
+
+    /// Reads and checks the whole segment. A writer also cuts off a torn tail, and makes the rest
+    /// durable.
+    pub(super) fn open(
+        directory: &Directory,
+        format: Format,
+        first: u64,
+        access: Access,
+    ) -> Result<Self> {
+        let file = directory.open(&name(first), access)?;
+        let bytes = file.read(0, file.size()?.min(u32::MAX.into()) as usize)?;
+        format.check(&file, &bytes)?;
+        let frame::Scan { offsets, end, synced } =
+            frame::scan(&bytes, first).map_err(|offset| {
+                file.corrupt(offset.into(), "a record that was synced has changed")
+            })?;
+        if access == Access::Write {
+            // After a failed sync, Linux shows bytes that it will never save unless they are
+            // written again.
+            file.write(synced.into(), &bytes[synced as usize..end as usize])?;
+            file.truncate(end.into())?;
+            sync(&file, end)?;
+        }
+        Ok(Self { file: Arc::new(file), first, offsets, end })
+    }
+
+    /// The number of the next record.
+    pub(super) fn next(&self) -> u64 {
+        self.first + self.offsets.len() as u64
+    }
+
+    /// The table that closes it.
+    pub(super) fn table(&self) -> Vec<u8> {
+        self.offsets.iter().flat_map(|offset| offset.to_le_bytes()).collect()
+    }
+}
+
+/// Makes a segment durable up to its `end`, and leaves a mark there that says so.
+pub(super) fn sync(file: &OpenFile, end: u32) -> Result<()> {
+    file.sync()?;
+    // The records are safe without the mark, so a disk too full for it fails the next append.
+    let _ = file.write(end.into(), &Header::mark(end).encode(end));
+    Ok(())
+}
+
+/// Where a closed segment keeps the record that is `from_end` before the next segment's first.
+pub(super) fn look_up(file: &OpenFile, format: Format, from_end: u64) -> Result<u32> {
+    format.check(file, &file.read(0, Format::HEADER_BYTES)?)?;
+    let entry = file.size()?.saturating_sub(from_end.saturating_mul(4));
+    Ok(file.read(entry, 4)?.as_slice().get_u32_le())
+}
+
+pub(super) fn read(file: &OpenFile, offset: u32, number: u64) -> Result<Bytes> {
+    let damaged = || file.corrupt(offset.into(), "a record has changed or is missing");
+    let header = Header::decode(&file.read(offset.into(), frame::HEADER_BYTES)?, offset)
+        .filter(|header| header.number == number)
+        .filter(|header| header.length as usize <= super::Log::RECORD_BYTES_MAX)
+        .ok_or_else(damaged)?;
+    let record =
+        file.read(u64::from(offset) + frame::HEADER_BYTES as u64, header.length as usize)?;
+    if header.matches(&record) { Ok(record.into()) } else { Err(damaged()) }
+}
