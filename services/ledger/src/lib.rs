@@ -6,8 +6,10 @@ pub mod block;
 mod der;
 pub mod digest;
 pub mod envelope;
+pub mod form;
 mod height;
 pub mod namespace;
+pub mod seek;
 mod status;
 
 pub use height::Height;
