@@ -9,14 +9,12 @@ mod committer;
 mod database;
 mod network;
 mod ordering;
-mod rest;
 mod values;
 
 pub use committer::*;
 pub use database::*;
 pub use network::*;
 pub use ordering::*;
-pub use rest::*;
 pub use values::*;
 
 /// Declares a section of settings: its keys in kebab case, each with its default beside it.
