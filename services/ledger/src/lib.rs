@@ -8,6 +8,7 @@ pub mod digest;
 pub mod envelope;
 pub mod form;
 mod height;
+pub mod merkle;
 pub mod namespace;
 pub mod seek;
 mod status;
