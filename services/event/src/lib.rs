@@ -1,1 +1,19 @@
-//! REST events: their JSON, their signatures and the transactions that carry them.
+//! REST events: their JSON, their signatures and the transactions that carry them. No I/O.
+//!
+//! An event's way in is [`Request::parse`], [`Request::admit`] and [`Event::wrap`]. Its way out
+//! of a journal or a block is [`Event::read`].
+//!
+//! Internal to Selvage: this crate's Rust API may change in any release.
+
+mod envelope;
+mod event;
+mod invalid;
+pub mod json;
+pub mod limits;
+mod request;
+mod signature;
+
+pub use event::{Admission, Event, Expected, SYSTEM_ENTITY, Submitter};
+pub use invalid::{Invalid, Problem};
+pub use request::{Form, Request, split_bulk};
+pub use signature::{Signer, signed_bytes};

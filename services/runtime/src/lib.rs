@@ -5,6 +5,7 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
+pub mod api;
 mod health;
 mod listener;
 pub mod logging;

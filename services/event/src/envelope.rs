@@ -1,0 +1,119 @@
+//! Events as Fabric-X transactions.
+//!
+//! An event's transaction has the event's id and writes `entity_id` → its JSON in one namespace.
+//! What an ordering service needs in order to judge a retry is in the channel header's extension,
+//! which committers ignore, so that no replica has to parse JSON to apply its journal.
+
+use bytes::Bytes;
+use prost::Message;
+use selvage_ledger::digest::Endorsed;
+use selvage_proto::{
+    applicationpb::{Endorsements, ReadWrite, Tx, TxNamespace, Write},
+    common::{ChannelHeader, Envelope, Header, HeaderType, Payload},
+};
+
+use crate::{Event, Expected};
+
+/// The format of [`Extension`] and of the JSON beside it.
+const VERSION: u32 = 1;
+
+/// What an event's channel header carries.
+#[derive(Message)]
+struct Extension {
+    #[prost(uint32, tag = 1)]
+    version: u32,
+    #[prost(bytes = "bytes", tag = 2)]
+    fingerprint: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    nonce: Bytes,
+    #[prost(double, optional, tag = 4)]
+    signed_at: Option<f64>,
+}
+
+impl Event {
+    /// Its envelope, encoded: a transaction that writes `namespace`, under that namespace's first
+    /// policy, which `endorse` must satisfy.
+    pub fn wrap(
+        &self,
+        channel_id: &str,
+        namespace: &str,
+        endorse: impl FnOnce(Endorsed) -> Endorsements,
+    ) -> Bytes {
+        let namespace = self.writes(namespace);
+        let endorsed = Endorsed { tx_id: &self.id, metadata: &[], namespace: &namespace };
+        let endorsements = vec![endorse(endorsed)];
+        let tx = Tx { namespaces: vec![namespace], endorsements, ..Tx::default() };
+        let extension = Extension {
+            version: VERSION,
+            fingerprint: Bytes::copy_from_slice(&self.fingerprint),
+            nonce: self.nonce.map(Bytes::from_owner).unwrap_or_default(),
+            signed_at: self.signed_at,
+        };
+        let channel_header = ChannelHeader {
+            r#type: HeaderType::Message.into(),
+            channel_id: channel_id.into(),
+            tx_id: self.id.clone(),
+            extension: encode(&extension),
+            ..ChannelHeader::default()
+        };
+        let header = Header { channel_header: encode(&channel_header), ..Header::default() };
+        let payload = Payload { header: Some(header), data: encode(&tx) };
+        encode(&Envelope { payload: encode(&payload), ..Envelope::default() })
+    }
+
+    fn writes(&self, namespace: &str) -> TxNamespace {
+        let (key, value) = (Bytes::copy_from_slice(self.entity.as_bytes()), self.json.clone());
+        let mut namespace = TxNamespace { ns_id: namespace.into(), ..TxNamespace::default() };
+        match self.expected {
+            Expected::Anything => namespace.blind_writes = vec![Write { key, value }],
+            Expected::Absent => {
+                namespace.read_writes = vec![ReadWrite { key, value, version: None }]
+            }
+            Expected::Version(version) => {
+                namespace.read_writes = vec![ReadWrite { key, value, version: Some(version) }];
+            }
+        }
+        namespace
+    }
+
+    /// The event in a block's entry, or `None` if the entry is some other transaction. Its JSON
+    /// shares the entry's memory.
+    ///
+    /// Anybody can imitate an event's header. What makes an entry an event is that it writes
+    /// `namespace`, which Broadcast lets no transaction do.
+    pub fn read(entry: &Bytes, namespace: &str) -> Option<Self> {
+        let scanned = selvage_ledger::envelope::scan(entry).ok()?;
+        let payload = Payload::decode(Envelope::decode(entry.clone()).ok()?.payload).ok()?;
+        let header = ChannelHeader::decode(payload.header?.channel_header).ok()?;
+        let extension =
+            Extension::decode(header.extension).ok().filter(|e| e.version == VERSION)?;
+        // The scanner's reading is the one that Broadcast judged, where a field appears twice.
+        let tx = Tx::decode(entry.slice_ref(scanned.data)).ok()?;
+        let [written] = tx.namespaces.as_slice() else { return None };
+        if scanned.kind != HeaderType::Message as i32 || written.ns_id != namespace {
+            return None;
+        }
+        let (key, json, expected) = match (&written.blind_writes[..], &written.read_writes[..]) {
+            ([write], []) => (&write.key, &write.value, Expected::Anything),
+            ([], [write]) => (
+                &write.key,
+                &write.value,
+                write.version.map_or(Expected::Absent, Expected::Version),
+            ),
+            _ => return None,
+        };
+        Some(Self {
+            id: scanned.tx_id.into(),
+            entity: str::from_utf8(key).ok()?.into(),
+            json: json.clone(),
+            expected,
+            fingerprint: extension.fingerprint[..].try_into().ok()?,
+            nonce: extension.nonce[..].try_into().ok(),
+            signed_at: extension.signed_at,
+        })
+    }
+}
+
+fn encode(message: &impl Message) -> Bytes {
+    message.encode_to_vec().into()
+}

@@ -1,0 +1,261 @@
+//! JSON that keeps what was sent: the order of keys, and every digit of every number.
+
+use std::{borrow::Cow, fmt, io::Write};
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
+use unicode_normalization::UnicodeNormalization;
+
+use crate::{
+    Problem,
+    limits::{DEPTH_MAX, NUMBER_CHARS_MAX},
+};
+
+/// A JSON value that borrows from its text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Json<'a> {
+    /// `null`.
+    Null,
+    /// `true` or `false`.
+    Bool(bool),
+    /// A number without a fraction or an exponent, as written.
+    Integer(&'a str),
+    /// Any other number, as written. It is finite as an `f64`.
+    Float(&'a str),
+    /// A string.
+    String(Cow<'a, str>),
+    /// An array.
+    Array(Vec<Json<'a>>),
+    /// An object, whose keys are distinct.
+    Object(Vec<Member<'a>>),
+}
+
+/// An object's key and its value.
+pub type Member<'a> = (Cow<'a, str>, Json<'a>);
+
+/// How to write JSON. None of these has spaces or escapes characters beyond ASCII.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// Keys and numbers as they came.
+    AsSent,
+    /// HieraChain's canonical JSON: sorted keys, and floats as Python prints them.
+    Canonical,
+    /// What a signer signs: sorted keys, string values in NFC, and floats as strings of at most 16
+    /// decimals.
+    Signed,
+}
+
+/// A body's text. A byte-order mark selects UTF-16, and is dropped.
+pub fn decode(body: &[u8]) -> Result<Cow<'_, str>, Problem> {
+    match encoding_rs::UTF_8.decode(body) {
+        (text, _, false) => Ok(text),
+        _ => Err(Problem::new("json_invalid", "The JSON is not valid UTF-8")),
+    }
+}
+
+impl<'a> Json<'a> {
+    /// Reads a value that has at most `depth_max` levels of objects and arrays.
+    pub fn parse(text: &'a str, depth_max: usize) -> Result<Self, Problem> {
+        Self::from_raw(read(text)?, depth_max)
+    }
+
+    /// `serde_json` shows a number's text only in a raw value, so each level is split into raw
+    /// values in turn. That reads a byte once per level above it, which `depth_max` bounds.
+    pub(crate) fn from_raw(raw: &'a RawValue, depth_max: usize) -> Result<Self, Problem> {
+        let text = raw.get();
+        Ok(match text.as_bytes() {
+            [b'{' | b'[', ..] if depth_max == 0 => {
+                let message = format!("Nesting is over the depth limit of {DEPTH_MAX} levels");
+                return Err(Problem::new("too_deep", message));
+            }
+            [b'{', ..] => Self::Object(
+                members(text)?
+                    .into_iter()
+                    .map(|(key, raw)| match Self::from_raw(raw, depth_max - 1) {
+                        Ok(value) => Ok((key, value)),
+                        Err(problem) => Err(problem.within(key)),
+                    })
+                    .collect::<Result<_, _>>()?,
+            ),
+            [b'[', ..] => Self::Array(
+                (read::<Vec<&RawValue>>(text)?.into_iter().enumerate())
+                    .map(|(at, raw)| Self::from_raw(raw, depth_max - 1).map_err(|p| p.within(at)))
+                    .collect::<Result<_, _>>()?,
+            ),
+            [b'"', ..] => Self::String(read::<Text>(text)?.0),
+            b"null" => Self::Null,
+            b"true" => Self::Bool(true),
+            b"false" => Self::Bool(false),
+            _ => Self::number(text)?,
+        })
+    }
+
+    fn number(text: &'a str) -> Result<Self, Problem> {
+        if text.len() > NUMBER_CHARS_MAX {
+            let message = format!("A number should have at most {NUMBER_CHARS_MAX} characters");
+            Err(Problem::new("number_too_long", message))
+        } else if !text.contains(['.', 'e', 'E']) {
+            Ok(Self::Integer(text))
+        } else if text.parse().is_ok_and(f64::is_finite) {
+            Ok(Self::Float(text))
+        } else {
+            Err(Problem::new("finite_number", "A float should be between -1.79e308 and 1.79e308"))
+        }
+    }
+
+    /// The value of an object's `key`.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Self::Object(members) = self else { return None };
+        members.iter().find_map(|(name, value)| (name == key).then_some(value))
+    }
+
+    /// A string's content.
+    pub fn as_str(&self) -> Option<&str> {
+        let Self::String(text) = self else { return None };
+        Some(text)
+    }
+
+    /// The `f64` nearest to a number.
+    pub fn as_f64(&self) -> Option<f64> {
+        let (Self::Integer(text) | Self::Float(text)) = self else { return None };
+        text.parse().ok()
+    }
+
+    /// Its text.
+    pub fn to_vec(&self, style: Style) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.write(&mut out, style);
+        out
+    }
+
+    fn write(&self, out: &mut Vec<u8>, style: Style) {
+        match (self, style) {
+            (Self::Null, _) => out.extend(b"null"),
+            (Self::Bool(true), _) => out.extend(b"true"),
+            (Self::Bool(false), _) => out.extend(b"false"),
+            (Self::Integer("-0"), Style::Canonical | Style::Signed) => out.push(b'0'),
+            (Self::Integer(text), _) | (Self::Float(text), Style::AsSent) => {
+                out.extend(text.as_bytes());
+            }
+            (Self::Float(_), Style::Canonical) => {
+                write_as_python(out, self.as_f64().unwrap_or_default());
+            }
+            (Self::Float(_), Style::Signed) => {
+                let fixed = format!("{:.16}", self.as_f64().unwrap_or_default());
+                write_string(out, fixed.trim_end_matches('0').trim_end_matches('.'));
+            }
+            (Self::String(text), Style::Signed) => {
+                write_string(out, &text.nfc().collect::<String>());
+            }
+            (Self::String(text), _) => write_string(out, text),
+            (Self::Array(items), _) => {
+                write_list(out, *b"[]", items, |out, item| item.write(out, style));
+            }
+            (Self::Object(members), _) => {
+                write_object(out, members.iter().map(|(key, value)| (&**key, value)), style);
+            }
+        }
+    }
+}
+
+impl<'a> From<&'a str> for Json<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::String(text.into())
+    }
+}
+
+/// Writes an object without building it.
+pub(crate) fn write_object<'a>(
+    out: &mut Vec<u8>,
+    members: impl IntoIterator<Item = (&'a str, &'a Json<'a>)>,
+    style: Style,
+) {
+    let mut members: Vec<_> = members.into_iter().collect();
+    if style != Style::AsSent {
+        // The order of UTF-8 bytes is the order of code points.
+        members.sort_unstable_by_key(|(key, _)| *key);
+    }
+    write_list(out, *b"{}", members, |out, (key, value)| {
+        write_string(out, key);
+        out.push(b':');
+        value.write(out, style);
+    });
+}
+
+fn write_list<T>(
+    out: &mut Vec<u8>,
+    [open, close]: [u8; 2],
+    items: impl IntoIterator<Item = T>,
+    write: impl Fn(&mut Vec<u8>, T),
+) {
+    out.push(open);
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write(out, item);
+    }
+    out.push(close);
+}
+
+fn write_string(out: &mut Vec<u8>, text: &str) {
+    serde_json::to_writer(out, text).expect("writing to memory cannot fail");
+}
+
+/// Rust and Python choose the same digits, and turn to an exponent at the same sizes. Python gives
+/// the exponent a sign and at least two digits.
+fn write_as_python(out: &mut Vec<u8>, float: f64) {
+    let text = format!("{float:?}");
+    match text
+        .split_once('e')
+        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
+    {
+        Some((digits, power)) => write!(out, "{digits}e{power:+03}"),
+        None => write!(out, "{text}"),
+    }
+    .expect("writing to memory cannot fail");
+}
+
+/// An object's members, with their values unread. A repeated key is refused, since a rule and a
+/// later reader could each take a different one of its values.
+pub(crate) fn members(text: &str) -> Result<Vec<(Cow<'_, str>, &RawValue)>, Problem> {
+    let Members(members) = read(text)?;
+    let mut keys: Vec<&str> = members.iter().map(|(key, _)| &**key).collect();
+    keys.sort_unstable();
+    if let Some(pair) = keys.windows(2).find(|pair| pair[0] == pair[1]) {
+        return Err(Problem::new("duplicate_key", "This key appears twice").within(pair[0]));
+    }
+    Ok(members)
+}
+
+pub(crate) fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
+    serde_json::from_str(text)
+        .map_err(|error| Problem::new("json_invalid", format!("Invalid JSON: {error}")))
+}
+
+/// A string that is copied only if it has escapes.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Members<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de> de::Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((Text(key), value)) = map.next_entry()? {
+            self.0.push((key, value));
+        }
+        Ok(self)
+    }
+}

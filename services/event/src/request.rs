@@ -1,0 +1,242 @@
+//! What a client sends: parsed once, checked against every limit, and verified if it is signed.
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+
+use crate::{
+    Expected, Invalid, Problem, SYSTEM_ENTITY, Signer,
+    json::{self, Json, Member},
+    limits::*,
+    signature::{self, Signed},
+};
+
+/// Which of HieraChain's two request forms to expect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// A signature is optional, and unknown fields are dropped.
+    Plain,
+    /// A signature is required, and unknown fields are refused.
+    Signed,
+}
+
+/// A request that is well formed, and whose signature, if it has one, is good.
+#[derive(Debug)]
+pub struct Request<'a> {
+    pub(crate) fields: Fields<'a>,
+    pub(crate) signed: Option<Signed<'a>>,
+}
+
+/// A request's known fields, in the order sent.
+#[derive(Clone, Debug)]
+pub(crate) struct Fields<'a>(pub Vec<Member<'a>>);
+
+/// What a field may hold, beside null.
+#[derive(Clone, Copy)]
+enum Kind {
+    Text { chars_max: usize },
+    Object,
+    Hex { digits: (usize, usize) },
+    Version,
+    Seconds,
+    Time,
+}
+
+impl<'a> Request<'a> {
+    /// Reads one event for `chain`.
+    pub fn parse(text: &'a str, form: Form, chain: &str) -> Result<Self, Invalid> {
+        if text.len() > EVENT_BYTES_MAX {
+            let message = format!("An event should have at most {EVENT_BYTES_MAX} bytes");
+            return Err(Problem::new("too_long", message).into());
+        }
+        if !text.trim_start().starts_with('{') {
+            json::read::<&RawValue>(text)?;
+            return Err(Problem::new("dict_type", "An event should be a JSON object").into());
+        }
+        let fields = Fields::check(json::members(text)?, form)?;
+        if fields.text("entity_id") == Some(SYSTEM_ENTITY) {
+            let message = format!("{SYSTEM_ENTITY} is reserved for the chain's own events");
+            return Err(Problem::new("value_error", message).within("entity_id").into());
+        }
+        if fields.text("chain_id").is_some_and(|named| named != chain) {
+            let message = format!("Input should be '{chain}', the chain that it was sent to");
+            return Err(Problem::new("value_error", message).within("chain_id").into());
+        }
+        Ok(Self { signed: signature::verify(&fields, form)?, fields })
+    }
+
+    /// The id that the client chose.
+    pub fn id(&self) -> Option<&str> {
+        self.fields.text("event_id")
+    }
+
+    /// Checks an id that came beside a request, as `event_id` is checked.
+    pub fn check_id(id: &str) -> Result<(), Problem> {
+        Kind::Text { chars_max: NAME_CHARS_MAX }.check(&id.into())
+    }
+
+    /// Who signed it, or its `details.payload`.
+    pub fn signer(&self) -> Option<&Signer> {
+        self.signed.as_ref().map(|signed| &signed.signer)
+    }
+
+    pub(crate) fn expected(&self) -> Expected {
+        match self.fields.sent("expected_version") {
+            None => Expected::Anything,
+            Some(value) => version(value).map_or(Expected::Absent, Expected::Version),
+        }
+    }
+}
+
+/// The events of a bulk request, each unread: `{"events": [...]}`, or the array alone.
+pub fn split_bulk(text: &str) -> Result<Vec<&str>, Invalid> {
+    let split = || {
+        let list = match text.trim_start().starts_with('{') {
+            true => json::members(text)?.into_iter().find(|(key, _)| key == "events").map(|m| m.1),
+            false => Some(json::read(text)?),
+        };
+        let list = list.ok_or_else(|| missing("events"))?.get();
+        let problem = |kind, message: String| Err(Problem::new(kind, message).within("events"));
+        if !list.starts_with('[') {
+            return problem("list_type", "Input should be an array of events".into());
+        }
+        let events: Vec<&RawValue> = json::read(list)?;
+        match events.len() {
+            0 => problem("too_short", "List should have at least 1 event".into()),
+            1..=BULK_EVENTS_MAX => Ok(events.into_iter().map(RawValue::get).collect()),
+            count => problem(
+                "too_long",
+                format!("List should have at most {BULK_EVENTS_MAX} events, not {count}"),
+            ),
+        }
+    };
+    Ok(split()?)
+}
+
+impl<'a> Fields<'a> {
+    fn check(members: Vec<(Cow<'a, str>, &'a RawValue)>, form: Form) -> Result<Self, Invalid> {
+        /// Unknown fields can be as many as the request is long; an error must not be.
+        const PROBLEMS_MAX: usize = 20;
+        let given = |name| members.iter().any(|(key, raw)| key == name && raw.get() != "null");
+        let signed = form == Form::Signed || given("signature") || given("sender");
+        let required = ["entity_id", "event_type", "sender", "signature"];
+        let required = &required[..if signed { 4 } else { 2 }];
+        let mut problems: Vec<_> =
+            required.iter().filter(|name| !given(name)).map(|name| missing(name)).collect();
+
+        let mut fields = Vec::with_capacity(members.len().min(16));
+        for (name, raw) in members {
+            let checked = match Kind::of(&name, form, signed) {
+                Some(kind) => Json::from_raw(raw, DEPTH_MAX)
+                    .and_then(|value| kind.check(&value).map(|()| value)),
+                None if form == Form::Plain => continue,
+                None => Err(Problem::new("extra_forbidden", "Extra inputs are not permitted")),
+            };
+            match checked {
+                Ok(value) => fields.push((name, value)),
+                Err(problem) if problems.len() < PROBLEMS_MAX => {
+                    problems.push(problem.within(name))
+                }
+                Err(_) => break,
+            }
+        }
+        if problems.is_empty() { Ok(Self(fields)) } else { Err(Invalid(problems)) }
+    }
+
+    /// A field's value, even if that is null.
+    pub(crate) fn sent(&self, name: &str) -> Option<&Json<'a>> {
+        self.0.iter().find_map(|(key, value)| (key == name).then_some(value))
+    }
+
+    /// A field's value, unless it says as much as its absence would.
+    pub(crate) fn given(&self, name: &str) -> Option<&Json<'a>> {
+        self.sent(name).filter(|value| says_something(name, value))
+    }
+
+    pub(crate) fn text(&self, name: &str) -> Option<&str> {
+        self.sent(name)?.as_str()
+    }
+}
+
+/// Null is the same as absence, except that an `expected_version` of null means "create only".
+pub(crate) fn says_something(name: &str, value: &Json) -> bool {
+    *value != Json::Null || name == "expected_version"
+}
+
+impl Kind {
+    fn of(field: &str, form: Form, signed: bool) -> Option<Self> {
+        let text = |chars_max| Self::Text { chars_max };
+        Some(match (field, form) {
+            ("entity_id", Form::Plain) => text(ENTITY_CHARS_MAX),
+            ("entity_id", Form::Signed) => text(SIGNED_ENTITY_CHARS_MAX),
+            ("event_type", Form::Signed) => text(SIGNED_TYPE_CHARS_MAX),
+            ("event_type" | "event_id", _) | ("details_cid", Form::Plain) => text(NAME_CHARS_MAX),
+            ("details", _) | ("details_metadata", Form::Plain) => Self::Object,
+            ("details_nonce", Form::Plain) => Self::Hex { digits: (24, 24) },
+            ("expected_version", _) => Self::Version,
+            ("occurred_at", _) => Self::Time,
+            ("sender" | "signature", _) => Self::Hex { digits: HEX_DIGITS.into_inner() },
+            ("nonce" | "chain_id", _) if signed => text(NAME_CHARS_MAX),
+            ("timestamp", _) if signed => Self::Seconds,
+            _ => return None,
+        })
+    }
+
+    fn check(self, value: &Json) -> Result<(), Problem> {
+        let seconds = || value.as_f64().filter(|seconds| seconds.is_finite());
+        let (kind, wanted) = match (self, value) {
+            (_, Json::Null) | (Self::Object, Json::Object(_)) => return Ok(()),
+            (Self::Object, _) => ("dict_type", "a JSON object".into()),
+            (Self::Text { chars_max }, Json::String(text)) => match text.chars().count() {
+                _ if text.trim().is_empty() => {
+                    ("string_too_short", "a string that is not blank".into())
+                }
+                count if count <= chars_max => return Ok(()),
+                count => {
+                    ("string_too_long", format!("at most {chars_max} characters, not {count}"))
+                }
+            },
+            (Self::Text { .. }, _) => ("string_type", "a string".into()),
+            (Self::Hex { digits: (min, max) }, _) => {
+                match value.as_str().and_then(signature::unhex) {
+                    Some(bytes) if (min..=max).contains(&(2 * bytes.len())) => return Ok(()),
+                    _ if min == max => ("value_error", format!("a string of {min} hex digits")),
+                    _ => {
+                        ("value_error", format!("a string of {min} to {max} hex digits, in pairs"))
+                    }
+                }
+            }
+            (Self::Version, _) if version(value).is_some() => return Ok(()),
+            (Self::Version, _) => {
+                ("int_type", format!("an integer from 0 to {}, or null to create only", i64::MAX))
+            }
+            (Self::Seconds, _) if seconds().is_some_and(|seconds| seconds > 0.0) => return Ok(()),
+            (Self::Seconds, _) => ("float_type", "a number of Unix seconds above 0".into()),
+            (Self::Time, _) if is_time(value) => return Ok(()),
+            (Self::Time, _) => (
+                "datetime_type",
+                "a time with its offset, such as \"2026-03-01T08:30:00Z\", or a number of Unix \
+                 seconds (not milliseconds) before the year 10000"
+                    .into(),
+            ),
+        };
+        Err(Problem::new(kind, format!("Input should be {wanted}")))
+    }
+}
+
+/// Versions from 2^63 up can never match, so they are refused here.
+fn version(value: &Json) -> Option<u64> {
+    let Json::Integer(text) = value else { return None };
+    text.parse::<i64>().ok()?.try_into().ok()
+}
+
+fn is_time(value: &Json) -> bool {
+    use jiff::Timestamp;
+    let range = Timestamp::MIN.as_second() as f64..=Timestamp::MAX.as_second() as f64;
+    value.as_f64().is_some_and(|seconds| range.contains(&seconds))
+        || value.as_str().is_some_and(|text| text.parse::<Timestamp>().is_ok())
+}
+
+fn missing(field: &str) -> Problem {
+    Problem::new("missing", "Field required").within(field)
+}
