@@ -1,0 +1,122 @@
+//! Private keys. Their `Debug` shows nothing secret.
+
+use std::{fmt, sync::Arc};
+
+use bytes::Bytes;
+use curve25519_dalek::{EdwardsPoint, Scalar, scalar::clamp_integer};
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm, SigningKey};
+use selvage_signature::{ecdsa, ed25519::CONTEXT_PREFIX};
+use sha2::{Digest, Sha512};
+
+use crate::Error;
+
+/// An ECDSA key on P-256.
+#[derive(Clone)]
+pub struct Key(Arc<(KeyPair, ecdsa::Key)>);
+
+impl Key {
+    /// A new key.
+    pub fn generate() -> Self {
+        let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).ok();
+        pair.and_then(Self::new).expect("the system has randomness")
+    }
+
+    /// Reads PKCS #8 or SEC 1.
+    pub fn from_pem(pem: &str) -> Result<Self, Error> {
+        KeyPair::from_pem(pem).ok().and_then(Self::new).ok_or(Error::Key)
+    }
+
+    fn new(pair: KeyPair) -> Option<Self> {
+        let public = ecdsa::Key::from_spki(&pair.subject_public_key_info())?;
+        (pair.algorithm() == &PKCS_ECDSA_P256_SHA256).then(|| Self(Arc::new((pair, public))))
+    }
+
+    /// The private key.
+    pub fn to_pem(&self) -> String {
+        self.0.0.serialize_pem()
+    }
+
+    /// The public key, as a threshold rule holds it.
+    pub fn public_pem(&self) -> String {
+        self.0.0.public_key_pem()
+    }
+
+    /// Signs the SHA-256 hash of `message`, in DER and with the low `s` that MSPs demand.
+    pub fn sign(&self, message: &[u8]) -> Bytes {
+        let (pair, public) = &*self.0;
+        let signature = pair.sign(message).ok().and_then(|signature| public.with_low_s(&signature));
+        signature.expect("a valid key signs").into()
+    }
+
+    pub(crate) fn secret(&self) -> &[u8] {
+        self.0.0.serialized_der()
+    }
+}
+
+impl PublicKeyData for Key {
+    fn der_bytes(&self) -> &[u8] {
+        self.0.0.der_bytes()
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        self.0.0.algorithm()
+    }
+}
+
+/// Certificates get a low `s` too, so each is already the canonical form that its id is a hash of.
+impl SigningKey for Key {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        Ok(Key::sign(self, message).into())
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Key").field(&hex::encode(self.der_bytes())).finish()
+    }
+}
+
+/// A key of the EDDSA scheme: Ed25519ctx in Fabric-X's context.
+#[derive(Clone)]
+pub struct EddsaKey {
+    scalar: Scalar,
+    nonce_key: [u8; 32],
+    public: [u8; 32],
+}
+
+impl EddsaKey {
+    /// A new key.
+    pub fn generate() -> Self {
+        Self::from_seed(rand::random())
+    }
+
+    /// The key that RFC 8032 derives from `seed`.
+    pub fn from_seed(seed: [u8; 32]) -> Self {
+        let hash = Sha512::digest(seed);
+        let [low, nonce_key] = [0, 32].map(|start| std::array::from_fn(|i| hash[start + i]));
+        let scalar = Scalar::from_bytes_mod_order(clamp_integer(low));
+        Self { scalar, nonce_key, public: EdwardsPoint::mul_base(&scalar).compress().0 }
+    }
+
+    /// The public key, as a threshold rule holds it.
+    pub fn public(&self) -> [u8; 32] {
+        self.public
+    }
+
+    pub(crate) fn sign(&self, digest: &[u8]) -> Bytes {
+        let hash = |parts: &[&[u8]]| {
+            let hash = parts.iter().fold(Sha512::new_with_prefix(CONTEXT_PREFIX), Digest::chain_update);
+            Scalar::from_bytes_mod_order_wide(&hash.finalize().into())
+        };
+        let nonce = hash(&[&self.nonce_key, digest]);
+        let r = EdwardsPoint::mul_base(&nonce).compress().0;
+        let s = nonce + hash(&[&r, &self.public, digest]) * self.scalar;
+        [r, s.to_bytes()].concat().into()
+    }
+}
+
+impl fmt::Debug for EddsaKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("EddsaKey").field(&hex::encode(self.public)).finish()
+    }
+}

@@ -1,0 +1,164 @@
+//! An MSP identity with its private key.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use prost::Message;
+use selvage_ledger::block::{self, SIGNATURES_SLOT, SLOTS};
+use selvage_proto::{
+    common::{
+        Block, ChannelHeader, Envelope, Header, IdentifierHeader, LastConfig, Metadata,
+        MetadataSignature, OrdererBlockMetadata, Payload, SignatureHeader,
+    },
+    msppb::{Identity, identity::Creator},
+};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    Error, Key,
+    authority::{check_pair, inspect},
+};
+
+/// A member of an organisation, who can sign.
+#[derive(Clone, Debug)]
+pub struct Signer {
+    identity: Identity,
+    certificate_pem: String,
+    certificate_id: String,
+    key: Key,
+}
+
+impl Signer {
+    /// The holder of `key`, who names itself by its certificate.
+    pub fn new(msp_id: &str, certificate_pem: &str, key: Key) -> Result<Self, Error> {
+        check_pair(certificate_pem, &key)?;
+        let creator = Creator::Certificate(certificate_pem.to_owned().into());
+        Ok(Self {
+            identity: Identity { msp_id: msp_id.into(), creator: Some(creator) },
+            certificate_pem: certificate_pem.into(),
+            certificate_id: inspect(certificate_pem, |x509| hex::encode(Sha256::digest(x509)))?,
+            key,
+        })
+    }
+
+    /// Reads a Fabric MSP directory: the first certificate in `signcerts`, and its key in `keystore`.
+    pub fn from_msp_dir(msp_id: &str, directory: &Path) -> Result<Self, Error> {
+        let (signcerts, keystore) = (directory.join("signcerts"), directory.join("keystore"));
+        let certificates = files_in(&signcerts)?;
+        let absent = |what, place: &Path| Error::Missing(format!("{what} in {}", place.display()));
+        let path = certificates.first().ok_or_else(|| absent("a certificate", &signcerts))?;
+        let certificate = fs::read_to_string(path).map_err(Error::at(path))?;
+        inspect(&certificate, |_| ()).map_err(Error::in_file(path.display()))?;
+
+        for path in files_in(&keystore)? {
+            let pem = fs::read(&path).map_err(Error::at(path))?;
+            let key = Key::from_pem(&String::from_utf8_lossy(&pem));
+            if let Ok(signer) = key.and_then(|key| Self::new(msp_id, &certificate, key)) {
+                return Ok(signer);
+            }
+        }
+        Err(absent("the certificate's unencrypted P-256 key", &keystore))
+    }
+
+    /// The same signer, naming itself by its certificate's SHA-256 id. That works only if the
+    /// certificate is among its MSP's known ones, and its issuer signed it with a low `s`.
+    pub fn by_id(&self) -> Self {
+        let mut signer = self.clone();
+        signer.identity.creator = Some(Creator::CertificateId(self.certificate_id.clone()));
+        signer
+    }
+
+    /// Its organisation.
+    pub fn msp_id(&self) -> &str {
+        &self.identity.msp_id
+    }
+
+    /// Its certificate.
+    pub fn certificate_pem(&self) -> &str {
+        &self.certificate_pem
+    }
+
+    /// Its private key.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// How it names itself beside a signature.
+    pub fn identity(&self) -> Identity {
+        self.identity.clone()
+    }
+
+    /// A signed envelope, such as a request for blocks.
+    pub fn envelope(&self, channel_header: ChannelHeader, data: Bytes) -> Envelope {
+        let channel_header = channel_header.encode_to_vec().into();
+        let header = Header { channel_header, signature_header: self.signature_header() };
+        let payload = Payload { header: Some(header), data }.encode_to_vec();
+        Envelope { signature: self.key.sign(&payload), payload: payload.into() }
+    }
+
+    /// Adds its signature on the block's header, `last_config` and `consenter_metadata`.
+    /// Signatures on other values of those two are dropped.
+    pub fn sign_block(&self, block: &mut Block, last_config: u64, consenter_metadata: Bytes) {
+        let signature_header = self.signature_header();
+        let unsigned = MetadataSignature { signature_header, ..Default::default() };
+        self.add_signature(unsigned, block, last_config, consenter_metadata);
+    }
+
+    /// As [`Signer::sign_block`], but named by its id among the config's consenters.
+    pub fn sign_block_as(
+        &self,
+        consenter_id: u32,
+        block: &mut Block,
+        last_config: u64,
+        consenter_metadata: Bytes,
+    ) {
+        let header = IdentifierHeader { identifier: consenter_id, nonce: nonce() };
+        let identifier_header = header.encode_to_vec().into();
+        let unsigned = MetadataSignature { identifier_header, ..Default::default() };
+        self.add_signature(unsigned, block, last_config, consenter_metadata);
+    }
+
+    fn add_signature(
+        &self,
+        mut signature: MetadataSignature,
+        block: &mut Block,
+        last_config: u64,
+        consenter_metadata: Bytes,
+    ) {
+        let last_config = Some(LastConfig { index: last_config });
+        let value = OrdererBlockMetadata { last_config, consenter_metadata }.encode_to_vec();
+        // One of the two is empty.
+        let signer = [&signature.signature_header[..], &signature.identifier_header].concat();
+        let header = block.header.get_or_insert_default();
+        signature.signature = self.key.sign(&block::signed_bytes(&signer, header, &value));
+
+        let slots = &mut block.metadata.get_or_insert_default().metadata;
+        slots.resize(slots.len().max(SLOTS), Bytes::new());
+        let mut metadata = (Metadata::decode(slots[SIGNATURES_SLOT].clone()).ok())
+            .filter(|metadata| metadata.value == value)
+            .unwrap_or(Metadata { value: value.into(), signatures: Vec::new() });
+        metadata.signatures.push(signature);
+        slots[SIGNATURES_SLOT] = metadata.encode_to_vec().into();
+    }
+
+    fn signature_header(&self) -> Bytes {
+        let creator = self.identity.encode_to_vec().into();
+        SignatureHeader { creator, nonce: nonce() }.encode_to_vec().into()
+    }
+}
+
+fn nonce() -> Bytes {
+    Bytes::copy_from_slice(&rand::random::<[u8; 24]>())
+}
+
+fn files_in(directory: &Path) -> Result<Vec<PathBuf>, Error> {
+    let entries = fs::read_dir(directory).map_err(Error::at(directory))?;
+    let paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>();
+    let mut paths = paths.map_err(Error::at(directory))?;
+    paths.retain(|path| path.is_file());
+    paths.sort();
+    Ok(paths)
+}

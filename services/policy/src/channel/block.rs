@@ -1,0 +1,108 @@
+//! Whether the orderers that a config names have signed a block.
+
+use bytes::Bytes;
+use selvage_ledger::block::{self, LAST_CONFIG_SLOT, SIGNATURES_SLOT};
+use selvage_proto::{
+    common::{
+        Block, IdentifierHeader, LastConfig, Metadata, MetadataSignature, OrdererBlockMetadata,
+        SignatureHeader,
+    },
+    decode,
+    msppb::{Identity, identity::Creator},
+};
+use selvage_signature::Checker;
+use sha2::{Digest, Sha256};
+
+use super::{ChannelConfig, is_config};
+use crate::msp::{Message, Signatures};
+
+/// Why a block is not the orderers' own.
+#[derive(Debug, thiserror::Error)]
+pub enum BlockError {
+    /// It lacks its header, or the metadata slot that is needed.
+    #[error("its header or metadata is missing")]
+    Incomplete,
+    /// Its metadata is not protobuf.
+    #[error("its metadata does not decode")]
+    Decode(#[from] prost::DecodeError),
+    /// It was made under another config.
+    #[error("it names block {named} as the last config, which is block {expected}")]
+    LastConfig {
+        /// What the block says.
+        named: u64,
+        /// The block of the config in force.
+        expected: u64,
+    },
+    /// Too few of the right orderers have signed it.
+    #[error("its signatures ({good} good of {total}) do not satisfy the policy BlockValidation")]
+    Signatures {
+        /// The distinct, known signers whose signatures hold.
+        good: usize,
+        /// All its signatures.
+        total: usize,
+    },
+}
+
+impl ChannelConfig {
+    /// Checks that `block` was made under this config, which came in `config_block`, and is signed
+    /// as it demands. The block's hashes are the caller's to check.
+    pub fn verify_block(&self, block: &Block, config_block: u64) -> Result<(), BlockError> {
+        let number = block.header.as_ref().ok_or(BlockError::Incomplete)?.number;
+        let named = last_config_index(block)?;
+        let names_itself =
+            || named == number && block::entries(block).first().is_some_and(|e| is_config(e));
+        if named != config_block && !names_itself() {
+            return Err(BlockError::LastConfig { named, expected: config_block });
+        }
+        self.verify_signatures(block)
+    }
+
+    /// Checks the signatures on the block's header against the policy `BlockValidation`.
+    pub fn verify_signatures(&self, block: &Block) -> Result<(), BlockError> {
+        let header = block.header.as_ref().ok_or(BlockError::Incomplete)?;
+        let metadata = slot(block, SIGNATURES_SLOT)?;
+        let mut signatures = Signatures::default();
+        for signature in &metadata.signatures {
+            if let Some((signer, signer_header)) = self.signer(signature) {
+                let bytes = || block::signed_bytes(signer_header, header, &metadata.value);
+                let message = Message::new(Sha256::digest(bytes()).into(), bytes);
+                signatures.add(&self.msps, &signer, &message, &signature.signature);
+            }
+        }
+        let signers = signatures.verify(&Checker::default()).distinct(0..signatures.len());
+        match &self.block_validation {
+            Some(rule) if rule.is_met_by(&signers, &self.msps) => Ok(()),
+            _ => Err(BlockError::Signatures { good: signers.len(), total: metadata.signatures.len() }),
+        }
+    }
+
+    /// Who claims to have made `signature`, and the header in which they say so.
+    fn signer<'s>(&self, signature: &'s MetadataSignature) -> Option<(Identity, &'s Bytes)> {
+        let MetadataSignature { signature_header, identifier_header, .. } = signature;
+        if !signature_header.is_empty() {
+            let SignatureHeader { creator, .. } = decode(signature_header.clone()).ok()?;
+            Some((decode(creator).ok()?, signature_header))
+        } else if self.is_bft() && !identifier_header.is_empty() {
+            let IdentifierHeader { identifier, .. } = decode(identifier_header.clone()).ok()?;
+            let consenter = self.consenters.iter().find(|consenter| consenter.id == identifier)?;
+            let creator = Some(Creator::Certificate(consenter.identity.clone()));
+            Some((Identity { msp_id: consenter.msp_id.clone(), creator }, identifier_header))
+        } else {
+            None
+        }
+    }
+}
+
+/// The number of the last config block, as `block` gives it.
+pub fn last_config_index(block: &Block) -> Result<u64, BlockError> {
+    let Metadata { value, .. } = slot(block, SIGNATURES_SLOT)?;
+    let last_config: LastConfig = match value.is_empty() {
+        true => decode(slot(block, LAST_CONFIG_SLOT)?.value)?,
+        false => decode::<OrdererBlockMetadata>(value)?.last_config.unwrap_or_default(),
+    };
+    Ok(last_config.index)
+}
+
+fn slot(block: &Block, index: usize) -> Result<Metadata, BlockError> {
+    Ok(decode(block::slots(block).get(index).ok_or(BlockError::Incomplete)?.clone())?)
+}

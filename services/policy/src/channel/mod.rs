@@ -1,0 +1,183 @@
+//! The channel config: the chain's organisations, its orderers, and its own policies.
+
+mod block;
+mod endpoint;
+mod error;
+mod policies;
+mod tree;
+
+use std::sync::Arc;
+
+pub use block::{BlockError, last_config_index};
+use bytes::Bytes;
+pub use endpoint::OrdererEndpoint;
+pub use error::ConfigError;
+use selvage_ledger::{block::entries, envelope, namespace};
+use selvage_proto::{
+    common::{
+        Block, ChannelHeader, ConfigEnvelope, Consenter, Envelope, HeaderType, Payload,
+    },
+    decode,
+};
+
+use self::{policies::Policies, tree::Tree};
+use crate::{msp::Msps, rule::Rule};
+
+const LIFECYCLE: &str = "Application/LifecycleEndorsement";
+const SNAPSHOT: &str = "Application/SnapshotEndorsement";
+const CHECKPOINT: &str = "Application/CheckpointEndorsement";
+const BLOCK_VALIDATION: &str = "Orderer/BlockValidation";
+
+/// A channel config that has passed every check.
+#[derive(Debug)]
+pub struct ChannelConfig {
+    channel_id: String,
+    sequence: u64,
+    pub(crate) msps: Msps,
+    lifecycle: Option<Arc<Rule>>,
+    /// The policies of `_snapshot` and `_checkpoint`, which count only together.
+    snapshots: Option<(Arc<Rule>, Arc<Rule>)>,
+    block_validation: Option<Arc<Rule>>,
+    consensus_type: String,
+    consenters: Vec<Consenter>,
+    endpoints: Vec<OrdererEndpoint>,
+    orderer_tls_roots: Vec<Bytes>,
+    application_tls_roots: Vec<Bytes>,
+}
+
+/// What a config is loaded for. Fabric-X asks different things of it for each.
+enum Purpose {
+    Commit,
+    GovernBlocks,
+}
+
+impl ChannelConfig {
+    /// Loads a CONFIG envelope as a transaction. One that fails is
+    /// [malformed](selvage_ledger::Status::CONFIG_TX_INVALID).
+    pub fn load(entry: Bytes) -> Result<Self, ConfigError> {
+        Self::new(&entry, Purpose::Commit)
+    }
+
+    /// Loads the config by which the blocks after `block` are signed and fetched. If this fails,
+    /// the config before it stays in force.
+    pub fn from_block(block: &Block) -> Result<Self, ConfigError> {
+        match entries(block) {
+            [entry] if is_config(entry) => Self::new(entry, Purpose::GovernBlocks),
+            _ => Err(ConfigError::NotConfigBlock),
+        }
+    }
+
+    fn new(entry: &[u8], purpose: Purpose) -> Result<Self, ConfigError> {
+        // A copy, so that the config does not keep a whole block or batch alive.
+        let envelope: Envelope = read("the envelope", &Bytes::copy_from_slice(entry))?;
+        let payload: Payload = read("the envelope's payload", &envelope.payload)?;
+        let header = payload.header.ok_or_else(|| missing("the envelope's header"))?;
+        let header: ChannelHeader = read("the channel header", &header.channel_header)?;
+        let ConfigEnvelope { config, .. } = read("the config envelope", &payload.data)?;
+        let config = config.unwrap_or_default();
+        let root = config.channel_group.ok_or_else(|| missing("/Channel"))?;
+
+        let tree = Tree::read(&header.channel_id, &root)?;
+        let policies = Policies::read("/Channel".into(), &root)?;
+        let endpoints = tree.endpoints.iter().filter_map(|text| OrdererEndpoint::parse(text));
+        let endpoints: Vec<_> = match purpose {
+            Purpose::Commit => {
+                policies.require(LIFECYCLE)?;
+                endpoints.flatten().collect()
+            }
+            Purpose::GovernBlocks => {
+                policies.require(BLOCK_VALIDATION)?;
+                root.groups.get("Application").ok_or_else(|| missing("/Channel/Application"))?;
+                endpoints.collect::<Result<_, _>>()?
+            }
+        };
+        Ok(Self {
+            channel_id: header.channel_id,
+            sequence: config.sequence,
+            msps: tree.msps,
+            lifecycle: policies.get(LIFECYCLE),
+            snapshots: policies.get(SNAPSHOT).zip(policies.get(CHECKPOINT)),
+            block_validation: policies.get(BLOCK_VALIDATION),
+            consensus_type: tree.consensus_type,
+            consenters: tree.consenters,
+            endpoints,
+            orderer_tls_roots: tree.orderer_tls_roots,
+            application_tls_roots: tree.application_tls_roots,
+        })
+    }
+
+    /// The channel's id, from the envelope's header.
+    pub fn channel_id(&self) -> &str {
+        &self.channel_id
+    }
+
+    /// The orderer's count of config updates. It is not the version of `_config`'s row.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// Whether `_snapshot` and `_checkpoint` are system namespaces, or else ordinary names.
+    pub fn reserves_snapshots(&self) -> bool {
+        self.snapshots.is_some()
+    }
+
+    /// The ids of the X.509 MSPs of all its organisations.
+    pub fn msp_ids(&self) -> impl Iterator<Item = &str> {
+        self.msps.0.keys().map(String::as_str)
+    }
+
+    /// The orderer's consensus type, such as `arma`.
+    pub fn consensus_type(&self) -> &str {
+        &self.consensus_type
+    }
+
+    /// Whether the consensus type is one whose signers may name themselves by consenter id.
+    pub fn is_bft(&self) -> bool {
+        is_bft(&self.consensus_type)
+    }
+
+    /// The endpoints of all orderer organisations.
+    pub fn orderer_endpoints(&self) -> &[OrdererEndpoint] {
+        &self.endpoints
+    }
+
+    /// The orderer organisations' TLS roots, in PEM.
+    pub fn orderer_tls_roots(&self) -> &[Bytes] {
+        &self.orderer_tls_roots
+    }
+
+    /// The application organisations' TLS roots, in PEM.
+    pub fn application_tls_roots(&self) -> &[Bytes] {
+        &self.application_tls_roots
+    }
+
+    /// The rule of a system namespace.
+    pub(crate) fn rule_of(&self, id: &str) -> Option<&Rule> {
+        match (id, &self.snapshots) {
+            (namespace::META, _) => self.lifecycle.as_deref(),
+            (namespace::SNAPSHOT, Some((rule, _))) | (namespace::CHECKPOINT, Some((_, rule))) => {
+                Some(rule)
+            }
+            _ => None,
+        }
+    }
+}
+
+fn is_bft(consensus_type: &str) -> bool {
+    matches!(consensus_type, "BFT" | "arma")
+}
+
+fn is_config(entry: &[u8]) -> bool {
+    envelope::scan(entry).is_ok_and(|scanned| scanned.kind == HeaderType::Config as i32)
+}
+
+fn read<M>(what: &str, bytes: &Bytes) -> Result<M, ConfigError>
+where
+    M: prost::Message + prost::Name + Default,
+{
+    decode(bytes.clone()).map_err(|cause| ConfigError::Decode(what.into(), cause))
+}
+
+fn missing(what: &str) -> ConfigError {
+    ConfigError::Missing(what.into())
+}

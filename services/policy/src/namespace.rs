@@ -1,0 +1,99 @@
+//! A namespace's policy, as `_meta` stores it.
+
+use bytes::Bytes;
+use selvage_proto::{
+    applicationpb::{self, ThresholdRule, namespace_policy},
+    decode,
+};
+use selvage_signature::{
+    Key, bls,
+    ecdsa::{self, Form},
+    ed25519,
+};
+
+use crate::{
+    pem,
+    rule::{Rule, RuleError},
+};
+
+/// Why bytes are not a usable [`NamespacePolicy`].
+#[derive(Debug, thiserror::Error)]
+pub enum PolicyError {
+    /// They are not protobuf.
+    #[error("the policy does not decode")]
+    Decode(#[from] prost::DecodeError),
+    /// They hold no rule.
+    #[error("the policy has neither a threshold rule nor an MSP rule")]
+    NoRule,
+    /// The threshold rule's scheme is unknown.
+    #[error("the scheme {0:?} is not ECDSA, EDDSA, BLS or NONE")]
+    Scheme(String),
+    /// The ECDSA key cannot be read.
+    #[error("the key is not a PEM PUBLIC KEY on P-224, P-256, P-384 or P-521")]
+    EcdsaKey,
+    /// The BLS key cannot be read.
+    #[error("the key is not a point in BN254's G2")]
+    BlsKey,
+    /// The MSP rule cannot be used.
+    #[error(transparent)]
+    Rule(#[from] RuleError),
+}
+
+/// Who must endorse a namespace's transactions. Being usable does not depend on any config.
+#[derive(Debug)]
+pub struct NamespacePolicy(Kind);
+
+#[derive(Debug)]
+enum Kind {
+    Anyone,
+    Nobody,
+    Ecdsa(ecdsa::Key),
+    Eddsa(ed25519::Key),
+    Bls(bls::Key),
+    Msp(Rule),
+}
+
+/// What a policy asks of endorsements.
+pub(crate) enum Demand<'a> {
+    Nothing,
+    Impossible,
+    /// That the first is by this key.
+    Key(Key<'a>),
+    Signers(&'a Rule),
+}
+
+impl NamespacePolicy {
+    /// Reads a value of `_meta`.
+    pub fn parse(value: Bytes) -> Result<Self, PolicyError> {
+        let applicationpb::NamespacePolicy { rule } = decode(value)?;
+        Ok(Self(match rule.ok_or(PolicyError::NoRule)? {
+            namespace_policy::Rule::ThresholdRule(rule) => threshold(rule)?,
+            namespace_policy::Rule::MspRule(rule) => Kind::Msp(Rule::parse(rule)?),
+        }))
+    }
+
+    pub(crate) fn demand(&self) -> Demand<'_> {
+        match &self.0 {
+            Kind::Anyone => Demand::Nothing,
+            Kind::Nobody => Demand::Impossible,
+            Kind::Ecdsa(key) => Demand::Key(Key::Ecdsa(key, Form::Exact)),
+            Kind::Eddsa(key) => Demand::Key(Key::Eddsa(key)),
+            Kind::Bls(key) => Demand::Key(Key::Bls(key)),
+            Kind::Msp(rule) => Demand::Signers(rule),
+        }
+    }
+}
+
+fn threshold(ThresholdRule { scheme, public_key }: ThresholdRule) -> Result<Kind, PolicyError> {
+    match &*scheme.to_uppercase() {
+        "" | "NONE" => Ok(Kind::Anyone),
+        "ECDSA" => pem::first(&public_key)
+            .filter(|(label, _)| *label == b"PUBLIC KEY")
+            .and_then(|(_, spki)| ecdsa::Key::from_spki(&spki).map(Kind::Ecdsa))
+            .ok_or(PolicyError::EcdsaKey),
+        // Fabric-X commits any bytes as an EDDSA key, so they cannot be refused here.
+        "EDDSA" => Ok(ed25519::Key::from_bytes(&public_key).map_or(Kind::Nobody, Kind::Eddsa)),
+        "BLS" => bls::Key::from_bytes(&public_key).map(Kind::Bls).ok_or(PolicyError::BlsKey),
+        _ => Err(PolicyError::Scheme(scheme.chars().take(32).collect())),
+    }
+}

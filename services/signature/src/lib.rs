@@ -1,0 +1,152 @@
+//! Signature schemes, checked in batches.
+//!
+//! A verdict decides a transaction's status, so each scheme accepts exactly what Fabric-X's Go
+//! libraries accept, oddities included. Nothing here handles a secret or runs in constant time.
+//!
+//! Internal to Selvage: this crate's Rust API may change in any release.
+
+pub mod bls;
+mod cache;
+pub mod der;
+pub mod ecdsa;
+pub mod ed25519;
+mod p256;
+
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::{cache::Cache, ecdsa::Form};
+
+/// One signature to check.
+#[derive(Clone, Copy, Debug)]
+pub struct Check<'a> {
+    /// Who should have signed.
+    pub key: Key<'a>,
+    /// What they should have signed.
+    pub digest: [u8; 32],
+    /// The signature, as it came.
+    pub signature: &'a [u8],
+}
+
+/// A public key of any scheme.
+#[derive(Clone, Copy, Debug)]
+pub enum Key<'a> {
+    /// ECDSA, with signatures in the given form.
+    Ecdsa(&'a ecdsa::Key, Form),
+    /// Ed25519ctx, in Fabric-X's context.
+    Eddsa(&'a ed25519::Key),
+    /// BLS on BN254.
+    Bls(&'a bls::Key),
+}
+
+/// Checks signatures, and keeps tables that make frequent keys several times faster.
+///
+/// Tables change no verdict. The default checker keeps none.
+#[derive(Default)]
+pub struct Checker {
+    cache: Mutex<Cache<Tables>>,
+}
+
+/// A key's place in the cache. Whoever first needs the table builds it, outside the cache's lock.
+#[derive(Default)]
+struct Tables {
+    p256: OnceLock<p256::Table>,
+    ed25519: OnceLock<ed25519::Table>,
+}
+
+impl Checker {
+    /// A checker whose keys' tables take at most `table_bytes_max` together.
+    pub fn new(table_bytes_max: usize) -> Self {
+        let places = table_bytes_max / p256::Table::BYTES.max(ed25519::Table::BYTES);
+        Self { cache: Mutex::new(Cache::new(places)) }
+    }
+
+    /// Whether each signature is good.
+    pub fn verify(&self, checks: &[Check<'_>]) -> Vec<bool> {
+        let tables = self.tables(checks);
+        let (mut p256, mut ed25519) = (Deferred::default(), Deferred::default());
+        for (index, check) in checks.iter().enumerate() {
+            let Some(tables) = check.key.table_id().and_then(|id| tables.get(id)) else { continue };
+            match check.key {
+                Key::Ecdsa(key, form) => {
+                    p256.push(index, key.claim(&tables.p256, &check.digest, check.signature, form));
+                }
+                Key::Eddsa(key) => {
+                    ed25519.push(index, key.claim(&tables.ed25519, &check.digest, check.signature));
+                }
+                Key::Bls(_) => {}
+            }
+        }
+
+        let mut verdicts = vec![None; checks.len()];
+        p256.decide(&mut verdicts, p256::verify);
+        ed25519.decide(&mut verdicts, |claims| ed25519::verify(claims).into_iter().map(Some));
+        let rest = |(verdict, check): (Option<bool>, &Check<'_>)| {
+            verdict.unwrap_or_else(|| check.verify_alone())
+        };
+        verdicts.into_iter().zip(checks).map(rest).collect()
+    }
+
+    /// Counts the keys' uses, and gives the tables of those that have earned one.
+    fn tables<'a>(&self, checks: &[Check<'a>]) -> HashMap<&'a [u8], Arc<Tables>> {
+        let mut uses = HashMap::<_, u64>::default();
+        for id in checks.iter().filter_map(|check| check.key.table_id()) {
+            *uses.entry(id).or_default() += 1;
+        }
+        let mut cache = self.cache.lock();
+        uses.into_iter().filter_map(|(id, uses)| Some((id, cache.record(id, uses)?))).collect()
+    }
+}
+
+impl Check<'_> {
+    fn verify_alone(&self) -> bool {
+        match self.key {
+            Key::Ecdsa(key, form) => key.verify(&self.digest, self.signature, form),
+            Key::Eddsa(key) => key.verify_in_context(&self.digest, self.signature),
+            Key::Bls(key) => key.verify(&self.digest, self.signature),
+        }
+    }
+}
+
+impl<'a> Key<'a> {
+    /// The key's encoding, if its scheme has tables. The schemes' encodings differ in length.
+    fn table_id(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Ecdsa(key, _) => key.p256_point(),
+            Self::Eddsa(key) => Some(key.as_bytes()),
+            Self::Bls(_) => None,
+        }
+    }
+}
+
+/// Checks of one scheme that are decided together, and their places in the batch.
+struct Deferred<C> {
+    places: Vec<usize>,
+    claims: Vec<C>,
+}
+
+impl<C> Default for Deferred<C> {
+    fn default() -> Self {
+        Self { places: Vec::new(), claims: Vec::new() }
+    }
+}
+
+impl<C> Deferred<C> {
+    fn push(&mut self, place: usize, claim: Option<C>) {
+        if let Some(claim) = claim {
+            self.places.push(place);
+            self.claims.push(claim);
+        }
+    }
+
+    fn decide<V>(self, verdicts: &mut [Option<bool>], verify: impl FnOnce(&[C]) -> V)
+    where
+        V: IntoIterator<Item = Option<bool>>,
+    {
+        for (place, verdict) in self.places.into_iter().zip(verify(&self.claims)) {
+            verdicts[place] = verdict;
+        }
+    }
+}

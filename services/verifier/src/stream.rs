@@ -1,0 +1,161 @@
+//! One stream: batches are read into a queue, judged on all cores, and answered in order.
+//!
+//! There is no timer. Whatever has queued up while the cores were busy is judged together, which
+//! makes each signature cheaper; an idle stream judges a lone transaction at once.
+
+use std::sync::Arc;
+
+use prost::Message;
+use rayon::{ThreadPool, prelude::*};
+use selvage_policy::{PolicySet, UpdateError};
+use selvage_proto::{
+    committerpb::{TxStatus, TxStatusBatch},
+    servicepb::{TxWithRef, VerifierBatch, VerifierUpdates},
+};
+use selvage_runtime::{
+    Causes,
+    queue::{self, Limits, Receiver, Sender},
+};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, Streaming};
+
+use crate::metrics::{Active, METRICS};
+
+const QUEUE_LIMITS: Limits = Limits { items: 256, bytes: 4 << 20 };
+/// Queued batches are joined until they give each thread this many transactions.
+const JOINED_PER_THREAD: usize = 512;
+/// The least that is worth waking another thread for.
+const SHARE_MIN: usize = 8;
+/// Beyond this a larger share is no cheaper, and only spreads the work less evenly.
+const SHARE_MAX: usize = 128;
+
+type Answer = tonic::Result<TxStatusBatch>;
+
+/// A stream's answers, and the work that produces them.
+pub(crate) fn open(
+    requests: Streaming<VerifierBatch>,
+    policies: PolicySet,
+    pool: Arc<ThreadPool>,
+    stop: CancellationToken,
+) -> (Receiver<Answer>, impl Future<Output = ()>) {
+    let (answers, answered) = queue::bounded("verifier.answers", QUEUE_LIMITS);
+    let work = async move {
+        let _active = Active::new(&METRICS.streams, 1);
+        let (arrivals, backlog) = queue::bounded("verifier.requests", QUEUE_LIMITS);
+        let served = async {
+            tokio::try_join!(read(requests, arrivals), answer(backlog, policies, &pool, &answers))
+        };
+        let end = tokio::select! {
+            () = answers.closed() => None,
+            () = stop.cancelled() => Some(Status::unavailable("the verifier is stopping")),
+            served = served => served.err(),
+        };
+        if let Some(status) = end {
+            answers.push(Err(status), 0);
+        }
+    };
+    (answered, work)
+}
+
+struct Arrival {
+    batch: VerifierBatch,
+    bytes: usize,
+    active: Active,
+}
+
+async fn read(mut requests: Streaming<VerifierBatch>, queue: Sender<Arrival>) -> tonic::Result<()> {
+    while let Some(batch) = requests.message().await? {
+        METRICS.received.inc_by(batch.requests.len() as i64);
+        let active = Active::new(&METRICS.requests, batch.requests.len());
+        let bytes = batch.encoded_len();
+        if queue.send(Arrival { batch, bytes, active }, bytes).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn answer(
+    backlog: Receiver<Arrival>,
+    mut policies: PolicySet,
+    pool: &ThreadPool,
+    answers: &Sender<Answer>,
+) -> tonic::Result<()> {
+    while let Some(first) = backlog.recv().await {
+        let mut round = Round::gather(first, &backlog, JOINED_PER_THREAD * pool.current_num_threads());
+        let _active = std::mem::take(&mut round.active);
+        let (done, outcome) = oneshot::channel();
+        pool.spawn(move || drop(done.send((round.judge(&mut policies), policies))));
+        let judged;
+        (judged, policies) = outcome.await.map_err(|_| Status::internal("a thread has failed"))?;
+
+        for batch in judged.map_err(refusal)? {
+            METRICS.answered.inc_by(batch.status.len() as i64);
+            let bytes = batch.encoded_len();
+            answers.send(Ok(batch), bytes).await.map_err(|_| Status::cancelled("nobody reads"))?;
+        }
+    }
+    Ok(())
+}
+
+fn refusal(error: UpdateError) -> Status {
+    tracing::warn!("ending a stream: {}", Causes(&error));
+    Status::invalid_argument(Causes(&error).to_string())
+}
+
+/// Consecutive batches that are judged together, by the same policies.
+#[derive(Default)]
+struct Round {
+    update: Option<VerifierUpdates>,
+    txs: Vec<TxWithRef>,
+    /// How many of `txs` each batch brought.
+    sizes: Vec<usize>,
+    active: Vec<Active>,
+}
+
+impl Round {
+    fn gather(mut first: Arrival, backlog: &Receiver<Arrival>, txs_wanted: usize) -> Self {
+        let mut round = Self { update: first.batch.update.take(), ..Self::default() };
+        round.add(first);
+        // Nothing is read meanwhile, so the queue's limits bound the round too.
+        while round.txs.len() < txs_wanted
+            && let Some(next) = backlog.try_recv()
+        {
+            if next.batch.update.as_ref().is_some_and(|update| *update != Default::default()) {
+                let bytes = next.bytes;
+                backlog.put_back(next, bytes);
+                break;
+            }
+            round.add(next);
+        }
+        round
+    }
+
+    fn add(&mut self, mut arrival: Arrival) {
+        self.sizes.push(arrival.batch.requests.len());
+        self.txs.append(&mut arrival.batch.requests);
+        self.active.push(arrival.active);
+    }
+
+    /// One answer for each batch that had requests. Runs on the pool.
+    fn judge(mut self, policies: &mut PolicySet) -> Result<Vec<TxStatusBatch>, UpdateError> {
+        if let Some(update) = &self.update {
+            policies.apply(update)?;
+        }
+        let share = self.txs.len().div_ceil(rayon::current_num_threads());
+        let shares = self.txs.par_chunks_mut(share.clamp(SHARE_MIN, SHARE_MAX));
+        let statuses: Vec<Vec<_>> = shares.map(|txs| judge_share(policies, txs)).collect();
+
+        let mut statuses = statuses.into_iter().flatten();
+        let sizes = self.sizes.into_iter().filter(|size| *size > 0);
+        Ok(sizes.map(|size| TxStatusBatch { status: statuses.by_ref().take(size).collect() }).collect())
+    }
+}
+
+/// Takes the transactions, so that freeing them is shared out too.
+fn judge_share(policies: &PolicySet, txs: &mut [TxWithRef]) -> Vec<TxStatus> {
+    let statuses = policies.judge(txs);
+    let refs = txs.iter_mut().map(|tx| std::mem::take(tx).r#ref);
+    refs.zip(statuses).map(|(r#ref, status)| TxStatus { r#ref, status: status.0 }).collect()
+}
