@@ -1,0 +1,160 @@
+//! The chain that a benchmark commits, written onto tapes in order.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rayon::prelude::*;
+use selvage_identity::{Channel, Endorser, Key, create_namespace, rule};
+use selvage_ledger::{Height, block, envelope};
+use selvage_proto::{
+    applicationpb::{ReadWrite, Tx, TxNamespace},
+    committerpb::TxRef,
+    selvage::v1::Chain,
+    servicepb::{CoordinatorBatch, TxWithRef},
+};
+use sha2::{Digest, Sha256};
+use tokio::task::spawn_blocking;
+
+use super::{Error, Workload, tally::FILLER, tape::Tape, workload::Access};
+
+const CHANNEL: &str = "bench";
+const NAMESPACE: &str = "bench";
+/// A config must name an orderer. Nothing dials it.
+const ORDERER: &str = "127.0.0.1:7050";
+
+/// Loading goes through the pipeline, where signatures and statuses cost more than keys do.
+pub(super) const KEYS_PER_LOAD: u64 = 1000;
+const FILLERS_PER_BLOCK: u64 = 2000;
+
+pub(super) struct Script {
+    channel: Channel,
+    policy: Bytes,
+    /// They take turns.
+    endorsers: Arc<[Endorser]>,
+    height: u64,
+}
+
+impl Script {
+    pub(super) fn new(workload: Workload) -> Self {
+        let channel = Channel::new(CHANNEL, 3, &[ORDERER]);
+        let organizations = &channel.organizations;
+        let (policy, endorsers) = if workload == Workload::Msp {
+            let pair =
+                |first: usize| [first, (first + 1) % 3].map(|n| organizations[n].member.by_id());
+            let policy = rule::members(2, organizations.iter().map(|each| &each.msp_id));
+            (policy, (0..3).map(|first| Endorser::Msp(pair(first).into())).collect())
+        } else {
+            let endorser = Endorser::Ecdsa(Key::generate());
+            (endorser.policy(), Arc::from([endorser]))
+        };
+        Self { channel, policy, endorsers, height: 0 }
+    }
+
+    /// What a database remembers this chain by.
+    pub(super) fn chain(&self) -> Chain {
+        let header = self.channel.genesis().header.unwrap_or_default();
+        Chain { channel_id: CHANNEL.into(), genesis_hash: block::hash(&header).to_vec().into() }
+    }
+
+    /// How many blocks have been written.
+    pub(super) fn height(&self) -> u64 {
+        self.height
+    }
+
+    /// Block 0, the channel's config.
+    pub(super) fn genesis(&mut self) -> Result<Tape, Error> {
+        let tx = envelope::config_tx(self.channel.config_entry());
+        self.alone(tx_ref(self.height, 0), tx)
+    }
+
+    /// The block that creates the namespace.
+    pub(super) fn namespace(&mut self) -> Result<Tape, Error> {
+        let name = tx_ref(self.height, 0);
+        let mut tx = create_namespace(NAMESPACE, self.policy.clone(), 0);
+        self.channel.lifecycle_endorser().endorse_tx(&name.tx_id, &mut tx);
+        self.alone(name, tx)
+    }
+
+    /// Blocks that create the first `count` keys.
+    pub(super) async fn keys(&mut self, count: u64) -> Result<Tape, Error> {
+        let firsts = (0..count).step_by(KEYS_PER_LOAD as usize);
+        let loads = firsts.map(|first| first..count.min(first + KEYS_PER_LOAD));
+        self.transactions(loads.map(|keys| keys.map(Access::create).collect::<Vec<_>>()), 8).await
+    }
+
+    /// Blocks of malformed entries, which leave `count` statuses and nothing else.
+    pub(super) fn fillers(&mut self, count: u64) -> Result<Tape, Error> {
+        let mut tape = Tape::new().map_err(Error::Tape)?;
+        for first in (0..count).step_by(FILLERS_PER_BLOCK as usize) {
+            let indexes = 0..FILLERS_PER_BLOCK.min(count - first) as usize;
+            let rejected = indexes.map(|index| FILLER.of(tx_ref(self.height, index))).collect();
+            self.record(&mut tape, CoordinatorBatch { rejected, ..CoordinatorBatch::default() })?;
+        }
+        Ok(tape)
+    }
+
+    /// Blocks of `block_size` transactions, one for each item of `accesses`.
+    pub(super) async fn transactions(
+        &mut self,
+        mut accesses: impl Iterator<Item: AsRef<[Access]> + Send + Sync + 'static>,
+        block_size: usize,
+    ) -> Result<Tape, Error> {
+        let mut tape = Tape::new().map_err(Error::Tape)?;
+        loop {
+            let block: Vec<_> = accesses.by_ref().take(block_size).collect();
+            if block.is_empty() {
+                return Ok(tape);
+            }
+            let (number, endorsers) = (self.height, Arc::clone(&self.endorsers));
+            let signing = spawn_blocking(move || {
+                let sign = |(index, accesses): (usize, &[Access])| {
+                    let endorser = &endorsers[index % endorsers.len()];
+                    transaction(tx_ref(number, index), accesses, endorser)
+                };
+                block.par_iter().map(AsRef::as_ref).enumerate().map(sign).collect()
+            });
+            let txs = signing.await.map_err(|error| Error::Tape(error.into()))?;
+            self.record(&mut tape, CoordinatorBatch { txs, ..CoordinatorBatch::default() })?;
+        }
+    }
+
+    fn alone(&mut self, name: TxRef, tx: Tx) -> Result<Tape, Error> {
+        let mut tape = Tape::new().map_err(Error::Tape)?;
+        let txs = vec![TxWithRef { r#ref: Some(name), content: Some(tx) }];
+        self.record(&mut tape, CoordinatorBatch { txs, ..CoordinatorBatch::default() })?;
+        Ok(tape)
+    }
+
+    fn record(&mut self, tape: &mut Tape, batch: CoordinatorBatch) -> Result<(), Error> {
+        tape.record(self.height, &batch).map_err(Error::Tape)?;
+        self.height += 1;
+        Ok(())
+    }
+}
+
+fn transaction(name: TxRef, accesses: &[Access], endorser: &Endorser) -> TxWithRef {
+    let value = hash(name.tx_id.as_bytes());
+    let read_write = |&Access { key, version }| ReadWrite {
+        key: hash(&u64::to_be_bytes(key)),
+        version,
+        value: value.clone(),
+    };
+    let namespace = TxNamespace {
+        ns_id: NAMESPACE.into(),
+        read_writes: accesses.iter().map(read_write).collect(),
+        ..TxNamespace::default()
+    };
+    let mut tx = Tx { namespaces: vec![namespace], ..Tx::default() };
+    endorser.endorse_tx(&name.tx_id, &mut tx);
+    TxWithRef { r#ref: Some(name), content: Some(tx) }
+}
+
+/// Ids are hashes, like keys and like real ids, so that they land all over their index.
+fn tx_ref(block: u64, index: usize) -> TxRef {
+    let id = hash(&[block.to_be_bytes(), (index as u64).to_be_bytes()].concat());
+    Height::new(block, index as u32).tx_ref(hex::encode(id))
+}
+
+fn hash(bytes: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(&Sha256::digest(bytes))
+}

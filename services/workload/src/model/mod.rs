@@ -1,0 +1,211 @@
+//! The serial model: what a committer must make of a chain, one entry at a time.
+//!
+//! It is the oracle for statuses and state, so it is written to be read rather than to be fast, and
+//! shares no code with the services. It parses no envelope and checks no signature. Whoever builds
+//! a chain tells it what each entry holds, who signed it, and what each policy means.
+
+mod form;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use selvage_ledger::Status;
+use selvage_proto::applicationpb::TxNamespace;
+
+const META: &str = "_meta";
+const CONFIG: &str = "_config";
+
+/// What an entry of a block holds.
+#[derive(Clone, Debug)]
+pub enum Entry {
+    /// It has no id, for the reason that the status gives.
+    Nameless(Status),
+    /// It has an id, and otherwise nothing usable, for the reason that the status gives.
+    Unusable {
+        /// Its transaction id.
+        id: String,
+        /// What is wrong with it.
+        status: Status,
+    },
+    /// A channel config.
+    Config {
+        /// Its transaction id.
+        id: String,
+        /// The whole entry.
+        envelope: Bytes,
+        /// The organisations that are in the channel from here on.
+        organisations: Organisations,
+    },
+    /// A transaction, well formed or not.
+    Transaction {
+        /// Its id.
+        id: String,
+        /// Its reads and writes, by namespace.
+        parts: Vec<Part>,
+    },
+}
+
+/// One namespace of a transaction.
+#[derive(Clone, Debug)]
+pub struct Part {
+    /// What it reads and writes.
+    pub namespace: TxNamespace,
+    /// Who signed that.
+    pub signers: Signers,
+}
+
+/// Organisations, by number.
+pub type Organisations = BTreeSet<usize>;
+
+/// Who signed a [`Part`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Signers {
+    /// It has no signature.
+    Nobody,
+    /// It has a signature, but of something else.
+    Forger,
+    /// The holder of the key with this number.
+    Key(usize),
+    /// A member of each of these organisations: for `_meta`, its admin.
+    Members(Organisations),
+}
+
+/// Whose signatures a namespace needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// Any bytes pass for a signature.
+    Anyone,
+    /// Nothing does.
+    NoOne,
+    /// That of the key with this number.
+    Key(usize),
+    /// Those of members of at least that many of these organisations.
+    Members(usize, Organisations),
+}
+
+/// The world state, by namespace and key.
+pub type State = BTreeMap<(String, Bytes), Row>;
+
+/// What a key holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// How many times it has been written since it was created.
+    pub version: u64,
+    /// The last value written.
+    pub value: Bytes,
+}
+
+/// A committer that does one thing at a time.
+#[derive(Clone, Debug)]
+pub struct Model {
+    rules: BTreeMap<Bytes, Rule>,
+    organisations: Organisations,
+    used_ids: BTreeSet<String>,
+    state: State,
+}
+
+impl Model {
+    /// An empty ledger. `rules` gives the meaning of each encoded policy that can be used.
+    pub fn new(rules: BTreeMap<Bytes, Rule>) -> Self {
+        Self { rules, organisations: [].into(), used_ids: [].into(), state: [].into() }
+    }
+
+    /// Decides the chain's next entry, and applies it if it commits.
+    pub fn execute(&mut self, entry: &Entry) -> Status {
+        match entry {
+            Entry::Nameless(status) => *status,
+            Entry::Unusable { id, .. }
+            | Entry::Config { id, .. }
+            | Entry::Transaction { id, .. }
+                if !self.used_ids.insert(id.clone()) =>
+            {
+                Status::DUPLICATE_TX_ID
+            }
+            Entry::Unusable { status, .. } => *status,
+            Entry::Config { envelope, organisations, .. } => {
+                self.organisations = organisations.clone();
+                self.write(CONFIG, &CONFIG.into(), envelope);
+                Status::COMMITTED
+            }
+            Entry::Transaction { parts, .. } => self.transact(parts),
+        }
+    }
+
+    /// All that has been committed.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// The version of a key, unless it is absent.
+    pub fn version(&self, namespace: &str, key: &[u8]) -> Option<u64> {
+        self.row(namespace, key).map(|row| row.version)
+    }
+
+    /// The version that a transaction must give as the namespace's `ns_version`.
+    pub fn policy_version(&self, namespace: &str) -> Option<u64> {
+        match namespace {
+            META => self.version(CONFIG, CONFIG.as_bytes()),
+            _ => self.version(META, namespace.as_bytes()),
+        }
+    }
+
+    /// Whose signatures the namespace needs, unless it does not exist.
+    pub fn rule(&self, namespace: &str) -> Option<Rule> {
+        let majority = self.organisations.len() / 2 + 1;
+        match namespace {
+            META => Some(Rule::Members(majority, self.organisations.clone())),
+            _ => Some(self.rules[&self.row(META, namespace.as_bytes())?.value].clone()),
+        }
+    }
+
+    fn transact(&mut self, parts: &[Part]) -> Status {
+        if let Some(fault) = form::fault(parts, |policy| self.rules.contains_key(policy)) {
+            return fault;
+        }
+        if !parts.iter().all(|part| self.is_endorsed(part)) {
+            return Status::SIGNATURE_INVALID;
+        }
+        if !parts.iter().all(|part| self.is_current(&part.namespace)) {
+            return Status::MVCC_CONFLICT;
+        }
+        for Part { namespace, .. } in parts {
+            for write in &namespace.read_writes {
+                self.write(&namespace.ns_id, &write.key, &write.value);
+            }
+            for write in &namespace.blind_writes {
+                self.write(&namespace.ns_id, &write.key, &write.value);
+            }
+        }
+        Status::COMMITTED
+    }
+
+    fn is_endorsed(&self, part: &Part) -> bool {
+        match (self.rule(&part.namespace.ns_id), &part.signers) {
+            (Some(Rule::Anyone), _) => true,
+            (Some(Rule::Key(wanted)), Signers::Key(key)) => wanted == *key,
+            (Some(Rule::Members(needed, wanted)), Signers::Members(signers)) => {
+                (&(&wanted & signers) & &self.organisations).len() >= needed
+            }
+            _ => false,
+        }
+    }
+
+    fn is_current(&self, namespace: &TxNamespace) -> bool {
+        let holds = |key: &[u8], version| self.version(&namespace.ns_id, key) == version;
+        self.policy_version(&namespace.ns_id) == Some(namespace.ns_version)
+            && namespace.reads_only.iter().all(|read| holds(&read.key, read.version))
+            && namespace.read_writes.iter().all(|read| holds(&read.key, read.version))
+    }
+
+    fn row(&self, namespace: &str, key: &[u8]) -> Option<&Row> {
+        self.state.get(&(namespace.to_owned(), Bytes::copy_from_slice(key)))
+    }
+
+    fn write(&mut self, namespace: &str, key: &Bytes, value: &Bytes) {
+        let version = self.version(namespace, key).map_or(0, |version| version + 1);
+        self.state.insert((namespace.into(), key.clone()), Row { version, value: value.clone() });
+    }
+}
+
+#[cfg(test)]
+mod tests;
