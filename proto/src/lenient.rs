@@ -3,15 +3,13 @@
 //! Whether bytes decode decides a transaction's status, so every committer must agree on it. Go
 //! skips a known field that arrives with the wrong wire type, where prost refuses the message.
 
-use std::{collections::HashMap, sync::LazyLock};
-
 use bytes::{Buf, Bytes};
 use prost::{
     DecodeError, Message, Name,
     encoding::{self, DecodeContext, WireType},
 };
 use prost_types::{
-    DescriptorProto, FieldDescriptorProto, FileDescriptorSet,
+    FieldDescriptorProto,
     field_descriptor_proto::{Label, Type},
 };
 
@@ -28,7 +26,7 @@ pub fn decode<M: Message + Name + Default>(bytes: Bytes) -> Result<M, DecodeErro
 
 /// Copies the fields of `message` that have their declared wire type. `None` if `bytes` are broken.
 fn known_fields(message: &str, mut bytes: &[u8], depth: usize) -> Option<Vec<u8>> {
-    let fields = FIELDS.get(message).filter(|_| depth <= DEPTH_MAX)?;
+    let fields = crate::schema::fields(message).filter(|_| depth <= DEPTH_MAX)?;
     let mut kept = Vec::with_capacity(bytes.len());
     while bytes.has_remaining() {
         let (number, wire_type) = encoding::decode_key(&mut bytes).ok()?;
@@ -62,24 +60,6 @@ fn fits(field: &FieldDescriptorProto, number: u32, wire_type: WireType) -> bool 
     let packed = field.label() == Label::Repeated && wire_type == WireType::LengthDelimited;
     field.number() as u32 == number && (wire_type == declared || packed)
 }
-
-/// Every message's fields, by its full name with a leading dot.
-static FIELDS: LazyLock<HashMap<String, Vec<FieldDescriptorProto>>> = LazyLock::new(|| {
-    let bytes = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
-    let set = FileDescriptorSet::decode(&bytes[..]).expect("the build wrote these descriptors");
-    let mut pending: Vec<(String, DescriptorProto)> = Vec::new();
-    for file in set.file {
-        let scope = format!(".{}", file.package());
-        pending.extend(file.message_type.into_iter().map(|m| (scope.clone(), m)));
-    }
-    let mut fields = HashMap::new();
-    while let Some((scope, message)) = pending.pop() {
-        let name = format!("{scope}.{}", message.name());
-        pending.extend(message.nested_type.into_iter().map(|m| (name.clone(), m)));
-        fields.insert(name, message.field);
-    }
-    fields
-});
 
 #[cfg(test)]
 mod tests {

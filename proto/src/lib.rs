@@ -4,9 +4,11 @@
 //! [`selvage::v1`].
 
 mod lenient;
+mod schema;
 
 pub use lenient::decode;
 pub use packages::*;
+pub use schema::is_streaming;
 
 #[allow(missing_docs, clippy::all, reason = "generated code")]
 mod packages {

@@ -7,6 +7,7 @@
 
 pub mod api;
 mod health;
+mod limits;
 mod listener;
 pub mod logging;
 pub mod metrics;

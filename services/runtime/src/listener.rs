@@ -93,6 +93,7 @@ impl Listener {
     pub async fn serve_grpc(self, routes: Routes, stop: CancellationToken) {
         let (reporter, health) = tonic_health::server::health_reporter();
         let router = routes.add_service(health).prepare().into_axum_router();
+        let router = crate::limits::on_grpc(router, &self.config);
         let readiness = self.readiness();
         tokio::select! {
             // The reporter goes first, so that no call sees the health service's default.

@@ -11,7 +11,6 @@ mod file;
 
 use std::{
     fs, io,
-    num::NonZeroU32,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
@@ -30,7 +29,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::Error;
-use crate::Causes;
+use crate::{Causes, limits::Bucket};
 
 /// The header that carries a key.
 pub const KEY_HEADER: &str = "x-api-key";
@@ -87,7 +86,7 @@ struct Watched {
     content: Option<Vec<u8>>,
     keys: file::Keys,
     /// For keys that have no limit of their own.
-    default_limit: Option<Limit>,
+    default_limit: Option<Bucket>,
 }
 
 impl Keys {
@@ -109,8 +108,7 @@ impl Keys {
     /// Gives each key that has no rate limit of its own this one.
     pub fn limited_to(self, limit: &RateLimit) -> Self {
         if let Some(keys) = &self.0 {
-            keys.lock().default_limit = NonZeroU32::new(limit.requests_per_second)
-                .map(|per_second| Limit::new(per_second, NonZeroU32::new(limit.burst)));
+            keys.lock().default_limit = Bucket::of(limit);
         }
         self
     }
@@ -161,8 +159,13 @@ impl Watched {
             return Err(Error::new(StatusCode::FORBIDDEN, message));
         }
         key.limit = key.limit.or(self.default_limit);
-        if let Some(limit) = &mut key.limit {
-            limit.take(now)?;
+        if let Some(limit) = &mut key.limit
+            && !limit.take(now)
+        {
+            let message =
+                format!("The API key is over its limit of {} requests a second", limit.per_second);
+            let error = Error::new(StatusCode::TOO_MANY_REQUESTS, message);
+            return Err(error.with_header("retry-after", 1.into()));
         }
         Ok(Arc::clone(&key.caller))
     }
@@ -177,38 +180,6 @@ impl Watched {
         let parsed = file::parse(self.content.insert(content));
         self.keys = parsed.map_err(|why| KeysError::Invalid(self.path.clone(), why))?;
         tracing::info!(keys = self.keys.len(), "reloaded {}", self.path.display());
-        Ok(())
-    }
-}
-
-/// A token bucket, kept as the time at which it will be full again.
-#[derive(Clone, Copy)]
-struct Limit {
-    per_second: u32,
-    burst: u32,
-    full_at: Option<Instant>,
-}
-
-impl Limit {
-    /// Without a `burst`, a second's worth of requests may come at once.
-    fn new(per_second: NonZeroU32, burst: Option<NonZeroU32>) -> Self {
-        Self {
-            per_second: per_second.get(),
-            burst: burst.unwrap_or(per_second).get(),
-            full_at: None,
-        }
-    }
-
-    fn take(&mut self, now: Instant) -> Result<(), Error> {
-        let token = Duration::from_secs(1) / self.per_second;
-        let full_at = self.full_at.map_or(now, |full_at| full_at.max(now)) + token;
-        if full_at > now + token * self.burst {
-            let message =
-                format!("The API key is over its limit of {} requests a second", self.per_second);
-            let error = Error::new(StatusCode::TOO_MANY_REQUESTS, message);
-            return Err(error.with_header("retry-after", 1.into()));
-        }
-        self.full_at = Some(full_at);
         Ok(())
     }
 }

@@ -11,7 +11,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
-use super::{Caller, Limit, Scope};
+use super::{Caller, Scope};
+use crate::limits::Bucket;
 
 const KEY_CHARS_MIN: usize = 32;
 
@@ -23,7 +24,7 @@ pub(super) struct Key {
     pub caller: Arc<Caller>,
     pub scopes: Vec<Scope>,
     pub expires_at: Option<SystemTime>,
-    pub limit: Option<Limit>,
+    pub limit: Option<Bucket>,
 }
 
 /// Unknown fields are refused: a misspelt `expires_at` must not make a key last for ever.
@@ -96,7 +97,7 @@ fn parse_entry(entry: Value) -> Result<Key, String> {
         caller: Arc::new(Caller { name: entry.user_id, organisation: entry.organisation }),
         scopes: entry.permissions,
         expires_at: entry.expires_at.as_ref().map(expiry).transpose()?,
-        limit: entry.rate_limit.map(|limit| Limit::new(limit.requests_per_second, limit.burst)),
+        limit: entry.rate_limit.map(|limit| Bucket::new(limit.requests_per_second, limit.burst)),
     })
 }
 
