@@ -1,0 +1,75 @@
+//! The coordinator's metrics, under Fabric-X's names.
+
+use std::sync::LazyLock;
+
+use selvage_runtime::metrics::{Counter, Family, Gauge, register};
+
+pub(crate) struct Metrics {
+    pub(crate) received: Counter,
+    pub(crate) committed: Family<Counter>,
+    pub(crate) graph_size: Gauge,
+    pub(crate) verifiers: PoolMetrics,
+    pub(crate) vcs: PoolMetrics,
+}
+
+pub(crate) struct PoolMetrics {
+    pub(crate) processed: Counter,
+    pub(crate) retried: Counter,
+    pub(crate) failures: Counter,
+    pub(crate) connected: Gauge,
+}
+
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    received: register(
+        "coordinator_grpc_received_transaction",
+        "Entries received",
+        Counter::default(),
+    ),
+    committed: register(
+        "coordinator_grpc_committed_transaction",
+        "Final statuses",
+        Family::default(),
+    ),
+    graph_size: register(
+        "coordinator_global_dependency_graph_size",
+        "Unfinished entries",
+        Gauge::default(),
+    ),
+    verifiers: PoolMetrics::named("coordinator_verifier"),
+    vcs: PoolMetrics::named("coordinator_vcservice"),
+});
+
+impl PoolMetrics {
+    fn named(prefix: &str) -> Self {
+        let counter = |name, help| register(&format!("{prefix}_{name}"), help, Counter::default());
+        Self {
+            processed: counter("transaction_processed", "Entries that the pool answered"),
+            retried: counter("retired_transaction", "Entries sent again after a broken stream"),
+            failures: counter("connection_failure", "Broken streams"),
+            connected: register(&format!("{prefix}_connected"), "Open streams", Gauge::default()),
+        }
+    }
+}
+
+/// One pipeline's part of a gauge, which goes with the pipeline.
+pub(crate) struct Share {
+    gauge: &'static Gauge,
+    part: i64,
+}
+
+impl Share {
+    pub(crate) fn of(gauge: &'static Gauge) -> Self {
+        Self { gauge, part: 0 }
+    }
+
+    pub(crate) fn set(&mut self, part: usize) {
+        self.gauge.inc_by(part as i64 - self.part);
+        self.part = part as i64;
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -1,0 +1,74 @@
+//! The verifier manager.
+
+use std::sync::Arc;
+
+use selvage_client::grpc::Channel;
+use selvage_ledger::Status;
+use selvage_proto::{
+    servicepb::{TxWithRef, VerifierBatch, verifier_client::VerifierClient},
+    sized,
+};
+use selvage_runtime::queue::{self, Sender};
+
+use crate::{
+    Coordinator,
+    batch::{self, Batch, Entry},
+    metrics::{METRICS, PoolMetrics},
+    policies::Heard,
+    pool::{Answers, Role, WINDOW, answers_to},
+};
+
+pub(crate) struct Verifiers {
+    pub(crate) coordinator: Arc<Coordinator>,
+    pub(crate) verified: Sender<Batch>,
+}
+
+pub(crate) struct Stream {
+    requests: Sender<VerifierBatch>,
+    heard: Heard,
+}
+
+impl Role for Verifiers {
+    const NAME: &str = "verifier";
+    type Stream = Stream;
+
+    fn metrics() -> &'static PoolMetrics {
+        &METRICS.verifiers
+    }
+
+    async fn open(channel: Channel) -> tonic::Result<(Stream, Answers)> {
+        let (requests, queued) = queue::bounded("coordinator.to_verifier", WINDOW);
+        let mut client = sized!(VerifierClient::new(channel));
+        let answers = answers_to(async move { client.start_stream(queued.into_stream()).await });
+        Ok((Stream { requests, heard: Heard::default() }, answers))
+    }
+
+    /// No member of a run changes a policy that a later one is judged by.
+    fn takes_runs(_: &Stream) -> bool {
+        true
+    }
+
+    fn send(&self, stream: &mut Stream, entries: &[Entry]) {
+        let request = |entry: &Entry| TxWithRef {
+            r#ref: Some(entry.tx.clone()),
+            content: Some(entry.content.clone()),
+        };
+        let batch = VerifierBatch {
+            update: self.coordinator.policies.news(&mut stream.heard),
+            requests: entries.iter().map(request).collect(),
+            traces: batch::traces(entries),
+        };
+        stream.requests.push(batch, entries.iter().map(|entry| entry.bytes).sum());
+    }
+
+    async fn pass_on(&self, mut batch: Batch, verdicts: Vec<Status>) {
+        for (entry, verdict) in batch.entries.iter_mut().zip(verdicts) {
+            if verdict != Status::COMMITTED {
+                entry.fail(verdict.max(Status::SIGNATURE_INVALID));
+            }
+        }
+        let bytes = batch.bytes;
+        // The channel closes only when the whole pipeline is dropped.
+        let _ = self.verified.send(batch, bytes).await;
+    }
+}
