@@ -116,9 +116,11 @@ impl Authority {
     pub(crate) fn revoke(&self, certificate_pem: &str) -> Result<String, Error> {
         let serial = inspect(certificate_pem, |certificate| certificate.raw_serial().to_vec())?;
         let key_id = inspect(&self.certificate_pem, |certificate| {
-            certificate.extensions().iter().find_map(|extension| match extension.parsed_extension() {
-                ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
-                _ => None,
+            certificate.extensions().iter().find_map(|extension| {
+                match extension.parsed_extension() {
+                    ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
+                    _ => None,
+                }
             })
         })?;
         let always = Validity::unlimited();
@@ -172,7 +174,10 @@ pub(crate) fn check_pair(certificate_pem: &str, key: &Key) -> Result<(), Error> 
     matches.then_some(()).ok_or(Error::Mismatch)
 }
 
-pub(crate) fn inspect<T>(pem: &str, look: impl FnOnce(&X509Certificate<'_>) -> T) -> Result<T, Error> {
+pub(crate) fn inspect<T>(
+    pem: &str,
+    look: impl FnOnce(&X509Certificate<'_>) -> T,
+) -> Result<T, Error> {
     let (_, block) = parse_x509_pem(pem.as_bytes()).map_err(|_| Error::Certificate)?;
     block.parse_x509().map(|certificate| look(&certificate)).map_err(|_| Error::Certificate)
 }

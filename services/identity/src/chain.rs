@@ -91,6 +91,9 @@ impl ChainIdentity {
         owner.tls_roots.extend_from_slice(tls_roots);
         let mut channel = Channel::of(channel_id, vec![owner.clone()], owner.clone(), &[endpoint]);
         channel.consensus_type = "selvage".into();
+        // A fault in the arguments is reported as that, and not as one in a file.
+        let genesis = channel.genesis();
+        ChannelConfig::from_block(&genesis)?;
 
         let key = Key::generate();
         let mut setup = crate::create_namespace(EVENTS, Endorser::Ecdsa(key.clone()).policy(), 0);
@@ -102,7 +105,7 @@ impl ChainIdentity {
         let (orderer, reader) = (&channel.orderers[0].signer, owner.issue(Role::Client, "reader"));
         let files: [(_, Vec<u8>); _] = [
             (file::FORMAT, FORMAT.into()),
-            (file::GENESIS, channel.genesis().encode_to_vec()),
+            (file::GENESIS, genesis.encode_to_vec()),
             (file::ORDERER_CERTIFICATE, orderer.certificate_pem().into()),
             (file::ORDERER_KEY, orderer.key().to_pem().into()),
             (file::ENDORSER_KEY, key.to_pem().into()),
@@ -133,7 +136,8 @@ impl ChainIdentity {
         let genesis = files.0.get(file::GENESIS).ok_or(Error::Missing(file::GENESIS.into()))?;
         let (genesis, config) = read_genesis(genesis).map_err(Error::in_file(file::GENESIS))?;
         let orderer = find_orderer(&files, &config)?;
-        let namespace = files.text(file::NAMESPACE).map_or(EVENTS.into(), |id| id.trim().to_owned());
+        let namespace =
+            files.text(file::NAMESPACE).map_or(EVENTS.into(), |id| id.trim().to_owned());
         if !namespace::is_valid_id(&namespace) {
             return Err(Error::in_file(file::NAMESPACE)(Error::Namespace));
         }
@@ -183,7 +187,8 @@ impl ChainIdentity {
             let draft = tempfile::Builder::new().permissions(private).tempdir_in(parent)?;
             for (name, content) in &self.files.0 {
                 let path = draft.path().join(name);
-                let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+                let mut file =
+                    File::options().write(true).create_new(true).mode(0o600).open(path)?;
                 file.write_all(content)?;
                 file.sync_all()?;
             }

@@ -105,7 +105,8 @@ impl EddsaKey {
 
     pub(crate) fn sign(&self, digest: &[u8]) -> Bytes {
         let hash = |parts: &[&[u8]]| {
-            let hash = parts.iter().fold(Sha512::new_with_prefix(CONTEXT_PREFIX), Digest::chain_update);
+            let hash =
+                parts.iter().fold(Sha512::new_with_prefix(CONTEXT_PREFIX), Digest::chain_update);
             Scalar::from_bytes_mod_order_wide(&hash.finalize().into())
         };
         let nonce = hash(&[&self.nonce_key, digest]);

@@ -75,3 +75,6 @@ impl Error {
         move |cause| Self::Io(path.into(), cause)
     }
 }
+
+#[cfg(test)]
+mod tests;

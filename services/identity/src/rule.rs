@@ -43,7 +43,10 @@ pub(crate) fn identity(signer: &Signer) -> MspPrincipal {
 }
 
 fn principal(kind: Classification, content: &impl Message) -> MspPrincipal {
-    MspPrincipal { principal_classification: kind.into(), principal: content.encode_to_vec().into() }
+    MspPrincipal {
+        principal_classification: kind.into(),
+        principal: content.encode_to_vec().into(),
+    }
 }
 
 fn encode(rule: Rule) -> Bytes {

@@ -20,3 +20,6 @@ pub use rule::RuleError;
 pub use selvage_signature::Checker;
 pub use set::{PolicySet, UpdateError};
 pub use x509::CertificateError;
+
+#[cfg(test)]
+mod tests;

@@ -82,7 +82,8 @@ impl Evaluation<'_> {
     fn meets(&mut self, rule: &Rule) -> bool {
         match rule {
             Rule::SignedBy(principal) => {
-                let fits = |i: &usize| !self.taken[*i] && principal.admits(self.signers[*i], self.msps);
+                let fits =
+                    |i: &usize| !self.taken[*i] && principal.admits(self.signers[*i], self.msps);
                 let Some(signer) = (0..self.signers.len()).find(fits) else { return false };
                 self.taken[signer] = true;
                 self.trail.push(signer);

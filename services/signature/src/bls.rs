@@ -75,7 +75,8 @@ fn hash(message: &[u8]) -> G1Affine {
         block = sha256(&[&mixed, &[index], TAG]);
         uniform.extend(block);
     }
-    let [a, b] = [&uniform[..48], &uniform[48..]].map(Fq::from_be_bytes_mod_order).map(map_to_curve);
+    let [a, b] =
+        [&uniform[..48], &uniform[48..]].map(Fq::from_be_bytes_mod_order).map(map_to_curve);
     (a + b).into_affine()
 }
 
@@ -100,4 +101,56 @@ fn map_to_curve(u: Fq) -> G1Affine {
 
 fn with_parity(n: Fq, odd: bool) -> Fq {
     if n.into_bigint().is_odd() == odd { n } else { -n }
+}
+
+#[cfg(test)]
+mod tests {
+    use ark_bn254::Fr;
+
+    use super::*;
+
+    fn plain(coordinates: &[Fq]) -> Vec<u8> {
+        coordinates.iter().flat_map(|n| n.into_bigint().to_bytes_be()).collect()
+    }
+
+    fn plain_key(key: G2Affine) -> Vec<u8> {
+        plain(&[key.x.c1, key.x.c0, key.y.c1, key.y.c0])
+    }
+
+    #[test]
+    fn signature_holds_in_either_encoding_with_anything_after_it() {
+        let secret = Fr::from(7);
+        let key = Key::from_bytes(&plain_key((G2Affine::generator() * secret).into())).unwrap();
+        let point = (hash(b"digest") * secret).into_affine();
+        let compressed = |larger: bool| {
+            let mut bytes = plain(&[point.x]);
+            bytes[0] |= if larger { 0xc0 } else { 0x80 };
+            bytes
+        };
+        let larger = point.y > -point.y;
+
+        assert!(key.verify(b"digest", &plain(&[point.x, point.y, Fq::ONE])));
+        assert!(key.verify(b"digest", &compressed(larger)));
+        assert!(!key.verify(b"digest", &compressed(!larger)));
+        assert!(!key.verify(b"digest", &plain(&[point.x])));
+        assert!(!key.verify(b"other", &compressed(larger)));
+    }
+
+    #[test]
+    fn infinity_is_a_key_that_only_infinity_signs_for() {
+        let mut infinity = [0; 64];
+        infinity[0] = 0x40;
+        let key = Key::from_bytes(&infinity).unwrap();
+        assert!(key.verify(b"digest", &infinity) && key.verify(b"digest", &[0; 64]));
+        assert!(!key.verify(b"digest", &plain(&[Fq::ONE, Fq::from(2)])));
+        infinity[63] = 1;
+        assert!(Key::from_bytes(&infinity).is_none());
+    }
+
+    #[test]
+    fn key_outside_the_subgroup_or_the_field_is_refused() {
+        let on_curve = |x| G2Affine::get_point_from_x_unchecked(Fq2::from(x), false);
+        assert!(Key::from_bytes(&plain_key((1..).find_map(on_curve).unwrap())).is_none());
+        assert_eq!(element(&Fq::MODULUS.to_bytes_be()), None);
+    }
 }

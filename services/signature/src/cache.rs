@@ -85,7 +85,11 @@ mod tests {
     use super::*;
 
     /// Records `uses` of each key in turn, and counts the tables that this builds.
-    fn builds(cache: &mut Cache<OnceLock<()>>, keys: impl Iterator<Item = u64>, uses: u64) -> usize {
+    fn builds(
+        cache: &mut Cache<OnceLock<()>>,
+        keys: impl Iterator<Item = u64>,
+        uses: u64,
+    ) -> usize {
         let values = keys.filter_map(|key| cache.record(&key.to_le_bytes(), uses));
         values.filter(|value| value.set(()).is_ok()).count()
     }

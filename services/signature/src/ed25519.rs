@@ -117,3 +117,61 @@ impl Table {
         self.0.chunks(256).zip(scalar.to_bytes()).map(|(row, digit)| &row[usize::from(digit)])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use curve25519_dalek::constants::EIGHT_TORSION;
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    /// Signs as the holder of `secret`, whatever `key` is. Also gives the challenge.
+    fn sign(key: &Key, secret: Scalar, nonce: Scalar, digest: &[u8]) -> (Vec<u8>, Scalar) {
+        let r = EdwardsPoint::mul_base(&nonce).compress().0;
+        let k = key.equation(CONTEXT_PREFIX, digest, &[r, [0; 32]].concat()).unwrap().k;
+        ([r, (nonce + k * secret).to_bytes()].concat(), k)
+    }
+
+    /// The verdict, which is the same with the table and without.
+    fn verdict(key: &Key, table: &OnceLock<Table>, digest: &[u8], signature: &[u8]) -> bool {
+        let alone = key.verify_in_context(digest, signature);
+        assert_eq!(key.claim(table, digest, signature).is_some_and(|c| verify(&[c])[0]), alone);
+        alone
+    }
+
+    #[test]
+    fn equation_is_cofactorless() {
+        let rng = &mut StdRng::seed_from_u64(1);
+        let secret = Scalar::from_bytes_mod_order(rng.random());
+        let point = EdwardsPoint::mul_base(&secret) + EIGHT_TORSION[1];
+        let (key, table) = (Key::from_bytes(&point.compress().0).unwrap(), OnceLock::new());
+        let mut good = 0;
+        for _ in 0..200 {
+            let digest: [u8; 32] = rng.random();
+            let nonce = Scalar::from_bytes_mod_order(rng.random());
+            let (signature, k) = sign(&key, secret, nonce, &digest);
+            let torsion_cancels = k.as_bytes()[0] % 8 == 0;
+            assert_eq!(verdict(&key, &table, &digest, &signature), torsion_cancels);
+            good += usize::from(torsion_cancels);
+        }
+        assert!((1..200).contains(&good));
+    }
+
+    #[test]
+    fn key_may_be_small_and_not_canonical_but_r_and_s_must_be_canonical() {
+        let identity = EdwardsPoint::identity().compress().0;
+        let mut loose_identity = identity;
+        loose_identity[31] |= 0x80;
+        let mut order = (-Scalar::ONE).to_bytes();
+        order[0] += 1;
+
+        for key in [identity, loose_identity] {
+            let (key, table) = (Key::from_bytes(&key).unwrap(), OnceLock::new());
+            let holds = |signature: &[u8]| verdict(&key, &table, b"anything", signature);
+            assert!(holds(&[identity, [0; 32]].concat()));
+            assert!(!holds(&[loose_identity, [0; 32]].concat()));
+            assert!(!holds(&[identity, order].concat()));
+            assert!(!holds(&[&identity[..], &[0; 33]].concat()));
+        }
+    }
+}

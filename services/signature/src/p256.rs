@@ -65,9 +65,11 @@ pub(crate) fn verify(claims: &[Claim<'_>]) -> Vec<Option<bool>> {
             terms.truncate(kept);
         }
 
-        verdicts.extend(claims.iter().zip(&terms).zip(decidable).map(|((claim, sum), decidable)| {
-            decidable.then(|| Scalar::decode_reduce(&sum.x.encode32()).equals(claim.r) != 0)
-        }));
+        verdicts.extend(claims.iter().zip(&terms).zip(decidable).map(
+            |((claim, sum), decidable)| {
+                decidable.then(|| Scalar::decode_reduce(&sum.x.encode32()).equals(claim.r) != 0)
+            },
+        ));
     }
     verdicts
 }
@@ -77,7 +79,8 @@ fn look_up(claims: &[Claim<'_>], terms: &mut Vec<Point>) {
     let mut inverses: Vec<_> = claims.iter().map(|claim| claim.s).collect();
     Scalar::batch_invert(&mut inverses);
     let pairs = || claims.iter().zip(&inverses);
-    let u1 = pairs().map(|(claim, inverse)| (&*GENERATOR_TABLE, Digits::of(claim.digest * inverse)));
+    let u1 =
+        pairs().map(|(claim, inverse)| (&*GENERATOR_TABLE, Digits::of(claim.digest * inverse)));
     let u2 = pairs().map(|(claim, inverse)| (claim.table, Digits::of(claim.r * inverse)));
     let products: Vec<_> = u1.chain(u2).collect();
 
@@ -219,3 +222,6 @@ fn little_endian(big_endian: &[u8]) -> [u8; 32] {
     bytes.reverse();
     bytes
 }
+
+#[cfg(test)]
+mod tests;

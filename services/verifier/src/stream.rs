@@ -83,7 +83,8 @@ async fn answer(
     answers: &Sender<Answer>,
 ) -> tonic::Result<()> {
     while let Some(first) = backlog.recv().await {
-        let mut round = Round::gather(first, &backlog, JOINED_PER_THREAD * pool.current_num_threads());
+        let mut round =
+            Round::gather(first, &backlog, JOINED_PER_THREAD * pool.current_num_threads());
         let _active = std::mem::take(&mut round.active);
         let (done, outcome) = oneshot::channel();
         pool.spawn(move || drop(done.send((round.judge(&mut policies), policies))));
@@ -149,7 +150,9 @@ impl Round {
 
         let mut statuses = statuses.into_iter().flatten();
         let sizes = self.sizes.into_iter().filter(|size| *size > 0);
-        Ok(sizes.map(|size| TxStatusBatch { status: statuses.by_ref().take(size).collect() }).collect())
+        Ok(sizes
+            .map(|size| TxStatusBatch { status: statuses.by_ref().take(size).collect() })
+            .collect())
     }
 }
 

@@ -72,7 +72,10 @@ impl ChannelConfig {
         let signers = signatures.verify(&Checker::default()).distinct(0..signatures.len());
         match &self.block_validation {
             Some(rule) if rule.is_met_by(&signers, &self.msps) => Ok(()),
-            _ => Err(BlockError::Signatures { good: signers.len(), total: metadata.signatures.len() }),
+            _ => Err(BlockError::Signatures {
+                good: signers.len(),
+                total: metadata.signatures.len(),
+            }),
         }
     }
 

@@ -81,7 +81,8 @@ mod tests {
             (r#"{"id":2,"host":"a","port":7050,"api":["deliver"]}"#, Some(2), "a", false, true),
             ("host: a\nport: 7050", None, "a", true, true),
         ] {
-            let expected = OrdererEndpoint { party, host: host.into(), port: 7050, broadcast, deliver };
+            let expected =
+                OrdererEndpoint { party, host: host.into(), port: 7050, broadcast, deliver };
             assert_eq!(OrdererEndpoint::parse(text).unwrap().unwrap(), expected);
         }
     }

@@ -14,9 +14,7 @@ pub use endpoint::OrdererEndpoint;
 pub use error::ConfigError;
 use selvage_ledger::{block::entries, envelope, namespace};
 use selvage_proto::{
-    common::{
-        Block, ChannelHeader, ConfigEnvelope, Consenter, Envelope, HeaderType, Payload,
-    },
+    common::{Block, ChannelHeader, ConfigEnvelope, Consenter, Envelope, HeaderType, Payload},
     decode,
 };
 

@@ -41,7 +41,8 @@ impl<'a> Policies<'a> {
     }
 
     pub(super) fn require(&self, path: &str) -> Result<Arc<Rule>, ConfigError> {
-        self.get(path).ok_or_else(|| ConfigError::Missing(format!("the policy {}/{path}", self.path)))
+        self.get(path)
+            .ok_or_else(|| ConfigError::Missing(format!("the policy {}/{path}", self.path)))
     }
 
     fn compile(&self, policy: &Policy) -> Result<Rule, RuleError> {

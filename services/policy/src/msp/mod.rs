@@ -140,7 +140,9 @@ impl Msp {
     /// Reads a certificate into its canonical form.
     fn certificate(&self, pem: &[u8]) -> Result<Certificate, CertificateError> {
         match Certificate::from_pem(pem)? {
-            Certificate { key: PublicKey::Unsupported, .. } => Err(CertificateError::UnsupportedKey),
+            Certificate { key: PublicKey::Unsupported, .. } => {
+                Err(CertificateError::UnsupportedKey)
+            }
             certificate => self.authorities.canonical(certificate),
         }
     }
@@ -176,7 +178,8 @@ impl Msp {
     }
 
     fn units_suffice(&self, identity: &Identity) -> bool {
-        let node_unit = |name: &String| self.node_units.iter().rfind(|(_, unit)| unit.name == *name);
+        let node_unit =
+            |name: &String| self.node_units.iter().rfind(|(_, unit)| unit.name == *name);
         let node_units: Vec<_> = identity.units.iter().filter_map(node_unit).collect();
         let required = &self.required_units;
         (required.is_empty() || required.iter().any(|unit| identity.has(unit)))

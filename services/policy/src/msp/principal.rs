@@ -17,7 +17,10 @@ const DEPTH_MAX: usize = 100;
 /// A principal names MSPs by id alone, so it follows the channel's config with no rebinding.
 #[derive(Debug)]
 pub(crate) enum Principal {
-    Role { msp_id: String, role: Role },
+    Role {
+        msp_id: String,
+        role: Role,
+    },
     Unit(OrganizationUnit),
     Identity(msppb::Identity),
     /// Any signer that is not anonymous, as no certificate's holder is.

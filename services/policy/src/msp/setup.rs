@@ -185,7 +185,9 @@ impl Msp {
         for (role, unit) in given {
             let Some(unit) = unit else { continue };
             let unit = match unit.certificate.is_empty() {
-                true => Unit { name: unit.organizational_unit_identifier.clone(), certifiers: None },
+                true => {
+                    Unit { name: unit.organizational_unit_identifier.clone(), certifiers: None }
+                }
                 false => self.certified_unit(unit)?,
             };
             units.extend(config.enable.then_some((role, unit)));

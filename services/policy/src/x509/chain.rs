@@ -29,7 +29,10 @@ impl Authorities {
     }
 
     /// The one chain above `leaf`, from its issuer to a root. A root has nothing above it.
-    pub(crate) fn issuers(&self, leaf: &Certificate) -> Result<Vec<&Certificate>, CertificateError> {
+    pub(crate) fn issuers(
+        &self,
+        leaf: &Certificate,
+    ) -> Result<Vec<&Certificate>, CertificateError> {
         let mut search = Search { authorities: self, leaf, found: Vec::new(), checks: 0 };
         if search.admits(leaf) {
             if self.roots.iter().any(|root| root.der == leaf.der) {
@@ -48,7 +51,10 @@ impl Authorities {
     ///
     /// Anyone can negate the `s` of an ECDSA signature, and so make a second certificate out of one.
     /// Were both to count, one holder could pass for two signers.
-    pub(crate) fn canonical(&self, certificate: Certificate) -> Result<Certificate, CertificateError> {
+    pub(crate) fn canonical(
+        &self,
+        certificate: Certificate,
+    ) -> Result<Certificate, CertificateError> {
         if !certificate.signed.is_ecdsa() {
             return Ok(certificate);
         }
@@ -73,9 +79,8 @@ impl<'a> Search<'a, '_> {
         let (leaf, roots) = (self.leaf, self.authorities.roots.len());
         let top = chain.last().copied().unwrap_or(leaf);
         for (index, issuer) in self.authorities.all().enumerate() {
-            let same = |other: &Certificate| {
-                other.subject == issuer.subject && other.spki == issuer.spki
-            };
+            let same =
+                |other: &Certificate| other.subject == issuer.subject && other.spki == issuer.spki;
             if issuer.subject != top.issuer || same(leaf) || chain.iter().copied().any(same) {
                 continue;
             }
