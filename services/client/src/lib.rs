@@ -1,5 +1,6 @@
 //! Clients of a Selvage ledger: REST, gRPC dialling, pool discovery and block delivery.
 
+pub mod deliver;
 pub mod grpc;
 pub mod pool;
 

@@ -1,0 +1,178 @@
+//! What the sidecar offers its clients, under every name that a Fabric-X release gives it.
+
+mod blocks;
+mod events;
+mod notifier;
+mod subscriptions;
+
+use std::{future::ready, sync::Arc, time::Duration};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
+use selvage_proto::{
+    committerpb::{
+        BlockEvent, BlockNumber, NotificationRequest, NotificationResponse, StreamAllRequest,
+        TxEventBatch, TxId,
+        block_query_service_server::{BlockQueryService, BlockQueryServiceServer},
+        notifier_server::{Notifier, NotifierServer},
+        sidecar_service_server::{SidecarService, SidecarServiceServer},
+    },
+    common::{Block, BlockchainInfo, Envelope},
+    protos::{
+        DeliverResponse,
+        deliver_server::{Deliver, DeliverServer},
+    },
+    sized,
+};
+use selvage_runtime::Causes;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming, service::Routes};
+
+pub(crate) use self::notifier::Notifications;
+use crate::{coordinator::Coordinator, store::Store};
+
+type Reply<T> = tonic::Result<Response<T>>;
+type Replies<T> = BoxStream<'static, tonic::Result<T>>;
+
+/// Each reply is made when its client is ready for it, so a slow client holds up only itself.
+#[derive(Clone)]
+pub(crate) struct Api {
+    pub store: Arc<Store>,
+    pub coordinator: Coordinator,
+    pub notifications: Arc<Notifications>,
+    /// How long a reader of events may stall.
+    pub stall_max: Duration,
+    pub stop: CancellationToken,
+}
+
+impl Api {
+    pub(crate) fn routes(self) -> Routes {
+        Routes::new(sized!(DeliverServer::new(self.clone())))
+            .add_service(sized!(BlockQueryServiceServer::new(self.clone())))
+            .add_service(sized!(NotifierServer::new(self.clone())))
+            .add_service(sized!(SidecarServiceServer::new(self)))
+    }
+
+    /// Block `number`, once the ledger has it.
+    async fn block(&self, number: u64) -> tonic::Result<Block> {
+        self.store.block(number).await.map_err(|error| {
+            tracing::error!("{}", Causes(&error));
+            Status::internal(format!("the sidecar cannot read block {number}"))
+        })
+    }
+
+    /// Ends `replies` with an error when the sidecar stops, so that they do not look complete.
+    fn until_stop<T: Send + 'static>(
+        &self,
+        replies: impl Stream<Item = tonic::Result<T>> + Send + 'static,
+    ) -> Response<Replies<T>> {
+        let stop = self.stop.clone();
+        let replies = replies.take_until(stop.clone().cancelled_owned());
+        let stopped = stream::once(ready(Status::unavailable("the sidecar is stopping")))
+            .filter_map(move |status| ready(stop.is_cancelled().then_some(Err(status))));
+        Response::new(replies.chain(stopped).boxed())
+    }
+}
+
+#[tonic::async_trait]
+impl Deliver for Api {
+    type DeliverStream = Replies<DeliverResponse>;
+    type DeliverFilteredStream = Replies<DeliverResponse>;
+    type DeliverWithPrivateDataStream = Replies<DeliverResponse>;
+
+    async fn deliver(&self, call: Request<Streaming<Envelope>>) -> Reply<Self::DeliverStream> {
+        Ok(self.until_stop(self.clone().deliveries(call.into_inner())))
+    }
+
+    async fn deliver_filtered(
+        &self,
+        _: Request<Streaming<Envelope>>,
+    ) -> Reply<Self::DeliverStream> {
+        Err(Status::unimplemented("use Deliver"))
+    }
+
+    async fn deliver_with_private_data(
+        &self,
+        _: Request<Streaming<Envelope>>,
+    ) -> Reply<Self::DeliverStream> {
+        Err(Status::unimplemented("use Deliver"))
+    }
+}
+
+#[tonic::async_trait]
+impl BlockQueryService for Api {
+    async fn get_blockchain_info(&self, _: Request<()>) -> Reply<BlockchainInfo> {
+        self.info().await.map(Response::new)
+    }
+
+    async fn get_block_by_number(&self, call: Request<BlockNumber>) -> Reply<Block> {
+        self.existing_block(call.into_inner().number).await.map(Response::new)
+    }
+
+    async fn get_block_by_tx_id(&self, call: Request<TxId>) -> Reply<Block> {
+        self.find(call.into_inner().tx_id).await.map(|(block, _)| Response::new(block))
+    }
+
+    async fn get_tx_by_id(&self, call: Request<TxId>) -> Reply<Envelope> {
+        self.envelope(call.into_inner().tx_id).await.map(Response::new)
+    }
+}
+
+#[tonic::async_trait]
+impl Notifier for Api {
+    type OpenNotificationStreamStream = Replies<NotificationResponse>;
+    type StreamAllTransactionsStream = Replies<TxEventBatch>;
+
+    async fn open_notification_stream(
+        &self,
+        call: Request<Streaming<NotificationRequest>>,
+    ) -> Reply<Replies<NotificationResponse>> {
+        Ok(self.until_stop(Arc::clone(&self.notifications).open(call.into_inner())))
+    }
+
+    async fn stream_all_transactions(
+        &self,
+        call: Request<StreamAllRequest>,
+    ) -> Reply<Replies<TxEventBatch>> {
+        Ok(self.until_stop(self.clone().events(call.into_inner()).map_ok(|block| TxEventBatch {
+            block_number: block.header.map_or(0, |header| header.number),
+            events: block.events,
+        })))
+    }
+}
+
+#[tonic::async_trait]
+impl SidecarService for Api {
+    type OpenNotificationStreamStream = Replies<NotificationResponse>;
+    type StreamBlocksStream = Replies<BlockEvent>;
+
+    async fn open_notification_stream(
+        &self,
+        call: Request<Streaming<NotificationRequest>>,
+    ) -> Reply<Replies<NotificationResponse>> {
+        Notifier::open_notification_stream(self, call).await
+    }
+
+    async fn stream_blocks(&self, call: Request<StreamAllRequest>) -> Reply<Replies<BlockEvent>> {
+        Ok(self.until_stop(self.clone().events(call.into_inner())))
+    }
+
+    async fn get_blockchain_info(&self, call: Request<()>) -> Reply<BlockchainInfo> {
+        BlockQueryService::get_blockchain_info(self, call).await
+    }
+
+    async fn get_block_by_number(&self, call: Request<BlockNumber>) -> Reply<Block> {
+        BlockQueryService::get_block_by_number(self, call).await
+    }
+
+    async fn get_block_by_tx_id(&self, call: Request<TxId>) -> Reply<Block> {
+        BlockQueryService::get_block_by_tx_id(self, call).await
+    }
+
+    async fn get_tx_by_id(&self, call: Request<TxId>) -> Reply<Envelope> {
+        BlockQueryService::get_tx_by_id(self, call).await
+    }
+
+    async fn delete_db_clone_for_snapshot(&self, _: Request<TxId>) -> Reply<()> {
+        Err(Status::unimplemented("this committer makes no database clones"))
+    }
+}

@@ -1,0 +1,210 @@
+//! Who awaits which transaction. No I/O and no clock.
+//!
+//! Each id of a request gets exactly one outcome: its status, a timeout or a rejection.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use selvage_config::Notification;
+use selvage_ledger::{Height, Status, TX_ID_BYTES_MAX};
+use selvage_proto::committerpb::{NotificationResponse, RejectedTxIds, TxStatus};
+use tokio::time::Instant;
+
+/// The most outcomes of each kind in one response.
+const OUTCOMES_MAX: usize = 1000;
+
+pub(super) type StreamId = u64;
+/// A request's deadline, and a serial number.
+type RequestId = (Instant, u64);
+type TxId = Arc<str>;
+
+pub(super) struct Subscriptions {
+    limits: Notification,
+    serial: u64,
+    streams: HashMap<StreamId, Subscriber>,
+    /// Unfinished requests, with the ids that each still awaits.
+    requests: BTreeMap<RequestId, (StreamId, HashSet<TxId>)>,
+    awaited: HashMap<TxId, BTreeSet<RequestId>>,
+    /// The sum of the ids in `requests`.
+    active: usize,
+    /// Awaited ids that may have been final before they were asked for.
+    unchecked: HashSet<TxId>,
+    /// Streams that have had an outcome since the last [`Self::take_woken`].
+    woken: HashSet<StreamId>,
+}
+
+#[derive(Default)]
+struct Subscriber {
+    requests: BTreeSet<RequestId>,
+    statuses: VecDeque<TxStatus>,
+    timeouts: VecDeque<String>,
+}
+
+impl Subscriptions {
+    pub(super) fn new(limits: Notification) -> Self {
+        Self {
+            limits,
+            serial: 0,
+            streams: HashMap::new(),
+            requests: BTreeMap::new(),
+            awaited: HashMap::new(),
+            active: 0,
+            unchecked: HashSet::new(),
+            woken: HashSet::new(),
+        }
+    }
+
+    pub(super) fn open(&mut self) -> StreamId {
+        self.serial += 1;
+        self.streams.insert(self.serial, Subscriber::default());
+        self.serial
+    }
+
+    pub(super) fn close(&mut self, stream: StreamId) {
+        for request in self.streams.remove(&stream).unwrap_or_default().requests {
+            self.end(request);
+        }
+    }
+
+    /// Awaits `ids`, and returns those that it will not. No timeout, or too long a one, means the
+    /// longest allowed.
+    pub(super) fn subscribe(
+        &mut self,
+        stream: StreamId,
+        ids: Vec<String>,
+        timeout: Option<Duration>,
+        now: Instant,
+    ) -> Option<RejectedTxIds> {
+        let Notification { max_timeout, max_active_tx_ids, max_tx_ids_per_request, .. } =
+            self.limits;
+        if ids.len() > max_tx_ids_per_request {
+            let reason = format!("a request may have at most {max_tx_ids_per_request} ids");
+            return Some(RejectedTxIds { tx_ids: ids, reason });
+        }
+        if ids.iter().any(|id| id.len() > TX_ID_BYTES_MAX) {
+            let reason = format!("an id may have at most {TX_ID_BYTES_MAX} bytes");
+            return Some(RejectedTxIds { tx_ids: ids, reason });
+        }
+        let timeout =
+            timeout.filter(|it| !it.is_zero()).map_or(max_timeout.0, |it| it.min(max_timeout.0));
+        self.serial += 1;
+        let request = (now + timeout, self.serial);
+
+        let (mut taken, mut excess) = (HashSet::new(), BTreeSet::new());
+        for id in ids {
+            if self.active + taken.len() < max_active_tx_ids {
+                taken.insert(TxId::from(id));
+            } else if !taken.contains(&*id) {
+                excess.insert(id);
+            }
+        }
+        for id in &taken {
+            self.awaited.entry(Arc::clone(id)).or_default().insert(request);
+            self.unchecked.insert(Arc::clone(id));
+        }
+        if !taken.is_empty() {
+            self.active += taken.len();
+            self.requests.insert(request, (stream, taken));
+            self.streams.entry(stream).or_default().requests.insert(request);
+        }
+        (!excess.is_empty()).then(|| RejectedTxIds {
+            tx_ids: excess.into_iter().collect(),
+            reason: format!("all clients together may await at most {max_active_tx_ids} ids"),
+        })
+    }
+
+    /// Gives the stored status of `id` to all who await it.
+    pub(super) fn resolve(&mut self, id: &str, height: Height, status: Status) {
+        let Some(requests) = self.awaited.remove(id) else { return };
+        self.unchecked.remove(id);
+        for request in requests {
+            let (stream, ids) =
+                self.requests.get_mut(&request).expect("an awaited id has a request");
+            let subscriber = self.streams.entry(*stream).or_default();
+            subscriber.statuses.push_back(status.of(height.tx_ref(id)));
+            self.woken.insert(*stream);
+            self.active -= 1;
+            ids.remove(id);
+            if ids.is_empty() {
+                subscriber.requests.remove(&request);
+                self.requests.remove(&request);
+            }
+        }
+    }
+
+    /// Ends the requests whose time is up.
+    pub(super) fn expire(&mut self, now: Instant) {
+        while let Some((&request, &(stream, _))) = self.requests.first_key_value()
+            && request.0 <= now
+        {
+            let ids = self.end(request);
+            let subscriber = self.streams.entry(stream).or_default();
+            subscriber.requests.remove(&request);
+            subscriber.timeouts.extend(ids.iter().map(ToString::to_string));
+            self.woken.insert(stream);
+        }
+    }
+
+    /// When to [`Self::expire`] next.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.requests.keys().next().map(|request| request.0)
+    }
+
+    /// Up to `count` ids to look up in the database.
+    pub(super) fn take_unchecked(&mut self, count: usize) -> Vec<String> {
+        self.unchecked.extract_if(|_| true).take(count).map(|id| id.to_string()).collect()
+    }
+
+    /// Takes back ids whose lookup failed.
+    pub(super) fn return_unchecked(&mut self, ids: Vec<String>) {
+        let awaited = ids.iter().filter_map(|id| self.awaited.get_key_value(&**id));
+        self.unchecked.extend(awaited.map(|(id, _)| Arc::clone(id)));
+    }
+
+    pub(super) fn take_woken(&mut self) -> impl Iterator<Item = StreamId> {
+        self.woken.drain()
+    }
+
+    /// The next response for `stream`, which is never empty.
+    pub(super) fn take_response(&mut self, stream: StreamId) -> Option<NotificationResponse> {
+        let Subscriber { statuses, timeouts, .. } = self.streams.get_mut(&stream)?;
+        (statuses.len() + timeouts.len() > 0).then(|| NotificationResponse {
+            tx_status_events: statuses.drain(..statuses.len().min(OUTCOMES_MAX)).collect(),
+            timeout_tx_ids: timeouts.drain(..timeouts.len().min(OUTCOMES_MAX)).collect(),
+            rejected_tx_ids: None,
+        })
+    }
+
+    /// Whether `stream` has had the outcome of every id.
+    pub(super) fn is_settled(&self, stream: StreamId) -> bool {
+        self.streams.get(&stream).is_none_or(|it| {
+            it.requests.is_empty() && it.statuses.is_empty() && it.timeouts.is_empty()
+        })
+    }
+
+    /// How many ids are awaited, counting each once for every request.
+    pub(super) fn active(&self) -> usize {
+        self.active
+    }
+
+    /// Forgets a request, and returns the ids that it still awaited.
+    fn end(&mut self, request: RequestId) -> HashSet<TxId> {
+        let (_, ids) = self.requests.remove(&request).unwrap_or_default();
+        self.active -= ids.len();
+        for id in &ids {
+            let others = self.awaited.get_mut(id).expect("a request's ids are awaited");
+            others.remove(&request);
+            if others.is_empty() {
+                self.awaited.remove(id);
+                self.unchecked.remove(id);
+            }
+        }
+        ids
+    }
+}
+
+#[cfg(test)]
+mod tests;

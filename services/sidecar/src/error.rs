@@ -1,0 +1,46 @@
+use std::{error, io, path::PathBuf};
+
+use crate::Invalid;
+
+/// Why a sidecar, or one of its sessions, stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A setting is missing or wrong.
+    #[error("{key} {problem}")]
+    Setting {
+        /// Its key.
+        key: &'static str,
+        /// The rest of the sentence.
+        problem: String,
+    },
+    /// A block does not belong where it is.
+    #[error("block {0} is refused")]
+    Block(u64, #[source] Invalid),
+    /// The database was not made from these blocks.
+    #[error("met another chain, or another history of this one: {0}")]
+    OtherHistory(String),
+    /// A call or the stream failed. This alone may pass: begin another session.
+    #[error("cannot work with the coordinator")]
+    Coordinator(#[from] tonic::Status),
+    /// No orderer gave a good block for as long as the settings allow. It holds the last failure.
+    #[error("no orderer gave block {0} within orderer.reconnect.max-elapsed-time")]
+    Orderer(u64, #[source] Box<dyn error::Error + Send + Sync>),
+    /// A block's file is missing, damaged or unreadable.
+    #[error("cannot read block {0} from {path}", path = .1.display())]
+    ReadBlock(u64, PathBuf, #[source] io::Error),
+    /// Another file or directory cannot be read.
+    #[error("cannot read {}", .0.display())]
+    Read(PathBuf, #[source] io::Error),
+    /// A file cannot be written.
+    #[error("cannot write {}", .0.display())]
+    Write(PathBuf, #[source] io::Error),
+    /// The block store failed.
+    #[error(transparent)]
+    Storage(#[from] selvage_storage::Error),
+}
+
+impl Error {
+    pub(crate) fn setting(key: &'static str, problem: impl Into<String>) -> Self {
+        Self::Setting { key, problem: problem.into() }
+    }
+}
