@@ -1,0 +1,275 @@
+//! Applying [`Changes`].
+//!
+//! A commit is a list of steps. Each must affect a known number of rows, and affects fewer if
+//! something that it assumes is untrue. A small commit folds its steps into one statement, which
+//! takes one round trip and holds no lock while the server waits for us. A large one runs them in a
+//! transaction, where new rows can go through `COPY`.
+
+use std::pin::pin;
+
+use bytes::{BufMut, Bytes};
+use deadpool_postgres::{Client, ClientWrapper};
+use futures_util::SinkExt;
+use tokio::time::Instant;
+use tokio_postgres::types::ToSql;
+
+use super::{Dialect, Postgres, Transaction, connect::milliseconds, prepare};
+use crate::{Changes, Check, Error, Insert, Outcome, Overwrite, Update};
+
+/// The most rows and steps in a commit of one statement. Each mix of steps is prepared apart.
+const STATEMENT_ROWS_MAX: usize = 1000;
+const STATEMENT_STEPS_MAX: usize = 10;
+/// `COPY` takes a second round trip, which fewer rows do not repay.
+const COPY_ROWS_MIN: usize = 100;
+/// The signature, flags and header extension of binary `COPY`.
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+
+impl Postgres {
+    pub(crate) async fn commit(&self, changes: &Changes<'_>) -> Result<(), Error> {
+        let (client, dialect) = self.connect().await?;
+        let started = Instant::now();
+        let steps = steps(changes, dialect);
+        let created: Vec<_> = changes.created().collect();
+        let small = changes.len() <= STATEMENT_ROWS_MAX && steps.len() <= STATEMENT_STEPS_MAX;
+        let result = if small && created.is_empty() {
+            in_one_statement(&client, &steps).await
+        } else {
+            self.in_a_transaction(client, dialect, &created, &steps).await
+        };
+        let timed_out = !self.idle_timeout.is_zero() && started.elapsed() >= self.idle_timeout;
+        if timed_out && matches!(result, Err(Error::Collision)) {
+            self.end_frozen_peers().await?;
+        }
+        result
+    }
+
+    async fn in_a_transaction(
+        &self,
+        client: Client,
+        dialect: Dialect,
+        created: &[&str],
+        steps: &[Step<'_>],
+    ) -> Result<(), Error> {
+        let mut transaction = Transaction::begin(client, "BEGIN").await?;
+        self.schema.add_namespaces(&transaction, dialect, created).await?;
+        for step in steps {
+            if step.run(&transaction).await? != step.rows() as u64 {
+                return Err(Error::Collision);
+            }
+        }
+        transaction.commit().await
+    }
+
+    /// The server's idle timeout misses a client that freezes in mid-statement, as in a `COPY`. So
+    /// a commit that has waited as long for a lock ends such connections of its own kind.
+    async fn end_frozen_peers(&self) -> Result<(), Error> {
+        const END: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+            WHERE datname = current_database() AND usename = current_user \
+            AND application_name = current_setting('application_name') \
+            AND state = 'active' AND wait_event = 'ClientRead' AND backend_xid IS NOT NULL \
+            AND state_change < now() - $1::integer * interval '1 millisecond'";
+        let client = self.pool.get().await?;
+        let ended = client.execute(END, &[&milliseconds(self.idle_timeout)]).await?;
+        if ended > 0 {
+            tracing::warn!(ended, "ended database connections that froze while holding locks");
+        }
+        Ok(())
+    }
+}
+
+async fn in_one_statement(client: &ClientWrapper, steps: &[Step<'_>]) -> Result<(), Error> {
+    if steps.is_empty() {
+        return Ok(());
+    }
+    let mut parameters = Parameters::default();
+    let (mut parts, mut counts) = (Vec::new(), Vec::new());
+    for (number, step) in steps.iter().enumerate() {
+        let returning = if step.writes() { " RETURNING 1" } else { "" };
+        parts.push(format!("step{number} AS ({}{returning})", step.sql(&mut parameters)));
+        counts.push(format!("(SELECT count(*) FROM step{number})"));
+    }
+    // No step can exceed its count, so the sum tells. Plain SQL has no other way to raise an error.
+    let rows = parameters.one(steps.iter().map(Step::rows).sum::<usize>() as i64, "bigint");
+    let (parts, counts) = (parts.join(", "), counts.join(" + "));
+    let sql = format!("WITH {parts} SELECT 1 / ({counts} = {rows})::integer AS all_as_assumed");
+    parameters.execute(client, &sql).await.map(drop)
+}
+
+/// Statuses come before rows, so that two commits of one transaction meet at its id.
+fn steps<'a>(changes: &'a Changes, dialect: Dialect) -> Vec<Step<'a>> {
+    let mut steps =
+        vec![Step::Incarnation(dialect, changes.incarnation), Step::Statuses(&changes.statuses)];
+    for rows in &changes.namespaces {
+        steps.extend([
+            Step::Checks(rows.id, &rows.checks),
+            Step::Inserts(rows.id, &rows.inserts),
+            Step::Updates(rows.id, &rows.updates),
+            Step::Overwrites(rows.id, &rows.overwrites),
+        ]);
+    }
+    steps.retain(|step| step.rows() > 0);
+    steps
+}
+
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Incarnation(Dialect, &'a str),
+    Statuses(&'a [(&'a str, Outcome)]),
+    Checks(&'a str, &'a [Check<'a>]),
+    Inserts(&'a str, &'a [Insert<'a>]),
+    Updates(&'a str, &'a [Update<'a>]),
+    Overwrites(&'a str, &'a [Overwrite<'a>]),
+}
+
+impl<'a> Step<'a> {
+    /// How many rows it affects if all that it assumes is true.
+    fn rows(&self) -> usize {
+        match self {
+            Self::Incarnation(_, expected) => usize::from(!expected.is_empty()),
+            Self::Statuses(rows) => rows.len(),
+            Self::Checks(_, rows) => rows.len(),
+            Self::Inserts(_, rows) => rows.len(),
+            Self::Updates(_, rows) => rows.len(),
+            Self::Overwrites(_, rows) => rows.len(),
+        }
+    }
+
+    fn writes(&self) -> bool {
+        !matches!(self, Self::Incarnation(..) | Self::Checks(..))
+    }
+
+    fn sql(&self, bind: &mut Parameters<'a>) -> String {
+        match *self {
+            Self::Incarnation(dialect, expected) => format!(
+                "SELECT 1 FROM selvage_incarnation WHERE sole AND {} = {}",
+                dialect.incarnation(),
+                bind.one(expected, "text"),
+            ),
+            Self::Statuses(rows) => format!(
+                "INSERT INTO tx_status (tx_id, status, height) SELECT * FROM unnest({}, {}, {})",
+                bind.column(rows, "bytea", |(id, _)| id.as_bytes()),
+                bind.column(rows, "integer", |(_, outcome)| outcome.status.0),
+                bind.column(rows, "bytea", |(_, outcome)| {
+                    let mut height = Vec::with_capacity(16);
+                    outcome.height.encode(&mut height);
+                    height
+                }),
+            ),
+            Self::Checks(id, rows) => format!(
+                "SELECT 1 FROM unnest({}, {}) given (key, version) WHERE given.version \
+                 IS NOT DISTINCT FROM (SELECT version FROM ns_{id} WHERE key = given.key)",
+                bind.column(rows, "bytea", |row| row.key),
+                bind.column(rows, "bigint", |row| row.version.map(u64::cast_signed)),
+            ),
+            Self::Inserts(id, rows) => format!(
+                "INSERT INTO ns_{id} (key, value, version) SELECT * FROM unnest({}, {}, {})",
+                bind.column(rows, "bytea", |row| row.key),
+                bind.column(rows, "bytea", |row| stored(row.value)),
+                bind.column(rows, "bigint", |row| row.version.cast_signed()),
+            ),
+            // Given a plain `=` between the two sides, the planner may walk the whole table to join
+            // them. Written like this it has one plan: a look-up in the index for each key.
+            Self::Updates(id, rows) => format!(
+                "UPDATE ns_{id} stored SET value = given.value, version = given.after \
+                 FROM unnest({}, {}, {}, {}) given (key, value, before, after) \
+                 WHERE stored.key = ANY (ARRAY[given.key]) AND stored.version - given.before = 0",
+                bind.column(rows, "bytea", |row| row.key),
+                bind.column(rows, "bytea", |row| stored(row.value)),
+                bind.column(rows, "bigint", |row| row.from.cast_signed()),
+                bind.column(rows, "bigint", |row| row.to.cast_signed()),
+            ),
+            Self::Overwrites(id, rows) => format!(
+                "INSERT INTO ns_{id} AS stored (key, value, version) \
+                 SELECT * FROM unnest({}, {}, {}) ON CONFLICT (key) DO UPDATE \
+                 SET value = excluded.value, version = stored.version + excluded.version + 1",
+                bind.column(rows, "bytea", |row| row.key),
+                bind.column(rows, "bytea", |row| stored(row.value)),
+                bind.column(rows, "bigint", |row| row.writes.cast_signed() - 1),
+            ),
+        }
+    }
+
+    /// Runs it alone, and returns how many rows it affected.
+    async fn run(&self, client: &ClientWrapper) -> Result<u64, Error> {
+        match *self {
+            Self::Statuses(rows) if rows.len() >= COPY_ROWS_MIN => {
+                let (mut data, mut height) = (CopyData::new(rows.len()), Vec::new());
+                for (id, outcome) in rows {
+                    height.clear();
+                    outcome.height.encode(&mut height);
+                    data.row([id.as_bytes(), &outcome.status.0.to_be_bytes(), &height]);
+                }
+                data.send(client, "tx_status (tx_id, status, height)").await
+            }
+            Self::Inserts(id, rows) if rows.len() >= COPY_ROWS_MIN => {
+                let mut data = CopyData::new(rows.len());
+                for row in rows {
+                    data.row([row.key, row.value, &row.version.to_be_bytes()]);
+                }
+                data.send(client, &format!("ns_{id} (key, value, version)")).await
+            }
+            _ => {
+                let mut parameters = Parameters::default();
+                let sql = self.sql(&mut parameters);
+                parameters.execute(client, &sql).await
+            }
+        }
+    }
+}
+
+/// Fabric-X stores an empty value as NULL.
+fn stored(value: &[u8]) -> Option<&[u8]> {
+    (!value.is_empty()).then_some(value)
+}
+
+/// The parameters of a statement that is being written. Adding one returns its placeholder.
+#[derive(Default)]
+struct Parameters<'a>(Vec<Box<dyn ToSql + Send + Sync + 'a>>);
+
+impl<'a> Parameters<'a> {
+    fn one(&mut self, value: impl ToSql + Send + Sync + 'a, sql_type: &str) -> String {
+        self.0.push(Box::new(value));
+        format!("${}::{sql_type}", self.0.len())
+    }
+
+    fn column<R, T: ToSql + Send + Sync + 'a>(
+        &mut self,
+        rows: &'a [R],
+        sql_type: &str,
+        cell: impl FnMut(&'a R) -> T,
+    ) -> String {
+        self.one(rows.iter().map(cell).collect::<Vec<_>>(), sql_type) + "[]"
+    }
+
+    async fn execute(&self, client: &ClientWrapper, sql: &str) -> Result<u64, Error> {
+        let values: Vec<_> = self.0.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect();
+        Ok(client.execute(&prepare(client, sql).await?, &values).await?)
+    }
+}
+
+/// Rows in the binary format of `COPY`. The driver's own writer sends a message every 4 KiB.
+struct CopyData(Vec<u8>);
+
+impl CopyData {
+    fn new(rows: usize) -> Self {
+        let mut data = Vec::with_capacity(rows * 96);
+        data.put_slice(COPY_HEADER);
+        Self(data)
+    }
+
+    fn row(&mut self, cells: [&[u8]; 3]) {
+        self.0.put_i16(cells.len() as i16);
+        for cell in cells {
+            self.0.put_i32(stored(cell).map_or(-1, |cell| cell.len() as i32));
+            self.0.put_slice(cell);
+        }
+    }
+
+    async fn send(mut self, client: &ClientWrapper, target: &str) -> Result<u64, Error> {
+        self.0.put_i16(-1);
+        let copy = prepare(client, &format!("COPY {target} FROM STDIN (FORMAT binary)")).await?;
+        let mut sink = pin!(client.copy_in(&copy).await?);
+        sink.feed(Bytes::from(self.0)).await?;
+        Ok(sink.finish().await?)
+    }
+}

@@ -1,0 +1,216 @@
+//! From settings to a pool of connections.
+
+use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
+
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool, Runtime};
+use percent_encoding::percent_decode_str;
+use rustls::{
+    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs},
+    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+};
+use selvage_config::{Database, TlsMode};
+use tokio::task::JoinHandle;
+use tokio_postgres::{
+    Client, Config,
+    config::{LoadBalanceHosts, SslMode, TargetSessionAttrs},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::{Error, error::Cause};
+
+/// How long one server may take to accept a connection.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a server may stay silent, even to keep-alives, before its connection counts as broken.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Every statement here is a run of index look-ups. The planner would scan a table that it last
+/// saw small, and keep that plan as the table grows; it would also plan each batch afresh.
+const SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; \
+    SET plan_cache_mode = force_generic_plan; SET jit = off; \
+    SET default_transaction_isolation = 'read committed'; SET client_min_messages = error";
+
+pub(super) fn pool(settings: &Database) -> Result<Pool, Error> {
+    let (mut config, mut trust) = match &settings.url {
+        Some(url) => from_url(&url.0).map_err(|cause| Error::Setting("url", cause))?,
+        None => (from_endpoints(settings), Trust::Anyone),
+    };
+    match settings.tls.mode {
+        TlsMode::None => {}
+        TlsMode::Tls => {
+            config.ssl_mode(SslMode::Require);
+            trust = match (&settings.tls.ca_cert_path, trust) {
+                (Some(path), _) => Trust::File(path.clone()),
+                (None, Trust::Anyone) => Trust::System,
+                (None, named) => named,
+            };
+        }
+        TlsMode::Mtls => return Err(Error::Setting("tls.mode", "it is `none` or `tls`".into())),
+    }
+    if settings.load_balance {
+        config.load_balance_hosts(LoadBalanceHosts::Random);
+    }
+    if config.get_hosts().len() > 1 && config.get_target_session_attrs() == TargetSessionAttrs::Any
+    {
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    }
+    if config.get_application_name().is_none() {
+        config.application_name("selvage");
+    }
+    let connect_timeout = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+    let silence_timeout = config.get_tcp_user_timeout().copied().unwrap_or(SILENCE_TIMEOUT);
+    config.connect_timeout(connect_timeout).tcp_user_timeout(silence_timeout);
+    config.keepalives_idle(silence_timeout / 3).keepalives_interval(silence_timeout / 3);
+
+    let tls = trust.client().map_err(|cause| Error::Setting("tls.ca-cert-path", cause))?;
+    let idle = milliseconds(settings.idle_transaction_timeout.0);
+    let connector = Connector {
+        tls: MakeRustlsConnect::new(tls),
+        session: format!(
+            "{SESSION}; SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {idle}"
+        ),
+    };
+    let servers = u32::try_from(config.get_hosts().len()).unwrap_or(u32::MAX);
+    Pool::builder(Manager::from_connect(config, connector, ManagerConfig::default()))
+        .max_size(settings.max_connections.clamp(1, 10_000))
+        .create_timeout(Some(connect_timeout.saturating_mul(servers) + silence_timeout))
+        .runtime(Runtime::Tokio1)
+        .build()
+        .map_err(|error| Error::Failed(error.into()))
+}
+
+/// A timeout as the server takes it. 0 is none.
+pub(super) fn milliseconds(timeout: Duration) -> i32 {
+    timeout.as_millis().try_into().unwrap_or(i32::MAX)
+}
+
+fn from_endpoints(settings: &Database) -> Config {
+    let mut config = Config::new();
+    for endpoint in &settings.endpoints {
+        let host = if endpoint.host.is_empty() { "localhost" } else { &endpoint.host };
+        config.host(host).port(endpoint.port);
+    }
+    if !settings.username.is_empty() {
+        config.user(&settings.username);
+    }
+    config.password(&settings.password.0).dbname(&settings.database).ssl_mode(SslMode::Disable);
+    config
+}
+
+/// Reads a URL as libpq does. The driver knows neither `sslrootcert` nor the verifying modes.
+fn from_url(url: &str) -> Result<(Config, Trust), Cause> {
+    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+        return Err("it must start with postgres://".into());
+    }
+    // A password may hold a question mark.
+    let (credentials, rest) = url.split_at(url.find('@').unwrap_or(0));
+    let (location, parameters) = rest.split_once('?').unwrap_or((rest, ""));
+    let (mut kept, mut verify, mut roots) = (Vec::new(), false, None);
+    for parameter in parameters.split('&').filter(|parameter| !parameter.is_empty()) {
+        match parameter.split_once('=') {
+            Some(("sslmode", "verify-ca" | "verify-full")) => verify = true,
+            Some(("sslrootcert", "system")) => verify = true,
+            Some(("sslrootcert", path)) => roots = Some(percent_decode_str(path).decode_utf8()?),
+            _ => kept.push(parameter),
+        }
+    }
+    let mut config: Config = format!("{credentials}{location}?{}", kept.join("&")).parse()?;
+    if verify {
+        config.ssl_mode(SslMode::Require);
+    }
+    let unnamed = if verify { Trust::System } else { Trust::Anyone };
+    Ok((config, roots.map_or(unnamed, |path| Trust::File(path.as_ref().into()))))
+}
+
+/// Who must vouch for the server, if the connection uses TLS.
+enum Trust {
+    Anyone,
+    System,
+    File(PathBuf),
+}
+
+impl Trust {
+    fn client(self) -> Result<ClientConfig, Cause> {
+        let provider = Arc::new(aws_lc_rs::default_provider());
+        let anyone = Arc::new(Unverified(provider.signature_verification_algorithms));
+        let builder =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let authorities = match self {
+            Self::Anyone => {
+                let builder = builder.dangerous().with_custom_certificate_verifier(anyone);
+                return Ok(builder.with_no_client_auth());
+            }
+            Self::System => rustls_native_certs::load_native_certs().certs,
+            Self::File(path) => CertificateDer::pem_file_iter(&path)
+                .and_then(Iterator::collect)
+                .map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+        };
+        let mut roots = RootCertStore::empty();
+        match roots.add_parsable_certificates(authorities) {
+            (0, _) => Err("found no certificate authority to check the server with".into()),
+            _ => Ok(builder.with_root_certificates(roots).with_no_client_auth()),
+        }
+    }
+}
+
+/// What `sslmode=prefer` and `require` mean without a root: encryption, with any certificate.
+#[derive(Debug)]
+struct Unverified(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for Unverified {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}
+
+struct Connector {
+    tls: MakeRustlsConnect,
+    session: String,
+}
+
+type Connecting<'a> = Pin<
+    Box<dyn Future<Output = Result<(Client, JoinHandle<()>), tokio_postgres::Error>> + Send + 'a>,
+>;
+
+impl Connect for Connector {
+    fn connect(&self, config: &Config) -> Connecting<'_> {
+        let config = config.clone();
+        Box::pin(async move {
+            let (client, connection) = config.connect(self.tls.clone()).await?;
+            // Whoever uses the client learns that the connection failed, and reports it.
+            let task = tokio::spawn(async { drop(connection.await) });
+            client.batch_execute(&self.session).await?;
+            Ok((client, task))
+        })
+    }
+}

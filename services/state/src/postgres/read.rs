@@ -1,0 +1,204 @@
+//! Reading rows, versions and statuses.
+
+use std::{ops::Deref, pin::pin, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use deadpool_postgres::{Client, ClientWrapper};
+use foldhash::HashMap;
+use futures_util::{
+    TryStreamExt,
+    future::{try_join, try_join_all},
+};
+use selvage_ledger::{
+    Height, Status,
+    namespace::{META, SYSTEM},
+};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_postgres::types::ToSql;
+
+use super::{Postgres, Transaction, connect::milliseconds, incarnation, prepare};
+use crate::{
+    Error, Found, Outcome, Page, Row,
+    reader::{Budget, PageBuilder, Span},
+};
+
+impl Postgres {
+    pub(crate) async fn look_up(
+        &self,
+        ids: &[&str],
+        keys: &[(&str, Vec<&[u8]>)],
+    ) -> Result<Found, Error> {
+        let (client, dialect) = self.connect().await?;
+        let (incarnation, statuses) =
+            try_join(incarnation(&client, dialect), statuses(&client, ids)).await?;
+        let reads = keys.iter().map(|(id, keys)| versions(&client, id, keys));
+        let versions = try_join_all(reads.collect::<Vec<_>>()).await?;
+        Ok(Found { incarnation, statuses, versions })
+    }
+
+    pub(crate) fn latest(self: &Arc<Self>) -> Reader {
+        Reader::Latest(Arc::clone(self))
+    }
+
+    pub(crate) async fn snapshot(&self, idle_max: Option<Duration>) -> Result<Reader, Error> {
+        let permit = Arc::clone(&self.snapshots).acquire_owned().await;
+        let _permit = permit.map_err(|closed| Error::Failed(closed.into()))?;
+        let (client, dialect) = self.connect().await?;
+        // It is the first query that fixes what a transaction sees.
+        let begin = format!(
+            "{}; SET LOCAL idle_in_transaction_session_timeout = {}; SELECT 1",
+            dialect.begin_snapshot(),
+            idle_max.map_or(0, milliseconds),
+        );
+        let transaction = Transaction::begin(client, &begin).await?;
+        Ok(Reader::Snapshot(Arc::new(Snapshot { transaction, _permit })))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Reader {
+    Latest(Arc<Postgres>),
+    Snapshot(Arc<Snapshot>),
+}
+
+pub(crate) struct Snapshot {
+    transaction: Transaction,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Reader {
+    pub(crate) async fn rows(&self, id: &str, keys: &[&[u8]]) -> Result<Vec<Option<Row>>, Error> {
+        let select = format!("SELECT key, value, version FROM ns_{id} WHERE key = ANY ($1)");
+        let (mut found, mut budget) = (HashMap::default(), Budget::default());
+        self.select(id, &select, &[&keys], |row| {
+            found.insert(row.key.clone(), budget.admit(row)?);
+            Ok(true)
+        })
+        .await?;
+        Ok(keys.iter().map(|key| found.get(*key).cloned()).collect())
+    }
+
+    pub(crate) async fn statuses(&self, ids: &[&str]) -> Result<Vec<Option<Outcome>>, Error> {
+        statuses(&*self.connection().await?, ids).await
+    }
+
+    pub(crate) async fn list(
+        &self,
+        id: &str,
+        span: Span,
+        mut page: PageBuilder,
+    ) -> Result<Page, Error> {
+        let limit = i64::try_from(page.rows_wanted()).unwrap_or(i64::MAX);
+        let mut values: Vec<&(dyn ToSql + Sync)> = vec![&limit, &span.start];
+        values.extend(span.end.as_ref().map(|end| end as &(dyn ToSql + Sync)));
+        let end = if span.end.is_some() { "AND key < $3" } else { "" };
+        let select = format!(
+            "SELECT key, value, version FROM ns_{id} WHERE key >= $2 {end} ORDER BY key LIMIT $1"
+        );
+        self.select(id, &select, &values, |row| Ok(page.offer(row))).await?;
+        Ok(page.finish())
+    }
+
+    /// Passes the rows of a query on namespace `id` to `take`, for as long as it wants more.
+    async fn select(
+        &self,
+        id: &str,
+        select: &str,
+        values: &[&(dyn ToSql + Sync)],
+        mut take: impl FnMut(Row) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        let client = self.connection().await?;
+        // An error would abort the snapshot, for all who share it.
+        if matches!(self, Self::Snapshot(_))
+            && !SYSTEM.contains(&id)
+            && versions(&client, META, &[id.as_bytes()]).await? == [None]
+        {
+            return Err(Error::UnknownNamespace(id.into()));
+        }
+        let read = async {
+            let statement = prepare(&client, select).await?;
+            let mut rows = pin!(client.query_raw(&statement, values.to_vec()).await?);
+            while let Some(row) = rows.try_next().await? {
+                let value = row.try_get::<_, Option<&[u8]>>(1)?.unwrap_or_default();
+                let row = Row {
+                    key: Bytes::copy_from_slice(row.try_get(0)?),
+                    value: Bytes::copy_from_slice(value),
+                    version: row.try_get::<_, i64>(2)?.cast_unsigned(),
+                };
+                if !take(row)? {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        match read.await {
+            Err(Error::MissingTable(_)) if !SYSTEM.contains(&id) => {
+                Err(Error::UnknownNamespace(id.into()))
+            }
+            result => result,
+        }
+    }
+
+    async fn connection(&self) -> Result<Connection<'_>, Error> {
+        Ok(match self {
+            Self::Latest(postgres) => Connection::Own(postgres.connect().await?.0.into()),
+            Self::Snapshot(snapshot) => Connection::Shared(&snapshot.transaction),
+        })
+    }
+}
+
+enum Connection<'a> {
+    Own(Box<Client>),
+    Shared(&'a ClientWrapper),
+}
+
+impl Deref for Connection<'_> {
+    type Target = ClientWrapper;
+
+    fn deref(&self) -> &ClientWrapper {
+        match self {
+            Self::Own(client) => client,
+            Self::Shared(client) => client,
+        }
+    }
+}
+
+async fn statuses(client: &ClientWrapper, ids: &[&str]) -> Result<Vec<Option<Outcome>>, Error> {
+    let select = "SELECT tx_id, status, height FROM tx_status WHERE tx_id = ANY ($1)";
+    let ids: Vec<_> = ids.iter().map(|id| id.as_bytes()).collect();
+    by_key(client, select, &ids, |row| {
+        let status = Status(row.try_get::<_, Option<i32>>(1)?.unwrap_or_default());
+        let height = Height::decode(row.try_get(2)?).ok_or(Error::Damaged("a status"))?;
+        Ok(Outcome { height, status })
+    })
+    .await
+}
+
+async fn versions(
+    client: &ClientWrapper,
+    id: &str,
+    keys: &[&[u8]],
+) -> Result<Vec<Option<u64>>, Error> {
+    let select = format!("SELECT key, version FROM ns_{id} WHERE key = ANY ($1)");
+    match by_key(client, &select, keys, |row| Ok(row.try_get::<_, i64>(1)?.cast_unsigned())).await {
+        Err(Error::MissingTable(_)) if !SYSTEM.contains(&id) => Ok(vec![None; keys.len()]),
+        result => result,
+    }
+}
+
+/// Runs a query for `keys` whose first column is the key, and lines its rows up with them. The
+/// server sorts the keys itself, and walks the index in that order.
+async fn by_key<T: Copy>(
+    client: &ClientWrapper,
+    select: &str,
+    keys: &[&[u8]],
+    decode: impl Fn(&tokio_postgres::Row) -> Result<T, Error>,
+) -> Result<Vec<Option<T>>, Error> {
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
+    let rows = client.query(&prepare(client, select).await?, &[&keys]).await?;
+    let found = rows.iter().map(|row| Ok((row.try_get(0)?, decode(row)?)));
+    let found: HashMap<&[u8], T> = found.collect::<Result<_, Error>>()?;
+    Ok(keys.iter().map(|key| found.get(key).copied()).collect())
+}

@@ -1,0 +1,255 @@
+//! Transactions, parsed once into a form that can be decided many times.
+//!
+//! Ids and keys become numbers here, so deciding hashes nothing. The sidecar has checked form
+//! already; it is checked again as far as the store relies on it, with the sidecar's statuses.
+
+use std::{borrow::Cow, hash::Hash, ops::Range};
+
+use foldhash::HashMap;
+use prost::Message;
+use selvage_ledger::{
+    Height, KEY_BYTES_MAX, Status, TX_ID_BYTES_MAX,
+    namespace::{CHECKPOINT, CONFIG, CONFIG_KEY, META, SNAPSHOT, is_valid_id},
+};
+use selvage_proto::{
+    applicationpb::TxNamespace,
+    committerpb::{SnapshotState, TxRef},
+    servicepb::VcTx,
+};
+
+/// Transactions to decide in order and commit together.
+pub(crate) struct Run<'a> {
+    pub(crate) members: Vec<Member>,
+    pub(crate) accesses: Vec<Access<'a>>,
+    /// The distinct ids, namespaces and keys that the above refer to by position.
+    pub(crate) ids: Vec<&'a str>,
+    pub(crate) namespaces: Vec<&'a str>,
+    pub(crate) keys: Vec<Key<'a>>,
+}
+
+pub(crate) enum Member {
+    /// It gets this status whatever the database holds, and leaves no trace there.
+    Unstored(Status),
+    /// Unless its id is taken, it is judged by these accesses, or gets this status.
+    Stored { id: usize, height: Height, accesses: Result<Range<usize>, Status> },
+}
+
+/// One transaction's use of one key.
+pub(crate) struct Access<'a> {
+    pub(crate) key: usize,
+    pub(crate) read: Option<Age>,
+    pub(crate) write: Option<Cow<'a, [u8]>>,
+}
+
+pub(crate) struct Key<'a> {
+    pub(crate) namespace: usize,
+    pub(crate) bytes: &'a [u8],
+    /// Whether any member's status can depend on its version.
+    pub(crate) is_read: bool,
+}
+
+/// How many times a key has been written: its version plus one, and 0 while it is absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Age(pub(crate) u64);
+
+impl Age {
+    /// A database holds versions below 2^63.
+    pub(crate) const MAX: Self = Self(1 << 63);
+
+    pub(crate) fn of(version: Option<u64>) -> Self {
+        Self(version.map_or(0, |version| version.saturating_add(1)))
+    }
+
+    pub(crate) fn version(self) -> Option<u64> {
+        self.0.checked_sub(1)
+    }
+}
+
+/// What `_snapshot` and `_checkpoint` are under the current channel config.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Snapshots {
+    Reserved,
+    Ordinary,
+}
+
+/// Whether [`Snapshots`] can make a difference to `tx`.
+pub(crate) fn mentions_snapshots(tx: &VcTx) -> bool {
+    tx.namespaces.iter().any(|namespace| match namespace.ns_id.as_str() {
+        META => namespace.read_writes.iter().any(|write| is_snapshot_name(&write.key)),
+        id => is_snapshot_name(id.as_bytes()),
+    })
+}
+
+fn is_snapshot_name(name: &[u8]) -> bool {
+    name == SNAPSHOT.as_bytes() || name == CHECKPOINT.as_bytes()
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn new(txs: &[&'a VcTx], snapshots: Snapshots) -> Self {
+        let mut parser = Parser {
+            snapshots,
+            member: 0,
+            accesses: Vec::with_capacity(txs.len() * 3),
+            ids: Numbering::with_capacity(txs.len()),
+            namespaces: Numbering::with_capacity(4),
+            keys: Numbering::with_capacity(txs.len() * 2),
+        };
+        let members = txs.iter().map(|tx| parser.member(tx)).collect();
+        let keys = parser.keys.items.into_iter();
+        let mut keys: Vec<_> =
+            keys.map(|(namespace, bytes)| Key { namespace, bytes, is_read: false }).collect();
+        for access in &parser.accesses {
+            keys[access.key].is_read |= access.read.is_some();
+        }
+        let (ids, namespaces) = (parser.ids.items, parser.namespaces.items);
+        Self { members, accesses: parser.accesses, ids, namespaces, keys }
+    }
+
+    /// The keys whose versions matter, for each namespace in turn.
+    pub(crate) fn keys_read(&self) -> Vec<(&'a str, Vec<&'a [u8]>)> {
+        let mut read: Vec<_> = self.namespaces.iter().map(|id| (*id, Vec::new())).collect();
+        for key in self.keys.iter().filter(|key| key.is_read) {
+            read[key.namespace].1.push(key.bytes);
+        }
+        read
+    }
+}
+
+struct Parser<'a> {
+    snapshots: Snapshots,
+    /// The member being parsed, from 1.
+    member: usize,
+    accesses: Vec<Access<'a>>,
+    ids: Numbering<&'a str>,
+    namespaces: Numbering<&'a str>,
+    keys: Numbering<(usize, &'a [u8])>,
+}
+
+impl<'a> Parser<'a> {
+    fn member(&mut self, tx: &'a VcTx) -> Member {
+        self.member += 1;
+        let tx_ref = match &tx.r#ref {
+            Some(tx_ref) if tx_ref.tx_id.len() > TX_ID_BYTES_MAX => {
+                return Member::Unstored(Status::BAD_ENVELOPE);
+            }
+            Some(tx_ref) if !tx_ref.tx_id.is_empty() => tx_ref,
+            _ => return Member::Unstored(Status::MISSING_TX_ID),
+        };
+        let accesses = match tx.prelim_invalid_tx_status.map(Status) {
+            // Neither of these says that it is invalid.
+            None | Some(Status::UNSPECIFIED | Status::COMMITTED) => self.accesses_of(tx, tx_ref),
+            Some(status) if status.is_stored() => Err(status),
+            Some(status) => return Member::Unstored(status),
+        };
+        Member::Stored { id: self.ids.number(&tx_ref.tx_id), height: tx_ref.into(), accesses }
+    }
+
+    fn accesses_of(&mut self, tx: &'a VcTx, tx_ref: &'a TxRef) -> Result<Range<usize>, Status> {
+        require(!tx.namespaces.is_empty(), Status::EMPTY_NAMESPACES)?;
+        let start = self.accesses.len();
+        tx.namespaces.iter().try_for_each(|namespace| self.namespace(namespace, tx_ref))?;
+        Ok(start..self.accesses.len())
+    }
+
+    fn namespace(&mut self, given: &'a TxNamespace, tx_ref: &'a TxRef) -> Result<(), Status> {
+        let id = given.ns_id.as_str();
+        require(is_valid_id(id), Status::NAMESPACE_ID_INVALID)?;
+        let namespace = self.namespaces.once(id, self.member).ok_or(Status::DUPLICATE_NAMESPACE)?;
+        let reserved = self.snapshots == Snapshots::Reserved;
+        match id {
+            SNAPSHOT if reserved => {
+                let state = SnapshotState { tx_ref: Some(tx_ref.clone()), ..Default::default() };
+                let (key, value) = (tx_ref.tx_id.as_bytes(), state.encode_to_vec().into());
+                return self.access(namespace, key, Some(Age::of(None)), Some(value));
+            }
+            CHECKPOINT if reserved => {}
+            CONFIG => {}
+            META => {
+                self.check_policy_writes(given)?;
+                self.read_policy(CONFIG, CONFIG_KEY, given.ns_version);
+            }
+            _ => self.read_policy(META, id.as_bytes(), given.ns_version),
+        }
+        for read in &given.reads_only {
+            self.access(namespace, &read.key, Some(Age::of(read.version)), None)?;
+        }
+        for both in &given.read_writes {
+            let value = Cow::from(&both.value[..]);
+            self.access(namespace, &both.key, Some(Age::of(both.version)), Some(value))?;
+        }
+        for write in &given.blind_writes {
+            self.access(namespace, &write.key, None, Some(write.value[..].into()))?;
+        }
+        Ok(())
+    }
+
+    fn check_policy_writes(&self, meta: &TxNamespace) -> Result<(), Status> {
+        require(meta.blind_writes.is_empty(), Status::BLIND_WRITES_NOT_ALLOWED)?;
+        let is_system = |name: &[u8]| {
+            name == META.as_bytes()
+                || name == CONFIG.as_bytes()
+                || (self.snapshots == Snapshots::Reserved && is_snapshot_name(name))
+        };
+        let mut names = meta.read_writes.iter().map(|write| &write.key);
+        require(
+            names.all(|name| is_valid_id(name) && !is_system(name)),
+            Status::NAMESPACE_ID_INVALID,
+        )
+    }
+
+    /// The read that a namespace's version stands for. The transaction may name that key too.
+    fn read_policy(&mut self, namespace: &'a str, key: &'a [u8], version: u64) {
+        let key = self.keys.number((self.namespaces.number(namespace), key));
+        self.accesses.push(Access { key, read: Some(Age::of(Some(version))), write: None });
+    }
+
+    fn access(
+        &mut self,
+        namespace: usize,
+        key: &'a [u8],
+        read: Option<Age>,
+        write: Option<Cow<'a, [u8]>>,
+    ) -> Result<(), Status> {
+        require(!key.is_empty(), Status::EMPTY_KEY)?;
+        require(key.len() <= KEY_BYTES_MAX, Status::BAD_ENVELOPE_PAYLOAD)?;
+        let key = self.keys.once((namespace, key), self.member).ok_or(Status::DUPLICATE_KEY)?;
+        self.accesses.push(Access { key, read, write });
+        Ok(())
+    }
+}
+
+fn require(condition: bool, otherwise: Status) -> Result<(), Status> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+/// Numbers distinct items in the order in which they first appear.
+struct Numbering<T> {
+    numbers: HashMap<T, usize>,
+    items: Vec<T>,
+    /// For each item, the last member that named it.
+    named_by: Vec<usize>,
+}
+
+impl<T: Copy + Eq + Hash> Numbering<T> {
+    fn with_capacity(capacity: usize) -> Self {
+        Self {
+            numbers: HashMap::with_capacity_and_hasher(capacity, Default::default()),
+            items: Vec::with_capacity(capacity),
+            named_by: Vec::with_capacity(capacity),
+        }
+    }
+
+    fn number(&mut self, item: T) -> usize {
+        *self.numbers.entry(item).or_insert_with(|| {
+            self.items.push(item);
+            self.named_by.push(0);
+            self.items.len() - 1
+        })
+    }
+
+    /// The item's number, unless `member` has named it before.
+    fn once(&mut self, item: T, member: usize) -> Option<usize> {
+        let number = self.number(item);
+        (std::mem::replace(&mut self.named_by[number], member) != member).then_some(number)
+    }
+}

@@ -1,0 +1,173 @@
+//! One stream of batches: a reader, a queue and a few workers.
+//!
+//! A worker takes whatever is waiting, so commits grow under backlog and a lone batch starts at
+//! once. Batches in flight are independent, so they may be joined, and answered in any order.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream::BoxStream};
+use prost::Message;
+use selvage_config::ResourceLimits;
+use selvage_proto::{committerpb::TxStatusBatch, servicepb::VcBatch};
+use selvage_runtime::{
+    Causes,
+    queue::{self, Limits, Receiver, Sender},
+};
+use selvage_state::Error;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, Streaming};
+
+use crate::{
+    committer::Committer,
+    metrics::{Counted, METRICS},
+};
+
+const QUEUE: Limits = Limits { items: 32_768, bytes: 32 << 20 };
+/// Batches are not joined beyond this size.
+const JOINED_BYTES_MAX: usize = 32 << 20;
+
+pub(crate) type Answers = BoxStream<'static, tonic::Result<TxStatusBatch>>;
+type Answer = (tonic::Result<TxStatusBatch>, Counted);
+
+struct Waiting {
+    batch: VcBatch,
+    bytes: usize,
+    _counted: Counted,
+}
+
+/// The answers to `requests`, and the work that produces them. That ends when every request has
+/// been answered, the caller has gone, something has failed, or on `stop`.
+pub(crate) fn open(
+    committer: Arc<Committer>,
+    limits: &ResourceLimits,
+    requests: Streaming<VcBatch>,
+    stop: CancellationToken,
+    held: impl Send + 'static,
+) -> (Answers, impl Future<Output = ()> + Send + 'static) {
+    let (batches_in, batches) = queue::bounded("vc.batches", QUEUE);
+    let (answers, answers_out) = queue::bounded::<Answer>("vc.answers", QUEUE);
+    let mut tasks = JoinSet::new();
+    tasks.spawn(read(requests, batches_in));
+    for _ in 0..limits.max_workers_for_committer.clamp(1, 256) {
+        let worker = Worker {
+            committer: Arc::clone(&committer),
+            batches: batches.clone(),
+            answers: answers.clone(),
+            transactions_max: limits.max_transaction_batch_size,
+        };
+        tasks.spawn(worker.run());
+    }
+    let supervise = async move {
+        let ended = tokio::select! {
+            ended = first_failure(&mut tasks) => ended,
+            () = answers.closed() => Ok(()),
+            () = stop.cancelled() => Err(Status::unavailable("the VC is stopping")),
+        };
+        tasks.shutdown().await;
+        // Before the caller sees the end, so that its next stream is not refused.
+        drop(held);
+        if let Err(status) = ended {
+            answers.push((Err(status), Counted::new(&METRICS.answers_waiting)), 0);
+        }
+    };
+    (answers_out.into_stream().map(|(answer, _)| answer).boxed(), supervise)
+}
+
+async fn first_failure(tasks: &mut JoinSet<tonic::Result<()>>) -> tonic::Result<()> {
+    while let Some(ended) = tasks.join_next().await {
+        ended.map_err(|error| Status::internal(error.to_string()))??;
+    }
+    Ok(())
+}
+
+async fn read(mut requests: Streaming<VcBatch>, batches: Sender<Waiting>) -> tonic::Result<()> {
+    while let Some(batch) = requests.message().await? {
+        if let Some(place) = batch.transactions.iter().position(|tx| tx.r#ref.is_none()) {
+            return Err(Status::invalid_argument(format!("transactions[{place}] has no ref")));
+        }
+        METRICS.received.inc_by(batch.transactions.len() as u64);
+        let bytes = batch.encoded_len();
+        let waiting = Waiting { batch, bytes, _counted: Counted::new(&METRICS.batches_waiting) };
+        if batches.send(waiting, bytes).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+struct Worker {
+    committer: Arc<Committer>,
+    batches: Receiver<Waiting>,
+    answers: Sender<Answer>,
+    transactions_max: usize,
+}
+
+impl Worker {
+    async fn run(self) -> tonic::Result<()> {
+        while let Some(first) = self.batches.recv().await {
+            let joined = join(first, &self.batches, self.transactions_max);
+            let txs: Vec<_> = joined.iter().flat_map(|batch| &batch.transactions).collect();
+            let statuses = self.committer.commit(&joined[0].incarnation, &txs).await;
+            let statuses = statuses.inspect_err(|error| match error {
+                Error::OtherIncarnation => tracing::warn!("ending a stream: {error}"),
+                _ => tracing::error!("cannot commit: {}", Causes(error)),
+            })?;
+            METRICS.answered(&statuses);
+
+            let mut statuses = statuses.into_iter();
+            for batch in joined.into_iter().filter(|batch| !batch.transactions.is_empty()) {
+                let refs = batch.transactions.into_iter().map(|tx| tx.r#ref.unwrap_or_default());
+                let status = refs.zip(&mut statuses).map(|(tx, status)| status.of(tx)).collect();
+                let answer = TxStatusBatch { status };
+                let bytes = answer.encoded_len();
+                let answer = (Ok(answer), Counted::new(&METRICS.answers_waiting));
+                if self.answers.send(answer, bytes).await.is_err() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `first`, and as many of the batches behind it as fit in one commit.
+fn join(first: Waiting, queue: &Receiver<Waiting>, transactions_max: usize) -> Vec<VcBatch> {
+    let (mut transactions, mut bytes) = (first.batch.transactions.len(), first.bytes);
+    let mut joined = vec![first.batch];
+    while let Some(next) = queue.try_recv() {
+        transactions += next.batch.transactions.len();
+        bytes += next.bytes;
+        let fits = transactions <= transactions_max && bytes <= JOINED_BYTES_MAX;
+        if !fits || next.batch.incarnation != joined[0].incarnation {
+            let bytes = next.bytes;
+            queue.put_back(next, bytes);
+            break;
+        }
+        joined.push(next.batch);
+    }
+    joined
+}
+
+#[cfg(test)]
+mod tests {
+    use selvage_proto::servicepb::VcTx;
+
+    use super::*;
+
+    #[test]
+    fn waiting_batches_are_joined_whole_and_within_one_incarnation() {
+        let (sender, queue) = queue::bounded("test", QUEUE);
+        for (size, incarnation) in [(4, "a"), (6, "a"), (1, "a"), (30, "a"), (1, "a"), (1, "b")] {
+            let transactions = vec![VcTx::default(); size];
+            let batch = VcBatch { transactions, incarnation: incarnation.into(), traces: vec![] };
+            let _counted = Counted::new(&METRICS.batches_waiting);
+            sender.push(Waiting { batch, bytes: 1, _counted }, 1);
+        }
+        let commits = std::iter::from_fn(|| Some(join(queue.try_recv()?, &queue, 10)));
+        let sizes: Vec<Vec<_>> = commits
+            .map(|joined| joined.iter().map(|one| one.transactions.len()).collect())
+            .collect();
+        assert_eq!(sizes, [vec![4, 6], vec![1], vec![30], vec![1], vec![1]]);
+    }
+}

@@ -1,0 +1,93 @@
+//! Broken links, and a database that crashes or is not there.
+
+use selvage_testkit::{Postgres, Proxy, eventually};
+use tonic::Code;
+
+use super::*;
+
+#[tokio::test]
+async fn a_transaction_resent_after_a_lost_answer_keeps_its_status() {
+    let database = Database::postgres(Postgres::shared().database().await);
+    let (first, second) = (Vc::with_config(database.clone()).await, Vc::start(database).await);
+    let run = batch(1, [tx("once").writes("k", None, "v").overwrites("count", "")]);
+
+    let proxy = Proxy::to(first.address).await;
+    let mut link = Link::open(proxy.address()).await;
+    proxy.hold_replies(true);
+    link.send(run.clone());
+    eventually("the commit", async || second.state("a").await.pop()).await;
+    proxy.cut();
+    link.answer().await.unwrap_err();
+
+    assert_eq!(Link::open(second.address).await.commit(run).await.unwrap(), [1]);
+    assert_eq!(second.state("a").await, ["count=@0", "k=v@0"]);
+}
+
+#[tokio::test]
+async fn a_commit_whose_outcome_the_vc_never_hears_is_applied_once() {
+    let url = Postgres::shared().database().await;
+    let direct = Vc::with_config(Database::postgres(&url)).await;
+    let server = url.split(['@', '/']).nth(3).unwrap();
+    let proxy = Proxy::to(server.parse().unwrap()).await;
+    let mut database = Database::postgres(url.replace(server, &proxy.address().to_string()));
+    database.max_connections = 1;
+    let committer = crate::committer::Committer::new(
+        Store::open(&database).await.unwrap(),
+        database.retry.clone(),
+    );
+    let commit = async |block: u64| {
+        let run = batch(block, [tx(block.to_string()).overwrites("count", "")]);
+        committer.commit("", &[&run.transactions[0]]).await.unwrap()
+    };
+    // This prepares the statement, so that the next commit needs no reply before it is applied.
+    assert_eq!(commit(1).await, [Status::COMMITTED]);
+
+    proxy.hold_replies(true);
+    let cut = async {
+        let applied = async || (direct.state("a").await == ["count=@1"]).then_some(());
+        eventually("the commit", applied).await;
+        proxy.cut();
+        proxy.hold_replies(false);
+    };
+    assert_eq!(tokio::join!(commit(2), cut).0, [Status::COMMITTED]);
+    assert_eq!(direct.state("a").await, ["count=@1"]);
+}
+
+#[tokio::test]
+async fn a_vc_outlasts_a_database_that_is_late_and_then_crashes() {
+    let server = Postgres::start();
+    let database = Database::postgres(server.database().await);
+    server.crash();
+    let vc = Vc::start(database).await;
+    let mut unchecked = Link::open(vc.address).await;
+    unchecked.send(batch(0, [config("config", b"c"), tx("create").creates("a")]));
+    assert!(!vc.readiness.get());
+
+    server.resume();
+    within("readiness", vc.readiness.wait()).await;
+    assert_eq!(unchecked.answer().await.unwrap().status.len(), 2);
+    let incarnation = vc.store.progress().await.unwrap().incarnation;
+    let mut checked = Link::open(vc.address).await;
+
+    server.crash();
+    eventually("the VC to notice", async || (!vc.readiness.get()).then_some(())).await;
+    checked.send(VcBatch { incarnation, ..batch(1, [tx("checked").overwrites("k", "v")]) });
+    unchecked.send(batch(2, [tx("unchecked").overwrites("l", "v")]));
+    server.resume();
+
+    assert_eq!(checked.answer().await.unwrap_err().code(), Code::Aborted);
+    assert_eq!(unchecked.answer().await.unwrap().status[0].status, 1);
+    assert_eq!(vc.state("a").await, ["l=v@0"]);
+    within("readiness", vc.readiness.wait()).await;
+}
+
+#[tokio::test]
+async fn a_dropped_table_is_a_clear_error() {
+    let url = Postgres::shared().database().await;
+    let vc = Vc::with_config(Database::postgres(&url)).await;
+    Postgres::connect(&url).await.batch_execute("DROP TABLE ns_a").await.unwrap();
+    let run = batch(1, [tx("lost").writes("k", None, "v")]);
+    let error = Link::open(vc.address).await.commit(run).await.unwrap_err();
+    assert_eq!(error.code(), Code::Internal);
+    assert!(error.message().contains("a table is missing") && error.message().contains("ns_a"));
+}
