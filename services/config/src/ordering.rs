@@ -86,8 +86,8 @@ section! {
         managed: bool = false,
         /// This side's certificate when it dials another replica, and whose it accepts.
         tls: Tls = Tls::default(),
-        /// A leader that is silent for one to two times this is replaced. From 50ms to 60s.
-        election_timeout: Interval = Interval::millis(500),
+        /// A leader that is silent for about this long is replaced. From 150ms to 60s.
+        election_timeout: Interval = Interval::millis(1500),
     }
 }
 

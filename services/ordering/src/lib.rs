@@ -1,1 +1,49 @@
-//! The ordering service: journals events and orders them into signed blocks.
+//! The ordering service: it makes envelopes durable, and orders them into signed blocks.
+//!
+//! ```text
+//! submit ─► screen ─► Accept ─► acknowledge
+//!                       └─► certify ─► cut ─► finalize ─► sign ─► Seal ─► block store ─► Deliver
+//! ```
+//!
+//! Accept and Seal are entries of the journal, which is a Raft log whether the chain has one
+//! replica or five. The leader alone runs rules and reads clocks; every replica applies its entries
+//! and so stores the same bytes.
+//!
+//! [`Rule`] and [`Finalizer`] are meant for other programs. The rest is internal to Selvage, and may
+//! change in any release.
+
+mod archive;
+mod chain;
+mod error;
+mod grpc;
+mod hooks;
+mod host;
+mod leader;
+mod ledger;
+mod meters;
+mod raft;
+mod replica;
+mod room;
+mod setup;
+mod state;
+mod supervisor;
+
+pub use chain::{Chain, Figures, Found, Submission, Verdict};
+pub use error::{Error, Unavailable};
+pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
+pub use host::Host;
+pub use selvage_proto::selvage::v1::{Admission, Phase};
+pub use state::stamp;
+
+/// The largest envelope. A signed event holds its content twice, and must fit.
+pub const ENVELOPE_BYTES_MAX: usize = 4 << 20;
+
+/// Runs `work` on a thread that may block. It runs to its end even if the caller is cancelled.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop the caller.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -8,6 +8,7 @@ use crate::{Directory, Error, Format, Log, LogReader, Result};
 const FORMAT: Format = Format { name: "block store", magic: *b"SLVGBLKS", version: 1 };
 
 /// A block store's one writer. It keeps blocks as given: whoever appends has checked their links.
+/// One thread may sync while another appends.
 pub struct BlockStore(Log);
 
 /// Reads blocks while they are written. Cheap to clone.
@@ -33,7 +34,7 @@ impl BlockStore {
     }
 
     /// Adds the next block. It outlives the process at once, and a power cut after a sync.
-    pub fn append(&mut self, block: &Block) -> Result<()> {
+    pub fn append(&self, block: &Block) -> Result<()> {
         if block.header.as_ref().map(|header| header.number) != Some(self.height()) {
             return Err(Error::OutOfOrder(self.height()));
         }
@@ -41,7 +42,7 @@ impl BlockStore {
     }
 
     /// Makes every block durable.
-    pub fn sync(&mut self) -> Result<()> {
+    pub fn sync(&self) -> Result<()> {
         self.0.sync()
     }
 }

@@ -1,6 +1,7 @@
 //! What a node keeps on its volume, over one small [`Disk`] trait.
 //!
 //! A [`Log`] is a sequence of numbered records. The journal is one, and so is the [`BlockStore`].
+//! An [`Index`] finds things in logs, and can be rebuilt from them.
 //! Every file starts with its [`Format`]'s name and version, and every byte read is checksummed.
 //! All calls block: async callers use a thread of their own or `spawn_blocking`.
 //!
@@ -10,6 +11,7 @@ mod blocks;
 mod directory;
 pub mod disk;
 mod format;
+mod index;
 mod log;
 
 use std::{io, path::PathBuf};
@@ -18,6 +20,7 @@ pub use blocks::{BlockReader, BlockStore};
 pub use directory::Directory;
 pub use disk::{Disk, MemoryDisk, RealDisk};
 pub use format::Format;
+pub use index::Index;
 pub use log::{Log, LogReader};
 
 /// The result of a storage call.
@@ -71,4 +74,12 @@ pub enum Error {
     /// The record is over [`Log::RECORD_BYTES_MAX`].
     #[error("a record of {0} bytes is over the limit of {max}", max = Log::RECORD_BYTES_MAX)]
     TooLarge(usize),
+}
+
+impl Error {
+    /// Whether there is no such store or file at all.
+    pub fn is_not_found(&self) -> bool {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        matches!(self, Self::Io { source, .. } if matches!(source.kind(), NotFound | NotADirectory))
+    }
 }

@@ -6,24 +6,35 @@
 mod frame;
 mod segment;
 
-use std::{io, ops::Range, sync::Arc};
+use std::{
+    io, mem,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use self::{frame::Header, segment::Active};
 use crate::{
     Directory, Error, Format, Result,
+    directory::OpenFile,
     disk::{Access, Lock},
 };
 
-/// A log's one writer.
+/// A log's one writer. Threads may share it: a sync holds up neither appends nor reads.
 pub struct Log {
     reader: LogReader,
     segment_bytes: u32,
-    /// How much of the active segment is durable.
-    synced: u32,
-    halted: bool,
+    /// How much of the active segment is durable. Whoever writes to the segment holds this.
+    synced: Mutex<u32>,
+    /// Held through a sync. The kernel reports a lost write to one caller only, so no other may
+    /// succeed before that one has halted the log.
+    syncing: Mutex<()>,
+    halted: AtomicBool,
     _lock: Lock,
 }
 
@@ -61,8 +72,9 @@ impl Log {
         directory.sync()?;
         Ok(Self {
             segment_bytes: Self::SEGMENT_BYTES,
-            synced: active.end,
-            halted: false,
+            synced: Mutex::new(active.end),
+            syncing: Mutex::new(()),
+            halted: AtomicBool::new(false),
             reader: LogReader::new(directory, format, Segments { closed, active }),
             _lock: lock,
         })
@@ -80,19 +92,17 @@ impl Log {
     }
 
     /// Adds a record and returns its number. Readers see it at once; it is durable after a sync.
-    pub fn append(&mut self, record: &[u8]) -> Result<u64> {
+    pub fn append(&self, record: &[u8]) -> Result<u64> {
         if record.len() > Self::RECORD_BYTES_MAX {
             return Err(Error::TooLarge(record.len()));
         }
-        self.write(|log, shared| {
-            let full =
-                |active: &Active| active.end >= log.segment_bytes && !active.offsets.is_empty();
-            if shared.active(full) {
-                log.rotate(shared)?;
+        let synced = &mut *self.synced.lock();
+        self.change(|shared| {
+            if shared.active(|it| it.end >= self.segment_bytes && !it.offsets.is_empty()) {
+                *synced = self.rotate(shared)?;
             }
-            let (file, offset, number) =
-                shared.active(|it| (Arc::clone(&it.file), it.end, it.next()));
-            let mut frame = Header::of(record, number, log.synced).encode(offset);
+            let ((file, offset), number) = (shared.tail(), shared.active(Active::next));
+            let mut frame = Header::of(record, number, *synced).encode(offset);
             frame.extend_from_slice(record);
             file.write(offset.into(), &frame)?;
             let active = &mut shared.segments.write().active;
@@ -102,23 +112,26 @@ impl Log {
         })
     }
 
-    /// Makes every record durable.
-    pub fn sync(&mut self) -> Result<()> {
-        self.write(|log, shared| {
-            let (file, end) = shared.active(|active| (Arc::clone(&active.file), active.end));
-            segment::sync(&file, end)?;
-            log.synced = end;
-            Ok(())
-        })
+    /// Makes every record so far durable.
+    pub fn sync(&self) -> Result<()> {
+        let (file, end) = self.reader.0.tail();
+        self.sync_file(&file)?;
+        let synced = &mut *self.synced.lock();
+        let (active, active_end) = self.reader.0.tail();
+        if Arc::ptr_eq(&file, &active) && !self.halted.load(Ordering::SeqCst) {
+            *synced = end.max(*synced);
+            segment::mark(&file, active_end, *synced);
+        }
+        Ok(())
     }
 
     /// Durably removes the records from `number` on. Nobody may be reading them.
     pub fn truncate(&mut self, number: u64) -> Result<()> {
-        self.write(|log, Shared { directory, format, segments }| {
+        if number >= self.reader.numbers().end {
+            return self.sync();
+        }
+        self.change(|Shared { directory, format, segments }| {
             let Segments { closed, active } = &mut *segments.write();
-            if number >= active.next() {
-                return Ok(());
-            }
             // Newest first, so that a crash leaves no gap.
             while let Some(first) = closed.pop_if(|_| number < active.first) {
                 directory.remove(&segment::name(active.first))?;
@@ -127,18 +140,18 @@ impl Log {
             let kept = number.saturating_sub(active.first) as usize;
             active.end = active.offsets.get(kept).copied().unwrap_or(active.end);
             active.offsets.truncate(kept);
-            active.file.truncate(active.end.into())?;
-            log.synced = active.end;
-            segment::sync(&active.file, active.end)
-        })
+            *self.synced.lock() = 0;
+            active.file.truncate(active.end.into())
+        })?;
+        self.sync()
     }
 
     /// Frees the segments that hold only records before `number`. If that is past the end, the log
     /// goes on from there.
     pub fn discard_before(&mut self, number: u64) -> Result<()> {
-        self.write(|log, shared| {
+        self.change(|shared| {
             if number > shared.active(Active::next) {
-                log.begin_segment(shared, number)?;
+                *self.synced.lock() = shared.begin_segment(number)?;
             }
             let stale: Vec<u64> = {
                 let Segments { closed, active } = &mut *shared.segments.write();
@@ -150,36 +163,44 @@ impl Log {
         })
     }
 
-    fn rotate(&mut self, shared: &Shared) -> Result<()> {
-        let (file, end, table, next) =
-            shared.active(|it| (Arc::clone(&it.file), u64::from(it.end), it.table(), it.next()));
-        file.write(end, &table)?;
-        file.truncate(end + table.len() as u64)?;
-        file.sync()?;
-        self.begin_segment(shared, next)
+    /// Closes the active segment, and returns the end of the next.
+    fn rotate(&self, shared: &Shared) -> Result<u32> {
+        let ((file, end), table) = (shared.tail(), shared.active(Active::table));
+        file.write(end.into(), &table)?;
+        file.truncate(u64::from(end) + table.len() as u64)?;
+        self.sync_file(&file)?;
+        shared.begin_segment(shared.active(Active::next))
     }
 
-    fn begin_segment(&mut self, shared: &Shared, first: u64) -> Result<()> {
-        let fresh = Active::create(&shared.directory, shared.format, first)?;
-        self.synced = fresh.end;
-        let Segments { closed, active } = &mut *shared.segments.write();
-        closed.push(std::mem::replace(active, fresh).first);
-        Ok(())
+    fn sync_file(&self, file: &OpenFile) -> Result<()> {
+        let _alone = self.syncing.lock();
+        self.change(|_| file.sync())
     }
 
     /// Runs a change, unless one has failed before.
-    fn write<T>(&mut self, change: impl FnOnce(&mut Self, &Shared) -> Result<T>) -> Result<T> {
-        let shared = Arc::clone(&self.reader.0);
-        if self.halted {
-            return Err(Error::Halted(shared.directory.path().into()));
+    fn change<T>(&self, change: impl FnOnce(&Shared) -> Result<T>) -> Result<T> {
+        if self.halted.load(Ordering::SeqCst) {
+            return Err(Error::Halted(self.reader.0.directory.path().into()));
         }
-        change(self, &shared).inspect_err(|_| self.halted = true)
+        change(&self.reader.0).inspect_err(|_| self.halted.store(true, Ordering::SeqCst))
     }
 }
 
 impl Shared {
     fn active<T>(&self, look: impl FnOnce(&Active) -> T) -> T {
         look(&self.segments.read().active)
+    }
+
+    /// The active segment's file, and where its last record ends.
+    fn tail(&self) -> (Arc<OpenFile>, u32) {
+        self.active(|active| (Arc::clone(&active.file), active.end))
+    }
+
+    fn begin_segment(&self, first: u64) -> Result<u32> {
+        let fresh = Active::create(&self.directory, self.format, first)?;
+        let Segments { closed, active } = &mut *self.segments.write();
+        closed.push(mem::replace(active, fresh).first);
+        Ok(active.end)
     }
 }
 

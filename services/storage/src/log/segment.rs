@@ -54,7 +54,8 @@ impl Active {
             // written again.
             file.write(synced.into(), &bytes[synced as usize..end as usize])?;
             file.truncate(end.into())?;
-            sync(&file, end)?;
+            file.sync()?;
+            mark(&file, end, end);
         }
         Ok(Self { file: Arc::new(file), first, offsets, end })
     }
@@ -70,12 +71,10 @@ impl Active {
     }
 }
 
-/// Makes a segment durable up to its `end`, and leaves a mark there that says so.
-pub(super) fn sync(file: &OpenFile, end: u32) -> Result<()> {
-    file.sync()?;
-    // The records are safe without the mark, so a disk too full for it fails the next append.
-    let _ = file.write(end.into(), &Header::mark(end).encode(end));
-    Ok(())
+/// Leaves word at a segment's `end` of how much of it is `synced`.
+pub(super) fn mark(file: &OpenFile, end: u32, synced: u32) {
+    // The records are safe without it, and a disk that is too full for it fails the next append.
+    let _ = file.write(end.into(), &Header::mark(synced).encode(end));
 }
 
 /// Where a closed segment keeps the record that is `from_end` before the next segment's first.

@@ -1,0 +1,322 @@
+//! What is final: blocks, rejections, and an index to both.
+//!
+//! Only committed verdicts come here, so the archive may run ahead of the applied state, as it
+//! does after a restart and during a catch-up. Adding what it has already changes nothing. It is
+//! synced only for a snapshot: until then the journal can make it again. Every call blocks.
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prost::Message;
+use selvage_event::Event;
+use selvage_ledger::{Hash, Height, block, envelope};
+use selvage_proto::{
+    common::Block,
+    selvage::v1::raft::{Backfill, Extent, Rejection},
+};
+use selvage_storage::{self as storage, BlockReader, BlockStore, Format, Index, Log};
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Found, Verdict, setup::Setup, stamp, state::Head};
+
+const REJECTIONS: Format = Format { name: "rejection log", magic: *b"SLVGREJS", version: 1 };
+/// About 10 MiB of index, for the times when no snapshot saves it: rebuilding and catching up.
+const UNSAVED_PAIRS_MAX: usize = 400_000;
+/// How many bytes of blocks or rejections one call reads.
+const READ_BYTES_MAX: usize = 4 << 20;
+
+/// What the index finds. The numbers are part of its format.
+#[derive(Clone, Copy)]
+enum By {
+    Id = 0,
+    Entity = 1,
+    Nonce = 2,
+    BlockHash = 3,
+}
+
+impl By {
+    /// Nobody can make names collide in numbers, as the hash is a cryptographic one.
+    fn key(self, name: impl AsRef<[u8]>) -> u64 {
+        let hash = Sha256::new_with_prefix([self as u8]).chain_update(name).finalize();
+        u64::from_le_bytes(std::array::from_fn(|byte| hash[byte]))
+    }
+}
+
+/// A position is a block's number above an entry's index, or a rejection's number with this bit.
+const REJECTED: u64 = 1 << 63;
+const INDEX_BITS: u32 = 24;
+
+fn position(Height { block, index }: Height) -> u64 {
+    block.min((REJECTED >> INDEX_BITS) - 1) << INDEX_BITS
+        | u64::from(index.min((1 << INDEX_BITS) - 1))
+}
+
+fn height(position: u64) -> Height {
+    Height::new(position >> INDEX_BITS, (position % (1 << INDEX_BITS)) as u32)
+}
+
+pub(crate) struct Archive {
+    store: BlockStore,
+    blocks: BlockReader,
+    rejections: Log,
+    index: Index,
+    /// The newest block. Whoever adds to the archive holds this until that is indexed.
+    head: Mutex<Head>,
+    namespace: String,
+}
+
+impl Archive {
+    /// Opens it, and indexes what came after the last checkpoint: everything, if the index is lost.
+    pub(crate) fn open(setup: &Setup, distrust_index: bool) -> Result<Self, Error> {
+        let (directory, genesis) = (&setup.directory, setup.identity.genesis());
+        let store = BlockStore::open(&directory.join("blocks"))?;
+        let blocks = store.reader();
+        match blocks.read(0)? {
+            None => store.append(genesis)?,
+            Some(stored) if stored.header == genesis.header => {}
+            Some(_) => return Err(Error::OtherChain(directory.path().into())),
+        }
+        let rejections = Log::open(&directory.join("rejections"), REJECTIONS)?;
+        let stored = [store.height(), rejections.reader().numbers().end];
+
+        let place = directory.join("index");
+        let fits = |index: &Index| index.covered().iter().zip(&stored).all(|(it, end)| it <= end);
+        let index = match Index::open(&place) {
+            Ok(index) if fits(&index) && !distrust_index => index,
+            Err(newer @ storage::Error::Newer { .. }) => return Err(newer.into()),
+            unusable => {
+                drop(unusable);
+                tracing::warn!(chain = setup.name, "the index is damaged; rebuilding it");
+                Index::clear(&place)?;
+                Index::open(&place)?
+            }
+        };
+        let head = Mutex::new(Head::of(&blocks.last()?.unwrap_or_default()));
+        let namespace = setup.identity.namespace().into();
+        let archive = Self { store, blocks, rejections, index, head, namespace };
+        archive.index_the_rest()?;
+        Ok(archive)
+    }
+
+    fn index_the_rest(&self) -> Result<(), Error> {
+        let mut done = match self.index.covered()[..] {
+            [blocks, rejections] => Extent { blocks, rejections },
+            _ => Extent::default(),
+        };
+        loop {
+            if let Some(block) = self.blocks.read(done.blocks)? {
+                self.index_block(&block, &Head::of(&block));
+                done.blocks += 1;
+            } else if let Some(rejection) = self.rejection(done.rejections)? {
+                self.index_rejection(done.rejections, &rejection);
+                done.rejections += 1;
+            } else {
+                return Ok(());
+            }
+            if self.index.unsaved() > UNSAVED_PAIRS_MAX {
+                self.checkpoint(done)?;
+            }
+        }
+    }
+
+    pub(crate) fn extent(&self) -> Extent {
+        Extent { blocks: self.blocks.height(), rejections: self.rejections.reader().numbers().end }
+    }
+
+    /// Adds a block, and returns whether it is new.
+    pub(crate) fn add_block(&self, block: &Block) -> Result<bool, Error> {
+        let mut head = self.head.lock();
+        let header = block.header.clone().unwrap_or_default();
+        let fits = match self.blocks.read(header.number)? {
+            Some(stored) if stored.header == block.header => return Ok(false),
+            Some(_) => false,
+            None => header.number == head.height && header.previous_hash == head.hash[..],
+        };
+        if !fits {
+            return Err(Error::Inconsistent("the block store and the journal have other blocks"));
+        }
+        self.store.append(block)?;
+        *head = Head::of(block);
+        self.index_block(block, &head);
+        Ok(true)
+    }
+
+    /// Adds rejections that are numbered from `first`, and returns how many are new.
+    pub(crate) fn add_rejections(&self, first: u64, all: &[Rejection]) -> Result<usize, Error> {
+        let _adding = self.head.lock();
+        let known = self.extent().rejections.checked_sub(first);
+        let known = known.ok_or(Error::Inconsistent("rejections are missing"))?;
+        let new = all.get(known as usize..).unwrap_or_default();
+        for rejection in new {
+            self.index_rejection(self.rejections.append(&rejection.encode_to_vec())?, rejection);
+        }
+        Ok(new.len())
+    }
+
+    /// The next part of what a replica that `has` so much lacks to have all that is `wanted`.
+    pub(crate) fn backfill(&self, has: Extent, wanted: Extent) -> Result<Backfill, Error> {
+        Ok(Backfill {
+            blocks: self.blocks(has.blocks..wanted.blocks)?,
+            first_rejection: has.rejections,
+            rejections: read_some(has.rejections..wanted.rejections, |n| self.rejection(n))?,
+        })
+    }
+
+    pub(crate) fn add_backfill(&self, backfill: &Backfill) -> Result<(), Error> {
+        backfill.blocks.iter().try_for_each(|block| self.add_block(block).map(drop))?;
+        if !backfill.rejections.is_empty() {
+            self.add_rejections(backfill.first_rejection, &backfill.rejections)?;
+        }
+        if self.index.unsaved() > UNSAVED_PAIRS_MAX { self.sync() } else { Ok(()) }
+    }
+
+    /// Makes everything so far durable, without holding up those who add or read.
+    pub(crate) fn sync(&self) -> Result<(), Error> {
+        let indexed = {
+            let _nobody_adding = self.head.lock();
+            self.extent()
+        };
+        self.store.sync()?;
+        self.rejections.sync()?;
+        self.checkpoint(indexed)
+    }
+
+    fn checkpoint(&self, indexed: Extent) -> Result<(), Error> {
+        self.index.checkpoint(vec![indexed.blocks, indexed.rejections]).map_err(|error| match error
+        {
+            storage::Error::Corrupt { .. } => Error::Index(error),
+            _ => error.into(),
+        })
+    }
+
+    pub(crate) fn block(&self, number: u64) -> Result<Option<Block>, Error> {
+        Ok(self.blocks.read(number)?)
+    }
+
+    /// The first few of these blocks, as far as they exist.
+    pub(crate) fn blocks(&self, numbers: impl Iterator<Item = u64>) -> Result<Vec<Block>, Error> {
+        read_some(numbers, |number| self.block(number))
+    }
+
+    pub(crate) fn block_by_hash(&self, hash: &Hash) -> Result<Option<Block>, Error> {
+        let numbers = self.positions(By::BlockHash.key(hash), 0, usize::MAX)?;
+        first(numbers, |number| Ok(self.block(number)?.filter(|it| Head::of(it).hash == *hash)))
+    }
+
+    pub(crate) fn find(&self, id: &str) -> Result<Option<Found>, Error> {
+        let found = |position| -> Result<_, Error> {
+            Ok(if position & REJECTED == 0 {
+                let at = height(position);
+                let envelope = self.block(at.block)?.and_then(|block| entry(&block, at).cloned());
+                envelope.map(|envelope| Found { envelope, verdict: Verdict::Ordered(at) })
+            } else {
+                let rejection = self.rejection(position ^ REJECTED)?;
+                rejection.map(|it| Found {
+                    envelope: it.envelope,
+                    verdict: Verdict::Rejected(it.reason),
+                })
+            })
+        };
+        let positions = self.positions(By::Id.key(id), 0, usize::MAX)?;
+        first(positions, |at| Ok(found(at)?.filter(|found| id_of(&found.envelope) == id)))
+    }
+
+    /// The time of the newest block in which an event has this nonce.
+    pub(crate) fn nonce_used_micros(&self, nonce: &Hash) -> Result<Option<u64>, Error> {
+        let positions = self.positions(By::Nonce.key(nonce), 0, usize::MAX)?;
+        first(positions.into_iter().rev().map(height), |at| {
+            let used =
+                |block: &Block| self.event(block, at).is_some_and(|e| e.nonce == Some(*nonce));
+            Ok(self
+                .block(at.block)?
+                .filter(used)
+                .and_then(|it| stamp(&it))
+                .map(|it| it.time_micros))
+        })
+    }
+
+    pub(crate) fn trace(
+        &self,
+        entity: &str,
+        after: Option<Height>,
+        limit: usize,
+    ) -> Result<Vec<(Height, Event)>, Error> {
+        let (mut events, mut block) = (Vec::new(), Block::default());
+        let mut start = after.map_or(0, |after| position(after) + 1);
+        loop {
+            let positions = self.positions(By::Entity.key(entity), start, limit - events.len())?;
+            let Some(last) = positions.last() else { return Ok(events) };
+            start = last + 1;
+            for at in positions.into_iter().map(height) {
+                if block.header.as_ref().is_none_or(|header| header.number != at.block) {
+                    block = self.block(at.block)?.unwrap_or_default();
+                }
+                // A copy, so that the page does not keep whole blocks in memory.
+                let copied = |it: Event| Event { json: Bytes::copy_from_slice(&it.json), ..it };
+                let event = self.event(&block, at).filter(|event| event.entity == entity);
+                events.extend(event.map(|event| (at, copied(event))));
+            }
+        }
+    }
+
+    fn event(&self, block: &Block, at: Height) -> Option<Event> {
+        Event::read(entry(block, at)?, &self.namespace)
+    }
+
+    fn rejection(&self, number: u64) -> Result<Option<Rejection>, Error> {
+        Ok(self.rejections.reader().decode(number)?)
+    }
+
+    /// Where `key` may be.
+    fn positions(&self, key: u64, start: u64, limit: usize) -> Result<Vec<u64>, Error> {
+        self.index.values(key, start, limit).map_err(Error::Index)
+    }
+
+    fn index_block(&self, block: &Block, head: &Head) {
+        let number = head.height - 1;
+        let mut pairs = vec![(By::BlockHash.key(head.hash), number)];
+        for (index, entry) in (0..).zip(block::entries(block)) {
+            let at = position(Height::new(number, index));
+            pairs.push((By::Id.key(id_of(entry)), at));
+            if let Some(event) = Event::read(entry, &self.namespace) {
+                pairs.push((By::Entity.key(event.entity), at));
+                pairs.extend(event.nonce.map(|nonce| (By::Nonce.key(nonce), at)));
+            }
+        }
+        self.index.insert(&pairs);
+    }
+
+    fn index_rejection(&self, number: u64, rejection: &Rejection) {
+        self.index.insert(&[(By::Id.key(id_of(&rejection.envelope)), REJECTED | number)]);
+    }
+}
+
+pub(crate) fn id_of(entry: &[u8]) -> &str {
+    envelope::scan(entry).map_or("", |scanned| scanned.tx_id)
+}
+
+fn entry(block: &Block, at: Height) -> Option<&Bytes> {
+    block::entries(block).get(at.index as usize)
+}
+
+/// What `check` makes of the first candidate that it does not pass over.
+fn first<C, T>(
+    candidates: impl IntoIterator<Item = C>,
+    check: impl Fn(C) -> Result<Option<T>, Error>,
+) -> Result<Option<T>, Error> {
+    candidates.into_iter().find_map(|candidate| check(candidate).transpose()).transpose()
+}
+
+fn read_some<M: Message>(
+    mut numbers: impl Iterator<Item = u64>,
+    read: impl Fn(u64) -> Result<Option<M>, Error>,
+) -> Result<Vec<M>, Error> {
+    let (mut records, mut bytes) = (Vec::new(), 0);
+    while bytes < READ_BYTES_MAX
+        && let Some(number) = numbers.next()
+        && let Some(record) = read(number)?
+    {
+        bytes += record.encoded_len();
+        records.push(record);
+    }
+    Ok(records)
+}

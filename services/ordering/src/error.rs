@@ -1,0 +1,86 @@
+//! What goes wrong, and how a replica's parts tell its supervisor.
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use parking_lot::Mutex;
+use selvage_runtime::Causes;
+use selvage_storage as storage;
+use tokio_util::sync::CancellationToken;
+
+/// Why a chain cannot start, or why its replica stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The name cannot be a chain's.
+    #[error("{0:?} is not a chain name: use 1 to 64 of A-Z, a-z, 0-9, _ and -")]
+    Name(String),
+    /// A setting is out of range.
+    #[error("{0}")]
+    Setting(&'static str),
+    /// The chain's keys or block 0 cannot be read or made.
+    #[error("cannot use the chain identity in {}", .0.display())]
+    Identity(PathBuf, #[source] Box<dyn std::error::Error + Send + Sync>),
+    /// The data belongs with another identity.
+    #[error("{} holds another chain: its block 0 is not that of the identity", .0.display())]
+    OtherChain(PathBuf),
+    /// The volume failed, is full or is damaged.
+    #[error(transparent)]
+    Storage(#[from] storage::Error),
+    /// The index cannot be read, and will be rebuilt.
+    #[error("the index must be rebuilt")]
+    Index(#[source] storage::Error),
+    /// A later release wrote to the journal.
+    #[error("journal entry {0} is of a kind that this release does not know; use a newer release")]
+    UnknownEntry(u64),
+    /// The files contradict each other, or the leader.
+    #[error("{0}; empty this replica's volume if others are healthy, or else restore a backup")]
+    Inconsistent(&'static str),
+    /// Consensus stopped.
+    #[error("consensus stopped: {0}")]
+    Raft(String),
+}
+
+impl Error {
+    /// Whether the data is at fault, so that trying again cannot help.
+    pub(crate) fn is_damage(&self) -> bool {
+        matches!(
+            self,
+            Self::Storage(storage::Error::Corrupt { .. })
+                | Self::UnknownEntry(_)
+                | Self::Inconsistent(_)
+        )
+    }
+}
+
+/// The chain cannot answer now. Another replica, or a later try, may.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub(crate) String);
+
+impl From<Unavailable> for tonic::Status {
+    fn from(error: Unavailable) -> Self {
+        Self::unavailable(error.0)
+    }
+}
+
+/// Stops a replica, and keeps the first cause. Raft only passes on an error's text, and the
+/// supervisor needs its kind.
+#[derive(Clone, Default)]
+pub(crate) struct Halt {
+    cause: Arc<Mutex<Option<Error>>>,
+    pub(crate) token: CancellationToken,
+}
+
+impl Halt {
+    /// Stops the replica, and returns the error as Raft takes it.
+    pub(crate) fn raise(&self, error: impl Into<Error>) -> io::Error {
+        let error = error.into();
+        let text = Causes(&error).to_string();
+        self.cause.lock().get_or_insert(error);
+        self.token.cancel();
+        io::Error::other(text)
+    }
+
+    pub(crate) fn take_cause(&self) -> Option<Error> {
+        self.cause.lock().take()
+    }
+}

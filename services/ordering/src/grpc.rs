@@ -1,0 +1,124 @@
+//! The gRPC services, and the way to other replicas' own.
+
+mod admin;
+mod broadcast;
+mod deliver;
+
+use std::{collections::HashMap, time::Duration};
+
+use futures_util::{future::BoxFuture, stream::BoxStream};
+use parking_lot::Mutex;
+use selvage_client::grpc::{Channel, dial};
+use selvage_config::{Endpoint, Tls};
+use selvage_proto::{
+    common::Envelope,
+    orderer::{
+        BroadcastResponse, DeliverResponse,
+        atomic_broadcast_server::{AtomicBroadcast, AtomicBroadcastServer},
+    },
+    selvage::v1::{
+        ordering_admin_server::OrderingAdminServer,
+        raft::{
+            self,
+            peer_client::PeerClient,
+            peer_server::{Peer, PeerServer},
+        },
+    },
+    sized,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming, service::Routes};
+
+use crate::{ENVELOPE_BYTES_MAX, Host, raft::Transport};
+
+/// Streams end on `stop`. Calls from other replicas are answered for as long as the chains run.
+pub(crate) fn routes(host: Host, stop: CancellationToken) -> Routes {
+    let service = Service { host, stop };
+    // Room above the limit, so that an envelope just over it gets a response that says so.
+    let orderer = AtomicBroadcastServer::new(service.clone())
+        .max_decoding_message_size(2 * ENVELOPE_BYTES_MAX);
+    Routes::new(orderer)
+        .add_service(OrderingAdminServer::new(service.clone()))
+        .add_service(sized!(PeerServer::new(service)))
+}
+
+#[derive(Clone)]
+struct Service {
+    host: Host,
+    stop: CancellationToken,
+}
+
+type Responses<T> = BoxStream<'static, tonic::Result<T>>;
+
+#[tonic::async_trait]
+impl AtomicBroadcast for Service {
+    type BroadcastStream = Responses<BroadcastResponse>;
+    type DeliverStream = Responses<DeliverResponse>;
+
+    async fn broadcast(
+        &self,
+        request: Request<Streaming<Envelope>>,
+    ) -> tonic::Result<Response<Self::BroadcastStream>> {
+        Ok(Response::new(broadcast::responses(self.clone(), request.into_inner())))
+    }
+
+    async fn deliver(
+        &self,
+        request: Request<Streaming<Envelope>>,
+    ) -> tonic::Result<Response<Self::DeliverStream>> {
+        Ok(Response::new(deliver::responses(self.clone(), request.into_inner())))
+    }
+}
+
+#[tonic::async_trait]
+impl Peer for Service {
+    async fn call(
+        &self,
+        request: Request<raft::Request>,
+    ) -> tonic::Result<Response<raft::Response>> {
+        let request = request.into_inner();
+        self.host.named(&request.chain)?.answer(request).await.map(Response::new)
+    }
+}
+
+/// Calls other replicas over gRPC, on one connection each.
+pub(crate) struct Dialer {
+    tls: Tls,
+    channels: Mutex<HashMap<String, Channel>>,
+}
+
+impl Dialer {
+    pub(crate) fn new(tls: Tls) -> Self {
+        Self { tls, channels: Mutex::default() }
+    }
+
+    fn channel(&self, address: &str) -> tonic::Result<Channel> {
+        let mut channels = self.channels.lock();
+        if let Some(channel) = channels.get(address) {
+            return Ok(channel.clone());
+        }
+        let channel =
+            dial(address.parse::<Endpoint>().map_err(Status::invalid_argument)?, &self.tls);
+        channels.insert(address.into(), channel.clone());
+        Ok(channel)
+    }
+}
+
+impl Transport for Dialer {
+    fn call<'a>(
+        &'a self,
+        address: &'a str,
+        request: raft::Request,
+        timeout: Duration,
+    ) -> BoxFuture<'a, tonic::Result<raft::Response>> {
+        Box::pin(async move {
+            let mut client = sized!(PeerClient::new(self.channel(address)?));
+            let Ok(response) = tokio::time::timeout(timeout, client.call(request)).await else {
+                // A pod that is gone closes no connection, and its name now has another address.
+                self.channels.lock().remove(address);
+                return Err(Status::deadline_exceeded("it does not answer"));
+            };
+            Ok(response?.into_inner())
+        })
+    }
+}

@@ -1,0 +1,59 @@
+use selvage_config::Endpoint;
+use selvage_proto::selvage::v1::{
+    DeclareRequest, DescribeRequest, FoundRequest, ReplicaStatus,
+    ordering_admin_server::OrderingAdmin, raft::forward::Work,
+};
+use tonic::{Request, Response, Status};
+
+use super::Service;
+use crate::{
+    Chain,
+    setup::{MEMBERS_MAX, is_member_list},
+};
+
+type Answer = tonic::Result<Response<ReplicaStatus>>;
+
+#[tonic::async_trait]
+impl OrderingAdmin for Service {
+    async fn describe(&self, request: Request<DescribeRequest>) -> Answer {
+        Ok(Response::new(self.host.named(&request.get_ref().chain)?.status()))
+    }
+
+    async fn found(&self, request: Request<FoundRequest>) -> Answer {
+        let FoundRequest { chain, cluster_key, replica_id, address } = request.into_inner();
+        let chain = self.managed(&chain, &cluster_key)?;
+        check_address(&address)?;
+        chain.replica()?.found(replica_id, &address).await?;
+        Ok(Response::new(chain.status()))
+    }
+
+    async fn declare(&self, request: Request<DeclareRequest>) -> Answer {
+        let DeclareRequest { chain, cluster_key, declaration } = request.into_inner();
+        let (chain, declaration) =
+            (self.managed(&chain, &cluster_key)?, declaration.unwrap_or_default());
+        if !is_member_list(&declaration.members) {
+            let rule = format!("members must list 1 to {MEMBERS_MAX} addresses, each once");
+            return Err(Status::invalid_argument(rule));
+        }
+        declaration.members.iter().try_for_each(|address| check_address(address))?;
+        let response = chain.command(Work::Declare(declaration)).await?;
+        Ok(Response::new(response.status.unwrap_or_default()))
+    }
+}
+
+impl Service {
+    fn managed(&self, name: &str, cluster_key: &[u8]) -> tonic::Result<Chain> {
+        let chain = self.host.named(name)?;
+        chain.setup.authenticate(cluster_key)?;
+        if !chain.setup.config.cluster.managed {
+            return Err(Status::failed_precondition(
+                "this replica follows cluster.peers; set cluster.managed to administer it by calls",
+            ));
+        }
+        Ok(chain)
+    }
+}
+
+fn check_address(address: &str) -> tonic::Result<()> {
+    address.parse::<Endpoint>().map(drop).map_err(Status::invalid_argument)
+}

@@ -1,0 +1,113 @@
+//! Deliver: for each request the blocks that it names, and then a status.
+//!
+//! A replica that is out of service sends the blocks that it has, but does not wait for more: the
+//! client should ask another.
+
+use futures_util::StreamExt;
+use prost::Message;
+use selvage_ledger::seek::{self, Refusal, Seek};
+use selvage_proto::{
+    common::{Envelope, Status},
+    orderer::{DeliverResponse, deliver_response::Type},
+};
+use selvage_runtime::queue::{self, Limits};
+use tonic::Streaming;
+
+use super::{Responses, Service};
+use crate::{Chain, Unavailable};
+
+/// How far a stream reads ahead of its client.
+const AHEAD: Limits = Limits { items: 64, bytes: 1 << 20 };
+
+type Outbox = queue::Sender<tonic::Result<DeliverResponse>>;
+
+pub(super) fn responses(
+    service: Service,
+    mut requests: Streaming<Envelope>,
+) -> Responses<DeliverResponse> {
+    let (outbox, responses) = queue::bounded("ordering.deliver", AHEAD);
+    tokio::spawn(async move {
+        let serve = async {
+            while let Some(request) = requests.message().await? {
+                let status = service
+                    .deliver_blocks(&request, &outbox)
+                    .await
+                    .err()
+                    .unwrap_or(Status::Success);
+                let response = DeliverResponse {
+                    r#type: Some(Type::Status(status.into())),
+                    traces: Vec::new(),
+                };
+                if outbox.send(Ok(response), 0).await.is_err() || status != Status::Success {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        let ended = tokio::select! {
+            ended = serve => ended,
+            () = outbox.closed() => Ok(()),
+            () = service.stop.cancelled() => Err(tonic::Status::unavailable("the replica is stopping")),
+        };
+        if let Err(status) = ended {
+            outbox.push(Err(status), 0);
+        }
+    });
+    responses.into_stream().boxed()
+}
+
+impl Service {
+    async fn deliver_blocks(&self, request: &Envelope, outbox: &Outbox) -> Result<(), Status> {
+        let seek = Seek::parse(request).map_err(|_| Status::BadRequest)?;
+        let chain = self.host.on_channel(&seek.channel_id).ok_or(Status::NotFound)?;
+        let unavailable = |_: Unavailable| Status::ServiceUnavailable;
+        let height =
+            || chain.replica().map(|it| it.ledger.archive.extent().blocks).map_err(unavailable);
+        if seek.blocks(height()?) == Err(Refusal::NotFound) {
+            // The client may come from a replica that is a little ahead.
+            let replica = chain.replica().map_err(unavailable)?;
+            replica.catch_up(chain.patience()).await.map_err(unavailable)?;
+        }
+        let mut numbers = seek.blocks(height()?).map_err(|refusal| match refusal {
+            Refusal::Invalid(_) => Status::BadRequest,
+            Refusal::NotFound => Status::NotFound,
+        })?;
+
+        while !numbers.is_empty() {
+            if *numbers.start() >= height()? {
+                if !seek.waits {
+                    return Err(Status::NotFound);
+                }
+                arrival(&chain, *numbers.start()).await?;
+            }
+            let wanted = numbers.clone();
+            let ledger = chain.replica().map_err(unavailable)?.ledger.clone();
+            let blocks = ledger.read(|ledger| {
+                let blocks = ledger.archive.blocks(wanted.clone())?.into_iter().zip(wanted);
+                Ok(blocks.map(|(block, number)| (block, ledger.traces(number))).collect::<Vec<_>>())
+            });
+            let blocks = blocks.await.map_err(unavailable)?;
+            // A slow client must not keep the files of a stopped replica open.
+            drop(ledger);
+            for ((block, traces), _) in blocks.into_iter().zip(numbers.by_ref()) {
+                let block = if seek.headers_only { seek::without_entries(block) } else { block };
+                let bytes = block.encoded_len();
+                let response = DeliverResponse { r#type: Some(Type::Block(block)), traces };
+                outbox.send(Ok(response), bytes).await.map_err(|_| Status::ServiceUnavailable)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Waits for block `number`, while the replica is in service.
+async fn arrival(chain: &Chain, number: u64) -> Result<(), Status> {
+    let mut progress = chain.replica().map_err(|_| Status::ServiceUnavailable)?.ledger.progress();
+    tokio::select! {
+        biased;
+        arrived = progress.wait_for(|progress| progress.extent.blocks > number) => {
+            arrived.map(drop).map_err(|_| Status::ServiceUnavailable)
+        }
+        () = chain.readiness(false) => Err(Status::ServiceUnavailable),
+    }
+}

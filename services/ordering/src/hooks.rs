@@ -1,0 +1,62 @@
+//! Where a chain's owner adds behaviour in Rust.
+//!
+//! Hooks run on the leader alone, on a thread that may block, and only their results are
+//! replicated. So they need not be deterministic, and may change while replicas restart one by one.
+//! After a change of leader, a hook may be asked again about what was not yet sealed.
+
+use std::{sync::Arc, time::SystemTime};
+
+use bytes::Bytes;
+use selvage_event::Event;
+
+/// The rules and the finalizer of a chain. By default everything passes and nothing is added.
+#[derive(Clone, Default)]
+pub struct Hooks {
+    /// Asked in order, until one rejects.
+    pub rules: Vec<Arc<dyn Rule>>,
+    /// Asked about each block before it is signed.
+    pub finalizer: Option<Arc<dyn Finalizer>>,
+}
+
+/// A condition that an accepted envelope must meet to enter a block.
+pub trait Rule: Send + Sync {
+    /// Passes `candidate`, or rejects it for good with a message for its submitter.
+    fn check(&self, candidate: &Candidate<'_>) -> Result<(), String>;
+}
+
+impl<F: Fn(&Candidate<'_>) -> Result<(), String> + Send + Sync> Rule for F {
+    fn check(&self, candidate: &Candidate<'_>) -> Result<(), String> {
+        self(candidate)
+    }
+}
+
+/// What a [`Rule`] judges.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    /// The event's or transaction's id.
+    pub id: &'a str,
+    /// The entry that a block would hold.
+    pub envelope: &'a Bytes,
+    /// The event in it. A transaction from Broadcast has none.
+    pub event: Option<&'a Event>,
+}
+
+/// The last word on a block.
+pub trait Finalizer: Send + Sync {
+    /// Envelopes to add after the draft's entries, each with an id of its own. Events among them
+    /// should use the entity `SYSTEM`. After an error nothing is sealed, and it is asked again.
+    fn finalize(&self, draft: &Draft<'_>) -> Result<Vec<Bytes>, String>;
+}
+
+/// A block that is not yet signed.
+#[derive(Clone, Copy, Debug)]
+pub struct Draft<'a> {
+    /// Its number.
+    pub number: u64,
+    /// The hash of the block before it.
+    pub previous_hash: &'a [u8; 32],
+    /// The time that it will carry.
+    pub time: SystemTime,
+    /// The submitted envelopes in it.
+    pub entries: &'a [Bytes],
+}

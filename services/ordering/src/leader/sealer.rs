@@ -1,0 +1,199 @@
+//! Turning the backlog into a Seal: certify, cut, finalize, sign. It runs hooks, and so blocks.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use bytes::Bytes;
+use prost::Message;
+use selvage_ledger::{block, envelope, merkle};
+use selvage_proto::{
+    common::HeaderType,
+    selvage::v1::{
+        BlockStamp,
+        raft::{Cut, Seal},
+    },
+};
+use sha2::{Digest, Sha256};
+use tokio::time::Instant;
+
+use crate::{
+    Candidate, Draft, ENVELOPE_BYTES_MAX,
+    ledger::Ledger,
+    setup::Setup,
+    state::{Head, Unsealed},
+};
+
+/// A block is full from this many bytes, whatever its count.
+const BLOCK_BYTES: usize = 2 << 20;
+/// How many envelopes one step certifies, so that slow rules do not hold back the first blocks.
+const STEP_ENVELOPES: usize = 2000;
+/// The longest reason for a rejection.
+const REASON_BYTES_MAX: usize = 1024;
+
+pub(super) enum Step {
+    Seal(Seal),
+    /// There is more to certify.
+    Continue,
+    /// Nothing is due before then, unless the state changes or somebody flushes.
+    Wait(Option<Instant>),
+    Failed(String),
+}
+
+pub(super) struct Sealer<'a> {
+    pub(super) ledger: &'a Ledger,
+    /// How many of the oldest unsealed envelopes have passed the rules.
+    pub(super) certified: usize,
+    pub(super) flushed: Instant,
+}
+
+impl Sealer<'_> {
+    /// What to do next, and `certified` once that is done.
+    pub(super) fn step(&self) -> (Step, usize) {
+        let (setup, start) = (&*self.ledger.setup, Instant::now());
+        let state = self.ledger.state();
+        if state.is_locked_down() {
+            return (Step::Wait(None), self.certified);
+        }
+        let (head, rejections) = (state.head.clone(), state.rejections);
+        let oldest: Vec<_> =
+            state.backlog.iter().take(self.certified + STEP_ENVELOPES).cloned().collect();
+        let whole = oldest.len() == state.backlog.iter().len();
+        drop(state);
+
+        let mut blocks = Blocks::after(head, setup);
+        let mut seal = Seal {
+            previous_hash: Bytes::copy_from_slice(&blocks.head.hash),
+            rejections,
+            time_micros: blocks.time_micros,
+            ..Seal::default()
+        };
+        if let Some(entry) = setup.identity.setup_entry().filter(|_| blocks.head.height == 1) {
+            seal.cuts.push(blocks.sign(Vec::new(), vec![entry.clone()]));
+            return (Step::Seal(seal), self.certified);
+        }
+
+        let passed = self.certify(oldest, &mut seal.rejected);
+        let deadline = |oldest: &Unsealed| match oldest.since {
+            since if since <= self.flushed => since,
+            since => since + setup.config.batching.batch_timeout.0,
+        };
+        let mut waiting = &passed[..];
+        while let Some(oldest) = waiting.first() {
+            let sizes = waiting.iter().map(|unsealed| unsealed.envelope().len());
+            let overdue = (whole && deadline(oldest) <= start).then_some(waiting.len());
+            let Some(count) = full_block(sizes, setup.config.batching.block_size).or(overdue)
+            else {
+                break;
+            };
+            match blocks.finalize(&waiting[..count]) {
+                Ok(cut) => seal.cuts.push(cut),
+                Err(reason) => return (Step::Failed(reason), self.certified),
+            }
+            waiting = &waiting[count..];
+        }
+        if !passed.is_empty() {
+            setup.meters.processing.observe(start.elapsed().as_secs_f64());
+        }
+        let step = match seal.cuts.is_empty() && seal.rejected.is_empty() {
+            false => Step::Seal(seal),
+            true if whole => Step::Wait(waiting.first().map(|oldest| deadline(oldest))),
+            true => Step::Continue,
+        };
+        (step, waiting.len())
+    }
+
+    /// Those that pass. The others' reasons go to `rejected`.
+    fn certify(
+        &self,
+        mut oldest: Vec<Arc<Unsealed>>,
+        rejected: &mut BTreeMap<u32, String>,
+    ) -> Vec<Arc<Unsealed>> {
+        let Setup { hooks, meters, .. } = &*self.ledger.setup;
+        let fresh = oldest.split_off(self.certified.min(oldest.len()));
+        for (place, unsealed) in (oldest.len() as u32..).zip(fresh) {
+            let event = unsealed.event.as_ref();
+            let candidate = Candidate { id: &unsealed.id, envelope: unsealed.envelope(), event };
+            match hooks.rules.iter().try_for_each(|rule| rule.check(&candidate)) {
+                Ok(()) => {
+                    meters.certified.inc();
+                    oldest.push(unsealed);
+                }
+                Err(mut reason) => {
+                    reason.truncate(reason.floor_char_boundary(REASON_BYTES_MAX));
+                    rejected.insert(place, reason);
+                }
+            }
+        }
+        oldest
+    }
+}
+
+/// How many envelopes of these `sizes` fill a block, if they do.
+fn full_block(sizes: impl Iterator<Item = usize>, block_size: usize) -> Option<usize> {
+    let mut bytes = 0;
+    (1..).zip(sizes).find_map(|(count, size)| {
+        bytes += size;
+        (count == block_size || bytes >= BLOCK_BYTES).then_some(count)
+    })
+}
+
+/// Makes the blocks of one Seal, each on top of the last.
+struct Blocks<'a> {
+    setup: &'a Setup,
+    head: Head,
+    time_micros: u64,
+}
+
+impl<'a> Blocks<'a> {
+    fn after(head: Head, setup: &'a Setup) -> Self {
+        // The last leader's clock may have been ahead of this one's.
+        let last = BlockStamp::decode(head.stamp.clone()).unwrap_or_default().time_micros;
+        Self { setup, head, time_micros: setup.now_micros().max(last) }
+    }
+
+    fn finalize(&mut self, submitted: &[Arc<Unsealed>]) -> Result<Cut, String> {
+        let entries: Vec<_> =
+            submitted.iter().map(|unsealed| unsealed.envelope().clone()).collect();
+        let draft = Draft {
+            number: self.head.height,
+            previous_hash: &self.head.hash,
+            time: UNIX_EPOCH + Duration::from_micros(self.time_micros),
+            entries: &entries,
+        };
+        let finalizer = self.setup.hooks.finalizer.as_ref();
+        let additions = finalizer.map_or(Ok(Vec::new()), |it| it.finalize(&draft))?;
+        let is_transaction = |entry: &Bytes| {
+            envelope::scan(entry)
+                .is_ok_and(|it| it.kind == HeaderType::Message as i32 && !it.tx_id.is_empty())
+        };
+        let bytes: usize = additions.iter().map(Bytes::len).sum();
+        if !additions.iter().all(is_transaction) || bytes > ENVELOPE_BYTES_MAX {
+            return Err(format!(
+                "it may add only transactions with ids, of {ENVELOPE_BYTES_MAX} bytes in all"
+            ));
+        }
+        Ok(self.sign(entries, additions))
+    }
+
+    fn sign(&mut self, mut entries: Vec<Bytes>, additions: Vec<Bytes>) -> Cut {
+        let envelopes = entries.len() as u32;
+        entries.extend_from_slice(&additions);
+        let stamp = BlockStamp {
+            time_micros: self.time_micros,
+            merkle_root: Bytes::copy_from_slice(&merkle::root(&entries)),
+            previous_stamp_hash: match &self.head.stamp[..] {
+                [] => Bytes::new(),
+                previous => Bytes::copy_from_slice(&Sha256::digest(previous)),
+            },
+        };
+        let mut block = block::new(self.head.height, &self.head.hash, entries);
+        // Block 0 is the chain's only config.
+        self.setup.identity.orderer().sign_block(&mut block, 0, stamp.encode_to_vec().into());
+        self.head = Head::of(&block);
+        let hash = Bytes::copy_from_slice(&self.head.hash);
+        Cut { envelopes, additions, hash, metadata: block.metadata }
+    }
+}

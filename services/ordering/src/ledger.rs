@@ -1,0 +1,200 @@
+//! One replica's copy of the chain: the applied [`State`] in memory, and the [`Archive`] on disk.
+//!
+//! Only Raft's state machine changes it. An envelope enters the archive before it leaves the
+//! backlog, so whoever looks in the backlog first and the archive second cannot miss it.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use selvage_proto::selvage::v1::{
+    TraceContext,
+    raft::{Extent, Seal, Snapshot, entry::Kind},
+};
+use selvage_runtime::Causes;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::{
+    Error, Found, Unavailable, Verdict,
+    archive::Archive,
+    blocking,
+    error::Halt,
+    room::{Load, Room},
+    setup::Setup,
+    state::{Head, State, Unsealed},
+};
+
+/// How many sampled entries' traces are kept for Deliver. They are a help, and not a record.
+const TRACES_MAX: usize = 4096;
+
+/// How far the applied state is.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Progress {
+    /// The index of the last journal entry in it.
+    pub(crate) index: u64,
+    pub(crate) extent: Extent,
+    /// The bytes of journal applied since the replica started.
+    pub(crate) journal_bytes: u64,
+}
+
+pub(crate) struct Ledger {
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) archive: Archive,
+    pub(crate) room: Room,
+    pub(crate) halt: Halt,
+    state: RwLock<State>,
+    progress: watch::Sender<Progress>,
+    traces: Mutex<VecDeque<TraceContext>>,
+    /// Dropped last: it tells the supervisor that the files are closed.
+    _open: TaskTrackerToken,
+}
+
+impl Ledger {
+    /// A ledger at block 0, whatever `archive` holds.
+    pub(crate) fn new(
+        setup: Arc<Setup>,
+        archive: Archive,
+        halt: Halt,
+        open: TaskTrackerToken,
+    ) -> Self {
+        Self {
+            room: Room::new(setup.config.batching.queue_capacity),
+            state: RwLock::new(State::new(setup.identity.genesis())),
+            progress: watch::Sender::default(),
+            traces: Mutex::default(),
+            setup,
+            archive,
+            halt,
+            _open: open,
+        }
+    }
+
+    pub(crate) fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read()
+    }
+
+    pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
+    /// Runs `look` off the async threads.
+    pub(crate) async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        look: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let ledger = Arc::clone(self);
+        blocking(move || look(&ledger).map_err(|error| ledger.report(error))).await
+    }
+
+    /// Handles a failed read. A bad index restarts the replica, which rebuilds it. A bad block
+    /// concerns only those who need it.
+    pub(crate) fn report(&self, error: Error) -> Unavailable {
+        let unavailable = Unavailable(Causes(&error).to_string());
+        match error {
+            Error::Index(_) => drop(self.halt.raise(error)),
+            _ => tracing::error!(chain = self.setup.name, "{unavailable}"),
+        }
+        unavailable
+    }
+
+    pub(crate) fn find_unsealed(&self, id: &str) -> Option<Found> {
+        let envelope = self.state().backlog.get(id)?.envelope().clone();
+        Some(Found { envelope, verdict: Verdict::Pending })
+    }
+
+    /// Blocks.
+    pub(crate) fn find(&self, id: &str) -> Result<Option<Found>, Error> {
+        self.find_unsealed(id).map_or_else(|| self.archive.find(id), |found| Ok(Some(found)))
+    }
+
+    pub(crate) fn traces(&self, block: u64) -> Vec<TraceContext> {
+        let traces = self.traces.lock();
+        let from_block = traces.range(traces.partition_point(|trace| trace.block_num < block)..);
+        from_block.take_while(|trace| trace.block_num == block).cloned().collect()
+    }
+
+    /// Applies a journal entry, and returns whether it took effect. Blocks.
+    pub(crate) fn apply(&self, entry: Kind) -> Result<bool, Error> {
+        let namespace = self.setup.identity.namespace();
+        match entry {
+            Kind::Accept(it) => {
+                return Ok(self.state.write().accept(it, namespace, Instant::now()));
+            }
+            Kind::Seal(seal) => return self.seal(&seal),
+            Kind::Lockdown(lockdown) => self.state.write().lockdown = lockdown,
+            Kind::Declare(declaration) => self.state.write().declaration = declaration,
+            Kind::Blank(()) | Kind::Membership(_) => {}
+        }
+        Ok(true)
+    }
+
+    fn seal(&self, seal: &Seal) -> Result<bool, Error> {
+        let Some(sealed) = self.state().sealed(seal)? else { return Ok(false) };
+        let rejected = self.archive.add_rejections(seal.rejections, &sealed.rejections)?;
+        self.setup.meters.rejected.inc_by(rejected as u64);
+        for (block, submitted) in &sealed.blocks {
+            if self.archive.add_block(block)? && !submitted.is_empty() {
+                self.record(block.header.as_ref().map_or(0, |header| header.number), submitted);
+            }
+        }
+        self.state.write().advance(seal, &sealed);
+        Ok(true)
+    }
+
+    /// Measures a block that has just been stored, and keeps its traces.
+    fn record(&self, block_num: u64, submitted: &[Arc<Unsealed>]) {
+        let (meters, now) = (&self.setup.meters, self.setup.now_micros());
+        meters.blocks.inc();
+        meters.committed.inc_by(submitted.len() as u64);
+        meters.batch_size.observe(submitted.len() as f64);
+        let mut traces = self.traces.lock();
+        for (tx_num, admitted) in (0..).zip(submitted.iter().map(|it| &it.admitted)) {
+            meters.latency.observe(now.saturating_sub(admitted.received_micros) as f64 / 1e6);
+            if !admitted.traceparent.is_empty() {
+                let traceparent = admitted.traceparent.clone();
+                traces.push_back(TraceContext { block_num, tx_num, traceparent });
+            }
+        }
+        let excess = traces.len().saturating_sub(TRACES_MAX);
+        traces.drain(..excess);
+    }
+
+    /// Replaces the state. The archive must hold what the snapshot builds on. Blocks.
+    pub(crate) fn restore(&self, snapshot: Snapshot) -> Result<(), Error> {
+        let state = State::restore(snapshot, self.setup.identity.namespace(), Instant::now());
+        let newest = self.archive.block(state.head.height.saturating_sub(1))?;
+        if newest.is_none_or(|newest| Head::of(&newest) != state.head)
+            || self.archive.extent().rejections < state.rejections
+        {
+            return Err(Error::Inconsistent(
+                "blocks or rejections behind the snapshot are missing",
+            ));
+        }
+        *self.state.write() = state;
+        Ok(())
+    }
+
+    /// Tells those who wait that the state is at `index`, after so many more bytes of journal.
+    pub(crate) fn publish(&self, index: u64, bytes: u64) {
+        let (extent, load) = {
+            let state = self.state();
+            let envelopes = state.backlog.iter().len();
+            (state.extent(), Load { envelopes, bytes: state.backlog.bytes() })
+        };
+        self.set_load(load);
+        self.progress.send_modify(|progress| {
+            *progress = Progress { index, extent, journal_bytes: progress.journal_bytes + bytes };
+        });
+    }
+
+    fn set_load(&self, load: Load) {
+        let before = self.room.set_unsealed(load);
+        self.setup.meters.unsealed.inc_by(load.envelopes as i64 - before.envelopes as i64);
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        self.set_load(Load::default());
+    }
+}

@@ -1,0 +1,296 @@
+//! One run of a chain on this node: from opening its files to a failure or a shutdown.
+
+mod forward;
+mod founding;
+
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+
+use openraft::{ServerState, async_runtime::WatchReceiver};
+use parking_lot::RwLock;
+use selvage_proto::selvage::v1::{
+    Member, ReplicaStatus,
+    raft::{Request, Response, request::Call},
+};
+use tokio::{
+    sync::{Mutex, watch},
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::Status;
+
+pub(crate) use self::forward::Undone;
+use crate::{
+    Error, Phase,
+    archive::Archive,
+    blocking,
+    error::Halt,
+    leader::Leader,
+    ledger::Ledger,
+    raft::{self, Journal, Machine, Peers, Raft},
+    setup::Setup,
+};
+
+/// How long a replica stays in service without word from a leader. An election takes less.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long each of the steps before stopping may take.
+const CLOSING_STEP: Duration = Duration::from_secs(1);
+
+pub(crate) struct Replica {
+    id: u64,
+    raft: Raft,
+    pub(crate) ledger: Arc<Ledger>,
+    peers: Peers,
+    /// Held while the founder is being decided.
+    founding: Mutex<()>,
+    /// The leader's id and address, as far as this replica knows.
+    known_leader: watch::Sender<Option<(u64, String)>>,
+    /// The way in, while this replica leads.
+    leader: RwLock<Option<Arc<Leader>>>,
+    /// Why it is not in service, if it is not.
+    pub(crate) impediment: watch::Sender<Option<&'static str>>,
+    /// It takes no more work.
+    closing: CancellationToken,
+}
+
+impl Replica {
+    /// Opens the files, which hold tokens of `open_files` until they are closed.
+    pub(crate) async fn open(
+        setup: &Arc<Setup>,
+        open_files: &TaskTracker,
+        distrust_index: bool,
+    ) -> Result<Self, Error> {
+        let (setup, token, halt) = (Arc::clone(setup), open_files.token(), Halt::default());
+        let (journal, record, ledger) = blocking(move || -> Result<_, Error> {
+            let journal = Journal::open(&setup, &halt, token.clone())?;
+            let archive = Archive::open(&setup, distrust_index)?;
+            let record = founding::record(&setup)?;
+            Ok((journal, record, Arc::new(Ledger::new(setup, archive, halt, token))))
+        })
+        .await?;
+        let (peers, machine) =
+            (Peers::new(&ledger, record.founder), Machine::new(Arc::clone(&ledger)));
+        let config = Arc::new(raft::config(&ledger.setup.config)?);
+        let raft = Raft::new(record.id, config, peers.clone(), journal, machine).await;
+        Ok(Self {
+            id: record.id,
+            raft: raft.map_err(|fatal| cause(&ledger, fatal))?,
+            ledger,
+            peers,
+            founding: Mutex::default(),
+            known_leader: watch::Sender::default(),
+            leader: RwLock::default(),
+            impediment: watch::Sender::new(Some("it is recovering")),
+            closing: CancellationToken::new(),
+        })
+    }
+
+    /// Runs until it fails, or until `stop` and a hand-over. Its Raft is stopped afterwards.
+    pub(crate) async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
+        let outcome = tokio::select! {
+            () = self.ledger.halt.token.cancelled() => Err(cause(&self.ledger, "it was halted")),
+            error = self.follow_role() => Err(error),
+            never = self.found_if_first() => match never {},
+            never = self.follow_standing() => match never {},
+            never = self.take_snapshots() => match never {},
+            () = self.close(stop) => Ok(()),
+        };
+        self.closing.cancel();
+        self.ledger.halt.token.cancel();
+        let _ = timeout(CLOSING_STEP, self.raft.shutdown()).await;
+        outcome
+    }
+
+    /// Leads whenever Raft says so, a term at a time. Returns if Raft stops.
+    async fn follow_role(&self) -> Error {
+        let mut metrics = self.raft.server_metrics();
+        let term_led = |it: &openraft::metrics::RaftServerMetrics<_>| {
+            (it.state == ServerState::Leader).then_some(it.vote)
+        };
+        loop {
+            let term = term_led(&metrics.borrow_watched());
+            let same_term = async {
+                loop {
+                    let now = metrics.borrow_and_update().clone();
+                    let address = |id| Some((id, now.membership_config.get_node(&id)?.clone()));
+                    let leader = now.current_leader.and_then(address);
+                    self.known_leader
+                        .send_if_modified(|known| std::mem::replace(known, leader) != *known);
+                    if term_led(&now) != term {
+                        return Ok(());
+                    }
+                    metrics.changed().await?;
+                }
+            };
+            let ended: Result<(), openraft::async_runtime::RecvError> = tokio::select! {
+                ended = same_term => ended,
+                never = self.lead(), if term.is_some() => match never {},
+            };
+            if ended.is_err() {
+                let state = self.raft.metrics().borrow_watched().running_state.clone();
+                return cause(
+                    &self.ledger,
+                    state.err().map_or("it ended".into(), |e| e.to_string()),
+                );
+            }
+        }
+    }
+
+    async fn lead(&self) -> Infallible {
+        let setup = &self.ledger.setup;
+        setup.meters.leading.inc();
+        let _abdicate = scopeguard::guard((), |()| {
+            setup.meters.leading.dec();
+            self.leader.write().take();
+        });
+        Leader::lead(&self.raft, &self.ledger, &self.peers, |leader| {
+            tracing::debug!(chain = setup.name, "this replica leads");
+            *self.leader.write() = Some(leader);
+        })
+        .await
+    }
+
+    /// Keeps `impediment` true: in service is a voter that has lately caught up with a leader.
+    async fn follow_standing(&self) -> Infallible {
+        let setup = &self.ledger.setup;
+        let grace = GRACE.max(3 * setup.config.cluster.election_timeout.0);
+        let mut caught_up: Option<Instant> = None;
+        loop {
+            if self.catch_up(setup.config.cluster.election_timeout.0).await.is_ok() {
+                if caught_up.is_none() {
+                    self.recovered().await;
+                }
+                caught_up = Some(Instant::now());
+            }
+            let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
+            let impediment = if self.peers.founder() == 0 {
+                Some("it is empty, and waits for the chain to be founded or for its leader to call")
+            } else if self.known_leader.borrow().is_none() && caught_up.is_none() {
+                Some("it knows no leader: most of the chain's replicas must be running")
+            } else if caught_up.is_none_or(|at| at.elapsed() > grace) {
+                Some("it is behind the leader, or out of touch with most of the chain's replicas")
+            } else if !membership.voter_ids().any(|id| id == self.id) {
+                Some("it is not one of the chain's voters")
+            } else {
+                None
+            };
+            self.impediment
+                .send_if_modified(|old| std::mem::replace(old, impediment) != impediment);
+            sleep(setup.tick()).await;
+        }
+    }
+
+    /// Waits for the setup block and, on a leader, for the verdicts on all that it inherited.
+    async fn recovered(&self) {
+        let first_blocks = 1 + u64::from(self.ledger.setup.identity.setup_entry().is_some());
+        let (start, mut progress) = (Instant::now(), self.ledger.progress());
+        let done = || {
+            let state = self.ledger.state();
+            let inherited = state.backlog.iter().next().is_some_and(|oldest| oldest.since < start);
+            state.is_locked_down()
+                || (state.head.height >= first_blocks && !(inherited && self.raft.is_leader()))
+        };
+        while !done() {
+            let _ = timeout(self.ledger.setup.tick(), progress.changed()).await;
+        }
+    }
+
+    async fn take_snapshots(&self) -> Infallible {
+        let interval = u64::from(self.ledger.setup.config.journal.snapshot_bytes).max(1);
+        let (mut progress, mut last) = (self.ledger.progress(), 0);
+        loop {
+            let due = progress.wait_for(|progress| progress.journal_bytes >= last + interval).await;
+            let Ok(bytes) = due.map(|progress| progress.journal_bytes) else {
+                return pending().await;
+            };
+            last = bytes;
+            let _ = self.raft.trigger().snapshot().await;
+        }
+    }
+
+    /// After `stop`, lets the writes under way finish and hands the lead to the best follower.
+    async fn close(&self, stop: &CancellationToken) {
+        stop.cancelled().await;
+        self.closing.cancel();
+        let _ = timeout(CLOSING_STEP, self.ledger.room.settled()).await;
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let (matched, heard) =
+            (metrics.replication.unwrap_or_default(), metrics.heartbeat.unwrap_or_default());
+        let followers = metrics.membership_config.voter_ids().filter(|id| *id != self.id);
+        let successor = followers
+            .max_by_key(|id| (matched.get(id), heard.get(id).and_then(|at| at.map(|at| *at))));
+        if let Some(successor) = successor.filter(|_| metrics.state == ServerState::Leader) {
+            let mut leader = self.known_leader.subscribe();
+            let handed_over = async {
+                let _ = self.raft.trigger().transfer_leader(successor).await;
+                let _ = leader.wait_for(|it| it.as_ref().is_some_and(|it| it.0 != self.id)).await;
+            };
+            let _ = timeout(CLOSING_STEP, handed_over).await;
+        }
+    }
+
+    /// Answers another replica, which has shown the cluster key.
+    pub(crate) async fn answer(&self, request: Request) -> tonic::Result<Response> {
+        let target = request.target.unwrap_or_default();
+        if target.id != self.id {
+            return Err(Status::not_found("another replica is at this address now"));
+        }
+        self.belong_to(target.founder).await?;
+        let answer = async {
+            match request
+                .call
+                .ok_or_else(|| Status::unimplemented("the call is of an unknown kind"))?
+            {
+                Call::Forward(forward) => match forward.work {
+                    Some(work) => self.work(work).await,
+                    None => Err(Status::unimplemented("the work is of an unknown kind")),
+                },
+                call => raft::answer(&self.raft, &self.ledger, call).await,
+            }
+        };
+        let answered = self.ledger.halt.token.run_until_cancelled(answer).await;
+        answered.unwrap_or_else(|| Err(Status::unavailable("the replica has stopped")))
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        match *self.impediment.borrow() {
+            Some(_) => Phase::Maintenance,
+            None if self.ledger.state().is_locked_down() => Phase::Lockdown,
+            None => Phase::Active,
+        }
+    }
+
+    pub(crate) fn status(&self) -> ReplicaStatus {
+        let metrics = self.raft.server_metrics().borrow_watched().clone();
+        // Until a change is committed, the members that it removes may still be needed.
+        let both = [&metrics.committed_membership_config, &metrics.membership_config];
+        let nodes: std::collections::BTreeMap<_, _> =
+            both.iter().flat_map(|it| it.nodes()).collect();
+        let member = |(&replica_id, address): (&u64, &String)| Member {
+            replica_id,
+            address: address.clone(),
+            voter: both.iter().any(|it| it.voter_ids().any(|id| id == replica_id)),
+        };
+        let mut members: Vec<_> = nodes.into_iter().map(member).collect();
+        members.sort_by(|a, b| a.address.cmp(&b.address));
+        let (leader_id, leader_address) = self.known_leader.borrow().clone().unwrap_or_default();
+        let (phase, reason) = (self.phase().into(), self.impediment.borrow().unwrap_or_default());
+        let state = self.ledger.state();
+        ReplicaStatus {
+            replica_id: self.id,
+            phase,
+            reason: reason.into(),
+            founder_id: self.peers.founder(),
+            leader_id,
+            leader_address,
+            height: self.ledger.archive.extent().blocks,
+            members,
+            declaration: Some(state.declaration.clone()),
+            lockdown: state.is_locked_down(),
+        }
+    }
+}
+
+/// Why the replica stopped: what one of its parts raised, or else what Raft says.
+fn cause(ledger: &Ledger, otherwise: impl ToString) -> Error {
+    ledger.halt.take_cause().unwrap_or_else(|| Error::Raft(otherwise.to_string()))
+}

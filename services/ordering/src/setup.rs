@@ -1,0 +1,100 @@
+//! Everything that a chain takes from outside: settings, keys, disk, time, chance and network.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use bytes::Bytes;
+use selvage_config::Ordering;
+use selvage_identity::ChainIdentity;
+use selvage_storage::Directory;
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Hooks, meters::Meters, raft::Transport};
+
+/// The most replicas of one chain.
+pub(crate) const MEMBERS_MAX: usize = 9;
+const QUEUE_CAPACITY_MAX: usize = 100_000;
+const MINUTE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Setup {
+    pub(crate) name: String,
+    pub(crate) config: Ordering,
+    pub(crate) identity: ChainIdentity,
+    /// Shows that a caller holds `identity`.
+    pub(crate) cluster_key: Bytes,
+    pub(crate) hooks: Hooks,
+    pub(crate) directory: Directory,
+    /// The wall clock. Timeouts follow tokio's.
+    pub(crate) clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
+    /// Random and not 0: the replica's id, if its volume has none yet.
+    pub(crate) fresh_id: u64,
+    pub(crate) transport: Arc<dyn Transport>,
+    pub(crate) meters: Meters,
+}
+
+impl Setup {
+    pub(crate) fn now_micros(&self) -> u64 {
+        (self.clock)().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
+    }
+
+    /// How often replicas look at each other.
+    pub(crate) fn tick(&self) -> Duration {
+        self.config.cluster.election_timeout.0 / 3
+    }
+
+    pub(crate) fn authenticate(&self, cluster_key: &[u8]) -> tonic::Result<()> {
+        // Comparing hashes gives away nothing by its timing.
+        if Sha256::digest(cluster_key) == Sha256::digest(&self.cluster_key) {
+            return Ok(());
+        }
+        Err(tonic::Status::permission_denied("the caller does not hold this chain's identity"))
+    }
+
+    /// The addresses in `cluster.peers`.
+    pub(crate) fn peers(&self) -> Vec<String> {
+        self.config.cluster.peers.iter().map(ToString::to_string).collect()
+    }
+}
+
+/// Refuses the first setting that is out of range.
+pub(crate) fn check(Ordering { batching, cluster, .. }: &Ordering) -> Result<(), Error> {
+    let millis = Duration::from_millis;
+    let rules = [
+        (
+            (1..=QUEUE_CAPACITY_MAX).contains(&batching.queue_capacity),
+            "batching.queue-capacity must be from 1 to 100000",
+        ),
+        (
+            (1..=batching.queue_capacity).contains(&batching.block_size),
+            "batching.block-size must be from 1 to batching.queue-capacity",
+        ),
+        (
+            (millis(100)..=MINUTE).contains(&batching.batch_timeout.0),
+            "batching.batch-timeout must be from 100ms to 60s",
+        ),
+        (
+            (Duration::from_nanos(1)..=MINUTE).contains(&batching.enqueue_timeout.0),
+            "batching.enqueue-timeout must be above 0 and at most 60s",
+        ),
+        (
+            (millis(150)..=MINUTE).contains(&cluster.election_timeout.0),
+            "cluster.election-timeout must be from 150ms to 60s",
+        ),
+        (
+            cluster.peers.is_empty() || is_member_list(&cluster.peers),
+            "cluster.peers must list at most 9 addresses, each once",
+        ),
+        (
+            cluster.peers.is_empty() || !cluster.managed,
+            "cluster.peers must be empty when cluster.managed is set",
+        ),
+    ];
+    rules.into_iter().try_for_each(|(holds, rule)| holds.then_some(()).ok_or(Error::Setting(rule)))
+}
+
+pub(crate) fn is_member_list(addresses: &[impl PartialEq]) -> bool {
+    (1..=MEMBERS_MAX).contains(&addresses.len())
+        && addresses.iter().enumerate().all(|(at, address)| !addresses[..at].contains(address))
+}

@@ -1,0 +1,258 @@
+//! The replicated state, and what each journal entry does to it. No I/O, no clock and no rule, so
+//! every replica computes the same blocks.
+//!
+//! The leader decides, looking at this state: which ids are new, which envelopes are rejected, where
+//! blocks end. Each entry names the state that was looked at, and does nothing in any other. So an
+//! entry that a deposed leader wrote late can neither double an envelope nor fork the chain.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use selvage_event::Event;
+use selvage_ledger::{Hash, block};
+use selvage_proto::{
+    common::{Block, Metadata, OrdererBlockMetadata},
+    selvage::v1::{
+        BlockStamp, Declaration,
+        raft::{Accept, Admitted, Extent, Rejection, Seal, Snapshot},
+    },
+};
+use tokio::time::Instant;
+
+use crate::{Error, archive::id_of};
+
+/// An envelope that is accepted and has no verdict yet.
+pub(crate) struct Unsealed {
+    pub(crate) admitted: Admitted,
+    pub(crate) id: Arc<str>,
+    pub(crate) event: Option<Event>,
+    /// When this replica learned of it. Not replicated: only the batch timeout looks at it.
+    pub(crate) since: Instant,
+}
+
+impl Unsealed {
+    pub(crate) fn new(admitted: Admitted, namespace: &str, since: Instant) -> Self {
+        let id = id_of(&admitted.envelope).into();
+        Self { id, event: Event::read(&admitted.envelope, namespace), admitted, since }
+    }
+
+    pub(crate) fn envelope(&self) -> &Bytes {
+        &self.admitted.envelope
+    }
+
+    pub(crate) fn nonce(&self) -> Option<&Hash> {
+        self.event.as_ref()?.nonce.as_ref()
+    }
+}
+
+/// Unsealed envelopes, oldest first, and found by id and nonce.
+#[derive(Default)]
+pub(crate) struct Backlog {
+    queue: VecDeque<Arc<Unsealed>>,
+    by_id: HashMap<Arc<str>, Arc<Unsealed>>,
+    nonces: HashSet<Hash>,
+    bytes: usize,
+}
+
+impl Backlog {
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Unsealed>> {
+        self.queue.iter()
+    }
+
+    pub(crate) fn get(&self, id: &str) -> Option<&Arc<Unsealed>> {
+        self.by_id.get(id)
+    }
+
+    pub(crate) fn has_nonce(&self, nonce: &Hash) -> bool {
+        self.nonces.contains(nonce)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn push(&mut self, unsealed: Unsealed) {
+        let unsealed = Arc::new(unsealed);
+        self.bytes += unsealed.envelope().len();
+        self.nonces.extend(unsealed.nonce());
+        self.by_id.insert(Arc::clone(&unsealed.id), Arc::clone(&unsealed));
+        self.queue.push_back(unsealed);
+    }
+
+    /// Removes those that `seal` rejects or puts in a block.
+    fn remove(&mut self, seal: &Seal) {
+        let mut in_blocks: u32 = seal.cuts.iter().map(|cut| cut.envelopes).sum();
+        let mut places = 0..;
+        self.queue.retain(|unsealed| {
+            if !places.next().is_some_and(|place| seal.rejected.contains_key(&place)) {
+                let Some(left) = in_blocks.checked_sub(1) else { return true };
+                in_blocks = left;
+            }
+            self.bytes -= unsealed.envelope().len();
+            self.by_id.remove(&unsealed.id);
+            unsealed.nonce().map(|nonce| self.nonces.remove(nonce));
+            false
+        });
+    }
+}
+
+/// What the next block builds on.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Head {
+    pub(crate) height: u64,
+    pub(crate) hash: Hash,
+    /// The newest block's encoded [`BlockStamp`].
+    pub(crate) stamp: Bytes,
+}
+
+impl Head {
+    pub(crate) fn of(block: &Block) -> Self {
+        let header = block.header.clone().unwrap_or_default();
+        let stamp = encoded_stamp(block).unwrap_or_default();
+        Self { height: header.number + 1, hash: block::hash(&header), stamp }
+    }
+}
+
+/// A block's time and Merkle root. Block 0 has none.
+pub fn stamp(block: &Block) -> Option<BlockStamp> {
+    selvage_proto::decode(encoded_stamp(block).filter(|stamp| !stamp.is_empty())?).ok()
+}
+
+fn encoded_stamp(block: &Block) -> Option<Bytes> {
+    let slot = block::slots(block).get(block::SIGNATURES_SLOT)?.clone();
+    let value = selvage_proto::decode::<Metadata>(slot).ok()?.value;
+    Some(selvage_proto::decode::<OrdererBlockMetadata>(value).ok()?.consenter_metadata)
+}
+
+/// What a [`Seal`] adds to the archive.
+pub(crate) struct Sealed {
+    /// Each block, and the submitted envelopes that it starts with.
+    pub(crate) blocks: Vec<(Block, Vec<Arc<Unsealed>>)>,
+    pub(crate) rejections: Vec<Rejection>,
+}
+
+pub(crate) struct State {
+    pub(crate) head: Head,
+    pub(crate) rejections: u64,
+    /// How many envelopes were ever accepted.
+    pub(crate) accepted: u64,
+    /// How many entries the blocks hold.
+    pub(crate) entries: u64,
+    pub(crate) backlog: Backlog,
+    /// The lockdown that REST switches. The declaration has another.
+    pub(crate) lockdown: bool,
+    pub(crate) declaration: Declaration,
+}
+
+impl State {
+    pub(crate) fn new(genesis: &Block) -> Self {
+        Self {
+            head: Head::of(genesis),
+            rejections: 0,
+            accepted: 0,
+            entries: block::entries(genesis).len() as u64,
+            backlog: Backlog::default(),
+            lockdown: false,
+            declaration: Declaration::default(),
+        }
+    }
+
+    pub(crate) fn is_locked_down(&self) -> bool {
+        self.lockdown || self.declaration.lockdown
+    }
+
+    pub(crate) fn extent(&self) -> Extent {
+        Extent { blocks: self.head.height, rejections: self.rejections }
+    }
+
+    /// Returns whether it took effect.
+    pub(crate) fn accept(&mut self, accept: Accept, namespace: &str, now: Instant) -> bool {
+        if accept.after != self.accepted || self.is_locked_down() {
+            return false;
+        }
+        self.accepted += accept.admitted.len() as u64;
+        for admitted in accept.admitted {
+            self.backlog.push(Unsealed::new(admitted, namespace, now));
+        }
+        true
+    }
+
+    /// What `seal` makes, if it takes effect. Once that is stored, [`Self::advance`] follows.
+    pub(crate) fn sealed(&self, seal: &Seal) -> Result<Option<Sealed>, Error> {
+        let current =
+            seal.previous_hash == self.head.hash[..] && seal.rejections == self.rejections;
+        if !current || self.is_locked_down() {
+            return Ok(None);
+        }
+        let diverged =
+            || Error::Inconsistent("the leader sealed other entries than this replica has");
+        let reject = |(place, reason): (&u32, &String)| {
+            let envelope = self.backlog.queue.get(*place as usize)?.envelope().clone();
+            Some(Rejection { envelope, reason: reason.clone(), time_micros: seal.time_micros })
+        };
+        let rejections = seal.rejected.iter().map(reject).collect::<Option<_>>();
+
+        let places = (0..).zip(self.backlog.iter());
+        let mut passed = places.filter(|(place, _)| !seal.rejected.contains_key(place));
+        let (mut blocks, mut previous) = (Vec::new(), self.head.hash);
+        for (number, cut) in (self.head.height..).zip(&seal.cuts) {
+            let taken = passed.by_ref().take(cut.envelopes as usize);
+            let submitted: Vec<_> = taken.map(|(_, unsealed)| Arc::clone(unsealed)).collect();
+            let entries = submitted.iter().map(|it| it.envelope()).chain(&cut.additions).cloned();
+            let unsigned = block::new(number, &previous, entries.collect());
+            previous = Head::of(&unsigned).hash;
+            if cut.hash != previous[..] {
+                return Err(diverged());
+            }
+            blocks.push((Block { metadata: cut.metadata.clone(), ..unsigned }, submitted));
+        }
+        Ok(Some(Sealed { blocks, rejections: rejections.ok_or_else(diverged)? }))
+    }
+
+    pub(crate) fn advance(&mut self, seal: &Seal, sealed: &Sealed) {
+        self.backlog.remove(seal);
+        self.rejections += sealed.rejections.len() as u64;
+        let blocks = sealed.blocks.iter().map(|(block, _)| block);
+        self.entries += blocks.clone().map(|block| block::entries(block).len() as u64).sum::<u64>();
+        if let Some(newest) = blocks.last() {
+            self.head = Head::of(newest);
+        }
+    }
+
+    /// A snapshot, but for the fields that are Raft's.
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            extent: Some(self.extent()),
+            head_hash: Bytes::copy_from_slice(&self.head.hash),
+            head_stamp: self.head.stamp.clone(),
+            accepted: self.accepted,
+            entries: self.entries,
+            unsealed: self.backlog.iter().map(|unsealed| unsealed.admitted.clone()).collect(),
+            lockdown: self.lockdown,
+            declaration: Some(self.declaration.clone()),
+            ..Snapshot::default()
+        }
+    }
+
+    pub(crate) fn restore(snapshot: Snapshot, namespace: &str, now: Instant) -> Self {
+        let Extent { blocks, rejections } = snapshot.extent.unwrap_or_default();
+        let hash = snapshot.head_hash[..].try_into().unwrap_or_default();
+        let mut backlog = Backlog::default();
+        snapshot
+            .unsealed
+            .into_iter()
+            .for_each(|it| backlog.push(Unsealed::new(it, namespace, now)));
+        Self {
+            head: Head { height: blocks, hash, stamp: snapshot.head_stamp },
+            rejections,
+            accepted: snapshot.accepted,
+            entries: snapshot.entries,
+            backlog,
+            lockdown: snapshot.lockdown,
+            declaration: snapshot.declaration.unwrap_or_default(),
+        }
+    }
+}
