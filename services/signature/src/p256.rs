@@ -3,14 +3,19 @@
 //! A signature holds if the x of `u1·G + u2·Q` is `r` modulo the order. With a [`Table`] for `G` and
 //! one for `Q`, that point is a sum of 44 entries and needs no doubling. The entries are added in
 //! pairs, then the pairs in pairs, and so on, in affine coordinates. All additions of one level, over
-//! all signatures, share one inversion, which leaves six multiplications for each.
+//! all signatures, share one inversion, which leaves six multiplications for each. A level
+//! too small to pay for an inversion is finished in projective coordinates, at ten for each.
 //!
-//! The affine formula fails for two points with the same x. A key's holder can arrange that, so such
+//! Both formulas fail for two points with the same x. A key's holder can arrange that, so such
 //! a signature gets no verdict here and goes to the library.
+
+mod point;
 
 use std::sync::LazyLock;
 
 use crrl::{field::GFp256 as Field, p256::Scalar};
+
+use self::point::{Adder, Point, add_rows_to_first};
 
 /// The group's order, big-endian.
 pub(crate) const ORDER: &[u8; 32] =
@@ -28,6 +33,8 @@ const WINDOWS: usize = 256_usize.div_ceil(WINDOW_BITS);
 const ENTRIES_PER_WINDOW: usize = 1 << (WINDOW_BITS - 1);
 /// Enough signatures to make the inversions negligible, and few enough to stay in a core's cache.
 const SIGNATURES_AT_ONCE: usize = 128;
+/// An affine addition saves four multiplications, and an inversion costs about two hundred.
+const ADDITIONS_PER_INVERSION_MIN: usize = 48;
 
 static GENERATOR_TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(GENERATOR));
 
@@ -55,14 +62,17 @@ pub(crate) fn verify(claims: &[Claim<'_>]) -> Vec<Option<bool>> {
         // A zero digest makes `u1` zero, which no odd digits add up to.
         let mut decidable: Vec<_> = claims.iter().map(|c| c.digest.iszero() == 0).collect();
 
-        // `terms` is a matrix with a column for each claim. Fold its rows until one is left.
+        // `terms` is a matrix with a column for each claim.
         look_up(claims, &mut terms);
         let columns = claims.len();
-        while terms.len() > columns {
+        while is_worth_folding(terms.len() / columns, columns) {
             let kept = (terms.len() / columns).div_ceil(2) * columns;
             let (sums, addends) = terms.split_at_mut(kept);
             adder.add(&mut sums[..addends.len()], addends, |at| decidable[at % columns] = false);
             terms.truncate(kept);
+        }
+        if terms.len() > columns {
+            add_rows_to_first(&mut terms, columns, |column| decidable[column] = false);
         }
 
         verdicts.extend(claims.iter().zip(&terms).zip(decidable).map(
@@ -72,6 +82,11 @@ pub(crate) fn verify(claims: &[Claim<'_>]) -> Vec<Option<bool>> {
         ));
     }
     verdicts
+}
+
+/// Whether adding half of the rows to the other half saves more than its inversion costs.
+fn is_worth_folding(rows: usize, columns: usize) -> bool {
+    rows / 2 * columns >= ADDITIONS_PER_INVERSION_MIN
 }
 
 /// Fills `terms` with the table entries that add up to each claim's point, window by window.
@@ -159,60 +174,6 @@ impl Digits {
         let negative = b & ENTRIES_PER_WINDOW == 0;
         let index = (b ^ usize::from(negative).wrapping_neg()) % ENTRIES_PER_WINDOW;
         (index, negative != self.negated)
-    }
-}
-
-/// An affine point, which fills one cache line.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Point {
-    x: Field,
-    y: Field,
-}
-
-impl Point {
-    fn double(self) -> Self {
-        self.along((self.x.square() - Field::ONE).mul3() / self.y.mul2(), self.x)
-    }
-
-    /// The sum of `self` and the point at `other_x`, given the slope of the line through them.
-    #[inline(always)]
-    fn along(self, slope: Field, other_x: Field) -> Self {
-        let x = slope.square() - self.x - other_x;
-        Self { x, y: slope * (self.x - x) - self.y }
-    }
-}
-
-/// Adds many pairs of points with one inversion, by Montgomery's trick.
-#[derive(Default)]
-struct Adder {
-    /// For each pair: the difference in x, and the product of those before it.
-    steps: Vec<(Field, Field)>,
-}
-
-impl Adder {
-    /// Adds `addends[i]` to `sums[i]`. Where the two share an x, it calls `failed(i)` and leaves
-    /// nonsense there.
-    fn add(&mut self, sums: &mut [Point], addends: &[Point], mut failed: impl FnMut(usize)) {
-        let mut product = Field::ONE;
-        self.steps.clear();
-        self.steps.extend(sums.iter().zip(addends).enumerate().map(|(at, (a, b))| {
-            let mut run = b.x - a.x;
-            if run.iszero() != 0 {
-                failed(at);
-                run = Field::ONE;
-            }
-            let before = product;
-            product *= run;
-            (run, before)
-        }));
-
-        let mut inverse = Field::ONE / product;
-        for ((a, b), (run, before)) in sums.iter_mut().zip(addends).zip(&self.steps).rev() {
-            let slope = (b.y - a.y) * (inverse * before);
-            inverse *= run;
-            *a = a.along(slope, b.x);
-        }
     }
 }
 

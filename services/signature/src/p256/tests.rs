@@ -56,9 +56,9 @@ impl Case {
         key.verify_digest(&digest, &self.signature).is_ok()
     }
 
-    fn verdict_of_the_table(&self) -> Option<bool> {
+    fn claim<'t>(&self, table: &'t Table) -> Claim<'t> {
         let [r, s] = self.scalars();
-        verify(&[Claim::new(&Table::of(&self.point), &self.digest, r, s)])[0]
+        Claim::new(table, &self.digest, r, s)
     }
 }
 
@@ -106,7 +106,7 @@ fn agreed(cases: &[Case]) -> usize {
 fn random_and_damaged_signatures_get_the_librarys_verdict_in_batches_of_any_size() {
     let rng = &mut StdRng::seed_from_u64(1);
     let secrets = [scalar(rng), scalar(rng), Scalar::ONE];
-    for size in [1, 2, 3, SIGNATURES_AT_ONCE - 1, SIGNATURES_AT_ONCE + 1, 3000] {
+    for size in [1, 2, 3, 10, 47, SIGNATURES_AT_ONCE - 1, SIGNATURES_AT_ONCE + 1, 3000] {
         let mut intact = 0;
         let cases: Vec<_> = (0..size)
             .map(|index| {
@@ -135,12 +135,9 @@ fn extreme_products_have_the_right_digits() {
     assert_eq!(agreed(&cases), cases.len());
 }
 
-#[test]
-fn equal_or_opposite_points_at_any_addition_go_to_the_library_and_spoil_no_neighbour() {
-    let rng = &mut StdRng::seed_from_u64(3);
-    let (u1, u2) = (scalar(rng), scalar(rng));
-
-    // Each term is `a·G + b·Q`. Follow the folds, and solve each addition for the secret key.
+/// The secret keys for which an addition meets equal or opposite points, in a batch of `columns`.
+fn exceptional_secrets(u1: Scalar, u2: Scalar, columns: usize) -> Vec<Scalar> {
+    // Each term is `a·G + b·Q`.
     let mut terms = Vec::new();
     let mut weight = Scalar::ONE;
     for window in 0..WINDOWS {
@@ -151,26 +148,44 @@ fn equal_or_opposite_points_at_any_addition_go_to_the_library_and_spoil_no_neigh
         terms.extend([(a, Scalar::ZERO), (Scalar::ZERO, b)]);
         weight *= Scalar::from_u64(1 << WINDOW_BITS);
     }
+
     let mut secrets = Vec::new();
-    while terms.len() > 1 {
+    let mut add = |(a, b): (Scalar, Scalar), (c, d): (Scalar, Scalar)| {
+        secrets.extend([(c - a) / (b - d), (-c - a) / (b + d)]);
+        (a + c, b + d)
+    };
+    while is_worth_folding(terms.len(), columns) {
         let addends = terms.split_off(terms.len().div_ceil(2));
-        for ((a, b), (c, d)) in terms.iter_mut().zip(addends) {
-            secrets.extend([(c - *a) / (*b - d), (-c - *a) / (*b + d)]);
-            (*a, *b) = (*a + c, *b + d);
-        }
+        terms.iter_mut().zip(addends).for_each(|(sum, addend)| *sum = add(*sum, addend));
     }
+    terms.into_iter().reduce(add);
     // Dividing by zero gives zero: no key can make that addition fail.
     secrets.retain(|secret| secret.iszero() == 0);
-    assert!(secrets.len() >= 40);
+    secrets
+}
 
-    let mut cases = Vec::new();
-    for secret in secrets {
-        let crafted = Case::with_products(secret, u1, u2);
-        assert_eq!(crafted.verdict_of_the_table(), None);
-        cases.extend([crafted, Case::with_products(secret, scalar(rng), scalar(rng))]);
+#[test]
+fn equal_or_opposite_points_at_any_addition_go_to_the_library_and_spoil_no_neighbour() {
+    let rng = &mut StdRng::seed_from_u64(3);
+    // All projective, and all affine.
+    for columns in [2, ADDITIONS_PER_INVERSION_MIN] {
+        let (u1, u2) = (scalar(rng), scalar(rng));
+        let secrets = exceptional_secrets(u1, u2, columns);
+        assert!(secrets.len() >= 40);
+        let mut good = 0;
+        for &secret in &secrets {
+            let mut cases = vec![Case::with_products(secret, scalar(rng), scalar(rng)); columns];
+            cases[1] = Case::with_products(secret, u1, u2);
+
+            let table = Table::of(&cases[0].point);
+            let claims: Vec<_> = cases.iter().map(|case| case.claim(&table)).collect();
+            let expected: Vec<_> = (0..columns).map(|at| (at != 1).then_some(true)).collect();
+            assert_eq!(verify(&claims), expected);
+            good += agreed(&cases);
+        }
+        // The last addition's opposite points add up to infinity, which is no signature.
+        assert_eq!(good, secrets.len() * columns - 1);
     }
-    // The last addition's opposite points add up to infinity, which is no signature.
-    assert_eq!(agreed(&cases), cases.len() - 1);
 }
 
 #[test]
@@ -186,7 +201,7 @@ fn x_above_the_order_is_reduced_but_r_is_not() {
     let key = (point * s - Reference::mulgen(&digest)) * (Scalar::ONE / r);
     let case = Case::new(key, digest, r, s);
 
-    assert_eq!(case.verdict_of_the_table(), Some(true));
+    assert_eq!(verify(&[case.claim(&Table::of(&case.point))]), [Some(true)]);
     assert_eq!(agreed(&[case.signed(signature(&x, &big_endian(s))), case]), 1);
 }
 
