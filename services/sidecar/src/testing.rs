@@ -1,1 +1,68 @@
+//! Signed chains for the tests of the pure cores.
 
+use bytes::Bytes;
+use prost::Message;
+use selvage_identity::{Channel, Endorser, create_namespace};
+use selvage_ledger::{block, envelope};
+use selvage_proto::common::{Block, HeaderType};
+
+use crate::{Chain, Verified};
+
+pub(crate) struct Author {
+    pub channel: Channel,
+    pub blocks: Vec<Block>,
+    pub last_config: u64,
+}
+
+impl Author {
+    pub(crate) fn new() -> Self {
+        let channel = Channel::new("test", 1, &["127.0.0.1:1"]);
+        Self { blocks: vec![channel.genesis()], channel, last_config: 0 }
+    }
+
+    /// The next block, signed and not yet added.
+    pub(crate) fn draft(&self, entries: Vec<Bytes>, last_config: u64) -> Block {
+        let previous = block::hash(self.blocks.last().unwrap().header.as_ref().unwrap());
+        let mut block = block::new(self.blocks.len() as u64, &previous, entries);
+        self.channel.sign_block(&mut block, last_config);
+        block
+    }
+
+    pub(crate) fn add(&mut self, entries: Vec<Bytes>) {
+        self.blocks.push(self.draft(entries, self.last_config));
+    }
+
+    /// Adds a config block, which the orderers before `change` sign.
+    pub(crate) fn reconfigure(&mut self, change: impl FnOnce(&mut Channel)) {
+        let mut changed = self.channel.clone();
+        self.last_config = self.blocks.len() as u64;
+        self.add(vec![changed.update(change)]);
+        self.channel = changed;
+    }
+
+    pub(crate) fn verified(&self) -> (Chain, Vec<Verified>) {
+        let mut chain = Chain::default();
+        let blocks = self.blocks.iter().map(|block| chain.extend(block.clone()).unwrap()).collect();
+        (chain, blocks)
+    }
+}
+
+pub(crate) fn entry(kind: HeaderType, id: &str, data: impl Into<Bytes>) -> Bytes {
+    envelope::unsigned(kind, "test", id, data.into()).encode_to_vec().into()
+}
+
+/// A well-formed transaction that creates `namespace`.
+pub(crate) fn creation(id: &str, namespace: &str) -> Bytes {
+    let mut tx = create_namespace(namespace, Endorser::None.policy(), 0);
+    Endorser::None.endorse_tx(id, &mut tx);
+    entry(HeaderType::Message, id, tx.encode_to_vec())
+}
+
+pub(crate) fn good(id: &str) -> Bytes {
+    creation(id, "any")
+}
+
+/// One that has an id and no namespaces.
+pub(crate) fn malformed(id: &str) -> Bytes {
+    entry(HeaderType::Message, id, "")
+}

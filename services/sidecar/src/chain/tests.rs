@@ -1,1 +1,93 @@
+use selvage_identity::Channel;
+use selvage_proto::common::HeaderType;
 
+use super::*;
+use crate::testing::{Author, entry, good};
+
+fn new_orderers(channel: &mut Channel) {
+    let other = Channel::new("test", 1, &["127.0.0.1:2"]);
+    (channel.orderer_organization, channel.orderers) = (other.orderer_organization, other.orderers);
+}
+
+#[test]
+fn each_kind_of_tampering_is_refused_and_changes_nothing() {
+    let author = Author::new();
+    let (mut chain, _) = author.verified();
+    let honest = author.draft(vec![good("a")], 0);
+    let mut refusal = |change: &dyn Fn(&mut Block)| {
+        let mut block = honest.clone();
+        change(&mut block);
+        chain.extend(block).unwrap_err()
+    };
+    fn header(block: &mut Block) -> &mut BlockHeader {
+        block.header.as_mut().unwrap()
+    }
+
+    assert!(matches!(refusal(&|it| it.metadata = None), Invalid::Incomplete));
+    assert!(matches!(refusal(&|it| it.data = None), Invalid::Incomplete));
+    assert!(matches!(refusal(&|it| header(it).number = 2), Invalid::Number(2)));
+    assert!(matches!(refusal(&|it| header(it).previous_hash.clear()), Invalid::PreviousHash));
+    assert!(matches!(refusal(&|it| it.data.as_mut().unwrap().data.clear()), Invalid::DataHash));
+    let rehashed = |it: &mut Block| {
+        it.data.as_mut().unwrap().data.clear();
+        header(it).data_hash = block::data_hash(&[]).to_vec().into();
+    };
+    assert!(matches!(refusal(&rehashed), Invalid::Signatures(BlockError::Signatures { .. })));
+    let misnamed = |it: &mut Block| *it = author.draft(vec![good("a")], 1);
+    assert!(matches!(refusal(&misnamed), Invalid::Signatures(BlockError::LastConfig { .. })));
+    let forked = |it: &mut Block| {
+        *it = block::new(1, &[7; 32], vec![good("a")]);
+        author.channel.sign_block(it, 0);
+    };
+    assert!(matches!(refusal(&forked), Invalid::Fork));
+
+    chain.extend(honest).unwrap();
+}
+
+#[test]
+fn chain_must_begin_with_a_config() {
+    let refusal = Chain::default().extend(block::new(0, &[], vec![good("a")])).unwrap_err();
+    assert!(matches!(refusal, Invalid::Genesis(_)));
+}
+
+#[test]
+fn config_is_signed_by_the_old_orderers_and_later_blocks_by_the_new() {
+    let mut author = Author::new();
+    let old = author.channel.clone();
+    author.reconfigure(new_orderers);
+    let (mut chain, _) = author.verified();
+
+    let current = author.draft(vec![good("a")], 1);
+    author.channel = old;
+    let stale = author.draft(vec![good("a")], 1);
+    assert!(!chain.is_next_header(&stale) && chain.extend(stale).is_err());
+    assert!(chain.is_next_header(&Block { data: None, ..current.clone() }));
+    chain.extend(current).unwrap();
+}
+
+#[test]
+fn position_is_the_same_wherever_a_ledger_is_opened() {
+    let mut author = Author::new();
+    author.add(vec![good("a")]);
+    author.reconfigure(|channel| channel.snapshots = true);
+    // Block 3 is unusable and names itself, and block 4 is of another channel: neither governs.
+    author.blocks.push(author.draft(vec![entry(HeaderType::Config, "unusable", "")], 3));
+    author.blocks.push(author.draft(vec![Channel::new("other", 1, &["a:1"]).config_entry()], 4));
+    author.add(vec![good("b")]);
+    // Block 6 governs, but does not commit.
+    author.reconfigure(|channel| channel.snapshots = false);
+    author.add(vec![good("c")]);
+    author.reconfigure(new_orderers);
+    for (block, status) in author.blocks.iter_mut().zip([1, 1, 1, 115, 1, 1, 102, 1, 1]) {
+        record(block, vec![status].into());
+    }
+
+    let (_, verified) = author.verified();
+    for (next, last) in (1..).zip(&verified) {
+        let position = Position::before(next, |n| Ok(author.blocks[n as usize].clone())).unwrap();
+        let (hash, governing) = position.chain.head.unwrap();
+        assert_eq!((hash, governing.number), (last.hash, last.governing.number), "before {next}");
+        assert_eq!(governing.genesis_hash, verified[0].hash);
+        assert_eq!(position.snapshots_reserved, (3..9).contains(&next), "before {next}");
+    }
+}

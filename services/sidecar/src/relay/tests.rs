@@ -1,1 +1,148 @@
+use bytes::Bytes;
+use selvage_proto::selvage::v1::TraceContext;
 
+use super::*;
+use crate::testing::{Author, creation, good, malformed};
+
+const ROOMY: usize = 1000;
+
+/// A relay that holds all of `author`'s blocks after block 0.
+fn relay(author: &Author, limits: Limits) -> Relay {
+    let mut relay = Relay::new(limits, ConfigWithoutId::Apply, false);
+    author.verified().1.into_iter().skip(1).for_each(|block| relay.push(block));
+    relay
+}
+
+/// What the next batch has, each with the status of a coordinator that commits all it can.
+fn send(relay: &mut Relay) -> Vec<TxStatus> {
+    let CoordinatorBatch { txs, rejected, .. } = relay.next_batch().0;
+    txs.into_iter().map(|tx| Status::COMMITTED.of(tx.r#ref.unwrap())).chain(rejected).collect()
+}
+
+fn ids(sent: &[TxStatus]) -> Vec<&str> {
+    sent.iter().map(|it| &*it.r#ref.as_ref().unwrap().tx_id).collect()
+}
+
+fn answer(relay: &mut Relay, sent: &[TxStatus]) {
+    sent.iter().for_each(|status| relay.answer(status).unwrap());
+}
+
+fn finished(relay: &mut Relay) -> Vec<Vec<i32>> {
+    let blocks = std::iter::from_fn(|| relay.pop_finished());
+    blocks.map(|(block, _)| block.statuses().map(|(_, status)| status.0).collect()).collect()
+}
+
+fn run(mut relay: Relay) -> Vec<Vec<i32>> {
+    while relay.can_send() {
+        let sent = send(&mut relay);
+        answer(&mut relay, &sent);
+    }
+    finished(&mut relay)
+}
+
+#[test]
+fn config_waits_for_every_earlier_transaction_however_many_were_malformed() {
+    let mut author = Author::new();
+    author.add(vec![malformed("m1"), malformed("m2"), malformed("m3"), good("slow")]);
+    author.reconfigure(|_| ());
+    author.add(vec![good("later")]);
+    let mut relay = relay(&author, Limits::new(ROOMY));
+
+    let first = send(&mut relay);
+    assert_eq!(ids(&first), ["slow", "m1", "m2", "m3"]);
+    answer(&mut relay, &first[1..]);
+    assert!(!relay.can_send() && send(&mut relay).is_empty());
+    answer(&mut relay, &first[..1]);
+
+    let config = send(&mut relay);
+    assert_eq!(ids(&config), ["config-1"]);
+    assert!(!relay.can_send() && send(&mut relay).is_empty());
+    answer(&mut relay, &config);
+    assert_eq!(run(relay), [vec![106, 106, 106, 1], vec![1], vec![1]]);
+}
+
+#[test]
+fn config_among_other_entries_is_in_flight_alone_too() {
+    let mut author = Author::new();
+    author.add(vec![good("before"), author.channel.clone().update(|_| ()), good("after")]);
+    let mut relay = relay(&author, Limits::new(ROOMY));
+    for id in ["before", "config-1", "after"] {
+        let sent = send(&mut relay);
+        assert_eq!(ids(&sent), [id]);
+        answer(&mut relay, &sent);
+    }
+}
+
+#[test]
+fn id_is_in_flight_once_whether_or_not_it_is_well_formed() {
+    let mut author = Author::new();
+    author.add(vec![malformed("x"), good("x"), good("y")]);
+    author.add(vec![malformed("y"), Bytes::from_static(b"\xff"), good("")]);
+    let statuses = run(relay(&author, Limits::new(ROOMY)));
+    assert_eq!(statuses, [[106, 100, 1], [100, 101, 102]]);
+}
+
+#[test]
+fn snapshot_namespaces_are_reserved_from_the_config_that_commits() {
+    let mut author = Author::new();
+    author.add(vec![creation("a", "_snapshot")]);
+    author.reconfigure(|channel| channel.snapshots = true);
+    author.add(vec![creation("b", "_snapshot")]);
+    assert_eq!(run(relay(&author, Limits::new(ROOMY))), [[1], [1], [108]]);
+
+    crate::chain::record(&mut author.blocks[2], vec![115].into());
+    assert_eq!(run(relay(&author, Limits::new(ROOMY))), [[1], [115], [1]]);
+}
+
+#[test]
+fn blocks_finish_in_order_and_stray_answers_are_ignored() {
+    let mut author = Author::new();
+    author.add(vec![good("a")]);
+    author.add(Vec::new());
+    author.add(vec![good("b")]);
+    let mut relay = relay(&author, Limits::new(ROOMY));
+    let sent = send(&mut relay);
+
+    let stray = |block, id| Status::MVCC_CONFLICT.of(Height::new(block, 0).tx_ref(id));
+    answer(&mut relay, &[sent[1].clone(), stray(3, "b"), stray(9, "a"), stray(1, "c")]);
+    answer(&mut relay, &[TxStatus::default()]);
+    assert!(finished(&mut relay).is_empty());
+
+    let unknown = TxStatus { status: 0, ..sent[0].clone() };
+    assert_eq!(relay.answer(&unknown), Err(Unrecordable(Height::new(1, 0), 0)));
+    answer(&mut relay, &[TxStatus { status: 122, ..unknown }]);
+    assert_eq!(finished(&mut relay), [vec![122], vec![], vec![1]]);
+    assert!(relay.is_empty() && relay.held_bytes == 0);
+}
+
+#[test]
+fn limits_hold_inside_a_block_and_none_is_too_small_for_progress() {
+    let mut author = Author::new();
+    author.add(["a", "b", "c", "d", "e"].map(good).into());
+    let roomy = Limits::new(ROOMY);
+    for (limits, first) in [
+        (Limits::new(2), 2),
+        (Limits::new(0), 1),
+        (Limits { batch_entries: 3, ..roomy }, 3),
+        (Limits { batch_bytes: 1, ..roomy }, 1),
+    ] {
+        assert_eq!(send(&mut relay(&author, limits)).len(), first);
+        assert_eq!(run(relay(&author, limits)), [[1; 5]]);
+    }
+
+    let mut full = relay(&author, Limits { held_bytes: 1, ..roomy });
+    let sent = send(&mut full);
+    assert!(!full.wants_block());
+    answer(&mut full, &sent);
+    assert!(full.pop_finished().is_some() && full.wants_block());
+}
+
+#[test]
+fn trace_travels_with_its_transaction() {
+    let mut author = Author::new();
+    author.add(vec![good("a"), good("b")]);
+    let trace = TraceContext { block_num: 1, tx_num: 1, traceparent: "parent".into() };
+    let mut relay = relay(&author, Limits { batch_entries: 1, ..Limits::new(ROOMY) });
+    relay.held[0].verified.traces = vec![trace.clone()];
+    assert_eq!([relay.next_batch().0.traces, relay.next_batch().0.traces], [vec![], vec![trace]]);
+}
