@@ -11,15 +11,13 @@ use selvage_proto::{
     },
     msp::MspConfig,
     orderer::{BatchSize, BatchTimeout, ConsensusType},
+    protos::{AcLs, AnchorPeers},
 };
 
 use super::{ConfigError, is_bft, read};
 use crate::msp::{Msp, Msps, Version};
 
 const NAME_BYTES_MAX: usize = 249;
-
-/// A message with no fields: it stands for values of which only the encoding is checked.
-type Opaque = Capability;
 
 /// What a committer needs from the values.
 #[derive(Default)]
@@ -59,11 +57,11 @@ impl Tree {
     }
 
     fn application(&mut self, mut group: Group<'_>, version: Version) -> Result<(), ConfigError> {
-        group.value::<Opaque>("ACLs")?;
+        group.value::<AcLs>("ACLs")?;
         group.value::<Capabilities>("Capabilities")?;
         group.has_no_other_value()?;
         for (_, mut organization) in group.children() {
-            organization.value::<Opaque>("AnchorPeers")?;
+            organization.value::<AnchorPeers>("AnchorPeers")?;
             let roots = self.organization(organization, version)?;
             self.application_tls_roots.extend(roots);
         }
@@ -84,8 +82,10 @@ impl Tree {
         self.consensus_type = group.value::<ConsensusType>("ConsensusType")?.r#type;
         self.consenters = group.value::<Orderers>("Orderers")?.consenter_mapping;
         group.value::<Capabilities>("Capabilities")?;
-        group.value::<Opaque>("ChannelRestrictions")?;
-        group.value::<Opaque>("KafkaBrokers")?;
+        // It holds one number, so it decodes whenever a message with no fields does.
+        group.value::<Capability>("ChannelRestrictions")?;
+        // A list of strings too.
+        group.value::<OrdererAddresses>("KafkaBrokers")?;
         group.has_no_other_value()?;
 
         for (_, mut organization) in group.children() {

@@ -2,6 +2,7 @@
 
 mod chain;
 mod names;
+mod outline;
 mod signed;
 
 use std::collections::HashSet;
@@ -10,8 +11,9 @@ pub(crate) use chain::Authorities;
 use selvage_signature::der;
 pub(crate) use signed::PublicKey;
 use x509_parser::{
-    asn1_rs::FromDer,
+    asn1_rs::{FromDer, Oid},
     num_bigint::BigUint,
+    oid_registry as oids,
     prelude::{CertificateRevocationList, ParsedExtension, X509Certificate, X509Version},
 };
 
@@ -20,6 +22,17 @@ use self::{
     signed::Signed,
 };
 use crate::pem;
+
+/// The extensions that decide what a certificate may do.
+const MUST_PARSE: [Oid<'static>; 7] = [
+    oids::OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER,
+    oids::OID_X509_EXT_BASIC_CONSTRAINTS,
+    oids::OID_X509_EXT_EXTENDED_KEY_USAGE,
+    oids::OID_X509_EXT_KEY_USAGE,
+    oids::OID_X509_EXT_NAME_CONSTRAINTS,
+    oids::OID_X509_EXT_SUBJECT_ALT_NAME,
+    oids::OID_X509_EXT_SUBJECT_KEY_IDENTIFIER,
+];
 
 /// Why a certificate cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -79,12 +92,9 @@ impl Certificate {
     }
 
     fn from_der(der: &[u8]) -> Option<Self> {
-        let (rest, x509) = X509Certificate::from_der(der).ok()?;
+        outline::check(der)?;
+        let (_, x509) = X509Certificate::from_der(der).ok()?;
         let tbs = &x509.tbs_certificate;
-        let negative = tbs.raw_serial().first().is_some_and(|digit| *digit >= 0x80);
-        if !rest.is_empty() || negative || tbs.signature != x509.signature_algorithm {
-            return None;
-        }
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let mut certificate = Self {
             der: der.to_vec(),
@@ -147,6 +157,9 @@ impl Certificate {
                 | ParsedExtension::PolicyMappings(_)
                 | ParsedExtension::PolicyConstraints(_)
                 | ParsedExtension::InhibitAnyPolicy(_) => {}
+                ParsedExtension::ParseError { .. } if MUST_PARSE.contains(&extension.oid) => {
+                    return None;
+                }
                 _ => self.may_be_in_chain &= !extension.critical,
             }
         }
