@@ -52,9 +52,13 @@ impl Database {
 section! {
     /// TLS to the database.
     DatabaseTls {
-        /// `none` or `tls`.
+        /// `none`, `tls`, or `mtls` for a server that asks for a client certificate.
         mode: TlsMode = TlsMode::None,
         /// The authority that vouches for the server, in PEM.
         ca_cert_path: Option<PathBuf> = None,
+        /// For `mtls`, this side's certificate chain.
+        cert_path: Option<PathBuf> = None,
+        /// For `mtls`, this side's private key.
+        key_path: Option<PathBuf> = None,
     }
 }

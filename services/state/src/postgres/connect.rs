@@ -10,7 +10,8 @@ use rustls::{
     crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs},
     pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
 };
-use selvage_config::{Database, TlsMode};
+use selvage_config::{Database, DatabaseTls, Tls, TlsMode};
+use selvage_runtime::tls;
 use tokio::task::JoinHandle;
 use tokio_postgres::{
     Client, Config,
@@ -46,7 +47,13 @@ pub(super) fn pool(settings: &Database) -> Result<Pool, Error> {
                 (None, named) => named,
             };
         }
-        TlsMode::Mtls => return Err(Error::Setting("tls.mode", "it is `none` or `tls`".into())),
+        TlsMode::Mtls => {
+            config.ssl_mode(SslMode::Require);
+            let DatabaseTls { mode, ca_cert_path, cert_path, key_path } = settings.tls.clone();
+            let ca_cert_paths = ca_cert_path.into_iter().collect();
+            trust =
+                Trust::Mutual(Tls { mode, cert_path, key_path, ca_cert_paths, ..Tls::default() });
+        }
     }
     if settings.load_balance {
         config.load_balance_hosts(LoadBalanceHosts::Random);
@@ -63,10 +70,12 @@ pub(super) fn pool(settings: &Database) -> Result<Pool, Error> {
     config.connect_timeout(connect_timeout).tcp_user_timeout(silence_timeout);
     config.keepalives_idle(silence_timeout / 3).keepalives_interval(silence_timeout / 3);
 
-    let tls = trust.client().map_err(|cause| Error::Setting("tls.ca-cert-path", cause))?;
+    let key = if settings.tls.mode == TlsMode::Mtls { "tls" } else { "tls.ca-cert-path" };
+    let tls = trust.client().map_err(|cause| Error::Setting(key, cause))?;
     let idle = milliseconds(settings.idle_transaction_timeout.0);
     let connector = Connector {
         tls: MakeRustlsConnect::new(tls),
+        trust,
         session: format!(
             "{SESSION}; SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {idle}"
         ),
@@ -128,10 +137,11 @@ enum Trust {
     Anyone,
     System,
     File(PathBuf),
+    Mutual(Tls),
 }
 
 impl Trust {
-    fn client(self) -> Result<ClientConfig, Cause> {
+    fn client(&self) -> Result<ClientConfig, Cause> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let anyone = Arc::new(Unverified(provider.signature_verification_algorithms));
         let builder =
@@ -141,8 +151,11 @@ impl Trust {
                 let builder = builder.dangerous().with_custom_certificate_verifier(anyone);
                 return Ok(builder.with_no_client_auth());
             }
+            Self::Mutual(tls) => {
+                return tls::client(tls, &tls::Roots::default())?.ok_or("TLS is off".into());
+            }
             Self::System => rustls_native_certs::load_native_certs().certs,
-            Self::File(path) => CertificateDer::pem_file_iter(&path)
+            Self::File(path) => CertificateDer::pem_file_iter(path)
                 .and_then(Iterator::collect)
                 .map_err(|error| format!("cannot read {}: {error}", path.display()))?,
         };
@@ -194,7 +207,9 @@ impl ServerCertVerifier for Unverified {
 }
 
 struct Connector {
+    /// From the files as they were at the start, for a moment when they cannot be read.
     tls: MakeRustlsConnect,
+    trust: Trust,
     session: String,
 }
 
@@ -206,7 +221,8 @@ impl Connect for Connector {
     fn connect(&self, config: &Config) -> Connecting<'_> {
         let config = config.clone();
         Box::pin(async move {
-            let (client, connection) = config.connect(self.tls.clone()).await?;
+            let tls = self.trust.client().map_or_else(|_| self.tls.clone(), MakeRustlsConnect::new);
+            let (client, connection) = config.connect(tls).await?;
             // Whoever uses the client learns that the connection failed, and reports it.
             let task = tokio::spawn(async { drop(connection.await) });
             client.batch_execute(&self.session).await?;
