@@ -1,2 +1,59 @@
-//! The `selvage` command.
-fn main() {}
+//! The `selvage` command: arguments and printing.
+
+mod bench;
+mod replay;
+mod start;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A permissioned ledger: orders events into signed blocks, and commits them to PostgreSQL.
+#[derive(Parser)]
+#[command(name = "selvage", version)]
+enum Command {
+    /// Run one service until SIGTERM
+    Start(start::Start),
+    /// Ask a running service whether it is ready
+    Healthcheck(start::Healthcheck),
+    /// Create the database's tables, which a VC otherwise does at its first start
+    InitDb(start::InitDb),
+    /// Commit a Fabric-X ledger again, and compare each status with the recorded one
+    Replay(replay::Replay),
+    /// Measure a committer, Selvage's or Fabric-X's, on a generated workload
+    Bench(bench::Bench),
+    /// Print the version
+    Version,
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Start(command) => command.run().await?,
+            Self::Healthcheck(command) => command.run().await?,
+            Self::InitDb(command) => command.run().await?,
+            Self::Replay(command) => return Ok(command.run().await),
+            Self::Bench(command) => command.run().await?,
+            Self::Version => println!("selvage {}", env!("CARGO_PKG_VERSION")),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let run = || {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let outcome = runtime.block_on(command.run());
+        // All that matters is durable by now, and a stuck name lookup must not delay the exit.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(5));
+        outcome
+    };
+    run().unwrap_or_else(|error: anyhow::Error| {
+        eprintln!("error: {}", selvage_runtime::Causes(error.as_ref()));
+        ExitCode::FAILURE
+    })
+}

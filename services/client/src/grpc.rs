@@ -111,3 +111,63 @@ async fn connect(
     let name = ServerName::try_from(endpoint.host.clone())?;
     Ok(Either::Right(TlsConnector::from(Arc::new(config)).connect(name, stream).await?))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path, time::SystemTime};
+
+    use selvage_config::{Server, TlsMode};
+    use selvage_identity::{Authority, Validity};
+    use selvage_runtime::Listener;
+    use tokio_util::sync::CancellationToken;
+    use tonic::service::Routes;
+
+    use super::*;
+
+    /// Writes a certificate for `127.0.0.1` from `authority`, which it also trusts, into `directory`.
+    fn mtls(directory: &Path, authority: &Authority) -> Tls {
+        let leaf = authority.issue_tls(&["127.0.0.1"], Validity::unlimited()).unwrap();
+        let write = |name, pem: &str| {
+            let path = directory.join(name);
+            fs::write(&path, pem).unwrap();
+            // The file system's own clock can be too coarse to show a rewrite.
+            fs::File::open(&path).unwrap().set_modified(SystemTime::now()).unwrap();
+            path
+        };
+        Tls {
+            mode: TlsMode::Mtls,
+            cert_path: Some(write("tls.crt", &leaf.certificate_pem)),
+            key_path: Some(write("tls.key", &leaf.key_pem)),
+            ca_cert_paths: vec![write("ca.crt", authority.certificate_pem())],
+            ..Tls::default()
+        }
+    }
+
+    #[tokio::test]
+    async fn mtls_admits_only_its_own_authority_and_follows_replaced_files() {
+        let [ours, other] =
+            ["ours", "other"].map(|name| Authority::new(name, Validity::unlimited()));
+        let directories = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        let [server, friend, stranger] = directories.each_ref().map(|directory| directory.path());
+        let config = Server { tls: mtls(server, &ours), ..Server::loopback(0) };
+        let listener = Listener::bind(&config).await.unwrap();
+        let (address, readiness) = (listener.address(), listener.readiness());
+        tokio::spawn(listener.serve_grpc(Routes::default(), CancellationToken::new()));
+        let admits = async |tls: &Tls| check_health(dial(address, tls)).await.is_ok();
+
+        let (friend, stranger) = (mtls(friend, &ours), mtls(stranger, &other));
+        let refusal = check_health(dial(address, &friend)).await.unwrap_err();
+        assert_eq!(refusal.message(), "it is not ready");
+        readiness.set(true);
+        selvage_testkit::eventually("readiness", async || admits(&friend).await.then_some(()))
+            .await;
+        assert!(!admits(&Tls::default()).await);
+        assert!(!admits(&Tls { mode: TlsMode::Tls, ..friend.clone() }).await);
+        assert!(
+            !admits(&Tls { ca_cert_paths: friend.ca_cert_paths.clone(), ..stranger.clone() }).await
+        );
+
+        mtls(server, &other);
+        assert!(admits(&stranger).await && !admits(&friend).await);
+    }
+}

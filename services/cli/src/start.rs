@@ -1,0 +1,143 @@
+//! `selvage start`, and the commands that read a service's settings in the same way.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use selvage_client::grpc;
+use selvage_config::{self as config, Interval, Server, Tls};
+use selvage_node::{
+    settings::{self, Sources},
+    start,
+};
+use selvage_runtime::{Causes, logging, shutdown};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Service {
+    /// Verifies an orderer's blocks, has them committed, and stores them with their statuses
+    Sidecar,
+    /// Decides when each transaction may be verified and committed
+    Coordinator,
+    /// Checks endorsements
+    Verifier,
+    /// Checks read versions and commits to the database
+    Vc,
+    /// Reads committed state
+    Query,
+}
+
+#[derive(Args)]
+struct SettingsArgs {
+    /// A YAML file of settings. Variables named SC_<SERVICE>_<KEY> override it
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Sets one key, over the file and the environment. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+    /// Short for --set server.endpoint=ADDR
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Short for --set database.url=URL
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as in monitoring.endpoint=:2115")?;
+    Ok((key.into(), value.into()))
+}
+
+impl SettingsArgs {
+    fn sources(self) -> Sources {
+        let short = [("server.endpoint", self.listen), ("database.url", self.database)];
+        let short = short.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
+        Sources::new(self.config, short.chain(self.set).collect())
+    }
+}
+
+/// Loads the chosen service's settings as `$config`, and evaluates `$body` with `$run` as the
+/// function that runs that service. Each service has a type of its own, hence the macro.
+macro_rules! with_settings {
+    ($arguments:expr, |$config:pat_param, $idle:pat_param, $run:pat_param| $body:expr) => {{
+        let sources = $arguments.settings.sources();
+        macro_rules! arm {
+            ($type:ident, $name:ident) => {{
+                let ($config, $idle) =
+                    settings::load::<config::$type>(stringify!($name), &sources)?;
+                let $run = start::$name;
+                $body
+            }};
+        }
+        match $arguments.service {
+            Service::Sidecar => arm!(Sidecar, sidecar),
+            Service::Coordinator => arm!(Coordinator, coordinator),
+            Service::Verifier => arm!(Verifier, verifier),
+            Service::Vc => arm!(Vc, vc),
+            Service::Query => arm!(Query, query),
+        }
+    }};
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  selvage start vc --database postgres://selvage@localhost/ledger
+  selvage start coordinator --config coordinator.yaml --set release=waves")]
+pub(crate) struct Start {
+    service: Service,
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+impl Start {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let stop = shutdown::on_signal()?;
+        with_settings!(self, |config, idle, run| {
+            logging::init(&config.logging)?;
+            warn_of(&idle);
+            run(config, stop).await
+        })
+    }
+}
+
+/// Logs the settings that were given but mean nothing here.
+pub(crate) fn warn_of(idle: &[String]) {
+    idle.iter().for_each(|key| tracing::warn!("the setting {key} has no effect in Selvage"));
+}
+
+#[derive(Args)]
+pub(crate) struct Healthcheck {
+    service: Service,
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+impl Healthcheck {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let Server { endpoint, tls, .. } = with_settings!(self, |config, _, _| config.server);
+        // Under plain TLS a server names no authority, so its own certificate has to vouch for it.
+        let own = tls.cert_path.iter().cloned().collect();
+        let tls = Tls { common_ca_cert_paths: own, ..tls };
+        if let Err(error) = grpc::check_health(grpc::dial(endpoint.clone(), &tls)).await {
+            anyhow::bail!("{endpoint} is not serving: {}", Causes(&error));
+        }
+        println!("{endpoint} is serving");
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct InitDb {
+    #[command(flatten)]
+    settings: SettingsArgs,
+    /// How long to wait for the database
+    #[arg(long, value_name = "TIME", default_value = "5m")]
+    timeout: Interval,
+}
+
+impl InitDb {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let (config, _) = settings::load::<config::Vc>("vc", &self.settings.sources())?;
+        start::init_db(config.database, self.timeout).await?;
+        println!("the database is ready");
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! Tests that run the `selvage` binary.
+
+#![cfg(test)]
+
+mod bench;
+mod replay;
+mod start;

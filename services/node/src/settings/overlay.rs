@@ -1,0 +1,102 @@
+//! Reading settings over their defaults. Each default says what type its key has, so a password of
+//! `007` stays text and `100_000` becomes a number.
+
+use std::{collections::BTreeMap, fmt, io::Read};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeSeed, MapAccess, Visitor},
+};
+use serde_json::Value;
+
+use super::{find, spelling};
+
+/// Reads a YAML document over `settings`. Keys that `settings` lacks go to `unknown`.
+pub(super) fn yaml(
+    document: impl Read,
+    settings: &mut Value,
+    unknown: &mut BTreeMap<String, Value>,
+) -> Result<(), serde_saphyr::Error> {
+    // A snippet of the file in an error could show a password.
+    let options =
+        serde_saphyr::options! { with_snippet: false, leading_zero_numbers_as_strings: true };
+    let overlay = Overlay { value: settings, path: String::new(), unknown };
+    serde_saphyr::with_deserializer_from_reader_with_options(document, options, |yaml| {
+        overlay.deserialize(yaml)
+    })
+}
+
+/// Replaces `value` with what `text` means for a setting of its type. Commas separate a list.
+pub(super) fn text(value: &mut Value, text: &str) -> Result<(), String> {
+    *value = match value {
+        Value::Bool(_) => match text.trim().to_lowercase().as_str() {
+            "true" | "yes" | "on" | "1" => true.into(),
+            "false" | "no" | "off" | "0" => false.into(),
+            _ => return Err(format!("{text:?} is neither true nor false")),
+        },
+        Value::Number(_) => match text.trim().replace('_', "").parse() {
+            Ok(number) => Value::Number(number),
+            Err(_) => return Err(format!("{text:?} is not a number such as 100000 or 100_000")),
+        },
+        Value::Array(_) => text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect(),
+        Value::Object(_) => return Err("this is a section; name one of its keys".into()),
+        Value::Null | Value::String(_) => text.into(),
+    };
+    Ok(())
+}
+
+struct Overlay<'a> {
+    value: &'a mut Value,
+    path: String,
+    unknown: &'a mut BTreeMap<String, Value>,
+}
+
+impl<'de> DeserializeSeed<'de> for Overlay<'_> {
+    type Value = ();
+
+    /// A key with nothing after it keeps its default.
+    fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<(), D::Error> {
+        let given = match self.value {
+            Value::Object(_) => return yaml.deserialize_option(self),
+            Value::Null | Value::Array(_) => Value::deserialize(yaml)?,
+            _ => Option::<String>::deserialize(yaml)?.into(),
+        };
+        match given {
+            Value::Null => {}
+            Value::String(given) => text(self.value, &given)
+                .map_err(|error| de::Error::custom(format!("{}: {error}", self.path)))?,
+            given => *self.value = given,
+        }
+        Ok(())
+    }
+}
+
+impl<'de> Visitor<'de> for Overlay<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "keys and values under {:?}", self.path)
+    }
+
+    fn visit_none<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, yaml: D) -> Result<(), D::Error> {
+        yaml.deserialize_map(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut section: A) -> Result<(), A::Error> {
+        while let Some(key) = section.next_key::<String>()? {
+            let path =
+                if self.path.is_empty() { key.clone() } else { format!("{}.{key}", self.path) };
+            match find(self.value, &spelling(&key)) {
+                Some(value) => {
+                    section.next_value_seed(Overlay { value, path, unknown: self.unknown })?
+                }
+                None => drop(self.unknown.insert(path, section.next_value()?)),
+            }
+        }
+        Ok(())
+    }
+}
