@@ -1,0 +1,178 @@
+//! `selvage replay`.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use clap::{
+    ArgAction, Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use indicatif::{ProgressBar, ProgressStyle};
+use selvage_config::{ConfigWithoutId, Database, Logging};
+use selvage_node::replay::{self, Event};
+use selvage_runtime::{Causes, logging, shutdown};
+
+const DIFFERENT: u8 = 1;
+const FAILED: u8 = 2;
+/// As a shell reports SIGINT.
+const INTERRUPTED: u8 = 130;
+/// How often progress is printed where no bar can be drawn.
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  selvage replay /var/fabric-x/ledger
+  selvage replay blocks/ --statuses statuses.tsv --state state.tsv
+  selvage replay ledger --database postgres://selvage@localhost/replay
+
+Exit status: 0 if every recorded status matches, 1 if any differs, 2 if the ledger is broken or the
+replay cannot run, 130 if it is interrupted.")]
+pub(crate) struct Replay {
+    /// A sidecar's ledger directory, Fabric-X's or Selvage's, or a directory of *.block files. It is
+    /// only read
+    ledger: PathBuf,
+    /// A postgres:// URL, or a directory for the embedded store. An interrupted replay resumes on it
+    /// [default: a temporary embedded store]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// Write each entry's block, index and status to this file; - is standard output
+    #[arg(long, value_name = "FILE")]
+    statuses: Option<PathBuf>,
+    /// Write each key's namespace, version and value to this file; - is standard output
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
+    /// What a config update with no id of its own does, in blocks that record no statuses
+    #[arg(long, value_name = "RULE", default_value = "apply", value_parser = config_rules())]
+    config_without_id: ConfigWithoutId,
+    /// Whether endorsements cover a transaction's metadata, as they do from Fabric-X 1.0.3
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    metadata_signed: bool,
+}
+
+fn config_rules() -> impl TypedValueParser<Value = ConfigWithoutId> {
+    PossibleValuesParser::new(["apply", "reject"]).map(|rule| match &*rule {
+        "apply" => ConfigWithoutId::Apply,
+        _ => ConfigWithoutId::Reject,
+    })
+}
+
+/// What looks like an attempt at a server's address must fail as one, and not become a directory.
+fn database(text: String) -> Database {
+    let is_path =
+        text.starts_with(['/', '.']) || !(text.is_empty() || text.contains([':', '@', '=']));
+    if is_path { Database::embedded(text) } else { Database::postgres(text) }
+}
+
+impl Replay {
+    pub(crate) async fn run(self) -> ExitCode {
+        let Self { ledger, statuses, state, config_without_id, metadata_signed, .. } = self;
+        let database = self.database.map(database);
+        let replay = replay::Replay {
+            ledger,
+            database,
+            statuses,
+            state,
+            config_without_id,
+            metadata_signed,
+        };
+        let screen = Arc::new(Screen::new(replay.takes_standard_output()));
+
+        let outcome = async {
+            logging::init(&Logging { log_spec: "warn".into(), ..Logging::default() })?;
+            let screen = Arc::clone(&screen);
+            replay.run(move |event| screen.show(event), &shutdown::on_signal()?).await
+        };
+        let outcome = outcome.await;
+        screen.bar.finish_and_clear();
+        ExitCode::from(match outcome {
+            Ok(Some(summary)) => {
+                screen.result(&summary);
+                if summary.differences == 0 { 0 } else { DIFFERENT }
+            }
+            Ok(None) => {
+                screen.remark(match replay.database {
+                    Some(_) => "Interrupted. Run the same command again to resume.",
+                    None => "Interrupted. With --database, a replay can be resumed.",
+                });
+                INTERRUPTED
+            }
+            Err(error) => {
+                screen.remark(format_args!("error: {}", Causes(error.as_ref())));
+                FAILED
+            }
+        })
+    }
+}
+
+/// Results go to standard output and all else to standard error. A reader that has gone changes
+/// neither the replay nor its exit status.
+struct Screen {
+    bar: ProgressBar,
+    last_line: Mutex<Instant>,
+    /// One of the files has taken standard output.
+    output_taken: bool,
+}
+
+impl Screen {
+    fn new(output_taken: bool) -> Self {
+        let style =
+            ProgressStyle::with_template("{wide_bar} block {pos} of {len}, {msg}, {eta} left");
+        let bar = ProgressBar::no_length().with_style(style.expect("the template is well-formed"));
+        Self { bar, last_line: Mutex::new(Instant::now()), output_taken }
+    }
+
+    fn show(&self, event: Event) {
+        match event {
+            Event::Began { ledger, height, resumed_at } => {
+                self.remark(format_args!(
+                    "Replaying blocks 0 to {} of {}",
+                    height - 1,
+                    ledger.display()
+                ));
+                if (1..height).contains(&resumed_at) {
+                    self.remark(format_args!(
+                        "Resuming at block {resumed_at}, after checking those before it"
+                    ));
+                }
+                self.bar.set_length(height);
+            }
+            Event::Progress(so_far) => self.progress(so_far.blocks, so_far.transactions),
+            Event::Difference(it, id) => self.result(format_args!(
+                "{}{}: the ledger records {}, replay gives {}",
+                it.height,
+                id.map(|id| format!(", id {id:?}")).unwrap_or_default(),
+                it.recorded,
+                it.found,
+            )),
+        }
+    }
+
+    fn progress(&self, blocks: u64, transactions: u64) {
+        let height = self.bar.length().unwrap_or_default();
+        let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
+        if !self.bar.is_hidden() {
+            self.bar.set_message(format!("{transactions} transactions"));
+            self.bar.set_position(blocks);
+        } else if blocks == height || last_line.elapsed() >= LINE_INTERVAL {
+            *last_line = Instant::now();
+            self.remark(format_args!("{blocks} of {height} blocks, {transactions} transactions"));
+        }
+    }
+
+    fn result(&self, line: impl Display) {
+        if self.output_taken {
+            return self.remark(line);
+        }
+        let _ = self.bar.suspend(|| writeln!(io::stdout(), "{line}"));
+    }
+
+    fn remark(&self, line: impl Display) {
+        let _ = self.bar.suspend(|| writeln!(io::stderr(), "{line}"));
+    }
+}

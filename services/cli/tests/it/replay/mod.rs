@@ -1,0 +1,159 @@
+//! `selvage replay`, on ledgers that Fabric-X wrote and on damaged copies of them.
+
+mod configs;
+mod desk;
+mod resuming;
+
+use std::fs;
+
+use selvage_ledger::block::{self, SIGNATURES_SLOT};
+use selvage_testkit::{Postgres, fixture, free_port};
+
+use self::desk::*;
+
+/// Every fixture, so that a new one is replayed without being listed.
+fn fixtures() -> Vec<String> {
+    let entries = fs::read_dir(fixture("ledgers")).unwrap().map(Result::unwrap);
+    let directories = entries.filter(|entry| entry.path().is_dir());
+    let names: Vec<_> = directories.map(|it| it.file_name().into_string().unwrap()).collect();
+    assert!(names.len() >= 7, "{names:?}");
+    names
+}
+
+#[tokio::test]
+async fn every_fixture_replays_on_postgresql() {
+    for name in fixtures() {
+        let (desk, url) = (Desk::new(), Postgres::shared().database().await);
+        let count = expected(&name, "statuses.tsv").lines().count();
+        let outcome = desk.replay(&ledger(&name), &["--database", &url]).await;
+        outcome.assert(0, &format!("All {count} recorded statuses match"));
+        desk.assert_results_of(&name);
+    }
+}
+
+#[tokio::test]
+async fn every_fixture_replays_on_a_temporary_store_from_blocks_without_statuses() {
+    for name in fixtures() {
+        let (desk, mut blocks) = (Desk::new(), blocks(&name));
+        blocks.iter_mut().for_each(|block| record_statuses(block, &[]));
+        desk.write_blocks(&blocks);
+        desk.replay("blocks", &[]).await.assert(0, "records no statuses");
+        desk.assert_results_of(&name);
+        assert!(contents(&desk.path("tmp")).is_empty());
+    }
+}
+
+#[tokio::test]
+async fn differences_are_listed_and_exit_1_but_an_unknown_status_is_none() {
+    let (desk, mut blocks) = (Desk::new(), blocks("basic"));
+    record_statuses(&mut blocks[0], &[0]);
+    record_statuses(&mut blocks[1], &[3]);
+    desk.write_blocks(&blocks);
+    let outcome = desk.replay("blocks", &[]).await;
+    outcome.assert(1, "16 of 16 blocks, 88 transactions");
+    assert_eq!(
+        outcome.out,
+        "block 1, entry 0, id \"create-accounts.1\": the ledger records ABORTED_MVCC_CONFLICT (3), \
+         replay gives COMMITTED (1)
+Blocks: 16. Transactions: 88.
+  49  COMMITTED (1)
+  10  ABORTED_SIGNATURE_INVALID (2)
+  18  ABORTED_MVCC_CONFLICT (3)
+  11  REJECTED_DUPLICATE_TX_ID (100)
+1 of 85 recorded statuses differs.
+"
+    );
+    desk.assert_results_of("basic");
+}
+
+#[tokio::test]
+async fn several_block_files_with_a_torn_last_record_replay_and_stay_untouched() {
+    let (desk, records) = (Desk::new(), records("basic"));
+    let mut files: Vec<_> = records.chunks(6).map(<[_]>::concat).collect();
+    files[2].extend(&records[3][..100]);
+    for (index, file) in files.iter().enumerate() {
+        desk.write(&format!("{BLOCK_FILES}/blockfile_{index:06}"), file);
+    }
+    let before = contents(&desk.path("ledger"));
+    desk.replay("ledger", &[]).await.assert(0, "ends in the middle of block 16");
+    desk.assert_results_of("basic");
+
+    for flag in ["--statuses", "--state", "--database"] {
+        let inside = desk.command(&["ledger", flag, "tmp/../ledger/new"]);
+        Outcome::of(inside).await.assert(2, "inside the ledger");
+    }
+    assert!(contents(&desk.path("ledger")) == before);
+}
+
+#[tokio::test]
+async fn tampered_or_missing_block_is_named_and_exits_2() {
+    let honest = blocks("basic");
+    let changed = |change: &dyn Fn(&mut selvage_proto::common::Block)| {
+        let mut block = honest[7].clone();
+        change(&mut block);
+        Some(prost::Message::encode_to_vec(&block))
+    };
+    let signatures_of_another = block::slots(&honest[6])[SIGNATURES_SLOT].clone();
+    for (file, cause) in [
+        (changed(&|it| it.data.as_mut().unwrap().data.clear()), "data hash"),
+        (changed(&|it| it.header.as_mut().unwrap().previous_hash.clear()), "hash chain is broken"),
+        (
+            changed(&|it| {
+                it.metadata.as_mut().unwrap().metadata[0] = signatures_of_another.clone()
+            }),
+            "signature",
+        ),
+        (changed(&|it| *it = honest[8].clone()), "has number 8"),
+        (Some(b"not a block".to_vec()), "000007.block"),
+        (None, "No such file"),
+    ] {
+        let desk = Desk::new();
+        desk.write_blocks(&honest);
+        fs::remove_file(desk.path("blocks/000007.block")).unwrap();
+        file.inspect(|bytes| desk.write("blocks/000007.block", bytes));
+        let outcome = desk.replay("blocks", &[]).await;
+        outcome.assert(2, "block 7 ");
+        outcome.assert(2, cause);
+        assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 2, "only blocks/ and tmp/ remain");
+    }
+
+    let (desk, mut records) = (Desk::new(), records("basic"));
+    records[7][200] ^= 1;
+    desk.write(&format!("{BLOCK_FILES}/blockfile_000000"), &records.concat());
+    desk.replay("ledger", &[]).await.assert(2, "block 7 ");
+}
+
+#[tokio::test]
+async fn ledger_is_found_from_a_path_in_it_or_above_it() {
+    let desk = Desk::new();
+    let file = format!("{BLOCK_FILES}/blockfile_000000");
+    desk.write(&file, &records("basic")[0]);
+    desk.write("selvage", b"a binary, and no directory of ours");
+    for path in [".", "ledger/", "ledger/chains", BLOCK_FILES, &file] {
+        let outcome = Outcome::of(desk.command(&[path, "--statuses", "-"])).await;
+        assert_eq!((outcome.code, &*outcome.out), (0, "0\t0\t1\n"), "{path}: {outcome:?}");
+    }
+    desk.write_blocks(&blocks("basic")[..1]);
+    desk.replay("blocks/000000.block", &[]).await.assert(0, "Blocks: 1.");
+    desk.replay(".", &[]).await.assert(2, "several ledgers");
+}
+
+#[tokio::test]
+async fn bad_arguments_exit_2_and_name_the_cause() {
+    let (desk, basic) = (Desk::new(), ledger("basic"));
+    desk.write(&format!("{BLOCK_FILES}/blockfile_000000"), b"");
+    let nobody = format!("postgres://user:secret@127.0.0.1:{}/db", free_port());
+    for (arguments, cause) in [
+        (&["absent"][..], "cannot open the ledger absent"),
+        (&["tmp"], "tmp is no ledger"),
+        (&["ledger"], "holds no blocks"),
+        (&[&basic, "--state", "absent/state.tsv"], "cannot write absent/state.tsv"),
+        (&[&basic, "--state", "same", "--statuses", "./same"], "named twice"),
+        (&[&basic, "--database", "mysql://localhost/db"], "postgres://"),
+        (&[&basic, "--database", &nobody], "refused"),
+    ] {
+        let outcome = Outcome::of(desk.command(arguments)).await;
+        outcome.assert(2, cause);
+        assert!(!outcome.err.contains("secret"), "{outcome:?}");
+    }
+}

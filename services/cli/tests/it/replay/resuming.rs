@@ -1,0 +1,105 @@
+//! Replays on a database that has been used before.
+
+use std::{fs, os::unix::fs::OpenOptionsExt};
+
+use rustix::{
+    fs::{CWD, Mode, OFlags, mkfifoat},
+    process::{Pid, Signal, kill_process},
+};
+use selvage_testkit::{Postgres, Process, eventually};
+
+use super::desk::*;
+
+/// Replays the blocks before `pause` and gets no further, since that block's file is a pipe with
+/// nothing in it. A wrong recorded status in the block before shows when it has got there.
+async fn stuck_before(
+    pause: usize,
+    name: &str,
+    desk: &Desk,
+    database: &str,
+) -> (Process, fs::File) {
+    let mut blocks = blocks(name);
+    record_statuses(&mut blocks[pause - 1], &[99]);
+    desk.write_blocks(&blocks);
+    let pipe = desk.path(&format!("blocks/{pause:06}.block"));
+    fs::remove_file(&pipe).unwrap();
+    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+
+    let replay = Process::spawn(&mut desk.replay_command("blocks", &["--database", database]));
+    shows(&replay, "the ledger records").await;
+    let mut options = fs::File::options();
+    options.write(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
+    (replay, eventually("a reader of the pipe", async || options.open(&pipe).ok()).await)
+}
+
+async fn shows(replay: &Process, text: &str) {
+    eventually(text, async || replay.output().contains(text).then_some(())).await;
+}
+
+#[tokio::test]
+async fn interrupted_or_killed_replay_resumes_and_writes_complete_files() {
+    for database in databases().await {
+        let desk = Desk::new();
+        let (mut replay, pipe) = stuck_before(9, "lifecycle", &desk, &database).await;
+        kill_process(Pid::from_raw(replay.id() as i32).unwrap(), Signal::INT).unwrap();
+        shows(&replay, "Run the same command again").await;
+        drop(pipe);
+        assert_eq!(replay.wait().await.code(), Some(130));
+        fs::remove_dir_all(desk.path("blocks")).unwrap();
+
+        let (mut replay, _pipe) = stuck_before(17, "lifecycle", &desk, &database).await;
+        assert!(replay.output().contains("Resuming at block"));
+        replay.kill().await;
+        assert!(!desk.path("statuses.tsv").exists() && !desk.path("state.tsv").exists());
+
+        let resumed = desk.replay(&ledger("lifecycle"), &["--database", &database]).await;
+        resumed.assert(0, "All 105 recorded statuses match");
+        desk.assert_results_of("lifecycle");
+        assert!(!desk.path("statuses.tsv.partial").exists());
+    }
+}
+
+/// Wherever the database's block number lags, the blocks after it are committed a second time.
+#[tokio::test]
+async fn statuses_do_not_depend_on_the_block_that_a_replay_resumes_at() {
+    for name in ["malformed", "lifecycle"] {
+        let (desk, url) = (Desk::new(), Postgres::shared().database().await);
+        desk.replay(&ledger(name), &["--database", &url]).await.assert(0, "match");
+        let client = Postgres::connect(&url).await;
+        for last in [0_u64, 5, 11, 16] {
+            let rewind = "UPDATE metadata SET value = $1 WHERE key = 'last committed block number'";
+            assert_eq!(client.execute(rewind, &[&&last.to_be_bytes()[..]]).await.unwrap(), 1);
+            let outcome = desk.replay(&ledger(name), &["--database", &url]).await;
+            outcome.assert(0, &format!("Resuming at block {}", last + 1));
+            desk.assert_results_of(name);
+        }
+    }
+}
+
+#[tokio::test]
+async fn finished_database_gives_the_same_results_and_refuses_any_other_ledger() {
+    for database in databases().await {
+        let (desk, on_it) = (Desk::new(), ["--database", &database]);
+        desk.replay(&ledger("malformed"), &on_it).await.assert(0, "match");
+        desk.assert_results_of("malformed");
+
+        desk.replay(&ledger("msp"), &on_it).await.assert(2, "another chain");
+        desk.write_blocks(&blocks("malformed")[..4]);
+        desk.replay("blocks", &on_it).await.assert(2, "this ledger has only 4");
+
+        desk.replay(&ledger("malformed"), &on_it).await.assert(0, "already held");
+        desk.assert_results_of("malformed");
+    }
+}
+
+#[tokio::test]
+async fn database_that_names_no_chain_is_not_claimed_for_the_wrong_one() {
+    let (desk, url) = (Desk::new(), Postgres::shared().database().await);
+    desk.replay(&ledger("basic"), &["--database", &url]).await.assert(0, "match");
+    let as_fabric_x_leaves_it =
+        "DELETE FROM metadata WHERE key LIKE 'selvage %hash' OR key = 'selvage channel'";
+    assert_eq!(Postgres::connect(&url).await.execute(as_fabric_x_leaves_it, &[]).await.unwrap(), 3);
+
+    desk.replay(&ledger("arma"), &["--database", &url]).await.assert(2, "another chain");
+    desk.replay(&ledger("basic"), &["--database", &url]).await.assert(0, "match");
+}

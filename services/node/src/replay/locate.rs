@@ -1,0 +1,157 @@
+//! Finding the ledger that a path means.
+
+use std::{
+    fs,
+    io::{self, ErrorKind, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, bail, ensure};
+use selvage_proto::{MESSAGE_BYTES_MAX, common::Block};
+use selvage_sidecar::{Blocks, Error, Ledger};
+use selvage_storage::{BlockReader, Directory};
+
+/// How many levels below the given directory a ledger may lie.
+const DEPTH_MAX: usize = 3;
+/// A block came in one message, and may since have gained a byte per entry.
+const BLOCK_FILE_BYTES_MAX: u64 = 2 * MESSAGE_BYTES_MAX as u64;
+
+type Found = (PathBuf, Arc<dyn Blocks>);
+
+/// The ledger at `path`, the only one below it, or the one that it is a part of.
+pub(super) fn ledger(path: &Path) -> anyhow::Result<Found> {
+    let shown = path.display();
+    let real = path.canonicalize().with_context(|| format!("cannot open the ledger {shown}"))?;
+    let mut found = Vec::new();
+    search(&whole(&real), DEPTH_MAX, &mut found)?;
+    if let [(first, _), (second, _), ..] = &found[..] {
+        bail!(
+            "{shown} holds several ledgers, such as {} and {}; name one",
+            first.display(),
+            second.display()
+        );
+    }
+    let (directory, blocks) = found.pop().with_context(|| {
+        format!(
+            "{shown} is no ledger: expected a sidecar's ledger directory (with chains/ or selvage/ \
+             in it), or a directory of files from 000000.block on"
+        )
+    })?;
+    ensure!(blocks.height() > 0, "the ledger {} holds no blocks", directory.display());
+    Ok((directory, blocks))
+}
+
+/// The directory that a block file, or one of a ledger's own directories, belongs to.
+fn whole(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_block_file =
+        path.is_file() && (name.starts_with("blockfile_") || name.ends_with(".block"));
+    let directory = path.parent().filter(|_| is_block_file).unwrap_or(path);
+    Ledger::enclosing(directory).unwrap_or(directory).into()
+}
+
+/// Stops at the second ledger, which is enough to know that the path is ambiguous.
+fn search(directory: &Path, depth: usize, found: &mut Vec<Found>) -> Result<(), Error> {
+    if !directory.is_dir() {
+        return Ok(());
+    }
+    let blocks = match open(directory) {
+        // Such as the lost+found at the top of a volume.
+        Err(Error::Read(_, error))
+            if depth < DEPTH_MAX && error.kind() == ErrorKind::PermissionDenied =>
+        {
+            None
+        }
+        opened => opened?,
+    };
+    if let Some(blocks) = blocks {
+        found.push((directory.into(), blocks));
+    } else if let Some(depth) = depth.checked_sub(1) {
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+            if found.len() < 2 {
+                search(&entry.path(), depth, found)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn open(directory: &Path) -> Result<Option<Arc<dyn Blocks>>, Error> {
+    if let Some(ledger) = Ledger::open(directory)? {
+        return Ok(Some(Arc::new(ledger)));
+    }
+    let numbered =
+        NumberedFiles::open(directory).map_err(|error| Error::Read(directory.into(), error))?;
+    if let Some(files) = numbered {
+        return Ok(Some(Arc::new(files)));
+    }
+    if !directory.ends_with("blocks") {
+        return Ok(None);
+    }
+    match BlockReader::open(&Directory::real(directory)) {
+        Err(error) if error.is_not_found() => Ok(None),
+        reader => Ok(Some(Arc::new(Ordered { directory: directory.into(), reader: reader? }))),
+    }
+}
+
+/// A directory with one marshalled block in each `NNNNNN.block`.
+struct NumberedFiles {
+    directory: PathBuf,
+    /// What shorter numbers are padded to.
+    digits: usize,
+    height: u64,
+}
+
+impl NumberedFiles {
+    /// The height follows the highest name, so a gap below it is an error when it is reached.
+    fn open(directory: &Path) -> io::Result<Option<Self>> {
+        let (mut digits, mut height) = (usize::MAX, 0);
+        for entry in fs::read_dir(directory)? {
+            let name = entry?.file_name();
+            if let Some(stem) = name.to_str().and_then(|name| name.strip_suffix(".block"))
+                && let Ok(number) = stem.parse::<u64>()
+            {
+                (digits, height) = (digits.min(stem.len()), height.max(number.saturating_add(1)));
+            }
+        }
+        Ok((height > 0).then(|| Self { directory: directory.into(), digits, height }))
+    }
+}
+
+impl Blocks for NumberedFiles {
+    fn height(&self) -> u64 {
+        self.height
+    }
+
+    fn read(&self, number: u64) -> Result<Block, Error> {
+        let path = self.directory.join(format!("{number:0digits$}.block", digits = self.digits));
+        let read = || {
+            let (file, mut bytes) = (fs::File::open(&path)?, Vec::new());
+            if file.metadata()?.len() > BLOCK_FILE_BYTES_MAX {
+                return Err(io::Error::other(format!("it has over {BLOCK_FILE_BYTES_MAX} bytes")));
+            }
+            (&file).read_to_end(&mut bytes)?;
+            Ok(selvage_proto::decode(bytes.into())?)
+        };
+        read().map_err(|error| Error::ReadBlock(number, path.clone(), error))
+    }
+}
+
+/// The block store of one of our ordering nodes.
+struct Ordered {
+    directory: PathBuf,
+    reader: BlockReader,
+}
+
+impl Blocks for Ordered {
+    fn height(&self) -> u64 {
+        self.reader.height()
+    }
+
+    fn read(&self, number: u64) -> Result<Block, Error> {
+        let block = self.reader.read(number).map_err(io::Error::other);
+        let block = block.and_then(|block| block.ok_or_else(|| ErrorKind::NotFound.into()));
+        block.map_err(|error| Error::ReadBlock(number, self.directory.clone(), error))
+    }
+}
