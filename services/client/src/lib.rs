@@ -3,6 +3,7 @@
 pub mod deliver;
 pub mod grpc;
 pub mod pool;
+pub mod rest;
 
 /// The settings that these clients take.
 pub mod config {

@@ -16,17 +16,6 @@ use crate::{
 /// The entity of a chain's own events. No request may use it.
 pub const SYSTEM_ENTITY: &str = "SYSTEM";
 
-/// The fields that are stored only if they were sent.
-const OPTIONAL_FIELDS: [&str; 7] = [
-    "occurred_at",
-    "expected_version",
-    "details_cid",
-    "details_nonce",
-    "details_metadata",
-    "nonce",
-    "chain_id",
-];
-
 /// An event as a chain keeps it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -101,8 +90,9 @@ impl Request<'_> {
             ("sender", or_null("sender")),
             ("signature", or_null("signature")),
         ];
-        let optional = OPTIONAL_FIELDS.iter().filter_map(|&name| Some((name, fields.given(name)?)));
-        let members = always.into_iter().chain(optional);
+        let if_sent = Event::FIELDS[always.len()..].iter();
+        let if_sent = if_sent.filter_map(|&name| Some((name, fields.given(name)?)));
+        let members = always.into_iter().chain(if_sent);
         let members = members.chain(content.map(|content| ("signature_content", content)));
         let mut json = Vec::with_capacity(512);
         json::write_object(&mut json, members, Style::AsSent);
@@ -123,6 +113,28 @@ impl Request<'_> {
 }
 
 impl Event {
+    /// Every field that an event's JSON may have. It always has the first ten.
+    pub const FIELDS: [&str; 18] = [
+        "event_id",
+        "entity_id",
+        "event",
+        "event_type",
+        "timestamp",
+        "details",
+        "submitted_by",
+        "organisation",
+        "sender",
+        "signature",
+        "occurred_at",
+        "expected_version",
+        "details_cid",
+        "details_nonce",
+        "details_metadata",
+        "nonce",
+        "chain_id",
+        "signature_content",
+    ];
+
     /// One of the chain's own events, at `time` since the Unix epoch. `details` is a JSON object.
     pub fn system(id: &str, kind: &str, details: &str, time: Duration) -> Result<Self, Problem> {
         let fields = Fields(vec![

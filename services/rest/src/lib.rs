@@ -1,1 +1,155 @@
-//! The REST API of the ordering service.
+//! The REST API of the ordering service: HieraChain's routes in HieraChain's shapes, and more.
+//!
+//! `openapi.yaml` is the contract. The tests check every answer that they get against it.
+//!
+//! Internal to Selvage: the routes are stable, this crate's Rust API is not.
+
+mod blocks;
+mod body;
+mod certify;
+mod chains;
+mod committer;
+mod outcome;
+mod server;
+mod submit;
+#[cfg(test)]
+mod tests;
+mod trace;
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use axum::{
+    BoxError, Extension, Router,
+    extract::State,
+    http::StatusCode,
+    routing::{MethodRouter, get, post},
+};
+pub use certify::{CertificationError, Certifier};
+use futures_util::future::BoxFuture;
+use parking_lot::RwLock;
+use selvage_ordering::{Chain, Host, Unavailable};
+use selvage_runtime::api::{self, Error, Keys, Path, Scope};
+use tokio::sync::Semaphore;
+
+use crate::committer::Committer;
+
+/// The chain to which others are anchored, in a process that has several.
+pub const MAIN_CHAIN: &str = "main_chain";
+
+/// The API of the chains of one [`Host`]. Clones share everything.
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    host: Host,
+    certifier: Arc<Certifier>,
+    committers: RwLock<HashMap<String, Committer>>,
+    bulk_turns: Semaphore,
+    started: Instant,
+}
+
+/// What a process that runs the Committers too adds to the API.
+pub struct Ledger {
+    /// What the create route calls.
+    pub create: Create,
+    /// The query routes, under `/api/state`.
+    pub state: Router,
+}
+
+/// Makes the chain of this name ready, with its Committer, and says whether it is new.
+pub type Create = Arc<dyn Fn(String) -> BoxFuture<'static, Result<bool, BoxError>> + Send + Sync>;
+
+impl Api {
+    /// The API of `host`, which should have been started with `certifier` among its rules.
+    pub fn new(host: Host, certifier: Arc<Certifier>) -> Self {
+        Self(Arc::new(Shared {
+            host,
+            certifier,
+            committers: RwLock::default(),
+            bulk_turns: Semaphore::new(submit::BULKS_MAX),
+            started: Instant::now(),
+        }))
+    }
+
+    /// Takes the outcomes of a chain's events from the Committer with this `sidecar`, if it names
+    /// one. It need not be running yet.
+    pub fn set_committer(&self, chain: &str, sidecar: &selvage_config::Client) {
+        self.0.committers.write().extend(Committer::dial(sidecar).map(|to| (chain.into(), to)));
+    }
+
+    /// Every route, under `keys`.
+    pub fn router(&self, keys: &Keys, ledger: Option<Ledger>) -> Router {
+        let (create, state) = ledger.map(|ledger| (ledger.create, ledger.state)).unzip();
+        let mut router = Router::new();
+        for (path, scopes, handlers) in routes(create, state.is_some()) {
+            let route = Router::new().route(path, handlers);
+            router =
+                router.merge(if scopes.is_empty() { route } else { keys.protect(scopes, route) });
+        }
+        let state = state.map(|state| keys.protect(&[Scope::Chains], state));
+        api::with_json_fallbacks(router.with_state(self.clone()).merge(state.unwrap_or_default()))
+    }
+
+    fn chain(&self, name: &str) -> Result<Chain, Error> {
+        chains::check_name(name)?;
+        let missing = || Error::new(StatusCode::NOT_FOUND, format!("Sub-chain '{name}' not found"));
+        self.0.host.chain(name).ok_or_else(missing)
+    }
+
+    fn committer(&self, chain: &Chain) -> Option<Committer> {
+        self.0.committers.read().get(chain.name()).cloned()
+    }
+}
+
+/// Each path, the scopes of which a key needs one (none: no key), and its handlers.
+fn routes(
+    create: Option<Create>,
+    with_state: bool,
+) -> Vec<(&'static str, &'static [Scope], MethodRouter<Api>)> {
+    use Scope::{Admin, Chains, Events};
+    let create = post(chains::create).layer(Extension(create));
+    let openapi = server::openapi(with_state);
+    let outcome_of_bulk = async |api: State<Api>, Path(chain): Path<String>, query| {
+        outcome::get(api, Path((chain, "bulk".into())), query).await
+    };
+    vec![
+        ("/health", &[], get(server::health)),
+        ("/openapi.json", &[], get(openapi)),
+        ("/api/admin/status", &[], get(server::status)),
+        ("/api/admin/chains/{chain}/secure-events", &[Chains], post(submit::signed)),
+        ("/api/ledger/health", &[], get(server::health)),
+        ("/api/ledger/ready", &[], get(server::ready)),
+        ("/api/ledger/chains", &[Chains], get(chains::list)),
+        ("/api/ledger/chains/{chain}/create", &[Chains], create),
+        ("/api/ledger/chains/{chain}/stats", &[Chains], get(chains::stats)),
+        ("/api/ledger/chains/{chain}/flush", &[Admin], post(chains::flush)),
+        ("/api/ledger/chains/{chain}/lockdown", &[Admin], post(chains::lockdown)),
+        ("/api/ledger/chains/{chain}/resume", &[Admin], post(chains::resume)),
+        ("/api/ledger/chains/{chain}/events", &[Events], post(submit::one)),
+        ("/api/ledger/chains/{chain}/events/bulk", &[Events], post(submit::bulk)),
+        // `bulk` is also an id that a client may choose.
+        ("/api/ledger/chains/{chain}/events/bulk", &[Events, Chains], get(outcome_of_bulk)),
+        ("/api/ledger/chains/{chain}/events/{event_id}", &[Events, Chains], get(outcome::get)),
+        ("/api/ledger/chains/{chain}/genesis", &[Chains], get(blocks::genesis)),
+        ("/api/ledger/chains/{chain}/blocks", &[Chains], get(blocks::page)),
+        ("/api/ledger/chains/{chain}/blocks/{block}", &[Chains], get(blocks::one)),
+        ("/api/ledger/entities/{entity_id}/trace", &[Chains], get(trace::get)),
+    ]
+}
+
+/// A page ends with the item that takes it past this many stored bytes.
+const PAGE_BYTES_MAX: usize = 16 << 20;
+
+fn unavailable(cause: Unavailable) -> Error {
+    Error::new(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
+        .with_header("retry-after", 1.into())
+}
+
+/// Runs work whose cost grows with its input where it holds up no other request.
+async fn off_reactor<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| Error::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping"))
+}

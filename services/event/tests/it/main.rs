@@ -1,0 +1,29 @@
+//! Events from a request's text to an envelope and back.
+
+#![allow(clippy::unwrap_used, reason = "only tests run this code")]
+
+mod envelopes;
+mod requests;
+mod signatures;
+
+use std::time::Duration;
+
+use selvage_event::{Admission, Event, Form, Invalid, Request, Submitter};
+
+fn admit(text: &str, form: Form) -> Result<Event, Invalid> {
+    let request = Request::parse(text, form, "sc")?;
+    Ok(request.admit(Admission {
+        id: request.id().unwrap_or("generated"),
+        time: Duration::from_micros(1_798_218_837_000_042),
+        submitter: Submitter { name: Some("erp"), organisation: Some("acme") },
+    }))
+}
+
+/// A plain request with more `fields`, each followed by a comma.
+fn with(fields: &str) -> Result<Event, Invalid> {
+    admit(&format!(r#"{{{fields} "entity_id": "P-1", "event_type": "made"}}"#), Form::Plain)
+}
+
+fn text(event: &Event) -> &str {
+    str::from_utf8(&event.json).unwrap()
+}

@@ -1,0 +1,139 @@
+//! Listing, creating and controlling chains.
+
+use axum::{Extension, Json, extract::State, http::StatusCode};
+use selvage_client::rest::{ChainSummary, Done, Stats};
+use selvage_ordering::{Chain, Phase};
+use selvage_runtime::{
+    Causes,
+    api::{Error, Path},
+};
+
+use crate::{Api, Create, MAIN_CHAIN, unavailable};
+
+const NAME_CHARS_MAX: usize = 64;
+/// Each chain has its own threads and files.
+const CHAINS_MAX: usize = 64;
+
+pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<ChainSummary>> {
+    let mut chains = api.0.host.chains();
+    chains.sort_by_key(|chain| chain.name() != MAIN_CHAIN);
+    let summary = |chain: &Chain| {
+        let figures = chain.figures();
+        ChainSummary {
+            name: chain.name().into(),
+            kind: if chain.name() == MAIN_CHAIN { "main" } else { "sub" }.into(),
+            block_count: figures.height,
+            latest_block_hash: (figures.height > 0).then(|| hex::encode(figures.head_hash)),
+            state: state(chain).into(),
+        }
+    };
+    Json(chains.iter().map(summary).collect())
+}
+
+pub(crate) async fn stats(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Result<Json<Stats>, Error> {
+    let chain = api.chain(&name)?;
+    let (figures, is_main) = (chain.figures(), name == MAIN_CHAIN);
+    Ok(Json(Stats {
+        chain_name: name,
+        total_blocks: figures.height,
+        total_events: figures.entries,
+        // No route anchors a chain, so there are no proofs to count.
+        proof_count: is_main.then_some(0),
+        registered_sub_chains: is_main.then(|| api.0.host.chains().len() as u64 - 1),
+        state: state(&chain).into(),
+    }))
+}
+
+pub(crate) async fn create(
+    State(api): State<Api>,
+    Extension(create): Extension<Option<Create>>,
+    Path(name): Path<String>,
+) -> Result<(StatusCode, Json<Done>), Error> {
+    check_name(&name)?;
+    let exists = api.0.host.chain(&name).is_some();
+    let created = match create {
+        None if exists => false,
+        None => {
+            let message = format!(
+                "This server runs one chain. To create '{name}', apply a resource of kind SubChain \
+                 (apiVersion selvage.dev/v1alpha1) with kubectl, or start another ordering service"
+            );
+            return Err(Error::new(StatusCode::CONFLICT, message));
+        }
+        Some(_) if !exists && api.0.host.chains().len() >= CHAINS_MAX => {
+            let message = format!("This server is at its limit of {CHAINS_MAX} chains");
+            return Err(Error::new(StatusCode::CONFLICT, message));
+        }
+        // In a task of its own, so that a client that hangs up leaves no chain half made.
+        Some(create) => (tokio::spawn(create(name.clone())).await)
+            .unwrap_or_else(|stopped| Err(stopped.into()))
+            .map_err(|error| {
+                let message = format!("Cannot create '{name}': {}", Causes(&*error));
+                Error::new(StatusCode::SERVICE_UNAVAILABLE, message)
+            })?,
+    };
+    Ok(match created {
+        true => (StatusCode::CREATED, done(&name, "created successfully")),
+        false => (StatusCode::OK, done(&name, "already exists")),
+    })
+}
+
+pub(crate) async fn flush(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Result<Json<Done>, Error> {
+    api.chain(&name)?.flush().await.map_err(unavailable)?;
+    Ok(done(&name, "was asked to cut a block"))
+}
+
+pub(crate) async fn lockdown(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Result<Json<Done>, Error> {
+    api.chain(&name)?.set_lockdown(true).await.map_err(unavailable)?;
+    Ok(done(&name, "is locked down"))
+}
+
+pub(crate) async fn resume(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Result<Json<Done>, Error> {
+    if api.chain(&name)?.set_lockdown(false).await.map_err(unavailable)? {
+        let message =
+            format!("Sub-chain '{name}' stays locked down until its spec.lockdown is false");
+        return Err(Error::new(StatusCode::CONFLICT, message));
+    }
+    Ok(done(&name, "has resumed"))
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Error> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    if (1..=NAME_CHARS_MAX).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(());
+    }
+    let message = format!(
+        "Invalid chain identifier '{name:.100}'. Use 1 to {NAME_CHARS_MAX} letters, digits, '_' and '-'"
+    );
+    Err(Error::new(StatusCode::BAD_REQUEST, message))
+}
+
+pub(crate) fn state(chain: &Chain) -> &'static str {
+    match chain.phase() {
+        Phase::Maintenance => "maintenance",
+        Phase::Active => "active",
+        Phase::Lockdown => "lockdown",
+        Phase::Shutdown => "shutdown",
+        Phase::Error => "error",
+    }
+}
+
+fn done(name: &str, what: &str) -> Json<Done> {
+    Json(Done {
+        success: true,
+        message: format!("Sub-chain '{name}' {what}"),
+        chain_name: name.into(),
+    })
+}

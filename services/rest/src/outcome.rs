@@ -1,0 +1,152 @@
+//! What became of an event: the chain knows as far as its block, and the Committer the rest.
+
+use std::time::Duration;
+
+use axum::{Json, extract::State, http::StatusCode};
+use selvage_client::rest::{Outcome, Status, Wait};
+use selvage_ordering::{Chain, Unavailable, Verdict};
+use selvage_runtime::api::{Error, Path, Query};
+use tokio::time::Instant;
+
+use crate::{Api, committer::Committer, unavailable};
+
+const TIMEOUT_DEFAULT: Duration = Duration::from_secs(25);
+const TIMEOUT_MAX: Duration = Duration::from_secs(120);
+
+/// A request's `wait` and `timeout`, and whom to ask.
+pub(crate) struct Watch {
+    chain: Chain,
+    committer: Option<Committer>,
+    wait: Option<Wait>,
+    deadline: Instant,
+}
+
+pub(crate) async fn get(
+    State(api): State<Api>,
+    Path((name, id)): Path<(String, String)>,
+    query: Query,
+) -> Result<(StatusCode, Json<Outcome>), Error> {
+    let watch = Watch::new(&api, &api.chain(&name)?, &query)?;
+    let verdict = watch.verdict(&id).await.map_err(unavailable)?.ok_or_else(|| {
+        Error::new(StatusCode::NOT_FOUND, format!("Event '{id:.300}' not found in chain '{name}'"))
+    })?;
+    let mut outcome = watch.describe(id, verdict);
+    watch.ask_committer([&mut outcome]).await;
+    Ok((watch.http_status([&outcome]), Json(outcome)))
+}
+
+impl Watch {
+    pub(crate) fn new(api: &Api, chain: &Chain, query: &Query) -> Result<Self, Error> {
+        let wait = query.parse(
+            "wait",
+            || "'ordered' or 'committed'".into(),
+            |text| match text {
+                "ordered" => Some(Wait::Ordered),
+                "committed" => Some(Wait::Committed),
+                _ => None,
+            },
+        )?;
+        let timeout = query.parse(
+            "timeout",
+            || format!("a number of seconds from 0 to {}", TIMEOUT_MAX.as_secs()),
+            |text| {
+                Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|t| *t <= TIMEOUT_MAX)
+            },
+        )?;
+        let committer = if wait == Some(Wait::Ordered) { None } else { api.committer(chain) };
+        let deadline = Instant::now() + timeout.unwrap_or(TIMEOUT_DEFAULT);
+        Ok(Self { chain: chain.clone(), committer, wait, deadline })
+    }
+
+    /// The outcome of an event that has just been acknowledged, as far as the chain knows it. The
+    /// acknowledgement stands even if the chain stops before it can say more.
+    pub(crate) async fn acknowledged(&self, id: String, duplicate: bool) -> Outcome {
+        let verdict = match duplicate || self.wait.is_some() {
+            true => self.verdict(&id).await.ok().flatten(),
+            false => None,
+        };
+        Outcome {
+            duplicate: Some(duplicate),
+            ..self.describe(id, verdict.unwrap_or(Verdict::Pending))
+        }
+    }
+
+    /// Takes those of `outcomes` that are in blocks further, where the Committer can.
+    pub(crate) async fn ask_committer(&self, outcomes: impl IntoIterator<Item = &mut Outcome>) {
+        let Some(committer) = &self.committer else { return };
+        let ordered: Vec<_> =
+            outcomes.into_iter().filter(|o| o.status == Status::Ordered).collect();
+        let ids: Vec<&str> = ordered.iter().map(|outcome| &*outcome.event_id).collect();
+        let statuses = committer.statuses(&ids, self.wait.map(|_| self.deadline)).await;
+        for (outcome, committed) in ordered.into_iter().zip(statuses) {
+            let Some(committed) = committed else { continue };
+            outcome.status = status(committed);
+            outcome.success = outcome.status == Status::Committed;
+            outcome.message = match outcome.status {
+                Status::Committed => "Event committed".into(),
+                Status::Conflict => {
+                    "The entity is not at the expected_version, so its state is unchanged".into()
+                }
+                _ => format!("The Committer did not accept the event: {committed}"),
+            };
+        }
+    }
+
+    /// 202 if the time ran out before all of `outcomes` got as far as was asked.
+    pub(crate) fn http_status<'a>(
+        &self,
+        outcomes: impl IntoIterator<Item = &'a Outcome>,
+    ) -> StatusCode {
+        let unfinished = |outcome: &Outcome| match outcome.status {
+            Status::Pending => true,
+            Status::Ordered => self.committer.is_some(),
+            _ => false,
+        };
+        match self.wait.is_some() && outcomes.into_iter().any(unfinished) {
+            true => StatusCode::ACCEPTED,
+            false => StatusCode::OK,
+        }
+    }
+
+    async fn verdict(&self, id: &str) -> Result<Option<Verdict>, Unavailable> {
+        let found = match self.wait {
+            Some(_) => self.chain.wait(id, self.deadline - Instant::now()).await?,
+            None => self.chain.find(id).await?,
+        };
+        Ok(found.map(|found| found.verdict))
+    }
+
+    fn describe(&self, event_id: String, verdict: Verdict) -> Outcome {
+        let (status, message, height) = match verdict {
+            Verdict::Pending => {
+                (Status::Pending, format!("Event added to chain '{}'", self.chain.name()), None)
+            }
+            Verdict::Rejected(message) => (Status::Rejected, message, None),
+            Verdict::Ordered(height) => {
+                let mut message = format!("Event ordered in block {}", height.block);
+                if self.wait == Some(Wait::Committed) && self.committer.is_none() {
+                    message += "; the chain has no Committer configured";
+                }
+                (Status::Ordered, message, Some(height))
+            }
+        };
+        Outcome {
+            success: status != Status::Rejected,
+            event_id,
+            status,
+            message,
+            block: height.map(|height| height.block),
+            index: height.map(|height| height.index),
+            duplicate: None,
+        }
+    }
+}
+
+/// A Committer's status, in this API's words.
+pub(crate) fn status(committed: selvage_ledger::Status) -> Status {
+    match committed {
+        selvage_ledger::Status::COMMITTED => Status::Committed,
+        selvage_ledger::Status::MVCC_CONFLICT => Status::Conflict,
+        _ => Status::Invalid,
+    }
+}

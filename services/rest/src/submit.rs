@@ -1,0 +1,267 @@
+//! Submitting events. Whatever is refused here has left no record.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::{Request as HttpRequest, State},
+    http::{HeaderValue, StatusCode, request::Parts},
+};
+use selvage_client::rest::{BulkOutcome, BulkResult, Outcome, Refusal, Status};
+use selvage_event::{
+    Form, Invalid, Problem, Request, Submitter, json,
+    limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
+};
+use selvage_ordering::{Admission, Chain, Submission};
+use selvage_runtime::api::{Caller, Error, Path, Query, Violation};
+use serde_json::{Value, json};
+
+use crate::{Api, Certifier, body, chains, off_reactor, outcome::Watch, server::now};
+
+/// How many bulk requests are read and prepared at a time, which bounds their memory and threads.
+pub(crate) const BULKS_MAX: usize = 16;
+/// A larger event is prepared off the reactor. For a smaller one the hop costs more than the work.
+const INLINE_BYTES_MAX: usize = 8 << 10;
+const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
+
+pub(crate) async fn one(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    query: Query,
+    request: HttpRequest,
+) -> Result<(StatusCode, Json<Outcome>), Error> {
+    let (status, outcome) = submit(&api, &name, &query, request, Form::Plain).await?;
+    Ok((status, Json(outcome)))
+}
+
+pub(crate) async fn signed(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    query: Query,
+    request: HttpRequest,
+) -> Result<(StatusCode, Json<Value>), Error> {
+    let (status, outcome) = submit(&api, &name, &query, request, Form::Signed).await?;
+    let mut body = json!(outcome);
+    body["event_hash"] = outcome.event_id.into();
+    body["timestamp"] = now().as_secs_f64().into();
+    if outcome.status == Status::Pending {
+        body["status"] = "queued".into();
+    }
+    Ok((status, Json(body)))
+}
+
+async fn submit(
+    api: &Api,
+    name: &str,
+    query: &Query,
+    request: HttpRequest,
+    form: Form,
+) -> Result<(StatusCode, Outcome), Error> {
+    let (head, body) = request.into_parts();
+    let body = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
+    let chain = api.chain(name)?;
+    let watch = Watch::new(api, &chain, query)?;
+    let intake = Intake::new(api, &chain, &head)?;
+
+    let is_small = body.len() <= INLINE_BYTES_MAX;
+    let prepare = move || intake.prepare(&body, form);
+    let (id, submission) = if is_small { prepare() } else { off_reactor(prepare).await? }?;
+    let duplicate = is_duplicate(chain.submit(submission).await, &chain, &id)?;
+    let mut outcome = watch.acknowledged(id, duplicate).await;
+    watch.ask_committer([&mut outcome]).await;
+    Ok((watch.http_status([&outcome]), outcome))
+}
+
+pub(crate) async fn bulk(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    query: Query,
+    request: HttpRequest,
+) -> Result<(StatusCode, Json<BulkOutcome>), Error> {
+    let turn = api.0.bulk_turns.acquire().await;
+    let (head, body) = request.into_parts();
+    let body = body::read(body, &head.headers, BULK_BYTES_MAX).await?;
+    let chain = api.chain(&name)?;
+    let watch = Watch::new(&api, &chain, &query)?;
+    let intake = Intake::new(&api, &chain, &head)?;
+
+    let (ids, submissions) = off_reactor(move || intake.prepare_all(&body)).await??;
+    let mut admissions = chain.submit_all(submissions).await.into_iter();
+    drop(turn);
+
+    let mut results = Vec::with_capacity(ids.len());
+    for id in ids {
+        let admitted = id.and_then(|id| {
+            let admission = admissions.next().unwrap_or(Admission::Unknown);
+            Ok((is_duplicate(admission, &chain, &id)?, id))
+        });
+        results.push(match admitted {
+            Ok((duplicate, id)) => Ok(watch.acknowledged(id, duplicate).await),
+            Err(error) => Err(error),
+        });
+    }
+    watch.ask_committer(results.iter_mut().flatten()).await;
+    let status = watch.http_status(results.iter().flatten());
+    Ok((status, Json(sum_up(results)?)))
+}
+
+/// If the chain could take nothing, the request as a whole gets the 503 that clients retry on.
+fn sum_up(results: Vec<Result<Outcome, Error>>) -> Result<BulkOutcome, Error> {
+    let accepted = results.iter().flatten().count();
+    let success = results.iter().all(|result| result.as_ref().is_ok_and(|outcome| outcome.success));
+    let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+    let outage = errors.find(|error| accepted == 0 && error.status().is_server_error()).cloned();
+    let results: Vec<_> = (results.into_iter())
+        .map(|result| result.map_or_else(refused, BulkResult::Accepted))
+        .collect();
+    match outage {
+        Some(error) => Err(error.with("results", json!(results))),
+        None => Ok(BulkOutcome { success, accepted, refused: results.len() - accepted, results }),
+    }
+}
+
+fn refused(error: Error) -> BulkResult {
+    let error = error.with("success", false).with("status", "refused");
+    let mut other = error.body().as_object().cloned().unwrap_or_default();
+    other.remove("status_code");
+    let message = other.remove("message").unwrap_or_default();
+    BulkResult::Refused(Refusal { status_code: error.status().as_u16(), message, other })
+}
+
+/// What a request's head says about each event in its body.
+struct Intake {
+    chain: Chain,
+    certifier: Arc<Certifier>,
+    caller: Option<Arc<Caller>>,
+    key: Option<String>,
+    traceparent: Option<String>,
+}
+
+/// For each event its id or why it is refused, and a submission for each id.
+type Prepared = (Vec<Result<String, Error>>, Vec<Submission>);
+
+impl Intake {
+    fn new(api: &Api, chain: &Chain, head: &Parts) -> Result<Self, Error> {
+        /// The length of a `traceparent` of version 00. The journal stores it, so it is bounded.
+        const TRACEPARENT_BYTES: usize = 55;
+        let key = head.headers.get(IDEMPOTENCY_KEY).map(|key| {
+            str::from_utf8(key.as_bytes()).map_err(|_| bad_key("Input should be UTF-8"))
+        });
+        let traceparent = head.headers.get("traceparent").filter(|t| t.len() == TRACEPARENT_BYTES);
+        Ok(Self {
+            chain: chain.clone(),
+            certifier: Arc::clone(&api.0.certifier),
+            caller: head.extensions.get().cloned(),
+            key: key.transpose()?.map(check_key).transpose()?.map(Into::into),
+            traceparent: traceparent.and_then(|text| text.to_str().ok()).map(Into::into),
+        })
+    }
+
+    fn prepare_all(&self, body: &[u8]) -> Result<Prepared, Error> {
+        let text = json::decode(body).map_err(invalid)?;
+        let events = selvage_event::split_bulk(&text).map_err(invalid)?;
+        let mut submissions = Vec::with_capacity(events.len());
+        let ids = events.into_iter().enumerate().map(|(index, text)| {
+            let request = Request::parse(text, Form::Plain, self.chain.name()).map_err(invalid)?;
+            let key = self.key.as_ref().map(|key| format!("{key}:{index}"));
+            let id = request.id().map(Ok).or(key.as_deref().map(check_key)).transpose()?;
+            let (id, submission) = self.wrap(&request, id)?;
+            submissions.push(submission);
+            Ok(id)
+        });
+        Ok((ids.collect(), submissions))
+    }
+
+    fn prepare(&self, body: &[u8], form: Form) -> Result<(String, Submission), Error> {
+        let (text, key) = (json::decode(body).map_err(invalid)?, self.key.as_deref());
+        let request = Request::parse(&text, form, self.chain.name()).map_err(invalid)?;
+        if request.id().zip(key).is_some_and(|(id, key)| id != key) {
+            return Err(bad_key("Input should equal the body's event_id, if both are sent"));
+        }
+        self.wrap(&request, request.id().or(key))
+    }
+
+    fn wrap(&self, request: &Request, id: Option<&str>) -> Result<(String, Submission), Error> {
+        if let Some(signer) = request.signer() {
+            self.certifier.trust(signer).map_err(|why| Error::new(StatusCode::FORBIDDEN, why))?;
+        }
+        let identity = self.chain.identity();
+        let endorser = identity.endorser().ok_or_else(|| {
+            let message = "This chain takes no events: its identity has no endorsement key";
+            Error::new(StatusCode::CONFLICT, message)
+        })?;
+        let caller = self.caller.as_deref();
+        let event = request.admit(selvage_event::Admission {
+            id: &id.map_or_else(|| format!("{:032x}", rand::random::<u128>()), Into::into),
+            time: now(),
+            submitter: Submitter {
+                name: caller.map(|caller| &*caller.name),
+                organisation: caller.and_then(|caller| caller.organisation.as_deref()),
+            },
+        });
+        let envelope =
+            event.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx));
+        Ok((event.id, Submission { envelope, traceparent: self.traceparent.clone() }))
+    }
+}
+
+/// Whether an event that is on record was so before, or why it is not on record.
+fn is_duplicate(admission: Admission, chain: &Chain, id: &str) -> Result<bool, Error> {
+    let conflict = |message| Error::new(StatusCode::CONFLICT, message).with("event_id", id);
+    // HieraChain's documents put this object in `detail`, and its server puts it in `message`.
+    let later = |message: &str, journaled: bool| {
+        let object = json!({"message": message, "event_id": id, "journaled": journaled});
+        Error::new(StatusCode::SERVICE_UNAVAILABLE, object.clone())
+            .with("detail", object)
+            .with_header("retry-after", 1.into())
+    };
+    Err(match admission {
+        Admission::Accepted => return Ok(false),
+        Admission::Duplicate => return Ok(true),
+        Admission::IdConflict => {
+            conflict(format!("event_id: '{id}' is already the id of an event with other content"))
+        }
+        Admission::NonceReused => {
+            conflict("nonce: this sender has used it within the last 600 seconds".into())
+        }
+        Admission::Stale => {
+            let message = "Input should be within 300 seconds of the server's time";
+            Violation::new("value_error", ["body", "timestamp"], message).into()
+        }
+        Admission::TooLarge => {
+            Error::new(StatusCode::PAYLOAD_TOO_LARGE, "The event is too large for a block")
+        }
+        Admission::Malformed => Error::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "The chain cannot read the event's envelope",
+        ),
+        Admission::Backpressure => {
+            later("The chain has no room for the event; send it again", false)
+        }
+        Admission::Lockdown => later("The chain is locked down", false)
+            .with_header("x-lockdown-mode", HeaderValue::from_static("true")),
+        Admission::Unavailable => {
+            let (state, reason) = (chains::state(chain), chain.status().reason);
+            let message = format!("The chain cannot take events (state '{state}'): {reason}");
+            later(message.trim_end_matches([':', ' ']), false)
+        }
+        Admission::Unknown => {
+            later("The event may be on record; send it again with this event_id to find out", true)
+        }
+    })
+}
+
+fn invalid(invalid: impl Into<Invalid>) -> Error {
+    let violation = |Problem { kind, path, message }| {
+        Violation::new(kind, std::iter::once("body".to_owned()).chain(path), message)
+    };
+    Error::invalid(invalid.into().0.into_iter().map(violation).collect())
+}
+
+fn check_key(key: &str) -> Result<&str, Error> {
+    Request::check_id(key).map(|()| key).map_err(|problem| bad_key(&problem.message))
+}
+
+fn bad_key(message: &str) -> Error {
+    Violation::new("value_error", ["header", IDEMPOTENCY_KEY], message).into()
+}
