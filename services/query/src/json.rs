@@ -1,0 +1,190 @@
+//! State and statuses as JSON over HTTP.
+//!
+//! Keys and values are bytes. Each is shown in the most readable encoding that loses nothing, and
+//! the answer names that encoding. With `encoding=hex`, keys are given in hex, and all is shown so.
+
+use axum::{Json, Router, extract::State, http::StatusCode, routing::get};
+use selvage_runtime::{
+    Causes,
+    api::{self, Path, Query, Violation},
+};
+use selvage_state::{Error, Reader, Row, Store};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+const PAGE_ROWS: u64 = 100;
+const PAGE_ROWS_MAX: u64 = 1000;
+
+type Answer<T> = Result<Json<T>, api::Error>;
+
+/// The routes under `/api/state`. They check no API key: the caller adds that.
+pub fn router(store: Store) -> Router {
+    Router::new()
+        .route("/api/state/namespaces", get(namespaces))
+        .route("/api/state/namespaces/{namespace}/keys", get(list))
+        .route("/api/state/namespaces/{namespace}/keys/{*key}", get(row))
+        .route("/api/state/transactions/{*id}", get(transaction))
+        .with_state(store.latest())
+}
+
+#[derive(Serialize)]
+struct Namespaces {
+    namespaces: Vec<String>,
+}
+
+async fn namespaces(State(reader): State<Reader>) -> Answer<Namespaces> {
+    Ok(Json(Namespaces { namespaces: reader.namespaces().await.map_err(refusal)? }))
+}
+
+async fn row(
+    State(reader): State<Reader>,
+    Path((namespace, key)): Path<(String, String)>,
+    query: Query,
+) -> Answer<ShownRow> {
+    let style = Style::asked(&query)?;
+    let Some(bytes) = style.key(&key) else {
+        return Err(Violation::new("value_error", ["path", "key"], "Input should be hex").into());
+    };
+    let row = reader.rows(&namespace, &[bytes]).await.map_err(refusal)?.pop().flatten();
+    let row =
+        row.ok_or_else(|| not_found(format!("namespace {namespace:?} has no key {key:?}")))?;
+    Ok(Json(style.row(&row)))
+}
+
+#[derive(Serialize)]
+struct Listing {
+    rows: Vec<ShownRow>,
+    /// Null on the last page.
+    next_cursor: Option<String>,
+}
+
+async fn list(
+    State(reader): State<Reader>,
+    Path(namespace): Path<String>,
+    query: Query,
+) -> Answer<Listing> {
+    let style = Style::asked(&query)?;
+    let prefix =
+        query.parse("prefix", || "hex".into(), |text| style.key(text))?.unwrap_or_default();
+    let wanted = || "the next_cursor of an earlier page".into();
+    let after = query.parse("cursor", wanted, |text| hex::decode(text).ok())?;
+    let limit = query.number("limit", 1..=PAGE_ROWS_MAX)?.unwrap_or(PAGE_ROWS);
+
+    let page = reader.list(&namespace, &prefix, after.as_deref(), limit as usize).await;
+    let page = page.map_err(refusal)?;
+    Ok(Json(Listing {
+        rows: page.rows.iter().map(|row| style.row(row)).collect(),
+        next_cursor: page.rows.last().filter(|_| page.more).map(|last| hex::encode(&last.key)),
+    }))
+}
+
+#[derive(Serialize)]
+struct Transaction {
+    tx_id: String,
+    status: &'static str,
+    status_code: i32,
+    block: u64,
+    index: u32,
+}
+
+async fn transaction(State(reader): State<Reader>, Path(id): Path<String>) -> Answer<Transaction> {
+    let outcome = reader.statuses(&[&id]).await.map_err(refusal)?.pop().flatten();
+    let outcome = outcome.ok_or_else(|| not_found(format!("transaction {id:?} has no status")))?;
+    Ok(Json(Transaction {
+        tx_id: id,
+        status: outcome.status.name(),
+        status_code: outcome.status.0,
+        block: outcome.height.block,
+        index: outcome.height.index,
+    }))
+}
+
+fn not_found(message: String) -> api::Error {
+    api::Error::new(StatusCode::NOT_FOUND, message)
+}
+
+/// The causes can name hosts and roles, so they go to the log alone.
+fn refusal(error: Error) -> api::Error {
+    let status = match error {
+        Error::UnknownNamespace(_) => StatusCode::NOT_FOUND,
+        _ if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
+        _ => {
+            tracing::error!("cannot read state: {}", Causes(&error));
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
+    };
+    api::Error::new(status, error.to_string())
+}
+
+#[derive(Serialize)]
+struct ShownRow {
+    key: Shown,
+    key_encoding: &'static str,
+    version: u64,
+    value: Shown,
+    value_encoding: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Shown {
+    /// Byte for byte, so that numbers stay as they were sent.
+    Json(Box<RawValue>),
+    Text(String),
+    Hex(String),
+}
+
+impl Shown {
+    fn encoding(&self) -> &'static str {
+        match self {
+            Self::Json(_) => "json",
+            Self::Text(_) => "text",
+            Self::Hex(_) => "hex",
+        }
+    }
+}
+
+/// The `encoding` parameter.
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    Readable,
+    Hex,
+}
+
+impl Style {
+    fn asked(query: &Query) -> Result<Self, api::Error> {
+        let hex =
+            query.parse("encoding", || "'hex'".into(), |text| (text == "hex").then_some(Self::Hex));
+        Ok(hex?.unwrap_or(Self::Readable))
+    }
+
+    fn key(self, given: &str) -> Option<Vec<u8>> {
+        match self {
+            Self::Readable => Some(given.into()),
+            Self::Hex => hex::decode(given).ok(),
+        }
+    }
+
+    fn row(self, row: &Row) -> ShownRow {
+        let key = self.text(&row.key);
+        let value = self.json(&row.value).unwrap_or_else(|| self.text(&row.value));
+        let (key_encoding, value_encoding) = (key.encoding(), value.encoding());
+        ShownRow { key, key_encoding, version: row.version, value, value_encoding }
+    }
+
+    /// Space around a document would be lost, so such a value stays text.
+    fn json(self, bytes: &[u8]) -> Option<Shown> {
+        if self == Self::Hex {
+            return None;
+        }
+        let document: &RawValue = serde_json::from_slice(bytes).ok()?;
+        (document.get().len() == bytes.len()).then(|| Shown::Json(document.to_owned()))
+    }
+
+    fn text(self, bytes: &[u8]) -> Shown {
+        match str::from_utf8(bytes) {
+            Ok(text) if self == Self::Readable => Shown::Text(text.into()),
+            _ => Shown::Hex(hex::encode(bytes)),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+use selvage_config::Server;
+use selvage_testkit::free_port;
+use serde_json::{Value, json};
+
+use super::*;
+
+on_both_stores!(
+    values_are_shown_in_the_most_readable_encoding_that_loses_nothing,
+    a_listing_pages_through_a_prefix,
+    statuses_and_namespaces_are_shown,
+    bad_requests_name_their_fault,
+);
+
+const KEY: &str = "0123456789abcdef0123456789abcdef";
+
+struct Api {
+    base: String,
+    http: reqwest::Client,
+    _service: Running,
+}
+
+impl Api {
+    async fn start(mut config: Config, store: &Store) -> Self {
+        let port = free_port();
+        config.rest = Some(Server::loopback(port));
+        Self {
+            base: format!("http://127.0.0.1:{port}/api/state"),
+            http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
+            _service: Running::start(config, store).await,
+        }
+    }
+
+    async fn text(&self, path: &str, key: &str) -> (u16, String) {
+        let request = self.http.get(format!("{}/{path}", self.base)).header("X-API-Key", key);
+        let response = request.send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    async fn get(&self, path: &str) -> Value {
+        let (status, body) = self.text(path, KEY).await;
+        assert_eq!(status, 200, "{body}");
+        serde_json::from_str(&body).unwrap()
+    }
+}
+
+async fn values_are_shown_in_the_most_readable_encoding_that_loses_nothing(store: Store) {
+    let api = Api::start(Config::default(), &store).await;
+    let cases: [(&[u8], Value, &str); 5] = [
+        (br#"{"weight":2}"#, json!({"weight": 2}), "json"),
+        ("plain é".as_bytes(), json!("plain é"), "text"),
+        (b" 1", json!(" 1"), "text"),
+        (b"", json!(""), "text"),
+        (b"\xff\0", json!("ff00"), "hex"),
+    ];
+    for (version, (stored, value, encoding)) in cases.into_iter().enumerate() {
+        write(&store, "a", "box/1 ü".as_bytes(), stored).await;
+        let expected = json!({
+            "key": "box/1 ü", "key_encoding": "text", "version": version,
+            "value": value, "value_encoding": encoding,
+        });
+        assert_eq!(api.get("namespaces/a/keys/box/1%20%C3%BC").await, expected);
+    }
+
+    let numbers = r#"{"big":123456789012345678901234567890,"exact":1.10,"huge":1e999}"#;
+    write(&store, "a", b"numbers", numbers.as_bytes()).await;
+    assert!(api.text("namespaces/a/keys/numbers", KEY).await.1.contains(numbers));
+
+    write(&store, "a", b"\xfe", b"12").await;
+    let row = api.get("namespaces/a/keys/fe?encoding=hex").await;
+    assert_eq!([&row["key"], &row["value"], &row["value_encoding"]], ["fe", "3132", "hex"]);
+}
+
+async fn a_listing_pages_through_a_prefix(store: Store) {
+    let api = Api::start(Config::default(), &store).await;
+    for key in [&b"box-3"[..], b"box-1", b"box-\xff", b"box-2", b"boy"] {
+        write(&store, "a", key, b"v").await;
+    }
+    let keys = |page: &Value| -> Vec<Value> {
+        page["rows"].as_array().unwrap().iter().map(|row| row["key"].clone()).collect()
+    };
+    let first = api.get("namespaces/a/keys?prefix=box-&limit=2").await;
+    assert_eq!(keys(&first), ["box-1", "box-2"]);
+    let cursor = first["next_cursor"].as_str().unwrap();
+    let second = api.get(&format!("namespaces/a/keys?prefix=box-&limit=2&cursor={cursor}")).await;
+    assert_eq!(keys(&second), ["box-3", "626f782dff"]);
+    assert_eq!(second["next_cursor"], Value::Null);
+    assert_eq!(keys(&api.get("namespaces/a/keys?limit=1000").await).len(), 6);
+}
+
+async fn statuses_and_namespaces_are_shown(store: Store) {
+    let api = Api::start(Config::default(), &store).await;
+    let expected = json!({
+        "tx_id": "tx", "status": "ABORTED_MVCC_CONFLICT", "status_code": 3, "block": 7, "index": 2,
+    });
+    assert_eq!(api.get("transactions/tx").await, expected);
+    let expected = json!({"namespaces": ["_checkpoint", "_config", "_meta", "_snapshot", "a"]});
+    assert_eq!(api.get("namespaces").await, expected);
+}
+
+async fn bad_requests_name_their_fault(store: Store) {
+    let api = Api::start(Config::default(), &store).await;
+    for (path, status, named) in [
+        ("namespaces/a/keys/absent", 404, "has no key"),
+        ("namespaces/nowhere/keys/k", 404, "does not exist"),
+        ("namespaces/a;--/keys", 404, "does not exist"),
+        ("transactions/absent", 404, "has no status"),
+        ("namespaces/a/keys?limit=0", 422, "limit"),
+        ("namespaces/a/keys?limit=1001", 422, "1 to 1000"),
+        ("namespaces/a/keys?cursor=zz", 422, "cursor"),
+        ("namespaces/a/keys?encoding=rot13", 422, "encoding"),
+        ("namespaces/a/keys/k?encoding=hex", 422, "key"),
+    ] {
+        let answer = api.text(path, KEY).await;
+        assert!(answer.0 == status && answer.1.contains(named), "{path}: {answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn api_keys_guard_the_routes() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = seeded(Database::embedded(directory.path().join("state"))).await;
+    let (path, submitter) = (directory.path().join("keys.json"), KEY.to_uppercase());
+    let keys = json!({
+        KEY: {"user_id": "reader", "permissions": ["chains"]},
+        &submitter: {"user_id": "submitter", "permissions": ["events"]},
+    });
+    std::fs::write(&path, keys.to_string()).unwrap();
+    let api = Api::start(Config { api_keys_path: Some(path), ..Config::default() }, &store).await;
+    for (key, status) in [(KEY, 200), (&submitter, 403), ("wrong", 401)] {
+        assert_eq!(api.text("namespaces/a/keys/k", key).await.0, status);
+    }
+}
