@@ -1,14 +1,36 @@
-.PHONY: build test lint
+.PHONY: build demo sdk test interop lint
 
 # The optimised binaries, in target/release.
 build:
 	scripts/install-tools build
 	cargo build --locked --release
 
+# Starts a ledger, follows a shipment through it, and stops it.
+demo:
+	scripts/install-tools demo
+	cargo build --locked --package selvage
+	@examples/demo/run target/debug/selvage
+
+# HieraChain's Python SDK, which a test runs. Of its many dependencies, the SDK needs these.
+sdk: target/sdk/installed
+target/sdk/installed:
+	scripts/install-tools test
+	python3 -m venv --clear target/sdk
+	target/sdk/bin/pip install --quiet --disable-pip-version-check requests aiohttp python-dotenv
+	target/sdk/bin/pip install --quiet --disable-pip-version-check --no-deps hierachain==0.2.0
+	touch $@
+
 # Every test that needs no cluster. Those that need PostgreSQL start a throwaway server.
-test:
+test: sdk
 	scripts/install-tools test
 	cargo test --locked --workspace
+
+# Our services among Fabric-X's own. FABRIC_X_BIN is the directory of its committer and loadgen.
+interop:
+	@test -x "$(FABRIC_X_BIN)/committer" -a -x "$(FABRIC_X_BIN)/loadgen" || { \
+		echo "Set FABRIC_X_BIN to a directory with fabric-x-committer 1.0.0's committer and loadgen." >&2; exit 1; }
+	scripts/install-tools test
+	FABRIC_X_BIN="$(abspath $(FABRIC_X_BIN))" cargo test --locked -p selvage-node --features interop interop
 
 lint:
 	scripts/install-tools lint

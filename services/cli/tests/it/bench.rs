@@ -1,0 +1,120 @@
+//! `selvage bench` at toy sizes. These tests look at what it does, never at how fast.
+
+use std::process::Output;
+
+use selvage_testkit::{Postgres, Process, eventually, free_port, within};
+use serde_json::Value;
+use tokio::process::Command;
+
+fn selvage(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+    command.args(arguments.split_whitespace()).kill_on_drop(true);
+    command
+}
+
+async fn finish(command: &mut Command) -> Output {
+    within("the benchmark", command.output()).await.unwrap()
+}
+
+async fn report(arguments: &str) -> Value {
+    let output = finish(&mut selvage(&format!("bench --json {arguments}"))).await;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+async fn refusal(command: &mut Command) -> String {
+    let output = finish(command).await;
+    assert!(!output.status.success() && output.stdout.is_empty(), "{output:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[tokio::test]
+async fn every_workload_commits_on_the_embedded_store() {
+    for workload in ["insert", "update", "skewed", "hot", "msp", "lone", "latency"] {
+        let report = report(&format!("--workload {workload} --keys 50 --transactions 40")).await;
+        assert_eq!(report["workload"], workload);
+        assert_eq!(report["transactions"], 40, "{report}");
+        assert!(report["tx_per_second"].as_f64().unwrap() > 0.0, "{report}");
+        assert_eq!(report["scheduled_tx_per_second"].is_u64(), workload == "latency", "{report}");
+        let [p50, p99] = ["p50", "p99"].map(|name| report["latency_ms"][name].as_f64().unwrap());
+        assert!(0.0 < p50 && p50 <= p99, "{report}");
+    }
+}
+
+#[tokio::test]
+async fn postgres_ends_with_the_workloads_rows_and_is_then_refused_as_not_fresh() {
+    let url = Postgres::shared().database().await;
+    let arguments = format!("--workload hot --keys 1200 --transactions 600 --database {url}");
+    let report = report(&arguments).await;
+    assert!(report["peak_memory_bytes"].as_u64().unwrap() > 3 << 20, "{report}");
+    for whose in ["pipeline", "driver", "machine"] {
+        assert!(report["cpu_us_per_tx"][whose].is_f64(), "{report}");
+    }
+
+    let refusal = refusal(&mut selvage(&format!("bench {arguments}"))).await;
+    assert!(refusal.contains("the database is not fresh"), "{refusal}");
+    let database = Postgres::connect(&url).await;
+    let row = database.query_one("SELECT count(*), max(version) FROM ns_bench", &[]).await.unwrap();
+    let with_warm_up = 720;
+    assert_eq!((row.get(0), row.get(1)), (1200 + with_warm_up, with_warm_up as i64));
+}
+
+#[tokio::test]
+async fn a_running_coordinator_is_driven_until_the_time_limit() {
+    let state = tempfile::tempdir().unwrap();
+    let [verifier, vc, coordinator] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+    let services = [
+        format!("verifier --listen {verifier}"),
+        format!("vc --listen {vc} --set database.path={}", state.path().display()),
+        format!(
+            "coordinator --listen {coordinator} --set verifier.endpoints={verifier} \
+             --set validator-committer.endpoints={vc}"
+        ),
+    ]
+    .map(|service| format!("start {service} --set monitoring.endpoint=127.0.0.1:0"))
+    .map(|arguments| Process::spawn(&mut selvage(&arguments)));
+
+    // The second block is due after 100 seconds.
+    let report = report(&format!(
+        "--workload latency --keys 2 --rate 1 --warm-up 100 --transactions 200 --time-limit 10s \
+         --coordinator {coordinator} --pid {}",
+        services[1].id()
+    ))
+    .await;
+    assert_eq!(report["transactions"], 100, "{report}");
+    assert_eq!(report["stopped_at_time_limit"], true, "{report}");
+    assert!(report["peak_memory_bytes"].is_u64(), "{report}");
+}
+
+#[tokio::test]
+async fn an_unexpected_status_fails_the_run() {
+    let url = Postgres::shared().database().await;
+    let arguments = format!("bench --workload update --keys 10 --transactions 1 --database {url}");
+    let (pause, resume) = std::io::pipe().unwrap();
+    let mut bench = selvage(&arguments);
+    bench.args(["--after-load", "cat"]).stdin(pause);
+    let tamper = async {
+        let database = Postgres::connect(&url).await;
+        let update = async || database.execute("UPDATE ns_bench SET version = 5", &[]).await;
+        eventually("the keys", async || update().await.ok().filter(|rows| *rows == 10)).await;
+        drop(resume);
+    };
+    let (refusal, ()) = tokio::join!(refusal(&mut bench), tamper);
+    assert!(refusal.contains("got ABORTED_MVCC_CONFLICT (3), not COMMITTED (1)"), "{refusal}");
+}
+
+#[tokio::test]
+async fn bad_arguments_are_refused_by_name() {
+    let closed =
+        format!("--workload hot --database postgres://selvage@127.0.0.1:{}/x", free_port());
+    for (arguments, cause) in [
+        ("--workload tepid", "insert, update, skewed, hot, msp, lone, latency"),
+        ("--workload hot --keys 1", "--keys"),
+        ("--workload hot --transactions 0", "--transactions"),
+        ("--workload hot --pid 1", "--coordinator"),
+        (&closed, "refused"),
+    ] {
+        let refusal = refusal(&mut selvage(&format!("bench {arguments}"))).await;
+        assert!(refusal.contains(cause), "{arguments}: {refusal}");
+    }
+}

@@ -1,0 +1,222 @@
+//! Selvage's services among Fabric-X's. `make interop` runs these.
+
+mod fabric_x;
+mod loadgen;
+
+use std::{fs, path::Path};
+
+use prost::Message;
+use selvage_client::grpc::dial;
+use selvage_config::{Database, Endpoint, Tls};
+use selvage_ledger::{Height, Status, block, envelope};
+use selvage_proto::committerpb::{
+    Query, QueryNamespace, TxStatusQuery, query_service_client::QueryServiceClient,
+};
+use selvage_state::Store;
+use selvage_testkit::{Postgres, eventually};
+use selvage_workload::{
+    chain::{Chain, Mix},
+    model::Rule,
+};
+use serde_json::json;
+use tempfile::TempDir;
+
+use self::{
+    Maker::{FabricX, Selvage},
+    fabric_x::Program,
+};
+use super::{cluster::Shape, orderer::Orderer, service::Service, verdict};
+
+/// All that Fabric-X 1.0.0 gets right behind a sound sidecar.
+const COMMON: Mix = Mix { extremes: false, ..Mix::FULL };
+/// Its own sidecar lets a config overtake after malformed entries, and cannot restore those.
+const WELL_FORMED: Mix = Mix { malformed: false, ..COMMON };
+const ENTRIES: usize = 600;
+
+#[derive(Clone, Copy)]
+enum Maker {
+    FabricX,
+    Selvage,
+}
+
+/// A running service. It ends when this is dropped.
+enum Instance {
+    FabricX(Program),
+    Selvage(Service),
+}
+
+impl Instance {
+    fn endpoint(&self) -> Endpoint {
+        match self {
+            Self::FabricX(program) => program.endpoint.clone(),
+            Self::Selvage(service) => service.endpoint(),
+        }
+    }
+}
+
+/// What outlives a Committer: the orderer with its chain, the database, and sidecars' ledgers.
+struct Network {
+    orderer: Orderer,
+    chain: Chain,
+    url: String,
+    directory: TempDir,
+}
+
+impl Network {
+    async fn new() -> Self {
+        let orderer = Orderer::start().await;
+        let chain = Chain::new(&orderer.address.to_string());
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("genesis"), chain.blocks()[0].encode_to_vec()).unwrap();
+        Self { orderer, chain, url: Postgres::shared().database().await, directory }
+    }
+
+    /// Has a new Committer, with two verifiers and two VCs, commit the rest of the chain. All its
+    /// statuses and state must be the model's.
+    async fn commit(&mut self, sidecar: Maker, coordinator: Maker, pools: Maker) {
+        let verifiers = [verifier(pools).await, verifier(pools).await];
+        let vcs = [vc(pools, &self.url).await, vc(pools, &self.url).await];
+        let coordinator = self::coordinator(coordinator, &verifiers, &vcs).await;
+        self.chain.cut();
+        self.orderer.publish(self.chain.blocks());
+        let orderer = self.orderer.address.into();
+        let sidecar = self::sidecar(sidecar, orderer, &coordinator, self.directory.path()).await;
+
+        let height = async || verdict::height(sidecar.endpoint()).await;
+        let all = self.chain.blocks().len();
+        eventually("the last block", async || height().await.filter(|height| *height == all)).await;
+        verdict::assert_statuses(sidecar.endpoint(), &self.chain).await;
+        let store = Store::open(&Database::postgres(&self.url)).await.unwrap();
+        verdict::assert_state(&store, &self.chain).await;
+    }
+}
+
+async fn verifier(maker: Maker) -> Instance {
+    let settings = json!({"batch-time-cutoff": "1ms"});
+    match maker {
+        FabricX => Instance::FabricX(Program::service("verifier", settings).await),
+        Selvage => Instance::Selvage(Service::verifier(Shape::default().verifier()).await),
+    }
+}
+
+async fn vc(maker: Maker, url: &str) -> Instance {
+    let settings = json!({"database": fabric_x::database(url)});
+    let database = Database { fabric_x_functions: true, ..Database::postgres(url) };
+    match maker {
+        FabricX => Instance::FabricX(Program::service("vc", settings).await),
+        Selvage => Instance::Selvage(Service::vc(Shape::default().vc(database), None).await),
+    }
+}
+
+/// Ours is set to release runs, so with Fabric-X's VCs it has to fall back to waves by itself.
+async fn coordinator(maker: Maker, verifiers: &[Instance], vcs: &[Instance]) -> Instance {
+    let [verifiers, vcs] =
+        [verifiers, vcs].map(|pool| Vec::from_iter(pool.iter().map(Instance::endpoint)));
+    let settings =
+        json!({"verifier": {"endpoints": verifiers}, "validator-committer": {"endpoints": vcs}});
+    let config = Shape::default().coordinator(verifiers, vcs);
+    match maker {
+        FabricX => Instance::FabricX(Program::service("coordinator", settings).await),
+        Selvage => Instance::Selvage(Service::coordinator(config).await),
+    }
+}
+
+/// `directory` holds block 0 as `genesis`, and keeps a ledger for each maker.
+async fn sidecar(
+    maker: Maker,
+    orderer: Endpoint,
+    coordinator: &Instance,
+    directory: &Path,
+) -> Instance {
+    let settings = json!({
+        "committer": {"endpoint": coordinator.endpoint()},
+        "orderer": {"fault-tolerance-level": "CFT", "latest-known-config-block-path": directory.join("genesis")},
+        "ledger": {"path": directory.join("fabric-x")},
+        "last-committed-block-set-interval": "50ms",
+    });
+    let mut config = Shape::default().sidecar(orderer, coordinator.endpoint());
+    config.orderer.latest_known_config_block_path = Some(directory.join("genesis"));
+    config.ledger.path = directory.join("selvage");
+    match maker {
+        FabricX => Instance::FabricX(Program::service("sidecar", settings).await),
+        Selvage => Instance::Selvage(Service::sidecar(config).await),
+    }
+}
+
+/// This also checks the model itself, against a committer that shares nothing with it.
+#[tokio::test]
+async fn our_sidecar_feeds_fabric_xs_coordinator_and_pools() {
+    let mut network = Network::new().await;
+    network.chain.extend(1, ENTRIES, COMMON);
+    network.commit(Selvage, FabricX, FabricX).await;
+}
+
+#[tokio::test]
+async fn our_coordinator_drives_fabric_xs_verifiers_and_vcs() {
+    let mut network = Network::new().await;
+    network.chain.extend(2, ENTRIES, COMMON);
+    network.commit(Selvage, Selvage, FabricX).await;
+}
+
+#[tokio::test]
+async fn fabric_xs_coordinator_drives_our_verifiers_and_vcs() {
+    let mut network = Network::new().await;
+    network.chain.extend(3, ENTRIES, COMMON);
+    network.commit(Selvage, FabricX, Selvage).await;
+}
+
+#[tokio::test]
+async fn fabric_xs_sidecar_feeds_our_coordinator() {
+    let mut network = Network::new().await;
+    network.chain.extend(4, ENTRIES, WELL_FORMED);
+    network.chain.extend(5, ENTRIES, Mix { configs: false, ..COMMON });
+    network.commit(FabricX, Selvage, Selvage).await;
+}
+
+#[tokio::test]
+async fn one_database_goes_from_fabric_x_to_selvage_and_back() {
+    let mut network = Network::new().await;
+    network.chain.extend(6, ENTRIES / 2, WELL_FORMED);
+    network.commit(FabricX, FabricX, FabricX).await;
+
+    let write = |chain: &mut Chain, id| {
+        assert_eq!(chain.submit(id, vec![chain.part("new", [("k", id)])]), Status::COMMITTED);
+    };
+    let creation = network.chain.policy_part("new", &Rule::Key(0));
+    assert_eq!(network.chain.submit("create", vec![creation]), Status::COMMITTED);
+    write(&mut network.chain, "by Selvage");
+    network.chain.extend(7, ENTRIES / 2, WELL_FORMED);
+    network.commit(Selvage, Selvage, Selvage).await;
+
+    write(&mut network.chain, "by Fabric-X");
+    network.chain.extend(8, ENTRIES / 2, WELL_FORMED);
+    network.commit(FabricX, FabricX, FabricX).await;
+}
+
+#[tokio::test]
+async fn fabric_xs_query_service_reads_our_database() {
+    let mut network = Network::new().await;
+    network.chain.extend(9, ENTRIES, COMMON);
+    network.commit(Selvage, Selvage, Selvage).await;
+    let settings = json!({"database": fabric_x::database(&network.url), "max-batch-wait": "1ms"});
+    let service = Program::service("query", settings).await;
+    let mut client = QueryServiceClient::new(dial(service.endpoint.clone(), &Tls::default()));
+
+    for ((namespace, key), expected) in network.chain.model().state() {
+        let namespaces = vec![QueryNamespace { ns_id: namespace.clone(), keys: vec![key.clone()] }];
+        let rows = client.get_rows(Query { view: None, namespaces }).await.unwrap().into_inner();
+        let row = &rows.namespaces[0].rows[0];
+        assert_eq!((row.version, &row.value), (expected.version, &expected.value), "{key:?}");
+    }
+
+    let chain = &network.chain;
+    for (number, (block, statuses)) in (0..).zip(chain.blocks().iter().zip(chain.statuses())) {
+        let entries = (0..).zip(block::entries(block).iter().zip(statuses));
+        for (index, (entry, status)) in entries.filter(|(_, (_, status))| status.is_stored()) {
+            let id = envelope::scan(entry).unwrap().tx_id;
+            let query = TxStatusQuery { view: None, tx_ids: vec![id.into()] };
+            let found = client.get_transaction_status(query).await.unwrap().into_inner();
+            assert_eq!(found.statuses, [status.of(Height::new(number, index).tx_ref(id))]);
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! A Committer's services together, judged by the serial model.
+
+mod cluster;
+#[cfg(feature = "interop")]
+mod interop;
+pub(super) mod orderer;
+mod property;
+mod rewind;
+mod scenarios;
+mod service;
+mod verdict;
