@@ -122,7 +122,7 @@ struct Screen {
 impl Screen {
     fn new(output_taken: bool) -> Self {
         let style =
-            ProgressStyle::with_template("{wide_bar} block {pos} of {len}, {msg}, {eta} left");
+            ProgressStyle::with_template("{wide_bar} {pos} of {len} blocks{msg}, {eta} left");
         let bar = ProgressBar::no_length().with_style(style.expect("the template is well-formed"));
         Self { bar, last_line: Mutex::new(Instant::now()), output_taken }
     }
@@ -130,6 +130,7 @@ impl Screen {
     fn show(&self, event: Event) {
         match event {
             Event::Began { ledger, height, resumed_at } => {
+                self.bar.set_length(height);
                 self.remark(format_args!(
                     "Replaying blocks 0 to {} of {}",
                     height - 1,
@@ -140,7 +141,6 @@ impl Screen {
                         "Resuming at block {resumed_at}, after checking those before it"
                     ));
                 }
-                self.bar.set_length(height);
             }
             Event::Progress(so_far) => self.progress(so_far.blocks, so_far.transactions),
             Event::Difference(it, id) => self.result(format_args!(
@@ -157,7 +157,7 @@ impl Screen {
         let height = self.bar.length().unwrap_or_default();
         let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
         if !self.bar.is_hidden() {
-            self.bar.set_message(format!("{transactions} transactions"));
+            self.bar.set_message(format!(", {transactions} transactions"));
             self.bar.set_position(blocks);
         } else if blocks == height || last_line.elapsed() >= LINE_INTERVAL {
             *last_line = Instant::now();
