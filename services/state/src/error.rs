@@ -1,6 +1,7 @@
-use std::{error::Error as _, iter::successors, path::PathBuf};
+use std::path::PathBuf;
 
 use selvage_proto::MESSAGE_BYTES_MAX;
+use selvage_runtime::Causes;
 use tonic::Code;
 
 use crate::FORMAT;
@@ -67,12 +68,6 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Collision | Self::Unavailable(_))
     }
-
-    /// The message, followed by its causes.
-    pub(crate) fn in_full(&self) -> String {
-        successors(self.source(), |&cause| cause.source())
-            .fold(self.to_string(), |text, cause| format!("{text}: {cause}"))
-    }
 }
 
 impl From<Error> for tonic::Status {
@@ -85,6 +80,6 @@ impl From<Error> for tonic::Status {
             // Also for an unknown namespace, as in Fabric-X.
             _ => Code::Internal,
         };
-        Self::new(code, error.in_full())
+        Self::new(code, Causes(&error).to_string())
     }
 }

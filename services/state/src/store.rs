@@ -4,6 +4,7 @@ use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
 use selvage_config::Database;
 use selvage_ledger::namespace;
+use selvage_runtime::Causes;
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -87,7 +88,7 @@ impl Store {
                 Err(error @ Error::NewerFormat(_)) => return Err(error),
                 Err(error) if !ever_healthy && !error.is_transient() => return Err(error),
                 Err(_) if failed_before => {}
-                Err(error) => tracing::warn!("waiting: {}", error.in_full()),
+                Err(error) => tracing::warn!("waiting: {}", Causes(&error)),
             }
             ever_healthy |= !failing;
             sleep(if failing { FAILING_PAUSE } else { HEALTHY_PAUSE }).await;

@@ -12,7 +12,7 @@
 //!   execution sees. If it does not, nothing is kept: both reads and every decision are repeated.
 //!
 //! While few batches conflict, the first attempt guesses instead of reading, and the commit checks
-//! the guess. That saves the database a third of its work, and a lone transaction two round trips.
+//! the guess. That spares the database both reads, and a lone transaction two round trips.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -20,7 +20,7 @@ use selvage_config::Retry;
 use selvage_ledger::Status;
 use selvage_policy::ChannelConfig;
 use selvage_proto::servicepb::VcTx;
-use selvage_runtime::Backoff;
+use selvage_runtime::{Backoff, Causes};
 use selvage_state::{Changes, Error, Store};
 
 use crate::{
@@ -62,7 +62,15 @@ impl Committer {
         loop {
             match attempt().await {
                 Err(Error::Collision) if collisions < COLLISIONS_WITHOUT_PAUSE => collisions += 1,
-                Err(error) if error.is_transient() && backoff.pause().await => {}
+                Err(error) if error.is_transient() => {
+                    // A standby or a full disk passes the readiness check, so say it here too.
+                    if !backoff.is_failing() {
+                        tracing::warn!("trying again: {}", Causes(&error));
+                    }
+                    if !backoff.pause().await {
+                        return Err(error);
+                    }
+                }
                 result => return result,
             }
         }

@@ -37,7 +37,7 @@ struct Waiting {
 }
 
 /// The answers to `requests`, and the work that produces them. That ends when every request has
-/// been answered, the caller has gone, something has failed, or on `stop`.
+/// been answered, the caller has gone, something has failed, or on `stop`; it then drops `held`.
 pub(crate) fn open(
     committer: Arc<Committer>,
     limits: &ResourceLimits,

@@ -44,9 +44,10 @@ impl Postgres {
         let permit = Arc::clone(&self.snapshots).acquire_owned().await;
         let _permit = permit.map_err(|closed| Error::Failed(closed.into()))?;
         let (client, dialect) = self.connect().await?;
-        // It is the first query that fixes what a transaction sees.
+        // A lock timeout would abort it for all who share it. The first query fixes what it sees.
         let begin = format!(
-            "{}; SET LOCAL idle_in_transaction_session_timeout = {}; SELECT 1",
+            "{}; SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL lock_timeout = 0; \
+             SELECT 1",
             dialect.begin_snapshot(),
             idle_max.map_or(0, milliseconds),
         );

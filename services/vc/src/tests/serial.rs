@@ -74,7 +74,7 @@ async fn racing_coordinators_equal_serial_execution(vc: Vc) {
         let coordinator = async |number: u64| {
             let mut random = StdRng::seed_from_u64(seed << 8 | number);
             let mut committer = Committer::new(vc.store.clone(), Default::default());
-            let mut start = 0;
+            let mut start = 0_usize;
             while start < length {
                 let end = length.min(start + random.random_range(1..=run_max));
                 // A new VC guesses whatever has gone before, and a restart replays.

@@ -210,12 +210,11 @@ async fn lone_transactions_are_answered_one_by_one(vc: Vc) {
 }
 
 async fn a_backlog_is_answered_batch_by_batch_after_a_half_close(vc: Vc) {
-    let member = |block, index| {
+    let member = |block: u64, index: u64| {
         let name = format!("{block}.{index}");
         tx(&name).writes(name, None, "v").writes(format!("hot {block}"), index.checked_sub(1), "v")
     };
-    let batches =
-        (1..=40).map(|block| batch(block, (0..50_u64).map(|index: u64| member(block, index))));
+    let batches = (1..=40).map(|block| batch(block, (0..50).map(|index| member(block, index))));
     let requests = stream::iter(batches.chain([VcBatch::default()]).collect::<Vec<_>>());
     let answers = vc.client().start_validate_and_commit_stream(requests).await.unwrap();
     let answers: Vec<_> = within("all answers", answers.into_inner().try_collect()).await.unwrap();
@@ -231,9 +230,13 @@ async fn a_backlog_is_answered_batch_by_batch_after_a_half_close(vc: Vc) {
 }
 
 async fn fabric_xs_stream_is_one_at_a_time(vc: Vc) {
-    let open = async || vc.client().start_validate_and_commit_stream(stream::pending()).await;
+    let open = async || {
+        let (requests, sent) = queue::bounded("test", Limits { items: 1, bytes: 1 });
+        let answers = vc.client().start_validate_and_commit_stream(sent.into_stream()).await;
+        answers.map(|answers| Link { requests, answers: answers.into_inner() })
+    };
     let first = open().await.unwrap();
-    assert_eq!(open().await.unwrap_err().code(), Code::FailedPrecondition);
+    assert_eq!(open().await.err().unwrap().code(), Code::FailedPrecondition);
     assert_eq!(vc.commit(1, [tx("runs are apart").overwrites("k", "v")]).await, [1]);
     drop(first);
     eventually("the next stream", async || open().await.ok()).await;
