@@ -27,13 +27,15 @@ mod room;
 mod setup;
 mod state;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 
 pub use chain::{Chain, Figures, Found, Submission, Verdict};
 pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
 pub use host::Host;
+pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};
-pub use state::stamp;
 
 /// The largest envelope. A signed event holds its content twice, and must fit.
 pub const ENVELOPE_BYTES_MAX: usize = 4 << 20;

@@ -3,13 +3,19 @@
 mod forward;
 mod founding;
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap, convert::Infallible, future::pending, mem, sync::Arc, time::Duration,
+};
 
-use openraft::{ServerState, async_runtime::WatchReceiver};
+use openraft::{
+    ServerState,
+    async_runtime::{RecvError, WatchReceiver},
+    metrics::RaftServerMetrics,
+};
 use parking_lot::RwLock;
 use selvage_proto::selvage::v1::{
     Member, ReplicaStatus,
-    raft::{Request, Response, request::Call},
+    raft::{Request, Response, forward::Work, request::Call},
 };
 use tokio::{
     sync::{Mutex, watch},
@@ -37,7 +43,7 @@ const CLOSING_STEP: Duration = Duration::from_secs(1);
 
 pub(crate) struct Replica {
     id: u64,
-    raft: Raft,
+    pub(crate) raft: Raft,
     pub(crate) ledger: Arc<Ledger>,
     peers: Peers,
     /// Held while the founder is being decided.
@@ -103,9 +109,8 @@ impl Replica {
     /// Leads whenever Raft says so, a term at a time. Returns if Raft stops.
     async fn follow_role(&self) -> Error {
         let mut metrics = self.raft.server_metrics();
-        let term_led = |it: &openraft::metrics::RaftServerMetrics<_>| {
-            (it.state == ServerState::Leader).then_some(it.vote)
-        };
+        let term_led =
+            |it: &RaftServerMetrics<_>| (it.state == ServerState::Leader).then_some(it.vote);
         loop {
             let term = term_led(&metrics.borrow_watched());
             let same_term = async {
@@ -114,14 +119,14 @@ impl Replica {
                     let address = |id| Some((id, now.membership_config.get_node(&id)?.clone()));
                     let leader = now.current_leader.and_then(address);
                     self.known_leader
-                        .send_if_modified(|known| std::mem::replace(known, leader) != *known);
+                        .send_if_modified(|known| mem::replace(known, leader) != *known);
                     if term_led(&now) != term {
                         return Ok(());
                     }
                     metrics.changed().await?;
                 }
             };
-            let ended: Result<(), openraft::async_runtime::RecvError> = tokio::select! {
+            let ended: Result<(), RecvError> = tokio::select! {
                 ended = same_term => ended,
                 never = self.lead(), if term.is_some() => match never {},
             };
@@ -161,22 +166,29 @@ impl Replica {
                 }
                 caught_up = Some(Instant::now());
             }
-            let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
+
             let impediment = if self.peers.founder() == 0 {
                 Some("it is empty, and waits for the chain to be founded or for its leader to call")
             } else if self.known_leader.borrow().is_none() && caught_up.is_none() {
                 Some("it knows no leader: most of the chain's replicas must be running")
             } else if caught_up.is_none_or(|at| at.elapsed() > grace) {
                 Some("it is behind the leader, or out of touch with most of the chain's replicas")
-            } else if !membership.voter_ids().any(|id| id == self.id) {
+            } else if !self.is_voter() {
                 Some("it is not one of the chain's voters")
             } else {
                 None
             };
-            self.impediment
-                .send_if_modified(|old| std::mem::replace(old, impediment) != impediment);
+            self.impediment.send_if_modified(|old| mem::replace(old, impediment) != impediment);
             sleep(setup.tick()).await;
         }
+    }
+
+    /// Whether its vote counts whatever becomes of a change that is under way. Only then can the
+    /// chain spare another replica.
+    fn is_voter(&self) -> bool {
+        let metrics = self.raft.server_metrics().borrow_watched().clone();
+        let sets = metrics.committed_membership_config.get_joint_config();
+        !sets.is_empty() && sets.iter().all(|voters| voters.contains(&self.id))
     }
 
     /// Waits for the setup block and, on a leader, for the verdicts on all that it inherited.
@@ -190,6 +202,7 @@ impl Replica {
                 || (state.head.height >= first_blocks && !(inherited && self.raft.is_leader()))
         };
         while !done() {
+            let _ = self.work(Work::Flush(())).await;
             let _ = timeout(self.ledger.setup.tick(), progress.changed()).await;
         }
     }
@@ -263,8 +276,7 @@ impl Replica {
         let metrics = self.raft.server_metrics().borrow_watched().clone();
         // Until a change is committed, the members that it removes may still be needed.
         let both = [&metrics.committed_membership_config, &metrics.membership_config];
-        let nodes: std::collections::BTreeMap<_, _> =
-            both.iter().flat_map(|it| it.nodes()).collect();
+        let nodes: BTreeMap<_, _> = both.iter().flat_map(|it| it.nodes()).collect();
         let member = |(&replica_id, address): (&u64, &String)| Member {
             replica_id,
             address: address.clone(),

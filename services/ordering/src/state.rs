@@ -12,11 +12,11 @@ use std::{
 
 use bytes::Bytes;
 use selvage_event::Event;
-use selvage_ledger::{Hash, block};
+use selvage_ledger::{Hash, block, stamp};
 use selvage_proto::{
-    common::{Block, Metadata, OrdererBlockMetadata},
+    common::Block,
     selvage::v1::{
-        BlockStamp, Declaration,
+        Declaration,
         raft::{Accept, Admitted, Extent, Rejection, Seal, Snapshot},
     },
 };
@@ -104,27 +104,16 @@ impl Backlog {
 pub(crate) struct Head {
     pub(crate) height: u64,
     pub(crate) hash: Hash,
-    /// The newest block's encoded [`BlockStamp`].
+    /// The newest block's encoded stamp.
     pub(crate) stamp: Bytes,
 }
 
 impl Head {
     pub(crate) fn of(block: &Block) -> Self {
         let header = block.header.clone().unwrap_or_default();
-        let stamp = encoded_stamp(block).unwrap_or_default();
+        let stamp = stamp::encoded(block).unwrap_or_default();
         Self { height: header.number + 1, hash: block::hash(&header), stamp }
     }
-}
-
-/// A block's time and Merkle root. Block 0 has none.
-pub fn stamp(block: &Block) -> Option<BlockStamp> {
-    selvage_proto::decode(encoded_stamp(block).filter(|stamp| !stamp.is_empty())?).ok()
-}
-
-fn encoded_stamp(block: &Block) -> Option<Bytes> {
-    let slot = block::slots(block).get(block::SIGNATURES_SLOT)?.clone();
-    let value = selvage_proto::decode::<Metadata>(slot).ok()?.value;
-    Some(selvage_proto::decode::<OrdererBlockMetadata>(value).ok()?.consenter_metadata)
 }
 
 /// What a [`Seal`] adds to the archive.

@@ -53,6 +53,12 @@ impl BlockReader {
         Self::new(LogReader::open(directory, FORMAT)?)
     }
 
+    /// For an audit: the blocks before any damage that opening finds, and that damage.
+    pub fn salvage(directory: &Directory) -> Result<(Self, Option<Error>)> {
+        let (log, damage) = LogReader::salvage(directory, FORMAT)?;
+        Ok((Self::new(log)?, damage))
+    }
+
     fn new(log: LogReader) -> Result<Self> {
         match log.numbers().start {
             0 => Ok(Self(log)),

@@ -4,6 +4,7 @@
 //! records are checked as they are read. Readers never wait for a sync.
 
 mod frame;
+mod salvage;
 mod segment;
 
 use std::{

@@ -91,9 +91,12 @@ impl View<'_> {
         }
         let address_of = |id: &u64| membership.get_node(id).map_or("", String::as_str);
         let found_at_home = |id: &u64| self.present.get(address_of(id)) == Some(id);
-        if let Some((address, id)) = self.present.iter().find(|(_, id)| !found_at_home(id)) {
-            // A member that has moved keeps its vote: calls name the id, not the place.
-            return Some(Change::SetNodes([(*id, address.to_string())].into()));
+        let arrived = self.present.iter().filter(|(_, id)| !found_at_home(id));
+        let arrived: BTreeMap<_, _> =
+            arrived.map(|(address, id)| (*id, address.to_string())).collect();
+        if !arrived.is_empty() {
+            // A member that has only moved keeps its vote: calls name the id, not the place.
+            return Some(Change::SetNodes(arrived));
         }
 
         let is_declared = |id: &u64| self.declared.iter().any(|address| address == address_of(id));
@@ -104,9 +107,11 @@ impl View<'_> {
 
         let voters: BTreeSet<u64> = membership.voter_ids().collect();
         let ready = |id: &u64| found_at_home(id) && self.caught_up.contains(id);
-        if let Some(learner) = membership.learner_ids().find(ready) {
-            let others = voters.into_iter().filter(|id| address_of(id) != address_of(&learner));
-            return Some(Change::ReplaceAllVoters(others.chain([learner]).collect()));
+        let promoted: Vec<u64> = membership.learner_ids().filter(ready).collect();
+        if !promoted.is_empty() {
+            let replaced = |id: &u64| promoted.iter().any(|new| address_of(new) == address_of(id));
+            let others = voters.into_iter().filter(|id| !replaced(id));
+            return Some(Change::ReplaceAllVoters(others.chain(promoted.clone()).collect()));
         }
 
         let staying: BTreeSet<u64> = voters.iter().copied().filter(is_declared).collect();

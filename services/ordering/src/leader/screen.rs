@@ -5,7 +5,11 @@ use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
 use selvage_event::Event;
 use selvage_ledger::{Hash, envelope};
-use selvage_proto::selvage::v1::raft::{Accept, Admitted};
+use selvage_proto::{
+    applicationpb::Tx,
+    decode,
+    selvage::v1::raft::{Accept, Admitted},
+};
 
 use crate::{Admission, Error, archive::id_of, ledger::Ledger};
 
@@ -64,10 +68,9 @@ impl<'a> Screen<'a> {
         let envelope = &submission.envelope;
         let (id, event) = (id_of(envelope), self.event(envelope));
         if let Some(earlier) = self.earlier(id)? {
-            let data = |entry| envelope::scan(entry).map(|scanned| scanned.data);
             let same = match (&event, self.event(&earlier)) {
                 (Some(event), Some(earlier)) => event.fingerprint == earlier.fingerprint,
-                _ => data(envelope) == data(&earlier),
+                _ => unendorsed(envelope).is_some_and(|tx| Some(tx) == unendorsed(&earlier)),
             };
             return Ok(if same { Admission::Duplicate } else { Admission::IdConflict });
         }
@@ -106,4 +109,10 @@ impl<'a> Screen<'a> {
     fn event(&self, envelope: &Bytes) -> Option<Event> {
         Event::read(envelope, self.ledger.setup.identity.namespace())
     }
+}
+
+/// What a transaction does. A client that builds it again gets other ECDSA signatures.
+fn unendorsed(entry: &Bytes) -> Option<Tx> {
+    let tx = decode(entry.slice_ref(envelope::scan(entry).ok()?.data)).ok()?;
+    Some(Tx { endorsements: Vec::new(), ..tx })
 }

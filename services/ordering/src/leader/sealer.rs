@@ -30,6 +30,8 @@ use crate::{
 const BLOCK_BYTES: usize = 2 << 20;
 /// How many envelopes one step certifies, so that slow rules do not hold back the first blocks.
 const STEP_ENVELOPES: usize = 2000;
+/// The bytes from which a Seal takes no more blocks. Only a finalizer can bring it near.
+const SEAL_BYTES: usize = 4 << 20;
 /// The longest reason for a rejection.
 const REASON_BYTES_MAX: usize = 1024;
 
@@ -80,18 +82,20 @@ impl Sealer<'_> {
             since if since <= self.flushed => since,
             since => since + setup.config.batching.batch_timeout.0,
         };
-        let mut waiting = &passed[..];
-        while let Some(oldest) = waiting.first() {
+        let (mut waiting, mut bytes) = (&passed[..], 0);
+        while let Some(oldest) = waiting.first().filter(|_| bytes < SEAL_BYTES) {
             let sizes = waiting.iter().map(|unsealed| unsealed.envelope().len());
             let overdue = (whole && deadline(oldest) <= start).then_some(waiting.len());
             let Some(count) = full_block(sizes, setup.config.batching.block_size).or(overdue)
             else {
                 break;
             };
-            match blocks.finalize(&waiting[..count]) {
-                Ok(cut) => seal.cuts.push(cut),
+            let cut = match blocks.finalize(&waiting[..count]) {
+                Ok(cut) => cut,
                 Err(reason) => return (Step::Failed(reason), self.certified),
-            }
+            };
+            bytes += cut.encoded_len();
+            seal.cuts.push(cut);
             waiting = &waiting[count..];
         }
         if !passed.is_empty() {
@@ -188,6 +192,7 @@ impl<'a> Blocks<'a> {
                 [] => Bytes::new(),
                 previous => Bytes::copy_from_slice(&Sha256::digest(previous)),
             },
+            entries: entries.len() as u32,
         };
         let mut block = block::new(self.head.height, &self.head.hash, entries);
         // Block 0 is the chain's only config.

@@ -7,8 +7,9 @@ use std::{io, sync::Arc};
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::{
-    EntryPayload, OptionalSend, RaftSnapshotBuilder, type_config::alias,
+    EntryPayload, OptionalSend, RaftSnapshotBuilder,
     storage::{EntryResponder, RaftStateMachine},
+    type_config::alias,
 };
 use parking_lot::Mutex;
 use selvage_proto::selvage::v1::raft::Snapshot;

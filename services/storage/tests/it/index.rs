@@ -41,7 +41,8 @@ fn index_agrees_with_a_sorted_set_through_checkpoints_failures_and_power_cuts() 
             assert_eq!(index.values(key, start, limit).unwrap(), expected.collect::<Vec<_>>());
         }
     }
-    let runs = disk.files("/").into_keys().filter(|path| path.extension().unwrap() == "run");
+    let runs =
+        disk.files("/").into_keys().filter(|path| path.extension().is_some_and(|it| it == "run"));
     assert!(runs.count() <= 4);
 }
 

@@ -1,0 +1,10 @@
+//! The service's guarantees. Except over gRPC, replicas run on disks and a network in memory, and
+//! on a paused clock that moves only when all of them wait.
+
+mod admission;
+mod blocks;
+mod cluster;
+mod faults;
+mod grpc;
+mod lockdown;
+mod rig;
