@@ -1,6 +1,10 @@
 //! The `selvage` command: arguments and printing.
 
+mod audit;
 mod bench;
+mod bench_ordering;
+mod dev;
+mod proof;
 mod replay;
 mod start;
 
@@ -15,15 +19,22 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "selvage", version)]
 enum Command {
+    /// Run a whole ledger in one process, with nothing else installed
+    Dev(dev::Dev),
     /// Run one service until SIGTERM
     Start(start::Start),
     /// Ask a running service whether it is ready
     Healthcheck(start::Healthcheck),
     /// Create the database's tables, which a VC otherwise does at its first start
     InitDb(start::InitDb),
+    /// Get the receipt for an event, or check one offline
+    #[command(subcommand)]
+    Proof(proof::Proof),
+    /// Check every block of a chain, on a server or in a directory
+    Audit(audit::Audit),
     /// Commit a Fabric-X ledger again, and compare each status with the recorded one
     Replay(replay::Replay),
-    /// Measure a committer, Selvage's or Fabric-X's, on a generated workload
+    /// Measure a committer or an ordering service on a generated workload
     Bench(bench::Bench),
     /// Print the version
     Version,
@@ -32,9 +43,12 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Dev(command) => command.run().await?,
             Self::Start(command) => command.run().await?,
             Self::Healthcheck(command) => command.run().await?,
             Self::InitDb(command) => command.run().await?,
+            Self::Proof(command) => command.run().await?,
+            Self::Audit(command) => return Ok(command.run().await),
             Self::Replay(command) => return Ok(command.run().await),
             Self::Bench(command) => command.run().await?,
             Self::Version => println!("selvage {}", env!("CARGO_PKG_VERSION")),

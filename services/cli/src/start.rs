@@ -13,6 +13,8 @@ use selvage_runtime::{Causes, logging, shutdown};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Service {
+    /// Takes events and transactions, and orders them into signed blocks
+    Ordering,
     /// Verifies an orderer's blocks, has them committed, and stores them with their statuses
     Sidecar,
     /// Decides when each transaction may be verified and committed
@@ -41,7 +43,7 @@ struct SettingsArgs {
     database: Option<String>,
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as in monitoring.endpoint=:2115")?;
     Ok((key.into(), value.into()))
 }
@@ -68,6 +70,7 @@ macro_rules! with_settings {
             }};
         }
         match $arguments.service {
+            Service::Ordering => arm!(Ordering, ordering),
             Service::Sidecar => arm!(Sidecar, sidecar),
             Service::Coordinator => arm!(Coordinator, coordinator),
             Service::Verifier => arm!(Verifier, verifier),
@@ -79,6 +82,7 @@ macro_rules! with_settings {
 
 #[derive(Args)]
 #[command(after_help = "Examples:
+  selvage start ordering --set chain=orders --set rest.endpoint=:2661 --set api-keys-path=keys.json
   selvage start vc --database postgres://selvage@localhost/ledger
   selvage start coordinator --config coordinator.yaml --set release=waves")]
 pub(crate) struct Start {

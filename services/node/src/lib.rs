@@ -2,8 +2,12 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
+pub mod audit;
 pub mod bench;
+pub mod bench_ordering;
 pub mod committer;
+pub mod dev;
+mod ordering;
 pub mod replay;
 mod running;
 pub mod settings;

@@ -8,6 +8,7 @@ use selvage_runtime::{Backoff, Listener, metrics};
 use selvage_state::Store;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::ordering::ordering;
 use crate::{Running, committer};
 
 /// Runs a sidecar until `stop`.

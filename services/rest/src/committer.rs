@@ -20,11 +20,12 @@ use tokio_stream::wrappers::ReceiverStream;
 
 /// Further questions wait for room.
 const QUESTIONS_MAX: usize = 1024;
-/// How long a question that waits for nothing may take.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the sidecar may take to answer, beyond the time of the subscription.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the sidecar keeps a subscription, which bounds what a client that hung up leaves there.
 const SUBSCRIPTION_TIME_MAX: Duration = Duration::from_secs(5);
-const SUBSCRIPTION_TIME_MIN: Duration = Duration::from_millis(1);
+/// A shorter subscription could run out while the sidecar looks up an id that is long final.
+const SUBSCRIPTION_TIME_MIN: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// A chain's Committer. Its task ends with the last clone.
@@ -54,7 +55,7 @@ impl Committer {
         Some(Self(sender))
     }
 
-    /// The statuses of up to 1,000 ids: those that are final now or, given a deadline, by then.
+    /// The statuses of up to 1,000 ids: those that are final in a moment, or by `deadline`.
     pub(crate) async fn statuses(
         &self,
         ids: &[&str],
@@ -66,7 +67,7 @@ impl Committer {
             let patience = deadline.map_or(Duration::ZERO, |deadline| deadline - now);
             let patience = patience.clamp(SUBSCRIPTION_TIME_MIN, SUBSCRIPTION_TIME_MAX);
             let asked = self.ask(ids, &mut statuses, patience);
-            let _ = timeout_at(now + patience + LOOKUP_TIMEOUT, asked).await;
+            let _ = timeout_at(now + patience + ANSWER_TIMEOUT, asked).await;
             match deadline {
                 Some(deadline) if Instant::now() < deadline && statuses.contains(&None) => {
                     sleep_until(deadline.min(now + RETRY_PAUSE)).await;

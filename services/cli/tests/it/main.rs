@@ -3,5 +3,8 @@
 #![cfg(test)]
 
 mod bench;
+mod dev;
+mod proofs;
+mod ordering;
 mod replay;
 mod start;

@@ -1,7 +1,7 @@
 //! CEL rules. The library has no type checker, so names are checked here: a misspelt one would
 //! otherwise reject every event, and verdicts are final.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, thread};
 
 use cel::{
     Context, Env, ExecutionError, IdedExpr, Program, Value,
@@ -12,10 +12,13 @@ use selvage_event::{Event, Signer, json::Json};
 
 use super::CertificationError;
 
-/// The library parses and evaluates by recursion, and a chain of operators is as deep as it is long.
 const EXPRESSION_CHARS_MAX: usize = 4096;
+/// The library parses by recursion, and a chain of operators is as deep as it is long. This holds
+/// the longest expression in an unoptimised build.
+const PARSER_STACK_BYTES: usize = 256 << 20;
 const NESTING_MAX: u16 = 24;
-const DEPTH_MAX: usize = 48;
+/// It evaluates by recursion too, and that must fit on any thread.
+const DEPTH_MAX: usize = 32;
 const SUBMITTER_FIELDS: [&str; 3] = ["name", "organisation", "signer"];
 
 pub(super) struct Rules {
@@ -27,7 +30,7 @@ impl Rules {
     pub(super) fn compile(config: &[CelRule]) -> Result<Self, CertificationError> {
         let mut rules = Self { env: Arc::new(Env::stdlib()), rules: Vec::new() };
         for (index, CelRule { expression, message }) in config.iter().enumerate() {
-            let parsed = rules.parse(expression).map_err(|reason| CertificationError {
+            let parsed = rules.parse_on_own_stack(expression).map_err(|reason| CertificationError {
                 setting: "rules",
                 index,
                 value: format!("{expression:.200}"),
@@ -66,6 +69,14 @@ impl Rules {
         context.add_variable_from_value("event", value(event));
         context.add_variable_from_value("submitter", submitter);
         context
+    }
+
+    fn parse_on_own_stack(&self, expression: &str) -> Result<IdedExpr, String> {
+        thread::scope(|scope| {
+            let thread = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+            let parser = thread.spawn_scoped(scope, || self.parse(expression));
+            parser.map_err(|error| error.to_string())?.join().map_err(|_| "the parser failed")?
+        })
     }
 
     fn parse(&self, expression: &str) -> Result<IdedExpr, String> {

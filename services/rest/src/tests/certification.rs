@@ -109,7 +109,7 @@ fn integers_and_floats_compare_by_value() {
 
 #[test]
 fn a_bad_expression_is_refused_at_the_start_by_name() {
-    let chain = format!("1{} > 0", " + 1".repeat(1000));
+    let chain = format!("1{} > 0", "+1".repeat(2040));
     for (expression, words) in [
         ("event.details.weight >", "Syntax error"),
         ("weight > 0", "`weight` is not defined"),
@@ -132,6 +132,13 @@ fn a_bad_expression_is_refused_at_the_start_by_name() {
     let config =
         Certification { trusted_signers: vec!["0xabcd".into()], ..Certification::default() };
     assert!(Certifier::new(&config).err().unwrap().to_string().contains("trusted-signers[0]"));
+}
+
+#[test]
+fn the_deepest_rule_that_is_allowed_can_be_evaluated() {
+    let sum = |terms: usize| compile(&format!("1{} > 0", "+1".repeat(terms - 1)));
+    assert_eq!(verdict(&sum(32).unwrap(), "0"), Ok(()));
+    assert!(sum(33).err().unwrap().contains("limit of 32 levels"));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! Blocks are signed and encoded before the clock starts, and every status is checked.
 
 mod driver;
+pub mod ordering;
 mod report;
 mod script;
 mod tally;

@@ -1,0 +1,88 @@
+//! `selvage dev`.
+
+use std::{
+    io::{self, Write},
+    net::Ipv4Addr,
+    path::PathBuf,
+};
+
+use clap::Args;
+use selvage_config::{Database, Endpoint, Ordering, TlsMode};
+use selvage_node::{
+    dev::{self, Addresses, Settings},
+    settings::{self, Sources},
+};
+use selvage_runtime::{logging, shutdown};
+
+use crate::start::{key_and_value, warn_of};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  selvage dev
+  selvage dev --data /tmp/ledger --listen 127.0.0.1:0 --config examples/demo/rules.yaml
+  selvage dev --listen 0.0.0.0:2661 --api-keys keys.json --database postgres://localhost/ledger")]
+pub(crate) struct Dev {
+    /// Where the ledger is kept, from one run to the next [default: selvage-data]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Where REST listens. Port 0 takes a free one. An address other than loopback needs API keys
+    /// [default: 127.0.0.1:2661]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<Endpoint>,
+    /// Keep the state of the chain `default` in this PostgreSQL database [default: embedded store]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// A JSON file of API keys, which every request then needs
+    #[arg(long, value_name = "FILE")]
+    api_keys: Option<PathBuf>,
+    /// A YAML file of rules, batching and other settings, as for `selvage start ordering`
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Sets one key, over the file. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+}
+
+impl Dev {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let stop = shutdown::on_signal()?;
+        let (Settings(mut config), idle) =
+            settings::load("dev", &Sources::new(self.config, self.set))?;
+        config.data_path = self.data.unwrap_or(config.data_path);
+        config.rest.endpoint = self.listen.unwrap_or(config.rest.endpoint);
+        config.api_keys_path = self.api_keys.or(config.api_keys_path);
+        logging::init(&config.logging)?;
+        warn_of(&idle);
+
+        // A ledger whose standard output is closed still serves.
+        let greet =
+            |addresses| drop(io::stdout().write_all(greeting(&config, addresses).as_bytes()));
+        dev::run(Settings(config.clone()), self.database.map(Database::postgres), stop, greet).await
+    }
+}
+
+fn greeting(config: &Ordering, Addresses { mut rest, grpc, monitoring }: Addresses) -> String {
+    if rest.ip().is_unspecified() {
+        rest.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let scheme = if config.rest.tls.mode == TlsMode::None { "http" } else { "https" };
+    let key = if config.api_keys_path.is_some() { r#" -H "X-API-Key: $KEY""# } else { "" };
+    let (url, chain, data) =
+        (format!("{scheme}://{rest}"), &config.chain, config.data_path.display());
+    format!(
+        r#"Selvage is ready at {url}
+
+Send an event, and read its entity's state back:
+
+  curl '{url}/api/ledger/chains/{chain}/events?wait=committed'{key} -H 'Content-Type: application/json' -d '{{"entity_id":"PALLET-1","event_type":"packed","details":{{"weight":412.5}}}}'
+  curl '{url}/api/state/namespaces/events/keys/PALLET-1'{key}
+
+  API      {url}/openapi.json
+  gRPC     {grpc}
+  metrics  {monitoring}
+  data     {data}
+
+Press Ctrl-C to stop.
+"#
+    )
+}

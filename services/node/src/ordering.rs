@@ -1,0 +1,88 @@
+//! The ordering service: its chains, with gRPC on one port and REST on another.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::{Context, ensure};
+use selvage_config::{self as config, TlsMode};
+use selvage_ordering::{Hooks, Host};
+use selvage_rest::{Api, Certifier, Ledger};
+use selvage_runtime::{Listener, api::Keys, metrics};
+use tokio_util::sync::CancellationToken;
+
+/// Where an ordering service listens.
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    /// REST.
+    pub rest: SocketAddr,
+    /// Broadcast, Deliver, administration and the other replicas.
+    pub grpc: SocketAddr,
+    /// Metrics and probes.
+    pub monitoring: SocketAddr,
+}
+
+/// An ordering service whose ports are bound and whose first chain is opening.
+pub(crate) struct Ordering {
+    pub host: Host,
+    pub api: Api,
+    keys: Keys,
+    rest: Listener,
+    grpc: Listener,
+    monitoring: Listener,
+}
+
+/// Runs an ordering service until `stop`.
+pub async fn ordering(config: config::Ordering, stop: CancellationToken) -> anyhow::Result<()> {
+    let ordering = Ordering::open(&config).await?;
+    ordering.api.set_committer(&config.chain, &config.committer);
+    let Addresses { rest, grpc, monitoring } = ordering.addresses();
+    tracing::info!("listening on {grpc}, with REST on {rest} and metrics on {monitoring}");
+    ordering.serve(None, stop).await;
+    Ok(())
+}
+
+impl Ordering {
+    /// Whatever can be wrong with the rules, the keys or the ports shows before any data is made.
+    pub(crate) async fn open(config: &config::Ordering) -> anyhow::Result<Self> {
+        let certifier = Arc::new(Certifier::new(&config.certification)?);
+        let keys =
+            Keys::open(config.api_keys_path.as_deref())?.limited_to(&config.api_key_rate_limit);
+        ensure!(
+            config.api_keys_path.is_some()
+                || config.rest.tls.mode == TlsMode::Mtls
+                || is_loopback(&config.rest.endpoint).await,
+            "{} is not a loopback address, so REST needs API keys: name a key file in the setting \
+             api-keys-path",
+            config.rest.endpoint,
+        );
+        let rest = Listener::bind(&config.rest).await?;
+        let grpc = Listener::bind(&config.server).await.context("server.endpoint")?;
+        let monitoring = Listener::bind(&config.monitoring).await.context("monitoring.endpoint")?;
+
+        let hooks = Hooks { rules: vec![certifier.clone()], finalizer: None };
+        let host = Host::start(config.clone(), grpc.address(), hooks).await?;
+        Ok(Self { api: Api::new(host.clone(), certifier), host, keys, rest, grpc, monitoring })
+    }
+
+    pub(crate) fn addresses(&self) -> Addresses {
+        Addresses {
+            rest: self.rest.address(),
+            grpc: self.grpc.address(),
+            monitoring: self.monitoring.address(),
+        }
+    }
+
+    /// Serves until `stop`, and returns once the chains have shut down.
+    pub(crate) async fn serve(self, ledger: Option<Ledger>, stop: CancellationToken) {
+        let readiness = self.grpc.readiness();
+        tokio::join!(
+            self.rest.serve_http(self.api.router(&self.keys, ledger), stop.clone()),
+            self.host.serve(self.grpc, stop.clone()),
+            metrics::serve(self.monitoring, readiness, stop),
+        );
+    }
+}
+
+async fn is_loopback(endpoint: &config::Endpoint) -> bool {
+    let addresses = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await;
+    addresses.is_ok_and(|mut addresses| addresses.all(|address| address.ip().is_loopback()))
+}

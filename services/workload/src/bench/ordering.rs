@@ -1,0 +1,278 @@
+//! The ordering workload: HTTP clients that each send a request, await its answer and send the next.
+//!
+//! Single events use only what HieraChain's server offers too. The clients speak HTTP/1 on bare
+//! connections, since they share the machine with what they measure.
+
+use std::{
+    fmt::{self, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use http::{Request, StatusCode, Uri, header};
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use serde::{Deserialize, Serialize};
+use tokio::{net::TcpStream, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Cpu, PATIENCE, Percentiles,
+    usage::{self, CpuTimes},
+};
+
+/// Events are spread over this many entities.
+const ENTITIES: u64 = 100_000;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// A chain on a running server.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// The server, such as `http://127.0.0.1:2661`.
+    pub url: String,
+    /// The chain, which is created if it is missing.
+    pub chain: String,
+    /// An API key with the scopes `events` and `chains`.
+    pub api_key: Option<String>,
+    /// The processes whose CPU time and memory count as the server's.
+    pub processes: Vec<u32>,
+}
+
+/// What to send. It ends at whichever limit comes first.
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    /// How many connections send at once.
+    pub clients: usize,
+    /// How many events a request to the bulk route holds. Without it they are sent one by one.
+    pub bulk: Option<u64>,
+    /// How many events to send.
+    pub events: u64,
+    /// For how long.
+    pub time: Duration,
+}
+
+/// What a run found. The field names are those of `selvage bench --json`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// Always `ordering`.
+    pub workload: &'static str,
+    /// As in [`Load`].
+    pub clients: usize,
+    /// As in [`Load`].
+    pub bulk: Option<u64>,
+    /// How many events were acknowledged.
+    pub events: u64,
+    /// How many were turned away for want of room.
+    pub refused: u64,
+    /// From the first request to the last answer.
+    pub seconds: f64,
+    /// Acknowledged events a second.
+    pub events_per_second: f64,
+    /// The time from sending a request to its answer.
+    pub latency_ms: Percentiles,
+    /// CPU time for each acknowledged event. The pipeline is the server.
+    pub cpu_us_per_event: Cpu,
+    /// The server's peak of resident memory.
+    pub peak_memory_bytes: Option<u64>,
+    /// How many events the server held at its start, if the benchmark started it.
+    pub stored: Option<u64>,
+    /// How long it then took to become ready.
+    pub ready_seconds: Option<f64>,
+}
+
+/// Why a run gave no figures.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("{0:?} is not a plain HTTP URL, such as http://127.0.0.1:2661")]
+    Url(String),
+    #[error("no answer from {0}")]
+    Transport(String, #[source] Cause),
+    #[error("the server answered {0}: {1}")]
+    Refused(StatusCode, String),
+    #[error("no event was acknowledged")]
+    NothingMeasured,
+}
+
+/// Sends `load` to `target`.
+pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
+    let connect = |_| Connection::open(target);
+    let mut connections = try_join_all((0..load.clients.max(1)).map(connect)).await?;
+    match connections[0].post("create", String::new()).await? {
+        (status, _) if status.is_success() => {}
+        (status, body) => return Err(refusal(status, &body)),
+    }
+
+    let next_event = Arc::new(AtomicU64::new(0));
+    let (cpu_before, start) = (CpuTimes::now(&target.processes), Instant::now());
+    let clients = connections.into_iter().map(|connection| {
+        let client = tokio::spawn(connection.drive(load, start, Arc::clone(&next_event)));
+        async { AbortOnDropHandle::new(client).await.expect("nothing cancels a client") }
+    });
+    let tallies = try_join_all(clients).await?;
+    let (seconds, cpu_after) = (start.elapsed().as_secs_f64(), CpuTimes::now(&target.processes));
+
+    let events: u64 = tallies.iter().map(|tally| tally.acknowledged).sum();
+    if events == 0 {
+        return Err(Error::NothingMeasured);
+    }
+    let mut latencies: Vec<_> = tallies.iter().flat_map(|tally| &tally.latencies).collect();
+    latencies.sort_unstable();
+    let at = |percent: usize| latencies[(latencies.len() * percent - 1) / 100].as_secs_f64() * 1e3;
+    Ok(Report {
+        workload: "ordering",
+        clients: load.clients,
+        bulk: load.bulk,
+        events,
+        refused: tallies.iter().map(|tally| tally.sent).sum::<u64>() - events,
+        seconds,
+        events_per_second: events as f64 / seconds,
+        latency_ms: Percentiles { p50: at(50), p90: at(90), p99: at(99), max: at(100) },
+        cpu_us_per_event: cpu_after.per_transaction(&cpu_before, events),
+        peak_memory_bytes: usage::peak_memory_bytes(&target.processes),
+        stored: None,
+        ready_seconds: None,
+    })
+}
+
+#[derive(Default)]
+struct Tally {
+    sent: u64,
+    acknowledged: u64,
+    latencies: Vec<Duration>,
+}
+
+struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    /// `host:port`.
+    authority: String,
+    /// Of the chain, with a final slash.
+    path: String,
+    api_key: Option<String>,
+}
+
+impl Connection {
+    async fn open(target: &Target) -> Result<Self, Error> {
+        let url = target.url.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"));
+        let url = url.ok_or_else(|| Error::Url(target.url.clone()))?;
+        let authority =
+            format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(80));
+        let connect = async {
+            let stream = timeout(PATIENCE, TcpStream::connect(&authority)).await??;
+            stream.set_nodelay(true)?;
+            Ok(http1::handshake(TokioIo::new(stream)).await?)
+        };
+        let (sender, connection) =
+            connect.await.map_err(|cause| Error::Transport(authority.clone(), cause))?;
+        // It ends when `sender` is dropped.
+        tokio::spawn(connection);
+        let path =
+            format!("{}/api/ledger/chains/{}/", url.path().trim_end_matches('/'), target.chain);
+        Ok(Self { sender, authority, path, api_key: target.api_key.clone() })
+    }
+
+    async fn drive(
+        mut self,
+        load: Load,
+        start: Instant,
+        next: Arc<AtomicU64>,
+    ) -> Result<Tally, Error> {
+        #[derive(Deserialize)]
+        struct BulkAnswer {
+            accepted: u64,
+        }
+        let size = load.bulk.unwrap_or(1);
+        let mut tally = Tally::default();
+        while start.elapsed() < load.time {
+            let first = next.fetch_add(size, Ordering::Relaxed);
+            let count = size.min(load.events.saturating_sub(first));
+            let (route, body) = match load.bulk {
+                _ if count == 0 => break,
+                Some(_) => ("events/bulk", format!("[{}]", events(first, count))),
+                None => ("events", events(first, 1)),
+            };
+            let sent = Instant::now();
+            let (status, body) = self.post(route, body).await?;
+            tally.latencies.push(sent.elapsed());
+            tally.sent += count;
+            tally.acknowledged += match (status, load.bulk) {
+                (StatusCode::OK, None) => 1,
+                (StatusCode::OK, Some(_)) => serde_json::from_slice::<BulkAnswer>(&body)
+                    .map_err(|_| refusal(status, &body))?
+                    .accepted
+                    .min(count),
+                (StatusCode::SERVICE_UNAVAILABLE, _) => 0,
+                _ => return Err(refusal(status, &body)),
+            };
+        }
+        Ok(tally)
+    }
+
+    async fn post(&mut self, route: &str, body: String) -> Result<(StatusCode, Bytes), Error> {
+        let mut request = Request::post([&self.path, route].concat())
+            .header(header::HOST, &self.authority)
+            .header(header::CONTENT_TYPE, "application/json");
+        if let Some(key) = &self.api_key {
+            request = request.header("x-api-key", key);
+        }
+        let exchange = async {
+            self.sender.ready().await?;
+            let response = self.sender.send_request(request.body(body.into())?).await?;
+            Ok((response.status(), response.into_body().collect().await?.to_bytes()))
+        };
+        let answer = timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
+        answer.map_err(|cause| Error::Transport(self.authority.clone(), cause))
+    }
+}
+
+/// Events of about 220 bytes, with commas between them. They avoid the words that HieraChain bans.
+fn events(first: u64, count: u64) -> String {
+    let mut text = String::with_capacity(256 * count as usize);
+    for number in first..first + count {
+        let (entity, weight) = (number % ENTITIES, 100 + number % 900);
+        let _ = write!(
+            text,
+            concat!(
+                r#"{{"entity_id":"PALLET-{:06}","event_type":"scanned","details":{{"sequence":{},"#,
+                r#""weight":{}.5,"location":"Rotterdam, Maasvlakte terminal, gate 12","#,
+                r#""carrier":"Northern Lines","temperature":4.25,"seal_intact":true}}}},"#,
+            ),
+            entity, number, weight,
+        );
+    }
+    text.pop();
+    text
+}
+
+fn refusal(status: StatusCode, body: &[u8]) -> Error {
+    Error::Refused(status, format!("{:.300}", String::from_utf8_lossy(body)))
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { clients, events, refused, seconds, events_per_second, .. } = self;
+        let each = self.bulk.map_or("one event".into(), |count| format!("{count} events"));
+        writeln!(f, "workload     ordering, {clients} clients, {each} a request")?;
+        if let (Some(stored), Some(ready)) = (self.stored, self.ready_seconds) {
+            writeln!(f, "start        ready in {ready:.2} s, with {stored} events stored")?;
+        }
+        writeln!(f, "acknowledged {events} events in {seconds:.2} s, {refused} turned away")?;
+        writeln!(f, "throughput   {events_per_second:.0} events/s")?;
+        let Percentiles { p50, p90, p99, max } = self.latency_ms;
+        write!(f, "latency      p50 {p50:.2}, p90 {p90:.2}, p99 {p99:.2}, max {max:.2} ms")?;
+        if let Cpu { pipeline: Some(server), driver: Some(driver), .. } = self.cpu_us_per_event {
+            write!(f, "\nCPU an event server {server:.1} µs, driver {driver:.1} µs")?;
+        }
+        if let Some(bytes) = self.peak_memory_bytes {
+            write!(f, "\npeak memory  server {} MiB", bytes >> 20)?;
+        }
+        Ok(())
+    }
+}
