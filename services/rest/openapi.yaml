@@ -13,6 +13,7 @@ info:
 tags:
   - {name: events, description: Submitting events and following them}
   - {name: chains, description: Chains and their blocks}
+  - {name: proofs, description: "Receipts, and what links chains to each other"}
   - {name: state, description: "Committed state, from `selvage dev` or a query service"}
   - {name: server, description: The server itself}
 
@@ -277,6 +278,27 @@ paths:
       responses:
         "409": {description: "The SubChain's `spec.lockdown` keeps it locked.", content: *error}
         <<: *controlled
+
+  /api/ledger/chains/{chain}/events/{event_id}/receipt:
+    get:
+      operationId: getReceipt
+      tags: [proofs]
+      summary: The proof that an event was ordered
+      description: "`selvage proof verify` checks it offline, against the chain's block 0."
+      security: [{apiKey: [events]}, {apiKey: [chains]}]
+      parameters:
+        - *chain
+        - {name: event_id, in: path, required: true, schema: *string}
+        - name: timeout
+          in: query
+          description: The most seconds to wait for a pending event's block. The answer is then 503.
+          schema: {type: number, minimum: 0, maximum: 120, default: 25}
+      responses:
+        "200":
+          description: The receipt.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}
+        "409": {description: "The event was rejected, or is a transaction from Broadcast.", content: *error}
+        <<: *readErrors
 
   /api/ledger/health:
     get:
@@ -721,6 +743,32 @@ components:
         limit: *integer
         resolved: {type: boolean, description: Always false. Off-chain data is never fetched.}
 
+    Receipt:
+      type: object
+      description: Every field is verified, and no other is allowed.
+      required: [format, version, channel_id, genesis_hash, event, block, index, entry, path]
+      properties:
+        format: {type: string, enum: [selvage-receipt]}
+        version: {type: integer, enum: [1]}
+        channel_id: *string
+        genesis_hash: &hash {type: string, pattern: "^[0-9a-f]{64}$"}
+        event: {$ref: "#/components/schemas/Event"}
+        block:
+          type: object
+          properties:
+            number: *integer
+            hash: *hash
+            previous_hash: *hash
+            data_hash: *hash
+            time_micros: *integer
+            entries: *integer
+            merkle_root: *hash
+            previous_stamp_hash: *hash
+            signature_header: &base64 {type: string, contentEncoding: base64}
+            signature: *base64
+        index: *integer
+        entry: *base64
+        path: {type: array, items: *hash, description: "RFC 6962, from the entry up."}
     Row:
       type: object
       required: [key, key_encoding, version, value, value_encoding]

@@ -14,6 +14,7 @@
 //!
 //! It never retries. A submission with an `event_id` may be repeated after any error.
 
+mod proofs;
 mod types;
 
 use std::{net::IpAddr, time::Duration};

@@ -11,6 +11,7 @@ mod height;
 pub mod merkle;
 pub mod namespace;
 pub mod seek;
+pub mod stamp;
 mod status;
 
 pub use height::Height;

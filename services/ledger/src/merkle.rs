@@ -9,22 +9,74 @@ const NODE: u8 = 1;
 
 /// The root of the tree over `entries`.
 pub fn root(entries: &[impl AsRef<[u8]>]) -> Hash {
-    let tagged = |tag| Sha256::new_with_prefix([tag]);
     match entries {
-        [] => Sha256::new(),
-        [entry] => tagged(LEAF).chain_update(entry),
+        [] => Sha256::digest([]).into(),
+        [entry] => leaf(entry.as_ref()),
         _ => {
-            let (left, right) = entries.split_at(entries.len().next_power_of_two() / 2);
-            tagged(NODE).chain_update(root(left)).chain_update(root(right))
+            let (left, right) = entries.split_at(left_size(entries.len()));
+            node(&root(left), &root(right))
         }
     }
-    .finalize()
-    .into()
+}
+
+/// The roots of the subtrees beside the way from entry `index` to the root, from the entry up.
+pub fn path(entries: &[impl AsRef<[u8]>], index: usize) -> Vec<Hash> {
+    if entries.len() < 2 {
+        return Vec::new();
+    }
+    let (left, right) = entries.split_at(left_size(entries.len()));
+    let (mut below, beside) = match index.checked_sub(left.len()) {
+        None => (path(left, index), right),
+        Some(index) => (path(right, index), left),
+    };
+    below.push(root(beside));
+    below
+}
+
+/// The root to which `path` leads from `entry`, if it fits place `index` among `count` entries.
+pub fn root_along(entry: &[u8], index: usize, count: usize, path: &[Hash]) -> Option<Hash> {
+    match (count, path) {
+        (1, []) => (index == 0).then(|| leaf(entry)),
+        (2.., [below @ .., beside]) => {
+            let left = left_size(count);
+            Some(match index.checked_sub(left) {
+                None => node(&root_along(entry, index, left, below)?, beside),
+                Some(index) => node(beside, &root_along(entry, index, count - left, below)?),
+            })
+        }
+        _ => None,
+    }
+}
+
+/// The largest power of two below `count`.
+fn left_size(count: usize) -> usize {
+    count.next_power_of_two() / 2
+}
+
+fn leaf(entry: &[u8]) -> Hash {
+    Sha256::new_with_prefix([LEAF]).chain_update(entry).finalize().into()
+}
+
+fn node(left: &Hash, right: &Hash) -> Hash {
+    Sha256::new_with_prefix([NODE]).chain_update(left).chain_update(right).finalize().into()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_path_leads_to_the_root_from_its_own_place_only() {
+        let leaves: Vec<_> = (0..13u8).map(|number| [number]).collect();
+        for leaves in (1..=leaves.len()).map(|count| &leaves[..count]) {
+            for (index, entry) in leaves.iter().enumerate() {
+                let path = path(leaves, index);
+                let fits =
+                    |at: &_| root_along(entry, *at, leaves.len(), &path) == Some(root(leaves));
+                assert_eq!((0..20).filter(fits).collect::<Vec<_>>(), [index]);
+            }
+        }
+    }
 
     #[test]
     fn roots_are_those_of_certificate_transparency() {

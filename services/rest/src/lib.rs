@@ -10,6 +10,7 @@ mod certify;
 mod chains;
 mod committer;
 mod outcome;
+mod receipt;
 mod server;
 mod submit;
 #[cfg(test)]
@@ -130,6 +131,11 @@ fn routes(
         // `bulk` is also an id that a client may choose.
         ("/api/ledger/chains/{chain}/events/bulk", &[Events, Chains], get(outcome_of_bulk)),
         ("/api/ledger/chains/{chain}/events/{event_id}", &[Events, Chains], get(outcome::get)),
+        (
+            "/api/ledger/chains/{chain}/events/{event_id}/receipt",
+            &[Events, Chains],
+            get(receipt::get),
+        ),
         ("/api/ledger/chains/{chain}/genesis", &[Chains], get(blocks::genesis)),
         ("/api/ledger/chains/{chain}/blocks", &[Chains], get(blocks::page)),
         ("/api/ledger/chains/{chain}/blocks/{block}", &[Chains], get(blocks::one)),

@@ -46,15 +46,8 @@ impl Watch {
                 _ => None,
             },
         )?;
-        let timeout = query.parse(
-            "timeout",
-            || format!("a number of seconds from 0 to {}", TIMEOUT_MAX.as_secs()),
-            |text| {
-                Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|t| *t <= TIMEOUT_MAX)
-            },
-        )?;
         let committer = if wait == Some(Wait::Ordered) { None } else { api.committer(chain) };
-        let deadline = Instant::now() + timeout.unwrap_or(TIMEOUT_DEFAULT);
+        let deadline = Instant::now() + patience(query)?;
         Ok(Self { chain: chain.clone(), committer, wait, deadline })
     }
 
@@ -140,6 +133,16 @@ impl Watch {
             duplicate: None,
         }
     }
+}
+
+/// How long a request is willing to wait.
+pub(crate) fn patience(query: &Query) -> Result<Duration, Error> {
+    let timeout = query.parse(
+        "timeout",
+        || format!("a number of seconds from 0 to {}", TIMEOUT_MAX.as_secs()),
+        |text| Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|t| *t <= TIMEOUT_MAX),
+    )?;
+    Ok(timeout.unwrap_or(TIMEOUT_DEFAULT))
 }
 
 /// A Committer's status, in this API's words.

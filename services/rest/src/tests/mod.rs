@@ -6,6 +6,7 @@ mod chains;
 mod contract;
 mod events;
 mod keys;
+mod receipts;
 
 use std::{fs, sync::Arc};
 

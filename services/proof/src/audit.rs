@@ -1,0 +1,162 @@
+//! Checking a whole chain, a block at a time and in constant memory.
+
+use std::{fmt, ops::RangeInclusive};
+
+use selvage_ledger::{Hash, block, merkle, stamp};
+use selvage_policy::BlockError;
+use selvage_proto::common::{Block, BlockHeader};
+
+use crate::{Genesis, GenesisError, Hex};
+
+/// An audit under way. Every block so far is sound.
+#[derive(Debug)]
+pub struct Audit {
+    genesis: Genesis,
+    summary: Summary,
+    /// Of the newest block. Block 0 has no stamp.
+    stamp_hash: Option<Hash>,
+    time_micros: u64,
+}
+
+/// A chain that has passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    /// How many blocks it has.
+    pub blocks: u64,
+    /// How many entries they hold.
+    pub entries: u64,
+    /// The hash of block 0.
+    pub genesis_hash: Hex,
+    /// The hash of its last block.
+    pub head_hash: Hex,
+}
+
+/// Where a chain first goes wrong.
+#[derive(Debug)]
+pub struct Finding {
+    /// The first bad block is one of these. The evidence does not always single it out.
+    pub blocks: RangeInclusive<u64>,
+    /// What is wrong.
+    pub fault: Fault,
+}
+
+/// What is wrong with a block. *Altered* needs no key, and *rewritten* needs the chain's own.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    /// Its source has it, but cannot give it.
+    #[error("was altered: {0}")]
+    Unreadable(String),
+    /// It is no block 0 at all.
+    #[error("was altered: {0}")]
+    Genesis(GenesisError),
+    /// Its header or stamp has changed.
+    #[error("was altered: {0}")]
+    Signature(BlockError),
+    /// Its entries have changed.
+    #[error("was altered: its entries do not have the hash in its header")]
+    DataHash,
+    /// Another block stands where it should be.
+    #[error("was dropped: block {0} is in its place")]
+    Displaced(u64),
+    /// The chain ends before it.
+    #[error("was dropped: the chain has no blocks")]
+    Empty,
+    /// It is the start of another chain.
+    #[error("was rewritten: it has the hash {found}, and should have {expected}")]
+    OtherGenesis {
+        /// The hash of the block 0 that is trusted.
+        expected: Hex,
+        /// The hash of this one.
+        found: Hex,
+    },
+    /// Two signed neighbours disagree.
+    #[error("was rewritten: both are signed, but the later names another {0} for the earlier")]
+    Link(&'static str),
+    /// It is signed, but no ordering service would have made it.
+    #[error("was rewritten: it is signed, but {0}")]
+    Stamp(&'static str),
+}
+
+impl Audit {
+    /// Starts at a chain's block 0, which must be `trusted` if there is such a one.
+    pub fn start(block: &Block, trusted: Option<&Genesis>) -> Result<Self, Finding> {
+        let genesis = Genesis::new(block).map_err(|error| match error {
+            GenesisError::Number(found) => Finding::at(0, Fault::Displaced(found)),
+            _ => Finding::at(0, Fault::Genesis(error)),
+        })?;
+        let found = genesis.hash();
+        if let Some(expected) = trusted.map(Genesis::hash).filter(|hash| *hash != found) {
+            return Err(Finding::at(0, Fault::OtherGenesis { expected, found }));
+        }
+        let entries = block::entries(block).len() as u64;
+        let summary = Summary { blocks: 1, entries, genesis_hash: found, head_hash: found };
+        Ok(Self { genesis, summary, stamp_hash: None, time_micros: 0 })
+    }
+
+    /// Checks the next block.
+    pub fn check(&mut self, block: &Block) -> Result<(), Finding> {
+        let number = self.summary.blocks;
+        let here = |fault| Finding::at(number, fault);
+        let (header, entries) = (self.check_seal(block).map_err(here)?, block::entries(block));
+        let stamp = stamp::read(block).ok_or_else(|| here(Fault::Stamp("has no stamp")))?;
+
+        let link = |what| Finding { blocks: number - 1..=number, fault: Fault::Link(what) };
+        if header.previous_hash != self.summary.head_hash.0[..] {
+            return Err(link("hash"));
+        }
+        if stamp.previous_stamp_hash != self.stamp_hash.as_ref().map_or(&[][..], |hash| hash) {
+            return Err(link("time or Merkle root"));
+        }
+        if stamp.entries as usize != entries.len() || stamp.merkle_root != merkle::root(entries)[..]
+        {
+            return Err(here(Fault::Stamp("its Merkle root is not that of its entries")));
+        }
+        if stamp.time_micros < self.time_micros {
+            return Err(here(Fault::Stamp("its time is before that of the block before it")));
+        }
+
+        self.summary.blocks += 1;
+        self.summary.entries += entries.len() as u64;
+        self.summary.head_hash = Hex(block::hash(header));
+        (self.stamp_hash, self.time_micros) = (stamp::hash(block), stamp.time_micros);
+        Ok(())
+    }
+
+    /// Ends the audit, after the chain's last block.
+    pub fn finish(self) -> Result<Summary, Finding> {
+        Ok(self.summary)
+    }
+
+    /// The header of a block that the chain has signed, with these entries and for this place.
+    fn check_seal<'a>(&self, block: &'a Block) -> Result<&'a BlockHeader, Fault> {
+        self.genesis.check_signature(block).map_err(Fault::Signature)?;
+        match block.header.as_ref().ok_or(Fault::Signature(BlockError::Incomplete))? {
+            header if header.number != self.summary.blocks => Err(Fault::Displaced(header.number)),
+            header if header.data_hash != block::data_hash(block::entries(block))[..] => {
+                Err(Fault::DataHash)
+            }
+            header => Ok(header),
+        }
+    }
+}
+
+impl Finding {
+    /// A fault of one block.
+    pub fn at(block: u64, fault: Fault) -> Self {
+        Self { blocks: block..=block, fault }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.blocks.clone().into_inner() {
+            (first, last) if first == last => write!(f, "block {first} {}", self.fault),
+            (first, last) if first + 1 == last => {
+                write!(f, "block {first} or {last} {}", self.fault)
+            }
+            (first, last) => write!(f, "a block from {first} to {last} {}", self.fault),
+        }
+    }
+}
+
+impl std::error::Error for Finding {}

@@ -1,0 +1,16 @@
+//! What can be checked without trusting a server. No I/O.
+//!
+//! All trust starts from a chain's [`Genesis`], which says who may sign its blocks. A [`Receipt`]
+//! shows that one event is in such a block, and an [`Audit`] that a whole chain is made of them.
+//!
+//! Internal to Selvage: the formats are stable, this crate's Rust API is not.
+
+mod audit;
+mod genesis;
+mod receipt;
+mod text;
+
+pub use audit::{Audit, Fault, Finding, Summary};
+pub use genesis::{Genesis, GenesisError};
+pub use receipt::{Proved, Receipt, ReceiptError};
+pub use text::Hex;

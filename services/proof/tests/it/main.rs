@@ -1,0 +1,67 @@
+//! Proofs, on chains that are built by hand so that a test can forge them.
+
+#![cfg(test)]
+
+mod audit;
+mod receipts;
+
+use std::{sync::LazyLock, time::Duration};
+
+use bytes::Bytes;
+use prost::Message;
+use selvage_event::{Admission, Form, Request};
+use selvage_identity::ChainIdentity;
+use selvage_ledger::{block, merkle, stamp};
+use selvage_proof::Genesis;
+use selvage_proto::{applicationpb::Endorsements, common::Block, selvage::v1::BlockStamp};
+
+static OURS: LazyLock<ChainIdentity> = LazyLock::new(identity);
+static GENESIS: LazyLock<Genesis> = LazyLock::new(|| Genesis::new(OURS.genesis()).unwrap());
+
+const DETAILS: &str = r#"{"weight":412.50,"serial":1000000000000000000000000000001,"site":"Málaga",
+    "seals":[true,null,{"n":0}]}"#;
+
+/// A new chain of the same name as any other.
+fn identity() -> ChainIdentity {
+    ChainIdentity::generate("orders", "localhost:7050", &[]).unwrap()
+}
+
+fn entry_in(namespace: &str, id: &str) -> Bytes {
+    let text = format!(r#"{{"entity_id":"P-1","event_type":"packed","details":{DETAILS}}}"#);
+    let request = Request::parse(&text, Form::Plain, "orders").unwrap();
+    let time = Duration::from_millis(1_800_000_000_500);
+    let event = request.admit(Admission { id, time, submitter: Default::default() });
+    event.wrap("orders", namespace, |_| Endorsements::default())
+}
+
+/// Adds a block as the ordering service would, after `change` to its stamp.
+fn seal(
+    signer: &ChainIdentity,
+    chain: &mut Vec<Block>,
+    entries: Vec<Bytes>,
+    change: impl FnOnce(&mut BlockStamp),
+) {
+    let (number, previous) = (chain.len() as u64, chain.last().unwrap());
+    let mut stamp = BlockStamp {
+        time_micros: 1_800_000_000_000_000 + 1000 * number,
+        merkle_root: Bytes::from_owner(merkle::root(&entries)),
+        previous_stamp_hash: stamp::hash(previous).map(Bytes::from_owner).unwrap_or_default(),
+        entries: entries.len() as u32,
+    };
+    change(&mut stamp);
+    let mut block = block::new(number, &block::hash(previous.header.as_ref().unwrap()), entries);
+    signer.orderer().sign_block(&mut block, 0, stamp.encode_to_vec().into());
+    chain.push(block);
+}
+
+/// The entries of block `number`: that many events.
+fn entries(number: usize) -> Vec<Bytes> {
+    (0..number).map(|index| entry_in("events", &format!("{number}-{index}"))).collect()
+}
+
+/// Blocks 0 to `last`.
+fn chain(signer: &ChainIdentity, last: usize) -> Vec<Block> {
+    let mut chain = vec![signer.genesis().clone()];
+    (1..=last).for_each(|number| seal(signer, &mut chain, entries(number), |_| ()));
+    chain
+}

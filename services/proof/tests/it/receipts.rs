@@ -1,0 +1,160 @@
+use selvage_ledger::Height;
+use selvage_proof::{Genesis, Proved, Receipt, ReceiptError};
+use serde_json::{Value, json};
+
+use super::*;
+
+fn issue(block: &Block, index: u32) -> String {
+    let receipt = Receipt::issue(&GENESIS, "events", block, index).unwrap();
+    serde_json::to_string(&receipt).unwrap()
+}
+
+fn sample() -> String {
+    issue(&chain(&OURS, 5)[5], 2)
+}
+
+fn verify(file: impl AsRef<[u8]>) -> Result<Proved, ReceiptError> {
+    Receipt::parse(file.as_ref())?.verify(&GENESIS, "events")
+}
+
+#[track_caller]
+fn refused(file: impl AsRef<[u8]>, words: &str) {
+    let error = verify(file).unwrap_err().to_string();
+    assert!(error.contains(words), "{error:?} should contain {words:?}");
+}
+
+/// The text of a receipt that went through a `Value`, which rounds the serial number.
+fn text(receipt: &Value) -> String {
+    receipt.to_string().replace("1e+30", "1e30").replace("1e30", &format!("1{:030}", 1))
+}
+
+/// The JSON pointer of `value` and of everything in it.
+fn pointers(at: String, value: &Value) -> Vec<String> {
+    let inside: Vec<(String, &Value)> = match value {
+        Value::Object(members) => members.iter().map(|(key, it)| (key.clone(), it)).collect(),
+        Value::Array(items) => (0..).map(|n: u32| n.to_string()).zip(items).collect(),
+        _ => Vec::new(),
+    };
+    let inside = inside.into_iter().flat_map(|(key, it)| pointers(format!("{at}/{key}"), it));
+    inside.chain([at.clone()]).collect()
+}
+
+/// Values that are close to `value`, and mostly well formed.
+fn changes(value: &Value) -> Vec<Value> {
+    match value {
+        Value::Null => vec![json!(0), json!("")],
+        Value::Bool(it) => vec![json!(!it)],
+        Value::Number(it) => match it.as_i64() {
+            Some(it) => vec![json!(it + 1), json!(it - 1), json!(it + 2), json!(it.to_string())],
+            None => vec![json!(it.as_f64().unwrap() * 1.000_001)],
+        },
+        Value::String(it) => {
+            let chars: Vec<char> = it.chars().collect();
+            let places = (0..chars.len()).step_by(1 + chars.len() / 40).chain([chars.len() - 1]);
+            let change = |at: usize| {
+                let mut chars = chars.clone();
+                chars[at] = if chars[at] == '0' { '1' } else { '0' };
+                String::from_iter(chars)
+            };
+            let all = places.map(change).chain([it.to_uppercase(), format!("{it}AAAA")]);
+            all.filter(|changed| changed != it).map(Value::from).collect()
+        }
+        Value::Array(it) => vec![it[1..].into(), [&it[..], &it[..1]].concat().into()],
+        Value::Object(it) => {
+            let without = |key| it.clone().into_iter().filter(|(other, _)| other != key).collect();
+            let more = it.clone().into_iter().chain([("approved".into(), json!(true))]).collect();
+            it.keys().map(without).chain([more]).collect()
+        }
+    }
+}
+
+#[test]
+fn every_event_of_a_block_of_any_size_has_a_receipt() {
+    for (number, block) in (0..).zip(chain(&OURS, 9)).skip(1) {
+        for index in 0..number {
+            let Proved { event, height, .. } = verify(issue(&block, index)).unwrap();
+            assert_eq!(event.id, format!("{number}-{index}"));
+            assert_eq!(height, Height::new(number.into(), index));
+        }
+        assert!(Receipt::issue(&GENESIS, "events", &block, number).is_none());
+    }
+}
+
+#[test]
+fn changing_adding_or_removing_any_one_value_fails() {
+    let receipt: Value = serde_json::from_str(&sample()).unwrap();
+    verify(text(&receipt)).unwrap();
+    let pointers = pointers(String::new(), &receipt);
+    assert!(pointers.len() > 35 && pointers.contains(&"/event/details/seals/2/n".into()));
+    for pointer in pointers {
+        for change in changes(receipt.pointer(&pointer).unwrap()) {
+            let mut changed = receipt.clone();
+            *changed.pointer_mut(&pointer).unwrap() = change.clone();
+            assert!(verify(text(&changed)).is_err(), "{pointer} may be {change}");
+        }
+    }
+}
+
+#[test]
+fn a_digit_that_no_float_holds_is_verified() {
+    refused(sample().replace("000000000001,", "000000000002,"), "`event`");
+    refused(sample().replace("412.50", "412.500000000000000000001"), "`event`");
+    refused(sample().replace("412.50", "-412.50"), "`event`");
+}
+
+#[test]
+fn a_repeated_field_is_refused_at_every_level() {
+    for field in [r#""version":1,"#, r#""index":2,"#, r#""number":5,"#] {
+        refused(sample().replace(field, &field.repeat(2)), "duplicate field");
+    }
+    refused(sample().replace(r#""weight":"#, r#""weight":1,"weight":"#), "appears twice");
+}
+
+#[test]
+fn a_receipt_outlives_the_tools_that_rewrite_json() {
+    let (sample, expected) = (sample(), verify(sample()).unwrap());
+    let utf16 = format!("\u{feff}{sample}\r\n");
+    for file in [
+        text(&serde_json::from_str(&sample).unwrap()).replace(',', ",\r\n\t").into_bytes(),
+        sample.replace('á', "\\u00e1").replace("412.50", "4.125E+2").into_bytes(),
+        sample.replace(r#""n":0"#, r#""n":0.0"#).into_bytes(),
+        utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        utf16.into_bytes(),
+    ] {
+        assert_eq!(verify(file).unwrap(), expected);
+    }
+}
+
+#[test]
+fn other_files_and_newer_receipts_are_refused_by_name() {
+    refused(sample().replace(r#""version":1"#, r#""version":2,"more":0"#), "receipt format 2");
+    refused(sample().repeat(2), "trailing characters");
+    refused(r#"{"error":"HTTP error"}"#, "missing field `format`");
+    refused("", "not a receipt");
+    refused("[".repeat(100_000), "not a receipt");
+}
+
+#[test]
+fn another_chain_of_the_same_name_proves_nothing() {
+    let other = identity();
+    let genesis = Genesis::new(other.genesis()).unwrap();
+    let block = &chain(&other, 2)[2];
+    let theirs = Receipt::issue(&genesis, "events", block, 0).unwrap();
+    refused(serde_json::to_string(&theirs).unwrap(), "another chain");
+    refused(issue(block, 0), "not signed by the chain");
+}
+
+#[test]
+fn a_transaction_that_imitates_an_event_is_not_one() {
+    let mut chain = chain(&OURS, 1);
+    seal(&OURS, &mut chain, vec![entry_in("mine", "forged")], |_| ());
+    let receipt = Receipt::issue(&GENESIS, "mine", &chain[2], 0).unwrap();
+    refused(serde_json::to_string(&receipt).unwrap(), "not an event");
+}
+
+#[test]
+fn a_genesis_whose_config_was_swapped_is_refused() {
+    let swapped = Block { data: identity().genesis().data.clone(), ..OURS.genesis().clone() };
+    let error = Genesis::decode(swapped.encode_to_vec()).unwrap_err();
+    assert_eq!(error.to_string(), "its entries do not have the hash in its header");
+}
