@@ -37,3 +37,9 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck
+
+.PHONY: crds
+# The CustomResourceDefinitions, from the operator's types.
+crds:
+	cargo run --locked --bin selvage-operator -- crds crds
+	cp crds/*.yaml charts/selvage/definitions/

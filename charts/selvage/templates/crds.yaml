@@ -1,0 +1,12 @@
+{{- /* Templated, since Helm never upgrades a chart's crds directory. Kept on uninstall, since
+deleting a definition deletes every resource of its kind. */}}
+{{- if .Values.crds.install }}
+{{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
+{{- $definition := $.Files.Get $path | fromYaml }}
+{{- $_ := set $definition.metadata "annotations" (dict
+  "helm.sh/resource-policy" "keep"
+  "argocd.argoproj.io/sync-options" "Delete=false,Prune=false") }}
+---
+{{ toYaml $definition }}
+{{- end }}
+{{- end }}

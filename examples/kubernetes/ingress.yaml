@@ -1,0 +1,22 @@
+# One HTTPS address for a ledger's REST routes. Its controller's namespace must be in both
+# resources' networkPolicy.allowFrom.clients, as in production.yaml.
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: logistics
+spec:
+  tls:
+    - hosts: [ledger.example.com]
+      secretName: ledger-example-com
+  rules:
+    - host: ledger.example.com
+      http:
+        paths:
+          - path: /api/state
+            pathType: Prefix
+            backend:
+              service: {name: logistics-query, port: {name: rest}}
+          - path: /
+            pathType: Prefix
+            backend:
+              service: {name: logistics-ordering, port: {name: rest}}

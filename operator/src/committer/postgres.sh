@@ -1,0 +1,38 @@
+#!/bin/sh
+# Runs a trial PostgreSQL in an image that has its programs where Debian puts them, or on the PATH.
+# PASSWORD comes from the environment. TLS is on if $1 names the clients' authority.
+set -eu
+for programs in /usr/lib/postgresql/*/bin; do PATH=$PATH:$programs; done
+export PGDATA=/var/lib/selvage/postgres
+tls=/etc/selvage/tls
+
+# A first start that is cut short must not leave half a database.
+if [ ! -d "$PGDATA" ]; then
+  rm -rf "$PGDATA.new"
+  initdb --pgdata "$PGDATA.new" --username selvage --encoding UTF8 --no-locale \
+    --auth-local trust --auth-host reject >/dev/null
+  mv "$PGDATA.new" "$PGDATA"
+fi
+chmod 700 "$PGDATA" # fsGroup widens it
+
+# The Secret decides the password, also after it has been replaced.
+printf "ALTER ROLE selvage PASSWORD '%s'\n" "$(printf %s "$PASSWORD" | sed "s/'/''/g")" |
+  postgres --single -c exit_on_error=on -c log_min_error_statement=panic postgres >/dev/null
+
+if [ $# = 0 ]; then
+  echo 'host all all all scram-sha-256' >/tmp/hba.conf
+else
+  echo 'hostssl all all all scram-sha-256 clientcert=verify-ca' >/tmp/hba.conf
+  set -- -c ssl=on -c ssl_cert_file=$tls/tls.crt -c ssl_key_file=$tls/tls.key -c ssl_ca_file="$1"
+  # PostgreSQL reads renewed certificates only when told to.
+  seen=$(cat $tls/*.crt)
+  while sleep 2; do
+    now=$(cat $tls/*.crt) || continue
+    [ "$now" = "$seen" ] || kill -HUP $$
+    seen=$now
+  done &
+fi
+echo 'local all all trust' >>/tmp/hba.conf
+
+exec postgres -c listen_addresses='*' -c unix_socket_directories=/tmp -c hba_file=/tmp/hba.conf \
+  -c max_connections=300 -c log_checkpoints=off "$@"

@@ -1,0 +1,179 @@
+//! What a pass reads of workloads, pods and claims.
+
+use std::{net::IpAddr, time::SystemTime};
+
+use k8s_openapi::jiff::Timestamp;
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::Value;
+
+use crate::{cluster::Object, error::Problem, volumes::Size};
+
+/// The most of a pod's last words that a condition repeats.
+const QUOTE_BYTES_MAX: usize = 600;
+
+/// A Deployment or a StatefulSet.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Workload {
+    pub(crate) wanted: u32,
+    /// Whether its controller has seen its spec. Until then the fields below are about an older one.
+    pub(crate) acknowledged: bool,
+    pub(crate) updated: u32,
+    /// For a StatefulSet, the revision that new pods get.
+    pub(crate) revision: Option<String>,
+    /// Why a Deployment cannot create pods.
+    pub(crate) failure: Option<String>,
+}
+
+impl Workload {
+    pub(crate) fn of(object: &DynamicObject) -> Self {
+        let status = &object.data["status"];
+        let count = |value: &Value| value.as_u64().and_then(|n| n.try_into().ok()).unwrap_or(0);
+        Self {
+            wanted: count(&object.data["spec"]["replicas"]),
+            acknowledged: status["observedGeneration"].as_i64() >= object.metadata.generation,
+            updated: count(&status["updatedReplicas"]),
+            revision: status["updateRevision"].as_str().map(Into::into),
+            failure: condition(status, "ReplicaFailure")["message"].as_str().map(Into::into),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pod {
+    pub(crate) name: String,
+    pub(crate) address: Option<IpAddr>,
+    pub(crate) revision: Option<String>,
+    pub(crate) ready: bool,
+    /// Since when it has been ready, or not ready.
+    pub(crate) since: Option<SystemTime>,
+    pub(crate) terminating: bool,
+    /// Whether its claim has no volume yet, which is usual for a moment.
+    pub(crate) awaits_volume: bool,
+    /// Why it will not become ready by itself.
+    pub(crate) trouble: Option<Problem>,
+}
+
+impl Pod {
+    pub(crate) fn of(object: &DynamicObject) -> Self {
+        let (name, status) = (object.name_any(), &object.data["status"]);
+        let readiness = condition(status, "Ready");
+        let terminating = object.metadata.deletion_timestamp.is_some();
+        let ready = readiness["status"] == "True" && !terminating;
+        let unscheduled = condition(status, "PodScheduled")["message"].as_str().unwrap_or_default();
+        let awaits_volume = unscheduled.to_lowercase().contains("persistentvolumeclaim");
+        let since = readiness["lastTransitionTime"].as_str().and_then(|time| time.parse().ok());
+        Self {
+            address: status["podIP"].as_str().and_then(|address| address.parse().ok()),
+            revision: object.labels().get("controller-revision-hash").cloned(),
+            since: since.map(|time: Timestamp| time.into()),
+            trouble: if ready || terminating || awaits_volume {
+                None
+            } else {
+                trouble(&name, status)
+            },
+            name,
+            ready,
+            terminating,
+            awaits_volume,
+        }
+    }
+}
+
+/// Messages stay the same while a pod goes round its retries, so that they cause no writes.
+fn trouble(pod: &str, status: &Value) -> Option<Problem> {
+    let scheduled = condition(status, "PodScheduled");
+    if scheduled["status"] == "False" {
+        let why = quote(&scheduled["message"]);
+        return Some(Problem::new("Unschedulable", format!("pod {pod} fits no node: {why}")));
+    }
+    let container = &status["containerStatuses"][0];
+    let waiting = &container["state"]["waiting"];
+    match waiting["reason"].as_str() {
+        Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
+            let message = format!(
+                "pod {pod} cannot pull {}; correct the image, or set spec.pod.imagePullSecrets",
+                container["image"]
+            );
+            return Some(Problem::new("ImageUnavailable", message));
+        }
+        Some("CreateContainerConfigError" | "CreateContainerError") => {
+            let why = quote(&waiting["message"]);
+            return Some(Problem::new("CannotStart", format!("pod {pod} cannot start: {why}")));
+        }
+        _ => {}
+    }
+    let mut exits = [&container["state"], &container["lastState"]].into_iter();
+    let exit =
+        exits.find_map(|state| state.get("terminated")).filter(|exit| exit["exitCode"] != 0)?;
+    // One old crash says nothing about a container that is running again.
+    if container["state"].get("running").is_some() && container["restartCount"].as_u64() < Some(2) {
+        return None;
+    }
+    let why = match (exit["reason"].as_str(), quote(&exit["message"])) {
+        (Some("OOMKilled"), _) => "it ran out of memory; raise its resources.limits.memory".into(),
+        (_, "") => format!("exit code {}; see `kubectl logs --previous {pod}`", exit["exitCode"]),
+        (_, last_words) => last_words.into(),
+    };
+    Some(Problem::new("Crashing", format!("pod {pod} stopped: {why}")))
+}
+
+/// The last line of a message.
+fn quote(message: &Value) -> &str {
+    let line = message.as_str().and_then(|text| text.trim().lines().last()).unwrap_or_default();
+    &line[..line.floor_char_boundary(QUOTE_BYTES_MAX)]
+}
+
+fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+/// A PersistentVolumeClaim.
+#[derive(Clone, Debug)]
+pub(crate) struct Claim {
+    pub(crate) object: Object,
+    pub(crate) requested: Option<Size>,
+    /// What its volume holds, once it has one.
+    pub(crate) capacity: Option<Size>,
+}
+
+impl Claim {
+    pub(crate) fn of(object: Object) -> Self {
+        let requested = Size::of(&object.data["spec"]["resources"]["requests"]["storage"]);
+        let capacity = Size::of(&object.data["status"]["capacity"]["storage"]);
+        Self { object, requested, capacity }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn trouble_of(container: Value) -> Option<Problem> {
+        trouble("p", &json!({ "containerStatuses": [container] }))
+    }
+
+    #[test]
+    fn a_crash_loop_reads_the_same_at_every_turn() {
+        let exit = json!({"terminated": {"exitCode": 1, "message": "starting\nerror: no disk\n"}});
+        let expected = Some(Problem::new("Crashing", "pod p stopped: error: no disk"));
+        assert_eq!(trouble_of(json!({ "state": exit })), expected);
+        for state in [json!({"waiting": {"reason": "CrashLoopBackOff"}}), json!({"running": {}})] {
+            let container = json!({"state": state, "lastState": exit, "restartCount": 2});
+            assert_eq!(trouble_of(container), expected);
+        }
+    }
+
+    #[test]
+    fn starting_and_recovering_are_no_trouble() {
+        assert_eq!(
+            trouble_of(json!({"state": {"waiting": {"reason": "ContainerCreating"}}})),
+            None
+        );
+        let exit = json!({"terminated": {"exitCode": 137}});
+        let again = json!({"state": {"running": {}}, "lastState": exit, "restartCount": 1});
+        assert_eq!(trouble_of(again), None);
+    }
+}

@@ -1,0 +1,113 @@
+//! A SubChain's children.
+
+use selvage_config::{self as config, Endpoint};
+use serde_json::json;
+
+use super::{GRPC, ORDERING};
+use crate::{
+    api::SubChainSpec,
+    certificates, committer,
+    error::Problem,
+    manifest::{
+        Builder, Manifest, Port,
+        network::Callers,
+        pod::{DATA, Mount},
+        settings,
+    },
+    owner::{Owner, SOURCE},
+    secrets::Item,
+};
+
+const METRICS: Port = Port::metrics(2121);
+/// The suffix of the headless Service, which names each pod.
+const REPLICAS: &str = "replicas";
+/// The suffix of the Service for the sidecars of whichever Committers follow the chain. With it,
+/// applying a Committer changes nothing in the chain's pods.
+pub(crate) const OUTCOMES: &str = "outcomes";
+
+/// What a spec refers to.
+#[derive(Clone, Debug)]
+pub(crate) struct Resolved {
+    /// The Secret with the chain's identity.
+    pub(crate) identity: String,
+    /// The version of what pods read from that Secret.
+    pub(crate) identity_version: String,
+    pub(crate) api_keys: Item,
+    /// How many pods to run: those wanted, and any that have not yet left the chain.
+    pub(crate) pods: u32,
+}
+
+pub(crate) fn manifests(
+    builder: Builder,
+    spec: &SubChainSpec,
+    resolved: &Resolved,
+) -> Result<Vec<Manifest>, Problem> {
+    let file = settings::file(&ordering(builder, spec)?);
+    let mut role =
+        builder.role(ORDERING, &spec.resources, &[GRPC, Port::REST, METRICS], file).draining();
+    role.mounts.push(Mount::new("identity").secret(&resolved.identity));
+    role.mounts.push(builder.rest_mount(&resolved.api_keys));
+    role.versions.push(resolved.identity_version.clone());
+
+    // Replicas must find each other before any of them can be ready.
+    let headless = json!({"clusterIP": "None", "publishNotReadyAddresses": true});
+    let followers = json!({"selector": {SOURCE: builder.owner.name}});
+    let mut manifests = vec![
+        builder.service(REPLICAS, ORDERING, &[GRPC], headless),
+        builder.service(OUTCOMES, ORDERING, &[committer::SIDECAR_PORT], followers),
+        builder.client_service(ORDERING, &[Port::REST, GRPC], &spec.service),
+    ];
+    manifests.extend(builder.network_policy(&role, Callers::Clients));
+    // A lone pod has no budget, which would stall every drain.
+    let quorum = json!({"minAvailable": resolved.pods / 2 + 1});
+    manifests.extend((resolved.pods > 1).then(|| builder.budget(ORDERING, quorum)));
+    manifests.extend(builder.stateful_set(&role, resolved.pods, &spec.storage, REPLICAS));
+    Ok(manifests)
+}
+
+fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, Problem> {
+    let (batching, certification) = (&spec.batching, &spec.certification);
+    let batch_timeout = (batching.batch_timeout.parse())
+        .map_err(|why| Problem::new("InvalidSpec", format!("spec.batching.batchTimeout: {why}")))?;
+    let rule = |rule: &crate::api::Rule| config::CelRule {
+        expression: rule.expression.clone(),
+        message: rule.message.clone(),
+    };
+    Ok(config::Ordering {
+        server: builder.grpc_server(GRPC),
+        rest: builder.rest_server(),
+        monitoring: settings::plain_server(METRICS),
+        logging: builder.logging(),
+        chain: builder.owner.name.clone(),
+        data_path: DATA.into(),
+        identity_path: Some(Mount::directory("identity")),
+        api_keys_path: builder.api_keys_path(),
+        batching: config::Batching {
+            block_size: batching.block_size as usize,
+            batch_timeout,
+            queue_capacity: batching.queue_capacity as usize,
+            ..Default::default()
+        },
+        certification: config::Certification {
+            rules: certification.rules.iter().map(rule).collect(),
+            trusted_signers: certification.trusted_signers.clone(),
+            signature_required: certification.signature_required,
+            ..Default::default()
+        },
+        committer: builder.client(OUTCOMES, committer::SIDECAR_PORT),
+        cluster: config::Cluster { managed: true, tls: builder.tls(), ..Default::default() },
+        ..Default::default()
+    })
+}
+
+/// The address by which other replicas know a pod.
+pub(super) fn member(owner: &Owner, pod: &str) -> Endpoint {
+    Endpoint::new(format!("{pod}.{}", owner.host(REPLICAS)), GRPC.number)
+}
+
+/// A wildcard covers the pods, so that scaling needs no new certificate.
+pub(super) fn dns_names(builder: Builder) -> Vec<String> {
+    let names = builder.owner.aliases(ORDERING, &builder.operator.cluster_domain);
+    let pods = format!("*.{}", builder.owner.host(REPLICAS));
+    certificates::names(names.into_iter().chain([pods]), builder.spec.tls)
+}

@@ -1,0 +1,170 @@
+//! What the replicas' answers call for. The leader changes the membership; the operator only
+//! founds the chain, once, and states what it should be.
+
+use selvage_proto::selvage::v1::{Declaration, Phase, ReplicaStatus};
+
+use crate::{
+    error::Problem,
+    health::{STARTING, UPDATING},
+};
+
+/// One pod, and what it says of itself or why it does not answer.
+#[derive(Clone, Debug)]
+pub(super) struct Replica {
+    pub(super) pod: String,
+    pub(super) address: String,
+    pub(super) answer: Result<ReplicaStatus, String>,
+}
+
+/// The next step towards a founded chain.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Founding {
+    /// A replica has the chain that this one founded.
+    Done { founder: u64 },
+    /// The replica at this index is to found it, once its id is on record.
+    Found { index: usize, founder: u64 },
+    /// A silent pod may have it.
+    Wait,
+    /// It was founded, and no pod has it. Founding it again would fork it.
+    Lost,
+}
+
+/// `replicas` has an entry for each pod that should exist.
+pub(super) fn founding(recorded: Option<u64>, replicas: &[Replica]) -> Founding {
+    if let Some(member) = answers(replicas).find(|status| status.founder_id != 0) {
+        return Founding::Done { founder: member.founder_id };
+    }
+    let id =
+        |replica: &Replica| Some(replica.answer.as_ref().ok()?.replica_id).filter(|id| *id != 0);
+    let Some(ids) = replicas.iter().map(id).collect::<Option<Vec<_>>>() else {
+        return Founding::Wait;
+    };
+    match ids.iter().position(|id| recorded.is_none_or(|founder| founder == *id)) {
+        Some(index) => Founding::Found { index, founder: ids[index] },
+        None => Founding::Lost,
+    }
+}
+
+/// The status of a replica that leads, and is up to date.
+pub(super) fn leader(replicas: &[Replica]) -> Option<(&Replica, &ReplicaStatus)> {
+    replicas.iter().find_map(|replica| {
+        let status = replica.answer.as_ref().ok()?;
+        let serving = matches!(status.phase(), Phase::Active | Phase::Lockdown);
+        (serving && status.leader_id == status.replica_id).then_some((replica, status))
+    })
+}
+
+pub(super) fn answers(replicas: &[Replica]) -> impl Iterator<Item = &ReplicaStatus> {
+    replicas.iter().filter_map(|replica| replica.answer.as_ref().ok())
+}
+
+/// How many pods it takes to include every member that the leader names.
+pub(super) fn pods_needed(leader: &ReplicaStatus, replicas: &[Replica]) -> u32 {
+    let is_member =
+        |replica: &Replica| leader.members.iter().any(|member| member.address == replica.address);
+    replicas.iter().rposition(is_member).map_or(replicas.len(), |last| last + 1) as u32
+}
+
+/// Why the chain is not yet what was declared.
+pub(super) fn pending(leader: &ReplicaStatus, wanted: &Declaration) -> Option<Problem> {
+    let is_voter =
+        |address: &&String| leader.members.iter().any(|m| m.voter && m.address == **address);
+    let (voters, members) = (wanted.members.iter().filter(is_voter).count(), leader.members.len());
+    let count = wanted.members.len();
+    let message = if voters < count {
+        format!("{voters} of {count} replicas have joined the chain")
+    } else if members > count {
+        format!("{} replicas have yet to leave the chain", members - count)
+    } else if leader.declaration.as_ref() != Some(wanted) {
+        "the leader has yet to take the new spec".into()
+    } else {
+        return None;
+    };
+    Some(Problem::new(UPDATING, message))
+}
+
+/// Why no replica leads.
+pub(super) fn leaderless(replicas: &[Replica]) -> Problem {
+    let told = |replica: &Replica| match &replica.answer {
+        Ok(status) => format!("{}: {}", replica.pod, status.reason),
+        Err(why) => format!("{}: {why}", replica.pod),
+    };
+    let told = replicas.iter().map(told).collect::<Vec<_>>().join("; ");
+    Problem::new(
+        STARTING,
+        format!("no replica leads, for which {} must be up ({told})", replicas.len() / 2 + 1),
+    )
+}
+
+/// A replica whose disk has failed or is full.
+pub(super) fn fault(replicas: &[Replica]) -> Option<Problem> {
+    replicas.iter().find_map(|replica| {
+        let status =
+            replica.answer.as_ref().ok().filter(|status| status.phase() == Phase::Error)?;
+        Some(Problem::new("StorageFault", format!("pod {}: {}", replica.pod, status.reason)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use selvage_proto::selvage::v1::Member;
+
+    use super::*;
+
+    /// Each pod's id and founder, or `None` if it is silent.
+    fn replicas(pods: &[Option<(u64, u64)>]) -> Vec<Replica> {
+        let status = |(replica_id, founder_id)| ReplicaStatus {
+            replica_id,
+            founder_id,
+            ..Default::default()
+        };
+        let replica = |(ordinal, pod): (usize, &Option<_>)| Replica {
+            pod: ordinal.to_string(),
+            address: ordinal.to_string(),
+            answer: pod.map(status).ok_or_else(String::new),
+        };
+        pods.iter().enumerate().map(replica).collect()
+    }
+
+    fn led(members: &[(&str, bool)], declaration: &Declaration) -> ReplicaStatus {
+        let member = |&(address, voter): &(&str, bool)| Member {
+            replica_id: 1,
+            address: address.into(),
+            voter,
+        };
+        let members = members.iter().map(member).collect();
+        ReplicaStatus { members, declaration: Some(declaration.clone()), ..Default::default() }
+    }
+
+    #[test]
+    fn the_first_pod_founds_once_all_say_that_they_are_empty() {
+        let empty = replicas(&[Some((7, 0)), Some((8, 0))]);
+        assert_eq!(founding(None, &empty), Founding::Found { index: 0, founder: 7 });
+        assert_eq!(founding(Some(7), &empty), Founding::Found { index: 0, founder: 7 });
+        for unknown in [None, Some((0, 0))] {
+            assert_eq!(founding(None, &replicas(&[Some((7, 0)), unknown])), Founding::Wait);
+        }
+    }
+
+    #[test]
+    fn an_empty_first_pod_never_founds_a_fork() {
+        for recorded in [None, Some(7)] {
+            let survivor = replicas(&[Some((9, 0)), Some((8, 7))]);
+            assert_eq!(founding(recorded, &survivor), Founding::Done { founder: 7 });
+        }
+        assert_eq!(founding(Some(7), &replicas(&[Some((9, 0)), None])), Founding::Wait);
+        assert_eq!(founding(Some(7), &replicas(&[Some((9, 0))])), Founding::Lost);
+    }
+
+    #[test]
+    fn pods_stay_until_the_leader_has_let_them_go() {
+        let wanted = Declaration { members: vec!["0".into()], lockdown: false };
+        let pods = replicas(&[None; 3]);
+        let leaving = led(&[("0", true), ("2", false)], &wanted);
+        assert_eq!(pods_needed(&leaving, &pods), 3);
+        assert!(pending(&leaving, &wanted).unwrap().message.contains("yet to leave"));
+        let left = led(&[("0", true)], &wanted);
+        assert_eq!((pods_needed(&left, &pods), pending(&left, &wanted)), (1, None));
+        assert!(pending(&left, &Declaration { lockdown: true, ..wanted }).is_some());
+    }
+}

@@ -1,0 +1,215 @@
+//! The manifests that specs give.
+
+use std::{collections::BTreeSet, env, fs, path::Path};
+
+use clap::Parser;
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    autoscaling::v2::HorizontalPodAutoscaler,
+    core::v1::{ConfigMap, Service},
+    networking::v1::NetworkPolicy,
+    policy::v1::PodDisruptionBudget,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{
+    Settings,
+    api::{CommitterSpec, SubChainSpec},
+    cluster::Kind,
+    committer::{self, database::Access, source},
+    manifest::{Builder, Manifest},
+    owner::{NAME_LENGTH_MAX, Owner},
+    secrets::Item,
+    subchain,
+};
+
+fn owner(kind: Kind, name: &str) -> Owner {
+    Owner { kind, namespace: "ledger".into(), name: name.into(), uid: "uid".into() }
+}
+
+fn chain(name: &str, spec: Value) -> Vec<Manifest> {
+    let spec: SubChainSpec = serde_json::from_value(spec).unwrap();
+    let (owner, operator) =
+        (&owner(Kind::SubChain, name), &Settings::parse_from(["", "--namespace=selvage"]));
+    let resolved = subchain::build::Resolved {
+        identity: owner.child("identity"),
+        identity_version: "1".into(),
+        api_keys: Item::new(owner.child("api-keys"), "keys.json"),
+        pods: spec.replicas,
+    };
+    subchain::build::manifests(Builder { owner, spec: spec.common(), operator }, &spec, &resolved)
+        .unwrap()
+}
+
+fn committer(name: &str, mut spec: Value, password_version: &str) -> Vec<Manifest> {
+    if spec["source"].is_null() {
+        spec["source"] = json!({"subChainRef": {"name": name}});
+    }
+    let spec: CommitterSpec = serde_json::from_value(spec).unwrap();
+    let (owner, operator) =
+        (&owner(Kind::Committer, name), &Settings::parse_from(["", "--namespace=selvage"]));
+    let builder = Builder { owner, spec: spec.common(), operator };
+    let resolved = committer::build::Resolved {
+        source: match &spec.source.orderer {
+            Some(orderer) => source::of_orderer(orderer, "1".into()).unwrap(),
+            None => source::of_chain(builder, name, &SubChainSpec::default(), "1".into()),
+        },
+        database: Access {
+            item: Item::new(owner.child("postgres"), "password"),
+            version: password_version.into(),
+        },
+        api_keys: Item::new(owner.child("api-keys"), "keys.json"),
+    };
+    committer::build::manifests(builder, &spec, &resolved)
+}
+
+/// The children of every resource in one of the examples.
+fn example(name: &str) -> Vec<Manifest> {
+    let path = format!("{}/../examples/kubernetes/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
+    let resources: Vec<Value> =
+        serde_saphyr::from_multiple(&fs::read_to_string(path).unwrap()).unwrap();
+    let children = |resource: &Value| {
+        let (name, spec) =
+            (resource["metadata"]["name"].as_str().unwrap(), resource["spec"].clone());
+        if resource["kind"] == "SubChain" { chain(name, spec) } else { committer(name, spec, "1") }
+    };
+    resources.iter().flat_map(children).collect()
+}
+
+fn find(manifests: &[Manifest], kind: Kind) -> Option<&Value> {
+    manifests.iter().find(|manifest| manifest.kind == kind).map(|manifest| &manifest.body)
+}
+
+/// The workloads whose pods going from `old` to `new` restarts.
+fn restarted(old: &[Manifest], new: &[Manifest]) -> Vec<String> {
+    let templates = |manifests: &[Manifest]| -> BTreeSet<_> {
+        let workloads = manifests.iter().filter_map(|m| Some((m, m.body["spec"].get("template")?)));
+        workloads
+            .map(|(manifest, template)| (manifest.name.clone(), template.to_string()))
+            .collect()
+    };
+    templates(new).difference(&templates(old)).map(|(name, _)| name.clone()).collect()
+}
+
+#[test]
+fn every_field_is_one_that_kubernetes_has() {
+    fn reread<T: Serialize + DeserializeOwned>(body: &Value) -> Value {
+        json!(T::deserialize(body).unwrap())
+    }
+    for Manifest { kind, body, .. } in
+        ["minimal", "production", "external-orderer"].map(example).concat()
+    {
+        let reread = match kind {
+            Kind::ConfigMap => reread::<ConfigMap>,
+            Kind::Service => reread::<Service>,
+            Kind::NetworkPolicy => reread::<NetworkPolicy>,
+            Kind::StatefulSet => reread::<StatefulSet>,
+            Kind::Deployment => reread::<Deployment>,
+            Kind::Autoscaler => reread::<HorizontalPodAutoscaler>,
+            Kind::DisruptionBudget => reread::<PodDisruptionBudget>,
+            other => panic!("a {other} would never be pruned"),
+        };
+        assert_eq!(reread(&body), body);
+    }
+}
+
+/// A change here restarts every user's pods when they upgrade, pinned or not.
+#[test]
+fn a_default_chains_manifests_are_as_reviewed() {
+    let bodies: Vec<_> =
+        chain("orders", json!({})).into_iter().map(|manifest| manifest.body).collect();
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/default-chain.yaml");
+    if env::var_os("UPDATE_SNAPSHOTS").is_some() {
+        fs::write(&path, serde_saphyr::to_string_multiple(&bodies).unwrap()).unwrap();
+    }
+    let reviewed: Vec<Value> =
+        serde_saphyr::from_multiple(&fs::read_to_string(path).unwrap()).unwrap();
+    assert!(bodies == reviewed, "run the test with UPDATE_SNAPSHOTS=1, and review the difference");
+}
+
+#[test]
+fn only_pods_that_read_a_change_are_restarted() {
+    let before = committer("c", json!({}), "1");
+    for (spec, password_version, expected) in [
+        (json!({"release": "Waves"}), "1", vec!["c-coordinator"]),
+        (json!({"verifier": {"replicas": 3}, "vc": {"autoscaling": {}}}), "1", vec![]),
+        (
+            json!({"service": {"type": "NodePort"}, "networkPolicy": {"enabled": false}}),
+            "1",
+            vec![],
+        ),
+        (json!({}), "2", vec!["c-postgres", "c-query", "c-vc"]),
+    ] {
+        assert_eq!(restarted(&before, &committer("c", spec, password_version)), expected);
+    }
+    let before = chain("c", json!({}));
+    let quiet = json!({"replicas": 5, "lockdown": true, "storage": {"size": "20Gi"}});
+    assert_eq!(restarted(&before, &chain("c", quiet)), [""; 0]);
+    assert_eq!(
+        restarted(&before, &chain("c", json!({"batching": {"blockSize": 7}}))),
+        ["c-ordering"]
+    );
+}
+
+#[test]
+fn the_budget_keeps_a_quorum_and_never_blocks_a_lone_pod() {
+    for (replicas, quorum) in [(1, None), (3, Some(2)), (5, Some(3))] {
+        let manifests = chain("c", json!({ "replicas": replicas }));
+        let budget = find(&manifests, Kind::DisruptionBudget);
+        assert_eq!(budget.map(|budget| budget["spec"]["minAvailable"].as_u64().unwrap()), quorum);
+    }
+}
+
+#[test]
+fn names_fit_and_no_two_resources_can_want_the_same() {
+    let longest = "n".repeat(NAME_LENGTH_MAX);
+    let pools = json!({"vc": {"autoscaling": {}}, "query": {"replicas": 2}});
+    let all = [chain(&longest, json!({"replicas": 3})), committer(&longest, pools, "1")].concat();
+    for (index, one) in all.iter().enumerate() {
+        assert!(one.name.len() <= 52, "{}", one.name);
+        for (_, other) in
+            all.iter().enumerate().filter(|(at, other)| *at != index && other.kind == one.kind)
+        {
+            assert!(
+                !other.name.ends_with(&one.name[NAME_LENGTH_MAX..]),
+                "{}, {}",
+                one.name,
+                other.name
+            );
+        }
+    }
+}
+
+#[test]
+fn pod_metadata_reaches_neither_selectors_nor_claims() {
+    let labels = json!({"team": "erp", "selvage.dev/subchain": "other"});
+    let changed = chain("c", json!({"pod": {"labels": labels, "annotations": {"a": "b"}}}));
+    let plain = chain("c", json!({}));
+    let [changed, plain] =
+        [&changed, &plain].map(|all| &find(all, Kind::StatefulSet).unwrap()["spec"]);
+    assert_eq!(changed["volumeClaimTemplates"], plain["volumeClaimTemplates"]);
+    assert_eq!(changed["selector"], plain["selector"]);
+    let labels = &changed["template"]["metadata"]["labels"];
+    assert_eq!((&labels["team"], &labels["selvage.dev/subchain"]), (&json!("erp"), &json!("c")));
+}
+
+#[test]
+fn no_network_rule_is_open_to_everybody() {
+    let policies = example("minimal").into_iter().filter(|m| m.kind == Kind::NetworkPolicy);
+    let rules: Vec<_> =
+        policies.flat_map(|m| m.body["spec"]["ingress"].as_array().cloned().unwrap()).collect();
+    assert_eq!(rules.len(), 7);
+    assert!(rules.iter().all(|rule| rule["from"][0].is_object() && rule["ports"][0].is_object()));
+}
+
+#[test]
+fn a_rule_reaches_its_pods_as_the_text_that_it_was() {
+    let text = "a: \"b\"\n- $(HOME) {{x}} \\ # é";
+    let manifests =
+        chain("c", json!({"certification": {"rules": [{"expression": text, "message": text}]}}));
+    let file = find(&manifests, Kind::ConfigMap).unwrap()["data"]["config.yaml"].as_str().unwrap();
+    let rule =
+        &serde_saphyr::from_str::<selvage_config::Ordering>(file).unwrap().certification.rules[0];
+    assert_eq!([&rule.expression, &rule.message], [text; 2]);
+}

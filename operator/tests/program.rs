@@ -1,0 +1,33 @@
+//! The `selvage-operator` program, as far as it goes without a cluster.
+
+use std::{fs, path::Path, process::Command};
+
+fn operator() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_selvage-operator"))
+}
+
+#[test]
+fn the_committed_definitions_are_those_that_the_types_give() {
+    let fresh = tempfile::tempdir().unwrap();
+    assert!(operator().arg("crds").arg(fresh.path()).status().unwrap().success());
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    for directory in ["crds", "charts/selvage/definitions"] {
+        for name in ["subchains.yaml", "committers.yaml"] {
+            let committed = fs::read(root.join(directory).join(name)).unwrap();
+            let is_fresh = committed == fs::read(fresh.path().join(name)).unwrap();
+            assert!(is_fresh, "{directory}/{name} is stale; run `make crds`");
+        }
+    }
+}
+
+#[test]
+fn certificates_too_short_to_renew_are_refused_before_anything_starts() {
+    let output = operator()
+        .args(["run", "--certificate-lifetime", "59s", "--propagation-delay", "10s"])
+        .env("KUBECONFIG", "/nonexistent")
+        .env_remove("KUBERNETES_SERVICE_HOST")
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("at least 6 times"));
+}
