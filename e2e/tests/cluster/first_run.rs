@@ -1,0 +1,143 @@
+//! The minimal example, as a new user meets it.
+
+use std::time::{Duration, Instant};
+
+use selvage_config::{Tls, TlsMode};
+use serde_json::{Value, json};
+
+use crate::harness::{Ledger, Namespace, committer, example, holds, subchain, until};
+
+const NAME: &str = "logistics";
+
+#[tokio::test]
+async fn the_minimal_example_gives_a_secure_ledger_that_outlives_its_resources() {
+    let here = Namespace::new("first").await;
+    here.apply(committer(NAME, json!({}))).await;
+    let message = here.reason("committers", NAME, "SourceNotFound").await;
+    assert!(message.contains("apply it"), "{message}");
+
+    here.step("apply");
+    let applied = Instant::now();
+    here.kubectl("apply --server-side --filename examples/kubernetes/minimal.yaml").await;
+    here.ready("committers", NAME).await;
+    let status = here.ready("subchains", NAME).await;
+    let elapsed = applied.elapsed();
+    here.step("ready");
+
+    let ledger = Ledger::of(&here, NAME).await;
+    an_event_becomes_a_row(&here, &ledger, status["endpoint"].as_str().unwrap()).await;
+    strangers_are_refused(&here, &ledger).await;
+    lockdown_restarts_nothing(&here, &ledger).await;
+    the_same_chain_comes_back(&here, &ledger).await;
+    another_chains_database_is_refused(&here).await;
+    assert!(elapsed < Duration::from_secs(60), "it was ready after {elapsed:?}");
+}
+
+async fn an_event_becomes_a_row(here: &Namespace, ledger: &Ledger, endpoint: &str) {
+    here.step("post from a pod to the Service");
+    let event = json!({"event_id": "first", "entity_id": "crate-1", "event_type": "packed"});
+    let (key, url) =
+        (format!("X-API-Key: {}", ledger.key), endpoint.to_owned() + &ledger.route("events"));
+    let request = [
+        "--header",
+        &key,
+        "--header",
+        "Content-Type: application/json",
+        "--post-data",
+        &event.to_string(),
+        &url,
+    ];
+    until("a post", async || {
+        here.try_kubectl("exec logistics-sidecar-0 -- wget -qO-", &request).await
+    })
+    .await;
+    until("its row", async || {
+        let select = "SELECT convert_from(value, 'UTF8') FROM ns_events WHERE key = 'crate-1'";
+        let row = here.sql("logistics-postgres-0", select).await?;
+        holds(row.contains("packed"), row)
+    })
+    .await;
+    let route = "/api/state/namespaces/events/keys/crate-1";
+    assert_eq!(
+        ledger.expect(200, "query", route, &Value::Null).await["value"]["event_id"],
+        "first"
+    );
+
+    let chain = here.until("subchains", NAME, |chain| chain["status"]["height"] == 3).await;
+    assert_eq!(chain["status"]["leader"], "logistics-ordering-0");
+    here.until("committers", NAME, |it| {
+        it["status"]["committedHeight"] == 3 && it["status"]["lag"] == 0
+    })
+    .await;
+}
+
+async fn strangers_are_refused(here: &Namespace, ledger: &Ledger) {
+    here.step("no key, no certificate");
+    let stranger = Ledger::with_key(here, NAME, "");
+    stranger.expect(401, "ordering", &ledger.route("stats"), &Value::Null).await;
+    stranger.expect(401, "query", "/api/state/namespaces", &Value::Null).await;
+    let (_, answer) =
+        ledger.call("ordering", "/api/ledger/chains/new/create", &json!({})).await.unwrap();
+    assert!(answer.to_string().contains("SubChain"), "{answer}");
+
+    let (application, _files) = here.mount("logistics-ordering-client").await;
+    let anonymous = Tls { mode: TlsMode::Tls, ..application.clone() };
+    let ports = [
+        ("ordering", 7050),
+        ("sidecar", 4001),
+        ("coordinator", 9001),
+        ("verifier", 5001),
+        ("vc", 6001),
+        ("query", 7001),
+    ];
+    for (component, port) in ports {
+        let service = format!("{NAME}-{component}");
+        until(&service, async || here.call_grpc(&service, port, &application).await).await;
+        assert!(here.call_grpc(&service, port, &anonymous).await.is_err(), "{service}");
+    }
+    let psql = r#"PATH=$PATH:$(echo /usr/lib/postgresql/*/bin) PGPASSWORD=$PASSWORD \
+        psql "host=127.0.0.1 user=selvage dbname=postgres sslmode=require" -c "SELECT 1""#;
+    let refusal =
+        here.try_kubectl("exec logistics-postgres-0 -- sh -c", &[psql]).await.unwrap_err();
+    assert!(refusal.contains("client certificate"), "{refusal}");
+}
+
+async fn lockdown_restarts_nothing(here: &Namespace, ledger: &Ledger) {
+    here.step("lockdown");
+    let pods = here.pods("").await;
+    here.patch("subchains", NAME, json!({"spec": {"lockdown": true}})).await;
+    assert_eq!(here.ready("subchains", NAME).await["phase"], "LockedDown");
+    let event = json!({"entity_id": "crate-2", "event_type": "packed"});
+    assert_eq!(ledger.call("ordering", &ledger.route("events"), &event).await.unwrap().0, 503);
+    here.patch("subchains", NAME, json!({"spec": {"lockdown": false}})).await;
+    assert_eq!(here.ready("subchains", NAME).await["phase"], "Running");
+    assert_eq!(here.pods("").await, pods);
+}
+
+async fn the_same_chain_comes_back(here: &Namespace, ledger: &Ledger) {
+    here.step("delete the SubChain, and apply it again");
+    let head = ledger.block_hash(&json!(2)).await;
+    here.kubectl("delete subchain logistics").await;
+    here.until_gone("pods", "logistics-ordering-0").await;
+    here.apply(example("minimal").remove(0)).await;
+    here.ready("subchains", NAME).await;
+    assert_eq!(ledger.block_hash(&json!(2)).await, head);
+    assert_eq!(ledger.send("second", "committed").await["block"], 3);
+
+    here.step("lose its only volume");
+    here.kubectl("delete pvc/data-logistics-ordering-0 pod/logistics-ordering-0 --wait=false")
+        .await;
+    let message = here.reason("subchains", NAME, "VolumesLost").await;
+    assert!(message.contains("restore a volume"), "{message}");
+    here.kubectl("delete secret logistics-identity").await;
+    here.reason("subchains", NAME, "IdentityLost").await;
+}
+
+async fn another_chains_database_is_refused(here: &Namespace) {
+    here.step("put another chain on the same database");
+    here.apply(subchain("other", json!({}))).await;
+    here.kubectl("delete committer/logistics pvc/data-logistics-sidecar-0").await;
+    here.apply(committer(NAME, json!({"source": {"subChainRef": {"name": "other"}}}))).await;
+    let message = here.reason("committers", NAME, "AnotherChain").await;
+    assert!(message.contains("database"), "{message}");
+}

@@ -1,0 +1,99 @@
+//! What a user has: the API server, kubectl and helm.
+
+mod ledger;
+mod load;
+mod namespace;
+
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tokio::{
+    io::AsyncWriteExt,
+    process::Command,
+    time::{Instant, sleep},
+};
+
+pub(crate) use self::{ledger::Ledger, load::Load, namespace::Namespace};
+
+/// Where the chart is installed.
+pub(crate) const SYSTEM: &str = "selvage-system";
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Asks `probe` until it gives a value. If it never does, the test fails with its last excuse.
+pub(crate) async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match probe().await {
+            Ok(value) => return value,
+            Err(excuse) => {
+                assert!(Instant::now() < deadline, "gave up waiting for {what}: {excuse}")
+            }
+        }
+        sleep(Duration::from_millis(400)).await;
+    }
+}
+
+/// For probes: `Ok` if it holds, or else what was seen.
+pub(crate) fn holds(it_does: bool, seen: impl ToString) -> Result<(), String> {
+    it_does.then_some(()).ok_or_else(|| seen.to_string())
+}
+
+/// Runs a program, and gives its output, or its complaint.
+pub(crate) async fn run(program: &str, arguments: &[&str], input: &[u8]) -> Result<String, String> {
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(repository("")).kill_on_drop(true);
+    let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
+    child.stdin.take().unwrap().write_all(input).await.unwrap();
+    let output = child.wait_with_output().await.unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+/// Installs or upgrades the release, with the tests' values and these.
+pub(crate) async fn helm_upgrade(chart: &str, values: &[&str]) {
+    let mut arguments = vec!["upgrade", "--install", "selvage", chart, "--namespace", SYSTEM];
+    arguments.extend(["--values", "e2e/values.yaml", "--wait"]);
+    arguments.extend(values.iter().flat_map(|value| ["--set", value]));
+    run("helm", &arguments, b"").await.unwrap();
+}
+
+pub(crate) fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// The objects in one of the examples.
+pub(crate) fn example(name: &str) -> Vec<Value> {
+    let path = repository(&format!("examples/kubernetes/{name}.yaml"));
+    serde_saphyr::from_multiple(&std::fs::read_to_string(path).unwrap()).unwrap()
+}
+
+pub(crate) fn subchain(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "selvage.dev/v1alpha1", "kind": "SubChain", "metadata": {"name": name}, "spec": spec})
+}
+
+/// A Committer, which follows the SubChain of the same name unless `spec` has a source.
+pub(crate) fn committer(name: &str, mut spec: Value) -> Value {
+    if spec["source"].is_null() {
+        spec["source"] = json!({"subChainRef": {"name": name}});
+    }
+    json!({"apiVersion": "selvage.dev/v1alpha1", "kind": "Committer", "metadata": {"name": name}, "spec": spec})
+}
+
+/// A resource's condition of that type, if it is about the current spec.
+pub(crate) fn condition<'a>(resource: &'a Value, kind: &str) -> &'a Value {
+    let generation = &resource["metadata"]["generation"];
+    let mut conditions = resource["status"]["conditions"].as_array().into_iter().flatten();
+    let found =
+        conditions.find(|one| one["type"] == kind && one["observedGeneration"] == *generation);
+    found.unwrap_or(&Value::Null)
+}
+
+pub(crate) fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}

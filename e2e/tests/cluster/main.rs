@@ -1,0 +1,14 @@
+//! Tests on real pods, in the cluster that KUBECONFIG names.
+//!
+//! The cluster needs the chart as `e2e/run load` installs it, and must be disposable: the tests in
+//! `operator` uninstall that release for a while, so nothing else may run beside them.
+
+#![allow(clippy::unwrap_used, reason = "a failure is the test's result")]
+
+mod admission;
+mod day_two;
+mod first_run;
+mod harness;
+mod operator;
+mod own_parts;
+mod reconciling;

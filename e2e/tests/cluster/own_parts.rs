@@ -1,0 +1,161 @@
+//! Ledgers on parts that the user supplies: a database, an identity, certificates and keys.
+
+use selvage_identity::{Authority, ChainIdentity, Validity};
+use serde_json::{Value, json};
+
+use crate::harness::{Ledger, Namespace, committer, example, holds, subchain, until};
+
+/// Stands in for CloudNativePG.
+const DATABASE: &str = r#"
+PATH=$PATH:$(echo /usr/lib/postgresql/*/bin)
+echo first >/tmp/password
+initdb -D /tmp/data -U selvage -E UTF8 --no-locale --no-sync --pwfile /tmp/password
+printf 'local all all trust\nhostssl all all all scram-sha-256\n' >/tmp/data/pg_hba.conf
+exec postgres -D /tmp/data -h '*' -k /tmp -l -c ssl_cert_file=/tls/tls.crt -c ssl_key_file=/tls/tls.key
+"#;
+
+#[tokio::test]
+async fn the_production_example_follows_a_new_database_password() {
+    let here = Namespace::new("production").await;
+    for mut resource in example("production") {
+        ask_for_less(&mut resource);
+        here.apply(resource).await;
+    }
+    let message = here.reason("committers", "logistics", "SecretNotFound").await;
+    assert!(message.contains("spec.database.secretRef"), "{message}");
+
+    let authority = Authority::new("database", Validity::unlimited());
+    let host = format!("ledger-rw.{}", here.name);
+    let url = |password| [("uri", format!("postgresql://selvage:{password}@{host}:5432/postgres"))];
+    put_certificate(&here, "ledger-ca", &authority, &[&host]).await;
+    start_database(&here).await;
+    here.put_secret("ledger-app", url("first")).await;
+    here.until("deployments", "logistics-verifier", |pool| pool["spec"]["replicas"] == 2).await;
+    here.until("committers", "logistics", |it| it["status"]["ready"] == "8/8").await;
+    assert_eq!(here.ready("subchains", "logistics").await["ready"], "3/3");
+    let ledger = Ledger::of(&here, "logistics").await;
+    ledger.send("before", "committed").await;
+
+    here.step("replace the password");
+    let (readers, others) = (
+        "app.kubernetes.io/component+in+(vc,query)",
+        "app.kubernetes.io/component+notin+(vc,query)",
+    );
+    let (old, bystanders) = (here.pods(readers).await, here.pods(others).await);
+    here.sql("ledger", "ALTER ROLE selvage PASSWORD 'second'").await.unwrap();
+    here.put_secret("ledger-app", url("second")).await;
+    until("new pods", async || holds(here.pods(readers).await.is_disjoint(&old), "old ones run"))
+        .await;
+    here.ready("committers", "logistics").await;
+    ledger.send("after", "committed").await;
+    assert_eq!(here.sql("ledger", "SELECT count(*) FROM ns_events").await.unwrap(), "2");
+    assert_eq!(here.pods(others).await, bystanders);
+}
+
+/// The example asks for more CPU than a test cluster has.
+fn ask_for_less(value: &mut Value) {
+    if let Value::Object(fields) = value {
+        fields.remove("resources");
+        fields.values_mut().for_each(ask_for_less);
+    }
+}
+
+async fn start_database(here: &Namespace) {
+    let values =
+        std::fs::read_to_string(crate::harness::repository("charts/selvage/values.yaml")).unwrap();
+    let image = serde_saphyr::from_str::<Value>(&values).unwrap()["postgresImage"].take();
+    let metadata = json!({"name": "ledger", "labels": {"app": "ledger"}});
+    here.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {
+        "securityContext": {"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "seccompProfile": {"type": "RuntimeDefault"}},
+        "terminationGracePeriodSeconds": 1,
+        "volumes": [{"name": "tls", "secret": {"secretName": "ledger-ca", "defaultMode": 0o440}}],
+        "containers": [{
+            "name": "postgres",
+            "image": image,
+            "command": ["sh", "-ec", DATABASE],
+            "resources": {"requests": {"cpu": "50m"}},
+            "volumeMounts": [{"name": "tls", "mountPath": "/tls"}],
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        }],
+    }}))
+    .await;
+    let spec = json!({"selector": {"app": "ledger"}, "ports": [{"port": 5432}]});
+    here.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "ledger-rw"}, "spec": spec})).await;
+}
+
+/// A Secret as cert-manager writes it.
+async fn put_certificate(here: &Namespace, secret: &str, authority: &Authority, names: &[&str]) {
+    let leaf = authority.issue_tls(names, Validity::unlimited()).unwrap();
+    let files = [
+        ("tls.crt", &*leaf.certificate_pem),
+        ("tls.key", &leaf.key_pem),
+        ("ca.crt", authority.certificate_pem()),
+    ];
+    here.put_secret(secret, files).await;
+}
+
+#[tokio::test]
+async fn a_chain_on_its_users_identity_and_certificates_serves_as_an_external_orderer() {
+    let here = Namespace::new("own").await;
+    let endpoint = format!("own-ordering.{}.svc:7050", here.name);
+    let identity = ChainIdentity::generate("channel", &endpoint, &[]).unwrap();
+    let (authority, files) = (identity.authority().unwrap(), identity.to_files());
+    let keys = |key: &str| {
+        [("keys.json", json!({key: {"user_id": "erp", "permissions": ["all"]}}).to_string())]
+    };
+    let (first_key, second_key) = ("1".repeat(32), "2".repeat(32));
+    here.put_secret("identity", files.clone()).await;
+    here.put_secret("keys", keys(&first_key)).await;
+    let spec = json!({
+        "identitySecretRef": {"name": "identity"},
+        "tls": {"secretRef": {"name": "certificate"}},
+        "rest": {"apiKeysSecretRef": {"name": "keys"}, "tlsSecretRef": {"name": "certificate"}},
+        "storage": {"size": "1Gi", "storageClassName": here.storage_class(false).await},
+    });
+    here.apply(subchain("own", spec)).await;
+    here.reason("subchains", "own", "SecretNotFound").await;
+    let names = here.get("subchains", "own").await.unwrap()["status"]["dnsNames"].take();
+    let names: Vec<_> = names.as_array().unwrap().iter().filter_map(Value::as_str).collect();
+    put_certificate(&here, "certificate", authority, &names).await;
+
+    // The sidecar knows only what it would of a Fabric-X channel. Its own pods use no TLS.
+    put_certificate(&here, "client", authority, &["client"]).await;
+    here.put_secret("msp", [("cert.pem", &files["reader.crt"]), ("key.pem", &files["reader.key"])])
+        .await;
+    let orderer = json!({
+        "configBlockSecretRef": {"name": "identity", "key": "genesis.block"},
+        "mspID": identity.orderer().msp_id(),
+        "mspSecretRef": {"name": "msp"},
+        "clientCertificateSecretRef": {"name": "client"},
+    });
+    here.apply(committer(
+        "own",
+        json!({"source": {"orderer": orderer}, "tls": {"mode": "Disabled"}}),
+    ))
+    .await;
+
+    let status = here.ready("subchains", "own").await;
+    assert!(status["endpoint"].as_str().unwrap().starts_with("https://"));
+    let mut ledger = Ledger::with_key(&here, "own", &first_key);
+    ledger.scheme = "https";
+    ledger.send("mine", "ordered").await;
+
+    here.step("rotate the API key");
+    let pods = here.pods("selvage.dev/subchain").await;
+    here.put_secret("keys", keys(&second_key)).await;
+    ledger.expect(401, "ordering", &ledger.route("stats"), &Value::Null).await;
+    ledger.key = second_key;
+    ledger.expect(200, "ordering", &ledger.route("stats"), &Value::Null).await;
+
+    here.step("grow a volume that cannot");
+    here.patch("subchains", "own", json!({"spec": {"storage": {"size": "2Gi"}}})).await;
+    let message = here.reason("subchains", "own", "CannotExpand").await;
+    assert!(message.contains("allowVolumeExpansion"), "{message}");
+    here.patch("subchains", "own", json!({"spec": {"storage": {"size": "1Gi"}}})).await;
+    here.reason("subchains", "own", "VolumesSized").await;
+    assert_eq!(here.pods("selvage.dev/subchain").await, pods);
+
+    here.ready("committers", "own").await;
+    let query = Ledger::with_key(&here, "own", &here.secret("own-query-keys").await["key"]);
+    query.expect(200, "query", "/api/state/namespaces/events/keys/mine", &Value::Null).await;
+}

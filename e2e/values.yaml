@@ -1,0 +1,3 @@
+# The test clusters' kubelets refresh Secrets every 5 s, so a rotation need not take minutes.
+certificates:
+  propagationDelay: 15s
