@@ -1,7 +1,8 @@
 //! A whole Committer of real services, with a faulty link in front of each.
 
+use selvage_client::grpc::dial;
 use selvage_config::{
-    Client, Coordinator, Database, Endpoint, Interval, Release, Retry, Sidecar, Vc, Verifier,
+    Client, Coordinator, Database, Endpoint, Interval, Release, Retry, Sidecar, Tls, Vc, Verifier,
 };
 use selvage_state::Store;
 use selvage_testkit::{Postgres, Proxy, eventually};
@@ -132,15 +133,21 @@ impl Cluster {
 
     /// Waits until every sidecar has committed that many blocks.
     pub(super) async fn reach(&mut self, height: usize) {
-        for sidecar in Vec::from_iter(self.sidecars.iter().map(Service::endpoint)) {
-            eventually(&format!("a sidecar to reach height {height}"), async || {
-                for service in self.services() {
-                    service.assert_running().await;
-                }
-                verdict::height(sidecar.clone()).await.filter(|reached| *reached >= height)
-            })
-            .await;
+        for sidecar in 0..self.sidecars.len() {
+            self.reach_at(sidecar, height).await;
         }
+    }
+
+    /// The same for the sidecar of that number. No service may end meanwhile.
+    pub(super) async fn reach_at(&mut self, sidecar: usize, height: usize) {
+        let channel = dial(self.sidecars[sidecar].endpoint(), &Tls::default());
+        eventually(&format!("sidecar {sidecar} to reach height {height}"), async || {
+            for service in self.services() {
+                service.assert_running().await;
+            }
+            verdict::height(&channel).await.filter(|reached| *reached >= height)
+        })
+        .await;
     }
 
     /// Commits the rest of the chain, and compares all statuses and state with the model's.
@@ -163,6 +170,8 @@ impl Shape {
     pub(super) fn vc(self, database: Database) -> Vc {
         let mut config = Vc { database, ..Vc::default() };
         config.database.retry = eager();
+        // How long a stalled VC's locks hold the others up.
+        config.database.idle_transaction_timeout = Interval::seconds(2);
         config.resource_limits.max_transaction_batch_size = self.commit_size;
         config.resource_limits.max_workers_for_committer = self.commit_workers;
         config

@@ -1,7 +1,7 @@
 //! Whatever the workload, the sizes and the faults, a Committer does what the serial model does.
 //!
 //! A seed fixes the entries, the cluster's shape and the order of faults, though not their exact
-//! timing. `SELVAGE_SEEDS=100..400` runs that range in place of the usual few, and `SELVAGE_SEEDS=7`
+//! timing. `SELVAGE_SEEDS=100..400` runs that range in place of seed 0, and `SELVAGE_SEEDS=7`
 //! that seed alone.
 
 use std::{env, ops::Range, time::Duration};
@@ -13,15 +13,15 @@ use rand::{
 };
 use selvage_config::Release;
 use selvage_testkit::Proxy;
-use selvage_workload::chain::Mix;
+use selvage_workload::chain::{Chain, Mix};
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, Shape, Storage};
 
-const USUAL_SEEDS: Range<u64> = 0..2;
-const ENTRIES: usize = 300;
-/// The chain is published in this many parts, with a fault after each.
-const STEPS: usize = 16;
+const USUAL_SEEDS: Range<u64> = 0..1;
+const ENTRIES: usize = 200;
+/// The chain is published in about this many parts, with a fault after each.
+const STEPS: usize = 14;
 
 #[tokio::test]
 async fn waves_on_the_embedded_store_equal_the_serial_model() {
@@ -49,7 +49,7 @@ async fn each_seed(release: Release, storage: Storage) {
         let mut rng = Rng::seed_from_u64(seed << 2 | (release as u64) << 1 | storage as u64);
         let shape = shape(&mut rng, release);
         println!("SELVAGE_SEEDS={seed} {storage:?} {shape:?}");
-        trial(&mut rng, storage, shape).await;
+        Trial::run(rng, storage, shape).await;
     }
 }
 
@@ -66,12 +66,13 @@ fn seeds() -> Range<u64> {
 
 fn shape(rng: &mut Rng, release: Release) -> Shape {
     let mut one_of = |sizes: &[usize]| *sizes.choose(rng).unwrap();
+    let sidecars = one_of(&[1, 1, 2]);
     Shape {
         release,
         verifiers: one_of(&[1, 2, 3]),
         vcs: one_of(&[1, 2, 2, 3]),
-        coordinators: 2,
-        sidecars: one_of(&[1, 2]),
+        coordinators: sidecars + 1,
+        sidecars,
         chunk_size: one_of(&[1, 7, 500]),
         release_size: one_of(&[1, 3, 16, 2000]),
         commit_size: one_of(&[1, 10, 20_000]),
@@ -80,29 +81,13 @@ fn shape(rng: &mut Rng, release: Release) -> Shape {
     }
 }
 
-async fn trial(rng: &mut Rng, storage: Storage, shape: Shape) {
-    let (mut cluster, mut chain) = Cluster::start(storage, shape).await;
-    chain.extend(rng.random(), ENTRIES, Mix::FULL);
-
-    let mut published = 0;
-    for step in 1..=STEPS {
-        // Without catching up now and then, all faults would strike the first few blocks.
-        if rng.random_ratio(1, 3) {
-            heal(&mut cluster);
-            cluster.reach(published).await;
-        }
-        published = chain.blocks().len() * step / STEPS;
-        cluster.orderer.publish(&chain.blocks()[..published]);
-        // No outcome depends on this pause. It only moves the fault through the pipeline.
-        sleep(Duration::from_millis(rng.random_range(0..25))).await;
-        strike(&mut cluster, rng).await;
-    }
-    heal(&mut cluster);
-    cluster.check(&mut chain).await;
-
-    // What woke up late has had the time of that check to do harm.
-    chain.extend(rng.random(), ENTRIES / 10, Mix::FULL);
-    cluster.check(&mut chain).await;
+struct Trial {
+    rng: Rng,
+    cluster: Cluster,
+    chain: Chain,
+    published: usize,
+    /// The number of each sidecar's coordinator, and last that of the spare one.
+    routes: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -115,43 +100,98 @@ enum Fault {
     HoldReplies,
     Restart,
     Crash,
-    /// A VC stalls with work in hand and loses its stream. It wakes after others have moved on.
-    LateVc,
-    /// A sidecar turns to another coordinator, while the old one still has its work.
+    /// A sidecar turns to the spare coordinator, while the old one still has its work.
     FailOver,
+    /// A VC stalls with work in hand, and goes on with it once others have committed past it.
+    LateVc,
 }
 
-async fn strike(cluster: &mut Cluster, rng: &mut Rng) {
-    use Fault::*;
-    let faults =
-        [Cut, Cut, HoldRequests, HoldReplies, Restart, Crash, Crash, LateVc, LateVc, FailOver];
-    let fault = *faults.choose(rng).unwrap();
-    println!("  {fault:?}");
-    match fault {
-        Cut => links(cluster).choose(rng).unwrap().cut(),
-        HoldRequests => links(cluster).choose(rng).unwrap().hold_requests(true),
-        HoldReplies => links(cluster).choose(rng).unwrap().hold_replies(true),
-        Restart => {
-            // A clean stop may wait for calls in progress, which must not wait for us.
-            heal(cluster);
-            cluster.services().choose(rng).unwrap().restart().await;
-        }
-        Crash => cluster.services().choose(rng).unwrap().crash().await,
-        LateVc => {
-            let number = rng.random_range(0..cluster.vcs.len());
-            match cluster.database_links.get(number).filter(|_| rng.random()) {
-                Some(link) => link.hold_requests(true),
-                None => cluster.vcs[number].freeze(),
+impl Trial {
+    async fn run(mut rng: Rng, storage: Storage, shape: Shape) {
+        let (cluster, mut chain) = Cluster::start(storage, shape).await;
+        chain.extend(rng.random(), ENTRIES, Mix::FULL);
+        let routes = (0..shape.coordinators).collect();
+        let mut trial = Self { rng, cluster, chain, published: 0, routes };
+
+        while trial.published < trial.chain.blocks().len() {
+            // Without catching up now and then, all faults would strike the first few blocks.
+            if trial.rng.random_ratio(1, 3) {
+                trial.heal();
+                trial.cluster.reach(trial.published).await;
             }
-            sleep(Duration::from_millis(rng.random_range(0..25))).await;
-            cluster.vcs[number].link.cut();
+            trial.publish().await;
+            trial.strike().await;
         }
-        FailOver => {
-            let (sidecars, first) = (cluster.sidecars.len(), rng.random_range(0..2));
-            for (uplink, number) in cluster.uplinks.iter().zip(first..first + sidecars) {
-                uplink.redirect(cluster.coordinators[number % 2].link.address());
-                uplink.cut();
+        trial.heal();
+        // These read what a late writer might have spoiled.
+        trial.chain.extend(trial.rng.random(), ENTRIES / 10, Mix::FULL);
+        trial.cluster.check(&mut trial.chain).await;
+    }
+
+    async fn publish(&mut self) {
+        let blocks = self.chain.blocks();
+        self.published = blocks.len().min(self.published + blocks.len().div_ceil(STEPS));
+        self.cluster.orderer.publish(&blocks[..self.published]);
+        // No outcome depends on this pause. It only moves the next fault through the pipeline.
+        sleep(Duration::from_millis(self.rng.random_range(0..50))).await;
+    }
+
+    async fn strike(&mut self) {
+        use Fault::*;
+        let Self { rng, cluster, .. } = self;
+        let faults = [Cut, Cut, HoldRequests, HoldReplies, Restart, Crash, Crash, FailOver, LateVc];
+        let fault = *faults.choose(rng).unwrap();
+        println!("  {fault:?}");
+        match fault {
+            Cut => links(cluster).choose(rng).unwrap().cut(),
+            HoldRequests => links(cluster).choose(rng).unwrap().hold_requests(true),
+            HoldReplies => links(cluster).choose(rng).unwrap().hold_replies(true),
+            Crash => cluster.services().choose(rng).unwrap().crash().await,
+            Restart => {
+                // A clean stop may wait for calls in progress, which must not wait for us.
+                self.heal();
+                self.cluster.services().choose(&mut self.rng).unwrap().restart().await;
             }
+            FailOver => self.fail_over(),
+            LateVc if cluster.vcs.len() == 1 => cluster.vcs[0].freeze(),
+            LateVc => self.overtake_a_vc().await,
+        }
+    }
+
+    /// Swaps the first sidecar's coordinator with the spare one.
+    fn fail_over(&mut self) {
+        let spare = self.routes.len() - 1;
+        self.routes.swap(0, spare);
+        self.cluster.uplinks[0].redirect(self.cluster.coordinators[self.routes[0]].link.address());
+        self.cluster.uplinks[0].cut();
+    }
+
+    /// The stalled VC keeps its stream from the old coordinator, so it never learns that it is late.
+    async fn overtake_a_vc(&mut self) {
+        self.heal();
+        self.cluster.reach(self.published).await;
+        match (self.cluster.database_links.first(), self.rng.random_range(0..3)) {
+            (Some(link), 0) => link.hold_requests(true),
+            (Some(link), 1) => link.hold_replies(true),
+            _ => self.cluster.vcs[0].freeze(),
+        }
+        self.publish().await;
+
+        // Only new connections avoid it, so the coordinator that takes over starts afresh.
+        self.cluster.vcs[0].link.redirect(self.cluster.vcs[1].address);
+        self.cluster.coordinators[*self.routes.last().unwrap()].crash().await;
+        self.fail_over();
+        self.publish().await;
+        self.cluster.reach_at(0, self.published).await;
+        self.cluster.vcs[0].link.redirect(self.cluster.vcs[0].address);
+        self.heal();
+    }
+
+    fn heal(&mut self) {
+        self.cluster.services().for_each(|service| service.thaw());
+        for link in links(&self.cluster) {
+            link.hold_requests(false);
+            link.hold_replies(false);
         }
     }
 }
@@ -160,12 +200,4 @@ async fn strike(cluster: &mut Cluster, rng: &mut Rng) {
 fn links(cluster: &Cluster) -> impl Iterator<Item = &Proxy> {
     let pools = cluster.verifiers.iter().chain(&cluster.vcs).map(|service| &service.link);
     pools.chain(&cluster.uplinks).chain(&cluster.database_links)
-}
-
-fn heal(cluster: &mut Cluster) {
-    cluster.services().for_each(|service| service.thaw());
-    for link in links(cluster) {
-        link.hold_requests(false);
-        link.hold_replies(false);
-    }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::TryStreamExt;
-use selvage_client::grpc::dial;
+use selvage_client::grpc::{Channel, dial};
 use selvage_config::{Endpoint, Tls};
 use selvage_ledger::{Height, Status, block, envelope};
 use selvage_proto::{
@@ -17,8 +17,8 @@ use selvage_workload::{
 };
 
 /// How many blocks the sidecar has committed, unless it does not answer.
-pub(super) async fn height(sidecar: Endpoint) -> Option<usize> {
-    let mut client = BlockQueryServiceClient::new(dial(sidecar, &Tls::default()));
+pub(super) async fn height(sidecar: &Channel) -> Option<usize> {
+    let mut client = BlockQueryServiceClient::new(sidecar.clone());
     Some(client.get_blockchain_info(()).await.ok()?.get_ref().height as usize)
 }
 

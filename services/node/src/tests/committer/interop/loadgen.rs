@@ -1,5 +1,5 @@
-//! Fabric-X's load generator, against each of our services. It ends by itself, and well, only once
-//! its set-up transactions have committed and as many answers as its limit have come.
+//! Fabric-X's load generator, against each of our services. It ends by itself once its set-up
+//! transactions have committed and as many answers as its limit have come.
 
 use std::{fs, path::Path};
 
@@ -39,7 +39,10 @@ fn settings(target: &str, client: Value, artifacts: &Path) -> Value {
 
 async fn run(command: &str, settings: Value) {
     let mut loadgen = Program::run(&format!("loadgen {command}"), settings);
-    assert!(loadgen.process.wait().await.success());
+    let succeeded = loadgen.process.wait().await.success();
+    // Behind any sidecar, it reports the end of its own count as this error.
+    let stopped_itself = "Error: workload done: receiver done: context canceled";
+    assert!(succeeded || loadgen.process.output().contains(stopped_itself));
 }
 
 /// The load generator counts statuses without judging them, and every one of its own should be 1.

@@ -82,7 +82,8 @@ impl Network {
         let orderer = self.orderer.address.into();
         let sidecar = self::sidecar(sidecar, orderer, &coordinator, self.directory.path()).await;
 
-        let height = async || verdict::height(sidecar.endpoint()).await;
+        let channel = dial(sidecar.endpoint(), &Tls::default());
+        let height = async || verdict::height(&channel).await;
         let all = self.chain.blocks().len();
         eventually("the last block", async || height().await.filter(|height| *height == all)).await;
         verdict::assert_statuses(sidecar.endpoint(), &self.chain).await;
