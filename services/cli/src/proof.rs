@@ -4,13 +4,15 @@ use std::{
     fs::{self, File},
     io::{self, Read, Write},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use selvage_client::rest::Client;
 use selvage_config::{Tls, TlsMode};
-use selvage_proof::{Genesis, Proved, Receipt};
+use selvage_event::{Admission, Form, Invalid, Request, json};
+use selvage_proof::{Genesis, Proved, Receipt, zk};
 
 #[derive(Subcommand)]
 #[command(after_help = "Examples:
@@ -50,6 +52,14 @@ pub(crate) enum Proof {
         #[arg(long, value_name = "NAME", default_value = "events")]
         namespace: String,
     },
+    /// Print the digest that binds a zero-knowledge proof to an event: its last public input
+    Digest {
+        /// The event's JSON as it will be sent, with its event_id, or - for standard input
+        event: PathBuf,
+        /// The chain that it will be sent to
+        #[arg(long, value_name = "NAME", default_value = "default")]
+        chain: String,
+    },
 }
 
 /// The way to a server's REST API.
@@ -84,6 +94,8 @@ impl Proof {
             Self::Verify { receipt, genesis, namespace } => {
                 verify(&receipt, &read_genesis(&genesis)?, &namespace)?
             }
+            Self::Digest { event, chain } => digest(&read(&event)?, &chain)
+                .with_context(|| format!("{} has no digest", event.display()))?,
         };
         Ok(writeln!(io::stdout(), "{line}")?)
     }
@@ -104,6 +116,16 @@ fn verify(path: &Path, genesis: &Genesis, namespace: &str) -> anyhow::Result<Str
         jiff::Timestamp::try_from(time)?,
     );
     Ok(String::from_utf8_lossy(&event.json).into())
+}
+
+/// The digest is of the event as the chain will hold it, so this admits it as a server would.
+fn digest(file: &[u8], chain: &str) -> anyhow::Result<String> {
+    let text = json::decode(file).map_err(Invalid::from)?;
+    let request = Request::parse(&text, Form::Plain, chain)?;
+    let id = request.id().context("it needs an event_id, to which the proof is bound")?;
+    let event =
+        request.admit(Admission { id, time: Duration::ZERO, submitter: Default::default() });
+    Ok(zk::digest(chain, &event.parse().map_err(Invalid::from)?).to_string())
 }
 
 impl Server {

@@ -62,6 +62,21 @@ section! {
         trusted_signers: Vec<String> = Vec::new(),
         /// Whether every event must be signed.
         signature_required: bool = false,
+        /// A zero-knowledge proof that events carry.
+        zk: Zk = Zk::default(),
+    }
+}
+
+section! {
+    /// A Groth16 proof over BN254, in each event's `details.zk_proof`.
+    Zk {
+        /// The circuit's `verification_key.json`, from snarkjs. Without it nothing is checked.
+        verification_key_path: Option<PathBuf> = None,
+        /// The fields of `details` that are its public inputs, in order. The event's digest is the
+        /// last input, and is not listed.
+        public_inputs: Vec<String> = Vec::new(),
+        /// Whether an event without a proof is rejected. One with a bad proof always is.
+        required: bool = true,
     }
 }
 

@@ -33,6 +33,8 @@ impl<F: Fn(&Candidate<'_>) -> Result<(), String> + Send + Sync> Rule for F {
 /// What a [`Rule`] judges.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
+    /// The name of the chain that it was sent to.
+    pub chain: &'a str,
     /// The event's or transaction's id.
     pub id: &'a str,
     /// The entry that a block would hold.

@@ -9,6 +9,7 @@ mod audit;
 mod genesis;
 mod receipt;
 mod text;
+pub mod zk;
 
 pub use audit::{Audit, Fault, Finding, Summary};
 pub use genesis::{Genesis, GenesisError};

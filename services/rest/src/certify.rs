@@ -1,12 +1,13 @@
-//! Certification without Rust: CEL rules, trusted signers and required signatures.
+//! Certification without Rust: CEL rules, trusted signers, required signatures and ZK proofs.
 
 mod rules;
 
 use std::collections::HashSet;
 
-use selvage_config::Certification;
+use selvage_config::{Certification, Zk};
 use selvage_event::{Event, Signer, json::Json};
 use selvage_ordering::{Candidate, Rule};
+use selvage_proof::zk::{self, Circuit};
 
 use self::rules::Rules;
 
@@ -16,14 +17,15 @@ pub struct Certifier {
     rules: Rules,
     trusted_signers: HashSet<Signer>,
     signature_required: bool,
+    circuit: Option<Circuit>,
+    proof_required: bool,
 }
 
 /// A `certification` setting that cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("certification.{setting}[{index}], `{value}`, cannot be used: {reason}")]
+#[error("certification.{setting}, `{value}`, cannot be used: {reason}")]
 pub struct CertificationError {
-    setting: &'static str,
-    index: usize,
+    setting: String,
     value: String,
     reason: String,
 }
@@ -33,8 +35,7 @@ impl Certifier {
     pub fn new(config: &Certification) -> Result<Self, CertificationError> {
         let signer = |(index, key): (usize, &String)| {
             key.trim().parse().map_err(|reason: &str| CertificationError {
-                setting: "trusted-signers",
-                index,
+                setting: format!("trusted-signers[{index}]"),
                 value: key.clone(),
                 reason: reason.into(),
             })
@@ -44,6 +45,8 @@ impl Certifier {
             trusted_signers: (config.trusted_signers.iter().enumerate().map(signer))
                 .collect::<Result<_, _>>()?,
             signature_required: config.signature_required,
+            circuit: circuit(&config.zk)?,
+            proof_required: config.zk.required,
         })
     }
 
@@ -55,8 +58,9 @@ impl Certifier {
         }
     }
 
-    fn certify(&self, event: &Event) -> Result<(), String> {
-        if self.rules.is_empty() && self.trusted_signers.is_empty() && !self.signature_required {
+    fn certify(&self, chain: &str, event: &Event) -> Result<(), String> {
+        let takes_any_signer = self.trusted_signers.is_empty() && !self.signature_required;
+        if takes_any_signer && self.rules.is_empty() && self.circuit.is_none() {
             return Ok(());
         }
         let event = event.parse().map_err(|problem| problem.to_string())?;
@@ -67,12 +71,34 @@ impl Certifier {
         if self.signature_required && signer.is_none() {
             return Err("This chain requires a signature over the whole event".into());
         }
-        self.rules.check(&event, signer.as_ref())
+        self.rules.check(&event, signer.as_ref())?;
+        // Last, because it costs the most.
+        match &self.circuit {
+            Some(circuit) if self.proof_required || zk::is_offered(&event) => {
+                circuit.check(chain, &event)
+            }
+            _ => Ok(()),
+        }
     }
+}
+
+fn circuit(config: &Zk) -> Result<Option<Circuit>, CertificationError> {
+    let path = config.verification_key_path.as_deref();
+    let circuit = match path.map(std::fs::read) {
+        None if config.public_inputs.is_empty() => Ok(None),
+        None => Err("zk.public-inputs is set, so a key is needed".into()),
+        Some(Ok(key)) => Circuit::new(&key, &config.public_inputs).map(Some),
+        Some(Err(error)) => Err(error.to_string()),
+    };
+    circuit.map_err(|reason| CertificationError {
+        setting: "zk.verification-key-path".into(),
+        value: path.map(|path| path.display().to_string()).unwrap_or_default(),
+        reason,
+    })
 }
 
 impl Rule for Certifier {
     fn check(&self, candidate: &Candidate<'_>) -> Result<(), String> {
-        candidate.event.map_or(Ok(()), |event| self.certify(event))
+        candidate.event.map_or(Ok(()), |event| self.certify(candidate.chain, event))
     }
 }

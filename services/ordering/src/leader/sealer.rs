@@ -115,11 +115,12 @@ impl Sealer<'_> {
         mut oldest: Vec<Arc<Unsealed>>,
         rejected: &mut BTreeMap<u32, String>,
     ) -> Vec<Arc<Unsealed>> {
-        let Setup { hooks, meters, .. } = &*self.ledger.setup;
+        let Setup { name, hooks, meters, .. } = &*self.ledger.setup;
         let fresh = oldest.split_off(self.certified.min(oldest.len()));
         for (place, unsealed) in (oldest.len() as u32..).zip(fresh) {
             let event = unsealed.event.as_ref();
-            let candidate = Candidate { id: &unsealed.id, envelope: unsealed.envelope(), event };
+            let candidate =
+                Candidate { chain: name, id: &unsealed.id, envelope: unsealed.envelope(), event };
             match hooks.rules.iter().try_for_each(|rule| rule.check(&candidate)) {
                 Ok(()) => {
                     meters.certified.inc();

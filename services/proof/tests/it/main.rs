@@ -4,6 +4,7 @@
 
 mod audit;
 mod receipts;
+mod zk;
 
 use std::{sync::LazyLock, time::Duration};
 

@@ -30,12 +30,12 @@ impl Rules {
     pub(super) fn compile(config: &[CelRule]) -> Result<Self, CertificationError> {
         let mut rules = Self { env: Arc::new(Env::stdlib()), rules: Vec::new() };
         for (index, CelRule { expression, message }) in config.iter().enumerate() {
-            let parsed = rules.parse_on_own_stack(expression).map_err(|reason| CertificationError {
-                setting: "rules",
-                index,
-                value: format!("{expression:.200}"),
-                reason,
-            })?;
+            let parsed =
+                rules.parse_on_own_stack(expression).map_err(|reason| CertificationError {
+                    setting: format!("rules[{index}]"),
+                    value: format!("{expression:.200}"),
+                    reason,
+                })?;
             let message = match message.trim() {
                 "" => format!("failed rule: {}", expression.trim()),
                 _ => message.clone(),

@@ -23,7 +23,12 @@ fn verdict(certifier: &Certifier, x: &str) -> Result<(), String> {
     let admission =
         Admission { id: "id", time: Default::default(), submitter: Submitter::default() };
     let event = Request::parse(&text, Form::Plain, "default").unwrap().admit(admission);
-    certifier.check(&Candidate { id: "id", envelope: &Bytes::new(), event: Some(&event) })
+    certifier.check(&Candidate {
+        chain: "default",
+        id: "id",
+        envelope: &Bytes::new(),
+        event: Some(&event),
+    })
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod audit;
 mod receipts;
+mod zk;
 
 use std::path::{Path, PathBuf};
 
