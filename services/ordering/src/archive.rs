@@ -4,6 +4,8 @@
 //! does after a restart and during a catch-up. Adding what it has already changes nothing. It is
 //! synced only for a snapshot: until then the journal can make it again. Every call blocks.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
@@ -61,6 +63,8 @@ pub(crate) struct Archive {
     index: Index,
     /// The newest block. Whoever adds to the archive holds this until that is indexed.
     head: Mutex<Head>,
+    /// The block that was last looked into. Neighbouring entries tend to be sought together.
+    recent: Mutex<Arc<Block>>,
     namespace: String,
 }
 
@@ -92,7 +96,8 @@ impl Archive {
         };
         let head = Mutex::new(Head::of(&blocks.last()?.unwrap_or_default()));
         let namespace = setup.identity.namespace().into();
-        let archive = Self { store, blocks, rejections, index, head, namespace };
+        let archive =
+            Self { store, blocks, rejections, index, head, recent: Mutex::default(), namespace };
         archive.index_the_rest()?;
         Ok(archive)
     }
@@ -127,7 +132,7 @@ impl Archive {
         let mut head = self.head.lock();
         let header = block.header.clone().unwrap_or_default();
         let fits = match self.blocks.read(header.number)? {
-            Some(stored) if stored.header == block.header => return Ok(false),
+            Some(stored) if stored == *block => return Ok(false),
             Some(_) => false,
             None => header.number == head.height && header.previous_hash == head.hash[..],
         };
@@ -192,6 +197,17 @@ impl Archive {
         Ok(self.blocks.read(number)?)
     }
 
+    /// The block that holds the entry at `at`, or an empty one if there is none.
+    fn block_at(&self, at: Height) -> Result<Arc<Block>, Error> {
+        let recent = Arc::clone(&self.recent.lock());
+        if recent.header.as_ref().is_some_and(|header| header.number == at.block) {
+            return Ok(recent);
+        }
+        let block = Arc::new(self.block(at.block)?.unwrap_or_default());
+        *self.recent.lock() = Arc::clone(&block);
+        Ok(block)
+    }
+
     /// The first few of these blocks, as far as they exist.
     pub(crate) fn blocks(&self, numbers: impl Iterator<Item = u64>) -> Result<Vec<Block>, Error> {
         read_some(numbers, |number| self.block(number))
@@ -206,7 +222,7 @@ impl Archive {
         let found = |position| -> Result<_, Error> {
             Ok(if position & REJECTED == 0 {
                 let at = height(position);
-                let envelope = self.block(at.block)?.and_then(|block| entry(&block, at).cloned());
+                let envelope = entry(&*self.block_at(at)?, at).cloned();
                 envelope.map(|envelope| Found { envelope, verdict: Verdict::Ordered(at) })
             } else {
                 let rejection = self.rejection(position ^ REJECTED)?;
@@ -224,13 +240,9 @@ impl Archive {
     pub(crate) fn nonce_used_micros(&self, nonce: &Hash) -> Result<Option<u64>, Error> {
         let positions = self.positions(By::Nonce.key(nonce), 0, usize::MAX)?;
         first(positions.into_iter().rev().map(height), |at| {
-            let used =
-                |block: &Block| self.event(block, at).is_some_and(|e| e.nonce == Some(*nonce));
-            Ok(self
-                .block(at.block)?
-                .filter(used)
-                .and_then(|it| stamp(&it))
-                .map(|it| it.time_micros))
+            let block = self.block_at(at)?;
+            let used = self.event(&block, at).is_some_and(|event| event.nonce == Some(*nonce));
+            Ok(stamp(&block).filter(|_| used).map(|stamp| stamp.time_micros))
         })
     }
 
@@ -240,16 +252,14 @@ impl Archive {
         after: Option<Height>,
         limit: usize,
     ) -> Result<Vec<(Height, Event)>, Error> {
-        let (mut events, mut block) = (Vec::new(), Block::default());
+        let mut events = Vec::new();
         let mut start = after.map_or(0, |after| position(after) + 1);
         loop {
             let positions = self.positions(By::Entity.key(entity), start, limit - events.len())?;
             let Some(last) = positions.last() else { return Ok(events) };
             start = last + 1;
             for at in positions.into_iter().map(height) {
-                if block.header.as_ref().is_none_or(|header| header.number != at.block) {
-                    block = self.block(at.block)?.unwrap_or_default();
-                }
+                let block = self.block_at(at)?;
                 // A copy, so that the page does not keep whole blocks in memory.
                 let copied = |it: Event| Event { json: Bytes::copy_from_slice(&it.json), ..it };
                 let event = self.event(&block, at).filter(|event| event.entity == entity);
