@@ -226,7 +226,12 @@ impl Kind {
 
 /// Versions from 2^63 up can never match, so they are refused here.
 fn version(value: &Json) -> Option<u64> {
-    let Json::Integer(text) = value else { return None };
+    let text = match value {
+        Json::Integer(text) => *text,
+        // A table with gaps in a column of integers is often exported with `3.0`.
+        Json::Float(text) => text.trim_end_matches('0').strip_suffix('.')?,
+        _ => return None,
+    };
     text.parse::<i64>().ok()?.try_into().ok()
 }
 

@@ -87,13 +87,16 @@ pub async fn run(
         }
         on_ready(addresses);
     };
-    let stop = &committers.stop;
-    tokio::join!(
-        ordering.serve(Some(committers.routes()), stop.clone()),
-        stop.run_until_cancelled(announce),
-    );
-    committers.tasks.close();
-    committers.tasks.wait().await;
+    // The Committers stop first, so that none of them sees its orderer go and complains.
+    let stop_ordering = CancellationToken::new();
+    let wind_down = async {
+        committers.stop.run_until_cancelled(announce).await;
+        committers.stop.cancelled().await;
+        committers.tasks.close();
+        committers.tasks.wait().await;
+        stop_ordering.cancel();
+    };
+    tokio::join!(ordering.serve(Some(committers.routes()), stop_ordering.clone()), wind_down);
     committers.failure.lock().take().map_or(Ok(()), Err)
 }
 

@@ -57,3 +57,28 @@ pub fn free_port() -> u16 {
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures").join(path)
 }
+
+/// Makes a test on PostgreSQL and one on the embedded store from each of the named functions. Each
+/// takes what the async `setup` makes of the settings of an empty database.
+#[macro_export]
+macro_rules! on_both_stores {
+    ($setup:expr; $($test:ident),* $(,)?) => {
+        mod postgres {
+            use super::*;
+            $(#[tokio::test]
+            async fn $test() {
+                let url = $crate::Postgres::shared().database().await;
+                super::$test($setup(selvage_config::Database::postgres(url)).await).await;
+            })*
+        }
+        mod embedded {
+            use super::*;
+            $(#[tokio::test]
+            async fn $test() {
+                let directory = tempfile::tempdir().unwrap();
+                let database = selvage_config::Database::embedded(directory.path());
+                super::$test($setup(database).await).await;
+            })*
+        }
+    };
+}

@@ -4,7 +4,7 @@
 
 mod bench;
 mod dev;
-mod proofs;
 mod ordering;
+mod proofs;
 mod replay;
 mod start;

@@ -39,7 +39,7 @@ fn every_bad_field_is_named() {
     for (fields, start) in [
         (r#""event_id": " ","#, "event_id: Input should be a string that is not blank"),
         (r#""expected_version": -1,"#, "expected_version: Input should be an integer from 0"),
-        (r#""expected_version": 1.0,"#, "expected_version: "),
+        (r#""expected_version": 1.5,"#, "expected_version: "),
         (r#""expected_version": 9223372036854775808,"#, "expected_version: "),
         (r#""occurred_at": "2026-03-01 08:30","#, "occurred_at: Input should be a time with its"),
         (r#""occurred_at": 1798218837000,"#, "occurred_at: "),
@@ -93,6 +93,7 @@ fn expected_version_tells_null_from_absent() {
     assert_eq!(expected(""), Expected::Anything);
     assert_eq!(expected(r#""expected_version": null,"#), Expected::Absent);
     assert_eq!(expected(r#""expected_version": 0,"#), Expected::Version(0));
+    assert_eq!(expected(r#""expected_version": 10.00,"#), Expected::Version(10));
 }
 
 #[test]

@@ -11,6 +11,7 @@ use tonic::Code;
 use super::*;
 
 on_both_stores!(
+    seeded;
     answers_follow_the_request_and_omit_what_is_absent,
     bad_requests_are_refused_by_kind,
     a_view_sees_the_state_at_its_first_read,

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 
 on_both_stores!(
+    seeded;
     values_are_shown_in_the_most_readable_encoding_that_loses_nothing,
     a_listing_pages_through_a_prefix,
     statuses_and_namespaces_are_shown,

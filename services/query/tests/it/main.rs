@@ -11,31 +11,10 @@ use selvage_ledger::{Height, Status, namespace::META};
 use selvage_proto::committerpb::query_service_client::QueryServiceClient;
 use selvage_runtime::Listener;
 use selvage_state::{Changes, Insert, NamespaceChanges, Outcome, Overwrite, Store};
-use selvage_testkit::within;
+use selvage_testkit::{on_both_stores, within};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 type Config = selvage_config::Query;
-
-/// Makes a test on each store from each of the named functions, which take a [`seeded`] store.
-macro_rules! on_both_stores {
-    ($($test:ident),* $(,)?) => {
-        mod postgres {
-            $(#[tokio::test]
-            async fn $test() {
-                let url = selvage_testkit::Postgres::shared().database().await;
-                super::$test(crate::seeded(crate::Database::postgres(url)).await).await;
-            })*
-        }
-        mod embedded {
-            $(#[tokio::test]
-            async fn $test() {
-                let directory = tempfile::tempdir().unwrap();
-                super::$test(crate::seeded(crate::Database::embedded(directory.path())).await).await;
-            })*
-        }
-    };
-}
-use on_both_stores;
 
 const HEIGHT: Height = Height::new(7, 2);
 

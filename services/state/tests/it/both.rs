@@ -2,30 +2,12 @@
 
 use futures_util::future::join_all;
 use selvage_state::{Check, Overwrite, Update};
+use selvage_testkit::on_both_stores;
 
 use super::*;
 
-macro_rules! on_both_stores {
-    ($($test:ident),* $(,)?) => {
-        mod postgres {
-            $(#[tokio::test]
-            async fn $test() {
-                let url = selvage_testkit::Postgres::shared().database().await;
-                super::$test(crate::open(&url).await).await;
-            })*
-        }
-        mod embedded {
-            $(#[tokio::test]
-            async fn $test() {
-                let directory = tempfile::tempdir().unwrap();
-                let database = crate::Database::embedded(directory.path());
-                super::$test(crate::Store::open(&database).await.unwrap()).await;
-            })*
-        }
-    };
-}
-
 on_both_stores!(
+    opened;
     a_small_commit_applies_whole_or_not_at_all,
     a_large_commit_applies_whole_or_not_at_all,
     one_of_several_racing_commits_wins,
@@ -39,6 +21,10 @@ on_both_stores!(
     the_block_number_never_decreases,
     a_database_keeps_to_one_chain,
 );
+
+async fn opened(database: Database) -> Store {
+    Store::open(&database).await.unwrap()
+}
 
 async fn a_small_commit_applies_whole_or_not_at_all(store: Store) {
     commit_applies_whole_or_not_at_all(store, 0).await;

@@ -23,32 +23,10 @@ use selvage_runtime::{
     queue::{self, Limits, Sender},
 };
 use selvage_state::Store;
-use selvage_testkit::within;
+use selvage_testkit::{on_both_stores, within};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
-
-/// Makes a test on each store from each of the named functions, which take a [`Vc`].
-macro_rules! on_both_stores {
-    ($($test:ident),* $(,)?) => {
-        mod postgres {
-            $(#[tokio::test]
-            async fn $test() {
-                let url = selvage_testkit::Postgres::shared().database().await;
-                super::$test(super::Vc::with_config(super::Database::postgres(url)).await).await;
-            })*
-        }
-        mod embedded {
-            $(#[tokio::test]
-            async fn $test() {
-                let directory = tempfile::tempdir().unwrap();
-                let database = super::Database::embedded(directory.path());
-                super::$test(super::Vc::with_config(database).await).await;
-            })*
-        }
-    };
-}
-use on_both_stores;
 
 struct Vc {
     store: Store,

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use super::*;
 use crate::committer::Committer;
 
-on_both_stores!(racing_coordinators_equal_serial_execution);
+on_both_stores!(Vc::with_config; racing_coordinators_equal_serial_execution);
 
 /// Writes random transactions and executes each as it goes.
 #[derive(Default)]

@@ -15,6 +15,7 @@ use tonic::Code;
 use super::*;
 
 on_both_stores!(
+    Vc::with_config;
     members_of_a_run_are_decided_in_order,
     replayed_members_keep_their_status_and_add_no_writes,
     an_id_belongs_to_its_first_height,

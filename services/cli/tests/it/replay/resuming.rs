@@ -1,7 +1,8 @@
 //! Replays on a database that has been used before.
 
-use std::{fs, os::unix::fs::OpenOptionsExt};
+use std::{fs, io::Write, os::unix::fs::OpenOptionsExt};
 
+use prost::Message;
 use rustix::{
     fs::{CWD, Mode, OFlags, mkfifoat},
     process::{Pid, Signal, kill_process},
@@ -57,6 +58,24 @@ async fn interrupted_or_killed_replay_resumes_and_writes_complete_files() {
         desk.assert_results_of("lifecycle");
         assert!(!desk.path("statuses.tsv.partial").exists());
     }
+}
+
+#[tokio::test]
+async fn replay_outlasts_a_crash_of_its_database() {
+    let (desk, server) = (Desk::new(), Postgres::start());
+    let (mut replay, mut pipe) = stuck_before(2, "basic", &desk, &server.database().await).await;
+    let block = blocks("basic")[2].encode_to_vec();
+    desk.write("whole", &block);
+    fs::rename(desk.path("whole"), desk.path("blocks/000002.block")).unwrap();
+    server.crash();
+    server.resume();
+    pipe.write_all(&block).unwrap();
+    drop(pipe);
+
+    assert_eq!(replay.wait().await.code(), Some(1));
+    let output = replay.output();
+    assert!(output.contains("trying again") && output.contains("1 of 86 recorded"), "{output}");
+    desk.assert_results_of("basic");
 }
 
 /// Wherever the database's block number lags, the blocks after it are committed a second time.
