@@ -55,8 +55,8 @@ async fn postgres_ends_with_the_workloads_rows_and_is_then_refused_as_not_fresh(
     assert!(refusal.contains("the database is not fresh"), "{refusal}");
     let database = Postgres::connect(&url).await;
     let row = database.query_one("SELECT count(*), max(version) FROM ns_bench", &[]).await.unwrap();
-    let with_warm_up = 720;
-    assert_eq!((row.get(0), row.get(1)), (1200 + with_warm_up, with_warm_up as i64));
+    let with_warm_up = 720_i64;
+    assert_eq!((row.get(0), row.get(1)), (1200 + with_warm_up, with_warm_up));
 }
 
 #[tokio::test]
