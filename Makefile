@@ -1,4 +1,4 @@
-.PHONY: build demo sdk test interop lint
+.PHONY: build demo sdk test e2e interop lint
 
 # The optimised binaries, in target/release.
 build:
@@ -25,6 +25,11 @@ test: sdk
 	scripts/install-tools test
 	cargo test --locked --workspace
 
+# The operator and the services on real pods, in a cluster that it makes and deletes.
+e2e:
+	scripts/install-tools test
+	e2e/run all
+
 # Our services among Fabric-X's own. FABRIC_X_BIN is the directory of its committer and loadgen.
 interop:
 	@test -x "$(FABRIC_X_BIN)/committer" -a -x "$(FABRIC_X_BIN)/loadgen" || { \
@@ -36,6 +41,8 @@ lint:
 	scripts/install-tools lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --workspace --test cluster -- -D warnings
+	e2e/lint
 	git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck
 
 .PHONY: crds
