@@ -29,6 +29,9 @@ pub(crate) struct Options {
     /// Send this many events in each request, to the bulk route
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1000))]
     bulk: Option<u64>,
+    /// Wait in each request until its events have committed. The server needs a Committer
+    #[arg(long, requires = "url")]
+    committed: bool,
     /// Store this many events first, then kill the service and time its start
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "url")]
     stored: u64,
@@ -49,6 +52,7 @@ impl Options {
         let limited = |events: Option<u64>, time| Load {
             clients: self.clients.into(),
             bulk: self.bulk,
+            committed: self.committed,
             events: events.unwrap_or(u64::MAX),
             time: if events.is_some() { Duration::MAX } else { time },
         };

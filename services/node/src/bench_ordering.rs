@@ -39,7 +39,8 @@ pub async fn run(stored: u64, warm_up: Load, load: Load) -> anyhow::Result<Repor
     let mut service = Service::start(directory.path()).await?;
     let mut acknowledged = 0;
     if stored > 0 {
-        let filling = Load { clients: 4, bulk: Some(1000), events: stored, time: Duration::MAX };
+        let filling =
+            Load { clients: 4, bulk: Some(1000), events: stored, time: Duration::MAX, ..load };
         acknowledged = ordering::run(&service.target, filling).await?.events;
         service.child.kill().await?;
         service = Service::start(directory.path()).await?;

@@ -214,4 +214,6 @@ async fn the_ordering_benchmark_counts_what_reaches_the_blocks() {
     let chain = dev.client.chain("bench");
     eventually("blocks", async || (chain.stats().await.unwrap().total_events == 132).then_some(()))
         .await;
+    let committed = bench(&["--url", &dev.url, "--warm-up=0", "--bulk=50", "--committed"]).await;
+    assert_eq!((&committed["events"], &committed["committed"]), (&json!(130), &json!(true)));
 }

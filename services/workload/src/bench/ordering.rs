@@ -52,6 +52,8 @@ pub struct Load {
     pub clients: usize,
     /// How many events a request to the bulk route holds. Without it they are sent one by one.
     pub bulk: Option<u64>,
+    /// Whether each request waits until its events have committed.
+    pub committed: bool,
     /// How many events to send.
     pub events: u64,
     /// For how long.
@@ -67,6 +69,8 @@ pub struct Report {
     pub clients: usize,
     /// As in [`Load`].
     pub bulk: Option<u64>,
+    /// As in [`Load`].
+    pub committed: bool,
     /// How many events were acknowledged.
     pub events: u64,
     /// How many were turned away for want of room.
@@ -130,6 +134,7 @@ pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
         workload: "ordering",
         clients: load.clients,
         bulk: load.bulk,
+        committed: load.committed,
         events,
         refused: tallies.iter().map(|tally| tally.sent).sum::<u64>() - events,
         seconds,
@@ -184,10 +189,7 @@ impl Connection {
         start: Instant,
         next: Arc<AtomicU64>,
     ) -> Result<Tally, Error> {
-        #[derive(Deserialize)]
-        struct BulkAnswer {
-            accepted: u64,
-        }
+        let query = if load.committed { "?wait=committed" } else { "" };
         let size = load.bulk.unwrap_or(1);
         let mut tally = Tally::default();
         while start.elapsed() < load.time {
@@ -199,18 +201,15 @@ impl Connection {
                 None => ("events", events(first, 1)),
             };
             let sent = Instant::now();
-            let (status, body) = self.post(route, body).await?;
+            let (status, body) = self.post(&[route, query].concat(), body).await?;
             tally.latencies.push(sent.elapsed());
             tally.sent += count;
-            tally.acknowledged += match (status, load.bulk) {
-                (StatusCode::OK, None) => 1,
-                (StatusCode::OK, Some(_)) => serde_json::from_slice::<BulkAnswer>(&body)
-                    .map_err(|_| refusal(status, &body))?
-                    .accepted
-                    .min(count),
-                (StatusCode::SERVICE_UNAVAILABLE, _) => 0,
-                _ => return Err(refusal(status, &body)),
+            let acknowledged = match status {
+                StatusCode::OK => acknowledged(&body, load),
+                StatusCode::SERVICE_UNAVAILABLE => Some(0),
+                _ => None,
             };
+            tally.acknowledged += acknowledged.ok_or_else(|| refusal(status, &body))?.min(count);
         }
         Ok(tally)
     }
@@ -229,6 +228,30 @@ impl Connection {
         };
         let answer = timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
         answer.map_err(|cause| Error::Transport(self.authority.clone(), cause))
+    }
+}
+
+/// How many events an answer acknowledges, unless it shows one that went less far than `load` asks.
+fn acknowledged(answer: &[u8], load: Load) -> Option<u64> {
+    #[derive(Deserialize)]
+    struct Outcome<'a> {
+        status: &'a str,
+    }
+    #[derive(Deserialize)]
+    struct Bulk<'a> {
+        accepted: u64,
+        #[serde(borrow)]
+        results: Vec<Outcome<'a>>,
+    }
+    let expected = |it: &Outcome| !load.committed || matches!(it.status, "committed" | "refused");
+    match load.bulk {
+        // HieraChain's answer has no status.
+        None if !load.committed => Some(1),
+        None => expected(&serde_json::from_slice(answer).ok()?).then_some(1),
+        Some(_) => {
+            let bulk: Bulk = serde_json::from_slice(answer).ok()?;
+            bulk.results.iter().all(expected).then_some(bulk.accepted)
+        }
     }
 }
 
@@ -263,7 +286,8 @@ impl fmt::Display for Report {
         if let (Some(stored), Some(ready)) = (self.stored, self.ready_seconds) {
             writeln!(f, "start        ready in {ready:.2} s, with {stored} events stored")?;
         }
-        writeln!(f, "acknowledged {events} events in {seconds:.2} s, {refused} turned away")?;
+        let outcome = if self.committed { "committed" } else { "acknowledged" };
+        writeln!(f, "{outcome:12} {events} events in {seconds:.2} s, {refused} turned away")?;
         writeln!(f, "throughput   {events_per_second:.0} events/s")?;
         let Percentiles { p50, p90, p99, max } = self.latency_ms;
         write!(f, "latency      p50 {p50:.2}, p90 {p90:.2}, p99 {p99:.2}, max {max:.2} ms")?;
