@@ -15,7 +15,7 @@ use selvage_proto::{
         atomic_broadcast_client::AtomicBroadcastClient, seek_info::SeekContentType, seek_position,
     },
     protos::{self, deliver_client::DeliverClient},
-    selvage::v1::TraceContext,
+    selvage::v1::{BlockTrace, TraceContext},
     sized,
 };
 use selvage_runtime::tls;
@@ -40,6 +40,8 @@ pub struct Delivered {
     pub block: Block,
     /// The traces of its sampled transactions.
     pub traces: Vec<TraceContext>,
+    /// Set if the orderer samples transactions.
+    pub block_trace: Option<BlockTrace>,
 }
 
 /// Why blocks stopped coming.
@@ -109,7 +111,7 @@ impl Request {
         let (mut client, request) = (sized!(AtomicBroadcastClient::new(channel)), self.body());
         let call = async move { client.deliver(request).await.map(tonic::Response::into_inner) };
         blocks(stream::once(call).try_flatten().map_ok(|reply| match reply.r#type {
-            Some(Type::Block(block)) => Ok(Delivered { block, traces: reply.traces }),
+            Some(Type::Block(block)) => Ok(Delivered { block, traces: reply.traces, block_trace: reply.block_trace }),
             Some(Type::Status(status)) => Err(status),
             None => Err(0),
         }))
@@ -121,7 +123,7 @@ impl Request {
         let (mut client, request) = (sized!(DeliverClient::new(channel)), self.body());
         let call = async move { client.deliver(request).await.map(tonic::Response::into_inner) };
         blocks(stream::once(call).try_flatten().map_ok(|reply| match reply.r#type {
-            Some(Type::Block(block)) => Ok(Delivered { block, traces: Vec::new() }),
+            Some(Type::Block(block)) => Ok(Delivered { block, traces: Vec::new(), block_trace: None }),
             Some(Type::Status(status)) => Err(status),
             None => Err(0),
         }))

@@ -15,6 +15,7 @@ pub mod queue;
 mod retry;
 pub mod shutdown;
 pub mod tls;
+pub mod trace;
 
 use std::{error::Error, fmt};
 

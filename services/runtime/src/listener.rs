@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, tls};
+use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, metrics, tls};
 
 /// Further connections wait in the kernel's backlog.
 const CONNECTIONS_MAX: usize = 10_000;
@@ -40,6 +40,7 @@ pub struct Listener {
     tls: Option<tls::Acceptor>,
     roots: tls::Roots,
     readiness: Readiness,
+    _certificate: Option<metrics::Observed>,
 }
 
 /// Why a [`Listener`] could not be made.
@@ -71,7 +72,8 @@ impl Listener {
             .and_then(|socket| Ok((socket.local_addr()?, socket)))
             .map_err(|error| ListenError::Bind(config.endpoint.clone(), error))?;
         let readiness = Readiness::default();
-        Ok(Self { socket, address, config: config.clone(), tls, roots, readiness })
+        let _certificate = tls.is_some().then(|| metrics::observe_certificate(&config.tls));
+        Ok(Self { socket, address, config: config.clone(), tls, roots, readiness, _certificate })
     }
 
     /// Where it listens, with the port that it was given.

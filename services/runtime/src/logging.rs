@@ -21,7 +21,7 @@ pub fn init(config: &Logging) -> Result<(), BadSpec> {
         .with_env_filter(filter(&config.log_spec)?)
         .with_writer(io::stderr);
     let _ = match config.format.as_str() {
-        "json" => log.json().flatten_event(true).try_init(),
+        "json" => log.json().flatten_event(true).with_span_list(false).try_init(),
         _ => log.with_ansi(io::stderr().is_terminal()).try_init(),
     };
     Ok(())

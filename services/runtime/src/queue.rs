@@ -42,6 +42,11 @@ pub fn bounded<T>(name: &'static str, limits: Limits) -> (Sender<T>, Receiver<T>
     (Sender(Arc::clone(&shared)), Receiver(shared))
 }
 
+/// The gauge of the items in the queues called `name`, to show it under another name as well.
+pub fn depth(name: &'static str) -> Gauge {
+    Meters::named(name).items
+}
+
 /// The sending half.
 pub struct Sender<T>(Arc<Shared<T>>);
 

@@ -45,6 +45,11 @@ pub enum Error {
 pub struct Roots(Arc<Mutex<Vec<CertificateDer<'static>>>>);
 
 impl Roots {
+    /// Those that the operating system trusts.
+    pub fn system() -> Self {
+        Self(Arc::new(Mutex::new(rustls_native_certs::load_native_certs().certs)))
+    }
+
     /// Replaces them with the certificates in `pems`, from the next connection on.
     pub fn set(&self, pems: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         let mut roots = Vec::new();
