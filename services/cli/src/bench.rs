@@ -11,6 +11,7 @@ use clap::{
 use selvage_config::{Endpoint, Interval, Logging};
 use selvage_node::bench::{self, Target};
 use selvage_runtime::{logging, shutdown};
+use selvage_telemetry::exporting;
 use selvage_workload::bench::{KEYS_MIN, Plan, Workload};
 
 /// More than any disk would hold, and small enough for arithmetic.
@@ -99,9 +100,9 @@ impl Bench {
         };
         logging::init(&Logging { log_spec: "error".into(), ..Logging::default() })?;
 
-        let running = bench::run(plan, target, self.after_load.as_deref());
+        let running = exporting("bench", bench::run(plan, target, self.after_load.as_deref()));
         let outcome = shutdown::on_signal()?.run_until_cancelled(running).await;
-        print(&outcome.context("interrupted")??, self.json)
+        print(&outcome.context("interrupted")???, self.json)
     }
 }
 

@@ -13,6 +13,7 @@ use selvage_node::{
     settings::{self, Sources},
 };
 use selvage_runtime::{logging, shutdown};
+use selvage_telemetry::exporting;
 
 use crate::start::{key_and_value, warn_of};
 
@@ -57,7 +58,8 @@ impl Dev {
         // A ledger whose standard output is closed still serves.
         let greet =
             |addresses| drop(io::stdout().write_all(greeting(&config, addresses).as_bytes()));
-        dev::run(Settings(config.clone()), self.database.map(Database::postgres), stop, greet).await
+        let database = self.database.map(Database::postgres);
+        exporting("dev", dev::run(Settings(config.clone()), database, stop, greet)).await?
     }
 }
 

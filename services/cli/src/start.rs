@@ -10,6 +10,7 @@ use selvage_node::{
     start,
 };
 use selvage_runtime::{Causes, logging, shutdown};
+use selvage_telemetry::exporting;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Service {
@@ -94,10 +95,11 @@ pub(crate) struct Start {
 impl Start {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let stop = shutdown::on_signal()?;
+        let service = self.service.to_possible_value().unwrap_or_default();
         with_settings!(self, |config, idle, run| {
             logging::init(&config.logging)?;
             warn_of(&idle);
-            run(config, stop).await
+            exporting(service.get_name(), run(config, stop)).await?
         })
     }
 }

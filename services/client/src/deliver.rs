@@ -111,7 +111,9 @@ impl Request {
         let (mut client, request) = (sized!(AtomicBroadcastClient::new(channel)), self.body());
         let call = async move { client.deliver(request).await.map(tonic::Response::into_inner) };
         blocks(stream::once(call).try_flatten().map_ok(|reply| match reply.r#type {
-            Some(Type::Block(block)) => Ok(Delivered { block, traces: reply.traces, block_trace: reply.block_trace }),
+            Some(Type::Block(block)) => {
+                Ok(Delivered { block, traces: reply.traces, block_trace: reply.block_trace })
+            }
             Some(Type::Status(status)) => Err(status),
             None => Err(0),
         }))
@@ -123,7 +125,9 @@ impl Request {
         let (mut client, request) = (sized!(DeliverClient::new(channel)), self.body());
         let call = async move { client.deliver(request).await.map(tonic::Response::into_inner) };
         blocks(stream::once(call).try_flatten().map_ok(|reply| match reply.r#type {
-            Some(Type::Block(block)) => Ok(Delivered { block, traces: Vec::new(), block_trace: None }),
+            Some(Type::Block(block)) => {
+                Ok(Delivered { block, traces: Vec::new(), block_trace: None })
+            }
             Some(Type::Status(status)) => Err(status),
             None => Err(0),
         }))

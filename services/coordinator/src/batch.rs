@@ -4,9 +4,13 @@ use std::{hash::BuildHasher, sync::LazyLock};
 
 use foldhash::quality::RandomState;
 use selvage_ledger::Status;
-use selvage_proto::{applicationpb::Tx, committerpb::TxRef, selvage::v1::TraceContext};
+use selvage_proto::{
+    applicationpb::Tx,
+    committerpb::{TxRef, TxStatusBatch},
+};
+use selvage_runtime::trace::{Spans, Trail};
 
-use crate::graph::NodeId;
+use crate::{graph::NodeId, spans::Sampled};
 
 /// One entry of a block.
 #[derive(Debug)]
@@ -17,7 +21,7 @@ pub(crate) struct Entry {
     pub(crate) failure: Option<Status>,
     /// Roughly the memory that it holds.
     pub(crate) bytes: usize,
-    pub(crate) traceparent: Option<Box<str>>,
+    pub(crate) sampled: Option<Box<Sampled>>,
 }
 
 impl Entry {
@@ -40,13 +44,18 @@ pub(crate) struct Batch {
     pub(crate) is_run: bool,
 }
 
-/// The trace contexts of those entries that have one.
-pub(crate) fn traces(entries: &[Entry]) -> Vec<TraceContext> {
-    let context = |entry: &Entry| {
-        let traceparent = entry.traceparent.as_deref()?.into();
-        Some(TraceContext { block_num: entry.tx.block_num, tx_num: entry.tx.tx_num, traceparent })
-    };
-    entries.iter().filter_map(context).collect()
+/// A batch whose entries are final.
+pub(crate) struct Finished {
+    pub(crate) nodes: Vec<NodeId>,
+    /// Which entry each of them is.
+    pub(crate) txs: Vec<TxRef>,
+    pub(crate) _in_channel: Spans,
+}
+
+/// Its statuses.
+pub(crate) struct Statuses {
+    pub(crate) batch: TxStatusBatch,
+    pub(crate) trails: Vec<Trail>,
 }
 
 /// Something that transactions contend for: a row, or a transaction id.

@@ -1,13 +1,13 @@
 //! From the sidecar's messages to entries that the pipeline can trust.
 
-use foldhash::HashMap;
 use prost::Message;
 use selvage_ledger::{Height, Status, namespace};
 use selvage_proto::{
     MESSAGE_BYTES_MAX, applicationpb::Tx, committerpb::TxRef, servicepb::CoordinatorBatch,
 };
+use selvage_runtime::trace::Context;
 
-use crate::{batch::Entry, policies};
+use crate::{batch::Entry, policies, spans::Sampled};
 
 /// What an entry takes in memory beside its encoded bytes.
 const ENTRY_OVERHEAD_BYTES: usize = 512;
@@ -16,14 +16,10 @@ const ENTRY_BYTES_MAX: usize = MESSAGE_BYTES_MAX - (64 << 10);
 
 /// The batch's entries in height order. A batch that cannot be answered is refused whole.
 pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<Entry>> {
-    let mut traces: HashMap<Height, String> = (batch.traces.into_iter())
-        .map(|trace| (Height::new(trace.block_num, trace.tx_num), trace.traceparent))
-        .collect();
-    let mut entry = |tx: Option<TxRef>, content: Tx, failure| {
+    let entry = |tx: Option<TxRef>, content: Tx, failure| {
         let tx = tx.ok_or_else(|| tonic::Status::invalid_argument("an entry has no ref"))?;
         let bytes = ENTRY_OVERHEAD_BYTES + tx.tx_id.len() + content.encoded_len();
-        let traceparent = traces.remove(&Height::from(&tx)).map(String::into_boxed_str);
-        Ok::<_, tonic::Status>(Entry { tx, content, failure, bytes, traceparent })
+        Ok::<_, tonic::Status>(Entry { tx, content, failure, bytes, sampled: None })
     };
 
     let mut entries = Vec::with_capacity(batch.txs.len() + batch.rejected.len());
@@ -42,6 +38,13 @@ pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<Entry>> {
     let height = |entry: &Entry| Height::from(&entry.tx);
     if !entries.is_sorted_by_key(height) {
         entries.sort_by_key(height);
+    }
+    for trace in batch.traces {
+        let wanted = Height::new(trace.block_num, trace.tx_num);
+        if let Ok(found) = entries.binary_search_by_key(&wanted, height) {
+            let Entry { tx, sampled, .. } = &mut entries[found];
+            *sampled = Context::parse(&trace.traceparent).map(|parent| Sampled::new(parent, tx));
+        }
     }
     Ok(entries)
 }

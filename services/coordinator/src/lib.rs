@@ -24,12 +24,13 @@ mod pipeline;
 mod policies;
 mod pool;
 mod service;
+mod spans;
 #[cfg(test)]
 mod tests;
 mod vcs;
 mod verifiers;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use selvage_config::Coordinator as Config;
 use selvage_runtime::{Backoff, Causes, Listener, tls};
@@ -75,6 +76,7 @@ pub async fn serve(
     let database = Database::new(config.validator_committer.clone(), config.batch_deadline.0);
     let coordinator = Arc::new(Coordinator { config, database, policies: Policies::default() });
 
+    LazyLock::force(&metrics::METRICS);
     let stop = stop.child_token();
     let _pipelines_end_with_us = stop.drop_guard_ref();
     let readiness = listener.readiness();

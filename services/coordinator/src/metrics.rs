@@ -2,12 +2,16 @@
 
 use std::sync::LazyLock;
 
-use selvage_runtime::metrics::{Counter, Family, Gauge, register};
+use selvage_runtime::{
+    metrics::{Counter, Family, Gauge, register},
+    queue,
+};
 
 pub(crate) struct Metrics {
     pub(crate) received: Counter,
     pub(crate) committed: Family<Counter>,
     pub(crate) graph_size: Gauge,
+    pub(crate) dependents: Gauge,
     pub(crate) verifiers: PoolMetrics,
     pub(crate) vcs: PoolMetrics,
 }
@@ -19,24 +23,39 @@ pub(crate) struct PoolMetrics {
     pub(crate) connected: Gauge,
 }
 
-pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
-    received: register(
-        "coordinator_grpc_received_transaction",
-        "Entries received",
-        Counter::default(),
-    ),
-    committed: register(
-        "coordinator_grpc_committed_transaction",
-        "Final statuses",
-        Family::default(),
-    ),
-    graph_size: register(
-        "coordinator_global_dependency_graph_size",
-        "Unfinished entries",
-        Gauge::default(),
-    ),
-    verifiers: PoolMetrics::named("coordinator_verifier"),
-    vcs: PoolMetrics::named("coordinator_vcservice"),
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
+    for (channel, name) in [
+        ("coordinator.free", "coordinator_verifier_input_tx_batch_queue_size"),
+        ("coordinator.verified", "coordinator_verifier_output_validated_tx_batch_queue_size"),
+        ("coordinator.finished", "coordinator_vcservice_output_validated_tx_batch_queue_size"),
+        ("coordinator.statuses", "coordinator_vcservice_output_tx_status_batch_queue_size"),
+    ] {
+        register(name, &format!("Batches in the queue {channel}"), queue::depth(channel));
+    }
+    Metrics {
+        received: register(
+            "coordinator_grpc_received_transaction",
+            "Entries received",
+            Counter::default(),
+        ),
+        committed: register(
+            "coordinator_grpc_committed_transaction",
+            "Final statuses",
+            Family::default(),
+        ),
+        graph_size: register(
+            "coordinator_global_dependency_graph_size",
+            "Unfinished entries",
+            Gauge::default(),
+        ),
+        dependents: register(
+            "coordinator_dependency_graph_dependent_transactions_queue_size",
+            "Entries that wait for another",
+            Gauge::default(),
+        ),
+        verifiers: PoolMetrics::named("coordinator_verifier"),
+        vcs: PoolMetrics::named("coordinator_vcservice"),
+    }
 });
 
 impl PoolMetrics {

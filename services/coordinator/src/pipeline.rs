@@ -8,14 +8,17 @@ use std::{sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use selvage_config::Release;
 use selvage_proto::{committerpb::TxStatusBatch, servicepb::CoordinatorBatch};
-use selvage_runtime::queue::{self, Limits, Receiver, Sender};
+use selvage_runtime::{
+    queue::{self, Limits, Receiver, Sender},
+    trace::Trail,
+};
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
 use crate::{
     Coordinator,
-    batch::Entry,
+    batch::{Entry, Statuses},
     graph, intake,
     metrics::METRICS,
     pool::{Pool, STATUS_BYTES},
@@ -117,8 +120,9 @@ async fn receive(mut stream: BlockStream, received: Sender<Vec<Entry>>, chunk_si
 }
 
 /// Sends statuses to the sidecar. Once it has gone they are dropped, so that the work goes on.
-async fn reply(statuses: Receiver<TxStatusBatch>, replies: Sender<tonic::Result<TxStatusBatch>>) {
-    while let Some(batch) = statuses.recv().await {
+async fn reply(statuses: Receiver<Statuses>, replies: Sender<tonic::Result<TxStatusBatch>>) {
+    while let Some(Statuses { batch, trails }) = statuses.recv().await {
+        trails.into_iter().for_each(Trail::finish);
         let bytes = batch.status.len() * STATUS_BYTES;
         let _ = replies.send(Ok(batch), bytes).await;
     }

@@ -7,7 +7,7 @@ use selvage_client::grpc::Channel;
 use selvage_config::Release;
 use selvage_ledger::Status;
 use selvage_proto::{
-    committerpb::TxStatusBatch,
+    committerpb::{TxStatus, TxStatusBatch},
     selvage::v1::runs_client::RunsClient,
     servicepb::{VcBatch, VcTx},
     sized,
@@ -18,11 +18,11 @@ use tonic::Code;
 
 use crate::{
     Coordinator,
-    batch::{self, Batch, Entry},
+    batch::{Batch, Entry, Finished, Statuses},
     database,
-    graph::NodeId,
     metrics::{METRICS, PoolMetrics},
     pool::{Answers, Role, STATUS_BYTES, WINDOW, answers_to},
+    spans,
 };
 
 pub(crate) struct Vcs {
@@ -30,8 +30,8 @@ pub(crate) struct Vcs {
     /// The life of the database that the block stream began with.
     pub(crate) incarnation: String,
     pub(crate) rule: watch::Sender<Release>,
-    pub(crate) finished: Sender<Vec<NodeId>>,
-    pub(crate) statuses: Sender<TxStatusBatch>,
+    pub(crate) finished: Sender<Finished>,
+    pub(crate) statuses: Sender<Statuses>,
 }
 
 pub(crate) struct Stream {
@@ -41,6 +41,7 @@ pub(crate) struct Stream {
 
 impl Role for Vcs {
     const NAME: &str = "VC";
+    const SPANS: (&str, &str) = (spans::VERIFIED, spans::COMMIT);
     type Stream = Stream;
 
     fn metrics() -> &'static PoolMetrics {
@@ -82,30 +83,39 @@ impl Role for Vcs {
         };
         let batch = VcBatch {
             transactions: entries.iter().map(request).collect(),
-            traces: batch::traces(entries),
+            traces: spans::contexts(entries),
             incarnation: self.incarnation.clone(),
         };
         stream.requests.push(batch, entries.iter().map(|entry| entry.bytes).sum());
     }
 
-    async fn pass_on(&self, batch: Batch, statuses: Vec<Status>) {
-        for equal in statuses.chunk_by(PartialEq::eq) {
+    async fn pass_on(&self, batch: Batch, status: Vec<TxStatus>) {
+        for equal in status.chunk_by(|one, next| one.status == next.status) {
             METRICS
                 .committed
-                .get_or_create(&[("status", equal[0].name())])
+                .get_or_create(&[("status", Status(equal[0].status).name())])
                 .inc_by(equal.len() as u64);
         }
-        let answer = |(entry, status): (Entry, Status)| {
+        let (mut in_channel, mut trails) = (Vec::new(), Vec::new());
+        let settle = |(entry, answer): (Entry, &TxStatus)| {
             // Before the graph frees anything that this policy will judge.
-            if status == Status::COMMITTED {
+            if Status(answer.status) == Status::COMMITTED {
                 self.coordinator.policies.apply(&entry.content);
             }
-            status.of(entry.tx)
+            if let Some(sampled) = entry.sampled {
+                let (span, trail) = sampled.decided(Status(answer.status));
+                in_channel.push(span);
+                trails.push(trail);
+            }
+            entry.tx
         };
-        let status: Vec<_> = batch.entries.into_iter().zip(statuses).map(answer).collect();
-        let count = status.len();
+        let txs = batch.entries.into_iter().zip(&status).map(settle).collect();
+        let finished =
+            Finished { nodes: batch.nodes, txs, _in_channel: in_channel.into_iter().collect() };
+        let bytes = status.len() * STATUS_BYTES;
         // These channels close only when the whole pipeline is dropped.
-        let _ = self.finished.send(batch.nodes, count * size_of::<NodeId>()).await;
-        let _ = self.statuses.send(TxStatusBatch { status }, count * STATUS_BYTES).await;
+        let _ = self.finished.send(finished, bytes).await;
+        let _ =
+            self.statuses.send(Statuses { batch: TxStatusBatch { status }, trails }, bytes).await;
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use selvage_client::grpc::Channel;
 use selvage_ledger::Status;
 use selvage_proto::{
+    committerpb::TxStatus,
     servicepb::{TxWithRef, VerifierBatch, verifier_client::VerifierClient},
     sized,
 };
@@ -12,10 +13,11 @@ use selvage_runtime::queue::{self, Sender};
 
 use crate::{
     Coordinator,
-    batch::{self, Batch, Entry},
+    batch::{Batch, Entry},
     metrics::{METRICS, PoolMetrics},
     policies::Heard,
     pool::{Answers, Role, WINDOW, answers_to},
+    spans,
 };
 
 pub(crate) struct Verifiers {
@@ -30,6 +32,7 @@ pub(crate) struct Stream {
 
 impl Role for Verifiers {
     const NAME: &str = "verifier";
+    const SPANS: (&str, &str) = (spans::FREE, spans::VERIFY);
     type Stream = Stream;
 
     fn metrics() -> &'static PoolMetrics {
@@ -56,17 +59,19 @@ impl Role for Verifiers {
         let batch = VerifierBatch {
             update: self.coordinator.policies.news(&mut stream.heard),
             requests: entries.iter().map(request).collect(),
-            traces: batch::traces(entries),
+            traces: spans::contexts(entries),
         };
         stream.requests.push(batch, entries.iter().map(|entry| entry.bytes).sum());
     }
 
-    async fn pass_on(&self, mut batch: Batch, verdicts: Vec<Status>) {
+    async fn pass_on(&self, mut batch: Batch, verdicts: Vec<TxStatus>) {
         for (entry, verdict) in batch.entries.iter_mut().zip(verdicts) {
+            let verdict = Status(verdict.status);
             if verdict != Status::COMMITTED {
                 entry.fail(verdict.max(Status::SIGNATURE_INVALID));
             }
         }
+        spans::enter(&mut batch.entries, spans::VERIFIED);
         let bytes = batch.bytes;
         // The channel closes only when the whole pipeline is dropped.
         let _ = self.verified.send(batch, bytes).await;

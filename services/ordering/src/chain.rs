@@ -202,6 +202,8 @@ impl Chain {
         let mut answers = self.submit_in_parts(fit).await.into_iter();
         let answer = |unfit: Option<_>| unfit.or_else(|| answers.next()).unwrap_or_default();
         let admissions: Vec<Admission> = unfit.into_iter().map(answer).collect();
+        let micros = self.setup.now_micros().saturating_sub(received_micros);
+        self.setup.meters.admission.observe(micros as f64 / 1e6);
         admissions.iter().for_each(|admission| self.setup.meters.count(*admission));
         admissions
     }

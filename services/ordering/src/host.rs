@@ -14,14 +14,14 @@ use futures_util::future::join_all;
 use parking_lot::RwLock;
 use selvage_config::Ordering;
 use selvage_identity::{ChainIdentity, file};
-use selvage_runtime::Listener;
+use selvage_runtime::{Listener, metrics};
 use selvage_storage::Directory;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Chain, Error, Hooks, blocking, grpc,
+    Chain, Error, Hooks, blocking, gauges, grpc,
     meters::Meters,
     setup::{self, Setup},
 };
@@ -115,8 +115,11 @@ impl Host {
     /// chain is.
     pub async fn serve(&self, listener: Listener, stop: CancellationToken) {
         let (readiness, stopped) = (listener.readiness(), CancellationToken::new());
+        let _disk = metrics::observe_disk(&self.0.config.data_path);
         let report = async {
             let Some(chain) = self.chain(&self.0.config.chain) else { return };
+            let shown = chain.clone();
+            let _gauges = metrics::observe(move |page| gauges::read(&shown, page));
             loop {
                 chain.readiness(!readiness.get()).await;
                 readiness.set(!readiness.get());

@@ -15,7 +15,10 @@ use openraft::ReadPolicy;
 use selvage_proto::selvage::v1::raft::{
     Accept, Admitted, Response, Seal, entry::Kind, forward::Work,
 };
-use selvage_runtime::queue::{self, Limits};
+use selvage_runtime::{
+    queue::{self, Limits},
+    trace::{BATCH_SIZE, Spans},
+};
 use tokio::{
     sync::{oneshot, watch},
     time::{Instant, sleep, timeout},
@@ -32,6 +35,7 @@ use crate::{
     ledger::Ledger,
     raft::{Command, Peers, Raft},
     room::{Load, Reservation},
+    spans,
 };
 
 /// The pause before asking Raft again for what it has just refused.
@@ -59,6 +63,7 @@ struct Submit {
     submissions: Vec<Admitted>,
     reply: oneshot::Sender<Vec<Admission>>,
     _room: Reservation,
+    admitting: Spans,
 }
 
 impl Leader {
@@ -134,17 +139,19 @@ impl Leader {
             return Ok(Some(self.refuse(submissions, Admission::Lockdown).await));
         }
         let bytes = submissions.iter().map(|it| it.envelope.len()).sum();
+        let mut admitting = spans::begin(&submissions, "ordering.admit");
         let room = self.ledger.room.reserve(Load { envelopes: submissions.len(), bytes });
         let patience = self.ledger.setup.config.batching.enqueue_timeout.0;
         let room = match closing.run_until_cancelled(timeout(patience, room)).await {
             Some(Ok(room)) => room,
             Some(Err(_)) => {
+                admitting.fail("the queue stayed full");
                 return Ok(Some(self.refuse(submissions, Admission::Backpressure).await));
             }
             None => return Ok(None),
         };
         let (reply, admissions) = oneshot::channel();
-        let submit = Proposal::Submit(Submit { submissions, reply, _room: room });
+        let submit = Proposal::Submit(Submit { submissions, reply, _room: room, admitting });
         self.proposals.send(submit, bytes).await.map_err(|_| deposed())?;
         admissions.await.map(Some).map_err(|_| deposed())
     }
@@ -187,6 +194,9 @@ impl Leader {
         let Screened { accept, admissions } =
             OptionFuture::from(screening).await.unwrap_or_default();
 
+        submits.iter_mut().for_each(|it| it.admitting = Spans::default());
+        let replicating = spans::begin(&accept.admitted, "ordering.replicate");
+        let mut replicating = replicating.number(BATCH_SIZE, accept.admitted.len());
         let accept = Some(accept).filter(|accept: &Accept| !accept.admitted.is_empty());
         let (seal, sealer) = seal.unzip();
         let needs_record = accept.is_some();
@@ -199,6 +209,8 @@ impl Leader {
             for (submit, admissions) in submits.into_iter().zip(admissions) {
                 let _ = submit.reply.send(admissions);
             }
+        } else {
+            replicating.fail("it is not known to be on record, so it is submitted again");
         }
     }
 
@@ -222,10 +234,11 @@ impl Leader {
             (step, certified) =
                 blocking(move || Sealer { ledger: &ledger, certified, flushed }.step()).await;
             match step {
-                Step::Seal(seal) => {
+                Step::Seal(seal, mut spans) => {
                     let (reply, effect) = oneshot::channel();
                     self.proposals.push(Proposal::Seal(seal, reply), 0);
                     if effect.await != Ok(true) {
+                        spans.fail("it took no effect, so the block is cut again");
                         certified = 0;
                         sleep(RETRY_PAUSE).await;
                     }

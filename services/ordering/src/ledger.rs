@@ -3,14 +3,11 @@
 //! Only Raft's state machine changes it. An envelope enters the archive before it leaves the
 //! backlog, so whoever looks in the backlog first and the archive second cannot miss it.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use selvage_proto::selvage::v1::{
-    TraceContext,
-    raft::{Extent, Seal, Snapshot, entry::Kind},
-};
-use selvage_runtime::Causes;
+use selvage_proto::selvage::v1::raft::{Cut, Extent, Seal, Snapshot, entry::Kind};
+use selvage_runtime::{Causes, trace::Context};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -21,11 +18,9 @@ use crate::{
     error::Halt,
     room::{Load, Room},
     setup::Setup,
+    spans::Kept,
     state::{Head, State, Unsealed},
 };
-
-/// How many sampled entries' traces are kept for Deliver. They are a help, and not a record.
-const TRACES_MAX: usize = 4096;
 
 /// How far the applied state is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,7 +39,7 @@ pub(crate) struct Ledger {
     pub(crate) halt: Halt,
     state: RwLock<State>,
     progress: watch::Sender<Progress>,
-    traces: Mutex<VecDeque<TraceContext>>,
+    pub(crate) traces: Mutex<Kept>,
     /// Dropped last: it tells the supervisor that the files are closed.
     _open: TaskTrackerToken,
 }
@@ -107,12 +102,6 @@ impl Ledger {
         self.find_unsealed(id).map_or_else(|| self.archive.find(id), |found| Ok(Some(found)))
     }
 
-    pub(crate) fn traces(&self, block: u64) -> Vec<TraceContext> {
-        let traces = self.traces.lock();
-        let from_block = traces.range(traces.partition_point(|trace| trace.block_num < block)..);
-        from_block.take_while(|trace| trace.block_num == block).cloned().collect()
-    }
-
     /// Applies a journal entry, and returns whether it took effect. Blocks.
     pub(crate) fn apply(&self, entry: Kind) -> Result<bool, Error> {
         let namespace = self.setup.identity.namespace();
@@ -132,31 +121,29 @@ impl Ledger {
         let Some(sealed) = self.state().sealed(seal)? else { return Ok(false) };
         let rejected = self.archive.add_rejections(seal.rejections, &sealed.rejections)?;
         self.setup.meters.rejected.inc_by(rejected as u64);
-        for (block, submitted) in &sealed.blocks {
+        for ((block, submitted), cut) in sealed.blocks.iter().zip(&seal.cuts) {
+            let (number, began) =
+                (block.header.as_ref().map_or(0, |it| it.number), SystemTime::now());
+            // Before the block, which Deliver may read at once.
+            self.traces.lock().add(number, cut, submitted);
             if self.archive.add_block(block)? && !submitted.is_empty() {
-                self.record(block.header.as_ref().map_or(0, |header| header.number), submitted);
+                self.record(cut, submitted, began);
             }
         }
         self.state.write().advance(seal, &sealed);
         Ok(true)
     }
 
-    /// Measures a block that has just been stored, and keeps its traces.
-    fn record(&self, block_num: u64, submitted: &[Arc<Unsealed>]) {
+    /// Measures a block that has just been stored.
+    fn record(&self, cut: &Cut, submitted: &[Arc<Unsealed>], began: SystemTime) {
+        Context::parse(&cut.traceparent).map(|block| block.child_since("ordering.store", began));
         let (meters, now) = (&self.setup.meters, self.setup.now_micros());
         meters.blocks.inc();
         meters.committed.inc_by(submitted.len() as u64);
         meters.batch_size.observe(submitted.len() as f64);
-        let mut traces = self.traces.lock();
-        for (tx_num, admitted) in (0..).zip(submitted.iter().map(|it| &it.admitted)) {
+        for admitted in submitted.iter().map(|it| &it.admitted) {
             meters.latency.observe(now.saturating_sub(admitted.received_micros) as f64 / 1e6);
-            if !admitted.traceparent.is_empty() {
-                let traceparent = admitted.traceparent.clone();
-                traces.push_back(TraceContext { block_num, tx_num, traceparent });
-            }
         }
-        let excess = traces.len().saturating_sub(TRACES_MAX);
-        traces.drain(..excess);
     }
 
     /// Replaces the state. The archive must hold what the snapshot builds on. Blocks.

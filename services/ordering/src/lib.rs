@@ -15,6 +15,7 @@
 mod archive;
 mod chain;
 mod error;
+mod gauges;
 mod grpc;
 mod hooks;
 mod host;
@@ -25,6 +26,7 @@ mod raft;
 mod replica;
 mod room;
 mod setup;
+mod spans;
 mod state;
 mod supervisor;
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod committer;
 mod outcome;
 mod receipt;
 mod server;
+mod spans;
 mod submit;
 #[cfg(test)]
 mod tests;

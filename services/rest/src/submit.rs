@@ -6,6 +6,7 @@ use axum::{
     Json,
     extract::{Request as HttpRequest, State},
     http::{HeaderValue, StatusCode, request::Parts},
+    response::Response,
 };
 use selvage_client::rest::{BulkOutcome, BulkResult, Outcome, Refusal, Status};
 use selvage_event::{
@@ -16,7 +17,9 @@ use selvage_ordering::{Admission, Chain, Submission};
 use selvage_runtime::api::{Caller, Error, Path, Query, Violation};
 use serde_json::{Value, json};
 
-use crate::{Api, Certifier, body, chains, off_reactor, outcome::Watch, server::now};
+use crate::{
+    Api, Certifier, body, chains, off_reactor, outcome::Watch, server::now, spans::Traced,
+};
 
 /// How many bulk requests are read and prepared at a time, which bounds their memory and threads.
 pub(crate) const BULKS_MAX: usize = 16;
@@ -29,9 +32,10 @@ pub(crate) async fn one(
     Path(name): Path<String>,
     query: Query,
     request: HttpRequest,
-) -> Result<(StatusCode, Json<Outcome>), Error> {
-    let (status, outcome) = submit(&api, &name, &query, request, Form::Plain).await?;
-    Ok((status, Json(outcome)))
+) -> Response {
+    let mut traced = Traced::single(request.headers());
+    let submitted = submit(&api, &name, &query, request, Form::Plain, &mut traced).await;
+    traced.answer(submitted.map(|(status, outcome)| (status, Json(outcome))))
 }
 
 pub(crate) async fn signed(
@@ -39,15 +43,20 @@ pub(crate) async fn signed(
     Path(name): Path<String>,
     query: Query,
     request: HttpRequest,
-) -> Result<(StatusCode, Json<Value>), Error> {
-    let (status, outcome) = submit(&api, &name, &query, request, Form::Signed).await?;
+) -> Response {
+    let mut traced = Traced::single(request.headers());
+    let submitted = submit(&api, &name, &query, request, Form::Signed, &mut traced).await;
+    traced.answer(submitted.map(|(status, outcome)| (status, Json(signed_answer(outcome)))))
+}
+
+fn signed_answer(outcome: Outcome) -> Value {
     let mut body = json!(outcome);
     body["event_hash"] = outcome.event_id.into();
     body["timestamp"] = now().as_secs_f64().into();
     if outcome.status == Status::Pending {
         body["status"] = "queued".into();
     }
-    Ok((status, Json(body)))
+    body
 }
 
 async fn submit(
@@ -56,6 +65,7 @@ async fn submit(
     query: &Query,
     request: HttpRequest,
     form: Form,
+    traced: &mut Traced,
 ) -> Result<(StatusCode, Outcome), Error> {
     let (head, body) = request.into_parts();
     let body = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
@@ -65,7 +75,8 @@ async fn submit(
 
     let is_small = body.len() <= INLINE_BYTES_MAX;
     let prepare = move || intake.prepare(&body, form);
-    let (id, submission) = if is_small { prepare() } else { off_reactor(prepare).await? }?;
+    let (id, mut submission) = if is_small { prepare() } else { off_reactor(prepare).await? }?;
+    traced.follow(&id, &mut submission);
     let duplicate = is_duplicate(chain.submit(submission).await, &chain, &id)?;
     let mut outcome = watch.acknowledged(id, duplicate).await;
     watch.ask_committer([&mut outcome]).await;
@@ -77,15 +88,28 @@ pub(crate) async fn bulk(
     Path(name): Path<String>,
     query: Query,
     request: HttpRequest,
+) -> Response {
+    let mut traced = Traced::bulk(request.headers());
+    let submitted = submit_all(&api, &name, &query, request, &mut traced).await;
+    traced.answer(submitted)
+}
+
+async fn submit_all(
+    api: &Api,
+    name: &str,
+    query: &Query,
+    request: HttpRequest,
+    traced: &mut Traced,
 ) -> Result<(StatusCode, Json<BulkOutcome>), Error> {
     let turn = api.0.bulk_turns.acquire().await;
     let (head, body) = request.into_parts();
     let body = body::read(body, &head.headers, BULK_BYTES_MAX).await?;
-    let chain = api.chain(&name)?;
-    let watch = Watch::new(&api, &chain, &query)?;
-    let intake = Intake::new(&api, &chain, &head)?;
+    let chain = api.chain(name)?;
+    let watch = Watch::new(api, &chain, query)?;
+    let intake = Intake::new(api, &chain, &head)?;
 
-    let (ids, submissions) = off_reactor(move || intake.prepare_all(&body)).await??;
+    let (ids, mut submissions) = off_reactor(move || intake.prepare_all(&body)).await??;
+    traced.follow_some(ids.iter().flatten(), &mut submissions);
     let mut admissions = chain.submit_all(submissions).await.into_iter();
     drop(turn);
 
@@ -134,7 +158,6 @@ struct Intake {
     certifier: Arc<Certifier>,
     caller: Option<Arc<Caller>>,
     key: Option<String>,
-    traceparent: Option<String>,
 }
 
 /// For each event its id or why it is refused, and a submission for each id.
@@ -142,18 +165,14 @@ type Prepared = (Vec<Result<String, Error>>, Vec<Submission>);
 
 impl Intake {
     fn new(api: &Api, chain: &Chain, head: &Parts) -> Result<Self, Error> {
-        /// The length of a `traceparent` of version 00. The journal stores it, so it is bounded.
-        const TRACEPARENT_BYTES: usize = 55;
         let key = head.headers.get(IDEMPOTENCY_KEY).map(|key| {
             str::from_utf8(key.as_bytes()).map_err(|_| bad_key("Input should be UTF-8"))
         });
-        let traceparent = head.headers.get("traceparent").filter(|t| t.len() == TRACEPARENT_BYTES);
         Ok(Self {
             chain: chain.clone(),
             certifier: Arc::clone(&api.0.certifier),
             caller: head.extensions.get().cloned(),
             key: key.transpose()?.map(check_key).transpose()?.map(Into::into),
-            traceparent: traceparent.and_then(|text| text.to_str().ok()).map(Into::into),
         })
     }
 
@@ -201,7 +220,7 @@ impl Intake {
         });
         let envelope =
             event.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx));
-        Ok((event.id, Submission { envelope, traceparent: self.traceparent.clone() }))
+        Ok((event.id, envelope.into()))
     }
 }
 

@@ -23,7 +23,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, metrics, tls};
+use crate::{
+    CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, metrics, tls,
+};
 
 /// Further connections wait in the kernel's backlog.
 const CONNECTIONS_MAX: usize = 10_000;

@@ -3,17 +3,17 @@
 //! A config that loads, is alone in its block and keeps the channel id *governs* the blocks after
 //! it, whatever status it gets. So verification never waits for a commit.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
 use selvage_ledger::{Hash, Status, block};
 use selvage_policy::{BlockError, ChannelConfig, ConfigError};
 use selvage_proto::{
     common::{Block, BlockHeader},
-    selvage::v1::{self, TraceContext},
+    selvage::v1,
 };
 
-use crate::Error;
+use crate::{Error, spans::BlockSpans};
 
 /// What the blocks so far demand of the next one. The default awaits block 0.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +38,9 @@ pub struct Verified {
     pub(crate) block: Block,
     pub(crate) number: u64,
     pub(crate) hash: Hash,
-    pub(crate) traces: Vec<TraceContext>,
+    pub(crate) spans: BlockSpans,
+    /// When it came, if that was from an orderer.
+    pub(crate) arrived: Option<SystemTime>,
     /// Governs the next block.
     governing: Arc<Governing>,
 }
@@ -94,7 +96,7 @@ impl Chain {
             }
         };
         *self = Self { next: number + 1, head: Some((hash, Arc::clone(&governing))) };
-        Ok(Verified { block, number, hash, traces: Vec::new(), governing })
+        Ok(Verified { block, number, hash, spans: BlockSpans::default(), arrived: None, governing })
     }
 
     /// Whether `block`, which needs no entries, proves that the orderers have made the next one.

@@ -19,6 +19,7 @@ mod relay;
 mod restore;
 mod service;
 mod session;
+mod spans;
 mod store;
 #[cfg(test)]
 mod testing;

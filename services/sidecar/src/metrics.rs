@@ -10,6 +10,7 @@ pub(crate) struct Metrics {
     pub statuses: Family<Counter>,
     pub height: Gauge,
     pub append_seconds: Histogram,
+    pub block_seconds: Histogram,
     pub sessions_failed: Counter,
     pub source_changes: Family<Counter>,
     pub notifier_streams: Gauge,
@@ -36,6 +37,11 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     append_seconds: register(
         "sidecar_ledger_append_block_seconds",
         "Time to add a block to the ledger",
+        metrics::seconds(),
+    ),
+    block_seconds: register(
+        "sidecar_block_latency_seconds",
+        "From a block's arrival to its place in the ledger",
         metrics::seconds(),
     ),
     sessions_failed: register(

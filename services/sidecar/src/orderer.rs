@@ -8,7 +8,11 @@
 
 mod parties;
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream, stream::FuturesUnordered};
@@ -20,7 +24,12 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use self::parties::Orderers;
 use self::parties::Parties;
-use crate::{Chain, Error, Invalid, Verified, chain, metrics::METRICS, service::SETTLED};
+use crate::{
+    Chain, Error, Invalid, Verified, chain,
+    metrics::METRICS,
+    service::SETTLED,
+    spans::{Arrival, BlockSpans},
+};
 
 /// Why a source was left.
 #[derive(Debug, thiserror::Error)]
@@ -101,21 +110,23 @@ impl Follower {
         let blocks = self.blocks.get_or_insert_with(|| {
             parties.ask(orderers, *source, chain.next()..=u64::MAX, |request| request)
         });
-        let Delivered { mut block, mut traces } = tokio::select! {
+        let Delivered { mut block, traces, block_trace } = tokio::select! {
             biased;
             block = blocks.next() => block.unwrap_or(Err(deliver::Error::Ended))?,
             witness = suspect(orderers, parties, *source, chain, self.grace) => {
                 return Err(Fault::Withholds { witness });
             }
         };
+        let at = SystemTime::now();
         if orderers.contradicts(chain.next(), &block) {
             return Err(Fault::NotPinned);
         }
         // No signature covers statuses, so an orderer has no say in them.
         chain::record(&mut block, Bytes::new());
-        traces.sort_by_key(|trace| trace.tx_num);
         let mut verified = chain.extend(block)?;
-        verified.traces = traces;
+        let (number, entries) = (verified.number, verified.entries().len());
+        verified.spans = BlockSpans::begin(Arrival { at, number, entries, traces, block_trace });
+        verified.arrived = Some(at);
         Ok(verified)
     }
 

@@ -148,6 +148,7 @@ impl Relay {
         let held = &mut self.held[offset as usize];
         held.statuses[height.index as usize] = status;
         held.in_flight -= 1;
+        held.verified.spans.answered(height.index);
         if let Some(config) = held.verified.config()
             && Status(answer.status) == Status::COMMITTED
         {
@@ -202,13 +203,10 @@ impl Relay {
 
         let content = entry.to_tx(recorded, self.snapshots_reserved);
         let tx = height.tx_ref(entry.id);
+        batch.traces.extend(held.verified.spans.sent(height, &tx.tx_id));
         match content {
             Ok(content) => batch.txs.push(TxWithRef { r#ref: Some(tx), content: Some(content) }),
             Err(status) => batch.rejected.push(status.of(tx)),
-        }
-        let traces = &held.verified.traces;
-        if let Ok(found) = traces.binary_search_by_key(&height.index, |trace| trace.tx_num) {
-            batch.traces.push(traces[found].clone());
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use selvage_config::Sidecar;
-use selvage_runtime::{Backoff, Causes, Listener, Readiness};
+use selvage_runtime::{Backoff, Causes, Listener, Readiness, metrics};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -39,6 +39,12 @@ pub async fn serve(
         Ok::<_, Error>((Arc::new(store), Arc::new(orderers)))
     })
     .await?;
+
+    let shown = Arc::clone(&store);
+    let _observed = [
+        metrics::observe(move |page| shown.read_gauges(page)),
+        metrics::observe_disk(&config.ledger.path),
+    ];
 
     let stop = stop.child_token();
     let api = Api {

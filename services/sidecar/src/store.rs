@@ -2,11 +2,16 @@
 //!
 //! Clients read from the ledger at their own pace, so none of them can slow a commit.
 
-use std::{path::Path, sync::Arc, time::Instant};
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 use selvage_ledger::Status;
+use selvage_policy::ChannelConfig;
 use selvage_proto::common::Block;
-use selvage_runtime::tls::Roots;
+use selvage_runtime::{metrics::Readings, tls::Roots};
 use tokio::sync::watch;
 
 use crate::{
@@ -21,6 +26,7 @@ pub(crate) struct Store {
     notifications: Arc<Notifications>,
     /// Whose clients the listener trusts, beside those in its settings.
     client_roots: Roots,
+    channel_id: OnceLock<String>,
 }
 
 impl Store {
@@ -38,9 +44,10 @@ impl Store {
             height: watch::Sender::new(height),
             notifications,
             client_roots,
+            channel_id: OnceLock::new(),
         };
         if let Some(governing) = this.position(height)?.chain.governing() {
-            this.client_roots.set(governing.config.application_tls_roots());
+            this.adopt(&governing.config);
         }
         METRICS.height.set(height as i64);
         Ok(this)
@@ -68,16 +75,32 @@ impl Store {
         blocking(move || ledger.read(number)).await
     }
 
+    /// Shows the height under the label that the chain's orderer shows its own under.
+    pub(crate) fn read_gauges(&self, page: &mut Readings) {
+        if let Some(chain) = self.channel_id.get() {
+            let height = ("sidecar_chain_height", "Blocks in the ledger, by channel id");
+            page.add(height, &[("chain", chain)], self.height());
+        }
+    }
+
+    fn adopt(&self, config: &ChannelConfig) {
+        self.client_roots.set(config.application_tls_roots());
+        self.channel_id.get_or_init(|| config.channel_id().into());
+    }
+
     fn add(&self, block: &Finished) -> Result<(), Error> {
         let began = Instant::now();
         if let Some(config) = block.verified.config() {
             self.writer.keep_config(&block.verified.block)?;
-            self.client_roots.set(config.application_tls_roots());
+            self.adopt(config);
         }
         self.writer.append(&block.verified.block)?;
         self.height.send_replace(block.number() + 1);
 
         METRICS.append_seconds.observe(began.elapsed().as_secs_f64());
+        if let Some(Ok(latency)) = block.verified.arrived.map(|at| at.elapsed()) {
+            METRICS.block_seconds.observe(latency.as_secs_f64());
+        }
         METRICS.height.set(block.number() as i64 + 1);
         for run in chain::recorded(&block.verified.block).chunk_by(u8::eq) {
             let label = [("status", Status(run[0].into()).name())];
@@ -100,6 +123,7 @@ impl Sink for Store {
             return Err(Error::OtherHistory(difference));
         }
         self.notifications.publish(block);
+        block.verified.spans.stored(chain::recorded(&block.verified.block));
         Ok(())
     }
 

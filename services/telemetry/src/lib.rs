@@ -75,7 +75,11 @@ fn start(service: &str, settings: Settings) -> Result<SdkTracerProvider, Error> 
         runtime: Handle::current(),
         collector: settings.collector,
         timeout: settings.timeout,
-        exported: register("selvage_spans_exported", "Spans that a collector took", Counter::default()),
+        exported: register(
+            "selvage_spans_exported",
+            "Spans that a collector took",
+            Counter::default(),
+        ),
         failing: AtomicBool::new(false),
     };
     let batches = BatchConfigBuilder::default()
@@ -85,7 +89,10 @@ fn start(service: &str, settings: Settings) -> Result<SdkTracerProvider, Error> 
     let resource = Resource::builder_empty()
         .with_service_name(format!("selvage-{service}"))
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
-        .with_detectors(&[Box::new(TelemetryResourceDetector), Box::new(EnvResourceDetector::new())])
+        .with_detectors(&[
+            Box::new(TelemetryResourceDetector),
+            Box::new(EnvResourceDetector::new()),
+        ])
         .with_attributes(settings.service_name.map(|name| KeyValue::new("service.name", name)));
     let processor = BatchSpanProcessor::builder(exporter).with_batch_config(batches.build());
     let provider = SdkTracerProvider::builder()

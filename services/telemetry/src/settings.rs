@@ -122,14 +122,19 @@ impl Variable {
     ) -> Result<Option<T>, Error> {
         let refusal = |value: &str| {
             // What comes before an @ may be a password.
-            let value = value.rsplit_once('@').map_or(value.into(), |(_, rest)| format!("…@{rest}"));
+            let value =
+                value.rsplit_once('@').map_or(value.into(), |(_, rest)| format!("…@{rest}"));
             Error::Variable { name: self.name.clone(), value, wanted }
         };
         self.value.as_deref().map(|value| parse(value).ok_or_else(|| refusal(value))).transpose()
     }
 
     /// The first of `choices` is the default.
-    fn one_of(&self, choices: &[&'static str], wanted: &'static str) -> Result<&'static str, Error> {
+    fn one_of(
+        &self,
+        choices: &[&'static str],
+        wanted: &'static str,
+    ) -> Result<&'static str, Error> {
         let chosen = |text: &str| choices.iter().copied().find(|it| it.eq_ignore_ascii_case(text));
         Ok(self.parse(wanted, chosen)?.unwrap_or(choices[0]))
     }
@@ -190,7 +195,8 @@ mod tests {
             ("traceidratio", "1e-3", 0.001, false),
             ("ALWAYS_ON", "", 1.0, false),
         ] {
-            let given = [format!("TRACES_SAMPLER={sampler}"), format!("TRACES_SAMPLER_ARG={argument}")];
+            let given =
+                [format!("TRACES_SAMPLER={sampler}"), format!("TRACES_SAMPLER_ARG={argument}")];
             let settings = read(&[&given[0], &given[1]]).unwrap().unwrap();
             assert_eq!(settings.sampling, Sampling { ratio, follows_caller }, "{given:?}");
         }

@@ -8,6 +8,7 @@
 mod postgres;
 mod process;
 mod proxy;
+mod trace;
 
 use std::{
     net::TcpListener,
@@ -20,6 +21,7 @@ pub use postgres::Postgres;
 pub use process::Process;
 pub use proxy::Proxy;
 use tokio::time::{sleep, timeout};
+pub use trace::{Span, Trace};
 
 /// How long a test waits for what should happen at once. Only a failing test takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);

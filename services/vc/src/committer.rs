@@ -20,7 +20,10 @@ use selvage_config::Retry;
 use selvage_ledger::Status;
 use selvage_policy::ChannelConfig;
 use selvage_proto::servicepb::VcTx;
-use selvage_runtime::{Backoff, Causes};
+use selvage_runtime::{
+    Backoff, Causes,
+    trace::{ATTEMPT, Spans},
+};
 use selvage_state::{Changes, Error, Store};
 
 use crate::{
@@ -48,9 +51,11 @@ impl Committer {
         &self,
         incarnation: &str,
         txs: &[&VcTx],
+        spans: &Spans,
     ) -> Result<Vec<Status>, Error> {
         let _timer = Timer::start(&METRICS.committer);
-        self.retrying(|| self.attempt(incarnation, txs)).await
+        let trips = Trips { spans, failures: AtomicU32::new(0) };
+        self.retrying(|| self.attempt(incarnation, txs, &trips)).await
     }
 
     /// Repeats `attempt` for as long as it fails in a way that may pass, and `database.retry` allows.
@@ -76,13 +81,18 @@ impl Committer {
         }
     }
 
-    async fn attempt(&self, incarnation: &str, txs: &[&VcTx]) -> Result<Vec<Status>, Error> {
+    async fn attempt(
+        &self,
+        incarnation: &str,
+        txs: &[&VcTx],
+        trips: &Trips<'_>,
+    ) -> Result<Vec<Status>, Error> {
         let snapshots = self.snapshots(txs).await?;
         let run = Timer::time(&METRICS.preparer, || Run::new(txs, snapshots));
 
         if self.doubt.allows_a_guess() {
             let guess = Timer::time(&METRICS.validator, || decide::from_a_guess(&run));
-            match self.apply(incarnation, guess).await {
+            match self.apply(incarnation, guess, trips).await {
                 // The guess that a namespace exists can be wrong too.
                 Err(Error::Collision | Error::MissingTable(_) | Error::UnknownNamespace(_)) => {
                     METRICS.wrong_guesses.inc();
@@ -93,7 +103,10 @@ impl Committer {
         }
 
         let timer = Timer::start(&METRICS.look_up);
-        let found = self.store.look_up(incarnation, &run.ids, &run.keys_read()).await?;
+        let keys = run.keys_read();
+        let found = trips
+            .make("vc.database.read", self.store.look_up(incarnation, &run.ids, &keys))
+            .await?;
         drop(timer);
         let decision = Timer::time(&METRICS.validator, || decide::from_facts(&run, &found));
         self.doubt.note(decision.surprising);
@@ -101,12 +114,18 @@ impl Committer {
             return Ok(decision.statuses);
         }
         // Even if the caller expects no incarnation, the facts hold only in the one that gave them.
-        self.apply(&found.incarnation, decision).await
+        self.apply(&found.incarnation, decision, trips).await
     }
 
-    async fn apply(&self, incarnation: &str, decision: Decision<'_>) -> Result<Vec<Status>, Error> {
+    async fn apply(
+        &self,
+        incarnation: &str,
+        decision: Decision<'_>,
+        trips: &Trips<'_>,
+    ) -> Result<Vec<Status>, Error> {
         let _timer = Timer::start(&METRICS.commit);
-        self.store.commit(Changes { incarnation, ..decision.changes }).await?;
+        let changes = Changes { incarnation, ..decision.changes };
+        trips.make("vc.database.commit", self.store.commit(changes)).await?;
         Ok(decision.statuses)
     }
 
@@ -119,6 +138,27 @@ impl Committer {
         Ok(match config {
             Ok(config) if config.reserves_snapshots() => Snapshots::Reserved,
             _ => Snapshots::Ordinary,
+        })
+    }
+}
+
+/// One batch's trips to the database, as its sampled members' traces show them.
+struct Trips<'a> {
+    spans: &'a Spans,
+    failures: AtomicU32,
+}
+
+impl Trips<'_> {
+    async fn make<T>(
+        &self,
+        name: &'static str,
+        trip: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let mut spans = self.spans.children(name).number(ATTEMPT, self.failures.load(Relaxed) + 1);
+        // The error's causes stay out: a database may quote rows in them.
+        trip.await.inspect_err(|error| {
+            spans.fail(error);
+            self.failures.fetch_add(1, Relaxed);
         })
     }
 }

@@ -8,15 +8,18 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use selvage_config::ResourceLimits;
+use selvage_ledger as ledger;
 use selvage_proto::{committerpb::TxStatusBatch, servicepb::VcBatch};
 use selvage_runtime::{
     Causes,
     queue::{self, Limits, Receiver, Sender},
+    trace::{BATCH_SIZE, Context, Spans},
 };
 use selvage_state::Error;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
+use tracing::Instrument;
 
 use crate::{
     committer::Committer,
@@ -34,6 +37,14 @@ struct Waiting {
     batch: VcBatch,
     bytes: usize,
     _counted: Counted,
+    _queued: Spans,
+}
+
+impl Waiting {
+    fn new(batch: VcBatch, bytes: usize) -> Self {
+        let _queued = Spans::under(Context::beside(&batch.traces), "vc.queue");
+        Self { batch, bytes, _counted: Counted::new(&METRICS.batches_waiting), _queued }
+    }
 }
 
 /// The answers to `requests`, and the work that produces them. That ends when every request has
@@ -88,8 +99,7 @@ async fn read(mut requests: Streaming<VcBatch>, batches: Sender<Waiting>) -> ton
         }
         METRICS.received.inc_by(batch.transactions.len() as u64);
         let bytes = batch.encoded_len();
-        let waiting = Waiting { batch, bytes, _counted: Counted::new(&METRICS.batches_waiting) };
-        if batches.send(waiting, bytes).await.is_err() {
+        if batches.send(Waiting::new(batch, bytes), bytes).await.is_err() {
             break;
         }
     }
@@ -107,12 +117,10 @@ impl Worker {
     async fn run(self) -> tonic::Result<()> {
         while let Some(first) = self.batches.recv().await {
             let joined = join(first, &self.batches, self.transactions_max);
-            let txs: Vec<_> = joined.iter().flat_map(|batch| &batch.transactions).collect();
-            let statuses = self.committer.commit(&joined[0].incarnation, &txs).await;
-            let statuses = statuses.inspect_err(|error| match error {
-                Error::OtherIncarnation => tracing::warn!("ending a stream: {error}"),
-                _ => tracing::error!("cannot commit: {}", Causes(error)),
-            })?;
+            let parents = joined.iter().flat_map(|batch| Context::beside(&batch.traces));
+            let spans = Spans::under(parents, "vc.commit");
+            let scope = spans.log_scope();
+            let statuses = self.commit(&joined, spans).instrument(scope).await?;
             METRICS.answered(&statuses);
 
             let mut statuses = statuses.into_iter();
@@ -128,6 +136,19 @@ impl Worker {
             }
         }
         Ok(())
+    }
+
+    async fn commit(&self, joined: &[VcBatch], spans: Spans) -> Result<Vec<ledger::Status>, Error> {
+        let txs: Vec<_> = joined.iter().flat_map(|batch| &batch.transactions).collect();
+        let mut spans = spans.number(BATCH_SIZE, txs.len());
+        let statuses = self.committer.commit(&joined[0].incarnation, &txs, &spans).await;
+        statuses.inspect_err(|error| {
+            spans.fail(error);
+            match error {
+                Error::OtherIncarnation => tracing::warn!("ending a stream: {error}"),
+                _ => tracing::error!("cannot commit: {}", Causes(error)),
+            }
+        })
     }
 }
 
@@ -161,8 +182,7 @@ mod tests {
         for (size, incarnation) in [(4, "a"), (6, "a"), (1, "a"), (30, "a"), (1, "a"), (1, "b")] {
             let transactions = vec![VcTx::default(); size];
             let batch = VcBatch { transactions, incarnation: incarnation.into(), traces: vec![] };
-            let _counted = Counted::new(&METRICS.batches_waiting);
-            sender.push(Waiting { batch, bytes: 1, _counted }, 1);
+            sender.push(Waiting::new(batch, 1), 1);
         }
         let commits = std::iter::from_fn(|| Some(join(queue.try_recv()?, &queue, 10)));
         let sizes: Vec<Vec<_>> = commits

@@ -15,6 +15,7 @@ use selvage_proto::{
 use selvage_runtime::{
     Causes,
     queue::{self, Limits, Receiver, Sender},
+    trace::{BATCH_SIZE, Context, Spans},
 };
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -62,6 +63,7 @@ struct Arrival {
     batch: VerifierBatch,
     bytes: usize,
     active: Active,
+    _queued: Spans,
 }
 
 async fn read(mut requests: Streaming<VerifierBatch>, queue: Sender<Arrival>) -> tonic::Result<()> {
@@ -69,7 +71,8 @@ async fn read(mut requests: Streaming<VerifierBatch>, queue: Sender<Arrival>) ->
         METRICS.received.inc_by(batch.requests.len() as i64);
         let active = Active::new(&METRICS.requests, batch.requests.len());
         let bytes = batch.encoded_len();
-        if queue.send(Arrival { batch, bytes, active }, bytes).await.is_err() {
+        let _queued = Spans::under(Context::beside(&batch.traces), "verifier.queue");
+        if queue.send(Arrival { batch, bytes, active, _queued }, bytes).await.is_err() {
             break;
         }
     }
@@ -86,10 +89,13 @@ async fn answer(
         let mut round =
             Round::gather(first, &backlog, JOINED_PER_THREAD * pool.current_num_threads());
         let _active = std::mem::take(&mut round.active);
+        let checking = Spans::under(round.traces.drain(..), "verifier.check");
+        let checking = checking.number(BATCH_SIZE, round.txs.len());
         let (done, outcome) = oneshot::channel();
         pool.spawn(move || drop(done.send((round.judge(&mut policies), policies))));
         let judged;
         (judged, policies) = outcome.await.map_err(|_| Status::internal("a thread has failed"))?;
+        drop(checking);
 
         for batch in judged.map_err(refusal)? {
             METRICS.answered.inc_by(batch.status.len() as i64);
@@ -113,6 +119,7 @@ struct Round {
     /// How many of `txs` each batch brought.
     sizes: Vec<usize>,
     active: Vec<Active>,
+    traces: Vec<Context>,
 }
 
 impl Round {
@@ -136,6 +143,7 @@ impl Round {
     fn add(&mut self, mut arrival: Arrival) {
         self.sizes.push(arrival.batch.requests.len());
         self.txs.append(&mut arrival.batch.requests);
+        self.traces.extend(Context::beside(&arrival.batch.traces));
         self.active.push(arrival.active);
     }
 

@@ -11,10 +11,14 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use selvage_config::Release;
+use selvage_proto::committerpb::TxRef;
 use slab::Slab;
 
-use super::local::{Access, Chunk};
-use crate::batch::{Batch, Entry, Key};
+use super::local::{Access, Chunk, LocalEdge};
+use crate::{
+    batch::{Batch, Entry, Key},
+    spans::Blocker,
+};
 
 /// An unfinished entry's place in the [`Graph`].
 pub(crate) type NodeId = usize;
@@ -36,6 +40,8 @@ pub(crate) struct Graph {
     rejected: Earliest,
     arrivals: u64,
     releases: u64,
+    /// How many entries were ever released.
+    released: u64,
     bytes: usize,
 }
 
@@ -55,6 +61,8 @@ struct Node {
 #[derive(Clone, Copy)]
 struct Edge {
     to: NodeId,
+    /// What the two share.
+    key: Key,
     /// The two cannot share a run.
     firm: bool,
 }
@@ -79,6 +87,11 @@ impl Graph {
         self.bytes
     }
 
+    /// How many of them wait for another.
+    pub(crate) fn dependents(&self) -> usize {
+        (self.arrivals - self.released) as usize - self.free.len() - self.rejected.len()
+    }
+
     pub(crate) fn has_free(&self) -> bool {
         !self.free.is_empty()
     }
@@ -94,8 +107,8 @@ impl Graph {
             .into_iter()
             .map(|(entry, accesses)| self.insert(entry, accesses))
             .collect();
-        for edge in chunk.edges {
-            link(&mut self.nodes, ids[edge.earlier], Edge { to: ids[edge.later], firm: edge.firm });
+        for LocalEdge { earlier, later, key, firm } in chunk.edges {
+            link(&mut self.nodes, ids[earlier], Edge { to: ids[later], key, firm });
         }
         ids.into_iter().for_each(|id| self.free_if_clear(id));
     }
@@ -111,11 +124,12 @@ impl Graph {
             let follows = followers.peek() > self.free.peek();
             let source = if follows { &mut followers } else { &mut self.free };
             let Some(id) = take(source, &mut self.nodes, &mut batch, limits) else {
+                self.released += batch.nodes.len() as u64;
                 return batch;
             };
             batch.is_run |= follows;
-            if rule == Release::Runs {
-                self.find_followers(id, &mut followers);
+            if let (Release::Runs, Some(entry)) = (rule, batch.entries.last()) {
+                self.find_followers(id, &entry.tx, &mut followers);
             }
         }
     }
@@ -124,7 +138,18 @@ impl Graph {
     pub(crate) fn release_rejected(&mut self, limits: BatchLimits) -> Batch {
         let mut batch = Batch::default();
         while take(&mut self.rejected, &mut self.nodes, &mut batch, limits).is_some() {}
+        self.released += batch.nodes.len() as u64;
         batch
+    }
+
+    /// Tells the sampled entries that wait for `ids`, which are about to finish, who those are.
+    pub(crate) fn blame(&mut self, ids: &[NodeId], txs: &[TxRef]) {
+        for (&id, tx) in ids.iter().zip(txs) {
+            for index in 0..self.nodes[id].dependents.len() {
+                let edge = self.nodes[id].dependents[index];
+                self.nodes[edge.to].note_blocker(tx, edge.key, false);
+            }
+        }
     }
 
     /// Forgets a released batch that has its final statuses, and frees what waited only for it.
@@ -166,11 +191,11 @@ impl Graph {
         for access in &accesses {
             let users = self.keys.entry(access.key).or_default();
             if let Some(writer) = users.writer.filter(|_| access.faces_earlier) {
-                link(&mut self.nodes, writer, Edge { to: id, firm: access.firm });
+                link(&mut self.nodes, writer, Edge { to: id, key: access.key, firm: access.firm });
             }
             if access.writes {
                 for reader in mem::take(&mut users.readers_since) {
-                    link(&mut self.nodes, reader, Edge { to: id, firm: false });
+                    link(&mut self.nodes, reader, Edge { to: id, key: access.key, firm: false });
                 }
                 users.writer = Some(id);
             } else if access.faces_later {
@@ -190,7 +215,7 @@ impl Graph {
     }
 
     /// Adds to `followers` the nodes that wait for nothing outside the run, now that `id` is in it.
-    fn find_followers(&mut self, id: NodeId, followers: &mut Earliest) {
+    fn find_followers(&mut self, id: NodeId, tx: &TxRef, followers: &mut Earliest) {
         let dependents = mem::take(&mut self.nodes[id].dependents);
         for edge in dependents.iter().filter(|edge| !edge.firm) {
             let node = &mut self.nodes[edge.to];
@@ -198,6 +223,7 @@ impl Graph {
             let count = if release == self.releases { count + 1 } else { 1 };
             node.waits_in_run = (self.releases, count);
             if count == node.waits {
+                node.note_blocker(tx, edge.key, true);
                 followers.push(Reverse((node.arrival, edge.to)));
             }
         }
@@ -208,6 +234,14 @@ impl Graph {
     #[cfg(test)]
     pub(super) fn is_clear(&self) -> bool {
         self.nodes.is_empty() && self.keys.is_empty() && self.bytes == 0
+    }
+}
+
+impl Node {
+    fn note_blocker(&mut self, tx: &TxRef, key: Key, same_run: bool) {
+        if let Some(Entry { sampled: Some(sampled), .. }) = &mut self.entry {
+            sampled.blocker = Some(Blocker { tx: tx.clone(), key, same_run });
+        }
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) struct Chunk {
 pub(super) struct LocalEdge {
     pub(super) earlier: usize,
     pub(super) later: usize,
+    pub(super) key: Key,
     pub(super) firm: bool,
 }
 
@@ -54,7 +55,7 @@ impl Chunk {
                 let users = keys.entry(key).or_default();
                 if let Some((earlier, _)) = users.writer {
                     accesses[later][index].faces_earlier = false;
-                    edges.push(LocalEdge { earlier, later, firm });
+                    edges.push(LocalEdge { earlier, later, key, firm });
                 }
                 if !writes {
                     users.readers_since.push((later, index));
@@ -62,7 +63,7 @@ impl Chunk {
                 }
                 for (earlier, read) in users.readers_since.drain(..) {
                     accesses[earlier][read].faces_later = false;
-                    edges.push(LocalEdge { earlier, later, firm: false });
+                    edges.push(LocalEdge { earlier, later, key, firm: false });
                 }
                 if let Some((earlier, write)) = users.writer.replace((later, index)) {
                     accesses[earlier][write].faces_later = false;

@@ -22,9 +22,10 @@ use self::{
     local::Chunk,
 };
 use crate::{
-    batch::{Batch, Entry},
+    batch::{Batch, Entry, Finished},
     intake,
     metrics::{METRICS, Share},
+    spans,
 };
 
 /// At this weight of unfinished entries the graph takes no more, however few they are.
@@ -38,7 +39,7 @@ pub(crate) struct Manager {
     pub(crate) received: Receiver<Vec<Entry>>,
     pub(crate) free: Sender<Batch>,
     pub(crate) rejected: Sender<Batch>,
-    pub(crate) finished: Receiver<Vec<NodeId>>,
+    pub(crate) finished: Receiver<Finished>,
 }
 
 impl Manager {
@@ -48,6 +49,7 @@ impl Manager {
     pub(crate) async fn run(self) {
         let local_stage = |mut entries: Vec<Entry>| async move {
             let work = tokio::spawn(async move {
+                spans::enter(&mut entries, spans::GRAPH);
                 entries.iter_mut().for_each(intake::screen);
                 Chunk::new(entries)
             });
@@ -58,6 +60,7 @@ impl Manager {
         let limits = BatchLimits { entries: self.settings.release_size, bytes: BATCH_BYTES_MAX };
         let mut graph = Graph::default();
         let mut size = Share::of(&METRICS.graph_size);
+        let mut dependents = Share::of(&METRICS.dependents);
         let mut open = true;
         while open || graph.len() > 0 {
             let has_room = graph.len() < self.settings.waiting_txs_limit.max(1)
@@ -66,7 +69,10 @@ impl Manager {
                 // Releases come last, so that a backlog makes their batches larger.
                 biased;
                 finished = self.finished.recv() => match finished {
-                    Some(nodes) => graph.finish(&nodes),
+                    Some(Finished { nodes, txs, .. }) => {
+                        graph.blame(&nodes, &txs);
+                        graph.finish(&nodes);
+                    }
                     None => return,
                 },
                 chunk = chunks.next(), if open && has_room => match chunk.flatten() {
@@ -74,18 +80,20 @@ impl Manager {
                     None => open = false,
                 },
                 Ok(()) = self.rejected.room(), if graph.has_rejected() => {
-                    push(&self.rejected, graph.release_rejected(limits));
+                    push(&self.rejected, spans::VERIFIED, graph.release_rejected(limits));
                 }
                 Ok(()) = self.free.room(), if graph.has_free() => {
-                    push(&self.free, graph.release(*self.rule.borrow(), limits));
+                    push(&self.free, spans::FREE, graph.release(*self.rule.borrow(), limits));
                 }
             }
             size.set(graph.len());
+            dependents.set(graph.dependents());
         }
     }
 }
 
-fn push(channel: &Sender<Batch>, batch: Batch) {
+fn push(channel: &Sender<Batch>, span: &'static str, mut batch: Batch) {
+    spans::released(&mut batch.entries, span);
     let bytes = batch.bytes;
     channel.push(batch, bytes);
 }

@@ -2,17 +2,19 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use selvage_config::Release::{self, Runs, Waves};
 use selvage_ledger::{Height, Status, envelope::config_tx, namespace::META};
 use selvage_proto::applicationpb::Tx;
+use selvage_runtime::trace::Context;
 
 use super::{BatchLimits, Chunk, Graph};
 use crate::{
-    batch::{Batch, Entry},
+    batch::{Batch, Entry, Key},
+    spans::{Blocker, Sampled},
     tests::{namespace, tx},
 };
 
 const ANY: BatchLimits = BatchLimits { entries: usize::MAX, bytes: usize::MAX };
 
 fn entry(id: &str, content: Tx) -> Entry {
-    Entry { tx: Height::default().tx_ref(id), content, failure: None, bytes: 1, traceparent: None }
+    Entry { tx: Height::default().tx_ref(id), content, failure: None, bytes: 1, sampled: None }
 }
 
 fn rejected(id: &str) -> Entry {
@@ -229,5 +231,28 @@ fn releases_agree_with_comparing_every_pair() {
             }
         }
         assert!(graph.is_clear(), "seed {seed}");
+    }
+}
+
+#[test]
+fn sampled_entry_learns_which_entry_and_key_it_waited_for_last() {
+    let parent = Context::parse(&format!("00-{:032}-{:016}-01", 1, 1)).unwrap();
+    for (rule, same_run) in [(Waves, false), (Runs, true)] {
+        let mut last = entry("last", tx(&["a", "b"], &[]));
+        last.sampled = Some(Sampled::new(parent, &last.tx));
+        let earlier = vec![entry("first", tx(&[], &["a"])), entry("second", tx(&["a"], &["b"]))];
+        let mut graph = graph([earlier, vec![last]]);
+        assert_eq!(graph.dependents(), 2);
+        let sampled = loop {
+            let mut batch = graph.release(rule, ANY);
+            if let Some(sampled) = batch.entries.last_mut().unwrap().sampled.take() {
+                break sampled;
+            }
+            graph.blame(&batch.nodes, &Vec::from_iter(batch.entries.into_iter().map(|it| it.tx)));
+            graph.finish(&batch.nodes);
+        };
+        let (tx, key) = (Height::default().tx_ref("second"), Key::row("ns1", b"b"));
+        assert_eq!(sampled.blocker, Some(Blocker { tx, key, same_run }));
+        assert_eq!(graph.dependents(), 0);
     }
 }

@@ -17,8 +17,7 @@ use selvage_client::{
     pool::{self, DISCOVERY_INTERVAL},
 };
 use selvage_config::Client;
-use selvage_ledger::Status;
-use selvage_proto::committerpb::TxStatusBatch;
+use selvage_proto::committerpb::{TxStatus, TxStatusBatch};
 use selvage_runtime::queue::{self, Limits, Receiver, Sender};
 use tokio::time::{Instant, interval, sleep};
 use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
@@ -31,6 +30,7 @@ use self::{
 use crate::{
     batch::{Batch, Entry},
     metrics::{PoolMetrics, Share},
+    spans,
 };
 
 /// A stream takes more work while it owes less than this. It is generous, because a VC makes its
@@ -43,6 +43,8 @@ pub(crate) const STATUS_BYTES: usize = 128;
 pub(crate) trait Role: Send + Sync + 'static {
     /// One instance, in logs.
     const NAME: &str;
+    /// The spans of an entry while it waits for this pool, and while an instance has it.
+    const SPANS: (&str, &str);
     /// The sending side of an open stream.
     type Stream: Send + 'static;
 
@@ -62,7 +64,7 @@ pub(crate) trait Role: Send + Sync + 'static {
     fn send(&self, stream: &mut Self::Stream, entries: &[Entry]);
 
     /// Passes on a batch that has one status for each entry.
-    fn pass_on(&self, batch: Batch, statuses: Vec<Status>) -> impl Future<Output = ()> + Send;
+    fn pass_on(&self, batch: Batch, statuses: Vec<TxStatus>) -> impl Future<Output = ()> + Send;
 }
 
 pub(crate) struct Pool<R: Role> {
@@ -133,15 +135,16 @@ impl<R: Role> Pool<R> {
     }
 
     /// Sends `batch` on the least busy stream, or gives it back if none has room.
-    fn place(&mut self, batch: Batch) -> Option<Batch> {
-        let candidates = self.open.values_mut().filter(|open| open.has_room());
-        let cost = |open: &&mut Open<_>| {
+    fn place(&mut self, mut batch: Batch) -> Option<Batch> {
+        let candidates = self.open.iter_mut().filter(|(_, open)| open.has_room());
+        let cost = |(_, open): &(_, &mut Open<_>)| {
             (batch.is_run && !R::takes_runs(&open.stream), open.owed.entries())
         };
-        let Some(open) = candidates.min_by_key(cost) else { return Some(batch) };
+        let Some((target, open)) = candidates.min_by_key(cost) else { return Some(batch) };
         if open.owed.entries() == 0 {
             open.heard = Instant::now();
         }
+        spans::sent(&mut batch.entries, R::SPANS.1, target);
         let entries = open.owed.start(batch, R::takes_runs(&open.stream));
         self.role.send(&mut open.stream, entries);
         None
@@ -166,7 +169,7 @@ impl<R: Role> Pool<R> {
     async fn take_answers(&mut self, target: &Target, answers: TxStatusBatch) {
         let Some(open) = self.open.get_mut(target) else { return };
         let mut progressed = false;
-        for answer in &answers.status {
+        for answer in answers.status {
             match open.owed.answer(answer) {
                 Progress::Unexpected => continue,
                 Progress::Waiting => {}
@@ -210,7 +213,8 @@ impl<R: Role> Pool<R> {
         let Some(open) = self.open.remove(target) else { return };
         R::metrics().failures.inc();
         R::metrics().retried.inc_by(open.owed.entries() as u64);
-        for batch in open.owed.into_batches().rev() {
+        for mut batch in open.owed.into_batches().rev() {
+            spans::requeued(&mut batch.entries, R::SPANS.0);
             let bytes = batch.bytes;
             self.input.put_back(batch, bytes);
         }

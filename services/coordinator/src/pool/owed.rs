@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use foldhash::HashMap;
-use selvage_ledger::Status;
 use selvage_proto::committerpb::TxStatus;
 
 use crate::batch::{Batch, Entry, Key};
@@ -21,7 +20,7 @@ pub(super) struct Owed {
 struct Flight {
     batch: Batch,
     /// One for each entry sent so far.
-    statuses: Vec<Status>,
+    statuses: Vec<TxStatus>,
     unanswered: usize,
     /// How many entries go out at a time.
     step: usize,
@@ -36,7 +35,7 @@ pub(super) enum Progress<'a> {
     /// These entries of its batch may be sent now.
     Send(&'a [Entry]),
     /// Its batch has all its statuses.
-    Answered(Batch, Vec<Status>),
+    Answered(Batch, Vec<TxStatus>),
 }
 
 impl Owed {
@@ -60,7 +59,7 @@ impl Owed {
         self.advance(self.started)
     }
 
-    pub(super) fn answer(&mut self, answer: &TxStatus) -> Progress<'_> {
+    pub(super) fn answer(&mut self, answer: TxStatus) -> Progress<'_> {
         let Some(tx) = &answer.r#ref else { return Progress::Unexpected };
         let key = Key::tx_id(&tx.tx_id);
         let Some(&(id, index)) = self.awaited.get(&key) else { return Progress::Unexpected };
@@ -69,7 +68,7 @@ impl Owed {
             return Progress::Unexpected;
         }
         self.awaited.remove(&key);
-        flight.statuses[index] = Status(answer.status);
+        flight.statuses[index] = answer;
         flight.unanswered -= 1;
         if flight.unanswered > 0 {
             return Progress::Waiting;
@@ -91,7 +90,7 @@ impl Owed {
     fn advance(&mut self, id: u64) -> &[Entry] {
         let flight = self.flights.get_mut(&id).expect("only a known flight advances");
         let next = Range { start: flight.statuses.len(), end: flight.statuses.len() + flight.step };
-        flight.statuses.resize(next.end, Status::UNSPECIFIED);
+        flight.statuses.resize(next.end, TxStatus::default());
         flight.unanswered = flight.step;
         for index in next.clone() {
             self.awaited.insert(Key::tx_id(&flight.batch.entries[index].tx.tx_id), (id, index));

@@ -3,6 +3,8 @@
 //! A committer takes a config on the orderer's word, and readers take whatever writes the events'
 //! namespace for an event. So both are refused here, read with the committer's own scanner.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use prost::Message;
@@ -17,10 +19,11 @@ use selvage_proto::{
     decode,
     orderer::BroadcastResponse,
 };
+use selvage_runtime::trace::{self, Span, TX_ID};
 use tonic::Streaming;
 
 use super::{Responses, Service};
-use crate::{Admission, Chain, ENVELOPE_BYTES_MAX, Submission};
+use crate::{Admission, Chain, ENVELOPE_BYTES_MAX, Submission, archive::id_of};
 
 /// The most envelopes, and about the most bytes, that a stream submits together.
 const LOT_ENVELOPES: usize = 1000;
@@ -69,7 +72,8 @@ impl Service {
                     while let Some(Ok((_, submission))) = checked.next_if(same_chain) {
                         submissions.push(submission);
                     }
-                    responses.extend(chain.submit_all(submissions).await.into_iter().map(answer));
+                    responses
+                        .extend(submit_traced(&chain, submissions).await.into_iter().map(answer));
                 }
             }
         }
@@ -100,6 +104,23 @@ impl Service {
         }
         Ok((chain, entry.into()))
     }
+}
+
+/// An envelope has no place for a trace context, so its trace begins here.
+async fn submit_traced(chain: &Chain, mut submissions: Vec<Submission>) -> Vec<Admission> {
+    let begin = |index: usize| Some((index, Span::root("ordering.broadcast", SystemTime::now())?));
+    let mut spans: Vec<_> = trace::sample(submissions.len()).filter_map(begin).collect();
+    for (index, span) in &mut spans {
+        let Submission { envelope, traceparent } = &mut submissions[*index];
+        *traceparent = Some(span.text(TX_ID, id_of(envelope)).context().to_string());
+    }
+    let admissions = chain.submit_all(submissions).await;
+    for (index, mut span) in spans {
+        if !matches!(admissions[index], Admission::Accepted | Admission::Duplicate) {
+            span.fail(answer(admissions[index]).info);
+        }
+    }
+    admissions
 }
 
 /// Whether `part` of a transaction uses the namespace `id`, or its policy.

@@ -3,6 +3,8 @@
 //! A replica that is out of service sends the blocks that it has, but does not wait for more: the
 //! client should ask another.
 
+use std::time::SystemTime;
+
 use futures_util::StreamExt;
 use prost::Message;
 use selvage_ledger::seek::{self, Refusal, Seek};
@@ -10,7 +12,10 @@ use selvage_proto::{
     common::{Envelope, Status},
     orderer::{DeliverResponse, deliver_response::Type},
 };
-use selvage_runtime::queue::{self, Limits};
+use selvage_runtime::{
+    queue::{self, Limits},
+    trace::{Context, Spans},
+};
 use tonic::Streaming;
 
 use super::{Responses, Service};
@@ -36,7 +41,7 @@ pub(super) fn responses(
                     .unwrap_or(Status::Success);
                 let response = DeliverResponse {
                     r#type: Some(Type::Status(status.into())),
-                    traces: Vec::new(),
+                    ..DeliverResponse::default()
                 };
                 if outbox.send(Ok(response), 0).await.is_err() || status != Status::Success {
                     break;
@@ -80,19 +85,25 @@ impl Service {
                 }
                 arrival(&chain, *numbers.start()).await?;
             }
-            let wanted = numbers.clone();
+            let (wanted, began) = (numbers.clone(), SystemTime::now());
             let ledger = chain.replica().map_err(unavailable)?.ledger.clone();
             let blocks = ledger.read(|ledger| {
                 let blocks = ledger.archive.blocks(wanted.clone())?.into_iter().zip(wanted);
-                Ok(blocks.map(|(block, number)| (block, ledger.traces(number))).collect::<Vec<_>>())
+                Ok(blocks
+                    .map(|(block, number)| (block, ledger.traces.lock().of(number)))
+                    .collect::<Vec<_>>())
             });
             let blocks = blocks.await.map_err(unavailable)?;
             // A slow client must not keep the files of a stopped replica open.
             drop(ledger);
-            for ((block, traces), _) in blocks.into_iter().zip(numbers.by_ref()) {
+            for ((block, (traces, block_trace)), _) in blocks.into_iter().zip(numbers.by_ref()) {
+                let sampled = Context::beside(&traces).filter(|_| !seek.headers_only);
+                let _spans: Spans =
+                    sampled.map(|it| it.child_since("ordering.deliver", began)).collect();
                 let block = if seek.headers_only { seek::without_entries(block) } else { block };
                 let bytes = block.encoded_len();
-                let response = DeliverResponse { r#type: Some(Type::Block(block)), traces };
+                let response =
+                    DeliverResponse { r#type: Some(Type::Block(block)), traces, block_trace };
                 outbox.send(Ok(response), bytes).await.map_err(|_| Status::ServiceUnavailable)?;
             }
         }

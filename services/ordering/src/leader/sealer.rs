@@ -16,6 +16,7 @@ use selvage_proto::{
         raft::{Cut, Seal},
     },
 };
+use selvage_runtime::trace::{Span, Spans};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
@@ -23,6 +24,7 @@ use crate::{
     Candidate, Draft, ENVELOPE_BYTES_MAX,
     ledger::Ledger,
     setup::Setup,
+    spans::{self, Signing},
     state::{Head, Unsealed},
 };
 
@@ -36,7 +38,8 @@ const SEAL_BYTES: usize = 4 << 20;
 const REASON_BYTES_MAX: usize = 1024;
 
 pub(super) enum Step {
-    Seal(Seal),
+    /// The spans last until it is applied.
+    Seal(Seal, Spans),
     /// There is more to certify.
     Continue,
     /// Nothing is due before then, unless the state changes or somebody flushes.
@@ -74,7 +77,7 @@ impl Sealer<'_> {
         };
         if let Some(entry) = setup.identity.setup_entry().filter(|_| blocks.head.height == 1) {
             seal.cuts.push(blocks.sign(Vec::new(), vec![entry.clone()]));
-            return (Step::Seal(seal), self.certified);
+            return (Step::Seal(seal, Spans::default()), self.certified);
         }
 
         let passed = self.certify(oldest, &mut seal.rejected);
@@ -83,6 +86,7 @@ impl Sealer<'_> {
             since => since + setup.config.batching.batch_timeout.0,
         };
         let (mut waiting, mut bytes) = (&passed[..], 0);
+        let mut sealing = Vec::<Span>::new();
         while let Some(oldest) = waiting.first().filter(|_| bytes < SEAL_BYTES) {
             let sizes = waiting.iter().map(|unsealed| unsealed.envelope().len());
             let overdue = (whole && deadline(oldest) <= start).then_some(waiting.len());
@@ -90,10 +94,15 @@ impl Sealer<'_> {
             else {
                 break;
             };
-            let cut = match blocks.finalize(&waiting[..count]) {
+            let signing = Signing::begin(blocks.head.height, &waiting[..count]);
+            let mut cut = match blocks.finalize(&waiting[..count]) {
                 Ok(cut) => cut,
-                Err(reason) => return (Step::Failed(reason), self.certified),
+                Err(reason) => {
+                    signing.fail();
+                    return (Step::Failed(reason), self.certified);
+                }
             };
+            sealing.extend(signing.finish(&mut cut));
             bytes += cut.encoded_len();
             seal.cuts.push(cut);
             waiting = &waiting[count..];
@@ -102,7 +111,7 @@ impl Sealer<'_> {
             setup.meters.processing.observe(start.elapsed().as_secs_f64());
         }
         let step = match seal.cuts.is_empty() && seal.rejected.is_empty() {
-            false => Step::Seal(seal),
+            false => Step::Seal(seal, sealing.into_iter().collect()),
             true if whole => Step::Wait(waiting.first().map(|oldest| deadline(oldest))),
             true => Step::Continue,
         };
@@ -118,6 +127,8 @@ impl Sealer<'_> {
         let Setup { name, hooks, meters, .. } = &*self.ledger.setup;
         let fresh = oldest.split_off(self.certified.min(oldest.len()));
         for (place, unsealed) in (oldest.len() as u32..).zip(fresh) {
+            let mut span =
+                spans::context(&unsealed.admitted).map(|it| it.child("ordering.certify"));
             let event = unsealed.event.as_ref();
             let candidate =
                 Candidate { chain: name, id: &unsealed.id, envelope: unsealed.envelope(), event };
@@ -127,6 +138,8 @@ impl Sealer<'_> {
                     oldest.push(unsealed);
                 }
                 Err(mut reason) => {
+                    // The reason may quote the event.
+                    span.iter_mut().for_each(|span| span.fail("a rule rejected it"));
                     reason.truncate(reason.floor_char_boundary(REASON_BYTES_MAX));
                     rejected.insert(place, reason);
                 }
@@ -200,6 +213,6 @@ impl<'a> Blocks<'a> {
         self.setup.identity.orderer().sign_block(&mut block, 0, stamp.encode_to_vec().into());
         self.head = Head::of(&block);
         let hash = Bytes::copy_from_slice(&self.head.hash);
-        Cut { envelopes, additions, hash, metadata: block.metadata }
+        Cut { envelopes, additions, hash, metadata: block.metadata, traceparent: String::new() }
     }
 }

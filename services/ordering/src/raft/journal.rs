@@ -27,7 +27,7 @@ use super::{
     Entry, LogId, Types, Vote,
     wire::{Wire, decode_entry, encode_entry},
 };
-use crate::{Error, blocking, error::Halt, setup::Setup};
+use crate::{Error, blocking, error::Halt, setup::Setup, spans};
 
 const FORMAT: Format = Format { name: "journal", magic: *b"SLVGJRNL", version: 1 };
 const BOUNDS: Format = Format { name: "journal bounds", magic: *b"SLVGBNDS", version: 1 };
@@ -176,16 +176,22 @@ impl Shared {
 
     /// Does `jobs` in order, with one sync for each stretch of appends.
     fn write(&self, jobs: Vec<Job>, callbacks: &mut Vec<IOFlushed<Types>>) -> Result<(), Error> {
-        let mut jobs = jobs.into_iter().peekable();
+        let (mut jobs, mut syncing) = (jobs.into_iter().peekable(), Vec::new());
         while let Some(job) = jobs.next() {
             match job {
                 Job::Append(entries, callback) => {
                     callbacks.push(callback);
+                    for entry in &entries {
+                        if let Some(pb::entry::Kind::Accept(accept)) = &entry.kind {
+                            syncing.push(spans::begin(&accept.admitted, "ordering.journal_sync"));
+                        }
+                    }
                     self.append(&entries)?;
                     if !matches!(jobs.peek(), Some(Job::Append(..))) {
                         let start = Instant::now();
                         self.log.read().sync()?;
                         self.sync_seconds.observe(start.elapsed().as_secs_f64());
+                        syncing.clear();
                         callbacks.drain(..).for_each(|callback| callback.io_completed(Ok(())));
                     }
                 }

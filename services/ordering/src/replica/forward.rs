@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use selvage_proto::selvage::v1::raft::{Forward, Response, forward::Work, request::Call};
+use selvage_runtime::trace::{ATTEMPT, Spans};
 use tokio::time::{sleep, timeout};
 
 use super::Replica;
-use crate::{Unavailable, leader::RETRY_PAUSE};
+use crate::{Unavailable, leader::RETRY_PAUSE, spans};
 
 /// Why work has no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,11 +34,19 @@ impl Replica {
     pub(crate) async fn forward(&self, work: Work, patience: Duration) -> Result<Response, Undone> {
         let mut in_doubt = false;
         let attempts = async {
-            let mut leaders = self.known_leader.subscribe();
+            let (mut leaders, mut attempt) = (self.known_leader.subscribe(), 0);
             while !self.closing.is_cancelled() {
                 let leader = leaders.borrow_and_update().clone();
                 if let Some((id, address)) = leader {
                     let before = std::mem::replace(&mut in_doubt, true);
+                    attempt += 1;
+                    let mut spans = match &work {
+                        Work::Submit(it) if id != self.id || attempt > 1 => {
+                            spans::begin(&it.submissions, "ordering.forward")
+                                .number(ATTEMPT, attempt)
+                        }
+                        _ => Spans::default(),
+                    };
                     // A leader that has lost power never answers, so its successor ends the wait.
                     tokio::select! {
                         biased;
@@ -46,8 +55,12 @@ impl Replica {
                             Ok(_) => in_doubt = before,
                             Err(_) => {}
                         },
-                        _ = leaders.changed() => continue,
+                        _ = leaders.changed() => {
+                            spans.fail("the leader changed");
+                            continue;
+                        }
                     }
+                    spans.fail("the leader did not take it");
                 }
                 tokio::select! {
                     _ = leaders.changed() => {}

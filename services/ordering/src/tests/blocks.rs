@@ -130,13 +130,14 @@ async fn trace_pages_through_one_entitys_ordered_events() {
 #[tokio::test(start_paused = true)]
 async fn trace_context_stays_with_its_entry_and_out_of_the_block() {
     let chain = Node::default().up().await;
-    let sampled = Submission { envelope: entry("b"), traceparent: Some("00-trace".into()) };
+    let parent = format!("00-{:032}-{:016}-01", 1, 1);
+    let sampled = Submission { envelope: entry("b"), traceparent: Some(parent.clone()) };
     chain.submit_all(vec![entry("a").into(), sampled]).await;
     assert_eq!(block::entries(&blocks(&chain).await[2]), [entry("a"), entry("b")]);
-    let traces = chain.replica().unwrap().ledger.traces(2);
+    let (traces, _) = chain.replica().unwrap().ledger.traces.lock().of(2);
     assert_eq!(
         traces.iter().map(|it| (it.tx_num, &*it.traceparent)).collect::<Vec<_>>(),
-        [(1, "00-trace")]
+        [(1, &*parent)]
     );
 }
 

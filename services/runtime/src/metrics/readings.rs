@@ -30,7 +30,10 @@ impl Readings {
         value: impl TryInto<i64>,
     ) {
         let labels = labels.iter().map(|(key, value)| (*key, (*value).to_owned())).collect();
-        self.0.entry((name, help)).or_default().insert(labels, value.try_into().unwrap_or(i64::MAX));
+        self.0
+            .entry((name, help))
+            .or_default()
+            .insert(labels, value.try_into().unwrap_or(i64::MAX));
     }
 }
 
@@ -67,10 +70,14 @@ pub(crate) fn observe_certificate(tls: &Tls) -> Observed {
     let tls = tls.clone();
     observe(move |page| {
         if let (Some(path), Ok(chain)) = (&tls.cert_path, crate::tls::chain(&tls))
-            && let Some(Ok((_, own))) = chain.first().map(|it| x509_parser::parse_x509_certificate(it))
+            && let Some(Ok((_, own))) =
+                chain.first().map(|it| x509_parser::parse_x509_certificate(it))
         {
             page.add(
-                ("selvage_certificate_expiry_timestamp_seconds", "When a listener's certificate ends"),
+                (
+                    "selvage_certificate_expiry_timestamp_seconds",
+                    "When a listener's certificate ends",
+                ),
                 &[("path", &path.to_string_lossy())],
                 own.validity().not_after.timestamp(),
             );

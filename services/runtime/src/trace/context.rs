@@ -36,14 +36,16 @@ impl Origin {
         let mut fields = traceparent.split('-');
         let mut hex = |digits: usize| {
             let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-            let field = fields.next().filter(|it| it.len() == digits && it.bytes().all(is_digit))?;
+            let field =
+                fields.next().filter(|it| it.len() == digits && it.bytes().all(is_digit))?;
             u128::from_str_radix(field, 16).ok()
         };
         let (version, trace, span, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
         // Later versions may add fields.
         let fits = version != 0xff && (version > 0 || fields.next().is_none());
         let context = Context { trace: trace.into(), span: (span as u64).into() };
-        (fits && trace != 0 && span != 0).then_some(Self::Caller { context, sampled: flags & 1 == 1 })
+        (fits && trace != 0 && span != 0)
+            .then_some(Self::Caller { context, sampled: flags & 1 == 1 })
     }
 }
 

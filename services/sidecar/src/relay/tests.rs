@@ -2,6 +2,7 @@ use bytes::Bytes;
 use selvage_proto::selvage::v1::TraceContext;
 
 use super::*;
+use crate::spans::{Arrival, BlockSpans};
 use crate::testing::{Author, creation, good, malformed};
 
 const ROOMY: usize = 1000;
@@ -141,8 +142,12 @@ fn limits_hold_inside_a_block_and_none_is_too_small_for_progress() {
 fn trace_travels_with_its_transaction() {
     let mut author = Author::new();
     author.add(vec![good("a"), good("b")]);
-    let trace = TraceContext { block_num: 1, tx_num: 1, traceparent: "parent".into() };
+    let traceparent = format!("00-{:032}-{:016}-01", 1, 1);
+    let trace = TraceContext { block_num: 1, tx_num: 1, traceparent };
+    let traces = vec![TraceContext { tx_num: 9, ..trace.clone() }, trace.clone(), trace.clone()];
+    let at = std::time::SystemTime::now();
+    let arrival = Arrival { at, number: 1, entries: 2, traces, block_trace: None };
     let mut relay = relay(&author, Limits { batch_entries: 1, ..Limits::new(ROOMY) });
-    relay.held[0].verified.traces = vec![trace.clone()];
+    relay.held[0].verified.spans = BlockSpans::begin(arrival);
     assert_eq!([relay.next_batch().0.traces, relay.next_batch().0.traces], [vec![], vec![trace]]);
 }

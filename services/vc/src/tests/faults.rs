@@ -37,7 +37,7 @@ async fn a_commit_whose_outcome_the_vc_never_hears_is_applied_once() {
     );
     let commit = async |block: u64| {
         let run = batch(block, [tx(block.to_string()).overwrites("count", "")]);
-        committer.commit("", &[&run.transactions[0]]).await.unwrap()
+        committer.commit("", &[&run.transactions[0]], &Default::default()).await.unwrap()
     };
     // This prepares the statement, so that the next commit needs no reply before it is applied.
     assert_eq!(commit(1).await, [Status::COMMITTED]);

@@ -83,7 +83,7 @@ async fn racing_coordinators_equal_serial_execution(vc: Vc) {
                     start = start.saturating_sub(random.random_range(0..=number as usize));
                 }
                 let run: Vec<_> = block[start..end].iter().collect();
-                let statuses = committer.commit("", &run).await.unwrap();
+                let statuses = committer.commit("", &run, &Default::default()).await.unwrap();
                 assert_eq!(statuses, expected[start..end], "seed {seed}, entries {start}..{end}");
                 start = end;
             }

@@ -1,8 +1,9 @@
 //! Taking a sidecar's place on a coordinator's block stream.
 
 use std::{
+    collections::BTreeMap,
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use bytes::BufMut;
@@ -13,7 +14,9 @@ use futures_util::{
 use parking_lot::Mutex;
 use prost::Message;
 use selvage_client::grpc::Channel;
-use selvage_proto::{committerpb::TxStatusBatch, sized};
+use selvage_ledger::Height;
+use selvage_proto::{committerpb::TxStatusBatch, servicepb::CoordinatorBatch, sized};
+use selvage_runtime::trace::{self, BLOCK, Span};
 use tokio::{
     sync::{Semaphore, mpsc},
     task::spawn_blocking,
@@ -26,7 +29,11 @@ use tonic::{
     codegen::http::uri::PathAndQuery,
 };
 
-use super::{Error, tally::Tally, tape::Tape};
+use super::{
+    Error,
+    tally::Tally,
+    tape::{Block, Tape},
+};
 
 const BLOCK_PROCESSING: &str = "/servicepb.Coordinator/BlockProcessing";
 /// How long a coordinator may owe statuses and give none.
@@ -71,12 +78,13 @@ impl Driver {
         tally: &mut Tally,
     ) -> Result<(), Error> {
         let tally = Mutex::new(tally);
+        let sampled = Sampled::default();
         let room = Semaphore::new(pace.in_flight_max);
         let start = Instant::now();
 
         let send = async {
             for (position, block) in (0..).zip(tape.blocks()) {
-                let encoded = tape.read(block).map_err(Error::Tape)?;
+                let mut encoded = tape.read(block).map_err(Error::Tape)?;
                 if let Ok(permits) = room.acquire_many(block.entries as u32).await {
                     permits.forget();
                 }
@@ -85,6 +93,8 @@ impl Driver {
                 let due = pace.period.map_or_else(Instant::now, |period| start + period * position);
                 sleep_until(due).await;
                 tally.lock().sent(block.number, block.valid, block.entries, due);
+                // Two messages, one after the other, decode as one.
+                encoded.extend(sampled.begin(block).encode_to_vec());
                 if self.blocks.send(encoded).await.is_err() {
                     // The receiving side learns why.
                     break;
@@ -100,12 +110,38 @@ impl Driver {
                 let batch = next.map_err(|_| Error::Silent(patience))?.ok_or(Error::Ended)??;
                 let (now, mut tally) = (Instant::now(), tally.lock());
                 batch.status.iter().try_for_each(|status| tally.received(status, now))?;
+                sampled.end(&batch);
                 room.add_permits(batch.status.len());
                 owed -= batch.status.len();
             }
             Ok(())
         };
         tokio::try_join!(send, receive).map(drop)
+    }
+}
+
+/// The spans of the sampled entries that await their status.
+#[derive(Default)]
+struct Sampled(Mutex<BTreeMap<Height, Span>>);
+
+impl Sampled {
+    /// Samples as a sidecar does behind a foreign orderer. The batch has only the trace contexts.
+    fn begin(&self, block: &Block) -> CoordinatorBatch {
+        let begin = |index| {
+            let mut span = Span::root("bench.transaction", SystemTime::now())?;
+            let context = span.number(BLOCK, block.number).context();
+            self.0.lock().insert(Height::new(block.number, index as u32), span);
+            Some(context.of_entry(block.number, index as u32))
+        };
+        let traces = trace::sample(block.entries).filter_map(begin).collect();
+        CoordinatorBatch { traces, ..CoordinatorBatch::default() }
+    }
+
+    fn end(&self, answers: &TxStatusBatch) {
+        let mut spans = self.0.lock();
+        for tx in answers.status.iter().filter_map(|status| status.r#ref.as_ref()) {
+            spans.remove(&Height::from(tx));
+        }
     }
 }
 
