@@ -122,6 +122,16 @@ spec:
                     maxItems: 1000
                     type: array
                 type: object
+              electionTimeout:
+                default: 1500ms
+                description: "How long a leader may be silent before it is replaced, from 500ms to 60s. Keep it above ten round trips between replicas: raise it for distant zones or crowded nodes."
+                maxLength: 16
+                type: string
+                x-kubernetes-validations:
+                - message: give a time from 500ms to 60s, with its unit, such as 1500ms or 5s
+                  rule: >-
+                    self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m)){1,3}$') && duration(self)
+                    >= duration('500ms') && duration(self) <= duration('60s')
               identitySecretRef:
                 description: "Your own block 0 and signing identity: a Secret with genesis.block, orderer.crt and orderer.key, and for REST events endorser.key and namespace. Left out, they are generated."
                 properties:

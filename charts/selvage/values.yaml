@@ -30,7 +30,8 @@ logging:
 # One leads at a time; more make for a quicker takeover.
 replicas: 1
 resources:
-  requests: {cpu: 20m, memory: 64Mi}
+  # It needs far less at rest, but with a smaller share of a busy node it can lose its lease.
+  requests: {cpu: 100m, memory: 64Mi}
   limits: {memory: 256Mi}
 podLabels: {}
 podAnnotations: {}

@@ -213,3 +213,18 @@ fn a_rule_reaches_its_pods_as_the_text_that_it_was() {
         &serde_saphyr::from_str::<selvage_config::Ordering>(file).unwrap().certification.rules[0];
     assert_eq!([&rule.expression, &rule.message], [text; 2]);
 }
+
+#[test]
+fn a_rule_or_key_that_would_stop_a_pod_is_named_by_its_field() {
+    let check = |spec| subchain::build::check_certification(&serde_json::from_value(spec).unwrap());
+    let rule = |expression| json!({"rules": [{"expression": expression, "message": "no"}]});
+    assert_eq!(check(rule("event.details.weight > 0")), Ok(()));
+    for (spec, field) in [
+        (rule("event.details.weight >"), "spec.certification.rules[0]"),
+        (rule("evnt.details.weight > 0"), "spec.certification.rules[0]"),
+        (json!({"trustedSigners": ["00".repeat(40)]}), "spec.certification.trustedSigners[0]"),
+    ] {
+        let message = check(spec).unwrap_err().message;
+        assert!(message.starts_with(field), "{message}");
+    }
+}

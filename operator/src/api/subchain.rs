@@ -47,6 +47,14 @@ section! {
         storage: Storage = Storage::default(),
         /// When blocks are cut, and how much may wait for one.
         batching: Batching = Batching::default(),
+        /// How long a leader may be silent before it is replaced, from 500ms to 60s. Keep it above
+        /// ten round trips between replicas: raise it for distant zones or crowded nodes.
+        #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
+            "rule": "self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m)){1,3}$') \
+                     && duration(self) >= duration('500ms') && duration(self) <= duration('60s')",
+            "message": "give a time from 500ms to 60s, with its unit, such as 1500ms or 5s",
+        }]))]
+        election_timeout: String = "1500ms".into(),
         /// Which events are rejected.
         certification: Certification = Certification::default(),
         /// Refuse new events and seal no blocks, while reads go on. It restarts nothing.

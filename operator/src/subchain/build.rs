@@ -1,11 +1,12 @@
 //! A SubChain's children.
 
 use selvage_config::{self as config, Endpoint};
+use selvage_rest::Certifier;
 use serde_json::json;
 
 use super::{GRPC, ORDERING};
 use crate::{
-    api::SubChainSpec,
+    api::{Certification, Rule, SubChainSpec},
     certificates, committer,
     error::Problem,
     manifest::{
@@ -66,12 +67,9 @@ pub(crate) fn manifests(
 }
 
 fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, Problem> {
-    let (batching, certification) = (&spec.batching, &spec.certification);
-    let batch_timeout = (batching.batch_timeout.parse())
-        .map_err(|why| Problem::new("InvalidSpec", format!("spec.batching.batchTimeout: {why}")))?;
-    let rule = |rule: &crate::api::Rule| config::CelRule {
-        expression: rule.expression.clone(),
-        message: rule.message.clone(),
+    let batching = &spec.batching;
+    let time = |field, text: &str| {
+        text.parse().map_err(|why| Problem::new("InvalidSpec", format!("spec.{field}: {why}")))
     };
     Ok(config::Ordering {
         server: builder.grpc_server(GRPC),
@@ -84,19 +82,41 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
         api_keys_path: builder.api_keys_path(),
         batching: config::Batching {
             block_size: batching.block_size as usize,
-            batch_timeout,
+            batch_timeout: time("batching.batchTimeout", &batching.batch_timeout)?,
             queue_capacity: batching.queue_capacity as usize,
             ..Default::default()
         },
-        certification: config::Certification {
-            rules: certification.rules.iter().map(rule).collect(),
-            trusted_signers: certification.trusted_signers.clone(),
-            signature_required: certification.signature_required,
+        certification: certification(&spec.certification),
+        committer: builder.client(OUTCOMES, committer::SIDECAR_PORT),
+        cluster: config::Cluster {
+            managed: true,
+            tls: builder.tls(),
+            election_timeout: time("electionTimeout", &spec.election_timeout)?,
             ..Default::default()
         },
-        committer: builder.client(OUTCOMES, committer::SIDECAR_PORT),
-        cluster: config::Cluster { managed: true, tls: builder.tls(), ..Default::default() },
         ..Default::default()
+    })
+}
+
+fn certification(spec: &Certification) -> config::Certification {
+    let rule = |rule: &Rule| config::CelRule {
+        expression: rule.expression.clone(),
+        message: rule.message.clone(),
+    };
+    config::Certification {
+        rules: spec.rules.iter().map(rule).collect(),
+        trusted_signers: spec.trusted_signers.clone(),
+        signature_required: spec.signature_required,
+        ..Default::default()
+    }
+}
+
+/// Compiles the rules and keys as a pod would. All replicas read one ConfigMap, so a bad rule there
+/// would stop any that restarted, whether or not the rollout had reached it.
+pub(crate) fn check_certification(spec: &Certification) -> Result<(), Problem> {
+    Certifier::new(&certification(spec)).map(drop).map_err(|error| {
+        let message = format!("spec.{error}").replacen(".trusted-signers", ".trustedSigners", 1);
+        Problem::new("InvalidSpec", message)
     })
 }
 

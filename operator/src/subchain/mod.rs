@@ -104,7 +104,13 @@ async fn apply(
         api_keys,
         pods,
     };
-    pass.apply(build::manifests(builder, spec, &resolved)?).await?;
+    let manifests = build::manifests(builder, spec, &resolved)?;
+    // Compiling rules costs too much for every pass.
+    let mut settings = manifests.iter().filter(|manifest| manifest.kind == Kind::ConfigMap);
+    if settings.any(|manifest| pass.objects.up_to_date(manifest).is_none()) {
+        build::check_certification(&spec.certification)?;
+    }
+    pass.apply(manifests).await?;
     Ok(identity)
 }
 
