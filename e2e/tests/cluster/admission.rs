@@ -16,6 +16,7 @@ async fn a_bad_spec_is_refused_with_its_fix() {
         (chain(json!({"batching": {"batchTimeout": "99ms"}})), "from 100ms to 60s"),
         (chain(json!({"batching": {"batchTimeout": "1m1s"}})), "from 100ms to 60s"),
         (chain(json!({"batching": {"blockSize": 10_001}})), "raise queueCapacity"),
+        (chain(json!({"electionTimeout": "499ms"})), "from 500ms to 60s"),
         (chain(json!({"image": "a:1", "version": "1"})), "only one of image and version"),
         (
             chain(json!({"tls": {"mode": "Disabled", "secretRef": {"name": "t"}}})),

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Ledger, Load, Namespace, committer, condition, helm_upgrade, holds, name, subchain, until,
+    ELECTION_TIMEOUT, Ledger, Load, Namespace, committer, condition, helm_upgrade, holds, name,
+    subchain, until,
 };
 
 const NAME: &str = "busy";
@@ -21,8 +22,10 @@ struct Busy {
 async fn nothing_acknowledged_is_lost_and_state_equals_a_replay() {
     let here = Namespace::new("busy").await;
     let storage = json!({"size": "1Gi", "storageClassName": here.storage_class(true).await});
-    here.apply(subchain(NAME, json!({"storage": storage, "batching": {"batchTimeout": "500ms"}})))
-        .await;
+    let batching = json!({"batchTimeout": "500ms"});
+    let spec =
+        json!({"storage": storage, "batching": batching, "electionTimeout": ELECTION_TIMEOUT});
+    here.apply(subchain(NAME, spec)).await;
     here.apply(committer(NAME, json!({}))).await;
     here.ready("committers", NAME).await;
     let busy = Busy { load: Load::start(&Ledger::of(&here, NAME).await), here };

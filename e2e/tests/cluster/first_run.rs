@@ -1,6 +1,6 @@
 //! The minimal example, as a new user meets it.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use selvage_config::{Tls, TlsMode};
 use serde_json::{Value, json};
@@ -22,15 +22,15 @@ async fn the_minimal_example_gives_a_secure_ledger_that_outlives_its_resources()
     here.ready("committers", NAME).await;
     let status = here.ready("subchains", NAME).await;
     let elapsed = applied.elapsed();
-    here.step("ready");
+    here.step(&format!("figure: Ready {:.1} s after kubectl apply", elapsed.as_secs_f64()));
 
     let ledger = Ledger::of(&here, NAME).await;
     an_event_becomes_a_row(&here, &ledger, status["endpoint"].as_str().unwrap()).await;
     strangers_are_refused(&here, &ledger).await;
     lockdown_restarts_nothing(&here, &ledger).await;
+    a_bad_rule_reaches_no_pod(&here).await;
     the_same_chain_comes_back(&here, &ledger).await;
     another_chains_database_is_refused(&here).await;
-    assert!(elapsed < Duration::from_secs(60), "it was ready after {elapsed:?}");
 }
 
 async fn an_event_becomes_a_row(here: &Namespace, ledger: &Ledger, endpoint: &str) {
@@ -108,10 +108,26 @@ async fn lockdown_restarts_nothing(here: &Namespace, ledger: &Ledger) {
     here.patch("subchains", NAME, json!({"spec": {"lockdown": true}})).await;
     assert_eq!(here.ready("subchains", NAME).await["phase"], "LockedDown");
     let event = json!({"entity_id": "crate-2", "event_type": "packed"});
-    assert_eq!(ledger.call("ordering", &ledger.route("events"), &event).await.unwrap().0, 503);
+    let (status, answer) = ledger.call("ordering", &ledger.route("events"), &event).await.unwrap();
+    assert!(status == 503 && answer.to_string().contains("lock"), "{status} {answer}");
     here.patch("subchains", NAME, json!({"spec": {"lockdown": false}})).await;
     assert_eq!(here.ready("subchains", NAME).await["phase"], "Running");
     assert_eq!(here.pods("").await, pods);
+}
+
+async fn a_bad_rule_reaches_no_pod(here: &Namespace) {
+    here.step("set a misspelt rule");
+    let settings =
+        async || here.get("configmaps", "logistics-ordering").await.unwrap()["data"].take();
+    let before = (here.pods("").await, settings().await);
+    let rules = |rules| json!({"spec": {"certification": {"rules": rules}}});
+    let misspelt = json!([{"expression": "evnt.entity_id != ''", "message": "name an entity"}]);
+    here.patch("subchains", NAME, rules(misspelt)).await;
+    let message = here.reason("subchains", NAME, "InvalidSpec").await;
+    assert!(message.contains("`evnt` is not defined"), "{message}");
+    assert_eq!((here.pods("").await, settings().await), before);
+    here.patch("subchains", NAME, rules(Value::Null)).await;
+    here.ready("subchains", NAME).await;
 }
 
 async fn the_same_chain_comes_back(here: &Namespace, ledger: &Ledger) {

@@ -3,7 +3,9 @@
 use selvage_identity::{Authority, ChainIdentity, Validity};
 use serde_json::{Value, json};
 
-use crate::harness::{Ledger, Namespace, committer, example, holds, subchain, until};
+use crate::harness::{
+    ELECTION_TIMEOUT, Ledger, Namespace, committer, example, holds, subchain, until,
+};
 
 /// Stands in for CloudNativePG.
 const DATABASE: &str = r#"
@@ -19,6 +21,9 @@ async fn the_production_example_follows_a_new_database_password() {
     let here = Namespace::new("production").await;
     for mut resource in example("production") {
         ask_for_less(&mut resource);
+        if resource["kind"] == "SubChain" {
+            resource["spec"]["electionTimeout"] = json!(ELECTION_TIMEOUT);
+        }
         here.apply(resource).await;
     }
     let message = here.reason("committers", "logistics", "SecretNotFound").await;

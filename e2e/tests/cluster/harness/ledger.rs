@@ -150,9 +150,12 @@ impl Namespace {
 
     /// The sum of a metric's series in a pod.
     pub(crate) async fn metric(&self, pod: &str, port: u16, metric: &str) -> f64 {
-        let request = Request::get(format!("{}/{pod}:{port}/proxy/metrics", self.path("pods")));
-        let (status, page) = self.server.send(request, &Value::Null).await.unwrap();
-        assert_eq!(status, 200);
+        let path = format!("{}/{pod}:{port}/proxy/metrics", self.path("pods"));
+        let page = until(&path, async || {
+            let (status, page) = self.server.send(Request::get(&path), &Value::Null).await?;
+            holds(status == 200, status).map(|()| page)
+        })
+        .await;
         let page = String::from_utf8(page).unwrap();
         let series = page.lines().filter(|line| line.starts_with(metric));
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()

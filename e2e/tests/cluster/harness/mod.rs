@@ -21,6 +21,8 @@ pub(crate) use self::{ledger::Ledger, load::Load, namespace::Namespace};
 
 /// Where the chart is installed.
 pub(crate) const SYSTEM: &str = "selvage-system";
+/// For chains of several pods. Unoptimised replicas on a crowded node need longer than the default.
+pub(crate) const ELECTION_TIMEOUT: &str = "4s";
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(300);
 

@@ -42,6 +42,7 @@ impl Server {
         answer.map_err(|error| error.to_string())
     }
 
+    /// Every call here can be repeated, and is, while the server is too busy to give its verdict.
     async fn call(
         &self,
         method: Method,
@@ -49,8 +50,12 @@ impl Server {
         media: &str,
         body: &Value,
     ) -> Result<Value, String> {
-        let request = Request::builder().method(method).uri(path).header("content-type", media);
-        let (status, body) = self.send(request, body).await?;
+        let (status, body) = until(&format!("an answer to {method} {path}"), async || {
+            let request = Request::builder().method(&method).uri(&path);
+            let (status, body) = self.send(request.header("content-type", media), body).await?;
+            holds(!status.is_server_error() && status != 429, status).map(|()| (status, body))
+        })
+        .await;
         let answer: Value = serde_json::from_slice(&body).map_err(|error| error.to_string())?;
         holds(status.is_success(), answer["message"].as_str().unwrap_or_default()).map(|()| answer)
     }
@@ -265,7 +270,8 @@ impl Drop for Namespace {
             println!("{}", kubectl("get selvage,pods,pvc --output wide"));
             println!("{}", kubectl("events --types Warning"));
             for pod in kubectl("get pods --output name").lines() {
-                println!("==== {pod}\n{}", kubectl(&format!("logs --tail 40 {pod}")));
+                let before = kubectl(&format!("logs --tail 10 --previous {pod}"));
+                println!("==== {pod}\n{before}{}", kubectl(&format!("logs --tail 40 {pod}")));
             }
             let operator =
                 format!("logs --namespace {SYSTEM} --tail 60 deployment/selvage-operator");
