@@ -14,12 +14,17 @@
 //!
 //! It never retries. A submission with an `event_id` may be repeated after any error.
 
+mod backup;
+mod feed;
 mod proofs;
+mod reads;
 mod types;
 
 use std::{net::IpAddr, time::Duration};
 
 use bytes::Bytes;
+pub use feed::{Feed, FeedEvent, FeedQuery};
+pub use reads::{Outcomes, StatePage, StateRow};
 use reqwest::{Method, RequestBuilder, Url, header::HeaderValue, redirect};
 use selvage_config::Tls;
 use selvage_runtime::{api::KEY_HEADER, tls};
@@ -64,6 +69,15 @@ pub enum Error {
     /// There was no answer, or it was not one of this API's.
     #[error(transparent)]
     Transport(#[from] reqwest::Error),
+    /// The answer is not what this API promises.
+    #[error("the server's answer does not hold {0}")]
+    Garbled(&'static str),
+    /// A feed broke off.
+    #[error("the connection was cut")]
+    Cut,
+    /// A feed that does not follow has waited too long for the chain's Committer.
+    #[error("the chain's Committer gives no outcome")]
+    NoOutcome,
 }
 
 impl Error {
@@ -71,6 +85,20 @@ impl Error {
     pub fn status(&self) -> Option<u16> {
         let Self::Refused(refusal) = self else { return None };
         Some(refusal.status_code)
+    }
+
+    /// Whether the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        use std::error::Error;
+        match self {
+            Self::Refused(refusal) => refusal.is_transient(),
+            // A body that was cut off counts as undecodable too, but has another cause.
+            Self::Transport(error) => {
+                !error.source().is_some_and(|it| it.is::<serde_json::Error>())
+            }
+            Self::Cut | Self::NoOutcome => true,
+            _ => false,
+        }
     }
 }
 
@@ -206,8 +234,8 @@ impl Chain {
     /// An entity's latest committed event and its version, from `selvage dev` or from the query
     /// service of the chain's Committer.
     pub async fn state(&self, entity_id: &str) -> Result<State, Error> {
-        let path = ["state", "namespaces", "events", "keys", entity_id];
-        json(self.client.request(Method::GET, &path).query(&[("chain_name", &self.name)])).await
+        let StateRow { version, value, .. } = self.state_row("events", entity_id).await?;
+        Ok(State { version, value })
     }
 
     /// Asks for a block of the events that are waiting, without waiting for it.

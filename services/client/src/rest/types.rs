@@ -117,6 +117,16 @@ pub struct Outcome {
     pub duplicate: Option<bool>,
 }
 
+impl Outcome {
+    /// How the message of an event ends that was to be committed, on a chain that cannot tell.
+    pub const NO_COMMITTER: &str = "; the chain has no Committer configured";
+
+    /// Whether waiting for its commit is of no use, since its chain has no Committer to ask.
+    pub fn lacks_committer(&self) -> bool {
+        self.status == Status::Ordered && self.message.ends_with(Self::NO_COMMITTER)
+    }
+}
+
 /// The answer to a bulk request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BulkOutcome {
@@ -151,6 +161,13 @@ pub struct Refusal {
     /// Its other fields, such as the `detail` of a 422.
     #[serde(flatten)]
     pub other: serde_json::Map<String, Value>,
+}
+
+impl Refusal {
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.status_code, 408 | 429 | 502..=504)
+    }
 }
 
 impl fmt::Display for Refusal {

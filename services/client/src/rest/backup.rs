@@ -1,0 +1,24 @@
+//! What `selvage chain backup` copies.
+
+use prost::Message;
+use reqwest::{Method, RequestBuilder};
+use selvage_proto::selvage::v1::raft::{Backfill, Extent, Snapshot};
+
+use super::{Chain, Error, send};
+
+impl Chain {
+    /// How many blocks and rejections it has now, and the accepted events that are in neither.
+    pub async fn backup_state(&self) -> Result<Snapshot, Error> {
+        protobuf(self.request(Method::GET, &["backup", "state"])).await
+    }
+
+    /// The next few MiB of blocks and rejections for a backup that `has` so many.
+    pub async fn backup_records(&self, has: Extent) -> Result<Backfill, Error> {
+        let query = [("blocks", has.blocks), ("rejections", has.rejections)];
+        protobuf(self.request(Method::GET, &["backup", "records"]).query(&query)).await
+    }
+}
+
+async fn protobuf<M: Message + Default>(request: RequestBuilder) -> Result<M, Error> {
+    M::decode(send(request).await?.bytes().await?).map_err(|_| Error::Garbled("a part of a backup"))
+}
