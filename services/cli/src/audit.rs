@@ -22,10 +22,10 @@ use crate::proof::{Server, read_genesis};
 It exits with 0 if the chain is sound, 1 if it is not, and 2 if it could not be checked.")]
 pub(crate) struct Audit {
     /// The chain
-    #[arg(long, value_name = "NAME", default_value = "default")]
+    #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
     chain: String,
     /// Read it from this data directory or volume, and not from a server
-    #[arg(long, value_name = "DIR", conflicts_with = "url")]
+    #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     /// The block 0 that it must have [default: trust the one that it has]
     #[arg(long, value_name = "FILE")]

@@ -25,7 +25,7 @@ pub(crate) enum Proof {
         /// The event
         event_id: String,
         /// Its chain
-        #[arg(long, value_name = "NAME", default_value = "default")]
+        #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
         chain: String,
         #[command(flatten)]
         server: Server,
@@ -33,7 +33,7 @@ pub(crate) enum Proof {
     /// Save a chain's block 0, and print its hash
     Genesis {
         /// The chain
-        #[arg(long, value_name = "NAME", default_value = "default")]
+        #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
         chain: String,
         /// Where to save it
         #[arg(short, long, value_name = "FILE")]
@@ -57,7 +57,7 @@ pub(crate) enum Proof {
         /// The event's JSON as it will be sent, with its event_id, or - for standard input
         event: PathBuf,
         /// The chain that it will be sent to
-        #[arg(long, value_name = "NAME", default_value = "default")]
+        #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
         chain: String,
     },
 }
@@ -66,13 +66,13 @@ pub(crate) enum Proof {
 #[derive(Args, Clone)]
 pub(crate) struct Server {
     /// The server
-    #[arg(long, default_value = "http://127.0.0.1:2661")]
+    #[arg(long, env = "SELVAGE_URL", default_value = "http://127.0.0.1:2661")]
     pub(crate) url: String,
     /// An API key for it
     #[arg(long, value_name = "KEY", env = "SELVAGE_API_KEY", hide_env_values = true)]
     pub(crate) api_key: Option<String>,
     /// The authority that vouches for an https server [default: the system's]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "SELVAGE_CA_CERT")]
     pub(crate) ca_cert: Option<PathBuf>,
 }
 
