@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use selvage_client::grpc::{self, Channel};
-use selvage_config::Client;
+use selvage_config::{Client, Endpoint};
 use selvage_proto::{
     INCARNATION_HEADER,
     committerpb::{TxIDsBatch, TxStatus, TxStatusBatch},
@@ -28,15 +28,11 @@ pub(crate) const LOOKUP_IDS_MAX: usize = 5000;
 pub(crate) struct Coordinator(Channel);
 
 impl Coordinator {
-    pub(crate) fn dial(settings: &Client) -> Result<Self, Error> {
-        let endpoint =
-            settings.listed().next().or(settings.discovery.as_ref()).ok_or_else(|| {
-                Error::setting(
-                    "committer.endpoint",
-                    "must name the coordinator, as in localhost:9001",
-                )
-            })?;
-        Ok(Self(grpc::dial(endpoint.clone(), &settings.tls)))
+    /// Fabric-X's files may leave its address out.
+    pub(crate) fn dial(settings: &Client) -> Self {
+        let endpoint = settings.listed().next().or(settings.discovery.as_ref()).cloned();
+        let endpoint = endpoint.unwrap_or_else(|| Endpoint::new("localhost", 9001));
+        Self(grpc::dial(endpoint, &settings.tls))
     }
 
     /// Waits until all that earlier streams sent is durable.

@@ -29,7 +29,7 @@ pub async fn serve(
     listener: Listener,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let coordinator = Coordinator::dial(&config.committer)?;
+    let coordinator = Coordinator::dial(&config.committer);
     let notifications = Arc::new(Notifications::new(config.notification.clone()));
     let (path, orderer) = (config.ledger.path.clone(), config.orderer.clone());
     let (subscribers, roots) = (Arc::clone(&notifications), listener.client_roots());

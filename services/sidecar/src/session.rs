@@ -45,7 +45,7 @@ impl Session {
     /// Waits for the coordinator to finish what earlier sessions sent. `readiness` is set once the
     /// session relays blocks.
     pub async fn begin(settings: &Sidecar, readiness: Readiness) -> Result<Self, Error> {
-        let coordinator = Coordinator::dial(&settings.committer)?;
+        let coordinator = Coordinator::dial(&settings.committer);
         coordinator.idle().await?;
         let next = coordinator.next_block().await?;
         Ok(Self { settings: settings.clone(), coordinator, next, readiness })

@@ -2,7 +2,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
-use selvage_config::Database;
+use selvage_config::{Database, Endpoint};
 use selvage_ledger::namespace;
 use selvage_runtime::Causes;
 use tokio::time::{sleep, timeout};
@@ -48,10 +48,10 @@ impl Store {
     ///
     /// A server that is out of reach is no error here: its first use completes the set-up.
     pub async fn open(config: &Database) -> Result<Self, Error> {
-        if config.url.is_none() && config.endpoints.is_empty() {
+        let Some(config) = server(config) else {
             return Ok(Self(Backend::Embedded(Embedded::open(config.path.clone()).await?)));
-        }
-        let store = Self(Backend::Postgres(Postgres::new(config)?));
+        };
+        let store = Self(Backend::Postgres(Postgres::new(&config)?));
         match store.check().await {
             Err(error) if !error.is_transient() => Err(error),
             _ => Ok(store),
@@ -185,4 +185,29 @@ impl Store {
 /// Ids become part of SQL text, so every way into a store passes here.
 pub(crate) fn check_namespace(id: &str) -> Result<(), Error> {
     if namespace::is_valid_id(id) { Ok(()) } else { Err(Error::UnknownNamespace(id.into())) }
+}
+
+/// The settings of the server that `config` means, if it means one. A role without an address is on
+/// Fabric-X's default server, and must not get an empty embedded store in its place.
+fn server(config: &Database) -> Option<Database> {
+    let mut config = config.clone();
+    if config.url.is_none() && config.endpoints.is_empty() {
+        if config.username.is_empty() {
+            return None;
+        }
+        config.endpoints.push(Endpoint::new("localhost", 5433));
+    }
+    Some(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_role_without_an_address_means_fabric_xs_default_server() {
+        assert_eq!(server(&Database::default()), None);
+        let role = Database { username: "yugabyte".into(), ..Database::default() };
+        assert_eq!(server(&role).unwrap().endpoints, [Endpoint::new("localhost", 5433)]);
+    }
 }

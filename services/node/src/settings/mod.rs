@@ -57,6 +57,12 @@ where
             .with_context(|| format!("cannot read the settings in {prefix}YAML"))?;
     }
     for (name, text) in variables {
+        if let Some((key, part)) = spelling(name).rsplit_once('_')
+            && let Some(endpoint) = find(&mut settings, key).filter(|_| key.ends_with("endpoint"))
+            && overlay::address_part(endpoint, part, text).is_some()
+        {
+            continue;
+        }
         match find(&mut settings, &spelling(name)) {
             Some(value) => {
                 overlay::text(value, text).map_err(|e| anyhow!("{prefix}{name}: {e}"))?

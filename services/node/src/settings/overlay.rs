@@ -26,7 +26,8 @@ pub(super) fn yaml(
     })
 }
 
-/// Replaces `value` with what `text` means for a setting of its type. Commas separate a list.
+/// Replaces `value` with what `text` means for a setting of its type. Commas separate a list,
+/// which may be in brackets, and an address stands for the `endpoint` of its section.
 pub(super) fn text(value: &mut Value, text: &str) -> Result<(), String> {
     *value = match value {
         Value::Bool(_) => match text.trim().to_lowercase().as_str() {
@@ -38,11 +39,50 @@ pub(super) fn text(value: &mut Value, text: &str) -> Result<(), String> {
             Ok(number) => Value::Number(number),
             Err(_) => return Err(format!("{text:?} is not a number such as 100000 or 100_000")),
         },
-        Value::Array(_) => text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect(),
-        Value::Object(_) => return Err("this is a section; name one of its keys".into()),
+        Value::Array(_) => {
+            let text = text.trim();
+            let items = text.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(text);
+            items.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
+        }
+        Value::Object(section) => {
+            let endpoint = section.get_mut("endpoint").filter(|_| text.contains(':'));
+            *endpoint.ok_or("this is a section; name one of its keys")? = text.into();
+            return Ok(());
+        }
         Value::Null | Value::String(_) => text.into(),
     };
     Ok(())
+}
+
+/// Replaces the `host` or `port` of an endpoint.
+pub(super) fn address_part(endpoint: &mut Value, part: &str, text: &str) -> Option<()> {
+    let (host, port) =
+        endpoint.as_str().and_then(|it| it.rsplit_once(':')).unwrap_or(("localhost", "0"));
+    *endpoint = match part {
+        "host" => format!("{text}:{port}").into(),
+        "port" => format!("{host}:{text}").into(),
+        _ => return None,
+    };
+    Some(())
+}
+
+/// Fabric-X also takes an endpoint as `{host, port}`. What that leaves out is as in `default`.
+fn address(given: Value, default: &Value) -> Value {
+    let join = |parts: &serde_json::Map<_, _>| {
+        let mut endpoint = default.clone();
+        for (part, value) in parts {
+            let text = match value {
+                Value::Null => String::new(),
+                value => value.as_str().map_or_else(|| value.to_string(), Into::into),
+            };
+            address_part(&mut endpoint, &spelling(part), &text)?;
+        }
+        Some(endpoint)
+    };
+    match given {
+        Value::Array(items) => items.into_iter().map(|item| address(item, &Value::Null)).collect(),
+        given => given.as_object().and_then(join).unwrap_or(given),
+    }
 }
 
 struct Overlay<'a> {
@@ -56,8 +96,13 @@ impl<'de> DeserializeSeed<'de> for Overlay<'_> {
 
     /// A key with nothing after it keeps its default.
     fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<(), D::Error> {
+        let is_address = spelling(&self.path).trim_end_matches('s').ends_with("endpoint");
         let given = match self.value {
             Value::Object(_) => return yaml.deserialize_option(self),
+            _ if is_address => match address(Value::deserialize(yaml)?, self.value) {
+                Value::Number(port) => port.to_string().into(),
+                address => address,
+            },
             Value::Null | Value::Array(_) => Value::deserialize(yaml)?,
             _ => Option::<String>::deserialize(yaml)?.into(),
         };
@@ -83,7 +128,11 @@ impl<'de> Visitor<'de> for Overlay<'_> {
     }
 
     fn visit_some<D: Deserializer<'de>>(self, yaml: D) -> Result<(), D::Error> {
-        yaml.deserialize_map(self)
+        yaml.deserialize_any(self)
+    }
+
+    fn visit_str<E: de::Error>(self, given: &str) -> Result<(), E> {
+        text(self.value, given).map_err(|error| E::custom(format!("{}: {error}", self.path)))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut section: A) -> Result<(), A::Error> {

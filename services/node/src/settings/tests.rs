@@ -68,6 +68,24 @@ fn flags_beat_variables_which_beat_the_document() {
 }
 
 #[test]
+fn addresses_load_in_each_form_that_fabric_x_takes() {
+    let clean = "server: {endpoint: ':1'}\nmonitoring: {endpoint: '127.0.0.1:2'}\n\
+                 verifier: {endpoints: ['a:3', '[::1]:4']}";
+    let expected = from_yaml::<Coordinator>(clean).unwrap();
+    let parts = "server: ':1'\nmonitoring: {endpoint: {port: 2}}\n\
+                 verifier: {endpoints: [{Host: a, Port: '3'}, {host: '::1', port: 4}]}";
+    assert_eq!(from_yaml::<Coordinator>(parts).unwrap(), expected);
+
+    let environment = [
+        ("SC_ANY_SERVER", ":1"),
+        ("SC_ANY_MONITORING_ENDPOINT_PORT", "2"),
+        ("SC_ANY_VERIFIER_ENDPOINTS", "[a:3, [::1]:4]"),
+    ];
+    let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
+    assert_eq!(load("any", &Sources { environment, ..Sources::default() }).unwrap(), expected);
+}
+
+#[test]
 fn bad_value_or_missing_security_names_its_key() {
     for (yaml, expected) in [
         ("waiting-txs-limit: lots", "waiting-txs-limit: \"lots\" is not a number"),
