@@ -19,6 +19,9 @@ use crate::{Changes, Check, Error, Insert, Outcome, Overwrite, Update};
 /// The most rows and steps in a commit of one statement. Each mix of steps is prepared apart.
 const STATEMENT_ROWS_MAX: usize = 1000;
 const STATEMENT_STEPS_MAX: usize = 10;
+/// The most tables that one transaction creates. Each holds several locks until the end, and a few
+/// thousand would overflow the server's lock table on every attempt.
+const CREATED_MAX: usize = 16;
 /// `COPY` takes a second round trip, which fewer rows do not repay.
 const COPY_ROWS_MIN: usize = 100;
 /// The signature, flags and header extension of binary `COPY`.
@@ -50,6 +53,10 @@ impl Postgres {
         created: &[&str],
         steps: &[Step<'_>],
     ) -> Result<(), Error> {
+        if created.len() > CREATED_MAX {
+            // A table that outlives a failed commit is empty, and no namespace: only `_meta` makes one.
+            self.schema.add_namespaces(&client, dialect, created).await?;
+        }
         let mut transaction = Transaction::begin(client, "BEGIN").await?;
         self.schema.add_namespaces(&transaction, dialect, created).await?;
         for step in steps {

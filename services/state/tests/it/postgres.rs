@@ -267,3 +267,18 @@ async fn a_table_that_was_small_when_analysed_is_still_never_walked() {
     let few = format!("SELECT seq_tup_read + idx_tup_fetch < 20 {counts}");
     assert_eq!(text(&client, &few).await, "true");
 }
+
+#[tokio::test]
+async fn one_commit_creates_more_namespaces_than_the_server_has_locks_for() {
+    let server = Postgres::start();
+    let admin = Postgres::connect(&server.url("postgres")).await;
+    for setting in ["max_locks_per_transaction = 10", "max_connections = 10", "fsync = off"] {
+        admin.batch_execute(&format!("ALTER SYSTEM SET {setting}")).await.unwrap();
+    }
+    server.crash();
+    server.resume();
+    let store = open(&server.database().await).await;
+    let ids: Vec<_> = (0..1000).map(|number| format!("n{number}")).collect();
+    insert(&store, "_meta", &ids, b"policy").await.unwrap();
+    insert(&store, "n999", &["key"], b"value").await.unwrap();
+}
