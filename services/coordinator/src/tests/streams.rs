@@ -42,6 +42,26 @@ async fn stream_dropped_under_backpressure_loses_nothing_and_the_next_starts_cle
 }
 
 #[tokio::test]
+async fn rejected_entry_at_the_head_of_an_answer_leaves_no_later_key_held() {
+    let rig = Rig::new(&[true]).await;
+    let coordinator = rig.start().await;
+    let (mut sidecar, verifier, mut vc) = rig.connect(&coordinator).await;
+    tokio::spawn(verifier.pass_all());
+    let rejected = vec![Status::NO_WRITES.of(at(0))];
+    sidecar.send(CoordinatorBatch { rejected, ..block(1, [tx(&[], &["k"])]) });
+    vc.next().await;
+    vc.next().await;
+    vc.answer([at(0), at(1)], Status::MVCC_CONFLICT);
+    assert_eq!(sidecar.next().await.len() + sidecar.next().await.len(), 2);
+
+    sidecar.send(block(2, [tx(&[], &["k"])]));
+    vc.pass().await;
+    assert_eq!(sidecar.next().await, [(2, Status::COMMITTED)]);
+    drop(sidecar);
+    coordinator.becomes_idle().await;
+}
+
+#[tokio::test]
 async fn metadata_reaches_the_verifier() {
     let rig = Rig::new(&[true]).await;
     let coordinator = rig.start().await;

@@ -4,6 +4,7 @@ mod clients;
 mod following;
 mod recovery;
 mod releases;
+mod snapshots;
 
 use std::{fs, ops::Range, path::PathBuf};
 
