@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    net::Ipv4Addr,
+    net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
 };
 
@@ -56,14 +56,19 @@ impl Dev {
         warn_of(&idle);
 
         // A ledger whose standard output is closed still serves.
-        let greet =
-            |addresses| drop(io::stdout().write_all(greeting(&config, addresses).as_bytes()));
+        let greet = |addresses, query| {
+            drop(io::stdout().write_all(greeting(&config, addresses, query).as_bytes()))
+        };
         let database = self.database.map(Database::postgres);
         exporting("dev", dev::run(Settings(config.clone()), database, stop, greet)).await?
     }
 }
 
-fn greeting(config: &Ordering, Addresses { mut rest, grpc, monitoring }: Addresses) -> String {
+fn greeting(
+    config: &Ordering,
+    Addresses { mut rest, grpc, monitoring }: Addresses,
+    query: SocketAddr,
+) -> String {
     if rest.ip().is_unspecified() {
         rest.set_ip(Ipv4Addr::LOCALHOST.into());
     }
@@ -81,6 +86,7 @@ Send an event, and read its entity's state back:
 
   API      {url}/openapi.json
   gRPC     {grpc}
+  query    {query}
   metrics  {monitoring}
   data     {data}
 

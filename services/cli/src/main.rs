@@ -3,10 +3,13 @@
 mod audit;
 mod bench;
 mod bench_ordering;
+mod compare;
 mod dev;
+mod grpc_tls;
 mod proof;
 mod replay;
 mod start;
+mod transact;
 
 use std::process::ExitCode;
 
@@ -34,6 +37,14 @@ enum Command {
     Audit(audit::Audit),
     /// Commit a Fabric-X ledger again, and compare each status with the recorded one
     Replay(replay::Replay),
+    /// Follow two sidecars of one chain, and report each status that differs
+    Compare(compare::Compare),
+    /// Create, update or list namespaces
+    #[command(subcommand)]
+    Namespace(transact::Namespace),
+    /// Send a transaction
+    #[command(subcommand)]
+    Tx(transact::Tx),
     /// Measure a committer or an ordering service on a generated workload
     Bench(bench::Bench),
     /// Print the version
@@ -50,6 +61,9 @@ impl Command {
             Self::Proof(command) => command.run().await?,
             Self::Audit(command) => return Ok(command.run().await),
             Self::Replay(command) => return Ok(command.run().await),
+            Self::Compare(command) => return Ok(command.run().await),
+            Self::Namespace(command) => return Ok(command.run().await),
+            Self::Tx(command) => return Ok(command.run().await),
             Self::Bench(command) => command.run().await?,
             Self::Version => println!("selvage {}", env!("CARGO_PKG_VERSION")),
         }

@@ -3,7 +3,14 @@
 //! A chain's Committer keeps its files in `committer`, inside the chain's own directory. Only REST
 //! has a fixed port, so that two of these never collide on another.
 
-use std::{collections::HashMap, fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fs,
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow};
 use axum::{
@@ -52,7 +59,8 @@ impl Default for Settings {
     }
 }
 
-/// Runs a whole ledger until `stop`, and calls `on_ready` once its chains take events.
+/// Runs a whole ledger until `stop`, and calls `on_ready` once its chains take events. Its second
+/// argument is the gRPC query service of the first chain.
 ///
 /// A database holds one chain's state, so `database` is for the first chain. Without it, and for
 /// the others, state is in the embedded store.
@@ -60,7 +68,7 @@ pub async fn run(
     Settings(config): Settings,
     database: Option<Database>,
     stop: CancellationToken,
-    on_ready: impl FnOnce(Addresses),
+    on_ready: impl FnOnce(Addresses, SocketAddr),
 ) -> anyhow::Result<()> {
     let ordering = Ordering::open(&config).await?;
     let addresses = ordering.addresses();
@@ -73,6 +81,7 @@ pub async fn run(
         database,
         starting: Default::default(),
         queries: Default::default(),
+        first_query_service: OnceLock::new(),
         tasks: TaskTracker::new(),
         failure: Default::default(),
         stop: stop.child_token(),
@@ -85,7 +94,9 @@ pub async fn run(
         for chain in committers.host.chains() {
             chain.ready().await;
         }
-        on_ready(addresses);
+        if let Some(query) = committers.first_query_service.get() {
+            on_ready(addresses, *query);
+        }
     };
     // The Committers stop first, so that none of them sees its orderer go and complains.
     let stop_ordering = CancellationToken::new();
@@ -112,6 +123,7 @@ struct Committers {
     starting: tokio::sync::Mutex<()>,
     /// The query routes of each chain that has its Committer.
     queries: Mutex<HashMap<String, Router>>,
+    first_query_service: OnceLock<SocketAddr>,
     tasks: TaskTracker,
     failure: Mutex<Option<anyhow::Error>>,
     stop: CancellationToken,
@@ -169,6 +181,14 @@ impl Committers {
         let serve = |listener, stop| selvage_sidecar::serve(config, listener, stop);
         let mut sidecar = Running::start("sidecar", &Server::loopback(0), serve).await?;
 
+        let serve = |listener, stop| {
+            selvage_query::serve(config::Query::default(), store.clone(), listener, stop)
+        };
+        let mut query = Running::start("query service", &Server::loopback(0), serve).await?;
+        if name == self.first_chain {
+            self.first_query_service.get_or_init(|| query.address());
+        }
+
         self.api.set_committer(&name, &Client::to([sidecar.endpoint()]));
         let routes = api::with_json_fallbacks(selvage_query::router(store));
         self.queries.lock().insert(name.clone(), routes);
@@ -178,7 +198,9 @@ impl Committers {
                 () = this.stop.cancelled() => Ok(()),
                 failure = sidecar.failure() => Err(failure),
                 failure = committer.failure() => Err(failure),
+                failure = query.failure() => Err(failure),
             };
+            let ran = ran.and(query.stop().await);
             if let Err(error) = ran.and(sidecar.stop().await).and(committer.stop().await) {
                 this.fail(error.context(format!("the Committer of the chain {name} failed")));
             }

@@ -6,6 +6,7 @@ pub mod audit;
 pub mod bench;
 pub mod bench_ordering;
 pub mod committer;
+pub mod compare;
 pub mod dev;
 mod ordering;
 pub mod replay;

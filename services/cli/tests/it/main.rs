@@ -4,6 +4,7 @@
 
 mod bench;
 mod dev;
+mod fabric_x;
 mod ordering;
 mod proofs;
 mod replay;

@@ -1,0 +1,129 @@
+//! `selvage compare`.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    str::FromStr,
+};
+
+use anyhow::ensure;
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish};
+use selvage_config::{Endpoint, Logging, TlsMode};
+use selvage_node::compare::{Comparison, Difference, Summary};
+use selvage_runtime::{Causes, logging, shutdown};
+use serde_json::json;
+
+use crate::grpc_tls::{self, TlsArgs};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  selvage compare sidecar:4001 shadow:4001
+  selvage compare sidecar:4001 shadow:4001 --from 5000 --to newest --tls-ca ca.pem
+
+Exit status: 0 if no status differs, 1 if any does, 2 if the sidecars cannot be compared, 130 if it
+is interrupted before the block in --to.")]
+pub(crate) struct Compare {
+    /// The sidecar in service, Fabric-X's or Selvage's
+    #[arg(value_name = "SIDECAR")]
+    sidecar: Endpoint,
+    /// The sidecar of another Committer on the same chain
+    #[arg(value_name = "SHADOW")]
+    shadow: Endpoint,
+    /// The first block
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    from: u64,
+    /// The last block, or `newest` for the last that SIDECAR has now [default: follow until Ctrl-C]
+    #[arg(long, value_name = "N")]
+    to: Option<Last>,
+    /// Print each difference, and then the summary, as a line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    tls: TlsArgs,
+    /// The mode for SHADOW, if it differs
+    #[arg(long, value_name = "MODE", value_parser = grpc_tls::modes())]
+    shadow_tls: Option<TlsMode>,
+}
+
+#[derive(Clone, Copy)]
+enum Last {
+    Newest,
+    Block(u64),
+}
+
+impl FromStr for Last {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "newest" => Ok(Self::Newest),
+            _ => text.parse().map(Self::Block).map_err(|_| "expected a block number or `newest`"),
+        }
+    }
+}
+
+impl Compare {
+    pub(crate) async fn run(self) -> ExitCode {
+        ExitCode::from(self.compare().await.unwrap_or_else(|error| {
+            eprintln!("error: {}", Causes(error.as_ref()));
+            2
+        }))
+    }
+
+    async fn compare(&self) -> anyhow::Result<u8> {
+        logging::init(&Logging { log_spec: "warn".into(), ..Logging::default() })?;
+        ensure!(self.sidecar != self.shadow, "SIDECAR and SHADOW are the same address");
+        let sidecars = [(&self.sidecar, None), (&self.shadow, self.shadow_tls)];
+        let sidecars = sidecars.map(|(endpoint, mode)| (endpoint.clone(), self.tls.settings(mode)));
+        let mut comparison = Comparison::begin(sidecars, self.from).await?;
+        let [height, shadow_height] = comparison.heights();
+        let end = self.to.map(|last| match last {
+            Last::Newest => height,
+            Last::Block(number) => number.saturating_add(1),
+        });
+        ensure!(end.is_none_or(|end| end > self.from), "there is no block from --from to --to");
+
+        let stop = shutdown::on_signal()?;
+        eprintln!("{} has {height} blocks, and {} has {shadow_height}", self.sidecar, self.shadow);
+        let line = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+        while Some(comparison.summary.next) != end
+            && let Some(differences) = stop.run_until_cancelled(comparison.step()).await
+        {
+            for difference in differences? {
+                line.suspend(|| writeln!(io::stdout(), "{}", self.difference(difference)))?;
+            }
+            line.set_message(counts(comparison.summary));
+        }
+        drop(line);
+
+        let summary = comparison.summary;
+        let Summary { next, blocks, entries, differences, unknown } = summary;
+        let fields = json!({"blocks": blocks, "entries": entries, "differences": differences,
+            "unknown": unknown, "next_block": next});
+        writeln!(io::stdout(), "{}", if self.json { fields.to_string() } else { counts(summary) })?;
+        Ok(match differences {
+            0 if end.is_some_and(|end| next < end) => 130,
+            0 => 0,
+            _ => 1,
+        })
+    }
+
+    fn difference(&self, Difference { height, id, statuses }: Difference) -> String {
+        let [first, second] = statuses;
+        if self.json {
+            let fields = json!({"block": height.block, "index": height.index, "id": id,
+                "sidecar": first.0, "shadow": second.0});
+            return fields.to_string();
+        }
+        let id = id.map(|id| format!(", id {id:?}")).unwrap_or_default();
+        format!("{height}{id}: {} gives {first}, {} gives {second}", self.sidecar, self.shadow)
+    }
+}
+
+fn counts(Summary { next, blocks, entries, differences, unknown }: Summary) -> String {
+    format!(
+        "{blocks} blocks, {entries} entries: {differences} differ, {unknown} unknown to a sidecar. \
+         Next is block {next}."
+    )
+}

@@ -1,0 +1,83 @@
+//! Handing an envelope to an ordering service.
+//!
+//! Every party gets it, since any one of them may be down or may drop it.
+
+use std::{collections::BTreeMap, future::pending};
+
+use anyhow::{Context, anyhow, bail};
+use futures_util::{StreamExt, future::join_all, stream};
+use selvage_client::grpc::{self, Roots};
+use selvage_config::{Endpoint, Interval, Retry, Tls};
+use selvage_policy::ChannelConfig;
+use selvage_proto::{
+    common::{Envelope, Status},
+    orderer::atomic_broadcast_client::AtomicBroadcastClient,
+};
+use selvage_runtime::{Backoff, Causes};
+
+/// How long an orderer may say that it is busy, which outlasts an election.
+const BUSY_MAX: Interval = Interval::seconds(15);
+
+/// The ways to each party.
+pub(crate) struct Orderers {
+    parties: Vec<Vec<(Endpoint, grpc::Channel)>>,
+}
+
+impl Orderers {
+    /// Those `given`, each a party of its own, or else those in `config`.
+    pub(crate) fn new(given: &[Endpoint], config: &ChannelConfig, tls: &Tls) -> Self {
+        let roots = Roots::default();
+        roots.set(config.orderer_tls_roots());
+        let mut parties = BTreeMap::<Result<u32, usize>, Vec<_>>::new();
+        let mut add = |party, endpoint: Endpoint| {
+            let channel = grpc::dial_trusting(endpoint.clone(), tls, &roots);
+            parties.entry(party).or_default().push((endpoint, channel));
+        };
+        for (place, endpoint) in given.iter().enumerate() {
+            add(Err(place), endpoint.clone());
+        }
+        let listed =
+            config.orderer_endpoints().iter().filter(|it| it.broadcast && given.is_empty());
+        for (place, it) in listed.enumerate() {
+            add(it.party.ok_or(place), Endpoint::new(&it.host, it.port));
+        }
+        Self { parties: parties.into_values().collect() }
+    }
+
+    /// Offers `envelope` to all. It returns only if no party takes it, with their reasons.
+    pub(crate) async fn refusal(&self, envelope: &Envelope) -> anyhow::Error {
+        if self.parties.is_empty() {
+            return anyhow!(
+                "the channel config names no orderer's address; give one with --orderer"
+            );
+        }
+        let offer = async |party: &Vec<(Endpoint, grpc::Channel)>| {
+            let mut reasons = Vec::new();
+            for (endpoint, channel) in party {
+                match send(channel, envelope).await {
+                    Ok(()) => return pending().await,
+                    Err(error) => reasons.push(format!("{endpoint}: {}", Causes(error.as_ref()))),
+                }
+            }
+            reasons
+        };
+        let reasons = join_all(self.parties.iter().map(offer)).await.concat();
+        anyhow!("no orderer took the transaction: {}", reasons.join("; "))
+    }
+}
+
+/// Sends it again while the orderer is busy. An id commits at most once.
+async fn send(channel: &grpc::Channel, envelope: &Envelope) -> anyhow::Result<()> {
+    let mut backoff = Backoff::new(&Retry { max_elapsed_time: BUSY_MAX, ..Retry::default() });
+    loop {
+        // Fabric-X's router stops answering when the requests end.
+        let requests = stream::iter([envelope.clone()]).chain(stream::pending());
+        let call = AtomicBroadcastClient::new(channel.clone()).broadcast(requests).await?;
+        let answer = call.into_inner().message().await?.context("it gave no answer")?;
+        match answer.status() {
+            Status::Success => return Ok(()),
+            Status::ServiceUnavailable if backoff.pause().await => {}
+            status => bail!("{}: {}", status.as_str_name(), answer.info),
+        }
+    }
+}

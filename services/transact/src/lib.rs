@@ -1,0 +1,43 @@
+//! A client that completes, endorses, sends and awaits Fabric-X transactions.
+//!
+//! It uses only the query service and Broadcast, so either may be Selvage's or Fabric-X's. It sends
+//! no metadata, which keeps the signed bytes the same in every release.
+//!
+//! Internal to Selvage: this crate's Rust API may change in any release.
+
+mod broadcast;
+mod draft;
+mod keys;
+mod network;
+mod policy;
+mod rule;
+mod wallet;
+
+use std::{fs::File, io::Read, path::Path};
+
+use anyhow::{Context, ensure};
+pub use draft::{Draft, Version};
+pub use network::{Namespace, Network, Outcome, Prepared, Settings};
+pub use policy::Policy;
+pub use rule::Rule;
+pub use wallet::Wallet;
+
+/// The largest file of keys or of writes.
+const FILE_BYTES_MAX: u64 = 16 << 20;
+
+/// The text of a file, or of standard input for `-`. A byte-order mark selects its encoding.
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let read = || {
+        let source: Box<dyn Read> = match path.to_str() {
+            Some("-") => Box::new(std::io::stdin()),
+            _ => Box::new(File::open(path)?),
+        };
+        let mut bytes = Vec::new();
+        source.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= FILE_BYTES_MAX, "it is over {} MiB", FILE_BYTES_MAX >> 20);
+        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(!is_damaged, "it is not text in UTF-8");
+        Ok(text.into_owned())
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}

@@ -1,0 +1,306 @@
+//! A channel as its clients see it: a query service to read from, and orderers to send to.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use bytes::Bytes;
+use prost::Message;
+use selvage_client::grpc::{self, Channel};
+use selvage_config::{Endpoint, Interval, Tls};
+use selvage_ledger::{
+    Height, Status, TX_ID_BYTES_MAX, envelope,
+    form::{self, Rules},
+    namespace::{CHECKPOINT, CONFIG, CONFIG_KEY, META, SNAPSHOT},
+};
+use selvage_policy::{ChannelConfig, Checker, NamespacePolicy, PolicySet};
+use selvage_proto::{
+    applicationpb::{ConfigTransaction, NamespacePolicies, PolicyItem, Tx},
+    committerpb::{
+        Query, QueryNamespace, Row, TxStatusQuery, query_service_client::QueryServiceClient,
+    },
+    common::{ChannelHeader, Envelope, HeaderType},
+    servicepb::VerifierUpdates,
+    sized,
+};
+use tokio::time::{sleep, timeout};
+
+use crate::{Draft, Policy, Version, Wallet, broadcast::Orderers, draft::check_id};
+
+/// A tenth of what a query service takes by default.
+const QUERY_KEYS_MAX: usize = 1000;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How to reach a channel.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// A Committer's query service.
+    pub query: Endpoint,
+    /// This side of the connection to it.
+    pub query_tls: Tls,
+    /// Where to send, in place of the endpoints in the channel config.
+    pub orderers: Vec<Endpoint>,
+    /// This side of the connections to them. The config's roots are trusted too.
+    pub orderer_tls: Tls,
+    /// The longest wait for an answer, or for a transaction's status.
+    pub patience: Interval,
+}
+
+/// A channel, as of the config that it had at [`Network::connect`].
+pub struct Network {
+    query: QueryService,
+    orderers: Orderers,
+    config: ChannelConfig,
+    stored_config: ConfigTransaction,
+}
+
+/// A namespace that exists.
+#[derive(Clone, Debug)]
+pub struct Namespace {
+    /// Its id.
+    pub id: String,
+    /// How often its policy has been replaced.
+    pub version: u64,
+    /// That policy.
+    pub policy: Policy,
+}
+
+/// An endorsed transaction.
+#[derive(Clone, Debug)]
+pub struct Prepared {
+    /// Its id.
+    pub id: String,
+    envelope: Envelope,
+}
+
+/// What became of an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    /// Where it was ordered.
+    pub height: Height,
+    /// Its final status.
+    pub status: Status,
+}
+
+impl Network {
+    /// Reads the channel config from the query service.
+    pub async fn connect(settings: Settings) -> anyhow::Result<Self> {
+        let query = QueryService {
+            channel: grpc::dial(settings.query.clone(), &settings.query_tls),
+            endpoint: settings.query,
+            patience: settings.patience,
+        };
+        let row = query.rows(CONFIG, &[CONFIG_KEY.into()]).await?.pop();
+        let row = row.context("the Committer has not committed block 0 yet")?;
+        let config = ChannelConfig::load(row.value.clone()).context("the channel config is bad")?;
+        let orderers = Orderers::new(&settings.orderers, &config, &settings.orderer_tls);
+        let stored_config = ConfigTransaction { envelope: row.value, version: row.version };
+        Ok(Self { query, orderers, config, stored_config })
+    }
+
+    /// Every namespace that has a policy in `_meta`, by id.
+    pub async fn namespaces(&self) -> anyhow::Result<Vec<Namespace>> {
+        let mut items =
+            self.query.ask(self.query.client().get_namespace_policies(())).await?.policies;
+        items.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+        let read = |PolicyItem { namespace, policy, version }| {
+            let policy = Policy::decode(policy).with_context(|| format!("{namespace:?}"))?;
+            Ok(Namespace { id: namespace, version, policy })
+        };
+        items.into_iter().map(read).collect()
+    }
+
+    /// The transaction that creates a namespace.
+    pub async fn creation(&self, id: &str, policy: &Policy) -> anyhow::Result<Draft> {
+        let draft = self.policy_change(id, Version::Absent, policy)?;
+        ensure!(
+            self.policy_row(id).await?.is_none(),
+            "the namespace {id} exists already; `namespace update` replaces its policy"
+        );
+        Ok(draft)
+    }
+
+    /// The transaction that replaces a namespace's policy.
+    pub async fn update(&self, id: &str, policy: &Policy) -> anyhow::Result<Draft> {
+        let row = self.policy_row(id).await?.with_context(|| missing(id))?;
+        self.policy_change(id, Version::Exactly(row.version), policy)
+    }
+
+    fn policy_change(&self, id: &str, version: Version, policy: &Policy) -> anyhow::Result<Draft> {
+        check_id(id)?;
+        ensure!(!self.is_system(id), "{id} is a system namespace");
+        let known: BTreeSet<_> = self.config.msp_ids().collect();
+        if let Policy::Members(rule) = policy
+            && let Some(stranger) = rule.msp_ids().find(|id| !known.contains(id.as_str()))
+        {
+            bail!("the channel has no organisation {stranger:?}, only {known:?}");
+        }
+        let mut draft = Draft::default();
+        draft.write(META, id.to_owned(), version, policy.encode());
+        Ok(draft)
+    }
+
+    /// Looks up the versions that `draft` lacks, and endorses it. It fails where a committer is
+    /// sure to refuse the result, which would use up the id. The default id is random.
+    pub async fn prepare(
+        &self,
+        draft: Draft,
+        id: Option<String>,
+        wallet: &Wallet,
+    ) -> anyhow::Result<Prepared> {
+        let id = id.unwrap_or_else(|| hex::encode(rand::random::<[u8; 32]>()));
+        ensure!(
+            (1..=TX_ID_BYTES_MAX).contains(&id.len()),
+            "an id has 1 to {TX_ID_BYTES_MAX} bytes"
+        );
+        draft.check()?;
+
+        let mut tx = Tx::default();
+        let mut policies = PolicySet::new(Arc::new(Checker::new(0)), true);
+        let config = Some(self.stored_config.clone());
+        policies.apply(&VerifierUpdates { config, ..VerifierUpdates::default() })?;
+        for (ns_id, part) in draft.0 {
+            let (ns_version, demand) = self.learn_policy(&ns_id, &mut policies).await?;
+            let rows = self.query.rows(&ns_id, &part.open_keys()).await?;
+            let current: BTreeMap<_, _> =
+                rows.into_iter().map(|row| (row.key, row.version)).collect();
+            let namespace = part.complete(ns_id, ns_version, &current);
+            tx.endorsements.push(wallet.endorse(&id, &namespace, &policies).with_context(
+                || format!("the given keys and identities do not satisfy {demand}"),
+            )?);
+            tx.namespaces.push(namespace);
+        }
+        let rules = Rules {
+            snapshots_reserved: self.config.reserves_snapshots(),
+            is_usable_policy: |policy| NamespacePolicy::parse(policy.clone()).is_ok(),
+        };
+        form::check(&tx, rules).map_err(|status| anyhow!("the transaction would get {status}"))?;
+        Ok(Prepared { envelope: self.envelope(&id, tx.encode_to_vec().into(), wallet), id })
+    }
+
+    /// Adds a namespace's policy to `policies`. Returns its `ns_version`, and the policy in words.
+    async fn learn_policy(
+        &self,
+        id: &str,
+        policies: &mut PolicySet,
+    ) -> anyhow::Result<(u64, String)> {
+        ensure!(id != CONFIG, "only the orderers write {CONFIG}");
+        if self.is_system(id) {
+            let name = match id {
+                META => "Lifecycle",
+                SNAPSHOT => "Snapshot",
+                _ => "Checkpoint",
+            };
+            return Ok((
+                self.stored_config.version,
+                format!("the channel's {name}Endorsement policy"),
+            ));
+        }
+        let Row { value, version, .. } = self.policy_row(id).await?.with_context(|| missing(id))?;
+        let policy = Policy::decode(value.clone())?;
+        let items = vec![PolicyItem { namespace: id.into(), policy: value, version }];
+        let namespace_policies = Some(NamespacePolicies { policies: items });
+        policies.apply(&VerifierUpdates { namespace_policies, ..VerifierUpdates::default() })?;
+        Ok((version, format!("the policy of {id}: {} {policy}", policy.scheme())))
+    }
+
+    fn envelope(&self, id: &str, data: Bytes, wallet: &Wallet) -> Envelope {
+        let channel_id = self.config.channel_id();
+        let Some(sender) = wallet.sender() else {
+            return envelope::unsigned(HeaderType::Message, channel_id, id, data);
+        };
+        let header = ChannelHeader {
+            channel_id: channel_id.into(),
+            tx_id: id.into(),
+            timestamp: Some(SystemTime::now().into()),
+            ..ChannelHeader::default()
+        };
+        sender.envelope(header, data)
+    }
+
+    /// Sends a transaction and awaits its status. That may still come after a failure.
+    pub async fn submit(&self, tx: &Prepared) -> anyhow::Result<Outcome> {
+        let mut trouble = None;
+        let status = async {
+            loop {
+                sleep(POLL_INTERVAL).await;
+                // The query service may restart meanwhile.
+                match self.outcome(&tx.id).await {
+                    Ok(Some(outcome)) => return outcome,
+                    other => trouble = other.err(),
+                }
+            }
+        };
+        let patience = self.query.patience;
+        tokio::select! {
+            refusal = self.orderers.refusal(&tx.envelope) => return Err(refusal),
+            outcome = status => return Ok(outcome),
+            () = sleep(patience.0) => {}
+        }
+        let late = format!("{:?} has no status after {patience}, but may still commit", tx.id);
+        Err(match trouble {
+            Some(cause) => cause.context(late),
+            None => anyhow!(late),
+        })
+    }
+
+    /// What became of `id`, if it is final.
+    pub async fn outcome(&self, id: &str) -> anyhow::Result<Option<Outcome>> {
+        let question = TxStatusQuery { view: None, tx_ids: vec![id.into()] };
+        let found = self.query.ask(self.query.client().get_transaction_status(question)).await?;
+        Ok(found.statuses.first().and_then(|it| {
+            Some(Outcome { height: it.r#ref.as_ref()?.into(), status: Status(it.status) })
+        }))
+    }
+
+    async fn policy_row(&self, id: &str) -> anyhow::Result<Option<Row>> {
+        check_id(id)?;
+        Ok(self.query.rows(META, &[id.to_owned().into()]).await?.pop())
+    }
+
+    fn is_system(&self, id: &str) -> bool {
+        [META, CONFIG].contains(&id)
+            || (self.config.reserves_snapshots() && [SNAPSHOT, CHECKPOINT].contains(&id))
+    }
+}
+
+fn missing(id: &str) -> String {
+    format!("there is no namespace {id}; `namespace create` makes one")
+}
+
+struct QueryService {
+    endpoint: Endpoint,
+    channel: Channel,
+    patience: Interval,
+}
+
+impl QueryService {
+    fn client(&self) -> QueryServiceClient<Channel> {
+        sized!(QueryServiceClient::new(self.channel.clone()))
+    }
+
+    async fn ask<T>(
+        &self,
+        call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+    ) -> anyhow::Result<T> {
+        let late =
+            |_| Err(tonic::Status::deadline_exceeded(format!("no answer in {}", self.patience)));
+        let answer = timeout(self.patience.0, call).await.unwrap_or_else(late);
+        let failed = || format!("cannot ask the query service at {}", self.endpoint);
+        Ok(answer.with_context(failed)?.into_inner())
+    }
+
+    /// The rows of those of `keys` that exist.
+    async fn rows(&self, ns_id: &str, keys: &[Bytes]) -> anyhow::Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for keys in keys.chunks(QUERY_KEYS_MAX) {
+            let namespaces = vec![QueryNamespace { ns_id: ns_id.into(), keys: keys.to_vec() }];
+            let found = self.ask(self.client().get_rows(Query { view: None, namespaces })).await?;
+            rows.extend(found.namespaces.into_iter().flat_map(|namespace| namespace.rows));
+        }
+        Ok(rows)
+    }
+}
