@@ -31,7 +31,9 @@ async fn the_production_example_follows_a_new_database_password() {
 
     let authority = Authority::new("database", Validity::unlimited());
     let host = format!("ledger-rw.{}", here.name);
-    let url = |password| [("uri", format!("postgresql://selvage:{password}@{host}:5432/postgres"))];
+    // With a line break, as from a file.
+    let url =
+        |password| [("uri", format!("postgresql://selvage:{password}@{host}:5432/postgres\r\n"))];
     put_certificate(&here, "ledger-ca", &authority, &[&host]).await;
     start_database(&here).await;
     here.put_secret("ledger-app", url("first")).await;

@@ -41,7 +41,7 @@ pub(super) async fn resolve(pass: &Pass<'_>, spec: &Database) -> Result<Access, 
     let item = Item::named(reference, "uri");
     let secret = pass.require_item("database.secretRef", &item).await?;
     let url = secret.text(&item.key);
-    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+    if !["postgres://", "postgresql://"].iter().any(|scheme| url.trim().starts_with(scheme)) {
         let message = format!(
             "{:?} in Secret {:?} is no postgres:// URL; correct it, or spec.database.secretRef.key",
             item.key, item.secret

@@ -109,6 +109,8 @@ fn from_endpoints(settings: &Database) -> Config {
 
 /// Reads a URL as libpq does. The driver knows neither `sslrootcert` nor the verifying modes.
 fn from_url(url: &str) -> Result<(Config, Trust), Cause> {
+    // A Secret that was made from a file has that file's last line break.
+    let url = url.trim();
     if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
         return Err("it must start with postgres://".into());
     }
