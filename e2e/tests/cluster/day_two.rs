@@ -239,14 +239,23 @@ impl Busy {
         let Self { here, load } = self;
         let count = load.finish().await;
         here.step(&format!("audit {count} events"));
-        let sql = async |select| here.sql("busy-postgres-0", select).await.unwrap();
-        let versions = sql("SELECT convert_from(key, 'UTF8'), version FROM ns_events").await;
+        let sql = async |select| here.sql("busy-postgres-0", select).await;
         let cold = (0..count).step_by(2).map(|n| format!("e{n}|0"));
         let expected: BTreeSet<_> = cold.chain([format!("hot|{}", count / 2 - 1)]).collect();
-        assert_eq!(versions.lines().map(String::from).collect::<BTreeSet<_>>(), expected);
+        // The last event may commit before an earlier one, and before its block is stored.
+        until("each event to be in the database once", async || {
+            let versions = sql("SELECT convert_from(key, 'UTF8'), version FROM ns_events").await?;
+            let found: BTreeSet<_> = versions.lines().map(String::from).collect();
+            let odd: Vec<_> = found.symmetric_difference(&expected).collect();
+            holds(odd.is_empty(), format!("{odd:?}"))
+        })
+        .await;
 
         let dump = "SELECT concat_ws(E'\\t', encode(key, 'hex'), version, encode(value, 'hex')) FROM ns_events ORDER BY key";
-        let (stored, replayed) = (sql(dump).await, here.replay("busy-sidecar-0").await);
-        assert!(stored.lines().eq(&replayed), "a replay gives {} other rows", replayed.len());
+        until("the state to equal a replay", async || {
+            let (stored, replayed) = (sql(dump).await?, here.replay("busy-sidecar-0").await?);
+            holds(stored.lines().eq(&replayed), format!("it gives {} other rows", replayed.len()))
+        })
+        .await;
     }
 }

@@ -76,8 +76,7 @@ async fn strangers_are_refused(here: &Namespace, ledger: &Ledger) {
     let stranger = Ledger::with_key(here, NAME, "");
     stranger.expect(401, "ordering", &ledger.route("stats"), &Value::Null).await;
     stranger.expect(401, "query", "/api/state/namespaces", &Value::Null).await;
-    let (_, answer) =
-        ledger.call("ordering", "/api/ledger/chains/new/create", &json!({})).await.unwrap();
+    let answer = ledger.expect(409, "ordering", "/api/ledger/chains/new/create", &json!({})).await;
     assert!(answer.to_string().contains("SubChain"), "{answer}");
 
     let (application, _files) = here.mount("logistics-ordering-client").await;
@@ -97,9 +96,12 @@ async fn strangers_are_refused(here: &Namespace, ledger: &Ledger) {
     }
     let psql = r#"PATH=$PATH:$(echo /usr/lib/postgresql/*/bin) PGPASSWORD=$PASSWORD \
         psql "host=127.0.0.1 user=selvage dbname=postgres sslmode=require" -c "SELECT 1""#;
-    let refusal =
-        here.try_kubectl("exec logistics-postgres-0 -- sh -c", &[psql]).await.unwrap_err();
-    assert!(refusal.contains("client certificate"), "{refusal}");
+    until("the database's refusal", async || {
+        let refusal =
+            here.try_kubectl("exec logistics-postgres-0 -- sh -c", &[psql]).await.unwrap_err();
+        holds(refusal.contains("client certificate"), refusal)
+    })
+    .await;
 }
 
 async fn lockdown_restarts_nothing(here: &Namespace, ledger: &Ledger) {
@@ -108,8 +110,12 @@ async fn lockdown_restarts_nothing(here: &Namespace, ledger: &Ledger) {
     here.patch("subchains", NAME, json!({"spec": {"lockdown": true}})).await;
     assert_eq!(here.ready("subchains", NAME).await["phase"], "LockedDown");
     let event = json!({"entity_id": "crate-2", "event_type": "packed"});
-    let (status, answer) = ledger.call("ordering", &ledger.route("events"), &event).await.unwrap();
-    assert!(status == 503 && answer.to_string().contains("lock"), "{status} {answer}");
+    until("a refusal", async || {
+        let (status, answer) = ledger.call("ordering", &ledger.route("events"), &event).await?;
+        assert_ne!(status, 200);
+        holds(status == 503 && answer.to_string().contains("lock"), answer)
+    })
+    .await;
     here.patch("subchains", NAME, json!({"spec": {"lockdown": false}})).await;
     assert_eq!(here.ready("subchains", NAME).await["phase"], "Running");
     assert_eq!(here.pods("").await, pods);

@@ -44,6 +44,8 @@ async fn resources_and_data_outlive_an_upgrade_a_bad_object_and_an_uninstall() {
     run("helm", &["uninstall", "selvage", "--namespace", SYSTEM], b"").await.unwrap();
     until("no operator", async || holds(system.list("pods", "").await.is_empty(), "one runs"))
         .await;
+    // Its rights went first, so it could not release the lease, which takes 30 s to lapse.
+    system.kubectl("delete lease selvage-operator").await;
     here.apply(subchain("bad", json!({"lockdown": "maybe"}))).await;
     here.patch("subchains", "good", json!({"spec": {"service": {"annotations": {"a": "b"}}}}))
         .await;
@@ -89,7 +91,7 @@ async fn leader(system: &Namespace) -> String {
         holds(pods.iter().all(is_up), "a pod is coming or going")?;
         let mut leaders = Vec::new();
         for pod in &pods {
-            if system.metric(name(pod), 8080, "selvage_operator_leader").await == 1.0 {
+            if system.try_metric(name(pod), 8080, "selvage_operator_leader").await? == 1.0 {
                 leaders.push(name(pod).to_owned());
             }
         }
@@ -119,17 +121,19 @@ async fn with_hundreds_of_resources_at_rest_it_writes_nothing() {
         "figure: {resident} MiB resident with 100 resources, of which {data} MiB are not code"
     ));
 
-    for n in 50..150 {
-        here.apply(subchain(&format!("r{n}"), json!({}))).await;
-    }
-    comes_to_rest(&here, &system, &operator, 200).await;
-
     here.step("a new operator changes nothing either");
     let before = versions(&here).await;
     system.kubectl(&format!("delete pod {operator}")).await;
     let operator = leader(&system).await;
-    comes_to_rest(&here, &system, &operator, 200).await;
+    comes_to_rest(&here, &system, &operator, 100).await;
     assert_eq!(versions(&here).await, before);
+
+    // With fewer children, which only cost the cluster time.
+    let bare = json!({"tls": {"mode": "Disabled"}, "networkPolicy": {"enabled": false}});
+    for n in 50..150 {
+        here.apply(subchain(&format!("r{n}"), bare.clone())).await;
+    }
+    comes_to_rest(&here, &system, &operator, 200).await;
 }
 
 /// Waits for a whole round of passes in which the operator sends no write.
@@ -138,10 +142,13 @@ async fn comes_to_rest(here: &Namespace, system: &Namespace, operator: &str, cou
         let resources =
             [here.list("subchains", "").await, here.list("committers", "").await].concat();
         let is_final = |resource: &&Value| {
-            let message = condition(resource, "Available")["message"].as_str().unwrap_or_default();
-            message.contains("0 of 1")
-                && (resource["kind"] == "SubChain"
-                    || condition(resource, "Ready")["reason"] == "PodsRefused")
+            let says = |kind, start| {
+                condition(resource, kind)["message"]
+                    .as_str()
+                    .is_some_and(|it| it.starts_with(start))
+            };
+            says("Available", "0 of 1")
+                && (resource["kind"] == "SubChain" || says("Ready", "vc pods are refused"))
         };
         let done = resources.iter().filter(is_final).count();
         // These lists are long, and slow the operator down.

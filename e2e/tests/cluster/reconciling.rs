@@ -80,6 +80,7 @@ async fn children_of_the_longest_names_are_distinct_and_carry_no_gitops_marks() 
     }
     for name in &names {
         here.reason("committers", name, "PodsRefused").await;
+        here.until("statefulsets", &format!("{name}-ordering"), |_| true).await;
         assert_eq!(here.get("subchains", name).await.unwrap()["metadata"]["generation"], 1);
     }
     assert_eq!(here.list("statefulsets", OURS).await.len(), 6);

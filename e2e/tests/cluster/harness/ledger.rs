@@ -101,11 +101,10 @@ impl Namespace {
     }
 
     /// The events' state, by key, that a replay of the blocks in a sidecar's volume gives.
-    pub(crate) async fn replay(&self, sidecar: &str) -> Vec<String> {
-        let replay =
-            "cp -r /var/lib/selvage/ledger /tmp/copy && selvage replay /tmp/copy --state -";
-        let state = self.try_kubectl(&format!("exec {sidecar} -- sh -c"), &[replay]).await.unwrap();
-        state.lines().filter_map(|row| row.strip_prefix("events\t")).map(String::from).collect()
+    pub(crate) async fn replay(&self, sidecar: &str) -> Result<Vec<String>, String> {
+        let replay = "cd /tmp && rm -rf copy && cp -r /var/lib/selvage/ledger copy && selvage replay copy --state -";
+        let state = self.try_kubectl(&format!("exec {sidecar} -- sh -c"), &[replay]).await?;
+        Ok(state.lines().filter_map(|row| row.strip_prefix("events\t")).map(String::from).collect())
     }
 
     /// The TLS settings of an application that has mounted a Secret.
@@ -132,32 +131,42 @@ impl Namespace {
         port: u16,
         tls: &Tls,
     ) -> Result<(), String> {
-        let mut forward = Command::new("kubectl")
-            .args(["port-forward", "--namespace", &self.name, "--address", "127.0.0.1"])
-            .args([format!("service/{service}"), format!(":{port}")])
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        let mut lines = BufReader::new(forward.stdout.take().unwrap()).lines();
-        let line = lines.next_line().await.unwrap().expect("kubectl must forward the port");
-        let address = line.split(' ').find_map(|word| word.parse().ok());
+        let (address, _forward) = until("a forwarded port", async || {
+            let mut forward = Command::new("kubectl")
+                .args(["port-forward", "--namespace", &self.name, "--address", "127.0.0.1"])
+                .args([format!("service/{service}"), format!(":{port}")])
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .kill_on_drop(true)
+                .spawn()
+                .unwrap();
+            let mut line = String::new();
+            BufReader::new(forward.stdout.as_mut().unwrap()).read_line(&mut line).await.unwrap();
+            let address = line.split(' ').find_map(|word| word.parse().ok());
+            Ok((address.ok_or("kubectl forwarded none")?, forward))
+        })
+        .await;
         let endpoint = Endpoint::new(format!("{service}.{}.svc", self.name), port);
-        let channel = grpc::dial(Target { endpoint, address: Some(address.unwrap()) }, tls);
+        let channel = grpc::dial(Target { endpoint, address: Some(address) }, tls);
         grpc::check_health(channel).await.map_err(|status| format!("{status:?}"))
     }
 
     /// The sum of a metric's series in a pod.
     pub(crate) async fn metric(&self, pod: &str, port: u16, metric: &str) -> f64 {
-        let path = format!("{}/{pod}:{port}/proxy/metrics", self.path("pods"));
-        let page = until(&path, async || {
-            let (status, page) = self.server.send(Request::get(&path), &Value::Null).await?;
-            holds(status == 200, status).map(|()| page)
-        })
-        .await;
+        until(metric, async || self.try_metric(pod, port, metric).await).await
+    }
+
+    pub(crate) async fn try_metric(
+        &self,
+        pod: &str,
+        port: u16,
+        metric: &str,
+    ) -> Result<f64, String> {
+        let request = Request::get(format!("{}/{pod}:{port}/proxy/metrics", self.path("pods")));
+        let (status, page) = self.server.send(request, &Value::Null).await?;
+        holds(status == 200, status)?;
         let page = String::from_utf8(page).unwrap();
         let series = page.lines().filter(|line| line.starts_with(metric));
-        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        Ok(series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum())
     }
 }

@@ -69,6 +69,7 @@ impl Namespace {
         namespace
             .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
             .await;
+        namespace.until("serviceaccounts", "default", |_| true).await;
         namespace
     }
 
