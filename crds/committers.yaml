@@ -2116,6 +2116,77 @@ spec:
                     a Committer follows one chain for life; make a new Committer, with a new
                     database, for another chain
                   rule: "has(self.subChainRef) ? has(oldSelf.subChainRef) && self.subChainRef.name == oldSelf.subChainRef.name : !has(oldSelf.subChainRef)"
+              telemetry:
+                default:
+                  sampleRatio: 0.01
+                description: The services' traces.
+                properties:
+                  caSecretRef:
+                    description: >-
+                      The authority behind the collector's certificate, under the key ca.crt. Left
+                      out, those that the image trusts.
+                    properties:
+                      key:
+                        description: The key, if not the usual one.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  endpoint:
+                    description: >-
+                      A collector's port for OTLP over gRPC, such as
+                      http://collector.monitoring:4317. Left out, the pods record no spans.
+                    maxLength: 300
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        give a scheme, a host and a port, and no path, such as
+                        http://collector.monitoring:4317
+                      rule: >-
+                        self.matches(r'^https?://([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:([0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$')
+                  headersSecretRef:
+                    description: >-
+                      Headers for the collector, as in name=value,name=value, under the key headers.
+                      Pods read them when they start.
+                    properties:
+                      key:
+                        description: The key, if not the usual one.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  sampleRatio:
+                    default: 0.01
+                    description: >-
+                      The share of transactions to trace, from 0 to 1. A request with a traceparent
+                      decides for itself, and a Committer follows the choices of a SubChain that has an
+                      endpoint.
+                    format: double
+                    maximum: 1.0
+                    minimum: 0.0
+                    type: number
+                type: object
+                x-kubernetes-validations:
+                - message: caSecretRef is used only with an https endpoint; remove it, or use https
+                  rule: "!has(self.caSecretRef) || (has(self.endpoint) && self.endpoint.startsWith('https:'))"
               tls:
                 default:
                   mode: Mutual

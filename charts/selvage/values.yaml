@@ -27,6 +27,38 @@ logging:
   level: info
   format: text
 
+# The operator's own traces. A resource names its collector in spec.telemetry.
+traces:
+  # A collector's port for OTLP over gRPC. Empty means the Jaeger below if it is enabled, or else none.
+  endpoint: ""
+  # The share of passes over a resource to trace.
+  sampleRatio: 0.1
+
+# A Jaeger for trials. It keeps the newest 5,000 traces in memory, and takes spans from any pod.
+jaeger:
+  enabled: false
+  image: jaegertracing/jaeger:2.12.0
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+# These two need the Prometheus operator's definitions. Its Prometheus may select them by labels.
+podMonitors:
+  enabled: false
+  labels: {}
+  interval: 30s
+alerts:
+  enabled: false
+  labels: {}
+  # Where your people can read Selvage's docs/observability.md.
+  runbookUrl: docs/observability.md
+
+# ConfigMaps for Grafana's dashboard sidecar.
+dashboards:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
 # One leads at a time; more make for a quicker takeover.
 replicas: 1
 resources:

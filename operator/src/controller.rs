@@ -1,6 +1,10 @@
 //! Which resources get a pass, and when.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::{FutureExt, StreamExt, future::join_all, stream};
 use kube::{
@@ -8,7 +12,9 @@ use kube::{
     api::DynamicObject,
     runtime::{Config, applier, controller::Action, events::Recorder, reflector::ObjectRef},
 };
+use selvage_runtime::trace::{self, Span};
 use tokio::{sync::mpsc, time::Instant};
+use tracing::Instrument;
 
 use crate::{
     Settings,
@@ -30,6 +36,7 @@ const CALLS_MAX: usize = 256;
 /// Long enough for a watch to catch up.
 const AFTER_STALE: Duration = Duration::from_millis(300);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
+const FAILED: &str = "failed";
 
 type Key = ObjectRef<DynamicObject>;
 
@@ -114,20 +121,39 @@ async fn reconcile(kind: Kind, resource: Object, context: Arc<Context>) -> Actio
         return Action::await_change();
     }
     let started = Instant::now();
+    let span =
+        trace::sample(1).next().and_then(|_| Span::root("operator.reconcile", SystemTime::now()));
+    let parent = span.as_ref().map(Span::context);
     let mut pass = Pass::new(&context, kind, &resource);
+    pass.objects.trace = parent;
+    let scope = parent.map_or_else(tracing::Span::none, trace::Context::log_scope);
+    let (result, wait) = make(&mut pass).instrument(scope).await;
+    metrics::passed(result, started.elapsed());
+    if let Some(mut span) = span {
+        span.text("k8s.namespace.name", &pass.owner.namespace)
+            .text("selvage.resource", &format!("{kind}/{}", pass.owner.name))
+            .text("selvage.result", result);
+        if result == FAILED {
+            span.fail("a request failed");
+        }
+    }
+    Action::requeue(wait)
+}
+
+/// Makes a pass. Returns a word for how it went, and when the next is due.
+async fn make(pass: &mut Pass<'_>) -> (&'static str, Duration) {
+    let kind = pass.owner.kind;
     let outcome = match kind {
-        Kind::SubChain => subchain::reconcile(&mut pass).await,
-        _ => committer::reconcile(&mut pass).await,
+        Kind::SubChain => subchain::reconcile(pass).await,
+        _ => committer::reconcile(pass).await,
     };
-    let (result, wait) = match outcome {
+    match outcome {
         Ok(wait) => ("done", wait),
         Err(Error::Stale) => ("stale", AFTER_STALE),
         Err(Error::Blocked(_)) => ("blocked", AFTER_FAILURE),
         Err(error) => {
             tracing::warn!("{kind} {}/{}: {error}", pass.owner.namespace, pass.owner.name);
-            ("failed", AFTER_FAILURE)
+            (FAILED, AFTER_FAILURE)
         }
-    };
-    metrics::passed(result, started.elapsed());
-    Action::requeue(wait)
+    }
 }

@@ -45,6 +45,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         log_spec: format!("kube_runtime=warn:{}", settings.log_level),
         format: settings.log_format.clone(),
     })?;
+    selvage_telemetry::exporting("operator", serve(settings)).await?
+}
+
+async fn serve(settings: Settings) -> anyhow::Result<()> {
     if settings.certificate_lifetime < settings.propagation_delay * 6 {
         bail!(
             "certificates could expire before their successors reach the pods; \

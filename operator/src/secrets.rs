@@ -19,6 +19,7 @@ use crate::{
 pub(crate) const API_KEYS: &str = "keys.json";
 pub(crate) const CERTIFICATE: &str = "tls.crt";
 pub(crate) const PRIVATE_KEY: &str = "tls.key";
+pub(crate) const HEADERS: &str = "headers";
 pub(crate) const AUTHORITIES: &str = "ca.crt";
 
 pub(crate) type Files = BTreeMap<String, Vec<u8>>;
@@ -108,6 +109,13 @@ impl Pass<'_> {
         }
         if let Some(more) = &spec.tls.additional_ca_secret_ref {
             self.require_item("tls.additionalCASecretRef", &Item::named(more, AUTHORITIES)).await?;
+        }
+        if let Some(headers) = &spec.telemetry.headers_secret_ref {
+            self.require_item("telemetry.headersSecretRef", &Item::named(headers, HEADERS)).await?;
+        }
+        if let Some(authority) = &spec.telemetry.ca_secret_ref {
+            self.require_item("telemetry.caSecretRef", &Item::named(authority, AUTHORITIES))
+                .await?;
         }
         if let Some(https) = &spec.rest.tls_secret_ref {
             self.require("rest.tlsSecretRef", &https.name, &[CERTIFICATE, PRIVATE_KEY]).await?;

@@ -228,3 +228,31 @@ fn a_rule_or_key_that_would_stop_a_pod_is_named_by_its_field() {
         assert!(message.starts_with(field), "{message}");
     }
 }
+
+#[test]
+fn telemetry_reaches_every_service_beside_its_own_variables() {
+    let telemetry = json!({
+        "endpoint": "https://collector:4317",
+        "headersSecretRef": {"name": "otlp"},
+        "caSecretRef": {"name": "otlp"},
+    });
+    let (plain, traced) =
+        (committer("a", json!({}), "1"), committer("a", json!({"telemetry": telemetry}), "1"));
+    assert_eq!(
+        restarted(&plain, &traced),
+        ["a-coordinator", "a-query", "a-sidecar", "a-vc", "a-verifier"]
+    );
+
+    let vc = traced.iter().find(|it| it.kind == Kind::Deployment && it.name == "a-vc").unwrap();
+    let container = &vc.body["spec"]["template"]["spec"]["containers"][0];
+    let variables = container["env"].as_array().unwrap();
+    let variable = |name: &str| variables.iter().find(|it| it["name"] == name).unwrap();
+    assert_eq!(variable("OTEL_TRACES_SAMPLER_ARG")["value"], "0.01");
+    assert_eq!(
+        variable("OTEL_EXPORTER_OTLP_HEADERS")["valueFrom"]["secretKeyRef"]["key"],
+        "headers"
+    );
+    assert_eq!(variable("OTEL_EXPORTER_OTLP_CERTIFICATE")["value"], "/etc/selvage/otlp/ca.crt");
+    assert!(container["volumeMounts"].to_string().contains("/etc/selvage/otlp"));
+    assert_eq!(variables.last().unwrap()["valueFrom"]["secretKeyRef"]["name"], "a-postgres");
+}

@@ -7,6 +7,14 @@
 {{ include "selvage.name" . }}.{{ .Release.Namespace }}
 {{- end }}
 
+{{- define "selvage.jaeger" -}}
+{{ .Release.Name | trimSuffix "-operator" }}-jaeger
+{{- end }}
+
+{{- define "selvage.jaegerUrl" -}}
+http://{{ include "selvage.jaeger" . }}.{{ .Release.Namespace }}.svc:4317
+{{- end }}
+
 {{- define "selvage.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}

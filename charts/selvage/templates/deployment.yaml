@@ -45,6 +45,12 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- with .Values.traces.endpoint | default (.Values.jaeger.enabled | ternary (include "selvage.jaegerUrl" .) "") }}
+            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+            - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
+            - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote $.Values.traces.sampleRatio }}}
+            - {name: OTEL_RESOURCE_ATTRIBUTES, value: "k8s.namespace.name=$(POD_NAMESPACE),k8s.pod.name=$(POD_NAME)"}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}
           readinessProbe:

@@ -12,3 +12,4 @@ mod harness;
 mod operator;
 mod own_parts;
 mod reconciling;
+mod traces;

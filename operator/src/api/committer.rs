@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Common, KeyReference, Logging, NetworkPolicyOptions, PodOptions, Reference, Resources, Rest,
-    ServiceOptions, Storage, Summary, Tls, section,
+    ServiceOptions, Storage, Summary, Telemetry, Tls, section,
 };
 
 /// What a Committer should be.
@@ -80,6 +80,9 @@ pub struct CommitterSpec {
     /// The services' logs.
     #[serde(default)]
     pub logging: Logging,
+    /// The services' traces.
+    #[serde(default)]
+    pub telemetry: Telemetry,
 }
 
 impl CommitterSpec {
@@ -92,6 +95,7 @@ impl CommitterSpec {
             rest: &self.rest,
             network_policy: &self.network_policy,
             logging: &self.logging,
+            telemetry: &self.telemetry,
         }
     }
 }

@@ -5,6 +5,7 @@ mod schema;
 mod shared;
 mod status;
 mod subchain;
+mod telemetry;
 
 pub use committer::*;
 pub use schema::definitions;
@@ -12,6 +13,7 @@ pub(crate) use schema::without_nulls;
 pub use shared::*;
 pub use status::*;
 pub use subchain::*;
+pub use telemetry::*;
 
 /// Set to `"true"` on a resource, this annotation stops all writes but those to its status.
 pub const PAUSED: &str = "selvage.dev/paused";

@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::section;
+use super::{Telemetry, section};
 
 /// An object in the same namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -233,4 +233,5 @@ pub(crate) struct Common<'a> {
     pub(crate) rest: &'a Rest,
     pub(crate) network_policy: &'a NetworkPolicyOptions,
     pub(crate) logging: &'a Logging,
+    pub(crate) telemetry: &'a Telemetry,
 }

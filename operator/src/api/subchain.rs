@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Common, Logging, NetworkPolicyOptions, PodOptions, Reference, Resources, Rest, ServiceOptions,
-    Storage, Summary, Tls, section,
+    Storage, Summary, Telemetry, Tls, section,
 };
 
 section! {
@@ -83,6 +83,8 @@ section! {
         network_policy: NetworkPolicyOptions = NetworkPolicyOptions::default(),
         /// The pods' logs.
         logging: Logging = Logging::default(),
+        /// The pods' traces.
+        telemetry: Telemetry = Telemetry::default(),
     }
 }
 
@@ -96,6 +98,7 @@ impl SubChainSpec {
             rest: &self.rest,
             network_policy: &self.network_policy,
             logging: &self.logging,
+            telemetry: &self.telemetry,
         }
     }
 }

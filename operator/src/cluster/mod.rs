@@ -16,6 +16,7 @@ use kube::{
     runtime::reflector::{ObjectRef, Store},
 };
 use parking_lot::Mutex;
+use selvage_runtime::trace;
 use serde_json::{Value, json};
 
 pub(crate) use self::{
@@ -52,7 +53,7 @@ impl Cluster {
     }
 
     pub(crate) fn within<'a>(&'a self, namespace: &'a str) -> Namespace<'a> {
-        Namespace { cluster: self, name: namespace }
+        Namespace { cluster: self, name: namespace, trace: None }
     }
 
     /// Drops what is remembered of an object that has gone.
@@ -76,6 +77,8 @@ impl Cluster {
 pub(crate) struct Namespace<'a> {
     cluster: &'a Cluster,
     name: &'a str,
+    /// The span of the pass that makes the requests, if it is sampled.
+    pub(crate) trace: Option<trace::Context>,
 }
 
 impl Namespace<'_> {
@@ -110,10 +113,7 @@ impl Namespace<'_> {
         kind: Kind,
         name: &str,
     ) -> Result<Option<DynamicObject>, Error> {
-        self.api(kind)
-            .get_opt(name)
-            .await
-            .map_err(|error| Error::request("read", kind, name, error))
+        self.request("read", kind, name, self.api(kind).get_opt(name)).await
     }
 
     /// The objects with those labels, as they are now.
@@ -122,8 +122,8 @@ impl Namespace<'_> {
         kind: Kind,
         selector: &str,
     ) -> Result<Vec<DynamicObject>, Error> {
-        let list = self.api(kind).list(&ListParams::default().labels(selector)).await;
-        Ok(list.map_err(|error| Error::request("list", kind, selector, error))?.items)
+        let params = ListParams::default().labels(selector);
+        Ok(self.request("list", kind, selector, self.api(kind).list(&params)).await?.items)
     }
 
     /// The object, if neither it nor its manifest has changed since that was applied.
@@ -162,9 +162,9 @@ impl Namespace<'_> {
         let object = serde_json::from_value(body).expect("a manifest has valid metadata");
         let params = PostParams { field_manager: Some(OPERATOR.into()), dry_run: false };
         metrics::wrote("create");
-        let created = self.api(kind).create(&params, &object).await;
-        Ok(self
-            .remember(kind, created.map_err(|error| Error::request("create", kind, &name, error))?))
+        let created =
+            self.request("create", kind, &name, self.api(kind).create(&params, &object)).await?;
+        Ok(self.remember(kind, created))
     }
 
     /// A merge patch, provided that `seen` is current.
@@ -191,8 +191,9 @@ impl Namespace<'_> {
             params.preconditions(Preconditions { uid: seen.uid(), resource_version: None });
         let name = seen.name_any();
         metrics::wrote("delete");
-        let deleted = self.api(kind).delete_opt(&name, &params).await;
-        deleted.map(drop).map_err(|error| Error::request("delete", kind, &name, error))
+        self.request("delete", kind, &name, self.api(kind).delete_opt(&name, &params))
+            .await
+            .map(drop)
     }
 
     /// Replaces a resource's status, provided that `seen` is current.
@@ -207,8 +208,10 @@ impl Namespace<'_> {
         body["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
         let params = PatchParams::apply(OPERATOR).force();
         metrics::wrote("status");
-        let written = self.api(kind).patch_status(&name, &params, &Patch::Apply(&body)).await;
-        written.map(drop).map_err(|error| Error::request("report on", kind, &name, error))
+        let (api, patch) = (self.api(kind), Patch::Apply(&body));
+        self.request("report on", kind, &name, api.patch_status(&name, &params, &patch))
+            .await
+            .map(drop)
     }
 
     async fn patch(
@@ -219,8 +222,28 @@ impl Namespace<'_> {
         patch: Patch<&Value>,
     ) -> Result<DynamicObject, Error> {
         metrics::wrote("patch");
-        let patched = self.api(kind).patch(name, params, &patch).await;
-        patched.map_err(|error| Error::request("write", kind, name, error))
+        self.request("write", kind, name, self.api(kind).patch(name, params, &patch)).await
+    }
+
+    async fn request<T>(
+        self,
+        verb: &'static str,
+        kind: Kind,
+        name: &str,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
+        let span = self.trace.map(|pass| pass.child("operator.request"));
+        let answer = call.await;
+        if let Some(mut span) = span {
+            span.text("selvage.request", &format!("{verb} {kind} {name}"));
+            match &answer {
+                Ok(_) => {}
+                // The server's message may quote the object, which may be a Secret.
+                Err(kube::Error::Api(status)) => span.fail(format!("status {}", status.code)),
+                Err(_) => span.fail("no answer"),
+            }
+        }
+        answer.map_err(|error| Error::request(verb, kind, name, error))
     }
 
     fn remember(self, kind: Kind, mut object: DynamicObject) -> Object {

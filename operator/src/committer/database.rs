@@ -93,6 +93,7 @@ pub(super) fn manifests(builder: Builder, spec: &Database, access: &Access) -> V
         "PATH=$PATH:$(echo /usr/lib/postgresql/*/bin) pg_isready -q -h /tmp -U selvage -d postgres";
     let mut role = Role {
         config: (SCRIPT, include_str!("postgres.sh").into()),
+        mounts: builder.tls_mount().into_iter().collect(),
         user: USER,
         container: json!({
             "image": spec.trial.image.as_ref().unwrap_or(&builder.operator.postgres_image),

@@ -6,6 +6,7 @@
 pub(crate) mod network;
 pub(crate) mod pod;
 pub(crate) mod settings;
+mod telemetry;
 pub(crate) mod workload;
 
 use serde_json::{Value, json};

@@ -79,7 +79,9 @@ impl Role<'_> {
     /// Sets a variable from a Secret, whose value is then in no manifest.
     pub(crate) fn with_secret_variable(mut self, name: &str, item: &Item, version: &str) -> Self {
         let source = json!({"secretKeyRef": {"name": item.secret, "key": item.key}});
-        self.container["env"] = json!([{"name": name, "valueFrom": source}]);
+        let others = self.container["env"].as_array().cloned().unwrap_or_default();
+        self.container["env"] =
+            others.into_iter().chain([json!({"name": name, "valueFrom": source})]).collect();
         self.versions.push(version.into());
         self
     }
@@ -113,13 +115,14 @@ impl<'a> Builder<'a> {
             resources,
             ports: ports.into(),
             config: ("config.yaml", settings),
-            mounts: self.tls_mount().into_iter().collect(),
+            mounts: self.tls_mount().into_iter().chain(self.telemetry_mount()).collect(),
             versions: Vec::new(),
             labels: Labels::new(),
             user: USER,
             container: json!({
                 "image": self.operator.image_for(self.spec),
                 "args": ["start", component, "--config", Mount::directory("config").join("config.yaml")],
+                "env": self.telemetry_variables(),
                 "startupProbe": probe("/healthz", 1, 600),
                 "livenessProbe": probe("/healthz", 10, 6),
                 "readinessProbe": probe("/readyz", 2, 3),

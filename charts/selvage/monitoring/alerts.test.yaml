@@ -1,0 +1,179 @@
+# For `promtool test rules`: each alert fires, and clears.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: an election raises nothing, and a lost quorum does
+    interval: 1m
+    input_series:
+      - series: 'up{job="selvage", namespace="team", component="ordering", pod="a-0", resource="a"}'
+        values: 1x30
+      - series: 'up{job="selvage", namespace="team", component="ordering", pod="a-1", resource="a"}'
+        values: 1x9 0x9 1x10
+      - series: 'ordering_raft_leader{job="selvage", namespace="team", component="ordering", pod="a-0", resource="a"}'
+        values: 1x3 0x26
+      - series: 'ordering_raft_leader{job="selvage", namespace="team", component="ordering", pod="a-1", resource="a"}'
+        values: 0x4 1x4 stale _x9 1x10
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SelvageNoLeader, exp_alerts: []}
+      - {eval_time: 9m, alertname: SelvageNoLeader, exp_alerts: []}
+      - eval_time: 12m
+        alertname: SelvageNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, resource: a}
+            exp_annotations:
+              summary: SubChain team/a has no leader, and takes no events.
+              runbook_url: docs/observability.md#selvagenoleader
+      - {eval_time: 21m, alertname: SelvageNoLeader, exp_alerts: []}
+
+  - name: a replica stays out of service, and a lockdown is no fault
+    interval: 1m
+    input_series:
+      - series: 'ordering_phase{job="selvage", namespace="team", pod="a-0", phase="maintenance"}'
+        values: 1x5 0x9 0x20
+      - series: 'ordering_phase{job="selvage", namespace="team", pod="a-0", phase="error"}'
+        values: 0x5 1x9 0x20
+      - series: 'ordering_phase{job="selvage", namespace="team", pod="a-1", phase="lockdown"}'
+        values: 1x30
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SelvageMaintenance, exp_alerts: []}
+      - eval_time: 12m
+        alertname: SelvageMaintenance
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, pod: a-0}
+            exp_annotations:
+              summary: Replica team/a-0 is out of service.
+              runbook_url: docs/observability.md#selvagemaintenance
+      - {eval_time: 17m, alertname: SelvageMaintenance, exp_alerts: []}
+
+  - name: a committer falls behind, and is quiet while it catches up
+    interval: 1m
+    input_series:
+      - series: 'ordering_chain_height{job="selvage", namespace="team", chain="c", component="ordering", pod="a-0", resource="a"}'
+        values: 0+100x60
+      - series: 'ordering_chain_height{job="selvage", namespace="team", chain="c", component="ordering", pod="a-1", resource="a"}'
+        values: 0x60
+      - series: 'sidecar_chain_height{job="selvage", namespace="team", chain="c", component="sidecar", resource="a"}'
+        values: 0+50x20 1120+120x39
+      - series: 'sidecar_chain_height{job="selvage", namespace="team", chain="c", component="sidecar", resource="b"}'
+        values: 0+100x60
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SelvageLagGrowing, exp_alerts: []}
+      - eval_time: 18m
+        alertname: SelvageLagGrowing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, chain: c, resource: a}
+            exp_annotations:
+              summary: Committer team/a falls further and further behind its chain.
+              runbook_url: docs/observability.md#selvagelaggrowing
+      - {eval_time: 28m, alertname: SelvageLagGrowing, exp_alerts: []}
+
+  - name: a sidecar is not ready, and later gets no statuses
+    interval: 1m
+    input_series:
+      - series: 'up{job="selvage", namespace="team", component="sidecar", resource="a"}'
+        values: 1x60
+      - series: 'selvage_ready{job="selvage", namespace="team", component="sidecar", resource="a"}'
+        values: 0x9 1x50
+      - series: 'sidecar_relay_waiting_transactions_queue_size{job="selvage", namespace="team", component="sidecar", resource="a"}'
+        values: 0x19 7x40
+      - series: 'sidecar_ledger_block_height{job="selvage", namespace="team", component="sidecar", resource="a"}'
+        values: 5x29 6+1x30
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: SelvageCommitterStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, resource: a}
+            exp_annotations:
+              summary: Committer team/a commits nothing.
+              runbook_url: docs/observability.md#selvagecommitterstalled
+      - {eval_time: 19m, alertname: SelvageCommitterStalled, exp_alerts: []}
+      - eval_time: 27m
+        alertname: SelvageCommitterStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, resource: a}
+            exp_annotations:
+              summary: Committer team/a commits nothing.
+              runbook_url: docs/observability.md#selvagecommitterstalled
+      - {eval_time: 32m, alertname: SelvageCommitterStalled, exp_alerts: []}
+
+  - name: the verifiers vanish, and later the VCs lose their database
+    interval: 1m
+    input_series:
+      - series: 'up{job="selvage", namespace="team", component="coordinator", resource="a"}'
+        values: 1x40
+      - series: 'selvage_ready{job="selvage", namespace="team", component="verifier", resource="a"}'
+        values: 1x4 stale _x4 1x30
+      - series: 'selvage_ready{job="selvage", namespace="team", component="vc", pod="vc-0", resource="a"}'
+        values: 1x14 0x25
+      - series: 'selvage_ready{job="selvage", namespace="team", component="vc", pod="vc-1", resource="a"}'
+        values: 1x19 0x4 1x15
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SelvagePoolDown, exp_alerts: []}
+      - eval_time: 8m
+        alertname: SelvagePoolDown
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, component: verifier, resource: a}
+            exp_annotations:
+              summary: Committer team/a has no verifier that is ready.
+              runbook_url: docs/observability.md#selvagepooldown
+      - {eval_time: 19m, alertname: SelvagePoolDown, exp_alerts: []}
+      - eval_time: 23m
+        alertname: SelvagePoolDown
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, component: vc, resource: a}
+            exp_annotations:
+              summary: Committer team/a has no vc that is ready.
+              runbook_url: docs/observability.md#selvagepooldown
+      - {eval_time: 26m, alertname: SelvagePoolDown, exp_alerts: []}
+
+  - name: a volume is nearly full, and is enlarged
+    interval: 1m
+    input_series:
+      - series: 'selvage_disk_size_bytes{job="selvage", namespace="team", pod="a-0"}'
+        values: 1000x29 2000x30
+      - series: 'selvage_disk_available_bytes{job="selvage", namespace="team", pod="a-0"}'
+        values: 50x29 1050x30
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SelvageDiskFilling, exp_alerts: []}
+      - eval_time: 20m
+        alertname: SelvageDiskFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, pod: a-0}
+            exp_annotations:
+              summary: The volume of team/a-0 is nearly full, or will be within a day.
+              runbook_url: docs/observability.md#selvagediskfilling
+      - {eval_time: 31m, alertname: SelvageDiskFilling, exp_alerts: []}
+
+  - name: a volume fills fast, and then no more
+    interval: 1m
+    input_series:
+      - series: 'selvage_disk_size_bytes{job="selvage", namespace="team", pod="a-0"}'
+        values: 1000x150
+      - series: 'selvage_disk_available_bytes{job="selvage", namespace="team", pod="a-0"}'
+        values: 520-1x60 460x90
+    alert_rule_test:
+      - {eval_time: 30m, alertname: SelvageDiskFilling, exp_alerts: []}
+      - eval_time: 50m
+        alertname: SelvageDiskFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, pod: a-0}
+            exp_annotations:
+              summary: The volume of team/a-0 is nearly full, or will be within a day.
+              runbook_url: docs/observability.md#selvagediskfilling
+      - {eval_time: 125m, alertname: SelvageDiskFilling, exp_alerts: []}
+
+  - name: a certificate is not renewed in time, and then is
+    interval: 1m
+    input_series:
+      - series: 'selvage_certificate_expiry_timestamp_seconds{job="selvage", namespace="team", pod="a-0"}'
+        values: 605400x39 7776000x20
+    alert_rule_test:
+      - {eval_time: 20m, alertname: SelvageCertificateExpiring, exp_alerts: []}
+      - eval_time: 30m
+        alertname: SelvageCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, pod: a-0}
+            exp_annotations:
+              summary: A certificate of team/a-0 expires within a week.
+              runbook_url: docs/observability.md#selvagecertificateexpiring
+      - {eval_time: 41m, alertname: SelvageCertificateExpiring, exp_alerts: []}

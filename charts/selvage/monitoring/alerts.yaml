@@ -1,0 +1,85 @@
+# Each alert has a case in alerts.test.yaml, and an entry in the runbook of docs/observability.md.
+groups:
+  - name: selvage.ordering
+    rules:
+      - alert: SelvageNoLeader
+        expr: |
+          count by (namespace, resource) (up{job="selvage", component="ordering"})
+          unless on (namespace, resource) ordering_raft_leader{job="selvage"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: SubChain {{ $labels.namespace }}/{{ $labels.resource }} has no leader, and takes no events.
+          runbook_url: docs/observability.md#selvagenoleader
+      - alert: SelvageMaintenance
+        expr: max by (namespace, pod) (ordering_phase{job="selvage", phase=~"maintenance|error"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Replica {{ $labels.namespace }}/{{ $labels.pod }} is out of service.
+          runbook_url: docs/observability.md#selvagemaintenance
+
+  - name: selvage.committer
+    rules:
+      - record: selvage:lag_blocks
+        expr: |
+          max by (namespace, chain) (ordering_chain_height{job="selvage"})
+          - on (namespace, chain) group_right ()
+          max by (namespace, chain, resource) (sidecar_chain_height{job="selvage"})
+      - alert: SelvageLagGrowing
+        expr: selvage:lag_blocks > 100 and selvage:lag_blocks > selvage:lag_blocks offset 5m
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Committer {{ $labels.namespace }}/{{ $labels.resource }} falls further and further behind its chain.
+          runbook_url: docs/observability.md#selvagelaggrowing
+      - alert: SelvageCommitterStalled
+        expr: |
+          count by (namespace, resource) (up{job="selvage", component="sidecar"})
+          unless on (namespace, resource) selvage_ready{job="selvage", component="sidecar"} == 1
+          or
+          count by (namespace, resource) (
+            sidecar_relay_waiting_transactions_queue_size{job="selvage"} > 0
+            and changes(sidecar_ledger_block_height{job="selvage"}[2m]) == 0
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Committer {{ $labels.namespace }}/{{ $labels.resource }} commits nothing.
+          runbook_url: docs/observability.md#selvagecommitterstalled
+      # A pool with no pods has no series, so its coordinator stands for it.
+      - alert: SelvagePoolDown
+        expr: |
+          count by (namespace, resource, component) (
+            label_replace(up{job="selvage", component="coordinator"}, "component", "verifier", "", "")
+            or label_replace(up{job="selvage", component="coordinator"}, "component", "vc", "", "")
+          )
+          unless on (namespace, resource, component) selvage_ready{job="selvage"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Committer {{ $labels.namespace }}/{{ $labels.resource }} has no {{ $labels.component }} that is ready.
+          runbook_url: docs/observability.md#selvagepooldown
+
+  - name: selvage.upkeep
+    rules:
+      - alert: SelvageDiskFilling
+        expr: |
+          max by (namespace, pod) (
+            selvage_disk_available_bytes{job="selvage"} / selvage_disk_size_bytes{job="selvage"} < 0.1
+            or
+            selvage_disk_available_bytes{job="selvage"} / selvage_disk_size_bytes{job="selvage"} < 0.5
+            and predict_linear(selvage_disk_available_bytes{job="selvage"}[1h], 24 * 3600) < 0
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The volume of {{ $labels.namespace }}/{{ $labels.pod }} is nearly full, or will be within a day.
+          runbook_url: docs/observability.md#selvagediskfilling
+      - alert: SelvageCertificateExpiring
+        expr: min by (namespace, pod) (selvage_certificate_expiry_timestamp_seconds{job="selvage"}) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate of {{ $labels.namespace }}/{{ $labels.pod }} expires within a week.
+          runbook_url: docs/observability.md#selvagecertificateexpiring
