@@ -30,10 +30,10 @@ e2e:
 	scripts/install-tools test
 	e2e/run all
 
-# Our services among Fabric-X's own. FABRIC_X_BIN is the directory of its committer and loadgen.
+# Our services among Fabric-X's own. FABRIC_X_BIN is the directory of its programs.
 interop:
-	@test -x "$(FABRIC_X_BIN)/committer" -a -x "$(FABRIC_X_BIN)/loadgen" || { \
-		echo "Set FABRIC_X_BIN to a directory with fabric-x-committer 1.0.0's committer and loadgen." >&2; exit 1; }
+	@for program in committer loadgen arma armageddon; do test -x "$(FABRIC_X_BIN)/$$program" || { \
+		echo "Set FABRIC_X_BIN to a directory with Fabric-X 1.0.0's committer, loadgen, arma and armageddon." >&2; exit 1; }; done
 	scripts/install-tools test
 	FABRIC_X_BIN="$(abspath $(FABRIC_X_BIN))" cargo test --locked -p selvage-node --features interop interop
 
