@@ -44,15 +44,20 @@ impl Program {
     }
 }
 
+/// Its query service, on the database at `url`.
+pub(super) async fn query(url: &str) -> Program {
+    Program::service("query", json!({"database": database(url), "max-batch-wait": "1ms"})).await
+}
+
 /// The `database` section for a URL of the test server.
 pub(super) fn database(url: &str) -> Value {
     let name = url.rsplit('/').next();
     json!({"endpoints": [server_of(url)], "username": "selvage", "password": "none", "database": name})
 }
 
-fn binary(name: &str) -> PathBuf {
+pub(super) fn binary(name: &str) -> PathBuf {
     let directory = env::var_os("FABRIC_X_BIN")
-        .expect("set FABRIC_X_BIN to the directory that holds Fabric-X's committer and loadgen");
+        .expect("set FABRIC_X_BIN to the directory that holds Fabric-X's programs");
     let binary = PathBuf::from(directory).join(name);
     assert!(binary.is_file(), "FABRIC_X_BIN has no {}", binary.display());
     binary

@@ -13,7 +13,7 @@ use super::{Instance, Maker::Selvage, coordinator, fabric_x::Program, sidecar, v
 const LIMIT: i64 = 2000;
 
 /// The settings for one `target`.
-fn settings(target: &str, client: Value, artifacts: &Path) -> Value {
+pub(super) fn settings(target: &str, client: Value, artifacts: &Path) -> Value {
     let schemes = json!({"0": {"scheme": "MSP"}, "1": {"scheme": "ECDSA"}});
     json!({
         target: client,
@@ -37,7 +37,7 @@ fn settings(target: &str, client: Value, artifacts: &Path) -> Value {
     })
 }
 
-async fn run(command: &str, settings: Value) {
+pub(super) async fn run(command: &str, settings: Value) {
     let mut loadgen = Program::run(&format!("loadgen {command}"), settings);
     let succeeded = loadgen.process.wait().await.success();
     // Behind any sidecar, it reports the end of its own count as this error.
@@ -46,7 +46,7 @@ async fn run(command: &str, settings: Value) {
 }
 
 /// The load generator counts statuses without judging them, and every one of its own should be 1.
-async fn assert_all_committed(url: &str) {
+pub(super) async fn assert_all_committed(url: &str) {
     let query = "SELECT status, count(*) FROM tx_status GROUP BY status";
     let row = Postgres::connect(url).await.query_one(query, &[]).await.unwrap();
     assert_eq!(Status(row.get(0)), Status::COMMITTED);
@@ -54,7 +54,7 @@ async fn assert_all_committed(url: &str) {
 }
 
 /// The coordinator first, then its pools.
-async fn committer(url: &str) -> (Instance, [Instance; 2]) {
+pub(super) async fn committer(url: &str) -> (Instance, [Instance; 2]) {
     let pools = [verifier(Selvage).await, vc(Selvage, url).await];
     (coordinator(Selvage, &pools[..1], &pools[1..]).await, pools)
 }

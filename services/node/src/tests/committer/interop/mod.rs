@@ -1,9 +1,16 @@
 //! Selvage's services among Fabric-X's. `make interop` runs these.
 
+mod arma;
+mod client;
 mod fabric_x;
 mod loadgen;
+mod subchain;
 
-use std::{fs, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use prost::Message;
 use selvage_client::grpc::dial;
@@ -33,7 +40,7 @@ const COMMON: Mix = Mix { extremes: false, ..Mix::FULL };
 const WELL_FORMED: Mix = Mix { malformed: false, ..COMMON };
 const ENTRIES: usize = 600;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Maker {
     FabricX,
     Selvage,
@@ -54,7 +61,45 @@ impl Instance {
     }
 }
 
-/// What outlives a Committer: the orderer with its chain, the database, and sidecars' ledgers.
+/// A Committer with two verifiers and two VCs.
+struct Committer {
+    sidecar: Instance,
+    _rest: (Instance, [Instance; 2], [Instance; 2]),
+}
+
+impl Committer {
+    /// The makers are those of the sidecar, the coordinator and the pools.
+    async fn start(makers: [Maker; 3], orderer: Endpoint, url: &str, directory: &Path) -> Self {
+        let verifiers = [verifier(makers[2]).await, verifier(makers[2]).await];
+        let vcs = [vc(makers[2], url).await, vc(makers[2], url).await];
+        let coordinator = coordinator(makers[1], &verifiers, &vcs).await;
+        let sidecar = sidecar(makers[0], orderer, &coordinator, directory).await;
+        Self { sidecar, _rest: (coordinator, verifiers, vcs) }
+    }
+
+    /// Waits until the sidecar has given up its ledger.
+    async fn stop(self) {
+        match self.sidecar {
+            Instance::FabricX(mut program) => program.process.kill().await,
+            Instance::Selvage(service) => drop(service),
+        }
+    }
+}
+
+async fn store(url: &str) -> Store {
+    Store::open(&Database::postgres(url)).await.unwrap()
+}
+
+/// Every file below `directory`, with its content.
+fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let below = |path: PathBuf| match fs::read(&path) {
+        Ok(content) => [(path, content)].into(),
+        Err(_) => files(&path),
+    };
+    fs::read_dir(directory).unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
+}
+
+/// What outlives a Committer: the orderer with its chain, the database, and the sidecar's ledger.
 struct Network {
     orderer: Orderer,
     chain: Chain,
@@ -71,24 +116,21 @@ impl Network {
         Self { orderer, chain, url: Postgres::shared().database().await, directory }
     }
 
-    /// Has a new Committer, with two verifiers and two VCs, commit the rest of the chain. All its
-    /// statuses and state must be the model's.
+    /// Has a new Committer commit the rest of the chain, to the model's statuses and state.
     async fn commit(&mut self, sidecar: Maker, coordinator: Maker, pools: Maker) {
-        let verifiers = [verifier(pools).await, verifier(pools).await];
-        let vcs = [vc(pools, &self.url).await, vc(pools, &self.url).await];
-        let coordinator = self::coordinator(coordinator, &verifiers, &vcs).await;
         self.chain.cut();
         self.orderer.publish(self.chain.blocks());
-        let orderer = self.orderer.address.into();
-        let sidecar = self::sidecar(sidecar, orderer, &coordinator, self.directory.path()).await;
+        let (makers, orderer) = ([sidecar, coordinator, pools], self.orderer.address.into());
+        let committer = Committer::start(makers, orderer, &self.url, self.directory.path()).await;
+        let sidecar = &committer.sidecar;
 
         let channel = dial(sidecar.endpoint(), &Tls::default());
         let height = async || verdict::height(&channel).await;
         let all = self.chain.blocks().len();
         eventually("the last block", async || height().await.filter(|height| *height == all)).await;
         verdict::assert_statuses(sidecar.endpoint(), &self.chain).await;
-        let store = Store::open(&Database::postgres(&self.url)).await.unwrap();
-        verdict::assert_state(&store, &self.chain).await;
+        verdict::assert_state(&store(&self.url).await, &self.chain).await;
+        committer.stop().await;
     }
 }
 
@@ -122,7 +164,7 @@ async fn coordinator(maker: Maker, verifiers: &[Instance], vcs: &[Instance]) -> 
     }
 }
 
-/// `directory` holds block 0 as `genesis`, and keeps a ledger for each maker.
+/// `directory` holds block 0 as `genesis`, and the ledger.
 async fn sidecar(
     maker: Maker,
     orderer: Endpoint,
@@ -132,12 +174,12 @@ async fn sidecar(
     let settings = json!({
         "committer": {"endpoint": coordinator.endpoint()},
         "orderer": {"fault-tolerance-level": "CFT", "latest-known-config-block-path": directory.join("genesis")},
-        "ledger": {"path": directory.join("fabric-x")},
+        "ledger": {"path": directory.join("ledger")},
         "last-committed-block-set-interval": "50ms",
     });
     let mut config = Shape::default().sidecar(orderer, coordinator.endpoint());
     config.orderer.latest_known_config_block_path = Some(directory.join("genesis"));
-    config.ledger.path = directory.join("selvage");
+    config.ledger.path = directory.join("ledger");
     match maker {
         FabricX => Instance::FabricX(Program::service("sidecar", settings).await),
         Selvage => Instance::Selvage(Service::sidecar(config).await),
@@ -175,7 +217,7 @@ async fn fabric_xs_sidecar_feeds_our_coordinator() {
 }
 
 #[tokio::test]
-async fn one_database_goes_from_fabric_x_to_selvage_and_back() {
+async fn one_database_and_ledger_go_from_fabric_x_to_selvage_and_back() {
     let mut network = Network::new().await;
     network.chain.extend(6, ENTRIES / 2, WELL_FORMED);
     network.commit(FabricX, FabricX, FabricX).await;
@@ -187,7 +229,12 @@ async fn one_database_goes_from_fabric_x_to_selvage_and_back() {
     assert_eq!(network.chain.submit("create", vec![creation]), Status::COMMITTED);
     write(&mut network.chain, "by Selvage");
     network.chain.extend(7, ENTRIES / 2, WELL_FORMED);
+    let ledger = network.directory.path().join("ledger");
+    let inherited = files(&ledger);
     network.commit(Selvage, Selvage, Selvage).await;
+    let mut kept = files(&ledger);
+    kept.retain(|path, _| !path.starts_with(ledger.join("selvage")));
+    assert!(!kept.is_empty() && kept == inherited, "Fabric-X's files have changed");
 
     write(&mut network.chain, "by Fabric-X");
     network.chain.extend(8, ENTRIES / 2, WELL_FORMED);
@@ -199,8 +246,7 @@ async fn fabric_xs_query_service_reads_our_database() {
     let mut network = Network::new().await;
     network.chain.extend(9, ENTRIES, COMMON);
     network.commit(Selvage, Selvage, Selvage).await;
-    let settings = json!({"database": fabric_x::database(&network.url), "max-batch-wait": "1ms"});
-    let service = Program::service("query", settings).await;
+    let service = fabric_x::query(&network.url).await;
     let mut client = QueryServiceClient::new(dial(service.endpoint.clone(), &Tls::default()));
 
     for ((namespace, key), expected) in network.chain.model().state() {
