@@ -22,6 +22,9 @@ const TABLES: [(&str, &str); 2] = [
     ("metadata", "key bytea PRIMARY KEY, value bytea"),
     ("tx_status", "tx_id bytea PRIMARY KEY, status integer, height bytea NOT NULL"),
 ];
+/// The namespace of a SubChain's events, and the view that comes with its table.
+const EVENTS: &str = "events";
+const ENTITY_STATE: &str = include_str!("entity_state.sql");
 const STATUS_FUNCTION: &str = include_str!("functions/insert_tx_status.sql");
 const NAMESPACE_FUNCTIONS: [(&str, &str); 3] = [
     ("insert", include_str!("functions/insert.sql")),
@@ -165,7 +168,10 @@ impl Schema {
             "CREATE TABLE {table} (key bytea CONSTRAINT pk_{id} PRIMARY KEY, value bytea, \
              version bigint NOT NULL DEFAULT 0 CHECK (version >= 0)){storage}"
         );
-        Ok(client.batch_execute(&create).await?)
+        let has_view = id == EVENTS && !exists(client, "entity_state").await?;
+        // The statements of one batch are one transaction.
+        let view = if has_view { ENTITY_STATE } else { "" };
+        Ok(client.batch_execute(&format!("{create};\n{view}")).await?)
     }
 
     fn split(&self, dialect: Dialect) -> String {
