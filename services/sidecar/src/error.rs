@@ -19,6 +19,12 @@ pub enum Error {
     /// The database was not made from these blocks.
     #[error("met another chain, or another history of this one: {0}")]
     OtherHistory(String),
+    /// A SubChain has fewer blocks than this Committer, which had so many.
+    #[error(
+        "this Committer is ahead of its chain, which lacks some of its {0} blocks; restore the chain \
+         with this sidecar's ledger as a copy, or empty this ledger and the database"
+    )]
+    Ahead(u64),
     /// A call or the stream failed. This alone may pass: begin another session.
     #[error("cannot work with the coordinator")]
     Coordinator(#[from] tonic::Status),

@@ -18,7 +18,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream, stream::FuturesUnordered};
 use selvage_client::deliver::{self, Delivered};
 use selvage_config::Retry;
-use selvage_proto::common::Block;
+use selvage_proto::common::{Block, Status};
 use selvage_runtime::{Backoff, Causes};
 use tokio::time::{Instant, sleep};
 
@@ -48,10 +48,12 @@ enum Fault {
 
 impl Orderers {
     /// The blocks after `chain`, for ever. `kept` is a config block that may be newer than the chain's.
+    /// The database has `committed` so many blocks.
     pub(crate) fn follow(
         self: Arc<Self>,
         chain: Chain,
         kept: Option<&Block>,
+        committed: u64,
     ) -> impl Stream<Item = Result<Verified, Error>> + Send + use<> {
         let follower = Follower {
             parties: Parties::new(&self, &chain, kept),
@@ -60,6 +62,7 @@ impl Orderers {
             source: 0,
             blocks: None,
             failures: 0,
+            committed,
             orderers: self,
             chain,
         };
@@ -73,6 +76,7 @@ struct Follower {
     orderers: Arc<Orderers>,
     chain: Chain,
     parties: Parties,
+    committed: u64,
     /// The endpoint that blocks come from.
     source: usize,
     blocks: Option<deliver::Blocks>,
@@ -116,6 +120,8 @@ impl Follower {
             witness = suspect(orderers, parties, *source, chain, self.grace) => {
                 return Err(Fault::Withholds { witness });
             }
+            lack = lack(orderers, parties, *source, self.committed, self.grace),
+                if self.committed > chain.next() && is_sub_chain(chain) => return Err(lack.into()),
         };
         let at = SystemTime::now();
         if orderers.contradicts(chain.next(), &block) {
@@ -149,6 +155,11 @@ impl Follower {
         let (number, left) = (self.chain.next(), self.source);
         let (reason, next) = match fault {
             Fault::Invalid(why @ Invalid::Fork) => return Err(Error::Block(number, why)),
+            Fault::Stream(deliver::Error::Refused(Status::NotFound))
+                if is_sub_chain(&self.chain) =>
+            {
+                return Err(Error::Ahead(number.max(self.committed)));
+            }
             Fault::Stream(_) => ("failure", left + 1),
             Fault::Invalid(_) | Fault::NotPinned => ("bad_block", left + 1),
             Fault::Withholds { witness } => {
@@ -167,6 +178,29 @@ impl Follower {
             return Err(Error::Orderer(number, fault.into()));
         }
         Ok(())
+    }
+}
+
+/// A SubChain's replica asks its leader before it says that it lacks a block, so that is final.
+/// Another orderer's party may only be lagging.
+fn is_sub_chain(chain: &Chain) -> bool {
+    chain.governing().is_some_and(|it| it.config.consensus_type() == "selvage")
+}
+
+/// After `grace`, returns the source's refusal if it has fewer blocks than are `committed`.
+async fn lack(
+    orderers: &Orderers,
+    parties: &Parties,
+    source: usize,
+    committed: u64,
+    grace: Duration,
+) -> deliver::Error {
+    sleep(grace).await;
+    let mut next =
+        parties.ask(orderers, source, committed..=committed, deliver::Request::headers_only);
+    match next.next().await {
+        Some(Err(error)) => error,
+        _ => pending().await,
     }
 }
 

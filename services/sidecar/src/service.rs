@@ -122,7 +122,11 @@ impl Service {
         );
 
         let held = read_verified(Arc::clone(&self.store.ledger) as _, from.chain.clone());
-        let live = Arc::clone(&self.orderers).follow(end.chain, newest_config.as_ref());
+        let live = Arc::clone(&self.orderers).follow(
+            end.chain,
+            newest_config.as_ref(),
+            session.next_block(),
+        );
         session.run(from, held.chain(live), Arc::clone(&self.store) as _, &self.stop).await
     }
 }
