@@ -109,6 +109,71 @@ paths:
           "422": *invalid
           "503": &unavailable {$ref: "#/components/responses/Unavailable"}
 
+  /api/ledger/chains/{chain}/outcomes:
+    post:
+      operationId: getOutcomes
+      tags: [events]
+      summary: What became of up to 1,000 events
+      security: [{apiKey: [events]}, {apiKey: [chains]}]
+      parameters: [*chain, *wait, *timeout]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [event_ids]
+              properties: {event_ids: {type: array, maxItems: 1000, items: *string}}
+      responses:
+        "200":
+          description: One for each id, in the order asked. Null if the chain has no such event.
+          content: &outcomes
+            application/json:
+              schema:
+                type: object
+                required: [outcomes]
+                properties:
+                  outcomes:
+                    type: array
+                    items: {oneOf: [{$ref: "#/components/schemas/Outcome"}, {type: "null"}]}
+        "202": {description: "The time ran out before all got as far as `wait`.", content: *outcomes}
+        "408": {$ref: "#/components/responses/TooSlow"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        <<: *readErrors
+
+  /api/ledger/chains/{chain}/feed:
+    get:
+      operationId: followEvents
+      tags: [events]
+      summary: The chain's events with their outcomes, as server-sent events
+      description: |
+        In block order, each once. A message's `id` is a cursor, and its `data` an event as in a
+        trace. A message without data only moves the cursor. A named message ends the stream: `end`,
+        `stalled`, `renew` or `failure`. After the last two, ask again from the cursor.
+      security: [{apiKey: [chains]}]
+      parameters:
+        - *chain
+        - {name: cursor, in: query, description: "Start after this id or, for `now`, after the newest event.", schema: *string}
+        - {name: Last-Event-ID, in: header, description: "As `cursor`, which it overrides.", schema: *string}
+        - {name: from_block, in: query, description: "Without a cursor, start with this block.", schema: {type: integer, minimum: 0, default: 0}}
+        - {name: entity_prefix, in: query, schema: *string}
+        - {name: event_type, in: query, schema: *string}
+        - name: wait
+          in: query
+          description: With `ordered`, the Committer is not asked, and every event has that status.
+          schema: {type: string, enum: [ordered, committed], default: committed}
+        - {name: follow, in: query, description: "With false, it ends after the blocks that the chain has now.", schema: {type: boolean, default: true}}
+        - name: timeout
+          in: query
+          description: With `follow=false`, the most seconds to wait for an outcome before `stalled`.
+          schema: {type: number, minimum: 0, maximum: 120, default: 25}
+      responses:
+        "200": {description: The stream., content: {text/event-stream: {}}}
+        "409":
+          description: The cursor's block is not on this chain.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+        <<: *readErrors
+
   /api/admin/chains/{chain}/secure-events:
     post:
       operationId: submitSignedEvent
@@ -278,6 +343,35 @@ paths:
       responses:
         "409": {description: "The SubChain's `spec.lockdown` keeps it locked.", content: *error}
         <<: *controlled
+
+  /api/ledger/chains/{chain}/backup/state:
+    get:
+      operationId: getBackupState
+      tags: [chains]
+      summary: For `selvage chain backup`, the chain's size and its pending events
+      security: *admin
+      parameters: [*chain]
+      responses:
+        "200":
+          description: A `selvage.v1.raft.Snapshot`, as protobuf.
+          content: {application/octet-stream: {}}
+        <<: *readErrors
+
+  /api/ledger/chains/{chain}/backup/records:
+    get:
+      operationId: getBackupRecords
+      tags: [chains]
+      summary: For `selvage chain backup`, the next few MiB of blocks and rejections
+      security: *admin
+      parameters:
+        - *chain
+        - {name: blocks, in: query, description: How many the backup has., schema: {type: integer, default: 0}}
+        - {name: rejections, in: query, description: How many the backup has., schema: {type: integer, default: 0}}
+      responses:
+        "200":
+          description: A `selvage.v1.raft.Backfill`, as protobuf.
+          content: {application/octet-stream: {}}
+        <<: *readErrors
 
   /api/ledger/chains/{chain}/events/{event_id}/receipt:
     get:

@@ -3,6 +3,7 @@
 mod audit;
 mod bench;
 mod bench_ordering;
+mod client;
 mod compare;
 mod dev;
 mod grpc_tls;
@@ -24,6 +25,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run a whole ledger in one process, with nothing else installed
     Dev(dev::Dev),
+    #[command(flatten)]
+    Client(client::Command),
     /// Run one service until SIGTERM
     Start(start::Start),
     /// Ask a running service whether it is ready
@@ -55,6 +58,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Dev(command) => command.run().await?,
+            Self::Client(command) => return Ok(command.run().await),
             Self::Start(command) => command.run().await?,
             Self::Healthcheck(command) => command.run().await?,
             Self::InitDb(command) => command.run().await?,

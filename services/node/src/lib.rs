@@ -3,6 +3,7 @@
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 pub mod audit;
+pub mod backup;
 pub mod bench;
 pub mod bench_ordering;
 pub mod committer;
@@ -10,6 +11,7 @@ pub mod compare;
 pub mod dev;
 mod ordering;
 pub mod replay;
+pub mod restore;
 mod running;
 pub mod settings;
 pub mod start;

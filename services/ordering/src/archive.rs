@@ -20,7 +20,8 @@ use sha2::{Digest, Sha256};
 
 use crate::{Error, Found, Verdict, setup::Setup, stamp, state::Head};
 
-const REJECTIONS: Format = Format { name: "rejection log", magic: *b"SLVGREJS", version: 1 };
+pub(crate) const REJECTIONS: Format =
+    Format { name: "rejection log", magic: *b"SLVGREJS", version: 1 };
 /// About 10 MiB of index, for the times when no snapshot saves it: rebuilding and catching up.
 const UNSAVED_PAIRS_MAX: usize = 400_000;
 /// How many bytes of blocks or rejections one call reads.

@@ -200,7 +200,8 @@ fn identity(
     Ok(ChainIdentity::read(path)?)
 }
 
-fn is_name(name: &str) -> bool {
+/// Whether a chain may be called so.
+pub fn is_name(name: &str) -> bool {
     (1..=NAME_BYTES_MAX).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }

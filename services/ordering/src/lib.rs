@@ -13,6 +13,7 @@
 //! change in any release.
 
 mod archive;
+pub mod backup;
 mod chain;
 mod error;
 mod gauges;
@@ -23,6 +24,7 @@ mod leader;
 mod ledger;
 mod meters;
 mod raft;
+mod reads;
 mod replica;
 mod room;
 mod setup;
@@ -35,7 +37,7 @@ mod tests;
 pub use chain::{Chain, Figures, Found, Submission, Verdict};
 pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
-pub use host::Host;
+pub use host::{Host, is_name as is_chain_name};
 pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};
 

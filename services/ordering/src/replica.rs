@@ -1,7 +1,7 @@
 //! One run of a chain on this node: from opening its files to a failure or a shutdown.
 
 mod forward;
-mod founding;
+pub(crate) mod founding;
 
 use std::{
     collections::BTreeMap, convert::Infallible, future::pending, mem, sync::Arc, time::Duration,

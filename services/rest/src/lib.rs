@@ -4,11 +4,13 @@
 //!
 //! Internal to Selvage: the routes are stable, this crate's Rust API is not.
 
+mod backup;
 mod blocks;
 mod body;
 mod certify;
 mod chains;
 mod committer;
+mod feed;
 mod outcome;
 mod receipt;
 mod server;
@@ -110,6 +112,7 @@ fn routes(
 ) -> Vec<(&'static str, &'static [Scope], MethodRouter<Api>)> {
     use Scope::{Admin, Chains, Events};
     let create = post(chains::create).layer(Extension(create));
+    let feeds = Extension(Arc::new(Semaphore::new(feed::FEEDS_MAX)));
     let openapi = server::openapi(with_state);
     let outcome_of_bulk = async |api: State<Api>, Path(chain): Path<String>, query| {
         outcome::get(api, Path((chain, "bulk".into())), query).await
@@ -127,6 +130,8 @@ fn routes(
         ("/api/ledger/chains/{chain}/flush", &[Admin], post(chains::flush)),
         ("/api/ledger/chains/{chain}/lockdown", &[Admin], post(chains::lockdown)),
         ("/api/ledger/chains/{chain}/resume", &[Admin], post(chains::resume)),
+        ("/api/ledger/chains/{chain}/backup/state", &[Admin], get(backup::state)),
+        ("/api/ledger/chains/{chain}/backup/records", &[Admin], get(backup::records)),
         ("/api/ledger/chains/{chain}/events", &[Events], post(submit::one)),
         ("/api/ledger/chains/{chain}/events/bulk", &[Events], post(submit::bulk)),
         // `bulk` is also an id that a client may choose.
@@ -137,6 +142,8 @@ fn routes(
             &[Events, Chains],
             get(receipt::get),
         ),
+        ("/api/ledger/chains/{chain}/outcomes", &[Events, Chains], post(outcome::many)),
+        ("/api/ledger/chains/{chain}/feed", &[Chains], get(feed::get).layer(feeds)),
         ("/api/ledger/chains/{chain}/genesis", &[Chains], get(blocks::genesis)),
         ("/api/ledger/chains/{chain}/blocks", &[Chains], get(blocks::page)),
         ("/api/ledger/chains/{chain}/blocks/{block}", &[Chains], get(blocks::one)),

@@ -1,15 +1,23 @@
 //! What became of an event: the chain knows as far as its block, and the Committer the rest.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
-use axum::{Json, extract::State, http::StatusCode};
-use selvage_client::rest::{Outcome, Status, Wait};
+use axum::{
+    Json,
+    extract::{Request, State},
+    http::StatusCode,
+};
+use selvage_client::rest::{Outcome, Outcomes, Status, Wait};
+use selvage_event::{json, limits::BULK_EVENTS_MAX};
 use selvage_ordering::{Chain, Unavailable, Verdict};
-use selvage_runtime::api::{Error, Path, Query};
+use selvage_runtime::api::{Error, Path, Query, Violation};
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use crate::{Api, committer::Committer, unavailable};
+use crate::{Api, body, committer::Committer, off_reactor, unavailable};
 
+/// Room for the most ids, each of the greatest length.
+const IDS_BYTES_MAX: usize = 2 << 20;
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(25);
 const TIMEOUT_MAX: Duration = Duration::from_secs(120);
 
@@ -35,17 +43,38 @@ pub(crate) async fn get(
     Ok((watch.http_status([&outcome]), Json(outcome)))
 }
 
+/// The outcomes of many events, in the order asked.
+pub(crate) async fn many(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    query: Query,
+    request: Request,
+) -> Result<(StatusCode, Json<Outcomes>), Error> {
+    let (head, body) = request.into_parts();
+    let body = body::read(body, &head.headers, IDS_BYTES_MAX).await?;
+    let watch = Watch::new(&api, &api.chain(&name)?, &query)?;
+    let ids = off_reactor(move || event_ids(&body)).await?.ok_or_else(|| {
+        let message = format!("Input should be an array of at most {BULK_EVENTS_MAX} strings");
+        Violation::new("list_type", ["body", "event_ids"], message)
+    })?;
+    let patience = watch.wait.map_or(Duration::ZERO, |_| watch.deadline - Instant::now());
+    let verdicts = watch.chain.verdicts(ids.clone(), patience).await.map_err(unavailable)?;
+    let describe = |(id, verdict): (_, Option<_>)| Some(watch.describe(id, verdict?));
+    let mut outcomes: Vec<_> = ids.into_iter().zip(verdicts).map(describe).collect();
+    watch.ask_committer(outcomes.iter_mut().flatten()).await;
+    Ok((watch.http_status(outcomes.iter().flatten()), Json(Outcomes { outcomes })))
+}
+
+fn event_ids(body: &[u8]) -> Option<Vec<String>> {
+    let text = json::decode(body).ok()?;
+    let members: HashMap<String, &RawValue> = serde_json::from_str(&text).ok()?;
+    let ids: Vec<String> = serde_json::from_str(members.get("event_ids")?.get()).ok()?;
+    (ids.len() <= BULK_EVENTS_MAX).then_some(ids)
+}
+
 impl Watch {
     pub(crate) fn new(api: &Api, chain: &Chain, query: &Query) -> Result<Self, Error> {
-        let wait = query.parse(
-            "wait",
-            || "'ordered' or 'committed'".into(),
-            |text| match text {
-                "ordered" => Some(Wait::Ordered),
-                "committed" => Some(Wait::Committed),
-                _ => None,
-            },
-        )?;
+        let wait = wait(query)?;
         let committer = if wait == Some(Wait::Ordered) { None } else { api.committer(chain) };
         let deadline = Instant::now() + patience(query)?;
         Ok(Self { chain: chain.clone(), committer, wait, deadline })
@@ -118,7 +147,7 @@ impl Watch {
             Verdict::Ordered(height) => {
                 let mut message = format!("Event ordered in block {}", height.block);
                 if self.wait == Some(Wait::Committed) && self.committer.is_none() {
-                    message += "; the chain has no Committer configured";
+                    message += Outcome::NO_COMMITTER;
                 }
                 (Status::Ordered, message, Some(height))
             }
@@ -133,6 +162,19 @@ impl Watch {
             duplicate: None,
         }
     }
+}
+
+/// How far a request wants events to get.
+pub(crate) fn wait(query: &Query) -> Result<Option<Wait>, Error> {
+    query.parse(
+        "wait",
+        || "'ordered' or 'committed'".into(),
+        |text| match text {
+            "ordered" => Some(Wait::Ordered),
+            "committed" => Some(Wait::Committed),
+            _ => None,
+        },
+    )
 }
 
 /// How long a request is willing to wait.

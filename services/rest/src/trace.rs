@@ -108,14 +108,21 @@ impl Page {
         Trace {
             entity_id,
             chains,
-            events: self.events.iter().filter_map(annotated).collect(),
+            events: (self.events.iter())
+                .filter_map(|(at, event, status)| annotated(&at.chain, at.height, event, *status))
+                .collect(),
             next_cursor: last.map(|(place, ..)| place.to_string()),
         }
     }
 }
 
 /// The stored text with four more members. A chain's name needs no escapes.
-fn annotated((Place { chain, height }, event, status): &(Place, Event, Status)) -> Option<RawJson> {
+pub(crate) fn annotated(
+    chain: &str,
+    height: Height,
+    event: &Event,
+    status: Status,
+) -> Option<RawJson> {
     let members = str::from_utf8(&event.json).ok()?.strip_suffix('}')?;
     let Height { block, index } = height;
     let more = format!(r#""chain":"{chain}","block":{block},"index":{index},"status":"{status}""#);

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod bench;
+mod daily;
 mod dev;
 mod fabric_x;
 mod ordering;

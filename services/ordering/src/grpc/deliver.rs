@@ -19,7 +19,7 @@ use selvage_runtime::{
 use tonic::Streaming;
 
 use super::{Responses, Service};
-use crate::{Chain, Unavailable};
+use crate::Unavailable;
 
 /// How far a stream reads ahead of its client.
 const AHEAD: Limits = Limits { items: 64, bytes: 1 << 20 };
@@ -83,7 +83,7 @@ impl Service {
                 if !seek.waits {
                     return Err(Status::NotFound);
                 }
-                arrival(&chain, *numbers.start()).await?;
+                chain.arrival(*numbers.start()).await.map_err(unavailable)?;
             }
             let (wanted, began) = (numbers.clone(), SystemTime::now());
             let ledger = chain.replica().map_err(unavailable)?.ledger.clone();
@@ -108,17 +108,5 @@ impl Service {
             }
         }
         Ok(())
-    }
-}
-
-/// Waits for block `number`, while the replica is in service.
-async fn arrival(chain: &Chain, number: u64) -> Result<(), Status> {
-    let mut progress = chain.replica().map_err(|_| Status::ServiceUnavailable)?.ledger.progress();
-    tokio::select! {
-        biased;
-        arrived = progress.wait_for(|progress| progress.extent.blocks > number) => {
-            arrived.map(drop).map_err(|_| Status::ServiceUnavailable)
-        }
-        () = chain.readiness(false) => Err(Status::ServiceUnavailable),
     }
 }

@@ -76,6 +76,11 @@ impl Journal {
         setup.directory.join("journal")
     }
 
+    /// Makes a new journal in `directory` start behind a snapshot. Blocks.
+    pub(crate) fn begin(directory: &Directory, bounds: &Bounds) -> selvage_storage::Result<()> {
+        directory.save(BOUNDS_FILE, BOUNDS, bounds)
+    }
+
     /// Blocks.
     pub(crate) fn open(setup: &Setup, halt: &Halt, open: TaskTrackerToken) -> Result<Self, Error> {
         let directory = Self::directory(setup);

@@ -13,7 +13,7 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use selvage_proto::selvage::v1::raft::Snapshot;
-use selvage_storage::Format;
+use selvage_storage::{Directory, Format};
 
 use super::{Command, Journal, LogId, Types, wire::Wire};
 use crate::{Error, blocking, ledger::Ledger};
@@ -40,6 +40,11 @@ struct Shelf {
 }
 
 impl Machine {
+    /// Gives the new `journal` of a restored chain the snapshot that it starts from. Blocks.
+    pub(crate) fn begin(journal: &Directory, snapshot: &Snapshot) -> selvage_storage::Result<()> {
+        journal.save(FILE, FORMAT, snapshot)
+    }
+
     /// A machine at the start of the journal. Raft installs the saved snapshot.
     pub(crate) fn new(ledger: Arc<Ledger>) -> Self {
         Self { meta: Meta::default(), shelf: Shelf { ledger, saved: Arc::default() } }

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, convert::Infallible, future::pending, sync::Arc
 use futures_util::future::try_join_all;
 use selvage_proto::selvage::v1::{ReplicaStatus, raft as pb};
 use selvage_runtime::Causes;
-use selvage_storage::Format;
+use selvage_storage::{Directory, Format};
 use tokio::time::sleep;
 use tonic::Status;
 
@@ -25,6 +25,11 @@ pub(super) fn record(setup: &Setup) -> Result<pb::Replica, Error> {
         Some(record) => Ok(record),
         None => save(setup, pb::Replica { id: setup.fresh_id, founder: 0 }),
     }
+}
+
+/// Gives the new `journal` of a restored chain its record. Blocks.
+pub(crate) fn begin(journal: &Directory, record: &pb::Replica) -> selvage_storage::Result<()> {
+    journal.save(FILE, FORMAT, record)
 }
 
 fn save(setup: &Setup, record: pb::Replica) -> Result<pb::Replica, Error> {

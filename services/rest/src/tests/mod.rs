@@ -5,6 +5,7 @@ mod certification;
 mod chains;
 mod contract;
 mod events;
+mod feed;
 mod keys;
 mod receipts;
 

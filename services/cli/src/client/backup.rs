@@ -1,0 +1,121 @@
+//! `selvage chain backup` and `selvage chain restore`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use selvage_config::Interval;
+use selvage_node::{backup, restore};
+use selvage_transfer::Patience;
+
+use super::{
+    Exit, Target,
+    print::{Notices, Style, property},
+};
+use crate::proof::read_genesis;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  selvage chain backup /backups/orders --chain orders
+  selvage chain backup /backups/orders --chain orders --genesis genesis.block --json
+
+It copies what the directory lacks while the chain runs, and checks every block in the directory. The
+key needs the scope `admin`. A backup holds no keys: keep the chain's identity too, and apart from it.")]
+pub(super) struct Backup {
+    /// The backup, which is made if it is missing
+    directory: PathBuf,
+    /// The block 0 that the chain must have [default: the backup's, or at first the server's]
+    #[arg(long, value_name = "FILE")]
+    genesis: Option<PathBuf>,
+    /// How long to keep trying a server that makes no progress
+    #[arg(long, value_name = "TIME", default_value = "30s")]
+    patience: Interval,
+    #[command(flatten)]
+    style: Style,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Backup {
+    pub(super) async fn run(self) -> anyhow::Result<Exit> {
+        let genesis = self.genesis.as_deref().map(read_genesis).transpose()?;
+        let (chain, notices) = (self.target.chain()?, Notices::new());
+        let patience = Patience { time: self.patience.0, tell: &|notice| notices.tell(notice) };
+        let summary = backup::run(&chain, &self.directory, genesis.as_ref(), patience).await?;
+        drop(notices);
+        let rows = [
+            property(
+                "blocks",
+                format!("{}, all verified; {} new", summary.blocks, summary.new_blocks),
+            ),
+            property("rejected", summary.rejections),
+            property("pending", summary.pending),
+            property("head", &summary.head_hash),
+        ];
+        self.style.show(&summary, rows).map(|()| Exit::Done)
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  selvage chain restore --chain orders --from /backups/orders --identity orders-identity --data data
+  selvage chain restore --from backup --from old-volume --from sidecar/ledger --identity id --data data
+
+Stop every replica of the old chain first, and name every copy that is left: the chain gets the
+blocks of the longest. It starts locked down, because its next block forks it if the old chain had
+more. `selvage chain resume` consents to that, and so does --allow-fork.")]
+pub(super) struct Restore {
+    /// A backup, a replica's data directory or a sidecar's ledger. May be repeated
+    #[arg(long, value_name = "DIR", required = true)]
+    from: Vec<PathBuf>,
+    /// The chain's identity: its block 0 and keys
+    #[arg(long, value_name = "DIR")]
+    identity: PathBuf,
+    /// The data directory of the replica that will start the chain
+    #[arg(long, value_name = "DIR")]
+    data: PathBuf,
+    /// The chain
+    #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
+    chain: String,
+    /// Take events at once, and end the chain before a block that no copy has intact
+    #[arg(long)]
+    allow_fork: bool,
+    /// Set aside the old replicas: the chain in --data, and in each data directory in --from
+    #[arg(long)]
+    replace: bool,
+    /// For `cluster.managed`: leave the lockdown to the admin service, and the identity where it is
+    #[arg(long)]
+    managed: bool,
+    #[command(flatten)]
+    style: Style,
+}
+
+impl Restore {
+    pub(super) fn run(self) -> anyhow::Result<Exit> {
+        let Self { from, identity, data, chain, allow_fork, replace, managed, style } = &self;
+        let (allow_fork, replace, managed) = (*allow_fork, *replace, *managed);
+        let plan = restore::Plan {
+            name: chain,
+            copies: from,
+            identity,
+            data,
+            allow_fork,
+            replace,
+            managed,
+        };
+        let notices = Notices::new();
+        let summary = restore::run(&plan, &|notice| notices.tell(notice))?;
+        drop(notices);
+        let start = match summary.locked_down {
+            true => "locked down; resuming it forks the chain if that ever had more blocks",
+            false => "open",
+        };
+        let rows = [
+            property("blocks", summary.blocks),
+            property("rejected", summary.rejections),
+            property("pending", summary.pending),
+            property("head", &summary.head_hash),
+            property("starts", start),
+        ];
+        style.show(&summary, rows).map(|()| Exit::Done)
+    }
+}

@@ -1,0 +1,130 @@
+//! `selvage block`.
+
+use std::time::Duration;
+
+use clap::Subcommand;
+use selvage_client::rest::Block;
+use selvage_transfer::{Patience, export};
+
+use super::{
+    Exit, Target,
+    print::{self, Event, Notices, Style, property},
+};
+
+/// The pause at the head of a chain, before asking for more.
+const POLL_PAUSE: Duration = Duration::from_millis(250);
+const PAGE_BLOCKS: u64 = 100;
+/// How long a follower outlasts a server that is out of reach.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show a block and its events
+    #[command(after_help = "Examples:
+  selvage block get 2
+  selvage block get latest --json
+
+A block holds every event that was ordered, also one that then lost a version conflict.
+`selvage event export --from-block N` shows the outcomes.")]
+    Get {
+        /// Its number, its hash, or `latest`
+        block: String,
+        #[command(flatten)]
+        style: Style,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Print a line for each block as it is sealed
+    #[command(after_help = "Examples:
+  selvage block follow
+  selvage block follow --from 0 --count 10 --json")]
+    Follow {
+        /// The first block [default: the next to be sealed]
+        #[arg(long, value_name = "NUMBER")]
+        from: Option<u64>,
+        /// Stop after so many blocks
+        #[arg(long, value_name = "N")]
+        count: Option<u64>,
+        #[command(flatten)]
+        style: Style,
+        #[command(flatten)]
+        target: Target,
+    },
+}
+
+impl Command {
+    pub(super) async fn run(self) -> anyhow::Result<Exit> {
+        match self {
+            Self::Get { mut block, style, target } => {
+                let chain = target.chain()?;
+                if block == "latest" {
+                    block = chain.stats().await?.total_blocks.saturating_sub(1).to_string();
+                }
+                show(&chain.block(block).await?, style)?;
+            }
+            Self::Follow { from, count, style, target } => {
+                follow(&target, from, count, style).await?
+            }
+        }
+        Ok(Exit::Done)
+    }
+}
+
+/// When it was sealed.
+pub(super) fn sealed(block: &Block) -> String {
+    export::time(&block.timestamp.to_string())
+}
+
+fn show(block: &Block, style: Style) -> anyhow::Result<()> {
+    let header = [
+        property("block", block.index),
+        property("hash", &block.hash),
+        property("previous", &block.previous_hash),
+        property("merkle root", &block.merkle_root),
+        property("sealed", sealed(block)),
+    ];
+    style.show(block, header)?;
+    if style.json {
+        return Ok(());
+    }
+    let events: Vec<_> = block.events.iter().map(Event::parse).collect::<Result<_, _>>()?;
+    let row = |(index, it): (usize, Event)| {
+        let details = it.details();
+        [index.to_string(), it.event_id, it.entity_id, it.event_type, details]
+    };
+    print::line("")?;
+    let header = ["INDEX", "EVENT", "ENTITY", "TYPE", "DETAILS"];
+    print::table(Some(header), events.into_iter().enumerate().map(row))
+}
+
+async fn follow(
+    target: &Target,
+    from: Option<u64>,
+    count: Option<u64>,
+    style: Style,
+) -> anyhow::Result<()> {
+    let (chain, notices) = (target.chain()?, Notices::new());
+    let height = chain.stats().await?.total_blocks;
+    let patience = Patience { time: PATIENCE, tell: &|notice| notices.tell(notice) };
+    let mut next = from.unwrap_or(height);
+    let end = next.saturating_add(count.unwrap_or(u64::MAX));
+    if !style.json {
+        print::line(format!("{:>10}  {:27}  {:>7}  HASH", "BLOCK", "SEALED", "ENTRIES"))?;
+    }
+    while next < end {
+        let page = patience.retry(async || chain.blocks(next, PAGE_BLOCKS.min(end - next)).await);
+        let blocks = page.await?.blocks;
+        if blocks.is_empty() {
+            tokio::time::sleep(POLL_PAUSE).await;
+        }
+        for block in blocks {
+            let Block { index, events_count, hash, .. } = &block;
+            style.show(
+                &block,
+                [[format!("{index:>10}  {}  {events_count:>7}  {hash}", sealed(&block))]],
+            )?;
+            next += 1;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! `selvage event`.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Context;
+use clap::{Args, Subcommand, ValueEnum};
+use selvage_client::rest::{self, Outcome, Status};
+use selvage_config::Interval;
+use selvage_transfer::{Patience, send::Typed};
+
+use super::{
+    Exit, Target, files, key,
+    print::{Notices, Style, property},
+};
+
+/// Long enough for an election.
+const RETRY_TIME: Duration = Duration::from_secs(5);
+const TIMEOUT_MAX: Duration = Duration::from_secs(60);
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Send one event, and show what became of it
+    Send(Submit),
+    /// Show what became of an event
+    Status(Ask),
+    /// Send the rows of a CSV, TSV, JSON or JSON Lines file as events
+    Import(files::Import),
+    /// Write a chain's events with their outcomes, as CSV or JSON Lines
+    Export(files::Export),
+}
+
+#[derive(Args)]
+#[command(after_help = r#"Examples:
+  selvage event send PALLET-1 packed weight=412.5 lot=007
+  selvage event send PALLET-1 shipped --id erp-4711 --expected-version 0
+  selvage event send PALLET-2 packed --details '{"items": [1, 2]}' --key erp.key --json
+
+It exits with 1 if the event is refused, rejected or in conflict, and with 5 if the time runs out."#)]
+pub(super) struct Submit {
+    /// What the event is about
+    entity_id: String,
+    /// What happened
+    event_type: String,
+    /// Its details. 412.5 is a number and true a truth value; 007 and all else is text
+    #[arg(value_name = "NAME=VALUE", value_parser = pair)]
+    pairs: Vec<(String, String)>,
+    /// Its details, as a JSON object
+    #[arg(long, value_name = "JSON")]
+    details: Option<String>,
+    /// Its id, with which it can be sent again and still be one event [default: a random one]
+    #[arg(long)]
+    id: Option<String>,
+    /// Commit it only if the entity has this version or, for `new`, no event yet
+    #[arg(long, value_name = "N|new")]
+    expected_version: Option<String>,
+    /// When it happened, such as 2026-03-01T08:30:00Z
+    #[arg(long, value_name = "TIME")]
+    occurred_at: Option<String>,
+    /// Sign it with the private key in this file
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// How far it should get before the command ends
+    #[arg(long, value_name = "STAGE", default_value = "committed")]
+    wait: Wait,
+    #[command(flatten)]
+    answer: Answer,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  selvage event status erp-4711
+  selvage event status erp-4711 --wait committed --json
+
+It exits with 1 if the event is rejected or in conflict, and with 3 if the chain has no such event.")]
+pub(super) struct Ask {
+    /// The event
+    event_id: String,
+    /// How far it should get before the command ends
+    #[arg(long, value_name = "STAGE", default_value = "accepted")]
+    wait: Wait,
+    #[command(flatten)]
+    answer: Answer,
+}
+
+#[derive(Args)]
+struct Answer {
+    /// The longest wait, up to 60s
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = timeout)]
+    timeout: Duration,
+    #[command(flatten)]
+    style: Style,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Wait {
+    /// It is durable
+    Accepted,
+    /// It is in a block, or rejected
+    Ordered,
+    /// The chain's Committer has decided it
+    Committed,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    let (name, value) =
+        pair.ok_or("write a detail as in weight=412.5, or give JSON to --details")?;
+    Ok((name.into(), value.into()))
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let Interval(time) = text.parse::<Interval>().map_err(|error| error.to_string())?;
+    if time <= TIMEOUT_MAX { Ok(time) } else { Err("it is at most 60s".into()) }
+}
+
+impl Command {
+    pub(super) async fn run(self) -> anyhow::Result<Exit> {
+        match self {
+            Self::Send(command) => command.run().await,
+            Self::Status(command) => command.run().await,
+            Self::Import(command) => command.run().await,
+            Self::Export(command) => command.run().await,
+        }
+    }
+}
+
+impl Wait {
+    fn stage(self) -> Option<rest::Wait> {
+        match self {
+            Self::Accepted => None,
+            Self::Ordered => Some(rest::Wait::Ordered),
+            Self::Committed => Some(rest::Wait::Committed),
+        }
+    }
+}
+
+impl Submit {
+    async fn run(self) -> anyhow::Result<Exit> {
+        let Self { entity_id, event_type, pairs, details, expected_version, occurred_at, .. } =
+            self;
+        let event = Typed {
+            entity_id,
+            event_type,
+            details,
+            pairs,
+            event_id: self.id,
+            expected_version,
+            occurred_at,
+        };
+        let (chain, notices) = (self.answer.target.chain()?, Notices::new());
+        let event =
+            event.prepare(&chain, self.key.as_deref().map(key::read).transpose()?.as_ref())?;
+        let patience =
+            Patience { time: RETRY_TIME.min(self.answer.timeout), tell: &|it| notices.tell(it) };
+        let sent = event.send(&chain, self.wait.stage(), self.answer.timeout, patience).await;
+        let outcome =
+            sent.with_context(|| format!("the event {} was not acknowledged", event.id))?;
+        self.answer.show(&outcome, self.wait)
+    }
+}
+
+impl Ask {
+    async fn run(self) -> anyhow::Result<Exit> {
+        let (chain, id) = (self.answer.target.chain()?, self.event_id);
+        let wait = self.wait.stage().map(|stage| (stage, self.answer.timeout));
+        let Some(outcome) = chain.outcomes(&[&id], wait).await?.pop().flatten() else {
+            eprintln!("error: the chain {} has no event {id:?}", chain.name());
+            return Ok(Exit::NotFound);
+        };
+        self.answer.show(&outcome, self.wait)
+    }
+}
+
+impl Answer {
+    fn show(&self, outcome: &Outcome, wait: Wait) -> anyhow::Result<Exit> {
+        let Outcome { event_id, status, message, block, index, duplicate, success } = outcome;
+        let mut rows = vec![property("event", event_id), property("status", status)];
+        rows.extend(
+            block.zip(*index).map(|(block, at)| property("block", format!("{block}, entry {at}"))),
+        );
+        rows.push(property("message", message));
+        rows.extend(
+            duplicate.filter(|it| *it).map(|_| property("duplicate", "it was sent before")),
+        );
+        self.style.show(outcome, rows)?;
+        let advice = match (status, wait) {
+            _ if !success => return Ok(Exit::No),
+            (Status::Pending, Wait::Ordered | Wait::Committed) => "it is in no block yet",
+            (Status::Ordered, Wait::Committed) if !outcome.lacks_committer() => {
+                "no Committer has decided it yet; on a chain that has none, use --wait ordered"
+            }
+            _ => return Ok(Exit::Done),
+        };
+        eprintln!("error: the event is on record, but {advice}");
+        Ok(Exit::Later)
+    }
+}

@@ -1,0 +1,81 @@
+//! `selvage key`.
+
+use std::{
+    fs::File,
+    io::{Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use clap::{Subcommand, ValueEnum};
+use selvage_transfer::{Algorithm, SigningKey};
+
+use super::{Exit, print::Style};
+
+/// Far more than any key takes.
+const FILE_BYTES_MAX: u64 = 64 << 10;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Write a new private key to a file, and print its public key
+    #[command(after_help = "Examples:
+  selvage key generate erp.key
+  selvage event send PALLET-1 packed --key erp.key
+
+The public key is what a chain lists among its trusted signers.")]
+    Generate {
+        /// The file to make. One that exists is never replaced
+        file: PathBuf,
+        /// The kind of key
+        #[arg(long = "type", value_name = "TYPE", default_value = "ed25519")]
+        kind: Kind,
+        #[command(flatten)]
+        style: Style,
+    },
+    /// Print the public key of a private key
+    #[command(after_help = "Example:\n  selvage key show erp.key")]
+    Show {
+        /// The private key's file
+        file: PathBuf,
+        #[command(flatten)]
+        style: Style,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Kind {
+    Ed25519,
+    P256,
+}
+
+impl Command {
+    pub(super) fn run(self) -> anyhow::Result<Exit> {
+        let (key, style) = match self {
+            Self::Generate { file, kind, style } => (generate(&file, kind)?, style),
+            Self::Show { file, style } => (read(&file)?, style),
+        };
+        style.show(&serde_json::json!({"sender": key.sender()}), [[key.sender()]])?;
+        Ok(Exit::Done)
+    }
+}
+
+fn generate(path: &Path, kind: Kind) -> anyhow::Result<SigningKey> {
+    let key = SigningKey::generate(match kind {
+        Kind::Ed25519 => Algorithm::Ed25519,
+        Kind::P256 => Algorithm::P256,
+    });
+    (File::options().write(true).create_new(true).mode(0o600).open(path))
+        .and_then(|mut file| file.write_all(key.to_pem().as_bytes()).and_then(|()| file.sync_all()))
+        .with_context(|| format!("cannot make {}", path.display()))?;
+    Ok(key)
+}
+
+pub(super) fn read(path: &Path) -> anyhow::Result<SigningKey> {
+    let read = || {
+        let mut pem = Vec::new();
+        File::open(path)?.take(FILE_BYTES_MAX).read_to_end(&mut pem)?;
+        anyhow::Ok(SigningKey::from_pem(&pem)?)
+    };
+    read().with_context(|| format!("cannot sign with {}", path.display()))
+}

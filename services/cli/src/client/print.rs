@@ -1,0 +1,139 @@
+//! Tables for people, and JSON for scripts.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use selvage_client::rest::RawJson;
+use selvage_transfer::{Notice, export};
+use serde::{Deserialize, Serialize};
+use tabwriter::TabWriter;
+
+/// How much of an event's details a table shows.
+const DETAILS_CHARS_MAX: usize = 100;
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Style {
+    /// Print JSON, one value a line
+    #[arg(long, help_heading = None::<&str>)]
+    pub(super) json: bool,
+}
+
+/// What tables show of an event.
+#[derive(Deserialize)]
+pub(super) struct Event {
+    pub(super) event_id: String,
+    pub(super) entity_id: String,
+    pub(super) event_type: String,
+    timestamp: RawJson,
+    details: RawJson,
+    pub(super) block: Option<u64>,
+    pub(super) status: Option<String>,
+}
+
+impl Style {
+    /// Prints `value`, or for people the `rows`.
+    pub(super) fn show<const N: usize>(
+        self,
+        value: &impl Serialize,
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> anyhow::Result<()> {
+        if self.json { json(value) } else { table(None, rows) }
+    }
+}
+
+impl Event {
+    pub(super) fn parse(event: &RawJson) -> serde_json::Result<Self> {
+        serde_json::from_str(event.get())
+    }
+
+    pub(super) fn time(&self) -> String {
+        export::time(self.timestamp.get())
+    }
+
+    pub(super) fn details(&self) -> String {
+        short(self.details.get())
+    }
+}
+
+pub(super) fn short(text: &str) -> String {
+    let cut = text.char_indices().nth(DETAILS_CHARS_MAX);
+    cut.map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+pub(super) fn line(text: impl Display) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub(super) fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    line(serde_json::to_string(value)?)
+}
+
+/// A row of a table that lists one thing's properties.
+pub(super) fn property(name: &str, value: impl Display) -> [String; 2] {
+    [name.into(), value.to_string()]
+}
+
+pub(super) fn table<const N: usize>(
+    header: Option<[&str; N]>,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> anyhow::Result<()> {
+    let mut table = TabWriter::new(io::stdout().lock());
+    for row in header.map(|header| header.map(String::from)).into_iter().chain(rows) {
+        writeln!(table, "{}", row.map(|cell| harmless(&cell)).join("\t"))?;
+    }
+    Ok(table.flush()?)
+}
+
+/// Users' text with escapes for what would steer a terminal, break a line or turn it around.
+pub(super) fn harmless(text: &str) -> String {
+    let steers = |it: char| {
+        it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let shown = |it: char| if steers(it) { it.escape_default().to_string() } else { it.into() };
+    text.chars().map(shown).collect()
+}
+
+/// Shows notices on standard error: progress as a bar if that is a terminal, and else as a line now
+/// and then.
+pub(super) struct Notices {
+    bar: ProgressBar,
+}
+
+impl Notices {
+    /// How often progress is told where there is no terminal.
+    const LINE_SECONDS: u64 = 10;
+
+    pub(super) fn new() -> Self {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len}");
+        let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
+        Self { bar: bar.with_finish(ProgressFinish::AndClear) }
+    }
+
+    pub(super) fn tell(&self, notice: Notice) {
+        let line = match notice {
+            Notice::Note(note) => format!("note: {note}"),
+            Notice::BadRow { line, cause } => format!("line {line}: {cause}"),
+            Notice::Progress { stage, done, total } => {
+                self.bar.set_message(stage);
+                self.bar.update(|bar| {
+                    bar.set_len(total.unwrap_or(done));
+                    bar.set_pos(done);
+                });
+                if !self.bar.is_hidden() || self.bar.elapsed().as_secs() < Self::LINE_SECONDS {
+                    return;
+                }
+                self.bar.reset_elapsed();
+                format!(
+                    "{stage}: {done}{}",
+                    total.map(|it| format!(" of {it}")).unwrap_or_default()
+                )
+            }
+        };
+        // Nobody may be listening, and the work should go on.
+        let _ = self.bar.suspend(|| writeln!(io::stderr(), "{}", harmless(&line)));
+    }
+}

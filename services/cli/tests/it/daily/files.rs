@@ -1,0 +1,133 @@
+use selvage_client::rest::FeedQuery;
+use selvage_testkit::Proxy;
+
+use super::*;
+
+const IMPORT: &str = "event import rows.csv --patience 2m";
+
+#[tokio::test]
+async fn an_import_adds_each_row_once_however_the_file_has_changed() {
+    let desk = Desk::open("").await;
+    let import = async |rows: &str, flags: &str, code, words: &str| {
+        desk.write("rows.csv", format!("entity_id,event_type,kg\n{}", rows.replace(' ', "\n")));
+        desk.run(&format!("{IMPORT} {flags}"), code, words).await;
+    };
+    import("a,in,1.5 a,in,1.5 ,in,3 c,in,0 d,in,5", "", 1, "line 4: it has no entity_id").await;
+    import("a,in,1.5", "--dry-run", 0, "1 not sent").await;
+    assert_eq!(desk.exported("", "").await, json!([]));
+    let summary = "5 rows: 3 imported, 1 bad, 1 failed";
+    import("a,in,1.5 a,in,1.5 ,in,3 c,in,0 d,in,5", "--skip-bad-rows", 1, summary).await;
+    import("a,in,1.5 a,in,1.5 b,in,3 c,in,0 d,in,5", "", 1, "line 5: rejected in an earlier").await;
+    import("a,in,1.5 a,in,1.5 b,in,3 c,in,4 d,in,5 a,in,1.5", "", 0, "2 imported, 4 already").await;
+    let so_far = json!(["a", "a", "d", "b", "c", "a"]);
+    assert_eq!(desk.exported("", "/entity_id").await, so_far);
+
+    desk.write("Copy.txt", "\u{feff}Stock\r\nKG;Event Type;Entity ID\r\n5,0;in;d\r\n1,50;in;a\r\n");
+    desk.run("event import Copy.txt", 0, "2 rows: 0 imported, 2 already").await;
+    import("x,in,1 y,in,1 d,in,5", "", 1, "1 of these 3 rows from an earlier import (line 4)")
+        .await;
+    assert_eq!(desk.exported("", "/entity_id").await, so_far);
+    import("x,in,1 y,in,1 d,in,5", "--batch tuesday", 0, "3 imported").await;
+    import("x,in,1 y,in,1 d,in,5", "--batch tuesday", 0, "3 already").await;
+    import("z,in,1 d,in,5", "--skip-known-rows", 0, "1 imported, 1 already").await;
+
+    import("a,in,7 b,in,7", "--id-column kg", 1, "line 3: an earlier row has the event_id").await;
+    import("a,in,7", "--id-column kg", 0, "1 imported").await;
+    import("b,in,7", "--id-column kg", 1, "line 2: refused").await;
+}
+
+#[tokio::test]
+async fn an_import_outlives_its_own_death_and_the_servers() {
+    // So small a queue takes each request in turn, and lets the test in between them.
+    let settings = "--set batching.queue-capacity=500 --set batching.block-size=250";
+    let mut desk = Desk::open(settings).await;
+    let (numbers, chain) = (desk.numbered_rows("rows.csv", 4000), desk.chain());
+    let passes = async |count| {
+        let entries = async || chain.stats().await.ok().filter(|it| it.total_events > count);
+        eventually("some rows", entries).await;
+    };
+    let mut import = desk.spawn(IMPORT);
+    passes(2).await;
+    import.kill().await;
+    let mut import = desk.spawn(IMPORT);
+    eventually("the comparison", async || import.output().contains("chain has").then_some(()))
+        .await;
+    passes(2002).await;
+    desk.kill().await;
+    desk.start(settings).await;
+    assert!(import.wait().await.success() && import.output().contains("already on the chain"));
+    assert_eq!(desk.exported("--wait ordered", "/details/n").await, numbers);
+}
+
+#[tokio::test]
+async fn a_feed_that_is_cut_off_gives_every_event_once_and_in_order() {
+    let desk = Desk::open("--set batching.block-size=7").await;
+    let (numbers, proxy) = (desk.numbered_rows("rows.csv", 300), Proxy::to(desk.address).await);
+    let url = format!("http://{}", proxy.address());
+    let chain = Client::new(&url).unwrap().api_key(KEY).unwrap().chain("default");
+    let mut command = desk.spawn(&format!("event export --follow --patience 2m --url {url}"));
+    let mut query = FeedQuery { follow: true, ..FeedQuery::default() };
+    let mut feed = chain.feed(&query).await.unwrap();
+    desk.run("event send first in --timeout 60s", 0, "").await;
+    eventually("the command", async || command.output().contains("first").then_some(())).await;
+    assert!(feed.next().await.unwrap().unwrap().json.contains("first"));
+
+    let read = async {
+        let (mut seen, mut cuts) = (Vec::new(), 0);
+        proxy.cut();
+        while seen.len() < 300 {
+            let Ok(event) = within("an event", feed.next()).await else {
+                cuts += 1;
+                continue;
+            };
+            let event = event.unwrap();
+            let json: Value = serde_json::from_str(&event.json).unwrap();
+            assert_eq!(json["status"], "committed");
+            seen.push(json["details"]["n"].clone());
+            if seen.len() % 23 == 0 {
+                proxy.cut();
+            } else if seen.len() % 40 == 0 {
+                // A reader that has died, and kept only its cursor.
+                query.cursor = Some(event.cursor);
+                feed = eventually("a feed", async || chain.feed(&query).await.ok()).await;
+            }
+        }
+        assert!(cuts > 0);
+        seen
+    };
+    assert_eq!(json!(tokio::join!(read, desk.run(IMPORT, 0, "300 imported")).0), numbers);
+
+    eventually("the command", async || command.output().contains(r#""n":299}"#).then_some(()))
+        .await;
+    command.terminate().await;
+    let output = command.output();
+    let events = output.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    assert_eq!(Value::from_iter(events.skip(1).map(|it| it["details"]["n"].clone())), numbers);
+}
+
+#[tokio::test]
+async fn an_export_shows_outcomes_keeps_text_and_can_be_imported() {
+    let desk = Desk::open("").await;
+    let events = json!([
+        {"entity_id": "=1+1", "event_type": "@in", "expected_version": null, "details": {"a": ["Zoë\n"]}},
+        {"entity_id": "=1+1", "event_type": "lost", "expected_version": 5, "occurred_at": 1.5},
+        {"entity_id": " 007", "event_type": "in", "event_id": "-1"},
+    ]);
+    desk.write("events.json", format!("{events:#}"));
+    desk.run("event import events.json --patience 2m", 1, "2 imported, 1 failed").await;
+    let statuses = json!(["committed", "conflict", "committed"]);
+    assert_eq!(desk.exported("", "/status").await, statuses);
+    assert_eq!(desk.exported("--entity-prefix = --event-type lost", "/index").await, json!([1]));
+
+    for (format, words) in [("csv", r#""'=1+1","'@in""#), ("jsonl", "\"=1+1\"")] {
+        desk.write("export", desk.run(&format!("event export --format {format}"), 0, words).await);
+        desk.run("event import export --patience 2m", 1, "0 imported, 2 already").await;
+        desk.run(&format!("chain create --chain {format}"), 0, "created").await;
+        desk.run(&format!("event import export --chain {format} --patience 2m"), 1, "conflict")
+            .await;
+        for field in ["/event_id", "/entity_id", "/event_type", "/details", "/status"] {
+            let copy = desk.exported(&format!("--chain {format}"), field).await;
+            assert_eq!(copy, desk.exported("", field).await);
+        }
+    }
+}

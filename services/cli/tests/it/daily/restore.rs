@@ -1,0 +1,177 @@
+use selvage_client::rest::Wait;
+
+use super::*;
+
+const RESTORE: &str = "chain restore --identity old/default/identity --data new";
+
+impl Desk {
+    /// Every block, byte for byte.
+    async fn blocks(&self) -> Vec<bytes::Bytes> {
+        let (blocks, height) = self.chain().stored_blocks(0).await.unwrap();
+        assert_eq!(blocks.len() as u64, height);
+        blocks
+    }
+
+    async fn send(&self, id: &str) {
+        self.run(&format!("event send {id} in --id {id} --timeout 60s"), 0, "committed").await;
+    }
+
+    /// Blocks 0 to 2 are in `backup`, and 3 and 4 only in `old`, whose server is gone.
+    async fn after_a_loss() -> (Self, Vec<bytes::Bytes>) {
+        let mut desk = Self::open("--data old").await;
+        desk.send("a").await;
+        desk.run("chain backup backup", 0, "3, all verified; 3 new").await;
+        desk.send("b").await;
+        desk.send("c").await;
+        let blocks = desk.blocks().await;
+        eventually("the sidecar's ledger", async || {
+            let ledger = selvage_sidecar::Ledger::open(&desk.path("old/default/committer/ledger"));
+            (selvage_sidecar::Blocks::height(&ledger.ok()??) == 5).then_some(())
+        })
+        .await;
+        desk.kill().await;
+        (desk, blocks)
+    }
+
+    /// Starts the restored chain with a part of the old Committer, which must stop.
+    async fn fails_with_old(&self, part: &str, words: &str) {
+        let (old, new) = (self.path("old/default/committer"), self.path("new/default/committer"));
+        let _ = fs::remove_dir_all(&new);
+        fs::create_dir(&new).unwrap();
+        fs::rename(old.join(part), new.join(part)).unwrap();
+        self.run("dev --data new --listen 127.0.0.1:0", 1, words).await;
+        fs::rename(new.join(part), old.join(part)).unwrap();
+        fs::remove_dir_all(&new).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_backup_under_load_restores_every_event_that_was_acknowledged() {
+    let slow = "--set batching.batch-timeout=60s --set batching.block-size=100";
+    let mut desk = Desk::open(&format!("--data old {slow}")).await;
+    let numbers = desk.numbered_rows("rows.csv", 1200);
+    let mut import = desk.spawn("event import rows.csv --patience 2m");
+    while !["imported", "error"].iter().any(|end| import.output().contains(end)) {
+        desk.run("chain backup backup", 0, "all verified").await;
+    }
+    assert!(import.wait().await.success());
+    assert_eq!(desk.exported("", "/details/n").await, numbers);
+    let state = desk.values("state list --json").await;
+    desk.run("event send P-0 light kg=0 --id no --wait ordered --timeout 60s", 1, "too light")
+        .await;
+    desk.run("event send late in --id late --wait accepted", 0, "pending").await;
+    let backup = desk.values("chain backup backup --json").await.remove(0);
+    assert_eq!([&backup["blocks"], &backup["rejections"], &backup["pending"]], [14, 1, 1]);
+    desk.run("chain backup backup", 0, "0 new").await;
+    desk.run("audit --data backup", 0, "14 blocks").await;
+    desk.run("chain backup old", 1, "is not a backup").await;
+    desk.run("chain backup backup --chain main_chain", 1, "another chain").await;
+    let blocks = desk.blocks().await;
+    desk.run(&format!("{RESTORE} --from backup --from old --replace"), 1, "in use").await;
+    desk.kill().await;
+
+    desk.run(&format!("{RESTORE} --from backup"), 0, "locked down").await;
+    desk.run(&format!("{RESTORE} --from backup"), 1, "--replace").await;
+    desk.start("--data new").await;
+    desk.run("chain status", 1, "lockdown").await;
+    assert_eq!(desk.blocks().await, blocks);
+    assert_eq!(desk.exported("", "/details/n").await, numbers);
+    assert_eq!(desk.values("state list --json").await, state);
+    desk.run("event status no", 1, "too light").await;
+
+    desk.run("chain resume", 0, "").await;
+    desk.run("event status late --wait committed --timeout 60s", 0, "committed").await;
+    desk.run("event import rows.csv", 0, "1200 already").await;
+    desk.run("chain backup backup", 0, "15, all verified; 1 new").await;
+    desk.kill().await;
+    desk.start("--data new").await;
+    desk.send("after").await;
+}
+
+#[tokio::test]
+async fn a_restore_takes_each_block_from_any_copy_that_has_it_intact() {
+    let (mut desk, blocks) = Desk::after_a_loss().await;
+    let segment =
+        fs::read_dir(desk.path("backup/blocks")).unwrap().map(|entry| entry.unwrap().path());
+    let segment = segment.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
+    let mut bytes = fs::read(&segment).unwrap();
+    let place = bytes.windows(9).rposition(|it| it == b"entity_id").unwrap();
+    bytes[place] ^= 1;
+    fs::write(segment, bytes).unwrap();
+    desk.run(&format!("{RESTORE} --from backup"), 1, "no copy has block 2 intact").await;
+    desk.run(&format!("{RESTORE} --from old/main_chain"), 1, "holds another chain").await;
+    desk.run(&format!("{RESTORE} --from ."), 1, "holds no backup").await;
+    assert!(!desk.path("new/default").exists());
+
+    let copies = "--from backup --from old/default/committer/ledger";
+    desk.run(&format!("{RESTORE} {copies} --allow-fork"), 0, "open").await;
+    desk.start("--data new").await;
+    assert_eq!(desk.blocks().await, blocks);
+    desk.send("d").await;
+    desk.run("chain backup backup", 1, "damaged").await;
+}
+
+#[tokio::test]
+async fn a_committer_that_is_ahead_of_a_restored_chain_stops_and_a_fork_is_noticed() {
+    let (mut desk, _) = Desk::after_a_loss().await;
+    desk.run(&format!("{RESTORE} --from backup"), 0, "locked down").await;
+    desk.fails_with_old("ledger", "ahead of its chain").await;
+
+    desk.start("--data new").await;
+    desk.run("chain resume", 0, "").await;
+    desk.send("other").await;
+    desk.kill().await;
+    desk.run(&format!("{RESTORE} --from old --from new --replace"), 1, "differ at block 3").await;
+    assert!(desk.path("new/default").exists() && desk.path("old/default").exists());
+}
+
+#[tokio::test]
+async fn a_database_that_is_ahead_stops_its_committer_too() {
+    let url = selvage_testkit::Postgres::shared().database().await;
+    let mut desk = Desk::open(&format!("--data old --database {url}")).await;
+    desk.run("chain backup backup", 0, "2, all verified").await;
+    desk.send("a").await;
+    let store =
+        selvage_state::Store::open(&selvage_config::Database::postgres(&url)).await.unwrap();
+    eventually("block 2", async || (store.progress().await.ok()?.next_block == 3).then_some(()))
+        .await;
+    desk.kill().await;
+    desk.run(&format!("{RESTORE} --from backup"), 0, "locked down").await;
+    desk.run(
+        &format!("dev --data new --listen 127.0.0.1:0 --database {url}"),
+        1,
+        "ahead of its chain",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_cluster_that_has_lost_its_quorum_is_restored_from_the_survivor() {
+    let (desk, blocks) = Desk::after_a_loss().await;
+    fs::rename(desk.path("old/default/identity"), desk.path("identity")).unwrap();
+    let restore = "chain restore --identity identity --from backup --from old --data old --replace";
+    desk.run(restore, 0, "default.replaced-1").await;
+
+    let peers = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+    let config = json!({"identity-path": "identity", "cluster": {"peers": peers}, "monitoring": {"endpoint": "127.0.0.1:0"}});
+    desk.write("cluster.yaml", config.to_string());
+    // The restored replica is not the first peer, and the one that is asked is new.
+    let start = |(peer, (data, port))| {
+        let own =
+            format!("--listen {peer} --set data-path={data} --set rest.endpoint=127.0.0.1:{port}");
+        desk.spawn(&format!("start ordering --config cluster.yaml {own}"))
+    };
+    let places = [("empty", desk.address.port()), ("old", 0), ("also-empty", 0)];
+    let _replicas: Vec<_> = peers.iter().zip(places).map(start).collect();
+    let chain = desk.chain();
+    eventually("a new voter", async || {
+        chain.stats().await.ok().filter(|it| it.state == "lockdown")
+    })
+    .await;
+    assert_eq!(desk.blocks().await, blocks);
+    eventually("the resume", async || chain.resume().await.ok()).await;
+    let event = selvage_client::rest::NewEvent::new("d", "in").id("d");
+    let block =
+        eventually("a block", async || chain.submit(&event, Some(Wait::Ordered)).await.ok()?.block);
+    assert_eq!(block.await, 5);
+}

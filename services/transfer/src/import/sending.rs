@@ -1,0 +1,159 @@
+//! Sending rows in their order, and learning what became of each.
+//!
+//! A request leaves only once the one before it is acknowledged, since two in flight could overtake
+//! each other. Outcomes are asked for alongside, so that no request waits for a block.
+
+use std::time::Duration;
+
+use selvage_client::rest::{self, BulkResult, Outcome, RawJson, Refusal, Status, Wait};
+use tokio::{sync::mpsc, time::Instant};
+
+use super::{
+    Import, Summary,
+    spool::{SpoolReader, Staged},
+};
+use crate::{Error, Notice, read::with_member, send::seal};
+
+/// How many acknowledged batches may await their outcomes.
+const BATCHES_AHEAD: usize = 8;
+/// How long one question about outcomes may wait.
+const QUESTION_TIME: Duration = Duration::from_secs(10);
+/// How long to wait in the end for the Committer, so that state can be read at once.
+const SETTLING_TIME: Duration = Duration::from_secs(3);
+const ID_CONFLICT: u16 = 409;
+
+/// Rows, each with the server's refusal if it was not taken.
+type Batch = Vec<(Staged, Option<Refusal>)>;
+
+pub(super) async fn run(import: &Import<'_>, mut rows: SpoolReader) -> Result<Summary, Error> {
+    let (sender, mut acknowledged) = mpsc::channel(BATCHES_AHEAD);
+    let send = async move {
+        while let Some(batch) = rows.batch()? {
+            let _ = sender.send(submit(import, batch).await?).await;
+            import.tell(rows.progress("sending"));
+        }
+        Ok(())
+    };
+    let follow = async {
+        let (mut summary, mut last) = (Summary::default(), None);
+        while let Some(batch) = acknowledged.recv().await {
+            last = sum_up(import, batch, &mut summary).await?.or(last);
+        }
+        // Only a courtesy: the rows are in blocks, whatever the answer.
+        let settling = Some((Wait::Committed, SETTLING_TIME));
+        let _ = import.chain.outcomes(last.as_slice(), settling).await;
+        Ok::<_, Error>(summary)
+    };
+    Ok(tokio::try_join!(send, follow)?.1)
+}
+
+async fn submit(import: &Import<'_>, rows: Vec<Staged>) -> Result<Batch, Error> {
+    let mut batch: Batch = rows.into_iter().map(|row| (row, None)).collect();
+    // A known id of the file's own may belong to other content, which only the chain can tell.
+    let mut unsent: Vec<_> =
+        batch.iter_mut().filter(|(it, _)| it.has_own_id || !it.is_known).collect();
+    let request = |row: &Staged| {
+        let text = match row.has_own_id {
+            true => row.request.clone(),
+            false => with_member(&row.request, "event_id", &row.id),
+        };
+        seal(text, import.chain, import.key.filter(|_| !row.is_signed))
+    };
+    let requests: Vec<RawJson> =
+        unsent.iter().map(|it| request(&it.0)).collect::<Result<_, _>>()?;
+
+    let (mut done, mut backoff) = (0, import.patience.backoff());
+    while done < requests.len() {
+        let (results, before) = match import.chain.submit_bulk(&requests[done..], None).await {
+            Ok(answer) => (answer.results, done),
+            Err(error) => {
+                import.patience.bear(&mut backoff, error).await?;
+                continue;
+            }
+        };
+        if results.len() != requests.len() - before {
+            return Err(rest::Error::Garbled("a result for each event").into());
+        }
+        for result in results {
+            let (row, refused) = &mut *unsent[done];
+            match result {
+                BulkResult::Accepted(_) => {}
+                // Once the chain has had to put off an event, it has taken none after it.
+                BulkResult::Refused(refusal) if refusal.is_transient() => {
+                    if done > before {
+                        backoff.reset();
+                    }
+                    import.patience.bear(&mut backoff, rest::Error::Refused(refusal)).await?;
+                    break;
+                }
+                // Another run has just sent this row, spelled or signed in another way.
+                BulkResult::Refused(it) if it.status_code == ID_CONFLICT && is_ours(row, &it) => {
+                    row.is_known = true;
+                }
+                BulkResult::Refused(refusal) => *refused = Some(refusal),
+            }
+            done += 1;
+        }
+    }
+    Ok(batch)
+}
+
+fn is_ours(row: &Staged, refusal: &Refusal) -> bool {
+    !row.has_own_id && refusal.other.contains_key("event_id")
+}
+
+/// Counts a batch's rows by their outcomes, and returns the id of the last that is in a block.
+async fn sum_up(
+    import: &Import<'_>,
+    batch: Batch,
+    summary: &mut Summary,
+) -> Result<Option<String>, Error> {
+    let taken: Vec<_> = batch.iter().filter(|it| it.1.is_none()).map(|it| &it.0).collect();
+    let mut outcomes = final_outcomes(import, &taken).await?.into_iter();
+    let mut last = None;
+    for (row, refusal) in batch {
+        let outcome = refusal.is_none().then(|| outcomes.next()).flatten();
+        let cause = match (outcome, refusal) {
+            (Some(Outcome { success: true, .. }), _) => {
+                *(if row.is_known { &mut summary.known } else { &mut summary.imported }) += 1;
+                last = Some(row.id);
+                continue;
+            }
+            (Some(Outcome { status, message, .. }), _) if row.is_known => {
+                format!("{status} in an earlier run, which is final: {message}")
+            }
+            (Some(Outcome { status, message, .. }), _) => format!("{status}: {message}"),
+            (None, refusal) => refusal.map(|it| format!("refused: {it}")).unwrap_or_default(),
+        };
+        summary.failed += 1;
+        import.tell(Notice::BadRow { line: row.line, cause });
+    }
+    Ok(last)
+}
+
+/// A row without an `expected_version` cannot meet a conflict, so its block settles it.
+async fn final_outcomes(import: &Import<'_>, rows: &[&Staged]) -> Result<Vec<Outcome>, Error> {
+    let wait =
+        if rows.iter().any(|it| it.is_conditional) { Wait::Committed } else { Wait::Ordered };
+    let (ids, start): (Vec<&str>, _) = (rows.iter().map(|row| &*row.id).collect(), Instant::now());
+    loop {
+        let ask = async || import.chain.outcomes(&ids, Some((wait, QUESTION_TIME))).await;
+        let outcomes: Option<Vec<_>> = import.patience.retry(ask).await?.into_iter().collect();
+        let outcomes = outcomes.ok_or(rest::Error::Garbled("the events that it acknowledged"))?;
+        let unfinished =
+            rows.iter().zip(&outcomes).find_map(|(row, outcome)| match outcome.status {
+                Status::Pending => Some((row.line, "it is in no block yet")),
+                Status::Ordered if row.is_conditional && !outcome.lacks_committer() => {
+                    Some((row.line, "no Committer has decided it yet"))
+                }
+                _ => None,
+            });
+        match unfinished {
+            None => return Ok(outcomes),
+            Some((line, what)) if start.elapsed() > import.patience.time => {
+                return Err(Error::Unfinished(format!("line {line} is on record, but {what}")));
+            }
+            Some(_) => {}
+        }
+    }
+}

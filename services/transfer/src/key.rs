@@ -1,0 +1,87 @@
+//! The key with which a sender signs events.
+
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, PublicKeyData, SigningKey as _};
+use selvage_event::{Invalid, json};
+
+use crate::read::with_member;
+
+/// A sender's private key.
+pub struct SigningKey(KeyPair);
+
+/// The kinds of [`SigningKey`].
+#[derive(Clone, Copy, Debug)]
+pub enum Algorithm {
+    /// Ed25519.
+    Ed25519,
+    /// ECDSA on P-256, with SHA-256.
+    P256,
+}
+
+/// A file holds no [`SigningKey`].
+#[derive(Debug, thiserror::Error)]
+#[error("it is not an unencrypted Ed25519 or P-256 private key in PEM")]
+pub struct KeyError;
+
+impl SigningKey {
+    /// A new key.
+    pub fn generate(algorithm: Algorithm) -> Self {
+        let algorithm = match algorithm {
+            Algorithm::Ed25519 => &PKCS_ED25519,
+            Algorithm::P256 => &PKCS_ECDSA_P256_SHA256,
+        };
+        Self(KeyPair::generate_for(algorithm).expect("the system has randomness"))
+    }
+
+    /// Reads a key file, as [`Self::to_pem`] or OpenSSL writes it.
+    pub fn from_pem(file: &[u8]) -> Result<Self, KeyError> {
+        let pair = json::decode(file).ok().and_then(|pem| KeyPair::from_pem(&pem).ok());
+        let is_known =
+            |pair: &KeyPair| [&PKCS_ED25519, &PKCS_ECDSA_P256_SHA256].contains(&pair.algorithm());
+        pair.filter(is_known).map(Self).ok_or(KeyError)
+    }
+
+    /// The private key, in PKCS #8.
+    pub fn to_pem(&self) -> String {
+        self.0.serialize_pem()
+    }
+
+    /// The public key, as an event's `sender` and a chain's trusted signers have it.
+    pub fn sender(&self) -> String {
+        let public = match self.0.algorithm() == &PKCS_ED25519 {
+            true => self.0.public_key_raw().to_vec(),
+            false => self.0.subject_public_key_info(),
+        };
+        format!("0x{}", hex::encode(public))
+    }
+
+    /// Signs `request` for `chain` alone. Its `event_id` guards it against replay.
+    pub(crate) fn sign(&self, request: &str, chain: &str) -> Result<String, Invalid> {
+        let request = with_member(request, "chain_id", chain);
+        let request = with_member(&request, "sender", &self.sender());
+        let signature = self.0.sign(&selvage_event::signed_bytes(&request)?);
+        let signature = hex::encode(signature.expect("a valid key signs"));
+        Ok(with_member(&request, "signature", &format!("0x{signature}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use selvage_event::{Form, Request};
+
+    use super::*;
+
+    #[test]
+    fn a_saved_key_signs_what_a_server_accepts_on_that_chain_alone() {
+        for algorithm in [Algorithm::Ed25519, Algorithm::P256] {
+            let made = SigningKey::generate(algorithm);
+            let saved = format!("\u{feff}{}", made.to_pem().replace('\n', "\r\n"));
+            let key = SigningKey::from_pem(saved.as_bytes()).unwrap();
+            let event = r#"{"entity_id":"a","event_type":"e","details":{"kg":1.50}}"#;
+            let signed = key.sign(event, "orders").unwrap();
+            let request = Request::parse(&signed, Form::Signed, "orders").unwrap();
+            assert_eq!(request.signer().unwrap().to_string(), made.sender());
+            assert!(Request::parse(&signed, Form::Signed, "other").is_err());
+        }
+        assert!(SigningKey::from_pem(b"0x8a88").is_err());
+    }
+}

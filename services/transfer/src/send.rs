@@ -1,0 +1,105 @@
+//! Sending one event, as typed on a command line.
+
+use std::time::Duration;
+
+use selvage_client::rest::{Chain, Outcome, RawJson, Wait};
+use selvage_event::{Form, Request, json::Json, limits::DEPTH_MAX};
+use serde_json::value::RawValue;
+
+use crate::{
+    Error, Patience, SigningKey,
+    read::{Draft, Role, typed, with_member},
+};
+
+/// An event's parts, as text.
+#[derive(Clone, Debug, Default)]
+pub struct Typed {
+    /// What it is about.
+    pub entity_id: String,
+    /// What happened.
+    pub event_type: String,
+    /// A JSON object.
+    pub details: Option<String>,
+    /// More details, whose values are read as a table's cells are.
+    pub pairs: Vec<(String, String)>,
+    /// Its id. Without one it gets a random one, so that it can be sent again.
+    pub event_id: Option<String>,
+    /// A number, or `new`.
+    pub expected_version: Option<String>,
+    /// RFC 3339, or Unix seconds.
+    pub occurred_at: Option<String>,
+}
+
+/// An event that is well formed and has an id.
+#[derive(Debug)]
+pub struct Ready {
+    /// Its id.
+    pub id: String,
+    request: RawJson,
+}
+
+impl Typed {
+    /// Checks it as a server would, and signs it if there is a `key`.
+    pub fn prepare(&self, chain: &Chain, key: Option<&SigningKey>) -> Result<Ready, Error> {
+        let id = (self.event_id.clone()).unwrap_or_else(|| hex::encode(rand::random::<[u8; 16]>()));
+        let request = with_member(&self.draft().map_err(Error::Input)?, "event_id", &id);
+        Request::parse(&request, Form::Plain, chain.name())
+            .map_err(|invalid| Error::Input(invalid.to_string()))?;
+        Ok(Ready { id, request: seal(request, chain, key)? })
+    }
+
+    fn draft(&self) -> Result<String, String> {
+        let mut draft = Draft::default();
+        draft.add(Role::Entity, "entity_id", &self.entity_id.as_str().into(), None)?;
+        draft.add(Role::Type, "event_type", &self.event_type.as_str().into(), None)?;
+        if let Some(text) = &self.details {
+            let details = Json::parse(text, DEPTH_MAX).map_err(|it| format!("--details: {it}"))?;
+            if !matches!(details, Json::Object(_)) {
+                return Err(r#"--details takes a JSON object, such as {"weight": 412.5}"#.into());
+            }
+            draft.add(Role::Details, "details", &details, None)?;
+        }
+        for (name, value) in &self.pairs {
+            draft.add(Role::Detail, name, &typed(value), None)?;
+        }
+        for (role, value) in
+            [(Role::Version, &self.expected_version), (Role::Time, &self.occurred_at)]
+        {
+            value.iter().try_for_each(|value| draft.add(role, "", &typed(value), None))?;
+        }
+        draft.request()
+    }
+}
+
+impl Ready {
+    /// Sends it, and waits up to `timeout` for it to get as far as `wait`.
+    pub async fn send(
+        &self,
+        chain: &Chain,
+        wait: Option<Wait>,
+        timeout: Duration,
+        patience: Patience<'_>,
+    ) -> Result<Outcome, Error> {
+        let acknowledged = patience.retry(async || chain.submit(&self.request, None).await).await?;
+        let Some(wait) = wait else { return Ok(acknowledged) };
+        // The acknowledgement stands, whatever becomes of the question.
+        let asked = chain.outcomes(&[&self.id], Some((wait, timeout))).await;
+        Ok(match asked.ok().and_then(|mut outcomes| outcomes.pop()?) {
+            Some(outcome) => Outcome { duplicate: acknowledged.duplicate, ..outcome },
+            None => acknowledged,
+        })
+    }
+}
+
+/// A checked request as it is sent.
+pub(crate) fn seal(
+    request: String,
+    chain: &Chain,
+    key: Option<&SigningKey>,
+) -> Result<RawJson, Error> {
+    let request = match key {
+        Some(key) => key.sign(&request, chain.name()).map_err(|it| Error::Input(it.to_string()))?,
+        None => request,
+    };
+    RawValue::from_string(request).map_err(|error| Error::Input(error.to_string()))
+}
