@@ -45,6 +45,82 @@ spec:
           spec:
             description: What a SubChain should be.
             properties:
+              backup:
+                description: A scheduled backup to a volume.
+                properties:
+                  apiKeySecretRef:
+                    description: >-
+                      An API key with the scope admin, under `key`. It is needed with
+                      rest.apiKeysSecretRef.
+                    properties:
+                      key:
+                        description: The key, if not the usual one.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  caSecretRef:
+                    description: >-
+                      The authority behind that certificate, under `ca.crt`. Left out, the image's
+                      own.
+                    properties:
+                      key:
+                        description: The key, if not the usual one.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  claimRef:
+                    description: Your PersistentVolumeClaim. The backup is in a directory named after the chain.
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  schedule:
+                    default: 0 * * * *
+                    description: When to bring it up to date, as for a CronJob.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  staleAfter:
+                    default: 3h
+                    description: >-
+                      How old the last good backup may be before the chain is Degraded, such as 90m
+                      or 26h.
+                    pattern: ^[1-9][0-9]{0,4}[smh]$
+                    type: string
+                  url:
+                    description: The chain's REST routes, if their certificate does not cover status.endpoint.
+                    maxLength: 512
+                    pattern: ^https?://[^\s$]+$
+                    type: string
+                required:
+                - claimRef
+                type: object
               batching:
                 default:
                   batchTimeout: 1s
@@ -1598,6 +1674,36 @@ spec:
                     - name
                     type: object
                 type: object
+              restore:
+                description: >-
+                  Start from copies of a chain that has existed before. It can be set only on a
+                  new SubChain.
+                properties:
+                  allowFork:
+                    default: false
+                    description: >-
+                      Consent to new blocks, which fork the chain if it ever had more than were
+                      restored. Until then it is locked down.
+                    type: boolean
+                  claimRefs:
+                    description: >-
+                      Claims with a backup, or with a sidecar's ledger. The chain's own old claims
+                      count too, without being listed.
+                    items:
+                      description: An object in the same namespace.
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 16
+                    type: array
+                type: object
               service:
                 default:
                   type: ClusterIP
@@ -1857,6 +1963,10 @@ spec:
                 format: int64
                 minimum: 0.0
                 type: integer
+              lastBackupTime:
+                description: When the last good backup ended.
+                format: date-time
+                type: string
               leader:
                 description: The pod that leads.
                 type: string
@@ -1888,6 +1998,9 @@ spec:
                 format: int32
                 minimum: 0.0
                 type: integer
+              restored:
+                description: Whether spec.restore has been carried out.
+                type: boolean
               selector:
                 description: The pods' label selector.
                 type: string
@@ -1904,6 +2017,19 @@ spec:
         - fieldPath: .spec.storage.size
           messageExpression: "'volumes cannot shrink from ' + oldSelf.spec.storage.size + ' to ' + self.spec.storage.size + '; set ' + oldSelf.spec.storage.size + ' or more'"
           rule: "!isQuantity(self.spec.storage.size) || !isQuantity(oldSelf.spec.storage.size) || !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.spec.storage.size)) || has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.reason == 'CannotExpand')"
+        - fieldPath: .spec.backup
+          message: with your own API keys, name one with the scope admin in apiKeySecretRef
+          rule: "!has(self.spec.backup) || has(self.spec.backup.apiKeySecretRef) || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef)"
+        - fieldPath: .spec.restore
+          message: >-
+            a restore makes a new chain; delete the SubChain, keeping its volumes and
+            identity, and apply it again with restore
+          rule: "!has(self.spec.restore) || has(oldSelf.spec.restore)"
+        - fieldPath: .spec.restore
+          message: this would end the lockdown; set restore.allowFork first
+          rule: >-
+            has(self.spec.restore) || !has(oldSelf.spec.restore) ||
+            oldSelf.spec.restore.allowFork
     served: true
     storage: true
     subresources:

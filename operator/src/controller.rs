@@ -69,6 +69,9 @@ async fn follow(mut watch: Watch, cluster: &Cluster, queues: &[(Kind, mpsc::Send
         let change = watch.next().await;
         if let Change::Deleted(object) = &change {
             cluster.forget(watch.kind(), object);
+            if watch.kind() == Kind::CronJob {
+                metrics::backup_due(object, None);
+            }
         }
         for (kind, queue) in queues {
             let resources = cluster.store(*kind).state_filter(|resource| match &change {

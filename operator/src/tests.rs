@@ -6,6 +6,7 @@ use clap::Parser;
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
     autoscaling::v2::HorizontalPodAutoscaler,
+    batch::v1::{CronJob, Job},
     core::v1::{ConfigMap, Service},
     networking::v1::NetworkPolicy,
     policy::v1::PodDisruptionBudget,
@@ -77,6 +78,40 @@ fn example(name: &str) -> Vec<Manifest> {
     resources.iter().flat_map(children).collect()
 }
 
+/// The CronJob of a backup, and the Job of a restore onto a surviving second volume.
+fn jobs() -> Vec<Manifest> {
+    let claims = json!([{"name": "backups"}, {"name": "data-c-ordering-1"}]);
+    let spec = json!({"backup": {"claimRef": claims[0]}, "restore": {"claimRefs": claims}});
+    let mut manifests = chain("c", spec.clone());
+    manifests.retain(|manifest| manifest.kind == Kind::CronJob);
+    let spec: SubChainSpec = serde_json::from_value(spec).unwrap();
+    let (owner, operator) =
+        (&owner(Kind::SubChain, "c"), &Settings::parse_from(["", "--namespace=selvage"]));
+    let (builder, own) =
+        (Builder { owner, spec: spec.common(), operator }, ["data-c-ordering-1".into()]);
+    let restore = spec.restore.as_ref().unwrap();
+    manifests.push(subchain::restore::job(builder, &spec, restore, "c-identity", &own));
+    manifests
+}
+
+#[test]
+fn a_backup_gets_no_key_of_the_chain_and_a_restore_writes_only_the_chains_own_claims() {
+    let jobs = jobs();
+    let backup = &jobs[0].body["spec"]["jobTemplate"]["spec"]["template"]["spec"]["volumes"];
+    let genesis =
+        json!({"name": "c-identity", "items": [{"key": "genesis.block", "path": "genesis.block"}]});
+    assert_eq!(backup[0]["projected"]["sources"], json!([{ "secret": genesis }]));
+
+    let volumes = jobs[1].body["spec"]["template"]["spec"]["volumes"].as_array().unwrap();
+    let claims = volumes.iter().filter_map(|volume| volume.get("persistentVolumeClaim"));
+    let claims: Value =
+        claims.map(|claim| json!([claim["claimName"], claim["readOnly"]])).collect();
+    assert_eq!(
+        claims,
+        json!([["backups", true], ["data-c-ordering-0", false], ["data-c-ordering-1", false]])
+    );
+}
+
 fn find(manifests: &[Manifest], kind: Kind) -> Option<&Value> {
     manifests.iter().find(|manifest| manifest.kind == kind).map(|manifest| &manifest.body)
 }
@@ -97,8 +132,11 @@ fn every_field_is_one_that_kubernetes_has() {
     fn reread<T: Serialize + DeserializeOwned>(body: &Value) -> Value {
         json!(T::deserialize(body).unwrap())
     }
-    for Manifest { kind, body, .. } in
-        ["minimal", "production", "external-orderer"].map(example).concat()
+    for Manifest { kind, body, .. } in ["minimal", "production", "external-orderer"]
+        .map(example)
+        .into_iter()
+        .chain([jobs()])
+        .flatten()
     {
         let reread = match kind {
             Kind::ConfigMap => reread::<ConfigMap>,
@@ -108,6 +146,8 @@ fn every_field_is_one_that_kubernetes_has() {
             Kind::Deployment => reread::<Deployment>,
             Kind::Autoscaler => reread::<HorizontalPodAutoscaler>,
             Kind::DisruptionBudget => reread::<PodDisruptionBudget>,
+            Kind::CronJob => reread::<CronJob>,
+            Kind::Job => reread::<Job>,
             other => panic!("a {other} would never be pruned"),
         };
         assert_eq!(reread(&body), body);

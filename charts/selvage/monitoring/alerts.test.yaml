@@ -177,3 +177,19 @@ tests:
               summary: A certificate of team/a-0 expires within a week.
               runbook_url: docs/observability.md#selvagecertificateexpiring
       - {eval_time: 41m, alertname: SelvageCertificateExpiring, exp_alerts: []}
+
+  - name: a backup falls due, and then succeeds
+    interval: 1m
+    input_series:
+      - series: 'selvage_operator_backup_due_timestamp_seconds{job="selvage", cronjob="team/a-backup"}'
+        values: 600x29 12600x10
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SelvageBackupStale, exp_alerts: []}
+      - eval_time: 20m
+        alertname: SelvageBackupStale
+        exp_alerts:
+          - exp_labels: {severity: warning, cronjob: team/a-backup}
+            exp_annotations:
+              summary: The backup team/a-backup has not succeeded within its staleAfter.
+              runbook_url: docs/observability.md#selvagebackupstale
+      - {eval_time: 31m, alertname: SelvageBackupStale, exp_alerts: []}

@@ -83,3 +83,11 @@ groups:
         annotations:
           summary: A certificate of {{ $labels.namespace }}/{{ $labels.pod }} expires within a week.
           runbook_url: docs/observability.md#selvagecertificateexpiring
+      # The operator knows each chain's spec.backup.staleAfter.
+      - alert: SelvageBackupStale
+        expr: max by (cronjob) (selvage_operator_backup_due_timestamp_seconds) < time()
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The backup {{ $labels.cronjob }} has not succeeded within its staleAfter.
+          runbook_url: docs/observability.md#selvagebackupstale

@@ -31,6 +31,9 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: *own
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: *own
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: *own
@@ -48,10 +51,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
-  # Growing volumes. It deletes none.
+  # Growing volumes, and making the one that a restore fills. It deletes none.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [list, watch, patch]
+    verbs: [list, watch, create, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

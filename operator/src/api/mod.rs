@@ -1,5 +1,6 @@
 //! The resources of `selvage.dev/v1alpha1`. Doc comments here become the text of `kubectl explain`.
 
+mod backup;
 mod committer;
 mod schema;
 mod shared;
@@ -7,6 +8,7 @@ mod status;
 mod subchain;
 mod telemetry;
 
+pub use backup::*;
 pub use committer::*;
 pub use schema::definitions;
 pub(crate) use schema::without_nulls;

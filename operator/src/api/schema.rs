@@ -9,12 +9,12 @@ use crate::{owner::NAME_LENGTH_MAX, volumes::CANNOT_EXPAND};
 /// Each CustomResourceDefinition, as the name of its file and its YAML.
 pub fn definitions() -> [(String, String); 2] {
     [
-        finish(json!(SubChain::crd()), &["storage"]),
-        finish(json!(Committer::crd()), &["sidecar.storage", "database.trial.storage"]),
+        finish(json!(SubChain::crd()), &["storage"], &backup_rules()),
+        finish(json!(Committer::crd()), &["sidecar.storage", "database.trial.storage"], &[]),
     ]
 }
 
-fn finish(mut definition: Value, volumes: &[&str]) -> (String, String) {
+fn finish(mut definition: Value, volumes: &[&str], more_rules: &[Value]) -> (String, String) {
     let version = &mut definition["spec"]["versions"][0];
     let columns = version["additionalPrinterColumns"].as_array_mut();
     columns.expect("both resources have columns").push(json!({
@@ -32,7 +32,7 @@ fn finish(mut definition: Value, volumes: &[&str]) -> (String, String) {
         "message": "image already names a version; set only one of image and version",
     }]);
     let rules = name_rules().into_iter().chain(volumes.iter().map(|path| no_shrinking(path)));
-    schema["x-kubernetes-validations"] = rules.collect();
+    schema["x-kubernetes-validations"] = rules.chain(more_rules.iter().cloned()).collect();
 
     let plural = definition["spec"]["names"]["plural"].as_str().unwrap_or_default();
     let yaml = serde_saphyr::to_string(&definition).expect("JSON is also YAML");
@@ -50,6 +50,29 @@ fn name_rules() -> [Value; 2] {
         json!({
             "rule": "self.metadata.name.matches('^[a-z][-a-z0-9]*$')",
             "message": "start the name with a letter and use no dots, as Services are named after it",
+        }),
+    ]
+}
+
+fn backup_rules() -> [Value; 3] {
+    [
+        json!({
+            "rule": "!has(self.spec.backup) || has(self.spec.backup.apiKeySecretRef) \
+                     || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef)",
+            "fieldPath": ".spec.backup",
+            "message": "with your own API keys, name one with the scope admin in apiKeySecretRef",
+        }),
+        json!({
+            "rule": "!has(self.spec.restore) || has(oldSelf.spec.restore)",
+            "fieldPath": ".spec.restore",
+            "message": "a restore makes a new chain; delete the SubChain, keeping its volumes and \
+                        identity, and apply it again with restore",
+        }),
+        json!({
+            "rule": "has(self.spec.restore) || !has(oldSelf.spec.restore) \
+                     || oldSelf.spec.restore.allowFork",
+            "fieldPath": ".spec.restore",
+            "message": "this would end the lockdown; set restore.allowFork first",
         }),
     ]
 }

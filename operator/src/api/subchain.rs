@@ -2,13 +2,14 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns share their types")]
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Common, Logging, NetworkPolicyOptions, PodOptions, Reference, Resources, Rest, ServiceOptions,
-    Storage, Summary, Telemetry, Tls, section,
+    Backup, Common, Logging, NetworkPolicyOptions, PodOptions, Reference, Resources, Rest, Restore,
+    ServiceOptions, Storage, Summary, Telemetry, Tls, section,
 };
 
 section! {
@@ -63,6 +64,10 @@ section! {
         /// orderer.key, and for REST events endorser.key and namespace. Left out, they are
         /// generated.
         identity_secret_ref: Option<Reference> = None,
+        /// A scheduled backup to a volume.
+        backup: Option<Backup> = None,
+        /// Start from copies of a chain that has existed before. It can be set only on a new SubChain.
+        restore: Option<Restore> = None,
         /// Each pod's share of its node.
         resources: Resources = Resources::default(),
         /// The image to run. Left out, with version, the operator's default, which moves with it.
@@ -170,6 +175,10 @@ section! {
         leader: Option<String> = None,
         /// How many blocks the chain has.
         height: Option<u64> = None,
+        /// When the last good backup ended.
+        last_backup_time: Option<Time> = None,
+        /// Whether spec.restore has been carried out.
+        restored: Option<bool> = None,
         /// The URL of its REST routes.
         endpoint: Option<String> = None,
         /// Its gRPC address, for Broadcast and Deliver.

@@ -118,6 +118,7 @@ fn kept(kind: Kind) -> &'static [&'static [&'static str]] {
         Kind::StatefulSet => {
             &[&["spec", "replicas"], &["spec", "volumeClaimTemplates"], &["status"]]
         }
+        Kind::CronJob | Kind::Job => &[&["status"]],
         Kind::Claim => &[&["spec", "resources"], &["status", "phase"], &["status", "capacity"]],
         Kind::Pod => {
             &[&["status", "podIP"], &["status", "conditions"], &["status", "containerStatuses"]]

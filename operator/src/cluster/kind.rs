@@ -3,6 +3,7 @@ use std::fmt;
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
     autoscaling::v2::HorizontalPodAutoscaler,
+    batch::v1::{CronJob, Job},
     core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
     networking::v1::NetworkPolicy,
     policy::v1::PodDisruptionBudget,
@@ -24,6 +25,8 @@ pub(crate) enum Kind {
     Deployment,
     Autoscaler,
     DisruptionBudget,
+    CronJob,
+    Job,
     Pod,
     Claim,
 }
@@ -32,7 +35,7 @@ impl Kind {
     /// The kinds that users apply.
     pub(crate) const RESOURCES: [Self; 2] = [Self::SubChain, Self::Committer];
     /// The kinds that are built from a spec alone, and deleted once it no longer calls for them.
-    pub(crate) const BUILT: [Self; 7] = [
+    pub(crate) const BUILT: [Self; 9] = [
         Self::ConfigMap,
         Self::Service,
         Self::NetworkPolicy,
@@ -40,6 +43,8 @@ impl Kind {
         Self::Deployment,
         Self::Autoscaler,
         Self::DisruptionBudget,
+        Self::CronJob,
+        Self::Job,
     ];
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
@@ -58,6 +63,8 @@ impl Kind {
             Self::Deployment => ApiResource::erase::<Deployment>(&()),
             Self::Autoscaler => ApiResource::erase::<HorizontalPodAutoscaler>(&()),
             Self::DisruptionBudget => ApiResource::erase::<PodDisruptionBudget>(&()),
+            Self::CronJob => ApiResource::erase::<CronJob>(&()),
+            Self::Job => ApiResource::erase::<Job>(&()),
             Self::Pod => ApiResource::erase::<Pod>(&()),
             Self::Claim => ApiResource::erase::<PersistentVolumeClaim>(&()),
         }

@@ -141,6 +141,9 @@ fn findings(components: &[Component]) -> Findings {
 
 /// Gives a reason of its own to a stop that no restart will mend.
 fn recognise(problem: Problem) -> Problem {
+    if problem.message.contains("ahead of its chain") {
+        return Problem::new("AheadOfChain", problem.message);
+    }
     if !problem.message.contains("another chain") {
         return problem;
     }

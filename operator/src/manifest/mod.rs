@@ -3,6 +3,7 @@
 //! Manifests are JSON, which reads like the YAML that users know and holds just the fields that
 //! the operator means to own. A test reads each one back through Kubernetes' types.
 
+pub(crate) mod job;
 pub(crate) mod network;
 pub(crate) mod pod;
 pub(crate) mod settings;

@@ -15,7 +15,7 @@ use crate::{
 /// Where a StatefulSet's pods have their volume.
 pub(crate) const DATA: &str = "/var/lib/selvage";
 /// The image's user, `nonroot`.
-const USER: u32 = 65_532;
+pub(super) const USER: u32 = 65_532;
 /// Changes, and so restarts a pod, when something that it reads only at its start does.
 const DIGEST: &str = "selvage.dev/config-digest";
 

@@ -11,6 +11,15 @@ use crate::{
 /// Marks a Deployment whose `replicas` the operator has left to an autoscaler.
 pub(crate) const AUTOSCALED: &str = "selvage.dev/autoscaled";
 
+/// The claim of one pod of a StatefulSet.
+pub(crate) fn claim_spec(storage: &Storage) -> Value {
+    json!({
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": storage.storage_class_name,
+        "resources": {"requests": {"storage": storage.size}},
+    })
+}
+
 impl Builder<'_> {
     /// Pods with a volume each, known under the Service with the suffix `service`.
     pub(crate) fn stateful_set(
@@ -33,11 +42,7 @@ impl Builder<'_> {
                 "apiVersion": "v1",
                 "kind": "PersistentVolumeClaim",
                 "metadata": {"name": "data", "labels": self.owner.labels(role.component)},
-                "spec": {
-                    "accessModes": ["ReadWriteOnce"],
-                    "storageClassName": storage.storage_class_name,
-                    "resources": {"requests": {"storage": storage.size}},
-                },
+                "spec": claim_spec(storage),
             }],
         });
         [self.config_map(role), self.selecting(Kind::StatefulSet, role.component, spec)]

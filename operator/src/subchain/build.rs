@@ -4,7 +4,7 @@ use selvage_config::{self as config, Endpoint};
 use selvage_rest::Certifier;
 use serde_json::json;
 
-use super::{GRPC, ORDERING};
+use super::{GRPC, ORDERING, backup};
 use crate::{
     api::{Certification, Rule, SubChainSpec},
     certificates, committer,
@@ -63,6 +63,9 @@ pub(crate) fn manifests(
     let quorum = json!({"minAvailable": resolved.pods / 2 + 1});
     manifests.extend((resolved.pods > 1).then(|| builder.budget(ORDERING, quorum)));
     manifests.extend(builder.stateful_set(&role, resolved.pods, &spec.storage, REPLICAS));
+    // It comes last, so that a schedule which the API server refuses holds nothing else up.
+    let cron_job = |backup| backup::cron_job(builder, spec, backup, &resolved.identity);
+    manifests.extend(spec.backup.as_ref().map(cron_job));
     Ok(manifests)
 }
 

@@ -61,6 +61,7 @@ impl Identity {
         };
         let secret = match spec.identity_secret_ref {
             Some(_) => pass.require("identitySecretRef", &name, &[]).await?,
+            None if spec.restore.is_some() => pass.require("restore", &name, &[]).await?,
             None => pass.generated((SUFFIX, ORDERING), spec.storage.when_deleted, generate).await?,
         };
         let cluster_key =

@@ -1,9 +1,11 @@
 //! A pass over a SubChain.
 
 mod admin;
+mod backup;
 pub(crate) mod build;
 pub(crate) mod identity;
 mod membership;
+pub(crate) mod restore;
 
 use std::time::Duration;
 
@@ -43,7 +45,7 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
         members: (0..spec.replicas)
             .map(|n| build::member(&owner, &admin::pod_name(pass, n)).to_string())
             .collect(),
-        lockdown: spec.lockdown,
+        lockdown: spec.lockdown || restore::lacks_consent(&spec).is_some(),
     };
 
     let applied = match pass.is_paused() {
@@ -60,8 +62,11 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
     };
 
     let (leader, replicas) = (membership::leader(&survey.replicas), &survey.replicas);
-    let findings =
+    let mut findings =
         Findings { dns_names: build::dns_names(builder), ..findings(&ordering, replicas, &wanted) };
+    let backups = backup::observe(pass, &spec);
+    let unconsented = restore::lacks_consent(&spec).filter(|_| findings.unavailable.is_none());
+    findings.unready = findings.unready.or(unconsented).or(backups.stale);
     let previous: SubChainStatus = status_of(pass.resource);
     pass.finish(outcome, findings, |summary| SubChainStatus {
         summary,
@@ -71,6 +76,8 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
         selector: Some(owner.selector_text(ORDERING)),
         leader: leader.map(|(replica, _)| replica.pod.clone()),
         height: membership::answers(replicas).map(|status| status.height).max().or(previous.height),
+        last_backup_time: backups.last,
+        restored: spec.restore.as_ref().map(|_| restore::is_done(pass)),
         endpoint: Some(builder.rest_url(ORDERING)),
         grpc_endpoint: Some(builder.address(ORDERING, GRPC).to_string()),
     })
@@ -92,9 +99,12 @@ async fn apply(
 ) -> Result<Identity, Error> {
     pass.require_common(builder.spec).await?;
     certificates::keep(pass, &spec.tls, &build::dns_names(builder)).await?;
+    backup::require(pass, spec).await?;
     let mut identity = Identity::resolve(pass, spec).await?;
     let api_keys =
         pass.api_keys(builder.spec, (API_KEYS, ORDERING), spec.storage.when_deleted).await?;
+
+    let restore_job = restore::advance(pass, builder, spec, &identity.name()).await?;
 
     let pods = identity.pods().max(spec.replicas);
     identity.record_pods(pass, pods).await?;
@@ -104,7 +114,8 @@ async fn apply(
         api_keys,
         pods,
     };
-    let manifests = build::manifests(builder, spec, &resolved)?;
+    let mut manifests = build::manifests(builder, spec, &resolved)?;
+    manifests.extend(restore_job);
     // Compiling rules costs too much for every pass.
     let mut settings = manifests.iter().filter(|manifest| manifest.kind == Kind::ConfigMap);
     if settings.any(|manifest| pass.objects.up_to_date(manifest).is_none()) {
@@ -128,7 +139,7 @@ async fn steer(
         Founding::Wait => return Ok(()),
         Founding::Lost => {
             let message = format!(
-                "this chain was founded before, and every volume is empty; restore a volume, or \
+                "this chain was founded before, and every volume is empty; restore it, or \
                  delete the SubChain, its claims and the Secret {:?} to start a new chain",
                 identity.name()
             );
