@@ -25,6 +25,13 @@ test: sdk
 	scripts/install-tools test
 	cargo test --locked --workspace
 
+.PHONY: telemetry
+# Traces in a real Jaeger, and the chart's dashboards and alerts in a real Prometheus.
+telemetry:
+	scripts/install-tools test
+	tools=$$(scripts/install-telemetry-tools jaeger prometheus) && \
+		PATH="$$tools:$$PATH" cargo test --locked --workspace --test telemetry
+
 # The operator and the services on real pods, in a cluster that it makes and deletes.
 e2e:
 	scripts/install-tools test
@@ -41,7 +48,7 @@ lint:
 	scripts/install-tools lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test cluster -- -D warnings
+	cargo clippy --locked --workspace --test cluster --test telemetry -- -D warnings
 	e2e/lint
 	git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck
 
