@@ -23,6 +23,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".")
         // Sorted maps encode the same way every time, so a config's hash is reproducible.
         .btree_map(".")
+        // Few envelopes have one, and all are moved about.
+        .boxed(".selvage.v1.raft.Admitted.half")
         // Every dial goes through the client crate.
         .build_transport(false)
         .with_extended_rust_types(true)

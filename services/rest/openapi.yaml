@@ -394,6 +394,92 @@ paths:
         "409": {description: "The event was rejected, or is a transaction from Broadcast.", content: *error}
         <<: *readErrors
 
+  /api/ledger/chains/{chain}/submit-proof:
+    post:
+      operationId: submitProof
+      tags: [proofs]
+      summary: Record the chain's head on its parent now
+      description: A head is recorded once. If the parent cannot be reached, the answer is 503.
+      security: [{apiKey: [proofs]}]
+      parameters: [*chain]
+      responses:
+        "200": &anchored
+          description: A block of the parent holds the head.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Anchored"}}}
+        "409": {description: The chain has no parent., content: *error}
+        <<: *readErrors
+
+  /api/ledger/chains/{chain}/anchors:
+    post:
+      operationId: recordAnchor
+      tags: [proofs]
+      summary: Record another chain's head on this one
+      description: A child's ordering service calls it. No certification rule applies.
+      security: [{apiKey: [proofs]}]
+      parameters: [*chain]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [sub_chain_name, genesis, block]
+              properties:
+                sub_chain_name: *string
+                genesis: {type: string, contentEncoding: base64, description: Its block 0.}
+                block: {$ref: "#/components/schemas/Receipt/properties/block"}
+      responses:
+        "200": *anchored
+        <<: &bodyErrors
+          "408": {$ref: "#/components/responses/TooSlow"}
+          "409": {$ref: "#/components/responses/Conflict"}
+          "413": {$ref: "#/components/responses/TooLarge"}
+          <<: *readErrors
+
+  /api/ledger/chains/{chain}/cross-chain:
+    post:
+      operationId: beginTransaction
+      tags: [proofs]
+      summary: Put an event on this chain and on a peer, or on neither
+      description: |
+        A 2xx answer means that the transaction is durable, and that this chain will see it through.
+        A rollback is an outcome, with 200 and `success: false`. The body is at most 1,048,576 bytes.
+      security: [{apiKey: [events]}]
+      parameters:
+        - *chain
+        - &untilFinal
+          name: wait
+          in: query
+          description: Answer only once it is committed or rolled back.
+          schema: {type: string, enum: [committed]}
+        - {$ref: "#/components/parameters/timeout"}
+        - {$ref: "#/components/parameters/idempotencyKey"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewTransaction"}}}
+      responses:
+        "200": &transaction
+          description: How far it has got.
+          content: &standing {application/json: {schema: {$ref: "#/components/schemas/Transaction"}}}
+        "202": &undecided {description: The time ran out before it was final., content: *standing}
+        <<: *bodyErrors
+
+  /api/ledger/chains/{chain}/cross-chain/{transaction_id}:
+    get:
+      operationId: getTransaction
+      tags: [proofs]
+      summary: What has become of a transaction from or to this chain
+      security: [{apiKey: [events]}, {apiKey: [chains]}]
+      parameters:
+        - *chain
+        - {name: transaction_id, in: path, required: true, schema: *string}
+        - *untilFinal
+        - {$ref: "#/components/parameters/timeout"}
+      responses:
+        "200": *transaction
+        "202": *undecided
+        <<: *readErrors
+
   /api/ledger/health:
     get:
       operationId: health
@@ -679,6 +765,10 @@ components:
         nonce: *string
         chain_id: *string
         signature_content: {type: object, description: "What was signed, beside `sender`."}
+        cross_chain:
+          type: object
+          description: The two chains of its cross-chain transaction, whose id is `event_id`.
+          properties: {source: *string, destination: *string}
 
     Outcome:
       type: object
@@ -798,8 +888,8 @@ components:
         chain_name: *string
         total_blocks: *integer
         total_events: {type: integer, description: "The entries in blocks, the chain's first two included."}
-        proof_count: &mainOnly {type: [integer, "null"], description: "Null except on `main_chain`."}
-        registered_sub_chains: *mainOnly
+        proof_count: {type: [integer, "null"], description: "Its anchors. Null for none, except on `main_chain`."}
+        registered_sub_chains: {type: [integer, "null"], description: "Null except on `main_chain`."}
         state: *state
 
     Done:
@@ -863,6 +953,48 @@ components:
         index: *integer
         entry: *base64
         path: {type: array, items: *hash, description: "RFC 6962, from the entry up."}
+
+    Anchored:
+      type: object
+      required: [success, message, proof_id, proof_hash, parent, event_id, block]
+      properties:
+        success: *boolean
+        message: *string
+        proof_id: {type: string, description: "The chain's name and count of blocks.", examples: [orders_12]}
+        proof_hash: *hash
+        parent: *string
+        event_id: {type: string, description: "The parent's event, which has a receipt like any other."}
+        block: {type: integer, description: The parent's block that holds it.}
+
+    NewTransaction:
+      type: object
+      description: Neither event may have an `expected_version`, or another id than the transaction's.
+      required: [destination, event]
+      additionalProperties: false
+      properties:
+        transaction_id: *name
+        destination: {type: string, description: A peer of this chain.}
+        event: {$ref: "#/components/schemas/NewEvent"}
+        destination_event: {$ref: "#/components/schemas/NewEvent", description: "By default, `event`."}
+
+    Transaction:
+      type: object
+      required: [success, transaction_id, source, destination, status, message]
+      properties:
+        success: {type: boolean, description: False once it is rolled back.}
+        transaction_id: {type: string, description: Also the id of its event on each chain.}
+        source: *string
+        destination: *string
+        status:
+          type: string
+          enum: [pending, prepared, in_doubt, committed, rolled_back]
+          description: |
+            `pending`: the source waits for the destination to prepare. `prepared`: the destination
+            waits for the decision. `in_doubt`: it will commit, and the destination has not confirmed
+            that. `committed`: both events are in blocks, or will be whatever happens.
+        message: {type: string, description: "After a rollback, the reason."}
+        duplicate: {type: boolean, description: Whether this submission was a retry.}
+
     Row:
       type: object
       required: [key, key_encoding, version, value, value_encoding]

@@ -16,6 +16,7 @@
 
 mod backup;
 mod feed;
+mod links;
 mod proofs;
 mod reads;
 mod types;
@@ -24,6 +25,7 @@ use std::{net::IpAddr, time::Duration};
 
 use bytes::Bytes;
 pub use feed::{Feed, FeedEvent, FeedQuery};
+pub use links::*;
 pub use reads::{Outcomes, StatePage, StateRow};
 use reqwest::{Method, RequestBuilder, Url, header::HeaderValue, redirect};
 use selvage_config::Tls;

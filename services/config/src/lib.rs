@@ -7,12 +7,14 @@
 
 mod committer;
 mod database;
+mod links;
 mod network;
 mod ordering;
 mod values;
 
 pub use committer::*;
 pub use database::*;
+pub use links::*;
 pub use network::*;
 pub use ordering::*;
 pub use values::*;

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{Client, Endpoint, Interval, Logging, RateLimit, Server, Tls, section};
+use crate::{
+    Anchor, Client, CrossChain, Endpoint, Interval, Logging, RateLimit, Server, Tls, section,
+};
 
 section! {
     /// `selvage start ordering`.
@@ -34,6 +36,10 @@ section! {
         committer: Client = Client::default(),
         /// The chain's replicas.
         cluster: Cluster = Cluster::default(),
+        /// The parent chain, on which its head is recorded.
+        anchor: Anchor = Anchor::default(),
+        /// The chains with which it may commit.
+        cross_chain: CrossChain = CrossChain::default(),
         /// How much journal is kept.
         journal: Journal = Journal::default(),
     }

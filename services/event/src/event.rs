@@ -15,6 +15,10 @@ use crate::{
 
 /// The entity of a chain's own events. No request may use it.
 pub const SYSTEM_ENTITY: &str = "SYSTEM";
+/// How their ids start. No client may take such an id, and so keep one of them out.
+pub const SYSTEM_ID_PREFIX: &str = "SYSTEM:";
+/// How the ids start of those that record another chain's head.
+pub const ANCHOR_ID_PREFIX: &str = "SYSTEM:anchor:";
 
 /// An event as a chain keeps it.
 #[derive(Clone, Debug, PartialEq)]
@@ -114,7 +118,7 @@ impl Request<'_> {
 
 impl Event {
     /// Every field that an event's JSON may have. It always has the first ten.
-    pub const FIELDS: [&str; 18] = [
+    pub const FIELDS: [&str; 19] = [
         "event_id",
         "entity_id",
         "event",
@@ -133,6 +137,7 @@ impl Event {
         "nonce",
         "chain_id",
         "signature_content",
+        "cross_chain",
     ];
 
     /// One of the chain's own events, at `time` since the Unix epoch. `details` is a JSON object.

@@ -5,6 +5,7 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
+mod cross;
 mod envelope;
 mod event;
 mod invalid;
@@ -13,7 +14,9 @@ pub mod limits;
 mod request;
 mod signature;
 
-pub use event::{Admission, Event, Expected, SYSTEM_ENTITY, Submitter};
+pub use event::{
+    ANCHOR_ID_PREFIX, Admission, Event, Expected, SYSTEM_ENTITY, SYSTEM_ID_PREFIX, Submitter,
+};
 pub use invalid::{Invalid, Problem};
 pub use request::{Form, Request, split_bulk};
 pub use signature::{Signer, signed_bytes};

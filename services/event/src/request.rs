@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::value::RawValue;
 
 use crate::{
-    Expected, Invalid, Problem, SYSTEM_ENTITY, Signer,
+    Expected, Invalid, Problem, SYSTEM_ENTITY, SYSTEM_ID_PREFIX, Signer,
     json::{self, Json, Member},
     limits::*,
     signature::{self, Signed},
@@ -58,6 +58,9 @@ impl<'a> Request<'a> {
             let message = format!("{SYSTEM_ENTITY} is reserved for the chain's own events");
             return Err(Problem::new("value_error", message).within("entity_id").into());
         }
+        if let Some(id) = fields.text("event_id") {
+            Self::check_id(id).map_err(|problem| problem.within("event_id"))?;
+        }
         if fields.text("chain_id").is_some_and(|named| named != chain) {
             let message = format!("Input should be '{chain}', the chain that it was sent to");
             return Err(Problem::new("value_error", message).within("chain_id").into());
@@ -72,6 +75,10 @@ impl<'a> Request<'a> {
 
     /// Checks an id that came beside a request, as `event_id` is checked.
     pub fn check_id(id: &str) -> Result<(), Problem> {
+        if id.starts_with(SYSTEM_ID_PREFIX) {
+            let message = format!("Ids that start with {SYSTEM_ID_PREFIX} are the chain's own");
+            return Err(Problem::new("value_error", message));
+        }
         Kind::Text { chars_max: NAME_CHARS_MAX }.check(&id.into())
     }
 

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use curve25519_dalek::{EdwardsPoint, Scalar, scalar::clamp_integer};
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm, SigningKey};
 use selvage_signature::{ecdsa, ed25519::CONTEXT_PREFIX};
-use sha2::{Digest, Sha512};
+use sha2::{Digest, Sha256, Sha512};
 
-use crate::Error;
+use crate::{Error, authority::inspect};
 
 /// An ECDSA key on P-256.
 #[derive(Clone)]
@@ -51,6 +51,16 @@ impl Key {
     pub(crate) fn secret(&self) -> &[u8] {
         self.0.0.serialized_der()
     }
+}
+
+/// Whether `signature` is that of [`Key::sign`] on `message`, with the key in a certificate.
+pub fn is_signed_by(
+    certificate_pem: &str,
+    message: &[u8],
+    signature: &[u8],
+) -> Result<bool, Error> {
+    let key = inspect(certificate_pem, |x509| ecdsa::Key::from_spki(x509.public_key().raw))?;
+    Ok(key.is_some_and(|key| key.verify(&Sha256::digest(message), signature, ecdsa::Form::Exact)))
 }
 
 impl PublicKeyData for Key {

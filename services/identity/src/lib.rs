@@ -20,7 +20,7 @@ pub use authority::{Authority, Credential, Validity, tls_names};
 pub use chain::{ChainIdentity, file};
 pub use channel::{Channel, Orderer};
 pub use endorser::{Endorser, create_namespace};
-pub use key::{EddsaKey, Key};
+pub use key::{EddsaKey, Key, is_signed_by};
 pub use organization::{Organization, Role};
 use selvage_policy::ConfigError;
 pub use signer::Signer;

@@ -2,11 +2,15 @@
 
 use std::{collections::VecDeque, path::Path};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use bytes::Bytes;
 use selvage_client::rest::{Chain, Client};
-use selvage_proof::{Audit, Fault, Finding, Genesis, Summary};
+use selvage_event::Event;
+use selvage_ledger::block;
+use selvage_proof::{Audit, Checkpoint, Fault, Finding, Genesis, Summary};
 use selvage_proto::common::Block;
+pub use selvage_rest::MAIN_CHAIN;
+use selvage_runtime::Causes;
 use selvage_storage::{self as storage, BlockReader, Directory};
 
 /// Where chains are.
@@ -29,14 +33,83 @@ pub struct Subject<'a> {
     pub genesis: Option<&'a Genesis>,
 }
 
+/// The chain that holds a subject's anchors.
+#[derive(Clone, Copy)]
+pub struct Parent<'a> {
+    /// It is audited too.
+    pub chain: Subject<'a>,
+    /// The namespace of its events.
+    pub namespace: &'a str,
+    /// Whether it must hold an anchor of the subject.
+    pub required: bool,
+}
+
+impl Place<'_> {
+    /// Whether it has a chain of this name beside others.
+    pub async fn has(self, name: &str) -> bool {
+        match self {
+            Self::Server(client) => client.chain(name).stats().await.is_ok(),
+            Self::Directory(path) => path.join(name).join("blocks").is_dir(),
+        }
+    }
+}
+
 /// Checks every block that a chain has when the audit starts, and tells `progress` of each and of
 /// their count. An error that is a [`Finding`] is about the chain; after any other, nothing is known.
-pub async fn run(subject: Subject<'_>, progress: impl Fn(u64, u64)) -> anyhow::Result<Summary> {
-    let mut blocks = Blocks::open(subject).await?;
+pub async fn run(
+    subject: Subject<'_>,
+    parent: Option<Parent<'_>>,
+    progress: impl Fn(u64, u64),
+) -> anyhow::Result<Summary> {
+    let (_, mut audit) = start(subject).await?;
+    if let Some(parent) = parent {
+        let name = parent.chain.name;
+        // What is wrong with the parent is no finding about the subject.
+        let checkpoints = checkpoints(parent, audit.genesis(), &progress).await;
+        let checkpoints = checkpoints
+            .map_err(|error| anyhow!("cannot use the parent {name}: {}", Causes(error.as_ref())))?;
+        ensure!(
+            !parent.required || !checkpoints.is_empty(),
+            "{name} holds no anchor of a chain whose block 0 has the hash {}: it was never anchored \
+             there, or block 0 has been replaced",
+            audit.genesis().hash()
+        );
+        audit.expect(checkpoints);
+    }
+    // Opened again after the parent is read, so that it has every block that is anchored.
+    let blocks = Blocks::open(subject, 1).await?;
+    finish(blocks, audit, &progress, |_| ()).await
+}
+
+async fn checkpoints(
+    Parent { chain, namespace, .. }: Parent<'_>,
+    child: &Genesis,
+    progress: &impl Fn(u64, u64),
+) -> anyhow::Result<Vec<Checkpoint>> {
+    let ((blocks, audit), mut found) = (start(chain).await?, Vec::new());
+    let collect = |block: &Block| {
+        let events = block::entries(block).iter().filter_map(|it| Event::read(it, namespace));
+        found.extend(events.filter_map(|event| Checkpoint::find(&event, child)));
+    };
+    finish(blocks, audit, progress, collect).await?;
+    Ok(found)
+}
+
+async fn start(subject: Subject<'_>) -> anyhow::Result<(Blocks, Audit)> {
+    let mut blocks = Blocks::open(subject, 0).await?;
     let first = blocks.next().await?.ok_or(Finding::at(0, Fault::Empty))?;
-    let mut audit = Audit::start(&first, subject.genesis)?;
+    Ok((blocks, Audit::start(&first, subject.genesis)?))
+}
+
+async fn finish(
+    mut blocks: Blocks,
+    mut audit: Audit,
+    progress: &impl Fn(u64, u64),
+    mut on_sound: impl FnMut(&Block),
+) -> anyhow::Result<Summary> {
     while let Some(block) = blocks.next().await? {
         audit.check(&block)?;
+        on_sound(&block);
         progress(blocks.next, blocks.height);
     }
     Ok(audit.finish()?)
@@ -55,12 +128,13 @@ enum Source {
 }
 
 impl Blocks {
-    async fn open(Subject { place, name, .. }: Subject<'_>) -> anyhow::Result<Self> {
+    async fn open(Subject { place, name, .. }: Subject<'_>, next: u64) -> anyhow::Result<Self> {
         let (source, height) = match place {
             Place::Server(client) => {
                 let chain = client.chain(name);
-                let (page, height) = chain.stored_blocks(0).await?;
-                (Source::Server { chain, page: page.into() }, height)
+                // A replica that is asked for a block past its end first catches up with the leader.
+                let (_, height) = chain.stored_blocks(u64::MAX / 2).await?;
+                (Source::Server { chain, page: VecDeque::new() }, height)
             }
             Place::Directory(path) => {
                 let (blocks, damage) = open_store(path, name)?;
@@ -68,7 +142,7 @@ impl Blocks {
                 (Source::Store { blocks, damage }, height)
             }
         };
-        Ok(Self { source, next: 0, height })
+        Ok(Self { source, next, height })
     }
 
     async fn next(&mut self) -> anyhow::Result<Option<Block>> {

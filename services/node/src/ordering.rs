@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use anyhow::{Context, ensure};
 use selvage_config::{self as config, TlsMode};
 use selvage_ordering::{Hooks, Host};
-use selvage_rest::{Api, Certifier, Ledger};
+use selvage_rest::{Api, Certifier, Ledger, Parent};
 use selvage_runtime::{Listener, api::Keys, metrics};
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +32,10 @@ pub(crate) struct Ordering {
 
 /// Runs an ordering service until `stop`.
 pub async fn ordering(config: config::Ordering, stop: CancellationToken) -> anyhow::Result<()> {
+    ensure!(
+        config.anchor.chain.is_none() || config.anchor.url.is_some(),
+        "anchor.url must give the address of the parent chain's REST API"
+    );
     let ordering = Ordering::open(&config).await?;
     ordering.api.set_committer(&config.chain, &config.committer);
     let Addresses { rest, grpc, monitoring } = ordering.addresses();
@@ -44,6 +48,7 @@ impl Ordering {
     /// Whatever can be wrong with the rules, the keys or the ports shows before any data is made.
     pub(crate) async fn open(config: &config::Ordering) -> anyhow::Result<Self> {
         let certifier = Arc::new(Certifier::new(&config.certification)?);
+        let parent = Parent::new(&config.anchor).map_err(anyhow::Error::msg)?;
         let keys =
             Keys::open(config.api_keys_path.as_deref())?.limited_to(&config.api_key_rate_limit);
         ensure!(
@@ -60,7 +65,9 @@ impl Ordering {
 
         let hooks = Hooks { rules: vec![certifier.clone()], finalizer: None };
         let host = Host::start(config.clone(), grpc.address(), hooks).await?;
-        Ok(Self { api: Api::new(host.clone(), certifier), host, keys, rest, grpc, monitoring })
+        let api = Api::new(host.clone(), certifier);
+        api.set_parent(parent);
+        Ok(Self { api, host, keys, rest, grpc, monitoring })
     }
 
     pub(crate) fn addresses(&self) -> Addresses {
@@ -76,8 +83,9 @@ impl Ordering {
         let readiness = self.grpc.readiness();
         tokio::join!(
             self.rest.serve_http(self.api.router(&self.keys, ledger), stop.clone()),
+            stop.run_until_cancelled(self.api.keep_anchored()),
             self.host.serve(self.grpc, stop.clone()),
-            metrics::serve(self.monitoring, readiness, stop),
+            metrics::serve(self.monitoring, readiness, stop.clone()),
         );
     }
 }

@@ -81,6 +81,10 @@ impl Archive {
             Some(_) => return Err(Error::OtherChain(directory.path().into())),
         }
         let rejections = Log::open(&directory.join("rejections"), REJECTIONS)?;
+        // Their ids would count as new, and could get a second verdict.
+        if rejections.reader().numbers().start > 0 {
+            return Err(Error::Inconsistent("the oldest rejections are missing"));
+        }
         let stored = [store.height(), rejections.reader().numbers().end];
 
         let place = directory.join("index");

@@ -85,7 +85,9 @@ pub struct Figures {
     pub height: u64,
     /// How many entries they hold.
     pub entries: u64,
-    /// The newest one's hash.
+    /// How many of those record the head of another chain.
+    pub anchors: u64,
+    /// The newest block's hash.
     pub head_hash: Hash,
     /// How many envelopes await their verdict.
     pub unsealed: u64,
@@ -172,6 +174,7 @@ impl Chain {
         Figures {
             height: state.head.height,
             entries: state.entries,
+            anchors: state.anchors,
             head_hash: state.head.hash,
             unsealed: state.backlog.iter().len() as u64,
             rejected: state.rejections,
@@ -194,7 +197,7 @@ impl Chain {
                 _ if id_of(&envelope).is_empty() => Some(Admission::Malformed),
                 _ => {
                     let traceparent = traceparent.unwrap_or_default();
-                    fit.push(Admitted { envelope, received_micros, traceparent });
+                    fit.push(Admitted { envelope, received_micros, traceparent, half: None });
                     None
                 }
             });
@@ -235,7 +238,7 @@ impl Chain {
         admissions
     }
 
-    async fn submit_part(&self, submissions: Vec<Admitted>) -> Vec<Admission> {
+    pub(crate) async fn submit_part(&self, submissions: Vec<Admitted>) -> Vec<Admission> {
         let count = submissions.len();
         let patience = self.patience() + self.setup.config.batching.enqueue_timeout.0;
         let outcome = match self.replica() {
@@ -303,6 +306,14 @@ impl Chain {
     /// Block `number`, if the chain has it.
     pub async fn block(&self, number: u64) -> Result<Option<Block>, Unavailable> {
         self.seek(move |ledger| ledger.archive.block(number)).await
+    }
+
+    /// The newest block that any replica had when the call began, or a later one.
+    pub async fn head(&self) -> Result<Option<Block>, Unavailable> {
+        let replica = self.replica()?;
+        replica.catch_up(self.patience()).await?;
+        let height = replica.ledger.state().head.height;
+        self.block(height - 1).await
     }
 
     /// The block with this hash, if the chain has it.

@@ -2,6 +2,7 @@
 
 mod admin;
 mod broadcast;
+mod cross;
 mod deliver;
 
 use std::{collections::HashMap, time::Duration};
@@ -17,6 +18,7 @@ use selvage_proto::{
         atomic_broadcast_server::{AtomicBroadcast, AtomicBroadcastServer},
     },
     selvage::v1::{
+        cross::cross_chain_server::CrossChainServer,
         ordering_admin_server::OrderingAdminServer,
         raft::{
             self,
@@ -29,6 +31,7 @@ use selvage_proto::{
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
+pub(crate) use self::cross::{Neighbours, Post};
 use crate::{ENVELOPE_BYTES_MAX, Host, raft::Transport};
 
 /// Streams end on `stop`. Calls from other replicas are answered for as long as the chains run.
@@ -39,6 +42,7 @@ pub(crate) fn routes(host: Host, stop: CancellationToken) -> Routes {
         .max_decoding_message_size(2 * ENVELOPE_BYTES_MAX);
     Routes::new(orderer)
         .add_service(OrderingAdminServer::new(service.clone()))
+        .add_service(CrossChainServer::new(service.clone()))
         .add_service(sized!(PeerServer::new(service)))
 }
 
@@ -102,6 +106,25 @@ impl Dialer {
         channels.insert(address.into(), channel.clone());
         Ok(channel)
     }
+
+    /// Makes the next call to `address` connect anew.
+    fn hang_up(&self, address: &str) {
+        self.channels.lock().remove(address);
+    }
+
+    async fn within<T>(
+        &self,
+        address: &str,
+        timeout: Duration,
+        call: impl Future<Output = tonic::Result<Response<T>>>,
+    ) -> tonic::Result<T> {
+        let Ok(response) = tokio::time::timeout(timeout, call).await else {
+            // A pod that is gone closes no connection, and its name now has another address.
+            self.hang_up(address);
+            return Err(Status::deadline_exceeded("it does not answer"));
+        };
+        Ok(response?.into_inner())
+    }
 }
 
 impl Transport for Dialer {
@@ -113,12 +136,7 @@ impl Transport for Dialer {
     ) -> BoxFuture<'a, tonic::Result<raft::Response>> {
         Box::pin(async move {
             let mut client = sized!(PeerClient::new(self.channel(address)?));
-            let Ok(response) = tokio::time::timeout(timeout, client.call(request)).await else {
-                // A pod that is gone closes no connection, and its name now has another address.
-                self.channels.lock().remove(address);
-                return Err(Status::deadline_exceeded("it does not answer"));
-            };
-            Ok(response?.into_inner())
+            self.within(address, timeout, client.call(request)).await
         })
     }
 }

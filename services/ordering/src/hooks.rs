@@ -1,13 +1,14 @@
 //! Where a chain's owner adds behaviour in Rust.
 //!
-//! Hooks run on the leader alone, on a thread that may block, and only their results are
-//! replicated. So they need not be deterministic, and may change while replicas restart one by one.
-//! After a change of leader, a hook may be asked again about what was not yet sealed.
+//! Hooks run on one replica, on a thread that may block, and only their results are replicated. So
+//! they need not be deterministic, and may change while replicas restart one by one. That replica
+//! is the leader, except that whichever takes a cross-chain event certifies it. After a change of
+//! leader, a hook may be asked again about what was not yet sealed.
 
 use std::{sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
-use selvage_event::Event;
+use selvage_event::{Event, SYSTEM_ENTITY};
 
 /// The rules and the finalizer of a chain. By default everything passes and nothing is added.
 #[derive(Clone, Default)]
@@ -16,6 +17,16 @@ pub struct Hooks {
     pub rules: Vec<Arc<dyn Rule>>,
     /// Asked about each block before it is signed.
     pub finalizer: Option<Arc<dyn Finalizer>>,
+}
+
+impl Hooks {
+    /// The message of the first rule that rejects. Rules are not asked about the chain's own events.
+    pub(crate) fn certify(&self, candidate: &Candidate<'_>) -> Result<(), String> {
+        if candidate.event.is_some_and(|event| event.entity == SYSTEM_ENTITY) {
+            return Ok(());
+        }
+        self.rules.iter().try_for_each(|rule| rule.check(candidate))
+    }
 }
 
 /// A condition that an accepted envelope must meet to enter a block.

@@ -77,10 +77,13 @@ impl Host {
         let mut config = self.0.config.clone();
         if name != config.chain {
             (config.identity_path, config.cluster) = Default::default();
+            config.cross_chain.peers.clear();
             config.chain = name.into();
         }
-        let hooks = self.0.hooks.clone();
-        let chain = Chain::start(blocking(move || real_setup(config, hooks)).await?).await?;
+        let (hooks, host) = (self.0.hooks.clone(), Arc::downgrade(&self.0));
+        let neighbours = Box::new(move |name: &str| Self(host.upgrade()?).chain(name));
+        let setup = blocking(move || real_setup(config, hooks, neighbours)).await?;
+        let chain = Chain::start(setup).await?;
         self.0.chains.write().insert(name.into(), chain.clone());
         Ok((chain, true))
     }
@@ -160,11 +163,16 @@ impl Host {
 }
 
 /// Blocks.
-fn real_setup(config: Ordering, hooks: Hooks) -> Result<Setup, Error> {
+fn real_setup(
+    config: Ordering,
+    hooks: Hooks,
+    neighbours: grpc::Neighbours,
+) -> Result<Setup, Error> {
     let directory = config.data_path.join(&config.chain);
     let path = config.identity_path.clone().unwrap_or_else(|| directory.join(IDENTITY));
     let identity =
         identity(&config, &directory, &path).map_err(|error| Error::Identity(path, error))?;
+    let key = identity.orderer().key().clone();
     Ok(Setup {
         name: config.chain.clone(),
         cluster_key: Bytes::copy_from_slice(&identity.cluster_key()),
@@ -174,6 +182,7 @@ fn real_setup(config: Ordering, hooks: Hooks) -> Result<Setup, Error> {
         clock: Arc::new(SystemTime::now),
         fresh_id: rand::random_range(1..=u64::MAX),
         transport: Arc::new(grpc::Dialer::new(config.cluster.tls.clone())),
+        courier: Arc::new(grpc::Post::new(key, &config.cross_chain.peers, neighbours)),
         meters: Meters::exported(),
         config,
     })

@@ -31,7 +31,7 @@ use self::{
     sealer::{Sealer, Step},
 };
 use crate::{
-    Admission, blocking,
+    Admission, Error, blocking, cross,
     ledger::Ledger,
     raft::{Command, Peers, Raft},
     room::{Load, Reservation},
@@ -75,8 +75,16 @@ impl Leader {
         peers: &Peers,
         open: impl FnOnce(Arc<Self>),
     ) -> Infallible {
+        let stored = ledger.archive.extent();
         while raft.ensure_linearizable(ReadPolicy::ReadIndex).await.is_err() {
             sleep(RETRY_PAUSE).await;
+        }
+        // It has now applied all that was ever committed. With more verdicts than that in its
+        // archive, it would acknowledge events for which it can make no block.
+        let applied = ledger.state().extent();
+        if applied.blocks < stored.blocks || applied.rejections < stored.rejections {
+            ledger.halt.raise(Error::Inconsistent("the journal ends before the stored blocks"));
+            return std::future::pending().await;
         }
         // Only submissions that have room come here, and that is the bound.
         let unlimited = Limits { items: usize::MAX, bytes: usize::MAX };
@@ -88,6 +96,7 @@ impl Leader {
         tokio::select! {
             never = leader.propose(queue) => never,
             never = leader.seal() => never,
+            never = cross::coordinate(raft, ledger) => never,
             never = members::keep(raft, ledger, peers) => never,
         }
     }
@@ -116,6 +125,7 @@ impl Leader {
             Work::Lockdown(lockdown) => Some(Kind::Lockdown(lockdown)),
             Work::Declare(declaration) => (declaration != self.ledger.state().declaration)
                 .then_some(Kind::Declare(declaration)),
+            Work::Cross(step) => Some(Kind::Cross(step)),
             Work::Barrier(()) => None,
         };
         let index = match change {

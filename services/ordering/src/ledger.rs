@@ -93,7 +93,7 @@ impl Ledger {
     }
 
     pub(crate) fn find_unsealed(&self, id: &str) -> Option<Found> {
-        let envelope = self.state().backlog.get(id)?.envelope().clone();
+        let envelope = self.state().unsealed(id)?.envelope().clone();
         Some(Found { envelope, verdict: Verdict::Pending })
     }
 
@@ -110,6 +110,7 @@ impl Ledger {
                 return Ok(self.state.write().accept(it, namespace, Instant::now()));
             }
             Kind::Seal(seal) => return self.seal(&seal),
+            Kind::Cross(step) => self.state.write().cross(step, Instant::now()),
             Kind::Lockdown(lockdown) => self.state.write().lockdown = lockdown,
             Kind::Declare(declaration) => self.state.write().declaration = declaration,
             Kind::Blank(()) | Kind::Membership(_) => {}

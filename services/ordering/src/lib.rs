@@ -15,6 +15,7 @@
 mod archive;
 pub mod backup;
 mod chain;
+mod cross;
 mod error;
 mod gauges;
 mod grpc;
@@ -35,6 +36,7 @@ mod supervisor;
 mod tests;
 
 pub use chain::{Chain, Figures, Found, Submission, Verdict};
+pub use cross::{Crossing, Offer, Standing};
 pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
 pub use host::{Host, is_name as is_chain_name};

@@ -39,6 +39,7 @@ impl fmt::Display for Command {
         match &self.0 {
             Kind::Accept(accept) => write!(f, "accept {}", accept.admitted.len()),
             Kind::Seal(seal) => write!(f, "seal {}", seal.cuts.len()),
+            Kind::Cross(_) => write!(f, "cross-chain step"),
             other => write!(f, "{other:?}"),
         }
     }

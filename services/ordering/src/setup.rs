@@ -1,6 +1,7 @@
 //! Everything that a chain takes from outside: settings, keys, disk, time, chance and network.
 
 use std::{
+    path::Path,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -11,7 +12,7 @@ use selvage_identity::ChainIdentity;
 use selvage_storage::Directory;
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Hooks, meters::Meters, raft::Transport};
+use crate::{Error, Hooks, cross::Courier, host::is_name, meters::Meters, raft::Transport};
 
 /// The most replicas of one chain.
 pub(crate) const MEMBERS_MAX: usize = 9;
@@ -31,6 +32,7 @@ pub(crate) struct Setup {
     /// Random and not 0: the replica's id, if its volume has none yet.
     pub(crate) fresh_id: u64,
     pub(crate) transport: Arc<dyn Transport>,
+    pub(crate) courier: Arc<dyn Courier>,
     pub(crate) meters: Meters,
 }
 
@@ -59,7 +61,13 @@ impl Setup {
 }
 
 /// Refuses the first setting that is out of range.
-pub(crate) fn check(Ordering { batching, cluster, .. }: &Ordering) -> Result<(), Error> {
+pub(crate) fn check(
+    Ordering { chain, batching, cluster, cross_chain, .. }: &Ordering,
+) -> Result<(), Error> {
+    let peers = &cross_chain.peers;
+    let is_one_other = |name: &String| {
+        is_name(name) && name != chain && peers.iter().filter(|it| it.chain == *name).count() == 1
+    };
     let millis = Duration::from_millis;
     let rules = [
         (
@@ -89,6 +97,18 @@ pub(crate) fn check(Ordering { batching, cluster, .. }: &Ordering) -> Result<(),
         (
             cluster.peers.is_empty() || !cluster.managed,
             "cluster.peers must be empty when cluster.managed is set",
+        ),
+        (
+            peers.iter().all(|peer| is_one_other(&peer.chain)),
+            "each of cross-chain.peers must name another chain, and no two the same",
+        ),
+        (
+            peers.iter().all(|it| !it.endpoints.is_empty() && it.certificate_path != Path::new("")),
+            "each of cross-chain.peers needs endpoints and a certificate-path",
+        ),
+        (
+            (millis(100)..=60 * MINUTE).contains(&cross_chain.prepare_timeout.0),
+            "cross-chain.prepare-timeout must be from 100ms to 1h",
         ),
     ];
     rules.into_iter().try_for_each(|(holds, rule)| holds.then_some(()).ok_or(Error::Setting(rule)))

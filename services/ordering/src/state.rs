@@ -11,18 +11,19 @@ use std::{
 };
 
 use bytes::Bytes;
-use selvage_event::Event;
+use selvage_event::{ANCHOR_ID_PREFIX, Event};
 use selvage_ledger::{Hash, block, stamp};
 use selvage_proto::{
     common::Block,
     selvage::v1::{
         Declaration,
+        cross::Step,
         raft::{Accept, Admitted, Extent, Rejection, Seal, Snapshot},
     },
 };
 use tokio::time::Instant;
 
-use crate::{Error, archive::id_of};
+use crate::{Error, archive::id_of, cross::Book};
 
 /// An envelope that is accepted and has no verdict yet.
 pub(crate) struct Unsealed {
@@ -60,14 +61,6 @@ pub(crate) struct Backlog {
 impl Backlog {
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Unsealed>> {
         self.queue.iter()
-    }
-
-    pub(crate) fn get(&self, id: &str) -> Option<&Arc<Unsealed>> {
-        self.by_id.get(id)
-    }
-
-    pub(crate) fn has_nonce(&self, nonce: &Hash) -> bool {
-        self.nonces.contains(nonce)
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -130,7 +123,10 @@ pub(crate) struct State {
     pub(crate) accepted: u64,
     /// How many entries the blocks hold.
     pub(crate) entries: u64,
+    /// How many of those are other chains' heads.
+    pub(crate) anchors: u64,
     pub(crate) backlog: Backlog,
+    pub(crate) book: Book,
     /// The lockdown that REST switches. The declaration has another.
     pub(crate) lockdown: bool,
     pub(crate) declaration: Declaration,
@@ -143,7 +139,9 @@ impl State {
             rejections: 0,
             accepted: 0,
             entries: block::entries(genesis).len() as u64,
+            anchors: 0,
             backlog: Backlog::default(),
+            book: Book::default(),
             lockdown: false,
             declaration: Declaration::default(),
         }
@@ -157,6 +155,16 @@ impl State {
         Extent { blocks: self.head.height, rejections: self.rejections }
     }
 
+    /// The envelope with this id, if it is accepted and has no verdict yet.
+    pub(crate) fn unsealed(&self, id: &str) -> Option<&Unsealed> {
+        self.backlog.by_id.get(id).map(Arc::as_ref).or_else(|| self.book.held(id))
+    }
+
+    /// Whether such an envelope has this nonce.
+    pub(crate) fn has_nonce(&self, nonce: &Hash) -> bool {
+        self.backlog.nonces.contains(nonce) || self.book.has_nonce(nonce)
+    }
+
     /// Returns whether it took effect.
     pub(crate) fn accept(&mut self, accept: Accept, namespace: &str, now: Instant) -> bool {
         if accept.after != self.accepted || self.is_locked_down() {
@@ -164,9 +172,18 @@ impl State {
         }
         self.accepted += accept.admitted.len() as u64;
         for admitted in accept.admitted {
-            self.backlog.push(Unsealed::new(admitted, namespace, now));
+            if let Some(free) = self.book.admit(Unsealed::new(admitted, namespace, now)) {
+                self.backlog.push(free);
+            }
         }
         true
+    }
+
+    /// Even a lockdown lets a decision in: its event is accepted already, and waits for the resume.
+    pub(crate) fn cross(&mut self, step: Step, now: Instant) {
+        if let Some(released) = self.book.step(step, now) {
+            self.backlog.push(released);
+        }
     }
 
     /// What `seal` makes, if it takes effect. Once that is stored, [`Self::advance`] follows.
@@ -206,6 +223,8 @@ impl State {
         self.rejections += sealed.rejections.len() as u64;
         let blocks = sealed.blocks.iter().map(|(block, _)| block);
         self.entries += blocks.clone().map(|block| block::entries(block).len() as u64).sum::<u64>();
+        let submitted = sealed.blocks.iter().flat_map(|(_, submitted)| submitted);
+        self.anchors += submitted.filter(|it| it.id.starts_with(ANCHOR_ID_PREFIX)).count() as u64;
         if let Some(newest) = blocks.last() {
             self.head = Head::of(newest);
         }
@@ -213,7 +232,11 @@ impl State {
 
     /// A snapshot, but for the fields that are Raft's.
     pub(crate) fn snapshot(&self) -> Snapshot {
+        let (held, untold) = self.book.snapshot();
         Snapshot {
+            held,
+            untold,
+            anchors: self.anchors,
             extent: Some(self.extent()),
             head_hash: Bytes::copy_from_slice(&self.head.hash),
             head_stamp: self.head.stamp.clone(),
@@ -229,17 +252,16 @@ impl State {
     pub(crate) fn restore(snapshot: Snapshot, namespace: &str, now: Instant) -> Self {
         let Extent { blocks, rejections } = snapshot.extent.unwrap_or_default();
         let hash = snapshot.head_hash[..].try_into().unwrap_or_default();
-        let mut backlog = Backlog::default();
-        snapshot
-            .unsealed
-            .into_iter()
-            .for_each(|it| backlog.push(Unsealed::new(it, namespace, now)));
+        let (mut backlog, read) = (Backlog::default(), |it| Unsealed::new(it, namespace, now));
+        snapshot.unsealed.into_iter().map(read).for_each(|it| backlog.push(it));
         Self {
             head: Head { height: blocks, hash, stamp: snapshot.head_stamp },
             rejections,
             accepted: snapshot.accepted,
             entries: snapshot.entries,
+            anchors: snapshot.anchors,
             backlog,
+            book: Book::restore(snapshot.held.into_iter().map(read), snapshot.untold),
             lockdown: snapshot.lockdown,
             declaration: snapshot.declaration.unwrap_or_default(),
         }

@@ -4,6 +4,7 @@
 mod admission;
 mod blocks;
 mod cluster;
+mod cross;
 mod faults;
 mod grpc;
 mod lockdown;

@@ -1,12 +1,12 @@
-//! Checking a whole chain, a block at a time and in constant memory.
+//! Checking a whole chain, a block at a time. Only its anchors stay in memory.
 
-use std::{fmt, ops::RangeInclusive};
+use std::{cmp::Reverse, fmt, ops::RangeInclusive};
 
 use selvage_ledger::{Hash, block, merkle, stamp};
 use selvage_policy::BlockError;
 use selvage_proto::common::{Block, BlockHeader};
 
-use crate::{Genesis, GenesisError, Hex};
+use crate::{Checkpoint, Genesis, GenesisError, Hex};
 
 /// An audit under way. Every block so far is sound.
 #[derive(Debug)]
@@ -16,6 +16,10 @@ pub struct Audit {
     /// Of the newest block. Block 0 has no stamp.
     stamp_hash: Option<Hash>,
     time_micros: u64,
+    /// The anchors still to be met, lowest last, each with its place in the parent's order.
+    ahead: Vec<(usize, Checkpoint)>,
+    /// The same for those that were met.
+    met: Vec<(usize, Checkpoint)>,
 }
 
 /// A chain that has passed.
@@ -29,6 +33,10 @@ pub struct Summary {
     pub genesis_hash: Hex,
     /// The hash of its last block.
     pub head_hash: Hex,
+    /// How many anchors it agrees with.
+    pub anchors: usize,
+    /// The last block that they vouch for.
+    pub anchored: Option<u64>,
 }
 
 /// Where a chain first goes wrong.
@@ -61,6 +69,12 @@ pub enum Fault {
     /// The chain ends before it.
     #[error("was dropped: the chain has no blocks")]
     Empty,
+    /// The chain ends before a block that it has signed.
+    #[error("was dropped: the chain ends there, but block {0} was anchored")]
+    Short(u64),
+    /// The chain has signed another history, which its parent remembers.
+    #[error("was rewritten: the parent holds another {0} for block {1}, signed by this chain")]
+    Anchor(&'static str, u64),
     /// It is the start of another chain.
     #[error("was rewritten: it has the hash {found}, and should have {expected}")]
     OtherGenesis {
@@ -89,8 +103,22 @@ impl Audit {
             return Err(Finding::at(0, Fault::OtherGenesis { expected, found }));
         }
         let entries = block::entries(block).len() as u64;
-        let summary = Summary { blocks: 1, entries, genesis_hash: found, head_hash: found };
-        Ok(Self { genesis, summary, stamp_hash: None, time_micros: 0 })
+        let (genesis_hash, head_hash) = (found, found);
+        let summary =
+            Summary { blocks: 1, entries, genesis_hash, head_hash, anchors: 0, anchored: None };
+        let (ahead, met) = Default::default();
+        Ok(Self { genesis, summary, stamp_hash: None, time_micros: 0, ahead, met })
+    }
+
+    /// The block 0 that it started from.
+    pub fn genesis(&self) -> &Genesis {
+        &self.genesis
+    }
+
+    /// Holds the blocks to come to these anchors, which are in their parent's order.
+    pub fn expect(&mut self, checkpoints: Vec<Checkpoint>) {
+        self.ahead = checkpoints.into_iter().enumerate().collect();
+        self.ahead.sort_by_key(|(place, checkpoint)| Reverse((checkpoint.number, *place)));
     }
 
     /// Checks the next block.
@@ -119,12 +147,34 @@ impl Audit {
         self.summary.entries += entries.len() as u64;
         self.summary.head_hash = Hex(block::hash(header));
         (self.stamp_hash, self.time_micros) = (stamp::hash(block), stamp.time_micros);
+        self.meet_anchors(number)
+    }
+
+    fn meet_anchors(&mut self, number: u64) -> Result<(), Finding> {
+        while let Some((place, anchor)) = self.ahead.pop_if(|(_, next)| next.number <= number) {
+            let differs = if anchor.hash != self.summary.head_hash {
+                "hash"
+            } else if Some(anchor.stamp_hash.0) != self.stamp_hash {
+                "hash of the blocks' times"
+            } else {
+                self.met.push((place, anchor));
+                continue;
+            };
+            // One that the parent recorded later may be the forger's own.
+            let earlier = self.met.iter().rfind(|(at, met)| *at < place && met.number < number);
+            let first = earlier.map_or(1, |(_, met)| met.number + 1);
+            return Err(Finding { blocks: first..=number, fault: Fault::Anchor(differs, number) });
+        }
         Ok(())
     }
 
     /// Ends the audit, after the chain's last block.
     pub fn finish(self) -> Result<Summary, Finding> {
-        Ok(self.summary)
+        if let Some((_, last)) = self.ahead.first() {
+            return Err(Finding::at(self.summary.blocks, Fault::Short(last.number)));
+        }
+        let anchored = self.met.last().map(|(_, anchor)| anchor.number);
+        Ok(Summary { anchors: self.met.len(), anchored, ..self.summary })
     }
 
     /// The header of a block that the chain has signed, with these entries and for this place.

@@ -12,26 +12,18 @@ mod same;
 
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-use prost::Message;
 use selvage_event::{
     Event,
     json::{self, Json},
     limits::DEPTH_MAX,
 };
-use selvage_ledger::{Height, block, merkle, stamp};
+use selvage_ledger::{Height, block, merkle};
 use selvage_policy::BlockError;
-use selvage_proto::{
-    common::{
-        Block, BlockHeader, BlockMetadata, LastConfig, Metadata, MetadataSignature,
-        OrdererBlockMetadata,
-    },
-    selvage::v1::BlockStamp,
-};
+use selvage_proto::common::Block;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Genesis, Hex, text::Base64};
+use crate::{Genesis, Hex, signed_block::SignedBlock, text::Base64};
 
 const FORMAT: &str = "selvage-receipt";
 const VERSION: u64 = 1;
@@ -51,22 +43,6 @@ pub struct Receipt {
     index: u32,
     entry: Base64,
     path: Vec<Hex>,
-}
-
-/// A block without its entries.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct SignedBlock {
-    number: u64,
-    hash: Hex,
-    previous_hash: Hex,
-    data_hash: Hex,
-    time_micros: u64,
-    entries: u32,
-    merkle_root: Hex,
-    previous_stamp_hash: Hex,
-    signature_header: Base64,
-    signature: Base64,
 }
 
 /// What a receipt has proved.
@@ -155,9 +131,7 @@ impl Receipt {
         }
         holds("channel_id", self.channel_id == genesis.channel_id())?;
 
-        genesis.check_signature(&block.rebuild())?;
-        holds("block.signature", is_bare(&block.signature.0))?;
-        holds("block.hash", block.hash.0 == block::hash(&block.header()))?;
+        block.verify(genesis)?;
 
         let path: Vec<_> = self.path.iter().map(|hash| hash.0).collect();
         let root = merkle::root_along(entry, self.index as usize, block.entries as usize, &path);
@@ -175,70 +149,6 @@ impl Receipt {
         let time = SystemTime::UNIX_EPOCH + Duration::from_micros(block.time_micros);
         Ok(Proved { event, height: Height::new(block.number, self.index), time })
     }
-}
-
-impl SignedBlock {
-    fn of(block: &Block) -> Option<Self> {
-        let (header, stamp) = (block.header.as_ref()?, stamp::read(block)?);
-        let slot = block::slots(block).get(block::SIGNATURES_SLOT)?.clone();
-        let signed = Metadata::decode(slot).ok()?.signatures.into_iter().next()?;
-        Some(Self {
-            number: header.number,
-            hash: Hex(block::hash(header)),
-            previous_hash: Hex::from_slice(&header.previous_hash)?,
-            data_hash: Hex::from_slice(&header.data_hash)?,
-            time_micros: stamp.time_micros,
-            entries: stamp.entries,
-            merkle_root: Hex::from_slice(&stamp.merkle_root)?,
-            previous_stamp_hash: Hex::from_slice(&stamp.previous_stamp_hash)
-                .unwrap_or(Self::NO_STAMP),
-            signature_header: Base64(signed.signature_header),
-            signature: Base64(signed.signature),
-        })
-    }
-
-    /// Stands for the empty `previous_stamp_hash` of block 1.
-    const NO_STAMP: Hex = Hex([0; 32]);
-
-    fn header(&self) -> BlockHeader {
-        BlockHeader {
-            number: self.number,
-            previous_hash: self.previous_hash.to_bytes(),
-            data_hash: self.data_hash.to_bytes(),
-        }
-    }
-
-    /// The block as it was signed, but for its entries.
-    fn rebuild(&self) -> Block {
-        let stamp = BlockStamp {
-            time_micros: self.time_micros,
-            merkle_root: self.merkle_root.to_bytes(),
-            previous_stamp_hash: match self.previous_stamp_hash {
-                Self::NO_STAMP => Bytes::new(),
-                hash => hash.to_bytes(),
-            },
-            entries: self.entries,
-        };
-        let value = OrdererBlockMetadata {
-            last_config: Some(LastConfig { index: 0 }),
-            consenter_metadata: stamp.encode_to_vec().into(),
-        };
-        let signature = MetadataSignature {
-            signature_header: self.signature_header.0.clone(),
-            signature: self.signature.0.clone(),
-            ..MetadataSignature::default()
-        };
-        let slot = Metadata { value: value.encode_to_vec().into(), signatures: vec![signature] };
-        let metadata = BlockMetadata { metadata: vec![slot.encode_to_vec().into()] };
-        Block { header: Some(self.header()), data: None, metadata: Some(metadata) }
-    }
-}
-
-/// Whether an ECDSA signature in DER is its two numbers and nothing more. Fabric-X ignores the rest.
-fn is_bare(signature: &[u8]) -> bool {
-    let [_, _, _, r_bytes, from_r @ ..] = signature else { return false };
-    let from_s = from_r.get(usize::from(*r_bytes)..);
-    matches!(from_s, Some([_, s_bytes, s @ ..]) if s.len() == usize::from(*s_bytes))
 }
 
 fn check_label(format: &str, version: u64) -> Result<(), ReceiptError> {

@@ -40,8 +40,7 @@ pub(crate) async fn stats(
         chain_name: name,
         total_blocks: figures.height,
         total_events: figures.entries,
-        // No route anchors a chain, so there are no proofs to count.
-        proof_count: is_main.then_some(0),
+        proof_count: Some(figures.anchors).filter(|count| is_main || *count > 0),
         registered_sub_chains: is_main.then(|| api.0.host.chains().len() as u64 - 1),
         state: state(&chain).into(),
     }))

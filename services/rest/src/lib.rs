@@ -4,12 +4,14 @@
 //!
 //! Internal to Selvage: the routes are stable, this crate's Rust API is not.
 
+mod anchor;
 mod backup;
 mod blocks;
 mod body;
 mod certify;
 mod chains;
 mod committer;
+mod cross;
 mod feed;
 mod outcome;
 mod receipt;
@@ -20,8 +22,13 @@ mod submit;
 mod tests;
 mod trace;
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
+pub use anchor::Parent;
 use axum::{
     BoxError, Extension, Router,
     extract::State,
@@ -48,6 +55,7 @@ struct Shared {
     host: Host,
     certifier: Arc<Certifier>,
     committers: RwLock<HashMap<String, Committer>>,
+    parent: OnceLock<Parent>,
     bulk_turns: Semaphore,
     started: Instant,
 }
@@ -70,6 +78,7 @@ impl Api {
             host,
             certifier,
             committers: RwLock::default(),
+            parent: OnceLock::new(),
             bulk_turns: Semaphore::new(submit::BULKS_MAX),
             started: Instant::now(),
         }))
@@ -79,6 +88,11 @@ impl Api {
     /// one. It need not be running yet.
     pub fn set_committer(&self, chain: &str, sidecar: &selvage_config::Client) {
         self.0.committers.write().extend(Committer::dial(sidecar).map(|to| (chain.into(), to)));
+    }
+
+    /// Makes `parent` the chain that the others are anchored on. Only once.
+    pub fn set_parent(&self, parent: Parent) {
+        self.0.parent.get_or_init(|| parent);
     }
 
     /// Every route, under `keys`.
@@ -110,7 +124,7 @@ fn routes(
     create: Option<Create>,
     with_state: bool,
 ) -> Vec<(&'static str, &'static [Scope], MethodRouter<Api>)> {
-    use Scope::{Admin, Chains, Events};
+    use Scope::{Admin, Chains, Events, Proofs};
     let create = post(chains::create).layer(Extension(create));
     let feeds = Extension(Arc::new(Semaphore::new(feed::FEEDS_MAX)));
     let openapi = server::openapi(with_state);
@@ -144,6 +158,14 @@ fn routes(
         ),
         ("/api/ledger/chains/{chain}/outcomes", &[Events, Chains], post(outcome::many)),
         ("/api/ledger/chains/{chain}/feed", &[Chains], get(feed::get).layer(feeds)),
+        ("/api/ledger/chains/{chain}/submit-proof", &[Proofs], post(anchor::submit_proof)),
+        ("/api/ledger/chains/{chain}/anchors", &[Proofs], post(anchor::post)),
+        ("/api/ledger/chains/{chain}/cross-chain", &[Events], post(cross::post)),
+        (
+            "/api/ledger/chains/{chain}/cross-chain/{transaction_id}",
+            &[Events, Chains],
+            get(cross::get),
+        ),
         ("/api/ledger/chains/{chain}/genesis", &[Chains], get(blocks::genesis)),
         ("/api/ledger/chains/{chain}/blocks", &[Chains], get(blocks::page)),
         ("/api/ledger/chains/{chain}/blocks/{block}", &[Chains], get(blocks::one)),

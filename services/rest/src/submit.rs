@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use axum::{
     Json,
+    body::Bytes,
     extract::{Request as HttpRequest, State},
     http::{HeaderValue, StatusCode, request::Parts},
     response::Response,
 };
 use selvage_client::rest::{BulkOutcome, BulkResult, Outcome, Refusal, Status};
 use selvage_event::{
-    Form, Invalid, Problem, Request, Submitter, json,
+    Event, Form, Invalid, Problem, Request, Submitter, json,
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
 use selvage_ordering::{Admission, Chain, Submission};
@@ -165,14 +166,11 @@ type Prepared = (Vec<Result<String, Error>>, Vec<Submission>);
 
 impl Intake {
     fn new(api: &Api, chain: &Chain, head: &Parts) -> Result<Self, Error> {
-        let key = head.headers.get(IDEMPOTENCY_KEY).map(|key| {
-            str::from_utf8(key.as_bytes()).map_err(|_| bad_key("Input should be UTF-8"))
-        });
         Ok(Self {
             chain: chain.clone(),
             certifier: Arc::clone(&api.0.certifier),
             caller: head.extensions.get().cloned(),
-            key: key.transpose()?.map(check_key).transpose()?.map(Into::into),
+            key: idempotency_key(head)?,
         })
     }
 
@@ -204,28 +202,41 @@ impl Intake {
         if let Some(signer) = request.signer() {
             self.certifier.trust(signer).map_err(|why| Error::new(StatusCode::FORBIDDEN, why))?;
         }
-        let identity = self.chain.identity();
-        let endorser = identity.endorser().ok_or_else(|| {
-            let message = "This chain takes no events: its identity has no endorsement key";
-            Error::new(StatusCode::CONFLICT, message)
-        })?;
         let caller = self.caller.as_deref();
         let event = request.admit(selvage_event::Admission {
-            id: &id.map_or_else(|| format!("{:032x}", rand::random::<u128>()), Into::into),
+            id: &id.map_or_else(fresh_id, Into::into),
             time: now(),
             submitter: Submitter {
                 name: caller.map(|caller| &*caller.name),
                 organisation: caller.and_then(|caller| caller.organisation.as_deref()),
             },
         });
-        let envelope =
-            event.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx));
+        let envelope = envelope(&self.chain, &event)?;
         Ok((event.id, envelope.into()))
     }
 }
 
+pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
+    let identity = chain.identity();
+    let endorser = identity.endorser().ok_or_else(|| {
+        let message = "This chain takes no events: its identity has no endorsement key";
+        Error::new(StatusCode::CONFLICT, message)
+    })?;
+    Ok(event.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx)))
+}
+
+pub(crate) fn fresh_id() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+pub(crate) fn idempotency_key(head: &Parts) -> Result<Option<String>, Error> {
+    let Some(key) = head.headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
+    let key = str::from_utf8(key.as_bytes()).map_err(|_| bad_key("Input should be UTF-8"))?;
+    Ok(Some(check_key(key)?.into()))
+}
+
 /// Whether an event that is on record was so before, or why it is not on record.
-fn is_duplicate(admission: Admission, chain: &Chain, id: &str) -> Result<bool, Error> {
+pub(crate) fn is_duplicate(admission: Admission, chain: &Chain, id: &str) -> Result<bool, Error> {
     let conflict = |message| Error::new(StatusCode::CONFLICT, message).with("event_id", id);
     // HieraChain's documents put this object in `detail`, and its server puts it in `message`.
     let later = |message: &str, journaled: bool| {
@@ -270,7 +281,7 @@ fn is_duplicate(admission: Admission, chain: &Chain, id: &str) -> Result<bool, E
     })
 }
 
-fn invalid(invalid: impl Into<Invalid>) -> Error {
+pub(crate) fn invalid(invalid: impl Into<Invalid>) -> Error {
     let violation = |Problem { kind, path, message }| {
         Violation::new(kind, std::iter::once("body".to_owned()).chain(path), message)
     };

@@ -21,7 +21,8 @@ struct Dev {
 
 fn spawn(data: &Path, arguments: &[&str]) -> Process {
     let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
-    command.args(["dev", "--set=batching.batch-timeout=100ms", "--data"]).arg(data).args(arguments);
+    command.args(["dev", "--set=batching.batch-timeout=100ms", "--set=anchor.interval=1h"]);
+    command.arg("--data").arg(data).args(arguments);
     Process::spawn(&mut command)
 }
 

@@ -38,6 +38,13 @@ def synchronous(client):
     assert (stats.total_blocks, stats.total_events, stats.proof_count) == (3, 3, None)
     assert client.get_chain_stats("main_chain").registered_sub_chains == 1
 
+    proof = client.submit_proof("default")
+    assert (proof["success"], proof["proof_id"]) == (True, "default_3"), proof
+    anchor = client.get_block("main_chain", 2)["events"][0]
+    assert anchor["details"]["proof_hash"] == block["hash"], anchor
+    assert client.submit_proof("default") == proof
+    assert client.get_chain_stats("main_chain").proof_count == 1
+
 
 async def asynchronous(config):
     async with HieraChainAsyncClient(config) as client:

@@ -202,7 +202,7 @@ pub struct Stats {
     pub total_blocks: u64,
     /// The entries in its blocks, the chain's own included.
     pub total_events: u64,
-    /// On the main chain: how many proofs it holds.
+    /// On the main chain, and on any other that holds anchors: how many.
     pub proof_count: Option<u64>,
     /// On the main chain: how many other chains there are.
     pub registered_sub_chains: Option<u64>,

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use prost::Message;
+use selvage_event::SYSTEM_ID_PREFIX;
 use selvage_ledger::{
     envelope,
     form::{self, Rules},
@@ -92,6 +93,10 @@ impl Service {
         let scanned = envelope::scan(&entry).map_err(|_| malformed())?;
         if scanned.kind != HeaderType::Message as i32 {
             return Err(response(Status::Forbidden, "only transactions are taken, and no config"));
+        }
+        if scanned.tx_id.starts_with(SYSTEM_ID_PREFIX) {
+            let info = format!("ids that start with {SYSTEM_ID_PREFIX} are the chain's own");
+            return Err(response(Status::Forbidden, info));
         }
         let tx =
             form::transaction(entry.slice_ref(scanned.data), Rules::LENIENT).map_err(|status| {

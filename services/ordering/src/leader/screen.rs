@@ -11,7 +11,7 @@ use selvage_proto::{
     selvage::v1::raft::{Accept, Admitted},
 };
 
-use crate::{Admission, Error, archive::id_of, ledger::Ledger};
+use crate::{Admission, Error, archive::id_of, cross, ledger::Ledger, room::Load};
 
 /// How far a signed event's timestamp may be from the leader's clock.
 const CLOCK_SKEW_SECONDS: f64 = 300.0;
@@ -34,6 +34,8 @@ pub(super) struct Screen<'a> {
     /// The ids and nonces in `accept`.
     ids: HashMap<Bytes, usize>,
     nonces: HashSet<Hash>,
+    /// The part of `accept` that will be held for a cross-chain decision.
+    held: Load,
 }
 
 impl<'a> Screen<'a> {
@@ -46,6 +48,7 @@ impl<'a> Screen<'a> {
             accept: Accept { after: state.accepted, admitted: Vec::new() },
             ids: HashMap::new(),
             nonces: HashSet::new(),
+            held: Load::default(),
         }
     }
 
@@ -85,6 +88,13 @@ impl<'a> Screen<'a> {
         if let Some(refusal) = self.refusal {
             return Ok(refusal);
         }
+        if let Some(bytes) = cross::weight(&submission) {
+            let held = Load { envelopes: self.held.envelopes + 1, bytes: self.held.bytes + bytes };
+            if !self.ledger.state().book.has_room(held) {
+                return Ok(Admission::Backpressure);
+            }
+            self.held = held;
+        }
         self.nonces.extend(nonce);
         self.ids.insert(envelope.slice_ref(id.as_bytes()), self.accept.admitted.len());
         self.accept.admitted.push(submission);
@@ -99,7 +109,7 @@ impl<'a> Screen<'a> {
     }
 
     fn is_used(&self, nonce: &Hash) -> Result<bool, Error> {
-        if self.nonces.contains(nonce) || self.ledger.state().backlog.has_nonce(nonce) {
+        if self.nonces.contains(nonce) || self.ledger.state().has_nonce(nonce) {
             return Ok(true);
         }
         let used = self.ledger.archive.nonce_used_micros(nonce)?;

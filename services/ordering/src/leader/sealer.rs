@@ -21,7 +21,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use crate::{
-    Candidate, Draft, ENVELOPE_BYTES_MAX,
+    Candidate, Draft, ENVELOPE_BYTES_MAX, cross,
     ledger::Ledger,
     setup::Setup,
     spans::{self, Signing},
@@ -132,7 +132,12 @@ impl Sealer<'_> {
             let event = unsealed.event.as_ref();
             let candidate =
                 Candidate { chain: name, id: &unsealed.id, envelope: unsealed.envelope(), event };
-            match hooks.rules.iter().try_for_each(|rule| rule.check(&candidate)) {
+            let verdict = match cross::decision(&unsealed.admitted) {
+                Some(decision) if decision.commit => Ok(()),
+                Some(decision) => Err(decision.reason.clone()),
+                None => hooks.certify(&candidate),
+            };
+            match verdict {
                 Ok(()) => {
                     meters.certified.inc();
                     oldest.push(unsealed);

@@ -18,7 +18,7 @@ use super::rig::*;
 use crate::{
     Admission::*,
     Chain, Error, Phase, Verdict,
-    archive::Archive,
+    archive::{Archive, REJECTIONS},
     error::Halt,
     ledger::Ledger,
     raft::{Journal, Machine, Types},
@@ -284,6 +284,45 @@ async fn lost_journal_founds_no_fork_on_top_of_old_blocks() {
     node.crash();
     node.disk.files("/chain/journal").keys().for_each(|path| node.disk.remove(path).unwrap());
     assert!(refusal(&node, "/chain/rejections/none").await.contains("waits for"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn journal_that_has_lost_a_file_acknowledges_nothing_that_it_cannot_order() {
+    for lost in ["snapshot", "bounds", ".log"] {
+        let (mut node, chain, mut ids) = with_history(20).await;
+        // The last blocks come after the last snapshot, and reach the disk.
+        chain.shutdown().await;
+        node.config.journal.snapshot_bytes = u32::MAX;
+        let chain = node.up().await;
+        ids.push("late".into());
+        accept(&chain, &["late"]).await;
+        assert_eq!(ordered(&chain).await.concat(), ids);
+        node.crash_keeping(|| true);
+
+        let mut files = node.disk.files("/chain/journal").into_keys();
+        node.disk.remove(&files.rfind(|it| it.to_str().unwrap().ends_with(lost)).unwrap()).unwrap();
+        let Ok(chain) = node.start().await else { continue };
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        if chain.submit(entry("new")).await == Accepted {
+            ids.push("new".into());
+            assert_eq!(ordered(&chain).await.concat(), ids, "{lost}");
+        } else {
+            assert!(!chain.is_ready(), "{lost}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rejected_id_does_not_become_free_when_its_segment_is_lost() {
+    let (mut node, ..) = with_history(20).await;
+    node.crash();
+    let directory = Directory::new(node.disk.clone(), "/chain/rejections");
+    let mut log = Log::open(&directory, REJECTIONS).unwrap().with_segment_bytes(1);
+    log.append(&[]).unwrap();
+    log.sync().unwrap();
+    log.discard_before(1).unwrap();
+    drop(log);
+    assert!(refusal(&node, "/chain/rejections").await.contains("oldest rejections are missing"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     sync::{
         Arc, LazyLock,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -19,7 +19,10 @@ use selvage_ledger::{Height, block};
 use selvage_proto::{
     applicationpb::Endorsements,
     common::Block,
-    selvage::v1::raft::{Request, Response},
+    selvage::v1::{
+        cross::{Answer, Letter},
+        raft::{Request, Response},
+    },
 };
 use selvage_storage::{Directory, MemoryDisk};
 use selvage_testkit::{PATIENCE, eventually, within};
@@ -29,7 +32,7 @@ use tonic::Status;
 
 use crate::{
     Admission, Candidate, Chain, Draft, Error, Finalizer, Hooks, Verdict, archive::id_of,
-    meters::Meters, raft::Transport, setup::Setup,
+    cross::Courier, meters::Meters, raft::Transport, setup::Setup,
 };
 
 pub(super) static IDENTITY: LazyLock<ChainIdentity> =
@@ -133,7 +136,12 @@ impl Finalizer for Gate {
 pub(super) struct Network {
     listeners: Mutex<HashMap<String, Chain>>,
     cut_off: Mutex<BTreeSet<String>>,
+    /// Asked about each letter between chains, and again about its answer, whether it gets through.
+    pub(super) censor: Mutex<Option<Censor>>,
+    letters: AtomicUsize,
 }
+
+pub(super) type Censor = Box<dyn FnMut(&Letter, Option<&Answer>) -> bool + Send>;
 
 /// One process's end of the network.
 struct Link {
@@ -149,6 +157,47 @@ impl Transport for Link {
         request: Request,
         timeout: Duration,
     ) -> BoxFuture<'a, tonic::Result<Response>> {
+        Box::pin(
+            self.exchange(
+                address,
+                timeout,
+                |callee| async move { Some(callee.answer(request).await) },
+            ),
+        )
+    }
+}
+
+/// Every chain on a network is a peer of every other. Letters go to its replicas in turn.
+impl Courier for Link {
+    fn knows(&self, _: &str) -> bool {
+        true
+    }
+
+    fn send(&self, letter: Letter) -> BoxFuture<'_, tonic::Result<Answer>> {
+        let listeners = self.network.listeners.lock();
+        let replicas = listeners.iter().filter(|(_, chain)| chain.name() == letter.destination);
+        let replicas: BTreeSet<_> = replicas.map(|(address, _)| address.clone()).collect();
+        let turn = self.network.letters.fetch_add(1, SeqCst) % replicas.len().max(1);
+        let address = replicas.into_iter().nth(turn).unwrap_or_default();
+        let deliver = move |callee: Chain| async move {
+            let passes = |answer: Option<&Answer>| {
+                self.network.censor.lock().as_mut().is_none_or(|censor| censor(&letter, answer))
+            };
+            passes(None).then_some(())?;
+            let answer = callee.receive(letter.clone()).await;
+            Some(answer).filter(|answer| answer.as_ref().map_or(true, |it| passes(Some(it))))
+        };
+        Box::pin(async move { self.exchange(&address, Duration::from_secs(2), deliver).await })
+    }
+}
+
+impl Link {
+    async fn exchange<T, F: Future<Output = Option<tonic::Result<T>>>>(
+        &self,
+        address: &str,
+        timeout: Duration,
+        ask: impl FnOnce(Chain) -> F,
+    ) -> tonic::Result<T> {
         let passes = move || {
             let cut_off = self.network.cut_off.lock();
             self.alive.load(SeqCst)
@@ -159,19 +208,17 @@ impl Transport for Link {
             sleep(Duration::from_millis(1)).await;
             let callee = self.network.listeners.lock().get(address).cloned().filter(|_| passes());
             match callee {
-                Some(callee) => Some(callee.answer(request).await).filter(|_| passes()),
+                Some(callee) => ask(callee).await.filter(|_| passes()),
                 None => None,
             }
         };
-        Box::pin(async move {
-            // What is lost is lost in silence, as when a machine loses power.
-            let deadline = Instant::now() + timeout;
-            if let Ok(Some(answer)) = tokio::time::timeout_at(deadline, exchange).await {
-                return answer;
-            }
-            tokio::time::sleep_until(deadline).await;
-            Err(Status::deadline_exceeded("no answer"))
-        })
+        // What is lost is lost in silence, as when a machine loses power.
+        let deadline = Instant::now() + timeout;
+        if let Ok(Some(answer)) = tokio::time::timeout_at(deadline, exchange).await {
+            return answer;
+        }
+        tokio::time::sleep_until(deadline).await;
+        Err(Status::deadline_exceeded("no answer"))
     }
 }
 
@@ -200,7 +247,7 @@ impl Node {
         Self {
             address: address.into(),
             disk: MemoryDisk::default(),
-            config: Ordering::default(),
+            config: Ordering { chain: "test".into(), ..Ordering::default() },
             hooks: Hooks::default(),
             meters: Meters::default(),
             clock: Arc::new(EPOCH.into()),
@@ -224,7 +271,7 @@ impl Node {
         let clock = Arc::clone(&self.clock);
         let now = move || -> SystemTime { UNIX_EPOCH + Duration::from_secs(clock.load(SeqCst)) };
         Setup {
-            name: "test".into(),
+            name: self.config.chain.clone(),
             config: self.config.clone(),
             identity: IDENTITY.clone(),
             cluster_key: "key".into(),
@@ -233,6 +280,7 @@ impl Node {
             clock: Arc::new(now),
             fresh_id: NEXT_ID.fetch_add(1, SeqCst),
             transport: self.link.clone(),
+            courier: self.link.clone(),
             meters: self.meters.clone(),
         }
     }

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod anchors;
 mod audit;
 mod receipts;
 mod zk;

@@ -7,6 +7,7 @@ mod contract;
 mod events;
 mod feed;
 mod keys;
+mod links;
 mod receipts;
 
 use std::{fs, sync::Arc};

@@ -1,6 +1,7 @@
 //! Receipts, audits and links between chains, through the binary.
 
 mod audit;
+mod links;
 mod receipts;
 mod zk;
 
@@ -50,6 +51,7 @@ impl Node {
             "server": {"endpoint": format!("127.0.0.1:{}", free_port())},
             "monitoring": {"endpoint": "127.0.0.1:0"},
             "batching": {"batch-timeout": "100ms"},
+            "anchor": {"interval": "1h"},
         });
         Self { directory, command, config, process: None }
     }

@@ -1,0 +1,47 @@
+//! The two events of a cross-chain transaction.
+
+use sha2::{Digest, Sha256};
+
+use crate::{
+    Admission, Event, Expected, Form, Invalid, Problem, Request,
+    json::{Json, Style},
+};
+
+const FIELD: &str = "cross_chain";
+
+impl Event {
+    /// Reads the event that the transaction `admission.id` has for `chain`.
+    pub fn half(text: &str, chain: &str, admission: Admission) -> Result<Self, Invalid> {
+        let request = Request::parse(text, Form::Plain, chain)?;
+        let refuse =
+            |field, message| Err(Problem::new("value_error", message).within(field).into());
+        if request.id().is_some_and(|id| id != admission.id) {
+            return refuse("event_id", "Input should equal the transaction_id, or be left out");
+        }
+        if request.expected() != Expected::Anything {
+            let message = "Input should be left out: it could make only one of the events commit";
+            return refuse("expected_version", message);
+        }
+        Ok(request.admit(admission))
+    }
+
+    /// Marks it as part of the transaction between these chains that has this `fingerprint`. Only
+    /// that same transaction then counts as a retry of it.
+    #[must_use]
+    pub fn across(self, source: &str, destination: &str, fingerprint: &[u8]) -> Self {
+        let route = [("source".into(), source.into()), ("destination".into(), destination.into())];
+        let member = Json::Object(vec![(FIELD.into(), Json::Object(route.into()))]);
+        let member = member.to_vec(Style::AsSent);
+        // No request has that field, so no other event's fingerprint is a hash of this text.
+        let fingerprint = Sha256::new_with_prefix(&member).chain_update(fingerprint).finalize();
+        let json = [&self.json[..self.json.len() - 1], b",", &member[1..]].concat();
+        Self { json: json.into(), fingerprint: fingerprint.into(), ..self }
+    }
+
+    /// The source and the destination of its transaction, if it is part of one.
+    pub fn route(&self) -> Option<(String, String)> {
+        let event = self.parse().ok()?;
+        let chain = |role| Some(event.get(FIELD)?.get(role)?.as_str()?.to_owned());
+        chain("source").zip(chain("destination"))
+    }
+}
