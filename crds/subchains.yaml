@@ -45,6 +45,75 @@ spec:
           spec:
             description: What a SubChain should be.
             properties:
+              anchor:
+                description: >-
+                  The parent SubChain, on which this chain's head is recorded, so that an audit
+                  catches a rewritten history.
+                properties:
+                  apiKeySecretRef:
+                    description: >-
+                      An API key of the parent with the scope proofs, under the key key. Left out,
+                      the parent's generated key, which only a parent in this namespace can lend.
+                    properties:
+                      key:
+                        description: The key, if not the usual one.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  caSecretRef:
+                    description: >-
+                      The authority behind a parent that serves HTTPS, under the key ca.crt. Left
+                      out, plain HTTP.
+                    properties:
+                      key:
+                        description: The key, if not the usual one.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  interval:
+                    description: How often a new head is recorded, from 1s to 24h. Left out, 60s.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: give a time from 1s to 24h, with its unit, such as 30s or 5m
+                      rule: >-
+                        self.matches('^([0-9]{1,5}[smh]){1,3}$') && duration(self) >= duration('1s') &&
+                        duration(self) <= duration('24h')
+                  name:
+                    description: The parent's name. It need not exist yet, and the chain runs while it is down.
+                    maxLength: 40
+                    pattern: ^[a-z][-a-z0-9]*$
+                    type: string
+                  namespace:
+                    description: >-
+                      The parent's namespace, if it is another. Its networkPolicy.allowFrom.clients
+                      must then let this chain's pods in.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
               backup:
                 description: A scheduled backup to a volume.
                 properties:
@@ -197,6 +266,46 @@ spec:
                       type: string
                     maxItems: 1000
                     type: array
+                  zk:
+                    description: A zero-knowledge proof that events carry.
+                    properties:
+                      publicInputs:
+                        description: >-
+                          The fields of details that are its public inputs, in order. The event's digest
+                          is the last input, and is not listed.
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 256
+                        type: array
+                      required:
+                        default: true
+                        description: Whether an event without a proof is rejected. One with a bad proof always is.
+                        type: boolean
+                      verificationKeySecretRef:
+                        description: >-
+                          The circuit's key from snarkjs, under the key verification_key.json. A change
+                          restarts the pods.
+                        properties:
+                          key:
+                            description: The key, if not the usual one.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - verificationKeySecretRef
+                    type: object
                 type: object
               electionTimeout:
                 default: 1500ms
@@ -515,6 +624,38 @@ spec:
                       internal ports to the pods that need them.
                     type: boolean
                 type: object
+              peers:
+                description: The SubChains with which it may commit. Each must list this one too.
+                items:
+                  description: >-
+                    A SubChain in the same namespace with which a chain may commit. It must list
+                    that chain too.
+                  properties:
+                    identitySecretRef:
+                      description: Its own identitySecretRef, if it has one. Only orderer.crt is read.
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    name:
+                      description: Its name. It need not exist yet.
+                      maxLength: 40
+                      pattern: ^[a-z][-a-z0-9]*$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               pod:
                 description: Metadata and scheduling for its pods.
                 properties:

@@ -37,6 +37,7 @@ fn chain(name: &str, spec: Value) -> Vec<Manifest> {
         identity: owner.child("identity"),
         identity_version: "1".into(),
         api_keys: Item::new(owner.child("api-keys"), "keys.json"),
+        zk_key_version: String::new(),
         pods: spec.replicas,
     };
     subchain::build::manifests(Builder { owner, spec: spec.common(), operator }, &spec, &resolved)
@@ -132,7 +133,7 @@ fn every_field_is_one_that_kubernetes_has() {
     fn reread<T: Serialize + DeserializeOwned>(body: &Value) -> Value {
         json!(T::deserialize(body).unwrap())
     }
-    for Manifest { kind, body, .. } in ["minimal", "production", "external-orderer"]
+    for Manifest { kind, body, .. } in ["minimal", "production", "external-orderer", "linked"]
         .map(example)
         .into_iter()
         .chain([jobs()])
@@ -295,4 +296,27 @@ fn telemetry_reaches_every_service_beside_its_own_variables() {
     assert_eq!(variable("OTEL_EXPORTER_OTLP_CERTIFICATE")["value"], "/etc/selvage/otlp/ca.crt");
     assert!(container["volumeMounts"].to_string().contains("/etc/selvage/otlp"));
     assert_eq!(variables.last().unwrap()["valueFrom"]["secretKeyRef"]["name"], "a-postgres");
+}
+
+#[test]
+fn a_linked_chain_gets_no_key_of_its_peer_and_waits_for_no_other_chain() {
+    let manifests = chain("c", json!({"anchor": {"name": "main"}, "peers": [{"name": "d"}]}));
+    let file = find(&manifests, Kind::ConfigMap).unwrap()["data"]["config.yaml"].as_str().unwrap();
+    let settings: selvage_config::Ordering = serde_json::from_str(file).unwrap();
+    assert_eq!(settings.anchor.url.unwrap(), "http://main-ordering.ledger.svc:2661");
+    assert_eq!(
+        settings.cross_chain.peers[0].endpoints[0].to_string(),
+        "d-ordering.ledger.svc:7050"
+    );
+
+    let pod = &find(&manifests, Kind::StatefulSet).unwrap()["spec"]["template"]["spec"];
+    let links = pod["volumes"].as_array().unwrap().iter().find(|it| it["name"] == "links").unwrap();
+    let optional = |name, key, path| json!({"secret": {"name": name, "items": [{"key": key, "path": path}], "optional": true}});
+    assert_eq!(
+        links["projected"]["sources"],
+        json!([
+            optional("main-api-keys", "key", "key"),
+            optional("d-identity", "orderer.crt", "peer-d.crt")
+        ])
+    );
 }

@@ -9,6 +9,7 @@ mod admission;
 mod day_two;
 mod first_run;
 mod harness;
+mod links;
 mod operator;
 mod own_parts;
 mod reconciling;

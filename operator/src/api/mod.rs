@@ -2,6 +2,7 @@
 
 mod backup;
 mod committer;
+mod links;
 mod schema;
 mod shared;
 mod status;
@@ -10,6 +11,7 @@ mod telemetry;
 
 pub use backup::*;
 pub use committer::*;
+pub use links::*;
 pub use schema::definitions;
 pub(crate) use schema::without_nulls;
 pub use shared::*;

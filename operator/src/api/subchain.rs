@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Backup, Common, Logging, NetworkPolicyOptions, PodOptions, Reference, Resources, Rest, Restore,
-    ServiceOptions, Storage, Summary, Telemetry, Tls, section,
+    Anchor, Backup, Common, Logging, NetworkPolicyOptions, Peer, PodOptions, Reference, Resources,
+    Rest, Restore, ServiceOptions, Storage, Summary, Telemetry, Tls, Zk, section,
 };
 
 section! {
@@ -58,6 +58,12 @@ section! {
         election_timeout: String = "1500ms".into(),
         /// Which events are rejected.
         certification: Certification = Certification::default(),
+        /// The parent SubChain, on which this chain's head is recorded, so that an audit catches a
+        /// rewritten history.
+        anchor: Option<Anchor> = None,
+        /// The SubChains with which it may commit. Each must list this one too.
+        #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+        peers: Vec<Peer> = Vec::new(),
         /// Refuse new events and seal no blocks, while reads go on. It restarts nothing.
         lockdown: bool = false,
         /// Your own block 0 and signing identity: a Secret with genesis.block, orderer.crt and
@@ -143,6 +149,8 @@ section! {
         trusted_signers: Vec<String> = Vec::new(),
         /// Whether every event must be signed.
         signature_required: bool = false,
+        /// A zero-knowledge proof that events carry.
+        zk: Option<Zk> = None,
     }
 }
 

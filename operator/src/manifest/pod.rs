@@ -39,6 +39,12 @@ impl Mount {
         self.with(json!({"secret": {"name": secret, "items": [{"key": key, "path": file}]}}))
     }
 
+    /// A file that appears once its Secret does. Pods start without it.
+    pub(crate) fn optional_item(self, file: &str, Item { secret, key }: &Item) -> Self {
+        let items = [json!({"key": key, "path": file})];
+        self.with(json!({"secret": {"name": secret, "items": items, "optional": true}}))
+    }
+
     pub(crate) fn key_pair(self, secret: &str) -> Self {
         let files = [CERTIFICATE, PRIVATE_KEY].into_iter();
         files.fold(self, |mount, file| mount.item(file, &Item::new(secret, file)))

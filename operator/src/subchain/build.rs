@@ -4,7 +4,7 @@ use selvage_config::{self as config, Endpoint};
 use selvage_rest::Certifier;
 use serde_json::json;
 
-use super::{GRPC, ORDERING, backup};
+use super::{GRPC, ORDERING, backup, links};
 use crate::{
     api::{Certification, Rule, SubChainSpec},
     certificates, committer,
@@ -34,6 +34,8 @@ pub(crate) struct Resolved {
     /// The version of what pods read from that Secret.
     pub(crate) identity_version: String,
     pub(crate) api_keys: Item,
+    /// The version of the verification key, if there is one.
+    pub(crate) zk_key_version: String,
     /// How many pods to run: those wanted, and any that have not yet left the chain.
     pub(crate) pods: u32,
 }
@@ -48,7 +50,8 @@ pub(crate) fn manifests(
         builder.role(ORDERING, &spec.resources, &[GRPC, Port::REST, METRICS], file).draining();
     role.mounts.push(Mount::new("identity").secret(&resolved.identity));
     role.mounts.push(builder.rest_mount(&resolved.api_keys));
-    role.versions.push(resolved.identity_version.clone());
+    role.mounts.extend(links::mount(builder.owner, spec));
+    role.versions.extend([resolved.identity_version.clone(), resolved.zk_key_version.clone()]);
 
     // Replicas must find each other before any of them can be ready.
     let headless = json!({"clusterIP": "None", "publishNotReadyAddresses": true});
@@ -74,6 +77,8 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
     let time = |field, text: &str| {
         text.parse().map_err(|why| Problem::new("InvalidSpec", format!("spec.{field}: {why}")))
     };
+    let anchor = spec.anchor.as_ref().map(|anchor| links::anchor(builder.owner, anchor));
+    let zk = spec.certification.zk.as_ref().map(links::zk).unwrap_or_default();
     Ok(config::Ordering {
         server: builder.grpc_server(GRPC),
         rest: builder.rest_server(),
@@ -89,7 +94,9 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
             queue_capacity: batching.queue_capacity as usize,
             ..Default::default()
         },
-        certification: certification(&spec.certification),
+        certification: config::Certification { zk, ..certification(&spec.certification) },
+        anchor: anchor.transpose()?.unwrap_or_default(),
+        cross_chain: links::cross_chain(builder, &spec.peers),
         committer: builder.client(OUTCOMES, committer::SIDECAR_PORT),
         cluster: config::Cluster {
             managed: true,

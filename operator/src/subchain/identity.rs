@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{GRPC, ORDERING};
 use crate::{
-    api::SubChainSpec,
+    api::{Reference, SubChainSpec},
     cluster::Kind,
     error::{Error, Problem},
     pass::Pass,
@@ -32,9 +32,11 @@ pub(super) struct Identity {
 
 /// The Secret that holds the identity of the SubChain `name`.
 pub(crate) fn secret_name(name: &str, spec: &SubChainSpec) -> String {
-    spec.identity_secret_ref
-        .as_ref()
-        .map_or_else(|| format!("{name}-{SUFFIX}"), |own| own.name.clone())
+    secret_name_of(name, spec.identity_secret_ref.as_ref())
+}
+
+pub(super) fn secret_name_of(name: &str, own: Option<&Reference>) -> String {
+    own.map_or_else(|| format!("{name}-{SUFFIX}"), |own| own.name.clone())
 }
 
 impl Identity {

@@ -4,6 +4,7 @@ mod admin;
 mod backup;
 pub(crate) mod build;
 pub(crate) mod identity;
+mod links;
 mod membership;
 pub(crate) mod restore;
 
@@ -23,6 +24,7 @@ use crate::{
     error::{Error, Problem},
     health::{Component, UPDATING},
     manifest::{Builder, Port},
+    owner::Owner,
     pass::{Pass, spec_of, status_of},
     report::Findings,
     rollout,
@@ -35,7 +37,7 @@ pub(crate) const GRPC: Port = Port::grpc(7050);
 pub(crate) const API_KEYS: &str = "api-keys";
 
 pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
-    let spec = match spec_of(pass.resource).and_then(validate) {
+    let spec = match spec_of(pass.resource).and_then(|spec| validate(&pass.owner, spec)) {
         Ok(spec) => spec,
         Err(problem) => return pass.refuse(problem).await,
     };
@@ -85,11 +87,11 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
 }
 
 /// What must hold even of a resource that was stored under a looser schema.
-fn validate(spec: SubChainSpec) -> Result<SubChainSpec, Problem> {
+fn validate(owner: &Owner, spec: SubChainSpec) -> Result<SubChainSpec, Problem> {
     if !(1..=PODS_MAX).contains(&spec.replicas) {
         return Err(Problem::new("InvalidSpec", "set spec.replicas to 1, 3, 5, 7 or 9"));
     }
-    Ok(spec)
+    links::validate(owner, &spec).map(|()| spec)
 }
 
 async fn apply(
@@ -112,6 +114,7 @@ async fn apply(
         identity: identity.name(),
         identity_version: identity.version(),
         api_keys,
+        zk_key_version: links::resolve(pass, spec).await?,
         pods,
     };
     let mut manifests = build::manifests(builder, spec, &resolved)?;
