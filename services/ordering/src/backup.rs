@@ -8,6 +8,7 @@
 
 use std::{collections::HashSet, path::Path};
 
+use selvage_event::ANCHOR_ID_PREFIX;
 use selvage_ledger::block;
 pub use selvage_proto::selvage::v1::raft::{Backfill, Extent, Rejection, Snapshot};
 use selvage_proto::{
@@ -20,10 +21,12 @@ use selvage_proto::{
 use selvage_storage::{
     BlockReader, BlockStore, Directory, Error, Format, Log, LogReader, Result, disk::Lock,
 };
+use tokio::time::Instant;
 
 use crate::{
     Chain, Unavailable,
     archive::{REJECTIONS, id_of},
+    cross::Book,
     raft::{Journal, Machine},
     replica::founding,
     state::Head,
@@ -133,18 +136,25 @@ impl Writer {
         let (reader, extent) = (self.reader()?, self.extent());
         let mut waiting: HashSet<&str> =
             state.unsealed.iter().map(|it| id_of(&it.envelope)).collect();
-        let (mut entries, mut head) = (0, Head::of(&Block::default()));
+        let (mut entries, mut anchors, mut head) = (0, 0, Head::of(&Block::default()));
+        let mut book = Book::restore(state.held, state.untold, "", Instant::now());
         for number in 0..extent.blocks {
             let block = reader.blocks.read(number)?.unwrap_or_default();
             for entry in block::entries(&block) {
-                waiting.remove(id_of(entry));
+                let id = id_of(entry);
+                waiting.remove(id);
+                book.settle(id, None);
+                anchors += u64::from(id.starts_with(ANCHOR_ID_PREFIX));
                 entries += 1;
             }
             head = Head::of(&block);
         }
         for number in 0..extent.rejections {
-            waiting.remove(id_of(&reader.rejection(number)?.unwrap_or_default().envelope));
+            let Rejection { envelope, reason, .. } = reader.rejection(number)?.unwrap_or_default();
+            waiting.remove(id_of(&envelope));
+            book.settle(id_of(&envelope), Some(reason));
         }
+        let (held, untold) = book.snapshot();
         let unsealed = state.unsealed.iter().filter(|it| waiting.contains(id_of(&it.envelope)));
 
         let id = rand::random_range(1..=u64::MAX);
@@ -162,7 +172,10 @@ impl Writer {
             head_stamp: head.stamp,
             accepted: entries + extent.rejections + waiting.len() as u64,
             entries,
+            anchors,
             unsealed: unsealed.cloned().collect(),
+            held,
+            untold,
             lockdown: start == Start::Locked,
             declaration: Some(Declaration {
                 lockdown: start == Start::Declared,

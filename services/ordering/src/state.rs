@@ -261,7 +261,7 @@ impl State {
             entries: snapshot.entries,
             anchors: snapshot.anchors,
             backlog,
-            book: Book::restore(snapshot.held.into_iter().map(read), snapshot.untold),
+            book: Book::restore(snapshot.held, snapshot.untold, namespace, now),
             lockdown: snapshot.lockdown,
             declaration: snapshot.declaration.unwrap_or_default(),
         }

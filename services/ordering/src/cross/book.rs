@@ -51,6 +51,16 @@ impl Book {
         Some(Unsealed { since: now, ..unsealed })
     }
 
+    /// Takes the decision on a held event from its verdict, for a backup whose blocks and rejections
+    /// are newer than its book.
+    pub(crate) fn settle(&mut self, id: &str, rejection: Option<String>) {
+        if let Some(since) = self.held(id).map(|held| held.since) {
+            let (commit, reason) = (rejection.is_none(), rejection.unwrap_or_default());
+            let phase = Some(Phase::Decide(Decision { commit, reason }));
+            self.step(Step { id: id.into(), phase }, since);
+        }
+    }
+
     pub(crate) fn held(&self, id: &str) -> Option<&Unsealed> {
         self.held.get(id)
     }
@@ -90,7 +100,13 @@ impl Book {
         (held.collect(), self.untold.values().cloned().collect())
     }
 
-    pub(crate) fn restore(held: impl Iterator<Item = Unsealed>, untold: Vec<Letter>) -> Self {
+    pub(crate) fn restore(
+        held: Vec<Admitted>,
+        untold: Vec<Letter>,
+        namespace: &str,
+        now: Instant,
+    ) -> Self {
+        let held = held.into_iter().map(|admitted| Unsealed::new(admitted, namespace, now));
         Self {
             held: held.map(|unsealed| (Arc::clone(&unsealed.id), unsealed)).collect(),
             untold: untold.into_iter().map(|letter| (letter.id.clone(), letter)).collect(),
@@ -110,4 +126,29 @@ pub(crate) fn weight(admitted: &Admitted) -> Option<usize> {
 
 fn outgoing(held: &Unsealed) -> Option<&Letter> {
     held.admitted.half.as_ref().filter(|half| half.at_source)?.letter.as_ref()
+}
+
+#[cfg(test)]
+mod tests {
+    use selvage_proto::common::HeaderType;
+
+    use super::*;
+
+    #[test]
+    fn verdict_in_a_backup_is_the_decision_that_a_restored_source_still_owes() {
+        let half = |id: &str, at_source| {
+            let envelope =
+                selvage_ledger::envelope::unsigned(HeaderType::Message, "a", id, "tx".into());
+            let letter = Some(Letter { id: id.into(), ..Letter::default() });
+            let half = Some(Half { letter, at_source }.into());
+            Admitted { envelope: envelope.encode_to_vec().into(), half, ..Admitted::default() }
+        };
+        let held = vec![half("no", true), half("open", true), half("in", false), half("yes", true)];
+        let mut book = Book::restore(held, Vec::new(), "events", Instant::now());
+        book.settle("no", Some("refused".into()));
+        ["in", "yes", "no", "other"].into_iter().for_each(|id| book.settle(id, None));
+        assert_eq!(Vec::from_iter(book.owed()), ["open", "no", "yes"]);
+        let standings = ["open", "in", "no", "yes"].map(|id| book.standing(id));
+        assert_eq!(standings, [Some(Standing::Pending), None, None, Some(Standing::InDoubt)]);
+    }
 }
