@@ -9,3 +9,4 @@ mod faults;
 mod grpc;
 mod lockdown;
 mod rig;
+mod simulation;

@@ -8,6 +8,7 @@
 mod postgres;
 mod process;
 mod proxy;
+mod seeds;
 mod trace;
 
 use std::{
@@ -20,6 +21,7 @@ use std::{
 pub use postgres::Postgres;
 pub use process::Process;
 pub use proxy::Proxy;
+pub use seeds::seeds;
 use tokio::time::{sleep, timeout};
 pub use trace::{Span, Trace};
 

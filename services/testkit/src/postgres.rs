@@ -1,6 +1,7 @@
 use std::{
     env, fs,
     io::Write,
+    net::SocketAddr,
     os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -64,6 +65,11 @@ impl Postgres {
         let admin = Self::connect(&self.url("postgres")).await;
         admin.batch_execute(&format!("CREATE DATABASE {name} TEMPLATE template0")).await.unwrap();
         self.url(&name)
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        ([127, 0, 0, 1], self.port).into()
     }
 
     /// The URL of the database `name`, for a superuser.

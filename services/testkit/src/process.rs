@@ -32,6 +32,18 @@ impl Process {
         self.child.id().expect("the process has ended")
     }
 
+    /// Whether it has ended.
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    /// The most memory that it has ever held, in bytes.
+    pub fn peak_memory(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        kib.unwrap().trim().parse::<usize>().unwrap() << 10
+    }
+
     /// Sends SIGKILL, and waits for its end.
     pub async fn kill(&mut self) {
         self.child.kill().await.unwrap();

@@ -48,6 +48,11 @@ impl Proxy {
         self.address
     }
 
+    /// Where new connections go.
+    pub fn target(&self) -> SocketAddr {
+        self.faults.borrow().target
+    }
+
     /// Closes every open connection, losing what was held.
     pub fn cut(&self) {
         self.faults.send_modify(|faults| faults.cuts += 1);

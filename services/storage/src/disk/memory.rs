@@ -77,16 +77,35 @@ impl MemoryDisk {
         self.cut_power_keeping(|| false)
     }
 
-    /// As [`Self::cut_power`], but asks `keep` whether each unsynced sector reached the disk.
+    /// As [`Self::cut_power`], but asks `keep` whether each unsynced name and sector reached the
+    /// disk.
     #[must_use]
     pub fn cut_power_keeping(&self, mut keep: impl FnMut() -> bool) -> Self {
         let mut state = self.machine.state.lock();
-        state.names = state.durable_names.clone();
+        let State { names, durable_names, .. } = &mut *state;
+        durable_names.retain(|name, _| names.contains_key(name) || !keep());
+        for (name, inode) in mem::take(names) {
+            if !durable_names.get(&name).is_some_and(|it| Arc::ptr_eq(it, &inode)) && keep() {
+                durable_names.insert(name, inode);
+            }
+        }
+        names.clone_from(durable_names);
         for inode in state.names.values() {
             let Content { visible, durable, unsynced } = &mut *inode.lock();
             unsynced.drain(..).filter(|_| keep()).for_each(|change| change.apply(durable));
             visible.clone_from(durable);
         }
+        self.hand_over(&mut state)
+    }
+
+    /// Ends the process but not the machine, as `kill -9` does: what is unsynced can be read, and a
+    /// later power cut can still undo it. Returns the disk of the next process.
+    #[must_use]
+    pub fn end_process(&self) -> Self {
+        self.hand_over(&mut self.machine.state.lock())
+    }
+
+    fn hand_over(&self, state: &mut State) -> Self {
         state.locks.clear();
         state.boot += 1;
         self.machine.syncs_released.notify_all();

@@ -4,7 +4,7 @@
 //! timing. `SELVAGE_SEEDS=100..400` runs that range in place of seed 0, and `SELVAGE_SEEDS=7`
 //! that seed alone.
 
-use std::{env, ops::Range, time::Duration};
+use std::{ops::Range, time::Duration};
 
 use rand::{
     RngExt, SeedableRng,
@@ -12,7 +12,7 @@ use rand::{
     seq::{IndexedRandom, IteratorRandom},
 };
 use selvage_config::Release;
-use selvage_testkit::Proxy;
+use selvage_testkit::{Proxy, seeds};
 use selvage_workload::chain::{Chain, Mix};
 use tokio::time::sleep;
 
@@ -44,24 +44,13 @@ async fn runs_on_postgres_equal_the_serial_model() {
 }
 
 async fn each_seed(release: Release, storage: Storage) {
-    for seed in seeds() {
+    for seed in seeds(USUAL_SEEDS) {
         // One seed is another trial in each of the four tests.
         let mut rng = Rng::seed_from_u64(seed << 2 | (release as u64) << 1 | storage as u64);
         let shape = shape(&mut rng, release);
         println!("SELVAGE_SEEDS={seed} {storage:?} {shape:?}");
         Trial::run(rng, storage, shape).await;
     }
-}
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = env::var("SELVAGE_SEEDS") else { return USUAL_SEEDS };
-    let number = |text: &str| text.parse::<u64>().expect("SELVAGE_SEEDS is N or FIRST..END");
-    let seeds = match text.split_once("..") {
-        Some((first, end)) => number(first)..number(end),
-        None => number(&text)..number(&text) + 1,
-    };
-    assert!(!seeds.is_empty(), "SELVAGE_SEEDS={text} holds no seed");
-    seeds
 }
 
 fn shape(rng: &mut Rng, release: Release) -> Shape {

@@ -1,0 +1,60 @@
+//! Clients that write, retry, contend for ids and read, each time at any replica.
+
+use std::{sync::Arc, time::Duration};
+
+use rand::RngExt;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::{Rng, history::History, network::Network};
+use crate::{
+    Chain,
+    tests::rig::{event, wrap},
+};
+
+pub(super) struct Client {
+    pub(super) rng: Rng,
+    pub(super) network: Arc<Network>,
+    pub(super) history: Arc<History>,
+}
+
+impl Client {
+    /// Starts a call every so often until `stop`, whether or not the last one has been answered.
+    pub(super) async fn run(mut self, stop: CancellationToken) {
+        let mut calls = tokio::task::JoinSet::new();
+        while !stop.is_cancelled() {
+            // Often at once, so that calls meet in one lot.
+            let pause = self.rng.random_range(-150..400_i64).max(0);
+            sleep(Duration::from_millis(pause as u64)).await;
+            let Some(chain) = self.network.any(&mut self.rng) else { continue };
+            let history = Arc::clone(&self.history);
+            match (self.rng.random_range(0..8), self.history.any_id(&mut self.rng)) {
+                (0 | 1, Some(id)) => calls.spawn(async move { history.find(&chain, &id).await }),
+                (2, _) => calls.spawn(async move { history.read_newest_block(&chain).await }),
+                _ => calls.spawn(write(chain, history, self.events())),
+            };
+        }
+        calls.join_all().await;
+    }
+
+    /// Ids and contents: mostly new events, and also retries and other events under a used id.
+    fn events(&mut self) -> Vec<(String, String)> {
+        let event = |_| {
+            let used = self.history.any_id(&mut self.rng).filter(|_| self.rng.random_ratio(1, 4));
+            let kind = if self.rng.random_ratio(1, 8) { "bad" } else { "good" };
+            let id = used.unwrap_or_else(|| format!("{kind}-{:016x}", self.rng.random::<u64>()));
+            // The long ones cover several sectors, so that a write can tear.
+            let length = if self.rng.random_ratio(1, 5) { 900 } else { 0 };
+            (id, format!("{{{:length$}}}", ""))
+        };
+        let mut events: Vec<_> = (0..4).map(event).collect();
+        events.truncate(self.rng.random_range(1..=4));
+        events
+    }
+}
+
+async fn write(chain: Chain, history: Arc<History>, events: Vec<(String, String)>) {
+    let envelope = |(id, content): &(String, String)| wrap(&event(id, "parcel", content));
+    let envelopes = events.iter().map(|event| (event.0.clone(), envelope(event))).collect();
+    history.submit(&chain, envelopes).await;
+}

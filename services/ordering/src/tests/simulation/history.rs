@@ -1,0 +1,190 @@
+//! All that clients were told, and whether the chain that remains at the end bears it out.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rand::seq::IndexedRandom;
+use selvage_ledger::{Height, block};
+use selvage_proto::common::Block;
+
+use super::Rng;
+use crate::{Admission, Chain, Found, Verdict, archive::id_of, stamp, state::Head};
+
+/// A broken promise.
+#[derive(Debug)]
+#[expect(dead_code, reason = "a failure prints the fields")]
+pub(super) enum Violation {
+    /// An acknowledged event is not there, or not as it was sent.
+    Lost(String),
+    /// An id has two verdicts, or was accepted twice.
+    Doubled(String),
+    /// An event is there although it was refused, or breaks a rule.
+    Unwanted(String),
+    /// The events of one request have changed places.
+    Reordered(Vec<String>),
+    /// An event's verdict has changed.
+    Revised(String),
+    /// Two blocks have this number, or it does not follow the one before in hash and time.
+    Forked(u64),
+    /// The faults have ended, and the chain does not recover.
+    Stuck(String),
+    Panicked(String),
+}
+
+#[derive(Default)]
+pub(super) struct History(Mutex<Record>);
+
+#[derive(Default)]
+struct Record {
+    /// Each envelope that was answered, by its id.
+    answers: BTreeMap<String, Vec<(Bytes, Admission)>>,
+    /// The ids that were sent, answered or not.
+    sent: Vec<String>,
+    /// The ids that each request brought into the chain.
+    requests: Vec<Vec<String>>,
+    verdicts: Vec<(String, Found)>,
+    blocks: Vec<Block>,
+    /// Ids that a replica denied after they were acknowledged.
+    denied: Vec<String>,
+}
+
+fn acknowledges(admission: Admission) -> bool {
+    matches!(admission, Admission::Accepted | Admission::Duplicate)
+}
+
+impl History {
+    /// One of the last ids, which may still be under way, or any.
+    pub(super) fn any_id(&self, rng: &mut Rng) -> Option<String> {
+        let sent = &self.0.lock().sent;
+        let from = *[0, sent.len().saturating_sub(8)].choose(rng)?;
+        sent[from..].choose(rng).cloned()
+    }
+
+    /// Returns whether all were acknowledged.
+    pub(super) async fn submit(&self, chain: &Chain, events: Vec<(String, Bytes)>) -> bool {
+        self.0.lock().sent.extend(events.iter().map(|(id, _)| id.clone()));
+        let submissions = events.iter().map(|(_, envelope)| envelope.clone().into()).collect();
+        let admissions = chain.submit_all(submissions).await;
+        let (mut record, mut accepted) = (self.0.lock(), Vec::new());
+        for ((id, envelope), &admission) in events.into_iter().zip(&admissions) {
+            accepted.extend((admission == Admission::Accepted).then(|| id.clone()));
+            record.answers.entry(id).or_default().push((envelope, admission));
+        }
+        record.requests.push(accepted);
+        admissions.into_iter().all(acknowledges)
+    }
+
+    pub(super) async fn find(&self, chain: &Chain, id: &str) {
+        let answers = self.0.lock().answers.get(id).cloned().unwrap_or_default();
+        match chain.find(id).await {
+            Ok(None) if answers.iter().any(|answer| acknowledges(answer.1)) => {
+                self.0.lock().denied.push(id.into());
+            }
+            Ok(Some(found)) => self.0.lock().verdicts.push((id.into(), found)),
+            Ok(None) | Err(_) => {}
+        }
+    }
+
+    pub(super) async fn read_newest_block(&self, chain: &Chain) {
+        let newest = chain.block(chain.figures().height.saturating_sub(1)).await;
+        self.0.lock().blocks.extend(newest.ok().flatten());
+    }
+
+    /// How often each answer was given.
+    pub(super) fn tally(&self) -> Vec<String> {
+        let answers = &self.0.lock().answers;
+        answers.values().flatten().map(|(_, admission)| format!("answer {admission:?}")).collect()
+    }
+
+    /// Checks a replica that has a verdict for all that it holds. Its blocks join the history, so
+    /// the next replica must have the same.
+    pub(super) async fn check(&self, chain: &Chain) -> Result<(), Violation> {
+        let stuck = |error: crate::Unavailable| Violation::Stuck(error.to_string());
+        let (mut blocks, mut found) = (Vec::new(), HashMap::new());
+        for number in 0..chain.figures().height {
+            blocks.extend(chain.block(number).await.map_err(stuck)?);
+        }
+        let ledger = chain.replica().map_err(stuck)?.ledger.clone();
+        for id in self.0.lock().answers.keys() {
+            let stored = ledger.find(id).map_err(|error| Violation::Stuck(error.to_string()))?;
+            found.extend(stored.map(|stored| (id.clone(), stored)));
+        }
+        let mut record = self.0.lock();
+        record.check_events(&found, &places(&blocks)?)?;
+        record.check_blocks(&blocks)?;
+        record.verdicts.extend(found);
+        record.blocks.extend(blocks);
+        Ok(())
+    }
+}
+
+impl Record {
+    fn check_events(
+        &self,
+        found: &HashMap<String, Found>,
+        places: &HashMap<&str, Height>,
+    ) -> Result<(), Violation> {
+        for (id, answers) in &self.answers {
+            let stored = found.get(id).map(|found| &found.envelope);
+            let mut acknowledged = answers.iter().filter(|answer| acknowledges(answer.1));
+            if acknowledged.any(|(sent, _)| stored != Some(sent)) || self.denied.contains(id) {
+                return Err(Violation::Lost(id.clone()));
+            }
+            if answers.iter().filter(|answer| answer.1 == Admission::Accepted).count() > 1 {
+                return Err(Violation::Doubled(id.clone()));
+            }
+            let explains = |(sent, admission): &(Bytes, Admission)| {
+                stored == Some(sent)
+                    && (acknowledges(*admission) || *admission == Admission::Unknown)
+            };
+            let fits = match (found.get(id).map(|found| &found.verdict), places.get(&**id)) {
+                (None, None) => true,
+                (Some(Verdict::Rejected(_)), None) => id.starts_with("bad"),
+                (Some(Verdict::Ordered(at)), Some(place)) => at == place && !id.starts_with("bad"),
+                (Some(Verdict::Pending), _) => return Err(Violation::Stuck(id.clone())),
+                _ => return Err(Violation::Doubled(id.clone())),
+            };
+            if !fits || (stored.is_some() && !answers.iter().any(explains)) {
+                return Err(Violation::Unwanted(format!("{id}: {answers:?}")));
+            }
+        }
+        for (id, seen) in &self.verdicts {
+            let holds = |now: &Found| {
+                now == seen || (seen.verdict == Verdict::Pending && now.envelope == seen.envelope)
+            };
+            if !found.get(id).is_some_and(holds) {
+                return Err(Violation::Revised(id.clone()));
+            }
+        }
+        let in_order =
+            |ids: &&Vec<String>| ids.iter().filter_map(|id| places.get(&**id)).is_sorted();
+        let reordered = self.requests.iter().find(|ids| !in_order(ids));
+        reordered.map_or(Ok(()), |ids| Err(Violation::Reordered(ids.clone())))
+    }
+
+    fn check_blocks(&self, blocks: &[Block]) -> Result<(), Violation> {
+        let header = |block: &Block| block.header.clone().unwrap_or_default();
+        let time = |block| stamp(block).map(|stamp| stamp.time_micros);
+        let unlinked = blocks.array_windows().find_map(|[before, block]| {
+            let follows = header(block).previous_hash == Head::of(before).hash[..];
+            (!follows || time(block) < time(before)).then_some(block)
+        });
+        let changed =
+            self.blocks.iter().find(|it| blocks.get(header(it).number as usize) != Some(it));
+        unlinked.or(changed).map_or(Ok(()), |block| Err(Violation::Forked(header(block).number)))
+    }
+}
+
+/// Where each id is.
+fn places(blocks: &[Block]) -> Result<HashMap<&str, Height>, Violation> {
+    let mut places = HashMap::new();
+    for (number, block) in (0..).zip(blocks) {
+        for (index, entry) in (0..).zip(block::entries(block)) {
+            if places.insert(id_of(entry), Height::new(number, index)).is_some() {
+                return Err(Violation::Doubled(id_of(entry).into()));
+            }
+        }
+    }
+    Ok(places)
+}
