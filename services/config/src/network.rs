@@ -15,7 +15,8 @@ section! {
         tls: Tls = Tls::default(),
         /// A limit on unary gRPC calls.
         rate_limit: RateLimit = RateLimit::default(),
-        /// The most streaming gRPC calls at a time. 0 is no limit.
+        /// The most streaming gRPC calls at a time. 0 is 256 in the ordering service, and no limit
+        /// in the others.
         max_concurrent_streams: usize = 0,
         /// How it finds dead clients.
         keep_alive: KeepAlive = KeepAlive::default(),

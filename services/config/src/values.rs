@@ -36,7 +36,9 @@ impl FromStr for Endpoint {
             let allowed = |c: char| c.is_ascii_alphanumeric() || ".-_:".contains(c);
             Some(Self::new(host, port.parse().ok()?)).filter(|_| host.chars().all(allowed))
         };
-        parse().ok_or_else(|| format!("{text:?} is not host:port, such as localhost:9001"))
+        // What comes before an `@` may be a password.
+        let shown = text.rsplit_once('@').map_or(text.into(), |(_, place)| format!("…@{place}"));
+        parse().ok_or_else(|| format!("{shown:?} is not host:port, such as localhost:9001"))
     }
 }
 

@@ -9,6 +9,9 @@ use selvage_rest::{Api, Certifier, Ledger, Parent};
 use selvage_runtime::{Listener, api::Keys, metrics};
 use tokio_util::sync::CancellationToken;
 
+/// Broadcast and Deliver streams, unless the settings name another number. Each can hold megabytes.
+const STREAMS_MAX: usize = 256;
+
 /// Where an ordering service listens.
 #[derive(Clone, Copy, Debug)]
 pub struct Addresses {
@@ -61,6 +64,7 @@ impl Ordering {
         );
         let rest = Listener::bind(&config.rest).await?;
         let grpc = Listener::bind(&config.server).await.context("server.endpoint")?;
+        let grpc = grpc.for_many_clients(STREAMS_MAX);
         let monitoring = Listener::bind(&config.monitoring).await.context("monitoring.endpoint")?;
 
         let hooks = Hooks { rules: vec![certifier.clone()], finalizer: None };

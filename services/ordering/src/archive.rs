@@ -24,8 +24,8 @@ pub(crate) const REJECTIONS: Format =
     Format { name: "rejection log", magic: *b"SLVGREJS", version: 1 };
 /// About 10 MiB of index, for the times when no snapshot saves it: rebuilding and catching up.
 const UNSAVED_PAIRS_MAX: usize = 400_000;
-/// How many bytes of blocks or rejections one call reads.
-const READ_BYTES_MAX: usize = 4 << 20;
+/// How many bytes of blocks or rejections one call reads. Each stalled reader holds that much.
+const READ_BYTES_MAX: usize = 256 << 10;
 
 /// What the index finds. The numbers are part of its format.
 #[derive(Clone, Copy)]

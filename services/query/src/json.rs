@@ -3,10 +3,10 @@
 //! Keys and values are bytes. Each is shown in the most readable encoding that loses nothing, and
 //! the answer names that encoding. With `encoding=hex`, keys are given in hex, and all is shown so.
 
-use axum::{Json, Router, extract::State, http::StatusCode, routing::get};
+use axum::{Json, Router, extract::State, http::StatusCode, middleware::from_fn, routing::get};
 use selvage_runtime::{
     Causes,
-    api::{self, Path, Query, Violation},
+    api::{self, Path, Query, Violation, budget},
 };
 use selvage_state::{Error, Reader, Row, Store};
 use serde::Serialize;
@@ -21,7 +21,7 @@ type Answer<T> = Result<Json<T>, api::Error>;
 pub fn router(store: Store) -> Router {
     Router::new()
         .route("/api/state/namespaces", get(namespaces))
-        .route("/api/state/namespaces/{namespace}/keys", get(list))
+        .route("/api/state/namespaces/{namespace}/keys", get(list).layer(from_fn(budget::page)))
         .route("/api/state/namespaces/{namespace}/keys/{*key}", get(row))
         .route("/api/state/transactions/{*id}", get(transaction))
         .with_state(store.latest())

@@ -140,7 +140,7 @@ pub(crate) async fn post(
     request: Request,
 ) -> Result<Json<Anchored>, Error> {
     let (parts, body) = request.into_parts();
-    let body = body::read(body, &parts.headers, EVENT_BYTES_MAX).await?;
+    let (body, _share) = body::read(body, &parts.headers, EVENT_BYTES_MAX).await?;
     let parent = api.chain(&name)?;
     let head = serde_json::from_slice(&body).map_err(|error| invalid(&error))?;
     record(&parent, head).await.map(Json)

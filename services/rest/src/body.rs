@@ -7,20 +7,24 @@ use axum::{
     http::{HeaderMap, StatusCode, header::EXPECT},
 };
 use futures_util::StreamExt;
-use selvage_runtime::api::Error;
+use selvage_runtime::api::{
+    Error,
+    budget::{REQUESTS, Share},
+};
 use tokio::time::timeout;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// A body that is too large is still read and dropped, up to this size. Most clients look for an
+/// A body that is refused is still read and dropped, up to this size. Most clients look for an
 /// answer only once they have sent everything, and would see a broken pipe in place of the 413.
 const DISCARDED_BYTES_MAX: usize = 32 << 20;
 
-/// The whole body. Its content type is not examined, so that `curl -d` works.
+/// The whole body, and its share of memory, to be kept as long as what is made of the body. Its
+/// content type is not examined, so that `curl -d` works.
 pub(crate) async fn read(
     body: Body,
     headers: &HeaderMap,
     bytes_max: usize,
-) -> Result<Vec<u8>, Error> {
+) -> Result<(Vec<u8>, Share<'static>), Error> {
     let too_large = || {
         let limit = format!("{bytes_max} bytes ({} MiB)", bytes_max >> 20);
         Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("The body is over the limit of {limit}"))
@@ -30,7 +34,9 @@ pub(crate) async fn read(
         return Err(too_large());
     }
     let read = async {
-        let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
+        let (mut chunks, mut size) = (body.into_data_stream(), 0);
+        // It grows as bytes arrive, so a client holds only what it has sent.
+        let mut kept = Ok((Vec::new(), REQUESTS.share()));
         while size <= DISCARDED_BYTES_MAX
             && let Some(chunk) = chunks.next().await
         {
@@ -38,11 +44,16 @@ pub(crate) async fn read(
                 Error::new(StatusCode::BAD_REQUEST, format!("The body was cut short: {error}"))
             })?;
             size += chunk.len();
-            if size <= bytes_max {
-                bytes.extend_from_slice(&chunk);
+            if size.max(declared) > bytes_max {
+                kept = Err(too_large());
             }
+            kept = kept.and_then(|(mut bytes, mut share)| {
+                share.grow_to(size)?;
+                bytes.extend_from_slice(&chunk);
+                Ok((bytes, share))
+            });
         }
-        if size <= bytes_max { Ok(bytes) } else { Err(too_large()) }
+        kept
     };
     timeout(TIMEOUT, read).await.map_err(|_| {
         let message = format!("The body took over the limit of {} seconds", TIMEOUT.as_secs());

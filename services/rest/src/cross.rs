@@ -37,7 +37,7 @@ pub(crate) async fn post(
     request: HttpRequest,
 ) -> Answer {
     let (head, body) = request.into_parts();
-    let body = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
+    let (body, _share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
     let (chain, patience) = (api.chain(&name)?, patience(&query)?);
     let source = chain.clone();
     let offer = off_reactor(move || offer(&source, &head, &body)).await??;

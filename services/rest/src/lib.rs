@@ -24,7 +24,7 @@ mod trace;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
     time::Instant,
 };
 
@@ -33,14 +33,15 @@ use axum::{
     BoxError, Extension, Router,
     extract::State,
     http::StatusCode,
+    middleware::from_fn,
     routing::{MethodRouter, get, post},
 };
 pub use certify::{CertificationError, Certifier};
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use selvage_ordering::{Chain, Host, Unavailable};
-use selvage_runtime::api::{self, Error, Keys, Path, Scope};
-use tokio::sync::Semaphore;
+use selvage_runtime::api::{self, Error, Keys, Path, Scope, budget};
+use tokio::{runtime::Handle, sync::Semaphore};
 
 use crate::committer::Committer;
 
@@ -127,6 +128,7 @@ fn routes(
     use Scope::{Admin, Chains, Events, Proofs};
     let create = post(chains::create).layer(Extension(create));
     let feeds = Extension(Arc::new(Semaphore::new(feed::FEEDS_MAX)));
+    let page = || from_fn(budget::page);
     let openapi = server::openapi(with_state);
     let outcome_of_bulk = async |api: State<Api>, Path(chain): Path<String>, query| {
         outcome::get(api, Path((chain, "bulk".into())), query).await
@@ -144,8 +146,8 @@ fn routes(
         ("/api/ledger/chains/{chain}/flush", &[Admin], post(chains::flush)),
         ("/api/ledger/chains/{chain}/lockdown", &[Admin], post(chains::lockdown)),
         ("/api/ledger/chains/{chain}/resume", &[Admin], post(chains::resume)),
-        ("/api/ledger/chains/{chain}/backup/state", &[Admin], get(backup::state)),
-        ("/api/ledger/chains/{chain}/backup/records", &[Admin], get(backup::records)),
+        ("/api/ledger/chains/{chain}/backup/state", &[Admin], get(backup::state).layer(page())),
+        ("/api/ledger/chains/{chain}/backup/records", &[Admin], get(backup::records).layer(page())),
         ("/api/ledger/chains/{chain}/events", &[Events], post(submit::one)),
         ("/api/ledger/chains/{chain}/events/bulk", &[Events], post(submit::bulk)),
         // `bulk` is also an id that a client may choose.
@@ -167,9 +169,9 @@ fn routes(
             get(cross::get),
         ),
         ("/api/ledger/chains/{chain}/genesis", &[Chains], get(blocks::genesis)),
-        ("/api/ledger/chains/{chain}/blocks", &[Chains], get(blocks::page)),
-        ("/api/ledger/chains/{chain}/blocks/{block}", &[Chains], get(blocks::one)),
-        ("/api/ledger/entities/{entity_id}/trace", &[Chains], get(trace::get)),
+        ("/api/ledger/chains/{chain}/blocks", &[Chains], get(blocks::page).layer(page())),
+        ("/api/ledger/chains/{chain}/blocks/{block}", &[Chains], get(blocks::one).layer(page())),
+        ("/api/ledger/entities/{entity_id}/trace", &[Chains], get(trace::get).layer(page())),
     ]
 }
 
@@ -181,11 +183,15 @@ fn unavailable(cause: Unavailable) -> Error {
         .with_header("retry-after", 1.into())
 }
 
-/// Runs work whose cost grows with its input where it holds up no other request.
+/// Runs work whose cost grows with its input where it holds up no other request. It can take many
+/// times its input in memory, so no more of it runs at a time than there are threads for requests.
 async fn off_reactor<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work)
+    static THREADS: LazyLock<Semaphore> =
+        LazyLock::new(|| Semaphore::new(Handle::current().metrics().num_workers().max(2)));
+    let thread = THREADS.acquire().await;
+    tokio::task::spawn_blocking(move || (work(), thread).0)
         .await
         .map_err(|_| Error::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping"))
 }

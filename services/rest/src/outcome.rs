@@ -51,7 +51,7 @@ pub(crate) async fn many(
     request: Request,
 ) -> Result<(StatusCode, Json<Outcomes>), Error> {
     let (head, body) = request.into_parts();
-    let body = body::read(body, &head.headers, IDS_BYTES_MAX).await?;
+    let (body, _share) = body::read(body, &head.headers, IDS_BYTES_MAX).await?;
     let watch = Watch::new(&api, &api.chain(&name)?, &query)?;
     let ids = off_reactor(move || event_ids(&body)).await?.ok_or_else(|| {
         let message = format!("Input should be an array of at most {BULK_EVENTS_MAX} strings");

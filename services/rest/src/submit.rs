@@ -15,14 +15,14 @@ use selvage_event::{
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
 use selvage_ordering::{Admission, Chain, Submission};
-use selvage_runtime::api::{Caller, Error, Path, Query, Violation};
+use selvage_runtime::api::{Caller, Error, Path, Query, Violation, budget};
 use serde_json::{Value, json};
 
 use crate::{
     Api, Certifier, body, chains, off_reactor, outcome::Watch, server::now, spans::Traced,
 };
 
-/// How many bulk requests are read and prepared at a time, which bounds their memory and threads.
+/// How many bulk requests are prepared and submitted at a time, which bounds their memory and threads.
 pub(crate) const BULKS_MAX: usize = 16;
 /// A larger event is prepared off the reactor. For a smaller one the hop costs more than the work.
 const INLINE_BYTES_MAX: usize = 8 << 10;
@@ -69,7 +69,7 @@ async fn submit(
     traced: &mut Traced,
 ) -> Result<(StatusCode, Outcome), Error> {
     let (head, body) = request.into_parts();
-    let body = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
+    let (body, share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
     let chain = api.chain(name)?;
     let watch = Watch::new(api, &chain, query)?;
     let intake = Intake::new(api, &chain, &head)?;
@@ -79,6 +79,7 @@ async fn submit(
     let (id, mut submission) = if is_small { prepare() } else { off_reactor(prepare).await? }?;
     traced.follow(&id, &mut submission);
     let duplicate = is_duplicate(chain.submit(submission).await, &chain, &id)?;
+    drop(share);
     let mut outcome = watch.acknowledged(id, duplicate).await;
     watch.ask_committer([&mut outcome]).await;
     Ok((watch.http_status([&outcome]), outcome))
@@ -102,9 +103,9 @@ async fn submit_all(
     request: HttpRequest,
     traced: &mut Traced,
 ) -> Result<(StatusCode, Json<BulkOutcome>), Error> {
-    let turn = api.0.bulk_turns.acquire().await;
     let (head, body) = request.into_parts();
-    let body = body::read(body, &head.headers, BULK_BYTES_MAX).await?;
+    let (body, share) = body::read(body, &head.headers, BULK_BYTES_MAX).await?;
+    let turn = budget::turn(&api.0.bulk_turns).await?;
     let chain = api.chain(name)?;
     let watch = Watch::new(api, &chain, query)?;
     let intake = Intake::new(api, &chain, &head)?;
@@ -112,7 +113,7 @@ async fn submit_all(
     let (ids, mut submissions) = off_reactor(move || intake.prepare_all(&body)).await??;
     traced.follow_some(ids.iter().flatten(), &mut submissions);
     let mut admissions = chain.submit_all(submissions).await.into_iter();
-    drop(turn);
+    drop((turn, share));
 
     let mut results = Vec::with_capacity(ids.len());
     for id in ids {

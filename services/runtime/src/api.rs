@@ -1,5 +1,6 @@
 //! What the JSON APIs share: API keys, query parameters, and errors in HieraChain's shapes.
 
+pub mod budget;
 mod error;
 mod keys;
 

@@ -1,36 +1,57 @@
 //! The one way to listen, for gRPC and HTTP alike.
 
+mod calls;
+
 use std::{
+    convert::Infallible,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use axum::Router;
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
-    service::TowerToHyperService,
 };
-use selvage_config::{Endpoint, Server};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use selvage_config::{Endpoint, Server, TlsMode};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
+    sync::Notify,
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{MissedTickBehavior, interval, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
+use tower::ServiceExt;
 
+use self::calls::Calls;
 use crate::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, metrics, tls,
 };
 
-/// Further connections wait in the kernel's backlog.
-const CONNECTIONS_MAX: usize = 10_000;
-/// How long a client may take over its handshake, or over the head of a request.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+/// Further connections wait in the kernel's backlog. A process has up to three listeners, and they
+/// must leave it files to open.
+static CONNECTIONS_MAX: LazyLock<usize> = LazyLock::new(|| {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).min(10_000) as usize
+});
+/// How often each connection is looked at. One that has had no call since the last look is asked to
+/// close, and is dropped at the next. That also ends handshakes and heads that never finish, and
+/// answers that are never read.
+const IDLE_INTERVAL: Duration = Duration::from_secs(30);
+/// The same, while the listener has no room for another connection.
+const CROWDED_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest head of a request, and so the most that HTTP/1 reads ahead.
+const HEAD_BYTES_MAX: usize = 64 << 10;
+/// What a client may send on an HTTP/2 connection before any of it is read, where clients are many.
+const CLIENT_WINDOW_BYTES: u32 = 1 << 20;
 /// How long calls in progress may go on after a stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -42,6 +63,8 @@ pub struct Listener {
     tls: Option<tls::Acceptor>,
     roots: tls::Roots,
     readiness: Readiness,
+    /// The HTTP/2 windows of a stream and of a connection, in bytes.
+    windows: (u32, u32),
     _certificate: Option<metrics::Observed>,
 }
 
@@ -75,7 +98,19 @@ impl Listener {
             .map_err(|error| ListenError::Bind(config.endpoint.clone(), error))?;
         let readiness = Readiness::default();
         let _certificate = tls.is_some().then(|| metrics::observe_certificate(&config.tls));
-        Ok(Self { socket, address, config: config.clone(), tls, roots, readiness, _certificate })
+        let (config, windows) = (config.clone(), (STREAM_WINDOW_BYTES, CONNECTION_WINDOW_BYTES));
+        Ok(Self { socket, address, config, tls, roots, readiness, windows, _certificate })
+    }
+
+    /// Suits it to many clients, in place of the few streams of a pipeline: each may send less
+    /// ahead, and there are at most `streams_max` unless the settings name another number.
+    #[must_use]
+    pub fn for_many_clients(mut self, streams_max: usize) -> Self {
+        self.windows = (CLIENT_WINDOW_BYTES, 2 * CLIENT_WINDOW_BYTES);
+        if self.config.max_concurrent_streams == 0 {
+            self.config.max_concurrent_streams = streams_max;
+        }
+        self
     }
 
     /// Where it listens, with the port that it was given.
@@ -95,6 +130,12 @@ impl Listener {
 
     /// Serves `routes` and the gRPC health service until `stop`.
     pub async fn serve_grpc(self, routes: Routes, stop: CancellationToken) {
+        if !self.address.ip().is_loopback() && self.config.tls.mode != TlsMode::Mtls {
+            tracing::warn!(
+                "{} trusts whoever can connect; set server.tls.mode to mtls",
+                self.address
+            );
+        }
         let (reporter, health) = tonic_health::server::health_reporter();
         let router = routes.add_service(health).prepare().into_axum_router();
         let router = crate::limits::on_grpc(router, &self.config);
@@ -103,20 +144,27 @@ impl Listener {
             // The reporter goes first, so that no call sees the health service's default.
             biased;
             () = readiness.report(reporter) => {}
-            () = self.serve_http(router, stop) => {}
+            () = self.serve(router, stop) => {}
         }
     }
 
     /// Serves `router` over HTTP/1 and HTTP/2 until `stop`, then lets calls finish for a moment.
     pub async fn serve_http(self, router: Router, stop: CancellationToken) {
-        let http = self.protocol();
-        let shared = Arc::new(Shared { http, router: router.with_state(()), tls: self.tls, stop });
-        let mut connections = JoinSet::new();
+        self.for_many_clients(0).serve(router, stop).await;
+    }
+
+    async fn serve(self, router: Router, stop: CancellationToken) {
+        let (http, router, crowded) = (self.protocol(), router.with_state(()), Notify::new());
+        let shared = Arc::new(Shared { http, router, tls: self.tls, crowded, stop });
+        let (mut connections, mut looks) = (JoinSet::new(), interval(CROWDED_INTERVAL));
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            let has_room = connections.len() < *CONNECTIONS_MAX;
             tokio::select! {
                 () = shared.stop.cancelled() => break,
                 Some(_) = connections.join_next() => {}
-                accepted = self.socket.accept(), if connections.len() < CONNECTIONS_MAX => {
+                _ = looks.tick(), if !has_room => shared.crowded.notify_waiters(),
+                accepted = self.socket.accept(), if has_room => {
                     match accepted {
                         Ok((stream, peer)) => {
                             connections.spawn(Arc::clone(&shared).connection(stream, peer));
@@ -138,11 +186,11 @@ impl Listener {
     fn protocol(&self) -> Builder<TokioExecutor> {
         let pings = &self.config.keep_alive.params;
         let mut http = Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT);
+        http.http1().header_read_timeout(None).max_buf_size(HEAD_BYTES_MAX);
         http.http2()
             .timer(TokioTimer::new())
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .initial_stream_window_size(self.windows.0)
+            .initial_connection_window_size(self.windows.1)
             .max_frame_size(FRAME_BYTES_MAX)
             .keep_alive_interval(Some(pings.time.0).filter(|time| !time.is_zero()))
             .keep_alive_timeout(pings.timeout.0.max(Duration::from_secs(1)));
@@ -155,37 +203,87 @@ struct Shared {
     http: Builder<TokioExecutor>,
     router: Router,
     tls: Option<tls::Acceptor>,
+    crowded: Notify,
     stop: CancellationToken,
 }
 
 impl Shared {
     async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+        let (calls, closing) = (Calls::new(), self.stop.child_token());
         let served = async {
             stream.set_nodelay(true)?;
-            timeout(GREETING_TIMEOUT, stream.peek(&mut [0])).await??;
             match &self.tls {
-                Some(tls) => {
-                    self.calls(timeout(GREETING_TIMEOUT, tls.accept(stream)).await??).await
-                }
-                None => self.calls(stream).await,
+                Some(tls) => self.answer(tls.accept(stream).await?, &calls, &closing).await,
+                None => self.answer(stream, &calls, &closing).await,
             }
         };
-        if let Err(error) = served.await {
+        let outstayed = async {
+            loop {
+                let _ = timeout(IDLE_INTERVAL, self.crowded.notified()).await;
+                match calls.are_idle() {
+                    true if closing.is_cancelled() => return Err("it was idle".into()),
+                    true => closing.cancel(),
+                    false => {}
+                }
+            }
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = served => ended,
+            ended = outstayed => ended,
+        };
+        if let Err(error) = ended {
             tracing::debug!(%peer, %error, "connection ended");
         }
     }
 
-    async fn calls<S>(&self, stream: S) -> Result<(), axum::BoxError>
-    where
-        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    {
-        let service = TowerToHyperService::new(self.router.clone());
+    async fn answer(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        calls: &Calls,
+        closing: &CancellationToken,
+    ) -> Result<(), axum::BoxError> {
+        let service = service_fn(|request: http::Request<Incoming>| {
+            let (call, response) = (calls.begin(), self.router.clone().oneshot(request));
+            // The call lasts as long as its response's body.
+            let held = move |error| {
+                let _call = &call;
+                error
+            };
+            async { Ok::<_, Infallible>(response.await?.map(|body| body.map_err(held))) }
+        });
         let mut connection =
             std::pin::pin!(self.http.serve_connection(TokioIo::new(stream), service));
-        if let Some(ended) = self.stop.run_until_cancelled(connection.as_mut()).await {
+        if let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await {
             return ended;
         }
         connection.as_mut().graceful_shutdown();
         connection.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn connection_is_closed_unless_it_has_a_call_however_long() {
+        let listener = Listener::bind(&Server::default()).await.unwrap();
+        let (address, slow) = (listener.address(), get(async || sleep(100 * IDLE_INTERVAL).await));
+        tokio::spawn(listener.serve_http(Router::new().route("/", slow), CancellationToken::new()));
+        let whole = "GET / HTTP/1.1\r\nhost: a\r\n\r\n";
+        for request in ["", "PRI", &whole[..20], whole] {
+            // Sent before the clock can move.
+            let mut stream = std::net::TcpStream::connect(address).unwrap();
+            io::Write::write_all(&mut stream, request.as_bytes()).unwrap();
+            stream.set_nonblocking(true).unwrap();
+            let (mut stream, mut answer) = (TcpStream::from_std(stream).unwrap(), String::new());
+            let _ =
+                timeout(1000 * IDLE_INTERVAL, stream.read_to_string(&mut answer)).await.unwrap();
+            assert_eq!(answer.starts_with("HTTP/1.1 200"), request == whole);
+        }
     }
 }

@@ -22,7 +22,7 @@ use super::{Responses, Service};
 use crate::Unavailable;
 
 /// How far a stream reads ahead of its client.
-const AHEAD: Limits = Limits { items: 64, bytes: 1 << 20 };
+const AHEAD: Limits = Limits { items: 64, bytes: 256 << 10 };
 
 type Outbox = queue::Sender<tonic::Result<DeliverResponse>>;
 
