@@ -2,11 +2,16 @@
 
 #![cfg(test)]
 
+mod access;
 mod bench;
+mod chaos;
 mod daily;
 mod dev;
 mod fabric_x;
+mod formats;
 mod ordering;
+mod overload;
 mod proofs;
 mod replay;
+mod service;
 mod start;

@@ -1,4 +1,5 @@
 //! Tests that cross services.
 
 mod committer;
+mod fuzz;
 mod sidecar;

@@ -1,0 +1,114 @@
+//! What strikes the cluster. Each fault is over when its call returns, though its effects are not.
+
+use std::{fs, time::Duration};
+
+use rand::{
+    RngExt,
+    rngs::StdRng,
+    seq::{IndexedRandom, IteratorRandom},
+};
+use tokio::time::sleep;
+
+use super::cluster::Cluster;
+
+const SERVICES: [&str; 6] = ["ordering", "sidecar", "coordinator", "verifier", "vc", "query"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    /// `kill -9` of one instance, which comes back at once or when the others have gone on.
+    Kill(&'static str),
+    /// SIGSTOP of one instance until the others have committed past it. So a VC wakes up late, with
+    /// work in hand that has long been done.
+    Freeze(&'static str),
+    /// `kill -9` of every service at once.
+    KillAll,
+    PostgresCrash,
+    /// PostgreSQL is lost, and a replica that lacks its last commits is promoted.
+    Promotion,
+    /// Some connections break.
+    Cut,
+    /// One link holds back what goes one way, and then delivers it late or breaks.
+    Stall,
+    /// The sidecars swap coordinators, which still have work from the old streams.
+    FailOver,
+}
+
+impl Fault {
+    pub(super) fn all() -> Vec<Self> {
+        use Fault::*;
+        let others = [KillAll, PostgresCrash, Promotion, Cut, Stall, FailOver];
+        [&SERVICES.map(Kill)[..], &SERVICES.map(Freeze), &others].concat()
+    }
+
+    pub(super) async fn strike(self, cluster: &mut Cluster, rng: &mut StdRng) {
+        // No outcome depends on a pause. It only moves the fault through the pipeline.
+        sleep(Duration::from_millis(rng.random_range(0..200))).await;
+        let mut one_of = |kind: &str| {
+            let places =
+                (0..cluster.services.len()).filter(|at| cluster.services[*at].kind == kind);
+            places.choose(rng).unwrap()
+        };
+        match self {
+            Self::Kill(kind) => {
+                let victim = one_of(kind);
+                cluster.services[victim].kill().await;
+                if rng.random() {
+                    cluster.progress().await;
+                }
+                cluster.services[victim].revive();
+            }
+            Self::Freeze(kind) => {
+                let victim = &cluster.services[one_of(kind)].process;
+                victim.freeze();
+                cluster.progress().await;
+                victim.thaw();
+            }
+            Self::KillAll => {
+                for service in &mut cluster.services {
+                    service.kill().await;
+                }
+                cluster.services.iter_mut().for_each(|service| service.revive());
+            }
+            Self::PostgresCrash => {
+                cluster.postgres.crash();
+                cluster.postgres.resume();
+            }
+            Self::Promotion => promote_a_lagging_replica(cluster).await,
+            Self::Cut => cluster.links.iter().filter(|_| rng.random()).for_each(|it| it.1.cut()),
+            Self::Stall => {
+                let ((_, link), requests) = (cluster.links.choose(rng).unwrap(), rng.random());
+                link.hold_requests(requests);
+                link.hold_replies(!requests);
+                sleep(Duration::from_millis(rng.random_range(0..4000))).await;
+                if rng.random() {
+                    link.cut();
+                }
+                link.hold_requests(false);
+                link.hold_replies(false);
+            }
+            Self::FailOver => {
+                let uplinks = cluster.links.iter().filter(|it| it.0 == "coordinator");
+                let uplinks: Vec<_> = uplinks.map(|(_, link)| (link, link.target())).collect();
+                for ((link, _), (_, other)) in uplinks.iter().zip(uplinks.iter().rev()) {
+                    link.redirect(*other);
+                    link.cut();
+                }
+            }
+        }
+        cluster.services.iter_mut().for_each(|service| service.assert_sound());
+    }
+}
+
+/// The replica takes its primary's address, as behind a Service, and at first it only reads.
+async fn promote_a_lagging_replica(cluster: &Cluster) {
+    let (postgres, primary) = (&cluster.postgres, cluster.postgres.url("postgres"));
+    postgres.run("pg_basebackup", &["--checkpoint=fast", "-N", "-D", "replica", "-d", &primary]);
+    cluster.progress().await;
+    postgres.crash();
+    let data = postgres.directory().join("data");
+    fs::remove_dir_all(&data).unwrap();
+    fs::rename(postgres.directory().join("replica"), &data).unwrap();
+    fs::write(data.join("standby.signal"), "").unwrap();
+    postgres.resume();
+    postgres.run("pg_ctl", &["promote", "-w", "-D", "data"]);
+}

@@ -1,0 +1,127 @@
+//! What is stored: a data directory of each release must open, and a later release's must not.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use selvage_client::rest::{Client, NewEvent, Status, Wait};
+use selvage_storage::{Directory, Format};
+use selvage_testkit::{Process, eventually, fixture};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::service::{HTTP, free_address, program};
+
+/// Every file under `directory`, by its path from there.
+fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let (mut files, mut paths) = (BTreeMap::new(), vec![directory.to_owned()]);
+    while let Some(path) = paths.pop() {
+        match fs::read_dir(&path) {
+            Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) => {
+                _ = files
+                    .insert(path.strip_prefix(directory).unwrap().into(), fs::read(&path).unwrap())
+            }
+        }
+    }
+    files
+}
+
+async fn unpack(archive: &Path) -> TempDir {
+    let data = tempfile::tempdir().unwrap();
+    let mut tar = Command::new("tar");
+    assert!(tar.arg("-xzf").arg(archive).current_dir(&data).status().await.unwrap().success());
+    data
+}
+
+fn selvage(data: &TempDir, arguments: &[&str]) -> Process {
+    Process::spawn(Command::new(program()).args(arguments).arg("--data").arg(data.path()))
+}
+
+/// The data directories of all releases, oldest first.
+fn archives() -> Vec<PathBuf> {
+    let names =
+        files(&fixture("data")).into_keys().filter(|it| it.extension() == Some("gz".as_ref()));
+    names.map(|name| fixture("data").join(name)).collect()
+}
+
+#[tokio::test]
+async fn data_of_every_release_opens_with_all_that_it_held_and_goes_on() {
+    assert!(!archives().is_empty());
+    for archive in archives() {
+        let (data, address) = (unpack(&archive).await, free_address());
+        let mut dev = selvage(&data, &["dev", &format!("--listen={address}")]);
+        let client = Client::new(&format!("http://{address}")).unwrap();
+        eventually("the chains", async || client.ready().await.ok()).await;
+        let chain = client.chain("default");
+        let settled = async |event: NewEvent| {
+            let outcome = async || chain.submit(&event, Some(Wait::Committed)).await.ok();
+            let is_final = |status| !matches!(status, Status::Pending | Status::Ordered);
+            let outcome =
+                eventually("an outcome", async || outcome().await.filter(|it| is_final(it.status)))
+                    .await;
+            (outcome.status, outcome.duplicate == Some(true))
+        };
+        let moved = |id: &str| NewEvent::new("P-1", "moved").id(id);
+        assert_eq!(settled(moved("moved-1")).await, (Status::Committed, true));
+        assert_eq!(settled(moved("moved-12")).await, (Status::Committed, true));
+        assert_eq!(settled(moved("stale").if_version(0)).await, (Status::Conflict, true));
+        assert_eq!(settled(NewEvent::new("P-1", "bad").id("bad")).await, (Status::Rejected, true));
+        // It was acknowledged, and had no block yet when the process was killed.
+        assert_eq!(settled(moved("pending")).await, (Status::Committed, true));
+        assert_eq!(settled(moved("new").if_version(12)).await, (Status::Committed, false));
+
+        let url = format!("http://{address}/api/state/namespaces/events/keys/P-1");
+        let row: Value = HTTP.get(url).send().await.unwrap().json().await.unwrap();
+        assert_eq!((&row["version"], &row["value"]["event_id"]), (&json!(13), &json!("new")));
+        assert!(dev.terminate().await.success());
+        assert!(selvage(&data, &["audit"]).wait().await.success());
+    }
+}
+
+/// The start of a file of the same kind as `bytes`, in version 9 of its format.
+fn newer_header(bytes: &[u8]) -> Vec<u8> {
+    let scratch = tempfile::tempdir().unwrap();
+    let format = Format { name: "", magic: bytes[..8].try_into().unwrap(), version: 9 };
+    Directory::real(scratch.path()).save("empty", format, &()).unwrap();
+    fs::read(scratch.path().join("empty")).unwrap()[..16].into()
+}
+
+#[tokio::test]
+async fn every_kind_of_file_has_a_version_and_a_newer_one_is_refused_and_left_as_it_is() {
+    let archive = archives().pop().unwrap();
+    let all = files(&unpack(&archive).await.path().join("default"));
+    // The newest file of each kind, and what a later release would have put there.
+    let mut newer = BTreeMap::new();
+    for (path, bytes) in &all {
+        let has_format_file = |up: &Path| all.contains_key(&up.join("format"));
+        if bytes.starts_with(b"SLVG") {
+            newer.insert(
+                bytes[..8].to_vec(),
+                (path, [&newer_header(bytes)[..], &bytes[16..]].concat()),
+            );
+        } else if path.ends_with("format") {
+            newer.insert(format!("{path:?}").into(), (path, b"9\n".into()));
+        } else {
+            // A lock is empty, and the Committer's copy of block 0 is written at each start.
+            let needs_none = bytes.is_empty() || path.ends_with("genesis.block");
+            assert!(needs_none || path.ancestors().any(has_format_file), "{path:?} has no version");
+        }
+    }
+    assert!(newer.len() >= 11, "{:?}", newer.keys());
+
+    for (path, content) in newer.into_values() {
+        let data = unpack(&archive).await;
+        let path = data.path().join("default").join(path);
+        fs::write(&path, &content).unwrap();
+        let covered = path.parent().filter(|_| path.ends_with("format")).map(|it| (it, files(it)));
+        let mut dev = selvage(&data, &["dev", "--listen=127.0.0.1:0"]);
+        assert!(!dev.wait().await.success(), "{path:?}");
+        assert!(dev.output().replace('"', "").contains("format 9, and this release"), "{path:?}");
+        assert!(fs::read(&path).unwrap() == content, "{path:?} has changed");
+        assert!(covered.is_none_or(|(directory, before)| files(directory) == before), "{path:?}");
+    }
+}

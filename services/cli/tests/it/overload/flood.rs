@@ -1,0 +1,103 @@
+//! Too many events, and requests that are too large.
+
+use std::{env, sync::Arc, time::Duration};
+
+use futures_util::{future::join_all, stream};
+use selvage_client::grpc::dial;
+use selvage_config::Tls;
+use selvage_proto::{common::Envelope, orderer::atomic_broadcast_client::AtomicBroadcastClient};
+use selvage_testkit::within;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, interval},
+};
+
+use super::*;
+
+const BULK_EVENTS: u64 = 1000;
+
+/// How many events of a bulk request are accepted. All others must be told to come again.
+async fn bulk(server: &Server, body: &Arc<str>) -> u64 {
+    let (status, answer) = server.post("events/bulk", body.to_string()).await.unwrap();
+    let results = answer["results"].as_array().map_or(&[][..], Vec::as_slice);
+    let mut refusals = results.iter().filter_map(|result| result.get("status_code"));
+    assert!([200, 503].contains(&status) && refusals.all(|status| status == 503), "{answer}");
+    answer["accepted"].as_u64().unwrap_or(0)
+}
+
+/// `SELVAGE_SECONDS` says how long the flood lasts.
+#[tokio::test]
+async fn ten_times_the_sustainable_rate_is_held_back_and_nothing_accepted_is_lost() {
+    let seconds = env::var("SELVAGE_SECONDS").map_or(1, |it| it.parse().expect("a number"));
+    let (server, time) = (Arc::new(Server::start("").await), Duration::from_secs(seconds));
+    let event = |number| json!({"entity_id": format!("P-{number}"), "event_type": "e"});
+    let body: Arc<str> = Value::from_iter((0..BULK_EVENTS).map(event)).to_string().into();
+
+    let start = Instant::now();
+    let patient = async |_| {
+        let mut accepted = bulk(&server, &body).await;
+        while start.elapsed() < time / 4 {
+            accepted += bulk(&server, &body).await;
+        }
+        accepted
+    };
+    let sustained: u64 = join_all((0..2).map(patient)).await.into_iter().sum();
+    let rate = sustained.max(1) as f64 / start.elapsed().as_secs_f64();
+
+    let (start, mut requests) = (Instant::now(), JoinSet::new());
+    let mut due = interval(Duration::from_secs_f64(BULK_EVENTS as f64 / (10.0 * rate)));
+    let mut peaks = Vec::new();
+    while due.tick().await < start + time {
+        let (server, body) = (Arc::clone(&server), Arc::clone(&body));
+        if start.elapsed() > time * peaks.len() as u32 / 6 {
+            peaks.push(server.process.peak_memory() / MIB);
+        }
+        requests.spawn(async move { (Instant::now(), bulk(&server, &body).await, Instant::now()) });
+    }
+    let answers = within("the answers", requests.join_all()).await;
+    let accepted: u64 = answers.iter().map(|answer| answer.1).sum();
+    let slowest = answers.iter().map(|(sent, _, answered)| *answered - *sent).max();
+    let offered = answers.len() as u64 * BULK_EVENTS;
+    println!("{rate:.0} events/s sustained; then {accepted} of {offered} accepted in {time:?}");
+    println!("slowest answer {slowest:?}; MiB held by each sixth of the time {peaks:?}");
+
+    server.commits(0).await;
+    let stats = HTTP.get(format!("http://{}{CHAIN}/stats", server.rest)).send().await.unwrap();
+    let stats: Value = stats.json().await.unwrap();
+    // Beside them are the chain's first two entries, the test's first and last event, and any whose
+    // outcome was unknown.
+    assert!(stats["total_events"].as_u64() >= Some(sustained + accepted + 4));
+    server.assert_growth_below(768, "the flood");
+}
+
+#[tokio::test]
+async fn input_past_a_limit_is_refused_by_name() {
+    let server = Server::start("").await;
+    let with = |field: &str| format!(r#"{{"entity_id": "P", "event_type": "e", {field}}}"#);
+    for (path, body, status, limit) in [
+        ("events", event(MIB), 413, "1048576 bytes"),
+        ("events/bulk", event(8 * MIB), 413, "8388608 bytes"),
+        ("events/bulk", format!("[{}0]", "0,".repeat(MIB)), 422, "1000"),
+        ("events", with(&format!(r#""details": {{"a": {}}}"#, "[".repeat(MIB / 2))), 422, "JSON"),
+        (
+            "events",
+            with(&format!(r#""details": {}0{}"#, r#"{"a":"#.repeat(99), "}".repeat(99))),
+            422,
+            "10 levels",
+        ),
+        ("events", with(&format!(r#""details": {{"a": {}}}"#, "9".repeat(MIB / 2))), 422, "1000"),
+        ("events", with(&format!(r#""event_id": "{}""#, "x".repeat(MIB / 2))), 422, "256"),
+        ("events?timeout=121", event(0), 422, "120"),
+    ] {
+        let (found, answer) = server.post(path, body).await.unwrap();
+        let answer = answer.to_string();
+        assert!(found == status && answer.contains(limit) && answer.len() < 2000, "{answer:.2000}");
+    }
+    let vast = Envelope { payload: vec![0; 9 * MIB].into(), ..Envelope::default() };
+    let mut client = AtomicBroadcastClient::new(dial(server.grpc, &Tls::default()));
+    let answer =
+        async { client.broadcast(stream::iter([vast])).await?.into_inner().message().await };
+    assert!(answer.await.unwrap_err().message().contains("the limit is: 8388608 bytes"));
+    server.commits(0).await;
+    server.assert_growth_below(256, "input past the limits");
+}

@@ -1,0 +1,78 @@
+//! One `selvage start` process, on a port that it keeps over restarts.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use selvage_testkit::{Process, free_port};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+/// It keeps no connection, so that tests on different runtimes can share it.
+pub(crate) static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
+    reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
+});
+
+/// The program under test. `SELVAGE_BIN` names another build of it, such as an optimised one.
+pub(crate) fn program() -> OsString {
+    env::var_os("SELVAGE_BIN").unwrap_or(env!("CARGO_BIN_EXE_selvage").into())
+}
+
+pub(crate) fn free_address() -> SocketAddr {
+    ([127, 0, 0, 1], free_port()).into()
+}
+
+pub(crate) struct Service {
+    pub(crate) kind: &'static str,
+    /// Its gRPC listener.
+    pub(crate) address: SocketAddr,
+    /// Its working directory, which holds its settings and its data.
+    pub(crate) directory: PathBuf,
+    pub(crate) process: Process,
+}
+
+impl Service {
+    /// Starts a service in a new directory under `root`.
+    pub(crate) fn start(
+        root: &Path,
+        kind: &'static str,
+        address: SocketAddr,
+        mut settings: Value,
+    ) -> Self {
+        let directory = root.join(format!("{kind}-{}", address.port()));
+        settings["server"]["endpoint"] = json!(address);
+        if settings["monitoring"]["endpoint"].is_null() {
+            settings["monitoring"]["endpoint"] = json!("127.0.0.1:0");
+        }
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(directory.join("settings.yaml"), settings.to_string()).unwrap();
+        Self { kind, address, process: spawn(kind, &directory), directory }
+    }
+
+    /// Sends SIGKILL, and waits for its end.
+    pub(crate) async fn kill(&mut self) {
+        self.assert_sound();
+        self.process.kill().await;
+    }
+
+    /// Starts it again, after its end.
+    pub(crate) fn revive(&mut self) {
+        self.process = spawn(self.kind, &self.directory);
+    }
+
+    /// Fails the test if it has ended by itself, or has outlived a panic.
+    pub(crate) fn assert_sound(&mut self) {
+        assert!(!self.process.has_ended(), "a {} has ended by itself", self.kind);
+        assert!(!self.process.output().contains("panicked at"), "a {} has panicked", self.kind);
+    }
+}
+
+fn spawn(kind: &str, directory: &Path) -> Process {
+    let arguments = ["start", kind, "--config", "settings.yaml"];
+    Process::spawn(Command::new(program()).args(arguments).current_dir(directory))
+}
