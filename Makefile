@@ -1,4 +1,4 @@
-.PHONY: build demo sdk test e2e interop lint
+.PHONY: build demo sdk test chaos fuzz e2e interop lint
 
 # The optimised binaries, in target/release.
 build:
@@ -31,6 +31,18 @@ telemetry:
 	scripts/install-tools test
 	tools=$$(scripts/install-telemetry-tools jaeger prometheus) && \
 		PATH="$$tools:$$PATH" cargo test --locked --workspace --test telemetry
+
+# Every service as a process, under so many faults. `make test` has each kind once.
+FAULTS ?= 200
+chaos:
+	scripts/install-tools test
+	SELVAGE_FAULTS=$(FAULTS) cargo test --locked --workspace --test it chaos:: -- --nocapture
+
+# So many rounds of mutated input for each parser. `make test` has one.
+ROUNDS ?= 50
+fuzz:
+	scripts/install-tools test
+	SELVAGE_SEEDS=0..$(ROUNDS) cargo test --locked --workspace --lib tests::fuzz:: -- --nocapture
 
 # The operator and the services on real pods, in a cluster that it makes and deletes.
 e2e:
