@@ -43,7 +43,7 @@ async fn pair() -> (Arc<Network>, Node, Node) {
     (network, a.remove(0), b.remove(0))
 }
 
-fn no_bad_type(candidate: &Candidate) -> Result<(), String> {
+pub(super) fn no_bad_type(candidate: &Candidate) -> Result<(), String> {
     let is_bad = candidate.envelope.windows(5).any(|it| it == br#""bad""#);
     if is_bad { Err("a bad type".into()) } else { Ok(()) }
 }

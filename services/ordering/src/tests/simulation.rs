@@ -1,9 +1,11 @@
-//! The real journal, Raft and sealing, on disks, a network and clocks that a seed makes fail.
+//! The real journal, Raft, sealing and cross-chain commits, on disks, a network and clocks that a
+//! seed makes fail.
 //!
 //! A seed fixes the cluster, the clients' requests and the faults. It does not fix how threads
 //! interleave or what Raft draws for its timeouts, so a failure may take several runs to return.
 
 mod clients;
+mod crossings;
 mod history;
 mod machine;
 mod network;

@@ -6,7 +6,12 @@ use rand::RngExt;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::{Rng, history::History, network::Network};
+use super::{
+    Rng,
+    crossings::{CHAIN, Crossings, PARTNER},
+    history::History,
+    network::Network,
+};
 use crate::{
     Chain,
     tests::rig::{event, wrap},
@@ -16,6 +21,7 @@ pub(super) struct Client {
     pub(super) rng: Rng,
     pub(super) network: Arc<Network>,
     pub(super) history: Arc<History>,
+    pub(super) crossings: Arc<Crossings>,
 }
 
 impl Client {
@@ -26,11 +32,20 @@ impl Client {
             // Often at once, so that calls meet in one lot.
             let pause = self.rng.random_range(-150..400_i64).max(0);
             sleep(Duration::from_millis(pause as u64)).await;
-            let Some(chain) = self.network.any(&mut self.rng) else { continue };
+            let Some(chain) = self.network.any(CHAIN, &mut self.rng) else { continue };
+            let partner = self.network.any(PARTNER, &mut self.rng);
             let history = Arc::clone(&self.history);
             match (self.rng.random_range(0..8), self.history.any_id(&mut self.rng)) {
                 (0 | 1, Some(id)) => calls.spawn(async move { history.find(&chain, &id).await }),
                 (2, _) => calls.spawn(async move { history.read_newest_block(&chain).await }),
+                (3..=5, _) if let Some(partner) = partner => {
+                    let source = if self.rng.random() { chain } else { partner };
+                    let id = format!("crossing-{:016x}", self.rng.random::<u64>());
+                    let kinds =
+                        [(); 2].map(|()| if self.rng.random_ratio(1, 8) { "bad" } else { "good" });
+                    let crossings = Arc::clone(&self.crossings);
+                    calls.spawn(async move { crossings.cross(&source, &id, kinds).await })
+                }
                 _ => calls.spawn(write(chain, history, self.events())),
             };
         }

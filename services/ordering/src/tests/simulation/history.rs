@@ -27,6 +27,8 @@ pub(super) enum Violation {
     Revised(String),
     /// Two blocks have this number, or it does not follow the one before in hash and time.
     Forked(u64),
+    /// A cross-chain transaction is on one chain only, or has not ended as a client was told.
+    Split(String),
     /// The faults have ended, and the chain does not recover.
     Stuck(String),
     Panicked(String),

@@ -90,9 +90,11 @@ impl Machine {
     ) -> Result<(), Error> {
         self.life = Arc::new(Life { trap: Mutex::new(trap), ..Life::default() });
         let (disk, life) = (self.node.disk.clone(), Arc::clone(&self.life));
+        let link = network.link(&self.node.address, &self.life);
         let setup = Setup {
             directory: Directory::new(Drive { disk, life, syncs: self.syncs }, "/chain"),
-            transport: network.link(&self.node.address, &self.life),
+            transport: link.clone(),
+            courier: link,
             fresh_id: id,
             ..self.node.setup()
         };

@@ -7,15 +7,18 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use rand::{RngExt, seq::IteratorRandom};
-use selvage_proto::selvage::v1::raft::{Request, Response, request::Call};
+use selvage_proto::selvage::v1::{
+    cross::{Answer, Letter},
+    raft::{Request, Response, request::Call},
+};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use super::{Rng, machine::Life};
-use crate::{Chain, raft::Transport};
+use crate::{Chain, cross::Courier, raft::Transport};
 
 /// The longest that anything is under way.
 pub(super) const DELAY_MAX: Duration = Duration::from_secs(2);
@@ -38,7 +41,7 @@ impl Network {
     }
 
     /// The way out for the process at `address`.
-    pub(super) fn link(self: &Arc<Self>, address: &str, life: &Arc<Life>) -> Arc<dyn Transport> {
+    pub(super) fn link(self: &Arc<Self>, address: &str, life: &Arc<Life>) -> Arc<Link> {
         Arc::new(Link { network: Arc::clone(self), from: address.into(), life: Arc::clone(life) })
     }
 
@@ -46,10 +49,11 @@ impl Network {
         self.0.lock().listeners.insert(address.into(), (Arc::clone(life), chain));
     }
 
-    /// Any replica whose process runs. Clients reach them all, whatever is severed.
-    pub(super) fn any(&self, rng: &mut Rng) -> Option<Chain> {
+    /// Any replica of a chain whose process runs. Clients reach them all, whatever is severed.
+    pub(super) fn any(&self, name: &str, rng: &mut Rng) -> Option<Chain> {
         let state = self.0.lock();
-        let running = state.listeners.values().filter(|(life, _)| !life.has_ended());
+        let running =
+            state.listeners.values().filter(|(life, it)| !life.has_ended() && it.name() == name);
         running.choose(rng).map(|(_, chain)| chain.clone())
     }
 
@@ -86,16 +90,16 @@ impl Network {
         (!severed && !self.has_mishap()).then_some(())
     }
 
-    async fn exchange(
+    async fn exchange<T>(
         self: Arc<Self>,
         from: String,
         to: String,
-        request: Request,
-    ) -> Option<tonic::Result<Response>> {
+        ask: impl FnOnce(Chain) -> BoxFuture<'static, tonic::Result<T>>,
+    ) -> Option<tonic::Result<T>> {
         self.carry(&from, &to).await?;
         let listener = self.0.lock().listeners.get(&to).cloned();
         let answer = match listener.filter(|(life, _)| !life.has_ended()) {
-            Some((life, chain)) => Some(chain.answer(request).await).filter(|_| !life.has_ended()),
+            Some((life, chain)) => Some(ask(chain).await).filter(|_| !life.has_ended()),
             // A machine that is up refuses the connection, and one that is down is silent.
             None => self.0.lock().rng.random::<bool>().then(|| Err(Status::unavailable("refused"))),
         };
@@ -103,10 +107,41 @@ impl Network {
     }
 }
 
-struct Link {
+pub(super) struct Link {
     network: Arc<Network>,
     from: String,
     life: Arc<Life>,
+}
+
+impl Link {
+    async fn ask<T: Send + 'static>(
+        &self,
+        address: String,
+        patience: Duration,
+        may_repeat: bool,
+        ask: impl FnOnce(Chain) -> BoxFuture<'static, tonic::Result<T>> + Clone + Send + 'static,
+    ) -> tonic::Result<T> {
+        // On a task of its own, since what has been sent arrives even if its sender gives up.
+        let send = |ask| {
+            tokio::spawn(Arc::clone(&self.network).exchange(
+                self.from.clone(),
+                address.clone(),
+                ask,
+            ))
+        };
+        let answer = async move {
+            if !self.life.has_ended() {
+                if may_repeat && self.network.has_mishap() {
+                    send(ask.clone());
+                }
+                if let Ok(Some(answer)) = send(ask).await {
+                    return answer;
+                }
+            }
+            pending().await
+        };
+        timeout(patience, answer).await.unwrap_or(Err(Status::deadline_exceeded("no answer")))
+    }
 }
 
 impl Transport for Link {
@@ -116,24 +151,24 @@ impl Transport for Link {
         request: Request,
         patience: Duration,
     ) -> BoxFuture<'a, tonic::Result<Response>> {
-        // On a task of its own, since what has been sent arrives even if its sender gives up.
-        let send = |request| {
-            let network = Arc::clone(&self.network);
-            tokio::spawn(network.exchange(self.from.clone(), address.into(), request))
-        };
-        let answer = async move {
-            if !self.life.has_ended() {
-                if !matches!(request.call, Some(Call::Forward(_))) && self.network.has_mishap() {
-                    send(request.clone());
-                }
-                if let Ok(Some(answer)) = send(request).await {
-                    return answer;
-                }
-            }
-            pending().await
-        };
-        Box::pin(async move {
-            timeout(patience, answer).await.unwrap_or(Err(Status::deadline_exceeded("no answer")))
-        })
+        // A second copy of a refused submission could leave the record that the refusal denies.
+        let may_repeat = !matches!(request.call, Some(Call::Forward(_)));
+        let ask = |chain: Chain| async move { chain.answer(request).await }.boxed();
+        self.ask(address.into(), patience, may_repeat, ask).boxed()
+    }
+}
+
+impl Courier for Link {
+    fn knows(&self, _: &str) -> bool {
+        true
+    }
+
+    fn send(&self, letter: Letter) -> BoxFuture<'_, tonic::Result<Answer>> {
+        let State { rng, listeners, .. } = &mut *self.network.0.lock();
+        let replicas =
+            listeners.iter().filter(|(_, (_, chain))| chain.name() == letter.destination);
+        let address = replicas.choose(rng).map(|(address, _)| address.clone()).unwrap_or_default();
+        let ask = |chain: Chain| async move { chain.receive(letter).await }.boxed();
+        self.ask(address, DELAY_MAX, true, ask).boxed()
     }
 }

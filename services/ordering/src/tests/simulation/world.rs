@@ -21,13 +21,17 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Rng, Trial,
     clients::Client,
+    crossings::{CHAIN, Crossings, PARTNER},
     history::{History, Violation},
     machine::{Machine, Syncs, Trap},
     network::{DELAY_MAX, Network},
 };
 use crate::{
     Chain, Verdict,
-    tests::rig::{EPOCH, Node, entry, no_bad_ids},
+    tests::{
+        cross::no_bad_type,
+        rig::{EPOCH, Node, entry, no_bad_ids},
+    },
 };
 
 const FAULTS: usize = 6;
@@ -71,6 +75,8 @@ struct Shape {
     machines: usize,
     /// Whether members are declared, as the operator does, and not listed as peers.
     managed: bool,
+    /// Whether one more machine has a chain of its own, which commits with the first.
+    has_partner: bool,
     block_size: usize,
     queue_capacity: usize,
     snapshot_bytes: u32,
@@ -87,22 +93,30 @@ pub(super) struct World {
     can_spare_a_volume: Option<bool>,
     network: Arc<Network>,
     history: Arc<History>,
+    crossings: Arc<Crossings>,
     start: Instant,
     story: Vec<String>,
-    faults: Vec<Fault>,
+    /// What has happened, once for each time.
+    tally: Vec<String>,
 }
 
 impl Shape {
     fn node(self, ordinal: usize) -> Node {
         let address = |ordinal| format!("pod-{ordinal}:7050");
         let mut node = Node::new(&Arc::default(), &address(ordinal));
-        node.hooks.rules.push(Arc::new(no_bad_ids));
+        node.hooks.rules = vec![Arc::new(no_bad_ids), Arc::new(no_bad_type)];
         let config = &mut node.config;
+        config.cross_chain.prepare_timeout = Interval::seconds(3);
         config.batching.block_size = self.block_size;
         config.batching.queue_capacity = self.queue_capacity;
         config.batching.enqueue_timeout = Interval::millis(200);
         config.journal.snapshot_bytes = self.snapshot_bytes;
         config.journal.kept_entries = self.kept_entries;
+        if ordinal == self.machines {
+            config.chain = PARTNER.into();
+            return node;
+        }
+        config.chain = CHAIN.into();
         config.cluster.managed = self.managed;
         let peers = (0..self.machines).filter(|_| !self.managed);
         config.cluster.peers = peers.map(|peer| address(peer).parse().unwrap()).collect();
@@ -117,20 +131,24 @@ impl World {
         let shape = Shape {
             machines,
             managed: machines > 1 && rng.random_ratio(1, 3),
+            has_partner: rng.random_ratio(1, 3),
             block_size: *[1, 3, 8].choose(&mut rng).unwrap(),
             queue_capacity: *[8, 10_000].choose(&mut rng).unwrap(),
             snapshot_bytes: *[1500, 6000, 32 << 20].choose(&mut rng).unwrap(),
             kept_entries: *[0, 2, 256].choose(&mut rng).unwrap(),
         };
         Self {
-            machines: (0..machines).map(|at| Machine::new(shape.node(at), syncs)).collect(),
+            machines: (0..machines + usize::from(shape.has_partner))
+                .map(|at| Machine::new(shape.node(at), syncs))
+                .collect(),
             members: machines,
             can_spare_a_volume: None,
             network: Network::new(Rng::from_rng(&mut rng)),
             history: Arc::default(),
+            crossings: Arc::default(),
             start: Instant::now(),
             story: vec![format!("{shape:?}")],
-            faults: Vec::new(),
+            tally: Vec::new(),
             shape,
             rng,
         }
@@ -138,15 +156,17 @@ impl World {
 
     /// Whether it has one replica, with one segment of journal.
     pub(super) fn is_plain(&self) -> bool {
-        self.shape.machines == 1 && self.shape.snapshot_bytes > 1 << 20
+        self.machines.len() == 1 && self.shape.snapshot_bytes > 1 << 20
     }
 
     pub(super) async fn run(mut self) -> Trial {
         let verdict = self.suffer_and_recover().await;
         self.network.close();
         let mut tally = BTreeMap::new();
-        let faults = self.faults.iter().map(|fault| format!("fault {fault:?}"));
-        faults.chain(self.history.tally()).for_each(|it| *tally.entry(it).or_default() += 1);
+        self.tally
+            .into_iter()
+            .chain(self.history.tally())
+            .for_each(|it| *tally.entry(it).or_default() += 1);
         Trial { verdict, story: self.story, tally }
     }
 
@@ -159,7 +179,8 @@ impl World {
             self.declare().await;
         }
         let (network, history) = (Arc::clone(&self.network), Arc::clone(&self.history));
-        let client = Client { rng: Rng::from_rng(&mut self.rng), network, history };
+        let crossings = Arc::clone(&self.crossings);
+        let client = Client { rng: Rng::from_rng(&mut self.rng), network, history, crossings };
         let stop = CancellationToken::new();
         let client = tokio::spawn(client.run(stop.clone()));
         for _ in 0..FAULTS {
@@ -185,6 +206,20 @@ impl World {
             let statuses: Vec<_> = self.chains().map(|chain| chain.status()).collect();
             return Err(Violation::Stuck(format!("{statuses:#?}")));
         }
+        let all: Vec<_> = self.chains().collect();
+        if let Some(partner) = all.get(self.shape.machines) {
+            let settle = async {
+                while partner.set_lockdown(false).await.is_err() {
+                    self.pause(500).await;
+                }
+                let checked = self.crossings.check([&all[0], partner]).await;
+                // So that every member has the blocks of those that ended last.
+                self.recover().await;
+                checked
+            };
+            let checked = timeout(PATIENCE, settle).await;
+            self.tally.extend(checked.map_err(|_| Violation::Stuck("a crossing".into()))??);
+        }
         for chain in self.chains().take(self.members) {
             self.history.check(&chain).await?;
         }
@@ -201,12 +236,16 @@ impl World {
         }
         if self.shape.managed {
             faults.extend([Resize; 5]);
-        } else if self.chains().filter(Chain::is_ready).count() == self.machines.len().max(3) {
+        } else if self.shape.machines >= 3
+            && self.chains().filter(Chain::is_ready).count() == self.machines.len()
+        {
             self.can_spare_a_volume.get_or_insert(true);
         }
         faults.extend([LostVolume; 2].iter().filter(|_| self.can_spare_a_volume == Some(true)));
         let (fault, victim) = (*faults.choose(&mut self.rng).unwrap(), self.victim());
-        self.faults.push(fault);
+        let victim =
+            if matches!(fault, LostVolume) { victim % self.shape.machines } else { victim };
+        self.tally.push(format!("fault {fault:?}"));
         self.tell((fault, victim));
 
         let (disk, operations) =
@@ -254,7 +293,7 @@ impl World {
                 }
             }
             Resize => {
-                self.members = self.rng.random_range(1..=self.machines.len());
+                self.members = self.rng.random_range(1..=self.shape.machines);
                 let _ = timeout(self.duration(1000), self.declare()).await;
             }
         }
@@ -339,7 +378,7 @@ impl World {
     async fn declare(&mut self) -> bool {
         let members = self.machines[..self.members].iter().map(|it| it.node.address.clone());
         let declaration = Declaration { members: members.collect(), ..Declaration::default() };
-        let Some(chain) = self.network.any(&mut self.rng) else { return false };
+        let Some(chain) = self.network.any(CHAIN, &mut self.rng) else { return false };
         let status = chain.command(Work::Declare(declaration)).await.ok().and_then(|it| it.status);
         status.is_some_and(|it| {
             it.members.len() == self.members && it.members.iter().all(|it| it.voter)
@@ -352,8 +391,9 @@ impl World {
             self.pause(500).await;
         }
         let members: Vec<_> = self.chains().take(self.members).collect();
+        let last = format!("last-{:?}", self.start.elapsed());
         while members[0].set_lockdown(false).await.is_err()
-            || !self.history.submit(&members[0], vec![("last".into(), entry("last"))]).await
+            || !self.history.submit(&members[0], vec![(last.clone(), entry(&last))]).await
         {
             self.pause(500).await;
         }
@@ -361,7 +401,7 @@ impl World {
             chain.ready().await;
             let _ = chain.flush().await;
             let ordered = |it: crate::Found| matches!(it.verdict, Verdict::Ordered(_));
-            while !chain.wait("last", PATIENCE).await.is_ok_and(|it| it.is_some_and(ordered)) {
+            while !chain.wait(&last, PATIENCE).await.is_ok_and(|it| it.is_some_and(ordered)) {
                 self.pause(500).await;
             }
         }

@@ -1,0 +1,77 @@
+//! Transactions between the chain and its partner, in both directions, and whether each ends on both
+//! or on neither.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::history::Violation;
+use crate::{
+    Admission, Chain, Offer, Standing,
+    tests::{cross::offer, rig::ordered},
+};
+
+pub(super) const CHAIN: &str = "a";
+pub(super) const PARTNER: &str = "b";
+
+/// For each id, whether it was acknowledged, and whether each chain that told its end said commit.
+#[derive(Default)]
+pub(super) struct Crossings(Mutex<BTreeMap<String, (bool, Vec<bool>)>>);
+
+impl Crossings {
+    /// Begins a transaction at `source`, whose events have these types, and waits a while for it.
+    pub(super) async fn cross(&self, source: &Chain, id: &str, [here, there]: [&str; 2]) {
+        let destination = if source.name() == CHAIN { PARTNER } else { CHAIN }.into();
+        self.0.lock().entry(id.into()).or_default();
+        let admission = source.cross(Offer { destination, ..offer(id, here, there) }).await;
+        let crossing = source.crossing(id, Duration::from_secs(1)).await.ok().flatten();
+        let mut all = self.0.lock();
+        let (acknowledged, ends) = all.entry(id.into()).or_default();
+        *acknowledged |= admission == Admission::Accepted;
+        ends.extend(crossing.and_then(|it| end(&it.standing)));
+        ends.extend((here == "bad" || there == "bad").then_some(false));
+    }
+
+    /// Waits until neither chain has a transaction left to finish, and checks them all.
+    pub(super) async fn check(&self, both: [&Chain; 2]) -> Result<Vec<String>, Violation> {
+        let is_busy = async |chain: &Chain| {
+            let Ok(replica) = chain.replica() else { return true };
+            let behind = replica.catch_up(chain.patience()).await.is_err();
+            behind || replica.ledger.state().book.snapshot() != Default::default()
+        };
+        while is_busy(both[0]).await || is_busy(both[1]).await {
+            sleep(Duration::from_millis(200)).await;
+        }
+        let blocks = [ordered(both[0]).await.concat(), ordered(both[1]).await.concat()];
+        let (all, mut tally) = (self.0.lock().clone(), Vec::new());
+        for (id, (acknowledged, mut ends)) in all {
+            let mut is_known = false;
+            for chain in both {
+                let crossing = chain.crossing(&id, Duration::ZERO).await;
+                let crossing = crossing.map_err(|error| Violation::Stuck(error.to_string()))?;
+                is_known |= crossing.is_some();
+                ends.extend(crossing.and_then(|it| end(&it.standing)));
+            }
+            let times = blocks.each_ref().map(|ids| ids.iter().filter(|it| **it == id).count());
+            let committed = times == [1, 1];
+            if acknowledged && !is_known {
+                return Err(Violation::Lost(id));
+            }
+            if !(committed || times == [0, 0]) || ends.contains(&!committed) {
+                return Err(Violation::Split(id));
+            }
+            tally.push(format!("crossing {}", if committed { "committed" } else { "left out" }));
+        }
+        Ok(tally)
+    }
+}
+
+/// Whether it has committed, if it has ended.
+fn end(standing: &Standing) -> Option<bool> {
+    match standing {
+        Standing::Committed | Standing::InDoubt => Some(true),
+        Standing::RolledBack(_) => Some(false),
+        Standing::Pending | Standing::Prepared => None,
+    }
+}
