@@ -8,7 +8,10 @@ use std::{collections::HashMap, time::Duration};
 use selvage_client::grpc::{self, Channel};
 use selvage_ledger::Status;
 use selvage_proto::{
-    committerpb::{NotificationRequest, TxIDsBatch, notifier_client::NotifierClient},
+    committerpb::{
+        NotificationRequest, TxIDsBatch, notifier_client::NotifierClient,
+        sidecar_service_client::SidecarServiceClient,
+    },
     sized,
 };
 use selvage_runtime::Causes;
@@ -45,8 +48,11 @@ impl Committer {
         let channel = grpc::dial(endpoint.clone(), &config.tls);
         let (sender, mut questions) = mpsc::channel(QUESTIONS_MAX);
         tokio::spawn(async move {
+            let mut renamed = false;
             while let Some(first) = questions.recv().await {
-                if let Err(error) = converse(channel.clone(), first, &mut questions).await {
+                let ended = converse(channel.clone(), renamed, first, &mut questions).await;
+                if let Err(error) = ended {
+                    renamed ^= error.code() == tonic::Code::Unimplemented;
                     tracing::debug!("the Committer does not answer: {}", Causes(&error));
                     while questions.try_recv().is_ok() {}
                 }
@@ -94,9 +100,11 @@ impl Committer {
     }
 }
 
-/// Runs one stream. Dropping a sender tells its asker that there is no status.
+/// Runs one stream, under the service name of later Fabric-X releases if `renamed`. Dropping a
+/// sender tells its asker that there is no status.
 async fn converse(
     channel: Channel,
+    renamed: bool,
     first: Question,
     questions: &mut mpsc::Receiver<Question>,
 ) -> tonic::Result<()> {
@@ -104,9 +112,12 @@ async fn converse(
     let (requests, outgoing) = mpsc::channel(QUESTIONS_MAX);
     // A Go server sends its headers with its first answer, so the call returns only after one.
     let _ = requests.try_send(askers.subscribe(first));
-    let mut notifier = sized!(NotifierClient::new(channel));
-    let stream = notifier.open_notification_stream(ReceiverStream::new(outgoing));
-    let mut responses = stream.await?.into_inner();
+    let outgoing = ReceiverStream::new(outgoing);
+    let stream = match renamed {
+        false => sized!(NotifierClient::new(channel)).open_notification_stream(outgoing).await,
+        true => sized!(SidecarServiceClient::new(channel)).open_notification_stream(outgoing).await,
+    };
+    let mut responses = stream?.into_inner();
     loop {
         let next = async { Some((requests.reserve().await.ok()?, questions.recv().await?)) };
         tokio::select! {

@@ -3,6 +3,7 @@
 mod bulk;
 mod certification;
 mod chains;
+mod committer;
 mod contract;
 mod events;
 mod feed;
