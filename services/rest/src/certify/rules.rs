@@ -16,7 +16,8 @@ const EXPRESSION_CHARS_MAX: usize = 4096;
 /// The library parses by recursion, and a chain of operators is as deep as it is long. This holds
 /// the longest expression in an unoptimised build.
 const PARSER_STACK_BYTES: usize = 256 << 20;
-const NESTING_MAX: u16 = 24;
+/// The parser's own limit is a little wider than ours, which has the clearer message.
+const NESTING_MAX: u16 = DEPTH_MAX as u16 + 4;
 /// It evaluates by recursion too, and that must fit on any thread.
 const DEPTH_MAX: usize = 32;
 const SUBMITTER_FIELDS: [&str; 3] = ["name", "organisation", "signer"];
