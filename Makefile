@@ -62,6 +62,9 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test cluster --test telemetry -- -D warnings
 	e2e/lint
+	python3 -m venv target/ruff
+	target/ruff/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8
+	target/ruff/bin/ruff check --no-cache
 	git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck
 
 .PHONY: crds
