@@ -86,7 +86,7 @@ struct Reading {
     /// Keep this column among the details, whatever it is called. May be repeated
     #[arg(long, value_name = "COLUMN")]
     detail: Vec<String>,
-    /// The decimal mark of its numbers [default: a point; between semicolons, as the numbers show]
+    /// The decimal mark of its numbers [default: a point between commas, else as the numbers show]
     #[arg(long, value_name = "MARK")]
     decimal: Option<Mark>,
     /// Its encoding, such as windows-1252 [default: as its byte-order mark says, or UTF-8]

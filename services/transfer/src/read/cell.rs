@@ -97,11 +97,11 @@ fn may_be_number(text: &str) -> bool {
         && text.contains([',', '.', '\u{a0}', '\u{202f}'])
 }
 
-/// The numbers of one table. With semicolons between its cells, their mark may be either, and the
+/// The numbers of one table. Unless commas separate its cells, their mark may be either, and the
 /// cells that can be read in only one way decide for the others.
 pub(super) struct Numbers {
     given: Option<Decimal>,
-    has_semicolons: bool,
+    may_have_commas: bool,
     /// The first cell, and its line, like `0.5`, `0,5`, `1.234` and `1,234`.
     point: Option<(u64, String)>,
     comma: Option<(u64, String)>,
@@ -115,7 +115,7 @@ impl Numbers {
     pub(super) fn new(given: Option<Decimal>, separator: char) -> Self {
         Self {
             given,
-            has_semicolons: separator == ';',
+            may_have_commas: separator != ',',
             point: None,
             comma: None,
             point_or_thousands: None,
@@ -137,7 +137,10 @@ impl Numbers {
             None if plain.is_some() && by_comma.is_some() => (&mut self.point_or_thousands, plain),
             None if plain.is_some() => (&mut self.point, plain),
             None if by_point.is_none() && by_comma.is_none() => return None,
-            None if !self.has_semicolons || by_comma.is_none() => (&mut self.unread, None),
+            None if by_comma.is_none() && cell.contains('.') => {
+                (&mut self.point, by_point.map(Cow::Owned))
+            }
+            None if !self.may_have_commas || by_comma.is_none() => (&mut self.unread, None),
             None if by_point == by_comma => return by_comma.map(Cow::Owned),
             None if by_point.is_some() => (&mut self.comma_or_thousands, by_comma.map(Cow::Owned)),
             None if cell.contains(',') => (&mut self.comma, by_comma.map(Cow::Owned)),
@@ -158,7 +161,7 @@ impl Numbers {
             return Err(Error::at(*line, cause));
         }
         let fraction =
-            self.point_or_thousands.filter(|_| self.has_semicolons && self.point.is_none());
+            self.point_or_thousands.filter(|_| self.may_have_commas && self.point.is_none());
         for (first, how) in [
             (self.comma, "read as numbers with a decimal comma"),
             (fraction, "read as numbers with a decimal point"),
