@@ -13,4 +13,5 @@ mod links;
 mod operator;
 mod own_parts;
 mod reconciling;
+mod restore;
 mod traces;
