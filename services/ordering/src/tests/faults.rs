@@ -82,8 +82,9 @@ async fn no_answer_precedes_the_sync_not_even_to_a_copy() {
     let first = submit(chain.clone());
     node.sync_after(begun).await;
     let copy = submit(chain.clone());
-    // Reads go on meanwhile, and give the copy every chance.
+    // Reads go on meanwhile. One that is done at once does not yield, and the copy needs its turns.
     for _ in 0..20 {
+        tokio::task::yield_now().await;
         assert!(chain.block(1).await.unwrap().is_some());
     }
     assert!(!first.is_finished() && !copy.is_finished());
