@@ -44,40 +44,55 @@ impl Orderers {
         Self { parties: parties.into_values().collect() }
     }
 
-    /// Offers `envelope` to all. It returns only if no party takes it, with their reasons.
-    pub(crate) async fn refusal(&self, envelope: &Envelope) -> anyhow::Error {
+    /// Offers the transaction `id` to all. It returns only if no party confirms it, with their
+    /// reasons, and says whether one may have it all the same.
+    pub(crate) async fn refusal(&self, id: &str, envelope: &Envelope) -> anyhow::Error {
         if self.parties.is_empty() {
             return anyhow!(
                 "the channel config names no orderer's address; give one with --orderer"
             );
         }
         let offer = async |party: &Vec<(Endpoint, grpc::Channel)>| {
-            let mut reasons = Vec::new();
+            let mut failures: Vec<(bool, String)> = Vec::new();
             for (endpoint, channel) in party {
-                match send(channel, envelope).await {
-                    Ok(()) => return pending().await,
-                    Err(error) => reasons.push(format!("{endpoint}: {}", Causes(error.as_ref()))),
-                }
+                let (in_doubt, reason) = match send(channel, envelope).await {
+                    Ok(None) => return pending().await,
+                    Ok(Some(refusal)) => (false, refusal),
+                    Err(error) => (true, Causes(error.as_ref()).to_string()),
+                };
+                failures.push((in_doubt, format!("{endpoint}: {reason}")));
             }
-            reasons
+            failures
         };
-        let reasons = join_all(self.parties.iter().map(offer)).await.concat();
-        anyhow!("no orderer took the transaction: {}", reasons.join("; "))
+        let failures = join_all(self.parties.iter().map(offer)).await.concat();
+        let (doubts, reasons): (Vec<bool>, Vec<String>) = failures.into_iter().unzip();
+        let reasons = reasons.join("; ");
+        if doubts.contains(&true) {
+            anyhow!("no orderer confirmed {id:?}, which may still commit: {reasons}")
+        } else {
+            anyhow!("no orderer took the transaction: {reasons}")
+        }
     }
 }
 
 /// Sends it again while the orderer is busy. An id commits at most once.
-async fn send(channel: &grpc::Channel, envelope: &Envelope) -> anyhow::Result<()> {
+///
+/// Returns the orderer's words if it refuses outright. After an error, it may have the envelope.
+async fn send(channel: &grpc::Channel, envelope: &Envelope) -> anyhow::Result<Option<String>> {
     let mut backoff = Backoff::new(&Retry { max_elapsed_time: BUSY_MAX, ..Retry::default() });
     loop {
         // Fabric-X's router stops answering when the requests end.
         let requests = stream::iter([envelope.clone()]).chain(stream::pending());
         let call = AtomicBroadcastClient::new(channel.clone()).broadcast(requests).await?;
         let answer = call.into_inner().message().await?.context("it gave no answer")?;
+        let words = format!("{}: {}", answer.status().as_str_name(), answer.info);
         match answer.status() {
-            Status::Success => return Ok(()),
+            Status::Success => return Ok(None),
             Status::ServiceUnavailable if backoff.pause().await => {}
-            status => bail!("{}: {}", status.as_str_name(), answer.info),
+            _ if (400..500).contains(&answer.status) && !backoff.is_failing() => {
+                return Ok(Some(words));
+            }
+            _ => bail!("{words}"),
         }
     }
 }

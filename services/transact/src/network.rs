@@ -236,7 +236,7 @@ impl Network {
         };
         let patience = self.query.patience;
         tokio::select! {
-            refusal = self.orderers.refusal(&tx.envelope) => return Err(refusal),
+            refusal = self.orderers.refusal(&tx.id, &tx.envelope) => return Err(refusal),
             outcome = status => return Ok(outcome),
             () = sleep(patience.0) => {}
         }

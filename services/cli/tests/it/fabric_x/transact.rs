@@ -8,6 +8,7 @@ use selvage_identity::{ChainIdentity, Key};
 use selvage_proto::committerpb::{Query, QueryNamespace, query_service_client::QueryServiceClient};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::net::TcpListener;
 
 use super::*;
 
@@ -115,6 +116,14 @@ async fn what_cannot_commit_is_refused_with_its_cause() {
         ("tx submit -n a --read k --key one.pem", "nothing is written"),
         ("tx submit missing.yaml", "cannot read missing.yaml"),
     ] {
-        ledger.expect(line, 2, cause).await;
+        let output = ledger.expect(line, 2, cause).await;
+        assert!(!output.contains("may still commit"), "{output}");
     }
+
+    // An orderer that hangs up may have read the transaction first.
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move { while listener.accept().await.is_ok() {} });
+    let line = format!("tx submit -n a --write k=v --key one.pem --id lost --orderer {address}");
+    ledger.expect(&line, 2, "\"lost\", which may still commit").await;
 }
