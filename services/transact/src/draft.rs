@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use selvage_ledger::{KEY_BYTES_MAX, namespace};
 use selvage_proto::applicationpb::{Read, ReadWrite, TxNamespace, Write};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::read_text;
 
@@ -177,7 +177,14 @@ struct Item {
     value: Option<String>,
     #[serde(alias = "value_hex")]
     value_hex: Option<String>,
+    #[serde(default, deserialize_with = "given")]
     version: Option<String>,
+}
+
+/// A null could mean `absent`, as it does in Fabric-X, or be a number that a script failed to fill
+/// in. So it must not count as left out, which would accept any version.
+fn given<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
+    Ok(Some(Option::<String>::deserialize(field)?.unwrap_or_else(|| "null".into())))
 }
 
 impl Lists {
@@ -270,6 +277,8 @@ mod tests {
             ("a: {reads: [{key: k, value: v}]}", "item 1 of reads: a read has no value"),
             ("a: {read-writes: [{key: k, value: null}]}", "needs value or value-hex"),
             ("a: {read-writes: [{key: k, value: v, version: -1}]}", "neither a number"),
+            ("a: {read-writes: [{key: k, value: v, version: null}]}", "neither a number"),
+            ("a:\n  read-writes:\n  - key: k\n    version:\n    value: v", "neither a number"),
             ("a: {blind-writes: [{key-hex: 0g, value: v}]}", "key-hex is not hex"),
             ("a: {blind-writes: [{key: '', value: v}]}", "a key is empty"),
             ("a: {reads: [{key: k}], blind-writes: [{key: k, value: v}]}", "\"k\" is named twice"),
