@@ -33,6 +33,7 @@ jobs:
           go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
           echo "$(go env GOPATH)/bin" >>"$GITHUB_PATH"
       - run: make test
+      - run: make telemetry
       - run: make lint
       - run: make e2e
 
