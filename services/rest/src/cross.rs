@@ -37,7 +37,7 @@ pub(crate) async fn post(
     request: HttpRequest,
 ) -> Answer {
     let (head, body) = request.into_parts();
-    let (body, _share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
+    let (body, share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
     let (chain, patience) = (api.chain(&name)?, patience(&query)?);
     let source = chain.clone();
     let offer = off_reactor(move || offer(&source, &head, &body)).await??;
@@ -50,6 +50,7 @@ pub(crate) async fn post(
         }
         admission => submit::is_duplicate(admission, &chain, &id)?,
     };
+    drop(share);
     // The acknowledgement stands even if the chain stops before it can say more.
     let crossing = chain.crossing(&id, patience.unwrap_or_default()).await.ok().flatten();
     let pending = Crossing { source: name, destination, standing: Standing::Pending };
