@@ -47,6 +47,8 @@ async fn a_head_is_anchored_once_whatever_the_parents_rules() {
 async fn no_client_can_forge_an_anchor_or_take_its_id() {
     let server = Server::start().await;
     server.post("anchors", "{}").await.refuses(422, "missing field");
+    // A chain that is ready may have no signed block yet.
+    server.order(event("P-1")).await;
     let chain = server.api.chain("default").unwrap();
     let newest = chain.head().await.unwrap().unwrap();
     let mut head = json!(selvage_proof::Head::new("child", chain.identity().genesis(), &newest));
@@ -54,7 +56,7 @@ async fn no_client_can_forge_an_anchor_or_take_its_id() {
     server.post("anchors", head).await.refuses(422, "not signed by the chain");
     let squatter = event_with(json!({"event_id": "SYSTEM:anchor:00"}));
     server.post("events", squatter).await.refuses(422, "are the chain's own");
-    assert_eq!(server.records().await, 0);
+    assert_eq!(server.records().await, 1);
 }
 
 #[test]

@@ -39,6 +39,8 @@ async fn a_chain_that_starts_over_with_its_own_key_is_caught_by_its_anchors() {
     child.kill().await;
     fs::remove_dir_all(child.path("data")).unwrap();
     child.start().await;
+    // It is ready before its new block 1 is sealed. Once that is anchored, it is there.
+    proof_count(&parent, 3).await;
     child.run(&audit).await.expect(1, "block 2 was dropped");
     child.order("while the parent is down").await;
     child.run(&audit).await.expect(1, "block 1 or 2 was rewritten");
