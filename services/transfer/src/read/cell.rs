@@ -3,7 +3,7 @@
 //! A cell is a number only if that loses nothing of it. `007`, `+49301234`, `1E5` and whole numbers
 //! of more than 15 digits are more often codes than amounts, and stay text.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use selvage_event::json::Json;
 
@@ -13,6 +13,8 @@ use crate::Error;
 /// What a spreadsheet or a double holds exactly.
 const WHOLE_DIGITS_MAX: usize = 15;
 const FRACTION_DIGITS_MAX: usize = 30;
+/// From 1973 to 2286.
+const LIKELY_SECONDS: Range<f64> = 1e8..1e10;
 
 /// The mark before a number's fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +69,11 @@ pub(crate) fn typed(cell: &str) -> Json<'_> {
         text if text.eq_ignore_ascii_case("false") => Json::Bool(false),
         _ => cell.into(),
     }
+}
+
+/// Whether it is a number that is unlikely as Unix seconds, such as `46082` or `20260301`.
+pub(super) fn is_doubtful_time(cell: &str) -> bool {
+    typed(cell).as_f64().is_some_and(|seconds| !LIKELY_SECONDS.contains(&seconds))
 }
 
 pub(super) fn number(text: &str) -> Json<'_> {

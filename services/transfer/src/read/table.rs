@@ -215,6 +215,13 @@ impl<'a> Table<'a> {
                 _ if trimmed.is_empty() => continue,
                 Role::Entity | Role::Type | Role::Id if self.is_export => cell.into(),
                 Role::Entity | Role::Type | Role::Id => trimmed.into(),
+                Role::Time if !self.is_export && cell::is_doubtful_time(trimmed) => {
+                    return Err(format!(
+                        "{}: {trimmed} is no time from 1973 to 2286 in Unix seconds, and may be a \
+                         spreadsheet's date; write it as in 2026-03-01T08:30:00Z",
+                        column.name
+                    ));
+                }
                 Role::Time | Role::Version => typed(trimmed),
                 _ if column.is_text => cell.into(),
                 Role::Details | Role::Reference("details_metadata") if trimmed.starts_with('{') => {

@@ -156,6 +156,16 @@ fn a_decimal_mark_is_never_guessed() {
 }
 
 #[test]
+fn a_date_that_is_saved_as_a_number_is_not_taken_for_unix_seconds() {
+    let file = |time: &str| format!("entity_id,event_type,occurred_at\na,e,{time}");
+    for date in ["46082", "46082.354", "20260301", "202603010830"] {
+        let outcome = says(file(date), &format!("line 2: occurred_at: {date} is no time"));
+        assert!(outcome.events.is_empty());
+    }
+    assert_eq!(read(file("1772353800")).events[0]["occurred_at"], json!(1_772_353_800));
+}
+
+#[test]
 fn bad_rows_are_named_by_line_and_do_not_hide_good_ones() {
     let file = "entity_id,event_type,x\ra,e,\"1\r2\"\r,e,1\ra,e\ra,e,1,5\rSYSTEM,e,1\rTotal,,9\ra,e,\"Big\" 12\"";
     let outcome = read(file);
