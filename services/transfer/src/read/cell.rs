@@ -114,6 +114,8 @@ pub(super) struct Numbers {
     comma: Option<(u64, String)>,
     point_or_thousands: Option<(u64, String)>,
     comma_or_thousands: Option<(u64, String)>,
+    /// Whether a cell like `1.234.567` has shown that points may group thousands.
+    has_grouping_points: bool,
     /// The first cell that stays text for want of a decimal mark.
     unread: Option<(u64, String)>,
 }
@@ -127,6 +129,7 @@ impl Numbers {
             comma: None,
             point_or_thousands: None,
             comma_or_thousands: None,
+            has_grouping_points: false,
             unread: None,
         }
     }
@@ -151,7 +154,10 @@ impl Numbers {
             None if by_point == by_comma => return by_comma.map(Cow::Owned),
             None if by_point.is_some() => (&mut self.comma_or_thousands, by_comma.map(Cow::Owned)),
             None if cell.contains(',') => (&mut self.comma, by_comma.map(Cow::Owned)),
-            None => (&mut self.unread, None),
+            None => {
+                self.has_grouping_points = true;
+                (&mut self.unread, None)
+            }
         };
         evidence.get_or_insert_with(|| (line, shown(cell)));
         number
@@ -161,8 +167,9 @@ impl Numbers {
     pub(super) fn finish(self, reading: Reading) -> Result<(), Error> {
         const ADVICE: &str = "give --decimal point, --decimal comma or --text COLUMN";
         let is_comma_sure = self.comma.is_some() && self.point.is_none();
+        let is_point_in_doubt = self.comma.is_some() || self.has_grouping_points;
         let doubt = (self.comma_or_thousands.as_ref().filter(|_| !is_comma_sure))
-            .or(self.point_or_thousands.as_ref().filter(|_| self.comma.is_some()));
+            .or(self.point_or_thousands.as_ref().filter(|_| is_point_in_doubt));
         if let Some((line, cell)) = doubt {
             let cause = format!("{cell} may have a fraction or be in the thousands; {ADVICE}");
             return Err(Error::at(*line, cause));

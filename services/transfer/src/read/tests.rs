@@ -145,6 +145,8 @@ fn a_decimal_mark_is_never_guessed() {
         let said = details(unset, ';', cells).1;
         assert!(said.contains("error: line 2") && said.contains("--decimal"), "{said}");
     }
+    let said = details(unset, ';', &["1.234", "1.234.567"]).1;
+    assert!(said.contains("error: line 2") && said.contains("--decimal"), "{said}");
     assert_eq!(details(unset, '\t', &["0,5"]).0, [0.5]);
     assert_eq!(details(unset, ',', &["1,234.5"]), (vec![json!(1234.5)], String::new()));
     let (values, said) = details(unset, ',', &["1,234"]);
