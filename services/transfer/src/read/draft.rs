@@ -11,7 +11,7 @@ use super::{Options, Reading, Row, cell::gist, shown};
 /// What an export has in every row, and no other file is likely to.
 const EXPORT_MARKS: [&str; 5] = ["block", "index", "status", "event_id", "submitted_by"];
 /// What a chain added to an event, or what vouches for it on that chain alone.
-const EXPORT_ADDITIONS: [&str; 13] = [
+const EXPORT_ADDITIONS: [&str; 14] = [
     "chain",
     "block",
     "index",
@@ -25,6 +25,7 @@ const EXPORT_ADDITIONS: [&str; 13] = [
     "signature_content",
     "nonce",
     "chain_id",
+    "cross_chain",
 ];
 pub(super) const EXPORT_NOTE: &str = "the file is an export; what its chain added (places, \
     outcomes, times, submitters) and its signatures are left out";

@@ -219,6 +219,14 @@ fn what_puts_other_rows_in_doubt_stops_the_reading() {
 }
 
 #[test]
+fn no_field_of_an_exported_event_becomes_a_detail() {
+    let options = Options::default();
+    for field in selvage_event::Event::FIELDS {
+        assert_ne!(options.role(field, true), Role::Detail, "{field}");
+    }
+}
+
+#[test]
 fn another_encoding_must_be_named() {
     let file = b"entity_id,event_type\nZo\xeb,e\n";
     says(file, "error: line 2: the text is not UTF-8");
