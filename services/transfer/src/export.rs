@@ -1,6 +1,6 @@
 //! Writing a chain's events, each with its outcome, as CSV or JSON Lines.
 
-use std::{borrow::Cow, io::Write};
+use std::io::Write;
 
 use selvage_client::rest::{self, Chain, FeedQuery};
 use selvage_event::{
@@ -27,6 +27,9 @@ const COLUMNS: [&str; 15] = [
     "details_cid",
     "details",
 ];
+
+/// A spreadsheet that expects semicolons takes our quotes for text, and starts a cell after these.
+const BREAKS: [char; 3] = [';', '\r', '\n'];
 
 /// The kinds of export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +95,9 @@ fn csv_row(event: &str) -> Result<String, rest::Error> {
         ("timestamp", Some(Json::Integer(seconds) | Json::Float(seconds))) => time(seconds),
         (_, Some(Json::Integer(number) | Json::Float(number))) => (*number).into(),
         (_, Some(Json::String(text))) => quoted(&guarded(text)),
-        (_, Some(other)) => quoted(&String::from_utf8_lossy(&other.to_vec(Style::AsSent))),
+        (_, Some(other)) => {
+            quoted(&guarded_json(&String::from_utf8_lossy(&other.to_vec(Style::AsSent))))
+        }
     };
     Ok(COLUMNS.map(cell).join(","))
 }
@@ -108,20 +113,42 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('"', "\"\""))
 }
 
-/// Whether a spreadsheet could run it as a formula, now or with its apostrophes taken off.
-fn needs_guard(text: &str) -> bool {
-    let text = text.trim_start_matches('\'');
-    text.starts_with(['\t', '\r', '\n'])
-        || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+/// Whether a spreadsheet could run it, now or with its apostrophes and quotes taken off.
+fn is_formula(text: &str) -> bool {
+    let is_padding = |it: char| it.is_whitespace() || matches!(it, '\'' | '"');
+    text.trim_start_matches(is_padding).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
 }
 
-fn guarded(text: &str) -> Cow<'_, str> {
-    if needs_guard(text) { format!("'{text}").into() } else { text.into() }
+/// `part` comes after so many of a text's [`BREAKS`].
+fn needs_guard(breaks: usize, part: &str) -> bool {
+    is_formula(part)
+        || (breaks == 0 && part.trim_start_matches('\'').starts_with(['\t', '\r', '\n']))
+}
+
+fn guarded(text: &str) -> String {
+    let mut cell = String::with_capacity(text.len());
+    for (breaks, part) in text.split_inclusive(BREAKS).enumerate() {
+        if needs_guard(breaks, part) {
+            cell.push('\'');
+        }
+        cell.push_str(part);
+    }
+    cell
+}
+
+/// JSON has semicolons only in its strings, where an escape says the same.
+fn guarded_json(json: &str) -> String {
+    if json.split(';').any(is_formula) { json.replace(';', r"\u003b") } else { json.into() }
 }
 
 /// The text that an export's cell stands for.
-pub(crate) fn unguarded(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|text| needs_guard(text)).unwrap_or(cell)
+pub(crate) fn unguarded(cell: &str) -> String {
+    let mut text = String::with_capacity(cell.len());
+    for (breaks, part) in cell.split_inclusive(BREAKS).enumerate() {
+        let bare = part.strip_prefix('\'').filter(|bare| needs_guard(breaks, bare));
+        text.push_str(bare.unwrap_or(part));
+    }
+    text
 }
 
 #[cfg(test)]
@@ -130,13 +157,30 @@ mod tests {
 
     #[test]
     fn a_formula_stays_text_and_can_be_read_back() {
-        for text in ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1", "'=1"] {
+        for text in ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", "\r1", " =1", "＝1", "'=1"] {
             assert_eq!(guarded(text), format!("'{text}"));
             assert_eq!(unguarded(&guarded(text)), text);
         }
-        for text in ["007", "a=b", "'tis", ""] {
-            assert_eq!((&*guarded(text), unguarded(text)), (text, text));
+        for text in ["007", "a=b", "'tis", "", "a;b", "a\r\n\nb"] {
+            assert_eq!(guarded(text), text);
+            assert_eq!(unguarded(text), text);
         }
+    }
+
+    #[test]
+    fn no_formula_starts_where_cells_end_at_semicolons() {
+        for (text, cell) in [
+            ("a;=1+1;", "a;'=1+1;"),
+            ("a;\"=1", "a;'\"=1"),
+            ("a;'=1", "a;''=1"),
+            ("a\r\n@b", "a\r\n'@b"),
+            ("\r=1", "'\r'=1"),
+        ] {
+            assert_eq!(guarded(text), cell);
+            assert_eq!(unguarded(cell), text);
+        }
+        assert_eq!(guarded_json(r#"{"x":"a;=1+1;"}"#), r#"{"x":"a\u003b=1+1\u003b"}"#);
+        assert_eq!(guarded_json(r#"{"x":"a;b","y":-1}"#), r#"{"x":"a;b","y":-1}"#);
     }
 
     #[test]
@@ -144,7 +188,7 @@ mod tests {
         let event = r#"{"event_id":"a\"b","entity_id":"=A1","event_type":"x;=y","timestamp":1.5,
             "details":{"kg":1.50},"submitted_by":null,"expected_version":null,"chain":"c",
             "block":2,"index":0,"status":"conflict"}"#;
-        let row = r#""c",2,0,"conflict","a""b",1970-01-01T00:00:01.500000Z,"'=A1","x;=y",,new,,,,,"{""kg"":1.50}""#;
+        let row = r#""c",2,0,"conflict","a""b",1970-01-01T00:00:01.500000Z,"'=A1","x;'=y",,new,,,,,"{""kg"":1.50}""#;
         assert_eq!(csv_row(event).unwrap(), row);
     }
 }

@@ -208,7 +208,8 @@ impl<'a> Table<'a> {
         }
         let mut draft = Draft::default();
         for (column, cell) in self.columns.iter_mut().zip(cells) {
-            let cell = if self.is_export { unguarded(cell) } else { cell };
+            let original = self.is_export.then(|| unguarded(cell));
+            let cell = original.as_ref().unwrap_or(cell).as_str();
             let trimmed = cell.trim();
             let number;
             let value = match column.role {
