@@ -30,6 +30,13 @@ pub(super) fn read(source: Source, reading: Reading, each: Each) -> Result<(), E
         }
         if table.header.is_repeated_by(&cells) {
             reading.note(format!("line {} repeats the header, and is left out", first.number));
+        } else if table.is_header(&cells) {
+            let cause = format!(
+                "this is another header than line {}; remove the wrong one, or import each table \
+                 from a file of its own",
+                table.header.line
+            );
+            return Err(Error::at(first.number, cause));
         } else {
             each(first.number, table.row(&cells, first.number))?;
         }
@@ -192,6 +199,14 @@ impl<'a> Table<'a> {
         }
         let numbers = Numbers::new(options.decimal, header.separator);
         Ok(Self { header, columns, is_export, numbers, reading })
+    }
+
+    /// Whether `cells` have the columns' own names in place of an entity and its event's type.
+    fn is_header(&self, cells: &[String]) -> bool {
+        self.columns.iter().enumerate().all(|(place, column)| {
+            !matches!(column.role, Role::Entity | Role::Type)
+                || cells.get(place).is_some_and(|cell| alike(&column.name, cell))
+        })
     }
 
     fn row(&mut self, cells: &[String], line: u64) -> Result<Row, String> {

@@ -202,6 +202,7 @@ fn what_puts_other_rows_in_doubt_stops_the_reading() {
         (format!("{header}a,e,\"open\nb,e,1\n"), "line 2: a cell starts with a quote"),
         (format!("{header}a,e,\"open\nb,e,\"1\"\n"), "line 2: a cell starts with a quote"),
         (format!("{header}a,e,{}", "x".repeat(1 << 20)), "line 2: the line is over the limit"),
+        (format!("{header}a,e,1\nentity_id,event_type,y\nb,e,2"), "line 3: this is another header"),
         ("Title\nsku,event_type\n1,e".into(), "line 2: this seems to be the header (\"sku\""),
         ("entity_id;kind\n1;e".into(), "line 1: this seems to be the header"),
         ("entity_id,event_type,Lot,lot".into(), "line 1: two columns are called \"lot\""),
