@@ -81,7 +81,7 @@ pub(super) fn number(text: &str) -> Json<'_> {
 }
 
 /// What is left of a value when a spreadsheet has saved it again: `412.50` and `412,5` are alike.
-/// Events' ids are made from this, so it depends on no option and must never change.
+/// Events' ids are made from this, so it must never change.
 pub(super) fn gist(value: &str) -> Cow<'_, str> {
     let trim = |number: &str| match number.contains('.') && !number.contains(['e', 'E']) {
         true => number.trim_end_matches('0').trim_end_matches('.').to_owned(),
@@ -92,7 +92,7 @@ pub(super) fn gist(value: &str) -> Cow<'_, str> {
         Json::Bool(truth) => truth.to_string().into(),
         Json::Float(number) => trim(number).into(),
         Json::String(_) if may_be_number(value) => {
-            let number = Decimal::Comma.read(value).or_else(|| Decimal::Point.read(value));
+            let number = Decimal::Point.read(value).or_else(|| Decimal::Comma.read(value));
             number.map_or(value.into(), |number| trim(&number).into())
         }
         _ => value.into(),

@@ -160,9 +160,9 @@ impl Draft {
             (_, Json::String(name)) if is_name => name.to_string(),
             (_, Json::Null) if role == Role::Version => "new".into(),
             (_, Json::Null) => String::new(),
+            (_, Json::Integer(number) | Json::Float(number)) => gist(number).into(),
             (Some(cell), _) => gist(cell).into(),
             (None, Json::String(text)) => gist(text).into(),
-            (None, Json::Float(number)) => gist(number).into(),
             (None, other) => self::text(other, Style::Canonical),
         };
         if role == Role::Id {

@@ -124,6 +124,18 @@ fn a_row_keeps_its_id_if_only_the_spelling_of_its_values_changes() {
 }
 
 #[test]
+fn a_number_counts_in_an_id_as_it_was_read() {
+    let digest = |decimal, cell: &str| {
+        let options = Options { decimal, ..Options::default() };
+        read_with(&options, format!("entity_id,event_type,x\na,e,\"{cell}\"")).digests[0]
+    };
+    assert_eq!(digest(Some(Decimal::Point), "1,000"), digest(None, "1000"));
+    assert_eq!(digest(Some(Decimal::Comma), "1.000"), digest(None, "1000"));
+    assert_eq!(digest(Some(Decimal::Comma), "1,000"), digest(None, "1"));
+    assert_ne!(digest(None, "1,000"), digest(None, "1"));
+}
+
+#[test]
 fn codes_stay_text_and_amounts_become_numbers() {
     let codes =
         ["007", "+4930123", "1E5", "1234567890123456", ".5", "5.", "10.0.0.1", "NaN", " x "];
