@@ -150,7 +150,7 @@ async fn the_same_chain_comes_back(here: &Namespace, ledger: &Ledger) {
     here.kubectl("delete pvc/data-logistics-ordering-0 pod/logistics-ordering-0 --wait=false")
         .await;
     let message = here.reason("subchains", NAME, "VolumesLost").await;
-    assert!(message.contains("restore a volume"), "{message}");
+    assert!(message.contains("restore it"), "{message}");
     here.kubectl("delete secret logistics-identity").await;
     here.reason("subchains", NAME, "IdentityLost").await;
 }
