@@ -15,6 +15,15 @@ mod packages {
     include!(concat!(env!("OUT_DIR"), "/packages.rs"));
 }
 
+/// The committer's batches and their services again, with each transaction left encoded.
+///
+/// They are the same on the wire. A decoded transaction takes five times the memory, so the services
+/// queue and forward bytes, and decode them only for as long as they look inside.
+#[allow(missing_docs, clippy::all, reason = "generated code")]
+pub mod packed {
+    include!(concat!(env!("OUT_DIR"), "/packed/packages.rs"));
+}
+
 /// The largest gRPC message that any service sends or accepts.
 pub const MESSAGE_BYTES_MAX: usize = 100 << 20;
 

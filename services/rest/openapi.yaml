@@ -99,6 +99,11 @@ paths:
       parameters:
         - *chain
         - {name: event_id, in: path, required: true, schema: &string {type: string}}
+        - &id
+          name: id
+          in: query
+          description: In place of the id or key in the path, for one that a path cannot hold, such as `..`.
+          schema: *string
         - *wait
         - *timeout
       responses:
@@ -204,6 +209,7 @@ paths:
       security: *chains
       parameters:
         - {name: entity_id, in: path, required: true, schema: *string}
+        - *id
         - {name: chain_name, in: query, description: Look in this chain alone., schema: *string}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
         - &cursor {name: cursor, in: query, description: "The last page's `next_cursor`.", schema: *string}
@@ -383,6 +389,7 @@ paths:
       parameters:
         - *chain
         - {name: event_id, in: path, required: true, schema: *string}
+        - *id
         - name: timeout
           in: query
           description: The most seconds to wait for a pending event's block. The answer is then 503.
@@ -473,6 +480,7 @@ paths:
       parameters:
         - *chain
         - {name: transaction_id, in: path, required: true, schema: *string}
+        - *id
         - *untilFinal
         - {$ref: "#/components/parameters/timeout"}
       responses:
@@ -558,6 +566,7 @@ paths:
       parameters:
         - &namespace {name: namespace, in: path, required: true, schema: {type: string, examples: [events]}}
         - {name: key, in: path, required: true, schema: *string}
+        - *id
         - &encoding
           name: encoding
           in: query
@@ -602,7 +611,7 @@ paths:
       tags: [state]
       summary: The Committer's status for a transaction or an event
       security: *chains
-      parameters: [{name: tx_id, in: path, required: true, schema: *string}, *stateChain]
+      parameters: [{name: tx_id, in: path, required: true, schema: *string}, *id, *stateChain]
       responses:
         "200":
           description: Its status, in Fabric-X's terms.

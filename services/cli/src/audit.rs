@@ -13,7 +13,7 @@ use selvage_node::audit::{self, MAIN_CHAIN, Parent, Place, Subject};
 use selvage_proof::{Finding, Summary};
 use selvage_runtime::Causes;
 
-use crate::proof::{Server, read_genesis};
+use crate::{proof::read_genesis, server::Server};
 
 #[derive(Args)]
 #[command(after_help = "Examples:

@@ -16,7 +16,7 @@ use clap::{Args, CommandFactory, Subcommand};
 use selvage_client::rest::{self, Chain};
 use selvage_runtime::Causes;
 
-use crate::proof::Server;
+use crate::server::Server;
 
 const EXIT_CODES: &str = "Exit codes:
   0  done

@@ -6,7 +6,7 @@ use std::{
     str::FromStr,
 };
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish};
 use selvage_config::{Endpoint, Logging, TlsMode};
@@ -21,8 +21,8 @@ use crate::grpc_tls::{self, TlsArgs};
   selvage compare sidecar:4001 shadow:4001
   selvage compare sidecar:4001 shadow:4001 --from 5000 --to newest --tls-ca ca.pem
 
-Exit status: 0 if no status differs, 1 if any does, 2 if the sidecars cannot be compared, 130 if it
-is interrupted before the block in --to.")]
+Exit status: 0 if no status differs, 1 if any does, 2 if the sidecars cannot be compared or no status
+is known to both, 130 if it is interrupted before the block in --to.")]
 pub(crate) struct Compare {
     /// The sidecar in service, Fabric-X's or Selvage's
     #[arg(value_name = "SIDECAR")]
@@ -104,6 +104,7 @@ impl Compare {
         writeln!(io::stdout(), "{}", if self.json { fields.to_string() } else { counts(summary) })?;
         Ok(match differences {
             0 if end.is_some_and(|end| next < end) => 130,
+            0 if unknown == entries => bail!("nothing was compared: no status is known to both"),
             0 => 0,
             _ => 1,
         })

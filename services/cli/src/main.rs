@@ -9,6 +9,7 @@ mod dev;
 mod grpc_tls;
 mod proof;
 mod replay;
+mod server;
 mod start;
 mod transact;
 
@@ -16,8 +17,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// It is fast, and reuses the large buffers of varied sizes that batches arrive in.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// A permissioned ledger: orders events into signed blocks, and commits them to PostgreSQL.
 #[derive(Parser)]
@@ -76,9 +78,18 @@ impl Command {
 }
 
 fn main() -> ExitCode {
+    // Huge pages add to the services' memory, and nothing to their speed.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let command = Command::parse();
     let run = || {
-        let runtime = tokio::runtime::Runtime::new()?;
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        if let Command::Start(start) = &command
+            && std::env::var_os("TOKIO_WORKER_THREADS").is_none()
+        {
+            runtime.worker_threads(start.threads());
+        }
+        let runtime = runtime.enable_all().build()?;
         let outcome = runtime.block_on(command.run());
         // All that matters is durable by now, and a stuck name lookup must not delay the exit.
         runtime.shutdown_timeout(std::time::Duration::from_secs(5));

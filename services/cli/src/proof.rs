@@ -8,11 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use clap::{Args, Subcommand};
-use selvage_client::rest::Client;
-use selvage_config::{Tls, TlsMode};
+use clap::Subcommand;
 use selvage_event::{Admission, Form, Invalid, Request, json};
 use selvage_proof::{Genesis, Proved, Receipt, zk};
+
+use crate::server::Server;
 
 #[derive(Subcommand)]
 #[command(after_help = "Examples:
@@ -35,7 +35,7 @@ pub(crate) enum Proof {
         /// The chain
         #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
         chain: String,
-        /// Where to save it
+        /// Where to save it. A file that holds anything else is never replaced
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
         #[command(flatten)]
@@ -62,20 +62,6 @@ pub(crate) enum Proof {
     },
 }
 
-/// The way to a server's REST API.
-#[derive(Args, Clone)]
-pub(crate) struct Server {
-    /// The server
-    #[arg(long, env = "SELVAGE_URL", default_value = "http://127.0.0.1:2661")]
-    pub(crate) url: String,
-    /// An API key for it
-    #[arg(long, value_name = "KEY", env = "SELVAGE_API_KEY", hide_env_values = true)]
-    pub(crate) api_key: Option<String>,
-    /// The authority that vouches for an https server [default: the system's]
-    #[arg(long, value_name = "FILE", env = "SELVAGE_CA_CERT")]
-    pub(crate) ca_cert: Option<PathBuf>,
-}
-
 impl Proof {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let line = match self {
@@ -87,8 +73,8 @@ impl Proof {
                 let block = server.client()?.chain(chain).genesis().await?;
                 let genesis =
                     Genesis::decode(block.clone()).context("the server's answer is bad")?;
-                fs::write(&output, block)
-                    .with_context(|| format!("cannot write {}", output.display()))?;
+                save(&output, &block)
+                    .with_context(|| format!("cannot make {}", output.display()))?;
                 genesis.hash().to_string()
             }
             Self::Verify { receipt, genesis, namespace } => {
@@ -99,6 +85,18 @@ impl Proof {
         };
         Ok(writeln!(io::stdout(), "{line}")?)
     }
+}
+
+/// A saved block 0 is what its owner trusts, so no server's word may take its place.
+fn save(path: &Path, block: &[u8]) -> anyhow::Result<()> {
+    if path.is_file() {
+        let is_same = path.metadata()?.len() == block.len() as u64 && fs::read(path)? == block;
+        ensure!(is_same, "it exists, and is not the block 0 that the server has");
+        return Ok(());
+    }
+    let mut file = File::create_new(path)?;
+    let written = file.write_all(block).and_then(|()| file.sync_all());
+    Ok(written.inspect_err(|_| drop(fs::remove_file(path)))?)
 }
 
 /// The event's JSON. What else is proved goes to standard error.
@@ -126,19 +124,6 @@ fn digest(file: &[u8], chain: &str) -> anyhow::Result<String> {
     let event =
         request.admit(Admission { id, time: Duration::ZERO, submitter: Default::default() });
     Ok(zk::digest(chain, &event.parse().map_err(Invalid::from)?).to_string())
-}
-
-impl Server {
-    pub(crate) fn client(&self) -> anyhow::Result<Client> {
-        let mode = if self.ca_cert.is_some() { TlsMode::Tls } else { TlsMode::None };
-        let tls =
-            Tls { mode, ca_cert_paths: Vec::from_iter(self.ca_cert.clone()), ..Tls::default() };
-        let client = Client::with_tls(&self.url, &tls)?;
-        Ok(match &self.api_key {
-            Some(key) => client.api_key(key)?,
-            None => client,
-        })
-    }
 }
 
 pub(crate) fn read_genesis(path: &Path) -> anyhow::Result<Genesis> {

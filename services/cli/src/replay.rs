@@ -41,10 +41,10 @@ pub(crate) struct Replay {
     /// [default: a temporary embedded store]
     #[arg(long, value_name = "URL")]
     database: Option<String>,
-    /// Write each entry's block, index and status to this file; - is standard output
+    /// Write each entry's block, index and status to this file, in place of what it holds; - is standard output
     #[arg(long, value_name = "FILE")]
     statuses: Option<PathBuf>,
-    /// Write each key's namespace, version and value to this file; - is standard output
+    /// Write each key's namespace, version and value to this file, in place of what it holds; - is standard output
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     /// What a config update with no id of its own does, in blocks that record no statuses

@@ -1,6 +1,6 @@
 //! `selvage start`, and the commands that read a service's settings in the same way.
 
-use std::path::PathBuf;
+use std::{num::NonZero, path::PathBuf, thread};
 
 use clap::{Args, ValueEnum};
 use selvage_client::grpc;
@@ -93,6 +93,16 @@ pub(crate) struct Start {
 }
 
 impl Start {
+    /// How many threads run its tasks. The pipeline's three services pass each batch through several
+    /// tasks, and waking another thread for that costs more than the task: they get half as many.
+    pub(crate) fn threads(&self) -> usize {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        match self.service {
+            Service::Coordinator | Service::Verifier | Service::Vc => cores.div_ceil(2),
+            Service::Ordering | Service::Sidecar | Service::Query => cores,
+        }
+    }
+
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let stop = shutdown::on_signal()?;
         let service = self.service.to_possible_value().unwrap_or_default();

@@ -21,6 +21,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Dead peers are found by TCP, since Go's gRPC servers cut off clients that ping them.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(10)).with_interval(Duration::from_secs(2));
+/// Keep-alives are not sent while data awaits its acknowledgement. Left to itself, Linux sends that
+/// data again for a quarter of an hour before it gives up.
+#[cfg(target_os = "linux")]
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// One instance of a service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -104,6 +108,8 @@ async fn connect(
     };
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+    #[cfg(target_os = "linux")]
+    SockRef::from(&stream).set_tcp_user_timeout(Some(SILENCE_TIMEOUT))?;
     let Some(mut config) = tls::client(tls, roots)? else {
         return Ok(Either::Left(stream));
     };
@@ -169,5 +175,16 @@ mod tests {
 
         mtls(server, &other);
         assert!(admits(&stranger).await && !admits(&friend).await);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn connection_gives_up_on_a_silent_peer_with_or_without_data_on_its_way() {
+        let listener = Listener::bind(&Server::default()).await.unwrap();
+        let stream = connect(&listener.address().into(), &Tls::default(), &Roots::default()).await;
+        let Ok(Either::Left(stream)) = stream else { panic!("no plain connection") };
+        let socket = SockRef::from(&stream);
+        assert!(socket.keepalive().unwrap());
+        assert_eq!(socket.tcp_user_timeout().unwrap(), Some(SILENCE_TIMEOUT));
     }
 }

@@ -166,8 +166,13 @@ impl Client {
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         let mut segments = url.path_segments_mut().expect("an HTTP URL has a path");
-        segments.pop_if_empty().push("api").extend(path);
+        // No chain or namespace can be called `~`, so this never names another one.
+        let path_alone = path.iter().map(|it| if fits_path(it) { it } else { "~" });
+        segments.pop_if_empty().push("api").extend(path_alone);
         drop(segments);
+        if let Some(id) = path.iter().rfind(|it| !fits_path(it)) {
+            url.query_pairs_mut().append_pair("id", id);
+        }
         match &self.key {
             Some(key) => self.http.request(method, url).header(KEY_HEADER, key),
             None => self.http.request(method, url),
@@ -259,6 +264,12 @@ impl Chain {
         let chain: &[&str] = &["ledger", "chains", &self.name];
         self.client.request(method, &[chain, path].concat())
     }
+}
+
+/// A URL's path loses dots that stand alone, however they are escaped, and `Url` drops tabs and line
+/// ends from it too.
+fn fits_path(segment: &str) -> bool {
+    !matches!(segment, "." | "..") && !segment.contains(['\t', '\n', '\r'])
 }
 
 async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {

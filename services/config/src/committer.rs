@@ -182,7 +182,7 @@ section! {
         /// The most database transactions in progress for one stream.
         max_workers_for_committer: usize = 2,
         /// How many waiting transactions may be joined into one database transaction.
-        max_transaction_batch_size: usize = 20_000,
+        max_transaction_batch_size: usize = 5000,
     }
 }
 

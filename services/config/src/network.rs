@@ -15,8 +15,8 @@ section! {
         tls: Tls = Tls::default(),
         /// A limit on unary gRPC calls.
         rate_limit: RateLimit = RateLimit::default(),
-        /// The most streaming gRPC calls at a time. 0 is 256 in the ordering service, and no limit
-        /// in the others.
+        /// The most streaming gRPC calls at a time. 0 is 256 in the ordering service and the
+        /// sidecar, and no limit in the services behind the sidecar.
         max_concurrent_streams: usize = 0,
         /// How it finds dead clients.
         keep_alive: KeepAlive = KeepAlive::default(),
@@ -129,7 +129,7 @@ section! {
         initial_interval: Interval = Interval::millis(50),
         /// How much each pause grows.
         multiplier: f32 = 1.5,
-        /// The longest pause.
+        /// Where pauses stop growing. Each is then stretched at random, by up to as much again.
         max_interval: Interval = Interval::seconds(2),
         /// How long to keep trying. 0 is for ever.
         max_elapsed_time: Interval = Interval::seconds(0),

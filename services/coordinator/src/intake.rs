@@ -1,30 +1,21 @@
 //! From the sidecar's messages to entries that the pipeline can trust.
 
-use prost::Message;
-use selvage_ledger::{Height, Status, namespace};
+use selvage_ledger::{Height, Status, namespace, view::ForVerifier};
 use selvage_proto::{
-    MESSAGE_BYTES_MAX, applicationpb::Tx, committerpb::TxRef, servicepb::CoordinatorBatch,
+    MESSAGE_BYTES_MAX, applicationpb::TxNamespace, packed::servicepb::CoordinatorBatch,
 };
 use selvage_runtime::trace::Context;
 
 use crate::{batch::Entry, policies, spans::Sampled};
 
-/// What an entry takes in memory beside its encoded bytes.
-const ENTRY_OVERHEAD_BYTES: usize = 512;
-/// A larger entry might not fit the messages that carry it onwards.
-const ENTRY_BYTES_MAX: usize = MESSAGE_BYTES_MAX - (64 << 10);
+/// A larger transaction might not fit the messages that carry it onwards.
+const TX_BYTES_MAX: usize = MESSAGE_BYTES_MAX - (64 << 10);
 
 /// The batch's entries in height order. A batch that cannot be answered is refused whole.
 pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<Entry>> {
-    let entry = |tx: Option<TxRef>, content: Tx, failure| {
-        let tx = tx.ok_or_else(|| tonic::Status::invalid_argument("an entry has no ref"))?;
-        let bytes = ENTRY_OVERHEAD_BYTES + tx.tx_id.len() + content.encoded_len();
-        Ok::<_, tonic::Status>(Entry { tx, content, failure, bytes, sampled: None })
-    };
-
     let mut entries = Vec::with_capacity(batch.txs.len() + batch.rejected.len());
-    for tx in batch.txs {
-        entries.push(entry(tx.r#ref, tx.content.unwrap_or_default(), None)?);
+    for encoded in &batch.txs {
+        entries.push(transaction(encoded)?);
     }
     for rejected in batch.rejected {
         let status = Status(rejected.status);
@@ -33,7 +24,7 @@ pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<Entry>> {
                 format!("a rejected entry has the status {status}, which is no rejection");
             return Err(tonic::Status::invalid_argument(refusal));
         }
-        entries.push(entry(rejected.r#ref, Tx::default(), Some(status))?);
+        entries.push(Entry::rejected(required(rejected.r#ref)?, status));
     }
     let height = |entry: &Entry| Height::from(&entry.tx);
     if !entries.is_sorted_by_key(height) {
@@ -49,13 +40,37 @@ pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// Rejects what would jam the pipeline for good. A sidecar sends none of it, but other callers may:
-/// a verifier refuses every stream once a policy that it cannot use has been committed.
-pub(crate) fn screen(entry: &mut Entry) {
-    if entry.failure.is_some() {
-        return;
+fn transaction(encoded: &[u8]) -> tonic::Result<Entry> {
+    let refusal =
+        |cause| tonic::Status::invalid_argument(format!("a transaction is broken: {cause}"));
+    let content = ForVerifier::new(encoded).map_err(refusal)?;
+    let tx = required(content.tx().map_err(refusal)?)?;
+    Ok(if encoded.len() > TX_BYTES_MAX {
+        Entry::rejected(tx, Status::BAD_ENVELOPE_PAYLOAD)
+    } else if content.namespaces().next().is_none() {
+        Entry::rejected(tx, Status::EMPTY_NAMESPACES)
+    } else {
+        Entry::new(tx, content)
+    })
+}
+
+fn required<T>(tx: Option<T>) -> tonic::Result<T> {
+    tx.ok_or_else(|| tonic::Status::invalid_argument("an entry has no ref"))
+}
+
+/// Rejects unusable policies. A sidecar sends none, but other callers may, and a verifier refuses
+/// every stream once one has been committed. Parsing thousands of them can take seconds.
+pub(crate) fn screen(entries: &mut [Entry]) {
+    for entry in entries.iter_mut().filter(|entry| entry.changes_policies) {
+        if let Some(status) = fault(&entry.namespaces()) {
+            let sampled = entry.sampled.take();
+            *entry = Entry { sampled, ..Entry::rejected(entry.tx.clone(), status) };
+        }
     }
-    let unusable = policies::writes(&entry.content).find_map(|(ns, key, value)| match ns {
+}
+
+fn fault(namespaces: &[TxNamespace]) -> Option<Status> {
+    policies::writes(namespaces).find_map(|(ns, key, value)| match ns {
         namespace::CONFIG => selvage_policy::ChannelConfig::load(value.clone())
             .err()
             .map(|_| Status::CONFIG_TX_INVALID),
@@ -63,12 +78,5 @@ pub(crate) fn screen(entry: &mut Entry) {
         _ => selvage_policy::NamespacePolicy::parse(value.clone())
             .err()
             .map(|_| Status::NAMESPACE_POLICY_INVALID),
-    });
-    if entry.bytes > ENTRY_BYTES_MAX {
-        entry.fail(Status::BAD_ENVELOPE_PAYLOAD);
-    } else if entry.content.namespaces.is_empty() {
-        entry.fail(Status::EMPTY_NAMESPACES);
-    } else if let Some(status) = unusable {
-        entry.fail(status);
-    }
+    })
 }

@@ -15,6 +15,7 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
+mod access;
 mod batch;
 mod database;
 mod graph;

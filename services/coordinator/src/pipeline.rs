@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use selvage_config::Release;
-use selvage_proto::{committerpb::TxStatusBatch, servicepb::CoordinatorBatch};
+use selvage_proto::{committerpb::TxStatusBatch, packed::servicepb::CoordinatorBatch};
 use selvage_runtime::{
     queue::{self, Limits, Receiver, Sender},
     trace::Trail,

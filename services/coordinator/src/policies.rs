@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use selvage_ledger::namespace::{CONFIG, CONFIG_KEY, META};
 use selvage_proto::{
-    applicationpb::{ConfigTransaction, NamespacePolicies, PolicyItem, Tx},
+    applicationpb::{ConfigTransaction, NamespacePolicies, PolicyItem, TxNamespace},
     servicepb::VerifierUpdates,
 };
 
@@ -41,7 +41,7 @@ impl Policies {
     }
 
     /// Takes in what a committed transaction changed.
-    pub(crate) fn apply(&self, committed: &Tx) {
+    pub(crate) fn apply(&self, committed: &[TxNamespace]) {
         for (namespace, key, value) in writes(committed) {
             match namespace {
                 CONFIG => self.0.lock().set_config(value),
@@ -84,9 +84,14 @@ impl Log {
     }
 }
 
-/// The policies and config that `tx` writes, as namespace, key and value.
-pub(crate) fn writes(tx: &Tx) -> impl Iterator<Item = (&str, &Bytes, &Bytes)> {
-    let system = tx.namespaces.iter().filter(|ns| ns.ns_id == META || ns.ns_id == CONFIG);
+/// Whether policies or the config are kept in `namespace`.
+pub(crate) fn is_system(namespace: &str) -> bool {
+    namespace == META || namespace == CONFIG
+}
+
+/// The policies and config that a transaction writes, as namespace, key and value.
+pub(crate) fn writes(namespaces: &[TxNamespace]) -> impl Iterator<Item = (&str, &Bytes, &Bytes)> {
+    let system = namespaces.iter().filter(|ns| is_system(&ns.ns_id));
     system
         .flat_map(|ns| {
             let updates = ns.read_writes.iter().map(|write| (&write.key, &write.value));

@@ -10,15 +10,16 @@ use parking_lot::Mutex;
 use selvage_proto::{
     INCARNATION_HEADER,
     committerpb::{TxIDsBatch, TxStatusBatch},
+    packed::servicepb::{
+        CoordinatorBatch,
+        coordinator_server::{self, CoordinatorServer},
+    },
     selvage::v1::{
         Chain,
         history_client::HistoryClient,
         history_server::{History, HistoryServer},
     },
-    servicepb::{
-        BlockRef, CoordinatorBatch, WaitingTransactions,
-        coordinator_server::{self, CoordinatorServer},
-    },
+    servicepb::{BlockRef, WaitingTransactions},
     sized,
 };
 use selvage_runtime::{

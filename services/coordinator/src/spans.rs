@@ -6,10 +6,10 @@ use selvage_ledger::{
     Height, Status,
     namespace::{CONFIG, CONFIG_KEY, META},
 };
-use selvage_proto::{applicationpb::Tx, committerpb::TxRef, selvage::v1::TraceContext};
+use selvage_proto::{applicationpb::TxNamespace, committerpb::TxRef, selvage::v1::TraceContext};
 use selvage_runtime::trace::{ATTEMPT, BATCH_SIZE, BLOCK, Context, STATUS, Span, TX_ID, Trail};
 
-use crate::batch::{Entry, Key};
+use crate::{access::Key, batch::Entry};
 
 pub(crate) const RECEIVED: &str = "coordinator.channel.received";
 pub(crate) const GRAPH: &str = "coordinator.graph";
@@ -70,16 +70,17 @@ pub(crate) fn enter(entries: &mut [Entry], stage: &'static str) {
 
 /// They leave the graph for `channel`.
 pub(crate) fn released(entries: &mut [Entry], channel: &'static str) {
-    for Entry { sampled, tx: own, content, .. } in entries {
-        let Some(sampled) = sampled else { continue };
+    for entry in entries {
+        let Some(mut sampled) = entry.sampled.take() else { continue };
         if let Some(Blocker { tx, key, same_run }) = sampled.blocker.take() {
             (sampled.trail.stage())
                 .text("selvage.waited_for.tx.id", &tx.tx_id)
                 .text("selvage.waited_for.height", &Height::from(&tx).to_string())
-                .text("selvage.waited_for.key", &name(key, own, content))
+                .text("selvage.waited_for.key", &name(key, &entry.tx, &entry.namespaces()))
                 .text("selvage.waited_for.until", if same_run { "same_run" } else { "final" });
         }
         sampled.trail.enter(channel);
+        entry.sampled = Some(sampled);
     }
 }
 
@@ -112,11 +113,11 @@ pub(crate) fn contexts(entries: &[Entry]) -> Vec<TraceContext> {
 }
 
 /// The graph knows keys only by their hashes, so the name is looked up in an entry that uses it.
-fn name(wanted: Key, tx: &TxRef, content: &Tx) -> String {
+fn name(wanted: Key, tx: &TxRef, namespaces: &[TxNamespace]) -> String {
     if wanted == Key::tx_id(&tx.tx_id) {
         return "its id".into();
     }
-    let mut rows = content.namespaces.iter().flat_map(|ns| {
+    let mut rows = namespaces.iter().flat_map(|ns| {
         let keys = (ns.reads_only.iter().map(|read| &read.key))
             .chain(ns.read_writes.iter().map(|write| &write.key))
             .chain(ns.blind_writes.iter().map(|write| &write.key));
@@ -143,7 +144,7 @@ mod tests {
     #[test]
     fn key_is_named_as_text_or_in_hex() {
         let (own, content) = (Height::default().tx_ref("id"), tx(&["kệ 7"], &["a\0"]));
-        let named = |key| name(key, &own, &content);
+        let named = |key| name(key, &own, &content.namespaces);
         assert_eq!(named(Key::row("ns1", "kệ 7".as_bytes())), "ns1/kệ 7");
         assert_eq!(named(Key::row("ns1", b"a\0")), "ns1/0x6100");
         assert_eq!(named(Key::row(META, b"ns1")), "_meta/ns1");

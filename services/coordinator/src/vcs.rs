@@ -8,8 +8,12 @@ use selvage_config::Release;
 use selvage_ledger::Status;
 use selvage_proto::{
     committerpb::{TxStatus, TxStatusBatch},
-    selvage::v1::runs_client::RunsClient,
-    servicepb::{VcBatch, VcTx},
+    packed::{
+        selvage::v1::runs_client::RunsClient,
+        servicepb::{
+            VcBatch, validation_and_commit_service_client::ValidationAndCommitServiceClient,
+        },
+    },
     sized,
 };
 use selvage_runtime::queue::{self, Sender};
@@ -19,7 +23,6 @@ use tonic::Code;
 use crate::{
     Coordinator,
     batch::{Batch, Entry, Finished, Statuses},
-    database,
     metrics::{METRICS, PoolMetrics},
     pool::{Answers, Role, STATUS_BYTES, WINDOW, answers_to},
     spans,
@@ -57,7 +60,7 @@ impl Role for Vcs {
             }
             Err(error) if error.code() == Code::Unimplemented => {
                 let (requests, queued) = queue();
-                let mut client = database::vc(channel);
+                let mut client = sized!(ValidationAndCommitServiceClient::new(channel));
                 let call = async move {
                     client.start_validate_and_commit_stream(queued.into_stream()).await
                 };
@@ -76,13 +79,8 @@ impl Role for Vcs {
     }
 
     fn send(&self, stream: &mut Stream, entries: &[Entry]) {
-        let request = |entry: &Entry| VcTx {
-            r#ref: Some(entry.tx.clone()),
-            namespaces: entry.content.namespaces.clone(),
-            prelim_invalid_tx_status: entry.failure.map(|status| status.0),
-        };
         let batch = VcBatch {
-            transactions: entries.iter().map(request).collect(),
+            transactions: entries.iter().map(|entry| entry.message.clone()).collect(),
             traces: spans::contexts(entries),
             incarnation: self.incarnation.clone(),
         };
@@ -99,8 +97,8 @@ impl Role for Vcs {
         let (mut in_channel, mut trails) = (Vec::new(), Vec::new());
         let settle = |(entry, answer): (Entry, &TxStatus)| {
             // Before the graph frees anything that this policy will judge.
-            if Status(answer.status) == Status::COMMITTED {
-                self.coordinator.policies.apply(&entry.content);
+            if entry.changes_policies && Status(answer.status) == Status::COMMITTED {
+                self.coordinator.policies.apply(&entry.namespaces());
             }
             if let Some(sampled) = entry.sampled {
                 let (span, trail) = sampled.decided(Status(answer.status));

@@ -6,7 +6,7 @@ use selvage_client::grpc::Channel;
 use selvage_ledger::Status;
 use selvage_proto::{
     committerpb::TxStatus,
-    servicepb::{TxWithRef, VerifierBatch, verifier_client::VerifierClient},
+    packed::servicepb::{VerifierBatch, verifier_client::VerifierClient},
     sized,
 };
 use selvage_runtime::queue::{self, Sender};
@@ -52,13 +52,9 @@ impl Role for Verifiers {
     }
 
     fn send(&self, stream: &mut Stream, entries: &[Entry]) {
-        let request = |entry: &Entry| TxWithRef {
-            r#ref: Some(entry.tx.clone()),
-            content: Some(entry.content.clone()),
-        };
         let batch = VerifierBatch {
             update: self.coordinator.policies.news(&mut stream.heard),
-            requests: entries.iter().map(request).collect(),
+            requests: entries.iter().map(|entry| entry.message.clone()).collect(),
             traces: spans::contexts(entries),
         };
         stream.requests.push(batch, entries.iter().map(|entry| entry.bytes).sum());
@@ -66,13 +62,11 @@ impl Role for Verifiers {
 
     async fn pass_on(&self, mut batch: Batch, verdicts: Vec<TxStatus>) {
         for (entry, verdict) in batch.entries.iter_mut().zip(verdicts) {
-            let verdict = Status(verdict.status);
-            if verdict != Status::COMMITTED {
-                entry.fail(verdict.max(Status::SIGNATURE_INVALID));
-            }
+            entry.judged(Status(verdict.status));
         }
         spans::enter(&mut batch.entries, spans::VERIFIED);
-        let bytes = batch.bytes;
+        let bytes = batch.entries.iter().map(|entry| entry.bytes).sum();
+        batch.bytes = bytes;
         // The channel closes only when the whole pipeline is dropped.
         let _ = self.verified.send(batch, bytes).await;
     }

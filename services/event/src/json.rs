@@ -38,7 +38,8 @@ pub type Member<'a> = (Cow<'a, str>, Json<'a>);
 pub enum Style {
     /// Keys and numbers as they came.
     AsSent,
-    /// HieraChain's canonical JSON: sorted keys, and floats as Python prints them.
+    /// HieraChain's canonical JSON: sorted keys, and floats as Python prints them. A float that this
+    /// would round keeps its digits, so that different values never have the same text.
     Canonical,
     /// What a signer signs: sorted keys, string values in NFC, and floats as strings of at most 16
     /// decimals.
@@ -137,8 +138,11 @@ impl<'a> Json<'a> {
             (Self::Integer(text), _) | (Self::Float(text), Style::AsSent) => {
                 out.extend(text.as_bytes());
             }
-            (Self::Float(_), Style::Canonical) => {
-                write_as_python(out, self.as_f64().unwrap_or_default());
+            (Self::Float(text), Style::Canonical) => {
+                match format!("{:?}", self.as_f64().unwrap_or_default()) {
+                    shortest if same_number(text, &shortest) => write_as_python(out, &shortest),
+                    _ => out.extend(exact(text).as_deref().unwrap_or(text).as_bytes()),
+                }
             }
             (Self::Float(_), Style::Signed) => {
                 let fixed = format!("{:.16}", self.as_f64().unwrap_or_default());
@@ -204,8 +208,7 @@ fn write_string(out: &mut Vec<u8>, text: &str) {
 
 /// Rust and Python choose the same digits, and turn to an exponent at the same sizes. Python gives
 /// the exponent a sign and at least two digits.
-fn write_as_python(out: &mut Vec<u8>, float: f64) {
-    let text = format!("{float:?}");
+fn write_as_python(out: &mut Vec<u8>, text: &str) {
     match text
         .split_once('e')
         .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
@@ -214,6 +217,30 @@ fn write_as_python(out: &mut Vec<u8>, float: f64) {
         None => write!(out, "{text}"),
     }
     .expect("writing to memory cannot fail");
+}
+
+/// Whether two JSON numbers are exactly equal, however they are spelt.
+pub fn same_number(a: &str, b: &str) -> bool {
+    a == b || decimal(a).is_some_and(|a| Some(a) == decimal(b))
+}
+
+/// One spelling of a number's exact value: its significant digits, `e`, and a power of ten.
+fn exact(number: &str) -> Option<String> {
+    let (negative, digits, power) = decimal(number)?;
+    Some(format!("{}{digits}e{power}", if negative { "-" } else { "" }))
+}
+
+/// Whether a number is negative, its significant digits, and the power of ten of the last of them.
+fn decimal(number: &str) -> Option<(bool, String, i64)> {
+    let (mantissa, power) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = [whole.trim_start_matches('-'), fraction].concat();
+    let zeros = digits.len() - digits.trim_end_matches('0').len();
+    let power = power.parse::<i64>().ok()?.checked_add(zeros as i64 - fraction.len() as i64)?;
+    Some(match digits.trim_matches('0') {
+        "" => Default::default(),
+        significant => (whole.starts_with('-'), significant.into(), power),
+    })
 }
 
 /// An object's members, with their values unread. A repeated key is refused, since a rule and a

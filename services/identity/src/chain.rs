@@ -262,7 +262,7 @@ struct Files(BTreeMap<String, Vec<u8>>);
 
 impl Files {
     fn text(&self, name: &str) -> Option<String> {
-        self.0.get(name).map(|content| String::from_utf8_lossy(content).into())
+        self.0.get(name).map(|content| crate::text(content))
     }
 
     fn key(&self, name: &str) -> Result<Option<Key>, Error> {

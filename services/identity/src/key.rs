@@ -21,9 +21,10 @@ impl Key {
         pair.and_then(Self::new).expect("the system has randomness")
     }
 
-    /// Reads PKCS #8 or SEC 1.
+    /// Reads PKCS #8 or SEC 1. Other sections may come first, as `openssl ecparam` writes them.
     pub fn from_pem(pem: &str) -> Result<Self, Error> {
-        KeyPair::from_pem(pem).ok().and_then(Self::new).ok_or(Error::Key)
+        let mut sections = pem.match_indices("-----BEGIN").map(|(start, _)| &pem[start..]);
+        sections.find_map(|rest| KeyPair::from_pem(rest).ok()).and_then(Self::new).ok_or(Error::Key)
     }
 
     fn new(pair: KeyPair) -> Option<Self> {

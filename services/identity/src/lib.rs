@@ -76,5 +76,10 @@ impl Error {
     }
 }
 
+/// A file's text, without the byte order mark that some editors put first.
+fn text(file: &[u8]) -> String {
+    String::from_utf8_lossy(file).trim_start_matches('\u{feff}').into()
+}
+
 #[cfg(test)]
 mod tests;

@@ -50,12 +50,12 @@ impl Signer {
         let certificates = files_in(&signcerts)?;
         let absent = |what, place: &Path| Error::Missing(format!("{what} in {}", place.display()));
         let path = certificates.first().ok_or_else(|| absent("a certificate", &signcerts))?;
-        let certificate = fs::read_to_string(path).map_err(Error::at(path))?;
+        let certificate = crate::text(&fs::read(path).map_err(Error::at(path))?);
         inspect(&certificate, |_| ()).map_err(Error::in_file(path.display()))?;
 
         for path in files_in(&keystore)? {
             let pem = fs::read(&path).map_err(Error::at(path))?;
-            let key = Key::from_pem(&String::from_utf8_lossy(&pem));
+            let key = Key::from_pem(&crate::text(&pem));
             if let Ok(signer) = key.and_then(|key| Self::new(msp_id, &certificate, key)) {
                 return Ok(signer);
             }

@@ -111,12 +111,12 @@ fn chain_is_not_made_from_a_bad_name_endpoint_or_root() {
 }
 
 #[test]
-fn signer_from_an_msp_directory_signs_envelopes() {
+fn signer_from_an_msp_directory_with_byte_order_marks_signs_envelopes() {
     let (directory, member) = (tempfile::tempdir().unwrap(), Organization::new("Org1").member);
     let put = |path: &str, content: &str| {
         let path = directory.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
+        fs::write(path, format!("\u{feff}{content}")).unwrap();
     };
     put("signcerts/cert.pem", member.certificate_pem());
     put("keystore/a_sk", &Key::generate().to_pem());
@@ -148,4 +148,14 @@ fn tls_certificate_has_the_given_names_and_validity() {
     assert!(authority.issue_tls(&["bücher"], validity).is_err());
     let mismatched = Authority::from_pem(made.certificate_pem(), &leaf.key_pem);
     assert!(matches!(mismatched, Err(Error::Mismatch)));
+}
+
+#[test]
+fn key_is_found_after_its_curves_parameters() {
+    let parameters =
+        "-----BEGIN EC PARAMETERS-----\nBggqhkjOPQMBBw==\n-----END EC PARAMETERS-----\n";
+    let key = Key::generate();
+    let read = Key::from_pem(&format!("{parameters}{}", key.to_pem())).unwrap();
+    assert_eq!(read.public_pem(), key.public_pem());
+    assert!(matches!(Key::from_pem(parameters), Err(Error::Key)));
 }

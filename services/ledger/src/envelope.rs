@@ -1,16 +1,16 @@
 //! Envelopes: what a block's entries should be.
 
 use bytes::Bytes;
-use prost::{
-    Message,
-    encoding::{self, DecodeContext, WireType},
-};
+use prost::Message;
 use selvage_proto::{
     applicationpb::{Tx, TxNamespace, Write},
     common::{ChannelHeader, Envelope, Header, HeaderType, Payload},
 };
 
-use crate::{Status, TX_ID_BYTES_MAX, namespace};
+use crate::{
+    Status, TX_ID_BYTES_MAX, namespace,
+    wire::{self, Value},
+};
 
 /// The three things that a committer reads from an envelope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +29,10 @@ pub fn scan(entry: &[u8]) -> Result<Scanned<'_>, Status> {
     let scan = || {
         let payload = bytes_field(entry, 1)?;
         let channel_header = bytes_field(bytes_field(payload, 1)?, 1)?;
-        let kind = match field(channel_header, 1, WireType::Varint)? {
-            Some(mut value) => encoding::decode_varint(&mut value).ok()? as i32,
-            None => 0,
-        };
+        let kind = first(channel_header, 1, |value| match value {
+            Value::Number(kind) => Some(kind as i32),
+            _ => None,
+        })?;
         let tx_id = str::from_utf8(bytes_field(channel_header, 5)?).ok()?;
         let data = bytes_field(payload, 2)?;
         (tx_id.len() <= TX_ID_BYTES_MAX).then_some(Scanned { kind, tx_id, data })
@@ -66,24 +66,22 @@ pub fn config_tx(entry: Bytes) -> Tx {
 
 /// The content of a length-delimited field: empty if absent, `None` if the encoding is broken.
 fn bytes_field(message: &[u8], number: u32) -> Option<&[u8]> {
-    let Some(mut value) = field(message, number, WireType::LengthDelimited)? else {
-        return Some(&[]);
-    };
-    encoding::decode_varint(&mut value).ok()?;
-    Some(value)
+    first(message, number, |value| if let Value::Bytes(part) = value { Some(part) } else { None })
 }
 
-/// The bytes after a field's key: `Some(None)` if absent, `None` if the encoding is broken.
-fn field(mut message: &[u8], number: u32, wire_type: WireType) -> Option<Option<&[u8]>> {
+/// The first field with that number that `read` takes, or the default. `None` as above.
+fn first<'a, T: Default>(
+    mut message: &'a [u8],
+    wanted: u32,
+    read: impl Fn(Value<'a>) -> Option<T>,
+) -> Option<T> {
     while !message.is_empty() {
-        let key = encoding::decode_key(&mut message).ok()?;
-        let rest = message;
-        encoding::skip_field(key.1, key.0, &mut message, DecodeContext::default()).ok()?;
-        if key == (number, wire_type) {
-            return Some(Some(&rest[..rest.len() - message.len()]));
+        let (number, value) = wire::field(&mut message)?;
+        if let Some(found) = read(value).filter(|_| number == wanted) {
+            return Some(found);
         }
     }
-    Some(None)
+    Some(T::default())
 }
 
 #[cfg(test)]

@@ -13,6 +13,8 @@ pub mod namespace;
 pub mod seek;
 pub mod stamp;
 mod status;
+pub mod view;
+mod wire;
 
 pub use height::Height;
 pub use status::Status;

@@ -144,9 +144,12 @@ impl Children {
     }
 }
 
-/// Loopback ports that were all free a moment ago.
-pub(crate) fn free_endpoints() -> std::io::Result<[Endpoint; 3]> {
-    let bind = || TcpListener::bind("127.0.0.1:0");
-    let [first, second, third] = [bind()?, bind()?, bind()?];
-    Ok([first.local_addr()?, second.local_addr()?, third.local_addr()?].map(Endpoint::from))
+/// Loopback ports that were all free a moment ago. They are below those that a system hands out, so
+/// that one child's own sockets cannot take another's port.
+pub(crate) fn free_endpoints() -> Option<[Endpoint; 3]> {
+    // Benchmarks that start together look in different places.
+    let first = 10_000 + (process::id() % 600 * 3) as u16;
+    let is_free = |port| TcpListener::bind(("127.0.0.1", port)).ok()?.local_addr().ok();
+    let mut free = (first..12_000).filter_map(is_free).map(Endpoint::from);
+    Some([free.next()?, free.next()?, free.next()?])
 }

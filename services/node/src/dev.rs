@@ -144,7 +144,8 @@ impl Committers {
         let this = Arc::clone(self);
         let create = Arc::new(move |name| {
             let this = Arc::clone(&this);
-            Box::pin(async move { Ok(this.create(name).await?) }) as _
+            // A client that hangs up must not leave a chain without its Committer.
+            Box::pin(async move { Ok(tokio::spawn(this.create(name)).await??) }) as _
         });
         Ledger { create, state }
     }

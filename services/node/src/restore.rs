@@ -22,6 +22,9 @@ use serde::Serialize;
 
 use crate::backup::{Checker, hash};
 
+/// How the extension of a replica that has been set aside starts. A number follows.
+const ASIDE: &str = "replaced-";
+
 /// A restore.
 pub struct Plan<'a> {
     /// The chain's name.
@@ -66,7 +69,8 @@ enum Files {
     Sidecar(Ledger),
 }
 
-/// Carries out `plan`. It blocks. Until it has succeeded, no replica's directory has changed.
+/// Carries out `plan`. It blocks. No replica's directory is changed, and none is set aside until the
+/// new one is whole. After any failure the same plan can be run again.
 pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
     ensure!(
         selvage_ordering::is_chain_name(plan.name),
@@ -92,8 +96,9 @@ pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
     }
     let mut replaced = Vec::new();
     if plan.replace {
-        let copies =
-            survivors.iter().map(|it| &it.path).filter(|path| path.join("journal").is_dir());
+        let is_replica =
+            |path: &&PathBuf| path.join("journal").is_dir() && aside_number(path).is_none();
+        let copies = survivors.iter().map(|it| &it.path).filter(is_replica);
         replaced = copies.chain([&target]).filter_map(|path| path.canonicalize().ok()).collect();
         replaced.sort();
         replaced.dedup();
@@ -110,10 +115,11 @@ pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
     let summary = build(plan, &identity, &survivors, &draft, tell)
         .inspect_err(|_| drop(fs::remove_dir_all(&draft)))?;
     for path in replaced {
-        let mut names = (1..).map(|number| path.with_extension(format!("replaced-{number}")));
-        let aside = names.find(|name| !name.exists()).unwrap_or_default();
+        let number = last_aside(&path).map_or(1, |(number, _)| number.saturating_add(1));
+        let aside = path.with_added_extension(format!("{ASIDE}{number}"));
         rename(&path, &aside)?;
-        note(tell, format!("{} is now {}, and can be deleted", path.display(), aside.display()));
+        let (path, aside) = (path.display(), aside.display());
+        note(tell, format!("{path} is now {aside}, which can be deleted once the chain runs"));
     }
     rename(&draft, &target)?;
     drop(holds);
@@ -212,8 +218,9 @@ impl Survivor {
     /// `path` is a backup, a data directory, the chain's directory in one, or a sidecar's ledger or
     /// the volume with that.
     fn open(path: &Path, name: &str, tell: Tell) -> anyhow::Result<Option<Self>> {
+        let path = &*current(path);
         fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (path, files) = match [path.join(name), path.into()]
+        let (path, files) = match [current(&path.join(name)), path.into()]
             .into_iter()
             .find(|it| it.join("blocks").is_dir())
         {
@@ -268,6 +275,24 @@ impl Survivor {
         }
         Ok(block)
     }
+}
+
+/// `path`, unless a restore has set that aside and nothing has taken its place. That restore may have
+/// been killed before its end, and the copy may have blocks that no other has.
+fn current(path: &Path) -> PathBuf {
+    last_aside(path).filter(|_| !path.exists()).map_or(path.into(), |(_, aside)| aside)
+}
+
+/// The directory that `path` was last set aside as, and its number.
+fn last_aside(path: &Path) -> Option<(u64, PathBuf)> {
+    let siblings = Path::new(".").join(path.parent()?).read_dir().ok()?;
+    let siblings = siblings.flatten().map(|entry| path.with_file_name(entry.file_name()));
+    let asides = siblings.filter(|sibling| sibling.file_stem() == path.file_name());
+    asides.filter_map(|aside| Some((aside_number(&aside)?, aside))).max()
+}
+
+fn aside_number(path: &Path) -> Option<u64> {
+    path.extension()?.to_str()?.strip_prefix(ASIDE)?.parse().ok()
 }
 
 fn rename(from: &Path, to: &Path) -> anyhow::Result<()> {

@@ -18,7 +18,12 @@ use selvage_proto::{
 use selvage_storage::{self as storage, BlockReader, BlockStore, Format, Index, Log};
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Found, Verdict, setup::Setup, stamp, state::Head};
+use crate::{
+    Error, Found, Verdict,
+    setup::Setup,
+    stamp,
+    state::{Head, Unsealed},
+};
 
 pub(crate) const REJECTIONS: Format =
     Format { name: "rejection log", magic: *b"SLVGREJS", version: 1 };
@@ -114,7 +119,7 @@ impl Archive {
         };
         loop {
             if let Some(block) = self.blocks.read(done.blocks)? {
-                self.index_block(&block, &Head::of(&block));
+                self.index_block(&block, &Head::of(&block), &[]);
                 done.blocks += 1;
             } else if let Some(rejection) = self.rejection(done.rejections)? {
                 self.index_rejection(done.rejections, &rejection);
@@ -132,8 +137,9 @@ impl Archive {
         Extent { blocks: self.blocks.height(), rejections: self.rejections.reader().numbers().end }
     }
 
-    /// Adds a block, and returns whether it is new.
-    pub(crate) fn add_block(&self, block: &Block) -> Result<bool, Error> {
+    /// Adds a block, and returns whether it is new. `read` is any number of its first entries, which
+    /// then need not be decoded again.
+    pub(crate) fn add_block(&self, block: &Block, read: &[Arc<Unsealed>]) -> Result<bool, Error> {
         let mut head = self.head.lock();
         let header = block.header.clone().unwrap_or_default();
         let fits = match self.blocks.read(header.number)? {
@@ -146,7 +152,7 @@ impl Archive {
         }
         self.store.append(block)?;
         *head = Head::of(block);
-        self.index_block(block, &head);
+        self.index_block(block, &head, read);
         Ok(true)
     }
 
@@ -172,7 +178,7 @@ impl Archive {
     }
 
     pub(crate) fn add_backfill(&self, backfill: &Backfill) -> Result<(), Error> {
-        backfill.blocks.iter().try_for_each(|block| self.add_block(block).map(drop))?;
+        backfill.blocks.iter().try_for_each(|block| self.add_block(block, &[]).map(drop))?;
         if !backfill.rejections.is_empty() {
             self.add_rejections(backfill.first_rejection, &backfill.rejections)?;
         }
@@ -241,14 +247,30 @@ impl Archive {
         first(positions, |at| Ok(found(at)?.filter(|found| id_of(&found.envelope) == id)))
     }
 
-    /// The time of the newest block in which an event has this nonce.
+    /// The heights of the first of `ids`, as far as they follow the entry at `at` in its block.
+    pub(crate) fn following(&self, at: Height, ids: &[String]) -> Result<Vec<Height>, Error> {
+        let block = self.block_at(at)?;
+        let entries = block::entries(&block).iter().skip(at.index as usize + 1);
+        let count = entries.zip(ids).take_while(|(entry, id)| id_of(entry) == *id).count();
+        Ok((at.index + 1..).take(count).map(|index| Height::new(at.block, index)).collect())
+    }
+
+    /// The time of the newest verdict on an event with this nonce.
     pub(crate) fn nonce_used_micros(&self, nonce: &Hash) -> Result<Option<u64>, Error> {
         let positions = self.positions(By::Nonce.key(nonce), 0, usize::MAX)?;
-        first(positions.into_iter().rev().map(height), |at| {
+        let (ordered, rejected) =
+            positions.split_at(positions.partition_point(|it| *it < REJECTED));
+        let has_it = |event: Option<Event>| event.is_some_and(|event| event.nonce == Some(*nonce));
+        let ordered = first(ordered.iter().rev(), |position| {
+            let at = height(*position);
             let block = self.block_at(at)?;
-            let used = self.event(&block, at).is_some_and(|event| event.nonce == Some(*nonce));
-            Ok(stamp(&block).filter(|_| used).map(|stamp| stamp.time_micros))
-        })
+            Ok(stamp(&block).filter(|_| has_it(self.event(&block, at))).map(|it| it.time_micros))
+        })?;
+        let rejected = first(rejected.iter().rev(), |position| {
+            let is_meant = |it: &Rejection| has_it(Event::read(&it.envelope, &self.namespace));
+            Ok(self.rejection(position ^ REJECTED)?.filter(is_meant).map(|it| it.time_micros))
+        })?;
+        Ok(ordered.max(rejected))
     }
 
     pub(crate) fn trace(
@@ -286,22 +308,31 @@ impl Archive {
         self.index.values(key, start, limit).map_err(Error::Index)
     }
 
-    fn index_block(&self, block: &Block, head: &Head) {
+    fn index_block(&self, block: &Block, head: &Head, read: &[Arc<Unsealed>]) {
         let number = head.height - 1;
         let mut pairs = vec![(By::BlockHash.key(head.hash), number)];
-        for (index, entry) in (0..).zip(block::entries(block)) {
-            let at = position(Height::new(number, index));
-            pairs.push((By::Id.key(id_of(entry)), at));
-            if let Some(event) = Event::read(entry, &self.namespace) {
-                pairs.push((By::Entity.key(event.entity), at));
+        let mut add = |index: usize, id: &str, event: Option<&Event>| {
+            let at = position(Height::new(number, index as u32));
+            pairs.push((By::Id.key(id), at));
+            if let Some(event) = event {
+                pairs.push((By::Entity.key(&event.entity), at));
                 pairs.extend(event.nonce.map(|nonce| (By::Nonce.key(nonce), at)));
+            }
+        };
+        for (index, entry) in block::entries(block).iter().enumerate() {
+            match read.get(index) {
+                Some(read) => add(index, &read.id, read.event.as_ref()),
+                None => add(index, id_of(entry), Event::read(entry, &self.namespace).as_ref()),
             }
         }
         self.index.insert(&pairs);
     }
 
     fn index_rejection(&self, number: u64, rejection: &Rejection) {
-        self.index.insert(&[(By::Id.key(id_of(&rejection.envelope)), REJECTED | number)]);
+        let mut keys = vec![By::Id.key(id_of(&rejection.envelope))];
+        let nonce = Event::read(&rejection.envelope, &self.namespace).and_then(|event| event.nonce);
+        keys.extend(nonce.map(|nonce| By::Nonce.key(nonce)));
+        self.index.insert(&Vec::from_iter(keys.into_iter().map(|key| (key, REJECTED | number))));
     }
 }
 

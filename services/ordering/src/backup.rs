@@ -43,7 +43,7 @@ impl Chain {
         Ok(Snapshot { declaration: None, ..replica.ledger.state().snapshot() })
     }
 
-    /// The next few MiB of blocks and rejections for a backup that `has` so many.
+    /// The next few blocks and rejections for a backup that `has` so many.
     pub async fn backup_records(&self, has: Extent) -> std::result::Result<Backfill, Unavailable> {
         let replica = self.replica()?;
         replica.catch_up(self.patience()).await?;

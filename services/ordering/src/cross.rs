@@ -33,7 +33,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 
 pub(crate) use self::{
-    book::{Book, decision, weight},
+    book::{Book, decision},
     coordinator::coordinate,
 };
 use crate::{

@@ -44,7 +44,7 @@ impl Error {
     pub(crate) fn is_damage(&self) -> bool {
         matches!(
             self,
-            Self::Storage(storage::Error::Corrupt { .. })
+            Self::Storage(storage::Error::Corrupt { .. } | storage::Error::Missing(_))
                 | Self::UnknownEntry(_)
                 | Self::Inconsistent(_)
         )

@@ -102,6 +102,20 @@ impl Ledger {
         self.find_unsealed(id).map_or_else(|| self.archive.find(id), |found| Ok(Some(found)))
     }
 
+    /// What [`Self::find`] says of each of `ids`. Those that were submitted together lie side by
+    /// side, so one look-up finds all of them that share a block. Blocks.
+    pub(crate) fn verdicts(&self, ids: &[String]) -> Result<Vec<Option<Verdict>>, Error> {
+        let mut verdicts = Vec::with_capacity(ids.len());
+        while let [id, later @ ..] = &ids[verdicts.len()..] {
+            verdicts.push(self.find(id)?.map(|found| found.verdict));
+            if let Some(&Some(Verdict::Ordered(at))) = verdicts.last() {
+                let heights = self.archive.following(at, later)?;
+                verdicts.extend(heights.into_iter().map(|at| Some(Verdict::Ordered(at))));
+            }
+        }
+        Ok(verdicts)
+    }
+
     /// Applies a journal entry, and returns whether it took effect. Blocks.
     pub(crate) fn apply(&self, entry: Kind) -> Result<bool, Error> {
         let namespace = self.setup.identity.namespace();
@@ -127,7 +141,7 @@ impl Ledger {
                 (block.header.as_ref().map_or(0, |it| it.number), SystemTime::now());
             // Before the block, which Deliver may read at once.
             self.traces.lock().add(number, cut, submitted);
-            if self.archive.add_block(block)? && !submitted.is_empty() {
+            if self.archive.add_block(block, submitted)? && !submitted.is_empty() {
                 self.record(cut, submitted, began);
             }
         }

@@ -3,7 +3,7 @@
 use std::{ops::Range, time::Duration};
 
 use selvage_proto::common::Block;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{Chain, Unavailable, Verdict};
 
@@ -14,7 +14,7 @@ impl Chain {
         ids: Vec<String>,
         patience: Duration,
     ) -> Result<Vec<Option<Verdict>>, Unavailable> {
-        let replica = self.replica()?;
+        let (replica, deadline) = (self.replica()?, Instant::now() + patience);
         replica.catch_up(self.patience()).await?;
         let (ledger, mut progress) = (&replica.ledger, replica.ledger.progress());
         let sealed = async {
@@ -22,11 +22,8 @@ impl Chain {
                 while ledger.find_unsealed(id).is_some() && progress.changed().await.is_ok() {}
             }
         };
-        ledger.halt.token.run_until_cancelled(timeout(patience, sealed)).await;
-        let verdicts = ledger.read(move |ledger| {
-            ids.iter().map(|id| Ok(ledger.find(id)?.map(|found| found.verdict))).collect()
-        });
-        verdicts.await
+        ledger.halt.token.run_until_cancelled(timeout_at(deadline, sealed)).await;
+        ledger.read(move |ledger| ledger.verdicts(&ids)).await
     }
 
     /// How many blocks the leader had when this was called, or more.
@@ -36,7 +33,7 @@ impl Chain {
         Ok(replica.ledger.archive.extent().blocks)
     }
 
-    /// The first few MiB of the blocks `numbers`. While the replica is in service, it waits for the
+    /// The first few of the blocks `numbers`. While the replica is in service, it waits for the
     /// first of them.
     pub async fn blocks(&self, numbers: Range<u64>) -> Result<Vec<Block>, Unavailable> {
         self.arrival(numbers.start).await?;

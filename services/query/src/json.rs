@@ -41,6 +41,7 @@ async fn row(
     Path((namespace, key)): Path<(String, String)>,
     query: Query,
 ) -> Answer<ShownRow> {
+    let key = query.text("id").map_or(key, Into::into);
     let style = Style::asked(&query)?;
     let Some(bytes) = style.key(&key) else {
         return Err(Violation::new("value_error", ["path", "key"], "Input should be hex").into());
@@ -87,7 +88,12 @@ struct Transaction {
     index: u32,
 }
 
-async fn transaction(State(reader): State<Reader>, Path(id): Path<String>) -> Answer<Transaction> {
+async fn transaction(
+    State(reader): State<Reader>,
+    Path(id): Path<String>,
+    query: Query,
+) -> Answer<Transaction> {
+    let id = query.text("id").map_or(id, Into::into);
     let outcome = reader.statuses(&[&id]).await.map_err(refusal)?.pop().flatten();
     let outcome = outcome.ok_or_else(|| not_found(format!("transaction {id:?} has no status")))?;
     Ok(Json(Transaction {

@@ -64,6 +64,7 @@ pub async fn serve(
     };
     let service = Arc::new(grpc::Service::new(&config, store.clone()));
     let routes = Routes::new(sized!(QueryServiceServer::from_arc(service)));
+    let listener = listener.for_readers();
     let (readiness, roots) = (listener.readiness(), listener.client_roots());
     let checks_clients = config.server.tls.mode == TlsMode::Mtls;
     tokio::select! {

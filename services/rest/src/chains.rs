@@ -2,7 +2,7 @@
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
 use selvage_client::rest::{ChainSummary, Done, Stats};
-use selvage_ordering::{Chain, Phase};
+use selvage_ordering::{Chain, Phase, is_chain_name};
 use selvage_runtime::{
     Causes,
     api::{Error, Path},
@@ -10,7 +10,6 @@ use selvage_runtime::{
 
 use crate::{Api, Create, MAIN_CHAIN, unavailable};
 
-const NAME_CHARS_MAX: usize = 64;
 /// Each chain has its own threads and files.
 const CHAINS_MAX: usize = 64;
 
@@ -109,13 +108,11 @@ pub(crate) async fn resume(
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), Error> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-    if (1..=NAME_CHARS_MAX).contains(&name.len()) && name.bytes().all(allowed) {
+    if is_chain_name(name) {
         return Ok(());
     }
-    let message = format!(
-        "Invalid chain identifier '{name:.100}'. Use 1 to {NAME_CHARS_MAX} letters, digits, '_' and '-'"
-    );
+    let message =
+        format!("Invalid chain identifier '{name:.100}'. Use 1 to 64 letters, digits, '_' and '-'");
     Err(Error::new(StatusCode::BAD_REQUEST, message))
 }
 

@@ -62,6 +62,7 @@ pub(crate) async fn get(
     Path((name, id)): Path<(String, String)>,
     query: Query,
 ) -> Answer {
+    let id = query.text("id").map_or(id, Into::into);
     let (chain, patience) = (api.chain(&name)?, patience(&query)?);
     let crossing = chain.crossing(&id, patience.unwrap_or_default()).await.map_err(unavailable)?;
     let crossing = crossing.ok_or_else(|| {

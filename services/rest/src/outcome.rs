@@ -1,6 +1,6 @@
 //! What became of an event: the chain knows as far as its block, and the Committer the rest.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, mem, time::Duration};
 
 use axum::{
     Json,
@@ -34,6 +34,7 @@ pub(crate) async fn get(
     Path((name, id)): Path<(String, String)>,
     query: Query,
 ) -> Result<(StatusCode, Json<Outcome>), Error> {
+    let id = query.text("id").map_or(id, Into::into);
     let watch = Watch::new(&api, &api.chain(&name)?, &query)?;
     let verdict = watch.verdict(&id).await.map_err(unavailable)?.ok_or_else(|| {
         Error::new(StatusCode::NOT_FOUND, format!("Event '{id:.300}' not found in chain '{name}'"))
@@ -57,8 +58,7 @@ pub(crate) async fn many(
         let message = format!("Input should be an array of at most {BULK_EVENTS_MAX} strings");
         Violation::new("list_type", ["body", "event_ids"], message)
     })?;
-    let patience = watch.wait.map_or(Duration::ZERO, |_| watch.deadline - Instant::now());
-    let verdicts = watch.chain.verdicts(ids.clone(), patience).await.map_err(unavailable)?;
+    let verdicts = watch.verdicts(ids.clone()).await.map_err(unavailable)?;
     let describe = |(id, verdict): (_, Option<_>)| Some(watch.describe(id, verdict?));
     let mut outcomes: Vec<_> = ids.into_iter().zip(verdicts).map(describe).collect();
     watch.ask_committer(outcomes.iter_mut().flatten()).await;
@@ -90,6 +90,27 @@ impl Watch {
         Outcome {
             duplicate: Some(duplicate),
             ..self.describe(id, verdict.unwrap_or(Verdict::Pending))
+        }
+    }
+
+    /// The outcome of an event that has just been acknowledged, before anybody is asked.
+    pub(crate) fn pending(&self, id: String, duplicate: bool) -> Outcome {
+        Outcome { duplicate: Some(duplicate), ..self.describe(id, Verdict::Pending) }
+    }
+
+    /// Takes many such `outcomes` as far as [`Self::acknowledged`] takes one, with one question.
+    pub(crate) async fn ask_chain(&self, outcomes: impl IntoIterator<Item = &mut Outcome>) {
+        let may_be_further = |it: &&mut Outcome| self.wait.is_some() || it.duplicate == Some(true);
+        let asked: Vec<_> = outcomes.into_iter().filter(may_be_further).collect();
+        if asked.is_empty() {
+            return;
+        }
+        let ids = asked.iter().map(|outcome| outcome.event_id.clone()).collect();
+        let verdicts = self.verdicts(ids).await.unwrap_or_default();
+        for (outcome, verdict) in asked.into_iter().zip(verdicts) {
+            let Some(verdict) = verdict else { continue };
+            let id = mem::take(&mut outcome.event_id);
+            *outcome = Outcome { duplicate: outcome.duplicate, ..self.describe(id, verdict) };
         }
     }
 
@@ -136,6 +157,11 @@ impl Watch {
             None => self.chain.find(id).await?,
         };
         Ok(found.map(|found| found.verdict))
+    }
+
+    async fn verdicts(&self, ids: Vec<String>) -> Result<Vec<Option<Verdict>>, Unavailable> {
+        let patience = self.wait.map_or(Duration::ZERO, |_| self.deadline - Instant::now());
+        self.chain.verdicts(ids, patience).await
     }
 
     fn describe(&self, event_id: String, verdict: Verdict) -> Outcome {

@@ -1,9 +1,14 @@
 //! Receipts: the proof that an event was ordered.
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{
+    Json,
+    extract::State,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
 use selvage_ordering::Verdict;
 use selvage_proof::{Genesis, Receipt};
-use selvage_runtime::api::{Error, Path, Query};
+use selvage_runtime::api::{Error, Path, Query, budget};
 
 use crate::{Api, off_reactor, outcome, unavailable};
 
@@ -12,7 +17,8 @@ pub(crate) async fn get(
     State(api): State<Api>,
     Path((name, id)): Path<(String, String)>,
     query: Query,
-) -> Result<Json<Receipt>, Error> {
+) -> Result<Response, Error> {
+    let id = query.text("id").map_or(id, Into::into);
     let (chain, patience) = (api.chain(&name)?, outcome::patience(&query)?);
     let found = chain.wait(&id, patience).await.map_err(unavailable)?;
     let refusal = |status, why: &str| Error::new(status, format!("Event '{id:.300}' {why}"));
@@ -29,11 +35,15 @@ pub(crate) async fn get(
             return Err(refusal(StatusCode::NOT_FOUND, &format!("not found in chain '{name}'")));
         }
     };
-    let block = chain.block(height.block).await.map_err(unavailable)?;
-    let receipt = off_reactor(move || {
-        let genesis = Genesis::new(chain.identity().genesis()).ok()?;
-        Receipt::issue(&genesis, chain.identity().namespace(), &block?, height.index)
-    });
     let other = || refusal(StatusCode::CONFLICT, "is a transaction, and only events have receipts");
-    receipt.await?.map(Json).ok_or_else(other)
+    budget::make_page(async {
+        let block = chain.block(height.block).await.map_err(unavailable)?;
+        let receipt = off_reactor(move || {
+            let genesis = Genesis::new(chain.identity().genesis()).ok()?;
+            let namespace = chain.identity().namespace();
+            Some(Json(Receipt::issue(&genesis, namespace, &block?, height.index)?).into_response())
+        });
+        receipt.await?.ok_or_else(other)
+    })
+    .await
 }

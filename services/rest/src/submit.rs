@@ -115,17 +115,12 @@ async fn submit_all(
     let mut admissions = chain.submit_all(submissions).await.into_iter();
     drop((turn, share));
 
-    let mut results = Vec::with_capacity(ids.len());
-    for id in ids {
-        let admitted = id.and_then(|id| {
-            let admission = admissions.next().unwrap_or(Admission::Unknown);
-            Ok((is_duplicate(admission, &chain, &id)?, id))
-        });
-        results.push(match admitted {
-            Ok((duplicate, id)) => Ok(watch.acknowledged(id, duplicate).await),
-            Err(error) => Err(error),
-        });
-    }
+    let mut acknowledge = |id: String| {
+        let duplicate = is_duplicate(admissions.next().unwrap_or(Admission::Unknown), &chain, &id)?;
+        Ok(watch.pending(id, duplicate))
+    };
+    let mut results: Vec<Result<_, Error>> = ids.into_iter().map(|id| acknowledge(id?)).collect();
+    watch.ask_chain(results.iter_mut().flatten()).await;
     watch.ask_committer(results.iter_mut().flatten()).await;
     let status = watch.http_status(results.iter().flatten());
     Ok((status, Json(sum_up(results)?)))

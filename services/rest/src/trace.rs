@@ -39,6 +39,7 @@ pub(crate) async fn get(
     Path(entity_id): Path<String>,
     query: Query,
 ) -> Result<Response, Error> {
+    let entity_id = query.text("id").map_or(entity_id, Into::into);
     let limit = query.number("limit", 1..=LIMIT_MAX as u64)?.map_or(LIMIT_MAX, |n| n as usize);
     let cursor: Option<Place> =
         query.parse("cursor", || "a page's next_cursor".into(), |text| text.parse().ok())?;

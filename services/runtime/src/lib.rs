@@ -24,11 +24,12 @@ pub use listener::{ListenError, Listener};
 pub use retry::Backoff;
 
 /// The bytes that may be in flight on one HTTP/2 stream. The default of 64 KiB starves a pipeline.
-pub const STREAM_WINDOW_BYTES: u32 = 16 << 20;
+/// This carries 100 MB a second over a round trip of 20 ms, and more would only hold a backlog twice.
+pub const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 /// The same for a whole connection.
 pub const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
 /// The largest HTTP/2 frame. Large frames save system calls.
-pub const FRAME_BYTES_MAX: u32 = 1 << 20;
+pub const FRAME_BYTES_MAX: u32 = 256 << 10;
 
 /// Shows an error followed by its causes, on one line.
 pub struct Causes<'a>(pub &'a (dyn Error + 'static));

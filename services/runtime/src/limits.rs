@@ -4,16 +4,19 @@ use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::Body,
+    body::{Body, Bytes},
     extract::{Request, State},
     middleware::{Next, from_fn_with_state},
     response::Response,
 };
 use http_body_util::BodyExt;
+use hyper::body::Frame;
 use parking_lot::Mutex;
 use selvage_config::{RateLimit, Server};
 use tokio::{sync::Semaphore, time::Instant};
 use tonic::Status;
+
+use crate::api::budget;
 
 /// A token bucket, kept as the time at which it will be full again.
 #[derive(Clone, Copy)]
@@ -75,12 +78,12 @@ async fn admit(State(limits): State<Arc<Limits>>, request: Request, next: Next) 
             let refusal = format!("the server is at its limit of {} streams", limits.streams_max);
             return Status::resource_exhausted(refusal).into_http();
         };
-        // The stream lasts as long as its response's body.
-        let held = move |error| {
-            let _permit = &permit;
-            error
+        // The stream lasts until its body has ended and all of that has been sent.
+        let permit = Arc::new(permit);
+        let held = move |frame: Frame<Bytes>| {
+            frame.map_data(|bytes| budget::holding(bytes, Arc::clone(&permit)))
         };
-        return next.run(request).await.map(|body| Body::new(body.map_err(held)));
+        return next.run(request).await.map(|body| Body::new(body.map_frame(held)));
     }
     if let Some(calls) = limits.calls.as_ref().filter(|_| !path.starts_with("/grpc.health.")) {
         let mut calls = calls.lock();
@@ -91,6 +94,24 @@ async fn admit(State(limits): State<Arc<Limits>>, request: Request, next: Next) 
         }
     }
     next.run(request).await
+}
+
+/// Middleware that refuses a unary call whose answer finds no room among those that are unsent.
+pub(crate) async fn budget_answers(request: Request, next: Next) -> Response {
+    if selvage_proto::is_streaming(request.uri().path()) {
+        return next.run(request).await;
+    }
+    let counted = |frame: Frame<Bytes>| match frame.into_data().map(budget::answer) {
+        Ok(Some(bytes)) => Frame::data(bytes),
+        Ok(None) => {
+            let refusal = "the server has no room for the answer now; ask again";
+            let mut trailers = http::HeaderMap::new();
+            Status::resource_exhausted(refusal).add_header(&mut trailers).expect("it is ASCII");
+            Frame::trailers(trailers)
+        }
+        Err(trailers) => trailers,
+    };
+    next.run(request).await.map(|body| Body::new(body.map_frame(counted)))
 }
 
 #[cfg(test)]
@@ -122,8 +143,32 @@ mod tests {
         let open = call(router, STREAM).await.unwrap();
         assert_eq!(call(router, STREAM).await.err(), Some(Code::ResourceExhausted));
 
-        drop(open);
+        let unsent = open.into_body().frame().await;
+        assert_eq!(call(router, STREAM).await.err(), Some(Code::ResourceExhausted));
+
+        drop(unsent);
         tokio::time::advance(Duration::from_secs(1)).await;
         assert!(call(router, STREAM).await.is_ok() && call(router, UNARY).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn large_answers_are_refused_while_unsent_ones_fill_the_budget() {
+        let router = |bytes: usize| {
+            let answer = Bytes::from(vec![0; bytes]);
+            Router::new().fallback(answer).layer(axum::middleware::from_fn(budget_answers))
+        };
+        let (largest, small) = (router(selvage_proto::MESSAGE_BYTES_MAX), router(100));
+        let first_frame = async |router, path| {
+            call(router, path).await.unwrap().into_body().frame().await.unwrap().unwrap()
+        };
+
+        let unsent = first_frame(&largest, UNARY).await.into_data().unwrap();
+        let refusal = first_frame(&largest, UNARY).await.into_trailers().unwrap();
+        assert_eq!(Status::from_header_map(&refusal).unwrap().code(), Code::ResourceExhausted);
+        assert!(first_frame(&small, UNARY).await.is_data());
+        assert!(first_frame(&largest, STREAM).await.is_data());
+
+        drop(unsent);
+        assert!(first_frame(&largest, UNARY).await.is_data());
     }
 }

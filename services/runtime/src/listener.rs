@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use axum::Router;
+use axum::{Router, middleware::from_fn};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -32,7 +32,7 @@ use tower::ServiceExt;
 
 use self::calls::Calls;
 use crate::{
-    CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, metrics, tls,
+    CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, limits, metrics, tls,
 };
 
 /// Further connections wait in the kernel's backlog. A process has up to three listeners, and they
@@ -52,6 +52,10 @@ const CROWDED_INTERVAL: Duration = Duration::from_secs(1);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 /// What a client may send on an HTTP/2 connection before any of it is read, where clients are many.
 const CLIENT_WINDOW_BYTES: u32 = 1 << 20;
+/// The calls that one connection may have beside its streams. A client holds further ones back.
+const UNARY_CALLS_MAX: u32 = 200;
+/// The streams of a service that clients read from, unless its settings name another number.
+const READER_STREAMS_MAX: usize = 256;
 /// How long calls in progress may go on after a stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -65,6 +69,7 @@ pub struct Listener {
     readiness: Readiness,
     /// The HTTP/2 windows of a stream and of a connection, in bytes.
     windows: (u32, u32),
+    budgets_answers: bool,
     _certificate: Option<metrics::Observed>,
 }
 
@@ -99,7 +104,17 @@ impl Listener {
         let readiness = Readiness::default();
         let _certificate = tls.is_some().then(|| metrics::observe_certificate(&config.tls));
         let (config, windows) = (config.clone(), (STREAM_WINDOW_BYTES, CONNECTION_WINDOW_BYTES));
-        Ok(Self { socket, address, config, tls, roots, readiness, windows, _certificate })
+        Ok(Self {
+            socket,
+            address,
+            config,
+            tls,
+            roots,
+            readiness,
+            windows,
+            budgets_answers: false,
+            _certificate,
+        })
     }
 
     /// Suits it to many clients, in place of the few streams of a pipeline: each may send less
@@ -111,6 +126,13 @@ impl Listener {
             self.config.max_concurrent_streams = streams_max;
         }
         self
+    }
+
+    /// Suits it to many clients that only read. A unary call's answer may then be refused for lack
+    /// of room, so no such call may change anything that matters.
+    #[must_use]
+    pub fn for_readers(self) -> Self {
+        Self { budgets_answers: true, ..self.for_many_clients(READER_STREAMS_MAX) }
     }
 
     /// Where it listens, with the port that it was given.
@@ -137,8 +159,11 @@ impl Listener {
             );
         }
         let (reporter, health) = tonic_health::server::health_reporter();
-        let router = routes.add_service(health).prepare().into_axum_router();
-        let router = crate::limits::on_grpc(router, &self.config);
+        let mut router = routes.add_service(health).prepare().into_axum_router();
+        if self.budgets_answers {
+            router = router.layer(from_fn(limits::budget_answers));
+        }
+        let router = limits::on_grpc(router, &self.config);
         let readiness = self.readiness();
         tokio::select! {
             // The reporter goes first, so that no call sees the health service's default.
@@ -185,6 +210,8 @@ impl Listener {
 
     fn protocol(&self) -> Builder<TokioExecutor> {
         let pings = &self.config.keep_alive.params;
+        // A client waits in silence at HTTP/2's limit, so ours, which refuses, must come first.
+        let streams = u32::try_from(self.config.max_concurrent_streams).unwrap_or(u32::MAX);
         let mut http = Builder::new(TokioExecutor::new());
         http.http1().header_read_timeout(None).max_buf_size(HEAD_BYTES_MAX);
         http.http2()
@@ -192,6 +219,7 @@ impl Listener {
             .initial_stream_window_size(self.windows.0)
             .initial_connection_window_size(self.windows.1)
             .max_frame_size(FRAME_BYTES_MAX)
+            .max_concurrent_streams(streams.saturating_add(UNARY_CALLS_MAX))
             .keep_alive_interval(Some(pings.time.0).filter(|time| !time.is_zero()))
             .keep_alive_timeout(pings.timeout.0.max(Duration::from_secs(1)));
         http

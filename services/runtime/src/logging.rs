@@ -5,8 +5,9 @@ use std::io::{self, IsTerminal};
 use selvage_config::Logging;
 use tracing_subscriber::{EnvFilter, filter::ParseError};
 
-/// Libraries that are talkative below the level of an error.
-const QUIET: &str = "openraft=off,h2=error,hyper=error,hyper_util=error,tokio_postgres=error";
+/// Libraries that are talkative at the usual levels.
+const QUIET: &str = "openraft=off,h2=error,hyper=error,hyper_util=error,tokio_postgres=error,\
+                     fjall=warn,lsm_tree=warn";
 
 /// `logging.logSpec` cannot be understood.
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +31,9 @@ pub fn init(config: &Logging) -> Result<(), BadSpec> {
 /// Reads Fabric's notation, `level:module,module=level`.
 fn filter(spec: &str) -> Result<EnvFilter, BadSpec> {
     let mut directives = vec![QUIET.to_owned()];
-    for part in spec.split(':').map(str::trim).filter(|part| !part.is_empty()) {
+    // Two colons are within a module's path, and one is between parts.
+    let parts = spec.replace(':', ";").replace(";;", "::");
+    for part in parts.split(';').map(str::trim).filter(|part| !part.is_empty()) {
         let (modules, level) = part.rsplit_once('=').unwrap_or(("", part));
         let level = match level.to_lowercase().as_str() {
             "warning" => "warn".to_owned(),
@@ -52,9 +55,9 @@ mod tests {
 
     #[test]
     fn fabrics_notation_is_understood() {
-        let shown = filter("WARNING:grpc,selvage_vc=debug").unwrap().to_string();
+        let shown = filter("WARNING:grpc,selvage_vc::stream=debug").unwrap().to_string();
         let directives: Vec<_> = shown.split(',').collect();
-        for expected in ["warn", "grpc=debug", "selvage_vc=debug"] {
+        for expected in ["warn", "grpc=debug", "selvage_vc::stream=debug"] {
             assert!(directives.contains(&expected), "{shown}");
         }
         assert!(filter("loud").unwrap_err().to_string().contains("\"loud\""));

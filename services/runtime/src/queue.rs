@@ -1,8 +1,8 @@
 //! The one queue: bounded in items and in bytes, for any number of senders and receivers.
 //!
 //! A queue takes an item while it is below both limits, so an item of any size gets through, and
-//! the queue exceeds its limit in bytes by at most one item. It records its depth and the time
-//! that items wait. Queues that share a name add up in the metrics.
+//! senders that wait exceed its limit in bytes by at most one item. It records its depth and the
+//! time that items wait. Queues that share a name add up in the metrics.
 
 use std::{
     collections::VecDeque,
@@ -30,7 +30,7 @@ pub struct Limits {
 #[error("the queue is closed")]
 pub struct Closed;
 
-/// A new queue. `name` labels its metrics, as in `coordinator.free_txs`.
+/// A new queue. `name` labels its metrics, as in `coordinator.free`.
 pub fn bounded<T>(name: &'static str, limits: Limits) -> (Sender<T>, Receiver<T>) {
     let shared = Arc::new(Shared {
         limits,

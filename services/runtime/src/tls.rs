@@ -85,14 +85,23 @@ pub fn chain(tls: &Tls) -> Result<Vec<CertificateDer<'static>>, Error> {
 
 fn key(tls: &Tls) -> Result<PrivateKeyDer<'static>, Error> {
     let path = tls.key_path.as_ref().ok_or(Error::Missing("key-path"))?;
-    PrivateKeyDer::from_pem_file(path).map_err(|error| Error::File(path.clone(), error))
+    PrivateKeyDer::from_pem_slice(&pem_file(path)?)
+        .map_err(|error| Error::File(path.clone(), error))
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+/// Those in a PEM file, of which there is at least one.
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    CertificateDer::pem_slice_iter(&pem_file(path)?)
+        .collect::<Result<Vec<_>, _>>()
         .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
         .map_err(|error| Error::File(path.into(), error))
+}
+
+/// The parser passes over a section that has a byte order mark before it, and files that were
+/// joined can have several.
+fn pem_file(path: &Path) -> Result<Vec<u8>, Error> {
+    let bytes = fs::read(path).map_err(|error| Error::File(path.into(), pem::Error::Io(error)))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace('\u{feff}', "").into())
 }
 
 fn authority_paths(tls: &Tls) -> impl Iterator<Item = &PathBuf> {
@@ -165,4 +174,24 @@ fn server(tls: &Tls, learnt: &Roots) -> Result<TlsAcceptor, Error> {
         .with_single_cert(chain(tls)?, key(tls)?)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_certificate_is_lost_to_a_byte_order_mark() {
+        let pem = "\u{feff}-----BEGIN CERTIFICATE-----\r\nAQID\r\n-----END CERTIFICATE-----\r\n";
+        let (joined, file) = (pem.repeat(2), tempfile::NamedTempFile::new().unwrap());
+        for bytes in
+            [joined.encode_utf16().flat_map(u16::to_le_bytes).collect(), joined.into_bytes()]
+        {
+            fs::write(&file, bytes).unwrap();
+            assert_eq!(
+                certificates(file.path()).unwrap(),
+                [&[1, 2, 3][..]; 2].map(CertificateDer::from)
+            );
+        }
+    }
 }

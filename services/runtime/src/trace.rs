@@ -20,7 +20,9 @@ use opentelemetry::{
     global::{BoxedSpan, BoxedTracer},
     trace::{Span as _, SpanBuilder, SpanKind, Status},
 };
+use tokio::time::Instant;
 
+use self::sampling::Allowance;
 pub use self::{
     context::{Context, Origin},
     sampling::Sampling,
@@ -151,12 +153,15 @@ impl Context {
 impl Origin {
     /// Begins the span of a request, if the request is sampled.
     pub fn serve(self, name: &'static str) -> Option<Span> {
+        static ALLOWANCE: LazyLock<Allowance> = LazyLock::new(Allowance::new);
         let sampling = TRACER.get().map_or(Sampling::FOLLOWER, |(_, sampling)| *sampling);
         let builder = || SpanBuilder::from_name(name).with_kind(SpanKind::Server);
         match self {
             Self::Nobody => sample(1).next().and_then(|_| Span::start(builder(), None)),
             Self::Caller { context, sampled } => {
-                sampling.keeps(context, sampled).then(|| Span::under(context, builder()))
+                let kept = sampling.keeps(context, sampled)
+                    && ALLOWANCE.grants(Instant::now(), sampling.ratio);
+                kept.then(|| Span::under(context, builder()))
             }
         }
     }

@@ -8,7 +8,10 @@ mod subscriptions;
 use std::{future::ready, sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
+use selvage_config::Notification;
+use selvage_ledger::TX_ID_BYTES_MAX;
 use selvage_proto::{
+    MESSAGE_BYTES_MAX,
     committerpb::{
         BlockEvent, BlockNumber, NotificationRequest, NotificationResponse, StreamAllRequest,
         TxEventBatch, TxId,
@@ -21,9 +24,9 @@ use selvage_proto::{
         DeliverResponse,
         deliver_server::{Deliver, DeliverServer},
     },
-    sized,
 };
 use selvage_runtime::Causes;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
@@ -33,25 +36,43 @@ use crate::{coordinator::Coordinator, store::Store};
 type Reply<T> = tonic::Result<Response<T>>;
 type Replies<T> = BoxStream<'static, tonic::Result<T>>;
 
+/// The limit on a request, unless the settings allow subscriptions that need more.
+const REQUEST_BYTES: usize = 4 << 20;
+/// How many blocks are read at a time for unary calls, whose number nothing else limits.
+const QUERY_TURNS: usize = 4;
+
 /// Each reply is made when its client is ready for it, so a slow client holds up only itself.
 #[derive(Clone)]
 pub(crate) struct Api {
-    pub store: Arc<Store>,
-    pub coordinator: Coordinator,
-    pub notifications: Arc<Notifications>,
+    store: Arc<Store>,
+    coordinator: Coordinator,
+    notifications: Arc<Notifications>,
     /// How long a reader of events may stall.
-    pub stall_max: Duration,
-    pub stop: CancellationToken,
+    stall_max: Duration,
+    query_turns: Arc<Semaphore>,
+    stop: CancellationToken,
+}
+
+pub(crate) fn routes(
+    limits: &Notification,
+    store: Arc<Store>,
+    coordinator: Coordinator,
+    notifications: Arc<Notifications>,
+    stop: CancellationToken,
+) -> Routes {
+    let (stall_max, query_turns) =
+        (limits.stream_write_timeout.0, Semaphore::new(QUERY_TURNS).into());
+    let api = Api { store, coordinator, notifications, stall_max, query_turns, stop };
+    // Each id has a tag and a length before it.
+    let subscription = limits.max_tx_ids_per_request.saturating_mul(TX_ID_BYTES_MAX + 4);
+    let bytes = subscription.clamp(REQUEST_BYTES, MESSAGE_BYTES_MAX);
+    Routes::new(DeliverServer::new(api.clone()).max_decoding_message_size(bytes))
+        .add_service(BlockQueryServiceServer::new(api.clone()).max_decoding_message_size(bytes))
+        .add_service(NotifierServer::new(api.clone()).max_decoding_message_size(bytes))
+        .add_service(SidecarServiceServer::new(api).max_decoding_message_size(bytes))
 }
 
 impl Api {
-    pub(crate) fn routes(self) -> Routes {
-        Routes::new(sized!(DeliverServer::new(self.clone())))
-            .add_service(sized!(BlockQueryServiceServer::new(self.clone())))
-            .add_service(sized!(NotifierServer::new(self.clone())))
-            .add_service(sized!(SidecarServiceServer::new(self)))
-    }
-
     /// Block `number`, once the ledger has it.
     async fn block(&self, number: u64) -> tonic::Result<Block> {
         self.store.block(number).await.map_err(|error| {

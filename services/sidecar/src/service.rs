@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Error, Session,
-    api::{Api, Notifications},
+    api::{self, Notifications},
     blocking,
     coordinator::Coordinator,
     metrics::METRICS,
@@ -47,13 +47,13 @@ pub async fn serve(
     ];
 
     let stop = stop.child_token();
-    let api = Api {
-        store: Arc::clone(&store),
-        coordinator: coordinator.clone(),
-        notifications: Arc::clone(&notifications),
-        stall_max: config.notification.stream_write_timeout.0,
-        stop: stop.clone(),
-    };
+    let routes = api::routes(
+        &config.notification,
+        Arc::clone(&store),
+        coordinator.clone(),
+        Arc::clone(&notifications),
+        stop.clone(),
+    );
     let service =
         Service { config, store, orderers, readiness: listener.readiness(), stop: stop.clone() };
     let (committed, (), _) = tokio::join!(
@@ -61,7 +61,7 @@ pub async fn serve(
             let _stops_the_rest = stop.drop_guard_ref();
             service.commit().await
         },
-        listener.serve_grpc(api.routes(), stop.clone()),
+        listener.for_readers().serve_grpc(routes, stop.clone()),
         stop.run_until_cancelled(notifications.run(&coordinator)),
     );
     committed

@@ -67,10 +67,15 @@ impl Store {
         self.writer.newest_config()
     }
 
-    /// Block `number`, once it is there.
-    pub(crate) async fn block(&self, number: u64) -> Result<Block, Error> {
+    /// Waits until block `number` is there.
+    pub(crate) async fn wait_for(&self, number: u64) {
         // `self` holds the sender, so the channel cannot close.
         drop(self.height.subscribe().wait_for(|height| *height > number).await);
+    }
+
+    /// Block `number`, once it is there.
+    pub(crate) async fn block(&self, number: u64) -> Result<Block, Error> {
+        self.wait_for(number).await;
         let ledger = Arc::clone(&self.ledger);
         blocking(move || ledger.read(number)).await
     }

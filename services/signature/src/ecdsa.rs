@@ -111,12 +111,18 @@ impl Key {
     pub(crate) fn claim<'t>(
         &self,
         table: &'t OnceLock<p256::Table>,
+        arithmetic: p256::Arithmetic,
         digest: &[u8; 32],
         signature: &[u8],
         form: Form,
     ) -> Option<p256::Claim<'t>> {
         let (point, (r, s)) = (self.p256_point()?, self.scalars(signature, form)?);
-        Some(p256::Claim::new(table.get_or_init(|| p256::Table::of(point)), digest, r, s))
+        Some(p256::Claim::new(
+            table.get_or_init(|| p256::Table::of(arithmetic, point)),
+            digest,
+            r,
+            s,
+        ))
     }
 
     /// The significant digits of `r` and `s`, each of which is positive and below the order.

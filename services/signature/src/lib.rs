@@ -47,6 +47,7 @@ pub enum Key<'a> {
 #[derive(Default)]
 pub struct Checker {
     cache: Mutex<Cache<Tables>>,
+    arithmetic: p256::Arithmetic,
 }
 
 /// A key's place in the cache. Whoever first needs the table builds it, outside the cache's lock.
@@ -60,7 +61,7 @@ impl Checker {
     /// A checker whose keys' tables take at most `table_bytes_max` together.
     pub fn new(table_bytes_max: usize) -> Self {
         let places = table_bytes_max / p256::Table::BYTES.max(ed25519::Table::BYTES);
-        Self { cache: Mutex::new(Cache::new(places)) }
+        Self { cache: Mutex::new(Cache::new(places)), ..Self::default() }
     }
 
     /// Whether each signature is good.
@@ -71,7 +72,11 @@ impl Checker {
             let Some(tables) = check.key.table_id().and_then(|id| tables.get(id)) else { continue };
             match check.key {
                 Key::Ecdsa(key, form) => {
-                    p256.push(index, key.claim(&tables.p256, &check.digest, check.signature, form));
+                    let Check { digest, signature, .. } = check;
+                    p256.push(
+                        index,
+                        key.claim(&tables.p256, self.arithmetic, digest, signature, form),
+                    );
                 }
                 Key::Eddsa(key) => {
                     ed25519.push(index, key.claim(&tables.ed25519, &check.digest, check.signature));
@@ -81,7 +86,7 @@ impl Checker {
         }
 
         let mut verdicts = vec![None; checks.len()];
-        p256.decide(&mut verdicts, p256::verify);
+        p256.decide(&mut verdicts, |claims| p256::verify(self.arithmetic, claims));
         ed25519.decide(&mut verdicts, |claims| ed25519::verify(claims).into_iter().map(Some));
         let rest = |(verdict, check): (Option<bool>, &Check<'_>)| {
             verdict.unwrap_or_else(|| check.verify_alone())

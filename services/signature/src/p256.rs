@@ -3,19 +3,19 @@
 //! A signature holds if the x of `u1·G + u2·Q` is `r` modulo the order. With a [`Table`] for `G` and
 //! one for `Q`, that point is a sum of 44 entries and needs no doubling. The entries are added in
 //! pairs, then the pairs in pairs, and so on, in affine coordinates. All additions of one level, over
-//! all signatures, share one inversion, which leaves six multiplications for each. A level
-//! too small to pay for an inversion is finished in projective coordinates, at ten for each.
+//! all signatures, share one inversion, which leaves six multiplications for each.
 //!
-//! Both formulas fail for two points with the same x. A key's holder can arrange that, so such
+//! The formulas fail for two points with the same x. A key's holder can arrange that, so such
 //! a signature gets no verdict here and goes to the library.
 
 mod point;
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use crrl::{field::GFp256 as Field, p256::Scalar};
+use selvage_lanes::{self as lanes, Lanes};
 
-use self::point::{Adder, Point, add_rows_to_first};
+use self::point::{Adder, Point};
 
 /// The group's order, big-endian.
 pub(crate) const ORDER: &[u8; 32] =
@@ -31,12 +31,38 @@ const GENERATOR: Point = Point {
 const WINDOW_BITS: usize = 12;
 const WINDOWS: usize = 256_usize.div_ceil(WINDOW_BITS);
 const ENTRIES_PER_WINDOW: usize = 1 << (WINDOW_BITS - 1);
-/// Enough signatures to make the inversions negligible, and few enough to stay in a core's cache.
-const SIGNATURES_AT_ONCE: usize = 128;
-/// An affine addition saves four multiplications, and an inversion costs about two hundred.
-const ADDITIONS_PER_INVERSION_MIN: usize = 48;
 
-static GENERATOR_TABLE: LazyLock<Table> = LazyLock::new(|| Table::new(GENERATOR));
+/// One way to add points. The default is the fastest that this processor has.
+#[derive(Clone, Copy)]
+pub(crate) struct Arithmetic(&'static Method);
+
+struct Method {
+    /// Without them, the portable code adds.
+    lanes: Option<Lanes>,
+    generator: OnceLock<Table>,
+}
+
+impl Arithmetic {
+    /// Each that this processor has, the fastest first.
+    fn all() -> impl DoubleEndedIterator<Item = Self> {
+        static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
+            let kinds = Lanes::detect().map(Some).chain([None]);
+            kinds.map(|lanes| Method { lanes, generator: OnceLock::new() }).collect()
+        });
+        METHODS.iter().map(Self)
+    }
+
+    /// Enough to make the inversions negligible, and few enough to stay in a core's cache.
+    fn signatures_at_once(self) -> usize {
+        self.0.lanes.map_or(64, |lanes| 16 * lanes.count())
+    }
+}
+
+impl Default for Arithmetic {
+    fn default() -> Self {
+        Self::all().next().expect("the portable code runs anywhere")
+    }
+}
 
 /// A signature whose scalars are in range, with its key's table.
 pub(crate) struct Claim<'t> {
@@ -54,96 +80,101 @@ impl<'t> Claim<'t> {
     }
 }
 
-/// Whether each claim holds, or `None` for one that this method cannot decide.
-pub(crate) fn verify(claims: &[Claim<'_>]) -> Vec<Option<bool>> {
+/// Whether each claim holds, or `None` for one that this method cannot decide. The claims' tables
+/// must have been built for `arithmetic`.
+pub(crate) fn verify(arithmetic: Arithmetic, claims: &[Claim<'_>]) -> Vec<Option<bool>> {
     let mut verdicts = Vec::with_capacity(claims.len());
-    let (mut terms, mut adder) = (Vec::new(), Adder::default());
-    for claims in claims.chunks(SIGNATURES_AT_ONCE) {
-        // A zero digest makes `u1` zero, which no odd digits add up to.
-        let mut decidable: Vec<_> = claims.iter().map(|c| c.digest.iszero() == 0).collect();
-
-        // `terms` is a matrix with a column for each claim.
-        look_up(claims, &mut terms);
-        let columns = claims.len();
-        while is_worth_folding(terms.len() / columns, columns) {
-            let kept = (terms.len() / columns).div_ceil(2) * columns;
-            let (sums, addends) = terms.split_at_mut(kept);
-            adder.add(&mut sums[..addends.len()], addends, |at| decidable[at % columns] = false);
-            terms.truncate(kept);
-        }
-        if terms.len() > columns {
-            add_rows_to_first(&mut terms, columns, |column| decidable[column] = false);
-        }
-
-        verdicts.extend(claims.iter().zip(&terms).zip(decidable).map(
-            |((claim, sum), decidable)| {
-                decidable.then(|| Scalar::decode_reduce(&sum.x.encode32()).equals(claim.r) != 0)
-            },
-        ));
+    for claims in claims.chunks(arithmetic.signatures_at_once()) {
+        // Not before there is a claim: many a process never has one.
+        let generator =
+            arithmetic.0.generator.get_or_init(|| Table::of_point(arithmetic, GENERATOR));
+        let sums = match arithmetic.0.lanes {
+            None => {
+                point::sum_columns(&look_up(claims, generator, |it| &it.portable), claims.len())
+            }
+            Some(lanes) => {
+                lanes.sum_columns(&look_up(claims, generator, |it| &it.in_lanes), claims.len())
+            }
+        };
+        verdicts.extend(claims.iter().zip(sums).map(|(claim, x)| {
+            // A zero digest makes `u1` zero, which no odd digits add up to.
+            let x = x.filter(|_| claim.digest.iszero() == 0)?;
+            Some(Scalar::decode_reduce(&x.encode32()).equals(claim.r) != 0)
+        }));
     }
     verdicts
 }
 
-/// Whether adding half of the rows to the other half saves more than its inversion costs.
-fn is_worth_folding(rows: usize, columns: usize) -> bool {
-    rows / 2 * columns >= ADDITIONS_PER_INVERSION_MIN
-}
-
-/// Fills `terms` with the table entries that add up to each claim's point, window by window.
-fn look_up(claims: &[Claim<'_>], terms: &mut Vec<Point>) {
+/// A matrix with a column for each claim: the table entries that add up to its point, window by
+/// window, each with whether it is to be subtracted.
+fn look_up<'t, P>(
+    claims: &[Claim<'t>],
+    generator: &'t Table,
+    entries: impl Fn(&'t Table) -> &'t [P],
+) -> Vec<(&'t P, bool)> {
     let mut inverses: Vec<_> = claims.iter().map(|claim| claim.s).collect();
     Scalar::batch_invert(&mut inverses);
     let pairs = || claims.iter().zip(&inverses);
-    let u1 =
-        pairs().map(|(claim, inverse)| (&*GENERATOR_TABLE, Digits::of(claim.digest * inverse)));
-    let u2 = pairs().map(|(claim, inverse)| (claim.table, Digits::of(claim.r * inverse)));
+    let generator = entries(generator);
+    let u1 = pairs().map(|(claim, inverse)| (generator, Digits::of(claim.digest * inverse)));
+    let u2 = pairs().map(|(claim, inverse)| (entries(claim.table), Digits::of(claim.r * inverse)));
     let products: Vec<_> = u1.chain(u2).collect();
 
-    terms.clear();
-    terms.reserve(WINDOWS * products.len());
+    let mut terms = Vec::with_capacity(WINDOWS * products.len());
     for window in 0..WINDOWS {
-        terms.extend(products.iter().map(|(table, digits)| table.term(window, digits)));
+        terms.extend(products.iter().map(|(entries, digits)| {
+            let (index, negative) = digits.get(window);
+            (&entries[window * ENTRIES_PER_WINDOW + index], negative)
+        }));
     }
+    terms
 }
 
-/// For each window `w`, the multiples `d·2^(12w)·P` of a point for every odd `d` below `2^12`.
-pub(crate) struct Table(Box<[Point]>);
+/// The [`multiples`] of a key, in the form that one [`Arithmetic`] needs. The other stays empty.
+#[derive(Default)]
+pub(crate) struct Table {
+    portable: Box<[Point]>,
+    in_lanes: Box<[lanes::Point]>,
+}
 
 impl Table {
     pub(crate) const BYTES: usize = WINDOWS * ENTRIES_PER_WINDOW * size_of::<Point>();
 
     /// The table of an uncompressed point, which the caller has found to be on the curve.
-    pub(crate) fn of(point: &[u8]) -> Self {
+    pub(crate) fn of(arithmetic: Arithmetic, point: &[u8]) -> Self {
         let [x, y] = [&point[1..33], &point[33..]].map(|n| Field::decode_reduce(&little_endian(n)));
-        Self::new(Point { x, y })
+        Self::of_point(arithmetic, Point { x, y })
     }
 
-    fn new(mut power: Point) -> Self {
-        let mut entries = Vec::with_capacity(WINDOWS * ENTRIES_PER_WINDOW);
-        let mut adder = Adder::default();
-        for _ in 0..WINDOWS {
-            let start = entries.len();
-            entries.push(power);
-            for _ in 1..WINDOW_BITS {
-                // The odd multiples below 2^k, each plus 2^k, are those between 2^k and 2^(k+1).
-                power = power.double();
-                let end = entries.len();
-                entries.extend_from_within(start..);
-                adder.add(&mut entries[end..], &vec![power; end - start], |_| {
-                    unreachable!("small, distinct multiples of a point differ in x")
-                });
-            }
-            power = power.double();
+    fn of_point(arithmetic: Arithmetic, point: Point) -> Self {
+        let mut table = Self::default();
+        match arithmetic.0.lanes {
+            None => table.portable = multiples(point, |point| point),
+            Some(lanes) => table.in_lanes = multiples(point, |Point { x, y }| lanes.point(x, y)),
         }
-        Self(entries.into())
+        table
     }
+}
 
-    fn term(&self, window: usize, digits: &Digits) -> Point {
-        let (index, negative) = digits.get(window);
-        let Point { x, y } = self.0[window * ENTRIES_PER_WINDOW + index];
-        // A branch on the sign would be mispredicted half of the time.
-        Point { x, y: Field::select(&y, &-y, u32::from(negative).wrapping_neg()) }
+/// For each window `w`, the multiples `d·2^(12w)·P` of a point for every odd `d` below `2^12`.
+fn multiples<P>(mut power: Point, form: impl Fn(Point) -> P) -> Box<[P]> {
+    let mut entries = Vec::with_capacity(WINDOWS * ENTRIES_PER_WINDOW);
+    let (mut adder, mut window) = (Adder::default(), Vec::new());
+    for _ in 0..WINDOWS {
+        window.push(power);
+        for _ in 1..WINDOW_BITS {
+            // The odd multiples below 2^k, each plus 2^k, are those between 2^k and 2^(k+1).
+            power = power.double();
+            let known = window.len();
+            window.extend_from_within(..);
+            adder.add(&mut window[known..], &vec![power; known], |_| {
+                unreachable!("small, distinct multiples of a point differ in x")
+            });
+        }
+        power = power.double();
+        entries.extend(window.drain(..).map(&form));
     }
+    entries.into()
 }
 
 /// A scalar as one odd, signed digit for each window. No digit is zero, so no term is infinity.
@@ -167,6 +198,7 @@ impl Digits {
     }
 
     /// The digit's index among the odd numbers, and whether it is negative.
+    #[inline]
     fn get(&self, window: usize) -> (usize, bool) {
         let bit = 1 + window * WINDOW_BITS;
         let word = u32::from_le_bytes(std::array::from_fn(|i| self.bytes[bit / 8 + i]));

@@ -17,6 +17,9 @@ pub enum Error {
     /// The database is out of reach for now. A commit that ends so may have been applied.
     #[error("the database is unavailable")]
     Unavailable(#[source] Cause),
+    /// The server ran out of memory or of room for locks. Nothing was written, and less may fit.
+    #[error("the database has no room for so much at once; see its max_locks_per_transaction")]
+    NoRoom(#[source] Cause),
     /// The caller expects an earlier life of the database.
     #[error("the database was restarted, restored or replaced, and may have gone backwards")]
     OtherIncarnation,
@@ -66,14 +69,14 @@ pub enum Error {
 impl Error {
     /// Whether the same request may succeed later, with nobody's help.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Collision | Self::Unavailable(_))
+        matches!(self, Self::Collision | Self::Unavailable(_) | Self::NoRoom(_))
     }
 }
 
 impl From<Error> for tonic::Status {
     fn from(error: Error) -> Self {
         let code = match error {
-            Error::Collision | Error::Unavailable(_) => Code::Unavailable,
+            _ if error.is_transient() => Code::Unavailable,
             Error::OtherIncarnation => Code::Aborted,
             Error::OtherHistory { .. } => Code::FailedPrecondition,
             Error::TooLarge => Code::ResourceExhausted,

@@ -52,6 +52,9 @@ pub enum Error {
         /// What is wrong there.
         what: &'static str,
     },
+    /// A file that was once synced is gone.
+    #[error("{} is missing, and the other files show that it was there", .0.display())]
+    Missing(PathBuf),
     /// A later release wrote the file, which is left as it was found.
     #[error(
         "{} has {} format {found}, and this release reads up to {}; use a newer release",

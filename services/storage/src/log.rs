@@ -4,6 +4,7 @@
 //! records are checked as they are read. Readers never wait for a sync.
 
 mod frame;
+mod newest;
 mod salvage;
 mod segment;
 
@@ -30,6 +31,8 @@ use crate::{
 pub struct Log {
     reader: LogReader,
     segment_bytes: u32,
+    /// Whether it keeps a note of its newest segment.
+    guarded: bool,
     /// How much of the active segment is durable. Whoever writes to the segment holds this.
     synced: Mutex<u32>,
     /// Held through a sync. The kernel reports a lost write to one caller only, so no other may
@@ -65,6 +68,7 @@ impl Log {
     pub fn open(directory: &Directory, format: Format) -> Result<Self> {
         let lock = directory.own()?;
         let mut closed = segment::list(directory)?;
+        newest::check(directory, closed.last().copied())?;
         let active = match closed.pop() {
             Some(first) => Active::open(directory, format, first, Access::Write)?,
             None => Active::create(directory, format, 0)?,
@@ -73,6 +77,7 @@ impl Log {
         directory.sync()?;
         Ok(Self {
             segment_bytes: Self::SEGMENT_BYTES,
+            guarded: false,
             synced: Mutex::new(active.end),
             syncing: Mutex::new(()),
             halted: AtomicBool::new(false),
@@ -85,6 +90,14 @@ impl Log {
     #[must_use]
     pub fn with_segment_bytes(self, bytes: u32) -> Self {
         Self { segment_bytes: bytes.min(Self::RECORD_BYTES_MAX as u32), ..self }
+    }
+
+    /// Makes [`Self::open`] fail if the newest segment is ever lost, for records that nothing can make
+    /// again. Each later writer of the log must call it too.
+    pub fn guarded(self) -> Result<Self> {
+        let log = Self { guarded: true, ..self };
+        log.note_newest(log.reader.0.active(|active| active.first))?;
+        Ok(log)
     }
 
     /// Its reader.
@@ -135,6 +148,7 @@ impl Log {
             let Segments { closed, active } = &mut *segments.write();
             // Newest first, so that a crash leaves no gap.
             while let Some(first) = closed.pop_if(|_| number < active.first) {
+                self.note_newest(first)?;
                 directory.remove(&segment::name(active.first))?;
                 *active = Active::open(directory, *format, first, Access::Write)?;
             }
@@ -152,7 +166,7 @@ impl Log {
     pub fn discard_before(&mut self, number: u64) -> Result<()> {
         self.change(|shared| {
             if number > shared.active(Active::next) {
-                *self.synced.lock() = shared.begin_segment(number)?;
+                *self.synced.lock() = self.begin_segment(number)?;
             }
             let stale: Vec<u64> = {
                 let Segments { closed, active } = &mut *shared.segments.write();
@@ -170,7 +184,20 @@ impl Log {
         file.write(end.into(), &table)?;
         file.truncate(u64::from(end) + table.len() as u64)?;
         self.sync_file(&file)?;
-        shared.begin_segment(shared.active(Active::next))
+        self.begin_segment(shared.active(Active::next))
+    }
+
+    fn begin_segment(&self, first: u64) -> Result<u32> {
+        let Shared { directory, format, segments } = &*self.reader.0;
+        let fresh = Active::create(directory, *format, first)?;
+        self.note_newest(first)?;
+        let Segments { closed, active } = &mut *segments.write();
+        closed.push(mem::replace(active, fresh).first);
+        Ok(active.end)
+    }
+
+    fn note_newest(&self, first: u64) -> Result<()> {
+        if self.guarded { newest::note(&self.reader.0.directory, first) } else { Ok(()) }
     }
 
     fn sync_file(&self, file: &OpenFile) -> Result<()> {
@@ -195,13 +222,6 @@ impl Shared {
     /// The active segment's file, and where its last record ends.
     fn tail(&self) -> (Arc<OpenFile>, u32) {
         self.active(|active| (Arc::clone(&active.file), active.end))
-    }
-
-    fn begin_segment(&self, first: u64) -> Result<u32> {
-        let fresh = Active::create(&self.directory, self.format, first)?;
-        let Segments { closed, active } = &mut *self.segments.write();
-        closed.push(mem::replace(active, fresh).first);
-        Ok(active.end)
     }
 }
 

@@ -201,6 +201,10 @@ impl Network {
         }
         let Row { value, version, .. } = self.policy_row(id).await?.with_context(|| missing(id))?;
         let policy = Policy::decode(value.clone())?;
+        ensure!(
+            policy.scheme() != "BLS",
+            "the policy of {id} asks for a BLS signature, which this command cannot make"
+        );
         let items = vec![PolicyItem { namespace: id.into(), policy: value, version }];
         let namespace_policies = Some(NamespacePolicies { policies: items });
         policies.apply(&VerifierUpdates { namespace_policies, ..VerifierUpdates::default() })?;

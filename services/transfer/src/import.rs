@@ -6,19 +6,22 @@
 //!
 //! A row without an `event_id` gets one that is made of what it says, and of how many rows before it
 //! in the file say the same. So the chain itself remembers what was imported, whatever the file is
-//! called now and on whichever machine the import is run again.
+//! called now and on whichever machine the import is run again. The price is that a new event
+//! which looks like an old one gets its id, so no row is left out of an import without consent.
 
+mod mark;
 mod sending;
 mod spool;
 mod tally;
 
-use std::{io::Read, time::Duration};
+use std::{io::Read, path::Path, time::Duration};
 
 use selvage_client::rest::{Chain, Wait};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use self::{
+    mark::Mark,
     spool::{Spool, SpoolReader, Staged},
     tally::Tally,
 };
@@ -40,8 +43,10 @@ pub struct Import<'a> {
     pub batch: &'a str,
     /// Whether to import the good rows of a file that has bad ones.
     pub skip_bad_rows: bool,
-    /// Whether rows that the chain has are the same events, however few of them there are.
+    /// Whether rows that the chain has are the same events, in a file that has new rows too.
     pub skip_known_rows: bool,
+    /// Where imports that have not ended are noted, so that they can go on without that consent.
+    pub marks: Option<&'a Path>,
     /// Whether to stop before the first row is sent.
     pub dry_run: bool,
     /// Signs each row.
@@ -72,7 +77,6 @@ pub struct Summary {
 struct Overlap {
     rows: u64,
     known: u64,
-    rows_up_to_last_known: u64,
     first_lines: Vec<u64>,
 }
 
@@ -83,15 +87,18 @@ impl Import<'_> {
         self.chain.outcomes(&[] as &[&str], None).await?;
         let mut summary = Summary::default();
         let rows = self.check(input, &mut summary)?;
-        let (rows, overlap) = self.identify(rows, &mut summary).await?;
+        let (rows, overlap, mark) = self.identify(rows, &mut summary).await?;
+        let not_sent = summary.rows - summary.bad - summary.known;
         if summary.bad == 0 || self.skip_bad_rows {
-            self.judge(&overlap)?;
+            self.judge(&overlap, not_sent == 0 || mark.is_set())?;
             if !self.dry_run {
+                mark.set();
                 let sent = sending::run(self, rows).await?;
+                mark.clear();
                 return Ok(Summary { rows: summary.rows, bad: summary.bad, ..sent });
             }
         }
-        Ok(Summary { not_sent: summary.rows - summary.bad - summary.known, ..summary })
+        Ok(Summary { not_sent, ..summary })
     }
 
     /// Reads the whole file. Each row's `id` is for now its own, or else its digest.
@@ -128,9 +135,10 @@ impl Import<'_> {
         &self,
         mut rows: SpoolReader,
         summary: &mut Summary,
-    ) -> Result<(SpoolReader, Overlap), Error> {
+    ) -> Result<(SpoolReader, Overlap, Mark), Error> {
         let (mut tally, mut spool) = (Tally::new(rows.count())?, Spool::new()?);
         let mut overlap = Overlap::default();
+        let mut all = Sha256::new_with_prefix([self.chain.server(), self.chain.name()].join("\0"));
         while let Some(read) = rows.batch()? {
             let mut batch = Vec::with_capacity(read.len());
             for mut row in read {
@@ -155,17 +163,18 @@ impl Import<'_> {
             for row in &batch {
                 summary.known += u64::from(row.is_known);
                 overlap.add(row);
+                all.update([b"\0", row.id.as_bytes()].concat());
                 spool.push(row)?;
             }
             self.tell(rows.progress("comparing"));
         }
-        Ok((spool.rewind()?, overlap))
+        Ok((spool.rewind()?, overlap, Mark::new(self.marks, &all.finalize())))
     }
 
-    /// A file that was cut off, added to, corrected or sorted is mostly known, as far as it is
-    /// known at all. If it is not, it may be another file, whose equal rows are events of their own.
-    fn judge(&self, overlap: &Overlap) -> Result<(), Error> {
-        let Overlap { rows, known, rows_up_to_last_known, first_lines } = overlap;
+    /// A file with both known and new rows may have been added to or corrected. It may as well be
+    /// another file, whose equal rows are events of their own, and only the user can tell.
+    fn judge(&self, overlap: &Overlap, is_run_again: bool) -> Result<(), Error> {
+        let Overlap { rows, known, first_lines } = overlap;
         let lines: Vec<_> = first_lines.iter().map(u64::to_string).collect();
         let more = if *known > lines.len() as u64 { ", …" } else { "" };
         let plural = if *known == 1 { "" } else { "s" };
@@ -175,7 +184,7 @@ impl Import<'_> {
         );
         if *known == 0 || self.skip_known_rows {
             Ok(())
-        } else if 2 * known > *rows_up_to_last_known {
+        } else if is_run_again {
             self.tell(Notice::Note(format!(
                 "{which}, and gets no row twice; for a file of new events that only look the same, \
                  there is --batch NAME"
@@ -183,8 +192,8 @@ impl Import<'_> {
             Ok(())
         } else {
             Err(Error::Input(format!(
-                "{which}, and nothing was sent. If those are the same events, give \
-                 --skip-known-rows. If they are new ones that only look the same, give this file a \
+                "{which}, and nothing was sent. If those are the same events, as after an \
+                 interrupted import, give --skip-known-rows. If they are new ones that only look the same, give this file a \
                  name of its own with --batch NAME"
             )))
         }
@@ -200,7 +209,6 @@ impl Overlap {
         self.rows += u64::from(!row.has_own_id);
         if row.is_known && !row.has_own_id {
             self.known += 1;
-            self.rows_up_to_last_known = self.rows;
             if self.first_lines.len() < LINES_SHOWN {
                 self.first_lines.push(row.line);
             }
@@ -232,6 +240,16 @@ mod tests {
         };
         read::rows(&mut file, &Default::default(), "default", &|_| (), &mut each).unwrap();
         let parts = ["entity_id", "P-1", "event_type", "packed", "net_kg", "412.5", "ok", "true"];
+        let framed = parts.map(|it| format!("\0\0\0\0\0\0\0{}{it}", it.len() as u8 as char));
+        assert_eq!(digest[..], Sha256::digest(framed.concat())[..]);
+
+        let mut file = &br#"{"entity_id": "P", "event_type": "e", "details": {"at": [1.50, 0.100000000000000010]}}"#[..];
+        let mut each = |_, row: Result<read::Row, String>| {
+            digest = row.unwrap().digest;
+            Ok(())
+        };
+        read::rows(&mut file, &Default::default(), "default", &|_| (), &mut each).unwrap();
+        let parts = ["at", "[1.5,10000000000000001e-17]", "entity_id", "P", "event_type", "e"];
         let framed = parts.map(|it| format!("\0\0\0\0\0\0\0{}{it}", it.len() as u8 as char));
         assert_eq!(digest[..], Sha256::digest(framed.concat())[..]);
 

@@ -15,7 +15,7 @@ mod tests;
 use std::io::Read;
 
 pub use cell::Decimal;
-pub(crate) use cell::typed;
+pub(crate) use cell::{check_time, typed};
 pub(crate) use draft::{Draft, Role, with_member};
 pub use encoding_rs::Encoding;
 

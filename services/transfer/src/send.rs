@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     Error, Patience, SigningKey,
-    read::{Draft, Role, typed, with_member},
+    read::{Draft, Role, check_time, typed, with_member},
 };
 
 /// An event's parts, as text.
@@ -62,10 +62,12 @@ impl Typed {
         for (name, value) in &self.pairs {
             draft.add(Role::Detail, name, &typed(value), None)?;
         }
-        for (role, value) in
-            [(Role::Version, &self.expected_version), (Role::Time, &self.occurred_at)]
-        {
-            value.iter().try_for_each(|value| draft.add(role, "", &typed(value), None))?;
+        if let Some(version) = &self.expected_version {
+            draft.add(Role::Version, "", &typed(version), None)?;
+        }
+        if let Some(time) = self.occurred_at.as_deref().map(typed) {
+            check_time("--occurred-at", &time)?;
+            draft.add(Role::Time, "", &time, None)?;
         }
         draft.request()
     }

@@ -17,9 +17,8 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use selvage_config::Retry;
-use selvage_ledger::Status;
+use selvage_ledger::{Status, view::ForVc};
 use selvage_policy::ChannelConfig;
-use selvage_proto::servicepb::VcTx;
 use selvage_runtime::{
     Backoff, Causes,
     trace::{ATTEMPT, Spans},
@@ -50,12 +49,36 @@ impl Committer {
     pub(crate) async fn commit(
         &self,
         incarnation: &str,
-        txs: &[&VcTx],
+        txs: &[ForVc<'_>],
         spans: &Spans,
     ) -> Result<Vec<Status>, Error> {
         let _timer = Timer::start(&METRICS.committer);
         let trips = Trips { spans, failures: AtomicU32::new(0) };
-        self.retrying(|| self.attempt(incarnation, txs, &trips)).await
+        // A commit locks each table that it touches. If the server cannot hold that many locks,
+        // smaller parts commit one after another, which keeps the order within the batch.
+        let (mut statuses, mut rest, mut size) = (Vec::new(), txs, txs.len());
+        while !rest.is_empty() {
+            let (part, later) = rest.split_at(size.min(rest.len()));
+            let attempt = || async {
+                match self.attempt(incarnation, part, &trips).await {
+                    Err(error @ Error::NoRoom(_)) if part.len() > 1 => {
+                        if part.len() == txs.len() {
+                            tracing::warn!("committing a batch in parts: {error}");
+                        }
+                        Ok(None)
+                    }
+                    result => result.map(Some),
+                }
+            };
+            match self.retrying(attempt).await? {
+                Some(decided) => {
+                    statuses.extend(decided);
+                    (rest, size) = (later, 2 * part.len());
+                }
+                None => size = part.len().div_ceil(2),
+            }
+        }
+        Ok(statuses)
     }
 
     /// Repeats `attempt` for as long as it fails in a way that may pass, and `database.retry` allows.
@@ -84,7 +107,7 @@ impl Committer {
     async fn attempt(
         &self,
         incarnation: &str,
-        txs: &[&VcTx],
+        txs: &[ForVc<'_>],
         trips: &Trips<'_>,
     ) -> Result<Vec<Status>, Error> {
         let snapshots = self.snapshots(txs).await?;
@@ -130,8 +153,8 @@ impl Committer {
     }
 
     /// No config commits while an earlier transaction is unstored, so the latest one governs `txs`.
-    async fn snapshots(&self, txs: &[&VcTx]) -> Result<Snapshots, Error> {
-        if !txs.iter().any(|tx| mentions_snapshots(tx)) {
+    async fn snapshots(&self, txs: &[ForVc<'_>]) -> Result<Snapshots, Error> {
+        if !txs.iter().copied().any(mentions_snapshots) {
             return Ok(Snapshots::Ordinary);
         }
         let config = ChannelConfig::load(self.store.latest().config().await?.envelope);

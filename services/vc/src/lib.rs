@@ -19,8 +19,11 @@ use std::sync::{Arc, LazyLock};
 
 use selvage_config::Vc;
 use selvage_proto::{
-    selvage::v1::{history_server::HistoryServer, runs_server::RunsServer},
-    servicepb::validation_and_commit_service_server::ValidationAndCommitServiceServer,
+    packed::{
+        selvage::v1::runs_server::RunsServer,
+        servicepb::validation_and_commit_service_server::ValidationAndCommitServiceServer,
+    },
+    selvage::v1::history_server::HistoryServer,
     sized,
 };
 use selvage_runtime::Listener;

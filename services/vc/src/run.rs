@@ -10,12 +10,9 @@ use prost::Message;
 use selvage_ledger::{
     Height, KEY_BYTES_MAX, Status, TX_ID_BYTES_MAX,
     namespace::{CHECKPOINT, CONFIG, CONFIG_KEY, META, SNAPSHOT, is_valid_id},
+    view::{ForVc, Namespace, Ref},
 };
-use selvage_proto::{
-    applicationpb::TxNamespace,
-    committerpb::{SnapshotState, TxRef},
-    servicepb::VcTx,
-};
+use selvage_proto::committerpb::SnapshotState;
 
 /// Transactions to decide in order and commit together.
 pub(crate) struct Run<'a> {
@@ -73,9 +70,9 @@ pub(crate) enum Snapshots {
 }
 
 /// Whether [`Snapshots`] can make a difference to `tx`.
-pub(crate) fn mentions_snapshots(tx: &VcTx) -> bool {
-    tx.namespaces.iter().any(|namespace| match namespace.ns_id.as_str() {
-        META => namespace.read_writes.iter().any(|write| is_snapshot_name(&write.key)),
+pub(crate) fn mentions_snapshots(tx: ForVc<'_>) -> bool {
+    tx.namespaces().any(|namespace| match namespace.id {
+        META => namespace.read_writes().any(|write| is_snapshot_name(write.key)),
         id => is_snapshot_name(id.as_bytes()),
     })
 }
@@ -85,16 +82,16 @@ fn is_snapshot_name(name: &[u8]) -> bool {
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn new(txs: &[&'a VcTx], snapshots: Snapshots) -> Self {
+    pub(crate) fn new(txs: &[ForVc<'a>], snapshots: Snapshots) -> Self {
         let mut parser = Parser {
             snapshots,
             member: 0,
             accesses: Vec::with_capacity(txs.len() * 3),
             ids: Numbering::with_capacity(txs.len()),
             namespaces: Numbering::with_capacity(4),
-            keys: Numbering::with_capacity(txs.len() * 2),
+            keys: Numbering::with_capacity(txs.len() * 2 + 4),
         };
-        let members = txs.iter().map(|tx| parser.member(tx)).collect();
+        let members = txs.iter().map(|tx| parser.member(*tx)).collect();
         let keys = parser.keys.items.into_iter();
         let mut keys: Vec<_> =
             keys.map(|(namespace, bytes)| Key { namespace, bytes, is_read: false }).collect();
@@ -126,71 +123,70 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn member(&mut self, tx: &'a VcTx) -> Member {
+    fn member(&mut self, tx: ForVc<'a>) -> Member {
         self.member += 1;
-        let tx_ref = match &tx.r#ref {
-            Some(tx_ref) if tx_ref.tx_id.len() > TX_ID_BYTES_MAX => {
+        let tx_ref = match tx.tx() {
+            Some(tx_ref) if tx_ref.id.len() > TX_ID_BYTES_MAX => {
                 return Member::Unstored(Status::BAD_ENVELOPE);
             }
-            Some(tx_ref) if !tx_ref.tx_id.is_empty() => tx_ref,
+            Some(tx_ref) if !tx_ref.id.is_empty() => tx_ref,
             _ => return Member::Unstored(Status::MISSING_TX_ID),
         };
-        let accesses = match tx.prelim_invalid_tx_status.map(Status) {
+        let accesses = match tx.preliminary_status() {
             // Neither of these says that it is invalid.
             None | Some(Status::UNSPECIFIED | Status::COMMITTED) => self.accesses_of(tx, tx_ref),
             Some(status) if status.is_stored() => Err(status),
             Some(status) => return Member::Unstored(status),
         };
-        Member::Stored { id: self.ids.number(&tx_ref.tx_id), height: tx_ref.into(), accesses }
+        Member::Stored { id: self.ids.number(tx_ref.id), height: tx_ref.height, accesses }
     }
 
-    fn accesses_of(&mut self, tx: &'a VcTx, tx_ref: &'a TxRef) -> Result<Range<usize>, Status> {
-        require(!tx.namespaces.is_empty(), Status::EMPTY_NAMESPACES)?;
-        let start = self.accesses.len();
-        tx.namespaces.iter().try_for_each(|namespace| self.namespace(namespace, tx_ref))?;
+    fn accesses_of(&mut self, tx: ForVc<'a>, tx_ref: Ref<'a>) -> Result<Range<usize>, Status> {
+        let (start, mut namespaces) = (self.accesses.len(), tx.namespaces().peekable());
+        require(namespaces.peek().is_some(), Status::EMPTY_NAMESPACES)?;
+        namespaces.try_for_each(|namespace| self.namespace(namespace, tx_ref))?;
         Ok(start..self.accesses.len())
     }
 
-    fn namespace(&mut self, given: &'a TxNamespace, tx_ref: &'a TxRef) -> Result<(), Status> {
-        let id = given.ns_id.as_str();
+    fn namespace(&mut self, given: Namespace<'a>, tx_ref: Ref<'a>) -> Result<(), Status> {
+        let id = given.id;
         require(is_valid_id(id), Status::NAMESPACE_ID_INVALID)?;
         let namespace = self.namespaces.once(id, self.member).ok_or(Status::DUPLICATE_NAMESPACE)?;
         let reserved = self.snapshots == Snapshots::Reserved;
         match id {
             SNAPSHOT if reserved => {
-                let state = SnapshotState { tx_ref: Some(tx_ref.clone()), ..Default::default() };
-                let (key, value) = (tx_ref.tx_id.as_bytes(), state.encode_to_vec().into());
+                let state = SnapshotState { tx_ref: Some(tx_ref.into()), ..Default::default() };
+                let (key, value) = (tx_ref.id.as_bytes(), state.encode_to_vec().into());
                 return self.access(namespace, key, Some(Age::of(None)), Some(value));
             }
             CHECKPOINT if reserved => {}
             CONFIG => {}
             META => {
                 self.check_policy_writes(given)?;
-                self.read_policy(CONFIG, CONFIG_KEY, given.ns_version);
+                self.read_policy(CONFIG, CONFIG_KEY, given.version);
             }
-            _ => self.read_policy(META, id.as_bytes(), given.ns_version),
+            _ => self.read_policy(META, id.as_bytes(), given.version),
         }
-        for read in &given.reads_only {
-            self.access(namespace, &read.key, Some(Age::of(read.version)), None)?;
+        for read in given.reads_only() {
+            self.access(namespace, read.key, Some(Age::of(read.version)), None)?;
         }
-        for both in &given.read_writes {
-            let value = Cow::from(&both.value[..]);
-            self.access(namespace, &both.key, Some(Age::of(both.version)), Some(value))?;
+        for both in given.read_writes() {
+            self.access(namespace, both.key, Some(Age::of(both.version)), Some(both.value.into()))?;
         }
-        for write in &given.blind_writes {
-            self.access(namespace, &write.key, None, Some(write.value[..].into()))?;
+        for write in given.blind_writes() {
+            self.access(namespace, write.key, None, Some(write.value.into()))?;
         }
         Ok(())
     }
 
-    fn check_policy_writes(&self, meta: &TxNamespace) -> Result<(), Status> {
-        require(meta.blind_writes.is_empty(), Status::BLIND_WRITES_NOT_ALLOWED)?;
+    fn check_policy_writes(&self, meta: Namespace<'_>) -> Result<(), Status> {
+        require(meta.blind_writes().next().is_none(), Status::BLIND_WRITES_NOT_ALLOWED)?;
         let is_system = |name: &[u8]| {
             name == META.as_bytes()
                 || name == CONFIG.as_bytes()
                 || (self.snapshots == Snapshots::Reserved && is_snapshot_name(name))
         };
-        let mut names = meta.read_writes.iter().map(|write| &write.key);
+        let mut names = meta.read_writes().map(|write| write.key);
         require(
             names.all(|name| is_valid_id(name) && !is_system(name)),
             Status::NAMESPACE_ID_INVALID,

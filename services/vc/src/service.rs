@@ -6,10 +6,12 @@ use selvage_config::{ResourceLimits, Vc};
 use selvage_proto::{
     applicationpb::{ConfigTransaction, NamespacePolicies},
     committerpb::{TxIDsBatch, TxStatusBatch},
-    selvage::v1::{Chain, history_server::History, runs_server::Runs},
-    servicepb::{
-        BlockRef, VcBatch, validation_and_commit_service_server::ValidationAndCommitService,
+    packed::{
+        selvage::v1::runs_server::Runs,
+        servicepb::{VcBatch, validation_and_commit_service_server::ValidationAndCommitService},
     },
+    selvage::v1::{Chain, history_server::History},
+    servicepb::BlockRef,
 };
 use selvage_state::{Error, Store};
 use tokio::sync::{Mutex, OwnedMutexGuard};

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use selvage_config::ResourceLimits;
-use selvage_ledger as ledger;
-use selvage_proto::{committerpb::TxStatusBatch, servicepb::VcBatch};
+use selvage_ledger::{self as ledger, view::ForVc};
+use selvage_proto::{committerpb::TxStatusBatch, packed::servicepb::VcBatch};
 use selvage_runtime::{
     Causes,
     queue::{self, Limits, Receiver, Sender},
@@ -94,9 +94,6 @@ async fn first_failure(tasks: &mut JoinSet<tonic::Result<()>>) -> tonic::Result<
 
 async fn read(mut requests: Streaming<VcBatch>, batches: Sender<Waiting>) -> tonic::Result<()> {
     while let Some(batch) = requests.message().await? {
-        if let Some(place) = batch.transactions.iter().position(|tx| tx.r#ref.is_none()) {
-            return Err(Status::invalid_argument(format!("transactions[{place}] has no ref")));
-        }
         METRICS.received.inc_by(batch.transactions.len() as u64);
         let bytes = batch.encoded_len();
         if batches.send(Waiting::new(batch, bytes), bytes).await.is_err() {
@@ -120,13 +117,15 @@ impl Worker {
             let parents = joined.iter().flat_map(|batch| Context::beside(&batch.traces));
             let spans = Spans::under(parents, "vc.commit");
             let scope = spans.log_scope();
-            let statuses = self.commit(&joined, spans).instrument(scope).await?;
+            let txs = checked(&joined)?;
+            let statuses =
+                self.commit(&joined[0].incarnation, &txs, spans).instrument(scope).await?;
             METRICS.answered(&statuses);
 
-            let mut statuses = statuses.into_iter();
-            for batch in joined.into_iter().filter(|batch| !batch.transactions.is_empty()) {
-                let refs = batch.transactions.into_iter().map(|tx| tx.r#ref.unwrap_or_default());
-                let status = refs.zip(&mut statuses).map(|(tx, status)| status.of(tx)).collect();
+            let refs = txs.into_iter().map(|tx| tx.tx().unwrap_or_default().into());
+            let mut statuses = refs.zip(statuses).map(|(tx, status)| status.of(tx));
+            for batch in joined.iter().filter(|batch| !batch.transactions.is_empty()) {
+                let status = statuses.by_ref().take(batch.transactions.len()).collect();
                 let answer = TxStatusBatch { status };
                 let bytes = answer.encoded_len();
                 let answer = (Ok(answer), Counted::new(&METRICS.answers_waiting));
@@ -138,10 +137,14 @@ impl Worker {
         Ok(())
     }
 
-    async fn commit(&self, joined: &[VcBatch], spans: Spans) -> Result<Vec<ledger::Status>, Error> {
-        let txs: Vec<_> = joined.iter().flat_map(|batch| &batch.transactions).collect();
+    async fn commit(
+        &self,
+        incarnation: &str,
+        txs: &[ForVc<'_>],
+        spans: Spans,
+    ) -> Result<Vec<ledger::Status>, Error> {
         let mut spans = spans.number(BATCH_SIZE, txs.len());
-        let statuses = self.committer.commit(&joined[0].incarnation, &txs, &spans).await;
+        let statuses = self.committer.commit(incarnation, txs, &spans).await;
         statuses.inspect_err(|error| {
             spans.fail(error);
             match error {
@@ -150,6 +153,17 @@ impl Worker {
             }
         })
     }
+}
+
+fn checked(joined: &[VcBatch]) -> tonic::Result<Vec<ForVc<'_>>> {
+    let mut txs = Vec::with_capacity(joined.iter().map(|batch| batch.transactions.len()).sum());
+    for (place, encoded) in joined.iter().flat_map(|batch| batch.transactions.iter().enumerate()) {
+        let refusal = |fault| Status::invalid_argument(format!("transactions[{place}] {fault}"));
+        let tx = ForVc::new(encoded).map_err(|cause| refusal(format!("is broken: {cause}")))?;
+        tx.tx().ok_or_else(|| refusal("has no ref".into()))?;
+        txs.push(tx);
+    }
+    Ok(txs)
 }
 
 /// `first`, and as many of the batches behind it as fit in one commit.
@@ -172,15 +186,13 @@ fn join(first: Waiting, queue: &Receiver<Waiting>, transactions_max: usize) -> V
 
 #[cfg(test)]
 mod tests {
-    use selvage_proto::servicepb::VcTx;
-
     use super::*;
 
     #[test]
     fn waiting_batches_are_joined_whole_and_within_one_incarnation() {
         let (sender, queue) = queue::bounded("test", QUEUE);
         for (size, incarnation) in [(4, "a"), (6, "a"), (1, "a"), (30, "a"), (1, "a"), (1, "b")] {
-            let transactions = vec![VcTx::default(); size];
+            let transactions = vec![Default::default(); size];
             let batch = VcBatch { transactions, incarnation: incarnation.into(), traces: vec![] };
             sender.push(Waiting::new(batch, 1), 1);
         }

@@ -15,7 +15,7 @@ use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use selvage_policy::{Checker, PolicySet};
 use selvage_proto::{
     committerpb::TxStatusBatch,
-    servicepb::{
+    packed::servicepb::{
         VerifierBatch,
         verifier_server::{Verifier, VerifierServer},
     },

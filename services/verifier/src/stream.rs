@@ -3,14 +3,17 @@
 //! There is no timer. Whatever has queued up while the cores were busy is judged together, which
 //! makes each signature cheaper; an idle stream judges a lone transaction at once.
 
-use std::sync::Arc;
+use std::{error::Error, sync::Arc};
 
+use bytes::Bytes;
 use prost::Message;
 use rayon::{ThreadPool, prelude::*};
-use selvage_policy::{PolicySet, UpdateError};
+use selvage_policy::PolicySet;
 use selvage_proto::{
     committerpb::{TxStatus, TxStatusBatch},
-    servicepb::{TxWithRef, VerifierBatch, VerifierUpdates},
+    decode,
+    packed::servicepb::VerifierBatch,
+    servicepb::{TxWithRef, VerifierUpdates},
 };
 use selvage_runtime::{
     Causes,
@@ -23,13 +26,18 @@ use tonic::{Status, Streaming};
 
 use crate::metrics::{Active, METRICS};
 
-const QUEUE_LIMITS: Limits = Limits { items: 256, bytes: 4 << 20 };
+const QUEUED_BATCHES_MAX: usize = 256;
+/// Room for the next round. A longer backlog gains nothing here, and waits in the coordinator.
+const QUEUED_BYTES_PER_THREAD: usize = 512 << 10;
 /// Queued batches are joined until they give each thread this many transactions.
 const JOINED_PER_THREAD: usize = 512;
 /// The least that is worth waking another thread for.
 const SHARE_MIN: usize = 8;
 /// Beyond this a larger share is no cheaper, and only spreads the work less evenly.
 const SHARE_MAX: usize = 128;
+/// A lone transaction up to this size is judged in place, as waking another thread usually takes
+/// longer. At worst it holds twenty BLS signatures, or earns its key a table.
+const SLIGHT_BYTES_MAX: usize = 2 << 10;
 
 type Answer = tonic::Result<TxStatusBatch>;
 
@@ -40,10 +48,12 @@ pub(crate) fn open(
     pool: Arc<ThreadPool>,
     stop: CancellationToken,
 ) -> (Receiver<Answer>, impl Future<Output = ()>) {
-    let (answers, answered) = queue::bounded("verifier.answers", QUEUE_LIMITS);
+    let bytes = QUEUED_BYTES_PER_THREAD * pool.current_num_threads();
+    let limits = Limits { items: QUEUED_BATCHES_MAX, bytes };
+    let (answers, answered) = queue::bounded("verifier.answers", limits);
     let work = async move {
         let _active = Active::new(&METRICS.streams, 1);
-        let (arrivals, backlog) = queue::bounded("verifier.requests", QUEUE_LIMITS);
+        let (arrivals, backlog) = queue::bounded("verifier.requests", limits);
         let served = async {
             tokio::try_join!(read(requests, arrivals), answer(backlog, policies, &pool, &answers))
         };
@@ -91,13 +101,18 @@ async fn answer(
         let _active = std::mem::take(&mut round.active);
         let checking = Spans::under(round.traces.drain(..), "verifier.check");
         let checking = checking.number(BATCH_SIZE, round.txs.len());
-        let (done, outcome) = oneshot::channel();
-        pool.spawn(move || drop(done.send((round.judge(&mut policies), policies))));
         let judged;
-        (judged, policies) = outcome.await.map_err(|_| Status::internal("a thread has failed"))?;
+        if round.is_slight() {
+            judged = judge(&policies, &round.txs).map(|status| vec![TxStatusBatch { status }]);
+        } else {
+            let (done, outcome) = oneshot::channel();
+            pool.spawn(move || drop(done.send((round.judge(&mut policies), policies))));
+            (judged, policies) =
+                outcome.await.map_err(|_| Status::internal("a thread has failed"))?;
+        }
         drop(checking);
 
-        for batch in judged.map_err(refusal)? {
+        for batch in judged? {
             METRICS.answered.inc_by(batch.status.len() as i64);
             let bytes = batch.encoded_len();
             answers.send(Ok(batch), bytes).await.map_err(|_| Status::cancelled("nobody reads"))?;
@@ -106,7 +121,7 @@ async fn answer(
     Ok(())
 }
 
-fn refusal(error: UpdateError) -> Status {
+fn refusal(error: impl Error + 'static) -> Status {
     tracing::warn!("ending a stream: {}", Causes(&error));
     Status::invalid_argument(Causes(&error).to_string())
 }
@@ -115,7 +130,7 @@ fn refusal(error: UpdateError) -> Status {
 #[derive(Default)]
 struct Round {
     update: Option<VerifierUpdates>,
-    txs: Vec<TxWithRef>,
+    txs: Vec<Bytes>,
     /// How many of `txs` each batch brought.
     sizes: Vec<usize>,
     active: Vec<Active>,
@@ -147,14 +162,18 @@ impl Round {
         self.active.push(arrival.active);
     }
 
+    fn is_slight(&self) -> bool {
+        self.update.is_none() && matches!(&self.txs[..], [tx] if tx.len() <= SLIGHT_BYTES_MAX)
+    }
+
     /// One answer for each batch that had requests. Runs on the pool.
-    fn judge(mut self, policies: &mut PolicySet) -> Result<Vec<TxStatusBatch>, UpdateError> {
+    fn judge(self, policies: &mut PolicySet) -> tonic::Result<Vec<TxStatusBatch>> {
         if let Some(update) = &self.update {
-            policies.apply(update)?;
+            policies.apply(update).map_err(refusal)?;
         }
         let share = self.txs.len().div_ceil(rayon::current_num_threads());
-        let shares = self.txs.par_chunks_mut(share.clamp(SHARE_MIN, SHARE_MAX));
-        let statuses: Vec<Vec<_>> = shares.map(|txs| judge_share(policies, txs)).collect();
+        let shares = self.txs.par_chunks(share.clamp(SHARE_MIN, SHARE_MAX));
+        let statuses: Vec<_> = shares.map(|txs| judge(policies, txs)).collect::<Result<_, _>>()?;
 
         let mut statuses = statuses.into_iter().flatten();
         let sizes = self.sizes.into_iter().filter(|size| *size > 0);
@@ -164,9 +183,10 @@ impl Round {
     }
 }
 
-/// Takes the transactions, so that freeing them is shared out too.
-fn judge_share(policies: &PolicySet, txs: &mut [TxWithRef]) -> Vec<TxStatus> {
-    let statuses = policies.judge(txs);
-    let refs = txs.iter_mut().map(|tx| std::mem::take(tx).r#ref);
-    refs.zip(statuses).map(|(r#ref, status)| TxStatus { r#ref, status: status.0 }).collect()
+/// Transactions are decoded only here, a share at a time, so they never leave this core's cache.
+fn judge(policies: &PolicySet, encoded: &[Bytes]) -> tonic::Result<Vec<TxStatus>> {
+    let txs = encoded.iter().map(|tx| decode::<TxWithRef>(tx.clone()).map_err(refusal));
+    let txs = txs.collect::<Result<Vec<_>, _>>()?;
+    let statuses = policies.judge(&txs).into_iter().zip(txs);
+    Ok(statuses.map(|(status, tx)| TxStatus { r#ref: tx.r#ref, status: status.0 }).collect())
 }

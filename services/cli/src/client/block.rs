@@ -119,10 +119,12 @@ async fn follow(
         }
         for block in blocks {
             let Block { index, events_count, hash, .. } = &block;
-            style.show(
-                &block,
-                [[format!("{index:>10}  {}  {events_count:>7}  {hash}", sealed(&block))]],
-            )?;
+            if style.json {
+                print::json(&block)?;
+            } else {
+                let line = format!("{index:>10}  {}  {events_count:>7}  {hash}", sealed(&block));
+                print::line(print::harmless(&line))?;
+            }
             next += 1;
         }
     }

@@ -1,6 +1,6 @@
 //! `selvage entity`.
 
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
 
 use super::{
     Exit, Target,
@@ -22,6 +22,7 @@ answered for the event.")]
 #[derive(Args)]
 pub(super) struct Trace {
     /// The entity
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     entity_id: String,
     #[command(flatten)]
     style: Style,

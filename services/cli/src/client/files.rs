@@ -1,6 +1,7 @@
 //! `selvage event import` and `selvage event export`.
 
 use std::{
+    env,
     fs::File,
     io::{self, BufWriter, Read},
     path::PathBuf,
@@ -29,7 +30,8 @@ use super::{
 
 The columns entity_id and event_type make the event, and the others are its details. The whole file
 is checked before a row is sent. It is safe to run again: a row that the chain has from an earlier
-import is not added twice, while two equal rows in one file are two events.
+import is not added twice, while two equal rows in one file are two events. A file that has both such
+rows and new ones needs --skip-known-rows or --batch, unless its own import was interrupted.
 
 It exits with 0 if every row is in a block, with 1 if any is not, and with 5 if it should be run
 again.")]
@@ -42,7 +44,7 @@ pub(super) struct Import {
     /// Import the good rows even if others are bad
     #[arg(long)]
     skip_bad_rows: bool,
-    /// Take rows that equal earlier imports' as the same events, however few they are
+    /// Take rows that equal earlier imports' as the same events, and add the others
     #[arg(long)]
     skip_known_rows: bool,
     /// Take the rows as new events, unless they were imported under this name before
@@ -147,12 +149,14 @@ impl Import {
             _ => Box::new(File::open(&self.file).with_context(context)?),
         };
         let (key, notices) = (self.key.as_deref().map(key::read).transpose()?, Notices::new());
+        let marks = state_home().map(|home| home.join("selvage/imports"));
         let import = import::Import {
             chain: &self.target.chain()?,
             options: &self.reading.into(),
             batch: &self.batch,
             skip_bad_rows: self.skip_bad_rows,
             skip_known_rows: self.skip_known_rows,
+            marks: marks.as_deref(),
             dry_run: self.dry_run,
             key: key.as_ref(),
             patience: Patience { time: self.patience.0, tell: &|notice| notices.tell(notice) },
@@ -165,6 +169,11 @@ impl Import {
         }
         Ok(if summary.bad + summary.failed == 0 { Exit::Done } else { Exit::No })
     }
+}
+
+fn state_home() -> Option<PathBuf> {
+    let named = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    named.or_else(|| Some(env::home_dir()?.join(".local/state")))
 }
 
 fn sentence(Summary { rows, imported, known, bad, failed, not_sent }: Summary) -> String {

@@ -35,13 +35,18 @@ pub(super) struct Event {
 }
 
 impl Style {
-    /// Prints `value`, or for people the `rows`.
+    /// Prints `value`, or for people the `rows`. A reader that has gone is no error, as the exit code
+    /// must still tell the result.
     pub(super) fn show<const N: usize>(
         self,
         value: &impl Serialize,
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> anyhow::Result<()> {
-        if self.json { json(value) } else { table(None, rows) }
+        let shown = if self.json { json(value) } else { table(None, rows) };
+        shown.or_else(|error| match error.downcast_ref().map(io::Error::kind) {
+            Some(io::ErrorKind::BrokenPipe) => Ok(()),
+            _ => Err(error),
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! `selvage state`.
 
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
 use selvage_client::rest::{self, Chain, StateRow};
 
 use super::{
@@ -18,6 +18,7 @@ pub(super) enum Command {
   selvage state get PALLET-1 --json | jq .version")]
     Get {
         /// The entity, or the key
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
         key: String,
         #[command(flatten)]
         source: Source,

@@ -1,5 +1,9 @@
 //! More than a server can take. It must answer with backpressure or a clear refusal, stay within a
 //! bound on memory that is well below what it is offered, and serve again by itself.
+//!
+//! The kernel caps its memory with `RLIMIT_DATA`, which needs no privilege. That counts all private
+//! memory that is mapped for writing, used or not, so it is stricter than a limit on resident memory.
+//! An allocation past it ends the process.
 
 mod flood;
 mod hoarders;
@@ -16,6 +20,8 @@ use crate::service::{HTTP, free_address, program};
 
 const CHAIN: &str = "/api/ledger/chains/default";
 const MIB: usize = 1 << 20;
+/// Above every test's own bound, with room for the stacks of a machine with many cores.
+const CAP_MIB: usize = 1536;
 
 /// `selvage dev`: an ordering service and a Committer.
 struct Server {
@@ -28,23 +34,32 @@ struct Server {
 }
 
 impl Server {
-    /// Starts one, after the shell has run `limits`.
+    /// Starts one under the cap, after the shell has run `limits`.
     async fn start(limits: &str) -> Self {
+        let server = Self::spawn(CAP_MIB, limits);
+        server.commits(0).await;
+        Self { at_rest: server.process.peak_memory(), ..server }
+    }
+
+    fn spawn(cap_mib: usize, limits: &str) -> Self {
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
         let (rest, grpc, data) = (free_address(), free_address(), tempfile::tempdir().unwrap());
+        let script =
+            format!("ulimit -c 0; ulimit -d {}\n{limits}\nexec \"$0\" \"$@\"", cap_mib << 10);
         let mut command = Command::new("sh");
-        command.args(["-ec", &format!("{limits}\nexec \"$0\" \"$@\"")]).arg(program());
+        command.args(["-ec", &script]).arg(program());
         command.args([
             "dev",
             &format!("--listen={rest}"),
             &format!("--set=server.endpoint={grpc}"),
         ]);
         // So that the bounds on memory hold whatever the number of cores.
-        let process = Process::spawn(command.env("TOKIO_WORKER_THREADS", "2").current_dir(&data));
-        let server = Self { process, rest, grpc, at_rest: 0, _data: data };
-        server.commits(0).await;
-        Self { at_rest: server.process.peak_memory(), ..server }
+        command.env("TOKIO_WORKER_THREADS", "2").env("RAYON_NUM_THREADS", "2");
+        // A process that runs out of memory while it prints a backtrace hangs instead of ending.
+        command.env("RUST_BACKTRACE", "0");
+        let process = Process::spawn(command.current_dir(&data));
+        Self { process, rest, grpc, at_rest: 0, _data: data }
     }
 
     /// The status and the body of the answer, unless there is none.
@@ -65,10 +80,21 @@ impl Server {
     }
 
     fn assert_growth_below(&self, mib: usize, under: &str) {
-        let growth = self.process.peak_memory().saturating_sub(self.at_rest) / MIB;
-        println!("{under}: {growth} MiB more than at rest");
+        let peak = self.process.peak_memory();
+        let growth = peak.saturating_sub(self.at_rest) / MIB;
+        println!("{under}: a peak of {} MiB, {growth} more than at rest", peak / MIB);
         assert!(growth < mib);
     }
+}
+
+/// Without this, the other tests would pass where the kernel ignores the cap.
+#[tokio::test]
+async fn a_cap_below_what_a_server_needs_ends_it() {
+    let mut server = Server::spawn(16, "");
+    assert!(!server.process.wait().await.success());
+    let output = server.process.output();
+    // It fails to allocate, or to map a thread's stack.
+    assert!(["alloc", "thread", "os error 11"].iter().any(|it| output.contains(it)), "{output}");
 }
 
 fn event(bytes: usize) -> String {

@@ -44,6 +44,11 @@ impl Chain {
         &self.name
     }
 
+    /// Its server's address.
+    pub fn server(&self) -> &str {
+        self.client.base.as_str()
+    }
+
     /// What has become of up to 1,000 events. `wait` says how far they should get, and for how long
     /// to wait for that, up to a minute.
     pub async fn outcomes(

@@ -5,7 +5,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, hash_map},
+    collections::{BinaryHeap, hash_map::Entry::Occupied},
     mem,
 };
 
@@ -14,9 +14,10 @@ use selvage_config::Release;
 use selvage_proto::committerpb::TxRef;
 use slab::Slab;
 
-use super::local::{Access, Chunk, LocalEdge};
+use super::local::{Chunk, LocalEdge};
 use crate::{
-    batch::{Batch, Entry, Key},
+    access::{Access, Key},
+    batch::{Batch, Entry},
     spans::Blocker,
 };
 
@@ -33,7 +34,8 @@ pub(crate) struct BatchLimits {
 #[derive(Default)]
 pub(crate) struct Graph {
     nodes: Slab<Node>,
-    keys: HashMap<Key, Users>,
+    writers: HashMap<Key, NodeId>,
+    readers_since: HashMap<Key, HashSet<NodeId>>,
     /// Transactions that wait for nothing.
     free: Earliest,
     /// Rejected entries whose id no unfinished entry holds.
@@ -48,7 +50,7 @@ pub(crate) struct Graph {
 struct Node {
     arrival: u64,
     /// Taken when it is released.
-    entry: Option<Entry>,
+    entry: Option<Box<Entry>>,
     bytes: usize,
     accesses: Vec<Access>,
     /// Edges to it from unfinished nodes.
@@ -65,12 +67,6 @@ struct Edge {
     key: Key,
     /// The two cannot share a run.
     firm: bool,
-}
-
-#[derive(Default)]
-struct Users {
-    writer: Option<NodeId>,
-    readers_since: HashSet<NodeId>,
 }
 
 /// Nodes, by arrival.
@@ -102,11 +98,7 @@ impl Graph {
 
     /// Adds the next chunk of the stream.
     pub(crate) fn add(&mut self, chunk: Chunk) {
-        let ids: Vec<NodeId> = chunk
-            .entries
-            .into_iter()
-            .map(|(entry, accesses)| self.insert(entry, accesses))
-            .collect();
+        let ids: Vec<NodeId> = chunk.entries.into_iter().map(|entry| self.insert(entry)).collect();
         for LocalEdge { earlier, later, key, firm } in chunk.edges {
             link(&mut self.nodes, ids[earlier], Edge { to: ids[later], key, firm });
         }
@@ -159,15 +151,7 @@ impl Graph {
             assert!(node.waits == 0, "an entry finished before one that it depends on");
             self.bytes -= node.bytes;
             for access in node.accesses.iter().filter(|access| access.faces_later) {
-                let hash_map::Entry::Occupied(mut slot) = self.keys.entry(access.key) else {
-                    continue;
-                };
-                let users = slot.get_mut();
-                users.writer.take_if(|writer| *writer == id);
-                users.readers_since.remove(&id);
-                if users.writer.is_none() && users.readers_since.is_empty() {
-                    slot.remove();
-                }
+                self.forget(id, access);
             }
             for edge in node.dependents {
                 self.nodes[edge.to].waits -= 1;
@@ -176,40 +160,59 @@ impl Graph {
         }
     }
 
-    fn insert(&mut self, entry: Entry, accesses: Vec<Access>) -> NodeId {
+    fn insert(&mut self, mut entry: Entry) -> NodeId {
+        let accesses = mem::take(&mut entry.accesses);
         self.arrivals += 1;
         self.bytes += entry.bytes;
         let id = self.nodes.insert(Node {
             arrival: self.arrivals,
             bytes: entry.bytes,
-            entry: Some(entry),
+            entry: Some(entry.into()),
             accesses: Vec::new(),
             waits: 0,
             waits_in_run: (0, 0),
             dependents: Vec::new(),
         });
-        for access in &accesses {
-            let users = self.keys.entry(access.key).or_default();
-            if let Some(writer) = users.writer.filter(|_| access.faces_earlier) {
-                link(&mut self.nodes, writer, Edge { to: id, key: access.key, firm: access.firm });
+        for &Access { key, writes, firm, faces_earlier, faces_later } in &accesses {
+            let writer = match writes {
+                true => self.writers.insert(key, id),
+                false => self.writers.get(&key).copied(),
+            };
+            if let Some(writer) = writer.filter(|_| faces_earlier) {
+                link(&mut self.nodes, writer, Edge { to: id, key, firm });
             }
-            if access.writes {
-                for reader in mem::take(&mut users.readers_since) {
-                    link(&mut self.nodes, reader, Edge { to: id, key: access.key, firm: false });
+            if writes {
+                for reader in self.readers_since.remove(&key).into_iter().flatten() {
+                    link(&mut self.nodes, reader, Edge { to: id, key, firm: false });
                 }
-                users.writer = Some(id);
-            } else if access.faces_later {
-                users.readers_since.insert(id);
+            } else if faces_later {
+                self.readers_since.entry(key).or_default().insert(id);
             }
         }
         self.nodes[id].accesses = accesses;
         id
     }
 
+    /// A later writer may have taken its place already.
+    fn forget(&mut self, id: NodeId, access: &Access) {
+        if access.writes {
+            if let Occupied(writer) = self.writers.entry(access.key)
+                && *writer.get() == id
+            {
+                writer.remove();
+            }
+        } else if let Occupied(mut readers) = self.readers_since.entry(access.key) {
+            readers.get_mut().remove(&id);
+            if readers.get().is_empty() {
+                readers.remove();
+            }
+        }
+    }
+
     fn free_if_clear(&mut self, id: NodeId) {
         let node = &self.nodes[id];
         if let (0, Some(entry)) = (node.waits, &node.entry) {
-            let heap = if entry.failure.is_some() { &mut self.rejected } else { &mut self.free };
+            let heap = if entry.needs_verifier { &mut self.free } else { &mut self.rejected };
             heap.push(Reverse((node.arrival, id)));
         }
     }
@@ -233,13 +236,13 @@ impl Graph {
     /// Whether nothing at all is left of the entries that went through.
     #[cfg(test)]
     pub(super) fn is_clear(&self) -> bool {
-        self.nodes.is_empty() && self.keys.is_empty() && self.bytes == 0
+        self.nodes.len() + self.writers.len() + self.readers_since.len() + self.bytes == 0
     }
 }
 
 impl Node {
     fn note_blocker(&mut self, tx: &TxRef, key: Key, same_run: bool) {
-        if let Some(Entry { sampled: Some(sampled), .. }) = &mut self.entry {
+        if let Some(Entry { sampled: Some(sampled), .. }) = self.entry.as_deref_mut() {
             sampled.blocker = Some(Blocker { tx: tx.clone(), key, same_run });
         }
     }
@@ -264,7 +267,7 @@ fn take(
         return None;
     }
     source.pop();
-    batch.entries.push(node.entry.take().expect("an entry is released once"));
+    batch.entries.push(*node.entry.take().expect("an entry is released once"));
     batch.nodes.push(id);
     batch.bytes += node.bytes;
     Some(id)

@@ -2,14 +2,16 @@
 //! through it in parallel.
 
 use foldhash::{HashMap, HashMapExt};
-use selvage_ledger::namespace::{CONFIG, CONFIG_KEY, META};
 
-use crate::batch::{Entry, Key};
+use crate::{
+    access::{Access, Key},
+    batch::Entry,
+};
 
 /// A chunk's entries, and all that the global stage needs to know about them.
 pub(crate) struct Chunk {
-    /// Each entry, with those of its accesses that face other chunks.
-    pub(super) entries: Vec<(Entry, Vec<Access>)>,
+    /// Each has only those of its accesses that face other chunks.
+    pub(super) entries: Vec<Entry>,
     pub(super) edges: Vec<LocalEdge>,
 }
 
@@ -21,86 +23,41 @@ pub(super) struct LocalEdge {
     pub(super) firm: bool,
 }
 
-/// One entry's use of one key.
-#[derive(Clone, Copy)]
-pub(super) struct Access {
-    pub(super) key: Key,
-    pub(super) writes: bool,
-    /// The key's last writer must be final first: sharing a run with it is not enough.
-    pub(super) firm: bool,
-    /// Nothing before it in the chunk writes the key, so it may depend on earlier chunks.
-    pub(super) faces_earlier: bool,
-    /// Nothing after it in the chunk writes the key, so later chunks may depend on it.
-    pub(super) faces_later: bool,
-}
-
 /// An entry's index, and the index of one of its accesses.
 type Place = (usize, usize);
 
-#[derive(Default)]
-struct Users {
-    writer: Option<Place>,
-    readers_since: Vec<Place>,
-}
-
 impl Chunk {
     /// Finds the dependencies among `entries`, which are in height order.
-    pub(crate) fn new(entries: Vec<Entry>) -> Self {
-        let mut accesses: Vec<Vec<Access>> = entries.iter().map(accesses).collect();
-        let mut keys = HashMap::<Key, Users>::with_capacity(accesses.iter().map(Vec::len).sum());
+    pub(crate) fn new(mut entries: Vec<Entry>) -> Self {
+        let writes = entries.iter().flat_map(|entry| &entry.accesses).filter(|it| it.writes);
+        let mut writers = HashMap::<Key, Place>::with_capacity(writes.count());
+        let mut readers_since = HashMap::<Key, Vec<Place>>::new();
         let mut edges = Vec::new();
-        for later in 0..accesses.len() {
-            for index in 0..accesses[later].len() {
-                let Access { key, writes, firm, .. } = accesses[later][index];
-                let users = keys.entry(key).or_default();
-                if let Some((earlier, _)) = users.writer {
-                    accesses[later][index].faces_earlier = false;
+        for later in 0..entries.len() {
+            for index in 0..entries[later].accesses.len() {
+                let Access { key, writes, firm, .. } = entries[later].accesses[index];
+                let writer = match writes {
+                    true => writers.insert(key, (later, index)),
+                    false => writers.get(&key).copied(),
+                };
+                if let Some((earlier, write)) = writer {
+                    entries[later].accesses[index].faces_earlier = false;
+                    entries[earlier].accesses[write].faces_later &= !writes;
                     edges.push(LocalEdge { earlier, later, key, firm });
                 }
                 if !writes {
-                    users.readers_since.push((later, index));
+                    readers_since.entry(key).or_default().push((later, index));
                     continue;
                 }
-                for (earlier, read) in users.readers_since.drain(..) {
-                    accesses[earlier][read].faces_later = false;
+                for (earlier, read) in readers_since.remove(&key).unwrap_or_default() {
+                    entries[earlier].accesses[read].faces_later = false;
                     edges.push(LocalEdge { earlier, later, key, firm: false });
-                }
-                if let Some((earlier, write)) = users.writer.replace((later, index)) {
-                    accesses[earlier][write].faces_later = false;
                 }
             }
         }
-        for accesses in &mut accesses {
-            accesses.retain(|access| access.faces_earlier || access.faces_later);
+        for entry in &mut entries {
+            entry.accesses.retain(|access| access.faces_earlier || access.faces_later);
         }
-        Self { entries: entries.into_iter().zip(accesses).collect(), edges }
+        Self { entries, edges }
     }
-}
-
-/// Every key that `entry` uses, once each, so that it never waits for itself.
-fn accesses(entry: &Entry) -> Vec<Access> {
-    let access =
-        |key, writes, firm| Access { key, writes, firm, faces_earlier: true, faces_later: true };
-    let mut all = Vec::with_capacity(6);
-    // The first entry with an id uses it up. Answers are matched by id, so the next must not be in
-    // flight beside it.
-    all.push(access(Key::tx_id(&entry.tx.tx_id), true, true));
-    for ns in &entry.content.namespaces {
-        // Its signatures are judged by these two rows, and verifiers learn only of final changes.
-        all.push(access(Key::row(CONFIG, CONFIG_KEY), false, true));
-        all.push(access(Key::row(META, ns.ns_id.as_bytes()), false, true));
-
-        let row = |key: &[u8], writes| access(Key::row(&ns.ns_id, key), writes, false);
-        all.extend(ns.reads_only.iter().map(|read| row(&read.key, false)));
-        all.extend(ns.read_writes.iter().map(|write| row(&write.key, true)));
-        all.extend(ns.blind_writes.iter().map(|write| row(&write.key, true)));
-    }
-    all.sort_unstable_by_key(|access| access.key);
-    all.dedup_by(|repeat, kept| {
-        let same = repeat.key == kept.key;
-        kept.writes |= same && repeat.writes;
-        kept.firm |= same && repeat.firm;
-        same
-    });
-    all
 }

@@ -15,7 +15,7 @@ use futures_util::StreamExt;
 pub(crate) use global::NodeId;
 use selvage_config::{DependencyGraph, Release};
 use selvage_runtime::queue::{Receiver, Sender};
-use tokio::sync::watch;
+use tokio::{sync::watch, task::spawn_blocking};
 
 use self::{
     global::{BatchLimits, Graph},
@@ -48,12 +48,13 @@ impl Manager {
     /// The channels form a loop. This task never waits on one of them alone, so the loop cannot jam.
     pub(crate) async fn run(self) {
         let local_stage = |mut entries: Vec<Entry>| async move {
-            let work = tokio::spawn(async move {
+            let is_slow = entries.iter().any(|entry| entry.changes_policies);
+            let work = move || {
                 spans::enter(&mut entries, spans::GRAPH);
-                entries.iter_mut().for_each(intake::screen);
+                intake::screen(&mut entries);
                 Chunk::new(entries)
-            });
-            work.await.ok()
+            };
+            if is_slow { spawn_blocking(work) } else { tokio::spawn(async { work() }) }.await.ok()
         };
         let workers = self.settings.num_of_local_dep_constructors.max(1);
         let mut chunks = pin!(self.received.into_stream().map(local_stage).buffered(workers));

@@ -1,12 +1,14 @@
+use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use selvage_config::Release::{self, Runs, Waves};
-use selvage_ledger::{Height, Status, envelope::config_tx, namespace::META};
-use selvage_proto::applicationpb::Tx;
+use selvage_ledger::{Height, Status, envelope::config_tx, namespace::META, view::ForVerifier};
+use selvage_proto::{applicationpb::Tx, committerpb::TxRef, servicepb::TxWithRef};
 use selvage_runtime::trace::Context;
 
 use super::{BatchLimits, Chunk, Graph};
 use crate::{
-    batch::{Batch, Entry, Key},
+    access::Key,
+    batch::{Batch, Entry},
     spans::{Blocker, Sampled},
     tests::{namespace, tx},
 };
@@ -14,11 +16,16 @@ use crate::{
 const ANY: BatchLimits = BatchLimits { entries: usize::MAX, bytes: usize::MAX };
 
 fn entry(id: &str, content: Tx) -> Entry {
-    Entry { tx: Height::default().tx_ref(id), content, failure: None, bytes: 1, sampled: None }
+    Entry { bytes: 1, ..arrived(Height::default().tx_ref(id), content) }
+}
+
+fn arrived(tx: TxRef, content: Tx) -> Entry {
+    let encoded = TxWithRef { r#ref: Some(tx.clone()), content: Some(content) }.encode_to_vec();
+    Entry::new(tx, ForVerifier::new(&encoded).unwrap())
 }
 
 fn rejected(id: &str) -> Entry {
-    Entry { failure: Some(Status::NO_WRITES), ..entry(id, Tx::default()) }
+    Entry::rejected(Height::default().tx_ref(id), Status::NO_WRITES)
 }
 
 fn policy_update(id: &str) -> Entry {
@@ -101,15 +108,15 @@ fn config_separates_what_is_before_it_from_what_is_after() {
 
 #[test]
 fn transaction_that_changes_its_own_policy_does_not_wait_for_itself() {
-    let mut both = policy_update("T1");
-    both.content.namespaces.push(namespace("ns1", &[], &["a"]));
+    let namespaces = vec![namespace(META, &[], &["ns1"]), namespace("ns1", &[], &["a"])];
+    let both = entry("T1", Tx { namespaces, ..Tx::default() });
     assert_eq!(drain(graph([vec![both, entry("T2", tx(&[], &["b"]))]]), Runs), ["T1", "T2"]);
 }
 
 #[test]
 fn reading_a_policy_twice_over_frees_no_other_readers_hold() {
-    let mut twice = entry("twice", tx(&[], &["a"]));
-    twice.content.namespaces.push(namespace(META, &["ns1"], &["ns2"]));
+    let namespaces = vec![namespace("ns1", &[], &["a"]), namespace(META, &["ns1"], &["ns2"])];
+    let twice = entry("twice", Tx { namespaces, ..Tx::default() });
     let mut graph = graph([vec![twice], vec![entry("slow", tx(&[], &["b"]))]]);
     let batch = graph.release(Waves, ANY);
     graph.finish(&batch.nodes[..1]);
@@ -166,7 +173,8 @@ impl Plain {
     fn entry(&self, index: usize) -> Entry {
         let mut content = tx(&self.reads, &self.writes);
         content.namespaces.extend(self.changes_policy.then(|| namespace(META, &[], &["ns1"])));
-        Entry { tx: Height::new(0, index as u32).tx_ref(self.id.to_string()), ..entry("", content) }
+        let tx = Height::new(0, index as u32).tx_ref(self.id.to_string());
+        arrived(tx, content)
     }
 
     fn needs_final(&self, earlier: &Self) -> bool {

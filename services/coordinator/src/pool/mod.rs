@@ -168,6 +168,11 @@ impl<R: Role> Pool<R> {
 
     async fn take_answers(&mut self, target: &Target, answers: TxStatusBatch) {
         let Some(open) = self.open.get_mut(target) else { return };
+        if let Some(batch) = open.owed.answered_by(&answers.status) {
+            Self::pass_on(&self.role, batch, answers.status).await;
+            open.heard = Instant::now();
+            return;
+        }
         let mut progressed = false;
         for answer in answers.status {
             match open.owed.answer(answer) {
@@ -175,8 +180,7 @@ impl<R: Role> Pool<R> {
                 Progress::Waiting => {}
                 Progress::Send(entries) => self.role.send(&mut open.stream, entries),
                 Progress::Answered(batch, statuses) => {
-                    R::metrics().processed.inc_by(statuses.len() as u64);
-                    self.role.pass_on(batch, statuses).await;
+                    Self::pass_on(&self.role, batch, statuses).await
                 }
             }
             progressed = true;
@@ -184,6 +188,11 @@ impl<R: Role> Pool<R> {
         if progressed {
             open.heard = Instant::now();
         }
+    }
+
+    async fn pass_on(role: &R, batch: Batch, statuses: Vec<TxStatus>) {
+        R::metrics().processed.inc_by(statuses.len() as u64);
+        role.pass_on(batch, statuses).await;
     }
 
     /// Starts links to new members, and drops those to members that have left and hung up. A member

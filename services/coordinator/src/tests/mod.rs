@@ -124,10 +124,15 @@ impl Rig {
 
     async fn start(&self) -> Running {
         let listener = Listener::bind(&Server::loopback(0)).await.unwrap();
-        let client = CoordinatorClient::new(grpc::dial(listener.address(), &Tls::default()));
+        let channel = grpc::dial(listener.address(), &Tls::default());
         let (readiness, stop) = (listener.readiness(), CancellationToken::new());
         tokio::spawn(crate::serve(self.config.clone(), listener, stop.clone()));
-        Running { client, readiness, _stop: stop.drop_guard() }
+        Running {
+            client: CoordinatorClient::new(channel.clone()),
+            channel,
+            readiness,
+            _stop: stop.drop_guard(),
+        }
     }
 
     /// Opens a block stream, and takes the streams that this opens in turn.
@@ -141,6 +146,7 @@ impl Rig {
 
 struct Running {
     client: CoordinatorClient<Channel>,
+    channel: Channel,
     readiness: Readiness,
     _stop: DropGuard,
 }

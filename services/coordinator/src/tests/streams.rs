@@ -1,9 +1,10 @@
 //! The block stream's contract, and which VCs are sent runs.
 
-use selvage_proto::committerpb::TxIDsBatch;
+use selvage_proto::{committerpb::TxIDsBatch, packed};
 use tonic::Code;
 
 use super::*;
+use crate::intake;
 
 #[tokio::test]
 async fn second_stream_is_refused_and_unary_calls_pass_through() {
@@ -82,6 +83,15 @@ async fn unusable_policy_is_rejected_before_a_verifier_can_choke_on_it() {
     assert_eq!(Vec::from_iter(statuses), [Some(114), Some(115), Some(106)]);
 }
 
+#[test]
+fn transaction_that_does_not_decode_is_refused_before_a_peer_can_choke_on_it() {
+    let whole = Bytes::from(block(0, [tx(&[], &["a"])]).txs[0].encode_to_vec());
+    let batch = |tx| packed::servicepb::CoordinatorBatch { txs: vec![tx], ..Default::default() };
+    assert_eq!(intake::entries(batch(whole.clone())).unwrap().len(), 1);
+    let refusal = intake::entries(batch(whole.slice(..whole.len() - 1))).unwrap_err();
+    assert_eq!(refusal.code(), Code::InvalidArgument);
+}
+
 #[tokio::test]
 async fn batch_that_cannot_be_answered_is_refused_by_name() {
     let rig = Rig::new(&[true]).await;
@@ -147,4 +157,24 @@ async fn run_requeued_to_a_vc_without_runs_goes_one_entry_at_a_time() {
         assert_eq!(vc.pass().await.refs(), [at(index)]);
     }
     assert_eq!(sidecar.next().await, [1, 2, 3].map(|index| (index, Status::COMMITTED)));
+}
+
+#[tokio::test]
+async fn transaction_that_would_break_a_peers_stream_is_refused() {
+    let rig = Rig::new(&[true]).await;
+    let coordinator = rig.start().await;
+    let whole = block(0, [tx(&[], &["k"])]).txs[0].encode_to_vec();
+    let (cut_endorsements, bytes_for_block_num) =
+        (b"\x12\x04\x12\x02\x0a\x05", b"\x0a\x02\x0a\x00");
+    for fault in [&cut_endorsements[..], bytes_for_block_num] {
+        let txs = vec![[&whole[..], fault].concat().into()];
+        let batch = packed::servicepb::CoordinatorBatch { txs, ..Default::default() };
+        let channel = coordinator.channel.clone();
+        let mut client = packed::servicepb::coordinator_client::CoordinatorClient::new(channel);
+        let statuses = client.block_processing(futures_util::stream::iter([batch])).await;
+        let error = within("an error", statuses.unwrap().into_inner().message()).await.unwrap_err();
+        let expected = "a transaction is broken: it is not valid protobuf";
+        assert_eq!((error.code(), error.message()), (Code::InvalidArgument, expected));
+        coordinator.becomes_idle().await;
+    }
 }

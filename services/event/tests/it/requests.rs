@@ -115,6 +115,10 @@ fn a_retry_is_compared_on_what_the_client_meant() {
         r#""details": {"a": "1"},"#,
         r#""details": {"a": 18446744073709551617},"#,
         r#""details": {"a": 18446744073709551618},"#,
+        r#""details": {"a": 12345678901234567.01},"#,
+        r#""details": {"a": 12345678901234567.02},"#,
+        r#""details": {"a": 0.0},"#,
+        r#""details": {"a": 1e-400},"#,
     ];
     assert_eq!(std::collections::HashSet::from(different.map(print)).len(), different.len());
 }

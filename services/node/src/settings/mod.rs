@@ -10,8 +10,12 @@ mod tests;
 use std::{collections::BTreeMap, fs::File, path::PathBuf};
 
 use anyhow::{Context, anyhow, bail};
+use selvage_config::Server;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+
+/// The one section that may be absent: a listener that exists only if one of its keys is given.
+const OPTIONAL_LISTENER: &str = "rest";
 
 /// Where settings come from, beside the defaults.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +44,11 @@ where
     T: Default + Serialize + DeserializeOwned,
 {
     let mut settings = serde_json::to_value(T::default())?;
+    let mut unnamed = serde_json::to_value(Server::default())?;
+    unnamed["endpoint"] = Value::Null;
+    if let Some(listener @ Value::Null) = settings.get_mut(OPTIONAL_LISTENER) {
+        listener.clone_from(&unnamed);
+    }
     let mut unknown = BTreeMap::new();
     let prefix = format!("SC_{}_", service.to_uppercase());
     let mut variables: BTreeMap<&str, &str> = (sources.environment.iter())
@@ -76,7 +85,15 @@ where
         overlay::text(value, text).map_err(|error| anyhow!("{key}: {error}"))?;
     }
 
-    // Lists and optional sections have no default to follow, so their unknown keys show only now.
+    match settings.get_mut(OPTIONAL_LISTENER) {
+        Some(listener) if *listener == unnamed => *listener = Value::Null,
+        Some(listener) if listener["endpoint"].is_null() => {
+            bail!("{OPTIONAL_LISTENER}.endpoint must say where to listen")
+        }
+        _ => {}
+    }
+
+    // Lists have no default to follow, so their unknown keys show only now.
     let mut ignored =
         |path: serde_ignored::Path| drop(unknown.insert(path.to_string(), Value::Null));
     let typed =

@@ -1,4 +1,4 @@
-use selvage_config::{Coordinator, Endpoint, Interval, Sidecar, TlsMode, Vc};
+use selvage_config::{Coordinator, Endpoint, Interval, Query, Server, Sidecar, TlsMode, Vc};
 
 use super::*;
 
@@ -105,4 +105,24 @@ fn bad_value_or_missing_security_names_its_key() {
         let error = format!("{:#}", from_yaml::<Sidecar>(yaml).unwrap_err());
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn listener_that_may_be_absent_is_set_like_any_other() {
+    let expected = Query { rest: Some(Server::loopback(7080)), ..Query::default() };
+    let given = |name: &str| (name.to_owned(), "127.0.0.1:7080".to_owned());
+    for sources in [
+        Sources { flags: vec![given("rest.endpoint")], ..Sources::default() },
+        Sources { environment: [given("SC_QUERY_REST_ENDPOINT")].into(), ..Sources::default() },
+    ] {
+        assert_eq!(load("query", &sources).unwrap(), (expected.clone(), Vec::new()));
+    }
+    for yaml in ["rest: 127.0.0.1:7080", "REST: {Endpoint: {host: 127.0.0.1, port: 7080}}"] {
+        assert_eq!(from_yaml::<Query>(yaml).unwrap().0, expected);
+    }
+    for yaml in ["", "rest:"] {
+        assert_eq!(from_yaml::<Query>(yaml).unwrap().0.rest, None);
+    }
+    let error = from_yaml::<Query>("rest: {tls: {mode: mtls}}").unwrap_err();
+    assert_eq!(error.to_string(), "rest.endpoint must say where to listen");
 }

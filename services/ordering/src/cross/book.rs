@@ -11,10 +11,12 @@ use selvage_proto::selvage::v1::{
 use tokio::time::Instant;
 
 use super::Standing;
-use crate::{room::Load, state::Unsealed};
+use crate::state::Unsealed;
 
-/// The most that may be unfinished. Every snapshot holds all of it.
-const LOAD_MAX: Load = Load { envelopes: 1000, bytes: 16 << 20 };
+/// How many may be unfinished with one peer. A peer that is gone then keeps no other out.
+const PEER_TRANSACTIONS_MAX: usize = 1000;
+/// The size of all that is unfinished, which every snapshot holds.
+const BYTES_MAX: usize = 16 << 20;
 
 #[derive(Default)]
 pub(crate) struct Book {
@@ -27,7 +29,7 @@ pub(crate) struct Book {
 impl Book {
     /// Holds an accepted envelope if it needs a decision, and otherwise gives it back.
     pub(crate) fn admit(&mut self, unsealed: Unsealed) -> Option<Unsealed> {
-        if weight(&unsealed.admitted).is_none() {
+        if !is_undecided(&unsealed.admitted) {
             return Some(unsealed);
         }
         self.held.insert(Arc::clone(&unsealed.id), unsealed);
@@ -69,11 +71,20 @@ impl Book {
         self.held.values().any(|unsealed| unsealed.nonce() == Some(nonce))
     }
 
-    /// Whether so much `more` may be held.
-    pub(crate) fn has_room(&self, more: Load) -> bool {
-        let held = self.held.values().filter_map(|unsealed| weight(&unsealed.admitted));
-        self.held.len() + self.untold.len() + more.envelopes <= LOAD_MAX.envelopes
-            && held.sum::<usize>() + more.bytes <= LOAD_MAX.bytes
+    /// Whether it can admit `next`, after those `before` it.
+    pub(crate) fn has_room(&self, before: &[Admitted], next: &Admitted) -> bool {
+        if !is_undecided(next) {
+            return true;
+        }
+        let held = self.held.values().map(|unsealed| &unsealed.admitted);
+        let held = held.chain(before.iter().filter(|it| is_undecided(it))).chain([next]);
+        let untold = self.untold.values().map(|it| (Some(&*it.destination), it.encoded_len()));
+        let (own_peer, mut transactions, mut bytes) = (peer(next), 0, 0);
+        for (peer, size) in held.map(|it| (peer(it), it.encoded_len())).chain(untold) {
+            transactions += usize::from(peer == own_peer);
+            bytes += size;
+        }
+        transactions <= PEER_TRANSACTIONS_MAX && bytes <= BYTES_MAX
     }
 
     /// The standing of a transaction, unless that is final.
@@ -119,9 +130,15 @@ pub(crate) fn decision(admitted: &Admitted) -> Option<&Decision> {
     admitted.half.as_ref()?.letter.as_ref()?.decision.as_ref()
 }
 
-/// The bytes that an envelope takes in the book, if it is one to be held.
-pub(crate) fn weight(admitted: &Admitted) -> Option<usize> {
-    (admitted.half.is_some() && decision(admitted).is_none()).then(|| admitted.encoded_len())
+/// Whether an envelope is one to be held.
+fn is_undecided(admitted: &Admitted) -> bool {
+    admitted.half.is_some() && decision(admitted).is_none()
+}
+
+/// The other chain of an envelope's transaction.
+fn peer(admitted: &Admitted) -> Option<&str> {
+    let Half { letter, at_source } = admitted.half.as_deref()?;
+    letter.as_ref().map(|letter| if *at_source { &*letter.destination } else { &*letter.source })
 }
 
 fn outgoing(held: &Unsealed) -> Option<&Letter> {
@@ -150,5 +167,31 @@ mod tests {
         assert_eq!(Vec::from_iter(book.owed()), ["open", "no", "yes"]);
         let standings = ["open", "in", "no", "yes"].map(|id| book.standing(id));
         assert_eq!(standings, [Some(Standing::Pending), None, None, Some(Standing::InDoubt)]);
+    }
+
+    #[test]
+    fn peer_that_confirms_nothing_uses_up_its_own_places_only() {
+        let letter = |id: usize, source: &str, destination: &str| Letter {
+            id: id.to_string(),
+            source: source.into(),
+            destination: destination.into(),
+            ..Letter::default()
+        };
+        let half = |source, destination| {
+            let letter = Some(letter(0, source, destination));
+            let half = Some(Half { letter, at_source: source == "here" }.into());
+            Admitted { half, ..Admitted::default() }
+        };
+        let untold = (1..PEER_TRANSACTIONS_MAX).map(|id| letter(id, "here", "gone")).collect();
+        let book = Book::restore(Vec::new(), untold, "events", Instant::now());
+        let last = [half("here", "gone")];
+        assert!(book.has_room(&[], &last[0]));
+        let next = [
+            half("here", "gone"),
+            half("gone", "here"),
+            half("here", "other"),
+            Admitted::default(),
+        ];
+        assert_eq!(next.map(|next| book.has_room(&last, &next)), [false, false, true, true]);
     }
 }

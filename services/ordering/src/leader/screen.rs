@@ -11,7 +11,7 @@ use selvage_proto::{
     selvage::v1::raft::{Accept, Admitted},
 };
 
-use crate::{Admission, Error, archive::id_of, cross, ledger::Ledger, room::Load};
+use crate::{Admission, Error, archive::id_of, ledger::Ledger};
 
 /// How far a signed event's timestamp may be from the leader's clock.
 const CLOCK_SKEW_SECONDS: f64 = 300.0;
@@ -34,8 +34,6 @@ pub(super) struct Screen<'a> {
     /// The ids and nonces in `accept`.
     ids: HashMap<Bytes, usize>,
     nonces: HashSet<Hash>,
-    /// The part of `accept` that will be held for a cross-chain decision.
-    held: Load,
 }
 
 impl<'a> Screen<'a> {
@@ -48,7 +46,6 @@ impl<'a> Screen<'a> {
             accept: Accept { after: state.accepted, admitted: Vec::new() },
             ids: HashMap::new(),
             nonces: HashSet::new(),
-            held: Load::default(),
         }
     }
 
@@ -88,12 +85,8 @@ impl<'a> Screen<'a> {
         if let Some(refusal) = self.refusal {
             return Ok(refusal);
         }
-        if let Some(bytes) = cross::weight(&submission) {
-            let held = Load { envelopes: self.held.envelopes + 1, bytes: self.held.bytes + bytes };
-            if !self.ledger.state().book.has_room(held) {
-                return Ok(Admission::Backpressure);
-            }
-            self.held = held;
+        if !self.ledger.state().book.has_room(&self.accept.admitted, &submission) {
+            return Ok(Admission::Backpressure);
         }
         self.nonces.extend(nonce);
         self.ids.insert(envelope.slice_ref(id.as_bytes()), self.accept.admitted.len());

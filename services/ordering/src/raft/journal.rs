@@ -25,6 +25,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
     Entry, LogId, Types, Vote,
+    machine::SNAPSHOT_FILE,
     wire::{Wire, decode_entry, encode_entry},
 };
 use crate::{Error, blocking, error::Halt, setup::Setup, spans};
@@ -85,8 +86,18 @@ impl Journal {
     pub(crate) fn open(setup: &Setup, halt: &Halt, open: TaskTrackerToken) -> Result<Self, Error> {
         let directory = Self::directory(setup);
         let segment_bytes = setup.config.journal.snapshot_bytes.min(Log::SEGMENT_BYTES);
-        let mut log = Log::open(&directory, FORMAT)?.with_segment_bytes(segment_bytes);
+        let mut log = Log::open(&directory, FORMAT)?.guarded()?.with_segment_bytes(segment_bytes);
         let bounds: Bounds = directory.load(BOUNDS_FILE, BOUNDS)?.unwrap_or_default();
+        let missing =
+            |name| Err(selvage_storage::Error::Missing(directory.path().join(name)).into());
+        // Only a founder's first entry comes before a vote. Who forgets a vote could give a second.
+        if bounds.vote.is_none() && log.reader().numbers().end > 1 {
+            return missing(BOUNDS_FILE);
+        }
+        // Raft would make a snapshot of the empty state in its place.
+        if bounds.purged.is_some() && !directory.list()?.iter().any(|name| name == SNAPSHOT_FILE) {
+            return missing(SNAPSHOT_FILE);
+        }
         log.discard_before(first_index(&bounds))?;
         let kept = log.reader().numbers();
         if kept.start > first_index(&bounds) {

@@ -19,7 +19,7 @@ use super::{Command, Journal, LogId, Types, wire::Wire};
 use crate::{Error, blocking, ledger::Ledger};
 
 const FORMAT: Format = Format { name: "snapshot", magic: *b"SLVGSNAP", version: 1 };
-const FILE: &str = "snapshot";
+pub(super) const SNAPSHOT_FILE: &str = "snapshot";
 
 type Meta = alias::SnapshotMetaOf<Types>;
 type StoredMembership = alias::StoredMembershipOf<Types>;
@@ -42,7 +42,7 @@ struct Shelf {
 impl Machine {
     /// Gives the new `journal` of a restored chain the snapshot that it starts from. Blocks.
     pub(crate) fn begin(journal: &Directory, snapshot: &Snapshot) -> selvage_storage::Result<()> {
-        journal.save(FILE, FORMAT, snapshot)
+        journal.save(SNAPSHOT_FILE, FORMAT, snapshot)
     }
 
     /// A machine at the start of the journal. Raft installs the saved snapshot.
@@ -64,7 +64,7 @@ impl Shelf {
     fn load(&self) -> Result<Option<Snapshot>, Error> {
         let mut saved = self.saved.lock();
         let snapshot: Option<Snapshot> =
-            Journal::directory(&self.ledger.setup).load(FILE, FORMAT)?;
+            Journal::directory(&self.ledger.setup).load(SNAPSHOT_FILE, FORMAT)?;
         *saved = Wire::from_wire(snapshot.as_ref().and_then(|snapshot| snapshot.applied));
         Ok(snapshot)
     }
@@ -74,7 +74,7 @@ impl Shelf {
         let (mut saved, applied) = (self.saved.lock(), Wire::from_wire(snapshot.applied));
         if applied > *saved {
             self.ledger.archive.sync()?;
-            Journal::directory(&self.ledger.setup).save(FILE, FORMAT, snapshot)?;
+            Journal::directory(&self.ledger.setup).save(SNAPSHOT_FILE, FORMAT, snapshot)?;
             *saved = applied;
         }
         Ok(())

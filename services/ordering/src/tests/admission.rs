@@ -1,4 +1,7 @@
-use std::{sync::atomic::Ordering::SeqCst, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -99,17 +102,22 @@ async fn clock_is_checked_for_new_events_only() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nonce_is_used_up_for_ten_minutes() {
-    let mut node = Node::default();
-    let chain = node.up().await;
-    let together = vec![signed("first", 1, EPOCH).into(), signed("second", 1, EPOCH).into()];
-    assert_eq!(chain.submit_all(together).await, [Accepted, NonceReused]);
-    assert_eq!(chain.submit(signed("second", 1, EPOCH)).await, NonceReused);
-    assert_eq!(verdict(&chain, "first").await, at(2, 0));
-    let chain = node.restart().await;
-    for (age, expected) in [(600, NonceReused), (601, Accepted)] {
-        node.clock.store(EPOCH + age, SeqCst);
-        assert_eq!(chain.submit(signed("second", 1, EPOCH + age)).await, expected);
+async fn nonce_is_used_up_for_ten_minutes_whatever_the_verdict() {
+    for (first, expected) in [("good", at(2, 0)), ("bad", Verdict::Rejected("a bad id".into()))] {
+        let mut node = Node::default();
+        node.hooks.rules.push(Arc::new(no_bad_ids));
+        let chain = node.up().await;
+        let together = vec![signed(first, 1, EPOCH).into(), signed("second", 1, EPOCH).into()];
+        assert_eq!(chain.submit_all(together).await, [Accepted, NonceReused]);
+        assert_eq!(chain.submit(signed("second", 1, EPOCH)).await, NonceReused);
+        assert_eq!(verdict(&chain, first).await, expected);
+        let chain = node.restart().await;
+        for (age, expected) in [(600, NonceReused), (601, Accepted)] {
+            node.clock.store(EPOCH + age, SeqCst);
+            assert_eq!(chain.submit(signed("second", 1, EPOCH + age)).await, expected);
+        }
+        verdict(&chain, "second").await;
+        assert_eq!(chain.submit(signed("third", 1, EPOCH + 601)).await, NonceReused);
     }
 }
 

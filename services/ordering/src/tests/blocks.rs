@@ -44,6 +44,25 @@ async fn block_is_cut_when_full_or_overdue_or_flushed_and_never_empty() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn verdicts_on_many_ids_are_those_on_each_in_whatever_order_they_are_asked() {
+    let mut node = Node::default();
+    node.config.batching.block_size = 3;
+    node.hooks.rules.push(Arc::new(no_bad_ids));
+    let chain = node.up().await;
+    accept(&chain, &["a", "b", "bad", "c", "d", "e", "f", "last"]).await;
+    verdict(&chain, "f").await;
+    for asked in ["a b bad c d e f last", "f e d c", "a c a a b other c", "b d"] {
+        let (ids, mut each) = (Vec::from_iter(asked.split(' ').map(String::from)), Vec::new());
+        for id in &ids {
+            each.push(chain.find(id).await.unwrap().map(|found| found.verdict));
+        }
+        assert_eq!(chain.verdicts(ids, Duration::ZERO).await.unwrap(), each, "{asked}");
+    }
+    let waited = chain.verdicts(vec!["f".into(), "last".into()], Duration::from_secs(9)).await;
+    assert_eq!(waited.unwrap(), [Some(at(3, 2)), Some(at(4, 0))]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn block_larger_than_a_step_of_certifying_is_still_filled() {
     let mut node = Node::default();
     node.config.batching.block_size = 2500;

@@ -314,6 +314,30 @@ async fn journal_that_has_lost_a_file_acknowledges_nothing_that_it_cannot_order(
 }
 
 #[tokio::test(start_paused = true)]
+async fn loss_of_a_segment_that_held_only_unsealed_events_is_noticed() {
+    let mut node = Node::default();
+    node.gate();
+    node.config.journal.snapshot_bytes = 1;
+    accept(&node.up().await, &["acknowledged"]).await;
+    node.crash();
+    let (newest, _) = node.journal().pop().unwrap();
+    node.disk.remove(&newest).unwrap();
+    let reason = refusal(&node, "/").await;
+    assert!(reason.contains(&format!("{} is missing", newest.display())), "{reason}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn lost_vote_or_snapshot_keeps_the_chain_in_maintenance_and_is_named() {
+    for lost in ["/chain/journal/bounds", "/chain/journal/snapshot"] {
+        let (mut node, ..) = with_history(20).await;
+        node.crash();
+        node.disk.remove(lost.as_ref()).unwrap();
+        let reason = refusal(&node, "/chain/blocks").await;
+        assert!(reason.contains(&format!("{lost} is missing")), "{reason}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn rejected_id_does_not_become_free_when_its_segment_is_lost() {
     let (mut node, ..) = with_history(20).await;
     node.crash();

@@ -5,13 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use selvage_event::json::Json;
+use selvage_event::json::{Json, same_number};
 
 pub(super) fn value(a: &Json, b: &Json) -> bool {
     match (a, b) {
-        (Json::Integer(a) | Json::Float(a), Json::Integer(b) | Json::Float(b)) => {
-            a == b || decimal(a).is_some_and(|a| Some(a) == decimal(b))
-        }
+        (Json::Integer(a) | Json::Float(a), Json::Integer(b) | Json::Float(b)) => same_number(a, b),
         (Json::Array(a), Json::Array(b)) => {
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| value(a, b))
         }
@@ -21,17 +19,4 @@ pub(super) fn value(a: &Json, b: &Json) -> bool {
         }
         _ => a == b,
     }
-}
-
-/// Whether a number is negative, its significant digits, and the power of ten of the last of them.
-fn decimal(number: &str) -> Option<(bool, String, i64)> {
-    let (mantissa, power) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = [whole.trim_start_matches('-'), fraction].concat();
-    let zeros = digits.len() - digits.trim_end_matches('0').len();
-    let power = power.parse::<i64>().ok()?.checked_add(zeros as i64 - fraction.len() as i64)?;
-    Some(match digits.trim_matches('0') {
-        "" => Default::default(),
-        significant => (whole.starts_with('-'), significant.into(), power),
-    })
 }

@@ -70,6 +70,17 @@ fn the_same_proof_fails_on_any_other_event_or_chain() {
 }
 
 #[test]
+fn decimals_share_a_digest_only_if_they_are_equal() {
+    let digest = |weight: &str| {
+        let event = format!(r#"{{"details": {{"weight": {weight}}}}}"#);
+        zk::digest("default", &Json::parse(&event, 12).unwrap())
+    };
+    assert_eq!(digest("412.5"), digest("4.1250e2"));
+    assert_ne!(digest("412.5"), digest("412.50000000000000001"));
+    assert_eq!(digest("4.12500000000000000010e2"), digest("412.50000000000000001"));
+}
+
+#[test]
 fn a_public_input_is_a_number_below_the_order() {
     for value in [json!(null), json!(-1), json!(1.5), json!("0x1"), wrapped::<Fr>(&json!("3233"))] {
         refused(check("default", "/details/product", value), "details.product is a public input");

@@ -1,5 +1,5 @@
-//! The bound on the memory that a process's JSON requests and answers hold, however many clients it
-//! has and however slow they are.
+//! The bound on the memory that a process's JSON requests, and its answers to readers, hold, however
+//! many clients it has and however slow they are.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -22,7 +22,7 @@ use super::Error;
 
 /// Request bodies, from their first byte until their events are on record.
 pub static REQUESTS: Budget = Budget::new(64 << 20);
-/// Pages, until their clients have taken them.
+/// Pages and large gRPC answers, until their clients have taken them.
 static ANSWERS: Budget = Budget::new(128 << 20);
 /// Making a page takes several times its size.
 static PAGE_TURNS: Semaphore = Semaphore::const_new(4);
@@ -83,26 +83,46 @@ pub async fn turn(turns: &Semaphore) -> Result<SemaphorePermit<'_>, Error> {
 
 /// Middleware for a route that only reads, and whose answers can be large.
 pub async fn page(request: Request, next: Next) -> Result<Response, Error> {
+    make_page(async { Ok(next.run(request).await) }).await
+}
+
+/// As [`page`], for a handler that first waits for something, and must hold no turn meanwhile.
+pub async fn make_page(
+    make: impl Future<Output = Result<Response, Error>>,
+) -> Result<Response, Error> {
     let _turn = turn(&PAGE_TURNS).await?;
     // So that no page is made only to be dropped, while slow readers hold the whole budget.
     ANSWERS.share().grow_to(2 * SMALL_BYTES)?;
-    let (head, body) = next.run(request).await.into_parts();
+    let (head, body) = make.await?.into_parts();
     let mut share = ANSWERS.share();
     share.grow_to(body.size_hint().lower() as usize)?;
     let bytes = to_bytes(body, usize::MAX).await.map_err(|_| busy())?;
-    Ok(Response::from_parts(head, Body::from(Bytes::from_owner(Held { bytes, _share: share }))))
+    Ok(Response::from_parts(head, Body::from(holding(bytes, share))))
 }
 
-/// Bytes that count against a budget for as long as any part of them is held.
-struct Held {
-    bytes: Bytes,
-    _share: Share<'static>,
-}
-
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+/// `bytes`, counted among the answers if they are large. `None` if there is no room for them.
+pub(crate) fn answer(bytes: Bytes) -> Option<Bytes> {
+    if bytes.len() <= SMALL_BYTES {
+        return Some(bytes);
     }
+    let mut share = ANSWERS.share();
+    share.grow_to(bytes.len()).ok()?;
+    Some(holding(bytes, share))
+}
+
+/// `bytes`, which keep `guard` for as long as any part of them is held. A connection holds what it
+/// has not sent yet, also after the body that it came from has ended.
+pub(crate) fn holding(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
+    struct Held<G> {
+        bytes: Bytes,
+        _guard: G,
+    }
+    impl<G> AsRef<[u8]> for Held<G> {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+    Bytes::from_owner(Held { bytes, _guard: guard })
 }
 
 fn busy() -> Error {

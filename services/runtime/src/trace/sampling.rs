@@ -1,8 +1,15 @@
 //! Choosing what to trace.
 
-use std::iter;
+use std::{iter, num::NonZeroU32};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Context;
+use crate::limits::Bucket;
+
+/// How many requests a second are traced because their callers ask.
+const ASKED_PER_SECOND: NonZeroU32 = NonZeroU32::new(100).expect("it is not 0");
 
 /// What gets a trace.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +29,20 @@ impl Sampling {
     pub(super) fn keeps(self, caller: Context, sampled: bool) -> bool {
         let random = u128::from_be_bytes(caller.trace_id().to_bytes()) as u64 >> 1;
         if self.follows_caller { sampled } else { random < (self.ratio * 2f64.powi(63)) as u64 }
+    }
+}
+
+/// A bound on the traces that callers choose, whether by the sampled flag or by the trace's id.
+pub(super) struct Allowance(Mutex<Bucket>);
+
+impl Allowance {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(Bucket::new(ASKED_PER_SECOND, None)))
+    }
+
+    /// Past the bound, a request has the same chance as one that did not ask: `ratio`.
+    pub(super) fn grants(&self, now: Instant, ratio: f64) -> bool {
+        self.0.lock().take(now) || rand::random::<f64>() < ratio
     }
 }
 
@@ -60,6 +81,17 @@ mod tests {
             assert_eq!([picked(0.0), picked(1.0)], [0, 100_000]);
             assert!((880..1120).contains(&picked(0.01)), "in batches of {size}");
         }
+    }
+
+    #[test]
+    fn callers_get_a_hundred_traces_a_second_and_then_what_the_ratio_gives() {
+        let (allowance, start) = (Allowance::new(), Instant::now());
+        let granted = |seconds, ratio| {
+            let now = start + std::time::Duration::from_secs(seconds);
+            (0..1000).filter(|_| allowance.grants(now, ratio)).count()
+        };
+        assert_eq!([granted(0, 0.0), granted(0, 0.0), granted(1, 0.0)], [100, 0, 100]);
+        assert_eq!(granted(1, 1.0), 1000);
     }
 
     #[test]

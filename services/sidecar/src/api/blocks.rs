@@ -55,11 +55,18 @@ impl Api {
         Ok(Some(Type::Block(self.block(number).await?)))
     }
 
+    /// Not for streams: one whose reader has stalled is not polled, and would keep its turn.
+    async fn queried_block(&self, number: u64) -> tonic::Result<Block> {
+        self.store.wait_for(number).await;
+        let _turn = self.query_turns.acquire().await;
+        self.block(number).await
+    }
+
     pub(super) async fn info(&self) -> tonic::Result<BlockchainInfo> {
         let Some(last) = self.store.height().checked_sub(1) else {
             return Ok(BlockchainInfo::default());
         };
-        let header = self.block(last).await?.header.unwrap_or_default();
+        let header = self.queried_block(last).await?.header.unwrap_or_default();
         Ok(BlockchainInfo {
             height: last + 1,
             current_block_hash: Bytes::copy_from_slice(&block::hash(&header)),
@@ -69,7 +76,7 @@ impl Api {
 
     pub(super) async fn existing_block(&self, number: u64) -> tonic::Result<Block> {
         match self.store.height() {
-            height if number < height => self.block(number).await,
+            height if number < height => self.queried_block(number).await,
             height => Err(Status::not_found(format!(
                 "there is no block {number}: the height is {height}"
             ))),
@@ -89,7 +96,7 @@ impl Api {
             let height =
                 (stored.first().and_then(|status| status.r#ref.as_ref()).map(Height::from))
                     .ok_or_else(|| Status::not_found("no transaction has this id"))?;
-            Ok((self.block(height.block).await?, height.index))
+            Ok((self.queried_block(height.block).await?, height.index))
         };
         let late = |_| Status::unavailable("the database or the ledger is behind; try again");
         timeout(LOOKUP_PATIENCE, find).await.map_err(late)?

@@ -1,6 +1,35 @@
-//! Adding points on P-256. No point here is infinity.
+//! Adding points on P-256, on any processor. No point here is infinity.
 
 use crrl::field::GFp256 as Field;
+
+/// An affine addition saves four multiplications, and an inversion costs about two hundred.
+pub(super) const ADDITIONS_PER_INVERSION_MIN: usize = 48;
+
+/// As [`selvage_lanes::Lanes::sum_columns`], but a level too small to pay for an inversion is
+/// finished in projective coordinates.
+pub(super) fn sum_columns(terms: &[(&Point, bool)], columns: usize) -> Vec<Option<Field>> {
+    let signed = |&(&Point { x, y }, negative): &(&Point, bool)| {
+        // A branch on the sign would be mispredicted half of the time.
+        Point { x, y: Field::select(&y, &-y, u32::from(negative).wrapping_neg()) }
+    };
+    let mut matrix: Vec<_> = terms.iter().map(signed).collect();
+    let (mut adder, mut failed) = (Adder::default(), vec![false; columns]);
+    while is_worth_folding(matrix.len() / columns, columns) {
+        let kept = (matrix.len() / columns).div_ceil(2) * columns;
+        let (sums, addends) = matrix.split_at_mut(kept);
+        adder.add(&mut sums[..addends.len()], addends, |at| failed[at % columns] = true);
+        matrix.truncate(kept);
+    }
+    if matrix.len() > columns {
+        add_rows_to_first(&mut matrix, columns, |column| failed[column] = true);
+    }
+    matrix.iter().zip(failed).map(|(sum, failed)| (!failed).then_some(sum.x)).collect()
+}
+
+/// Whether adding half of the rows to the other half saves more than its inversion costs.
+pub(super) fn is_worth_folding(rows: usize, columns: usize) -> bool {
+    rows / 2 * columns >= ADDITIONS_PER_INVERSION_MIN
+}
 
 /// An affine point, which fills one cache line.
 #[derive(Clone, Copy)]
@@ -63,11 +92,7 @@ impl Adder {
 
 /// Sums each column of a matrix into its first row, of which only x is then right. For a column in
 /// which an addition meets two points with the same x, it calls `failed`.
-pub(super) fn add_rows_to_first(
-    matrix: &mut [Point],
-    columns: usize,
-    mut failed: impl FnMut(usize),
-) {
+fn add_rows_to_first(matrix: &mut [Point], columns: usize, mut failed: impl FnMut(usize)) {
     let (first, rest) = matrix.split_at_mut(columns);
     let mut denominators = Vec::with_capacity(columns);
     for (column, point) in first.iter_mut().enumerate() {

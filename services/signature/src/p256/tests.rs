@@ -7,7 +7,10 @@ use aws_lc_rs::{
 use crrl::p256::Point as Reference;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::*;
+use super::{
+    point::{ADDITIONS_PER_INVERSION_MIN, is_worth_folding},
+    *,
+};
 use crate::{
     Check, Checker, Key,
     der::{self, INTEGER, SEQUENCE},
@@ -84,13 +87,21 @@ fn verdicts(cases: &[Case], form: Form) -> Vec<bool> {
             signature: &case.signature,
         })
         .collect();
-    let checker = Checker::new(usize::MAX);
-    for case in cases {
-        assert!(checker.cache.lock().record(&case.point, 1000).is_some());
+    let verdicts = Checker::default().verify(&checks);
+    for arithmetic in Arithmetic::all() {
+        let checker = Checker { arithmetic, ..Checker::new(usize::MAX) };
+        for case in cases {
+            assert!(checker.cache.lock().record(&case.point, 1000).is_some());
+        }
+        assert_eq!(checker.verify(&checks), verdicts, "{:?}", arithmetic.0.lanes);
     }
-    let verdicts = checker.verify(&checks);
-    assert_eq!(verdicts, Checker::default().verify(&checks));
     verdicts
+}
+
+/// The tables' own verdicts on cases of one key.
+fn by_table(arithmetic: Arithmetic, cases: &[Case]) -> Vec<Option<bool>> {
+    let table = Table::of(arithmetic, &cases[0].point);
+    verify(arithmetic, &Vec::from_iter(cases.iter().map(|case| case.claim(&table))))
 }
 
 /// How many cases hold, given that we and the library agree on each.
@@ -106,7 +117,7 @@ fn agreed(cases: &[Case]) -> usize {
 fn random_and_damaged_signatures_get_the_librarys_verdict_in_batches_of_any_size() {
     let rng = &mut StdRng::seed_from_u64(1);
     let secrets = [scalar(rng), scalar(rng), Scalar::ONE];
-    for size in [1, 2, 3, 10, 47, SIGNATURES_AT_ONCE - 1, SIGNATURES_AT_ONCE + 1, 3000] {
+    for size in [1, 2, 3, 10, 47, 63, 65, 127, 129, 3000] {
         let mut intact = 0;
         let cases: Vec<_> = (0..size)
             .map(|index| {
@@ -168,19 +179,20 @@ fn exceptional_secrets(u1: Scalar, u2: Scalar, columns: usize) -> Vec<Scalar> {
 fn equal_or_opposite_points_at_any_addition_go_to_the_library_and_spoil_no_neighbour() {
     let rng = &mut StdRng::seed_from_u64(3);
     // All projective, and all affine.
-    for columns in [2, ADDITIONS_PER_INVERSION_MIN] {
+    let portable = Arithmetic::all().next_back().unwrap();
+    let affine = Arithmetic::all().map(|arithmetic| (arithmetic, ADDITIONS_PER_INVERSION_MIN + 2));
+    for (arithmetic, columns) in [(portable, 2)].into_iter().chain(affine) {
         let (u1, u2) = (scalar(rng), scalar(rng));
         let secrets = exceptional_secrets(u1, u2, columns);
         assert!(secrets.len() >= 40);
         let mut good = 0;
-        for &secret in &secrets {
+        for (round, &secret) in secrets.iter().enumerate() {
+            let odd = columns - 1 - round % columns;
             let mut cases = vec![Case::with_products(secret, scalar(rng), scalar(rng)); columns];
-            cases[1] = Case::with_products(secret, u1, u2);
+            cases[odd] = Case::with_products(secret, u1, u2);
 
-            let table = Table::of(&cases[0].point);
-            let claims: Vec<_> = cases.iter().map(|case| case.claim(&table)).collect();
-            let expected: Vec<_> = (0..columns).map(|at| (at != 1).then_some(true)).collect();
-            assert_eq!(verify(&claims), expected);
+            let expected: Vec<_> = (0..columns).map(|at| (at != odd).then_some(true)).collect();
+            assert_eq!(by_table(arithmetic, &cases), expected);
             good += agreed(&cases);
         }
         // The last addition's opposite points add up to infinity, which is no signature.
@@ -201,7 +213,9 @@ fn x_above_the_order_is_reduced_but_r_is_not() {
     let key = (point * s - Reference::mulgen(&digest)) * (Scalar::ONE / r);
     let case = Case::new(key, digest, r, s);
 
-    assert_eq!(verify(&[case.claim(&Table::of(&case.point))]), [Some(true)]);
+    for arithmetic in Arithmetic::all() {
+        assert_eq!(by_table(arithmetic, std::slice::from_ref(&case)), [Some(true)]);
+    }
     assert_eq!(agreed(&[case.signed(signature(&x, &big_endian(s))), case]), 1);
 }
 
@@ -263,4 +277,11 @@ fn msp_form_needs_a_low_s_and_ignores_what_follows_it() {
     let cases = [low, high, trailing];
     assert_eq!(verdicts(&cases, Form::LowS), [true, false, true]);
     assert_eq!(verdicts(&cases, Form::Exact), [true, true, false]);
+}
+
+#[test]
+fn generator_gets_no_table_until_a_key_has_one() {
+    static UNUSED: Method = Method { lanes: None, generator: OnceLock::new() };
+    assert_eq!(verify(Arithmetic(&UNUSED), &[]), []);
+    assert!(UNUSED.generator.get().is_none());
 }

@@ -7,7 +7,7 @@
 
 use std::pin::pin;
 
-use bytes::{BufMut, Bytes};
+use bytes::{BufMut, BytesMut};
 use deadpool_postgres::{Client, ClientWrapper};
 use futures_util::SinkExt;
 use tokio::time::Instant;
@@ -24,6 +24,8 @@ const STATEMENT_STEPS_MAX: usize = 10;
 const CREATED_MAX: usize = 16;
 /// `COPY` takes a second round trip, which fewer rows do not repay.
 const COPY_ROWS_MIN: usize = 100;
+/// The server works on one message while the next is written, and neither side holds all the rows.
+const COPY_MESSAGE_BYTES: usize = 128 << 10;
 /// The signature, flags and header extension of binary `COPY`.
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
@@ -200,20 +202,19 @@ impl<'a> Step<'a> {
     async fn run(&self, client: &ClientWrapper) -> Result<u64, Error> {
         match *self {
             Self::Statuses(rows) if rows.len() >= COPY_ROWS_MIN => {
-                let (mut data, mut height) = (CopyData::new(rows.len()), Vec::new());
-                for (id, outcome) in rows {
+                let mut height = Vec::new();
+                copy(client, "tx_status (tx_id, status, height)", rows, |(id, outcome), data| {
                     height.clear();
                     outcome.height.encode(&mut height);
-                    data.row([id.as_bytes(), &outcome.status.0.to_be_bytes(), &height]);
-                }
-                data.send(client, "tx_status (tx_id, status, height)").await
+                    put_row(data, [id.as_bytes(), &outcome.status.0.to_be_bytes(), &height]);
+                })
+                .await
             }
             Self::Inserts(id, rows) if rows.len() >= COPY_ROWS_MIN => {
-                let mut data = CopyData::new(rows.len());
-                for row in rows {
-                    data.row([row.key, row.value, &row.version.to_be_bytes()]);
-                }
-                data.send(client, &format!("ns_{id} (key, value, version)")).await
+                copy(client, &format!("ns_{id} (key, value, version)"), rows, |row, data| {
+                    put_row(data, [row.key, row.value, &row.version.to_be_bytes()]);
+                })
+                .await
             }
             _ => {
                 let mut parameters = Parameters::default();
@@ -254,29 +255,32 @@ impl<'a> Parameters<'a> {
     }
 }
 
-/// Rows in the binary format of `COPY`. The driver's own writer sends a message every 4 KiB.
-struct CopyData(Vec<u8>);
-
-impl CopyData {
-    fn new(rows: usize) -> Self {
-        let mut data = Vec::with_capacity(rows * 96);
-        data.put_slice(COPY_HEADER);
-        Self(data)
-    }
-
-    fn row(&mut self, cells: [&[u8]; 3]) {
-        self.0.put_i16(cells.len() as i16);
-        for cell in cells {
-            self.0.put_i32(stored(cell).map_or(-1, |cell| cell.len() as i32));
-            self.0.put_slice(cell);
+/// Sends `rows` in the binary format of `COPY`. The driver's own writer sends a message every 4 KiB.
+async fn copy<R>(
+    client: &ClientWrapper,
+    target: &str,
+    rows: &[R],
+    mut put: impl FnMut(&R, &mut BytesMut),
+) -> Result<u64, Error> {
+    let copy = prepare(client, &format!("COPY {target} FROM STDIN (FORMAT binary)")).await?;
+    let mut sink = pin!(client.copy_in(&copy).await?);
+    let mut data = BytesMut::from(COPY_HEADER);
+    for row in rows {
+        put(row, &mut data);
+        if data.len() >= COPY_MESSAGE_BYTES {
+            sink.feed(data.split()).await?;
+            data.reserve(COPY_MESSAGE_BYTES + 1024);
         }
     }
+    data.put_i16(-1);
+    sink.feed(data).await?;
+    Ok(sink.finish().await?)
+}
 
-    async fn send(mut self, client: &ClientWrapper, target: &str) -> Result<u64, Error> {
-        self.0.put_i16(-1);
-        let copy = prepare(client, &format!("COPY {target} FROM STDIN (FORMAT binary)")).await?;
-        let mut sink = pin!(client.copy_in(&copy).await?);
-        sink.feed(Bytes::from(self.0)).await?;
-        Ok(sink.finish().await?)
+fn put_row(data: &mut BytesMut, cells: [&[u8]; 3]) {
+    data.put_i16(cells.len() as i16);
+    for cell in cells {
+        data.put_i32(stored(cell).map_or(-1, |cell| cell.len() as i32));
+        data.put_slice(cell);
     }
 }

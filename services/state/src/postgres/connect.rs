@@ -8,7 +8,7 @@ use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, ServerName, UnixTime},
 };
 use selvage_config::{Database, DatabaseTls, Tls, TlsMode};
 use selvage_runtime::tls;
@@ -126,7 +126,16 @@ fn from_url(url: &str) -> Result<(Config, Trust), Cause> {
             _ => kept.push(parameter),
         }
     }
-    let mut config: Config = format!("{credentials}{location}?{}", kept.join("&")).parse()?;
+    // The driver names an option that it does not know, which here could be a password's tail.
+    let may_quote = url.matches('@').count() > 1 || url.contains("password=");
+    let mut config = match format!("{credentials}{location}?{}", kept.join("&")).parse::<Config>() {
+        Err(_) if may_quote => {
+            return Err(
+                "it cannot be read; check its options, and percent-encode its password".into()
+            );
+        }
+        parsed => parsed?,
+    };
     if verify {
         config.ssl_mode(SslMode::Require);
     }
@@ -157,9 +166,7 @@ impl Trust {
                 return tls::client(tls, &tls::Roots::default())?.ok_or("TLS is off".into());
             }
             Self::System => rustls_native_certs::load_native_certs().certs,
-            Self::File(path) => CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect)
-                .map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+            Self::File(path) => tls::certificates(path)?,
         };
         let mut roots = RootCertStore::empty();
         match roots.add_parsable_certificates(authorities) {

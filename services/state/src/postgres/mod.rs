@@ -168,7 +168,8 @@ impl From<tokio_postgres::Error> for Error {
             // which a commit aborts itself; a lock timeout; an object that another just created.
             ("40", _) | ("23", "505") | ("22", "012") | ("55", "P03") => Self::Collision,
             ("42", "P07" | "710" | "723") => Self::Collision,
-            // The connection; resources; a shutdown; the system; an idle timeout.
+            ("53", "200") => Self::NoRoom(error.into()),
+            // The connection; other resources; a shutdown; the system; an idle timeout.
             ("08" | "53" | "57" | "58", _) | ("25", "P03") => Self::Unavailable(error.into()),
             // A standby, which neither writes nor reads an unlogged table until it is promoted.
             ("25", "006") => Self::Unavailable(error.into()),

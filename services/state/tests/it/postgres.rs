@@ -143,6 +143,8 @@ async fn settings_that_cannot_work_fail_at_once_without_showing_the_password() {
         (missing.as_str(), "does not exist"),
         ("mysql://user:se?cret@127.0.0.1/state", "postgres://"),
         ("postgres://user:se?cret@127.0.0.1/state?sslmode=maybe", "sslmode"),
+        ("postgres://user:s@e?cret=1@127.0.0.1/state", "percent-encode"),
+        ("postgres://user@127.0.0.1/state?password=se&cret=1", "percent-encode"),
     ] {
         let error = Store::open(&Database::postgres(url)).await.err().unwrap();
         let message = tonic::Status::from(error).message().to_owned();

@@ -1,7 +1,7 @@
 use std::{fs, thread};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use selvage_storage::{Directory, Error, Format, Log, LogReader, MemoryDisk};
+use selvage_storage::{Directory, Disk, Error, Format, Log, LogReader, MemoryDisk};
 
 use crate::directory;
 
@@ -73,7 +73,7 @@ fn synced_records_survive_any_power_cut_and_the_rest_is_a_prefix() {
         let mut random = StdRng::seed_from_u64(seed);
         let (mut disk, mut written, mut synced) = (MemoryDisk::default(), Vec::new(), 0);
         for _ in 0..8 {
-            let mut log = open(&disk).with_segment_bytes(4000);
+            let mut log = open(&disk).guarded().unwrap().with_segment_bytes(4000);
             let found = records(log.reader());
             assert!(found.len() >= synced && written.starts_with(&found), "seed {seed}");
             (synced, written) = (found.len(), found);
@@ -110,6 +110,22 @@ fn opening_reads_the_last_segment_only_and_old_damage_shows_when_read() {
 }
 
 #[test]
+fn guarded_log_that_has_lost_its_newest_segment_names_it_and_is_left_untouched() {
+    for count in 1..=3 {
+        let disk = MemoryDisk::default();
+        let log = open(&disk).guarded().unwrap().with_segment_bytes(1);
+        (0..count).for_each(|number| assert_eq!(log.append(b"record").unwrap(), number));
+        log.sync().unwrap();
+        let (disk, newest) = (disk.cut_power(), format!("/store/{:020}.log", count - 1));
+        disk.remove(newest.as_ref()).unwrap();
+        let before = disk.files("/");
+        let error = Log::open(&directory(&disk), FORMAT).err().unwrap().to_string();
+        assert!(error.starts_with(&format!("{newest} is missing")), "{error}");
+        assert_eq!(disk.files("/"), before);
+    }
+}
+
+#[test]
 fn failed_sync_halts_writes_and_reopening_saves_what_it_left_readable() {
     let disk = disk_with(&["one"]);
     let log = open(&disk);
@@ -127,7 +143,7 @@ fn failed_sync_halts_writes_and_reopening_saves_what_it_left_readable() {
 fn disk_that_fills_at_any_byte_leaves_a_valid_log() {
     for free in 0..200 {
         let disk = disk_with(&[]);
-        let log = open(&disk).with_segment_bytes(60);
+        let log = open(&disk).guarded().unwrap().with_segment_bytes(60);
         disk.set_free_bytes(Some(free));
         let appended = (0..).take_while(|_| log.append(b"record").is_ok()).count();
         drop(log);

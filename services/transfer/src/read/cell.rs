@@ -71,9 +71,19 @@ pub(crate) fn typed(cell: &str) -> Json<'_> {
     }
 }
 
-/// Whether it is a number that is unlikely as Unix seconds, such as `46082` or `20260301`.
-pub(super) fn is_doubtful_time(cell: &str) -> bool {
-    typed(cell).as_f64().is_some_and(|seconds| !LIKELY_SECONDS.contains(&seconds))
+/// Refuses a time that is a number but unlikely as Unix seconds, such as `46082` or `20260301`.
+pub(crate) fn check_time(name: &str, time: &Json) -> Result<(), String> {
+    match (time, time.as_f64()) {
+        (Json::Integer(number) | Json::Float(number), Some(seconds))
+            if !LIKELY_SECONDS.contains(&seconds) =>
+        {
+            Err(format!(
+                "{name}: {number:.60} is no time from 1973 to 2286 in Unix seconds, and may be a \
+                 date; write it as in 2026-03-01T08:30:00Z"
+            ))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn number(text: &str) -> Json<'_> {

@@ -9,7 +9,7 @@ use selvage_event::{
 };
 
 use super::{
-    Draft, Each, Reading, Role, Row,
+    Draft, Each, Reading, Role, Row, check_time,
     draft::{self, EXPORT_NOTE},
     listed,
     source::Source,
@@ -149,6 +149,9 @@ impl Objects<'_> {
             };
             let role = options.role(name, is_export);
             has_entity |= role == Role::Entity;
+            if role == Role::Time && !is_export {
+                check_time(name, value)?;
+            }
             draft.add(role, name, value, None)?;
         }
         draft.finish(self.reading).map_err(|cause| match has_entity {

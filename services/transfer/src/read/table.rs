@@ -22,7 +22,7 @@ const HEAD_LINES_MAX: usize = 100;
 
 pub(super) fn read(source: Source, reading: Reading, each: Each) -> Result<(), Error> {
     let mut lines = Lines::open(source)?;
-    let mut table = Table::new(find_header(&mut lines, reading)?, reading)?;
+    let mut table = Table::new(find_header(&mut lines, reading, each)?, reading)?;
     while let Some(first) = lines.next()? {
         let cells = record::cells(&first, table.header.separator, || lines.next())?;
         if cells.iter().all(|cell| cell.trim().is_empty()) {
@@ -97,6 +97,16 @@ impl Header {
         Some(format!("no column {name}; name the one to use with {flag} COLUMN{or}"))
     }
 
+    /// Whether `line` would be an event below it. A title seldom fills most of the columns.
+    fn fits(&self, line: &Line, Reading { options, .. }: Reading) -> bool {
+        let cells = record::cells(line, self.separator, || Ok(None)).unwrap_or_default();
+        let is_needed = |heading| matches!(options.role(heading, false), Role::Entity | Role::Type);
+        let filled = cells.iter().filter(|cell| !cell.is_empty()).count();
+        cells.len() >= self.headings.len()
+            && 2 * filled > self.headings.len()
+            && self.headings.iter().zip(&cells).all(|(it, cell)| !cell.is_empty() || !is_needed(it))
+    }
+
     fn is_repeated_by(&self, cells: &[String]) -> bool {
         cells.len() >= self.headings.len()
             && self.headings.iter().zip(cells).all(|(heading, cell)| alike(heading, cell))
@@ -104,7 +114,7 @@ impl Header {
 }
 
 /// Takes the lines up to the first record that names the columns that every event needs.
-fn find_header(lines: &mut Lines, reading: Reading) -> Result<Header, Error> {
+fn find_header(lines: &mut Lines, reading: Reading, each: Each) -> Result<Header, Error> {
     let mut likeliest: Option<((bool, usize), Header)> = None;
     for (start, first) in lines.head.iter().enumerate().filter(|(_, line)| has_text(line)) {
         let mut readings: Vec<_> = (SEPARATORS.into_iter().rev())
@@ -123,8 +133,16 @@ fn find_header(lines: &mut Lines, reading: Reading) -> Result<Header, Error> {
         let Some((header, end)) = readings.pop() else { continue };
         if header.lack(reading).is_none() {
             let above = lines.head.drain(..end).take(start);
-            let titles: Vec<_> =
-                above.filter(|line| has_text(line) && !line.text.starts_with("sep=")).collect();
+            let (rows, titles): (Vec<_>, Vec<_>) = above
+                .filter(|line| has_text(line) && !line.text.starts_with("sep="))
+                .partition(|line| !line.text.starts_with("# ") && header.fits(line, reading));
+            for row in rows {
+                let cause = format!(
+                    "it looks like a row, but is above the header on line {}; move it or remove it",
+                    header.line
+                );
+                each(row.number, Err(cause))?;
+            }
             if let [title, more @ ..] = &titles[..] {
                 let more =
                     if more.is_empty() { "".into() } else { format!(" and {} more", more.len()) };
@@ -231,13 +249,6 @@ impl<'a> Table<'a> {
                 _ if trimmed.is_empty() => continue,
                 Role::Entity | Role::Type | Role::Id if self.is_export => cell.into(),
                 Role::Entity | Role::Type | Role::Id => trimmed.into(),
-                Role::Time if !self.is_export && cell::is_doubtful_time(trimmed) => {
-                    return Err(format!(
-                        "{}: {trimmed} is no time from 1973 to 2286 in Unix seconds, and may be a \
-                         spreadsheet's date; write it as in 2026-03-01T08:30:00Z",
-                        column.name
-                    ));
-                }
                 Role::Time | Role::Version => typed(trimmed),
                 _ if column.is_text => cell.into(),
                 Role::Details | Role::Reference("details_metadata") if trimmed.starts_with('{') => {
@@ -255,6 +266,9 @@ impl<'a> Table<'a> {
                     }
                 }
             };
+            if column.role == Role::Time && !self.is_export {
+                cell::check_time(&column.name, &value)?;
+            }
             draft.add(column.role, &column.name, &value, Some(cell))?;
         }
         draft.finish(self.reading)

@@ -175,6 +175,8 @@ fn a_date_that_is_saved_as_a_number_is_not_taken_for_unix_seconds() {
     for date in ["46082", "46082.354", "20260301", "202603010830"] {
         let outcome = says(file(date), &format!("line 2: occurred_at: {date} is no time"));
         assert!(outcome.events.is_empty());
+        let object = format!(r#"{{"entity_id":"a","event_type":"e","occurred_at":{date}}}"#);
+        says(object, &format!("line 1: occurred_at: {date} is no time"));
     }
     assert_eq!(read(file("1772353800")).events[0]["occurred_at"], json!(1_772_353_800));
 }
@@ -204,6 +206,13 @@ fn bad_rows_are_named_by_line_and_do_not_hide_good_ones() {
     says(format!("[\n{good},\n{{\"sku\":1}}]"), "line 3: it has no entity_id, only \"sku\"");
     says("entity_id,event_type,occurred_at\na,e,01/02/2026", "--detail COLUMN");
     says(r#"{"entity_id":"a","event_type":"e","x":1,"details":{"x":2}}"#, "\"x\" twice");
+}
+
+#[test]
+fn a_row_that_sorting_has_put_above_the_header_is_not_taken_for_a_title() {
+    let sorted = "Stock,,\nbolt,in,\nentity_id,event_type,kg\nnut,in,2";
+    let outcome = says(sorted, "line 2: it looks like a row, but is above the header on line 3");
+    assert!(outcome.said.contains("left out above it: \"Stock,,\"\n"), "{}", outcome.said);
 }
 
 #[test]

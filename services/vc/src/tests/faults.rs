@@ -37,7 +37,11 @@ async fn a_commit_whose_outcome_the_vc_never_hears_is_applied_once() {
     );
     let commit = async |block: u64| {
         let run = batch(block, [tx(block.to_string()).overwrites("count", "")]);
-        committer.commit("", &[&run.transactions[0]], &Default::default()).await.unwrap()
+        let first = prost::Message::encode_to_vec(&run.transactions[0]);
+        committer
+            .commit("", &[selvage_ledger::view::ForVc::new(&first).unwrap()], &Default::default())
+            .await
+            .unwrap()
     };
     // This prepares the statement, so that the next commit needs no reply before it is applied.
     assert_eq!(commit(1).await, [Status::COMMITTED]);
@@ -90,4 +94,29 @@ async fn a_dropped_table_is_a_clear_error() {
     let error = Link::open(vc.address).await.commit(run).await.unwrap_err();
     assert_eq!(error.code(), Code::Internal);
     assert!(error.message().contains("a table is missing") && error.message().contains("ns_a"));
+}
+
+#[tokio::test]
+async fn a_batch_in_more_namespaces_than_the_server_has_locks_for_commits_in_order() {
+    let server = Postgres::start();
+    let admin = Postgres::connect(&server.url("postgres")).await;
+    for setting in ["max_locks_per_transaction = 10", "max_connections = 10", "fsync = off"] {
+        admin.batch_execute(&format!("ALTER SYSTEM SET {setting}")).await.unwrap();
+    }
+    server.crash();
+    server.resume();
+    let vc = Vc::with_config(Database::postgres(server.database().await)).await;
+    let ids = Vec::from_iter((0..1000).map(|number| format!("n{number}")));
+    assert_eq!(vc.commit(1, ids.iter().map(|id| tx(id).creates(id))).await, [1; 1000]);
+
+    // Each also needs the version that the one before gives to a key of `a`.
+    let writes = ids.iter().zip(0_u64..).map(|(id, place)| {
+        let chained = tx(format!("write {id}")).writes("k", place.checked_sub(1), "v");
+        chained.within(id, 0).writes("k", None, "v")
+    });
+    assert_eq!(vc.commit(2, writes).await, [1; 1000]);
+    let rows = vc.store.latest().rows("a", &["k"]).await.unwrap();
+    assert_eq!(rows[0].as_ref().unwrap().version, 999);
+    let log = std::fs::read_to_string(server.directory().join("log")).unwrap();
+    assert!(log.contains("out of shared memory"), "the batch never met the limit");
 }

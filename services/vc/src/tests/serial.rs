@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use futures_util::future::join_all;
+use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
+use selvage_ledger::view::ForVc;
 
 use super::*;
 use crate::committer::Committer;
@@ -69,7 +71,9 @@ async fn racing_coordinators_equal_serial_execution(vc: Vc) {
         let mut random = StdRng::seed_from_u64(seed);
         let next = |index| model.next(&mut random, format!("{seed}.{index}"), keys, faults);
         let (txs, expected): (Vec<_>, Vec<_>) = (0..length).map(next).unzip();
-        let block = batch(seed, txs).transactions;
+        let encoded =
+            Vec::from_iter(batch(seed, txs).transactions.iter().map(Message::encode_to_vec));
+        let block = Vec::from_iter(encoded.iter().map(|tx| ForVc::new(tx).unwrap()));
 
         let coordinator = async |number: u64| {
             let mut random = StdRng::seed_from_u64(seed << 8 | number);
@@ -82,8 +86,8 @@ async fn racing_coordinators_equal_serial_execution(vc: Vc) {
                     committer = Committer::new(vc.store.clone(), Default::default());
                     start = start.saturating_sub(random.random_range(0..=number as usize));
                 }
-                let run: Vec<_> = block[start..end].iter().collect();
-                let statuses = committer.commit("", &run, &Default::default()).await.unwrap();
+                let run = &block[start..end];
+                let statuses = committer.commit("", run, &Default::default()).await.unwrap();
                 assert_eq!(statuses, expected[start..end], "seed {seed}, entries {start}..{end}");
                 start = end;
             }

@@ -1,6 +1,11 @@
+use futures_util::stream;
+use prost::Message;
 use selvage_identity::{EddsaKey, Endorser, Key, rule};
 use selvage_ledger::{Height, envelope};
-use selvage_proto::applicationpb::{Tx, TxNamespace};
+use selvage_proto::{
+    applicationpb::{Tx, TxNamespace},
+    packed::servicepb as packed,
+};
 use tonic::Code;
 
 use super::*;
@@ -149,4 +154,22 @@ async fn stop_ends_open_streams() {
     verifier.stop.cancel();
     assert_eq!(stream.answer().await.unwrap_err().code(), Code::Unavailable);
     within("the verifier to stop", verifier.task).await.unwrap().unwrap();
+}
+
+/// Fabric-X keeps such a field as an unknown one, and passes it on.
+#[tokio::test]
+async fn field_of_the_wrong_wire_type_is_skipped() {
+    let (verifier, endorser) = (Running::start(Verifier::default()).await, ecdsa());
+    let content_with_a_number_for_namespaces = b"\x12\x02\x08\x01";
+    let request =
+        [&tx(0, &endorser, &[]).encode_to_vec()[..], content_with_a_number_for_namespaces];
+    let batch = packed::VerifierBatch {
+        update: policy("ns", endorser.policy()),
+        requests: vec![request.concat().into()],
+        ..Default::default()
+    };
+    let mut client = packed::verifier_client::VerifierClient::new(verifier.channel.clone());
+    let mut answers = client.start_stream(stream::iter([batch])).await.unwrap().into_inner();
+    let answer = within("an answer", answers.message()).await.unwrap().unwrap();
+    assert_eq!(Status(answer.status[0].status), GOOD);
 }

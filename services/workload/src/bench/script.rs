@@ -113,7 +113,7 @@ impl Script {
                 };
                 block.par_iter().map(AsRef::as_ref).enumerate().map(sign).collect()
             });
-            let txs = signing.await.map_err(|error| Error::Tape(error.into()))?;
+            let txs = signing.await.expect("signing cannot fail");
             self.record(&mut tape, CoordinatorBatch { txs, ..CoordinatorBatch::default() })?;
         }
     }

@@ -10,9 +10,9 @@ use selvage_proto::applicationpb::Endorsements;
 use crate::model::{Organisations, Rule, Signers};
 
 /// How many keys there are. Even ones are ECDSA, and odd ones EDDSA.
-pub const KEYS: usize = 4;
+pub(crate) const KEYS: usize = 4;
 /// How many organisations there are, in the channel or outside it.
-pub const ORGANISATIONS: usize = 4;
+pub(crate) const ORGANISATIONS: usize = 4;
 
 pub(super) struct Cast {
     keys: Vec<Endorser>,

@@ -7,7 +7,7 @@ mod cast;
 mod random;
 
 use bytes::Bytes;
-pub use cast::{KEYS, ORGANISATIONS};
+pub(crate) use cast::{KEYS, ORGANISATIONS};
 use prost::Message;
 pub use random::Mix;
 use selvage_identity::Channel;

@@ -142,7 +142,7 @@ impl Model {
     }
 
     /// The version that a transaction must give as the namespace's `ns_version`.
-    pub fn policy_version(&self, namespace: &str) -> Option<u64> {
+    pub(crate) fn policy_version(&self, namespace: &str) -> Option<u64> {
         match namespace {
             META => self.version(CONFIG, CONFIG.as_bytes()),
             _ => self.version(META, namespace.as_bytes()),
@@ -150,7 +150,7 @@ impl Model {
     }
 
     /// Whose signatures the namespace needs, unless it does not exist.
-    pub fn rule(&self, namespace: &str) -> Option<Rule> {
+    pub(crate) fn rule(&self, namespace: &str) -> Option<Rule> {
         let majority = self.organisations.len() / 2 + 1;
         match namespace {
             META => Some(Rule::Members(majority, self.organisations.clone())),

@@ -16,6 +16,7 @@ async fn an_event_is_sent_followed_and_read_back_with_its_outcome() {
     desk.run("event send P-1 packed kg=0 --id e3 --timeout 60s", 1, "too light").await;
     desk.run("event send P-2 \u{1b}[2J --timeout 60s", 0, "committed").await;
     desk.run("event send P-1 packed --details [1]", 1, "a JSON object").await;
+    desk.run("event send P-1 packed --occurred-at 20260301", 1, "may be a date").await;
     desk.run("event send P-1 packed kg", 2, "weight=412.5").await;
 
     assert_eq!(desk.values("event status e1 --wait committed --json").await[0]["block"], 2);
@@ -47,11 +48,32 @@ async fn an_event_is_sent_followed_and_read_back_with_its_outcome() {
 }
 
 #[tokio::test]
+async fn a_name_that_a_path_cannot_hold_is_read_back_as_itself() {
+    let desk = Desk::open("").await;
+    let names = ["..", ".", "a\tb", "a\r\nb", "ab", "~", "%2e%2e", "a/../b", "a\\b?c#d"];
+    let events = names.map(|it| json!({"entity_id": it, "event_type": "e", "event_id": it}));
+    desk.write("events.json", json!(events).to_string());
+    desk.run("event import events.json --patience 2m", 0, "9 imported").await;
+    desk.run("event export", 0, "committed").await;
+    for name in names {
+        let trace = desk.values(&format!("entity trace {name} --json")).await;
+        assert_eq!((trace.len(), &trace[0]["event_id"]), (1, &json!(name)));
+        assert_eq!(desk.values(&format!("state get {name} --json")).await[0]["key"], name);
+        assert_eq!(desk.chain().outcome(name, None).await.unwrap().event_id, name);
+        desk.run(&format!("proof get {name}"), 0, &json!(name).to_string()).await;
+    }
+    desk.run("chain status --chain ..", 1, "Invalid chain").await;
+}
+
+#[tokio::test]
 async fn exit_codes_tell_a_lockdown_a_bad_key_and_a_missing_server_apart() {
     let mut desk = Desk::open("").await;
     desk.run("chain status", 0, "active").await;
     desk.run("chain lockdown", 0, "locked down").await;
     desk.run("chain status", 1, "lockdown").await;
+    let (_, unread) = std::io::pipe().unwrap();
+    let status = within("the status", desk.command("chain status").stdout(unread).status()).await;
+    assert_eq!(status.unwrap().code(), Some(1));
     desk.run("event send P-1 packed --timeout 0s", 5, "locked down").await;
     desk.write("rows.csv", "entity_id,event_type\nP-1,packed");
     desk.run("event import rows.csv --patience 0s", 5, "locked down").await;

@@ -17,8 +17,10 @@ async fn an_import_adds_each_row_once_however_the_file_has_changed() {
     assert_eq!(desk.exported("", "").await, json!([]));
     let summary = "5 rows: 3 imported, 1 bad, 1 failed";
     import("a,in,1.5 a,in,1.5 ,in,3 c,in,0 d,in,5", "--skip-bad-rows", 1, summary).await;
-    import("a,in,1.5 a,in,1.5 b,in,3 c,in,0 d,in,5", "", 1, "line 5: rejected in an earlier").await;
-    import("a,in,1.5 a,in,1.5 b,in,3 c,in,4 d,in,5 a,in,1.5", "", 0, "2 imported, 4 already").await;
+    let skip = "--skip-known-rows";
+    import("a,in,1.5 a,in,1.5 b,in,3 c,in,0 d,in,5", skip, 1, "5: rejected in an earlier").await;
+    import("a,in,1.5 a,in,1.5 b,in,3 c,in,4 d,in,5 a,in,1.5", skip, 0, "2 imported, 4 already")
+        .await;
     let so_far = json!(["a", "a", "d", "b", "c", "a"]);
     assert_eq!(desk.exported("", "/entity_id").await, so_far);
 
@@ -26,6 +28,8 @@ async fn an_import_adds_each_row_once_however_the_file_has_changed() {
     desk.run("event import Copy.txt", 0, "2 rows: 0 imported, 2 already").await;
     import("x,in,1 y,in,1 d,in,5", "", 1, "1 of these 3 rows from an earlier import (line 4)")
         .await;
+    // The next day's count starts as the last one did.
+    import("a,in,1.5 b,in,3 x,in,1", "", 1, "(lines 2, 3), and nothing was sent").await;
     assert_eq!(desk.exported("", "/entity_id").await, so_far);
     import("x,in,1 y,in,1 d,in,5", "--batch tuesday", 0, "3 imported").await;
     import("x,in,1 y,in,1 d,in,5", "--batch tuesday", 0, "3 already").await;
@@ -57,6 +61,7 @@ async fn an_import_outlives_its_own_death_and_the_servers() {
     desk.start(settings).await;
     assert!(import.wait().await.success() && import.output().contains("already on the chain"));
     assert_eq!(desk.exported("--wait ordered", "/details/n").await, numbers);
+    assert_eq!(desk.path("state/selvage/imports").read_dir().unwrap().count(), 0);
 }
 
 #[tokio::test]
@@ -110,7 +115,7 @@ async fn an_export_shows_outcomes_keeps_text_and_can_be_imported() {
     let desk = Desk::open("").await;
     let events = json!([
         {"entity_id": "=1+1", "event_type": "@in", "expected_version": null, "details": {"a": ["Zoë\n"]}},
-        {"entity_id": "=1+1", "event_type": "lost", "expected_version": 5, "occurred_at": 1.5},
+        {"entity_id": "=1+1", "event_type": "lost", "expected_version": 5, "occurred_at": 1772353800.5},
         {"entity_id": " 007", "event_type": "in", "event_id": "-1"},
     ]);
     desk.write("events.json", format!("{events:#}"));

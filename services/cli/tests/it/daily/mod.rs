@@ -73,6 +73,7 @@ impl Desk {
         let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
         command.args(line.split(' ').filter(|word| !word.is_empty())).kill_on_drop(true);
         command.env("SELVAGE_URL", format!("http://{}", self.address)).env("SELVAGE_API_KEY", KEY);
+        command.env("XDG_STATE_HOME", self.path("state"));
         command.env_remove("SELVAGE_CHAIN").current_dir(self.directory.path());
         command
     }

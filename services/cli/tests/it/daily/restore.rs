@@ -146,6 +146,21 @@ async fn a_database_that_is_ahead_stops_its_committer_too() {
 }
 
 #[tokio::test]
+async fn a_restore_that_was_killed_between_its_renames_keeps_every_block_when_it_is_run_again() {
+    let (desk, blocks) = Desk::after_a_loss().await;
+    let rename = |from, to| fs::rename(desk.path(from), desk.path(to)).unwrap();
+    rename("old/default/identity", "identity");
+    fs::create_dir(desk.path("old/default.replaced-9")).unwrap();
+    let restore = "chain restore --identity identity --from backup --data old --replace --json";
+    desk.run(&format!("{restore} --from old"), 0, "is now").await;
+    for copy in ["--from old --managed", "--from old", "--from old/default"] {
+        rename("old/default", "old/default.restoring");
+        assert_eq!(desk.values(&format!("{restore} {copy}")).await[0]["blocks"], blocks.len());
+        assert!(desk.path("old/default.replaced-10/journal").is_dir());
+    }
+}
+
+#[tokio::test]
 async fn a_cluster_that_has_lost_its_quorum_is_restored_from_the_survivor() {
     let (desk, blocks) = Desk::after_a_loss().await;
     fs::rename(desk.path("old/default/identity"), desk.path("identity")).unwrap();

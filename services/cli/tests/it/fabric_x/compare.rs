@@ -95,6 +95,7 @@ async fn differences_are_listed_but_an_unknown_status_is_none_and_another_chain_
     assert_eq!(*summary, counts);
 
     expect(&mut compare(&theirs, &shadow, "--from 2 --to 5"), 0, "0 differ, 1 unknown").await;
+    expect(&mut compare(&theirs, &shadow, "--from 2 --to 2"), 2, "nothing was compared").await;
     expect(&mut compare(&theirs, &shadow, "--from 6 --to 5"), 2, "there is no block").await;
     let stranger = Sidecar::of(&blocks("msp")).await;
     expect(&mut compare(&theirs, &stranger, ""), 2, "different chains").await;

@@ -103,6 +103,11 @@ async fn namespaces_are_made_changed_and_written_with_versions_looked_up() {
 async fn what_cannot_commit_is_refused_with_its_cause() {
     let ledger = Ledger::start().await;
     ledger.expect(&format!("namespace create a --key one.pem {ADMIN}"), 0, "COMMITTED").await;
+    let state = fs::read_to_string(selvage_testkit::fixture("ledgers/schemes/state.tsv")).unwrap();
+    let row = state.lines().find(|row| row.starts_with("_meta\t626c73\t")).unwrap();
+    let write = json!({"key": "bls", "value-hex": row.rsplit('\t').next()});
+    ledger.write("bls.json", &json!({"_meta": {"read-writes": [write]}}).to_string());
+    ledger.expect(&format!("tx submit bls.json {ADMIN}"), 0, "COMMITTED").await;
     for (line, cause) in [
         (&*format!("namespace create a --key one.pem {ADMIN}"), "exists already"),
         (&format!("namespace update b --key one.pem {ADMIN}"), "there is no namespace b"),
@@ -113,6 +118,10 @@ async fn what_cannot_commit_is_refused_with_its_cause() {
         ("namespace create b --key one.pem", "do not satisfy the channel's LifecycleEndorsement"),
         ("tx submit -n a --write k=v --key two.pem", "do not satisfy the policy of a: ECDSA"),
         ("tx submit -n a --write k=v --key two.pub", "a public key, which cannot sign"),
+        (
+            "tx submit -n bls --write k=v --key one.pem",
+            "a BLS signature, which this command cannot",
+        ),
         ("tx submit -n a --read k --key one.pem", "nothing is written"),
         ("tx submit missing.yaml", "cannot read missing.yaml"),
     ] {

@@ -6,15 +6,18 @@ use futures_util::{future::join_all, stream};
 use selvage_client::grpc::dial;
 use selvage_config::Tls;
 use selvage_proto::{common::Envelope, orderer::atomic_broadcast_client::AtomicBroadcastClient};
-use selvage_testkit::within;
+use selvage_testkit::{PATIENCE, within};
 use tokio::{
     task::JoinSet,
-    time::{Instant, interval},
+    time::{Instant, sleep_until},
 };
 
 use super::*;
 
 const BULK_EVENTS: u64 = 1000;
+/// A backlog is refused well within this. If it is not, other work has made the server seem slower
+/// than it is, and the rate is doubled.
+const REFUSAL_TIME: Duration = Duration::from_secs(10);
 
 /// How many events of a bulk request are accepted. All others must be told to come again.
 async fn bulk(server: &Server, body: &Arc<str>) -> u64 {
@@ -25,9 +28,9 @@ async fn bulk(server: &Server, body: &Arc<str>) -> u64 {
     answer["accepted"].as_u64().unwrap_or(0)
 }
 
-/// `SELVAGE_SECONDS` says how long the flood lasts.
+/// `SELVAGE_SECONDS` says how long the flood lasts. It goes on until it has met a refusal.
 #[tokio::test]
-async fn ten_times_the_sustainable_rate_is_held_back_and_nothing_accepted_is_lost() {
+async fn ten_times_the_sustainable_rate_is_refused_in_part_and_nothing_accepted_is_lost() {
     let seconds = env::var("SELVAGE_SECONDS").map_or(1, |it| it.parse().expect("a number"));
     let (server, time) = (Arc::new(Server::start("").await), Duration::from_secs(seconds));
     let event = |number| json!({"entity_id": format!("P-{number}"), "event_type": "e"});
@@ -44,22 +47,37 @@ async fn ten_times_the_sustainable_rate_is_held_back_and_nothing_accepted_is_los
     let sustained: u64 = join_all((0..2).map(patient)).await.into_iter().sum();
     let rate = sustained.max(1) as f64 / start.elapsed().as_secs_f64();
 
-    let (start, mut requests) = (Instant::now(), JoinSet::new());
-    let mut due = interval(Duration::from_secs_f64(BULK_EVENTS as f64 / (10.0 * rate)));
-    let mut peaks = Vec::new();
-    while due.tick().await < start + time {
-        let (server, body) = (Arc::clone(&server), Arc::clone(&body));
-        if start.elapsed() > time * peaks.len() as u32 / 6 {
+    let (start, mut requests, mut answers) = (Instant::now(), JoinSet::new(), Vec::new());
+    let (mut due, mut is_refused, mut peaks) = (start, false, Vec::new());
+    while !is_refused || start.elapsed() < time {
+        assert!(start.elapsed() < time + PATIENCE, "nothing is refused");
+        let doublings =
+            if is_refused { 0 } else { start.elapsed().as_secs() / REFUSAL_TIME.as_secs() };
+        due += Duration::from_secs_f64(BULK_EVENTS as f64 / ((10 << doublings) as f64 * rate));
+        sleep_until(due).await;
+        if start.elapsed().as_secs() >= 5 * (peaks.len() as u64 + 1) {
             peaks.push(server.process.peak_memory() / MIB);
         }
-        requests.spawn(async move { (Instant::now(), bulk(&server, &body).await, Instant::now()) });
+        let (server, body) = (Arc::clone(&server), Arc::clone(&body));
+        requests.spawn(async move {
+            let sent = Instant::now();
+            (bulk(&server, &body).await, sent.elapsed())
+        });
+        while let Some(answer) = requests.try_join_next() {
+            let answer = answer.unwrap();
+            is_refused |= answer.0 < BULK_EVENTS;
+            answers.push(answer);
+        }
     }
-    let answers = within("the answers", requests.join_all()).await;
-    let accepted: u64 = answers.iter().map(|answer| answer.1).sum();
-    let slowest = answers.iter().map(|(sent, _, answered)| *answered - *sent).max();
+    let lasted = start.elapsed();
+    answers.extend(within("the answers", requests.join_all()).await);
+    let accepted: u64 = answers.iter().map(|answer| answer.0).sum();
+    let slowest = answers.iter().map(|answer| answer.1).max().unwrap();
     let offered = answers.len() as u64 * BULK_EVENTS;
-    println!("{rate:.0} events/s sustained; then {accepted} of {offered} accepted in {time:?}");
-    println!("slowest answer {slowest:?}; MiB held by each sixth of the time {peaks:?}");
+    let factor = offered as f64 / lasted.as_secs_f64() / rate;
+    println!("{rate:.0} events/s sustained; then {factor:.1} times that for {lasted:.1?}");
+    println!("{accepted} of {offered} accepted, the others refused; slowest answer {slowest:.1?}");
+    println!("peak MiB after each 5 s: {peaks:?}");
 
     server.commits(0).await;
     let stats = HTTP.get(format!("http://{}{CHAIN}/stats", server.rest)).send().await.unwrap();

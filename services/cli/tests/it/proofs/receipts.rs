@@ -10,6 +10,9 @@ async fn a_receipt_proves_its_event_after_the_server_is_gone() {
     node.run("proof get erp-2 --url URL").await.expect(1, "not found");
     node.run("proof genesis --url URL --output genesis.block").await.expect(0, "");
     node.run("proof genesis --url URL --chain main_chain --output other.block").await.expect(0, "");
+    node.run("proof genesis --url URL --output genesis.block").await.expect(0, "");
+    let over = "proof genesis --url URL --chain main_chain --output genesis.block";
+    node.run(over).await.expect(1, "genesis.block: it exists");
     node.kill().await;
 
     fs::write(node.path("good.json"), &receipt).unwrap();

@@ -115,6 +115,32 @@ async fn versions_and_keys_beyond_the_database_get_a_status() {
 }
 
 #[tokio::test]
+async fn namespaces_that_share_45_characters_check_reads_against_their_own_keys() {
+    commit(Shape { release: Release::Waves, ..Shape::default() }, Rule::Key(0), |chain| {
+        let [first, second] = ["1", "2"].map(|end| "n".repeat(45) + end);
+        for id in [&first, &second] {
+            assert_eq!(
+                chain.submit(id, vec![chain.policy_part(id, &Rule::Key(0))]),
+                Status::COMMITTED
+            );
+        }
+        // The second transaction needs the first one's key, which the third must not find.
+        for (id, namespace, version, status) in [
+            ("create k", &first, None, Status::COMMITTED),
+            ("own", &first, Some(0), Status::COMMITTED),
+            ("other", &second, Some(1), Status::MVCC_CONFLICT),
+            ("absent", &second, None, Status::COMMITTED),
+        ] {
+            let mut part = chain.part(namespace, [("k", "v")]);
+            part.namespace.read_writes[0].version = version;
+            assert_eq!(chain.submit(id, vec![part]), status);
+            chain.cut();
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_eddsa_key_of_the_wrong_length_verifies_nothing() {
     commit(Shape::default(), Rule::NoOne, |chain| {
         assert_eq!(chain.submit("use", vec![write(chain)]), Status::SIGNATURE_INVALID);

@@ -23,7 +23,7 @@ use selvage_testkit::fixture;
 use super::{fuzz, told};
 
 /// The entries of ledgers that Fabric-X wrote, each with its status.
-fn entries(ledgers: &[&str]) -> Vec<(Bytes, Status)> {
+pub(super) fn entries(ledgers: &[&str]) -> Vec<(Bytes, Status)> {
     let mut entries = Vec::new();
     for name in ledgers {
         let ledger = Ledger::open(&fixture(&format!("ledgers/{name}/ledger"))).unwrap().unwrap();
@@ -36,7 +36,7 @@ fn entries(ledgers: &[&str]) -> Vec<(Bytes, Status)> {
     entries
 }
 
-fn transaction(entry: &Bytes) -> Option<TxWithRef> {
+pub(super) fn transaction(entry: &Bytes) -> Option<TxWithRef> {
     let scanned = envelope::scan(entry).ok()?;
     let tx = form::transaction(entry.slice_ref(scanned.data), Rules::LENIENT).ok()?;
     Some(TxWithRef { r#ref: Some(Height::new(1, 0).tx_ref(scanned.tx_id)), content: Some(tx) })

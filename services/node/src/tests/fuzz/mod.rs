@@ -8,6 +8,7 @@ mod files;
 mod json;
 mod ledger;
 mod mutate;
+mod views;
 
 use std::{collections::HashSet, fs, panic};
 

@@ -232,3 +232,36 @@ async fn reader_of_events_that_stalls_is_cut_off_and_told_where_to_catch_up() {
     assert_eq!(ended.code(), Code::DeadlineExceeded);
     assert!(ended.message().ends_with("from block 1"), "{ended}");
 }
+
+#[tokio::test]
+async fn streams_past_the_limit_are_refused_also_on_one_connection() {
+    let scene = Scene::new(|_| ()).await;
+    let client = SidecarServiceClient::new(scene.dial());
+    let open = async || client.clone().stream_blocks(StreamAllRequest::default()).await;
+    let mut streams = Vec::new();
+    for _ in 0..256 {
+        streams.push(within("a stream", open()).await.unwrap());
+    }
+
+    assert_eq!(within("the refusal", open()).await.unwrap_err().code(), Code::ResourceExhausted);
+    within("a unary call", client.clone().get_blockchain_info(())).await.unwrap();
+    streams.pop();
+    eventually("room for a stream", async || open().await.ok()).await;
+}
+
+#[tokio::test]
+async fn request_may_be_as_large_as_the_largest_subscription() {
+    let ids = vec!["x".repeat(selvage_ledger::TX_ID_BYTES_MAX); 2000];
+    let request = NotificationRequest {
+        tx_status_request: Some(TxIDsBatch { tx_ids: ids }),
+        timeout: Interval::millis(1).0.try_into().ok(),
+    };
+    for (ids_max, expected) in [(1000, Err(Code::OutOfRange)), (2000, Ok(1))] {
+        let scene = Scene::new(|config| config.notification.max_tx_ids_per_request = ids_max).await;
+        let mut client = NotifierClient::new(scene.dial());
+        let replies = client.open_notification_stream(stream::iter([request.clone()])).await;
+        let reply = within("a reply", replies.unwrap().into_inner().message()).await;
+        let timeouts = reply.map(|reply| reply.unwrap().timeout_tx_ids.len());
+        assert_eq!(timeouts.map_err(|status| status.code()), expected);
+    }
+}

@@ -38,6 +38,21 @@ async fn blocks_without_a_well_formed_entry_are_rebuilt_too() {
 }
 
 #[tokio::test]
+async fn empty_list_of_endorsements_gets_113_and_keeps_it_in_a_rebuilt_ledger() {
+    let orderer = Orderer::start().await;
+    let (mut script, rig) = (Script::of(&[&orderer]), Rig::new(&[&orderer]).await);
+    let mut tx = create_namespace("unendorsed", script.channel.lifecycle_endorser().policy(), 0);
+    tx.endorsements = vec![Default::default()];
+    script.add(vec![message("unendorsed", tx.encode_to_vec()), script.creation("good", "good")]);
+    orderer.publish(&script.blocks);
+
+    let first = rig.run_to(2).await;
+    assert_eq!(statuses(&first)[1], [113, 1]);
+    fs::remove_dir_all(&rig.config.ledger.path).unwrap();
+    assert_eq!(rig.run_to(2).await, first);
+}
+
+#[tokio::test]
 async fn lost_database_is_rebuilt_from_the_ledger_without_an_orderer() {
     let blocks = recorded("lifecycle");
     let (full, empty) = (orderer_of(&blocks).await, Orderer::start().await);

@@ -1,0 +1,34 @@
+//! The flags of the commands that ask a server's REST API.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use selvage_client::rest::Client;
+use selvage_config::{Tls, TlsMode};
+
+/// The way to a server's REST API.
+#[derive(Args, Clone)]
+pub(crate) struct Server {
+    /// The server
+    #[arg(long, env = "SELVAGE_URL", default_value = "http://127.0.0.1:2661")]
+    pub(crate) url: String,
+    /// An API key for it
+    #[arg(long, value_name = "KEY", env = "SELVAGE_API_KEY", hide_env_values = true)]
+    pub(crate) api_key: Option<String>,
+    /// The authority that vouches for an https server [default: the system's]
+    #[arg(long, value_name = "FILE", env = "SELVAGE_CA_CERT")]
+    pub(crate) ca_cert: Option<PathBuf>,
+}
+
+impl Server {
+    pub(crate) fn client(&self) -> anyhow::Result<Client> {
+        let mode = if self.ca_cert.is_some() { TlsMode::Tls } else { TlsMode::None };
+        let tls =
+            Tls { mode, ca_cert_paths: Vec::from_iter(self.ca_cert.clone()), ..Tls::default() };
+        let client = Client::with_tls(&self.url, &tls)?;
+        Ok(match &self.api_key {
+            Some(key) => client.api_key(key)?,
+            None => client,
+        })
+    }
+}

@@ -1,0 +1,220 @@
+//! Four numbers modulo P-256's prime `p`, side by side.
+//!
+//! A number is nine limbs of 29 bits, each in a lane of 64, since AVX2 multiplies 32 bits by 32. The
+//! spare bits take carries, so a difference can be multiplied without being normalised. Two types
+//! keep the bounds that rule out an overflow:
+//!
+//! | | Each of the lower limbs | The number |
+//! |---|---|---|
+//! | [`Tight`] | Below 2^29 | Below 1.5·2^256 |
+//! | [`Loose`] | Below 2.5·2^30 | Below 5.5·2^256 |
+
+use std::{
+    arch::x86_64::{
+        __m256i as Limb, _mm256_add_epi64 as add, _mm256_and_si256 as and,
+        _mm256_blendv_epi8 as blend, _mm256_extract_epi64 as extract, _mm256_mul_epu32 as mul,
+        _mm256_or_si256 as or, _mm256_set1_epi64x, _mm256_setr_epi64x, _mm256_slli_epi64 as left,
+        _mm256_srli_epi64 as right, _mm256_sub_epi64 as sub,
+    },
+    sync::LazyLock,
+};
+
+use crrl::field::GFp256 as Field;
+
+use crate::words;
+
+pub(crate) const LANES: usize = 4;
+const LIMBS: usize = 9;
+const TOP: usize = LIMBS - 1;
+const MASK: u64 = (1 << 29) - 1;
+
+/// `p = 2^256 − 2^224 + 2^192 + 2^96 − 1`.
+const P: [u64; LIMBS] = [MASK, MASK, MASK, 0x1ff, 0, 0, 1 << 18, 0x1fe0_0000, 0xff_ffff];
+/// `2^256 − p`, which is what the bit above the 256th is worth.
+const OVERFLOW: [u64; LIMBS] = [1, 0, 0, 0x1fff_fe00, MASK, MASK, 0x1ffb_ffff, 0x1f_ffff, 0];
+/// `2p`, spread so that no limb is below that of any [`Tight`]. Adding it lets one be subtracted.
+const BIAS: [u64; LIMBS] = {
+    let (mut bias, mut carry, mut limb) = ([0; LIMBS], 1, 0);
+    while limb < TOP {
+        carry += 2 * P[limb];
+        bias[limb] = (carry & MASK) + MASK;
+        (carry, limb) = (carry >> 29, limb + 1);
+    }
+    // The lower limbs have gained 1 + (2^232 − 1), which is one of the top limb.
+    bias[TOP] = 2 * P[TOP] + carry - 1;
+    bias
+};
+
+/// 2^261.
+const R: Field = Field::w64be(0x1f_ffff_ffdf, u64::MAX, 0xffff_ffe0_0000_0000, 0x20);
+const TWO_TO_256: Field = Field::w64be(0xffff_fffe, u64::MAX, 0xffff_ffff_0000_0000, 1);
+static R_INVERSE: LazyLock<Field> = LazyLock::new(|| Field::ONE / R);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Tight(Loose);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Loose([Limb; LIMBS]);
+
+impl Tight {
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn new(numbers: [Field; LANES]) -> Self {
+        Self::from_words(numbers.map(|number| words(number * R)).each_ref())
+    }
+
+    /// From numbers that are in Montgomery's form already.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn from_words(numbers: [&[u64; 4]; LANES]) -> Self {
+        let word =
+            |at: usize| lanes([numbers[0][at], numbers[1][at], numbers[2][at], numbers[3][at]]);
+        let (a, b, c, d, mask) = (word(0), word(1), word(2), word(3), splat(MASK));
+        Self(Loose([
+            and(a, mask),
+            and(right::<29>(a), mask),
+            and(or(right::<58>(a), left::<6>(b)), mask),
+            and(right::<23>(b), mask),
+            and(or(right::<52>(b), left::<12>(c)), mask),
+            and(right::<17>(c), mask),
+            and(or(right::<46>(c), left::<18>(d)), mask),
+            and(right::<11>(d), mask),
+            right::<40>(d),
+        ]))
+    }
+
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn numbers(&self) -> [Field; LANES] {
+        let limbs = (self.0.0)
+            .map(|it| [extract::<0>(it), extract::<1>(it), extract::<2>(it), extract::<3>(it)]);
+        std::array::from_fn(|lane| {
+            // Four limbs fit in 116 bits.
+            let part = |first: usize, count: usize| {
+                let limbs = limbs[first..][..count].iter().rev();
+                limbs.fold(0, |sum: u128, limb| sum << 29 | limb[lane] as u128)
+            };
+            let (low, middle, top) = (part(0, 4), part(4, 4), part(TOP, 1));
+            let (low, high) = (low | middle << 116, middle >> 12 | top << 104);
+            let number =
+                Field::from_w64le(low as u64, (low >> 64) as u64, high as u64, (high >> 64) as u64);
+            let above = if top >> 24 == 0 { Field::ZERO } else { TWO_TO_256 };
+            (number + above) * *R_INVERSE
+        })
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn minus(&self, other: &Self) -> Loose {
+        self.0.minus(other)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn minus_tightly(&self, other: &Self) -> Self {
+        self.minus(other).tight()
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn minus_both(&self, one: &Self, other: &Self) -> Self {
+        self.minus(one).minus(other).tight()
+    }
+
+    /// Negates the chosen lanes.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn negated_if(&self, chosen: [bool; LANES]) -> Self {
+        let (mut limbs, chosen) = (self.0.0, lanes(chosen.map(|it| u64::from(it).wrapping_neg())));
+        for (limb, bias) in limbs.iter_mut().zip(BIAS) {
+            *limb = blend(*limb, sub(splat(bias), *limb), chosen);
+        }
+        Loose(limbs).tight()
+    }
+
+    /// Montgomery's product. A column's sum stays below 9 · 2^29 · 2.5·2^30 + 2^59 < 2^64, and the
+    /// result below 1.5 · 5.5 · 2^512 / R + p < 1.5·2^256.
+    // Inlined, the compiler loses sight of the operands' width and multiplies all 64 bits.
+    #[inline(never)]
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn times(&self, other: &Loose) -> Self {
+        let (a, b, mask) = (&self.0.0, &other.0, splat(MASK));
+        // What has yet to be added to the next nine limbs. Each step divides by 2^29.
+        let mut sums = [splat(0); LIMBS];
+        macro_rules! step {
+            ($($i:literal)*) => {$(
+                for (sum, b) in sums.iter_mut().zip(b) {
+                    *sum = add(*sum, mul(a[$i], *b));
+                }
+                // `p` is −1 modulo 2^96, so adding `q·p` clears the lowest limb, and takes `q·(p + 1)`
+                // to the higher ones.
+                let [s0, s1, s2, s3, s4, s5, s6, s7, s8] = sums;
+                let q = and(s0, mask);
+                sums = [
+                    add(s1, right::<29>(s0)),
+                    s2,
+                    add(s3, left::<9>(q)),
+                    s4,
+                    s5,
+                    add(s6, left::<18>(q)),
+                    add(s7, mul(q, splat(P[7]))),
+                    add(s8, mul(q, splat(P[8]))),
+                    splat(0),
+                ];
+            )*};
+        }
+        step!(0 1 2 3 4 5 6 7 8);
+        carried(sums)
+    }
+
+    pub(crate) fn loose(&self) -> &Loose {
+        &self.0
+    }
+}
+
+impl Loose {
+    /// Private, as the bounds hold only for two subtractions from a [`Tight`].
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn minus(&self, other: &Tight) -> Self {
+        let mut limbs = self.0;
+        for at in 0..LIMBS {
+            limbs[at] = sub(add(limbs[at], splat(BIAS[at])), other.0.0[at]);
+        }
+        Self(limbs)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn tight(&self) -> Tight {
+        let (mut limbs, above) = (self.0, right::<24>(self.0[TOP]));
+        limbs[TOP] = and(limbs[TOP], splat(P[TOP]));
+        for (limb, worth) in limbs.iter_mut().zip(OVERFLOW) {
+            *limb = add(*limb, mul(above, splat(worth)));
+        }
+        carried(limbs)
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn carried(mut limbs: [Limb; LIMBS]) -> Tight {
+    for at in 0..TOP {
+        limbs[at + 1] = add(limbs[at + 1], right::<29>(limbs[at]));
+        limbs[at] = and(limbs[at], splat(MASK));
+    }
+    Tight(Loose(limbs))
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn splat(value: u64) -> Limb {
+    _mm256_set1_epi64x(value as i64)
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn lanes([a, b, c, d]: [u64; LANES]) -> Limb {
+    _mm256_setr_epi64x(a as i64, b as i64, c as i64, d as i64)
+}
+
+#[cfg(test)]
+mod tests;

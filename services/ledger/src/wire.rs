@@ -1,0 +1,96 @@
+//! Protobuf's fields, read in place. As in Go, one of an unexpected wire type counts as unknown.
+
+use prost::encoding::{self, DecodeContext, WireType};
+
+use self::Value::{Bytes, Number};
+
+const LENGTH_DELIMITED: u8 = WireType::LengthDelimited as u8;
+
+/// Why bytes are not the message that they should be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Broken {
+    /// A key, a number or a length is wrong.
+    #[error("it is not valid protobuf")]
+    Encoding,
+    /// A string is not text.
+    #[error("a string in it is not UTF-8")]
+    Text,
+}
+
+/// What the content of a field must be.
+#[derive(Clone, Copy)]
+pub(crate) enum Shape {
+    Anything,
+    Text,
+    /// The shapes of its fields, from number 1. Those that are left out may be anything.
+    Message(&'static [Shape]),
+}
+
+impl Shape {
+    pub(crate) fn check(self, mut content: &[u8]) -> Result<(), Broken> {
+        match self {
+            Self::Anything => {}
+            Self::Text => _ = str::from_utf8(content).map_err(|_| Broken::Text)?,
+            Self::Message(shapes) => {
+                while !content.is_empty() {
+                    if let (number, Bytes(part)) = field(&mut content).ok_or(Broken::Encoding)?
+                        && let Some(shape) = shapes.get(number as usize - 1)
+                    {
+                        shape.check(part)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) enum Value<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+    Other,
+}
+
+/// Takes the next field. `None` at the end, or if the encoding is broken.
+#[inline(always)]
+pub(crate) fn field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
+    let all: &'a [u8] = rest;
+    match *all {
+        [] => None,
+        // Most fields have a key of one byte, and then a length of one byte.
+        [key @ 8..0x80, length @ ..0x80, ref after @ ..] if key & 7 == LENGTH_DELIMITED => {
+            let part;
+            (part, *rest) = after.split_at_checked(length.into())?;
+            Some(((key >> 3).into(), Bytes(part)))
+        }
+        _ => any_field(rest),
+    }
+}
+
+fn any_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
+    let (number, wire_type) = encoding::decode_key(rest).ok()?;
+    let value = match wire_type {
+        WireType::Varint => Number(encoding::decode_varint(rest).ok()?),
+        WireType::LengthDelimited => {
+            let length = encoding::decode_varint(rest).ok()?.try_into().ok()?;
+            Bytes(rest.split_off(..length)?)
+        }
+        _ => {
+            encoding::skip_field(wire_type, number, rest, DecodeContext::default()).ok()?;
+            Value::Other
+        }
+    };
+    Some((number, value))
+}
+
+pub(crate) fn fields(mut message: &[u8]) -> impl Iterator<Item = (u32, Value<'_>)> {
+    std::iter::from_fn(move || field(&mut message))
+}
+
+/// The content of each length-delimited field with that number.
+pub(crate) fn parts(message: &[u8], wanted: u32) -> impl Iterator<Item = &[u8]> {
+    fields(message).filter_map(move |field| match field {
+        (number, Bytes(part)) if number == wanted => Some(part),
+        _ => None,
+    })
+}

@@ -1,0 +1,86 @@
+//! Transactions that are read in place, against the decoder.
+
+use bytes::Bytes;
+use prost::Message;
+use selvage_ledger::{
+    Status,
+    view::{ForVc, ForVerifier, Namespace, Row},
+};
+use selvage_proto::{
+    applicationpb::{Read, ReadWrite, TxNamespace, Write},
+    decode,
+    servicepb::{TxWithRef, VcTx},
+};
+
+use super::{
+    fuzz,
+    ledger::{entries, transaction},
+    told,
+};
+
+fn corpus() -> impl Iterator<Item = TxWithRef> {
+    let entries = entries(&["basic", "msp", "malformed", "lifecycle"]).into_iter();
+    entries.filter_map(|(entry, _)| transaction(&entry)).filter(|tx| tx.encoded_len() < 4000)
+}
+
+fn owned(namespace: Namespace) -> TxNamespace {
+    let bytes = Bytes::copy_from_slice;
+    let read = |row: Row| Read { key: bytes(row.key), version: row.version };
+    let both = |Row { key, version, value }: Row| ReadWrite {
+        key: bytes(key),
+        version,
+        value: bytes(value),
+    };
+    let write = |row: Row| Write { key: bytes(row.key), value: bytes(row.value) };
+    TxNamespace {
+        ns_id: namespace.id.into(),
+        ns_version: namespace.version,
+        reads_only: namespace.reads_only().map(read).collect(),
+        read_writes: namespace.read_writes().map(both).collect(),
+        blind_writes: namespace.blind_writes().map(write).collect(),
+    }
+}
+
+fn for_vc(tx: TxWithRef) -> VcTx {
+    let namespaces = tx.content.unwrap_or_default().namespaces;
+    VcTx { r#ref: tx.r#ref, namespaces, prelim_invalid_tx_status: None }
+}
+
+#[test]
+fn coordinator_reads_and_forwards_what_a_verifier_decodes() {
+    let corpus = corpus().map(|tx| tx.encode_to_vec()).collect();
+    fuzz("for-verifier", corpus, 20_000, |input| {
+        let view = ForVerifier::new(input);
+        let expected = decode(Bytes::copy_from_slice(input)).ok().map(for_vc);
+        if view.is_ok_and(|view| view.tx().is_err()) {
+            assert!(TxWithRef::decode(input).is_err());
+            return "a ref that cannot be echoed".into();
+        }
+        let read = view.ok().map(|view| VcTx {
+            r#ref: view.tx().unwrap(),
+            namespaces: view.namespaces().map(owned).collect(),
+            prelim_invalid_tx_status: None,
+        });
+        assert_eq!(read, expected);
+        assert_eq!(view.ok().map(|view| decode(view.for_vc().into()).unwrap()), expected);
+        told(&view)
+    });
+}
+
+#[test]
+fn vc_reads_what_the_decoder_does() {
+    let statuses = [None, Some(Status::NO_WRITES.0), Some(-1)].into_iter().cycle();
+    let txs = corpus()
+        .zip(statuses)
+        .map(|(tx, status)| VcTx { prelim_invalid_tx_status: status, ..for_vc(tx) });
+    fuzz("for-vc", txs.map(|tx| tx.encode_to_vec()).collect(), 20_000, |input| {
+        let view = ForVc::new(input);
+        let read = view.ok().map(|view| VcTx {
+            r#ref: view.tx().map(Into::into),
+            namespaces: view.namespaces().map(owned).collect(),
+            prelim_invalid_tx_status: view.preliminary_status().map(|status| status.0),
+        });
+        assert_eq!(read, decode(Bytes::copy_from_slice(input)).ok());
+        told(&view)
+    });
+}
