@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt, future::join_all, stream};
 use kube::{
     Client, ResourceExt,
     api::DynamicObject,
-    runtime::{Config, applier, controller::Action, events::Recorder, reflector::ObjectRef},
+    runtime::{Config, applier, controller::Action, reflector::ObjectRef},
 };
 use selvage_runtime::trace::{self, Span};
 use tokio::{sync::mpsc, time::Instant};
@@ -22,7 +22,7 @@ use crate::{
     committer,
     error::Error,
     metrics,
-    owner::{OPERATOR, owner_label},
+    owner::owner_label,
     pass::{Context, Pass},
     subchain,
 };
@@ -43,8 +43,7 @@ type Key = ObjectRef<DynamicObject>;
 /// Reconciles the resources of one namespace, or of all, for ever.
 pub(crate) async fn run(client: &Client, settings: &Settings, namespace: Option<&str>) {
     let (cluster, watches) = Cluster::new(client.clone(), namespace);
-    let recorder = Recorder::new(client.clone(), OPERATOR.into());
-    let context = Arc::new(Context { cluster, recorder, settings: settings.clone() });
+    let context = Arc::new(Context { cluster, client: client.clone(), settings: settings.clone() });
     let (queues, calls): (Vec<_>, Vec<_>) = Kind::RESOURCES
         .into_iter()
         .map(|kind| {
@@ -67,15 +66,20 @@ pub(crate) async fn run(client: &Client, settings: &Settings, namespace: Option<
 async fn follow(mut watch: Watch, cluster: &Cluster, queues: &[(Kind, mpsc::Sender<Key>)]) {
     loop {
         let change = watch.next().await;
-        if let Change::Deleted(object) = &change {
+        let forget = |object: &DynamicObject| {
             cluster.forget(watch.kind(), object);
             if watch.kind() == Kind::CronJob {
                 metrics::backup_due(object, None);
             }
+        };
+        match &change {
+            Change::Changed(_) => {}
+            Change::Deleted(object) => forget(object),
+            Change::Listed { gone } => gone.iter().for_each(|object| forget(object)),
         }
         for (kind, queue) in queues {
             let resources = cluster.store(*kind).state_filter(|resource| match &change {
-                Change::Listed => true,
+                Change::Listed { .. } => true,
                 Change::Changed(object) | Change::Deleted(object) => {
                     concerns((watch.kind(), object), (*kind, resource))
                 }

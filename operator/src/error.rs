@@ -34,6 +34,9 @@ impl Error {
     pub(crate) fn request(verb: &'static str, kind: Kind, name: &str, error: kube::Error) -> Self {
         let (code, cause) = match error {
             kube::Error::Api(status) if status.code == 409 => return Self::Stale,
+            kube::Error::Api(status) if kind == Kind::Secret => {
+                (Some(status.code), without_data(&status.message))
+            }
             kube::Error::Api(status) => (Some(status.code), status.message),
             other => (None, selvage_runtime::Causes(&other).to_string()),
         };
@@ -47,4 +50,17 @@ impl Error {
             other => Problem::new("RequestFailed", other.to_string()),
         }
     }
+}
+
+/// A refusal without the values of a Secret, which an admission policy may quote. Those that the
+/// operator generates are longer than any word, in base64 and decoded.
+fn without_data(message: &str) -> String {
+    const WORD_BYTES_MAX: usize = 40;
+    let ends_word = |c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c);
+    let shorten = |piece: &str| {
+        let word = piece.trim_end_matches(ends_word);
+        let shown = if word.len() > WORD_BYTES_MAX { "…" } else { word };
+        format!("{shown}{}", &piece[word.len()..])
+    };
+    message.split_inclusive(ends_word).map(shorten).collect()
 }

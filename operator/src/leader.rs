@@ -2,17 +2,22 @@
 //!
 //! Clocks are never compared across machines: a lease has lapsed once this instance has watched it
 //! stand still for `DURATION`, and its holder gives up sooner than that.
+//!
+//! The holder's pod owns the Lease. An operator that is being uninstalled has lost the right to
+//! release it, and the next would otherwise have to wait until it lapsed.
 
 use std::time::Duration;
 
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
-    apimachinery::pkg::apis::meta::v1::MicroTime,
+    apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference},
     jiff::Timestamp,
 };
 use kube::{Api, api::PostParams};
 use selvage_runtime::Causes;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::Settings;
 
 const DURATION: Duration = Duration::from_secs(30);
 /// A holder that cannot renew for this long stops.
@@ -26,13 +31,22 @@ pub(crate) struct Candidate {
     leases: Api<Lease>,
     name: String,
     identity: String,
+    pod: Option<OwnerReference>,
     /// The lease as last seen, and since when it has been so.
     seen: (LeaseSpec, Instant),
 }
 
 impl Candidate {
-    pub(crate) fn new(leases: Api<Lease>, name: String, identity: String) -> Self {
-        Self { leases, name, identity, seen: (LeaseSpec::default(), Instant::now()) }
+    pub(crate) fn new(leases: Api<Lease>, settings: &Settings) -> Self {
+        let (name, identity) = (settings.lease.clone(), settings.identity.clone());
+        let pod = settings.pod_uid.clone().map(|uid| OwnerReference {
+            api_version: "v1".into(),
+            kind: "Pod".into(),
+            name: identity.clone(),
+            uid,
+            ..OwnerReference::default()
+        });
+        Self { leases, name, identity, pod, seen: (LeaseSpec::default(), Instant::now()) }
     }
 
     /// Waits until this instance holds the lease, and gives the time from which it does.
@@ -65,6 +79,7 @@ impl Candidate {
             let mut lease = self.leases.get(&self.name).await?;
             let holder = &mut lease.spec.get_or_insert_default().holder_identity;
             if holder.take().is_some_and(|holder| holder == self.identity) {
+                lease.metadata.owner_references = None;
                 self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
             }
             kube::Result::<()>::Ok(())
@@ -73,7 +88,13 @@ impl Candidate {
     }
 
     async fn claim(&mut self) -> kube::Result<bool> {
-        let mut lease = self.leases.get_opt(&self.name).await?.unwrap_or_default();
+        let lease = self.leases.get_opt(&self.name).await?;
+        // A pod that is deleted by force takes the Lease along while its process may still run.
+        let holder = self.seen.0.holder_identity.as_ref().filter(|it| **it != self.identity);
+        if lease.is_none() && holder.is_some() && self.seen.1.elapsed() < DURATION {
+            return Ok(false);
+        }
+        let mut lease = lease.unwrap_or_default();
         let current = lease.spec.unwrap_or_default();
         if current != self.seen.0 {
             self.seen = (current.clone(), Instant::now());
@@ -82,6 +103,7 @@ impl Candidate {
         if lease.spec.is_none() {
             return Ok(false);
         }
+        lease.metadata.owner_references = self.pod.clone().map(|pod| vec![pod]);
         let written = match lease.metadata.name.replace(self.name.clone()) {
             Some(_) => self.leases.replace(&self.name, &PostParams::default(), &lease).await,
             None => self.leases.create(&PostParams::default(), &lease).await,

@@ -31,18 +31,25 @@ mod subchain;
 mod tests;
 mod volumes;
 
+use std::time::Duration;
+
 use anyhow::{Context, bail};
 use futures_util::future::join_all;
-use kube::{Api, Client};
+use kube::{Api, Client, Config};
 use selvage_config::{Logging, Server};
 use selvage_runtime::{Listener, logging, shutdown};
 pub use settings::Settings;
 
+/// Ends a list that gets no answer, which a watcher would await for ever. It is above a watch's
+/// 290 s, and the 90 s that its connection may have been idle before.
+const READ_TIMEOUT: Duration = Duration::from_secs(400);
+
 /// Waits for the lease, then reconciles until a signal. It fails if it loses the lease.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     logging::init(&Logging {
-        // Its span would repeat, in every line, the resource that the line names.
-        log_spec: format!("kube_runtime=warn:{}", settings.log_level),
+        // The runtime's span would repeat, in every line, the resource that the line names. The
+        // client logs whole answers, which may hold a Secret.
+        log_spec: format!("kube_runtime=warn:kube_client=error:{}", settings.log_level),
         format: settings.log_format.clone(),
     })?;
     selvage_telemetry::exporting("operator", serve(settings)).await?
@@ -56,8 +63,10 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         );
     }
     let stop = shutdown::on_signal()?;
-    let client = Client::try_default().await.context("cannot find a cluster")?;
-    client.apiserver_version().await.context("cannot reach the API server")?;
+    let mut config = Config::infer().await.context("cannot find a cluster")?;
+    config.read_timeout = Some(READ_TIMEOUT);
+    let client = Client::try_from(config).context("cannot use the cluster's credentials")?;
+    cluster::answered(client.apiserver_version()).await.context("cannot reach the API server")?;
 
     let server = Server { endpoint: settings.monitoring.clone(), ..Server::default() };
     let listener = Listener::bind(&server).await?;
@@ -68,8 +77,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     tokio::spawn(selvage_runtime::metrics::serve(listener, readiness, stop.clone()));
 
     let leases = Api::namespaced(client.clone(), &settings.namespace);
-    let mut candidate =
-        leader::Candidate::new(leases, settings.lease.clone(), settings.identity.clone());
+    let mut candidate = leader::Candidate::new(leases, &settings);
     let lead = async {
         let since = candidate.acquire().await;
         tracing::info!("leading as {}", settings.identity);

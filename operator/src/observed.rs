@@ -105,8 +105,13 @@ fn trouble(pod: &str, status: &Value) -> Option<Problem> {
     let mut exits = [&container["state"], &container["lastState"]].into_iter();
     let exit =
         exits.find_map(|state| state.get("terminated")).filter(|exit| exit["exitCode"] != 0)?;
-    // One old crash says nothing about a container that is running again.
-    if container["state"].get("running").is_some() && container["restartCount"].as_u64() < Some(2) {
+    // One old crash says nothing about a container that is running again, and nor do many about
+    // one that has been ready since. These times are all in UTC, so they sort as text.
+    let unready_since = condition(status, "Ready")["lastTransitionTime"].as_str();
+    if let Some(running) = container["state"].get("running")
+        && (container["restartCount"].as_u64() < Some(2)
+            || running["startedAt"].as_str() < unready_since)
+    {
         return None;
     }
     let why = match (exit["reason"].as_str(), quote(&exit["message"])) {
@@ -163,6 +168,20 @@ mod tests {
         for state in [json!({"waiting": {"reason": "CrashLoopBackOff"}}), json!({"running": {}})] {
             let container = json!({"state": state, "lastState": exit, "restartCount": 2});
             assert_eq!(trouble_of(container), expected);
+        }
+    }
+
+    #[test]
+    fn crashes_are_not_blamed_on_a_container_that_has_been_ready_since() {
+        let container = json!({
+            "state": {"running": {"startedAt": "2026-03-02T00:00:00Z"}},
+            "lastState": {"terminated": {"exitCode": 1}},
+            "restartCount": 5,
+        });
+        for (since, blamed) in [("2026-03-01T00:00:00Z", true), ("2026-03-03T00:00:00Z", false)] {
+            let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
+            let status = json!({"conditions": [ready], "containerStatuses": [container]});
+            assert_eq!(trouble("p", &status).is_some(), blamed);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::SystemTime};
 
 use kube::{
-    Resource, ResourceExt,
+    Client, Resource, ResourceExt,
     api::{DeleteParams, DynamicObject},
     runtime::events::{Event, EventType, Recorder},
 };
@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::{
     Settings,
     api::PAUSED,
-    cluster::{Cluster, Kind, Namespace, Object},
+    cluster::{Cluster, Kind, Namespace, Object, answered},
     error::{Error, Problem},
     health::Component,
     manifest::{Manifest, workload::AUTOSCALED},
@@ -28,7 +28,7 @@ const NOTE_BYTES_MAX: usize = 1024;
 /// What all passes share.
 pub(crate) struct Context {
     pub(crate) cluster: Cluster,
-    pub(crate) recorder: Recorder,
+    pub(crate) client: Client,
     pub(crate) settings: Settings,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Pass<'a> {
     pub(crate) now: SystemTime,
     /// Why some volume does not have the size asked for.
     pub(crate) volumes: Option<Problem>,
-    recorder: &'a Recorder,
+    client: &'a Client,
     /// The children as this pass left them. The watches may not show that yet, and a status built
     /// on them would call the new spec ready.
     applied: HashMap<(Kind, String), Object>,
@@ -57,7 +57,7 @@ impl<'a> Pass<'a> {
             settings: &context.settings,
             now: SystemTime::now(),
             volumes: None,
-            recorder: &context.recorder,
+            client: &context.client,
             applied: HashMap::new(),
         }
     }
@@ -184,7 +184,10 @@ impl<'a> Pass<'a> {
         let mut regarding = self.resource.object_ref(&kind.resource());
         regarding.resource_version = None;
         crate::metrics::wrote("event");
-        if let Err(error) = self.recorder.publish(&event, &regarding).await {
+        // A recorder takes an Event for a repeat of any that it sent with that reason, and would
+        // show the earlier note in its place.
+        let recorder = Recorder::new(self.client.clone(), OPERATOR.into());
+        if let Err(error) = answered(recorder.publish(&event, &regarding)).await {
             tracing::debug!("cannot record an Event: {error}");
         }
     }

@@ -17,6 +17,8 @@ use crate::{
 };
 
 pub(crate) const API_KEYS: &str = "keys.json";
+/// Beside a SubChain's generated key, one that can only anchor.
+pub(crate) const ANCHOR_KEY: &str = "anchor-key";
 pub(crate) const CERTIFICATE: &str = "tls.crt";
 pub(crate) const PRIVATE_KEY: &str = "tls.key";
 pub(crate) const HEADERS: &str = "headers";
@@ -123,7 +125,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// The API keys that the spec names, or else a generated one.
+    /// The API keys that the spec names, or else generated ones.
     pub(crate) async fn api_keys(
         &self,
         spec: Common<'_>,
@@ -136,12 +138,16 @@ impl Pass<'_> {
             return Ok(item);
         }
         let generate = || {
-            let key = token();
-            let file = json!({ &key: {"user_id": "admin", "permissions": ["all"]} });
-            Ok(Files::from([
-                (API_KEYS.into(), file.to_string().into()),
-                ("key".into(), key.into()),
-            ]))
+            let anchor =
+                (self.owner.kind == Kind::SubChain).then_some((ANCHOR_KEY, "anchor", "proofs"));
+            let (mut files, mut keys) = (Files::new(), json!({}));
+            for (name, user, scope) in [("key", "admin", "all")].into_iter().chain(anchor) {
+                let key = token();
+                keys[&key] = json!({"user_id": user, "permissions": [scope]});
+                files.insert(name.into(), key.into());
+            }
+            files.insert(API_KEYS.into(), keys.to_string().into());
+            Ok(files)
         };
         self.generated((suffix, component), retention, generate).await?;
         Ok(Item::new(self.owner.child(suffix), API_KEYS))

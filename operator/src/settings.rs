@@ -26,6 +26,9 @@ pub struct Settings {
     /// This instance's name in that Lease, which no other may have
     #[arg(long, env = "POD_NAME", default_value_t = format!("local-{}", std::process::id()))]
     pub identity: String,
+    /// The uid of the pod of that name, if it is one. The Lease then goes when the pod does
+    #[arg(long, env = "POD_UID")]
+    pub pod_uid: Option<String>,
     /// The cluster's DNS domain, for the names in certificates
     #[arg(long, default_value = "cluster.local")]
     pub cluster_domain: String,
@@ -38,7 +41,7 @@ pub struct Settings {
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, default_value = "127.0.0.1:8080")]
     pub monitoring: Endpoint,
-    /// A level (error, warn, info, debug), or levels by module as in info:kube=debug
+    /// A level (error, warn, info, debug), or levels by module as in info:kube_runtime=debug
     #[arg(long, default_value = "info")]
     pub log_level: String,
     /// How to log

@@ -113,6 +113,16 @@ fn a_backup_gets_no_key_of_the_chain_and_a_restore_writes_only_the_chains_own_cl
     );
 }
 
+#[test]
+fn a_backup_that_is_stuck_gives_way_to_the_next() {
+    for (stale_after, seconds) in [("26h", 93_600), ("1s", 3600)] {
+        let backup = json!({"claimRef": {"name": "b"}, "staleAfter": stale_after});
+        let manifests = chain("c", json!({ "backup": backup }));
+        let job = &find(&manifests, Kind::CronJob).unwrap()["spec"]["jobTemplate"]["spec"];
+        assert_eq!(job["activeDeadlineSeconds"], seconds);
+    }
+}
+
 fn find(manifests: &[Manifest], kind: Kind) -> Option<&Value> {
     manifests.iter().find(|manifest| manifest.kind == kind).map(|manifest| &manifest.body)
 }
@@ -315,7 +325,7 @@ fn a_linked_chain_gets_no_key_of_its_peer_and_waits_for_no_other_chain() {
     assert_eq!(
         links["projected"]["sources"],
         json!([
-            optional("main-api-keys", "key", "key"),
+            optional("main-api-keys", "anchor-key", "key"),
             optional("d-identity", "orderer.crt", "peer-d.crt")
         ])
     );

@@ -43,6 +43,8 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             {{- with .Values.traces.endpoint | default (.Values.jaeger.enabled | ternary (include "selvage.jaegerUrl" .) "") }}

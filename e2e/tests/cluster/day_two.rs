@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    ELECTION_TIMEOUT, Ledger, Load, Namespace, committer, condition, helm_upgrade, holds, name,
+    Ledger, Load, Namespace, committer, condition, election_timeout, helm_upgrade, holds, name,
     subchain, until,
 };
 
@@ -24,7 +24,7 @@ async fn nothing_acknowledged_is_lost_and_state_equals_a_replay() {
     let storage = json!({"size": "1Gi", "storageClassName": here.storage_class(true).await});
     let batching = json!({"batchTimeout": "500ms"});
     let spec =
-        json!({"storage": storage, "batching": batching, "electionTimeout": ELECTION_TIMEOUT});
+        json!({"storage": storage, "batching": batching, "electionTimeout": election_timeout()});
     here.apply(subchain(NAME, spec)).await;
     here.apply(committer(NAME, json!({}))).await;
     here.ready("committers", NAME).await;

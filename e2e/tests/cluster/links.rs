@@ -24,7 +24,10 @@ async fn subchains_anchor_on_a_parent_and_commit_together() {
     let main = Ledger::of(&home, "main").await;
     let groth16 = |name| fs::read(repository(&format!("fixtures/groth16/{name}.json"))).unwrap();
     away.put_secret("zk", [("verification_key.json", groth16("verification_key"))]).await;
-    away.put_secret("main-key", [("key", &main.key)]).await;
+    let lent = Ledger::with_key(&home, "main", &home.secret("main-api-keys").await["anchor-key"]);
+    lent.expect(403, "ordering", &lent.route("stats"), &Value::Null).await;
+    lent.expect(403, "ordering", &lent.route("lockdown"), &json!({})).await;
+    away.put_secret("main-key", [("key", &lent.key)]).await;
     let with_key = json!({"spec": {"anchor": {"apiKeySecretRef": {"name": "main-key"}}}});
     away.patch("subchains", "default", with_key).await;
 

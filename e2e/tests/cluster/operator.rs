@@ -44,8 +44,11 @@ async fn resources_and_data_outlive_an_upgrade_a_bad_object_and_an_uninstall() {
     run("helm", &["uninstall", "selvage", "--namespace", SYSTEM], b"").await.unwrap();
     until("no operator", async || holds(system.list("pods", "").await.is_empty(), "one runs"))
         .await;
-    // Its rights went first, so it could not release the lease, which takes 30 s to lapse.
-    system.kubectl("delete lease selvage-operator").await;
+    until("a free lease", async || {
+        let holder = system.kubectl("get leases --output jsonpath={..holderIdentity}").await;
+        holds(holder.is_empty(), holder)
+    })
+    .await;
     here.apply(subchain("bad", json!({"lockdown": "maybe"}))).await;
     here.patch("subchains", "good", json!({"spec": {"service": {"annotations": {"a": "b"}}}}))
         .await;

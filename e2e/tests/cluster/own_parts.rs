@@ -4,7 +4,7 @@ use selvage_identity::{Authority, ChainIdentity, Validity};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    ELECTION_TIMEOUT, Ledger, Namespace, committer, example, holds, subchain, until,
+    Ledger, Namespace, committer, election_timeout, example, holds, subchain, until,
 };
 
 /// Stands in for CloudNativePG.
@@ -22,7 +22,7 @@ async fn the_production_example_follows_a_new_database_password() {
     for mut resource in example("production") {
         ask_for_less(&mut resource);
         if resource["kind"] == "SubChain" {
-            resource["spec"]["electionTimeout"] = json!(ELECTION_TIMEOUT);
+            resource["spec"]["electionTimeout"] = json!(election_timeout());
         }
         here.apply(resource).await;
     }

@@ -103,6 +103,8 @@ async fn generated_secrets_go_with_their_resource_only_on_request() {
         here.apply(subchain(name, json!({}))).await;
         here.reason("subchains", name, "Starting").await;
     }
+    let notes = here.kubectl("events --for subchain/kept").await;
+    assert!(notes.contains("kept-identity") && notes.contains("kept-api-keys"), "{notes}");
     here.patch("subchains", "dropped", json!({"spec": {"storage": {"whenDeleted": "Delete"}}}))
         .await;
     let policy = "persistentVolumeClaimRetentionPolicy";

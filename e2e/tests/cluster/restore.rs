@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    ELECTION_TIMEOUT, Ledger, Load, Namespace, committer, condition, holds, subchain, until,
+    Ledger, Load, Namespace, committer, condition, election_timeout, holds, subchain, until,
 };
 
 const NAME: &str = "orders";
@@ -99,7 +99,7 @@ async fn a_chain_outlives_its_namespace_and_forks_only_with_consent() {
 
 fn chain(mut spec: Value) -> Value {
     spec["batching"] = json!({"batchTimeout": "500ms"});
-    spec["electionTimeout"] = json!(ELECTION_TIMEOUT);
+    spec["electionTimeout"] = json!(election_timeout());
     subchain(NAME, spec)
 }
 

@@ -15,7 +15,8 @@ pub struct Backup {
     #[serde(default = "hourly")]
     #[schemars(length(min = 1, max = 128))]
     pub schedule: String,
-    /// How old the last good backup may be before the chain is Degraded, such as 90m or 26h.
+    /// How old the last good backup may be before the chain is Degraded, such as 90m or 26h. A
+    /// run that lasts longer than this, and than an hour, is ended.
     #[serde(default = "three_hours")]
     #[schemars(pattern(r"^[1-9][0-9]{0,4}[smh]$"))]
     pub stale_after: String,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Common, KeyReference, Logging, NetworkPolicyOptions, PodOptions, Reference, Resources, Rest,
-    ServiceOptions, Storage, Summary, Telemetry, Tls, section,
+    ServiceOptions, Storage, Summary, Telemetry, Tls, section, yes,
 };
 
 /// What a Committer should be.
@@ -149,10 +149,6 @@ pub struct Orderer {
     pub client_certificate_secret_ref: Option<Reference>,
     /// Authorities for the orderers beside those in the config block, under the key ca.crt.
     pub ca_secret_ref: Option<KeyReference>,
-}
-
-fn yes() -> bool {
-    true
 }
 
 section! {

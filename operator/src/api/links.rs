@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{KeyReference, Reference};
+use super::{KeyReference, Reference, yes};
 
 /// The parent SubChain, on which a chain's head is recorded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,7 +24,7 @@ pub struct Anchor {
     }]))]
     pub interval: Option<String>,
     /// An API key of the parent with the scope proofs, under the key key. Left out, the parent's
-    /// generated key, which only a parent in this namespace can lend.
+    /// generated anchor-key, which only a parent in this namespace can lend.
     pub api_key_secret_ref: Option<KeyReference>,
     /// The authority behind a parent that serves HTTPS, under the key ca.crt. Left out, plain HTTP.
     pub ca_secret_ref: Option<KeyReference>,
@@ -56,8 +56,4 @@ pub struct Zk {
     /// Whether an event without a proof is rejected. One with a bad proof always is.
     #[serde(default = "yes")]
     pub required: bool,
-}
-
-fn yes() -> bool {
-    true
 }

@@ -22,6 +22,11 @@ pub use telemetry::*;
 /// Set to `"true"` on a resource, this annotation stops all writes but those to its status.
 pub const PAUSED: &str = "selvage.dev/paused";
 
+/// The default of a field that is on unless turned off.
+fn yes() -> bool {
+    true
+}
+
 /// Declares a part of a spec: its fields in camel case, each with its default beside it.
 macro_rules! section {
     ($(#[$meta:meta])* $name:ident {

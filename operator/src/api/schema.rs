@@ -107,6 +107,10 @@ fn tidy(schema: &mut Value, with_defaults: bool) {
     if let Some(Value::String(format)) = schema.get_mut("format") {
         *format = format.replace("uint", "int");
     }
+    // A quantity comes with two pages on its grammar.
+    if schema.contains_key("x-kubernetes-int-or-string") {
+        schema.remove("description");
+    }
     if let Some(Value::String(text)) = schema.get_mut("description") {
         let paragraphs: Vec<_> = text.split("\n\n").map(|lines| lines.replace('\n', " ")).collect();
         *text = paragraphs.join("\n\n");

@@ -161,7 +161,7 @@ section! {
     /// JSON over HTTP.
     Rest {
         /// Your own API keys, under the key keys.json. Changes apply without a restart. Left out,
-        /// a SubChain gets one generated key, and a Committer uses its SubChain's.
+        /// a SubChain gets generated ones, and a Committer uses its SubChain's.
         api_keys_secret_ref: Option<KeyReference> = None,
         /// A Secret with tls.crt and tls.key, to serve HTTPS. Left out, plain HTTP, as behind an
         /// ingress.

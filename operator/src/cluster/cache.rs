@@ -16,7 +16,7 @@ use kube::{
 use selvage_runtime::Causes;
 use serde_json::Value;
 
-use super::Kind;
+use super::{Kind, Object};
 use crate::owner::{MANAGED_BY, OPERATOR};
 
 /// Small pages keep the peak of memory low while a kind is listed.
@@ -35,8 +35,9 @@ pub(crate) enum Change {
     Changed(DynamicObject),
     /// An object has gone.
     Deleted(DynamicObject),
-    /// The kind was listed anew, so anything may have changed.
-    Listed,
+    /// The kind was listed anew, so anything may have changed. No other change tells of those that
+    /// went meanwhile.
+    Listed { gone: Vec<Object> },
 }
 
 impl Watch {
@@ -78,21 +79,32 @@ impl Watch {
                 }
             };
             let ignored = matches!(&event, Event::Apply(new) if self.only_status_changed(new));
+            let before = matches!(event, Event::InitDone).then(|| self.store().state());
             self.writer.apply_watcher_event(&event);
             match event {
                 Event::Apply(object) if !ignored => return Change::Changed(object),
                 Event::Delete(object) => return Change::Deleted(object),
-                Event::InitDone => return Change::Listed,
+                Event::InitDone => {
+                    let mut gone = before.unwrap_or_default();
+                    gone.retain(|old| {
+                        self.stored(old).is_none_or(|new| new.metadata.uid != old.metadata.uid)
+                    });
+                    return Change::Listed { gone };
+                }
                 Event::Apply(_) | Event::Init | Event::InitApply(_) => {}
             }
         }
     }
 
+    /// The stored object of the same name.
+    fn stored(&self, object: &DynamicObject) -> Option<Object> {
+        self.store().get(&ObjectRef::from_obj_with(object, self.kind.resource()))
+    }
+
     /// Under load every pass finds a new height, so a status that called for a pass would loop.
     fn only_status_changed(&self, new: &DynamicObject) -> bool {
-        let old = self.store().get(&ObjectRef::from_obj_with(new, self.kind.resource()));
         Kind::RESOURCES.contains(&self.kind)
-            && old.is_some_and(|old| {
+            && self.stored(new).is_some_and(|old| {
                 let (old, new) = (&old.metadata, &new.metadata);
                 (&old.uid, old.generation, &old.annotations)
                     == (&new.uid, new.generation, &new.annotations)
@@ -157,5 +169,37 @@ fn from_metadata(event: Event<PartialObjectMeta<DynamicObject>>) -> Event<Dynami
         Event::InitApply(partial) => Event::InitApply(widen(partial)),
         Event::Init => Event::Init,
         Event::InitDone => Event::InitDone,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_new_list_tells_what_went_while_nobody_watched() {
+        let list = |objects: &[(&str, &str)]| {
+            let object = |(name, uid): &(&str, &str)| {
+                let object = json!({"metadata": {"namespace": "n", "name": name, "uid": uid}});
+                Event::InitApply(serde_json::from_value(object).unwrap())
+            };
+            [vec![Event::Init], objects.iter().map(object).collect(), vec![Event::InitDone]]
+                .concat()
+        };
+        let first = list(&[("kept", "1"), ("deleted", "2"), ("replaced", "3")]);
+        let second = list(&[("kept", "1"), ("replaced", "4")]);
+        let events = stream::iter([first, second].concat()).map(Ok).boxed();
+        let kind = Kind::CronJob;
+        let mut watch = Watch { kind, events, writer: Writer::new(kind.resource()) };
+        for expected in [vec![], vec!["2", "3"]] {
+            let Change::Listed { gone } = watch.next().await else { panic!("no list") };
+            let mut uids: Vec<_> =
+                gone.iter().filter_map(|it| it.metadata.uid.as_deref()).collect();
+            uids.sort();
+            assert_eq!(uids, expected);
+        }
     }
 }

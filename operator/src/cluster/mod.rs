@@ -8,6 +8,7 @@ use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::Arc,
+    time::Duration,
 };
 
 use kube::{
@@ -18,6 +19,7 @@ use kube::{
 use parking_lot::Mutex;
 use selvage_runtime::trace;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 pub(crate) use self::{
     cache::{Change, Watch},
@@ -25,7 +27,16 @@ pub(crate) use self::{
 };
 use crate::{error::Error, manifest::Manifest, metrics, owner::OPERATOR};
 
+/// The API server's own limit. Past it, the connection is taken for dead.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub(crate) type Object = Arc<DynamicObject>;
+
+/// Awaits a request for a limited time. The client sets no limit, and a pass that hung would keep
+/// its resource from ever getting another.
+pub(crate) async fn answered<T>(call: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    timeout(REQUEST_TIMEOUT, call).await.map_err(|late| kube::Error::Service(late.into()))?
+}
 
 /// One namespace of a cluster, or all of them.
 pub(crate) struct Cluster {
@@ -233,7 +244,7 @@ impl Namespace<'_> {
         call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Error> {
         let span = self.trace.map(|pass| pass.child("operator.request"));
-        let answer = call.await;
+        let answer = answered(call).await;
         if let Some(mut span) = span {
             span.text("selvage.request", &format!("{verb} {kind} {name}"));
             match &answer {

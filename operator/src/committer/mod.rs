@@ -88,9 +88,9 @@ async fn apply(
     builder: Builder<'_>,
     spec: &CommitterSpec,
 ) -> Result<(), Error> {
-    pass.require_common(builder.spec).await?;
-    // Pods that run on while their source is missing still need their certificates renewed.
+    // Pods that run on while something is missing still need their certificates renewed.
     certificates::keep(pass, &spec.tls, &build::dns_names(builder, spec)).await?;
+    pass.require_common(builder.spec).await?;
     let source = source::resolve(pass, builder, spec).await?;
     let database = database::resolve(pass, &spec.database).await?;
     let api_keys = match source.api_keys.clone().filter(|_| spec.rest.api_keys_secret_ref.is_none())

@@ -15,8 +15,10 @@ if [ ! -d "$PGDATA" ]; then
 fi
 chmod 700 "$PGDATA" # fsGroup widens it
 
-# The Secret decides the password, also after it has been replaced.
-printf "ALTER ROLE selvage PASSWORD '%s'\n" "$(printf %s "$PASSWORD" | sed "s/'/''/g")" |
+# The Secret decides the password, also after it has been replaced. Each byte is escaped: a line
+# break would end the statement, and the error would quote the password.
+escaped=$(printf %s "$PASSWORD" | od -An -v -tx1 | tr -d '\n' | sed 's/ /\\x/g')
+printf "ALTER ROLE selvage PASSWORD E'%s'\n" "$escaped" |
   postgres --single -c exit_on_error=on -c log_min_error_statement=panic postgres >/dev/null
 
 if [ $# = 0 ]; then

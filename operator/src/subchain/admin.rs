@@ -7,7 +7,11 @@ use selvage_proto::selvage::v1::{
     ordering_admin_client::OrderingAdminClient,
 };
 
-use super::{ORDERING, build, identity::Identity, membership::Replica};
+use super::{
+    ORDERING, build,
+    identity::Identity,
+    membership::{self, Replica},
+};
 use crate::{
     api::Tls,
     dial::{Dialer, answer},
@@ -76,6 +80,18 @@ impl Survey {
         };
         let client = self.clients[index].as_mut().map_err(|why| why.clone())?;
         answer(client.declare(request)).await
+    }
+
+    /// Locks the chain down, and leaves its members as they were declared.
+    pub(super) async fn lock_down(&mut self, identity: &Identity) {
+        let declared =
+            membership::leader(&self.replicas).and_then(|(_, it)| it.declaration.clone());
+        if let Some(declared) = declared
+            && let Err(why) =
+                self.declare(identity, &Declaration { lockdown: true, ..declared }).await
+        {
+            tracing::debug!("cannot lock down the chain of {}: {why}", identity.name());
+        }
     }
 }
 

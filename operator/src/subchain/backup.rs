@@ -1,6 +1,6 @@
 //! A SubChain's scheduled backup, and how old that is.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::api::DynamicObject;
@@ -27,6 +27,8 @@ use crate::{
 /// The component, and the suffix of its CronJob.
 const BACKUP: &str = "backup";
 const KEY: &str = "key";
+/// A run may always take this long, however soon a backup is stale.
+const DEADLINE_MIN: Duration = Duration::from_secs(3600);
 
 /// How a chain's backups are doing.
 #[derive(Default)]
@@ -75,7 +77,7 @@ pub(super) fn cron_job(
     let key =
         backup.api_key_secret_ref.as_ref().map_or_else(generated, |own| Item::named(own, KEY));
     let source = json!({"secretKeyRef": {"name": key.secret, "key": key.key}});
-    let job = builder.job(Task {
+    let mut job = builder.job(Task {
         component: BACKUP,
         resources: &spec.resources,
         arguments,
@@ -83,6 +85,9 @@ pub(super) fn cron_job(
         mount,
         claims: vec![(claim.clone(), false)],
     });
+    // Runs never overlap, so one that could not start, as with a bad image, would be the last.
+    let allowed = backup.stale_after.parse::<Interval>().unwrap_or_default();
+    job["activeDeadlineSeconds"] = json!(allowed.0.max(DEADLINE_MIN).as_secs());
     let spec = json!({
         "schedule": backup.schedule,
         "concurrencyPolicy": "Forbid",

@@ -14,7 +14,7 @@ use crate::{
     manifest::{Builder, Port, pod::Mount, settings::path},
     owner::Owner,
     pass::Pass,
-    secrets::{AUTHORITIES, Item},
+    secrets::{ANCHOR_KEY, AUTHORITIES, Item},
 };
 
 const MOUNT: &str = "links";
@@ -65,7 +65,7 @@ pub(super) fn mount(owner: &Owner, spec: &SubChainSpec) -> Option<Mount> {
         }
         if anchor.api_key_secret_ref.is_none() {
             let generated = parent(owner, anchor).child(API_KEYS);
-            mount = mount.optional_item(API_KEY, &Item::new(generated, API_KEY));
+            mount = mount.optional_item(API_KEY, &Item::new(generated, ANCHOR_KEY));
         }
     }
     for peer in &spec.peers {

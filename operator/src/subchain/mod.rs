@@ -24,7 +24,6 @@ use crate::{
     error::{Error, Problem},
     health::{Component, UPDATING},
     manifest::{Builder, Port},
-    owner::Owner,
     pass::{Pass, spec_of, status_of},
     report::Findings,
     rollout,
@@ -33,11 +32,11 @@ use crate::{
 /// The one component, and the suffix of its StatefulSet and its Service for clients.
 pub(crate) const ORDERING: &str = "ordering";
 pub(crate) const GRPC: Port = Port::grpc(7050);
-/// The suffix of the Secret with a generated API key.
+/// The suffix of the Secret with generated API keys.
 pub(crate) const API_KEYS: &str = "api-keys";
 
 pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
-    let spec = match spec_of(pass.resource).and_then(|spec| validate(&pass.owner, spec)) {
+    let spec = match spec_of(pass.resource).and_then(validate) {
         Ok(spec) => spec,
         Err(problem) => return pass.refuse(problem).await,
     };
@@ -50,17 +49,34 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
         lockdown: spec.lockdown || restore::lacks_consent(&spec).is_some(),
     };
 
-    let applied = match pass.is_paused() {
-        true => Ok(None),
-        false => apply(pass, builder, &spec).await.map(Some),
+    // Running pods, and calls on them, need these even while the rest of the spec cannot be applied.
+    let (certified, mut identity) = match pass.is_paused() {
+        true => (Ok(()), Ok(None)),
+        false => (
+            certificates::keep(pass, &spec.tls, &build::dns_names(builder)).await,
+            Identity::resolve(pass, &spec).await.map(Some),
+        ),
+    };
+    let applied = match (certified, &mut identity) {
+        (Ok(()), Ok(Some(identity))) => apply(pass, builder, &spec, identity).await,
+        (certified, _) => certified,
     };
     let ordering = pass.component(Kind::StatefulSet, ORDERING);
     let count =
         ordering.workload.as_ref().map_or(spec.replicas, |set| set.wanted.clamp(1, PODS_MAX));
     let mut survey = Survey::take(pass, &spec.tls, count).await;
-    let outcome = match applied {
-        Ok(Some(identity)) => steer(pass, identity, &mut survey, &wanted).await,
-        other => other.map(drop),
+    let outcome = match (identity, &applied) {
+        // The CronJob comes last, so without it all that the pods need is in place.
+        (
+            Ok(Some(identity)),
+            Ok(()) | Err(Error::Request { verb: "write", kind: Kind::CronJob, .. }),
+        ) => steer(pass, identity, &mut survey, &wanted).await.and(applied),
+        // A lockdown cannot wait for the rest of a spec to be mended. Its end can.
+        (Ok(Some(identity)), Err(_)) if spec.lockdown => {
+            survey.lock_down(&identity).await;
+            applied
+        }
+        (identity, _) => identity.and(applied),
     };
 
     let (leader, replicas) = (membership::leader(&survey.replicas), &survey.replicas);
@@ -87,22 +103,22 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
 }
 
 /// What must hold even of a resource that was stored under a looser schema.
-fn validate(owner: &Owner, spec: SubChainSpec) -> Result<SubChainSpec, Problem> {
+fn validate(spec: SubChainSpec) -> Result<SubChainSpec, Problem> {
     if !(1..=PODS_MAX).contains(&spec.replicas) {
         return Err(Problem::new("InvalidSpec", "set spec.replicas to 1, 3, 5, 7 or 9"));
     }
-    links::validate(owner, &spec).map(|()| spec)
+    Ok(spec)
 }
 
 async fn apply(
     pass: &mut Pass<'_>,
     builder: Builder<'_>,
     spec: &SubChainSpec,
-) -> Result<Identity, Error> {
+    identity: &mut Identity,
+) -> Result<(), Error> {
+    links::validate(&pass.owner, spec)?;
     pass.require_common(builder.spec).await?;
-    certificates::keep(pass, &spec.tls, &build::dns_names(builder)).await?;
     backup::require(pass, spec).await?;
-    let mut identity = Identity::resolve(pass, spec).await?;
     let api_keys =
         pass.api_keys(builder.spec, (API_KEYS, ORDERING), spec.storage.when_deleted).await?;
 
@@ -124,8 +140,7 @@ async fn apply(
     if settings.any(|manifest| pass.objects.up_to_date(manifest).is_none()) {
         build::check_certification(&spec.certification)?;
     }
-    pass.apply(manifests).await?;
-    Ok(identity)
+    pass.apply(manifests).await
 }
 
 /// Takes the next step with the pods: replacing one, founding the chain, or stating its size.

@@ -21,10 +21,13 @@ pub(crate) use self::{ledger::Ledger, load::Load, namespace::Namespace};
 
 /// Where the chart is installed.
 pub(crate) const SYSTEM: &str = "selvage-system";
-/// For chains of several pods. Unoptimised replicas on a crowded node need longer than the default.
-pub(crate) const ELECTION_TIMEOUT: &str = "4s";
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(300);
+
+/// For chains of several pods. Unoptimised replicas on a crowded node need longer than the default.
+pub(crate) fn election_timeout() -> String {
+    std::env::var("E2E_ELECTION_TIMEOUT").unwrap_or("4s".into())
+}
 
 /// Asks `probe` until it gives a value. If it never does, the test fails with its last excuse.
 pub(crate) async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, String>) -> T {
