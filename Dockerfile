@@ -4,7 +4,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --locked --release --bin selvage --bin selvage-operator \
+    cargo build --locked --release --workspace --bin selvage --bin selvage-operator \
     && install -D --strip -t /out target/release/selvage target/release/selvage-operator
 
 FROM gcr.io/distroless/cc-debian12:nonroot

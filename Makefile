@@ -1,9 +1,13 @@
-.PHONY: build demo sdk test chaos fuzz e2e interop lint
+.PHONY: build dist demo sdk test telemetry chaos fuzz overload e2e interop lint crds
 
 # The optimised binaries, in target/release.
 build:
 	scripts/install-tools build
-	cargo build --locked --release
+	cargo build --locked --release --workspace --bin selvage --bin selvage-operator
+
+# An archive of them with the chart, the CRDs, the examples and the manual, in dist/.
+dist: build
+	scripts/dist
 
 # Starts a ledger, follows a shipment through it, and stops it.
 demo:
@@ -25,7 +29,6 @@ test: sdk
 	scripts/install-tools test
 	cargo test --locked --workspace
 
-.PHONY: telemetry
 # Traces in a real Jaeger, and the chart's dashboards and alerts in a real Prometheus.
 telemetry:
 	scripts/install-tools test
@@ -43,6 +46,14 @@ ROUNDS ?= 50
 fuzz:
 	scripts/install-tools test
 	SELVAGE_SEEDS=0..$(ROUNDS) cargo test --locked --workspace --lib tests::fuzz:: -- --nocapture
+
+# More load than a ledger can take, for so many seconds, under a cap on its memory. SELVAGE_BIN names
+# the program. The default is the debug build.
+DURATION ?= 30
+overload:
+	scripts/install-tools build
+	$(if $(SELVAGE_BIN),SELVAGE_BIN="$(abspath $(SELVAGE_BIN))") SELVAGE_SECONDS=$(DURATION) \
+		cargo test --locked --workspace --test it overload:: -- --nocapture --test-threads 1
 
 # The operator and the services on real pods, in a cluster that it makes and deletes.
 e2e:
@@ -67,7 +78,6 @@ lint:
 	target/ruff/bin/ruff check --no-cache
 	git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck
 
-.PHONY: crds
 # The CustomResourceDefinitions, from the operator's types.
 crds:
 	cargo run --locked --bin selvage-operator -- crds crds

@@ -37,6 +37,21 @@ jobs:
       - run: make lint
       - run: make e2e
 
+  dist:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - uses: Swatinem/rust-cache@v2
+      - uses: azure/setup-helm@v4
+      - run: make dist
+      - name: Run the demo from the archive
+        run: |
+          tar -xzf dist/*.tar.gz -C "$RUNNER_TEMP"
+          cd "$RUNNER_TEMP"/selvage-*/
+          examples/demo/run bin/selvage
+
   image:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
