@@ -375,10 +375,11 @@ impl World {
     }
 
     /// Returns whether the members are as declared.
-    async fn declare(&mut self) -> bool {
+    async fn declare(&self) -> bool {
         let members = self.machines[..self.members].iter().map(|it| it.node.address.clone());
         let declaration = Declaration { members: members.collect(), ..Declaration::default() };
-        let Some(chain) = self.network.any(CHAIN, &mut self.rng) else { return false };
+        // The first is a member at every size. One that was removed would wait for a leader in vain.
+        let Some(chain) = &self.machines[0].chain else { return false };
         let status = chain.command(Work::Declare(declaration)).await.ok().and_then(|it| it.status);
         status.is_some_and(|it| {
             it.members.len() == self.members && it.members.iter().all(|it| it.voter)
