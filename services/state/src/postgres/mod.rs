@@ -164,13 +164,17 @@ impl From<tokio_postgres::Error> for Error {
             };
         };
         match state.code().split_at_checked(2).unwrap_or_default() {
+            // Unlike the rest of its class, this statement may have taken effect.
+            ("40", "003") => Self::Unavailable(error.into()),
             // A deadlock or failed serialization; a key that exists; the division by zero with
             // which a commit aborts itself; a lock timeout; an object that another just created.
             ("40", _) | ("23", "505") | ("22", "012") | ("55", "P03") => Self::Collision,
             ("42", "P07" | "710" | "723") => Self::Collision,
             ("53", "200") => Self::NoRoom(error.into()),
-            // The connection; other resources; a shutdown; the system; an idle timeout.
-            ("08" | "53" | "57" | "58", _) | ("25", "P03") => Self::Unavailable(error.into()),
+            // The connection; other resources; a shutdown or cancellation; the system.
+            ("08" | "53" | "57" | "58", _) => Self::Unavailable(error.into()),
+            // The server ended a transaction that was idle, or open, for too long.
+            ("25", "P03" | "P04") => Self::Unavailable(error.into()),
             // A standby, which neither writes nor reads an unlogged table until it is promoted.
             ("25", "006") => Self::Unavailable(error.into()),
             ("0A", "000") if is_standby(&error) => Self::Unavailable(error.into()),

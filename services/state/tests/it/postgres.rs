@@ -153,6 +153,29 @@ async fn settings_that_cannot_work_fail_at_once_without_showing_the_password() {
 }
 
 #[tokio::test]
+async fn a_servers_error_tells_whether_to_try_again_and_whether_anything_was_written() {
+    // The trigger fails each commit with the code that is its transaction's id.
+    const RAISE: &str = "
+        CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS
+        $$ BEGIN RAISE USING ERRCODE = convert_from(NEW.tx_id, 'UTF8'); END $$;
+        CREATE TRIGGER fail BEFORE INSERT ON tx_status FOR EACH ROW EXECUTE FUNCTION fail()";
+    let (url, client) = database().await;
+    let store = open(&url).await;
+    client.batch_execute(RAISE).await.unwrap();
+    for (kind, codes) in [
+        ("Collision", "23505 40001 40P01 55P03"),
+        ("NoRoom", "53200"),
+        ("Unavailable", "08007 25006 25P03 25P04 40003 53100 53300 57014 57P01 57P05 58030"),
+        ("Failed", "28P01 42501 XX001"),
+    ] {
+        for code in codes.split(' ') {
+            let error = store.commit(changes(code, namespace(META))).await.unwrap_err();
+            assert!(format!("{error:?}").starts_with(kind), "{code}: {error:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn tls_checks_the_server_when_given_an_authority() {
     let server = Postgres::start();
     let (data, directory) = (server.directory().join("data"), server.directory().display());
