@@ -127,13 +127,12 @@ fn as_owner(program: &Path, directory: &Path) -> Command {
     command
 }
 
-/// Debian keeps the server's programs off the `PATH`.
+/// Beside the real `initdb`: the `PATH`'s, which may be a link, or else Debian's.
 fn program(name: &str) -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    versions
-        .map(|version| version.path().join("bin"))
-        .chain(env::split_paths(&env::var_os("PATH").unwrap_or_default()))
-        .find(|directory| directory.join("initdb").is_file())
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .chain(versions.map(|version| version.path().join("bin")))
+        .find_map(|directory| directory.join("initdb").canonicalize().ok())
         .expect("the tests need PostgreSQL's initdb: run `make test`, or put it on the PATH")
-        .join(name)
+        .with_file_name(name)
 }
