@@ -350,6 +350,20 @@ paths:
         "409": {description: "The SubChain's `spec.lockdown` keeps it locked.", content: *error}
         <<: *controlled
 
+  /api/ledger/chains/{chain}/accept-loss:
+    post:
+      operationId: acceptLoss
+      tags: [chains]
+      summary: Go on without the replicas that one with an older volume waits for
+      description: >-
+        Events that only those replicas hold are lost, and they take no further part until their
+        volumes are emptied. The chain records the choice as the event `loss_accepted` of `SYSTEM`.
+      security: *admin
+      parameters: [*chain]
+      responses:
+        "409": {description: No replica waits for another., content: *error}
+        <<: *controlled
+
   /api/ledger/chains/{chain}/backup/state:
     get:
       operationId: getBackupState

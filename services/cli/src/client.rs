@@ -6,9 +6,11 @@ mod chain;
 mod entity;
 mod event;
 mod files;
+mod init;
 mod key;
 mod print;
 mod state;
+mod status;
 
 use std::{io, process::ExitCode};
 

@@ -29,7 +29,7 @@ enum Service {
 }
 
 #[derive(Args)]
-struct SettingsArgs {
+pub(crate) struct SettingsArgs {
     /// A YAML file of settings. Variables named SC_<SERVICE>_<KEY> override it
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -50,7 +50,7 @@ pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str
 }
 
 impl SettingsArgs {
-    fn sources(self) -> Sources {
+    pub(crate) fn sources(self) -> Sources {
         let short = [("server.endpoint", self.listen), ("database.url", self.database)];
         let short = short.into_iter().filter_map(|(key, value)| Some((key.into(), value?)));
         Sources::new(self.config, short.chain(self.set).collect())

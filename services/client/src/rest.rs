@@ -260,6 +260,11 @@ impl Chain {
         json(self.request(Method::POST, &["resume"])).await
     }
 
+    /// Goes on without the replicas that one with an older volume waits for.
+    pub async fn accept_loss(&self) -> Result<Done, Error> {
+        json(self.request(Method::POST, &["accept-loss"])).await
+    }
+
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let chain: &[&str] = &["ledger", "chains", &self.name];
         self.client.request(method, &[chain, path].concat())

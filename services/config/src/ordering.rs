@@ -21,8 +21,11 @@ section! {
         chain: String = "default".into(),
         /// Holds a directory for each chain.
         data_path: PathBuf = "./data/".into(),
-        /// The directory with the chain's block 0 and keys, made if it is missing. By default it
-        /// is `identity` in the chain's own directory.
+        /// A file in which the platform names the volume that holds `data-path`. A replica that
+        /// finds another name there than before knows that its volume is a copy.
+        volume_name_path: Option<PathBuf> = None,
+        /// The directory with the chain's block 0 and keys, which founding makes if it is missing.
+        /// By default it is `identity` in the chain's own directory.
         identity_path: Option<PathBuf> = None,
         /// The file of API keys. Without one, REST asks for no key.
         api_keys_path: Option<PathBuf> = None,
@@ -100,7 +103,7 @@ section! {
     /// A chain's replicas. By default there is one.
     Cluster {
         /// The gRPC address of every replica, this one too, in the same order in every file. The
-        /// first founds the chain once all of them answer that they are empty.
+        /// chain is founded on the first, with `selvage chain init`.
         peers: Vec<Endpoint> = Vec::new(),
         /// Whether founding and membership are left to calls on the admin service, as the operator
         /// makes them. `peers` must then be empty.

@@ -11,12 +11,16 @@ mod event;
 mod invalid;
 pub mod json;
 pub mod limits;
+mod owner;
 mod request;
+mod restore;
 mod signature;
 
 pub use event::{
     ANCHOR_ID_PREFIX, Admission, Event, Expected, SYSTEM_ENTITY, SYSTEM_ID_PREFIX, Submitter,
 };
 pub use invalid::{Invalid, Problem};
+pub use owner::Owner;
 pub use request::{Form, Request, split_bulk};
+pub use restore::{RESTORE_ID_PREFIX, Restore};
 pub use signature::{Signer, signed_bytes};

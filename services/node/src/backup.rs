@@ -1,6 +1,6 @@
 //! `selvage chain backup`: bringing a directory up to date with a live chain.
 //!
-//! Nothing goes into the directory that has not passed the audit, and nothing in it is ever changed.
+//! Nothing goes into the directory that has not passed the audit, and no verdict in it is changed.
 //! So a server that is wrong, or that has been restored to less, cannot spoil a backup.
 
 use std::path::Path;
@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use selvage_client::rest::Chain;
 use selvage_ledger::block;
-use selvage_ordering::backup::{Extent, Reader, Writer};
+use selvage_ordering::backup::{Extent, Reader, Writer, is_same_rejection};
 use selvage_proof::{Audit, Finding, Genesis};
 use selvage_proto::common::Block;
 use selvage_transfer::{Notice, Patience};
@@ -72,7 +72,7 @@ pub async fn run(
     }) {
         bail!("{} is not a backup: it holds {name:?}; name a new directory", path.display());
     }
-    let writer = Writer::open(path)?;
+    let mut writer = Writer::open(path)?;
     let (reader, had) = (writer.reader()?, writer.extent());
     let damaged = || {
         format!(
@@ -91,6 +91,10 @@ pub async fn run(
         progress("verifying", number);
     }
     ensure_prefix(chain, &reader, had, patience).await?;
+    // A server of release 0.1.0 names no namespace, and has left the text in its rejections.
+    if !state.namespace.is_empty() {
+        writer.redact_rejections(&state.namespace).with_context(damaged)?;
+    }
 
     let mut has = had;
     while has.blocks < wanted.blocks || has.rejections < wanted.rejections {
@@ -132,9 +136,10 @@ async fn ensure_prefix(
     };
     let theirs = patience.retry(async || chain.backup_records(last).await).await?;
     let (block, rejection) = (reader.blocks.read(last.blocks)?, reader.rejection(last.rejections)?);
+    let has_it = |ours| theirs.rejections.first().is_some_and(|it| is_same_rejection(&ours, it));
     let lacked = if block.is_some_and(|block| theirs.blocks.first() != Some(&block)) {
         format!("block {}", last.blocks)
-    } else if rejection.is_some_and(|rejection| theirs.rejections.first() != Some(&rejection)) {
+    } else if rejection.is_some_and(|rejection| !has_it(rejection)) {
         format!("rejection {}", last.rejections)
     } else {
         return Ok(());

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use selvage_client::rest::Client;
+use selvage_config::Ordering;
 use selvage_workload::bench::ordering::{self, Load, Report, Target};
 use tokio::{
     process::{Child, Command},
@@ -36,6 +37,8 @@ pub async fn drive(target: &Target, warm_up: Load, load: Load) -> anyhow::Result
 /// acknowledged event ends up in a block.
 pub async fn run(stored: u64, warm_up: Load, load: Load) -> anyhow::Result<Report> {
     let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
+    let data_path = directory.path().into();
+    selvage_ordering::init(&Ordering { chain: CHAIN.into(), data_path, ..Ordering::default() })?;
     let mut service = Service::start(directory.path()).await?;
     let mut acknowledged = 0;
     if stored > 0 {

@@ -36,7 +36,7 @@ pub use crate::ordering::Addresses;
 use crate::{
     Running,
     committer::{Committer, Plan},
-    ordering::Ordering,
+    ordering::{Founding, Ordering},
 };
 
 /// How long the create route waits for a chain to become active.
@@ -70,7 +70,7 @@ pub async fn run(
     stop: CancellationToken,
     on_ready: impl FnOnce(Addresses, SocketAddr),
 ) -> anyhow::Result<()> {
-    let ordering = Ordering::open(&config).await?;
+    let ordering = Ordering::open(&config, Founding::IfNew).await?;
     let addresses = ordering.addresses();
     let committers = Arc::new(Committers {
         host: ordering.host.clone(),

@@ -23,6 +23,15 @@ pub struct Addresses {
     pub monitoring: SocketAddr,
 }
 
+/// Who founds the chain.
+#[derive(Clone, Copy)]
+pub(crate) enum Founding {
+    /// `selvage chain init`, a restore or the admin service.
+    Done,
+    /// The service itself, unless the chain has been founded before.
+    IfNew,
+}
+
 /// An ordering service whose ports are bound and whose first chain is opening.
 pub(crate) struct Ordering {
     pub host: Host,
@@ -39,7 +48,7 @@ pub async fn ordering(config: config::Ordering, stop: CancellationToken) -> anyh
         config.anchor.chain.is_none() || config.anchor.url.is_some(),
         "anchor.url must give the address of the parent chain's REST API"
     );
-    let ordering = Ordering::open(&config).await?;
+    let ordering = Ordering::open(&config, Founding::Done).await?;
     ordering.api.set_committer(&config.chain, &config.committer);
     let Addresses { rest, grpc, monitoring } = ordering.addresses();
     tracing::info!("listening on {grpc}, with REST on {rest} and metrics on {monitoring}");
@@ -49,7 +58,10 @@ pub async fn ordering(config: config::Ordering, stop: CancellationToken) -> anyh
 
 impl Ordering {
     /// Whatever can be wrong with the rules, the keys or the ports shows before any data is made.
-    pub(crate) async fn open(config: &config::Ordering) -> anyhow::Result<Self> {
+    pub(crate) async fn open(
+        config: &config::Ordering,
+        founding: Founding,
+    ) -> anyhow::Result<Self> {
         let certifier = Arc::new(Certifier::new(&config.certification)?);
         let parent = Parent::new(&config.anchor).map_err(anyhow::Error::msg)?;
         let keys =
@@ -68,7 +80,10 @@ impl Ordering {
         let monitoring = Listener::bind(&config.monitoring).await.context("monitoring.endpoint")?;
 
         let hooks = Hooks { rules: vec![certifier.clone()], finalizer: None };
-        let host = Host::start(config.clone(), grpc.address(), hooks).await?;
+        let host = match founding {
+            Founding::Done => Host::open(config.clone(), grpc.address(), hooks).await?,
+            Founding::IfNew => Host::start(config.clone(), grpc.address(), hooks).await?,
+        };
         let api = Api::new(host.clone(), certifier);
         api.set_parent(parent);
         Ok(Self { api, host, keys, rest, grpc, monitoring })

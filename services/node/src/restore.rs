@@ -2,7 +2,8 @@
 //!
 //! Each block comes from any copy that has it intact, and is checked against the chain's identity.
 //! Nothing can show that no later block was ever sealed, and a chain that seals another in its place
-//! has forked. So a restored chain is locked down, unless the user has consented to that.
+//! has forked. So a restored chain is locked down until the user consents to that, and the first
+//! event that it then seals records the restore.
 
 use std::{
     fs::{self, File},
@@ -13,7 +14,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use selvage_identity::ChainIdentity;
 use selvage_ledger::block;
-use selvage_ordering::backup::{self, Reader, Snapshot, Start, Writer};
+use selvage_ordering::backup::{self, Reader, Start, Writer};
 use selvage_proof::Genesis;
 use selvage_proto::common::Block;
 use selvage_sidecar::{Blocks, Ledger};
@@ -142,15 +143,14 @@ fn build(
             None => note(tell, format!("rejection {number} is damaged, so its event is forgotten")),
         }
     }
-    let age = |it: &&Snapshot| (it.extent.map(|it| (it.blocks, it.rejections)), it.accepted);
-    let state = readers().filter_map(|reader| reader.state.as_ref()).max_by_key(age);
+    let states = readers().filter_map(|reader| reader.state.clone()).collect();
     let start = match (plan.managed, plan.allow_fork) {
         (true, _) => Start::Declared,
         (false, false) => Start::Locked,
         (false, true) => Start::Open,
     };
     let extent = writer.extent();
-    let pending = writer.found(state.cloned().unwrap_or_default(), start)?;
+    let pending = writer.found(identity, states, start)?;
     if !plan.managed {
         identity.write(&draft.join("identity"))?;
     }

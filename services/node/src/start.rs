@@ -4,6 +4,7 @@ use anyhow::Context;
 use selvage_config::{
     Coordinator, Database, Interval, Query, Retry, Server, Sidecar, Vc, Verifier,
 };
+pub use selvage_ordering::init as init_chain;
 use selvage_runtime::{Backoff, Listener, metrics};
 use selvage_state::Store;
 use tokio_util::sync::CancellationToken;

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use selvage_event::Event;
 use selvage_ledger::{Hash, Height, block, envelope};
@@ -20,6 +20,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Error, Found, Verdict,
+    rejection::{Gist, redact_record},
     setup::Setup,
     stamp,
     state::{Head, Unsealed},
@@ -65,7 +66,8 @@ fn height(position: u64) -> Height {
 pub(crate) struct Archive {
     store: BlockStore,
     blocks: BlockReader,
-    rejections: Log,
+    /// Locked for writing only to redact them.
+    rejections: RwLock<Log>,
     index: Index,
     /// The newest block. Whoever adds to the archive holds this until that is indexed.
     head: Mutex<Head>,
@@ -106,6 +108,7 @@ impl Archive {
         };
         let head = Mutex::new(Head::of(&blocks.last()?.unwrap_or_default()));
         let namespace = setup.identity.namespace().into();
+        let rejections = RwLock::new(rejections);
         let archive =
             Self { store, blocks, rejections, index, head, recent: Mutex::default(), namespace };
         archive.index_the_rest()?;
@@ -134,7 +137,10 @@ impl Archive {
     }
 
     pub(crate) fn extent(&self) -> Extent {
-        Extent { blocks: self.blocks.height(), rejections: self.rejections.reader().numbers().end }
+        Extent {
+            blocks: self.blocks.height(),
+            rejections: self.rejections.read().reader().numbers().end,
+        }
     }
 
     /// Adds a block, and returns whether it is new. `read` is any number of its first entries, which
@@ -163,9 +169,15 @@ impl Archive {
         let known = known.ok_or(Error::Inconsistent("rejections are missing"))?;
         let new = all.get(known as usize..).unwrap_or_default();
         for rejection in new {
-            self.index_rejection(self.rejections.append(&rejection.encode_to_vec())?, rejection);
+            let number = self.rejections.read().append(&rejection.encode_to_vec())?;
+            self.index_rejection(number, rejection);
         }
         Ok(new.len())
+    }
+
+    /// Durably removes the text from the rejections that still have theirs.
+    pub(crate) fn redact_rejections(&self) -> Result<(), Error> {
+        Ok(self.rejections.write().rewrite(|record| redact_record(record, &self.namespace))?)
     }
 
     /// The next part of what a replica that `has` so much lacks to have all that is `wanted`.
@@ -192,7 +204,7 @@ impl Archive {
             self.extent()
         };
         self.store.sync()?;
-        self.rejections.sync()?;
+        self.rejections.read().sync()?;
         self.checkpoint(indexed)
     }
 
@@ -229,9 +241,11 @@ impl Archive {
         first(numbers, |number| Ok(self.block(number)?.filter(|it| Head::of(it).hash == *hash)))
     }
 
-    pub(crate) fn find(&self, id: &str) -> Result<Option<Found>, Error> {
-        let found = |position| -> Result<_, Error> {
-            Ok(if position & REJECTED == 0 {
+    /// The entry with this id, if a block has one, and then its rejections, oldest first.
+    pub(crate) fn records(&self, id: &str) -> Result<Vec<Found>, Error> {
+        let mut records = Vec::new();
+        for position in self.positions(By::Id.key(id), 0, usize::MAX)? {
+            let found = if position & REJECTED == 0 {
                 let at = height(position);
                 let envelope = entry(&*self.block_at(at)?, at).cloned();
                 envelope.map(|envelope| Found { envelope, verdict: Verdict::Ordered(at) })
@@ -241,18 +255,28 @@ impl Archive {
                     envelope: it.envelope,
                     verdict: Verdict::Rejected(it.reason),
                 })
-            })
-        };
-        let positions = self.positions(By::Id.key(id), 0, usize::MAX)?;
-        first(positions, |at| Ok(found(at)?.filter(|found| id_of(&found.envelope) == id)))
+            };
+            records.extend(found.filter(|found| id_of(&found.envelope) == id));
+        }
+        Ok(records)
     }
 
-    /// The heights of the first of `ids`, as far as they follow the entry at `at` in its block.
-    pub(crate) fn following(&self, at: Height, ids: &[String]) -> Result<Vec<Height>, Error> {
+    /// The verdicts on the first of `ids`, as far as they follow the entry at `at` in its block and
+    /// are `wanted`.
+    pub(crate) fn following(
+        &self,
+        at: Height,
+        ids: &[String],
+        wanted: impl Fn(&Found) -> bool,
+    ) -> Result<Vec<Verdict>, Error> {
         let block = self.block_at(at)?;
-        let entries = block::entries(&block).iter().skip(at.index as usize + 1);
-        let count = entries.zip(ids).take_while(|(entry, id)| id_of(entry) == *id).count();
-        Ok((at.index + 1..).take(count).map(|index| Height::new(at.block, index)).collect())
+        let entries = (0..).zip(block::entries(&block)).skip(at.index as usize + 1);
+        let verdict = |((index, entry), id): ((u32, &Bytes), &String)| {
+            let verdict = Verdict::Ordered(Height::new(at.block, index));
+            let found = Found { envelope: entry.clone(), verdict };
+            (id_of(entry) == id && wanted(&found)).then_some(found.verdict)
+        };
+        Ok(entries.zip(ids).map_while(verdict).collect())
     }
 
     /// The time of the newest verdict on an event with this nonce.
@@ -267,7 +291,7 @@ impl Archive {
             Ok(stamp(&block).filter(|_| has_it(self.event(&block, at))).map(|it| it.time_micros))
         })?;
         let rejected = first(rejected.iter().rev(), |position| {
-            let is_meant = |it: &Rejection| has_it(Event::read(&it.envelope, &self.namespace));
+            let is_meant = |it: &Rejection| self.nonce(it) == Some(*nonce);
             Ok(self.rejection(position ^ REJECTED)?.filter(is_meant).map(|it| it.time_micros))
         })?;
         Ok(ordered.max(rejected))
@@ -300,7 +324,11 @@ impl Archive {
     }
 
     fn rejection(&self, number: u64) -> Result<Option<Rejection>, Error> {
-        Ok(self.rejections.reader().decode(number)?)
+        Ok(self.rejections.read().reader().decode(number)?)
+    }
+
+    fn nonce(&self, rejection: &Rejection) -> Option<Hash> {
+        Gist::of(&rejection.envelope, &self.namespace).nonce()
     }
 
     /// Where `key` may be.
@@ -330,8 +358,7 @@ impl Archive {
 
     fn index_rejection(&self, number: u64, rejection: &Rejection) {
         let mut keys = vec![By::Id.key(id_of(&rejection.envelope))];
-        let nonce = Event::read(&rejection.envelope, &self.namespace).and_then(|event| event.nonce);
-        keys.extend(nonce.map(|nonce| By::Nonce.key(nonce)));
+        keys.extend(self.nonce(rejection).map(|nonce| By::Nonce.key(nonce)));
         self.index.insert(&Vec::from_iter(keys.into_iter().map(|key| (key, REJECTED | number))));
     }
 }

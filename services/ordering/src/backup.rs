@@ -6,17 +6,21 @@
 //!
 //! The calls on files block.
 
-use std::{collections::HashSet, path::Path};
+mod pending;
 
-use selvage_event::ANCHOR_ID_PREFIX;
+use std::{
+    collections::HashMap,
+    path::Path,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use selvage_event::{ANCHOR_ID_PREFIX, Owner, Restore};
+use selvage_identity::ChainIdentity;
 use selvage_ledger::block;
 pub use selvage_proto::selvage::v1::raft::{Backfill, Extent, Rejection, Snapshot};
 use selvage_proto::{
     common::Block,
-    selvage::v1::{
-        Declaration,
-        raft::{Bounds, LogId, Membership, Replica, Vote, membership::Voters},
-    },
+    selvage::v1::{Declaration, raft::Admitted},
 };
 use selvage_storage::{
     BlockReader, BlockStore, Directory, Error, Format, Log, LogReader, Result, disk::Lock,
@@ -27,8 +31,9 @@ use crate::{
     Chain, Unavailable,
     archive::{REJECTIONS, id_of},
     cross::Book,
-    raft::{Journal, Machine},
-    replica::founding,
+    founding,
+    rejection::{Gist, redact, redact_record},
+    setup,
     state::Head,
 };
 
@@ -40,14 +45,19 @@ impl Chain {
     pub async fn backup_state(&self) -> std::result::Result<Snapshot, Unavailable> {
         let replica = self.replica()?;
         replica.catch_up(self.patience()).await?;
-        Ok(Snapshot { declaration: None, ..replica.ledger.state().snapshot() })
+        let namespace = self.identity().namespace().into();
+        Ok(Snapshot { declaration: None, namespace, ..replica.ledger.state().snapshot() })
     }
 
     /// The next few blocks and rejections for a backup that `has` so many.
     pub async fn backup_records(&self, has: Extent) -> std::result::Result<Backfill, Unavailable> {
         let replica = self.replica()?;
         replica.catch_up(self.patience()).await?;
-        replica.ledger.read(move |it| it.archive.backfill(has, it.archive.extent())).await
+        let part = replica.ledger.read(move |it| it.archive.backfill(has, it.archive.extent()));
+        let (part, namespace) = (part.await?, self.identity().namespace());
+        // Until an upgrade is finished, the replicas' own rejections keep their text.
+        let rejections = part.rejections.into_iter().map(|it| redact(it, namespace)).collect();
+        Ok(Backfill { rejections, ..part })
     }
 }
 
@@ -63,7 +73,7 @@ pub struct Reader {
     /// Its blocks.
     pub blocks: BlockReader,
     rejections: Option<LogReader>,
-    /// What only a backup has.
+    /// What its blocks and rejections do not hold: a backup's state, or what a journal says.
     pub state: Option<Snapshot>,
     /// Whether more blocks follow those, which cannot be read.
     pub has_damaged_blocks: bool,
@@ -117,6 +127,11 @@ impl Writer {
         self.rejections.append(&prost::Message::encode_to_vec(rejection)).map(drop)
     }
 
+    /// Removes the text from the rejections that still have theirs. `namespace` is that of events.
+    pub fn redact_rejections(&mut self, namespace: &str) -> Result<()> {
+        self.rejections.rewrite(|record| redact_record(record, namespace))
+    }
+
     /// Makes it durable, as a backup of the chain in `state`.
     pub fn finish(&self, state: &Snapshot) -> Result<()> {
         self.sync()?;
@@ -127,23 +142,27 @@ impl Writer {
         self.blocks.sync().and_then(|()| self.rejections.sync())
     }
 
-    /// Makes it the volume of a chain's one replica, with those events of `state` that have no
-    /// verdict here. Returns how many those are.
+    /// Makes it the volume of a chain's one replica, with those events of `states` that have no
+    /// verdict here. Returns how many those are. Before them comes the event that records the restore.
     ///
     /// The replica is a new founder, so no survivor of the old chain can join it or outvote it.
-    pub fn found(self, state: Snapshot, start: Start) -> Result<usize> {
+    pub fn found(
+        mut self,
+        identity: &ChainIdentity,
+        states: Vec<Snapshot>,
+        start: Start,
+    ) -> Result<usize> {
+        self.redact_rejections(identity.namespace())?;
         self.sync()?;
-        let (reader, extent) = (self.reader()?, self.extent());
-        let mut waiting: HashSet<&str> =
-            state.unsealed.iter().map(|it| id_of(&it.envelope)).collect();
+        let (reader, extent, namespace) = (self.reader()?, self.extent(), identity.namespace());
+        let unfinished = states.iter().flat_map(|state| state.unsealed.iter().chain(&state.held));
+        let mut verdicts: HashMap<String, Vec<Sealed>> =
+            unfinished.map(|it| (id_of(&it.envelope).into(), Vec::new())).collect();
         let (mut entries, mut anchors, mut head) = (0, 0, Head::of(&Block::default()));
-        let mut book = Book::restore(state.held, state.untold, "", Instant::now());
         for number in 0..extent.blocks {
             let block = reader.blocks.read(number)?.unwrap_or_default();
-            for entry in block::entries(&block) {
-                let id = id_of(entry);
-                waiting.remove(id);
-                book.settle(id, None);
+            for id in block::entries(&block).iter().map(|entry| id_of(entry)) {
+                verdicts.get_mut(id).into_iter().for_each(|it| it.push(Sealed::Ordered));
                 anchors += u64::from(id.starts_with(ANCHOR_ID_PREFIX));
                 entries += 1;
             }
@@ -151,29 +170,39 @@ impl Writer {
         }
         for number in 0..extent.rejections {
             let Rejection { envelope, reason, .. } = reader.rejection(number)?.unwrap_or_default();
-            waiting.remove(id_of(&envelope));
-            book.settle(id_of(&envelope), Some(reason));
+            if let Some(verdicts) = verdicts.get_mut(id_of(&envelope)) {
+                verdicts
+                    .insert(0, Sealed::Rejected(Gist::of(&envelope, namespace).owner(), reason));
+            }
         }
-        let (held, untold) = book.snapshot();
-        let unsealed = state.unsealed.iter().filter(|it| waiting.contains(id_of(&it.envelope)));
+        let verdict = |admitted: &Admitted| {
+            let owner = Gist::of(&admitted.envelope, namespace).owner();
+            verdicts.get(id_of(&admitted.envelope))?.iter().find_map(|verdict| match verdict {
+                Sealed::Ordered => Some(None),
+                Sealed::Rejected(of, why) => of.is_same_party(&owner).then(|| Some(why.clone())),
+            })
+        };
+        let Snapshot { mut unsealed, held, untold, .. } =
+            pending::merge(states, |admitted| verdict(admitted).is_some());
+        let mut book = Book::restore(held.clone(), untold, namespace, Instant::now());
+        for half in &held {
+            verdict(half).into_iter().for_each(|it| book.settle(id_of(&half.envelope), it));
+        }
+        let ((held, untold), pending) = (book.snapshot(), unsealed.len());
 
         let id = rand::random_range(1..=u64::MAX);
-        let applied = Some(LogId { term: 1, leader: id, index: 1 });
-        let snapshot = Snapshot {
-            applied,
-            membership_id: applied,
-            // The leader finds its address among those that are declared.
-            membership: Some(Membership {
-                voters: vec![Voters { ids: vec![id] }],
-                addresses: [(id, String::new())].into(),
-            }),
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let event = Restore { height: head.height, head_hash: head.hash }.event(id, now);
+        let (envelope, received_micros) = (setup::wrap(identity, &event), now.as_micros() as u64);
+        unsealed.insert(0, Admitted { envelope, received_micros, ..Admitted::default() });
+        let state = Snapshot {
             extent: Some(extent),
             head_hash: head.hash.to_vec().into(),
             head_stamp: head.stamp,
-            accepted: entries + extent.rejections + waiting.len() as u64,
+            accepted: entries + extent.rejections + unsealed.len() as u64,
             entries,
             anchors,
-            unsealed: unsealed.cloned().collect(),
+            unsealed,
             held,
             untold,
             lockdown: start == Start::Locked,
@@ -181,15 +210,17 @@ impl Writer {
                 lockdown: start == Start::Declared,
                 members: Vec::new(),
             }),
+            ..Snapshot::default()
         };
-        let journal = self.directory.join("journal");
-        let _owner = journal.own()?;
-        let vote = Some(Vote { term: 1, leader: id, committed: true });
-        Journal::begin(&journal, &Bounds { vote, purged: applied })?;
-        Machine::begin(&journal, &snapshot)?;
-        founding::begin(&journal, &Replica { id, founder: id })?;
-        Ok(snapshot.unsealed.len())
+        // The leader finds its address among those that are declared.
+        founding::begin(&self.directory, state, id, "").map(|()| pending)
     }
+}
+
+/// A verdict that a restored chain has.
+enum Sealed {
+    Ordered,
+    Rejected(Owner, String),
 }
 
 impl Reader {
@@ -200,7 +231,11 @@ impl Reader {
         let (has_damaged_blocks, mut damage) = (damage.is_some(), Vec::from_iter(damage));
         let rejections = LogReader::open(&directory.join("rejections"), REJECTIONS);
         let rejections = rejections.map_err(|error| damage.push(error)).ok();
-        let state = directory.load(STATE_FILE, STATE).map_err(|error| damage.push(error));
+        let state = match path.join("journal").is_dir() {
+            true => pending::replay(&directory.join("journal"), &mut damage).map(Some),
+            false => directory.load(STATE_FILE, STATE),
+        };
+        let state = state.map_err(|error| damage.push(error));
         Ok(Self { blocks, rejections, state: state.ok().flatten(), has_damaged_blocks, damage })
     }
 
@@ -219,4 +254,10 @@ impl Reader {
 pub fn hold_replica(path: &Path) -> Result<Option<Lock>> {
     let journal = path.join("journal");
     journal.is_dir().then(|| Directory::real(journal).own()).transpose()
+}
+
+/// Whether two copies of a rejection are of the same one. Either may be redacted.
+pub fn is_same_rejection(ours: &Rejection, theirs: &Rejection) -> bool {
+    id_of(&ours.envelope) == id_of(&theirs.envelope)
+        && (&ours.reason, ours.time_micros) == (&theirs.reason, theirs.time_micros)
 }

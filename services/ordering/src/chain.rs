@@ -13,12 +13,13 @@ use selvage_proto::{
         raft::{Admitted, Request, Response, Submit, forward::Work, request::Call},
     },
 };
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Admission, ENVELOPE_BYTES_MAX, Error, Phase, Unavailable,
+    Admission, Asker, ENVELOPE_BYTES_MAX, Error, Phase, Trial, Unavailable,
     archive::id_of,
+    leader,
     ledger::Ledger,
     replica::{Replica, Undone},
     setup::{self, Setup},
@@ -38,6 +39,7 @@ const PART_BYTES: usize = 2 << 20;
 #[derive(Clone)]
 pub struct Chain {
     pub(crate) setup: Arc<Setup>,
+    pub(crate) asker: Arc<Asker>,
     run: watch::Receiver<Run>,
     /// The last handle to go stops the replica.
     stop: Arc<DropGuard>,
@@ -56,26 +58,6 @@ impl From<Bytes> for Submission {
     fn from(envelope: Bytes) -> Self {
         Self { envelope, traceparent: None }
     }
-}
-
-/// An accepted envelope, and what has become of it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Found {
-    /// As it was first submitted.
-    pub envelope: Bytes,
-    /// What has become of it.
-    pub verdict: Verdict,
-}
-
-/// What has become of an accepted envelope. Any but the first is final.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// It awaits the rules, or its block.
-    Pending,
-    /// A rule rejected it, with this message.
-    Rejected(String),
-    /// It is in a block.
-    Ordered(Height),
 }
 
 /// A chain in numbers, as far as this replica has applied it. All 0 while its files are closed.
@@ -100,7 +82,7 @@ impl Chain {
         setup::check(&setup.config)?;
         let (setup, stop) = (Arc::new(setup), CancellationToken::new());
         let run = Supervisor::start(Arc::clone(&setup), stop.clone()).await?;
-        Ok(Self { setup, run, stop: Arc::new(stop.drop_guard()) })
+        Ok(Self { setup, asker: Arc::default(), run, stop: Arc::new(stop.drop_guard()) })
     }
 
     /// Wakes those who wait, hands over the lead and closes the files, within seconds.
@@ -164,7 +146,11 @@ impl Chain {
             Ok(replica) => replica.status(),
             Err(Unavailable(reason)) => ReplicaStatus { reason, ..ReplicaStatus::default() },
         };
-        ReplicaStatus { phase: self.phase().into(), ..status }
+        ReplicaStatus {
+            phase: self.phase().into(),
+            known_format_level: self.setup.known_format_level,
+            ..status
+        }
     }
 
     /// Its size.
@@ -189,22 +175,19 @@ impl Chain {
     /// Submits envelopes, which keep their order in the chain, and tells what became of each.
     pub async fn submit_all(&self, submissions: Vec<Submission>) -> Vec<Admission> {
         let received_micros = self.setup.now_micros();
-        let mut unfit = Vec::with_capacity(submissions.len());
+        let mut refusals = Vec::with_capacity(submissions.len());
         let mut fit = Vec::with_capacity(submissions.len());
         for Submission { envelope, traceparent } in submissions {
-            unfit.push(match envelope.len() {
-                bytes if bytes > ENVELOPE_BYTES_MAX => Some(Admission::TooLarge),
-                _ if id_of(&envelope).is_empty() => Some(Admission::Malformed),
-                _ => {
-                    let traceparent = traceparent.unwrap_or_default();
-                    fit.push(Admitted { envelope, received_micros, traceparent, half: None });
-                    None
-                }
-            });
+            let refusal = unfit(&envelope);
+            if refusal.is_none() {
+                let traceparent = traceparent.unwrap_or_default();
+                fit.push(Admitted { envelope, received_micros, traceparent, half: None });
+            }
+            refusals.push(refusal);
         }
         let mut answers = self.submit_in_parts(fit).await.into_iter();
-        let answer = |unfit: Option<_>| unfit.or_else(|| answers.next()).unwrap_or_default();
-        let admissions: Vec<Admission> = unfit.into_iter().map(answer).collect();
+        let answer = |refusal: Option<_>| refusal.or_else(|| answers.next()).unwrap_or_default();
+        let admissions: Vec<Admission> = refusals.into_iter().map(answer).collect();
         let micros = self.setup.now_micros().saturating_sub(received_micros);
         self.setup.meters.admission.observe(micros as f64 / 1e6);
         admissions.iter().for_each(|admission| self.setup.meters.count(*admission));
@@ -260,34 +243,13 @@ impl Chain {
         vec![admission; count]
     }
 
-    /// The envelope that was accepted under `id`, if any.
-    pub async fn find(&self, id: &str) -> Result<Option<Found>, Unavailable> {
+    /// What [`Self::submit_all`] and then the rules would make of `submissions` now. It records
+    /// nothing.
+    pub async fn try_out(&self, submissions: Vec<Submission>) -> Result<Vec<Trial>, Unavailable> {
         let replica = self.replica()?;
-        let found = find(&replica.ledger, id).await?;
-        if found.as_ref().is_some_and(|found| found.verdict != Verdict::Pending) {
-            return Ok(found);
-        }
-        match replica.catch_up(self.patience()).await {
-            Ok(()) => find(&replica.ledger, id).await,
-            Err(unavailable) => found.map(Some).ok_or(unavailable),
-        }
-    }
-
-    /// As [`Self::find`], but waits up to `patience` for a final verdict.
-    pub async fn wait(&self, id: &str, patience: Duration) -> Result<Option<Found>, Unavailable> {
-        let replica = self.replica()?;
-        let (ledger, mut progress) = (&replica.ledger, replica.ledger.progress());
-        if ledger.find_unsealed(id).is_none() {
-            match self.find(id).await? {
-                Some(Found { verdict: Verdict::Pending, .. }) => {}
-                settled => return Ok(settled),
-            }
-        }
-        let sealed = async {
-            while ledger.find_unsealed(id).is_some() && progress.changed().await.is_ok() {}
-        };
-        ledger.halt.token.run_until_cancelled(timeout(patience, sealed)).await;
-        find(ledger, id).await
+        replica.catch_up(self.patience()).await?;
+        let envelopes = submissions.into_iter().map(|submission| submission.envelope);
+        replica.ledger.read(move |ledger| Ok(leader::try_out(ledger, envelopes))).await
     }
 
     /// Asks for blocks of all that is accepted, full or not. Only the blocks prove that it is done.
@@ -301,6 +263,13 @@ impl Chain {
         let status = self.command(Work::Lockdown(lockdown)).await?.status;
         self.replica()?.catch_up(self.patience()).await?;
         Ok(status.is_some_and(|status| status.lockdown))
+    }
+
+    /// Lets the replicas that may have lost entries go on without the members that they wait for.
+    /// Returns those members' addresses: none, if no replica waits. The chain records the choice as
+    /// that of `administrator`.
+    pub async fn accept_loss(&self, administrator: &str) -> Result<Vec<String>, Unavailable> {
+        self.replica()?.accept_loss_everywhere(administrator).await
     }
 
     /// Block `number`, if the chain has it.
@@ -375,7 +344,10 @@ impl Chain {
     }
 }
 
-async fn find(ledger: &Arc<Ledger>, id: &str) -> Result<Option<Found>, Unavailable> {
-    let id = id.to_owned();
-    ledger.read(move |ledger| ledger.find(&id)).await
+/// Why no chain could take `envelope`, if none could.
+pub(crate) fn unfit(envelope: &Bytes) -> Option<Admission> {
+    match envelope.len() {
+        bytes if bytes > ENVELOPE_BYTES_MAX => Some(Admission::TooLarge),
+        _ => id_of(envelope).is_empty().then_some(Admission::Malformed),
+    }
 }

@@ -37,8 +37,10 @@ pub(crate) use self::{
     coordinator::coordinate,
 };
 use crate::{
-    Admission, Candidate, Chain, Error, Found, Unavailable, Verdict, blocking, ledger::Ledger,
-    setup::Setup,
+    Admission, Candidate, Chain, Error, Found, Unavailable, Verdict, blocking,
+    ledger::Ledger,
+    rejection::Gist,
+    setup::{self, Setup},
 };
 
 /// Carries letters to other chains. It may lose, delay or repeat them, but never forges one.
@@ -116,14 +118,12 @@ impl Chain {
             while ledger.state().book.standing(id).is_some() && progress.changed().await.is_ok() {}
         };
         ledger.halt.token.run_until_cancelled(timeout(patience, settled)).await;
-        let id = id.to_owned();
+        let (id, asker) = (id.to_owned(), Arc::clone(&self.asker));
         let look = move |ledger: &Ledger| {
-            Ok(look_up(ledger, &id)?.and_then(|(event, standing)| {
-                event.route().map(|(source, destination)| Crossing {
-                    source,
-                    destination,
-                    standing,
-                })
+            let namespace = ledger.setup.identity.namespace();
+            let record = look_up(ledger, &id)?.filter(|it| asker.may_see(&it.found, namespace));
+            Ok(record.and_then(|Record { gist, standing, .. }| {
+                gist.route().map(|(source, destination)| Crossing { source, destination, standing })
             }))
         };
         ledger.read(look).await
@@ -164,13 +164,11 @@ fn first_half(setup: &Setup, offer: Offer) -> Option<Admitted> {
 
 /// The envelope of this chain's `event` in a transaction, and what the rules make of it. Blocks.
 fn certified(setup: &Setup, event: Event, letter: &Letter) -> (Bytes, Result<(), String>) {
-    let (event, endorser) = (mark(event, letter), setup.identity.endorser());
-    let envelope = event.wrap(setup.identity.channel_id(), setup.identity.namespace(), |tx| {
-        endorser.map(|endorser| endorser.endorse(tx)).unwrap_or_default()
-    });
+    let event = mark(event, letter);
+    let envelope = setup::wrap(&setup.identity, &event);
     let candidate =
         Candidate { chain: &setup.name, id: &event.id, envelope: &envelope, event: Some(&event) };
-    let verdict = match endorser {
+    let verdict = match setup.identity.endorser() {
         Some(_) => setup.hooks.certify(&candidate),
         None => Err("its identity has no endorsement key, so it takes no events".into()),
     };
@@ -190,25 +188,35 @@ fn refusal(chain: &str, reason: &str) -> Decision {
     Decision { commit: false, reason: format!("{chain} refused: {reason:.900}") }
 }
 
-/// The event with this id, and its standing supposing that it is part of a transaction. Blocks.
-fn look_up(ledger: &Ledger, id: &str) -> Result<Option<(Event, Standing)>, Error> {
+/// An envelope on record, and its standing supposing that it is part of a transaction.
+struct Record {
+    found: Found,
+    gist: Gist,
+    standing: Standing,
+}
+
+/// The transaction's envelope with this id, or else any other that has the id. Blocks.
+fn look_up(ledger: &Ledger, id: &str) -> Result<Option<Record>, Error> {
     let state = ledger.state();
     let unsealed = state.unsealed(id).map(|unsealed| {
         let decided = match decision(&unsealed.admitted) {
             Some(Decision { commit: false, reason }) => Standing::RolledBack(reason.clone()),
             _ => Standing::Committed,
         };
-        (unsealed.envelope().clone(), state.book.standing(id).unwrap_or(decided))
+        let found = Found { envelope: unsealed.envelope().clone(), verdict: Verdict::Pending };
+        (found, state.book.standing(id).unwrap_or(decided))
     });
     drop(state);
-    let sealed = |Found { envelope, verdict }| match verdict {
-        Verdict::Rejected(reason) => (envelope, Standing::RolledBack(reason)),
-        _ => (envelope, ledger.state().book.standing(id).unwrap_or(Standing::Committed)),
-    };
-    let found = match unsealed {
-        None => ledger.archive.find(id)?.map(sealed),
-        unsealed => unsealed,
-    };
-    let namespace = ledger.setup.identity.namespace();
-    Ok(found.and_then(|(envelope, standing)| Some((Event::read(&envelope, namespace)?, standing))))
+    let sealed = ledger.archive.records(id)?.into_iter().map(|found| {
+        let standing = match &found.verdict {
+            Verdict::Rejected(reason) => Standing::RolledBack(reason.clone()),
+            _ => ledger.state().book.standing(id).unwrap_or(Standing::Committed),
+        };
+        (found, standing)
+    });
+    let records = unsealed.into_iter().chain(sealed).map(|(found, standing)| {
+        let gist = Gist::of(&found.envelope, ledger.setup.identity.namespace());
+        Record { found, gist, standing }
+    });
+    Ok(records.min_by_key(|record| record.gist.route().is_none()))
 }

@@ -19,6 +19,32 @@ pub enum Error {
     /// The chain's keys or block 0 cannot be read or made.
     #[error("cannot use the chain identity in {}", .0.display())]
     Identity(PathBuf, #[source] Box<dyn std::error::Error + Send + Sync>),
+    /// A chain with one replica has not been founded here.
+    #[error(
+        "{} holds no chain. If the chain exists, mount its volume there, or bring it back with \
+         `selvage chain restore`. To found a new chain, run `selvage chain init` with these settings",
+        .0.display()
+    )]
+    NotFounded(PathBuf),
+    /// A replica that has peers lacks the chain's identity.
+    #[error(
+        "{} holds no chain identity. If the chain exists, mount or copy its identity there; if all \
+         its volumes are lost, bring it back with `selvage chain restore`. To found a new chain, run \
+         `selvage chain init` with the first peer's settings",
+        .0.display()
+    )]
+    NoIdentity(PathBuf),
+    /// The directory that should get a new chain has one.
+    #[error("{} already holds a chain, and a chain is founded only once", .0.display())]
+    Occupied(PathBuf),
+    /// The identity has been used to found a chain before.
+    #[error(
+        "the chain with the identity in {} has been founded before, and a second founding would \
+         begin another history. Mount the chain's volume, or bring it back with `selvage chain \
+         restore`. For a new chain, name a new identity-path",
+        .0.display()
+    )]
+    FoundedBefore(PathBuf),
     /// The data belongs with another identity.
     #[error("{} holds another chain: its block 0 is not that of the identity", .0.display())]
     OtherChain(PathBuf),
@@ -31,6 +57,21 @@ pub enum Error {
     /// A later release wrote to the journal.
     #[error("journal entry {0} is of a kind that this release does not know; use a newer release")]
     UnknownEntry(u64),
+    /// The chain is at a format level that a later release introduced.
+    #[error(
+        "the chain is at format level {0}, which this release does not know; use a newer release"
+    )]
+    UnknownLevel(u32),
+    /// The only replica of a chain has lost entries that it had synced.
+    #[error(
+        "the newest segment in {} ends before entries that were synced, and no other replica has \
+         them. Put the whole file back, or go on without them with `selvage chain restore`",
+        .0.display()
+    )]
+    JournalCutShort(PathBuf),
+    /// The volume has turned out to be a copy, for this reason. The replica starts again.
+    #[error("{0}")]
+    Copied(String),
     /// The files contradict each other, or the leader.
     #[error("{0}; empty this replica's volume if others are healthy, or else restore a backup")]
     Inconsistent(&'static str),
@@ -46,6 +87,8 @@ impl Error {
             self,
             Self::Storage(storage::Error::Corrupt { .. } | storage::Error::Missing(_))
                 | Self::UnknownEntry(_)
+                | Self::UnknownLevel(_)
+                | Self::JournalCutShort(_)
                 | Self::Inconsistent(_)
         )
     }

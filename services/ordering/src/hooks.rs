@@ -10,6 +10,8 @@ use std::{sync::Arc, time::SystemTime};
 use bytes::Bytes;
 use selvage_event::{Event, SYSTEM_ENTITY};
 
+const REASON_BYTES_MAX: usize = 1024;
+
 /// The rules and the finalizer of a chain. By default everything passes and nothing is added.
 #[derive(Clone, Default)]
 pub struct Hooks {
@@ -25,8 +27,14 @@ impl Hooks {
         if candidate.event.is_some_and(|event| event.entity == SYSTEM_ENTITY) {
             return Ok(());
         }
-        self.rules.iter().try_for_each(|rule| rule.check(candidate))
+        self.rules.iter().try_for_each(|rule| rule.check(candidate)).map_err(shortened)
     }
+}
+
+/// The reason for a rejection, cut to the length that a chain keeps.
+pub(crate) fn shortened(mut reason: String) -> String {
+    reason.truncate(reason.floor_char_boundary(REASON_BYTES_MAX));
+    reason
 }
 
 /// A condition that an accepted envelope must meet to enter a block.

@@ -1,27 +1,21 @@
 //! The chains of one process, on the real disk and network.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::SystemTime,
-};
+mod init;
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::RwLock;
 use selvage_config::Ordering;
-use selvage_identity::{ChainIdentity, file};
 use selvage_runtime::{Listener, metrics};
 use selvage_storage::Directory;
-use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
+pub use self::init::{Founded, init};
 use crate::{
-    Chain, Error, Hooks, blocking, gauges, grpc,
+    Chain, Error, FORMAT_LEVEL, Hooks, blocking, gauges, grpc,
     meters::Meters,
     setup::{self, Setup},
 };
@@ -45,10 +39,23 @@ struct Shared {
 impl Host {
     /// Opens the chain that `config` names, whose gRPC services will be at `grpc`. The chain
     /// becomes ready a little later, or once it has found its peers.
-    pub async fn start(
+    ///
+    /// A chain with one replica must have been founded by [`init`]. So a volume that is not mounted
+    /// cannot begin another history.
+    pub async fn open(config: Ordering, grpc: SocketAddr, hooks: Hooks) -> Result<Self, Error> {
+        Self::new(config, grpc, hooks, false).await
+    }
+
+    /// As [`Self::open`], but founds a chain with one replica if it has never been founded.
+    pub async fn start(config: Ordering, grpc: SocketAddr, hooks: Hooks) -> Result<Self, Error> {
+        Self::new(config, grpc, hooks, true).await
+    }
+
+    async fn new(
         mut config: Ordering,
         grpc: SocketAddr,
         hooks: Hooks,
+        may_found: bool,
     ) -> Result<Self, Error> {
         setup::check(&config)?;
         config.server.endpoint.port = grpc.port();
@@ -61,15 +68,17 @@ impl Host {
             chains: RwLock::default(),
             opening: Mutex::default(),
         }));
-        host.create(&host.0.config.chain).await?;
+        host.open_chain(&host.0.config.chain, may_found).await?;
         Ok(host)
     }
 
     /// The chain `name`, and whether this call had to open or make it.
     pub async fn create(&self, name: &str) -> Result<(Chain, bool), Error> {
-        if !is_name(name) {
-            return Err(Error::Name(name.chars().take(2 * NAME_BYTES_MAX).collect()));
-        }
+        self.open_chain(name, true).await
+    }
+
+    async fn open_chain(&self, name: &str, may_found: bool) -> Result<(Chain, bool), Error> {
+        check_name(name)?;
         let _opening = self.0.opening.lock().await;
         if let Some(chain) = self.chain(name) {
             return Ok((chain, false));
@@ -82,7 +91,7 @@ impl Host {
         }
         let (hooks, host) = (self.0.hooks.clone(), Arc::downgrade(&self.0));
         let neighbours = Box::new(move |name: &str| Self(host.upgrade()?).chain(name));
-        let setup = blocking(move || real_setup(config, hooks, neighbours)).await?;
+        let setup = blocking(move || real_setup(config, hooks, neighbours, may_found)).await?;
         let chain = Chain::start(setup).await?;
         self.0.chains.write().insert(name.into(), chain.clone());
         Ok((chain, true))
@@ -167,11 +176,10 @@ fn real_setup(
     config: Ordering,
     hooks: Hooks,
     neighbours: grpc::Neighbours,
+    may_found: bool,
 ) -> Result<Setup, Error> {
     let directory = config.data_path.join(&config.chain);
-    let path = config.identity_path.clone().unwrap_or_else(|| directory.join(IDENTITY));
-    let identity =
-        identity(&config, &directory, &path).map_err(|error| Error::Identity(path, error))?;
+    let identity = init::identity(&config, may_found)?;
     let key = identity.orderer().key().clone();
     Ok(Setup {
         name: config.chain.clone(),
@@ -181,32 +189,12 @@ fn real_setup(
         directory: Directory::real(directory),
         clock: Arc::new(SystemTime::now),
         fresh_id: rand::random_range(1..=u64::MAX),
+        known_format_level: FORMAT_LEVEL,
         transport: Arc::new(grpc::Dialer::new(config.cluster.tls.clone())),
         courier: Arc::new(grpc::Post::new(key, &config.cross_chain.peers, neighbours)),
         meters: Meters::exported(),
         config,
     })
-}
-
-/// Reads the identity at `path`, making it first for a chain that is new.
-fn identity(
-    config: &Ordering,
-    data: &Path,
-    path: &Path,
-) -> Result<ChainIdentity, Box<dyn std::error::Error + Send + Sync>> {
-    let exists = || path.join(file::GENESIS).exists();
-    if !exists() && !config.cluster.managed && !data.join("blocks").exists() {
-        let read = |root: &PathBuf| {
-            fs::read_to_string(root).map_err(|error| format!("{}: {error}", root.display()))
-        };
-        let roots: Vec<_> =
-            config.server.tls.ca_cert_paths.iter().map(read).collect::<Result<_, _>>()?;
-        let endpoint = config.cluster.peers.first().unwrap_or(&config.server.endpoint).to_string();
-        let fresh = ChainIdentity::generate(&channel_id(&config.chain), &endpoint, &roots)?;
-        // Replicas that share the directory may race to make it, and all use the winner's.
-        fresh.write(path).or_else(|error| if exists() { Ok(()) } else { Err(error) })?;
-    }
-    Ok(ChainIdentity::read(path)?)
 }
 
 /// Whether a chain may be called so.
@@ -215,11 +203,7 @@ pub fn is_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
-/// Fabric allows fewer names than HieraChain. A derived id has a dot, which no name has.
-fn channel_id(name: &str) -> String {
-    let plain = name.to_ascii_lowercase().replace('_', "-");
-    if plain == name && name.starts_with(|first: char| first.is_ascii_lowercase()) {
-        return plain;
-    }
-    format!("chain.{plain}.{}", hex::encode(&Sha256::digest(name)[..8]))
+fn check_name(name: &str) -> Result<(), Error> {
+    let shown = || name.chars().take(2 * NAME_BYTES_MAX).collect();
+    is_name(name).then_some(()).ok_or_else(|| Error::Name(shown()))
 }

@@ -4,11 +4,12 @@
 //! one Accept and one Seal, and takes the next lot when those are applied. So a sync and a round of
 //! replication are paid per lot, lots grow with the load, and a lone event waits for no timer.
 
+mod cutting;
 mod members;
 mod screen;
 mod sealer;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::OptionFuture};
 use openraft::ReadPolicy;
@@ -26,7 +27,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
+pub use self::screen::Trial;
+pub(crate) use self::screen::try_out;
 use self::{
+    cutting::Demand,
     screen::{Screen, Screened},
     sealer::{Sealer, Step},
 };
@@ -50,8 +54,7 @@ pub(crate) struct Leader {
     raft: Raft,
     ledger: Arc<Ledger>,
     proposals: queue::Sender<Proposal>,
-    /// What was accepted until then is overdue.
-    flushed: watch::Sender<Instant>,
+    demand: watch::Sender<Demand>,
 }
 
 enum Proposal {
@@ -86,12 +89,14 @@ impl Leader {
             ledger.halt.raise(Error::Inconsistent("the journal ends before the stored blocks"));
             return std::future::pending().await;
         }
+        members::raise_level(raft, ledger, &BTreeSet::new()).await;
         // Only submissions that have room come here, and that is the bound.
         let unlimited = Limits { items: usize::MAX, bytes: usize::MAX };
         let (proposals, queue) = queue::bounded("ordering.proposals", unlimited);
-        let flushed = watch::Sender::new(Instant::now());
+        let now = Instant::now();
+        let demand = watch::Sender::new(Demand { flushed: now, awaited: now });
         let leader =
-            Arc::new(Self { raft: raft.clone(), ledger: Arc::clone(ledger), proposals, flushed });
+            Arc::new(Self { raft: raft.clone(), ledger: Arc::clone(ledger), proposals, demand });
         open(Arc::clone(&leader));
         tokio::select! {
             never = leader.propose(queue) => never,
@@ -119,7 +124,14 @@ impl Leader {
                 });
             }
             Work::Flush(()) => {
-                self.flushed.send_replace(Instant::now());
+                self.demand.send_modify(|demand| demand.flushed = Instant::now());
+                return Ok(done);
+            }
+            Work::Hurry(id) => {
+                let since = self.ledger.state().unsealed(&id).map(|unsealed| unsealed.since);
+                if let Some(since) = since {
+                    self.demand.send_modify(|it| it.awaited = since.max(it.awaited));
+                }
                 return Ok(done);
             }
             Work::Lockdown(lockdown) => Some(Kind::Lockdown(lockdown)),
@@ -234,15 +246,15 @@ impl Leader {
     }
 
     async fn seal(&self) -> Infallible {
-        let (mut progress, mut flushes) = (self.ledger.progress(), self.flushed.subscribe());
+        let (mut progress, mut demands) = (self.ledger.progress(), self.demand.subscribe());
         let mut certified = 0;
         loop {
             progress.mark_unchanged();
-            let flushed = *flushes.borrow_and_update();
+            let demand = *demands.borrow_and_update();
             let ledger = Arc::clone(&self.ledger);
             let step;
             (step, certified) =
-                blocking(move || Sealer { ledger: &ledger, certified, flushed }.step()).await;
+                blocking(move || Sealer { ledger: &ledger, certified, demand }.step()).await;
             match step {
                 Step::Seal(seal, mut spans) => {
                     let (reply, effect) = oneshot::channel();
@@ -256,7 +268,7 @@ impl Leader {
                 Step::Continue => {}
                 Step::Wait(until) => tokio::select! {
                     _ = progress.changed() => {}
-                    _ = flushes.changed() => {}
+                    _ = demands.changed() => {}
                     Some(()) = OptionFuture::from(until.map(tokio::time::sleep_until)) => {}
                 },
                 Step::Failed(reason) => {

@@ -12,7 +12,7 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
-    Error, Found, Unavailable, Verdict,
+    Error, FORMAT_LEVEL, Found, Unavailable, Verdict,
     archive::Archive,
     blocking,
     error::Halt,
@@ -92,28 +92,12 @@ impl Ledger {
         unavailable
     }
 
-    pub(crate) fn find_unsealed(&self, id: &str) -> Option<Found> {
-        let envelope = self.state().unsealed(id)?.envelope().clone();
-        Some(Found { envelope, verdict: Verdict::Pending })
-    }
-
-    /// Blocks.
-    pub(crate) fn find(&self, id: &str) -> Result<Option<Found>, Error> {
-        self.find_unsealed(id).map_or_else(|| self.archive.find(id), |found| Ok(Some(found)))
-    }
-
-    /// What [`Self::find`] says of each of `ids`. Those that were submitted together lie side by
-    /// side, so one look-up finds all of them that share a block. Blocks.
-    pub(crate) fn verdicts(&self, ids: &[String]) -> Result<Vec<Option<Verdict>>, Error> {
-        let mut verdicts = Vec::with_capacity(ids.len());
-        while let [id, later @ ..] = &ids[verdicts.len()..] {
-            verdicts.push(self.find(id)?.map(|found| found.verdict));
-            if let Some(&Some(Verdict::Ordered(at))) = verdicts.last() {
-                let heights = self.archive.following(at, later)?;
-                verdicts.extend(heights.into_iter().map(|at| Some(Verdict::Ordered(at))));
-            }
-        }
-        Ok(verdicts)
+    /// Every record of `id`: first the envelope that is pending or in a block, then the rejections,
+    /// oldest first. One that is just getting its verdict may show twice. Blocks.
+    pub(crate) fn records(&self, id: &str) -> Result<Vec<Found>, Error> {
+        let pending = self.state().unsealed(id).map(|unsealed| unsealed.envelope().clone());
+        let pending = pending.map(|envelope| Found { envelope, verdict: Verdict::Pending });
+        Ok(pending.into_iter().chain(self.archive.records(id)?).collect())
     }
 
     /// Applies a journal entry, and returns whether it took effect. Blocks.
@@ -127,13 +111,19 @@ impl Ledger {
             Kind::Cross(step) => self.state.write().cross(step, Instant::now()),
             Kind::Lockdown(lockdown) => self.state.write().lockdown = lockdown,
             Kind::Declare(declaration) => self.state.write().declaration = declaration,
+            Kind::FormatLevel(level) => {
+                let current = &mut self.state.write().format_level;
+                *current = known(level)?.max(*current);
+            }
             Kind::Blank(()) | Kind::Membership(_) => {}
         }
         Ok(true)
     }
 
     fn seal(&self, seal: &Seal) -> Result<bool, Error> {
-        let Some(sealed) = self.state().sealed(seal)? else { return Ok(false) };
+        let Some(sealed) = self.state().sealed(seal, self.setup.identity.namespace())? else {
+            return Ok(false);
+        };
         let rejected = self.archive.add_rejections(seal.rejections, &sealed.rejections)?;
         self.setup.meters.rejected.inc_by(rejected as u64);
         for ((block, submitted), cut) in sealed.blocks.iter().zip(&seal.cuts) {
@@ -163,6 +153,7 @@ impl Ledger {
 
     /// Replaces the state. The archive must hold what the snapshot builds on. Blocks.
     pub(crate) fn restore(&self, snapshot: Snapshot) -> Result<(), Error> {
+        known(snapshot.format_level)?;
         let state = State::restore(snapshot, self.setup.identity.namespace(), Instant::now());
         let newest = self.archive.block(state.head.height.saturating_sub(1))?;
         if newest.is_none_or(|newest| Head::of(&newest) != state.head)
@@ -193,6 +184,10 @@ impl Ledger {
         let before = self.room.set_unsealed(load);
         self.setup.meters.unsealed.inc_by(load.envelopes as i64 - before.envelopes as i64);
     }
+}
+
+fn known(level: u32) -> Result<u32, Error> {
+    if level <= FORMAT_LEVEL { Ok(level) } else { Err(Error::UnknownLevel(level)) }
 }
 
 impl Drop for Ledger {

@@ -17,15 +17,19 @@ pub mod backup;
 mod chain;
 mod cross;
 mod error;
+mod founding;
 mod gauges;
 mod grpc;
 mod hooks;
 mod host;
 mod leader;
 mod ledger;
+mod level;
+mod lookup;
 mod meters;
 mod raft;
 mod reads;
+mod rejection;
 mod replica;
 mod room;
 mod setup;
@@ -34,12 +38,16 @@ mod state;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod volume;
 
-pub use chain::{Chain, Figures, Found, Submission, Verdict};
+pub use chain::{Chain, Figures, Submission};
 pub use cross::{Crossing, Offer, Standing};
 pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
-pub use host::{Host, is_name as is_chain_name};
+pub use host::{Founded, Host, init, is_name as is_chain_name};
+pub use leader::Trial;
+pub use level::FORMAT_LEVEL;
+pub use lookup::{Asker, Found, Verdict};
 pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};
 

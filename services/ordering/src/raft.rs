@@ -14,7 +14,7 @@ use selvage_proto::selvage::v1::raft::entry::Kind;
 pub(crate) use self::{
     journal::Journal,
     machine::Machine,
-    network::{Peers, Transport, answer},
+    network::{PROBE_TIMEOUT, Peers, Transport, answer},
 };
 use crate::Error;
 
@@ -54,21 +54,23 @@ impl fmt::Debug for Command {
 /// Bounds a start's replay where entries are too small for `journal.snapshot-bytes` to do so.
 const SNAPSHOT_ENTRIES: u64 = 10_000;
 
-pub(crate) fn config(settings: &Ordering) -> Result<Config, Error> {
+pub(crate) fn config(settings: &Ordering, may_stand: bool) -> Result<Config, Error> {
     // A follower waits out the leader's lease, which is the longest timeout, and then its own.
     let silence = settings.cluster.election_timeout.0.as_millis() as u64;
     let config = Config {
         election_timeout_min: silence / 4,
         election_timeout_max: silence / 2,
         heartbeat_interval: silence / 10,
+        enable_elect: may_stand,
         // A replica that was cut off or removed must not unseat a leader.
         enable_pre_vote: Some(true),
         // The commit index is not stored, so a leader that restarts must learn it by an election.
         enable_leader_restore: Some(false),
-        // Otherwise a follower whose volume was rolled back makes the leader panic.
+        // A follower whose volume was put back to an older copy is sent what it has lost.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_ENTRIES),
-        max_in_snapshot_log_to_keep: settings.journal.kept_entries,
+        // The replica says what to purge. Raft's own policy must not be mixed with that.
+        max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
     };
     config.validate().map_err(|error| Error::Raft(error.to_string()))

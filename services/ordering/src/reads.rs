@@ -1,31 +1,12 @@
-//! Reads of many things at once, for those who follow a chain or check a long list against it.
+//! Reads of many blocks, for those who follow a chain.
 
-use std::{ops::Range, time::Duration};
+use std::ops::Range;
 
 use selvage_proto::common::Block;
-use tokio::time::{Instant, timeout_at};
 
-use crate::{Chain, Unavailable, Verdict};
+use crate::{Chain, Unavailable};
 
 impl Chain {
-    /// As [`Self::wait`] for each of `ids`, at the cost of one call to the leader for all.
-    pub async fn verdicts(
-        &self,
-        ids: Vec<String>,
-        patience: Duration,
-    ) -> Result<Vec<Option<Verdict>>, Unavailable> {
-        let (replica, deadline) = (self.replica()?, Instant::now() + patience);
-        replica.catch_up(self.patience()).await?;
-        let (ledger, mut progress) = (&replica.ledger, replica.ledger.progress());
-        let sealed = async {
-            for id in &ids {
-                while ledger.find_unsealed(id).is_some() && progress.changed().await.is_ok() {}
-            }
-        };
-        ledger.halt.token.run_until_cancelled(timeout_at(deadline, sealed)).await;
-        ledger.read(move |ledger| ledger.verdicts(&ids)).await
-    }
-
     /// How many blocks the leader had when this was called, or more.
     pub async fn height(&self) -> Result<u64, Unavailable> {
         let replica = self.replica()?;

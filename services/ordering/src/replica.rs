@@ -1,12 +1,14 @@
 //! One run of a chain on this node: from opening its files to a failure or a shutdown.
 
 mod forward;
-pub(crate) mod founding;
+mod founding;
+pub(crate) mod probation;
+mod survey;
+mod upkeep;
 
-use std::{
-    collections::BTreeMap, convert::Infallible, future::pending, mem, sync::Arc, time::Duration,
-};
+use std::{collections::BTreeMap, convert::Infallible, mem, sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use openraft::{
     ServerState,
     async_runtime::{RecvError, WatchReceiver},
@@ -25,6 +27,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::Status;
 
 pub(crate) use self::forward::Undone;
+use self::probation::Probation;
 use crate::{
     Error, Phase,
     archive::Archive,
@@ -34,6 +37,7 @@ use crate::{
     ledger::Ledger,
     raft::{self, Journal, Machine, Peers, Raft},
     setup::Setup,
+    volume::Volume,
 };
 
 /// How long a replica stays in service without word from a leader. An election takes less.
@@ -41,11 +45,18 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long each of the steps before stopping may take.
 const CLOSING_STEP: Duration = Duration::from_secs(1);
 
+const EMPTY: &str = "it is empty, and waits for the leader of a founded chain to call";
+const EMPTY_ADVICE: &str = "If all replicas are empty, mount their volumes, or bring the chain back \
+    with `selvage chain restore`. A new chain is founded with `selvage chain init`";
+
 pub(crate) struct Replica {
     id: u64,
     pub(crate) raft: Raft,
     pub(crate) ledger: Arc<Ledger>,
+    journal: Journal,
+    volume: Arc<Volume>,
     peers: Peers,
+    probation: parking_lot::Mutex<Probation>,
     /// Held while the founder is being decided.
     founding: Mutex<()>,
     /// The leader's id and address, as far as this replica knows.
@@ -53,7 +64,7 @@ pub(crate) struct Replica {
     /// The way in, while this replica leads.
     leader: RwLock<Option<Arc<Leader>>>,
     /// Why it is not in service, if it is not.
-    pub(crate) impediment: watch::Sender<Option<&'static str>>,
+    pub(crate) impediment: watch::Sender<Option<String>>,
     /// It takes no more work.
     closing: CancellationToken,
 }
@@ -66,28 +77,52 @@ impl Replica {
         distrust_index: bool,
     ) -> Result<Self, Error> {
         let (setup, token, halt) = (Arc::clone(setup), open_files.token(), Halt::default());
-        let (journal, record, ledger) = blocking(move || -> Result<_, Error> {
+        let (journal, volume, record, ledger) = blocking(move || -> Result<_, Error> {
             let journal = Journal::open(&setup, &halt, token.clone())?;
             let archive = Archive::open(&setup, distrust_index)?;
-            let record = founding::record(&setup)?;
-            Ok((journal, record, Arc::new(Ledger::new(setup, archive, halt, token))))
+            let record = crate::founding::record(&setup)?;
+            let volume = Arc::new(Volume::open(&setup, &journal, &halt)?);
+            Ok((journal, volume, record, Arc::new(Ledger::new(setup, archive, halt, token))))
         })
         .await?;
-        let (peers, machine) =
-            (Peers::new(&ledger, record.founder), Machine::new(Arc::clone(&ledger)));
-        let config = Arc::new(raft::config(&ledger.setup.config)?);
-        let raft = Raft::new(record.id, config, peers.clone(), journal, machine).await;
-        Ok(Self {
+        let (peers, doubt) = (Peers::new(&ledger, &volume, record), volume.doubt());
+        // An empty replica has nothing to lose.
+        let doubt = doubt.filter(|_| record.founder != 0);
+        let machine = Machine::new(Arc::clone(&ledger), journal.clone());
+        let config = Arc::new(raft::config(&ledger.setup.config, doubt.is_none())?);
+        let raft = Raft::new(record.id, config, peers.clone(), journal.clone(), machine).await;
+        let replica = Self {
             id: record.id,
             raft: raft.map_err(|fatal| cause(&ledger, fatal))?,
             ledger,
+            journal,
+            volume,
             peers,
+            probation: parking_lot::Mutex::new(Probation::new(doubt)),
             founding: Mutex::default(),
             known_leader: watch::Sender::default(),
             leader: RwLock::default(),
-            impediment: watch::Sender::new(Some("it is recovering")),
+            impediment: watch::Sender::new(Some("it is recovering".into())),
             closing: CancellationToken::new(),
-        })
+        };
+        if let Err(error) = replica.begin().await {
+            let _ = timeout(CLOSING_STEP, replica.raft.shutdown()).await;
+            return Err(error);
+        }
+        Ok(replica)
+    }
+
+    /// Notes the start on the volume, unless that has lost what nobody can bring back.
+    async fn begin(&self) -> Result<(), Error> {
+        let members =
+            self.raft.with_raft_state(|it| it.membership_state.effective().nodes().count());
+        if self.volume.is_cut_short() && members.await == Ok(1) {
+            return Err(Error::JournalCutShort(
+                Journal::directory(&self.ledger.setup).path().into(),
+            ));
+        }
+        let is_empty = self.peers.founder() == 0;
+        self.volume.start(is_empty).await.map_err(|status| cause(&self.ledger, status.message()))
     }
 
     /// Runs until it fails, or until `stop` and a hand-over. Its Raft is stopped afterwards.
@@ -95,14 +130,15 @@ impl Replica {
         let outcome = tokio::select! {
             () = self.ledger.halt.token.cancelled() => Err(cause(&self.ledger, "it was halted")),
             error = self.follow_role() => Err(error),
-            never = self.found_if_first() => match never {},
+            never = self.keep_in_touch() => match never {},
             never = self.follow_standing() => match never {},
-            never = self.take_snapshots() => match never {},
+            never = self.keep_up() => match never {},
             () = self.close(stop) => Ok(()),
         };
         self.closing.cancel();
         self.ledger.halt.token.cancel();
-        let _ = timeout(CLOSING_STEP, self.raft.shutdown()).await;
+        let stopped = OptionFuture::from(outcome.is_ok().then(|| self.volume.stop()));
+        let _ = timeout(CLOSING_STEP, async { tokio::join!(self.raft.shutdown(), stopped) }).await;
         outcome
     }
 
@@ -167,20 +203,42 @@ impl Replica {
                 caught_up = Some(Instant::now());
             }
 
-            let impediment = if self.peers.founder() == 0 {
-                Some("it is empty, and waits for the chain to be founded or for its leader to call")
-            } else if self.known_leader.borrow().is_none() && caught_up.is_none() {
-                Some("it knows no leader: most of the chain's replicas must be running")
-            } else if caught_up.is_none_or(|at| at.elapsed() > grace) {
-                Some("it is behind the leader, or out of touch with most of the chain's replicas")
-            } else if !self.is_voter() {
-                Some("it is not one of the chain's voters")
-            } else {
-                None
-            };
-            self.impediment.send_if_modified(|old| mem::replace(old, impediment) != impediment);
+            let impediment = self.find_impediment(caught_up.map(|at| at.elapsed() <= grace));
+            let is_new =
+                self.impediment.send_if_modified(|old| mem::replace(old, impediment) != *old);
+            // These may need a person. The others come and go with every election.
+            if is_new && (self.peers.founder() == 0 || self.probation_impediment().is_some()) {
+                let reason = self.impediment.borrow().clone().unwrap_or_default();
+                tracing::warn!(chain = setup.name, "this replica is not ready: {reason}");
+            }
             sleep(setup.tick()).await;
         }
+    }
+
+    /// `in_touch` is whether it has caught up with a leader lately, if it ever has.
+    fn find_impediment(&self, in_touch: Option<bool>) -> Option<String> {
+        if self.peers.founder() == 0 {
+            let is_managed = self.ledger.setup.config.cluster.managed;
+            return Some(if is_managed {
+                EMPTY.into()
+            } else {
+                format!("{EMPTY}. {EMPTY_ADVICE}")
+            });
+        }
+        let hearsay = || self.probation.lock().hearsay().filter(|_| in_touch != Some(true));
+        self.probation_impediment().or_else(hearsay).or_else(|| {
+            let reason = match in_touch {
+                None if self.known_leader.borrow().is_none() => {
+                    "it knows no leader: most of the chain's replicas must be running"
+                }
+                None | Some(false) => {
+                    "it is behind the leader, or out of touch with most of the chain's replicas"
+                }
+                Some(true) if self.is_voter() => return None,
+                Some(true) => "it is not one of the chain's voters",
+            };
+            Some(reason.into())
+        })
     }
 
     /// Whether its vote counts whatever becomes of a change that is under way. Only then can the
@@ -204,19 +262,6 @@ impl Replica {
         while !done() {
             let _ = self.work(Work::Flush(())).await;
             let _ = timeout(self.ledger.setup.tick(), progress.changed()).await;
-        }
-    }
-
-    async fn take_snapshots(&self) -> Infallible {
-        let interval = u64::from(self.ledger.setup.config.journal.snapshot_bytes).max(1);
-        let (mut progress, mut last) = (self.ledger.progress(), 0);
-        loop {
-            let due = progress.wait_for(|progress| progress.journal_bytes >= last + interval).await;
-            let Ok(bytes) = due.map(|progress| progress.journal_bytes) else {
-                return pending().await;
-            };
-            last = bytes;
-            let _ = self.raft.trigger().snapshot().await;
         }
     }
 
@@ -248,7 +293,14 @@ impl Replica {
             return Err(Status::not_found("another replica is at this address now"));
         }
         self.belong_to(target.founder).await?;
+        if self.volume.has_abandoned(request.caller) {
+            return match request.call {
+                Some(Call::Greet(_)) => Ok(Response { abandoned: true, ..Response::default() }),
+                _ => Err(Status::failed_precondition("the chain has gone on without the caller")),
+            };
+        }
         let answer = async {
+            Arc::clone(&self.volume).check_own_start(request.seen_start).await?;
             match request
                 .call
                 .ok_or_else(|| Status::unimplemented("the call is of an unknown kind"))?
@@ -257,11 +309,19 @@ impl Replica {
                     Some(work) => self.work(work).await,
                     None => Err(Status::unimplemented("the work is of an unknown kind")),
                 },
-                call => raft::answer(&self.raft, &self.ledger, call).await,
+                Call::Greet(greeting) => self.answer_greeting(request.caller, greeting).await,
+                Call::AcceptLoss(administrator) => self.accept_loss(&administrator).await,
+                call if self.probation.lock().admits(&call) => {
+                    raft::answer(&self.raft, &self.ledger, call).await
+                }
+                _ => Err(Status::unavailable(
+                    "this replica may have lost entries, and cannot yet tell",
+                )),
             }
         };
         let answered = self.ledger.halt.token.run_until_cancelled(answer).await;
-        answered.unwrap_or_else(|| Err(Status::unavailable("the replica has stopped")))
+        let response = answered.ok_or_else(|| Status::unavailable("the replica has stopped"))??;
+        Ok(Response { seen_start: self.volume.seen_start(request.caller), ..response })
     }
 
     pub(crate) fn phase(&self) -> Phase {
@@ -285,12 +345,12 @@ impl Replica {
         let mut members: Vec<_> = nodes.into_iter().map(member).collect();
         members.sort_by(|a, b| a.address.cmp(&b.address));
         let (leader_id, leader_address) = self.known_leader.borrow().clone().unwrap_or_default();
-        let (phase, reason) = (self.phase().into(), self.impediment.borrow().unwrap_or_default());
+        let (phase, reason) = (self.phase().into(), self.impediment.borrow().clone());
         let state = self.ledger.state();
         ReplicaStatus {
             replica_id: self.id,
             phase,
-            reason: reason.into(),
+            reason: reason.unwrap_or_default(),
             founder_id: self.peers.founder(),
             leader_id,
             leader_address,
@@ -298,6 +358,8 @@ impl Replica {
             members,
             declaration: Some(state.declaration.clone()),
             lockdown: state.is_locked_down(),
+            format_level: state.format_level,
+            known_format_level: self.ledger.setup.known_format_level,
         }
     }
 }

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use selvage_config::Ordering;
+use selvage_event::Event;
 use selvage_identity::ChainIdentity;
 use selvage_storage::Directory;
 use sha2::{Digest, Sha256};
@@ -31,6 +32,8 @@ pub(crate) struct Setup {
     pub(crate) clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
     /// Random and not 0: the replica's id, if its volume has none yet.
     pub(crate) fresh_id: u64,
+    /// The highest format level that it reports, and raises a chain to.
+    pub(crate) known_format_level: u32,
     pub(crate) transport: Arc<dyn Transport>,
     pub(crate) courier: Arc<dyn Courier>,
     pub(crate) meters: Meters,
@@ -58,6 +61,13 @@ impl Setup {
     pub(crate) fn peers(&self) -> Vec<String> {
         self.config.cluster.peers.iter().map(ToString::to_string).collect()
     }
+}
+
+/// The envelope of an event that the chain makes itself. Without an endorsement key it has none.
+pub(crate) fn wrap(identity: &ChainIdentity, event: &Event) -> Bytes {
+    event.wrap(identity.channel_id(), identity.namespace(), |tx| {
+        identity.endorser().map(|endorser| endorser.endorse(tx)).unwrap_or_default()
+    })
 }
 
 /// Refuses the first setting that is out of range.

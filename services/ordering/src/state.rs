@@ -23,7 +23,7 @@ use selvage_proto::{
 };
 use tokio::time::Instant;
 
-use crate::{Error, archive::id_of, cross::Book};
+use crate::{Error, archive::id_of, cross::Book, level, rejection};
 
 /// An envelope that is accepted and has no verdict yet.
 pub(crate) struct Unsealed {
@@ -117,6 +117,7 @@ pub(crate) struct Sealed {
 }
 
 pub(crate) struct State {
+    pub(crate) format_level: u32,
     pub(crate) head: Head,
     pub(crate) rejections: u64,
     /// How many envelopes were ever accepted.
@@ -135,6 +136,7 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(genesis: &Block) -> Self {
         Self {
+            format_level: 1,
             head: Head::of(genesis),
             rejections: 0,
             accepted: 0,
@@ -187,7 +189,7 @@ impl State {
     }
 
     /// What `seal` makes, if it takes effect. Once that is stored, [`Self::advance`] follows.
-    pub(crate) fn sealed(&self, seal: &Seal) -> Result<Option<Sealed>, Error> {
+    pub(crate) fn sealed(&self, seal: &Seal, namespace: &str) -> Result<Option<Sealed>, Error> {
         let current =
             seal.previous_hash == self.head.hash[..] && seal.rejections == self.rejections;
         if !current || self.is_locked_down() {
@@ -197,7 +199,9 @@ impl State {
             || Error::Inconsistent("the leader sealed other entries than this replica has");
         let reject = |(place, reason): (&u32, &String)| {
             let envelope = self.backlog.queue.get(*place as usize)?.envelope().clone();
-            Some(Rejection { envelope, reason: reason.clone(), time_micros: seal.time_micros })
+            let whole =
+                Rejection { envelope, reason: reason.clone(), time_micros: seal.time_micros };
+            Some(if self.format_level >= 2 { rejection::redact(whole, namespace) } else { whole })
         };
         let rejections = seal.rejected.iter().map(reject).collect::<Option<_>>();
 
@@ -234,6 +238,7 @@ impl State {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (held, untold) = self.book.snapshot();
         Snapshot {
+            format_level: self.format_level,
             held,
             untold,
             anchors: self.anchors,
@@ -255,6 +260,7 @@ impl State {
         let (mut backlog, read) = (Backlog::default(), |it| Unsealed::new(it, namespace, now));
         snapshot.unsealed.into_iter().map(read).for_each(|it| backlog.push(it));
         Self {
+            format_level: level::stated(snapshot.format_level),
             head: Head { height: blocks, hash, stamp: snapshot.head_stamp },
             rejections,
             accepted: snapshot.accepted,

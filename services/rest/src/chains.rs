@@ -1,11 +1,13 @@
 //! Listing, creating and controlling chains.
 
+use std::sync::Arc;
+
 use axum::{Extension, Json, extract::State, http::StatusCode};
 use selvage_client::rest::{ChainSummary, Done, Stats};
 use selvage_ordering::{Chain, Phase, is_chain_name};
 use selvage_runtime::{
     Causes,
-    api::{Error, Path},
+    api::{Caller, Error, Path},
 };
 
 use crate::{Api, Create, MAIN_CHAIN, unavailable};
@@ -105,6 +107,20 @@ pub(crate) async fn resume(
         return Err(Error::new(StatusCode::CONFLICT, message));
     }
     Ok(done(&name, "has resumed"))
+}
+
+pub(crate) async fn accept_loss(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    caller: Option<Extension<Arc<Caller>>>,
+) -> Result<Json<Done>, Error> {
+    let administrator = caller.as_ref().map_or("", |caller| &caller.name);
+    let absent = api.chain(&name)?.accept_loss(administrator).await.map_err(unavailable)?;
+    if absent.is_empty() {
+        let message = format!("No replica of '{name}' waits for another, so nothing was changed");
+        return Err(Error::new(StatusCode::CONFLICT, message));
+    }
+    Ok(done(&name, &format!("goes on without {}", absent.join(" and "))))
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), Error> {

@@ -146,6 +146,7 @@ fn routes(
         ("/api/ledger/chains/{chain}/flush", &[Admin], post(chains::flush)),
         ("/api/ledger/chains/{chain}/lockdown", &[Admin], post(chains::lockdown)),
         ("/api/ledger/chains/{chain}/resume", &[Admin], post(chains::resume)),
+        ("/api/ledger/chains/{chain}/accept-loss", &[Admin], post(chains::accept_loss)),
         ("/api/ledger/chains/{chain}/backup/state", &[Admin], get(backup::state).layer(page())),
         ("/api/ledger/chains/{chain}/backup/records", &[Admin], get(backup::records).layer(page())),
         ("/api/ledger/chains/{chain}/events", &[Events], post(submit::one)),

@@ -21,8 +21,9 @@ pub enum Error {
     OtherHistory(String),
     /// A SubChain has fewer blocks than this Committer, which had so many.
     #[error(
-        "this Committer is ahead of its chain, which lacks some of its {0} blocks; restore the chain \
-         with this sidecar's ledger as a copy, or empty this ledger and the database"
+        "this Committer is ahead of its chain, which lacks some of its {0} blocks. Keep this \
+         ledger, which may be their only copy. Mount the chain's own volume, or run `selvage chain \
+         restore` with this ledger as one of its copies"
     )]
     Ahead(u64),
     /// A call or the stream failed. This alone may pass: begin another session.

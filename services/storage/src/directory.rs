@@ -10,7 +10,7 @@ use prost::Message;
 
 use crate::{
     Disk, Error, Format, RealDisk, Result,
-    disk::{Access, File, Lock},
+    disk::{Access, File, Inode, Lock},
     format::{checksummed, verified},
 };
 
@@ -79,6 +79,15 @@ impl Directory {
         let message = verified(&bytes[Format::HEADER_BYTES..]).and_then(|it| M::decode(it).ok());
         let damaged = || file.corrupt(Format::HEADER_BYTES as u64, "its checksum is wrong");
         message.ok_or_else(damaged).map(Some)
+    }
+
+    /// The inode of the file `name`, if there is such a file.
+    pub fn inode(&self, name: &str) -> Result<Option<Inode>> {
+        let path = self.path.join(name);
+        match self.disk.inode(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            inode => inode.map(Some).map_err(failed("read", &path)),
+        }
     }
 
     /// Makes the file `name` from what `write` writes. A crash leaves it whole or as it was.

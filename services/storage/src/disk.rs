@@ -23,8 +23,21 @@ pub trait Disk: Debug + Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file's name. Those who have it open can still read it.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// What tells a file from a copy of it.
+    fn inode(&self, path: &Path) -> io::Result<Inode>;
     /// Takes a lock that lasts as long as the value or the process. `WouldBlock` if it is taken.
     fn lock(&self, path: &Path) -> io::Result<Lock>;
+}
+
+/// What a file system knows about a file, and no program that copies the file can carry over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Inode {
+    /// Its number, which a later file may get once this one is removed.
+    pub number: u64,
+    /// When it was made, in nanoseconds since 1970. It is 0 where the file system does not say.
+    pub created_nanos: u64,
+    /// When its bytes, its name or its owner last changed.
+    pub changed_nanos: u64,
 }
 
 /// What a file is opened for.

@@ -22,12 +22,12 @@ impl Format {
         checksummed([&self.magic[..], &self.version.to_le_bytes()].concat())
     }
 
-    /// Checks that `file`, which starts with `bytes`, has this format.
-    pub(crate) fn check(&self, file: &OpenFile, bytes: &[u8]) -> Result<()> {
+    /// Checks that `file`, which starts with `bytes`, has this format. Returns the file's version.
+    pub(crate) fn check(&self, file: &OpenFile, bytes: &[u8]) -> Result<u32> {
         let header = bytes.get(..Self::HEADER_BYTES).and_then(verified);
         let version = header.and_then(|header| header.strip_prefix(&self.magic)?.try_into().ok());
         match version.map(u32::from_le_bytes) {
-            Some(found) if found <= self.version => Ok(()),
+            Some(found) if found <= self.version => Ok(found),
             Some(found) => Err(Error::Newer { path: file.path().into(), format: *self, found }),
             None => Err(file.corrupt(0, "it does not start as a file of its kind does")),
         }

@@ -5,8 +5,10 @@
 
 mod frame;
 mod newest;
+mod rewrite;
 mod salvage;
 mod segment;
+mod watermark;
 
 use std::{
     io, mem,
@@ -20,7 +22,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-use self::{frame::Header, segment::Active};
+use self::{frame::Header, segment::Active, watermark::Watermark};
 use crate::{
     Directory, Error, Format, Result,
     directory::OpenFile,
@@ -31,8 +33,8 @@ use crate::{
 pub struct Log {
     reader: LogReader,
     segment_bytes: u32,
-    /// Whether it keeps a note of its newest segment.
-    guarded: bool,
+    /// Only a guarded log has one. It also keeps a note of its newest segment.
+    watermark: Option<Mutex<Watermark>>,
     /// How much of the active segment is durable. Whoever writes to the segment holds this.
     synced: Mutex<u32>,
     /// Held through a sync. The kernel reports a lost write to one caller only, so no other may
@@ -66,18 +68,23 @@ impl Log {
 
     /// Opens or creates the log in `directory`, as its one writer. Every record found is durable.
     pub fn open(directory: &Directory, format: Format) -> Result<Self> {
+        Self::open_or_create(directory, format, format.version)
+    }
+
+    /// As [`Self::open`], but a new log has `version` of the format until [`Self::upgrade`].
+    pub fn open_or_create(directory: &Directory, format: Format, version: u32) -> Result<Self> {
         let lock = directory.own()?;
         let mut closed = segment::list(directory)?;
         newest::check(directory, closed.last().copied())?;
         let active = match closed.pop() {
             Some(first) => Active::open(directory, format, first, Access::Write)?,
-            None => Active::create(directory, format, 0)?,
+            None => Active::create(directory, Format { version, ..format }, 0)?,
         };
         // The last writer may have died between naming a segment and syncing the name.
         directory.sync()?;
         Ok(Self {
             segment_bytes: Self::SEGMENT_BYTES,
-            guarded: false,
+            watermark: None,
             synced: Mutex::new(active.end),
             syncing: Mutex::new(()),
             halted: AtomicBool::new(false),
@@ -92,12 +99,43 @@ impl Log {
         Self { segment_bytes: bytes.min(Self::RECORD_BYTES_MAX as u32), ..self }
     }
 
-    /// Makes [`Self::open`] fail if the newest segment is ever lost, for records that nothing can make
-    /// again. Each later writer of the log must call it too.
+    /// Guards records that nothing can make again. [`Self::open`] then fails if the newest segment is
+    /// ever lost, and [`Self::has_lost_records`] tells if its end is. Each later writer of the log
+    /// must call this too.
     pub fn guarded(self) -> Result<Self> {
-        let log = Self { guarded: true, ..self };
+        let watermark = Watermark::open(&self.reader.0.directory)?;
+        let log = Self { watermark: Some(Mutex::new(watermark)), ..self };
         log.note_newest(log.reader.0.active(|active| active.first))?;
         Ok(log)
+    }
+
+    /// Whether it is guarded, and ends before records that were once synced.
+    pub fn has_lost_records(&self) -> bool {
+        self.watermark.as_ref().is_some_and(|it| it.lock().end > self.reader.numbers().end)
+    }
+
+    /// Durably forgets that it has lost records.
+    pub fn forget_loss(&mut self) -> Result<()> {
+        self.change(|shared| self.lower_watermark(shared.active(Active::next)))
+    }
+
+    /// Makes durable the note of which records are synced, which [`Self::sync`] only writes.
+    pub fn sync_watermark(&self) -> Result<()> {
+        let unsynced = self.watermark.as_ref().and_then(|watermark| {
+            let Watermark { file, is_unsynced, .. } = &mut *watermark.lock();
+            mem::take(is_unsynced).then(|| Arc::clone(file))
+        });
+        unsynced.map_or(Ok(()), |file| self.change(|_| file.sync()))
+    }
+
+    /// The version of the format that it writes.
+    pub fn version(&self) -> u32 {
+        self.reader.0.active(|active| active.version)
+    }
+
+    /// Durably raises that version. A release that reads only earlier ones then refuses the log.
+    pub fn upgrade(&mut self, version: u32) -> Result<()> {
+        self.change(|it| it.segments.write().active.upgrade(Format { version, ..it.format }))
     }
 
     /// Its reader.
@@ -128,8 +166,10 @@ impl Log {
 
     /// Makes every record so far durable.
     pub fn sync(&self) -> Result<()> {
-        let (file, end) = self.reader.0.tail();
+        let (file, end, next) =
+            self.reader.0.active(|it| (Arc::clone(&it.file), it.end, it.next()));
         self.sync_file(&file)?;
+        self.watermark.iter().for_each(|watermark| watermark.lock().raise(next));
         let synced = &mut *self.synced.lock();
         let (active, active_end) = self.reader.0.tail();
         if Arc::ptr_eq(&file, &active) && !self.halted.load(Ordering::SeqCst) {
@@ -145,12 +185,15 @@ impl Log {
             return self.sync();
         }
         self.change(|Shared { directory, format, segments }| {
+            self.lower_watermark(number)?;
             let Segments { closed, active } = &mut *segments.write();
+            let written = Format { version: active.version, ..*format };
             // Newest first, so that a crash leaves no gap.
             while let Some(first) = closed.pop_if(|_| number < active.first) {
                 self.note_newest(first)?;
                 directory.remove(&segment::name(active.first))?;
                 *active = Active::open(directory, *format, first, Access::Write)?;
+                active.upgrade(written)?;
             }
             let kept = number.saturating_sub(active.first) as usize;
             active.end = active.offsets.get(kept).copied().unwrap_or(active.end);
@@ -178,6 +221,17 @@ impl Log {
         })
     }
 
+    /// Closes the active segment unless it is empty, so that [`Self::discard_before`] can free it.
+    pub fn close_segment(&self) -> Result<()> {
+        let synced = &mut *self.synced.lock();
+        self.change(|shared| {
+            if shared.active(|active| !active.offsets.is_empty()) {
+                *synced = self.rotate(shared)?;
+            }
+            Ok(())
+        })
+    }
+
     /// Closes the active segment, and returns the end of the next.
     fn rotate(&self, shared: &Shared) -> Result<u32> {
         let ((file, end), table) = (shared.tail(), shared.active(Active::table));
@@ -189,7 +243,8 @@ impl Log {
 
     fn begin_segment(&self, first: u64) -> Result<u32> {
         let Shared { directory, format, segments } = &*self.reader.0;
-        let fresh = Active::create(directory, *format, first)?;
+        let fresh =
+            Active::create(directory, Format { version: self.version(), ..*format }, first)?;
         self.note_newest(first)?;
         let Segments { closed, active } = &mut *segments.write();
         closed.push(mem::replace(active, fresh).first);
@@ -197,7 +252,11 @@ impl Log {
     }
 
     fn note_newest(&self, first: u64) -> Result<()> {
-        if self.guarded { newest::note(&self.reader.0.directory, first) } else { Ok(()) }
+        self.watermark.as_ref().map_or(Ok(()), |_| newest::note(&self.reader.0.directory, first))
+    }
+
+    fn lower_watermark(&self, end: u64) -> Result<()> {
+        self.watermark.as_ref().map_or(Ok(()), |watermark| watermark.lock().lower(end))
     }
 
     fn sync_file(&self, file: &OpenFile) -> Result<()> {

@@ -6,25 +6,30 @@ use selvage_client::rest::Done;
 use super::{
     Exit, Target,
     backup::{Backup, Restore},
-    block::sealed,
-    print::{Style, property},
+    init::Init,
+    print::Style,
+    status::Status,
 };
 
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Show a chain's state, size and newest block
-    #[command(after_help = "Examples:
-  selvage chain status
-  selvage chain status --chain orders --url https://ledger.example.com --json
-
-It exits with 0 if the chain takes events, and with 1 if it does not.")]
-    Status(Plain),
+    Status(Status),
     /// Stop a chain from taking events and sealing blocks, while reads go on
     #[command(after_help = "Example:\n  selvage chain lockdown --chain orders")]
     Lockdown(Plain),
     /// End a lockdown
     #[command(after_help = "Example:\n  selvage chain resume --chain orders")]
     Resume(Plain),
+    /// Found a chain for `selvage start ordering`, once
+    Init(Init),
+    /// Go on without the replicas that one with an older volume waits for
+    #[command(after_help = "Example:
+  selvage chain accept-loss --chain orders --url http://127.0.0.1:2662
+
+Acknowledged events that only those replicas hold are lost, so start them instead if you can. They take
+no further part until their volumes are emptied. The chain records the choice as an event of SYSTEM.")]
+    AcceptLoss(Plain),
     /// Add a chain to `selvage dev`
     #[command(after_help = "Example:\n  selvage chain create --chain orders")]
     Create(Plain),
@@ -45,9 +50,11 @@ pub(super) struct Plain {
 impl Command {
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
         match self {
-            Self::Status(it) => it.status().await,
+            Self::Status(it) => it.run().await,
             Self::Lockdown(it) => it.confirm(&it.target.chain()?.lockdown().await?),
             Self::Resume(it) => it.confirm(&it.target.chain()?.resume().await?),
+            Self::Init(it) => it.run(),
+            Self::AcceptLoss(it) => it.confirm(&it.target.chain()?.accept_loss().await?),
             Self::Create(it) => it.confirm(&it.target.chain()?.create().await?),
             Self::Backup(it) => it.run().await,
             Self::Restore(it) => it.run(),
@@ -58,26 +65,5 @@ impl Command {
 impl Plain {
     fn confirm(&self, done: &Done) -> anyhow::Result<Exit> {
         self.style.show(done, [[done.message.clone()]]).map(|()| Exit::Done)
-    }
-
-    async fn status(&self) -> anyhow::Result<Exit> {
-        let chain = self.target.chain()?;
-        let stats = chain.stats().await?;
-        // A replica that is out of service may not be able to read it.
-        let newest = chain.block(stats.total_blocks.saturating_sub(1)).await.ok();
-        let mut rows = vec![
-            property("chain", &stats.chain_name),
-            property("state", &stats.state),
-            property("blocks", stats.total_blocks),
-            property("entries", stats.total_events),
-        ];
-        let mut value = serde_json::to_value(&stats)?;
-        if let Some(block) = newest {
-            rows.extend([property("head", &block.hash), property("sealed", sealed(&block))]);
-            value["latest_block_hash"] = block.hash.into();
-            value["latest_block_timestamp"] = block.timestamp.into();
-        }
-        self.style.show(&value, rows)?;
-        Ok(if stats.state == "active" { Exit::Done } else { Exit::No })
     }
 }

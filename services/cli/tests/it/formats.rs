@@ -21,13 +21,20 @@ fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     while let Some(path) = paths.pop() {
         match fs::read_dir(&path) {
             Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+            // A server that runs may just have removed the file.
             Err(_) => {
-                _ = files
-                    .insert(path.strip_prefix(directory).unwrap().into(), fs::read(&path).unwrap())
+                let name = path.strip_prefix(directory).unwrap().into();
+                files.extend(fs::read(&path).map(|bytes| (name, bytes)));
             }
         }
     }
     files
+}
+
+/// Whether a file under `directory` holds the text of the event that every archive has rejected.
+fn holds_rejected_text(directory: &Path) -> bool {
+    let text = br#""event_type":"bad""#;
+    files(directory).values().any(|bytes| bytes.windows(text.len()).any(|it| it == text))
 }
 
 async fn unpack(archive: &Path) -> TempDir {
@@ -77,9 +84,30 @@ async fn data_of_every_release_opens_with_all_that_it_held_and_goes_on() {
         let url = format!("http://{address}/api/state/namespaces/events/keys/P-1");
         let row: Value = HTTP.get(url).send().await.unwrap().json().await.unwrap();
         assert_eq!((&row["version"], &row["value"]["event_id"]), (&json!(13), &json!("new")));
+        eventually("the text of the rejected event to go", async || {
+            (!holds_rejected_text(data.path())).then_some(())
+        })
+        .await;
         assert!(dev.terminate().await.success());
         assert!(selvage(&data, &["audit"]).wait().await.success());
     }
+}
+
+#[tokio::test]
+async fn the_next_backup_removes_the_text_of_rejections_from_one_that_an_old_release_made() {
+    let archive = archives().remove(0);
+    let (data, old, address) = (unpack(&archive).await, unpack(&archive).await, free_address());
+    let backup = old.path().join("backup");
+    fs::create_dir(&backup).unwrap();
+    for part in ["blocks", "rejections"] {
+        fs::rename(old.path().join("default").join(part), backup.join(part)).unwrap();
+    }
+    assert!(holds_rejected_text(&backup));
+    let _dev = selvage(&data, &["dev", &format!("--listen={address}")]);
+    let mut command = Command::new(program());
+    command.args(["chain", "backup", &format!("--url=http://{address}")]).arg(&backup);
+    assert!(Process::spawn(&mut command).wait().await.success());
+    assert!(!holds_rejected_text(&backup));
 }
 
 /// The start of a file of the same kind as `bytes`, in version 9 of its format.

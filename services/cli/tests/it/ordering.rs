@@ -1,6 +1,7 @@
 //! `selvage start ordering`, killed at random moments under load.
 
 mod followed;
+mod volumes;
 
 use std::{
     collections::BTreeSet,
@@ -20,11 +21,14 @@ use serde_json::json;
 use tokio::{process::Command, sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
+use crate::service::{found, program};
+
 const CLIENTS: usize = 8;
 
 struct Replica {
     /// Holds its settings and its data.
     directory: PathBuf,
+    url: String,
     client: Client,
 }
 
@@ -48,13 +52,16 @@ impl Replica {
             });
             fs::create_dir(&directory).unwrap();
             fs::write(directory.join("settings.yaml"), settings.to_string()).unwrap();
-            Self { directory, client: Client::new(&format!("http://{rest}")).unwrap() }
+            let url = format!("http://{rest}");
+            Self { directory, client: Client::new(&url).unwrap(), url }
         };
-        peers.iter().enumerate().map(replica).collect()
+        let replicas: Vec<_> = peers.iter().enumerate().map(replica).collect();
+        found(&replicas[0].directory, "settings.yaml");
+        replicas
     }
 
     fn start(&self) -> Process {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+        let mut command = Command::new(program());
         command.args(["start", "ordering", "--config"]).arg(self.directory.join("settings.yaml"));
         Process::spawn(&mut command)
     }

@@ -51,6 +51,9 @@ impl Service {
         }
         fs::create_dir_all(&directory).unwrap();
         fs::write(directory.join("settings.yaml"), settings.to_string()).unwrap();
+        if kind == "ordering" && is_first_replica(root) {
+            found(&directory, "settings.yaml");
+        }
         Self { kind, address, process: spawn(kind, &directory), directory }
     }
 
@@ -70,6 +73,18 @@ impl Service {
         assert!(!self.process.has_ended(), "a {} has ended by itself", self.kind);
         assert!(!self.process.output().contains("panicked at"), "a {} has panicked", self.kind);
     }
+}
+
+/// Founds the chain that the file `settings` describes, with `directory` as the working directory.
+pub(crate) fn found(directory: &Path, settings: &str) {
+    let mut init = std::process::Command::new(program());
+    let ran = init.args(["chain", "init", "--config", settings]).current_dir(directory).output();
+    assert!(ran.as_ref().unwrap().status.success(), "{ran:?}");
+}
+
+fn is_first_replica(root: &Path) -> bool {
+    let names = fs::read_dir(root).unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter(|name| name.to_string_lossy().starts_with("ordering-")).count() == 1
 }
 
 fn spawn(kind: &str, directory: &Path) -> Process {

@@ -61,6 +61,12 @@ impl System {
             settings["monitoring"]["endpoint"] = monitoring.clone().into();
             settings["logging"] = json!({"format": "json", "logSpec": "info:selvage_rest=debug"});
             fs::write(&file, settings.to_string()).unwrap();
+            if name == "ordering" && services.is_empty() {
+                let mut init = std::process::Command::new(env!("CARGO_BIN_EXE_selvage"));
+                assert!(
+                    init.args(["chain", "init", "--config"]).arg(&file).status().unwrap().success()
+                );
+            }
             let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
             command.args(["start", name, "--config"]).arg(file).env_clear();
             command.env("OTEL_BSP_SCHEDULE_DELAY", "50").envs(variables(name));

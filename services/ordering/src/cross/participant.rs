@@ -67,12 +67,14 @@ impl Chain {
         replica.catch_up(self.patience()).await?;
         Ok(match replica.ledger.read(move |ledger: &Ledger| look_up(ledger, &id)).await? {
             None => answer(Word::Unknown, String::new()),
-            Some((event, _)) if event.fingerprint != fingerprint => {
+            Some(record) if !record.gist.has_fingerprint(&fingerprint) => {
                 answer(Word::RolledBack, ID_TAKEN.into())
             }
-            Some((_, Standing::RolledBack(reason))) => answer(Word::RolledBack, reason),
-            Some((_, Standing::Committed)) => answer(Word::Committed, String::new()),
-            Some(_) => answer(Word::Prepared, String::new()),
+            Some(record) => match record.standing {
+                Standing::RolledBack(reason) => answer(Word::RolledBack, reason),
+                Standing::Committed => answer(Word::Committed, String::new()),
+                _ => answer(Word::Prepared, String::new()),
+            },
         })
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The leader asks each declared address who is there. A replica that it does not know joins as a
 //! learner, and once it has caught up it votes in place of any predecessor at its address. So an
-//! emptied volume never votes with what it has forgotten.
+//! emptied volume never votes with what it has forgotten. The answers also tell when every member
+//! knows a higher format level.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,6 +18,7 @@ use tokio::time::sleep;
 
 use crate::{
     ledger::Ledger,
+    level,
     raft::{Command, Membership, Peers, Raft},
 };
 
@@ -38,14 +40,22 @@ pub(super) async fn keep(raft: &Raft, ledger: &Ledger, peers: &Peers) -> Infalli
         let probes = join_all(declaration.members.iter().map(|address| peers.probe(address)));
         let (answers, ()) = tokio::join!(probes, sleep(setup.tick() / 2));
 
-        let mut present = BTreeMap::new();
+        let (mut present, mut upgraded) = (BTreeMap::new(), BTreeSet::new());
+        let format_level = ledger.state().format_level;
         for (address, answer) in declaration.members.iter().zip(answers) {
             let complaint = match answer {
                 Ok(it) if it.replica_id == 0 => it.reason,
                 Ok(it) if ![0, peers.founder()].contains(&it.founder_id) => {
                     "it belongs to a chain that another replica founded".into()
                 }
+                Ok(it) if level::stated(it.known_format_level) < format_level => {
+                    format!("its release does not know format level {format_level}; upgrade it")
+                }
                 Ok(it) => {
+                    upgraded.extend(
+                        (it.known_format_level >= setup.known_format_level)
+                            .then_some(it.replica_id),
+                    );
                     present.insert(address.as_str(), it.replica_id);
                     complaints.remove(address);
                     continue;
@@ -55,6 +65,9 @@ pub(super) async fn keep(raft: &Raft, ledger: &Ledger, peers: &Peers) -> Infalli
             if complaints.insert(address.clone(), complaint.clone()).as_ref() != Some(&complaint) {
                 tracing::warn!(chain = setup.name, "no replica at {address}: {complaint}");
             }
+        }
+        if present.values().all(|id| upgraded.contains(id)) {
+            raise_level(raft, ledger, &upgraded).await;
         }
         let metrics = raft.metrics().borrow_watched().clone();
         let matched = metrics.replication.unwrap_or_default().into_iter();
@@ -73,6 +86,18 @@ pub(super) async fn keep(raft: &Raft, ledger: &Ledger, peers: &Peers) -> Infalli
                 Err(error) => tracing::debug!(chain = setup.name, %error, "cannot change members"),
             }
         }
+    }
+}
+
+/// Raises the chain's format level to this release's, if all other members are among the `upgraded`.
+pub(super) async fn raise_level(raft: &Raft, ledger: &Ledger, upgraded: &BTreeSet<u64>) {
+    let metrics = raft.server_metrics().borrow_watched().clone();
+    let known = ledger.setup.known_format_level;
+    let knows_it = |(id, _): (&u64, _)| *id == metrics.id || upgraded.contains(id);
+    let is_due =
+        ledger.state().format_level < known && metrics.membership_config.nodes().all(knows_it);
+    if is_due && raft.client_write(Command(Kind::FormatLevel(known))).await.is_ok() {
+        tracing::info!(chain = ledger.setup.name, "the chain is at format level {known}");
     }
 }
 

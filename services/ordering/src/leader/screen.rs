@@ -4,14 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use selvage_event::Event;
-use selvage_ledger::{Hash, envelope};
-use selvage_proto::{
-    applicationpb::Tx,
-    decode,
-    selvage::v1::raft::{Accept, Admitted},
-};
+use selvage_ledger::Hash;
+use selvage_proto::selvage::v1::raft::{Accept, Admitted};
 
-use crate::{Admission, Error, archive::id_of, ledger::Ledger};
+use crate::{
+    Admission, Candidate, Error, Found, Verdict,
+    archive::id_of,
+    chain::unfit,
+    ledger::Ledger,
+    rejection::{Gist, fingerprint},
+};
 
 /// How far a signed event's timestamp may be from the leader's clock.
 const CLOCK_SKEW_SECONDS: f64 = 300.0;
@@ -67,12 +69,8 @@ impl<'a> Screen<'a> {
     fn try_judge(&mut self, submission: Admitted) -> Result<Admission, Error> {
         let envelope = &submission.envelope;
         let (id, event) = (id_of(envelope), self.event(envelope));
-        if let Some(earlier) = self.earlier(id)? {
-            let same = match (&event, self.event(&earlier)) {
-                (Some(event), Some(earlier)) => event.fingerprint == earlier.fingerprint,
-                _ => unendorsed(envelope).is_some_and(|tx| Some(tx) == unendorsed(&earlier)),
-            };
-            return Ok(if same { Admission::Duplicate } else { Admission::IdConflict });
+        if let Some(admission) = self.repeat(&submission, event.as_ref())? {
+            return Ok(admission);
         }
         let (signed_at, nonce) = event.map_or((None, None), |event| (event.signed_at, event.nonce));
         let timely = |time: f64| (time - self.now_micros as f64 / 1e6).abs() <= CLOCK_SKEW_SECONDS;
@@ -94,11 +92,38 @@ impl<'a> Screen<'a> {
         Ok(Admission::Accepted)
     }
 
-    fn earlier(&self, id: &str) -> Result<Option<Bytes>, Error> {
-        Ok(match self.ids.get(id.as_bytes()) {
-            Some(place) => Some(self.accept.admitted[*place].envelope.clone()),
-            None => self.ledger.find(id)?.map(|found| found.envelope),
-        })
+    /// The answer to a submission whose id is taken, or `None` if it is free.
+    fn repeat(&self, new: &Admitted, event: Option<&Event>) -> Result<Option<Admission>, Error> {
+        let id = id_of(&new.envelope);
+        let in_this_lot = self.ids.get(id.as_bytes()).map(|place| Found {
+            envelope: self.accept.admitted[*place].envelope.clone(),
+            verdict: Verdict::Pending,
+        });
+        let earlier: Vec<_> = in_this_lot.into_iter().chain(self.ledger.records(id)?).collect();
+        if earlier.is_empty() {
+            return Ok(None);
+        }
+        let owner = event.map(Event::owner).unwrap_or_default();
+        let fingerprint = fingerprint(&new.envelope, event);
+        let is_at_destination = new.half.as_ref().is_some_and(|half| !half.at_source);
+        let mut is_taken = self.ledger.state().format_level < 2;
+        for Found { envelope, verdict } in earlier {
+            let gist = Gist::of(&envelope, self.ledger.setup.identity.namespace());
+            // At a destination, a transaction's event and its tombstone stand for each other, and an
+            // id that was once refused must stay refused.
+            if is_at_destination || gist.owner().is_same_party(&owner) {
+                let is_retry = fingerprint.is_some_and(|it| gist.has_fingerprint(&it));
+                return Ok(Some(if is_retry {
+                    Admission::Duplicate
+                } else {
+                    Admission::IdConflict
+                }));
+            }
+            // Two chains agree on a transaction by its id alone, so no second one may have that.
+            is_taken |= !matches!(verdict, Verdict::Rejected(_))
+                || (new.half.is_some() && gist.route().is_some());
+        }
+        Ok(is_taken.then_some(Admission::IdConflict))
     }
 
     fn is_used(&self, nonce: &Hash) -> Result<bool, Error> {
@@ -114,8 +139,28 @@ impl<'a> Screen<'a> {
     }
 }
 
-/// What a transaction does. A client that builds it again gets other ECDSA signatures.
-fn unendorsed(entry: &Bytes) -> Option<Tx> {
-    let tx = decode(entry.slice_ref(envelope::scan(entry).ok()?.data)).ok()?;
-    Some(Tx { endorsements: Vec::new(), ..tx })
+/// What a submission would come to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trial {
+    /// Its answer.
+    pub admission: Admission,
+    /// The message of the rule that would reject it, if it would be accepted and then rejected.
+    pub rejection: Option<String>,
+}
+
+/// Screens and certifies `envelopes` as one request, and records nothing. Any replica may.
+pub(crate) fn try_out(ledger: &Ledger, envelopes: impl Iterator<Item = Bytes>) -> Vec<Trial> {
+    let (mut screen, setup) = (Screen::new(ledger, None), &ledger.setup);
+    let try_out = |envelope: Bytes| {
+        let submission = Admitted { envelope: envelope.clone(), ..Admitted::default() };
+        let admission = unfit(&envelope).unwrap_or_else(|| screen.judge(submission));
+        let rejection = (admission == Admission::Accepted).then(|| {
+            let (id, event) = (id_of(&envelope), screen.event(&envelope));
+            let candidate =
+                Candidate { chain: &setup.name, id, envelope: &envelope, event: event.as_ref() };
+            setup.hooks.certify(&candidate).err()
+        });
+        Trial { admission, rejection: rejection.flatten() }
+    };
+    envelopes.map(try_out).collect()
 }

@@ -20,29 +20,27 @@ use selvage_runtime::trace::{Span, Spans};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
+use super::cutting::{self, Demand, full_block};
 use crate::{
     Candidate, Draft, ENVELOPE_BYTES_MAX, cross,
+    hooks::shortened,
     ledger::Ledger,
     setup::Setup,
     spans::{self, Signing},
     state::{Head, Unsealed},
 };
 
-/// A block is full from this many bytes, whatever its count.
-const BLOCK_BYTES: usize = 2 << 20;
 /// How many envelopes one step certifies, so that slow rules do not hold back the first blocks.
 const STEP_ENVELOPES: usize = 2000;
 /// The bytes from which a Seal takes no more blocks. Only a finalizer can bring it near.
 const SEAL_BYTES: usize = 4 << 20;
-/// The longest reason for a rejection.
-const REASON_BYTES_MAX: usize = 1024;
 
 pub(super) enum Step {
     /// The spans last until it is applied.
     Seal(Seal, Spans),
     /// There is more to certify.
     Continue,
-    /// Nothing is due before then, unless the state changes or somebody flushes.
+    /// Nothing is due before then, unless the state changes or the demand does.
     Wait(Option<Instant>),
     Failed(String),
 }
@@ -51,7 +49,7 @@ pub(super) struct Sealer<'a> {
     pub(super) ledger: &'a Ledger,
     /// How many of the oldest unsealed envelopes have passed the rules.
     pub(super) certified: usize,
-    pub(super) flushed: Instant,
+    pub(super) demand: Demand,
 }
 
 impl Sealer<'_> {
@@ -81,16 +79,16 @@ impl Sealer<'_> {
         }
 
         let passed = self.certify(oldest, &mut seal.rejected);
-        let deadline = |oldest: &Unsealed| match oldest.since {
-            since if since <= self.flushed => since,
-            since => since + setup.config.batching.batch_timeout.0,
+        let due = |waiting: &[Arc<Unsealed>]| {
+            let accepted = waiting.iter().map(|unsealed| unsealed.since);
+            cutting::due(accepted, self.demand, setup.config.batching.batch_timeout.0)
         };
         let (mut waiting, mut bytes) = (&passed[..], 0);
         let mut sealing = Vec::<Span>::new();
-        while let Some(oldest) = waiting.first().filter(|_| bytes < SEAL_BYTES) {
+        while !waiting.is_empty() && bytes < SEAL_BYTES {
             let sizes = waiting.iter().map(|unsealed| unsealed.envelope().len());
-            let overdue = (whole && deadline(oldest) <= start).then_some(waiting.len());
-            let Some(count) = full_block(sizes, setup.config.batching.block_size).or(overdue)
+            let overdue = || (whole && due(waiting) <= Some(start)).then_some(waiting.len());
+            let Some(count) = full_block(sizes, setup.config.batching.block_size).or_else(overdue)
             else {
                 break;
             };
@@ -112,7 +110,7 @@ impl Sealer<'_> {
         }
         let step = match seal.cuts.is_empty() && seal.rejected.is_empty() {
             false => Step::Seal(seal, sealing.into_iter().collect()),
-            true if whole => Step::Wait(waiting.first().map(|oldest| deadline(oldest))),
+            true if whole => Step::Wait(due(waiting)),
             true => Step::Continue,
         };
         (step, waiting.len())
@@ -134,7 +132,7 @@ impl Sealer<'_> {
                 Candidate { chain: name, id: &unsealed.id, envelope: unsealed.envelope(), event };
             let verdict = match cross::decision(&unsealed.admitted) {
                 Some(decision) if decision.commit => Ok(()),
-                Some(decision) => Err(decision.reason.clone()),
+                Some(decision) => Err(shortened(decision.reason.clone())),
                 None => hooks.certify(&candidate),
             };
             match verdict {
@@ -142,25 +140,15 @@ impl Sealer<'_> {
                     meters.certified.inc();
                     oldest.push(unsealed);
                 }
-                Err(mut reason) => {
+                Err(reason) => {
                     // The reason may quote the event.
                     span.iter_mut().for_each(|span| span.fail("a rule rejected it"));
-                    reason.truncate(reason.floor_char_boundary(REASON_BYTES_MAX));
                     rejected.insert(place, reason);
                 }
             }
         }
         oldest
     }
-}
-
-/// How many envelopes of these `sizes` fill a block, if they do.
-fn full_block(sizes: impl Iterator<Item = usize>, block_size: usize) -> Option<usize> {
-    let mut bytes = 0;
-    (1..).zip(sizes).find_map(|(count, size)| {
-        bytes += size;
-        (count == block_size || bytes >= BLOCK_BYTES).then_some(count)
-    })
 }
 
 /// Makes the blocks of one Seal, each on top of the last.

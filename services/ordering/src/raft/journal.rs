@@ -19,7 +19,7 @@ use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use selvage_proto::selvage::v1::raft::{self as pb, Bounds};
 use selvage_runtime::metrics::Histogram;
-use selvage_storage::{Directory, Format, Log};
+use selvage_storage::{Directory, Format, Log, LogReader};
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -28,9 +28,10 @@ use super::{
     machine::SNAPSHOT_FILE,
     wire::{Wire, decode_entry, encode_entry},
 };
-use crate::{Error, blocking, error::Halt, setup::Setup, spans};
+use crate::{Error, FORMAT_LEVEL, blocking, error::Halt, setup::Setup, spans};
 
-const FORMAT: Format = Format { name: "journal", magic: *b"SLVGJRNL", version: 1 };
+/// A journal's version is the format level of its chain.
+const FORMAT: Format = Format { name: "journal", magic: *b"SLVGJRNL", version: FORMAT_LEVEL };
 const BOUNDS: Format = Format { name: "journal bounds", magic: *b"SLVGBNDS", version: 1 };
 const BOUNDS_FILE: &str = "bounds";
 
@@ -44,7 +45,7 @@ pub(crate) struct Journal(Arc<Shared>);
 
 struct Shared {
     directory: Directory,
-    /// Locked for writing only to remove records, so that nobody reads them meanwhile.
+    /// Locked for writing only to change what it holds, so that nobody reads that meanwhile.
     log: RwLock<Log>,
     tail: Mutex<Tail>,
     halt: Halt,
@@ -77,16 +78,28 @@ impl Journal {
         setup.directory.join("journal")
     }
 
-    /// Makes a new journal in `directory` start behind a snapshot. Blocks.
-    pub(crate) fn begin(directory: &Directory, bounds: &Bounds) -> selvage_storage::Result<()> {
-        directory.save(BOUNDS_FILE, BOUNDS, bounds)
+    /// Makes a new journal in `directory` start behind a snapshot, at this release's format level.
+    /// Nobody else can open it while the result lives. Blocks.
+    pub(crate) fn begin(directory: &Directory, bounds: &Bounds) -> selvage_storage::Result<Log> {
+        let mut log = Log::open(directory, FORMAT)?;
+        log.upgrade(FORMAT_LEVEL)?;
+        directory.save(BOUNDS_FILE, BOUNDS, bounds).map(|()| log)
+    }
+
+    /// The entries in `directory`, as far as they are whole, and the damage that follows. It takes no
+    /// lock and writes nothing. Blocks.
+    pub(crate) fn salvage(
+        directory: &Directory,
+    ) -> selvage_storage::Result<(LogReader, Option<selvage_storage::Error>)> {
+        LogReader::salvage(directory, FORMAT)
     }
 
     /// Blocks.
     pub(crate) fn open(setup: &Setup, halt: &Halt, open: TaskTrackerToken) -> Result<Self, Error> {
         let directory = Self::directory(setup);
         let segment_bytes = setup.config.journal.snapshot_bytes.min(Log::SEGMENT_BYTES);
-        let mut log = Log::open(&directory, FORMAT)?.guarded()?.with_segment_bytes(segment_bytes);
+        let log = Log::open_or_create(&directory, FORMAT, 1)?;
+        let mut log = log.guarded()?.with_segment_bytes(segment_bytes);
         let bounds: Bounds = directory.load(BOUNDS_FILE, BOUNDS)?.unwrap_or_default();
         let missing =
             |name| Err(selvage_storage::Error::Missing(directory.path().join(name)).into());
@@ -111,6 +124,11 @@ impl Journal {
             sync_seconds: setup.meters.journal_sync.clone(),
             _open: open,
         })))
+    }
+
+    /// The files of the entries. Every call on them blocks.
+    pub(crate) fn log(&self) -> &RwLock<Log> {
+        &self.0.log
     }
 
     /// Changes the tail, and queues the job that makes the disk follow.

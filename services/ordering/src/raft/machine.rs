@@ -12,7 +12,7 @@ use openraft::{
     type_config::alias,
 };
 use parking_lot::Mutex;
-use selvage_proto::selvage::v1::raft::Snapshot;
+use selvage_proto::selvage::v1::raft::{Snapshot, entry::Kind};
 use selvage_storage::{Directory, Format};
 
 use super::{Command, Journal, LogId, Types, wire::Wire};
@@ -35,19 +35,25 @@ pub(crate) struct Machine {
 #[derive(Clone)]
 struct Shelf {
     ledger: Arc<Ledger>,
+    journal: Journal,
     /// The last entry in the saved snapshot. Held while another is saved.
     saved: Arc<Mutex<Option<LogId>>>,
 }
 
 impl Machine {
-    /// Gives the new `journal` of a restored chain the snapshot that it starts from. Blocks.
+    /// Gives the new `journal` of a chain's founder the snapshot that it starts from. Blocks.
     pub(crate) fn begin(journal: &Directory, snapshot: &Snapshot) -> selvage_storage::Result<()> {
         journal.save(SNAPSHOT_FILE, FORMAT, snapshot)
     }
 
+    /// The snapshot that is saved in `journal`, if there is one. Blocks.
+    pub(crate) fn saved(journal: &Directory) -> selvage_storage::Result<Option<Snapshot>> {
+        journal.load(SNAPSHOT_FILE, FORMAT)
+    }
+
     /// A machine at the start of the journal. Raft installs the saved snapshot.
-    pub(crate) fn new(ledger: Arc<Ledger>) -> Self {
-        Self { meta: Meta::default(), shelf: Shelf { ledger, saved: Arc::default() } }
+    pub(crate) fn new(ledger: Arc<Ledger>, journal: Journal) -> Self {
+        Self { meta: Meta::default(), shelf: Shelf { ledger, journal, saved: Arc::default() } }
     }
 }
 
@@ -63,10 +69,20 @@ impl Shelf {
 
     fn load(&self) -> Result<Option<Snapshot>, Error> {
         let mut saved = self.saved.lock();
-        let snapshot: Option<Snapshot> =
-            Journal::directory(&self.ledger.setup).load(SNAPSHOT_FILE, FORMAT)?;
+        let snapshot = Machine::saved(&Journal::directory(&self.ledger.setup))?;
         *saved = Wire::from_wire(snapshot.as_ref().and_then(|snapshot| snapshot.applied));
         Ok(snapshot)
+    }
+
+    /// Brings the files to the state's format level. The journal's version says that this is done,
+    /// so after a crash it is done again.
+    fn migrate(&self) -> Result<(), Error> {
+        let level = self.ledger.state().format_level;
+        if level > self.journal.log().read().version() {
+            self.ledger.archive.redact_rejections()?;
+            self.journal.log().write().upgrade(level)?;
+        }
+        Ok(())
     }
 
     /// Saves `snapshot`, unless a newer one was installed while it was being built.
@@ -117,10 +133,14 @@ impl RaftStateMachine<Types> for Machine {
             });
         }
         let index = self.meta.last_log_id.map_or(0, |id| id.index);
-        let apply = move |Shelf { ledger, .. }: &Shelf| {
+        let apply = move |shelf @ Shelf { ledger, .. }: &Shelf| {
+            let raises = commands.iter().any(|it| matches!(it, Some(Kind::FormatLevel(_))));
             let bytes = commands.iter().flatten().map(|kind| kind.encoded_len() as u64).sum();
             let apply = |command: Option<_>| command.map_or(Ok(true), |kind| ledger.apply(kind));
             let effects = commands.into_iter().map(apply).collect::<Result<Vec<_>, _>>()?;
+            if raises {
+                shelf.migrate()?;
+            }
             ledger.publish(index, bytes);
             Ok(effects)
         };
@@ -147,6 +167,7 @@ impl RaftStateMachine<Types> for Machine {
         self.meta = meta.clone();
         let install = move |shelf: &Shelf| {
             shelf.ledger.restore(snapshot.clone())?;
+            shelf.migrate()?;
             shelf.save(&snapshot)?;
             shelf.ledger.publish(snapshot.applied.map_or(0, |id| id.index), 0);
             Ok(())

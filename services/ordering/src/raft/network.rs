@@ -33,9 +33,9 @@ use super::{
     machine::{RaftSnapshot, with_meta},
     wire::{Wire, decode_entry, encode_entry},
 };
-use crate::{blocking, ledger::Ledger, setup::Setup};
+use crate::{blocking, ledger::Ledger, level, setup::Setup, volume::Volume};
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Long enough for a slow disk. Raft itself gives up on heartbeats and votes much sooner.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A part of a catch-up, which may have to sync all parts before it.
@@ -57,14 +57,22 @@ pub(crate) struct Peers {
     setup: Arc<Setup>,
     /// Weak, so that a call in flight cannot keep a stopped replica's files open.
     ledger: Weak<Ledger>,
+    volume: Weak<Volume>,
+    /// This replica's id.
+    id: u64,
     /// The chain's founder, or 0. It tells a chain from one that was founded with the same keys.
     founder: Arc<AtomicU64>,
 }
 
 impl Peers {
-    pub(crate) fn new(ledger: &Arc<Ledger>, founder: u64) -> Self {
-        let (setup, founder) = (Arc::clone(&ledger.setup), Arc::new(founder.into()));
-        Self { setup, ledger: Arc::downgrade(ledger), founder }
+    pub(crate) fn new(ledger: &Arc<Ledger>, volume: &Arc<Volume>, replica: Replica) -> Self {
+        Self {
+            setup: Arc::clone(&ledger.setup),
+            ledger: Arc::downgrade(ledger),
+            volume: Arc::downgrade(volume),
+            id: replica.id,
+            founder: Arc::new(replica.founder.into()),
+        }
     }
 
     pub(crate) fn founder(&self) -> u64 {
@@ -88,13 +96,21 @@ impl Peers {
         call: Call,
         timeout: Duration,
     ) -> tonic::Result<Response> {
+        let volume = || self.volume.upgrade().ok_or_else(|| stopped("this replica has stopped"));
+        if volume()?.has_abandoned(id) {
+            return Err(Status::failed_precondition("the chain has gone on without it"));
+        }
         let request = Request {
             chain: self.setup.name.clone(),
             cluster_key: self.setup.cluster_key.clone(),
             target: Some(Replica { id, founder: self.founder() }),
+            caller: self.id,
+            seen_start: volume()?.seen_start(id),
             call: Some(call),
         };
-        self.setup.transport.call(address, request, timeout).await
+        let response = self.setup.transport.call(address, request, timeout).await?;
+        volume()?.check_own_start(response.seen_start).await?;
+        Ok(response)
     }
 }
 
@@ -134,6 +150,11 @@ impl Peer {
     /// Sends the blocks and rejections that the snapshot builds on, from wherever the replica is,
     /// and then the snapshot.
     async fn catch_up(&self, vote: Vote, snapshot: Snapshot) -> Result<Vote, Unreachable<Types>> {
+        // Such a replica would install the snapshot without the fields that it does not know.
+        let status = self.call(Call::Probe(()), PROBE_TIMEOUT).await?.status.unwrap_or_default();
+        if level::stated(status.known_format_level) < snapshot.format_level {
+            return Err(Unreachable::from_string("it does not know the chain's format level"));
+        }
         let wanted = snapshot.extent.unwrap_or_default();
         let mut part = Backfill::default();
         loop {
@@ -278,7 +299,7 @@ pub(crate) async fn answer(
             let installed = raft.install_full_snapshot(Vote::from_wire(vote), with_meta(snapshot));
             response.vote = installed.await.map_err(stopped)?.vote.to_wire();
         }
-        Call::Probe(()) | Call::Forward(_) => {
+        Call::Probe(()) | Call::Forward(_) | Call::Greet(_) | Call::AcceptLoss(_) => {
             return Err(Status::internal("not one of Raft's calls"));
         }
     }

@@ -1,41 +1,13 @@
-//! Who a replica is, and which chain it belongs to.
-//!
-//! A replica's id is random and lives beside its journal, so that the two are lost together. The
-//! founder's id names the chain: two foundings with the same keys have the same block 0 but are
-//! different histories, and their replicas must never mix.
+//! How an empty replica comes to belong to a chain while it runs: the admin service has it found one,
+//! or a leader calls it.
 
-use std::{collections::BTreeMap, convert::Infallible, future::pending, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures_util::future::try_join_all;
 use selvage_proto::selvage::v1::{ReplicaStatus, raft as pb};
-use selvage_runtime::Causes;
-use selvage_storage::{Directory, Format};
-use tokio::time::sleep;
 use tonic::Status;
 
 use super::Replica;
-use crate::{Error, blocking, raft::Journal, setup::Setup};
-
-const FORMAT: Format = Format { name: "replica", magic: *b"SLVGRPLC", version: 1 };
-const FILE: &str = "replica";
-
-/// The replica's record, which a new volume gets now. Blocks.
-pub(super) fn record(setup: &Setup) -> Result<pb::Replica, Error> {
-    match Journal::directory(setup).load(FILE, FORMAT)? {
-        Some(record) => Ok(record),
-        None => save(setup, pb::Replica { id: setup.fresh_id, founder: 0 }),
-    }
-}
-
-/// Gives the new `journal` of a restored chain its record. Blocks.
-pub(crate) fn begin(journal: &Directory, record: &pb::Replica) -> selvage_storage::Result<()> {
-    journal.save(FILE, FORMAT, record)
-}
-
-fn save(setup: &Setup, record: pb::Replica) -> Result<pb::Replica, Error> {
-    Journal::directory(setup).save(FILE, FORMAT, &record)?;
-    Ok(record)
-}
+use crate::{blocking, founding::save};
 
 fn is_empty(status: &ReplicaStatus) -> bool {
     status.replica_id != 0 && status.founder_id == 0 && status.height <= 1
@@ -78,46 +50,6 @@ impl Replica {
             return Err(Status::failed_precondition("another replica founded this chain"));
         }
         Ok(())
-    }
-
-    /// Founds the chain if that is not left to the admin service, this replica is the first of its
-    /// peers, and every one of them says that it is empty.
-    pub(super) async fn found_if_first(&self) -> Infallible {
-        let setup = &self.ledger.setup;
-        let (peers, mut last_complaint) = (setup.peers(), String::new());
-        while self.peers.founder() == 0 {
-            let outcome = async {
-                // Others record their founder before they take an entry, so a journal without a
-                // record is a founding that was cut short.
-                if self.has_journal().await? {
-                    return self.found(self.id, "").await;
-                }
-                let all = try_join_all(peers.iter().map(|address| async move {
-                    let unanswered =
-                        |status| Status::unavailable(format!("{address}: {}", Causes(&status)));
-                    self.peers.probe(address).await.map_err(unanswered)
-                }));
-                match &all.await?[..] {
-                    _ if setup.config.cluster.managed => Ok(()),
-                    [] => self.found(self.id, &setup.config.server.endpoint.to_string()).await,
-                    all if all[0].replica_id == self.id && all.iter().all(is_empty) => {
-                        self.found(self.id, &peers[0]).await
-                    }
-                    _ => Ok(()),
-                }
-            };
-            if let Err(status) = outcome.await
-                && status.message() != last_complaint
-            {
-                last_complaint = status.message().into();
-                tracing::warn!(
-                    chain = setup.name,
-                    "the chain is not founded yet: {last_complaint}"
-                );
-            }
-            sleep(setup.tick()).await;
-        }
-        pending().await
     }
 
     async fn has_journal(&self) -> tonic::Result<bool> {

@@ -33,14 +33,16 @@ async fn block_is_cut_when_full_or_overdue_or_flushed_and_never_empty() {
     let chain = node.up().await;
     let start = Instant::now();
     accept(&chain, &["a", "b", "c"]).await;
-    assert_eq!((verdict(&chain, "b").await, start.elapsed().as_secs()), (at(2, 1), 0));
-    assert_eq!((verdict(&chain, "c").await, start.elapsed().as_secs()), (at(3, 0), 7));
+    // Nobody waits for an event, since that would cut its block.
+    let sealed =
+        async |number| (chain.blocks(number..number + 1).await, start.elapsed().as_secs()).1;
+    assert_eq!([sealed(2).await, sealed(3).await], [0, 7]);
     accept(&chain, &["d"]).await;
     chain.flush().await.unwrap();
-    assert_eq!((verdict(&chain, "d").await, start.elapsed().as_secs()), (at(4, 0), 7));
+    assert_eq!(sealed(4).await, 7);
     chain.flush().await.unwrap();
     sleep(Duration::from_secs(10)).await;
-    assert_eq!(chain.figures().height, 5);
+    assert_eq!(ordered(&chain).await, [&["a", "b"][..], &["c"], &["d"]]);
 }
 
 #[tokio::test(start_paused = true)]

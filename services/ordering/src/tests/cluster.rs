@@ -11,7 +11,7 @@ use super::rig::*;
 use crate::{Admission::*, Chain, Phase, Verdict};
 
 /// Nodes that are not started. Unless `managed`, each lists them all as its peers.
-fn nodes(count: usize, managed: bool) -> Vec<Node> {
+pub(super) fn nodes(count: usize, managed: bool) -> Vec<Node> {
     let network = Arc::default();
     let addresses: Vec<_> = (0..count).map(|ordinal| format!("pod-{ordinal}:7050")).collect();
     let node = |address: &String| {
@@ -28,25 +28,25 @@ fn nodes(count: usize, managed: bool) -> Vec<Node> {
     addresses.iter().map(node).collect()
 }
 
-async fn up(nodes: &[Node]) -> Vec<Chain> {
+pub(super) async fn up(nodes: &[Node]) -> Vec<Chain> {
     join_all(nodes.iter().map(Node::up)).await
 }
 
-async fn three() -> Vec<Node> {
+pub(super) async fn three() -> Vec<Node> {
     let nodes = nodes(3, false);
     up(&nodes).await;
     nodes
 }
 
 /// Rotates `nodes` until the leader is first.
-fn leader_first(nodes: &mut [Node]) {
+pub(super) fn leader_first(nodes: &mut [Node]) {
     let leads = |status: ReplicaStatus| status.leader_id == status.replica_id;
     let leader = nodes.iter().position(|node| leads(node.chain().status())).unwrap();
     nodes.rotate_left(leader);
 }
 
 /// Checks that all have the same blocks, and returns the ids in them.
-async fn agreed(nodes: &[Node]) -> Vec<String> {
+pub(super) async fn agreed(nodes: &[Node]) -> Vec<String> {
     let first = blocks(&nodes[0].chain()).await;
     for node in &nodes[1..] {
         assert!(blocks(&node.chain()).await == first, "{} has other blocks", node.address);
@@ -55,7 +55,7 @@ async fn agreed(nodes: &[Node]) -> Vec<String> {
 }
 
 /// Declares `nodes` the members, and waits until they alone vote.
-async fn resize(nodes: &[Node]) {
+pub(super) async fn resize(nodes: &[Node]) {
     let members: Vec<_> = nodes.iter().map(|node| node.address.clone()).collect();
     let declare = Work::Declare(Declaration { members: members.clone(), lockdown: false });
     eventually("the members", async || {

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use selvage_config::Interval;
 use selvage_event::Event;
 use selvage_proto::selvage::v1::cross::{Answer, Decision, Letter, answer::Word};
-use selvage_storage::MemoryDisk;
 use selvage_testkit::{PATIENCE, eventually};
 use serde_json::json;
 use tokio::time::sleep;
@@ -211,7 +210,7 @@ async fn commit_that_the_destination_has_no_record_of_is_never_rolled_back() {
     a.chain().cross(offer("t", "sent", "received")).await;
     first_of(&stopped).await;
     b.crash();
-    b.disk = MemoryDisk::default();
+    b.begin_anew();
     b.up().await;
     *network.censor.lock() = None;
     sleep(Duration::from_secs(40)).await;

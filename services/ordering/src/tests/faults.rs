@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use super::rig::*;
 use crate::{
     Admission::*,
-    Chain, Error, Phase, Verdict,
+    Chain, Error, FORMAT_LEVEL, Phase, Verdict,
     archive::{Archive, REJECTIONS},
     error::Halt,
     ledger::Ledger,
@@ -25,7 +25,7 @@ use crate::{
     setup::Setup,
 };
 
-const JOURNAL: Format = Format { name: "journal", magic: *b"SLVGJRNL", version: 1 };
+const JOURNAL: Format = Format { name: "journal", magic: *b"SLVGJRNL", version: FORMAT_LEVEL };
 
 /// A replica that has ordered `count` events and taken snapshots all along.
 async fn with_history(count: usize) -> (Node, Chain, Vec<String>) {
@@ -63,7 +63,8 @@ impl StoreBuilder<Types, Journal, Machine> for Stores {
             (Arc::new(Node::default().setup()), Halt::default(), TaskTracker::new());
         let journal = Journal::open(&setup, &halt, files.token()).unwrap();
         let archive = Archive::open(&setup, false).unwrap();
-        Ok(((), journal, Machine::new(Arc::new(Ledger::new(setup, archive, halt, files.token())))))
+        let ledger = Arc::new(Ledger::new(setup, archive, halt, files.token()));
+        Ok(((), journal.clone(), Machine::new(ledger, journal)))
     }
 }
 
@@ -141,7 +142,7 @@ async fn damaged_frame_or_length_keeps_the_chain_in_maintenance_and_names_the_of
         node.crash();
         node.disk.damage(&node.journal()[0].0, |file| file[byte] ^= 4);
         let reason = refusal(&node, "/").await;
-        assert!(reason.contains("00000000000000000000.log is damaged at byte 16"), "{reason}");
+        assert!(reason.contains("00000000000000000002.log is damaged at byte 16"), "{reason}");
     }
 }
 

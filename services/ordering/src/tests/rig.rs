@@ -31,8 +31,8 @@ use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use crate::{
-    Admission, Candidate, Chain, Draft, Error, Finalizer, Hooks, Verdict, archive::id_of,
-    cross::Courier, meters::Meters, raft::Transport, setup::Setup,
+    Admission, Candidate, Chain, Draft, Error, FORMAT_LEVEL, Finalizer, Hooks, Verdict,
+    archive::id_of, cross::Courier, founding, meters::Meters, raft::Transport, setup::Setup,
 };
 
 pub(super) static IDENTITY: LazyLock<ChainIdentity> =
@@ -231,7 +231,9 @@ pub(super) struct Node {
     pub(super) meters: Meters,
     /// The wall clock, in seconds. It stands still unless a test sets it.
     pub(super) clock: Arc<AtomicU64>,
+    pub(super) known_format_level: u32,
     link: Arc<Link>,
+    has_started: AtomicBool,
 }
 
 impl Default for Node {
@@ -252,6 +254,8 @@ impl Node {
             meters: Meters::default(),
             clock: Arc::new(EPOCH.into()),
             link: Arc::new(link),
+            known_format_level: FORMAT_LEVEL,
+            has_started: false.into(),
         }
     }
 
@@ -279,13 +283,25 @@ impl Node {
             directory: Directory::new(self.disk.clone(), "/chain"),
             clock: Arc::new(now),
             fresh_id: NEXT_ID.fetch_add(1, SeqCst),
+            known_format_level: self.known_format_level,
             transport: self.link.clone(),
             courier: self.link.clone(),
             meters: self.meters.clone(),
         }
     }
 
+    /// Does what `selvage chain init` does, if it is a chain's first peer and has never started.
+    pub(super) fn found_if_first(&self) {
+        let (setup, cluster) = (self.setup(), &self.config.cluster);
+        let is_first = cluster.peers.first().is_none_or(|first| first.to_string() == self.address);
+        if !self.has_started.swap(true, SeqCst) && is_first && !cluster.managed {
+            founding::found(&setup.directory, IDENTITY.genesis(), setup.fresh_id, &self.address)
+                .unwrap();
+        }
+    }
+
     pub(super) async fn start(&self) -> Result<Chain, Error> {
+        self.found_if_first();
         let chain = Chain::start(self.setup()).await?;
         self.link.network.listeners.lock().insert(self.address.clone(), chain.clone());
         Ok(chain)
@@ -300,6 +316,16 @@ impl Node {
 
     pub(super) fn chain(&self) -> Chain {
         self.link.network.listeners.lock()[&self.address].clone()
+    }
+
+    /// Gives it an empty volume, on which its next start founds another chain.
+    pub(super) fn begin_anew(&mut self) {
+        (self.disk, self.has_started) = Default::default();
+    }
+
+    /// Ends its process as `kill -9` does.
+    pub(super) fn kill(&mut self) {
+        self.crash_keeping(|| true);
     }
 
     /// Cuts its power.
@@ -337,9 +363,12 @@ impl Node {
 
     /// How often `text` occurs in the journal's segments.
     pub(super) fn journaled(&self, text: &str) -> usize {
-        let count =
-            |bytes: Vec<u8>| bytes.windows(text.len()).filter(|it| *it == text.as_bytes()).count();
-        self.journal().into_iter().map(|(_, bytes)| count(bytes)).sum()
+        self.journal().iter().map(|(_, bytes)| occurrences(bytes, text)).sum()
+    }
+
+    /// Whether any of its files holds `text`.
+    pub(super) fn holds(&self, text: &str) -> bool {
+        self.disk.files("/").values().any(|bytes| occurrences(bytes, text) > 0)
     }
 
     /// Waits until more than `begun` syncs have begun. The clock stands still while one is held.
@@ -348,4 +377,8 @@ impl Node {
             tokio::task::yield_now().await;
         }
     }
+}
+
+fn occurrences(bytes: &[u8], text: &str) -> usize {
+    bytes.windows(text.len()).filter(|it| *it == text.as_bytes()).count()
 }

@@ -4,7 +4,10 @@ use std::{
     io::{self, ErrorKind},
     mem,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -46,8 +49,9 @@ struct State {
 
 type Inode = Arc<Mutex<Content>>;
 
-#[derive(Default)]
 struct Content {
+    /// Its inode's number. No other file on any disk gets it, except in a snapshot of this disk.
+    number: u64,
     visible: Vec<u8>,
     durable: Vec<u8>,
     unsynced: Vec<Change>,
@@ -91,7 +95,7 @@ impl MemoryDisk {
         }
         names.clone_from(durable_names);
         for inode in state.names.values() {
-            let Content { visible, durable, unsynced } = &mut *inode.lock();
+            let Content { visible, durable, unsynced, .. } = &mut *inode.lock();
             unsynced.drain(..).filter(|_| keep()).for_each(|change| change.apply(durable));
             visible.clone_from(durable);
         }
@@ -110,6 +114,30 @@ impl MemoryDisk {
         state.boot += 1;
         self.machine.syncs_released.notify_all();
         Self { machine: Arc::clone(&self.machine), boot: state.boot }
+    }
+
+    /// Another disk with the same files in other inodes, as `cp` makes it.
+    #[must_use]
+    pub fn copy(&self) -> Self {
+        self.duplicate(|_| next_number())
+    }
+
+    /// Another disk with the same files in the same inodes, as a snapshot of a volume makes it.
+    #[must_use]
+    pub fn snapshot(&self) -> Self {
+        self.duplicate(|number| number)
+    }
+
+    fn duplicate(&self, number: impl Fn(u64) -> u64) -> Self {
+        let state = self.machine.state.lock();
+        let duplicate = |(path, inode): (&PathBuf, &Inode)| {
+            let content = inode.lock();
+            (path.clone(), Content::inode(number(content.number), content.visible.clone()))
+        };
+        let names: BTreeMap<_, _> = state.names.iter().map(duplicate).collect();
+        let (directories, durable_names) = (state.directories.clone(), names.clone());
+        let state = Mutex::new(State { directories, names, durable_names, ..State::default() });
+        Self { machine: Arc::new(Machine { state, ..Machine::default() }), boot: 0 }
     }
 
     /// Fails the next `count` syncs of files. As on Linux, the bytes that such a sync was to save
@@ -144,7 +172,7 @@ impl MemoryDisk {
     /// Changes a file's bytes behind its users' backs, durably.
     pub fn damage(&self, path: impl AsRef<Path>, change: impl FnOnce(&mut Vec<u8>)) {
         let state = self.machine.state.lock();
-        let Content { visible, durable, unsynced } = &mut *state.names[path.as_ref()].lock();
+        let Content { visible, durable, unsynced, .. } = &mut *state.names[path.as_ref()].lock();
         change(visible);
         durable.clone_from(visible);
         unsynced.clear();
@@ -198,7 +226,7 @@ impl Disk for MemoryDisk {
         let mut state = self.state()?;
         if access == Access::Create {
             path.parent().and_then(|up| state.directories.get(up)).ok_or(ErrorKind::NotFound)?;
-            state.names.insert(path.into(), Inode::default());
+            state.names.insert(path.into(), Content::inode(next_number(), Vec::new()));
         }
         let inode = Arc::clone(state.names.get(path).ok_or(ErrorKind::NotFound)?);
         Ok(Box::new(MemoryFile { disk: self.clone(), path: path.into(), inode }))
@@ -213,6 +241,11 @@ impl Disk for MemoryDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.state()?.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn inode(&self, path: &Path) -> io::Result<super::Inode> {
+        let number = self.state()?.names.get(path).ok_or(ErrorKind::NotFound)?.lock().number;
+        Ok(super::Inode { number, ..super::Inode::default() })
     }
 
     fn lock(&self, path: &Path) -> io::Result<Lock> {
@@ -239,7 +272,17 @@ struct MemoryFile {
     inode: Inode,
 }
 
+fn next_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
 impl Content {
+    fn inode(number: u64, bytes: Vec<u8>) -> Inode {
+        let (visible, durable) = (bytes.clone(), bytes);
+        Arc::new(Mutex::new(Self { number, visible, durable, unsynced: Vec::new() }))
+    }
+
     fn change(&mut self, change: Change) {
         change.apply(&mut self.visible);
         self.unsynced.push(change);

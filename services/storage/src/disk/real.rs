@@ -2,9 +2,10 @@ use std::{
     fs, io,
     os::unix::fs::{FileExt, MetadataExt},
     path::{self, Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
 };
 
-use super::{Access, Disk, File, Lock, replaced};
+use super::{Access, Disk, File, Inode, Lock, replaced};
 
 /// The machine's own file system.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +41,17 @@ impl Disk for RealDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    fn inode(&self, path: &Path) -> io::Result<Inode> {
+        let metadata = fs::metadata(path)?;
+        let created = metadata.created().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+        let changed = Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
+        Ok(Inode {
+            number: metadata.ino(),
+            created_nanos: created.unwrap_or_default().as_nanos() as u64,
+            changed_nanos: changed.as_nanos() as u64,
+        })
     }
 
     fn lock(&self, path: &Path) -> io::Result<Lock> {

@@ -20,7 +20,7 @@ impl LogReader {
         let Some(first) = closed.pop() else { return Ok((Self::open(directory, format)?, None)) };
         let file = directory.open(&segment::name(first), Access::Read)?;
         let bytes = file.read(0, file.size()?.min(u32::MAX.into()) as usize)?;
-        format.check(&file, &bytes)?;
+        let version = format.check(&file, &bytes)?;
         let damaged = |offset: u32| file.corrupt(offset.into(), "a record has changed");
         let frame::Scan { offsets, end, .. } = frame::scan(&bytes, first)
             .or_else(|damage| frame::scan(&bytes[..damage as usize], first))
@@ -31,7 +31,7 @@ impl LogReader {
             || Header::decode(rest, end)
                 .is_some_and(|header| header.length as usize > rest.len() - HEADER_BYTES);
         let damage = (!is_cut_short).then(|| damaged(end));
-        let active = Active { file: Arc::new(file), first, offsets, end };
+        let active = Active { file: Arc::new(file), version, first, offsets, end };
         Ok((Self::new(directory, format, Segments { closed, active }), damage))
     }
 }

@@ -23,6 +23,8 @@ pub(super) fn list(directory: &Directory) -> Result<Vec<u64>> {
 /// The last segment, which takes appends.
 pub(super) struct Active {
     pub(super) file: Arc<OpenFile>,
+    /// The version of the format that its header names.
+    pub(super) version: u32,
     pub(super) first: u64,
     pub(super) offsets: Vec<u32>,
     pub(super) end: u32,
@@ -44,7 +46,7 @@ impl Active {
     ) -> Result<Self> {
         let file = directory.open(&name(first), access)?;
         let bytes = file.read(0, file.size()?.min(u32::MAX.into()) as usize)?;
-        format.check(&file, &bytes)?;
+        let version = format.check(&file, &bytes)?;
         let frame::Scan { offsets, end, synced } =
             frame::scan(&bytes, first).map_err(|offset| {
                 file.corrupt(offset.into(), "a record that was synced has changed")
@@ -57,7 +59,17 @@ impl Active {
             file.sync()?;
             mark(&file, end, end);
         }
-        Ok(Self { file: Arc::new(file), first, offsets, end })
+        Ok(Self { file: Arc::new(file), version, first, offsets, end })
+    }
+
+    /// Durably makes its header name `format`, if that is a later version.
+    pub(super) fn upgrade(&mut self, format: Format) -> Result<()> {
+        if format.version > self.version {
+            self.file.write(0, &format.header())?;
+            self.file.sync()?;
+            self.version = format.version;
+        }
+        Ok(())
     }
 
     /// The number of the next record.

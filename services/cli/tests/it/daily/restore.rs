@@ -82,7 +82,7 @@ async fn a_backup_under_load_restores_every_event_that_was_acknowledged() {
     desk.run("chain resume", 0, "").await;
     desk.run("event status late --wait committed --timeout 60s", 0, "committed").await;
     desk.run("event import rows.csv", 0, "1200 already").await;
-    desk.run("chain backup backup", 0, "15, all verified; 1 new").await;
+    desk.run("chain backup backup", 0, "all verified").await;
     desk.kill().await;
     desk.start("--data new").await;
     desk.send("after").await;
@@ -106,7 +106,7 @@ async fn a_restore_takes_each_block_from_any_copy_that_has_it_intact() {
     let copies = "--from backup --from old/default/committer/ledger";
     desk.run(&format!("{RESTORE} {copies} --allow-fork"), 0, "open").await;
     desk.start("--data new").await;
-    assert_eq!(desk.blocks().await, blocks);
+    assert_eq!(desk.blocks().await[..blocks.len()], blocks);
     desk.send("d").await;
     desk.run("chain backup backup", 1, "damaged").await;
 }
@@ -188,5 +188,26 @@ async fn a_cluster_that_has_lost_its_quorum_is_restored_from_the_survivor() {
     let event = selvage_client::rest::NewEvent::new("d", "in").id("d");
     let block =
         eventually("a block", async || chain.submit(&event, Some(Wait::Ordered)).await.ok()?.block);
-    assert_eq!(block.await, 5);
+    assert!(block.await >= 5);
+    let restore = desk.values("entity trace SYSTEM --json").await.remove(0);
+    assert_eq!([&restore["block"], &restore["index"], &restore["details"]["height"]], [5, 0, 5]);
+}
+
+#[tokio::test]
+async fn a_restore_from_a_volume_brings_back_the_events_that_only_its_journal_holds() {
+    let mut desk = Desk::open("--data old --set batching.batch-timeout=60s").await;
+    desk.send("sealed").await;
+    desk.run("event send P-0 light kg=0 --id no", 1, "too light").await;
+    let ids = ["a", "b", "c", "d", "e"];
+    for id in ids {
+        desk.run(&format!("event send P-1 in --id {id} --wait accepted"), 0, "pending").await;
+    }
+    desk.kill().await;
+    let restored =
+        desk.values(&format!("{RESTORE} --from old --allow-fork --json")).await.remove(0);
+    assert_eq!([&restored["rejections"], &restored["pending"]], [1, 5]);
+    desk.start("--data new").await;
+    desk.run("event status e --wait committed --timeout 60s", 0, "committed").await;
+    let events = desk.values("entity trace P-1 --json").await;
+    assert_eq!(Vec::from_iter(events.iter().map(|event| &event["event_id"])), ids);
 }

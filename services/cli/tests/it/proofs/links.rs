@@ -38,6 +38,7 @@ async fn a_chain_that_starts_over_with_its_own_key_is_caught_by_its_anchors() {
 
     child.kill().await;
     fs::remove_dir_all(child.path("data")).unwrap();
+    fs::remove_file(child.path("identity/founding")).unwrap();
     child.start().await;
     // It is ready before its new block 1 is sealed. Once that is anchored, it is there.
     proof_count(&parent, 3).await;

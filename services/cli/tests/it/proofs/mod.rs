@@ -58,6 +58,9 @@ impl Node {
 
     fn spawn(&mut self) {
         std::fs::write(self.path("config.yaml"), self.config.to_string()).unwrap();
+        if self.command != ["dev"] && !self.path("data").exists() {
+            crate::service::found(self.directory.path(), "config.yaml");
+        }
         let mut command = selvage(self.directory.path());
         self.process = Some(Process::spawn(command.args(self.command).arg("--config=config.yaml")));
     }

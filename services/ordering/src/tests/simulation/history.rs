@@ -6,10 +6,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
 use selvage_ledger::{Height, block};
-use selvage_proto::common::Block;
+use selvage_proto::{common::Block, selvage::v1::raft::Rejection};
 
 use super::Rng;
-use crate::{Admission, Chain, Found, Verdict, archive::id_of, stamp, state::Head};
+use crate::{
+    Admission, Chain, Found, Verdict, archive::id_of, rejection::redact, stamp, state::Head,
+};
 
 /// A broken promise.
 #[derive(Debug)]
@@ -53,6 +55,12 @@ struct Record {
 
 fn acknowledges(admission: Admission) -> bool {
     matches!(admission, Admission::Accepted | Admission::Duplicate)
+}
+
+/// Whether `stored` is `sent`, or what a rejection keeps of that.
+fn is_same(stored: &Bytes, sent: &Bytes) -> bool {
+    let whole = Rejection { envelope: sent.clone(), ..Rejection::default() };
+    stored == sent || *stored == redact(whole, "events").envelope
 }
 
 impl History {
@@ -109,8 +117,11 @@ impl History {
         }
         let ledger = chain.replica().map_err(stuck)?.ledger.clone();
         for id in self.0.lock().answers.keys() {
-            let stored = ledger.find(id).map_err(|error| Violation::Stuck(error.to_string()))?;
-            found.extend(stored.map(|stored| (id.clone(), stored)));
+            let stored = ledger.records(id).map_err(|error| Violation::Stuck(error.to_string()))?;
+            if stored.len() > 1 {
+                return Err(Violation::Doubled(id.clone()));
+            }
+            found.extend(stored.into_iter().map(|stored| (id.clone(), stored)));
         }
         let mut record = self.0.lock();
         record.check_events(&found, &places(&blocks)?)?;
@@ -129,15 +140,16 @@ impl Record {
     ) -> Result<(), Violation> {
         for (id, answers) in &self.answers {
             let stored = found.get(id).map(|found| &found.envelope);
+            let is_stored = |sent| stored.is_some_and(|stored| is_same(stored, sent));
             let mut acknowledged = answers.iter().filter(|answer| acknowledges(answer.1));
-            if acknowledged.any(|(sent, _)| stored != Some(sent)) || self.denied.contains(id) {
+            if acknowledged.any(|(sent, _)| !is_stored(sent)) || self.denied.contains(id) {
                 return Err(Violation::Lost(id.clone()));
             }
             if answers.iter().filter(|answer| answer.1 == Admission::Accepted).count() > 1 {
                 return Err(Violation::Doubled(id.clone()));
             }
             let explains = |(sent, admission): &(Bytes, Admission)| {
-                stored == Some(sent)
+                stored.is_some_and(|stored| is_same(stored, sent))
                     && (acknowledges(*admission) || *admission == Admission::Unknown)
             };
             let fits = match (found.get(id).map(|found| &found.verdict), places.get(&**id)) {
@@ -153,7 +165,8 @@ impl Record {
         }
         for (id, seen) in &self.verdicts {
             let holds = |now: &Found| {
-                now == seen || (seen.verdict == Verdict::Pending && now.envelope == seen.envelope)
+                [&now.verdict, &Verdict::Pending].contains(&&seen.verdict)
+                    && is_same(&now.envelope, &seen.envelope)
             };
             if !found.get(id).is_some_and(holds) {
                 return Err(Violation::Revised(id.clone()));

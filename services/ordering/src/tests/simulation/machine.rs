@@ -15,7 +15,7 @@ use std::{
 use parking_lot::Mutex;
 use selvage_storage::{
     Directory, Disk, MemoryDisk,
-    disk::{Access, File, Lock},
+    disk::{Access, File, Inode, Lock},
 };
 
 use super::network::Network;
@@ -78,6 +78,7 @@ impl Life {
 
 impl Machine {
     pub(super) fn new(node: Node, syncs: Syncs) -> Self {
+        node.found_if_first();
         Self { node, life: Arc::default(), chain: None, syncs }
     }
 
@@ -151,6 +152,10 @@ impl Disk for Drive {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.life.step().and_then(|()| self.disk.remove(path))
+    }
+
+    fn inode(&self, path: &Path) -> io::Result<Inode> {
+        self.disk.inode(path)
     }
 
     fn lock(&self, path: &Path) -> io::Result<Lock> {

@@ -35,6 +35,7 @@ use crate::{
 };
 
 const FAULTS: usize = 6;
+const SEGMENT_HEADER_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -52,6 +53,10 @@ enum Fault {
     FullDisk,
     /// One volume is emptied, once in a seed at most.
     LostVolume,
+    /// An older copy of a volume takes its place, in the same bounds as a lost one.
+    RestoredVolume,
+    /// The newest segment of a journal loses its end, in the same bounds.
+    TruncatedVolume,
     /// SIGTERM.
     Restart,
     /// One machine hears nobody, or nobody hears it, or both.
@@ -91,6 +96,8 @@ pub(super) struct World {
     members: usize,
     /// Whether all machines have voted, and every volume is the one that they voted with.
     can_spare_a_volume: Option<bool>,
+    /// Each machine's files, from when they had all voted.
+    copies: Vec<MemoryDisk>,
     network: Arc<Network>,
     history: Arc<History>,
     crossings: Arc<Crossings>,
@@ -143,6 +150,7 @@ impl World {
                 .collect(),
             members: machines,
             can_spare_a_volume: None,
+            copies: Vec::new(),
             network: Network::new(Rng::from_rng(&mut rng)),
             history: Arc::default(),
             crossings: Arc::default(),
@@ -239,12 +247,20 @@ impl World {
         } else if self.shape.machines >= 3
             && self.chains().filter(Chain::is_ready).count() == self.machines.len()
         {
-            self.can_spare_a_volume.get_or_insert(true);
+            self.can_spare_a_volume.get_or_insert_with(|| {
+                self.copies = self.machines.iter().map(|it| it.node.disk.copy()).collect();
+                true
+            });
         }
-        faults.extend([LostVolume; 2].iter().filter(|_| self.can_spare_a_volume == Some(true)));
+        if self.can_spare_a_volume == Some(true) {
+            faults.extend([LostVolume, RestoredVolume, TruncatedVolume].repeat(3));
+        }
         let (fault, victim) = (*faults.choose(&mut self.rng).unwrap(), self.victim());
-        let victim =
-            if matches!(fault, LostVolume) { victim % self.shape.machines } else { victim };
+        let harms_a_volume = matches!(fault, LostVolume | RestoredVolume | TruncatedVolume);
+        let victim = if harms_a_volume { victim % self.shape.machines } else { victim };
+        if harms_a_volume {
+            self.can_spare_a_volume = Some(false);
+        }
         self.tally.push(format!("fault {fault:?}"));
         self.tell((fault, victim));
 
@@ -261,10 +277,8 @@ impl World {
             FailedSync => disk.fail_syncs(self.rng.random_range(1..4)),
             IoError => self.machines[victim].life.set_trap(Some((operations, Trap::IoError))),
             FullDisk => disk.set_free_bytes(Some(self.rng.random_range(0..4000))),
-            LostVolume => {
-                self.can_spare_a_volume = Some(false);
-                self.machines[victim].stop(|_| MemoryDisk::default());
-            }
+            LostVolume => self.machines[victim].stop(|_| MemoryDisk::default()),
+            RestoredVolume | TruncatedVolume => self.set_back(victim, fault).await,
             Restart => {
                 if let Some(chain) = &self.machines[victim].chain {
                     chain.shutdown().await;
@@ -297,6 +311,29 @@ impl World {
                 let _ = timeout(self.duration(1000), self.declare()).await;
             }
         }
+    }
+
+    /// Makes a volume lose events that only a bare majority has. Then the victim starts again with
+    /// those that lack them, which could elect a leader among themselves.
+    async fn set_back(&mut self, victim: usize, fault: Fault) {
+        let count = self.shape.machines;
+        let lacking: Vec<_> = (1..=count / 2).map(|step| (victim + step) % count).collect();
+        lacking.iter().for_each(|machine| self.machines[*machine].stop(MemoryDisk::end_process));
+        self.pause(5000).await;
+        self.machines[..count].iter_mut().for_each(|it| it.stop(MemoryDisk::end_process));
+        let machine = &mut self.machines[victim];
+        if matches!(fault, Fault::RestoredVolume) {
+            machine.stop(|_| self.copies[victim].clone());
+        } else if let Some((segment, bytes)) = machine.node.journal().pop() {
+            // Its header stays, since a file without one is damaged beyond doubt.
+            let kept = self.rng.random_range(SEGMENT_HEADER_BYTES..=bytes.len());
+            machine.node.disk.damage(segment, |file| file.truncate(kept));
+        }
+        for machine in lacking.into_iter().chain([victim]) {
+            let id = self.rng.random_range(1..u64::MAX);
+            let _ = self.machines[machine].boot(&self.network, id, None).await;
+        }
+        self.pause(6000).await;
     }
 
     /// As often the leader as all the others together.

@@ -23,7 +23,10 @@ use super::{
     client::Client,
     fabric_x, loadgen, verdict,
 };
-use crate::{compare::Comparison, ordering::Ordering};
+use crate::{
+    compare::Comparison,
+    ordering::{Founding, Ordering},
+};
 
 struct SubChain {
     endpoint: Endpoint,
@@ -47,7 +50,8 @@ impl SubChain {
             ..config::Ordering::default()
         };
         config.batching.batch_timeout = Interval::millis(100);
-        let (ordering, stop) = (Ordering::open(&config).await.unwrap(), CancellationToken::new());
+        let (ordering, stop) =
+            (Ordering::open(&config, Founding::IfNew).await.unwrap(), CancellationToken::new());
         let chain = ordering.host.chains().remove(0);
         tokio::spawn(ordering.serve(None, stop.clone()));
         within("the chain", chain.ready()).await;
