@@ -39,6 +39,7 @@ fn chain(name: &str, spec: Value) -> Vec<Manifest> {
         api_keys: Item::new(owner.child("api-keys"), "keys.json"),
         zk_key_version: String::new(),
         pods: spec.replicas,
+        claim_uids: [(owner.child("ordering-0"), "the-claims-uid".into())].into(),
     };
     subchain::build::manifests(Builder { owner, spec: spec.common(), operator }, &spec, &resolved)
         .unwrap()
@@ -259,7 +260,7 @@ fn a_rule_reaches_its_pods_as_the_text_that_it_was() {
     let text = "a: \"b\"\n- $(HOME) {{x}} \\ # é";
     let manifests =
         chain("c", json!({"certification": {"rules": [{"expression": text, "message": text}]}}));
-    let file = find(&manifests, Kind::ConfigMap).unwrap()["data"]["config.yaml"].as_str().unwrap();
+    let file = manifests.iter().find_map(|it| it.body["data"]["config.yaml"].as_str()).unwrap();
     let rule =
         &serde_saphyr::from_str::<selvage_config::Ordering>(file).unwrap().certification.rules[0];
     assert_eq!([&rule.expression, &rule.message], [text; 2]);
@@ -311,7 +312,7 @@ fn telemetry_reaches_every_service_beside_its_own_variables() {
 #[test]
 fn a_linked_chain_gets_no_key_of_its_peer_and_waits_for_no_other_chain() {
     let manifests = chain("c", json!({"anchor": {"name": "main"}, "peers": [{"name": "d"}]}));
-    let file = find(&manifests, Kind::ConfigMap).unwrap()["data"]["config.yaml"].as_str().unwrap();
+    let file = manifests.iter().find_map(|it| it.body["data"]["config.yaml"].as_str()).unwrap();
     let settings: selvage_config::Ordering = serde_json::from_str(file).unwrap();
     assert_eq!(settings.anchor.url.unwrap(), "http://main-ordering.ledger.svc:2661");
     assert_eq!(

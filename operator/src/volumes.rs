@@ -1,17 +1,22 @@
-//! Growing volumes under running pods.
+//! The pods' claims: knowing which they are, and growing them under running pods.
 //!
 //! A StatefulSet's claim template cannot change. So the claims grow first; then the set is deleted
 //! without its pods, and applied again. Each step follows from what the cluster holds, so a crash
 //! between them loses nothing.
 
-use kube::{ResourceExt, api::DeleteParams};
+use std::collections::BTreeMap;
+
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, DynamicObject},
+};
 use serde_json::{Value, json};
 
 use crate::{
     cluster::Kind,
     error::{Error, Problem},
     manifest::Manifest,
-    owner::COMPONENT,
+    owner::{COMPONENT, MANAGED_BY, OPERATOR},
     pass::Pass,
 };
 
@@ -61,6 +66,35 @@ pub(crate) async fn grow(pass: &mut Pass<'_>, manifest: &mut Manifest) -> Result
         *slot = current;
     }
     Ok(())
+}
+
+/// The UID of each pod's claim, by the pod's name.
+///
+/// A claim that somebody has made from a snapshot lacks the labels by which the operator watches its
+/// claims, and gets them here.
+pub(crate) async fn claim_uids(
+    pass: &Pass<'_>,
+    component: &str,
+) -> Result<BTreeMap<String, String>, Error> {
+    let entry = |claim: &DynamicObject| {
+        Some((claim.name_any().strip_prefix("data-")?.to_owned(), claim.uid()?))
+    };
+    let mut uids: BTreeMap<_, _> =
+        pass.claims(component).iter().filter_map(|claim| entry(&claim.object)).collect();
+    let pods = pass.pods(component);
+    let lacks_uid = |name: &String| !uids.contains_key(name);
+    let unknown: Vec<_> = pods.into_iter().map(|pod| pod.name).filter(lacks_uid).collect();
+    if unknown.is_empty() {
+        return Ok(uids);
+    }
+    for claim in pass.objects.list(Kind::Claim, &format!("{MANAGED_BY}!={OPERATOR}")).await? {
+        if let Some((pod, uid)) = entry(&claim).filter(|(pod, _)| unknown.contains(pod)) {
+            let labels = json!({"metadata": {"labels": pass.owner.labels(component)}});
+            pass.objects.amend(Kind::Claim, &claim, labels).await?;
+            uids.insert(pod, uid);
+        }
+    }
+    Ok(uids)
 }
 
 /// Returns whether every claim in use now asks for `size`.

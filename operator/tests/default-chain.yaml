@@ -1,4 +1,22 @@
 apiVersion: v1
+data:
+  orders-ordering-0: the-claims-uid
+kind: ConfigMap
+metadata:
+  labels:
+    app.kubernetes.io/component: ordering
+    app.kubernetes.io/managed-by: selvage-operator
+    app.kubernetes.io/name: selvage
+    selvage.dev/subchain: orders
+  name: orders-claims
+  ownerReferences:
+  - apiVersion: selvage.dev/v1alpha1
+    controller: true
+    kind: SubChain
+    name: orders
+    uid: uid
+---
+apiVersion: v1
 kind: Service
 metadata:
   labels:
@@ -224,6 +242,13 @@ spec:
         - ordering
         - --config
         - /etc/selvage/config/config.yaml
+        env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
+        - name: SC_ORDERING_VOLUME_NAME_PATH
+          value: /etc/selvage/claims/$(POD_NAME)
         image: selvage:0.1.0
         lifecycle:
           preStop:
@@ -275,6 +300,9 @@ spec:
         volumeMounts:
         - mountPath: /etc/selvage/tls
           name: tls
+          readOnly: true
+        - mountPath: /etc/selvage/claims
+          name: claims
           readOnly: true
         - mountPath: /etc/selvage/identity
           name: identity
@@ -333,6 +361,12 @@ spec:
               name: orders-ordering-mtls
           - configMap:
               name: selvage-ca-bundle
+      - name: claims
+        projected:
+          defaultMode: 288
+          sources:
+          - configMap:
+              name: orders-claims
       - name: identity
         projected:
           defaultMode: 288

@@ -122,7 +122,17 @@ impl Busy {
             async || self.here.get("persistentvolumeclaims", "data-busy-ordering-0").await.unwrap();
         let old = claim().await;
         self.delete_ordering_pod("busy-ordering-0", "pvc/data-busy-ordering-0").await;
-        assert_ne!(claim().await["metadata"]["uid"], old["metadata"]["uid"]);
+        let uid = claim().await["metadata"]["uid"].take();
+        assert_ne!(uid, old["metadata"]["uid"]);
+        self.here
+            .until("configmaps", "busy-claims", |it| it["data"]["busy-ordering-0"] == uid)
+            .await;
+
+        self.here.step("a claim without labels, as one from a snapshot is, gets them");
+        self.here.kubectl("label pvc data-busy-ordering-0 app.kubernetes.io/managed-by-").await;
+        let is_watched =
+            |it: &Value| it["metadata"]["labels"]["app.kubernetes.io/managed-by"].is_string();
+        self.here.until("persistentvolumeclaims", "data-busy-ordering-0", is_watched).await;
     }
 
     async fn delete_ordering_pod(&self, pod: &str, and: &str) {

@@ -85,10 +85,22 @@ impl Role<'_> {
     /// Sets a variable from a Secret, whose value is then in no manifest.
     pub(crate) fn with_secret_variable(mut self, name: &str, item: &Item, version: &str) -> Self {
         let source = json!({"secretKeyRef": {"name": item.secret, "key": item.key}});
-        let others = self.container["env"].as_array().cloned().unwrap_or_default();
-        self.container["env"] =
-            others.into_iter().chain([json!({"name": name, "valueFrom": source})]).collect();
         self.versions.push(version.into());
+        self.with_variable(json!({"name": name, "valueFrom": source}))
+    }
+
+    /// Sets a variable to the path of the file in `mount` that has the pod's name.
+    pub(crate) fn with_own_file(self, name: &str, mount: &str) -> Self {
+        let path = Mount::directory(mount).join("$(POD_NAME)");
+        self.with_variable(pod_name_variable()).with_variable(json!({"name": name, "value": path}))
+    }
+
+    fn with_variable(mut self, variable: Value) -> Self {
+        let mut variables = self.container["env"].as_array().cloned().unwrap_or_default();
+        if !variables.contains(&variable) {
+            variables.push(variable);
+        }
+        self.container["env"] = variables.into();
         self
     }
 
@@ -204,6 +216,11 @@ impl<'a> Builder<'a> {
         }
         constraints
     }
+}
+
+/// `POD_NAME`, which later variables can use.
+pub(super) fn pod_name_variable() -> Value {
+    json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})
 }
 
 fn container(role: &Role, mounts: Vec<Value>) -> Value {

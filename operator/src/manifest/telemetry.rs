@@ -17,7 +17,7 @@ impl Builder<'_> {
             self.owner.namespace
         );
         let mut variables = vec![
-            json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}),
+            super::pod::pod_name_variable(),
             plain("OTEL_RESOURCE_ATTRIBUTES", &pod),
             plain("OTEL_EXPORTER_OTLP_ENDPOINT", telemetry.endpoint.as_ref()?),
             plain("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),

@@ -1,5 +1,7 @@
 //! A SubChain's children.
 
+use std::collections::BTreeMap;
+
 use selvage_config::{self as config, Endpoint};
 use selvage_rest::Certifier;
 use serde_json::json;
@@ -7,7 +9,9 @@ use serde_json::json;
 use super::{GRPC, ORDERING, backup, links};
 use crate::{
     api::{Certification, Rule, SubChainSpec},
-    certificates, committer,
+    certificates,
+    cluster::Kind,
+    committer,
     error::Problem,
     manifest::{
         Builder, Manifest, Port,
@@ -22,6 +26,9 @@ use crate::{
 const METRICS: Port = Port::metrics(2121);
 /// The suffix of the headless Service, which names each pod.
 const REPLICAS: &str = "replicas";
+/// The suffix of the ConfigMap with the UIDs of the pods' claims. A replica that finds another UID
+/// there than before knows that its volume was restored from a snapshot.
+const CLAIMS: &str = "claims";
 /// The suffix of the Service for the sidecars of whichever Committers follow the chain. With it,
 /// applying a Committer changes nothing in the chain's pods.
 pub(crate) const OUTCOMES: &str = "outcomes";
@@ -38,6 +45,8 @@ pub(crate) struct Resolved {
     pub(crate) zk_key_version: String,
     /// How many pods to run: those wanted, and any that have not yet left the chain.
     pub(crate) pods: u32,
+    /// The UID of each pod's claim, by the pod's name.
+    pub(crate) claim_uids: BTreeMap<String, String>,
 }
 
 pub(crate) fn manifests(
@@ -46,8 +55,10 @@ pub(crate) fn manifests(
     resolved: &Resolved,
 ) -> Result<Vec<Manifest>, Problem> {
     let file = settings::file(&ordering(builder, spec)?);
-    let mut role =
-        builder.role(ORDERING, &spec.resources, &[GRPC, Port::REST, METRICS], file).draining();
+    let mut role = (builder.role(ORDERING, &spec.resources, &[GRPC, Port::REST, METRICS], file))
+        .with_own_file("SC_ORDERING_VOLUME_NAME_PATH", CLAIMS)
+        .draining();
+    role.mounts.push(Mount::new(CLAIMS).config_map(&builder.owner.child(CLAIMS)));
     role.mounts.push(Mount::new("identity").secret(&resolved.identity));
     role.mounts.push(builder.rest_mount(&resolved.api_keys));
     role.mounts.extend(links::mount(builder.owner, spec));
@@ -56,7 +67,9 @@ pub(crate) fn manifests(
     // Replicas must find each other before any of them can be ready.
     let headless = json!({"clusterIP": "None", "publishNotReadyAddresses": true});
     let followers = json!({"selector": {SOURCE: builder.owner.name}});
+    let claims = json!({"data": resolved.claim_uids});
     let mut manifests = vec![
+        builder.owner.manifest(Kind::ConfigMap, CLAIMS, ORDERING, claims),
         builder.service(REPLICAS, ORDERING, &[GRPC], headless),
         builder.service(OUTCOMES, ORDERING, &[committer::SIDECAR_PORT], followers),
         builder.client_service(ORDERING, &[Port::REST, GRPC], &spec.service),

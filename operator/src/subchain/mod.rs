@@ -26,7 +26,7 @@ use crate::{
     manifest::{Builder, Port},
     pass::{Pass, spec_of, status_of},
     report::Findings,
-    rollout,
+    rollout, volumes,
 };
 
 /// The one component, and the suffix of its StatefulSet and its Service for clients.
@@ -132,6 +132,7 @@ async fn apply(
         api_keys,
         zk_key_version: links::resolve(pass, spec).await?,
         pods,
+        claim_uids: volumes::claim_uids(pass, ORDERING).await?,
     };
     let mut manifests = build::manifests(builder, spec, &resolved)?;
     manifests.extend(restore_job);

@@ -44,7 +44,9 @@ impl Volume {
         if note.inode.is_some() && note.inode != stamp_inode(setup, &directory, note.stamps)? {
             note.doubt = OTHER_INODE.into();
         }
-        note_name(setup, &mut note);
+        // A platform that no longer names the volume cannot vouch for it.
+        let name = given_name(setup).or(setup.config.volume_name_path.as_ref().map(|_| "".into()));
+        note_name(&mut note, name);
         let (setup, journal, halt) = (Arc::clone(setup), journal.clone(), halt.clone());
         Ok(Self { setup, directory, journal, halt, note: note.into(), saving: Mutex::default() })
     }
@@ -108,7 +110,7 @@ impl Volume {
     /// journal's watermark durable.
     pub(crate) async fn refresh(self: &Arc<Self>) -> tonic::Result<()> {
         self.save_or_restart(|volume, note| {
-            note_name(&volume.setup, note);
+            note_name(note, given_name(&volume.setup));
             Ok(volume.journal.log().read().sync_watermark()?)
         })
         .await
@@ -225,10 +227,13 @@ fn stamp_inode(setup: &Setup, directory: &Directory, number: u64) -> Result<Opti
     }))
 }
 
-/// Notes the platform's name for the volume, if it has given one yet. Blocks.
-fn note_name(setup: &Setup, note: &mut pb::Volume) {
-    let name = setup.config.volume_name_path.as_ref().and_then(|it| fs::read_to_string(it).ok());
-    let Some(name) = name.filter(|name| !name.is_empty()) else { return };
+/// The platform's name for the volume, if it has given one. Blocks.
+fn given_name(setup: &Setup) -> Option<String> {
+    fs::read_to_string(setup.config.volume_name_path.as_ref()?).ok()
+}
+
+fn note_name(note: &mut pb::Volume, name: Option<String>) {
+    let Some(name) = name else { return };
     if !note.name.is_empty() && note.name != name {
         note.doubt = OTHER_NAME.into();
     }
