@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use selvage_client::grpc::Channel;
 use selvage_proto::selvage::v1::{
-    Declaration, DeclareRequest, DescribeRequest, FoundRequest, ReplicaStatus,
+    Declaration, DeclareRequest, DescribeRequest, FoundRequest, Phase, ReplicaStatus,
     ordering_admin_client::OrderingAdminClient,
 };
 
@@ -73,6 +73,28 @@ impl Survey {
             replica.answer.as_ref().is_ok_and(|s| s.founder_id != 0 && s.leader_id == s.replica_id)
         };
         let index = self.replicas.iter().position(leads).ok_or("there is no leader")?;
+        self.declare_to(index, identity, declaration).await
+    }
+
+    /// Tells the members to each replica that is out of service and knows of no other. Its volume may
+    /// be a copy from before the others joined, and it waits to hear that before it goes on alone.
+    pub(super) async fn inform_loners(&mut self, identity: &Identity, declaration: &Declaration) {
+        for index in 0..self.replicas.len() {
+            let is_loner =
+                |it: &ReplicaStatus| it.members.len() == 1 && it.phase() == Phase::Maintenance;
+            if self.replicas[index].answer.as_ref().is_ok_and(is_loner) {
+                // It takes note even if it finds no leader.
+                let _ = self.declare_to(index, identity, declaration).await;
+            }
+        }
+    }
+
+    async fn declare_to(
+        &mut self,
+        index: usize,
+        identity: &Identity,
+        declaration: &Declaration,
+    ) -> Result<ReplicaStatus, String> {
         let request = DeclareRequest {
             cluster_key: identity.cluster_key.to_vec().into(),
             declaration: Some(declaration.clone()),

@@ -174,7 +174,10 @@ async fn steer(
                 .await;
             }
         }
-        Founding::Done { founder } => identity.record_founder(pass, founder).await?,
+        Founding::Done { founder } => {
+            identity.record_founder(pass, founder).await?;
+            survey.inform_loners(&identity, wanted).await;
+        }
     }
 
     // Only the answer to a declaration is certain to be the leader's last word on the members.

@@ -105,24 +105,11 @@ impl Replica {
             impediment: watch::Sender::new(Some("it is recovering".into())),
             closing: CancellationToken::new(),
         };
-        if let Err(error) = replica.begin().await {
+        if let Err(status) = replica.volume.start(record.founder == 0).await {
             let _ = timeout(CLOSING_STEP, replica.raft.shutdown()).await;
-            return Err(error);
+            return Err(cause(&replica.ledger, status.message()));
         }
         Ok(replica)
-    }
-
-    /// Notes the start on the volume, unless that has lost what nobody can bring back.
-    async fn begin(&self) -> Result<(), Error> {
-        let members =
-            self.raft.with_raft_state(|it| it.membership_state.effective().nodes().count());
-        if self.volume.is_cut_short() && members.await == Ok(1) {
-            return Err(Error::JournalCutShort(
-                Journal::directory(&self.ledger.setup).path().into(),
-            ));
-        }
-        let is_empty = self.peers.founder() == 0;
-        self.volume.start(is_empty).await.map_err(|status| cause(&self.ledger, status.message()))
     }
 
     /// Runs until it fails, or until `stop` and a hand-over. Its Raft is stopped afterwards.

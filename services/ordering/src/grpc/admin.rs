@@ -36,6 +36,7 @@ impl OrderingAdmin for Service {
             return Err(Status::invalid_argument(rule));
         }
         declaration.members.iter().try_for_each(|address| check_address(address))?;
+        chain.replica()?.hear_declared(&declaration.members);
         let response = chain.command(Work::Declare(declaration)).await?;
         Ok(Response::new(response.status.unwrap_or_default()))
     }

@@ -30,8 +30,8 @@ use super::{
     survey::{Floor, Survey},
 };
 use crate::{
-    Admission, Unavailable,
-    raft::{LogId, PROBE_TIMEOUT, wire::Wire},
+    Admission, Error, Unavailable,
+    raft::{Journal, LogId, PROBE_TIMEOUT, wire::Wire},
     volume::Volume,
 };
 
@@ -50,6 +50,8 @@ pub(super) struct Probation {
     absent: Vec<String>,
     /// The members that others have told it of, which its own journal may be too old to know.
     heard_of: BTreeMap<u64, String>,
+    /// The addresses that the admin service has declared since the start, if it has.
+    declared: Option<Vec<String>>,
     /// What another replica last said that it waits for.
     hearsay: Option<(Instant, String)>,
 }
@@ -114,10 +116,15 @@ impl Replica {
     async fn seek_trust(&self) {
         let Ok(survey) = self.survey().await else { return };
         let setup = &self.ledger.setup;
-        let (found, waiting) = (survey.floor(), survey.absent().into_values());
+        let (found, mut waiting) = (survey.floor(), survey.unanswered.clone());
+        waiting.extend(survey.absent().into_values());
+        if found.is_some() && survey.is_alone() && self.volume.is_cut_short() {
+            let journal = Journal::directory(setup).path().into();
+            return drop(self.ledger.halt.raise(Error::JournalCutShort(journal)));
+        }
         let floor = {
             let mut probation = self.probation.lock();
-            probation.absent = if found.is_some() { Vec::new() } else { waiting.collect() };
+            probation.absent = if found.is_some() { Vec::new() } else { waiting };
             // The end of a journal that once had every entry which this replica may have lost stays
             // enough. On a busy chain a newer one would always be ahead of this replica.
             let lowest =
@@ -142,12 +149,20 @@ impl Replica {
     async fn survey(&self) -> tonic::Result<Survey> {
         let (greeting, mut asked) = (self.greeting(), BTreeMap::new());
         let answers = BTreeMap::from([(self.id, self.own_answer().await?)]);
-        let mut survey = Survey { answers, abandoned: greeting.abandoned.clone() };
+        let mut survey =
+            Survey { answers, abandoned: greeting.abandoned.clone(), unanswered: Vec::new() };
+        if survey.is_alone() {
+            survey.unanswered = self.look_for_members().await;
+        }
         loop {
             let mut unasked = self.other_members();
             unasked
                 .retain(|id, address| asked.insert(*id, address.clone()).as_ref() != Some(address));
             if unasked.is_empty() {
+                // One answer of another member tells who the members are.
+                if survey.answers.len() > 1 {
+                    survey.unanswered.clear();
+                }
                 return Ok(survey);
             }
             survey.answers.extend(self.greet(unasked, &greeting).await);
@@ -155,6 +170,46 @@ impl Replica {
             let members = membership.nodes().map(|(id, address)| (*id, address.clone()));
             self.probation.lock().heard_of = members.collect();
         }
+    }
+
+    /// A journal may be from before the others joined. So this asks who is at each address that should
+    /// have a replica, and returns those from which it has no sure answer.
+    async fn look_for_members(&self) -> Vec<String> {
+        let (setup, declared) = (&self.ledger.setup, self.probation.lock().declared.clone());
+        // A platform that names volumes also changes the number of replicas.
+        if declared.is_none()
+            && setup.config.cluster.managed
+            && setup.config.volume_name_path.is_some()
+        {
+            return vec!["the operator's list of replicas".into()];
+        }
+        let mut addresses = declared.unwrap_or_else(|| setup.peers());
+        if addresses.is_empty() {
+            addresses.clone_from(&self.ledger.state().declaration.members);
+        }
+        // The only address is this replica's own.
+        if addresses.len() == 1 {
+            return Vec::new();
+        }
+        let answers = join_all(addresses.iter().map(|address| self.peers.probe(address))).await;
+        let mut unanswered = Vec::new();
+        for (address, answer) in addresses.into_iter().zip(answers) {
+            match answer {
+                Ok(it) if it.replica_id == self.id => {}
+                Ok(it) if it.replica_id != 0 && it.founder_id != self.peers.founder() => {}
+                Ok(it) if it.replica_id != 0 => {
+                    self.probation.lock().heard_of.insert(it.replica_id, address.clone());
+                    unanswered.push(address);
+                }
+                _ => unanswered.push(address),
+            }
+        }
+        unanswered
+    }
+
+    /// Takes note of the members that the admin service declares, also while there is no leader.
+    pub(crate) fn hear_declared(&self, members: &[String]) {
+        self.probation.lock().declared = Some(members.into());
     }
 
     fn other_members(&self) -> BTreeMap<u64, String> {
@@ -261,8 +316,9 @@ impl Replica {
         if survey.floor().is_some() || self.volume.has_abandoned(self.id) {
             return Ok(Response::default());
         }
-        let (ids, absent): (Vec<_>, Vec<_>) = survey.absent().into_iter().unzip();
-        if !survey.has_majority(|_| true) {
+        let (ids, mut absent): (Vec<_>, Vec<_>) = survey.absent().into_iter().unzip();
+        absent.extend_from_slice(&survey.unanswered);
+        if ids.is_empty() || !survey.has_majority(|_| true) {
             return Err(Status::out_of_range(format!(
                 "without {} too few replicas are left to elect a leader; start more of them, or make \
                  the chain anew from what is left with `selvage chain restore`",

@@ -39,6 +39,8 @@ fn rank(vote: Vote) -> (u64, u64) {
 pub(super) struct Survey {
     pub(super) answers: BTreeMap<u64, Response>,
     pub(super) abandoned: Vec<u64>,
+    /// The addresses at which there may be members that no answer names.
+    pub(super) unanswered: Vec<String>,
 }
 
 impl Survey {
@@ -46,6 +48,10 @@ impl Survey {
     pub(super) fn membership(&self) -> Membership {
         let best = self.answers.values().max_by_key(|it| Option::<LogId>::from_wire(it.last));
         Wire::from_wire(best.and_then(|it| it.membership.clone()).unwrap_or_default())
+    }
+
+    pub(super) fn is_alone(&self) -> bool {
+        self.membership().nodes().count() == 1
     }
 
     /// The voters that have not answered, with their addresses.
@@ -70,7 +76,8 @@ impl Survey {
     /// Most voters took each committed entry. So a majority that has forgotten nothing includes one
     /// that has it. Failing that, it is with one of all the voters, or else it is gone.
     pub(super) fn floor(&self) -> Option<Floor> {
-        if !self.absent().is_empty() && !self.has_majority(|answer| !answer.in_doubt) {
+        let is_enough = self.absent().is_empty() || self.has_majority(|answer| !answer.in_doubt);
+        if !is_enough || !self.unanswered.is_empty() {
             return None;
         }
         Some(Floor {

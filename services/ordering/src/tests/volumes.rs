@@ -142,6 +142,40 @@ async fn copy_does_not_make_a_majority_for_a_leader_that_was_deposed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn copy_from_before_the_others_joined_does_not_go_on_alone() {
+    let mut nodes = nodes(3, false);
+    nodes[0].up().await;
+    let copy = nodes[0].disk.copy();
+    up(&nodes[1..]).await;
+    accept(&nodes[0].chain(), &["precious"]).await;
+    nodes.iter_mut().for_each(Node::kill);
+    nodes[0].disk = copy;
+    let chain = nodes[0].start().await.unwrap();
+    sleep(A_WHILE).await;
+    assert_ne!(chain.submit(entry("rival")).await, Accepted);
+    assert!(chain.status().reason.contains("waits for pod-1:7050 and pod-2:7050"));
+    up(&nodes[1..]).await;
+    within("the copy", chain.ready()).await;
+    assert!(agreed(&nodes).await.contains(&"precious".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn copy_that_an_operator_runs_goes_on_alone_only_once_it_is_declared_alone() {
+    let mut node = nodes(1, true).remove(0);
+    node.config.volume_name_path = Some("/no/name/yet".into());
+    let chain = node.start().await.unwrap();
+    chain.replica().unwrap().found(chain.status().replica_id, &node.address).await.unwrap();
+    insist(&chain, "a").await;
+    node.kill();
+    node.disk = node.disk.copy();
+    let chain = node.start().await.unwrap();
+    sleep(A_WHILE).await;
+    assert!(chain.status().reason.contains("waits for the operator"));
+    chain.replica().unwrap().hear_declared(&[node.address.clone()]);
+    within("the copy", chain.ready()).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn copy_rejoins_without_every_member_while_a_majority_has_lost_nothing() {
     let mut nodes = nodes(5, false);
     up(&nodes).await;
