@@ -114,7 +114,7 @@ impl Start {
     }
 }
 
-/// Logs the settings that were given but mean nothing here.
+/// Logs those of Fabric-X's settings that were given but mean nothing here.
 pub(crate) fn warn_of(idle: &[String]) {
     idle.iter().for_each(|key| tracing::warn!("the setting {key} has no effect in Selvage"));
 }
@@ -152,6 +152,12 @@ pub(crate) struct InitDb {
 impl InitDb {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let (config, _) = settings::load::<config::Vc>("vc", &self.settings.sources())?;
+        let config::Database { url, endpoints, username, path, .. } = &config.database;
+        let names_a_server = url.is_some() || !endpoints.is_empty() || !username.is_empty();
+        anyhow::ensure!(
+            names_a_server || *path != config::Database::default().path,
+            "no database is named; give --database URL, or the VC's settings with --config"
+        );
         start::init_db(config.database, self.timeout).await?;
         println!("the database is ready");
         Ok(())

@@ -6,7 +6,7 @@ use selvage_testkit::{Postgres, Process, eventually, free_port};
 use tokio::process::Command;
 
 fn selvage(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+    let mut command = Command::new(crate::service::program());
     command.args(arguments);
     command
 }
@@ -92,4 +92,35 @@ async fn init_db_creates_the_tables_and_can_be_repeated() {
     let tables = "SELECT count(*) FROM pg_tables WHERE tablename IN ('tx_status', 'ns__meta')";
     let found = Postgres::connect(&url).await.query_one(tables, &[]).await.unwrap();
     assert_eq!(found.get::<_, i64>(0), 2);
+}
+
+#[tokio::test]
+async fn init_db_without_a_database_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let output = selvage(&["init-db"]).current_dir(&directory).output().await.unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("no database is named"));
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn unknown_setting_stops_every_command_that_reads_settings() {
+    let directory = tempfile::tempdir().unwrap();
+    let listeners = "rest: 127.0.0.1:0\nserver: 127.0.0.1:0\nmonitoring: 127.0.0.1:0\n";
+    for (command, setting, nearest) in [
+        ("dev", "certification: {signatures-required: true}", "certification.signature-required"),
+        ("dev", "certification: {rule: [{expression: 'false'}]}", "certification.rules"),
+        ("start ordering", "api-key-path: keys.json", "api-keys-path"),
+        ("healthcheck query", "api-key-path: keys.json", "api-keys-path"),
+        ("init-db", "database: {ulr: 'postgres://127.0.0.1/ledger'}", "database.url"),
+    ] {
+        let listeners = if command == "init-db" { "" } else { listeners };
+        std::fs::write(directory.path().join("typo.yaml"), [listeners, setting].concat()).unwrap();
+        let mut command = selvage(&Vec::from_iter(command.split(' ')));
+        let mut process = Process::spawn(command.arg("-ctypo.yaml").current_dir(&directory));
+        assert_eq!(process.wait().await.code(), Some(1));
+        let expected = format!("(in the file typo.yaml); the nearest known key is {nearest}");
+        assert!(process.output().contains(&expected), "{expected}");
+        assert_eq!(directory.path().read_dir().unwrap().count(), 1, "it has made no data");
+    }
 }

@@ -1,29 +1,36 @@
 //! Reading settings over their defaults. Each default says what type its key has, so a password of
 //! `007` stays text and `100_000` becomes a number.
 
-use std::{collections::BTreeMap, fmt, io::Read};
+use std::{fmt, io::Read};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, DeserializeSeed, MapAccess, Visitor},
+    de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::Value;
 
 use super::{find, spelling};
 
-/// Reads a YAML document over `settings`. Keys that `settings` lacks go to `unknown`.
-pub(super) fn yaml(
-    document: impl Read,
-    settings: &mut Value,
-    unknown: &mut BTreeMap<String, Value>,
-) -> Result<(), serde_saphyr::Error> {
+/// The keys of one document, as it spells them.
+#[derive(Default)]
+pub(super) struct Keys {
+    /// Those whose values it has replaced.
+    pub(super) set: Vec<String>,
+    /// Those that the settings lack.
+    pub(super) unknown: Vec<String>,
+}
+
+/// Reads a YAML document over `settings`.
+pub(super) fn yaml(document: impl Read, settings: &mut Value) -> Result<Keys, serde_saphyr::Error> {
     // A snippet of the file in an error could show a password.
     let options =
         serde_saphyr::options! { with_snippet: false, leading_zero_numbers_as_strings: true };
-    let overlay = Overlay { value: settings, path: String::new(), unknown };
+    let mut keys = Keys::default();
+    let overlay = Overlay { value: settings, path: String::new(), keys: &mut keys };
     serde_saphyr::with_deserializer_from_reader_with_options(document, options, |yaml| {
         overlay.deserialize(yaml)
-    })
+    })?;
+    Ok(keys)
 }
 
 /// Replaces `value` with what `text` means for a setting of its type. Commas separate a list,
@@ -88,7 +95,7 @@ fn address(given: Value, default: &Value) -> Value {
 struct Overlay<'a> {
     value: &'a mut Value,
     path: String,
-    unknown: &'a mut BTreeMap<String, Value>,
+    keys: &'a mut Keys,
 }
 
 impl<'de> DeserializeSeed<'de> for Overlay<'_> {
@@ -107,11 +114,16 @@ impl<'de> DeserializeSeed<'de> for Overlay<'_> {
             _ => Option::<String>::deserialize(yaml)?.into(),
         };
         match given {
-            Value::Null => {}
+            Value::Null => return Ok(()),
             Value::String(given) => text(self.value, &given)
                 .map_err(|error| de::Error::custom(format!("{}: {error}", self.path)))?,
             given => *self.value = given,
         }
+        // YAML refuses a repeated key, but not one that is spelt in two ways.
+        if self.keys.set.iter().any(|earlier| spelling(earlier) == spelling(&self.path)) {
+            return Err(de::Error::custom(format!("{} is set twice", self.path)));
+        }
+        self.keys.set.push(self.path);
         Ok(())
     }
 }
@@ -140,10 +152,11 @@ impl<'de> Visitor<'de> for Overlay<'_> {
             let path =
                 if self.path.is_empty() { key.clone() } else { format!("{}.{key}", self.path) };
             match find(self.value, &spelling(&key)) {
-                Some(value) => {
-                    section.next_value_seed(Overlay { value, path, unknown: self.unknown })?
+                Some(value) => section.next_value_seed(Overlay { value, path, keys: self.keys })?,
+                None => {
+                    section.next_value::<IgnoredAny>()?;
+                    self.keys.unknown.push(path);
                 }
-                None => drop(self.unknown.insert(path, section.next_value()?)),
             }
         }
         Ok(())
