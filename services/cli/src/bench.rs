@@ -16,10 +16,12 @@ use selvage_workload::bench::{KEYS_MIN, Plan, Workload};
 
 /// More than any disk would hold, and small enough for arithmetic.
 const COUNT_MAX: u64 = 1 << 32;
+const KEYS_DEFAULT: u64 = 500_000;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   selvage bench --workload ordering --clients 64 --bulk 100
+  selvage bench --workload wait
   selvage bench --workload insert --keys 10000 --transactions 20000
   selvage bench --workload hot --database postgres://selvage@localhost/empty
   selvage bench --workload hot --coordinator localhost:9001 --warm-up 500 --time-limit 6s")]
@@ -27,12 +29,11 @@ pub(crate) struct Bench {
     /// What to send
     #[arg(long, value_name = "NAME", value_parser = workloads())]
     workload: Subject,
-    /// How many keys to load first
-    #[arg(long, value_name = "N", default_value_t = 500_000)]
-    #[arg(value_parser = value_parser!(u64).range(KEYS_MIN..=COUNT_MAX))]
-    keys: u64,
-    /// How many transactions to measure [default: 200000; msp 100000; lone 2000; on a schedule,
-    /// five seconds' worth]
+    /// How many keys to load first [default: 500000]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(KEYS_MIN..=COUNT_MAX))]
+    keys: Option<u64>,
+    /// How many transactions to measure [default: 200000; msp 100000; lone 2000; wait 1000 of each
+    /// kind; on a schedule, five seconds' worth]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=COUNT_MAX))]
     transactions: Option<u64>,
     /// How many to commit before those [default: a fifth as many; lone a tenth]
@@ -70,28 +71,33 @@ pub(crate) struct Bench {
 enum Subject {
     Committer(Workload),
     Ordering,
+    Wait,
 }
 
 fn workloads() -> impl TypedValueParser<Value = Subject> {
-    let names = Workload::ALL.map(Workload::name).into_iter().chain(["ordering"]);
-    PossibleValuesParser::new(names)
-        .map(|name| name.parse().map_or(Subject::Ordering, Subject::Committer))
+    let names = Workload::ALL.map(Workload::name).into_iter().chain(["ordering", "wait"]);
+    PossibleValuesParser::new(names).map(|name| match name.parse() {
+        Ok(workload) => Subject::Committer(workload),
+        Err(_) if name == "wait" => Subject::Wait,
+        Err(_) => Subject::Ordering,
+    })
 }
 
 impl Bench {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let Self { workload, keys, transactions, warm_up, rate, .. } = self;
+        self.check_flags()?;
+        let Self { transactions, warm_up, rate, json, .. } = self;
         let time_limit = self.time_limit.map(|limit| limit.0);
-        let Subject::Committer(workload) = workload else {
-            anyhow::ensure!(
-                self.coordinator.is_none() && self.database.is_none() && rate.is_none(),
-                "the ordering workload takes no --coordinator, --database or --rate"
-            );
-            let running = self.ordering.run(transactions, warm_up, time_limit);
-            let outcome = shutdown::on_signal()?.run_until_cancelled(running).await;
-            return print(&outcome.context("interrupted")??, self.json);
+        let workload = match self.workload {
+            Subject::Committer(workload) => workload,
+            Subject::Ordering => {
+                return report(self.ordering.run(transactions, warm_up, time_limit), json).await;
+            }
+            Subject::Wait => {
+                return report(self.ordering.wait(transactions, warm_up, time_limit), json).await;
+            }
         };
-        anyhow::ensure!(!self.ordering.names_a_server(), "--url is for the ordering workload");
+        let keys = self.keys.unwrap_or(KEYS_DEFAULT);
         let plan = Plan { workload, keys, transactions, warm_up, rate, time_limit };
         let target = match (self.coordinator, self.database) {
             (Some(endpoint), _) => Target::Coordinator(endpoint, self.pid),
@@ -101,12 +107,39 @@ impl Bench {
         logging::init(&Logging { log_spec: "error".into(), ..Logging::default() })?;
 
         let running = exporting("bench", bench::run(plan, target, self.after_load.as_deref()));
-        let outcome = shutdown::on_signal()?.run_until_cancelled(running).await;
-        print(&outcome.context("interrupted")???, self.json)
+        report(async { running.await? }, json).await
+    }
+
+    /// Refuses a flag that the workload would ignore, since the figures would not be those asked for.
+    fn check_flags(&self) -> anyhow::Result<()> {
+        let of_committers = [
+            ("--keys", self.keys.is_some()),
+            ("--rate", self.rate.is_some()),
+            ("--database", self.database.is_some()),
+            ("--coordinator", self.coordinator.is_some()),
+            ("--after-load", self.after_load.is_some()),
+        ];
+        let (of_load, url) =
+            (self.ordering.load_flags(), ("--url", self.ordering.names_a_server()));
+        let (name, unused) = match self.workload {
+            Subject::Committer(workload) => (workload.name(), [&of_load[..], &[url]].concat()),
+            Subject::Ordering => ("ordering", of_committers.into()),
+            Subject::Wait => ("wait", [&of_committers[..], &of_load].concat()),
+        };
+        match unused.iter().find(|(_, is_given)| *is_given) {
+            Some((flag, _)) => anyhow::bail!("the {name} workload takes no {flag}"),
+            None => Ok(()),
+        }
     }
 }
 
-fn print(report: &(impl serde::Serialize + ToString), json: bool) -> anyhow::Result<()> {
-    let text = if json { serde_json::to_string(report)? } else { report.to_string() };
+/// Runs a benchmark until it ends or is interrupted, and prints its report.
+async fn report<R: serde::Serialize + ToString>(
+    running: impl Future<Output = anyhow::Result<R>>,
+    json: bool,
+) -> anyhow::Result<()> {
+    let outcome = shutdown::on_signal()?.run_until_cancelled(running).await;
+    let report = outcome.context("interrupted")??;
+    let text = if json { serde_json::to_string(&report)? } else { report.to_string() };
     Ok(writeln!(io::stdout(), "{text}")?)
 }

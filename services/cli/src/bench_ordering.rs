@@ -1,19 +1,26 @@
-//! The options of `selvage bench --workload ordering`.
+//! The options of the workloads of `selvage bench` that send events over REST.
 
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use selvage_node::bench_ordering;
-use selvage_workload::bench::ordering::{Load, Report, Target};
+use selvage_node::{bench_ordering, bench_wait};
+use selvage_workload::bench::{
+    ordering::{Load, Report, Target},
+    wait,
+};
 
+const CLIENTS_DEFAULT: u16 = 64;
+const WAIT_EVENTS_DEFAULT: u64 = 1000;
 const TIME_DEFAULT: Duration = Duration::from_secs(10);
 const WARM_UP_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
-#[command(next_help_heading = "Options of the ordering workload")]
+#[command(
+    next_help_heading = "Options of the ordering workload; the first three are also for wait"
+)]
 pub(crate) struct Options {
     /// Drive this running server, Selvage's or HieraChain's [default: an ordering service of its
-    /// own, in a temporary directory]
+    /// own, or for wait `selvage dev`, in a temporary directory]
     #[arg(long, value_name = "URL")]
     url: Option<String>,
     /// The chain on that server, which is created if it is missing
@@ -22,10 +29,9 @@ pub(crate) struct Options {
     /// A key for that server
     #[arg(long, value_name = "KEY", env = "SELVAGE_API_KEY", hide_env_values = true)]
     api_key: Option<String>,
-    /// How many HTTP clients send at once
-    #[arg(long, value_name = "N", default_value_t = 64)]
-    #[arg(value_parser = value_parser!(u16).range(1..=1000))]
-    clients: u16,
+    /// How many HTTP clients send at once [default: 64]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
+    clients: Option<u16>,
     /// Send this many events in each request, to the bulk route
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1000))]
     bulk: Option<u64>,
@@ -42,6 +48,37 @@ impl Options {
         self.url.is_some()
     }
 
+    /// The flags that only the ordering workload uses, and whether each was given.
+    pub(crate) fn load_flags(&self) -> [(&'static str, bool); 4] {
+        [
+            ("--clients", self.clients.is_some()),
+            ("--bulk", self.bulk.is_some()),
+            ("--committed", self.committed),
+            ("--stored", self.stored > 0),
+        ]
+    }
+
+    fn target(&self) -> Option<Target> {
+        let (chain, api_key) = (self.chain.clone(), self.api_key.clone());
+        Some(Target { url: self.url.clone()?, chain, api_key, processes: Vec::new() })
+    }
+
+    /// Runs the wait workload, with `events` of each kind.
+    pub(crate) async fn wait(
+        self,
+        events: Option<u64>,
+        warm_up: Option<u64>,
+        time: Option<Duration>,
+    ) -> anyhow::Result<wait::Report> {
+        let events = events.unwrap_or(WAIT_EVENTS_DEFAULT);
+        let (warm_up, time) = (warm_up.unwrap_or(events / 5), time.unwrap_or(Duration::MAX));
+        let plan = wait::Plan { events, warm_up, time };
+        match self.target() {
+            Some(target) => Ok(wait::run(&target, plan).await?),
+            None => bench_wait::run(plan).await,
+        }
+    }
+
     /// Without `events` or `time` it runs for ten seconds, after a warm-up of two.
     pub(crate) async fn run(
         self,
@@ -50,7 +87,7 @@ impl Options {
         time: Option<Duration>,
     ) -> anyhow::Result<Report> {
         let limited = |events: Option<u64>, time| Load {
-            clients: self.clients.into(),
+            clients: self.clients.unwrap_or(CLIENTS_DEFAULT).into(),
             bulk: self.bulk,
             committed: self.committed,
             events: events.unwrap_or(u64::MAX),
@@ -59,11 +96,9 @@ impl Options {
         let warm_up = limited(warm_up.or(events.map(|events| events / 5)), WARM_UP_TIME);
         let load = limited(events, TIME_DEFAULT);
         let load = Load { time: time.unwrap_or(load.time), ..load };
-        let Some(url) = self.url else {
+        let Some(target) = self.target() else {
             return bench_ordering::run(self.stored, warm_up, load).await;
         };
-        let target =
-            Target { url, chain: self.chain, api_key: self.api_key, processes: Vec::new() };
         Ok(bench_ordering::drive(&target, warm_up, load).await?.1)
     }
 }

@@ -6,6 +6,7 @@ pub mod audit;
 pub mod backup;
 pub mod bench;
 pub mod bench_ordering;
+pub mod bench_wait;
 pub mod committer;
 pub mod compare;
 pub mod dev;

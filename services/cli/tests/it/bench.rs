@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 fn selvage(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+    let mut command = Command::new(crate::service::program());
     command.args(arguments.split_whitespace()).kill_on_drop(true);
     command
 }
@@ -39,6 +39,16 @@ async fn every_workload_commits_on_the_embedded_store() {
         let [p50, p99] = ["p50", "p99"].map(|name| report["latency_ms"][name].as_f64().unwrap());
         assert!(0.0 < p50 && p50 <= p99, "{report}");
     }
+}
+
+#[tokio::test]
+async fn waiting_for_commits_is_set_against_plain_acknowledgements() {
+    let report = report("--workload wait --transactions 30 --warm-up 2").await;
+    assert_eq!(report["events"], 30, "{report}");
+    let [plain, waiting] =
+        ["acknowledged_ms", "committed_ms"].map(|name| report[name]["p50"].as_f64().unwrap());
+    assert!(plain > 0.0 && waiting > 0.0, "{report}");
+    assert!((report["ratio"].as_f64().unwrap() - waiting / plain).abs() < 1e-6, "{report}");
 }
 
 #[tokio::test]
@@ -112,6 +122,9 @@ async fn bad_arguments_are_refused_by_name() {
         ("--workload hot --keys 1", "--keys"),
         ("--workload hot --transactions 0", "--transactions"),
         ("--workload hot --pid 1", "--coordinator"),
+        ("--workload hot --keys 2 --transactions 1 --bulk 9", "hot workload takes no --bulk"),
+        ("--workload ordering --transactions 1 --after-load false", "takes no --after-load"),
+        ("--workload wait --clients 2", "the wait workload takes no --clients"),
         (&closed, "refused"),
     ] {
         let refusal = refusal(&mut selvage(&format!("bench {arguments}"))).await;

@@ -10,6 +10,7 @@ mod script;
 mod tally;
 mod tape;
 mod usage;
+pub mod wait;
 mod workload;
 
 use std::{

@@ -103,21 +103,21 @@ pub enum Error {
     Refused(StatusCode, String),
     #[error("no event was acknowledged")]
     NothingMeasured,
+    #[error("the server turned an event away, so it is not idle")]
+    Busy,
 }
 
 /// Sends `load` to `target`.
 pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
     let connect = |_| Connection::open(target);
     let mut connections = try_join_all((0..load.clients.max(1)).map(connect)).await?;
-    match connections[0].post("create", String::new()).await? {
-        (status, _) if status.is_success() => {}
-        (status, body) => return Err(refusal(status, &body)),
-    }
+    connections[0].create_chain().await?;
 
     let next_event = Arc::new(AtomicU64::new(0));
     let (cpu_before, start) = (CpuTimes::now(&target.processes), Instant::now());
-    let clients = connections.into_iter().map(|connection| {
-        let client = tokio::spawn(connection.drive(load, start, Arc::clone(&next_event)));
+    let clients = connections.into_iter().map(|mut connection| {
+        let next_event = Arc::clone(&next_event);
+        let client = tokio::spawn(async move { connection.drive(load, start, &next_event).await });
         async { AbortOnDropHandle::new(client).await.expect("nothing cancels a client") }
     });
     let tallies = try_join_all(clients).await?;
@@ -127,9 +127,7 @@ pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
     if events == 0 {
         return Err(Error::NothingMeasured);
     }
-    let mut latencies: Vec<_> = tallies.iter().flat_map(|tally| &tally.latencies).collect();
-    latencies.sort_unstable();
-    let at = |percent: usize| latencies[(latencies.len() * percent - 1) / 100].as_secs_f64() * 1e3;
+    let latencies = tallies.iter().flat_map(|tally| &tally.latencies).copied().collect();
     Ok(Report {
         workload: "ordering",
         clients: load.clients,
@@ -139,7 +137,7 @@ pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
         refused: tallies.iter().map(|tally| tally.sent).sum::<u64>() - events,
         seconds,
         events_per_second: events as f64 / seconds,
-        latency_ms: Percentiles { p50: at(50), p90: at(90), p99: at(99), max: at(100) },
+        latency_ms: percentiles_ms(latencies),
         cpu_us_per_event: cpu_after.per_transaction(&cpu_before, events),
         peak_memory_bytes: usage::peak_memory_bytes(&target.processes),
         stored: None,
@@ -147,14 +145,21 @@ pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
     })
 }
 
-#[derive(Default)]
-struct Tally {
-    sent: u64,
-    acknowledged: u64,
-    latencies: Vec<Duration>,
+/// There must be at least one latency.
+pub(super) fn percentiles_ms(mut latencies: Vec<Duration>) -> Percentiles {
+    latencies.sort_unstable();
+    let at = |percent: usize| latencies[(latencies.len() * percent - 1) / 100].as_secs_f64() * 1e3;
+    Percentiles { p50: at(50), p90: at(90), p99: at(99), max: at(100) }
 }
 
-struct Connection {
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) sent: u64,
+    pub(super) acknowledged: u64,
+    pub(super) latencies: Vec<Duration>,
+}
+
+pub(super) struct Connection {
     sender: SendRequest<Full<Bytes>>,
     /// `host:port`.
     authority: String,
@@ -164,7 +169,7 @@ struct Connection {
 }
 
 impl Connection {
-    async fn open(target: &Target) -> Result<Self, Error> {
+    pub(super) async fn open(target: &Target) -> Result<Self, Error> {
         let url = target.url.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"));
         let url = url.ok_or_else(|| Error::Url(target.url.clone()))?;
         let authority =
@@ -183,11 +188,20 @@ impl Connection {
         Ok(Self { sender, authority, path, api_key: target.api_key.clone() })
     }
 
-    async fn drive(
-        mut self,
+    /// Creates the chain, unless the server has it.
+    pub(super) async fn create_chain(&mut self) -> Result<(), Error> {
+        match self.post("create", String::new()).await? {
+            (status, _) if status.is_success() => Ok(()),
+            (status, body) => Err(refusal(status, &body)),
+        }
+    }
+
+    /// Sends the events from number `next` until `load` ends.
+    pub(super) async fn drive(
+        &mut self,
         load: Load,
         start: Instant,
-        next: Arc<AtomicU64>,
+        next: &AtomicU64,
     ) -> Result<Tally, Error> {
         let query = if load.committed { "?wait=committed" } else { "" };
         let size = load.bulk.unwrap_or(1);
@@ -289,8 +303,7 @@ impl fmt::Display for Report {
         let outcome = if self.committed { "committed" } else { "acknowledged" };
         writeln!(f, "{outcome:12} {events} events in {seconds:.2} s, {refused} turned away")?;
         writeln!(f, "throughput   {events_per_second:.0} events/s")?;
-        let Percentiles { p50, p90, p99, max } = self.latency_ms;
-        write!(f, "latency      p50 {p50:.2}, p90 {p90:.2}, p99 {p99:.2}, max {max:.2} ms")?;
+        write!(f, "latency      {} ms", self.latency_ms)?;
         if let Cpu { pipeline: Some(server), driver: Some(driver), .. } = self.cpu_us_per_event {
             write!(f, "\nCPU an event server {server:.1} µs, driver {driver:.1} µs")?;
         }

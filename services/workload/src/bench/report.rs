@@ -57,6 +57,13 @@ pub struct Cpu {
     pub machine: Option<f64>,
 }
 
+impl fmt::Display for Percentiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { p50, p90, p99, max } = self;
+        write!(f, "p50 {p50:.2}, p90 {p90:.2}, p99 {p99:.2}, max {max:.2}")
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { workload, keys, transactions, seconds, tx_per_second, .. } = self;
@@ -69,8 +76,7 @@ impl fmt::Display for Report {
             write!(f, ", stopped at the time limit")?;
         }
         writeln!(f, "\nthroughput   {tx_per_second:.0} tx/s")?;
-        let Percentiles { p50, p90, p99, max } = self.latency_ms;
-        writeln!(f, "latency      p50 {p50:.2}, p90 {p90:.2}, p99 {p99:.2}, max {max:.2} ms")?;
+        writeln!(f, "latency      {} ms", self.latency_ms)?;
 
         let Cpu { pipeline, driver, machine } = self.cpu_us_per_tx;
         let shares: Vec<_> =
