@@ -1,10 +1,17 @@
 //! The `selvage-operator` program.
 
-use std::{fs, path::PathBuf, process::ExitCode};
+use std::{
+    fs::{self, Permissions},
+    io::{ErrorKind, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Parser;
 use selvage_operator::{Settings, api};
+use tempfile::Builder;
 
 /// Runs SubChain and Committer resources on Kubernetes
 #[derive(Parser)]
@@ -14,7 +21,7 @@ enum Command {
     Run(Box<Settings>),
     /// Write the CustomResourceDefinitions
     Crds {
-        /// Where to put them
+        /// Where to put them. Files that this command did not generate are never replaced
         directory: PathBuf,
     },
 }
@@ -22,12 +29,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(settings) => run(*settings),
-        Command::Crds { directory } => {
-            api::definitions().into_iter().try_for_each(|(name, yaml)| {
-                let path = directory.join(name);
-                fs::write(&path, yaml).with_context(|| format!("cannot write {}", path.display()))
-            })
-        }
+        Command::Crds { directory } => write_definitions(&directory),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -36,6 +38,35 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Replaces only definitions that it has generated, since a user's own manifests may well have the
+/// same names. Each file appears whole or not at all.
+fn write_definitions(directory: &Path) -> anyhow::Result<()> {
+    let mut drafts = Vec::new();
+    for (name, yaml) in api::definitions() {
+        let path = directory.join(name);
+        let draft = || {
+            let old = match fs::read_to_string(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+                old => old?,
+            };
+            // The first line says that the file is generated.
+            ensure!(
+                old.is_empty() || old.lines().next() == yaml.lines().next(),
+                "it exists, and is not a generated definition; name another directory"
+            );
+            let mut draft =
+                Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
+            draft.write_all(yaml.as_bytes())?;
+            Ok(draft)
+        };
+        drafts.push((draft().with_context(|| format!("cannot write {}", path.display()))?, path));
+    }
+    for (draft, path) in drafts {
+        draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
 }
 
 /// Passes mostly wait on the network, so one thread serves, however many cores the node has.

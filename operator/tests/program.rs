@@ -31,3 +31,23 @@ fn certificates_too_short_to_renew_are_refused_before_anything_starts() {
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("at least 6 times"));
 }
+
+#[test]
+fn definitions_replace_older_ones_but_not_a_users_manifests() {
+    let directory = tempfile::tempdir().unwrap();
+    let [chains, committers] =
+        ["subchains.yaml", "committers.yaml"].map(|name| directory.path().join(name));
+    let write = || operator().arg("crds").arg(directory.path()).output().unwrap();
+    assert!(write().status.success());
+    let current = fs::read_to_string(&chains).unwrap();
+    fs::write(&chains, current.replace("SubChain", "OlderChain")).unwrap();
+    assert!(write().status.success());
+    assert_eq!(fs::read_to_string(&chains).unwrap(), current);
+
+    fs::write(&committers, "kind: Committer\n").unwrap();
+    let refused = write();
+    assert_eq!(refused.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("committers.yaml: it exists"));
+    assert_eq!(fs::read_to_string(&committers).unwrap(), "kind: Committer\n");
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 2);
+}

@@ -22,7 +22,8 @@ use crate::grpc_tls::{self, TlsArgs};
   selvage compare sidecar:4001 shadow:4001 --from 5000 --to newest --tls-ca ca.pem
 
 Exit status: 0 if no status differs, 1 if any does, 2 if the sidecars cannot be compared or no status
-is known to both, 130 if it is interrupted before the block in --to.")]
+after block 0 is known to both, 130 if it is interrupted early: before the block in --to or, without
+that, before the last block that SIDECAR had at the start.")]
 pub(crate) struct Compare {
     /// The sidecar in service, Fabric-X's or Selvage's
     #[arg(value_name = "SIDECAR")]
@@ -73,7 +74,6 @@ impl Compare {
 
     async fn compare(&self) -> anyhow::Result<u8> {
         logging::init(&Logging { log_spec: "warn".into(), ..Logging::default() })?;
-        ensure!(self.sidecar != self.shadow, "SIDECAR and SHADOW are the same address");
         let sidecars = [(&self.sidecar, None), (&self.shadow, self.shadow_tls)];
         let sidecars = sidecars.map(|(endpoint, mode)| (endpoint.clone(), self.tls.settings(mode)));
         let mut comparison = Comparison::begin(sidecars, self.from).await?;
@@ -98,13 +98,15 @@ impl Compare {
         drop(line);
 
         let summary = comparison.summary;
-        let Summary { next, blocks, entries, differences, unknown } = summary;
+        let Summary { next, blocks, entries, differences, unknown, compared } = summary;
         let fields = json!({"blocks": blocks, "entries": entries, "differences": differences,
             "unknown": unknown, "next_block": next});
         writeln!(io::stdout(), "{}", if self.json { fields.to_string() } else { counts(summary) })?;
         Ok(match differences {
-            0 if end.is_some_and(|end| next < end) => 130,
-            0 if unknown == entries => bail!("nothing was compared: no status is known to both"),
+            0 if next < end.unwrap_or(height) => 130,
+            0 if compared == 0 => {
+                bail!("nothing was compared: no status after block 0 is known to both")
+            }
             0 => 0,
             _ => 1,
         })
@@ -122,7 +124,7 @@ impl Compare {
     }
 }
 
-fn counts(Summary { next, blocks, entries, differences, unknown }: Summary) -> String {
+fn counts(Summary { next, blocks, entries, differences, unknown, .. }: Summary) -> String {
     format!(
         "{blocks} blocks, {entries} entries: {differences} differ, {unknown} unknown to a sidecar. \
          Next is block {next}."

@@ -7,6 +7,7 @@ mod client;
 mod compare;
 mod dev;
 mod grpc_tls;
+mod new_file;
 mod proof;
 mod replay;
 mod server;

@@ -94,9 +94,7 @@ fn save(path: &Path, block: &[u8]) -> anyhow::Result<()> {
         ensure!(is_same, "it exists, and is not the block 0 that the server has");
         return Ok(());
     }
-    let mut file = File::create_new(path)?;
-    let written = file.write_all(block).and_then(|()| file.sync_all());
-    Ok(written.inspect_err(|_| drop(fs::remove_file(path)))?)
+    Ok(crate::new_file::write(path, block, 0o666)?)
 }
 
 /// The event's JSON. What else is proved goes to standard error.

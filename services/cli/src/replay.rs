@@ -31,8 +31,10 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
   selvage replay blocks/ --statuses statuses.tsv --state state.tsv
   selvage replay ledger --database postgres://selvage@localhost/replay
 
-Exit status: 0 if every recorded status matches, 1 if any differs, 2 if the ledger is broken or the
-replay cannot run, 130 if it is interrupted.")]
+Exit status: 0 if every recorded status matches, 1 if any differs, 2 if the ledger is broken, the
+replay cannot run, or it has neither checked nor written anything, 130 if it is interrupted.
+
+An existing file is replaced only by a later result of the same chain.")]
 pub(crate) struct Replay {
     /// A sidecar's ledger directory, Fabric-X's or Selvage's, or a directory of *.block files. It is
     /// only read
@@ -41,10 +43,10 @@ pub(crate) struct Replay {
     /// [default: a temporary embedded store]
     #[arg(long, value_name = "URL")]
     database: Option<String>,
-    /// Write each entry's block, index and status to this file, in place of what it holds; - is standard output
+    /// Write each entry's block, index and status to this file; - is standard output
     #[arg(long, value_name = "FILE")]
     statuses: Option<PathBuf>,
-    /// Write each key's namespace, version and value to this file, in place of what it holds; - is standard output
+    /// Write each key's namespace, version and value to this file; - is standard output
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     /// What a config update with no id of its own does, in blocks that record no statuses

@@ -86,7 +86,8 @@ pub(crate) struct Submit {
     /// Write a key, whatever its version
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, conflicts_with = "file")]
     blind_write: Vec<(String, String)>,
-    /// The transaction's id. If that has a status already, nothing is sent [default: random]
+    /// The transaction's id. If this transaction has a status under it, that is reported and nothing
+    /// is sent [default: random]
     #[arg(long)]
     id: Option<String>,
     /// A private key to endorse with: P-256 or Ed25519, in PEM. May be repeated
@@ -191,10 +192,16 @@ impl Submit {
         if let Some(id) = &self.id
             && let Some(outcome) = network.outcome(id).await?
         {
+            network.confirm(id, outcome, &draft, &wallet).await?;
             return Ok(self.connection.report(id, outcome, false));
         }
-        let tx = network.prepare(draft, self.id, &wallet).await?;
-        Ok(self.connection.report(&tx.id, network.submit(&tx).await?, true))
+        let tx = network.prepare(draft.clone(), self.id.clone(), &wallet).await?;
+        let outcome = network.submit(&tx).await?;
+        // Another transaction with a chosen id may have been on its way already.
+        if self.id.is_some() {
+            network.confirm(&tx.id, outcome, &draft, &wallet).await?;
+        }
+        Ok(self.connection.report(&tx.id, outcome, true))
     }
 }
 

@@ -3,7 +3,7 @@
 //! The streams advance together, so a sidecar that is ahead costs no memory here. A stream that
 //! breaks is opened again at the block that is next.
 
-use std::time::Duration;
+use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use futures_util::StreamExt;
@@ -21,7 +21,7 @@ use selvage_proto::{
     common::{self, Block},
 };
 use selvage_runtime::{Backoff, Causes};
-use tokio::time::timeout;
+use tokio::{net::lookup_host, time::timeout};
 use tonic::Code;
 
 /// How long a sidecar may take to say its height.
@@ -47,6 +47,8 @@ pub struct Summary {
     pub differences: u64,
     /// Those for which a sidecar has no status, as Fabric-X's after it has rebuilt a block.
     pub unknown: u64,
+    /// Those for which both have a status. Block 0 is left out, since every Committer commits it.
+    pub compared: u64,
 }
 
 /// An entry with two different statuses.
@@ -63,6 +65,12 @@ pub struct Difference {
 impl Comparison {
     /// Starts at block `from`. Both sidecars must answer now; later they may come and go.
     pub async fn begin(sidecars: [(Endpoint, Tls); 2], from: u64) -> anyhow::Result<Self> {
+        let [(one, _), (other, _)] = &sidecars;
+        let (ones, others) = tokio::join!(addresses(one), addresses(other));
+        ensure!(
+            one != other && ones.is_disjoint(&others),
+            "{one} and {other} are the same address, and a sidecar always agrees with itself"
+        );
         let [first, second] = sidecars.map(|(endpoint, tls)| Side::connect(endpoint, tls));
         let sides = tokio::try_join!(first, second)?.into();
         Ok(Self { sides, summary: Summary { next: from, ..Summary::default() } })
@@ -82,6 +90,12 @@ impl Comparison {
     }
 }
 
+/// Where a connection to `endpoint` may lead. A name that does not resolve fails when it is dialled.
+async fn addresses(endpoint: &Endpoint) -> HashSet<SocketAddr> {
+    let found = lookup_host((endpoint.host.as_str(), endpoint.port)).await;
+    found.into_iter().flatten().collect()
+}
+
 impl Summary {
     fn add(&mut self, blocks: [Block; 2]) -> anyhow::Result<Vec<Difference>> {
         let [first, second] = &blocks;
@@ -99,7 +113,10 @@ impl Summary {
             });
             if statuses.contains(&Status::UNSPECIFIED) {
                 self.unknown += 1;
-            } else if statuses[0] != statuses[1] {
+                continue;
+            }
+            self.compared += u64::from(self.next > 0);
+            if statuses[0] != statuses[1] {
                 let id = envelope::scan(entry).ok().map(|it| it.tx_id).filter(|id| !id.is_empty());
                 let height = Height::new(self.next, index as u32);
                 differences.push(Difference { height, id: id.map(Into::into), statuses });

@@ -6,6 +6,7 @@
 mod locate;
 mod output;
 mod report;
+mod table;
 
 use std::{
     path::{Path, PathBuf},
@@ -13,7 +14,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use futures_util::TryStreamExt;
 use selvage_config::{Client, ConfigWithoutId, Database, Interval, Retry, Sidecar, Verifier};
 use selvage_runtime::{Backoff, Causes, Readiness};
@@ -22,7 +23,7 @@ use selvage_state::Store;
 use tokio_util::sync::CancellationToken;
 
 pub use self::report::{Event, Summary};
-use self::{output::Output, report::Report};
+use self::{output::Output, report::Report, table::Table};
 use crate::committer::{Committer, Plan};
 
 /// Enough transactions in flight to keep every stage busy. Memory follows this, not the ledger.
@@ -48,7 +49,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// Replays the whole ledger, unless `stop` comes first. The files appear only with a summary.
+    /// Replays the whole ledger, unless `stop` comes first. The files appear only at its end.
     pub async fn run(
         &self,
         on_event: impl Fn(Event) + Send + Sync + 'static,
@@ -56,8 +57,11 @@ impl Replay {
     ) -> anyhow::Result<Option<Summary>> {
         let (directory, blocks) = locate::ledger(&self.ledger)?;
         self.check_targets(&directory)?;
-        let statuses = self.statuses.as_deref().map(Output::create).transpose()?;
-        let state = self.state.as_deref().map(Output::create).transpose()?;
+        let create = |path: &Option<PathBuf>, table| {
+            path.as_deref().map(|path| Output::create(path, table)).transpose()
+        };
+        let statuses = create(&self.statuses, Table::Statuses)?;
+        let mut state = create(&self.state, Table::State)?;
 
         let (database, _scratch) = match &self.database {
             Some(database) => (database.clone(), None),
@@ -80,13 +84,35 @@ impl Replay {
         let report = Arc::new(Report::new(resumed_at, statuses, Box::new(on_event)));
         self.commit(&store, &blocks, &report, stop).await?;
         let finishing = async {
-            if let Some(mut state) = state {
-                write_state(&store, &mut state).await?;
-                state.finish()?;
+            if let Some(state) = &mut state {
+                write_state(&store, state).await?;
             }
-            report.finish()
+            let (summary, statuses) = report.finish();
+            output::publish(statuses.into_iter().chain(state))?;
+            self.check_effect(&summary)?;
+            Ok(summary)
         };
         stop.run_until_cancelled(finishing).await.transpose()
+    }
+
+    /// A replay that has neither checked a status nor produced anything must not pass for a check.
+    fn check_effect(&self, summary: &Summary) -> anyhow::Result<()> {
+        let has_new_blocks = summary.resumed_at < summary.blocks;
+        let has_produced = self.statuses.is_some()
+            || self.state.is_some()
+            || (self.database.is_some() && has_new_blocks);
+        if has_produced || summary.checked > 0 || summary.differences > 0 {
+            return Ok(());
+        }
+        ensure!(
+            has_new_blocks,
+            "nothing was checked: the database already held every status, so none was decided \
+             again; give an empty database"
+        );
+        bail!(
+            "nothing was checked: the ledger records no statuses after block 0; replay a sidecar's \
+             ledger, or keep the results with --statuses, --state or --database"
+        )
     }
 
     /// Whether one of the two files is standard output.
@@ -185,5 +211,6 @@ async fn write_state(store: &Store, output: &mut Output) -> anyhow::Result<()> {
 fn resolved(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let known = |part: &Path| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?));
-    path.ancestors().find_map(known).unwrap_or(path)
+    // Joining nothing to a path gives it a final slash, which collecting its parts removes.
+    path.ancestors().find_map(known).unwrap_or(path).components().collect()
 }

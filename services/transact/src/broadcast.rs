@@ -26,8 +26,7 @@ pub(crate) struct Orderers {
 impl Orderers {
     /// Those `given`, each a party of its own, or else those in `config`.
     pub(crate) fn new(given: &[Endpoint], config: &ChannelConfig, tls: &Tls) -> Self {
-        let roots = Roots::default();
-        roots.set(config.orderer_tls_roots());
+        let roots = roots(config);
         let mut parties = BTreeMap::<Result<u32, usize>, Vec<_>>::new();
         let mut add = |party, endpoint: Endpoint| {
             let channel = grpc::dial_trusting(endpoint.clone(), tls, &roots);
@@ -73,6 +72,13 @@ impl Orderers {
             anyhow!("no orderer took the transaction: {reasons}")
         }
     }
+}
+
+/// The authorities that `config` names for its orderers.
+pub(crate) fn roots(config: &ChannelConfig) -> Roots {
+    let roots = Roots::default();
+    roots.set(config.orderer_tls_roots());
+    roots
 }
 
 /// Sends it again while the orderer is busy. An id commits at most once.

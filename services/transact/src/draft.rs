@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use selvage_ledger::{KEY_BYTES_MAX, namespace};
-use selvage_proto::applicationpb::{Read, ReadWrite, TxNamespace, Write};
+use selvage_proto::applicationpb::{Read, ReadWrite, Tx, TxNamespace, Write};
 use serde::{Deserialize, Deserializer};
 
 use crate::read_text;
@@ -74,6 +74,22 @@ impl Draft {
         self.part(namespace).blind_writes.push((key.into(), value.into()));
     }
 
+    /// Whether `tx` is this draft, with any version where the draft leaves that open.
+    pub(crate) fn describes(&self, tx: &Tx) -> bool {
+        let is_described = |found: &TxNamespace| {
+            let reads = found.reads_only.iter().map(|it| (&it.key, it.version));
+            let reads = reads.chain(found.read_writes.iter().map(|it| (&it.key, it.version)));
+            let versions =
+                reads.filter_map(|(key, version)| Some((key.clone(), version?))).collect();
+            self.0.get(&found.ns_id).is_some_and(|part| {
+                let expected =
+                    part.clone().complete(found.ns_id.clone(), found.ns_version, &versions);
+                by_key(expected) == by_key(found.clone())
+            })
+        };
+        tx.namespaces.len() == self.0.len() && tx.namespaces.iter().all(is_described)
+    }
+
     fn part(&mut self, namespace: &str) -> &mut Part {
         self.0.entry(namespace.into()).or_default()
     }
@@ -87,6 +103,14 @@ impl Draft {
         }
         Ok(())
     }
+}
+
+/// The order in which keys are listed means nothing.
+fn by_key(mut namespace: TxNamespace) -> TxNamespace {
+    namespace.reads_only.sort_by_key(|it| it.key.clone());
+    namespace.read_writes.sort_by_key(|it| it.key.clone());
+    namespace.blind_writes.sort_by_key(|it| it.key.clone());
+    namespace
 }
 
 pub(crate) fn check_id(id: &str) -> anyhow::Result<()> {
@@ -103,6 +127,12 @@ impl Part {
     pub(crate) fn open_keys(&self) -> Vec<Bytes> {
         let open = self.read_keys().filter(|(_, version)| *version == Version::Current);
         open.map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Each key that it writes, with its value.
+    pub(crate) fn writes(&self) -> BTreeMap<Bytes, Bytes> {
+        let rewrites = self.read_writes.iter().map(|(key, _, value)| (key.clone(), value.clone()));
+        rewrites.chain(self.blind_writes.iter().cloned()).collect()
     }
 
     /// `current` has the version of each of the [`Part::open_keys`] that exists.

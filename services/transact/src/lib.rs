@@ -7,6 +7,7 @@
 
 mod broadcast;
 mod draft;
+mod history;
 mod keys;
 mod network;
 mod policy;

@@ -28,7 +28,9 @@ use selvage_proto::{
 };
 use tokio::time::{sleep, timeout};
 
-use crate::{Draft, Policy, Version, Wallet, broadcast::Orderers, draft::check_id};
+use crate::{
+    Draft, Policy, Version, Wallet, broadcast::Orderers, draft::check_id, history::History,
+};
 
 /// A tenth of what a query service takes by default.
 const QUERY_KEYS_MAX: usize = 1000;
@@ -53,6 +55,7 @@ pub struct Settings {
 pub struct Network {
     query: QueryService,
     orderers: Orderers,
+    history: History,
     config: ChannelConfig,
     stored_config: ConfigTransaction,
 }
@@ -90,7 +93,7 @@ impl Network {
     pub async fn connect(settings: Settings) -> anyhow::Result<Self> {
         let query = QueryService {
             channel: grpc::dial(settings.query.clone(), &settings.query_tls),
-            endpoint: settings.query,
+            endpoint: settings.query.clone(),
             patience: settings.patience,
         };
         let row = query.rows(CONFIG, &[CONFIG_KEY.into()]).await?.pop();
@@ -98,7 +101,8 @@ impl Network {
         let config = ChannelConfig::load(row.value.clone()).context("the channel config is bad")?;
         let orderers = Orderers::new(&settings.orderers, &config, &settings.orderer_tls);
         let stored_config = ConfigTransaction { envelope: row.value, version: row.version };
-        Ok(Self { query, orderers, config, stored_config })
+        let history = History::new(&settings, &config);
+        Ok(Self { query, orderers, history, config, stored_config })
     }
 
     /// Every namespace that has a policy in `_meta`, by id.
@@ -258,6 +262,47 @@ impl Network {
         Ok(found.statuses.first().and_then(|it| {
             Some(Outcome { height: it.r#ref.as_ref()?.into(), status: Status(it.status) })
         }))
+    }
+
+    /// Fails unless the transaction that has `outcome` is the one that `draft` describes. An id gets
+    /// one status, so without this check another transaction's success would pass for the draft's.
+    pub async fn confirm(
+        &self,
+        id: &str,
+        outcome: Outcome,
+        draft: &Draft,
+        wallet: &Wallet,
+    ) -> anyhow::Result<()> {
+        draft.check()?;
+        let height = outcome.height;
+        match self.history.transaction(height, wallet).await {
+            Ok(tx) => ensure!(
+                tx.is_some_and(|tx| draft.describes(&tx)),
+                "the id {id:?} belongs to another transaction, at {height}, so this one has not \
+                 committed; give it an id of its own"
+            ),
+            // An orderer may give blocks to members only. The state then has to show the writes.
+            Err(cause) if outcome.status == Status::COMMITTED && !self.holds(draft).await? => {
+                return Err(cause.context(format!(
+                    "the id {id:?} has committed at {height}, but its keys now have other values, \
+                     and no orderer shows whether that was this transaction"
+                )));
+            }
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Whether every key that `draft` writes has the value that it writes.
+    async fn holds(&self, draft: &Draft) -> anyhow::Result<bool> {
+        for (ns_id, part) in &draft.0 {
+            let writes = part.writes();
+            let rows = self.query.rows(ns_id, &Vec::from_iter(writes.keys().cloned())).await?;
+            if writes != rows.into_iter().map(|row| (row.key, row.value)).collect() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     async fn policy_row(&self, id: &str) -> anyhow::Result<Option<Row>> {

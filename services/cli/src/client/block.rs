@@ -43,7 +43,7 @@ A block holds every event that was ordered, also one that then lost a version co
         #[arg(long, value_name = "NUMBER")]
         from: Option<u64>,
         /// Stop after so many blocks
-        #[arg(long, value_name = "N")]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
         count: Option<u64>,
         #[command(flatten)]
         style: Style,

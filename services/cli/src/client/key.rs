@@ -2,8 +2,7 @@
 
 use std::{
     fs::File,
-    io::{Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -65,8 +64,7 @@ fn generate(path: &Path, kind: Kind) -> anyhow::Result<SigningKey> {
         Kind::Ed25519 => Algorithm::Ed25519,
         Kind::P256 => Algorithm::P256,
     });
-    (File::options().write(true).create_new(true).mode(0o600).open(path))
-        .and_then(|mut file| file.write_all(key.to_pem().as_bytes()).and_then(|()| file.sync_all()))
+    crate::new_file::write(path, key.to_pem().as_bytes(), 0o600)
         .with_context(|| format!("cannot make {}", path.display()))?;
     Ok(key)
 }

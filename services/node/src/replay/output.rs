@@ -1,19 +1,36 @@
-//! A file that appears whole or not at all.
+//! A file that appears whole or not at all, and never in place of something that would be lost.
 
 use std::{
-    fs::{self, File},
-    io::{self, BufWriter, Write},
+    fs::{self, File, Permissions},
+    io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, Write},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
+use anyhow::{Context, bail, ensure};
 use selvage_sidecar::Error;
+use tempfile::NamedTempFile;
+
+use super::{resolved, table::Table};
+
+/// Enough of a file to tell its kind: the longest key in hex, and the fields around it.
+const START_BYTES: u64 = 16 << 10;
 
 pub(super) struct Output {
+    /// As the user gave it.
     path: PathBuf,
-    /// Where the bytes go until they are complete. Its name is fixed, so that a later run replaces
-    /// what a killed one left.
-    draft: Option<PathBuf>,
+    /// A stream has none.
+    draft: Option<Draft>,
     writer: BufWriter<Box<dyn Write + Send>>,
+}
+
+/// Where the bytes go until they are complete.
+struct Draft {
+    /// It has no name, so a replay that is killed leaves nothing behind.
+    file: File,
+    /// The file that it becomes, with links followed.
+    target: PathBuf,
+    table: Table,
 }
 
 /// Whether `path` stands for standard output.
@@ -22,17 +39,22 @@ pub(super) fn is_standard(path: &Path) -> bool {
 }
 
 impl Output {
-    /// A pipe, a device or a link is written as it is, since renaming would replace it.
-    pub(super) fn create(path: &Path) -> Result<Self, Error> {
-        let is_plain =
-            !is_standard(path) && fs::symlink_metadata(path).map_or(true, |it| it.is_file());
-        let draft = is_plain.then(|| path.with_added_extension("partial"));
-        let writer: Box<dyn Write + Send> = if is_standard(path) {
-            Box::new(io::stdout())
-        } else {
-            let file = File::create(draft.as_deref().unwrap_or(path));
-            Box::new(file.map_err(|error| Error::Write(path.into(), error))?)
+    /// Fails at once if `path` holds anything but a `table`. A pipe or a device is written directly.
+    pub(super) fn create(path: &Path, table: Table) -> anyhow::Result<Self> {
+        let is_stream = path.starts_with("/dev/fd")
+            || path == "/dev/stderr"
+            || fs::metadata(path).is_ok_and(|it| !it.is_file());
+        let open = || -> anyhow::Result<(Box<dyn Write + Send>, _)> {
+            Ok(if is_standard(path) {
+                (Box::new(io::stdout()), None)
+            } else if is_stream {
+                (Box::new(File::options().append(true).open(path)?), None)
+            } else {
+                let draft = Draft::create(path, table)?;
+                (Box::new(draft.file.try_clone()?), Some(draft))
+            })
         };
+        let (writer, draft) = open().with_context(|| cannot_write(path))?;
         Ok(Self { path: path.into(), draft, writer: BufWriter::new(writer) })
     }
 
@@ -42,19 +64,80 @@ impl Output {
     ) -> Result<(), Error> {
         write(&mut self.writer).map_err(|error| Error::Write(self.path.clone(), error))
     }
+}
 
-    pub(super) fn finish(mut self) -> Result<(), Error> {
-        self.write(|writer| writer.flush())?;
-        let renamed = self.draft.as_ref().map_or(Ok(()), |draft| fs::rename(draft, &self.path));
-        renamed.map_err(|error| Error::Write(self.path.clone(), error))
+/// Puts all outputs in their places. If any would replace other results, none does, and each is kept
+/// under a new name, since a replay can take hours.
+pub(super) fn publish(outputs: impl Iterator<Item = Output>) -> anyhow::Result<()> {
+    let (mut complete, mut obstacle) = (Vec::new(), None);
+    for mut output in outputs {
+        output.write(|writer| writer.flush())?;
+        let Output { path, draft: Some(mut draft), .. } = output else { continue };
+        if !draft.loses_nothing().with_context(|| cannot_write(&path))? {
+            obstacle.get_or_insert(path.clone());
+        }
+        complete.push((draft.named().with_context(|| cannot_write(&path))?, draft.target));
+    }
+    if let Some(path) = obstacle {
+        let keep = |(file, _): (NamedTempFile, _)| Ok(file.keep()?.1.display().to_string());
+        let kept = complete.into_iter().map(keep).collect::<io::Result<Vec<_>>>()?;
+        bail!(
+            "{} holds other results, which this replay does not continue, so no file was replaced; \
+             the new results are in {}",
+            path.display(),
+            kept.join(" and ")
+        );
+    }
+    for (file, target) in complete {
+        file.persist(&target).with_context(|| cannot_write(&target))?;
+    }
+    Ok(())
+}
+
+impl Draft {
+    fn create(path: &Path, table: Table) -> anyhow::Result<Self> {
+        // `resolved` does not follow a link to a file that is yet to be made.
+        let link = fs::read_link(path).map(|to| path.with_file_name("").join(to));
+        let (target, mut start) = (resolved(link.as_deref().unwrap_or(path)), Vec::new());
+        if let Some(old) = existing(&target)? {
+            old.take(START_BYTES).read_to_end(&mut start)?;
+        }
+        ensure!(
+            table.may_start_with(&String::from_utf8_lossy(&start)),
+            "it exists, and is not such a result of a replay; name another file"
+        );
+        Ok(Self { file: tempfile::tempfile_in(target.with_file_name(""))?, target, table })
+    }
+
+    /// Whether it continues what its target holds, if that exists.
+    fn loses_nothing(&mut self) -> io::Result<bool> {
+        let Some(old) = existing(&self.target)? else { return Ok(true) };
+        self.file.rewind()?;
+        self.table.continues(BufReader::new(old).lines(), BufReader::new(&self.file).lines())
+    }
+
+    /// A durable copy beside the target, with the target's permissions.
+    fn named(&mut self) -> io::Result<NamedTempFile> {
+        let prefix = self.target.with_added_extension("new-");
+        let old = fs::metadata(&self.target).map(|it| it.permissions());
+        let mut copy = tempfile::Builder::new()
+            .prefix(prefix.file_name().unwrap_or_default())
+            .permissions(old.unwrap_or(Permissions::from_mode(0o666)))
+            .tempfile_in(self.target.with_file_name(""))?;
+        self.file.rewind()?;
+        io::copy(&mut self.file, copy.as_file_mut())?;
+        copy.as_file().sync_all()?;
+        Ok(copy)
     }
 }
 
-impl Drop for Output {
-    fn drop(&mut self) {
-        if let Some(draft) = &self.draft {
-            // A finished output has no draft any more.
-            let _ = fs::remove_file(draft);
-        }
+fn existing(path: &Path) -> io::Result<Option<File>> {
+    match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some),
     }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }

@@ -36,7 +36,9 @@ pub struct Summary {
     /// How many of those got another status than the ledger records.
     pub differences: u64,
     compared: u64,
-    resumed_at: u64,
+    /// How many recorded statuses after block 0 were compared with one that this run decided.
+    pub(super) checked: u64,
+    pub(super) resumed_at: u64,
     by_status: BTreeMap<Status, u64>,
 }
 
@@ -61,10 +63,10 @@ impl Report {
         self.state.lock().0.blocks
     }
 
-    pub(super) fn finish(&self) -> anyhow::Result<Summary> {
+    /// The totals, and the output with every status.
+    pub(super) fn finish(&self) -> (Summary, Option<Output>) {
         let (summary, statuses) = &mut *self.state.lock();
-        statuses.take().map(Output::finish).transpose()?;
-        Ok(summary.clone())
+        (summary.clone(), statuses.take())
     }
 }
 
@@ -86,6 +88,7 @@ impl Sink for Report {
         }
         for comparison in block.comparisons() {
             summary.compared += 1;
+            summary.checked += u64::from(block.number() >= summary.resumed_at.max(1));
             if comparison.recorded != comparison.found {
                 summary.differences += 1;
                 (self.on_event)(Event::Difference(
@@ -107,7 +110,7 @@ impl Sink for Report {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { blocks, transactions, differences, compared, resumed_at, by_status } = self;
+        let Self { blocks, transactions, differences, compared, resumed_at, by_status, .. } = self;
         writeln!(f, "Blocks: {blocks}. Transactions: {transactions}.")?;
         let width = transactions.to_string().len() + 2;
         for (status, count) in by_status {

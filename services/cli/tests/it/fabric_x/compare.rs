@@ -102,6 +102,34 @@ async fn differences_are_listed_but_an_unknown_status_is_none_and_another_chain_
 }
 
 #[tokio::test]
+async fn block_0_alone_is_no_comparison() {
+    let mut unknown = blocks("basic");
+    for block in &mut unknown[1..] {
+        let slot = &mut block.metadata.as_mut().unwrap().metadata[STATUSES_SLOT];
+        *slot = vec![0; slot.len()].into();
+    }
+    let (theirs, shadow) = (Sidecar::of(&unknown).await, Sidecar::of(&blocks("basic")).await);
+    expect(&mut compare(&theirs, &shadow, "--to newest"), 2, "nothing was compared").await;
+}
+
+#[tokio::test]
+async fn a_sidecar_is_not_compared_with_itself_under_another_name() {
+    let only = Sidecar::of(&blocks("basic")).await;
+    let alias = only.address.replace("127.0.0.1", "localhost");
+    let line = format!("compare {} {alias} --to newest", only.address);
+    expect(&mut selvage(Path::new("."), &line), 2, "the same address").await;
+}
+
+#[tokio::test]
+async fn an_interruption_before_the_shadow_has_caught_up_is_no_success() {
+    let blocks = blocks("basic");
+    let (theirs, shadow) = (Sidecar::of(&blocks).await, Sidecar::of(&blocks[..4]).await);
+    let mut comparing = Process::spawn(&mut compare(&theirs, &shadow, ""));
+    word_after(&comparing, "has 16").await;
+    assert_eq!(comparing.terminate().await.code(), Some(130));
+}
+
+#[tokio::test]
 async fn a_shadow_that_lags_and_restarts_is_followed_until_the_interruption() {
     let changed = basic_with(&[(1, 3), (15, 105)]);
     let (theirs, shadow) = (Sidecar::of(&blocks("basic")).await, Sidecar::of(&changed[..4]).await);

@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 /// `selvage` with the words of `line`, in `directory`.
 fn selvage(directory: &Path, line: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+    let mut command = Command::new(crate::service::program());
     command.args(line.split_whitespace()).current_dir(directory);
     command
 }

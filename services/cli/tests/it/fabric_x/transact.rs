@@ -136,3 +136,21 @@ async fn what_cannot_commit_is_refused_with_its_cause() {
     let line = format!("tx submit -n a --write k=v --key one.pem --id lost --orderer {address}");
     ledger.expect(&line, 2, "\"lost\", which may still commit").await;
 }
+
+#[tokio::test]
+async fn an_id_that_another_transaction_has_used_is_no_success() {
+    let ledger = Ledger::start().await;
+    ledger.expect(&format!("namespace create assets --key one.pem {ADMIN}"), 0, "").await;
+    let submit = |rest: &str| format!("tx submit -n assets --key one.pem {rest}");
+    let (first, other) = ("--id pay --write a=1 --write b=2", "--id pay --write a=9 --write b=2");
+    let no_blocks = format!("--orderer 127.0.0.1:{}", selvage_testkit::free_port());
+
+    ledger.expect(&submit(first), 0, "COMMITTED").await;
+    ledger.expect(&submit(other), 2, "belongs to another transaction").await;
+    ledger.expect(&submit(&format!("{first} {no_blocks}")), 0, "nothing was sent").await;
+    ledger.expect(&submit(&format!("{other} {no_blocks}")), 2, "other values").await;
+
+    ledger.expect(&submit("--write a=9"), 0, "COMMITTED").await;
+    ledger.expect(&submit("--id pay --write b=2 --write a=1"), 0, "nothing was sent").await;
+    ledger.expect(&submit(other), 2, "belongs to another transaction").await;
+}

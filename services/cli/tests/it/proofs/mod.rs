@@ -132,7 +132,7 @@ impl Ran {
 }
 
 fn selvage(directory: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+    let mut command = Command::new(crate::service::program());
     command.current_dir(directory).kill_on_drop(true);
     command
 }

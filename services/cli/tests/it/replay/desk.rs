@@ -53,7 +53,7 @@ impl Desk {
     }
 
     pub(super) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+        let mut command = Command::new(crate::service::program());
         command.arg("replay").args(arguments).kill_on_drop(true);
         command.current_dir(self.0.path()).env("TMPDIR", self.path("tmp"));
         command

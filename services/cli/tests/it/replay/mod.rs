@@ -2,6 +2,7 @@
 
 mod configs;
 mod desk;
+mod outputs;
 mod resuming;
 
 use std::fs;
@@ -40,6 +41,21 @@ async fn every_fixture_replays_on_a_temporary_store_from_blocks_without_statuses
         desk.replay("blocks", &[]).await.assert(0, "records no statuses");
         desk.assert_results_of(&name);
         assert!(contents(&desk.path("tmp")).is_empty());
+    }
+}
+
+#[tokio::test]
+async fn replay_that_neither_checks_nor_writes_anything_exits_2() {
+    let (desk, basic, mut blocks) = (Desk::new(), ledger("basic"), blocks("basic"));
+    blocks[1..].iter_mut().for_each(|block| record_statuses(block, &[]));
+    desk.write_blocks(&blocks);
+    for (arguments, code, words) in [
+        (&["blocks"][..], 2, "nothing was checked: the ledger records no statuses"),
+        (&[&basic], 0, "All 88 recorded statuses match"),
+        (&["blocks", "--database", "db"], 0, "Blocks: 16"),
+        (&[&basic, "--database", "db"], 2, "nothing was checked: the database already held"),
+    ] {
+        Outcome::of(desk.command(arguments)).await.assert(code, words);
     }
 }
 

@@ -56,7 +56,8 @@ async fn interrupted_or_killed_replay_resumes_and_writes_complete_files() {
         let resumed = desk.replay(&ledger("lifecycle"), &["--database", &database]).await;
         resumed.assert(0, "All 105 recorded statuses match");
         desk.assert_results_of("lifecycle");
-        assert!(!desk.path("statuses.tsv.partial").exists());
+        let names = fs::read_dir(desk.path("")).unwrap().map(|it| it.unwrap().file_name());
+        assert_eq!(names.filter(|it| it.to_string_lossy().contains(".tsv")).count(), 0);
     }
 }
 

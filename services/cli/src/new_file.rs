@@ -1,0 +1,16 @@
+//! Files that hold a secret or a root of trust, and are therefore never replaced.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+/// Makes a file with the permissions `mode`, and fails if `path` exists. A failed write leaves no
+/// file, which would stand in the way of the next attempt.
+pub(crate) fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
+    let written = file.write_all(bytes).and_then(|()| file.sync_all());
+    written.inspect_err(|_| drop(fs::remove_file(path)))
+}
