@@ -4,13 +4,15 @@ use std::{
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
+    time::UNIX_EPOCH,
 };
 
+use anyhow::{Context, ensure};
 use clap::Args;
 use indicatif::ProgressBar;
 use selvage_client::rest::Client;
-use selvage_node::audit::{self, MAIN_CHAIN, Parent, Place, Subject};
-use selvage_proof::{Finding, Summary};
+use selvage_node::audit::{self, MAIN_CHAIN, Parent, Place, Report, Subject};
+use selvage_proof::{Finding, Hex, Restored, Summary};
 use selvage_runtime::Causes;
 
 use crate::{proof::read_genesis, server::Server};
@@ -21,17 +23,21 @@ use crate::{proof::read_genesis, server::Server};
   selvage audit --chain default --data selvage-data
   selvage audit --chain orders --parent root --parent-url https://root.example.com
 
-It exits with 0 if the chain is sound, 1 if it is not, and 2 if it could not be checked.")]
+It exits with 0 if the chain is sound, 1 if it is not, and 2 if it could not be checked. A chain that
+has been restored is sound only if --accept-restore names each of its restores.")]
 pub(crate) struct Audit {
-    /// The chain
-    #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
-    chain: String,
+    /// The chain [default: default, or the one whose own directory is in --data]
+    #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN")]
+    chain: Option<String>,
     /// Read it from this data directory or volume, and not from a server
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     /// The block 0 that it must have [default: trust the one that it has]
     #[arg(long, value_name = "FILE")]
     genesis: Option<PathBuf>,
+    /// Accept the restore with this hash, of the chain or of its parent. May be repeated
+    #[arg(long, value_name = "HASH", value_parser = |text: &str| Hex::try_from(text.to_lowercase()))]
+    accept_restore: Vec<Hex>,
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
@@ -80,10 +86,10 @@ impl Anchors {
 
 impl Audit {
     pub(crate) async fn run(self) -> ExitCode {
-        let (report, code) = match self.check().await {
-            Ok(summary) => (self.report(&summary), ExitCode::SUCCESS),
+        let (text, code) = match self.check().await {
+            Ok((name, report)) => self.judge(&name, &report),
             Err(error) if error.is::<Finding>() => {
-                (format!("{} is NOT sound: {error:#}\n", self.chain), ExitCode::FAILURE)
+                (format!("{} is NOT sound: {error:#}\n", self.name()), ExitCode::FAILURE)
             }
             Err(error) => {
                 eprintln!("error: {}", Causes(error.as_ref()));
@@ -91,15 +97,20 @@ impl Audit {
             }
         };
         // The exit code says it too.
-        let _ = io::stdout().write_all(report.as_bytes());
+        let _ = io::stdout().write_all(text.as_bytes());
         code
     }
 
-    async fn check(&self) -> anyhow::Result<Summary> {
+    fn name(&self) -> &str {
+        self.chain.as_deref().unwrap_or("default")
+    }
+
+    /// Returns the name of the chain that it has checked, and what it found.
+    async fn check(&self) -> anyhow::Result<(String, Report)> {
         let genesis = self.genesis.as_deref().map(read_genesis).transpose()?;
         let client = self.server.client()?;
         let place = self.data.as_deref().map_or(Place::Server(&client), Place::Directory);
-        let subject = Subject { place, name: &self.chain, genesis: genesis.as_ref() };
+        let subject = Subject { place, name: self.name(), genesis: genesis.as_ref() };
 
         let anchors = &self.anchors;
         let (name, required, client) =
@@ -108,22 +119,67 @@ impl Audit {
         let elsewhere = anchors.parent_data.as_deref().map(Place::Directory);
         let place = client.as_ref().map(Place::Server).or(elsewhere).unwrap_or(place);
         let chain = Subject { place, name, genesis: genesis.as_ref() };
-        let is_there = async || !anchors.no_anchors && name != self.chain && place.has(name).await;
+        let is_there = async || {
+            place.has(name).await.with_context(|| format!("cannot look for anchors on {name}"))
+        };
+        let has_parent =
+            required || (!anchors.no_anchors && name != self.name() && is_there().await?);
         let parent = Parent { chain, namespace: &anchors.parent_namespace, required };
-        let parent = (required || is_there().await).then_some(parent);
 
         let bar = ProgressBar::no_length().with_finish(indicatif::ProgressFinish::AndClear);
         let progress = |done, all| {
             bar.set_length(all);
             bar.set_position(done);
         };
-        audit::run(subject, parent, progress).await
+        let parent = has_parent.then_some(parent);
+        let report = audit::run(subject, parent, &self.accept_restore, progress).await?;
+        Ok((self.name_checked(&report.channel_id).await?, report))
     }
 
-    fn report(&self, summary: &Summary) -> String {
+    /// A backup or a chain's own directory is not found by name, so it may hold any chain.
+    async fn name_checked(&self, channel_id: &str) -> anyhow::Result<String> {
+        let name = self.name();
+        // A name that Fabric does not allow has the channel id `chain.<plain name>.<hash>`.
+        let plain = name.to_lowercase().replace('_', "-");
+        let fits = channel_id == name || channel_id.split('.').nth(1) == Some(&plain);
+        let Some(data) = self.data.as_deref().filter(|_| !fits) else { return Ok(name.into()) };
+        if Place::Directory(data).has(name).await? {
+            return Ok(name.into());
+        }
+        ensure!(
+            self.chain.is_none() || self.genesis.is_some(),
+            "{} holds the chain with the channel id {channel_id:?}, and not {name:?}; if they are \
+             the same chain, give its block 0 with --genesis",
+            data.display()
+        );
+        Ok(self.chain.as_deref().unwrap_or(channel_id).into())
+    }
+
+    fn judge(&self, name: &str, report: &Report) -> (String, ExitCode) {
+        let Report { verdict, restores, parent_restores, .. } = report;
+        let parent = self.anchors.name();
+        let all = restores
+            .iter()
+            .map(|it| (name, it))
+            .chain(parent_restores.iter().map(|it| (parent, it)));
+        let listed: String = all.map(|(chain, restore)| describe(chain, restore)).collect();
+        // Only a later restore can have given up the block that recorded an accepted one.
+        let lost = self.accept_restore.first().filter(|_| listed.is_empty());
+        let fault = match (verdict, lost) {
+            (Ok(summary), None) => return (self.sound(name, summary) + &listed, ExitCode::SUCCESS),
+            (Ok(_), Some(hash)) => format!(
+                "it records no restore, so it is not the history in which {hash} was accepted"
+            ),
+            (Err(finding), _) => finding.to_string(),
+        };
+        (format!("{name} is NOT sound: {fault}\n{listed}"), ExitCode::FAILURE)
+    }
+
+    fn sound(&self, name: &str, summary: &Summary) -> String {
         let Summary { blocks, entries, genesis_hash, head_hash, anchors, anchored } = summary;
         let anchors = match anchored {
             Some(last) => format!("{anchors} on {}, up to block {last}", self.anchors.name()),
+            None if self.anchors.parent.is_some() => "none of this history".into(),
             None => "not checked; --parent names the chain that holds them".into(),
         };
         let trust = match self.genesis {
@@ -131,12 +187,30 @@ impl Audit {
             None => "taken on trust; --genesis checks it",
         };
         format!(
-            "{} is sound: {blocks} blocks, {entries} entries
+            "{name} is sound: {blocks} blocks, {entries} entries
   block 0  {genesis_hash} ({trust})
   head     {head_hash}
   anchors  {anchors}
-",
-            self.chain
+"
         )
     }
+}
+
+fn describe(chain: &str, restore: &Restored) -> String {
+    let Restored { block, hash, time, is_accepted, given_up, .. } = restore;
+    let standing =
+        if *is_accepted { "accepted" } else { "not accepted; --accept-restore accepts it" };
+    let time = jiff::Timestamp::try_from(UNIX_EPOCH + *time);
+    let time = time.map_or("an impossible time".into(), |time| format!("{time:.0}"));
+    let lost = match given_up[..] {
+        [] => String::new(),
+        [only] => format!(", and gave up 1 anchor, of block {only}"),
+        [first, .., last] => {
+            format!(", and gave up {} anchors, of blocks {first} to {last}", given_up.len())
+        }
+    };
+    let kept = block - 1;
+    format!(
+        "  restore  {hash} ({standing})\n           {chain} went on from block {kept} at {time}{lost}\n"
+    )
 }

@@ -2,12 +2,12 @@
 
 use std::{collections::VecDeque, path::Path};
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use bytes::Bytes;
 use selvage_client::rest::{Chain, Client};
 use selvage_event::Event;
 use selvage_ledger::block;
-use selvage_proof::{Audit, Checkpoint, Fault, Finding, Genesis, Summary};
+use selvage_proof::{Audit, Checkpoint, Fault, Finding, Genesis, Hex, Restored, Summary};
 use selvage_proto::common::Block;
 pub use selvage_rest::MAIN_CHAIN;
 use selvage_runtime::Causes;
@@ -44,29 +44,48 @@ pub struct Parent<'a> {
     pub required: bool,
 }
 
+/// What an audit has found.
+pub struct Report {
+    /// The channel id in the chain's block 0.
+    pub channel_id: String,
+    /// Whether the chain is sound.
+    pub verdict: Result<Summary, Finding>,
+    /// Its restores, as far as the audit got.
+    pub restores: Vec<Restored>,
+    /// The parent's restores, all of which are accepted.
+    pub parent_restores: Vec<Restored>,
+}
+
 impl Place<'_> {
     /// Whether it has a chain of this name beside others.
-    pub async fn has(self, name: &str) -> bool {
-        match self {
-            Self::Server(client) => client.chain(name).stats().await.is_ok(),
-            Self::Directory(path) => path.join(name).join("blocks").is_dir(),
-        }
+    pub async fn has(self, name: &str) -> anyhow::Result<bool> {
+        Ok(match self {
+            Self::Server(client) => match client.chain(name).stats().await {
+                Err(error) if error.status() == Some(404) => false,
+                answer => answer.map(|_| true)?,
+            },
+            Self::Directory(path) => path.join(name).join("blocks").try_exists()?,
+        })
     }
 }
 
 /// Checks every block that a chain has when the audit starts, and tells `progress` of each and of
-/// their count. An error that is a [`Finding`] is about the chain; after any other, nothing is known.
+/// their count. `accepted` has the hashes of the restores that may pass, on the chain or its parent.
+///
+/// An error that is a [`Finding`] is about block 0 or the store; after any other, nothing is known.
 pub async fn run(
     subject: Subject<'_>,
     parent: Option<Parent<'_>>,
+    accepted: &[Hex],
     progress: impl Fn(u64, u64),
-) -> anyhow::Result<Summary> {
-    let (_, mut audit) = start(subject).await?;
+) -> anyhow::Result<Report> {
+    let (_, mut audit) = start(subject, accepted).await?;
+    let mut parent_restores = Vec::new();
     if let Some(parent) = parent {
         let name = parent.chain.name;
         // What is wrong with the parent is no finding about the subject.
-        let checkpoints = checkpoints(parent, audit.genesis(), &progress).await;
-        let checkpoints = checkpoints
+        let (checkpoints, restores) = checkpoints(parent, audit.genesis(), accepted, &progress)
+            .await
             .map_err(|error| anyhow!("cannot use the parent {name}: {}", Causes(error.as_ref())))?;
         ensure!(
             !parent.required || !checkpoints.is_empty(),
@@ -75,35 +94,55 @@ pub async fn run(
             audit.genesis().hash()
         );
         audit.expect(checkpoints);
+        parent_restores = restores;
     }
     // Opened again after the parent is read, so that it has every block that is anchored.
     let blocks = Blocks::open(subject, 1).await?;
-    finish(blocks, audit, &progress, |_| ()).await
+    let verdict = match finish(blocks, &mut audit, &progress, |_| ()).await {
+        Ok(summary) => Ok(summary),
+        Err(error) => Err(error.downcast::<Finding>()?),
+    };
+    let channel_id = audit.genesis().channel_id().into();
+    Ok(Report { channel_id, verdict, restores: audit.restores().into(), parent_restores })
 }
 
+/// The anchors of `child` that a sound parent holds, and the parent's restores.
 async fn checkpoints(
     Parent { chain, namespace, .. }: Parent<'_>,
     child: &Genesis,
+    accepted: &[Hex],
     progress: &impl Fn(u64, u64),
-) -> anyhow::Result<Vec<Checkpoint>> {
-    let ((blocks, audit), mut found) = (start(chain).await?, Vec::new());
+) -> anyhow::Result<(Vec<Checkpoint>, Vec<Restored>)> {
+    let ((blocks, mut audit), mut found) = (start(chain, accepted).await?, Vec::new());
     let collect = |block: &Block| {
         let events = block::entries(block).iter().filter_map(|it| Event::read(it, namespace));
         found.extend(events.filter_map(|event| Checkpoint::find(&event, child)));
     };
-    finish(blocks, audit, progress, collect).await?;
-    Ok(found)
+    let finished = finish(blocks, &mut audit, progress, collect).await;
+    if let Err(error) = &finished
+        && let Some(Finding { fault: Fault::Unaccepted(_), .. }) = error.downcast_ref()
+    {
+        let unaccepted = audit.restores().iter().filter(|restore| !restore.is_accepted);
+        let flags = Vec::from_iter(unaccepted.map(|it| format!("--accept-restore {}", it.hash)));
+        bail!(
+            "it was restored, and may have lost anchors; to accept that, give {}",
+            flags.join(" ")
+        );
+    }
+    finished.map(|_| (found, audit.restores().into()))
 }
 
-async fn start(subject: Subject<'_>) -> anyhow::Result<(Blocks, Audit)> {
+async fn start(subject: Subject<'_>, accepted: &[Hex]) -> anyhow::Result<(Blocks, Audit)> {
     let mut blocks = Blocks::open(subject, 0).await?;
     let first = blocks.next().await?.ok_or(Finding::at(0, Fault::Empty))?;
-    Ok((blocks, Audit::start(&first, subject.genesis)?))
+    let mut audit = Audit::start(&first, subject.genesis)?;
+    audit.accept(accepted);
+    Ok((blocks, audit))
 }
 
 async fn finish(
     mut blocks: Blocks,
-    mut audit: Audit,
+    audit: &mut Audit,
     progress: &impl Fn(u64, u64),
     mut on_sound: impl FnMut(&Block),
 ) -> anyhow::Result<Summary> {

@@ -43,6 +43,12 @@ pub struct Checkpoint {
     pub(crate) number: u64,
     pub(crate) hash: Hex,
     pub(crate) stamp_hash: Hex,
+    /// The hashes of the block before it and of that block's stamp.
+    pub(crate) previous: [Hex; 2],
+    /// When its block was sealed, by the chain's clock.
+    pub(crate) sealed: Duration,
+    /// When the parent took it, by the parent's clock.
+    pub(crate) recorded: Duration,
 }
 
 /// Why a head cannot be anchored.
@@ -106,14 +112,18 @@ impl Checkpoint {
         #[derive(Deserialize)]
         struct Stored {
             details: Anchor,
+            timestamp: f64,
         }
         (event.entity == SYSTEM_ENTITY && event.id.starts_with(ANCHOR_ID_PREFIX)).then_some(())?;
-        let Stored { details: Anchor { genesis_hash, block, .. } } =
+        let Stored { details: Anchor { genesis_hash, block, .. }, timestamp } =
             serde_json::from_slice(&event.json).ok()?;
         (genesis_hash == genesis.hash() && block.verify(genesis).is_ok()).then(|| Self {
             number: block.number,
             hash: block.hash,
             stamp_hash: block.stamp_hash(),
+            previous: [block.previous_hash, block.previous_stamp_hash],
+            sealed: Duration::from_micros(block.time_micros),
+            recorded: Duration::try_from_secs_f64(timestamp).unwrap_or(Duration::MAX),
         })
     }
 }

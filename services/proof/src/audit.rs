@@ -1,12 +1,12 @@
-//! Checking a whole chain, a block at a time. Only its anchors stay in memory.
+//! Checking a whole chain, a block at a time. Only its anchors and restores stay in memory.
 
-use std::{cmp::Reverse, fmt, ops::RangeInclusive};
+use std::{cmp::Reverse, fmt, mem::take, ops::RangeInclusive};
 
 use selvage_ledger::{Hash, block, merkle, stamp};
 use selvage_policy::BlockError;
 use selvage_proto::common::{Block, BlockHeader};
 
-use crate::{Checkpoint, Genesis, GenesisError, Hex};
+use crate::{Checkpoint, Genesis, GenesisError, Hex, Restored};
 
 /// An audit under way. Every block so far is sound.
 #[derive(Debug)]
@@ -20,6 +20,11 @@ pub struct Audit {
     ahead: Vec<(usize, Checkpoint)>,
     /// The same for those that were met.
     met: Vec<(usize, Checkpoint)>,
+    /// The same for those that the chain contradicts and a restore may explain, with what differs.
+    forked: Vec<(usize, Checkpoint, &'static str)>,
+    /// The hashes of the restores that the auditor accepts.
+    accepted: Vec<Hex>,
+    restores: Vec<Restored>,
 }
 
 /// A chain that has passed.
@@ -89,6 +94,9 @@ pub enum Fault {
     /// It is signed, but no ordering service would have made it.
     #[error("was rewritten: it is signed, but {0}")]
     Stamp(&'static str),
+    /// The chain went on from a copy, and the auditor has not agreed to that. It is the last check.
+    #[error("records a restore that is not accepted; nothing else is wrong up to block {0}")]
+    Unaccepted(u64),
 }
 
 impl Audit {
@@ -106,8 +114,19 @@ impl Audit {
         let (genesis_hash, head_hash) = (found, found);
         let summary =
             Summary { blocks: 1, entries, genesis_hash, head_hash, anchors: 0, anchored: None };
-        let (ahead, met) = Default::default();
-        Ok(Self { genesis, summary, stamp_hash: None, time_micros: 0, ahead, met })
+        let (ahead, met, forked, accepted, restores) = Default::default();
+        let (stamp_hash, time_micros) = (None, 0);
+        Ok(Self {
+            genesis,
+            summary,
+            stamp_hash,
+            time_micros,
+            ahead,
+            met,
+            forked,
+            accepted,
+            restores,
+        })
     }
 
     /// The block 0 that it started from.
@@ -121,7 +140,17 @@ impl Audit {
         self.ahead.sort_by_key(|(place, checkpoint)| Reverse((checkpoint.number, *place)));
     }
 
-    /// Checks the next block.
+    /// Accepts the restores to come that have these hashes.
+    pub fn accept(&mut self, restores: &[Hex]) {
+        self.accepted.extend(restores);
+    }
+
+    /// The restores that it has met.
+    pub fn restores(&self) -> &[Restored] {
+        &self.restores
+    }
+
+    /// Checks the next block. A restore is noted here, and judged by [`Audit::finish`].
     pub fn check(&mut self, block: &Block) -> Result<(), Finding> {
         let number = self.summary.blocks;
         let here = |fault| Finding::at(number, fault);
@@ -143,6 +172,7 @@ impl Audit {
             return Err(here(Fault::Stamp("its time is before that of the block before it")));
         }
 
+        self.restores.extend(Restored::find(block, &self.accepted).map_err(here)?);
         self.summary.blocks += 1;
         self.summary.entries += entries.len() as u64;
         self.summary.head_hash = Hex(block::hash(header));
@@ -160,18 +190,46 @@ impl Audit {
                 self.met.push((place, anchor));
                 continue;
             };
-            // One that the parent recorded later may be the forger's own.
-            let earlier = self.met.iter().rfind(|(at, met)| *at < place && met.number < number);
-            let first = earlier.map_or(1, |(_, met)| met.number + 1);
-            return Err(Finding { blocks: first..=number, fault: Fault::Anchor(differs, number) });
+            if !self.restores.iter().any(|restore| restore.explains(&anchor)) {
+                return Err(self.contradiction(place, anchor.number, differs));
+            }
+            self.forked.push((place, anchor, differs));
         }
         Ok(())
     }
 
-    /// Ends the audit, after the chain's last block.
-    pub fn finish(self) -> Result<Summary, Finding> {
-        if let Some((_, last)) = self.ahead.first() {
-            return Err(Finding::at(self.summary.blocks, Fault::Short(last.number)));
+    /// The finding for the anchor of block `number` that the parent holds at `place`.
+    fn contradiction(&self, place: usize, number: u64, differs: &'static str) -> Finding {
+        // One that the parent recorded later may be the forger's own.
+        let earlier = self.met.iter().rfind(|(at, met)| *at < place && met.number < number);
+        let first = earlier.map_or(1, |(_, met)| met.number + 1);
+        Finding { blocks: first..=number, fault: Fault::Anchor(differs, number) }
+    }
+
+    /// Lists an anchor with the first restore that gave it up. Returns whether there is one.
+    fn give_up(&mut self, place: usize, anchor: &Checkpoint) -> bool {
+        // An anchor that follows one of the new history was made after the restore, whatever its times.
+        let had_seen = |restore: &Restored| {
+            self.met.iter().any(|(at, met)| *at < place && met.number >= restore.block)
+        };
+        let restore = self.restores.iter_mut().find(|it| it.explains(anchor) && !had_seen(it));
+        restore.map(|restore| restore.given_up.push(anchor.number)).is_some()
+    }
+
+    /// Ends the audit, after the chain's last block. Only [`Audit::restores`] is of use after it.
+    pub fn finish(&mut self) -> Result<Summary, Finding> {
+        for (place, anchor, differs) in take(&mut self.forked) {
+            if !self.give_up(place, &anchor) {
+                return Err(self.contradiction(place, anchor.number, differs));
+            }
+        }
+        let beyond = take(&mut self.ahead).into_iter().rev();
+        let dropped = beyond.filter(|(place, anchor)| !self.give_up(*place, anchor));
+        if let Some(last) = dropped.map(|(_, anchor)| anchor.number).max() {
+            return Err(Finding::at(self.summary.blocks, Fault::Short(last)));
+        }
+        if let Some(restore) = self.restores.iter().find(|restore| !restore.is_accepted) {
+            return Err(Finding::at(restore.block, Fault::Unaccepted(self.summary.blocks - 1)));
         }
         let anchored = self.met.last().map(|(_, anchor)| anchor.number);
         Ok(Summary { anchors: self.met.len(), anchored, ..self.summary })

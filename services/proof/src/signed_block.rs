@@ -21,12 +21,12 @@ use crate::{Genesis, Hex, ReceiptError, text::Base64};
 pub(crate) struct SignedBlock {
     pub(crate) number: u64,
     pub(crate) hash: Hex,
-    previous_hash: Hex,
+    pub(crate) previous_hash: Hex,
     data_hash: Hex,
     pub(crate) time_micros: u64,
     pub(crate) entries: u32,
     pub(crate) merkle_root: Hex,
-    previous_stamp_hash: Hex,
+    pub(crate) previous_stamp_hash: Hex,
     signature_header: Base64,
     signature: Base64,
 }
@@ -68,7 +68,7 @@ impl SignedBlock {
     }
 
     /// Stands for the empty `previous_stamp_hash` of block 1.
-    const NO_STAMP: Hex = Hex([0; 32]);
+    pub(crate) const NO_STAMP: Hex = Hex([0; 32]);
 
     fn header(&self) -> BlockHeader {
         BlockHeader {

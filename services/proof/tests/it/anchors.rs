@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn head(chain: &[Block], number: usize) -> Head {
+pub(super) fn head(chain: &[Block], number: usize) -> Head {
     Head::new("orders", &chain[0], &chain[number]).unwrap()
 }
 

@@ -5,6 +5,7 @@
 mod anchors;
 mod audit;
 mod receipts;
+mod restores;
 mod zk;
 
 use std::{sync::LazyLock, time::Duration};

@@ -3,6 +3,7 @@
 mod audit;
 mod links;
 mod receipts;
+mod restores;
 mod zk;
 
 use std::path::{Path, PathBuf};

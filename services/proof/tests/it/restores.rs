@@ -1,0 +1,138 @@
+use selvage_event::{Event, RESTORE_ID_PREFIX, Restore};
+use selvage_proof::{Audit, Checkpoint, Hex, Restored};
+
+use super::{anchors::head, *};
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// About when the blocks of `chain` are sealed.
+const START: Duration = Duration::from_secs(1_800_000_000);
+
+fn wrapped(event: &Event) -> Bytes {
+    event.wrap("orders", "any_namespace", |_| Endorsements::default())
+}
+
+/// The restore that keeps all of `chain`.
+fn keeping(chain: &[Block]) -> Restore {
+    let head_hash = block::hash(chain.last().unwrap().header.as_ref().unwrap());
+    Restore { height: chain.len() as u64, head_hash }
+}
+
+fn entry(restore: Restore) -> Bytes {
+    wrapped(&restore.event(7, START))
+}
+
+/// `chain` and these blocks, sealed so many hours after the start.
+fn extended(chain: &[Block], hours: u32, blocks: &[Vec<Bytes>]) -> Vec<Block> {
+    let mut chain = chain.to_vec();
+    for entries in blocks {
+        let later = (hours * HOUR).as_micros() as u64;
+        seal(&OURS, &mut chain, entries.clone(), |stamp| stamp.time_micros += later);
+    }
+    chain
+}
+
+/// `kept`, a block that records its restore, and two more.
+fn restored(kept: &[Block], hours: u32) -> Vec<Block> {
+    extended(kept, hours, &[vec![entry(keeping(kept))], entries(1), entries(2)])
+}
+
+/// The anchor of a block, which the parent took so many hours after the start.
+fn anchor(chain: &[Block], number: usize, hours: u32) -> Event {
+    head(chain, number).verify().unwrap().event(START + hours * HOUR)
+}
+
+/// `sound` or the finding, and the restores.
+fn audit(chain: &[Block], parent: &[Event], accepted: &[Hex]) -> (String, Vec<Restored>) {
+    let mut audit = Audit::start(&chain[0], None).unwrap();
+    audit.expect(parent.iter().filter_map(|it| Checkpoint::find(it, &GENESIS)).collect());
+    audit.accept(accepted);
+    let checked = chain[1..].iter().try_for_each(|block| audit.check(block));
+    let verdict = checked.and_then(|()| audit.finish());
+    (verdict.map_or_else(|it| it.to_string(), |_| "sound".into()), audit.restores().into())
+}
+
+fn hashes(chain: &[Block]) -> Vec<Hex> {
+    audit(chain, &[], &[]).1.iter().map(|restore| restore.hash).collect()
+}
+
+#[track_caller]
+fn says((verdict, _): (String, Vec<Restored>), start: &str) {
+    assert!(verdict.starts_with(start), "{verdict:?} should start with {start:?}");
+}
+
+#[test]
+fn a_restore_passes_by_its_own_hash_and_lists_the_anchors_that_it_gave_up() {
+    let old = chain(&OURS, 9);
+    let new = restored(&old[..4], 1);
+    let mut parent = Vec::from([2, 4, 5, 9].map(|number| anchor(&old, number, 0)));
+    parent.push(anchor(&new, 5, 1));
+    for (parent, given_up) in [(&parent[..], &[4, 5, 9][..]), (&[], &[])] {
+        let (verdict, restores) = audit(&new, parent, &[GENESIS.hash()]);
+        assert!(verdict.starts_with("block 4 records a restore that is not accepted"), "{verdict}");
+        assert_eq!((restores.len(), &restores[0].given_up[..]), (1, given_up));
+        says(audit(&new, parent, &hashes(&new)), "sound");
+    }
+    // The same entries, sealed at another time, are another restore.
+    says(audit(&restored(&old[..4], 2), &parent, &hashes(&new)), "block 4 records a restore");
+}
+
+#[test]
+fn each_of_several_restores_needs_accepting_and_answers_for_its_own_anchors() {
+    let old = chain(&OURS, 9);
+    let first = restored(&old[..4], 1);
+    let second = restored(&first[..6], 2);
+    let parent = [anchor(&old, 7, 0), anchor(&first, 6, 1), anchor(&second, 8, 2)];
+    says(audit(&second, &parent, &hashes(&first)), "block 6 records a restore");
+    let (verdict, restores) = audit(&second, &parent, &hashes(&second));
+    assert_eq!(verdict, "sound");
+    assert_eq!(Vec::from_iter(restores.into_iter().map(|it| it.given_up)), [[7], [6]]);
+}
+
+#[test]
+fn an_accepted_restore_excuses_no_rewriting_before_it() {
+    let old = chain(&OURS, 6);
+    let forged = restored(&extended(&old[..3], 0, &[entries(1)]), 1);
+    for (number, finding) in [(3, "a block from 1 to 3 was"), (4, "a block from 1 to 4 was")] {
+        says(audit(&forged, &[anchor(&old, number, 0)], &hashes(&forged)), finding);
+    }
+}
+
+#[test]
+fn an_accepted_restore_excuses_no_rewriting_after_it() {
+    let old = chain(&OURS, 6);
+    let new = restored(&old[..4], 1);
+    let (parent, accepted) = ([anchor(&old, 6, 0), anchor(&new, 6, 1)], hashes(&new));
+    let forged = extended(&new[..5], 1, &[entries(3), entries(3)]);
+    says(audit(&forged, &parent, &accepted), "a block from 1 to 6 was rewritten");
+    says(audit(&new[..6], &parent, &accepted), "block 6 was dropped");
+
+    // Blocks that are dated before the restore, and anchored after it.
+    let backdated = extended(&new[..5], 0, &[entries(3)]);
+    for parent in [&[anchor(&backdated, 5, 2)][..], &[anchor(&new, 4, 1), anchor(&backdated, 5, 1)]]
+    {
+        let (verdict, _) = audit(&new, parent, &accepted);
+        assert!(verdict.contains("another hash for block 5"), "{verdict}");
+    }
+}
+
+#[test]
+fn a_forged_or_misplaced_restore_event_is_a_finding() {
+    let kept = chain(&OURS, 3);
+    let true_one = keeping(&kept);
+    let malformed = Event::system(&format!("{RESTORE_ID_PREFIX}1"), "restore", "{}", START);
+    for (entries, cause) in [
+        (vec![entry(keeping(&kept[..3]))], "does not name the blocks before it"),
+        (vec![entry(Restore { height: 3, ..true_one })], "does not name the blocks before it"),
+        (vec![entry(Restore { head_hash: [1; 32], ..true_one })], "does not name the blocks"),
+        (vec![entry_in("events", "first"), entry(true_one)], "is not its first entry"),
+        (vec![entry(true_one), entry(true_one)], "is not its first entry"),
+        (vec![wrapped(&malformed.unwrap())], "is malformed"),
+    ] {
+        let (verdict, restores) = audit(&extended(&kept, 1, &[entries]), &[], &[]);
+        assert!(
+            verdict.starts_with("block 4 was rewritten") && verdict.contains(cause),
+            "{verdict}"
+        );
+        assert_eq!(restores, []);
+    }
+}
