@@ -32,12 +32,15 @@ paths:
         - &chain {$ref: "#/components/parameters/chain"}
         - &wait {$ref: "#/components/parameters/wait"}
         - &timeout {$ref: "#/components/parameters/timeout"}
+        - &dryRun {$ref: "#/components/parameters/dryRun"}
         - &idempotencyKey {$ref: "#/components/parameters/idempotencyKey"}
+        - &jws {$ref: "#/components/parameters/jws"}
       requestBody:
         required: true
         content:
           application/json:
-            schema: {$ref: "#/components/schemas/NewEvent"}
+            schema: &anyEvent
+              oneOf: [{$ref: "#/components/schemas/NewEvent"}, &signedText {$ref: "#/components/schemas/SignedText"}]
             example: {entity_id: PALLET-1, event_type: packed, details: {weight: 412.5}}
       responses:
         "200": {$ref: "#/components/responses/Outcome"}
@@ -63,11 +66,12 @@ paths:
       summary: Submit up to 1,000 events
       description: |
         Each event gets its own result, and a bad one does not stop the others. Those that are taken
-        keep their order. The body is at most 8,388,608 bytes, and each event at most 1,048,576.
+        keep their order. The body is at most 8,388,608 bytes, and each event at most 1,048,576
+        beside its `event_id`, `sender`, `signature` and `chain_id`.
         With `Idempotency-Key: K`, an event that has no `event_id` gets `K:N`, where N is its place
         from 0. If the chain can take none of them, the answer is 503, with `results`.
       security: [{apiKey: [events]}]
-      parameters: [*chain, *wait, *timeout, *idempotencyKey]
+      parameters: [*chain, *wait, *timeout, *dryRun, *idempotencyKey]
       requestBody:
         required: true
         content:
@@ -76,12 +80,13 @@ paths:
               oneOf:
                 - type: object
                   required: [events]
+                  additionalProperties: false
                   properties:
                     events: &newEvents
                       type: array
                       minItems: 1
                       maxItems: 1000
-                      items: {$ref: "#/components/schemas/NewEvent"}
+                      items: *anyEvent
                 - *newEvents
       responses:
         "200":
@@ -128,6 +133,7 @@ paths:
             schema:
               type: object
               required: [event_ids]
+              additionalProperties: false
               properties: {event_ids: {type: array, maxItems: 1000, items: *string}}
       responses:
         "200":
@@ -185,14 +191,14 @@ paths:
       tags: [events]
       summary: Submit a signed event
       description: |
-        As submitting an event, but the signature is required and unknown fields are refused. A bad
+        As submitting an event, but the signature is required and there is no off-chain data. A bad
         signature or a `timestamp` over 300 seconds off gets 422, a `nonce` that the sender has used
         within 600 seconds 409, and a sender who is not among the trusted signers 403.
       security: &chains [{apiKey: [chains]}]
-      parameters: [*chain, *wait, *timeout, *idempotencyKey]
+      parameters: [*chain, *wait, *timeout, *dryRun, *idempotencyKey, *jws]
       requestBody:
         required: true
-        content: {application/json: {schema: {$ref: "#/components/schemas/SignedEvent"}}}
+        content: {application/json: {schema: {oneOf: [{$ref: "#/components/schemas/SignedEvent"}, *signedText]}}}
       responses:
         "200":
           description: The event is durable.
@@ -471,9 +477,10 @@ paths:
         - &untilFinal
           name: wait
           in: query
-          description: Answer only once it is committed or rolled back.
-          schema: {type: string, enum: [committed]}
+          description: Answer only once it is rolled back, or this chain's event has got this far.
+          schema: {type: string, enum: [ordered, committed]}
         - {$ref: "#/components/parameters/timeout"}
+        - {name: dry_run, in: query, description: A transaction has no dry run., schema: {type: boolean, enum: [false]}}
         - {$ref: "#/components/parameters/idempotencyKey"}
       requestBody:
         required: true
@@ -669,6 +676,18 @@ components:
       in: header
       description: The same as `event_id`. If both are sent, they must be equal.
       schema: &name {type: string, minLength: 1, maxLength: 256}
+    dryRun:
+      name: dry_run
+      in: query
+      description: |
+        Record nothing, and answer as the chain and its rules would. A new event that would be taken
+        is `pending`, and a repeat has its real status. The answer has `dry_run: true`.
+      schema: {type: boolean, default: false}
+    jws:
+      name: X-JWS-Signature
+      in: header
+      description: A detached JWS over the body, which is then an event as in `signed_text`.
+      schema: &detached {type: string, maxLength: 8192, pattern: '^[A-Za-z0-9_-]+\.\.[A-Za-z0-9_-]+$'}
     raw:
       name: raw
       in: query
@@ -687,7 +706,7 @@ components:
     Forbidden: {description: "The key lacks the scope, or the signer is not trusted.", content: *error}
     NotFound: {description: "There is no such chain, block, event or key.", content: *error}
     TooSlow: {description: The body took over 30 seconds., content: *error}
-    Conflict: {description: "The id belongs to other content, or the nonce is used.", content: *error}
+    Conflict: {description: "The id belongs to other content or another party, or the nonce is used.", content: *error}
     TooLarge: {description: The body is over its limit., content: *error}
     Invalid: {description: "Bad input. `detail` names each field and its limit.", content: *error}
     TooManyRequests: {description: The key is over its rate limit., content: *error}
@@ -701,8 +720,9 @@ components:
   schemas:
     NewEvent:
       type: object
-      description: Other fields are ignored. An event with a `signature` is checked as a signed one.
+      description: An event with a `signature` is checked as a signed one.
       required: [entity_id, event_type]
+      additionalProperties: false
       properties:
         entity_id:
           type: string
@@ -734,7 +754,7 @@ components:
               one adds 1. Left out, the event always commits.
           occurred_at:
             type: [string, number, "null"]
-            description: Business time, in RFC 3339 or Unix seconds. It is stored as sent.
+            description: Business time, in RFC 3339 or in Unix seconds from 1e8 to 1e10. It is stored as sent.
           sender:
             type: [string, "null"]
             pattern: &hex "^(0x)?([0-9a-fA-F]{2}){32,512}$"
@@ -745,6 +765,7 @@ components:
             description: |
               Over the request without `signature`, as JSON with sorted keys and no spaces, string
               values in NFC, and each float as a string of 16 decimals without trailing zeros.
+              A float that this would change gets 422.
           nonce: {type: [string, "null"], maxLength: 256, description: Signed events only.}
           timestamp:
             type: [number, "null"]
@@ -756,12 +777,24 @@ components:
 
     SignedEvent:
       type: object
-      required: [entity_id, event_type, sender, signature]
+      description: It needs `signature`, unless it comes with `X-JWS-Signature`.
+      required: [entity_id, event_type, sender]
       additionalProperties: false
       properties:
         entity_id: {type: string, minLength: 1, maxLength: 128}
         event_type: {type: string, minLength: 1, maxLength: 64}
         <<: *eventFields
+
+    SignedText:
+      type: object
+      description: An event that is signed byte for byte. A stored event has the same two fields.
+      required: [signed_text, signature]
+      additionalProperties: false
+      properties:
+        signed_text:
+          type: string
+          description: The JSON of an event with `sender`, `chain_id` and `event_id`, and without `signature`.
+        signature: *detached
 
     Event:
       type: object
@@ -787,7 +820,12 @@ components:
         details_metadata: {type: object}
         nonce: *string
         chain_id: *string
-        signature_content: {type: object, description: "What was signed, beside `sender`."}
+        signature_scheme:
+          type: string
+          enum: [jws, hierachain, hierachain-payload]
+          description: A signed event without it is `hierachain` if it has `signature_content`, and else `hierachain-payload`.
+        signature_content: {type: object, description: "What HieraChain's scheme signed, beside `sender`."}
+        signed_text: {type: string, description: What a JWS signed.}
         cross_chain:
           type: object
           description: The two chains of its cross-chain transaction, whose id is `event_id`.
@@ -811,6 +849,7 @@ components:
         block: {type: integer, description: The index of its block.}
         index: {type: integer, description: Its place in that block.}
         duplicate: {type: boolean, description: Whether this submission was a retry.}
+        dry_run: &wasDryRun {type: boolean, enum: [true], description: Nothing was recorded.}
 
     SignedOutcome:
       type: object
@@ -831,6 +870,7 @@ components:
         success: {type: boolean, description: "Whether every result's `success` is true."}
         accepted: {type: integer, description: "How many are on record, duplicates included."}
         refused: {type: integer, description: How many are not.}
+        dry_run: *wasDryRun
         results: &results
           type: array
           description: One for each event, in the order sent.
@@ -1015,6 +1055,10 @@ components:
             `pending`: the source waits for the destination to prepare. `prepared`: the destination
             waits for the decision. `in_doubt`: it will commit, and the destination has not confirmed
             that. `committed`: both events are in blocks, or will be whatever happens.
+        event_status:
+          type: string
+          enum: [pending, ordered, committed, invalid]
+          description: Once the transaction is committed, how far this chain's event has got.
         message: {type: string, description: "After a rollback, the reason."}
         duplicate: {type: boolean, description: Whether this submission was a retry.}
 

@@ -15,6 +15,7 @@
 //! It never retries. A submission with an `event_id` may be repeated after any error.
 
 mod backup;
+mod dry_run;
 mod feed;
 mod links;
 mod proofs;
@@ -24,6 +25,7 @@ mod types;
 use std::{net::IpAddr, time::Duration};
 
 use bytes::Bytes;
+pub use dry_run::DryRun;
 pub use feed::{Feed, FeedEvent, FeedQuery};
 pub use links::*;
 pub use reads::{Outcomes, StatePage, StateRow};
@@ -80,6 +82,9 @@ pub enum Error {
     /// A feed that does not follow has waited too long for the chain's Committer.
     #[error("the chain's Committer gives no outcome")]
     NoOutcome,
+    /// The server would take a dry run for a real submission.
+    #[error("the server does not do dry runs; upgrade it from release 0.1.0")]
+    NoDryRun,
 }
 
 impl Error {

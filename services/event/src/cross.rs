@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Admission, Event, Expected, Form, Invalid, Problem, Request,
+    Admission, Event, Expected, Form, Invalid, Problem, Scheme, Sent,
     json::{Json, Style},
 };
 
@@ -12,9 +12,14 @@ const FIELD: &str = "cross_chain";
 impl Event {
     /// Reads the event that the transaction `admission.id` has for `chain`.
     pub fn half(text: &str, chain: &str, admission: Admission) -> Result<Self, Invalid> {
-        let request = Request::parse(text, Form::Plain, chain)?;
+        let sent = Sent::parse(text)?;
+        let request = sent.request(Form::Plain, chain)?;
         let refuse =
             |field, message| Err(Problem::new("value_error", message).within(field).into());
+        // The source cannot tell whether the destination's format level allows it.
+        if request.scheme() == Some(Scheme::Jws) {
+            return refuse("signature", "A cross-chain event is signed with HieraChain's scheme");
+        }
         if request.id().is_some_and(|id| id != admission.id) {
             return refuse("event_id", "Input should equal the transaction_id, or be left out");
         }

@@ -7,10 +7,12 @@ use selvage_ledger::Hash;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Problem, Request,
+    Problem, Request, Scheme,
     json::{self, Json, Style},
+    jws::SIGNED_TEXT,
     limits::DEPTH_MAX,
     request::{Fields, says_something},
+    signature::Covered,
 };
 
 /// The entity of a chain's own events. No request may use it.
@@ -75,7 +77,13 @@ impl Request<'_> {
     /// The event to store.
     pub fn admit(&self, Admission { id, time, submitter }: Admission) -> Event {
         let fields = &self.fields;
-        let content = self.signed.as_ref().and_then(|signed| signed.content.as_ref());
+        let (content, text, jws) = match self.signed.as_ref().map(|signed| &signed.covered) {
+            Some(Covered::Content(content)) => (Some(content), None, None),
+            Some(&Covered::Text { text, jws }) => (None, Some(text.into()), Some(jws.into())),
+            Some(Covered::Payload) | None => (None, None, None),
+        };
+        let names_scheme = self.signed.as_ref().is_some_and(|signed| signed.names_scheme);
+        let scheme = self.scheme().filter(|_| names_scheme).map(|scheme| scheme.name().into());
         let now = format!("{}.{:06}", time.as_secs(), time.subsec_micros());
         let [name, organisation] = [submitter.name, submitter.organisation]
             .map(|text| text.map_or(Json::Null, Json::from));
@@ -92,12 +100,17 @@ impl Request<'_> {
             ("submitted_by", &name),
             ("organisation", &organisation),
             ("sender", or_null("sender")),
-            ("signature", or_null("signature")),
+            ("signature", jws.as_ref().unwrap_or(or_null("signature"))),
         ];
         let if_sent = Event::FIELDS[always.len()..].iter();
         let if_sent = if_sent.filter_map(|&name| Some((name, fields.given(name)?)));
         let members = always.into_iter().chain(if_sent);
-        let members = members.chain(content.map(|content| ("signature_content", content)));
+        let proof = [
+            (Scheme::FIELD, scheme.as_ref()),
+            ("signature_content", content),
+            (SIGNED_TEXT, text.as_ref()),
+        ];
+        let members = members.chain(proof.into_iter().filter_map(|(name, it)| Some((name, it?))));
         let mut json = Vec::with_capacity(512);
         json::write_object(&mut json, members, Style::AsSent);
 
@@ -118,7 +131,7 @@ impl Request<'_> {
 
 impl Event {
     /// Every field that an event's JSON may have. It always has the first ten.
-    pub const FIELDS: [&str; 19] = [
+    pub const FIELDS: [&str; 21] = [
         "event_id",
         "entity_id",
         "event",
@@ -136,7 +149,9 @@ impl Event {
         "details_metadata",
         "nonce",
         "chain_id",
+        Scheme::FIELD,
         "signature_content",
+        SIGNED_TEXT,
         "cross_chain",
     ];
 

@@ -145,8 +145,7 @@ impl<'a> Json<'a> {
                 }
             }
             (Self::Float(_), Style::Signed) => {
-                let fixed = format!("{:.16}", self.as_f64().unwrap_or_default());
-                write_string(out, fixed.trim_end_matches('0').trim_end_matches('.'));
+                write_string(out, &as_signed(self.as_f64().unwrap_or_default()));
             }
             (Self::String(text), Style::Signed) => {
                 write_string(out, &text.nfc().collect::<String>());
@@ -166,6 +165,11 @@ impl<'a> From<&'a str> for Json<'a> {
     fn from(text: &'a str) -> Self {
         Self::String(text.into())
     }
+}
+
+/// A float as HieraChain's scheme signs it: 16 decimals, without trailing zeros or point.
+pub(crate) fn as_signed(float: f64) -> String {
+    format!("{float:.16}").trim_end_matches('0').trim_end_matches('.').into()
 }
 
 /// Writes an object without building it.

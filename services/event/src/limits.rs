@@ -1,7 +1,15 @@
 //! How large a request may be.
 
-/// One event's JSON.
+/// One event's JSON. Its `event_id`, `sender`, `signature` and `chain_id` do not count, so that an
+/// event from an export still fits with its id, and with a new signature.
 pub const EVENT_BYTES_MAX: usize = 1 << 20;
+/// The most that those four fields may add.
+pub const UNCOUNTED_BYTES_MAX: usize = 16 << 10;
+/// One event as it is stored or exported. A signed one holds its content twice, and in
+/// `signed_text` each quote and line end takes two bytes.
+pub const STORED_EVENT_BYTES_MAX: usize = 3 * (EVENT_BYTES_MAX + 2 * UNCOUNTED_BYTES_MAX);
+/// A detached JWS.
+pub const JWS_BYTES_MAX: usize = 8 << 10;
 /// A bulk request's JSON.
 pub const BULK_BYTES_MAX: usize = 8 << 20;
 /// The events in a bulk request.

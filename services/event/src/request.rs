@@ -5,18 +5,38 @@ use std::borrow::Cow;
 use serde_json::value::RawValue;
 
 use crate::{
-    Expected, Invalid, Problem, SYSTEM_ENTITY, SYSTEM_ID_PREFIX, Signer,
+    Expected, Invalid, Object, Problem, SYSTEM_ENTITY, SYSTEM_ID_PREFIX, Scheme, Signer,
     json::{self, Json, Member},
+    known::{self, PROBLEMS_MAX},
     limits::*,
-    signature::{self, Signed},
+    signature::{self, Covered, Signed},
+    time,
 };
+
+/// The fields of a request, of which a form may take fewer.
+const FIELDS: [&str; 14] = [
+    "entity_id",
+    "event_type",
+    "details",
+    "event_id",
+    "expected_version",
+    "occurred_at",
+    "details_cid",
+    "details_nonce",
+    "details_metadata",
+    "sender",
+    "signature",
+    "nonce",
+    "timestamp",
+    "chain_id",
+];
 
 /// Which of HieraChain's two request forms to expect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// A signature is optional, and unknown fields are dropped.
+    /// A signature is optional.
     Plain,
-    /// A signature is required, and unknown fields are refused.
+    /// A signature is required, names are shorter, and there is no off-chain data.
     Signed,
 }
 
@@ -43,17 +63,19 @@ enum Kind {
 }
 
 impl<'a> Request<'a> {
-    /// Reads one event for `chain`.
+    /// Reads one event for `chain`. One that may be signed with a JWS goes through
+    /// [`Sent`](crate::Sent).
     pub fn parse(text: &'a str, form: Form, chain: &str) -> Result<Self, Invalid> {
-        if text.len() > EVENT_BYTES_MAX {
-            let message = format!("An event should have at most {EVENT_BYTES_MAX} bytes");
-            return Err(Problem::new("too_long", message).into());
-        }
-        if !text.trim_start().starts_with('{') {
-            json::read::<&RawValue>(text)?;
-            return Err(Problem::new("dict_type", "An event should be a JSON object").into());
-        }
-        let fields = Fields::check(json::members(text)?, form)?;
+        Self::read(text, None, form, chain)?.if_fit_as_new()
+    }
+
+    pub(crate) fn read(
+        text: &'a str,
+        jws: Option<&'a str>,
+        form: Form,
+        chain: &str,
+    ) -> Result<Self, Invalid> {
+        let fields = Fields::check(members(text)?, form, jws.is_some())?;
         if fields.text("entity_id") == Some(SYSTEM_ENTITY) {
             let message = format!("{SYSTEM_ENTITY} is reserved for the chain's own events");
             return Err(Problem::new("value_error", message).within("entity_id").into());
@@ -65,7 +87,37 @@ impl<'a> Request<'a> {
             let message = format!("Input should be '{chain}', the chain that it was sent to");
             return Err(Problem::new("value_error", message).within("chain_id").into());
         }
-        Ok(Self { signed: signature::verify(&fields, form)?, fields })
+        let signed = match jws {
+            Some(jws) => Some(signature::verify_jws(&fields, text, jws)?),
+            None => signature::verify(&fields, form)?,
+        };
+        Ok(Self { fields, signed })
+    }
+
+    /// Why it may not become a new event, although a chain may hold it from release 0.1.0. A retry
+    /// of such an event is still a duplicate.
+    pub fn objection(&self) -> Option<Problem> {
+        let time = self.fields.given("occurred_at").map(time::check_occurred_at);
+        let time = time.and_then(Result::err).map(|problem| problem.within("occurred_at"));
+        time.or_else(|| self.signed.as_ref()?.unsigned_digits())
+    }
+
+    pub(crate) fn if_fit_as_new(self) -> Result<Self, Invalid> {
+        self.objection().map_or(Ok(self), |problem| Err(problem.into()))
+    }
+
+    /// How it is signed, if it is.
+    pub fn scheme(&self) -> Option<Scheme> {
+        self.signed.as_ref().map(|signed| match signed.covered {
+            Covered::Text { .. } => Scheme::Jws,
+            Covered::Content(_) => Scheme::HieraChain,
+            Covered::Payload => Scheme::Payload,
+        })
+    }
+
+    /// Makes its event name its scheme, if it is signed. That needs format level 2.
+    pub fn name_scheme(&mut self) {
+        self.signed.iter_mut().for_each(|signed| signed.names_scheme = true);
     }
 
     /// The id that the client chose.
@@ -95,49 +147,87 @@ impl<'a> Request<'a> {
     }
 }
 
+/// The members of an event that is within the limit of size.
+fn members(text: &str) -> Result<Vec<(Cow<'_, str>, &RawValue)>, Problem> {
+    let too_long = || {
+        Problem::new("too_long", format!("An event should have at most {EVENT_BYTES_MAX} bytes"))
+    };
+    if text.len() > EVENT_BYTES_MAX + UNCOUNTED_BYTES_MAX {
+        return Err(too_long());
+    }
+    if !text.trim_start().starts_with('{') {
+        json::read::<&RawValue>(text)?;
+        return Err(Problem::new("dict_type", "An event should be a JSON object"));
+    }
+    let members = json::members(text)?;
+    let uncounted = |(name, value): &(Cow<str>, &RawValue)| match (&**name, value.get()) {
+        ("event_id" | "sender" | "signature" | "chain_id", value) | ("details", value @ "{}") => {
+            name.len() + value.len() + r#""":,"#.len()
+        }
+        _ => 0,
+    };
+    match text.len() > EVENT_BYTES_MAX + members.iter().map(uncounted).sum::<usize>() {
+        true => Err(too_long()),
+        false => Ok(members),
+    }
+}
+
 /// The events of a bulk request, each unread: `{"events": [...]}`, or the array alone.
 pub fn split_bulk(text: &str) -> Result<Vec<&str>, Invalid> {
-    let split = || {
-        let list = match text.trim_start().starts_with('{') {
-            true => json::members(text)?.into_iter().find(|(key, _)| key == "events").map(|m| m.1),
-            false => Some(json::read(text)?),
-        };
-        let list = list.ok_or_else(|| missing("events"))?.get();
-        let problem = |kind, message: String| Err(Problem::new(kind, message).within("events"));
-        if !list.starts_with('[') {
-            return problem("list_type", "Input should be an array of events".into());
-        }
-        let events: Vec<&RawValue> = json::read(list)?;
-        match events.len() {
-            0 => problem("too_short", "List should have at least 1 event".into()),
-            1..=BULK_EVENTS_MAX => Ok(events.into_iter().map(RawValue::get).collect()),
-            count => problem(
-                "too_long",
-                format!("List should have at most {BULK_EVENTS_MAX} events, not {count}"),
-            ),
-        }
+    let list = match text.trim_start().starts_with('{') {
+        true => Object::parse(text, &["events"])?.get("events").ok_or_else(|| missing("events"))?,
+        false => json::read::<&RawValue>(text)?.get(),
     };
-    Ok(split()?)
+    let problem = |kind, message: String| Err(Problem::new(kind, message).within("events").into());
+    if !list.starts_with('[') {
+        return problem("list_type", "Input should be an array of events".into());
+    }
+    let events: Vec<&RawValue> = json::read(list)?;
+    match events.len() {
+        0 => problem("too_short", "List should have at least 1 event".into()),
+        1..=BULK_EVENTS_MAX => Ok(events.into_iter().map(RawValue::get).collect()),
+        count => problem(
+            "too_long",
+            format!("List should have at most {BULK_EVENTS_MAX} events, not {count}"),
+        ),
+    }
 }
 
 impl<'a> Fields<'a> {
-    fn check(members: Vec<(Cow<'a, str>, &'a RawValue)>, form: Form) -> Result<Self, Invalid> {
-        /// Unknown fields can be as many as the request is long; an error must not be.
-        const PROBLEMS_MAX: usize = 20;
+    fn check(
+        members: Vec<(Cow<'a, str>, &'a RawValue)>,
+        form: Form,
+        has_jws: bool,
+    ) -> Result<Self, Invalid> {
         let given = |name| members.iter().any(|(key, raw)| key == name && raw.get() != "null");
-        let signed = form == Form::Signed || given("signature") || given("sender");
-        let required = ["entity_id", "event_type", "sender", "signature"];
-        let required = &required[..if signed { 4 } else { 2 }];
+        let signed = has_jws || form == Form::Signed || given("signature") || given("sender");
+        let required: &[&str] = match (has_jws, signed) {
+            (true, _) => &["entity_id", "event_type", "sender", "chain_id", "event_id"],
+            (false, true) => &["entity_id", "event_type", "sender", "signature"],
+            (false, false) => &["entity_id", "event_type"],
+        };
         let mut problems: Vec<_> =
             required.iter().filter(|name| !given(name)).map(|name| missing(name)).collect();
 
         let mut fields = Vec::with_capacity(members.len().min(16));
         for (name, raw) in members {
-            let checked = match Kind::of(&name, form, signed) {
-                Some(kind) => Json::from_raw(raw, DEPTH_MAX)
+            let misplaced = match &*name {
+                _ if raw.get() == "null" => None,
+                "signature" if has_jws => Some("The text that a JWS signs has no signature in it"),
+                "timestamp" if !signed => {
+                    Some("Only a signed event has this field; business time goes in 'occurred_at'")
+                }
+                "nonce" if !signed => {
+                    Some("Only a signed event has this field; 'event_id' makes a retry safe")
+                }
+                "chain_id" if !signed => Some("Only a signed event has this field"),
+                _ => None,
+            };
+            let checked = match (misplaced, Kind::of(&name, form)) {
+                (Some(why), _) => Err(Problem::new("extra_forbidden", why)),
+                (None, Some(kind)) => Json::from_raw(raw, DEPTH_MAX)
                     .and_then(|value| kind.check(&value).map(|()| value)),
-                None if form == Form::Plain => continue,
-                None => Err(Problem::new("extra_forbidden", "Extra inputs are not permitted")),
+                (None, None) => Err(unknown(&name, form)),
             };
             match checked {
                 Ok(value) => fields.push((name, value)),
@@ -170,8 +260,22 @@ pub(crate) fn says_something(name: &str, value: &Json) -> bool {
     *value != Json::Null || name == "expected_version"
 }
 
+/// The problem with a field that `form` does not have.
+fn unknown(field: &str, form: Form) -> Problem {
+    // Other APIs' names for two of the fields are nowhere near them in spelling.
+    let meant = match field.to_ascii_lowercase().replace(['_', '-'], "").as_str() {
+        "id" | "idempotencykey" => "event_id",
+        "type" | "event" => "event_type",
+        _ => field,
+    };
+    let known: Vec<_> = FIELDS.into_iter().filter(|it| Kind::of(it, form).is_some()).collect();
+    let mut problem = known::unknown(meant, &known);
+    problem.message += ", and an event's own data goes in 'details'";
+    problem
+}
+
 impl Kind {
-    fn of(field: &str, form: Form, signed: bool) -> Option<Self> {
+    fn of(field: &str, form: Form) -> Option<Self> {
         let text = |chars_max| Self::Text { chars_max };
         Some(match (field, form) {
             ("entity_id", Form::Plain) => text(ENTITY_CHARS_MAX),
@@ -183,8 +287,8 @@ impl Kind {
             ("expected_version", _) => Self::Version,
             ("occurred_at", _) => Self::Time,
             ("sender" | "signature", _) => Self::Hex { digits: HEX_DIGITS.into_inner() },
-            ("nonce" | "chain_id", _) if signed => text(NAME_CHARS_MAX),
-            ("timestamp", _) if signed => Self::Seconds,
+            ("nonce" | "chain_id", _) => text(NAME_CHARS_MAX),
+            ("timestamp", _) => Self::Seconds,
             _ => return None,
         })
     }
@@ -219,13 +323,9 @@ impl Kind {
             }
             (Self::Seconds, _) if seconds().is_some_and(|seconds| seconds > 0.0) => return Ok(()),
             (Self::Seconds, _) => ("float_type", "a number of Unix seconds above 0".into()),
-            (Self::Time, _) if is_time(value) => return Ok(()),
-            (Self::Time, _) => (
-                "datetime_type",
-                "a time with its offset, such as \"2026-03-01T08:30:00Z\", or a number of Unix \
-                 seconds (not milliseconds) before the year 10000"
-                    .into(),
-            ),
+            // The rest of its check is among the objections.
+            (Self::Time, _) if time::may_be_on_record(value) => return Ok(()),
+            (Self::Time, _) => return time::check_occurred_at(value),
         };
         Err(Problem::new(kind, format!("Input should be {wanted}")))
     }
@@ -242,13 +342,6 @@ fn version(value: &Json) -> Option<u64> {
     text.parse::<i64>().ok()?.try_into().ok()
 }
 
-fn is_time(value: &Json) -> bool {
-    use jiff::Timestamp;
-    let range = Timestamp::MIN.as_second() as f64..=Timestamp::MAX.as_second() as f64;
-    value.as_f64().is_some_and(|seconds| range.contains(&seconds))
-        || value.as_str().is_some_and(|text| text.parse::<Timestamp>().is_ok())
-}
-
-fn missing(field: &str) -> Problem {
+pub(crate) fn missing(field: &str) -> Problem {
     Problem::new("missing", "Field required").within(field)
 }

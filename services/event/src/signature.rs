@@ -1,4 +1,4 @@
-//! Events signed by their sender, as HieraChain defines them.
+//! Events signed by their sender: who signed, what is covered, and HieraChain's scheme.
 
 use std::{fmt, str::FromStr};
 
@@ -7,20 +7,83 @@ use aws_lc_rs::signature::{self as algorithms, ParsedPublicKey, VerificationAlgo
 use crate::{
     Form, Problem,
     json::{self, Json, Member, Style},
+    jws,
     limits::DEPTH_MAX,
     request::{Fields, says_something},
 };
 
 /// A sender's public key: 32 bytes of Ed25519, or an ECDSA key in DER. Its text is hex.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Signer(Vec<u8>);
+pub struct Signer(pub(crate) Vec<u8>);
 
 /// A signature that was found good.
 #[derive(Debug)]
 pub(crate) struct Signed<'a> {
     pub signer: Signer,
-    /// What it covers beside `sender`. `None` if it covers `details.payload` and nothing else.
-    pub content: Option<Json<'a>>,
+    pub covered: Covered<'a>,
+    /// Whether its event is stored with the name of its scheme.
+    pub names_scheme: bool,
+}
+
+/// What a signature covers.
+#[derive(Debug)]
+pub(crate) enum Covered<'a> {
+    /// The exact text of the request.
+    Text { text: &'a str, jws: &'a str },
+    /// The canonical form of these fields and `sender`.
+    Content(Json<'a>),
+    /// `details.payload`, and nothing else.
+    Payload,
+}
+
+impl Signed<'_> {
+    /// The problem with a float whose value the signature does not fix, if there is one.
+    pub(crate) fn unsigned_digits(&self) -> Option<Problem> {
+        let Covered::Content(content) = &self.covered else { return None };
+        unsigned_digits(content)
+    }
+}
+
+/// The canonical form rounds each float, so many values share one signature. Only two of them count
+/// as signed: the signed text itself, and the shortest spelling of the double nearest to it.
+fn unsigned_digits(value: &Json) -> Option<Problem> {
+    match value {
+        Json::Float(sent) => {
+            let signed = json::as_signed(value.as_f64()?);
+            let shortest = format!("{:?}", signed.parse::<f64>().ok()?);
+            let is_signed = json::same_number(sent, &signed) || json::same_number(sent, &shortest);
+            (!is_signed).then(|| {
+                let message = format!(
+                    "The signature covers {shortest}, not {sent:.60}; send that number, put the \
+                     digits in a string, or sign with a JWS"
+                );
+                Problem::new("value_error", message)
+            })
+        }
+        Json::Array(items) => {
+            items.iter().enumerate().find_map(|(at, it)| Some(unsigned_digits(it)?.within(at)))
+        }
+        Json::Object(members) => {
+            members.iter().find_map(|(name, it)| Some(unsigned_digits(it)?.within(name)))
+        }
+        _ => None,
+    }
+}
+
+/// Checks the `jws` over `text`, a request that has these `fields`.
+pub(crate) fn verify_jws<'a>(
+    fields: &Fields,
+    text: &'a str,
+    jws: &'a str,
+) -> Result<Signed<'a>, Problem> {
+    let signer = signer(fields.text("sender").unwrap_or_default())?;
+    jws::verify(jws, text, &signer)
+        .map_err(|why| Problem::new("value_error", why).within("signature"))?;
+    Ok(Signed { signer, covered: Covered::Text { text, jws }, names_scheme: true })
+}
+
+fn signer(sender: &str) -> Result<Signer, Problem> {
+    sender.parse().map_err(|why| Problem::new("value_error", why).within("sender"))
 }
 
 /// The bytes that a client signs for `request`, a JSON object that includes `sender`.
@@ -32,13 +95,12 @@ pub fn signed_bytes(request: &str) -> Result<Vec<u8>, Problem> {
     Ok(request.to_vec(Style::Signed))
 }
 
-/// Checks the signature of a request, if it has one.
+/// Checks HieraChain's signature of a request, if it has one.
 pub(crate) fn verify<'a>(fields: &Fields<'a>, form: Form) -> Result<Option<Signed<'a>>, Problem> {
     let (Some(sender), Some(signature)) = (fields.text("sender"), fields.text("signature")) else {
         return Ok(None);
     };
-    let signer: Signer =
-        sender.parse().map_err(|why| Problem::new("value_error", why).within("sender"))?;
+    let signer = signer(sender)?;
     let (key, signature) = (signer.key(), unhex(signature).unwrap_or_default());
     let signs = |message: &[u8]| key.iter().any(|key| key.verify_sig(message, &signature).is_ok());
 
@@ -48,12 +110,13 @@ pub(crate) fn verify<'a>(fields: &Fields<'a>, form: Form) -> Result<Option<Signe
         json::write_object(&mut message, members, Style::Signed);
         if signs(&message) {
             content.retain(|(name, _)| name != "sender");
-            return Ok(Some(Signed { signer, content: Some(Json::Object(content)) }));
+            let covered = Covered::Content(Json::Object(content));
+            return Ok(Some(Signed { signer, covered, names_scheme: false }));
         }
     }
     let payload = fields.sent("details").and_then(|details| details.get("payload")?.as_str());
     if form == Form::Plain && payload.is_some_and(|payload| signs(payload.as_bytes())) {
-        return Ok(Some(Signed { signer, content: None }));
+        return Ok(Some(Signed { signer, covered: Covered::Payload, names_scheme: false }));
     }
     let message = "Invalid signature: it is not the sender's, over the canonical JSON of this \
                    request without its signature";

@@ -5,7 +5,7 @@ mod rules;
 use std::collections::HashSet;
 
 use selvage_config::{Certification, Zk};
-use selvage_event::{Event, Signer, json::Json};
+use selvage_event::{Event, Scheme, Signer, json::Json};
 use selvage_ordering::{Candidate, Rule};
 use selvage_proof::zk::{self, Circuit};
 
@@ -66,8 +66,7 @@ impl Certifier {
         let event = event.parse().map_err(|problem| problem.to_string())?;
         let signer = event.get("sender").and_then(Json::as_str).map(str::parse).transpose()?;
         signer.as_ref().map_or(Ok(()), |signer| self.trust(signer))?;
-        // A signature over `details.payload` alone can be copied onto any other event.
-        let signer = signer.filter(|_| event.get("signature_content").is_some());
+        let signer = signer.filter(|_| Scheme::of(&event).is_some_and(Scheme::covers_event));
         if self.signature_required && signer.is_none() {
             return Err("This chain requires a signature over the whole event".into());
         }

@@ -12,7 +12,9 @@ mod certify;
 mod chains;
 mod committer;
 mod cross;
+mod dry_run;
 mod feed;
+mod intake;
 mod outcome;
 mod receipt;
 mod server;
@@ -32,15 +34,16 @@ pub use anchor::Parent;
 use axum::{
     BoxError, Extension, Router,
     extract::State,
-    http::StatusCode,
+    http::{Extensions, StatusCode},
     middleware::from_fn,
     routing::{MethodRouter, get, post},
 };
 pub use certify::{CertificationError, Certifier};
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
-use selvage_ordering::{Chain, Host, Unavailable};
-use selvage_runtime::api::{self, Error, Keys, Path, Scope, budget};
+use selvage_event::Owner;
+use selvage_ordering::{Asker, Chain, Host, Unavailable};
+use selvage_runtime::api::{self, Caller, Error, Keys, Path, Scope, budget};
 use tokio::{runtime::Handle, sync::Semaphore};
 
 use crate::committer::Committer;
@@ -115,6 +118,15 @@ impl Api {
         self.0.host.chain(name).ok_or_else(missing)
     }
 
+    /// The chain as the request's key may see it. Each route that takes an event's id uses this.
+    fn chain_for(&self, name: &str, request: &Extensions) -> Result<Chain, Error> {
+        let chain = self.chain(name)?;
+        let Some(caller) = request.get::<Arc<Caller>>() else { return Ok(chain) };
+        let owner =
+            Owner { name: Some(caller.name.clone()), organisation: caller.organisation.clone() };
+        Ok(chain.for_asker(Asker { owner, sees_only_own: !caller.reads_all }))
+    }
+
     fn committer(&self, chain: &Chain) -> Option<Committer> {
         self.0.committers.read().get(chain.name()).cloned()
     }
@@ -130,8 +142,8 @@ fn routes(
     let feeds = Extension(Arc::new(Semaphore::new(feed::FEEDS_MAX)));
     let page = || from_fn(budget::page);
     let openapi = server::openapi(with_state);
-    let outcome_of_bulk = async |api: State<Api>, Path(chain): Path<String>, query| {
-        outcome::get(api, Path((chain, "bulk".into())), query).await
+    let outcome_of_bulk = async |api: State<Api>, Path(chain): Path<String>, query, extensions| {
+        outcome::get(api, Path((chain, "bulk".into())), query, extensions).await
     };
     vec![
         ("/health", &[], get(server::health)),

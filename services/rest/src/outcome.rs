@@ -1,20 +1,19 @@
 //! What became of an event: the chain knows as far as its block, and the Committer the rest.
 
-use std::{collections::HashMap, mem, time::Duration};
+use std::{mem, time::Duration};
 
 use axum::{
     Json,
     extract::{Request, State},
-    http::StatusCode,
+    http::{Extensions, StatusCode},
 };
 use selvage_client::rest::{Outcome, Outcomes, Status, Wait};
-use selvage_event::{json, limits::BULK_EVENTS_MAX};
+use selvage_event::{Object, json, limits::BULK_EVENTS_MAX};
 use selvage_ordering::{Chain, Unavailable, Verdict};
 use selvage_runtime::api::{Error, Path, Query, Violation};
-use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use crate::{Api, body, committer::Committer, off_reactor, unavailable};
+use crate::{Api, body, committer::Committer, intake::invalid, off_reactor, unavailable};
 
 /// Room for the most ids, each of the greatest length.
 const IDS_BYTES_MAX: usize = 2 << 20;
@@ -33,9 +32,10 @@ pub(crate) async fn get(
     State(api): State<Api>,
     Path((name, id)): Path<(String, String)>,
     query: Query,
+    extensions: Extensions,
 ) -> Result<(StatusCode, Json<Outcome>), Error> {
     let id = query.text("id").map_or(id, Into::into);
-    let watch = Watch::new(&api, &api.chain(&name)?, &query)?;
+    let watch = Watch::new(&api, &api.chain_for(&name, &extensions)?, &query)?;
     let verdict = watch.verdict(&id).await.map_err(unavailable)?.ok_or_else(|| {
         Error::new(StatusCode::NOT_FOUND, format!("Event '{id:.300}' not found in chain '{name}'"))
     })?;
@@ -53,11 +53,8 @@ pub(crate) async fn many(
 ) -> Result<(StatusCode, Json<Outcomes>), Error> {
     let (head, body) = request.into_parts();
     let (body, _share) = body::read(body, &head.headers, IDS_BYTES_MAX).await?;
-    let watch = Watch::new(&api, &api.chain(&name)?, &query)?;
-    let ids = off_reactor(move || event_ids(&body)).await?.ok_or_else(|| {
-        let message = format!("Input should be an array of at most {BULK_EVENTS_MAX} strings");
-        Violation::new("list_type", ["body", "event_ids"], message)
-    })?;
+    let watch = Watch::new(&api, &api.chain_for(&name, &head.extensions)?, &query)?;
+    let ids = off_reactor(move || event_ids(&body)).await??;
     let verdicts = watch.verdicts(ids.clone()).await.map_err(unavailable)?;
     let describe = |(id, verdict): (_, Option<_>)| Some(watch.describe(id, verdict?));
     let mut outcomes: Vec<_> = ids.into_iter().zip(verdicts).map(describe).collect();
@@ -65,11 +62,17 @@ pub(crate) async fn many(
     Ok((watch.http_status(outcomes.iter().flatten()), Json(Outcomes { outcomes })))
 }
 
-fn event_ids(body: &[u8]) -> Option<Vec<String>> {
-    let text = json::decode(body).ok()?;
-    let members: HashMap<String, &RawValue> = serde_json::from_str(&text).ok()?;
-    let ids: Vec<String> = serde_json::from_str(members.get("event_ids")?.get()).ok()?;
-    (ids.len() <= BULK_EVENTS_MAX).then_some(ids)
+fn event_ids(body: &[u8]) -> Result<Vec<String>, Error> {
+    let text = json::decode(body).map_err(invalid)?;
+    let list = match text.trim_start().starts_with('{') {
+        true => Object::parse(&text, &["event_ids"]).map_err(invalid)?.get("event_ids"),
+        false => None,
+    };
+    let ids = list.and_then(|list| serde_json::from_str::<Vec<String>>(list).ok());
+    ids.filter(|ids| ids.len() <= BULK_EVENTS_MAX).ok_or_else(|| {
+        let message = format!("Input should be an array of at most {BULK_EVENTS_MAX} strings");
+        Violation::new("list_type", ["body", "event_ids"], message).into()
+    })
 }
 
 impl Watch {
@@ -78,6 +81,11 @@ impl Watch {
         let committer = if wait == Some(Wait::Ordered) { None } else { api.committer(chain) };
         let deadline = Instant::now() + patience(query)?;
         Ok(Self { chain: chain.clone(), committer, wait, deadline })
+    }
+
+    /// How much longer the request waits, if it waits at all.
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        self.wait.map(|_| self.deadline - Instant::now())
     }
 
     /// The outcome of an event that has just been acknowledged, as far as the chain knows it. The
@@ -98,8 +106,36 @@ impl Watch {
         Outcome { duplicate: Some(duplicate), ..self.describe(id, Verdict::Pending) }
     }
 
-    /// Takes many such `outcomes` as far as [`Self::acknowledged`] takes one, with one question.
-    pub(crate) async fn ask_chain(&self, outcomes: impl IntoIterator<Item = &mut Outcome>) {
+    /// The outcome that a dry run predicts, before anybody is asked.
+    pub(crate) fn predicted(
+        &self,
+        id: String,
+        duplicate: bool,
+        rejection: Option<String>,
+    ) -> Outcome {
+        let verdict = rejection.map_or(Verdict::Pending, Verdict::Rejected);
+        let mut outcome = Outcome { duplicate: Some(duplicate), ..self.describe(id, verdict) };
+        if outcome.status == Status::Pending {
+            outcome.message = format!("Event would be added to chain '{}'", self.chain.name());
+        }
+        outcome
+    }
+
+    /// Takes the `outcomes` of a submission as far as the request asks, and gives its HTTP status.
+    /// In a dry run, only a repeat can be on record.
+    pub(crate) async fn follow(
+        &self,
+        mut outcomes: Vec<&mut Outcome>,
+        dry_run: bool,
+    ) -> StatusCode {
+        outcomes.retain(|outcome| !dry_run || (outcome.success && outcome.duplicate == Some(true)));
+        self.ask_chain(outcomes.iter_mut().map(|outcome| &mut **outcome)).await;
+        self.ask_committer(outcomes.iter_mut().map(|outcome| &mut **outcome)).await;
+        self.http_status(outcomes.iter().map(|outcome| &**outcome))
+    }
+
+    /// Takes many `outcomes` as far as [`Self::acknowledged`] takes one, with one question.
+    async fn ask_chain(&self, outcomes: impl IntoIterator<Item = &mut Outcome>) {
         let may_be_further = |it: &&mut Outcome| self.wait.is_some() || it.duplicate == Some(true);
         let asked: Vec<_> = outcomes.into_iter().filter(may_be_further).collect();
         if asked.is_empty() {
@@ -160,8 +196,7 @@ impl Watch {
     }
 
     async fn verdicts(&self, ids: Vec<String>) -> Result<Vec<Option<Verdict>>, Unavailable> {
-        let patience = self.wait.map_or(Duration::ZERO, |_| self.deadline - Instant::now());
-        self.chain.verdicts(ids, patience).await
+        self.chain.verdicts(ids, self.patience().unwrap_or_default()).await
     }
 
     fn describe(&self, event_id: String, verdict: Verdict) -> Outcome {
@@ -192,15 +227,7 @@ impl Watch {
 
 /// How far a request wants events to get.
 pub(crate) fn wait(query: &Query) -> Result<Option<Wait>, Error> {
-    query.parse(
-        "wait",
-        || "'ordered' or 'committed'".into(),
-        |text| match text {
-            "ordered" => Some(Wait::Ordered),
-            "committed" => Some(Wait::Committed),
-            _ => None,
-        },
-    )
+    query.choice("wait", &[("ordered", Wait::Ordered), ("committed", Wait::Committed)])
 }
 
 /// How long a request is willing to wait.

@@ -3,7 +3,7 @@
 use axum::{
     Json,
     extract::State,
-    http::StatusCode,
+    http::{Extensions, StatusCode},
     response::{IntoResponse, Response},
 };
 use selvage_ordering::Verdict;
@@ -17,9 +17,10 @@ pub(crate) async fn get(
     State(api): State<Api>,
     Path((name, id)): Path<(String, String)>,
     query: Query,
+    extensions: Extensions,
 ) -> Result<Response, Error> {
     let id = query.text("id").map_or(id, Into::into);
-    let (chain, patience) = (api.chain(&name)?, outcome::patience(&query)?);
+    let (chain, patience) = (api.chain_for(&name, &extensions)?, outcome::patience(&query)?);
     let found = chain.wait(&id, patience).await.map_err(unavailable)?;
     let refusal = |status, why: &str| Error::new(status, format!("Event '{id:.300}' {why}"));
     let height = match found.map(|found| found.verdict) {

@@ -1,32 +1,36 @@
 //! Submitting events. Whatever is refused here has left no record.
 
-use std::sync::Arc;
-
 use axum::{
     Json,
-    body::Bytes,
     extract::{Request as HttpRequest, State},
-    http::{HeaderValue, StatusCode, request::Parts},
+    http::{HeaderValue, StatusCode},
     response::Response,
 };
 use selvage_client::rest::{BulkOutcome, BulkResult, Outcome, Refusal, Status};
 use selvage_event::{
-    Event, Form, Invalid, Problem, Request, Submitter, json,
+    Form,
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
 use selvage_ordering::{Admission, Chain, Submission};
-use selvage_runtime::api::{Caller, Error, Path, Query, Violation, budget};
+use selvage_runtime::api::{Error, Path, Query, Violation, budget};
 use serde_json::{Value, json};
 
+pub(crate) use crate::intake::envelope;
 use crate::{
-    Api, Certifier, body, chains, off_reactor, outcome::Watch, server::now, spans::Traced,
+    Api, body, chains,
+    dry_run::{self, Answer},
+    intake::{Intake, Prepared, SCHEMES_LEVEL},
+    off_reactor,
+    outcome::Watch,
+    server::now,
+    spans::Traced,
+    unavailable,
 };
 
 /// How many bulk requests are prepared and submitted at a time, which bounds their memory and threads.
 pub(crate) const BULKS_MAX: usize = 16;
 /// A larger event is prepared off the reactor. For a smaller one the hop costs more than the work.
 const INLINE_BYTES_MAX: usize = 8 << 10;
-const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 
 pub(crate) async fn one(
     State(api): State<Api>,
@@ -36,7 +40,7 @@ pub(crate) async fn one(
 ) -> Response {
     let mut traced = Traced::single(request.headers());
     let submitted = submit(&api, &name, &query, request, Form::Plain, &mut traced).await;
-    traced.answer(submitted.map(|(status, outcome)| (status, Json(outcome))))
+    traced.answer(submitted.map(|(status, answer)| (status, Json(answer))))
 }
 
 pub(crate) async fn signed(
@@ -47,14 +51,14 @@ pub(crate) async fn signed(
 ) -> Response {
     let mut traced = Traced::single(request.headers());
     let submitted = submit(&api, &name, &query, request, Form::Signed, &mut traced).await;
-    traced.answer(submitted.map(|(status, outcome)| (status, Json(signed_answer(outcome)))))
+    traced.answer(submitted.map(|(status, answer)| (status, Json(signed_answer(answer)))))
 }
 
-fn signed_answer(outcome: Outcome) -> Value {
-    let mut body = json!(outcome);
-    body["event_hash"] = outcome.event_id.into();
+fn signed_answer(answer: Answer<Outcome>) -> Value {
+    let mut body = json!(answer);
+    body["event_hash"] = answer.outcome.event_id.into();
     body["timestamp"] = now().as_secs_f64().into();
-    if outcome.status == Status::Pending {
+    if answer.outcome.status == Status::Pending {
         body["status"] = "queued".into();
     }
     body
@@ -67,22 +71,31 @@ async fn submit(
     request: HttpRequest,
     form: Form,
     traced: &mut Traced,
-) -> Result<(StatusCode, Outcome), Error> {
+) -> Result<(StatusCode, Answer<Outcome>), Error> {
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
-    let chain = api.chain(name)?;
-    let watch = Watch::new(api, &chain, query)?;
+    let chain = api.chain_for(name, &head.extensions)?;
+    let (watch, dry_run) = (Watch::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let intake = Intake::new(api, &chain, &head)?;
 
     let is_small = body.len() <= INLINE_BYTES_MAX;
     let prepare = move || intake.prepare(&body, form);
-    let (id, mut submission) = if is_small { prepare() } else { off_reactor(prepare).await? }?;
+    let mut events = [Ok(if is_small { prepare() } else { off_reactor(prepare).await? }?)];
+    vet(&chain, &mut events).await?;
+    let [event] = events;
+    if dry_run {
+        let mut outcome = dry_run::predict(&chain, &watch, vec![event]).await?.remove(0)?;
+        drop(share);
+        let status = watch.follow(vec![&mut outcome], dry_run).await;
+        return Ok((status, Answer { outcome, dry_run }));
+    }
+    let Prepared { id, mut submission, .. } = event?;
     traced.follow(&id, &mut submission);
     let duplicate = is_duplicate(chain.submit(submission).await, &chain, &id)?;
     drop(share);
     let mut outcome = watch.acknowledged(id, duplicate).await;
     watch.ask_committer([&mut outcome]).await;
-    Ok((watch.http_status([&outcome]), outcome))
+    Ok((watch.http_status([&outcome]), Answer { outcome, dry_run }))
 }
 
 pub(crate) async fn bulk(
@@ -102,28 +115,67 @@ async fn submit_all(
     query: &Query,
     request: HttpRequest,
     traced: &mut Traced,
-) -> Result<(StatusCode, Json<BulkOutcome>), Error> {
+) -> Result<(StatusCode, Json<Answer<BulkOutcome>>), Error> {
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, BULK_BYTES_MAX).await?;
     let turn = budget::turn(&api.0.bulk_turns).await?;
-    let chain = api.chain(name)?;
-    let watch = Watch::new(api, &chain, query)?;
+    let chain = api.chain_for(name, &head.extensions)?;
+    let (watch, dry_run) = (Watch::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let intake = Intake::new(api, &chain, &head)?;
 
-    let (ids, mut submissions) = off_reactor(move || intake.prepare_all(&body)).await??;
+    let mut events = off_reactor(move || intake.prepare_all(&body)).await??;
+    vet(&chain, &mut events).await?;
+    let mut results = match dry_run {
+        true => dry_run::predict(&chain, &watch, events).await?,
+        false => record(&chain, &watch, events, traced).await,
+    };
+    drop((turn, share));
+    let status = watch.follow(results.iter_mut().flatten().collect(), dry_run).await;
+    Ok((status, Json(Answer { outcome: sum_up(results)?, dry_run })))
+}
+
+/// Makes the checks of `events` that need the chain. Most requests need none.
+async fn vet(chain: &Chain, events: &mut [Result<Prepared, Error>]) -> Result<(), Error> {
+    if events.iter().flatten().any(|event| event.has_jws) {
+        chain.require_format_level(SCHEMES_LEVEL).await.map_err(unavailable)?;
+    }
+    for place in events {
+        let Ok(event) = place else { continue };
+        let Some(refusal) = event.refusal_if_new.take() else { continue };
+        let trials = chain.try_out(vec![event.submission.clone()]).await.map_err(unavailable)?;
+        if !trials.iter().any(|trial| trial.admission == Admission::Duplicate) {
+            *place = Err(refusal);
+        }
+    }
+    Ok(())
+}
+
+async fn record(
+    chain: &Chain,
+    watch: &Watch,
+    events: Vec<Result<Prepared, Error>>,
+    traced: &mut Traced,
+) -> Vec<Result<Outcome, Error>> {
+    let (ids, mut submissions) = split(events);
     traced.follow_some(ids.iter().flatten(), &mut submissions);
     let mut admissions = chain.submit_all(submissions).await.into_iter();
-    drop((turn, share));
-
     let mut acknowledge = |id: String| {
-        let duplicate = is_duplicate(admissions.next().unwrap_or(Admission::Unknown), &chain, &id)?;
+        let duplicate = is_duplicate(admissions.next().unwrap_or(Admission::Unknown), chain, &id)?;
         Ok(watch.pending(id, duplicate))
     };
-    let mut results: Vec<Result<_, Error>> = ids.into_iter().map(|id| acknowledge(id?)).collect();
-    watch.ask_chain(results.iter_mut().flatten()).await;
-    watch.ask_committer(results.iter_mut().flatten()).await;
-    let status = watch.http_status(results.iter().flatten());
-    Ok((status, Json(sum_up(results)?)))
+    ids.into_iter().map(|id| acknowledge(id?)).collect()
+}
+
+/// For each event its id or why it is refused, and a submission for each id.
+pub(crate) fn split(
+    events: Vec<Result<Prepared, Error>>,
+) -> (Vec<Result<String, Error>>, Vec<Submission>) {
+    let mut submissions = Vec::with_capacity(events.len());
+    let mut take = |event: Prepared| {
+        submissions.push(event.submission);
+        event.id
+    };
+    (events.into_iter().map(|event| event.map(&mut take)).collect(), submissions)
 }
 
 /// If the chain could take nothing, the request as a whole gets the 503 that clients retry on.
@@ -149,88 +201,6 @@ fn refused(error: Error) -> BulkResult {
     BulkResult::Refused(Refusal { status_code: error.status().as_u16(), message, other })
 }
 
-/// What a request's head says about each event in its body.
-struct Intake {
-    chain: Chain,
-    certifier: Arc<Certifier>,
-    caller: Option<Arc<Caller>>,
-    key: Option<String>,
-}
-
-/// For each event its id or why it is refused, and a submission for each id.
-type Prepared = (Vec<Result<String, Error>>, Vec<Submission>);
-
-impl Intake {
-    fn new(api: &Api, chain: &Chain, head: &Parts) -> Result<Self, Error> {
-        Ok(Self {
-            chain: chain.clone(),
-            certifier: Arc::clone(&api.0.certifier),
-            caller: head.extensions.get().cloned(),
-            key: idempotency_key(head)?,
-        })
-    }
-
-    fn prepare_all(&self, body: &[u8]) -> Result<Prepared, Error> {
-        let text = json::decode(body).map_err(invalid)?;
-        let events = selvage_event::split_bulk(&text).map_err(invalid)?;
-        let mut submissions = Vec::with_capacity(events.len());
-        let ids = events.into_iter().enumerate().map(|(index, text)| {
-            let request = Request::parse(text, Form::Plain, self.chain.name()).map_err(invalid)?;
-            let key = self.key.as_ref().map(|key| format!("{key}:{index}"));
-            let id = request.id().map(Ok).or(key.as_deref().map(check_key)).transpose()?;
-            let (id, submission) = self.wrap(&request, id)?;
-            submissions.push(submission);
-            Ok(id)
-        });
-        Ok((ids.collect(), submissions))
-    }
-
-    fn prepare(&self, body: &[u8], form: Form) -> Result<(String, Submission), Error> {
-        let (text, key) = (json::decode(body).map_err(invalid)?, self.key.as_deref());
-        let request = Request::parse(&text, form, self.chain.name()).map_err(invalid)?;
-        if request.id().zip(key).is_some_and(|(id, key)| id != key) {
-            return Err(bad_key("Input should equal the body's event_id, if both are sent"));
-        }
-        self.wrap(&request, request.id().or(key))
-    }
-
-    fn wrap(&self, request: &Request, id: Option<&str>) -> Result<(String, Submission), Error> {
-        if let Some(signer) = request.signer() {
-            self.certifier.trust(signer).map_err(|why| Error::new(StatusCode::FORBIDDEN, why))?;
-        }
-        let caller = self.caller.as_deref();
-        let event = request.admit(selvage_event::Admission {
-            id: &id.map_or_else(fresh_id, Into::into),
-            time: now(),
-            submitter: Submitter {
-                name: caller.map(|caller| &*caller.name),
-                organisation: caller.and_then(|caller| caller.organisation.as_deref()),
-            },
-        });
-        let envelope = envelope(&self.chain, &event)?;
-        Ok((event.id, envelope.into()))
-    }
-}
-
-pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
-    let identity = chain.identity();
-    let endorser = identity.endorser().ok_or_else(|| {
-        let message = "This chain takes no events: its identity has no endorsement key";
-        Error::new(StatusCode::CONFLICT, message)
-    })?;
-    Ok(event.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx)))
-}
-
-pub(crate) fn fresh_id() -> String {
-    format!("{:032x}", rand::random::<u128>())
-}
-
-pub(crate) fn idempotency_key(head: &Parts) -> Result<Option<String>, Error> {
-    let Some(key) = head.headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
-    let key = str::from_utf8(key.as_bytes()).map_err(|_| bad_key("Input should be UTF-8"))?;
-    Ok(Some(check_key(key)?.into()))
-}
-
 /// Whether an event that is on record was so before, or why it is not on record.
 pub(crate) fn is_duplicate(admission: Admission, chain: &Chain, id: &str) -> Result<bool, Error> {
     let conflict = |message| Error::new(StatusCode::CONFLICT, message).with("event_id", id);
@@ -244,9 +214,11 @@ pub(crate) fn is_duplicate(admission: Admission, chain: &Chain, id: &str) -> Res
     Err(match admission {
         Admission::Accepted => return Ok(false),
         Admission::Duplicate => return Ok(true),
-        Admission::IdConflict => {
-            conflict(format!("event_id: '{id}' is already the id of an event with other content"))
-        }
+        // One message for both, since telling them apart would confirm a guess at the content.
+        Admission::IdConflict => conflict(format!(
+            "event_id: '{id}' is already the id of an event with other content, or of another \
+             party's event"
+        )),
         Admission::NonceReused => {
             conflict("nonce: this sender has used it within the last 600 seconds".into())
         }
@@ -275,19 +247,4 @@ pub(crate) fn is_duplicate(admission: Admission, chain: &Chain, id: &str) -> Res
             later("The event may be on record; send it again with this event_id to find out", true)
         }
     })
-}
-
-pub(crate) fn invalid(invalid: impl Into<Invalid>) -> Error {
-    let violation = |Problem { kind, path, message }| {
-        Violation::new(kind, std::iter::once("body".to_owned()).chain(path), message)
-    };
-    Error::invalid(invalid.into().0.into_iter().map(violation).collect())
-}
-
-fn check_key(key: &str) -> Result<&str, Error> {
-    Request::check_id(key).map(|()| key).map_err(|problem| bad_key(&problem.message))
-}
-
-fn bad_key(message: &str) -> Error {
-    Violation::new("value_error", ["header", IDEMPOTENCY_KEY], message).into()
 }

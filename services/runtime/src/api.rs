@@ -12,7 +12,7 @@ use axum::{
     response::IntoResponse,
 };
 pub use error::{Error, Violation};
-use http::{Method, StatusCode, request::Parts};
+use http::{HeaderMap, Method, StatusCode, Uri, request::Parts};
 pub use keys::{Caller, KEY_HEADER, Keys, KeysError, Scope};
 use serde::de::DeserializeOwned;
 
@@ -47,10 +47,9 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 pub struct Query(Vec<(String, String)>);
 
 impl Query {
-    /// A parameter's last value. An empty one counts as absent.
+    /// A parameter's value. An empty one counts as absent.
     pub fn text(&self, name: &str) -> Option<&str> {
-        let (_, value) = self.0.iter().rfind(|(key, _)| key == name)?;
-        Some(value.as_str()).filter(|value| !value.is_empty())
+        self.all(name).next().filter(|value| !value.is_empty())
     }
 
     /// A whole number within `range`.
@@ -62,6 +61,34 @@ impl Query {
         self.parse(name, wanted, |text| text.parse().ok().filter(|number| range.contains(number)))
     }
 
+    /// One of `choices`, by its name. An empty value is refused, since `?dry_run` must not pass for
+    /// its absence.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Error> {
+        let Some(text) = self.all(name).next() else { return Ok(None) };
+        let chosen = choices.iter().find(|(choice, _)| *choice == text);
+        chosen.map(|(_, value)| Some(*value)).ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|(choice, _)| format!("'{choice}'")).collect();
+            unwanted(name, text, &names.join(" or "))
+        })
+    }
+
+    /// A parameter that is `true` or `false`.
+    pub fn flag(&self, name: &str) -> Result<Option<bool>, Error> {
+        self.choice(name, &[("true", true), ("false", false)])
+    }
+
+    /// Each value of a parameter that may be repeated. An empty one is refused.
+    pub fn list(&self, name: &str) -> Result<Vec<String>, Error> {
+        match self.all(name).any(str::is_empty) {
+            true => Err(unwanted(name, "", "a text that is not empty")),
+            false => Ok(self.all(name).map(Into::into).collect()),
+        }
+    }
+
+    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
     /// What `parse` makes of a parameter. `wanted` completes "Input should be".
     pub fn parse<T>(
         &self,
@@ -70,24 +97,39 @@ impl Query {
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>, Error> {
         let Some(text) = self.text(name) else { return Ok(None) };
-        parse(text).map(Some).ok_or_else(|| {
-            let message = format!("Input should be {}", wanted());
-            Violation {
-                input: text.into(),
-                ..Violation::new("value_error", ["query", name], message)
-            }
-            .into()
-        })
+        parse(text).map(Some).ok_or_else(|| unwanted(name, text, &wanted()))
     }
+
+    fn of(uri: &Uri) -> Result<Self, Error> {
+        match extract::Query::try_from_uri(uri) {
+            Ok(extract::Query(pairs)) => Ok(Self(pairs)),
+            Err(rejection) => Err(Error::new(rejection.status(), rejection.body_text())),
+        }
+    }
+}
+
+fn unwanted(name: &str, text: &str, wanted: &str) -> Error {
+    let message = format!("Input should be {wanted}");
+    Violation { input: text.into(), ..Violation::new("value_error", ["query", name], message) }
+        .into()
+}
+
+/// The text of a header that has one value. A second, different value is refused.
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Error> {
+    let mut values = headers.get_all(name).iter();
+    let Some(first) = values.next() else { return Ok(None) };
+    let message = match str::from_utf8(first.as_bytes()) {
+        Ok(text) if values.all(|other| other == first) => return Ok(Some(text)),
+        Ok(_) => "This header appears twice, with different values",
+        Err(_) => "Input should be UTF-8",
+    };
+    Err(Violation::new("value_error", ["header", name], message).into())
 }
 
 impl<S: Sync> FromRequestParts<S> for Query {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
-        match extract::Query::try_from_uri(&parts.uri) {
-            Ok(extract::Query(pairs)) => Ok(Self(pairs)),
-            Err(rejection) => Err(Error::new(rejection.status(), rejection.body_text())),
-        }
+        Self::of(&parts.uri)
     }
 }

@@ -3,15 +3,17 @@
 #![allow(clippy::unwrap_used, reason = "only tests run this code")]
 
 mod envelopes;
+mod jws;
 mod requests;
 mod signatures;
 
 use std::time::Duration;
 
-use selvage_event::{Admission, Event, Form, Invalid, Request, Submitter};
+use selvage_event::{Admission, Event, Form, Invalid, Sent, Submitter};
 
 fn admit(text: &str, form: Form) -> Result<Event, Invalid> {
-    let request = Request::parse(text, form, "sc")?;
+    let sent = Sent::parse(text)?;
+    let request = sent.request(form, "sc")?;
     Ok(request.admit(Admission {
         id: request.id().unwrap_or("generated"),
         time: Duration::from_micros(1_798_218_837_000_042),

@@ -9,7 +9,7 @@ fn refusal(fields: &str) -> String {
 #[test]
 fn a_plain_event_is_stored_in_hierachains_shape() {
     assert_eq!(
-        text(&with(r#""unknown": 1, "timestamp": 5,"#).unwrap()),
+        text(&with(r#""timestamp": null,"#).unwrap()),
         concat!(
             r#"{"event_id":"generated","entity_id":"P-1","event":"made","event_type":"made","#,
             r#""timestamp":1798218837.000042,"details":{},"submitted_by":"erp","#,
@@ -142,5 +142,77 @@ fn a_damaged_request_is_refused_or_stored_as_valid_json() {
                 serde_json::from_slice::<serde_json::Value>(&event.json).unwrap();
             }
         }
+    }
+}
+
+#[test]
+fn an_unknown_field_is_refused_with_the_nearest_known_one() {
+    for (field, nearest) in [
+        ("expectedVersion", "expected_version"),
+        ("detail", "details"),
+        ("idempotency_key", "event_id"),
+        ("OccuredAt", "occurred_at"),
+        ("entityId", "entity_id"),
+    ] {
+        let start = format!("{field}: Unknown field; the nearest known one is '{nearest}'");
+        let refusal = refusal(&format!(r#""{field}": null,"#));
+        assert!(refusal.starts_with(&start), "{refusal}");
+    }
+    assert!(refusal(r#""weight": 412.5,"#).ends_with("own data goes in 'details'"));
+    for field in [r#""timestamp": 5,"#, r#""nonce": "n","#, r#""chain_id": "sc","#] {
+        assert!(refusal(field).contains("Only a signed event has this field"), "{field}");
+    }
+    let bulk = split_bulk(r#"{"events": [{}], "wait": true}"#).unwrap_err().to_string();
+    assert_eq!(bulk, "wait: Unknown field; the nearest known one is 'events'");
+}
+
+#[test]
+fn a_time_is_rfc_3339_or_a_number_that_cannot_be_a_date() {
+    let is_taken = |time: &str| with(&format!(r#""occurred_at": {time},"#)).is_ok();
+    for time in [
+        r#""2026-03-04T14:30:00Z""#,
+        r#""2026-03-04t14:30:00.123456789012z""#,
+        r#""1815-06-18T11:00:00-00:30""#,
+        r#""2016-12-31T23:59:60Z""#,
+        "100000000",
+        "9999999999.5",
+    ] {
+        assert!(is_taken(time), "{time}");
+    }
+    for time in [
+        r#""2026-03-04 14:30:00+02""#,
+        r#""2026-03-04 14:30:00+02:00""#,
+        r#""2026-03-04T14:30:00+0200""#,
+        r#""2026-03-04T14:30Z""#,
+        r#""20260304T143000Z""#,
+        r#""2026-03-04T14:30:00,5Z""#,
+        r#""2026-03-04T14:30:00.Z""#,
+        r#""2026-03-04T14:30:00+24:00""#,
+        r#""2026-03-04T14:30:00+01:00[Europe/Berlin]""#,
+        r#""2026-02-30T14:30:00Z""#,
+        r#""2026-03-04T14:30:0é""#,
+        "20260304",
+        "46085.6",
+        "202603041430",
+        "10000000000",
+        "-1",
+        "true",
+    ] {
+        assert!(!is_taken(time), "{time}");
+    }
+}
+
+#[test]
+fn the_largest_event_still_fits_with_the_id_that_an_export_gives_it() {
+    let sized = |bytes: usize, more: &str| {
+        let with = |text: &str| {
+            format!(r#""entity_id":"P","event_type":"e","details_metadata":{{"a":"{text}"}}}}"#)
+        };
+        let rest = with(&"x".repeat(bytes - 1 - with("").len()));
+        admit(&format!("{{{more}{rest}"), Form::Plain)
+    };
+    for more in ["", r#""event_id":"0123456789abcdef","details":{},"#] {
+        assert!(sized(EVENT_BYTES_MAX, more).is_ok());
+        assert!(sized(EVENT_BYTES_MAX + 1, more).unwrap_err().to_string().contains("1048576"));
     }
 }

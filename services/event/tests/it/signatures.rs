@@ -116,7 +116,7 @@ fn a_changed_or_added_field_breaks_the_signature() {
 #[test]
 fn the_signed_form_is_strict() {
     for (more, start) in [
-        (json!({"colour": 1}), "colour: Extra inputs"),
+        (json!({"colour": 1}), "colour: Unknown field"),
         (json!({"chain_id": "other"}), "chain_id: Input should be 'sc'"),
         (json!({"entity_id": "x".repeat(129)}), "entity_id: Input should be at most 128"),
         (json!({"event_type": "x".repeat(65)}), "event_type: Input should be at most 64"),
@@ -154,4 +154,29 @@ fn a_signature_over_the_payload_alone_does_not_make_a_signed_event() {
     assert!(!text(&event).contains("signature_content"));
     assert!(admit(&legacy.to_string(), Form::Signed).is_err());
     assert!(admit(&legacy.to_string().replace("hello", "other"), Form::Plain).is_err());
+}
+
+#[test]
+fn a_float_must_have_the_value_that_was_signed() {
+    let sent = |number: &str| {
+        let text = request(json!({"details": {"v": ["N"]}})).to_string().replace(r#""N""#, number);
+        let signature = sign(&signed_bytes(&text).unwrap());
+        admit(&format!(r#"{{"signature":"{signature}",{}"#, &text[1..]), Form::Plain)
+    };
+    for number in [
+        "0.0",
+        "-0.0",
+        "0.10",
+        "1e-16",
+        "1e300",
+        "1798218837.973443",
+        "1798218837.9734430313110352",
+    ] {
+        assert!(sent(number).is_ok(), "{number}");
+    }
+    for number in ["4e-17", "0.10000000000000000999", "0.30000000000000004", "1798218837.97344304"]
+    {
+        let refusal = sent(number).unwrap_err().to_string();
+        assert!(refusal.starts_with("details.v.0: The signature covers"), "{refusal}");
+    }
 }

@@ -8,7 +8,10 @@ use cel::{
     common::ast::{EntryExpr, Expr},
 };
 use selvage_config::CelRule;
-use selvage_event::{Event, Signer, json::Json};
+use selvage_event::{
+    Event, Scheme, Signer,
+    json::{Json, Member},
+};
 
 use super::CertificationError;
 
@@ -67,7 +70,12 @@ impl Rules {
         let submitter = [field("submitted_by"), field("organisation"), signer];
         let submitter: HashMap<_, _> = SUBMITTER_FIELDS.into_iter().zip(submitter).collect();
         let mut context = Context::with_env(Arc::clone(&self.env));
-        context.add_variable_from_value("event", value(event));
+        // Not every event stores its scheme, and a rule must not depend on which do.
+        let members = if let Json::Object(members) = event { &members[..] } else { &[] };
+        let mut event_fields = object(members);
+        event_fields
+            .insert(Scheme::FIELD.into(), Scheme::of(event).map_or("", Scheme::name).into());
+        context.add_variable_from_value("event", event_fields);
         context.add_variable_from_value("submitter", submitter);
         context
     }
@@ -178,9 +186,10 @@ fn value(json: &Json) -> Value {
         Json::Float(_) => float(),
         Json::String(text) => text.to_string().into(),
         Json::Array(items) => items.iter().map(value).collect::<Vec<_>>().into(),
-        Json::Object(members) => {
-            let members = members.iter().map(|(key, json)| (key.to_string(), value(json)));
-            members.collect::<HashMap<_, _>>().into()
-        }
+        Json::Object(members) => object(members).into(),
     }
+}
+
+fn object(members: &[Member]) -> HashMap<String, Value> {
+    members.iter().map(|(key, json)| (key.to_string(), value(json))).collect()
 }

@@ -52,13 +52,13 @@ async fn a_key_opens_the_routes_of_its_scopes_and_no_others() {
 }
 
 #[tokio::test]
-async fn an_event_records_its_keys_name_and_organisation_whatever_it_claims() {
+async fn an_event_records_its_keys_name_and_organisation_and_may_claim_no_other() {
     let server = Server::with_keys(&json!({key("k"): holder("all")})).await;
     let claim =
         json!({"entity_id": "P", "event_type": "e", "submitted_by": "x", "organisation": "x"});
-    let request =
-        server.request(Method::POST, &format!("events?{WAIT}")).header("X-API-Key", key("k"));
-    send(request.json(&claim)).await.expect(200);
+    let request = server.request(Method::POST, "events").header("X-API-Key", key("k"));
+    send(request.json(&claim)).await.refuses(422, "submitted_by: Unknown field");
+    call(&server, "k", Method::POST, &format!("events?{WAIT}")).await.expect(200);
     let stored = &call(&server, "k", Method::GET, "blocks/2").await.expect(200)["events"][0];
     assert_eq!((&stored["submitted_by"], &stored["organisation"]), (&json!("all"), &json!("acme")));
 }

@@ -89,7 +89,7 @@ async fn a_transaction_has_one_status_on_both_chains() {
             );
         }
         let there = selvage_testkit::eventually("the destination's record", async || {
-            Some(server.get(&format!("{OTHER}/cross-chain/{id}")).await)
+            Some(server.get(&format!("{OTHER}/cross-chain/{id}?{WAIT}")).await)
                 .filter(|it| it.status == 200)
         });
         assert_eq!(there.await.json, server.get(&format!("cross-chain/{id}")).await.expect(200));
@@ -116,7 +116,7 @@ async fn a_bad_transaction_names_its_field_and_leaves_no_record() {
     for (field, value, status, words) in [
         ("destination", json!("nowhere"), 422, "is not a peer"),
         ("destination", json!("default"), 422, "is not a peer"),
-        ("destinaton_event", event("P-2"), 422, "unknown field"),
+        ("destinaton_event", event("P-2"), 422, "nearest known one is 'destination_event'"),
         ("destination_event", json!({"entity_id": "P-2"}), 422, "destination_event.event_type"),
         ("event", event_with(json!({"expected_version": null})), 422, "event.expected_version"),
         ("event", event_with(json!({"event_id": "mine"})), 422, "equal the transaction_id"),

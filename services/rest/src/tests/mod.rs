@@ -5,11 +5,14 @@ mod certification;
 mod chains;
 mod committer;
 mod contract;
+mod dry_run;
 mod events;
 mod feed;
 mod keys;
 mod links;
+mod parties;
 mod receipts;
+mod schemes;
 
 use std::{fs, sync::Arc};
 

@@ -42,7 +42,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
-    /// Submit events, and ask what became of them.
+    /// Submit events, and ask what became of one's own party's.
     Events,
     /// Read chains and state, create chains, and submit signed events.
     Chains,
@@ -62,6 +62,8 @@ pub struct Caller {
     pub name: String,
     /// The key's `organisation`.
     pub organisation: Option<String>,
+    /// Whether its scopes let it read other parties' events.
+    pub reads_all: bool,
 }
 
 /// The keys in a file, which is read again when it changes. The default lets everybody in.

@@ -93,8 +93,14 @@ fn parse_entry(entry: Value) -> Result<Key, String> {
     if entry.user_id.trim().is_empty() {
         return Err("user_id is blank".into());
     }
+    let reads_all =
+        entry.permissions.iter().any(|scope| matches!(scope, Scope::Chains | Scope::All));
     Ok(Key {
-        caller: Arc::new(Caller { name: entry.user_id, organisation: entry.organisation }),
+        caller: Arc::new(Caller {
+            name: entry.user_id,
+            organisation: entry.organisation,
+            reads_all,
+        }),
         scopes: entry.permissions,
         expires_at: entry.expires_at.as_ref().map(expiry).transpose()?,
         limit: entry.rate_limit.map(|limit| Bucket::new(limit.requests_per_second, limit.burst)),
