@@ -78,11 +78,15 @@ impl Survey {
 
     /// Tells the members to each replica that is out of service and knows of no other. Its volume may
     /// be a copy from before the others joined, and it waits to hear that before it goes on alone.
-    pub(super) async fn inform_loners(&mut self, identity: &Identity, declaration: &Declaration) {
+    pub(super) async fn declare_to_lone_replicas(
+        &mut self,
+        identity: &Identity,
+        declaration: &Declaration,
+    ) {
         for index in 0..self.replicas.len() {
-            let is_loner =
+            let is_alone =
                 |it: &ReplicaStatus| it.members.len() == 1 && it.phase() == Phase::Maintenance;
-            if self.replicas[index].answer.as_ref().is_ok_and(is_loner) {
+            if self.replicas[index].answer.as_ref().is_ok_and(is_alone) {
                 // It takes note even if it finds no leader.
                 let _ = self.declare_to(index, identity, declaration).await;
             }

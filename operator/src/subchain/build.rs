@@ -67,9 +67,8 @@ pub(crate) fn manifests(
     // Replicas must find each other before any of them can be ready.
     let headless = json!({"clusterIP": "None", "publishNotReadyAddresses": true});
     let followers = json!({"selector": {SOURCE: builder.owner.name}});
-    let claims = json!({"data": resolved.claim_uids});
     let mut manifests = vec![
-        builder.owner.manifest(Kind::ConfigMap, CLAIMS, ORDERING, claims),
+        claims(builder.owner, &resolved.claim_uids),
         builder.service(REPLICAS, ORDERING, &[GRPC], headless),
         builder.service(OUTCOMES, ORDERING, &[committer::SIDECAR_PORT], followers),
         builder.client_service(ORDERING, &[Port::REST, GRPC], &spec.service),
@@ -83,6 +82,10 @@ pub(crate) fn manifests(
     let cron_job = |backup| backup::cron_job(builder, spec, backup, &resolved.identity);
     manifests.extend(spec.backup.as_ref().map(cron_job));
     Ok(manifests)
+}
+
+pub(super) fn claims(owner: &Owner, uids: &BTreeMap<String, String>) -> Manifest {
+    owner.manifest(Kind::ConfigMap, CLAIMS, ORDERING, json!({"data": uids}))
 }
 
 fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, Problem> {

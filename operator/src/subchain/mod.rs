@@ -8,7 +8,7 @@ mod links;
 mod membership;
 pub(crate) mod restore;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use selvage_proto::selvage::v1::Declaration;
 
@@ -50,6 +50,10 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
     };
 
     // Running pods, and calls on them, need these even while the rest of the spec cannot be applied.
+    let claim_uids = match pass.is_paused() {
+        true => Ok(BTreeMap::new()),
+        false => publish_claims(pass).await,
+    };
     let (certified, mut identity) = match pass.is_paused() {
         true => (Ok(()), Ok(None)),
         false => (
@@ -57,9 +61,9 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
             Identity::resolve(pass, &spec).await.map(Some),
         ),
     };
-    let applied = match (certified, &mut identity) {
-        (Ok(()), Ok(Some(identity))) => apply(pass, builder, &spec, identity).await,
-        (certified, _) => certified,
+    let applied = match (certified.and(claim_uids), &mut identity) {
+        (Ok(uids), Ok(Some(identity))) => apply(pass, builder, &spec, identity, uids).await,
+        (prepared, _) => prepared.map(drop),
     };
     let ordering = pass.component(Kind::StatefulSet, ORDERING);
     let count =
@@ -110,11 +114,24 @@ fn validate(spec: SubChainSpec) -> Result<SubChainSpec, Problem> {
     Ok(spec)
 }
 
+/// Brings the pods' list of claims up to date, and returns it. A stale one would vouch for a volume
+/// that was restored from a snapshot, so this waits for no other part of the spec.
+async fn publish_claims(pass: &Pass<'_>) -> Result<BTreeMap<String, String>, Error> {
+    let uids = volumes::claim_uids(pass, ORDERING).await?;
+    let manifest = build::claims(&pass.owner, &uids);
+    let current = pass.objects.cached(Kind::ConfigMap, &manifest.name);
+    if current.is_some_and(|it| pass.owns(&it)) && pass.objects.up_to_date(&manifest).is_none() {
+        pass.objects.apply(&manifest).await?;
+    }
+    Ok(uids)
+}
+
 async fn apply(
     pass: &mut Pass<'_>,
     builder: Builder<'_>,
     spec: &SubChainSpec,
     identity: &mut Identity,
+    claim_uids: BTreeMap<String, String>,
 ) -> Result<(), Error> {
     links::validate(&pass.owner, spec)?;
     pass.require_common(builder.spec).await?;
@@ -132,7 +149,7 @@ async fn apply(
         api_keys,
         zk_key_version: links::resolve(pass, spec).await?,
         pods,
-        claim_uids: volumes::claim_uids(pass, ORDERING).await?,
+        claim_uids,
     };
     let mut manifests = build::manifests(builder, spec, &resolved)?;
     manifests.extend(restore_job);
@@ -176,7 +193,7 @@ async fn steer(
         }
         Founding::Done { founder } => {
             identity.record_founder(pass, founder).await?;
-            survey.inform_loners(&identity, wanted).await;
+            survey.declare_to_lone_replicas(&identity, wanted).await;
         }
     }
 

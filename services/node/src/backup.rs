@@ -91,8 +91,7 @@ pub async fn run(
         progress("verifying", number);
     }
     ensure_prefix(chain, &reader, had, patience).await?;
-    // A server of release 0.1.0 names no namespace, and has left the text in its rejections.
-    if !state.namespace.is_empty() {
+    if state.format_level >= selvage_ordering::REDACTED_REJECTIONS {
         writer.redact_rejections(&state.namespace).with_context(damaged)?;
     }
 

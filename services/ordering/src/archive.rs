@@ -15,12 +15,12 @@ use selvage_proto::{
     common::Block,
     selvage::v1::raft::{Backfill, Extent, Rejection},
 };
-use selvage_storage::{self as storage, BlockReader, BlockStore, Format, Index, Log};
+use selvage_storage::{self as storage, BlockReader, BlockStore, Format, Index, Log, LogReader};
 use sha2::{Digest, Sha256};
 
 use crate::{
     Error, Found, Verdict,
-    rejection::{Gist, redact_record},
+    rejection::{Summary, redact_record},
     setup::Setup,
     stamp,
     state::{Head, Unsealed},
@@ -68,6 +68,7 @@ pub(crate) struct Archive {
     blocks: BlockReader,
     /// Locked for writing only to redact them.
     rejections: RwLock<Log>,
+    rejection_reader: LogReader,
     index: Index,
     /// The newest block. Whoever adds to the archive holds this until that is indexed.
     head: Mutex<Head>,
@@ -108,9 +109,17 @@ impl Archive {
         };
         let head = Mutex::new(Head::of(&blocks.last()?.unwrap_or_default()));
         let namespace = setup.identity.namespace().into();
-        let rejections = RwLock::new(rejections);
-        let archive =
-            Self { store, blocks, rejections, index, head, recent: Mutex::default(), namespace };
+        let (rejection_reader, rejections) = (rejections.reader().clone(), RwLock::new(rejections));
+        let archive = Self {
+            store,
+            blocks,
+            rejections,
+            rejection_reader,
+            index,
+            head,
+            recent: Mutex::default(),
+            namespace,
+        };
         archive.index_the_rest()?;
         Ok(archive)
     }
@@ -137,10 +146,7 @@ impl Archive {
     }
 
     pub(crate) fn extent(&self) -> Extent {
-        Extent {
-            blocks: self.blocks.height(),
-            rejections: self.rejections.read().reader().numbers().end,
-        }
+        Extent { blocks: self.blocks.height(), rejections: self.rejection_reader.numbers().end }
     }
 
     /// Adds a block, and returns whether it is new. `read` is any number of its first entries, which
@@ -261,20 +267,26 @@ impl Archive {
         Ok(records)
     }
 
+    /// Whether a rejection may have this id. It reads the index alone.
+    pub(crate) fn may_have_rejected(&self, id: &str) -> bool {
+        self.rejection_reader.numbers().end > 0
+            && !self.positions(By::Id.key(id), REJECTED, 1).is_ok_and(|found| found.is_empty())
+    }
+
     /// The verdicts on the first of `ids`, as far as they follow the entry at `at` in its block and
     /// are `wanted`.
     pub(crate) fn following(
         &self,
         at: Height,
         ids: &[String],
-        wanted: impl Fn(&Found) -> bool,
+        wanted: impl Fn(&str, &Found) -> bool,
     ) -> Result<Vec<Verdict>, Error> {
         let block = self.block_at(at)?;
         let entries = (0..).zip(block::entries(&block)).skip(at.index as usize + 1);
         let verdict = |((index, entry), id): ((u32, &Bytes), &String)| {
             let verdict = Verdict::Ordered(Height::new(at.block, index));
             let found = Found { envelope: entry.clone(), verdict };
-            (id_of(entry) == id && wanted(&found)).then_some(found.verdict)
+            (id_of(entry) == id && wanted(id, &found)).then_some(found.verdict)
         };
         Ok(entries.zip(ids).map_while(verdict).collect())
     }
@@ -324,11 +336,11 @@ impl Archive {
     }
 
     fn rejection(&self, number: u64) -> Result<Option<Rejection>, Error> {
-        Ok(self.rejections.read().reader().decode(number)?)
+        Ok(self.rejection_reader.decode(number)?)
     }
 
     fn nonce(&self, rejection: &Rejection) -> Option<Hash> {
-        Gist::of(&rejection.envelope, &self.namespace).nonce()
+        Summary::of(&rejection.envelope, &self.namespace).nonce()
     }
 
     /// Where `key` may be.

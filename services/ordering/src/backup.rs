@@ -28,16 +28,17 @@ use selvage_storage::{
 use tokio::time::Instant;
 
 use crate::{
-    Chain, Unavailable,
+    Chain, FORMAT_LEVEL, Unavailable,
     archive::{REJECTIONS, id_of},
     cross::Book,
-    founding,
-    rejection::{Gist, redact, redact_record},
+    founding, level,
+    rejection::{Summary, redact_record},
     setup,
     state::Head,
 };
 
-const STATE: Format = Format { name: "backup state", magic: *b"SLVGBKUP", version: 1 };
+/// A backup's version is the format level of its chain.
+const STATE: Format = Format { name: "backup state", magic: *b"SLVGBKUP", version: FORMAT_LEVEL };
 const STATE_FILE: &str = "state";
 
 impl Chain {
@@ -53,11 +54,7 @@ impl Chain {
     pub async fn backup_records(&self, has: Extent) -> std::result::Result<Backfill, Unavailable> {
         let replica = self.replica()?;
         replica.catch_up(self.patience()).await?;
-        let part = replica.ledger.read(move |it| it.archive.backfill(has, it.archive.extent()));
-        let (part, namespace) = (part.await?, self.identity().namespace());
-        // Until an upgrade is finished, the replicas' own rejections keep their text.
-        let rejections = part.rejections.into_iter().map(|it| redact(it, namespace)).collect();
-        Ok(Backfill { rejections, ..part })
+        replica.ledger.read(move |it| it.archive.backfill(has, it.archive.extent())).await
     }
 }
 
@@ -135,7 +132,11 @@ impl Writer {
     /// Makes it durable, as a backup of the chain in `state`.
     pub fn finish(&self, state: &Snapshot) -> Result<()> {
         self.sync()?;
-        self.directory.save(STATE_FILE, STATE, state)
+        self.directory.save(
+            STATE_FILE,
+            Format { version: level::stated(state.format_level), ..STATE },
+            state,
+        )
     }
 
     fn sync(&self) -> Result<()> {
@@ -172,11 +173,11 @@ impl Writer {
             let Rejection { envelope, reason, .. } = reader.rejection(number)?.unwrap_or_default();
             if let Some(verdicts) = verdicts.get_mut(id_of(&envelope)) {
                 verdicts
-                    .insert(0, Sealed::Rejected(Gist::of(&envelope, namespace).owner(), reason));
+                    .insert(0, Sealed::Rejected(Summary::of(&envelope, namespace).owner(), reason));
             }
         }
         let verdict = |admitted: &Admitted| {
-            let owner = Gist::of(&admitted.envelope, namespace).owner();
+            let owner = Summary::of(&admitted.envelope, namespace).owner();
             verdicts.get(id_of(&admitted.envelope))?.iter().find_map(|verdict| match verdict {
                 Sealed::Ordered => Some(None),
                 Sealed::Rejected(of, why) => of.is_same_party(&owner).then(|| Some(why.clone())),
@@ -236,6 +237,10 @@ impl Reader {
             false => directory.load(STATE_FILE, STATE),
         };
         let state = state.map_err(|error| damage.push(error));
+        // What a later release has written is not damaged, and must not be passed over.
+        if let Some(newer) = damage.iter().position(|it| matches!(it, Error::Newer { .. })) {
+            return Err(damage.swap_remove(newer));
+        }
         Ok(Self { blocks, rejections, state: state.ok().flatten(), has_damaged_blocks, damage })
     }
 
@@ -258,6 +263,5 @@ pub fn hold_replica(path: &Path) -> Result<Option<Lock>> {
 
 /// Whether two copies of a rejection are of the same one. Either may be redacted.
 pub fn is_same_rejection(ours: &Rejection, theirs: &Rejection) -> bool {
-    id_of(&ours.envelope) == id_of(&theirs.envelope)
-        && (&ours.reason, ours.time_micros) == (&theirs.reason, theirs.time_micros)
+    (id_of(&ours.envelope), ours.time_micros) == (id_of(&theirs.envelope), theirs.time_micros)
 }

@@ -39,7 +39,7 @@ pub(crate) use self::{
 use crate::{
     Admission, Candidate, Chain, Error, Found, Unavailable, Verdict, blocking,
     ledger::Ledger,
-    rejection::Gist,
+    rejection::Summary,
     setup::{self, Setup},
 };
 
@@ -122,8 +122,12 @@ impl Chain {
         let look = move |ledger: &Ledger| {
             let namespace = ledger.setup.identity.namespace();
             let record = look_up(ledger, &id)?.filter(|it| asker.may_see(&it.found, namespace));
-            Ok(record.and_then(|Record { gist, standing, .. }| {
-                gist.route().map(|(source, destination)| Crossing { source, destination, standing })
+            Ok(record.and_then(|Record { summary, standing, .. }| {
+                summary.route().map(|(source, destination)| Crossing {
+                    source,
+                    destination,
+                    standing,
+                })
             }))
         };
         ledger.read(look).await
@@ -191,7 +195,7 @@ fn refusal(chain: &str, reason: &str) -> Decision {
 /// An envelope on record, and its standing supposing that it is part of a transaction.
 struct Record {
     found: Found,
-    gist: Gist,
+    summary: Summary,
     standing: Standing,
 }
 
@@ -215,8 +219,8 @@ fn look_up(ledger: &Ledger, id: &str) -> Result<Option<Record>, Error> {
         (found, standing)
     });
     let records = unsealed.into_iter().chain(sealed).map(|(found, standing)| {
-        let gist = Gist::of(&found.envelope, ledger.setup.identity.namespace());
-        Record { found, gist, standing }
+        let summary = Summary::of(&found.envelope, ledger.setup.identity.namespace());
+        Record { found, summary, standing }
     });
-    Ok(records.min_by_key(|record| record.gist.route().is_none()))
+    Ok(records.min_by_key(|record| record.summary.route().is_none()))
 }

@@ -28,12 +28,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 pub use self::screen::Trial;
-pub(crate) use self::screen::try_out;
 use self::{
     cutting::Demand,
     screen::{Screen, Screened},
     sealer::{Sealer, Step},
 };
+pub(crate) use self::{members::awaits_first_majority, screen::try_out};
 use crate::{
     Admission, Error, blocking, cross,
     ledger::Ledger,
@@ -159,6 +159,9 @@ impl Leader {
     ) -> tonic::Result<Option<Vec<Admission>>> {
         if self.ledger.state().is_locked_down() {
             return Ok(Some(self.refuse(submissions, Admission::Lockdown).await));
+        }
+        if awaits_first_majority(&self.raft, &self.ledger) {
+            return Ok(Some(vec![Admission::Unavailable; submissions.len()]));
         }
         let bytes = submissions.iter().map(|it| it.envelope.len()).sum();
         let mut admitting = spans::begin(&submissions, "ordering.admit");

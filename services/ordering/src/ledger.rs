@@ -93,14 +93,14 @@ impl Ledger {
     }
 
     /// Every record of `id`: first the envelope that is pending or in a block, then the rejections,
-    /// oldest first. One that is just getting its verdict may show twice. Blocks.
+    /// oldest first. One that is just getting its verdict may show twice. It blocks on the disk.
     pub(crate) fn records(&self, id: &str) -> Result<Vec<Found>, Error> {
         let pending = self.state().unsealed(id).map(|unsealed| unsealed.envelope().clone());
         let pending = pending.map(|envelope| Found { envelope, verdict: Verdict::Pending });
         Ok(pending.into_iter().chain(self.archive.records(id)?).collect())
     }
 
-    /// Applies a journal entry, and returns whether it took effect. Blocks.
+    /// Applies a journal entry, and returns whether it took effect. It blocks on the disk.
     pub(crate) fn apply(&self, entry: Kind) -> Result<bool, Error> {
         let namespace = self.setup.identity.namespace();
         match entry {
@@ -151,7 +151,7 @@ impl Ledger {
         }
     }
 
-    /// Replaces the state. The archive must hold what the snapshot builds on. Blocks.
+    /// Replaces the state. The archive must hold what the snapshot builds on. It blocks on the disk.
     pub(crate) fn restore(&self, snapshot: Snapshot) -> Result<(), Error> {
         known(snapshot.format_level)?;
         let state = State::restore(snapshot, self.setup.identity.namespace(), Instant::now());

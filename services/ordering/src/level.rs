@@ -15,6 +15,11 @@ use crate::{Chain, Unavailable};
 /// The highest format level that this release knows.
 pub const FORMAT_LEVEL: u32 = 2;
 
+/// The level from which a rejection is redacted, and holds its id for one party only.
+pub const REDACTED_REJECTIONS: u32 = 2;
+/// The level from which a leader can be told that somebody waits for an event.
+pub(crate) const HURRY: u32 = 2;
+
 /// The level that a field of a message states. Level 1 had no such fields.
 pub(crate) fn stated(field: u32) -> u32 {
     field.max(1)

@@ -46,7 +46,7 @@ pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
 pub use host::{Founded, Host, init, is_name as is_chain_name};
 pub use leader::Trial;
-pub use level::FORMAT_LEVEL;
+pub use level::{FORMAT_LEVEL, REDACTED_REJECTIONS};
 pub use lookup::{Asker, Found, Verdict};
 pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};

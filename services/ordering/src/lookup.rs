@@ -11,7 +11,9 @@ use selvage_ledger::Height;
 use selvage_proto::selvage::v1::raft::forward::Work;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Chain, Error, Unavailable, ledger::Ledger, rejection::Gist, replica::Replica};
+use crate::{
+    Chain, Error, Unavailable, ledger::Ledger, level, rejection::Summary, replica::Replica,
+};
 
 /// An accepted envelope, and what has become of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,10 +50,10 @@ impl Asker {
     }
 
     fn owns(&self, found: &Found, namespace: &str) -> bool {
-        Gist::of(&found.envelope, namespace).owner().is_same_party(&self.owner)
+        Summary::of(&found.envelope, namespace).owner().is_same_party(&self.owner)
     }
 
-    /// The record of `id` that this asker is told about. Blocks.
+    /// The record of `id` that this asker is told about. It blocks on the disk.
     fn find(&self, ledger: &Ledger, id: &str) -> Result<Option<Found>, Error> {
         let (mut records, namespace) = (ledger.records(id)?, ledger.setup.identity.namespace());
         if records.len() > 1 {
@@ -61,14 +63,13 @@ impl Asker {
     }
 
     /// As [`Self::find`] for each of `ids`. Those that were submitted together lie side by side, so
-    /// their block is read once. Blocks.
+    /// their block is read once. It blocks on the disk.
     fn verdicts(&self, ledger: &Ledger, ids: &[String]) -> Result<Vec<Option<Verdict>>, Error> {
         let mut verdicts = Vec::with_capacity(ids.len());
         let namespace = ledger.setup.identity.namespace();
         // Only an id that was once rejected can have a second record.
-        let is_the_one = |found: &Found| match ledger.archive.extent().rejections {
-            0 => self.may_see(found, namespace),
-            _ => self.owns(found, namespace),
+        let is_the_one = |id: &str, found: &Found| {
+            !ledger.archive.may_have_rejected(id) && self.may_see(found, namespace)
         };
         while let [id, later @ ..] = &ids[verdicts.len()..] {
             verdicts.push(self.find(ledger, id)?.map(|found| found.verdict));
@@ -164,7 +165,7 @@ async fn sealed(replica: &Replica, ids: &[String], deadline: Instant) {
     let newest = {
         let state = ledger.state();
         let unsealed = ids.iter().filter_map(|id| Some((state.unsealed(id)?.since, id)));
-        unsealed.max().filter(|_| state.format_level >= 2).map(|(_, id)| id.clone())
+        unsealed.max().filter(|_| state.format_level >= level::HURRY).map(|(_, id)| id.clone())
     };
     let hurry = async {
         if let Some(id) = newest {

@@ -54,14 +54,15 @@ impl fmt::Debug for Command {
 /// Bounds a start's replay where entries are too small for `journal.snapshot-bytes` to do so.
 const SNAPSHOT_ENTRIES: u64 = 10_000;
 
-pub(crate) fn config(settings: &Ordering, may_stand: bool) -> Result<Config, Error> {
+pub(crate) fn config(settings: &Ordering) -> Result<Config, Error> {
     // A follower waits out the leader's lease, which is the longest timeout, and then its own.
     let silence = settings.cluster.election_timeout.0.as_millis() as u64;
     let config = Config {
         election_timeout_min: silence / 4,
         election_timeout_max: silence / 2,
         heartbeat_interval: silence / 10,
-        enable_elect: may_stand,
+        // The replica allows this once it knows that its volume is not in doubt.
+        enable_elect: false,
         // A replica that was cut off or removed must not unseat a leader.
         enable_pre_vote: Some(true),
         // The commit index is not stored, so a leader that restarts must learn it by an election.

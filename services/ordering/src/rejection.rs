@@ -20,11 +20,17 @@ use crate::archive::id_of;
 /// The header type of a redacted envelope. Fabric has no such type, and Broadcast refuses it.
 const REDACTED: i32 = 100;
 const SALT_BYTES: usize = 16;
+/// How the errors start that release 0.1.0 put in brackets after a rule's message, and that may quote
+/// the event.
+const QUOTING_ERRORS: &str = "No such key|Invalid argument type|Method '|Unable to use value|\
+    Unsupported binary|Cannot use value|Error executing function|Division by zero|Remainder by zero|\
+    Overflow from|Index out of bounds|Failed with repeated key|\
+    String(|Bytes(|Int(|UInt(|Float(|List(|Map(|Timestamp(";
 
 /// What can be told of any envelope on record, whether it is whole or redacted.
-pub(crate) struct Gist(Redacted);
+pub(crate) struct Summary(Redacted);
 
-impl Gist {
+impl Summary {
     /// `namespace` is that of the chain's events.
     pub(crate) fn of(entry: &Bytes, namespace: &str) -> Self {
         if let Some(redacted) = redacted(entry) {
@@ -81,15 +87,25 @@ pub(crate) fn redact(rejection: Rejection, namespace: &str) -> Rejection {
     let tx_id = id_of(&rejection.envelope).into();
     let channel_header = ChannelHeader { r#type: REDACTED, tx_id, ..ChannelHeader::default() };
     let header = Header { channel_header: encode(&channel_header), ..Header::default() };
-    let Gist(kept) = Gist::of(&rejection.envelope, namespace);
+    let Summary(kept) = Summary::of(&rejection.envelope, namespace);
     let payload = encode(&Payload { header: Some(header), data: encode(&kept) });
     Rejection { envelope: encode(&Envelope { payload, ..Envelope::default() }), ..rejection }
 }
 
 /// The redacted form of a stored rejection, or `None` if it has that form already.
-pub(crate) fn redact_record(record: &Bytes, namespace: &str) -> Option<Vec<u8>> {
-    let whole = Rejection::decode(record.clone()).ok();
-    let whole = whole.filter(|rejection| redacted(&rejection.envelope).is_none())?;
+///
+/// A `record` that is damaged may hold text too, and becomes an empty rejection. Its id is then free.
+pub(crate) fn redact_record(record: Option<&Bytes>, namespace: &str) -> Option<Vec<u8>> {
+    let Some(mut whole) = record.and_then(|record| Rejection::decode(record.clone()).ok()) else {
+        tracing::warn!("a rejection is damaged, so its event is forgotten");
+        return Some(Vec::new());
+    };
+    if whole.envelope.is_empty() || redacted(&whole.envelope).is_some() {
+        return None;
+    }
+    let quotes =
+        QUOTING_ERRORS.split('|').filter_map(|error| whole.reason.find(&format!(" ({error}")));
+    whole.reason.truncate(quotes.min().unwrap_or(whole.reason.len()));
     Some(redact(whole, namespace).encode_to_vec())
 }
 

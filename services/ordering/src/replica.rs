@@ -2,6 +2,8 @@
 
 mod forward;
 mod founding;
+mod greeting;
+mod loss;
 pub(crate) mod probation;
 mod survey;
 mod upkeep;
@@ -33,7 +35,7 @@ use crate::{
     archive::Archive,
     blocking,
     error::Halt,
-    leader::Leader,
+    leader::{Leader, awaits_first_majority},
     ledger::Ledger,
     raft::{self, Journal, Machine, Peers, Raft},
     setup::Setup,
@@ -85,11 +87,9 @@ impl Replica {
             Ok((journal, volume, record, Arc::new(Ledger::new(setup, archive, halt, token))))
         })
         .await?;
-        let (peers, doubt) = (Peers::new(&ledger, &volume, record), volume.doubt());
-        // An empty replica has nothing to lose.
-        let doubt = doubt.filter(|_| record.founder != 0);
+        let peers = Peers::new(&ledger, &volume, record);
         let machine = Machine::new(Arc::clone(&ledger), journal.clone());
-        let config = Arc::new(raft::config(&ledger.setup.config, doubt.is_none())?);
+        let config = Arc::new(raft::config(&ledger.setup.config)?);
         let raft = Raft::new(record.id, config, peers.clone(), journal.clone(), machine).await;
         let replica = Self {
             id: record.id,
@@ -98,13 +98,14 @@ impl Replica {
             journal,
             volume,
             peers,
-            probation: parking_lot::Mutex::new(Probation::new(doubt)),
+            probation: parking_lot::Mutex::default(),
             founding: Mutex::default(),
             known_leader: watch::Sender::default(),
             leader: RwLock::default(),
             impediment: watch::Sender::new(Some("it is recovering".into())),
             closing: CancellationToken::new(),
         };
+        replica.begin_probation().await;
         if let Err(status) = replica.volume.start(record.founder == 0).await {
             let _ = timeout(CLOSING_STEP, replica.raft.shutdown()).await;
             return Err(cause(&replica.ledger, status.message()));
@@ -119,7 +120,7 @@ impl Replica {
             error = self.follow_role() => Err(error),
             never = self.keep_in_touch() => match never {},
             never = self.follow_standing() => match never {},
-            never = self.keep_up() => match never {},
+            never = self.maintain() => match never {},
             () = self.close(stop) => Ok(()),
         };
         self.closing.cancel();
@@ -212,14 +213,17 @@ impl Replica {
                 format!("{EMPTY}. {EMPTY_ADVICE}")
             });
         }
-        let hearsay = || self.probation.lock().hearsay().filter(|_| in_touch != Some(true));
-        self.probation_impediment().or_else(hearsay).or_else(|| {
+        let others_wait = || self.probation.lock().others_wait().filter(|_| in_touch != Some(true));
+        self.probation_impediment().or_else(others_wait).or_else(|| {
             let reason = match in_touch {
                 None if self.known_leader.borrow().is_none() => {
                     "it knows no leader: most of the chain's replicas must be running"
                 }
                 None | Some(false) => {
                     "it is behind the leader, or out of touch with most of the chain's replicas"
+                }
+                Some(true) if awaits_first_majority(&self.raft, &self.ledger) => {
+                    "the chain is new, and takes events once most of its replicas have joined"
                 }
                 Some(true) if self.is_voter() => return None,
                 Some(true) => "it is not one of the chain's voters",

@@ -201,7 +201,11 @@ impl State {
             let envelope = self.backlog.queue.get(*place as usize)?.envelope().clone();
             let whole =
                 Rejection { envelope, reason: reason.clone(), time_micros: seal.time_micros };
-            Some(if self.format_level >= 2 { rejection::redact(whole, namespace) } else { whole })
+            Some(if self.format_level >= level::REDACTED_REJECTIONS {
+                rejection::redact(whole, namespace)
+            } else {
+                whole
+            })
         };
         let rejections = seal.rejected.iter().map(reject).collect::<Option<_>>();
 

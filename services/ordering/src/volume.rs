@@ -17,11 +17,12 @@ use crate::{Error, blocking, error::Halt, raft::Journal, setup::Setup};
 
 const FORMAT: Format = Format { name: "volume note", magic: *b"SLVGVOLM", version: 1 };
 const FILE: &str = "volume";
-const STAMP: Format = Format { name: "stamp", magic: *b"SLVGSTMP", version: 1 };
+const MARKER: Format = Format { name: "marker", magic: *b"SLVGMARK", version: 1 };
 const STARTS_KEPT: usize = 32;
 
 const OTHER_NAME: &str = "its volume is a copy: it has another name than before";
-const OTHER_INODE: &str = "its volume is a copy: its files are in other inodes than before";
+const OTHER_INODE: &str =
+    "its volume may be a copy: its files have been replaced, or given another owner or mode";
 const LATER_START: &str = "its volume is a copy: another replica has seen a later start of it";
 const CUT_SHORT: &str = "its journal has lost entries that it had synced";
 
@@ -37,11 +38,11 @@ pub(crate) struct Volume {
 }
 
 impl Volume {
-    /// Reads the note and compares it with the volume. It writes nothing. Blocks.
+    /// Reads the note and compares it with the volume. It writes nothing. It blocks on the disk.
     pub(crate) fn open(setup: &Arc<Setup>, journal: &Journal, halt: &Halt) -> Result<Self, Error> {
         let directory = Journal::directory(setup);
         let mut note: pb::Volume = directory.load(FILE, FORMAT)?.unwrap_or_default();
-        if note.inode.is_some() && note.inode != stamp_inode(setup, &directory, note.stamps)? {
+        if is_copy(setup, &directory, journal, &note)? {
             note.doubt = OTHER_INODE.into();
         }
         // A platform that no longer names the volume cannot vouch for it.
@@ -82,7 +83,7 @@ impl Volume {
                 note.doubt.clear();
             }
             add_start(&volume.setup, note.starts.get_or_insert_default());
-            volume.stamp(note)
+            volume.marker(note)
         })
         .await
     }
@@ -90,7 +91,7 @@ impl Volume {
     /// Notes that the replica stops, so that a copy from while it ran shows even if it is written over
     /// the same files.
     pub(crate) async fn stop(self: &Arc<Self>) -> tonic::Result<()> {
-        self.save(Self::stamp).await
+        self.save(Self::marker).await
     }
 
     /// Notes that the replica is up to date again.
@@ -189,11 +190,11 @@ impl Volume {
         .await
     }
 
-    /// Makes a new stamp. The one that the saved note names stays, in case of a crash.
-    fn stamp(&self, note: &mut pb::Volume) -> Result<(), Error> {
-        note.stamps += 1;
-        self.directory.save(&stamp_name(note.stamps), STAMP, &note.stamps)?;
-        note.inode = stamp_inode(&self.setup, &self.directory, note.stamps)?;
+    /// Makes a new marker. The one that the saved note names stays, in case of a crash.
+    fn marker(&self, note: &mut pb::Volume) -> Result<(), Error> {
+        note.markers += 1;
+        self.directory.save(&marker_name(note.markers), MARKER, &note.markers)?;
+        note.inode = marker_inode(&self.directory, note.markers)?;
         Ok(())
     }
 }
@@ -205,29 +206,44 @@ fn knows(starts: Option<&Starts>, time: u64) -> bool {
 
 fn add_start(setup: &Setup, starts: &mut Starts) {
     let latest = starts.times.last().map_or(0, |time| *time).max(starts.horizon);
-    // With a clock that is behind, a copy and its original would otherwise draw the same time.
+    // If the clock is behind, a copy and its original both count on from the same latest start. The
+    // random part keeps their next starts apart.
     starts.times.push(setup.now_micros().max(latest) + rand::random_range(1..1_000_000));
     if starts.times.len() > STARTS_KEPT {
         starts.horizon = starts.times.remove(0).max(starts.horizon);
     }
 }
 
-fn stamp_name(number: u64) -> String {
-    format!("stamp-{}", number % 2)
+fn marker_name(number: u64) -> String {
+    format!("marker-{}", number % 2)
 }
 
-fn stamp_inode(setup: &Setup, directory: &Directory, number: u64) -> Result<Option<Inode>, Error> {
-    // The time of the last change shows a copy that was written over the same file. A platform that
-    // names its volumes may change the files' owners or labels at any mount, which also moves it.
-    let is_named = setup.config.volume_name_path.is_some();
-    Ok(directory.inode(&stamp_name(number))?.map(|inode| Inode {
+fn marker_inode(directory: &Directory, number: u64) -> Result<Option<Inode>, Error> {
+    Ok(directory.inode(&marker_name(number))?.map(|inode| Inode {
         number: inode.number,
         created_nanos: inode.created_nanos,
-        changed_nanos: if is_named { 0 } else { inode.changed_nanos },
+        changed_nanos: inode.changed_nanos,
     }))
 }
 
-/// The platform's name for the volume, if it has given one. Blocks.
+/// Whether the files are not those that the replica left.
+fn is_copy(
+    setup: &Setup,
+    directory: &Directory,
+    journal: &Journal,
+    note: &pb::Volume,
+) -> Result<bool, Error> {
+    let Some(noted) = note.inode else { return Ok(false) };
+    let Some(found) = marker_inode(directory, note.markers)? else { return Ok(true) };
+    if setup.config.volume_name_path.is_some() {
+        // A platform may change the files' owners or labels at any mount, which moves their times.
+        return Ok((found.number, found.created_nanos) != (noted.number, noted.created_nanos));
+    }
+    // The times show a copy that was written over the same files.
+    Ok(found != noted || journal.log().read().was_overwritten()?)
+}
+
+/// The platform's name for the volume, if it has given one. It blocks on the disk.
 fn given_name(setup: &Setup) -> Option<String> {
     fs::read_to_string(setup.config.volume_name_path.as_ref()?).ok()
 }

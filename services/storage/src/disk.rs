@@ -29,13 +29,15 @@ pub trait Disk: Debug + Send + Sync {
     fn lock(&self, path: &Path) -> io::Result<Lock>;
 }
 
-/// What a file system knows about a file, and no program that copies the file can carry over.
+/// What a file system knows about a file, by which it can be told from a copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Inode {
     /// Its number, which a later file may get once this one is removed.
     pub number: u64,
     /// When it was made, in nanoseconds since 1970. It is 0 where the file system does not say.
     pub created_nanos: u64,
+    /// When its bytes last changed. A program that copies the file may set this to any time.
+    pub modified_nanos: u64,
     /// When its bytes, its name or its owner last changed.
     pub changed_nanos: u64,
 }

@@ -114,6 +114,12 @@ impl Log {
         self.watermark.as_ref().is_some_and(|it| it.lock().end > self.reader.numbers().end)
     }
 
+    /// Whether it is guarded, and an older copy may have been written over its files.
+    pub fn was_overwritten(&self) -> Result<bool> {
+        let directory = &self.reader.0.directory;
+        self.watermark.as_ref().map_or(Ok(false), |it| it.lock().was_overwritten(directory))
+    }
+
     /// Durably forgets that it has lost records.
     pub fn forget_loss(&mut self) -> Result<()> {
         self.change(|shared| self.lower_watermark(shared.active(Active::next)))

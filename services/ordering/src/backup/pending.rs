@@ -20,7 +20,7 @@ use crate::{
 /// snapshot: the blocks of a seal may never have reached the disk. `damage` gets what is in the way.
 ///
 /// A journal does not say which entries are committed, so all count. The sender of one that was not
-/// has had no answer, or was told that the event may be on record. Blocks.
+/// has had no answer, or was told that the event may be on record. It blocks on the disk.
 pub(super) fn replay(journal: &Directory, damage: &mut Vec<Error>) -> Result<Snapshot> {
     let saved = Machine::saved(journal).unwrap_or_else(|error| {
         damage.push(error);

@@ -67,7 +67,7 @@ impl Chain {
         replica.catch_up(self.patience()).await?;
         Ok(match replica.ledger.read(move |ledger: &Ledger| look_up(ledger, &id)).await? {
             None => answer(Word::Unknown, String::new()),
-            Some(record) if !record.gist.has_fingerprint(&fingerprint) => {
+            Some(record) if !record.summary.has_fingerprint(&fingerprint) => {
                 answer(Word::RolledBack, ID_TAKEN.into())
             }
             Some(record) => match record.standing {

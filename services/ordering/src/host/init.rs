@@ -1,4 +1,5 @@
-//! Founding a chain in a data directory, and finding the identity of one that is there. Blocks.
+//! Founding a chain in a data directory, and finding the identity of one that is there.
+//! Every call blocks.
 
 use std::{
     fs,

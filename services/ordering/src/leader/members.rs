@@ -89,6 +89,15 @@ pub(super) async fn keep(raft: &Raft, ledger: &Ledger, peers: &Peers) -> Infalli
     }
 }
 
+/// Whether the chain is new, and most of its replicas have yet to join. Its first event would
+/// otherwise be acknowledged with fewer copies than its owner has asked for.
+pub(crate) fn awaits_first_majority(raft: &Raft, ledger: &Ledger) -> bool {
+    let state = ledger.state();
+    let wanted = state.declaration.members.len().max(ledger.setup.config.cluster.peers.len());
+    let voters = || raft.server_metrics().borrow_watched().membership_config.voter_ids().count();
+    state.accepted == 0 && 2 * voters() <= wanted
+}
+
 /// Raises the chain's format level to this release's, if all other members are among the `upgraded`.
 pub(super) async fn raise_level(raft: &Raft, ledger: &Ledger, upgraded: &BTreeSet<u64>) {
     let metrics = raft.server_metrics().borrow_watched().clone();

@@ -12,7 +12,8 @@ use crate::{
     archive::id_of,
     chain::unfit,
     ledger::Ledger,
-    rejection::{Gist, fingerprint},
+    level,
+    rejection::{Summary, fingerprint},
 };
 
 /// How far a signed event's timestamp may be from the leader's clock.
@@ -106,13 +107,13 @@ impl<'a> Screen<'a> {
         let owner = event.map(Event::owner).unwrap_or_default();
         let fingerprint = fingerprint(&new.envelope, event);
         let is_at_destination = new.half.as_ref().is_some_and(|half| !half.at_source);
-        let mut is_taken = self.ledger.state().format_level < 2;
+        let mut is_taken = self.ledger.state().format_level < level::REDACTED_REJECTIONS;
         for Found { envelope, verdict } in earlier {
-            let gist = Gist::of(&envelope, self.ledger.setup.identity.namespace());
+            let summary = Summary::of(&envelope, self.ledger.setup.identity.namespace());
             // At a destination, a transaction's event and its tombstone stand for each other, and an
             // id that was once refused must stay refused.
-            if is_at_destination || gist.owner().is_same_party(&owner) {
-                let is_retry = fingerprint.is_some_and(|it| gist.has_fingerprint(&it));
+            if is_at_destination || summary.owner().is_same_party(&owner) {
+                let is_retry = fingerprint.is_some_and(|it| summary.has_fingerprint(&it));
                 return Ok(Some(if is_retry {
                     Admission::Duplicate
                 } else {
@@ -121,7 +122,7 @@ impl<'a> Screen<'a> {
             }
             // Two chains agree on a transaction by its id alone, so no second one may have that.
             is_taken |= !matches!(verdict, Verdict::Rejected(_))
-                || (new.half.is_some() && gist.route().is_some());
+                || (new.half.is_some() && summary.route().is_some());
         }
         Ok(is_taken.then_some(Admission::IdConflict))
     }

@@ -79,7 +79,7 @@ impl Journal {
     }
 
     /// Makes a new journal in `directory` start behind a snapshot, at this release's format level.
-    /// Nobody else can open it while the result lives. Blocks.
+    /// Nobody else can open it while the result lives. It blocks on the disk.
     pub(crate) fn begin(directory: &Directory, bounds: &Bounds) -> selvage_storage::Result<Log> {
         let mut log = Log::open(directory, FORMAT)?;
         log.upgrade(FORMAT_LEVEL)?;
@@ -87,7 +87,7 @@ impl Journal {
     }
 
     /// The entries in `directory`, as far as they are whole, and the damage that follows. It takes no
-    /// lock and writes nothing. Blocks.
+    /// lock and writes nothing. It blocks on the disk.
     pub(crate) fn salvage(
         directory: &Directory,
     ) -> selvage_storage::Result<(LogReader, Option<selvage_storage::Error>)> {

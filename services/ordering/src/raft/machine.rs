@@ -41,12 +41,13 @@ struct Shelf {
 }
 
 impl Machine {
-    /// Gives the new `journal` of a chain's founder the snapshot that it starts from. Blocks.
+    /// Gives the new `journal` of a chain's founder the snapshot that it starts from. It blocks on
+    /// the disk.
     pub(crate) fn begin(journal: &Directory, snapshot: &Snapshot) -> selvage_storage::Result<()> {
         journal.save(SNAPSHOT_FILE, FORMAT, snapshot)
     }
 
-    /// The snapshot that is saved in `journal`, if there is one. Blocks.
+    /// The snapshot that is saved in `journal`, if there is one. It blocks on the disk.
     pub(crate) fn saved(journal: &Directory) -> selvage_storage::Result<Option<Snapshot>> {
         journal.load(SNAPSHOT_FILE, FORMAT)
     }

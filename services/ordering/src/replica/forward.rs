@@ -117,9 +117,9 @@ impl Replica {
 
 /// A refusal promises that there is no record, which an earlier attempt may yet make.
 fn after_doubt(mut response: Response) -> Response {
-    use crate::Admission::{Backpressure, Lockdown, Unknown};
+    use crate::Admission::{Backpressure, Lockdown, Unavailable, Unknown};
     for admission in &mut response.admissions {
-        if [Backpressure as i32, Lockdown as i32].contains(admission) {
+        if [Backpressure as i32, Lockdown as i32, Unavailable as i32].contains(admission) {
             *admission = Unknown.into();
         }
     }

@@ -50,8 +50,9 @@ impl Survey {
         Wire::from_wire(best.and_then(|it| it.membership.clone()).unwrap_or_default())
     }
 
+    /// Whether the chain has one voter.
     pub(super) fn is_alone(&self) -> bool {
-        self.membership().nodes().count() == 1
+        self.membership().voter_ids().count() == 1
     }
 
     /// The voters that have not answered, with their addresses.

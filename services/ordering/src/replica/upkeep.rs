@@ -11,7 +11,7 @@ use crate::{blocking, raft::LogId};
 const SWEEP_DELAY: Duration = Duration::from_secs(5);
 
 impl Replica {
-    pub(super) async fn keep_up(&self) -> Infallible {
+    pub(super) async fn maintain(&self) -> Infallible {
         tokio::select! {
             never = self.take_snapshots() => never,
             never = self.purge_behind_snapshots() => never,

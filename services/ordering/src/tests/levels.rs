@@ -1,6 +1,6 @@
 //! Upgrading a chain from one format level to the next.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use selvage_storage::{self as storage, Directory, Format, Log};
@@ -8,7 +8,7 @@ use selvage_testkit::eventually;
 use tokio::time::{sleep, timeout};
 
 use super::{cluster::*, rig::*};
-use crate::{Admission::*, Error, FORMAT_LEVEL, Verdict};
+use crate::{Admission::*, Candidate, Error, FORMAT_LEVEL, Verdict};
 
 const TEXT: &str = "born 1971-03-09";
 
@@ -36,9 +36,16 @@ async fn upgrade(node: &mut Node) {
 #[tokio::test(start_paused = true)]
 async fn level_rises_once_every_member_knows_it_and_takes_the_text_out_of_rejections() {
     let mut nodes = of_level_1(3).await;
+    for node in &mut nodes {
+        node.hooks.rules = vec![Arc::new(|_: &Candidate| Err(format!("no (No such key: {TEXT})")))];
+    }
     resize(&nodes).await;
+    for node in &mut nodes {
+        node.restart().await;
+    }
     let bad = wrap(&event("bad", "parcel", TEXT));
     assert_eq!(nodes[0].chain().submit(bad.clone()).await, Accepted);
+    verdict(&nodes[0].chain(), "bad").await;
     for node in &mut nodes[..2] {
         upgrade(node).await;
     }
@@ -58,7 +65,7 @@ async fn level_rises_once_every_member_knows_it_and_takes_the_text_out_of_reject
         let chain = node.restart().await;
         assert_eq!((chain.status().format_level, node.holds(TEXT)), (2, false));
         assert_eq!(chain.submit(bad.clone()).await, Duplicate);
-        assert_eq!(verdict(&chain, "bad").await, Verdict::Rejected("a bad id".into()));
+        assert_eq!(verdict(&chain, "bad").await, Verdict::Rejected("no".into()));
     }
     nodes[0].crash();
     assert!(matches!(journal(&nodes[0], 1), Err(storage::Error::Newer { found: 2, .. })));

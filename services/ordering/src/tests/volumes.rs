@@ -144,9 +144,9 @@ async fn copy_does_not_make_a_majority_for_a_leader_that_was_deposed() {
 #[tokio::test(start_paused = true)]
 async fn copy_from_before_the_others_joined_does_not_go_on_alone() {
     let mut nodes = nodes(3, false);
-    nodes[0].up().await;
-    let copy = nodes[0].disk.copy();
-    up(&nodes[1..]).await;
+    nodes[0].found_if_first();
+    let copy = nodes[0].disk.snapshot();
+    up(&nodes).await;
     accept(&nodes[0].chain(), &["precious"]).await;
     nodes.iter_mut().for_each(Node::kill);
     nodes[0].disk = copy;
@@ -157,6 +157,19 @@ async fn copy_from_before_the_others_joined_does_not_go_on_alone() {
     up(&nodes[1..]).await;
     within("the copy", chain.ready()).await;
     assert!(agreed(&nodes).await.contains(&"precious".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_chain_acknowledges_nothing_until_most_of_its_replicas_have_joined() {
+    let mut nodes = nodes(3, false);
+    // It answers, and is never let in.
+    nodes[1].known_format_level = 1;
+    let chain = nodes[0].start().await.unwrap();
+    nodes[1].start().await.unwrap();
+    sleep(A_WHILE).await;
+    assert_eq!(chain.submit(entry("early")).await, Unavailable);
+    assert!(chain.status().reason.contains("once most of its replicas have joined"));
+    accept(&nodes[2].up().await, &["a"]).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -46,11 +46,12 @@ impl Disk for RealDisk {
     fn inode(&self, path: &Path) -> io::Result<Inode> {
         let metadata = fs::metadata(path)?;
         let created = metadata.created().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
-        let changed = Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
+        let nanos = |seconds, nanos| Duration::new(seconds as u64, nanos as u32).as_nanos() as u64;
         Ok(Inode {
             number: metadata.ino(),
             created_nanos: created.unwrap_or_default().as_nanos() as u64,
-            changed_nanos: changed.as_nanos() as u64,
+            modified_nanos: nanos(metadata.mtime(), metadata.mtime_nsec()),
+            changed_nanos: nanos(metadata.ctime(), metadata.ctime_nsec()),
         })
     }
 

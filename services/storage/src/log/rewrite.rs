@@ -7,14 +7,15 @@ use super::{
     frame::Header,
     segment::{self, Active},
 };
-use crate::{Format, Result, disk::Access};
+use crate::{Error, Format, Result, disk::Access};
 
 impl Log {
     /// Durably replaces each record for which `change` gives another. Numbers stay as they are.
+    /// For a damaged record `change` gets `None`, and the record becomes empty unless it gives another.
     ///
     /// A segment is replaced in one step, so a crash leaves some segments changed and the others as
-    /// they were. Nobody may be reading the log.
-    pub fn rewrite(&mut self, change: impl Fn(&Bytes) -> Option<Vec<u8>>) -> Result<()> {
+    /// they were. Readers get each record in its old or its new form.
+    pub fn rewrite(&mut self, change: impl Fn(Option<&Bytes>) -> Option<Vec<u8>>) -> Result<()> {
         self.sync()?;
         let mut firsts = self.reader.0.segments.read().closed.clone();
         let (newest, end) = self.reader.0.active(|active| (active.first, active.next()));
@@ -22,10 +23,13 @@ impl Log {
         for (place, &[first, end]) in firsts.array_windows().enumerate() {
             let (mut records, mut is_changed) = (Vec::new(), false);
             for number in first..end {
-                let old = self.reader.read(number)?.unwrap_or_default();
-                let new = change(&old);
-                is_changed |= new.is_some();
-                records.push(new.map_or(old, Bytes::from));
+                let old = match self.reader.read(number) {
+                    Err(Error::Corrupt { .. }) => None,
+                    read => read?,
+                };
+                let new = change(old.as_ref());
+                is_changed |= new.is_some() || old.is_none();
+                records.push(new.map(Bytes::from).or(old).unwrap_or_default());
             }
             if is_changed {
                 self.replace_segment(first, &records, place + 2 < firsts.len())?;

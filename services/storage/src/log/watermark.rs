@@ -41,6 +41,13 @@ impl Watermark {
         Ok(Self { file: directory.open(FILE, Access::Write)?.into(), end, is_unsynced: false })
     }
 
+    /// Whether something other than a write has changed the file since it was last raised. A write
+    /// moves both of a file's times alike. A program that puts a copy back sets one of them back.
+    pub(super) fn was_overwritten(&self, directory: &Directory) -> Result<bool> {
+        let inode = directory.inode(FILE)?.unwrap_or_default();
+        Ok(self.end > 0 && inode.changed_nanos != inode.modified_nanos)
+    }
+
     pub(super) fn raise(&mut self, end: u64) {
         // The records are safe without it, and the next sync tries again.
         if end > self.end && self.write(end).is_ok() {

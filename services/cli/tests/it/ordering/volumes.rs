@@ -64,17 +64,35 @@ async fn peers_that_have_lost_every_volume_stay_unready_and_say_why() {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Copied {
+    WhileStopped,
+    WhileRunning,
+}
+
 /// The second and third of three replicas, running. The first, which is stopped, is the only one that
 /// has the event `precious`, because an old copy has been written over the third one's files.
-async fn after_an_old_copy(root: &Path) -> (Vec<Replica>, [Process; 2]) {
+async fn after_an_old_copy(root: &Path, copied: Copied) -> (Vec<Replica>, [Process; 2]) {
     let replicas = Replica::cluster(root, 3);
     let mut processes: Vec<_> = replicas.iter().map(Replica::start).collect();
     join_all(replicas.iter().map(Replica::ready)).await;
-    assert!(processes[2].terminate().await.success());
+    replicas[0].acknowledge("early").await;
+    replicas[2].verdict("early").await;
+    if copied == Copied::WhileStopped {
+        assert!(processes[2].terminate().await.success());
+    }
     copy(&replicas[2].volume(), &root.join("copy")).await;
+    // The second sees no later start of the third, so only the files can tell.
     processes[1].kill().await;
-    // The second sees no later start of the third, so only the inodes can tell.
-    processes[2] = replicas[2].start();
+    match copied {
+        Copied::WhileStopped => processes[2] = replicas[2].start(),
+        // These have not changed since, so `rsync` would leave them alone.
+        Copied::WhileRunning => {
+            for name in ["marker-0", "marker-1"] {
+                let _ = fs::remove_file(root.join("copy/journal").join(name));
+            }
+        }
+    }
     replicas[0].acknowledge("precious").await;
     processes[0].kill().await;
     processes[2].kill().await;
@@ -87,7 +105,7 @@ async fn after_an_old_copy(root: &Path) -> (Vec<Replica>, [Process; 2]) {
 #[tokio::test]
 async fn an_acknowledged_event_survives_an_old_copy_of_a_volume() {
     let root = tempfile::tempdir().unwrap();
-    let (replicas, _running) = after_an_old_copy(root.path()).await;
+    let (replicas, _running) = after_an_old_copy(root.path(), Copied::WhileStopped).await;
     let _first = replicas[0].start();
     for replica in &replicas {
         replica.ready().await;
@@ -99,7 +117,7 @@ async fn an_acknowledged_event_survives_an_old_copy_of_a_volume() {
 #[tokio::test]
 async fn an_administrator_goes_on_without_the_replica_that_the_chain_waits_for() {
     let root = tempfile::tempdir().unwrap();
-    let (replicas, _running) = after_an_old_copy(root.path()).await;
+    let (replicas, _running) = after_an_old_copy(root.path(), Copied::WhileRunning).await;
     let accepted = async || replicas[1].run(&["chain", "accept-loss"]).await.status.success();
     eventually("the choice", async || accepted().await.then_some(())).await;
     replicas[1].acknowledge("later").await;
