@@ -10,6 +10,10 @@ info:
     If the server has API keys, a request needs one in `X-API-Key` with one of the scopes that its
     operation lists, or with `all`. An unknown path gets 404 and `{"detail": "Not Found"}`, and a
     wrong method 405. Answers may gain fields.
+
+    A query parameter or a body field that is not listed here gets 422, and so does one that is
+    repeated with another value, unless it is an array. A server without API keys answers 403 to
+    another site's web page and, on loopback without TLS, to a `Host` other than this machine.
 tags:
   - {name: events, description: Submitting events and following them}
   - {name: chains, description: Chains and their blocks}
@@ -48,15 +52,16 @@ paths:
         <<: &submissionErrors
           <<: &chainErrors
             <<: &keyErrors
+              <<: &anyErrors
+                "403": {$ref: "#/components/responses/Forbidden"}
+                "422": {$ref: "#/components/responses/Invalid"}
               "401": {$ref: "#/components/responses/Unauthorised"}
-              "403": {$ref: "#/components/responses/Forbidden"}
               "429": {$ref: "#/components/responses/TooManyRequests"}
             "400": {$ref: "#/components/responses/BadName"}
             "404": {$ref: "#/components/responses/NotFound"}
           "408": {$ref: "#/components/responses/TooSlow"}
           "409": {$ref: "#/components/responses/Conflict"}
           "413": {$ref: "#/components/responses/TooLarge"}
-          "422": &invalid {$ref: "#/components/responses/Invalid"}
           "503": {$ref: "#/components/responses/SendAgain"}
 
   /api/ledger/chains/{chain}/events/bulk:
@@ -116,7 +121,6 @@ paths:
         "202": {$ref: "#/components/responses/Unfinished"}
         <<: &readErrors
           <<: *chainErrors
-          "422": *invalid
           "503": &unavailable {$ref: "#/components/responses/Unavailable"}
 
   /api/ledger/chains/{chain}/outcomes:
@@ -167,8 +171,9 @@ paths:
         - {name: cursor, in: query, description: "Start after this id or, for `now`, after the newest event.", schema: *string}
         - {name: Last-Event-ID, in: header, description: "As `cursor`, which it overrides.", schema: *string}
         - {name: from_block, in: query, description: "Without a cursor, start with this block.", schema: {type: integer, minimum: 0, default: 0}}
-        - {name: entity_prefix, in: query, schema: *string}
-        - {name: event_type, in: query, schema: *string}
+        - {name: entity_id, in: query, description: Only these entities., schema: &strings {type: array, items: *string}}
+        - {name: entity_prefix, in: query, description: Only entities that start with one of these., schema: *strings}
+        - {name: event_type, in: query, description: Only these types., schema: *strings}
         - name: wait
           in: query
           description: With `ordered`, the Committer is not asked, and every event has that status.
@@ -181,7 +186,7 @@ paths:
       responses:
         "200": {description: The stream., content: {text/event-stream: {}}}
         "409":
-          description: The cursor's block is not on this chain.
+          description: The cursor's block is not on this chain. After a restore, `cursor` is where the histories part.
           content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
         <<: *readErrors
 
@@ -219,6 +224,11 @@ paths:
         - {name: chain_name, in: query, description: Look in this chain alone., schema: *string}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
         - &cursor {name: cursor, in: query, description: "The last page's `next_cursor`.", schema: *string}
+        - &resolveCid
+          name: resolve_cid
+          in: query
+          description: For HieraChain's SDK. With either value, off-chain data is given as its reference.
+          schema: {type: boolean}
       responses:
         "200":
           description: A page of events.
@@ -249,7 +259,7 @@ paths:
       security: *chains
       parameters:
         - *chain
-        - {name: chain_type, in: query, description: It has no effect., schema: *string}
+        - {name: chain_type, in: query, description: There is one type of chain., schema: {type: string, enum: [generic]}}
       responses:
         "200":
           description: It exists already.
@@ -266,7 +276,7 @@ paths:
     get:
       operationId: getStats
       tags: [chains]
-      summary: A chain's counts and state
+      summary: A chain's counts and state, and its Committer's lag
       security: *chains
       parameters: [*chain]
       responses:
@@ -287,6 +297,7 @@ paths:
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 10}}
         - {name: offset, in: query, schema: {type: integer, minimum: 0, default: 0}}
         - &raw {$ref: "#/components/parameters/raw"}
+        - *resolveCid
       responses:
         "200":
           description: A page of blocks.
@@ -303,6 +314,7 @@ paths:
         - *chain
         - {name: block, in: path, required: true, description: Its index or its hash., schema: *string}
         - *raw
+        - *resolveCid
       responses:
         "200":
           description: The block.
@@ -451,6 +463,7 @@ paths:
             schema:
               type: object
               required: [sub_chain_name, genesis, block]
+              additionalProperties: false
               properties:
                 sub_chain_name: *string
                 genesis: {type: string, contentEncoding: base64, description: Its block 0.}
@@ -518,6 +531,7 @@ paths:
         "200":
           description: "`status` is `healthy`."
           content: &health {application/json: {schema: {$ref: "#/components/schemas/Health"}}}
+        <<: *anyErrors
 
   /health:
     get:
@@ -531,9 +545,15 @@ paths:
       operationId: ready
       tags: [server]
       summary: Whether every chain takes events
+      parameters:
+        - name: committers
+          in: query
+          description: With true, a Committer that is stalled or out of reach also gives 503.
+          schema: {type: boolean, default: false}
       responses:
         "200": {description: "`status` is `ready`.", content: *health}
         "503": {description: "`status` is `not_ready`, as in a lockdown.", content: *health}
+        <<: *anyErrors
 
   /api/admin/status:
     get:
@@ -544,6 +564,7 @@ paths:
         "200":
           description: The status.
           content: {application/json: {schema: {$ref: "#/components/schemas/NodeStatus"}}}
+        <<: *anyErrors
 
   /openapi.json:
     get:
@@ -552,6 +573,7 @@ paths:
       summary: This document
       responses:
         "200": {description: The document., content: {application/json: {schema: {type: object}}}}
+        <<: *anyErrors
 
   /api/state/namespaces:
     get:
@@ -563,18 +585,26 @@ paths:
         - &stateChain
           name: chain_name
           in: query
-          description: In `selvage dev`, whose state to read.
-          schema: {type: string, default: default}
+          description: |
+            Whose state to read. `selvage dev` has that of each chain, and its first by default. A
+            query service has one chain's, and refuses another name.
+          schema: *string
       responses:
         "200":
           description: Their names.
           content:
             application/json:
-              schema: {type: object, properties: {namespaces: {type: array, items: *string}}}
+              schema:
+                type: object
+                properties:
+                  namespaces: *strings
+                  <<: &asOf
+                    chain: {type: [string, "null"], description: Whose state this is. Null until block 0 is committed.}
+                    height: {type: [integer, "null"], description: The answer reflects at least this many blocks.}
         <<: &stateErrors
           <<: *keyErrors
           "404": {$ref: "#/components/responses/NotFound"}
-          "422": *invalid
+          "409": {description: The service holds another chain's state., content: *error}
           "503": *unavailable
 
   /api/state/namespaces/{namespace}/keys/{key}:
@@ -596,7 +626,7 @@ paths:
         - *stateChain
       responses:
         "200":
-          description: The row.
+          description: The row, with `chain` and `height`. A 404 has those too.
           content: {application/json: {schema: {$ref: "#/components/schemas/Row"}}}
         <<: *stateErrors
 
@@ -624,6 +654,7 @@ paths:
                 properties:
                   rows: {type: array, items: {$ref: "#/components/schemas/Row"}}
                   next_cursor: &nextCursor {type: [string, "null"], description: Null on the last page.}
+                  <<: *asOf
         <<: *stateErrors
 
   /api/state/transactions/{tx_id}:
@@ -647,6 +678,7 @@ paths:
                   status_code: &integer {type: integer}
                   block: *integer
                   index: *integer
+                  <<: *asOf
         <<: *stateErrors
 
 components:
@@ -703,8 +735,8 @@ components:
       content: *outcome
     BadName: {description: The chain's name is not allowed., content: *error}
     Unauthorised: {description: "The API key is missing, unknown or expired.", content: *error}
-    Forbidden: {description: "The key lacks the scope, or the signer is not trusted.", content: *error}
-    NotFound: {description: "There is no such chain, block, event or key.", content: *error}
+    Forbidden: {description: "The key lacks the scope, the signer is not trusted, or a server without keys refuses the origin or the host.", content: *error}
+    NotFound: {description: "There is no such chain, block, event or key. To a key without the scope `chains`, other parties' events are missing.", content: *error}
     TooSlow: {description: The body took over 30 seconds., content: *error}
     Conflict: {description: "The id belongs to other content or another party, or the nonce is used.", content: *error}
     TooLarge: {description: The body is over its limit., content: *error}
@@ -896,7 +928,12 @@ components:
       required: [error, message, status_code]
       properties:
         results: *results
-        <<: *errorFields
+        cursor: {type: string, description: "For a feed, where the histories part at the latest restore that lost the cursor's block."}
+        restores:
+          type: array
+          description: For a feed, each restore that may have lost that block, oldest first.
+          items: {type: object, properties: {cursor: *string, timestamp: *number}}
+        <<: [*errorFields, *asOf]
 
     Violation:
       type: object
@@ -946,7 +983,8 @@ components:
 
     Stats:
       type: object
-      required: [chain_name, total_blocks, total_events, proof_count, registered_sub_chains, state]
+      required: [chain_name, total_blocks, total_events, proof_count, registered_sub_chains, state,
+        reason, format_level, committer]
       properties:
         chain_name: *string
         total_blocks: *integer
@@ -954,6 +992,20 @@ components:
         proof_count: {type: [integer, "null"], description: "Its anchors. Null for none, except on `main_chain`."}
         registered_sub_chains: {type: [integer, "null"], description: "Null except on `main_chain`."}
         state: *state
+        reason: {type: [string, "null"], description: Why this replica is not active.}
+        format_level: {type: [integer, "null"], description: Null while the replica's files are closed.}
+        committer:
+          type: [object, "null"]
+          description: Null if the settings name no Committer. Its numbers are null if it is out of reach.
+          required: [state, height, lag_blocks, lag_seconds]
+          properties:
+            state:
+              type: string
+              enum: [current, behind, stalled, unreachable]
+              description: "`behind`: `lag_seconds` is 5 or more, or its sidecar is not ready. `stalled`: it has also committed nothing for 2 seconds."
+            height: {type: [integer, "null"], description: How many blocks it has committed.}
+            lag_blocks: {type: [integer, "null"], description: How many more the chain has.}
+            lag_seconds: {type: [number, "null"], description: How long ago the oldest of those was sealed.}
 
     Done:
       type: object
@@ -1071,6 +1123,7 @@ components:
         version: *integer
         value: {description: A value that is JSON is embedded as it is.}
         value_encoding: {type: string, enum: [json, text, hex]}
+        <<: *asOf
 
     Health:
       type: object
@@ -1079,6 +1132,10 @@ components:
         status: {type: string, enum: [healthy, ready, not_ready]}
         timestamp: *number
         message: *string
+        committers:
+          type: [string, "null"]
+          enum: [current, behind, stalled, unreachable, null]
+          description: For readiness, the worst state among the chains' Committers.
 
     NodeStatus:
       type: object

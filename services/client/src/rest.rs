@@ -20,6 +20,7 @@ mod feed;
 mod links;
 mod proofs;
 mod reads;
+mod status;
 mod types;
 
 use std::{net::IpAddr, time::Duration};
@@ -28,11 +29,12 @@ use bytes::Bytes;
 pub use dry_run::DryRun;
 pub use feed::{Feed, FeedEvent, FeedQuery};
 pub use links::*;
-pub use reads::{Outcomes, StatePage, StateRow};
+pub use reads::{AsOf, Outcomes, StatePage, StateRow};
 use reqwest::{Method, RequestBuilder, Url, header::HeaderValue, redirect};
 use selvage_config::Tls;
 use selvage_runtime::{api::KEY_HEADER, tls};
 use serde::{Serialize, de::DeserializeOwned};
+pub use status::{ChainStatus, CommitterState, CommitterStatus};
 pub use types::*;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -92,6 +94,18 @@ impl Error {
     pub fn status(&self) -> Option<u16> {
         let Self::Refused(refusal) = self else { return None };
         Some(refusal.status_code)
+    }
+
+    /// If a feed's cursor was lost in a restore: the cursor at which the two histories part.
+    pub fn parted_at(&self) -> Option<&str> {
+        let Self::Refused(refusal) = self else { return None };
+        refusal.other.get("cursor")?.as_str()
+    }
+
+    /// If a key is not found: the state that lacks it.
+    pub fn as_of(&self) -> Option<AsOf> {
+        let Self::Refused(refusal) = self else { return None };
+        serde_json::from_value(refusal.other.clone().into()).ok()
     }
 
     /// Whether the same call may succeed later.
@@ -171,9 +185,7 @@ impl Client {
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         let mut segments = url.path_segments_mut().expect("an HTTP URL has a path");
-        // No chain or namespace can be called `~`, so this never names another one.
-        let path_alone = path.iter().map(|it| if fits_path(it) { it } else { "~" });
-        segments.pop_if_empty().push("api").extend(path_alone);
+        segments.pop_if_empty().push("api").extend(path.iter().copied().map(in_path));
         drop(segments);
         if let Some(id) = path.iter().rfind(|it| !fits_path(it)) {
             url.query_pairs_mut().append_pair("id", id);
@@ -271,7 +283,7 @@ impl Chain {
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
-        let chain: &[&str] = &["ledger", "chains", &self.name];
+        let chain: &[&str] = &["ledger", "chains", in_path(&self.name)];
         self.client.request(method, &[chain, path].concat())
     }
 }
@@ -280,6 +292,11 @@ impl Chain {
 /// ends from it too.
 fn fits_path(segment: &str) -> bool {
     !matches!(segment, "." | "..") && !segment.contains(['\t', '\n', '\r'])
+}
+
+/// No chain or namespace can be called `~`, so this never names another one.
+fn in_path(segment: &str) -> &str {
+    if fits_path(segment) { segment } else { "~" }
 }
 
 async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {

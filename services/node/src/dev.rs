@@ -191,7 +191,7 @@ impl Committers {
         }
 
         self.api.set_committer(&name, &Client::to([sidecar.endpoint()]));
-        let routes = api::with_json_fallbacks(selvage_query::router(store));
+        let routes = api::with_json_fallbacks(selvage_query::router(store, Some(&name)));
         self.queries.lock().insert(name.clone(), routes);
         let this = Arc::clone(self);
         self.tasks.spawn(async move {

@@ -101,7 +101,7 @@ impl Ordering {
     pub(crate) async fn serve(self, ledger: Option<Ledger>, stop: CancellationToken) {
         let readiness = self.grpc.readiness();
         tokio::join!(
-            self.rest.serve_http(self.api.router(&self.keys, ledger), stop.clone()),
+            self.rest.serve_api(self.api.router(&self.keys, ledger), &self.keys, stop.clone()),
             stop.run_until_cancelled(self.api.keep_anchored()),
             self.host.serve(self.grpc, stop.clone()),
             metrics::serve(self.monitoring, readiness, stop.clone()),

@@ -3,28 +3,54 @@
 //! Keys and values are bytes. Each is shown in the most readable encoding that loses nothing, and
 //! the answer names that encoding. With `encoding=hex`, keys are given in hex, and all is shown so.
 
-use axum::{Json, Router, extract::State, http::StatusCode, middleware::from_fn, routing::get};
+use axum::{Json, Router, http::StatusCode, middleware::from_fn, routing::get};
 use selvage_runtime::{
     Causes,
-    api::{self, Path, Query, Violation, budget},
+    api::{self, Input, Path, Query, Violation, budget},
 };
-use selvage_state::{Error, Reader, Row, Store};
+use selvage_state::{Error, Row, Store};
 use serde::Serialize;
 use serde_json::value::RawValue;
+
+use crate::source::{AsOf, Asked, Source};
 
 const PAGE_ROWS: u64 = 100;
 const PAGE_ROWS_MAX: u64 = 1000;
 
-type Answer<T> = Result<Json<T>, api::Error>;
+/// Each path with what it takes, in the order of the handlers in [`router`].
+pub const ROUTES: [(&str, Input); 4] = [
+    ("/api/state/namespaces", Input::query(&["chain_name"])),
+    (
+        "/api/state/namespaces/{namespace}/keys",
+        Input::query(&["prefix", "limit", "cursor", "encoding", "chain_name"]),
+    ),
+    (
+        "/api/state/namespaces/{namespace}/keys/{*key}",
+        Input::query(&["id", "encoding", "chain_name"]),
+    ),
+    ("/api/state/transactions/{*tx_id}", Input::query(&["id", "chain_name"])),
+];
 
-/// The routes under `/api/state`. They check no API key: the caller adds that.
-pub fn router(store: Store) -> Router {
-    Router::new()
-        .route("/api/state/namespaces", get(namespaces))
-        .route("/api/state/namespaces/{namespace}/keys", get(list).layer(from_fn(budget::page)))
-        .route("/api/state/namespaces/{namespace}/keys/{*key}", get(row))
-        .route("/api/state/transactions/{*id}", get(transaction))
-        .with_state(store.latest())
+/// What was found, and in which state.
+#[derive(Serialize)]
+struct Found<T> {
+    #[serde(flatten)]
+    it: T,
+    #[serde(flatten)]
+    as_of: AsOf,
+}
+
+type Answer<T> = Result<Json<Found<T>>, api::Error>;
+
+/// The routes under `/api/state`. They check no API key: the caller adds that. Without the name of
+/// the store's `chain`, they go by the channel id in its state.
+pub fn router(store: Store, chain: Option<&str>) -> Router {
+    let handlers: [_; ROUTES.len()] =
+        [get(namespaces), get(list).layer(from_fn(budget::page)), get(row), get(transaction)];
+    let add = |router: Router<_>, ((path, input), handlers): ((_, Input), _)| {
+        router.route(path, input.guard(handlers))
+    };
+    ROUTES.into_iter().zip(handlers).fold(Router::new(), add).with_state(Source::new(store, chain))
 }
 
 #[derive(Serialize)]
@@ -32,12 +58,13 @@ struct Namespaces {
     namespaces: Vec<String>,
 }
 
-async fn namespaces(State(reader): State<Reader>) -> Answer<Namespaces> {
-    Ok(Json(Namespaces { namespaces: reader.namespaces().await.map_err(refusal)? }))
+async fn namespaces(Asked { reader, as_of }: Asked) -> Answer<Namespaces> {
+    let namespaces = reader.namespaces().await.map_err(refusal)?;
+    Ok(Json(Found { it: Namespaces { namespaces }, as_of }))
 }
 
 async fn row(
-    State(reader): State<Reader>,
+    Asked { reader, as_of }: Asked,
     Path((namespace, key)): Path<(String, String)>,
     query: Query,
 ) -> Answer<ShownRow> {
@@ -46,10 +73,9 @@ async fn row(
     let Some(bytes) = style.key(&key) else {
         return Err(Violation::new("value_error", ["path", "key"], "Input should be hex").into());
     };
-    let row = reader.rows(&namespace, &[bytes]).await.map_err(refusal)?.pop().flatten();
-    let row =
-        row.ok_or_else(|| not_found(format!("namespace {namespace:?} has no key {key:?}")))?;
-    Ok(Json(style.row(&row)))
+    let mut rows = reader.rows(&namespace, &[bytes]).await.map_err(|it| as_of.refusal(it))?;
+    let missing = || as_of.lacks(&format!("namespace {namespace:?} has no key {key:?}"));
+    Ok(Json(Found { it: style.row(&rows.pop().flatten().ok_or_else(missing)?), as_of }))
 }
 
 #[derive(Serialize)]
@@ -60,7 +86,7 @@ struct Listing {
 }
 
 async fn list(
-    State(reader): State<Reader>,
+    Asked { reader, as_of }: Asked,
     Path(namespace): Path<String>,
     query: Query,
 ) -> Answer<Listing> {
@@ -72,11 +98,12 @@ async fn list(
     let limit = query.number("limit", 1..=PAGE_ROWS_MAX)?.unwrap_or(PAGE_ROWS);
 
     let page = reader.list(&namespace, &prefix, after.as_deref(), limit as usize).await;
-    let page = page.map_err(refusal)?;
-    Ok(Json(Listing {
+    let page = page.map_err(|error| as_of.refusal(error))?;
+    let it = Listing {
         rows: page.rows.iter().map(|row| style.row(row)).collect(),
         next_cursor: page.rows.last().filter(|_| page.more).map(|last| hex::encode(&last.key)),
-    }))
+    };
+    Ok(Json(Found { it, as_of }))
 }
 
 #[derive(Serialize)]
@@ -89,30 +116,27 @@ struct Transaction {
 }
 
 async fn transaction(
-    State(reader): State<Reader>,
+    Asked { reader, as_of }: Asked,
     Path(id): Path<String>,
     query: Query,
 ) -> Answer<Transaction> {
     let id = query.text("id").map_or(id, Into::into);
     let outcome = reader.statuses(&[&id]).await.map_err(refusal)?.pop().flatten();
-    let outcome = outcome.ok_or_else(|| not_found(format!("transaction {id:?} has no status")))?;
-    Ok(Json(Transaction {
+    let outcome =
+        outcome.ok_or_else(|| as_of.lacks(&format!("transaction {id:?} has no status")))?;
+    let it = Transaction {
         tx_id: id,
         status: outcome.status.name(),
         status_code: outcome.status.0,
         block: outcome.height.block,
         index: outcome.height.index,
-    }))
-}
-
-fn not_found(message: String) -> api::Error {
-    api::Error::new(StatusCode::NOT_FOUND, message)
+    };
+    Ok(Json(Found { it, as_of }))
 }
 
 /// The causes can name hosts and roles, so they go to the log alone.
-fn refusal(error: Error) -> api::Error {
+pub(crate) fn refusal(error: Error) -> api::Error {
     let status = match error {
-        Error::UnknownNamespace(_) => StatusCode::NOT_FOUND,
         _ if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
         _ => {
             tracing::error!("cannot read state: {}", Causes(&error));
@@ -159,9 +183,7 @@ enum Style {
 
 impl Style {
     fn asked(query: &Query) -> Result<Self, api::Error> {
-        let hex =
-            query.parse("encoding", || "'hex'".into(), |text| (text == "hex").then_some(Self::Hex));
-        Ok(hex?.unwrap_or(Self::Readable))
+        Ok(query.choice("encoding", &[("hex", Self::Hex)])?.unwrap_or(Self::Readable))
     }
 
     fn key(self, given: &str) -> Option<Vec<u8>> {

@@ -5,6 +5,7 @@
 mod grpc;
 mod json;
 mod metrics;
+mod source;
 mod views;
 
 use std::{
@@ -13,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-pub use json::router;
+pub use json::{ROUTES, router};
 use selvage_config::{Query, TlsMode};
 use selvage_policy::ChannelConfig;
 use selvage_proto::{committerpb::query_service_server::QueryServiceServer, sized};
@@ -58,8 +59,8 @@ pub async fn serve(
     let rest = bind_rest(&config).await?;
     let serve_rest = async {
         if let Some((listener, keys)) = rest {
-            let router = keys.protect(&[Scope::Chains], router(store.clone()));
-            listener.serve_http(api::with_json_fallbacks(router), stop.clone()).await;
+            let router = keys.protect(&[Scope::Chains], router(store.clone(), None));
+            listener.serve_api(api::with_json_fallbacks(router), &keys, stop.clone()).await;
         }
     };
     let service = Arc::new(grpc::Service::new(&config, store.clone()));

@@ -82,6 +82,12 @@ pub(crate) async fn page(
     .await
 }
 
+/// HieraChain's SDK always sends this parameter. A server without IPFS gives the references to
+/// off-chain data whatever its value, and so does this one.
+pub(crate) fn check_resolve_cid(query: &Query) -> Result<(), Error> {
+    query.flag("resolve_cid").map(drop)
+}
+
 struct View {
     chain: Chain,
     with_raw: bool,
@@ -91,7 +97,8 @@ struct View {
 
 impl View {
     async fn new(chain: Chain, query: &Query, first: Option<&Block>) -> Result<Self, Error> {
-        let with_raw = query.parse("raw", || "true or false".into(), |text| text.parse().ok())?;
+        let with_raw = query.flag("raw")?;
+        check_resolve_cid(query)?;
         let second = match first.and_then(|block| block.header.as_ref()) {
             Some(header) if header.number == 0 => chain.block(1).await.map_err(unavailable)?,
             _ => None,

@@ -1,22 +1,15 @@
 //! Request bodies, within limits of size and time.
 
-use std::time::Duration;
-
 use axum::{
     body::{Body, HttpBody},
     http::{HeaderMap, StatusCode, header::EXPECT},
 };
 use futures_util::StreamExt;
 use selvage_runtime::api::{
-    Error,
+    BODY_TIMEOUT, DISCARDED_BYTES_MAX, Error,
     budget::{REQUESTS, Share},
 };
 use tokio::time::timeout;
-
-const TIMEOUT: Duration = Duration::from_secs(30);
-/// A body that is refused is still read and dropped, up to this size. Most clients look for an
-/// answer only once they have sent everything, and would see a broken pipe in place of the 413.
-const DISCARDED_BYTES_MAX: usize = 32 << 20;
 
 /// The whole body, and its share of memory, to be kept as long as what is made of the body. Its
 /// content type is not examined, so that `curl -d` works.
@@ -55,8 +48,8 @@ pub(crate) async fn read(
         }
         kept
     };
-    timeout(TIMEOUT, read).await.map_err(|_| {
-        let message = format!("The body took over the limit of {} seconds", TIMEOUT.as_secs());
+    timeout(BODY_TIMEOUT, read).await.map_err(|_| {
+        let message = format!("The body took over the limit of {} seconds", BODY_TIMEOUT.as_secs());
         Error::new(StatusCode::REQUEST_TIMEOUT, message)
     })?
 }

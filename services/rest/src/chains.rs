@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
-use selvage_client::rest::{ChainSummary, Done, Stats};
+use selvage_client::rest::{ChainStatus, ChainSummary, Done, Stats};
 use selvage_ordering::{Chain, Phase, is_chain_name};
 use selvage_runtime::{
     Causes,
-    api::{Caller, Error, Path},
+    api::{Caller, Error, Path, Query},
 };
 
-use crate::{Api, Create, MAIN_CHAIN, unavailable};
+use crate::{Api, Create, MAIN_CHAIN, lag, unavailable};
 
 /// Each chain has its own threads and files.
 const CHAINS_MAX: usize = 64;
@@ -34,25 +34,33 @@ pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<ChainSummary>> {
 pub(crate) async fn stats(
     State(api): State<Api>,
     Path(name): Path<String>,
-) -> Result<Json<Stats>, Error> {
+) -> Result<Json<ChainStatus>, Error> {
     let chain = api.chain(&name)?;
-    let (figures, is_main) = (chain.figures(), name == MAIN_CHAIN);
-    Ok(Json(Stats {
+    let committer = api.lag(&chain, lag::FULL_READING).await;
+    let (figures, replica, is_main) = (chain.figures(), chain.status(), name == MAIN_CHAIN);
+    let stats = Stats {
         chain_name: name,
         total_blocks: figures.height,
         total_events: figures.entries,
         proof_count: Some(figures.anchors).filter(|count| is_main || *count > 0),
         registered_sub_chains: is_main.then(|| api.0.host.chains().len() as u64 - 1),
         state: state(&chain).into(),
-    }))
+    };
+    // A replica whose files are closed has no id, and does not know the level.
+    let format_level = (replica.replica_id != 0).then(|| replica.format_level.max(1));
+    let reason = Some(replica.reason).filter(|reason| !reason.is_empty());
+    Ok(Json(ChainStatus::new(stats, reason, format_level, committer)))
 }
 
 pub(crate) async fn create(
     State(api): State<Api>,
     Extension(create): Extension<Option<Create>>,
     Path(name): Path<String>,
+    query: Query,
 ) -> Result<(StatusCode, Json<Done>), Error> {
     check_name(&name)?;
+    // HieraChain's default, and the only type of chain here.
+    query.choice("chain_type", &[("generic", ())])?;
     let exists = api.0.host.chain(&name).is_some();
     let created = match create {
         None if exists => false,

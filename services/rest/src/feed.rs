@@ -3,6 +3,8 @@
 //! Each stream reads the block store at its reader's pace, so a slow reader holds nothing up. A
 //! cursor names a block by its hash too: after a restore that lost blocks, a reader is told so.
 
+mod parting;
+
 use std::{collections::VecDeque, convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use axum::{
@@ -20,7 +22,7 @@ use selvage_event::{Event, json::Json, limits::BULK_EVENTS_MAX};
 use selvage_ledger::{Height, block};
 use selvage_ordering::Chain;
 use selvage_proto::common::Block;
-use selvage_runtime::api::{Caller, Error, Path, Query, Violation};
+use selvage_runtime::api::{self, Caller, Error, Input, Path, Query, Violation};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout},
@@ -37,6 +39,20 @@ const STEP_TIME: Duration = Duration::from_secs(5);
 /// A key is checked when a stream opens, so a revoked one is served for this long at most.
 const KEYED_TIME_MAX: Duration = Duration::from_secs(600);
 
+pub(crate) const INPUT: Input = Input {
+    repeatable: &["entity_id", "entity_prefix", "event_type"],
+    ..Input::query(&[
+        "cursor",
+        "from_block",
+        "entity_id",
+        "entity_prefix",
+        "event_type",
+        "wait",
+        "follow",
+        "timeout",
+    ])
+};
+
 /// A place between entries: in this block, after so many of them.
 #[derive(Clone, Copy, PartialEq)]
 struct Cursor {
@@ -46,16 +62,17 @@ struct Cursor {
     hash: [u8; 4],
 }
 
-#[derive(Clone)]
+/// An event passes if it matches a value of each list that is not empty.
 struct Filter {
-    entity_prefix: String,
-    event_type: Option<String>,
+    entity_ids: Vec<String>,
+    entity_prefixes: Vec<String>,
+    event_types: Vec<String>,
 }
 
 struct Feed {
     chain: Chain,
     committer: Option<Committer>,
-    filter: Filter,
+    filter: Arc<Filter>,
     /// How far the blocks are read.
     read: Cursor,
     /// Events that are read and not yet sent, each with the cursor after it.
@@ -83,7 +100,12 @@ pub(crate) async fn get(
     query: Query,
 ) -> Result<Response, Error> {
     let chain = api.chain(&name)?;
-    let follow = query.parse("follow", || "true or false".into(), |text| text.parse().ok())?;
+    let follow = query.flag("follow")?;
+    let filter = Arc::new(Filter {
+        entity_ids: query.list("entity_id")?,
+        entity_prefixes: query.all("entity_prefix").map(Into::into).collect(),
+        event_types: query.list("event_type")?,
+    });
     let (wait, patience) = (outcome::wait(&query)?, outcome::patience(&query)?);
     let place = places.try_acquire_owned().map_err(|_| {
         let message = format!("This server is at its limit of {FEEDS_MAX} feeds");
@@ -93,10 +115,7 @@ pub(crate) async fn get(
     let start = start(&chain, height, &headers, &query).await?;
     let feed = Feed {
         committer: api.committer(&chain).filter(|_| wait != Some(Wait::Ordered)),
-        filter: Filter {
-            entity_prefix: query.text("entity_prefix").unwrap_or_default().into(),
-            event_type: query.text("event_type").map(Into::into),
-        },
+        filter,
         chain,
         read: start,
         held: VecDeque::new(),
@@ -128,9 +147,9 @@ async fn start(
     headers: &HeaderMap,
     query: &Query,
 ) -> Result<Cursor, Error> {
-    let header = headers.get("last-event-id").filter(|id| !id.is_empty());
+    let header = api::header(headers, "Last-Event-ID")?.filter(|id| !id.is_empty());
     let (text, place) = match header {
-        Some(id) => (Some(id.to_str().unwrap_or_default()), ["header", "Last-Event-ID"]),
+        Some(id) => (Some(id), ["header", "Last-Event-ID"]),
         None => (query.text("cursor"), ["query", "cursor"]),
     };
     let from_block = query.number("from_block", 0..=height)?;
@@ -150,13 +169,7 @@ async fn start(
         (Some(given), Some(end)) if given.hash == end.hash && given.passed <= end.passed => {
             Ok(given)
         }
-        _ => Err(Error::new(
-            StatusCode::CONFLICT,
-            format!(
-                "The cursor's block {number} is not on this chain: it is another chain's, or this \
-                 one was restored without it"
-            ),
-        )),
+        _ => Err(parting::refusal(chain, number).await.unwrap_or_else(unavailable)),
     }
 }
 
@@ -181,7 +194,7 @@ impl Feed {
             let Some(last) = blocks.last().map(Cursor::after) else {
                 return Ok(Step::More(Vec::new()));
             };
-            let (chain, filter, from) = (self.chain.clone(), self.filter.clone(), self.read);
+            let (chain, filter, from) = (self.chain.clone(), Arc::clone(&self.filter), self.read);
             self.held = off_reactor(move || filter.apply(&chain, &blocks, from)).await?;
             self.read = last;
             if self.held.is_empty() {
@@ -239,13 +252,14 @@ impl Filter {
     }
 
     fn passes(&self, event: &Event) -> bool {
-        let has_type = |wanted: &str| {
-            event
-                .parse()
-                .is_ok_and(|it| it.get("event_type").and_then(Json::as_str) == Some(wanted))
+        let has_type = |parsed: Json| {
+            let kind = parsed.get("event_type").and_then(Json::as_str);
+            self.event_types.iter().any(|wanted| kind == Some(wanted))
         };
-        event.entity.starts_with(&self.entity_prefix)
-            && self.event_type.as_deref().is_none_or(has_type)
+        let has_prefix = |prefix: &String| event.entity.starts_with(prefix);
+        (self.entity_ids.is_empty() || self.entity_ids.contains(&event.entity))
+            && (self.entity_prefixes.is_empty() || self.entity_prefixes.iter().any(has_prefix))
+            && (self.event_types.is_empty() || event.parse().is_ok_and(has_type))
     }
 }
 

@@ -14,9 +14,12 @@ mod committer;
 mod cross;
 mod dry_run;
 mod feed;
+mod head;
 mod intake;
+mod lag;
 mod outcome;
 mod receipt;
+mod routes;
 mod server;
 mod spans;
 mod submit;
@@ -27,26 +30,24 @@ mod trace;
 use std::{
     collections::HashMap,
     sync::{Arc, LazyLock, OnceLock},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub use anchor::Parent;
 use axum::{
-    BoxError, Extension, Router,
-    extract::State,
+    BoxError, Router,
     http::{Extensions, StatusCode},
-    middleware::from_fn,
-    routing::{MethodRouter, get, post},
 };
 pub use certify::{CertificationError, Certifier};
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
+use selvage_client::rest::CommitterStatus;
 use selvage_event::Owner;
 use selvage_ordering::{Asker, Chain, Host, Unavailable};
-use selvage_runtime::api::{self, Caller, Error, Keys, Path, Scope, budget};
+use selvage_runtime::api::{self, Caller, Error, Keys, Scope};
 use tokio::{runtime::Handle, sync::Semaphore};
 
-use crate::committer::Committer;
+use crate::{committer::Committer, lag::Gauge};
 
 /// The chain to which others are anchored, in a process that has several.
 pub const MAIN_CHAIN: &str = "main_chain";
@@ -59,6 +60,7 @@ struct Shared {
     host: Host,
     certifier: Arc<Certifier>,
     committers: RwLock<HashMap<String, Committer>>,
+    gauges: RwLock<HashMap<String, Gauge>>,
     parent: OnceLock<Parent>,
     bulk_turns: Semaphore,
     started: Instant,
@@ -82,6 +84,7 @@ impl Api {
             host,
             certifier,
             committers: RwLock::default(),
+            gauges: RwLock::default(),
             parent: OnceLock::new(),
             bulk_turns: Semaphore::new(submit::BULKS_MAX),
             started: Instant::now(),
@@ -92,6 +95,7 @@ impl Api {
     /// one. It need not be running yet.
     pub fn set_committer(&self, chain: &str, sidecar: &selvage_config::Client) {
         self.0.committers.write().extend(Committer::dial(sidecar).map(|to| (chain.into(), to)));
+        self.0.gauges.write().extend(Gauge::dial(sidecar).map(|to| (chain.into(), to)));
     }
 
     /// Makes `parent` the chain that the others are anchored on. Only once.
@@ -103,8 +107,8 @@ impl Api {
     pub fn router(&self, keys: &Keys, ledger: Option<Ledger>) -> Router {
         let (create, state) = ledger.map(|ledger| (ledger.create, ledger.state)).unzip();
         let mut router = Router::new();
-        for (path, scopes, handlers) in routes(create, state.is_some()) {
-            let route = Router::new().route(path, handlers);
+        for (path, scopes, input, handlers) in routes::all(create, state.is_some()) {
+            let route = Router::new().route(&path, input.guard(handlers));
             router =
                 router.merge(if scopes.is_empty() { route } else { keys.protect(scopes, route) });
         }
@@ -127,65 +131,15 @@ impl Api {
         Ok(chain.for_asker(Asker { owner, sees_only_own: !caller.reads_all }))
     }
 
+    /// The status of the chain's Committer, if it has one.
+    async fn lag(&self, chain: &Chain, patience: Duration) -> Option<CommitterStatus> {
+        let gauge = self.0.gauges.read().get(chain.name()).cloned()?;
+        Some(gauge.read(chain, patience).await)
+    }
+
     fn committer(&self, chain: &Chain) -> Option<Committer> {
         self.0.committers.read().get(chain.name()).cloned()
     }
-}
-
-/// Each path, the scopes of which a key needs one (none: no key), and its handlers.
-fn routes(
-    create: Option<Create>,
-    with_state: bool,
-) -> Vec<(&'static str, &'static [Scope], MethodRouter<Api>)> {
-    use Scope::{Admin, Chains, Events, Proofs};
-    let create = post(chains::create).layer(Extension(create));
-    let feeds = Extension(Arc::new(Semaphore::new(feed::FEEDS_MAX)));
-    let page = || from_fn(budget::page);
-    let openapi = server::openapi(with_state);
-    let outcome_of_bulk = async |api: State<Api>, Path(chain): Path<String>, query, extensions| {
-        outcome::get(api, Path((chain, "bulk".into())), query, extensions).await
-    };
-    vec![
-        ("/health", &[], get(server::health)),
-        ("/openapi.json", &[], get(openapi)),
-        ("/api/admin/status", &[], get(server::status)),
-        ("/api/admin/chains/{chain}/secure-events", &[Chains], post(submit::signed)),
-        ("/api/ledger/health", &[], get(server::health)),
-        ("/api/ledger/ready", &[], get(server::ready)),
-        ("/api/ledger/chains", &[Chains], get(chains::list)),
-        ("/api/ledger/chains/{chain}/create", &[Chains], create),
-        ("/api/ledger/chains/{chain}/stats", &[Chains], get(chains::stats)),
-        ("/api/ledger/chains/{chain}/flush", &[Admin], post(chains::flush)),
-        ("/api/ledger/chains/{chain}/lockdown", &[Admin], post(chains::lockdown)),
-        ("/api/ledger/chains/{chain}/resume", &[Admin], post(chains::resume)),
-        ("/api/ledger/chains/{chain}/accept-loss", &[Admin], post(chains::accept_loss)),
-        ("/api/ledger/chains/{chain}/backup/state", &[Admin], get(backup::state).layer(page())),
-        ("/api/ledger/chains/{chain}/backup/records", &[Admin], get(backup::records).layer(page())),
-        ("/api/ledger/chains/{chain}/events", &[Events], post(submit::one)),
-        ("/api/ledger/chains/{chain}/events/bulk", &[Events], post(submit::bulk)),
-        // `bulk` is also an id that a client may choose.
-        ("/api/ledger/chains/{chain}/events/bulk", &[Events, Chains], get(outcome_of_bulk)),
-        ("/api/ledger/chains/{chain}/events/{event_id}", &[Events, Chains], get(outcome::get)),
-        (
-            "/api/ledger/chains/{chain}/events/{event_id}/receipt",
-            &[Events, Chains],
-            get(receipt::get),
-        ),
-        ("/api/ledger/chains/{chain}/outcomes", &[Events, Chains], post(outcome::many)),
-        ("/api/ledger/chains/{chain}/feed", &[Chains], get(feed::get).layer(feeds)),
-        ("/api/ledger/chains/{chain}/submit-proof", &[Proofs], post(anchor::submit_proof)),
-        ("/api/ledger/chains/{chain}/anchors", &[Proofs], post(anchor::post)),
-        ("/api/ledger/chains/{chain}/cross-chain", &[Events], post(cross::post)),
-        (
-            "/api/ledger/chains/{chain}/cross-chain/{transaction_id}",
-            &[Events, Chains],
-            get(cross::get),
-        ),
-        ("/api/ledger/chains/{chain}/genesis", &[Chains], get(blocks::genesis)),
-        ("/api/ledger/chains/{chain}/blocks", &[Chains], get(blocks::page).layer(page())),
-        ("/api/ledger/chains/{chain}/blocks/{block}", &[Chains], get(blocks::one).layer(page())),
-        ("/api/ledger/entities/{entity_id}/trace", &[Chains], get(trace::get).layer(page())),
-    ]
 }
 
 /// A page ends with the item that takes it past this many stored bytes.

@@ -8,10 +8,12 @@ use axum::{
     extract::State,
     http::{HeaderName, StatusCode, header::CONTENT_TYPE},
 };
+use futures_util::future::join_all;
 use selvage_ordering::Phase;
+use selvage_runtime::api::{Error, Query};
 use serde_json::{Value, json};
 
-use crate::{Api, MAIN_CHAIN, chains::state};
+use crate::{Api, MAIN_CHAIN, chains::state, lag};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -20,16 +22,35 @@ pub(crate) async fn health() -> Json<Value> {
 }
 
 /// Ready means that every chain takes events, so a lockdown is not ready. Probes use `/readyz`.
-pub(crate) async fn ready(State(api): State<Api>) -> (StatusCode, Json<Value>) {
-    let timestamp = now().as_secs_f64();
-    match api.0.host.chains().iter().find(|chain| chain.phase() != Phase::Active) {
-        None => (StatusCode::OK, Json(json!({"status": "ready", "timestamp": timestamp}))),
-        Some(chain) => {
-            let message = format!("A chain is in the state '{}'", state(chain));
-            let body = json!({"status": "not_ready", "timestamp": timestamp, "message": message});
-            (StatusCode::SERVICE_UNAVAILABLE, Json(body))
-        }
+///
+/// Events are taken and kept while a Committer is down, so by default that is reported and does not
+/// take the server out of service.
+pub(crate) async fn ready(
+    State(api): State<Api>,
+    query: Query,
+) -> Result<(StatusCode, Json<Value>), Error> {
+    /// Less than the second that a load balancer commonly gives a check.
+    const GLANCE: Duration = Duration::from_millis(500);
+    let needs_committers = query.flag("committers")? == Some(true);
+    let patience = if needs_committers { lag::FULL_READING } else { GLANCE };
+    let chains = api.0.host.chains();
+    let lags = join_all(chains.iter().map(|chain| api.lag(chain, patience))).await;
+    let worst = lags.into_iter().flatten().map(|lag| lag.state).max();
+    let broken = worst.filter(|state| !state.is_working());
+    let inactive = chains.iter().find(|chain| chain.phase() != Phase::Active);
+
+    let (code, status) = match inactive.is_some() || (needs_committers && broken.is_some()) {
+        true => (StatusCode::SERVICE_UNAVAILABLE, "not_ready"),
+        false => (StatusCode::OK, "ready"),
+    };
+    let mut body = json!({"status": status, "timestamp": now().as_secs_f64(), "committers": worst});
+    if let Some(chain) = inactive {
+        body["message"] = format!("A chain is in the state '{}'", state(chain)).into();
+    } else if let Some(state) = broken {
+        body["message"] =
+            format!("A Committer is {state}: events are taken, but not committed").into();
     }
+    Ok((code, Json(body)))
 }
 
 pub(crate) async fn status(State(api): State<Api>) -> Json<Value> {

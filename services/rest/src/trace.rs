@@ -13,7 +13,7 @@ use selvage_ledger::Height;
 use selvage_ordering::Chain;
 use selvage_runtime::api::{Error, Path, Query};
 
-use crate::{Api, PAGE_BYTES_MAX, off_reactor, outcome, unavailable};
+use crate::{Api, PAGE_BYTES_MAX, blocks, off_reactor, outcome, unavailable};
 
 /// Also the default, since HieraChain's clients never ask for a second page.
 const LIMIT_MAX: usize = BULK_EVENTS_MAX;
@@ -40,6 +40,7 @@ pub(crate) async fn get(
     query: Query,
 ) -> Result<Response, Error> {
     let entity_id = query.text("id").map_or(entity_id, Into::into);
+    blocks::check_resolve_cid(&query)?;
     let limit = query.number("limit", 1..=LIMIT_MAX as u64)?.map_or(LIMIT_MAX, |n| n as usize);
     let cursor: Option<Place> =
         query.parse("cursor", || "a page's next_cursor".into(), |text| text.parse().ok())?;

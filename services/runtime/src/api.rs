@@ -2,6 +2,7 @@
 
 pub mod budget;
 mod error;
+mod input;
 mod keys;
 
 use std::ops::RangeInclusive;
@@ -13,6 +14,7 @@ use axum::{
 };
 pub use error::{Error, Violation};
 use http::{HeaderMap, Method, StatusCode, Uri, request::Parts};
+pub use input::{BODY_TIMEOUT, DISCARDED_BYTES_MAX, Input};
 pub use keys::{Caller, KEY_HEADER, Keys, KeysError, Scope};
 use serde::de::DeserializeOwned;
 
@@ -77,7 +79,7 @@ impl Query {
         self.choice(name, &[("true", true), ("false", false)])
     }
 
-    /// Each value of a parameter that may be repeated. An empty one is refused.
+    /// As [`Self::all`], but an empty value is refused.
     pub fn list(&self, name: &str) -> Result<Vec<String>, Error> {
         match self.all(name).any(str::is_empty) {
             true => Err(unwanted(name, "", "a text that is not empty")),
@@ -85,7 +87,8 @@ impl Query {
         }
     }
 
-    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+    /// Each value of a parameter that may be repeated, even an empty one.
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
         self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 

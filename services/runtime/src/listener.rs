@@ -1,5 +1,6 @@
 //! The one way to listen, for gRPC and HTTP alike.
 
+mod browsers;
 mod calls;
 
 use std::{
@@ -10,7 +11,10 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, middleware::from_fn};
+use axum::{
+    Router,
+    middleware::{from_fn, map_request},
+};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -32,7 +36,8 @@ use tower::ServiceExt;
 
 use self::calls::Calls;
 use crate::{
-    CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, limits, metrics, tls,
+    CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, api::Keys, limits,
+    metrics, tls,
 };
 
 /// Further connections wait in the kernel's backlog. A process has up to three listeners, and they
@@ -163,7 +168,8 @@ impl Listener {
         if self.budgets_answers {
             router = router.layer(from_fn(limits::budget_answers));
         }
-        let router = limits::on_grpc(router, &self.config);
+        let router =
+            limits::on_grpc(router, &self.config).layer(map_request(browsers::refuse_on_grpc));
         let readiness = self.readiness();
         tokio::select! {
             // The reporter goes first, so that no call sees the health service's default.
@@ -176,6 +182,12 @@ impl Listener {
     /// Serves `router` over HTTP/1 and HTTP/2 until `stop`, then lets calls finish for a moment.
     pub async fn serve_http(self, router: Router, stop: CancellationToken) {
         self.for_many_clients(0).serve(router, stop).await;
+    }
+
+    /// As [`Self::serve_http`], for an API under `keys`. Without any, it is [shielded](Self::shield).
+    pub async fn serve_api(self, router: Router, keys: &Keys, stop: CancellationToken) {
+        let router = if keys.are_absent() { self.shield(router) } else { router };
+        self.serve_http(router, stop).await;
     }
 
     async fn serve(self, router: Router, stop: CancellationToken) {

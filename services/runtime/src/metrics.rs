@@ -61,8 +61,8 @@ pub async fn serve(listener: Listener, readiness: Readiness, stop: CancellationT
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     };
-    let router = Router::new()
-        .route("/metrics", get(page))
+    // The probes show no data, and whoever sends them may name any host.
+    let router = (listener.shield(Router::new().route("/metrics", get(page))))
         .route("/healthz", get("alive\n"))
         .route("/readyz", get(ready));
     listener.serve_http(router, stop).await;

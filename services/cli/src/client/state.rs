@@ -1,7 +1,11 @@
 //! `selvage state`.
 
+use std::time::Duration;
+
 use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
-use selvage_client::rest::{self, Chain, StateRow};
+use selvage_client::rest::{self, AsOf, Chain, StateRow};
+use serde::Serialize;
+use tokio::time::timeout;
 
 use super::{
     Exit, Target,
@@ -9,13 +13,17 @@ use super::{
 };
 
 const EVENTS: &str = "events";
+/// How long the ordering service may take to say how the Committer is doing.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Show an entity's latest committed event and its version, or any namespace's key
     #[command(after_help = "Examples:
   selvage state get PALLET-1
-  selvage state get PALLET-1 --json | jq .version")]
+  selvage state get PALLET-1 --json | jq .version
+
+It exits with 5 if the chain has blocks that the state lacks, and its Committer is stalled or out of reach.")]
     Get {
         /// The entity, or the key
         #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -56,13 +64,20 @@ pub(super) struct Source {
     query_api_key: Option<String>,
 }
 
+#[derive(Serialize)]
+struct Found<'a> {
+    #[serde(flatten)]
+    row: &'a StateRow,
+    #[serde(flatten)]
+    as_of: Option<&'a AsOf>,
+}
+
 impl Command {
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
         match self {
-            Self::Get { key, source } => source.get(&key).await?,
-            Self::List { prefix, limit, source } => source.list(&prefix, limit).await?,
+            Self::Get { key, source } => source.get(&key).await,
+            Self::List { prefix, limit, source } => source.list(&prefix, limit).await,
         }
-        Ok(Exit::Done)
     }
 }
 
@@ -74,28 +89,61 @@ impl Source {
         Ok(server.client()?.chain(&self.target.chain))
     }
 
-    async fn get(&self, key: &str) -> anyhow::Result<()> {
-        let row = self.chain()?.state_row(&self.namespace, key).await.map_err(explained)?;
-        let rows = [
-            ("key", row.key.clone()),
-            ("version", row.version.to_string()),
-            ("value", value(&row)),
+    async fn get(&self, key: &str) -> anyhow::Result<Exit> {
+        let (row, as_of) = match self.chain()?.state_row_as_of(&self.namespace, key).await {
+            Ok(found) => found,
+            // The key may be in one of the blocks that the state lacks.
+            Err(error)
+                if error.status() == Some(404) && self.warn_if_stale(error.as_of()).await =>
+            {
+                return Ok(Exit::Later);
+            }
+            Err(error) => return Err(explained(error)),
+        };
+        let mut rows = vec![
+            property("key", &row.key),
+            property("version", row.version),
+            property("value", value(&row)),
         ];
-        self.style.show(&row, rows.map(|(name, value)| property(name, value)))
+        if let Some(as_of) = &as_of {
+            rows.extend(as_of.chain.iter().map(|chain| property("chain", chain)));
+            rows.push(property("height", as_of.height));
+        }
+        self.style.show(&Found { row: &row, as_of: as_of.as_ref() }, rows)?;
+        Ok(if self.warn_if_stale(as_of).await { Exit::Later } else { Exit::Done })
     }
 
-    async fn list(&self, prefix: &str, limit: Option<usize>) -> anyhow::Result<()> {
+    /// Says so if the state lacks blocks that nothing is committing. Only the ordering service knows
+    /// that, and a reader of state need not have access to it.
+    async fn warn_if_stale(&self, as_of: Option<AsOf>) -> bool {
+        let (Some(AsOf { height, .. }), Ok(chain)) = (as_of, self.target.chain()) else {
+            return false;
+        };
+        let Ok(Ok(status)) = timeout(STATUS_TIMEOUT, chain.status()).await else { return false };
+        let blocks = status.stats.total_blocks;
+        let broken = status.committer.filter(|it| !it.state.is_working() && height < blocks);
+        if let Some(committer) = broken {
+            eprintln!(
+                "error: the state may be out of date: it is at height {height}, the chain has \
+                 {blocks} blocks, and its Committer is {}",
+                committer.state
+            );
+        }
+        broken.is_some()
+    }
+
+    async fn list(&self, prefix: &str, limit: Option<usize>) -> anyhow::Result<Exit> {
         let (chain, mut left, mut cursor) =
             (self.chain()?, limit.unwrap_or(usize::MAX), None::<String>);
         loop {
-            let page = chain.state_page(&self.namespace, prefix, cursor.as_deref()).await;
-            let mut page = page.map_err(explained)?;
+            let page = chain.state_page_as_of(&self.namespace, prefix, cursor.as_deref()).await;
+            let (mut page, as_of) = page.map_err(explained)?;
             page.rows.truncate(left);
             left -= page.rows.len();
             self.show(&page.rows, cursor.is_none())?;
             cursor = page.next_cursor.filter(|_| left > 0);
             if cursor.is_none() {
-                return Ok(());
+                return Ok(if self.warn_if_stale(as_of).await { Exit::Later } else { Exit::Done });
             }
         }
     }
@@ -137,6 +185,9 @@ fn explained(error: rest::Error) -> anyhow::Error {
         rest::Error::Refused(refusal) if refusal.message == "Not Found" => anyhow::anyhow!(
             "this server has no state; name the query service of the chain's Committer with \
              --query-url or SELVAGE_QUERY_URL"
+        ),
+        rest::Error::Refused(refusal) if refusal.status_code == 409 => anyhow::anyhow!(
+            "{refusal}; name that chain with --chain, or another query service with --query-url"
         ),
         _ => error.into(),
     }

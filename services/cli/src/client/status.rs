@@ -1,6 +1,7 @@
 //! `selvage chain status`.
 
 use clap::Args;
+use selvage_client::rest::CommitterStatus;
 
 use super::{
     Exit, Target,
@@ -13,8 +14,11 @@ use super::{
   selvage chain status
   selvage chain status --chain orders --url https://ledger.example.com --json
 
-It exits with 0 if the chain takes events, and with 1 if it does not.")]
+It exits with 1 if the chain takes no events, or if its Committer is stalled or out of reach.")]
 pub(super) struct Status {
+    /// Let the exit code ignore the Committer, as for a SubChain that has none
+    #[arg(long)]
+    ordering_only: bool,
     #[command(flatten)]
     style: Style,
     #[command(flatten)]
@@ -24,22 +28,48 @@ pub(super) struct Status {
 impl Status {
     pub(super) async fn run(&self) -> anyhow::Result<Exit> {
         let chain = self.target.chain()?;
-        let stats = chain.stats().await?;
+        let status = chain.status().await?;
+        let stats = &status.stats;
         // A replica that is out of service may not be able to read it.
         let newest = chain.block(stats.total_blocks.saturating_sub(1)).await.ok();
-        let mut rows = vec![
-            property("chain", &stats.chain_name),
-            property("state", &stats.state),
+        let mut rows = vec![property("chain", &stats.chain_name), property("state", &stats.state)];
+        rows.extend(status.reason.iter().map(|reason| property("reason", reason)));
+        rows.extend([
             property("blocks", stats.total_blocks),
             property("entries", stats.total_events),
-        ];
-        let mut value = serde_json::to_value(&stats)?;
+        ]);
+        let mut value = serde_json::to_value(&status)?;
         if let Some(block) = newest {
             rows.extend([property("head", &block.hash), property("sealed", sealed(&block))]);
             value["latest_block_hash"] = block.hash.into();
             value["latest_block_timestamp"] = block.timestamp.into();
         }
+        rows.extend(status.format_level.map(|level| property("format level", level)));
+        rows.extend(status.committer.map(|committer| property("committer", described(committer))));
         self.style.show(&value, rows)?;
+        if let Some(committer) = status.committer
+            && !committer.state.is_working()
+            && !self.ordering_only
+        {
+            eprintln!(
+                "error: the chain's Committer is {}, so its state is not kept current; if the chain \
+                 has none, pass --ordering-only",
+                committer.state
+            );
+            return Ok(Exit::No);
+        }
         Ok(if stats.state == "active" { Exit::Done } else { Exit::No })
+    }
+}
+
+fn described(committer: CommitterStatus) -> String {
+    let state = committer.state;
+    match (committer.height, committer.lag_blocks, committer.lag_seconds) {
+        (Some(height), Some(blocks @ 1..), Some(seconds)) => {
+            let unit = if blocks == 1 { "block" } else { "blocks" };
+            format!("{state}, at height {height}, with a lag of {blocks} {unit} and {seconds:.1} s")
+        }
+        (Some(height), ..) => format!("{state}, at height {height}, with no lag"),
+        _ => state.to_string(),
     }
 }

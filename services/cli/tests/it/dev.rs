@@ -1,5 +1,8 @@
 //! `selvage dev`, as its users meet it.
 
+mod browsers;
+mod committer;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -11,6 +14,8 @@ use selvage_testkit::{Postgres, Process, eventually};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::service::program;
+
 const KEY: &str = "0123456789abcdef0123456789abcdef";
 
 struct Dev {
@@ -20,7 +25,7 @@ struct Dev {
 }
 
 fn spawn(data: &Path, arguments: &[&str]) -> Process {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+    let mut command = Command::new(program());
     command.args(["dev", "--set=batching.batch-timeout=100ms", "--set=anchor.interval=1h"]);
     command.arg("--data").arg(data).args(arguments);
     Process::spawn(&mut command)
@@ -178,7 +183,7 @@ async fn a_second_ledger_on_the_same_data_is_refused() {
 #[tokio::test]
 async fn the_demo_gets_every_answer_that_it_announces() {
     let mut demo = Command::new(repository("examples/demo/run"));
-    assert!(succeed(demo.arg(env!("CARGO_BIN_EXE_selvage"))).await.contains("keeps running"));
+    assert!(succeed(demo.arg(program())).await.contains("keeps running"));
 }
 
 #[tokio::test]
@@ -196,7 +201,7 @@ async fn hierachains_own_sdk_works_unchanged() {
 #[tokio::test]
 async fn the_ordering_benchmark_counts_what_reaches_the_blocks() {
     let bench = async |arguments: &[&str]| -> Value {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+        let mut command = Command::new(program());
         command.args([
             "bench",
             "--workload=ordering",

@@ -33,6 +33,7 @@ def synchronous(client):
     block = client.get_block("default", 2)
     assert block["events"][0]["details"] == DETAILS, block
     assert client.get_block("default", block["hash"]) == block
+    assert client.get_block("default", 2, resolve_cid=True) == block
 
     stats = client.get_chain_stats("default")
     assert (stats.total_blocks, stats.total_events, stats.proof_count) == (3, 3, None)

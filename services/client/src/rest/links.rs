@@ -89,7 +89,8 @@ impl Chain {
         json(self.request(Method::POST, &["anchors"]).json(head)).await
     }
 
-    /// Begins a cross-chain transaction, and if asked to, waits a while for it to be final.
+    /// Begins a cross-chain transaction, and if asked to, waits a while for it to be rolled back,
+    /// or for this chain's event to be committed.
     pub async fn transact(
         &self,
         transaction: &NewTransaction,

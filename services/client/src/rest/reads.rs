@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Chain, Error, Outcome, RawJson, Wait, json};
+use super::{Chain, Error, Outcome, RawJson, Wait, in_path, json, send};
 
 /// The answer to a question about many events.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +38,16 @@ pub struct StatePage {
     pub next_cursor: Option<String>,
 }
 
+/// The state that an answer comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AsOf {
+    /// Its chain, once block 0 is committed.
+    pub chain: Option<String>,
+    /// It reflects at least this many blocks.
+    pub height: u64,
+}
+
 impl Chain {
     /// Its name.
     pub fn name(&self) -> &str {
@@ -67,7 +77,17 @@ impl Chain {
 
     /// As [`Chain::state`], for a key of any namespace.
     pub async fn state_row(&self, namespace: &str, key: &str) -> Result<StateRow, Error> {
-        json(self.state_request(&["state", "namespaces", namespace, "keys", key])).await
+        Ok(self.state_row_as_of(namespace, key).await?.0)
+    }
+
+    /// As [`Chain::state_row`], with the state that it comes from. Release 0.1.0 does not name that.
+    pub async fn state_row_as_of(
+        &self,
+        namespace: &str,
+        key: &str,
+    ) -> Result<(StateRow, Option<AsOf>), Error> {
+        with_as_of(self.state_request(&["state", "namespaces", in_path(namespace), "keys", key]))
+            .await
     }
 
     /// Up to 1,000 rows whose keys start with `prefix`. `cursor` is the last page's `next_cursor`.
@@ -77,12 +97,31 @@ impl Chain {
         prefix: &str,
         cursor: Option<&str>,
     ) -> Result<StatePage, Error> {
-        let request = self.state_request(&["state", "namespaces", namespace, "keys"]);
+        Ok(self.state_page_as_of(namespace, prefix, cursor).await?.0)
+    }
+
+    /// As [`Chain::state_page`], with the state that it comes from.
+    pub async fn state_page_as_of(
+        &self,
+        namespace: &str,
+        prefix: &str,
+        cursor: Option<&str>,
+    ) -> Result<(StatePage, Option<AsOf>), Error> {
+        let request = self.state_request(&["state", "namespaces", in_path(namespace), "keys"]);
         let query = [("prefix", Some(prefix)), ("cursor", cursor), ("limit", Some("1000"))];
-        json(request.query(&query)).await
+        with_as_of(request.query(&query)).await
     }
 
     fn state_request(&self, path: &[&str]) -> RequestBuilder {
         self.client.request(Method::GET, path).query(&[("chain_name", &self.name)])
     }
+}
+
+/// Reads the answer twice, since serde cannot flatten a struct that holds raw JSON.
+async fn with_as_of<T: DeserializeOwned>(
+    request: RequestBuilder,
+) -> Result<(T, Option<AsOf>), Error> {
+    let body = send(request).await?.bytes().await?;
+    let found = serde_json::from_slice(&body).map_err(|_| Error::Garbled("rows of state"))?;
+    Ok((found, serde_json::from_slice(&body).ok()))
 }

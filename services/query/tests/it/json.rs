@@ -57,7 +57,7 @@ async fn values_are_shown_in_the_most_readable_encoding_that_loses_nothing(store
         write(&store, "a", "box/1 ü".as_bytes(), stored).await;
         let expected = json!({
             "key": "box/1 ü", "key_encoding": "text", "version": version,
-            "value": value, "value_encoding": encoding,
+            "value": value, "value_encoding": encoding, "chain": null, "height": 0,
         });
         assert_eq!(api.get("namespaces/a/keys/box/1%20%C3%BC").await, expected);
     }
@@ -92,10 +92,11 @@ async fn statuses_and_namespaces_are_shown(store: Store) {
     let api = Api::start(Config::default(), &store).await;
     let expected = json!({
         "tx_id": "tx", "status": "ABORTED_MVCC_CONFLICT", "status_code": 3, "block": 7, "index": 2,
+        "chain": null, "height": 0,
     });
     assert_eq!(api.get("transactions/tx").await, expected);
-    let expected = json!({"namespaces": ["_checkpoint", "_config", "_meta", "_snapshot", "a"]});
-    assert_eq!(api.get("namespaces").await, expected);
+    let expected = json!(["_checkpoint", "_config", "_meta", "_snapshot", "a"]);
+    assert_eq!(api.get("namespaces").await["namespaces"], expected);
 }
 
 async fn bad_requests_name_their_fault(store: Store) {
@@ -105,6 +106,11 @@ async fn bad_requests_name_their_fault(store: Store) {
         ("namespaces/nowhere/keys/k", 404, "does not exist"),
         ("namespaces/a;--/keys", 404, "does not exist"),
         ("transactions/absent", 404, "has no status"),
+        ("namespaces/a/keys?prefx=a", 422, "nearest known one is 'prefix'"),
+        ("namespaces/a/keys?limit=1&limit=2", 422, "appears twice"),
+        ("namespaces/a/keys/k?version=1", 422, "version: Unknown parameter"),
+        ("namespaces?chain=b", 422, "nearest known one is 'chain_name'"),
+        ("transactions/tx?wait=committed", 422, "wait: Unknown parameter"),
         ("namespaces/a/keys?limit=0", 422, "limit"),
         ("namespaces/a/keys?limit=1001", 422, "1 to 1000"),
         ("namespaces/a/keys?cursor=zz", 422, "cursor"),

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use reqwest::Method;
 use selvage_event::{Event, limits};
+use selvage_runtime::api::{Input, Scope};
 use serde_json::{Value, json};
 
 use super::{Answer, Server, send};
@@ -67,7 +68,7 @@ fn validate(schema: &Value, value: &Value) -> Result<(), String> {
     any("type", &is)?;
     any("enum", &|allowed| allowed == value)?;
     any("oneOf", &|option| validate(option, value).is_ok())?;
-    for name in list("required") {
+    for name in list("required").into_iter().filter(|_| value.is_object()) {
         value.get(name.as_str().unwrap()).ok_or(format!("{name} is missing"))?;
     }
     if let (Some(properties), Some(members)) = (schema.get("properties"), value.as_object()) {
@@ -79,31 +80,59 @@ fn validate(schema: &Value, value: &Value) -> Result<(), String> {
     items.try_for_each(|item| validate(&schema["items"], item))
 }
 
+/// A route's path, its scopes, its query parameters with `[]` after those that may be repeated, and
+/// whether it has a body.
+type Signature = (String, Vec<String>, BTreeSet<String>, bool);
+
+fn documented(path: &str, operation: &Value) -> Signature {
+    let items = |name| operation[name].as_array().into_iter().flatten();
+    let scopes = items("security").map(|option| option["apiKey"][0].as_str().unwrap().into());
+    let parameters = items("parameters").map(resolve).filter(|it| it["in"] == "query").map(|it| {
+        let mark = if it["schema"]["type"] == "array" { "[]" } else { "" };
+        format!("{}{mark}", it["name"].as_str().unwrap())
+    });
+    (path.into(), scopes.collect(), parameters.collect(), operation["requestBody"].is_object())
+}
+
+fn served(path: &str, scopes: &[Scope], input: Input) -> Signature {
+    let scopes = scopes.iter().map(|scope| format!("{scope:?}").to_lowercase());
+    let mark = |name| if input.repeatable.contains(name) { "[]" } else { "" };
+    let parameters = input.parameters.iter().map(|name| format!("{name}{}", mark(name)));
+    (path.replace('*', ""), scopes.collect(), parameters.collect(), input.has_body)
+}
+
 #[test]
-fn the_document_has_every_route_with_its_scopes_and_no_other() {
-    let mut documented = BTreeSet::new();
-    for (path, item) in DOCUMENT["paths"].as_object().unwrap() {
-        for operation in
-            item.as_object().unwrap().values().filter(|_| !path.starts_with("/api/state"))
-        {
-            let options = operation["security"].as_array().into_iter().flatten();
-            let scopes = options.map(|option| option["apiKey"][0].as_str().unwrap().to_owned());
-            documented.insert((path.clone(), scopes.collect::<Vec<_>>()));
+fn the_document_has_every_route_with_its_scopes_and_parameters_and_no_other() {
+    let paths = DOCUMENT["paths"].as_object().unwrap().iter();
+    let documented: BTreeSet<_> = paths
+        .flat_map(|(path, item)| item.as_object().unwrap().values().map(|it| documented(path, it)))
+        .collect();
+    let routes = crate::routes::all(None, false);
+    let state = selvage_query::ROUTES.map(|(path, input)| served(path, &[Scope::Chains], input));
+    let mut served: BTreeSet<_> =
+        routes.iter().map(|(path, scopes, input, _)| served(path, scopes, *input)).collect();
+    // The status of the id `bulk` is documented as that of any id.
+    served.retain(|(path, .., has_body)| !path.ends_with("/bulk") || *has_body);
+    served.extend(state);
+    let unmatched: Vec<_> = served.symmetric_difference(&documented).collect();
+    assert!(unmatched.is_empty(), "{unmatched:?}");
+}
+
+#[tokio::test]
+async fn every_route_refuses_an_unknown_parameter_and_an_unknown_field() {
+    let server = Server::start().await;
+    let document = server.get("/openapi.json").await.expect(200);
+    for (template, item) in document["paths"].as_object().unwrap() {
+        let path = template.replace("{chain}", "default").replace(['{', '}'], "");
+        for method in item.as_object().unwrap().keys() {
+            let method: Method = method.to_uppercase().parse().unwrap();
+            let request = server.request(method.clone(), &format!("{path}?colour=red"));
+            send(request).await.refuses(422, "colour: Unknown parameter");
+            let request = server.request(method, &path).json(&json!({"colour": "red"}));
+            send(request).await.refuses(422, "colour: Unknown field");
         }
     }
-    let mut served: BTreeSet<(String, Vec<_>)> = (crate::routes(None, false).iter())
-        .map(|(path, scopes, _)| {
-            (
-                path.to_string(),
-                scopes.iter().map(|scope| format!("{scope:?}").to_lowercase()).collect(),
-            )
-        })
-        .collect();
-    let status_of_the_id_bulk = vec!["events".into(), "chains".into()];
-    assert!(
-        served.remove(&("/api/ledger/chains/{chain}/events/bulk".into(), status_of_the_id_bulk))
-    );
-    assert_eq!(served, documented);
+    assert_eq!(server.records().await, 0);
 }
 
 #[test]

@@ -181,3 +181,27 @@ async fn a_signed_event_is_checked_for_forgery_age_and_replay() {
     server.post(SIGNED, signed(2, json!({"nonce": "n"}))).await.expect(200);
     assert_eq!(server.records().await, 2);
 }
+
+#[tokio::test]
+async fn a_misspelt_or_repeated_guard_is_refused() {
+    let server = Server::start().await;
+    for (path, words) in [
+        ("events?wiat=committed", "wiat: Unknown parameter; the nearest known one is 'wait'"),
+        ("events?dryRun=true", "the nearest known one is 'dry_run'"),
+        ("events?dry_run=true&dry_run=false", "dry_run: This parameter appears twice"),
+        ("events?wait=", "wait: Input should be 'ordered' or 'committed'"),
+    ] {
+        server.post(path, event("P")).await.refuses(422, words);
+    }
+    let twice = server.request(Method::POST, "events").json(&event("P"));
+    let twice = twice.header("Idempotency-Key", "a").header("Idempotency-Key", "b");
+    send(twice).await.refuses(422, "Idempotency-Key: This header appears twice");
+    let ids = r#"{"event_ids": ["a"], "event_ids": ["b"]}"#;
+    server.post("outcomes", ids).await.refuses(422, "event_ids: This key appears twice");
+    let head = json!({"block": {"numbr": 1}});
+    server.post("anchors", head).await.refuses(422, "block.numbr: Unknown field");
+    server.post("create?chain_type=supply", "").await.refuses(422, "'generic'");
+    server.post("flush", "now").await.refuses(422, "takes no body");
+    server.post("flush", "{}").await.expect(200);
+    assert_eq!(server.records().await, 0);
+}

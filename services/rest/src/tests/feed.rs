@@ -44,6 +44,16 @@ async fn a_feed_goes_on_after_any_of_its_messages_and_filters() {
         json!(["0-0", "0-6"])
     );
 
+    for (query, wanted) in [
+        ("entity_id=1-3", json!(["1-3"])),
+        ("entity_id=1-", json!([])),
+        ("entity_id=0-6&entity_id=0-2&entity_id=1-1&entity_prefix=0", json!(["0-2", "0-6"])),
+        ("event_type=t1&event_type=t2", json!(["1-1", "0-2", "0-4", "1-5"])),
+    ] {
+        assert_eq!(entities(&feed(&server, query).await), wanted, "{query}");
+    }
+    server.get("feed?entity_id=").await.refuses(422, "not empty");
+
     let again = server.request(Method::GET, "feed?follow=false&cursor=now");
     let text = send(again.header("Last-Event-ID", &all[5].0)).await.text;
     assert!(text.contains("0-6") && !text.contains("1-5"), "{text}");

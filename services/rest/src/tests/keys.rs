@@ -16,7 +16,9 @@ fn holder(scope: &str) -> Value {
 }
 
 async fn call(server: &Server, name: &str, method: Method, path: &str) -> Answer {
-    send(server.request(method, path).header("X-API-Key", key(name)).json(&event("P-1"))).await
+    let body =
+        if path.contains("events") && method == Method::POST { event("P-1") } else { json!({}) };
+    send(server.request(method, path).header("X-API-Key", key(name)).json(&body)).await
 }
 
 #[tokio::test]

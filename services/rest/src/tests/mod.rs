@@ -9,6 +9,7 @@ mod dry_run;
 mod events;
 mod feed;
 mod keys;
+mod lag;
 mod links;
 mod parties;
 mod receipts;

@@ -115,6 +115,11 @@ impl Keys {
         self
     }
 
+    /// Whether there is no key file, so that everybody may do everything.
+    pub fn are_absent(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// Closes the routes that `router` has so far to all but keys with one of `scopes`.
     pub fn protect<S>(&self, scopes: &'static [Scope], router: Router<S>) -> Router<S>
     where
@@ -132,7 +137,7 @@ async fn guard(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Error> {
-    let Some(key) = request.headers().get(KEY_HEADER) else {
+    let Some(key) = super::header(request.headers(), KEY_HEADER)? else {
         return Err(unauthorised("An API key is required, in the header X-API-Key"));
     };
     let digest = file::digest(key.as_bytes());

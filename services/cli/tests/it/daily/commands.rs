@@ -1,5 +1,6 @@
 use std::os::unix::fs::PermissionsExt;
 
+use selvage_client::rest::{Error, FeedQuery};
 use selvage_testkit::Postgres;
 
 use super::*;
@@ -30,7 +31,9 @@ async fn an_event_is_sent_followed_and_read_back_with_its_outcome() {
     assert_eq!(desk.values("entity trace P-1 --json").await[1]["status"], "conflict");
     desk.run("entity trace P-3", 3, "no events").await;
 
-    let state = desk.values("state get P-1 --json").await.remove(0);
+    let mut state = desk.values("state get P-1 --json").await.remove(0);
+    let mut take = |name| state.as_object_mut().unwrap().remove(name).unwrap();
+    assert!(take("chain") == "default" && take("height").is_u64());
     assert_eq!((&state["version"], &state["value"]["event_id"]), (&json!(0), &json!("e1")));
     desk.run("state get P-3", 3, "no key").await;
     assert!(!desk.run("state list --prefix P-", 0, r"\u{1b}[2J").await.contains('\u{1b}'));
@@ -119,4 +122,40 @@ async fn the_sql_view_shows_every_entity_whatever_its_event_holds() {
     let rows = Postgres::connect(&url).await.query(select, &[]).await.unwrap();
     let rows: Vec<String> = rows.iter().map(|row| row.get(0)).collect();
     assert_eq!(rows, ["a 1 o'clock 412.50 t", "b\u{1a} 0 e \\u0000\\\u{1a} t", "0"]);
+}
+
+#[tokio::test]
+async fn a_feed_whose_block_was_lost_in_a_restore_is_told_where_the_histories_part() {
+    let mut desk = Desk::open("--data 0").await;
+    let mut partings = Vec::new();
+    for round in 1..=2 {
+        let (chain, query) = (desk.chain(), |cursor| FeedQuery { cursor, ..FeedQuery::default() });
+        let send = async |desk: &Desk, entity: &str| {
+            desk.run(&format!("event send {entity} in --timeout 60s"), 0, "committed").await;
+            let (mut feed, mut last) = (chain.feed(&query(None)).await.unwrap(), None);
+            while let Some(event) = feed.next().await.unwrap() {
+                last = Some(event.cursor);
+            }
+            last.unwrap()
+        };
+        partings.push(send(&desk, "kept").await);
+        desk.run(&format!("chain backup backup-{round}"), 0, "verified").await;
+        let lost = send(&desk, "lost").await;
+        desk.kill().await;
+        let restore = "chain restore --identity 0/default/identity";
+        desk.run(&format!("{restore} --data {round} --from backup-{round}"), 0, "").await;
+        desk.start(&format!("--data {round}")).await;
+
+        // The restore's own event is still pending the first time, and in a block the second.
+        for _ in 0..2 {
+            let error = chain.feed(&query(Some(lost.clone()))).await.unwrap_err();
+            assert_eq!(error.parted_at(), partings.last().map(String::as_str));
+            assert!(error.to_string().contains(&partings[round - 1]), "{error}");
+            let Error::Refused(refusal) = error else { panic!("{error}") };
+            let restores = refusal.other["restores"].as_array().unwrap().iter();
+            assert_eq!(Value::from_iter(restores.map(|it| it["cursor"].clone())), json!(partings));
+            desk.run("chain resume", 0, "").await;
+            send(&desk, "new").await;
+        }
+    }
 }

@@ -3,18 +3,23 @@
 use std::time::Duration;
 
 use selvage_event::{
-    Admission, Event, Form, Request, Submitter,
+    Admission, Event, Form, Sent, Submitter,
     json::{self, Json, Style},
 };
 use serde_json::Value;
 
 use super::fuzz;
 
-const REQUESTS: [&str; 4] = [
+const REQUESTS: [&str; 5] = [
     r#"{"entity_id":"P-1","event_type":"made","event_id":"e","expected_version":3}"#,
     r#"{"entity_id":"é","event_type":"e","occurred_at":"2030-01-01T00:00:00+07:00","details":{}}"#,
     r#"{"entity_id":"a","event_type":"e","details":{"z":[1,-0,1.5,1e21,0.00001,null],"a":{"\n":"e\u0301"}}}"#,
-    r#"{"entity_id":"a","event_type":"e","occurred_at":1.5,"details_cid":"Qm","details_nonce":"00"}"#,
+    r#"{"entity_id":"a","event_type":"e","occurred_at":1.5e9,"details_cid":"Qm","details_nonce":"00"}"#,
+    concat!(
+        r#"{"signature":"eyJhbGciOiJFZERTQSJ9..AAAA","signed_text":"{\"entity_id\":\"a\","#,
+        r#"\"event_type\":\"e\",\"event_id\":\"i\",\"chain_id\":\"chain\",\"sender\":"#,
+        r#"\"8a88e3dd7409f195fd52db2d3cba5d72ca6709bf1d94121bf3748801b40f6f5c\"}"}"#,
+    ),
 ];
 
 fn corpus() -> Vec<Vec<u8>> {
@@ -63,7 +68,8 @@ fn request_that_is_taken_comes_back_from_its_envelope() {
     fuzz("request", corpus(), 20_000, |input| {
         let Ok(text) = json::decode(input) else { return "not text".into() };
         let _ = (selvage_event::split_bulk(&text), selvage_event::signed_bytes(&text));
-        let request = match Request::parse(&text, Form::Plain, "chain") {
+        let Ok(sent) = Sent::parse(&text) else { return "not a signed text".into() };
+        let request = match sent.request(Form::Plain, "chain") {
             Ok(request) => request,
             Err(invalid) => return invalid.0.into_iter().map(|it| it.message).collect(),
         };

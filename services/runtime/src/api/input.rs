@@ -1,0 +1,130 @@
+//! What a route takes. Anything else is refused, since the caller would believe that it was used.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use axum::{
+    body::{Body, HttpBody, to_bytes},
+    extract::{Request, State},
+    middleware::{Next, from_fn_with_state},
+    response::Response,
+    routing::MethodRouter,
+};
+use futures_util::StreamExt;
+use serde::de::IgnoredAny;
+use tokio::time::timeout;
+
+use super::{Error, Query, Violation};
+
+/// A request can have any number of faults; an error must not.
+const VIOLATIONS_MAX: usize = 20;
+/// How much of a body is read on a route that takes none, to name its fields.
+const UNWANTED_BYTES_MAX: usize = 8 << 10;
+/// The body of a refused request is read and dropped, up to this size. Most clients look for an
+/// answer only once they have sent everything, and would see a broken pipe in place of the refusal.
+pub const DISCARDED_BYTES_MAX: usize = 32 << 20;
+/// How long a client may take to send a body.
+pub const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The query parameters of a route, and whether it has a body.
+#[derive(Clone, Copy, Debug)]
+pub struct Input {
+    /// Every parameter that it takes.
+    pub parameters: &'static [&'static str],
+    /// Those of them that may have several values.
+    pub repeatable: &'static [&'static str],
+    /// Whether it takes a body. Its handler then checks the fields.
+    pub has_body: bool,
+}
+
+impl Input {
+    /// No parameter and no body.
+    pub const NONE: Self = Self::query(&[]);
+
+    /// These parameters, and no body.
+    pub const fn query(parameters: &'static [&'static str]) -> Self {
+        Self { parameters, repeatable: &[], has_body: false }
+    }
+
+    /// These parameters, and a body.
+    pub const fn body(parameters: &'static [&'static str]) -> Self {
+        Self { parameters, repeatable: &[], has_body: true }
+    }
+
+    /// Makes `handlers` answer 422 to any other input.
+    pub fn guard<S: Clone + Send + Sync + 'static>(
+        self,
+        handlers: MethodRouter<S>,
+    ) -> MethodRouter<S> {
+        handlers.route_layer(from_fn_with_state(self, guard))
+    }
+
+    fn violations(&self, Query(pairs): &Query) -> Vec<Violation> {
+        let violation = |(name, value): &(String, String)| {
+            let is_at_odds = |(other, first): &(String, String)| other == name && first != value;
+            let (kind, message) = match &**name {
+                name if !self.parameters.contains(&name) => ("extra_forbidden", self.unknown(name)),
+                name if self.repeatable.contains(&name) => return None,
+                _ if pairs.iter().find(|pair| pair.0 == *name).is_some_and(is_at_odds) => {
+                    ("duplicate_key", "This parameter appears twice, with different values".into())
+                }
+                _ => return None,
+            };
+            Some(Violation::new(kind, ["query".into(), format!("{name:.100}")], message))
+        };
+        pairs.iter().filter_map(violation).take(VIOLATIONS_MAX).collect()
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        let name = format!("{name:.100}").to_lowercase();
+        let distance = |known: &&&str| ((1.0 - strsim::jaro_winkler(&name, known)) * 1e6) as u32;
+        match self.parameters.iter().min_by_key(distance) {
+            Some(nearest) => format!("Unknown parameter; the nearest known one is '{nearest}'"),
+            None => "Unknown parameter; this route takes none".into(),
+        }
+    }
+}
+
+async fn guard(
+    State(input): State<Input>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Error> {
+    let mut violations = match request.uri().query() {
+        Some(_) => input.violations(&Query::of(request.uri())?),
+        None => Vec::new(),
+    };
+    if !input.has_body && !request.body().is_end_stream() {
+        violations.extend(unwanted_fields(std::mem::take(request.body_mut())).await);
+    }
+    if violations.is_empty() {
+        return Ok(next.run(request).await);
+    }
+    let _ = timeout(BODY_TIMEOUT, discard(request.into_body())).await;
+    Err(Error::invalid(violations))
+}
+
+/// Many clients send `{}` or `null` where they have nothing to say, and that loses nothing.
+async fn unwanted_fields(body: Body) -> Vec<Violation> {
+    let bytes = timeout(BODY_TIMEOUT, to_bytes(body, UNWANTED_BYTES_MAX)).await;
+    let fields = bytes.ok().and_then(Result::ok).and_then(|bytes| match bytes.trim_ascii() {
+        b"" | b"null" => Some(BTreeMap::<String, IgnoredAny>::new()),
+        text => serde_json::from_slice(text).ok(),
+    });
+    let Some(fields) = fields else {
+        return vec![Violation::new("extra_forbidden", ["body"], "This route takes no body")];
+    };
+    let violation = |name: String| {
+        let place = ["body".into(), format!("{name:.100}")];
+        Violation::new("extra_forbidden", place, "Unknown field; this route takes no body")
+    };
+    fields.into_keys().take(VIOLATIONS_MAX).map(violation).collect()
+}
+
+async fn discard(body: Body) {
+    let (mut chunks, mut size) = (body.into_data_stream(), 0);
+    while size <= DISCARDED_BYTES_MAX
+        && let Some(Ok(chunk)) = chunks.next().await
+    {
+        size += chunk.len();
+    }
+}

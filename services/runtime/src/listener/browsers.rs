@@ -1,0 +1,75 @@
+//! Keeps web pages away from listeners that ask for no key.
+//!
+//! A page from any site can make its visitor's browser send a request to loopback. If the page's
+//! own host name then resolves to loopback, which is called DNS rebinding, it can read the answer too.
+
+use std::net::IpAddr;
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    middleware::map_request_with_state,
+};
+use http::{
+    HeaderValue, StatusCode,
+    header::{HOST, ORIGIN},
+    uri::Authority,
+};
+use selvage_config::TlsMode;
+
+use super::Listener;
+use crate::api::Error;
+
+const FETCH_SITE: &str = "sec-fetch-site";
+
+impl Listener {
+    /// Closes `router`, which asks for no key, to other sites' pages. On plain loopback it is also
+    /// closed to requests for any host but this machine; with TLS, the certificate does that.
+    pub fn shield(&self, router: Router) -> Router {
+        let is_local = self.address.ip().is_loopback() && self.config.tls.mode == TlsMode::None;
+        let own_name = is_local.then(|| self.config.endpoint.host.clone());
+        router.layer(map_request_with_state(own_name, check))
+    }
+}
+
+async fn check(State(own_name): State<Option<String>>, request: Request) -> Result<Request, Error> {
+    let text = |value| HeaderValue::to_str(value).unwrap_or("?");
+    let header = |name| request.headers().get(name).map(text);
+    let host = request.uri().authority().map(Authority::as_str).or(header(HOST.as_str()));
+
+    let is_own = |origin: &str| origin.split_once("://").map(|it| it.1) == host;
+    let is_cross_site = match header(FETCH_SITE) {
+        Some(site) => !matches!(site, "same-origin" | "none"),
+        None => header(ORIGIN.as_str()).is_some_and(|origin| !is_own(origin)),
+    };
+    let message = match own_name.as_deref().zip(host) {
+        _ if is_cross_site => {
+            "This server has no API keys, so it refuses requests from other sites' pages".into()
+        }
+        Some((own_name, host)) if !names_this_machine(host, own_name) => format!(
+            "This server has no API keys, so the header Host should be localhost or a loopback \
+             address, not '{host:.100}'"
+        ),
+        _ => return Ok(request),
+    };
+    Err(Error::new(StatusCode::FORBIDDEN, message))
+}
+
+fn names_this_machine(host: &str, own_name: &str) -> bool {
+    let Ok(authority) = host.parse::<Authority>() else { return false };
+    let name = authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+    match name.parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        Err(_) => {
+            name.rsplit('.').next() == Some("localhost") || name.eq_ignore_ascii_case(own_name)
+        }
+    }
+}
+
+/// No browser speaks gRPC, but a page can make one post the bytes of a call over HTTP/1.
+pub(super) async fn refuse_on_grpc(request: Request) -> Result<Request, StatusCode> {
+    match request.headers().contains_key(ORIGIN) || request.headers().contains_key(FETCH_SITE) {
+        true => Err(StatusCode::FORBIDDEN),
+        false => Ok(request),
+    }
+}
