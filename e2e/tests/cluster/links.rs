@@ -43,7 +43,7 @@ async fn subchains_anchor_on_a_parent_and_commit_together() {
             "destination_event": event(there),
         });
         factory
-            .expect(200, "ordering", &factory.route("cross-chain?wait=committed"), &transaction)
+            .expect(200, "ordering", &factory.route("cross-chain?wait=ordered"), &transaction)
             .await
     };
     home.ready("subchains", "warehouse").await;
