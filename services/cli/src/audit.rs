@@ -176,7 +176,13 @@ impl Audit {
     }
 
     fn sound(&self, name: &str, summary: &Summary) -> String {
-        let Summary { blocks, entries, genesis_hash, head_hash, anchors, anchored } = summary;
+        let Summary { blocks, entries, genesis_hash, head_hash, anchors, anchored, .. } = summary;
+        let clock = summary.last_clock_correction.map_or_else(String::new, |last| {
+            let count = summary.clock_corrections;
+            format!(
+                "  clock    set back on record in {count} of the blocks, last in block {last}\n"
+            )
+        });
         let anchors = match anchored {
             Some(last) => format!("{anchors} on {}, up to block {last}", self.anchors.name()),
             None if self.anchors.parent.is_some() => "none of this history".into(),
@@ -191,7 +197,7 @@ impl Audit {
   block 0  {genesis_hash} ({trust})
   head     {head_hash}
   anchors  {anchors}
-"
+{clock}"
         )
     }
 }

@@ -11,6 +11,12 @@ use sha2::{Digest, Sha256};
 
 use crate::{Hash, block};
 
+/// The id of the last entry of block `number`, if that block's time is before that of the block
+/// before it. Only the chain itself can give an entry such an id.
+pub fn correction_id(number: u64) -> String {
+    format!("SYSTEM:clock:{number}")
+}
+
 /// The block's stamp.
 pub fn read(block: &Block) -> Option<BlockStamp> {
     decode(encoded(block)?).ok()

@@ -13,7 +13,7 @@ use selvage_proto::{
         raft::{Admitted, Request, Response, Submit, forward::Work, request::Call},
     },
 };
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
@@ -31,6 +31,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The most that goes to the leader at once. A longer list goes in parts, one after the other.
 const PART_ENVELOPES: usize = 1000;
 const PART_BYTES: usize = 2 << 20;
+/// A submission that seems to be this much older or younger than it can be got a wrong time.
+const MISTIMED: Duration = Duration::from_secs(60);
 
 /// A chain, as one of its replicas serves it. Cheap to clone.
 ///
@@ -149,8 +151,15 @@ impl Chain {
         ReplicaStatus {
             phase: self.phase().into(),
             known_format_level: self.setup.known_format_level,
+            clock_micros: self.setup.clock.own_micros(),
             ..status
         }
+    }
+
+    /// The time since 1970 with which to stamp an event. Unlike the machine's clock, it ignores a
+    /// brief jump, and follows the other replicas if most of them agree on another time.
+    pub fn now(&self) -> Duration {
+        Duration::from_micros(self.setup.now_micros())
     }
 
     /// Its size.
@@ -225,6 +234,7 @@ impl Chain {
         let count = submissions.len();
         let patience = self.patience() + self.setup.config.batching.enqueue_timeout.0;
         let outcome = match self.replica() {
+            Ok(_) if !self.has_stamped_rightly().await => Err(Undone::NoLeader),
             Ok(replica) => replica.forward(Work::Submit(Submit { submissions }), patience).await,
             Err(_) => Err(Undone::Closing),
         };
@@ -241,6 +251,17 @@ impl Chain {
             Err(Undone::Closing | Undone::NoLeader) => Admission::Unavailable,
         };
         vec![admission; count]
+    }
+
+    /// Whether the time that [`Self::now`] has just given was right. After a start that shows only
+    /// once most voters have told theirs.
+    async fn has_stamped_rightly(&self) -> bool {
+        let before = self.now();
+        let compared = timeout(self.patience(), self.setup.clock.compared());
+        let is_compared =
+            matches!(self.stop.token().run_until_cancelled(compared).await, Some(Ok(())));
+        self.stop.token().is_cancelled()
+            || (is_compared && self.now().abs_diff(before) < self.patience() + MISTIMED)
     }
 
     /// What [`Self::submit_all`] and then the rules would make of `submissions` now. It records

@@ -26,6 +26,12 @@ pub(crate) fn read(chain: &Chain, page: &mut Readings) {
         "The most entries that may await their verdict",
         capacity as u64,
     );
+    let error = chain.setup.clock.error().as_secs();
+    add(
+        "ordering_clock_error_seconds",
+        "How far the machine's clock is from the time in use",
+        error,
+    );
 
     let replica = chain.replica().ok();
     let raft = replica.map(|replica| replica.raft.metrics().borrow_watched().clone());

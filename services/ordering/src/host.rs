@@ -2,7 +2,7 @@
 
 mod init;
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::SystemTime};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -15,7 +15,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::init::{Founded, init};
 use crate::{
-    Chain, Error, FORMAT_LEVEL, Hooks, blocking, gauges, grpc,
+    Chain, Error, FORMAT_LEVEL, Hooks, blocking,
+    clock::{Clock, Reading},
+    gauges, grpc,
     meters::Meters,
     setup::{self, Setup},
 };
@@ -187,7 +189,7 @@ fn real_setup(
         identity,
         hooks,
         directory: Directory::real(directory),
-        clock: Arc::new(SystemTime::now),
+        clock: Clock::new(Reading::of_this_machine),
         fresh_id: rand::random_range(1..=u64::MAX),
         known_format_level: FORMAT_LEVEL,
         transport: Arc::new(grpc::Dialer::new(config.cluster.tls.clone())),

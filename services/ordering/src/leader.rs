@@ -90,6 +90,7 @@ impl Leader {
             return std::future::pending().await;
         }
         members::raise_level(raft, ledger, &BTreeSet::new()).await;
+        ledger.setup.clock.compared().await;
         // Only submissions that have room come here, and that is the bound.
         let unlimited = Limits { items: usize::MAX, bytes: usize::MAX };
         let (proposals, queue) = queue::bounded("ordering.proposals", unlimited);

@@ -8,7 +8,7 @@
 //! | Level | Adds |
 //! |---|---|
 //! | 1 | Everything in release 0.1.0. |
-//! | 2 | Redacted rejections, which hold their id for one party only. Blocks cut for a waiter. |
+//! | 2 | Redacted rejections, which hold their id for one party only. Blocks cut for a waiter. Block times that are set back. |
 
 use crate::{Chain, Unavailable};
 
@@ -19,6 +19,8 @@ pub const FORMAT_LEVEL: u32 = 2;
 pub const REDACTED_REJECTIONS: u32 = 2;
 /// The level from which a leader can be told that somebody waits for an event.
 pub(crate) const HURRY: u32 = 2;
+/// The level from which a block's time can be set back, on record.
+pub(crate) const CLOCK_CORRECTIONS: u32 = 2;
 
 /// The level that a field of a message states. Level 1 had no such fields.
 pub(crate) fn stated(field: u32) -> u32 {

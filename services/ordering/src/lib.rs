@@ -15,6 +15,7 @@
 mod archive;
 pub mod backup;
 mod chain;
+mod clock;
 mod cross;
 mod error;
 mod founding;

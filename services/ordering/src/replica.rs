@@ -6,6 +6,7 @@ mod greeting;
 mod loss;
 pub(crate) mod probation;
 mod survey;
+mod timekeeping;
 mod upkeep;
 
 use std::{collections::BTreeMap, convert::Infallible, mem, sync::Arc, time::Duration};
@@ -120,6 +121,7 @@ impl Replica {
             error = self.follow_role() => Err(error),
             never = self.keep_in_touch() => match never {},
             never = self.follow_standing() => match never {},
+            never = self.keep_time() => match never {},
             never = self.maintain() => match never {},
             () = self.close(stop) => Ok(()),
         };
@@ -336,12 +338,13 @@ impl Replica {
         let mut members: Vec<_> = nodes.into_iter().map(member).collect();
         members.sort_by(|a, b| a.address.cmp(&b.address));
         let (leader_id, leader_address) = self.known_leader.borrow().clone().unwrap_or_default();
-        let (phase, reason) = (self.phase().into(), self.impediment.borrow().clone());
+        let (phase, impediment) = (self.phase().into(), self.impediment.borrow().clone());
+        let reasons = [impediment, self.ledger.setup.clock.complaint()];
         let state = self.ledger.state();
         ReplicaStatus {
             replica_id: self.id,
             phase,
-            reason: reason.unwrap_or_default(),
+            reason: Vec::from_iter(reasons.into_iter().flatten()).join("; "),
             founder_id: self.peers.founder(),
             leader_id,
             leader_address,
@@ -351,6 +354,7 @@ impl Replica {
             lockdown: state.is_locked_down(),
             format_level: state.format_level,
             known_format_level: self.ledger.setup.known_format_level,
+            clock_micros: self.ledger.setup.clock.own_micros(),
         }
     }
 }

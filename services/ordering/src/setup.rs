@@ -1,10 +1,6 @@
 //! Everything that a chain takes from outside: settings, keys, disk, time, chance and network.
 
-use std::{
-    path::Path,
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use selvage_config::Ordering;
@@ -13,7 +9,9 @@ use selvage_identity::ChainIdentity;
 use selvage_storage::Directory;
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Hooks, cross::Courier, host::is_name, meters::Meters, raft::Transport};
+use crate::{
+    Error, Hooks, clock::Clock, cross::Courier, host::is_name, meters::Meters, raft::Transport,
+};
 
 /// The most replicas of one chain.
 pub(crate) const MEMBERS_MAX: usize = 9;
@@ -28,8 +26,8 @@ pub(crate) struct Setup {
     pub(crate) cluster_key: Bytes,
     pub(crate) hooks: Hooks,
     pub(crate) directory: Directory,
-    /// The wall clock. Timeouts follow tokio's.
-    pub(crate) clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
+    /// The time for stamps. Timeouts follow tokio's.
+    pub(crate) clock: Clock,
     /// Random and not 0: the replica's id, if its volume has none yet.
     pub(crate) fresh_id: u64,
     /// The highest format level that it reports, and raises a chain to.
@@ -41,7 +39,7 @@ pub(crate) struct Setup {
 
 impl Setup {
     pub(crate) fn now_micros(&self) -> u64 {
-        (self.clock)().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
+        self.clock.now_micros()
     }
 
     /// How often replicas look at each other.

@@ -3,6 +3,7 @@
 
 mod admission;
 mod blocks;
+mod clocks;
 mod cluster;
 mod cross;
 mod faults;

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, fmt, mem::take, ops::RangeInclusive};
 
-use selvage_ledger::{Hash, block, merkle, stamp};
+use selvage_ledger::{Hash, block, envelope, merkle, stamp};
 use selvage_policy::BlockError;
 use selvage_proto::common::{Block, BlockHeader};
 
@@ -42,6 +42,10 @@ pub struct Summary {
     pub anchors: usize,
     /// The last block that they vouch for.
     pub anchored: Option<u64>,
+    /// How many blocks set the time back, on record, because the time before them was wrong.
+    pub clock_corrections: u64,
+    /// The last of those blocks.
+    pub last_clock_correction: Option<u64>,
 }
 
 /// Where a chain first goes wrong.
@@ -112,8 +116,16 @@ impl Audit {
         }
         let entries = block::entries(block).len() as u64;
         let (genesis_hash, head_hash) = (found, found);
-        let summary =
-            Summary { blocks: 1, entries, genesis_hash, head_hash, anchors: 0, anchored: None };
+        let summary = Summary {
+            blocks: 1,
+            entries,
+            genesis_hash,
+            head_hash,
+            anchors: 0,
+            anchored: None,
+            clock_corrections: 0,
+            last_clock_correction: None,
+        };
         let (ahead, met, forked, accepted, restores) = Default::default();
         let (stamp_hash, time_micros) = (None, 0);
         Ok(Self {
@@ -169,7 +181,12 @@ impl Audit {
             return Err(here(Fault::Stamp("its Merkle root is not that of its entries")));
         }
         if stamp.time_micros < self.time_micros {
-            return Err(here(Fault::Stamp("its time is before that of the block before it")));
+            let last = entries.last().and_then(|entry| envelope::scan(entry).ok());
+            if last.is_none_or(|last| last.tx_id != stamp::correction_id(number)) {
+                return Err(here(Fault::Stamp("its time is before that of the block before it")));
+            }
+            self.summary.clock_corrections += 1;
+            self.summary.last_clock_correction = Some(number);
         }
 
         self.restores.extend(Restored::find(block, &self.accepted).map_err(here)?);

@@ -38,7 +38,7 @@ impl Book {
 
     /// Takes a step, and returns the event that it releases. Only a held event can be decided, and
     /// that releases it, so the first decision wins.
-    pub(crate) fn step(&mut self, Step { id, phase }: Step, now: Instant) -> Option<Unsealed> {
+    pub(crate) fn step(&mut self, Step { id, phase, .. }: Step, now: Instant) -> Option<Unsealed> {
         let Phase::Decide(decision) = phase? else {
             self.untold.remove(&id);
             return None;
@@ -59,7 +59,7 @@ impl Book {
         if let Some(since) = self.held(id).map(|held| held.since) {
             let (commit, reason) = (rejection.is_none(), rejection.unwrap_or_default());
             let phase = Some(Phase::Decide(Decision { commit, reason }));
-            self.step(Step { id: id.into(), phase }, since);
+            self.step(Step { id: id.into(), phase, ..Step::default() }, since);
         }
     }
 

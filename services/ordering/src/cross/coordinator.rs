@@ -45,7 +45,8 @@ async fn see_through(raft: &Raft, ledger: &Ledger, id: String) -> String {
         let answer = answer.map_err(|status| status.message().to_owned());
         match next_phase(&letter, answer, Instant::now() >= deadline) {
             Ok(phase) => {
-                let step = Kind::Cross(Step { id: id.clone(), phase: Some(phase) });
+                let step =
+                    Kind::Cross(Step { id: id.clone(), phase: Some(phase), ..Step::default() });
                 if raft.client_write(Command(step)).await.is_ok() {
                     continue;
                 }

@@ -57,7 +57,7 @@ impl Chain {
     }
 
     async fn decide(&self, id: &str, decision: Decision) -> tonic::Result<()> {
-        let step = Step { id: id.into(), phase: Some(Phase::Decide(decision)) };
+        let step = Step { id: id.into(), phase: Some(Phase::Decide(decision)), ..Step::default() };
         Ok(self.command(Work::Cross(step)).await.map(drop)?)
     }
 

@@ -8,7 +8,8 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_ledger::{block, envelope, merkle};
+use selvage_event::Event;
+use selvage_ledger::{block, envelope, merkle, stamp};
 use selvage_proto::{
     common::HeaderType,
     selvage::v1::{
@@ -25,7 +26,8 @@ use crate::{
     Candidate, Draft, ENVELOPE_BYTES_MAX, cross,
     hooks::shortened,
     ledger::Ledger,
-    setup::Setup,
+    level,
+    setup::{self, Setup},
     spans::{self, Signing},
     state::{Head, Unsealed},
 };
@@ -34,6 +36,10 @@ use crate::{
 const STEP_ENVELOPES: usize = 2000;
 /// The bytes from which a Seal takes no more blocks. Only a finalizer can bring it near.
 const SEAL_BYTES: usize = 4 << 20;
+/// If the newest block is further ahead of the leader's clock than this, its time was wrong.
+const AHEAD_MICROS_MAX: u64 = 300_000_000;
+/// The start of 2026. An earlier time is that of a machine whose clock was never set.
+const PLAUSIBLE_MICROS: u64 = 1_767_225_600_000_000;
 
 pub(super) enum Step {
     /// The spans last until it is applied.
@@ -60,13 +66,13 @@ impl Sealer<'_> {
         if state.is_locked_down() {
             return (Step::Wait(None), self.certified);
         }
-        let (head, rejections) = (state.head.clone(), state.rejections);
+        let (head, rejections, level) = (state.head.clone(), state.rejections, state.format_level);
         let oldest: Vec<_> =
             state.backlog.iter().take(self.certified + STEP_ENVELOPES).cloned().collect();
         let whole = oldest.len() == state.backlog.iter().len();
         drop(state);
 
-        let mut blocks = Blocks::after(head, setup);
+        let mut blocks = Blocks::after(head, level, setup);
         let mut seal = Seal {
             previous_hash: Bytes::copy_from_slice(&blocks.head.hash),
             rejections,
@@ -156,13 +162,30 @@ struct Blocks<'a> {
     setup: &'a Setup,
     head: Head,
     time_micros: u64,
+    /// The wrong time of the block before, if the next block sets the time back.
+    wrong_micros: Option<u64>,
 }
 
 impl<'a> Blocks<'a> {
-    fn after(head: Head, setup: &'a Setup) -> Self {
+    fn after(head: Head, format_level: u32, setup: &'a Setup) -> Self {
         // The last leader's clock may have been ahead of this one's.
         let last = BlockStamp::decode(head.stamp.clone()).unwrap_or_default().time_micros;
-        Self { setup, head, time_micros: setup.now_micros().max(last) }
+        let now = setup.now_micros();
+        let sets_back = last > now + AHEAD_MICROS_MAX
+            && now > PLAUSIBLE_MICROS
+            && format_level >= level::CLOCK_CORRECTIONS
+            && setup.clock.is_confirmed();
+        let time_micros = if sets_back { now } else { now.max(last) };
+        Self { setup, head, time_micros, wrong_micros: sets_back.then_some(last) }
+    }
+
+    /// The envelope of the event which records that the next block sets the time back, if it does.
+    fn correction(&mut self) -> Option<Bytes> {
+        let details = format!(r#"{{"previous_time_micros":{}}}"#, self.wrong_micros.take()?);
+        let (id, time) =
+            (stamp::correction_id(self.head.height), Duration::from_micros(self.time_micros));
+        let event = Event::system(&id, "clock_corrected", &details, time);
+        Some(setup::wrap(&self.setup.identity, &event.expect("the details are valid")))
     }
 
     fn finalize(&mut self, submitted: &[Arc<Unsealed>]) -> Result<Cut, String> {
@@ -189,7 +212,8 @@ impl<'a> Blocks<'a> {
         Ok(self.sign(entries, additions))
     }
 
-    fn sign(&mut self, mut entries: Vec<Bytes>, additions: Vec<Bytes>) -> Cut {
+    fn sign(&mut self, mut entries: Vec<Bytes>, mut additions: Vec<Bytes>) -> Cut {
+        additions.extend(self.correction());
         let envelopes = entries.len() as u32;
         entries.extend_from_slice(&additions);
         let stamp = BlockStamp {

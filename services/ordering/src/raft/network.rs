@@ -107,6 +107,7 @@ impl Peers {
             caller: self.id,
             seen_start: volume()?.seen_start(id),
             call: Some(call),
+            members: Vec::new(),
         };
         let response = self.setup.transport.call(address, request, timeout).await?;
         volume()?.check_own_start(response.seen_start).await?;
@@ -299,7 +300,11 @@ pub(crate) async fn answer(
             let installed = raft.install_full_snapshot(Vote::from_wire(vote), with_meta(snapshot));
             response.vote = installed.await.map_err(stopped)?.vote.to_wire();
         }
-        Call::Probe(()) | Call::Forward(_) | Call::Greet(_) | Call::AcceptLoss(_) => {
+        Call::Probe(())
+        | Call::Fetch(_)
+        | Call::Forward(_)
+        | Call::Greet(_)
+        | Call::AcceptLoss(_) => {
             return Err(Status::internal("not one of Raft's calls"));
         }
     }

@@ -230,7 +230,9 @@ async fn no_acknowledged_event_is_lost_or_doubled_by_random_faults() {
                 }));
             }
             // Time for replication, and turns for the threads that write.
-            sleep(Duration::from_millis(random.random_range(0..20) * u64::from(count > 1))).await;
+            // A lone replica finishes all its work in any pause, so it gets one only now and then.
+            let pauses = count > 1 || round % 3 == 0;
+            sleep(Duration::from_millis(random.random_range(0..20) * u64::from(pauses))).await;
             for _ in 0..random.random_range(0..300) {
                 tokio::task::yield_now().await;
             }

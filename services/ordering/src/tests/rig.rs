@@ -4,9 +4,9 @@ use std::{
     collections::{BTreeSet, HashMap},
     sync::{
         Arc, LazyLock,
-        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -32,7 +32,13 @@ use tonic::Status;
 
 use crate::{
     Admission, Candidate, Chain, Draft, Error, FORMAT_LEVEL, Finalizer, Hooks, Verdict,
-    archive::id_of, cross::Courier, founding, meters::Meters, raft::Transport, setup::Setup,
+    archive::id_of,
+    clock::{Clock, Reading},
+    cross::Courier,
+    founding,
+    meters::Meters,
+    raft::Transport,
+    setup::Setup,
 };
 
 pub(super) static IDENTITY: LazyLock<ChainIdentity> =
@@ -229,8 +235,10 @@ pub(super) struct Node {
     pub(super) config: Ordering,
     pub(super) hooks: Hooks,
     pub(super) meters: Meters,
-    /// The wall clock, in seconds. It stands still unless a test sets it.
+    /// The time, in seconds. It stands still unless a test sets it.
     pub(super) clock: Arc<AtomicU64>,
+    /// How many seconds the wall clock is ahead of that. The monotonic clock never is.
+    pub(super) clock_error: Arc<AtomicI64>,
     pub(super) known_format_level: u32,
     link: Arc<Link>,
     has_started: AtomicBool,
@@ -253,6 +261,7 @@ impl Node {
             hooks: Hooks::default(),
             meters: Meters::default(),
             clock: Arc::new(EPOCH.into()),
+            clock_error: Arc::default(),
             link: Arc::new(link),
             known_format_level: FORMAT_LEVEL,
             has_started: false.into(),
@@ -272,8 +281,11 @@ impl Node {
 
     pub(super) fn setup(&self) -> Setup {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let clock = Arc::clone(&self.clock);
-        let now = move || -> SystemTime { UNIX_EPOCH + Duration::from_secs(clock.load(SeqCst)) };
+        let (clock, error) = (Arc::clone(&self.clock), Arc::clone(&self.clock_error));
+        let read = move || {
+            let monotonic = clock.load(SeqCst) as i64 * 1_000_000;
+            Reading { wall: monotonic + error.load(SeqCst) * 1_000_000, monotonic }
+        };
         Setup {
             name: self.config.chain.clone(),
             config: self.config.clone(),
@@ -281,7 +293,7 @@ impl Node {
             cluster_key: "key".into(),
             hooks: self.hooks.clone(),
             directory: Directory::new(self.disk.clone(), "/chain"),
-            clock: Arc::new(now),
+            clock: Clock::new(read),
             fresh_id: NEXT_ID.fetch_add(1, SeqCst),
             known_format_level: self.known_format_level,
             transport: self.link.clone(),

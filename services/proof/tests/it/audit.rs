@@ -111,6 +111,21 @@ fn a_signed_stamp_must_be_true() {
 }
 
 #[test]
+fn time_goes_back_only_in_a_block_that_records_it() {
+    let set_back = |recorded_for| {
+        let mut chain = chain(&OURS, 2);
+        let id = selvage_ledger::stamp::correction_id(recorded_for);
+        let record = selvage_event::Event::system(&id, "clock_corrected", "{}", Default::default());
+        let record = record.unwrap().wrap("orders", "events", |_| Default::default());
+        seal(&OURS, &mut chain, vec![record], |stamp| stamp.time_micros -= 1001);
+        audit(&chain)
+    };
+    let summary = set_back(3).unwrap();
+    assert_eq!((summary.clock_corrections, summary.last_clock_correction), (1, Some(3)));
+    finds(set_back(2), "block 3 was rewritten");
+}
+
+#[test]
 fn a_chain_with_other_keys_fails_at_block_0() {
     finds(audit(&chain(&identity(), 2)), "block 0 was rewritten");
 }

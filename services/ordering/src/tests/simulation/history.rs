@@ -183,7 +183,9 @@ impl Record {
         let time = |block| stamp(block).map(|stamp| stamp.time_micros);
         let unlinked = blocks.array_windows().find_map(|[before, block]| {
             let follows = header(block).previous_hash == Head::of(before).hash[..];
-            (!follows || time(block) < time(before)).then_some(block)
+            let correction = selvage_ledger::stamp::correction_id(header(block).number);
+            let sets_back = block::entries(block).last().is_some_and(|it| id_of(it) == correction);
+            (!follows || (time(block) < time(before)) != sets_back).then_some(block)
         });
         let changed =
             self.blocks.iter().find(|it| blocks.get(header(it).number as usize) != Some(it));

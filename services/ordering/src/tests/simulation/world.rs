@@ -30,7 +30,7 @@ use crate::{
     Chain, Verdict,
     tests::{
         cross::no_bad_type,
-        rig::{EPOCH, Node, entry, no_bad_ids},
+        rig::{Node, entry, no_bad_ids},
     },
 };
 
@@ -294,8 +294,13 @@ impl World {
             Partition => self.sever(|rng, _, _| rng.random_ratio(2, 5)),
             BadNetwork => self.network.set_mishaps(self.rng.random_range(3..30)),
             ClockJump => {
-                let seconds = self.rng.random_range(EPOCH - 86_400..EPOCH + 86_400);
-                self.machines[victim].node.clock.store(seconds, SeqCst);
+                let node = &self.machines[victim].node;
+                node.clock_error.store(self.rng.random_range(-86_400..86_400), SeqCst);
+                // Enough time may pass for the jump to count as a setting of the clock.
+                for _ in 0..self.rng.random_range(0..3) {
+                    sleep(Duration::from_secs(1)).await;
+                    self.machines.iter().for_each(|it| _ = it.node.clock.fetch_add(60, SeqCst));
+                }
             }
             TimeJump => advance(Duration::from_millis(self.rng.random_range(500..20_000))).await,
             Lockdown => {

@@ -1,0 +1,90 @@
+//! Machines whose wall clocks are wrong.
+
+use std::{sync::atomic::Ordering::SeqCst, time::Duration};
+
+use tokio::time::sleep;
+
+use super::{cluster::*, rig::*};
+use crate::{Admission, Chain, stamp};
+
+const YEAR: i64 = 365 * 86_400;
+
+/// Orders an event, and returns the times of its stamp and of its block, in seconds after `EPOCH`.
+async fn times(chain: &Chain, id: &str) -> [i64; 2] {
+    insist(chain, id).await;
+    let block = stamp(blocks(chain).await.last().unwrap()).unwrap().time_micros / 1_000_000;
+    [chain.now().as_secs(), block].map(|time| time as i64 - EPOCH as i64)
+}
+
+/// Lets `seconds` pass on every machine, and the replicas compare their clocks before and after.
+async fn pass(nodes: &[Node], seconds: u64) {
+    sleep(Duration::from_secs(2)).await;
+    nodes.iter().for_each(|node| _ = node.clock.fetch_add(seconds, SeqCst));
+    sleep(Duration::from_secs(2)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn brief_jump_stamps_nothing_even_if_every_machine_makes_it() {
+    for (count, jump) in [(1, YEAR), (1, -YEAR), (3, YEAR)] {
+        let nodes = nodes(count, false);
+        let chain = up(&nodes).await.remove(0);
+        nodes.iter().for_each(|node| node.clock_error.store(jump, SeqCst));
+        pass(&nodes, 59).await;
+        assert_eq!(times(&chain, "during").await, [59; 2]);
+        assert!(chain.status().reason.contains("by 31536000 s"), "{}", chain.status().reason);
+        nodes.iter().for_each(|node| node.clock_error.store(0, SeqCst));
+        pass(&nodes, 1).await;
+        assert_eq!(times(&chain, "after").await, [60; 2]);
+        assert_eq!(chain.status().reason, "");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn leader_whose_clock_stays_wrong_uses_the_time_of_the_others() {
+    let mut nodes = three().await;
+    leader_first(&mut nodes);
+    nodes[0].clock_error.store(YEAR, SeqCst);
+    pass(&nodes, 3600).await;
+    assert_eq!(times(&nodes[0].chain(), "a").await, [3600; 2]);
+    // One against one decides nothing, so the time that was last agreed goes on.
+    nodes[2].crash();
+    pass(&nodes, 3600).await;
+    assert_eq!(times(&nodes[0].chain(), "b").await, [7200; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn replica_that_starts_with_a_wrong_clock_takes_no_event_that_it_has_stamped_so() {
+    let mut nodes = three().await;
+    nodes[0].crash();
+    nodes[0].clock_error.store(YEAR, SeqCst);
+    let chain = nodes[0].start().await.unwrap();
+    assert_eq!(chain.now().as_secs(), EPOCH + YEAR as u64);
+    assert_eq!(chain.submit(entry("a")).await, Admission::Unavailable);
+    assert_eq!(times(&chain, "a").await, [0; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_is_set_back_on_record_after_a_jump_that_lasted() {
+    for count in [1, 3] {
+        let nodes = nodes(count, false);
+        let chain = up(&nodes).await.remove(0);
+        nodes.iter().for_each(|node| node.clock_error.store(YEAR, SeqCst));
+        pass(&nodes, 60).await;
+        assert_eq!(times(&chain, "wrong").await, [YEAR + 60; 2]);
+        nodes.iter().for_each(|node| node.clock_error.store(0, SeqCst));
+        pass(&nodes, 1).await;
+        assert_eq!(times(&chain, "right").await, [61; 2]);
+        assert_eq!(times(&chain, "next").await, [61; 2]);
+        assert_eq!(agreed(&nodes).await, ["wrong", "right", "SYSTEM:clock:3", "next"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_is_not_set_back_by_a_little_or_to_a_clock_that_was_never_set() {
+    for error in [-300, -(EPOCH as i64)] {
+        let mut node = Node::default();
+        times(&node.up().await, "first").await;
+        node.clock_error.store(error, SeqCst);
+        assert_eq!(times(&node.restart().await, "second").await, [error, 0]);
+    }
+}
