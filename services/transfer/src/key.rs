@@ -1,7 +1,7 @@
 //! The key with which a sender signs events.
 
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, PublicKeyData, SigningKey as _};
-use selvage_event::{Invalid, json};
+use selvage_event::{Form, Invalid, Request, json, jws};
 
 use crate::read::with_member;
 
@@ -55,7 +55,18 @@ impl SigningKey {
     }
 
     /// Signs `request` for `chain` alone. Its `event_id` guards it against replay.
+    ///
+    /// HieraChain's scheme rounds floats, so an event with more digits than it covers gets a JWS.
     pub(crate) fn sign(&self, request: &str, chain: &str) -> Result<String, Invalid> {
+        let signed = self.sign_canonical(request, chain)?;
+        if Request::parse(&signed, Form::Plain, chain).is_ok() {
+            return Ok(signed);
+        }
+        let key = jws::Key::from_pkcs8(self.0.serialized_der()).expect("it is Ed25519 or P-256");
+        Ok(key.sign(request, chain)?)
+    }
+
+    fn sign_canonical(&self, request: &str, chain: &str) -> Result<String, Invalid> {
         let request = with_member(request, "chain_id", chain);
         let request = with_member(&request, "sender", &self.sender());
         let signature = self.0.sign(&selvage_event::signed_bytes(&request)?);
@@ -66,7 +77,7 @@ impl SigningKey {
 
 #[cfg(test)]
 mod tests {
-    use selvage_event::{Form, Request};
+    use selvage_event::Sent;
 
     use super::*;
 
@@ -76,11 +87,17 @@ mod tests {
             let made = SigningKey::generate(algorithm);
             let saved = format!("\u{feff}{}", made.to_pem().replace('\n', "\r\n"));
             let key = SigningKey::from_pem(saved.as_bytes()).unwrap();
-            let event = r#"{"entity_id":"a","event_type":"e","details":{"kg":1.50}}"#;
+            let event =
+                r#"{"event_id":"1","entity_id":"a","event_type":"e","details":{"kg":1.50}}"#;
             let signed = key.sign(event, "orders").unwrap();
             let request = Request::parse(&signed, Form::Signed, "orders").unwrap();
             assert_eq!(request.signer().unwrap().to_string(), made.sender());
             assert!(Request::parse(&signed, Form::Signed, "other").is_err());
+
+            let exact = key.sign(&event.replace("1.50", "4e-17"), "orders").unwrap();
+            let sent = Sent::parse(&exact).unwrap();
+            let request = sent.request(Form::Signed, "orders").unwrap();
+            assert_eq!(request.signer().unwrap().to_string(), made.sender());
         }
         assert!(SigningKey::from_pem(b"0x8a88").is_err());
     }

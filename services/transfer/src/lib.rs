@@ -8,6 +8,7 @@ mod key;
 mod patience;
 pub mod read;
 pub mod send;
+mod tape;
 
 use std::io;
 
@@ -18,7 +19,7 @@ use selvage_client::rest;
 /// What a user should hear of while the work goes on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    /// Something was read in one of two possible ways, left out, or tried again.
+    /// Something was left out, or tried again.
     Note(String),
     /// A row has not become a committed event.
     BadRow {

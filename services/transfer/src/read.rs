@@ -1,28 +1,52 @@
-//! Reading events from files as people save them: CSV, TSV, JSON and JSON Lines.
+//! Reading events from files as people save them: CSV, TSV, workbooks, JSON and JSON Lines.
 //!
-//! A reader holds one row at a time. What it leaves out, or could have read in two ways, it tells
-//! of. What it cannot read is a bad row or, if the rows after it are in doubt too, an error.
+//! Nothing is guessed. A table is read twice: the first pass decides each column's type and
+//! convention from all of its cells, and the second makes the events. A column that can be read in
+//! two ways stops the reading. What cannot be read at all is a bad row or, if the rows after it are
+//! in doubt too, an error. Memory does not grow with the number of rows.
 
 mod cell;
+mod column;
+mod delimited;
 mod documents;
 mod draft;
+mod exported;
+mod header;
+pub(crate) mod identity;
+mod margins;
+mod name;
+mod number;
 mod record;
+mod signed;
 mod source;
 mod table;
 #[cfg(test)]
 mod tests;
+mod time;
+mod workbook;
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 
-pub use cell::Decimal;
-pub(crate) use cell::{check_time, typed};
+pub(crate) use cell::typed;
+pub(crate) use documents::stored_row;
 pub(crate) use draft::{Draft, Role, with_member};
 pub use encoding_rs::Encoding;
+pub(crate) use exported::heading_of_detail;
+pub use jiff::tz::TimeZone;
+pub use number::Decimal;
+pub(crate) use time::check as check_time;
+pub use time::{DateOrder, time_zone};
 
 use self::source::Source;
 use crate::{Error, Tell};
 
-/// The kinds of file.
+/// The most text of one row. An export's row can be several times as long as the event that was
+/// sent, since it repeats a signed event's details, and CSV doubles every quote.
+const ROW_BYTES_MAX: usize = 16 << 20;
+/// The most columns of a table, as in a spreadsheet.
+const COLUMNS_MAX: usize = 16_384;
+
+/// The kinds of text file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     /// Lines of cells under a header, separated by commas, semicolons, tabs or bars.
@@ -38,8 +62,16 @@ pub struct Options {
     pub format: Option<Format>,
     /// Its encoding, if that is not UTF-8 and no byte-order mark names it.
     pub encoding: Option<&'static Encoding>,
-    /// The decimal mark in its cells.
-    pub decimal: Option<Decimal>,
+    /// The sheet of a workbook.
+    pub sheet: Option<String>,
+    /// The decimal marks of its numbers.
+    pub decimals: Vec<Choice<Decimal>>,
+    /// The orders of day, month and year in its dates.
+    pub date_orders: Vec<Choice<DateOrder>>,
+    /// Where the times without an offset were taken.
+    pub time_zone: Option<TimeZone>,
+    /// Cells that stand for no value, in any letter case.
+    pub empty_cells: Vec<String>,
     /// The column in place of `entity_id`.
     pub entity_column: Option<String>,
     /// The column in place of `event_type`.
@@ -52,8 +84,46 @@ pub struct Options {
     pub event_type: Option<String>,
     /// Columns whose values are text, whatever they look like.
     pub text_columns: Vec<String>,
+    /// Columns whose values are numbers, even if they look like codes.
+    pub number_columns: Vec<String>,
     /// Columns that are details, whatever they are called.
     pub detail_columns: Vec<String>,
+    /// Whether exported events lose their signatures, since they are to get new ones.
+    pub drops_signatures: bool,
+}
+
+/// A convention that the user has named.
+#[derive(Clone, Debug)]
+pub struct Choice<T> {
+    /// The column that follows it. Without one, every column that has no choice of its own does.
+    pub column: Option<String>,
+    /// The convention.
+    pub value: T,
+}
+
+impl<T: Copy> Choice<T> {
+    /// What `choices` say of the column for whose names `is_called` is true.
+    fn among(choices: &[Self], is_called: impl Fn(&str) -> bool) -> Option<T> {
+        let own = choices.iter().rfind(|it| it.column.as_deref().is_some_and(&is_called));
+        own.or_else(|| choices.iter().rfind(|it| it.column.is_none())).map(|it| it.value)
+    }
+}
+
+/// What a row of a file turns out to be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// An event.
+    Event(Row),
+    /// Something that may be meant as an event, and why it cannot be sent.
+    Bad(String),
+    /// Something that is certainly not to be sent, such as a row of totals, and what it is.
+    LeftOut(String),
+}
+
+impl From<Result<Row, String>> for Found {
+    fn from(row: Result<Row, String>) -> Self {
+        row.map_or_else(Self::Bad, Self::Event)
+    }
 }
 
 /// A row that a server will take.
@@ -65,14 +135,16 @@ pub struct Row {
     pub id: Option<String>,
     /// A hash of what it says, which does not depend on how the file was saved.
     pub digest: [u8; 32],
+    /// The hashes that release 0.1.0 gave it, with no flags for its cells and with today's.
+    pub former_digests: [[u8; 32]; 2],
     /// Whether it has an `expected_version`, and so may meet a conflict.
     pub is_conditional: bool,
     /// Whether it came with a signature.
     pub is_signed: bool,
 }
 
-/// Takes the line on which a row starts, and the row or what is wrong with it.
-pub type Each<'a> = &'a mut dyn FnMut(u64, Result<Row, String>) -> Result<(), Error>;
+/// Takes the line on which a row starts, and what the row is.
+pub type Each<'a> = &'a mut dyn FnMut(u64, Found) -> Result<(), Error>;
 
 /// Reads all of `input` as events for `chain`. After an error, no row before it is to be trusted.
 pub fn rows(
@@ -82,11 +154,21 @@ pub fn rows(
     tell: Tell,
     each: Each,
 ) -> Result<(), Error> {
-    let (source, head) = Source::open(input, options.encoding)?;
     let reading = Reading { options, chain, tell };
+    let mut magic = Vec::new();
+    input.take(workbook::MAGIC_BYTES).read_to_end(&mut magic).map_err(Error::Read)?;
+    let is_workbook = workbook::is_start(&magic)?;
+    let mut input = Cursor::new(magic).chain(input);
+    if is_workbook {
+        return workbook::read(&mut input, reading, each);
+    }
+    if options.sheet.is_some() {
+        return Err(Error::Input("--sheet is for workbooks, and this is a text file".into()));
+    }
+    let (source, head) = Source::open(&mut input, options.encoding)?;
     let looks_like_json = documents::is_start(&head);
     match options.format.unwrap_or(if looks_like_json { Format::Json } else { Format::Table }) {
-        Format::Table => table::read(source, reading, each),
+        Format::Table => delimited::read(source, reading, each),
         Format::Json => documents::read(source, &head, reading, each),
     }
 }
@@ -106,7 +188,7 @@ impl Reading<'_> {
 }
 
 /// Users' text in a message: quoted, short, and harmless to a terminal.
-fn shown(text: &str) -> String {
+pub(crate) fn shown(text: &str) -> String {
     const CHARS_MAX: usize = 60;
     match text.char_indices().nth(CHARS_MAX) {
         Some((end, _)) => format!("{:?}…", &text[..end]),

@@ -50,24 +50,24 @@ impl Typed {
 
     fn draft(&self) -> Result<String, String> {
         let mut draft = Draft::default();
-        draft.add(Role::Entity, "entity_id", &self.entity_id.as_str().into(), None)?;
-        draft.add(Role::Type, "event_type", &self.event_type.as_str().into(), None)?;
+        draft.add(Role::Entity, "entity_id", &self.entity_id.as_str().into())?;
+        draft.add(Role::Type, "event_type", &self.event_type.as_str().into())?;
         if let Some(text) = &self.details {
             let details = Json::parse(text, DEPTH_MAX).map_err(|it| format!("--details: {it}"))?;
             if !matches!(details, Json::Object(_)) {
                 return Err(r#"--details takes a JSON object, such as {"weight": 412.5}"#.into());
             }
-            draft.add(Role::Details, "details", &details, None)?;
+            draft.add(Role::Details, "details", &details)?;
         }
         for (name, value) in &self.pairs {
-            draft.add(Role::Detail, name, &typed(value), None)?;
+            draft.add(Role::Detail, name, &typed(value))?;
         }
         if let Some(version) = &self.expected_version {
-            draft.add(Role::Version, "", &typed(version), None)?;
+            draft.add(Role::Version, "", &typed(version))?;
         }
         if let Some(time) = self.occurred_at.as_deref().map(typed) {
             check_time("--occurred-at", &time)?;
-            draft.add(Role::Time, "", &time, None)?;
+            draft.add(Role::Time, "", &time)?;
         }
         draft.request()
     }

@@ -5,14 +5,11 @@
 
 use std::time::Duration;
 
-use selvage_client::rest::{self, BulkResult, Outcome, RawJson, Refusal, Status, Wait};
+use selvage_client::rest::{self, BulkResult, DryRun, Outcome, RawJson, Refusal, Status, Wait};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{
-    Import, Summary,
-    spool::{SpoolReader, Staged},
-};
-use crate::{Error, Notice, read::with_member, send::seal};
+use super::{Import, Summary, report::Report, staged::Staged};
+use crate::{Error, read::with_member, send::seal, tape::Playback};
 
 /// How many acknowledged batches may await their outcomes.
 const BATCHES_AHEAD: usize = 8;
@@ -20,16 +17,20 @@ const BATCHES_AHEAD: usize = 8;
 const QUESTION_TIME: Duration = Duration::from_secs(10);
 /// How long to wait in the end for the Committer, so that state can be read at once.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
-const ID_CONFLICT: u16 = 409;
+pub(super) const ID_CONFLICT: u16 = 409;
 
 /// Rows, each with the server's refusal if it was not taken.
 type Batch = Vec<(Staged, Option<Refusal>)>;
 
-pub(super) async fn run(import: &Import<'_>, mut rows: SpoolReader) -> Result<Summary, Error> {
+pub(super) async fn run(
+    import: &Import<'_>,
+    mut rows: Playback<Staged>,
+    report: &Report<'_>,
+) -> Result<Summary, Error> {
     let (sender, mut acknowledged) = mpsc::channel(BATCHES_AHEAD);
     let send = async move {
         while let Some(batch) = rows.batch()? {
-            let _ = sender.send(submit(import, batch).await?).await;
+            let _ = sender.send(send_new(import, batch).await?).await;
             import.tell(rows.progress("sending"));
         }
         Ok(())
@@ -37,7 +38,7 @@ pub(super) async fn run(import: &Import<'_>, mut rows: SpoolReader) -> Result<Su
     let follow = async {
         let (mut summary, mut last) = (Summary::default(), None);
         while let Some(batch) = acknowledged.recv().await {
-            last = sum_up(import, batch, &mut summary).await?.or(last);
+            last = sum_up(import, batch, report, &mut summary).await?.or(last);
         }
         // Only a courtesy: the rows are in blocks, whatever the answer.
         let settling = Some((Wait::Committed, SETTLING_TIME));
@@ -47,55 +48,70 @@ pub(super) async fn run(import: &Import<'_>, mut rows: SpoolReader) -> Result<Su
     Ok(tokio::try_join!(send, follow)?.1)
 }
 
-async fn submit(import: &Import<'_>, rows: Vec<Staged>) -> Result<Batch, Error> {
-    let mut batch: Batch = rows.into_iter().map(|row| (row, None)).collect();
-    // A known id of the file's own may belong to other content, which only the chain can tell.
-    let mut unsent: Vec<_> =
-        batch.iter_mut().filter(|(it, _)| it.has_own_id || !it.is_known).collect();
-    let request = |row: &Staged| {
+/// Sends the rows that the chain does not have.
+async fn send_new(import: &Import<'_>, rows: Vec<Staged>) -> Result<Batch, Error> {
+    let new: Vec<_> = rows.iter().filter(|row| !row.is_known).collect();
+    let mut results = submit(import, &new, None).await?.into_iter();
+    let settle = |mut row: Staged| match (!row.is_known).then(|| results.next()).flatten() {
+        // Another run has just sent this row, spelled or signed in another way.
+        Some(BulkResult::Refused(it)) if it.status_code == ID_CONFLICT && is_ours(&row, &it) => {
+            row.is_known = true;
+            (row, None)
+        }
+        Some(BulkResult::Refused(refusal)) => (row, Some(refusal)),
+        Some(BulkResult::Accepted(_)) | None => (row, None),
+    };
+    Ok(rows.into_iter().map(settle).collect())
+}
+
+/// Submits rows in their order, until each has a result that trying again would not change. With
+/// a `dry_run`, nothing is recorded.
+pub(super) async fn submit(
+    import: &Import<'_>,
+    rows: &[&Staged],
+    dry_run: Option<&DryRun>,
+) -> Result<Vec<BulkResult>, Error> {
+    let request = |row: &&Staged| {
         let text = match row.has_own_id {
             true => row.request.clone(),
             false => with_member(&row.request, "event_id", &row.id),
         };
         seal(text, import.chain, import.key.filter(|_| !row.is_signed))
     };
-    let requests: Vec<RawJson> =
-        unsent.iter().map(|it| request(&it.0)).collect::<Result<_, _>>()?;
+    let requests: Vec<RawJson> = rows.iter().map(request).collect::<Result<_, _>>()?;
 
-    let (mut done, mut backoff) = (0, import.patience.backoff());
-    while done < requests.len() {
-        let (results, before) = match import.chain.submit_bulk(&requests[done..], None).await {
-            Ok(answer) => (answer.results, done),
+    let (mut done, mut backoff) = (Vec::new(), import.patience.backoff());
+    while done.len() < requests.len() {
+        let (before, rest) = (done.len(), &requests[done.len()..]);
+        let answer = match dry_run {
+            Some(dry_run) => dry_run.submit_bulk(rest).await,
+            None => import.chain.submit_bulk(rest, None).await,
+        };
+        let results = match answer {
+            Ok(answer) => answer.results,
             Err(error) => {
                 import.patience.bear(&mut backoff, error).await?;
                 continue;
             }
         };
-        if results.len() != requests.len() - before {
+        if results.len() != rest.len() {
             return Err(rest::Error::Garbled("a result for each event").into());
         }
         for result in results {
-            let (row, refused) = &mut *unsent[done];
             match result {
-                BulkResult::Accepted(_) => {}
                 // Once the chain has had to put off an event, it has taken none after it.
                 BulkResult::Refused(refusal) if refusal.is_transient() => {
-                    if done > before {
+                    if done.len() > before {
                         backoff.reset();
                     }
                     import.patience.bear(&mut backoff, rest::Error::Refused(refusal)).await?;
                     break;
                 }
-                // Another run has just sent this row, spelled or signed in another way.
-                BulkResult::Refused(it) if it.status_code == ID_CONFLICT && is_ours(row, &it) => {
-                    row.is_known = true;
-                }
-                BulkResult::Refused(refusal) => *refused = Some(refusal),
+                result => done.push(result),
             }
-            done += 1;
         }
     }
-    Ok(batch)
+    Ok(done)
 }
 
 fn is_ours(row: &Staged, refusal: &Refusal) -> bool {
@@ -103,9 +119,10 @@ fn is_ours(row: &Staged, refusal: &Refusal) -> bool {
 }
 
 /// Counts a batch's rows by their outcomes, and returns the id of the last that is in a block.
-async fn sum_up(
+pub(super) async fn sum_up(
     import: &Import<'_>,
     batch: Batch,
+    report: &Report<'_>,
     summary: &mut Summary,
 ) -> Result<Option<String>, Error> {
     let taken: Vec<_> = batch.iter().filter(|it| it.1.is_none()).map(|it| &it.0).collect();
@@ -126,7 +143,7 @@ async fn sum_up(
             (None, refusal) => refusal.map(|it| format!("refused: {it}")).unwrap_or_default(),
         };
         summary.failed += 1;
-        import.tell(Notice::BadRow { line: row.line, cause });
+        report.bad(row.line, row.fate(&cause));
     }
     Ok(last)
 }

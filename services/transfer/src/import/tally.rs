@@ -26,23 +26,35 @@ impl Tally {
 
     /// Counts the name that has these `parts`, and returns how often it was counted before.
     pub(super) fn count(&mut self, parts: &[&[u8]]) -> Result<u64, Error> {
-        let hash: [u8; 32] =
-            parts.iter().fold(Sha256::new(), Digest::chain_update).finalize().into();
-        self.probe(&hash).map_err(Error::Scratch)
+        self.add(parts, 1)
     }
 
-    fn probe(&self, hash: &[u8; 32]) -> io::Result<u64> {
+    /// The same, for so many `times` at once.
+    pub(super) fn add(&mut self, parts: &[&[u8]], times: u64) -> Result<u64, Error> {
+        let (key, offset, count) = self.find(parts).map_err(Error::Scratch)?;
+        let slot = [&key[..KEY_BYTES], &(count + times).to_le_bytes()].concat();
+        self.file.write_all_at(&slot, offset).map(|()| count).map_err(Error::Scratch)
+    }
+
+    /// How often a name has been counted.
+    pub(super) fn get(&self, parts: &[&[u8]]) -> Result<u64, Error> {
+        self.find(parts).map(|(.., count)| count).map_err(Error::Scratch)
+    }
+
+    /// A name's hash, the offset of the slot that has it or is free for it, and its count.
+    fn find(&self, parts: &[&[u8]]) -> io::Result<([u8; 32], u64, u64)> {
+        let hash: [u8; 32] =
+            parts.iter().fold(Sha256::new(), Digest::chain_update).finalize().into();
         let number =
             |bytes: &[u8]| u64::from_le_bytes(std::array::from_fn(|at| bytes[KEY_BYTES + at]));
-        let (key, mut place, mut slot) = (&hash[..KEY_BYTES], number(hash), [0; SLOT_BYTES]);
+        let (mut place, mut slot) = (number(&hash), [0; SLOT_BYTES]);
         loop {
             place %= self.slots;
             let offset = place * SLOT_BYTES as u64;
             self.file.read_exact_at(&mut slot, offset)?;
             let count = number(&slot);
-            if count == 0 || slot.starts_with(key) {
-                self.file.write_all_at(&[key, &(count + 1).to_le_bytes()].concat(), offset)?;
-                return Ok(count);
+            if count == 0 || slot.starts_with(&hash[..KEY_BYTES]) {
+                return Ok((hash, offset, count));
             }
             place += 1;
         }

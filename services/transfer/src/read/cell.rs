@@ -1,56 +1,181 @@
-//! What a cell is: a number, a truth value, or text.
-//!
-//! A cell is a number only if that loses nothing of it. `007`, `+49301234`, `1E5` and whole numbers
-//! of more than 15 digits are more often codes than amounts, and stay text.
-
-use std::{borrow::Cow, ops::Range};
+//! A table's cells, and what each could be if it stood alone. Its column decides what it is.
 
 use selvage_event::json::Json;
+use serde::{Deserialize, Serialize};
 
-use super::{Reading, shown};
-use crate::Error;
+use super::{
+    Decimal,
+    number::{self, FRACTION_DIGITS_MAX, WHOLE_DIGITS_MAX, are_digits},
+    time::Written,
+};
 
-/// What a spreadsheet or a double holds exactly.
-const WHOLE_DIGITS_MAX: usize = 15;
-const FRACTION_DIGITS_MAX: usize = 30;
-/// From 1973 to 2286.
-const LIKELY_SECONDS: Range<f64> = 1e8..1e10;
+/// What programs and people write where they have no value, in lower case.
+const PLACEHOLDERS: &str = "null (null) <null> \\n n/a n.a. na <na> nan nat none nil k.a. n.v. n/d \
+    - -- --- – — ? . inf -inf infinity -infinity";
+/// Errors that end in neither `!` nor `?`, in the languages of Excel and LibreOffice.
+const OPEN_ERRORS: &str = "#N/A #NV #N/D #N/B #N/V #ND #Н/Д #SAKNAS #I/T #YOK #NEDOSTUPNÝ \
+    #NENÍ_K_DISPOZICI #HIÁNYZIK #GETTING_DATA";
+/// Spreadsheets write truth values in capitals, in the user's language.
+const TRUTHS: [(&str, &str); 12] = [
+    ("WAHR", "FALSCH"),
+    ("VRAI", "FAUX"),
+    ("VERDADERO", "FALSO"),
+    ("VERDADEIRO", "FALSO"),
+    ("VERO", "FALSO"),
+    ("WAAR", "ONWAAR"),
+    ("PRAWDA", "FAŁSZ"),
+    ("PRAVDA", "NEPRAVDA"),
+    ("SANT", "FALSKT"),
+    ("SAND", "FALSK"),
+    ("TOSI", "EPÄTOSI"),
+    ("ИСТИНА", "ЛОЖЬ"),
+];
+/// The most characters of a unit, a currency or a remark beside an amount.
+const AFFIX_CHARS_MAX: usize = 8;
 
-/// The mark before a number's fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decimal {
-    /// `1,234.5`.
-    Point,
-    /// `1.234,5`.
-    Comma,
+/// A row's cells, and the line on which it starts.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) line: u64,
+    pub(super) cells: Vec<Cell>,
 }
 
-impl Decimal {
-    /// `text` as a JSON number, if it is a number with this mark.
-    fn read(self, text: &str) -> Option<String> {
-        let (mark, thousands) = if self == Self::Point { ('.', ',') } else { (',', '.') };
-        let (sign, unsigned) = text.split_at(usize::from(text.starts_with('-')));
-        let (whole, fraction) =
-            unsigned.split_once(mark).map_or((unsigned, None), |(it, rest)| (it, Some(rest)));
-        // Without a fraction, `030 123 456` and `10.100.200.100` are not amounts.
-        let space = if fraction.is_some() { ' ' } else { thousands };
-        let groups: Vec<_> = whole.split([thousands, space, '\u{a0}', '\u{202f}']).collect();
-        let is_grouped = groups[1..].iter().all(|group| group.len() == 3)
-            && (groups.len() == 1 || (1..=3).contains(&groups[0].len()))
-            && (groups.len() < 4 || fraction.is_some());
-        let point = if fraction.is_some() { "." } else { "" };
-        let number = format!("{sign}{}{point}{}", groups.concat(), fraction.unwrap_or_default());
-        let is_digits = groups.iter().copied().chain(fraction).all(are_digits);
-        (is_grouped && is_digits && is_plain(&number)).then_some(number)
+/// What the file says of a cell's type, and its text.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Cell(pub(super) Kind, pub(super) String);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Kind {
+    /// A cell of a text file, without quotes.
+    #[default]
+    Bare,
+    /// One with quotes, which say nothing of its type: some programs quote every cell.
+    Quoted,
+    /// One like `="000123"`, which is how a program tells a spreadsheet that it is text.
+    Formula,
+    /// A workbook's text or error.
+    Text,
+    /// A workbook's number, as JSON.
+    Number,
+    /// A workbook's `TRUE` or `FALSE`.
+    Truth,
+    /// A workbook's date, in ISO 8601.
+    Date,
+}
+
+/// What a cell looks like.
+pub(super) enum Look {
+    Empty,
+    /// A word for no value, such as `NULL`.
+    Placeholder,
+    /// A formula's failure, such as `#DIV/0!`.
+    Failure,
+    Truth(bool),
+    /// Its value with a decimal point and with a decimal comma. At least one is there.
+    Number([Option<String>; 2]),
+    /// A number like `4.00638E+12`, which may be a code that has lost digits.
+    Rounded,
+    Date(Written),
+    /// Something that only a column of codes has, such as `007` or `A17`.
+    Code,
+    /// Nearly a number, such as `12 kg`, `(7.25)` or `ca. 30`.
+    Amount,
+    Words,
+}
+
+impl Cell {
+    /// Its text without the spaces around it.
+    pub(super) fn trimmed(&self) -> &str {
+        self.1.trim()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.trimmed().is_empty()
+    }
+
+    /// `decimal` is the mark that the user has named, if any.
+    pub(super) fn look(&self, decimal: Option<Decimal>) -> Look {
+        let text = self.trimmed();
+        let is_untyped = matches!(self.0, Kind::Bare | Kind::Quoted);
+        match self.0 {
+            _ if text.is_empty() => return Look::Empty,
+            Kind::Formula => return Look::Code,
+            _ if number::is_rounded(text) => return Look::Rounded,
+            Kind::Number => return Look::Number([Some(text.into()), Some(text.into())]),
+            _ => {}
+        }
+        let read = |mark: Decimal| decimal.is_none_or(|it| it == mark).then(|| mark.read(text))?;
+        if is_untyped && let readings @ ([Some(_), _] | [_, Some(_)]) = Decimal::BOTH.map(read) {
+            Look::Number(readings)
+        } else if let Some(truth) = truth(text).filter(|_| self.0 != Kind::Text) {
+            Look::Truth(truth)
+        } else if is_failure(text) {
+            Look::Failure
+        } else if PLACEHOLDERS.split(' ').any(|it| it.eq_ignore_ascii_case(text)) {
+            Look::Placeholder
+        } else if self.0 != Kind::Text
+            && let Some(date) = Written::parse(text).filter(Written::is_plainly_a_date)
+        {
+            Look::Date(date)
+        } else if is_code(text) {
+            Look::Code
+        } else if is_amount(text) {
+            Look::Amount
+        } else {
+            Look::Words
+        }
     }
 }
 
-fn are_digits(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+fn truth(text: &str) -> Option<bool> {
+    match text {
+        _ if text.eq_ignore_ascii_case("true") => Some(true),
+        _ if text.eq_ignore_ascii_case("false") => Some(false),
+        _ => TRUTHS.iter().find(|it| it.0 == text || it.1 == text).map(|it| it.0 == text),
+    }
 }
 
-/// Whether it is a number as JSON writes one, and none of those that stay text.
-fn is_plain(text: &str) -> bool {
+/// Whether it is a spreadsheet's error, or the `#####` of a column that is too narrow.
+pub(super) fn is_failure(text: &str) -> bool {
+    let is_name = |name: &str| {
+        name.contains(char::is_uppercase) && !name.contains(|it: char| it.is_lowercase())
+    };
+    let closed = text.strip_prefix('#').and_then(|it| it.strip_suffix(['!', '?']));
+    let numbered = text.split_once(':').filter(|(word, code)| {
+        ["Err", "Fehler", "Fout", "Errore", "Error"].contains(&word.trim()) && code.len() == 3
+    });
+    closed.is_some_and(is_name)
+        || numbered.is_some_and(|(_, code)| are_digits(code))
+        || (text.starts_with('#') && OPEN_ERRORS.split(' ').any(|it| it == text))
+        || (text.len() > 2 && text.bytes().all(|byte| byte == b'#'))
+}
+
+fn is_code(text: &str) -> bool {
+    /// A shorter number with a plus is more likely a change than a telephone number.
+    const TELEPHONE_DIGITS_MIN: usize = 7;
+    let is_token = |it: char| it.is_alphanumeric() || matches!(it, '-' | '_' | '/');
+    match text.strip_prefix('+') {
+        Some(digits) => are_digits(digits) && digits.len() >= TELEPHONE_DIGITS_MIN,
+        None if are_digits(text) => {
+            text.len() > WHOLE_DIGITS_MAX || (text.len() > 1 && text.starts_with('0'))
+        }
+        None => {
+            text.starts_with(char::is_alphabetic)
+                && text.contains(|it: char| it.is_ascii_digit())
+                && text.chars().all(is_token)
+        }
+    }
+}
+
+fn is_amount(text: &str) -> bool {
+    let core = text.trim_matches(|it: char| !it.is_numeric());
+    !core.is_empty()
+        && text.chars().count() - core.chars().count() <= AFFIX_CHARS_MAX
+        && !core.contains(char::is_alphabetic)
+}
+
+/// Whether it is a number as JSON writes one, and loses nothing as such.
+pub(super) fn is_plain(text: &str) -> bool {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let (digits, power) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "+0"));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
@@ -61,140 +186,16 @@ fn is_plain(text: &str) -> bool {
         && power.strip_prefix(['+', '-']).is_some_and(|power| fits(power, 2))
 }
 
-/// A cell's value, where nothing says that numbers have a decimal comma.
-pub(crate) fn typed(cell: &str) -> Json<'_> {
-    match cell.trim() {
-        text if is_plain(text) => number(text),
+/// The value of a word that has no column, as on a command line.
+pub(crate) fn typed(word: &str) -> Json<'_> {
+    match word.trim() {
+        text if is_plain(text) => json_number(text),
         text if text.eq_ignore_ascii_case("true") => Json::Bool(true),
         text if text.eq_ignore_ascii_case("false") => Json::Bool(false),
-        _ => cell.into(),
+        _ => word.into(),
     }
 }
 
-/// Refuses a time that is a number but unlikely as Unix seconds, such as `46082` or `20260301`.
-pub(crate) fn check_time(name: &str, time: &Json) -> Result<(), String> {
-    match (time, time.as_f64()) {
-        (Json::Integer(number) | Json::Float(number), Some(seconds))
-            if !LIKELY_SECONDS.contains(&seconds) =>
-        {
-            Err(format!(
-                "{name}: {number:.60} is no time from 1973 to 2286 in Unix seconds, and may be a \
-                 date; write it as in 2026-03-01T08:30:00Z"
-            ))
-        }
-        _ => Ok(()),
-    }
-}
-
-pub(super) fn number(text: &str) -> Json<'_> {
+pub(super) fn json_number(text: &str) -> Json<'_> {
     if text.contains(['.', 'e', 'E']) { Json::Float(text) } else { Json::Integer(text) }
-}
-
-/// What is left of a value when a spreadsheet has saved it again: `412.50` and `412,5` are alike.
-/// Events' ids are made from this, so it must never change.
-pub(super) fn gist(value: &str) -> Cow<'_, str> {
-    let trim = |number: &str| match number.contains('.') && !number.contains(['e', 'E']) {
-        true => number.trim_end_matches('0').trim_end_matches('.').to_owned(),
-        false => number.to_owned(),
-    };
-    let value = value.trim();
-    match typed(value) {
-        Json::Bool(truth) => truth.to_string().into(),
-        Json::Float(number) => trim(number).into(),
-        Json::String(_) if may_be_number(value) => {
-            let number = Decimal::Point.read(value).or_else(|| Decimal::Comma.read(value));
-            number.map_or(value.into(), |number| trim(&number).into())
-        }
-        _ => value.into(),
-    }
-}
-
-fn may_be_number(text: &str) -> bool {
-    text.ends_with(|last: char| last.is_ascii_digit())
-        && text.contains([',', '.', '\u{a0}', '\u{202f}'])
-}
-
-/// The numbers of one table. Unless commas separate its cells, their mark may be either, and the
-/// cells that can be read in only one way decide for the others.
-pub(super) struct Numbers {
-    given: Option<Decimal>,
-    may_have_commas: bool,
-    /// The first cell, and its line, like `0.5`, `0,5`, `1.234` and `1,234`.
-    point: Option<(u64, String)>,
-    comma: Option<(u64, String)>,
-    point_or_thousands: Option<(u64, String)>,
-    comma_or_thousands: Option<(u64, String)>,
-    /// Whether a cell like `1.234.567` has shown that points may group thousands.
-    has_grouping_points: bool,
-    /// The first cell that stays text for want of a decimal mark.
-    unread: Option<(u64, String)>,
-}
-
-impl Numbers {
-    pub(super) fn new(given: Option<Decimal>, separator: char) -> Self {
-        Self {
-            given,
-            may_have_commas: separator != ',',
-            point: None,
-            comma: None,
-            point_or_thousands: None,
-            comma_or_thousands: None,
-            has_grouping_points: false,
-            unread: None,
-        }
-    }
-
-    /// The JSON number in a cell, if it holds one.
-    pub(super) fn read<'a>(&mut self, cell: &'a str, line: u64) -> Option<Cow<'a, str>> {
-        let plain = is_plain(cell).then_some(Cow::Borrowed(cell));
-        if !may_be_number(cell) {
-            return plain;
-        }
-        let (by_point, by_comma) = (Decimal::Point.read(cell), Decimal::Comma.read(cell));
-        let (evidence, number) = match self.given {
-            Some(Decimal::Point) => return by_point.map(Cow::Owned).or(plain),
-            Some(Decimal::Comma) => return by_comma.map(Cow::Owned),
-            None if plain.is_some() && by_comma.is_some() => (&mut self.point_or_thousands, plain),
-            None if plain.is_some() => (&mut self.point, plain),
-            None if by_point.is_none() && by_comma.is_none() => return None,
-            None if by_comma.is_none() && cell.contains('.') => {
-                (&mut self.point, by_point.map(Cow::Owned))
-            }
-            None if !self.may_have_commas || by_comma.is_none() => (&mut self.unread, None),
-            None if by_point == by_comma => return by_comma.map(Cow::Owned),
-            None if by_point.is_some() => (&mut self.comma_or_thousands, by_comma.map(Cow::Owned)),
-            None if cell.contains(',') => (&mut self.comma, by_comma.map(Cow::Owned)),
-            None => {
-                self.has_grouping_points = true;
-                (&mut self.unread, None)
-            }
-        };
-        evidence.get_or_insert_with(|| (line, shown(cell)));
-        number
-    }
-
-    /// Fails if a number may have been read wrongly, and tells how others were read.
-    pub(super) fn finish(self, reading: Reading) -> Result<(), Error> {
-        const ADVICE: &str = "give --decimal point, --decimal comma or --text COLUMN";
-        let is_comma_sure = self.comma.is_some() && self.point.is_none();
-        let is_point_in_doubt = self.comma.is_some() || self.has_grouping_points;
-        let doubt = (self.comma_or_thousands.as_ref().filter(|_| !is_comma_sure))
-            .or(self.point_or_thousands.as_ref().filter(|_| is_point_in_doubt));
-        if let Some((line, cell)) = doubt {
-            let cause = format!("{cell} may have a fraction or be in the thousands; {ADVICE}");
-            return Err(Error::at(*line, cause));
-        }
-        let fraction =
-            self.point_or_thousands.filter(|_| self.may_have_commas && self.point.is_none());
-        for (first, how) in [
-            (self.comma, "read as numbers with a decimal comma"),
-            (fraction, "read as numbers with a decimal point"),
-            (self.unread, "kept as text"),
-        ] {
-            if let Some((line, cell)) = first {
-                reading.note(format!("line {line}: cells like {cell} are {how}; else {ADVICE}"));
-            }
-        }
-        Ok(())
-    }
 }

@@ -3,16 +3,13 @@
 //! in one is a bad row with a line.
 
 use selvage_event::{
-    Form, Request,
-    json::{Json, Style},
-    limits::{DEPTH_MAX, EVENT_BYTES_MAX, HEX_DIGITS},
+    json::{Json, Member},
+    limits::DEPTH_MAX,
 };
 
 use super::{
-    Draft, Each, Reading, Role, Row, check_time,
-    draft::{self, EXPORT_NOTE},
-    listed,
-    source::Source,
+    Choice, Draft, Each, Found, Options, ROW_BYTES_MAX, Reading, Role, Row, draft::alike, exported,
+    listed, name, signed, source::Source, time,
 };
 use crate::Error;
 
@@ -37,7 +34,7 @@ pub(super) fn read(
     each: Each,
 ) -> Result<(), Error> {
     let mut objects = Objects { reading, has_told_of_export: false };
-    let mut take = |line, text: &str| each(line, objects.row(text));
+    let mut take = |line, text: &str| each(line, objects.row(text).unwrap_or_else(Found::Bad));
     let first_line = head.trim_start().split(['\n', '\r']).next().unwrap_or_default();
     let (opening, closing) = match head.trim_start().bytes().next() {
         Some(b'[') => ("[", "]"),
@@ -99,7 +96,7 @@ fn unexpected(source: &mut Source) -> Error {
 fn cut_object(source: &mut Source) -> Result<String, Error> {
     let (line, mut bytes) = (source.line, Vec::new());
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
-    while bytes.len() < EVENT_BYTES_MAX {
+    while bytes.len() < ROW_BYTES_MAX {
         let unclosed = || Error::at(line, "the object that starts here is never closed");
         let byte = source.byte()?.ok_or_else(unclosed)?;
         bytes.push(byte);
@@ -116,7 +113,7 @@ fn cut_object(source: &mut Source) -> Result<String, Error> {
             _ => {}
         }
     }
-    let cause = "the object that starts here is over the limit of 1 MiB for an event; if it holds \
+    let cause = "the object that starts here is over the limit of 16 MiB for a row; if it holds \
                  the events, import their array alone";
     Err(Error::at(line, cause))
 }
@@ -127,50 +124,78 @@ struct Objects<'a> {
 }
 
 impl Objects<'_> {
-    fn row(&mut self, text: &str) -> Result<Row, String> {
-        // A signed event in an export holds its details once more, a level further down.
-        let object = Json::parse(text, DEPTH_MAX + 2)
-            .map_err(|problem| problem.to_string().replace("at line 1 column", "at column"))?;
+    fn row(&mut self, text: &str) -> Result<Found, String> {
+        let object = parse(text)?;
         let Json::Object(members) = &object else { return Err("it is not a JSON object".into()) };
-        let (options, names) = (self.reading.options, members.iter().map(|(name, _)| &**name));
-        let is_export = draft::is_export(names.clone());
-        if is_export && !std::mem::replace(&mut self.has_told_of_export, true) {
-            self.reading.note(EXPORT_NOTE);
-        }
-        let is_hex = |name| object.get(name).and_then(Json::as_str).is_some_and(is_long_hex);
-        if !is_export && is_hex("sender") && is_hex("signature") {
-            return signed(&object, self.reading.chain);
-        }
-        let (mut draft, mut has_entity) = (Draft::default(), false);
-        for (name, value) in members {
-            let value = match value {
-                Json::Integer(it) | Json::Float(it) if options.is_text(name) => &Json::from(*it),
-                value => value,
-            };
-            let role = options.role(name, is_export);
-            has_entity |= role == Role::Entity;
-            if role == Role::Time && !is_export {
-                check_time(name, value)?;
+        let Reading { options, chain, .. } = self.reading;
+        let text_of = |name| object.get(name).and_then(Json::as_str).unwrap_or_default();
+        let is_export = exported::is_export(members.iter().map(|(name, _)| &**name));
+        if is_export {
+            if !std::mem::replace(&mut self.has_told_of_export, true) {
+                self.reading.note(exported::NOTE);
             }
-            draft.add(role, name, value, None)?;
+            if let Some(why) = exported::why_left_out(text_of("status"), text_of("entity_id")) {
+                return Ok(Found::LeftOut(why));
+            }
+        } else if signed::is_signed(&object) {
+            return Ok(signed::row(&object, chain).into());
         }
-        draft.finish(self.reading).map_err(|cause| match has_entity {
-            true => cause,
-            false => format!("{cause}, only {}; --entity-column names another", listed(names)),
-        })
+        let row = unsigned(members, is_export, self.reading)?;
+        let keeps_signature = is_export && !options.drops_signatures;
+        Ok(Found::Event(
+            match keeps_signature.then(|| signed::original(&object, &row, chain)).flatten() {
+                Some(request) => Row { request, is_signed: true, ..row },
+                None => row,
+            },
+        ))
     }
 }
 
-fn is_long_hex(text: &str) -> bool {
-    let digits = text.strip_prefix("0x").unwrap_or(text);
-    HEX_DIGITS.contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+fn parse(text: &str) -> Result<Json<'_>, String> {
+    // A signed event in an export holds its details once more, a level further down.
+    Json::parse(text, DEPTH_MAX + 2)
+        .map_err(|problem| problem.to_string().replace("at line 1 column", "at column"))
 }
 
-/// A signed event goes as it is: any change would break its signature.
-fn signed(object: &Json, chain: &str) -> Result<Row, String> {
-    let request = draft::text(object, Style::AsSent);
-    let parsed = Request::parse(&request, Form::Signed, chain).map_err(|it| it.to_string())?;
-    let id = parsed.id().ok_or("a signed event needs its own event_id, or it could be doubled")?;
-    let (id, is_conditional) = (Some(id.into()), object.get("expected_version").is_some());
-    Ok(Row { request, id, digest: [0; 32], is_conditional, is_signed: true })
+/// The row that an event on `chain` would be in an export.
+pub(crate) fn stored_row(event: &str, chain: &str) -> Option<Row> {
+    let Json::Object(members) = parse(event).ok()? else { return None };
+    unsigned(&members, true, Reading { options: &Options::default(), chain, tell: &|_| () }).ok()
+}
+
+fn unsigned(members: &[Member], is_export: bool, reading: Reading) -> Result<Row, String> {
+    let options = reading.options;
+    let (mut draft, mut has_entity, mut written_time) = (Draft::default(), false, None);
+    for (name, value) in members {
+        let role = options.role(name, is_export);
+        has_entity |= role == Role::Entity;
+        let value = match value {
+            Json::Integer(it) | Json::Float(it) if options.is_text(name) => &Json::from(*it),
+            Json::Float(it) if role.is_name() => name::check_digits(name, it).map(|()| value)?,
+            _ if role == Role::Time && *value != Json::Null => {
+                written_time = Some(value);
+                let order = Choice::among(&options.date_orders, |column| alike(column, name));
+                &match is_export {
+                    true => exported::time(value),
+                    false => time::occurred_at(name, value, order, options.time_zone.as_ref())?,
+                }
+            }
+            value => value,
+        };
+        draft.add(role, name, value)?;
+    }
+    let row = draft.finish(reading, |mut gist| {
+        if let Some(time) = written_time {
+            gist.replace("occurred_at", time);
+        }
+        [gist.digest(); 2]
+    });
+    row.map_err(|cause| match has_entity {
+        true => cause,
+        false => format!(
+            "it has no {}, only {}; --entity-column names another",
+            options.entity_column.as_deref().unwrap_or("entity_id"),
+            listed(members.iter().map(|(name, _)| &**name))
+        ),
+    })
 }

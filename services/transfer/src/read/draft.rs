@@ -1,34 +1,16 @@
 //! From a row's named values to an event, the same way for every kind of file.
 
 use selvage_event::{
-    Form, Request,
+    Form, Invalid, Problem, Request,
     json::{Json, Style},
+    limits::DEPTH_MAX,
 };
-use sha2::{Digest, Sha256};
 
-use super::{Options, Reading, Row, cell::gist, shown};
-
-/// What an export has in every row, and no other file is likely to.
-const EXPORT_MARKS: [&str; 5] = ["block", "index", "status", "event_id", "submitted_by"];
-/// What a chain added to an event, or what vouches for it on that chain alone.
-const EXPORT_ADDITIONS: [&str; 14] = [
-    "chain",
-    "block",
-    "index",
-    "status",
-    "timestamp",
-    "event",
-    "submitted_by",
-    "organisation",
-    "sender",
-    "signature",
-    "signature_content",
-    "nonce",
-    "chain_id",
-    "cross_chain",
-];
-pub(super) const EXPORT_NOTE: &str = "the file is an export; what its chain added (places, \
-    outcomes, times, submitters) and its signatures are left out";
+use super::{
+    Options, Reading, Row, exported,
+    identity::{Gist, Release},
+    shown,
+};
 
 /// What a column is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +31,11 @@ pub(crate) enum Role {
 }
 
 impl Role {
+    /// Whether its values name something, and so are text whatever they look like.
+    pub(super) fn is_name(self) -> bool {
+        matches!(self, Self::Entity | Self::Type | Self::Id)
+    }
+
     /// The event's field that it fills.
     pub(super) fn field(self) -> Option<&'static str> {
         Some(match self {
@@ -77,10 +64,6 @@ pub(super) fn key(heading: &str) -> String {
     heading.split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
 }
 
-pub(super) fn is_export<'a>(names: impl Iterator<Item = &'a str> + Clone) -> bool {
-    EXPORT_MARKS.iter().all(|mark| names.clone().any(|name| name == *mark))
-}
-
 impl Options {
     /// The columns that a flag can rename: each one's role, flag, and the name given to that.
     pub(super) fn renamed(&self) -> [(Role, &'static str, Option<&str>); 4] {
@@ -100,13 +83,13 @@ impl Options {
             .chain([Role::Version, Role::Details])
             .chain(references)
             .filter(|role| given(*role).is_none());
+        let usual = usual.find(|role| role.field().is_some_and(|field| alike(field, name)));
         let chosen = renamed.iter().find(|it| it.2.is_some_and(|given| alike(given, name)));
         match chosen {
             Some((role, ..)) => *role,
             None if self.detail_columns.iter().any(|column| alike(column, name)) => Role::Detail,
-            None if in_export && EXPORT_ADDITIONS.contains(&name) => Role::Addition,
-            None => (usual.find(|role| role.field().is_some_and(|field| alike(field, name))))
-                .unwrap_or(Role::Detail),
+            None if in_export && exported::is_addition(name) => Role::Addition,
+            None => usual.unwrap_or(Role::Detail),
         }
     }
 
@@ -120,34 +103,23 @@ impl Options {
 pub(crate) struct Draft {
     fields: Vec<(&'static str, String)>,
     details: Vec<(String, String)>,
-    /// Each name and value, as far as saving the file again leaves them alone.
-    gist: Vec<(String, String)>,
-    id: Option<String>,
 }
 
 impl Draft {
-    /// Adds the `value` of the column `name`. If it comes from a cell, that was `written` so.
-    pub(crate) fn add(
-        &mut self,
-        role: Role,
-        name: &str,
-        value: &Json,
-        written: Option<&str>,
-    ) -> Result<(), String> {
-        let is_name = matches!(role, Role::Entity | Role::Type | Role::Id);
+    /// Adds the `value` of the column `name`.
+    pub(crate) fn add(&mut self, role: Role, name: &str, value: &Json) -> Result<(), String> {
         let value = match (role, value) {
             (Role::Addition, _) => return Ok(()),
             (Role::Details, Json::Object(members)) => {
-                let mut members = members.iter();
-                return members.try_for_each(|(name, it)| self.add(Role::Detail, name, it, None));
+                return members.iter().try_for_each(|(name, it)| self.add(Role::Detail, name, it));
             }
             (Role::Details, value) if *value != Json::Null => {
-                return self.add(Role::Detail, name, value, written);
+                return self.add(Role::Detail, name, value);
             }
             (Role::Version, Json::String(word)) if word.eq_ignore_ascii_case("new") => &Json::Null,
             (Role::Version | Role::Detail, value) => value,
             (_, Json::Null) => return Ok(()),
-            (_, Json::Integer(digits) | Json::Float(digits)) if is_name => &Json::from(*digits),
+            (_, Json::Integer(it) | Json::Float(it)) if role.is_name() => &Json::from(*it),
             (_, value) => value,
         };
         let text = text(value, Style::AsSent);
@@ -155,20 +127,6 @@ impl Draft {
             Some(field) if self.has(field) => return Err(format!("it has {field} twice")),
             Some(field) => self.fields.push((field, text)),
             None => self.details.push((name.into(), text)),
-        }
-        let gist = match (written, value) {
-            (_, Json::String(name)) if is_name => name.to_string(),
-            (_, Json::Null) if role == Role::Version => "new".into(),
-            (_, Json::Null) => String::new(),
-            (_, Json::Integer(number) | Json::Float(number)) => gist(number).into(),
-            (Some(cell), _) => gist(cell).into(),
-            (None, Json::String(text)) => gist(text).into(),
-            (None, other) => self::text(other, Style::Canonical),
-        };
-        if role == Role::Id {
-            self.id = Some(gist);
-        } else if !gist.is_empty() {
-            self.gist.push((role.field().map_or_else(|| key(name), Into::into), gist));
         }
         Ok(())
     }
@@ -189,39 +147,56 @@ impl Draft {
         Ok(object(fields.chain([("details", &*details)])))
     }
 
-    /// The row, once it has passed the checks that a server makes.
-    pub(super) fn finish(mut self, Reading { options, chain, .. }: Reading) -> Result<Row, String> {
+    /// The row, once it has passed the checks that a server makes. `former` gives the digests of
+    /// release 0.1.0, from the gist that that release had of the finished event.
+    pub(super) fn finish(
+        mut self,
+        Reading { options, chain, .. }: Reading,
+        former: impl FnOnce(Gist) -> [[u8; 32]; 2],
+    ) -> Result<Row, String> {
         if let Some(kind) = options.event_type.as_deref().filter(|_| !self.has("event_type")) {
-            self.add(Role::Type, "", &kind.into(), None)?;
+            self.add(Role::Type, "", &kind.into())?;
         }
         for (role, _, given) in options.renamed() {
             let field = role.field().unwrap_or_default();
             let is_required =
                 matches!((role, given), (Role::Entity | Role::Type, _) | (Role::Id, Some(_)));
             if is_required && !self.has(field) {
-                return Err(format!("it has no {}", given.unwrap_or(field)));
+                let (name, values) = (given.unwrap_or(field), self.values());
+                return Err(format!("it has no {name}, only {}", shown(&values)));
             }
         }
         let request = self.request()?;
-        Request::parse(&request, Form::Plain, chain).map_err(|invalid| {
-            let advice = "; --detail COLUMN keeps a column among the details as it is";
-            let mut fields = invalid.0.iter().filter_map(|problem| problem.path.first());
-            let is_optional =
-                |it: &String| !["entity_id", "event_type", "details"].contains(&&**it);
-            format!("{invalid}{}", if fields.any(is_optional) { advice } else { "" })
-        })?;
-        self.gist.sort_unstable();
-        let parts = self.gist.iter().flat_map(|(name, value)| [name, value]);
-        let digest = parts.fold(Sha256::new(), |hash, part| {
-            hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part)
-        });
+        Request::parse(&request, Form::Plain, chain).map_err(|it| self.explain(&it))?;
+        let event = Json::parse(&request, DEPTH_MAX + 1).map_err(|it| it.to_string())?;
         Ok(Row {
-            request,
+            id: event.get("event_id").and_then(Json::as_str).map(Into::into),
+            digest: Gist::of(&event, Release::Current).digest(),
+            former_digests: former(Gist::of(&event, Release::First)),
             is_conditional: self.has("expected_version"),
-            id: self.id,
-            digest: digest.finalize().into(),
             is_signed: false,
+            request,
         })
+    }
+
+    /// Its values, by which a reader can find the row.
+    fn values(&self) -> String {
+        let values = self.fields.iter().map(|it| &it.1).chain(self.details.iter().map(|it| &it.1));
+        values.map(|value| value.trim_matches('"')).collect::<Vec<_>>().join(", ")
+    }
+
+    /// A server's objections, each with the value that it is about.
+    fn explain(&self, invalid: &Invalid) -> String {
+        let explain = |problem: &Problem| {
+            let field = self.fields.iter().find(|it| problem.path.iter().eq([it.0]));
+            let Some((name, value)) = field else { return problem.to_string() };
+            let advice = match *name {
+                "entity_id" | "event_type" => "",
+                _ => "; --detail COLUMN keeps a column among the details as it is",
+            };
+            format!("{name} is {}: {}{advice}", shown(value.trim_matches('"')), problem.message)
+        };
+        invalid.0.iter().map(explain).collect::<Vec<_>>().join("; ")
     }
 }
 

@@ -1,61 +1,113 @@
-//! One record of a table: RFC 4180, with spaces allowed around cells.
+//! One record of a text file: RFC 4180, with spaces allowed around cells.
 //!
 //! Common CSV readers take a quote that is never closed to run to the end of the file, or up to the
 //! next quote, and so lose rows without a word. This one says where that quote is.
 
-use selvage_event::limits::EVENT_BYTES_MAX;
-
-use super::source::Line;
+use super::{
+    COLUMNS_MAX, ROW_BYTES_MAX,
+    cell::{Cell, Kind},
+    shown,
+    source::Line,
+};
 use crate::Error;
 
-/// The cells of the record that starts with `first`. A quoted cell may go on into `more` lines.
-pub(super) fn cells(
-    first: &Line,
+pub(super) enum Cut {
+    Cells(Vec<Cell>),
+    /// Why the line cannot be cut into cells. The next line is not in doubt.
+    Bad(String),
+}
+
+/// Cuts the record that starts with `line`. A quoted cell may go on into `more` lines. In a file
+/// that `is_standard`, a backslash is known to escape nothing.
+pub(super) fn cut(
+    mut line: Line,
     separator: char,
+    is_standard: bool,
     mut more: impl FnMut() -> Result<Option<Line>, Error>,
-) -> Result<Vec<String>, Error> {
+) -> Result<Cut, Error> {
     let is_padding = |letter: char| letter != separator && letter.is_whitespace();
-    let (mut line, mut at, mut bytes) = (first.clone(), 0, first.text.len());
-    let mut cells = Vec::new();
+    let ends_cell = |rest: &str| {
+        rest.trim_start_matches(is_padding).chars().next().is_none_or(|it| it == separator)
+    };
+    let (mut at, mut bytes, mut cells) = (0, line.text.len(), Vec::new());
     loop {
-        let (start, opened) = (at, line.number);
-        let mut cell = None;
-        if let Some(inside) = line.text[at..].trim_start_matches(is_padding).strip_prefix('"') {
-            let unclosed = || {
-                let cause = "a cell starts with a quote that is not closed; close it, or write the \
-                             cell in quotes with each of its own doubled";
-                Error::at(opened, cause)
-            };
+        let (start, opened, mut cell) = (at, line.number, None);
+        let unpadded = line.text[at..].trim_start_matches(is_padding);
+        if let Some((text, rest)) = formula(unpadded).filter(|(_, rest)| ends_cell(rest)) {
+            (cell, at) = (Some(Cell(Kind::Formula, text)), line.text.len() - rest.len());
+        } else if let Some(inside) = unpadded.strip_prefix('"') {
             let mut text = String::new();
-            at = line.text.len() - inside.len();
-            loop {
-                if let Some(used) = unquote(&line.text[at..], &mut text) {
-                    at = line.text.len()
-                        - line.text[at + used..].trim_start_matches(is_padding).len();
-                    break;
-                }
-                text.push('\n');
-                (line, at) = (more()?.ok_or_else(unclosed)?, 0);
-                bytes += line.text.len() + 1;
-                if bytes > EVENT_BYTES_MAX {
-                    return Err(unclosed());
-                }
+            let mut used = unquote(inside, &mut text);
+            let is_clean = used.is_some_and(|used| ends_cell(&inside[used..]));
+            if !is_standard
+                && let Some(end) = escaped_end(inside).filter(|end| ends_cell(&inside[*end..]))
+                && !(is_clean && used.is_some_and(|used| is_balanced(&inside[used..])))
+            {
+                return Ok(misquoted(&unpadded[..=end], "a backslash before a quote"));
             }
-            match line.text[at..].chars().next().is_none_or(|next| next == separator) {
-                true => cell = Some(text),
-                // As in `"Big" box`: the quotes are part of the text.
-                false if line.number == opened => at = start,
-                false => return Err(unclosed()),
+            at = line.text.len() - inside.len();
+            while used.is_none() {
+                text.push('\n');
+                (line, at) = (more()?.ok_or_else(|| unclosed(opened))?, 0);
+                bytes += line.text.len() + 1;
+                if bytes > ROW_BYTES_MAX {
+                    return Err(unclosed(opened));
+                }
+                used = unquote(&line.text, &mut text);
+            }
+            at += used.unwrap_or_default();
+            if ends_cell(&line.text[at..]) {
+                cell = Some(match formula(&text) {
+                    Some((text, "")) if !is_standard => Cell(Kind::Formula, text),
+                    _ => Cell(Kind::Quoted, text),
+                });
+            } else if line.number != opened {
+                return Err(unclosed(opened));
+            } else {
+                // In `"Big" box` the quotes are part of the text, but not in `"1/2" pipe"`.
+                let tail = line.text[at..].split(separator).next().unwrap_or_default();
+                if text.contains(separator) || tail.contains('"') || !is_balanced(&line.text[at..])
+                {
+                    return Ok(misquoted(&line.text[start..at + tail.len()], "a stray quote"));
+                }
+                at = start;
             }
         }
         let rest = &line.text[at..];
         let end = rest.find(separator).unwrap_or(rest.len());
-        cells.push(cell.unwrap_or_else(|| rest[..end].trim().to_owned()));
+        cells.push(cell.unwrap_or_else(|| Cell(Kind::Bare, rest[..end].trim().to_owned())));
         if end == rest.len() {
-            return Ok(cells);
+            return Ok(Cut::Cells(cells));
+        }
+        if cells.len() > COLUMNS_MAX {
+            return Err(Error::at(line.number, "the row is over the limit of 16,384 columns"));
         }
         at += end + separator.len_utf8();
     }
+}
+
+fn unclosed(line: u64) -> Error {
+    let cause = "a cell starts with a quote that is not closed; close it, or write the cell in \
+                 quotes with each of its own doubled";
+    Error::at(line, cause)
+}
+
+fn misquoted(cell: &str, fault: &str) -> Cut {
+    Cut::Bad(format!(
+        "the cell {} has {fault}; in CSV, a quote inside quotes is written twice",
+        shown(cell.trim())
+    ))
+}
+
+fn is_balanced(text: &str) -> bool {
+    text.bytes().filter(|byte| *byte == b'"').count() % 2 == 0
+}
+
+/// The text of the formula `="text"` at the start of `cell`, and what follows it.
+fn formula(cell: &str) -> Option<(String, &str)> {
+    let (inside, mut text) = (cell.strip_prefix("=\"")?, String::new());
+    let used = unquote(inside, &mut text)?;
+    Some((text, &inside[used..]))
 }
 
 /// Copies quoted text to `out`. If its closing quote is there, returns the bytes used.
@@ -69,4 +121,16 @@ fn unquote(text: &str, out: &mut String) -> Option<usize> {
     }
     out.push_str(rest);
     None
+}
+
+/// The bytes up to and with the closing quote, if quoted text has `\"` in it and that is an escape.
+fn escaped_end(text: &str) -> Option<usize> {
+    let (mut bytes, mut has_escape) = (text.bytes().zip(1..), false);
+    loop {
+        match bytes.next()? {
+            (b'\\', _) => has_escape |= bytes.next()?.0 == b'"',
+            (b'"', end) => return has_escape.then_some(end),
+            _ => {}
+        }
+    }
 }

@@ -4,14 +4,12 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use selvage_event::limits::EVENT_BYTES_MAX;
 
+use super::ROW_BYTES_MAX;
 use crate::Error;
 
 /// How much of a file's start decides its kind.
 const HEAD_BYTES: u64 = 64 << 10;
-/// Of a ZIP file, such as `.xlsx` and `.ods`, and of `.xls`.
-const WORKBOOK_MAGIC: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
 
 pub(super) struct Source<'a> {
     input: BufReader<Box<dyn Read + 'a>>,
@@ -44,9 +42,7 @@ impl<'a> Source<'a> {
         let mut head = Vec::new();
         decoded.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(Error::Read)?;
         let text = String::from_utf8_lossy(&head).into_owned();
-        let fault = if WORKBOOK_MAGIC.iter().any(|magic| head.starts_with(magic)) {
-            "the file is a workbook or an archive; save its sheet as \"CSV UTF-8\""
-        } else if head.iter().take(4).any(|byte| *byte == 0) {
+        let fault = if head.iter().take(4).any(|byte| *byte == 0) {
             "the file is not text, or is UTF-16 with no byte-order mark; for that, give --encoding \
              utf-16le or utf-16be"
         } else if head.len() < HEAD_BYTES as usize && text.trim().is_empty() {
@@ -93,8 +89,8 @@ impl<'a> Source<'a> {
             bytes.extend_from_slice(&buffer[..count]);
             self.input.consume(count);
             self.after_return = false;
-            if bytes.len() > EVENT_BYTES_MAX {
-                return Err(Error::at(number, "the line is over the limit of 1 MiB for an event"));
+            if bytes.len() > ROW_BYTES_MAX {
+                return Err(Error::at(number, "the line is over the limit of 16 MiB for a row"));
             }
         }
         self.byte()?;

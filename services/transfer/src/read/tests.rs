@@ -1,3 +1,10 @@
+mod columns;
+mod dialects;
+mod ids;
+mod margins;
+mod times;
+mod workbooks;
+
 use std::cell::RefCell;
 
 use serde_json::{Value, json};
@@ -13,6 +20,7 @@ const CLEAN: &str = "entity_id,event_type,weight,lot,note\n\
 struct Outcome {
     events: Vec<Value>,
     digests: Vec<[u8; 32]>,
+    former_digests: Vec<[[u8; 32]; 2]>,
     /// Bad rows, notes and the error, a line each.
     said: String,
 }
@@ -20,18 +28,20 @@ struct Outcome {
 fn read_with(options: &Options, file: impl AsRef<[u8]>) -> Outcome {
     let (said, mut outcome) = (RefCell::new(String::new()), Outcome::default());
     let say = |line: String| said.borrow_mut().push_str(&(line + "\n"));
-    let tell = |notice| {
-        if let Notice::Note(note) = notice {
-            say(format!("note: {note}"));
-        }
+    let tell = |notice| match notice {
+        Notice::Note(note) => say(format!("note: {note}")),
+        Notice::BadRow { line, cause } => say(format!("error: line {line}: {cause}")),
+        Notice::Progress { .. } => {}
     };
-    let mut each = |line, row: Result<Row, String>| {
-        match row {
-            Ok(row) => {
+    let mut each = |line, found| {
+        match found {
+            Found::Event(row) => {
                 outcome.events.push(serde_json::from_str(&row.request).unwrap());
                 outcome.digests.push(row.digest);
+                outcome.former_digests.push(row.former_digests);
             }
-            Err(cause) => say(format!("line {line}: {cause}")),
+            Found::Bad(cause) => say(format!("line {line}: {cause}")),
+            Found::LeftOut(what) => say(format!("left out: line {line}: {what}")),
         }
         Ok(())
     };
@@ -52,11 +62,46 @@ fn says(file: impl AsRef<[u8]>, words: &str) -> Outcome {
     outcome
 }
 
-fn details(options: &Options, separator: char, cells: &[&str]) -> (Vec<Value>, String) {
-    let rows = cells.iter().map(|cell| format!("a{separator}e{separator}\"{cell}\"\n"));
-    let header = format!("entity_id{separator}event_type{separator}x\n");
-    let Outcome { events, said, .. } = read_with(options, header + &rows.collect::<String>());
-    (events.iter().map(|event| event["details"]["x"].clone()).collect(), said)
+impl Outcome {
+    /// One field of every event.
+    fn field(&self, pointer: &str) -> Value {
+        self.events.iter().map(|it| it.pointer(pointer).cloned()).collect()
+    }
+
+    /// The same, of a file that was read without a word.
+    #[track_caller]
+    fn quietly(&self, pointer: &str) -> Value {
+        assert_eq!(self.said, "");
+        self.field(pointer)
+    }
+
+    /// Asserts that the reading stopped before its first event, and said each of `words`.
+    #[track_caller]
+    fn stops(&self, words: &[&str]) {
+        let has_said = words.iter().chain(&["error: "]).all(|it| self.said.contains(it));
+        assert!(has_said && self.events.is_empty(), "expected {words:?} in {self:?}");
+    }
+}
+
+/// A table whose column `heading` has these cells.
+fn column(options: &Options, heading: &str, cells: &[&str]) -> Outcome {
+    let row = |(cell, n): (&&str, u32)| format!("P-{n},e,\"{}\"\n", cell.replace('"', "\"\""));
+    let rows: String = cells.iter().zip(1..).map(row).collect();
+    read_with(options, format!("entity_id,event_type,{heading}\n{rows}"))
+}
+
+fn with(change: impl FnOnce(&mut Options)) -> Options {
+    let mut options = Options::default();
+    change(&mut options);
+    options
+}
+
+fn everywhere<T>(value: T) -> Vec<Choice<T>> {
+    vec![Choice { column: None, value }]
+}
+
+fn berlin() -> Options {
+    with(|it| it.time_zone = time_zone("Europe/Berlin"))
 }
 
 #[test]
@@ -113,89 +158,19 @@ fn every_way_to_save_a_table_gives_the_same_events_and_ids() {
 }
 
 #[test]
-fn a_row_keeps_its_id_if_only_the_spelling_of_its_values_changes() {
-    let digest = |row: &str| read(format!("entity_id,event_type,x,y\n{row}")).digests[0];
-    assert_eq!(digest("a,e,3.0,true"), digest("a,e,3,TRUE"));
-    assert_eq!(digest("a,e,1234.50,"), digest("a,e,\"1,234.5\","));
-    assert_eq!(digest("a,e,1,"), read("x,event_type,entity_id\n1,e,a").digests[0]);
-    for other in ["a,e,30,", "a,e,03,", "a,e,,3", "A,e,3,", "a,f,3,"] {
-        assert_ne!(digest("a,e,3,"), digest(other));
-    }
-}
-
-#[test]
-fn a_number_counts_in_an_id_as_it_was_read() {
-    let digest = |decimal, cell: &str| {
-        let options = Options { decimal, ..Options::default() };
-        read_with(&options, format!("entity_id,event_type,x\na,e,\"{cell}\"")).digests[0]
-    };
-    assert_eq!(digest(Some(Decimal::Point), "1,000"), digest(None, "1000"));
-    assert_eq!(digest(Some(Decimal::Comma), "1.000"), digest(None, "1000"));
-    assert_eq!(digest(Some(Decimal::Comma), "1,000"), digest(None, "1"));
-    assert_ne!(digest(None, "1,000"), digest(None, "1"));
-}
-
-#[test]
-fn codes_stay_text_and_amounts_become_numbers() {
-    let codes =
-        ["007", "+4930123", "1E5", "1234567890123456", ".5", "5.", "10.0.0.1", "NaN", " x "];
-    assert_eq!(details(&Options::default(), ',', &codes).0, codes);
-    let (values, said) = details(&Options::default(), ',', &["-0.25", "12", "1.2E+11", "FALSE"]);
-    assert_eq!(values, [json!(-0.25), json!(12), json!(1.2e11), json!(false)]);
-    assert!(said.contains("line 5: \"FALSE\""), "{said}");
-    let text = Options { text_columns: vec!["X".into()], ..Options::default() };
-    assert_eq!(details(&text, ',', &["12", "true"]).0, ["12", "true"]);
-}
-
-#[test]
-fn a_decimal_mark_is_never_guessed() {
-    let unset = &Options::default();
-    let (values, said) = details(unset, ';', &["1,234", "0,5", "1.234,5", "1\u{a0}234"]);
-    assert_eq!(values, [json!(1.234), json!(0.5), json!(1234.5), json!(1234)]);
-    assert!(said.starts_with("note: line 3") && said.contains("decimal comma"), "{said}");
-    for cells in [&["1,234"][..], &["1.234", "0,5"], &["1,234", "0,5", "0.5"]] {
-        let said = details(unset, ';', cells).1;
-        assert!(said.contains("error: line 2") && said.contains("--decimal"), "{said}");
-    }
-    let said = details(unset, ';', &["1.234", "1.234.567"]).1;
-    assert!(said.contains("error: line 2") && said.contains("--decimal"), "{said}");
-    assert_eq!(details(unset, '\t', &["0,5"]).0, [0.5]);
-    assert_eq!(details(unset, ',', &["1,234.5"]), (vec![json!(1234.5)], String::new()));
-    let (values, said) = details(unset, ',', &["1,234"]);
-    assert!(values == ["1,234"] && said.contains("kept as text"), "{said}");
-    for (decimal, cell) in [(Decimal::Comma, "1.234"), (Decimal::Point, "1,234")] {
-        let options = Options { decimal: Some(decimal), ..Options::default() };
-        assert_eq!(details(&options, ';', &[cell]), (vec![json!(1234)], String::new()));
-    }
-}
-
-#[test]
-fn a_date_that_is_saved_as_a_number_is_not_taken_for_unix_seconds() {
-    let file = |time: &str| format!("entity_id,event_type,occurred_at\na,e,{time}");
-    for date in ["46082", "46082.354", "20260301", "202603010830"] {
-        let outcome = says(file(date), &format!("line 2: occurred_at: {date} is no time"));
-        assert!(outcome.events.is_empty());
-        let object = format!(r#"{{"entity_id":"a","event_type":"e","occurred_at":{date}}}"#);
-        says(object, &format!("line 1: occurred_at: {date} is no time"));
-    }
-    assert_eq!(read(file("1772353800")).events[0]["occurred_at"], json!(1_772_353_800));
-}
-
-#[test]
 fn bad_rows_are_named_by_line_and_do_not_hide_good_ones() {
-    let file = "entity_id,event_type,x\ra,e,\"1\r2\"\r,e,1\ra,e\ra,e,1,5\rSYSTEM,e,1\rTotal,,9\ra,e,\"Big\" 12\"";
+    let file = "entity_id,event_type,x\ra,e,\"one\rtwo\"\r,e,y\ra,e,1,5\rSYSTEM,e,y\rb,,y\ra,e,\"Big\" box";
     let outcome = read(file);
-    assert_eq!(outcome.events[1]["details"]["x"], "\"Big\" 12\"");
-    let said: Vec<_> = outcome.said.lines().filter(|line| line.starts_with("line")).collect();
+    assert_eq!(outcome.field("/details/x"), json!(["one\ntwo", "\"Big\" box"]));
     let starts = [
-        "line 4: it has no entity_id",
-        "line 5: it has only 2 of the 3 cells",
-        "line 6: \"5\" is beyond",
-        "line 7: entity_id: SYSTEM is reserved",
-        "line 8: it has no event_type",
+        "line 4: it has no entity_id, only \"e, y\"",
+        "line 5: \"5\" is beyond",
+        "line 6: entity_id is \"SYSTEM\": SYSTEM is reserved",
+        "line 7: it has no event_type",
     ];
+    let said: Vec<_> = outcome.said.lines().collect();
     assert!(
-        said.len() == 5 && said.iter().zip(starts).all(|(it, start)| it.starts_with(start)),
+        said.len() == 4 && said.iter().zip(starts).all(|(it, start)| it.starts_with(start)),
         "{said:?}"
     );
 
@@ -204,15 +179,66 @@ fn bad_rows_are_named_by_line_and_do_not_hide_good_ones() {
     assert!(outcome.said.contains("line 3: it is not a JSON object"));
     assert_eq!(outcome.events[1]["entity_id"], "7");
     says(format!("[\n{good},\n{{\"sku\":1}}]"), "line 3: it has no entity_id, only \"sku\"");
-    says("entity_id,event_type,occurred_at\na,e,01/02/2026", "--detail COLUMN");
+    says("entity_id,event_type,occurred_at\na,e,today", "--detail COLUMN");
     says(r#"{"entity_id":"a","event_type":"e","x":1,"details":{"x":2}}"#, "\"x\" twice");
 }
 
 #[test]
-fn a_row_that_sorting_has_put_above_the_header_is_not_taken_for_a_title() {
-    let sorted = "Stock,,\nbolt,in,\nentity_id,event_type,kg\nnut,in,2";
-    let outcome = says(sorted, "line 2: it looks like a row, but is above the header on line 3");
-    assert!(outcome.said.contains("left out above it: \"Stock,,\"\n"), "{}", outcome.said);
+fn a_quote_that_is_not_doubled_makes_a_bad_row() {
+    let cells = [r#""pipe 1/2\" steel""#, r#""pipe 1/2\"""#, r#""a\",b""#, r#""pipe 1/2" steel""#];
+    for cell in cells {
+        let file = format!("entity_id,event_type,x,y\nP-1,e,{cell},z\nP-2,e,\"C:\\\",\"z\"");
+        let outcome = says(file, "line 2: the cell");
+        assert_eq!(outcome.field("/details/x"), json!(["C:\\"]), "{cell}");
+    }
+}
+
+#[test]
+fn a_damaged_name_makes_a_bad_row() {
+    for (name, words) in [
+        ("3.40123E+17", "last digits are lost"),
+        ("3,40123E+17", "last digits are lost"),
+        ("1E+12", "last digits are lost"),
+        ("#N/A", "a spreadsheet's error"),
+        ("#BEZUG!", "a spreadsheet's error"),
+        ("NULL", "missing value"),
+        ("P\u{200b}-1", "U+200B"),
+        ("P-1\u{ad}", "U+00AD"),
+        ("P\u{a0}1", "U+00A0"),
+        ("P-1\0", "U+0000"),
+    ] {
+        let file = format!("entity_id;event_type;event_id\n{name};e;1\nP-2;{name};2\nP-3;e;{name}");
+        let outcome = read(&file);
+        assert!(
+            outcome.events.is_empty() && outcome.said.matches(words).count() == 3,
+            "{outcome:?}"
+        );
+        let text = with(|it| it.text_columns = vec!["entity_id".into()]);
+        assert_eq!(read_with(&text, file).field("/entity_id"), json!([name]));
+    }
+    says(r#"{"entity_id": 3.40123e+17, "event_type": "e"}"#, "last digits are lost");
+    let file = "entity_id,event_type\n=\"000123\",e\n#12,e\n1E5,e\nNA,e\nZoe\u{308},e";
+    assert_eq!(read(file).quietly("/entity_id"), json!(["000123", "#12", "1E5", "NA", "Zoë"]));
+}
+
+#[test]
+fn short_rows_and_equal_headings_are_read() {
+    let file = "entity_id,event_type,Unit,Unit,unit_2\nP-1,e,kg,m,x\nP-2,e,g\nP-3,e";
+    let details = json!([{"unit": "kg", "unit_3": "m", "unit_2": "x"}, {"unit": "g"}, {}]);
+    assert_eq!(read(file).quietly("/details"), details);
+}
+
+#[test]
+fn an_export_keeps_times_that_servers_no_longer_take() {
+    let event = |time: Value| {
+        let place = json!({"block": 2, "index": 0, "status": "committed", "submitted_by": null});
+        let mut event =
+            json!({"event_id": "1", "entity_id": "P", "event_type": "e", "occurred_at": time});
+        event.as_object_mut().unwrap().extend(place.as_object().unwrap().clone());
+        read(event.to_string()).field("/occurred_at")
+    };
+    assert_eq!(event(json!(20_260_304)), json!(["1970-08-23T11:51:44Z"]));
+    assert_eq!(event(json!("2026-03-04 14:30:00+02")), json!(["2026-03-04T14:30:00+02:00"]));
 }
 
 #[test]
@@ -222,13 +248,17 @@ fn what_puts_other_rows_in_doubt_stops_the_reading() {
     for (file, words) in [
         (format!("{header}a,e,\"open\nb,e,1\n"), "line 2: a cell starts with a quote"),
         (format!("{header}a,e,\"open\nb,e,\"1\"\n"), "line 2: a cell starts with a quote"),
-        (format!("{header}a,e,{}", "x".repeat(1 << 20)), "line 2: the line is over the limit"),
+        (
+            format!("{header}a,e,{}", "x".repeat(ROW_BYTES_MAX)),
+            "line 2: the line is over the limit",
+        ),
         (format!("{header}a,e,1\nentity_id,event_type,y\nb,e,2"), "line 3: this is another header"),
         ("Title\nsku,event_type\n1,e".into(), "line 2: this seems to be the header (\"sku\""),
         ("entity_id;kind\n1;e".into(), "line 1: this seems to be the header"),
-        ("entity_id,event_type,Lot,lot".into(), "line 1: two columns are called \"lot\""),
+        ("entity_id,event_type,Entity ID".into(), "line 1: two columns are called \"entity_id\""),
+        (format!("{header}a,e{}", ",".repeat(COLUMNS_MAX)), "line 2: the row is over the limit"),
         ("\u{feff} \n".into(), "the file is empty"),
-        ("PK\x03\x04".into(), "the file is a workbook"),
+        ("PK\x03\x04".into(), "the file cannot be read as an .xlsx or .ods workbook"),
         ("e\0n\0t\0".into(), "the file is not text, or is UTF-16"),
         (format!("[{good},\n"), "line 2: the file ends before its array"),
         (format!("[{good}]\n[{good}]"), "line 2: an event should start here"),

@@ -1,9 +1,21 @@
+mod again;
+mod round_trips;
+mod spreadsheets;
+
 use selvage_client::rest::FeedQuery;
 use selvage_testkit::Proxy;
 
 use super::*;
 
 const IMPORT: &str = "event import rows.csv --patience 2m";
+
+impl Desk {
+    /// Imports a file whose lines are separated by ` / `.
+    async fn import(&self, lines: &str, flags: &str, code: i32, words: &str) -> String {
+        self.write("rows.csv", lines.replace(" / ", "\n"));
+        self.run(&format!("{IMPORT} {flags}"), code, words).await
+    }
+}
 
 #[tokio::test]
 async fn an_import_adds_each_row_once_however_the_file_has_changed() {
@@ -15,11 +27,11 @@ async fn an_import_adds_each_row_once_however_the_file_has_changed() {
     import("a,in,1.5 a,in,1.5 ,in,3 c,in,0 d,in,5", "", 1, "line 4: it has no entity_id").await;
     import("a,in,1.5", "--dry-run", 0, "1 not sent").await;
     assert_eq!(desk.exported("", "").await, json!([]));
-    let summary = "5 rows: 3 imported, 1 bad, 1 failed";
+    let summary = "5 rows: 3 imported, 2 bad";
     import("a,in,1.5 a,in,1.5 ,in,3 c,in,0 d,in,5", "--skip-bad-rows", 1, summary).await;
     let skip = "--skip-known-rows";
-    import("a,in,1.5 a,in,1.5 b,in,3 c,in,0 d,in,5", skip, 1, "5: rejected in an earlier").await;
-    import("a,in,1.5 a,in,1.5 b,in,3 c,in,4 d,in,5 a,in,1.5", skip, 0, "2 imported, 4 already")
+    import("a,in,1.5 a,in,1.5 b,in,3 c,in,0 d,in,5", skip, 1, "5: a rule would reject").await;
+    import("a,in,1.5 a,in,1.5 b,in,3 c,in,4 d,in,5 a,in,1.5", skip, 0, "3 imported, 3 already")
         .await;
     let so_far = json!(["a", "a", "d", "b", "c", "a"]);
     assert_eq!(desk.exported("", "/entity_id").await, so_far);
@@ -108,31 +120,4 @@ async fn a_feed_that_is_cut_off_gives_every_event_once_and_in_order() {
     let output = command.output();
     let events = output.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     assert_eq!(Value::from_iter(events.skip(1).map(|it| it["details"]["n"].clone())), numbers);
-}
-
-#[tokio::test]
-async fn an_export_shows_outcomes_keeps_text_and_can_be_imported() {
-    let desk = Desk::open("").await;
-    let events = json!([
-        {"entity_id": "=1+1", "event_type": "@in", "expected_version": null, "details": {"a": ["Zoë\n"]}},
-        {"entity_id": "=1+1", "event_type": "lost", "expected_version": 5, "occurred_at": 1772353800.5},
-        {"entity_id": " 007", "event_type": "in", "event_id": "-1"},
-    ]);
-    desk.write("events.json", format!("{events:#}"));
-    desk.run("event import events.json --patience 2m", 1, "2 imported, 1 failed").await;
-    let statuses = json!(["committed", "conflict", "committed"]);
-    assert_eq!(desk.exported("", "/status").await, statuses);
-    assert_eq!(desk.exported("--entity-prefix = --event-type lost", "/index").await, json!([1]));
-
-    for (format, words) in [("csv", r#""'=1+1","'@in""#), ("jsonl", "\"=1+1\"")] {
-        desk.write("export", desk.run(&format!("event export --format {format}"), 0, words).await);
-        desk.run("event import export --patience 2m", 1, "0 imported, 2 already").await;
-        desk.run(&format!("chain create --chain {format}"), 0, "created").await;
-        desk.run(&format!("event import export --chain {format} --patience 2m"), 1, "conflict")
-            .await;
-        for field in ["/event_id", "/entity_id", "/event_type", "/details", "/status"] {
-            let copy = desk.exported(&format!("--chain {format}"), field).await;
-            assert_eq!(copy, desk.exported("", field).await);
-        }
-    }
 }

@@ -31,7 +31,8 @@ async fn send(address: SocketAddr, bytes: &[u8]) -> TcpStream {
 async fn bodies_that_never_end_keep_out_no_small_event() {
     let server = Server::start("").await;
     let request = |path: &str, bytes: usize| {
-        let head = format!("POST {CHAIN}/{path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {bytes}");
+        let head =
+            format!("POST {CHAIN}/{path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {bytes}");
         format!("{head}\r\n\r\n{}", " ".repeat(bytes - 1))
     };
     let mut hoarders = Vec::new();
@@ -96,7 +97,9 @@ async fn idle_connections_make_way_and_leave_the_ledger_its_files() {
     let mut hoarders = Vec::new();
     for address in [server.rest, server.grpc] {
         // Silence, the start of HTTP/2, the start of a request, and a whole one.
-        for bytes in ["", "PRI", "GET /", "GET /health HTTP/1.1\r\nhost: localhost\r\n\r\n"].repeat(70) {
+        for bytes in
+            ["", "PRI", "GET /", "GET /health HTTP/1.1\r\nhost: localhost\r\n\r\n"].repeat(70)
+        {
             hoarders.push(send(address, bytes.as_bytes()).await);
         }
     }

@@ -2,9 +2,11 @@
 
 use std::fs;
 
+use selvage_event::{Form, Request};
 use selvage_sidecar::{Blocks, Chain, Ledger};
 use selvage_storage::{Directory, Format, Log, LogReader, MemoryDisk};
 use selvage_testkit::fixture;
+use selvage_transfer::read::{self, Found};
 
 use super::{fuzz, told};
 
@@ -87,5 +89,32 @@ fn fabric_x_block_file_gives_no_other_block_that_verifies() {
             assert!((block.header, block.data) == (right.header, right.data));
         }
         "ok".repeat(ledger.height() as usize)
+    });
+}
+
+#[test]
+fn an_imported_file_gives_events_that_a_server_takes_or_a_message() {
+    let corpus = [
+        "Stock;;\nentity_id;event_type;occurred_at;kg;lot;due\n;;;[kg];;\n\
+         P-1;in;31.12.2026 14:30;1.250,5;=\"007\";2-Jun-06\nP-2;in;2026-03-04T08:00+02;−3;\"a\"\"\n\";\n\
+         Total;;;1.247,5",
+        "entity_id,event_type,occurred_at,x,y\nP-1,in,4/25/26 9:05:07.5 p.m. GMT+5:30,4.0E+02,WAHR\n\
+         P-2,in,2026年12月31日 午後2時30分,\"12,34,567\",\"1/2\\\" pipe\"",
+        "block,index,status,event_id,submitted_by,entity_id,event_type,occurred_at,details,kg\n\
+         2,0,committed,1,,\"'=1\",in,20260304,\"{\"\"kg\"\":1.5}\",1.5",
+        r#"[{"entity_id":7,"event_type":"in","occurred_at":"25 Dec 2026 12:00","kg":"1,5"}]"#,
+    ];
+    let options =
+        read::Options { time_zone: read::time_zone("Europe/Berlin"), ..Default::default() };
+    fuzz("import", corpus.map(Vec::from).into(), 4000, |mut input| {
+        let mut said = String::new();
+        let mut each = |_, found| {
+            match found {
+                Found::Event(row) => drop(Request::parse(&row.request, Form::Plain, "c").unwrap()),
+                Found::Bad(words) | Found::LeftOut(words) => said = words,
+            }
+            Ok(())
+        };
+        told(&read::rows(&mut input, &options, "c", &|_| (), &mut each)) + &said
     });
 }

@@ -1,0 +1,106 @@
+//! `selvage event export`.
+
+use std::io::{self, BufWriter, IsTerminal};
+
+use clap::{Args, ValueEnum, error::ErrorKind};
+use selvage_client::rest::{FeedQuery, Wait};
+use selvage_config::Interval;
+use selvage_transfer::{
+    Patience,
+    export::{self, Details, Format},
+};
+
+use crate::client::{Exit, Target, print::Notices};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  selvage event export --chain orders --format csv > orders.csv
+  selvage event export --format xlsx --columns lot,kg > orders.xlsx
+  selvage event export --entity-prefix PALLET- --event-type shipped --format jsonl
+  selvage event export --follow --cursor now | jq .entity_id
+
+Events come in block order. Only those whose status is `committed` have changed state. In CSV, text
+that a spreadsheet would run as a formula gets an apostrophe in front.")]
+pub(in crate::client) struct Export {
+    /// What to write
+    #[arg(long, default_value = "jsonl")]
+    format: Written,
+    /// In csv and xlsx, give these details a column each, or with `all` every detail
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Only entities whose ids start so
+    #[arg(long, value_name = "TEXT")]
+    entity_prefix: Option<String>,
+    /// Only events of this type
+    #[arg(long, value_name = "TYPE")]
+    event_type: Option<String>,
+    /// Start with this block
+    #[arg(long, value_name = "NUMBER", conflicts_with = "cursor")]
+    from_block: Option<u64>,
+    /// Start after this cursor of the feed or, for `now`, with the next event
+    #[arg(long)]
+    cursor: Option<String>,
+    /// Keep writing events as they come
+    #[arg(long)]
+    follow: bool,
+    /// `ordered` does not ask the Committer, and gives every event that status
+    #[arg(long, value_name = "STAGE", default_value = "committed", value_parser = ["ordered", "committed"])]
+    wait: String,
+    /// How long to keep trying a server that makes no progress
+    #[arg(long, value_name = "TIME", default_value = "30s")]
+    patience: Interval,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Written {
+    /// For spreadsheets, with the details as JSON in one column
+    Csv,
+    /// The same as an Excel workbook, in which text such as 007 stays text
+    Xlsx,
+    /// Each event whole, on a line
+    Jsonl,
+}
+
+impl Export {
+    fn format(&self) -> Result<Format, &'static str> {
+        let details = match &self.columns[..] {
+            [word] if word == "all" => Details::All,
+            names => Details::Named(names.iter().map(|name| name.trim().into()).collect()),
+        };
+        match self.format {
+            Written::Jsonl if self.columns.is_empty() => Ok(Format::JsonLines),
+            Written::Jsonl => Err("--columns needs --format csv or --format xlsx"),
+            Written::Csv if self.follow && details == Details::All => {
+                Err("with --follow the header comes before the events, so name the --columns")
+            }
+            Written::Csv => Ok(Format::Csv(details)),
+            Written::Xlsx if self.follow => Err("a workbook has an end, so it cannot --follow"),
+            Written::Xlsx if io::stdout().is_terminal() => {
+                Err("a workbook is not text; send it to a file, as in > events.xlsx")
+            }
+            Written::Xlsx => Ok(Format::Xlsx(details)),
+        }
+    }
+
+    pub(in crate::client) async fn run(self) -> anyhow::Result<Exit> {
+        let format = self.format().unwrap_or_else(|cause| {
+            clap::Error::raw(ErrorKind::ArgumentConflict, format!("{cause}\n")).exit()
+        });
+        let Self { entity_prefix, event_type, from_block, cursor, follow, .. } = self;
+        let wait = (self.wait == "ordered").then_some(Wait::Ordered);
+        let query = FeedQuery { cursor, from_block, entity_prefix, event_type, wait, follow };
+        let (mut out, notices) = (BufWriter::new(io::stdout().lock()), Notices::new());
+        // A bar would be drawn among the events.
+        let shows_progress = !follow && !io::stdout().is_terminal();
+        let tell = |notice| {
+            if shows_progress || !matches!(notice, selvage_transfer::Notice::Progress { .. }) {
+                notices.tell(notice);
+            }
+        };
+        let patience = Patience { time: self.patience.0, tell: &tell };
+        export::run(&self.target.chain()?, &query, &format, &mut out, patience).await?;
+        Ok(Exit::Done)
+    }
+}

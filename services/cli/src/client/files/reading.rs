@@ -1,0 +1,116 @@
+//! The flags that say how to read a file.
+
+use clap::{Args, ValueEnum};
+use selvage_transfer::read::{self, Choice, DateOrder, Decimal, Encoding, TimeZone};
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading the file")]
+pub(super) struct Reading {
+    /// The column to take as entity_id
+    #[arg(long, value_name = "COLUMN")]
+    entity_column: Option<String>,
+    /// The column to take as event_type
+    #[arg(long, value_name = "COLUMN")]
+    type_column: Option<String>,
+    /// The column to take as event_id, which then decides alone whether a row is new
+    #[arg(long, value_name = "COLUMN")]
+    id_column: Option<String>,
+    /// The column to take as occurred_at
+    #[arg(long, value_name = "COLUMN")]
+    time_column: Option<String>,
+    /// The type of the rows that have none
+    #[arg(long, value_name = "TYPE")]
+    event_type: Option<String>,
+    /// Keep this column's values as text, whatever they look like. May be repeated
+    #[arg(long, value_name = "COLUMN")]
+    text: Vec<String>,
+    /// Read this column's values as numbers, even 007, (7.25) and 4.00638E+12. May be repeated
+    #[arg(long, value_name = "COLUMN")]
+    number: Vec<String>,
+    /// Take cells with this text, such as NULL or n/a, as empty. May be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    empty: Vec<String>,
+    /// Keep this column among the details, whatever it is called. May be repeated
+    #[arg(long, value_name = "COLUMN")]
+    detail: Vec<String>,
+    /// The decimal mark of its numbers, or of one column's: point or comma. May be repeated
+    #[arg(long, value_name = "[COLUMN=]MARK", value_parser = decimal)]
+    decimal: Vec<Choice<Decimal>>,
+    /// The order in its dates, or in one column's: dmy, mdy or ymd. May be repeated
+    #[arg(long, value_name = "[COLUMN=]ORDER", value_parser = date_order)]
+    date_order: Vec<Choice<DateOrder>>,
+    /// The zone of the times that have no offset, such as Europe/Berlin, UTC or +05:30
+    #[arg(long, value_name = "ZONE", value_parser = time_zone, allow_hyphen_values = true)]
+    time_zone: Option<TimeZone>,
+    /// The sheet to read, if a workbook has several
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// Its encoding, such as windows-1252 [default: as its byte-order mark says, or UTF-8]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+    /// The kind of a text file [default: as its content shows]
+    #[arg(long, value_name = "KIND")]
+    format: Option<Kind>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Kind {
+    #[value(alias = "tsv")]
+    Csv,
+    #[value(alias = "jsonl")]
+    Json,
+}
+
+/// One of some `words`, perhaps after a column's name and `=`.
+fn choice<T: Copy>(text: &str, words: &[(&str, T)]) -> Option<Choice<T>> {
+    let (column, word) = text.rsplit_once('=').map_or((None, text), |it| (Some(it.0.into()), it.1));
+    let (_, value) = words.iter().find(|(known, _)| known.eq_ignore_ascii_case(word))?;
+    Some(Choice { column, value: *value })
+}
+
+fn decimal(text: &str) -> Result<Choice<Decimal>, &'static str> {
+    choice(text, &[("point", Decimal::Point), ("comma", Decimal::Comma)])
+        .ok_or("use point or comma or, for one column, as in qty=comma")
+}
+
+fn date_order(text: &str) -> Result<Choice<DateOrder>, &'static str> {
+    use DateOrder::{DayFirst, MonthFirst, YearFirst};
+    choice(text, &[("dmy", DayFirst), ("mdy", MonthFirst), ("ymd", YearFirst)])
+        .ok_or("use dmy, mdy or ymd or, for one column, as in due=dmy")
+}
+
+fn time_zone(name: &str) -> Result<TimeZone, &'static str> {
+    read::time_zone(name)
+        .ok_or("use a name such as Europe/Berlin or UTC, or an offset such as +05:30")
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("use a name such as windows-1252, iso-8859-2, shift_jis, gbk or utf-16le")
+}
+
+impl From<Reading> for read::Options {
+    fn from(reading: Reading) -> Self {
+        Self {
+            format: reading.format.map(|kind| match kind {
+                Kind::Csv => read::Format::Table,
+                Kind::Json => read::Format::Json,
+            }),
+            sheet: reading.sheet,
+            decimals: reading.decimal,
+            date_orders: reading.date_order,
+            time_zone: reading.time_zone,
+            empty_cells: reading.empty,
+            encoding: reading.encoding,
+            entity_column: reading.entity_column,
+            type_column: reading.type_column,
+            id_column: reading.id_column,
+            time_column: reading.time_column,
+            event_type: reading.event_type,
+            text_columns: reading.text,
+            number_columns: reading.number,
+            detail_columns: reading.detail,
+            drops_signatures: false,
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Giving rows their ids, and asking the chain what it would do with each. Nothing is recorded.
+
+use std::time::Duration;
+
+use selvage_client::rest::{self, Block, BulkResult, DryRun, Outcome, Refusal, Status, Wait};
+use sha2::{Digest, Sha256};
+
+use super::{
+    Import, Summary,
+    mark::Mark,
+    report::Report,
+    sending::{self, ID_CONFLICT},
+    similar::Sample,
+    staged::Staged,
+    tally::Tally,
+};
+use crate::{
+    Error,
+    read::{identity::event_id, shown, stored_row},
+    tape::{Playback, Tape},
+};
+
+/// How many lines of known rows a message lists.
+const LINES_SHOWN: usize = 5;
+
+/// The rows that the chain has or would take, and how they overlap with earlier imports.
+pub(super) struct Comparison {
+    pub(super) rows: Playback<Staged>,
+    pub(super) overlap: Overlap,
+    pub(super) mark: Mark,
+}
+
+/// Counts only the rows whose ids an import gives.
+pub(super) struct Overlap {
+    pub(super) rows: u64,
+    pub(super) known: u64,
+    pub(super) first_lines: Vec<u64>,
+    /// The ids of the known rows.
+    pub(super) claimed: Tally,
+    /// Some of the others.
+    pub(super) sample: Sample,
+}
+
+struct Comparer<'a> {
+    import: &'a Import<'a>,
+    dry_run: &'a DryRun,
+    /// How often each id or digest has come up.
+    tally: Tally,
+    /// How many of a row's digests count: all three if any row of the file has a former one.
+    readings: usize,
+    /// The block that was fetched last. Rows tend to come in the order of their events.
+    block: Option<Block>,
+}
+
+pub(super) async fn run(
+    import: &Import<'_>,
+    dry_run: &DryRun,
+    mut rows: Playback<Staged>,
+    has_former_digests: bool,
+    report: &Report<'_>,
+    summary: &mut Summary,
+) -> Result<Comparison, Error> {
+    let readings = if has_former_digests { 3 } else { 1 };
+    let tally = Tally::new(rows.count * readings as u64)?;
+    let mut comparer = Comparer { import, dry_run, tally, readings, block: None };
+    let (mut good, claimed, sample) = (Tape::new()?, Tally::new(rows.count)?, Sample::default());
+    let mut overlap = Overlap { rows: 0, known: 0, first_lines: Vec::new(), claimed, sample };
+    let mut all = Sha256::new_with_prefix([import.chain.server(), import.chain.name()].join("\0"));
+    while let Some(batch) = rows.batch()? {
+        for (row, fault) in comparer.batch(batch).await? {
+            if let Some(cause) = fault {
+                summary.bad += 1;
+                report.bad(row.line, cause);
+                continue;
+            }
+            summary.known += u64::from(row.is_known);
+            overlap.add(&row)?;
+            all.update([b"\0", row.id.as_bytes()].concat());
+            good.push(&row)?;
+        }
+        import.tell(rows.progress("comparing"));
+    }
+    Ok(Comparison { rows: good.rewind()?, overlap, mark: Mark::new(import.marks, &all.finalize()) })
+}
+
+impl Comparer<'_> {
+    /// Each row, with what makes it a bad one.
+    async fn batch(
+        &mut self,
+        mut rows: Vec<Staged>,
+    ) -> Result<Vec<(Staged, Option<String>)>, Error> {
+        let (mut faults, mut former_ids) = (vec![None; rows.len()], Vec::new());
+        for (place, row) in rows.iter_mut().enumerate() {
+            if !row.has_own_id {
+                let mut ids = self.ids(row)?.into_iter();
+                row.id = ids.next().unwrap_or_default();
+                former_ids.extend(ids.filter(|id| *id != row.id).map(|id| (place, id)));
+            } else if self.tally.count(&[b"own", row.id.as_bytes()])? > 0 {
+                faults[place] =
+                    Some(format!("an earlier row has the event_id {} too", shown(&row.id)));
+            }
+        }
+        let outcomes = self.import.outcomes(rows.iter().map(|row| &*row.id)).await?;
+        for (row, outcome) in rows.iter_mut().zip(&outcomes) {
+            row.is_known = outcome.is_some();
+        }
+        former_ids.dedup();
+        former_ids.retain(|(place, _)| !rows[*place].is_known);
+        let found = self.import.outcomes(former_ids.iter().map(|(_, id)| &**id)).await?;
+        for ((place, id), outcome) in former_ids.into_iter().zip(found) {
+            // A row that was rejected as it was read then is in no block, and may pass now.
+            if outcome.is_some_and(|it| it.status != Status::Rejected) && !rows[place].is_known {
+                (rows[place].id, rows[place].is_known) = (id, true);
+            }
+        }
+
+        // A known id of the file's own may belong to other content, which only the chain can tell.
+        let is_open =
+            |at: &usize| faults[*at].is_none() && (rows[*at].has_own_id || !rows[*at].is_known);
+        let open: Vec<_> = (0..rows.len()).filter(is_open).collect();
+        let tried: Vec<_> = open.iter().map(|at| &rows[*at]).collect();
+        let results = sending::submit(self.import, &tried, Some(self.dry_run)).await?;
+        for (at, result) in open.into_iter().zip(results) {
+            let row = &mut rows[at];
+            faults[at] = match result {
+                BulkResult::Accepted(Outcome { duplicate: Some(true), .. }) => {
+                    row.is_known = true;
+                    None
+                }
+                BulkResult::Accepted(Outcome { status: Status::Rejected, message, .. }) => {
+                    Some(row.fate(&format!("a rule would reject it: {message}")))
+                }
+                BulkResult::Accepted(_) => None,
+                BulkResult::Refused(it) => self.refused(row, outcomes[at].as_ref(), &it).await?,
+            };
+        }
+        Ok(rows.into_iter().zip(faults).collect())
+    }
+
+    /// The id that a row gets, and then those that release 0.1.0 gave it.
+    fn ids(&mut self, row: &Staged) -> Result<Vec<String>, Error> {
+        let readings = (0_u8..).zip(row.digests()).take(self.readings);
+        readings
+            .map(|(reading, digest)| {
+                let earlier = self.tally.count(&[&[reading], digest.as_bytes()])?;
+                Ok(event_id(digest, earlier, self.import.batch))
+            })
+            .collect()
+    }
+
+    /// Why a refused row is bad. It is not if the chain has the same event in another form: signed,
+    /// as release 0.1.0 read it, or as another run has just sent it.
+    async fn refused(
+        &mut self,
+        row: &mut Staged,
+        outcome: Option<&Outcome>,
+        refusal: &Refusal,
+    ) -> Result<Option<String>, Error> {
+        if refusal.status_code != ID_CONFLICT || !refusal.other.contains_key("event_id") {
+            return Ok(Some(row.fate(&format!("refused: {refusal}"))));
+        }
+        row.is_known = match outcome {
+            Some(outcome) => self.is_stored(row, outcome).await?,
+            None if row.has_own_id => false,
+            None => self.import.outcomes([&*row.id]).await?.iter().any(Option::is_some),
+        };
+        let why = match (row.has_own_id, outcome) {
+            _ if row.is_known => return Ok(None),
+            (true, Some(_)) => {
+                format!("the chain has the event_id {} with other content", shown(&row.id))
+            }
+            (true, None) => format!("the event_id {} belongs to another party", shown(&row.id)),
+            (false, _) => "another party has imported an equal row; give --batch NAME".into(),
+        };
+        Ok(Some(row.fate(&format!("refused: {why}"))))
+    }
+
+    /// Whether the event with this `outcome` says what `row` says. A key that may not read blocks
+    /// cannot tell.
+    async fn is_stored(&mut self, row: &Staged, outcome: &Outcome) -> Result<bool, Error> {
+        let (Import { chain, patience, .. }, Some((number, index))) =
+            (self.import, outcome.block.zip(outcome.index))
+        else {
+            return Ok(false);
+        };
+        if self.block.as_ref().is_none_or(|block| block.index != number) {
+            self.block = if_allowed(patience.retry(async || chain.block(number).await).await)?;
+        }
+        let event = self.block.as_ref().and_then(|block| block.events.get(index as usize));
+        let Some(stored) = event.and_then(|it| stored_row(it.get(), chain.name())) else {
+            return Ok(false);
+        };
+        let ([digest, formers @ ..], stored) = (row.digests(), Staged::new(row.line, stored));
+        let [stored_digest, stored_former, _] = stored.digests();
+        Ok(stored.id == row.id && (stored_digest == digest || formers.contains(&stored_former)))
+    }
+}
+
+/// An answer, or none if the API key lacks the scope for the question.
+pub(super) fn if_allowed<T>(answer: Result<T, rest::Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(error) if error.status() == Some(403) => Ok(None),
+        answer => Ok(Some(answer?)),
+    }
+}
+
+impl Import<'_> {
+    /// What the chain knows of each id now.
+    pub(super) async fn outcomes(
+        &self,
+        ids: impl IntoIterator<Item = &str>,
+    ) -> Result<Vec<Option<Outcome>>, Error> {
+        let (ids, mut outcomes) = (Vec::from_iter(ids), Vec::new());
+        for ids in ids.chunks(selvage_event::limits::BULK_EVENTS_MAX) {
+            let ask =
+                async || self.chain.outcomes(ids, Some((Wait::Ordered, Duration::ZERO))).await;
+            outcomes.extend(self.patience.retry(ask).await?);
+        }
+        match outcomes.len() == ids.len() {
+            true => Ok(outcomes),
+            false => Err(rest::Error::Garbled("an outcome for each id").into()),
+        }
+    }
+
+    /// Gives `each` the events of an entity, oldest first. Returns whether the key may read them.
+    pub(super) async fn trace(
+        &self,
+        entity: &str,
+        mut each: impl FnMut(&str) -> Result<(), Error>,
+    ) -> Result<bool, Error> {
+        let mut cursor = None;
+        loop {
+            let ask = async || self.chain.trace(entity, cursor.as_deref()).await;
+            let Some(page) = if_allowed(self.patience.retry(ask).await)? else { return Ok(false) };
+            page.events.iter().try_for_each(|event| each(event.get()))?;
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+impl Overlap {
+    fn add(&mut self, row: &Staged) -> Result<(), Error> {
+        if row.has_own_id {
+            return Ok(());
+        }
+        self.rows += 1;
+        if !row.is_known {
+            self.sample.offer(row);
+            return Ok(());
+        }
+        self.known += 1;
+        if self.first_lines.len() < LINES_SHOWN {
+            self.first_lines.push(row.line);
+        }
+        self.claimed.count(&[row.id.as_bytes()]).map(drop)
+    }
+}

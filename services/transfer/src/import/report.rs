@@ -1,0 +1,93 @@
+//! Naming the rows that are not imported: the first few with each fault, and a count of the rest.
+
+use std::cell::RefCell;
+
+use crate::{Notice, Tell};
+
+/// How many rows with the same fault are named.
+const EXAMPLES_MAX: u64 = 5;
+/// How many faults are told apart.
+const FAULTS_MAX: usize = 30;
+
+/// It tells the counts when it is dropped, so that they are not lost to an error.
+pub(super) struct Report<'a> {
+    tell: Tell<'a>,
+    names_every_row: bool,
+    faults: RefCell<Vec<Fault>>,
+}
+
+struct Fault {
+    /// The message without its values. The faults past the limit share one without a pattern.
+    pattern: Option<String>,
+    first_line: u64,
+    rows: u64,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(tell: Tell<'a>, names_every_row: bool) -> Self {
+        Self { tell, names_every_row, faults: RefCell::default() }
+    }
+
+    pub(super) fn bad(&self, line: u64, cause: String) {
+        if self.is_example(line, &cause) {
+            (self.tell)(Notice::BadRow { line, cause });
+        }
+    }
+
+    pub(super) fn left_out(&self, line: u64, what: &str) {
+        if self.is_example(line, what) {
+            (self.tell)(Notice::Note(format!("line {line} is left out: {what}")));
+        }
+    }
+
+    fn is_example(&self, line: u64, message: &str) -> bool {
+        if self.names_every_row {
+            return true;
+        }
+        let (mut faults, mut pattern) = (self.faults.borrow_mut(), Some(pattern(message)));
+        if faults.len() >= FAULTS_MAX && faults.iter().all(|it| it.pattern != pattern) {
+            pattern = None;
+        }
+        match faults.iter_mut().find(|it| it.pattern == pattern) {
+            Some(fault) => {
+                fault.rows += 1;
+                fault.rows <= EXAMPLES_MAX
+            }
+            None => {
+                faults.push(Fault { pattern, first_line: line, rows: 1 });
+                true
+            }
+        }
+    }
+}
+
+impl Drop for Report<'_> {
+    fn drop(&mut self) {
+        for Fault { pattern, first_line, rows } in self.faults.take() {
+            let which = match pattern {
+                Some(_) => format!("are like line {first_line}"),
+                None => "have yet other faults".into(),
+            };
+            if rows > EXAMPLES_MAX {
+                (self.tell)(Notice::Note(format!(
+                    "{rows} rows {which}, and {} of them are not named; --list-rows names all",
+                    rows - EXAMPLES_MAX
+                )));
+            }
+        }
+    }
+}
+
+/// A message without its numbers and the values that it quotes.
+fn pattern(message: &str) -> String {
+    let (mut pattern, mut letters, mut is_quoted) = (String::new(), message.chars(), false);
+    while let Some(letter) = letters.next() {
+        match letter {
+            '"' => is_quoted = !is_quoted,
+            '\\' if is_quoted => drop(letters.next()),
+            _ if is_quoted || letter.is_ascii_digit() || letter == '…' => {}
+            _ => pattern.push(letter),
+        }
+    }
+    pattern
+}

@@ -1,0 +1,108 @@
+//! Good rows on their way to the chain.
+
+use std::borrow::Cow;
+
+use selvage_event::limits::{BULK_BYTES_MAX, BULK_EVENTS_MAX};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Notice,
+    read::{Row, shown},
+    tape::Playback,
+};
+
+/// A batch ends with the row that takes it past this, which leaves room for ids and signatures.
+const BATCH_BYTES: usize = BULK_BYTES_MAX / 4;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Staged {
+    pub(super) line: u64,
+    /// Its own id. A row without one gets it when it is compared with the chain.
+    pub(super) id: String,
+    /// Whether `id` comes from the file, and so is in `request`.
+    pub(super) has_own_id: bool,
+    /// The row's digest in hex.
+    digest: String,
+    /// Its two former digests, each only if it is another.
+    former_digests: [Option<String>; 2],
+    pub(super) is_conditional: bool,
+    pub(super) is_signed: bool,
+    /// Whether the chain had the event when the import began.
+    pub(super) is_known: bool,
+    pub(super) request: String,
+}
+
+/// The fields by which people know an event.
+#[derive(Default, Deserialize)]
+pub(super) struct Names {
+    pub(super) entity_id: String,
+    pub(super) event_type: String,
+}
+
+impl Staged {
+    pub(super) fn new(line: u64, row: Row) -> Self {
+        Self {
+            line,
+            has_own_id: row.id.is_some(),
+            id: row.id.unwrap_or_default(),
+            digest: hex::encode(row.digest),
+            former_digests: row
+                .former_digests
+                .map(|it| (it != row.digest).then(|| hex::encode(it))),
+            is_conditional: row.is_conditional,
+            is_signed: row.is_signed,
+            is_known: false,
+            request: row.request,
+        }
+    }
+
+    /// Its digest, and then the former ones.
+    pub(super) fn digests(&self) -> [&str; 3] {
+        let [one, other] =
+            self.former_digests.each_ref().map(|it| it.as_ref().unwrap_or(&self.digest));
+        [&self.digest, one, other]
+    }
+
+    pub(super) fn has_former_digest(&self) -> bool {
+        self.former_digests.iter().any(Option::is_some)
+    }
+
+    /// The event's JSON, which a request with a JWS holds as a string.
+    pub(super) fn event(&self) -> Cow<'_, str> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            signed_text: String,
+        }
+        let envelope = self.is_signed.then(|| serde_json::from_str::<Envelope>(&self.request).ok());
+        envelope.flatten().map_or(self.request.as_str().into(), |it| it.signed_text.into())
+    }
+
+    pub(super) fn names(&self) -> Names {
+        serde_json::from_str(&self.event()).unwrap_or_default()
+    }
+
+    /// What became of it, with the values by which a reader knows the row.
+    pub(super) fn fate(&self, what: &str) -> String {
+        let Names { entity_id, event_type } = self.names();
+        format!("{what} (the event {} of {})", shown(&event_type), shown(&entity_id))
+    }
+}
+
+impl Playback<Staged> {
+    pub(super) fn progress(&self, stage: &'static str) -> Notice {
+        Notice::Progress { stage, done: self.taken, total: Some(self.count) }
+    }
+
+    /// As many of the next rows as one bulk request takes.
+    pub(super) fn batch(&mut self) -> Result<Option<Vec<Staged>>, Error> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while batch.len() < BULK_EVENTS_MAX
+            && bytes < BATCH_BYTES
+            && let Some(row) = self.next()?
+        {
+            bytes += row.request.len();
+            batch.push(row);
+        }
+        Ok(Some(batch).filter(|batch| !batch.is_empty()))
+    }
+}

@@ -1,0 +1,193 @@
+//! A table's column: what the first pass saw in it, and how the second pass therefore reads it.
+
+mod survey;
+
+use selvage_event::{json::Json, limits::DEPTH_MAX};
+
+pub(super) use self::survey::Doubt;
+use self::survey::Survey;
+use super::{
+    Choice, DateOrder, Decimal, Draft, Options, Role,
+    cell::{Cell, Kind, Look, json_number, typed},
+    draft::alike,
+    exported, name, shown,
+    time::{self, Written},
+};
+
+pub(super) struct Column {
+    /// The name of its detail, which no other column has.
+    pub(super) name: String,
+    pub(super) heading: String,
+    pub(super) role: Role,
+    pub(super) flags: Flags,
+    survey: Survey,
+    reading: Type,
+}
+
+/// What the user has said of a column.
+#[derive(Clone, Copy)]
+pub(super) struct Flags {
+    pub(super) is_text: bool,
+    is_number: bool,
+    pub(super) decimal: Option<Decimal>,
+    order: Option<DateOrder>,
+}
+
+/// What a column's cells become.
+#[derive(Clone, Copy)]
+enum Type {
+    Text,
+    Truth,
+    Number(Decimal),
+    /// `has_time` if some of a workbook's dates have one, so that the others are at midnight.
+    Date {
+        order: DateOrder,
+        has_time: bool,
+    },
+}
+
+impl Column {
+    pub(super) fn new(name: String, heading: &str, role: Role, options: &Options) -> Self {
+        let is_called = |given: &str| alike(given, &name) || alike(given, heading);
+        let flags = Flags {
+            is_text: options.text_columns.iter().any(|it| is_called(it)),
+            is_number: options.number_columns.iter().any(|it| is_called(it)),
+            decimal: Choice::among(&options.decimals, is_called),
+            order: Choice::among(&options.date_orders, is_called),
+        };
+        let (heading, survey) = (heading.into(), Survey::default());
+        Self { name, heading, role, flags, survey, reading: Type::Text }
+    }
+
+    pub(super) fn is_called(&self, given: &str) -> bool {
+        alike(given, &self.name) || alike(given, &self.heading)
+    }
+
+    /// Whether the cell has no value, or one that the user has said stands for none.
+    pub(super) fn is_void(&self, cell: &Cell, options: &Options) -> bool {
+        let is_it = |empty: &String| empty.to_lowercase() == cell.trimmed().to_lowercase();
+        cell.is_empty() || (!self.flags.is_text && options.empty_cells.iter().any(is_it))
+    }
+
+    /// What the cell looks like, if that is to decide anything in this column.
+    pub(super) fn look(&self, cell: &Cell, options: &Options) -> Look {
+        let text = cell.trimmed();
+        match self.role {
+            _ if self.is_void(cell, options) => Look::Empty,
+            Role::Time if time::check("", &typed(text)).is_ok() => Look::Amount,
+            Role::Time => Written::parse(text).map_or(Look::Words, Look::Date),
+            Role::Details if text.starts_with('{') => Look::Empty,
+            Role::Details | Role::Detail if self.flags.is_number => {
+                match Decimal::BOTH.map(|mark| self.number(cell, mark)) {
+                    [None, None] => cell.look(self.flags.decimal),
+                    readings => Look::Number(readings),
+                }
+            }
+            Role::Details | Role::Detail => cell.look(self.flags.decimal),
+            _ => Look::Empty,
+        }
+    }
+
+    fn number(&self, cell: &Cell, mark: Decimal) -> Option<String> {
+        match cell.0 {
+            Kind::Number => Some(cell.trimmed().into()),
+            _ if self.flags.decimal.is_some_and(|given| given != mark) => None,
+            _ => mark.read_any(cell.trimmed()),
+        }
+    }
+
+    pub(super) fn observe(&mut self, line: u64, cell: &Cell, look: &Look) {
+        self.survey.observe(line, cell, look);
+    }
+
+    /// Whether most of the cells so far are numbers or, as `occurred_at`, times.
+    pub(super) fn has_quantities(&self) -> bool {
+        self.survey.has_quantities(self.role == Role::Time)
+    }
+
+    /// Ends the first pass.
+    pub(super) fn decide(&mut self, options: &Options) -> Result<(), Doubt> {
+        let name = &self.name;
+        self.reading = match self.role {
+            Role::Time => self.survey.times(name, self.flags, options.time_zone.is_some())?,
+            Role::Details | Role::Detail if !self.flags.is_text => {
+                self.survey.details(name, self.flags)?
+            }
+            _ => Type::Text,
+        };
+        Ok(())
+    }
+
+    /// Adds a cell that is not void to its row's event. An export's text is taken as it is.
+    pub(super) fn add(
+        &self,
+        cell: &Cell,
+        draft: &mut Draft,
+        options: &Options,
+        is_export: bool,
+    ) -> Result<(), String> {
+        let (name, text, held) = (&*self.name, cell.trimmed(), &mut String::new());
+        let value = match (self.role, self.reading) {
+            (role, _) if role.is_name() && is_export => {
+                if matches!(cell.0, Kind::Bare | Kind::Number) && !self.flags.is_text {
+                    name::check_digits(name, text)?;
+                }
+                cell.1.as_str().into()
+            }
+            (role, _) if role.is_name() => {
+                if !self.flags.is_text {
+                    name::check(name, cell)?;
+                }
+                Json::String(name::composed(text))
+            }
+            (Role::Time, reading) => match (is_export, typed(text)) {
+                (true, time)
+                    if time.as_f64().is_some() || text.parse::<jiff::Timestamp>().is_ok() =>
+                {
+                    exported::time(&time)
+                }
+                (_, time) => {
+                    let order = match reading {
+                        Type::Date { order, .. } => Some(order),
+                        _ => None,
+                    };
+                    time::occurred_at(name, &time, order, options.time_zone.as_ref())?
+                }
+            },
+            (Role::Version, _) => typed(text),
+            (Role::Details | Role::Reference("details_metadata"), _)
+                if text.starts_with('{') && !self.flags.is_text =>
+            {
+                let object = Json::parse(text, DEPTH_MAX);
+                object.map_err(|it| format!("{name}: {} is not JSON: {it}", shown(text)))?
+            }
+            (Role::Reference(_), _) if is_export => cell.1.as_str().into(),
+            (Role::Reference(_) | Role::Addition, _) => text.into(),
+            _ => self.detail(cell, held).map_err(|it| format!("{name}: {} {it}", shown(text)))?,
+        };
+        draft.add(self.role, name, &value)
+    }
+
+    /// `held` keeps a number's digits.
+    fn detail<'a>(&self, cell: &'a Cell, held: &'a mut String) -> Result<Json<'a>, String> {
+        let as_text = || Json::String(name::composed(&cell.1));
+        Ok(match self.reading {
+            Type::Text => as_text(),
+            Type::Number(mark) => {
+                let number = self.number(cell, mark);
+                *held =
+                    number.ok_or_else(|| format!("is no number with a decimal {}", mark.name()))?;
+                json_number(held)
+            }
+            Type::Truth => match cell.look(None) {
+                Look::Truth(truth) => Json::Bool(truth),
+                _ => as_text(),
+            },
+            Type::Date { order, has_time } => match cell.look(None) {
+                Look::Date(_) if time::check("", &cell.trimmed().into()).is_ok() => as_text(),
+                Look::Date(date) => Json::String(date.iso(order, has_time)?.into()),
+                _ => as_text(),
+            },
+        })
+    }
+}

@@ -1,0 +1,273 @@
+//! Deciding a column's type and convention from all of its cells, in bounded memory.
+
+use std::collections::HashMap;
+
+use super::{Flags, Type};
+use crate::read::{
+    DateOrder, Decimal,
+    cell::{Cell, Kind, Look},
+    shown,
+    time::{NEEDS_ZONE, Written},
+};
+
+/// How many different fractions are remembered, to find `1.1` beside `1.10`.
+const FRACTIONS_MAX: usize = 1000;
+
+/// Why a column cannot be read without a guess: a cell's line, and the message.
+pub(in crate::read) struct Doubt(pub(in crate::read) u64, pub(in crate::read) String);
+
+/// The cells of some kind: how many there are, and the first of them.
+#[derive(Default)]
+struct Seen {
+    count: u64,
+    line: u64,
+    /// As a message shows it.
+    cell: String,
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    numbers: Seen,
+    truths: Seen,
+    dates: Seen,
+    placeholders: Seen,
+    failures: Seen,
+    rounded: Seen,
+    codes: Seen,
+    amounts: Seen,
+    words: Seen,
+    /// For each of [`Decimal::BOTH`], the numbers that cannot have it.
+    against_mark: [Seen; 2],
+    /// The numbers whose value depends on the mark, such as `1.250`.
+    two_valued: Seen,
+    /// Numbers with a fraction, without their last zeros, each with the length it was written in.
+    fractions: HashMap<String, usize>,
+    /// The numbers that equal an earlier one which has more or fewer zeros at its end.
+    twins: Seen,
+    /// For each of [`DateOrder::ALL`], the dates that cannot have it.
+    against_order: [Seen; 3],
+    /// For each order, the dates on which the other two disagree.
+    disputed_without: [Seen; 3],
+    /// The dates without an offset.
+    local: Seen,
+    /// Whether some date cannot be anything else, and whether one of a workbook has a time.
+    has_sure_date: bool,
+    has_timed_cell: bool,
+}
+
+impl Seen {
+    fn add(&mut self, line: u64, cell: &Cell) {
+        if self.count == 0 || line < self.line {
+            (self.line, self.cell) = (line, shown(cell.trimmed()));
+        }
+        self.count += 1;
+    }
+
+    fn any(&self) -> bool {
+        self.count > 0
+    }
+
+    fn doubt<T>(&self, column: &str, why: impl AsRef<str>) -> Result<T, Doubt> {
+        Err(Doubt(self.line, format!("in the column {column}, {} {}", self.cell, why.as_ref())))
+    }
+
+    /// The first cell, for a message about another one.
+    fn cited(&self) -> String {
+        format!("{} on line {}", self.cell, self.line)
+    }
+}
+
+impl Survey {
+    pub(super) fn observe(&mut self, line: u64, cell: &Cell, look: &Look) {
+        let seen = match look {
+            Look::Empty => return,
+            Look::Placeholder => &mut self.placeholders,
+            Look::Failure => &mut self.failures,
+            Look::Truth(_) => &mut self.truths,
+            Look::Rounded => &mut self.rounded,
+            Look::Code => &mut self.codes,
+            Look::Amount => &mut self.amounts,
+            Look::Words => &mut self.words,
+            Look::Number(readings) => {
+                self.observe_number(line, cell, readings);
+                &mut self.numbers
+            }
+            Look::Date(written) => {
+                self.observe_date(line, cell, written);
+                &mut self.dates
+            }
+        };
+        seen.add(line, cell);
+    }
+
+    fn observe_number(&mut self, line: u64, cell: &Cell, readings: &[Option<String>; 2]) {
+        match readings {
+            [Some(one), Some(other)] if one != other => self.two_valued.add(line, cell),
+            [None, _] => self.against_mark[0].add(line, cell),
+            [_, None] => self.against_mark[1].add(line, cell),
+            _ => {}
+        }
+        for number in readings.iter().flatten().filter(|it| !it.contains(['e', 'E'])) {
+            let short = number.trim_end_matches('0');
+            if !number.contains('.') || short.ends_with('.') {
+                continue;
+            }
+            match self.fractions.get(short) {
+                Some(length) if *length != number.len() => self.twins.add(line, cell),
+                None if self.fractions.len() < FRACTIONS_MAX => {
+                    self.fractions.insert(short.into(), number.len());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn observe_date(&mut self, line: u64, cell: &Cell, written: &Written) {
+        for order in 0..3 {
+            let [own, one, other] = [0, 1, 2].map(|step| written.dates[(order + step) % 3]);
+            if own.is_none() {
+                self.against_order[order].add(line, cell);
+            }
+            if one != other {
+                self.disputed_without[order].add(line, cell);
+            }
+        }
+        if written.offset.is_none() {
+            self.local.add(line, cell);
+        }
+        self.has_sure_date |= !written.may_be_code;
+        self.has_timed_cell |= cell.0 == Kind::Date && written.time.is_some();
+    }
+
+    pub(super) fn has_quantities(&self, is_time: bool) -> bool {
+        match is_time {
+            true => self.dates.count + self.amounts.count > self.words.count,
+            false => self.numbers.count + self.rounded.count > self.words.count + self.codes.count,
+        }
+    }
+
+    /// The type of `occurred_at`.
+    pub(super) fn times(&self, name: &str, flags: Flags, has_zone: bool) -> Result<Type, Doubt> {
+        let order = self.order(name, flags, "");
+        if self.local.any() && !has_zone {
+            return match order {
+                Ok(_) => self.local.doubt(name, NEEDS_ZONE),
+                Err(Doubt(line, why)) => Err(Doubt(line, format!("{why}. It also {NEEDS_ZONE}"))),
+            };
+        }
+        Ok(Type::Date { order: order?, has_time: false })
+    }
+
+    /// The type of a detail.
+    pub(super) fn details(&self, name: &str, flags: Flags) -> Result<Type, Doubt> {
+        let as_text = format!("--text {name} keeps the column as text");
+        let empty = |gaps: &Seen, what: &str| {
+            let flag = format!("--empty {}", gaps.cell.replace('"', "'"));
+            gaps.doubt(name, format!("is {what}; {flag} takes such cells as empty, and {as_text}"))
+        };
+        if self.failures.any() {
+            return empty(&self.failures, "a spreadsheet's error");
+        }
+        if self.rounded.any() && !flags.is_number {
+            let why = format!(
+                "may be a long code whose last digits a spreadsheet has dropped; get the file from \
+                 its source again or, if it is a number, give --number {name}"
+            );
+            return self.rounded.doubt(name, why);
+        }
+        let others = [&self.amounts, &self.dates, &self.truths, &self.words];
+        let count = |kinds: &[&Seen]| kinds.iter().map(|it| it.count).sum::<u64>();
+        let is_prose = self.words.count > self.numbers.count + self.amounts.count;
+        if flags.is_number || (self.numbers.any() && !self.codes.any() && !is_prose) {
+            let other = others.into_iter().filter(|it| it.any()).min_by_key(|it| it.line);
+            if let Some(other) = other.filter(|_| !flags.is_number) {
+                let why = format!(
+                    "is not a plain number, unlike {}; correct it, or give --number {name} if the \
+                     column holds numbers, or --text {name} if it holds text",
+                    self.numbers.cited()
+                );
+                return other.doubt(name, why);
+            }
+            if self.placeholders.any() {
+                return empty(&self.placeholders, "not a number");
+            }
+            return self.mark(name, flags).map(Type::Number);
+        }
+        let filled = count(&others) + count(&[&self.numbers, &self.codes]);
+        if self.truths.any() && self.truths.count == filled {
+            return match self.placeholders.any() {
+                true => empty(&self.placeholders, "neither true nor false"),
+                false => Ok(Type::Truth),
+            };
+        }
+        if !self.dates.any() || self.dates.count < filled {
+            return Ok(Type::Text);
+        }
+        let order = self.order(name, flags, &format!(", and {as_text}"))?;
+        if !self.has_sure_date && flags.order.is_none() {
+            let flag = format!("--date-order {name}={}", order.name());
+            let why = format!("may be a date or a code; {flag} reads it as a date, and {as_text}");
+            return self.dates.doubt(name, why);
+        }
+        Ok(Type::Date { order, has_time: self.has_timed_cell })
+    }
+
+    fn mark(&self, name: &str, flags: Flags) -> Result<Decimal, Doubt> {
+        let advice = format!(
+            "name the decimal mark with --decimal point or --decimal comma, or for this column \
+             alone as in --decimal {name}=comma; --text {name} keeps the column as text"
+        );
+        let mark = match (flags.decimal, &self.against_mark) {
+            (Some(given), _) => given,
+            (None, [comma, point]) if comma.any() && point.any() => {
+                let why = format!("has another decimal mark than {}; {advice}", point.cited());
+                return comma.doubt(name, why);
+            }
+            (None, [comma, _]) if comma.any() => Decimal::Comma,
+            (None, [_, point]) if point.any() || !self.two_valued.any() => Decimal::Point,
+            (None, _) => {
+                let why = format!("may have a fraction or be in the thousands; {advice}");
+                return self.two_valued.doubt(name, why);
+            }
+        };
+        if self.twins.any() && !flags.is_number {
+            let why = format!(
+                "equals an earlier cell as a number, but differs from it as a code; give --number \
+                 {name} or --text {name}"
+            );
+            return self.twins.doubt(name, why);
+        }
+        Ok(mark)
+    }
+
+    fn order(&self, name: &str, flags: Flags, otherwise: &str) -> Result<DateOrder, Doubt> {
+        if let Some(given) = flags.order {
+            return Ok(given);
+        }
+        let fits = |order: &DateOrder| !self.against_order[*order as usize].any();
+        let orders: Vec<_> = DateOrder::ALL.into_iter().filter(fits).collect();
+        let Some(&first) = orders.first() else {
+            let [not_day_first, not_month_first, _] = &self.against_order;
+            let why = format!(
+                "has day and month in another order than {}; correct one of them. --date-order \
+                 dmy or --date-order mdy makes bad rows of those that differ{otherwise}",
+                not_month_first.cited()
+            );
+            return not_day_first.doubt(name, why);
+        };
+        let disputed =
+            |other: &DateOrder| &self.disputed_without[3 - first as usize - *other as usize];
+        match orders[1..].iter().map(disputed).find(|it| it.any()) {
+            None => Ok(first),
+            Some(date) => {
+                let flags: Vec<_> =
+                    orders.iter().map(|it| format!("--date-order {}", it.name())).collect();
+                let flags = flags.join(" or ");
+                date.doubt(
+                    name,
+                    format!("can be more than one date; {flags} settles it{otherwise}"),
+                )
+            }
+        }
+    }
+}

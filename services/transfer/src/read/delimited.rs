@@ -1,0 +1,93 @@
+//! CSV and TSV: finding the separator, and cutting the lines into rows.
+
+use std::collections::VecDeque;
+
+use selvage_event::limits::EVENT_BYTES_MAX;
+
+use super::{
+    Each, Options, Reading,
+    cell::{Cell, Kind, Record},
+    header::{HEAD_ROWS_MAX, Header, Search},
+    record::{self, Cut},
+    source::{Line, Source},
+    table::Table,
+};
+use crate::Error;
+
+pub(super) const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+
+pub(super) fn read(source: Source, reading: Reading, each: Each) -> Result<(), Error> {
+    let mut lines = Lines::open(source)?;
+    let (header, separator, above) = find_header(&mut lines, reading.options)?;
+    let is_export = header.is_export();
+    let mut table = Table::new(header, above, reading)?;
+    while let Some(first) = lines.next()? {
+        let line = first.number;
+        match record::cut(first, separator, is_export, || lines.next())? {
+            Cut::Cells(cells) => table.push(Record { line, cells })?,
+            Cut::Bad(cause) => table.push_bad(line, cause)?,
+        }
+    }
+    table.finish(each)
+}
+
+/// A file's lines, of which the first can be looked at more than once.
+struct Lines<'a> {
+    head: VecDeque<Line>,
+    source: Source<'a>,
+}
+
+impl<'a> Lines<'a> {
+    fn open(mut source: Source<'a>) -> Result<Self, Error> {
+        let (mut head, mut with_text, mut bytes) = (VecDeque::new(), 0, 0);
+        while with_text < HEAD_ROWS_MAX
+            && bytes < EVENT_BYTES_MAX
+            && let Some(line) = source.next_line()?
+        {
+            with_text += usize::from(has_text(&line));
+            bytes += size_of::<Line>() + line.text.len();
+            head.push_back(line);
+        }
+        Ok(Self { head, source })
+    }
+
+    fn next(&mut self) -> Result<Option<Line>, Error> {
+        self.head.pop_front().map_or_else(|| self.source.next_line(), |line| Ok(Some(line)))
+    }
+}
+
+fn has_text(line: &Line) -> bool {
+    line.text.contains(char::is_alphanumeric)
+}
+
+/// Takes the lines up to the end of the header. Returns that, its separator and the rows above it.
+fn find_header(lines: &mut Lines, options: &Options) -> Result<(Header, char, Vec<Record>), Error> {
+    let mut search = Search::default();
+    for (start, first) in lines.head.iter().enumerate().filter(|(_, line)| has_text(line)) {
+        let readings = SEPARATORS.into_iter().rev().filter_map(|separator| {
+            let mut rest = lines.head.range(start + 1..);
+            let cut = record::cut(first.clone(), separator, true, || Ok(rest.next().cloned()));
+            let Ok(Cut::Cells(cells)) = cut else { return None };
+            let header = Header::new(first.number, Some(separator), &cells);
+            Some((header, separator, lines.head.len() - rest.len()))
+        });
+        let best = readings.max_by_key(|(it, ..)| (it.lack(options).is_none(), it.headings.len()));
+        if let Some((header, separator, end)) = best
+            && let Some(header) = search.offer(header, options)
+        {
+            let above = lines.head.drain(..end).take(start);
+            let above = above.filter(|line| has_text(line) && !line.text.starts_with("sep="));
+            return Ok((header, separator, above.map(|line| alone(line, separator)).collect()));
+        }
+    }
+    Err(search.failure(options))
+}
+
+/// A line above the header as a row. A comment, or one that is not CSV, is a single cell.
+fn alone(line: Line, separator: char) -> Record {
+    let cells = match record::cut(line.clone(), separator, false, || Ok(None)) {
+        Ok(Cut::Cells(cells)) if !line.text.starts_with("# ") => cells,
+        _ => vec![Cell(Kind::Bare, line.text)],
+    };
+    Record { line: line.number, cells }
+}

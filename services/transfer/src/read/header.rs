@@ -1,0 +1,137 @@
+//! Finding a table's header, which is the first row that names the columns that every event needs.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    Options, Role,
+    cell::Cell,
+    column::Column,
+    draft::{self, alike},
+    exported, listed, shown,
+};
+use crate::{Error, export::unguarded};
+
+/// How many rows with text are searched for the header.
+pub(super) const HEAD_ROWS_MAX: usize = 100;
+
+pub(super) struct Header {
+    pub(super) line: u64,
+    /// What separates the cells of a text file. A workbook has none.
+    pub(super) separator: Option<char>,
+    /// Up to the last one that is not empty.
+    pub(super) headings: Vec<String>,
+}
+
+impl Header {
+    pub(super) fn new(line: u64, separator: Option<char>, cells: &[Cell]) -> Self {
+        let mut headings: Vec<_> = cells.iter().map(|cell| cell.1.clone()).collect();
+        while headings.pop_if(|last| last.trim().is_empty()).is_some() {}
+        Self { line, separator, headings }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.headings.iter().map(|it| &**it)
+    }
+
+    pub(super) fn is_export(&self) -> bool {
+        exported::is_export(self.names())
+    }
+
+    fn has(&self, role: Role, options: &Options) -> bool {
+        self.names().any(|heading| options.role(heading, false) == role)
+    }
+
+    /// The column that every event needs and that it lacks, with the way to name another.
+    pub(super) fn lack(&self, options: &Options) -> Option<String> {
+        let [entity, kind, ..] = options.renamed();
+        let needs_type = options.event_type.is_none();
+        let mut needed = [(entity, ""), (kind, ", or give every row one with --event-type TYPE")]
+            .into_iter()
+            .take(1 + usize::from(needs_type));
+        let ((role, flag, given), or) = needed.find(|(it, _)| !self.has(it.0, options))?;
+        let name = given.or(role.field()).unwrap_or_default();
+        Some(format!("no column {name}; name the one to use with {flag} COLUMN{or}"))
+    }
+
+    pub(super) fn is_repeated_by(&self, cells: &[Cell]) -> bool {
+        cells.len() >= self.headings.len()
+            && self.names().zip(cells).all(|(heading, cell)| alike(heading, &cell.1))
+    }
+
+    /// Its columns. Details with the same heading are numbered: `unit`, `unit_2`.
+    pub(super) fn columns(&self, options: &Options) -> Result<Vec<Column>, Error> {
+        let is_export = self.is_export();
+        let mut taken: HashSet<_> = self.names().map(draft::key).collect();
+        let (mut counts, mut columns) = (HashMap::new(), Vec::new());
+        for (heading, place) in self.names().zip(1..) {
+            let is_guarded = is_export && self.separator.is_some();
+            let heading = if is_guarded { unguarded(heading) } else { heading.into() };
+            let detail = exported::prefixed_detail(&heading).filter(|_| is_export);
+            let mut name = draft::key(detail.unwrap_or(&heading));
+            if name.is_empty() {
+                name = format!("column_{place}");
+            }
+            let role = if detail.is_some() { Role::Detail } else { options.role(&name, is_export) };
+            let used = (role == Role::Detail, role.field().unwrap_or(&name).to_owned());
+            let count = counts.entry(used).and_modify(|count| *count += 1).or_insert(1);
+            if *count > 1 && role != Role::Detail {
+                let cause = format!("two columns are called {}; rename one", shown(&name));
+                return Err(Error::at(self.line, cause));
+            } else if *count > 1 {
+                while !taken.insert(format!("{name}_{count}")) {
+                    *count += 1;
+                }
+                name = format!("{name}_{count}");
+            }
+            columns.push(Column::new(name, &heading, role, options));
+        }
+        let is_there = |name: &&str| columns.iter().any(|column| column.is_called(name));
+        match options.named_columns().find(|name| !is_there(name)) {
+            Some(name) => {
+                let (name, names) = (shown(name), listed(self.names()));
+                Err(Error::at(self.line, format!("there is no column {name}, only {names}")))
+            }
+            None => Ok(columns),
+        }
+    }
+}
+
+impl Options {
+    /// Every column that a flag names.
+    fn named_columns(&self) -> impl Iterator<Item = &str> {
+        let lists = [&self.text_columns, &self.number_columns, &self.detail_columns];
+        (self.renamed().into_iter().filter_map(|(.., given)| given))
+            .chain(lists.into_iter().flatten().map(|it| &**it))
+            .chain(self.decimals.iter().filter_map(|it| it.column.as_deref()))
+            .chain(self.date_orders.iter().filter_map(|it| it.column.as_deref()))
+    }
+}
+
+/// The rows that were not the header, of which the likeliest is kept for the message.
+#[derive(Default)]
+pub(super) struct Search(Option<((bool, usize), Header)>);
+
+impl Search {
+    /// Gives `header` back if it has the needed columns.
+    pub(super) fn offer(&mut self, header: Header, options: &Options) -> Option<Header> {
+        if header.lack(options).is_none() {
+            return Some(header);
+        }
+        let score = (header.has(Role::Entity, options), header.headings.len());
+        if self.0.as_ref().is_none_or(|(best, _)| score > *best) {
+            self.0 = Some((score, header));
+        }
+        None
+    }
+
+    pub(super) fn failure(&self, options: &Options) -> Error {
+        let Some((_, header)) = &self.0 else {
+            return Error::Input("the file has no header".into());
+        };
+        let (headings, lack) = (listed(header.names()), header.lack(options).unwrap_or_default());
+        Error::at(
+            header.line,
+            format!("this seems to be the header ({headings}), but it has {lack}"),
+        )
+    }
+}

@@ -1,0 +1,273 @@
+//! The rows around a table's events: titles, units, totals and footnotes.
+//!
+//! Such a row is left out if the rest of the table proves what it is. If it only looks like one, it
+//! is a bad row, and `--text` with the entity's column says that every row names an entity.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Role,
+    cell::{Cell, Look},
+    column::Column,
+    delimited::SEPARATORS,
+    shown,
+};
+
+/// How spreadsheets and people label a row that sums up others, in lower case.
+const TOTALS: &str = "total totals subtotal sub-total sum sums average mean count summe gesamt \
+    gesamtsumme zwischensumme gesamtergebnis ergebnis teilergebnis insgesamt somme sous-total totaux \
+    totale totali totales totaal eindtotaal subtotaal suma soma summa totalt razem celkem yhteensä \
+    összesen toplam итого итог всего tổng 合計 合计 総計 总计 小計 小计 합계 총계";
+const UNITS: &str = "kg g mg t lb lbs oz l ml m cm mm km in ft m2 m3 m² m³ pcs pc pieces ea each units \
+    stk stk. stück % °c °f s min h days eur usd gbp chf € $ £ kwh utc";
+/// How many different types, and shapes of an entity's id, are remembered.
+const SAMPLES_MAX: usize = 1000;
+/// How far a total may be from the sum of cells that were rounded for display.
+const SUM_TOLERANCE: f64 = 1e-4;
+
+/// Why a row is not sent.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Verdict {
+    Bad(String),
+    LeftOut(String),
+}
+
+/// A row's cells, with what each looks like.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate<'a> {
+    pub(super) columns: &'a [Column],
+    pub(super) cells: &'a [Cell],
+    pub(super) looks: &'a [Look],
+}
+
+/// What the rows that are events have in common.
+#[derive(Default)]
+pub(super) struct Body {
+    rows: u64,
+    entities_with_digits: u64,
+    /// Among the rows that have more than an entity: how many, and how many have spaces in its id.
+    full_rows: u64,
+    entities_with_spaces: u64,
+    shapes: HashSet<String>,
+    types: HashSet<String>,
+    columns: Vec<Sums>,
+}
+
+/// A column's sums with each decimal mark: of all rows, and of those since the last total.
+#[derive(Clone, Default)]
+struct Sums {
+    filled: u64,
+    all: [f64; 2],
+    group: [f64; 2],
+}
+
+impl<'a> Candidate<'a> {
+    pub(super) fn text(self, role: Role) -> &'a str {
+        let mut cells = self.columns.iter().zip(self.cells);
+        cells.find(|(column, _)| column.role == role).map_or("", |(_, cell)| cell.trimmed())
+    }
+
+    fn filled(self) -> impl Iterator<Item = &'a str> {
+        self.cells.iter().map(Cell::trimmed).filter(|it| !it.is_empty())
+    }
+
+    pub(super) fn shown(self) -> String {
+        shown(&self.filled().collect::<Vec<_>>().join(", "))
+    }
+
+    /// Whether it has a number or a date, which a row of units has not.
+    pub(super) fn has_values(self) -> bool {
+        self.looks.iter().any(|it| matches!(it, Look::Number(_) | Look::Rounded | Look::Date(_)))
+    }
+
+    /// Its words in the columns that otherwise hold numbers or times.
+    fn misfits(self) -> impl Iterator<Item = &'a str> {
+        let cells = self.columns.iter().zip(self.cells).zip(self.looks);
+        cells.filter_map(|((column, cell), look)| {
+            let is_word = matches!(look, Look::Words) || is_unit(cell.trimmed());
+            (is_word && column.has_quantities()).then(|| cell.trimmed())
+        })
+    }
+
+    /// A bad row that the user can still have sent.
+    fn suspect(self, what: &str) -> Option<Verdict> {
+        let column = self.columns.iter().find(|it| it.role == Role::Entity)?;
+        (!column.flags.is_text).then(|| {
+            Verdict::Bad(format!(
+                "{} looks like {what}; remove it or, if it is an event, give --text {}",
+                self.shown(),
+                column.name
+            ))
+        })
+    }
+}
+
+impl Body {
+    pub(super) fn add(&mut self, row: Candidate) {
+        let entity = row.text(Role::Entity);
+        self.rows += 1;
+        self.entities_with_digits += u64::from(has_digits(entity));
+        if row.filled().nth(1).is_some() {
+            self.full_rows += 1;
+            self.entities_with_spaces += u64::from(entity.contains(' '));
+        }
+        if self.shapes.len() < SAMPLES_MAX {
+            self.shapes.insert(shape(entity));
+        }
+        if self.types.len() < SAMPLES_MAX {
+            self.types.insert(shown(row.text(Role::Type)));
+        }
+        self.columns.resize(row.columns.len(), Sums::default());
+        for ((sums, look), cell) in self.columns.iter_mut().zip(row.looks).zip(row.cells) {
+            sums.filled += u64::from(!cell.is_empty());
+            for (mark, value) in values(look) {
+                sums.all[mark] += value;
+                sums.group[mark] += value;
+            }
+        }
+    }
+
+    /// Whether every entity so far has a digit in its id, and this one has none.
+    fn is_stranger(&self, entity: &str) -> bool {
+        self.rows > 0 && self.entities_with_digits == self.rows && !has_digits(entity)
+    }
+
+    /// Judges a row that may sum up those before it.
+    pub(super) fn totals(&mut self, row: Candidate, is_last: bool) -> Option<Verdict> {
+        let (entity, kind) = (row.text(Role::Entity), row.text(Role::Type));
+        let label = if entity.is_empty() { row.filled().next()? } else { entity };
+        let is_labelled = is_total(label);
+        if !is_labelled && !is_last {
+            return None;
+        }
+        let adds_up = self.columns.iter().zip(row.looks).any(|(sums, look)| {
+            let is_near = |value: f64, sum: f64| (value - sum).abs() < SUM_TOLERANCE * sum.abs();
+            values(look)
+                .any(|(mark, it)| is_near(it, sums.all[mark]) || is_near(it, sums.group[mark]))
+        });
+        let has_time =
+            self.columns.iter().zip(row.columns).zip(row.looks).any(|((_, it), look)| {
+                it.role == Role::Time && matches!(look, Look::Date(_) | Look::Amount)
+            });
+        let is_event_like = !entity.is_empty() && (!kind.is_empty() || has_time);
+        let has_gaps = self.columns.iter().enumerate().any(|(place, sums)| {
+            sums.filled == self.rows && row.cells.get(place).is_none_or(Cell::is_empty)
+        });
+        let is_stranger = self.is_stranger(entity);
+        let verdict = match (is_labelled, adds_up, is_event_like) {
+            (true, true, false) => {
+                Some(Verdict::LeftOut(format!("{} is a row of totals", row.shown())))
+            }
+            (true, false, true) if !is_stranger => None,
+            (true, ..) => row.suspect("a row of totals"),
+            (false, true, _)
+                if self.rows > 1 && (is_stranger || (has_gaps && !has_digits(entity))) =>
+            {
+                row.suspect("a row of totals, since it is the sum of the others")
+            }
+            (false, ..) => None,
+        };
+        if verdict.is_some() {
+            self.columns.iter_mut().for_each(|sums| sums.group = [0.0; 2]);
+        }
+        verdict
+    }
+
+    /// Judges the row under the header, which has no values, once all others have been seen.
+    pub(super) fn units(&self, row: Candidate) -> Option<Verdict> {
+        let (entity, misfits) = (row.text(Role::Entity), row.misfits().collect::<Vec<_>>());
+        let is_label = |cell: &str| is_unit(cell) || !cell.contains(char::is_alphanumeric);
+        if entity.is_empty() && row.filled().all(is_label) {
+            return Some(Verdict::LeftOut(format!("{} is a row of units", row.shown())));
+        }
+        if misfits.is_empty() || has_digits(entity) {
+            return None;
+        }
+        let has_no_entity = !entity.contains(char::is_alphanumeric) || is_unit(entity);
+        let is_apart = has_no_entity || self.is_stranger(entity);
+        match (misfits.iter().any(|it| is_unit(it)), is_apart) {
+            (true, true) => Some(Verdict::LeftOut(format!("{} is a row of units", row.shown()))),
+            (false, false) => None,
+            _ => row.suspect("a row of units"),
+        }
+    }
+
+    /// Judges a row that has one cell, once all rows have been seen.
+    pub(super) fn remark(&self, row: Candidate) -> Option<Verdict> {
+        let entity = row.text(Role::Entity);
+        if row.columns.len() < 2 || row.filled().nth(1).is_some() {
+            None
+        } else if entity.contains(SEPARATORS) {
+            row.suspect("a row with another separator than the header's")
+        } else if self.full_rows > 0
+            && ((self.entities_with_spaces == 0 && entity.contains(' '))
+                || (!entity.is_empty() && !entity.contains(char::is_alphanumeric))
+                || (self.entities_with_digits >= self.full_rows
+                    && !has_digits(entity)
+                    && !entity.is_empty()))
+        {
+            row.suspect("a remark or a heading")
+        } else {
+            None
+        }
+    }
+
+    /// Whether a row above the header is like those below it, as when sorting has moved the header.
+    pub(super) fn is_resembled_by(&self, row: Candidate) -> bool {
+        let (entity, kind) = (row.text(Role::Entity), row.text(Role::Type));
+        let has_type_column = row.columns.iter().any(|it| it.role == Role::Type);
+        let is_filled = !entity.is_empty()
+            && (!has_type_column || !kind.is_empty())
+            && 2 * row.filled().count() > row.columns.len();
+        let has_known_type = has_type_column && self.types.contains(&shown(kind));
+        let has_known_shape = self.rows == 0 || self.shapes.contains(&shape(entity));
+        is_filled && (has_known_type || (has_known_shape && row.misfits().next().is_none()))
+    }
+}
+
+/// A number's value with each decimal mark that it can have.
+fn values(look: &Look) -> impl Iterator<Item = (usize, f64)> {
+    let readings = if let Look::Number(readings) = look { &readings[..] } else { &[] };
+    readings.iter().enumerate().filter_map(|(mark, it)| Some((mark, it.as_ref()?.parse().ok()?)))
+}
+
+fn has_digits(text: &str) -> bool {
+    text.contains(|it: char| it.is_ascii_digit())
+}
+
+/// Whether its first or last word says so, as in `Total:`, `Grand Total` and `P-1 Total`.
+fn is_total(label: &str) -> bool {
+    let mut words = label.split_whitespace();
+    [words.next(), words.next_back()].into_iter().flatten().any(|word| {
+        let word = word.trim_matches(|it: char| !it.is_alphanumeric());
+        !has_digits(word) && {
+            let word = word.to_lowercase();
+            TOTALS.split(' ').any(|total| total == word)
+        }
+    }) || ["Σ", "∑"].contains(&label)
+}
+
+fn is_unit(text: &str) -> bool {
+    let bracketed = text.strip_prefix(['[', '(']).and_then(|it| it.strip_suffix([']', ')']));
+    let text = text.to_lowercase();
+    bracketed.is_some_and(|it| !it.starts_with(|first: char| first.is_ascii_digit()))
+        || text
+            .trim_start_matches("in ")
+            .split('/')
+            .all(|it| UNITS.split(' ').any(|unit| unit == it))
+}
+
+/// An id with each run of letters as `a` and each run of digits as `9`, so `P-17` is `a-9`.
+fn shape(entity: &str) -> String {
+    const CHARS_MAX: usize = 60;
+    let class = |it: char| match it {
+        _ if it.is_alphabetic() => 'a',
+        _ if it.is_numeric() => '9',
+        other => other,
+    };
+    let mut classes: Vec<_> = entity.chars().take(CHARS_MAX).map(class).collect();
+    classes.dedup();
+    classes.into_iter().collect()
+}

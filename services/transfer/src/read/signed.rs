@@ -1,0 +1,59 @@
+//! Events in JSON that come with a signature. They go as they are, since any change would break it.
+
+use selvage_event::{
+    Form, Sent,
+    json::{Json, Style},
+    jws::SIGNED_TEXT,
+    limits::{DEPTH_MAX, HEX_DIGITS},
+};
+
+use super::{Row, draft, stored_row, with_member};
+
+/// Whether it has a signature, and not merely details called `sender` and `signature`.
+pub(super) fn is_signed(object: &Json) -> bool {
+    let is_key = |name| {
+        let text = object.get(name).and_then(Json::as_str).unwrap_or_default();
+        let digits = text.strip_prefix("0x").unwrap_or(text);
+        HEX_DIGITS.contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+    };
+    (is_key("sender") && is_key("signature"))
+        || (object.get(SIGNED_TEXT).is_some() && object.get("signature").is_some())
+}
+
+pub(super) fn row(object: &Json, chain: &str) -> Result<Row, String> {
+    let request = draft::text(object, Style::AsSent);
+    let sent = Sent::parse(&request).map_err(|it| it.to_string())?;
+    let parsed = sent.request_or_retry(Form::Plain, chain).map_err(|it| it.to_string())?;
+    let id = parsed.id().ok_or("a signed event needs its own event_id, or it could be doubled")?;
+    let text = object.get(SIGNED_TEXT).and_then(Json::as_str).unwrap_or(&request);
+    let is_conditional =
+        Json::parse(text, DEPTH_MAX + 1).is_ok_and(|it| it.get("expected_version").is_some());
+    let (id, (digest, former_digests)) = (Some(id.into()), Default::default());
+    Ok(Row { request, id, digest, former_digests, is_conditional, is_signed: true })
+}
+
+/// The request that gives an `exported` event its signature again, if `chain` can take that: the
+/// signature covers the event's id, names no other chain and no time, and the row is not edited.
+pub(super) fn original(exported: &Json, unsigned: &Row, chain: &str) -> Option<String> {
+    let signature = exported.get("signature")?.as_str()?;
+    let (event, envelope) = match exported.get(SIGNED_TEXT) {
+        Some(text) => {
+            let envelope = Json::Object(vec![(SIGNED_TEXT.into(), text.clone())]);
+            (text.as_str()?.to_owned(), draft::text(&envelope, Style::AsSent))
+        }
+        None => {
+            let content = draft::text(exported.get("signature_content")?, Style::AsSent);
+            let content = Some(content).filter(|it| it.starts_with("{\""))?;
+            let event = with_member(&content, "sender", exported.get("sender")?.as_str()?);
+            (event.clone(), event)
+        }
+    };
+    let request = with_member(&envelope, "signature", signature);
+    Sent::parse(&request).ok()?.request(Form::Plain, chain).ok()?;
+    let parse = |text| Json::parse(text, DEPTH_MAX + 1).ok();
+    let has_time = parse(&event)?.get("timestamp").is_some_and(|time| *time != Json::Null);
+    let signed = stored_row(&event, chain)?.request;
+    let is_same = parse(&signed)?.to_vec(Style::Canonical)
+        == parse(&unsigned.request)?.to_vec(Style::Canonical);
+    (is_same && !has_time).then_some(request)
+}

@@ -1,0 +1,75 @@
+//! Titles, units, totals and footnotes are not events.
+
+use super::*;
+
+/// Reads rows, with `/` between them, as events of one type.
+fn pallets(rows: &str) -> Outcome {
+    let options = with(|it| {
+        (it.entity_column, it.event_type) = (Some("Pallet".into()), Some("packed".into()))
+    });
+    read_with(&options, rows.replace(" / ", "\n"))
+}
+
+#[test]
+fn totals_and_units_are_named_and_left_out() {
+    for (rows, words) in [
+        ("Pallet,kg / P-1,10 / P-2,20 / Total,30", "line 4: \"Total, 30\" is a row of totals"),
+        ("Pallet;kg / P-1;10 / P-2;20 / Summe:;30,0", "line 4"),
+        ("Pallet,kg / P-1,10 / P-1 Total,10 / P-2,20 / P-2 Total,20 / Grand Total,30", "line 6"),
+        ("x,Pallet,kg / ,P-1,10 / ,P-2,20 / Total,,30", "line 4"),
+        ("Pallet,kg / ,kg / P-1,10 / P-2,20", "line 2: \"kg\" is a row of units"),
+        ("Pallet,kg / ,- / P-1,10 / P-2,20", "line 2"),
+        ("Pallet,kg / Nr.,[t] / P-1,10 / P-2,20", "line 2"),
+    ] {
+        let outcome = pallets(rows);
+        assert_eq!(outcome.field("/details/kg"), json!([10, 20]), "{outcome:?}");
+        let is_left_out = outcome.said.lines().all(|line| line.starts_with("left out"));
+        assert!(is_left_out && outcome.said.contains(words), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_row_that_only_looks_like_a_margin_is_bad() {
+    for (rows, words) in [
+        ("Pallet,kg / P-1,10 / P-2,20 / Total,99", "totals"),
+        ("Pallet,kg / P-1,10 / P-2,20 / Average,15", "totals"),
+        ("Pallet,kg / P-1,10 / P-2,20 / Alles,30", "totals"),
+        ("Pallet,kg / Nummer,Kilogramm / P-1,10 / P-2,20", "units"),
+        ("Pallet,kg / P-1,10 / P-2,20 / Printed on 4 March", "a remark"),
+        ("Pallet,kg / P-1,10 / P-2,20 / P-3;30", "another separator"),
+    ] {
+        let outcome = pallets(rows);
+        assert_eq!(outcome.field("/details/kg"), json!([10, 20]), "{outcome:?}");
+        assert!(outcome.said.starts_with("line") && outcome.said.contains(words), "{outcome:?}");
+    }
+}
+
+#[test]
+fn events_that_happen_to_add_up_or_have_such_names_are_sent() {
+    for (rows, entities) in [
+        ("Pallet,kg / P-1,10 / P-2,20 / P-3,30 / P-4", json!(["P-1", "P-2", "P-3", "P-4"])),
+        ("Pallet,kg / P-1,10 / P-2,20 / SUM-3,30", json!(["P-1", "P-2", "SUM-3"])),
+        ("Pallet,kg / nuts,10 / bolts,20 / nails,30", json!(["nuts", "bolts", "nails"])),
+        ("Pallet,unit / nuts,kg / oil,l", json!(["nuts", "oil"])),
+    ] {
+        assert_eq!(pallets(rows).quietly("/entity_id"), entities);
+    }
+    let file = "entity_id,event_type,kg\nShell,sold,1\nTotal,sold,5";
+    assert_eq!(read(file).quietly("/entity_id"), json!(["Shell", "Total"]));
+    let text = with(|it| it.text_columns = vec!["entity_id".into()]);
+    assert_eq!(read_with(&text, file.replace('5', "1")).quietly("/entity_id")[1], "Total");
+}
+
+#[test]
+fn a_title_is_left_out_but_a_row_above_the_header_is_bad() {
+    for title in ["Stock report,March,2026", "Acme,Stock,March", "Site:,Hamburg,"] {
+        let outcome = says(format!("{title}\nentity_id,event_type,kg\nP-1,in,2"), "above it");
+        assert!(outcome.events.len() == 1 && outcome.said.lines().count() == 1, "{outcome:?}");
+    }
+    for row in ["bolt,in,", "P-2,out,5"] {
+        let outcome =
+            says(format!("Stock,,\n{row}\nentity_id,event_type,kg\nP-1,in,2"), "line 2: ");
+        assert!(outcome.said.contains("looks like a row, but is above the header on line 3"));
+        assert!(outcome.said.contains("left out above it: \"Stock\"\n"), "{}", outcome.said);
+    }
+}

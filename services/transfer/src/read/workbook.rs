@@ -1,0 +1,199 @@
+//! Workbooks in `.xlsx` and `.ods`, whose cells have their own types.
+//!
+//! A few kilobytes of a workbook can stand for gigabytes, so it is measured before it is read.
+
+mod ods;
+mod xlsx;
+
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, BufReader, Read},
+};
+
+use calamine::{SheetType, SheetVisible};
+use jiff::{
+    SignedDuration,
+    civil::{DateTime, Time},
+};
+use zip::ZipArchive;
+
+use super::{
+    Each, Reading,
+    cell::{Cell, Kind, Record},
+    header::{HEAD_ROWS_MAX, Header, Search},
+    listed, number, shown,
+    table::Table,
+};
+use crate::Error;
+
+/// How many of a file's first bytes tell whether it is a workbook.
+pub(super) const MAGIC_BYTES: u64 = 4;
+/// The most bytes of a workbook, packed or unpacked, and of the text in its cells.
+const BYTES_MAX: u64 = 256 << 20;
+/// The most bytes of its styles, which take far more room in memory than in the file.
+const STYLE_BYTES_MAX: u64 = 16 << 20;
+/// The most cells, with the empty ones between those that are filled.
+const CELLS_MAX: u64 = 4_000_000;
+
+/// Takes a sheet's rows, from the top down.
+type Rows<'a> = &'a mut dyn FnMut(Record) -> Result<(), Error>;
+
+/// Whether a file that starts so is a ZIP archive, as both kinds of workbook are.
+pub(super) fn is_start(magic: &[u8]) -> Result<bool, Error> {
+    if magic == b"\xd0\xcf\x11\xe0" {
+        let cause = "the file is an .xls workbook, or has a password; save it as .xlsx without one";
+        return Err(Error::Input(cause.into()));
+    }
+    Ok(magic == b"PK\x03\x04")
+}
+
+pub(super) fn read(input: &mut dyn Read, reading: Reading, each: Each) -> Result<(), Error> {
+    let mut file = tempfile::tempfile().map_err(Error::Scratch)?;
+    if io::copy(&mut input.take(BYTES_MAX + 1), &mut file).map_err(Error::Read)? > BYTES_MAX {
+        return Err(too_large("256 MiB"));
+    }
+    let mut archive = ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
+    measure(&mut archive)?;
+
+    let options = reading.options;
+    let (mut table, mut search, mut above) = (None::<Table>, Search::default(), Vec::new());
+    let mut take = |record: Record| {
+        if let Some(table) = &mut table {
+            return table.push(record);
+        }
+        match search.offer(Header::new(record.line, None, &record.cells), options) {
+            Some(header) => table = Some(Table::new(header, std::mem::take(&mut above), reading)?),
+            None if above.len() + 1 == HEAD_ROWS_MAX => return Err(search.failure(options)),
+            None => above.push(record),
+        }
+        Ok(())
+    };
+    match archive.index_for_name("content.xml") {
+        Some(_) => ods::read(archive, options.sheet.as_deref(), &mut take)?,
+        None => xlsx::read(archive.into_inner(), options.sheet.as_deref(), &mut take)?,
+    }
+    table.ok_or_else(|| search.failure(options))?.finish(each)
+}
+
+/// Refuses an archive that is too large when unpacked, by the sizes that it states. Then it makes
+/// sure that those are true.
+fn measure(archive: &mut ZipArchive<BufReader<File>>) -> Result<(), Error> {
+    let mut bytes = 0_u64;
+    for index in 0..archive.len() {
+        bytes = bytes.saturating_add(archive.by_index_raw(index).map_err(damaged)?.size());
+        if bytes > BYTES_MAX {
+            return Err(too_large("256 MiB when unpacked"));
+        }
+    }
+    for index in 0..archive.len() {
+        let part = archive.by_index(index).map_err(damaged)?;
+        let (size, name) = (part.size(), part.name_raw().to_ascii_lowercase());
+        if size > STYLE_BYTES_MAX && name.ends_with(b"styles.xml") {
+            return Err(too_large("16 MiB of styles"));
+        }
+        if io::copy(&mut part.take(size + 1), &mut io::sink()).map_err(damaged)? > size {
+            return Err(damaged("a part is larger than it says"));
+        }
+    }
+    Ok(())
+}
+
+/// Counts what a workbook's cells would take in memory or on disk.
+#[derive(Default)]
+struct Budget {
+    cells: u64,
+    text_bytes: u64,
+}
+
+impl Budget {
+    fn spend(&mut self, cells: u64, text_bytes: u64) -> Result<(), Error> {
+        self.cells = self.cells.saturating_add(cells);
+        self.text_bytes = self.text_bytes.saturating_add(text_bytes);
+        match (self.cells > CELLS_MAX, self.text_bytes > BYTES_MAX) {
+            (true, _) => Err(too_large("4,000,000 cells, with the empty ones between the others")),
+            (_, true) => Err(too_large("256 MiB of text")),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn too_large(limit: &str) -> Error {
+    Error::Input(format!(
+        "the workbook is over the limit of {limit}; save the sheet as CSV, which may have any size"
+    ))
+}
+
+fn damaged(cause: impl Display) -> Error {
+    Error::Input(format!("the file cannot be read as an .xlsx or .ods workbook: {cause}"))
+}
+
+/// The sheet that the user has named, or else the only visible one that `has_cells`.
+fn choose(
+    sheets: &[calamine::Sheet],
+    named: Option<&str>,
+    mut has_cells: impl FnMut(&str) -> Result<bool, Error>,
+) -> Result<String, Error> {
+    let sheets = sheets.iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
+    if let Some(named) = named {
+        let mut names = sheets.clone().map(|sheet| &*sheet.name);
+        let found = names.find(|name| name.to_lowercase() == named.to_lowercase());
+        return found.map(Into::into).ok_or_else(|| {
+            let (named, names) = (shown(named), listed(sheets.map(|sheet| &*sheet.name)));
+            Error::Input(format!("the workbook has no sheet {named}, only {names}"))
+        });
+    }
+    let mut filled = Vec::new();
+    for sheet in sheets.filter(|sheet| sheet.visible == SheetVisible::Visible) {
+        if has_cells(&sheet.name)? {
+            filled.push(&*sheet.name);
+        }
+    }
+    match filled[..] {
+        [only] => Ok(only.into()),
+        [] => Err(Error::Input("the workbook is empty".into())),
+        _ => Err(Error::Input(format!(
+            "the workbook has the sheets {}; choose one with --sheet NAME",
+            listed(filled)
+        ))),
+    }
+}
+
+/// Without its result, a formula would pass for an empty cell.
+fn uncalculated(line: u64) -> Error {
+    let cause = "a formula has no saved result; open the workbook in a spreadsheet, and save it";
+    Error::at(line, cause)
+}
+
+fn number_cell(value: f64) -> Cell {
+    match value.is_finite() {
+        true => Cell(Kind::Number, number::of_double(value)),
+        false => Cell(Kind::Text, "#NUM!".into()),
+    }
+}
+
+fn truth_cell(truth: bool) -> Cell {
+    Cell(Kind::Truth, if truth { "TRUE" } else { "FALSE" }.into())
+}
+
+fn date_cell(moment: DateTime) -> Cell {
+    match moment.time() == Time::midnight() {
+        true => Cell(Kind::Date, moment.date().to_string()),
+        false => Cell(Kind::Date, moment.to_string()),
+    }
+}
+
+/// A date in ISO 8601, which may have an offset.
+fn iso_cell(text: &str) -> Cell {
+    let local = text.parse().ok().filter(|_| text.parse::<jiff::Timestamp>().is_err());
+    local.map_or_else(|| Cell(Kind::Date, text.into()), date_cell)
+}
+
+/// A time of day or a duration, as `08:30:00`.
+fn clock_cell(time: SignedDuration) -> Cell {
+    let (sign, millis) = (if time.is_negative() { "-" } else { "" }, time.as_millis().abs());
+    let (hours, minutes, seconds) = (millis / 3_600_000, millis / 60_000 % 60, millis / 1000 % 60);
+    let fraction =
+        if millis % 1000 == 0 { String::new() } else { format!(".{:03}", millis % 1000) };
+    Cell(Kind::Text, format!("{sign}{hours:02}:{minutes:02}:{seconds:02}{fraction}"))
+}

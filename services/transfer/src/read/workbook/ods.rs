@@ -1,0 +1,202 @@
+//! LibreOffice's workbooks.
+//!
+//! The library unpacks every sheet into a full rectangle, and one attribute can repeat a cell a
+//! million times. So the rectangles are measured in the XML first.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{BufRead, BufReader},
+};
+
+use calamine::{Data, Ods, Reader};
+use quick_xml::events::{BytesStart, Event};
+use zip::ZipArchive;
+
+use super::{
+    Budget, Rows, choose, clock_cell, damaged, iso_cell, number_cell, truth_cell, uncalculated,
+};
+use crate::{
+    Error,
+    read::{
+        cell::{Cell, Kind, Record},
+        number::are_digits,
+    },
+};
+
+/// What the library does not tell of a sheet.
+#[derive(Default)]
+struct Extras {
+    /// The [`place`] of each number that is shown like `007`, with its width.
+    padded: HashMap<u64, usize>,
+    /// The line of the first formula that has no result, not even an empty one.
+    uncalculated: Option<u64>,
+}
+
+pub(super) fn read(
+    mut archive: ZipArchive<BufReader<File>>,
+    sheet: Option<&str>,
+    take: Rows,
+) -> Result<(), Error> {
+    let extras = measure(BufReader::new(archive.by_name("content.xml").map_err(damaged)?))?;
+    let mut workbook = Ods::new(archive.into_inner()).map_err(damaged)?;
+    let sheets = workbook.sheets_metadata().to_vec();
+    let has_cells = |name: &str| Ok(!workbook.worksheet_range(name).map_err(damaged)?.is_empty());
+    let sheet = choose(&sheets, sheet, has_cells)?;
+    let extras = sheets.iter().position(|it| it.name == sheet).and_then(|place| extras.get(place));
+    if let Some(line) = extras.and_then(|it| it.uncalculated) {
+        return Err(uncalculated(line));
+    }
+
+    let range = workbook.worksheet_range(&sheet).map_err(damaged)?;
+    let (top, left) = range.start().unwrap_or_default();
+    for (row, values) in (u64::from(top)..).zip(range.rows()) {
+        let mut cells = vec![Cell::default(); left as usize];
+        cells.extend((u64::from(left)..).zip(values).map(|(column, value)| {
+            let width = extras.and_then(|it| it.padded.get(&place(row, column)));
+            match (cell(value), width) {
+                (Cell(Kind::Number, digits), Some(&width)) => {
+                    Cell(Kind::Text, format!("{digits:0>width$}"))
+                }
+                (cell, _) => cell,
+            }
+        }));
+        if !cells.iter().all(Cell::is_empty) {
+            take(Record { line: row + 1, cells })?;
+        }
+    }
+    Ok(())
+}
+
+fn place(row: u64, column: u64) -> u64 {
+    row << 32 | column
+}
+
+fn cell(value: &Data) -> Cell {
+    match value {
+        Data::Empty => Cell::default(),
+        Data::Int(number) => number_cell(*number as f64),
+        Data::Float(number) => number_cell(*number),
+        Data::Bool(truth) => truth_cell(*truth),
+        Data::DateTimeIso(text) => iso_cell(text),
+        Data::DurationIso(text) => {
+            text.parse().map_or_else(|_| Cell(Kind::Text, text.clone()), clock_cell)
+        }
+        other => Cell(Kind::Text, other.to_string()),
+    }
+}
+
+/// Where the XML has got to in a sheet.
+#[derive(Default)]
+struct Position {
+    row: u64,
+    column: u64,
+    /// How often the current row and cell are repeated.
+    row_repeats: u64,
+    cell_repeats: u64,
+    is_number: bool,
+    /// Whether the current cell has a formula, and so far neither a value nor a paragraph.
+    lacks_result: bool,
+    /// The rectangle from the first cell to the last filled one.
+    height: u64,
+    width: u64,
+}
+
+/// Refuses sheets that are too large, and notes the extras of each.
+fn measure(content: impl BufRead) -> Result<Vec<Extras>, Error> {
+    let (mut reader, mut buffer) = (quick_xml::Reader::from_reader(content), Vec::new());
+    reader.config_mut().expand_empty_elements = true;
+    let (mut budget, mut at, mut extras) = (Budget::default(), Position::default(), Vec::new());
+    let mut is_in_table = false;
+    loop {
+        buffer.clear();
+        let copies = at.row_repeats.saturating_mul(at.cell_repeats).max(1);
+        match reader.read_event_into(&mut buffer).map_err(damaged)? {
+            Event::Start(tag) => match tag.name().0 {
+                "table:table" if is_in_table => return Err(damaged("a table is inside another")),
+                "table:table" => {
+                    (at, is_in_table) = (Position::default(), true);
+                    extras.push(Extras::default());
+                }
+                "table:table-row" => at.row_repeats = count(&tag, "table:number-rows-repeated")?,
+                "table:table-cell" | "table:covered-table-cell" => at.enter(&tag, &mut budget)?,
+                "text:p" => at.lacks_result = false,
+                "text:s" => budget.spend(0, count(&tag, "text:c")?.saturating_mul(copies))?,
+                _ => {}
+            },
+            Event::End(tag) => match tag.name().0 {
+                "table:table" => is_in_table = false,
+                "table:table-row" => {
+                    (at.row, at.column, at.row_repeats) =
+                        (at.row.saturating_add(at.row_repeats), 0, 0);
+                }
+                "table:table-cell" | "table:covered-table-cell" => {
+                    if let Some(sheet) = extras.last_mut().filter(|_| at.lacks_result) {
+                        sheet.uncalculated.get_or_insert(at.row + 1);
+                    }
+                    at.column = at.column.saturating_add(at.cell_repeats);
+                    (at.cell_repeats, at.is_number) = (0, false);
+                }
+                _ => {}
+            },
+            Event::Text(text) if at.cell_repeats > 0 => {
+                let text = text.xml10_content();
+                budget.spend(0, copies.saturating_mul(text.len() as u64))?;
+                let is_padded = (2..=255).contains(&text.len()) && text.starts_with('0');
+                if at.is_number
+                    && is_padded
+                    && are_digits(&text)
+                    && let Some(sheet) = extras.last_mut()
+                {
+                    for row in at.row..at.row + at.row_repeats {
+                        let columns = at.column..at.column + at.cell_repeats;
+                        sheet.padded.extend(columns.map(|column| (place(row, column), text.len())));
+                    }
+                }
+            }
+            Event::GeneralRef(_) | Event::CData(_) => budget.spend(0, copies)?,
+            Event::Eof => return Ok(extras),
+            _ => {}
+        }
+    }
+}
+
+impl Position {
+    /// Starts a cell, and pays for the area by which it extends the sheet's rectangle.
+    fn enter(&mut self, tag: &BytesStart, budget: &mut Budget) -> Result<(), Error> {
+        self.cell_repeats = count(tag, "table:number-columns-repeated")?;
+        let (mut has_value, mut has_formula) = (false, false);
+        for attribute in tag.attributes() {
+            let attribute = attribute.map_err(damaged)?;
+            let name = attribute.key.0;
+            self.is_number |= name == "office:value" && are_digits(&attribute.value);
+            has_value |= name.contains("value");
+            has_formula |= name == "table:formula";
+        }
+        self.lacks_result = has_formula && !has_value;
+        if !has_value && !has_formula {
+            return Ok(());
+        }
+        let before = self.height * self.width;
+        self.height = self.height.max(self.row.saturating_add(self.row_repeats.max(1)));
+        self.width = self.width.max(self.column.saturating_add(self.cell_repeats));
+        let copies = self.row_repeats.saturating_mul(self.cell_repeats);
+        let repeated_bytes = (copies.saturating_sub(1)).saturating_mul(text_bytes(tag));
+        budget.spend(self.height.saturating_mul(self.width) - before, repeated_bytes)
+    }
+}
+
+/// The bytes of the attributes that the library copies into each repeated cell.
+fn text_bytes(tag: &BytesStart) -> u64 {
+    let copied = tag.attributes().flatten().filter(|it| !it.key.0.ends_with("-type"));
+    let copied = copied.filter(|it| it.key.0.contains("-value") || it.key.0 == "table:formula");
+    copied.map(|it| it.value.len() as u64).sum()
+}
+
+/// An attribute that counts something, and is 1 by default.
+fn count(tag: &BytesStart, name: &str) -> Result<u64, Error> {
+    match tag.try_get_attribute(name).map_err(damaged)? {
+        Some(count) => count.value.parse().map(|it: u64| it.max(1)).map_err(damaged),
+        None => Ok(1),
+    }
+}

@@ -1,0 +1,118 @@
+//! Excel's workbooks. A sheet is read cell by cell, so an empty area costs nothing.
+
+use std::{fs::File, io::BufReader};
+
+use calamine::{DataRef, ExcelDateTime, Reader, Style, Xlsx};
+use jiff::{SignedDuration, civil::date};
+
+use super::{
+    Budget, Rows, choose, clock_cell, damaged, date_cell, iso_cell, number_cell, truth_cell,
+    uncalculated,
+};
+use crate::{
+    Error,
+    read::cell::{Cell, Kind, Record},
+};
+
+type Workbook = Xlsx<BufReader<File>>;
+
+const DAY_MILLIS: f64 = 86_400_000.0;
+
+pub(super) fn read(file: BufReader<File>, sheet: Option<&str>, take: Rows) -> Result<(), Error> {
+    let mut workbook = Xlsx::new(file).map_err(damaged)?;
+    let sheets = workbook.sheets_metadata().to_vec();
+    let sheet = choose(&sheets, sheet, |name| has_cells(&mut workbook, name))?;
+    inspect(&mut workbook, &sheet)?;
+
+    let counts_from_1904 = workbook.has_1904_epoch();
+    let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(damaged)?;
+    let mut record: Option<Record> = None;
+    while let Some((found, style)) = cells.next_cell_with_style_id().map_err(damaged)? {
+        let (row, column) = found.get_position();
+        let cell = cell(found.get_value(), cells.styles().get(style), counts_from_1904);
+        if cell.1.is_empty() {
+            continue;
+        }
+        let line = u64::from(row) + 1;
+        record.take_if(|it| it.line != line).map_or(Ok(()), &mut *take)?;
+        let cells = &mut record.get_or_insert(Record { line, cells: Vec::new() }).cells;
+        cells.resize(column as usize, Cell::default());
+        cells.push(cell);
+    }
+    record.map_or(Ok(()), take)
+}
+
+fn has_cells(workbook: &mut Workbook, sheet: &str) -> Result<bool, Error> {
+    let mut cells = workbook.worksheet_cells_reader(sheet).map_err(damaged)?;
+    while let Some(cell) = cells.next_cell().map_err(damaged)? {
+        if *cell.get_value() != DataRef::Empty {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Refuses a sheet that is too large, is out of order, or has a formula without a result.
+fn inspect(workbook: &mut Workbook, sheet: &str) -> Result<(), Error> {
+    let mut cells = workbook.worksheet_cells_reader(sheet).map_err(damaged)?;
+    let (mut budget, mut last) = (Budget::default(), None);
+    while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
+        let (row, column) = cell.pos;
+        let text_bytes = match &cell.value {
+            DataRef::Empty if cell.formula.is_some() => {
+                return Err(uncalculated(u64::from(row) + 1));
+            }
+            DataRef::Empty => continue,
+            DataRef::String(text) => text.len(),
+            DataRef::SharedString(text) => text.len(),
+            _ => 0,
+        };
+        let width = match last.replace(cell.pos) {
+            Some(last) if last >= cell.pos => return Err(damaged("its cells are out of order")),
+            Some((last_row, last_column)) if last_row == row => u64::from(column - last_column),
+            _ => u64::from(column) + 1,
+        };
+        budget.spend(width, text_bytes as u64)?;
+    }
+    Ok(())
+}
+
+fn cell(value: &DataRef, style: Option<&Style>, counts_from_1904: bool) -> Cell {
+    let format = style.and_then(|it| it.number_format.as_ref()).map_or("", |it| &it.format_code);
+    match value {
+        DataRef::Empty => Cell::default(),
+        DataRef::Int(number) => padded(*number as f64, format),
+        DataRef::Float(number) => padded(*number, format),
+        DataRef::String(text) | DataRef::DurationIso(text) => Cell(Kind::Text, text.clone()),
+        DataRef::SharedString(text) => Cell(Kind::Text, (*text).into()),
+        DataRef::Bool(truth) => truth_cell(*truth),
+        DataRef::DateTime(serial) => moment(serial, counts_from_1904),
+        DataRef::DateTimeIso(text) => iso_cell(text),
+        DataRef::Error(error) => Cell(Kind::Text, error.to_string()),
+    }
+}
+
+/// A number that its format shows as `007`, as is usual for postal codes, is that text.
+fn padded(number: f64, format: &str) -> Cell {
+    let (cell, width) = (number_cell(number), format.len());
+    let is_digits = cell.1.bytes().all(|byte| byte.is_ascii_digit());
+    match is_digits && width > 1 && format.bytes().all(|byte| byte == b'0') && width <= 255 {
+        true => Cell(Kind::Text, format!("{:0>width$}", cell.1)),
+        false => cell,
+    }
+}
+
+/// A number of days as a date, a time of day or a duration, to the millisecond.
+fn moment(serial: &ExcelDateTime, counts_from_1904: bool) -> Cell {
+    let days = serial.as_f64();
+    let time = SignedDuration::from_millis((days * DAY_MILLIS).round() as i64);
+    // Excel takes 1900 for a leap year, so its first days count from a day later.
+    let start = match days {
+        _ if serial.is_duration() || days < 1.0 => return clock_cell(time),
+        _ if counts_from_1904 => date(1904, 1, 1),
+        ..61.0 => date(1899, 12, 31),
+        _ => date(1899, 12, 30),
+    };
+    let moment = start.at(0, 0, 0, 0).checked_add(time);
+    moment.map_or_else(|_| Cell(Kind::Text, "#####".into()), date_cell)
+}
