@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test telemetry chaos fuzz overload e2e interop lint crds
+.PHONY: build dist demo sdk test telemetry chaos sweep fuzz overload e2e interop lint crds
 
 # The optimised binaries, in target/release.
 build:
@@ -40,6 +40,13 @@ FAULTS ?= 200
 chaos:
 	scripts/install-tools test
 	SELVAGE_FAULTS=$(FAULTS) cargo test --locked --workspace --test it chaos:: -- --nocapture
+
+# Each file of a data directory in turn is damaged. FILES chooses those whose paths contain it.
+# `make test` has a sample.
+FILES ?= all
+sweep:
+	scripts/install-tools test
+	SELVAGE_SWEEP=$(FILES) cargo test --locked --workspace --test it healing::sweep:: -- --nocapture
 
 # So many rounds of mutated input for each parser. `make test` has one.
 ROUNDS ?= 50

@@ -126,6 +126,85 @@ tests:
               runbook_url: docs/observability.md#selvagepooldown
       - {eval_time: 26m, alertname: SelvagePoolDown, exp_alerts: []}
 
+  - name: a failover passes quickly, and later a restore is left unfinished
+    interval: 1m
+    input_series:
+      - series: 'selvage_state_outage{job="selvage", namespace="team", pod="query-0", resource="a", cause="catching_up"}'
+        values: 1x2 stale
+      - series: 'selvage_state_outage{job="selvage", namespace="team", pod="query-0", resource="a", cause="restoring"}'
+        values: _x9 1x10 stale
+      - series: 'selvage_state_outage{job="selvage", namespace="team", pod="vc-0", resource="a", cause="restoring"}'
+        values: _x9 1x10 stale
+    alert_rule_test:
+      - {eval_time: 6m, alertname: SelvageStateOutage, exp_alerts: []}
+      - eval_time: 16m
+        alertname: SelvageStateOutage
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, resource: a, cause: restoring}
+            exp_annotations:
+              summary: The state of Committer team/a is out of service (restoring).
+              runbook_url: docs/observability.md#selvagestateoutage
+      - {eval_time: 22m, alertname: SelvageStateOutage, exp_alerts: []}
+
+  - name: a sidecar's disk is full, and is enlarged
+    interval: 1m
+    input_series:
+      - series: 'sidecar_ledger_outage{job="selvage", namespace="team", pod="a-0", resource="a", cause="disk"}'
+        values: 1x10 stale
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SelvageLedgerOutage, exp_alerts: []}
+      - eval_time: 6m
+        alertname: SelvageLedgerOutage
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, resource: a, cause: disk}
+            exp_annotations:
+              summary: The ledger of Committer team/a is out of service (disk).
+              runbook_url: docs/observability.md#selvageledgeroutage
+      - {eval_time: 12m, alertname: SelvageLedgerOutage, exp_alerts: []}
+
+  - name: a replica has damage and a wrong clock, and both are put right
+    interval: 1m
+    input_series:
+      - series: 'ordering_damaged{job="selvage", namespace="team", pod="a-0"}'
+        values: 1x9 0x5
+      - series: 'ordering_clock_error_seconds{job="selvage", namespace="team", pod="a-0"}'
+        values: -600x9 0x5
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: SelvageReplicaDamaged
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, pod: a-0}
+            exp_annotations:
+              summary: Replica team/a-0 has damaged files that it has not mended.
+              runbook_url: docs/observability.md#selvagereplicadamaged
+      - eval_time: 6m
+        alertname: SelvageClockWrong
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, pod: a-0}
+            exp_annotations:
+              summary: The clock of team/a-0 disagrees with its chain's.
+              runbook_url: docs/observability.md#selvageclockwrong
+      - {eval_time: 11m, alertname: SelvageReplicaDamaged, exp_alerts: []}
+      - {eval_time: 11m, alertname: SelvageClockWrong, exp_alerts: []}
+
+  - name: one pod is replaced, and later no pod of a chain has an address
+    interval: 1m
+    input_series:
+      - series: 'up{job="selvage", namespace="team", component="ordering", pod="a-0", resource="a"}'
+        values: 1x4 stale
+      - series: 'up{job="selvage", namespace="team", component="ordering", pod="a-1", resource="a"}'
+        values: 1x14 stale _x9 1x5
+    alert_rule_test:
+      - {eval_time: 12m, alertname: SelvagePodsGone, exp_alerts: []}
+      - eval_time: 18m
+        alertname: SelvagePodsGone
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, component: ordering, resource: a}
+            exp_annotations:
+              summary: No ordering pod of team/a is running any more.
+              runbook_url: docs/observability.md#selvagepodsgone
+      - {eval_time: 26m, alertname: SelvagePodsGone, exp_alerts: []}
+
   - name: a volume is nearly full, and is enlarged
     interval: 1m
     input_series:

@@ -18,6 +18,20 @@ groups:
         annotations:
           summary: Replica {{ $labels.namespace }}/{{ $labels.pod }} is out of service.
           runbook_url: docs/observability.md#selvagemaintenance
+      - alert: SelvageReplicaDamaged
+        expr: max by (namespace, pod) (ordering_damaged{job="selvage"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Replica {{ $labels.namespace }}/{{ $labels.pod }} has damaged files that it has not mended.
+          runbook_url: docs/observability.md#selvagereplicadamaged
+      - alert: SelvageClockWrong
+        expr: max by (namespace, pod) (abs(ordering_clock_error_seconds{job="selvage"})) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of {{ $labels.namespace }}/{{ $labels.pod }} disagrees with its chain's.
+          runbook_url: docs/observability.md#selvageclockwrong
 
   - name: selvage.committer
     rules:
@@ -60,9 +74,35 @@ groups:
         annotations:
           summary: Committer {{ $labels.namespace }}/{{ $labels.resource }} has no {{ $labels.component }} that is ready.
           runbook_url: docs/observability.md#selvagepooldown
+      - alert: SelvageStateOutage
+        expr: max by (namespace, resource, cause) (selvage_state_outage{job="selvage"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The state of Committer {{ $labels.namespace }}/{{ $labels.resource }} is out of service ({{ $labels.cause }}).
+          runbook_url: docs/observability.md#selvagestateoutage
+      - alert: SelvageLedgerOutage
+        expr: max by (namespace, resource, cause) (sidecar_ledger_outage{job="selvage"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The ledger of Committer {{ $labels.namespace }}/{{ $labels.resource }} is out of service ({{ $labels.cause }}).
+          runbook_url: docs/observability.md#selvageledgeroutage
 
   - name: selvage.upkeep
     rules:
+      # A pod without an address is no target, so the alerts that start from `up` do not see it.
+      - alert: SelvagePodsGone
+        expr: |
+          count by (namespace, resource, component) (
+            last_over_time(up{job="selvage", component=~"ordering|sidecar|coordinator"}[1h])
+          )
+          unless on (namespace, resource, component) up{job="selvage"}
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No {{ $labels.component }} pod of {{ $labels.namespace }}/{{ $labels.resource }} is running any more.
+          runbook_url: docs/observability.md#selvagepodsgone
       - alert: SelvageDiskFilling
         expr: |
           max by (namespace, pod) (

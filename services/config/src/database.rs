@@ -21,7 +21,7 @@ section! {
         max_connections: usize = 20,
         /// Spread connections over the endpoints, instead of trying them in order.
         load_balance: bool = false,
-        /// On YugabyteDB, how many tablets a new table starts with. 0 leaves it to the server.
+        /// Has no effect. Fabric-X's files set it for YugabyteDB, which Selvage does not support.
         table_pre_split_tablets: u32 = 0,
         /// Give every namespace the SQL functions that Fabric-X's own VC calls.
         fabric_x_functions: bool = false,

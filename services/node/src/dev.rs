@@ -182,6 +182,7 @@ impl Committers {
         let serve = |listener, stop| selvage_sidecar::serve(config, listener, stop);
         let mut sidecar = Running::start("sidecar", &Server::loopback(0), serve).await?;
 
+        let store = store.for_clients();
         let serve = |listener, stop| {
             selvage_query::serve(config::Query::default(), store.clone(), listener, stop)
         };

@@ -40,7 +40,7 @@ pub async fn vc(config: Vc, stop: CancellationToken) -> anyhow::Result<()> {
 /// Runs a query service until `stop`.
 pub async fn query(config: Query, stop: CancellationToken) -> anyhow::Result<()> {
     let starting = async {
-        let store = Store::open(&config.database).await?;
+        let store = Store::open(&config.database).await?.for_clients();
         let serve = |listener, stop| selvage_query::serve(config.clone(), store, listener, stop);
         Running::start("query service", &config.server, serve).await
     };

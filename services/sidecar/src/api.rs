@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 pub(crate) use self::notifier::Notifications;
-use crate::{coordinator::Coordinator, store::Store};
+use crate::{Error, coordinator::Coordinator, store::Store};
 
 type Reply<T> = tonic::Result<Response<T>>;
 type Replies<T> = BoxStream<'static, tonic::Result<T>>;
@@ -76,6 +76,9 @@ impl Api {
     /// Block `number`, once the ledger has it.
     async fn block(&self, number: u64) -> tonic::Result<Block> {
         self.store.block(number).await.map_err(|error| {
+            if matches!(error, Error::Damaged(_)) {
+                return mending(number);
+            }
             tracing::error!("{}", Causes(&error));
             Status::internal(format!("the sidecar cannot read block {number}"))
         })
@@ -92,6 +95,10 @@ impl Api {
             .filter_map(move |status| ready(stop.is_cancelled().then_some(Err(status))));
         Response::new(replies.chain(stopped).boxed())
     }
+}
+
+fn mending(number: u64) -> Status {
+    Status::unavailable(format!("the ledger is damaged, and block {number} is being fetched again"))
 }
 
 #[tonic::async_trait]

@@ -26,7 +26,7 @@ pub enum Error {
          restore` with this ledger as one of its copies"
     )]
     Ahead(u64),
-    /// A call or the stream failed. This alone may pass: begin another session.
+    /// A call or the stream failed. This may pass: begin another session.
     #[error("cannot work with the coordinator")]
     Coordinator(#[from] tonic::Status),
     /// No orderer gave a good block for as long as the settings allow. It holds the last failure.
@@ -35,6 +35,9 @@ pub enum Error {
     /// A block's file is missing, damaged or unreadable.
     #[error("cannot read block {0} from {path}", path = .1.display())]
     ReadBlock(u64, PathBuf, #[source] io::Error),
+    /// The sidecar's own part of its ledger has changed on the disk.
+    #[error("the ledger is damaged")]
+    Damaged(#[source] Box<dyn error::Error + Send + Sync>),
     /// Another file or directory cannot be read.
     #[error("cannot read {}", .0.display())]
     Read(PathBuf, #[source] io::Error),
@@ -47,6 +50,23 @@ pub enum Error {
 }
 
 impl Error {
+    /// Tells damage to a ledger that the sidecar writes from a disk that may recover.
+    pub(crate) fn of_own_ledger(error: selvage_storage::Error) -> Self {
+        use selvage_storage::Error::{Halted, Io, Locked, Newer};
+        match error {
+            Io { .. } | Halted(_) | Locked(_) | Newer { .. } if !error.is_not_found() => {
+                error.into()
+            }
+            _ => Self::Damaged(error.into()),
+        }
+    }
+
+    /// Whether the disk is full or failing, so that opening the ledger again later may help.
+    pub(crate) fn is_disk_fault(&self) -> bool {
+        use selvage_storage::Error::{Halted, Io};
+        matches!(self, Self::Storage(Io { .. } | Halted(_)) | Self::Write(..))
+    }
+
     pub(crate) fn setting(key: &'static str, problem: impl Into<String>) -> Self {
         Self::Setting { key, problem: problem.into() }
     }

@@ -3,20 +3,21 @@
 //! ```text
 //! chains/fabric-x-committer/   blocks that Fabric-X's sidecar wrote, if any: only ever read
 //! selvage/                     the blocks after those, and a copy of the newest config block
+//! damaged-1/                   a former `selvage/` that was found damaged: never read or deleted
 //! ```
 
 mod fabric_x;
 
 use std::{
-    io,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use futures_util::{Stream, stream};
-use parking_lot::Mutex;
 use prost::Message;
 use selvage_proto::common::Block;
+use selvage_runtime::Causes;
 use selvage_storage::{Directory, Format, Log, LogReader};
 
 use self::fabric_x::BlockFiles;
@@ -61,6 +62,8 @@ pub struct Ledger {
     path: PathBuf,
     inherited: Option<BlockFiles>,
     own: Option<LogReader>,
+    /// Whether this process is the sidecar that writes it, and so can mend it.
+    is_ours: bool,
 }
 
 impl Ledger {
@@ -78,6 +81,7 @@ impl Ledger {
             path: path.into(),
             inherited,
             own,
+            is_ours: false,
         }))
     }
 
@@ -91,7 +95,20 @@ impl Ledger {
         directory.parent().filter(|_| is_own)
     }
 
-    fn inherited_height(&self) -> u64 {
+    /// What can still be read of the sidecar's ledger in `path`, which does not open for writing.
+    pub(crate) fn salvage(path: &Path) -> Result<Self, Error> {
+        let own = LogReader::salvage(&Directory::real(path).join(OWN), BLOCKS);
+        Self::ours(path, own.ok().map(|(reader, _)| reader))
+    }
+
+    /// The sidecar's ledger in `path`, with `own` for the blocks that the sidecar wrote.
+    pub(crate) fn ours(path: &Path, own: Option<LogReader>) -> Result<Self, Error> {
+        let inherited = BlockFiles::open(&path.join(INHERITED))?;
+        Ok(Self { path: path.into(), inherited, own, is_ours: true })
+    }
+
+    /// How many of its blocks are in Fabric-X's files.
+    pub(crate) fn inherited_height(&self) -> u64 {
         self.inherited.as_ref().map_or(0, BlockFiles::height)
     }
 }
@@ -106,10 +123,17 @@ impl Blocks for Ledger {
             return inherited.read(number);
         }
         let own = self.own.as_ref().map_or(Ok(None), |own| own.decode(number));
-        let found = own.map_err(io::Error::other).and_then(|block| {
-            block.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "its file is missing"))
-        });
-        found.map_err(|error| Error::ReadBlock(number, self.path.clone(), error))
+        let unread = |error| Error::ReadBlock(number, self.path.clone(), error);
+        match own {
+            Ok(Some(block)) => Ok(block),
+            Err(error) if self.is_ours => Err(Error::of_own_ledger(error)),
+            Err(error) => Err(unread(io::Error::other(error))),
+            Ok(None) => {
+                let error = unread(io::Error::new(io::ErrorKind::NotFound, "its file is missing"));
+                let is_lost = self.is_ours && number < self.height();
+                Err(if is_lost { Error::Damaged(error.into()) } else { error })
+            }
+        }
     }
 }
 
@@ -117,24 +141,28 @@ impl Blocks for Ledger {
 pub(crate) struct LedgerWriter {
     directory: Directory,
     log: Log,
-    newest_config: Mutex<Option<Block>>,
 }
 
 impl LedgerWriter {
     /// Opens or creates the ledger in `path`. Its reader sees each block once it is appended.
     pub(crate) fn open(path: &Path) -> Result<(Self, Ledger), Error> {
         let directory = Directory::real(path).join(OWN);
-        let mut log = Log::open(&directory, BLOCKS)?;
-        let inherited = BlockFiles::open(&path.join(INHERITED))?;
-        let ledger = Ledger { path: path.into(), inherited, own: Some(log.reader().clone()) };
+        let mut log =
+            Log::open(&directory, BLOCKS).map_err(|error| match directory.path().is_dir() {
+                true => Error::of_own_ledger(error),
+                false => error.into(),
+            })?;
+        let ledger = Ledger::ours(path, Some(log.reader().clone()))?;
         // Fabric-X is ahead on a first takeover, and after it has had the directory back.
         if ledger.inherited_height() > log.reader().numbers().end {
             // A damaged end gives no height to carry on from.
             ledger.read(ledger.inherited_height() - 1)?;
             log.discard_before(ledger.inherited_height())?;
         }
-        let newest_config = Mutex::new(directory.load(NEWEST_CONFIG_FILE, NEWEST_CONFIG)?);
-        Ok((Self { directory, log, newest_config }, ledger))
+        if log.reader().numbers().start > ledger.inherited_height() {
+            ledger.read(ledger.inherited_height())?;
+        }
+        Ok((Self { directory, log }, ledger))
     }
 
     /// Adds the next block.
@@ -148,20 +176,32 @@ impl LedgerWriter {
         Ok(self.log.sync()?)
     }
 
-    /// The newest config block that was ever kept here. It outlives a lost tail, and says where the
-    /// orderers have moved to.
-    pub(crate) fn newest_config(&self) -> Option<Block> {
-        self.newest_config.lock().clone()
-    }
-
+    /// Stores `block` for [`newest_config`].
     pub(crate) fn keep_config(&self, block: &Block) -> Result<(), Error> {
-        let mut newest = self.newest_config.lock();
-        if newest.as_ref().is_none_or(|newest| number(newest) < number(block)) {
-            self.directory.save(NEWEST_CONFIG_FILE, NEWEST_CONFIG, block)?;
-            *newest = Some(block.clone());
-        }
-        Ok(())
+        Ok(self.directory.save(NEWEST_CONFIG_FILE, NEWEST_CONFIG, block)?)
     }
+}
+
+/// The newest config block that was ever kept in the ledger in `path`. It outlives a lost tail, and
+/// says where the orderers have moved to. The ledger has that block too, so damage is passed over.
+pub(crate) fn newest_config(path: &Path) -> Result<Option<Block>, Error> {
+    match Directory::real(path).join(OWN).load(NEWEST_CONFIG_FILE, NEWEST_CONFIG) {
+        Err(error @ selvage_storage::Error::Corrupt { .. }) => {
+            tracing::warn!("{}; it will be written again", Causes(&error));
+            Ok(None)
+        }
+        Err(error) if error.is_not_found() => Ok(None),
+        loaded => Ok(loaded?),
+    }
+}
+
+/// Gives the sidecar's own part of the ledger in `path` an unused name, and returns that.
+pub(crate) fn set_aside(path: &Path) -> Result<PathBuf, Error> {
+    let _lock = Directory::real(path).join(OWN).own()?;
+    let mut names = (1..).map(|count: u32| path.join(format!("damaged-{count}")));
+    let aside = names.find(|name| !name.exists()).unwrap_or_default();
+    fs::rename(path.join(OWN), &aside).map_err(|error| Error::Write(aside.clone(), error))?;
+    Ok(aside)
 }
 
 /// The number in a block's header.

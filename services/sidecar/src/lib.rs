@@ -13,6 +13,7 @@ mod entry;
 mod error;
 mod finished;
 mod ledger;
+mod mend;
 mod metrics;
 mod orderer;
 mod relay;

@@ -7,6 +7,7 @@
 //! one stream, and no party can get a block accepted, or another party dropped, on its word alone.
 
 mod parties;
+mod survey;
 
 use std::{
     future::pending,
@@ -22,14 +23,17 @@ use selvage_proto::common::{Block, Status};
 use selvage_runtime::{Backoff, Causes};
 use tokio::time::{Instant, sleep};
 
-pub(crate) use self::parties::Orderers;
 use self::parties::Parties;
+pub(crate) use self::{parties::Orderers, survey::Survey};
 use crate::{
     Chain, Error, Invalid, Verified, chain,
     metrics::METRICS,
     service::SETTLED,
     spans::{Arrival, BlockSpans},
 };
+
+/// The consensus type in a SubChain's config.
+const SUB_CHAIN: &str = "selvage";
 
 /// Why a source was left.
 #[derive(Debug, thiserror::Error)]
@@ -184,7 +188,7 @@ impl Follower {
 /// A SubChain's replica asks its leader before it says that it lacks a block, so that is final.
 /// Another orderer's party may only be lagging.
 fn is_sub_chain(chain: &Chain) -> bool {
-    chain.governing().is_some_and(|it| it.config.consensus_type() == "selvage")
+    chain.governing().is_some_and(|it| it.config.consensus_type() == SUB_CHAIN)
 }
 
 /// After `grace`, returns the source's refusal if it has fewer blocks than are `committed`.

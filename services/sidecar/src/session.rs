@@ -9,7 +9,7 @@
 
 use std::{pin::pin, sync::Arc};
 
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use selvage_config::Sidecar;
 use selvage_ledger::Status;
 use selvage_proto::servicepb::BlockRef;
@@ -25,7 +25,7 @@ use crate::{
     metrics::METRICS,
     relay::{Limits, Relay},
     restore,
-    writer::Writer,
+    writer::{Reported, Writer},
 };
 
 const BLOCKS: queue::Limits = queue::Limits { items: 256, bytes: 8 << 20 };
@@ -38,6 +38,7 @@ pub struct Session {
     settings: Sidecar,
     coordinator: Coordinator,
     next: BlockRef,
+    reported: Reported,
     readiness: Readiness,
 }
 
@@ -48,7 +49,18 @@ impl Session {
         let coordinator = Coordinator::dial(&settings.committer);
         coordinator.idle().await?;
         let next = coordinator.next_block().await?;
-        Ok(Self { settings: settings.clone(), coordinator, next, readiness })
+        let reported = async { 0 }.boxed().shared();
+        Ok(Self { settings: settings.clone(), coordinator, next, reported, readiness })
+    }
+
+    /// Has a database that may have gone backwards refuse queries until it has `height` blocks.
+    /// That is awaited once the sink has a block, and holds up no commit.
+    pub(crate) fn catching_up_to(self, height: impl Future<Output = u64> + Send + 'static) -> Self {
+        Self { reported: height.boxed().shared(), ..self }
+    }
+
+    pub(crate) fn incarnation(&self) -> &str {
+        &self.next.incarnation
     }
 
     /// The first block that the database does not know to be committed.
@@ -78,6 +90,7 @@ impl Session {
             sink,
             coordinator: &self.coordinator,
             database: &self.next,
+            reported: self.reported.clone(),
             interval: self.settings.last_committed_block_set_interval.0,
         };
         let ended = stop.child_token();
@@ -142,8 +155,11 @@ impl Session {
         let stored = self.coordinator.statuses(&restore::ids(&block)).await?;
         let restored = restore::finish(block, &stored, self.settings.config_without_id);
         // Statuses are also missing from a database that has just gone backwards.
-        if restored.is_err() && self.coordinator.next_block().await?.number < self.next.number {
-            return Err(tonic::Status::aborted("the database has gone backwards").into());
+        if restored.is_err() {
+            let now = self.coordinator.next_block().await?;
+            if now.number < self.next.number || now.incarnation != self.next.incarnation {
+                return Err(tonic::Status::aborted("the database has gone backwards").into());
+            }
         }
         restored
     }

@@ -6,13 +6,11 @@
 use std::{iter, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::future::{BoxFuture, Shared};
 use selvage_ledger::Hash;
 use selvage_proto::servicepb::BlockRef;
 use selvage_runtime::queue::Receiver;
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Error, Finished, blocking, coordinator::Coordinator};
@@ -31,16 +29,20 @@ pub trait Sink: Send + Sync {
     fn sync(&self) -> Result<(), Error>;
 }
 
+/// How many blocks the database must have before it answers queries. 0: not known.
+pub(crate) type Reported = Shared<BoxFuture<'static, u64>>;
+
 pub(crate) struct Writer<'a> {
     pub sink: Arc<dyn Sink>,
     pub coordinator: &'a Coordinator,
     /// Where the database stood when the session began.
     pub database: &'a BlockRef,
+    pub reported: Reported,
     /// The least time between two records of progress.
     pub interval: Duration,
 }
 
-/// The last block in the sink that the database has not passed.
+/// The last block in the sink that is not before the database's last.
 type Progress = Option<(u64, Hash)>;
 
 impl Writer<'_> {
@@ -83,8 +85,9 @@ impl Writer<'_> {
             let last = group.last().map(|block| (block.number(), block.verified.hash));
             let sink = Arc::clone(&self.sink);
             blocking(move || group.iter().try_for_each(|block| sink.append(block))).await?;
-            // Fabric-X's VC would let its block number go backwards.
-            if last.is_some_and(|(number, _)| number >= self.database.number) {
+            // Fabric-X's VC would let its block number go backwards. The database's own last block
+            // is recorded again, which tells a new incarnation of an idle chain that it has caught up.
+            if last.is_some_and(|(number, _)| number + 1 >= self.database.number) {
                 progress.send_replace(last);
             }
         }
@@ -95,7 +98,11 @@ impl Writer<'_> {
         while progress.changed().await.is_ok() {
             let last = *progress.borrow_and_update();
             self.record(last).await?;
-            sleep(self.interval).await;
+            // Queries wait for the record of the block that completes a catch-up.
+            let reported = self.reported.clone().await;
+            let reaches = |it: &Progress| it.is_some_and(|(number, _)| number + 1 >= reported);
+            let mut later = progress.clone();
+            _ = timeout(self.interval, later.wait_for(|now| reaches(now) && !reaches(&last))).await;
         }
         Ok(())
     }
@@ -108,6 +115,7 @@ impl Writer<'_> {
             number,
             incarnation: self.database.incarnation.clone(),
             last_block_hash: Bytes::copy_from_slice(&hash),
+            reported_height: self.reported.clone().await,
         };
         Ok(self.coordinator.set_last_block(block).await?)
     }

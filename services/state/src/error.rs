@@ -1,10 +1,10 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use selvage_proto::MESSAGE_BYTES_MAX;
 use selvage_runtime::Causes;
 use tonic::Code;
 
-use crate::FORMAT;
+use crate::{FORMAT, Outage};
 
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -17,6 +17,9 @@ pub enum Error {
     /// The database is out of reach for now. A commit that ends so may have been applied.
     #[error("the database is unavailable")]
     Unavailable(#[source] Cause),
+    /// The store is mending itself. A commit that ends so may have been applied.
+    #[error("{0}")]
+    Outage(Outage, #[source] Option<Cause>),
     /// The server ran out of memory or of room for locks. Nothing was written, and less may fit.
     #[error("the database has no room for so much at once; see its max_locks_per_transaction")]
     NoRoom(#[source] Cause),
@@ -69,7 +72,11 @@ pub enum Error {
 impl Error {
     /// Whether the same request may succeed later, with nobody's help.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Collision | Self::Unavailable(_) | Self::NoRoom(_))
+        matches!(self, Self::Collision | Self::Unavailable(_) | Self::Outage(..) | Self::NoRoom(_))
+    }
+
+    pub(crate) fn no_answer(within: Duration) -> Self {
+        Self::Unavailable(format!("it gave no answer within {within:?}").into())
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::Error;
+use crate::{Error, Outage};
 
 /// Fabric-X's own row: 8 big-endian bytes.
 pub(crate) const LAST_BLOCK: &[u8] = b"last committed block number";
@@ -13,6 +13,9 @@ pub(crate) const LAST_BLOCK: &[u8] = b"last committed block number";
 const LAST_HASH: &[u8] = b"selvage last block hash";
 const CHANNEL: &[u8] = b"selvage channel";
 const GENESIS_HASH: &[u8] = b"selvage genesis hash";
+/// How many blocks must be committed before clients may read, as in [`LAST_BLOCK`], then the
+/// incarnation for which that holds.
+const REPORTED: &[u8] = b"selvage reported height";
 
 /// How far a database has got.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,11 +40,14 @@ pub(crate) type Edits = Vec<(&'static [u8], Vec<u8>)>;
 /// Something to add to the record.
 #[derive(Clone, Debug)]
 pub(crate) enum Record {
-    Block { incarnation: String, number: u64, hash: Bytes },
+    Block { incarnation: String, number: u64, hash: Bytes, reported: u64 },
     Chain { channel: String, genesis_hash: Bytes },
 }
 
 impl Metadata {
+    /// The keys of all the rows that these rules read.
+    pub(crate) const KEYS: [&[u8]; 5] = [LAST_BLOCK, LAST_HASH, CHANNEL, GENESIS_HASH, REPORTED];
+
     pub(crate) fn progress(self) -> Result<Progress, Error> {
         let last = self.last_block()?;
         Ok(Progress {
@@ -54,12 +60,38 @@ impl Metadata {
     /// The rows that add `record`. The caller keeps others out until it has written them.
     pub(crate) fn edits(&self, record: &Record) -> Result<Edits, Error> {
         match record {
-            Record::Block { incarnation, number, hash } => {
+            Record::Block { incarnation, number, hash, reported } => {
                 check_incarnation(incarnation, &self.incarnation)?;
-                self.advance(*number, hash)
+                Ok(self.advance(*number, hash)?.into_iter().chain(self.report(*reported)).collect())
             }
             Record::Chain { channel, genesis_hash } => self.claim(channel.as_bytes(), genesis_hash),
         }
+    }
+
+    /// Passes if a client who reads now cannot see an older state than any client has seen before.
+    ///
+    /// A database that no sidecar of ours has followed has no reported height, and always passes.
+    pub(crate) fn check_caught_up(&self) -> Result<(), Error> {
+        let is_caught_up = self.last_block()?.is_some_and(|last| {
+            self.get(REPORTED).is_none()
+                || self.reported().is_some_and(|height| last.saturating_add(1) >= height)
+        });
+        if is_caught_up { Ok(()) } else { Err(Outage::CatchingUp.into()) }
+    }
+
+    /// The reported height, if it was recorded in this incarnation.
+    fn reported(&self) -> Option<u64> {
+        let (height, incarnation) = self.get(REPORTED)?.split_first_chunk()?;
+        (incarnation == self.incarnation.as_bytes()).then(|| u64::from_be_bytes(*height))
+    }
+
+    /// The height never rises within an incarnation, which has lost nothing since its first record.
+    fn report(&self, height: u64) -> Option<(&'static [u8], Vec<u8>)> {
+        let is_news = match self.reported() {
+            Some(recorded) => height < recorded,
+            None => height > 0 || self.get(REPORTED).is_some(),
+        };
+        is_news.then(|| (REPORTED, [&height.to_be_bytes(), self.incarnation.as_bytes()].concat()))
     }
 
     fn advance(&self, number: u64, hash: &[u8]) -> Result<Edits, Error> {

@@ -6,10 +6,12 @@
 //!
 //! Internal to Selvage: the stored formats are stable, this crate's Rust API is not.
 
+mod audience;
 mod changes;
 mod embedded;
 mod error;
 mod history;
+mod outage;
 mod postgres;
 mod reader;
 mod store;
@@ -17,6 +19,7 @@ mod store;
 pub use changes::{Changes, Check, Insert, NamespaceChanges, Outcome, Overwrite, Update};
 pub use error::Error;
 pub use history::Progress;
+pub use outage::Outage;
 pub use reader::{Page, Reader};
 pub use selvage_proto::committerpb::Row;
 pub use store::{Found, Store};

@@ -9,7 +9,7 @@ use selvage_proto::{
     committerpb::TxStatus,
 };
 
-use crate::{Error, Outcome, Row, embedded, postgres, store::check_namespace};
+use crate::{Error, Outcome, Row, audience::Audience, embedded, postgres, store::check_namespace};
 
 /// A page ends with the row that takes it past this size.
 const PAGE_BYTES: usize = 4 << 20;
@@ -18,7 +18,7 @@ const SCAN_ROWS: usize = 4096;
 
 /// Reads the latest state, or one snapshot of it. Clones share the snapshot.
 #[derive(Clone)]
-pub struct Reader(pub(crate) Source);
+pub struct Reader(pub(crate) Source, pub(crate) Audience);
 
 #[derive(Clone)]
 pub(crate) enum Source {
@@ -44,10 +44,13 @@ impl Reader {
     ) -> Result<Vec<Option<Row>>, Error> {
         check_namespace(namespace)?;
         let keys: Vec<_> = keys.iter().map(AsRef::as_ref).collect();
-        match &self.0 {
-            Source::Postgres(reader) => reader.rows(namespace, &keys).await,
-            Source::Embedded(reader) => reader.rows(namespace, &keys).await,
-        }
+        let read = || async {
+            match &self.0 {
+                Source::Postgres(reader) => reader.rows(namespace, &keys).await,
+                Source::Embedded(reader) => reader.rows(namespace, &keys).await,
+            }
+        };
+        self.1.read(read).await
     }
 
     /// What is stored under each transaction id, if anything.
@@ -56,10 +59,13 @@ impl Reader {
         ids: &[impl AsRef<str> + Sync],
     ) -> Result<Vec<Option<Outcome>>, Error> {
         let ids: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
-        match &self.0 {
-            Source::Postgres(reader) => reader.statuses(&ids).await,
-            Source::Embedded(reader) => reader.statuses(&ids).await,
-        }
+        let read = || async {
+            match &self.0 {
+                Source::Postgres(reader) => reader.statuses(&ids).await,
+                Source::Embedded(reader) => reader.statuses(&ids).await,
+            }
+        };
+        self.1.read(read).await
     }
 
     /// The statuses of those `ids` that have one, in their order.
@@ -83,11 +89,14 @@ impl Reader {
             // No key can match, but the namespace must exist all the same.
             return self.rows(namespace, &[prefix; 0]).await.map(|_| Page::default());
         };
-        let page = PageBuilder { page: Page::default(), rows_max: rows_max.max(1), bytes: 0 };
-        match &self.0 {
-            Source::Postgres(reader) => reader.list(namespace, span, page).await,
-            Source::Embedded(reader) => reader.list(namespace, span, page).await,
-        }
+        let read = || async {
+            let page = PageBuilder { page: Page::default(), rows_max: rows_max.max(1), bytes: 0 };
+            match &self.0 {
+                Source::Postgres(reader) => reader.list(namespace, span.clone(), page).await,
+                Source::Embedded(reader) => reader.list(namespace, span.clone(), page).await,
+            }
+        };
+        self.1.read(read).await
     }
 
     /// The ids of all namespaces, the system's included, in order.
@@ -136,6 +145,7 @@ impl Reader {
 }
 
 /// The keys from `start`, up to but without `end`.
+#[derive(Clone)]
 pub(crate) struct Span {
     pub(crate) start: Vec<u8>,
     pub(crate) end: Option<Vec<u8>>,

@@ -1,10 +1,12 @@
-//! Real parts for tests: PostgreSQL, child processes and a faulty proxy. All of it stays on
-//! loopback, and a part that cannot be had fails the test.
+//! Real parts for tests: PostgreSQL, child processes, a small disk and a faulty proxy. All of it
+//! stays on loopback, and a part that cannot be had fails the test.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 #![allow(clippy::unwrap_used, reason = "only tests run this code")]
 
+mod damage;
+mod disk;
 mod postgres;
 mod process;
 mod proxy;
@@ -18,6 +20,8 @@ use std::{
     time::Duration,
 };
 
+pub use damage::{Damage, copy_directory, files_under};
+pub use disk::SmallDisk;
 pub use postgres::Postgres;
 pub use process::Process;
 pub use proxy::Proxy;

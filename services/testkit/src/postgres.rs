@@ -4,13 +4,15 @@ use std::{
     net::SocketAddr,
     os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, Output, Stdio},
     sync::{
         LazyLock,
         atomic::{AtomicU32, Ordering},
     },
+    time::Duration,
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use tokio_postgres::{Client, NoTls};
 
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
@@ -94,6 +96,49 @@ impl Postgres {
         self.run("pg_ctl", &["start", "-w", "-l", "log", "-D", "data"]);
     }
 
+    /// Sends SIGSTOP to every process of the server. Dropping the result lets them go on.
+    pub fn freeze(&self) -> impl Drop + use<> {
+        struct Frozen(Vec<Pid>);
+        impl Drop for Frozen {
+            fn drop(&mut self) {
+                self.0.iter().for_each(|pid| _ = kill_process(*pid, Signal::CONT));
+            }
+        }
+        let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
+        let lock = fs::read_to_string(self.directory.join("data/postmaster.pid")).unwrap();
+        let first = lock.lines().next().unwrap();
+        // Once the first process has stopped, it starts no others and leaves their ids in use.
+        kill_process(pid(first).unwrap(), Signal::STOP).unwrap();
+        let child = |entry: fs::DirEntry| {
+            let status = fs::read_to_string(entry.path().join("status")).ok()?;
+            status.contains(&format!("\nPPid:\t{first}\n")).then_some(())?;
+            pid(entry.file_name().to_str()?)
+        };
+        let mut pids: Vec<_> = fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect();
+        pids.iter().for_each(|pid| _ = kill_process(*pid, Signal::STOP));
+        pids.extend(pid(first));
+        Frozen(pids)
+    }
+
+    /// Drops the database at `url` with all its connections, and creates it again, empty.
+    pub async fn recreate(&self, url: &str) {
+        let (admin, name) = (Self::connect(&self.url("template1")).await, name_in(url));
+        admin.batch_execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await.unwrap();
+        admin.batch_execute(&format!("CREATE DATABASE {name} TEMPLATE template0")).await.unwrap();
+    }
+
+    /// Makes the database at `url` read-only for `duration`, as a switchover does. Its connections
+    /// are ended at the start, and those that are made meanwhile stay read-only.
+    pub async fn make_read_only(&self, url: &str, duration: Duration) {
+        let (admin, name) = (Self::connect(&self.url("template1")).await, name_in(url));
+        let set = |to| format!("ALTER DATABASE {name} SET default_transaction_read_only = {to}");
+        admin.batch_execute(&set("on")).await.unwrap();
+        let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1";
+        admin.execute(end, &[&name]).await.unwrap();
+        tokio::time::sleep(duration).await;
+        admin.batch_execute(&set("off")).await.unwrap();
+    }
+
     /// The directory that holds the server's `data` and `log`.
     pub fn directory(&self) -> &Path {
         &self.directory
@@ -101,7 +146,7 @@ impl Postgres {
 
     /// Runs one of PostgreSQL's programs in [`Postgres::directory`], as the server's owner.
     pub fn run(&self, name: &str, arguments: &[&str]) {
-        let output = as_owner(&program(name), &self.directory).args(arguments).output().unwrap();
+        let output = self.try_run(name, arguments);
         let log = fs::read_to_string(self.directory.join("log")).unwrap_or_default();
         assert!(
             output.status.success(),
@@ -109,6 +154,15 @@ impl Postgres {
             String::from_utf8_lossy(&output.stderr)
         );
     }
+
+    /// As [`Postgres::run`], for a program that may fail.
+    pub fn try_run(&self, name: &str, arguments: &[&str]) -> Output {
+        as_owner(&program(name), &self.directory).args(arguments).output().unwrap()
+    }
+}
+
+fn name_in(url: &str) -> &str {
+    url.rsplit('/').next().unwrap()
 }
 
 impl Drop for Postgres {

@@ -82,11 +82,14 @@ impl ValidationAndCommitService for Service {
     }
 
     async fn set_last_committed_block_number(&self, request: Request<BlockRef>) -> Reply<()> {
-        let BlockRef { number, incarnation, last_block_hash } = request.get_ref();
+        let BlockRef { number, incarnation, last_block_hash, reported_height } = request.get_ref();
         if *number == u64::MAX {
             return Err(Status::invalid_argument("no block could follow that number"));
         }
-        self.ask(|store| store.advance(incarnation, *number, last_block_hash.clone())).await?;
+        self.ask(|store| {
+            store.advance_towards(*reported_height, incarnation, *number, last_block_hash.clone())
+        })
+        .await?;
         Ok(().into())
     }
 
@@ -96,6 +99,7 @@ impl ValidationAndCommitService for Service {
             number: progress.next_block,
             incarnation: progress.incarnation,
             last_block_hash: progress.last_block_hash.unwrap_or_default(),
+            reported_height: 0,
         }))
     }
 

@@ -9,6 +9,7 @@ mod daily;
 mod dev;
 mod fabric_x;
 mod formats;
+mod healing;
 mod ordering;
 mod overload;
 mod proofs;

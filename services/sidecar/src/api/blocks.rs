@@ -13,13 +13,14 @@ use selvage_proto::{
     protos::{DeliverResponse, deliver_response::Type},
 };
 use selvage_runtime::Causes;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tonic::{Status, Streaming};
 
-use super::Api;
+use super::{Api, mending};
 
 /// How long a lookup by id waits for the database, and then for the ledger, which follows it.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(10);
+const CATCH_UP_PAUSE: Duration = Duration::from_millis(250);
 
 impl Api {
     /// Answers each request in turn with its blocks, and then a status.
@@ -40,7 +41,7 @@ impl Api {
     ) -> tonic::Result<Option<Type>> {
         if owed.is_none() {
             let Some(request) = requests.message().await? else { return Ok(None) };
-            match Seek::parse(&request).and_then(|seek| seek.blocks(self.store.height())) {
+            match Seek::parse(&request).and_then(|seek| seek.blocks(self.store.promised())) {
                 Ok(blocks) => *owed = Some(blocks),
                 Err(Refusal::NotFound) => {
                     return Ok(Some(Type::Status(common::Status::NotFound.into())));
@@ -63,7 +64,7 @@ impl Api {
     }
 
     pub(super) async fn info(&self) -> tonic::Result<BlockchainInfo> {
-        let Some(last) = self.store.height().checked_sub(1) else {
+        let Some(last) = self.store.committed_height().checked_sub(1) else {
             return Ok(BlockchainInfo::default());
         };
         let header = self.queried_block(last).await?.header.unwrap_or_default();
@@ -77,6 +78,7 @@ impl Api {
     pub(super) async fn existing_block(&self, number: u64) -> tonic::Result<Block> {
         match self.store.height() {
             height if number < height => self.queried_block(number).await,
+            _ if number < self.store.promised() => Err(mending(number)),
             height => Err(Status::not_found(format!(
                 "there is no block {number}: the height is {height}"
             ))),
@@ -90,12 +92,27 @@ impl Api {
             return Err(Status::invalid_argument("the transaction id is empty"));
         }
         let find = async {
-            let stored = self.coordinator.statuses(&[tx_id]).await.map_err(|status| {
+            let unasked = |status: Status| {
                 Status::unavailable(format!("cannot ask the coordinator: {}", Causes(&status)))
-            })?;
-            let height =
-                (stored.first().and_then(|status| status.r#ref.as_ref()).map(Height::from))
-                    .ok_or_else(|| Status::not_found("no transaction has this id"))?;
+            };
+            let ids = [tx_id];
+            let mut is_complete = false;
+            // An id that is missing from a database which is catching up may yet be in the ledger.
+            let height = loop {
+                let stored = self.coordinator.statuses(&ids).await.map_err(unasked)?;
+                match stored.first().and_then(|status| status.r#ref.as_ref()) {
+                    Some(found) => break Height::from(found),
+                    None if is_complete => {
+                        return Err(Status::not_found("no transaction has this id"));
+                    }
+                    None => {}
+                }
+                let database = self.coordinator.next_block().await.map_err(unasked)?;
+                is_complete = self.store.is_held_by(&database.incarnation);
+                if !is_complete {
+                    sleep(CATCH_UP_PAUSE).await;
+                }
+            };
             Ok((self.queried_block(height.block).await?, height.index))
         };
         let late = |_| Status::unavailable("the database or the ledger is behind; try again");

@@ -20,7 +20,7 @@ impl Api {
         self,
         request: StreamAllRequest,
     ) -> impl Stream<Item = tonic::Result<BlockEvent>> {
-        let (filter, first) = (Arc::new(Filter::from(request)), self.store.height());
+        let (filter, first) = (Arc::new(Filter::from(request)), self.store.promised());
         stream::try_unfold((first, Instant::now()), move |(mut next, handed_over)| {
             let (api, filter) = (self.clone(), Arc::clone(&filter));
             async move {

@@ -4,17 +4,24 @@ use std::{fs, io, ops::RangeInclusive, path::Path, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use prost::Message;
 use selvage_client::{
     deliver::{self, Request},
     grpc::{self, Channel, Roots},
 };
 use selvage_config::{self as config, Endpoint};
 use selvage_identity::Signer;
-use selvage_ledger::block;
+use selvage_ledger::{block, envelope};
 use selvage_policy::ChannelConfig;
-use selvage_proto::common::Block;
+use selvage_proto::{
+    common::{Block, ChannelHeader, HeaderType},
+    orderer::{
+        SeekInfo, SeekNewest, SeekPosition, seek_info::SeekContentType, seek_position::Type,
+    },
+};
 use selvage_runtime::Causes;
 
+use super::SUB_CHAIN;
 use crate::{Blocks, Chain, Error, ledger};
 
 const CONFIG_BLOCK_KEY: &str = "orderer.latest-known-config-block-path";
@@ -106,6 +113,7 @@ pub(super) struct Parties {
 #[derive(Default, PartialEq)]
 struct Directions {
     channel_id: String,
+    is_sub_chain: bool,
     /// Each with its party. One without is a party of its own.
     endpoints: Vec<(Option<u32>, Endpoint)>,
     tls_roots: Vec<Bytes>,
@@ -145,6 +153,7 @@ impl Parties {
         };
         let directions = Directions {
             channel_id: config.map_or("", ChannelConfig::channel_id).into(),
+            is_sub_chain: config.is_some_and(|it| it.consensus_type() == SUB_CHAIN),
             endpoints,
             tls_roots: config.map_or(&[][..], ChannelConfig::orderer_tls_roots).to_vec(),
         };
@@ -158,6 +167,10 @@ impl Parties {
         self.channels = directions.endpoints.iter().map(dial).collect();
         self.directions = directions;
         true
+    }
+
+    pub(super) fn is_sub_chain(&self) -> bool {
+        self.directions.is_sub_chain
     }
 
     pub(super) fn len(&self) -> usize {
@@ -190,6 +203,23 @@ impl Parties {
         if let Some(signer) = orderers.signer.clone() {
             request = request.signed(move |header, data| signer.envelope(header, data));
         }
+        self.send(orderers, index, request)
+    }
+
+    /// Asks endpoint `index` for the header of its newest block.
+    pub(super) fn ask_newest(&self, orderers: &Orderers, index: usize) -> deliver::Blocks {
+        let newest = Some(SeekPosition { r#type: Some(Type::Newest(SeekNewest {})) });
+        let mut seek = SeekInfo { start: newest, stop: newest, ..SeekInfo::default() };
+        seek.set_content_type(SeekContentType::HeaderWithSig);
+        let (seek, signer) = (Bytes::from(seek.encode_to_vec()), orderers.signer.clone());
+        let seal = move |header: ChannelHeader, _| match signer {
+            Some(signer) => signer.envelope(header, seek),
+            None => envelope::unsigned(HeaderType::DeliverSeekInfo, &header.channel_id, "", seek),
+        };
+        self.send(orderers, index, Request::new(&self.directions.channel_id, 0..=0).signed(seal))
+    }
+
+    fn send(&self, orderers: &Orderers, index: usize, request: Request) -> deliver::Blocks {
         match request.bound_to(&orderers.settings.tls) {
             Ok(request) => request.ask_orderer(self.channels[index].clone()),
             Err(error) => {

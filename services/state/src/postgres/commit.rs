@@ -13,7 +13,7 @@ use futures_util::SinkExt;
 use tokio::time::Instant;
 use tokio_postgres::types::ToSql;
 
-use super::{Dialect, Postgres, Transaction, connect::milliseconds, prepare};
+use super::{INCARNATION, Postgres, Transaction, connect::milliseconds, prepare};
 use crate::{Changes, Check, Error, Insert, Outcome, Overwrite, Update};
 
 /// The most rows and steps in a commit of one statement. Each mix of steps is prepared apart.
@@ -31,15 +31,19 @@ const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
 impl Postgres {
     pub(crate) async fn commit(&self, changes: &Changes<'_>) -> Result<(), Error> {
-        let (client, dialect) = self.connect().await?;
+        self.connections.watch(self.apply(changes)).await
+    }
+
+    async fn apply(&self, changes: &Changes<'_>) -> Result<(), Error> {
+        let client = self.connections.get().await?;
         let started = Instant::now();
-        let steps = steps(changes, dialect);
+        let steps = steps(changes);
         let created: Vec<_> = changes.created().collect();
         let small = changes.len() <= STATEMENT_ROWS_MAX && steps.len() <= STATEMENT_STEPS_MAX;
         let result = if small && created.is_empty() {
             in_one_statement(&client, &steps).await
         } else {
-            self.in_a_transaction(client, dialect, &created, &steps).await
+            self.in_a_transaction(client, &created, &steps).await
         };
         let timed_out = !self.idle_timeout.is_zero() && started.elapsed() >= self.idle_timeout;
         if timed_out && matches!(result, Err(Error::Collision)) {
@@ -51,16 +55,15 @@ impl Postgres {
     async fn in_a_transaction(
         &self,
         client: Client,
-        dialect: Dialect,
         created: &[&str],
         steps: &[Step<'_>],
     ) -> Result<(), Error> {
-        if created.len() > CREATED_MAX {
-            // A table that outlives a failed commit is empty, and no namespace: only `_meta` makes one.
-            self.schema.add_namespaces(&client, dialect, created).await?;
-        }
+        // A table that outlives a failed commit is empty, and no namespace: only `_meta` makes one.
+        let (before, within) =
+            if created.len() > CREATED_MAX { (created, &[][..]) } else { (&[][..], created) };
+        self.connections.schema.add_namespaces(&client, before).await?;
         let mut transaction = Transaction::begin(client, "BEGIN").await?;
-        self.schema.add_namespaces(&transaction, dialect, created).await?;
+        self.connections.schema.add_namespaces(&transaction, within).await?;
         for step in steps {
             if step.run(&transaction).await? != step.rows() as u64 {
                 return Err(Error::Collision);
@@ -77,7 +80,7 @@ impl Postgres {
             AND application_name = current_setting('application_name') \
             AND state = 'active' AND wait_event = 'ClientRead' AND backend_xid IS NOT NULL \
             AND state_change < now() - $1::integer * interval '1 millisecond'";
-        let client = self.pool.get().await?;
+        let client = self.connections.get().await?;
         let ended = client.execute(END, &[&milliseconds(self.idle_timeout)]).await?;
         if ended > 0 {
             tracing::warn!(ended, "ended database connections that froze while holding locks");
@@ -105,9 +108,8 @@ async fn in_one_statement(client: &ClientWrapper, steps: &[Step<'_>]) -> Result<
 }
 
 /// Statuses come before rows, so that two commits of one transaction meet at its id.
-fn steps<'a>(changes: &'a Changes, dialect: Dialect) -> Vec<Step<'a>> {
-    let mut steps =
-        vec![Step::Incarnation(dialect, changes.incarnation), Step::Statuses(&changes.statuses)];
+fn steps<'a>(changes: &'a Changes) -> Vec<Step<'a>> {
+    let mut steps = vec![Step::Incarnation(changes.incarnation), Step::Statuses(&changes.statuses)];
     for rows in &changes.namespaces {
         steps.extend([
             Step::Checks(rows.id, &rows.checks),
@@ -122,7 +124,7 @@ fn steps<'a>(changes: &'a Changes, dialect: Dialect) -> Vec<Step<'a>> {
 
 #[derive(Clone, Copy)]
 enum Step<'a> {
-    Incarnation(Dialect, &'a str),
+    Incarnation(&'a str),
     Statuses(&'a [(&'a str, Outcome)]),
     Checks(&'a str, &'a [Check<'a>]),
     Inserts(&'a str, &'a [Insert<'a>]),
@@ -134,7 +136,7 @@ impl<'a> Step<'a> {
     /// How many rows it affects if all that it assumes is true.
     fn rows(&self) -> usize {
         match self {
-            Self::Incarnation(_, expected) => usize::from(!expected.is_empty()),
+            Self::Incarnation(expected) => usize::from(!expected.is_empty()),
             Self::Statuses(rows) => rows.len(),
             Self::Checks(_, rows) => rows.len(),
             Self::Inserts(_, rows) => rows.len(),
@@ -149,9 +151,8 @@ impl<'a> Step<'a> {
 
     fn sql(&self, bind: &mut Parameters<'a>) -> String {
         match *self {
-            Self::Incarnation(dialect, expected) => format!(
-                "SELECT 1 FROM selvage_incarnation WHERE sole AND {} = {}",
-                dialect.incarnation(),
+            Self::Incarnation(expected) => format!(
+                "SELECT 1 FROM selvage_incarnation WHERE sole AND {INCARNATION} = {}",
                 bind.one(expected, "text"),
             ),
             Self::Statuses(rows) => format!(

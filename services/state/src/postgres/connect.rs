@@ -1,17 +1,10 @@
 //! From settings to a pool of connections.
 
-use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
+use std::{path::PathBuf, pin::Pin, time::Duration};
 
 use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool, Runtime};
 use percent_encoding::percent_decode_str;
-use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs},
-    pki_types::{CertificateDer, ServerName, UnixTime},
-};
 use selvage_config::{Database, DatabaseTls, Tls, TlsMode};
-use selvage_runtime::tls;
 use tokio::task::JoinHandle;
 use tokio_postgres::{
     Client, Config,
@@ -19,6 +12,7 @@ use tokio_postgres::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::trust::{Identity, Trust};
 use crate::{Error, error::Cause};
 
 /// How long one server may take to accept a connection.
@@ -33,9 +27,9 @@ const SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; \
     SET default_transaction_isolation = 'read committed'; SET client_min_messages = error";
 
 pub(super) fn pool(settings: &Database) -> Result<Pool, Error> {
-    let (mut config, mut trust) = match &settings.url {
+    let (mut config, mut trust, identity) = match &settings.url {
         Some(url) => from_url(&url.0).map_err(|cause| Error::Setting("url", cause))?,
-        None => (from_endpoints(settings), Trust::Anyone),
+        None => (from_endpoints(settings), Trust::Anyone, None),
     };
     match settings.tls.mode {
         TlsMode::None => {}
@@ -70,12 +64,17 @@ pub(super) fn pool(settings: &Database) -> Result<Pool, Error> {
     config.connect_timeout(connect_timeout).tcp_user_timeout(silence_timeout);
     config.keepalives_idle(silence_timeout / 3).keepalives_interval(silence_timeout / 3);
 
-    let key = if settings.tls.mode == TlsMode::Mtls { "tls" } else { "tls.ca-cert-path" };
-    let tls = trust.client().map_err(|cause| Error::Setting(key, cause))?;
+    let key = match settings.tls.mode {
+        TlsMode::Mtls => "tls",
+        TlsMode::Tls if identity.is_none() => "tls.ca-cert-path",
+        _ => "url",
+    };
+    let tls = trust.client(identity.as_ref()).map_err(|cause| Error::Setting(key, cause))?;
     let idle = milliseconds(settings.idle_transaction_timeout.0);
     let connector = Connector {
         tls: MakeRustlsConnect::new(tls),
         trust,
+        identity,
         session: format!(
             "{SESSION}; SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {idle}"
         ),
@@ -107,8 +106,8 @@ fn from_endpoints(settings: &Database) -> Config {
     config
 }
 
-/// Reads a URL as libpq does. The driver knows neither `sslrootcert` nor the verifying modes.
-fn from_url(url: &str) -> Result<(Config, Trust), Cause> {
+/// Reads a URL as libpq does. The driver knows no files, no verifying modes and no GSSAPI.
+fn from_url(url: &str) -> Result<(Config, Trust, Option<Identity>), Cause> {
     // A Secret that was made from a file has that file's last line break.
     let url = url.trim();
     if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
@@ -118,11 +117,21 @@ fn from_url(url: &str) -> Result<(Config, Trust), Cause> {
     let (credentials, rest) = url.split_at(url.find('@').unwrap_or(0));
     let (location, parameters) = rest.split_once('?').unwrap_or((rest, ""));
     let (mut kept, mut verify, mut roots) = (Vec::new(), false, None);
+    let (mut certificate, mut key) = (None, None);
+    let file = |path| percent_decode_str(path).decode_utf8().map(|path| PathBuf::from(&*path));
     for parameter in parameters.split('&').filter(|parameter| !parameter.is_empty()) {
         match parameter.split_once('=') {
             Some(("sslmode", "verify-ca" | "verify-full")) => verify = true,
             Some(("sslrootcert", "system")) => verify = true,
-            Some(("sslrootcert", path)) => roots = Some(percent_decode_str(path).decode_utf8()?),
+            Some(("sslrootcert", path)) => roots = Some(file(path)?),
+            Some(("sslcert", path)) => certificate = Some(file(path)?),
+            Some(("sslkey", path)) => key = Some(file(path)?),
+            Some(("gssencmode", "disable" | "prefer")) => {}
+            Some(("gssencmode", _)) => {
+                return Err(
+                    "gssencmode must be disable or prefer, as GSSAPI is not supported".into()
+                );
+            }
             _ => kept.push(parameter),
         }
     }
@@ -140,85 +149,19 @@ fn from_url(url: &str) -> Result<(Config, Trust), Cause> {
         config.ssl_mode(SslMode::Require);
     }
     let unnamed = if verify { Trust::System } else { Trust::Anyone };
-    Ok((config, roots.map_or(unnamed, |path| Trust::File(path.as_ref().into()))))
-}
-
-/// Who must vouch for the server, if the connection uses TLS.
-enum Trust {
-    Anyone,
-    System,
-    File(PathBuf),
-    Mutual(Tls),
-}
-
-impl Trust {
-    fn client(&self) -> Result<ClientConfig, Cause> {
-        let provider = Arc::new(aws_lc_rs::default_provider());
-        let anyone = Arc::new(Unverified(provider.signature_verification_algorithms));
-        let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let authorities = match self {
-            Self::Anyone => {
-                let builder = builder.dangerous().with_custom_certificate_verifier(anyone);
-                return Ok(builder.with_no_client_auth());
-            }
-            Self::Mutual(tls) => {
-                return tls::client(tls, &tls::Roots::default())?.ok_or("TLS is off".into());
-            }
-            Self::System => rustls_native_certs::load_native_certs().certs,
-            Self::File(path) => tls::certificates(path)?,
-        };
-        let mut roots = RootCertStore::empty();
-        match roots.add_parsable_certificates(authorities) {
-            (0, _) => Err("found no certificate authority to check the server with".into()),
-            _ => Ok(builder.with_root_certificates(roots).with_no_client_auth()),
-        }
-    }
-}
-
-/// What `sslmode=prefer` and `require` mean without a root: encryption, with any certificate.
-#[derive(Debug)]
-struct Unverified(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for Unverified {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
+    let identity = match (certificate, key) {
+        (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
+        (None, None) => None,
+        _ => return Err("sslcert and sslkey must be given together".into()),
+    };
+    Ok((config, roots.map_or(unnamed, Trust::File), identity))
 }
 
 struct Connector {
     /// From the files as they were at the start, for a moment when they cannot be read.
     tls: MakeRustlsConnect,
     trust: Trust,
+    identity: Option<Identity>,
     session: String,
 }
 
@@ -230,7 +173,10 @@ impl Connect for Connector {
     fn connect(&self, config: &Config) -> Connecting<'_> {
         let config = config.clone();
         Box::pin(async move {
-            let tls = self.trust.client().map_or_else(|_| self.tls.clone(), MakeRustlsConnect::new);
+            let tls = self
+                .trust
+                .client(self.identity.as_ref())
+                .map_or_else(|_| self.tls.clone(), MakeRustlsConnect::new);
             let (client, connection) = config.connect(tls).await?;
             // Whoever uses the client learns that the connection failed, and reports it.
             let task = tokio::spawn(async { drop(connection.await) });

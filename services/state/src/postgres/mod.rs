@@ -1,34 +1,47 @@
-//! The PostgreSQL store, on Fabric-X's tables. It also runs on YugabyteDB.
+//! The PostgreSQL store, on Fabric-X's tables.
 
 mod commit;
 mod connect;
+mod connections;
 mod read;
 mod schema;
+mod trust;
 
 use std::{error::Error as _, io, ops::Deref, sync::Arc, time::Duration};
 
-use deadpool_postgres::{Client, ClientWrapper, Pool, PoolError};
-use futures_util::FutureExt;
+use connections::Connections;
+use deadpool_postgres::{Client, ClientWrapper, PoolError};
+use futures_util::{FutureExt, future::try_join};
+use parking_lot::Mutex;
 pub(crate) use read::Reader;
-use schema::{Dialect, Schema};
+use schema::Schema;
 use selvage_config::Database;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::Semaphore;
 use tokio_postgres::Statement;
 use uuid::Uuid;
 
 use crate::{
     Error,
+    audience::Audience,
     history::{LAST_BLOCK, Metadata, Record},
 };
 
 /// The most prepared statements that a connection keeps. Their number grows with the namespaces.
 const STATEMENTS_MAX: usize = 512;
 
+/// The incarnation, as an expression over the row of `selvage_incarnation`.
+///
+/// The table is unlogged, so crash recovery, a promoted replica and a base backup all lose the
+/// token. Copied files keep it, but need a restart; a dump keeps it, but is loaded into new files; a
+/// copy of the database keeps it, under another oid.
+const INCARNATION: &str = "concat_ws('-', token, extract(epoch FROM pg_postmaster_start_time()), \
+    pg_relation_filenode('tx_status'), \
+    (SELECT oid FROM pg_database WHERE datname = current_database()))";
+
 pub(crate) struct Postgres {
-    pool: Pool,
-    schema: Schema,
-    /// Known once the schema has been set up.
-    dialect: OnceCell<Dialect>,
+    connections: Connections,
+    /// The last incarnation whose tables were found whole.
+    whole: Mutex<String>,
     /// Snapshots hold their connections for long, so they may not take them all.
     snapshots: Arc<Semaphore>,
     idle_timeout: Duration,
@@ -37,70 +50,99 @@ pub(crate) struct Postgres {
 impl Postgres {
     pub(crate) fn new(config: &Database) -> Result<Arc<Self>, Error> {
         let pool = connect::pool(config)?;
-        let connections = pool.status().max_size;
         Ok(Arc::new(Self {
-            snapshots: Semaphore::new((connections * 3 / 4).max(1)).into(),
-            pool,
-            schema: Schema::new(config),
-            dialect: OnceCell::new(),
+            snapshots: Semaphore::new((pool.status().max_size * 3 / 4).max(1)).into(),
+            connections: Connections::new(pool, Schema::new(config)),
+            whole: Mutex::default(),
             idle_timeout: config.idle_transaction_timeout.0,
         }))
     }
 
     pub(crate) async fn set_up(&self) -> Result<(), Error> {
-        let client = self.pool.get().await?;
-        self.schema.set_up(&client).await.map(drop)
-    }
-
-    /// A connection to a database that has been set up.
-    async fn connect(&self) -> Result<(Client, Dialect), Error> {
-        let client = self.pool.get().await?;
-        let dialect = *self.dialect.get_or_try_init(|| self.schema.set_up(&client)).await?;
-        Ok((client, dialect))
+        self.connections.doubt();
+        self.check().await
     }
 
     /// Also notices a later release that has upgraded the database under this process.
     pub(crate) async fn check(&self) -> Result<(), Error> {
-        schema::has_format(&self.connect().await?.0).await.map(drop)
+        let check = async { schema::has_format(&*self.connections.get().await?).await };
+        self.connections.watch(check).await.map(drop)
     }
 
-    pub(crate) async fn metadata(&self) -> Result<Metadata, Error> {
-        let (client, dialect) = self.connect().await?;
-        metadata(&client, dialect).await
+    /// Stops using the connections that exist now, as their server may be frozen for good.
+    pub(crate) fn retire_connections(&self) {
+        self.connections.retire();
+    }
+
+    pub(crate) async fn metadata(&self, audience: Audience) -> Result<Metadata, Error> {
+        let read = async {
+            let client = self.connections.get().await?;
+            match audience {
+                Audience::Committer => metadata(&client, self.incarnation(&client).await?).await,
+                Audience::Clients => caught_up(&client).await,
+            }
+        };
+        self.connections.watch(read).await
     }
 
     pub(crate) async fn record(&self, record: &Record) -> Result<(), Error> {
         const LOCK: &str = "SELECT 1 FROM metadata WHERE key = $1 FOR UPDATE";
         const WRITE: &str = "INSERT INTO metadata (key, value) VALUES ($1, $2) \
             ON CONFLICT (key) DO UPDATE SET value = excluded.value";
-        let (client, dialect) = self.connect().await?;
-        let mut transaction = Transaction::begin(client, "BEGIN").await?;
-        transaction.execute(&prepare(&transaction, LOCK).await?, &[&LAST_BLOCK]).await?;
-        for (key, value) in metadata(&transaction, dialect).await?.edits(record)? {
-            transaction.execute(&prepare(&transaction, WRITE).await?, &[&key, &value]).await?;
+        let write = async {
+            let mut transaction =
+                Transaction::begin(self.connections.get().await?, "BEGIN").await?;
+            transaction.execute(&prepare(&transaction, LOCK).await?, &[&LAST_BLOCK]).await?;
+            let incarnation = self.incarnation(&transaction).await?;
+            for (key, value) in metadata(&transaction, incarnation).await?.edits(record)? {
+                transaction.execute(&prepare(&transaction, WRITE).await?, &[&key, &value]).await?;
+            }
+            transaction.commit().await
+        };
+        self.connections.watch(write).await
+    }
+
+    /// The current incarnation. Whoever first finds the token gone draws a new one.
+    ///
+    /// Commits name an incarnation, and none is given out while a restore is under way. So nothing
+    /// is committed to a half-restored database, even over a connection that the restore left open.
+    async fn incarnation(&self, client: &ClientWrapper) -> Result<String, Error> {
+        const DRAW: &str =
+            "INSERT INTO selvage_incarnation (token) VALUES ($1) ON CONFLICT DO NOTHING";
+        loop {
+            let found = drawn_incarnation(client).await?;
+            if let Some(known) = found.as_ref().filter(|found| **found == *self.whole.lock()) {
+                return Ok(known.clone());
+            }
+            schema::check_whole(client).await?;
+            if let Some(found) = found {
+                self.whole.lock().clone_from(&found);
+                return Ok(found);
+            }
+            client.execute(DRAW, &[&Uuid::new_v4().simple().to_string()]).await?;
         }
-        transaction.commit().await
     }
 }
 
-async fn metadata(client: &ClientWrapper, dialect: Dialect) -> Result<Metadata, Error> {
-    let incarnation = incarnation(client, dialect).await?;
+async fn drawn_incarnation(client: &ClientWrapper) -> Result<Option<String>, Error> {
+    let select = format!("SELECT {INCARNATION} FROM selvage_incarnation WHERE sole");
+    let row = client.query_opt(&prepare(client, &select).await?, &[]).await?;
+    Ok(row.map(|row| row.try_get(0)).transpose()?)
+}
+
+async fn metadata(client: &ClientWrapper, incarnation: String) -> Result<Metadata, Error> {
     let select = "SELECT key, value FROM metadata WHERE key >= '' AND value IS NOT NULL";
     let rows = client.query(&prepare(client, select).await?, &[]).await?;
     let rows = rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
     Ok(Metadata { incarnation, rows: rows.collect::<Result<_, Error>>()? })
 }
 
-/// The current incarnation. Whoever first finds the token gone draws a new one.
-async fn incarnation(client: &ClientWrapper, dialect: Dialect) -> Result<String, Error> {
-    const DRAW: &str = "INSERT INTO selvage_incarnation (token) VALUES ($1) ON CONFLICT DO NOTHING";
-    let select = format!("SELECT {} FROM selvage_incarnation WHERE sole", dialect.incarnation());
-    let select = prepare(client, &select).await?;
-    if let Some(row) = client.query_opt(&select, &[]).await? {
-        return Ok(row.try_get(0)?);
-    }
-    client.execute(DRAW, &[&Uuid::new_v4().simple().to_string()]).await?;
-    Ok(client.query_one(&select, &[]).await?.try_get(0)?)
+/// The metadata, if clients may read the database. It writes nothing, and takes one round trip.
+async fn caught_up(client: &ClientWrapper) -> Result<Metadata, Error> {
+    let (incarnation, mut metadata) =
+        try_join(drawn_incarnation(client), metadata(client, String::new())).await?;
+    metadata.incarnation = incarnation.unwrap_or_default();
+    metadata.check_caught_up().map(|()| metadata)
 }
 
 async fn prepare(client: &ClientWrapper, sql: &str) -> Result<Statement, Error> {

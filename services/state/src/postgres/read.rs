@@ -16,9 +16,10 @@ use selvage_ledger::{
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::types::ToSql;
 
-use super::{Postgres, Transaction, connect::milliseconds, incarnation, prepare};
+use super::{Postgres, Transaction, caught_up, connect::milliseconds, prepare};
 use crate::{
     Error, Found, Outcome, Page, Row,
+    audience::Audience,
     reader::{Budget, PageBuilder, Span},
 };
 
@@ -28,37 +29,56 @@ impl Postgres {
         ids: &[&str],
         keys: &[(&str, Vec<&[u8]>)],
     ) -> Result<Found, Error> {
-        let (client, dialect) = self.connect().await?;
-        let (incarnation, statuses) =
-            try_join(incarnation(&client, dialect), statuses(&client, ids)).await?;
-        let reads = keys.iter().map(|(id, keys)| versions(&client, id, keys));
-        let versions = try_join_all(reads.collect::<Vec<_>>()).await?;
-        Ok(Found { incarnation, statuses, versions })
+        let read = async {
+            let client = self.connections.get().await?;
+            let (incarnation, statuses) =
+                try_join(self.incarnation(&client), statuses(&client, ids)).await?;
+            let reads = keys.iter().map(|(id, keys)| versions(&client, id, keys));
+            let versions = try_join_all(reads.collect::<Vec<_>>()).await?;
+            Ok(Found { incarnation, statuses, versions })
+        };
+        self.connections.watch(read).await
     }
 
-    pub(crate) fn latest(self: &Arc<Self>) -> Reader {
-        Reader::Latest(Arc::clone(self))
+    pub(crate) fn latest(self: &Arc<Self>, audience: Audience) -> Reader {
+        Reader::Latest(Arc::clone(self), audience)
     }
 
-    pub(crate) async fn snapshot(&self, idle_max: Option<Duration>) -> Result<Reader, Error> {
+    pub(crate) async fn snapshot(
+        &self,
+        idle_max: Option<Duration>,
+        audience: Audience,
+    ) -> Result<Reader, Error> {
         let permit = Arc::clone(&self.snapshots).acquire_owned().await;
         let _permit = permit.map_err(|closed| Error::Failed(closed.into()))?;
-        let (client, dialect) = self.connect().await?;
-        // A lock timeout would abort it for all who share it. The first query fixes what it sees.
+        // Commits are not serializable transactions, so a stricter level would add nothing. A lock
+        // timeout would abort the snapshot for all who share it. The first query fixes what it sees.
         let begin = format!(
-            "{}; SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL lock_timeout = 0; \
-             SELECT 1",
-            dialect.begin_snapshot(),
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
+             SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL lock_timeout = 0; SELECT 1",
             idle_max.map_or(0, milliseconds),
         );
-        let transaction = Transaction::begin(client, &begin).await?;
+        let begin = || async { Transaction::begin(self.connect(audience).await?, &begin).await };
+        let transaction = audience.read(begin).await?;
         Ok(Reader::Snapshot(Arc::new(Snapshot { transaction, _permit })))
+    }
+
+    /// A connection on which `audience` may read. A failover after the check would end it.
+    async fn connect(&self, audience: Audience) -> Result<Client, Error> {
+        let connect = async {
+            let client = self.connections.get().await?;
+            if audience == Audience::Clients {
+                caught_up(&client).await?;
+            }
+            Ok(client)
+        };
+        self.connections.watch(connect).await
     }
 }
 
 #[derive(Clone)]
 pub(crate) enum Reader {
-    Latest(Arc<Postgres>),
+    Latest(Arc<Postgres>, Audience),
     Snapshot(Arc<Snapshot>),
 }
 
@@ -142,7 +162,9 @@ impl Reader {
 
     async fn connection(&self) -> Result<Connection<'_>, Error> {
         Ok(match self {
-            Self::Latest(postgres) => Connection::Own(postgres.connect().await?.0.into()),
+            Self::Latest(postgres, audience) => {
+                Connection::Own(postgres.connect(*audience).await?.into())
+            }
             Self::Snapshot(snapshot) => Connection::Shared(&snapshot.transaction),
         })
     }

@@ -7,10 +7,10 @@ use std::collections::HashSet;
 use deadpool_postgres::ClientWrapper;
 use selvage_config::Database;
 use selvage_ledger::namespace::{SYSTEM, is_valid_id};
-use tokio_postgres::error::SqlState;
+use tokio_postgres::{error::SqlState, types::ToSql};
 
 use super::prepare;
-use crate::{Error, FORMAT, check_format, history::LAST_BLOCK};
+use crate::{Error, FORMAT, Outage, check_format, history::LAST_BLOCK};
 
 const FORMAT_KEY: &[u8] = b"selvage format";
 /// The server cuts longer names.
@@ -18,10 +18,13 @@ const NAME_BYTES_MAX: usize = 63;
 /// How often a set-up may lose the race to create something. Each loss means that another won.
 const RACES_MAX: usize = 100;
 
-const TABLES: [(&str, &str); 2] = [
+const INCARNATION_TABLE: &str = "selvage_incarnation";
+const TABLES: [(&str, &str); 3] = [
     ("metadata", "key bytea PRIMARY KEY, value bytea"),
     ("tx_status", "tx_id bytea PRIMARY KEY, status integer, height bytea NOT NULL"),
+    (INCARNATION_TABLE, "sole boolean PRIMARY KEY DEFAULT true CHECK (sole), token text NOT NULL"),
 ];
+const REFUSE_RESTORE: &str = include_str!("refuse_restore.sql");
 /// The namespace of a SubChain's events, and the view that comes with its table.
 const EVENTS: &str = "events";
 const ENTITY_STATE: &str = include_str!("entity_state.sql");
@@ -32,87 +35,58 @@ const NAMESPACE_FUNCTIONS: [(&str, &str); 3] = [
     ("validate_reads", include_str!("functions/validate_reads.sql")),
 ];
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Dialect {
-    Postgres,
-    Yugabyte,
-}
-
-impl Dialect {
-    /// The incarnation, as an expression over the row of `selvage_incarnation`.
-    pub(super) fn incarnation(self) -> &'static str {
-        match self {
-            // The table is unlogged, so crash recovery, a promoted replica and a base backup all
-            // lose the token. Copied files keep it, but need a restart; a dump keeps it, but is
-            // loaded into new files; a copy of the database keeps it, under another oid.
-            Self::Postgres => {
-                "concat_ws('-', token, extract(epoch FROM pg_postmaster_start_time()), \
-                 pg_relation_filenode('tx_status'), \
-                 (SELECT oid FROM pg_database WHERE datname = current_database()))"
-            }
-            // Nodes start and stop without losing commits, so nothing here is particular to one.
-            Self::Yugabyte => {
-                "concat_ws('-', token, tableoid, \
-                 (SELECT oid FROM pg_database WHERE datname = current_database()))"
-            }
-        }
-    }
-
-    /// Starts a transaction that keeps seeing one state.
-    pub(super) fn begin_snapshot(self) -> &'static str {
-        match self {
-            // Commits are not serializable transactions, so a stricter level would add nothing.
-            Self::Postgres => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-            // Waits out clock skew, which could otherwise restart a read.
-            Self::Yugabyte => "BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY DEFERRABLE",
-        }
-    }
-}
-
 pub(super) struct Schema {
-    tablets: u32,
     functions: bool,
 }
 
 impl Schema {
     pub(super) fn new(config: &Database) -> Self {
-        Self { tablets: config.table_pre_split_tablets, functions: config.fabric_x_functions }
+        Self { functions: config.fabric_x_functions }
     }
 
-    /// Safe when several processes do it at once: each step stands alone, and whoever loses a race
-    /// looks again.
-    pub(super) async fn set_up(&self, client: &ClientWrapper) -> Result<Dialect, Error> {
+    /// Safe when several processes do it at once: whoever loses a race looks again.
+    pub(super) async fn set_up(&self, client: &ClientWrapper) -> Result<(), Error> {
         let version: String = client.query_one("SELECT version()", &[]).await?.try_get(0)?;
-        let dialect = if version.contains("-YB-") { Dialect::Yugabyte } else { Dialect::Postgres };
+        if version.contains("-YB-") {
+            let problem = "it leads to YugabyteDB, which is not supported; use PostgreSQL";
+            return Err(Error::Setting("url or database.endpoints", problem.into()));
+        }
         for _ in 0..RACES_MAX {
-            match self.add_missing(client, dialect).await {
+            match self.add_missing(client).await {
                 Err(Error::Collision) => {}
                 Err(Error::Failed(cause)) if is_denial(&*cause) => {
                     return Err(Error::NoRightToCreate(cause));
                 }
-                result => return result.map(|()| dialect),
+                result => return result,
             }
         }
         Err(Error::Collision)
     }
 
-    async fn add_missing(&self, client: &ClientWrapper, dialect: Dialect) -> Result<(), Error> {
-        let has_format = exists(client, "metadata").await? && has_format(client).await?;
-        for (name, columns) in TABLES {
-            if !exists(client, name).await? {
-                let split = self.split(dialect);
-                client.batch_execute(&format!("CREATE TABLE {name} ({columns}){split}")).await?;
+    async fn add_missing(&self, client: &ClientWrapper) -> Result<(), Error> {
+        let mut missing = Vec::new();
+        let own = TABLES.map(|(name, columns)| (name.into(), format!("({columns})")));
+        let system = SYSTEM.map(|id| (format!("ns_{id}"), namespace_definition(id)));
+        for (name, definition) in own.into_iter().chain(system) {
+            if !exists(client, &name).await? {
+                missing.push((name, definition));
             }
         }
-        if !exists(client, "selvage_incarnation").await? {
-            let unlogged = if dialect == Dialect::Postgres { "UNLOGGED" } else { "" };
-            let columns = "sole boolean PRIMARY KEY DEFAULT true CHECK (sole), token text NOT NULL";
-            let create = format!("CREATE {unlogged} TABLE selvage_incarnation ({columns})");
-            client.batch_execute(&create).await?;
+        let has_metadata = missing.iter().all(|(name, _)| name != "metadata");
+        let has_format = has_metadata && has_format(client).await?;
+        check_whole(client).await?;
+        if has_format {
+            // The format is recorded last. An empty table in place of a lost one would give wrong
+            // statuses, but the token can be drawn again.
+            for (name, _) in missing.iter().filter(|(name, _)| name != INCARNATION_TABLE) {
+                if !exists(client, name).await? {
+                    return Err(Error::MissingTable(format!("{name} does not exist").into()));
+                }
+            }
         }
-        for id in SYSTEM {
-            self.add_table(client, dialect, id).await?;
-        }
+        // One batch is one transaction, and both it and a restore create `metadata` first. So these
+        // tables are either all the restore's, or all created here.
+        create(client, &missing, "").await?;
         if !has_format {
             let insert = "INSERT INTO metadata (key, value) VALUES ($1, NULL), ($2, $3) \
                 ON CONFLICT DO NOTHING";
@@ -133,53 +107,112 @@ impl Schema {
     pub(super) async fn add_namespaces(
         &self,
         client: &ClientWrapper,
-        dialect: Dialect,
         ids: &[&str],
     ) -> Result<(), Error> {
         for id in ids {
-            self.add_table(client, dialect, id).await?;
+            add_table(client, id).await?;
         }
         if self.functions && !ids.is_empty() { add_functions(client, ids).await } else { Ok(()) }
     }
+}
 
-    /// Tables and indexes share their names. Left to the server, as Fabric-X leaves it, the index
-    /// of namespace `a` is `ns_a_pkey`, which the table of namespace `a_pkey` needs.
-    async fn add_table(
-        &self,
-        client: &ClientWrapper,
-        dialect: Dialect,
-        id: &str,
-    ) -> Result<(), Error> {
-        const INDEXED: &str = "SELECT 'pk_' || substr(relname, 4) FROM pg_index \
-            JOIN pg_class ON pg_class.oid = indrelid WHERE indexrelid = to_regclass($1)";
-        let table = format!("ns_{id}");
-        if let Some(row) = client.query_opt(INDEXED, &[&table]).await? {
-            let name = row.try_get::<_, &str>(0)?.replace('"', "\"\"");
-            client.batch_execute(&format!("ALTER INDEX {table} RENAME TO \"{name}\"")).await?;
-        } else if exists(client, &table).await? {
-            return Ok(());
-        }
-        // Room in each page lets an update stay there, and leave the index alone.
-        let storage = match dialect {
-            Dialect::Postgres => " WITH (fillfactor = 90)".into(),
-            Dialect::Yugabyte => self.split(dialect),
-        };
-        let create = format!(
-            "CREATE TABLE {table} (key bytea CONSTRAINT pk_{id} PRIMARY KEY, value bytea, \
-             version bigint NOT NULL DEFAULT 0 CHECK (version >= 0)){storage}"
+/// Tables and indexes share their names. Left to the server, as Fabric-X leaves it, the index of
+/// namespace `a` is `ns_a_pkey`, which the table of namespace `a_pkey` needs.
+async fn add_table(client: &ClientWrapper, id: &str) -> Result<(), Error> {
+    const INDEXED: &str = "SELECT 'pk_' || substr(relname, 4) FROM pg_index \
+        JOIN pg_class ON pg_class.oid = indrelid WHERE indexrelid = to_regclass($1)";
+    let table = format!("ns_{id}");
+    if let Some(row) = client.query_opt(INDEXED, &[&table]).await? {
+        let name = row.try_get::<_, &str>(0)?.replace('"', "\"\"");
+        client.batch_execute(&format!("ALTER INDEX {table} RENAME TO \"{name}\"")).await?;
+    } else if SYSTEM.contains(&id) {
+        return Ok(());
+    } else if exists(client, &table).await? {
+        // A restore that began too late cannot load the tables that were there, but it creates and
+        // fills those of namespaces that the rebuild has yet to reach.
+        check_keys(client, "SELECT $1::text", &[&table]).await?;
+        let clear = format!(
+            "DELETE FROM {table} WHERE NOT EXISTS (SELECT FROM ns__meta WHERE key = '{id}'::bytea)"
         );
-        let has_view = id == EVENTS && !exists(client, "entity_state").await?;
-        // The statements of one batch are one transaction.
-        let view = if has_view { ENTITY_STATE } else { "" };
-        Ok(client.batch_execute(&format!("{create};\n{view}")).await?)
+        return Ok(client.batch_execute(&clear).await?);
     }
+    let has_view = id == EVENTS && !exists(client, "entity_state").await?;
+    let view = if has_view { ENTITY_STATE } else { "" };
+    create(client, &[(table, namespace_definition(id))], view).await
+}
 
-    fn split(&self, dialect: Dialect) -> String {
-        match (dialect, self.tablets) {
-            (Dialect::Yugabyte, tablets @ 1..) => format!(" SPLIT INTO {tablets} TABLETS"),
-            _ => String::new(),
-        }
+/// Room in each page lets an update stay there, and leave the index alone.
+fn namespace_definition(id: &str) -> String {
+    format!(
+        "(key bytea CONSTRAINT pk_{id} PRIMARY KEY, value bytea, \
+         version bigint NOT NULL DEFAULT 0 CHECK (version >= 0)) WITH (fillfactor = 90)"
+    )
+}
+
+/// Creates `tables` from their names and definitions, and then runs `more`, in one transaction.
+///
+/// Each gets a trigger that keeps a dump's rows from being mixed with the Committer's. A dump's
+/// script empties the search path, and creates triggers only after it has loaded its rows.
+async fn create(
+    client: &ClientWrapper,
+    tables: &[(String, String)],
+    more: &str,
+) -> Result<(), Error> {
+    if tables.is_empty() {
+        return Ok(());
     }
+    let lacks = "SELECT to_regproc('selvage_refuse_restore') IS NULL";
+    let lacks_function: bool = client.query_one(lacks, &[]).await?.try_get(0)?;
+    let creations = tables.iter().map(|(name, definition)| {
+        let unlogged = if name == INCARNATION_TABLE { "UNLOGGED" } else { "" };
+        format!("CREATE {unlogged} TABLE {name} {definition}")
+    });
+    let triggers = tables.iter().map(|(name, _)| {
+        format!(
+            "CREATE TRIGGER selvage_refuse_restore BEFORE INSERT ON {name} FOR EACH STATEMENT \
+             WHEN (current_setting('search_path') IN ('', '\"\"')) \
+             EXECUTE FUNCTION selvage_refuse_restore()"
+        )
+    });
+    let function = lacks_function.then(|| REFUSE_RESTORE.into());
+    let statements: Vec<_> =
+        creations.chain(function).chain(triggers).chain([more.into()]).collect();
+    Ok(client.batch_execute(&statements.join(";\n")).await?)
+}
+
+/// Whether the database has yet to be set up.
+pub(super) async fn is_empty(client: &ClientWrapper) -> Result<bool, Error> {
+    Ok(!exists(client, "metadata").await?)
+}
+
+/// Fails while a dump is being loaded. A restore creates every table before it loads any, and adds
+/// a table's primary key only once that table is loaded, even when it works in parallel.
+pub(super) async fn check_whole(client: &ClientWrapper) -> Result<(), Error> {
+    let own = TABLES.iter().map(|(name, _)| (*name).into());
+    let tables: Vec<String> = own.chain(SYSTEM.map(|id| format!("ns_{id}"))).collect();
+    // A restore that creates this table after the look is still at work during the next check.
+    let has_namespaces = exists(client, "ns__meta").await?;
+    check_keys(client, "SELECT unnest($1::text[])", &[&tables]).await?;
+    if has_namespaces {
+        check_keys(client, "SELECT 'ns_' || encode(key, 'escape') FROM ns__meta", &[]).await?;
+    }
+    Ok(())
+}
+
+/// Fails if one of the tables that the query `names` gives exists without a primary key.
+async fn check_keys(
+    client: &ClientWrapper,
+    names: &str,
+    values: &[&(dyn ToSql + Sync)],
+) -> Result<(), Error> {
+    let select = format!(
+        "SELECT name FROM ({names}) given (name), to_regclass(quote_ident(name)) found \
+         WHERE found IS NOT NULL \
+         AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = found AND indisprimary) LIMIT 1"
+    );
+    let Some(row) = client.query_opt(&select, values).await? else { return Ok(()) };
+    let name: &str = row.try_get(0)?;
+    Err(Outage::Restoring.because(format!("the table {name} has no primary key")))
 }
 
 /// Whether the database records a format. Fails if this release does not know it.

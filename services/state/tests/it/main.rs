@@ -3,9 +3,11 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod both;
+mod clients;
 mod embedded;
 mod incarnation;
 mod postgres;
+mod restoring;
 
 use futures_util::TryStreamExt;
 use selvage_config::Database;

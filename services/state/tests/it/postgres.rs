@@ -143,6 +143,9 @@ async fn settings_that_cannot_work_fail_at_once_without_showing_the_password() {
         (missing.as_str(), "does not exist"),
         ("mysql://user:se?cret@127.0.0.1/state", "postgres://"),
         ("postgres://user:se?cret@127.0.0.1/state?sslmode=maybe", "sslmode"),
+        ("postgres://user:se?cret@127.0.0.1/state?gssencmode=require", "GSSAPI"),
+        ("postgres://user:se?cret@127.0.0.1/state?sslcert=a.crt", "together"),
+        ("postgres://user:se?cret@127.0.0.1/state?sslcert=a.crt&sslkey=/none", "/none"),
         ("postgres://user:s@e?cret=1@127.0.0.1/state", "percent-encode"),
         ("postgres://user@127.0.0.1/state?password=se&cret=1", "percent-encode"),
     ] {
@@ -225,6 +228,42 @@ async fn tls_checks_the_server_when_given_an_authority() {
         );
         if let Ok(store) = opened {
             store.check().await.unwrap();
+        }
+    }
+}
+
+/// Has OpenSSL sign a request with no extensions, as PostgreSQL's manual does. That gives version 1.
+#[tokio::test]
+async fn version_1_certificates_and_libpqs_options_work() {
+    const MAKE: &str = "
+        openssl req -new -x509 -nodes -subj /CN=root -keyout root.key -out root.crt
+        for name in server selvage; do
+            openssl req -new -nodes -subj /CN=$name -keyout $name.key -out $name.csr
+            # From release 3.2, this command alone still makes version 1, and only when asked.
+            openssl req -x509v1 -in $name.csr -CA root.crt -CAkey root.key -out $name.crt ||
+                openssl x509 -req -in $name.csr -CA root.crt -CAkey root.key -out $name.crt
+        done
+        echo 'hostssl all all 127.0.0.1/32 cert' > pg_hba.conf
+        printf \"ssl = on\nssl_ca_file = 'root.crt'\n\" >> postgresql.conf
+        chmod 600 server.key && chown --reference=. server.key";
+    let server = Postgres::start();
+    let data = server.directory().join("data");
+    let made = std::process::Command::new("sh").args(["-ec", MAKE]).current_dir(&data).output();
+    assert!(made.as_ref().unwrap().status.success(), "{made:?}");
+    let certificate = selvage_runtime::tls::certificates(&data.join("server.crt")).unwrap();
+    assert_eq!(x509_parser::parse_x509_certificate(&certificate[0]).unwrap().1.version().0, 0);
+
+    let (url, directory) = (server.url("postgres"), data.display());
+    let own = format!("sslcert={directory}/selvage.crt&sslkey={directory}/selvage.key");
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let mut settings =
+            fs::File::options().append(true).open(data.join("postgresql.conf")).unwrap();
+        writeln!(settings, "ssl_max_protocol_version = '{version}'").unwrap();
+        server.crash();
+        server.resume();
+        for mode in ["sslmode=prefer&gssencmode=prefer", "sslmode=require&gssencmode=disable"] {
+            open(&format!("{url}?{mode}&{own}")).await.check().await.unwrap();
+            assert!(Store::open(&Database::postgres(format!("{url}?{mode}"))).await.is_err());
         }
     }
 }

@@ -56,10 +56,10 @@ pub(super) async fn check(cluster: &mut Cluster, chain: &Chain, sent: &Sent) {
     let query = cluster.addresses("query")[0];
     for some in sent.chunks(500) {
         let stored = eventually("the statuses", async || right_statuses(query, some).await).await;
-        assert_eq!(stored, some.len());
+        assert_eq!(stored.len(), some.len());
     }
 
-    let store = Store::open(&Database::postgres(cluster.postgres.url("postgres"))).await.unwrap();
+    let store = Store::open(&Database::postgres(&cluster.database)).await.unwrap();
     let rows = store.scan().map_ok(|(namespace, row)| {
         ((namespace, row.key), Row { version: row.version, value: row.value })
     });

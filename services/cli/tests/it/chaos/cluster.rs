@@ -1,7 +1,7 @@
 //! Three ordering replicas, and two whole Committers at once on one database, with a faulty link
 //! between any two that talk.
 
-use std::net::SocketAddr;
+use std::{fs, net::SocketAddr, os::unix::fs::symlink};
 
 use futures_util::future::join_all;
 use prost::Message;
@@ -9,7 +9,7 @@ use selvage_client::grpc::dial;
 use selvage_config::Tls;
 use selvage_identity::{ChainIdentity, file};
 use selvage_proto::committerpb::{TxId, block_query_service_client::BlockQueryServiceClient};
-use selvage_testkit::{Postgres, Proxy, eventually};
+use selvage_testkit::{Postgres, Proxy, SmallDisk, eventually};
 use selvage_workload::chain::Chain;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -23,6 +23,10 @@ pub(super) struct Cluster {
     /// Each link, and the kind of service that it leads to.
     pub(super) links: Vec<(&'static str, Proxy)>,
     pub(super) postgres: Postgres,
+    /// The URL of the Committers' database, with no link in between.
+    pub(super) database: String,
+    /// Holds the files of two replicas and of one sidecar.
+    pub(super) disk: SmallDisk,
     sent: watch::Receiver<Sent>,
     root: TempDir,
 }
@@ -39,12 +43,17 @@ impl Cluster {
             (file::ORDERER_KEY.into(), orderer.key().to_pem().into()),
         ];
         ChainIdentity::from_files(&files.into()).unwrap().write(&identity).unwrap();
-        let mut cluster = Self { services: Vec::new(), links: Vec::new(), postgres, sent, root };
+        let (database, disk) = (postgres.url("postgres"), SmallDisk::new(256));
+        let mut cluster =
+            Self { services: Vec::new(), links: Vec::new(), postgres, database, disk, sent, root };
 
         let eager = json!({"initial-interval": "10ms", "max-interval": "200ms"});
         let replicas = [(); 3].map(|()| free_address());
         let peers = cluster.link("ordering", &replicas).await;
         for address in replicas {
+            if address != replicas[0] {
+                cluster.put_on_small_disk("ordering", address, "data");
+            }
             let settings = json!({
                 "rest": {"endpoint": "127.0.0.1:0"},
                 "identity-path": identity,
@@ -86,9 +95,26 @@ impl Cluster {
                 },
                 "last-committed-block-set-interval": "300ms",
             });
-            cluster.add("sidecar", settings);
+            let address = free_address();
+            if release == "runs" {
+                cluster.put_on_small_disk("sidecar", address, "ledger");
+            }
+            cluster.services.push(Service::start(
+                cluster.root.path(),
+                "sidecar",
+                address,
+                settings,
+            ));
         }
         cluster
+    }
+
+    /// Makes the directory `name` of a service that has yet to start a link to the small disk.
+    fn put_on_small_disk(&self, kind: &str, address: SocketAddr, name: &str) {
+        let service = format!("{kind}-{}", address.port());
+        let (here, there) = (self.root.path().join(&service), self.disk.path().join(&service));
+        [&here, &there].iter().for_each(|directory| fs::create_dir(directory).unwrap());
+        symlink(there, here.join(name)).unwrap();
     }
 
     fn add(&mut self, kind: &'static str, settings: Value) -> SocketAddr {

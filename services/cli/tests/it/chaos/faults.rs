@@ -25,6 +25,14 @@ pub(super) enum Fault {
     PostgresCrash,
     /// PostgreSQL is lost, and a replica that lacks its last commits is promoted.
     Promotion,
+    /// The database only reads for a while, and the connections made meanwhile stay that way.
+    ReadOnly,
+    /// The database is dropped, and an older dump is restored in its place.
+    Restore,
+    /// The database is dropped, and created again empty.
+    Emptying,
+    /// Two replicas and a sidecar have no room left for a while.
+    FullDisk,
     /// Some connections break.
     Cut,
     /// One link holds back what goes one way, and then delivers it late or breaks.
@@ -36,7 +44,18 @@ pub(super) enum Fault {
 impl Fault {
     pub(super) fn all() -> Vec<Self> {
         use Fault::*;
-        let others = [KillAll, PostgresCrash, Promotion, Cut, Stall, FailOver];
+        let others = [
+            KillAll,
+            PostgresCrash,
+            Promotion,
+            ReadOnly,
+            Restore,
+            Emptying,
+            FullDisk,
+            Cut,
+            Stall,
+            FailOver,
+        ];
         [&SERVICES.map(Kill)[..], &SERVICES.map(Freeze), &others].concat()
     }
 
@@ -74,12 +93,22 @@ impl Fault {
                 cluster.postgres.resume();
             }
             Self::Promotion => promote_a_lagging_replica(cluster).await,
+            Self::ReadOnly => {
+                cluster.postgres.make_read_only(&cluster.database, a_while(rng)).await
+            }
+            Self::Restore => restore_an_older_dump(cluster).await,
+            Self::Emptying => cluster.postgres.recreate(&cluster.database).await,
+            Self::FullDisk => {
+                cluster.disk.fill();
+                sleep(a_while(rng)).await;
+                cluster.disk.free();
+            }
             Self::Cut => cluster.links.iter().filter(|_| rng.random()).for_each(|it| it.1.cut()),
             Self::Stall => {
                 let ((_, link), requests) = (cluster.links.choose(rng).unwrap(), rng.random());
                 link.hold_requests(requests);
                 link.hold_replies(!requests);
-                sleep(Duration::from_millis(rng.random_range(0..4000))).await;
+                sleep(a_while(rng)).await;
                 if rng.random() {
                     link.cut();
                 }
@@ -97,6 +126,21 @@ impl Fault {
         }
         cluster.services.iter_mut().for_each(|service| service.assert_sound());
     }
+}
+
+fn a_while(rng: &mut StdRng) -> Duration {
+    Duration::from_millis(rng.random_range(0..4000))
+}
+
+async fn restore_an_older_dump(cluster: &Cluster) {
+    let (postgres, url) = (&cluster.postgres, &cluster.database);
+    cluster.progress().await;
+    postgres.run("pg_dump", &["--format=custom", "--file=dump", url]);
+    cluster.progress().await;
+    postgres.recreate(url).await;
+    // A service that has just started sets the database up at once. The restore then fails, and the
+    // outcome must be the same.
+    postgres.try_run("pg_restore", &["--jobs=2", "-d", url, "dump"]);
 }
 
 /// The replica takes its primary's address, as behind a Service, and at first it only reads.

@@ -1,6 +1,6 @@
 //! A client that writes what the serial model has judged, and one that reads the statuses.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
 use futures_util::stream;
 use prost::Message;
@@ -68,30 +68,40 @@ async fn broadcast(replica: Channel, envelope: Envelope) -> Option<BroadcastResp
     answers.ok()?.into_inner().message().await.ok()?
 }
 
-/// Asks for the newest statuses until `stop`, and returns how many it got. One may be missing, also
-/// one that it has seen before if the database has gone backwards, but none may ever be wrong.
+/// Asks for the newest statuses until `stop`, and returns how many it got. None may ever be wrong,
+/// and none that it has seen may be missing later, whatever happens to the database.
 pub(super) async fn read(
     query: SocketAddr,
     sent: watch::Receiver<Sent>,
     stop: CancellationToken,
 ) -> usize {
-    let mut count = 0;
+    let (mut count, mut seen) = (0, HashSet::new());
     while !stop.is_cancelled() {
         let newest: Sent = sent.borrow().iter().rev().take(100).cloned().collect();
-        count += right_statuses(query, &newest).await.unwrap_or(0);
+        if let Some(found) = right_statuses(query, &newest).await {
+            let gone = newest.iter().find(|(id, _)| seen.contains(id) && !found.contains(id));
+            assert_eq!(gone, None, "the state has gone back");
+            count += found.len();
+            seen.extend(found);
+        }
         sleep(10 * PAUSE).await;
     }
     count
 }
 
-/// How many of these transactions have a status, unless the service does not answer.
-pub(super) async fn right_statuses(query: SocketAddr, sent: &[(String, Status)]) -> Option<usize> {
+/// Which of these transactions have a status, unless the service does not answer.
+pub(super) async fn right_statuses(
+    query: SocketAddr,
+    sent: &[(String, Status)],
+) -> Option<Vec<String>> {
     let mut client = QueryServiceClient::new(dial(query, &Tls::default()));
     let ids = TxStatusQuery { view: None, tx_ids: sent.iter().map(|it| it.0.clone()).collect() };
     let found = timeout(CALL_TIMEOUT, client.get_transaction_status(ids)).await.ok()?.ok()?;
+    let mut ids = Vec::new();
     for stored in &found.get_ref().statuses {
         let stored = (stored.r#ref.clone().unwrap().tx_id, Status(stored.status));
         assert!(sent.contains(&stored), "the database says {stored:?}");
+        ids.push(stored.0);
     }
-    Some(found.get_ref().statuses.len())
+    Some(ids)
 }

@@ -2,6 +2,7 @@
 
 mod clients;
 mod following;
+mod mending;
 mod recovery;
 mod releases;
 mod snapshots;

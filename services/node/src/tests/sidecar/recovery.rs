@@ -102,10 +102,11 @@ async fn ordering_nodes_blocks_can_be_replayed() {
 }
 
 async fn replayed(ledger: PathBuf) -> String {
+    let output = TempDir::new().unwrap();
     let replay = Replay {
         ledger,
         database: None,
-        statuses: None,
+        statuses: Some(output.path().join("statuses.csv")),
         state: None,
         config_without_id: ConfigWithoutId::Apply,
         metadata_signed: true,

@@ -8,43 +8,26 @@
 //!
 //! Keys are mostly hashes. A B-tree would rewrite a page for each; here a commit is one append.
 
-use std::{
-    fs::{self, File},
-    io::{ErrorKind, Write as _},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+mod files;
+mod keeper;
+mod tally;
+mod trees;
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Slice, Snapshot};
-use parking_lot::Mutex;
+use fjall::{OwnedWriteBatch, Readable, Slice, Snapshot};
 use selvage_ledger::{Height, KEY_BYTES_MAX, Status, TX_ID_BYTES_MAX, namespace};
-use uuid::Uuid;
 
+use self::{keeper::Keeper, tally::Tally, trees::Trees};
 use crate::{
-    Changes, Error, FORMAT, Found, Outcome, Page, Row, check_format,
+    Changes, Error, Found, Outcome, Page, Row,
+    audience::Audience,
     history::{Metadata, Record, check_incarnation},
     reader::{Budget, PageBuilder, Span},
 };
 
-const CACHE_BYTES: u64 = 64 << 20;
-/// Each tree buffers this much before it writes a file.
-const MEMTABLE_BYTES: u64 = 32 << 20;
-/// Bounds the journal that a start must read.
-const JOURNAL_BYTES_MAX: u64 = 128 << 20;
-
-pub(crate) struct Embedded {
-    /// The state after the last whole commit. All reads go through it.
-    committed: Mutex<Snapshot>,
-    /// Held from a write's first check until it shows in `committed`.
-    writer: Mutex<()>,
-    state: Keyspace,
-    statuses: Keyspace,
-    metadata: Keyspace,
-    database: Database,
-    /// New at each start, since the files can only have been restored while it was closed.
-    incarnation: String,
-}
+pub(crate) struct Embedded(Keeper);
 
 /// One row of a commit, in its stored form.
 enum Edit {
@@ -63,39 +46,25 @@ enum Edit {
 
 impl Embedded {
     pub(crate) async fn open(directory: PathBuf) -> Result<Arc<Self>, Error> {
-        blocking(move || {
-            claim_format(&directory)?;
-            Self::open_trees(&directory).map(Arc::new).map_err(|error| match error {
-                fjall::Error::Locked => Error::InUse(directory),
-                error => Error::Directory(directory, error.into()),
-            })
-        })
-        .await
+        blocking(move || Ok(Arc::new(Self(Keeper::open(directory)?)))).await
     }
 
-    fn open_trees(directory: &Path) -> fjall::Result<Self> {
-        let database = Database::builder(directory.join("trees"))
-            .cache_size(CACHE_BYTES)
-            .max_journaling_size(JOURNAL_BYTES_MAX)
-            .open()?;
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
-        Ok(Self {
-            state: database.keyspace("state", options)?,
-            statuses: database.keyspace("status", options)?,
-            metadata: database.keyspace("metadata", options)?,
-            committed: database.snapshot().into(),
-            writer: Mutex::new(()),
-            database,
-            incarnation: Uuid::new_v4().simple().to_string(),
-        })
+    /// Succeeds if the store is open, and opens it again if a fault has closed it.
+    pub(crate) async fn check(self: &Arc<Self>) -> Result<(), Error> {
+        let this = Arc::clone(self);
+        blocking(move || this.0.mend()).await
     }
 
-    pub(crate) fn latest(self: &Arc<Self>) -> Reader {
-        Reader { pinned: None, store: Arc::clone(self) }
+    pub(crate) fn latest(self: &Arc<Self>, audience: Audience) -> Reader {
+        Reader { pinned: None, store: Arc::clone(self), audience }
     }
 
-    pub(crate) fn snapshot(self: &Arc<Self>) -> Reader {
-        Reader { pinned: Some(self.committed.lock().clone()), store: Arc::clone(self) }
+    pub(crate) async fn snapshot(self: &Arc<Self>, audience: Audience) -> Result<Reader, Error> {
+        let trees = self.0.trees()?;
+        let pinned = Some((trees.snapshot(), trees));
+        let reader = Reader { pinned, ..self.latest(audience) };
+        reader.read(|_| Ok(())).await?;
+        Ok(reader)
     }
 
     pub(crate) async fn look_up(
@@ -113,22 +82,25 @@ impl Embedded {
                 versions: keys.iter().map(versions).collect::<Result<_, _>>()?,
             })
         };
-        self.latest().read(found).await
+        self.latest(Audience::Committer).read(found).await
     }
 
     pub(crate) async fn commit(self: &Arc<Self>, changes: &Changes<'_>) -> Result<(), Error> {
-        check_incarnation(changes.incarnation, &self.incarnation).map_err(|_| Error::Collision)?;
+        let incarnation = changes.incarnation.to_owned();
         let created: foldhash::HashSet<_> = changes.created().collect();
         let used = changes.namespaces.iter().map(|namespace| namespace.id);
         let required: Vec<_> = used.filter(|id| !created.contains(id)).map(String::from).collect();
         let (statuses, edits) = encode(changes);
 
-        self.write(move |view, batch| {
+        self.write(move |view, batch, tally| {
+            check_incarnation(&incarnation, &view.store.incarnation)
+                .map_err(|_| Error::Collision)?;
             required.iter().try_for_each(|id| view.require(id))?;
             for (id, outcome) in statuses {
                 if view.snapshot.contains_key(&view.store.statuses, &id)? {
                     return Err(Error::Collision);
                 }
+                tally.add_status(&id, &outcome);
                 batch.insert(&view.store.statuses, id, outcome);
             }
             for edit in edits {
@@ -137,11 +109,14 @@ impl Embedded {
                         return Err(Error::Collision);
                     }
                     Edit::Expecting { stored: None, .. } => {}
-                    Edit::Expecting { key, stored: Some(stored), .. } => {
+                    Edit::Expecting { key, from, stored: Some(stored) } => {
+                        tally.move_row(&key, from, split_value(&stored)?.0);
                         batch.insert(&view.store.state, key, stored);
                     }
                     Edit::Blind { key, writes, value } => {
-                        let version = view.version(&key)?.map_or(writes - 1, |old| old + writes);
+                        let from = view.version(&key)?;
+                        let version = from.map_or(writes - 1, |old| old + writes);
+                        tally.move_row(&key, from, version);
                         batch.insert(&view.store.state, key, row_value(version, &value));
                     }
                 }
@@ -151,12 +126,12 @@ impl Embedded {
         .await
     }
 
-    pub(crate) async fn metadata(self: &Arc<Self>) -> Result<Metadata, Error> {
-        self.latest().read(|view| view.metadata()).await
+    pub(crate) async fn metadata(self: &Arc<Self>, audience: Audience) -> Result<Metadata, Error> {
+        self.latest(audience).read(|view| view.metadata()).await
     }
 
     pub(crate) async fn record(self: &Arc<Self>, record: Record) -> Result<(), Error> {
-        self.write(move |view, batch| {
+        self.write(move |view, batch, _| {
             for (key, value) in view.metadata()?.edits(&record)? {
                 batch.insert(&view.store.metadata, key, value);
             }
@@ -165,20 +140,14 @@ impl Embedded {
         .await
     }
 
-    /// Lets `fill` see the latest state and fill a batch, which is synced before anybody sees it.
     async fn write(
         self: &Arc<Self>,
-        fill: impl FnOnce(View, &mut fjall::OwnedWriteBatch) -> Result<(), Error> + Send + 'static,
+        fill: impl FnOnce(View, &mut OwnedWriteBatch, &mut Tally) -> Result<(), Error> + Send + 'static,
     ) -> Result<(), Error> {
-        let store = Arc::clone(self);
+        let this = Arc::clone(self);
         blocking(move || {
-            let _writer = store.writer.lock();
-            let snapshot = store.committed.lock().clone();
-            let mut batch = store.database.batch().durability(Some(PersistMode::SyncData));
-            fill(View { store: &store, snapshot }, &mut batch)?;
-            batch.commit()?;
-            *store.committed.lock() = store.database.snapshot();
-            Ok(())
+            let trees = this.0.trees()?;
+            this.0.watch(&trees, || trees.write(fill))
         })
         .await
     }
@@ -186,8 +155,9 @@ impl Embedded {
 
 #[derive(Clone)]
 pub(crate) struct Reader {
-    pinned: Option<Snapshot>,
+    pinned: Option<(Snapshot, Arc<Trees>)>,
     store: Arc<Embedded>,
+    audience: Audience,
 }
 
 impl Reader {
@@ -236,10 +206,17 @@ impl Reader {
         &self,
         read: impl FnOnce(View) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let Self { pinned, store } = self.clone();
+        let Self { pinned, store, audience } = self.clone();
         blocking(move || {
-            let snapshot = pinned.unwrap_or_else(|| store.committed.lock().clone());
-            read(View { store: &store, snapshot })
+            let latest = || store.0.trees().map(|trees| (trees.snapshot(), trees));
+            let (snapshot, trees) = pinned.map_or_else(latest, Ok)?;
+            let view = View { store: &trees, snapshot };
+            store.0.watch(&trees, || {
+                if audience == Audience::Clients {
+                    view.metadata()?.check_caught_up()?;
+                }
+                read(view)
+            })
         })
         .await
     }
@@ -247,7 +224,7 @@ impl Reader {
 
 /// The store at one moment. Its methods block.
 struct View<'a> {
-    store: &'a Embedded,
+    store: &'a Trees,
     snapshot: Snapshot,
 }
 
@@ -274,31 +251,14 @@ impl View<'_> {
     }
 
     fn metadata(&self) -> Result<Metadata, Error> {
-        let entries = self.snapshot.iter(&self.store.metadata).map(fjall::Guard::into_inner);
-        let rows = entries.map(|entry| entry.map(|(key, value)| (key.to_vec(), value.to_vec())));
-        let incarnation = self.store.incarnation.clone();
-        Ok(Metadata { incarnation, rows: rows.collect::<Result<_, _>>()? })
+        // An iteration would walk every version of the tally that is still in memory.
+        let mut rows = BTreeMap::new();
+        for key in Metadata::KEYS {
+            let value = self.snapshot.get(&self.store.metadata, key)?;
+            rows.extend(value.map(|value| (key.to_vec(), value.to_vec())));
+        }
+        Ok(Metadata { incarnation: self.store.incarnation.clone(), rows })
     }
-}
-
-/// Checks the format file, or writes it. It lies outside the trees, which opening would change.
-fn claim_format(directory: &Path) -> Result<(), Error> {
-    let path = directory.join("format");
-    let write = || {
-        fs::create_dir_all(directory)?;
-        let draft = path.with_extension("new");
-        let mut file = File::create(&draft)?;
-        writeln!(file, "{FORMAT}")?;
-        file.sync_all()?;
-        fs::rename(draft, &path)?;
-        File::open(directory)?.sync_all()
-    };
-    match fs::read(&path) {
-        Ok(recorded) => return check_format(&recorded),
-        Err(error) if error.kind() == ErrorKind::NotFound => write(),
-        Err(error) => Err(error),
-    }
-    .map_err(|error| Error::Directory(directory.into(), error.into()))
 }
 
 fn encode(changes: &Changes) -> (Vec<(Slice, Slice)>, Vec<Edit>) {
@@ -366,10 +326,4 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::Failed(error.into()))?
-}
-
-impl From<fjall::Error> for Error {
-    fn from(error: fjall::Error) -> Self {
-        Self::Failed(error.into())
-    }
 }

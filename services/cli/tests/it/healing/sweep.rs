@@ -1,0 +1,95 @@
+//! Each file of a stopped ledger in turn is deleted, cut short, or has a byte flipped.
+//!
+//! The ledger must then either end equal to the undamaged one, or refuse and name the file and a
+//! remedy. The Committer's files can all be derived, so for those a refusal is a failure too.
+//! `make test` tries a sample. `SELVAGE_SWEEP=all` tries every case, and any other value the files
+//! whose paths contain it.
+
+use std::{env, panic::AssertUnwindSafe, path::PathBuf, time::Duration};
+
+use futures_util::FutureExt;
+use selvage_sidecar::{Blocks, Ledger};
+use selvage_testkit::{
+    Damage::{self, Cut, Delete, Flip},
+    copy_directory, files_under,
+};
+use tokio::time::timeout;
+
+use super::*;
+
+const DAMAGES: [Damage; 6] = [Delete, Cut(0), Cut(60), Flip(0), Flip(50), Flip(95)];
+const SAMPLE: [(&str, Damage); 7] = [
+    ("state/trees/keyspaces/1/current", Delete),
+    ("state/trees/0.jnl", Delete),
+    ("state/trees/0.jnl", Cut(60)),
+    ("state/format", Flip(0)),
+    ("ledger/selvage/00000000000000000000.log", Flip(50)),
+    ("ledger/selvage/00000000000000000000.log", Delete),
+    ("ledger/selvage/newest-config", Cut(60)),
+];
+/// A refusal tells what to do with one of these words.
+const REMEDIES: [&str; 5] = ["restore", "delete", "remove", "newer release", "accept-loss"];
+/// How long a ledger may take to mend itself or to exit, before its log must have a refusal.
+const CASE_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[tokio::test]
+async fn whatever_file_is_damaged_the_ledger_ends_equal_or_refuses() {
+    let root = tempfile::tempdir().unwrap();
+    let (good, bad) = (root.path().join("good"), root.path().join("bad"));
+    let mut dev = Dev::start(&good, &[]).await;
+    dev.commit_more().await;
+    assert!(dev.process.terminate().await.success());
+
+    let cases: Vec<(PathBuf, Damage)> = match env::var("SELVAGE_SWEEP") {
+        Err(_) => SAMPLE.map(|(file, it)| (Path::new("default/committer").join(file), it)).into(),
+        // The parent chain's files are of the same kinds.
+        Ok(part) => (files_under(&good).into_iter().filter(|file| !file.starts_with("main_chain")))
+            .filter(|file| part == "all" || file.to_string_lossy().contains(&part))
+            .flat_map(|file| DAMAGES.map(|damage| (file.clone(), damage)))
+            .collect(),
+    };
+    assert!(!cases.is_empty(), "SELVAGE_SWEEP matches no file");
+    let mut failures = Vec::new();
+    for (file, damage) in cases {
+        copy_directory(&good, &bad);
+        if damage.apply(&bad.join(&file)) {
+            let trial = AssertUnwindSafe(trial(&good, &bad, &file, dev.model.clone()));
+            let verdict = trial.catch_unwind().await.unwrap_or("FAILED");
+            println!("{verdict:8}{damage:?} {}", file.display());
+            failures.extend((verdict == "FAILED").then_some((file, damage)));
+        }
+        std::fs::remove_dir_all(&bad).unwrap();
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+async fn trial(good: &Path, bad: &Path, file: &Path, model: Model) -> &'static str {
+    let mut dev = Dev::spawn(bad, &[], model);
+    let mended = timeout(CASE_TIMEOUT, async {
+        let is_settled = eventually("an end", async || match dev.process.has_ended() {
+            true => Some(false),
+            false => {
+                dev.has_state(&dev.model.counts).await?;
+                dev.has_statuses().await.map(|()| true)
+            }
+        });
+        is_settled.await.then_some(())?;
+        dev.commit_more().await;
+        Some(())
+    });
+    let is_mended = matches!(mended.await, Ok(Some(())));
+    if !dev.process.has_ended() {
+        dev.process.terminate().await;
+    }
+    if is_mended {
+        let open = |data: &Path| Ledger::open(&data.join("default/committer/ledger")).unwrap();
+        let (before, after) = (open(good).unwrap(), open(bad).unwrap());
+        assert!((0..before.height()).all(|at| before.read(at).unwrap() == after.read(at).unwrap()));
+        return "equal";
+    }
+    let said = dev.process.output();
+    assert!(!file.starts_with("default/committer"), "it has not mended itself");
+    assert!(said.contains(&*file.file_name().unwrap().to_string_lossy()), "no file is named");
+    assert!(REMEDIES.iter().any(|word| said.to_lowercase().contains(word)), "no remedy is named");
+    "refuses"
+}
