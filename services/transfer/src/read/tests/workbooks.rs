@@ -100,7 +100,7 @@ fn a_workbooks_cells_keep_their_types() {
 }
 
 #[test]
-fn what_a_workbook_has_lost_is_named() {
+fn what_a_workbook_has_lost_is_restored_or_named() {
     let file = xlsx(&[("A", &|sheet| {
         two_rows(sheet);
         sheet.write(1, 0, 340_123_456_789_012_345_f64).unwrap();
@@ -114,6 +114,9 @@ fn what_a_workbook_has_lost_is_named() {
     };
     formula("").stops(&["line 2", "no saved result"]);
     assert_eq!(formula("<text:p/>").quietly("/details"), json!([{}]));
+    let cells = [ods_text("P"), ods_text("in"), ods_cell("float", "1", "TRUE")];
+    let file = ods(&(ods_row(&["entity_id", "event_type", "ok"].map(ods_text)) + &ods_row(&cells)));
+    assert_eq!(read(file).quietly("/details/ok"), json!([true]));
     read(b"\xd0\xcf\x11\xe0").stops(&["save it as .xlsx"]);
 }
 

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Error,
     read::{
-        cell::{Cell, Kind, Record},
+        cell::{Cell, Kind, Record, truth},
         number::are_digits,
     },
 };
@@ -27,10 +27,26 @@ use crate::{
 /// What the library does not tell of a sheet.
 #[derive(Default)]
 struct Extras {
-    /// The [`place`] of each number that is shown like `007`, with its width.
-    padded: HashMap<u64, usize>,
+    /// The [`place`] of each number that its format shows as something else.
+    disguised: HashMap<u64, Disguise>,
     /// The line of the first formula that has no result, not even an empty one.
     uncalculated: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+enum Disguise {
+    /// A code of so many digits, such as `007`.
+    Padded(usize),
+    /// LibreOffice saves some truth values as 0 and 1.
+    Truth(bool),
+}
+
+impl Disguise {
+    fn of(shown: &str) -> Option<Self> {
+        let is_padded =
+            (2..=255).contains(&shown.len()) && shown.starts_with('0') && are_digits(shown);
+        if is_padded { Some(Self::Padded(shown.len())) } else { truth(shown).map(Self::Truth) }
+    }
 }
 
 pub(super) fn read(
@@ -53,11 +69,12 @@ pub(super) fn read(
     for (row, values) in (u64::from(top)..).zip(range.rows()) {
         let mut cells = vec![Cell::default(); left as usize];
         cells.extend((u64::from(left)..).zip(values).map(|(column, value)| {
-            let width = extras.and_then(|it| it.padded.get(&place(row, column)));
-            match (cell(value), width) {
-                (Cell(Kind::Number, digits), Some(&width)) => {
+            let disguise = extras.and_then(|it| it.disguised.get(&place(row, column)));
+            match (cell(value), disguise) {
+                (Cell(Kind::Number, digits), Some(&Disguise::Padded(width))) => {
                     Cell(Kind::Text, format!("{digits:0>width$}"))
                 }
+                (_, Some(&Disguise::Truth(truth))) => truth_cell(truth),
                 (cell, _) => cell,
             }
         }));
@@ -142,15 +159,15 @@ fn measure(content: impl BufRead) -> Result<Vec<Extras>, Error> {
             Event::Text(text) if at.cell_repeats > 0 => {
                 let text = text.xml10_content();
                 budget.spend(0, copies.saturating_mul(text.len() as u64))?;
-                let is_padded = (2..=255).contains(&text.len()) && text.starts_with('0');
                 if at.is_number
-                    && is_padded
-                    && are_digits(&text)
+                    && let Some(disguise) = Disguise::of(&text)
                     && let Some(sheet) = extras.last_mut()
                 {
                     for row in at.row..at.row + at.row_repeats {
                         let columns = at.column..at.column + at.cell_repeats;
-                        sheet.padded.extend(columns.map(|column| (place(row, column), text.len())));
+                        sheet
+                            .disguised
+                            .extend(columns.map(|column| (place(row, column), disguise)));
                     }
                 }
             }
