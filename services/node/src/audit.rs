@@ -221,7 +221,7 @@ fn open_store(path: &Path, name: &str) -> anyhow::Result<(BlockReader, Option<st
 /// Damage is a finding. A disk that fails, or a newer format, says nothing about the chain.
 fn blame(block: u64, error: storage::Error) -> anyhow::Error {
     match error {
-        storage::Error::Corrupt { .. } => {
+        storage::Error::Corrupt { .. } | storage::Error::Gap { .. } => {
             Finding::at(block, Fault::Unreadable(error.to_string())).into()
         }
         _ => error.into(),

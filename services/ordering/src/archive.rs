@@ -4,7 +4,9 @@
 //! does after a restart and during a catch-up. Adding what it has already changes nothing. It is
 //! synced only for a snapshot: until then the journal can make it again. Every call blocks.
 
-use std::sync::Arc;
+mod damage;
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -17,7 +19,9 @@ use selvage_proto::{
 };
 use selvage_storage::{self as storage, BlockReader, BlockStore, Format, Index, Log, LogReader};
 use sha2::{Digest, Sha256};
+use tokio::sync::watch;
 
+pub(crate) use self::damage::{Damage, Store};
 use crate::{
     Error, Found, Verdict,
     rejection::{Summary, redact_record},
@@ -75,6 +79,8 @@ pub(crate) struct Archive {
     /// The block that was last looked into. Neighbouring entries tend to be sought together.
     recent: Mutex<Arc<Block>>,
     namespace: String,
+    /// What reads have found and nothing has mended yet, by file.
+    pub(crate) damage: watch::Sender<BTreeMap<PathBuf, Damage>>,
 }
 
 impl Archive {
@@ -90,8 +96,8 @@ impl Archive {
         }
         let rejections = Log::open(&directory.join("rejections"), REJECTIONS)?;
         // Their ids would count as new, and could get a second verdict.
-        if rejections.reader().numbers().start > 0 {
-            return Err(Error::Inconsistent("the oldest rejections are missing"));
+        if let oldest @ 1.. = rejections.reader().numbers().start {
+            return Err(rejections.reader().gap(0..oldest).into());
         }
         let stored = [store.height(), rejections.reader().numbers().end];
 
@@ -119,6 +125,7 @@ impl Archive {
             head,
             recent: Mutex::default(),
             namespace,
+            damage: watch::Sender::default(),
         };
         archive.index_the_rest()?;
         Ok(archive)
@@ -196,6 +203,13 @@ impl Archive {
     }
 
     pub(crate) fn add_backfill(&self, backfill: &Backfill) -> Result<(), Error> {
+        // A restart may have undone the part before. The answer tells the leader where to go on.
+        let (has, first_block) = (self.extent(), backfill.blocks.first().map(Head::of));
+        if backfill.first_rejection > has.rejections
+            || first_block.is_some_and(|first| first.height > has.blocks + 1)
+        {
+            return Ok(());
+        }
         backfill.blocks.iter().try_for_each(|block| self.add_block(block, &[]).map(drop))?;
         if !backfill.rejections.is_empty() {
             self.add_rejections(backfill.first_rejection, &backfill.rejections)?;
@@ -209,9 +223,14 @@ impl Archive {
             let _nobody_adding = self.head.lock();
             self.extent()
         };
-        self.store.sync()?;
-        self.rejections.read().sync()?;
+        self.sync_records()?;
         self.checkpoint(indexed)
+    }
+
+    /// As [`Self::sync`], without the index.
+    pub(crate) fn sync_records(&self) -> Result<(), Error> {
+        self.store.sync()?;
+        Ok(self.rejections.read().sync()?)
     }
 
     fn checkpoint(&self, indexed: Extent) -> Result<(), Error> {
@@ -223,7 +242,7 @@ impl Archive {
     }
 
     pub(crate) fn block(&self, number: u64) -> Result<Option<Block>, Error> {
-        Ok(self.blocks.read(number)?)
+        self.noting_damage(Store::Blocks, number, self.blocks.read(number))
     }
 
     /// The block that holds the entry at `at`, or an empty one if there is none.
@@ -336,7 +355,7 @@ impl Archive {
     }
 
     fn rejection(&self, number: u64) -> Result<Option<Rejection>, Error> {
-        Ok(self.rejection_reader.decode(number)?)
+        self.noting_damage(Store::Rejections, number, self.rejection_reader.decode(number))
     }
 
     fn nonce(&self, rejection: &Rejection) -> Option<Hash> {
@@ -398,8 +417,13 @@ fn read_some<M: Message>(
     let (mut records, mut bytes) = (Vec::new(), 0);
     while bytes < READ_BYTES_MAX
         && let Some(number) = numbers.next()
-        && let Some(record) = read(number)?
     {
+        // What comes before a damaged record is given out. The next read starts there, and fails.
+        let record = match read(number) {
+            Ok(Some(record)) => record,
+            Err(error) if records.is_empty() => return Err(error),
+            _ => break,
+        };
         bytes += record.encoded_len();
         records.push(record);
     }

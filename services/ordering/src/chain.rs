@@ -113,6 +113,14 @@ impl Chain {
         }
     }
 
+    /// Whether damage has stopped it, or it knows of records that it cannot read.
+    pub(crate) fn is_damaged(&self) -> bool {
+        match &*self.run.borrow() {
+            Run::Up(replica) => replica.damage().is_some(),
+            Run::Down(phase, _) => *phase == Phase::Maintenance,
+        }
+    }
+
     /// Whether it is active or in lockdown.
     pub fn is_ready(&self) -> bool {
         matches!(self.phase(), Phase::Active | Phase::Lockdown)
@@ -345,6 +353,9 @@ impl Chain {
         self.setup.authenticate(&request.cluster_key)?;
         match request.call {
             Some(Call::Probe(())) => {
+                if request.members.len() > 1 {
+                    *self.setup.heard_members.lock() = request.members;
+                }
                 Ok(Response { status: Some(self.status()), ..Response::default() })
             }
             _ => self.replica()?.answer(request).await,

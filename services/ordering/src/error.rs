@@ -1,11 +1,14 @@
 //! What goes wrong, and how a replica's parts tell its supervisor.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, ops::Range, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use selvage_runtime::Causes;
 use selvage_storage as storage;
 use tokio_util::sync::CancellationToken;
+
+pub(crate) const REMEDY: &str = "It is mended from the other replicas once enough of them are \
+    healthy. Without them, put the file back, or use `selvage chain restore`";
 
 /// Why a chain cannot start, or why its replica stopped.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +72,15 @@ pub enum Error {
         .0.display()
     )]
     JournalCutShort(PathBuf),
+    /// The blocks or the rejections end before the snapshot that builds on them.
+    #[error(
+        "{} is cut short: numbers {} to {} behind the snapshot are missing",
+        .0.display(), .1.start, .1.end - 1
+    )]
+    ArchiveCutShort(PathBuf, Range<u64>),
+    /// Several elections in a row have ended without a leader. The replica starts again.
+    #[error("elections keep timing out, as they do on slow disks; it doubles its election timeout")]
+    SlowElections,
     /// The volume has turned out to be a copy, for this reason. The replica starts again.
     #[error("{0}")]
     Copied(String),
@@ -83,14 +95,31 @@ pub enum Error {
 impl Error {
     /// Whether the data is at fault, so that trying again cannot help.
     pub(crate) fn is_damage(&self) -> bool {
-        matches!(
-            self,
-            Self::Storage(storage::Error::Corrupt { .. } | storage::Error::Missing(_))
-                | Self::UnknownEntry(_)
-                | Self::UnknownLevel(_)
-                | Self::JournalCutShort(_)
-                | Self::Inconsistent(_)
-        )
+        self.is_mendable()
+            || matches!(
+                self,
+                Self::UnknownEntry(_)
+                    | Self::UnknownLevel(_)
+                    | Self::JournalCutShort(_)
+                    | Self::Inconsistent(_)
+            )
+    }
+
+    /// Whether files have changed or are gone, so that other replicas can make up for them. Files
+    /// that contradict the chain are left to a person.
+    pub(crate) fn is_mendable(&self) -> bool {
+        match self {
+            Self::Storage(error) => error.damaged_path().is_some(),
+            other => matches!(other, Self::ArchiveCutShort(..)),
+        }
+    }
+
+    /// Its causes, and for damage the remedy.
+    pub(crate) fn explained(&self) -> String {
+        match self.is_mendable() {
+            true => format!("{}. {REMEDY}", Causes(self)),
+            false => Causes(self).to_string(),
+        }
     }
 }
 

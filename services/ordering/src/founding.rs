@@ -23,11 +23,19 @@ const FOUNDING: Format = Format { name: "founding", magic: *b"SLVGFNDG", version
 const FOUNDING_FILE: &str = "founding";
 
 /// The replica's record, which a new volume gets now.
-pub(crate) fn record(setup: &Setup) -> Result<Replica, Error> {
-    match Journal::directory(setup).load(REPLICA_FILE, REPLICA)? {
+pub(crate) fn record(setup: &Setup, journal: &Journal) -> Result<Replica, Error> {
+    match stored(&setup.directory)? {
         Some(record) => Ok(record),
-        None => save(setup, Replica { id: setup.fresh_id, founder: 0 }),
+        None if journal.is_blank() => save(setup, Replica { id: setup.fresh_id(), founder: 0 }),
+        None => {
+            Err(storage::Error::Missing(Journal::directory(setup).path().join(REPLICA_FILE)).into())
+        }
     }
+}
+
+/// The record of the replica in a chain's `directory`, if there is one.
+pub(crate) fn stored(directory: &Directory) -> storage::Result<Option<Replica>> {
+    directory.join("journal").load(REPLICA_FILE, REPLICA)
 }
 
 pub(crate) fn save(setup: &Setup, record: Replica) -> Result<Replica, Error> {
@@ -37,8 +45,7 @@ pub(crate) fn save(setup: &Setup, record: Replica) -> Result<Replica, Error> {
 
 /// The founder of the chain in `directory`, unless its replica is missing or empty.
 pub(crate) fn founder(directory: &Directory) -> storage::Result<Option<u64>> {
-    let record: Option<Replica> = directory.join("journal").load(REPLICA_FILE, REPLICA)?;
-    Ok(record.map(|record| record.founder).filter(|founder| *founder != 0))
+    Ok(stored(directory)?.map(|record| record.founder).filter(|founder| *founder != 0))
 }
 
 /// Whether a chain's `directory` holds nothing that a founding would spoil. Damage is something.

@@ -26,6 +26,7 @@ pub(crate) fn read(chain: &Chain, page: &mut Readings) {
         "The most entries that may await their verdict",
         capacity as u64,
     );
+    add("ordering_damaged", "1 while it has damage that is not mended", chain.is_damaged().into());
     let error = chain.setup.clock.error().as_secs();
     add(
         "ordering_clock_error_seconds",

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Seal, Snapshot, entry::Kind};
-use selvage_runtime::{Causes, trace::Context};
+use selvage_runtime::trace::Context;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -82,11 +82,12 @@ impl Ledger {
     }
 
     /// Handles a failed read. A bad index restarts the replica, which rebuilds it. A bad block
-    /// concerns only those who need it.
+    /// concerns only those who need it, and is logged by the task that mends it.
     pub(crate) fn report(&self, error: Error) -> Unavailable {
-        let unavailable = Unavailable(Causes(&error).to_string());
+        let unavailable = Unavailable(error.explained());
         match error {
             Error::Index(_) => drop(self.halt.raise(error)),
+            _ if error.is_mendable() => {}
             _ => tracing::error!(chain = self.setup.name, "{unavailable}"),
         }
         unavailable
@@ -155,13 +156,17 @@ impl Ledger {
     pub(crate) fn restore(&self, snapshot: Snapshot) -> Result<(), Error> {
         known(snapshot.format_level)?;
         let state = State::restore(snapshot, self.setup.identity.namespace(), Instant::now());
+        let (has, needs) = (self.archive.extent(), state.extent());
+        let lacking = [
+            ("blocks", has.blocks..needs.blocks),
+            ("rejections", has.rejections..needs.rejections),
+        ];
+        if let Some((name, numbers)) = lacking.into_iter().find(|(_, it)| !it.is_empty()) {
+            return Err(Error::ArchiveCutShort(self.setup.directory.path().join(name), numbers));
+        }
         let newest = self.archive.block(state.head.height.saturating_sub(1))?;
-        if newest.is_none_or(|newest| Head::of(&newest) != state.head)
-            || self.archive.extent().rejections < state.rejections
-        {
-            return Err(Error::Inconsistent(
-                "blocks or rejections behind the snapshot are missing",
-            ));
+        if newest.is_none_or(|newest| Head::of(&newest) != state.head) {
+            return Err(Error::Inconsistent("the block store and the snapshot have other blocks"));
         }
         *self.state.write() = state;
         Ok(())

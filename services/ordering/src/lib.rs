@@ -31,6 +31,7 @@ mod meters;
 mod raft;
 mod reads;
 mod rejection;
+mod rejoining;
 mod replica;
 mod room;
 mod setup;

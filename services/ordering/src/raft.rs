@@ -8,15 +8,14 @@ pub(crate) mod wire;
 use std::fmt;
 
 use openraft::{Config, SnapshotPolicy, type_config::alias};
-use selvage_config::Ordering;
 use selvage_proto::selvage::v1::raft::entry::Kind;
 
 pub(crate) use self::{
     journal::Journal,
     machine::Machine,
-    network::{PROBE_TIMEOUT, Peers, Transport, answer},
+    network::{CALL_TIMEOUT, PROBE_TIMEOUT, Peers, Transport, answer},
 };
-use crate::Error;
+use crate::{Error, setup::Setup};
 
 openraft::declare_raft_types!(
     /// An entry's result is whether it took effect, and a node is its address.
@@ -54,13 +53,18 @@ impl fmt::Debug for Command {
 /// Bounds a start's replay where entries are too small for `journal.snapshot-bytes` to do so.
 const SNAPSHOT_ENTRIES: u64 = 10_000;
 
-pub(crate) fn config(settings: &Ordering) -> Result<Config, Error> {
+pub(crate) fn config(setup: &Setup) -> Result<Config, Error> {
     // A follower waits out the leader's lease, which is the longest timeout, and then its own.
-    let silence = settings.cluster.election_timeout.0.as_millis() as u64;
+    let configured = setup.config.cluster.election_timeout.0.as_millis() as u64;
+    let silence = configured << setup.election_doublings();
     let config = Config {
         election_timeout_min: silence / 4,
         election_timeout_max: silence / 2,
-        heartbeat_interval: silence / 10,
+        // Followers whose timeouts were not doubled must still hear often enough.
+        heartbeat_interval: silence.min(2 * configured) / 10,
+        // A leader without a quorum falls silent for long enough to be replaced. Otherwise the
+        // followers that it still reaches would refuse their votes to everybody else.
+        quorum_loss_probe_interval: Some(silence * 3 / 2),
         // The replica allows this once it knows that its volume is not in doubt.
         enable_elect: false,
         // A replica that was cut off or removed must not unseat a leader.

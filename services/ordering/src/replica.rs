@@ -4,6 +4,7 @@ mod forward;
 mod founding;
 mod greeting;
 mod loss;
+mod mending;
 pub(crate) mod probation;
 mod survey;
 mod timekeeping;
@@ -20,7 +21,7 @@ use openraft::{
 use parking_lot::RwLock;
 use selvage_proto::selvage::v1::{
     Member, ReplicaStatus,
-    raft::{Request, Response, forward::Work, request::Call},
+    raft::{Fetch, Request, Response, forward::Work, request::Call},
 };
 use tokio::{
     sync::{Mutex, watch},
@@ -81,16 +82,17 @@ impl Replica {
     ) -> Result<Self, Error> {
         let (setup, token, halt) = (Arc::clone(setup), open_files.token(), Halt::default());
         let (journal, volume, record, ledger) = blocking(move || -> Result<_, Error> {
+            crate::rejoining::resume(&setup)?;
             let journal = Journal::open(&setup, &halt, token.clone())?;
             let archive = Archive::open(&setup, distrust_index)?;
-            let record = crate::founding::record(&setup)?;
+            let record = crate::founding::record(&setup, &journal)?;
             let volume = Arc::new(Volume::open(&setup, &journal, &halt)?);
             Ok((journal, volume, record, Arc::new(Ledger::new(setup, archive, halt, token))))
         })
         .await?;
         let peers = Peers::new(&ledger, &volume, record);
         let machine = Machine::new(Arc::clone(&ledger), journal.clone());
-        let config = Arc::new(raft::config(&ledger.setup.config)?);
+        let config = Arc::new(raft::config(&ledger.setup)?);
         let raft = Raft::new(record.id, config, peers.clone(), journal.clone(), machine).await;
         let replica = Self {
             id: record.id,
@@ -304,6 +306,12 @@ impl Replica {
                 },
                 Call::Greet(greeting) => self.answer_greeting(request.caller, greeting).await,
                 Call::AcceptLoss(administrator) => self.accept_loss(&administrator).await,
+                Call::Fetch(Fetch { start, end }) => {
+                    let (start, end) = (start.unwrap_or_default(), end.unwrap_or_default());
+                    let records =
+                        self.ledger.read(move |it| it.archive.backfill(start, end)).await?;
+                    Ok(Response { records: Some(records), ..Response::default() })
+                }
                 call if self.probation.lock().admits(&call) => {
                     raft::answer(&self.raft, &self.ledger, call).await
                 }
@@ -339,7 +347,7 @@ impl Replica {
         members.sort_by(|a, b| a.address.cmp(&b.address));
         let (leader_id, leader_address) = self.known_leader.borrow().clone().unwrap_or_default();
         let (phase, impediment) = (self.phase().into(), self.impediment.borrow().clone());
-        let reasons = [impediment, self.ledger.setup.clock.complaint()];
+        let reasons = [impediment, self.damage(), self.ledger.setup.clock.complaint()];
         let state = self.ledger.state();
         ReplicaStatus {
             replica_id: self.id,

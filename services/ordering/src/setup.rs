@@ -1,8 +1,16 @@
 //! Everything that a chain takes from outside: settings, keys, disk, time, chance and network.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use selvage_config::Ordering;
 use selvage_event::Event;
 use selvage_identity::ChainIdentity;
@@ -29,7 +37,11 @@ pub(crate) struct Setup {
     /// The time for stamps. Timeouts follow tokio's.
     pub(crate) clock: Clock,
     /// Random and not 0: the replica's id, if its volume has none yet.
-    pub(crate) fresh_id: u64,
+    pub(crate) next_id: AtomicU64,
+    /// The members' addresses, as another replica last gave them.
+    pub(crate) heard_members: Mutex<Vec<String>>,
+    /// How many times `cluster.election-timeout` has been doubled since the process started.
+    pub(crate) election_doublings: AtomicU32,
     /// The highest format level that it reports, and raises a chain to.
     pub(crate) known_format_level: u32,
     pub(crate) transport: Arc<dyn Transport>,
@@ -38,6 +50,15 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    /// An id that no replica has had. One that lost its journal must never get its old id again.
+    pub(crate) fn fresh_id(&self) -> u64 {
+        self.next_id.swap(rand::random_range(1..=u64::MAX), SeqCst)
+    }
+
+    pub(crate) fn election_doublings(&self) -> u32 {
+        self.election_doublings.load(SeqCst)
+    }
+
     pub(crate) fn now_micros(&self) -> u64 {
         self.clock.now_micros()
     }

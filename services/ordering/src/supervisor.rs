@@ -1,12 +1,16 @@
 //! Keeping a chain's replica running.
 //!
 //! After a failed write nobody knows what the disk holds, so the replica stops, and recovery is the
-//! same as after a crash: open the files again. Damage cannot be mended that way, and leaves the
-//! chain in maintenance with its files as they were found.
+//! same as after a crash: open the files again. Damage cannot be mended that way. It leaves the
+//! chain in maintenance with its files as they were found, until it can [rejoin](crate::rejoining).
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    io::ErrorKind,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
-use selvage_runtime::Causes;
 use selvage_storage as storage;
 use tokio::{
     sync::watch,
@@ -14,7 +18,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Error, Phase, replica::Replica, setup::Setup};
+use crate::{Error, Phase, rejoining, replica::Replica, setup::Setup};
 
 /// How long a stopped replica's files may stay open. A disk or a rule that hangs is left behind.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -55,14 +59,21 @@ impl Supervisor {
         let (chain, mut last_complaint) = (&self.setup.name, String::new());
         while let Err(error) = async { self.serve(opened?).await }.await {
             self.run.send_replace(down(&error));
-            let complaint = Causes(&error).to_string();
+            let complaint = error.explained();
             if complaint != last_complaint {
                 tracing::error!(chain, "the replica has stopped: {complaint}");
                 last_complaint = complaint;
             }
-            let pause = if error.is_damage() { Duration::MAX } else { self.setup.tick() };
+            if matches!(error, Error::SlowElections) {
+                self.setup.election_doublings.fetch_add(1, SeqCst);
+            }
             let reopen = async {
-                tokio::join!(sleep(pause), self.open_files.wait());
+                tokio::join!(sleep(self.setup.tick()), self.open_files.wait());
+                if error.is_mendable() {
+                    rejoining::begin(&self.setup, &self.open_files, &error).await;
+                } else if error.is_damage() {
+                    pending::<()>().await;
+                }
                 Replica::open(&self.setup, &self.open_files, matches!(error, Error::Index(_))).await
             };
             let Some(reopened) = self.stop.run_until_cancelled(reopen).await else { break };
@@ -84,7 +95,7 @@ impl Supervisor {
 fn is_passing(error: &Error) -> bool {
     match error {
         Error::Storage(storage::Error::Io { source, .. }) => {
-            source.kind() == std::io::ErrorKind::StorageFull
+            matches!(source.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
         }
         other => matches!(other, Error::Index(_)),
     }
@@ -92,5 +103,5 @@ fn is_passing(error: &Error) -> bool {
 
 fn down(error: &Error) -> Run {
     let phase = if error.is_damage() { Phase::Maintenance } else { Phase::Error };
-    Run::Down(phase, Causes(error).to_string())
+    Run::Down(phase, error.explained())
 }

@@ -6,6 +6,7 @@ mod blocks;
 mod clocks;
 mod cluster;
 mod cross;
+mod damage;
 mod faults;
 mod grpc;
 mod levels;

@@ -13,7 +13,7 @@ use selvage_proto::selvage::v1::raft::{self as pb, Inode, Starts};
 use selvage_storage::{Directory, Format};
 use tonic::Status;
 
-use crate::{Error, blocking, error::Halt, raft::Journal, setup::Setup};
+use crate::{Error, blocking, error::Halt, founding, raft::Journal, setup::Setup};
 
 const FORMAT: Format = Format { name: "volume note", magic: *b"SLVGVOLM", version: 1 };
 const FILE: &str = "volume";
@@ -50,6 +50,16 @@ impl Volume {
         note_name(&mut note, name);
         let (setup, journal, halt) = (Arc::clone(setup), journal.clone(), halt.clone());
         Ok(Self { setup, directory, journal, halt, note: note.into(), saving: Mutex::default() })
+    }
+
+    /// Whether the files of a stopped replica say that the chain has gone on without it. It blocks on
+    /// the disk.
+    pub(crate) fn is_abandoned(setup: &Setup) -> bool {
+        let note = Journal::directory(setup).load::<pb::Volume>(FILE, FORMAT).ok().flatten();
+        let record = founding::stored(&setup.directory).ok().flatten();
+        // Without its id, any replica that the note names may be this one.
+        let is_own = |id: &u64| record.is_none_or(|record| record.id == *id);
+        note.is_some_and(|note| note.abandoned.iter().any(is_own))
     }
 
     /// Why the replica may have lost entries that it once had, if it may.

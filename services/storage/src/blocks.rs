@@ -28,6 +28,11 @@ impl BlockStore {
         BlockReader(self.0.reader().clone())
     }
 
+    /// Its log, for mending a damaged segment.
+    pub fn log(&self) -> &Log {
+        &self.0
+    }
+
     /// How many blocks it holds, which is the next block's number.
     pub fn height(&self) -> u64 {
         self.0.reader().numbers().end
@@ -62,7 +67,7 @@ impl BlockReader {
     fn new(log: LogReader) -> Result<Self> {
         match log.numbers().start {
             0 => Ok(Self(log)),
-            _ => Err(log.corrupt("its first segment is missing")),
+            first => Err(of_blocks(log.gap(0..first))),
         }
     }
 
@@ -73,11 +78,18 @@ impl BlockReader {
 
     /// Block `number`, if it is there yet. Its entries share one buffer.
     pub fn read(&self, number: u64) -> Result<Option<Block>> {
-        self.0.decode(number)
+        self.0.decode(number).map_err(of_blocks)
     }
 
     /// The newest block.
     pub fn last(&self) -> Result<Option<Block>> {
         self.height().checked_sub(1).map_or(Ok(None), |number| self.read(number))
     }
+}
+
+fn of_blocks(mut error: Error) -> Error {
+    if let Error::Gap { records, .. } = &mut error {
+        *records = "blocks";
+    }
+    error
 }

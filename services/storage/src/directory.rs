@@ -14,6 +14,10 @@ use crate::{
     format::{checksummed, verified},
 };
 
+const LOCK: &str = "lock";
+/// How the name of a file ends that has been set aside.
+const SET_ASIDE: &str = ".damaged";
+
 /// A directory on a disk. It need not exist yet.
 #[derive(Clone, Debug)]
 pub struct Directory {
@@ -46,7 +50,7 @@ impl Directory {
     /// Makes it if need be, and becomes its one writer for as long as the lock lives.
     pub fn own(&self) -> Result<Lock> {
         self.disk.create_directory(&self.path).map_err(failed("create", &self.path))?;
-        let path = self.path.join("lock");
+        let path = self.path.join(LOCK);
         self.disk.lock(&path).map_err(|error| match error.kind() {
             ErrorKind::WouldBlock => Error::Locked(self.path.clone()),
             _ => failed("lock", &path)(error),
@@ -90,6 +94,25 @@ impl Directory {
         }
     }
 
+    /// Renames the files whose names are `chosen`, so that no store finds them any more. The last goes
+    /// first, so that a crash leaves no gap in a log.
+    pub fn set_aside(&self, chosen: impl Fn(&str) -> bool) -> Result<()> {
+        for name in self.list()?.iter().rev() {
+            if name != LOCK && !name.ends_with(SET_ASIDE) && chosen(name) {
+                let (from, to) = (self.path.join(name), self.path.join(name.clone() + SET_ASIDE));
+                self.disk.rename(&from, &to).map_err(failed("rename", &from))?;
+                self.sync()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the files that have been set aside.
+    pub fn remove_set_aside(&self) -> Result<()> {
+        let names = self.list()?;
+        names.iter().filter(|name| name.ends_with(SET_ASIDE)).try_for_each(|name| self.remove(name))
+    }
+
     /// Makes the file `name` from what `write` writes. A crash leaves it whole or as it was.
     pub(crate) fn publish(
         &self,
@@ -110,7 +133,7 @@ impl Directory {
     }
 
     /// Removes a file durably, so that removals reach the disk in their order.
-    pub(crate) fn remove(&self, name: &str) -> Result<()> {
+    pub fn remove(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
         self.disk.remove(&path).map_err(failed("remove", &path))?;
         self.sync()

@@ -14,7 +14,11 @@ mod format;
 mod index;
 mod log;
 
-use std::{io, path::PathBuf};
+use std::{
+    io,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 pub use blocks::{BlockReader, BlockStore};
 pub use directory::Directory;
@@ -55,6 +59,16 @@ pub enum Error {
     /// A file that was once synced is gone.
     #[error("{} is missing, and the other files show that it was there", .0.display())]
     Missing(PathBuf),
+    /// A segment is gone from before a log's newest.
+    #[error("{records} {} to {} are missing, from {} on", numbers.start, numbers.end - 1, path.display())]
+    Gap {
+        /// The first file that is missing.
+        path: PathBuf,
+        /// What the log's records are called.
+        records: &'static str,
+        /// Those that it lacks.
+        numbers: Range<u64>,
+    },
     /// A later release wrote the file, which is left as it was found.
     #[error(
         "{} has {} format {found}, and this release reads up to {}; use a newer release",
@@ -80,6 +94,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// The file that has changed or is gone, if that is the error. Trying again cannot help then.
+    pub fn damaged_path(&self) -> Option<&Path> {
+        match self {
+            Self::Corrupt { path, .. } | Self::Missing(path) | Self::Gap { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
     /// Whether there is no such store or file at all.
     pub fn is_not_found(&self) -> bool {
         use io::ErrorKind::{NotADirectory, NotFound};

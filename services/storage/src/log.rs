@@ -325,13 +325,30 @@ impl LogReader {
             return segment::read(&file, offset, number).map(Some);
         }
         let after = closed.partition_point(|first| *first <= number);
-        let Some(first) = closed[..after].last() else { return Ok(None) };
+        let Some(&first) = closed[..after].last() else { return Ok(None) };
         let end = closed.get(after).copied().unwrap_or(active.first);
         // Opened under the lock, so that the segment cannot be discarded first.
-        let file = self.0.directory.open(&segment::name(*first), Access::Read)?;
+        let file = match self.0.directory.open(&segment::name(first), Access::Read) {
+            Err(error) if error.is_not_found() => return Err(self.gap(first..end)),
+            file => file?,
+        };
         drop(segments);
-        let offset = segment::look_up(&file, self.0.format, end - number)?;
-        segment::read(&file, offset, number).map(Some)
+        let read = |end: u64| {
+            let offset = segment::look_up(&file, self.0.format, end - number)?;
+            segment::read(&file, offset, number).map(Some)
+        };
+        // The segment ends sooner than it seems to if the one after it is missing.
+        read(end).or_else(|error| match segment::end(&file, self.0.format, first) {
+            Some(true_end) if true_end <= number => Err(self.gap(true_end..end)),
+            Some(true_end) if true_end < end => read(true_end),
+            _ => Err(error),
+        })
+    }
+
+    /// The error for missing segments, which held the records `numbers`.
+    pub fn gap(&self, numbers: Range<u64>) -> Error {
+        let path = self.0.directory.path().join(segment::name(numbers.start));
+        Error::Gap { path, records: "records", numbers }
     }
 
     /// Reads record `number` as a protobuf message. A whole record that is none is corruption.

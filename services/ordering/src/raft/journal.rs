@@ -39,6 +39,10 @@ const BOUNDS_FILE: &str = "bounds";
 const CACHE_BYTES: usize = 16 << 20;
 /// How much goes to a follower in one call.
 const APPEND_BYTES: usize = 4 << 20;
+/// So many terms in a row without a leader mean that votes take too long to save. With pre-votes, a
+/// replica that merely lacks a quorum begins no term.
+const LEADERLESS_TERMS_MAX: u32 = 4;
+const ELECTION_DOUBLINGS_MAX: u32 = 2;
 
 #[derive(Clone)]
 pub(crate) struct Journal(Arc<Shared>);
@@ -50,6 +54,7 @@ struct Shared {
     tail: Mutex<Tail>,
     halt: Halt,
     sync_seconds: Histogram,
+    may_double_timeout: bool,
     _open: TaskTrackerToken,
 }
 
@@ -64,6 +69,8 @@ struct Tail {
     /// Raft waits for each reply before it sends much more, which bounds this.
     jobs: Vec<Job>,
     writing: bool,
+    /// The terms that have begun since one had a leader.
+    leaderless_terms: u32,
 }
 
 enum Job {
@@ -114,7 +121,7 @@ impl Journal {
         log.discard_before(first_index(&bounds))?;
         let kept = log.reader().numbers();
         if kept.start > first_index(&bounds) {
-            return Err(log.reader().corrupt("its oldest segment is missing").into());
+            return Err(log.reader().gap(first_index(&bounds)..kept.start).into());
         }
         Ok(Self(Arc::new(Shared {
             directory,
@@ -122,8 +129,15 @@ impl Journal {
             tail: Mutex::new(Tail { bounds, end: kept.end, ..Tail::default() }),
             halt: halt.clone(),
             sync_seconds: setup.meters.journal_sync.clone(),
+            may_double_timeout: setup.election_doublings() < ELECTION_DOUBLINGS_MAX,
             _open: open,
         })))
+    }
+
+    /// Whether it has never had a vote or an entry.
+    pub(crate) fn is_blank(&self) -> bool {
+        let tail = self.0.tail.lock();
+        tail.bounds.vote.is_none() && tail.end == 0
     }
 
     /// The files of the entries. Every call on them blocks.
@@ -348,10 +362,18 @@ impl RaftLogStorage<Types> for Journal {
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         self.change_durably(|tail, done| {
+            let is_new_term = tail.bounds.vote.is_none_or(|old| old.term < vote.leader_id.term);
+            tail.leaderless_terms =
+                if vote.committed { 0 } else { tail.leaderless_terms + u32::from(is_new_term) };
             tail.bounds.vote = vote.to_wire();
             Job::SaveVote(tail.bounds, done)
         })
-        .await
+        .await?;
+        if self.0.may_double_timeout && self.0.tail.lock().leaderless_terms >= LEADERLESS_TERMS_MAX
+        {
+            return Err(self.0.halt.raise(Error::SlowElections));
+        }
+        Ok(())
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>

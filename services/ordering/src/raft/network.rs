@@ -37,7 +37,7 @@ use crate::{blocking, ledger::Ledger, level, setup::Setup, volume::Volume};
 
 pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Long enough for a slow disk. Raft itself gives up on heartbeats and votes much sooner.
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A part of a catch-up, which may have to sync all parts before it.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -100,6 +100,8 @@ impl Peers {
         if volume()?.has_abandoned(id) {
             return Err(Status::failed_precondition("the chain has gone on without it"));
         }
+        let ledger = matches!(call, Call::Probe(())).then(|| self.ledger.upgrade()).flatten();
+        let members = ledger.map(|ledger| ledger.state().declaration.members.clone());
         let request = Request {
             chain: self.setup.name.clone(),
             cluster_key: self.setup.cluster_key.clone(),
@@ -107,7 +109,7 @@ impl Peers {
             caller: self.id,
             seen_start: volume()?.seen_start(id),
             call: Some(call),
-            members: Vec::new(),
+            members: members.unwrap_or_default(),
         };
         let response = self.setup.transport.call(address, request, timeout).await?;
         volume()?.check_own_start(response.seen_start).await?;

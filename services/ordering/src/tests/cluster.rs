@@ -115,6 +115,33 @@ async fn leader_that_is_cut_off_acknowledges_nothing_and_leaves_service() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn leader_that_reaches_one_follower_of_four_is_replaced() {
+    let mut nodes = nodes(5, false);
+    up(&nodes).await;
+    leader_first(&mut nodes);
+    // The three in the middle are a majority, but only with the one that still hears the leader.
+    nodes[4].crash();
+    nodes[2..4].iter().for_each(|node| node.sever_from(&nodes[0]));
+    insist(&nodes[2].chain(), "a").await;
+    assert_eq!(agreed(&nodes[1..4]).await, ["a"]);
+}
+
+/// The paused clock stands still during a sync, so this runs in real time. It takes two fifths of
+/// the default election timeout, and of a sync of 250 ms.
+#[tokio::test]
+async fn leader_is_elected_on_disks_too_slow_for_the_election_timeout() {
+    let mut nodes = nodes(3, false);
+    for node in &mut nodes {
+        node.config.cluster.election_timeout = selvage_config::Interval::millis(600);
+    }
+    up(&nodes).await;
+    nodes.iter().for_each(|node| node.disk.set_sync_time(Duration::from_millis(100)));
+    nodes.iter_mut().for_each(Node::crash);
+    let chains = up(&nodes[1..]).await;
+    insist(&chains[0], "a").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn lockdown_reaches_every_replica_and_outlasts_the_leader() {
     let mut nodes = three().await;
     leader_first(&mut nodes);

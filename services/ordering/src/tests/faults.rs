@@ -246,6 +246,42 @@ async fn full_disk_refuses_writes_and_loses_nothing_wherever_it_strikes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn start_on_a_full_disk_says_so_and_goes_on_once_there_is_room() {
+    let (mut node, _, ids) = with_history(5).await;
+    for free in (0..120).step_by(12) {
+        node.crash();
+        // So that the start has an index to write as well.
+        node.disk.damage("/chain/index/manifest", Vec::clear);
+        node.disk.set_free_bytes(Some(free));
+        let chain = node.start().await.unwrap();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        assert_eq!((chain.phase(), chain.submit(entry("new")).await), (Phase::Error, Unavailable));
+        assert!(chain.status().reason.contains("no storage space"), "{}", chain.status().reason);
+        node.disk.set_free_bytes(None);
+        assert_eq!(ordered(&chain).await.concat(), ids);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn journal_of_large_events_stays_within_its_bound_and_blocks_are_synced_as_they_come() {
+    const MIB: usize = 1 << 20;
+    for (snapshot_bytes, events) in [(MIB, 40), (32 * MIB, 60)] {
+        let mut node = Node::default();
+        node.config.journal.snapshot_bytes = snapshot_bytes as u32;
+        let (chain, content) = (node.up().await, "x".repeat(MIB / 4));
+        for id in ids("event", events) {
+            assert_eq!(chain.submit(wrap(&event(&id, "parcel", &content))).await, Accepted);
+            verdict(&chain, &id).await;
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            let bytes: usize = node.journal().iter().map(|(_, bytes)| bytes.len()).sum();
+            assert!(bytes < 3 * (snapshot_bytes + MIB / 4), "{bytes} bytes");
+        }
+        chain.replica().unwrap().ledger.archive.sync().unwrap();
+        assert!(node.disk.largest_sync_bytes() < 5 * MIB);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn index_is_rebuilt_when_deleted_or_damaged() {
     for harm in ["delete", "zero", "flip a page"] {
         let (mut node, _, ids) = with_history(30).await;
@@ -348,7 +384,7 @@ async fn rejected_id_does_not_become_free_when_its_segment_is_lost() {
     log.sync().unwrap();
     log.discard_before(1).unwrap();
     drop(log);
-    assert!(refusal(&node, "/chain/rejections").await.contains("oldest rejections are missing"));
+    assert!(refusal(&node, "/chain/rejections").await.contains("records 0 to 0 are missing"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -142,6 +142,8 @@ impl Finalizer for Gate {
 pub(super) struct Network {
     listeners: Mutex<HashMap<String, Chain>>,
     cut_off: Mutex<BTreeSet<String>>,
+    /// The pairs of addresses between which nothing passes.
+    severed: Mutex<BTreeSet<BTreeSet<String>>>,
     /// Asked about each letter between chains, and again about its answer, whether it gets through.
     pub(super) censor: Mutex<Option<Censor>>,
     letters: AtomicUsize,
@@ -209,6 +211,11 @@ impl Link {
             self.alive.load(SeqCst)
                 && !cut_off.contains(address)
                 && !cut_off.contains(&self.address)
+                && !self
+                    .network
+                    .severed
+                    .lock()
+                    .contains(&[address.into(), self.address.clone()].into())
         };
         let exchange = async move {
             sleep(Duration::from_millis(1)).await;
@@ -294,7 +301,9 @@ impl Node {
             hooks: self.hooks.clone(),
             directory: Directory::new(self.disk.clone(), "/chain"),
             clock: Clock::new(read),
-            fresh_id: NEXT_ID.fetch_add(1, SeqCst),
+            next_id: NEXT_ID.fetch_add(1, SeqCst).into(),
+            heard_members: Default::default(),
+            election_doublings: Default::default(),
             known_format_level: self.known_format_level,
             transport: self.link.clone(),
             courier: self.link.clone(),
@@ -307,7 +316,7 @@ impl Node {
         let (setup, cluster) = (self.setup(), &self.config.cluster);
         let is_first = cluster.peers.first().is_none_or(|first| first.to_string() == self.address);
         if !self.has_started.swap(true, SeqCst) && is_first && !cluster.managed {
-            founding::found(&setup.directory, IDENTITY.genesis(), setup.fresh_id, &self.address)
+            founding::found(&setup.directory, IDENTITY.genesis(), setup.fresh_id(), &self.address)
                 .unwrap();
         }
     }
@@ -365,6 +374,14 @@ impl Node {
         } else {
             all.remove(&self.address)
         };
+    }
+
+    pub(super) fn sever_from(&self, other: &Self) {
+        self.link
+            .network
+            .severed
+            .lock()
+            .insert([self.address.clone(), other.address.clone()].into());
     }
 
     /// The journal's segments, oldest first.

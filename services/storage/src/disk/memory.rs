@@ -8,6 +8,8 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    thread,
+    time::Duration,
 };
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -45,6 +47,10 @@ struct State {
     syncs_to_fail: usize,
     syncs_held: bool,
     syncs_begun: u64,
+    sync_time: Duration,
+    largest_sync_bytes: usize,
+    /// How many more changes are made before every call fails. `None` is no limit.
+    changes_left: Option<usize>,
 }
 
 type Inode = Arc<Mutex<Content>>;
@@ -112,6 +118,7 @@ impl MemoryDisk {
     fn hand_over(&self, state: &mut State) -> Self {
         state.locks.clear();
         state.boot += 1;
+        state.changes_left = None;
         self.machine.syncs_released.notify_all();
         Self { machine: Arc::clone(&self.machine), boot: state.boot }
     }
@@ -157,6 +164,21 @@ impl MemoryDisk {
         HeldSyncs(Arc::clone(&self.machine))
     }
 
+    /// Makes each sync of a file or a directory take this much real time.
+    pub fn set_sync_time(&self, time: Duration) {
+        self.machine.state.lock().sync_time = time;
+    }
+
+    /// Lets so many more changes and syncs succeed. The next ones fail, until the power is cut.
+    pub fn fail_after(&self, changes: usize) {
+        self.machine.state.lock().changes_left = Some(changes);
+    }
+
+    /// The most bytes that one sync has had to write.
+    pub fn largest_sync_bytes(&self) -> usize {
+        self.machine.state.lock().largest_sync_bytes
+    }
+
     /// How many syncs of files have begun.
     pub fn syncs(&self) -> u64 {
         self.machine.state.lock().syncs_begun
@@ -176,6 +198,27 @@ impl MemoryDisk {
         change(visible);
         durable.clone_from(visible);
         unsynced.clear();
+    }
+
+    /// Removes a file behind its users' backs, durably.
+    pub fn lose(&self, path: impl AsRef<Path>) {
+        let mut state = self.machine.state.lock();
+        state.names.remove(path.as_ref());
+        state.durable_names.remove(path.as_ref());
+    }
+
+    /// The state, for a call that changes it.
+    fn changing(&self) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.state()?;
+        if let Some(left) = &mut state.changes_left {
+            *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the power is failing"))?;
+        }
+        Ok(state)
+    }
+
+    fn take_sync_time(&self) {
+        let time = self.machine.state.lock().sync_time;
+        thread::sleep(time);
     }
 
     fn state(&self) -> io::Result<MutexGuard<'_, State>> {
@@ -215,7 +258,8 @@ impl Disk for MemoryDisk {
     }
 
     fn sync_directory(&self, path: &Path) -> io::Result<()> {
-        let State { names, durable_names, .. } = &mut *self.state()?;
+        self.take_sync_time();
+        let State { names, durable_names, .. } = &mut *self.changing()?;
         durable_names.retain(|name, _| name.parent() != Some(path));
         let inside = names.iter().filter(|(name, _)| name.parent() == Some(path));
         durable_names.extend(inside.map(|(name, inode)| (name.clone(), Arc::clone(inode))));
@@ -233,14 +277,14 @@ impl Disk for MemoryDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let mut state = self.state()?;
+        let mut state = self.changing()?;
         let inode = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
         state.names.insert(to.into(), inode);
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.state()?.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
+        self.changing()?.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
     }
 
     fn inode(&self, path: &Path) -> io::Result<super::Inode> {
@@ -304,7 +348,7 @@ impl File for MemoryFile {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let mut state = self.disk.state()?;
+        let mut state = self.disk.changing()?;
         let (mut content, mut offset) = (self.inode.lock(), offset as usize);
         let growth = (offset + bytes.len()).saturating_sub(content.visible.len());
         let granted = state.free_bytes.map_or(growth, |free| free.min(growth));
@@ -321,13 +365,14 @@ impl File for MemoryFile {
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        let _powered = self.disk.state()?;
+        let _powered = self.disk.changing()?;
         self.inode.lock().change(Change::Resize(size as usize));
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut state = self.disk.state()?;
+        self.disk.take_sync_time();
+        let mut state = self.disk.changing()?;
         state.syncs_begun += 1;
         let held = |state: &mut State| state.syncs_held && state.boot == self.disk.boot;
         self.disk.machine.syncs_released.wait_while(&mut state, held);
@@ -341,6 +386,9 @@ impl File for MemoryFile {
             return Err(io::Error::other("the disk reports an I/O error"));
         }
         changes.iter().for_each(|change| change.apply(&mut content.durable));
+        let bytes =
+            changes.iter().map(|it| if let Change::Write(_, it) = it { it.len() } else { 0 });
+        state.largest_sync_bytes = state.largest_sync_bytes.max(bytes.sum());
         let named = state.names.get(&self.path).filter(|inode| Arc::ptr_eq(inode, &self.inode));
         named.map(drop).ok_or_else(replaced)
     }

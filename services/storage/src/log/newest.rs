@@ -12,7 +12,7 @@ const FILE: &str = "newest";
 
 /// Notes the segment that starts with record `first`. It writes nothing if that is noted already.
 pub(super) fn note(directory: &Directory, first: u64) -> Result<()> {
-    match directory.load(FILE, FORMAT)? == Some(first) {
+    match noted(directory)? == Some(first) {
         true => Ok(()),
         false => directory.save(FILE, FORMAT, &first),
     }
@@ -20,10 +20,18 @@ pub(super) fn note(directory: &Directory, first: u64) -> Result<()> {
 
 /// Fails if a later segment is noted than the newest that was `found`.
 pub(super) fn check(directory: &Directory, found: Option<u64>) -> Result<()> {
-    match directory.load(FILE, FORMAT)? {
+    match noted(directory)? {
         Some(noted) if Some(noted) > found => {
             Err(Error::Missing(directory.path().join(segment::name(noted))))
         }
         _ => Ok(()),
+    }
+}
+
+/// A damaged note counts as none, and is written again. The watermark still shows lost records.
+fn noted(directory: &Directory) -> Result<Option<u64>> {
+    match directory.load(FILE, FORMAT) {
+        Err(Error::Corrupt { .. }) => Ok(None),
+        noted => noted,
     }
 }

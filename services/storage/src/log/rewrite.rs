@@ -1,5 +1,7 @@
 //! Changing records that a log already holds.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use super::{
@@ -24,7 +26,7 @@ impl Log {
             let (mut records, mut is_changed) = (Vec::new(), false);
             for number in first..end {
                 let old = match self.reader.read(number) {
-                    Err(Error::Corrupt { .. }) => None,
+                    Err(error) if error.damaged_path().is_some() => None,
                     read => read?,
                 };
                 let new = change(old.as_ref());
@@ -36,6 +38,28 @@ impl Log {
             }
         }
         Ok(())
+    }
+
+    /// The records that [`Self::mend`] needs in order to replace record `number`, which the log must
+    /// hold: those of its segment, which this closes, or of the missing segments that held it.
+    pub fn prepare_mending(&self, number: u64) -> Result<Range<u64>> {
+        if number >= self.reader.0.active(|active| active.first) {
+            self.close_segment()?;
+        }
+        if let Err(Error::Gap { numbers, .. }) = self.reader.read(number) {
+            return Ok(numbers);
+        }
+        let segments = self.reader.0.segments.read();
+        let after = segments.closed.partition_point(|first| *first <= number);
+        let first = segments.closed[..after].last().copied().unwrap_or(number);
+        Ok(first..segments.closed.get(after).copied().unwrap_or(segments.active.first))
+    }
+
+    /// Durably makes `records` the segment that starts with record `first`, in one step, while
+    /// appends and reads go on. They are those that [`Self::prepare_mending`] named, or the first
+    /// of them, and the others are then missing.
+    pub fn mend(&self, first: u64, records: &[Bytes]) -> Result<()> {
+        self.replace_segment(first, records, true)
     }
 
     fn replace_segment(&self, first: u64, records: &[Bytes], is_closed: bool) -> Result<()> {
@@ -53,7 +77,12 @@ impl Log {
                 bytes.extend(table);
             }
             shared.directory.publish(&segment::name(first), |file| file.write(0, &bytes))?;
-            if !is_closed {
+            if is_closed {
+                let closed = &mut shared.segments.write().closed;
+                if let Err(place) = closed.binary_search(&first) {
+                    closed.insert(place, first);
+                }
+            } else {
                 let active = Active::open(&shared.directory, shared.format, first, Access::Write)?;
                 *self.synced.lock() = active.end;
                 shared.segments.write().active = active;

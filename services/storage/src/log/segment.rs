@@ -96,6 +96,15 @@ pub(super) fn look_up(file: &OpenFile, format: Format, from_end: u64) -> Result<
     Ok(file.read(entry, 4)?.as_slice().get_u32_le())
 }
 
+/// The number after the last record of a closed segment that starts with `first`, if its end is whole.
+pub(super) fn end(file: &OpenFile, format: Format, first: u64) -> Option<u64> {
+    let offset = look_up(file, format, 1).ok()?;
+    let last = Header::decode(&file.read(offset.into(), frame::HEADER_BYTES).ok()?, offset)?;
+    let table_bytes = 4 * (last.number.checked_sub(first)? + 1);
+    let frames_end = u64::from(offset) + frame::HEADER_BYTES as u64 + u64::from(last.length);
+    (frames_end + table_bytes == file.size().ok()?).then_some(last.number + 1)
+}
+
 pub(super) fn read(file: &OpenFile, offset: u32, number: u64) -> Result<Bytes> {
     let damaged = || file.corrupt(offset.into(), "a record has changed or is missing");
     let header = Header::decode(&file.read(offset.into(), frame::HEADER_BYTES)?, offset)

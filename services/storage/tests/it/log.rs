@@ -5,16 +5,16 @@ use selvage_storage::{Directory, Disk, Error, Format, Log, LogReader, MemoryDisk
 
 use crate::directory;
 
-const FORMAT: Format = Format { name: "test log", magic: *b"TESTTEST", version: 1 };
-const FIRST: &str = "/store/00000000000000000000.log";
+pub(crate) const FORMAT: Format = Format { name: "test log", magic: *b"TESTTEST", version: 1 };
+pub(crate) const FIRST: &str = "/store/00000000000000000000.log";
 const FILE_HEADER: usize = 16;
 const FRAME_HEADER: usize = 24;
 
-fn open(disk: &MemoryDisk) -> Log {
+pub(crate) fn open(disk: &MemoryDisk) -> Log {
     Log::open(&directory(disk), FORMAT).unwrap()
 }
 
-fn records(log: &LogReader) -> Vec<Vec<u8>> {
+pub(crate) fn records(log: &LogReader) -> Vec<Vec<u8>> {
     log.numbers().map(|number| log.read(number).unwrap().unwrap().to_vec()).collect()
 }
 

@@ -101,6 +101,12 @@ impl History {
         self.0.lock().blocks.extend(newest.ok().flatten());
     }
 
+    /// Looks up every id. `None` if the replica cannot answer for one of them now.
+    pub(super) async fn read_all(&self, chain: &Chain) -> Option<()> {
+        let ids = self.0.lock().answers.keys().cloned().collect();
+        chain.verdicts(ids, std::time::Duration::ZERO).await.ok().map(drop)
+    }
+
     /// How often each answer was given.
     pub(super) fn tally(&self) -> Vec<String> {
         let answers = &self.0.lock().answers;

@@ -96,7 +96,7 @@ impl Machine {
             directory: Directory::new(Drive { disk, life, syncs: self.syncs }, "/chain"),
             transport: link.clone(),
             courier: link,
-            fresh_id: id,
+            next_id: id.into(),
             ..self.node.setup()
         };
         let chain = Chain::start(setup).await.inspect_err(|_| self.life.end())?;

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use selvage_config::Interval;
 use selvage_proto::selvage::v1::{Declaration, raft::forward::Work};
@@ -30,6 +31,7 @@ use crate::{
     Chain, Verdict,
     tests::{
         cross::no_bad_type,
+        damage::Harm,
         rig::{Node, entry, no_bad_ids},
     },
 };
@@ -57,6 +59,8 @@ enum Fault {
     RestoredVolume,
     /// The newest segment of a journal loses its end, in the same bounds.
     TruncatedVolume,
+    /// Any one file is deleted, cut short or changed, in the same bounds, and the process restarts.
+    DamagedFile,
     /// SIGTERM.
     Restart,
     /// One machine hears nobody, or nobody hears it, or both.
@@ -170,6 +174,8 @@ impl World {
     pub(super) async fn run(mut self) -> Trial {
         let verdict = self.suffer_and_recover().await;
         self.network.close();
+        let repairs = self.machines.iter().map(|it| it.node.meters.mended.get()).sum::<u64>();
+        self.tally.extend((0..repairs).map(|_| "repair".into()));
         let mut tally = BTreeMap::new();
         self.tally
             .into_iter()
@@ -254,9 +260,11 @@ impl World {
         }
         if self.can_spare_a_volume == Some(true) {
             faults.extend([LostVolume, RestoredVolume, TruncatedVolume].repeat(3));
+            faults.extend([DamagedFile; 9]);
         }
         let (fault, victim) = (*faults.choose(&mut self.rng).unwrap(), self.victim());
-        let harms_a_volume = matches!(fault, LostVolume | RestoredVolume | TruncatedVolume);
+        let harms_a_volume =
+            matches!(fault, LostVolume | RestoredVolume | TruncatedVolume | DamagedFile);
         let victim = if harms_a_volume { victim % self.shape.machines } else { victim };
         if harms_a_volume {
             self.can_spare_a_volume = Some(false);
@@ -279,6 +287,7 @@ impl World {
             FullDisk => disk.set_free_bytes(Some(self.rng.random_range(0..4000))),
             LostVolume => self.machines[victim].stop(|_| MemoryDisk::default()),
             RestoredVolume | TruncatedVolume => self.set_back(victim, fault).await,
+            DamagedFile => self.damage(victim).await,
             Restart => {
                 if let Some(chain) = &self.machines[victim].chain {
                     chain.shutdown().await;
@@ -339,6 +348,22 @@ impl World {
             let _ = self.machines[machine].boot(&self.network, id, None).await;
         }
         self.pause(6000).await;
+    }
+
+    /// Harms a file under a running process, which may or may not notice before it ends.
+    async fn damage(&mut self, victim: usize) {
+        let (disk, harm) =
+            (self.machines[victim].node.disk.clone(), *Harm::ALL.choose(&mut self.rng).unwrap());
+        // The paused clock moves only once no thread works on the files.
+        self.pause(10).await;
+        let files: Vec<_> = disk.files("/").into_keys().collect();
+        let path = files.choose(&mut self.rng).unwrap();
+        self.tell((harm, path));
+        harm.strike(&disk, path, self.rng.random());
+        if self.rng.random() {
+            self.pause(2000).await;
+        }
+        self.crash(victim, false).await;
     }
 
     /// As often the leader as all the others together.
@@ -441,7 +466,10 @@ impl World {
             self.pause(500).await;
         }
         for chain in members {
-            chain.ready().await;
+            // A replica whose index is damaged finds out only when it looks there, and restarts.
+            while chain.ready().then(|()| self.history.read_all(&chain)).await.is_none() {
+                self.pause(500).await;
+            }
             let _ = chain.flush().await;
             let ordered = |it: crate::Found| matches!(it.verdict, Verdict::Ordered(_));
             while !chain.wait(&last, PATIENCE).await.is_ok_and(|it| it.is_some_and(ordered)) {
