@@ -504,6 +504,45 @@ paths:
           content: &standing {application/json: {schema: {$ref: "#/components/schemas/Transaction"}}}
         "202": &undecided {description: The time ran out before it was final., content: *standing}
         <<: *bodyErrors
+    get:
+      operationId: listUnfinishedTransactions
+      tags: [proofs]
+      summary: The transactions from or to this chain that wait for their peer
+      description: One that is `rolled_back` is listed until its destination has confirmed that.
+      security: *admin
+      parameters: [*chain]
+      responses:
+        "200":
+          description: All of them.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Transaction"}}
+        <<: *readErrors
+
+  /api/ledger/chains/{chain}/cross-chain/{transaction_id}/settle:
+    post:
+      operationId: settleTransaction
+      tags: [proofs]
+      summary: End an unfinished transaction without its peer
+      description: >-
+        The chain records the choice as the event `transaction_settled` of `SYSTEM`. A choice that
+        differs from the source's decision leaves the event on one chain only.
+      security: *admin
+      parameters:
+        - *chain
+        - {name: transaction_id, in: path, required: true, schema: *string}
+        - *id
+        - name: action
+          in: query
+          required: true
+          description: >-
+            At the destination, `commit` or `rollback` for a prepared transaction. At the source,
+            `forget` for one that is decided.
+          schema: {type: string, enum: [commit, rollback, forget]}
+      responses:
+        "200": {description: Done., content: *done}
+        "409": {description: The action does not apply to the transaction., content: *error}
+        <<: *readErrors
 
   /api/ledger/chains/{chain}/cross-chain/{transaction_id}:
     get:

@@ -212,15 +212,16 @@ impl Chain {
     }
 
     async fn submit_in_parts(&self, all: Vec<Admitted>) -> Vec<Admission> {
-        let (count, mut rest) = (all.len(), all.into_iter().peekable());
+        let count = all.len();
         let mut admissions = Vec::with_capacity(count);
-        while rest.peek().is_some() {
+        while admissions.len() < count {
             let (mut part, mut bytes) = (Vec::new(), 0);
-            while let Some(next) =
-                rest.next_if(|_| part.len() < PART_ENVELOPES && bytes < PART_BYTES)
-            {
+            for next in all[admissions.len()..].iter().take(PART_ENVELOPES) {
+                if bytes >= PART_BYTES {
+                    break;
+                }
                 bytes += next.envelope.len();
-                part.push(next);
+                part.push(next.clone());
             }
             let answers = self.submit_part(part).await;
             // What follows a part that must be tried again would overtake it.
@@ -238,6 +239,7 @@ impl Chain {
         admissions
     }
 
+    /// Answers for at least the first of `submissions`, and for all unless the rules are slow.
     pub(crate) async fn submit_part(&self, submissions: Vec<Admitted>) -> Vec<Admission> {
         let count = submissions.len();
         let patience = self.patience() + self.setup.config.batching.enqueue_timeout.0;
@@ -247,7 +249,7 @@ impl Chain {
             Err(_) => Err(Undone::Closing),
         };
         let admission = match outcome {
-            Ok(response) if response.admissions.len() == count => {
+            Ok(response) if (1..=count).contains(&response.admissions.len()) => {
                 return response
                     .admissions
                     .into_iter()

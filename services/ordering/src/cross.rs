@@ -19,6 +19,7 @@
 mod book;
 mod coordinator;
 mod participant;
+mod settling;
 
 use std::{sync::Arc, time::Duration};
 
@@ -32,6 +33,7 @@ use selvage_proto::selvage::v1::{
 use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 
+pub use self::settling::{Settlement, Unsettled};
 pub(crate) use self::{
     book::{Book, decision},
     coordinator::coordinate,

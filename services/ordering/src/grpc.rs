@@ -4,6 +4,7 @@ mod admin;
 mod broadcast;
 mod cross;
 mod deliver;
+mod intake;
 
 use std::{collections::HashMap, time::Duration};
 
@@ -32,11 +33,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 pub(crate) use self::cross::{Neighbours, Post};
+use self::intake::Budget;
 use crate::{ENVELOPE_BYTES_MAX, Host, raft::Transport};
 
 /// Streams end on `stop`. Calls from other replicas are answered for as long as the chains run.
 pub(crate) fn routes(host: Host, stop: CancellationToken) -> Routes {
-    let service = Service { host, stop };
+    let budgets = (Budget::new(), Budget::new());
+    let service = Service { host, stop, budget: budgets.0.clone() };
     // Room above the limit, so that an envelope just over it gets a response that says so.
     let orderer = AtomicBroadcastServer::new(service.clone())
         .max_decoding_message_size(2 * ENVELOPE_BYTES_MAX);
@@ -44,12 +47,17 @@ pub(crate) fn routes(host: Host, stop: CancellationToken) -> Routes {
         .add_service(OrderingAdminServer::new(service.clone()))
         .add_service(CrossChainServer::new(service.clone()))
         .add_service(sized!(PeerServer::new(service)))
+        .into_axum_router()
+        .layer(axum::middleware::from_fn_with_state(budgets, intake::bound))
+        .into()
 }
 
 #[derive(Clone)]
 struct Service {
     host: Host,
     stop: CancellationToken,
+    /// For clients' requests.
+    budget: Budget,
 }
 
 type Responses<T> = BoxStream<'static, tonic::Result<T>>;

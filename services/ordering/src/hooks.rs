@@ -4,6 +4,10 @@
 //! they need not be deterministic, and may change while replicas restart one by one. That replica
 //! is the leader, except that whichever takes a cross-chain event certifies it. After a change of
 //! leader, a hook may be asked again about what was not yet sealed.
+//!
+//! Unless every rule [is quick](Rule::is_quick), the rules are asked before an envelope is accepted,
+//! for several requests at once. They may then be asked about a retry, or about an envelope that is
+//! refused afterwards.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -41,6 +45,12 @@ pub(crate) fn shortened(mut reason: String) -> String {
 pub trait Rule: Send + Sync {
     /// Passes `candidate`, or rejects it for good with a message for its submitter.
     fn check(&self, candidate: &Candidate<'_>) -> Result<(), String>;
+
+    /// Whether [`Self::check`] never takes much longer than reading the envelope does. If all rules
+    /// say so, they are asked after the acknowledgement, where each envelope waits for those before it.
+    fn is_quick(&self) -> bool {
+        false
+    }
 }
 
 impl<F: Fn(&Candidate<'_>) -> Result<(), String> + Send + Sync> Rule for F {

@@ -8,6 +8,7 @@ mod cutting;
 mod members;
 mod screen;
 mod sealer;
+mod vetting;
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
@@ -32,6 +33,7 @@ use self::{
     cutting::Demand,
     screen::{Screen, Screened},
     sealer::{Sealer, Step},
+    vetting::{Verdict, Vetting},
 };
 pub(crate) use self::{members::awaits_first_majority, screen::try_out};
 use crate::{
@@ -55,6 +57,7 @@ pub(crate) struct Leader {
     ledger: Arc<Ledger>,
     proposals: queue::Sender<Proposal>,
     demand: watch::Sender<Demand>,
+    vetting: Arc<Vetting>,
 }
 
 enum Proposal {
@@ -64,6 +67,8 @@ enum Proposal {
 
 struct Submit {
     submissions: Vec<Admitted>,
+    /// One for each submission, if they have been vetted.
+    verdicts: Vec<Verdict>,
     reply: oneshot::Sender<Vec<Admission>>,
     _room: Reservation,
     admitting: Spans,
@@ -96,8 +101,13 @@ impl Leader {
         let (proposals, queue) = queue::bounded("ordering.proposals", unlimited);
         let now = Instant::now();
         let demand = watch::Sender::new(Demand { flushed: now, awaited: now });
-        let leader =
-            Arc::new(Self { raft: raft.clone(), ledger: Arc::clone(ledger), proposals, demand });
+        let leader = Arc::new(Self {
+            raft: raft.clone(),
+            ledger: Arc::clone(ledger),
+            proposals,
+            demand,
+            vetting: Arc::new(Vetting::new()),
+        });
         open(Arc::clone(&leader));
         tokio::select! {
             never = leader.propose(queue) => never,
@@ -152,10 +162,11 @@ impl Leader {
         Ok(Response { index: index.ok_or_else(deposed)?, ..done })
     }
 
-    /// `None` if the replica began to close before there was room.
+    /// `None` if the replica began to close before there was room. If rules are slow, it takes only
+    /// the first few submissions, and answers for those.
     async fn submit(
         &self,
-        submissions: Vec<Admitted>,
+        mut submissions: Vec<Admitted>,
         closing: &CancellationToken,
     ) -> tonic::Result<Option<Vec<Admission>>> {
         if self.ledger.state().is_locked_down() {
@@ -164,8 +175,19 @@ impl Leader {
         if awaits_first_majority(&self.raft, &self.ledger) {
             return Ok(Some(vec![Admission::Unavailable; submissions.len()]));
         }
-        let bytes = submissions.iter().map(|it| it.envelope.len()).sum();
         let mut admitting = spans::begin(&submissions, "ordering.admit");
+        let vetting = self.vetting.vet(&self.ledger, &submissions);
+        let Some(verdicts) = closing.run_until_cancelled(vetting).await else { return Ok(None) };
+        if let Some(verdicts) = &verdicts {
+            if verdicts.is_empty() {
+                tracing::warn!(chain = self.ledger.setup.name, "the rules gave no verdict in time");
+                admitting.fail("the rules gave no verdict in time");
+                return Ok(Some(self.refuse(submissions, Admission::Backpressure).await));
+            }
+            submissions.truncate(verdicts.len());
+        }
+        let verdicts = verdicts.unwrap_or_default();
+        let bytes = submissions.iter().map(|it| it.envelope.len()).sum();
         let room = self.ledger.room.reserve(Load { envelopes: submissions.len(), bytes });
         let patience = self.ledger.setup.config.batching.enqueue_timeout.0;
         let room = match closing.run_until_cancelled(timeout(patience, room)).await {
@@ -177,7 +199,8 @@ impl Leader {
             None => return Ok(None),
         };
         let (reply, admissions) = oneshot::channel();
-        let submit = Proposal::Submit(Submit { submissions, reply, _room: room, admitting });
+        let submit =
+            Proposal::Submit(Submit { submissions, verdicts, reply, _room: room, admitting });
         self.proposals.send(submit, bytes).await.map_err(|_| deposed())?;
         admissions.await.map(Some).map_err(|_| deposed())
     }
@@ -215,11 +238,25 @@ impl Leader {
     async fn write(&self, mut submits: Vec<Submit>, seal: Option<(Seal, oneshot::Sender<bool>)>) {
         let lists: Vec<_> =
             submits.iter_mut().map(|it| std::mem::take(&mut it.submissions)).collect();
+        let vetted = |(submit, list): (&mut Submit, &Vec<Admitted>)| {
+            let verdicts = std::mem::take(&mut submit.verdicts).into_iter();
+            Vec::from_iter(verdicts.zip(list).map(|(verdict, it)| (it.envelope.clone(), verdict)))
+        };
+        let vetted: Vec<_> = submits.iter_mut().zip(&lists).map(vetted).collect();
         let ledger = Arc::clone(&self.ledger);
         let screening = (!lists.is_empty()).then(|| blocking(move || Screen::all(&ledger, lists)));
         let Screened { accept, admissions } =
             OptionFuture::from(screening).await.unwrap_or_default();
 
+        let mut kept = Vec::new();
+        for (vetted, admissions) in vetted.into_iter().zip(&admissions) {
+            for ((envelope, verdict), admission) in vetted.into_iter().zip(admissions) {
+                if *admission == Admission::Accepted {
+                    kept.push(envelope.clone());
+                    self.vetting.keep(envelope, verdict);
+                }
+            }
+        }
         submits.iter_mut().for_each(|it| it.admitting = Spans::default());
         let replicating = spans::begin(&accept.admitted, "ordering.replicate");
         let mut replicating = replicating.number(BATCH_SIZE, accept.admitted.len());
@@ -236,6 +273,7 @@ impl Leader {
                 let _ = submit.reply.send(admissions);
             }
         } else {
+            kept.iter().for_each(|envelope| drop(self.vetting.take(envelope)));
             replicating.fail("it is not known to be on record, so it is submitted again");
         }
     }
@@ -255,10 +293,12 @@ impl Leader {
         loop {
             progress.mark_unchanged();
             let demand = *demands.borrow_and_update();
-            let ledger = Arc::clone(&self.ledger);
+            let (ledger, vetting) = (Arc::clone(&self.ledger), Arc::clone(&self.vetting));
             let step;
-            (step, certified) =
-                blocking(move || Sealer { ledger: &ledger, certified, demand }.step()).await;
+            (step, certified) = blocking(move || {
+                Sealer { ledger: &ledger, vetting: &vetting, certified, demand }.step()
+            })
+            .await;
             match step {
                 Step::Seal(seal, mut spans) => {
                     let (reply, effect) = oneshot::channel();

@@ -109,7 +109,7 @@ impl Ledger {
                 return Ok(self.state.write().accept(it, namespace, Instant::now()));
             }
             Kind::Seal(seal) => return self.seal(&seal),
-            Kind::Cross(step) => self.state.write().cross(step, Instant::now()),
+            Kind::Cross(step) => self.state.write().cross(step, namespace, Instant::now()),
             Kind::Lockdown(lockdown) => self.state.write().lockdown = lockdown,
             Kind::Declare(declaration) => self.state.write().declaration = declaration,
             Kind::FormatLevel(level) => {

@@ -8,7 +8,7 @@
 //! | Level | Adds |
 //! |---|---|
 //! | 1 | Everything in release 0.1.0. |
-//! | 2 | Redacted rejections, which hold their id for one party only. Blocks cut for a waiter. Block times that are set back. |
+//! | 2 | Redacted rejections, which hold their id for one party only. Blocks cut for a waiter. Block times that are set back. Settlements by hand. Answers to a part of a submission. |
 
 use crate::{Chain, Unavailable};
 
@@ -21,6 +21,10 @@ pub const REDACTED_REJECTIONS: u32 = 2;
 pub(crate) const HURRY: u32 = 2;
 /// The level from which a block's time can be set back, on record.
 pub(crate) const CLOCK_CORRECTIONS: u32 = 2;
+/// The level from which an administrator can settle a cross-chain transaction.
+pub(crate) const SETTLEMENTS: u32 = 2;
+/// The level from which a leader may answer for only the first envelopes of a submission.
+pub(crate) const PARTIAL_ANSWERS: u32 = 2;
 
 /// The level that a field of a message states. Level 1 had no such fields.
 pub(crate) fn stated(field: u32) -> u32 {

@@ -43,7 +43,7 @@ mod tests;
 mod volume;
 
 pub use chain::{Chain, Figures, Submission};
-pub use cross::{Crossing, Offer, Standing};
+pub use cross::{Crossing, Offer, Settlement, Standing, Unsettled};
 pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
 pub use host::{Founded, Host, init, is_name as is_chain_name};

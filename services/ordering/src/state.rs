@@ -182,9 +182,16 @@ impl State {
     }
 
     /// Even a lockdown lets a decision in: its event is accepted already, and waits for the resume.
-    pub(crate) fn cross(&mut self, step: Step, now: Instant) {
+    pub(crate) fn cross(&mut self, step: Step, namespace: &str, now: Instant) {
+        let is_recorded = !step.record.is_empty() && self.book.awaits(&step);
+        let (envelope, received_micros) = (step.record.clone(), step.received_micros);
         if let Some(released) = self.book.step(step, now) {
             self.backlog.push(released);
+        }
+        if is_recorded {
+            let record = Admitted { envelope, received_micros, ..Admitted::default() };
+            self.accepted += 1;
+            self.backlog.push(Unsealed::new(record, namespace, now));
         }
     }
 

@@ -14,5 +14,6 @@ mod lockdown;
 mod rejections;
 mod rig;
 mod simulation;
+mod slow_rules;
 mod volumes;
 mod waiting;

@@ -25,9 +25,7 @@ use selvage_runtime::{
 };
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    Api, MAIN_CHAIN, body, chains::check_name, off_reactor, server::now, submit, unavailable,
-};
+use crate::{Api, MAIN_CHAIN, body, chains::check_name, off_reactor, submit, unavailable};
 
 /// How long a parent waits for the block of an anchor.
 const BLOCK_TIMEOUT: Duration = Duration::from_secs(20);
@@ -154,7 +152,7 @@ async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
     let (name, blocks, hash) =
         (head.name().to_owned(), head.number().saturating_add(1), head.hash());
     let anchor = off_reactor(move || head.verify()).await?.map_err(|error| invalid(&error))?;
-    let event = anchor.event(now());
+    let event = anchor.event(parent.now());
     if event.json.len() > ANCHOR_BYTES_MAX {
         let message = format!("An anchor is limited to {ANCHOR_BYTES_MAX} bytes");
         return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message));

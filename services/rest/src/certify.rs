@@ -1,6 +1,8 @@
 //! Certification without Rust: CEL rules, trusted signers, required signatures and ZK proofs.
 
+mod failure;
 mod rules;
+mod steps;
 
 use std::collections::HashSet;
 
@@ -99,5 +101,9 @@ fn circuit(config: &Zk) -> Result<Option<Circuit>, CertificationError> {
 impl Rule for Certifier {
     fn check(&self, candidate: &Candidate<'_>) -> Result<(), String> {
         candidate.event.map_or(Ok(()), |event| self.certify(candidate.chain, event))
+    }
+
+    fn is_quick(&self) -> bool {
+        self.circuit.is_none() && self.rules.are_quick()
     }
 }

@@ -150,7 +150,7 @@ pub(crate) fn state(chain: &Chain) -> &'static str {
     }
 }
 
-fn done(name: &str, what: &str) -> Json<Done> {
+pub(crate) fn done(name: &str, what: &str) -> Json<Done> {
     Json(Done {
         success: true,
         message: format!("Sub-chain '{name}' {what}"),

@@ -5,6 +5,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use futures_util::future::join_all;
 use selvage_client::grpc::{self, Channel};
 use selvage_ledger::Status;
 use selvage_proto::{
@@ -29,6 +30,9 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const SUBSCRIPTION_TIME_MAX: Duration = Duration::from_secs(5);
 /// A shorter subscription could run out while the sidecar looks up an id that is long final.
 const SUBSCRIPTION_TIME_MIN: Duration = Duration::from_secs(1);
+/// How long the first question may take even if the deadline is sooner, so that a status which is
+/// final already is not missed.
+const LOOKUP_TIME: Duration = Duration::from_millis(250);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// A chain's Committer. Its task ends with the last clone.
@@ -68,12 +72,14 @@ impl Committer {
         deadline: Option<Instant>,
     ) -> Vec<Option<Status>> {
         let mut statuses = vec![None; ids.len()];
+        let end = deadline.map(|deadline| deadline.max(Instant::now() + LOOKUP_TIME));
         while statuses.contains(&None) {
             let now = Instant::now();
             let patience = deadline.map_or(Duration::ZERO, |deadline| deadline - now);
             let patience = patience.clamp(SUBSCRIPTION_TIME_MIN, SUBSCRIPTION_TIME_MAX);
             let asked = self.ask(ids, &mut statuses, patience);
-            let _ = timeout_at(now + patience + ANSWER_TIMEOUT, asked).await;
+            let overdue = now + patience + ANSWER_TIMEOUT;
+            let _ = timeout_at(end.map_or(overdue, |end| end.min(overdue)), asked).await;
             match deadline {
                 Some(deadline) if Instant::now() < deadline && statuses.contains(&None) => {
                     sleep_until(deadline.min(now + RETRY_PAUSE)).await;
@@ -94,9 +100,9 @@ impl Committer {
             })
             .unzip();
         let _ = self.0.send(Question { ids, patience }).await;
-        for (answer, status) in answers {
-            *status = answer.await.ok();
-        }
+        // All at once, so that a timeout loses none that has arrived.
+        join_all(answers.into_iter().map(|(answer, status)| async { *status = answer.await.ok() }))
+            .await;
     }
 }
 

@@ -14,7 +14,7 @@ use selvage_runtime::api::{Caller, Error, Path, Query, Violation};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Api, body, intake, off_reactor, outcome::Watch, server::now, submit, unavailable};
+use crate::{Api, body, intake, off_reactor, outcome::Watch, submit, unavailable};
 
 const FIELDS: [&str; 4] = ["transaction_id", "destination", "event", "destination_event"];
 
@@ -140,8 +140,8 @@ fn offer(chain: &Chain, head: &Parts, body: &[u8]) -> Result<Offer, Error> {
     }
 
     let submitter = intake::submitter(head.extensions.get::<Arc<Caller>>().map(|it| &**it));
+    let admission = selvage_event::Admission { id: &id, time: chain.now(), submitter };
     let half = |(field, text): (&str, &RawValue), chain| {
-        let admission = selvage_event::Admission { id: &id, time: now(), submitter };
         Event::half(text.get(), chain, admission).map_err(|it| intake::invalid_within(field, it))
     };
     let here = ("event", event);
@@ -151,7 +151,7 @@ fn offer(chain: &Chain, head: &Parts, body: &[u8]) -> Result<Offer, Error> {
     Ok(Offer { event, destination, destination_event: there.1.get().into() })
 }
 
-fn describe(
+pub(crate) fn describe(
     transaction_id: String,
     Crossing { source, destination, standing }: Crossing,
     duplicate: Option<bool>,

@@ -22,11 +22,11 @@ use selvage_event::{Event, json::Json, limits::BULK_EVENTS_MAX};
 use selvage_ledger::{Height, block};
 use selvage_ordering::Chain;
 use selvage_proto::common::Block;
-use selvage_runtime::api::{self, Caller, Error, Input, Path, Query, Violation};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Instant, timeout},
+use selvage_runtime::api::{
+    self, Caller, Error, Input, Path, Query, Violation,
+    budget::{Turn, Turns},
 };
+use tokio::time::{Instant, timeout};
 
 use crate::{Api, committer::Committer, off_reactor, outcome, trace::annotated, unavailable};
 
@@ -82,7 +82,7 @@ struct Feed {
     /// Since when the first of `held` has had no outcome.
     waiting_since: Option<Instant>,
     expires: Option<Instant>,
-    _place: OwnedSemaphorePermit,
+    _place: Turn,
 }
 
 /// What a stream sends next, and whether it goes on after that.
@@ -94,7 +94,7 @@ enum Step {
 pub(crate) async fn get(
     State(api): State<Api>,
     Path(name): Path<String>,
-    Extension(places): Extension<Arc<Semaphore>>,
+    Extension(places): Extension<Arc<Turns>>,
     caller: Option<Extension<Arc<Caller>>>,
     headers: HeaderMap,
     query: Query,
@@ -107,8 +107,10 @@ pub(crate) async fn get(
         event_types: query.list("event_type")?,
     });
     let (wait, patience) = (outcome::wait(&query)?, outcome::patience(&query)?);
-    let place = places.try_acquire_owned().map_err(|_| {
-        let message = format!("This server is at its limit of {FEEDS_MAX} feeds");
+    let place = places.try_take().ok_or_else(|| {
+        let message = format!(
+            "This server is at its limit of {FEEDS_MAX} feeds, or this key at half of that"
+        );
         Error::new(StatusCode::SERVICE_UNAVAILABLE, message)
     })?;
     let height = chain.height().await.map_err(unavailable)?;

@@ -10,7 +10,7 @@ use selvage_event::{Event, Form, Invalid, Problem, Request, Scheme, Sent, Submit
 use selvage_ordering::{Chain, Submission};
 use selvage_runtime::api::{self, Caller, Error, Violation};
 
-use crate::{Api, Certifier, server::now};
+use crate::{Api, Certifier};
 
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 /// The format level of JWS-signed events, and of the stored name of a signature's scheme.
@@ -90,7 +90,7 @@ impl Intake {
         }
         let event = request.admit(selvage_event::Admission {
             id: &id.map_or_else(fresh_id, Into::into),
-            time: now(),
+            time: self.chain.now(),
             submitter: submitter(self.caller.as_deref()),
         });
         Ok(Prepared {

@@ -15,8 +15,6 @@ use selvage_proto::committerpb::{
 };
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::server::now;
-
 /// A Committer is behind once the next block that it needs was sealed this long ago, or while its
 /// sidecar is not ready, as without a coordinator.
 const BEHIND_AFTER: Duration = Duration::from_secs(5);
@@ -90,5 +88,7 @@ impl Gauge {
 async fn age(chain: &Chain, number: u64) -> Duration {
     let block = chain.block(number.max(1)).await.ok().flatten();
     let stamp = block.as_ref().and_then(selvage_ordering::stamp);
-    stamp.map_or(Duration::ZERO, |it| now().saturating_sub(Duration::from_micros(it.time_micros)))
+    stamp.map_or(Duration::ZERO, |it| {
+        chain.now().saturating_sub(Duration::from_micros(it.time_micros))
+    })
 }

@@ -21,6 +21,7 @@ mod outcome;
 mod receipt;
 mod routes;
 mod server;
+mod settle;
 mod spans;
 mod submit;
 #[cfg(test)]
@@ -44,6 +45,7 @@ use parking_lot::RwLock;
 use selvage_client::rest::CommitterStatus;
 use selvage_event::Owner;
 use selvage_ordering::{Asker, Chain, Host, Unavailable};
+use selvage_runtime::api::budget::Turns;
 use selvage_runtime::api::{self, Caller, Error, Keys, Scope};
 use tokio::{runtime::Handle, sync::Semaphore};
 
@@ -62,7 +64,7 @@ struct Shared {
     committers: RwLock<HashMap<String, Committer>>,
     gauges: RwLock<HashMap<String, Gauge>>,
     parent: OnceLock<Parent>,
-    bulk_turns: Semaphore,
+    bulk_turns: Turns,
     started: Instant,
 }
 
@@ -86,7 +88,7 @@ impl Api {
             committers: RwLock::default(),
             gauges: RwLock::default(),
             parent: OnceLock::new(),
-            bulk_turns: Semaphore::new(submit::BULKS_MAX),
+            bulk_turns: Turns::new(submit::BULKS_MAX),
             started: Instant::now(),
         }))
     }

@@ -11,7 +11,7 @@ use selvage_client::rest::{Outcome, Outcomes, Status, Wait};
 use selvage_event::{Object, json, limits::BULK_EVENTS_MAX};
 use selvage_ordering::{Chain, Unavailable, Verdict};
 use selvage_runtime::api::{Error, Path, Query, Violation};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{Api, body, committer::Committer, intake::invalid, off_reactor, unavailable};
 
@@ -19,6 +19,8 @@ use crate::{Api, body, committer::Committer, intake::invalid, off_reactor, unava
 const IDS_BYTES_MAX: usize = 2 << 20;
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(25);
 const TIMEOUT_MAX: Duration = Duration::from_secs(120);
+/// How far past a request's deadline the chain may be with its answer.
+const LOOKUP_TIME: Duration = Duration::from_millis(500);
 
 /// A request's `wait` and `timeout`, and whom to ask.
 pub(crate) struct Watch {
@@ -36,7 +38,7 @@ pub(crate) async fn get(
 ) -> Result<(StatusCode, Json<Outcome>), Error> {
     let id = query.text("id").map_or(id, Into::into);
     let watch = Watch::new(&api, &api.chain_for(&name, &extensions)?, &query)?;
-    let verdict = watch.verdict(&id).await.map_err(unavailable)?.ok_or_else(|| {
+    let verdict = watch.verdict(&id).await?.ok_or_else(|| {
         Error::new(StatusCode::NOT_FOUND, format!("Event '{id:.300}' not found in chain '{name}'"))
     })?;
     let mut outcome = watch.describe(id, verdict);
@@ -55,7 +57,7 @@ pub(crate) async fn many(
     let (body, _share) = body::read(body, &head.headers, IDS_BYTES_MAX).await?;
     let watch = Watch::new(&api, &api.chain_for(&name, &head.extensions)?, &query)?;
     let ids = off_reactor(move || event_ids(&body)).await??;
-    let verdicts = watch.verdicts(ids.clone()).await.map_err(unavailable)?;
+    let verdicts = watch.verdicts(ids.clone()).await?;
     let describe = |(id, verdict): (_, Option<_>)| Some(watch.describe(id, verdict?));
     let mut outcomes: Vec<_> = ids.into_iter().zip(verdicts).map(describe).collect();
     watch.ask_committer(outcomes.iter_mut().flatten()).await;
@@ -187,16 +189,34 @@ impl Watch {
         }
     }
 
-    async fn verdict(&self, id: &str) -> Result<Option<Verdict>, Unavailable> {
+    async fn verdict(&self, id: &str) -> Result<Option<Verdict>, Error> {
         let found = match self.wait {
-            Some(_) => self.chain.wait(id, self.deadline - Instant::now()).await?,
-            None => self.chain.find(id).await?,
+            Some(_) => self.in_time(self.chain.wait(id, self.deadline - Instant::now())).await?,
+            None => self.chain.find(id).await.map_err(unavailable)?,
         };
         Ok(found.map(|found| found.verdict))
     }
 
-    async fn verdicts(&self, ids: Vec<String>) -> Result<Vec<Option<Verdict>>, Unavailable> {
-        self.chain.verdicts(ids, self.patience().unwrap_or_default()).await
+    async fn verdicts(&self, ids: Vec<String>) -> Result<Vec<Option<Verdict>>, Error> {
+        self.in_time(self.chain.verdicts(ids, self.patience().unwrap_or_default())).await
+    }
+
+    /// The chain's `answer`. A chain without a leader takes seconds to say so, and a request that
+    /// waits does not stay for that.
+    async fn in_time<T>(
+        &self,
+        answer: impl Future<Output = Result<T, Unavailable>>,
+    ) -> Result<T, Error> {
+        if self.wait.is_none() {
+            return answer.await.map_err(unavailable);
+        }
+        let late = |_| {
+            let message = "The chain did not answer within the timeout";
+            Error::new(StatusCode::SERVICE_UNAVAILABLE, message)
+                .with_header("retry-after", 1.into())
+        };
+        let end = self.deadline.max(Instant::now()) + LOOKUP_TIME;
+        timeout_at(end, answer).await.map_err(late)?.map_err(unavailable)
     }
 
     fn describe(&self, event_id: String, verdict: Verdict) -> Outcome {

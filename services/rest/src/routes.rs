@@ -9,11 +9,10 @@ use axum::{
     routing::{MethodRouter, get, post},
 };
 use selvage_runtime::api::{Input, Path, Scope, budget};
-use tokio::sync::Semaphore;
 
 use crate::{
     Api, Create, anchor, backup, blocks, chains, cross, feed, head, outcome, receipt, server,
-    submit, trace,
+    settle, submit, trace,
 };
 
 /// A path, the scopes of which a key needs one (none: no key), what it takes, and its handlers.
@@ -49,7 +48,7 @@ fn others(with_state: bool) -> Rows {
         ("/api/ledger/health", &[], NONE, get(server::health)),
         ("/api/ledger/ready", &[], Input::query(&["committers"]), get(server::ready)),
         ("/api/ledger/chains", &[Chains], NONE, get(chains::list)),
-        ("/api/ledger/entities/{entity_id}/trace", &[Chains], trace, paged(get(trace::get))),
+        ("/api/ledger/entities/{entity_id}/trace", &[Chains], trace, get(trace::get)),
     ]
 }
 
@@ -78,7 +77,7 @@ fn submissions() -> Rows {
 /// Reading a whole chain.
 fn reads() -> Rows {
     use Scope::{Admin, Chains};
-    let feeds = Extension(Arc::new(Semaphore::new(feed::FEEDS_MAX)));
+    let feeds = Extension(Arc::new(budget::Turns::new(feed::FEEDS_MAX)));
     let block = Input::query(&["raw", "resolve_cid"]);
     let blocks = Input::query(&["limit", "offset", "raw", "resolve_cid"]);
     let records = Input::query(&["blocks", "rejections"]);
@@ -103,6 +102,13 @@ fn controls(create: Option<Create>) -> Rows {
         ("lockdown", &[Admin], NONE, post(chains::lockdown)),
         ("resume", &[Admin], NONE, post(chains::resume)),
         ("accept-loss", &[Admin], NONE, post(chains::accept_loss)),
+        ("cross-chain", &[Admin], NONE, paged(get(settle::list))),
+        (
+            "cross-chain/{transaction_id}/settle",
+            &[Admin],
+            Input::query(&["id", "action"]),
+            post(settle::post),
+        ),
     ]
 }
 

@@ -77,7 +77,7 @@ pub(crate) fn openapi(with_state: bool) -> ([(HeaderName, &'static str); 1], Byt
     ([(CONTENT_TYPE, "application/json")], format!("{document:#}\n").into())
 }
 
-/// The time since the Unix epoch.
+/// The machine's time since the Unix epoch. Events get their chain's.
 pub(crate) fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

@@ -1,5 +1,7 @@
 //! Submitting events. Whatever is refused here has left no record.
 
+use std::time::Duration;
+
 use axum::{
     Json,
     extract::{Request as HttpRequest, State},
@@ -12,7 +14,7 @@ use selvage_event::{
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
 use selvage_ordering::{Admission, Chain, Submission};
-use selvage_runtime::api::{Error, Path, Query, Violation, budget};
+use selvage_runtime::api::{Error, Path, Query, Violation};
 use serde_json::{Value, json};
 
 pub(crate) use crate::intake::envelope;
@@ -22,7 +24,6 @@ use crate::{
     intake::{Intake, Prepared, SCHEMES_LEVEL},
     off_reactor,
     outcome::Watch,
-    server::now,
     spans::Traced,
     unavailable,
 };
@@ -51,13 +52,14 @@ pub(crate) async fn signed(
 ) -> Response {
     let mut traced = Traced::single(request.headers());
     let submitted = submit(&api, &name, &query, request, Form::Signed, &mut traced).await;
-    traced.answer(submitted.map(|(status, answer)| (status, Json(signed_answer(answer)))))
+    let now = api.chain(&name).map(|chain| chain.now()).unwrap_or_default();
+    traced.answer(submitted.map(|(status, answer)| (status, Json(signed_answer(answer, now)))))
 }
 
-fn signed_answer(answer: Answer<Outcome>) -> Value {
+fn signed_answer(answer: Answer<Outcome>, now: Duration) -> Value {
     let mut body = json!(answer);
     body["event_hash"] = answer.outcome.event_id.into();
-    body["timestamp"] = now().as_secs_f64().into();
+    body["timestamp"] = now.as_secs_f64().into();
     if answer.outcome.status == Status::Pending {
         body["status"] = "queued".into();
     }
@@ -118,7 +120,7 @@ async fn submit_all(
 ) -> Result<(StatusCode, Json<Answer<BulkOutcome>>), Error> {
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, BULK_BYTES_MAX).await?;
-    let turn = budget::turn(&api.0.bulk_turns).await?;
+    let turn = api.0.bulk_turns.take().await?;
     let chain = api.chain_for(name, &head.extensions)?;
     let (watch, dry_run) = (Watch::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let intake = Intake::new(api, &chain, &head)?;

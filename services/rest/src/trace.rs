@@ -11,7 +11,7 @@ use selvage_client::rest::{RawJson, Status, Trace};
 use selvage_event::{Event, limits::BULK_EVENTS_MAX};
 use selvage_ledger::Height;
 use selvage_ordering::Chain;
-use selvage_runtime::api::{Error, Path, Query};
+use selvage_runtime::api::{Error, Path, Query, budget};
 
 use crate::{Api, PAGE_BYTES_MAX, blocks, off_reactor, outcome, unavailable};
 
@@ -48,17 +48,23 @@ pub(crate) async fn get(
         Some(name) => vec![api.chain(name)?],
         None => api.0.host.chains(),
     };
-    let mut page = Page::default();
-    for chain in &chains {
-        let after = match &cursor {
-            Some(cursor) if chain.name() < &*cursor.chain => continue,
-            Some(cursor) if chain.name() == cursor.chain => Some(cursor.height),
-            _ => None,
-        };
-        let start = page.events.len();
-        page.fill(chain, &entity_id, after, limit).await?;
-        if let Some(committer) = api.committer(chain) {
-            let added = &mut page.events[start..];
+    let read = async {
+        let mut page = Page::default();
+        for chain in &chains {
+            let after = match &cursor {
+                Some(cursor) if chain.name() < &*cursor.chain => continue,
+                Some(cursor) if chain.name() == cursor.chain => Some(cursor.height),
+                _ => None,
+            };
+            page.fill(chain, &entity_id, after, limit).await?;
+        }
+        let bytes = page.bytes;
+        Ok((page, bytes))
+    };
+    // A Committer may lag, so no turn to make a page is held while it is asked.
+    let (mut page, share) = budget::gather(read).await?;
+    for added in page.events.chunk_by_mut(|a, b| a.0.chain == b.0.chain) {
+        if let Some(committer) = api.committer(&api.chain(&added[0].0.chain)?) {
             let ids: Vec<&str> = added.iter().map(|(_, event, _)| &*event.id).collect();
             let statuses = committer.statuses(&ids, None).await;
             for ((_, _, status), committed) in added.iter_mut().zip(statuses) {
@@ -66,7 +72,8 @@ pub(crate) async fn get(
             }
         }
     }
-    off_reactor(move || Json(page.show(entity_id)).into_response()).await
+    let show = move || (Json(page.show(entity_id)).into_response(), share).0;
+    budget::make_page(off_reactor(show)).await
 }
 
 impl Page {

@@ -1,5 +1,7 @@
 //! `selvage chain`.
 
+mod settle;
+
 use clap::{Args, Subcommand};
 use selvage_client::rest::Done;
 
@@ -30,6 +32,11 @@ pub(super) enum Command {
 Acknowledged events that only those replicas hold are lost, so start them instead if you can. They take
 no further part until their volumes are emptied. The chain records the choice as an event of SYSTEM.")]
     AcceptLoss(Plain),
+    /// List the cross-chain transactions that wait for their peer
+    #[command(after_help = "Example:\n  selvage chain unfinished --chain orders")]
+    Unfinished(Plain),
+    /// End cross-chain transactions whose peer is gone
+    Settle(settle::Settle),
     /// Add a chain to `selvage dev`
     #[command(after_help = "Example:\n  selvage chain create --chain orders")]
     Create(Plain),
@@ -55,6 +62,8 @@ impl Command {
             Self::Resume(it) => it.confirm(&it.target.chain()?.resume().await?),
             Self::Init(it) => it.run(),
             Self::AcceptLoss(it) => it.confirm(&it.target.chain()?.accept_loss().await?),
+            Self::Unfinished(it) => settle::list(it).await,
+            Self::Settle(it) => it.run().await,
             Self::Create(it) => it.confirm(&it.target.chain()?.create().await?),
             Self::Backup(it) => it.run().await,
             Self::Restore(it) => it.run(),

@@ -1,5 +1,6 @@
 //! `selvage start ordering`, killed at random moments under load.
 
+mod damage;
 mod followed;
 mod volumes;
 

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 
-use super::{Chain, Error, NewEvent, Wait, json};
+use super::{Chain, Done, Error, NewEvent, Wait, json};
 
 /// A chain's head that is in a block of its parent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +78,18 @@ pub enum TransactionStatus {
     Unknown,
 }
 
+/// What an administrator does with a cross-chain transaction whose peer is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Settlement {
+    /// At the destination: commits the prepared event.
+    Commit,
+    /// At the destination: rolls it back.
+    Rollback,
+    /// At the source: stops telling the destination of the decision, which stands.
+    Forget,
+}
+
 impl Chain {
     /// Records its head on its parent now.
     pub async fn submit_proof(&self) -> Result<Anchored, Error> {
@@ -98,6 +110,17 @@ impl Chain {
     ) -> Result<Transaction, Error> {
         let wait = [("wait", wait.then_some(Wait::Committed))];
         json(self.request(Method::POST, &["cross-chain"]).query(&wait).json(transaction)).await
+    }
+
+    /// The cross-chain transactions from or to this chain that wait for their peer.
+    pub async fn unfinished_transactions(&self) -> Result<Vec<Transaction>, Error> {
+        json(self.request(Method::GET, &["cross-chain"])).await
+    }
+
+    /// Ends one of those without its peer. The chain records that.
+    pub async fn settle(&self, id: &str, settlement: Settlement) -> Result<Done, Error> {
+        let request = self.request(Method::POST, &["cross-chain", "-", "settle"]);
+        json(request.query(&[("id", id)]).query(&[("action", settlement)])).await
     }
 
     /// What has become of a cross-chain transaction from or to this chain.

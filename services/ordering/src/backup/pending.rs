@@ -49,7 +49,7 @@ pub(super) fn replay(journal: &Directory, damage: &mut Vec<Error>) -> Result<Sna
                 }
                 state.accept(accept, "", now);
             }
-            Some(Kind::Cross(step)) => state.cross(step, now),
+            Some(Kind::Cross(step)) => state.cross(step, "", now),
             Some(Kind::Lockdown(lockdown)) => state.lockdown = lockdown,
             Some(Kind::Declare(declaration)) => state.declaration = declaration,
             _ => {}

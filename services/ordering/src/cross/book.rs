@@ -10,7 +10,7 @@ use selvage_proto::selvage::v1::{
 };
 use tokio::time::Instant;
 
-use super::Standing;
+use super::{Crossing, Standing};
 use crate::state::Unsealed;
 
 /// How many may be unfinished with one peer. A peer that is gone then keeps no other out.
@@ -51,6 +51,31 @@ impl Book {
             self.untold.insert(id, letter.clone());
         }
         Some(Unsealed { since: now, ..unsealed })
+    }
+
+    /// Whether `step` would change anything.
+    pub(crate) fn awaits(&self, step: &Step) -> bool {
+        match step.phase {
+            Some(Phase::Decide(_)) => self.held.contains_key(step.id.as_str()),
+            Some(Phase::Confirm(())) => self.untold.contains_key(&step.id),
+            None => false,
+        }
+    }
+
+    /// Every transaction in it.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = (String, Crossing)> {
+        let held = self.held.values().filter_map(|it| it.admitted.half.as_ref()?.letter.as_ref());
+        held.chain(self.untold.values()).map(
+            |Letter { id, source, destination, decision, .. }| {
+                let rolled_back =
+                    || Standing::RolledBack(decision.clone().unwrap_or_default().reason);
+                let standing = self.standing(id).unwrap_or_else(rolled_back);
+                (
+                    id.clone(),
+                    Crossing { source: source.clone(), destination: destination.clone(), standing },
+                )
+            },
+        )
     }
 
     /// Takes the decision on a held event from its verdict, for a backup whose blocks and rejections

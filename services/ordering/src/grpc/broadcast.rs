@@ -52,7 +52,11 @@ pub(super) fn responses(
                 next = envelopes.next().now_or_never().flatten();
             }
         }
-        let responses = service.submit(lot).await.into_iter().map(Ok).chain(broken.map(Err));
+        let responses = match service.budget.take(bytes) {
+            Ok(_room) => service.submit(lot).await,
+            Err(_) => vec![answer(Admission::Backpressure); lot.len()],
+        };
+        let responses = responses.into_iter().map(Ok).chain(broken.map(Err));
         Some((stream::iter(responses), (service, envelopes)))
     });
     lots.flatten().boxed()

@@ -21,7 +21,10 @@ use selvage_runtime::trace::{Span, Spans};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use super::cutting::{self, Demand, full_block};
+use super::{
+    cutting::{self, Demand, full_block},
+    vetting::Vetting,
+};
 use crate::{
     Candidate, Draft, ENVELOPE_BYTES_MAX, cross,
     hooks::shortened,
@@ -53,6 +56,7 @@ pub(super) enum Step {
 
 pub(super) struct Sealer<'a> {
     pub(super) ledger: &'a Ledger,
+    pub(super) vetting: &'a Vetting,
     /// How many of the oldest unsealed envelopes have passed the rules.
     pub(super) certified: usize,
     pub(super) demand: Demand,
@@ -139,7 +143,10 @@ impl Sealer<'_> {
             let verdict = match cross::decision(&unsealed.admitted) {
                 Some(decision) if decision.commit => Ok(()),
                 Some(decision) => Err(shortened(decision.reason.clone())),
-                None => hooks.certify(&candidate),
+                None => self
+                    .vetting
+                    .take(unsealed.envelope())
+                    .unwrap_or_else(|| hooks.certify(&candidate)),
             };
             match verdict {
                 Ok(()) => {

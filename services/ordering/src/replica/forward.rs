@@ -72,7 +72,7 @@ impl Replica {
         let outcome = self.ledger.halt.token.run_until_cancelled(timeout(patience, attempts)).await;
         match outcome.and_then(|in_time| in_time.ok().flatten()) {
             Some((response, false)) => Ok(response),
-            Some((response, true)) => Ok(after_doubt(response)),
+            Some((response, true)) => Ok(after_doubt(response, &work)),
             None if in_doubt => Err(Undone::InDoubt),
             None if self.closing.is_cancelled() => Err(Undone::Closing),
             None => Err(Undone::NoLeader),
@@ -116,8 +116,12 @@ impl Replica {
 }
 
 /// A refusal promises that there is no record, which an earlier attempt may yet make.
-fn after_doubt(mut response: Response) -> Response {
+fn after_doubt(mut response: Response, work: &Work) -> Response {
     use crate::Admission::{Backpressure, Lockdown, Unavailable, Unknown};
+    // That attempt may also have taken more submissions than this answer covers.
+    if let Work::Submit(submit) = work {
+        response.admissions.resize(submit.submissions.len(), Unknown.into());
+    }
     for admission in &mut response.admissions {
         if [Backpressure as i32, Lockdown as i32, Unavailable as i32].contains(admission) {
             *admission = Unknown.into();

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::rig::*;
-use crate::{Admission::*, Candidate, Chain, Offer, Standing, Verdict};
+use crate::{Admission::*, Candidate, Chain, Offer, Settlement, Standing, Unsettled, Verdict};
 
 /// The replicas of `a` and of `b`, which reject events of the type `bad`.
 async fn chains(replicas: usize) -> (Arc<Network>, [Vec<Node>; 2]) {
@@ -292,4 +292,45 @@ async fn unfinished_transactions_are_limited_in_bytes_and_keep_no_other_event_ou
     let count = |wanted| admissions.iter().filter(|it| **it == wanted).count();
     assert_eq!((count(Accepted), count(Backpressure)), (16, 1));
     accept(&a, &["plain"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn administrator_settles_on_record_what_a_dead_peer_leaves_unfinished() {
+    let by_hand = rolled_back("an administrator rolled it back");
+    // After two messages the source has decided to commit. After one it gives up waiting.
+    for (passes, settlement, action, outcome) in [
+        (2, Settlement::Commit, "commit", Standing::Committed),
+        (1, Settlement::Rollback, "rollback", by_hand),
+    ] {
+        let (network, mut a, mut b) = pair().await;
+        let stopped = stop_after(&network, passes);
+        assert_eq!(a.chain().cross(offer("t", "sent", "received")).await, Accepted);
+        first_of(&stopped).await;
+        sleep(Duration::from_secs(40)).await;
+
+        for (node, wrong, right, action) in [
+            (&mut a, settlement, Settlement::Forget, "forget"),
+            (&mut b, Settlement::Forget, settlement, action),
+        ] {
+            let chain = node.chain();
+            assert_eq!(chain.unfinished().await.unwrap()[0].0, "t");
+            assert!(matches!(chain.settle("t", wrong, "ops").await, Err(Unsettled::Unfit(_))));
+            let both =
+                tokio::join!(chain.settle("t", right, "ops"), chain.settle("t", right, "ops"));
+            assert!(both.0.is_ok() != both.1.is_ok(), "{both:?}");
+
+            let chain = node.restart().await;
+            assert_eq!(chain.unfinished().await.unwrap(), []);
+            let is_ordered = ordered(&chain).await.concat().contains(&"t".into());
+            assert_eq!(is_ordered, outcome == Standing::Committed);
+            let [(_, record)] = &chain.trace("SYSTEM", None, 9).await.unwrap()[..] else {
+                panic!()
+            };
+            let record: serde_json::Value = serde_json::from_slice(&record.json).unwrap();
+            let details = json!({"transaction_id": "t", "source": "a", "destination": "b",
+                                 "action": action, "administrator": "ops"});
+            assert_eq!(record["details"], details);
+        }
+        assert_eq!(standing(&b.chain(), "t").await, Some(outcome));
+    }
 }

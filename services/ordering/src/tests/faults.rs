@@ -188,7 +188,10 @@ async fn event_in_a_new_segment_survives_the_loss_of_unsynced_names() {
     for id in &ids {
         accept(&node.restart().await, &[id]).await;
     }
-    assert!(node.journal().len() > ids.len());
+    let (newest, _) = node.journal().pop().unwrap();
+    assert!(
+        newest.file_stem().unwrap().to_str().unwrap().parse::<usize>().unwrap() > 2 * ids.len()
+    );
     assert_eq!(ordered(&node.restart().await).await.concat(), ids);
 }
 

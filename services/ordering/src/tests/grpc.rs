@@ -217,3 +217,37 @@ async fn admin_service_founds_and_grows_a_chain_for_those_who_hold_its_identity(
         (status.leader_id, 2, true)
     );
 }
+
+#[tokio::test]
+async fn unfinished_requests_are_bounded_in_their_sum_and_keep_out_no_small_one() {
+    use tonic::codegen::{Service, http};
+    const BROADCAST: &str = "/orderer.AtomicBroadcast/Broadcast";
+    let data = tempfile::tempdir().unwrap();
+    let served = ready(data.path()).await;
+    // Sixteen streams each begin a message of 8 MiB, and send no more until they are cancelled.
+    let cancel = CancellationToken::new();
+    let mut stalled = Vec::new();
+    for _ in 0..16 {
+        let prefix = stream::iter([Ok::<_, std::io::Error>(vec![0, 0, 0x80, 0, 0])]);
+        let bytes = prefix.chain(stream::pending()).take_until(cancel.clone().cancelled_owned());
+        let body = tonic::body::Body::new(axum::body::Body::from_stream(bytes));
+        let request = http::Request::post(BROADCAST).header("content-type", "application/grpc");
+        let mut channel = served.channel.clone();
+        std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
+        stalled.push(channel.call(request.body(body).unwrap()).await.unwrap());
+    }
+    let send = async |id: &str, bytes: usize| {
+        let envelopes = stream::iter([write(id, "ns", vec![0; bytes])]);
+        let mut client = AtomicBroadcastClient::new(served.channel.clone());
+        let answer = client.broadcast(envelopes).await.unwrap().into_inner().message().await;
+        answer.map(|answer| answer.unwrap().status()).map_err(|status| status.code())
+    };
+    let comes_to = async |outcome| {
+        eventually("the outcome", async || (send("large", 20_000).await == outcome).then_some(()))
+            .await;
+    };
+    comes_to(Err(Code::ResourceExhausted)).await;
+    assert_eq!(send("small", 10).await, Ok(Status::Success));
+    cancel.cancel();
+    comes_to(Ok(Status::Success)).await;
+}

@@ -13,7 +13,7 @@ use selvage_event::{
     json::{Json, Member},
 };
 
-use super::CertificationError;
+use super::{CertificationError, failure, steps};
 
 const EXPRESSION_CHARS_MAX: usize = 4096;
 /// The library parses by recursion, and a chain of operators is as deep as it is long. This holds
@@ -27,14 +27,23 @@ const SUBMITTER_FIELDS: [&str; 3] = ["name", "organisation", "signer"];
 
 pub(super) struct Rules {
     env: Arc<Env>,
-    rules: Vec<(IdedExpr, String)>,
+    rules: Vec<Rule>,
+}
+
+struct Rule {
+    /// It counts its [`steps`].
+    tree: IdedExpr,
+    /// Whether its steps can be out of proportion to an event's size.
+    is_dear: bool,
+    expression: String,
+    message: String,
 }
 
 impl Rules {
     pub(super) fn compile(config: &[CelRule]) -> Result<Self, CertificationError> {
-        let mut rules = Self { env: Arc::new(Env::stdlib()), rules: Vec::new() };
+        let mut rules = Self { env: Arc::new(steps::env()), rules: Vec::new() };
         for (index, CelRule { expression, message }) in config.iter().enumerate() {
-            let parsed =
+            let (tree, is_dear) =
                 rules.parse_on_own_stack(expression).map_err(|reason| CertificationError {
                     setting: format!("rules[{index}]"),
                     value: format!("{expression:.200}"),
@@ -44,7 +53,7 @@ impl Rules {
                 "" => format!("failed rule: {}", expression.trim()),
                 _ => message.clone(),
             };
-            rules.rules.push((parsed, message));
+            rules.rules.push(Rule { tree, is_dear, expression: expression.clone(), message });
         }
         Ok(rules)
     }
@@ -53,14 +62,25 @@ impl Rules {
         self.rules.is_empty()
     }
 
+    pub(super) fn are_quick(&self) -> bool {
+        !self.rules.iter().any(|rule| rule.is_dear)
+    }
+
     /// The message of the first rule that is not true. One that fails to evaluate adds the reason.
     pub(super) fn check(&self, event: &Json, signer: Option<&Signer>) -> Result<(), String> {
         let context = self.context(event, signer);
-        self.rules.iter().try_for_each(|(rule, message)| match context.resolve(rule) {
-            Ok(Value::Bool(true)) => Ok(()),
-            Ok(Value::Bool(false)) => Err(message.clone()),
-            Ok(_) => Err(format!("{message} (the rule gave neither true nor false)")),
-            Err(error) => Err(format!("{message} ({:.200})", error.to_string())),
+        steps::begin();
+        self.rules.iter().try_for_each(|Rule { tree, expression, message, .. }| {
+            match context.resolve(tree) {
+                _ if steps::are_used_up() => Err(format!(
+                    "{message} (The rules need over {} steps for this event)",
+                    steps::STEPS_MAX
+                )),
+                Ok(Value::Bool(true)) => Ok(()),
+                Ok(Value::Bool(false)) => Err(message.clone()),
+                Ok(_) => Err(format!("{message} (the rule gave neither true nor false)")),
+                Err(error) => Err(format!("{message} ({})", failure::describe(&error, expression))),
+            }
         })
     }
 
@@ -80,7 +100,7 @@ impl Rules {
         context
     }
 
-    fn parse_on_own_stack(&self, expression: &str) -> Result<IdedExpr, String> {
+    fn parse_on_own_stack(&self, expression: &str) -> Result<(IdedExpr, bool), String> {
         thread::scope(|scope| {
             let thread = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
             let parser = thread.spawn_scoped(scope, || self.parse(expression));
@@ -88,17 +108,20 @@ impl Rules {
         })
     }
 
-    fn parse(&self, expression: &str) -> Result<IdedExpr, String> {
+    /// The rule, which counts its steps, and whether it is dear.
+    fn parse(&self, expression: &str) -> Result<(IdedExpr, bool), String> {
         if expression.trim().is_empty() || expression.chars().count() > EXPRESSION_CHARS_MAX {
             return Err(format!("an expression has 1 to {EXPRESSION_CHARS_MAX} characters"));
         }
         let parser = self.env.parser().max_recursion_depth(NESTING_MAX);
-        let rule = parser.parse(expression).map_err(|errors| errors.to_string())?;
+        let mut rule = parser.parse(expression).map_err(|errors| errors.to_string())?;
         self.check_names(&rule, &[], 0)?;
+        let is_dear = steps::instrument(&mut rule);
+        steps::begin();
         let sample =
             Event::system("id", "type", "{}", Default::default()).map_err(|p| p.message)?;
         match self.context(&sample.parse().map_err(|p| p.message)?, None).resolve(&rule) {
-            Ok(Value::Bool(_)) | Err(_) => Ok(rule),
+            Ok(Value::Bool(_)) | Err(_) => Ok((rule, is_dear)),
             Ok(other) => Err(format!("it gives a {}, not true or false", other.type_of())),
         }
     }

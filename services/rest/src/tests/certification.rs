@@ -94,6 +94,52 @@ async fn only_a_trusted_signature_over_the_whole_event_counts() {
 }
 
 #[test]
+fn a_rule_that_fails_quotes_nothing_of_the_event() {
+    let wrong_type = "A value has the wrong type";
+    for (expression, x, reason) in [
+        ("{'a': true}[event.details.x]", r#""SECRET""#, "No such key"),
+        ("{'abc': true}[event.details.x]", r#""ab""#, "No such key"),
+        ("event.details.x.weight > 0", r#"{"SECRET": 1}"#, "No such key: weight"),
+        ("event.details.x['net weight'] > 0", "{}", "No such key: net weight"),
+        ("event.details.x + 1 > 0", r#""SECRET""#, wrong_type),
+        ("event.details.x > 0", r#"["SECRET"]"#, wrong_type),
+        ("int(event.details.x) > 0", r#""SECRET""#, "A function cannot use its argument"),
+        ("'a'.matches(event.details.x)", r#""(SECRET""#, "A function cannot use its argument"),
+        ("event.details.x / 0 > 0", "4111111111111111", "Division by zero"),
+        ("event.details.x * event.details.x > 0", "4111111111111111", "Overflow"),
+        ("[true][event.details.x]", "4111", "Index out of bounds"),
+    ] {
+        assert_eq!(verdict(&compile(expression).unwrap(), x), Err(format!("no ({reason})")));
+    }
+}
+
+#[test]
+fn rules_have_a_fixed_budget_of_steps_for_each_event() {
+    let numbers = |count: usize| json!(Vec::from_iter(0..count)).to_string();
+    for (expression, fits, too_many) in [
+        ("event.details.x.all(a, event.details.x.exists_one(b, b == a))", 300, 60_000),
+        // Neither a hidden loop nor an absorbed error gets round it.
+        ("event.details.x.all(a, a in event.details.x) || true", 1000, 2000),
+        ("event.details.x.map(a, event.details.x).size() > 0", 100, 60_000),
+        ("event.details.x.all(a, event.details == event.details)", 300, 60_000),
+        ("event.details.x.all(a, 'a'.matches(event.entity_id) || true)", 5, 20),
+    ] {
+        let certifier = compile(expression).unwrap();
+        let message = "no (The rules need over 2000000 steps for this event)";
+        assert_eq!(verdict(&certifier, &numbers(too_many)), Err(message.into()), "{expression}");
+        assert_eq!(verdict(&certifier, &numbers(fits)), Ok(()), "{expression}");
+        assert!(!certifier.is_quick());
+    }
+    for linear in [
+        "event.details.x.all(a, a >= 0 && a < size(event.details.x) && 'x' in event.details)",
+        "event.details.x.filter(a, a >= 0).map(a, a + 1).size() == 60000",
+    ] {
+        assert_eq!(verdict(&compile(linear).unwrap(), &numbers(60_000)), Ok(()), "{linear}");
+    }
+    assert!(compile("event.details.x > 0").unwrap().is_quick());
+}
+
+#[test]
 fn integers_and_floats_compare_by_value() {
     for (expression, x) in [
         ("event.details.x > 0", "0.5"),

@@ -63,3 +63,35 @@ async fn a_sidecar_with_only_the_later_service_name_gives_statuses() {
     let statuses = Committer::dial(&sidecar).unwrap().statuses(&["a"], Some(deadline)).await;
     assert_eq!(statuses, [Some(Status::COMMITTED)]);
 }
+
+/// A sidecar that takes connections and never answers.
+fn silent_sidecar() -> (std::net::TcpListener, Client) {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let sidecar = Client::to([Endpoint::from(listener.local_addr().unwrap())]);
+    (listener, sidecar)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_sidecar_does_not_keep_a_request_past_its_deadline() {
+    let (_listener, sidecar) = silent_sidecar();
+    let committer = Committer::dial(&sidecar).unwrap();
+    for (timeout, expected) in [(0, 250), (400, 400), (1500, 1500), (7000, 7000)] {
+        let start = Instant::now();
+        let statuses =
+            committer.statuses(&["a"], Some(start + Duration::from_millis(timeout))).await;
+        assert_eq!(statuses, [None]);
+        assert!(start.elapsed() <= Duration::from_millis(expected + 2), "{:?}", start.elapsed());
+    }
+}
+
+#[tokio::test]
+async fn traces_that_wait_for_a_committer_keep_no_page_from_being_made() {
+    let (server, (_listener, sidecar)) = (super::Server::start().await, silent_sidecar());
+    server.order(super::event("P-1")).await;
+    server.api.set_committer("default", &sidecar);
+    // If each held one of the four turns for its 3 s, the last would find none in time.
+    let traces = (0..16).map(|_| server.get("/api/ledger/entities/P-1/trace"));
+    for trace in futures_util::future::join_all(traces).await {
+        assert_eq!(trace.expect(200)["events"][0]["status"], "ordered");
+    }
+}

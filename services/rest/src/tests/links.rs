@@ -130,3 +130,22 @@ async fn a_bad_transaction_names_its_field_and_leaves_no_record() {
     }
     assert_eq!(server.records().await, 1);
 }
+
+#[tokio::test]
+async fn an_admin_lists_and_settles_what_a_peer_leaves_unfinished() {
+    let server = Server::with(|it| it.cross_chain.prepare_timeout = Interval::millis(100)).await;
+    let (other, _) = server.api.0.host.create("other").await.unwrap();
+    within("the other chain", other.ready()).await;
+    other.set_lockdown(true).await.unwrap();
+    let transaction = json!({"transaction_id": "t", "destination": "other", "event": event("P-1")});
+    assert_eq!(server.post(CROSS, transaction).await.expect(200)["status"], "rolled_back");
+    assert_eq!(server.get("cross-chain").await.expect(200)[0]["transaction_id"], "t");
+
+    let settle = async |query: &str| server.post(&format!("cross-chain/t/settle{query}"), "").await;
+    settle("").await.refuses(422, "commit, rollback or forget");
+    settle("?action=commit").await.refuses(409, "the only action left is forget");
+    settle("?action=forget").await.expect(200);
+    settle("?action=forget").await.refuses(404, "no unfinished transaction");
+    assert_eq!(server.get("cross-chain").await.expect(200), json!([]));
+    assert_eq!(server.get("cross-chain/t").await.expect(200)["status"], "rolled_back");
+}

@@ -20,7 +20,7 @@ use std::{fs, sync::Arc};
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use selvage_config::{Interval, Ordering};
-use selvage_ordering::{Candidate, Hooks, Host};
+use selvage_ordering::{Candidate, Hooks, Host, Rule};
 use selvage_runtime::{Listener, api::Keys};
 use selvage_testkit::within;
 use serde_json::{Value, json};
@@ -45,6 +45,20 @@ struct Server {
     gate: Arc<Mutex<()>>,
     stop: CancellationToken,
     serving: JoinHandle<()>,
+}
+
+/// A rule that waits for a lock. It claims to be quick, so it is asked after the acknowledgement.
+struct Gate(Arc<Mutex<()>>);
+
+impl Rule for Gate {
+    fn check(&self, _: &Candidate<'_>) -> Result<(), String> {
+        drop(self.0.blocking_lock());
+        Ok(())
+    }
+
+    fn is_quick(&self) -> bool {
+        true
+    }
 }
 
 #[derive(Debug)]
@@ -86,11 +100,7 @@ impl Server {
         let grpc = Listener::bind(&any_port).await.unwrap();
         let certifier = Arc::new(Certifier::new(&config.certification).unwrap());
         let gate = Arc::new(Mutex::new(()));
-        let passage = Arc::clone(&gate);
-        let pass = move |_: &Candidate<'_>| {
-            drop(passage.blocking_lock());
-            Ok(())
-        };
+        let pass = Gate(Arc::clone(&gate));
         let hooks = Hooks { rules: vec![certifier.clone(), Arc::new(pass)], finalizer: None };
         let host = Host::start(config.clone(), grpc.address(), hooks).await.unwrap();
         let api = Api::new(host.clone(), certifier);

@@ -28,7 +28,7 @@ use selvage_config::RateLimit;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::Error;
+use super::{Error, budget};
 use crate::{Causes, limits::Bucket};
 
 /// The header that carries a key.
@@ -141,9 +141,12 @@ async fn guard(
         return Err(unauthorised("An API key is required, in the header X-API-Key"));
     };
     let digest = file::digest(key.as_bytes());
-    let caller = keys.lock().authorise(&digest, scopes)?;
+    let (caller, has_others) = {
+        let mut keys = keys.lock();
+        (keys.authorise(&digest, scopes)?, keys.keys.len() > 1)
+    };
     request.extensions_mut().insert(caller);
-    Ok(next.run(request).await)
+    Ok(budget::on_behalf_of(has_others.then_some(digest), next.run(request)).await)
 }
 
 impl Watched {

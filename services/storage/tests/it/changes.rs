@@ -100,7 +100,8 @@ fn missing_segment_is_named_by_its_records_and_its_neighbours_stay_readable() {
 
 #[test]
 fn mending_restores_a_segment_and_harms_no_other_record_wherever_the_power_fails() {
-    let harms: [(&[u64], fn(&MemoryDisk)); 3] = [
+    type Harm = fn(&MemoryDisk);
+    let harms: [(&[u64], Harm); 3] = [
         (&[2], |disk| disk.damage(SECOND, |file| file[41] ^= 1)),
         (&[2, 3], |disk| disk.remove(SECOND.as_ref()).unwrap()),
         (&[0, 1], |disk| disk.damage(FIRST, Vec::clear)),

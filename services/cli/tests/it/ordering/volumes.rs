@@ -5,17 +5,17 @@ use std::process::Output;
 use super::*;
 
 impl Replica {
-    fn volume(&self) -> PathBuf {
+    pub(super) fn volume(&self) -> PathBuf {
         self.directory.join("default")
     }
 
-    async fn run(&self, arguments: &[&str]) -> Output {
+    pub(super) async fn run(&self, arguments: &[&str]) -> Output {
         let mut command = Command::new(program());
         command.args(arguments).env("SELVAGE_URL", &self.url).current_dir(&self.directory);
         within("a command", command.kill_on_drop(true).output()).await.unwrap()
     }
 
-    async fn refuses(&self, arguments: &[&str], words: &[&str]) {
+    pub(super) async fn refuses(&self, arguments: &[&str], words: &[&str]) {
         let ran = self.run(arguments).await;
         let errors = String::from_utf8_lossy(&ran.stderr);
         assert!(!ran.status.success() && words.iter().all(|it| errors.contains(it)), "{errors}");
@@ -30,7 +30,7 @@ impl Replica {
 
 const INIT: [&str; 4] = ["chain", "init", "--config", "settings.yaml"];
 
-async fn says(process: &Process, words: &str) {
+pub(super) async fn says(process: &Process, words: &str) {
     eventually(words, async || process.output().contains(words).then_some(())).await;
 }
 
