@@ -1031,7 +1031,7 @@ components:
         proof_count: {type: [integer, "null"], description: "Its anchors. Null for none, except on `main_chain`."}
         registered_sub_chains: {type: [integer, "null"], description: "Null except on `main_chain`."}
         state: *state
-        reason: {type: [string, "null"], description: Why this replica is not active.}
+        reason: {type: [string, "null"], description: "Why this replica is not active, or what is wrong although it is."}
         format_level: {type: [integer, "null"], description: Null while the replica's files are closed.}
         committer:
           type: [object, "null"]

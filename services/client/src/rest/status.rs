@@ -14,7 +14,7 @@ pub struct ChainStatus {
     /// Its counts and its state.
     #[serde(flatten)]
     pub stats: Stats,
-    /// Why the replica is not active, if it is not.
+    /// Why the replica is not active, or what is wrong although it is.
     pub reason: Option<String>,
     /// The chain's format level. Release 0.1.0 does not give it.
     pub format_level: Option<u32>,

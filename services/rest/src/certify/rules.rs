@@ -18,10 +18,10 @@ use super::{CertificationError, failure, steps};
 const EXPRESSION_CHARS_MAX: usize = 4096;
 /// The library parses by recursion, and a chain of operators is as deep as it is long. This holds
 /// the longest expression in an unoptimised build.
-const PARSER_STACK_BYTES: usize = 256 << 20;
+const STACK_BYTES: usize = 256 << 20;
 /// The parser's own limit is a little wider than ours, which has the clearer message.
 const NESTING_MAX: u16 = DEPTH_MAX as u16 + 4;
-/// It evaluates by recursion too, and that must fit on any thread.
+/// It evaluates by recursion too, and this many levels fit on any thread.
 const DEPTH_MAX: usize = 32;
 const SUBMITTER_FIELDS: [&str; 3] = ["name", "organisation", "signer"];
 
@@ -35,6 +35,8 @@ struct Rule {
     tree: IdedExpr,
     /// Whether its steps can be out of proportion to an event's size.
     is_dear: bool,
+    /// Whether it needs a large stack. Counting steps can make a rule twice as deep.
+    is_deep: bool,
     expression: String,
     message: String,
 }
@@ -43,17 +45,17 @@ impl Rules {
     pub(super) fn compile(config: &[CelRule]) -> Result<Self, CertificationError> {
         let mut rules = Self { env: Arc::new(steps::env()), rules: Vec::new() };
         for (index, CelRule { expression, message }) in config.iter().enumerate() {
-            let (tree, is_dear) =
-                rules.parse_on_own_stack(expression).map_err(|reason| CertificationError {
-                    setting: format!("rules[{index}]"),
-                    value: format!("{expression:.200}"),
-                    reason,
-                })?;
-            let message = match message.trim() {
+            let parsed = on_own_stack(|| rules.parse(expression)).flatten();
+            let mut rule = parsed.map_err(|reason| CertificationError {
+                setting: format!("rules[{index}]"),
+                value: format!("{expression:.200}"),
+                reason,
+            })?;
+            rule.message = match message.trim() {
                 "" => format!("failed rule: {}", expression.trim()),
                 _ => message.clone(),
             };
-            rules.rules.push(Rule { tree, is_dear, expression: expression.clone(), message });
+            rules.rules.push(rule);
         }
         Ok(rules)
     }
@@ -68,6 +70,12 @@ impl Rules {
 
     /// The message of the first rule that is not true. One that fails to evaluate adds the reason.
     pub(super) fn check(&self, event: &Json, signer: Option<&Signer>) -> Result<(), String> {
+        let evaluate = || self.evaluate(event, signer);
+        let is_deep = self.rules.iter().any(|rule| rule.is_deep);
+        is_deep.then(|| on_own_stack(evaluate).ok()).flatten().unwrap_or_else(evaluate)
+    }
+
+    fn evaluate(&self, event: &Json, signer: Option<&Signer>) -> Result<(), String> {
         let context = self.context(event, signer);
         steps::begin();
         self.rules.iter().try_for_each(|Rule { tree, expression, message, .. }| {
@@ -100,28 +108,27 @@ impl Rules {
         context
     }
 
-    fn parse_on_own_stack(&self, expression: &str) -> Result<(IdedExpr, bool), String> {
-        thread::scope(|scope| {
-            let thread = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
-            let parser = thread.spawn_scoped(scope, || self.parse(expression));
-            parser.map_err(|error| error.to_string())?.join().map_err(|_| "the parser failed")?
-        })
-    }
-
-    /// The rule, which counts its steps, and whether it is dear.
-    fn parse(&self, expression: &str) -> Result<(IdedExpr, bool), String> {
+    /// The rule, without its message.
+    fn parse(&self, expression: &str) -> Result<Rule, String> {
         if expression.trim().is_empty() || expression.chars().count() > EXPRESSION_CHARS_MAX {
             return Err(format!("an expression has 1 to {EXPRESSION_CHARS_MAX} characters"));
         }
         let parser = self.env.parser().max_recursion_depth(NESTING_MAX);
         let mut rule = parser.parse(expression).map_err(|errors| errors.to_string())?;
         self.check_names(&rule, &[], 0)?;
+        let is_deep = self.check_names(&rule, &[], DEPTH_MAX / 2).is_err();
         let is_dear = steps::instrument(&mut rule);
         steps::begin();
         let sample =
             Event::system("id", "type", "{}", Default::default()).map_err(|p| p.message)?;
         match self.context(&sample.parse().map_err(|p| p.message)?, None).resolve(&rule) {
-            Ok(Value::Bool(_)) | Err(_) => Ok((rule, is_dear)),
+            Ok(Value::Bool(_)) | Err(_) => Ok(Rule {
+                tree: rule,
+                is_dear,
+                is_deep,
+                expression: expression.into(),
+                message: String::new(),
+            }),
             Ok(other) => Err(format!("it gives a {}, not true or false", other.type_of())),
         }
     }
@@ -187,6 +194,13 @@ impl Rules {
         let run = |program: Program| program.execute(&Context::with_env(Arc::clone(&self.env)));
         !matches!(self.env.compile(probe).map(run), Ok(Err(ExecutionError::UndeclaredReference(_))))
     }
+}
+
+fn on_own_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        Ok(thread.map_err(|error| error.to_string())?.join().map_err(|_| "the library failed")?)
+    })
 }
 
 fn fields(variable: &str) -> Option<&'static [&'static str]> {
