@@ -1,9 +1,7 @@
 //! The key with which a sender signs events.
 
-use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, PublicKeyData, SigningKey as _};
-use selvage_event::{Form, Invalid, Request, json, jws};
-
-use crate::read::with_member;
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, PublicKeyData};
+use selvage_event::{Invalid, json, jws};
 
 /// A sender's private key.
 pub struct SigningKey(KeyPair);
@@ -54,30 +52,17 @@ impl SigningKey {
         format!("0x{}", hex::encode(public))
     }
 
-    /// Signs `request` for `chain` alone. Its `event_id` guards it against replay.
-    ///
-    /// HieraChain's scheme rounds floats, so an event with more digits than it covers gets a JWS.
+    /// Signs the bytes of `request` with a JWS, for `chain` alone. Its `event_id` guards it against
+    /// replay.
     pub(crate) fn sign(&self, request: &str, chain: &str) -> Result<String, Invalid> {
-        let signed = self.sign_canonical(request, chain)?;
-        if Request::parse(&signed, Form::Plain, chain).is_ok() {
-            return Ok(signed);
-        }
         let key = jws::Key::from_pkcs8(self.0.serialized_der()).expect("it is Ed25519 or P-256");
         Ok(key.sign(request, chain)?)
-    }
-
-    fn sign_canonical(&self, request: &str, chain: &str) -> Result<String, Invalid> {
-        let request = with_member(request, "chain_id", chain);
-        let request = with_member(&request, "sender", &self.sender());
-        let signature = self.0.sign(&selvage_event::signed_bytes(&request)?);
-        let signature = hex::encode(signature.expect("a valid key signs"));
-        Ok(with_member(&request, "signature", &format!("0x{signature}")))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use selvage_event::Sent;
+    use selvage_event::{Form, Sent};
 
     use super::*;
 
@@ -88,16 +73,12 @@ mod tests {
             let saved = format!("\u{feff}{}", made.to_pem().replace('\n', "\r\n"));
             let key = SigningKey::from_pem(saved.as_bytes()).unwrap();
             let event =
-                r#"{"event_id":"1","entity_id":"a","event_type":"e","details":{"kg":1.50}}"#;
+                r#"{"event_id":"1","entity_id":"a","event_type":"e","details":{"kg":4e-17}}"#;
             let signed = key.sign(event, "orders").unwrap();
-            let request = Request::parse(&signed, Form::Signed, "orders").unwrap();
-            assert_eq!(request.signer().unwrap().to_string(), made.sender());
-            assert!(Request::parse(&signed, Form::Signed, "other").is_err());
-
-            let exact = key.sign(&event.replace("1.50", "4e-17"), "orders").unwrap();
-            let sent = Sent::parse(&exact).unwrap();
+            let sent = Sent::parse(&signed).unwrap();
             let request = sent.request(Form::Signed, "orders").unwrap();
             assert_eq!(request.signer().unwrap().to_string(), made.sender());
+            assert!(sent.request(Form::Signed, "other").is_err());
         }
         assert!(SigningKey::from_pem(b"0x8a88").is_err());
     }

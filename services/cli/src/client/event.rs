@@ -23,9 +23,9 @@ pub(super) enum Command {
     Send(Submit),
     /// Show what became of an event
     Status(Ask),
-    /// Send the rows of a CSV, TSV, JSON or JSON Lines file as events
+    /// Send the rows of a CSV file, a workbook or a JSON file as events
     Import(files::Import),
-    /// Write a chain's events with their outcomes, as CSV or JSON Lines
+    /// Write a chain's events with their outcomes, as JSON Lines, CSV or a workbook
     Export(files::Export),
 }
 

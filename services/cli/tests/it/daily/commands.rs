@@ -100,6 +100,7 @@ async fn a_generated_key_signs_events_and_imports() {
     desk.run("event send P-1 packed kg=1.5 --key erp.key --timeout 60s", 0, "committed").await;
     desk.numbered_rows("rows.csv", 1);
     desk.run("event import rows.csv --key erp.key", 0, "1 imported").await;
+    assert_eq!(desk.exported("", "/signature_scheme").await, json!(["jws", "jws"]));
     assert_eq!(desk.exported("", "/sender").await, json!([sender.trim(), sender.trim()]));
 }
 

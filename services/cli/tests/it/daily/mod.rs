@@ -70,7 +70,7 @@ impl Desk {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_selvage"));
+        let mut command = Command::new(crate::service::program());
         command.args(line.split(' ').filter(|word| !word.is_empty())).kill_on_drop(true);
         command.env("SELVAGE_URL", format!("http://{}", self.address)).env("SELVAGE_API_KEY", KEY);
         command.env("XDG_STATE_HOME", self.path("state"));
