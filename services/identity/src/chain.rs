@@ -12,7 +12,10 @@ use bytes::Bytes;
 use prost::Message;
 use selvage_ledger::{block, envelope, namespace};
 use selvage_policy::ChannelConfig;
-use selvage_proto::common::{Block, HeaderType};
+use selvage_proto::{
+    applicationpb::Tx,
+    common::{Block, HeaderType},
+};
 use sha2::{Digest, Sha256};
 
 use crate::{Authority, Channel, Endorser, Error, Key, Organization, Role, Signer};
@@ -141,13 +144,21 @@ impl ChainIdentity {
         if !namespace::is_valid_id(&namespace) {
             return Err(Error::in_file(file::NAMESPACE)(Error::Namespace));
         }
+        // Events for a namespace that does not exist would be acknowledged, and then be invalid.
+        if files.0.get(file::SETUP).is_some_and(|entry| !creates(entry, &namespace)) {
+            return Err(Error::Setup(namespace));
+        }
         let authority = files.text(file::CA_CERTIFICATE).zip(files.text(file::CA_KEY));
         let authority = authority.map(|(certificate, key)| Authority::from_pem(&certificate, &key));
         Ok(Self {
             channel_id: config.channel_id().into(),
             setup_entry: files.0.get(file::SETUP).cloned().map(Bytes::from),
             endorser: files.key(file::ENDORSER_KEY)?.map(Endorser::Ecdsa),
-            authority: authority.transpose().map_err(Error::in_file(file::CA_KEY))?,
+            authority: authority.transpose().map_err(Error::in_file(format!(
+                "{} with {}",
+                file::CA_KEY,
+                file::CA_CERTIFICATE
+            )))?,
             admin: files.signer(orderer.msp_id(), file::ADMIN_CERTIFICATE, file::ADMIN_KEY)?,
             reader: files.signer(orderer.msp_id(), file::READER_CERTIFICATE, file::READER_KEY)?,
             files,
@@ -274,6 +285,13 @@ impl Files {
         let pem = self.text(certificate).ok_or_else(|| Error::Missing(certificate.into()))?;
         Signer::new(msp_id, &pem, private).map(Some).map_err(Error::in_file(certificate))
     }
+}
+
+/// Whether the transaction in `entry` creates the namespace `id`.
+fn creates(entry: &[u8], id: &str) -> bool {
+    let tx = envelope::scan(entry).ok().and_then(|scanned| Tx::decode(scanned.data).ok());
+    let meta = tx.iter().flat_map(|tx| &tx.namespaces).filter(|it| it.ns_id == namespace::META);
+    meta.flat_map(|meta| &meta.read_writes).any(|write| write.key == id)
 }
 
 fn read_genesis(bytes: &[u8]) -> Result<(Block, ChannelConfig), Error> {

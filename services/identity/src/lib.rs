@@ -52,6 +52,9 @@ pub enum Error {
     /// A namespace id is not allowed.
     #[error("expected a namespace id: 1 to 60 characters of a-z, 0-9 and _")]
     Namespace,
+    /// Block 1 would not create the namespace of events.
+    #[error("setup.envelope does not create {0:?}, which the file namespace names for events")]
+    Setup(String),
     /// A chain's identity was written by a newer release.
     #[error("the chain's identity has format {0:?}, and this release reads only format 1")]
     Format(String),

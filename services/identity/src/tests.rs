@@ -92,6 +92,7 @@ fn faulty_file_is_named() {
         (file::ORDERER_KEY, "text".into(), "cannot use orderer.key"),
         (file::ORDERER_KEY, Key::generate().to_pem(), "cannot use orderer.crt"),
         (file::NAMESPACE, "Events".into(), "cannot use namespace"),
+        (file::NAMESPACE, "eve".into(), "setup.envelope does not create"),
     ] {
         let mut files = files.clone();
         files.insert(name.into(), content.into_bytes());
