@@ -91,8 +91,11 @@ async fn a_chain_outlives_its_namespace_and_forks_only_with_consent() {
     here.reason("subchains", NAME, "AwaitingConsent").await;
     here.apply(committer(NAME, json!({}))).await;
     consent(&here).await;
-    assert_eq!(contents(&ledger).await.0, blocks);
     ledger.send("in-the-end", "committed").await;
+    assert!(contents(&ledger).await.0.starts_with(&blocks));
+    let route = ledger.route(&format!("blocks/{}", blocks.len()));
+    let record = ledger.expect(200, "ordering", &route, &Value::Null).await;
+    assert!(record.to_string().contains("SYSTEM"), "the restore is not recorded: {record}");
     let late = here.try_patch("subchains", NAME, json!({"spec": {"restore": {}}})).await;
     assert!(late.unwrap_err().contains("delete the SubChain"));
 }
