@@ -94,6 +94,26 @@ spec:
                     required:
                     - name
                     type: object
+                  querySecretRef:
+                    description: >-
+                      The URL of a role that can only read, for the query pods. Left out, they use
+                      secretRef.
+                    properties:
+                      key:
+                        description: The key, if not the usual one.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
                   secretRef:
                     description: >-
                       A postgres:// URL, under the key uri as CloudNativePG writes it. A change
@@ -151,7 +171,7 @@ spec:
                             default: 10Gi
                             description: >-
                               Each volume's size, such as 10Gi. It can grow, if the class allows, but not
-                              shrink.
+                              shrink. A size that the class or its driver has refused can be taken back.
                             maxLength: 20
                             type: string
                             x-kubernetes-validations:
@@ -180,6 +200,8 @@ spec:
                 x-kubernetes-validations:
                 - message: caSecretRef is for your own database; set secretRef too, or remove it
                   rule: has(self.secretRef) || !has(self.caSecretRef)
+                - message: querySecretRef is for your own database; set secretRef too, or remove it
+                  rule: has(self.secretRef) || !has(self.querySecretRef)
               image:
                 description: >-
                   The image to run. Left out, with version, the operator's default, which moves
@@ -475,7 +497,9 @@ spec:
                 description: Metadata and scheduling for all its pods.
                 properties:
                   affinity:
-                    description: Nodes and pods to run near, or away from.
+                    description: >-
+                      Nodes and pods to run near, or away from. Without podAntiAffinity or
+                      topologySpreadConstraints, a component's pods avoid each other's nodes where they can.
                     properties:
                       nodeAffinity:
                         description: Describes node affinity scheduling rules for the pod.
@@ -1560,6 +1584,8 @@ spec:
                 - Waves
                 type: string
               rest:
+                default:
+                  plainHTTP: false
                 description: The query pods' JSON routes.
                 properties:
                   apiKeysSecretRef:
@@ -1582,10 +1608,17 @@ spec:
                     required:
                     - name
                     type: object
+                  plainHTTP:
+                    default: false
+                    description: >-
+                      Serve plain HTTP, for a mesh or an ingress that cannot call pods over HTTPS.
+                      API keys then cross the network as they are. Otherwise only `kubectl port-forward`
+                      gets plain HTTP.
+                    type: boolean
                   tlsSecretRef:
                     description: >-
-                      A Secret with tls.crt and tls.key, to serve HTTPS. Left out, plain HTTP, as
-                      behind an ingress.
+                      A Secret with tls.crt and tls.key, for HTTPS. Left out, the pods' own
+                      certificate is used, or with tls.mode Disabled, plain HTTP.
                     properties:
                       name:
                         description: Its name.
@@ -1597,6 +1630,9 @@ spec:
                     - name
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: plain HTTP uses no certificate; set only one of plainHTTP and tlsSecretRef
+                  rule: "!(self.plainHTTP && has(self.tlsSecretRef))"
               service:
                 default:
                   type: ClusterIP
@@ -1670,7 +1706,7 @@ spec:
                         default: 10Gi
                         description: >-
                           Each volume's size, such as 10Gi. It can grow, if the class allows, but not
-                          shrink.
+                          shrink. A size that the class or its driver has refused can be taken back.
                         maxLength: 20
                         type: string
                         x-kubernetes-validations:

@@ -72,8 +72,8 @@ spec:
                     type: object
                   caSecretRef:
                     description: >-
-                      The authority behind a parent that serves HTTPS, under the key ca.crt. Left
-                      out, plain HTTP.
+                      The authority behind the parent's HTTPS, under the key ca.crt. Left out, those
+                      that this chain's pods trust, which is enough for a parent in this namespace.
                     properties:
                       key:
                         description: The key, if not the usual one.
@@ -111,6 +111,11 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
+                  plainHTTP:
+                    description: >-
+                      Whether the parent serves plain HTTP. Left out, true only if this chain has
+                      tls.mode Disabled and caSecretRef is not set.
+                    type: boolean
                 required:
                 - name
                 type: object
@@ -139,8 +144,8 @@ spec:
                     type: object
                   caSecretRef:
                     description: >-
-                      The authority behind that certificate, under `ca.crt`. Left out, the image's
-                      own.
+                      The authority behind that certificate, under `ca.crt`. Left out, that of the
+                      pods' certificate, or with url or rest.tlsSecretRef the image's own.
                     properties:
                       key:
                         description: The key, if not the usual one.
@@ -660,7 +665,9 @@ spec:
                 description: Metadata and scheduling for its pods.
                 properties:
                   affinity:
-                    description: Nodes and pods to run near, or away from.
+                    description: >-
+                      Nodes and pods to run near, or away from. Without podAntiAffinity or
+                      topologySpreadConstraints, a component's pods avoid each other's nodes where they can.
                     properties:
                       nodeAffinity:
                         description: Describes node affinity scheduling rules for the pod.
@@ -1702,6 +1709,8 @@ spec:
                     type: object
                 type: object
               rest:
+                default:
+                  plainHTTP: false
                 description: Its REST routes.
                 properties:
                   apiKeysSecretRef:
@@ -1724,10 +1733,17 @@ spec:
                     required:
                     - name
                     type: object
+                  plainHTTP:
+                    default: false
+                    description: >-
+                      Serve plain HTTP, for a mesh or an ingress that cannot call pods over HTTPS.
+                      API keys then cross the network as they are. Otherwise only `kubectl port-forward`
+                      gets plain HTTP.
+                    type: boolean
                   tlsSecretRef:
                     description: >-
-                      A Secret with tls.crt and tls.key, to serve HTTPS. Left out, plain HTTP, as
-                      behind an ingress.
+                      A Secret with tls.crt and tls.key, for HTTPS. Left out, the pods' own
+                      certificate is used, or with tls.mode Disabled, plain HTTP.
                     properties:
                       name:
                         description: Its name.
@@ -1739,6 +1755,9 @@ spec:
                     - name
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: plain HTTP uses no certificate; set only one of plainHTTP and tlsSecretRef
+                  rule: "!(self.plainHTTP && has(self.tlsSecretRef))"
               restore:
                 description: >-
                   Start from copies of a chain that has existed before. It can be set only on a
@@ -1798,7 +1817,7 @@ spec:
                     default: 10Gi
                     description: >-
                       Each volume's size, such as 10Gi. It can grow, if the class allows, but not
-                      shrink.
+                      shrink. A size that the class or its driver has refused can be taken back.
                     maxLength: 20
                     type: string
                     x-kubernetes-validations:

@@ -12,6 +12,8 @@ postgresImage: postgres:17
 # The namespaces to serve, with rights in those alone. Empty means the whole cluster.
 watchNamespaces: []
 clusterDomain: cluster.local
+# Leave user ids to the platform. On OpenShift this is so even if it is false.
+platformUserIds: false
 
 crds:
   # They upgrade with the chart, and stay when it is uninstalled.

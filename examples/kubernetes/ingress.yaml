@@ -1,5 +1,8 @@
 # One HTTPS address for a ledger's REST routes. Its controller's namespace must be in both
 # resources' networkPolicy.allowFrom.clients, as in production.yaml.
+#
+# The pods serve HTTPS, which the Services say in appProtocol. If your controller does not read
+# that, tell it by its own annotation. If it cannot call HTTPS, set rest.plainHTTP on both resources.
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:

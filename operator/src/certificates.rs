@@ -32,15 +32,27 @@ const AUTHORITY_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 
 impl Owner {
-    /// The Secret with its pods' certificate.
-    pub(crate) fn pod_certificate(&self) -> String {
-        self.child(if self.kind == Kind::SubChain { "ordering-mtls" } else { "committer-mtls" })
+    /// The Secret with the certificate of one component's pods.
+    pub(crate) fn certificate(&self, component: &str) -> String {
+        self.child(&format!("{component}-mtls"))
     }
 
-    /// The Secret with a certificate for applications.
-    fn client_certificate(&self) -> String {
+    /// The Secret with the certificate that the operator shows to its pods.
+    pub(crate) fn operator_certificate(&self) -> String {
+        self.certificate(if self.kind == Kind::SubChain { "ordering" } else { "committer" })
+    }
+
+    /// The Secret with a certificate for applications, and the one name in that certificate.
+    pub(crate) fn client_certificate(&self) -> String {
         self.child(if self.kind == Kind::SubChain { "ordering-client" } else { "committer-client" })
     }
+}
+
+/// A certificate to keep.
+pub(crate) struct Leaf {
+    pub(crate) secret: String,
+    /// The first is also its common name.
+    pub(crate) names: Vec<String>,
 }
 
 /// `names` and those that the spec adds, as a certificate spells them.
@@ -55,7 +67,7 @@ pub(crate) fn names(names: impl IntoIterator<Item = String>, tls: &Tls) -> Vec<S
 }
 
 /// Takes the next step of any rotation, and issues the resource's certificates if they are due.
-pub(crate) async fn keep(pass: &Pass<'_>, tls: &Tls, names: &[String]) -> Result<(), Error> {
+pub(crate) async fn keep(pass: &Pass<'_>, tls: &Tls, leaves: &[Leaf]) -> Result<(), Error> {
     if tls.mode == TlsMode::Disabled {
         return Ok(());
     }
@@ -67,7 +79,9 @@ pub(crate) async fn keep(pass: &Pass<'_>, tls: &Tls, names: &[String]) -> Result
     };
     let bundle = bundle(pass, rotation).await?;
     let issuing = Issuing { pass, authority: &authority, rotation, bundle: &bundle };
-    issuing.keep(&pass.owner.pod_certificate(), names).await?;
+    for Leaf { secret, names } in leaves {
+        issuing.keep(secret, names).await?;
+    }
     let client = pass.owner.client_certificate();
     issuing.keep(&client, std::slice::from_ref(&client)).await
 }

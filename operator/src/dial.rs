@@ -36,7 +36,7 @@ impl Dialer {
             let secret = pass.secret(name).await.map_err(|error| error.to_string())?;
             secret.ok_or_else(|| format!("Secret {name:?} does not exist"))
         };
-        let issued = read(&pass.owner.pod_certificate()).await?;
+        let issued = read(&pass.owner.operator_certificate()).await?;
         let mut authorities = issued.text(AUTHORITIES);
         if let Some(own) = &spec.secret_ref {
             authorities += &read(&own.name).await?.text(AUTHORITIES);

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
-use crate::{cluster::Object, error::Problem, volumes::Size};
+use crate::{cluster::Object, error::Problem, owner::COMPONENT, volumes::Size};
 
 /// The most of a pod's last words that a condition repeats.
 const QUOTE_BYTES_MAX: usize = 600;
@@ -47,6 +47,8 @@ pub(crate) struct Pod {
     /// Since when it has been ready, or not ready.
     pub(crate) since: Option<SystemTime>,
     pub(crate) terminating: bool,
+    /// Whether it has stopped for good, as after an eviction.
+    pub(crate) ended: bool,
     /// Whether its claim has no volume yet, which is usual for a moment.
     pub(crate) awaits_volume: bool,
     /// Why it will not become ready by itself.
@@ -61,6 +63,7 @@ impl Pod {
         let ready = readiness["status"] == "True" && !terminating;
         let unscheduled = condition(status, "PodScheduled")["message"].as_str().unwrap_or_default();
         let awaits_volume = unscheduled.to_lowercase().contains("persistentvolumeclaim");
+        let container = object.labels().get(COMPONENT).map_or("", String::as_str);
         let since = readiness["lastTransitionTime"].as_str().and_then(|time| time.parse().ok());
         Self {
             address: status["podIP"].as_str().and_then(|address| address.parse().ok()),
@@ -69,8 +72,9 @@ impl Pod {
             trouble: if ready || terminating || awaits_volume {
                 None
             } else {
-                trouble(&name, status)
+                trouble(&name, container, status)
             },
+            ended: status["phase"] == "Failed" || status["phase"] == "Succeeded",
             name,
             ready,
             terminating,
@@ -80,13 +84,15 @@ impl Pod {
 }
 
 /// Messages stay the same while a pod goes round its retries, so that they cause no writes.
-fn trouble(pod: &str, status: &Value) -> Option<Problem> {
+fn trouble(pod: &str, container: &str, status: &Value) -> Option<Problem> {
     let scheduled = condition(status, "PodScheduled");
     if scheduled["status"] == "False" {
         let why = quote(&scheduled["message"]);
         return Some(Problem::new("Unschedulable", format!("pod {pod} fits no node: {why}")));
     }
-    let container = &status["containerStatuses"][0];
+    // A service mesh adds a container of its own, and the list is sorted by name.
+    let mut containers = status["containerStatuses"].as_array().into_iter().flatten();
+    let container = containers.find(|it| it["name"] == container)?;
     let waiting = &container["state"]["waiting"];
     match waiting["reason"].as_str() {
         Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
@@ -140,13 +146,22 @@ pub(crate) struct Claim {
     pub(crate) requested: Option<Size>,
     /// What its volume holds, once it has one.
     pub(crate) capacity: Option<Size>,
+    /// Why its storage driver does not give it the size requested.
+    pub(crate) refusal: Option<String>,
 }
 
 impl Claim {
     pub(crate) fn of(object: Object) -> Self {
         let requested = Size::of(&object.data["spec"]["resources"]["requests"]["storage"]);
         let capacity = Size::of(&object.data["status"]["capacity"]["storage"]);
-        Self { object, requested, capacity }
+        let status = &object.data["status"];
+        let progress = status["allocatedResourceStatuses"]["storage"].as_str();
+        let errors = ["ControllerResizeError", "NodeResizeError"].map(|it| condition(status, it));
+        let error = errors.into_iter().find(|error| error["status"] == "True");
+        let refusal = (error.map(|error| quote(&error["message"])))
+            .or(progress.filter(|progress| progress.ends_with("Infeasible")))
+            .map(String::from);
+        Self { object, requested, capacity, refusal }
     }
 }
 
@@ -156,8 +171,10 @@ mod tests {
 
     use super::*;
 
-    fn trouble_of(container: Value) -> Option<Problem> {
-        trouble("p", &json!({ "containerStatuses": [container] }))
+    fn trouble_of(mut container: Value) -> Option<Problem> {
+        container["name"] = json!("vc");
+        let proxy = json!({"name": "istio-proxy", "state": {"running": {}}});
+        trouble("p", "vc", &json!({ "containerStatuses": [proxy, container] }))
     }
 
     #[test]
@@ -174,6 +191,7 @@ mod tests {
     #[test]
     fn crashes_are_not_blamed_on_a_container_that_has_been_ready_since() {
         let container = json!({
+            "name": "vc",
             "state": {"running": {"startedAt": "2026-03-02T00:00:00Z"}},
             "lastState": {"terminated": {"exitCode": 1}},
             "restartCount": 5,
@@ -181,7 +199,7 @@ mod tests {
         for (since, blamed) in [("2026-03-01T00:00:00Z", true), ("2026-03-03T00:00:00Z", false)] {
             let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
             let status = json!({"conditions": [ready], "containerStatuses": [container]});
-            assert_eq!(trouble("p", &status).is_some(), blamed);
+            assert_eq!(trouble("p", "vc", &status).is_some(), blamed);
         }
     }
 

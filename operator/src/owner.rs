@@ -18,6 +18,8 @@ pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub(crate) const COMPONENT: &str = "app.kubernetes.io/component";
 /// On a sidecar pod, the SubChain that it follows.
 pub(crate) const SOURCE: &str = "selvage.dev/source";
+/// On a pod, the role whose certificate it has. Pods that release 0.1.0 made lack this label.
+pub(crate) const IDENTITY: &str = "selvage.dev/identity";
 
 pub(crate) type Labels = BTreeMap<String, String>;
 

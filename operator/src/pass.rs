@@ -153,11 +153,13 @@ impl<'a> Pass<'a> {
 
     /// How one component's pods are doing.
     pub(crate) fn component(&self, kind: Kind, name: &'static str) -> Component {
-        let (workload, pods) = (self.workload(kind, name), self.pods(name));
+        let (workload, mut pods) = (self.workload(kind, name), self.pods(name));
+        // A Deployment replaces a pod that was evicted or has failed, but does not delete it.
+        pods.retain(|pod| kind != Kind::Deployment || !pod.ended);
         Component { name, kind, object: self.owner.child(name), workload, pods }
     }
 
-    fn of_component(&self, kind: Kind, component: &str) -> Vec<Object> {
+    pub(crate) fn of_component(&self, kind: Kind, component: &str) -> Vec<Object> {
         self.objects.find(kind, |object| {
             let label = |key| object.labels().get(key).map(String::as_str);
             label(owner_label(self.owner.kind)) == Some(&self.owner.name)

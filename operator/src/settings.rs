@@ -38,6 +38,9 @@ pub struct Settings {
     /// The longest that a changed Secret takes to reach every pod
     #[arg(long, default_value = "3m", value_parser = duration)]
     pub propagation_delay: Duration,
+    /// Give pods no user or group ids, for a platform that assigns them, as OpenShift does
+    #[arg(long)]
+    pub platform_user_ids: bool,
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, default_value = "127.0.0.1:8080")]
     pub monitoring: Endpoint,

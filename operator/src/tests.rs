@@ -62,6 +62,10 @@ fn committer(name: &str, mut spec: Value, password_version: &str) -> Vec<Manifes
             item: Item::new(owner.child("postgres"), "password"),
             version: password_version.into(),
         },
+        reader: Access {
+            item: Item::new(owner.child("postgres-reader"), "password"),
+            version: "1".into(),
+        },
         api_keys: Item::new(owner.child("api-keys"), "keys.json"),
     };
     committer::build::manifests(builder, &spec, &resolved)
@@ -102,7 +106,10 @@ fn a_backup_gets_no_key_of_the_chain_and_a_restore_writes_only_the_chains_own_cl
     let backup = &jobs[0].body["spec"]["jobTemplate"]["spec"]["template"]["spec"]["volumes"];
     let genesis =
         json!({"name": "c-identity", "items": [{"key": "genesis.block", "path": "genesis.block"}]});
-    assert_eq!(backup[0]["projected"]["sources"], json!([{ "secret": genesis }]));
+    assert_eq!(
+        backup[0]["projected"]["sources"],
+        json!([{"secret": genesis}, {"configMap": {"name": "selvage-ca-bundle"}}])
+    );
 
     let volumes = jobs[1].body["spec"]["template"]["spec"]["volumes"].as_array().unwrap();
     let claims = volumes.iter().filter_map(|volume| volume.get("persistentVolumeClaim"));
@@ -191,7 +198,7 @@ fn only_pods_that_read_a_change_are_restarted() {
             "1",
             vec![],
         ),
-        (json!({}), "2", vec!["c-postgres", "c-query", "c-vc"]),
+        (json!({}), "2", vec!["c-postgres", "c-vc"]),
     ] {
         assert_eq!(restarted(&before, &committer("c", spec, password_version)), expected);
     }
@@ -314,7 +321,7 @@ fn a_linked_chain_gets_no_key_of_its_peer_and_waits_for_no_other_chain() {
     let manifests = chain("c", json!({"anchor": {"name": "main"}, "peers": [{"name": "d"}]}));
     let file = manifests.iter().find_map(|it| it.body["data"]["config.yaml"].as_str()).unwrap();
     let settings: selvage_config::Ordering = serde_json::from_str(file).unwrap();
-    assert_eq!(settings.anchor.url.unwrap(), "http://main-ordering.ledger.svc:2661");
+    assert_eq!(settings.anchor.url.unwrap(), "https://main-ordering.ledger.svc:2661");
     assert_eq!(
         settings.cross_chain.peers[0].endpoints[0].to_string(),
         "d-ordering.ledger.svc:7050"
@@ -330,4 +337,63 @@ fn a_linked_chain_gets_no_key_of_its_peer_and_waits_for_no_other_chain() {
             optional("d-identity", "orderer.crt", "peer-d.crt")
         ])
     );
+}
+
+/// The settings of the workload with that name.
+fn settings(manifests: &[Manifest], name: &str) -> Value {
+    let map = manifests.iter().find(|it| it.kind == Kind::ConfigMap && it.name == name).unwrap();
+    serde_json::from_str(map.body["data"]["config.yaml"].as_str().unwrap()).unwrap()
+}
+
+#[test]
+fn each_listener_names_its_callers_and_each_role_mounts_only_its_own_secrets() {
+    let all =
+        [chain("c", json!({"peers": [{"name": "d"}]})), committer("c", json!({}), "1")].concat();
+    for (role, callers) in [
+        ("ordering", "c-ordering c-outcomes d-ordering c-ordering-client"),
+        ("sidecar", "c-ordering-client c-committer-mtls c-ordering c-committer-client"),
+        ("query", "c-ordering-client c-committer-client"),
+        ("coordinator", "c-sidecar"),
+        ("verifier", "c-coordinator"),
+        ("vc", "c-coordinator"),
+    ] {
+        let name = format!("c-{role}");
+        let server: selvage_config::Server =
+            serde_json::from_value(settings(&all, &name)["server"].take()).unwrap();
+        assert_eq!(server.clients.names.join(" ").replace(".ledger.svc", ""), callers);
+
+        let mut objects = all.iter().filter(|it| it.name == name);
+        let pod = objects.find_map(|it| it.body["spec"].get("template")).unwrap().to_string();
+        assert_eq!(pod.matches("-mtls").count(), pod.matches(&format!("{name}-mtls")).count());
+        assert_eq!(pod.contains(r#""c-postgres""#), role == "vc");
+    }
+}
+
+#[test]
+fn rest_is_plain_only_on_request_or_under_a_mesh() {
+    for (spec, is_tls) in [
+        (json!({}), true),
+        (json!({"rest": {"plainHTTP": true}}), false),
+        (json!({"tls": {"mode": "Disabled"}}), false),
+        (json!({"tls": {"mode": "Disabled"}, "rest": {"tlsSecretRef": {"name": "t"}}}), true),
+    ] {
+        let all = [chain("c", spec.clone()), committer("c", spec.clone(), "1")].concat();
+        for name in ["c-ordering", "c-query"] {
+            let rest = settings(&all, name)["rest"].take();
+            assert_eq!(rest["tls"]["mode"] == "tls", is_tls, "{spec}");
+            assert_eq!(rest["clients"]["plain-from-loopback"] == true, is_tls, "{spec}");
+        }
+    }
+}
+
+#[test]
+fn pods_name_no_user_where_the_platform_assigns_one() {
+    let (spec, owner) = (SubChainSpec::default(), &owner(Kind::SubChain, "c"));
+    let operator = &Settings::parse_from(["", "--platform-user-ids"]);
+    let builder = Builder { owner, spec: spec.common(), operator };
+    let [_, deployment] =
+        builder.singleton(&builder.role("vc", &spec.resources, &[], String::new()));
+    let context = &deployment.body["spec"]["template"]["spec"]["securityContext"];
+    assert_eq!(context["runAsNonRoot"], true);
+    assert!(["runAsUser", "runAsGroup", "fsGroup"].iter().all(|id| context.get(id).is_none()));
 }

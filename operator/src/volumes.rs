@@ -25,6 +25,8 @@ pub(crate) const CANNOT_EXPAND: &str = "CannotExpand";
 /// Where a StatefulSet has its claims' size.
 const SIZE: &str = "/spec/volumeClaimTemplates/0/spec/resources/requests/storage";
 
+const MEBIBYTE: u128 = 1 << 20;
+
 /// A number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Size(u128);
@@ -58,7 +60,7 @@ pub(crate) async fn grow(pass: &mut Pass<'_>, manifest: &mut Manifest) -> Result
         return Err(Error::Stale);
     }
     let current = set.data.pointer(SIZE).cloned().unwrap_or_default();
-    if grown && Size::of(&current) < Size::of(&size) {
+    if grown && Size::of(&current) != Size::of(&size) {
         pass.objects.delete(Kind::StatefulSet, &set, DeleteParams::orphan()).await?;
         return Err(Error::Stale);
     }
@@ -106,7 +108,24 @@ async fn grow_claims(pass: &mut Pass<'_>, set: &Manifest, size: &Value) -> Resul
         let name = claim.object.name_any();
         let ordinal = name.rsplit('-').next().and_then(|ordinal| ordinal.parse().ok());
         // A claim cannot be resized until it is bound, and binding calls for another pass.
-        if ordinal >= replicas || claim.capacity.is_none() || claim.capacity >= wanted {
+        let Some(capacity) = claim.capacity.filter(|_| ordinal < replicas) else { continue };
+        if let Some(refusal) = &claim.refusal {
+            // Kubernetes lets a refused request be lowered, but only to more than the volume holds.
+            let least = Size(capacity.0 + MEBIBYTE).max(wanted.unwrap_or(capacity));
+            if claim.requested > Some(least) {
+                let request = json!({"requests": {"storage": least.0.to_string()}});
+                let changes = json!({"spec": {"resources": request}});
+                pass.objects.amend(Kind::Claim, &claim.object, changes).await?;
+            } else if Some(capacity) < wanted && claim.requested >= wanted {
+                let message = format!(
+                    "the storage driver cannot give claim {name} {shown}; set a smaller size, or \
+                     put it back ({refusal})"
+                );
+                pass.volumes = Some(Problem::new(CANNOT_EXPAND, message));
+                continue;
+            }
+        }
+        if Some(capacity) >= wanted {
             continue;
         }
         if claim.requested < wanted {

@@ -85,7 +85,7 @@ metadata:
     uid: uid
 spec:
   ports:
-  - appProtocol: http
+  - appProtocol: https
     name: rest
     port: 2661
     protocol: TCP
@@ -170,9 +170,24 @@ data:
         "endpoint": ":2121"
       },
       "rest": {
-        "endpoint": ":2661"
+        "clients": {
+          "plain-from-loopback": true
+        },
+        "endpoint": ":2661",
+        "tls": {
+          "cert-path": "/etc/selvage/tls/tls.crt",
+          "key-path": "/etc/selvage/tls/tls.key",
+          "mode": "tls"
+        }
       },
       "server": {
+        "clients": {
+          "names": [
+            "orders-ordering.ledger.svc",
+            "orders-outcomes.ledger.svc",
+            "orders-ordering-client"
+          ]
+        },
         "endpoint": ":7050",
         "tls": {
           "ca-cert-paths": [
@@ -228,13 +243,24 @@ spec:
   template:
     metadata:
       annotations:
-        selvage.dev/config-digest: 8f759416219b343e7bb1961a47012da0
+        selvage.dev/config-digest: 6d4954b69a9705653482bd38f86a2451
       labels:
         app.kubernetes.io/component: ordering
         app.kubernetes.io/managed-by: selvage-operator
         app.kubernetes.io/name: selvage
+        selvage.dev/identity: ordering
         selvage.dev/subchain: orders
     spec:
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: ordering
+                  selvage.dev/subchain: orders
+              topologyKey: kubernetes.io/hostname
+            weight: 100
       automountServiceAccountToken: false
       containers:
       - args:
@@ -330,13 +356,6 @@ spec:
           type: RuntimeDefault
       tolerations: []
       topologySpreadConstraints:
-      - labelSelector:
-          matchLabels:
-            app.kubernetes.io/component: ordering
-            selvage.dev/subchain: orders
-        maxSkew: 1
-        topologyKey: kubernetes.io/hostname
-        whenUnsatisfiable: ScheduleAnyway
       - labelSelector:
           matchLabels:
             app.kubernetes.io/component: ordering

@@ -37,3 +37,8 @@ subjects:
     name: {{ include "selvage.name" . }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{/* Not empty where the platform gives pods their user ids, and refuses those that name one. */}}
+{{- define "selvage.platformUserIds" -}}
+{{- if or .Values.platformUserIds (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
+{{- end }}

@@ -19,8 +19,10 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
+        {{- if not (include "selvage.platformUserIds" .) }}
         runAsUser: 65532
         runAsGroup: 65532
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
@@ -37,6 +39,9 @@ spec:
             - --cluster-domain={{ .Values.clusterDomain }}
             - --certificate-lifetime={{ .Values.certificates.lifetime }}
             - --propagation-delay={{ .Values.certificates.propagationDelay }}
+            {{- if include "selvage.platformUserIds" . }}
+            - --platform-user-ids
+            {{- end }}
             - --log-level={{ .Values.logging.level }}
             - --log-format={{ .Values.logging.format }}
             - --monitoring=:8080

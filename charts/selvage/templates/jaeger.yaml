@@ -33,7 +33,9 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       securityContext:
         runAsNonRoot: true
+        {{- if not (include "selvage.platformUserIds" .) }}
         runAsUser: 10001
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: jaeger

@@ -43,10 +43,11 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: *own
-  # Identities, keys and certificates, its own and those that specs name. It deletes none.
+  # Identities, keys and certificates, its own and those that specs name. It deletes none, but
+  # where OwnerReferencesPermissionEnforcement is on, changing a Secret's owner takes that right.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, create, patch]
+    verbs: *own
   # Replacing a StatefulSet's outdated pods.
   - apiGroups: [""]
     resources: [pods]

@@ -22,6 +22,14 @@ async fn a_bad_spec_is_refused_with_its_fix() {
             chain(json!({"tls": {"mode": "Disabled", "secretRef": {"name": "t"}}})),
             "set mode: Mutual",
         ),
+        (
+            chain(json!({"rest": {"plainHTTP": true, "tlsSecretRef": {"name": "t"}}})),
+            "only one of plainHTTP and tlsSecretRef",
+        ),
+        (
+            committer("a", json!({"database": {"querySecretRef": {"name": "q"}}})),
+            "set secretRef too",
+        ),
         (subchain(&"n".repeat(41), json!({})), "40 characters or fewer"),
         (subchain(&"n".repeat(63), json!({})), "40 characters or fewer"),
         (subchain("a.b", json!({})), "use no dots"),

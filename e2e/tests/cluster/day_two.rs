@@ -38,7 +38,7 @@ async fn nothing_acknowledged_is_lost_and_state_equals_a_replay() {
     busy.roll_a_change().await;
     busy.revert_a_bad_image().await;
     busy.replace_the_authority_while_the_rest_goes_on().await;
-    busy.audit().await;
+    busy.here.audit(NAME, busy.load).await;
 }
 
 impl Busy {
@@ -209,7 +209,7 @@ impl Busy {
         .await;
         let (new, _files) = self.here.mount("busy-ordering-client").await;
         let old = selvage_config::Tls { ca_cert_paths: new.ca_cert_paths.clone(), ..old };
-        for (service, port) in [("busy-ordering", 7050), ("busy-vc", 6001)] {
+        for (service, port) in [("busy-ordering", 7050), ("busy-sidecar", 4001)] {
             until("the new certificate", async || self.here.call_grpc(service, port, &new).await)
                 .await;
             until("a refusal", async || {
@@ -243,29 +243,5 @@ impl Busy {
                 .await;
         }
         self.settles().await;
-    }
-
-    async fn audit(self) {
-        let Self { here, load } = self;
-        let count = load.finish().await;
-        here.step(&format!("audit {count} events"));
-        let sql = async |select| here.sql("busy-postgres-0", select).await;
-        let cold = (0..count).step_by(2).map(|n| format!("e{n}|0"));
-        let expected: BTreeSet<_> = cold.chain([format!("hot|{}", count / 2 - 1)]).collect();
-        // The last event may commit before an earlier one, and before its block is stored.
-        until("each event to be in the database once", async || {
-            let versions = sql("SELECT convert_from(key, 'UTF8'), version FROM ns_events").await?;
-            let found: BTreeSet<_> = versions.lines().map(String::from).collect();
-            let odd: Vec<_> = found.symmetric_difference(&expected).collect();
-            holds(odd.is_empty(), format!("{odd:?}"))
-        })
-        .await;
-
-        let dump = "SELECT concat_ws(E'\\t', encode(key, 'hex'), version, encode(value, 'hex')) FROM ns_events ORDER BY key";
-        until("the state to equal a replay", async || {
-            let (stored, replayed) = (sql(dump).await?, here.replay("busy-sidecar-0").await?);
-            holds(stored.lines().eq(&replayed), format!("it gives {} other rows", replayed.len()))
-        })
-        .await;
     }
 }

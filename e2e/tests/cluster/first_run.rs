@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
-use selvage_config::{Tls, TlsMode};
 use serde_json::{Value, json};
 
-use crate::harness::{Ledger, Namespace, committer, example, holds, subchain, until};
+use crate::{
+    application,
+    harness::{Ledger, Namespace, committer, example, holds, pod, postgres_image, until},
+};
 
 const NAME: &str = "logistics";
 
@@ -24,9 +26,18 @@ async fn the_minimal_example_gives_a_secure_ledger_that_outlives_its_resources()
     let elapsed = applied.elapsed();
     here.step(&format!("figure: Ready {:.1} s after kubectl apply", elapsed.as_secs_f64()));
 
+    let restarts = here.pods("").await;
+    assert!(
+        restarts.iter().filter(|pod| pod.contains("-query-")).all(|pod| pod.ends_with(" 0")),
+        "{restarts:?}"
+    );
+
     let ledger = Ledger::of(&here, NAME).await;
+    application::start(&here).await;
     an_event_becomes_a_row(&here, &ledger, status["endpoint"].as_str().unwrap()).await;
     strangers_are_refused(&here, &ledger).await;
+    application::reaches_only_what_is_meant_for_it(&here, &ledger).await;
+    a_failed_pod_of_a_pool_is_no_fault(&here).await;
     lockdown_restarts_nothing(&here, &ledger).await;
     a_bad_rule_reaches_no_pod(&here).await;
     the_same_chain_comes_back(&here, &ledger).await;
@@ -35,22 +46,12 @@ async fn the_minimal_example_gives_a_secure_ledger_that_outlives_its_resources()
 
 async fn an_event_becomes_a_row(here: &Namespace, ledger: &Ledger, endpoint: &str) {
     here.step("post from a pod to the Service");
-    let event = json!({"event_id": "first", "entity_id": "crate-1", "event_type": "packed"});
-    let (key, url) =
-        (format!("X-API-Key: {}", ledger.key), endpoint.to_owned() + &ledger.route("events"));
-    let request = [
-        "--header",
-        &key,
-        "--header",
-        "Content-Type: application/json",
-        "--post-data",
-        &event.to_string(),
-        &url,
-    ];
-    until("a post", async || {
-        here.try_kubectl("exec logistics-sidecar-0 -- wget -qO-", &request).await
-    })
-    .await;
+    let send = format!(
+        "selvage event send crate-1 packed --id first --chain {NAME} --url {endpoint} \
+         --ca-cert /identities/ours/ca.crt --api-key {}",
+        ledger.key
+    );
+    until("a post", async || application::run(here, "selvage", &send).await).await;
     until("its row", async || {
         let select = "SELECT convert_from(value, 'UTF8') FROM ns_events WHERE key = 'crate-1'";
         let row = here.sql("logistics-postgres-0", select).await?;
@@ -72,36 +73,26 @@ async fn an_event_becomes_a_row(here: &Namespace, ledger: &Ledger, endpoint: &st
 }
 
 async fn strangers_are_refused(here: &Namespace, ledger: &Ledger) {
-    here.step("no key, no certificate");
+    here.step("no key");
     let stranger = Ledger::with_key(here, NAME, "");
     stranger.expect(401, "ordering", &ledger.route("stats"), &Value::Null).await;
     stranger.expect(401, "query", "/api/state/namespaces", &Value::Null).await;
     let answer = ledger.expect(409, "ordering", "/api/ledger/chains/new/create", &json!({})).await;
     assert!(answer.to_string().contains("SubChain"), "{answer}");
+}
 
-    let (application, _files) = here.mount("logistics-ordering-client").await;
-    let anonymous = Tls { mode: TlsMode::Tls, ..application.clone() };
-    let ports = [
-        ("ordering", 7050),
-        ("sidecar", 4001),
-        ("coordinator", 9001),
-        ("verifier", 5001),
-        ("vc", 6001),
-        ("query", 7001),
-    ];
-    for (component, port) in ports {
-        let service = format!("{NAME}-{component}");
-        until(&service, async || here.call_grpc(&service, port, &application).await).await;
-        assert!(here.call_grpc(&service, port, &anonymous).await.is_err(), "{service}");
-    }
-    let psql = r#"PATH=$PATH:$(echo /usr/lib/postgresql/*/bin) PGPASSWORD=$PASSWORD \
-        psql "host=127.0.0.1 user=selvage dbname=postgres sslmode=require" -c "SELECT 1""#;
-    until("the database's refusal", async || {
-        let refusal =
-            here.try_kubectl("exec logistics-postgres-0 -- sh -c", &[psql]).await.unwrap_err();
-        holds(refusal.contains("client certificate"), refusal)
-    })
-    .await;
+async fn a_failed_pod_of_a_pool_is_no_fault(here: &Namespace) {
+    here.step("leave a failed pod in a pool, as an eviction does");
+    let labels =
+        here.get("deployments", "logistics-vc").await.unwrap()["metadata"]["labels"].take();
+    let container = json!({"name": "vc", "image": postgres_image(), "command": ["false"]});
+    here.apply(pod("failed", labels, json!({"restartPolicy": "Never", "containers": [container]})))
+        .await;
+    here.until("pods", "failed", |pod| pod["status"]["phase"] == "Failed").await;
+    // A new generation, so that the status is from after the failure.
+    here.patch("committers", NAME, json!({"spec": {"networkPolicy": {"enabled": true}}})).await;
+    here.ready("committers", NAME).await;
+    here.kubectl("delete pod failed").await;
 }
 
 async fn lockdown_restarts_nothing(here: &Namespace, ledger: &Ledger) {
@@ -157,7 +148,6 @@ async fn the_same_chain_comes_back(here: &Namespace, ledger: &Ledger) {
 
 async fn another_chains_database_is_refused(here: &Namespace) {
     here.step("put another chain on the same database");
-    here.apply(subchain("other", json!({}))).await;
     here.kubectl("delete committer/logistics pvc/data-logistics-sidecar-0").await;
     here.apply(committer(NAME, json!({"source": {"subChainRef": {"name": "other"}}}))).await;
     let message = here.reason("committers", NAME, "AnotherChain").await;

@@ -30,6 +30,12 @@ async fn subchains_anchor_on_a_parent_and_commit_together() {
     away.put_secret("main-key", [("key", &lent.key)]).await;
     let with_key = json!({"spec": {"anchor": {"apiKeySecretRef": {"name": "main-key"}}}});
     away.patch("subchains", "default", with_key).await;
+    let refusal = away.reason("subchains", "default", "InvalidSpec").await;
+    assert!(refusal.contains("spec.anchor.caSecretRef"), "{refusal}");
+    let authority = &home.secret("main-ordering-client").await["ca.crt"];
+    away.put_secret("main-ca", [("ca.crt", authority)]).await;
+    let with_authority = json!({"spec": {"anchor": {"caSecretRef": {"name": "main-ca"}}}});
+    away.patch("subchains", "default", with_authority).await;
 
     home.step("commit on two chains");
     let (factory, warehouse) =

@@ -4,7 +4,8 @@ use selvage_identity::{Authority, ChainIdentity, Validity};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Ledger, Namespace, committer, election_timeout, example, holds, subchain, until,
+    Ledger, Namespace, committer, election_timeout, example, holds, pod, postgres_image, subchain,
+    until,
 };
 
 /// Stands in for CloudNativePG.
@@ -68,24 +69,17 @@ fn ask_for_less(value: &mut Value) {
 }
 
 async fn start_database(here: &Namespace) {
-    let values =
-        std::fs::read_to_string(crate::harness::repository("charts/selvage/values.yaml")).unwrap();
-    let image = serde_saphyr::from_str::<Value>(&values).unwrap()["postgresImage"].take();
-    let metadata = json!({"name": "ledger", "labels": {"app": "ledger"}});
-    here.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {
-        "securityContext": {"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "seccompProfile": {"type": "RuntimeDefault"}},
-        "terminationGracePeriodSeconds": 1,
+    let spec = json!({
         "volumes": [{"name": "tls", "secret": {"secretName": "ledger-ca", "defaultMode": 0o440}}],
         "containers": [{
             "name": "postgres",
-            "image": image,
+            "image": postgres_image(),
             "command": ["sh", "-ec", DATABASE],
             "resources": {"requests": {"cpu": "50m"}},
             "volumeMounts": [{"name": "tls", "mountPath": "/tls"}],
-            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         }],
-    }}))
-    .await;
+    });
+    here.apply(pod("ledger", json!({"app": "ledger"}), spec)).await;
     let spec = json!({"selector": {"app": "ledger"}, "ports": [{"port": 5432}]});
     here.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "ledger-rw"}, "spec": spec})).await;
 }
@@ -144,7 +138,6 @@ async fn a_chain_on_its_users_identity_and_certificates_serves_as_an_external_or
     let status = here.ready("subchains", "own").await;
     assert!(status["endpoint"].as_str().unwrap().starts_with("https://"));
     let mut ledger = Ledger::with_key(&here, "own", &first_key);
-    ledger.scheme = "https";
     ledger.send("mine", "ordered").await;
 
     here.step("rotate the API key");
@@ -163,6 +156,48 @@ async fn a_chain_on_its_users_identity_and_certificates_serves_as_an_external_or
     assert_eq!(here.pods("selvage.dev/subchain").await, pods);
 
     here.ready("committers", "own").await;
-    let query = Ledger::with_key(&here, "own", &here.secret("own-query-keys").await["key"]);
+    let mut query = Ledger::with_key(&here, "own", &here.secret("own-query-keys").await["key"]);
+    query.schemes = &["http"];
     query.expect(200, "query", "/api/state/namespaces/events/keys/mine", &Value::Null).await;
+}
+
+/// The test clusters have no driver that grows volumes, so this test writes the driver's answer.
+#[tokio::test]
+async fn a_size_that_the_driver_refuses_can_be_taken_back() {
+    let here = Namespace::new("size").await;
+    let storage = json!({"size": "1Gi", "storageClassName": here.storage_class(true).await});
+    here.apply(subchain("a", json!({"storage": storage, "rest": {"plainHTTP": true}}))).await;
+    here.ready("subchains", "a").await;
+    let (pods, claim) = (here.pods("").await, "data-a-ordering-0");
+    let resize = async |size| {
+        here.patch("subchains", "a", json!({"spec": {"storage": {"size": size}}})).await;
+    };
+    let request = |claim: &Value| claim["spec"]["resources"]["requests"]["storage"].clone();
+    let template_asks_for = async |size: &str| {
+        let asks = |set: &Value| request(&set["spec"]["volumeClaimTemplates"][0]) == size;
+        here.until("statefulsets", "a-ordering", asks).await;
+    };
+
+    resize("100Ti").await;
+    template_asks_for("100Ti").await;
+    let refusal = json!({"allocatedResourceStatuses": {"storage": "ControllerResizeInfeasible"}});
+    here.patch("persistentvolumeclaims", &format!("{claim}/status"), json!({"status": refusal}))
+        .await;
+    let message = here.reason("subchains", "a", "CannotExpand").await;
+    assert!(message.contains("set a smaller size"), "{message}");
+
+    resize("2Gi").await;
+    here.until("persistentvolumeclaims", claim, |claim| {
+        request(claim) == "2147483648" || request(claim) == "2Gi"
+    })
+    .await;
+    here.reason("subchains", "a", "CannotExpand").await;
+    resize("1Gi").await;
+    here.reason("subchains", "a", "VolumesSized").await;
+    template_asks_for("1Gi").await;
+    assert_eq!(here.pods("").await, pods);
+
+    let mut ledger = Ledger::of(&here, "a").await;
+    ledger.schemes = &["http"];
+    ledger.send("in-the-clear", "ordered").await;
 }

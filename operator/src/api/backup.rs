@@ -25,7 +25,8 @@ pub struct Backup {
     /// The chain's REST routes, if their certificate does not cover status.endpoint.
     #[schemars(length(max = 512), pattern(r"^https?://[^\s$]+$"))]
     pub url: Option<String>,
-    /// The authority behind that certificate, under `ca.crt`. Left out, the image's own.
+    /// The authority behind that certificate, under `ca.crt`. Left out, that of the pods'
+    /// certificate, or with url or rest.tlsSecretRef the image's own.
     pub ca_secret_ref: Option<KeyReference>,
 }
 

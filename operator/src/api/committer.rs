@@ -156,11 +156,16 @@ section! {
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "has(self.secretRef) || !has(self.caSecretRef)",
         "message": "caSecretRef is for your own database; set secretRef too, or remove it",
+    }, {
+        "rule": "has(self.secretRef) || !has(self.querySecretRef)",
+        "message": "querySecretRef is for your own database; set secretRef too, or remove it",
     }]))]
     Database {
         /// A postgres:// URL, under the key uri as CloudNativePG writes it. A change restarts the
         /// VC and query pods.
         secret_ref: Option<KeyReference> = None,
+        /// The URL of a role that can only read, for the query pods. Left out, they use secretRef.
+        query_secret_ref: Option<KeyReference> = None,
         /// The authority that vouches for the server, under the key ca.crt. It turns TLS on.
         ca_secret_ref: Option<KeyReference> = None,
         /// The pod that runs when secretRef is left out. It has no failover and no backups.

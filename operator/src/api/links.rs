@@ -26,8 +26,13 @@ pub struct Anchor {
     /// An API key of the parent with the scope proofs, under the key key. Left out, the parent's
     /// generated anchor-key, which only a parent in this namespace can lend.
     pub api_key_secret_ref: Option<KeyReference>,
-    /// The authority behind a parent that serves HTTPS, under the key ca.crt. Left out, plain HTTP.
+    /// The authority behind the parent's HTTPS, under the key ca.crt. Left out, those that this
+    /// chain's pods trust, which is enough for a parent in this namespace.
     pub ca_secret_ref: Option<KeyReference>,
+    /// Whether the parent serves plain HTTP. Left out, true only if this chain has tls.mode Disabled
+    /// and caSecretRef is not set.
+    #[serde(rename = "plainHTTP")]
+    pub plain_http: Option<bool>,
 }
 
 /// A SubChain in the same namespace with which a chain may commit. It must list that chain too.

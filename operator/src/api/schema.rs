@@ -77,7 +77,7 @@ fn backup_rules() -> [Value; 3] {
     ]
 }
 
-/// A size that the class has refused can be taken back: those volumes never grew.
+/// A size that the class or its driver has refused can be taken back: those volumes never grew.
 fn no_shrinking(path: &str) -> Value {
     let (new, old) = (format!("self.spec.{path}.size"), format!("oldSelf.spec.{path}.size"));
     json!({

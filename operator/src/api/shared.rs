@@ -41,6 +41,7 @@ section! {
     }]))]
     Storage {
         /// Each volume's size, such as 10Gi. It can grow, if the class allows, but not shrink.
+        /// A size that the class or its driver has refused can be taken back.
         #[schemars(length(max = 20), extend("x-kubernetes-validations" = [{
             "rule": "self.matches('^[1-9][0-9]{0,5}([.][0-9]{1,3})?[MGT]i?$')",
             "message": "give a size of 1 or more in Mi, Gi, Ti, M, G or T, such as 10Gi",
@@ -86,7 +87,8 @@ section! {
         node_selector: BTreeMap<String, String> = BTreeMap::new(),
         /// Taints that the pods put up with.
         tolerations: Vec<Toleration> = Vec::new(),
-        /// Nodes and pods to run near, or away from.
+        /// Nodes and pods to run near, or away from. Without podAntiAffinity or
+        /// topologySpreadConstraints, a component's pods avoid each other's nodes where they can.
         affinity: Option<Affinity> = None,
         /// Replaces the default, a best-effort spread over nodes and zones. A constraint without a
         /// labelSelector counts the pods of the same component.
@@ -159,13 +161,21 @@ pub enum TlsMode {
 
 section! {
     /// JSON over HTTP.
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!(self.plainHTTP && has(self.tlsSecretRef))",
+        "message": "plain HTTP uses no certificate; set only one of plainHTTP and tlsSecretRef",
+    }]))]
     Rest {
         /// Your own API keys, under the key keys.json. Changes apply without a restart. Left out,
         /// a SubChain gets generated ones, and a Committer uses its SubChain's.
         api_keys_secret_ref: Option<KeyReference> = None,
-        /// A Secret with tls.crt and tls.key, to serve HTTPS. Left out, plain HTTP, as behind an
-        /// ingress.
+        /// A Secret with tls.crt and tls.key, for HTTPS. Left out, the pods' own certificate is
+        /// used, or with tls.mode Disabled, plain HTTP.
         tls_secret_ref: Option<Reference> = None,
+        /// Serve plain HTTP, for a mesh or an ingress that cannot call pods over HTTPS. API keys
+        /// then cross the network as they are. Otherwise only `kubectl port-forward` gets plain HTTP.
+        #[serde(rename = "plainHTTP")]
+        plain_http: bool = false,
     }
 }
 

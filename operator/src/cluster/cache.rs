@@ -131,10 +131,19 @@ fn kept(kind: Kind) -> &'static [&'static [&'static str]] {
             &[&["spec", "replicas"], &["spec", "volumeClaimTemplates"], &["status"]]
         }
         Kind::CronJob | Kind::Job => &[&["status"]],
-        Kind::Claim => &[&["spec", "resources"], &["status", "phase"], &["status", "capacity"]],
-        Kind::Pod => {
-            &[&["status", "podIP"], &["status", "conditions"], &["status", "containerStatuses"]]
-        }
+        Kind::Claim => &[
+            &["spec", "resources"],
+            &["status", "phase"],
+            &["status", "capacity"],
+            &["status", "allocatedResourceStatuses"],
+            &["status", "conditions"],
+        ],
+        Kind::Pod => &[
+            &["status", "phase"],
+            &["status", "podIP"],
+            &["status", "conditions"],
+            &["status", "containerStatuses"],
+        ],
         _ => &[],
     }
 }

@@ -4,22 +4,21 @@ use selvage_config as config;
 use serde_json::json;
 
 use super::{
-    COORDINATOR, POSTGRES, QUERY, QUERY_PORT, SIDECAR, SIDECAR_PORT, VC, VERIFIER,
+    COORDINATOR, QUERY, QUERY_PORT, SIDECAR, SIDECAR_PORT, VC, VERIFIER,
     database::{self, Access},
+    identities::callers,
     source::Source,
 };
 use crate::{
     api::{CommitterSpec, Pool, Release},
-    certificates,
     manifest::{
         Builder, Manifest, Port,
         network::Callers,
         pod::{DATA, Role},
         settings::{file, plain_server},
     },
-    owner::{Owner, SOURCE},
+    owner::SOURCE,
     secrets::Item,
-    subchain::build::OUTCOMES,
 };
 
 const COORDINATOR_PORT: Port = Port::grpc(9001);
@@ -30,7 +29,10 @@ const VC_PORT: Port = Port::grpc(6001);
 #[derive(Clone, Debug)]
 pub(crate) struct Resolved {
     pub(crate) source: Source,
+    /// How the VCs reach the database.
     pub(crate) database: Access,
+    /// How the query pods do.
+    pub(crate) reader: Access,
     pub(crate) api_keys: Item,
 }
 
@@ -40,7 +42,7 @@ pub(crate) fn manifests(
     resolved: &Resolved,
 ) -> Vec<Manifest> {
     [
-        database::manifests(builder, &spec.database, &resolved.database),
+        database::manifests(builder, &spec.database, &resolved.database, &resolved.reader),
         vc(builder, spec, &resolved.database),
         verifier(builder, spec),
         coordinator(builder, spec),
@@ -53,7 +55,7 @@ pub(crate) fn manifests(
 fn sidecar(builder: Builder, spec: &CommitterSpec, source: &Source) -> Vec<Manifest> {
     let metrics = Port::metrics(2114);
     let settings = file(&config::Sidecar {
-        server: builder.grpc_server(SIDECAR_PORT),
+        server: builder.public_server(SIDECAR_PORT, callers(SIDECAR, builder.owner, spec)),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         committer: builder.client(COORDINATOR, COORDINATOR_PORT),
@@ -83,7 +85,7 @@ fn coordinator(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
         ..Default::default()
     };
     let settings = file(&config::Coordinator {
-        server: builder.grpc_server(COORDINATOR_PORT),
+        server: builder.internal_server(COORDINATOR_PORT, SIDECAR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         verifier: pool(VERIFIER, VERIFIER_PORT),
@@ -111,7 +113,7 @@ fn coordinator(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
 fn verifier(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
     let metrics = Port::metrics(2115);
     let settings = file(&config::Verifier {
-        server: builder.grpc_server(VERIFIER_PORT),
+        server: builder.internal_server(VERIFIER_PORT, COORDINATOR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         ..Default::default()
@@ -124,10 +126,10 @@ fn verifier(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
 fn vc(builder: Builder, spec: &CommitterSpec, access: &Access) -> Vec<Manifest> {
     let metrics = Port::metrics(2116);
     let settings = file(&config::Vc {
-        server: builder.grpc_server(VC_PORT),
+        server: builder.internal_server(VC_PORT, COORDINATOR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
-        database: database::settings(builder, &spec.database),
+        database: database::settings(builder, &spec.database, VC),
         ..Default::default()
     });
     let role = builder.role(VC, &spec.vc.resources, &[VC_PORT, metrics], settings);
@@ -146,17 +148,17 @@ fn workers(builder: Builder, role: &Role, pool: &Pool, port: Port) -> Vec<Manife
 fn query(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Manifest> {
     let metrics = Port::metrics(2117);
     let settings = file(&config::Query {
-        server: builder.grpc_server(QUERY_PORT),
+        server: builder.public_server(QUERY_PORT, callers(QUERY, builder.owner, spec)),
         rest: Some(builder.rest_server()),
         api_keys_path: builder.api_keys_path(),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
-        database: database::settings(builder, &spec.database),
+        database: database::settings(builder, &spec.database, QUERY),
         ..Default::default()
     });
     let role =
         builder.role(QUERY, &spec.query.resources, &[QUERY_PORT, Port::REST, metrics], settings);
-    let mut role = database::connect(role.draining(), &spec.database, &resolved.database);
+    let mut role = database::connect(role.draining(), &spec.database, &resolved.reader);
     role.mounts.push(builder.rest_mount(&resolved.api_keys));
 
     let mut manifests =
@@ -164,15 +166,4 @@ fn query(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Man
     manifests.extend(builder.network_policy(&role, Callers::Clients));
     manifests.extend(builder.pool(&role, &spec.query));
     manifests
-}
-
-pub(super) fn dns_names(builder: Builder, spec: &CommitterSpec) -> Vec<String> {
-    let Builder { owner, operator, .. } = builder;
-    let public =
-        [SIDECAR, QUERY].into_iter().flat_map(|name| owner.aliases(name, &operator.cluster_domain));
-    let internal = [COORDINATOR, VERIFIER, VC, POSTGRES].map(|name| owner.host(name));
-    let chain = spec.source.sub_chain_ref.iter();
-    let outcomes =
-        chain.map(|chain| Owner { name: chain.name.clone(), ..owner.clone() }.host(OUTCOMES));
-    certificates::names(public.chain(internal).chain(outcomes), &spec.tls)
 }

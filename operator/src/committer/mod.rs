@@ -2,6 +2,7 @@
 
 pub(crate) mod build;
 pub(crate) mod database;
+mod identities;
 pub(crate) mod source;
 
 use std::time::Duration;
@@ -55,7 +56,7 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
         .map(|(kind, name)| pass.component(kind, name))
         .collect();
     let findings =
-        Findings { dns_names: build::dns_names(builder, &spec), ..findings(&components) };
+        Findings { dns_names: identities::dns_names(builder, &spec), ..findings(&components) };
     let previous: CommitterStatus = status_of(pass.resource);
     let committed_height = committed_height(pass, builder).await.or(previous.committed_height);
     let chain = spec
@@ -89,10 +90,10 @@ async fn apply(
     spec: &CommitterSpec,
 ) -> Result<(), Error> {
     // Pods that run on while something is missing still need their certificates renewed.
-    certificates::keep(pass, &spec.tls, &build::dns_names(builder, spec)).await?;
+    certificates::keep(pass, &spec.tls, &identities::leaves(pass, builder, spec)).await?;
     pass.require_common(builder.spec).await?;
     let source = source::resolve(pass, builder, spec).await?;
-    let database = database::resolve(pass, &spec.database).await?;
+    let (database, reader) = database::resolve(pass, &spec.database).await?;
     let api_keys = match source.api_keys.clone().filter(|_| spec.rest.api_keys_secret_ref.is_none())
     {
         Some(chains) => chains,
@@ -101,8 +102,12 @@ async fn apply(
                 .await?
         }
     };
-    pass.apply(build::manifests(builder, spec, &build::Resolved { source, database, api_keys }))
-        .await?;
+    pass.apply(build::manifests(
+        builder,
+        spec,
+        &build::Resolved { source, database, reader, api_keys },
+    ))
+    .await?;
     if spec.database.secret_ref.is_none() {
         rollout::advance(pass, POSTGRES, None).await?;
     }

@@ -8,7 +8,7 @@ use super::{Builder, Manifest, Port};
 use crate::{
     api::Resources,
     cluster::Kind,
-    owner::Labels,
+    owner::{IDENTITY, Labels, labels},
     secrets::{CERTIFICATE, Item, PRIVATE_KEY, digest},
 };
 
@@ -133,9 +133,9 @@ impl<'a> Builder<'a> {
             resources,
             ports: ports.into(),
             config: ("config.yaml", settings),
-            mounts: self.tls_mount().into_iter().chain(self.telemetry_mount()).collect(),
+            mounts: self.tls_mount(component).into_iter().chain(self.telemetry_mount()).collect(),
             versions: Vec::new(),
-            labels: Labels::new(),
+            labels: labels([(IDENTITY, component)]),
             user: USER,
             container: json!({
                 "image": self.operator.image_for(self.spec),
@@ -178,6 +178,7 @@ impl<'a> Builder<'a> {
         mounts.push(json!({"name": "tmp", "mountPath": "/tmp"}));
         mounts.extend(stateful.then(|| json!({"name": "data", "mountPath": DATA})));
 
+        let user = (!self.operator.platform_user_ids).then_some(role.user);
         json!({
             "metadata": {"labels": labels, "annotations": annotations},
             "spec": {
@@ -185,9 +186,9 @@ impl<'a> Builder<'a> {
                 "volumes": volumes,
                 "securityContext": {
                     "runAsNonRoot": true,
-                    "runAsUser": role.user,
-                    "runAsGroup": role.user,
-                    "fsGroup": role.user,
+                    "runAsUser": user,
+                    "runAsGroup": user,
+                    "fsGroup": user,
                     "fsGroupChangePolicy": "OnRootMismatch",
                     "seccompProfile": {"type": "RuntimeDefault"},
                 },
@@ -198,17 +199,34 @@ impl<'a> Builder<'a> {
                 "priorityClassName": options.priority_class_name,
                 "nodeSelector": options.node_selector,
                 "tolerations": options.tolerations,
-                "affinity": options.affinity,
+                "affinity": self.affinity(role.component),
                 "topologySpreadConstraints": self.spread(role.component),
             },
         })
+    }
+
+    /// By default a component's pods avoid each other's nodes. A second spread constraint would not
+    /// do: the scheduler scores only nodes that have every constraint's label, and some have no zone.
+    fn affinity(self, component: &str) -> Value {
+        let mut affinity = json!(self.spec.pod.affinity);
+        if self.spec.pod.topology_spread_constraints.is_empty()
+            && affinity["podAntiAffinity"].is_null()
+        {
+            let term = json!({
+                "topologyKey": "kubernetes.io/hostname",
+                "labelSelector": {"matchLabels": self.owner.selector(component)},
+            });
+            affinity["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
+                json!([{"weight": 100, "podAffinityTerm": term}]);
+        }
+        affinity
     }
 
     fn spread(self, component: &str) -> Vec<Value> {
         let best_effort =
             |key| json!({"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"});
         let mut constraints: Vec<_> = match self.spec.pod.topology_spread_constraints.as_slice() {
-            [] => ["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map(best_effort).into(),
+            [] => vec![best_effort("topology.kubernetes.io/zone")],
             given => given.iter().map(|constraint| json!(constraint)).collect(),
         };
         for constraint in constraints.iter_mut().filter(|given| given["labelSelector"].is_null()) {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use selvage_config::{self as config, Client, Endpoint, Server};
+use selvage_config::{self as config, Client, Clients, Endpoint, Server};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -73,9 +73,9 @@ impl Builder<'_> {
     }
 
     /// The files that [`Self::tls`] names.
-    pub(crate) fn tls_mount(self) -> Option<Mount> {
+    pub(crate) fn tls_mount(self, component: &str) -> Option<Mount> {
         let own = self.spec.tls.secret_ref.as_ref().map(|own| own.name.clone());
-        let certificate = own.unwrap_or_else(|| self.owner.pod_certificate());
+        let certificate = own.unwrap_or_else(|| self.owner.certificate(component));
         let mount = Mount::new(TLS).key_pair(&certificate).config_map(BUNDLE);
         let more = self.more_authorities().into_iter();
         let mount = more.fold(mount, |mount, (file, item)| mount.item(file, &item));
@@ -90,8 +90,28 @@ impl Builder<'_> {
         own.chain(more.map(|more| ("additional-ca.crt", Item::named(more, AUTHORITIES)))).collect()
     }
 
-    pub(crate) fn grpc_server(self, port: Port) -> Server {
-        Server { tls: self.tls(), ..plain_server(port) }
+    /// A listener that only one other component of the resource may call.
+    pub(crate) fn internal_server(self, port: Port, caller: &str) -> Server {
+        let clients = match self.spec.tls.mode {
+            TlsMode::Mutual => {
+                Clients { names: vec![self.owner.host(caller)], ..Clients::default() }
+            }
+            TlsMode::Disabled => Clients { unauthenticated: true, ..Clients::default() },
+        };
+        Server { tls: self.tls(), clients, ..plain_server(port) }
+    }
+
+    /// A listener for the resource's applications and for the certificates with these names. The
+    /// authorities that the spec adds are the user's, and all of their certificates are let in.
+    pub(crate) fn public_server(self, port: Port, mut names: Vec<String>) -> Server {
+        if self.spec.tls.mode == TlsMode::Disabled {
+            return plain_server(port);
+        }
+        names.push(self.owner.client_certificate());
+        let exempt_ca_cert_paths =
+            self.more_authorities().into_iter().map(|(file, _)| path(TLS, file)).collect();
+        let clients = Clients { names, exempt_ca_cert_paths, ..Clients::default() };
+        Server { tls: self.tls(), clients, ..plain_server(port) }
     }
 
     /// The way to one of the resource's Services.
@@ -105,12 +125,31 @@ impl Builder<'_> {
 
     pub(crate) fn rest_server(self) -> Server {
         let mut server = plain_server(Port::REST);
-        if self.spec.rest.tls_secret_ref.is_some() {
+        if let Some(mount) = self.rest_certificate_mount() {
             server.tls.mode = config::TlsMode::Tls;
-            server.tls.cert_path = Some(path(REST, CERTIFICATE));
-            server.tls.key_path = Some(path(REST, PRIVATE_KEY));
+            server.tls.cert_path = Some(path(mount, CERTIFICATE));
+            server.tls.key_path = Some(path(mount, PRIVATE_KEY));
+            // `kubectl port-forward` arrives on loopback, through the API server's own TLS.
+            server.clients.plain_from_loopback = true;
         }
         server
+    }
+
+    /// The mount with the certificate that REST is served with, unless it is plain.
+    fn rest_certificate_mount(self) -> Option<&'static str> {
+        let rest = self.spec.rest;
+        match rest.tls_secret_ref {
+            Some(_) => Some(REST),
+            None => (self.spec.tls.mode == TlsMode::Mutual && !rest.plain_http).then_some(TLS),
+        }
+    }
+
+    /// If REST is served with the pods' own certificate, `mount` with its authority as `ca.crt`.
+    pub(crate) fn with_rest_authority(self, mount: &Mount) -> Option<Mount> {
+        (self.rest_certificate_mount() == Some(TLS)).then(|| match &self.spec.tls.secret_ref {
+            Some(own) => mount.clone().item(AUTHORITIES, &Item::new(&own.name, AUTHORITIES)),
+            None => mount.clone().config_map(BUNDLE),
+        })
     }
 
     pub(crate) fn rest_url(self, suffix: &str) -> String {
@@ -118,7 +157,7 @@ impl Builder<'_> {
     }
 
     pub(super) fn rest_scheme(self) -> &'static str {
-        if self.spec.rest.tls_secret_ref.is_some() { "https" } else { "http" }
+        if self.rest_certificate_mount().is_some() { "https" } else { "http" }
     }
 
     pub(crate) fn api_keys_path(self) -> Option<PathBuf> {

@@ -69,8 +69,12 @@ pub(super) fn cron_job(
         format!("--genesis={}", path(BACKUP, GENESIS).display()),
         "--patience=2m".into(),
     ];
-    if let Some(own) = &backup.ca_secret_ref {
-        mount = mount.item(AUTHORITIES, &Item::named(own, AUTHORITIES));
+    let with_authority = match &backup.ca_secret_ref {
+        Some(own) => Some(mount.clone().item(AUTHORITIES, &Item::named(own, AUTHORITIES))),
+        None => builder.with_rest_authority(&mount).filter(|_| backup.url.is_none()),
+    };
+    if let Some(with_authority) = with_authority {
+        mount = with_authority;
         arguments.push(format!("--ca-cert={}", path(BACKUP, AUTHORITIES).display()));
     }
     let generated = || Item::new(builder.owner.child(API_KEYS), KEY);

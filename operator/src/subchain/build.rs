@@ -93,10 +93,13 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
     let time = |field, text: &str| {
         text.parse().map_err(|why| Problem::new("InvalidSpec", format!("spec.{field}: {why}")))
     };
-    let anchor = spec.anchor.as_ref().map(|anchor| links::anchor(builder.owner, anchor));
+    let anchor = spec.anchor.as_ref().map(|anchor| links::anchor(builder, anchor));
     let zk = spec.certification.zk.as_ref().map(links::zk).unwrap_or_default();
+    // The sidecar of every Committer that follows the chain carries the name of `OUTCOMES`.
+    let mut callers = [ORDERING, OUTCOMES].map(|suffix| builder.owner.host(suffix)).to_vec();
+    callers.extend(links::peer_names(builder.owner, &spec.peers));
     Ok(config::Ordering {
-        server: builder.grpc_server(GRPC),
+        server: builder.public_server(GRPC, callers),
         rest: builder.rest_server(),
         monitoring: settings::plain_server(METRICS),
         logging: builder.logging(),

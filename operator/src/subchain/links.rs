@@ -9,7 +9,7 @@ use selvage_proof::zk::Circuit;
 
 use super::{API_KEYS, GRPC, ORDERING, identity};
 use crate::{
-    api::{Anchor, Peer, SubChainSpec, Zk},
+    api::{Anchor, Peer, SubChainSpec, Tls, TlsMode, Zk},
     error::{Error, Problem},
     manifest::{Builder, Port, pod::Mount, settings::path},
     owner::Owner,
@@ -36,8 +36,22 @@ pub(super) fn validate(owner: &Owner, spec: &SubChainSpec) -> Result<(), Problem
             "a parent in another namespace must give an API key with the scope proofs; put it in a \
              Secret here, and name that in spec.anchor.apiKeySecretRef",
         ),
+        false if !is_plain(anchor, &spec.tls) && !names_an_authority(anchor, &spec.tls) => refuse(
+            "a parent in another namespace has another authority; copy its ca.crt to a Secret \
+             here, and name that in spec.anchor.caSecretRef, or set spec.anchor.plainHTTP",
+        ),
         _ => Ok(()),
     }
+}
+
+fn is_plain(anchor: &Anchor, tls: &Tls) -> bool {
+    anchor.plain_http.unwrap_or(tls.mode == TlsMode::Disabled && anchor.ca_secret_ref.is_none())
+}
+
+fn names_an_authority(anchor: &Anchor, tls: &Tls) -> bool {
+    anchor.ca_secret_ref.is_some()
+        || tls.secret_ref.is_some()
+        || tls.additional_ca_secret_ref.is_some()
 }
 
 /// Checks the Secrets that the spec names, and gives the version of the one that pods read only at
@@ -80,24 +94,33 @@ pub(super) fn mount(owner: &Owner, spec: &SubChainSpec) -> Option<Mount> {
         .then_some(mount)
 }
 
-pub(super) fn anchor(owner: &Owner, anchor: &Anchor) -> Result<config::Anchor, Problem> {
+pub(super) fn anchor(builder: Builder, anchor: &Anchor) -> Result<config::Anchor, Problem> {
     let mut settings = config::Anchor::default();
     if let Some(interval) = &anchor.interval {
         settings.interval = (interval.parse())
             .map_err(|why| Problem::new("InvalidSpec", format!("spec.anchor.interval: {why}")))?;
     }
-    let mut scheme = "http";
-    if anchor.ca_secret_ref.is_some() {
-        (scheme, settings.tls.mode) = ("https", config::TlsMode::Tls);
-        settings.tls.ca_cert_paths.push(path(MOUNT, AUTHORITIES));
+    let scheme = if is_plain(anchor, builder.spec.tls) { "http" } else { "https" };
+    if scheme == "https" {
+        settings.tls.mode = config::TlsMode::Tls;
+        settings.tls.ca_cert_paths = match anchor.ca_secret_ref {
+            Some(_) => vec![path(MOUNT, AUTHORITIES)],
+            None => builder.tls().ca_cert_paths,
+        };
     }
-    let host = parent(owner, anchor).host(ORDERING);
+    let host = parent(builder.owner, anchor).host(ORDERING);
     Ok(config::Anchor {
         chain: Some(anchor.name.clone()),
         url: Some(format!("{scheme}://{host}:{}", Port::REST.number)),
         api_key_path: Some(path(MOUNT, API_KEY)),
         ..settings
     })
+}
+
+/// The names in the certificates of a chain's peers.
+pub(super) fn peer_names(owner: &Owner, peers: &[Peer]) -> Vec<String> {
+    let name = |peer: &Peer| Owner { name: peer.name.clone(), ..owner.clone() }.host(ORDERING);
+    peers.iter().map(name).collect()
 }
 
 pub(super) fn cross_chain(builder: Builder, peers: &[Peer]) -> config::CrossChain {

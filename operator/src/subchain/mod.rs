@@ -19,7 +19,7 @@ use self::{
 };
 use crate::{
     api::{SubChainSpec, SubChainStatus},
-    certificates,
+    certificates::{self, Leaf},
     cluster::Kind,
     error::{Error, Problem},
     health::{Component, UPDATING},
@@ -54,10 +54,11 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
         true => Ok(BTreeMap::new()),
         false => publish_claims(pass).await,
     };
+    let leaves = [Leaf { secret: owner.certificate(ORDERING), names: build::dns_names(builder) }];
     let (certified, mut identity) = match pass.is_paused() {
         true => (Ok(()), Ok(None)),
         false => (
-            certificates::keep(pass, &spec.tls, &build::dns_names(builder)).await,
+            certificates::keep(pass, &spec.tls, &leaves).await,
             Identity::resolve(pass, &spec).await.map(Some),
         ),
     };

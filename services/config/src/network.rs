@@ -13,6 +13,8 @@ section! {
         endpoint: Endpoint = Endpoint::loopback(0),
         /// Its certificate, and whose it accepts.
         tls: Tls = Tls::default(),
+        /// Which clients it serves.
+        clients: Clients = Clients::default(),
         /// A limit on unary gRPC calls.
         rate_limit: RateLimit = RateLimit::default(),
         /// The most streaming gRPC calls at a time. 0 is 256 in the ordering service and the
@@ -27,6 +29,22 @@ impl Server {
     /// A plain listener on a loopback port.
     pub fn loopback(port: u16) -> Self {
         Self { endpoint: Endpoint::loopback(port), ..Self::default() }
+    }
+}
+
+section! {
+    /// Which clients a listener serves, where its TLS mode alone does not settle that.
+    Clients {
+        /// Under `mtls`, the DNS names of which a client's certificate must carry one. An empty list
+        /// admits every certificate from a trusted authority.
+        names: Vec<String> = Vec::new(),
+        /// Authorities whose certificates need none of `names`.
+        exempt_ca_cert_paths: Vec<PathBuf> = Vec::new(),
+        /// Under `tls`, also answer plain connections that come from a loopback address.
+        plain_from_loopback: bool = false,
+        /// Lets a coordinator, verifier or VC listen beyond loopback without `mtls`. Whoever can
+        /// connect to it can then write any state.
+        unauthenticated: bool = false,
     }
 }
 

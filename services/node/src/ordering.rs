@@ -109,7 +109,7 @@ impl Ordering {
     }
 }
 
-async fn is_loopback(endpoint: &config::Endpoint) -> bool {
+pub(crate) async fn is_loopback(endpoint: &config::Endpoint) -> bool {
     let addresses = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await;
     addresses.is_ok_and(|mut addresses| addresses.all(|address| address.ip().is_loopback()))
 }

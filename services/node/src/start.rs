@@ -1,8 +1,10 @@
 //! One service as a process of its own: `selvage start`.
 
-use anyhow::Context;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
 use selvage_config::{
-    Coordinator, Database, Interval, Query, Retry, Server, Sidecar, Vc, Verifier,
+    Coordinator, Database, Interval, Query, Retry, Server, Sidecar, TlsMode, Vc, Verifier,
 };
 pub use selvage_ordering::init as init_chain;
 use selvage_runtime::{Backoff, Listener, metrics};
@@ -10,7 +12,10 @@ use selvage_state::Store;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::ordering::ordering;
-use crate::{Running, committer};
+use crate::{Running, committer, ordering::is_loopback};
+
+/// How often a query service looks for tables that it may not create itself.
+const TABLES_PAUSE: Duration = Duration::from_secs(1);
 
 /// Runs a sidecar until `stop`.
 pub async fn sidecar(config: Sidecar, stop: CancellationToken) -> anyhow::Result<()> {
@@ -20,25 +25,68 @@ pub async fn sidecar(config: Sidecar, stop: CancellationToken) -> anyhow::Result
 
 /// Runs a coordinator until `stop`.
 pub async fn coordinator(config: Coordinator, stop: CancellationToken) -> anyhow::Result<()> {
+    require_protection("coordinator", &config.server).await?;
     supervise(committer::coordinator(config.clone(), &config.server), &config.monitoring, stop)
         .await
 }
 
 /// Runs a verifier until `stop`.
 pub async fn verifier(config: Verifier, stop: CancellationToken) -> anyhow::Result<()> {
+    require_protection("verifier", &config.server).await?;
     supervise(committer::verifier(config.clone(), &config.server), &config.monitoring, stop).await
 }
 
 /// Runs a VC until `stop`.
 pub async fn vc(config: Vc, stop: CancellationToken) -> anyhow::Result<()> {
+    require_protection("VC", &config.server).await?;
     let starting = async {
         committer::vc(config.clone(), Store::open(&config.database).await?, &config.server).await
     };
     supervise(starting, &config.monitoring, stop).await
 }
 
-/// Runs a query service until `stop`.
+/// Refuses a listener through which the network could write state, unless that is asked for.
+async fn require_protection(service: &str, server: &Server) -> anyhow::Result<()> {
+    ensure!(
+        server.tls.mode == TlsMode::Mtls
+            || server.clients.unauthenticated
+            || is_loopback(&server.endpoint).await,
+        "{} is not a loopback address, and whoever can connect to a {service} can affect the \
+         state: set server.tls.mode to mtls, or on a network that you trust set \
+         server.clients.unauthenticated to true",
+        server.endpoint,
+    );
+    Ok(())
+}
+
+/// Runs a query service until `stop`. With a role that may only read, it waits for a VC to create
+/// the tables.
 pub async fn query(config: Query, stop: CancellationToken) -> anyhow::Result<()> {
+    let mut has_warned = false;
+    loop {
+        match query_once(&config, stop.clone()).await {
+            Err(error) if lacks_tables(&error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("waiting for a VC to create the tables: {error:#}");
+                }
+            }
+            ended => return ended,
+        }
+        if stop.run_until_cancelled(tokio::time::sleep(TABLES_PAUSE)).await.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+fn lacks_tables(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(selvage_query::Error::Store(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    matches!(cause, Some(selvage_state::Error::NoRightToCreate(_)))
+}
+
+async fn query_once(config: &Query, stop: CancellationToken) -> anyhow::Result<()> {
     let starting = async {
         let store = Store::open(&config.database).await?.for_clients();
         let serve = |listener, stop| selvage_query::serve(config.clone(), store, listener, stop);

@@ -2,6 +2,8 @@
 
 mod browsers;
 mod calls;
+mod keep_alive;
+mod plain;
 
 use std::{
     convert::Infallible,
@@ -28,13 +30,13 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::Notify,
     task::JoinSet,
-    time::{MissedTickBehavior, interval, sleep, timeout},
+    time::{Instant, MissedTickBehavior, interval, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tower::ServiceExt;
 
-use self::calls::Calls;
+use self::{calls::Calls, keep_alive::KeepAlive};
 use crate::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, Readiness, STREAM_WINDOW_BYTES, api::Keys, limits,
     metrics, tls,
@@ -49,7 +51,7 @@ static CONNECTIONS_MAX: LazyLock<usize> = LazyLock::new(|| {
 });
 /// How often each connection is looked at. One that has had no call since the last look is asked to
 /// close, and is dropped at the next. That also ends handshakes and heads that never finish, and
-/// answers that are never read.
+/// answers that are never read. An HTTP/1 connection between requests has [`keep_alive::TIMEOUT`].
 const IDLE_INTERVAL: Duration = Duration::from_secs(30);
 /// The same, while the listener has no room for another connection.
 const CROWDED_INTERVAL: Duration = Duration::from_secs(1);
@@ -94,7 +96,7 @@ impl Listener {
     pub async fn bind(config: &Server) -> Result<Self, ListenError> {
         let Endpoint { host, port } = &config.endpoint;
         let roots = tls::Roots::default();
-        let tls = tls::Acceptor::new(&config.tls, roots.clone())
+        let tls = tls::Acceptor::new(config, roots.clone())
             .map_err(|error| ListenError::Tls(config.endpoint.clone(), error))?;
         let socket = if host.is_empty() {
             let every: [SocketAddr; 2] =
@@ -157,7 +159,9 @@ impl Listener {
 
     /// Serves `routes` and the gRPC health service until `stop`.
     pub async fn serve_grpc(self, routes: Routes, stop: CancellationToken) {
-        if !self.address.ip().is_loopback() && self.config.tls.mode != TlsMode::Mtls {
+        let is_intended =
+            self.config.tls.mode == TlsMode::Mtls || self.config.clients.unauthenticated;
+        if !self.address.ip().is_loopback() && !is_intended {
             tracing::warn!(
                 "{} trusts whoever can connect; set server.tls.mode to mtls",
                 self.address
@@ -192,7 +196,9 @@ impl Listener {
 
     async fn serve(self, router: Router, stop: CancellationToken) {
         let (http, router, crowded) = (self.protocol(), router.with_state(()), Notify::new());
-        let shared = Arc::new(Shared { http, router, tls: self.tls, crowded, stop });
+        let plain_from_loopback = self.config.clients.plain_from_loopback;
+        let shared =
+            Arc::new(Shared { http, router, tls: self.tls, plain_from_loopback, crowded, stop });
         let (mut connections, mut looks) = (JoinSet::new(), interval(CROWDED_INTERVAL));
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -243,6 +249,7 @@ struct Shared {
     http: Builder<TokioExecutor>,
     router: Router,
     tls: Option<tls::Acceptor>,
+    plain_from_loopback: bool,
     crowded: Notify,
     stop: CancellationToken,
 }
@@ -250,20 +257,29 @@ struct Shared {
 impl Shared {
     async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
         let (calls, closing) = (Calls::new(), self.stop.child_token());
+        let keep_alive = KeepAlive::default();
         let served = async {
             stream.set_nodelay(true)?;
+            let may_be_plain = self.plain_from_loopback && peer.ip().to_canonical().is_loopback();
             match &self.tls {
-                Some(tls) => self.answer(tls.accept(stream).await?, &calls, &closing).await,
-                None => self.answer(stream, &calls, &closing).await,
+                Some(tls) if !plain::is_plain(&stream).await? => {
+                    self.answer(tls.accept(stream).await?, &calls, &keep_alive, &closing).await
+                }
+                Some(_) if !may_be_plain => Ok(plain::refuse(stream).await?),
+                _ => self.answer(stream, &calls, &keep_alive, &closing).await,
             }
         };
         let outstayed = async {
+            let mut last_used = Instant::now();
             loop {
-                let _ = timeout(IDLE_INTERVAL, self.crowded.notified()).await;
+                let has_room = timeout(IDLE_INTERVAL, self.crowded.notified()).await.is_err();
+                let may_stay =
+                    has_room && keep_alive.applies() && last_used.elapsed() < keep_alive::TIMEOUT;
                 match calls.are_idle() {
                     true if closing.is_cancelled() => return Err("it was idle".into()),
+                    true if may_stay => {}
                     true => closing.cancel(),
-                    false => {}
+                    false => last_used = Instant::now(),
                 }
             }
         };
@@ -281,9 +297,11 @@ impl Shared {
         &self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         calls: &Calls,
+        keep_alive: &KeepAlive,
         closing: &CancellationToken,
     ) -> Result<(), axum::BoxError> {
         let service = service_fn(|request: http::Request<Incoming>| {
+            keep_alive.note_request(request.version());
             let (call, response) = (calls.begin(), self.router.clone().oneshot(request));
             // The call lasts as long as its response's body.
             let held = move |error| {
@@ -292,8 +310,9 @@ impl Shared {
             };
             async { Ok::<_, Infallible>(response.await?.map(|body| body.map_err(held))) }
         });
-        let mut connection =
-            std::pin::pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let mut connection = std::pin::pin!(
+            self.http.serve_connection(TokioIo::new(keep_alive.watch(stream)), service)
+        );
         if let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await {
             return ended;
         }
@@ -325,5 +344,39 @@ mod tests {
                 timeout(1000 * IDLE_INTERVAL, stream.read_to_string(&mut answer)).await.unwrap();
             assert_eq!(answer.starts_with("HTTP/1.1 200"), request == whole);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn http1_connection_outlasts_a_load_balancers_unless_its_answer_is_unread() {
+        const LARGE: usize = 32 << 20;
+        let listener = Listener::bind(&Server::default()).await.unwrap();
+        let address = listener.address();
+        let router = Router::new()
+            .route("/", get(async || ""))
+            .route("/large", get(async || vec![0; LARGE]));
+        tokio::spawn(listener.serve_http(router, CancellationToken::new()));
+        let ask = |path: &str| {
+            let mut stream = std::net::TcpStream::connect(address).unwrap();
+            let request = format!("GET {path} HTTP/1.1\r\nhost: a\r\n\r\n");
+            io::Write::write_all(&mut stream, request.as_bytes()).unwrap();
+            stream.set_nonblocking(true).unwrap();
+            stream
+        };
+        let (mut idle, unread) = (ask("/"), ask("/large"));
+        // An open connection ends the read with `WouldBlock`.
+        let mut is_open = || io::Read::read_to_end(&mut idle, &mut Vec::new()).is_err();
+        let pass = async |seconds| {
+            for _ in 0..seconds {
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+
+        pass(610).await;
+        assert!(is_open());
+        let mut answer = Vec::new();
+        let _ = TcpStream::from_std(unread).unwrap().read_to_end(&mut answer).await;
+        assert!(answer.len() < LARGE);
+        pass(120).await;
+        assert!(!is_open());
     }
 }

@@ -1,5 +1,7 @@
 //! TLS for both sides of a connection, from files that may be replaced while a service runs.
 
+mod named;
+
 use std::{
     fs, io,
     path::{Path, PathBuf},
@@ -17,10 +19,11 @@ use rustls::{
     },
     server::{VerifierBuilderError, WebPkiClientVerifier},
 };
-use selvage_config::{Tls, TlsMode};
+use selvage_config::{Clients, Server, Tls, TlsMode};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
+use self::named::NamedClients;
 use crate::Causes;
 
 /// Why TLS settings cannot be used.
@@ -29,6 +32,12 @@ pub enum Error {
     /// The mode needs a setting that is not there.
     #[error("this tls.mode needs tls.{0}")]
     Missing(&'static str),
+    /// A setting under `clients` would have no effect in this mode.
+    #[error("clients.{0} needs tls.mode {1}")]
+    WrongMode(&'static str, &'static str),
+    /// An item of `clients.names` cannot be in a certificate.
+    #[error("{0:?} in clients.names is neither a DNS name nor an IP address")]
+    Name(String),
     /// A file is missing, or does not hold what it should.
     #[error("cannot read {}", .0.display())]
     File(PathBuf, #[source] pem::Error),
@@ -109,17 +118,26 @@ fn authority_paths(tls: &Tls) -> impl Iterator<Item = &PathBuf> {
 }
 
 fn roots(tls: &Tls, learnt: &Roots) -> Result<RootCertStore, Error> {
+    let store = store(authority_paths(tls), learnt)?;
+    if store.is_empty() { Err(Error::Missing("ca-cert-paths")) } else { Ok(store) }
+}
+
+fn store<'a>(
+    paths: impl IntoIterator<Item = &'a PathBuf>,
+    learnt: &Roots,
+) -> Result<RootCertStore, Error> {
     let mut store = RootCertStore::empty();
-    for path in authority_paths(tls) {
+    for path in paths {
         certificates(path)?.into_iter().try_for_each(|root| store.add(root))?;
     }
     store.add_parsable_certificates(learnt.0.lock().iter().cloned());
-    if store.is_empty() { Err(Error::Missing("ca-cert-paths")) } else { Ok(store) }
+    Ok(store)
 }
 
 /// A server's side, which is built again when what it was built from changes.
 pub(crate) struct Acceptor {
     tls: Tls,
+    clients: Clients,
     learnt: Roots,
     current: Mutex<(Sources, TlsAcceptor)>,
 }
@@ -128,12 +146,21 @@ pub(crate) struct Acceptor {
 type Sources = (Vec<Option<SystemTime>>, Vec<CertificateDer<'static>>);
 
 impl Acceptor {
-    pub(crate) fn new(tls: &Tls, learnt: Roots) -> Result<Option<Self>, Error> {
+    pub(crate) fn new(
+        Server { tls, clients, .. }: &Server,
+        learnt: Roots,
+    ) -> Result<Option<Self>, Error> {
+        if !clients.names.is_empty() && tls.mode != TlsMode::Mtls {
+            return Err(Error::WrongMode("names", "mtls"));
+        }
+        if clients.plain_from_loopback && tls.mode != TlsMode::Tls {
+            return Err(Error::WrongMode("plain-from-loopback", "tls"));
+        }
         if tls.mode == TlsMode::None {
             return Ok(None);
         }
-        let current = Mutex::new((sources(tls, &learnt), server(tls, &learnt)?));
-        Ok(Some(Self { tls: tls.clone(), learnt, current }))
+        let current = Mutex::new((sources(tls, clients, &learnt), server(tls, clients, &learnt)?));
+        Ok(Some(Self { tls: tls.clone(), clients: clients.clone(), learnt, current }))
     }
 
     pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
@@ -141,11 +168,11 @@ impl Acceptor {
     }
 
     fn refreshed(&self) -> TlsAcceptor {
-        let sources = sources(&self.tls, &self.learnt);
+        let sources = sources(&self.tls, &self.clients, &self.learnt);
         let mut current = self.current.lock();
         if current.0 != sources {
             current.0 = sources;
-            match server(&self.tls, &self.learnt) {
+            match server(&self.tls, &self.clients, &self.learnt) {
                 Ok(acceptor) => current.1 = acceptor,
                 Err(error) => tracing::warn!("keeping the old certificates: {}", Causes(&error)),
             }
@@ -154,17 +181,29 @@ impl Acceptor {
     }
 }
 
-fn sources(tls: &Tls, learnt: &Roots) -> Sources {
+fn sources(tls: &Tls, clients: &Clients, learnt: &Roots) -> Sources {
     let files = tls.cert_path.iter().chain(&tls.key_path).chain(authority_paths(tls));
+    let files = files.chain(&clients.exempt_ca_cert_paths);
     let times = files.map(|path| fs::metadata(path).and_then(|file| file.modified()).ok());
     (times.collect(), learnt.0.lock().clone())
 }
 
-fn server(tls: &Tls, learnt: &Roots) -> Result<TlsAcceptor, Error> {
+fn server(tls: &Tls, clients: &Clients, learnt: &Roots) -> Result<TlsAcceptor, Error> {
     let clients = match tls.mode {
         TlsMode::Mtls => {
-            WebPkiClientVerifier::builder_with_provider(roots(tls, learnt)?.into(), provider())
-                .build()?
+            let verifier = |roots: RootCertStore| {
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()
+            };
+            let (mut all, exempt) =
+                (roots(tls, learnt)?, store(&clients.exempt_ca_cert_paths, learnt)?);
+            all.roots.extend(store(&clients.exempt_ca_cert_paths, &Roots::default())?.roots);
+            if clients.names.is_empty() {
+                verifier(all)?
+            } else {
+                let exempt = (!exempt.is_empty()).then(|| verifier(exempt)).transpose()?;
+                let own = chain(tls)?.swap_remove(0);
+                Arc::new(NamedClients::new(verifier(all)?, &clients.names, own, exempt)?)
+            }
         }
         TlsMode::Tls | TlsMode::None => WebPkiClientVerifier::no_client_auth(),
     };

@@ -1,4 +1,4 @@
-use std::{fs, process::Stdio};
+use std::{collections::BTreeSet, fs, net::SocketAddr, process::Stdio};
 
 use http::{Method, Request, StatusCode};
 use selvage_client::grpc::{self, Target};
@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
-    process::Command,
+    process::{Child, Command},
 };
 
-use super::{Namespace, holds, namespace::Server, until};
+use super::{Load, Namespace, holds, namespace::Server, until};
 
 /// A chain's REST routes. The API server passes requests on to a Service's ready pods, so the
 /// tests need no route into the cluster.
@@ -19,7 +19,8 @@ pub(crate) struct Ledger {
     server: Server,
     services: String,
     chain: String,
-    pub(crate) scheme: &'static str,
+    /// A call tries each in turn, until it gets 200.
+    pub(crate) schemes: &'static [&'static str],
     pub(crate) key: String,
 }
 
@@ -32,7 +33,7 @@ impl Ledger {
 
     pub(crate) fn with_key(namespace: &Namespace, chain: &str, key: &str) -> Self {
         let (server, services) = (namespace.server.clone(), namespace.path("services"));
-        Self { server, services, chain: chain.into(), scheme: "http", key: key.into() }
+        Self { server, services, chain: chain.into(), schemes: &["https"], key: key.into() }
     }
 
     /// A GET, or with a body a POST, to a route of the `ordering` or `query` Service.
@@ -42,7 +43,24 @@ impl Ledger {
         route: &str,
         body: &Value,
     ) -> Result<(StatusCode, Value), String> {
-        let Self { services, scheme, chain, key, .. } = self;
+        let mut answer = Err("no scheme was tried".into());
+        for scheme in self.schemes {
+            answer = self.call_over(scheme, service, route, body).await;
+            if matches!(answer, Ok((StatusCode::OK, _))) {
+                break;
+            }
+        }
+        answer
+    }
+
+    async fn call_over(
+        &self,
+        scheme: &str,
+        service: &str,
+        route: &str,
+        body: &Value,
+    ) -> Result<(StatusCode, Value), String> {
+        let Self { services, chain, key, .. } = self;
         let mut request = Request::builder()
             .method(if body.is_null() { Method::GET } else { Method::POST })
             .uri(format!("{services}/{scheme}:{chain}-{service}:rest/proxy{route}"))
@@ -107,6 +125,36 @@ impl Namespace {
         Ok(state.lines().filter_map(|row| row.strip_prefix("events\t")).map(String::from).collect())
     }
 
+    /// Ends a load, and checks that the Committer `name` holds each acknowledged event once.
+    pub(crate) async fn audit(&self, name: &str, load: Load) {
+        self.audit_database(name, &format!("{name}-postgres-0"), load).await;
+    }
+
+    /// The same, for a Committer whose database runs in the pod `database`.
+    pub(crate) async fn audit_database(&self, name: &str, database: &str, load: Load) {
+        let count = load.finish().await;
+        self.step(&format!("audit {count} events"));
+        let sql = async |select| self.sql(database, select).await;
+        let cold = (0..count).step_by(2).map(|n| format!("e{n}|0"));
+        let expected: BTreeSet<_> = cold.chain([format!("hot|{}", count / 2 - 1)]).collect();
+        // The last event may commit before an earlier one, and before its block is stored.
+        until("each event to be in the database once", async || {
+            let versions = sql("SELECT convert_from(key, 'UTF8'), version FROM ns_events").await?;
+            let found: BTreeSet<_> = versions.lines().map(String::from).collect();
+            let odd: Vec<_> = found.symmetric_difference(&expected).collect();
+            holds(odd.is_empty(), format!("{odd:?}"))
+        })
+        .await;
+
+        let dump = "SELECT concat_ws(E'\\t', encode(key, 'hex'), version, encode(value, 'hex')) FROM ns_events ORDER BY key";
+        until("the state to equal a replay", async || {
+            let (stored, replayed) =
+                (sql(dump).await?, self.replay(&format!("{name}-sidecar-0")).await?);
+            holds(stored.lines().eq(&replayed), format!("it gives {} other rows", replayed.len()))
+        })
+        .await;
+    }
+
     /// The TLS settings of an application that has mounted a Secret.
     pub(crate) async fn mount(&self, secret: &str) -> (Tls, TempDir) {
         let directory = tempfile::tempdir().unwrap();
@@ -131,7 +179,15 @@ impl Namespace {
         port: u16,
         tls: &Tls,
     ) -> Result<(), String> {
-        let (address, _forward) = until("a forwarded port", async || {
+        let (address, _forward) = self.forward(service, port).await;
+        let endpoint = Endpoint::new(format!("{service}.{}.svc", self.name), port);
+        let channel = grpc::dial(Target { endpoint, address: Some(address) }, tls);
+        grpc::check_health(channel).await.map_err(|status| format!("{status:?}"))
+    }
+
+    /// Runs `kubectl port-forward` to a Service, until the child is dropped.
+    pub(crate) async fn forward(&self, service: &str, port: u16) -> (SocketAddr, Child) {
+        until("a forwarded port", async || {
             let mut forward = Command::new("kubectl")
                 .args(["port-forward", "--namespace", &self.name, "--address", "127.0.0.1"])
                 .args([format!("service/{service}"), format!(":{port}")])
@@ -145,10 +201,7 @@ impl Namespace {
             let address = line.split(' ').find_map(|word| word.parse().ok());
             Ok((address.ok_or("kubectl forwarded none")?, forward))
         })
-        .await;
-        let endpoint = Endpoint::new(format!("{service}.{}.svc", self.name), port);
-        let channel = grpc::dial(Target { endpoint, address: Some(address) }, tls);
-        grpc::check_health(channel).await.map_err(|status| format!("{status:?}"))
+        .await
     }
 
     /// The sum of a metric's series in a pod.

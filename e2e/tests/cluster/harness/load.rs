@@ -1,12 +1,18 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tokio::{sync::watch, task::JoinHandle, time::sleep};
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Ledger, holds, until};
 
 const PAUSE: Duration = Duration::from_millis(100);
+/// A request to a pod on a dead node gets no answer at all.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A client that sends events in turn, each until it is acknowledged. Event `n` is about the entity
 /// `e<n>` if `n` is even, so that a lost one leaves a gap. The rest are about `hot`, whose version
@@ -16,6 +22,7 @@ pub(crate) struct Load {
     acknowledged: watch::Receiver<u64>,
     stop: DropGuard,
     task: JoinHandle<()>,
+    longest_wait: watch::Sender<Duration>,
 }
 
 impl Load {
@@ -23,13 +30,20 @@ impl Load {
         let (count, acknowledged) = watch::channel(0);
         let stop = CancellationToken::new();
         let (client, stopped) = (ledger.clone(), stop.clone());
+        let longest_wait = watch::Sender::new(Duration::ZERO);
+        let waits = longest_wait.clone();
         let task = tokio::spawn(async move {
+            let mut last = Instant::now();
             loop {
                 let n = *count.borrow();
                 let entity = if n % 2 == 0 { format!("e{n}") } else { "hot".into() };
                 let event = json!({"event_id": format!("load-{n}"), "entity_id": entity, "event_type": "moved"});
-                let answer = client.call("ordering", &client.route("events"), &event).await;
-                if answer.is_ok_and(|(status, _)| status == 200) {
+                let route = client.route("events");
+                let answer =
+                    timeout(ATTEMPT_TIMEOUT, client.call("ordering", &route, &event)).await;
+                if matches!(answer, Ok(Ok((status, _))) if status == 200) {
+                    waits.send_modify(|longest| *longest = last.elapsed().max(*longest));
+                    last = Instant::now();
                     count.send_replace(n + 1);
                     if stopped.is_cancelled() {
                         return;
@@ -38,15 +52,25 @@ impl Load {
                 sleep(PAUSE).await;
             }
         });
-        Self { ledger: ledger.clone(), acknowledged, stop: stop.drop_guard(), task }
+        Self { ledger: ledger.clone(), acknowledged, stop: stop.drop_guard(), task, longest_wait }
+    }
+
+    /// The longest time between two acknowledgements since this was last asked.
+    pub(crate) fn longest_wait(&self) -> Duration {
+        self.longest_wait.send_replace(Duration::ZERO)
     }
 
     /// Waits until a new event has been acknowledged and committed.
     pub(crate) async fn advances(&self) {
+        committed(&self.ledger, self.next_acknowledged().await).await;
+    }
+
+    /// Waits until a new event has been acknowledged, and gives its number.
+    pub(crate) async fn next_acknowledged(&self) -> u64 {
         let before = *self.acknowledged.borrow();
         until("an acknowledgement", async || holds(*self.acknowledged.borrow() > before, before))
             .await;
-        committed(&self.ledger, before).await;
+        before
     }
 
     /// Gives the number of events acknowledged, once the last has been committed.

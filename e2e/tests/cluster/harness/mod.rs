@@ -72,6 +72,23 @@ pub(crate) fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
+/// The chart's image for trial databases.
+pub(crate) fn postgres_image() -> Value {
+    let values = std::fs::read_to_string(repository("charts/selvage/values.yaml")).unwrap();
+    serde_saphyr::from_str::<Value>(&values).unwrap()["postgresImage"].take()
+}
+
+/// A pod that meets the restricted profile. Its containers get the rest of what that needs.
+pub(crate) fn pod(name: &str, labels: Value, mut spec: Value) -> Value {
+    spec["securityContext"] = json!({"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "seccompProfile": {"type": "RuntimeDefault"}});
+    spec["terminationGracePeriodSeconds"] = json!(1);
+    for container in spec["containers"].as_array_mut().unwrap() {
+        container["securityContext"] =
+            json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    }
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": spec})
+}
+
 /// The objects in one of the examples.
 pub(crate) fn example(name: &str) -> Vec<Value> {
     let path = repository(&format!("examples/kubernetes/{name}.yaml"));

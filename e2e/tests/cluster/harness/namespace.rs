@@ -108,6 +108,7 @@ impl Namespace {
     pub(crate) fn path(&self, plural: &str) -> String {
         let group = match plural {
             "namespaces" => return "/api/v1/namespaces".into(),
+            "nodes" => return "/api/v1/nodes".into(),
             "storageclasses" => return "/apis/storage.k8s.io/v1/storageclasses".into(),
             "subchains" | "committers" => "apis/selvage.dev/v1alpha1",
             "deployments" | "statefulsets" => "apis/apps/v1",

@@ -76,10 +76,30 @@ async fn start_that_cannot_work_names_the_cause() {
         ("verifier", "127.0.0.1:0", &["--config", "missing.yaml"], "missing.yaml"),
         ("verifier", "127.0.0.1:0", &["--set", "server.tls.mode=tls"], "needs tls.cert-path"),
         ("verifier", "127.0.0.1:0", &["--set", "paralelism=2"], "no setting paralelism"),
+        ("coordinator", ":0", &[], "server.clients.unauthenticated"),
+        ("verifier", "0.0.0.0:0", &[], "server.clients.unauthenticated"),
+        ("vc", ":0", &["--set", "server.tls.mode=tls"], "server.clients.unauthenticated"),
+        ("verifier", "127.0.0.1:0", &["--set", "server.clients.names=a"], "needs tls.mode mtls"),
+        (
+            "verifier",
+            "127.0.0.1:0",
+            &["--set=server.tls.mode=mtls", "--set=server.clients.plain-from-loopback=true"],
+            "needs tls.mode tls",
+        ),
     ] {
         let mut process = start(service, address, more);
         assert_eq!(process.wait().await.code(), Some(1));
         assert!(process.output().contains(cause), "{cause}");
+    }
+}
+
+#[tokio::test]
+async fn settings_can_ask_for_a_listener_that_trusts_everybody() {
+    // No machine has this address, so the start gets as far as binding it and nothing is exposed.
+    for consent in ["server.tls.mode=none", "server.clients.unauthenticated=true"] {
+        let mut process = start("verifier", "192.0.2.1:0", &["--set", consent]);
+        assert_eq!(process.wait().await.code(), Some(1));
+        assert!(process.output().contains("cannot listen on"), "{}", process.output());
     }
 }
 

@@ -3,6 +3,7 @@
 //! An unknown key is an error, since it may be a misspelt guard. Fabric-X's files and `SC_*`
 //! variables still load: those of its settings that have no effect here are known, and give a warning.
 
+mod consent;
 mod fabric_x;
 mod overlay;
 mod service_links;
@@ -56,12 +57,14 @@ where
     }
     let idle = fabric_x::IdleKeys::add(service, &mut settings);
     let defaults = settings.clone();
+    consent::clear(&mut settings);
 
     let mut draft = Draft { settings, unknown: Vec::new(), from_documents: Vec::new() };
     draft.read(&format!("SC_{}_", service.to_uppercase()), sources)?;
     let Draft { mut settings, unknown, from_documents } = draft;
     unknown::refuse(&unknown, &defaults)?;
     let idle = idle.take(&mut settings)?;
+    consent::settle(&mut settings)?;
 
     match settings.get_mut(REST_LISTENER) {
         Some(listener) if *listener == unnamed => *listener = Value::Null,

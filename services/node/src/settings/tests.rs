@@ -244,3 +244,18 @@ fn every_key_that_the_types_write_is_known() {
     round_trip(Vc::default());
     round_trip(Query { rest: Some(Server::loopback(7080)), ..Query::default() });
 }
+
+#[test]
+fn only_a_given_mode_of_none_asks_for_a_listener_that_trusts_everybody() {
+    for (server, expected) in [
+        ("{endpoint: ':1'}", false),
+        ("{tls: {mode: ''}}", false),
+        ("{tls: {mode: tls}}", false),
+        ("{tls: {mode: none}}", true),
+        ("{clients: {unauthenticated: true}}", true),
+        ("{tls: {mode: none}, clients: {unauthenticated: false}}", false),
+    ] {
+        let (config, _) = from_yaml::<Vc>(&format!("server: {server}")).unwrap();
+        assert_eq!(config.server.clients.unauthenticated, expected, "{server}");
+    }
+}

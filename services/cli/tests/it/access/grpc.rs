@@ -62,7 +62,11 @@ async fn call(channel: Channel, path: &str) -> Option<Code> {
 
 /// Settings with a certificate from `issuer`, which trust `ours`.
 fn mtls(directory: &Path, issuer: &Authority, ours: &Authority) -> Tls {
-    let leaf = issuer.issue_tls(&["127.0.0.1"], Validity::unlimited()).unwrap();
+    mtls_as("127.0.0.1", directory, issuer, ours)
+}
+
+fn mtls_as(name: &str, directory: &Path, issuer: &Authority, ours: &Authority) -> Tls {
+    let leaf = issuer.issue_tls(&[name], Validity::unlimited()).unwrap();
     let directory = tempfile::tempdir_in(directory).unwrap().keep();
     let write = |name, pem: &str| {
         fs::write(directory.join(name), pem).unwrap();
@@ -182,5 +186,39 @@ async fn a_failed_start_does_not_repeat_a_password_however_it_was_given() {
         let mut vc = Service::start(root.path(), "vc", free_address(), settings).process;
         assert!(!vc.wait().await.success(), "{database}");
         assert_hidden(&[PASSWORD.into()], &vc.output());
+    }
+}
+
+#[tokio::test]
+async fn listener_with_client_names_admits_only_those_and_exempt_authorities() {
+    let root = tempfile::tempdir().unwrap();
+    let [ours, exempt, other] =
+        ["ours", "exempt", "other"].map(|name| Authority::new(name, Validity::unlimited()));
+    let own = mtls(root.path(), &ours, &ours);
+    let exempt_paths = mtls(root.path(), &exempt, &exempt).ca_cert_paths;
+    let clients = json!({"names": ["a.svc", "b.svc"], "exempt-ca-cert-paths": exempt_paths});
+    let settings = json!({
+        "server": {"tls": own, "clients": clients},
+        "monitoring": {"endpoint": "127.0.0.1:0"},
+    });
+    let address = free_address();
+    let _verifier = Service::start(root.path(), "verifier", address, settings);
+    let is_admitted =
+        async |tls| call(dial(address, &tls), "/grpc.health.v1.Health/Check").await.is_some();
+    eventually("its own certificate", async || is_admitted(own.clone()).await.then_some(())).await;
+
+    for (name, issuer, expected) in [
+        ("b.svc", &ours, true),
+        ("application", &exempt, true),
+        ("application", &ours, false),
+        ("x.b.svc", &ours, false),
+        ("127.0.0.1", &ours, false),
+        ("b.svc", &other, false),
+    ] {
+        assert_eq!(
+            is_admitted(mtls_as(name, root.path(), issuer, &ours)).await,
+            expected,
+            "{name}"
+        );
     }
 }

@@ -1,0 +1,93 @@
+//! Which idle connections stay open for longer.
+//!
+//! HTTP/1 has no way to announce a close, so a request that a load balancer sends at that moment
+//! fails with 502. The balancer must therefore be the one to close. HTTP/2 announces it with GOAWAY.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// Longer than the ten minutes for which Google Cloud's load balancers keep an idle connection.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(620);
+
+/// What is known of one connection. Clones share it.
+#[derive(Clone, Default)]
+pub(super) struct KeepAlive(Arc<State>);
+
+#[derive(Default)]
+struct State {
+    has_served_http1: AtomicBool,
+    has_unread_answer: AtomicBool,
+}
+
+impl KeepAlive {
+    pub(super) fn note_request(&self, version: http::Version) {
+        self.0.has_served_http1.store(version < http::Version::HTTP_2, Relaxed);
+    }
+
+    /// Whether the connection may idle for [`TIMEOUT`]. One with an unread answer holds memory.
+    pub(super) fn applies(&self) -> bool {
+        self.0.has_served_http1.load(Relaxed) && !self.0.has_unread_answer.load(Relaxed)
+    }
+
+    pub(super) fn watch<S>(&self, stream: S) -> Watched<S> {
+        Watched { stream, state: Arc::clone(&self.0) }
+    }
+}
+
+/// A stream that notes whether its last write had to wait for the client.
+pub(super) struct Watched<S> {
+    stream: S,
+    state: Arc<State>,
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.state.has_unread_answer.store(written.is_pending(), Relaxed);
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
