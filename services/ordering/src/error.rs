@@ -20,7 +20,10 @@ pub enum Error {
     #[error("{0}")]
     Setting(&'static str),
     /// The chain's keys or block 0 cannot be read or made.
-    #[error("cannot use the chain identity in {}", .0.display())]
+    #[error(
+        "cannot use the chain identity in {}, whose files you can restore from your copy of them",
+        .0.display()
+    )]
     Identity(PathBuf, #[source] Box<dyn std::error::Error + Send + Sync>),
     /// A chain with one replica has not been founded here.
     #[error(
