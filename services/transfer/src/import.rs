@@ -158,9 +158,9 @@ impl Import<'_> {
         Err(Error::Input(format!(
             "most rows match events of an earlier import in entity, type and time, but are not \
              the same (line {line} is like the event {id}), and nothing was sent. Has the file \
-             gained a column, or lost the zeros of a code such as 007? If those are the same \
-             events, remove their rows. If they are new ones, give --add-similar-rows, or a name \
-             for this file with --batch NAME"
+             gained a column, lost seconds or the zeros of a code such as 007, or been read with \
+             other flags? If those are the same events, remove their rows. If they are new ones, \
+             give --add-similar-rows, or a name for this file with --batch NAME"
         )))
     }
 

@@ -27,15 +27,15 @@ mod workbook;
 
 use std::io::{Cursor, Read};
 
-pub(crate) use cell::typed;
+pub(crate) use cell::{truth, typed};
 pub(crate) use documents::stored_row;
 pub(crate) use draft::{Draft, Role, with_member};
 pub use encoding_rs::Encoding;
 pub(crate) use exported::heading_of_detail;
 pub use jiff::tz::TimeZone;
 pub use number::Decimal;
-pub(crate) use time::check as check_time;
 pub use time::{DateOrder, time_zone};
+pub(crate) use time::{check as check_time, local_times};
 
 use self::source::Source;
 use crate::{Error, Tell};
@@ -137,6 +137,8 @@ pub struct Row {
     pub digest: [u8; 32],
     /// The hashes that release 0.1.0 gave it, with no flags for its cells and with today's.
     pub former_digests: [[u8; 32]; 2],
+    /// The names and values that release 0.1.0 read without flags, if those give another hash.
+    pub former_values: Vec<(String, String)>,
     /// Whether it has an `expected_version`, and so may meet a conflict.
     pub is_conditional: bool,
     /// Whether it came with a signature.
@@ -154,7 +156,16 @@ pub fn rows(
     tell: Tell,
     each: Each,
 ) -> Result<(), Error> {
-    let reading = Reading { options, chain, tell };
+    let mut has_rows = false;
+    read_any(input, Reading { options, chain, tell }, &mut |line, found| {
+        has_rows = true;
+        each(line, found)
+    })?;
+    has_rows.then_some(()).ok_or_else(|| Error::Input("the file has no rows to import".into()))
+}
+
+fn read_any(input: &mut dyn Read, reading: Reading, each: Each) -> Result<(), Error> {
+    let options = reading.options;
     let mut magic = Vec::new();
     input.take(workbook::MAGIC_BYTES).read_to_end(&mut magic).map_err(Error::Read)?;
     let is_workbook = workbook::is_start(&magic)?;

@@ -25,6 +25,8 @@ pub(super) struct Staged {
     digest: String,
     /// Its two former digests, each only if it is another.
     former_digests: [Option<String>; 2],
+    /// What release 0.1.0 read, if that is something else.
+    pub(super) former_values: Vec<(String, String)>,
     pub(super) is_conditional: bool,
     pub(super) is_signed: bool,
     /// Whether the chain had the event when the import began.
@@ -49,6 +51,7 @@ impl Staged {
             former_digests: row
                 .former_digests
                 .map(|it| (it != row.digest).then(|| hex::encode(it))),
+            former_values: row.former_values,
             is_conditional: row.is_conditional,
             is_signed: row.is_signed,
             is_known: false,

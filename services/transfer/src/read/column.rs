@@ -31,7 +31,12 @@ pub(super) struct Flags {
     is_number: bool,
     pub(super) decimal: Option<Decimal>,
     order: Option<DateOrder>,
+    /// Whether commas separate the file's cells, so that a decimal comma is unlikely.
+    is_comma_separated: bool,
 }
+
+/// The order of a column's dates with each of [`time::MARKS`].
+type Orders = [DateOrder; time::MARKS.len()];
 
 /// What a column's cells become.
 #[derive(Clone, Copy)]
@@ -41,19 +46,26 @@ enum Type {
     Number(Decimal),
     /// `has_time` if some of a workbook's dates have one, so that the others are at midnight.
     Date {
-        order: DateOrder,
+        orders: Orders,
         has_time: bool,
     },
 }
 
 impl Column {
-    pub(super) fn new(name: String, heading: &str, role: Role, options: &Options) -> Self {
+    pub(super) fn new(
+        name: String,
+        heading: &str,
+        role: Role,
+        separator: Option<char>,
+        options: &Options,
+    ) -> Self {
         let is_called = |given: &str| alike(given, &name) || alike(given, heading);
         let flags = Flags {
             is_text: options.text_columns.iter().any(|it| is_called(it)),
             is_number: options.number_columns.iter().any(|it| is_called(it)),
             decimal: Choice::among(&options.decimals, is_called),
             order: Choice::among(&options.date_orders, is_called),
+            is_comma_separated: separator == Some(','),
         };
         let (heading, survey) = (heading.into(), Survey::default());
         Self { name, heading, role, flags, survey, reading: Type::Text }
@@ -100,7 +112,7 @@ impl Column {
         self.survey.observe(line, cell, look);
     }
 
-    /// Whether most of the cells so far are numbers or, as `occurred_at`, times.
+    /// Whether most of the cells so far are numbers or amounts or, as `occurred_at`, times.
     pub(super) fn has_quantities(&self) -> bool {
         self.survey.has_quantities(self.role == Role::Time)
     }
@@ -148,7 +160,9 @@ impl Column {
                 }
                 (_, time) => {
                     let order = match reading {
-                        Type::Date { order, .. } => Some(order),
+                        Type::Date { orders, .. } => {
+                            Some(orders[Written::parse(text).and_then(|it| it.mark).unwrap_or(0)])
+                        }
                         _ => None,
                     };
                     time::occurred_at(name, &time, order, options.time_zone.as_ref())?
@@ -183,9 +197,11 @@ impl Column {
                 Look::Truth(truth) => Json::Bool(truth),
                 _ => as_text(),
             },
-            Type::Date { order, has_time } => match cell.look(None) {
+            Type::Date { orders, has_time } => match cell.look(None) {
                 Look::Date(_) if time::check("", &cell.trimmed().into()).is_ok() => as_text(),
-                Look::Date(date) => Json::String(date.iso(order, has_time)?.into()),
+                Look::Date(date) => {
+                    Json::String(date.iso(orders[date.mark.unwrap_or(0)], has_time)?.into())
+                }
                 _ => as_text(),
             },
         })

@@ -188,7 +188,7 @@ fn unsigned(members: &[Member], is_export: bool, reading: Reading) -> Result<Row
         if let Some(time) = written_time {
             gist.replace("occurred_at", time);
         }
-        [gist.digest(); 2]
+        [gist.clone(), gist]
     });
     row.map_err(|cause| match has_entity {
         true => cause,

@@ -147,12 +147,12 @@ impl Draft {
         Ok(object(fields.chain([("details", &*details)])))
     }
 
-    /// The row, once it has passed the checks that a server makes. `former` gives the digests of
+    /// The row, once it has passed the checks that a server makes. `former` gives the gists of
     /// release 0.1.0, from the gist that that release had of the finished event.
     pub(super) fn finish(
         mut self,
         Reading { options, chain, .. }: Reading,
-        former: impl FnOnce(Gist) -> [[u8; 32]; 2],
+        former: impl FnOnce(Gist) -> [Gist; 2],
     ) -> Result<Row, String> {
         if let Some(kind) = options.event_type.as_deref().filter(|_| !self.has("event_type")) {
             self.add(Role::Type, "", &kind.into())?;
@@ -169,10 +169,14 @@ impl Draft {
         let request = self.request()?;
         Request::parse(&request, Form::Plain, chain).map_err(|it| self.explain(&it))?;
         let event = Json::parse(&request, DEPTH_MAX + 1).map_err(|it| it.to_string())?;
+        let digest = Gist::of(&event, Release::Current).digest();
+        let [mut plain, mut flagged] = former(Gist::of(&event, Release::First));
+        let former_digests = [plain.digest(), flagged.digest()];
         Ok(Row {
             id: event.get("event_id").and_then(Json::as_str).map(Into::into),
-            digest: Gist::of(&event, Release::Current).digest(),
-            former_digests: former(Gist::of(&event, Release::First)),
+            digest,
+            former_digests,
+            former_values: if former_digests[0] == digest { Vec::new() } else { plain.0 },
             is_conditional: self.has("expected_version"),
             is_signed: false,
             request,

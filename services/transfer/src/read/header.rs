@@ -83,7 +83,7 @@ impl Header {
                 }
                 name = format!("{name}_{count}");
             }
-            columns.push(Column::new(name, &heading, role, options));
+            columns.push(Column::new(name, &heading, role, self.separator, options));
         }
         let is_there = |name: &&str| columns.iter().any(|column| column.is_called(name));
         match options.named_columns().find(|name| !is_there(name)) {

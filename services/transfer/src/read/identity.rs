@@ -102,7 +102,7 @@ impl Gist {
         }
     }
 
-    pub(crate) fn digest(mut self) -> [u8; 32] {
+    pub(crate) fn digest(&mut self) -> [u8; 32] {
         self.0.sort_unstable();
         let parts = self.0.iter().flat_map(|(name, value)| [name, value]);
         let hash = parts.fold(Sha256::new(), |hash, part| {

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Role,
+    Decimal, Role,
     cell::{Cell, Look},
     column::Column,
     delimited::SEPARATORS,
@@ -20,6 +20,9 @@ const TOTALS: &str = "total totals subtotal sub-total sum sums average mean coun
     gesamtsumme zwischensumme gesamtergebnis ergebnis teilergebnis insgesamt somme sous-total totaux \
     totale totali totales totaal eindtotaal subtotaal suma soma summa totalt razem celkem yhteensä \
     összesen toplam итого итог всего tổng 合計 合计 総計 总计 小計 小计 합계 총계";
+/// Labels that can be names too, so they count only where an entity is not expected.
+const STATISTICS: &str =
+    "max min maximum minimum median avg mittelwert durchschnitt anzahl moyenne";
 const UNITS: &str = "kg g mg t lb lbs oz l ml m cm mm km in ft m2 m3 m² m³ pcs pc pieces ea each units \
     stk stk. stück % °c °f s min h days eur usd gbp chf € $ £ kwh utc";
 /// How many different types, and shapes of an entity's id, are remembered.
@@ -53,6 +56,8 @@ pub(super) struct Body {
     shapes: HashSet<String>,
     types: HashSet<String>,
     columns: Vec<Sums>,
+    /// Whether a row of totals has come since the last row with more than an entity.
+    follows_total: bool,
 }
 
 /// A column's sums with each decimal mark: of all rows, and of those since the last total.
@@ -77,9 +82,13 @@ impl<'a> Candidate<'a> {
         shown(&self.filled().collect::<Vec<_>>().join(", "))
     }
 
-    /// Whether it has a number or a date, which a row of units has not.
+    /// Whether it has a number, a date or an entity's amount, which a row of units has not.
     pub(super) fn has_values(self) -> bool {
-        self.looks.iter().any(|it| matches!(it, Look::Number(_) | Look::Rounded | Look::Date(_)))
+        self.looks.iter().any(|it| match it {
+            Look::Number(_) | Look::Rounded | Look::Date(_) => true,
+            Look::Amount => has_digits(self.text(Role::Entity)),
+            _ => false,
+        })
     }
 
     /// Its words in the columns that otherwise hold numbers or times.
@@ -111,6 +120,7 @@ impl Body {
         self.entities_with_digits += u64::from(has_digits(entity));
         if row.filled().nth(1).is_some() {
             self.full_rows += 1;
+            self.follows_total = false;
             self.entities_with_spaces += u64::from(entity.contains(' '));
         }
         if self.shapes.len() < SAMPLES_MAX {
@@ -122,16 +132,28 @@ impl Body {
         self.columns.resize(row.columns.len(), Sums::default());
         for ((sums, look), cell) in self.columns.iter_mut().zip(row.looks).zip(row.cells) {
             sums.filled += u64::from(!cell.is_empty());
-            for (mark, value) in values(look) {
+            for (mark, value) in values(cell, look) {
                 sums.all[mark] += value;
                 sums.group[mark] += value;
             }
         }
     }
 
-    /// Whether every entity so far has a digit in its id, and this one has none.
+    /// Whether the entities so far, remarks aside, have digits in their ids, and this one has none.
     fn is_stranger(&self, entity: &str) -> bool {
-        self.rows > 0 && self.entities_with_digits == self.rows && !has_digits(entity)
+        self.has_numbered_entities() && !has_digits(entity)
+    }
+
+    fn has_numbered_entities(&self) -> bool {
+        self.entities_with_digits >= self.full_rows.max(1)
+    }
+
+    /// Whether an id reads like a label, such as `2 pallets`, and no entity so far has its shape.
+    fn is_new_label(&self, entity: &str) -> bool {
+        !entity.is_empty()
+            && (!has_digits(entity) || entity.contains([' ', '=', ':', '(']))
+            && self.shapes.len() < SAMPLES_MAX
+            && !self.shapes.contains(&shape(entity))
     }
 
     /// Judges a row that may sum up those before it.
@@ -139,14 +161,17 @@ impl Body {
         let (entity, kind) = (row.text(Role::Entity), row.text(Role::Type));
         let label = if entity.is_empty() { row.filled().next()? } else { entity };
         let is_labelled = is_total(label);
-        if !is_labelled && !is_last {
+        let is_new_label = self.is_new_label(entity) && row.filled().nth(1).is_some();
+        if !is_labelled && !is_last && !is_new_label && !self.follows_total {
             return None;
         }
-        let adds_up = self.columns.iter().zip(row.looks).any(|(sums, look)| {
-            let is_near = |value: f64, sum: f64| (value - sum).abs() < SUM_TOLERANCE * sum.abs();
-            values(look)
-                .any(|(mark, it)| is_near(it, sums.all[mark]) || is_near(it, sums.group[mark]))
-        });
+        let adds_up =
+            self.columns.iter().zip(row.cells).zip(row.looks).any(|((sums, cell), look)| {
+                let is_near =
+                    |value: f64, sum: f64| (value - sum).abs() < SUM_TOLERANCE * sum.abs();
+                values(cell, look)
+                    .any(|(mark, it)| is_near(it, sums.all[mark]) || is_near(it, sums.group[mark]))
+            });
         let has_time =
             self.columns.iter().zip(row.columns).zip(row.looks).any(|((_, it), look)| {
                 it.role == Role::Time && matches!(look, Look::Date(_) | Look::Amount)
@@ -156,20 +181,30 @@ impl Body {
             sums.filled == self.rows && row.cells.get(place).is_none_or(Cell::is_empty)
         });
         let is_stranger = self.is_stranger(entity);
+        let is_odd = is_new_label && (is_stranger || !is_event_like);
+        let is_last_and_odd = is_last && (is_stranger || (has_gaps && !has_digits(entity)));
+        let is_statistic = STATISTICS
+            .split(' ')
+            .any(|it| it.eq_ignore_ascii_case(entity.trim_end_matches(['.', ':'])));
         let verdict = match (is_labelled, adds_up, is_event_like) {
             (true, true, false) => {
                 Some(Verdict::LeftOut(format!("{} is a row of totals", row.shown())))
             }
             (true, false, true) if !is_stranger => None,
             (true, ..) => row.suspect("a row of totals"),
-            (false, true, _)
-                if self.rows > 1 && (is_stranger || (has_gaps && !has_digits(entity))) =>
-            {
+            (false, true, _) if self.rows > 1 && (is_odd || is_last_and_odd) => {
                 row.suspect("a row of totals, since it is the sum of the others")
+            }
+            _ if self.follows_total && is_odd && self.has_numbered_entities() => {
+                row.suspect("a summary, since it follows a row of totals")
+            }
+            _ if is_statistic && !is_event_like && (is_stranger || self.follows_total) => {
+                row.suspect("a summary of the other rows")
             }
             (false, ..) => None,
         };
         if verdict.is_some() {
+            self.follows_total = true;
             self.columns.iter_mut().for_each(|sums| sums.group = [0.0; 2]);
         }
         verdict
@@ -227,10 +262,18 @@ impl Body {
     }
 }
 
-/// A number's value with each decimal mark that it can have.
-fn values(look: &Look) -> impl Iterator<Item = (usize, f64)> {
-    let readings = if let Look::Number(readings) = look { &readings[..] } else { &[] };
-    readings.iter().enumerate().filter_map(|(mark, it)| Some((mark, it.as_ref()?.parse().ok()?)))
+/// The value of a number or an amount with each decimal mark that it can have.
+fn values(cell: &Cell, look: &Look) -> impl Iterator<Item = (usize, f64)> {
+    let parse = |number: &Option<String>| number.as_ref()?.parse::<f64>().ok();
+    let readings = match look {
+        Look::Number(readings) => readings.each_ref().map(parse),
+        Look::Amount => {
+            let digits = cell.1.trim_matches(|it: char| !it.is_ascii_digit() && it != '-');
+            Decimal::BOTH.map(|mark| parse(&mark.read(digits)))
+        }
+        _ => [None; 2],
+    };
+    readings.into_iter().enumerate().filter_map(|(mark, it)| Some((mark, it?)))
 }
 
 fn has_digits(text: &str) -> bool {

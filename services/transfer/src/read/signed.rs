@@ -28,8 +28,8 @@ pub(super) fn row(object: &Json, chain: &str) -> Result<Row, String> {
     let text = object.get(SIGNED_TEXT).and_then(Json::as_str).unwrap_or(&request);
     let is_conditional =
         Json::parse(text, DEPTH_MAX + 1).is_ok_and(|it| it.get("expected_version").is_some());
-    let (id, (digest, former_digests)) = (Some(id.into()), Default::default());
-    Ok(Row { request, id, digest, former_digests, is_conditional, is_signed: true })
+    let (id, (digest, former_digests, former_values)) = (Some(id.into()), Default::default());
+    Ok(Row { request, id, digest, former_digests, former_values, is_conditional, is_signed: true })
 }
 
 /// The request that gives an `exported` event its signature again, if `chain` can take that: the

@@ -89,6 +89,10 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
+    pub(super) fn columns(&self) -> &[Column] {
+        &self.layout.columns
+    }
+
     /// Takes a line that could not be cut into cells.
     pub(super) fn push_bad(&mut self, line: u64, cause: String) -> Result<(), Error> {
         self.take_newest(false)?;
@@ -256,7 +260,7 @@ impl Layout<'_> {
                 Ok(()) => {}
             }
         }
-        draft.finish(self.reading, |_| [false, true].map(|it| self.former(cells, it).digest()))
+        draft.finish(self.reading, |_| [false, true].map(|it| self.former(cells, it)))
     }
 
     /// What release 0.1.0 made of a row, with or without today's `--decimal` and `--text`.

@@ -4,7 +4,7 @@ mod words;
 
 use jiff::{
     Timestamp,
-    civil::{Date, Time},
+    civil::{Date, DateTime, Time},
     fmt::temporal::Pieces,
     tz::{AmbiguousOffset, Offset, TimeZone},
 };
@@ -15,6 +15,10 @@ use super::{number::are_digits, shown};
 
 /// A year of two digits is in the hundred years from this one, as in POSIX.
 const CENTURY_START: i16 = 1969;
+/// The years that a table's date can mean. Others come from another calendar, or a cell without a day.
+const YEARS: std::ops::Range<i16> = 1900..2200;
+/// What can stand between a date's three numbers. Each may come with an order of its own.
+pub(super) const MARKS: [char; 3] = ['.', '/', '-'];
 /// Nothing longer is a date.
 const DATE_BYTES_MAX: usize = 80;
 
@@ -57,6 +61,8 @@ pub(super) struct Written {
     /// Whether it is three short numbers, as a version or a storage bin may be too.
     pub(super) may_be_code: bool,
     is_like_version: bool,
+    /// Which of [`MARKS`] it has, if it is three numbers whose order is open.
+    pub(super) mark: Option<usize>,
 }
 
 impl Written {
@@ -74,6 +80,7 @@ impl Written {
                 offset: pieces.to_numeric_offset(),
                 may_be_code: false,
                 is_like_version: false,
+                mark: None,
             });
         }
         let tokens = words::tokens(text);
@@ -86,7 +93,7 @@ impl Written {
     /// Whether it would be taken for a date in a column that could hold anything.
     pub(super) fn is_plainly_a_date(&self) -> bool {
         !(self.may_be_code && self.is_like_version)
-            && self.dates.iter().flatten().all(|date| (1900..2200).contains(&date.year()))
+            && self.dates.iter().flatten().all(|date| YEARS.contains(&date.year()))
     }
 
     /// Its date in `order`, or else the only one that it can be.
@@ -113,6 +120,13 @@ impl Written {
     /// In RFC 3339. A date alone is the start of its day.
     fn instant(&self, order: Option<DateOrder>, zone: Option<&TimeZone>) -> Result<String, String> {
         let local = self.date(order)?.to_datetime(self.time.unwrap_or_default());
+        if !YEARS.contains(&local.year()) {
+            return Err(format!(
+                "is in the year {}; correct it or, if that is meant, write it as in \
+                 1850-03-01T08:30:00Z",
+                local.year()
+            ));
+        }
         let fixed = self.offset.map(TimeZone::fixed);
         let zone = fixed.as_ref().or(zone).ok_or(NEEDS_ZONE)?;
         let candidates = zone.to_ambiguous_timestamp(local);
@@ -129,6 +143,12 @@ impl Written {
             zone.iana_name().unwrap_or("the time zone")
         ))
     }
+}
+
+/// Each date and time of day that `text` can stand for, whatever its offset.
+pub(crate) fn local_times(text: &str) -> Vec<DateTime> {
+    let Some(Written { dates, time, .. }) = Written::parse(text) else { return Vec::new() };
+    dates.into_iter().flatten().map(|date| date.to_datetime(time.unwrap_or_default())).collect()
 }
 
 pub(super) const NEEDS_ZONE: &str = "has no offset from UTC; name its time zone, as in --time-zone Europe/Berlin or --time-zone UTC";
@@ -192,6 +212,7 @@ fn date<'a>(tokens: &'a [Token<'a>]) -> Option<(Written, &'a [Token<'a>])> {
         offset: None,
         may_be_code: false,
         is_like_version: false,
+        mark: None,
     };
     written.dates = match (&numbers[..], month, &marks[..]) {
         (&[year, day], Some(month), _) if year.len() == 4 => [calendar(year, month, day); 3],
@@ -199,7 +220,8 @@ fn date<'a>(tokens: &'a [Token<'a>]) -> Option<(Written, &'a [Token<'a>])> {
         (&[year, month, day], _, [.., '年' | '년', '月' | '월']) => {
             [numbered(year, month, day); 3]
         }
-        (&[one, two, three], _, &[.., mark, other]) if mark == other && ".-/".contains(mark) => {
+        (&[one, two, three], _, &[.., mark, other]) if mark == other && MARKS.contains(&mark) => {
+            written.mark = MARKS.iter().position(|it| *it == mark).filter(|_| one.len() < 4);
             written.may_be_code = one.len() < 4 && three.len() < 4;
             written.is_like_version = mark != '/' && (one.len() < 2 || two.len() < 2);
             // Those who write the year first and use points end the date with a point too.

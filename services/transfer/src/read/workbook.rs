@@ -2,6 +2,8 @@
 //!
 //! A few kilobytes of a workbook can stand for gigabytes, so it is measured before it is read.
 
+mod format;
+mod merges;
 mod ods;
 mod xlsx;
 
@@ -18,6 +20,7 @@ use jiff::{
 };
 use zip::ZipArchive;
 
+use self::merges::Merge;
 use super::{
     Each, Reading,
     cell::{Cell, Kind, Record},
@@ -36,8 +39,17 @@ const STYLE_BYTES_MAX: u64 = 16 << 20;
 /// The most cells, with the empty ones between those that are filled.
 const CELLS_MAX: u64 = 4_000_000;
 
+/// A row of a sheet.
+struct SheetRow {
+    record: Record,
+    /// The whole numbers that their formats show as something else: each one's column, and that text.
+    shown: Vec<(usize, String)>,
+    /// The merged ranges that start in it.
+    merges: Vec<Merge>,
+}
+
 /// Takes a sheet's rows, from the top down.
-type Rows<'a> = &'a mut dyn FnMut(Record) -> Result<(), Error>;
+type Rows<'a> = &'a mut dyn FnMut(SheetRow) -> Result<(), Error>;
 
 /// Whether a file that starts so is a ZIP archive, as both kinds of workbook are.
 pub(super) fn is_start(magic: &[u8]) -> Result<bool, Error> {
@@ -58,8 +70,15 @@ pub(super) fn read(input: &mut dyn Read, reading: Reading, each: Each) -> Result
 
     let options = reading.options;
     let (mut table, mut search, mut above) = (None::<Table>, Search::default(), Vec::new());
-    let mut take = |record: Record| {
+    let mut merged = merges::Check::default();
+    let mut take = |SheetRow { mut record, shown, merges }| {
+        let columns = table.as_ref().map_or(&[][..], Table::columns);
+        for (place, text) in shown {
+            let is_name = columns.get(place).is_some_and(|it| it.role.is_name());
+            format::apply(&mut record.cells[place], text, is_name);
+        }
         if let Some(table) = &mut table {
+            merged.row(&record, merges, table.columns())?;
             return table.push(record);
         }
         match search.offer(Header::new(record.line, None, &record.cells), options) {

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::{Flags, Type};
+use super::{Flags, Orders, Type};
 use crate::read::{
     DateOrder, Decimal,
     cell::{Cell, Kind, Look},
     shown,
-    time::{NEEDS_ZONE, Written},
+    time::{MARKS, NEEDS_ZONE, Written},
 };
 
 /// How many different fractions are remembered, to find `1.1` beside `1.10`.
@@ -44,15 +44,27 @@ pub(super) struct Survey {
     fractions: HashMap<String, usize>,
     /// The numbers that equal an earlier one which has more or fewer zeros at its end.
     twins: Seen,
-    /// For each of [`DateOrder::ALL`], the dates that cannot have it.
-    against_order: [Seen; 3],
-    /// For each order, the dates on which the other two disagree.
-    disputed_without: [Seen; 3],
+    /// Whether a number has a comma that can only be its decimal mark.
+    has_decimal_comma: bool,
+    /// Whether the words are not all the same one.
+    has_several_words: bool,
+    /// The dates with each of [`MARKS`]. One spelling says nothing of another's order.
+    spellings: [Spelling; MARKS.len()],
     /// The dates without an offset.
     local: Seen,
     /// Whether some date cannot be anything else, and whether one of a workbook has a time.
     has_sure_date: bool,
     has_timed_cell: bool,
+}
+
+/// What the dates with one mark show of their order.
+#[derive(Default)]
+struct Spelling {
+    is_used: bool,
+    /// For each of [`DateOrder::ALL`], the dates that cannot have it.
+    against_order: [Seen; 3],
+    /// For each order, the dates on which the other two disagree.
+    disputed_without: [Seen; 3],
 }
 
 impl Seen {
@@ -87,7 +99,12 @@ impl Survey {
             Look::Rounded => &mut self.rounded,
             Look::Code => &mut self.codes,
             Look::Amount => &mut self.amounts,
-            Look::Words => &mut self.words,
+            Look::Words => {
+                self.has_several_words = self.has_several_words
+                    || (self.words.any()
+                        && !self.words.cell.eq_ignore_ascii_case(&shown(cell.trimmed())));
+                &mut self.words
+            }
             Look::Number(readings) => {
                 self.observe_number(line, cell, readings);
                 &mut self.numbers
@@ -103,7 +120,10 @@ impl Survey {
     fn observe_number(&mut self, line: u64, cell: &Cell, readings: &[Option<String>; 2]) {
         match readings {
             [Some(one), Some(other)] if one != other => self.two_valued.add(line, cell),
-            [None, _] => self.against_mark[0].add(line, cell),
+            [None, _] => {
+                self.has_decimal_comma |= cell.1.contains(',');
+                self.against_mark[0].add(line, cell);
+            }
             [_, None] => self.against_mark[1].add(line, cell),
             _ => {}
         }
@@ -123,14 +143,8 @@ impl Survey {
     }
 
     fn observe_date(&mut self, line: u64, cell: &Cell, written: &Written) {
-        for order in 0..3 {
-            let [own, one, other] = [0, 1, 2].map(|step| written.dates[(order + step) % 3]);
-            if own.is_none() {
-                self.against_order[order].add(line, cell);
-            }
-            if one != other {
-                self.disputed_without[order].add(line, cell);
-            }
+        if let Some(mark) = written.mark {
+            self.spellings[mark].observe(line, cell, written);
         }
         if written.offset.is_none() {
             self.local.add(line, cell);
@@ -142,20 +156,23 @@ impl Survey {
     pub(super) fn has_quantities(&self, is_time: bool) -> bool {
         match is_time {
             true => self.dates.count + self.amounts.count > self.words.count,
-            false => self.numbers.count + self.rounded.count > self.words.count + self.codes.count,
+            false => {
+                self.numbers.count + self.rounded.count + self.amounts.count
+                    > self.words.count + self.codes.count
+            }
         }
     }
 
     /// The type of `occurred_at`.
     pub(super) fn times(&self, name: &str, flags: Flags, has_zone: bool) -> Result<Type, Doubt> {
-        let order = self.order(name, flags, "");
+        let orders = self.orders(name, flags, "");
         if self.local.any() && !has_zone {
-            return match order {
+            return match orders {
                 Ok(_) => self.local.doubt(name, NEEDS_ZONE),
                 Err(Doubt(line, why)) => Err(Doubt(line, format!("{why}. It also {NEEDS_ZONE}"))),
             };
         }
-        Ok(Type::Date { order: order?, has_time: false })
+        Ok(Type::Date { orders: orders?, has_time: false })
     }
 
     /// The type of a detail.
@@ -177,8 +194,14 @@ impl Survey {
         }
         let others = [&self.amounts, &self.dates, &self.truths, &self.words];
         let count = |kinds: &[&Seen]| kinds.iter().map(|it| it.count).sum::<u64>();
-        let is_prose = self.words.count > self.numbers.count + self.amounts.count;
-        if flags.is_number || (self.numbers.any() && !self.codes.any() && !is_prose) {
+        let is_prose =
+            self.has_several_words && self.words.count > self.numbers.count + self.amounts.count;
+        // One word that keeps coming among numbers stands for a missing value.
+        let has_gap_word = !self.has_several_words
+            && self.words.count > 1
+            && self.numbers.count > self.codes.count;
+        let has_numbers = self.numbers.any() && (has_gap_word || (!self.codes.any() && !is_prose));
+        if flags.is_number || has_numbers {
             let other = others.into_iter().filter(|it| it.any()).min_by_key(|it| it.line);
             if let Some(other) = other.filter(|_| !flags.is_number) {
                 let why = format!(
@@ -193,6 +216,12 @@ impl Survey {
             }
             return self.mark(name, flags).map(Type::Number);
         }
+        if self.placeholders.any()
+            && self.numbers.any()
+            && self.numbers.count >= self.codes.count + self.words.count
+        {
+            return empty(&self.placeholders, "not a number");
+        }
         let filled = count(&others) + count(&[&self.numbers, &self.codes]);
         if self.truths.any() && self.truths.count == filled {
             return match self.placeholders.any() {
@@ -203,13 +232,14 @@ impl Survey {
         if !self.dates.any() || self.dates.count < filled {
             return Ok(Type::Text);
         }
-        let order = self.order(name, flags, &format!(", and {as_text}"))?;
+        let orders = self.orders(name, flags, &format!(", and {as_text}"))?;
         if !self.has_sure_date && flags.order.is_none() {
+            let order = orders[self.spellings.iter().position(|it| it.is_used).unwrap_or(0)];
             let flag = format!("--date-order {name}={}", order.name());
             let why = format!("may be a date or a code; {flag} reads it as a date, and {as_text}");
             return self.dates.doubt(name, why);
         }
-        Ok(Type::Date { order, has_time: self.has_timed_cell })
+        Ok(Type::Date { orders, has_time: self.has_timed_cell })
     }
 
     fn mark(&self, name: &str, flags: Flags) -> Result<Decimal, Doubt> {
@@ -222,6 +252,11 @@ impl Survey {
             (None, [comma, point]) if comma.any() && point.any() => {
                 let why = format!("has another decimal mark than {}; {advice}", point.cited());
                 return comma.doubt(name, why);
+            }
+            (None, [comma, _])
+                if comma.any() && flags.is_comma_separated && !self.has_decimal_comma =>
+            {
+                return comma.doubt(name, format!("may be a code or be in the millions; {advice}"));
             }
             (None, [comma, _]) if comma.any() => Decimal::Comma,
             (None, [_, point]) if point.any() || !self.two_valued.any() => Decimal::Point,
@@ -240,10 +275,39 @@ impl Survey {
         Ok(mark)
     }
 
-    fn order(&self, name: &str, flags: Flags, otherwise: &str) -> Result<DateOrder, Doubt> {
-        if let Some(given) = flags.order {
-            return Ok(given);
+    /// The flag holds for every spelling, except one among several that shows another order.
+    fn orders(&self, name: &str, flags: Flags, otherwise: &str) -> Result<Orders, Doubt> {
+        let is_mixed = self.spellings.iter().filter(|it| it.is_used).count() > 1;
+        let [one, two, three] = self.spellings.each_ref().map(|spelling| {
+            match (flags.order, spelling.order(name, otherwise)) {
+                (Some(given), Ok(own))
+                    if is_mixed && spelling.against_order[given as usize].any() =>
+                {
+                    Ok(own)
+                }
+                (Some(given), _) => Ok(given),
+                (None, own) => own,
+            }
+        });
+        Ok([one?, two?, three?])
+    }
+}
+
+impl Spelling {
+    fn observe(&mut self, line: u64, cell: &Cell, written: &Written) {
+        self.is_used = true;
+        for order in 0..3 {
+            let [own, one, other] = [0, 1, 2].map(|step| written.dates[(order + step) % 3]);
+            if own.is_none() {
+                self.against_order[order].add(line, cell);
+            }
+            if one != other {
+                self.disputed_without[order].add(line, cell);
+            }
         }
+    }
+
+    fn order(&self, name: &str, otherwise: &str) -> Result<DateOrder, Doubt> {
         let fits = |order: &DateOrder| !self.against_order[*order as usize].any();
         let orders: Vec<_> = DateOrder::ALL.into_iter().filter(fits).collect();
         let Some(&first) = orders.first() else {

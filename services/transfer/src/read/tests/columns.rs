@@ -41,7 +41,8 @@ fn one_cell_with_a_single_reading_decides_for_its_column() {
 fn one_code_makes_its_whole_column_text() {
     for cells in [
         &["007", "412", "26.10", "26.1"][..],
-        &["412", "A17", "NULL"],
+        &["412", "A17"],
+        &["412", "A17", "B2", "NULL"],
         &["1234567890123456", "5"],
         &["+4930123", "110"],
         &["fragile", "42", "this side up", "true"],
@@ -103,4 +104,20 @@ fn truth_values_are_read_in_a_spreadsheets_language() {
 #[test]
 fn every_column_in_doubt_is_named_at_once() {
     read("entity_id;event_type;a;b\nP-1;e;1.250;1\nP-2;e;2;NULL").stops(&["column a", "column b"]);
+}
+
+#[test]
+fn one_odd_cell_does_not_hide_the_gaps_among_numbers() {
+    plain(&["10", "NULL", "30", "tbd1"]).stops(&["line 3", "--empty 'NULL'"]);
+    plain(&["5", "missing", "Missing"]).stops(&["line 3", "\"missing\"", "--text x"]);
+    plain(&["5", "6", "missing", "missing", "tbd1"]).stops(&["line 4", "--text x"]);
+}
+
+#[test]
+fn dotted_groups_alone_do_not_show_a_decimal_comma_between_commas() {
+    let cells = ["10.100.200", "10.100.201"];
+    plain(&cells).stops(&["line 2", "--decimal", "--text x"]);
+    let marked = |mark| column(&with(|it| it.decimals = everywhere(mark)), "x", &cells);
+    assert_eq!(marked(Decimal::Comma).quietly("/details/x"), json!([10_100_200, 10_100_201]));
+    assert_eq!(marked(Decimal::Point).quietly("/details/x"), json!(cells));
 }

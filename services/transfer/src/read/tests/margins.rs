@@ -73,3 +73,22 @@ fn a_title_is_left_out_but_a_row_above_the_header_is_bad() {
         assert!(outcome.said.contains("left out above it: \"Stock\"\n"), "{}", outcome.said);
     }
 }
+
+#[test]
+fn summaries_under_any_label_and_units_above_amounts_are_not_sent() {
+    for (rows, words) in [
+        ("Pallet,kg / P-1,10 / P-2,20 / All pallets,30 / Printed by Bob,", "line 4"),
+        ("Pallet,kg / P-1,10 / P-2,20 / Total,30 / Max,20", "line 5"),
+        ("Pallet,kg / P-1,10 / P-2,20 / Total,30 / Heaviest,20 / Lightest,10", "line 6"),
+        ("Pallet,kg / P-1,10 / P-2,20 / 2 pallets,30", "line 4"),
+        ("Pallet;kg / P-1;10 / P-2;20 / Gesamtgewicht;30 / Seite 1 von 1;", "line 4"),
+        ("Pallet,kg / P-1,10 kg / P-2,20 kg / Everything,30 kg", "line 4"),
+        ("Pallet,kg,price / id,kg,EUR / P-1,10 kg,$3 / P-2,20 kg,$4", "line 2"),
+    ] {
+        let outcome = pallets(rows);
+        assert_eq!(outcome.field("/entity_id"), json!(["P-1", "P-2"]), "{outcome:?}");
+        assert!(outcome.said.contains(words), "{outcome:?}");
+    }
+    let rows = "Pallet,kg / P-1,1 / P-2,2 / P-2a,3 / Dock,9 / Max,7";
+    assert_eq!(pallets(rows).quietly("/details/kg"), json!([1, 2, 3, 9, 7]));
+}

@@ -76,6 +76,8 @@ fn a_time_that_never_was_or_was_twice_is_a_bad_row() {
     for (cell, words) in [
         ("29.03.2026 02:30", "was skipped by a clock change in Europe/Berlin"),
         ("25.10.2026 02:30", "came twice"),
+        ("25/04/2569 09:05", "is in the year 2569"),
+        ("30.12.1899 14:30", "is in the year 1899"),
         ("31.02.2026", "is no date"),
         ("31.12.2026 14:30 CST", "is no date"),
         ("31.12.2026 14:30 AM", "is no date"),
@@ -114,4 +116,19 @@ fn a_column_of_dates_among_the_details_is_written_in_iso_8601() {
     for cells in [["13.04.2026", "soon"], ["1.2.10", "1.3.11"], ["12-3-4567", "1-1-1000"]] {
         assert_eq!(due(unset, &cells).quietly("/details/due"), json!(cells));
     }
+}
+
+#[test]
+fn each_spelling_of_a_date_has_its_own_order() {
+    let cells = ["3/4/2026", "25.04.2026", "5/6/2026 9:05 PM"];
+    for heading in ["occurred_at", "due"] {
+        column(&berlin(), heading, &cells).stops(&["line 2", "--date-order"]);
+    }
+    let american = with(|it| it.date_orders = everywhere(DateOrder::MonthFirst));
+    let dates = json!(["2026-03-04", "2026-04-25", "2026-05-06T21:05:00"]);
+    assert_eq!(column(&american, "due", &cells).quietly("/details/due"), dates);
+    let outcome = times(&berlin(), &["3/4/2026", "3.4.2026", "4/25/2026", "25.4.2026"]);
+    let instants = outcome.quietly("/occurred_at");
+    assert_eq!(instants[0], "2026-03-04T00:00:00+01:00");
+    assert_eq!(instants[1], "2026-04-03T00:00:00+02:00");
 }

@@ -172,3 +172,56 @@ fn an_archive_is_refused_by_its_stated_size_and_may_not_exceed_it() {
     stating((256 << 20) + 1).stops(&["limit of 256 MiB when unpacked"]);
     stating(100).stops(&["cannot be read as an .xlsx or .ods workbook"]);
 }
+
+#[test]
+fn an_id_is_what_its_number_format_shows() {
+    for (number, format, shown, id, detail) in [
+        (7, "\"PAL-\"0000", "PAL-0007", "PAL-0007", json!("PAL-0007")),
+        (7, "\\B\\&0", "B&amp;7", "B&7", json!(7)),
+        (7, "0\" kg\"", "7<text:s/>kg", "7 kg", json!(7)),
+        (1234, "[$-407]00000", "01234", "01234", json!("01234")),
+        (1234, "[<100]\"A\"0;00\\-000", "01-234", "01-234", json!(1234)),
+        (1234, "#,##0.00", "1,234.00", "1234", json!(1234)),
+        (1234, "General", "1234", "1234", json!(1234)),
+    ] {
+        let headings = ["entity_id", "event_type", "x"];
+        let excel = xlsx(&[("A", &|sheet| {
+            let style = Style::new().set_num_format(format);
+            sheet.write_row(0, 0, headings).unwrap().write(1, 1, "in").unwrap();
+            sheet.write_with_format(1, 0, number, &style).unwrap();
+            sheet.write_with_format(1, 2, number, &style).unwrap();
+        })]);
+        let cell = ods_cell("float", &number.to_string(), shown);
+        let calc =
+            ods(&(ods_row(&headings.map(ods_text))
+                + &ods_row(&[cell.clone(), ods_text("in"), cell])));
+        for outcome in [excel, calc].map(read) {
+            assert_eq!(outcome.quietly("/entity_id"), json!([id]), "{format}");
+            assert_eq!(outcome.field("/details/x"), json!([detail]), "{format}");
+        }
+    }
+}
+
+#[test]
+fn merged_cells_stop_the_reading_only_among_the_data() {
+    let headings = ["entity_id", "event_type", "lot", "kg"];
+    let merged = |top, left, bottom, right, text: &str| {
+        read(xlsx(&[("A", &|sheet| {
+            sheet.merge_range(0, 0, 0, 3, "Stock", &Style::new()).unwrap();
+            sheet.write_row(1, 0, headings).unwrap();
+            sheet.write_row(2, 0, ["P-1", "in"]).unwrap().write_row(3, 0, ["P-2", "in"]).unwrap();
+            sheet.merge_range(top, left, bottom, right, text, &Style::new()).unwrap();
+        })]))
+    };
+    merged(2, 2, 3, 2, "L7").stops(&["line 3", "C3:C4", "\"L7\""]);
+    merged(2, 2, 2, 3, "L7").stops(&["C3:D3"]);
+    assert_eq!(merged(4, 0, 5, 3, "Printed by Bob").field("/entity_id"), json!(["P-1", "P-2"]));
+
+    let lot = ods_text("L7").replacen(' ', r#" table:number-rows-spanned="2" "#, 1);
+    let rows = [
+        ods_row(&headings.map(ods_text)),
+        ods_row(&[ods_text("P-1"), ods_text("in"), lot]),
+        ods_row(&[ods_text("P-2"), ods_text("in"), "<table:covered-table-cell/>".into()]),
+    ];
+    read(ods(&rows.concat())).stops(&["line 2", "C2:C3"]);
+}

@@ -14,7 +14,8 @@ use quick_xml::events::{BytesStart, Event};
 use zip::ZipArchive;
 
 use super::{
-    Budget, Rows, choose, clock_cell, damaged, iso_cell, number_cell, truth_cell, uncalculated,
+    Budget, Merge, Rows, SheetRow, choose, clock_cell, damaged, format::FORMAT_BYTES_MAX, iso_cell,
+    number_cell, truth_cell, uncalculated,
 };
 use crate::{
     Error,
@@ -27,26 +28,12 @@ use crate::{
 /// What the library does not tell of a sheet.
 #[derive(Default)]
 struct Extras {
-    /// The [`place`] of each number that its format shows as something else.
-    disguised: HashMap<u64, Disguise>,
+    /// The text of each whole number that its format shows as something else, by its [`place`].
+    shown: HashMap<u64, String>,
+    /// The merged ranges that start in each row.
+    merges: HashMap<u64, Vec<Merge>>,
     /// The line of the first formula that has no result, not even an empty one.
     uncalculated: Option<u64>,
-}
-
-#[derive(Clone, Copy)]
-enum Disguise {
-    /// A code of so many digits, such as `007`.
-    Padded(usize),
-    /// LibreOffice saves some truth values as 0 and 1.
-    Truth(bool),
-}
-
-impl Disguise {
-    fn of(shown: &str) -> Option<Self> {
-        let is_padded =
-            (2..=255).contains(&shown.len()) && shown.starts_with('0') && are_digits(shown);
-        if is_padded { Some(Self::Padded(shown.len())) } else { truth(shown).map(Self::Truth) }
-    }
 }
 
 pub(super) fn read(
@@ -68,18 +55,19 @@ pub(super) fn read(
     let (top, left) = range.start().unwrap_or_default();
     for (row, values) in (u64::from(top)..).zip(range.rows()) {
         let mut cells = vec![Cell::default(); left as usize];
+        let mut shown = Vec::new();
         cells.extend((u64::from(left)..).zip(values).map(|(column, value)| {
-            let disguise = extras.and_then(|it| it.disguised.get(&place(row, column)));
-            match (cell(value), disguise) {
-                (Cell(Kind::Number, digits), Some(&Disguise::Padded(width))) => {
-                    Cell(Kind::Text, format!("{digits:0>width$}"))
-                }
-                (_, Some(&Disguise::Truth(truth))) => truth_cell(truth),
-                (cell, _) => cell,
+            let text = extras.and_then(|it| it.shown.get(&place(row, column)));
+            // LibreOffice saves some truth values as 0 and 1.
+            if let Some(truth) = text.and_then(|it| truth(it)) {
+                return truth_cell(truth);
             }
+            shown.extend(text.map(|it| (column as usize, it.clone())));
+            cell(value)
         }));
         if !cells.iter().all(Cell::is_empty) {
-            take(Record { line: row + 1, cells })?;
+            let merges = extras.and_then(|it| it.merges.get(&row)).cloned().unwrap_or_default();
+            take(SheetRow { record: Record { line: row + 1, cells }, shown, merges })?;
         }
     }
     Ok(())
@@ -111,7 +99,9 @@ struct Position {
     /// How often the current row and cell are repeated.
     row_repeats: u64,
     cell_repeats: u64,
-    is_number: bool,
+    /// The digits of the current cell, if it is a whole number, and the text that it shows.
+    digits: Option<String>,
+    shown: String,
     /// Whether the current cell has a formula, and so far neither a value nor a paragraph.
     lacks_result: bool,
     /// The rectangle from the first cell to the last filled one.
@@ -136,9 +126,22 @@ fn measure(content: impl BufRead) -> Result<Vec<Extras>, Error> {
                     extras.push(Extras::default());
                 }
                 "table:table-row" => at.row_repeats = count(&tag, "table:number-rows-repeated")?,
-                "table:table-cell" | "table:covered-table-cell" => at.enter(&tag, &mut budget)?,
-                "text:p" => at.lacks_result = false,
-                "text:s" => budget.spend(0, count(&tag, "text:c")?.saturating_mul(copies))?,
+                "table:table-cell" | "table:covered-table-cell" => {
+                    if let Some((merge, sheet)) =
+                        at.enter(&tag, &mut budget)?.zip(extras.last_mut())
+                    {
+                        sheet.merges.entry(at.row).or_default().push(merge);
+                    }
+                }
+                "text:p" => {
+                    at.lacks_result = false;
+                    at.shown.clear();
+                }
+                "text:s" => {
+                    let spaces = count(&tag, "text:c")?;
+                    budget.spend(0, spaces.saturating_mul(copies))?;
+                    at.show(&" ".repeat(spaces.min(FORMAT_BYTES_MAX as u64) as usize));
+                }
                 _ => {}
             },
             Event::End(tag) => match tag.name().0 {
@@ -148,30 +151,23 @@ fn measure(content: impl BufRead) -> Result<Vec<Extras>, Error> {
                         (at.row.saturating_add(at.row_repeats), 0, 0);
                 }
                 "table:table-cell" | "table:covered-table-cell" => {
-                    if let Some(sheet) = extras.last_mut().filter(|_| at.lacks_result) {
-                        sheet.uncalculated.get_or_insert(at.row + 1);
+                    if let Some(sheet) = extras.last_mut() {
+                        at.leave(sheet);
                     }
-                    at.column = at.column.saturating_add(at.cell_repeats);
-                    (at.cell_repeats, at.is_number) = (0, false);
                 }
                 _ => {}
             },
             Event::Text(text) if at.cell_repeats > 0 => {
                 let text = text.xml10_content();
                 budget.spend(0, copies.saturating_mul(text.len() as u64))?;
-                if at.is_number
-                    && let Some(disguise) = Disguise::of(&text)
-                    && let Some(sheet) = extras.last_mut()
-                {
-                    for row in at.row..at.row + at.row_repeats {
-                        let columns = at.column..at.column + at.cell_repeats;
-                        sheet
-                            .disguised
-                            .extend(columns.map(|column| (place(row, column), disguise)));
-                    }
-                }
+                at.show(&text);
             }
-            Event::GeneralRef(_) | Event::CData(_) => budget.spend(0, copies)?,
+            Event::GeneralRef(name) => {
+                budget.spend(0, copies)?;
+                let reference = format!("&{};", name.xml10_content());
+                at.show(&quick_xml::escape::unescape(&reference).unwrap_or_default());
+            }
+            Event::CData(_) => budget.spend(0, copies)?,
             Event::Eof => return Ok(extras),
             _ => {}
         }
@@ -179,27 +175,57 @@ fn measure(content: impl BufRead) -> Result<Vec<Extras>, Error> {
 }
 
 impl Position {
-    /// Starts a cell, and pays for the area by which it extends the sheet's rectangle.
-    fn enter(&mut self, tag: &BytesStart, budget: &mut Budget) -> Result<(), Error> {
+    /// Starts a cell, and pays for the area by which it extends the sheet's rectangle. Returns
+    /// the merged range that its value fills, if any.
+    fn enter(&mut self, tag: &BytesStart, budget: &mut Budget) -> Result<Option<Merge>, Error> {
         self.cell_repeats = count(tag, "table:number-columns-repeated")?;
         let (mut has_value, mut has_formula) = (false, false);
         for attribute in tag.attributes() {
             let attribute = attribute.map_err(damaged)?;
             let name = attribute.key.0;
-            self.is_number |= name == "office:value" && are_digits(&attribute.value);
+            if name == "office:value" && are_digits(&attribute.value) {
+                self.digits = Some(attribute.value.to_string());
+            }
             has_value |= name.contains("value");
             has_formula |= name == "table:formula";
         }
         self.lacks_result = has_formula && !has_value;
         if !has_value && !has_formula {
-            return Ok(());
+            return Ok(None);
         }
         let before = self.height * self.width;
         self.height = self.height.max(self.row.saturating_add(self.row_repeats.max(1)));
         self.width = self.width.max(self.column.saturating_add(self.cell_repeats));
         let copies = self.row_repeats.saturating_mul(self.cell_repeats);
         let repeated_bytes = (copies.saturating_sub(1)).saturating_mul(text_bytes(tag));
-        budget.spend(self.height.saturating_mul(self.width) - before, repeated_bytes)
+        budget.spend(self.height.saturating_mul(self.width) - before, repeated_bytes)?;
+        let span =
+            |first: u64, name| count(tag, name).map(|it| (first, first.saturating_add(it - 1)));
+        let rows = span(self.row, "table:number-rows-spanned")?;
+        let columns = span(self.column, "table:number-columns-spanned")?;
+        Ok((rows.0 < rows.1 || columns.0 < columns.1).then_some(Merge { rows, columns }))
+    }
+
+    fn show(&mut self, text: &str) {
+        if self.digits.is_some() && self.shown.len() + text.len() <= FORMAT_BYTES_MAX {
+            self.shown.push_str(text);
+        }
+    }
+
+    /// Ends a cell, and notes what the library does not tell of it.
+    fn leave(&mut self, sheet: &mut Extras) {
+        if self.lacks_result {
+            sheet.uncalculated.get_or_insert(self.row + 1);
+        }
+        let shown = self.shown.trim();
+        if self.digits.take().is_some_and(|it| it != shown) && !shown.is_empty() {
+            for row in self.row..self.row + self.row_repeats {
+                let columns = self.column..self.column + self.cell_repeats;
+                sheet.shown.extend(columns.map(|column| (place(row, column), shown.into())));
+            }
+        }
+        self.shown.clear();
+        (self.column, self.cell_repeats) = (self.column.saturating_add(self.cell_repeats), 0);
     }
 }
 

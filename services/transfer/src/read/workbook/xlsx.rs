@@ -1,13 +1,13 @@
 //! Excel's workbooks. A sheet is read cell by cell, so an empty area costs nothing.
 
-use std::{fs::File, io::BufReader};
+use std::{collections::HashMap, fs::File, io::BufReader};
 
-use calamine::{DataRef, ExcelDateTime, Reader, Style, Xlsx};
+use calamine::{DataRef, ExcelDateTime, Reader, Xlsx};
 use jiff::{SignedDuration, civil::date};
 
 use super::{
-    Budget, Rows, choose, clock_cell, damaged, date_cell, iso_cell, number_cell, truth_cell,
-    uncalculated,
+    Budget, Merge, Rows, SheetRow, choose, clock_cell, damaged, date_cell, format, iso_cell,
+    number_cell, truth_cell, uncalculated,
 };
 use crate::{
     Error,
@@ -24,22 +24,38 @@ pub(super) fn read(file: BufReader<File>, sheet: Option<&str>, take: Rows) -> Re
     let sheet = choose(&sheets, sheet, |name| has_cells(&mut workbook, name))?;
     inspect(&mut workbook, &sheet)?;
 
+    let mut merges: HashMap<u32, Vec<Merge>> = HashMap::new();
+    for range in workbook.merge_cells_by_sheet_name(&sheet).map_err(damaged)? {
+        let rows = (range.start.0.into(), range.end.0.into());
+        let columns = (range.start.1.into(), range.end.1.into());
+        merges.entry(range.start.0).or_default().push(Merge { rows, columns });
+    }
     let counts_from_1904 = workbook.has_1904_epoch();
     let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(damaged)?;
-    let mut record: Option<Record> = None;
+    let mut current: Option<SheetRow> = None;
     while let Some((found, style)) = cells.next_cell_with_style_id().map_err(damaged)? {
         let (row, column) = found.get_position();
-        let cell = cell(found.get_value(), cells.styles().get(style), counts_from_1904);
+        let cell = cell(found.get_value(), counts_from_1904);
         if cell.1.is_empty() {
             continue;
         }
         let line = u64::from(row) + 1;
-        record.take_if(|it| it.line != line).map_or(Ok(()), &mut *take)?;
-        let cells = &mut record.get_or_insert(Record { line, cells: Vec::new() }).cells;
-        cells.resize(column as usize, Cell::default());
-        cells.push(cell);
+        current.take_if(|it| it.record.line != line).map_or(Ok(()), &mut *take)?;
+        let SheetRow { record, shown, .. } = current.get_or_insert_with(|| SheetRow {
+            record: Record { line, cells: Vec::new() },
+            shown: Vec::new(),
+            merges: merges.remove(&row).unwrap_or_default(),
+        });
+        if cell.0 == Kind::Number
+            && let Some(style) = cells.styles().get(style).and_then(|it| it.number_format.as_ref())
+            && let Some(text) = format::render(&style.format_code, &cell.1)
+        {
+            shown.push((column as usize, text));
+        }
+        record.cells.resize(column as usize, Cell::default());
+        record.cells.push(cell);
     }
-    record.map_or(Ok(()), take)
+    current.map_or(Ok(()), take)
 }
 
 fn has_cells(workbook: &mut Workbook, sheet: &str) -> Result<bool, Error> {
@@ -77,28 +93,17 @@ fn inspect(workbook: &mut Workbook, sheet: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn cell(value: &DataRef, style: Option<&Style>, counts_from_1904: bool) -> Cell {
-    let format = style.and_then(|it| it.number_format.as_ref()).map_or("", |it| &it.format_code);
+fn cell(value: &DataRef, counts_from_1904: bool) -> Cell {
     match value {
         DataRef::Empty => Cell::default(),
-        DataRef::Int(number) => padded(*number as f64, format),
-        DataRef::Float(number) => padded(*number, format),
+        DataRef::Int(number) => number_cell(*number as f64),
+        DataRef::Float(number) => number_cell(*number),
         DataRef::String(text) | DataRef::DurationIso(text) => Cell(Kind::Text, text.clone()),
         DataRef::SharedString(text) => Cell(Kind::Text, (*text).into()),
         DataRef::Bool(truth) => truth_cell(*truth),
         DataRef::DateTime(serial) => moment(serial, counts_from_1904),
         DataRef::DateTimeIso(text) => iso_cell(text),
         DataRef::Error(error) => Cell(Kind::Text, error.to_string()),
-    }
-}
-
-/// A number that its format shows as `007`, as is usual for postal codes, is that text.
-fn padded(number: f64, format: &str) -> Cell {
-    let (cell, width) = (number_cell(number), format.len());
-    let is_digits = cell.1.bytes().all(|byte| byte.is_ascii_digit());
-    match is_digits && width > 1 && format.bytes().all(|byte| byte == b'0') && width <= 255 {
-        true => Cell(Kind::Text, format!("{:0>width$}", cell.1)),
-        false => cell,
     }
 }
 

@@ -59,6 +59,16 @@ async fn a_file_that_has_changed_in_most_rows_is_not_added_again_unasked() {
     desk.import(&file("lot", "00", "9"), "--batch june", 0, "3 imported").await;
     desk.import(&file("lot,site", "00", "9,A"), "--batch june", 1, ask).await;
 
+    let timed = "entity_id,event_type,occurred_at,lot / 0071,p,2026-03-24 14:30:17,007 / \
+                 00072,p,2026-03-25 14:30:44,08";
+    desk.import(timed, "--time-zone UTC", 0, "2 imported").await;
+    desk.import(timed, "--time-zone Europe/Berlin", 1, ask).await;
+    let saved =
+        "entity_id,event_type,occurred_at,lot / 71,p,3/24/2026 14:30,7 / 72,p,3/25/2026 14:30,8";
+    desk.import(saved, "--time-zone UTC", 1, ask).await;
+    desk.import(&timed.replace("-03-", "-04-"), "--time-zone UTC", 0, "2 imported").await;
+    desk.import("entity_id,event_type", "", 1, "the file has no rows").await;
+
     // Without times, other values make other events.
     desk.import("entity_id,event_type,n / a,count,1 / b,count,2", "", 0, "2 imported").await;
     desk.import("entity_id,event_type,n / a,count,3 / b,count,4", "", 0, "2 imported").await;

@@ -1,0 +1,133 @@
+//! The ids that a row would have had before its file was changed, or read with other flags.
+
+use std::collections::BTreeSet;
+
+use jiff::{civil::DateTime, fmt::temporal::Pieces};
+use selvage_event::{json::Json, limits::DEPTH_MAX};
+
+use super::{Match, Staged, likeness::number};
+use crate::read::identity::{Gist, Release, event_id};
+
+/// How many of a row's last values are left out or changed.
+const VALUES_MAX: usize = 12;
+/// How many zeros a code may have lost, unless it had one of the usual greater widths.
+const ZEROS_MAX: usize = 6;
+const WIDTHS: [usize; 3] = [8, 10, 18];
+/// In how many ways zeros are shared out among a row's whole numbers.
+const MIXTURES_MAX: usize = 128;
+/// Common spellings of a date, which release 0.1.0 stored as they were.
+const DATE_FORMATS: [&str; 8] = [
+    "%d.%m.%Y",
+    "%d.%m.%y",
+    "%d/%m/%Y",
+    "%d-%m-%Y",
+    "%m/%d/%Y",
+    "%-m/%-d/%Y",
+    "%-m/%-d/%y",
+    "%Y/%m/%d",
+];
+
+type Parts = Vec<(String, String)>;
+
+pub(super) fn earlier_ids(row: &Staged, batch: &str) -> Vec<Match> {
+    let Ok(event) = Json::parse(&row.request, DEPTH_MAX + 1) else { return Vec::new() };
+    let mut digests = BTreeSet::new();
+    let mut probe = |parts: Parts| {
+        digests.insert(Gist(parts).digest());
+    };
+    let [current, first] = [Release::Current, Release::First].map(|it| Gist::of(&event, it).0);
+    respell(&current, other_times, &mut probe);
+    for format in DATE_FORMATS {
+        let spelled = |value: &str| {
+            let date = value.parse::<DateTime>().ok().filter(|_| value.len() == "2026-12-31".len());
+            Vec::from_iter(date.map(|it| it.strftime(format).to_string()))
+        };
+        respell(&first, spelled, &mut probe);
+    }
+    let readings = BTreeSet::from([current, first, row.former_values.clone()]);
+    for parts in readings.iter().filter(|it| !it.is_empty()) {
+        for at in places(parts) {
+            probe([&parts[..at], &parts[at + 1..]].concat());
+            probe(parts[..at].to_vec());
+        }
+        respell(parts, paddings, &mut probe);
+        respell(parts, with_other_mark, &mut probe);
+        mix_zeros(parts, &mut probe);
+    }
+    digests.into_iter().map(|it| (row.line, event_id(&hex::encode(it), 0, batch))).collect()
+}
+
+fn places(parts: &Parts) -> impl Iterator<Item = usize> {
+    (0..parts.len()).rev().take(VALUES_MAX)
+}
+
+/// Tries each of a value's `spellings` alone, and the same one for all values at once.
+fn respell(parts: &Parts, spellings: impl Fn(&str) -> Vec<String>, probe: &mut impl FnMut(Parts)) {
+    let mut together: Vec<Parts> = Vec::new();
+    for at in places(parts) {
+        for (variant, spelling) in spellings(&parts[at].1).into_iter().enumerate() {
+            if variant == together.len() {
+                together.push(parts.clone());
+            }
+            together[variant][at].1.clone_from(&spelling);
+            let mut alone = parts.clone();
+            alone[at].1 = spelling;
+            probe(alone);
+        }
+    }
+    together.into_iter().for_each(probe);
+}
+
+/// Gives each whole number its own count of zeros, starting with the fewest in all.
+fn mix_zeros(parts: &Parts, probe: &mut impl FnMut(Parts)) {
+    let whole: Vec<_> = places(parts).filter(|at| is_whole(&parts[*at].1)).collect();
+    let (mut mixtures, mut next) = (vec![(parts.clone(), 0)], 0);
+    while next < mixtures.len() && mixtures.len() < MIXTURES_MAX {
+        for column in mixtures[next].1..whole.len() {
+            let mut padded = mixtures[next].0.clone();
+            padded[whole[column]].1.insert(0, '0');
+            mixtures.push((padded, column));
+        }
+        next += 1;
+    }
+    mixtures.into_iter().skip(1).for_each(|(parts, _)| probe(parts));
+}
+
+fn is_whole(value: &str) -> bool {
+    !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// What a whole number may have been before a spreadsheet dropped its zeros.
+pub(super) fn paddings(value: &str) -> Vec<String> {
+    if !is_whole(value) {
+        return Vec::new();
+    }
+    let wide = WIDTHS.into_iter().filter_map(|width| width.checked_sub(value.len()));
+    let zeros = (1..=ZEROS_MAX).chain(wide.filter(|zeros| *zeros > ZEROS_MAX));
+    zeros.map(|zeros| "0".repeat(zeros) + value).collect()
+}
+
+/// What a number such as `1,250` is with the other decimal mark.
+fn with_other_mark(value: &str) -> Vec<String> {
+    let other = number(value).and_then(|it| match it.abs() {
+        1.0..1e3 if it.fract() != 0.0 => Some((it * 1000.0).round()),
+        1e3..1e6 if it.fract() == 0.0 => Some(it / 1000.0),
+        _ => None,
+    });
+    Vec::from_iter(other.map(|it| it.to_string()))
+}
+
+/// A time with each whole offset in place of its own and, if it has no seconds, with each of those.
+fn other_times(value: &str) -> Vec<String> {
+    let has_offset = Pieces::parse(value).is_ok_and(|it| it.offset().is_some());
+    let Some((clock, rest)) = value.split_at_checked("2026-12-31T14:30".len()) else {
+        return Vec::new();
+    };
+    let Some(end) = rest.find(['Z', '+', '-']).filter(|_| has_offset) else { return Vec::new() };
+    let (seconds, offset) = rest.split_at(end);
+    let offsets =
+        (-12..=14).map(|it: i8| if it == 0 { "Z".into() } else { format!("{it:+03}:00") });
+    let moved = offsets.filter(|it| it != offset).map(|it| format!("{clock}{seconds}{it}"));
+    let exact = (1..60).filter(|_| seconds == ":00").map(|it| format!("{clock}:{it:02}{offset}"));
+    moved.chain(exact).collect()
+}
