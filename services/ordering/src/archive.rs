@@ -189,8 +189,14 @@ impl Archive {
     }
 
     /// Durably removes the text from the rejections that still have theirs.
-    pub(crate) fn redact_rejections(&self) -> Result<(), Error> {
-        Ok(self.rejections.write().rewrite(|record| redact_record(record, &self.namespace))?)
+    ///
+    /// If other replicas `can_mend` a damaged segment, it is left to them, and loses its text then.
+    pub(crate) fn redact_rejections(&self, can_mend: bool) -> Result<(), Error> {
+        let redact = |record: Option<&Bytes>| match record {
+            None if can_mend => None,
+            _ => redact_record(record, &self.namespace),
+        };
+        Ok(self.rejections.write().rewrite(redact)?)
     }
 
     /// The next part of what a replica that `has` so much lacks to have all that is `wanted`.

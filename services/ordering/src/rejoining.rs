@@ -6,7 +6,12 @@
 //! have a leader and a majority without it, so the chain cannot need what is set aside. Intact blocks
 //! and rejections stay, since they are final.
 
-use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use selvage_proto::selvage::v1::{
@@ -41,16 +46,17 @@ pub(crate) async fn begin(setup: &Arc<Setup>, open_files: &TaskTracker, damage: 
     loop {
         sleep(RETRY_PAUSE).await;
         let own = Arc::clone(setup);
-        let (founder, is_abandoned) = blocking(move || {
-            (founding::founder(&own.directory).ok().flatten(), Volume::is_abandoned(&own))
+        let (record, is_abandoned) = blocking(move || {
+            (founding::stored(&own.directory).ok().flatten(), Volume::is_abandoned(&own))
         })
         .await;
+        let record = record.filter(|record| record.founder != 0);
         // An abandoned replica may hold events that the chain lacks.
-        if is_abandoned || !others_carry_on(setup, founder).await {
+        if is_abandoned || !others_carry_on(setup, record).await {
             continue;
         }
         let (own, damaged, open) = (Arc::clone(setup), damaged.clone(), open_files.token());
-        match blocking(move || (set_aside(&own, damaged.as_deref(), founder.is_some()), open).0)
+        match blocking(move || (set_aside(&own, damaged.as_deref(), record.is_some()), open).0)
             .await
         {
             Ok(()) => break,
@@ -66,22 +72,24 @@ pub(crate) async fn begin(setup: &Arc<Setup>, open_files: &TaskTracker, damage: 
 
 /// Whether most voters of the chain are up to date with a leader, which has a quorum at this moment.
 /// This replica is none of them, since it answers none of Raft's calls.
-async fn others_carry_on(setup: &Setup, founder: Option<u64>) -> bool {
-    let call = async |address: &str, target, call| {
+async fn others_carry_on(setup: &Setup, own: Option<Replica>) -> bool {
+    let call = async |address: &str, target, caller, call| {
         let (chain, cluster_key) = (setup.name.clone(), setup.cluster_key.clone());
         let request =
-            Request { chain, cluster_key, target, call: Some(call), ..Request::default() };
+            Request { chain, cluster_key, target, caller, call: Some(call), ..Request::default() };
         setup.transport.call(address, request, PROBE_TIMEOUT).await.ok()
     };
     let addresses: BTreeSet<_> =
         setup.peers().into_iter().chain(setup.heard_members.lock().clone()).collect();
-    let answers = join_all(addresses.iter().map(|address| call(address, None, Call::Probe(()))));
-    let is_sound = |status: &ReplicaStatus| {
+    let answers = join_all(addresses.iter().map(|address| call(address, None, 0, Call::Probe(()))));
+    let statuses: BTreeMap<_, _> = (addresses.iter().zip(answers.await))
+        .filter_map(|(address, answer)| Some((address, answer?.status?)))
+        .collect();
+    let is_sound = |status: &&ReplicaStatus| {
         matches!(status.phase(), Phase::Active | Phase::Lockdown)
-            && founder.is_none_or(|founder| founder == status.founder_id)
+            && own.is_none_or(|own| own.founder == status.founder_id)
     };
-    let statuses = answers.await.into_iter().filter_map(|answer| answer?.status);
-    let sound: Vec<_> = statuses.filter(is_sound).collect();
+    let sound: Vec<_> = statuses.values().filter(is_sound).collect();
     let Some(leader) = sound.iter().find(|it| it.replica_id == it.leader_id) else { return false };
     let voters: Vec<_> = leader.members.iter().filter(|member| member.voter).collect();
     let follows =
@@ -89,10 +97,21 @@ async fn others_carry_on(setup: &Setup, founder: Option<u64>) -> bool {
     if 2 * voters.iter().filter(|voter| follows(voter.replica_id)).count() <= voters.len() {
         return false;
     }
-    // A status may be seconds old. A barrier needs a quorum's answers to a new round of calls.
-    let target = Replica { id: leader.replica_id, founder: leader.founder_id };
-    let barrier = Call::Forward(Forward { work: Some(Work::Barrier(())) });
-    call(&leader.leader_address, Some(target), barrier).await.is_some_and(|answer| answer.ok)
+    // A replica that cannot read its id is one of the members that damage has stopped. A chain that
+    // has no such member has been restored without it.
+    let is_stopped = |address| statuses.get(address).is_some_and(|status| status.replica_id == 0);
+    let stopped = leader.members.iter().filter(|member| is_stopped(&member.address));
+    let ids: Vec<_> = match own {
+        Some(own) => vec![own.id],
+        None => stopped.map(|member| member.replica_id).collect(),
+    };
+    // A status may be seconds old. A barrier needs a quorum's answers to a new round of calls, and
+    // the leader refuses it to a replica that an administrator has abandoned.
+    let target = Some(Replica { id: leader.replica_id, founder: leader.founder_id });
+    let barrier = || Call::Forward(Forward { work: Some(Work::Barrier(())) });
+    let answers =
+        join_all(ids.iter().map(|id| call(&leader.leader_address, target, *id, barrier())));
+    !ids.is_empty() && answers.await.iter().all(|it| it.as_ref().is_some_and(|answer| answer.ok))
 }
 
 /// Sets aside the journal, and any blocks or rejections from the `damaged` file on. Unless the

@@ -80,7 +80,8 @@ impl Shelf {
     fn migrate(&self) -> Result<(), Error> {
         let level = self.ledger.state().format_level;
         if level > self.journal.log().read().version() {
-            self.ledger.archive.redact_rejections()?;
+            let has_peers = self.ledger.state().declaration.members.len() > 1;
+            self.ledger.archive.redact_rejections(has_peers)?;
             self.journal.log().write().upgrade(level)?;
         }
         Ok(())

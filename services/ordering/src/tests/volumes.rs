@@ -126,6 +126,20 @@ async fn chain_goes_on_without_a_replica_only_on_record_and_then_shuts_it_out() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn damaged_replica_that_the_chain_went_on_without_keeps_its_journal() {
+    for damaged in ["/chain/journal/bounds", "/chain/journal/replica"] {
+        let (nodes, _names) = after(Loss::CopiedFiles).await;
+        nodes[0].disk.damage(damaged, |file| file[20] ^= 1);
+        let first = nodes[0].start().await.unwrap();
+        let chains = start_without_the_first(&nodes).await;
+        chains[0].accept_loss("ops").await.unwrap();
+        insist(&chains[0], "new").await;
+        sleep(A_WHILE).await;
+        assert!(!first.is_ready() && nodes[0].journaled("precious") > 0, "{damaged}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn copy_does_not_make_a_majority_for_a_leader_that_was_deposed() {
     let mut nodes = three().await;
     leader_first(&mut nodes);

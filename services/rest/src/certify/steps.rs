@@ -2,7 +2,7 @@
 //!
 //! The library counts nothing, so calls that count are put into each rule's tree. A loop pays in
 //! advance for its body's nodes once per item, and an operation pays for the size of its operands.
-//! The count depends on the rules and the event alone, never on the machine's speed.
+//! The count does not depend on the machine's speed.
 
 use std::{cell::Cell, mem};
 

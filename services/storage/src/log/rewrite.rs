@@ -13,7 +13,8 @@ use crate::{Error, Format, Result, disk::Access};
 
 impl Log {
     /// Durably replaces each record for which `change` gives another. Numbers stay as they are.
-    /// For a damaged record `change` gets `None`, and the record becomes empty unless it gives another.
+    /// For a damaged record `change` gets `None`, and unless it gives a record, that whole segment
+    /// stays as it is.
     ///
     /// A segment is replaced in one step, so a crash leaves some segments changed and the others as
     /// they were. Readers get each record in its old or its new form.
@@ -22,7 +23,7 @@ impl Log {
         let mut firsts = self.reader.0.segments.read().closed.clone();
         let (newest, end) = self.reader.0.active(|active| (active.first, active.next()));
         firsts.extend([newest, end]);
-        for (place, &[first, end]) in firsts.array_windows().enumerate() {
+        'segments: for (place, &[first, end]) in firsts.array_windows().enumerate() {
             let (mut records, mut is_changed) = (Vec::new(), false);
             for number in first..end {
                 let old = match self.reader.read(number) {
@@ -30,8 +31,9 @@ impl Log {
                     read => read?,
                 };
                 let new = change(old.as_ref());
-                is_changed |= new.is_some() || old.is_none();
-                records.push(new.map(Bytes::from).or(old).unwrap_or_default());
+                is_changed |= new.is_some();
+                let Some(record) = new.map(Bytes::from).or(old) else { continue 'segments };
+                records.push(record);
             }
             if is_changed {
                 self.replace_segment(first, &records, place + 2 < firsts.len())?;

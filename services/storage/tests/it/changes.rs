@@ -45,12 +45,14 @@ fn rewriting_leaves_each_segment_old_or_new_wherever_the_power_fails() {
 }
 
 #[test]
-fn rewriting_empties_a_damaged_record_and_leaves_unchanged_segments_alone() {
+fn rewriting_replaces_a_damaged_record_only_if_told_to_and_leaves_unchanged_segments_alone() {
     let disk = MemoryDisk::default();
     let mut log = filled(&disk);
     disk.damage(SECOND, |file| file[41] ^= 1);
     let untouched = disk.inode(FIRST.as_ref()).unwrap();
     log.rewrite(|_| None).unwrap();
+    assert!(log.reader().read(2).is_err());
+    log.rewrite(|record| record.is_none().then(Vec::new)).unwrap();
     assert_eq!(records(log.reader())[1..4], [&b"old-1"[..], b"", b"old-3"]);
     assert_eq!(disk.inode(FIRST.as_ref()).unwrap(), untouched);
 }
