@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test telemetry chaos sweep fuzz overload e2e interop lint crds
+.PHONY: build dist demo sdk test telemetry chaos sweep fuzz overload e2e upgrade interop lint crds
 
 # The optimised binaries, in target/release.
 build:
@@ -66,6 +66,11 @@ overload:
 e2e:
 	scripts/install-tools test
 	e2e/run all
+
+# A cluster of release 0.1.0, which it builds, is upgraded under load.
+upgrade:
+	scripts/install-tools test
+	e2e/run all upgrade
 
 # Our services among Fabric-X's own. FABRIC_X_BIN is the directory of its programs.
 interop:
