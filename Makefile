@@ -29,11 +29,13 @@ test: sdk
 	scripts/install-tools test
 	cargo test --locked --workspace
 
-# Traces in a real Jaeger, and the chart's dashboards and alerts in a real Prometheus.
+# Traces in a real Jaeger, and the chart's dashboards and alerts in a real Prometheus. The dashboards
+# are also checked against Grafana's schema.
 telemetry:
 	scripts/install-tools test
 	tools=$$(scripts/install-telemetry-tools jaeger prometheus) && \
 		PATH="$$tools:$$PATH" cargo test --locked --workspace --test telemetry
+	cd e2e/dashboards && go run . ../../charts/selvage/monitoring/dashboards/*.json
 
 # Every service as a process, under so many faults. `make test` has each kind once.
 FAULTS ?= 200

@@ -116,7 +116,7 @@ async fn size_and_depth_are_limited_from_both_sides() {
 async fn a_wait_that_runs_out_tells_how_far_the_event_has_got() {
     let server = Server::with(|config| config.batching.batch_timeout = Interval::seconds(60)).await;
     let event = event_with(json!({"event_id": "e"}));
-    let early = server.post("events?wait=committed&timeout=0.01", event).await.expect(202);
+    let early = server.post("events?wait=committed&timeout=0", event).await.expect(202);
     assert_eq!(early["status"], "pending");
 
     server.post("flush", "").await.expect(200);

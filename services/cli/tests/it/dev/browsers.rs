@@ -55,8 +55,10 @@ async fn a_web_page_can_neither_write_nor_read_without_a_key() {
         for header in CROSS_SITE.into_iter().chain(FOREIGN_HOSTS) {
             assert_eq!(status(&method, &url, header).await, 403, "{url} with {header:?}");
         }
+        // No ledger has filled the query service's database.
+        let answered = if url.contains(&rest.to_string()) { 503 } else { 200 };
         for header in LOCAL {
-            assert_eq!(status(&method, &url, header).await, 200, "{url} with {header:?}");
+            assert_eq!(status(&method, &url, header).await, answered, "{url} with {header:?}");
         }
     }
     let call = format!("{}/orderer.AtomicBroadcast/Broadcast", dev.listener("gRPC "));
