@@ -70,7 +70,7 @@ pub enum Error {
     UnknownLevel(u32),
     /// The only replica of a chain has lost entries that it had synced.
     #[error(
-        "the newest segment in {} ends before entries that were synced, and no other replica has \
+        "{} ends before entries that were synced, and no other replica has \
          them. Put the whole file back, or go on without them with `selvage chain restore`",
         .0.display()
     )]

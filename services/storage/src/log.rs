@@ -13,6 +13,7 @@ mod watermark;
 use std::{
     io, mem,
     ops::Range,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -132,6 +133,11 @@ impl Log {
             mem::take(is_unsynced).then(|| Arc::clone(file))
         });
         unsynced.map_or(Ok(()), |file| self.change(|_| file.sync()))
+    }
+
+    /// The file of the segment that takes appends.
+    pub fn newest_segment(&self) -> PathBuf {
+        self.reader.0.active(|active| active.file.path().into())
     }
 
     /// The version of the format that it writes.

@@ -71,6 +71,13 @@ pub(super) fn identity(config: &Ordering, may_found: bool) -> Result<ChainIdenti
         init(config)?;
     }
     let read = read(&identity)?;
+    if read.setup_entry().is_some() && read.endorser().is_none() {
+        let key = identity.path().join(file::ENDORSER_KEY);
+        tracing::error!(
+            "{} is missing, so the chain takes no events; restore it from your copy of the identity",
+            key.display()
+        );
+    }
     // A chain that was restored, or founded by release 0.1.0, has no note yet.
     if let Ok(Some(founder)) = founding::founder(&directory) {
         note_founding(&identity, founder);

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Error,
-    raft::{Journal, LogId, wire::Wire},
+    raft::{LogId, wire::Wire},
 };
 
 /// How long another replica's word that it waits is repeated in this one's status.
@@ -101,8 +101,8 @@ impl Replica {
         let (found, mut waiting) = (survey.floor(), survey.unanswered.clone());
         waiting.extend(survey.absent().into_values());
         if found.is_some() && survey.is_alone() && self.volume.is_cut_short() {
-            let journal = Journal::directory(setup).path().into();
-            return drop(self.ledger.halt.raise(Error::JournalCutShort(journal)));
+            let segment = self.journal.log().read().newest_segment();
+            return drop(self.ledger.halt.raise(Error::JournalCutShort(segment)));
         }
         let floor = {
             let mut probation = self.probation.lock();
