@@ -54,7 +54,7 @@ sweep:
 ROUNDS ?= 50
 fuzz:
 	scripts/install-tools test
-	SELVAGE_SEEDS=0..$(ROUNDS) cargo test --locked --workspace --lib tests::fuzz:: -- --nocapture
+	SELVAGE_SEEDS=0..$(ROUNDS) cargo test --locked --workspace --test it fuzz:: -- --nocapture
 
 # More load than a ledger can take, for so many seconds, under a cap on its memory. SELVAGE_BIN names
 # the program. The default is the debug build.
@@ -79,7 +79,7 @@ interop:
 	@for program in committer loadgen arma armageddon; do test -x "$(FABRIC_X_BIN)/$$program" || { \
 		echo "Set FABRIC_X_BIN to a directory with Fabric-X 1.0.0's committer, loadgen, arma and armageddon." >&2; exit 1; }; done
 	scripts/install-tools test
-	FABRIC_X_BIN="$(abspath $(FABRIC_X_BIN))" cargo test --locked -p selvage-node --features interop interop
+	FABRIC_X_BIN="$(abspath $(FABRIC_X_BIN))" cargo test --locked -p selvage-system --features interop interop
 
 lint:
 	scripts/install-tools lint

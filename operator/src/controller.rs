@@ -1,10 +1,6 @@
 //! Which resources get a pass, and when.
 
-use std::{
-    convert::Infallible,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::join_all, stream};
 use kube::{
@@ -12,7 +8,7 @@ use kube::{
     api::DynamicObject,
     runtime::{Config, applier, controller::Action, reflector::ObjectRef},
 };
-use selvage_runtime::trace::{self, Span};
+use selvage_telemetry::trace::{self, Span, SpanExt};
 use tokio::{sync::mpsc, time::Instant};
 use tracing::Instrument;
 
@@ -128,15 +124,14 @@ async fn reconcile(kind: Kind, resource: Object, context: Arc<Context>) -> Actio
         return Action::await_change();
     }
     let started = Instant::now();
-    let span =
-        trace::sample(1).next().and_then(|_| Span::root("operator.reconcile", SystemTime::now()));
-    let parent = span.as_ref().map(Span::context);
+    let span = trace::sample(1).next().and_then(|_| trace::root("operator.reconcile"));
+    let parent = span.as_ref().map(Span::trace_context);
     let mut pass = Pass::new(&context, kind, &resource);
     pass.objects.trace = parent;
-    let scope = parent.map_or_else(tracing::Span::none, trace::Context::log_scope);
+    let scope = span.clone().unwrap_or_else(Span::none);
     let (result, wait) = make(&mut pass).instrument(scope).await;
     metrics::passed(result, started.elapsed());
-    if let Some(mut span) = span {
+    if let Some(span) = span {
         span.text("k8s.namespace.name", &pass.owner.namespace)
             .text("selvage.resource", &format!("{kind}/{}", pass.owner.name))
             .text("selvage.result", result);

@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use selvage_client::grpc::{self, Channel, Target};
 use selvage_config::Endpoint;
-use selvage_runtime::Causes;
+use selvage_telemetry::Causes;
 use tempfile::TempDir;
 use tokio::time::timeout;
 

@@ -38,7 +38,7 @@ impl Error {
                 (Some(status.code), without_data(&status.message))
             }
             kube::Error::Api(status) => (Some(status.code), status.message),
-            other => (None, selvage_runtime::Causes(&other).to_string()),
+            other => (None, selvage_telemetry::Causes(&other).to_string()),
         };
         Self::Request { verb, kind, name: name.into(), code, cause }
     }

@@ -14,7 +14,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{Api, api::PostParams};
-use selvage_runtime::Causes;
+use selvage_telemetry::Causes;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::Settings;

@@ -37,7 +37,9 @@ use anyhow::{Context, bail};
 use futures_util::future::join_all;
 use kube::{Api, Client, Config};
 use selvage_config::{Logging, Server};
-use selvage_runtime::{Listener, logging, shutdown};
+use selvage_serve::{Listener, shutdown};
+use selvage_telemetry::Exporting;
+
 pub use settings::Settings;
 
 /// Ends a list that gets no answer, which a watcher would await for ever. It is above a watch's
@@ -46,13 +48,13 @@ const READ_TIMEOUT: Duration = Duration::from_secs(400);
 
 /// Waits for the lease, then reconciles until a signal. It fails if it loses the lease.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    logging::init(&Logging {
+    let logs = Logging {
         // The runtime's span would repeat, in every line, the resource that the line names. The
         // client logs whole answers, which may hold a Secret.
         log_spec: format!("kube_runtime=warn:kube_client=error:{}", settings.log_level),
         format: settings.log_format.clone(),
-    })?;
-    selvage_telemetry::exporting("operator", serve(settings)).await?
+    };
+    Exporting::start("operator", &logs)?.during(serve(settings)).await
 }
 
 async fn serve(settings: Settings) -> anyhow::Result<()> {
@@ -74,7 +76,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let readiness = listener.readiness();
     readiness.set(true);
     metrics::leading(false);
-    tokio::spawn(selvage_runtime::metrics::serve(listener, readiness, stop.clone()));
+    tokio::spawn(selvage_serve::monitoring::serve(listener, readiness, stop.clone()));
 
     let leases = Api::namespaced(client.clone(), &settings.namespace);
     let mut candidate = leader::Candidate::new(leases, &settings);

@@ -5,7 +5,7 @@ use std::{sync::LazyLock, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use prometheus_client::metrics::family;
-use selvage_runtime::metrics::{self, Counter, Family, Gauge, Histogram, register};
+use selvage_telemetry::metrics::{self, Counter, Family, Gauge, Histogram, register};
 
 fn counters(name: &str, help: &str) -> Family<Counter> {
     register(name, help, Family::new_with_constructor(Counter::default))

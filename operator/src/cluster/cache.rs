@@ -13,7 +13,7 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
-use selvage_runtime::Causes;
+use selvage_telemetry::Causes;
 use serde_json::Value;
 
 use super::{Kind, Object};

@@ -17,15 +17,16 @@ use kube::{
     runtime::reflector::{ObjectRef, Store},
 };
 use parking_lot::Mutex;
-use selvage_runtime::trace;
+use selvage_telemetry::trace::{self, SpanExt};
 use serde_json::{Value, json};
 use tokio::time::timeout;
+
+use crate::{error::Error, manifest::Manifest, metrics, owner::OPERATOR};
 
 pub(crate) use self::{
     cache::{Change, Watch},
     kind::Kind,
 };
-use crate::{error::Error, manifest::Manifest, metrics, owner::OPERATOR};
 
 /// The API server's own limit. Past it, the connection is taken for dead.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -245,7 +246,7 @@ impl Namespace<'_> {
     ) -> Result<T, Error> {
         let span = self.trace.map(|pass| pass.child("operator.request"));
         let answer = answered(call).await;
-        if let Some(mut span) = span {
+        if let Some(span) = span {
             span.text("selvage.request", &format!("{verb} {kind} {name}"));
             match &answer {
                 Ok(_) => {}

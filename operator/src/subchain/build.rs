@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use selvage_config::{self as config, Endpoint};
-use selvage_rest::Certifier;
+use selvage_rules::Certifier;
 use serde_json::json;
 
 use super::{GRPC, ORDERING, backup, links};

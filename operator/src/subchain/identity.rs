@@ -5,7 +5,7 @@
 
 use kube::ResourceExt;
 use selvage_identity::{ChainIdentity, file};
-use selvage_runtime::Causes;
+use selvage_telemetry::Causes;
 use serde_json::json;
 
 use super::{GRPC, ORDERING};

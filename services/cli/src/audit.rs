@@ -10,10 +10,10 @@ use std::{
 use anyhow::{Context, ensure};
 use clap::Args;
 use indicatif::ProgressBar;
+use selvage_admin::audit::{self, MAIN_CHAIN, Parent, Place, Report, Subject};
 use selvage_client::rest::Client;
-use selvage_node::audit::{self, MAIN_CHAIN, Parent, Place, Report, Subject};
 use selvage_proof::{Finding, Hex, Restored, Summary};
-use selvage_runtime::Causes;
+use selvage_telemetry::Causes;
 
 use crate::{proof::read_genesis, server::Server};
 

@@ -8,11 +8,13 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
     value_parser,
 };
+use selvage_bench::{
+    KEYS_MIN, Plan, Workload,
+    launch::{self, committer::Target},
+};
 use selvage_config::{Endpoint, Interval, Logging};
-use selvage_node::bench::{self, Target};
-use selvage_runtime::{logging, shutdown};
-use selvage_telemetry::exporting;
-use selvage_workload::bench::{KEYS_MIN, Plan, Workload};
+use selvage_serve::shutdown;
+use selvage_telemetry::Exporting;
 
 /// More than any disk would hold, and small enough for arithmetic.
 const COUNT_MAX: u64 = 1 << 32;
@@ -104,10 +106,10 @@ impl Bench {
             (None, Some(url)) => Target::Postgres(url),
             (None, None) => Target::Embedded,
         };
-        logging::init(&Logging { log_spec: "error".into(), ..Logging::default() })?;
+        let logs = Logging { log_spec: "error".into(), ..Logging::default() };
 
-        let running = exporting("bench", bench::run(plan, target, self.after_load.as_deref()));
-        report(async { running.await? }, json).await
+        let running = launch::committer::run(plan, target, self.after_load.as_deref());
+        report(Exporting::start("bench", &logs)?.during(running), json).await
     }
 
     /// Refuses a flag that the workload would ignore, since the figures would not be those asked for.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use selvage_node::{bench_ordering, bench_wait};
-use selvage_workload::bench::{
+use selvage_bench::{
+    launch,
     ordering::{Load, Report, Target},
     wait,
 };
@@ -75,7 +75,7 @@ impl Options {
         let plan = wait::Plan { events, warm_up, time };
         match self.target() {
             Some(target) => Ok(wait::run(&target, plan).await?),
-            None => bench_wait::run(plan).await,
+            None => launch::wait::run(plan).await,
         }
     }
 
@@ -97,8 +97,8 @@ impl Options {
         let load = limited(events, TIME_DEFAULT);
         let load = Load { time: time.unwrap_or(load.time), ..load };
         let Some(target) = self.target() else {
-            return bench_ordering::run(self.stored, warm_up, load).await;
+            return launch::ordering::run(self.stored, warm_up, load).await;
         };
-        Ok(bench_ordering::drive(&target, warm_up, load).await?.1)
+        Ok(launch::ordering::drive(&target, warm_up, load).await?.1)
     }
 }

@@ -16,7 +16,7 @@ use std::{io, process::ExitCode};
 
 use clap::{Args, CommandFactory, Subcommand};
 use selvage_client::rest::{self, Chain};
-use selvage_runtime::Causes;
+use selvage_telemetry::Causes;
 
 use crate::server::Server;
 
@@ -103,7 +103,7 @@ impl Command {
 
 impl Exit {
     fn report(error: &anyhow::Error) -> Self {
-        use selvage_transfer::Error as Transfer;
+        use selvage_import::Error as Transfer;
         let transfer = error.downcast_ref::<Transfer>();
         let (server, output) = match transfer {
             Some(Transfer::Server(error)) => (Some(error), None),

@@ -9,9 +9,10 @@ use std::{
 use anyhow::{bail, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish};
+use selvage_admin::compare::{Comparison, Difference, Summary};
 use selvage_config::{Endpoint, Logging, TlsMode};
-use selvage_node::compare::{Comparison, Difference, Summary};
-use selvage_runtime::{Causes, logging, shutdown};
+use selvage_serve::shutdown;
+use selvage_telemetry::{Causes, logging};
 use serde_json::json;
 
 use crate::grpc_tls::{self, TlsArgs};

@@ -7,13 +7,13 @@ use std::{
 };
 
 use clap::Args;
-use selvage_config::{Database, Endpoint, Ordering, TlsMode};
-use selvage_node::{
-    dev::{self, Addresses, Settings},
+use selvage_config::{
+    Database, Endpoint, Ordering, TlsMode,
     settings::{self, Sources},
 };
-use selvage_runtime::{logging, shutdown};
-use selvage_telemetry::exporting;
+use selvage_dev::{Addresses, Settings};
+use selvage_serve::shutdown;
+use selvage_telemetry::Exporting;
 
 use crate::start::{key_and_value, warn_of};
 
@@ -52,7 +52,7 @@ impl Dev {
         config.data_path = self.data.unwrap_or(config.data_path);
         config.rest.endpoint = self.listen.unwrap_or(config.rest.endpoint);
         config.api_keys_path = self.api_keys.or(config.api_keys_path);
-        logging::init(&config.logging)?;
+        let exporting = Exporting::start("dev", &config.logging)?;
         warn_of(&idle);
 
         // A ledger whose standard output is closed still serves.
@@ -60,7 +60,7 @@ impl Dev {
             drop(io::stdout().write_all(greeting(&config, addresses, query).as_bytes()))
         };
         let database = self.database.map(Database::postgres);
-        exporting("dev", dev::run(Settings(config.clone()), database, stop, greet)).await?
+        exporting.during(selvage_dev::run(Settings(config.clone()), database, stop, greet)).await
     }
 }
 

@@ -97,7 +97,7 @@ fn main() -> ExitCode {
         outcome
     };
     run().unwrap_or_else(|error: anyhow::Error| {
-        eprintln!("error: {}", selvage_runtime::Causes(error.as_ref()));
+        eprintln!("error: {}", selvage_telemetry::Causes(error.as_ref()));
         ExitCode::FAILURE
     })
 }

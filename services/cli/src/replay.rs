@@ -14,9 +14,10 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use indicatif::{ProgressBar, ProgressStyle};
+use selvage_admin::replay::{self, Event};
 use selvage_config::{ConfigWithoutId, Database, Logging};
-use selvage_node::replay::{self, Event};
-use selvage_runtime::{Causes, logging, shutdown};
+use selvage_serve::shutdown;
+use selvage_telemetry::{Causes, logging};
 
 const DIFFERENT: u8 = 1;
 const FAILED: u8 = 2;

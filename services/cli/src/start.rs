@@ -4,13 +4,12 @@ use std::{num::NonZero, path::PathBuf, thread};
 
 use clap::{Args, ValueEnum};
 use selvage_client::grpc;
-use selvage_config::{self as config, Interval, Server, Tls};
-use selvage_node::{
+use selvage_config::{
+    self as config, Interval, Server, Tls,
     settings::{self, Sources},
-    start,
 };
-use selvage_runtime::{Causes, logging, shutdown};
-use selvage_telemetry::exporting;
+use selvage_serve::shutdown;
+use selvage_telemetry::{Causes, Exporting};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Service {
@@ -66,7 +65,7 @@ macro_rules! with_settings {
             ($type:ident, $name:ident) => {{
                 let ($config, $idle) =
                     settings::load::<config::$type>(stringify!($name), &sources)?;
-                let $run = start::$name;
+                let $run = selvage_start::$name;
                 $body
             }};
         }
@@ -107,9 +106,9 @@ impl Start {
         let stop = shutdown::on_signal()?;
         let service = self.service.to_possible_value().unwrap_or_default();
         with_settings!(self, |config, idle, run| {
-            logging::init(&config.logging)?;
+            let exporting = Exporting::start(service.get_name(), &config.logging)?;
             warn_of(&idle);
-            exporting(service.get_name(), run(config, stop)).await?
+            exporting.during(run(config, stop)).await
         })
     }
 }
@@ -158,7 +157,7 @@ impl InitDb {
             names_a_server || *path != config::Database::default().path,
             "no database is named; give --database URL, or the VC's settings with --config"
         );
-        start::init_db(config.database, self.timeout).await?;
+        selvage_start::init_db(config.database, self.timeout).await?;
         println!("the database is ready");
         Ok(())
     }

@@ -9,8 +9,8 @@ use std::{
 use clap::{Args, Subcommand};
 use selvage_config::{Endpoint, Interval, TlsMode};
 use selvage_ledger::Status;
-use selvage_runtime::Causes;
-use selvage_transact::{Draft, Network, Outcome, Policy, Rule, Settings, Version, Wallet};
+use selvage_telemetry::Causes;
+use selvage_tx::{Draft, Network, Outcome, Policy, Rule, Settings, Version, Wallet};
 use serde_json::json;
 
 use crate::grpc_tls::{self, TlsArgs};

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use selvage_admin::{backup, restore};
 use selvage_config::Interval;
-use selvage_node::{backup, restore};
-use selvage_transfer::Patience;
+use selvage_import::Patience;
 
 use super::{
     Exit, Target,

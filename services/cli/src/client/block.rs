@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use selvage_client::rest::Block;
-use selvage_transfer::{Patience, export};
+use selvage_import::{Patience, export};
 
 use super::{
     Exit, Target,

@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::{Args, Subcommand, ValueEnum};
 use selvage_client::rest::{self, Outcome, Status};
 use selvage_config::Interval;
-use selvage_transfer::{Patience, send::Typed};
+use selvage_import::{Patience, send::Typed};
 
 use super::{
     Exit, Target, files, key,

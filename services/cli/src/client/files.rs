@@ -13,18 +13,19 @@ use std::{
 use anyhow::Context;
 use clap::Args;
 use selvage_config::Interval;
-use selvage_transfer::{
+use selvage_import::{
     Patience,
     import::{self, Summary},
     read,
 };
 
-pub(super) use self::export::Export;
 use self::reading::Reading;
 use super::{
     Exit, Target, key,
     print::{Notices, Style},
 };
+
+pub(super) use self::export::Export;
 
 #[derive(Args)]
 #[command(after_help = "Examples:

@@ -1,9 +1,8 @@
 //! `selvage chain init`.
 
 use clap::Args;
-use selvage_config::Ordering;
-use selvage_node::{settings, start};
-use selvage_runtime::logging;
+use selvage_config::{Ordering, settings};
+use selvage_telemetry::logging;
 use serde_json::json;
 
 use super::{
@@ -31,7 +30,7 @@ impl Init {
     pub(super) fn run(self) -> anyhow::Result<Exit> {
         let (config, _) = settings::load::<Ordering>("ordering", &self.settings.sources())?;
         logging::init(&config.logging)?;
-        let founded = start::init_chain(&config)?;
+        let founded = selvage_start::init_chain(&config)?;
         let (data, identity) = (founded.directory.display(), founded.identity.display());
         let summary = json!({"chain": config.chain, "data": data.to_string(), "identity": identity.to_string()});
         let rows = [

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context;
 use clap::{Subcommand, ValueEnum};
-use selvage_transfer::{Algorithm, SigningKey};
+use selvage_import::{Algorithm, SigningKey};
 
 use super::{Exit, print::Style};
 

@@ -8,7 +8,7 @@ use std::{
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use selvage_client::rest::RawJson;
-use selvage_transfer::{Notice, export};
+use selvage_import::{Notice, export};
 use serde::{Deserialize, Serialize};
 use tabwriter::TabWriter;
 

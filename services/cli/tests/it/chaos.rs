@@ -11,8 +11,8 @@ mod load;
 use std::{collections::BTreeMap, env};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
+use selvage_model::chain::Chain;
 use selvage_testkit::{seeds, within};
-use selvage_workload::chain::Chain;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal};
 use clap::{Args, ValueEnum, error::ErrorKind};
 use selvage_client::rest::{FeedQuery, Wait};
 use selvage_config::Interval;
-use selvage_transfer::{
+use selvage_import::{
     Patience,
     export::{self, Details, Format},
 };
@@ -95,7 +95,7 @@ impl Export {
         // A bar would be drawn among the events.
         let shows_progress = !follow && !io::stdout().is_terminal();
         let tell = |notice| {
-            if shows_progress || !matches!(notice, selvage_transfer::Notice::Progress { .. }) {
+            if shows_progress || !matches!(notice, selvage_import::Notice::Progress { .. }) {
                 notices.tell(notice);
             }
         };

@@ -1,7 +1,7 @@
 //! The flags that say how to read a file.
 
 use clap::{Args, ValueEnum};
-use selvage_transfer::read::{self, Choice, DateOrder, Decimal, Encoding, TimeZone};
+use selvage_import::read::{self, Choice, DateOrder, Decimal, Encoding, TimeZone};
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading the file")]

@@ -6,7 +6,7 @@ use axum::Router;
 use bytes::Bytes;
 use reqwest::Method;
 use selvage_config::Server;
-use selvage_runtime::Listener;
+use selvage_serve::Listener;
 use selvage_testkit::{Postgres, Process, eventually};
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::watch};

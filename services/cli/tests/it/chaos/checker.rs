@@ -7,14 +7,14 @@ use futures_util::TryStreamExt;
 use selvage_client::{deliver::Request, grpc::dial};
 use selvage_config::{Database, Tls};
 use selvage_ledger::{Status, block, envelope};
+use selvage_model::{
+    chain::Chain,
+    serial::{Row, State},
+};
 use selvage_proto::common::Block;
 use selvage_state::Store;
 use selvage_storage::{BlockReader, Directory};
 use selvage_testkit::{eventually, within};
-use selvage_workload::{
-    chain::Chain,
-    model::{Row, State},
-};
 
 use super::{
     cluster::{Cluster, commit},

@@ -7,12 +7,12 @@ use prost::Message;
 use selvage_client::grpc::{Channel, dial};
 use selvage_config::Tls;
 use selvage_ledger::{Status, block, envelope};
+use selvage_model::chain::{Chain, Mix};
 use selvage_proto::{
     committerpb::{TxStatusQuery, query_service_client::QueryServiceClient},
     common::{self, Envelope},
     orderer::{BroadcastResponse, atomic_broadcast_client::AtomicBroadcastClient},
 };
-use selvage_workload::chain::{Chain, Mix};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},

@@ -3,7 +3,7 @@
 use futures_util::TryStreamExt;
 use selvage_client::{deliver::Request, grpc};
 use selvage_config::{Database, Interval, Server, Sidecar, Tls};
-use selvage_node::{
+use selvage_start::{
     Running,
     committer::{Committer, Plan},
 };

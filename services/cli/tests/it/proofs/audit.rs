@@ -6,7 +6,7 @@ use axum::{
     response::IntoResponse,
 };
 use selvage_config::Server;
-use selvage_runtime::Listener;
+use selvage_serve::Listener;
 
 use super::*;
 

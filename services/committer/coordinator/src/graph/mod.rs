@@ -1,0 +1,101 @@
+//! The dependency graph, and the task that owns it.
+//!
+//! An entry depends on every earlier unfinished one that shares a key with it, unless both only
+//! read that key. Its id counts as a key that it writes, and the config and its namespaces'
+//! policies as keys that it reads.
+
+mod global;
+mod local;
+#[cfg(test)]
+mod tests;
+
+use std::pin::pin;
+
+use futures_util::StreamExt;
+use selvage_config::{DependencyGraph, Release};
+use selvage_task::queue::{Receiver, Sender};
+use tokio::{sync::watch, task::spawn_blocking};
+
+use self::{
+    global::{BatchLimits, Graph},
+    local::Chunk,
+};
+use crate::{
+    batch::{Batch, Entry, Finished},
+    intake,
+    metrics::{METRICS, Share},
+    spans,
+};
+
+pub(crate) use global::NodeId;
+
+/// At this weight of unfinished entries the graph takes no more, however few they are.
+const WAITING_BYTES_MAX: usize = 256 << 20;
+const BATCH_BYTES_MAX: usize = 8 << 20;
+
+pub(crate) struct Manager {
+    pub(crate) settings: DependencyGraph,
+    /// The rule that the VCs can take at the moment.
+    pub(crate) rule: watch::Receiver<Release>,
+    pub(crate) received: Receiver<Vec<Entry>>,
+    pub(crate) free: Sender<Batch>,
+    pub(crate) rejected: Sender<Batch>,
+    pub(crate) finished: Receiver<Finished>,
+}
+
+impl Manager {
+    /// Runs until the stream has ended and every entry of it is final.
+    ///
+    /// The channels form a loop. This task never waits on one of them alone, so the loop cannot jam.
+    pub(crate) async fn run(self) {
+        let local_stage = |mut entries: Vec<Entry>| async move {
+            let is_slow = entries.iter().any(|entry| entry.changes_policies);
+            let work = move || {
+                spans::enter(&mut entries, spans::GRAPH);
+                intake::screen(&mut entries);
+                Chunk::new(entries)
+            };
+            if is_slow { spawn_blocking(work) } else { tokio::spawn(async { work() }) }.await.ok()
+        };
+        let workers = self.settings.num_of_local_dep_constructors.max(1);
+        let mut chunks = pin!(self.received.into_stream().map(local_stage).buffered(workers));
+        let limits = BatchLimits { entries: self.settings.release_size, bytes: BATCH_BYTES_MAX };
+        let mut graph = Graph::default();
+        let mut size = Share::of(&METRICS.graph_size);
+        let mut dependents = Share::of(&METRICS.dependents);
+        let mut open = true;
+        while open || graph.len() > 0 {
+            let has_room = graph.len() < self.settings.waiting_txs_limit.max(1)
+                && graph.bytes() < WAITING_BYTES_MAX;
+            tokio::select! {
+                // Releases come last, so that a backlog makes their batches larger.
+                biased;
+                finished = self.finished.recv() => match finished {
+                    Some(Finished { nodes, txs, .. }) => {
+                        graph.blame(&nodes, &txs);
+                        graph.finish(&nodes);
+                    }
+                    None => return,
+                },
+                chunk = chunks.next(), if open && has_room => match chunk.flatten() {
+                    Some(chunk) => graph.add(chunk),
+                    None => open = false,
+                },
+                Ok(()) = self.rejected.room(), if graph.has_rejected() => {
+                    push(&self.rejected, spans::VERIFIED, graph.release_rejected(limits));
+                }
+                Ok(()) = self.free.room(), if graph.has_free() => {
+                    push(&self.free, spans::FREE, graph.release(*self.rule.borrow(), limits));
+                }
+            }
+            size.set(graph.len());
+            dependents.set(graph.dependents());
+        }
+    }
+}
+
+fn push(channel: &Sender<Batch>, span: &'static str, mut batch: Batch) {
+    spans::released(&mut batch.entries, span);
+    let bytes = batch.bytes;
+    channel.push(batch, bytes);
+}

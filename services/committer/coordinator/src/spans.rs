@@ -1,0 +1,155 @@
+//! What is kept of a sampled entry on its way through the channels.
+
+use std::fmt::{Display, Write};
+
+use selvage_ledger::{
+    Height, Status,
+    namespace::{CONFIG, CONFIG_KEY, META},
+};
+use selvage_proto::{applicationpb::TxNamespace, committerpb::TxRef, selvage::v1::TraceContext};
+use selvage_telemetry::trace::{
+    ATTEMPT, BATCH_SIZE, BLOCK, Context, STATUS, Span, SpanExt, TX_ID, Trail,
+};
+
+use crate::{access::Key, batch::Entry};
+
+pub(crate) const RECEIVED: &str = "coordinator.channel.received";
+pub(crate) const GRAPH: &str = "coordinator.graph";
+pub(crate) const FREE: &str = "coordinator.channel.free";
+pub(crate) const VERIFY: &str = "coordinator.verify";
+pub(crate) const VERIFIED: &str = "coordinator.channel.verified";
+pub(crate) const COMMIT: &str = "coordinator.commit";
+const FINISHED: &str = "coordinator.channel.finished";
+const STATUSES: &str = "coordinator.channel.statuses";
+
+/// How much of a key is shown.
+const KEY_BYTES_SHOWN: usize = 64;
+
+#[derive(Debug)]
+pub(crate) struct Sampled {
+    trail: Trail,
+    /// How often its current pool has lost it.
+    retries: u32,
+    /// The graph notes here the last entry that it waited for.
+    pub(crate) blocker: Option<Blocker>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Blocker {
+    pub(crate) tx: TxRef,
+    pub(crate) key: Key,
+    /// They left together, and it did not have to be final first.
+    pub(crate) same_run: bool,
+}
+
+impl Sampled {
+    pub(crate) fn new(parent: Context, tx: &TxRef) -> Box<Self> {
+        let whole = parent.child("coordinator.transaction");
+        whole.text(TX_ID, &tx.tx_id).number(BLOCK, tx.block_num);
+        Box::new(Self { trail: Trail::new(whole, RECEIVED), retries: 0, blocker: None })
+    }
+
+    /// Enters the last two channels at once. The span is its time in `finished`, and the trail is
+    /// in `statuses`.
+    pub(crate) fn decided(self, status: Status) -> (Span, Trail) {
+        let mut trail = self.trail;
+        trail.enter(STATUSES);
+        (trail.whole().text(STATUS, status.name()).trace_context().child(FINISHED), trail)
+    }
+}
+
+fn sampled(entries: &mut [Entry]) -> impl Iterator<Item = &mut Sampled> {
+    entries.iter_mut().filter_map(|entry| entry.sampled.as_deref_mut())
+}
+
+/// Moves those of `entries` that are sampled on to `stage`.
+pub(crate) fn enter(entries: &mut [Entry], stage: &'static str) {
+    for sampled in sampled(entries) {
+        sampled.retries = 0;
+        sampled.trail.enter(stage);
+    }
+}
+
+/// They leave the graph for `channel`.
+pub(crate) fn released(entries: &mut [Entry], channel: &'static str) {
+    for entry in entries {
+        let Some(mut sampled) = entry.sampled.take() else { continue };
+        if let Some(Blocker { tx, key, same_run }) = sampled.blocker.take() {
+            (sampled.trail.stage())
+                .text("selvage.waited_for.tx.id", &tx.tx_id)
+                .text("selvage.waited_for.height", &Height::from(&tx).to_string())
+                .text("selvage.waited_for.key", &name(key, &entry.tx, &entry.namespaces()))
+                .text("selvage.waited_for.until", if same_run { "same_run" } else { "final" });
+        }
+        sampled.trail.enter(channel);
+        entry.sampled = Some(sampled);
+    }
+}
+
+/// They go to one `instance` of a pool.
+pub(crate) fn sent(entries: &mut [Entry], stage: &'static str, instance: impl Display) {
+    let size = entries.len();
+    for sampled in sampled(entries) {
+        (sampled.trail.enter(stage))
+            .text("server.address", &instance.to_string())
+            .number(ATTEMPT, sampled.retries + 1)
+            .number(BATCH_SIZE, size);
+    }
+}
+
+/// That instance did not answer, and they are back in `channel`.
+pub(crate) fn requeued(entries: &mut [Entry], channel: &'static str) {
+    for sampled in sampled(entries) {
+        sampled.retries += 1;
+        sampled.trail.stage().fail("the stream broke or fell silent, so it is sent again");
+        sampled.trail.enter(channel);
+    }
+}
+
+/// What travels beside `entries` to a verifier or a VC.
+pub(crate) fn contexts(entries: &[Entry]) -> Vec<TraceContext> {
+    let context = |Entry { sampled, tx, .. }: &Entry| {
+        Some(sampled.as_ref()?.trail.context().of_entry(tx.block_num, tx.tx_num))
+    };
+    entries.iter().filter_map(context).collect()
+}
+
+/// The graph knows keys only by their hashes, so the name is looked up in an entry that uses it.
+fn name(wanted: Key, tx: &TxRef, namespaces: &[TxNamespace]) -> String {
+    if wanted == Key::tx_id(&tx.tx_id) {
+        return "its id".into();
+    }
+    let mut rows = namespaces.iter().flat_map(|ns| {
+        let keys = (ns.reads_only.iter().map(|read| &read.key))
+            .chain(ns.read_writes.iter().map(|write| &write.key))
+            .chain(ns.blind_writes.iter().map(|write| &write.key));
+        let judged_by = [(CONFIG, CONFIG_KEY), (META, ns.ns_id.as_bytes())];
+        keys.map(|key| (ns.ns_id.as_str(), &key[..])).chain(judged_by)
+    });
+    let (namespace, key) = rows.find(|(ns, key)| Key::row(ns, key) == wanted).unwrap_or_default();
+    match str::from_utf8(key) {
+        Ok(text) if !text.contains(char::is_control) => {
+            format!("{namespace}/{}", &text[..text.floor_char_boundary(KEY_BYTES_SHOWN)])
+        }
+        _ => key.iter().take(KEY_BYTES_SHOWN).fold(format!("{namespace}/0x"), |mut name, byte| {
+            let _ = write!(name, "{byte:02x}");
+            name
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::tx;
+
+    #[test]
+    fn key_is_named_as_text_or_in_hex() {
+        let (own, content) = (Height::default().tx_ref("id"), tx(&["kệ 7"], &["a\0"]));
+        let named = |key| name(key, &own, &content.namespaces);
+        assert_eq!(named(Key::row("ns1", "kệ 7".as_bytes())), "ns1/kệ 7");
+        assert_eq!(named(Key::row("ns1", b"a\0")), "ns1/0x6100");
+        assert_eq!(named(Key::row(META, b"ns1")), "_meta/ns1");
+        assert_eq!(named(Key::tx_id("id")), "its id");
+    }
+}

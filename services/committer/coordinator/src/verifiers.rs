@@ -1,0 +1,73 @@
+//! The verifier manager.
+
+use std::sync::Arc;
+
+use selvage_client::grpc::Channel;
+use selvage_ledger::Status;
+use selvage_proto::{
+    committerpb::TxStatus,
+    packed::servicepb::{VerifierBatch, verifier_client::VerifierClient},
+    sized,
+};
+use selvage_task::queue::{self, Sender};
+
+use crate::{
+    Coordinator,
+    batch::{Batch, Entry},
+    metrics::{METRICS, PoolMetrics},
+    policies::Heard,
+    pool::{Answers, Role, WINDOW, answers_to},
+    spans,
+};
+
+pub(crate) struct Verifiers {
+    pub(crate) coordinator: Arc<Coordinator>,
+    pub(crate) verified: Sender<Batch>,
+}
+
+pub(crate) struct Stream {
+    requests: Sender<VerifierBatch>,
+    heard: Heard,
+}
+
+impl Role for Verifiers {
+    const NAME: &str = "verifier";
+    const SPANS: (&str, &str) = (spans::FREE, spans::VERIFY);
+    type Stream = Stream;
+
+    fn metrics() -> &'static PoolMetrics {
+        &METRICS.verifiers
+    }
+
+    async fn open(channel: Channel) -> tonic::Result<(Stream, Answers)> {
+        let (requests, queued) = queue::bounded("coordinator.to_verifier", WINDOW);
+        let mut client = sized!(VerifierClient::new(channel));
+        let answers = answers_to(async move { client.start_stream(queued.into_stream()).await });
+        Ok((Stream { requests, heard: Heard::default() }, answers))
+    }
+
+    /// No member of a run changes a policy that a later one is judged by.
+    fn takes_runs(_: &Stream) -> bool {
+        true
+    }
+
+    fn send(&self, stream: &mut Stream, entries: &[Entry]) {
+        let batch = VerifierBatch {
+            update: self.coordinator.policies.news(&mut stream.heard),
+            requests: entries.iter().map(|entry| entry.message.clone()).collect(),
+            traces: spans::contexts(entries),
+        };
+        stream.requests.push(batch, entries.iter().map(|entry| entry.bytes).sum());
+    }
+
+    async fn pass_on(&self, mut batch: Batch, verdicts: Vec<TxStatus>) {
+        for (entry, verdict) in batch.entries.iter_mut().zip(verdicts) {
+            entry.judged(Status(verdict.status));
+        }
+        spans::enter(&mut batch.entries, spans::VERIFIED);
+        let bytes = batch.entries.iter().map(|entry| entry.bytes).sum();
+        batch.bytes = bytes;
+        // The channel closes only when the whole pipeline is dropped.
+        let _ = self.verified.send(batch, bytes).await;
+    }
+}

@@ -1,0 +1,113 @@
+//! The query service: reads committed state and statuses, over gRPC and as JSON over HTTP.
+//!
+//! Internal to Selvage: this crate's Rust API may change in any release.
+
+mod grpc;
+mod json;
+mod metrics;
+mod source;
+mod views;
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use selvage_config::{Query, TlsMode};
+use selvage_net::tls::Roots;
+use selvage_policy::ChannelConfig;
+use selvage_proto::{committerpb::query_service_server::QueryServiceServer, sized};
+use selvage_serve::{
+    ListenError, Listener,
+    api::{self, Keys, KeysError, Scope},
+};
+use selvage_state::Store;
+use selvage_telemetry::Causes;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+
+pub use json::{ROUTES, router};
+
+/// The shortest pause between reads of the channel config, and the pause until there is one.
+const CONFIG_PAUSE_MIN: Duration = Duration::from_millis(250);
+
+/// Why the service could not run.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The database can never be used.
+    #[error(transparent)]
+    Store(#[from] selvage_state::Error),
+    /// The JSON listener could not be made.
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    /// The API keys could not be read.
+    #[error(transparent)]
+    Keys(#[from] KeysError),
+    /// The JSON listener would show the state to anybody who can reach it.
+    #[error("rest.endpoint is not a loopback address, so it needs api-keys-path or mutual TLS")]
+    Unprotected,
+}
+
+/// Serves until `stop`, and is ready while the database answers.
+pub async fn serve(
+    config: Query,
+    store: Store,
+    listener: Listener,
+    stop: CancellationToken,
+) -> Result<(), Error> {
+    LazyLock::force(&metrics::METRICS);
+    let rest = bind_rest(&config).await?;
+    let serve_rest = async {
+        if let Some((listener, keys)) = rest {
+            let router = keys.protect(&[Scope::Chains], router(store.clone(), None));
+            listener.serve_api(api::with_json_fallbacks(router), &keys, stop.clone()).await;
+        }
+    };
+    let service = Arc::new(grpc::Service::new(&config, store.clone()));
+    let routes = Routes::new(sized!(QueryServiceServer::from_arc(service)));
+    let listener = listener.for_readers();
+    let (readiness, roots) = (listener.readiness(), listener.client_roots());
+    let checks_clients = config.server.tls.mode == TlsMode::Mtls;
+    tokio::select! {
+        _ = async { tokio::join!(listener.serve_grpc(routes, stop.clone()), serve_rest) } => Ok(()),
+        Err(error) = store.monitor(|up| readiness.set(up && !stop.is_cancelled())) => {
+            Err(error.into())
+        }
+        never = trust_organizations(&store, roots, config.tls_refresh_interval.0), if checks_clients => {
+            match never {}
+        }
+    }
+}
+
+async fn bind_rest(config: &Query) -> Result<Option<(Listener, Keys)>, Error> {
+    let Some(server) = &config.rest else { return Ok(None) };
+    let keys = Keys::open(config.api_keys_path.as_deref())?;
+    let listener = Listener::bind(server).await?;
+    let protected = config.api_keys_path.is_some() || server.tls.mode == TlsMode::Mtls;
+    if !protected && !listener.address().ip().is_loopback() {
+        return Err(Error::Unprotected);
+    }
+    Ok(Some((listener, keys)))
+}
+
+/// Keeps `roots` equal to the TLS roots of the application organisations in the channel config.
+async fn trust_organizations(store: &Store, roots: Roots, interval: Duration) -> Infallible {
+    let mut known = None;
+    loop {
+        // The store's monitor reports a database that does not answer.
+        if let Ok(latest) = store.latest().config().await
+            && !latest.envelope.is_empty()
+            && known.as_ref() != Some(&latest)
+        {
+            match ChannelConfig::load(latest.envelope.clone()) {
+                Ok(config) => roots.set(config.application_tls_roots()),
+                Err(error) => tracing::warn!("keeping the known TLS roots: {}", Causes(&error)),
+            }
+            known = Some(latest);
+        }
+        let pause = if known.is_some() { interval } else { Duration::ZERO };
+        sleep(pause.max(CONFIG_PAUSE_MIN)).await;
+    }
+}

@@ -1,0 +1,210 @@
+//! What the sidecar offers its clients, under every name that a Fabric-X release gives it.
+
+mod blocks;
+mod events;
+mod notifier;
+mod subscriptions;
+
+use std::{future::ready, sync::Arc, time::Duration};
+
+use futures_util::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use selvage_config::Notification;
+use selvage_ledger::TX_ID_BYTES_MAX;
+use selvage_proto::{
+    MESSAGE_BYTES_MAX,
+    committerpb::{
+        BlockEvent, BlockNumber, NotificationRequest, NotificationResponse, StreamAllRequest,
+        TxEventBatch, TxId,
+        block_query_service_server::{BlockQueryService, BlockQueryServiceServer},
+        notifier_server::{Notifier, NotifierServer},
+        sidecar_service_server::{SidecarService, SidecarServiceServer},
+    },
+    common::{Block, BlockchainInfo, Envelope},
+    protos::{
+        DeliverResponse,
+        deliver_server::{Deliver, DeliverServer},
+    },
+};
+use selvage_telemetry::Causes;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming, service::Routes};
+
+use crate::{Error, coordinator::Coordinator, store::Store};
+
+pub(crate) use self::notifier::Notifications;
+
+type Reply<T> = tonic::Result<Response<T>>;
+type Replies<T> = BoxStream<'static, tonic::Result<T>>;
+
+/// The limit on a request, unless the settings allow subscriptions that need more.
+const REQUEST_BYTES: usize = 4 << 20;
+/// How many blocks are read at a time for unary calls, whose number nothing else limits.
+const QUERY_TURNS: usize = 4;
+
+/// Each reply is made when its client is ready for it, so a slow client holds up only itself.
+#[derive(Clone)]
+pub(crate) struct Api {
+    store: Arc<Store>,
+    coordinator: Coordinator,
+    notifications: Arc<Notifications>,
+    /// How long a reader of events may stall.
+    stall_max: Duration,
+    query_turns: Arc<Semaphore>,
+    stop: CancellationToken,
+}
+
+pub(crate) fn routes(
+    limits: &Notification,
+    store: Arc<Store>,
+    coordinator: Coordinator,
+    notifications: Arc<Notifications>,
+    stop: CancellationToken,
+) -> Routes {
+    let (stall_max, query_turns) =
+        (limits.stream_write_timeout.0, Semaphore::new(QUERY_TURNS).into());
+    let api = Api { store, coordinator, notifications, stall_max, query_turns, stop };
+    // Each id has a tag and a length before it.
+    let subscription = limits.max_tx_ids_per_request.saturating_mul(TX_ID_BYTES_MAX + 4);
+    let bytes = subscription.clamp(REQUEST_BYTES, MESSAGE_BYTES_MAX);
+    Routes::new(DeliverServer::new(api.clone()).max_decoding_message_size(bytes))
+        .add_service(BlockQueryServiceServer::new(api.clone()).max_decoding_message_size(bytes))
+        .add_service(NotifierServer::new(api.clone()).max_decoding_message_size(bytes))
+        .add_service(SidecarServiceServer::new(api).max_decoding_message_size(bytes))
+}
+
+impl Api {
+    /// Block `number`, once the ledger has it.
+    async fn block(&self, number: u64) -> tonic::Result<Block> {
+        self.store.block(number).await.map_err(|error| {
+            if matches!(error, Error::Damaged(_)) {
+                return mending(number);
+            }
+            tracing::error!("{}", Causes(&error));
+            Status::internal(format!("the sidecar cannot read block {number}"))
+        })
+    }
+
+    /// Ends `replies` with an error when the sidecar stops, so that they do not look complete.
+    fn until_stop<T: Send + 'static>(
+        &self,
+        replies: impl Stream<Item = tonic::Result<T>> + Send + 'static,
+    ) -> Response<Replies<T>> {
+        let stop = self.stop.clone();
+        let replies = replies.take_until(stop.clone().cancelled_owned());
+        let stopped = stream::once(ready(Status::unavailable("the sidecar is stopping")))
+            .filter_map(move |status| ready(stop.is_cancelled().then_some(Err(status))));
+        Response::new(replies.chain(stopped).boxed())
+    }
+}
+
+fn mending(number: u64) -> Status {
+    Status::unavailable(format!("the ledger is damaged, and block {number} is being fetched again"))
+}
+
+#[tonic::async_trait]
+impl Deliver for Api {
+    type DeliverStream = Replies<DeliverResponse>;
+    type DeliverFilteredStream = Replies<DeliverResponse>;
+    type DeliverWithPrivateDataStream = Replies<DeliverResponse>;
+
+    async fn deliver(&self, call: Request<Streaming<Envelope>>) -> Reply<Self::DeliverStream> {
+        Ok(self.until_stop(self.clone().deliveries(call.into_inner())))
+    }
+
+    async fn deliver_filtered(
+        &self,
+        _: Request<Streaming<Envelope>>,
+    ) -> Reply<Self::DeliverStream> {
+        Err(Status::unimplemented("use Deliver"))
+    }
+
+    async fn deliver_with_private_data(
+        &self,
+        _: Request<Streaming<Envelope>>,
+    ) -> Reply<Self::DeliverStream> {
+        Err(Status::unimplemented("use Deliver"))
+    }
+}
+
+#[tonic::async_trait]
+impl BlockQueryService for Api {
+    async fn get_blockchain_info(&self, _: Request<()>) -> Reply<BlockchainInfo> {
+        self.info().await.map(Response::new)
+    }
+
+    async fn get_block_by_number(&self, call: Request<BlockNumber>) -> Reply<Block> {
+        self.existing_block(call.into_inner().number).await.map(Response::new)
+    }
+
+    async fn get_block_by_tx_id(&self, call: Request<TxId>) -> Reply<Block> {
+        self.find(call.into_inner().tx_id).await.map(|(block, _)| Response::new(block))
+    }
+
+    async fn get_tx_by_id(&self, call: Request<TxId>) -> Reply<Envelope> {
+        self.envelope(call.into_inner().tx_id).await.map(Response::new)
+    }
+}
+
+#[tonic::async_trait]
+impl Notifier for Api {
+    type OpenNotificationStreamStream = Replies<NotificationResponse>;
+    type StreamAllTransactionsStream = Replies<TxEventBatch>;
+
+    async fn open_notification_stream(
+        &self,
+        call: Request<Streaming<NotificationRequest>>,
+    ) -> Reply<Replies<NotificationResponse>> {
+        Ok(self.until_stop(Arc::clone(&self.notifications).open(call.into_inner())))
+    }
+
+    async fn stream_all_transactions(
+        &self,
+        call: Request<StreamAllRequest>,
+    ) -> Reply<Replies<TxEventBatch>> {
+        Ok(self.until_stop(self.clone().events(call.into_inner()).map_ok(|block| TxEventBatch {
+            block_number: block.header.map_or(0, |header| header.number),
+            events: block.events,
+        })))
+    }
+}
+
+#[tonic::async_trait]
+impl SidecarService for Api {
+    type OpenNotificationStreamStream = Replies<NotificationResponse>;
+    type StreamBlocksStream = Replies<BlockEvent>;
+
+    async fn open_notification_stream(
+        &self,
+        call: Request<Streaming<NotificationRequest>>,
+    ) -> Reply<Replies<NotificationResponse>> {
+        Notifier::open_notification_stream(self, call).await
+    }
+
+    async fn stream_blocks(&self, call: Request<StreamAllRequest>) -> Reply<Replies<BlockEvent>> {
+        Ok(self.until_stop(self.clone().events(call.into_inner())))
+    }
+
+    async fn get_blockchain_info(&self, call: Request<()>) -> Reply<BlockchainInfo> {
+        BlockQueryService::get_blockchain_info(self, call).await
+    }
+
+    async fn get_block_by_number(&self, call: Request<BlockNumber>) -> Reply<Block> {
+        BlockQueryService::get_block_by_number(self, call).await
+    }
+
+    async fn get_block_by_tx_id(&self, call: Request<TxId>) -> Reply<Block> {
+        BlockQueryService::get_block_by_tx_id(self, call).await
+    }
+
+    async fn get_tx_by_id(&self, call: Request<TxId>) -> Reply<Envelope> {
+        BlockQueryService::get_tx_by_id(self, call).await
+    }
+
+    async fn delete_db_clone_for_snapshot(&self, _: Request<TxId>) -> Reply<()> {
+        Err(Status::unimplemented("this committer makes no database clones"))
+    }
+}

@@ -1,0 +1,129 @@
+//! Deliver and the block queries.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+use selvage_ledger::{
+    Height, block,
+    seek::{Refusal, Seek},
+};
+use selvage_proto::{
+    common::{self, Block, BlockchainInfo, Envelope},
+    protos::{DeliverResponse, deliver_response::Type},
+};
+use selvage_telemetry::Causes;
+use tokio::time::{sleep, timeout};
+use tonic::{Status, Streaming};
+
+use super::{Api, mending};
+
+/// How long a lookup by id waits for the database, and then for the ledger, which follows it.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(10);
+const CATCH_UP_PAUSE: Duration = Duration::from_millis(250);
+
+impl Api {
+    /// Answers each request in turn with its blocks, and then a status.
+    pub(super) fn deliveries(
+        self,
+        requests: Streaming<Envelope>,
+    ) -> impl Stream<Item = tonic::Result<DeliverResponse>> {
+        stream::try_unfold((self, requests, None), |(api, mut requests, mut owed)| async {
+            let reply = api.next_delivery(&mut requests, &mut owed).await?;
+            Ok(reply.map(|reply| (DeliverResponse { r#type: Some(reply) }, (api, requests, owed))))
+        })
+    }
+
+    async fn next_delivery(
+        &self,
+        requests: &mut Streaming<Envelope>,
+        owed: &mut Option<RangeInclusive<u64>>,
+    ) -> tonic::Result<Option<Type>> {
+        if owed.is_none() {
+            let Some(request) = requests.message().await? else { return Ok(None) };
+            match Seek::parse(&request).and_then(|seek| seek.blocks(self.store.promised())) {
+                Ok(blocks) => *owed = Some(blocks),
+                Err(Refusal::NotFound) => {
+                    return Ok(Some(Type::Status(common::Status::NotFound.into())));
+                }
+                Err(Refusal::Invalid(why)) => return Err(Status::invalid_argument(why)),
+            }
+        }
+        let Some(number) = owed.as_mut().and_then(Iterator::next) else {
+            *owed = None;
+            return Ok(Some(Type::Status(common::Status::Success.into())));
+        };
+        Ok(Some(Type::Block(self.block(number).await?)))
+    }
+
+    /// Not for streams: one whose reader has stalled is not polled, and would keep its turn.
+    async fn queried_block(&self, number: u64) -> tonic::Result<Block> {
+        self.store.wait_for(number).await;
+        let _turn = self.query_turns.acquire().await;
+        self.block(number).await
+    }
+
+    pub(super) async fn info(&self) -> tonic::Result<BlockchainInfo> {
+        let Some(last) = self.store.committed_height().checked_sub(1) else {
+            return Ok(BlockchainInfo::default());
+        };
+        let header = self.queried_block(last).await?.header.unwrap_or_default();
+        Ok(BlockchainInfo {
+            height: last + 1,
+            current_block_hash: Bytes::copy_from_slice(&block::hash(&header)),
+            previous_block_hash: header.previous_hash,
+        })
+    }
+
+    pub(super) async fn existing_block(&self, number: u64) -> tonic::Result<Block> {
+        match self.store.height() {
+            height if number < height => self.queried_block(number).await,
+            _ if number < self.store.promised() => Err(mending(number)),
+            height => Err(Status::not_found(format!(
+                "there is no block {number}: the height is {height}"
+            ))),
+        }
+    }
+
+    /// The block with the first use of `tx_id`, and its index there. The database is the index: it
+    /// stores that height with the status.
+    pub(super) async fn find(&self, tx_id: String) -> tonic::Result<(Block, u32)> {
+        if tx_id.is_empty() {
+            return Err(Status::invalid_argument("the transaction id is empty"));
+        }
+        let find = async {
+            let unasked = |status: Status| {
+                Status::unavailable(format!("cannot ask the coordinator: {}", Causes(&status)))
+            };
+            let ids = [tx_id];
+            let mut is_complete = false;
+            // An id that is missing from a database which is catching up may yet be in the ledger.
+            let height = loop {
+                let stored = self.coordinator.statuses(&ids).await.map_err(unasked)?;
+                match stored.first().and_then(|status| status.r#ref.as_ref()) {
+                    Some(found) => break Height::from(found),
+                    None if is_complete => {
+                        return Err(Status::not_found("no transaction has this id"));
+                    }
+                    None => {}
+                }
+                let database = self.coordinator.next_block().await.map_err(unasked)?;
+                is_complete = self.store.is_held_by(&database.incarnation);
+                if !is_complete {
+                    sleep(CATCH_UP_PAUSE).await;
+                }
+            };
+            Ok((self.queried_block(height.block).await?, height.index))
+        };
+        let late = |_| Status::unavailable("the database or the ledger is behind; try again");
+        timeout(LOOKUP_PATIENCE, find).await.map_err(late)?
+    }
+
+    pub(super) async fn envelope(&self, tx_id: String) -> tonic::Result<Envelope> {
+        let (block, index) = self.find(tx_id).await?;
+        let entry = block::entries(&block).get(index as usize).cloned();
+        entry.and_then(|entry| selvage_proto::decode(entry).ok()).ok_or_else(|| {
+            Status::failed_precondition("this entry is not a whole envelope; ask for its block")
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! Notification streams.
+//!
+//! An id is awaited first and looked up in the database second. So whenever it becomes final, one of
+//! the two finds it: its block when that reaches the ledger, or the lookup.
+
+use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
+
+use futures_util::{Stream, stream};
+use parking_lot::Mutex;
+use selvage_config::{Notification, Retry};
+use selvage_ledger::Status;
+use selvage_net::Backoff;
+use selvage_proto::committerpb::{NotificationRequest, NotificationResponse};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until, timeout},
+};
+use tonic::Streaming;
+
+use super::subscriptions::{StreamId, Subscriptions};
+use crate::{
+    Finished,
+    coordinator::{Coordinator, LOOKUP_IDS_MAX},
+    entry::Entry,
+    metrics::METRICS,
+};
+
+/// A lookup that takes longer is made again, perhaps by way of another VC.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Notifications {
+    state: Mutex<State>,
+    /// There are ids to look up.
+    unchecked: Notify,
+    /// The first deadline may have moved forward.
+    rescheduled: Notify,
+}
+
+struct State {
+    subscriptions: Subscriptions,
+    wakers: HashMap<StreamId, Arc<Notify>>,
+}
+
+impl Notifications {
+    pub(crate) fn new(limits: Notification) -> Self {
+        let state = State { subscriptions: Subscriptions::new(limits), wakers: HashMap::new() };
+        Self { state: Mutex::new(state), unchecked: Notify::new(), rescheduled: Notify::new() }
+    }
+
+    /// Answers those who await a transaction of `block`.
+    pub(crate) fn publish(&self, block: &Finished) {
+        if self.state.lock().subscriptions.active() == 0 {
+            return;
+        }
+        let stored: Vec<_> = (block.statuses().zip(block.verified.entries()))
+            .filter(|((_, status), _)| status.is_stored())
+            .filter_map(|((height, status), bytes)| {
+                Some((Entry::scan(bytes).ok()?.id, height, status))
+            })
+            .collect();
+        self.with(|all| {
+            stored.iter().for_each(|(id, height, status)| all.resolve(id, *height, *status))
+        });
+    }
+
+    /// Looks ids up and ends overdue requests, for ever.
+    pub(crate) async fn run(&self, coordinator: &Coordinator) {
+        tokio::join!(self.look_up(coordinator), self.expire());
+    }
+
+    /// One lookup at a time, which takes the ids that came during the last.
+    async fn look_up(&self, coordinator: &Coordinator) {
+        let mut backoff = Backoff::new(&Retry::default());
+        loop {
+            let ids = self.with(|all| all.take_unchecked(LOOKUP_IDS_MAX));
+            if ids.is_empty() {
+                self.unchecked.notified().await;
+            } else if let Ok(Ok(found)) = timeout(LOOKUP_TIMEOUT, coordinator.statuses(&ids)).await
+            {
+                backoff.reset();
+                let found =
+                    found.iter().filter_map(|it| Some((it.r#ref.as_ref()?, Status(it.status))));
+                self.with(|all| {
+                    found.for_each(|(tx, status)| all.resolve(&tx.tx_id, tx.into(), status))
+                });
+            } else {
+                self.with(|all| all.return_unchecked(ids));
+                backoff.pause().await;
+            }
+        }
+    }
+
+    async fn expire(&self) {
+        loop {
+            let deadline = self.with(|all| {
+                all.expire(Instant::now());
+                all.deadline()
+            });
+            let due = async {
+                match deadline {
+                    Some(deadline) => sleep_until(deadline).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                () = due => {}
+                () = self.rescheduled.notified() => {}
+            }
+        }
+    }
+
+    /// The responses to `requests`. They end when those have, and every id has had its outcome.
+    pub(super) fn open(
+        self: Arc<Self>,
+        requests: Streaming<NotificationRequest>,
+    ) -> impl Stream<Item = tonic::Result<NotificationResponse>> {
+        let waker = Arc::new(Notify::new());
+        let id = self.with(Subscriptions::open);
+        self.state.lock().wakers.insert(id, Arc::clone(&waker));
+        METRICS.notifier_streams.inc();
+        let client = Client { notifications: self, id, waker, requests: Some(requests) };
+        stream::try_unfold(client, |mut client| async {
+            Ok(client.next().await?.map(|response| (response, client)))
+        })
+    }
+
+    /// Changes the subscriptions, and wakes the streams that this gave an outcome.
+    fn with<T>(&self, change: impl FnOnce(&mut Subscriptions) -> T) -> T {
+        let State { subscriptions, wakers } = &mut *self.state.lock();
+        let result = change(subscriptions);
+        subscriptions.take_woken().filter_map(|id| wakers.get(&id)).for_each(|it| it.notify_one());
+        METRICS.awaited_ids.set(subscriptions.active() as i64);
+        result
+    }
+}
+
+/// One stream. Its requests are read only while it has no outcome waiting, which bounds what a
+/// client that does not read can pile up.
+struct Client {
+    notifications: Arc<Notifications>,
+    id: StreamId,
+    waker: Arc<Notify>,
+    requests: Option<Streaming<NotificationRequest>>,
+}
+
+impl Client {
+    async fn next(&mut self) -> tonic::Result<Option<NotificationResponse>> {
+        loop {
+            let (response, is_settled) = self
+                .notifications
+                .with(|all| (all.take_response(self.id), all.is_settled(self.id)));
+            match &mut self.requests {
+                _ if response.is_some() => return Ok(response),
+                None if is_settled => return Ok(None),
+                None => self.waker.notified().await,
+                Some(requests) => tokio::select! {
+                    () = self.waker.notified() => {}
+                    request = requests.message() => match request? {
+                        None => self.requests = None,
+                        Some(request) => if let Some(rejection) = self.subscribe(request) {
+                            return Ok(Some(rejection));
+                        },
+                    },
+                },
+            }
+        }
+    }
+
+    fn subscribe(&self, request: NotificationRequest) -> Option<NotificationResponse> {
+        let ids = request.tx_status_request.unwrap_or_default().tx_ids;
+        let timeout = request.timeout.and_then(|timeout| timeout.try_into().ok());
+        let rejected =
+            self.notifications.with(|all| all.subscribe(self.id, ids, timeout, Instant::now()));
+        self.notifications.unchecked.notify_one();
+        self.notifications.rescheduled.notify_one();
+        Some(NotificationResponse { rejected_tx_ids: Some(rejected?), ..Default::default() })
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.notifications.with(|all| all.close(self.id));
+        self.notifications.state.lock().wakers.remove(&self.id);
+        METRICS.notifier_streams.dec();
+    }
+}

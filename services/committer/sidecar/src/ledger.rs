@@ -1,0 +1,211 @@
+//! A sidecar's ledger directory.
+//!
+//! ```text
+//! chains/fabric-x-committer/   blocks that Fabric-X's sidecar wrote, if any: only ever read
+//! selvage/                     the blocks after those, and a copy of the newest config block
+//! damaged-1/                   a former `selvage/` that was found damaged: never read or deleted
+//! ```
+
+mod fabric_x;
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use futures_util::{Stream, stream};
+use prost::Message;
+use selvage_proto::common::Block;
+use selvage_storage::{Directory, Format, Log, LogReader};
+use selvage_task::blocking;
+use selvage_telemetry::Causes;
+
+use self::fabric_x::BlockFiles;
+use crate::{Chain, Error, Verified};
+
+const INHERITED: &str = "chains/fabric-x-committer";
+const OWN: &str = "selvage";
+const BLOCKS: Format = Format { name: "sidecar ledger", magic: *b"SLVGLDGR", version: 1 };
+const NEWEST_CONFIG_FILE: &str = "newest-config";
+const NEWEST_CONFIG: Format = Format { name: "config block", magic: *b"SLVGNCFG", version: 1 };
+
+/// A chain's blocks at rest, from block 0. Its calls may block.
+pub trait Blocks: Send + Sync {
+    /// How many there are.
+    fn height(&self) -> u64;
+
+    /// What is stored as block `number`, which is below the height.
+    fn read(&self, number: u64) -> Result<Block, Error>;
+}
+
+/// The blocks that follow `chain`, as far as `blocks` reach now.
+pub fn read_verified(
+    blocks: Arc<dyn Blocks>,
+    chain: Chain,
+) -> impl Stream<Item = Result<Verified, Error>> + Send {
+    let height = blocks.height();
+    stream::try_unfold(chain, move |mut chain| {
+        let (blocks, number) = (Arc::clone(&blocks), chain.next());
+        blocking(move || {
+            if number >= height {
+                return Ok(None);
+            }
+            let block =
+                chain.extend(blocks.read(number)?).map_err(|why| Error::Block(number, why))?;
+            Ok(Some((block, chain)))
+        })
+    })
+}
+
+/// Reads a ledger directory of Fabric-X's sidecar, of ours, or of one after the other.
+pub struct Ledger {
+    path: PathBuf,
+    inherited: Option<BlockFiles>,
+    own: Option<LogReader>,
+    /// Whether this process is the sidecar that writes it, and so can mend it.
+    is_ours: bool,
+}
+
+impl Ledger {
+    /// The ledger in `path`, if there is one. It takes no lock and writes nothing.
+    pub fn open(path: &Path) -> Result<Option<Self>, Error> {
+        let inherited = match BlockFiles::open(&path.join(INHERITED))? {
+            None => BlockFiles::open(path)?,
+            found => found,
+        };
+        let own = match LogReader::open(&Directory::real(path).join(OWN), BLOCKS) {
+            Err(error) if error.is_not_found() => None,
+            opened => Some(opened?),
+        };
+        Ok((inherited.is_some() || own.is_some()).then(|| Self {
+            path: path.into(),
+            inherited,
+            own,
+            is_ours: false,
+        }))
+    }
+
+    /// The ledger directory that `directory` is a part of, if it is one that holds blocks.
+    pub fn enclosing(directory: &Path) -> Option<&Path> {
+        if directory.ends_with(INHERITED) {
+            return directory.parent()?.parent();
+        }
+        let is_own = directory.ends_with(OWN)
+            && LogReader::open(&Directory::real(directory), BLOCKS).is_ok();
+        directory.parent().filter(|_| is_own)
+    }
+
+    /// What can still be read of the sidecar's ledger in `path`, which does not open for writing.
+    pub(crate) fn salvage(path: &Path) -> Result<Self, Error> {
+        let own = LogReader::salvage(&Directory::real(path).join(OWN), BLOCKS);
+        Self::ours(path, own.ok().map(|(reader, _)| reader))
+    }
+
+    /// The sidecar's ledger in `path`, with `own` for the blocks that the sidecar wrote.
+    pub(crate) fn ours(path: &Path, own: Option<LogReader>) -> Result<Self, Error> {
+        let inherited = BlockFiles::open(&path.join(INHERITED))?;
+        Ok(Self { path: path.into(), inherited, own, is_ours: true })
+    }
+
+    /// How many of its blocks are in Fabric-X's files.
+    pub(crate) fn inherited_height(&self) -> u64 {
+        self.inherited.as_ref().map_or(0, BlockFiles::height)
+    }
+}
+
+impl Blocks for Ledger {
+    fn height(&self) -> u64 {
+        self.inherited_height().max(self.own.as_ref().map_or(0, |own| own.numbers().end))
+    }
+
+    fn read(&self, number: u64) -> Result<Block, Error> {
+        if let Some(inherited) = self.inherited.as_ref().filter(|files| number < files.height()) {
+            return inherited.read(number);
+        }
+        let own = self.own.as_ref().map_or(Ok(None), |own| own.decode(number));
+        let unread = |error| Error::ReadBlock(number, self.path.clone(), error);
+        match own {
+            Ok(Some(block)) => Ok(block),
+            Err(error) if self.is_ours => Err(Error::of_own_ledger(error)),
+            Err(error) => Err(unread(io::Error::other(error))),
+            Ok(None) => {
+                let error = unread(io::Error::new(io::ErrorKind::NotFound, "its file is missing"));
+                let is_lost = self.is_ours && number < self.height();
+                Err(if is_lost { Error::Damaged(error.into()) } else { error })
+            }
+        }
+    }
+}
+
+/// A ledger directory's one writer. A sync holds up neither appends nor reads.
+pub(crate) struct LedgerWriter {
+    directory: Directory,
+    log: Log,
+}
+
+impl LedgerWriter {
+    /// Opens or creates the ledger in `path`. Its reader sees each block once it is appended.
+    pub(crate) fn open(path: &Path) -> Result<(Self, Ledger), Error> {
+        let directory = Directory::real(path).join(OWN);
+        let mut log =
+            Log::open(&directory, BLOCKS).map_err(|error| match directory.path().is_dir() {
+                true => Error::of_own_ledger(error),
+                false => error.into(),
+            })?;
+        let ledger = Ledger::ours(path, Some(log.reader().clone()))?;
+        // Fabric-X is ahead on a first takeover, and after it has had the directory back.
+        if ledger.inherited_height() > log.reader().numbers().end {
+            // A damaged end gives no height to carry on from.
+            ledger.read(ledger.inherited_height() - 1)?;
+            log.discard_before(ledger.inherited_height())?;
+        }
+        if log.reader().numbers().start > ledger.inherited_height() {
+            ledger.read(ledger.inherited_height())?;
+        }
+        Ok((Self { directory, log }, ledger))
+    }
+
+    /// Adds the next block.
+    pub(crate) fn append(&self, block: &Block) -> Result<(), Error> {
+        assert_eq!(number(block), self.log.reader().numbers().end, "blocks are added in order");
+        self.log.append(&block.encode_to_vec())?;
+        Ok(())
+    }
+
+    pub(crate) fn sync(&self) -> Result<(), Error> {
+        Ok(self.log.sync()?)
+    }
+
+    /// Stores `block` for [`newest_config`].
+    pub(crate) fn keep_config(&self, block: &Block) -> Result<(), Error> {
+        Ok(self.directory.save(NEWEST_CONFIG_FILE, NEWEST_CONFIG, block)?)
+    }
+}
+
+/// The newest config block that was ever kept in the ledger in `path`. It outlives a lost tail, and
+/// says where the orderers have moved to. The ledger has that block too, so damage is passed over.
+pub(crate) fn newest_config(path: &Path) -> Result<Option<Block>, Error> {
+    match Directory::real(path).join(OWN).load(NEWEST_CONFIG_FILE, NEWEST_CONFIG) {
+        Err(error @ selvage_storage::Error::Corrupt { .. }) => {
+            tracing::warn!("{}; it will be written again", Causes(&error));
+            Ok(None)
+        }
+        Err(error) if error.is_not_found() => Ok(None),
+        loaded => Ok(loaded?),
+    }
+}
+
+/// Gives the sidecar's own part of the ledger in `path` an unused name, and returns that.
+pub(crate) fn set_aside(path: &Path) -> Result<PathBuf, Error> {
+    let _lock = Directory::real(path).join(OWN).own()?;
+    let mut names = (1..).map(|count: u32| path.join(format!("damaged-{count}")));
+    let aside = names.find(|name| !name.exists()).unwrap_or_default();
+    fs::rename(path.join(OWN), &aside).map_err(|error| Error::Write(aside.clone(), error))?;
+    Ok(aside)
+}
+
+/// The number in a block's header.
+pub(crate) fn number(block: &Block) -> u64 {
+    block.header.as_ref().map_or(0, |header| header.number)
+}

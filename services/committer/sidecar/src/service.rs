@@ -1,0 +1,203 @@
+//! The sidecar as a service: one session after another, beside the client APIs.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures_util::{StreamExt, TryStreamExt};
+use selvage_config::Sidecar;
+use selvage_net::Backoff;
+use selvage_serve::{Listener, Readiness};
+use selvage_task::blocking;
+use selvage_telemetry::{Causes, metrics};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Error, Ledger, Session,
+    api::{self, Notifications},
+    coordinator::Coordinator,
+    mend,
+    metrics::METRICS,
+    orderer::{Orderers, Survey},
+    read_verified,
+    store::Store,
+};
+
+/// A connection that has lasted this long was a success, even if it had nothing to carry.
+pub(crate) const SETTLED: Duration = Duration::from_secs(10);
+
+/// Follows the orderer, commits its blocks and serves them, until `stop`. It is ready while it has a
+/// stream to the coordinator.
+pub async fn serve(
+    config: Sidecar,
+    listener: Listener,
+    stop: CancellationToken,
+) -> Result<(), Error> {
+    let coordinator = Coordinator::dial(&config.committer);
+    let notifications = Arc::new(Notifications::new(config.notification.clone()));
+    let (path, orderer) = (config.ledger.path.clone(), config.orderer.clone());
+    let (subscribers, roots) = (Arc::clone(&notifications), listener.client_roots());
+    let (store, orderers) = blocking(move || {
+        let store = Store::open(&path, subscribers, roots)?;
+        let orderers = match Orderers::load(orderer.clone(), &*store.ledger()) {
+            Err(error @ Error::Damaged(_)) => {
+                store.note(&error);
+                Orderers::load(orderer, &Ledger::ours(&path, None)?)?
+            }
+            loaded => loaded?,
+        };
+        Ok::<_, Error>((Arc::new(store), Arc::new(orderers)))
+    })
+    .await?;
+
+    let shown = Arc::clone(&store);
+    let _observed = [
+        metrics::observe(move |page| shown.read_gauges(page)),
+        metrics::observe_disk(&config.ledger.path),
+    ];
+
+    let stop = stop.child_token();
+    let routes = api::routes(
+        &config.notification,
+        Arc::clone(&store),
+        coordinator.clone(),
+        Arc::clone(&notifications),
+        stop.clone(),
+    );
+    let service = Service {
+        config,
+        store,
+        orderers,
+        fetched: Arc::default(),
+        readiness: listener.readiness(),
+        stop: stop.clone(),
+    };
+    let (committed, (), _, _) = tokio::join!(
+        async {
+            let _stops_the_rest = stop.drop_guard_ref();
+            service.commit().await
+        },
+        listener.for_readers().serve_grpc(routes, stop.clone()),
+        stop.run_until_cancelled(notifications.run(&coordinator)),
+        stop.run_until_cancelled(mend::scrub(&service.store)),
+    );
+    committed
+}
+
+struct Service {
+    config: Sidecar,
+    store: Arc<Store>,
+    orderers: Arc<Orderers>,
+    /// How many blocks have come from the orderers. The database may have shown any of them.
+    fetched: Arc<AtomicU64>,
+    readiness: Readiness,
+    stop: CancellationToken,
+}
+
+impl Service {
+    async fn commit(&self) -> Result<(), Error> {
+        let mut backoff = Backoff::new(&self.config.committer.reconnect);
+        let mut logged = String::new();
+        loop {
+            let (began, height) = (Instant::now(), self.store.height());
+            let error = match self.session().await {
+                Ok(()) if !self.stop.is_cancelled() && self.store.is_damaged() => continue,
+                Err(error @ Error::Damaged(_)) => {
+                    self.store.note(&error);
+                    error
+                }
+                Err(error) if error.is_disk_fault() => {
+                    let store = Arc::clone(&self.store);
+                    blocking(move || store.close()).await;
+                    error
+                }
+                Err(error @ Error::Coordinator(_)) => error,
+                ended => return ended,
+            };
+            if self.store.height() > height || began.elapsed() > SETTLED {
+                backoff.reset();
+            }
+            if matches!(error, Error::Coordinator(_)) {
+                METRICS.sessions_failed.inc();
+            }
+            let text = Causes(&error).to_string();
+            if !self.stop.is_cancelled() && (!backoff.is_failing() || text != logged) {
+                tracing::warn!("{text}; trying again");
+                logged = text;
+            }
+            match self.stop.run_until_cancelled(backoff.pause()).await {
+                Some(true) => {}
+                Some(false) => return Err(error),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Blocks that the ledger holds come from there, with the statuses that they got, and the rest
+    /// from the orderer.
+    async fn session(&self) -> Result<(), Error> {
+        let Some(session) = self.stop.run_until_cancelled(self.begin()).await.transpose()? else {
+            return Ok(());
+        };
+        let (store, height) = (Arc::clone(&self.store), self.store.height());
+        let start = session.latest_start().min(height);
+        let (from, end, newest_config) = blocking(move || {
+            Ok::<_, Error>((store.position(start)?, store.position(height)?, store.newest_config()))
+        })
+        .await?;
+        tracing::info!(
+            ledger = height,
+            database = session.next_block(),
+            "following from these heights"
+        );
+
+        let held = read_verified(self.store.ledger(), from.chain.clone());
+        let live = Arc::clone(&self.orderers).follow(
+            end.chain,
+            newest_config.as_ref(),
+            session.next_block(),
+        );
+        let fetched = Arc::clone(&self.fetched);
+        let live = live.inspect_ok(move |block| _ = fetched.fetch_max(block.number + 1, Relaxed));
+
+        let ended = self.stop.child_token();
+        let run = async {
+            let _ends_the_watch = ended.drop_guard_ref();
+            let session = session.catching_up_to(self.reported_height());
+            session.run(from, held.chain(live), Arc::clone(&self.store) as _, &ended).await
+        };
+        let watch = async {
+            ended.run_until_cancelled(self.store.damage()).await;
+            ended.cancel();
+        };
+        tokio::join!(run, watch).0
+    }
+
+    /// Waits for the coordinator, and makes the ledger ready for writing.
+    async fn begin(&self) -> Result<Session, Error> {
+        let session = Session::begin(&self.config, self.readiness.clone()).await?;
+        if self.store.is_damaged() {
+            mend::replace(&self.store, &self.orderers, session.next_block()).await?;
+        }
+        let store = Arc::clone(&self.store);
+        blocking(move || store.reopen()).await?;
+        self.store.begin_session(session.incarnation(), session.next_block());
+        Ok(session)
+    }
+
+    /// How many blocks' results clients may have seen before this session. Only the chain's own
+    /// height covers what an earlier process had in flight, or had in a ledger that is lost.
+    fn reported_height(&self) -> impl Future<Output = u64> + Send + use<> {
+        let known = self.store.promised().max(self.fetched.load(Relaxed));
+        let (store, orderers) = (Arc::clone(&self.store), Arc::clone(&self.orderers));
+        async move {
+            let survey = Survey::new(&orderers, store.newest_config().as_ref());
+            survey.height().await.unwrap_or(0).max(known).max(1)
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! One connection's worth of work: blocks from a source, through the coordinator, into a sink.
+//!
+//! ```text
+//! source ─► restore (blocks that the database has passed) ─┬─► writer ─► sink
+//!       └─► relay ◄─► coordinator (all later blocks) ──────┘
+//! ```
+//!
+//! A session keeps nothing: the next one starts again from what the database and the sink hold.
+
+use std::{pin::pin, sync::Arc};
+
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
+use selvage_config::Sidecar;
+use selvage_ledger::Status;
+use selvage_proto::servicepb::BlockRef;
+use selvage_serve::Readiness;
+use selvage_task::queue::{self, Receiver, Sender};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    Error, Finished, Position, Sink, Verified,
+    coordinator::Coordinator,
+    metrics::METRICS,
+    relay::{Limits, Relay},
+    restore,
+    writer::{Reported, Writer},
+};
+
+const BLOCKS: queue::Limits = queue::Limits { items: 256, bytes: 8 << 20 };
+const BATCHES: queue::Limits = queue::Limits { items: 4, bytes: 8 << 20 };
+/// How many blocks' statuses are looked up at a time.
+const LOOKUPS_MAX: usize = 4;
+
+/// A coordinator with no work in hand, and where its database stands.
+pub struct Session {
+    settings: Sidecar,
+    coordinator: Coordinator,
+    next: BlockRef,
+    reported: Reported,
+    readiness: Readiness,
+}
+
+impl Session {
+    /// Waits for the coordinator to finish what earlier sessions sent. `readiness` is set once the
+    /// session relays blocks.
+    pub async fn begin(settings: &Sidecar, readiness: Readiness) -> Result<Self, Error> {
+        let coordinator = Coordinator::dial(&settings.committer);
+        coordinator.idle().await?;
+        let next = coordinator.next_block().await?;
+        let reported = async { 0 }.boxed().shared();
+        Ok(Self { settings: settings.clone(), coordinator, next, reported, readiness })
+    }
+
+    /// Has a database that may have gone backwards refuse queries until it has `height` blocks.
+    /// That is awaited once the sink has a block, and holds up no commit.
+    pub(crate) fn catching_up_to(self, height: impl Future<Output = u64> + Send + 'static) -> Self {
+        Self { reported: height.boxed().shared(), ..self }
+    }
+
+    pub(crate) fn incarnation(&self) -> &str {
+        &self.next.incarnation
+    }
+
+    /// The first block that the database does not know to be committed.
+    pub fn next_block(&self) -> u64 {
+        self.next.number
+    }
+
+    /// The latest block that a run can start with: the database's last, which shows whose history
+    /// it holds.
+    pub(crate) fn latest_start(&self) -> u64 {
+        self.next.number.saturating_sub(1)
+    }
+
+    /// Gives `sink` each of `blocks`, which follow `from`, with its statuses. If they end or fail,
+    /// those before are finished first. Returns early on `stop`, and must not be cancelled.
+    pub async fn run(
+        self,
+        from: Position,
+        blocks: impl Stream<Item = Result<Verified, Error>> + Send + 'static,
+        sink: Arc<dyn Sink>,
+        stop: &CancellationToken,
+    ) -> Result<(), Error> {
+        assert!(from.chain.next() <= self.latest_start(), "a run must not skip blocks");
+        let (source, _reader) = read_ahead(blocks);
+        let (finished, to_write) = queue::bounded("sidecar.finished_blocks", BLOCKS);
+        let writer = Writer {
+            sink,
+            coordinator: &self.coordinator,
+            database: &self.next,
+            reported: self.reported.clone(),
+            interval: self.settings.last_committed_block_set_interval.0,
+        };
+        let ended = stop.child_token();
+        let (fed, written) = tokio::join!(
+            ended.run_until_cancelled(self.feed(from, source, finished)),
+            writer.run(to_write, &ended),
+        );
+        self.readiness.set(false);
+        written.and(fed.unwrap_or(Ok(())))
+    }
+
+    async fn feed(
+        &self,
+        from: Position,
+        source: Receiver<Result<Verified, Error>>,
+        finished: Sender<Finished>,
+    ) -> Result<(), Error> {
+        let Some(first) = source.recv().await.transpose()? else {
+            return self.check_reached(from.chain.next());
+        };
+        // A database that Fabric-X wrote names no chain, and must not be claimed for the wrong one.
+        if first.number < self.next.number {
+            self.restore(first.clone()).await?;
+        }
+        self.coordinator.claim(first.chain()).await?;
+        source.put_back(Ok(first), 0);
+
+        let (mut next, mut snapshots_reserved) = (from.chain.next(), from.snapshots_reserved);
+        let passed = source.clone().into_stream().take((self.next.number - next) as usize);
+        let mut restored =
+            pin!(passed.map(|block| async { self.restore(block?).await }).buffered(LOOKUPS_MAX));
+        while let Some(block) = restored.try_next().await? {
+            if let Some(config) = block.verified.config()
+                && block.verified.recorded(0) == Status::COMMITTED
+            {
+                snapshots_reserved = config.reserves_snapshots();
+            }
+            next += 1;
+            let bytes = block.verified.bytes();
+            // If the writer has gone, it tells why.
+            let _ = finished.send(block, bytes).await;
+        }
+        self.check_reached(next)?;
+
+        let limits = Limits::new(self.settings.waiting_txs_limit);
+        let relay = Relay::new(limits, self.settings.config_without_id, snapshots_reserved);
+        self.relay(relay, source, finished).await
+    }
+
+    /// Finishes a block that the database has passed.
+    async fn restore(&self, block: Verified) -> Result<Finished, Error> {
+        let last_hash = &self.next.last_block_hash;
+        if block.number + 1 == self.next.number
+            && !last_hash.is_empty()
+            && *last_hash != block.hash[..]
+        {
+            return Err(Error::OtherHistory(format!(
+                "the database's block {} has another hash",
+                block.number
+            )));
+        }
+        let stored = self.coordinator.statuses(&restore::ids(&block)).await?;
+        let restored = restore::finish(block, &stored, self.settings.config_without_id);
+        // Statuses are also missing from a database that has just gone backwards.
+        if restored.is_err() {
+            let now = self.coordinator.next_block().await?;
+            if now.number < self.next.number || now.incarnation != self.next.incarnation {
+                return Err(tonic::Status::aborted("the database has gone backwards").into());
+            }
+        }
+        restored
+    }
+
+    /// Moves whatever can move. No branch waits, so a full queue never keeps answers from being read.
+    async fn relay(
+        &self,
+        mut relay: Relay,
+        source: Receiver<Result<Verified, Error>>,
+        finished: Sender<Finished>,
+    ) -> Result<(), Error> {
+        let (batches, to_send) = queue::bounded("sidecar.batches", BATCHES);
+        let mut answers = self.coordinator.process(&self.next.incarnation, to_send.into_stream());
+        let ended = || tonic::Status::unavailable("it ended the stream");
+        let mut source_end = None;
+        self.readiness.set(true);
+        loop {
+            METRICS.waiting.set(relay.waiting() as i64);
+            if let Some(end) = source_end.take_if(|_| relay.is_empty()) {
+                return end;
+            }
+            // Later stages go first, which frees memory and lets batches grow under backlog.
+            tokio::select! {
+                biased;
+                Ok(()) = finished.room(), if relay.has_finished() => {
+                    if let Some((block, bytes)) = relay.pop_finished() {
+                        finished.push(block, bytes);
+                    }
+                }
+                answers = answers.try_next() => {
+                    for answer in answers?.ok_or_else(ended)?.status {
+                        relay.answer(&answer).map_err(|why| tonic::Status::internal(why.to_string()))?;
+                    }
+                }
+                block = source.recv(), if source_end.is_none() && relay.wants_block() => match block {
+                    Some(Ok(block)) => relay.push(block),
+                    end => source_end = Some(end.transpose().map(drop)),
+                },
+                Ok(()) = batches.room(), if relay.can_send() => {
+                    let (batch, bytes) = relay.next_batch();
+                    let count = batch.txs.len() + batch.rejected.len();
+                    if count > 0 {
+                        METRICS.sent.inc_by(count as u64);
+                        batches.push(batch, bytes);
+                    }
+                    // Lets the batch leave, and the writer work, before the next is built.
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
+    }
+
+    fn check_reached(&self, height: u64) -> Result<(), Error> {
+        match self.next.number {
+            next if next <= height => Ok(()),
+            next => Err(Error::OtherHistory(format!(
+                "the database has committed {next} blocks, and this ledger has only {height}"
+            ))),
+        }
+    }
+}
+
+/// Runs the source on a task of its own, so that verifying and relaying can use a core each.
+fn read_ahead(
+    blocks: impl Stream<Item = Result<Verified, Error>> + Send + 'static,
+) -> (Receiver<Result<Verified, Error>>, AbortOnDropHandle<()>) {
+    let (sender, receiver) = queue::bounded("sidecar.verified_blocks", BLOCKS);
+    let reader = tokio::spawn(async move {
+        let mut blocks = pin!(blocks);
+        while let Some(block) = blocks.next().await {
+            let (bytes, failed) = (block.as_ref().map_or(0, Verified::bytes), block.is_err());
+            if sender.send(block, bytes).await.is_err() || failed {
+                break;
+            }
+        }
+    });
+    (receiver, AbortOnDropHandle::new(reader))
+}

@@ -1,0 +1,122 @@
+//! The last stage: finished blocks go to the sink, and progress to the database.
+//!
+//! The sink is synced before the database's block number moves past a block, and only then. A tail
+//! that a power cut takes is therefore fetched and committed again, which changes nothing.
+
+use std::{iter, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, Shared};
+use selvage_ledger::Hash;
+use selvage_proto::servicepb::BlockRef;
+use selvage_task::{blocking, queue::Receiver};
+use tokio::{sync::watch, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Error, Finished, coordinator::Coordinator};
+
+/// How long a session that is ending waits for its last progress to be recorded.
+const FAREWELL: Duration = Duration::from_secs(3);
+/// The most blocks in one trip to the sink's thread.
+const GROUP_MAX: usize = 64;
+
+/// Where finished blocks go. Its calls may block.
+pub trait Sink: Send + Sync {
+    /// Takes the next block of a session.
+    fn append(&self, block: &Finished) -> Result<(), Error>;
+
+    /// Makes the blocks so far outlive a power cut.
+    fn sync(&self) -> Result<(), Error>;
+}
+
+/// How many blocks the database must have before it answers queries. 0: not known.
+pub(crate) type Reported = Shared<BoxFuture<'static, u64>>;
+
+pub(crate) struct Writer<'a> {
+    pub sink: Arc<dyn Sink>,
+    pub coordinator: &'a Coordinator,
+    /// Where the database stood when the session began.
+    pub database: &'a BlockRef,
+    pub reported: Reported,
+    /// The least time between two records of progress.
+    pub interval: Duration,
+}
+
+/// The last block in the sink that is not before the database's last.
+type Progress = Option<(u64, Hash)>;
+
+impl Writer<'_> {
+    /// Returns once `blocks` have ended and the sink is at rest. A failure cancels `ended`, which
+    /// must end them.
+    pub(crate) async fn run(
+        &self,
+        blocks: Receiver<Finished>,
+        ended: &CancellationToken,
+    ) -> Result<(), Error> {
+        let (progress, changes) = watch::channel(None);
+        let (appended, recorded) = tokio::join!(
+            async {
+                let _ends_the_rest = ended.drop_guard_ref();
+                self.append(blocks, &progress).await
+            },
+            async {
+                let _ends_the_rest = ended.drop_guard_ref();
+                ended.run_until_cancelled(self.keep_recording(changes)).await
+            },
+        );
+        appended.and(recorded.unwrap_or(Ok(())))?;
+
+        let last = *progress.borrow();
+        match timeout(FAREWELL, self.record(last)).await {
+            // Without this record, the next session only repeats a few blocks.
+            Err(_) | Ok(Err(Error::Coordinator(_))) => Ok(()),
+            Ok(recorded) => recorded,
+        }
+    }
+
+    async fn append(
+        &self,
+        blocks: Receiver<Finished>,
+        progress: &watch::Sender<Progress>,
+    ) -> Result<(), Error> {
+        while let Some(first) = blocks.recv().await {
+            let more = iter::from_fn(|| blocks.try_recv());
+            let group: Vec<Finished> = iter::once(first).chain(more).take(GROUP_MAX).collect();
+            let last = group.last().map(|block| (block.number(), block.verified.hash));
+            let sink = Arc::clone(&self.sink);
+            blocking(move || group.iter().try_for_each(|block| sink.append(block))).await?;
+            // Fabric-X's VC would let its block number go backwards. The database's own last block
+            // is recorded again, which tells a new incarnation of an idle chain that it has caught up.
+            if last.is_some_and(|(number, _)| number + 1 >= self.database.number) {
+                progress.send_replace(last);
+            }
+        }
+        Ok(())
+    }
+
+    async fn keep_recording(&self, mut progress: watch::Receiver<Progress>) -> Result<(), Error> {
+        while progress.changed().await.is_ok() {
+            let last = *progress.borrow_and_update();
+            self.record(last).await?;
+            // Queries wait for the record of the block that completes a catch-up.
+            let reported = self.reported.clone().await;
+            let reaches = |it: &Progress| it.is_some_and(|(number, _)| number + 1 >= reported);
+            let mut later = progress.clone();
+            _ = timeout(self.interval, later.wait_for(|now| reaches(now) && !reaches(&last))).await;
+        }
+        Ok(())
+    }
+
+    async fn record(&self, progress: Progress) -> Result<(), Error> {
+        let Some((number, hash)) = progress else { return Ok(()) };
+        let sink = Arc::clone(&self.sink);
+        blocking(move || sink.sync()).await?;
+        let block = BlockRef {
+            number,
+            incarnation: self.database.incarnation.clone(),
+            last_block_hash: Bytes::copy_from_slice(&hash),
+            reported_height: self.reported.clone().await,
+        };
+        Ok(self.coordinator.set_last_block(block).await?)
+    }
+}

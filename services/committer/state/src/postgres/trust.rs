@@ -1,0 +1,134 @@
+//! TLS to the database: who must vouch for the server, and what this side presents.
+//!
+//! PostgreSQL's manual has people make X.509 version 1 certificates, which rustls does not parse.
+//! They work here wherever no authority has to be checked against them.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, PeerMisbehaved, RootCertStore,
+    SignatureScheme,
+    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use selvage_config::Tls;
+use selvage_net::tls;
+use x509_parser::x509::SubjectPublicKeyInfo;
+
+use crate::error::Cause;
+
+/// Who must vouch for the server, if the connection uses TLS.
+pub(super) enum Trust {
+    Anyone,
+    System,
+    File(PathBuf),
+    /// These settings also name this side's certificate.
+    Mutual(Tls),
+}
+
+/// The files that a URL's `sslcert` and `sslkey` name.
+pub(super) struct Identity {
+    pub(super) certificate: PathBuf,
+    pub(super) key: PathBuf,
+}
+
+impl Trust {
+    /// Reads the files as they are now.
+    pub(super) fn client(&self, identity: Option<&Identity>) -> Result<ClientConfig, Cause> {
+        let provider = Arc::new(aws_lc_rs::default_provider());
+        let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
+            .with_safe_default_protocol_versions()?;
+        let builder = match self {
+            Self::Anyone => {
+                let anyone = Arc::new(Unverified(provider.signature_verification_algorithms));
+                builder.dangerous().with_custom_certificate_verifier(anyone)
+            }
+            Self::Mutual(tls) => {
+                return tls::client(tls, &tls::Roots::default())?.ok_or("TLS is off".into());
+            }
+            Self::System => builder
+                .with_root_certificates(roots(rustls_native_certs::load_native_certs().certs)?),
+            Self::File(path) => builder.with_root_certificates(roots(tls::certificates(path)?)?),
+        };
+        let Some(Identity { certificate, key }) = identity else {
+            return Ok(builder.with_no_client_auth());
+        };
+        let key = provider.key_provider.load_private_key(private_key(key)?)?;
+        let own = SingleCertAndKey::from(CertifiedKey::new(tls::certificates(certificate)?, key));
+        Ok(builder.with_client_cert_resolver(Arc::new(own)))
+    }
+}
+
+fn roots(authorities: Vec<CertificateDer<'static>>) -> Result<RootCertStore, Cause> {
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(authorities) {
+        (0, _) => Err("found no certificate authority to check the server with".into()),
+        _ => Ok(roots),
+    }
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Cause> {
+    PrivateKeyDer::from_pem_file(path).map_err(|error| {
+        format!("sslkey must name an unencrypted PEM key: {}: {error}", path.display()).into()
+    })
+}
+
+/// What `sslmode=prefer` and `require` mean without a root: encryption, with any certificate. The
+/// server must still hold that certificate's key, as channel binding relies on it.
+#[derive(Debug)]
+struct Unverified(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for Unverified {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let key = public_key(certificate)?.subject_public_key.data;
+        let known = self.0.mapping.iter().find(|(scheme, _)| *scheme == signed.scheme);
+        // In TLS 1.2 a scheme does not name the key's curve, so it stands for several algorithms.
+        let (_, algorithms) =
+            known.ok_or(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme)?;
+        (algorithms.iter().any(|it| it.verify_signature(&key, message, signed.signature()).is_ok()))
+            .then(HandshakeSignatureValid::assertion)
+            .ok_or(CertificateError::BadSignature.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let key = public_key(certificate)?.raw.into();
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signed, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}
+
+fn public_key<'a>(
+    certificate: &'a CertificateDer,
+) -> Result<SubjectPublicKeyInfo<'a>, rustls::Error> {
+    let parsed = x509_parser::parse_x509_certificate(certificate);
+    Ok(parsed.map_err(|_| CertificateError::BadEncoding)?.1.tbs_certificate.subject_pki)
+}

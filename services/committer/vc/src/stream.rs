@@ -1,0 +1,205 @@
+//! One stream of batches: a reader, a queue and a few workers.
+//!
+//! A worker takes whatever is waiting, so commits grow under backlog and a lone batch starts at
+//! once. Batches in flight are independent, so they may be joined, and answered in any order.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream::BoxStream};
+use prost::Message;
+use selvage_config::ResourceLimits;
+use selvage_ledger::{self as ledger, view::ForVc};
+use selvage_proto::{committerpb::TxStatusBatch, packed::servicepb::VcBatch};
+use selvage_state::Error;
+use selvage_task::queue::{self, Limits, Receiver, Sender};
+use selvage_telemetry::{
+    Causes,
+    trace::{BATCH_SIZE, Context, Spans},
+};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, Streaming};
+use tracing::Instrument;
+
+use crate::{
+    committer::Committer,
+    metrics::{Counted, METRICS},
+};
+
+const QUEUE: Limits = Limits { items: 32_768, bytes: 32 << 20 };
+/// Batches are not joined beyond this size.
+const JOINED_BYTES_MAX: usize = 32 << 20;
+
+pub(crate) type Answers = BoxStream<'static, tonic::Result<TxStatusBatch>>;
+type Answer = (tonic::Result<TxStatusBatch>, Counted);
+
+struct Waiting {
+    batch: VcBatch,
+    bytes: usize,
+    _counted: Counted,
+    _queued: Spans,
+}
+
+impl Waiting {
+    fn new(batch: VcBatch, bytes: usize) -> Self {
+        let _queued = Spans::under(Context::beside(&batch.traces), "vc.queue");
+        Self { batch, bytes, _counted: Counted::new(&METRICS.batches_waiting), _queued }
+    }
+}
+
+/// The answers to `requests`, and the work that produces them. That ends when every request has
+/// been answered, the caller has gone, something has failed, or on `stop`; it then drops `held`.
+pub(crate) fn open(
+    committer: Arc<Committer>,
+    limits: &ResourceLimits,
+    requests: Streaming<VcBatch>,
+    stop: CancellationToken,
+    held: impl Send + 'static,
+) -> (Answers, impl Future<Output = ()> + Send + 'static) {
+    let (batches_in, batches) = queue::bounded("vc.batches", QUEUE);
+    let (answers, answers_out) = queue::bounded::<Answer>("vc.answers", QUEUE);
+    let mut tasks = JoinSet::new();
+    tasks.spawn(read(requests, batches_in));
+    for _ in 0..limits.max_workers_for_committer.clamp(1, 256) {
+        let worker = Worker {
+            committer: Arc::clone(&committer),
+            batches: batches.clone(),
+            answers: answers.clone(),
+            transactions_max: limits.max_transaction_batch_size,
+        };
+        tasks.spawn(worker.run());
+    }
+    let supervise = async move {
+        let ended = tokio::select! {
+            ended = first_failure(&mut tasks) => ended,
+            () = answers.closed() => Ok(()),
+            () = stop.cancelled() => Err(Status::unavailable("the VC is stopping")),
+        };
+        tasks.shutdown().await;
+        // Before the caller sees the end, so that its next stream is not refused.
+        drop(held);
+        if let Err(status) = ended {
+            answers.push((Err(status), Counted::new(&METRICS.answers_waiting)), 0);
+        }
+    };
+    (answers_out.into_stream().map(|(answer, _)| answer).boxed(), supervise)
+}
+
+async fn first_failure(tasks: &mut JoinSet<tonic::Result<()>>) -> tonic::Result<()> {
+    while let Some(ended) = tasks.join_next().await {
+        ended.map_err(|error| Status::internal(error.to_string()))??;
+    }
+    Ok(())
+}
+
+async fn read(mut requests: Streaming<VcBatch>, batches: Sender<Waiting>) -> tonic::Result<()> {
+    while let Some(batch) = requests.message().await? {
+        METRICS.received.inc_by(batch.transactions.len() as u64);
+        let bytes = batch.encoded_len();
+        if batches.send(Waiting::new(batch, bytes), bytes).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+struct Worker {
+    committer: Arc<Committer>,
+    batches: Receiver<Waiting>,
+    answers: Sender<Answer>,
+    transactions_max: usize,
+}
+
+impl Worker {
+    async fn run(self) -> tonic::Result<()> {
+        while let Some(first) = self.batches.recv().await {
+            let joined = join(first, &self.batches, self.transactions_max);
+            let parents = joined.iter().flat_map(|batch| Context::beside(&batch.traces));
+            let spans = Spans::under(parents, "vc.commit");
+            let scope = spans.first();
+            let txs = checked(&joined)?;
+            let statuses =
+                self.commit(&joined[0].incarnation, &txs, spans).instrument(scope).await?;
+            METRICS.answered(&statuses);
+
+            let refs = txs.into_iter().map(|tx| tx.tx().unwrap_or_default().into());
+            let mut statuses = refs.zip(statuses).map(|(tx, status)| status.of(tx));
+            for batch in joined.iter().filter(|batch| !batch.transactions.is_empty()) {
+                let status = statuses.by_ref().take(batch.transactions.len()).collect();
+                let answer = TxStatusBatch { status };
+                let bytes = answer.encoded_len();
+                let answer = (Ok(answer), Counted::new(&METRICS.answers_waiting));
+                if self.answers.send(answer, bytes).await.is_err() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn commit(
+        &self,
+        incarnation: &str,
+        txs: &[ForVc<'_>],
+        spans: Spans,
+    ) -> Result<Vec<ledger::Status>, Error> {
+        let spans = spans.number(BATCH_SIZE, txs.len());
+        let statuses = self.committer.commit(incarnation, txs, &spans).await;
+        statuses.inspect_err(|error| {
+            spans.fail(error);
+            match error {
+                Error::OtherIncarnation => tracing::warn!("ending a stream: {error}"),
+                _ => tracing::error!("cannot commit: {}", Causes(error)),
+            }
+        })
+    }
+}
+
+fn checked(joined: &[VcBatch]) -> tonic::Result<Vec<ForVc<'_>>> {
+    let mut txs = Vec::with_capacity(joined.iter().map(|batch| batch.transactions.len()).sum());
+    for (place, encoded) in joined.iter().flat_map(|batch| batch.transactions.iter().enumerate()) {
+        let refusal = |fault| Status::invalid_argument(format!("transactions[{place}] {fault}"));
+        let tx = ForVc::new(encoded).map_err(|cause| refusal(format!("is broken: {cause}")))?;
+        tx.tx().ok_or_else(|| refusal("has no ref".into()))?;
+        txs.push(tx);
+    }
+    Ok(txs)
+}
+
+/// `first`, and as many of the batches behind it as fit in one commit.
+fn join(first: Waiting, queue: &Receiver<Waiting>, transactions_max: usize) -> Vec<VcBatch> {
+    let (mut transactions, mut bytes) = (first.batch.transactions.len(), first.bytes);
+    let mut joined = vec![first.batch];
+    while let Some(next) = queue.try_recv() {
+        transactions += next.batch.transactions.len();
+        bytes += next.bytes;
+        let fits = transactions <= transactions_max && bytes <= JOINED_BYTES_MAX;
+        if !fits || next.batch.incarnation != joined[0].incarnation {
+            let bytes = next.bytes;
+            queue.put_back(next, bytes);
+            break;
+        }
+        joined.push(next.batch);
+    }
+    joined
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_batches_are_joined_whole_and_within_one_incarnation() {
+        let (sender, queue) = queue::bounded("test", QUEUE);
+        for (size, incarnation) in [(4, "a"), (6, "a"), (1, "a"), (30, "a"), (1, "a"), (1, "b")] {
+            let transactions = vec![Default::default(); size];
+            let batch = VcBatch { transactions, incarnation: incarnation.into(), traces: vec![] };
+            sender.push(Waiting::new(batch, 1), 1);
+        }
+        let commits = std::iter::from_fn(|| Some(join(queue.try_recv()?, &queue, 10)));
+        let sizes: Vec<Vec<_>> = commits
+            .map(|joined| joined.iter().map(|one| one.transactions.len()).collect())
+            .collect();
+        assert_eq!(sizes, [vec![4, 6], vec![1], vec![30], vec![1], vec![1]]);
+    }
+}

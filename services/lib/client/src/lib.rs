@@ -1,0 +1,12 @@
+//! Clients of a Selvage ledger: REST, gRPC dialling, pool discovery and block delivery.
+
+pub mod deliver;
+pub mod pool;
+pub mod rest;
+
+pub use selvage_net::grpc;
+
+/// The settings that these clients take.
+pub mod config {
+    pub use selvage_config::{Client, Endpoint, Interval, Retry, Tls, TlsMode};
+}

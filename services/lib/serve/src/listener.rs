@@ -1,0 +1,387 @@
+//! The one way to listen, for gRPC and HTTP alike.
+
+mod acceptor;
+mod browsers;
+mod calls;
+mod keep_alive;
+mod named_clients;
+mod plain;
+
+use std::{
+    convert::Infallible,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    middleware::{from_fn, map_request},
+};
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto::Builder,
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use selvage_config::{Endpoint, Server, TlsMode};
+use selvage_net::{CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, STREAM_WINDOW_BYTES, tls};
+use selvage_telemetry::metrics;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::Notify,
+    task::JoinSet,
+    time::{Instant, MissedTickBehavior, interval, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tower::ServiceExt;
+
+use self::{
+    acceptor::{Acceptor, observe_certificate},
+    calls::Calls,
+    keep_alive::KeepAlive,
+};
+use crate::{Readiness, api::Keys, limits};
+
+/// Further connections wait in the kernel's backlog. A process has up to three listeners, and they
+/// must leave it files to open.
+static CONNECTIONS_MAX: LazyLock<usize> = LazyLock::new(|| {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).min(10_000) as usize
+});
+/// How often each connection is looked at. One that has had no call since the last look is asked to
+/// close, and is dropped at the next. That also ends handshakes and heads that never finish, and
+/// answers that are never read. An HTTP/1 connection between requests has [`keep_alive::TIMEOUT`].
+const IDLE_INTERVAL: Duration = Duration::from_secs(30);
+/// The same, while the listener has no room for another connection.
+const CROWDED_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest head of a request, and so the most that HTTP/1 reads ahead.
+const HEAD_BYTES_MAX: usize = 64 << 10;
+/// What a client may send on an HTTP/2 connection before any of it is read, where clients are many.
+const CLIENT_WINDOW_BYTES: u32 = 1 << 20;
+/// The calls that one connection may have beside its streams. A client holds further ones back.
+const UNARY_CALLS_MAX: u32 = 200;
+/// The streams of a service that clients read from, unless its settings name another number.
+const READER_STREAMS_MAX: usize = 256;
+/// How long calls in progress may go on after a stop.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A bound port, with its TLS settings.
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    config: Server,
+    tls: Option<Acceptor>,
+    roots: tls::Roots,
+    readiness: Readiness,
+    /// The HTTP/2 windows of a stream and of a connection, in bytes.
+    windows: (u32, u32),
+    budgets_answers: bool,
+    _certificate: Option<metrics::Observed>,
+}
+
+/// Why a [`Listener`] could not be made.
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    /// The port is taken, or the host is not this machine.
+    #[error("cannot listen on {0}")]
+    Bind(Endpoint, #[source] io::Error),
+    /// Its TLS settings cannot be used.
+    #[error("cannot set up TLS for {0}")]
+    Tls(Endpoint, #[source] tls::Error),
+}
+
+impl Listener {
+    /// Binds the port and loads the TLS files. The listener starts out not ready.
+    pub async fn bind(config: &Server) -> Result<Self, ListenError> {
+        let Endpoint { host, port } = &config.endpoint;
+        let roots = tls::Roots::default();
+        let tls = Acceptor::new(config, roots.clone())
+            .map_err(|error| ListenError::Tls(config.endpoint.clone(), error))?;
+        let socket = if host.is_empty() {
+            let every: [SocketAddr; 2] =
+                [(Ipv6Addr::UNSPECIFIED, *port).into(), (Ipv4Addr::UNSPECIFIED, *port).into()];
+            TcpListener::bind(&every[..]).await
+        } else {
+            TcpListener::bind((host.as_str(), *port)).await
+        };
+        let (address, socket) = socket
+            .and_then(|socket| Ok((socket.local_addr()?, socket)))
+            .map_err(|error| ListenError::Bind(config.endpoint.clone(), error))?;
+        let readiness = Readiness::default();
+        let _certificate = tls.is_some().then(|| observe_certificate(&config.tls));
+        let (config, windows) = (config.clone(), (STREAM_WINDOW_BYTES, CONNECTION_WINDOW_BYTES));
+        Ok(Self {
+            socket,
+            address,
+            config,
+            tls,
+            roots,
+            readiness,
+            windows,
+            budgets_answers: false,
+            _certificate,
+        })
+    }
+
+    /// Suits it to many clients, in place of the few streams of a pipeline: each may send less
+    /// ahead, and there are at most `streams_max` unless the settings name another number.
+    #[must_use]
+    pub fn for_many_clients(mut self, streams_max: usize) -> Self {
+        self.windows = (CLIENT_WINDOW_BYTES, 2 * CLIENT_WINDOW_BYTES);
+        if self.config.max_concurrent_streams == 0 {
+            self.config.max_concurrent_streams = streams_max;
+        }
+        self
+    }
+
+    /// Suits it to many clients that only read. A unary call's answer may then be refused for lack
+    /// of room, so no such call may change anything that matters.
+    #[must_use]
+    pub fn for_readers(self) -> Self {
+        Self { budgets_answers: true, ..self.for_many_clients(READER_STREAMS_MAX) }
+    }
+
+    /// Where it listens, with the port that it was given.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The switch behind its health answers.
+    pub fn readiness(&self) -> Readiness {
+        self.readiness.clone()
+    }
+
+    /// Authorities that it trusts for client certificates, beside those in its settings.
+    pub fn client_roots(&self) -> tls::Roots {
+        self.roots.clone()
+    }
+
+    /// Serves `routes` and the gRPC health service until `stop`.
+    pub async fn serve_grpc(self, routes: Routes, stop: CancellationToken) {
+        let is_intended =
+            self.config.tls.mode == TlsMode::Mtls || self.config.clients.unauthenticated;
+        if !self.address.ip().is_loopback() && !is_intended {
+            tracing::warn!(
+                "{} trusts whoever can connect; set server.tls.mode to mtls",
+                self.address
+            );
+        }
+        let (reporter, health) = tonic_health::server::health_reporter();
+        let mut router = routes.add_service(health).prepare().into_axum_router();
+        if self.budgets_answers {
+            router = router.layer(from_fn(limits::budget_answers));
+        }
+        let router =
+            limits::on_grpc(router, &self.config).layer(map_request(browsers::refuse_on_grpc));
+        let readiness = self.readiness();
+        tokio::select! {
+            // The reporter goes first, so that no call sees the health service's default.
+            biased;
+            () = readiness.report(reporter) => {}
+            () = self.serve(router, stop) => {}
+        }
+    }
+
+    /// Serves `router` over HTTP/1 and HTTP/2 until `stop`, then lets calls finish for a moment.
+    pub async fn serve_http(self, router: Router, stop: CancellationToken) {
+        self.for_many_clients(0).serve(router, stop).await;
+    }
+
+    /// As [`Self::serve_http`], for an API under `keys`. Without any, it is [shielded](Self::shield).
+    pub async fn serve_api(self, router: Router, keys: &Keys, stop: CancellationToken) {
+        let router = if keys.are_absent() { self.shield(router) } else { router };
+        self.serve_http(router, stop).await;
+    }
+
+    async fn serve(self, router: Router, stop: CancellationToken) {
+        let (http, router, crowded) = (self.protocol(), router.with_state(()), Notify::new());
+        let plain_from_loopback = self.config.clients.plain_from_loopback;
+        let shared =
+            Arc::new(Shared { http, router, tls: self.tls, plain_from_loopback, crowded, stop });
+        let (mut connections, mut looks) = (JoinSet::new(), interval(CROWDED_INTERVAL));
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let has_room = connections.len() < *CONNECTIONS_MAX;
+            tokio::select! {
+                () = shared.stop.cancelled() => break,
+                Some(_) = connections.join_next() => {}
+                _ = looks.tick(), if !has_room => shared.crowded.notify_waiters(),
+                accepted = self.socket.accept(), if has_room => {
+                    match accepted {
+                        Ok((stream, peer)) => {
+                            connections.spawn(Arc::clone(&shared).connection(stream, peer));
+                        }
+                        Err(error) => {
+                            tracing::warn!(%error, "cannot accept on {}", self.address);
+                            sleep(Duration::from_millis(250)).await;
+                        }
+                    }
+                }
+            }
+        }
+        self.readiness.set(false);
+        drop(self.socket);
+        let drained = async { while connections.join_next().await.is_some() {} };
+        let _ = timeout(DRAIN_TIMEOUT, drained).await;
+    }
+
+    fn protocol(&self) -> Builder<TokioExecutor> {
+        let pings = &self.config.keep_alive.params;
+        // A client waits in silence at HTTP/2's limit, so ours, which refuses, must come first.
+        let streams = u32::try_from(self.config.max_concurrent_streams).unwrap_or(u32::MAX);
+        let mut http = Builder::new(TokioExecutor::new());
+        http.http1().header_read_timeout(None).max_buf_size(HEAD_BYTES_MAX);
+        http.http2()
+            .timer(TokioTimer::new())
+            .initial_stream_window_size(self.windows.0)
+            .initial_connection_window_size(self.windows.1)
+            .max_frame_size(FRAME_BYTES_MAX)
+            .max_concurrent_streams(streams.saturating_add(UNARY_CALLS_MAX))
+            .keep_alive_interval(Some(pings.time.0).filter(|time| !time.is_zero()))
+            .keep_alive_timeout(pings.timeout.0.max(Duration::from_secs(1)));
+        http
+    }
+}
+
+/// What all connections of one listener have in common.
+struct Shared {
+    http: Builder<TokioExecutor>,
+    router: Router,
+    tls: Option<Acceptor>,
+    plain_from_loopback: bool,
+    crowded: Notify,
+    stop: CancellationToken,
+}
+
+impl Shared {
+    async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+        let (calls, closing) = (Calls::new(), self.stop.child_token());
+        let keep_alive = KeepAlive::default();
+        let served = async {
+            stream.set_nodelay(true)?;
+            let may_be_plain = self.plain_from_loopback && peer.ip().to_canonical().is_loopback();
+            match &self.tls {
+                Some(tls) if !plain::is_plain(&stream).await? => {
+                    self.answer(tls.accept(stream).await?, &calls, &keep_alive, &closing).await
+                }
+                Some(_) if !may_be_plain => Ok(plain::refuse(stream).await?),
+                _ => self.answer(stream, &calls, &keep_alive, &closing).await,
+            }
+        };
+        let outstayed = async {
+            let mut last_used = Instant::now();
+            loop {
+                let has_room = timeout(IDLE_INTERVAL, self.crowded.notified()).await.is_err();
+                let may_stay =
+                    has_room && keep_alive.applies() && last_used.elapsed() < keep_alive::TIMEOUT;
+                match calls.are_idle() {
+                    true if closing.is_cancelled() => return Err("it was idle".into()),
+                    true if may_stay => {}
+                    true => closing.cancel(),
+                    false => last_used = Instant::now(),
+                }
+            }
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = served => ended,
+            ended = outstayed => ended,
+        };
+        if let Err(error) = ended {
+            tracing::debug!(%peer, %error, "connection ended");
+        }
+    }
+
+    async fn answer(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        calls: &Calls,
+        keep_alive: &KeepAlive,
+        closing: &CancellationToken,
+    ) -> Result<(), axum::BoxError> {
+        let service = service_fn(|request: http::Request<Incoming>| {
+            keep_alive.note_request(request.version());
+            let (call, response) = (calls.begin(), self.router.clone().oneshot(request));
+            // The call lasts as long as its response's body.
+            let held = move |error| {
+                let _call = &call;
+                error
+            };
+            async { Ok::<_, Infallible>(response.await?.map(|body| body.map_err(held))) }
+        });
+        let mut connection = std::pin::pin!(
+            self.http.serve_connection(TokioIo::new(keep_alive.watch(stream)), service)
+        );
+        if let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await {
+            return ended;
+        }
+        connection.as_mut().graceful_shutdown();
+        connection.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn connection_is_closed_unless_it_has_a_call_however_long() {
+        let listener = Listener::bind(&Server::default()).await.unwrap();
+        let (address, slow) = (listener.address(), get(async || sleep(100 * IDLE_INTERVAL).await));
+        tokio::spawn(listener.serve_http(Router::new().route("/", slow), CancellationToken::new()));
+        let whole = "GET / HTTP/1.1\r\nhost: a\r\n\r\n";
+        for request in ["", "PRI", &whole[..20], whole] {
+            // Sent before the clock can move.
+            let mut stream = std::net::TcpStream::connect(address).unwrap();
+            io::Write::write_all(&mut stream, request.as_bytes()).unwrap();
+            stream.set_nonblocking(true).unwrap();
+            let (mut stream, mut answer) = (TcpStream::from_std(stream).unwrap(), String::new());
+            let _ =
+                timeout(1000 * IDLE_INTERVAL, stream.read_to_string(&mut answer)).await.unwrap();
+            assert_eq!(answer.starts_with("HTTP/1.1 200"), request == whole);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn http1_connection_outlasts_a_load_balancers_unless_its_answer_is_unread() {
+        const LARGE: usize = 32 << 20;
+        let listener = Listener::bind(&Server::default()).await.unwrap();
+        let address = listener.address();
+        let router = Router::new()
+            .route("/", get(async || ""))
+            .route("/large", get(async || vec![0; LARGE]));
+        tokio::spawn(listener.serve_http(router, CancellationToken::new()));
+        let ask = |path: &str| {
+            let mut stream = std::net::TcpStream::connect(address).unwrap();
+            let request = format!("GET {path} HTTP/1.1\r\nhost: a\r\n\r\n");
+            io::Write::write_all(&mut stream, request.as_bytes()).unwrap();
+            stream.set_nonblocking(true).unwrap();
+            stream
+        };
+        let (mut idle, unread) = (ask("/"), ask("/large"));
+        // An open connection ends the read with `WouldBlock`.
+        let mut is_open = || io::Read::read_to_end(&mut idle, &mut Vec::new()).is_err();
+        let pass = async |seconds| {
+            for _ in 0..seconds {
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+
+        pass(610).await;
+        assert!(is_open());
+        let mut answer = Vec::new();
+        let _ = TcpStream::from_std(unread).unwrap().read_to_end(&mut answer).await;
+        assert!(answer.len() < LARGE);
+        pass(120).await;
+        assert!(!is_open());
+    }
+}

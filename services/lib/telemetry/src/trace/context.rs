@@ -1,0 +1,132 @@
+//! W3C trace contexts.
+
+use std::fmt;
+
+use opentelemetry::trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TraceState};
+use selvage_proto::selvage::v1::TraceContext;
+
+/// A span of a sampled trace. It shows as a `traceparent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Context {
+    trace: TraceId,
+    span: SpanId,
+}
+
+/// Whose trace a request says that it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// It has no `traceparent`, or a malformed one.
+    Nobody,
+    /// Its caller's.
+    Caller {
+        /// The caller's span.
+        context: Context,
+        /// Whether the caller records it.
+        sampled: bool,
+    },
+}
+
+impl Origin {
+    /// Reads a `traceparent` header.
+    pub fn of(traceparent: &str) -> Self {
+        Self::read(traceparent).unwrap_or(Self::Nobody)
+    }
+
+    fn read(traceparent: &str) -> Option<Self> {
+        let mut fields = traceparent.split('-');
+        let mut hex = |digits: usize| {
+            let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+            let field =
+                fields.next().filter(|it| it.len() == digits && it.bytes().all(is_digit))?;
+            u128::from_str_radix(field, 16).ok()
+        };
+        let (version, trace, span, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+        // Later versions may add fields.
+        let fits = version != 0xff && (version > 0 || fields.next().is_none());
+        let context = Context { trace: trace.into(), span: (span as u64).into() };
+        (fits && trace != 0 && span != 0)
+            .then_some(Self::Caller { context, sampled: flags & 1 == 1 })
+    }
+}
+
+impl Context {
+    /// Reads a `traceparent`, if it is well formed and sampled.
+    pub fn parse(traceparent: &str) -> Option<Self> {
+        match Origin::of(traceparent) {
+            Origin::Caller { context, sampled: true } => Some(context),
+            _ => None,
+        }
+    }
+
+    /// Those that travel beside a batch. A malformed one counts as absent.
+    pub fn beside(traces: &[TraceContext]) -> impl Iterator<Item = Self> {
+        traces.iter().filter_map(|trace| Self::parse(&trace.traceparent))
+    }
+
+    /// In the form that travels beside the entry `tx_num` of block `block_num`.
+    pub fn of_entry(self, block_num: u64, tx_num: u32) -> TraceContext {
+        TraceContext { block_num, tx_num, traceparent: self.to_string() }
+    }
+
+    /// The trace that it is in.
+    pub fn trace_id(self) -> TraceId {
+        self.trace
+    }
+
+    pub(super) fn of(span: &SpanContext) -> Self {
+        Self { trace: span.trace_id(), span: span.span_id() }
+    }
+
+    pub(super) fn remote(self) -> SpanContext {
+        SpanContext::new(self.trace, self.span, TraceFlags::SAMPLED, true, TraceState::NONE)
+    }
+
+    pub(super) fn as_parent(self) -> opentelemetry::Context {
+        opentelemetry::Context::new().with_remote_span_context(self.remote())
+    }
+}
+
+impl fmt::Display for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "00-{}-{}-01", self.trace, self.span)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::SpanExt;
+
+    const SAMPLED: &str = "00-00f7651916cd43dd8448eb211c80319c-00ad6b7169203331-01";
+
+    #[test]
+    fn traceparent_is_read_as_the_standard_says() {
+        let context = Context::parse(SAMPLED).unwrap();
+        assert_eq!(context.to_string(), SAMPLED);
+        let flagged = |flags| Origin::of(&SAMPLED.replace("-01", flags));
+        assert_eq!(flagged("-03"), Origin::Caller { context, sampled: true });
+        assert_eq!(flagged("-02"), Origin::Caller { context, sampled: false });
+        assert_eq!(Context::parse(&format!("01{}-more", &SAMPLED[2..])), Some(context));
+
+        for malformed in [
+            String::new(),
+            SAMPLED.to_uppercase(),
+            format!("{SAMPLED}-more"),
+            format!("ff{}", &SAMPLED[2..]),
+            SAMPLED.replace("-00ad", "-+0ad"),
+            SAMPLED.replace("00ad6b7169203331", &"0".repeat(16)),
+            SAMPLED.replace("00f7651916cd43dd8448eb211c80319c", &"0".repeat(32)),
+            SAMPLED[..54].into(),
+        ] {
+            assert_eq!(Origin::of(&malformed), Origin::Nobody, "{malformed}");
+        }
+    }
+
+    #[test]
+    fn process_that_records_nothing_hands_a_context_on_unchanged() {
+        crate::logging::init(&Default::default()).unwrap();
+        let span = Origin::of(SAMPLED).serve("test.request").unwrap();
+        assert_eq!(span.trace_context().child("test.child").trace_context().to_string(), SAMPLED);
+        assert!(Origin::Nobody.serve("test.request").is_none());
+    }
+}

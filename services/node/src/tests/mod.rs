@@ -1,5 +1,0 @@
-//! Tests that cross services.
-
-mod committer;
-mod fuzz;
-mod sidecar;

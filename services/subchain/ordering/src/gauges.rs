@@ -1,0 +1,52 @@
+//! What a replica is doing, read whenever its metrics are asked for.
+
+use openraft::{ServerState, async_runtime::WatchReceiver};
+use selvage_telemetry::metrics::Readings;
+
+use crate::{Chain, Phase};
+
+const PHASES: [(Phase, &str); 5] = [
+    (Phase::Active, "active"),
+    (Phase::Maintenance, "maintenance"),
+    (Phase::Lockdown, "lockdown"),
+    (Phase::Error, "error"),
+    (Phase::Shutdown, "shutdown"),
+];
+
+pub(crate) fn read(chain: &Chain, page: &mut Readings) {
+    let (label, now) = (("chain", chain.identity().channel_id()), chain.phase());
+    for (phase, name) in PHASES {
+        let gauge = ("ordering_phase", "1 for the phase that this replica is in");
+        page.add(gauge, &[label, ("phase", name)], phase == now);
+    }
+    let mut add = |name, help, value: u64| page.add((name, help), &[label], value);
+    let capacity = chain.setup.config.batching.queue_capacity;
+    add(
+        "ordering_queue_capacity",
+        "The most entries that may await their verdict",
+        capacity as u64,
+    );
+    add("ordering_damaged", "1 while it has damage that is not mended", chain.is_damaged().into());
+    let error = chain.setup.clock.error().as_secs();
+    add(
+        "ordering_clock_error_seconds",
+        "How far the machine's clock is from the time in use",
+        error,
+    );
+
+    let replica = chain.replica().ok();
+    let raft = replica.map(|replica| replica.raft.metrics().borrow_watched().clone());
+    // A leader that is cut off from the others still calls itself one, but is not ready.
+    let leads = raft.as_ref().is_some_and(|it| it.state == ServerState::Leader) && chain.is_ready();
+    add("ordering_raft_leader", "1 while this replica leads, in touch with a quorum", leads.into());
+    let Some(raft) = raft else { return };
+    add("ordering_chain_height", "Blocks in the chain", chain.figures().height);
+    add("ordering_raft_term", "The newest term that it knows", raft.current_term);
+    add(
+        "ordering_raft_voters",
+        "Replicas that vote",
+        raft.membership_config.voter_ids().count() as u64,
+    );
+    let applied = raft.last_applied.map_or(0, |id| id.index);
+    add("ordering_raft_applied_index", "The last journal entry that it has applied", applied);
+}

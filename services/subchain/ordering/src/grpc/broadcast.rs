@@ -1,0 +1,161 @@
+//! Broadcast: Fabric-X transactions in, and a response to each, in order.
+//!
+//! A committer takes a config on the orderer's word, and readers take whatever writes the events'
+//! namespace for an event. So both are refused here, read with the committer's own scanner.
+
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+use prost::Message;
+use selvage_event::SYSTEM_ID_PREFIX;
+use selvage_ledger::{
+    envelope,
+    form::{self, Rules},
+    namespace,
+};
+use selvage_proto::{
+    applicationpb::TxNamespace,
+    common::{ChannelHeader, Envelope, HeaderType, Payload, Status},
+    decode,
+    orderer::BroadcastResponse,
+};
+use selvage_telemetry::trace::{self, SpanExt, TX_ID};
+use tonic::Streaming;
+
+use super::{Responses, Service};
+use crate::{Admission, Chain, ENVELOPE_BYTES_MAX, Submission, archive::id_of};
+
+/// The most envelopes, and about the most bytes, that a stream submits together.
+const LOT_ENVELOPES: usize = 1000;
+const LOT_BYTES: usize = 2 << 20;
+
+pub(super) fn responses(
+    service: Service,
+    envelopes: Streaming<Envelope>,
+) -> Responses<BroadcastResponse> {
+    let stopped = service.stop.clone().cancelled_owned();
+    let envelopes = Box::pin(envelopes.take_until(stopped).fuse());
+    let lots = stream::unfold((service, envelopes), |(service, mut envelopes)| async move {
+        // Whatever has arrived while the last lot was being synced makes the next.
+        let (mut lot, mut bytes, mut broken) = (Vec::new(), 0, None);
+        let mut next = Some(envelopes.next().await?);
+        while let Some(received) = next.take() {
+            match received {
+                Ok(envelope) => {
+                    bytes += envelope.encoded_len();
+                    lot.push(envelope);
+                }
+                Err(status) => broken = Some(status),
+            }
+            if broken.is_none() && lot.len() < LOT_ENVELOPES && bytes < LOT_BYTES {
+                next = envelopes.next().now_or_never().flatten();
+            }
+        }
+        let responses = match service.budget.take(bytes) {
+            Ok(_room) => service.submit(lot).await,
+            Err(_) => vec![answer(Admission::Backpressure); lot.len()],
+        };
+        let responses = responses.into_iter().map(Ok).chain(broken.map(Err));
+        Some((stream::iter(responses), (service, envelopes)))
+    });
+    lots.flatten().boxed()
+}
+
+impl Service {
+    async fn submit(&self, lot: Vec<Envelope>) -> Vec<BroadcastResponse> {
+        let mut responses = Vec::with_capacity(lot.len());
+        let mut checked = lot.into_iter().map(|envelope| self.check(&envelope)).peekable();
+        while let Some(first) = checked.next() {
+            match first {
+                Err(refusal) => responses.push(refusal),
+                Ok((chain, submission)) => {
+                    let same_chain = |next: &Result<(Chain, _), _>| {
+                        next.as_ref().is_ok_and(|(other, _)| other.name() == chain.name())
+                    };
+                    let mut submissions = vec![submission];
+                    while let Some(Ok((_, submission))) = checked.next_if(same_chain) {
+                        submissions.push(submission);
+                    }
+                    responses
+                        .extend(submit_traced(&chain, submissions).await.into_iter().map(answer));
+                }
+            }
+        }
+        responses
+    }
+
+    fn check(&self, envelope: &Envelope) -> Result<(Chain, Submission), BroadcastResponse> {
+        let malformed = || answer(Admission::Malformed);
+        let header = decode::<Payload>(envelope.payload.clone()).ok().and_then(|it| it.header);
+        let header = header.and_then(|it| decode::<ChannelHeader>(it.channel_header).ok());
+        let chain = self.host.on_channel(&header.ok_or_else(malformed)?.channel_id);
+        let chain =
+            chain.ok_or_else(|| response(Status::NotFound, "no chain has this channel id"))?;
+
+        let entry = Bytes::from(envelope.encode_to_vec());
+        let scanned = envelope::scan(&entry).map_err(|_| malformed())?;
+        if scanned.kind != HeaderType::Message as i32 {
+            return Err(response(Status::Forbidden, "only transactions are taken, and no config"));
+        }
+        if scanned.tx_id.starts_with(SYSTEM_ID_PREFIX) {
+            let info = format!("ids that start with {SYSTEM_ID_PREFIX} are the chain's own");
+            return Err(response(Status::Forbidden, info));
+        }
+        let tx =
+            form::transaction(entry.slice_ref(scanned.data), Rules::LENIENT).map_err(|status| {
+                response(Status::BadRequest, format!("the transaction is malformed: {status}"))
+            })?;
+        let events = chain.identity().namespace();
+        if tx.namespaces.iter().any(|namespace| touches(namespace, events)) {
+            let info = format!("the namespace {events} and its policy are for REST events alone");
+            return Err(response(Status::Forbidden, info));
+        }
+        Ok((chain, entry.into()))
+    }
+}
+
+/// An envelope has no place for a trace context, so its trace begins here.
+async fn submit_traced(chain: &Chain, mut submissions: Vec<Submission>) -> Vec<Admission> {
+    let begin = |index: usize| Some((index, trace::root("ordering.broadcast")?));
+    let mut spans: Vec<_> = trace::sample(submissions.len()).filter_map(begin).collect();
+    for (index, span) in &mut spans {
+        let Submission { envelope, traceparent } = &mut submissions[*index];
+        *traceparent = Some(span.text(TX_ID, id_of(envelope)).trace_context().to_string());
+    }
+    let admissions = chain.submit_all(submissions).await;
+    for (index, span) in spans {
+        if !matches!(admissions[index], Admission::Accepted | Admission::Duplicate) {
+            span.fail(answer(admissions[index]).info);
+        }
+    }
+    admissions
+}
+
+/// Whether `part` of a transaction uses the namespace `id`, or its policy.
+fn touches(part: &TxNamespace, id: &str) -> bool {
+    let mut keys = (part.reads_only.iter().map(|read| &read.key))
+        .chain(part.read_writes.iter().map(|write| &write.key))
+        .chain(part.blind_writes.iter().map(|write| &write.key));
+    part.ns_id == id || (part.ns_id == namespace::META && keys.any(|key| key == id))
+}
+
+fn answer(admission: Admission) -> BroadcastResponse {
+    let (bad, busy) = (Status::BadRequest, Status::ServiceUnavailable);
+    match admission {
+        Admission::Accepted | Admission::Duplicate => response(Status::Success, ""),
+        Admission::IdConflict => response(bad, "another transaction has this id"),
+        Admission::NonceReused | Admission::Stale => response(bad, "it repeats an old event"),
+        Admission::Malformed => response(bad, "it is not an envelope with a transaction id"),
+        Admission::TooLarge => response(
+            Status::RequestEntityTooLarge,
+            format!("the envelope is over the limit of {ENVELOPE_BYTES_MAX} bytes"),
+        ),
+        Admission::Backpressure => response(busy, "there is no room now; send it again"),
+        Admission::Lockdown => response(busy, "the chain is locked down"),
+        Admission::Unavailable => response(busy, "the chain has no leader now; send it again"),
+        Admission::Unknown => response(busy, "it may have been accepted; sending it again is safe"),
+    }
+}
+
+fn response(status: Status, info: impl Into<String>) -> BroadcastResponse {
+    BroadcastResponse { status: status.into(), info: info.into() }
+}

@@ -1,0 +1,110 @@
+//! Deliver: for each request the blocks that it names, and then a status.
+//!
+//! A replica that is out of service sends the blocks that it has, but does not wait for more: the
+//! client should ask another.
+
+use std::time::SystemTime;
+
+use futures_util::StreamExt;
+use prost::Message;
+use selvage_ledger::seek::{self, Refusal, Seek};
+use selvage_proto::{
+    common::{Envelope, Status},
+    orderer::{DeliverResponse, deliver_response::Type},
+};
+use selvage_task::queue::{self, Limits};
+use selvage_telemetry::trace::{Context, SpanExt, Spans};
+use tonic::Streaming;
+
+use super::{Responses, Service};
+use crate::Unavailable;
+
+/// How far a stream reads ahead of its client.
+const AHEAD: Limits = Limits { items: 64, bytes: 256 << 10 };
+
+type Outbox = queue::Sender<tonic::Result<DeliverResponse>>;
+
+pub(super) fn responses(
+    service: Service,
+    mut requests: Streaming<Envelope>,
+) -> Responses<DeliverResponse> {
+    let (outbox, responses) = queue::bounded("ordering.deliver", AHEAD);
+    tokio::spawn(async move {
+        let serve = async {
+            while let Some(request) = requests.message().await? {
+                let status = service
+                    .deliver_blocks(&request, &outbox)
+                    .await
+                    .err()
+                    .unwrap_or(Status::Success);
+                let response = DeliverResponse {
+                    r#type: Some(Type::Status(status.into())),
+                    ..DeliverResponse::default()
+                };
+                if outbox.send(Ok(response), 0).await.is_err() || status != Status::Success {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        let ended = tokio::select! {
+            ended = serve => ended,
+            () = outbox.closed() => Ok(()),
+            () = service.stop.cancelled() => Err(tonic::Status::unavailable("the replica is stopping")),
+        };
+        if let Err(status) = ended {
+            outbox.push(Err(status), 0);
+        }
+    });
+    responses.into_stream().boxed()
+}
+
+impl Service {
+    async fn deliver_blocks(&self, request: &Envelope, outbox: &Outbox) -> Result<(), Status> {
+        let seek = Seek::parse(request).map_err(|_| Status::BadRequest)?;
+        let chain = self.host.on_channel(&seek.channel_id).ok_or(Status::NotFound)?;
+        let unavailable = |_: Unavailable| Status::ServiceUnavailable;
+        let height =
+            || chain.replica().map(|it| it.ledger.archive.extent().blocks).map_err(unavailable);
+        if seek.blocks(height()?) == Err(Refusal::NotFound) {
+            // The client may come from a replica that is a little ahead.
+            let replica = chain.replica().map_err(unavailable)?;
+            replica.catch_up(chain.patience()).await.map_err(unavailable)?;
+        }
+        let mut numbers = seek.blocks(height()?).map_err(|refusal| match refusal {
+            Refusal::Invalid(_) => Status::BadRequest,
+            Refusal::NotFound => Status::NotFound,
+        })?;
+
+        while !numbers.is_empty() {
+            if *numbers.start() >= height()? {
+                if !seek.waits {
+                    return Err(Status::NotFound);
+                }
+                chain.arrival(*numbers.start()).await.map_err(unavailable)?;
+            }
+            let (wanted, began) = (numbers.clone(), SystemTime::now());
+            let ledger = chain.replica().map_err(unavailable)?.ledger.clone();
+            let blocks = ledger.read(|ledger| {
+                let blocks = ledger.archive.blocks(wanted.clone())?.into_iter().zip(wanted);
+                Ok(blocks
+                    .map(|(block, number)| (block, ledger.traces.lock().of(number)))
+                    .collect::<Vec<_>>())
+            });
+            let blocks = blocks.await.map_err(unavailable)?;
+            // A slow client must not keep the files of a stopped replica open.
+            drop(ledger);
+            for ((block, (traces, block_trace)), _) in blocks.into_iter().zip(numbers.by_ref()) {
+                let sampled = Context::beside(&traces).filter(|_| !seek.headers_only);
+                let _spans: Spans =
+                    sampled.map(|it| it.child("ordering.deliver").since(began)).collect();
+                let block = if seek.headers_only { seek::without_entries(block) } else { block };
+                let bytes = block.encoded_len();
+                let response =
+                    DeliverResponse { r#type: Some(Type::Block(block)), traces, block_trace };
+                outbox.send(Ok(response), bytes).await.map_err(|_| Status::ServiceUnavailable)?;
+            }
+        }
+        Ok(())
+    }
+}

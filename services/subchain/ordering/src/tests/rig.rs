@@ -1,0 +1,413 @@
+//! Replicas that can crash, and a network that can part.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use selvage_config::Ordering;
+use selvage_event::{Event, Expected};
+use selvage_identity::ChainIdentity;
+use selvage_ledger::{Height, block};
+use selvage_proto::{
+    applicationpb::Endorsements,
+    common::Block,
+    selvage::v1::{
+        cross::{Answer, Letter},
+        raft::{Request, Response},
+    },
+};
+use selvage_storage::Directory;
+use selvage_testkit::{MemoryDisk, PATIENCE, eventually, within};
+use sha2::{Digest, Sha256};
+use tokio::time::{Instant, sleep};
+use tonic::Status;
+
+use crate::{
+    Admission, Candidate, Chain, Draft, Error, FORMAT_LEVEL, Finalizer, Hooks, Verdict,
+    archive::id_of,
+    clock::{Clock, Reading},
+    cross::Courier,
+    founding,
+    meters::Meters,
+    raft::Transport,
+    setup::Setup,
+};
+
+pub(super) static IDENTITY: LazyLock<ChainIdentity> =
+    LazyLock::new(|| ChainIdentity::generate("test", "localhost:7050", &[]).unwrap());
+
+/// The wall clock at the start of a test, in seconds.
+pub(super) const EPOCH: u64 = 1_800_000_000;
+
+/// An event about `entity`. Its `content` decides whether another with its id is a retry.
+pub(super) fn event(id: &str, entity: &str, content: &str) -> Event {
+    Event {
+        id: id.into(),
+        entity: entity.into(),
+        json: Bytes::copy_from_slice(content.as_bytes()),
+        expected: Expected::Anything,
+        fingerprint: Sha256::digest(content).into(),
+        nonce: None,
+        signed_at: None,
+    }
+}
+
+pub(super) fn wrap(event: &Event) -> Bytes {
+    event.wrap("test", "events", |_| Endorsements::default())
+}
+
+/// The envelope of an ordinary event.
+pub(super) fn entry(id: &str) -> Bytes {
+    wrap(&event(id, "parcel", "{}"))
+}
+
+/// The ids `prefix-0` and on.
+pub(super) fn ids(prefix: &str, count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("{prefix}-{number}")).collect()
+}
+
+/// Submits new events, all of which must be accepted.
+pub(super) async fn accept(chain: &Chain, ids: &[impl AsRef<str>]) {
+    let submissions = ids.iter().map(|id| entry(id.as_ref()).into()).collect();
+    assert_eq!(chain.submit_all(submissions).await, vec![Admission::Accepted; ids.len()]);
+}
+
+/// Submits an event until it is acknowledged, as a careful client does.
+pub(super) async fn insist(chain: &Chain, id: &str) -> Admission {
+    let acknowledged = |it: &_| matches!(it, Admission::Accepted | Admission::Duplicate);
+    eventually("an acknowledgement", async || {
+        Some(chain.submit(entry(id)).await).filter(acknowledged)
+    })
+    .await
+}
+
+pub(super) async fn verdict(chain: &Chain, id: &str) -> Verdict {
+    chain.wait(id, PATIENCE).await.unwrap().unwrap().verdict
+}
+
+pub(super) fn at(block: u64, index: u32) -> Verdict {
+    Verdict::Ordered(Height::new(block, index))
+}
+
+/// Every block, once nothing is unsealed.
+pub(super) async fn blocks(chain: &Chain) -> Vec<Block> {
+    eventually("every verdict", async || {
+        chain.replica().ok()?.catch_up(chain.patience()).await.ok()?;
+        (chain.figures().unsealed == 0).then_some(())
+    })
+    .await;
+    let mut blocks = Vec::new();
+    for number in 0..chain.figures().height {
+        blocks.push(chain.block(number).await.unwrap().unwrap());
+    }
+    blocks
+}
+
+/// The ids in each block after the two that every chain starts with.
+pub(super) async fn ordered(chain: &Chain) -> Vec<Vec<String>> {
+    let ids = |block| block::entries(block).iter().map(|entry| id_of(entry).into()).collect();
+    blocks(chain).await[2..].iter().map(ids).collect()
+}
+
+/// Rejects the ids that start with `bad`.
+pub(super) fn no_bad_ids(candidate: &Candidate) -> Result<(), String> {
+    if candidate.id.starts_with("bad") { Err("a bad id".into()) } else { Ok(()) }
+}
+
+/// A finalizer that fails until it is opened, so that what is accepted stays unsealed.
+#[derive(Default)]
+pub(super) struct Gate(AtomicBool);
+
+impl Gate {
+    pub(super) fn open(&self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+impl Finalizer for Gate {
+    fn finalize(&self, _: &Draft<'_>) -> Result<Vec<Bytes>, String> {
+        if self.0.load(SeqCst) { Ok(Vec::new()) } else { Err("the gate is shut".into()) }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Network {
+    listeners: Mutex<HashMap<String, Chain>>,
+    cut_off: Mutex<BTreeSet<String>>,
+    /// The pairs of addresses between which nothing passes.
+    severed: Mutex<BTreeSet<BTreeSet<String>>>,
+    /// Asked about each letter between chains, and again about its answer, whether it gets through.
+    pub(super) censor: Mutex<Option<Censor>>,
+    letters: AtomicUsize,
+}
+
+pub(super) type Censor = Box<dyn FnMut(&Letter, Option<&Answer>) -> bool + Send>;
+
+/// One process's end of the network.
+struct Link {
+    network: Arc<Network>,
+    address: String,
+    alive: AtomicBool,
+}
+
+impl Transport for Link {
+    fn call<'a>(
+        &'a self,
+        address: &'a str,
+        request: Request,
+        timeout: Duration,
+    ) -> BoxFuture<'a, tonic::Result<Response>> {
+        Box::pin(
+            self.exchange(
+                address,
+                timeout,
+                |callee| async move { Some(callee.answer(request).await) },
+            ),
+        )
+    }
+}
+
+/// Every chain on a network is a peer of every other. Letters go to its replicas in turn.
+impl Courier for Link {
+    fn knows(&self, _: &str) -> bool {
+        true
+    }
+
+    fn send(&self, letter: Letter) -> BoxFuture<'_, tonic::Result<Answer>> {
+        let listeners = self.network.listeners.lock();
+        let replicas = listeners.iter().filter(|(_, chain)| chain.name() == letter.destination);
+        let replicas: BTreeSet<_> = replicas.map(|(address, _)| address.clone()).collect();
+        let turn = self.network.letters.fetch_add(1, SeqCst) % replicas.len().max(1);
+        let address = replicas.into_iter().nth(turn).unwrap_or_default();
+        let deliver = move |callee: Chain| async move {
+            let passes = |answer: Option<&Answer>| {
+                self.network.censor.lock().as_mut().is_none_or(|censor| censor(&letter, answer))
+            };
+            passes(None).then_some(())?;
+            let answer = callee.receive(letter.clone()).await;
+            Some(answer).filter(|answer| answer.as_ref().map_or(true, |it| passes(Some(it))))
+        };
+        Box::pin(async move { self.exchange(&address, Duration::from_secs(2), deliver).await })
+    }
+}
+
+impl Link {
+    async fn exchange<T, F: Future<Output = Option<tonic::Result<T>>>>(
+        &self,
+        address: &str,
+        timeout: Duration,
+        ask: impl FnOnce(Chain) -> F,
+    ) -> tonic::Result<T> {
+        let passes = move || {
+            let cut_off = self.network.cut_off.lock();
+            self.alive.load(SeqCst)
+                && !cut_off.contains(address)
+                && !cut_off.contains(&self.address)
+                && !self
+                    .network
+                    .severed
+                    .lock()
+                    .contains(&[address.into(), self.address.clone()].into())
+        };
+        let exchange = async move {
+            sleep(Duration::from_millis(1)).await;
+            let callee = self.network.listeners.lock().get(address).cloned().filter(|_| passes());
+            match callee {
+                Some(callee) => ask(callee).await.filter(|_| passes()),
+                None => None,
+            }
+        };
+        // What is lost is lost in silence, as when a machine loses power.
+        let deadline = Instant::now() + timeout;
+        if let Ok(Some(answer)) = tokio::time::timeout_at(deadline, exchange).await {
+            return answer;
+        }
+        tokio::time::sleep_until(deadline).await;
+        Err(Status::deadline_exceeded("no answer"))
+    }
+}
+
+/// A machine with a volume.
+pub(super) struct Node {
+    pub(super) address: String,
+    pub(super) disk: MemoryDisk,
+    pub(super) config: Ordering,
+    pub(super) hooks: Hooks,
+    pub(super) meters: Meters,
+    /// The time, in seconds. It stands still unless a test sets it.
+    pub(super) clock: Arc<AtomicU64>,
+    /// How many seconds the wall clock is ahead of that. The monotonic clock never is.
+    pub(super) clock_error: Arc<AtomicI64>,
+    pub(super) known_format_level: u32,
+    link: Arc<Link>,
+    has_started: AtomicBool,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self::new(&Arc::default(), "alone:7050")
+    }
+}
+
+impl Node {
+    pub(super) fn new(network: &Arc<Network>, address: &str) -> Self {
+        let link =
+            Link { network: Arc::clone(network), address: address.into(), alive: true.into() };
+        Self {
+            address: address.into(),
+            disk: MemoryDisk::default(),
+            config: Ordering { chain: "test".into(), ..Ordering::default() },
+            hooks: Hooks::default(),
+            meters: Meters::default(),
+            clock: Arc::new(EPOCH.into()),
+            clock_error: Arc::default(),
+            link: Arc::new(link),
+            known_format_level: FORMAT_LEVEL,
+            has_started: false.into(),
+        }
+    }
+
+    pub(super) fn gate(&mut self) -> Arc<Gate> {
+        let gate = Arc::new(Gate::default());
+        self.hooks.finalizer = Some(gate.clone());
+        gate
+    }
+
+    /// Makes it take snapshots and drop journal all the time.
+    pub(super) fn keep_little_journal(&mut self) {
+        (self.config.journal.snapshot_bytes, self.config.journal.kept_entries) = (2000, 2);
+    }
+
+    pub(super) fn setup(&self) -> Setup {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (clock, error) = (Arc::clone(&self.clock), Arc::clone(&self.clock_error));
+        let read = move || {
+            let monotonic = clock.load(SeqCst) as i64 * 1_000_000;
+            Reading { wall: monotonic + error.load(SeqCst) * 1_000_000, monotonic }
+        };
+        Setup {
+            name: self.config.chain.clone(),
+            config: self.config.clone(),
+            identity: IDENTITY.clone(),
+            cluster_key: "key".into(),
+            hooks: self.hooks.clone(),
+            directory: Directory::new(self.disk.clone(), "/chain"),
+            clock: Clock::new(read),
+            next_id: NEXT_ID.fetch_add(1, SeqCst).into(),
+            heard_members: Default::default(),
+            election_doublings: Default::default(),
+            known_format_level: self.known_format_level,
+            transport: self.link.clone(),
+            courier: self.link.clone(),
+            meters: self.meters.clone(),
+        }
+    }
+
+    /// Does what `selvage chain init` does, if it is a chain's first peer and has never started.
+    pub(super) fn found_if_first(&self) {
+        let (setup, cluster) = (self.setup(), &self.config.cluster);
+        let is_first = cluster.peers.first().is_none_or(|first| first.to_string() == self.address);
+        if !self.has_started.swap(true, SeqCst) && is_first && !cluster.managed {
+            founding::found(&setup.directory, IDENTITY.genesis(), setup.fresh_id(), &self.address)
+                .unwrap();
+        }
+    }
+
+    pub(super) async fn start(&self) -> Result<Chain, Error> {
+        self.found_if_first();
+        let chain = Chain::start(self.setup()).await?;
+        self.link.network.listeners.lock().insert(self.address.clone(), chain.clone());
+        Ok(chain)
+    }
+
+    /// Starts it, and waits until it is in service.
+    pub(super) async fn up(&self) -> Chain {
+        let chain = self.start().await.unwrap();
+        within("the chain to be ready", chain.ready()).await;
+        chain
+    }
+
+    pub(super) fn chain(&self) -> Chain {
+        self.link.network.listeners.lock()[&self.address].clone()
+    }
+
+    /// Gives it an empty volume, on which its next start founds another chain.
+    pub(super) fn begin_anew(&mut self) {
+        (self.disk, self.has_started) = Default::default();
+    }
+
+    /// Ends its process as `kill -9` does.
+    pub(super) fn kill(&mut self) {
+        self.crash_keeping(|| true);
+    }
+
+    /// Cuts its power.
+    pub(super) fn crash(&mut self) {
+        self.crash_keeping(|| false);
+    }
+
+    /// Cuts its power, and lets `keep` choose among the unsynced sectors.
+    pub(super) fn crash_keeping(&mut self, keep: impl FnMut() -> bool) {
+        self.link.alive.store(false, SeqCst);
+        self.link.network.listeners.lock().remove(&self.address);
+        self.disk = self.disk.cut_power_keeping(keep);
+        self.link = Self::new(&self.link.network, &self.address).link;
+    }
+
+    pub(super) async fn restart(&mut self) -> Chain {
+        self.crash();
+        self.up().await
+    }
+
+    pub(super) fn set_cut_off(&self, cut_off: bool) {
+        let mut all = self.link.network.cut_off.lock();
+        if cut_off {
+            all.insert(self.address.clone())
+        } else {
+            all.remove(&self.address)
+        };
+    }
+
+    pub(super) fn sever_from(&self, other: &Self) {
+        self.link
+            .network
+            .severed
+            .lock()
+            .insert([self.address.clone(), other.address.clone()].into());
+    }
+
+    /// The journal's segments, oldest first.
+    pub(super) fn journal(&self) -> Vec<(std::path::PathBuf, Vec<u8>)> {
+        let files = self.disk.files("/chain/journal").into_iter();
+        files.filter(|(path, _)| path.extension().is_some_and(|it| it == "log")).collect()
+    }
+
+    /// How often `text` occurs in the journal's segments.
+    pub(super) fn journaled(&self, text: &str) -> usize {
+        self.journal().iter().map(|(_, bytes)| occurrences(bytes, text)).sum()
+    }
+
+    /// Whether any of its files holds `text`.
+    pub(super) fn holds(&self, text: &str) -> bool {
+        self.disk.files("/").values().any(|bytes| occurrences(bytes, text) > 0)
+    }
+
+    /// Waits until more than `begun` syncs have begun. The clock stands still while one is held.
+    pub(super) async fn sync_after(&self, begun: u64) {
+        while self.disk.syncs() == begun {
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+fn occurrences(bytes: &[u8], text: &str) -> usize {
+    bytes.windows(text.len()).filter(|it| *it == text.as_bytes()).count()
+}

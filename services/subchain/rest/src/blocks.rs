@@ -1,0 +1,165 @@
+//! Fabric-X blocks, shown in HieraChain's shape.
+
+use axum::{
+    Json,
+    body::Bytes,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use prost::Message;
+use selvage_client::rest::{self, BlockPage, RawJson};
+use selvage_event::{Event, SYSTEM_ENTITY};
+use selvage_ledger::{block, envelope, merkle};
+use selvage_ordering::Chain;
+use selvage_proto::{
+    common::{Block, Metadata, SignatureHeader},
+    decode, msppb,
+};
+use selvage_serve::api::{Error, Path, Query};
+use serde_json::{json, value::to_raw_value};
+
+use crate::{Api, PAGE_BYTES_MAX, off_reactor, unavailable};
+
+const LIMIT_DEFAULT: u64 = 10;
+const LIMIT_MAX: u64 = 100;
+
+pub(crate) async fn genesis(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Result<Response, Error> {
+    let bytes = api.chain(&name)?.identity().genesis().encode_to_vec();
+    Ok(([(CONTENT_TYPE, "application/octet-stream")], bytes).into_response())
+}
+
+pub(crate) async fn one(
+    State(api): State<Api>,
+    Path((name, wanted)): Path<(String, String)>,
+    query: Query,
+) -> Result<Response, Error> {
+    let chain = api.chain(&name)?;
+    let mut hash = [0; 32];
+    let found = match (hex::decode_to_slice(&wanted, &mut hash), wanted.parse()) {
+        (Ok(()), _) => chain.block_by_hash(&hash).await,
+        (_, Ok(number)) => chain.block(number).await,
+        _ => Ok(None),
+    };
+    let block = found.map_err(unavailable)?.ok_or_else(|| {
+        Error::new(
+            StatusCode::NOT_FOUND,
+            format!("Block '{wanted:.100}' not found in chain '{name}'"),
+        )
+    })?;
+    let view = View::new(chain, &query, Some(&block)).await?;
+    off_reactor(move || Json(view.show(&block)).into_response()).await
+}
+
+pub(crate) async fn page(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    query: Query,
+) -> Result<Response, Error> {
+    let chain = api.chain(&name)?;
+    let limit = query.number("limit", 1..=LIMIT_MAX)?.unwrap_or(LIMIT_DEFAULT);
+    let offset = query.number("offset", 0..=u64::MAX)?.unwrap_or(0);
+    let (mut blocks, mut bytes) = (Vec::new(), 0);
+    for number in offset..offset.saturating_add(limit) {
+        let Some(block) = chain.block(number).await.map_err(unavailable)? else { break };
+        bytes += block.encoded_len();
+        blocks.push(block);
+        if bytes > PAGE_BYTES_MAX {
+            break;
+        }
+    }
+    let total_blocks = chain.figures().height;
+    let view = View::new(chain, &query, blocks.first()).await?;
+    off_reactor(move || {
+        let blocks = blocks.iter().map(|block| view.show(block)).collect();
+        Json(BlockPage { chain_name: name, blocks, total_blocks, offset, limit, resolved: false })
+            .into_response()
+    })
+    .await
+}
+
+/// HieraChain's SDK always sends this parameter. A server without IPFS gives the references to
+/// off-chain data whatever its value, and so does this one.
+pub(crate) fn check_resolve_cid(query: &Query) -> Result<(), Error> {
+    query.flag("resolve_cid").map(drop)
+}
+
+struct View {
+    chain: Chain,
+    with_raw: bool,
+    /// Block 0 has no time of its own, so it is shown with block 1's.
+    genesis_micros: u64,
+}
+
+impl View {
+    async fn new(chain: Chain, query: &Query, first: Option<&Block>) -> Result<Self, Error> {
+        let with_raw = query.flag("raw")?;
+        check_resolve_cid(query)?;
+        let second = match first.and_then(|block| block.header.as_ref()) {
+            Some(header) if header.number == 0 => chain.block(1).await.map_err(unavailable)?,
+            _ => None,
+        };
+        let stamp = second.as_ref().and_then(selvage_ordering::stamp).unwrap_or_default();
+        Ok(Self { chain, with_raw: with_raw.unwrap_or(false), genesis_micros: stamp.time_micros })
+    }
+
+    fn show(&self, block: &Block) -> rest::Block {
+        let header = block.header.clone().unwrap_or_default();
+        let entries = block::entries(block);
+        let (micros, merkle_root) = match selvage_ordering::stamp(block) {
+            Some(stamp) => (stamp.time_micros, hex::encode(stamp.merkle_root)),
+            None => (self.genesis_micros, hex::encode(merkle::root(entries))),
+        };
+        let timestamp = micros as f64 / 1e6;
+        let (creator_id, signature) = signature(block).unzip();
+        let is_genesis = header.number == 0;
+        rest::Block {
+            index: header.number,
+            hash: hex::encode(block::hash(&header)),
+            previous_hash: if is_genesis { "0".into() } else { hex::encode(&header.previous_hash) },
+            data_hash: hex::encode(&header.data_hash),
+            timestamp,
+            merkle_root,
+            nonce: 0,
+            creator_id,
+            signature,
+            events_count: entries.len(),
+            events: entries.iter().map(|entry| self.entry(entry, is_genesis, timestamp)).collect(),
+            raw: self.with_raw.then(|| BASE64_STANDARD.encode(block.encode_to_vec())),
+        }
+    }
+
+    /// An event as it is stored, or a stand-in for any other entry.
+    fn entry(&self, entry: &Bytes, is_genesis: bool, timestamp: f64) -> RawJson {
+        let event = Event::read(entry, self.chain.identity().namespace());
+        event.and_then(|event| serde_json::from_slice(&event.json).ok()).unwrap_or_else(|| {
+            let (kind, details) = match is_genesis {
+                true => {
+                    ("genesis", json!({"chain_name": self.chain.name(), "created_at": timestamp}))
+                }
+                false => ("transaction", json!({})),
+            };
+            let stand_in = json!({
+                "event_id": envelope::scan(entry).map_or("", |scanned| scanned.tx_id),
+                "entity_id": SYSTEM_ENTITY,
+                "event": kind,
+                "event_type": kind,
+                "timestamp": timestamp,
+                "details": details,
+            });
+            to_raw_value(&stand_in).expect("a JSON value has a text")
+        })
+    }
+}
+
+/// The organisation that signed a block first, and its signature in hex.
+fn signature(block: &Block) -> Option<(String, String)> {
+    let slot = block::slots(block).get(block::SIGNATURES_SLOT)?;
+    let signed = decode::<Metadata>(slot.clone()).ok()?.signatures.into_iter().next()?;
+    let creator = decode::<SignatureHeader>(signed.signature_header).ok()?.creator;
+    Some((decode::<msppb::Identity>(creator).ok()?.msp_id, hex::encode(signed.signature)))
+}

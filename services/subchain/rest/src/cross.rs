@@ -1,0 +1,171 @@
+//! Cross-chain transactions. Whatever is refused here has left no record on either chain.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    extract::{Request as HttpRequest, State},
+    http::{Extensions, StatusCode, request::Parts},
+};
+use selvage_client::rest::{Status as EventStatus, Transaction, TransactionStatus};
+use selvage_event::{Event, Object, Request, json, jws, limits::EVENT_BYTES_MAX};
+use selvage_ordering::{Admission, Chain, Crossing, Offer, Standing};
+use selvage_serve::api::{Caller, Error, Path, Query, Violation};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Api, body, intake, off_reactor, outcome::Watch, submit, unavailable};
+
+const FIELDS: [&str; 4] = ["transaction_id", "destination", "event", "destination_event"];
+
+#[derive(Deserialize)]
+struct Body<'a> {
+    transaction_id: Option<String>,
+    destination: String,
+    #[serde(borrow)]
+    event: &'a RawValue,
+    #[serde(borrow)]
+    destination_event: Option<&'a RawValue>,
+}
+
+/// A transaction and, once it is committed, how far this chain's event has got.
+#[derive(Serialize)]
+pub(crate) struct Report {
+    #[serde(flatten)]
+    transaction: Transaction,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event_status: Option<EventStatus>,
+}
+
+type Answer = Result<(StatusCode, Json<Report>), Error>;
+
+pub(crate) async fn post(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    query: Query,
+    request: HttpRequest,
+) -> Answer {
+    let (head, body) = request.into_parts();
+    let (body, share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
+    if query.flag("dry_run")? == Some(true) {
+        let message = "A cross-chain transaction has no dry run; try each event on its own chain";
+        return Err(Violation::new("value_error", ["query", "dry_run"], message).into());
+    }
+    let chain = api.chain_for(&name, &head.extensions)?;
+    let (watch, source) = (Watch::new(&api, &chain, &query)?, chain.clone());
+    let offer = off_reactor(move || offer(&source, &head, &body)).await??;
+
+    let (id, destination) = (offer.event.id.clone(), offer.destination.clone());
+    let duplicate = match chain.cross(offer).await {
+        Admission::IdConflict => {
+            let message = format!("transaction_id: '{id}' is already the id of something else");
+            return Err(Error::new(StatusCode::CONFLICT, message));
+        }
+        admission => submit::is_duplicate(admission, &chain, &id)?,
+    };
+    drop(share);
+    // The acknowledgement stands even if the chain stops before it can say more.
+    let crossing = chain.crossing(&id, watch.patience().unwrap_or(Duration::ZERO)).await;
+    let pending = Crossing { source: name, destination, standing: Standing::Pending };
+    let crossing = crossing.ok().flatten().unwrap_or(pending);
+    Ok(report(&watch, describe(id, crossing, Some(duplicate))).await)
+}
+
+pub(crate) async fn get(
+    State(api): State<Api>,
+    Path((name, id)): Path<(String, String)>,
+    query: Query,
+    extensions: Extensions,
+) -> Answer {
+    let id = query.text("id").map_or(id, Into::into);
+    let chain = api.chain_for(&name, &extensions)?;
+    let watch = Watch::new(&api, &chain, &query)?;
+    let crossing = chain.crossing(&id, watch.patience().unwrap_or(Duration::ZERO)).await;
+    let crossing = crossing.map_err(unavailable)?.ok_or_else(|| {
+        let message = format!("Transaction '{id:.300}' not found in chain '{name}'");
+        Error::new(StatusCode::NOT_FOUND, message)
+    })?;
+    Ok(report(&watch, describe(id, crossing, None)).await)
+}
+
+/// The decision to commit only releases the event, so a request that waits goes on to wait for that.
+async fn report(watch: &Watch, mut transaction: Transaction) -> (StatusCode, Json<Report>) {
+    let (code, event_status) = match transaction.status {
+        TransactionStatus::Committed => {
+            // As for a retry, the event is looked up even if the request does not wait.
+            let mut event = watch.acknowledged(transaction.transaction_id.clone(), true).await;
+            watch.ask_committer([&mut event]).await;
+            let code = watch.http_status([&event]);
+            if code != StatusCode::OK || !event.success {
+                transaction.message = format!(
+                    "Both chains have decided to commit; the event here is {}",
+                    event.status
+                );
+            }
+            (code, Some(event.status))
+        }
+        TransactionStatus::RolledBack => (StatusCode::OK, None),
+        _ => (watch.patience().map_or(StatusCode::OK, |_| StatusCode::ACCEPTED), None),
+    };
+    (code, Json(Report { transaction, event_status }))
+}
+
+fn offer(chain: &Chain, head: &Parts, body: &[u8]) -> Result<Offer, Error> {
+    let refuse = |field, message: String| Violation::new("value_error", ["body", field], message);
+    if head.headers.contains_key(jws::HEADER) {
+        let message = "A cross-chain event is signed with HieraChain's scheme";
+        return Err(intake::bad_header(jws::HEADER, message));
+    }
+    let text = json::decode(body).map_err(intake::invalid)?;
+    Object::parse(&text, &FIELDS).map_err(intake::invalid)?;
+    let Body { transaction_id, destination, event, destination_event } =
+        serde_json::from_str(&text).map_err(|error| {
+            Violation::new("value_error", ["body"], format!("{:.400}", error.to_string()))
+        })?;
+    let id = match (transaction_id, intake::idempotency_key(head)?) {
+        (Some(id), Some(key)) if id != key => {
+            let message = "Input should equal the header Idempotency-Key, if both are sent";
+            return Err(refuse("transaction_id", message.into()).into());
+        }
+        (id, key) => id.or(key).unwrap_or_else(intake::fresh_id),
+    };
+    Request::check_id(&id).map_err(|problem| refuse("transaction_id", problem.message))?;
+    if !chain.is_peer(&destination) {
+        let message = format!(
+            "'{destination:.100}' is not a peer of '{}': each must list the other in spec.peers, or \
+             in cross-chain.peers",
+            chain.name()
+        );
+        return Err(refuse("destination", message).into());
+    }
+
+    let submitter = intake::submitter(head.extensions.get::<Arc<Caller>>().map(|it| &**it));
+    let admission = selvage_event::Admission { id: &id, time: chain.now(), submitter };
+    let half = |(field, text): (&str, &RawValue), chain| {
+        Event::half(text.get(), chain, admission).map_err(|it| intake::invalid_within(field, it))
+    };
+    let here = ("event", event);
+    let there = destination_event.map_or(here, |text| ("destination_event", text));
+    let event = half(here, chain.name())?;
+    half(there, &destination)?;
+    Ok(Offer { event, destination, destination_event: there.1.get().into() })
+}
+
+pub(crate) fn describe(
+    transaction_id: String,
+    Crossing { source, destination, standing }: Crossing,
+    duplicate: Option<bool>,
+) -> Transaction {
+    use TransactionStatus as Status;
+    let (status, message) = match standing {
+        Standing::Pending => (Status::Pending, format!("Waiting for '{destination}' to prepare")),
+        Standing::Prepared => (Status::Prepared, format!("Waiting for '{source}' to decide")),
+        Standing::InDoubt => {
+            (Status::InDoubt, format!("It will commit; '{destination}' has not confirmed yet"))
+        }
+        Standing::Committed => (Status::Committed, "Committed on both chains".into()),
+        Standing::RolledBack(reason) => (Status::RolledBack, reason),
+    };
+    let success = status != Status::RolledBack;
+    Transaction { success, transaction_id, source, destination, status, message, duplicate }
+}

@@ -1,0 +1,149 @@
+//! From the body of a submission to envelopes. It records nothing.
+
+use std::sync::Arc;
+
+use axum::{
+    body::Bytes,
+    http::{StatusCode, request::Parts},
+};
+use selvage_event::{Event, Form, Invalid, Problem, Request, Scheme, Sent, Submitter, json, jws};
+use selvage_ordering::{Chain, Submission};
+use selvage_rules::Certifier;
+use selvage_serve::api::{self, Caller, Error, Violation};
+
+use crate::Api;
+
+const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
+/// The format level of JWS-signed events, and of the stored name of a signature's scheme.
+pub(crate) const SCHEMES_LEVEL: u32 = 2;
+
+/// What a request's head says about each event in its body.
+pub(crate) struct Intake {
+    chain: Chain,
+    certifier: Arc<Certifier>,
+    caller: Option<Arc<Caller>>,
+    key: Option<String>,
+    jws: Option<String>,
+}
+
+/// An event that is ready for its chain.
+pub(crate) struct Prepared {
+    pub id: String,
+    pub submission: Submission,
+    pub has_jws: bool,
+    /// What it is answered with, unless it is a retry of an event on record.
+    pub refusal_if_new: Option<Error>,
+}
+
+impl Intake {
+    pub(crate) fn new(api: &Api, chain: &Chain, head: &Parts) -> Result<Self, Error> {
+        Ok(Self {
+            chain: chain.clone(),
+            certifier: Arc::clone(&api.0.certifier),
+            caller: head.extensions.get().cloned(),
+            key: idempotency_key(head)?,
+            jws: api::header(&head.headers, jws::HEADER)?.map(Into::into),
+        })
+    }
+
+    /// Each event of a bulk request, or why it is refused.
+    pub(crate) fn prepare_all(&self, body: &[u8]) -> Result<Vec<Result<Prepared, Error>>, Error> {
+        if self.jws.is_some() {
+            return Err(bad_header(jws::HEADER, "Sign each event of a bulk request by itself"));
+        }
+        let text = json::decode(body).map_err(invalid)?;
+        let events = selvage_event::split_bulk(&text).map_err(invalid)?;
+        let prepare = |(index, text)| {
+            let sent = Sent::parse(text).map_err(invalid)?;
+            let request = sent.request_or_retry(Form::Plain, self.chain.name()).map_err(invalid)?;
+            let key = self.key.as_ref().filter(|_| request.id().is_none());
+            let key = key.map(|key| format!("{key}:{index}"));
+            self.wrap(request, key.as_deref().map(check_key).transpose()?)
+        };
+        Ok(events.into_iter().enumerate().map(prepare).collect())
+    }
+
+    pub(crate) fn prepare(&self, body: &[u8], form: Form) -> Result<Prepared, Error> {
+        let (text, key) = (json::decode(body).map_err(invalid)?, self.key.as_deref());
+        let sent = match &self.jws {
+            Some(jws) => Sent::detached(body, jws).map_err(invalid)?,
+            None => Sent::parse(&text).map_err(invalid)?,
+        };
+        let request = sent.request_or_retry(form, self.chain.name()).map_err(invalid)?;
+        if request.id().zip(key).is_some_and(|(id, key)| id != key) {
+            let message = "Input should equal the body's event_id, if both are sent";
+            return Err(bad_header(IDEMPOTENCY_KEY, message));
+        }
+        self.wrap(request, key)
+    }
+
+    /// `key` is the event's id, unless the request has its own.
+    fn wrap(&self, mut request: Request, key: Option<&str>) -> Result<Prepared, Error> {
+        if let Some(signer) = request.signer() {
+            self.certifier.trust(signer).map_err(|why| Error::new(StatusCode::FORBIDDEN, why))?;
+            if self.chain.status().format_level >= SCHEMES_LEVEL {
+                request.name_scheme();
+            }
+        }
+        let (id, mut refusal_if_new) = (request.id().or(key), request.objection().map(invalid));
+        if let Some(refusal) = refusal_if_new.take_if(|_| id.is_none()) {
+            return Err(refusal);
+        }
+        let event = request.admit(selvage_event::Admission {
+            id: &id.map_or_else(fresh_id, Into::into),
+            time: self.chain.now(),
+            submitter: submitter(self.caller.as_deref()),
+        });
+        Ok(Prepared {
+            submission: envelope(&self.chain, &event)?.into(),
+            id: event.id,
+            has_jws: request.scheme() == Some(Scheme::Jws),
+            refusal_if_new,
+        })
+    }
+}
+
+pub(crate) fn submitter(caller: Option<&Caller>) -> Submitter<'_> {
+    Submitter {
+        name: caller.map(|caller| &*caller.name),
+        organisation: caller.and_then(|caller| caller.organisation.as_deref()),
+    }
+}
+
+pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
+    let identity = chain.identity();
+    let endorser = identity.endorser().ok_or_else(|| {
+        let message = "This chain takes no events: its identity has no endorsement key";
+        Error::new(StatusCode::CONFLICT, message)
+    })?;
+    Ok(event.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx)))
+}
+
+pub(crate) fn fresh_id() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+pub(crate) fn idempotency_key(head: &Parts) -> Result<Option<String>, Error> {
+    api::header(&head.headers, IDEMPOTENCY_KEY)?.map(|key| Ok(check_key(key)?.into())).transpose()
+}
+
+pub(crate) fn invalid(invalid: impl Into<Invalid>) -> Error {
+    let violation = |Problem { kind, path, message }| {
+        Violation::new(kind, std::iter::once("body".to_owned()).chain(path), message)
+    };
+    Error::invalid(invalid.into().0.into_iter().map(violation).collect())
+}
+
+/// As [`invalid`], for what is wrong inside the body's `field`.
+pub(crate) fn invalid_within(field: &str, Invalid(mut problems): Invalid) -> Error {
+    problems.iter_mut().for_each(|problem| problem.path.insert(0, field.into()));
+    invalid(Invalid(problems))
+}
+
+fn check_key(key: &str) -> Result<&str, Error> {
+    Request::check_id(key).map(|()| key).map_err(|it| bad_header(IDEMPOTENCY_KEY, &it.message))
+}
+
+pub(crate) fn bad_header(name: &str, message: &str) -> Error {
+    Violation::new("value_error", ["header", name], message).into()
+}

@@ -1,0 +1,44 @@
+//! Listing and settling the cross-chain transactions that wait for a peer.
+
+use std::sync::Arc;
+
+use axum::{Extension, Json, extract::State, http::StatusCode};
+use selvage_client::rest::{Done, Transaction};
+use selvage_ordering::{Settlement, Unsettled};
+use selvage_serve::api::{Caller, Error, Path, Query, Violation};
+
+use crate::{Api, chains::done, cross::describe, unavailable};
+
+const ACTIONS: [(&str, Settlement); 3] = [
+    ("commit", Settlement::Commit),
+    ("rollback", Settlement::Rollback),
+    ("forget", Settlement::Forget),
+];
+
+pub(crate) async fn list(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Result<Json<Vec<Transaction>>, Error> {
+    let unfinished = api.chain(&name)?.unfinished().await.map_err(unavailable)?;
+    Ok(Json(unfinished.into_iter().map(|(id, crossing)| describe(id, crossing, None)).collect()))
+}
+
+pub(crate) async fn post(
+    State(api): State<Api>,
+    Path((name, id)): Path<(String, String)>,
+    query: Query,
+    caller: Option<Extension<Arc<Caller>>>,
+) -> Result<Json<Done>, Error> {
+    let (chain, id) = (api.chain(&name)?, query.text("id").map_or(id, Into::into));
+    let settlement = query.choice("action", &ACTIONS)?.ok_or_else(|| {
+        Violation::new("missing", ["query", "action"], "Give commit, rollback or forget")
+    })?;
+    let administrator = caller.as_ref().map_or("", |caller| &caller.name);
+    let (status, why) = match chain.settle(&id, settlement, administrator).await {
+        Ok(()) => return Ok(done(&name, &format!("has settled the transaction '{id}'"))),
+        Err(Unsettled::Unavailable(cause)) => return Err(unavailable(cause)),
+        Err(why @ Unsettled::NotUnfinished) => (StatusCode::NOT_FOUND, why),
+        Err(why @ Unsettled::Unfit(_)) => (StatusCode::CONFLICT, why),
+    };
+    Err(Error::new(status, format!("Cannot settle '{id:.300}': {why}")))
+}

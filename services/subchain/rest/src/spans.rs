@@ -1,0 +1,98 @@
+//! Where an event's trace begins: the request that submits it.
+
+use std::time::SystemTime;
+
+use axum::{
+    http::HeaderMap,
+    response::{IntoResponse, Response},
+};
+use selvage_ordering::Submission;
+use selvage_telemetry::trace::{self, BATCH_SIZE, Origin, Span, SpanExt, TX_ID};
+
+const REQUEST: &str = "ordering.request";
+/// How many events of a bulk request join its caller's trace. Each brings about thirty spans.
+const FOLLOWED_MAX: usize = 20;
+
+/// The spans of a request that submits events.
+pub(crate) struct Traced {
+    request: Option<Span>,
+    /// When it came, if its events are to be sampled one by one.
+    sampled_since: Option<SystemTime>,
+    events: Vec<Span>,
+}
+
+impl Traced {
+    pub(crate) fn single(headers: &HeaderMap) -> Self {
+        Self { request: origin(headers).serve(REQUEST), sampled_since: None, events: Vec::new() }
+    }
+
+    /// Without a caller's trace, each sampled event gets one of its own.
+    pub(crate) fn bulk(headers: &HeaderMap) -> Self {
+        match origin(headers) {
+            Origin::Nobody => {
+                Self { request: None, sampled_since: Some(SystemTime::now()), events: Vec::new() }
+            }
+            Origin::Caller { .. } => Self::single(headers),
+        }
+    }
+
+    /// Makes the request's trace that of its only event.
+    pub(crate) fn follow(&mut self, id: &str, submission: &mut Submission) {
+        self.request.iter_mut().for_each(|request| attach(request, id, submission));
+    }
+
+    /// Gives some of `submissions`, which have these `ids`, a span each.
+    pub(crate) fn follow_some<'a>(
+        &mut self,
+        ids: impl Iterator<Item = &'a String>,
+        submissions: &mut [Submission],
+    ) {
+        let count = submissions.len();
+        let spans: Vec<_> = match (&mut self.request, self.sampled_since) {
+            (Some(request), _) => {
+                let request = request.number(BATCH_SIZE, count).trace_context();
+                (0..count.min(FOLLOWED_MAX))
+                    .map(|at| (at, request.child("ordering.event")))
+                    .collect()
+            }
+            (None, Some(start)) => trace::sample(count)
+                .filter_map(|at| Some((at, trace::root(REQUEST)?.since(start))))
+                .collect(),
+            (None, None) => return,
+        };
+        let mut events = ids.zip(submissions).enumerate();
+        for (wanted, mut span) in spans {
+            if let Some((_, (id, submission))) = events.find(|(at, _)| *at == wanted) {
+                attach(&mut span, id, submission);
+                self.events.push(span);
+            }
+        }
+    }
+
+    /// Ends the spans, and tells the client which trace its request is in.
+    pub(crate) fn answer(mut self, answer: impl IntoResponse) -> Response {
+        let mut response = answer.into_response();
+        let status = response.status();
+        for span in self.request.iter_mut().chain(&mut self.events) {
+            span.number("http.response.status_code", status.as_u16());
+            if status.is_server_error() {
+                span.fail(status);
+            }
+        }
+        if let Some(request) = self.request {
+            request.in_scope(|| tracing::debug!("answering a submission with {status}"));
+            let context = request.trace_context();
+            let header = context.to_string().try_into().expect("it is hex digits and dashes");
+            response.headers_mut().insert("traceresponse", header);
+        }
+        response
+    }
+}
+
+fn origin(headers: &HeaderMap) -> Origin {
+    headers.get("traceparent").and_then(|it| it.to_str().ok()).map_or(Origin::Nobody, Origin::of)
+}
+
+fn attach(span: &mut Span, id: &str, submission: &mut Submission) {
+    submission.traceparent = Some(span.text(TX_ID, id).trace_context().to_string());
+}

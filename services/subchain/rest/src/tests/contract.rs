@@ -1,0 +1,174 @@
+//! Keeps the OpenAPI document true.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use reqwest::Method;
+use selvage_event::{Event, limits};
+use selvage_serve::api::{Input, Scope};
+use serde_json::{Value, json};
+
+use super::{Answer, Server, send};
+
+static DOCUMENT: LazyLock<Value> =
+    LazyLock::new(|| serde_json::from_slice(&crate::server::openapi(true).1).unwrap());
+
+/// Fails unless the document has this answer's status, content type and every field.
+pub(super) fn check(method: &Method, path: &str, answer: &Answer) {
+    let content_type = answer.headers["content-type"].to_str().unwrap();
+    let Some(operation) = operation(method, path) else {
+        assert!(matches!(answer.status, 404 | 405), "{method} {path} is not in the document");
+        return assert_eq!(content_type, "application/json");
+    };
+    let content = &resolve(&operation["responses"][answer.status.to_string()])["content"];
+    let content = content.get(content_type).unwrap_or_else(|| panic!("undocumented: {answer:?}"));
+    if let Some(schema) = content.get("schema") {
+        assert_eq!(validate(schema, &answer.json), Ok(()), "{method} {path}: {}", answer.text);
+    }
+}
+
+fn operation(method: &Method, path: &str) -> Option<&'static Value> {
+    let fits = |template: &str| {
+        template.split('/').count() == path.split('/').count()
+            && (template.split('/').zip(path.split('/'))).all(|(t, p)| t == p || t.starts_with('{'))
+    };
+    let mut paths = DOCUMENT["paths"].as_object().unwrap().iter();
+    paths.find_map(|(template, item)| {
+        item.get(method.as_str().to_lowercase()).filter(|_| fits(template))
+    })
+}
+
+fn resolve(node: &Value) -> &Value {
+    match node["$ref"].as_str() {
+        Some(link) => DOCUMENT.pointer(&link[1..]).unwrap_or_else(|| panic!("{link} is missing")),
+        None => node,
+    }
+}
+
+/// The part of JSON Schema that answers use, made stricter: an unlisted property is a fault.
+fn validate(schema: &Value, value: &Value) -> Result<(), String> {
+    let schema = resolve(schema);
+    let list = |keyword: &str| match &schema[keyword] {
+        Value::Null => Vec::new(),
+        Value::Array(items) => items.clone(),
+        single => vec![single.clone()],
+    };
+    let is = |kind: &Value| match kind.as_str().unwrap() {
+        "null" => value.is_null(),
+        "boolean" => value.is_boolean(),
+        "integer" => value.is_u64(),
+        "number" => value.is_number(),
+        "string" => value.is_string(),
+        "array" => value.is_array(),
+        _ => value.is_object(),
+    };
+    let any = |keyword, test: &dyn Fn(&Value) -> bool| {
+        let fits = list(keyword).is_empty() || list(keyword).iter().any(test);
+        fits.then_some(()).ok_or_else(|| format!("{value} does not fit the {keyword} of {schema}"))
+    };
+    any("type", &is)?;
+    any("enum", &|allowed| allowed == value)?;
+    any("oneOf", &|option| validate(option, value).is_ok())?;
+    for name in list("required").into_iter().filter(|_| value.is_object()) {
+        value.get(name.as_str().unwrap()).ok_or(format!("{name} is missing"))?;
+    }
+    if let (Some(properties), Some(members)) = (schema.get("properties"), value.as_object()) {
+        for (name, member) in members {
+            validate(properties.get(name).ok_or(format!("{name} is undocumented"))?, member)?;
+        }
+    }
+    let mut items = value.as_array().into_iter().flatten();
+    items.try_for_each(|item| validate(&schema["items"], item))
+}
+
+/// A route's path, its scopes, its query parameters with `[]` after those that may be repeated, and
+/// whether it has a body.
+type Signature = (String, Vec<String>, BTreeSet<String>, bool);
+
+fn documented(path: &str, operation: &Value) -> Signature {
+    let items = |name| operation[name].as_array().into_iter().flatten();
+    let scopes = items("security").map(|option| option["apiKey"][0].as_str().unwrap().into());
+    let parameters = items("parameters").map(resolve).filter(|it| it["in"] == "query").map(|it| {
+        let mark = if it["schema"]["type"] == "array" { "[]" } else { "" };
+        format!("{}{mark}", it["name"].as_str().unwrap())
+    });
+    (path.into(), scopes.collect(), parameters.collect(), operation["requestBody"].is_object())
+}
+
+fn served(path: &str, scopes: &[Scope], input: Input) -> Signature {
+    let scopes = scopes.iter().map(|scope| format!("{scope:?}").to_lowercase());
+    let mark = |name| if input.repeatable.contains(name) { "[]" } else { "" };
+    let parameters = input.parameters.iter().map(|name| format!("{name}{}", mark(name)));
+    (path.replace('*', ""), scopes.collect(), parameters.collect(), input.has_body)
+}
+
+#[test]
+fn the_document_has_every_route_with_its_scopes_and_parameters_and_no_other() {
+    let paths = DOCUMENT["paths"].as_object().unwrap().iter();
+    let documented: BTreeSet<_> = paths
+        .flat_map(|(path, item)| item.as_object().unwrap().values().map(|it| documented(path, it)))
+        .collect();
+    let routes = crate::routes::all(None, false);
+    let state = selvage_query::ROUTES.map(|(path, input)| served(path, &[Scope::Chains], input));
+    let mut served: BTreeSet<_> =
+        routes.iter().map(|(path, scopes, input, _)| served(path, scopes, *input)).collect();
+    // The status of the id `bulk` is documented as that of any id.
+    served.retain(|(path, .., has_body)| !path.ends_with("/bulk") || *has_body);
+    served.extend(state);
+    let unmatched: Vec<_> = served.symmetric_difference(&documented).collect();
+    assert!(unmatched.is_empty(), "{unmatched:?}");
+}
+
+#[tokio::test]
+async fn every_route_refuses_an_unknown_parameter_and_an_unknown_field() {
+    let server = Server::start().await;
+    let document = server.get("/openapi.json").await.expect(200);
+    for (template, item) in document["paths"].as_object().unwrap() {
+        let path = template.replace("{chain}", "default").replace(['{', '}'], "");
+        for method in item.as_object().unwrap().keys() {
+            let method: Method = method.to_uppercase().parse().unwrap();
+            let request = server.request(method.clone(), &format!("{path}?colour=red"));
+            send(request).await.refuses(422, "colour: Unknown parameter");
+            let request = server.request(method, &path).json(&json!({"colour": "red"}));
+            send(request).await.refuses(422, "colour: Unknown field");
+        }
+    }
+    assert_eq!(server.records().await, 0);
+}
+
+#[test]
+fn the_document_has_no_broken_link_and_states_the_real_limits() {
+    fn follow(node: &Value) {
+        resolve(node);
+        node.as_array().into_iter().flatten().for_each(follow);
+        node.as_object().into_iter().flat_map(|object| object.values()).for_each(follow);
+    }
+    follow(&DOCUMENT);
+    let fields = |schema: &str| &DOCUMENT["components"]["schemas"][schema]["properties"];
+    for (schema, field, limit) in [
+        ("NewEvent", "entity_id", limits::ENTITY_CHARS_MAX),
+        ("NewEvent", "event_type", limits::NAME_CHARS_MAX),
+        ("NewEvent", "event_id", limits::NAME_CHARS_MAX),
+        ("SignedEvent", "entity_id", limits::SIGNED_ENTITY_CHARS_MAX),
+        ("SignedEvent", "event_type", limits::SIGNED_TYPE_CHARS_MAX),
+    ] {
+        assert_eq!(fields(schema)[field]["maxLength"], limit);
+    }
+    let stored = fields("Event").as_object().unwrap().keys().map(String::as_str);
+    assert_eq!(BTreeSet::from_iter(stored), BTreeSet::from(Event::FIELDS));
+}
+
+#[tokio::test]
+async fn each_path_takes_the_documented_methods_and_refuses_others_in_json() {
+    let server = Server::start().await;
+    let document = server.get("/openapi.json").await.expect(200);
+    for template in document["paths"].as_object().unwrap().keys() {
+        let path = template.replace("{chain}", "other").replace(['{', '}'], "");
+        for method in [Method::GET, Method::POST, Method::PUT, Method::DELETE] {
+            let is_documented = operation(&method, &path).is_some();
+            let answer = send(server.request(method.clone(), &path)).await;
+            assert_eq!(answer.status != 405, is_documented, "{method} {path}: {answer:?}");
+            assert_ne!(answer.json["detail"], "Not Found", "{method} {path}");
+        }
+    }
+    assert_eq!(server.get("/api/nothing").await.expect(404), json!({"detail": "Not Found"}));
+}

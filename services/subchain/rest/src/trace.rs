@@ -1,0 +1,156 @@
+//! An entity's history, a page at a time.
+
+use std::{fmt, str::FromStr};
+
+use axum::{
+    Json,
+    extract::State,
+    response::{IntoResponse, Response},
+};
+use selvage_client::rest::{RawJson, Status, Trace};
+use selvage_event::{Event, limits::BULK_EVENTS_MAX};
+use selvage_ledger::Height;
+use selvage_ordering::Chain;
+use selvage_serve::api::{Error, Path, Query, budget};
+
+use crate::{Api, PAGE_BYTES_MAX, blocks, off_reactor, outcome, unavailable};
+
+/// Also the default, since HieraChain's clients never ask for a second page.
+const LIMIT_MAX: usize = BULK_EVENTS_MAX;
+/// How many events are read before the page's size in bytes is looked at again.
+const STEP: usize = 64;
+
+/// Where an event is. A page starts after the place that its cursor names.
+#[derive(Clone)]
+struct Place {
+    chain: String,
+    height: Height,
+}
+
+#[derive(Default)]
+struct Page {
+    events: Vec<(Place, Event, Status)>,
+    bytes: usize,
+    has_more: bool,
+}
+
+pub(crate) async fn get(
+    State(api): State<Api>,
+    Path(entity_id): Path<String>,
+    query: Query,
+) -> Result<Response, Error> {
+    let entity_id = query.text("id").map_or(entity_id, Into::into);
+    blocks::check_resolve_cid(&query)?;
+    let limit = query.number("limit", 1..=LIMIT_MAX as u64)?.map_or(LIMIT_MAX, |n| n as usize);
+    let cursor: Option<Place> =
+        query.parse("cursor", || "a page's next_cursor".into(), |text| text.parse().ok())?;
+    let chains = match query.text("chain_name") {
+        Some(name) => vec![api.chain(name)?],
+        None => api.0.host.chains(),
+    };
+    let read = async {
+        let mut page = Page::default();
+        for chain in &chains {
+            let after = match &cursor {
+                Some(cursor) if chain.name() < &*cursor.chain => continue,
+                Some(cursor) if chain.name() == cursor.chain => Some(cursor.height),
+                _ => None,
+            };
+            page.fill(chain, &entity_id, after, limit).await?;
+        }
+        let bytes = page.bytes;
+        Ok((page, bytes))
+    };
+    // A Committer may lag, so no turn to make a page is held while it is asked.
+    let (mut page, share) = budget::gather(read).await?;
+    for added in page.events.chunk_by_mut(|a, b| a.0.chain == b.0.chain) {
+        if let Some(committer) = api.committer(&api.chain(&added[0].0.chain)?) {
+            let ids: Vec<&str> = added.iter().map(|(_, event, _)| &*event.id).collect();
+            let statuses = committer.statuses(&ids, None).await;
+            for ((_, _, status), committed) in added.iter_mut().zip(statuses) {
+                *status = committed.map_or(*status, outcome::status);
+            }
+        }
+    }
+    let show = move || (Json(page.show(entity_id)).into_response(), share).0;
+    budget::make_page(off_reactor(show)).await
+}
+
+impl Page {
+    /// Adds the entity's events on `chain`, until one is found that does not fit.
+    async fn fill(
+        &mut self,
+        chain: &Chain,
+        entity: &str,
+        mut after: Option<Height>,
+        limit: usize,
+    ) -> Result<(), Error> {
+        while !self.has_more {
+            let step = STEP.min(limit + 1 - self.events.len());
+            let found = chain.trace(entity, after, step).await.map_err(unavailable)?;
+            let is_last = found.len() < step;
+            for (height, event) in found {
+                if self.events.len() == limit || self.bytes > PAGE_BYTES_MAX {
+                    self.has_more = true;
+                    break;
+                }
+                after = Some(height);
+                self.bytes += event.json.len();
+                self.events.push((
+                    Place { chain: chain.name().into(), height },
+                    event,
+                    Status::Ordered,
+                ));
+            }
+            if is_last {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn show(&self, entity_id: String) -> Trace {
+        let mut chains: Vec<_> =
+            self.events.iter().map(|(place, ..)| place.chain.clone()).collect();
+        chains.dedup();
+        let last = self.events.last().filter(|_| self.has_more);
+        Trace {
+            entity_id,
+            chains,
+            events: (self.events.iter())
+                .filter_map(|(at, event, status)| annotated(&at.chain, at.height, event, *status))
+                .collect(),
+            next_cursor: last.map(|(place, ..)| place.to_string()),
+        }
+    }
+}
+
+/// The stored text with four more members. A chain's name needs no escapes.
+pub(crate) fn annotated(
+    chain: &str,
+    height: Height,
+    event: &Event,
+    status: Status,
+) -> Option<RawJson> {
+    let members = str::from_utf8(&event.json).ok()?.strip_suffix('}')?;
+    let Height { block, index } = height;
+    let more = format!(r#""chain":"{chain}","block":{block},"index":{index},"status":"{status}""#);
+    serde_json::value::RawValue::from_string(format!("{members},{more}}}")).ok()
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.height.block, self.height.index, self.chain)
+    }
+}
+
+impl FromStr for Place {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut parts = text.splitn(3, '.');
+        let mut next = || parts.next().unwrap_or_default();
+        let height = Height { block: next().parse()?, index: next().parse()? };
+        Ok(Self { chain: next().into(), height })
+    }
+}

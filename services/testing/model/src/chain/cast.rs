@@ -1,0 +1,99 @@
+//! The keys and organisations behind the model's numbers.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use selvage_identity::{EddsaKey, Endorser, Key, Organization, rule};
+use selvage_ledger::{digest::Endorsed, namespace::META};
+use selvage_proto::applicationpb::Endorsements;
+
+use crate::serial::{Organisations, Rule, Signers};
+
+/// How many keys there are. Even ones are ECDSA, and odd ones EDDSA.
+pub(crate) const KEYS: usize = 4;
+/// How many organisations there are, in the channel or outside it.
+pub(crate) const ORGANISATIONS: usize = 4;
+
+pub(super) struct Cast {
+    keys: Vec<Endorser>,
+    organisations: Vec<Organization>,
+}
+
+impl Cast {
+    pub(super) fn new() -> Self {
+        let key = |number| match number % 2 {
+            0 => Endorser::Ecdsa(Key::generate()),
+            _ => Endorser::Eddsa(EddsaKey::generate()),
+        };
+        let organisation = |number| Organization::new(&format!("Org{number}"));
+        Self {
+            keys: (0..KEYS).map(key).collect(),
+            organisations: (0..ORGANISATIONS).map(organisation).collect(),
+        }
+    }
+
+    pub(super) fn organisations(&self, numbers: &Organisations) -> Vec<Organization> {
+        numbers.iter().map(|number| self.organisations[*number].clone()).collect()
+    }
+
+    pub(super) fn policy(&self, rule: &Rule) -> Bytes {
+        match rule {
+            Rule::Anyone => Endorser::None.policy(),
+            // A key of the wrong length is a policy all the same.
+            Rule::NoOne => rule::threshold("EDDSA", vec![1; 31]),
+            Rule::Key(number) => self.keys[*number].policy(),
+            Rule::Members(needed, of) => {
+                rule::members(*needed, of.iter().map(|number| &self.organisations[*number].msp_id))
+            }
+        }
+    }
+
+    /// Every rule that this cast can have, by its policy.
+    pub(super) fn rules(&self) -> BTreeMap<Bytes, Rule> {
+        let members = (1..1 << ORGANISATIONS)
+            .map(subset)
+            .flat_map(|of| (1..=of.len()).map(move |needed| Rule::Members(needed, of.clone())));
+        let rules = [Rule::Anyone, Rule::NoOne].into_iter().chain((0..KEYS).map(Rule::Key));
+        rules.chain(members).map(|rule| (self.policy(&rule), rule)).collect()
+    }
+
+    /// A forger presents a signature that `rightful` made for another transaction: one with another
+    /// last byte of metadata, or failing that with another id.
+    pub(super) fn endorse(
+        &self,
+        signers: &Signers,
+        rightful: &Signers,
+        endorsed: Endorsed,
+    ) -> Endorsements {
+        match signers {
+            Signers::Nobody => Endorsements::default(),
+            Signers::Key(number) => self.keys[*number].endorse(endorsed),
+            Signers::Members(of) => {
+                let member = |number: &usize| {
+                    let Organization { admin, member, .. } = &self.organisations[*number];
+                    let signer = if endorsed.namespace.ns_id == META { admin } else { member };
+                    // Some show their certificate, and some only its hash.
+                    if number.is_multiple_of(2) { signer.clone() } else { signer.by_id() }
+                };
+                Endorser::Msp(of.iter().map(member).collect()).endorse(endorsed)
+            }
+            Signers::Forger => {
+                let mut metadata: Vec<Vec<u8>> =
+                    endorsed.metadata.iter().map(|m| m.to_vec()).collect();
+                let mut tx_id = endorsed.tx_id.to_owned();
+                match metadata.iter_mut().flatten().last() {
+                    Some(byte) => *byte ^= 1,
+                    None => tx_id.push('x'),
+                }
+                let metadata: Vec<Bytes> = metadata.into_iter().map(Bytes::from).collect();
+                let other = Endorsed { tx_id: &tx_id, metadata: &metadata, ..endorsed };
+                self.endorse(rightful, rightful, other)
+            }
+        }
+    }
+}
+
+/// The organisations whose bits are set.
+pub(super) fn subset(bits: u32) -> Organisations {
+    (0..ORGANISATIONS).filter(|number| bits >> number & 1 == 1).collect()
+}

@@ -1,0 +1,180 @@
+//! Signed blocks, built along with what the serial model makes of them.
+//!
+//! Each entry is written twice, as bytes for a committer and as an [`Entry`] for the model, so the
+//! model never depends on a parser or a verifier.
+
+mod cast;
+mod random;
+
+use bytes::Bytes;
+use prost::Message;
+use selvage_identity::Channel;
+use selvage_ledger::{Status, block, digest::Endorsed, envelope, namespace::META};
+use selvage_proto::{
+    applicationpb::{ReadWrite, Tx, TxNamespace},
+    common::{Block, HeaderType},
+};
+
+use self::cast::Cast;
+use crate::serial::{Entry, Model, Organisations, Part, Rule, Signers};
+pub(crate) use cast::{KEYS, ORGANISATIONS};
+pub use random::Mix;
+
+/// A growing chain, with the right status of every entry.
+pub struct Chain {
+    cast: Cast,
+    channel: Channel,
+    model: Model,
+    blocks: Vec<Block>,
+    statuses: Vec<Vec<Status>>,
+    /// The entries of the next block.
+    uncut: Vec<(Bytes, Status)>,
+    last_config: u64,
+}
+
+impl Chain {
+    /// A chain of block 0 alone: a channel of organisations 0 to 2, ordered at `orderer`.
+    pub fn new(orderer: &str) -> Self {
+        let cast = Cast::new();
+        let organisations = Organisations::from([0, 1, 2]);
+        let mut channel = Channel::new("workload", 1, &[orderer]);
+        channel.organizations = cast.organisations(&organisations);
+        let mut chain = Self {
+            model: Model::new(cast.rules()),
+            cast,
+            channel,
+            blocks: Vec::new(),
+            statuses: Vec::new(),
+            uncut: Vec::new(),
+            last_config: 0,
+        };
+        chain.configure(chain.channel.config_entry(), organisations);
+        chain
+    }
+
+    /// The channel, as of the last config.
+    pub fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    /// The blocks that have been cut.
+    pub fn blocks(&self) -> &[Block] {
+        &self.blocks
+    }
+
+    /// The right statuses of their entries.
+    pub fn statuses(&self) -> &[Vec<Status>] {
+        &self.statuses
+    }
+
+    /// The model, after every entry so far.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// A part that passes if it comes next: it has the namespace's `ns_version` and rightful
+    /// signers, and rewrites each key from its current version.
+    pub fn part<K, V>(&self, namespace: &str, writes: impl IntoIterator<Item = (K, V)>) -> Part
+    where
+        K: Into<Bytes>,
+        V: Into<Bytes>,
+    {
+        let rewrite = |(key, value): (K, V)| {
+            let key = key.into();
+            ReadWrite { version: self.model.version(namespace, &key), key, value: value.into() }
+        };
+        Part {
+            signers: self.rightful_signers(namespace),
+            namespace: TxNamespace {
+                ns_id: namespace.into(),
+                ns_version: self.model.policy_version(namespace).unwrap_or(0),
+                read_writes: writes.into_iter().map(rewrite).collect(),
+                ..TxNamespace::default()
+            },
+        }
+    }
+
+    /// As [`Chain::part`], one that creates a namespace or changes its rule.
+    pub fn policy_part(&self, namespace: &str, rule: &Rule) -> Part {
+        self.part(META, [(namespace.to_owned(), self.cast.policy(rule))])
+    }
+
+    /// Adds a transaction to the next block, and gives its right status.
+    pub fn submit(&mut self, id: &str, parts: Vec<Part>) -> Status {
+        self.submit_with_metadata(id, Vec::new(), parts)
+    }
+
+    /// As [`Chain::submit`]. A [`Signers::Forger`] signs metadata that differs in one byte.
+    pub fn submit_with_metadata(
+        &mut self,
+        id: &str,
+        metadata: Vec<Bytes>,
+        parts: Vec<Part>,
+    ) -> Status {
+        let endorse = |Part { namespace, signers }: &Part| {
+            let endorsed = Endorsed { tx_id: id, metadata: &metadata, namespace };
+            self.cast.endorse(signers, &self.rightful_signers(&namespace.ns_id), endorsed)
+        };
+        let endorsements = parts.iter().map(endorse).collect();
+        let namespaces = parts.iter().map(|part| part.namespace.clone()).collect();
+        let tx = Tx { namespaces, endorsements, metadata };
+        let bytes = self.envelope(HeaderType::Message, id, tx.encode_to_vec().into());
+        self.push(bytes, &Entry::Transaction { id: id.into(), parts })
+    }
+
+    /// Adds a config, in a block of its own, that leaves just these organisations in the channel.
+    pub fn reconfigure(&mut self, organisations: Organisations) -> Status {
+        self.cut();
+        let members = self.cast.organisations(&organisations);
+        let envelope = self.channel.update(|channel| channel.organizations = members);
+        self.configure(envelope, organisations)
+    }
+
+    /// Makes a block of the entries added since the last one, if there are any.
+    pub fn cut(&mut self) {
+        if self.uncut.is_empty() {
+            return;
+        }
+        let (entries, statuses) = self.uncut.drain(..).unzip();
+        let previous = self.blocks.last().and_then(|last| last.header.as_ref()).map(block::hash);
+        let number = self.blocks.len() as u64;
+        let mut block = block::new(number, previous.as_ref().map_or(&[], |hash| hash), entries);
+        if number > 0 {
+            self.channel.sign_block(&mut block, self.last_config);
+        }
+        self.blocks.push(block);
+        self.statuses.push(statuses);
+    }
+
+    fn configure(&mut self, envelope: Bytes, organisations: Organisations) -> Status {
+        let id = config_id(self.channel.sequence);
+        let status = self.push(envelope.clone(), &Entry::Config { id, envelope, organisations });
+        self.last_config = self.blocks.len() as u64;
+        self.cut();
+        status
+    }
+
+    fn push(&mut self, bytes: Bytes, entry: &Entry) -> Status {
+        let status = self.model.execute(entry);
+        self.uncut.push((bytes, status));
+        status
+    }
+
+    fn envelope(&self, kind: HeaderType, id: &str, data: Bytes) -> Bytes {
+        envelope::unsigned(kind, &self.channel.id, id, data).encode_to_vec().into()
+    }
+
+    fn rightful_signers(&self, namespace: &str) -> Signers {
+        match self.model.rule(namespace) {
+            Some(Rule::Key(number)) => Signers::Key(number),
+            Some(Rule::Members(_, of)) => Signers::Members(of),
+            Some(Rule::NoOne) => Signers::Key(1),
+            Some(Rule::Anyone) | None => Signers::Key(0),
+        }
+    }
+}
+
+/// The transaction id that [`Channel`] gives a config.
+fn config_id(sequence: u64) -> String {
+    format!("config-{sequence}")
+}

@@ -1,0 +1,55 @@
+//! What `selvage namespace` and `selvage tx` do, as a workload whose statuses are known.
+
+use futures_util::future::try_join_all;
+use selvage_config::{Endpoint, Interval, Tls};
+use selvage_ledger::Status;
+use selvage_testkit::{PATIENCE, eventually};
+use selvage_tx::{Draft, Network, Policy, Settings, Version, Wallet};
+
+const NAMESPACE: &str = "assets";
+
+pub(super) struct Client {
+    pub(super) network: Network,
+    wallet: Wallet,
+}
+
+impl Client {
+    /// Finds the orderers in the channel config, and creates a namespace under `rule`.
+    pub(super) async fn start(
+        query: Endpoint,
+        orderer_tls: Tls,
+        wallet: Wallet,
+        rule: &str,
+    ) -> Self {
+        let (query_tls, orderers, patience) = (Tls::default(), Vec::new(), Interval(PATIENCE));
+        let settings = Settings { query, query_tls, orderers, orderer_tls, patience };
+        let network =
+            eventually("block 0", async || Network::connect(settings.clone()).await.ok()).await;
+        let policy = Policy::Members(rule.parse().unwrap());
+        let creation = network.creation(NAMESPACE, &policy).await.unwrap();
+        let this = Self { network, wallet };
+        assert_eq!(this.send(vec![creation]).await, [Status::COMMITTED]);
+        let listed = this.network.namespaces().await.unwrap();
+        assert_eq!((&*listed[0].id, &listed[0].policy), (NAMESPACE, &policy));
+        this
+    }
+
+    /// Of transactions that all rewrite one version of a key, the first in height order commits.
+    pub(super) async fn race(&self) {
+        let mut draft = Draft::default();
+        draft.write(NAMESPACE, "key", Version::Current, "value");
+        let mut expected = [Status::MVCC_CONFLICT; 10];
+        expected[0] = Status::COMMITTED;
+        assert_eq!(self.send(vec![draft; expected.len()]).await, expected);
+    }
+
+    /// Prepares all before it sends any. The statuses are in height order.
+    async fn send(&self, drafts: Vec<Draft>) -> Vec<Status> {
+        let prepare = |draft| self.network.prepare(draft, None, &self.wallet);
+        let txs = try_join_all(drafts.into_iter().map(prepare)).await.unwrap();
+        let mut outcomes =
+            try_join_all(txs.iter().map(|tx| self.network.submit(tx))).await.unwrap();
+        outcomes.sort_by_key(|outcome| outcome.height);
+        outcomes.iter().map(|outcome| outcome.status).collect()
+    }
+}

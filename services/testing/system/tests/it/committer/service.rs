@@ -1,0 +1,154 @@
+//! One real service that a test can crash and freeze, as it could a process.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use futures_util::future::BoxFuture;
+use selvage_config::{Coordinator, Endpoint, Server, Sidecar, Vc, Verifier};
+use selvage_serve::Listener;
+use selvage_state::Store;
+use selvage_testkit::Proxy;
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::oneshot,
+    task::{JoinHandle, spawn_blocking},
+};
+use tokio_util::sync::CancellationToken;
+
+type Serve = Arc<
+    dyn Fn(Listener, CancellationToken) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync,
+>;
+
+/// It has a runtime of its own, whose end is a crash: every task stops wherever it is.
+pub(super) struct Service {
+    /// The way to it, which stays the same over restarts.
+    pub(super) link: Proxy,
+    /// Where it listens now.
+    pub(super) address: SocketAddr,
+    serve: Serve,
+    runtime: Option<Runtime>,
+    task: JoinHandle<anyhow::Result<()>>,
+    stop: CancellationToken,
+    /// Dropping this lets a frozen service go on.
+    frozen: Option<oneshot::Sender<()>>,
+}
+
+impl Service {
+    pub(super) async fn verifier(config: Verifier) -> Self {
+        Self::start(move |listener, stop| selvage_verifier::serve(config.clone(), listener, stop))
+            .await
+    }
+
+    /// Each life opens the database anew, unless it is given the `embedded` store that all share.
+    pub(super) async fn vc(config: Vc, embedded: Option<Store>) -> Self {
+        Self::start(move |listener, stop| {
+            let (config, embedded) = (config.clone(), embedded.clone());
+            async move {
+                let store = match embedded {
+                    Some(store) => store,
+                    None => Store::open(&config.database).await?,
+                };
+                selvage_vc::serve(config, store, listener, stop).await
+            }
+        })
+        .await
+    }
+
+    pub(super) async fn coordinator(config: Coordinator) -> Self {
+        Self::start(move |listener, stop| {
+            selvage_coordinator::serve(config.clone(), listener, stop)
+        })
+        .await
+    }
+
+    pub(super) async fn sidecar(config: Sidecar) -> Self {
+        Self::start(move |listener, stop| selvage_sidecar::serve(config.clone(), listener, stop))
+            .await
+    }
+
+    async fn start<F, E>(
+        serve: impl Fn(Listener, CancellationToken) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<anyhow::Error>,
+    {
+        let serve: Serve = Arc::new(move |listener, stop| {
+            let serving = serve(listener, stop);
+            Box::pin(async { serving.await.map_err(Into::into) })
+        });
+        let (runtime, listener, address) = new_life().await;
+        let stop = CancellationToken::new();
+        let task = runtime.spawn(serve(listener, stop.clone()));
+        let link = Proxy::to(address).await;
+        Self { link, address, serve, runtime: Some(runtime), task, stop, frozen: None }
+    }
+
+    pub(super) fn endpoint(&self) -> Endpoint {
+        self.link.address().into()
+    }
+
+    /// Stops it as SIGTERM would, and starts it again.
+    pub(super) async fn restart(&mut self) {
+        self.replace(true).await;
+    }
+
+    /// Stops it as SIGKILL would, and starts it again.
+    pub(super) async fn crash(&mut self) {
+        self.replace(false).await;
+    }
+
+    async fn replace(&mut self, gracefully: bool) {
+        self.assert_running().await;
+        self.thaw();
+        // The link never points at a closed port, which another test could be given.
+        let (runtime, listener, address) = new_life().await;
+        self.link.redirect(address);
+        self.address = address;
+        if gracefully {
+            self.stop.cancel();
+            let stopped = selvage_testkit::within("a service to stop", &mut self.task).await;
+            stopped.unwrap().unwrap();
+        }
+        let old = self.runtime.take();
+        spawn_blocking(move || drop(old)).await.unwrap();
+        self.stop = CancellationToken::new();
+        self.task = runtime.spawn((self.serve)(listener, self.stop.clone()));
+        self.runtime = Some(runtime);
+    }
+
+    /// Blocks its one thread, as SIGSTOP would, until [`Service::thaw`].
+    pub(super) fn freeze(&mut self) {
+        let (frozen, thawed) = oneshot::channel();
+        self.frozen = Some(frozen);
+        self.runtime.as_ref().unwrap().spawn(async {
+            let _ = std::thread::spawn(|| thawed.blocking_recv()).join();
+        });
+    }
+
+    pub(super) fn thaw(&mut self) {
+        self.frozen = None;
+    }
+
+    /// Fails the test if the service has given up or panicked.
+    pub(super) async fn assert_running(&mut self) {
+        if self.task.is_finished() {
+            panic!("a service ended by itself: {:?}", (&mut self.task).await);
+        }
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+async fn new_life() -> (Runtime, Listener, SocketAddr) {
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let binding = runtime.spawn(async { Listener::bind(&Server::default()).await });
+    let listener = binding.await.unwrap().unwrap();
+    let address = listener.address();
+    (runtime, listener, address)
+}

@@ -1,0 +1,8 @@
+//! Tests that cross services.
+
+#![allow(clippy::unwrap_used, reason = "only tests run this code")]
+
+mod committer;
+mod fuzz;
+mod layout;
+mod sidecar;

@@ -1,0 +1,85 @@
+//! A sidecar whose own ledger is damaged, or whose database is being rebuilt.
+
+use selvage_proto::committerpb::{
+    BlockNumber, block_query_service_client::BlockQueryServiceClient,
+};
+use selvage_testkit::{Damage, files_under};
+use tonic::Code;
+
+use super::*;
+
+const SEGMENT: &str = "selvage/00000000000000000000.log";
+
+/// A sidecar that has stored four blocks and stopped, and those blocks with their statuses.
+async fn stored(orderer: &Orderer) -> (Script, Rig, Vec<Block>) {
+    let (mut script, rig) = (Script::of(&[orderer]), Rig::new(&[orderer]).await);
+    ["a", "b", "c"].iter().for_each(|namespace| script.create(namespace));
+    orderer.publish(&script.blocks);
+    let blocks = rig.run_to(4).await;
+    (script, rig, blocks)
+}
+
+#[tokio::test]
+async fn damage_that_a_reader_meets_is_mended_while_the_sidecar_runs() {
+    let orderer = Orderer::start().await;
+    let (_, rig, blocks) = stored(&orderer).await;
+    let sidecar = rig.start().await;
+    within("readiness", sidecar.readiness().wait()).await;
+    let file = rig.config.ledger.path.join(SEGMENT);
+    Damage::Flip(30).apply(&file);
+    let damaged = fs::read(&file).unwrap();
+
+    let (mut client, mut refusals) = (BlockQueryServiceClient::new(dial(&sidecar)), 0);
+    for (number, right) in (0..).zip(&blocks) {
+        let read = async || {
+            let answer = client.get_block_by_number(BlockNumber { number }).await;
+            refusals += usize::from(answer.is_err());
+            answer.inspect_err(|status| assert_eq!(status.code(), Code::Unavailable)).ok()
+        };
+        assert_eq!(eventually("the block", read).await.get_ref(), right);
+    }
+    assert!(refusals > 0);
+    let kept = rig.config.ledger.path.join(SEGMENT.replace("selvage", "damaged-1"));
+    assert!(fs::read(kept).unwrap() == damaged);
+}
+
+#[tokio::test]
+async fn damaged_ledger_stays_in_place_while_no_orderer_has_its_blocks() {
+    let orderer = Orderer::start().await;
+    let (script, mut rig, blocks) = stored(&orderer).await;
+    Damage::Flip(30).apply(&rig.config.ledger.path.join(SEGMENT));
+    let files = files_under(&rig.config.ledger.path);
+
+    let short = orderer_of(&script.blocks[..3]).await;
+    rig.config.orderer.endpoints = vec![short.address.into()];
+    let sidecar = rig.start().await;
+    eventually("a second question", async || (short.requests().len() > 1).then_some(())).await;
+    assert_eq!(files_under(&rig.config.ledger.path), files);
+
+    short.publish(&script.blocks);
+    assert_eq!(delivered(dial(&sidecar), 0..4).await, blocks);
+}
+
+#[tokio::test]
+async fn height_is_the_databases_while_that_is_behind_the_ledger() {
+    let orderer = Orderer::start().await;
+    let (_, mut rig, _) = stored(&orderer).await;
+    // Without its verifier, a Committer on an empty database gets no further than block 0.
+    let empty = Rig::new(&[]).await;
+    let server = &selvage_config::Server::loopback(0);
+    let vc = selvage_start::committer::vc(Default::default(), empty.store.clone(), server)
+        .await
+        .unwrap();
+    let settings = selvage_config::Coordinator {
+        verifier: Client::to([selvage_config::Endpoint::loopback(selvage_testkit::free_port())]),
+        validator_committer: Client::to([vc.endpoint()]),
+        ..Default::default()
+    };
+    let coordinator = selvage_start::committer::coordinator(settings, server).await.unwrap();
+    rig.config.committer = Client::to([coordinator.endpoint()]);
+
+    let sidecar = rig.start().await;
+    within("readiness", sidecar.readiness().wait()).await;
+    let info = BlockQueryServiceClient::new(dial(&sidecar)).get_blockchain_info(()).await;
+    assert!(info.unwrap().get_ref().height <= 1);
+}

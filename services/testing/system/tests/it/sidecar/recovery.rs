@@ -1,0 +1,169 @@
+//! Starting from whatever the ledger and the database hold.
+
+use std::{io, sync::Arc};
+
+use selvage_admin::replay::Replay;
+use selvage_config::ConfigWithoutId;
+use selvage_serve::Readiness;
+use selvage_sidecar::{Chain, Error, Finished, Position, Session, Sink, read_verified};
+use selvage_storage::{BlockStore, Directory};
+use tokio_util::sync::CancellationToken;
+
+use super::*;
+
+#[tokio::test]
+async fn lost_ledger_is_rebuilt_as_fabric_x_wrote_it() {
+    let blocks = recorded("malformed");
+    let orderer = orderer_of(&blocks).await;
+    let rig = Rig::new(&[&orderer]).await;
+    for life in ["first", "rebuilt"] {
+        assert!(rig.run_to(blocks.len()).await == blocks, "the {life} ledger differs");
+        fs::remove_dir_all(&rig.config.ledger.path).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn blocks_without_a_well_formed_entry_are_rebuilt_too() {
+    let orderer = Orderer::start().await;
+    let (mut script, rig) = (Script::of(&[&orderer]), Rig::new(&[&orderer]).await);
+    script.add(vec![Bytes::from_static(b"\xff"), message("", "")]);
+    script.add(Vec::new());
+    script.add(vec![message("twice", ""), message("twice", "")]);
+    orderer.publish(&script.blocks);
+
+    let first = rig.run_to(4).await;
+    assert_eq!(statuses(&first), [&[1][..], &[101, 102], &[], &[106, 100]]);
+    fs::remove_dir_all(&rig.config.ledger.path).unwrap();
+    assert_eq!(rig.run_to(4).await, first);
+}
+
+#[tokio::test]
+async fn empty_list_of_endorsements_gets_113_and_keeps_it_in_a_rebuilt_ledger() {
+    let orderer = Orderer::start().await;
+    let (mut script, rig) = (Script::of(&[&orderer]), Rig::new(&[&orderer]).await);
+    let mut tx = create_namespace("unendorsed", script.channel.lifecycle_endorser().policy(), 0);
+    tx.endorsements = vec![Default::default()];
+    script.add(vec![message("unendorsed", tx.encode_to_vec()), script.creation("good", "good")]);
+    orderer.publish(&script.blocks);
+
+    let first = rig.run_to(2).await;
+    assert_eq!(statuses(&first)[1], [113, 1]);
+    fs::remove_dir_all(&rig.config.ledger.path).unwrap();
+    assert_eq!(rig.run_to(2).await, first);
+}
+
+#[tokio::test]
+async fn lost_database_is_rebuilt_from_the_ledger_without_an_orderer() {
+    let blocks = recorded("lifecycle");
+    let (full, empty) = (orderer_of(&blocks).await, Orderer::start().await);
+    let (before, mut after) = (Rig::new(&[&full]).await, Rig::new(&[&empty]).await);
+    before.run_to(blocks.len()).await;
+    after.config.ledger = before.config.ledger.clone();
+    after.run_to(blocks.len()).await;
+
+    let state = async |rig: &Rig| rig.store.scan().try_collect::<Vec<_>>().await.unwrap();
+    assert!(state(&after).await == state(&before).await);
+}
+
+#[tokio::test]
+async fn fabric_xs_ledger_is_taken_over_untouched_also_after_going_back() {
+    const FILE: &str = "ledger/chains/fabric-x-committer/blockfile_000000";
+    let (blocks, file) =
+        (recorded("lifecycle"), fs::read(fixture("ledgers/lifecycle").join(FILE)).unwrap());
+    let orderer = Orderer::start().await;
+    let rig = Rig::new(&[&orderer]).await;
+
+    // Each time, Fabric-X has got further than we had, and crashed in the middle of a record.
+    for quarters in [1, 3] {
+        let theirs = &file[..file.len() / 4 * quarters];
+        let path = rig.write(FILE, theirs);
+        let height = Ledger::open(path.parent().unwrap()).unwrap().unwrap().height() as usize + 1;
+        orderer.publish(&blocks[..height]);
+        assert!(rig.run_to(height).await == blocks[..height]);
+        assert!(fs::read(&path).unwrap() == theirs);
+    }
+    orderer.publish(&blocks);
+    assert!(rig.run_to(blocks.len()).await == blocks);
+
+    let summary = replayed(rig.config.ledger.path.join("selvage")).await;
+    assert!(summary.ends_with("All 105 recorded statuses match."), "{summary}");
+}
+
+#[tokio::test]
+async fn ordering_nodes_blocks_can_be_replayed() {
+    let directory = TempDir::new().unwrap();
+    let store = BlockStore::open(&Directory::real(directory.path().join("chain/blocks"))).unwrap();
+    let mut script = Script::new(Channel::new("script", 1, &["127.0.0.1:1"]));
+    script.create("namespace");
+    script.blocks.iter().for_each(|block| store.append(block).unwrap());
+
+    let summary = replayed(directory.path().into()).await;
+    assert!(summary.contains("2  COMMITTED"), "{summary}");
+}
+
+async fn replayed(ledger: PathBuf) -> String {
+    let output = TempDir::new().unwrap();
+    let replay = Replay {
+        ledger,
+        database: None,
+        statuses: Some(output.path().join("statuses.csv")),
+        state: None,
+        config_without_id: ConfigWithoutId::Apply,
+        metadata_signed: true,
+    };
+    let summary = within("the replay", replay.run(|_| (), &CancellationToken::new())).await;
+    summary.unwrap().unwrap().to_string()
+}
+
+#[tokio::test]
+async fn sidecar_that_meets_another_chain_or_history_stops_and_says_so() {
+    let orderer = Orderer::start().await;
+    let (mut ours, mut rig) = (Script::of(&[&orderer]), Rig::new(&[&orderer]).await);
+    // The fork has the same ids at the same heights, so only its hashes give it away.
+    let mut fork = ours.clone();
+    ours.add(vec![ours.creation("id", "ours")]);
+    fork.add(vec![fork.creation("id", "theirs")]);
+    fork.create("more");
+    orderer.publish(&ours.blocks);
+    rig.run_to(2).await;
+
+    let stranger = Script::of(&[&orderer]);
+    let (forked, strange) = (orderer_of(&fork.blocks).await, orderer_of(&stranger.blocks).await);
+    for (orderer, ledger, cause) in [
+        (&forked, "ledger", "block 2 is refused"),
+        (&forked, "second", "block 1 has another hash"),
+        (&strange, "third", "genesis hash"),
+    ] {
+        rig.config.orderer.endpoints = vec![orderer.address.into()];
+        rig.config.ledger.path.set_file_name(ledger);
+        let failure = rig.failure().await;
+        assert!(failure.contains("another chain") && failure.contains(cause), "{failure}");
+    }
+    rig.config.ledger.path.set_file_name("ledger");
+    rig.start_from(&stranger.blocks[0]);
+    assert!(rig.failure().await.contains("is of another chain than the ledger"));
+    assert_eq!(rig.store.progress().await.unwrap().next_block, 2);
+}
+
+#[tokio::test]
+async fn database_never_passes_a_block_that_is_not_synced() {
+    struct Unsyncable;
+    impl Sink for Unsyncable {
+        fn append(&self, _: &Finished) -> Result<(), Error> {
+            Ok(())
+        }
+        fn sync(&self) -> Result<(), Error> {
+            Err(Error::Write("disk".into(), io::ErrorKind::StorageFull.into()))
+        }
+    }
+    let rig = Rig::new(&[]).await;
+    let ledger = Ledger::open(&fixture("ledgers/basic/ledger")).unwrap().unwrap();
+    let blocks = read_verified(Arc::new(ledger), Chain::default());
+    let session = Session::begin(&rig.config, Readiness::default()).await.unwrap();
+    let ended = session
+        .run(Position::default(), blocks, Arc::new(Unsyncable), &CancellationToken::new())
+        .await;
+
+    assert!(matches!(ended, Err(Error::Write(..))), "{ended:?}");
+    assert_eq!(rig.store.progress().await.unwrap().next_block, 0);
+}

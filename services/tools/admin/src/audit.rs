@@ -1,0 +1,230 @@
+//! `selvage audit`: a chain's blocks, from a server or a volume, through an [`Audit`].
+
+use std::{collections::VecDeque, path::Path};
+
+use anyhow::{anyhow, bail, ensure};
+use bytes::Bytes;
+use selvage_client::rest::{Chain, Client};
+use selvage_event::Event;
+use selvage_ledger::block;
+use selvage_proof::{Audit, Checkpoint, Fault, Finding, Genesis, Hex, Restored, Summary};
+use selvage_proto::common::Block;
+use selvage_storage::{self as storage, BlockReader, Directory};
+use selvage_telemetry::Causes;
+
+pub use selvage_rest::MAIN_CHAIN;
+
+/// Where chains are.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// On a server, which is not trusted.
+    Server(&'a Client),
+    /// In a data directory or a copy of one, which is only read.
+    Directory(&'a Path),
+}
+
+/// A chain to audit.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    /// Where it is.
+    pub place: Place<'a>,
+    /// Its name there.
+    pub name: &'a str,
+    /// The block 0 that it must have. Without it, its own is taken on trust.
+    pub genesis: Option<&'a Genesis>,
+}
+
+/// The chain that holds a subject's anchors.
+#[derive(Clone, Copy)]
+pub struct Parent<'a> {
+    /// It is audited too.
+    pub chain: Subject<'a>,
+    /// The namespace of its events.
+    pub namespace: &'a str,
+    /// Whether it must hold an anchor of the subject.
+    pub required: bool,
+}
+
+/// What an audit has found.
+pub struct Report {
+    /// The channel id in the chain's block 0.
+    pub channel_id: String,
+    /// Whether the chain is sound.
+    pub verdict: Result<Summary, Finding>,
+    /// Its restores, as far as the audit got.
+    pub restores: Vec<Restored>,
+    /// The parent's restores, all of which are accepted.
+    pub parent_restores: Vec<Restored>,
+}
+
+impl Place<'_> {
+    /// Whether it has a chain of this name beside others.
+    pub async fn has(self, name: &str) -> anyhow::Result<bool> {
+        Ok(match self {
+            Self::Server(client) => match client.chain(name).stats().await {
+                Err(error) if error.status() == Some(404) => false,
+                answer => answer.map(|_| true)?,
+            },
+            Self::Directory(path) => path.join(name).join("blocks").try_exists()?,
+        })
+    }
+}
+
+/// Checks every block that a chain has when the audit starts, and tells `progress` of each and of
+/// their count. `accepted` has the hashes of the restores that may pass, on the chain or its parent.
+///
+/// An error that is a [`Finding`] is about block 0 or the store; after any other, nothing is known.
+pub async fn run(
+    subject: Subject<'_>,
+    parent: Option<Parent<'_>>,
+    accepted: &[Hex],
+    progress: impl Fn(u64, u64),
+) -> anyhow::Result<Report> {
+    let (_, mut audit) = start(subject, accepted).await?;
+    let mut parent_restores = Vec::new();
+    if let Some(parent) = parent {
+        let name = parent.chain.name;
+        // What is wrong with the parent is no finding about the subject.
+        let (checkpoints, restores) = checkpoints(parent, audit.genesis(), accepted, &progress)
+            .await
+            .map_err(|error| anyhow!("cannot use the parent {name}: {}", Causes(error.as_ref())))?;
+        ensure!(
+            !parent.required || !checkpoints.is_empty(),
+            "{name} holds no anchor of a chain whose block 0 has the hash {}: it was never anchored \
+             there, or block 0 has been replaced",
+            audit.genesis().hash()
+        );
+        audit.expect(checkpoints);
+        parent_restores = restores;
+    }
+    // Opened again after the parent is read, so that it has every block that is anchored.
+    let blocks = Blocks::open(subject, 1).await?;
+    let verdict = match finish(blocks, &mut audit, &progress, |_| ()).await {
+        Ok(summary) => Ok(summary),
+        Err(error) => Err(error.downcast::<Finding>()?),
+    };
+    let channel_id = audit.genesis().channel_id().into();
+    Ok(Report { channel_id, verdict, restores: audit.restores().into(), parent_restores })
+}
+
+/// The anchors of `child` that a sound parent holds, and the parent's restores.
+async fn checkpoints(
+    Parent { chain, namespace, .. }: Parent<'_>,
+    child: &Genesis,
+    accepted: &[Hex],
+    progress: &impl Fn(u64, u64),
+) -> anyhow::Result<(Vec<Checkpoint>, Vec<Restored>)> {
+    let ((blocks, mut audit), mut found) = (start(chain, accepted).await?, Vec::new());
+    let collect = |block: &Block| {
+        let events = block::entries(block).iter().filter_map(|it| Event::read(it, namespace));
+        found.extend(events.filter_map(|event| Checkpoint::find(&event, child)));
+    };
+    let finished = finish(blocks, &mut audit, progress, collect).await;
+    if let Err(error) = &finished
+        && let Some(Finding { fault: Fault::Unaccepted(_), .. }) = error.downcast_ref()
+    {
+        let unaccepted = audit.restores().iter().filter(|restore| !restore.is_accepted);
+        let flags = Vec::from_iter(unaccepted.map(|it| format!("--accept-restore {}", it.hash)));
+        bail!(
+            "it was restored, and may have lost anchors; to accept that, give {}",
+            flags.join(" ")
+        );
+    }
+    finished.map(|_| (found, audit.restores().into()))
+}
+
+async fn start(subject: Subject<'_>, accepted: &[Hex]) -> anyhow::Result<(Blocks, Audit)> {
+    let mut blocks = Blocks::open(subject, 0).await?;
+    let first = blocks.next().await?.ok_or(Finding::at(0, Fault::Empty))?;
+    let mut audit = Audit::start(&first, subject.genesis)?;
+    audit.accept(accepted);
+    Ok((blocks, audit))
+}
+
+async fn finish(
+    mut blocks: Blocks,
+    audit: &mut Audit,
+    progress: &impl Fn(u64, u64),
+    mut on_sound: impl FnMut(&Block),
+) -> anyhow::Result<Summary> {
+    while let Some(block) = blocks.next().await? {
+        audit.check(&block)?;
+        on_sound(&block);
+        progress(blocks.next, blocks.height);
+    }
+    Ok(audit.finish()?)
+}
+
+/// A chain's blocks in order, as far as the height that it had at first.
+struct Blocks {
+    source: Source,
+    next: u64,
+    height: u64,
+}
+
+enum Source {
+    Server { chain: Chain, page: VecDeque<Bytes> },
+    Store { blocks: BlockReader, damage: Option<storage::Error> },
+}
+
+impl Blocks {
+    async fn open(Subject { place, name, .. }: Subject<'_>, next: u64) -> anyhow::Result<Self> {
+        let (source, height) = match place {
+            Place::Server(client) => {
+                let chain = client.chain(name);
+                // A replica that is asked for a block past its end first catches up with the leader.
+                let (_, height) = chain.stored_blocks(u64::MAX / 2).await?;
+                (Source::Server { chain, page: VecDeque::new() }, height)
+            }
+            Place::Directory(path) => {
+                let (blocks, damage) = open_store(path, name)?;
+                let height = blocks.height() + u64::from(damage.is_some());
+                (Source::Store { blocks, damage }, height)
+            }
+        };
+        Ok(Self { source, next, height })
+    }
+
+    async fn next(&mut self) -> anyhow::Result<Option<Block>> {
+        let number = self.next;
+        if number >= self.height {
+            return Ok(None);
+        }
+        self.next += 1;
+        let unreadable = |why: String| Finding::at(number, Fault::Unreadable(why));
+        let block = match &mut self.source {
+            Source::Store { blocks, damage } => {
+                let read = blocks.read(number).transpose().or_else(|| damage.take().map(Err));
+                read.transpose().map_err(|error| blame(number, error))?
+            }
+            Source::Server { chain, page } => {
+                if page.is_empty() {
+                    *page = chain.stored_blocks(number).await?.0.into();
+                }
+                let block = page.pop_front().map(selvage_proto::decode).transpose();
+                block.map_err(|error| unreadable(error.to_string()))?
+            }
+        };
+        Ok(Some(block.ok_or_else(|| unreadable("it is missing".into()))?))
+    }
+}
+
+/// `path` is a data directory, one chain's directory in it, or that chain's `blocks`.
+fn open_store(path: &Path, name: &str) -> anyhow::Result<(BlockReader, Option<storage::Error>)> {
+    let places = [path.join(name).join("blocks"), path.join("blocks")];
+    let place = places.iter().find(|place| place.is_dir()).map_or(path, |place| place);
+    BlockReader::salvage(&Directory::real(place)).map_err(|error| match error.is_not_found() {
+        true => anyhow!("{} holds no blocks of a chain named {name:?}", path.display()),
+        false => blame(0, error),
+    })
+}
+
+/// Damage is a finding. A disk that fails, or a newer format, says nothing about the chain.
+fn blame(block: u64, error: storage::Error) -> anyhow::Error {
+    match error {
+        storage::Error::Corrupt { .. } | storage::Error::Gap { .. } => {
+            Finding::at(block, Fault::Unreadable(error.to_string())).into()
+        }
+        _ => error.into(),
+    }
+}

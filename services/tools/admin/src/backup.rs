@@ -1,0 +1,158 @@
+//! `selvage chain backup`: bringing a directory up to date with a live chain.
+//!
+//! Nothing goes into the directory that has not passed the audit, and no verdict in it is changed.
+//! So a server that is wrong, or that has been restored to less, cannot spoil a backup.
+
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use selvage_client::rest::Chain;
+use selvage_import::{Notice, Patience};
+use selvage_ledger::block;
+use selvage_ordering::backup::{Extent, Reader, Writer, is_same_rejection};
+use selvage_proof::{Audit, Finding, Genesis};
+use selvage_proto::common::Block;
+use serde::Serialize;
+
+/// What a backup holds.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    /// Its blocks.
+    pub blocks: u64,
+    /// Those of them that this run has added.
+    pub new_blocks: u64,
+    /// Its rejected events.
+    pub rejections: u64,
+    /// Its events that were accepted, and had no verdict yet.
+    pub pending: usize,
+    /// The hash of its last block.
+    pub head_hash: String,
+}
+
+/// Checks the blocks of one chain in order, from block 0.
+pub(crate) struct Checker<'a> {
+    genesis: Option<&'a Genesis>,
+    audit: Option<Audit>,
+}
+
+impl<'a> Checker<'a> {
+    /// Without a `genesis`, block 0 is taken on trust.
+    pub(crate) fn new(genesis: Option<&'a Genesis>) -> Self {
+        Self { genesis, audit: None }
+    }
+
+    /// After a finding, it expects the same block again.
+    pub(crate) fn check(&mut self, block: &Block) -> Result<(), Finding> {
+        match &mut self.audit {
+            Some(audit) => audit.check(block),
+            None => Audit::start(block, self.genesis).map(|audit| self.audit = Some(audit)),
+        }
+    }
+}
+
+pub(crate) fn hash(block: &Block) -> String {
+    hex::encode(block::hash(&block.header.clone().unwrap_or_default()))
+}
+
+/// Adds to the backup in `path` all that `chain` has acknowledged by now, and checks all of it.
+pub async fn run(
+    chain: &Chain,
+    path: &Path,
+    genesis: Option<&Genesis>,
+    patience: Patience<'_>,
+) -> anyhow::Result<Summary> {
+    let state = patience.retry(async || chain.backup_state().await).await?;
+    let wanted = state.extent.unwrap_or_default();
+    let is_foreign = |name: &str| {
+        !["blocks", "rejections", "lost+found"].contains(&name) && !name.starts_with("state")
+    };
+    let mut names = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    if let Some(name) = names.find(|name| {
+        is_foreign(&name.to_string_lossy()) && !name.as_encoded_bytes().starts_with(b".")
+    }) {
+        bail!("{} is not a backup: it holds {name:?}; name a new directory", path.display());
+    }
+    let mut writer = Writer::open(path)?;
+    let (reader, had) = (writer.reader()?, writer.extent());
+    let damaged = || {
+        format!(
+            "the backup in {} is damaged or of another chain; make another in a new directory",
+            path.display()
+        )
+    };
+
+    let mut checker = Checker::new(genesis);
+    let progress =
+        |stage, done| (patience.tell)(Notice::Progress { stage, done, total: Some(wanted.blocks) });
+    for number in 0..had.blocks {
+        let mut checked =
+            || anyhow::Ok(checker.check(&reader.blocks.read(number)?.unwrap_or_default())?);
+        checked().with_context(damaged)?;
+        progress("verifying", number);
+    }
+    ensure_prefix(chain, &reader, had, patience).await?;
+    if state.format_level >= selvage_ordering::REDACTED_REJECTIONS {
+        writer.redact_rejections(&state.namespace).with_context(damaged)?;
+    }
+
+    let mut has = had;
+    while has.blocks < wanted.blocks || has.rejections < wanted.rejections {
+        let part = patience.retry(async || chain.backup_records(has).await).await?;
+        for block in part.blocks.iter().take(wanted.blocks.saturating_sub(has.blocks) as usize) {
+            checker.check(block).context("the server's chain is not sound")?;
+            writer.add_block(block)?;
+        }
+        let mut rejections =
+            part.rejections.iter().take(wanted.rejections.saturating_sub(has.rejections) as usize);
+        rejections.try_for_each(|rejection| writer.add_rejection(rejection))?;
+        ensure!(writer.extent() != has, "the server no longer has block {}", has.blocks);
+        has = writer.extent();
+        progress("copying", has.blocks);
+    }
+
+    let head = read_back(&reader, had.blocks, has).with_context(damaged)?;
+    ensure!(head == hex::encode(&state.head_hash), "the server's state is not that of its blocks");
+    writer.finish(&state)?;
+    Ok(Summary {
+        blocks: has.blocks,
+        new_blocks: has.blocks - had.blocks,
+        rejections: has.rejections,
+        pending: state.unsealed.len(),
+        head_hash: head,
+    })
+}
+
+/// Fails unless the chain has the backup's last block and last rejection.
+async fn ensure_prefix(
+    chain: &Chain,
+    reader: &Reader,
+    had: Extent,
+    patience: Patience<'_>,
+) -> anyhow::Result<()> {
+    let last = Extent {
+        blocks: had.blocks.saturating_sub(1),
+        rejections: had.rejections.saturating_sub(1),
+    };
+    let theirs = patience.retry(async || chain.backup_records(last).await).await?;
+    let (block, rejection) = (reader.blocks.read(last.blocks)?, reader.rejection(last.rejections)?);
+    let has_it = |ours| theirs.rejections.first().is_some_and(|it| is_same_rejection(&ours, it));
+    let lacked = if block.is_some_and(|block| theirs.blocks.first() != Some(&block)) {
+        format!("block {}", last.blocks)
+    } else if rejection.is_some_and(|rejection| !has_it(rejection)) {
+        format!("rejection {}", last.rejections)
+    } else {
+        return Ok(());
+    };
+    bail!(
+        "the chain lacks the backup's {lacked}: it is another chain, or was restored without that; \
+         keep this backup, and make another in a new directory"
+    )
+}
+
+/// Reads the blocks from `first` and every rejection, whose checksums that checks, and returns the
+/// hash of the last block.
+fn read_back(reader: &Reader, first: u64, has: Extent) -> anyhow::Result<String> {
+    (first..has.blocks).try_for_each(|number| reader.blocks.read(number).map(drop))?;
+    (0..has.rejections).try_for_each(|number| reader.rejection(number).map(drop))?;
+    Ok(hash(&reader.blocks.last()?.unwrap_or_default()))
+}

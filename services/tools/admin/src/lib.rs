@@ -1,0 +1,9 @@
+//! What an administrator does with a whole chain: backup, restore, audit, replay and comparison.
+//!
+//! Internal to Selvage: this crate's Rust API may change in any release.
+
+pub mod audit;
+pub mod backup;
+pub mod compare;
+pub mod replay;
+pub mod restore;

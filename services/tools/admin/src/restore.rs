@@ -1,0 +1,309 @@
+//! `selvage chain restore`: a chain's first replica, made from whatever copies of it are left.
+//!
+//! Each block comes from any copy that has it intact, and is checked against the chain's identity.
+//! Nothing can show that no later block was ever sealed, and a chain that seals another in its place
+//! has forked. So a restored chain is locked down until the user consents to that, and the first
+//! event that it then seals records the restore.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use bytes::Bytes;
+use selvage_identity::ChainIdentity;
+use selvage_import::{Notice, Tell};
+use selvage_ledger::block;
+use selvage_ordering::backup::{self, Reader, Start, Writer};
+use selvage_proof::Genesis;
+use selvage_proto::common::Block;
+use selvage_sidecar::{Blocks, Ledger};
+use serde::Serialize;
+
+use crate::backup::{Checker, hash};
+
+/// How the extension of a replica that has been set aside starts. A number follows.
+const ASIDE: &str = "replaced-";
+
+/// A restore.
+pub struct Plan<'a> {
+    /// The chain's name.
+    pub name: &'a str,
+    /// Backups, replicas' volumes and sidecars' ledgers.
+    pub copies: &'a [PathBuf],
+    /// The directory with its block 0 and keys.
+    pub identity: &'a Path,
+    /// The new replica's data directory.
+    pub data: &'a Path,
+    /// Whether it may seal blocks at once, and may end before a damaged block.
+    pub allow_fork: bool,
+    /// Whether to set aside the chain's directory in `data`, and in every volume among `copies`.
+    pub replace: bool,
+    /// Whether the admin service will run the chain, and mount its identity from elsewhere.
+    pub managed: bool,
+}
+
+/// What a restored chain holds.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    /// Its blocks.
+    pub blocks: u64,
+    /// Its rejected events.
+    pub rejections: u64,
+    /// Its events that await their verdict.
+    pub pending: usize,
+    /// The hash of its last block.
+    pub head_hash: String,
+    /// Whether it starts locked down.
+    pub locked_down: bool,
+}
+
+/// One copy of the chain.
+struct Survivor {
+    path: PathBuf,
+    files: Files,
+}
+
+enum Files {
+    Chain(Box<Reader>),
+    Sidecar(Ledger),
+}
+
+/// Carries out `plan`. It blocks. No replica's directory is changed, and none is set aside until the
+/// new one is whole. After any failure the same plan can be run again.
+pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
+    ensure!(
+        selvage_ordering::is_chain_name(plan.name),
+        selvage_ordering::Error::Name(plan.name.into())
+    );
+    let identity = ChainIdentity::read(plan.identity).context("cannot use the chain's identity")?;
+    let target = plan.data.join(plan.name);
+    ensure!(
+        plan.replace || !target.exists(),
+        "{} exists; give --replace to set it aside, and name it with --from to keep its blocks",
+        target.display()
+    );
+    let mut survivors = Vec::new();
+    for path in plan.copies {
+        match Survivor::open(path, plan.name, tell)? {
+            Some(survivor) => survivors.push(survivor),
+            // The operator names every volume that the chain has, and one may be new.
+            None if plan.managed => note(tell, format!("{} holds no blocks", path.display())),
+            None => {
+                bail!("{} holds no backup, volume or ledger of {:?}", path.display(), plan.name)
+            }
+        }
+    }
+    let mut replaced = Vec::new();
+    if plan.replace {
+        let is_replica =
+            |path: &&PathBuf| path.join("journal").is_dir() && aside_number(path).is_none();
+        let copies = survivors.iter().map(|it| &it.path).filter(is_replica);
+        replaced = copies.chain([&target]).filter_map(|path| path.canonicalize().ok()).collect();
+        replaced.sort();
+        replaced.dedup();
+    }
+    let holds: Vec<_> =
+        replaced.iter().map(|path| backup::hold_replica(path)).collect::<Result<_, _>>()?;
+
+    // No chain has a dot in its name.
+    let draft = plan.data.join(format!("{}.restoring", plan.name));
+    if draft.exists() {
+        let _no_other_restore = Writer::open(&draft)?;
+        fs::remove_dir_all(&draft).with_context(|| format!("cannot remove {}", draft.display()))?;
+    }
+    let summary = build(plan, &identity, &survivors, &draft, tell)
+        .inspect_err(|_| drop(fs::remove_dir_all(&draft)))?;
+    for path in replaced {
+        let number = last_aside(&path).map_or(1, |(number, _)| number.saturating_add(1));
+        let aside = path.with_added_extension(format!("{ASIDE}{number}"));
+        rename(&path, &aside)?;
+        let (path, aside) = (path.display(), aside.display());
+        note(tell, format!("{path} is now {aside}, which can be deleted once the chain runs"));
+    }
+    rename(&draft, &target)?;
+    drop(holds);
+    Ok(summary)
+}
+
+fn build(
+    plan: &Plan,
+    identity: &ChainIdentity,
+    survivors: &[Survivor],
+    draft: &Path,
+    tell: Tell,
+) -> anyhow::Result<Summary> {
+    let writer = Writer::open(draft)?;
+    let head_hash = copy_blocks(plan, identity, survivors, &writer, tell)?;
+    let readers = || survivors.iter().filter_map(Survivor::reader);
+    for number in 0..readers().map(Reader::rejections).max().unwrap_or(0) {
+        match readers().find_map(|reader| reader.rejection(number).ok().flatten()) {
+            Some(rejection) => writer.add_rejection(&rejection)?,
+            None => note(tell, format!("rejection {number} is damaged, so its event is forgotten")),
+        }
+    }
+    let states = readers().filter_map(|reader| reader.state.clone()).collect();
+    let start = match (plan.managed, plan.allow_fork) {
+        (true, _) => Start::Declared,
+        (false, false) => Start::Locked,
+        (false, true) => Start::Open,
+    };
+    let extent = writer.extent();
+    let pending = writer.found(identity, states, start)?;
+    if !plan.managed {
+        identity.write(&draft.join("identity"))?;
+    }
+    let (blocks, rejections) = (extent.blocks, extent.rejections);
+    Ok(Summary { blocks, rejections, pending, head_hash, locked_down: start != Start::Open })
+}
+
+/// Returns the hash of the last block.
+fn copy_blocks(
+    plan: &Plan,
+    identity: &ChainIdentity,
+    survivors: &[Survivor],
+    writer: &Writer,
+    tell: Tell,
+) -> anyhow::Result<String> {
+    let genesis = Genesis::new(identity.genesis())?;
+    for survivor in survivors {
+        ensure!(
+            survivor.block(0).map_or(true, |block| block.header == identity.genesis().header),
+            "{} holds another chain: its block 0 is not that of the identity",
+            survivor.path.display()
+        );
+    }
+    let (mut checker, mut head) = (Checker::new(Some(&genesis)), identity.genesis().clone());
+    checker.check(&head)?;
+    writer.add_block(&head)?;
+    let height = survivors.iter().map(Survivor::claimed_height).max();
+    let height = height.context("there is no copy of the chain to restore it from")?;
+    for number in 1..height {
+        let (mut chosen, mut fault) = (None::<(&Survivor, Block)>, anyhow!("it is missing"));
+        for survivor in survivors.iter().filter(|it| number < it.claimed_height()) {
+            let place = || survivor.path.display().to_string();
+            match (survivor.block(number), &chosen) {
+                (Ok(block), Some((first, ours))) => ensure!(
+                    block.header == ours.header,
+                    "{} and {} differ at block {number}: the chain has forked, or one was altered; \
+                     leave out the one that should not count",
+                    first.path.display(),
+                    place()
+                ),
+                (Ok(block), None) => match checker.check(&block) {
+                    Ok(()) => chosen = Some((survivor, block)),
+                    Err(finding) => fault = anyhow!(finding).context(place()),
+                },
+                (Err(error), _) => fault = error.context(place()),
+            }
+        }
+        let Some((_, block)) = chosen else {
+            let lack = format!("no copy has block {number} intact ({fault:#})");
+            ensure!(
+                plan.allow_fork,
+                "{lack}; add one that has, or give --allow-fork to end before it"
+            );
+            note(tell, format!("{lack}, so the chain ends before it"));
+            break;
+        };
+        writer.add_block(&block)?;
+        head = block;
+        tell(Notice::Progress { stage: "restoring", done: number, total: Some(height) });
+    }
+    Ok(hash(&head))
+}
+
+impl Survivor {
+    /// `path` is a backup, a data directory, the chain's directory in one, or a sidecar's ledger or
+    /// the volume with that.
+    fn open(path: &Path, name: &str, tell: Tell) -> anyhow::Result<Option<Self>> {
+        let path = &*current(path);
+        fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let (path, files) = match [current(&path.join(name)), path.into()]
+            .into_iter()
+            .find(|it| it.join("blocks").is_dir())
+        {
+            Some(path) => {
+                let reader = Reader::open(&path)?;
+                for damage in &reader.damage {
+                    note(tell, selvage_telemetry::Causes(damage).to_string());
+                }
+                (path, Files::Chain(Box::new(reader)))
+            }
+            None => match Ledger::open(path)
+                .transpose()
+                .or_else(|| Ledger::open(&path.join("ledger")).transpose())
+            {
+                Some(ledger) => (path.into(), Files::Sidecar(ledger?)),
+                None => return Ok(None),
+            },
+        };
+        let survivor = Self { path, files };
+        note(tell, format!("{} has {} blocks", survivor.path.display(), survivor.claimed_height()));
+        Ok(Some(survivor))
+    }
+
+    fn reader(&self) -> Option<&Reader> {
+        let Files::Chain(reader) = &self.files else { return None };
+        Some(reader)
+    }
+
+    /// How many blocks it shows the chain to have had, also where it has lost some of them.
+    fn claimed_height(&self) -> u64 {
+        match &self.files {
+            Files::Sidecar(ledger) => ledger.height(),
+            Files::Chain(reader) => {
+                let stated = reader.state.as_ref().and_then(|state| state.extent);
+                let found = reader.blocks.height() + u64::from(reader.has_damaged_blocks);
+                found.max(stated.map_or(0, |extent| extent.blocks))
+            }
+        }
+    }
+
+    /// A block as its orderer stored it.
+    fn block(&self, number: u64) -> anyhow::Result<Block> {
+        let mut block = match &self.files {
+            Files::Chain(reader) => {
+                reader.blocks.read(number)?.context("it is missing or damaged")?
+            }
+            Files::Sidecar(ledger) => ledger.read(number)?,
+        };
+        let slots = block.metadata.as_mut().map(|metadata| &mut metadata.metadata);
+        if let Some(statuses) = slots.and_then(|slots| slots.get_mut(block::STATUSES_SLOT)) {
+            *statuses = Bytes::new();
+        }
+        Ok(block)
+    }
+}
+
+/// `path`, unless a restore has set that aside and nothing has taken its place. That restore may have
+/// been killed before its end, and the copy may have blocks that no other has.
+fn current(path: &Path) -> PathBuf {
+    last_aside(path).filter(|_| !path.exists()).map_or(path.into(), |(_, aside)| aside)
+}
+
+/// The directory that `path` was last set aside as, and its number.
+fn last_aside(path: &Path) -> Option<(u64, PathBuf)> {
+    let siblings = Path::new(".").join(path.parent()?).read_dir().ok()?;
+    let siblings = siblings.flatten().map(|entry| path.with_file_name(entry.file_name()));
+    let asides = siblings.filter(|sibling| sibling.file_stem() == path.file_name());
+    asides.filter_map(|aside| Some((aside_number(&aside)?, aside))).max()
+}
+
+fn aside_number(path: &Path) -> Option<u64> {
+    path.extension()?.to_str()?.strip_prefix(ASIDE)?.parse().ok()
+}
+
+fn rename(from: &Path, to: &Path) -> anyhow::Result<()> {
+    let rename = || {
+        File::open(from)?.sync_all()?;
+        fs::rename(from, to)?;
+        File::open(to.join(".."))?.sync_all()
+    };
+    rename().with_context(|| format!("cannot rename {} to {}", from.display(), to.display()))
+}
+
+fn note(tell: Tell, note: String) {
+    tell(Notice::Note(note));
+}

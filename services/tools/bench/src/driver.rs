@@ -1,0 +1,192 @@
+//! Taking a sidecar's place on a coordinator's block stream.
+
+use std::{
+    collections::BTreeMap,
+    thread,
+    time::{Duration, Instant},
+};
+
+use bytes::BufMut;
+use futures_util::{
+    StreamExt, TryFutureExt,
+    stream::{self, BoxStream},
+};
+use parking_lot::Mutex;
+use prost::Message;
+use selvage_client::grpc::Channel;
+use selvage_ledger::Height;
+use selvage_proto::{committerpb::TxStatusBatch, servicepb::CoordinatorBatch, sized};
+use selvage_telemetry::trace::{self, BLOCK, Span, SpanExt};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::spawn_blocking,
+    time::timeout,
+};
+use tonic::{
+    Request,
+    client::Grpc,
+    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    codegen::http::uri::PathAndQuery,
+};
+
+use super::{
+    Error,
+    tally::Tally,
+    tape::{Block, Tape},
+};
+
+const BLOCK_PROCESSING: &str = "/servicepb.Coordinator/BlockProcessing";
+/// How long a coordinator may owe statuses and give none.
+const SILENCE_MAX: Duration = Duration::from_secs(120);
+
+/// One block stream.
+pub(super) struct Driver {
+    blocks: mpsc::Sender<Vec<u8>>,
+    statuses: BoxStream<'static, tonic::Result<TxStatusBatch>>,
+}
+
+/// How fast a tape is played.
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    /// The most entries that may await their status. No block may have more.
+    pub(super) in_flight_max: usize,
+    /// The time from one block to the next. Without it, each goes as soon as there is room.
+    pub(super) period: Option<Duration>,
+}
+
+impl Driver {
+    /// The call is made along with the first block, since Fabric-X's coordinator does not accept
+    /// it, by sending headers, until it has a status to give.
+    pub(super) fn new(coordinator: Channel) -> Self {
+        let (blocks, mut queued) = mpsc::channel(1);
+        let request = Request::new(stream::poll_fn(move |context| queued.poll_recv(context)));
+        let call = async move {
+            let mut client = sized!(Grpc::new(coordinator));
+            client.ready().await.map_err(|error| tonic::Status::from_error(error.into()))?;
+            let path = PathAndQuery::from_static(BLOCK_PROCESSING);
+            Ok(client.streaming(request, path, Prerecorded).await?.into_inner())
+        };
+        Self { blocks, statuses: call.try_flatten_stream().boxed() }
+    }
+
+    /// Sends the whole tape and checks every status. If this is cancelled, `tally` has what was
+    /// answered until then, and the driver is of no further use.
+    pub(super) async fn play(
+        &mut self,
+        tape: &Tape,
+        pace: Pace,
+        tally: &mut Tally,
+    ) -> Result<(), Error> {
+        let tally = Mutex::new(tally);
+        let sampled = Sampled::default();
+        let room = Semaphore::new(pace.in_flight_max);
+        let start = Instant::now();
+
+        let send = async {
+            for (position, block) in (0..).zip(tape.blocks()) {
+                let mut encoded = tape.read(block).map_err(Error::Tape)?;
+                if let Ok(permits) = room.acquire_many(block.entries as u32).await {
+                    permits.forget();
+                }
+                // A block that is sent late counts from when it was due, or a stall would hide
+                // the very latencies that it causes.
+                let due = pace.period.map_or_else(Instant::now, |period| start + period * position);
+                sleep_until(due).await;
+                tally.lock().sent(block.number, block.valid, block.entries, due);
+                // Two messages, one after the other, decode as one.
+                encoded.extend(sampled.begin(block).encode_to_vec());
+                if self.blocks.send(encoded).await.is_err() {
+                    // The receiving side learns why.
+                    break;
+                }
+            }
+            Ok(())
+        };
+        let receive = async {
+            let mut owed: usize = tape.blocks().iter().map(|block| block.entries).sum();
+            while owed > 0 {
+                let patience = SILENCE_MAX + pace.period.unwrap_or_default();
+                let next = timeout(patience, self.statuses.next()).await;
+                let batch = next.map_err(|_| Error::Silent(patience))?.ok_or(Error::Ended)??;
+                let (now, mut tally) = (Instant::now(), tally.lock());
+                batch.status.iter().try_for_each(|status| tally.received(status, now))?;
+                sampled.end(&batch);
+                room.add_permits(batch.status.len());
+                owed -= batch.status.len();
+            }
+            Ok(())
+        };
+        tokio::try_join!(send, receive).map(drop)
+    }
+}
+
+/// The spans of the sampled entries that await their status.
+#[derive(Default)]
+struct Sampled(Mutex<BTreeMap<Height, Span>>);
+
+impl Sampled {
+    /// Samples as a sidecar does behind a foreign orderer. The batch has only the trace contexts.
+    fn begin(&self, block: &Block) -> CoordinatorBatch {
+        let begin = |index| {
+            let span = trace::root("bench.transaction")?;
+            let context = span.number(BLOCK, block.number).trace_context();
+            self.0.lock().insert(Height::new(block.number, index as u32), span);
+            Some(context.of_entry(block.number, index as u32))
+        };
+        let traces = trace::sample(block.entries).filter_map(begin).collect();
+        CoordinatorBatch { traces, ..CoordinatorBatch::default() }
+    }
+
+    fn end(&self, answers: &TxStatusBatch) {
+        let mut spans = self.0.lock();
+        for tx in answers.status.iter().filter_map(|status| status.r#ref.as_ref()) {
+            spans.remove(&Height::from(tx));
+        }
+    }
+}
+
+/// Tokio's own timer is up to a millisecond late, which would show in the latencies.
+async fn sleep_until(moment: Instant) {
+    let left = move || moment.saturating_duration_since(Instant::now());
+    if !left().is_zero() {
+        let _ = spawn_blocking(move || thread::sleep(left())).await;
+    }
+}
+
+/// Sends batches that are encoded already, and decodes statuses.
+struct Prerecorded;
+
+impl Codec for Prerecorded {
+    type Encode = Vec<u8>;
+    type Decode = TxStatusBatch;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Prerecorded {
+    type Item = Vec<u8>;
+    type Error = tonic::Status;
+
+    fn encode(&mut self, batch: Vec<u8>, out: &mut EncodeBuf<'_>) -> tonic::Result<()> {
+        out.put_slice(&batch);
+        Ok(())
+    }
+}
+
+impl Decoder for Prerecorded {
+    type Item = TxStatusBatch;
+    type Error = tonic::Status;
+
+    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> tonic::Result<Option<TxStatusBatch>> {
+        let batch = TxStatusBatch::decode(message);
+        batch.map(Some).map_err(|error| tonic::Status::from_error(error.into()))
+    }
+}

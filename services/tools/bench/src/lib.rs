@@ -1,0 +1,240 @@
+//! The benchmark: a generator and a driver that stand in for a sidecar.
+//!
+//! It uses only Fabric-X's own calls, so it measures Fabric-X's coordinator just as it does ours.
+//! Blocks are signed and encoded before the clock starts, and every status is checked.
+
+mod driver;
+pub mod launch;
+pub mod ordering;
+mod report;
+mod script;
+mod tally;
+mod tape;
+mod usage;
+pub mod wait;
+mod workload;
+
+use std::{
+    io,
+    time::{Duration, Instant},
+};
+
+pub use report::{Cpu, Percentiles, Report};
+use selvage_client::grpc::{Channel, check_health};
+use selvage_ledger::{Height, Status};
+use selvage_proto::{
+    selvage::v1::history_client::HistoryClient,
+    servicepb::{BlockRef, coordinator_client::CoordinatorClient},
+};
+use tokio::time::{sleep, timeout};
+use tonic::Code;
+pub use workload::Workload;
+
+use self::{
+    driver::{Driver, Pace},
+    script::{KEYS_PER_LOAD, Script},
+    tally::Tally,
+    tape::Tape,
+    usage::CpuTimes,
+    workload::Access,
+};
+
+/// The fewest keys that a database can be loaded with: a transaction needs two.
+pub const KEYS_MIN: u64 = 2;
+/// How long a coordinator may take to become ready, or to answer a single call.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a schedule runs, unless a number of transactions is given.
+const SCHEDULE_SECONDS: u64 = 5;
+
+/// What to run. `None` leaves a figure to the workload.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// What to send.
+    pub workload: Workload,
+    /// How many keys to load first.
+    pub keys: u64,
+    /// How many transactions to measure.
+    pub transactions: Option<u64>,
+    /// How many to commit before those.
+    pub warm_up: Option<u64>,
+    /// Send this many a second, on a fixed schedule. Without it `latency` takes half of the top
+    /// rate of `insert`, and the others go as fast as they can.
+    pub rate: Option<u64>,
+    /// Stop measuring after this long.
+    pub time_limit: Option<Duration>,
+}
+
+/// What is measured.
+pub struct Pipeline {
+    /// The way to its coordinator.
+    pub coordinator: Channel,
+    /// The processes whose CPU time and memory count as its own.
+    pub processes: Vec<u32>,
+    /// What those are, for the report.
+    pub description: String,
+}
+
+/// Why a benchmark gave no figures.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("the workloads need at least {KEYS_MIN} keys")]
+    TooFewKeys,
+    #[error("cannot measure process {0}: /proc/{0}/stat cannot be read")]
+    NoSuchProcess(u32),
+    #[error("the coordinator is not ready after {PATIENCE:?}")]
+    NotReady(#[source] tonic::Status),
+    #[error("the database is not fresh: it already holds a chain; give the benchmark an empty one")]
+    NotFresh,
+    #[error("a call to the coordinator failed")]
+    Call(#[from] tonic::Status),
+    #[error("the coordinator ended the stream while it owed statuses")]
+    Ended,
+    #[error("the coordinator has given no answer for {0:?}")]
+    Silent(Duration),
+    #[error("{height} got {status}, not {expected}")]
+    WrongStatus { height: Height, status: Status, expected: Status },
+    #[error("{height} got {status}, but awaited no status")]
+    StrayStatus { height: Height, status: Status },
+    #[error("no transaction committed within the time limit")]
+    NothingMeasured,
+    #[error("cannot keep the signed blocks in a temporary file")]
+    Tape(#[source] io::Error),
+}
+
+/// A pipeline whose database has been loaded, ready to be measured.
+pub struct Bench {
+    plan: Plan,
+    pipeline: Pipeline,
+    script: Script,
+    accesses: Box<dyn Iterator<Item = [Access; 2]> + Send>,
+    driver: Driver,
+}
+
+impl Bench {
+    /// Waits for the pipeline, and gives its fresh database a config, a namespace, the plan's keys,
+    /// and half as many statuses, as if transactions of two keys had filled it.
+    pub async fn load(plan: Plan, pipeline: Pipeline) -> Result<Self, Error> {
+        if plan.keys < KEYS_MIN {
+            return Err(Error::TooFewKeys);
+        }
+        if let Some(id) = pipeline.processes.iter().find(|id| !usage::is_visible(**id)) {
+            return Err(Error::NoSuchProcess(*id));
+        }
+        let mut bench = Self {
+            script: Script::new(plan.workload),
+            accesses: workload::accesses(plan.workload, plan.keys),
+            driver: Driver::new(pipeline.coordinator.clone()),
+            plan,
+            pipeline,
+        };
+        bench.await_readiness().await?;
+        bench.claim_database().await?;
+
+        // Loading keeps as many keys in flight as the workloads do, so it raises no peak of memory.
+        let in_flight_max = Workload::Insert.in_flight_max();
+        let genesis = bench.script.genesis()?;
+        bench.commit(&genesis, 1).await?;
+        let namespace = bench.script.namespace()?;
+        bench.commit(&namespace, 1).await?;
+        let keys = bench.script.keys(bench.plan.keys).await?;
+        bench.commit(&keys, 2 * in_flight_max / KEYS_PER_LOAD as usize).await?;
+        let fillers = bench.script.fillers(bench.plan.keys / 2)?;
+        bench.commit(&fillers, in_flight_max).await?;
+        Ok(bench)
+    }
+
+    /// Warms the pipeline up and measures it.
+    pub async fn measure(mut self) -> Result<Report, Error> {
+        let mut plan = self.plan.clone();
+        if plan.workload == Workload::Latency && plan.rate.is_none() {
+            let flat_out = Plan { workload: Workload::Insert, time_limit: None, ..plan.clone() };
+            let top = self.run(&flat_out).await?.tx_per_second;
+            plan.rate = Some((top / 2.0).ceil() as u64);
+        }
+        self.run(&plan).await
+    }
+
+    async fn run(&mut self, plan: &Plan) -> Result<Report, Error> {
+        let Plan { workload, keys, rate, .. } = *plan;
+        let scheduled = rate.map(|rate| rate.saturating_mul(SCHEDULE_SECONDS));
+        let count = plan.transactions.or(scheduled).unwrap_or(workload.transactions());
+        let warm_up = self.sign(workload, plan.warm_up.unwrap_or(workload.warm_up(count))).await?;
+        let measured = self.sign(workload, count).await?;
+        let period = |rate: u64| workload.block_size() as f64 / rate.max(1) as f64;
+        let pace = Pace {
+            in_flight_max: workload.in_flight_max(),
+            period: rate.map(period).map(Duration::from_secs_f64),
+        };
+        self.driver.play(&warm_up, pace, &mut Tally::default()).await?;
+
+        let processes = &self.pipeline.processes;
+        let mut tally = Tally::default();
+        let (cpu_before, start) = (CpuTimes::now(processes), Instant::now());
+        let limit = plan.time_limit.unwrap_or(Duration::MAX);
+        let played = timeout(limit, self.driver.play(&measured, pace, &mut tally)).await;
+        let (seconds, cpu_after) = (start.elapsed().as_secs_f64(), CpuTimes::now(processes));
+
+        let stopped_at_time_limit = played.ok().transpose()?.is_none();
+        let transactions = tally.answered();
+        if transactions == 0 {
+            return Err(Error::NothingMeasured);
+        }
+        Ok(Report {
+            workload,
+            keys,
+            transactions,
+            seconds,
+            tx_per_second: transactions as f64 / seconds,
+            scheduled_tx_per_second: rate,
+            stopped_at_time_limit,
+            latency_ms: tally.percentiles(),
+            cpu_us_per_tx: cpu_after.per_transaction(&cpu_before, transactions),
+            peak_memory_bytes: usage::peak_memory_bytes(processes),
+            pipeline: self.pipeline.description.clone(),
+        })
+    }
+
+    async fn sign(&mut self, workload: Workload, count: u64) -> Result<Tape, Error> {
+        let accesses = self.accesses.by_ref().take(count as usize);
+        self.script.transactions(accesses, workload.block_size()).await
+    }
+
+    async fn await_readiness(&mut self) -> Result<(), Error> {
+        let start = Instant::now();
+        while let Err(error) = check_health(self.pipeline.coordinator.clone()).await {
+            if start.elapsed() > PATIENCE {
+                return Err(Error::NotReady(error));
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    /// Comes before any write, since the benchmark's config would replace that of a real chain.
+    async fn claim_database(&mut self) -> Result<(), Error> {
+        let mut coordinator = CoordinatorClient::new(self.pipeline.coordinator.clone());
+        if answer(coordinator.get_next_block_number_to_commit(())).await??.get_ref().number > 0 {
+            return Err(Error::NotFresh);
+        }
+        let mut history = HistoryClient::new(self.pipeline.coordinator.clone());
+        match answer(history.claim_chain(self.script.chain())).await? {
+            Err(refusal) if refusal.code() == Code::FailedPrecondition => Err(Error::NotFresh),
+            Err(failure) if failure.code() != Code::Unimplemented => Err(failure.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Plays the newest tape and records the progress, by which a later run knows a used database.
+    async fn commit(&mut self, tape: &Tape, in_flight_max: usize) -> Result<(), Error> {
+        self.driver.play(tape, Pace { in_flight_max, period: None }, &mut Tally::default()).await?;
+        let last = BlockRef { number: self.script.height() - 1, ..BlockRef::default() };
+        let mut coordinator = CoordinatorClient::new(self.pipeline.coordinator.clone());
+        answer(coordinator.set_last_committed_block_number(last)).await??;
+        Ok(())
+    }
+}
+
+async fn answer<T>(call: impl Future<Output = T>) -> Result<T, Error> {
+    timeout(PATIENCE, call).await.map_err(|_| Error::Silent(PATIENCE))
+}

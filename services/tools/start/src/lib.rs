@@ -1,0 +1,133 @@
+//! Starts services in this process: one at a time for `selvage start`, or as parts for other tools.
+//!
+//! Internal to Selvage: this crate's Rust API may change in any release.
+
+pub mod committer;
+pub mod ordering;
+mod running;
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use selvage_config::{
+    Coordinator, Database, Interval, Query, Retry, Server, Sidecar, TlsMode, Vc, Verifier,
+};
+use selvage_net::Backoff;
+use selvage_serve::{Listener, monitoring};
+use selvage_state::Store;
+use tokio_util::sync::CancellationToken;
+
+use crate::ordering::is_loopback;
+
+pub use selvage_ordering::init as init_chain;
+
+pub use crate::{ordering::ordering, running::Running};
+
+/// How often a query service looks for tables that it may not create itself.
+const TABLES_PAUSE: Duration = Duration::from_secs(1);
+
+/// Runs a sidecar until `stop`.
+pub async fn sidecar(config: Sidecar, stop: CancellationToken) -> anyhow::Result<()> {
+    let serve = |listener, stop| selvage_sidecar::serve(config.clone(), listener, stop);
+    supervise(Running::start("sidecar", &config.server, serve), &config.monitoring, stop).await
+}
+
+/// Runs a coordinator until `stop`.
+pub async fn coordinator(config: Coordinator, stop: CancellationToken) -> anyhow::Result<()> {
+    require_protection("coordinator", &config.server).await?;
+    supervise(committer::coordinator(config.clone(), &config.server), &config.monitoring, stop)
+        .await
+}
+
+/// Runs a verifier until `stop`.
+pub async fn verifier(config: Verifier, stop: CancellationToken) -> anyhow::Result<()> {
+    require_protection("verifier", &config.server).await?;
+    supervise(committer::verifier(config.clone(), &config.server), &config.monitoring, stop).await
+}
+
+/// Runs a VC until `stop`.
+pub async fn vc(config: Vc, stop: CancellationToken) -> anyhow::Result<()> {
+    require_protection("VC", &config.server).await?;
+    let starting = async {
+        committer::vc(config.clone(), Store::open(&config.database).await?, &config.server).await
+    };
+    supervise(starting, &config.monitoring, stop).await
+}
+
+/// Refuses a listener through which the network could write state, unless that is asked for.
+async fn require_protection(service: &str, server: &Server) -> anyhow::Result<()> {
+    ensure!(
+        server.tls.mode == TlsMode::Mtls
+            || server.clients.unauthenticated
+            || is_loopback(&server.endpoint).await,
+        "{} is not a loopback address, and whoever can connect to a {service} can affect the \
+         state: set server.tls.mode to mtls, or on a network that you trust set \
+         server.clients.unauthenticated to true",
+        server.endpoint,
+    );
+    Ok(())
+}
+
+/// Runs a query service until `stop`. With a role that may only read, it waits for a VC to create
+/// the tables.
+pub async fn query(config: Query, stop: CancellationToken) -> anyhow::Result<()> {
+    let mut has_warned = false;
+    loop {
+        match query_once(&config, stop.clone()).await {
+            Err(error) if lacks_tables(&error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("waiting for a VC to create the tables: {error:#}");
+                }
+            }
+            ended => return ended,
+        }
+        if stop.run_until_cancelled(tokio::time::sleep(TABLES_PAUSE)).await.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+fn lacks_tables(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(selvage_query::Error::Store(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    matches!(cause, Some(selvage_state::Error::NoRightToCreate(_)))
+}
+
+async fn query_once(config: &Query, stop: CancellationToken) -> anyhow::Result<()> {
+    let starting = async {
+        let store = Store::open(&config.database).await?.for_clients();
+        let serve = |listener, stop| selvage_query::serve(config.clone(), store, listener, stop);
+        Running::start("query service", &config.server, serve).await
+    };
+    supervise(starting, &config.monitoring, stop).await
+}
+
+/// Creates the database's tables, waiting up to `patience` for the server.
+pub async fn init_db(database: Database, patience: Interval) -> anyhow::Result<()> {
+    let store = Store::open(&database).await?;
+    let mut backoff = Backoff::new(&Retry { max_elapsed_time: patience, ..database.retry });
+    loop {
+        match store.check().await {
+            Err(error) if error.is_transient() && backoff.pause().await => {}
+            checked => return Ok(checked?),
+        }
+    }
+}
+
+/// Starts a service, and serves its metrics and probes until it fails or is told to stop.
+pub(crate) async fn supervise(
+    starting: impl Future<Output = anyhow::Result<Running>>,
+    monitoring: &Server,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let monitor = Listener::bind(monitoring).await.context("monitoring.endpoint")?;
+    let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
+    let mut service = started?;
+    tracing::info!("listening on {}, with metrics on {}", service.address(), monitor.address());
+    tokio::select! {
+        () = monitoring::serve(monitor, service.readiness(), stop) => service.stop().await,
+        failure = service.failure() => Err(failure),
+    }
+}

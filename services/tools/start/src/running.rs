@@ -1,0 +1,75 @@
+use std::net::SocketAddr;
+
+use anyhow::{Context, anyhow};
+use selvage_config::{Endpoint, Server};
+use selvage_serve::{Listener, Readiness};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+/// A service running in this process. Dropping it stops the service without waiting.
+pub struct Running {
+    name: &'static str,
+    address: SocketAddr,
+    readiness: Readiness,
+    stop: CancellationToken,
+    /// Taken once its result has been seen.
+    task: Option<AbortOnDropHandle<anyhow::Result<()>>>,
+}
+
+impl Running {
+    /// Binds `server`, and runs `serve` on it.
+    pub async fn start<F, E>(
+        name: &'static str,
+        server: &Server,
+        serve: impl FnOnce(Listener, CancellationToken) -> F,
+    ) -> anyhow::Result<Self>
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<anyhow::Error>,
+    {
+        let listener = Listener::bind(server).await?;
+        let (address, readiness) = (listener.address(), listener.readiness());
+        let stop = CancellationToken::new();
+        let serving = serve(listener, stop.clone());
+        let task = tokio::spawn(async { serving.await.map_err(Into::into) });
+        Ok(Self { name, address, readiness, stop, task: Some(AbortOnDropHandle::new(task)) })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The same, as settings name it.
+    pub fn endpoint(&self) -> Endpoint {
+        self.address.into()
+    }
+
+    /// Whether it can take work.
+    pub fn readiness(&self) -> Readiness {
+        self.readiness.clone()
+    }
+
+    /// Waits until it ends by itself, which a service does only when it fails. Safe to cancel.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        self.join().await.err().unwrap_or_else(|| anyhow!("the {} has stopped", self.name))
+    }
+
+    /// Stops it, and waits for that.
+    pub async fn stop(mut self) -> anyhow::Result<()> {
+        self.stop.cancel();
+        self.join().await
+    }
+
+    async fn join(&mut self) -> anyhow::Result<()> {
+        let Some(task) = &mut self.task else { return Ok(()) };
+        let ended = task.await;
+        self.task = None;
+        ended?.with_context(|| format!("the {} stopped", self.name))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}

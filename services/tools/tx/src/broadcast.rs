@@ -1,0 +1,105 @@
+//! Handing an envelope to an ordering service.
+//!
+//! Every party gets it, since any one of them may be down or may drop it.
+
+use std::{collections::BTreeMap, future::pending};
+
+use anyhow::{Context, anyhow, bail};
+use futures_util::{StreamExt, future::join_all, stream};
+use selvage_client::grpc::{self, Roots};
+use selvage_config::{Endpoint, Interval, Retry, Tls};
+use selvage_net::Backoff;
+use selvage_policy::ChannelConfig;
+use selvage_proto::{
+    common::{Envelope, Status},
+    orderer::atomic_broadcast_client::AtomicBroadcastClient,
+};
+use selvage_telemetry::Causes;
+
+/// How long an orderer may say that it is busy, which outlasts an election.
+const BUSY_MAX: Interval = Interval::seconds(15);
+
+/// The ways to each party.
+pub(crate) struct Orderers {
+    parties: Vec<Vec<(Endpoint, grpc::Channel)>>,
+}
+
+impl Orderers {
+    /// Those `given`, each a party of its own, or else those in `config`.
+    pub(crate) fn new(given: &[Endpoint], config: &ChannelConfig, tls: &Tls) -> Self {
+        let roots = roots(config);
+        let mut parties = BTreeMap::<Result<u32, usize>, Vec<_>>::new();
+        let mut add = |party, endpoint: Endpoint| {
+            let channel = grpc::dial_trusting(endpoint.clone(), tls, &roots);
+            parties.entry(party).or_default().push((endpoint, channel));
+        };
+        for (place, endpoint) in given.iter().enumerate() {
+            add(Err(place), endpoint.clone());
+        }
+        let listed =
+            config.orderer_endpoints().iter().filter(|it| it.broadcast && given.is_empty());
+        for (place, it) in listed.enumerate() {
+            add(it.party.ok_or(place), Endpoint::new(&it.host, it.port));
+        }
+        Self { parties: parties.into_values().collect() }
+    }
+
+    /// Offers the transaction `id` to all. It returns only if no party confirms it, with their
+    /// reasons, and says whether one may have it all the same.
+    pub(crate) async fn refusal(&self, id: &str, envelope: &Envelope) -> anyhow::Error {
+        if self.parties.is_empty() {
+            return anyhow!(
+                "the channel config names no orderer's address; give one with --orderer"
+            );
+        }
+        let offer = async |party: &Vec<(Endpoint, grpc::Channel)>| {
+            let mut failures: Vec<(bool, String)> = Vec::new();
+            for (endpoint, channel) in party {
+                let (in_doubt, reason) = match send(channel, envelope).await {
+                    Ok(None) => return pending().await,
+                    Ok(Some(refusal)) => (false, refusal),
+                    Err(error) => (true, Causes(error.as_ref()).to_string()),
+                };
+                failures.push((in_doubt, format!("{endpoint}: {reason}")));
+            }
+            failures
+        };
+        let failures = join_all(self.parties.iter().map(offer)).await.concat();
+        let (doubts, reasons): (Vec<bool>, Vec<String>) = failures.into_iter().unzip();
+        let reasons = reasons.join("; ");
+        if doubts.contains(&true) {
+            anyhow!("no orderer confirmed {id:?}, which may still commit: {reasons}")
+        } else {
+            anyhow!("no orderer took the transaction: {reasons}")
+        }
+    }
+}
+
+/// The authorities that `config` names for its orderers.
+pub(crate) fn roots(config: &ChannelConfig) -> Roots {
+    let roots = Roots::default();
+    roots.set(config.orderer_tls_roots());
+    roots
+}
+
+/// Sends it again while the orderer is busy. An id commits at most once.
+///
+/// Returns the orderer's words if it refuses outright. After an error, it may have the envelope.
+async fn send(channel: &grpc::Channel, envelope: &Envelope) -> anyhow::Result<Option<String>> {
+    let mut backoff = Backoff::new(&Retry { max_elapsed_time: BUSY_MAX, ..Retry::default() });
+    loop {
+        // Fabric-X's router stops answering when the requests end.
+        let requests = stream::iter([envelope.clone()]).chain(stream::pending());
+        let call = AtomicBroadcastClient::new(channel.clone()).broadcast(requests).await?;
+        let answer = call.into_inner().message().await?.context("it gave no answer")?;
+        let words = format!("{}: {}", answer.status().as_str_name(), answer.info);
+        match answer.status() {
+            Status::Success => return Ok(None),
+            Status::ServiceUnavailable if backoff.pause().await => {}
+            _ if (400..500).contains(&answer.status) && !backoff.is_failing() => {
+                return Ok(Some(words));
+            }
+            _ => bail!("{words}"),
+        }
+    }
+}
