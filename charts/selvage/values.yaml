@@ -52,8 +52,8 @@ podMonitors:
 alerts:
   enabled: false
   labels: {}
-  # Where your people can read Selvage's docs/observability.md.
-  runbookUrl: docs/observability.md
+  # Where your people can read Selvage's docs/tasks/alerts.md.
+  runbookUrl: docs/tasks/alerts.md
 
 # ConfigMaps for Grafana's dashboard sidecar.
 dashboards:

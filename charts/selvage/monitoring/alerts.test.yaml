@@ -22,7 +22,7 @@ tests:
           - exp_labels: {severity: critical, namespace: team, resource: a}
             exp_annotations:
               summary: SubChain team/a has no leader, and takes no events.
-              runbook_url: docs/observability.md#selvagenoleader
+              runbook_url: docs/tasks/alerts.md#selvagenoleader
       - {eval_time: 21m, alertname: SelvageNoLeader, exp_alerts: []}
 
   - name: a replica stays out of service, and a lockdown is no fault
@@ -42,7 +42,7 @@ tests:
           - exp_labels: {severity: warning, namespace: team, pod: a-0}
             exp_annotations:
               summary: Replica team/a-0 is out of service.
-              runbook_url: docs/observability.md#selvagemaintenance
+              runbook_url: docs/tasks/alerts.md#selvagemaintenance
       - {eval_time: 17m, alertname: SelvageMaintenance, exp_alerts: []}
 
   - name: a committer falls behind, and is quiet while it catches up
@@ -64,7 +64,7 @@ tests:
           - exp_labels: {severity: warning, namespace: team, chain: c, resource: a}
             exp_annotations:
               summary: Committer team/a falls further and further behind its chain.
-              runbook_url: docs/observability.md#selvagelaggrowing
+              runbook_url: docs/tasks/alerts.md#selvagelaggrowing
       - {eval_time: 28m, alertname: SelvageLagGrowing, exp_alerts: []}
 
   - name: a sidecar is not ready, and later gets no statuses
@@ -85,7 +85,7 @@ tests:
           - exp_labels: {severity: critical, namespace: team, resource: a}
             exp_annotations:
               summary: Committer team/a commits nothing.
-              runbook_url: docs/observability.md#selvagecommitterstalled
+              runbook_url: docs/tasks/alerts.md#selvagecommitterstalled
       - {eval_time: 19m, alertname: SelvageCommitterStalled, exp_alerts: []}
       - eval_time: 27m
         alertname: SelvageCommitterStalled
@@ -93,7 +93,7 @@ tests:
           - exp_labels: {severity: critical, namespace: team, resource: a}
             exp_annotations:
               summary: Committer team/a commits nothing.
-              runbook_url: docs/observability.md#selvagecommitterstalled
+              runbook_url: docs/tasks/alerts.md#selvagecommitterstalled
       - {eval_time: 32m, alertname: SelvageCommitterStalled, exp_alerts: []}
 
   - name: the verifiers vanish, and later the VCs lose their database
@@ -115,7 +115,7 @@ tests:
           - exp_labels: {severity: critical, namespace: team, component: verifier, resource: a}
             exp_annotations:
               summary: Committer team/a has no verifier that is ready.
-              runbook_url: docs/observability.md#selvagepooldown
+              runbook_url: docs/tasks/alerts.md#selvagepooldown
       - {eval_time: 19m, alertname: SelvagePoolDown, exp_alerts: []}
       - eval_time: 23m
         alertname: SelvagePoolDown
@@ -123,7 +123,7 @@ tests:
           - exp_labels: {severity: critical, namespace: team, component: vc, resource: a}
             exp_annotations:
               summary: Committer team/a has no vc that is ready.
-              runbook_url: docs/observability.md#selvagepooldown
+              runbook_url: docs/tasks/alerts.md#selvagepooldown
       - {eval_time: 26m, alertname: SelvagePoolDown, exp_alerts: []}
 
   - name: a failover passes quickly, and later a restore is left unfinished
@@ -143,7 +143,7 @@ tests:
           - exp_labels: {severity: critical, namespace: team, resource: a, cause: restoring}
             exp_annotations:
               summary: The state of Committer team/a is out of service (restoring).
-              runbook_url: docs/observability.md#selvagestateoutage
+              runbook_url: docs/tasks/alerts.md#selvagestateoutage
       - {eval_time: 22m, alertname: SelvageStateOutage, exp_alerts: []}
 
   - name: a sidecar's disk is full, and is enlarged
@@ -159,7 +159,7 @@ tests:
           - exp_labels: {severity: critical, namespace: team, resource: a, cause: disk}
             exp_annotations:
               summary: The ledger of Committer team/a is out of service (disk).
-              runbook_url: docs/observability.md#selvageledgeroutage
+              runbook_url: docs/tasks/alerts.md#selvageledgeroutage
       - {eval_time: 12m, alertname: SelvageLedgerOutage, exp_alerts: []}
 
   - name: a replica has damage and a wrong clock, and both are put right
@@ -176,14 +176,14 @@ tests:
           - exp_labels: {severity: critical, namespace: team, pod: a-0}
             exp_annotations:
               summary: Replica team/a-0 has damaged files that it has not mended.
-              runbook_url: docs/observability.md#selvagereplicadamaged
+              runbook_url: docs/tasks/alerts.md#selvagereplicadamaged
       - eval_time: 6m
         alertname: SelvageClockWrong
         exp_alerts:
           - exp_labels: {severity: warning, namespace: team, pod: a-0}
             exp_annotations:
               summary: The clock of team/a-0 disagrees with its chain's.
-              runbook_url: docs/observability.md#selvageclockwrong
+              runbook_url: docs/tasks/alerts.md#selvageclockwrong
       - {eval_time: 11m, alertname: SelvageReplicaDamaged, exp_alerts: []}
       - {eval_time: 11m, alertname: SelvageClockWrong, exp_alerts: []}
 
@@ -202,7 +202,7 @@ tests:
           - exp_labels: {severity: critical, namespace: team, component: ordering, resource: a}
             exp_annotations:
               summary: No ordering pod of team/a is running any more.
-              runbook_url: docs/observability.md#selvagepodsgone
+              runbook_url: docs/tasks/alerts.md#selvagepodsgone
       - {eval_time: 26m, alertname: SelvagePodsGone, exp_alerts: []}
 
   - name: a volume is nearly full, and is enlarged
@@ -220,7 +220,7 @@ tests:
           - exp_labels: {severity: warning, namespace: team, pod: a-0}
             exp_annotations:
               summary: The volume of team/a-0 is nearly full, or will be within a day.
-              runbook_url: docs/observability.md#selvagediskfilling
+              runbook_url: docs/tasks/alerts.md#selvagediskfilling
       - {eval_time: 31m, alertname: SelvageDiskFilling, exp_alerts: []}
 
   - name: a volume fills fast, and then no more
@@ -238,7 +238,7 @@ tests:
           - exp_labels: {severity: warning, namespace: team, pod: a-0}
             exp_annotations:
               summary: The volume of team/a-0 is nearly full, or will be within a day.
-              runbook_url: docs/observability.md#selvagediskfilling
+              runbook_url: docs/tasks/alerts.md#selvagediskfilling
       - {eval_time: 125m, alertname: SelvageDiskFilling, exp_alerts: []}
 
   - name: a certificate is not renewed in time, and then is
@@ -254,7 +254,7 @@ tests:
           - exp_labels: {severity: warning, namespace: team, pod: a-0}
             exp_annotations:
               summary: A certificate of team/a-0 expires within a week.
-              runbook_url: docs/observability.md#selvagecertificateexpiring
+              runbook_url: docs/tasks/alerts.md#selvagecertificateexpiring
       - {eval_time: 41m, alertname: SelvageCertificateExpiring, exp_alerts: []}
 
   - name: a backup falls due, and then succeeds
@@ -270,5 +270,5 @@ tests:
           - exp_labels: {severity: warning, cronjob: team/a-backup}
             exp_annotations:
               summary: The backup team/a-backup has not succeeded within its staleAfter.
-              runbook_url: docs/observability.md#selvagebackupstale
+              runbook_url: docs/tasks/alerts.md#selvagebackupstale
       - {eval_time: 31m, alertname: SelvageBackupStale, exp_alerts: []}

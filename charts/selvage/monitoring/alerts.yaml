@@ -1,4 +1,4 @@
-# Each alert has a case in alerts.test.yaml, and an entry in the runbook of docs/observability.md.
+# Each alert has a case in alerts.test.yaml, and an entry in the runbook of docs/tasks/alerts.md.
 groups:
   - name: selvage.ordering
     rules:
@@ -10,28 +10,28 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: SubChain {{ $labels.namespace }}/{{ $labels.resource }} has no leader, and takes no events.
-          runbook_url: docs/observability.md#selvagenoleader
+          runbook_url: docs/tasks/alerts.md#selvagenoleader
       - alert: SelvageMaintenance
         expr: max by (namespace, pod) (ordering_phase{job="selvage", phase=~"maintenance|error"}) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Replica {{ $labels.namespace }}/{{ $labels.pod }} is out of service.
-          runbook_url: docs/observability.md#selvagemaintenance
+          runbook_url: docs/tasks/alerts.md#selvagemaintenance
       - alert: SelvageReplicaDamaged
         expr: max by (namespace, pod) (ordering_damaged{job="selvage"}) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: Replica {{ $labels.namespace }}/{{ $labels.pod }} has damaged files that it has not mended.
-          runbook_url: docs/observability.md#selvagereplicadamaged
+          runbook_url: docs/tasks/alerts.md#selvagereplicadamaged
       - alert: SelvageClockWrong
         expr: max by (namespace, pod) (abs(ordering_clock_error_seconds{job="selvage"})) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The clock of {{ $labels.namespace }}/{{ $labels.pod }} disagrees with its chain's.
-          runbook_url: docs/observability.md#selvageclockwrong
+          runbook_url: docs/tasks/alerts.md#selvageclockwrong
 
   - name: selvage.committer
     rules:
@@ -46,7 +46,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Committer {{ $labels.namespace }}/{{ $labels.resource }} falls further and further behind its chain.
-          runbook_url: docs/observability.md#selvagelaggrowing
+          runbook_url: docs/tasks/alerts.md#selvagelaggrowing
       - alert: SelvageCommitterStalled
         expr: |
           count by (namespace, resource) (up{job="selvage", component="sidecar"})
@@ -60,7 +60,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Committer {{ $labels.namespace }}/{{ $labels.resource }} commits nothing.
-          runbook_url: docs/observability.md#selvagecommitterstalled
+          runbook_url: docs/tasks/alerts.md#selvagecommitterstalled
       # A pool with no pods has no series, so its coordinator stands for it.
       - alert: SelvagePoolDown
         expr: |
@@ -73,21 +73,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Committer {{ $labels.namespace }}/{{ $labels.resource }} has no {{ $labels.component }} that is ready.
-          runbook_url: docs/observability.md#selvagepooldown
+          runbook_url: docs/tasks/alerts.md#selvagepooldown
       - alert: SelvageStateOutage
         expr: max by (namespace, resource, cause) (selvage_state_outage{job="selvage"}) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The state of Committer {{ $labels.namespace }}/{{ $labels.resource }} is out of service ({{ $labels.cause }}).
-          runbook_url: docs/observability.md#selvagestateoutage
+          runbook_url: docs/tasks/alerts.md#selvagestateoutage
       - alert: SelvageLedgerOutage
         expr: max by (namespace, resource, cause) (sidecar_ledger_outage{job="selvage"}) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The ledger of Committer {{ $labels.namespace }}/{{ $labels.resource }} is out of service ({{ $labels.cause }}).
-          runbook_url: docs/observability.md#selvageledgeroutage
+          runbook_url: docs/tasks/alerts.md#selvageledgeroutage
 
   - name: selvage.upkeep
     rules:
@@ -102,7 +102,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No {{ $labels.component }} pod of {{ $labels.namespace }}/{{ $labels.resource }} is running any more.
-          runbook_url: docs/observability.md#selvagepodsgone
+          runbook_url: docs/tasks/alerts.md#selvagepodsgone
       - alert: SelvageDiskFilling
         expr: |
           max by (namespace, pod) (
@@ -115,14 +115,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The volume of {{ $labels.namespace }}/{{ $labels.pod }} is nearly full, or will be within a day.
-          runbook_url: docs/observability.md#selvagediskfilling
+          runbook_url: docs/tasks/alerts.md#selvagediskfilling
       - alert: SelvageCertificateExpiring
         expr: min by (namespace, pod) (selvage_certificate_expiry_timestamp_seconds{job="selvage"}) - time() < 7 * 86400
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: A certificate of {{ $labels.namespace }}/{{ $labels.pod }} expires within a week.
-          runbook_url: docs/observability.md#selvagecertificateexpiring
+          runbook_url: docs/tasks/alerts.md#selvagecertificateexpiring
       # The operator knows each chain's spec.backup.staleAfter.
       - alert: SelvageBackupStale
         expr: max by (cronjob) (selvage_operator_backup_due_timestamp_seconds) < time()
@@ -130,4 +130,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The backup {{ $labels.cronjob }} has not succeeded within its staleAfter.
-          runbook_url: docs/observability.md#selvagebackupstale
+          runbook_url: docs/tasks/alerts.md#selvagebackupstale

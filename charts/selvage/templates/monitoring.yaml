@@ -41,7 +41,7 @@ metadata:
 {{- range $rules.groups }}
 {{- range .rules }}
 {{- with .annotations }}
-{{- $_ := set . "runbook_url" (.runbook_url | replace "docs/observability.md" $.Values.alerts.runbookUrl) }}
+{{- $_ := set . "runbook_url" (.runbook_url | replace "docs/tasks/alerts.md" $.Values.alerts.runbookUrl) }}
 {{- end }}
 {{- end }}
 {{- end }}

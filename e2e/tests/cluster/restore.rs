@@ -1,4 +1,4 @@
-//! The runbooks of docs/operations.md, step by step.
+//! The procedures of docs/tasks/back-up.md and docs/tasks/restore.md, step by step.
 
 use serde_json::{Value, json};
 

@@ -138,7 +138,7 @@ async fn every_alert_fires_and_clears_and_has_a_runbook_entry() {
     assert!(promtool.wait().await.success());
 
     let (tests, runbook) =
-        (read(&tests), fs::read_to_string(repository("docs/observability.md")).unwrap());
+        (read(&tests), fs::read_to_string(repository("docs/tasks/alerts.md")).unwrap());
     for rule in rules() {
         let Some(alert) = rule["alert"].as_str() else { continue };
         let fires_then_clears = |test: &Value| {
@@ -149,7 +149,7 @@ async fn every_alert_fires_and_clears_and_has_a_runbook_entry() {
         };
         assert!(items(&tests["tests"]).any(fires_then_clears), "{alert} has no such test");
         assert!(runbook.contains(&format!("\n### {alert}\n")), "{alert} is not in the runbook");
-        let anchor = format!("docs/observability.md#{}", alert.to_lowercase());
+        let anchor = format!("docs/tasks/alerts.md#{}", alert.to_lowercase());
         assert_eq!(rule["annotations"]["runbook_url"], anchor);
     }
 }
