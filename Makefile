@@ -89,7 +89,8 @@ lint:
 	e2e/lint
 	python3 -m venv target/ruff
 	target/ruff/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8
-	target/ruff/bin/ruff check --no-cache
+	target/ruff/bin/ruff check --no-cache . scripts/check-links
+	scripts/check-links
 	git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck
 
 # The CustomResourceDefinitions, from the operator's types.
