@@ -52,7 +52,7 @@ pub struct Settings {
     pub log_format: String,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+fn duration(text: &str) -> Result<Duration, selvage_config::ParseError> {
     text.parse().map(|Interval(duration)| duration)
 }
 

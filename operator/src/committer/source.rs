@@ -108,8 +108,11 @@ async fn resolve_orderer(pass: &Pass<'_>, orderer: &Orderer) -> Result<Source, E
 }
 
 pub(crate) fn of_orderer(orderer: &Orderer, version: String) -> Result<Source, Problem> {
-    let endpoints =
-        orderer.endpoints.iter().map(|endpoint| endpoint.parse()).collect::<Result<_, String>>();
+    let endpoints = orderer
+        .endpoints
+        .iter()
+        .map(|endpoint| endpoint.parse())
+        .collect::<Result<_, selvage_config::ParseError>>();
     let endpoints = endpoints.map_err(|why| {
         Problem::new("InvalidSpec", format!("spec.source.orderer.endpoints: {why}"))
     })?;

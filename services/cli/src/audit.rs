@@ -215,7 +215,7 @@ fn describe(chain: &str, restore: &Restored) -> String {
             format!(", and gave up {} anchors, of blocks {first} to {last}", given_up.len())
         }
     };
-    let kept = block - 1;
+    let kept = block.previous().expect("block 0 records no restore");
     format!(
         "  restore  {hash} ({standing})\n           {chain} went on from block {kept} at {time}{lost}\n"
     )

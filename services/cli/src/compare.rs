@@ -116,7 +116,7 @@ impl Compare {
     fn difference(&self, Difference { height, id, statuses }: Difference) -> String {
         let [first, second] = statuses;
         if self.json {
-            let fields = json!({"block": height.block, "index": height.index, "id": id,
+            let fields = json!({"block": height.block.0, "index": height.index, "id": id,
                 "sidecar": first.0, "shadow": second.0});
             return fields.to_string();
         }

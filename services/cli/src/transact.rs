@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use selvage_config::{Endpoint, Interval, TlsMode};
 use selvage_ledger::Status;
 use selvage_telemetry::Causes;
-use selvage_tx::{Draft, Network, Outcome, Policy, Rule, Settings, Version, Wallet};
+use selvage_tx::{Draft, ExpectedVersion, Network, Outcome, Policy, Rule, Settings, Wallet};
 use serde_json::json;
 
 use crate::grpc_tls::{self, TlsArgs};
@@ -178,9 +178,9 @@ impl Submit {
     async fn run(self) -> anyhow::Result<ExitCode> {
         let mut draft = self.file.as_deref().map(Draft::from_file).transpose()?.unwrap_or_default();
         let namespace = &self.namespace.unwrap_or_default();
-        self.read.into_iter().for_each(|key| draft.read(namespace, key, Version::Current));
+        self.read.into_iter().for_each(|key| draft.read(namespace, key, ExpectedVersion::Current));
         for (key, value) in self.write {
-            draft.write(namespace, key, Version::Current, value);
+            draft.write(namespace, key, ExpectedVersion::Current, value);
         }
         self.blind_write
             .into_iter()
@@ -257,7 +257,7 @@ impl Connection {
     fn report(&self, id: &str, Outcome { height, status }: Outcome, sent: bool) -> ExitCode {
         let line = if self.json {
             let fields = json!({"id": id, "status": status.name(), "code": status.0,
-                "block": height.block, "index": height.index, "sent": sent});
+                "block": height.block.0, "index": height.index, "sent": sent});
             fields.to_string()
         } else {
             let note = if sent { "" } else { "; the id was used before, so nothing was sent" };

@@ -11,7 +11,7 @@ mod load;
 use std::{collections::BTreeMap, env};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
-use selvage_model::chain::Chain;
+use selvage_model::chain::ChainBuilder;
 use selvage_testkit::{seeds, within};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -29,7 +29,7 @@ async fn statuses_and_state_equal_the_serial_model_through_every_fault() {
 }
 
 async fn trial(mut rng: StdRng, count: usize) {
-    let chain = Chain::new("127.0.0.1:7050");
+    let chain = ChainBuilder::new("127.0.0.1:7050");
     let (sent, stop) = (watch::Sender::new(Vec::new()), CancellationToken::new());
     let mut cluster = Cluster::start(&chain, sent.subscribe()).await;
     let replicas = cluster.addresses("ordering");

@@ -14,7 +14,7 @@ use std::{
 use futures_util::future::join_all;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use selvage_client::rest::{Chain, Client, NewEvent, Status, Wait};
-use selvage_ledger::{block, envelope};
+use selvage_ledger::{BlockNumber, block, envelope};
 use selvage_proto::common::Block;
 use selvage_storage::{BlockReader, Directory};
 use selvage_testkit::{Process, eventually, free_port, within};
@@ -91,7 +91,9 @@ impl Replica {
     fn stored_blocks(&self) -> Vec<Block> {
         let store =
             BlockReader::open(&Directory::real(self.directory.join("default/blocks"))).unwrap();
-        (0..store.height()).map(|number| store.read(number).unwrap().unwrap()).collect()
+        (0..store.height())
+            .map(|number| store.read(BlockNumber(number)).unwrap().unwrap())
+            .collect()
     }
 }
 
@@ -165,7 +167,7 @@ async fn survives_kills(count: usize, seed: u64) {
     let blocks = replicas[0].stored_blocks();
     assert!(replicas[1..].iter().all(|replica| replica.stored_blocks() == blocks));
     let entries = blocks[2..].iter().flat_map(block::entries);
-    let mut ordered: Vec<_> = entries.map(|entry| envelope::scan(entry).unwrap().tx_id).collect();
+    let mut ordered: Vec<_> = entries.map(|entry| envelope::scan(entry).unwrap().tx_id.0).collect();
     ordered.sort_unstable();
     assert_eq!(ordered, Vec::from_iter(&good));
 }

@@ -25,7 +25,7 @@ const ENTRY_OVERHEAD_BYTES: usize = 384;
 
 /// One entry of a block. It keeps its content only as the message that will carry it onwards.
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct PendingTx {
     pub(crate) tx: TxRef,
     /// A `TxWithRef` while it needs a verifier, and otherwise a `VcTx`.
     pub(crate) message: Bytes,
@@ -38,7 +38,7 @@ pub(crate) struct Entry {
     pub(crate) sampled: Option<Box<Sampled>>,
 }
 
-impl Entry {
+impl PendingTx {
     /// The transaction `tx`, from its `TxWithRef`.
     pub(crate) fn new(tx: TxRef, content: ForVerifier<'_>) -> Self {
         let mut is_system = false;
@@ -103,7 +103,7 @@ fn rejection(tx: &TxRef, status: Status) -> Bytes {
 /// finishes as a unit, and no two unfinished batches depend on each other.
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<PendingTx>,
     /// The entries' places in the graph.
     pub(crate) nodes: Vec<NodeId>,
     pub(crate) bytes: usize,

@@ -1,18 +1,18 @@
 //! From the sidecar's messages to entries that the pipeline can trust.
 
-use selvage_ledger::{Height, Status, namespace, view::ForVerifier};
+use selvage_ledger::{BlockNumber, Height, Status, namespace, view::ForVerifier};
 use selvage_proto::{
     MESSAGE_BYTES_MAX, applicationpb::TxNamespace, packed::servicepb::CoordinatorBatch,
 };
 use selvage_telemetry::trace::Context;
 
-use crate::{batch::Entry, policies, spans::Sampled};
+use crate::{batch::PendingTx, policies, spans::Sampled};
 
 /// A larger transaction might not fit the messages that carry it onwards.
 const TX_BYTES_MAX: usize = MESSAGE_BYTES_MAX - (64 << 10);
 
 /// The batch's entries in height order. A batch that cannot be answered is refused whole.
-pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<Entry>> {
+pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<PendingTx>> {
     let mut entries = Vec::with_capacity(batch.txs.len() + batch.rejected.len());
     for encoded in &batch.txs {
         entries.push(transaction(encoded)?);
@@ -24,33 +24,33 @@ pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<Entry>> {
                 format!("a rejected entry has the status {status}, which is no rejection");
             return Err(tonic::Status::invalid_argument(refusal));
         }
-        entries.push(Entry::rejected(required(rejected.r#ref)?, status));
+        entries.push(PendingTx::rejected(required(rejected.r#ref)?, status));
     }
-    let height = |entry: &Entry| Height::from(&entry.tx);
+    let height = |entry: &PendingTx| Height::from(&entry.tx);
     if !entries.is_sorted_by_key(height) {
         entries.sort_by_key(height);
     }
     for trace in batch.traces {
-        let wanted = Height::new(trace.block_num, trace.tx_num);
+        let wanted = Height::new(BlockNumber(trace.block_num), trace.tx_num);
         if let Ok(found) = entries.binary_search_by_key(&wanted, height) {
-            let Entry { tx, sampled, .. } = &mut entries[found];
+            let PendingTx { tx, sampled, .. } = &mut entries[found];
             *sampled = Context::parse(&trace.traceparent).map(|parent| Sampled::new(parent, tx));
         }
     }
     Ok(entries)
 }
 
-fn transaction(encoded: &[u8]) -> tonic::Result<Entry> {
+fn transaction(encoded: &[u8]) -> tonic::Result<PendingTx> {
     let refusal =
         |cause| tonic::Status::invalid_argument(format!("a transaction is broken: {cause}"));
     let content = ForVerifier::new(encoded).map_err(refusal)?;
     let tx = required(content.tx().map_err(refusal)?)?;
     Ok(if encoded.len() > TX_BYTES_MAX {
-        Entry::rejected(tx, Status::BAD_ENVELOPE_PAYLOAD)
+        PendingTx::rejected(tx, Status::BAD_ENVELOPE_PAYLOAD)
     } else if content.namespaces().next().is_none() {
-        Entry::rejected(tx, Status::EMPTY_NAMESPACES)
+        PendingTx::rejected(tx, Status::EMPTY_NAMESPACES)
     } else {
-        Entry::new(tx, content)
+        PendingTx::new(tx, content)
     })
 }
 
@@ -60,11 +60,11 @@ fn required<T>(tx: Option<T>) -> tonic::Result<T> {
 
 /// Rejects unusable policies. A sidecar sends none, but other callers may, and a verifier refuses
 /// every stream once one has been committed. Parsing thousands of them can take seconds.
-pub(crate) fn screen(entries: &mut [Entry]) {
+pub(crate) fn screen(entries: &mut [PendingTx]) {
     for entry in entries.iter_mut().filter(|entry| entry.changes_policies) {
         if let Some(status) = fault(&entry.namespaces()) {
             let sampled = entry.sampled.take();
-            *entry = Entry { sampled, ..Entry::rejected(entry.tx.clone(), status) };
+            *entry = PendingTx { sampled, ..PendingTx::rejected(entry.tx.clone(), status) };
         }
     }
 }

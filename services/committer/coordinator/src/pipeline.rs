@@ -16,7 +16,7 @@ use tonic::{Status, Streaming};
 
 use crate::{
     Coordinator,
-    batch::{Entry, Statuses},
+    batch::{PendingTx, Statuses},
     graph, intake,
     metrics::METRICS,
     pool::{Pool, STATUS_BYTES},
@@ -95,7 +95,7 @@ pub(crate) async fn run(
 }
 
 /// Feeds the graph until the stream ends. A batch that has been read always goes in whole.
-async fn receive(mut stream: BlockStream, received: Sender<Vec<Entry>>, chunk_size: usize) {
+async fn receive(mut stream: BlockStream, received: Sender<Vec<PendingTx>>, chunk_size: usize) {
     loop {
         let batch = tokio::select! {
             batch = stream.blocks.message() => batch,
@@ -108,7 +108,7 @@ async fn receive(mut stream: BlockStream, received: Sender<Vec<Entry>>, chunk_si
         };
         METRICS.received.inc_by(entries.len() as u64);
         while entries.len() > 0 {
-            let chunk: Vec<Entry> = entries.by_ref().take(chunk_size).collect();
+            let chunk: Vec<PendingTx> = entries.by_ref().take(chunk_size).collect();
             let bytes = chunk.iter().map(|entry| entry.bytes).sum();
             if received.send(chunk, bytes).await.is_err() {
                 return;

@@ -11,7 +11,7 @@ use selvage_telemetry::trace::{
     ATTEMPT, BATCH_SIZE, BLOCK, Context, STATUS, Span, SpanExt, TX_ID, Trail,
 };
 
-use crate::{access::Key, batch::Entry};
+use crate::{access::Key, batch::PendingTx};
 
 pub(crate) const RECEIVED: &str = "coordinator.channel.received";
 pub(crate) const GRAPH: &str = "coordinator.graph";
@@ -58,12 +58,12 @@ impl Sampled {
     }
 }
 
-fn sampled(entries: &mut [Entry]) -> impl Iterator<Item = &mut Sampled> {
+fn sampled(entries: &mut [PendingTx]) -> impl Iterator<Item = &mut Sampled> {
     entries.iter_mut().filter_map(|entry| entry.sampled.as_deref_mut())
 }
 
 /// Moves those of `entries` that are sampled on to `stage`.
-pub(crate) fn enter(entries: &mut [Entry], stage: &'static str) {
+pub(crate) fn enter(entries: &mut [PendingTx], stage: &'static str) {
     for sampled in sampled(entries) {
         sampled.retries = 0;
         sampled.trail.enter(stage);
@@ -71,7 +71,7 @@ pub(crate) fn enter(entries: &mut [Entry], stage: &'static str) {
 }
 
 /// They leave the graph for `channel`.
-pub(crate) fn released(entries: &mut [Entry], channel: &'static str) {
+pub(crate) fn released(entries: &mut [PendingTx], channel: &'static str) {
     for entry in entries {
         let Some(mut sampled) = entry.sampled.take() else { continue };
         if let Some(Blocker { tx, key, same_run }) = sampled.blocker.take() {
@@ -87,7 +87,7 @@ pub(crate) fn released(entries: &mut [Entry], channel: &'static str) {
 }
 
 /// They go to one `instance` of a pool.
-pub(crate) fn sent(entries: &mut [Entry], stage: &'static str, instance: impl Display) {
+pub(crate) fn sent(entries: &mut [PendingTx], stage: &'static str, instance: impl Display) {
     let size = entries.len();
     for sampled in sampled(entries) {
         (sampled.trail.enter(stage))
@@ -98,7 +98,7 @@ pub(crate) fn sent(entries: &mut [Entry], stage: &'static str, instance: impl Di
 }
 
 /// That instance did not answer, and they are back in `channel`.
-pub(crate) fn requeued(entries: &mut [Entry], channel: &'static str) {
+pub(crate) fn requeued(entries: &mut [PendingTx], channel: &'static str) {
     for sampled in sampled(entries) {
         sampled.retries += 1;
         sampled.trail.stage().fail("the stream broke or fell silent, so it is sent again");
@@ -107,8 +107,8 @@ pub(crate) fn requeued(entries: &mut [Entry], channel: &'static str) {
 }
 
 /// What travels beside `entries` to a verifier or a VC.
-pub(crate) fn contexts(entries: &[Entry]) -> Vec<TraceContext> {
-    let context = |Entry { sampled, tx, .. }: &Entry| {
+pub(crate) fn contexts(entries: &[PendingTx]) -> Vec<TraceContext> {
+    let context = |PendingTx { sampled, tx, .. }: &PendingTx| {
         Some(sampled.as_ref()?.trail.context().of_entry(tx.block_num, tx.tx_num))
     };
     entries.iter().filter_map(context).collect()

@@ -22,7 +22,7 @@ use tonic::Code;
 
 use crate::{
     Coordinator,
-    batch::{Batch, Entry, Finished, Statuses},
+    batch::{Batch, Finished, PendingTx, Statuses},
     metrics::{METRICS, PoolMetrics},
     pool::{Answers, Role, STATUS_BYTES, WINDOW, answers_to},
     spans,
@@ -78,7 +78,7 @@ impl Role for Vcs {
         self.rule.send_replace(if all { self.coordinator.config.release } else { Release::Waves });
     }
 
-    fn send(&self, stream: &mut Stream, entries: &[Entry]) {
+    fn send(&self, stream: &mut Stream, entries: &[PendingTx]) {
         let batch = VcBatch {
             transactions: entries.iter().map(|entry| entry.message.clone()).collect(),
             traces: spans::contexts(entries),
@@ -95,7 +95,7 @@ impl Role for Vcs {
                 .inc_by(equal.len() as u64);
         }
         let (mut in_channel, mut trails) = (Vec::new(), Vec::new());
-        let settle = |(entry, answer): (Entry, &TxStatus)| {
+        let settle = |(entry, answer): (PendingTx, &TxStatus)| {
             // Before the graph frees anything that this policy will judge.
             if entry.changes_policies && Status(answer.status) == Status::COMMITTED {
                 self.coordinator.policies.apply(&entry.namespaces());

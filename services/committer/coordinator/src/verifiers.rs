@@ -13,7 +13,7 @@ use selvage_task::queue::{self, Sender};
 
 use crate::{
     Coordinator,
-    batch::{Batch, Entry},
+    batch::{Batch, PendingTx},
     metrics::{METRICS, PoolMetrics},
     policies::Heard,
     pool::{Answers, Role, WINDOW, answers_to},
@@ -51,7 +51,7 @@ impl Role for Verifiers {
         true
     }
 
-    fn send(&self, stream: &mut Stream, entries: &[Entry]) {
+    fn send(&self, stream: &mut Stream, entries: &[PendingTx]) {
         let batch = VerifierBatch {
             update: self.coordinator.policies.news(&mut stream.heard),
             requests: entries.iter().map(|entry| entry.message.clone()).collect(),

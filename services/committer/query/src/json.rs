@@ -126,7 +126,7 @@ async fn transaction(
         tx_id: id,
         status: outcome.status.name(),
         status_code: outcome.status.0,
-        block: outcome.height.block,
+        block: outcome.height.block.0,
         index: outcome.height.index,
     };
     Ok(Json(Found { it, as_of }))

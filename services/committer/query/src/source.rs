@@ -51,7 +51,7 @@ impl Source {
         // After a crash of PostgreSQL the first reader of the progress has to write. A role that may
         // only read can still serve the state, and gets the height again once a VC has connected.
         let (height, incarnation) = match self.store.progress().await {
-            Ok(progress) => (Some(progress.next_block), Some(progress.incarnation)),
+            Ok(progress) => (Some(progress.next_block.blocks_before()), Some(progress.incarnation)),
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => (None, None),
         };

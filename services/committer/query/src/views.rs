@@ -34,7 +34,7 @@ pub(crate) struct Views {
     sharers_max: usize,
     open_max: usize,
     timeout_max: Duration,
-    open: Mutex<HashMap<String, Entry>>,
+    open: Mutex<HashMap<String, OpenView>>,
     /// The newest snapshot for each kind of view, and how many views have joined it.
     newest: Mutex<HashMap<Kind, (Weak<Snapshot>, usize)>>,
 }
@@ -43,7 +43,7 @@ pub(crate) struct Views {
 type Kind = (IsoLevel, bool);
 
 /// An open view. Dropping this ends it.
-struct Entry {
+struct OpenView {
     view: Arc<View>,
     _end: DropGuard,
 }
@@ -93,7 +93,7 @@ impl Views {
             return Err(Status::resource_exhausted(message));
         }
         METRICS.views.inc();
-        open.insert(id.clone(), Entry { view: view.into(), _end: ended.clone().drop_guard() });
+        open.insert(id.clone(), OpenView { view: view.into(), _end: ended.clone().drop_guard() });
 
         // Ends with the view, and so also with the service.
         let (views, expiring) = (Arc::downgrade(self), id.clone());

@@ -12,12 +12,12 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use selvage_config::Notification;
-use selvage_ledger::TX_ID_BYTES_MAX;
+use selvage_ledger::{BlockNumber, TX_ID_BYTES_MAX};
 use selvage_proto::{
     MESSAGE_BYTES_MAX,
     committerpb::{
-        BlockEvent, BlockNumber, NotificationRequest, NotificationResponse, StreamAllRequest,
-        TxEventBatch, TxId,
+        self, BlockEvent, NotificationRequest, NotificationResponse, StreamAllRequest,
+        TxEventBatch,
         block_query_service_server::{BlockQueryService, BlockQueryServiceServer},
         notifier_server::{Notifier, NotifierServer},
         sidecar_service_server::{SidecarService, SidecarServiceServer},
@@ -78,7 +78,7 @@ pub(crate) fn routes(
 
 impl Api {
     /// Block `number`, once the ledger has it.
-    async fn block(&self, number: u64) -> tonic::Result<Block> {
+    async fn block(&self, number: BlockNumber) -> tonic::Result<Block> {
         self.store.block(number).await.map_err(|error| {
             if matches!(error, Error::Damaged(_)) {
                 return mending(number);
@@ -101,7 +101,7 @@ impl Api {
     }
 }
 
-fn mending(number: u64) -> Status {
+fn mending(number: BlockNumber) -> Status {
     Status::unavailable(format!("the ledger is damaged, and block {number} is being fetched again"))
 }
 
@@ -136,15 +136,15 @@ impl BlockQueryService for Api {
         self.info().await.map(Response::new)
     }
 
-    async fn get_block_by_number(&self, call: Request<BlockNumber>) -> Reply<Block> {
-        self.existing_block(call.into_inner().number).await.map(Response::new)
+    async fn get_block_by_number(&self, call: Request<committerpb::BlockNumber>) -> Reply<Block> {
+        self.existing_block(BlockNumber(call.into_inner().number)).await.map(Response::new)
     }
 
-    async fn get_block_by_tx_id(&self, call: Request<TxId>) -> Reply<Block> {
+    async fn get_block_by_tx_id(&self, call: Request<committerpb::TxId>) -> Reply<Block> {
         self.find(call.into_inner().tx_id).await.map(|(block, _)| Response::new(block))
     }
 
-    async fn get_tx_by_id(&self, call: Request<TxId>) -> Reply<Envelope> {
+    async fn get_tx_by_id(&self, call: Request<committerpb::TxId>) -> Reply<Envelope> {
         self.envelope(call.into_inner().tx_id).await.map(Response::new)
     }
 }
@@ -192,19 +192,19 @@ impl SidecarService for Api {
         BlockQueryService::get_blockchain_info(self, call).await
     }
 
-    async fn get_block_by_number(&self, call: Request<BlockNumber>) -> Reply<Block> {
+    async fn get_block_by_number(&self, call: Request<committerpb::BlockNumber>) -> Reply<Block> {
         BlockQueryService::get_block_by_number(self, call).await
     }
 
-    async fn get_block_by_tx_id(&self, call: Request<TxId>) -> Reply<Block> {
+    async fn get_block_by_tx_id(&self, call: Request<committerpb::TxId>) -> Reply<Block> {
         BlockQueryService::get_block_by_tx_id(self, call).await
     }
 
-    async fn get_tx_by_id(&self, call: Request<TxId>) -> Reply<Envelope> {
+    async fn get_tx_by_id(&self, call: Request<committerpb::TxId>) -> Reply<Envelope> {
         BlockQueryService::get_tx_by_id(self, call).await
     }
 
-    async fn delete_db_clone_for_snapshot(&self, _: Request<TxId>) -> Reply<()> {
+    async fn delete_db_clone_for_snapshot(&self, _: Request<committerpb::TxId>) -> Reply<()> {
         Err(Status::unimplemented("this committer makes no database clones"))
     }
 }

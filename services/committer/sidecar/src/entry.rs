@@ -16,7 +16,7 @@ use selvage_proto::{
 };
 
 /// An entry that has an id.
-pub(crate) struct Entry<'a> {
+pub(crate) struct ScannedEntry<'a> {
     pub id: Cow<'a, str>,
     pub kind: Kind,
     bytes: &'a Bytes,
@@ -33,7 +33,7 @@ pub(crate) enum Kind {
     Unsupported,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> ScannedEntry<'a> {
     /// The error is the status of an entry without an id.
     pub(crate) fn scan(bytes: &'a Bytes) -> Result<Self, Status> {
         let envelope::Scanned { kind, tx_id, data } = envelope::scan(bytes)?;
@@ -41,9 +41,9 @@ impl<'a> Entry<'a> {
             Ok(HeaderType::Config) if tx_id.is_empty() => {
                 (update_id(bytes.slice_ref(data)).unwrap_or_default().into(), Kind::ConfigUpdate)
             }
-            Ok(HeaderType::Config) => (Cow::from(tx_id), Kind::Config),
-            Ok(HeaderType::Message) => (tx_id.into(), Kind::Transaction),
-            _ => (tx_id.into(), Kind::Unsupported),
+            Ok(HeaderType::Config) => (Cow::from(tx_id.0), Kind::Config),
+            Ok(HeaderType::Message) => (tx_id.0.into(), Kind::Transaction),
+            _ => (tx_id.0.into(), Kind::Unsupported),
         };
         if id.is_empty() { Err(Status::MISSING_TX_ID) } else { Ok(Self { id, kind, bytes, data }) }
     }

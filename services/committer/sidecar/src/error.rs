@@ -1,5 +1,7 @@
 use std::{error, io, path::PathBuf};
 
+use selvage_ledger::BlockNumber;
+
 use crate::Invalid;
 
 /// Why a sidecar, or one of its sessions, stopped.
@@ -15,7 +17,7 @@ pub enum Error {
     },
     /// A block does not belong where it is.
     #[error("block {0} is refused")]
-    Block(u64, #[source] Invalid),
+    Block(BlockNumber, #[source] Invalid),
     /// The database was not made from these blocks.
     #[error("met another chain, or another history of this one: {0}")]
     OtherHistory(String),
@@ -31,10 +33,10 @@ pub enum Error {
     Coordinator(#[from] tonic::Status),
     /// No orderer gave a good block for as long as the settings allow. It holds the last failure.
     #[error("no orderer gave block {0} within orderer.reconnect.max-elapsed-time")]
-    Orderer(u64, #[source] Box<dyn error::Error + Send + Sync>),
+    Orderer(BlockNumber, #[source] Box<dyn error::Error + Send + Sync>),
     /// A block's file is missing, damaged or unreadable.
     #[error("cannot read block {0} from {path}", path = .1.display())]
-    ReadBlock(u64, PathBuf, #[source] io::Error),
+    ReadBlock(BlockNumber, PathBuf, #[source] io::Error),
     /// The sidecar's own part of its ledger has changed on the disk.
     #[error("the ledger is damaged")]
     Damaged(#[source] Box<dyn error::Error + Send + Sync>),

@@ -1,9 +1,9 @@
 //! A block with all its statuses.
 
 use bytes::Bytes;
-use selvage_ledger::{Height, Status};
+use selvage_ledger::{BlockNumber, Height, Status, block};
 
-use crate::{Verified, chain, entry::Entry};
+use crate::{Verified, entry::ScannedEntry};
 
 /// A block whose every entry has its final status.
 #[derive(Clone, Debug)]
@@ -28,19 +28,19 @@ pub struct Comparison {
 impl Finished {
     pub(crate) fn new(mut verified: Verified, statuses: Vec<u8>) -> Self {
         assert_eq!(statuses.len(), verified.entries().len(), "every entry has one status");
-        let recorded = Bytes::copy_from_slice(chain::recorded(&verified.block));
-        chain::record(&mut verified.block, statuses.into());
+        let recorded = Bytes::copy_from_slice(block::statuses(&verified.block));
+        block::set_statuses(&mut verified.block, statuses.into());
         Self { verified, recorded }
     }
 
     /// The block's number.
-    pub fn number(&self) -> u64 {
+    pub fn number(&self) -> BlockNumber {
         self.verified.number
     }
 
     /// Each entry's status, in order.
     pub fn statuses(&self) -> impl Iterator<Item = (Height, Status)> {
-        let numbered = (0..).zip(chain::recorded(&self.verified.block));
+        let numbered = (0..).zip(block::statuses(&self.verified.block));
         numbered
             .map(|(index, status)| (Height::new(self.number(), index), Status((*status).into())))
     }
@@ -58,6 +58,6 @@ impl Finished {
     /// The id of entry `index`, if it has one.
     pub fn tx_id(&self, index: u32) -> Option<String> {
         let bytes = self.verified.entries().get(index as usize)?;
-        Some(Entry::scan(bytes).ok()?.id.into_owned())
+        Some(ScannedEntry::scan(bytes).ok()?.id.into_owned())
     }
 }

@@ -15,14 +15,14 @@ use std::{
 };
 
 use futures_util::{Stream, stream};
-use prost::Message;
+use selvage_ledger::{BlockNumber, block};
 use selvage_proto::common::Block;
-use selvage_storage::{Directory, Format, Log, LogReader};
+use selvage_storage::{BlockReader, BlockStore, Directory, Format};
 use selvage_task::blocking;
 use selvage_telemetry::Causes;
 
 use self::fabric_x::BlockFiles;
-use crate::{Chain, Error, Verified};
+use crate::{ChainVerifier, Error, Verified};
 
 const INHERITED: &str = "chains/fabric-x-committer";
 const OWN: &str = "selvage";
@@ -36,19 +36,19 @@ pub trait Blocks: Send + Sync {
     fn height(&self) -> u64;
 
     /// What is stored as block `number`, which is below the height.
-    fn read(&self, number: u64) -> Result<Block, Error>;
+    fn read(&self, number: BlockNumber) -> Result<Block, Error>;
 }
 
 /// The blocks that follow `chain`, as far as `blocks` reach now.
 pub fn read_verified(
     blocks: Arc<dyn Blocks>,
-    chain: Chain,
+    chain: ChainVerifier,
 ) -> impl Stream<Item = Result<Verified, Error>> + Send {
     let height = blocks.height();
     stream::try_unfold(chain, move |mut chain| {
         let (blocks, number) = (Arc::clone(&blocks), chain.next());
         blocking(move || {
-            if number >= height {
+            if !number.is_within(height) {
                 return Ok(None);
             }
             let block =
@@ -59,22 +59,22 @@ pub fn read_verified(
 }
 
 /// Reads a ledger directory of Fabric-X's sidecar, of ours, or of one after the other.
-pub struct Ledger {
+pub struct LedgerReader {
     path: PathBuf,
     inherited: Option<BlockFiles>,
-    own: Option<LogReader>,
+    own: Option<BlockReader>,
     /// Whether this process is the sidecar that writes it, and so can mend it.
     is_ours: bool,
 }
 
-impl Ledger {
+impl LedgerReader {
     /// The ledger in `path`, if there is one. It takes no lock and writes nothing.
     pub fn open(path: &Path) -> Result<Option<Self>, Error> {
         let inherited = match BlockFiles::open(&path.join(INHERITED))? {
             None => BlockFiles::open(path)?,
             found => found,
         };
-        let own = match LogReader::open(&Directory::real(path).join(OWN), BLOCKS) {
+        let own = match BlockReader::open_partial(&Directory::real(path).join(OWN), BLOCKS) {
             Err(error) if error.is_not_found() => None,
             opened => Some(opened?),
         };
@@ -92,18 +92,18 @@ impl Ledger {
             return directory.parent()?.parent();
         }
         let is_own = directory.ends_with(OWN)
-            && LogReader::open(&Directory::real(directory), BLOCKS).is_ok();
+            && BlockReader::open_partial(&Directory::real(directory), BLOCKS).is_ok();
         directory.parent().filter(|_| is_own)
     }
 
     /// What can still be read of the sidecar's ledger in `path`, which does not open for writing.
     pub(crate) fn salvage(path: &Path) -> Result<Self, Error> {
-        let own = LogReader::salvage(&Directory::real(path).join(OWN), BLOCKS);
+        let own = BlockReader::salvage_partial(&Directory::real(path).join(OWN), BLOCKS);
         Self::ours(path, own.ok().map(|(reader, _)| reader))
     }
 
     /// The sidecar's ledger in `path`, with `own` for the blocks that the sidecar wrote.
-    pub(crate) fn ours(path: &Path, own: Option<LogReader>) -> Result<Self, Error> {
+    pub(crate) fn ours(path: &Path, own: Option<BlockReader>) -> Result<Self, Error> {
         let inherited = BlockFiles::open(&path.join(INHERITED))?;
         Ok(Self { path: path.into(), inherited, own, is_ours: true })
     }
@@ -114,16 +114,18 @@ impl Ledger {
     }
 }
 
-impl Blocks for Ledger {
+impl Blocks for LedgerReader {
     fn height(&self) -> u64 {
-        self.inherited_height().max(self.own.as_ref().map_or(0, |own| own.numbers().end))
+        self.inherited_height().max(self.own.as_ref().map_or(0, BlockReader::height))
     }
 
-    fn read(&self, number: u64) -> Result<Block, Error> {
-        if let Some(inherited) = self.inherited.as_ref().filter(|files| number < files.height()) {
+    fn read(&self, number: BlockNumber) -> Result<Block, Error> {
+        if let Some(inherited) =
+            self.inherited.as_ref().filter(|files| number.is_within(files.height()))
+        {
             return inherited.read(number);
         }
-        let own = self.own.as_ref().map_or(Ok(None), |own| own.decode(number));
+        let own = self.own.as_ref().map_or(Ok(None), |own| own.read(number));
         let unread = |error| Error::ReadBlock(number, self.path.clone(), error);
         match own {
             Ok(Some(block)) => Ok(block),
@@ -131,7 +133,7 @@ impl Blocks for Ledger {
             Err(error) => Err(unread(io::Error::other(error))),
             Ok(None) => {
                 let error = unread(io::Error::new(io::ErrorKind::NotFound, "its file is missing"));
-                let is_lost = self.is_ours && number < self.height();
+                let is_lost = self.is_ours && number.is_within(self.height());
                 Err(if is_lost { Error::Damaged(error.into()) } else { error })
             }
         }
@@ -141,40 +143,44 @@ impl Blocks for Ledger {
 /// A ledger directory's one writer. A sync holds up neither appends nor reads.
 pub(crate) struct LedgerWriter {
     directory: Directory,
-    log: Log,
+    blocks: BlockStore,
 }
 
 impl LedgerWriter {
     /// Opens or creates the ledger in `path`. Its reader sees each block once it is appended.
-    pub(crate) fn open(path: &Path) -> Result<(Self, Ledger), Error> {
+    pub(crate) fn open(path: &Path) -> Result<(Self, LedgerReader), Error> {
         let directory = Directory::real(path).join(OWN);
-        let mut log =
-            Log::open(&directory, BLOCKS).map_err(|error| match directory.path().is_dir() {
+        let mut blocks = BlockStore::open_partial(&directory, BLOCKS).map_err(|error| {
+            match directory.path().is_dir() {
                 true => Error::of_own_ledger(error),
                 false => error.into(),
-            })?;
-        let ledger = Ledger::ours(path, Some(log.reader().clone()))?;
+            }
+        })?;
+        let ledger = LedgerReader::ours(path, Some(blocks.reader()))?;
         // Fabric-X is ahead on a first takeover, and after it has had the directory back.
-        if ledger.inherited_height() > log.reader().numbers().end {
+        let after_inherited = BlockNumber::after(ledger.inherited_height());
+        if let Some(last) =
+            after_inherited.previous().filter(|last| !last.is_within(blocks.height()))
+        {
             // A damaged end gives no height to carry on from.
-            ledger.read(ledger.inherited_height() - 1)?;
-            log.discard_before(ledger.inherited_height())?;
+            ledger.read(last)?;
+            blocks.discard_before(after_inherited)?;
         }
-        if log.reader().numbers().start > ledger.inherited_height() {
-            ledger.read(ledger.inherited_height())?;
+        if blocks.reader().first() > after_inherited {
+            ledger.read(after_inherited)?;
         }
-        Ok((Self { directory, log }, ledger))
+        Ok((Self { directory, blocks }, ledger))
     }
 
     /// Adds the next block.
     pub(crate) fn append(&self, block: &Block) -> Result<(), Error> {
-        assert_eq!(number(block), self.log.reader().numbers().end, "blocks are added in order");
-        self.log.append(&block.encode_to_vec())?;
-        Ok(())
+        let next = BlockNumber::after(self.blocks.height());
+        assert_eq!(block::number(block), next, "blocks are added in order");
+        Ok(self.blocks.append(block)?)
     }
 
     pub(crate) fn sync(&self) -> Result<(), Error> {
-        Ok(self.log.sync()?)
+        Ok(self.blocks.sync()?)
     }
 
     /// Stores `block` for [`newest_config`].
@@ -203,9 +209,4 @@ pub(crate) fn set_aside(path: &Path) -> Result<PathBuf, Error> {
     let aside = names.find(|name| !name.exists()).unwrap_or_default();
     fs::rename(path.join(OWN), &aside).map_err(|error| Error::Write(aside.clone(), error))?;
     Ok(aside)
-}
-
-/// The number in a block's header.
-pub(crate) fn number(block: &Block) -> u64 {
-    block.header.as_ref().map_or(0, |header| header.number)
 }

@@ -2,7 +2,7 @@
 //!
 //! A [`Session`] is the pipeline. It takes its blocks and its [`Sink`] as arguments: [`serve`] gives
 //! it a live orderer and the sidecar's ledger, and a replay gives it files and a report. The
-//! decisions are made by pure code: [`Chain`] verifies blocks, and the relay orders what is sent.
+//! decisions are made by pure code: [`ChainVerifier`] verifies blocks, and the relay orders what is sent.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -26,10 +26,10 @@ mod store;
 mod testing;
 mod writer;
 
-pub use chain::{Chain, Invalid, Position, Verified};
+pub use chain::{ChainVerifier, Invalid, Position, Verified};
 pub use error::Error;
 pub use finished::{Comparison, Finished};
-pub use ledger::{Blocks, Ledger, read_verified};
+pub use ledger::{Blocks, LedgerReader, read_verified};
 pub use service::serve;
 pub use session::Session;
 pub use writer::Sink;

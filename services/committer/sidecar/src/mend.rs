@@ -7,7 +7,7 @@
 use std::{sync::Arc, time::Duration};
 
 use prost::Message;
-use selvage_ledger::block;
+use selvage_ledger::{BlockNumber, block};
 use selvage_task::blocking;
 use tokio::time::sleep;
 
@@ -30,18 +30,18 @@ pub(crate) async fn replace(
     committed: u64,
 ) -> Result<(), Error> {
     let (ledger, height) = (store.ledger(), store.height());
-    let first = ledger.inherited_height();
-    let last = blocking(move || ledger.read(height.checked_sub(1)?).ok()?.header).await;
+    let first = BlockNumber::after(ledger.inherited_height());
+    let last = blocking(move || ledger.read(BlockNumber::last_of(height)?).ok()?.header).await;
     let held = store.promise(committed);
 
     let survey = Survey::new(orderers, store.newest_config().as_ref());
-    if held > first {
-        survey.confirm(held - 1, None).await?;
+    if let Some(newest) = BlockNumber::last_of(held).filter(|newest| *newest >= first) {
+        survey.confirm(newest, None).await?;
         // An orderer may have dropped its oldest blocks.
         survey.confirm(first, None).await?;
     }
     if let Some(last) = last {
-        survey.confirm(last.number, Some(block::hash(&last))).await?;
+        survey.confirm(BlockNumber(last.number), Some(block::hash(&last))).await?;
     }
     let store = Arc::clone(store);
     let aside = blocking(move || store.set_aside()).await?;
@@ -57,7 +57,7 @@ pub(crate) async fn replace(
 pub(crate) async fn scrub(store: &Store) {
     sleep(SCRUB_FIRST_REST).await;
     loop {
-        for number in store.ledger().inherited_height()..store.height() {
+        for number in (store.ledger().inherited_height()..store.height()).map(BlockNumber) {
             // The store takes note of damage.
             let Ok(block) = store.block(number).await else { break };
             let share = block.encoded_len() as f64 / SCRUB_BYTES_PER_SECOND;

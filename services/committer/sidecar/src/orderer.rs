@@ -22,6 +22,7 @@ use futures_util::{
 };
 use selvage_client::deliver::{self, Delivered};
 use selvage_config::Retry;
+use selvage_ledger::{BlockNumber, block};
 use selvage_net::Backoff;
 use selvage_proto::common::{Block, Status};
 use selvage_telemetry::Causes;
@@ -29,7 +30,7 @@ use tokio::time::{Instant, sleep};
 
 use self::parties::Parties;
 use crate::{
-    Chain, Error, Invalid, Verified, chain,
+    ChainVerifier, Error, Invalid, Verified,
     metrics::METRICS,
     service::SETTLED,
     spans::{Arrival, BlockSpans},
@@ -60,7 +61,7 @@ impl Orderers {
     /// The database has `committed` so many blocks.
     pub(crate) fn follow(
         self: Arc<Self>,
-        chain: Chain,
+        chain: ChainVerifier,
         kept: Option<&Block>,
         committed: u64,
     ) -> impl Stream<Item = Result<Verified, Error>> + Send + use<> {
@@ -83,7 +84,7 @@ impl Orderers {
 
 struct Follower {
     orderers: Arc<Orderers>,
-    chain: Chain,
+    chain: ChainVerifier,
     parties: Parties,
     committed: u64,
     /// The endpoint that blocks come from.
@@ -121,7 +122,7 @@ impl Follower {
     async fn receive(&mut self) -> Result<Verified, Fault> {
         let Self { orderers, chain, parties, source, .. } = self;
         let blocks = self.blocks.get_or_insert_with(|| {
-            parties.ask(orderers, *source, chain.next()..=u64::MAX, |request| request)
+            parties.ask(orderers, *source, chain.next()..=BlockNumber(u64::MAX), |request| request)
         });
         let Delivered { mut block, traces, block_trace } = tokio::select! {
             biased;
@@ -130,14 +131,14 @@ impl Follower {
                 return Err(Fault::Withholds { witness });
             }
             lack = lack(orderers, parties, *source, self.committed, self.grace),
-                if self.committed > chain.next() && is_sub_chain(chain) => return Err(lack.into()),
+                if chain.next().is_within(self.committed) && is_sub_chain(chain) => return Err(lack.into()),
         };
         let at = SystemTime::now();
         if orderers.contradicts(chain.next(), &block) {
             return Err(Fault::NotPinned);
         }
         // No signature covers statuses, so an orderer has no say in them.
-        chain::record(&mut block, Bytes::new());
+        block::set_statuses(&mut block, Bytes::new());
         let mut verified = chain.extend(block)?;
         let (number, entries) = (verified.number, verified.entries().len());
         verified.spans = BlockSpans::begin(Arrival { at, number, entries, traces, block_trace });
@@ -167,7 +168,7 @@ impl Follower {
             Fault::Stream(deliver::Error::Refused(Status::NotFound))
                 if is_sub_chain(&self.chain) =>
             {
-                return Err(Error::Ahead(number.max(self.committed)));
+                return Err(Error::Ahead(number.blocks_before().max(self.committed)));
             }
             Fault::Stream(_) => ("failure", left + 1),
             Fault::Invalid(_) | Fault::NotPinned => ("bad_block", left + 1),
@@ -192,7 +193,7 @@ impl Follower {
 
 /// A SubChain's replica asks its leader before it says that it lacks a block, so that is final.
 /// Another orderer's party may only be lagging.
-fn is_sub_chain(chain: &Chain) -> bool {
+fn is_sub_chain(chain: &ChainVerifier) -> bool {
     chain.governing().is_some_and(|it| it.config.consensus_type() == SUB_CHAIN)
 }
 
@@ -205,8 +206,8 @@ async fn lack(
     grace: Duration,
 ) -> deliver::Error {
     sleep(grace).await;
-    let mut next =
-        parties.ask(orderers, source, committed..=committed, deliver::Request::headers_only);
+    let number = BlockNumber::after(committed);
+    let mut next = parties.ask(orderers, source, number..=number, deliver::Request::headers_only);
     match next.next().await {
         Some(Err(error)) => error,
         _ => pending().await,
@@ -218,7 +219,7 @@ async fn suspect(
     orderers: &Orderers,
     parties: &Parties,
     source: usize,
-    chain: &Chain,
+    chain: &ChainVerifier,
     grace: Duration,
 ) -> usize {
     if !orderers.watches {

@@ -13,7 +13,7 @@ use selvage_proto::{
     servicepb::{CoordinatorBatch, TxWithRef},
 };
 
-use crate::{Finished, Verified, entry::Entry};
+use crate::{Finished, Verified, entry::ScannedEntry};
 
 /// How much the relay takes on. Each limit in bytes can be passed by one block or entry.
 #[derive(Clone, Copy, Debug)]
@@ -104,7 +104,7 @@ impl Relay {
         self.held.get(self.sent_blocks).is_some_and(|held| {
             let next = held.verified.entries().get(held.statuses.len());
             next.is_none_or(|bytes| {
-                self.has_room(Entry::scan(bytes).is_ok_and(|entry| entry.is_config()))
+                self.has_room(ScannedEntry::scan(bytes).is_ok_and(|entry| entry.is_config()))
             })
         })
     }
@@ -121,8 +121,8 @@ impl Relay {
                 self.sent_blocks += 1;
                 continue;
             };
-            let scanned = Entry::scan(&entry);
-            if !self.has_room(scanned.as_ref().is_ok_and(Entry::is_config)) {
+            let scanned = ScannedEntry::scan(&entry);
+            if !self.has_room(scanned.as_ref().is_ok_and(ScannedEntry::is_config)) {
                 break;
             }
             let status = scanned.and_then(|entry| self.send(entry, &mut batch)).err();
@@ -144,7 +144,7 @@ impl Relay {
         self.in_flight.remove(&tx.tx_id);
         self.barrier = false;
 
-        let offset = height.block - self.held[0].verified.number;
+        let offset = height.block.0 - self.held[0].verified.number.0;
         let held = &mut self.held[offset as usize];
         held.statuses[height.index as usize] = status;
         held.in_flight -= 1;
@@ -186,7 +186,7 @@ impl Relay {
     }
 
     /// Adds the next entry to `batch`. The error is a final status that no database keeps.
-    fn send(&mut self, entry: Entry, batch: &mut CoordinatorBatch) -> Result<(), Status> {
+    fn send(&mut self, entry: ScannedEntry, batch: &mut CoordinatorBatch) -> Result<(), Status> {
         let held = &mut self.held[self.sent_blocks];
         let index = held.statuses.len();
         let height = Height::new(held.verified.number, index as u32);

@@ -10,13 +10,13 @@ use selvage_proto::committerpb::TxStatus;
 
 use crate::{
     Error, Finished, Verified,
-    entry::{Entry, Kind},
+    entry::{Kind, ScannedEntry},
     relay::status_byte,
 };
 
 /// The ids to look up for `block`. Malformed entries that have one are stored too.
 pub(crate) fn ids(block: &Verified) -> Vec<String> {
-    let entries = block.entries().iter().filter_map(|bytes| Entry::scan(bytes).ok());
+    let entries = block.entries().iter().filter_map(|bytes| ScannedEntry::scan(bytes).ok());
     entries.map(|entry| entry.id.into_owned()).collect()
 }
 
@@ -29,7 +29,7 @@ pub(crate) fn finish(
     let stored: HashMap<&str, (Height, i32)> = (stored.iter())
         .filter_map(|it| it.r#ref.as_ref().map(|tx| (&*tx.tx_id, (tx.into(), it.status))))
         .collect();
-    let status = |height: Height, entry: Entry| {
+    let status = |height: Height, entry: ScannedEntry| {
         let recorded = block.recorded(height.index as usize);
         match stored.get(&*entry.id) {
             Some(&(at, status)) if at == height => Ok(Status(status)),
@@ -45,7 +45,7 @@ pub(crate) fn finish(
     };
     let statuses = (0..).zip(block.entries()).map(|(index, bytes)| {
         let height = Height::new(block.number, index);
-        let status = Entry::scan(bytes).map_or_else(Ok, |entry| status(height, entry))?;
+        let status = ScannedEntry::scan(bytes).map_or_else(Ok, |entry| status(height, entry))?;
         status_byte(height, status.0).map_err(|error| error.to_string())
     });
     let statuses = statuses.collect::<Result<_, String>>().map_err(Error::OtherHistory)?;

@@ -10,6 +10,7 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt};
 use selvage_config::Sidecar;
+use selvage_ledger::BlockNumber;
 use selvage_net::Backoff;
 use selvage_serve::{Listener, Readiness};
 use selvage_task::blocking;
@@ -18,7 +19,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, Ledger, Session,
+    Error, LedgerReader, Session,
     api::{self, Notifications},
     coordinator::Coordinator,
     mend,
@@ -47,7 +48,7 @@ pub async fn serve(
         let orderers = match Orderers::load(orderer.clone(), &*store.ledger()) {
             Err(error @ Error::Damaged(_)) => {
                 store.note(&error);
-                Orderers::load(orderer, &Ledger::ours(&path, None)?)?
+                Orderers::load(orderer, &LedgerReader::ours(&path, None)?)?
             }
             loaded => loaded?,
         };
@@ -145,14 +146,18 @@ impl Service {
             return Ok(());
         };
         let (store, height) = (Arc::clone(&self.store), self.store.height());
-        let start = session.latest_start().min(height);
+        let start = session.latest_start().min(BlockNumber::after(height));
         let (from, end, newest_config) = blocking(move || {
-            Ok::<_, Error>((store.position(start)?, store.position(height)?, store.newest_config()))
+            Ok::<_, Error>((
+                store.position(start)?,
+                store.position(BlockNumber::after(height))?,
+                store.newest_config(),
+            ))
         })
         .await?;
         tracing::info!(
             ledger = height,
-            database = session.next_block(),
+            database = session.committed_blocks(),
             "following from these heights"
         );
 
@@ -160,10 +165,11 @@ impl Service {
         let live = Arc::clone(&self.orderers).follow(
             end.chain,
             newest_config.as_ref(),
-            session.next_block(),
+            session.committed_blocks(),
         );
         let fetched = Arc::clone(&self.fetched);
-        let live = live.inspect_ok(move |block| _ = fetched.fetch_max(block.number + 1, Relaxed));
+        let live = live
+            .inspect_ok(move |block| _ = fetched.fetch_max(block.number.blocks_through(), Relaxed));
 
         let ended = self.stop.child_token();
         let run = async {
@@ -182,11 +188,11 @@ impl Service {
     async fn begin(&self) -> Result<Session, Error> {
         let session = Session::begin(&self.config, self.readiness.clone()).await?;
         if self.store.is_damaged() {
-            mend::replace(&self.store, &self.orderers, session.next_block()).await?;
+            mend::replace(&self.store, &self.orderers, session.committed_blocks()).await?;
         }
         let store = Arc::clone(&self.store);
         blocking(move || store.reopen()).await?;
-        self.store.begin_session(session.incarnation(), session.next_block());
+        self.store.begin_session(session.incarnation(), session.committed_blocks());
         Ok(session)
     }
 

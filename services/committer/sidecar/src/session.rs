@@ -11,7 +11,7 @@ use std::{pin::pin, sync::Arc};
 
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use selvage_config::Sidecar;
-use selvage_ledger::Status;
+use selvage_ledger::{BlockNumber, Status};
 use selvage_proto::servicepb::BlockRef;
 use selvage_serve::Readiness;
 use selvage_task::queue::{self, Receiver, Sender};
@@ -61,15 +61,15 @@ impl Session {
         &self.next.incarnation
     }
 
-    /// The first block that the database does not know to be committed.
-    pub fn next_block(&self) -> u64 {
+    /// Returns how many blocks the database knows to be committed.
+    pub fn committed_blocks(&self) -> u64 {
         self.next.number
     }
 
     /// The latest block that a run can start with: the database's last, which shows whose history
     /// it holds.
-    pub(crate) fn latest_start(&self) -> u64 {
-        self.next.number.saturating_sub(1)
+    pub(crate) fn latest_start(&self) -> BlockNumber {
+        BlockNumber::last_of(self.committed_blocks()).unwrap_or(BlockNumber::GENESIS)
     }
 
     /// Gives `sink` each of `blocks`, which follow `from`, with its statuses. If they end or fail,
@@ -110,14 +110,17 @@ impl Session {
             return self.check_reached(from.chain.next());
         };
         // A database that Fabric-X wrote names no chain, and must not be claimed for the wrong one.
-        if first.number < self.next.number {
+        if first.number.is_within(self.committed_blocks()) {
             self.restore(first.clone()).await?;
         }
         self.coordinator.claim(first.chain()).await?;
         source.put_back(Ok(first), 0);
 
         let (mut next, mut snapshots_reserved) = (from.chain.next(), from.snapshots_reserved);
-        let passed = source.clone().into_stream().take((self.next.number - next) as usize);
+        let passed = source
+            .clone()
+            .into_stream()
+            .take((self.committed_blocks() - next.blocks_before()) as usize);
         let mut restored =
             pin!(passed.map(|block| async { self.restore(block?).await }).buffered(LOOKUPS_MAX));
         while let Some(block) = restored.try_next().await? {
@@ -126,7 +129,7 @@ impl Session {
             {
                 snapshots_reserved = config.reserves_snapshots();
             }
-            next += 1;
+            next = next.next();
             let bytes = block.verified.bytes();
             // If the writer has gone, it tells why.
             let _ = finished.send(block, bytes).await;
@@ -141,7 +144,7 @@ impl Session {
     /// Finishes a block that the database has passed.
     async fn restore(&self, block: Verified) -> Result<Finished, Error> {
         let last_hash = &self.next.last_block_hash;
-        if block.number + 1 == self.next.number
+        if block.number.blocks_through() == self.committed_blocks()
             && !last_hash.is_empty()
             && *last_hash != block.hash[..]
         {
@@ -210,11 +213,12 @@ impl Session {
         }
     }
 
-    fn check_reached(&self, height: u64) -> Result<(), Error> {
-        match self.next.number {
-            next if next <= height => Ok(()),
-            next => Err(Error::OtherHistory(format!(
-                "the database has committed {next} blocks, and this ledger has only {height}"
+    fn check_reached(&self, next: BlockNumber) -> Result<(), Error> {
+        let height = next.blocks_before();
+        match self.committed_blocks() {
+            committed if committed <= height => Ok(()),
+            committed => Err(Error::OtherHistory(format!(
+                "the database has committed {committed} blocks, and this ledger has only {height}"
             ))),
         }
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::Mutex;
-use selvage_ledger::{Height, Status};
+use selvage_ledger::{BlockNumber, Height, Status};
 use selvage_proto::selvage::v1::{BlockTrace, TraceContext};
 use selvage_telemetry::trace::{
     self, BATCH_SIZE, BLOCK, Context, STATUS, Span, SpanExt, TX_ID, Trail,
@@ -23,7 +23,7 @@ struct Shared {
 /// A block as an orderer sent it, once it is verified.
 pub(crate) struct Arrival {
     pub at: SystemTime,
-    pub number: u64,
+    pub number: BlockNumber,
     pub entries: usize,
     pub traces: Vec<TraceContext>,
     pub block_trace: Option<BlockTrace>,
@@ -51,7 +51,7 @@ impl BlockSpans {
         let span = |parent: Option<Context>, name| {
             let span =
                 parent.map_or_else(|| trace::root(name), |it| Some(it.child(name)))?.since(at);
-            span.number(BLOCK, number);
+            span.number(BLOCK, number.0);
             Some(span)
         };
         let mut block =
@@ -71,7 +71,10 @@ impl BlockSpans {
     pub(crate) fn sent(&self, height: Height, id: &str) -> Option<TraceContext> {
         self.with(height.index, |trail| {
             trail.whole().text(TX_ID, id);
-            trail.enter("sidecar.await_status").trace_context().of_entry(height.block, height.index)
+            trail
+                .enter("sidecar.await_status")
+                .trace_context()
+                .of_entry(height.block.0, height.index)
         })
     }
 

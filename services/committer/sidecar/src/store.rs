@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use selvage_ledger::Status;
+use selvage_ledger::{BlockNumber, Status, block};
 use selvage_net::tls::Roots;
 use selvage_policy::ChannelConfig;
 use selvage_proto::common::Block;
@@ -21,9 +21,8 @@ use selvage_telemetry::{Causes, metrics::Readings};
 use tokio::sync::watch;
 
 use crate::{
-    Blocks, Comparison, Error, Finished, Ledger, Position, Sink,
+    Blocks, Comparison, Error, Finished, LedgerReader, Position, Sink,
     api::Notifications,
-    chain,
     ledger::{self, LedgerWriter},
     metrics::METRICS,
     service::SETTLED,
@@ -31,7 +30,7 @@ use crate::{
 
 pub(crate) struct Store {
     path: PathBuf,
-    ledger: RwLock<Arc<Ledger>>,
+    ledger: RwLock<Arc<LedgerReader>>,
     /// `None` from a fault until the ledger has been opened again.
     writer: RwLock<Option<LedgerWriter>>,
     newest_config: Mutex<Option<Block>>,
@@ -58,7 +57,7 @@ impl Store {
     ) -> Result<Self, Error> {
         let this = Self {
             path: path.into(),
-            ledger: Arc::new(Ledger::ours(path, None)?).into(),
+            ledger: Arc::new(LedgerReader::ours(path, None)?).into(),
             writer: RwLock::default(),
             newest_config: ledger::newest_config(path)?.into(),
             height: watch::Sender::default(),
@@ -73,7 +72,7 @@ impl Store {
         match this.reopen() {
             Err(error @ Error::Damaged(_)) => {
                 this.note(&error);
-                this.show(Ledger::salvage(path)?);
+                this.show(LedgerReader::salvage(path)?);
             }
             opened => opened?,
         }
@@ -87,7 +86,8 @@ impl Store {
             return Ok(());
         }
         let (writer, ledger) = LedgerWriter::open(&self.path)?;
-        let position = Position::before(ledger.height(), |number| ledger.read(number))?;
+        let position =
+            Position::before(BlockNumber::after(ledger.height()), |number| ledger.read(number))?;
         let mut newest = self.newest_config.lock();
         if let Some(governing) = position.chain.governing() {
             self.adopt(&governing.config);
@@ -106,7 +106,7 @@ impl Store {
         Ok(())
     }
 
-    fn show(&self, ledger: Ledger) {
+    fn show(&self, ledger: LedgerReader) {
         let height = ledger.height();
         self.promise(0);
         // No reader may take the old height for that of the new ledger.
@@ -126,7 +126,7 @@ impl Store {
     pub(crate) fn set_aside(&self) -> Result<PathBuf, Error> {
         *self.writer.write() = None;
         let aside = ledger::set_aside(&self.path)?;
-        self.show(Ledger::ours(&self.path, None)?);
+        self.show(LedgerReader::ours(&self.path, None)?);
         self.damaged.send_replace(false);
         Ok(aside)
     }
@@ -147,7 +147,7 @@ impl Store {
         drop(self.damaged.subscribe().wait_for(|damaged| *damaged).await);
     }
 
-    pub(crate) fn ledger(&self) -> Arc<Ledger> {
+    pub(crate) fn ledger(&self) -> Arc<LedgerReader> {
         Arc::clone(&self.ledger.read())
     }
 
@@ -186,7 +186,7 @@ impl Store {
     }
 
     /// The position before block `next`, which is at most the height. It blocks.
-    pub(crate) fn position(&self, next: u64) -> Result<Position, Error> {
+    pub(crate) fn position(&self, next: BlockNumber) -> Result<Position, Error> {
         let ledger = self.ledger();
         Position::before(next, |number| ledger.read(number))
     }
@@ -197,13 +197,13 @@ impl Store {
     }
 
     /// Waits until block `number` is there.
-    pub(crate) async fn wait_for(&self, number: u64) {
+    pub(crate) async fn wait_for(&self, number: BlockNumber) {
         // `self` holds the sender, so the channel cannot close.
-        drop(self.height.subscribe().wait_for(|height| *height > number).await);
+        drop(self.height.subscribe().wait_for(|height| number.is_within(*height)).await);
     }
 
     /// Block `number`, once it is there.
-    pub(crate) async fn block(&self, number: u64) -> Result<Block, Error> {
+    pub(crate) async fn block(&self, number: BlockNumber) -> Result<Block, Error> {
         self.wait_for(number).await;
         let ledger = self.ledger();
         let read = Arc::clone(&ledger);
@@ -245,21 +245,21 @@ impl Store {
     fn add(&self, block: &Finished) -> Result<(), Error> {
         let began = Instant::now();
         if let Some(config) = block.verified.config() {
-            if self.newest_config().is_none_or(|newest| ledger::number(&newest) < block.number()) {
+            if self.newest_config().is_none_or(|newest| block::number(&newest) < block.number()) {
                 self.write(|writer| writer.keep_config(&block.verified.block))?;
                 *self.newest_config.lock() = Some(block.verified.block.clone());
             }
             self.adopt(config);
         }
         self.write(|writer| writer.append(&block.verified.block))?;
-        self.height.send_replace(block.number() + 1);
+        self.height.send_replace(block.number().blocks_through());
 
         METRICS.append_seconds.observe(began.elapsed().as_secs_f64());
         if let Some(Ok(latency)) = block.verified.arrived.map(|at| at.elapsed()) {
             METRICS.block_seconds.observe(latency.as_secs_f64());
         }
-        METRICS.height.set(block.number() as i64 + 1);
-        for run in chain::recorded(&block.verified.block).chunk_by(u8::eq) {
+        METRICS.height.set(block.number().blocks_through() as i64);
+        for run in block::statuses(&block.verified.block).chunk_by(u8::eq) {
             let label = [("status", Status(run[0].into()).name())];
             METRICS.statuses.get_or_create(&label).inc_by(run.len() as u64);
         }
@@ -271,9 +271,9 @@ impl Sink for Store {
     /// A block that the ledger holds already must come out as it did then: clients have seen it.
     fn append(&self, block: &Finished) -> Result<(), Error> {
         if let Some((_, committed)) = &mut *self.database.lock() {
-            *committed = (block.number() + 1).max(*committed);
+            *committed = block.number().blocks_through().max(*committed);
         }
-        if block.number() >= self.height() {
+        if !block.number().is_within(self.height()) {
             self.add(block)?;
         } else if let Some(Comparison { height, recorded, found }) =
             block.comparisons().find(|it| it.recorded != it.found)
@@ -283,7 +283,7 @@ impl Sink for Store {
             return Err(Error::OtherHistory(difference));
         }
         self.notifications.publish(block);
-        block.verified.spans.stored(chain::recorded(&block.verified.block));
+        block.verified.spans.stored(block::statuses(&block.verified.block));
         Ok(())
     }
 

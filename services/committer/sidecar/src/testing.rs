@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use prost::Message;
 use selvage_identity::{Channel, Endorser, create_namespace};
-use selvage_ledger::{block, envelope};
+use selvage_ledger::{BlockNumber, block, envelope};
 use selvage_proto::common::{Block, HeaderType};
 
-use crate::{Chain, Verified};
+use crate::{ChainVerifier, Verified};
 
 pub(crate) struct Author {
     pub channel: Channel,
@@ -23,7 +23,7 @@ impl Author {
     /// The next block, signed and not yet added.
     pub(crate) fn draft(&self, entries: Vec<Bytes>, last_config: u64) -> Block {
         let previous = block::hash(self.blocks.last().unwrap().header.as_ref().unwrap());
-        let mut block = block::new(self.blocks.len() as u64, &previous, entries);
+        let mut block = block::new(BlockNumber(self.blocks.len() as u64), &previous, entries);
         self.channel.sign_block(&mut block, last_config);
         block
     }
@@ -40,8 +40,8 @@ impl Author {
         self.channel = changed;
     }
 
-    pub(crate) fn verified(&self) -> (Chain, Vec<Verified>) {
-        let mut chain = Chain::default();
+    pub(crate) fn verified(&self) -> (ChainVerifier, Vec<Verified>) {
+        let mut chain = ChainVerifier::default();
         let blocks = self.blocks.iter().map(|block| chain.extend(block.clone()).unwrap()).collect();
         (chain, blocks)
     }

@@ -7,7 +7,7 @@ use std::{iter, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, Shared};
-use selvage_ledger::Hash;
+use selvage_ledger::{BlockNumber, Hash};
 use selvage_proto::servicepb::BlockRef;
 use selvage_task::{blocking, queue::Receiver};
 use tokio::{sync::watch, time::timeout};
@@ -43,7 +43,7 @@ pub(crate) struct Writer<'a> {
 }
 
 /// The last block in the sink that is not before the database's last.
-type Progress = Option<(u64, Hash)>;
+type Progress = Option<(BlockNumber, Hash)>;
 
 impl Writer<'_> {
     /// Returns once `blocks` have ended and the sink is at rest. A failure cancels `ended`, which
@@ -87,7 +87,7 @@ impl Writer<'_> {
             blocking(move || group.iter().try_for_each(|block| sink.append(block))).await?;
             // Fabric-X's VC would let its block number go backwards. The database's own last block
             // is recorded again, which tells a new incarnation of an idle chain that it has caught up.
-            if last.is_some_and(|(number, _)| number + 1 >= self.database.number) {
+            if last.is_some_and(|(number, _)| number.blocks_through() >= self.database.number) {
                 progress.send_replace(last);
             }
         }
@@ -100,7 +100,8 @@ impl Writer<'_> {
             self.record(last).await?;
             // Queries wait for the record of the block that completes a catch-up.
             let reported = self.reported.clone().await;
-            let reaches = |it: &Progress| it.is_some_and(|(number, _)| number + 1 >= reported);
+            let reaches =
+                |it: &Progress| it.is_some_and(|(number, _)| number.blocks_through() >= reported);
             let mut later = progress.clone();
             _ = timeout(self.interval, later.wait_for(|now| reaches(now) && !reaches(&last))).await;
         }
@@ -112,7 +113,7 @@ impl Writer<'_> {
         let sink = Arc::clone(&self.sink);
         blocking(move || sink.sync()).await?;
         let block = BlockRef {
-            number,
+            number: number.0,
             incarnation: self.database.incarnation.clone(),
             last_block_hash: Bytes::copy_from_slice(&hash),
             reported_height: self.reported.clone().await,

@@ -1,6 +1,6 @@
 //! What one commit writes, and what it assumes.
 
-use selvage_ledger::{Height, Status, namespace};
+use selvage_ledger::{Height, Status, TxId, Version, namespace};
 
 /// Applied whole if all that it assumes holds, and otherwise not at all.
 ///
@@ -11,7 +11,7 @@ pub struct Changes<'a> {
     /// The incarnation that the database must have. Empty: any.
     pub incarnation: &'a str,
     /// Statuses by transaction id. None of the ids may be stored yet.
-    pub statuses: Vec<(&'a str, Outcome)>,
+    pub statuses: Vec<(TxId<'a>, Outcome)>,
     /// Rows, by namespace.
     pub namespaces: Vec<NamespaceChanges<'a>>,
 }
@@ -46,7 +46,7 @@ pub struct Check<'a> {
     /// The key.
     pub key: &'a [u8],
     /// Its version, or `None` if it must be absent.
-    pub version: Option<u64>,
+    pub version: Option<Version>,
 }
 
 /// Creates a key.
@@ -57,7 +57,7 @@ pub struct Insert<'a> {
     /// Its value.
     pub value: &'a [u8],
     /// Its version, which is above 0 if the commit stands for several writes.
-    pub version: u64,
+    pub version: Version,
 }
 
 /// Takes a key from one version to another.
@@ -68,9 +68,9 @@ pub struct Update<'a> {
     /// Its new value.
     pub value: &'a [u8],
     /// The version that it must have.
-    pub from: u64,
+    pub from: Version,
     /// The version that it gets.
-    pub to: u64,
+    pub to: Version,
 }
 
 /// Blind writes to a key, which may or may not exist.

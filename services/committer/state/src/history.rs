@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use selvage_ledger::BlockNumber;
 
 use crate::{Error, Outage};
 
@@ -21,7 +22,7 @@ const REPORTED: &[u8] = b"selvage reported height";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Progress {
     /// Every block before this one is committed. Parts of later ones may be.
-    pub next_block: u64,
+    pub next_block: BlockNumber,
     /// The hash of the block before that, if it was recorded.
     pub last_block_hash: Option<Bytes>,
     /// Names this life of the database. It changes whenever the database may have gone backwards.
@@ -40,7 +41,7 @@ pub(crate) type Edits = Vec<(&'static [u8], Vec<u8>)>;
 /// Something to add to the record.
 #[derive(Clone, Debug)]
 pub(crate) enum Record {
-    Block { incarnation: String, number: u64, hash: Bytes, reported: u64 },
+    Block { incarnation: String, number: BlockNumber, hash: Bytes, reported: u64 },
     Chain { channel: String, genesis_hash: Bytes },
 }
 
@@ -51,7 +52,7 @@ impl Metadata {
     pub(crate) fn progress(self) -> Result<Progress, Error> {
         let last = self.last_block()?;
         Ok(Progress {
-            next_block: last.map_or(0, |last| last.saturating_add(1)),
+            next_block: last.map_or(BlockNumber::GENESIS, BlockNumber::next),
             last_block_hash: last.and_then(|last| self.hash_of(last)).map(Bytes::copy_from_slice),
             incarnation: self.incarnation,
         })
@@ -74,7 +75,7 @@ impl Metadata {
     pub(crate) fn check_caught_up(&self) -> Result<(), Error> {
         let is_caught_up = self.last_block()?.is_some_and(|last| {
             self.get(REPORTED).is_none()
-                || self.reported().is_some_and(|height| last.saturating_add(1) >= height)
+                || self.reported().is_some_and(|height| last.blocks_through() >= height)
         });
         if is_caught_up { Ok(()) } else { Err(Outage::CatchingUp.into()) }
     }
@@ -94,18 +95,18 @@ impl Metadata {
         is_news.then(|| (REPORTED, [&height.to_be_bytes(), self.incarnation.as_bytes()].concat()))
     }
 
-    fn advance(&self, number: u64, hash: &[u8]) -> Result<Edits, Error> {
+    fn advance(&self, number: BlockNumber, hash: &[u8]) -> Result<Edits, Error> {
         if self.last_block()? > Some(number) {
             return Ok(Edits::new());
         }
-        let mut edits = vec![(LAST_BLOCK, number.to_be_bytes().to_vec())];
+        let mut edits = vec![(LAST_BLOCK, number.0.to_be_bytes().to_vec())];
         match self.hash_of(number) {
             _ if hash.is_empty() => {}
             Some(held) if held != hash => {
                 let block = |hash| format!("block {number} with hash {}", hex::encode(hash));
                 return Err(Error::OtherHistory { held: block(held), offered: block(hash) });
             }
-            _ => edits.push((LAST_HASH, [&number.to_be_bytes(), hash].concat())),
+            _ => edits.push((LAST_HASH, [&number.0.to_be_bytes(), hash].concat())),
         }
         Ok(edits)
     }
@@ -123,13 +124,15 @@ impl Metadata {
         }
     }
 
-    fn last_block(&self) -> Result<Option<u64>, Error> {
-        let number = self.get(LAST_BLOCK).map(|bytes| bytes.try_into().map(u64::from_be_bytes));
+    fn last_block(&self) -> Result<Option<BlockNumber>, Error> {
+        let number = self
+            .get(LAST_BLOCK)
+            .map(|bytes| bytes.try_into().map(u64::from_be_bytes).map(BlockNumber));
         number.transpose().map_err(|_| Error::Damaged("the last committed block number"))
     }
 
-    fn hash_of(&self, number: u64) -> Option<&[u8]> {
-        self.get(LAST_HASH)?.strip_prefix(&number.to_be_bytes())
+    fn hash_of(&self, number: BlockNumber) -> Option<&[u8]> {
+        self.get(LAST_HASH)?.strip_prefix(&number.0.to_be_bytes())
     }
 
     fn get(&self, key: &[u8]) -> Option<&[u8]> {

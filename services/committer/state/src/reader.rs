@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
-use selvage_ledger::namespace::{CONFIG, CONFIG_KEY, META, SYSTEM};
+use selvage_ledger::{
+    TxId,
+    namespace::{CONFIG, CONFIG_KEY, META, SYSTEM},
+};
 use selvage_proto::{
     MESSAGE_BYTES_MAX,
     applicationpb::{ConfigTransaction, NamespacePolicies, PolicyItem},
@@ -58,7 +61,7 @@ impl Reader {
         &self,
         ids: &[impl AsRef<str> + Sync],
     ) -> Result<Vec<Option<Outcome>>, Error> {
-        let ids: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
+        let ids: Vec<_> = ids.iter().map(|id| TxId(id.as_ref())).collect();
         let read = || async {
             match &self.0 {
                 Source::Postgres(reader) => reader.statuses(&ids).await,

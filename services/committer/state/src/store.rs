@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
 use parking_lot::Mutex;
 use selvage_config::{Database, Endpoint};
-use selvage_ledger::namespace;
+use selvage_ledger::{BlockNumber, TxId, Version, namespace};
 use selvage_telemetry::{Causes, metrics};
 use tokio::time::{sleep, timeout};
 
@@ -46,7 +46,7 @@ pub struct Found {
     /// For each id, what is stored under it.
     pub statuses: Vec<Option<Outcome>>,
     /// For each namespace and each of its keys, the version.
-    pub versions: Vec<Vec<Option<u64>>>,
+    pub versions: Vec<Vec<Option<Version>>>,
 }
 
 impl Store {
@@ -139,7 +139,7 @@ impl Store {
     pub async fn look_up(
         &self,
         incarnation: &str,
-        ids: &[&str],
+        ids: &[TxId<'_>],
         keys: &[(&str, Vec<&[u8]>)],
     ) -> Result<Found, Error> {
         keys.iter().try_for_each(|(id, _)| check_namespace(id))?;
@@ -176,7 +176,12 @@ impl Store {
 
     /// Records that every block up to `number` is committed, unless a later one is recorded. The
     /// block's `hash` and the `incarnation` may be empty, if they are not known.
-    pub async fn advance(&self, incarnation: &str, number: u64, hash: Bytes) -> Result<(), Error> {
+    pub async fn advance(
+        &self,
+        incarnation: &str,
+        number: BlockNumber,
+        hash: Bytes,
+    ) -> Result<(), Error> {
         self.advance_towards(0, incarnation, number, hash).await
     }
 
@@ -186,7 +191,7 @@ impl Store {
         &self,
         reported: u64,
         incarnation: &str,
-        number: u64,
+        number: BlockNumber,
         hash: Bytes,
     ) -> Result<(), Error> {
         self.record(Record::Block { incarnation: incarnation.into(), number, hash, reported }).await

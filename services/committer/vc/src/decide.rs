@@ -5,7 +5,7 @@
 //! the first reader of each key is right, and every part of it becomes a condition of the changes.
 //! So if the changes of a guess commit, a look-up would have led to the same decision.
 
-use selvage_ledger::{Height, Status};
+use selvage_ledger::{Height, Status, Version};
 use selvage_state::{Changes, Check, Found, Insert, NamespaceChanges, Outcome, Overwrite, Update};
 
 use crate::run::{Access, Age, Member, Run};
@@ -115,10 +115,17 @@ fn rows<'a>(run: &'a Run, cells: &[Cell<'a>]) -> Vec<NamespaceChanges<'a>> {
             (Some(version), 0) if guessed => rows.checks.push(Check { key, version }),
             (_, 0) => {}
             (None, _) => rows.overwrites.push(Overwrite { key, value, writes }),
-            (Some(None), _) => rows.inserts.push(Insert { key, value, version: writes - 1 }),
-            (Some(Some(from)), _) => {
-                rows.updates.push(Update { key, value, from, to: from + writes })
-            }
+            (Some(None), _) => rows.inserts.push(Insert {
+                key,
+                value,
+                version: Version::after_writes(None, writes),
+            }),
+            (Some(Some(from)), _) => rows.updates.push(Update {
+                key,
+                value,
+                from,
+                to: Version::after_writes(Some(from), writes),
+            }),
         }
     }
     namespaces

@@ -8,7 +8,7 @@ use std::{borrow::Cow, hash::Hash, ops::Range};
 use foldhash::HashMap;
 use prost::Message;
 use selvage_ledger::{
-    Height, KEY_BYTES_MAX, Status, TX_ID_BYTES_MAX,
+    Height, KEY_BYTES_MAX, Status, TX_ID_BYTES_MAX, TxId, Version,
     namespace::{CHECKPOINT, CONFIG, CONFIG_KEY, META, SNAPSHOT, is_valid_id},
     view::{ForVc, Namespace, Ref},
 };
@@ -19,7 +19,7 @@ pub(crate) struct Run<'a> {
     pub(crate) members: Vec<Member>,
     pub(crate) accesses: Vec<Access<'a>>,
     /// The distinct ids, namespaces and keys that the above refer to by position.
-    pub(crate) ids: Vec<&'a str>,
+    pub(crate) ids: Vec<TxId<'a>>,
     pub(crate) namespaces: Vec<&'a str>,
     pub(crate) keys: Vec<Key<'a>>,
 }
@@ -53,12 +53,12 @@ impl Age {
     /// A database holds versions below 2^63.
     pub(crate) const MAX: Self = Self(1 << 63);
 
-    pub(crate) fn of(version: Option<u64>) -> Self {
-        Self(version.map_or(0, |version| version.saturating_add(1)))
+    pub(crate) fn of(version: Option<Version>) -> Self {
+        Self(version.map_or(0, |version| version.0.saturating_add(1)))
     }
 
-    pub(crate) fn version(self) -> Option<u64> {
-        self.0.checked_sub(1)
+    pub(crate) fn version(self) -> Option<Version> {
+        self.0.checked_sub(1).map(Version)
     }
 }
 
@@ -117,7 +117,7 @@ struct Parser<'a> {
     /// The member being parsed, from 1.
     member: usize,
     accesses: Vec<Access<'a>>,
-    ids: Numbering<&'a str>,
+    ids: Numbering<TxId<'a>>,
     namespaces: Numbering<&'a str>,
     keys: Numbering<(usize, &'a [u8])>,
 }
@@ -194,7 +194,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The read that a namespace's version stands for. The transaction may name that key too.
-    fn read_policy(&mut self, namespace: &'a str, key: &'a [u8], version: u64) {
+    fn read_policy(&mut self, namespace: &'a str, key: &'a [u8], version: Version) {
         let key = self.keys.number((self.namespaces.number(namespace), key));
         self.accesses.push(Access { key, read: Some(Age::of(Some(version))), write: None });
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use selvage_config::{ResourceLimits, Vc};
+use selvage_ledger::BlockNumber;
 use selvage_proto::{
     applicationpb::{ConfigTransaction, NamespacePolicies},
     committerpb::{TxIDsBatch, TxStatusBatch},
@@ -87,7 +88,12 @@ impl ValidationAndCommitService for Service {
             return Err(Status::invalid_argument("no block could follow that number"));
         }
         self.ask(|store| {
-            store.advance_towards(*reported_height, incarnation, *number, last_block_hash.clone())
+            store.advance_towards(
+                *reported_height,
+                incarnation,
+                BlockNumber(*number),
+                last_block_hash.clone(),
+            )
         })
         .await?;
         Ok(().into())
@@ -96,7 +102,7 @@ impl ValidationAndCommitService for Service {
     async fn get_next_block_number_to_commit(&self, _: Request<()>) -> Reply<BlockRef> {
         let progress = self.ask(Store::progress).await?;
         Ok(Response::new(BlockRef {
-            number: progress.next_block,
+            number: progress.next_block.0,
             incarnation: progress.incarnation,
             last_block_hash: progress.last_block_hash.unwrap_or_default(),
             reported_height: 0,

@@ -8,5 +8,5 @@ pub use selvage_net::grpc;
 
 /// The settings that these clients take.
 pub mod config {
-    pub use selvage_config::{Client, Endpoint, Interval, Retry, Tls, TlsMode};
+    pub use selvage_config::{Client, Endpoint, Interval, ParseError, Retry, Tls, TlsMode};
 }

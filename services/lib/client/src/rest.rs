@@ -20,8 +20,6 @@ mod feed;
 mod links;
 mod proofs;
 mod reads;
-mod status;
-mod types;
 
 use std::{net::IpAddr, time::Duration};
 
@@ -33,10 +31,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub use dry_run::DryRun;
 pub use feed::{Feed, FeedEvent, FeedQuery};
-pub use links::*;
-pub use reads::{AsOf, Outcomes, StatePage, StateRow};
-pub use status::{ChainStatus, CommitterState, CommitterStatus};
-pub use types::*;
+pub use selvage_api::*;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the server waits for an outcome.
@@ -231,6 +226,11 @@ impl Chain {
 
     /// Its counts.
     pub async fn stats(&self) -> Result<Stats, Error> {
+        json(self.request(Method::GET, &["stats"])).await
+    }
+
+    /// As [`Chain::stats`], with the replica's reason, the format level and the Committer's lag.
+    pub async fn status(&self) -> Result<ChainStatus, Error> {
         json(self.request(Method::GET, &["stats"])).await
     }
 

@@ -4,6 +4,21 @@ use std::{fmt, net::SocketAddr, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+/// Why text is not an [`Endpoint`] or an [`Interval`]. Each variant holds the text to show.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ParseError {
+    /// The text is not an endpoint.
+    #[error("{0:?} is not host:port, such as localhost:9001")]
+    Endpoint(String),
+    /// The text is not an interval.
+    #[error("{0:?} is not a time with a unit, such as 500ms or 1m30s")]
+    Interval(String),
+    /// The interval is too long to add to a clock.
+    #[error("{0:?} is over the limit of 100 years")]
+    IntervalTooLong(String),
+}
+
 /// `host:port`. A listener with no host binds every interface.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -27,9 +42,9 @@ impl Endpoint {
 }
 
 impl FromStr for Endpoint {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let parse = || {
             let (host, port) = text.trim().rsplit_once(':')?;
             let host = host.trim_start_matches('[').trim_end_matches(']');
@@ -38,14 +53,14 @@ impl FromStr for Endpoint {
         };
         // What comes before an `@` may be a password.
         let shown = text.rsplit_once('@').map_or(text.into(), |(_, place)| format!("…@{place}"));
-        parse().ok_or_else(|| format!("{shown:?} is not host:port, such as localhost:9001"))
+        parse().ok_or(ParseError::Endpoint(shown))
     }
 }
 
 impl TryFrom<String> for Endpoint {
-    type Error = String;
+    type Error = ParseError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, ParseError> {
         text.parse()
     }
 }
@@ -89,15 +104,15 @@ impl Interval {
 }
 
 impl FromStr for Interval {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         /// Far enough for any setting, and near enough to add to a clock without overflow.
         const MAX: Duration = Duration::from_secs(100 * 365 * 86_400);
         match humantime::parse_duration(text) {
             Ok(duration) if duration <= MAX => Ok(Self(duration)),
-            Ok(_) => Err(format!("{text:?} is over the limit of 100 years")),
-            Err(_) => Err(format!("{text:?} is not a time with a unit, such as 500ms or 1m30s")),
+            Ok(_) => Err(ParseError::IntervalTooLong(text.into())),
+            Err(_) => Err(ParseError::Interval(text.into())),
         }
     }
 }
@@ -140,7 +155,10 @@ mod tests {
             assert_eq!(text.parse::<Endpoint>().unwrap().to_string(), text);
         }
         for text in ["9001", "localhost", "host:99999", "http://host:80", "a b:1"] {
-            assert!(text.parse::<Endpoint>().unwrap_err().contains("host:port"), "{text}");
+            assert!(
+                text.parse::<Endpoint>().unwrap_err().to_string().contains("host:port"),
+                "{text}"
+            );
         }
     }
 
@@ -149,6 +167,6 @@ mod tests {
         for (text, millis) in [("500ms", 500), ("1m30s", 90_000), ("1.5s", 1500), ("0", 0)] {
             assert_eq!(text.parse(), Ok(Interval::millis(millis)));
         }
-        assert!("5".parse::<Interval>().unwrap_err().contains("unit"));
+        assert!("5".parse::<Interval>().unwrap_err().to_string().contains("unit"));
     }
 }

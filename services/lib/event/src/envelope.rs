@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_ledger::digest::Endorsed;
+use selvage_ledger::{TxId, digest::Endorsed};
 use selvage_proto::{
     applicationpb::{Endorsements, ReadWrite, Tx, TxNamespace, Write},
     common::{ChannelHeader, Envelope, Header, HeaderType, Payload},
@@ -40,7 +40,7 @@ impl Event {
         endorse: impl FnOnce(Endorsed) -> Endorsements,
     ) -> Bytes {
         let namespace = self.writes(namespace);
-        let endorsed = Endorsed { tx_id: &self.id, metadata: &[], namespace: &namespace };
+        let endorsed = Endorsed { tx_id: TxId(&self.id), metadata: &[], namespace: &namespace };
         let endorsements = vec![endorse(endorsed)];
         let tx = Tx { namespaces: vec![namespace], endorsements, ..Tx::default() };
         let extension = Extension {

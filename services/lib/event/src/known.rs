@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use selvage_encoding::spelling::nearest_name;
 use serde_json::value::RawValue;
 
 use crate::{Invalid, Problem, json};
@@ -37,9 +38,7 @@ impl<'a> Object<'a> {
 
 /// The problem with a field that is not among the `known` ones. It names the nearest of those.
 pub(crate) fn unknown(field: &str, known: &[&str]) -> Problem {
-    let field: String = field.chars().take(100).flat_map(char::to_lowercase).collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&field, name);
-    let nearest = known.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let message = format!("Unknown field; the nearest known one is '{}'", nearest.unwrap_or(&""));
+    let nearest = nearest_name(field, known).unwrap_or_default();
+    let message = format!("Unknown field; the nearest known one is '{nearest}'");
     Problem::new("extra_forbidden", message)
 }

@@ -31,5 +31,5 @@ pub use request::{Form, Request, split_bulk};
 pub use restore::{RESTORE_ID_PREFIX, Restore};
 pub use scheme::Scheme;
 pub use sent::Sent;
-pub use signature::{Signer, signed_bytes};
+pub use signature::{NotASigner, Signer, signed_bytes};
 pub use time::check_occurred_at;

@@ -83,7 +83,9 @@ pub(crate) fn verify_jws<'a>(
 }
 
 fn signer(sender: &str) -> Result<Signer, Problem> {
-    sender.parse().map_err(|why| Problem::new("value_error", why).within("sender"))
+    sender
+        .parse()
+        .map_err(|why: NotASigner| Problem::new("value_error", why.to_string()).within("sender"))
 }
 
 /// The bytes that a client signs for `request`, a JSON object that includes `sender`.
@@ -166,13 +168,16 @@ impl Signer {
     }
 }
 
-impl FromStr for Signer {
-    type Err = &'static str;
+/// The error for text that is not a [`Signer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("Input should be a public key in hex: 32 bytes of Ed25519, or an ECDSA key in DER")]
+pub struct NotASigner;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        unhex(text).map(Self).filter(|signer| signer.key().is_some()).ok_or(
-            "Input should be a public key in hex: 32 bytes of Ed25519, or an ECDSA key in DER",
-        )
+impl FromStr for Signer {
+    type Err = NotASigner;
+
+    fn from_str(text: &str) -> Result<Self, NotASigner> {
+        unhex(text).map(Self).filter(|signer| signer.key().is_some()).ok_or(NotASigner)
     }
 }
 

@@ -10,8 +10,9 @@ use rcgen::{
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose, PublicKeyData,
     RevokedCertParams,
 };
+use selvage_encoding::pem;
 use x509_parser::{
-    pem::parse_x509_pem,
+    parse_x509_certificate,
     prelude::{GeneralName, ParsedExtension, X509Certificate},
 };
 
@@ -175,11 +176,13 @@ pub(crate) fn check_pair(certificate_pem: &str, key: &Key) -> Result<(), Error> 
 }
 
 pub(crate) fn inspect<T>(
-    pem: &str,
+    text: &str,
     look: impl FnOnce(&X509Certificate<'_>) -> T,
 ) -> Result<T, Error> {
-    let (_, block) = parse_x509_pem(pem.as_bytes()).map_err(|_| Error::Certificate)?;
-    block.parse_x509().map(|certificate| look(&certificate)).map_err(|_| Error::Certificate)
+    let text = pem::normalize(text);
+    let (_, der) = pem::blocks(&text).next().and_then(Result::ok).ok_or(Error::Certificate)?;
+    let (_, certificate) = parse_x509_certificate(&der).or(Err(Error::Certificate))?;
+    Ok(look(&certificate))
 }
 
 fn params(name: &str, validity: Validity) -> CertificateParams {

@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_ledger::{block, envelope, namespace};
+use selvage_ledger::{BlockNumber, block, envelope, namespace};
 use selvage_policy::ChannelConfig;
 use selvage_proto::{
     applicationpb::Tx,
@@ -312,7 +312,7 @@ fn find_orderer(files: &Files, config: &ChannelConfig) -> Result<Signer, Error> 
     for msp_id in config.msp_ids() {
         let signer = files.signer(msp_id, file::ORDERER_CERTIFICATE, file::ORDERER_KEY)?;
         let signer = signer.ok_or(Error::Missing(file::ORDERER_KEY.into()))?;
-        let mut trial = block::new(1, &[], Vec::new());
+        let mut trial = block::new(BlockNumber(1), &[], Vec::new());
         signer.sign_block(&mut trial, 0, Bytes::new());
         if config.verify_signatures(&trial).is_ok() {
             return Ok(signer);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::Message;
 use selvage_ledger::{
+    BlockNumber,
     block::{self, SIGNATURES_SLOT},
     envelope,
 };
@@ -88,7 +89,7 @@ impl Channel {
     pub fn genesis(&self) -> Block {
         let last_config = Some(LastConfig { index: 0 });
         let value = encode(OrdererBlockMetadata { last_config, ..Default::default() });
-        let mut block = block::new(0, &[], vec![self.config_entry()]);
+        let mut block = block::new(BlockNumber::GENESIS, &[], vec![self.config_entry()]);
         block.metadata.get_or_insert_default().metadata[SIGNATURES_SLOT] =
             encode(Metadata { value, signatures: Vec::new() });
         block

@@ -1,7 +1,7 @@
 //! Endorsing transactions.
 
 use bytes::Bytes;
-use selvage_ledger::{digest::Endorsed, namespace};
+use selvage_ledger::{TxId, digest::Endorsed, namespace};
 use selvage_proto::applicationpb::{
     EndorsementWithIdentity, Endorsements, ReadWrite, Tx, TxNamespace,
 };
@@ -55,7 +55,8 @@ impl Endorser {
     /// Replaces the endorsements of every namespace of `tx`.
     pub fn endorse_tx(&self, tx_id: &str, tx: &mut Tx) {
         let metadata = &tx.metadata;
-        let endorse = |namespace| self.endorse(Endorsed { tx_id, metadata, namespace });
+        let endorse =
+            |namespace| self.endorse(Endorsed { tx_id: TxId(tx_id), metadata, namespace });
         tx.endorsements = tx.namespaces.iter().map(endorse).collect();
     }
 }

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use bytes::Bytes;
 use curve25519_dalek::{EdwardsPoint, Scalar, scalar::clamp_integer};
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm, SigningKey};
+use selvage_encoding::pem;
 use selvage_signature::{ecdsa, ed25519::CONTEXT_PREFIX};
 use sha2::{Digest, Sha256, Sha512};
 
@@ -22,9 +23,10 @@ impl Key {
     }
 
     /// Reads PKCS #8 or SEC 1. Other sections may come first, as `openssl ecparam` writes them.
-    pub fn from_pem(pem: &str) -> Result<Self, Error> {
-        let mut sections = pem.match_indices("-----BEGIN").map(|(start, _)| &pem[start..]);
-        sections.find_map(|rest| KeyPair::from_pem(rest).ok()).and_then(Self::new).ok_or(Error::Key)
+    pub fn from_pem(text: &str) -> Result<Self, Error> {
+        let text = pem::normalize(text);
+        let pair = pem::blocks(&text).flatten().find_map(|(_, der)| KeyPair::try_from(der).ok());
+        pair.and_then(Self::new).ok_or(Error::Key)
     }
 
     fn new(pair: KeyPair) -> Option<Self> {

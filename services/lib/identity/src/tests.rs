@@ -6,7 +6,7 @@ use std::{
 };
 
 use prost::Message;
-use selvage_ledger::{Height, Status, block, envelope};
+use selvage_ledger::{BlockNumber, Height, Status, block, envelope};
 use selvage_policy::{ChannelConfig, PolicySet};
 use selvage_proto::{
     applicationpb::{ConfigTransaction, Tx},
@@ -26,9 +26,12 @@ fn chain() -> ChainIdentity {
 fn new_chain_signs_good_blocks_and_only_its_admin_creates_namespaces() {
     let chain = chain();
     let entry = chain.setup_entry().unwrap();
-    let mut first = block::new(1, b"previous", vec![entry.clone()]);
+    let mut first = block::new(BlockNumber(1), b"previous", vec![entry.clone()]);
     chain.orderer().sign_block(&mut first, 0, "time and root".into());
-    ChannelConfig::from_block(chain.genesis()).unwrap().verify_block(&first, 0).unwrap();
+    ChannelConfig::from_block(chain.genesis())
+        .unwrap()
+        .verify_block(&first, BlockNumber(0))
+        .unwrap();
 
     let scanned = envelope::scan(entry).unwrap();
     let setup = Tx::decode(scanned.data).unwrap();
@@ -39,12 +42,13 @@ fn new_chain_signs_good_blocks_and_only_its_admin_creates_namespaces() {
     );
 
     let mut by_reader = setup.clone();
-    Endorser::Msp(vec![chain.reader().unwrap().clone()]).endorse_tx(scanned.tx_id, &mut by_reader);
+    Endorser::Msp(vec![chain.reader().unwrap().clone()])
+        .endorse_tx(scanned.tx_id.0, &mut by_reader);
     let envelope = block::entries(chain.genesis())[0].clone();
     let config = Some(ConfigTransaction { envelope, version: 0 });
     let mut set = PolicySet::new(Arc::default(), true);
     set.apply(&VerifierUpdates { config, namespace_policies: None }).unwrap();
-    let r#ref = Some(Height::new(1, 0).tx_ref(scanned.tx_id));
+    let r#ref = Some(Height::new(BlockNumber(1), 0).tx_ref(scanned.tx_id));
     let txs = [setup, by_reader].map(|tx| TxWithRef { r#ref: r#ref.clone(), content: Some(tx) });
     assert_eq!(set.judge(&txs), [Status::COMMITTED, Status::SIGNATURE_INVALID]);
 }

@@ -1,13 +1,11 @@
 //! A block's hashes, metadata slots and signed bytes.
 
 use bytes::Bytes;
+use selvage_encoding::der::{self, OCTET_STRING, SEQUENCE};
 use selvage_proto::common::{Block, BlockData, BlockHeader, BlockMetadata};
 use sha2::{Digest, Sha256};
 
-use crate::{
-    Hash,
-    der::{self, OCTET_STRING, SEQUENCE},
-};
+use crate::{BlockNumber, Hash};
 
 /// The metadata slot with the orderers' signatures.
 pub const SIGNATURES_SLOT: usize = 0;
@@ -19,16 +17,21 @@ pub const STATUSES_SLOT: usize = 2;
 pub const SLOTS: usize = 5;
 
 /// An unsigned block of `entries`. Block 0 has an empty `previous_hash`.
-pub fn new(number: u64, previous_hash: &[u8], entries: Vec<Bytes>) -> Block {
+pub fn new(number: BlockNumber, previous_hash: &[u8], entries: Vec<Bytes>) -> Block {
     Block {
         header: Some(BlockHeader {
-            number,
+            number: number.0,
             previous_hash: Bytes::copy_from_slice(previous_hash),
             data_hash: Bytes::copy_from_slice(&data_hash(&entries)),
         }),
         data: Some(BlockData { data: entries }),
         metadata: Some(BlockMetadata { metadata: vec![Bytes::new(); SLOTS] }),
     }
+}
+
+/// Returns the number in the block's header, or 0 if it has no header.
+pub fn number(block: &Block) -> BlockNumber {
+    BlockNumber(block.header.as_ref().map_or(0, |header| header.number))
 }
 
 /// The block's entries, in order.
@@ -39,6 +42,19 @@ pub fn entries(block: &Block) -> &[Bytes] {
 /// The block's metadata slots.
 pub fn slots(block: &Block) -> &[Bytes] {
     block.metadata.as_ref().map_or(&[], |metadata| &metadata.metadata)
+}
+
+/// Returns the status byte of each entry. It is empty if no Committer has stored the block.
+pub fn statuses(block: &Block) -> &[u8] {
+    slots(block).get(STATUSES_SLOT).map_or(&[], |slot| slot)
+}
+
+/// Replaces the status bytes, which no hash or signature covers.
+pub fn set_statuses(block: &mut Block, statuses: Bytes) {
+    let slots = block.metadata.as_mut().map(|metadata| &mut metadata.metadata);
+    if let Some(slot) = slots.and_then(|slots| slots.get_mut(STATUSES_SLOT)) {
+        *slot = statuses;
+    }
 }
 
 /// The block's hash, which the next block names.

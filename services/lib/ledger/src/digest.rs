@@ -1,19 +1,17 @@
 //! The bytes that an endorsement signs.
 
 use bytes::Bytes;
+use selvage_encoding::der::{self, OCTET_STRING, SEQUENCE, UTF8_STRING};
 use selvage_proto::applicationpb::TxNamespace;
 use sha2::{Digest, Sha256};
 
-use crate::{
-    Hash,
-    der::{self, OCTET_STRING, SEQUENCE, UTF8_STRING},
-};
+use crate::{Hash, TxId};
 
 /// One namespace of one transaction, as its endorsers see it.
 #[derive(Clone, Copy, Debug)]
 pub struct Endorsed<'a> {
     /// The transaction's id.
-    pub tx_id: &'a str,
+    pub tx_id: TxId<'a>,
     /// The transaction's metadata.
     pub metadata: &'a [Bytes],
     /// The reads and writes.
@@ -119,7 +117,7 @@ mod tests {
             read_writes: vec![ReadWrite { key: "k".into(), version, value: "v".into() }],
             ..TxNamespace::default()
         };
-        let endorsed = Endorsed { tx_id: "t", metadata, namespace };
+        let endorsed = Endorsed { tx_id: TxId("t"), metadata, namespace };
         assert_eq!(endorsed.digest(), Hash::from(Sha256::digest(endorsed.to_vec())));
         hex::encode(endorsed.to_vec())
     }

@@ -8,7 +8,7 @@ use selvage_proto::{
 };
 
 use crate::{
-    Status, TX_ID_BYTES_MAX, namespace,
+    Status, TX_ID_BYTES_MAX, TxId, namespace,
     wire::{self, Value},
 };
 
@@ -18,7 +18,7 @@ pub struct Scanned<'a> {
     /// A [`HeaderType`]'s number.
     pub kind: i32,
     /// Empty when the envelope has none.
-    pub tx_id: &'a str,
+    pub tx_id: TxId<'a>,
     /// The payload's data: a transaction or a config. `Bytes::slice_ref` keeps it without a copy.
     pub data: &'a [u8],
 }
@@ -33,11 +33,16 @@ pub fn scan(entry: &[u8]) -> Result<Scanned<'_>, Status> {
             Value::Number(kind) => Some(kind as i32),
             _ => None,
         })?;
-        let tx_id = str::from_utf8(bytes_field(channel_header, 5)?).ok()?;
+        let tx_id = TxId(str::from_utf8(bytes_field(channel_header, 5)?).ok()?);
         let data = bytes_field(payload, 2)?;
         (tx_id.len() <= TX_ID_BYTES_MAX).then_some(Scanned { kind, tx_id, data })
     };
     scan().ok_or(Status::BAD_ENVELOPE)
+}
+
+/// Returns whether `entry` is a CONFIG envelope.
+pub fn is_config(entry: &[u8]) -> bool {
+    scan(entry).is_ok_and(|scanned| scanned.kind == HeaderType::Config as i32)
 }
 
 /// An envelope with no creator and no signature, neither of which a committer checks.
@@ -95,12 +100,12 @@ mod tests {
     #[test]
     fn first_occurrence_wins_and_the_rest_is_not_examined() {
         let bytes = [entry("first"), entry("second"), vec![0xff]].concat();
-        assert_eq!(scan(&bytes), Ok(Scanned { kind: 1, tx_id: "first", data: b"data" }));
+        assert_eq!(scan(&bytes), Ok(Scanned { kind: 1, tx_id: TxId("first"), data: b"data" }));
     }
 
     #[test]
     fn missing_parts_read_as_empty_and_broken_ones_are_refused() {
-        assert_eq!(scan(b""), Ok(Scanned { kind: 0, tx_id: "", data: b"" }));
+        assert_eq!(scan(b""), Ok(Scanned { kind: 0, tx_id: TxId(""), data: b"" }));
         let whole = entry("id");
         assert_eq!(scan(&whole[..whole.len() - 1]), Err(Status::BAD_ENVELOPE));
     }

@@ -2,29 +2,31 @@ use std::fmt;
 
 use selvage_proto::committerpb::TxRef;
 
+use crate::BlockNumber;
+
 /// An entry's place in the chain. Serial execution follows this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Height {
     /// The block's number, from 0.
-    pub block: u64,
+    pub block: BlockNumber,
     /// The index in the block, from 0.
     pub index: u32,
 }
 
 impl Height {
     /// The height of entry `index` of block `block`.
-    pub const fn new(block: u64, index: u32) -> Self {
+    pub const fn new(block: BlockNumber, index: u32) -> Self {
         Self { block, index }
     }
 
     /// Names the transaction `tx_id` at this height.
     pub fn tx_ref(self, tx_id: impl Into<String>) -> TxRef {
-        TxRef { block_num: self.block, tx_num: self.index, tx_id: tx_id.into() }
+        TxRef { block_num: self.block.0, tx_num: self.index, tx_id: tx_id.into() }
     }
 
     /// Appends the stored form: each number as a length byte and its significant big-endian bytes.
     pub fn encode(self, out: &mut Vec<u8>) {
-        for number in [self.block, self.index.into()] {
+        for number in [self.block.0, self.index.into()] {
             let digits = &number.to_be_bytes()[number.leading_zeros() as usize / 8..];
             out.push(digits.len() as u8);
             out.extend_from_slice(digits);
@@ -38,14 +40,14 @@ impl Height {
             let digits = bytes.split_off(..usize::from(length))?;
             Some(digits.iter().fold(0, |n, digit| n << 8 | u64::from(*digit)))
         };
-        let height = Self::new(number()?, number()?.try_into().ok()?);
+        let height = Self::new(BlockNumber(number()?), number()?.try_into().ok()?);
         bytes.is_empty().then_some(height)
     }
 }
 
 impl From<&TxRef> for Height {
     fn from(tx: &TxRef) -> Self {
-        Self::new(tx.block_num, tx.tx_num)
+        Self::new(BlockNumber(tx.block_num), tx.tx_num)
     }
 }
 
@@ -62,9 +64,9 @@ mod tests {
     #[test]
     fn stored_form_is_fabric_xs() {
         for (height, stored) in [
-            (Height::new(0, 0), "0000"),
-            (Height::new(256, 3), "0201000103"),
-            (Height::new(u64::MAX, u32::MAX), "08ffffffffffffffff04ffffffff"),
+            (Height::new(BlockNumber(0), 0), "0000"),
+            (Height::new(BlockNumber(256), 3), "0201000103"),
+            (Height::new(BlockNumber(u64::MAX), u32::MAX), "08ffffffffffffffff04ffffffff"),
         ] {
             let mut bytes = Vec::new();
             height.encode(&mut bytes);

@@ -3,21 +3,25 @@
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 pub mod block;
-mod der;
+
 pub mod digest;
 pub mod envelope;
 pub mod form;
 mod height;
+mod ids;
 pub mod merkle;
 pub mod namespace;
 pub mod seek;
 pub mod stamp;
 mod status;
+mod tip;
 pub mod view;
 mod wire;
 
 pub use height::Height;
+pub use ids::{BlockNumber, TxId, Version};
 pub use status::Status;
+pub use tip::{Mismatch, Tip};
 
 /// A SHA-256 hash.
 pub type Hash = [u8; 32];

@@ -2,9 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use bytes::Bytes;
 use selvage_proto::{
-    common::{Block, ChannelHeader, Envelope, HeaderType, Payload},
+    common::{Block, ChannelHeader, Envelope, Payload},
     decode,
     orderer::{
         SeekInfo,
@@ -84,11 +83,8 @@ impl Seek {
 
 /// A block's header and signatures. A config block stays whole, as later signatures need it.
 pub fn without_entries(block: Block) -> Block {
-    let is_config = |entry: &Bytes| {
-        envelope::scan(entry).is_ok_and(|scanned| scanned.kind == HeaderType::Config as i32)
-    };
     match block::entries(&block) {
-        [entry] if is_config(entry) => block,
+        [entry] if envelope::is_config(entry) => block,
         _ => Block { data: None, ..block },
     }
 }
@@ -96,6 +92,7 @@ pub fn without_entries(block: Block) -> Block {
 #[cfg(test)]
 mod tests {
     use prost::Message;
+    use selvage_proto::common::HeaderType;
     use selvage_proto::orderer::{SeekNewest, SeekNextCommit, SeekOldest, SeekPosition};
 
     use super::*;

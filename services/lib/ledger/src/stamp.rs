@@ -9,11 +9,11 @@ use selvage_proto::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::{Hash, block};
+use crate::{BlockNumber, Hash, block};
 
 /// The id of the last entry of block `number`, if that block's time is before that of the block
 /// before it. Only the chain itself can give an entry such an id.
-pub fn correction_id(number: u64) -> String {
+pub fn correction_id(number: BlockNumber) -> String {
     format!("SYSTEM:clock:{number}")
 }
 

@@ -10,15 +10,16 @@ use prost::{
 };
 use selvage_proto::committerpb::TxRef;
 
-pub use crate::wire::Broken;
 use crate::{
-    Height, Status,
+    BlockNumber, Height, Status, TxId, Version,
     wire::{
         Shape,
         Value::{Bytes, Number},
         fields, parts,
     },
 };
+
+pub use crate::wire::Broken;
 
 const TX_WITH_REF: Shape = Shape::Message(&[REF, Shape::Message(&[NAMESPACE, ENDORSEMENTS])]);
 const VC_TX: Shape = Shape::Message(&[REF, NAMESPACE]);
@@ -42,7 +43,7 @@ pub struct Ref<'a> {
     /// Where the transaction is.
     pub height: Height,
     /// Its id.
-    pub id: &'a str,
+    pub id: TxId<'a>,
 }
 
 /// A `TxNamespace`.
@@ -51,7 +52,7 @@ pub struct Namespace<'a> {
     /// Its `ns_id`.
     pub id: &'a str,
     /// Its `ns_version`.
-    pub version: u64,
+    pub version: Version,
     encoded: &'a [u8],
 }
 
@@ -61,7 +62,7 @@ pub struct Row<'a> {
     /// The key.
     pub key: &'a [u8],
     /// The version read, if any.
-    pub version: Option<u64>,
+    pub version: Option<Version>,
     /// The value written, if any.
     pub value: &'a [u8],
 }
@@ -150,9 +151,9 @@ impl<'a> Ref<'a> {
             let tx = found.get_or_insert_with(Self::default);
             for field in fields(part) {
                 match field {
-                    (1, Number(block)) => tx.height.block = block,
+                    (1, Number(block)) => tx.height.block = BlockNumber(block),
                     (2, Number(index)) => tx.height.index = index as u32,
-                    (3, Bytes(id)) => tx.id = text(id),
+                    (3, Bytes(id)) => tx.id = TxId(text(id)),
                     _ => {}
                 }
             }
@@ -173,7 +174,7 @@ impl<'a> Namespace<'a> {
         for field in fields(encoded) {
             match field {
                 (1, Bytes(id)) => namespace.id = text(id),
-                (2, Number(version)) => namespace.version = version,
+                (2, Number(version)) => namespace.version = Version(version),
                 _ => {}
             }
         }
@@ -203,7 +204,9 @@ impl<'a> Row<'a> {
         for field in fields(encoded) {
             match field {
                 (1, Bytes(key)) => row.key = key,
-                (at, Number(version)) if Some(at) == version_at => row.version = Some(version),
+                (at, Number(version)) if Some(at) == version_at => {
+                    row.version = Some(Version(version))
+                }
                 (at, Bytes(value)) if Some(at) == value_at => row.value = value,
                 _ => {}
             }

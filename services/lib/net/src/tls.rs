@@ -1,7 +1,7 @@
 //! TLS for both sides of a connection, from files that may be replaced while a service runs.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,13 +10,11 @@ use parking_lot::Mutex;
 use rustls::{
     ClientConfig, RootCertStore,
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{
-        CertificateDer, PrivateKeyDer,
-        pem::{self, PemObject},
-    },
+    pki_types::{CertificateDer, PrivateKeyDer},
     server::VerifierBuilderError,
 };
 use selvage_config::{Tls, TlsMode};
+use selvage_encoding::pem;
 
 /// Why TLS settings cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +30,7 @@ pub enum Error {
     Name(String),
     /// A file is missing, or does not hold what it should.
     #[error("cannot read {}", .0.display())]
-    File(PathBuf, #[source] pem::Error),
+    File(PathBuf, #[source] io::Error),
     /// A certificate or key was refused.
     #[error(transparent)]
     Refused(#[from] rustls::Error),
@@ -60,7 +58,8 @@ impl Roots {
     pub fn set(&self, pems: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         let mut roots = Vec::new();
         for pem in pems {
-            roots.extend(CertificateDer::pem_slice_iter(pem.as_ref()).flatten());
+            let text = pem::normalize(&String::from_utf8_lossy(pem.as_ref()));
+            roots.extend(pem::blocks(&text).flatten().filter_map(certificate));
         }
         *self.0.lock() = roots;
     }
@@ -93,23 +92,42 @@ pub fn chain(tls: &Tls) -> Result<Vec<CertificateDer<'static>>, Error> {
 /// Reads this side's private key.
 pub fn key(tls: &Tls) -> Result<PrivateKeyDer<'static>, Error> {
     let path = tls.key_path.as_ref().ok_or(Error::Missing("key-path"))?;
-    PrivateKeyDer::from_pem_slice(&pem_file(path)?)
-        .map_err(|error| Error::File(path.clone(), error))
+    let key = |(label, der): pem::Block<'_>| match label {
+        b"PRIVATE KEY" => Some(PrivateKeyDer::Pkcs8(der.into())),
+        b"EC PRIVATE KEY" => Some(PrivateKeyDer::Sec1(der.into())),
+        b"RSA PRIVATE KEY" => Some(PrivateKeyDer::Pkcs1(der.into())),
+        _ => None,
+    };
+    Ok(read_pem(path, "unencrypted private key", key)?.swap_remove(0))
 }
 
 /// Those in a PEM file, of which there is at least one.
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    CertificateDer::pem_slice_iter(&pem_file(path)?)
-        .collect::<Result<Vec<_>, _>>()
-        .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
-        .map_err(|error| Error::File(path.into(), error))
+    read_pem(path, "certificate", certificate)
 }
 
-/// The parser passes over a section that has a byte order mark before it, and files that were
-/// joined can have several.
-fn pem_file(path: &Path) -> Result<Vec<u8>, Error> {
-    let bytes = fs::read(path).map_err(|error| Error::File(path.into(), pem::Error::Io(error)))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace('\u{feff}', "").into())
+fn certificate((label, der): pem::Block<'_>) -> Option<CertificateDer<'static>> {
+    (label == b"CERTIFICATE").then(|| der.into())
+}
+
+/// Returns the blocks that `select` takes from a PEM file. Fails if any block is damaged, or if the
+/// file holds no `wanted` item.
+fn read_pem<T>(
+    path: &Path,
+    wanted: &str,
+    select: impl Fn(pem::Block<'_>) -> Option<T>,
+) -> Result<Vec<T>, Error> {
+    let read = || {
+        let text = pem::normalize(&encoding_rs::UTF_8.decode(&fs::read(path)?).0);
+        let items = pem::blocks(&text).filter_map(|block| block.map(&select).transpose());
+        match items.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)? {
+            items if items.is_empty() => {
+                Err(io::Error::other(format!("it holds no {wanted} in PEM")))
+            }
+            items => Ok(items),
+        }
+    };
+    read().map_err(|error| Error::File(path.into(), error))
 }
 
 /// The files of the authorities that `tls` trusts.

@@ -8,7 +8,7 @@
 mod channel;
 mod msp;
 mod namespace;
-mod pem;
+
 mod rule;
 mod set;
 mod x509;

@@ -1,6 +1,7 @@
 //! A namespace's policy, as `_meta` stores it.
 
 use bytes::Bytes;
+use selvage_encoding::pem;
 use selvage_proto::{
     applicationpb::{self, ThresholdRule, namespace_policy},
     decode,
@@ -11,10 +12,7 @@ use selvage_signature::{
     ed25519,
 };
 
-use crate::{
-    pem,
-    rule::{Rule, RuleError},
-};
+use crate::rule::{Rule, RuleError};
 
 /// Why bytes are not a usable [`NamespacePolicy`].
 #[derive(Debug, thiserror::Error)]

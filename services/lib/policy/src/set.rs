@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use foldhash::HashMap;
-use selvage_ledger::{Status, digest::Endorsed, namespace};
+use selvage_ledger::{Status, TxId, digest::Endorsed, namespace};
 use selvage_proto::{
     applicationpb::{EndorsementWithIdentity, PolicyItem},
     servicepb::{TxWithRef, VerifierUpdates},
@@ -71,7 +71,7 @@ impl PolicySet {
 
     /// Adds what transaction `index` must prove to `batch`. `None` if it fails whatever it proves.
     fn gather<'a>(&'a self, index: usize, tx: &'a TxWithRef, batch: &mut Batch<'a>) -> Option<()> {
-        let (tx_id, tx) = (&tx.r#ref.as_ref()?.tx_id, tx.content.as_ref()?);
+        let (tx_id, tx) = (TxId(&tx.r#ref.as_ref()?.tx_id), tx.content.as_ref()?);
         let metadata = if self.metadata_signed { &tx.metadata[..] } else { &[] };
         for (position, namespace) in tx.namespaces.iter().enumerate() {
             // The orderer vouches for configs.

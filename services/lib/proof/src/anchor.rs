@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use prost::Message;
 use selvage_event::{ANCHOR_ID_PREFIX, Event, SYSTEM_ENTITY};
+use selvage_ledger::BlockNumber;
 use selvage_proto::common::Block;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -40,7 +41,7 @@ pub struct Anchor {
 /// What an audit needs of an anchor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
-    pub(crate) number: u64,
+    pub(crate) number: BlockNumber,
     pub(crate) hash: Hex,
     pub(crate) stamp_hash: Hex,
     /// The hashes of the block before it and of that block's stamp.
@@ -75,8 +76,8 @@ impl Head {
     }
 
     /// Its block's number.
-    pub fn number(&self) -> u64 {
-        self.block.number
+    pub fn number(&self) -> BlockNumber {
+        BlockNumber(self.block.number)
     }
 
     /// Its block's hash.
@@ -118,7 +119,7 @@ impl Checkpoint {
         let Stored { details: Anchor { genesis_hash, block, .. }, timestamp } =
             serde_json::from_slice(&event.json).ok()?;
         (genesis_hash == genesis.hash() && block.verify(genesis).is_ok()).then(|| Self {
-            number: block.number,
+            number: BlockNumber(block.number),
             hash: block.hash,
             stamp_hash: block.stamp_hash(),
             previous: [block.previous_hash, block.previous_stamp_hash],

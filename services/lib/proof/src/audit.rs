@@ -2,9 +2,9 @@
 
 use std::{cmp::Reverse, fmt, mem::take, ops::RangeInclusive};
 
-use selvage_ledger::{Hash, block, envelope, merkle, stamp};
+use selvage_ledger::{BlockNumber, Hash, Mismatch, Tip, block, envelope, merkle, stamp};
 use selvage_policy::BlockError;
-use selvage_proto::common::{Block, BlockHeader};
+use selvage_proto::common::Block;
 
 use crate::{Checkpoint, Genesis, GenesisError, Hex, Restored};
 
@@ -41,18 +41,18 @@ pub struct Summary {
     /// How many anchors it agrees with.
     pub anchors: usize,
     /// The last block that they vouch for.
-    pub anchored: Option<u64>,
+    pub anchored: Option<BlockNumber>,
     /// How many blocks set the time back, on record, because the time before them was wrong.
     pub clock_corrections: u64,
     /// The last of those blocks.
-    pub last_clock_correction: Option<u64>,
+    pub last_clock_correction: Option<BlockNumber>,
 }
 
 /// Where a chain first goes wrong.
 #[derive(Debug)]
 pub struct Finding {
     /// The first bad block is one of these. The evidence does not always single it out.
-    pub blocks: RangeInclusive<u64>,
+    pub blocks: RangeInclusive<BlockNumber>,
     /// What is wrong.
     pub fault: Fault,
 }
@@ -74,16 +74,16 @@ pub enum Fault {
     DataHash,
     /// Another block stands where it should be.
     #[error("was dropped: block {0} is in its place")]
-    Displaced(u64),
+    Displaced(BlockNumber),
     /// The chain ends before it.
     #[error("was dropped: the chain has no blocks")]
     Empty,
     /// The chain ends before a block that it has signed.
     #[error("was dropped: the chain ends there, but block {0} was anchored")]
-    Short(u64),
+    Short(BlockNumber),
     /// The chain has signed another history, which its parent remembers.
     #[error("was rewritten: the parent holds another {0} for block {1}, signed by this chain")]
-    Anchor(&'static str, u64),
+    Anchor(&'static str, BlockNumber),
     /// It is the start of another chain.
     #[error("was rewritten: it has the hash {found}, and should have {expected}")]
     OtherGenesis {
@@ -100,19 +100,21 @@ pub enum Fault {
     Stamp(&'static str),
     /// The chain went on from a copy, and the auditor has not agreed to that. It is the last check.
     #[error("records a restore that is not accepted; nothing else is wrong up to block {0}")]
-    Unaccepted(u64),
+    Unaccepted(BlockNumber),
 }
 
 impl Audit {
     /// Starts at a chain's block 0, which must be `trusted` if there is such a one.
     pub fn start(block: &Block, trusted: Option<&Genesis>) -> Result<Self, Finding> {
         let genesis = Genesis::new(block).map_err(|error| match error {
-            GenesisError::Number(found) => Finding::at(0, Fault::Displaced(found)),
-            _ => Finding::at(0, Fault::Genesis(error)),
+            GenesisError::Number(found) => {
+                Finding::at(BlockNumber::GENESIS, Fault::Displaced(found))
+            }
+            _ => Finding::at(BlockNumber::GENESIS, Fault::Genesis(error)),
         })?;
         let found = genesis.hash();
         if let Some(expected) = trusted.map(Genesis::hash).filter(|hash| *hash != found) {
-            return Err(Finding::at(0, Fault::OtherGenesis { expected, found }));
+            return Err(Finding::at(BlockNumber::GENESIS, Fault::OtherGenesis { expected, found }));
         }
         let entries = block::entries(block).len() as u64;
         let (genesis_hash, head_hash) = (found, found);
@@ -164,15 +166,22 @@ impl Audit {
 
     /// Checks the next block. A restore is noted here, and judged by [`Audit::finish`].
     pub fn check(&mut self, block: &Block) -> Result<(), Finding> {
-        let number = self.summary.blocks;
+        let number = BlockNumber::after(self.summary.blocks);
         let here = |fault| Finding::at(number, fault);
-        let (header, entries) = (self.check_seal(block).map_err(here)?, block::entries(block));
+        self.genesis.check_signature(block).map_err(|error| here(Fault::Signature(error)))?;
+        let tip = Tip { next: number, hash: Some(self.summary.head_hash.0) };
+        let linked_header = match tip.check(block) {
+            Ok(header) => Some(header),
+            Err(Mismatch::PreviousHash) => None,
+            Err(Mismatch::NoHeader) => return Err(here(Fault::Signature(BlockError::Incomplete))),
+            Err(Mismatch::Number(found)) => return Err(here(Fault::Displaced(found))),
+            Err(Mismatch::DataHash) => return Err(here(Fault::DataHash)),
+        };
+        let entries = block::entries(block);
         let stamp = stamp::read(block).ok_or_else(|| here(Fault::Stamp("has no stamp")))?;
 
-        let link = |what| Finding { blocks: number - 1..=number, fault: Fault::Link(what) };
-        if header.previous_hash != self.summary.head_hash.0[..] {
-            return Err(link("hash"));
-        }
+        let link = |what| Finding { blocks: self.head()..=number, fault: Fault::Link(what) };
+        let header = linked_header.ok_or_else(|| link("hash"))?;
         if stamp.previous_stamp_hash != self.stamp_hash.as_ref().map_or(&[][..], |hash| hash) {
             return Err(link("time or Merkle root"));
         }
@@ -182,7 +191,7 @@ impl Audit {
         }
         if stamp.time_micros < self.time_micros {
             let last = entries.last().and_then(|entry| envelope::scan(entry).ok());
-            if last.is_none_or(|last| last.tx_id != stamp::correction_id(number)) {
+            if last.is_none_or(|last| *last.tx_id != stamp::correction_id(number)) {
                 return Err(here(Fault::Stamp("its time is before that of the block before it")));
             }
             self.summary.clock_corrections += 1;
@@ -197,7 +206,7 @@ impl Audit {
         self.meet_anchors(number)
     }
 
-    fn meet_anchors(&mut self, number: u64) -> Result<(), Finding> {
+    fn meet_anchors(&mut self, number: BlockNumber) -> Result<(), Finding> {
         while let Some((place, anchor)) = self.ahead.pop_if(|(_, next)| next.number <= number) {
             let differs = if anchor.hash != self.summary.head_hash {
                 "hash"
@@ -216,10 +225,10 @@ impl Audit {
     }
 
     /// The finding for the anchor of block `number` that the parent holds at `place`.
-    fn contradiction(&self, place: usize, number: u64, differs: &'static str) -> Finding {
+    fn contradiction(&self, place: usize, number: BlockNumber, differs: &'static str) -> Finding {
         // One that the parent recorded later may be the forger's own.
         let earlier = self.met.iter().rfind(|(at, met)| *at < place && met.number < number);
-        let first = earlier.map_or(1, |(_, met)| met.number + 1);
+        let first = earlier.map_or(BlockNumber::GENESIS, |(_, met)| met.number).next();
         Finding { blocks: first..=number, fault: Fault::Anchor(differs, number) }
     }
 
@@ -243,31 +252,24 @@ impl Audit {
         let beyond = take(&mut self.ahead).into_iter().rev();
         let dropped = beyond.filter(|(place, anchor)| !self.give_up(*place, anchor));
         if let Some(last) = dropped.map(|(_, anchor)| anchor.number).max() {
-            return Err(Finding::at(self.summary.blocks, Fault::Short(last)));
+            return Err(Finding::at(self.head().next(), Fault::Short(last)));
         }
         if let Some(restore) = self.restores.iter().find(|restore| !restore.is_accepted) {
-            return Err(Finding::at(restore.block, Fault::Unaccepted(self.summary.blocks - 1)));
+            return Err(Finding::at(restore.block, Fault::Unaccepted(self.head())));
         }
         let anchored = self.met.last().map(|(_, anchor)| anchor.number);
         Ok(Summary { anchors: self.met.len(), anchored, ..self.summary })
     }
 
-    /// The header of a block that the chain has signed, with these entries and for this place.
-    fn check_seal<'a>(&self, block: &'a Block) -> Result<&'a BlockHeader, Fault> {
-        self.genesis.check_signature(block).map_err(Fault::Signature)?;
-        match block.header.as_ref().ok_or(Fault::Signature(BlockError::Incomplete))? {
-            header if header.number != self.summary.blocks => Err(Fault::Displaced(header.number)),
-            header if header.data_hash != block::data_hash(block::entries(block))[..] => {
-                Err(Fault::DataHash)
-            }
-            header => Ok(header),
-        }
+    /// Returns the last block that has passed.
+    fn head(&self) -> BlockNumber {
+        BlockNumber::last_of(self.summary.blocks).expect("an audit starts with block 0")
     }
 }
 
 impl Finding {
     /// A fault of one block.
-    pub fn at(block: u64, fault: Fault) -> Self {
+    pub fn at(block: BlockNumber, fault: Fault) -> Self {
         Self { blocks: block..=block, fault }
     }
 }
@@ -276,7 +278,7 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.blocks.clone().into_inner() {
             (first, last) if first == last => write!(f, "block {first} {}", self.fault),
-            (first, last) if first + 1 == last => {
+            (first, last) if first.next() == last => {
                 write!(f, "block {first} or {last} {}", self.fault)
             }
             (first, last) => write!(f, "a block from {first} to {last} {}", self.fault),

@@ -1,7 +1,7 @@
 //! Block 0, from which all trust starts.
 
 use bytes::Bytes;
-use selvage_ledger::block;
+use selvage_ledger::{BlockNumber, Mismatch, Tip, block};
 use selvage_policy::{BlockError, ChannelConfig, ConfigError};
 use selvage_proto::common::Block;
 
@@ -22,7 +22,7 @@ pub enum GenesisError {
     NotABlock,
     /// It is a later block.
     #[error("it is block {0}, not block 0")]
-    Number(u64),
+    Number(BlockNumber),
     /// Its hash does not cover its config.
     #[error("its entries do not have the hash in its header")]
     DataHash,
@@ -39,13 +39,11 @@ impl Genesis {
 
     /// Takes `block` as a chain's first.
     pub fn new(block: &Block) -> Result<Self, GenesisError> {
-        let header = block.header.as_ref().ok_or(GenesisError::NotABlock)?;
-        if header.number != 0 {
-            return Err(GenesisError::Number(header.number));
-        }
-        if header.data_hash != block::data_hash(block::entries(block))[..] {
-            return Err(GenesisError::DataHash);
-        }
+        let header = Tip::default().check(block).map_err(|mismatch| match mismatch {
+            Mismatch::Number(number) => GenesisError::Number(number),
+            Mismatch::DataHash => GenesisError::DataHash,
+            Mismatch::NoHeader | Mismatch::PreviousHash => GenesisError::NotABlock,
+        })?;
         Ok(Self { hash: Hex(block::hash(header)), config: ChannelConfig::from_block(block)? })
     }
 
@@ -61,6 +59,6 @@ impl Genesis {
 
     /// Checks the signature on a block's header and stamp. Block 0 is a SubChain's only config.
     pub(crate) fn check_signature(&self, block: &Block) -> Result<(), BlockError> {
-        self.config.verify_block(block, 0)
+        self.config.verify_block(block, BlockNumber::GENESIS)
     }
 }

@@ -20,4 +20,4 @@ pub use audit::{Audit, Fault, Finding, Summary};
 pub use genesis::{Genesis, GenesisError};
 pub use receipt::{Proved, Receipt, ReceiptError};
 pub use restore::Restored;
-pub use text::Hex;
+pub use text::{Hex, TextError};

@@ -17,7 +17,7 @@ use selvage_event::{
     json::{self, Json},
     limits::DEPTH_MAX,
 };
-use selvage_ledger::{Height, block, merkle};
+use selvage_ledger::{BlockNumber, Height, block, merkle};
 use selvage_policy::BlockError;
 use selvage_proto::common::Block;
 use serde::{Deserialize, Serialize};
@@ -147,7 +147,7 @@ impl Receipt {
         holds("event", event.parse().is_ok_and(|stored| same::value(&stored, &shown)))?;
 
         let time = SystemTime::UNIX_EPOCH + Duration::from_micros(block.time_micros);
-        Ok(Proved { event, height: Height::new(block.number, self.index), time })
+        Ok(Proved { event, height: Height::new(BlockNumber(block.number), self.index), time })
     }
 }
 

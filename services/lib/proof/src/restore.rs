@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use prost::Message;
 use selvage_event::{Event, RESTORE_ID_PREFIX, Restore};
-use selvage_ledger::{block, envelope, stamp};
+use selvage_ledger::{BlockNumber, block, envelope, stamp};
 use selvage_proto::{applicationpb::Tx, common::Block};
 use sha2::{Digest, Sha256};
 
@@ -22,7 +22,7 @@ const CLOCK_SKEW_MAX: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Restored {
     /// The block that records it. Those before it are the restored ones.
-    pub block: u64,
+    pub block: BlockNumber,
     /// The hash of that block's hash and its stamp's hash.
     pub hash: Hex,
     /// When that block was sealed, since the Unix epoch.
@@ -30,7 +30,7 @@ pub struct Restored {
     /// Whether the auditor has accepted it.
     pub is_accepted: bool,
     /// The numbers of the anchored blocks that it gave up, in order. They are known at the end.
-    pub given_up: Vec<u64>,
+    pub given_up: Vec<BlockNumber>,
     /// The hashes of the last restored block and of its stamp.
     kept: [Hex; 2],
 }
@@ -61,7 +61,7 @@ impl Restored {
         let kept_stamp =
             Hex::from_slice(&stamp.previous_stamp_hash).unwrap_or(SignedBlock::NO_STAMP);
         Ok(Some(Self {
-            block: header.number,
+            block: block::number(block),
             hash,
             time: Duration::from_micros(stamp.time_micros),
             is_accepted: accepted.contains(&hash),

@@ -7,6 +7,17 @@ use bytes::Bytes;
 use selvage_ledger::Hash;
 use serde::{Deserialize, Serialize};
 
+/// Why text is not the one valid spelling of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TextError {
+    /// The text is not a [`Hex`].
+    #[error("expected 64 hex digits in lower case")]
+    Hex,
+    /// The text is not padded base64.
+    #[error("expected base64")]
+    Base64,
+}
+
 /// A hash, as 64 hex digits in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -35,11 +46,11 @@ impl From<Hex> for String {
 }
 
 impl TryFrom<String> for Hex {
-    type Error = &'static str;
+    type Error = TextError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let hash = hex::decode(&text).ok().and_then(|bytes| Self::from_slice(&bytes));
-        hash.filter(|hash| hash.to_string() == text).ok_or("expected 64 hex digits in lower case")
+        hash.filter(|hash| hash.to_string() == text).ok_or(TextError::Hex)
     }
 }
 
@@ -55,9 +66,9 @@ impl From<Base64> for String {
 }
 
 impl TryFrom<String> for Base64 {
-    type Error = &'static str;
+    type Error = TextError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        BASE64_STANDARD.decode(text).map(|bytes| Self(bytes.into())).or(Err("expected base64"))
+        BASE64_STANDARD.decode(text).map(|bytes| Self(bytes.into())).or(Err(TextError::Base64))
     }
 }

@@ -3,6 +3,7 @@
 //! The proof is in `details.zk_proof`. The sender does not state its public inputs: they are taken
 //! from the event, and the last is a digest of all of it. So a proof holds for one event only.
 
+mod error;
 mod groth16;
 
 use ark_bn254::Fr;
@@ -10,6 +11,7 @@ use ark_ff::PrimeField;
 use selvage_event::json::{Json, Style};
 use sha2::{Digest, Sha256};
 
+pub use self::error::{FormatError, KeyError, ProofError};
 use self::groth16::{Key, Proof};
 
 /// The field of `details` that holds the proof.
@@ -40,32 +42,23 @@ pub struct Circuit {
 impl Circuit {
     /// The circuit with this `verification_key.json`. Its public inputs are these `fields` of an
     /// event's details, and then the event's digest.
-    pub fn new(key: &[u8], fields: &[String]) -> Result<Self, String> {
+    pub fn new(key: &[u8], fields: &[String]) -> Result<Self, KeyError> {
         let key = Key::parse(key)?;
         if key.inputs() != fields.len() + 1 {
-            return Err(format!(
-                "it has {} public inputs, but the event's digest and the fields {fields:?} make {}",
-                key.inputs(),
-                fields.len() + 1
-            ));
+            return Err(KeyError::Inputs(key.inputs(), fields.into()));
         }
         Ok(Self { key, fields: fields.into() })
     }
 
     /// Checks the proof in an `event` of `chain`. An error is a message for the event's sender.
-    pub fn check(&self, chain: &str, event: &Json) -> Result<(), String> {
-        let proof = proof_in(event)
-            .ok_or_else(|| format!("details.{PROOF}: this chain requires a Groth16 proof"))?;
-        let proof = Proof::parse(&proof.to_vec(Style::AsSent))
-            .map_err(|why| format!("details.{PROOF} is not a snarkjs proof: {why}"))?;
+    pub fn check(&self, chain: &str, event: &Json) -> Result<(), ProofError> {
+        let proof = proof_in(event).ok_or(ProofError::Missing)?;
+        let proof = Proof::parse(&proof.to_vec(Style::AsSent)).map_err(ProofError::Format)?;
         let inputs = inputs(chain, event, &self.fields)?;
         if self.key.verify(&proof, &inputs) {
             return Ok(());
         }
-        Err(format!(
-            "details.{PROOF} does not hold for this event and its event_id, whose digest is {}",
-            digest(chain, event)
-        ))
+        Err(ProofError::Invalid(digest(chain, event)))
     }
 }
 
@@ -88,18 +81,13 @@ pub fn digest(chain: &str, event: &Json) -> Fr {
     Fr::from_be_bytes_mod_order(&hash[..DIGEST_BYTES])
 }
 
-fn inputs(chain: &str, event: &Json, fields: &[String]) -> Result<Vec<Fr>, String> {
+fn inputs(chain: &str, event: &Json, fields: &[String]) -> Result<Vec<Fr>, ProofError> {
     let input = |field: &String| {
         let number = match detail(event, field) {
             Some(Json::Integer(text)) => groth16::element(text),
             other => other.and_then(Json::as_str).and_then(groth16::element),
         };
-        number.ok_or_else(|| {
-            format!(
-                "details.{field} is a public input of the proof: give it as a whole number, or a \
-                 string of digits, below the order of BN254"
-            )
-        })
+        number.ok_or_else(|| ProofError::Input(field.clone()))
     };
     fields.iter().map(input).chain([Ok(digest(chain, event))]).collect()
 }

@@ -7,11 +7,9 @@ use aws_lc_rs::{
     signature::{ECDSA_P256_SHA256_FIXED, ParsedPublicKey},
 };
 use p384::{ecdsa::signature::hazmat::PrehashVerifier, elliptic_curve::Curve as _};
+use selvage_encoding::der::{self, BIT_STRING, OID, SEQUENCE};
 
-use crate::{
-    der::{self, BIT_STRING, OID, SEQUENCE},
-    p256,
-};
+use crate::p256;
 
 const EC_PUBLIC_KEY: &[u8] = b"\x2a\x86\x48\xce\x3d\x02\x01";
 const P224: &[u8] = b"\x2b\x81\x04\x00\x21";

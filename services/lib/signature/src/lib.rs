@@ -7,7 +7,7 @@
 
 pub mod bls;
 mod cache;
-pub mod der;
+
 pub mod ecdsa;
 pub mod ed25519;
 mod p256;

@@ -20,6 +20,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use selvage_ledger::BlockNumber;
+
 pub use blocks::{BlockReader, BlockStore};
 pub use directory::Directory;
 pub use disk::{Disk, RealDisk};
@@ -87,7 +89,7 @@ pub enum Error {
     Halted(PathBuf),
     /// The block is not the next one.
     #[error("the block store expects block {0} next")]
-    OutOfOrder(u64),
+    OutOfOrder(BlockNumber),
     /// The record is over [`Log::RECORD_BYTES_MAX`].
     #[error("a record of {0} bytes is over the limit of {max}", max = Log::RECORD_BYTES_MAX)]
     TooLarge(usize),

@@ -132,13 +132,13 @@ struct Shared<T> {
 }
 
 struct State<T> {
-    items: VecDeque<Entry<T>>,
+    items: VecDeque<Queued<T>>,
     bytes: usize,
     senders: usize,
     receivers: usize,
 }
 
-struct Entry<T> {
+struct Queued<T> {
     item: T,
     bytes: usize,
     since: Instant,
@@ -160,15 +160,15 @@ impl<T> Shared<T> {
         }
     }
 
-    fn entry(&self, total: &mut usize, item: T, bytes: usize) -> Entry<T> {
+    fn entry(&self, total: &mut usize, item: T, bytes: usize) -> Queued<T> {
         *total += bytes;
         self.meters.items.inc();
         self.meters.bytes.inc_by(bytes as i64);
-        Entry { item, bytes, since: Instant::now() }
+        Queued { item, bytes, since: Instant::now() }
     }
 
     fn take(&self, state: &mut State<T>) -> Option<T> {
-        let Entry { item, bytes, since } = state.items.pop_front()?;
+        let Queued { item, bytes, since } = state.items.pop_front()?;
         state.bytes -= bytes;
         self.meters.items.dec();
         self.meters.bytes.dec_by(bytes as i64);

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use selvage_event::Event;
-use selvage_ledger::{Hash, Height, block, envelope};
+use selvage_ledger::{BlockNumber, Hash, Height, block, envelope};
 use selvage_proto::{
     common::Block,
     selvage::v1::raft::{Backfill, Extent, Rejection},
@@ -21,7 +21,6 @@ use selvage_storage::{self as storage, BlockReader, BlockStore, Format, Index, L
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
-pub(crate) use self::damage::{Damage, Store};
 use crate::{
     Error, Found, Verdict,
     rejection::{Summary, redact_record},
@@ -29,6 +28,8 @@ use crate::{
     stamp,
     state::{Head, Unsealed},
 };
+
+pub(crate) use self::damage::{Damage, Store};
 
 pub(crate) const REJECTIONS: Format =
     Format { name: "rejection log", magic: *b"SLVGREJS", version: 1 };
@@ -59,12 +60,12 @@ const REJECTED: u64 = 1 << 63;
 const INDEX_BITS: u32 = 24;
 
 fn position(Height { block, index }: Height) -> u64 {
-    block.min((REJECTED >> INDEX_BITS) - 1) << INDEX_BITS
+    block.0.min((REJECTED >> INDEX_BITS) - 1) << INDEX_BITS
         | u64::from(index.min((1 << INDEX_BITS) - 1))
 }
 
 fn height(position: u64) -> Height {
-    Height::new(position >> INDEX_BITS, (position % (1 << INDEX_BITS)) as u32)
+    Height::new(BlockNumber(position >> INDEX_BITS), (position % (1 << INDEX_BITS)) as u32)
 }
 
 pub(crate) struct Archive {
@@ -89,7 +90,7 @@ impl Archive {
         let (directory, genesis) = (&setup.directory, setup.identity.genesis());
         let store = BlockStore::open(&directory.join("blocks"))?;
         let blocks = store.reader();
-        match blocks.read(0)? {
+        match blocks.read(BlockNumber::GENESIS)? {
             None => store.append(genesis)?,
             Some(stored) if stored.header == genesis.header => {}
             Some(_) => return Err(Error::OtherChain(directory.path().into())),
@@ -137,7 +138,7 @@ impl Archive {
             _ => Extent::default(),
         };
         loop {
-            if let Some(block) = self.blocks.read(done.blocks)? {
+            if let Some(block) = self.blocks.read(BlockNumber::after(done.blocks))? {
                 self.index_block(&block, &Head::of(&block), &[]);
                 done.blocks += 1;
             } else if let Some(rejection) = self.rejection(done.rejections)? {
@@ -160,11 +161,10 @@ impl Archive {
     /// then need not be decoded again.
     pub(crate) fn add_block(&self, block: &Block, read: &[Arc<Unsealed>]) -> Result<bool, Error> {
         let mut head = self.head.lock();
-        let header = block.header.clone().unwrap_or_default();
-        let fits = match self.blocks.read(header.number)? {
+        let fits = match self.blocks.read(block::number(block))? {
             Some(stored) if stored == *block => return Ok(false),
             Some(_) => false,
-            None => header.number == head.height && header.previous_hash == head.hash[..],
+            None => head.tip().check_header(block).is_ok(),
         };
         if !fits {
             return Err(Error::Inconsistent("the block store and the journal have other blocks"));
@@ -247,14 +247,14 @@ impl Archive {
         })
     }
 
-    pub(crate) fn block(&self, number: u64) -> Result<Option<Block>, Error> {
-        self.noting_damage(Store::Blocks, number, self.blocks.read(number))
+    pub(crate) fn block(&self, number: BlockNumber) -> Result<Option<Block>, Error> {
+        self.noting_damage(Store::Blocks, number.0, self.blocks.read(number))
     }
 
     /// The block that holds the entry at `at`, or an empty one if there is none.
     fn block_at(&self, at: Height) -> Result<Arc<Block>, Error> {
         let recent = Arc::clone(&self.recent.lock());
-        if recent.header.as_ref().is_some_and(|header| header.number == at.block) {
+        if recent.header.as_ref().is_some_and(|header| header.number == at.block.0) {
             return Ok(recent);
         }
         let block = Arc::new(self.block(at.block)?.unwrap_or_default());
@@ -264,12 +264,14 @@ impl Archive {
 
     /// The first few of these blocks, as far as they exist.
     pub(crate) fn blocks(&self, numbers: impl Iterator<Item = u64>) -> Result<Vec<Block>, Error> {
-        read_some(numbers, |number| self.block(number))
+        read_some(numbers, |number| self.block(BlockNumber(number)))
     }
 
     pub(crate) fn block_by_hash(&self, hash: &Hash) -> Result<Option<Block>, Error> {
         let numbers = self.positions(By::BlockHash.key(hash), 0, usize::MAX)?;
-        first(numbers, |number| Ok(self.block(number)?.filter(|it| Head::of(it).hash == *hash)))
+        first(numbers, |number| {
+            Ok(self.block(BlockNumber(number))?.filter(|it| Head::of(it).hash == *hash))
+        })
     }
 
     /// The entry with this id, if a block has one, and then its rejections, oldest first.
@@ -374,8 +376,8 @@ impl Archive {
     }
 
     fn index_block(&self, block: &Block, head: &Head, read: &[Arc<Unsealed>]) {
-        let number = head.height - 1;
-        let mut pairs = vec![(By::BlockHash.key(head.hash), number)];
+        let number = block::number(block);
+        let mut pairs = vec![(By::BlockHash.key(head.hash), number.0)];
         let mut add = |index: usize, id: &str, event: Option<&Event>| {
             let at = position(Height::new(number, index as u32));
             pairs.push((By::Id.key(id), at));
@@ -401,7 +403,7 @@ impl Archive {
 }
 
 pub(crate) fn id_of(entry: &[u8]) -> &str {
-    envelope::scan(entry).map_or("", |scanned| scanned.tx_id)
+    envelope::scan(entry).map_or("", |scanned| scanned.tx_id.0)
 }
 
 fn entry(block: &Block, at: Height) -> Option<&Bytes> {

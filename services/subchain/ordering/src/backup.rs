@@ -16,8 +16,7 @@ use std::{
 
 use selvage_event::{ANCHOR_ID_PREFIX, Owner, Restore};
 use selvage_identity::ChainIdentity;
-use selvage_ledger::block;
-pub use selvage_proto::selvage::v1::raft::{Backfill, Extent, Rejection, Snapshot};
+use selvage_ledger::{BlockNumber, block};
 use selvage_proto::{
     common::Block,
     selvage::v1::{Declaration, raft::Admitted},
@@ -36,6 +35,8 @@ use crate::{
     setup,
     state::Head,
 };
+
+pub use selvage_proto::selvage::v1::raft::{Backfill, Extent, Rejection, Snapshot};
 
 /// A backup's version is the format level of its chain.
 const STATE: Format = Format { name: "backup state", magic: *b"SLVGBKUP", version: FORMAT_LEVEL };
@@ -160,7 +161,7 @@ impl Writer {
         let mut verdicts: HashMap<String, Vec<Sealed>> =
             unfinished.map(|it| (id_of(&it.envelope).into(), Vec::new())).collect();
         let (mut entries, mut anchors, mut head) = (0, 0, Head::of(&Block::default()));
-        for number in 0..extent.blocks {
+        for number in (0..extent.blocks).map(BlockNumber) {
             let block = reader.blocks.read(number)?.unwrap_or_default();
             for id in block::entries(&block).iter().map(|entry| id_of(entry)) {
                 verdicts.get_mut(id).into_iter().for_each(|it| it.push(Sealed::Ordered));

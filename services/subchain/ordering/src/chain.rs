@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 use bytes::Bytes;
 use selvage_event::Event;
 use selvage_identity::ChainIdentity;
-use selvage_ledger::{Hash, Height};
+use selvage_ledger::{BlockNumber, Hash, Height};
 use selvage_proto::{
     common::Block,
     selvage::v1::{
@@ -20,7 +20,7 @@ use crate::{
     Admission, Asker, ENVELOPE_BYTES_MAX, Error, Phase, Trial, Unavailable,
     archive::id_of,
     leader,
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     replica::{Replica, Undone},
     setup::{self, Setup},
     supervisor::{Run, Supervisor},
@@ -304,7 +304,7 @@ impl Chain {
     }
 
     /// Block `number`, if the chain has it.
-    pub async fn block(&self, number: u64) -> Result<Option<Block>, Unavailable> {
+    pub async fn block(&self, number: BlockNumber) -> Result<Option<Block>, Unavailable> {
         self.seek(move |ledger| ledger.archive.block(number)).await
     }
 
@@ -313,7 +313,7 @@ impl Chain {
         let replica = self.replica()?;
         replica.catch_up(self.patience()).await?;
         let height = replica.ledger.state().head.height;
-        self.block(height - 1).await
+        self.block(BlockNumber::last_of(height).expect("a chain has block 0")).await
     }
 
     /// The block with this hash, if the chain has it.
@@ -336,7 +336,7 @@ impl Chain {
     /// Looks for something final, and if it is not here, catches up and looks again.
     async fn seek<T: Send + 'static>(
         &self,
-        look: impl Fn(&Ledger) -> Result<Option<T>, Error> + Copy + Send + 'static,
+        look: impl Fn(&ReplicaLedger) -> Result<Option<T>, Error> + Copy + Send + 'static,
     ) -> Result<Option<T>, Unavailable> {
         let replica = self.replica()?;
         if let Some(found) = replica.ledger.read(look).await? {

@@ -36,7 +36,7 @@ use tokio::time::timeout;
 
 use crate::{
     Admission, Candidate, Chain, Error, Found, Unavailable, Verdict,
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     rejection::Summary,
     setup::{self, Setup},
 };
@@ -123,7 +123,7 @@ impl Chain {
         };
         ledger.halt.token.run_until_cancelled(timeout(patience, settled)).await;
         let (id, asker) = (id.to_owned(), Arc::clone(&self.asker));
-        let look = move |ledger: &Ledger| {
+        let look = move |ledger: &ReplicaLedger| {
             let namespace = ledger.setup.identity.namespace();
             let record = look_up(ledger, &id)?.filter(|it| asker.may_see(&it.found, namespace));
             Ok(record.and_then(|Record { summary, standing, .. }| {
@@ -204,7 +204,7 @@ struct Record {
 }
 
 /// The transaction's envelope with this id, or else any other that has the id. Blocks.
-fn look_up(ledger: &Ledger, id: &str) -> Result<Option<Record>, Error> {
+fn look_up(ledger: &ReplicaLedger, id: &str) -> Result<Option<Record>, Error> {
     let state = ledger.state();
     let unsealed = state.unsealed(id).map(|unsealed| {
         let decided = match decision(&unsealed.admitted) {

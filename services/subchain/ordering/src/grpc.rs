@@ -109,8 +109,12 @@ impl Dialer {
         if let Some(channel) = channels.get(address) {
             return Ok(channel.clone());
         }
-        let channel =
-            dial(address.parse::<Endpoint>().map_err(Status::invalid_argument)?, &self.tls);
+        let channel = dial(
+            address
+                .parse::<Endpoint>()
+                .map_err(|error| Status::invalid_argument(error.to_string()))?,
+            &self.tls,
+        );
         channels.insert(address.into(), channel.clone());
         Ok(channel)
     }

@@ -37,7 +37,7 @@ use self::{
 };
 use crate::{
     Admission, Error, cross,
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     raft::{Command, Peers, Raft},
     room::{Load, Reservation},
     spans,
@@ -56,7 +56,7 @@ const ACCEPT_BYTES: usize = 2 << 20;
 /// One term of leadership.
 pub(crate) struct Leader {
     raft: Raft,
-    ledger: Arc<Ledger>,
+    ledger: Arc<ReplicaLedger>,
     proposals: queue::Sender<Proposal>,
     demand: watch::Sender<Demand>,
     vetting: Arc<Vetting>,
@@ -81,7 +81,7 @@ impl Leader {
     /// way in.
     pub(crate) async fn lead(
         raft: &Raft,
-        ledger: &Arc<Ledger>,
+        ledger: &Arc<ReplicaLedger>,
         peers: &Peers,
         open: impl FnOnce(Arc<Self>),
     ) -> Infallible {

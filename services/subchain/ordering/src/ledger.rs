@@ -6,6 +6,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use selvage_ledger::BlockNumber;
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Seal, Snapshot, entry::Kind};
 use selvage_task::blocking;
 use selvage_telemetry::trace::{Context, SpanExt};
@@ -32,7 +33,7 @@ pub(crate) struct Progress {
     pub(crate) journal_bytes: u64,
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct ReplicaLedger {
     pub(crate) setup: Arc<Setup>,
     pub(crate) archive: Archive,
     pub(crate) room: Room,
@@ -44,7 +45,7 @@ pub(crate) struct Ledger {
     _open: TaskTrackerToken,
 }
 
-impl Ledger {
+impl ReplicaLedger {
     /// A ledger at block 0, whatever `archive` holds.
     pub(crate) fn new(
         setup: Arc<Setup>,
@@ -164,7 +165,8 @@ impl Ledger {
         if let Some((name, numbers)) = lacking.into_iter().find(|(_, it)| !it.is_empty()) {
             return Err(Error::ArchiveCutShort(self.setup.directory.path().join(name), numbers));
         }
-        let newest = self.archive.block(state.head.height.saturating_sub(1))?;
+        let newest =
+            self.archive.block(BlockNumber::last_of(state.head.height).unwrap_or_default())?;
         if newest.is_none_or(|newest| Head::of(&newest) != state.head) {
             return Err(Error::Inconsistent("the block store and the snapshot have other blocks"));
         }
@@ -195,7 +197,7 @@ fn known(level: u32) -> Result<u32, Error> {
     if level <= FORMAT_LEVEL { Ok(level) } else { Err(Error::UnknownLevel(level)) }
 }
 
-impl Drop for Ledger {
+impl Drop for ReplicaLedger {
     fn drop(&mut self) {
         self.set_load(Load::default());
     }

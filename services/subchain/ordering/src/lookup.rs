@@ -7,12 +7,12 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use selvage_event::Owner;
-use selvage_ledger::Height;
+use selvage_ledger::{Height, TxId};
 use selvage_proto::selvage::v1::raft::forward::Work;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    Chain, Error, Unavailable, ledger::Ledger, level, rejection::Summary, replica::Replica,
+    Chain, Error, Unavailable, ledger::ReplicaLedger, level, rejection::Summary, replica::Replica,
 };
 
 /// An accepted envelope, and what has become of it.
@@ -54,7 +54,7 @@ impl Asker {
     }
 
     /// The record of `id` that this asker is told about. It blocks on the disk.
-    fn find(&self, ledger: &Ledger, id: &str) -> Result<Option<Found>, Error> {
+    fn find(&self, ledger: &ReplicaLedger, id: &str) -> Result<Option<Found>, Error> {
         let (mut records, namespace) = (ledger.records(id)?, ledger.setup.identity.namespace());
         if records.len() > 1 {
             records.sort_by_cached_key(|found| !self.owns(found, namespace));
@@ -64,7 +64,11 @@ impl Asker {
 
     /// As [`Self::find`] for each of `ids`. Those that were submitted together lie side by side, so
     /// their block is read once. It blocks on the disk.
-    fn verdicts(&self, ledger: &Ledger, ids: &[String]) -> Result<Vec<Option<Verdict>>, Error> {
+    fn verdicts(
+        &self,
+        ledger: &ReplicaLedger,
+        ids: &[String],
+    ) -> Result<Vec<Option<Verdict>>, Error> {
         let mut verdicts = Vec::with_capacity(ids.len());
         let namespace = ledger.setup.identity.namespace();
         // Only an id that was once rejected can have a second record.
@@ -100,7 +104,7 @@ impl Chain {
     }
 
     /// The envelope that was accepted under `id`, if any.
-    pub async fn find(&self, id: &str) -> Result<Option<Found>, Unavailable> {
+    pub async fn find(&self, id: TxId<'_>) -> Result<Option<Found>, Unavailable> {
         let (replica, namespace) = (self.replica()?, self.identity().namespace());
         let found = self.find_here(&replica, id).await?;
         if found.as_ref().is_some_and(|found| self.asker.is_final(found, namespace)) {
@@ -116,7 +120,11 @@ impl Chain {
 
     /// As [`Self::find`], but waits up to `patience` for a final verdict. Unless the chain is busy,
     /// the envelope's block is then cut at once.
-    pub async fn wait(&self, id: &str, patience: Duration) -> Result<Option<Found>, Unavailable> {
+    pub async fn wait(
+        &self,
+        id: TxId<'_>,
+        patience: Duration,
+    ) -> Result<Option<Found>, Unavailable> {
         let (replica, deadline) = (self.replica()?, Instant::now() + patience);
         let is_pending = |found: &Option<Found>| {
             found.as_ref().is_some_and(|found| found.verdict == Verdict::Pending)
@@ -144,8 +152,12 @@ impl Chain {
         replica.ledger.read(move |ledger| asker.verdicts(ledger, &ids)).await
     }
 
-    async fn find_here(&self, replica: &Replica, id: &str) -> Result<Option<Found>, Unavailable> {
-        let (asker, id) = (Arc::clone(&self.asker), id.to_owned());
+    async fn find_here(
+        &self,
+        replica: &Replica,
+        id: TxId<'_>,
+    ) -> Result<Option<Found>, Unavailable> {
+        let (asker, id) = (Arc::clone(&self.asker), String::from(id));
         replica.ledger.read(move |ledger| asker.find(ledger, &id)).await
     }
 }

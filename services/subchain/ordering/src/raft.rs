@@ -23,7 +23,7 @@ openraft::declare_raft_types!(
 );
 
 pub(crate) type Raft = openraft::Raft<Types, Machine>;
-pub(crate) type Entry = alias::EntryOf<Types>;
+pub(crate) type RaftEntry = alias::EntryOf<Types>;
 pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;
 pub(crate) type Membership = openraft::Membership<u64, String>;

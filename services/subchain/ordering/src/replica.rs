@@ -37,7 +37,7 @@ use crate::{
     archive::Archive,
     error::Halt,
     leader::{Leader, awaits_first_majority},
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     raft::{self, Journal, Machine, Peers, Raft},
     setup::Setup,
     volume::Volume,
@@ -57,7 +57,7 @@ const EMPTY_ADVICE: &str = "If all replicas are empty, mount their volumes, or b
 pub(crate) struct Replica {
     id: u64,
     pub(crate) raft: Raft,
-    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) ledger: Arc<ReplicaLedger>,
     journal: Journal,
     volume: Arc<Volume>,
     peers: Peers,
@@ -88,7 +88,7 @@ impl Replica {
             let archive = Archive::open(&setup, distrust_index)?;
             let record = crate::founding::record(&setup, &journal)?;
             let volume = Arc::new(Volume::open(&setup, &journal, &halt)?);
-            Ok((journal, volume, record, Arc::new(Ledger::new(setup, archive, halt, token))))
+            Ok((journal, volume, record, Arc::new(ReplicaLedger::new(setup, archive, halt, token))))
         })
         .await?;
         let peers = Peers::new(&ledger, &volume, record);
@@ -369,6 +369,6 @@ impl Replica {
 }
 
 /// Why the replica stopped: what one of its parts raised, or else what Raft says.
-fn cause(ledger: &Ledger, otherwise: impl ToString) -> Error {
+fn cause(ledger: &ReplicaLedger, otherwise: impl ToString) -> Error {
     ledger.halt.take_cause().unwrap_or_else(|| Error::Raft(otherwise.to_string()))
 }

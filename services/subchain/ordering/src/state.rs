@@ -12,7 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use selvage_event::{ANCHOR_ID_PREFIX, Event};
-use selvage_ledger::{Hash, block, stamp};
+use selvage_ledger::{BlockNumber, Hash, Tip, block, stamp};
 use selvage_proto::{
     common::Block,
     selvage::v1::{
@@ -106,6 +106,10 @@ impl Head {
         let header = block.header.clone().unwrap_or_default();
         let stamp = stamp::encoded(block).unwrap_or_default();
         Self { height: header.number + 1, hash: block::hash(&header), stamp }
+    }
+
+    pub(crate) fn tip(&self) -> Tip {
+        Tip { next: BlockNumber::after(self.height), hash: Some(self.hash) }
     }
 }
 
@@ -219,7 +223,7 @@ impl State {
         let places = (0..).zip(self.backlog.iter());
         let mut passed = places.filter(|(place, _)| !seal.rejected.contains_key(place));
         let (mut blocks, mut previous) = (Vec::new(), self.head.hash);
-        for (number, cut) in (self.head.height..).zip(&seal.cuts) {
+        for (number, cut) in (self.head.height..).map(BlockNumber).zip(&seal.cuts) {
             let taken = passed.by_ref().take(cut.envelopes as usize);
             let submitted: Vec<_> = taken.map(|(_, unsealed)| Arc::clone(unsealed)).collect();
             let entries = submitted.iter().map(|it| it.envelope()).chain(&cut.additions).cloned();

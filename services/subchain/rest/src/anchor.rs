@@ -13,9 +13,11 @@ use axum::{
     http::StatusCode,
 };
 use futures_util::future::join_all;
-use selvage_client::rest::{self, Anchored, Client};
+use selvage_api::Anchored;
+use selvage_client::rest::{self, Client};
 use selvage_config::Anchor;
 use selvage_event::{json, limits::EVENT_BYTES_MAX};
+use selvage_ledger::TxId;
 use selvage_ordering::{Admission, Chain, Verdict};
 use selvage_proof::Head;
 use selvage_serve::api::{Error, Path, Violation};
@@ -44,16 +46,30 @@ pub struct Parent {
     config: Anchor,
 }
 
+/// Why the `anchor` settings cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ParentError {
+    /// The URL is not that of a server.
+    #[error("anchor.url: {0}")]
+    Url(rest::Error),
+    /// The parent's name is not a valid chain name.
+    #[error("anchor.chain: {}", message(.0))]
+    Name(Error),
+    /// The interval is too short.
+    #[error("anchor.interval must be at least {INTERVAL_MIN:?}")]
+    Interval,
+}
+
 impl Parent {
     /// The one that these settings name. Their files are read at each use.
-    pub fn new(config: &Anchor) -> Result<Self, String> {
+    pub fn new(config: &Anchor) -> Result<Self, ParentError> {
         if let Some(Err(error @ rest::Error::Url(_))) = config.url.as_deref().map(Client::new) {
-            return Err(format!("anchor.url: {error}"));
+            return Err(ParentError::Url(error));
         }
         let name = config.chain.clone().unwrap_or(MAIN_CHAIN.into());
-        check_name(&name).map_err(|error| format!("anchor.chain: {}", message(&error)))?;
+        check_name(&name).map_err(ParentError::Name)?;
         if config.interval.0 < INTERVAL_MIN {
-            return Err("anchor.interval must be at least 100ms".into());
+            return Err(ParentError::Interval);
         }
         Ok(Self { name, config: config.clone() })
     }
@@ -150,7 +166,7 @@ async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
     const ANCHOR_BYTES_MAX: usize = 16 << 10;
     check_name(head.name())?;
     let (name, blocks, hash) =
-        (head.name().to_owned(), head.number().saturating_add(1), head.hash());
+        (head.name().to_owned(), head.number().blocks_through(), head.hash());
     let anchor = off_reactor(move || head.verify()).await?.map_err(|error| invalid(&error))?;
     let event = anchor.event(parent.now());
     if event.json.len() > ANCHOR_BYTES_MAX {
@@ -163,7 +179,7 @@ async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
         Admission::Accepted => drop(parent.flush().await),
         other => _ = submit::is_duplicate(other, parent, &event.id)?,
     }
-    let found = parent.wait(&event.id, BLOCK_TIMEOUT).await.map_err(unavailable)?;
+    let found = parent.wait(TxId(&event.id), BLOCK_TIMEOUT).await.map_err(unavailable)?;
     let Some(Verdict::Ordered(height)) = found.map(|found| found.verdict) else {
         return Err(later("The anchor is accepted, and not in a block yet".into()));
     };
@@ -174,7 +190,7 @@ async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
         proof_hash: hash.to_string(),
         parent: parent.name().into(),
         event_id: event.id,
-        block: height.block,
+        block: height.block.0,
     })
 }
 

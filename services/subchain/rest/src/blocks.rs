@@ -9,9 +9,9 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
-use selvage_client::rest::{self, BlockPage, RawJson};
+use selvage_api::{BlockPage, RawJson};
 use selvage_event::{Event, SYSTEM_ENTITY};
-use selvage_ledger::{block, envelope, merkle};
+use selvage_ledger::{BlockNumber, block, envelope, merkle};
 use selvage_ordering::Chain;
 use selvage_proto::{
     common::{Block, Metadata, SignatureHeader},
@@ -64,7 +64,7 @@ pub(crate) async fn page(
     let limit = query.number("limit", 1..=LIMIT_MAX)?.unwrap_or(LIMIT_DEFAULT);
     let offset = query.number("offset", 0..=u64::MAX)?.unwrap_or(0);
     let (mut blocks, mut bytes) = (Vec::new(), 0);
-    for number in offset..offset.saturating_add(limit) {
+    for number in (offset..offset.saturating_add(limit)).map(BlockNumber) {
         let Some(block) = chain.block(number).await.map_err(unavailable)? else { break };
         bytes += block.encoded_len();
         blocks.push(block);
@@ -100,14 +100,16 @@ impl View {
         let with_raw = query.flag("raw")?;
         check_resolve_cid(query)?;
         let second = match first.and_then(|block| block.header.as_ref()) {
-            Some(header) if header.number == 0 => chain.block(1).await.map_err(unavailable)?,
+            Some(header) if header.number == 0 => {
+                chain.block(BlockNumber(1)).await.map_err(unavailable)?
+            }
             _ => None,
         };
         let stamp = second.as_ref().and_then(selvage_ordering::stamp).unwrap_or_default();
         Ok(Self { chain, with_raw: with_raw.unwrap_or(false), genesis_micros: stamp.time_micros })
     }
 
-    fn show(&self, block: &Block) -> rest::Block {
+    fn show(&self, block: &Block) -> selvage_api::Block {
         let header = block.header.clone().unwrap_or_default();
         let entries = block::entries(block);
         let (micros, merkle_root) = match selvage_ordering::stamp(block) {
@@ -117,7 +119,7 @@ impl View {
         let timestamp = micros as f64 / 1e6;
         let (creator_id, signature) = signature(block).unzip();
         let is_genesis = header.number == 0;
-        rest::Block {
+        selvage_api::Block {
             index: header.number,
             hash: hex::encode(block::hash(&header)),
             previous_hash: if is_genesis { "0".into() } else { hex::encode(&header.previous_hash) },
@@ -144,7 +146,7 @@ impl View {
                 false => ("transaction", json!({})),
             };
             let stand_in = json!({
-                "event_id": envelope::scan(entry).map_or("", |scanned| scanned.tx_id),
+                "event_id": envelope::scan(entry).map_or("", |scanned| scanned.tx_id.0),
                 "entity_id": SYSTEM_ENTITY,
                 "event": kind,
                 "event_type": kind,

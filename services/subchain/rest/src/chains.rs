@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
-use selvage_client::rest::{ChainStatus, ChainSummary, Done, Stats};
+use selvage_api::{ChainStatus, ChainSummary, Done, Stats};
 use selvage_ordering::{Chain, Phase, is_chain_name};
 use selvage_serve::api::{Caller, Error, Path, Query};
 use selvage_telemetry::Causes;

@@ -7,7 +7,7 @@ use axum::{
     extract::{Request as HttpRequest, State},
     http::{Extensions, StatusCode, request::Parts},
 };
-use selvage_client::rest::{Status as EventStatus, Transaction, TransactionStatus};
+use selvage_api::{Status as EventStatus, Transaction, TransactionStatus};
 use selvage_event::{Event, Object, Request, json, jws, limits::EVENT_BYTES_MAX};
 use selvage_ordering::{Admission, Chain, Crossing, Offer, Standing};
 use selvage_serve::api::{Caller, Error, Path, Query, Violation};

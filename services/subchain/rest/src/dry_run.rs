@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use selvage_client::rest::Outcome;
+use selvage_api::Outcome;
 use selvage_ordering::{Admission, Chain, Trial};
 use selvage_serve::api::Error;
 use serde::Serialize;

@@ -17,9 +17,9 @@ use axum::{
     },
 };
 use futures_util::{StreamExt, stream};
-use selvage_client::rest::{Status, Wait};
+use selvage_api::{Status, Wait};
 use selvage_event::{Event, json::Json, limits::BULK_EVENTS_MAX};
-use selvage_ledger::{Height, block};
+use selvage_ledger::{BlockNumber, Height, block};
 use selvage_ordering::Chain;
 use selvage_proto::common::Block;
 use selvage_serve::api::{
@@ -56,7 +56,7 @@ pub(crate) const INPUT: Input = Input {
 /// A place between entries: in this block, after so many of them.
 #[derive(Clone, Copy, PartialEq)]
 struct Cursor {
-    block: u64,
+    block: BlockNumber,
     passed: u32,
     /// The start of the block's hash.
     hash: [u8; 4],
@@ -78,7 +78,7 @@ struct Feed {
     /// Events that are read and not yet sent, each with the cursor after it.
     held: VecDeque<(Cursor, Event)>,
     /// Without `follow`: the first block that it leaves out, and how long it waits for an outcome.
-    end: Option<(u64, Duration)>,
+    end: Option<(BlockNumber, Duration)>,
     /// Since when the first of `held` has had no outcome.
     waiting_since: Option<Instant>,
     expires: Option<Instant>,
@@ -121,7 +121,7 @@ pub(crate) async fn get(
         chain,
         read: start,
         held: VecDeque::new(),
-        end: (follow == Some(false)).then_some((height, patience)),
+        end: (follow == Some(false)).then_some((BlockNumber::after(height), patience)),
         waiting_since: None,
         expires: caller.map(|_| Instant::now() + KEYED_TIME_MAX),
         _place: place,
@@ -162,8 +162,10 @@ async fn start(
     let given = given.transpose()?;
     let number = match (given, text) {
         (Some(cursor), _) => cursor.block,
-        (None, Some(_)) => height - 1,
-        (None, None) => from_block.unwrap_or(0).saturating_sub(1),
+        (None, Some(_)) => BlockNumber::last_of(height).unwrap_or_default(),
+        (None, None) => {
+            from_block.map(BlockNumber).and_then(BlockNumber::previous).unwrap_or_default()
+        }
     };
     let end = chain.block(number).await.map_err(unavailable)?.map(|block| Cursor::after(&block));
     match (given, end) {
@@ -182,8 +184,9 @@ impl Feed {
             return Ok(Step::Last("renew", "{}".into()));
         }
         if self.held.is_empty() {
-            let first = self.read.block + u64::from(!is_first);
-            let end = self.end.map_or(u64::MAX, |(end, _)| end).min(first + STEP_BLOCKS);
+            let first = if is_first { self.read.block } else { self.read.block.next() };
+            let step_end = BlockNumber(first.0 + STEP_BLOCKS);
+            let end = self.end.map_or(step_end, |(end, _)| end.min(step_end));
             if first >= end {
                 return Ok(Step::Last("end", "{}".into()));
             }
@@ -270,7 +273,7 @@ impl Cursor {
         let header = block.header.clone().unwrap_or_default();
         let hash = block::hash(&header);
         let passed = block::entries(block).len() as u32;
-        Self { block: header.number, passed, hash: std::array::from_fn(|byte| hash[byte]) }
+        Self { block: block::number(block), passed, hash: std::array::from_fn(|byte| hash[byte]) }
     }
 
     fn parse(text: &str) -> Option<Self> {

@@ -80,7 +80,9 @@ impl Intake {
     /// `key` is the event's id, unless the request has its own.
     fn wrap(&self, mut request: Request, key: Option<&str>) -> Result<Prepared, Error> {
         if let Some(signer) = request.signer() {
-            self.certifier.trust(signer).map_err(|why| Error::new(StatusCode::FORBIDDEN, why))?;
+            self.certifier
+                .trust(signer)
+                .map_err(|why| Error::new(StatusCode::FORBIDDEN, why.to_string()))?;
             if self.chain.status().format_level >= SCHEMES_LEVEL {
                 request.name_scheme();
             }

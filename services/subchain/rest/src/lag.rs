@@ -4,10 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join;
 use parking_lot::Mutex;
-use selvage_client::{
-    grpc::{self, Channel},
-    rest::{CommitterState, CommitterStatus},
-};
+use selvage_api::{CommitterState, CommitterStatus};
+use selvage_client::grpc::{self, Channel};
+use selvage_ledger::BlockNumber;
 use selvage_ordering::Chain;
 use selvage_proto::committerpb::{
     block_query_service_client::BlockQueryServiceClient,
@@ -86,7 +85,7 @@ impl Gauge {
 
 /// How long ago block `number` was sealed. Block 0 has no time, so block 1 stands in for it.
 async fn age(chain: &Chain, number: u64) -> Duration {
-    let block = chain.block(number.max(1)).await.ok().flatten();
+    let block = chain.block(BlockNumber(number.max(1))).await.ok().flatten();
     let stamp = block.as_ref().and_then(selvage_ordering::stamp);
     stamp.map_or(Duration::ZERO, |it| {
         chain.now().saturating_sub(Duration::from_micros(it.time_micros))

@@ -39,7 +39,7 @@ use axum::{
 };
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
-use selvage_client::rest::CommitterStatus;
+use selvage_api::CommitterStatus;
 use selvage_event::Owner;
 use selvage_ordering::{Asker, Chain, Host, Unavailable};
 use selvage_rules::Certifier;
@@ -48,7 +48,7 @@ use tokio::{runtime::Handle, sync::Semaphore};
 
 use crate::{committer::Committer, lag::Gauge};
 
-pub use anchor::Parent;
+pub use anchor::{Parent, ParentError};
 
 /// The chain to which others are anchored, in a process that has several.
 pub const MAIN_CHAIN: &str = "main_chain";
@@ -68,7 +68,7 @@ struct Shared {
 }
 
 /// What a process that runs the Committers too adds to the API.
-pub struct Ledger {
+pub struct DevRoutes {
     /// What the create route calls.
     pub create: Create,
     /// The query routes, under `/api/state`.
@@ -105,8 +105,8 @@ impl Api {
     }
 
     /// Every route, under `keys`.
-    pub fn router(&self, keys: &Keys, ledger: Option<Ledger>) -> Router {
-        let (create, state) = ledger.map(|ledger| (ledger.create, ledger.state)).unzip();
+    pub fn router(&self, keys: &Keys, dev: Option<DevRoutes>) -> Router {
+        let (create, state) = dev.map(|dev| (dev.create, dev.state)).unzip();
         let mut router = Router::new();
         for (path, scopes, input, handlers) in routes::all(create, state.is_some()) {
             let route = Router::new().route(&path, input.guard(handlers));

@@ -7,8 +7,9 @@ use axum::{
     extract::{Request, State},
     http::{Extensions, StatusCode},
 };
-use selvage_client::rest::{Outcome, Outcomes, Status, Wait};
+use selvage_api::{Outcome, Outcomes, Status, Wait};
 use selvage_event::{Object, json, limits::BULK_EVENTS_MAX};
+use selvage_ledger::TxId;
 use selvage_ordering::{Chain, Unavailable, Verdict};
 use selvage_serve::api::{Error, Path, Query, Violation};
 use tokio::time::{Instant, timeout_at};
@@ -191,8 +192,10 @@ impl Watch {
 
     async fn verdict(&self, id: &str) -> Result<Option<Verdict>, Error> {
         let found = match self.wait {
-            Some(_) => self.in_time(self.chain.wait(id, self.deadline - Instant::now())).await?,
-            None => self.chain.find(id).await.map_err(unavailable)?,
+            Some(_) => {
+                self.in_time(self.chain.wait(TxId(id), self.deadline - Instant::now())).await?
+            }
+            None => self.chain.find(TxId(id)).await.map_err(unavailable)?,
         };
         Ok(found.map(|found| found.verdict))
     }
@@ -238,7 +241,7 @@ impl Watch {
             event_id,
             status,
             message,
-            block: height.map(|height| height.block),
+            block: height.map(|height| height.block.0),
             index: height.map(|height| height.index),
             duplicate: None,
         }

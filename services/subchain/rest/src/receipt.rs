@@ -6,6 +6,7 @@ use axum::{
     http::{Extensions, StatusCode},
     response::{IntoResponse, Response},
 };
+use selvage_ledger::TxId;
 use selvage_ordering::Verdict;
 use selvage_proof::{Genesis, Receipt};
 use selvage_serve::api::{Error, Path, Query, budget};
@@ -21,7 +22,7 @@ pub(crate) async fn get(
 ) -> Result<Response, Error> {
     let id = query.text("id").map_or(id, Into::into);
     let (chain, patience) = (api.chain_for(&name, &extensions)?, outcome::patience(&query)?);
-    let found = chain.wait(&id, patience).await.map_err(unavailable)?;
+    let found = chain.wait(TxId(&id), patience).await.map_err(unavailable)?;
     let refusal = |status, why: &str| Error::new(status, format!("Event '{id:.300}' {why}"));
     let height = match found.map(|found| found.verdict) {
         Some(Verdict::Ordered(height)) => height,

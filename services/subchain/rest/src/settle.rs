@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
-use selvage_client::rest::{Done, Transaction};
+use selvage_api::{Done, Transaction};
 use selvage_ordering::{Settlement, Unsettled};
 use selvage_serve::api::{Caller, Error, Path, Query, Violation};
 

@@ -8,7 +8,7 @@ use axum::{
     http::{HeaderValue, StatusCode},
     response::Response,
 };
-use selvage_client::rest::{BulkOutcome, BulkResult, Outcome, Refusal, Status};
+use selvage_api::{BulkOutcome, BulkResult, Outcome, Refusal, Status};
 use selvage_event::{
     Form,
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},

@@ -7,7 +7,7 @@ use axum::{
     extract::State,
     response::{IntoResponse, Response},
 };
-use selvage_client::rest::{RawJson, Status, Trace};
+use selvage_api::{RawJson, Status, Trace};
 use selvage_event::{Event, limits::BULK_EVENTS_MAX};
 use selvage_ledger::Height;
 use selvage_ordering::Chain;

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use selvage_config::{Certification, Zk};
-use selvage_event::{Event, Scheme, Signer, json::Json};
+use selvage_event::{Event, NotASigner, Scheme, Signer, json::Json};
 use selvage_proof::zk::{self, Circuit};
 
-use crate::{Candidate, CertificationError, Rule, expressions::Rules};
+use crate::{Candidate, CertificationError, Rule, UntrustedSigner, expressions::Rules};
 
 /// The checks that a chain's `certification` settings ask for. They judge events: a transaction
 /// from Broadcast passes, and is left to its namespace's policy.
@@ -22,10 +22,10 @@ impl Certifier {
     /// Compiles the rules and reads the keys.
     pub fn new(config: &Certification) -> Result<Self, CertificationError> {
         let signer = |(index, key): (usize, &String)| {
-            key.trim().parse().map_err(|reason: &str| CertificationError {
+            key.trim().parse().map_err(|reason: NotASigner| CertificationError {
                 setting: format!("trusted-signers[{index}]"),
                 value: key.clone(),
-                reason: reason.into(),
+                reason: reason.to_string(),
             })
         };
         Ok(Self {
@@ -39,10 +39,10 @@ impl Certifier {
     }
 
     /// Admission asks this too, so that a stranger's event gets a 403 and leaves no record.
-    pub fn trust(&self, signer: &Signer) -> Result<(), String> {
+    pub fn trust(&self, signer: &Signer) -> Result<(), UntrustedSigner> {
         match self.trusted_signers.is_empty() || self.trusted_signers.contains(signer) {
             true => Ok(()),
-            false => Err(format!("sender: {signer} is not one of this chain's trusted signers")),
+            false => Err(UntrustedSigner(signer.clone())),
         }
     }
 
@@ -52,8 +52,12 @@ impl Certifier {
             return Ok(());
         }
         let event = event.parse().map_err(|problem| problem.to_string())?;
-        let signer = event.get("sender").and_then(Json::as_str).map(str::parse).transpose()?;
-        signer.as_ref().map_or(Ok(()), |signer| self.trust(signer))?;
+        let signer = event.get("sender").and_then(Json::as_str).map(str::parse).transpose();
+        let signer = signer.map_err(|error: NotASigner| error.to_string())?;
+        signer
+            .as_ref()
+            .map_or(Ok(()), |signer| self.trust(signer))
+            .map_err(|error| error.to_string())?;
         let signer = signer.filter(|_| Scheme::of(&event).is_some_and(Scheme::covers_event));
         if self.signature_required && signer.is_none() {
             return Err("This chain requires a signature over the whole event".into());
@@ -62,7 +66,7 @@ impl Certifier {
         // Last, because it costs the most.
         match &self.circuit {
             Some(circuit) if self.proof_required || zk::is_offered(&event) => {
-                circuit.check(chain, &event)
+                circuit.check(chain, &event).map_err(|error| error.to_string())
             }
             _ => Ok(()),
         }
@@ -74,7 +78,9 @@ fn circuit(config: &Zk) -> Result<Option<Circuit>, CertificationError> {
     let circuit = match path.map(std::fs::read) {
         None if config.public_inputs.is_empty() => Ok(None),
         None => Err("zk.public-inputs is set, so a key is needed".into()),
-        Some(Ok(key)) => Circuit::new(&key, &config.public_inputs).map(Some),
+        Some(Ok(key)) => {
+            Circuit::new(&key, &config.public_inputs).map(Some).map_err(|error| error.to_string())
+        }
         Some(Err(error)) => Err(error.to_string()),
     };
     circuit.map_err(|reason| CertificationError {

@@ -9,5 +9,5 @@ mod expressions;
 mod rule;
 
 pub use certifier::Certifier;
-pub use error::CertificationError;
+pub use error::{CertificationError, UntrustedSigner};
 pub use rule::{Candidate, Rule};

@@ -6,7 +6,7 @@ use anyhow::{anyhow, bail, ensure};
 use bytes::Bytes;
 use selvage_client::rest::{Chain, Client};
 use selvage_event::Event;
-use selvage_ledger::block;
+use selvage_ledger::{BlockNumber, block};
 use selvage_proof::{Audit, Checkpoint, Fault, Finding, Genesis, Hex, Restored, Summary};
 use selvage_proto::common::Block;
 use selvage_storage::{self as storage, BlockReader, Directory};
@@ -98,7 +98,7 @@ pub async fn run(
         parent_restores = restores;
     }
     // Opened again after the parent is read, so that it has every block that is anchored.
-    let blocks = Blocks::open(subject, 1).await?;
+    let blocks = Blocks::open(subject, BlockNumber(1)).await?;
     let verdict = match finish(blocks, &mut audit, &progress, |_| ()).await {
         Ok(summary) => Ok(summary),
         Err(error) => Err(error.downcast::<Finding>()?),
@@ -134,8 +134,8 @@ async fn checkpoints(
 }
 
 async fn start(subject: Subject<'_>, accepted: &[Hex]) -> anyhow::Result<(Blocks, Audit)> {
-    let mut blocks = Blocks::open(subject, 0).await?;
-    let first = blocks.next().await?.ok_or(Finding::at(0, Fault::Empty))?;
+    let mut blocks = Blocks::open(subject, BlockNumber::GENESIS).await?;
+    let first = blocks.next().await?.ok_or(Finding::at(BlockNumber::GENESIS, Fault::Empty))?;
     let mut audit = Audit::start(&first, subject.genesis)?;
     audit.accept(accepted);
     Ok((blocks, audit))
@@ -150,7 +150,7 @@ async fn finish(
     while let Some(block) = blocks.next().await? {
         audit.check(&block)?;
         on_sound(&block);
-        progress(blocks.next, blocks.height);
+        progress(blocks.next.blocks_before(), blocks.height);
     }
     Ok(audit.finish()?)
 }
@@ -158,7 +158,7 @@ async fn finish(
 /// A chain's blocks in order, as far as the height that it had at first.
 struct Blocks {
     source: Source,
-    next: u64,
+    next: BlockNumber,
     height: u64,
 }
 
@@ -168,7 +168,10 @@ enum Source {
 }
 
 impl Blocks {
-    async fn open(Subject { place, name, .. }: Subject<'_>, next: u64) -> anyhow::Result<Self> {
+    async fn open(
+        Subject { place, name, .. }: Subject<'_>,
+        next: BlockNumber,
+    ) -> anyhow::Result<Self> {
         let (source, height) = match place {
             Place::Server(client) => {
                 let chain = client.chain(name);
@@ -187,10 +190,10 @@ impl Blocks {
 
     async fn next(&mut self) -> anyhow::Result<Option<Block>> {
         let number = self.next;
-        if number >= self.height {
+        if !number.is_within(self.height) {
             return Ok(None);
         }
-        self.next += 1;
+        self.next = number.next();
         let unreadable = |why: String| Finding::at(number, Fault::Unreadable(why));
         let block = match &mut self.source {
             Source::Store { blocks, damage } => {
@@ -199,7 +202,7 @@ impl Blocks {
             }
             Source::Server { chain, page } => {
                 if page.is_empty() {
-                    *page = chain.stored_blocks(number).await?.0.into();
+                    *page = chain.stored_blocks(number.0).await?.0.into();
                 }
                 let block = page.pop_front().map(selvage_proto::decode).transpose();
                 block.map_err(|error| unreadable(error.to_string()))?
@@ -215,12 +218,12 @@ fn open_store(path: &Path, name: &str) -> anyhow::Result<(BlockReader, Option<st
     let place = places.iter().find(|place| place.is_dir()).map_or(path, |place| place);
     BlockReader::salvage(&Directory::real(place)).map_err(|error| match error.is_not_found() {
         true => anyhow!("{} holds no blocks of a chain named {name:?}", path.display()),
-        false => blame(0, error),
+        false => blame(BlockNumber::GENESIS, error),
     })
 }
 
 /// Damage is a finding. A disk that fails, or a newer format, says nothing about the chain.
-fn blame(block: u64, error: storage::Error) -> anyhow::Error {
+fn blame(block: BlockNumber, error: storage::Error) -> anyhow::Error {
     match error {
         storage::Error::Corrupt { .. } | storage::Error::Gap { .. } => {
             Finding::at(block, Fault::Unreadable(error.to_string())).into()

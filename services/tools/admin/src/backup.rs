@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use selvage_client::rest::Chain;
 use selvage_import::{Notice, Patience};
-use selvage_ledger::block;
+use selvage_ledger::{BlockNumber, block};
 use selvage_ordering::backup::{Extent, Reader, Writer, is_same_rejection};
 use selvage_proof::{Audit, Finding, Genesis};
 use selvage_proto::common::Block;
@@ -85,8 +85,11 @@ pub async fn run(
     let progress =
         |stage, done| (patience.tell)(Notice::Progress { stage, done, total: Some(wanted.blocks) });
     for number in 0..had.blocks {
-        let mut checked =
-            || anyhow::Ok(checker.check(&reader.blocks.read(number)?.unwrap_or_default())?);
+        let mut checked = || {
+            anyhow::Ok(
+                checker.check(&reader.blocks.read(BlockNumber(number))?.unwrap_or_default())?,
+            )
+        };
         checked().with_context(damaged)?;
         progress("verifying", number);
     }
@@ -134,7 +137,8 @@ async fn ensure_prefix(
         rejections: had.rejections.saturating_sub(1),
     };
     let theirs = patience.retry(async || chain.backup_records(last).await).await?;
-    let (block, rejection) = (reader.blocks.read(last.blocks)?, reader.rejection(last.rejections)?);
+    let (block, rejection) =
+        (reader.blocks.read(BlockNumber::after(last.blocks))?, reader.rejection(last.rejections)?);
     let has_it = |ours| theirs.rejections.first().is_some_and(|it| is_same_rejection(&ours, it));
     let lacked = if block.is_some_and(|block| theirs.blocks.first() != Some(&block)) {
         format!("block {}", last.blocks)
@@ -152,7 +156,9 @@ async fn ensure_prefix(
 /// Reads the blocks from `first` and every rejection, whose checksums that checks, and returns the
 /// hash of the last block.
 fn read_back(reader: &Reader, first: u64, has: Extent) -> anyhow::Result<String> {
-    (first..has.blocks).try_for_each(|number| reader.blocks.read(number).map(drop))?;
+    (first..has.blocks)
+        .map(BlockNumber)
+        .try_for_each(|number| reader.blocks.read(number).map(drop))?;
     (0..has.rejections).try_for_each(|number| reader.rejection(number).map(drop))?;
     Ok(hash(&reader.blocks.last()?.unwrap_or_default()))
 }

@@ -12,7 +12,7 @@ use selvage_client::{
     grpc::{self, Channel},
 };
 use selvage_config::{Endpoint, Retry, Tls};
-use selvage_ledger::{Height, Status, block, envelope};
+use selvage_ledger::{BlockNumber, Height, Status, block, envelope};
 use selvage_net::Backoff;
 use selvage_proto::{
     committerpb::{
@@ -108,8 +108,7 @@ impl Summary {
         let mut differences = Vec::new();
         for (index, entry) in block::entries(first).iter().enumerate() {
             let statuses = blocks.each_ref().map(|block| {
-                let byte =
-                    block::slots(block).get(block::STATUSES_SLOT).and_then(|it| it.get(index));
+                let byte = block::statuses(block).get(index);
                 byte.map_or(Status::UNSPECIFIED, |byte| Status((*byte).into()))
             });
             if statuses.contains(&Status::UNSPECIFIED) {
@@ -119,7 +118,7 @@ impl Summary {
             self.compared += u64::from(self.next > 0);
             if statuses[0] != statuses[1] {
                 let id = envelope::scan(entry).ok().map(|it| it.tx_id).filter(|id| !id.is_empty());
-                let height = Height::new(self.next, index as u32);
+                let height = Height::new(BlockNumber(self.next), index as u32);
                 differences.push(Difference { height, id: id.map(Into::into), statuses });
             }
         }

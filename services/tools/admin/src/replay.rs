@@ -19,7 +19,7 @@ use futures_util::TryStreamExt;
 use selvage_config::{Client, ConfigWithoutId, Database, Interval, Retry, Sidecar, Verifier};
 use selvage_net::Backoff;
 use selvage_serve::Readiness;
-use selvage_sidecar::{Blocks, Chain, Error, Position, Session, read_verified};
+use selvage_sidecar::{Blocks, ChainVerifier, Error, Position, Session, read_verified};
 use selvage_start::committer::{Committer, Plan};
 use selvage_state::Store;
 use selvage_telemetry::Causes;
@@ -77,7 +77,7 @@ impl Replay {
         let opening = async {
             let store = Store::open(&database).await?;
             store.check().await?;
-            anyhow::Ok((store.progress().await?.next_block, store))
+            anyhow::Ok((store.progress().await?.next_block.blocks_before(), store))
         };
         let Some((resumed_at, store)) = stop.run_until_cancelled(opening).await.transpose()? else {
             return Ok(None);
@@ -180,7 +180,7 @@ async fn relay(
             match stop.run_until_cancelled(Session::begin(sidecar, Readiness::default())).await {
                 None => Ok(()),
                 Some(session) => {
-                    let source = read_verified(Arc::clone(blocks), Chain::default());
+                    let source = read_verified(Arc::clone(blocks), ChainVerifier::default());
                     session?.run(Position::default(), source, Arc::clone(report) as _, stop).await
                 }
             }

@@ -14,11 +14,11 @@ use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use selvage_identity::ChainIdentity;
 use selvage_import::{Notice, Tell};
-use selvage_ledger::block;
+use selvage_ledger::{BlockNumber, block};
 use selvage_ordering::backup::{self, Reader, Start, Writer};
 use selvage_proof::Genesis;
 use selvage_proto::common::Block;
-use selvage_sidecar::{Blocks, Ledger};
+use selvage_sidecar::{Blocks, LedgerReader};
 use serde::Serialize;
 
 use crate::backup::{Checker, hash};
@@ -67,7 +67,7 @@ struct Survivor {
 
 enum Files {
     Chain(Box<Reader>),
-    Sidecar(Ledger),
+    Sidecar(LedgerReader),
 }
 
 /// Carries out `plan`. It blocks. No replica's directory is changed, and none is set aside until the
@@ -169,7 +169,9 @@ fn copy_blocks(
     let genesis = Genesis::new(identity.genesis())?;
     for survivor in survivors {
         ensure!(
-            survivor.block(0).map_or(true, |block| block.header == identity.genesis().header),
+            survivor
+                .block(BlockNumber::GENESIS)
+                .map_or(true, |block| block.header == identity.genesis().header),
             "{} holds another chain: its block 0 is not that of the identity",
             survivor.path.display()
         );
@@ -179,9 +181,9 @@ fn copy_blocks(
     writer.add_block(&head)?;
     let height = survivors.iter().map(Survivor::claimed_height).max();
     let height = height.context("there is no copy of the chain to restore it from")?;
-    for number in 1..height {
+    for number in (1..height).map(BlockNumber) {
         let (mut chosen, mut fault) = (None::<(&Survivor, Block)>, anyhow!("it is missing"));
-        for survivor in survivors.iter().filter(|it| number < it.claimed_height()) {
+        for survivor in survivors.iter().filter(|it| number.is_within(it.claimed_height())) {
             let place = || survivor.path.display().to_string();
             match (survivor.block(number), &chosen) {
                 (Ok(block), Some((first, ours))) => ensure!(
@@ -209,7 +211,11 @@ fn copy_blocks(
         };
         writer.add_block(&block)?;
         head = block;
-        tell(Notice::Progress { stage: "restoring", done: number, total: Some(height) });
+        tell(Notice::Progress {
+            stage: "restoring",
+            done: number.blocks_before(),
+            total: Some(height),
+        });
     }
     Ok(hash(&head))
 }
@@ -231,9 +237,9 @@ impl Survivor {
                 }
                 (path, Files::Chain(Box::new(reader)))
             }
-            None => match Ledger::open(path)
+            None => match LedgerReader::open(path)
                 .transpose()
-                .or_else(|| Ledger::open(&path.join("ledger")).transpose())
+                .or_else(|| LedgerReader::open(&path.join("ledger")).transpose())
             {
                 Some(ledger) => (path.into(), Files::Sidecar(ledger?)),
                 None => return Ok(None),
@@ -262,17 +268,14 @@ impl Survivor {
     }
 
     /// A block as its orderer stored it.
-    fn block(&self, number: u64) -> anyhow::Result<Block> {
+    fn block(&self, number: BlockNumber) -> anyhow::Result<Block> {
         let mut block = match &self.files {
             Files::Chain(reader) => {
                 reader.blocks.read(number)?.context("it is missing or damaged")?
             }
             Files::Sidecar(ledger) => ledger.read(number)?,
         };
-        let slots = block.metadata.as_mut().map(|metadata| &mut metadata.metadata);
-        if let Some(statuses) = slots.and_then(|slots| slots.get_mut(block::STATUSES_SLOT)) {
-            *statuses = Bytes::new();
-        }
+        block::set_statuses(&mut block, Bytes::new());
         Ok(block)
     }
 }

@@ -14,7 +14,7 @@ use futures_util::{
 use parking_lot::Mutex;
 use prost::Message;
 use selvage_client::grpc::Channel;
-use selvage_ledger::Height;
+use selvage_ledger::{BlockNumber, Height};
 use selvage_proto::{committerpb::TxStatusBatch, servicepb::CoordinatorBatch, sized};
 use selvage_telemetry::trace::{self, BLOCK, Span, SpanExt};
 use tokio::{
@@ -130,7 +130,7 @@ impl Sampled {
         let begin = |index| {
             let span = trace::root("bench.transaction")?;
             let context = span.number(BLOCK, block.number).trace_context();
-            self.0.lock().insert(Height::new(block.number, index as u32), span);
+            self.0.lock().insert(Height::new(BlockNumber(block.number), index as u32), span);
             Some(context.of_entry(block.number, index as u32))
         };
         let traces = trace::sample(block.entries).filter_map(begin).collect();

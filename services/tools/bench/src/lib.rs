@@ -28,7 +28,7 @@ use selvage_proto::{
 };
 use tokio::time::{sleep, timeout};
 use tonic::Code;
-pub use workload::Workload;
+pub use workload::{UnknownWorkload, Workload};
 
 use self::{
     driver::{Driver, Pace},

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rayon::prelude::*;
 use selvage_identity::{Channel, Endorser, Key, create_namespace, rule};
-use selvage_ledger::{Height, block, envelope};
+use selvage_ledger::{BlockNumber, Height, block, envelope};
 use selvage_proto::{
     applicationpb::{ReadWrite, Tx, TxNamespace},
     committerpb::TxRef,
@@ -152,7 +152,7 @@ fn transaction(name: TxRef, accesses: &[Access], endorser: &Endorser) -> TxWithR
 /// Ids are hashes, like keys and like real ids, so that they land all over their index.
 fn tx_ref(block: u64, index: usize) -> TxRef {
     let id = hash(&[block.to_be_bytes(), (index as u64).to_be_bytes()].concat());
-    Height::new(block, index as u32).tx_ref(hex::encode(id))
+    Height::new(BlockNumber(block), index as u32).tx_ref(hex::encode(id))
 }
 
 fn hash(bytes: &[u8]) -> Bytes {

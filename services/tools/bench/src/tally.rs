@@ -43,7 +43,7 @@ impl Tally {
         let height = answer.r#ref.as_ref().map(Height::from).unwrap_or_default();
         let status = Status(answer.status);
         let stray = || Error::StrayStatus { height, status };
-        let block = self.open.get_mut(&height.block).ok_or_else(stray)?;
+        let block = self.open.get_mut(&height.block.0).ok_or_else(stray)?;
         let awaited = block.awaited.get_mut(height.index as usize).and_then(Option::take);
         let expected = awaited.ok_or_else(stray)?;
         if status != expected {
@@ -58,7 +58,7 @@ impl Tally {
         self.answered += 1;
         block.awaited_count -= 1;
         if block.awaited_count == 0 {
-            self.open.remove(&height.block);
+            self.open.remove(&height.block.0);
         }
         Ok(())
     }
@@ -85,10 +85,12 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
+    use selvage_ledger::BlockNumber;
+
     use super::*;
 
     fn answer(block: u64, index: u32, status: Status) -> TxStatus {
-        status.of(Height::new(block, index).tx_ref("id"))
+        status.of(Height::new(BlockNumber(block), index).tx_ref("id"))
     }
 
     #[test]

@@ -79,12 +79,16 @@ impl Workload {
     }
 }
 
-impl FromStr for Workload {
-    type Err = String;
+/// The error for a name that is not a [`Workload`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the workloads are {}", Workload::ALL.map(Workload::name).join(", "))]
+pub struct UnknownWorkload;
 
-    fn from_str(name: &str) -> Result<Self, String> {
-        let known = Self::ALL.into_iter().find(|workload| workload.name() == name);
-        known.ok_or_else(|| format!("the workloads are {}", Self::ALL.map(Self::name).join(", ")))
+impl FromStr for Workload {
+    type Err = UnknownWorkload;
+
+    fn from_str(name: &str) -> Result<Self, UnknownWorkload> {
+        Self::ALL.into_iter().find(|workload| workload.name() == name).ok_or(UnknownWorkload)
     }
 }
 

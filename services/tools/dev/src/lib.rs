@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use selvage_config::{self as config, Client, Database, Endpoint, Server, Sidecar};
 use selvage_ordering::{Chain, Host};
-use selvage_rest::{Api, Ledger, MAIN_CHAIN};
+use selvage_rest::{Api, DevRoutes, MAIN_CHAIN};
 use selvage_serve::api::{self, Query};
 use selvage_start::{
     Running,
@@ -139,7 +139,7 @@ impl Committers {
         Ok(())
     }
 
-    fn routes(self: &Arc<Self>) -> Ledger {
+    fn routes(self: &Arc<Self>) -> DevRoutes {
         let state = Router::new().route("/api/state/{*path}", any(query)).with_state(self.clone());
         let this = Arc::clone(self);
         let create = Arc::new(move |name| {
@@ -147,7 +147,7 @@ impl Committers {
             // A client that hangs up must not leave a chain without its Committer.
             Box::pin(async move { Ok(tokio::spawn(this.create(name)).await??) }) as _
         });
-        Ledger { create, state }
+        DevRoutes { create, state }
     }
 
     async fn create(self: Arc<Self>, name: String) -> anyhow::Result<bool> {

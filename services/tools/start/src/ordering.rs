@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use anyhow::{Context, ensure};
 use selvage_config::{self as config, TlsMode};
 use selvage_ordering::{Hooks, Host};
-use selvage_rest::{Api, Ledger, Parent};
+use selvage_rest::{Api, DevRoutes, Parent};
 use selvage_rules::Certifier;
 use selvage_serve::{Listener, api::Keys, monitoring};
 use tokio_util::sync::CancellationToken;
@@ -63,7 +63,7 @@ impl Ordering {
     /// Whatever can be wrong with the rules, the keys or the ports shows before any data is made.
     pub async fn open(config: &config::Ordering, founding: Founding) -> anyhow::Result<Self> {
         let certifier = Arc::new(Certifier::new(&config.certification)?);
-        let parent = Parent::new(&config.anchor).map_err(anyhow::Error::msg)?;
+        let parent = Parent::new(&config.anchor)?;
         let keys =
             Keys::open(config.api_keys_path.as_deref())?.limited_to(&config.api_key_rate_limit);
         ensure!(
@@ -99,10 +99,10 @@ impl Ordering {
     }
 
     /// Serves until `stop`, and returns once the chains have shut down.
-    pub async fn serve(self, ledger: Option<Ledger>, stop: CancellationToken) {
+    pub async fn serve(self, dev: Option<DevRoutes>, stop: CancellationToken) {
         let readiness = self.grpc.readiness();
         tokio::join!(
-            self.rest.serve_api(self.api.router(&self.keys, ledger), &self.keys, stop.clone()),
+            self.rest.serve_api(self.api.router(&self.keys, dev), &self.keys, stop.clone()),
             stop.run_until_cancelled(self.api.keep_anchored()),
             self.host.serve(self.grpc, stop.clone()),
             monitoring::serve(self.monitoring, readiness, stop.clone()),

@@ -19,7 +19,7 @@ pub struct Draft(pub(crate) BTreeMap<String, Part>);
 
 /// The version of a key that a transaction depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Version {
+pub enum ExpectedVersion {
     /// Whichever it has when the transaction is prepared.
     Current,
     /// It must not exist.
@@ -30,8 +30,8 @@ pub enum Version {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Part {
-    reads: Vec<(Bytes, Version)>,
-    read_writes: Vec<(Bytes, Version, Bytes)>,
+    reads: Vec<(Bytes, ExpectedVersion)>,
+    read_writes: Vec<(Bytes, ExpectedVersion, Bytes)>,
     blind_writes: Vec<(Bytes, Bytes)>,
 }
 
@@ -54,7 +54,7 @@ impl Draft {
     }
 
     /// Makes the transaction depend on a key.
-    pub fn read(&mut self, namespace: &str, key: impl Into<Bytes>, version: Version) {
+    pub fn read(&mut self, namespace: &str, key: impl Into<Bytes>, version: ExpectedVersion) {
         self.part(namespace).reads.push((key.into(), version));
     }
 
@@ -63,7 +63,7 @@ impl Draft {
         &mut self,
         namespace: &str,
         key: impl Into<Bytes>,
-        version: Version,
+        version: ExpectedVersion,
         value: impl Into<Bytes>,
     ) {
         self.part(namespace).read_writes.push((key.into(), version, value.into()));
@@ -125,7 +125,7 @@ pub(crate) fn check_id(id: &str) -> anyhow::Result<()> {
 impl Part {
     /// The keys whose versions must be looked up.
     pub(crate) fn open_keys(&self) -> Vec<Bytes> {
-        let open = self.read_keys().filter(|(_, version)| *version == Version::Current);
+        let open = self.read_keys().filter(|(_, version)| *version == ExpectedVersion::Current);
         open.map(|(key, _)| key.clone()).collect()
     }
 
@@ -143,9 +143,9 @@ impl Part {
         current: &BTreeMap<Bytes, u64>,
     ) -> TxNamespace {
         let number = |key: &Bytes, version| match version {
-            Version::Current => current.get(key).copied(),
-            Version::Absent => None,
-            Version::Exactly(number) => Some(number),
+            ExpectedVersion::Current => current.get(key).copied(),
+            ExpectedVersion::Absent => None,
+            ExpectedVersion::Exactly(number) => Some(number),
         };
         let read = |(key, version)| Read { version: number(&key, version), key };
         let rewrite =
@@ -160,7 +160,7 @@ impl Part {
         }
     }
 
-    fn read_keys(&self) -> impl Iterator<Item = (&Bytes, Version)> {
+    fn read_keys(&self) -> impl Iterator<Item = (&Bytes, ExpectedVersion)> {
         let reads = self.reads.iter().map(|(key, version)| (key, *version));
         reads.chain(self.read_writes.iter().map(|(key, version, _)| (key, *version)))
     }
@@ -253,11 +253,11 @@ impl Item {
         bytes("value", &self.value, &self.value_hex)
     }
 
-    fn version(&self) -> anyhow::Result<Version> {
+    fn version(&self) -> anyhow::Result<ExpectedVersion> {
         match self.version.as_deref().map(str::trim) {
-            None => Ok(Version::Current),
-            Some(word) if word.eq_ignore_ascii_case("absent") => Ok(Version::Absent),
-            Some(text) => (text.parse().map(Version::Exactly).ok())
+            None => Ok(ExpectedVersion::Current),
+            Some(word) if word.eq_ignore_ascii_case("absent") => Ok(ExpectedVersion::Absent),
+            Some(text) => (text.parse().map(ExpectedVersion::Exactly).ok())
                 .with_context(|| format!("the version {text:?} is neither a number nor `absent`")),
         }
     }
@@ -281,9 +281,9 @@ mod tests {
     #[test]
     fn yaml_and_json_give_the_same_draft_and_text_keeps_its_form() {
         let mut expected = Draft::default();
-        expected.read("0", "007", Version::Current);
-        expected.write("0", "no", Version::Absent, "1.50");
-        expected.write("0", &b"\0\x10"[..], Version::Exactly(3), "");
+        expected.read("0", "007", ExpectedVersion::Current);
+        expected.write("0", "no", ExpectedVersion::Absent, "1.50");
+        expected.write("0", &b"\0\x10"[..], ExpectedVersion::Exactly(3), "");
         expected.overwrite("0", "true", &b"\xff"[..]);
         for text in [
             "0:\r\n  reads: [{key: 007}]\r\n  read-writes:\r\n  - {key: no, value: 1.50, version: Absent}\r\n  \

@@ -46,8 +46,8 @@ impl History {
     ) -> anyhow::Result<Option<Tx>> {
         ensure!(!self.endpoints.is_empty(), "the channel config names no orderer's address");
         let ask = async |endpoint: &Endpoint| {
-            let mut request =
-                Request::new(&self.channel_id, height.block..=height.block).bound_to(&self.tls)?;
+            let mut request = Request::new(&self.channel_id, height.block.0..=height.block.0)
+                .bound_to(&self.tls)?;
             if let Some(sender) = wallet.sender().cloned() {
                 request = request.signed(move |header, data| sender.envelope(header, data));
             }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use pem::{EncodeConfig, LineEnding};
+use selvage_encoding::pem;
 use selvage_identity::{EddsaKey, Endorser, Key, rule};
 
 use crate::read_text;
@@ -27,12 +27,13 @@ impl KeyFile {
 
     /// The first key in `text`. Curve parameters and certificates may stand before it.
     fn parse(text: &str) -> anyhow::Result<Self> {
-        let blocks = pem::parse_many(text).context("its PEM is damaged")?;
-        let block = blocks.iter().find(|block| block.tag().ends_with(" KEY"));
-        let block = block.context("it holds no PEM block of a public or private key")?;
-        let clean = pem::encode_config(block, EncodeConfig::new().set_line_ending(LineEnding::LF));
-        let der = block.contents();
-        if block.tag() == "PUBLIC KEY" {
+        let text = pem::normalize(text);
+        let blocks: Vec<_> =
+            pem::blocks(&text).collect::<Result<_, _>>().context("its PEM is damaged")?;
+        let block = blocks.iter().find(|(label, _)| label.ends_with(b" KEY"));
+        let (label, der) = block.context("it holds no PEM block of a public or private key")?;
+        let clean = pem::encode(&String::from_utf8_lossy(label), der);
+        if *label == b"PUBLIC KEY" {
             return Ok(Self::Public(match der.strip_prefix(ED25519_PUBLIC) {
                 Some(key) if key.len() == 32 => rule::threshold("EDDSA", key.to_vec()),
                 _ => rule::threshold("ECDSA", clean),
@@ -56,7 +57,6 @@ impl KeyFile {
 
 #[cfg(test)]
 mod tests {
-    use pem::Pem;
 
     use super::*;
 
@@ -67,8 +67,7 @@ mod tests {
     #[test]
     fn both_halves_of_a_key_give_one_policy_whatever_surrounds_them() {
         let key = Key::generate();
-        let parameters =
-            pem::encode(&Pem::new("EC PARAMETERS", *b"\x06\x08*\x86H\xce=\x03\x01\x07"));
+        let parameters = pem::encode("EC PARAMETERS", b"\x06\x08*\x86H\xce=\x03\x01\x07");
         let expected = Endorser::Ecdsa(key.clone()).policy();
         assert_eq!(policy(&format!("{parameters}{}", key.to_pem())), expected);
         assert_eq!(policy(&format!("ours:\n{}", key.public_pem()).replace('\n', "\r\n")), expected);
@@ -95,7 +94,7 @@ mod tests {
         for (tag, fault) in
             [("CERTIFICATE", "no PEM block"), ("ENCRYPTED PRIVATE KEY", "unencrypted")]
         {
-            let error = KeyFile::parse(&pem::encode(&Pem::new(tag, [0; 3]))).err().unwrap();
+            let error = KeyFile::parse(&pem::encode(tag, &[0; 3])).err().unwrap();
             assert!(error.to_string().contains(fault), "{error}");
         }
     }

@@ -17,10 +17,10 @@ mod wallet;
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, ensure};
-pub use draft::{Draft, Version};
+pub use draft::{Draft, ExpectedVersion};
 pub use network::{Namespace, Network, Outcome, Prepared, Settings};
 pub use policy::Policy;
-pub use rule::Rule;
+pub use rule::{Rule, RuleError};
 pub use wallet::Wallet;
 
 /// The largest file of keys or of writes.

@@ -29,7 +29,7 @@ use selvage_proto::{
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Draft, Policy, Version, Wallet, broadcast::Orderers, draft::check_id, history::History,
+    Draft, ExpectedVersion, Policy, Wallet, broadcast::Orderers, draft::check_id, history::History,
 };
 
 /// A tenth of what a query service takes by default.
@@ -119,7 +119,7 @@ impl Network {
 
     /// The transaction that creates a namespace.
     pub async fn creation(&self, id: &str, policy: &Policy) -> anyhow::Result<Draft> {
-        let draft = self.policy_change(id, Version::Absent, policy)?;
+        let draft = self.policy_change(id, ExpectedVersion::Absent, policy)?;
         ensure!(
             self.policy_row(id).await?.is_none(),
             "the namespace {id} exists already; `namespace update` replaces its policy"
@@ -130,10 +130,15 @@ impl Network {
     /// The transaction that replaces a namespace's policy.
     pub async fn update(&self, id: &str, policy: &Policy) -> anyhow::Result<Draft> {
         let row = self.policy_row(id).await?.with_context(|| missing(id))?;
-        self.policy_change(id, Version::Exactly(row.version), policy)
+        self.policy_change(id, ExpectedVersion::Exactly(row.version), policy)
     }
 
-    fn policy_change(&self, id: &str, version: Version, policy: &Policy) -> anyhow::Result<Draft> {
+    fn policy_change(
+        &self,
+        id: &str,
+        version: ExpectedVersion,
+        policy: &Policy,
+    ) -> anyhow::Result<Draft> {
         check_id(id)?;
         ensure!(!self.is_system(id), "{id} is a system namespace");
         let known: BTreeSet<_> = self.config.msp_ids().collect();

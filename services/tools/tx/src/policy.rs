@@ -5,6 +5,7 @@ use std::{fmt, path::Path};
 use anyhow::Context;
 use bytes::Bytes;
 use prost::Message;
+use selvage_encoding::pem;
 use selvage_proto::applicationpb::{NamespacePolicy, ThresholdRule, namespace_policy};
 use sha2::{Digest, Sha256};
 
@@ -62,8 +63,7 @@ impl fmt::Display for Policy {
             Self::Members(rule) => rule.fmt(f),
             Self::Key(_) if self.scheme() == "NONE" => f.write_str("anyone"),
             Self::Key(ThresholdRule { public_key, .. }) => {
-                let key =
-                    pem::parse(public_key).map_or(public_key.to_vec(), pem::Pem::into_contents);
+                let key = pem::first(public_key).map_or(public_key.to_vec(), |(_, der)| der);
                 write!(f, "sha256:{}", hex::encode(Sha256::digest(key)))
             }
         }

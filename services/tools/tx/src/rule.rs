@@ -74,11 +74,37 @@ impl fmt::Display for Rule {
     }
 }
 
+/// Why text is not a [`Rule`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RuleError {
+    /// The rule has too many levels.
+    #[error("the rule is nested more than {DEPTH_MAX} deep")]
+    TooDeep,
+    /// This word before a bracket is not an operator.
+    #[error("{0:?} is not AND, OR or OutOf")]
+    Operator(String),
+    /// `OutOf` lacks its threshold.
+    #[error("OutOf starts with a number, as in OutOf(2, ...)")]
+    NoThreshold,
+    /// The threshold of `OutOf`, which comes first, does not fit its number of operands.
+    #[error("OutOf needs a number from 1 to {1} here, not {0}")]
+    Threshold(i32, i32),
+    /// This word is not a principal.
+    #[error("{0:?} is not an MSP id with .member, .admin, .client, .peer or .orderer")]
+    Principal(String),
+    /// The text ends where this token should be.
+    #[error("expected {0} at the end")]
+    Truncated(&'static str),
+    /// This token should be where this text is.
+    #[error("expected {0} at {1:?}")]
+    Unexpected(&'static str, String),
+}
+
 impl FromStr for Rule {
-    type Err = String;
+    type Err = RuleError;
 
     /// Quotes are optional, and only MSP ids keep their letter case.
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, RuleError> {
         let mut parser = Parser { rest: text, identities: Vec::new() };
         let rule = parser.node(0)?;
         if !parser.rest.trim().is_empty() {
@@ -95,24 +121,24 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn node(&mut self, depth: usize) -> Result<SignaturePolicy, String> {
+    fn node(&mut self, depth: usize) -> Result<SignaturePolicy, RuleError> {
         let word = self.word();
         let kind = if self.takes('(') { self.gate(word, depth)? } else { self.principal(word)? };
         Ok(SignaturePolicy { r#type: Some(kind) })
     }
 
-    fn gate(&mut self, name: &str, depth: usize) -> Result<Type, String> {
+    fn gate(&mut self, name: &str, depth: usize) -> Result<Type, RuleError> {
         if depth == DEPTH_MAX {
-            return Err(format!("the rule is nested more than {DEPTH_MAX} deep"));
+            return Err(RuleError::TooDeep);
         }
         let needed = match &*name.to_lowercase() {
             "and" => None,
             "or" => Some(1),
             "outof" => {
                 let count = self.word().parse().ok().filter(|_| self.takes(','));
-                Some(count.ok_or("OutOf starts with a number, as in OutOf(2, ...)")?)
+                Some(count.ok_or(RuleError::NoThreshold)?)
             }
-            _ => return Err(format!("{name:?} is not AND, OR or OutOf")),
+            _ => return Err(RuleError::Operator(name.into())),
         };
         let mut rules = vec![self.node(depth + 1)?];
         while self.takes(',') {
@@ -124,19 +150,17 @@ impl<'a> Parser<'a> {
         let parts = rules.len() as i32;
         match needed.unwrap_or(parts) {
             n if (1..=parts).contains(&n) => Ok(Type::NOutOf(NOutOf { n, rules })),
-            n => Err(format!("OutOf needs a number from 1 to {parts} here, not {n}")),
+            n => Err(RuleError::Threshold(n, parts)),
         }
     }
 
-    fn principal(&mut self, word: &str) -> Result<Type, String> {
+    fn principal(&mut self, word: &str) -> Result<Type, RuleError> {
         let read = || {
             let (msp_id, role) = word.rsplit_once('.').filter(|(id, _)| !id.is_empty())?;
             let role = MspRoleType::from_str_name(&role.to_uppercase())?.into();
             Some(MspRole { msp_identifier: msp_id.into(), role })
         };
-        let role = read().ok_or_else(|| {
-            format!("{word:?} is not an MSP id with .member, .admin, .client, .peer or .orderer")
-        })?;
+        let role = read().ok_or_else(|| RuleError::Principal(word.into()))?;
         self.identities.push(MspPrincipal {
             principal_classification: Classification::Role.into(),
             principal: role.encode_to_vec().into(),
@@ -155,10 +179,10 @@ impl<'a> Parser<'a> {
         self.rest.trim_start().strip_prefix(mark).map(|rest| self.rest = rest).is_some()
     }
 
-    fn expected(&self, what: &str) -> String {
+    fn expected(&self, what: &'static str) -> RuleError {
         match self.rest.trim() {
-            "" => format!("expected {what} at the end"),
-            rest => format!("expected {what} at {rest:?}"),
+            "" => RuleError::Truncated(what),
+            rest => RuleError::Unexpected(what, rest.into()),
         }
     }
 }
@@ -192,7 +216,7 @@ mod tests {
             ("OutOf(0, 'A.member')", "from 1 to 1 here, not 0"),
             ("OutOf(2, 'A.member')", "from 1 to 1 here, not 2"),
         ] {
-            let error = text.parse::<Rule>().unwrap_err();
+            let error = text.parse::<Rule>().unwrap_err().to_string();
             assert!(error.contains(fault), "{text}: {error}");
         }
     }
@@ -202,6 +226,6 @@ mod tests {
         let nested = |depth| format!("{}A.member{}", "OR(".repeat(depth), ")".repeat(depth));
         let deepest = Policy::Members(nested(DEPTH_MAX).parse().unwrap());
         NamespacePolicy::parse(deepest.encode()).unwrap();
-        assert!(nested(DEPTH_MAX + 1).parse::<Rule>().unwrap_err().contains("nested"));
+        assert!(nested(DEPTH_MAX + 1).parse::<Rule>().unwrap_err().to_string().contains("nested"));
     }
 }

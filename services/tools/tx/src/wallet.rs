@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use selvage_identity::{ChainIdentity, Endorser, Signer};
-use selvage_ledger::{Status, digest::Endorsed};
+use selvage_ledger::{Status, TxId, digest::Endorsed};
 use selvage_policy::PolicySet;
 use selvage_proto::{
     applicationpb::{Endorsements, Tx, TxNamespace},
@@ -59,8 +59,8 @@ impl Wallet {
     ) -> Option<Endorsements> {
         let others = [Endorser::None, Endorser::Msp(self.members.clone())];
         let candidates = others.iter().chain(&self.keys);
-        let mut offers =
-            candidates.map(|it| it.endorse(Endorsed { tx_id, metadata: &[], namespace }));
+        let mut offers = candidates
+            .map(|it| it.endorse(Endorsed { tx_id: TxId(tx_id), metadata: &[], namespace }));
         offers.find(|offer| {
             let (namespaces, endorsements) = (vec![namespace.clone()], vec![offer.clone()]);
             let trial = TxWithRef {

@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use futures_util::TryStreamExt;
 use selvage_client::{deliver::Request, grpc::dial};
 use selvage_config::{Database, Tls};
-use selvage_ledger::{Status, block, envelope};
+use selvage_ledger::{BlockNumber, Status, block, envelope};
 use selvage_model::{
-    chain::Chain,
+    chain::ChainBuilder,
     serial::{Row, State},
 };
 use selvage_proto::common::Block;
@@ -21,7 +21,7 @@ use super::{
     load::{Sent, right_statuses},
 };
 
-pub(super) async fn check(cluster: &mut Cluster, chain: &Chain, sent: &Sent) {
+pub(super) async fn check(cluster: &mut Cluster, chain: &ChainBuilder, sent: &Sent) {
     let (last, _) = sent.last().unwrap();
     let mut ordered = Vec::new();
     for replica in cluster.services.iter().filter(|it| it.kind == "ordering") {
@@ -31,7 +31,8 @@ pub(super) async fn check(cluster: &mut Cluster, chain: &Chain, sent: &Sent) {
             ids(&store.last().ok()??).any(|id| id == last).then_some(store)
         };
         let store = eventually("a replica's last block", complete).await;
-        let blocks = (0..store.height()).map(|number| store.read(number).unwrap().unwrap());
+        let blocks =
+            (0..store.height()).map(|number| store.read(BlockNumber(number)).unwrap().unwrap());
         ordered.push(blocks.collect::<Vec<_>>());
     }
     assert!(ordered.iter().all(|blocks| *blocks == ordered[0]), "the replicas' blocks differ");
@@ -71,5 +72,5 @@ pub(super) async fn check(cluster: &mut Cluster, chain: &Chain, sent: &Sent) {
 }
 
 fn ids(block: &Block) -> impl Iterator<Item = &str> {
-    block::entries(block).iter().map(|entry| envelope::scan(entry).unwrap().tx_id)
+    block::entries(block).iter().map(|entry| envelope::scan(entry).unwrap().tx_id.0)
 }

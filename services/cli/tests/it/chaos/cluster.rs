@@ -8,7 +8,7 @@ use prost::Message;
 use selvage_client::grpc::dial;
 use selvage_config::Tls;
 use selvage_identity::{ChainIdentity, file};
-use selvage_model::chain::Chain;
+use selvage_model::chain::ChainBuilder;
 use selvage_proto::committerpb::{TxId, block_query_service_client::BlockQueryServiceClient};
 use selvage_testkit::{Postgres, Proxy, SmallDisk, eventually};
 use serde_json::{Value, json};
@@ -33,7 +33,7 @@ pub(super) struct Cluster {
 
 impl Cluster {
     /// A cluster whose chain starts with the block 0 of `chain`.
-    pub(super) async fn start(chain: &Chain, sent: watch::Receiver<Sent>) -> Self {
+    pub(super) async fn start(chain: &ChainBuilder, sent: watch::Receiver<Sent>) -> Self {
         let (postgres, root) = (Postgres::start(), tempfile::tempdir().unwrap());
         let (identity, orderer) =
             (root.path().join("identity"), &chain.channel().orderers[0].signer);

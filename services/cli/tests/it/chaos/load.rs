@@ -7,7 +7,7 @@ use prost::Message;
 use selvage_client::grpc::{Channel, dial};
 use selvage_config::Tls;
 use selvage_ledger::{Status, block, envelope};
-use selvage_model::chain::{Chain, Mix};
+use selvage_model::chain::{ChainBuilder, Mix};
 use selvage_proto::{
     committerpb::{TxStatusQuery, query_service_client::QueryServiceClient},
     common::{self, Envelope},
@@ -31,12 +31,12 @@ const MIX: Mix = Mix { configs: false, malformed: false, extremes: true };
 /// Extends `chain` until `stop`. Each transaction is acknowledged before the next is sent, so their
 /// order is the model's.
 pub(super) async fn write(
-    mut chain: Chain,
+    mut chain: ChainBuilder,
     seed: u32,
     replicas: Vec<SocketAddr>,
     sent: watch::Sender<Sent>,
     stop: CancellationToken,
-) -> Chain {
+) -> ChainBuilder {
     let mut replicas = replicas.into_iter().map(|it| dial(it, &Tls::default())).cycle().peekable();
     for seed in (u64::from(seed)..).take_while(|_| !stop.is_cancelled()) {
         let from = chain.blocks().len();

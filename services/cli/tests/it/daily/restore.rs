@@ -1,4 +1,5 @@
 use selvage_client::rest::Wait;
+use selvage_ledger::BlockNumber;
 
 use super::*;
 
@@ -25,7 +26,8 @@ impl Desk {
         desk.send("c").await;
         let blocks = desk.blocks().await;
         eventually("the sidecar's ledger", async || {
-            let ledger = selvage_sidecar::Ledger::open(&desk.path("old/default/committer/ledger"));
+            let ledger =
+                selvage_sidecar::LedgerReader::open(&desk.path("old/default/committer/ledger"));
             (selvage_sidecar::Blocks::height(&ledger.ok()??) == 5).then_some(())
         })
         .await;
@@ -133,8 +135,10 @@ async fn a_database_that_is_ahead_stops_its_committer_too() {
     desk.send("a").await;
     let store =
         selvage_state::Store::open(&selvage_config::Database::postgres(&url)).await.unwrap();
-    eventually("block 2", async || (store.progress().await.ok()?.next_block == 3).then_some(()))
-        .await;
+    eventually("block 2", async || {
+        (store.progress().await.ok()?.next_block == BlockNumber(3)).then_some(())
+    })
+    .await;
     desk.kill().await;
     desk.run(&format!("{RESTORE} --from backup"), 0, "locked down").await;
     desk.run(

@@ -3,9 +3,12 @@
 use std::{fs, net::TcpListener};
 
 use prost::encoding::encode_varint;
-use selvage_ledger::block::{self, STATUSES_SLOT};
+use selvage_ledger::{
+    BlockNumber,
+    block::{self, STATUSES_SLOT},
+};
 use selvage_proto::common::Block;
-use selvage_sidecar::{Blocks, Ledger};
+use selvage_sidecar::{Blocks, LedgerReader};
 use selvage_testkit::{fixture, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -62,8 +65,8 @@ fn record(block: &Block) -> Vec<u8> {
 }
 
 fn blocks(name: &str) -> Vec<Block> {
-    let ledger = Ledger::open(&fixture(&format!("ledgers/{name}/ledger"))).unwrap().unwrap();
-    (0..ledger.height()).map(|number| ledger.read(number).unwrap()).collect()
+    let ledger = LedgerReader::open(&fixture(&format!("ledgers/{name}/ledger"))).unwrap().unwrap();
+    (0..ledger.height()).map(|number| ledger.read(BlockNumber(number)).unwrap()).collect()
 }
 
 /// The fixture `basic`, in which the first entries of these blocks have other statuses.

@@ -8,7 +8,8 @@
 use std::{env, panic::AssertUnwindSafe, path::PathBuf, time::Duration};
 
 use futures_util::FutureExt;
-use selvage_sidecar::{Blocks, Ledger};
+use selvage_ledger::BlockNumber;
+use selvage_sidecar::{Blocks, LedgerReader};
 use selvage_testkit::{
     Damage::{self, Cut, Delete, Flip},
     copy_directory, files_under,
@@ -82,9 +83,12 @@ async fn trial(good: &Path, bad: &Path, file: &Path, model: Model) -> &'static s
         dev.process.terminate().await;
     }
     if is_mended {
-        let open = |data: &Path| Ledger::open(&data.join("default/committer/ledger")).unwrap();
+        let open =
+            |data: &Path| LedgerReader::open(&data.join("default/committer/ledger")).unwrap();
         let (before, after) = (open(good).unwrap(), open(bad).unwrap());
-        assert!((0..before.height()).all(|at| before.read(at).unwrap() == after.read(at).unwrap()));
+        assert!((0..before.height()).all(
+            |at| before.read(BlockNumber(at)).unwrap() == after.read(BlockNumber(at)).unwrap()
+        ));
         return "equal";
     }
     let said = dev.process.output();

@@ -3,6 +3,7 @@
 use futures_util::TryStreamExt;
 use selvage_client::{deliver::Request, grpc};
 use selvage_config::{Database, Interval, Server, Sidecar, Tls};
+use selvage_ledger::TxId;
 use selvage_start::{
     Running,
     committer::{Committer, Plan},
@@ -39,7 +40,7 @@ async fn sidecar_leaves_a_replica_that_is_killed_or_frozen() {
         eventually("an acknowledgement", async || chain.submit(&event, None).await.ok()).await;
         loop {
             let block = within(id, blocks.try_next()).await.unwrap().unwrap().block;
-            if envelope::scan(&block::entries(&block)[0]).unwrap().tx_id == id {
+            if envelope::scan(&block::entries(&block)[0]).unwrap().tx_id == TxId(id) {
                 return assert_eq!(block::slots(&block)[block::STATUSES_SLOT], [1][..]);
             }
         }

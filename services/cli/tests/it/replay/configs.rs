@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 use selvage_identity::{Channel, Endorser, Organization, create_namespace, rule};
-use selvage_ledger::{block, envelope};
+use selvage_ledger::{BlockNumber, block, envelope};
 use selvage_proto::{
     applicationpb::Tx,
     common::{Block, ConfigEnvelope, HeaderType},
@@ -37,7 +37,8 @@ fn chain() -> Vec<Block> {
         [(1, endorsed("create", creation, &admins), 0), (2, update, 2), (3, write, 2)]
     {
         let previous = block::hash(blocks[blocks.len() - 1].header.as_ref().unwrap());
-        let mut block = block::new(number, &previous, vec![Bytes::from(entry.encode_to_vec())]);
+        let mut block =
+            block::new(BlockNumber(number), &previous, vec![Bytes::from(entry.encode_to_vec())]);
         channel.sign_block(&mut block, last_config);
         blocks.push(block);
     }

@@ -7,9 +7,9 @@ use std::{
 };
 
 use prost::Message;
-use selvage_ledger::block::STATUSES_SLOT;
+use selvage_ledger::{BlockNumber, block::STATUSES_SLOT};
 use selvage_proto::common::Block;
-use selvage_sidecar::{Blocks, Ledger};
+use selvage_sidecar::{Blocks, LedgerReader};
 use selvage_testkit::{Postgres, fixture, within};
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -112,8 +112,8 @@ pub(super) fn expected(name: &str, file: &str) -> String {
 
 /// A fixture's blocks, with their statuses.
 pub(super) fn blocks(name: &str) -> Vec<Block> {
-    let ledger = Ledger::open(ledger(name).as_ref()).unwrap().unwrap();
-    (0..ledger.height()).map(|number| ledger.read(number).unwrap()).collect()
+    let ledger = LedgerReader::open(ledger(name).as_ref()).unwrap().unwrap();
+    (0..ledger.height()).map(|number| ledger.read(BlockNumber(number)).unwrap()).collect()
 }
 
 /// A fixture's records, each with its length.

@@ -17,7 +17,7 @@ use slab::Slab;
 use super::local::{Chunk, LocalEdge};
 use crate::{
     access::{Access, Key},
-    batch::{Batch, Entry},
+    batch::{Batch, PendingTx},
     spans::Blocker,
 };
 
@@ -50,7 +50,7 @@ pub(crate) struct Graph {
 struct Node {
     arrival: u64,
     /// Taken when it is released.
-    entry: Option<Box<Entry>>,
+    entry: Option<Box<PendingTx>>,
     bytes: usize,
     accesses: Vec<Access>,
     /// Edges to it from unfinished nodes.
@@ -160,7 +160,7 @@ impl Graph {
         }
     }
 
-    fn insert(&mut self, mut entry: Entry) -> NodeId {
+    fn insert(&mut self, mut entry: PendingTx) -> NodeId {
         let accesses = mem::take(&mut entry.accesses);
         self.arrivals += 1;
         self.bytes += entry.bytes;
@@ -242,7 +242,7 @@ impl Graph {
 
 impl Node {
     fn note_blocker(&mut self, tx: &TxRef, key: Key, same_run: bool) {
-        if let Some(Entry { sampled: Some(sampled), .. }) = self.entry.as_deref_mut() {
+        if let Some(PendingTx { sampled: Some(sampled), .. }) = self.entry.as_deref_mut() {
             sampled.blocker = Some(Blocker { tx: tx.clone(), key, same_run });
         }
     }

@@ -5,13 +5,13 @@ use foldhash::{HashMap, HashMapExt};
 
 use crate::{
     access::{Access, Key},
-    batch::Entry,
+    batch::PendingTx,
 };
 
 /// A chunk's entries, and all that the global stage needs to know about them.
 pub(crate) struct Chunk {
     /// Each has only those of its accesses that face other chunks.
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<PendingTx>,
     pub(super) edges: Vec<LocalEdge>,
 }
 
@@ -28,7 +28,7 @@ type Place = (usize, usize);
 
 impl Chunk {
     /// Finds the dependencies among `entries`, which are in height order.
-    pub(crate) fn new(mut entries: Vec<Entry>) -> Self {
+    pub(crate) fn new(mut entries: Vec<PendingTx>) -> Self {
         let writes = entries.iter().flat_map(|entry| &entry.accesses).filter(|it| it.writes);
         let mut writers = HashMap::<Key, Place>::with_capacity(writes.count());
         let mut readers_since = HashMap::<Key, Vec<Place>>::new();

@@ -21,7 +21,7 @@ use self::{
     local::Chunk,
 };
 use crate::{
-    batch::{Batch, Entry, Finished},
+    batch::{Batch, Finished, PendingTx},
     intake,
     metrics::{METRICS, Share},
     spans,
@@ -37,7 +37,7 @@ pub(crate) struct Manager {
     pub(crate) settings: DependencyGraph,
     /// The rule that the VCs can take at the moment.
     pub(crate) rule: watch::Receiver<Release>,
-    pub(crate) received: Receiver<Vec<Entry>>,
+    pub(crate) received: Receiver<Vec<PendingTx>>,
     pub(crate) free: Sender<Batch>,
     pub(crate) rejected: Sender<Batch>,
     pub(crate) finished: Receiver<Finished>,
@@ -48,7 +48,7 @@ impl Manager {
     ///
     /// The channels form a loop. This task never waits on one of them alone, so the loop cannot jam.
     pub(crate) async fn run(self) {
-        let local_stage = |mut entries: Vec<Entry>| async move {
+        let local_stage = |mut entries: Vec<PendingTx>| async move {
             let is_slow = entries.iter().any(|entry| entry.changes_policies);
             let work = move || {
                 spans::enter(&mut entries, spans::GRAPH);

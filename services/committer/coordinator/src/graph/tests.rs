@@ -1,38 +1,40 @@
 use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use selvage_config::Release::{self, Runs, Waves};
-use selvage_ledger::{Height, Status, envelope::config_tx, namespace::META, view::ForVerifier};
+use selvage_ledger::{
+    BlockNumber, Height, Status, envelope::config_tx, namespace::META, view::ForVerifier,
+};
 use selvage_proto::{applicationpb::Tx, committerpb::TxRef, servicepb::TxWithRef};
 use selvage_telemetry::trace::Context;
 
 use super::{BatchLimits, Chunk, Graph};
 use crate::{
     access::Key,
-    batch::{Batch, Entry},
+    batch::{Batch, PendingTx},
     spans::{Blocker, Sampled},
     tests::{namespace, tx},
 };
 
 const ANY: BatchLimits = BatchLimits { entries: usize::MAX, bytes: usize::MAX };
 
-fn entry(id: &str, content: Tx) -> Entry {
-    Entry { bytes: 1, ..arrived(Height::default().tx_ref(id), content) }
+fn entry(id: &str, content: Tx) -> PendingTx {
+    PendingTx { bytes: 1, ..arrived(Height::default().tx_ref(id), content) }
 }
 
-fn arrived(tx: TxRef, content: Tx) -> Entry {
+fn arrived(tx: TxRef, content: Tx) -> PendingTx {
     let encoded = TxWithRef { r#ref: Some(tx.clone()), content: Some(content) }.encode_to_vec();
-    Entry::new(tx, ForVerifier::new(&encoded).unwrap())
+    PendingTx::new(tx, ForVerifier::new(&encoded).unwrap())
 }
 
-fn rejected(id: &str) -> Entry {
-    Entry::rejected(Height::default().tx_ref(id), Status::NO_WRITES)
+fn rejected(id: &str) -> PendingTx {
+    PendingTx::rejected(Height::default().tx_ref(id), Status::NO_WRITES)
 }
 
-fn policy_update(id: &str) -> Entry {
+fn policy_update(id: &str) -> PendingTx {
     entry(id, Tx { namespaces: vec![namespace(META, &[], &["ns1"])], ..Tx::default() })
 }
 
-fn graph(chunks: impl IntoIterator<Item = Vec<Entry>>) -> Graph {
+fn graph(chunks: impl IntoIterator<Item = Vec<PendingTx>>) -> Graph {
     let mut graph = Graph::default();
     chunks.into_iter().for_each(|chunk| graph.add(Chunk::new(chunk)));
     graph
@@ -170,10 +172,10 @@ impl Plain {
         Self { id: rng.random_range(0..100), reads, writes, changes_policy: rng.random_bool(0.05) }
     }
 
-    fn entry(&self, index: usize) -> Entry {
+    fn entry(&self, index: usize) -> PendingTx {
         let mut content = tx(&self.reads, &self.writes);
         content.namespaces.extend(self.changes_policy.then(|| namespace(META, &[], &["ns1"])));
-        let tx = Height::new(0, index as u32).tx_ref(self.id.to_string());
+        let tx = Height::new(BlockNumber(0), index as u32).tx_ref(self.id.to_string());
         arrived(tx, content)
     }
 

@@ -27,7 +27,7 @@ use self::{
     owed::{Owed, Progress},
 };
 use crate::{
-    batch::{Batch, Entry},
+    batch::{Batch, PendingTx},
     metrics::{PoolMetrics, Share},
     spans,
 };
@@ -62,7 +62,7 @@ pub(crate) trait Role: Send + Sync + 'static {
     fn all_take_runs(&self, _: bool) {}
 
     /// Queues `entries` on `stream`. [`WINDOW`] bounds that queue.
-    fn send(&self, stream: &mut Self::Stream, entries: &[Entry]);
+    fn send(&self, stream: &mut Self::Stream, entries: &[PendingTx]);
 
     /// Passes on a batch that has one status for each entry.
     fn pass_on(&self, batch: Batch, statuses: Vec<TxStatus>) -> impl Future<Output = ()> + Send;

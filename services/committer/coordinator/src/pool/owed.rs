@@ -13,7 +13,7 @@ use selvage_proto::committerpb::TxStatus;
 
 use crate::{
     access::Key,
-    batch::{Batch, Entry},
+    batch::{Batch, PendingTx},
 };
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub(super) enum Progress<'a> {
     /// Its batch awaits more.
     Waiting,
     /// These entries of its batch may be sent now.
-    Send(&'a [Entry]),
+    Send(&'a [PendingTx]),
     /// Its batch has all its statuses.
     Answered(Batch, Vec<TxStatus>),
 }
@@ -60,7 +60,7 @@ impl Owed {
 
     /// Takes on `batch`, and returns the entries to send now. A run goes to a stream that takes no
     /// runs one entry at a time, each after the answer to the last.
-    pub(super) fn start(&mut self, batch: Batch, takes_runs: bool) -> &[Entry] {
+    pub(super) fn start(&mut self, batch: Batch, takes_runs: bool) -> &[PendingTx] {
         self.entries += batch.entries.len();
         self.bytes += batch.bytes;
         if batch.is_run && !takes_runs {
@@ -120,14 +120,14 @@ impl Owed {
         }
     }
 
-    fn fly(&mut self, batch: Batch, step: usize) -> &[Entry] {
+    fn fly(&mut self, batch: Batch, step: usize) -> &[PendingTx] {
         self.started += 1;
         let flight = Flight { batch, statuses: Vec::new(), unanswered: 0, step };
         self.flights.insert(self.started, flight);
         self.advance(self.started)
     }
 
-    fn advance(&mut self, id: u64) -> &[Entry] {
+    fn advance(&mut self, id: u64) -> &[PendingTx] {
         let flight = self.flights.get_mut(&id).expect("only a known flight advances");
         let next = Range { start: flight.statuses.len(), end: flight.statuses.len() + flight.step };
         flight.statuses.resize(next.end, TxStatus::default());
@@ -147,7 +147,7 @@ mod tests {
     use super::*;
 
     /// A status that tells the entry.
-    fn answer(entry: &Entry) -> TxStatus {
+    fn answer(entry: &PendingTx) -> TxStatus {
         Status(entry.tx.tx_num as i32).of(entry.tx.clone())
     }
 
@@ -159,8 +159,11 @@ mod tests {
             let mut blocks = 0..20;
             while !blocks.is_empty() || !unsent.is_empty() {
                 if let Some(block) = rng.random_bool(0.5).then(|| blocks.next()).flatten() {
-                    let tx = |index| Height::new(block, index).tx_ref(format!("{block}.{index}"));
-                    let entry = |index| Entry::rejected(tx(index), Status::NO_WRITES);
+                    let tx = |index| {
+                        Height::new(selvage_ledger::BlockNumber(block), index)
+                            .tx_ref(format!("{block}.{index}"))
+                    };
+                    let entry = |index| PendingTx::rejected(tx(index), Status::NO_WRITES);
                     let entries = (0..rng.random_range(1..5)).map(entry).collect();
                     let batch = Batch { entries, bytes: 1, is_run: true, ..Batch::default() };
                     let sent = owed.start(batch, rng.random_bool(0.9));

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 use selvage_client::grpc::{self, Channel};
 use selvage_config::{Client, Coordinator as Config, Server, Tls};
-use selvage_ledger::{Height, Status, namespace::META};
+use selvage_ledger::{BlockNumber, Height, Status, namespace::META};
 use selvage_proto::{
     applicationpb::{
         NamespacePolicy, Read, ReadWrite, ThresholdRule, Tx, TxNamespace, namespace_policy::Rule,
@@ -55,7 +55,7 @@ fn set_policy(value: Bytes) -> Tx {
 
 /// The entry at `index`, whose id is that number.
 fn at(index: u32) -> TxRef {
-    Height::new(1, index).tx_ref(index.to_string())
+    Height::new(BlockNumber(1), index).tx_ref(index.to_string())
 }
 
 fn block(first: u32, txs: impl IntoIterator<Item = Tx>) -> CoordinatorBatch {

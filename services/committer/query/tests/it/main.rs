@@ -7,7 +7,7 @@ mod json;
 
 use selvage_client::grpc::{Channel, dial};
 use selvage_config::{Database, Endpoint, Tls};
-use selvage_ledger::{Height, Status, namespace::META};
+use selvage_ledger::{BlockNumber, Height, Status, TxId, Version, namespace::META};
 use selvage_proto::committerpb::query_service_client::QueryServiceClient;
 use selvage_serve::Listener;
 use selvage_state::{Changes, Insert, NamespaceChanges, Outcome, Overwrite, Store};
@@ -16,15 +16,15 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 type Config = selvage_config::Query;
 
-const HEIGHT: Height = Height::new(7, 2);
+const HEIGHT: Height = Height::new(BlockNumber(7), 2);
 
 /// A store with the namespace `a`, its key `k`, and the transaction `tx`.
 async fn seeded(database: Database) -> Store {
     let store = Store::open(&database).await.unwrap();
-    let inserts = vec![Insert { key: b"a", value: b"policy", version: 3 }];
+    let inserts = vec![Insert { key: b"a", value: b"policy", version: Version(3) }];
     let changes = Changes {
         incarnation: "",
-        statuses: vec![("tx", Outcome { height: HEIGHT, status: Status::MVCC_CONFLICT })],
+        statuses: vec![(TxId("tx"), Outcome { height: HEIGHT, status: Status::MVCC_CONFLICT })],
         namespaces: vec![NamespaceChanges { id: META, inserts, ..NamespaceChanges::default() }],
     };
     store.commit(changes).await.unwrap();

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use bytes::Bytes;
 use futures_util::{Stream, stream};
 use selvage_ledger::{
-    Height, block,
+    BlockNumber, Height, block,
     seek::{Refusal, Seek},
 };
 use selvage_proto::{
@@ -53,32 +53,32 @@ impl Api {
             *owed = None;
             return Ok(Some(Type::Status(common::Status::Success.into())));
         };
-        Ok(Some(Type::Block(self.block(number).await?)))
+        Ok(Some(Type::Block(self.block(BlockNumber(number)).await?)))
     }
 
     /// Not for streams: one whose reader has stalled is not polled, and would keep its turn.
-    async fn queried_block(&self, number: u64) -> tonic::Result<Block> {
+    async fn queried_block(&self, number: BlockNumber) -> tonic::Result<Block> {
         self.store.wait_for(number).await;
         let _turn = self.query_turns.acquire().await;
         self.block(number).await
     }
 
     pub(super) async fn info(&self) -> tonic::Result<BlockchainInfo> {
-        let Some(last) = self.store.committed_height().checked_sub(1) else {
+        let Some(last) = BlockNumber::last_of(self.store.committed_height()) else {
             return Ok(BlockchainInfo::default());
         };
         let header = self.queried_block(last).await?.header.unwrap_or_default();
         Ok(BlockchainInfo {
-            height: last + 1,
+            height: last.blocks_through(),
             current_block_hash: Bytes::copy_from_slice(&block::hash(&header)),
             previous_block_hash: header.previous_hash,
         })
     }
 
-    pub(super) async fn existing_block(&self, number: u64) -> tonic::Result<Block> {
+    pub(super) async fn existing_block(&self, number: BlockNumber) -> tonic::Result<Block> {
         match self.store.height() {
-            height if number < height => self.queried_block(number).await,
-            _ if number < self.store.promised() => Err(mending(number)),
+            height if number.is_within(height) => self.queried_block(number).await,
+            _ if number.is_within(self.store.promised()) => Err(mending(number)),
             height => Err(Status::not_found(format!(
                 "there is no block {number}: the height is {height}"
             ))),

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use futures_util::{Stream, stream};
-use selvage_ledger::{Height, Status, block};
+use selvage_ledger::{BlockNumber, Height, Status, block};
 use selvage_proto::{
     applicationpb::Tx,
     committerpb::{BlockEvent, StreamAllRequest, TxEvent},
@@ -13,7 +13,7 @@ use selvage_task::blocking;
 use tokio::time::Instant;
 
 use super::Api;
-use crate::{chain, entry::Entry, ledger};
+use crate::entry::ScannedEntry;
 
 impl Api {
     /// Starts with the next block to be committed.
@@ -21,7 +21,8 @@ impl Api {
         self,
         request: StreamAllRequest,
     ) -> impl Stream<Item = tonic::Result<BlockEvent>> {
-        let (filter, first) = (Arc::new(Filter::from(request)), self.store.promised());
+        let (filter, first) =
+            (Arc::new(Filter::from(request)), BlockNumber::after(self.store.promised()));
         stream::try_unfold((first, Instant::now()), move |(mut next, handed_over)| {
             let (api, filter) = (self.clone(), Arc::clone(&filter));
             async move {
@@ -33,7 +34,7 @@ impl Api {
                 loop {
                     let (block, filter) = (api.block(next).await?, Arc::clone(&filter));
                     let matches = blocking(move || filter.apply(block)).await;
-                    next += 1;
+                    next = next.next();
                     if !matches.events.is_empty() {
                         return Ok(Some((matches, (next, Instant::now()))));
                     }
@@ -66,15 +67,20 @@ impl From<StreamAllRequest> for Filter {
 
 impl Filter {
     fn apply(&self, block: Block) -> BlockEvent {
-        let entries = (0..).zip(block::entries(&block)).zip(chain::recorded(&block));
+        let entries = (0..).zip(block::entries(&block)).zip(block::statuses(&block));
         let events = entries.filter_map(|((index, bytes), status)| {
-            let height = Height::new(ledger::number(&block), index);
-            self.event(height, Entry::scan(bytes).ok(), Status((*status).into()))
+            let height = Height::new(block::number(&block), index);
+            self.event(height, ScannedEntry::scan(bytes).ok(), Status((*status).into()))
         });
         BlockEvent { events: events.collect(), header: block.header }
     }
 
-    fn event(&self, height: Height, entry: Option<Entry>, status: Status) -> Option<TxEvent> {
+    fn event(
+        &self,
+        height: Height,
+        entry: Option<ScannedEntry>,
+        status: Status,
+    ) -> Option<TxEvent> {
         if !self.statuses.is_empty() && !self.statuses.contains(&status.0) {
             return None;
         }
@@ -85,7 +91,7 @@ impl Filter {
             || !self.namespaces.is_empty();
         let readable = entry.as_ref().filter(|_| needed && status < Status::DUPLICATE_TX_ID);
         let Tx { mut namespaces, endorsements, metadata } =
-            readable.map(Entry::contents).unwrap_or_default();
+            readable.map(ScannedEntry::contents).unwrap_or_default();
         if !self.namespaces.is_empty() {
             namespaces.retain(|namespace| self.namespaces.contains(&namespace.ns_id));
             namespaces.first()?;

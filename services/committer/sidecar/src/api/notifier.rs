@@ -21,7 +21,7 @@ use super::subscriptions::{StreamId, Subscriptions};
 use crate::{
     Finished,
     coordinator::{Coordinator, LOOKUP_IDS_MAX},
-    entry::Entry,
+    entry::ScannedEntry,
     metrics::METRICS,
 };
 
@@ -55,7 +55,7 @@ impl Notifications {
         let stored: Vec<_> = (block.statuses().zip(block.verified.entries()))
             .filter(|((_, status), _)| status.is_stored())
             .filter_map(|((height, status), bytes)| {
-                Some((Entry::scan(bytes).ok()?.id, height, status))
+                Some((ScannedEntry::scan(bytes).ok()?.id, height, status))
             })
             .collect();
         self.with(|all| {

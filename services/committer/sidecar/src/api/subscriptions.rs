@@ -19,19 +19,19 @@ const OUTCOMES_MAX: usize = 1000;
 pub(super) type StreamId = u64;
 /// A request's deadline, and a serial number.
 type RequestId = (Instant, u64);
-type TxId = Arc<str>;
+type SharedTxId = Arc<str>;
 
 pub(super) struct Subscriptions {
     limits: Notification,
     serial: u64,
     streams: HashMap<StreamId, Subscriber>,
     /// Unfinished requests, with the ids that each still awaits.
-    requests: BTreeMap<RequestId, (StreamId, HashSet<TxId>)>,
-    awaited: HashMap<TxId, BTreeSet<RequestId>>,
+    requests: BTreeMap<RequestId, (StreamId, HashSet<SharedTxId>)>,
+    awaited: HashMap<SharedTxId, BTreeSet<RequestId>>,
     /// The sum of the ids in `requests`.
     active: usize,
     /// Awaited ids that may have been final before they were asked for.
-    unchecked: HashSet<TxId>,
+    unchecked: HashSet<SharedTxId>,
     /// Streams that have had an outcome since the last [`Self::take_woken`].
     woken: HashSet<StreamId>,
 }
@@ -96,7 +96,7 @@ impl Subscriptions {
         let (mut taken, mut excess) = (HashSet::new(), BTreeSet::new());
         for id in ids {
             if self.active + taken.len() < max_active_tx_ids {
-                taken.insert(TxId::from(id));
+                taken.insert(SharedTxId::from(id));
             } else if !taken.contains(&*id) {
                 excess.insert(id);
             }
@@ -191,7 +191,7 @@ impl Subscriptions {
     }
 
     /// Forgets a request, and returns the ids that it still awaited.
-    fn end(&mut self, request: RequestId) -> HashSet<TxId> {
+    fn end(&mut self, request: RequestId) -> HashSet<SharedTxId> {
         let (_, ids) = self.requests.remove(&request).unwrap_or_default();
         self.active -= ids.len();
         for id in &ids {

@@ -25,7 +25,7 @@ fn each_kind_of_tampering_is_refused_and_changes_nothing() {
 
     assert!(matches!(refusal(&|it| it.metadata = None), Invalid::Incomplete));
     assert!(matches!(refusal(&|it| it.data = None), Invalid::Incomplete));
-    assert!(matches!(refusal(&|it| header(it).number = 2), Invalid::Number(2)));
+    assert!(matches!(refusal(&|it| header(it).number = 2), Invalid::Number(BlockNumber(2))));
     assert!(matches!(refusal(&|it| header(it).previous_hash.clear()), Invalid::PreviousHash));
     assert!(matches!(refusal(&|it| it.data.as_mut().unwrap().data.clear()), Invalid::DataHash));
     let rehashed = |it: &mut Block| {
@@ -36,7 +36,7 @@ fn each_kind_of_tampering_is_refused_and_changes_nothing() {
     let misnamed = |it: &mut Block| *it = author.draft(vec![good("a")], 1);
     assert!(matches!(refusal(&misnamed), Invalid::Signatures(BlockError::LastConfig { .. })));
     let forked = |it: &mut Block| {
-        *it = block::new(1, &[7; 32], vec![good("a")]);
+        *it = block::new(BlockNumber(1), &[7; 32], vec![good("a")]);
         author.channel.sign_block(it, 0);
     };
     assert!(matches!(refusal(&forked), Invalid::Fork));
@@ -46,7 +46,9 @@ fn each_kind_of_tampering_is_refused_and_changes_nothing() {
 
 #[test]
 fn chain_must_begin_with_a_config() {
-    let refusal = Chain::default().extend(block::new(0, &[], vec![good("a")])).unwrap_err();
+    let refusal = ChainVerifier::default()
+        .extend(block::new(BlockNumber::GENESIS, &[], vec![good("a")]))
+        .unwrap_err();
     assert!(matches!(refusal, Invalid::Genesis(_)));
 }
 
@@ -79,13 +81,16 @@ fn position_is_the_same_wherever_a_ledger_is_opened() {
     author.add(vec![good("c")]);
     author.reconfigure(new_orderers);
     for (block, status) in author.blocks.iter_mut().zip([1, 1, 1, 115, 1, 1, 102, 1, 1]) {
-        record(block, vec![status].into());
+        block::set_statuses(block, vec![status].into());
     }
 
     let (_, verified) = author.verified();
     for (next, last) in (1..).zip(&verified) {
-        let position = Position::before(next, |n| Ok(author.blocks[n as usize].clone())).unwrap();
-        let (hash, governing) = position.chain.head.unwrap();
+        let position =
+            Position::before(BlockNumber(next), |n| Ok(author.blocks[n.0 as usize].clone()))
+                .unwrap();
+        let (hash, governing) =
+            (position.chain.tip.hash.unwrap(), position.chain.governing.unwrap());
         assert_eq!((hash, governing.number), (last.hash, last.governing.number), "before {next}");
         assert_eq!(governing.genesis_hash, verified[0].hash);
         assert_eq!(position.snapshots_reserved, (3..9).contains(&next), "before {next}");

@@ -16,6 +16,7 @@ use std::{
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use prost::encoding::decode_varint;
+use selvage_ledger::BlockNumber;
 use selvage_proto::{
     MESSAGE_BYTES_MAX,
     common::{Block, BlockData, BlockHeader, BlockMetadata},
@@ -96,14 +97,14 @@ impl BlockFiles {
         self.height
     }
 
-    pub(super) fn read(&self, number: u64) -> Result<Block, Error> {
-        let begun = self.files.partition_point(|(first, _)| *first <= number);
+    pub(super) fn read(&self, number: BlockNumber) -> Result<Block, Error> {
+        let begun = self.files.partition_point(|(first, _)| *first <= number.0);
         let Some(index) = begun.checked_sub(1) else {
             let missing = io::Error::new(ErrorKind::NotFound, "no block file begins with it");
             return Err(Error::ReadBlock(number, self.directory.clone(), missing));
         };
         let (first, path) = &self.files[index];
-        let block = self.table(index).and_then(|table| table.read((number - first) as usize));
+        let block = self.table(index).and_then(|table| table.read((number.0 - first) as usize));
         block.map_err(|error| Error::ReadBlock(number, path.clone(), error))
     }
 

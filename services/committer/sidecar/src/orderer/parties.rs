@@ -11,7 +11,7 @@ use selvage_client::{
 };
 use selvage_config::{self as config, Endpoint};
 use selvage_identity::Signer;
-use selvage_ledger::{block, envelope};
+use selvage_ledger::{BlockNumber, block, envelope};
 use selvage_policy::ChannelConfig;
 use selvage_proto::{
     common::{Block, ChannelHeader, HeaderType},
@@ -22,7 +22,7 @@ use selvage_proto::{
 use selvage_telemetry::Causes;
 
 use super::SUB_CHAIN;
-use crate::{Blocks, Chain, Error, ledger};
+use crate::{Blocks, ChainVerifier, Error};
 
 const CONFIG_BLOCK_KEY: &str = "orderer.latest-known-config-block-path";
 
@@ -60,9 +60,10 @@ impl Orderers {
             settings.latest_known_config_block_path.as_deref().map(config_block).transpose()?;
         let this = Self { settings, watches, signer, pinned };
 
-        match this.pinned.as_ref().map(ledger::number) {
+        match this.pinned.as_ref().map(block::number) {
             Some(number)
-                if number < ledger.height() && this.contradicts(number, &ledger.read(number)?) =>
+                if number.is_within(ledger.height())
+                    && this.contradicts(number, &ledger.read(number)?) =>
             {
                 let problem =
                     format!("is of another chain than the ledger, whose block {number} differs");
@@ -78,8 +79,8 @@ impl Orderers {
     }
 
     /// Whether the settings have other entries for block `number`. Block 0 has no other guard.
-    pub(super) fn contradicts(&self, number: u64, block: &Block) -> bool {
-        let pinned = self.pinned.as_ref().filter(|pinned| ledger::number(pinned) == number);
+    pub(super) fn contradicts(&self, number: BlockNumber, block: &Block) -> bool {
+        let pinned = self.pinned.as_ref().filter(|pinned| block::number(pinned) == number);
         pinned.is_some_and(|pinned| block::entries(pinned) != block::entries(block))
     }
 }
@@ -104,7 +105,7 @@ fn unusable(key: &'static str, error: &(dyn std::error::Error + 'static)) -> Err
 #[derive(Default)]
 pub(super) struct Parties {
     /// The block that this config is in.
-    config_block: Option<u64>,
+    config_block: Option<BlockNumber>,
     directions: Directions,
     /// One for each endpoint.
     channels: Vec<Channel>,
@@ -120,12 +121,12 @@ struct Directions {
 }
 
 impl Parties {
-    pub(super) fn new(orderers: &Orderers, chain: &Chain, kept: Option<&Block>) -> Self {
+    pub(super) fn new(orderers: &Orderers, chain: &ChainVerifier, kept: Option<&Block>) -> Self {
         let mut this = Self::default();
         this.direct(orderers, None);
         for block in orderers.pinned.iter().chain(kept) {
             if let Ok(config) = ChannelConfig::from_block(block) {
-                this.learn(orderers, ledger::number(block), &config);
+                this.learn(orderers, block::number(block), &config);
             }
         }
         this.update(orderers, chain);
@@ -133,11 +134,11 @@ impl Parties {
     }
 
     /// Takes the chain's config, if it is the newest. Returns whether the endpoints have changed.
-    pub(super) fn update(&mut self, orderers: &Orderers, chain: &Chain) -> bool {
+    pub(super) fn update(&mut self, orderers: &Orderers, chain: &ChainVerifier) -> bool {
         chain.governing().is_some_and(|it| self.learn(orderers, it.number, &it.config))
     }
 
-    fn learn(&mut self, orderers: &Orderers, number: u64, config: &ChannelConfig) -> bool {
+    fn learn(&mut self, orderers: &Orderers, number: BlockNumber, config: &ChannelConfig) -> bool {
         let is_newer = self.config_block < Some(number);
         self.config_block = self.config_block.max(Some(number));
         is_newer && self.direct(orderers, Some(config))
@@ -196,10 +197,11 @@ impl Parties {
         &self,
         orderers: &Orderers,
         index: usize,
-        blocks: RangeInclusive<u64>,
+        blocks: RangeInclusive<BlockNumber>,
         adjust: fn(Request) -> Request,
     ) -> deliver::Blocks {
-        let mut request = adjust(Request::new(&self.directions.channel_id, blocks));
+        let mut request =
+            adjust(Request::new(&self.directions.channel_id, blocks.start().0..=blocks.end().0));
         if let Some(signer) = orderers.signer.clone() {
             request = request.signed(move |header, data| signer.envelope(header, data));
         }

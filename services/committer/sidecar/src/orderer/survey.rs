@@ -5,14 +5,14 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use selvage_client::deliver;
 use selvage_config::Retry;
-use selvage_ledger::{Hash, block};
+use selvage_ledger::{BlockNumber, Hash, block};
 use selvage_net::Backoff;
 use selvage_proto::common::{Block, BlockHeader, Status};
 use selvage_telemetry::Causes;
 use tokio::time::timeout;
 
 use super::{Orderers, parties::Parties};
-use crate::{Chain, Error, Invalid};
+use crate::{ChainVerifier, Error, Invalid};
 
 /// How long the orderers have to answer one question.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ pub(crate) struct Survey<'a> {
 impl<'a> Survey<'a> {
     /// `config` is the newest config block that the ledger has kept.
     pub(crate) fn new(orderers: &'a Orderers, config: Option<&Block>) -> Self {
-        Self { orderers, parties: Parties::new(orderers, &Chain::default(), config) }
+        Self { orderers, parties: Parties::new(orderers, &ChainVerifier::default(), config) }
     }
 
     /// The height of a SubChain, if one of its replicas tells in time. Other orderers are not asked:
@@ -35,12 +35,16 @@ impl<'a> Survey<'a> {
             return None;
         }
         let newest = self.first(|index| self.parties.ask_newest(self.orderers, index)).await;
-        newest.ok().map(|header| header.number.saturating_add(1))
+        newest.ok().map(|header| BlockNumber(header.number).blocks_through())
     }
 
     /// Waits until an orderer shows that it has block `number`. Fails if that block has another
     /// `hash`, or if the orderer is a SubChain that lacks it.
-    pub(crate) async fn confirm(&self, number: u64, hash: Option<Hash>) -> Result<(), Error> {
+    pub(crate) async fn confirm(
+        &self,
+        number: BlockNumber,
+        hash: Option<Hash>,
+    ) -> Result<(), Error> {
         let mut backoff = Backoff::new(&Retry::default());
         let ask = |index| {
             self.parties.ask(self.orderers, index, number..=number, deliver::Request::headers_only)
@@ -48,9 +52,9 @@ impl<'a> Survey<'a> {
         loop {
             match self.first(ask).await {
                 Ok(header) if hash.is_none_or(|hash| hash == block::hash(&header)) => return Ok(()),
-                Ok(_) => return Err(Error::Block(number + 1, Invalid::Fork)),
+                Ok(_) => return Err(Error::Block(number.next(), Invalid::Fork)),
                 Err(deliver::Error::Refused(Status::NotFound)) if self.parties.is_sub_chain() => {
-                    return Err(Error::Ahead(number + 1));
+                    return Err(Error::Ahead(number.blocks_through()));
                 }
                 Err(_) if backoff.is_failing() => {}
                 Err(error) => tracing::warn!(

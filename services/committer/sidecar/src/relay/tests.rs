@@ -1,9 +1,12 @@
 use bytes::Bytes;
+use selvage_ledger::BlockNumber;
 use selvage_proto::selvage::v1::TraceContext;
 
 use super::*;
-use crate::spans::{Arrival, BlockSpans};
-use crate::testing::{Author, creation, good, malformed};
+use crate::{
+    spans::{Arrival, BlockSpans},
+    testing::{Author, creation, good, malformed},
+};
 
 const ROOMY: usize = 1000;
 
@@ -91,7 +94,7 @@ fn snapshot_namespaces_are_reserved_from_the_config_that_commits() {
     author.add(vec![creation("b", "_snapshot")]);
     assert_eq!(run(relay(&author, Limits::new(ROOMY))), [[1], [1], [108]]);
 
-    crate::chain::record(&mut author.blocks[2], vec![115].into());
+    selvage_ledger::block::set_statuses(&mut author.blocks[2], vec![115].into());
     assert_eq!(run(relay(&author, Limits::new(ROOMY))), [[1], [115], [1]]);
 }
 
@@ -104,13 +107,13 @@ fn blocks_finish_in_order_and_stray_answers_are_ignored() {
     let mut relay = relay(&author, Limits::new(ROOMY));
     let sent = send(&mut relay);
 
-    let stray = |block, id| Status::MVCC_CONFLICT.of(Height::new(block, 0).tx_ref(id));
+    let stray = |block, id| Status::MVCC_CONFLICT.of(Height::new(BlockNumber(block), 0).tx_ref(id));
     answer(&mut relay, &[sent[1].clone(), stray(3, "b"), stray(9, "a"), stray(1, "c")]);
     answer(&mut relay, &[TxStatus::default()]);
     assert!(finished(&mut relay).is_empty());
 
     let unknown = TxStatus { status: 0, ..sent[0].clone() };
-    assert_eq!(relay.answer(&unknown), Err(Unrecordable(Height::new(1, 0), 0)));
+    assert_eq!(relay.answer(&unknown), Err(Unrecordable(Height::new(BlockNumber(1), 0), 0)));
     answer(&mut relay, &[TxStatus { status: 122, ..unknown }]);
     assert_eq!(finished(&mut relay), [vec![122], vec![], vec![1]]);
     assert!(relay.is_empty() && relay.held_bytes == 0);
@@ -146,7 +149,7 @@ fn trace_travels_with_its_transaction() {
     let trace = TraceContext { block_num: 1, tx_num: 1, traceparent };
     let traces = vec![TraceContext { tx_num: 9, ..trace.clone() }, trace.clone(), trace.clone()];
     let at = std::time::SystemTime::now();
-    let arrival = Arrival { at, number: 1, entries: 2, traces, block_trace: None };
+    let arrival = Arrival { at, number: BlockNumber(1), entries: 2, traces, block_trace: None };
     let mut relay = relay(&author, Limits { batch_entries: 1, ..Limits::new(ROOMY) });
     relay.held[0].verified.spans = BlockSpans::begin(arrival);
     assert_eq!([relay.next_batch().0.traces, relay.next_batch().0.traces], [vec![], vec![trace]]);

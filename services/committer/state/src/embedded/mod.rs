@@ -17,7 +17,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use fjall::{OwnedWriteBatch, Readable, Slice, Snapshot};
-use selvage_ledger::{Height, KEY_BYTES_MAX, Status, TX_ID_BYTES_MAX, namespace};
+use selvage_ledger::{Height, KEY_BYTES_MAX, Status, TX_ID_BYTES_MAX, TxId, Version, namespace};
 use selvage_task::blocking;
 
 use self::{keeper::Keeper, tally::Tally, trees::Trees};
@@ -35,7 +35,7 @@ enum Edit {
     /// Needs the key at `from`, and then writes `stored`, if any.
     Expecting {
         key: Slice,
-        from: Option<u64>,
+        from: Option<Version>,
         stored: Option<Slice>,
     },
     Blind {
@@ -70,7 +70,7 @@ impl Embedded {
 
     pub(crate) async fn look_up(
         self: &Arc<Self>,
-        ids: &[&str],
+        ids: &[TxId<'_>],
         keys: &[(&str, Vec<&[u8]>)],
     ) -> Result<Found, Error> {
         let ids = status_keys(ids);
@@ -116,7 +116,7 @@ impl Embedded {
                     }
                     Edit::Blind { key, writes, value } => {
                         let from = view.version(&key)?;
-                        let version = from.map_or(writes - 1, |old| old + writes);
+                        let version = Version::after_writes(from, writes);
                         tally.move_row(&key, from, version);
                         batch.insert(&view.store.state, key, row_value(version, &value));
                     }
@@ -176,7 +176,7 @@ impl Reader {
         .await
     }
 
-    pub(crate) async fn statuses(&self, ids: &[&str]) -> Result<Vec<Option<Outcome>>, Error> {
+    pub(crate) async fn statuses(&self, ids: &[TxId<'_>]) -> Result<Vec<Option<Outcome>>, Error> {
         let ids = status_keys(ids);
         self.read(move |view| ids.iter().map(|id| view.outcome(id)).collect()).await
     }
@@ -236,7 +236,7 @@ impl View<'_> {
         if exists { Ok(()) } else { Err(Error::UnknownNamespace(id.into())) }
     }
 
-    fn version(&self, key: &[u8]) -> Result<Option<u64>, Error> {
+    fn version(&self, key: &[u8]) -> Result<Option<Version>, Error> {
         let stored = self.snapshot.get(&self.store.state, key)?;
         stored.map(|stored| Ok(split_value(&stored)?.0)).transpose()
     }
@@ -296,7 +296,7 @@ fn clipped(key: &[u8], stored_max: usize) -> &[u8] {
     key.get(..=stored_max).unwrap_or(key)
 }
 
-fn status_keys(ids: &[&str]) -> Vec<Slice> {
+fn status_keys(ids: &[TxId<'_>]) -> Vec<Slice> {
     ids.iter().map(|id| clipped(id.as_bytes(), TX_ID_BYTES_MAX).into()).collect()
 }
 
@@ -308,17 +308,17 @@ fn row_key(namespace: &str, key: &[u8]) -> Slice {
     [namespace.as_bytes(), &[0], clipped(key, KEY_BYTES_MAX)].concat().into()
 }
 
-fn row_value(version: u64, value: &[u8]) -> Slice {
-    [&version.to_be_bytes(), value].concat().into()
+fn row_value(version: Version, value: &[u8]) -> Slice {
+    [&version.0.to_be_bytes(), value].concat().into()
 }
 
-fn split_value(stored: &[u8]) -> Result<(u64, &[u8]), Error> {
+fn split_value(stored: &[u8]) -> Result<(Version, &[u8]), Error> {
     let (version, value) = stored.split_first_chunk().ok_or(Error::Damaged("a row"))?;
-    Ok((u64::from_be_bytes(*version), value))
+    Ok((Version(u64::from_be_bytes(*version)), value))
 }
 
 fn decode_row(namespace: &str, key: &[u8], stored: &[u8]) -> Result<Row, Error> {
     let (version, value) = split_value(stored)?;
     let key = Bytes::copy_from_slice(&key[namespace.len() + 1..]);
-    Ok(Row { key, value: Bytes::copy_from_slice(value), version })
+    Ok(Row { key, value: Bytes::copy_from_slice(value), version: version.0 })
 }

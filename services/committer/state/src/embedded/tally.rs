@@ -3,6 +3,7 @@
 //! The trees checksum each piece of a file, but they cannot tell that a whole piece is gone, or that
 //! one tree is at an earlier commit than another. The tally can.
 
+use selvage_ledger::Version;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The sum of one hash for each row and each status, so the order of writes does not matter.
@@ -18,9 +19,9 @@ impl Tally {
     }
 
     /// Counts the row `key` at the version `to`, in place of the version `from` if it had one.
-    pub(super) fn move_row(&mut self, key: &[u8], from: Option<u64>, to: u64) {
-        let old = from.map_or(0, |version| xxh3_64_with_seed(key, version));
-        self.0 = self.0.wrapping_sub(old).wrapping_add(xxh3_64_with_seed(key, to));
+    pub(super) fn move_row(&mut self, key: &[u8], from: Option<Version>, to: Version) {
+        let old = from.map_or(0, |version| xxh3_64_with_seed(key, version.0));
+        self.0 = self.0.wrapping_sub(old).wrapping_add(xxh3_64_with_seed(key, to.0));
     }
 
     pub(super) fn encode(self) -> [u8; 8] {

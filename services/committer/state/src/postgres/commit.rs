@@ -10,6 +10,7 @@ use std::pin::pin;
 use bytes::{BufMut, BytesMut};
 use deadpool_postgres::{Client, ClientWrapper};
 use futures_util::SinkExt;
+use selvage_ledger::{TxId, Version};
 use tokio::time::Instant;
 use tokio_postgres::types::ToSql;
 
@@ -125,7 +126,7 @@ fn steps<'a>(changes: &'a Changes) -> Vec<Step<'a>> {
 #[derive(Clone, Copy)]
 enum Step<'a> {
     Incarnation(&'a str),
-    Statuses(&'a [(&'a str, Outcome)]),
+    Statuses(&'a [(TxId<'a>, Outcome)]),
     Checks(&'a str, &'a [Check<'a>]),
     Inserts(&'a str, &'a [Insert<'a>]),
     Updates(&'a str, &'a [Update<'a>]),
@@ -169,13 +170,13 @@ impl<'a> Step<'a> {
                 "SELECT 1 FROM unnest({}, {}) given (key, version) WHERE given.version \
                  IS NOT DISTINCT FROM (SELECT version FROM ns_{id} WHERE key = given.key)",
                 bind.column(rows, "bytea", |row| row.key),
-                bind.column(rows, "bigint", |row| row.version.map(u64::cast_signed)),
+                bind.column(rows, "bigint", |row| row.version.map(bigint)),
             ),
             Self::Inserts(id, rows) => format!(
                 "INSERT INTO ns_{id} (key, value, version) SELECT * FROM unnest({}, {}, {})",
                 bind.column(rows, "bytea", |row| row.key),
                 bind.column(rows, "bytea", |row| stored(row.value)),
-                bind.column(rows, "bigint", |row| row.version.cast_signed()),
+                bind.column(rows, "bigint", |row| bigint(row.version)),
             ),
             // Given a plain `=` between the two sides, the planner may walk the whole table to join
             // them. Written like this it has one plan: a look-up in the index for each key.
@@ -185,8 +186,8 @@ impl<'a> Step<'a> {
                  WHERE stored.key = ANY (ARRAY[given.key]) AND stored.version - given.before = 0",
                 bind.column(rows, "bytea", |row| row.key),
                 bind.column(rows, "bytea", |row| stored(row.value)),
-                bind.column(rows, "bigint", |row| row.from.cast_signed()),
-                bind.column(rows, "bigint", |row| row.to.cast_signed()),
+                bind.column(rows, "bigint", |row| bigint(row.from)),
+                bind.column(rows, "bigint", |row| bigint(row.to)),
             ),
             Self::Overwrites(id, rows) => format!(
                 "INSERT INTO ns_{id} AS stored (key, value, version) \
@@ -213,7 +214,7 @@ impl<'a> Step<'a> {
             }
             Self::Inserts(id, rows) if rows.len() >= COPY_ROWS_MIN => {
                 copy(client, &format!("ns_{id} (key, value, version)"), rows, |row, data| {
-                    put_row(data, [row.key, row.value, &row.version.to_be_bytes()]);
+                    put_row(data, [row.key, row.value, &bigint(row.version).to_be_bytes()]);
                 })
                 .await
             }
@@ -224,6 +225,10 @@ impl<'a> Step<'a> {
             }
         }
     }
+}
+
+fn bigint(version: Version) -> i64 {
+    version.0.cast_signed()
 }
 
 /// Fabric-X stores an empty value as NULL.

@@ -10,7 +10,7 @@ use futures_util::{
     future::{try_join, try_join_all},
 };
 use selvage_ledger::{
-    Height, Status,
+    Height, Status, TxId, Version,
     namespace::{META, SYSTEM},
 };
 use tokio::sync::OwnedSemaphorePermit;
@@ -26,7 +26,7 @@ use crate::{
 impl Postgres {
     pub(crate) async fn look_up(
         &self,
-        ids: &[&str],
+        ids: &[TxId<'_>],
         keys: &[(&str, Vec<&[u8]>)],
     ) -> Result<Found, Error> {
         let read = async {
@@ -99,7 +99,7 @@ impl Reader {
         Ok(keys.iter().map(|key| found.get(*key).cloned()).collect())
     }
 
-    pub(crate) async fn statuses(&self, ids: &[&str]) -> Result<Vec<Option<Outcome>>, Error> {
+    pub(crate) async fn statuses(&self, ids: &[TxId<'_>]) -> Result<Vec<Option<Outcome>>, Error> {
         statuses(&*self.connection().await?, ids).await
     }
 
@@ -186,7 +186,7 @@ impl Deref for Connection<'_> {
     }
 }
 
-async fn statuses(client: &ClientWrapper, ids: &[&str]) -> Result<Vec<Option<Outcome>>, Error> {
+async fn statuses(client: &ClientWrapper, ids: &[TxId<'_>]) -> Result<Vec<Option<Outcome>>, Error> {
     let select = "SELECT tx_id, status, height FROM tx_status WHERE tx_id = ANY ($1)";
     let ids: Vec<_> = ids.iter().map(|id| id.as_bytes()).collect();
     by_key(client, select, &ids, |row| {
@@ -201,9 +201,13 @@ async fn versions(
     client: &ClientWrapper,
     id: &str,
     keys: &[&[u8]],
-) -> Result<Vec<Option<u64>>, Error> {
+) -> Result<Vec<Option<Version>>, Error> {
     let select = format!("SELECT key, version FROM ns_{id} WHERE key = ANY ($1)");
-    match by_key(client, &select, keys, |row| Ok(row.try_get::<_, i64>(1)?.cast_unsigned())).await {
+    match by_key(client, &select, keys, |row| {
+        Ok(Version(row.try_get::<_, i64>(1)?.cast_unsigned()))
+    })
+    .await
+    {
         Err(Error::MissingTable(_)) if !SYSTEM.contains(&id) => Ok(vec![None; keys.len()]),
         result => result,
     }

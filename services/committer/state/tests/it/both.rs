@@ -1,6 +1,7 @@
 //! What every store does.
 
 use futures_util::future::join_all;
+use selvage_ledger::{BlockNumber, TxId, Version};
 use selvage_state::{Check, Overwrite, Update};
 use selvage_testkit::on_both_stores;
 
@@ -46,31 +47,36 @@ async fn commit_applies_whole_or_not_at_all(store: Store, padding: usize) {
             NamespaceChanges {
                 id: "a",
                 checks: vec![
-                    Check { key: b"checked", version: Some(0) },
+                    Check { key: b"checked", version: Some(Version(0)) },
                     Check { key: b"absent", version: None },
                 ],
-                inserts: vec![Insert { key: b"inserted", value: b"", version: 2 }],
-                updates: vec![Update { key: b"updated", value: b"new", from: 0, to: 5 }],
+                inserts: vec![Insert { key: b"inserted", value: b"", version: Version(2) }],
+                updates: vec![Update {
+                    key: b"updated",
+                    value: b"new",
+                    from: Version(0),
+                    to: Version(5),
+                }],
                 overwrites: vec![
                     Overwrite { key: b"overwritten", value: b"new", writes: 3 },
                     Overwrite { key: b"fresh", value: b"new", writes: 2 },
                 ],
             },
         );
-        let pad = |name| Insert { key: String::as_bytes(name), value: b"", version: 0 };
+        let pad = |name| Insert { key: String::as_bytes(name), value: b"", version: Version(0) };
         let inserts = names.iter().map(pad).collect();
         good.namespaces.push(NamespaceChanges { inserts, ..namespace("padding") });
-        good.statuses.extend(names.iter().map(|name| (name.as_str(), COMMITTED)));
+        good.statuses.extend(names.iter().map(|name| (TxId(name), COMMITTED)));
         Changes { incarnation: &incarnation, ..good }
     };
 
     let faults: [fn(&mut Changes); 8] = [
         |changes| changes.incarnation = "earlier",
-        |changes| changes.statuses[0].0 = "taken",
-        |changes| changes.namespaces[0].checks[0].version = Some(1),
+        |changes| changes.statuses[0].0 = TxId("taken"),
+        |changes| changes.namespaces[0].checks[0].version = Some(Version(1)),
         |changes| changes.namespaces[0].checks[0].version = None,
-        |changes| changes.namespaces[0].checks[1].version = Some(0),
-        |changes| changes.namespaces[0].updates[0].from = 1,
+        |changes| changes.namespaces[0].checks[1].version = Some(Version(0)),
+        |changes| changes.namespaces[0].updates[0].from = Version(1),
         |changes| changes.namespaces[0].updates[0].key = b"missing",
         |changes| {
             changes.namespaces[0].checks.clear();
@@ -104,7 +110,11 @@ async fn commit_applies_whole_or_not_at_all(store: Store, padding: usize) {
 async fn one_of_several_racing_commits_wins(store: Store) {
     let race = (0..8).map(|_| {
         let mut changes = changes("once", namespace(META));
-        changes.namespaces[0].inserts.push(Insert { key: b"a", value: b"policy", version: 0 });
+        changes.namespaces[0].inserts.push(Insert {
+            key: b"a",
+            value: b"policy",
+            version: Version(0),
+        });
         let overwrites = vec![Overwrite { key: b"count", value: b"", writes: 1 }];
         changes.namespaces.push(NamespaceChanges { overwrites, ..namespace("a") });
         store.commit(changes)
@@ -117,13 +127,16 @@ async fn one_of_several_racing_commits_wins(store: Store) {
 
 async fn look_ups_line_up_with_the_question(store: Store) {
     create(&store, &["a"]).await;
-    let inserts = vec![Insert { key: b"k", value: b"v", version: 7 }];
+    let inserts = vec![Insert { key: b"k", value: b"v", version: Version(7) }];
     store.commit(changes("stored", NamespaceChanges { inserts, ..namespace("a") })).await.unwrap();
 
     let keys = [("nowhere", vec![&b"k"[..]]), ("a", vec![&b"z"[..], b"k", b"k"]), (META, vec![])];
-    let found = store.look_up("", &["unknown", "stored"], &keys).await.unwrap();
+    let found = store.look_up("", &[TxId("unknown"), TxId("stored")], &keys).await.unwrap();
     assert_eq!(found.statuses, [None, Some(COMMITTED)]);
-    assert_eq!(found.versions, [vec![None], vec![None, Some(7), Some(7)], vec![]]);
+    assert_eq!(
+        found.versions,
+        [vec![None], vec![None, Some(Version(7)), Some(Version(7))], vec![]]
+    );
 
     store.look_up(&found.incarnation, &[], &[]).await.unwrap();
     assert!(matches!(store.look_up("earlier", &[], &[]).await, Err(Error::OtherIncarnation)));
@@ -206,7 +219,7 @@ async fn a_snapshot_sees_no_later_commit_and_survives_a_bad_query(store: Store) 
     insert(&store, "a", &["early"], b"v").await.unwrap();
     let snapshot = store.snapshot(None).await.unwrap();
     create(&store, &["b"]).await;
-    let inserts = vec![Insert { key: b"late", value: b"v", version: 0 }];
+    let inserts = vec![Insert { key: b"late", value: b"v", version: Version(0) }];
     store.commit(changes("late", NamespaceChanges { inserts, ..namespace("a") })).await.unwrap();
 
     for id in ["b", "nowhere"] {
@@ -223,24 +236,28 @@ async fn the_block_number_never_decreases(store: Store) {
         let progress = store.progress().await.unwrap();
         (progress.next_block, progress.last_block_hash.unwrap_or_default())
     };
-    assert_eq!(progress().await, (0, "".into()));
-    store.advance("", 0, "zero".into()).await.unwrap();
-    assert_eq!(progress().await, (1, "zero".into()));
+    assert_eq!(progress().await, (BlockNumber(0), "".into()));
+    store.advance("", BlockNumber(0), "zero".into()).await.unwrap();
+    assert_eq!(progress().await, (BlockNumber(1), "zero".into()));
 
-    let racing =
-        [300, 7, 256, 299].map(|number| store.advance("", number, number.to_string().into()));
+    let racing = [300, 7, 256, 299]
+        .map(|number| store.advance("", BlockNumber(number), number.to_string().into()));
     join_all(racing).await.into_iter().for_each(Result::unwrap);
-    assert_eq!(progress().await, (301, "300".into()));
+    assert_eq!(progress().await, (BlockNumber(301), "300".into()));
 
-    let forked = store.advance("", 300, "fork".into()).await;
+    let forked = store.advance("", BlockNumber(300), "fork".into()).await;
     assert!(matches!(forked, Err(Error::OtherHistory { .. })));
-    let stale = store.advance("earlier", 400, "".into()).await;
+    let stale = store.advance("earlier", BlockNumber(400), "".into()).await;
     assert!(matches!(stale, Err(Error::OtherIncarnation)));
-    store.advance("", 300, "".into()).await.unwrap();
-    assert_eq!(progress().await, (301, "300".into()));
+    store.advance("", BlockNumber(300), "".into()).await.unwrap();
+    assert_eq!(progress().await, (BlockNumber(301), "300".into()));
 
-    store.advance("", 301, "".into()).await.unwrap();
-    assert_eq!(progress().await, (302, "".into()), "an earlier block's hash is not passed off");
+    store.advance("", BlockNumber(301), "".into()).await.unwrap();
+    assert_eq!(
+        progress().await,
+        (BlockNumber(302), "".into()),
+        "an earlier block's hash is not passed off"
+    );
 }
 
 async fn a_database_keeps_to_one_chain(store: Store) {

@@ -1,5 +1,6 @@
 //! What a query service sees of a store that may have gone backwards.
 
+use selvage_ledger::BlockNumber;
 use selvage_state::Outage;
 use selvage_testkit::{Postgres, eventually};
 
@@ -27,19 +28,19 @@ async fn is_refused_until_it_has_caught_up(store: Store, restart: impl AsyncFn(S
         store.advance_towards(reported, "", number, "".into()).await.unwrap();
     };
     assert!(!answers(&store).await, "it has no block");
-    advance(&store, 0, 0).await;
+    advance(&store, 0, BlockNumber(0)).await;
     let store = restart(store).await;
     assert!(answers(&store).await, "no sidecar has said what was reported");
 
-    advance(&store, 3, 1).await;
+    advance(&store, 3, BlockNumber(1)).await;
     assert!(!answers(&store).await);
-    advance(&store, 3, 2).await;
-    advance(&store, 100, 2).await;
+    advance(&store, 3, BlockNumber(2)).await;
+    advance(&store, 100, BlockNumber(2)).await;
     assert!(answers(&store).await, "a sidecar that reconnects refuses nobody");
 
     let store = restart(store).await;
     assert!(!answers(&store).await, "nobody knows yet what it has lost");
-    advance(&store, 0, 2).await;
+    advance(&store, 0, BlockNumber(2)).await;
     assert!(answers(&store).await, "a sidecar of Fabric-X's has taken over");
 }
 

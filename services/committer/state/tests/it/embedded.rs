@@ -1,5 +1,6 @@
 use std::{fs, path::Path};
 
+use selvage_ledger::{BlockNumber, Version};
 use selvage_state::Overwrite;
 use selvage_testkit::{Damage, copy_directory, eventually, files_under};
 
@@ -12,7 +13,7 @@ async fn reopening_keeps_the_state_and_changes_the_incarnation() {
     let store = Store::open(&database).await.unwrap();
     create(&store, &["a"]).await;
     insert(&store, "a", &["k"], b"v").await.unwrap();
-    store.advance("", 4, "hash".into()).await.unwrap();
+    store.advance("", BlockNumber(4), "hash".into()).await.unwrap();
     let before = store.progress().await.unwrap();
     assert!(matches!(Store::open(&database).await, Err(Error::InUse(_))));
     drop(store);
@@ -20,7 +21,7 @@ async fn reopening_keeps_the_state_and_changes_the_incarnation() {
     let store = Store::open(&database).await.unwrap();
     assert_eq!(state(&store).await, ["a/k=v@0"]);
     let after = store.progress().await.unwrap();
-    assert_eq!((after.next_block, after.last_block_hash), (5, before.last_block_hash));
+    assert_eq!((after.next_block.0, after.last_block_hash), (5, before.last_block_hash));
     assert_ne!(after.incarnation, before.incarnation);
 }
 
@@ -38,11 +39,11 @@ async fn a_newer_format_is_refused_untouched() {
 async fn commit(store: &Store, numbers: std::ops::Range<u64>) {
     for number in numbers {
         let id = number.to_string();
-        let inserts = vec![Insert { key: id.as_bytes(), value: b"v", version: number }];
+        let inserts = vec![Insert { key: id.as_bytes(), value: b"v", version: Version(number) }];
         let overwrites = vec![Overwrite { key: b"count", value: b"", writes: 1 }];
         let rows = NamespaceChanges { inserts, overwrites, ..namespace("a") };
         store.commit(changes(&id, rows)).await.unwrap();
-        store.advance("", number, "".into()).await.unwrap();
+        store.advance("", BlockNumber(number), "".into()).await.unwrap();
     }
 }
 
@@ -57,12 +58,16 @@ async fn whole_commits(store: &Store) -> Result<usize, Error> {
     let ids: Vec<_> = (0..30).map(|number| number.to_string()).collect();
     let keys = ids.iter().map(|id| id.as_bytes()).chain([&b"count"[..]]).collect();
     let ids: Vec<_> = ids.iter().map(|id| &**id).collect();
-    let found = store.look_up("", &ids, &[("a", keys)]).await?;
+    let found =
+        store.look_up("", &Vec::from_iter(ids.into_iter().map(TxId)), &[("a", keys)]).await?;
     let count = found.statuses.iter().flatten().count() as u64;
     let versions = (0..30).map(|number| (number < count).then_some(number));
-    assert_eq!(found.versions, [Vec::from_iter(versions.chain([count.checked_sub(1)]))]);
+    assert_eq!(
+        found.versions,
+        [Vec::from_iter(versions.chain([count.checked_sub(1)]).map(|it| it.map(Version)))]
+    );
     assert!(found.statuses[..count as usize].iter().all(|status| *status == Some(COMMITTED)));
-    assert!(store.progress().await?.next_block <= count);
+    assert!(store.progress().await?.next_block <= BlockNumber(count));
     Ok(count as usize)
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use selvage_ledger::BlockNumber;
 use selvage_testkit::{Postgres, eventually};
 
 use super::*;
@@ -73,10 +74,10 @@ async fn promoting_a_replica_that_lags_changes_it() {
     let server = Postgres::start();
     let url = server.url("postgres");
     let store = open(&url).await;
-    store.advance("", 1, "".into()).await.unwrap();
+    store.advance("", BlockNumber(1), "".into()).await.unwrap();
     let mut known = incarnation(&store).await;
     server.run("pg_basebackup", &["--checkpoint=fast", "-N", "-D", "replica", "--dbname", &url]);
-    store.advance(&known, 2, "".into()).await.unwrap();
+    store.advance(&known, BlockNumber(2), "".into()).await.unwrap();
 
     server.crash();
     let data = server.directory().join("data");
@@ -89,5 +90,5 @@ async fn promoting_a_replica_that_lags_changes_it() {
 
     server.run("pg_ctl", &["promote", "-w", "-D", "data"]);
     expect_another(&store, &mut known, "a promotion").await;
-    assert_eq!(store.progress().await.unwrap().next_block, 2);
+    assert_eq!(store.progress().await.unwrap().next_block, BlockNumber(2));
 }

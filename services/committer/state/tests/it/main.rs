@@ -11,10 +11,11 @@ mod restoring;
 
 use futures_util::TryStreamExt;
 use selvage_config::Database;
-use selvage_ledger::{Height, Status, namespace::META};
+use selvage_ledger::{BlockNumber, Height, Status, TxId, Version, namespace::META};
 use selvage_state::{Changes, Error, Insert, NamespaceChanges, Outcome, Store};
 
-const COMMITTED: Outcome = Outcome { height: Height::new(256, 3), status: Status::COMMITTED };
+const COMMITTED: Outcome =
+    Outcome { height: Height::new(BlockNumber(256), 3), status: Status::COMMITTED };
 
 async fn open(url: &str) -> Store {
     Store::open(&Database::postgres(url)).await.unwrap()
@@ -25,7 +26,7 @@ fn namespace(id: &str) -> NamespaceChanges<'_> {
 }
 
 fn changes<'a>(tx_id: &'a str, rows: NamespaceChanges<'a>) -> Changes<'a> {
-    Changes { incarnation: "", statuses: vec![(tx_id, COMMITTED)], namespaces: vec![rows] }
+    Changes { incarnation: "", statuses: vec![(TxId(tx_id), COMMITTED)], namespaces: vec![rows] }
 }
 
 /// Creates keys with one value, and stores no status.
@@ -35,7 +36,8 @@ async fn insert(
     keys: &[impl AsRef<[u8]>],
     value: &[u8],
 ) -> Result<(), Error> {
-    let inserts = keys.iter().map(|key| Insert { key: key.as_ref(), value, version: 0 }).collect();
+    let inserts =
+        keys.iter().map(|key| Insert { key: key.as_ref(), value, version: Version(0) }).collect();
     let namespaces = vec![NamespaceChanges { inserts, ..namespace(id) }];
     store.commit(Changes { namespaces, ..Changes::default() }).await
 }

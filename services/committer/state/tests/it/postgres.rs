@@ -8,6 +8,7 @@ use std::{
 
 use futures_util::future::join_all;
 use selvage_config::{Endpoint, Interval, TlsMode};
+use selvage_ledger::{BlockNumber, Version};
 use selvage_testkit::{Postgres, eventually, free_port, within};
 use tokio_postgres::Client;
 
@@ -41,7 +42,7 @@ async fn text(client: &Client, expression: &str) -> String {
 async fn many_processes_can_set_up_one_database_at_once() {
     let database = Database { fabric_x_functions: true, ..Database::postgres(database().await.0) };
     for store in join_all((0..8).map(|_| Store::open(&database))).await {
-        assert_eq!(store.unwrap().progress().await.unwrap().next_block, 0);
+        assert_eq!(store.unwrap().progress().await.unwrap().next_block, BlockNumber(0));
     }
 }
 
@@ -77,19 +78,19 @@ async fn fabric_xs_database_opens_and_stays_readable_to_it() {
     let (url, client) = database().await;
     client.batch_execute(FABRIC_X).await.unwrap();
     let store = open(&url).await;
-    assert_eq!(store.progress().await.unwrap().next_block, 7);
+    assert_eq!(store.progress().await.unwrap().next_block, BlockNumber(7));
     assert_eq!(store.latest().statuses(&["theirs"]).await.unwrap(), [Some(COMMITTED)]);
     assert_eq!(state(&store).await, ["a/k=@4"]);
 
     // The index of `a` has the name that this namespace's table needs.
     assert!(matches!(store.latest().rows("a_pkey", &["k"]).await, Err(Error::UnknownNamespace(_))));
     create(&store, &["a_pkey"]).await;
-    let inserts = vec![Insert { key: b"k", value: b"", version: 0 }];
+    let inserts = vec![Insert { key: b"k", value: b"", version: Version(0) }];
     store
         .commit(changes("ours", NamespaceChanges { inserts, ..namespace("a_pkey") }))
         .await
         .unwrap();
-    store.advance("", 258, "hash".into()).await.unwrap();
+    store.advance("", BlockNumber(258), "hash".into()).await.unwrap();
     assert_eq!(text(&client, "SELECT value IS NULL FROM ns_a_pkey").await, "true");
     let height = text(&client, "SELECT height FROM tx_status WHERE tx_id = 'ours'").await;
     assert_eq!(height, r"\x0201000103");
@@ -311,16 +312,17 @@ async fn a_table_that_was_small_when_analysed_is_still_never_walked() {
     insert(&store, "a", &["k"], b"v").await.unwrap();
     client.batch_execute("ALTER TABLE ns_a SET (autovacuum_enabled = off); ANALYZE").await.unwrap();
     let touch = async |from| {
-        let updates = vec![selvage_state::Update { key: b"k", value: b"", from, to: from + 1 }];
+        let updates =
+            vec![selvage_state::Update { key: b"k", value: b"", from, to: Version(from.0 + 1) }];
         let checks = vec![selvage_state::Check { key: b"absent", version: None }];
         let rows = NamespaceChanges { updates, checks, ..namespace("a") };
-        store.commit(changes(&from.to_string(), rows)).await.unwrap();
+        store.commit(changes(&from.0.to_string(), rows)).await.unwrap();
         store.look_up("", &[], &[("a", vec![&b"k"[..]])]).await.unwrap();
     };
-    touch(0).await;
+    touch(Version(0)).await;
     let keys: Vec<_> = (0..2000).map(|number| number.to_string()).collect();
     insert(&store, "a", &keys, b"v").await.unwrap();
-    touch(1).await;
+    touch(Version(1)).await;
 
     // A connection reports its counts at the latest when it ends.
     drop(store);

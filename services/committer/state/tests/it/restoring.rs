@@ -1,5 +1,6 @@
 //! A dump that is loaded under a running process, step by step.
 
+use selvage_ledger::{BlockNumber, Version};
 use selvage_state::Outage;
 use selvage_testkit::{Postgres, eventually};
 
@@ -11,10 +12,10 @@ async fn dumped(server: &Postgres) -> (String, Store) {
     let store = open(&url).await;
     create(&store, &["a", "events"]).await;
     for id in ["a", "events"] {
-        let inserts = vec![Insert { key: b"k", value: b"v", version: 0 }];
+        let inserts = vec![Insert { key: b"k", value: b"v", version: Version(0) }];
         store.commit(changes(id, NamespaceChanges { inserts, ..namespace(id) })).await.unwrap();
     }
-    store.advance("", 7, "".into()).await.unwrap();
+    store.advance("", BlockNumber(7), "".into()).await.unwrap();
     server.run("pg_dump", &["--format=custom", "--file=dump", &url]);
     (url, store)
 }
@@ -48,7 +49,7 @@ async fn a_database_is_not_used_until_the_last_table_has_its_key() {
         std::fs::write(server.directory().join("list"), key).unwrap();
         restore("--use-list=list");
     }
-    assert_eq!(store.progress().await.unwrap().next_block, 8);
+    assert_eq!(store.progress().await.unwrap().next_block, BlockNumber(8));
     assert_eq!(state(&store).await, ["a/k=v@0", "events/k=v@0"]);
 }
 
@@ -84,7 +85,7 @@ async fn a_restore_that_comes_after_the_rebuild_has_begun_adds_nothing_to_it() {
     create(&store, &["events"]).await;
     assert_eq!(state(&store).await, [""; 0]);
     assert_eq!(store.latest().statuses(&["a", "events"]).await.unwrap(), [None, None]);
-    assert_eq!(store.progress().await.unwrap().next_block, 0);
+    assert_eq!(store.progress().await.unwrap().next_block, BlockNumber(0));
 }
 
 #[tokio::test]

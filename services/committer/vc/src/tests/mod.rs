@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use futures_util::TryStreamExt;
 use selvage_client::grpc::{Channel, dial};
 use selvage_config::{Database, Endpoint, Server, Tls};
-use selvage_ledger::{Height, Status, namespace};
+use selvage_ledger::{BlockNumber, Height, Status, namespace};
 use selvage_proto::{
     applicationpb::{Read, ReadWrite, TxNamespace, Write},
     committerpb::TxStatusBatch,
@@ -110,7 +110,7 @@ impl Link {
 
 fn batch(block: u64, txs: impl IntoIterator<Item = Tx>) -> VcBatch {
     let placed = txs.into_iter().zip(0..).map(|(Tx { id, content }, index)| VcTx {
-        r#ref: Some(Height::new(block, index).tx_ref(id)),
+        r#ref: Some(Height::new(BlockNumber(block), index).tx_ref(id)),
         ..content
     });
     VcBatch { transactions: placed.collect(), ..VcBatch::default() }

@@ -3,7 +3,7 @@
 use futures_util::stream;
 use prost::{Message, bytes::Bytes};
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use selvage_ledger::{KEY_BYTES_MAX, TX_ID_BYTES_MAX};
+use selvage_ledger::{BlockNumber, KEY_BYTES_MAX, TX_ID_BYTES_MAX};
 use selvage_proto::{
     committerpb::{SnapshotState, TxIDsBatch},
     selvage::v1::{Chain, history_client::HistoryClient},
@@ -165,7 +165,10 @@ async fn snapshots_are_system_namespaces_only_while_the_config_says_so(vc: Vc) {
         tx("create again").within("_meta", 2).writes("_snapshot", None, "policy"),
     ];
     assert_eq!(vc.commit(4, reserved).await, [1, 1, 3, 108]);
-    let state = SnapshotState { tx_ref: Some(Height::new(4, 0).tx_ref("s")), ..Default::default() };
+    let state = SnapshotState {
+        tx_ref: Some(Height::new(BlockNumber(4), 0).tx_ref("s")),
+        ..Default::default()
+    };
     assert_eq!(
         vc.state("_snapshot").await,
         [format!("s={}@0", state.encode_to_vec().escape_ascii())]
@@ -223,8 +226,8 @@ async fn a_backlog_is_answered_batch_by_batch_after_a_half_close(vc: Vc) {
     assert_eq!(answers.len(), 40);
     for TxStatusBatch { status } in answers {
         let block = status[0].r#ref.as_ref().unwrap().block_num;
-        let expected =
-            (0..50).map(|index| Height::new(block, index).tx_ref(format!("{block}.{index}")));
+        let expected = (0..50)
+            .map(|index| Height::new(BlockNumber(block), index).tx_ref(format!("{block}.{index}")));
         assert_eq!(status, expected.map(|tx| Status::COMMITTED.of(tx)).collect::<Vec<_>>());
     }
     assert_eq!(vc.state("a").await.len(), 40 * 51);
@@ -251,7 +254,7 @@ async fn unary_calls_report_what_is_stored(vc: Vc) {
     let known = client.get_transactions_status(ids(&["unknown", "create"])).await.unwrap();
     assert_eq!(
         known.into_inner().status,
-        [Status::COMMITTED.of(Height::new(0, 1).tx_ref("create"))]
+        [Status::COMMITTED.of(Height::new(BlockNumber(0), 1).tx_ref("create"))]
     );
     let error = client.get_transactions_status(ids(&[])).await.unwrap_err();
     assert_eq!(error.code(), Code::InvalidArgument);

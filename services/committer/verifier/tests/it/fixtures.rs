@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, iter};
 
 use prost::{Message, encoding::decode_varint};
 use selvage_ledger::{
-    Height,
+    BlockNumber, Height,
     block::{self, STATUSES_SLOT},
     envelope, namespace,
 };
@@ -57,7 +57,7 @@ fn entries(ledger: &str) -> Vec<(Status, TxWithRef)> {
                 true => Some(envelope::config_tx(entry.clone())),
                 false => decode::<Tx>(entry.slice_ref(scanned.data)).ok(),
             };
-            let r#ref = Some(Height::new(number, index).tx_ref(scanned.tx_id));
+            let r#ref = Some(Height::new(BlockNumber(number), index).tx_ref(scanned.tx_id));
             found.push((Status((*status).into()), TxWithRef { r#ref, content }));
         }
     }
@@ -131,13 +131,13 @@ fn blocks_verify_under_the_config_before_them_and_not_with_two_signatures() {
         let mut in_force = (ChannelConfig::from_block(&blocks[0]).unwrap(), 0);
         for (number, mut block) in (0..).zip(blocks).skip(1) {
             let (config, config_block) = &in_force;
-            config.verify_block(&block, *config_block).unwrap();
+            config.verify_block(&block, BlockNumber(*config_block)).unwrap();
 
             let slot = &mut block.metadata.as_mut().unwrap().metadata[block::SIGNATURES_SLOT];
             let mut metadata = Metadata::decode(slot.clone()).unwrap();
             metadata.signatures.truncate(2);
             *slot = metadata.encode_to_vec().into();
-            config.verify_block(&block, *config_block).unwrap_err();
+            config.verify_block(&block, BlockNumber(*config_block)).unwrap_err();
 
             if let Ok(config) = ChannelConfig::from_block(&block) {
                 in_force = (config, number);

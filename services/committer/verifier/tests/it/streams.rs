@@ -1,7 +1,7 @@
 use futures_util::stream;
 use prost::Message;
 use selvage_identity::{EddsaKey, Endorser, Key, rule};
-use selvage_ledger::{Height, envelope};
+use selvage_ledger::{BlockNumber, Height, envelope};
 use selvage_proto::{
     applicationpb::{Tx, TxNamespace},
     packed::servicepb as packed,
@@ -19,7 +19,7 @@ fn tx(index: u32, endorser: &Endorser, metadata: &[&'static str]) -> TxWithRef {
     let mut tx = Tx { namespaces, metadata, ..Default::default() };
     let tx_id = format!("tx-{index}");
     endorser.endorse_tx(&tx_id, &mut tx);
-    TxWithRef { r#ref: Some(Height::new(1, index).tx_ref(tx_id)), content: Some(tx) }
+    TxWithRef { r#ref: Some(Height::new(BlockNumber(1), index).tx_ref(tx_id)), content: Some(tx) }
 }
 
 fn changed(mut tx: TxWithRef, change: impl FnOnce(&mut Tx)) -> TxWithRef {
@@ -93,7 +93,8 @@ async fn scheme_none_still_passes_after_a_config_update() {
 
     let entry = channel.update(|channel| channel.snapshots = true);
     let content = Some(envelope::config_tx(entry.clone()));
-    let update = TxWithRef { r#ref: Some(Height::new(1, 0).tx_ref("config-1")), content };
+    let update =
+        TxWithRef { r#ref: Some(Height::new(BlockNumber(1), 0).tx_ref("config-1")), content };
     assert_eq!(stream.judge(vec![update]).await, [GOOD]);
     stream.send(config(entry), vec![]);
     assert_eq!(stream.judge(vec![tx(1, &Endorser::None, &[])]).await, [GOOD]);

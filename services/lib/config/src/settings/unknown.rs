@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use selvage_encoding::spelling::nearest_path;
 use serde_json::Value;
 
 use super::spelling;
@@ -30,7 +31,8 @@ pub(super) enum Source {
 /// `settings` has. It shows no value, since that may be a password.
 pub(super) fn refuse(unknown: &[Given], settings: &Value) -> anyhow::Result<()> {
     let known = paths(settings);
-    let lines: Vec<_> = unknown.iter().map(|it| it.describe(nearest(&it.key, &known))).collect();
+    let nearest = |key| nearest_path(key, &known, spelling).unwrap_or_default();
+    let lines: Vec<_> = unknown.iter().map(|it| it.describe(nearest(&it.key))).collect();
     ensure!(lines.is_empty(), "{}", lines.join("\n"));
     Ok(())
 }
@@ -65,16 +67,4 @@ fn paths(value: &Value) -> Vec<String> {
         [key].into_iter().chain(below)
     };
     children.into_iter().flat_map(with_descendants).collect()
-}
-
-/// The known key that takes the fewest edits to reach. A key may also have been put outside its
-/// section, which counts as two edits.
-fn nearest<'a>(key: &str, known: &'a [String]) -> &'a str {
-    let key = spelling(key);
-    let edits = |path: &str| strsim::osa_distance(&key, &spelling(path));
-    let distance = |path: &&String| {
-        let tails = path.match_indices('.').map(|(dot, _)| 2 + edits(&path[dot + 1..]));
-        tails.fold(edits(path), usize::min)
-    };
-    known.iter().min_by_key(distance).map_or("", String::as_str)
 }

@@ -1,7 +1,11 @@
 //! Whether the orderers that a config names have signed a block.
 
 use bytes::Bytes;
-use selvage_ledger::block::{self, LAST_CONFIG_SLOT, SIGNATURES_SLOT};
+use selvage_ledger::{
+    BlockNumber,
+    block::{self, LAST_CONFIG_SLOT, SIGNATURES_SLOT},
+    envelope::is_config,
+};
 use selvage_proto::{
     common::{
         Block, IdentifierHeader, LastConfig, Metadata, MetadataSignature, OrdererBlockMetadata,
@@ -13,7 +17,7 @@ use selvage_proto::{
 use selvage_signature::Checker;
 use sha2::{Digest, Sha256};
 
-use super::{ChannelConfig, is_config};
+use super::ChannelConfig;
 use crate::msp::{Message, Signatures};
 
 /// Why a block is not the orderers' own.
@@ -29,9 +33,9 @@ pub enum BlockError {
     #[error("it names block {named} as the last config, which is block {expected}")]
     LastConfig {
         /// What the block says.
-        named: u64,
+        named: BlockNumber,
         /// The block of the config in force.
-        expected: u64,
+        expected: BlockNumber,
     },
     /// Too few of the right orderers have signed it.
     #[error("its signatures ({good} good of {total}) do not satisfy the policy BlockValidation")]
@@ -46,8 +50,8 @@ pub enum BlockError {
 impl ChannelConfig {
     /// Checks that `block` was made under this config, which came in `config_block`, and is signed
     /// as it demands. The block's hashes are the caller's to check.
-    pub fn verify_block(&self, block: &Block, config_block: u64) -> Result<(), BlockError> {
-        let number = block.header.as_ref().ok_or(BlockError::Incomplete)?.number;
+    pub fn verify_block(&self, block: &Block, config_block: BlockNumber) -> Result<(), BlockError> {
+        let number = BlockNumber(block.header.as_ref().ok_or(BlockError::Incomplete)?.number);
         let named = last_config_index(block)?;
         let names_itself =
             || named == number && block::entries(block).first().is_some_and(|e| is_config(e));
@@ -97,13 +101,13 @@ impl ChannelConfig {
 }
 
 /// The number of the last config block, as `block` gives it.
-pub fn last_config_index(block: &Block) -> Result<u64, BlockError> {
+pub fn last_config_index(block: &Block) -> Result<BlockNumber, BlockError> {
     let Metadata { value, .. } = slot(block, SIGNATURES_SLOT)?;
     let last_config: LastConfig = match value.is_empty() {
         true => decode(slot(block, LAST_CONFIG_SLOT)?.value)?,
         false => decode::<OrdererBlockMetadata>(value)?.last_config.unwrap_or_default(),
     };
-    Ok(last_config.index)
+    Ok(BlockNumber(last_config.index))
 }
 
 fn slot(block: &Block, index: usize) -> Result<Metadata, BlockError> {

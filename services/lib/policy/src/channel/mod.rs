@@ -14,7 +14,7 @@ pub use endpoint::OrdererEndpoint;
 pub use error::ConfigError;
 use selvage_ledger::{block::entries, envelope, namespace};
 use selvage_proto::{
-    common::{Block, ChannelHeader, ConfigEnvelope, Consenter, Envelope, HeaderType, Payload},
+    common::{Block, ChannelHeader, ConfigEnvelope, Consenter, Envelope, Payload},
     decode,
 };
 
@@ -60,7 +60,7 @@ impl ChannelConfig {
     /// the config before it stays in force.
     pub fn from_block(block: &Block) -> Result<Self, ConfigError> {
         match entries(block) {
-            [entry] if is_config(entry) => Self::new(entry, Purpose::GovernBlocks),
+            [entry] if envelope::is_config(entry) => Self::new(entry, Purpose::GovernBlocks),
             _ => Err(ConfigError::NotConfigBlock),
         }
     }
@@ -163,10 +163,6 @@ impl ChannelConfig {
 
 fn is_bft(consensus_type: &str) -> bool {
     matches!(consensus_type, "BFT" | "arma")
-}
-
-fn is_config(entry: &[u8]) -> bool {
-    envelope::scan(entry).is_ok_and(|scanned| scanned.kind == HeaderType::Config as i32)
 }
 
 fn read<M>(what: &str, bytes: &Bytes) -> Result<M, ConfigError>

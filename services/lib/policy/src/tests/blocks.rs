@@ -1,4 +1,4 @@
-use selvage_ledger::block;
+use selvage_ledger::{BlockNumber, block};
 use selvage_proto::common::Block;
 
 use super::*;
@@ -8,7 +8,7 @@ fn four_parties() -> Channel {
 }
 
 fn signed_by_ids(channel: &Channel, parties: &[usize]) -> Block {
-    let mut block = block::new(1, b"previous", vec!["entry".into()]);
+    let mut block = block::new(BlockNumber(1), b"previous", vec!["entry".into()]);
     for orderer in parties.iter().map(|party| &channel.orderers[*party]) {
         orderer.signer.sign_block_as(orderer.id, &mut block, 0, "consensus".into());
     }
@@ -20,13 +20,20 @@ fn block_needs_a_quorum_of_distinct_orderers_on_its_own_header() {
     let channel = four_parties();
     let config = ChannelConfig::from_block(&channel.genesis()).unwrap();
     let mut block = signed_by_ids(&channel, &[3, 0, 1]);
-    config.verify_block(&block, 0).unwrap();
+    config.verify_block(&block, BlockNumber(0)).unwrap();
 
-    let error = config.verify_block(&signed_by_ids(&channel, &[0, 1, 1]), 0).unwrap_err();
+    let error =
+        config.verify_block(&signed_by_ids(&channel, &[0, 1, 1]), BlockNumber(0)).unwrap_err();
     assert!(matches!(error, BlockError::Signatures { good: 2, total: 3 }));
     block.header.as_mut().unwrap().number = 2;
-    assert!(matches!(config.verify_block(&block, 0), Err(BlockError::Signatures { good: 0, .. })));
-    assert!(matches!(config.verify_block(&Block::default(), 0), Err(BlockError::Incomplete)));
+    assert!(matches!(
+        config.verify_block(&block, BlockNumber(0)),
+        Err(BlockError::Signatures { good: 0, .. })
+    ));
+    assert!(matches!(
+        config.verify_block(&Block::default(), BlockNumber(0)),
+        Err(BlockError::Incomplete)
+    ));
 }
 
 #[test]
@@ -37,7 +44,11 @@ fn consenter_ids_count_by_consensus_type_whatever_the_capabilities() {
         channel.consensus_type = consensus_type.into();
         let entry = edited(&channel, |root| _ = root.values.remove("Capabilities"));
         let config = ChannelConfig::load(entry).unwrap();
-        assert_eq!(config.verify_block(&block, 0).is_ok(), accepted, "{consensus_type}");
+        assert_eq!(
+            config.verify_block(&block, BlockNumber(0)).is_ok(),
+            accepted,
+            "{consensus_type}"
+        );
     }
 }
 
@@ -46,9 +57,9 @@ fn only_a_config_block_may_name_itself_as_the_last_config() {
     let channel = four_parties();
     let config = ChannelConfig::from_block(&channel.genesis()).unwrap();
     let accepted = |entry: Bytes, last_config| {
-        let mut block = block::new(9, b"previous", vec![entry]);
+        let mut block = block::new(BlockNumber(9), b"previous", vec![entry]);
         channel.sign_block(&mut block, last_config);
-        config.verify_block(&block, 4).is_ok()
+        config.verify_block(&block, BlockNumber(4)).is_ok()
     };
     assert!(accepted("entry".into(), 4) && !accepted("entry".into(), 9));
     assert!(accepted(channel.config_entry(), 4) && accepted(channel.config_entry(), 9));
@@ -58,7 +69,8 @@ fn only_a_config_block_may_name_itself_as_the_last_config() {
 #[test]
 fn config_governs_blocks_only_if_alone_and_with_block_validation() {
     let channel = channel(1);
-    let govern = |entries| ChannelConfig::from_block(&block::new(1, b"previous", entries));
+    let govern =
+        |entries| ChannelConfig::from_block(&block::new(BlockNumber(1), b"previous", entries));
     let crowded = govern(vec![channel.config_entry(), "entry".into()]);
     assert!(matches!(crowded, Err(ConfigError::NotConfigBlock)));
 

@@ -10,7 +10,7 @@ use std::{error::Error, iter, sync::Arc};
 use bytes::Bytes;
 use prost::Message;
 use selvage_identity::{Channel, Endorser, Signer};
-use selvage_ledger::{Height, Status, envelope};
+use selvage_ledger::{BlockNumber, Height, Status, envelope};
 use selvage_proto::{
     applicationpb::{
         self, ConfigTransaction, NamespacePolicies, PolicyItem, Tx, TxNamespace, namespace_policy,
@@ -115,7 +115,7 @@ fn tx(namespace: &str, endorser: &Endorser) -> TxWithRef {
     let namespaces = vec![TxNamespace { ns_id: namespace.into(), ..Default::default() }];
     let mut tx = Tx { namespaces, ..Default::default() };
     endorser.endorse_tx("id", &mut tx);
-    TxWithRef { r#ref: Some(Height::new(1, 0).tx_ref("id")), content: Some(tx) }
+    TxWithRef { r#ref: Some(Height::new(BlockNumber(1), 0).tx_ref("id")), content: Some(tx) }
 }
 
 fn passes(set: &PolicySet, tx: TxWithRef) -> bool {

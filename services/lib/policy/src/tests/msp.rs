@@ -1,11 +1,11 @@
-use MspRoleType::{Admin, Client, Member, Orderer, Peer};
 use rcgen::{
     BasicConstraints, CertificateParams, CustomExtension, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, NameConstraints, SanType,
     SigningKey, date_time_ymd,
 };
+use selvage_encoding::pem;
 use selvage_identity::{Key, Role, rule};
-use selvage_ledger::digest::Endorsed;
+use selvage_ledger::{TxId, digest::Endorsed};
 use selvage_proto::{
     common::{Capabilities, Capability, CombinedPrincipal, MspIdentityAnonymity, OrganizationUnit},
     msp::FabricOuIdentifier,
@@ -14,6 +14,8 @@ use selvage_proto::{
 use sha2::{Digest, Sha256};
 
 use super::*;
+
+use MspRoleType::{Admin, Client, Member, Orderer, Peer};
 
 fn at_capability(root: &mut ConfigGroup, name: &str) {
     let capabilities = [(name.into(), Capability {})].into();
@@ -263,7 +265,7 @@ fn ed25519_signers_count_from_v3_0() {
     let pem = params("a peer").signed_by(&key, &root.issuer).unwrap().pem();
     let mut tx = tx("ns", &Endorser::None);
     let content = tx.content.as_mut().unwrap();
-    let message = Endorsed { tx_id: "id", metadata: &[], namespace: &content.namespaces[0] };
+    let message = Endorsed { tx_id: TxId("id"), metadata: &[], namespace: &content.namespaces[0] };
     let endorsement = &mut content.endorsements[0].endorsements_with_identity[0];
     endorsement.endorsement = key.sign(&message.to_vec()).unwrap().into();
     endorsement.identity =

@@ -7,9 +7,7 @@ mod signed;
 
 use std::collections::HashSet;
 
-pub(crate) use chain::Authorities;
-use selvage_signature::der;
-pub(crate) use signed::PublicKey;
+use selvage_encoding::{der, pem};
 use x509_parser::{
     asn1_rs::{FromDer, Oid},
     num_bigint::BigUint,
@@ -21,7 +19,9 @@ use self::{
     names::{Constraints, Name},
     signed::Signed,
 };
-use crate::pem;
+
+pub(crate) use chain::Authorities;
+pub(crate) use signed::PublicKey;
 
 /// The extensions that decide what a certificate may do.
 const MUST_PARSE: [Oid<'static>; 7] = [

@@ -1,6 +1,6 @@
 //! The DER structure that Go demands of a certificate. x509-parser overlooks many wrong tags.
 
-use selvage_signature::der::{BIT_STRING, INTEGER, OID, SEQUENCE, read};
+use selvage_encoding::der::{BIT_STRING, INTEGER, OID, SEQUENCE, read};
 
 const BOOLEAN: u8 = 0x01;
 const OCTET_STRING: u8 = 0x04;
@@ -78,7 +78,7 @@ mod tests {
     use selvage_identity::{Authority, Validity};
 
     use super::*;
-    use crate::pem;
+    use selvage_encoding::pem;
 
     #[test]
     fn wrong_tag_or_text_in_a_name_is_refused() {

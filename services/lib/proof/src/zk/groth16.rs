@@ -10,6 +10,8 @@ use ark_ff::{One, PrimeField};
 use selvage_event::json;
 use serde::{Deserialize, de::DeserializeOwned};
 
+use super::error::{FormatError, KeyError};
+
 /// The most digits of an element of either field.
 const DIGITS_MAX: usize = 77;
 
@@ -61,19 +63,17 @@ struct G1(G1Affine);
 struct G2(G2Affine);
 
 impl Key {
-    pub(super) fn parse(file: &[u8]) -> Result<Self, String> {
+    pub(super) fn parse(file: &[u8]) -> Result<Self, KeyError> {
         let KeyFile { vk_alpha_1, vk_beta_2, vk_gamma_2, vk_delta_2, ic } = read(file)?;
         if vk_gamma_2.0 == vk_delta_2.0 {
-            return Err("its gamma and delta are equal, so anybody can forge proofs; run \
-                        `snarkjs zkey contribute` before exporting it"
-                .into());
+            return Err(KeyError::Forgeable);
         }
         let mut points = ic.into_iter().map(|G1(point)| point);
         Ok(Self {
             alpha_beta: Bn254::pairing(vk_alpha_1.0, vk_beta_2.0),
             gamma: vk_gamma_2.0.into(),
             delta: vk_delta_2.0.into(),
-            constant: points.next().ok_or("IC is empty")?,
+            constant: points.next().ok_or(KeyError::NoConstant)?,
             bases: points.collect(),
         })
     }
@@ -93,21 +93,21 @@ impl Key {
 }
 
 impl Proof {
-    pub(super) fn parse(file: &[u8]) -> Result<Self, String> {
+    pub(super) fn parse(file: &[u8]) -> Result<Self, FormatError> {
         read(file)
     }
 }
 
-fn read<T: DeserializeOwned>(file: &[u8]) -> Result<T, String> {
-    let text = json::decode(file).map_err(|problem| problem.message)?;
-    let Label { protocol, curve } = serde_json::from_str(&text).map_err(|it| it.to_string())?;
+fn read<T: DeserializeOwned>(file: &[u8]) -> Result<T, FormatError> {
+    let text = json::decode(file).map_err(FormatError::Text)?;
+    let Label { protocol, curve } = serde_json::from_str(&text)?;
     let (protocol, curve) = (protocol.as_deref().unwrap_or("groth16"), curve.as_deref());
     match (protocol, curve.unwrap_or("bn128")) {
         ("groth16", "bn128" | "bn254") => {
             serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text))
-                .map_err(|error| error.to_string())
+                .map_err(FormatError::Field)
         }
-        (_, curve) => Err(format!("it is for {protocol:.20} on {curve:.20}, not groth16 on bn128")),
+        (_, curve) => Err(FormatError::Scheme(protocol.into(), curve.into())),
     }
 }
 

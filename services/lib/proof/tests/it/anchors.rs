@@ -1,4 +1,5 @@
 use selvage_event::Event;
+use selvage_ledger::BlockNumber;
 use selvage_proof::{Audit, Checkpoint, Finding, Head, Summary};
 use serde_json::{Value, json};
 
@@ -33,7 +34,7 @@ fn a_history_that_is_signed_again_is_caught_even_if_only_a_time_has_changed() {
     let true_chain = chain(&OURS, 9);
     let parent = [event(&true_chain, 3), event(&true_chain, 8)];
     let Summary { anchors, anchored, .. } = audit(&true_chain, &parent).unwrap();
-    assert_eq!((anchors, anchored), (2, Some(8)));
+    assert_eq!((anchors, anchored), (2, Some(BlockNumber(8))));
 
     for forged in [rewritten(entries(4), 0), rewritten(entries(5), 1)] {
         audit(&forged, &[]).unwrap();

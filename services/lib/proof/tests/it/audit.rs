@@ -1,3 +1,4 @@
+use selvage_ledger::BlockNumber;
 use selvage_proof::{Audit, Finding, Summary};
 use selvage_proto::common::Metadata;
 
@@ -120,9 +121,12 @@ fn time_goes_back_only_in_a_block_that_records_it() {
         seal(&OURS, &mut chain, vec![record], |stamp| stamp.time_micros -= 1001);
         audit(&chain)
     };
-    let summary = set_back(3).unwrap();
-    assert_eq!((summary.clock_corrections, summary.last_clock_correction), (1, Some(3)));
-    finds(set_back(2), "block 3 was rewritten");
+    let summary = set_back(BlockNumber(3)).unwrap();
+    assert_eq!(
+        (summary.clock_corrections, summary.last_clock_correction),
+        (1, Some(BlockNumber(3)))
+    );
+    finds(set_back(BlockNumber(2)), "block 3 was rewritten");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use prost::Message;
 use selvage_event::{Admission, Form, Request};
 use selvage_identity::ChainIdentity;
-use selvage_ledger::{block, merkle, stamp};
+use selvage_ledger::{BlockNumber, block, merkle, stamp};
 use selvage_proof::Genesis;
 use selvage_proto::{applicationpb::Endorsements, common::Block, selvage::v1::BlockStamp};
 
@@ -52,7 +52,8 @@ fn seal(
         entries: entries.len() as u32,
     };
     change(&mut stamp);
-    let mut block = block::new(number, &block::hash(previous.header.as_ref().unwrap()), entries);
+    let mut block =
+        block::new(BlockNumber(number), &block::hash(previous.header.as_ref().unwrap()), entries);
     signer.orderer().sign_block(&mut block, 0, stamp.encode_to_vec().into());
     chain.push(block);
 }

@@ -74,7 +74,7 @@ fn every_event_of_a_block_of_any_size_has_a_receipt() {
         for index in 0..number {
             let Proved { event, height, .. } = verify(issue(&block, index)).unwrap();
             assert_eq!(event.id, format!("{number}-{index}"));
-            assert_eq!(height, Height::new(number.into(), index));
+            assert_eq!(height, Height::new(BlockNumber(number.into()), index));
         }
         assert!(Receipt::issue(&GENESIS, "events", &block, number).is_none());
     }

@@ -1,4 +1,5 @@
 use selvage_event::{Event, RESTORE_ID_PREFIX, Restore};
+use selvage_ledger::BlockNumber;
 use selvage_proof::{Audit, Checkpoint, Hex, Restored};
 
 use super::{anchors::head, *};
@@ -66,7 +67,7 @@ fn a_restore_passes_by_its_own_hash_and_lists_the_anchors_that_it_gave_up() {
     let new = restored(&old[..4], 1);
     let mut parent = Vec::from([2, 4, 5, 9].map(|number| anchor(&old, number, 0)));
     parent.push(anchor(&new, 5, 1));
-    for (parent, given_up) in [(&parent[..], &[4, 5, 9][..]), (&[], &[])] {
+    for (parent, given_up) in [(&parent[..], &[4, 5, 9].map(BlockNumber)[..]), (&[], &[])] {
         let (verdict, restores) = audit(&new, parent, &[GENESIS.hash()]);
         assert!(verdict.starts_with("block 4 records a restore that is not accepted"), "{verdict}");
         assert_eq!((restores.len(), &restores[0].given_up[..]), (1, given_up));
@@ -85,7 +86,10 @@ fn each_of_several_restores_needs_accepting_and_answers_for_its_own_anchors() {
     says(audit(&second, &parent, &hashes(&first)), "block 6 records a restore");
     let (verdict, restores) = audit(&second, &parent, &hashes(&second));
     assert_eq!(verdict, "sound");
-    assert_eq!(Vec::from_iter(restores.into_iter().map(|it| it.given_up)), [[7], [6]]);
+    assert_eq!(
+        Vec::from_iter(restores.into_iter().map(|it| it.given_up)),
+        [[BlockNumber(7)], [BlockNumber(6)]]
+    );
 }
 
 #[test]

@@ -13,7 +13,7 @@ fn file(name: &str) -> Value {
 }
 
 fn circuit(key: &Value) -> Result<Circuit, String> {
-    Circuit::new(key.to_string().as_bytes(), &["product".into()])
+    Circuit::new(key.to_string().as_bytes(), &["product".into()]).map_err(|error| error.to_string())
 }
 
 /// The verdict on the proved event, once `value` is at `pointer`.
@@ -26,7 +26,9 @@ fn check(chain: &str, pointer: &str, value: Value) -> Result<(), String> {
         object => object[key] = value,
     }
     let text = event.to_string();
-    circuit(&file("verification_key"))?.check(chain, &Json::parse(&text, 12).unwrap())
+    circuit(&file("verification_key"))?
+        .check(chain, &Json::parse(&text, 12).unwrap())
+        .map_err(|error| error.to_string())
 }
 
 #[track_caller]

@@ -10,6 +10,7 @@ use axum::{
     routing::MethodRouter,
 };
 use futures_util::StreamExt;
+use selvage_encoding::spelling::nearest_name;
 use serde::de::IgnoredAny;
 use tokio::time::timeout;
 
@@ -75,9 +76,7 @@ impl Input {
     }
 
     fn unknown(&self, name: &str) -> String {
-        let name = format!("{name:.100}").to_lowercase();
-        let distance = |known: &&&str| ((1.0 - strsim::jaro_winkler(&name, known)) * 1e6) as u32;
-        match self.parameters.iter().min_by_key(distance) {
+        match nearest_name(name, self.parameters) {
             Some(nearest) => format!("Unknown parameter; the nearest known one is '{nearest}'"),
             None => "Unknown parameter; this route takes none".into(),
         }

@@ -6,6 +6,7 @@ use aws_lc_rs::{
 };
 use crrl::p256::Point as Reference;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
+use selvage_encoding::der::{self, INTEGER, SEQUENCE};
 
 use super::{
     point::{ADDITIONS_PER_INVERSION_MIN, is_worth_folding},
@@ -13,7 +14,6 @@ use super::{
 };
 use crate::{
     Check, Checker, Key,
-    der::{self, INTEGER, SEQUENCE},
     ecdsa::{self, Form},
 };
 

@@ -1,4 +1,4 @@
-use selvage_ledger::block;
+use selvage_ledger::{BlockNumber, block};
 use selvage_proto::common::Block;
 use selvage_storage::{BlockReader, BlockStore, Error};
 use selvage_testkit::MemoryDisk;
@@ -6,7 +6,7 @@ use selvage_testkit::MemoryDisk;
 use crate::directory;
 
 fn block(number: u64) -> Block {
-    block::new(number, &[], vec![number.to_string().into()])
+    block::new(BlockNumber(number), &[], vec![number.to_string().into()])
 }
 
 #[test]
@@ -14,11 +14,11 @@ fn blocks_are_taken_in_order_and_readers_see_them_at_once() {
     let store = BlockStore::open(&directory(&MemoryDisk::default())).unwrap();
     let reader = store.reader();
     assert_eq!(reader.last().unwrap(), None);
-    assert!(matches!(store.append(&block(1)), Err(Error::OutOfOrder(0))));
+    assert!(matches!(store.append(&block(1)), Err(Error::OutOfOrder(BlockNumber(0)))));
     (0..3).for_each(|number| store.append(&block(number)).unwrap());
-    assert_eq!(reader.read(1).unwrap(), Some(block(1)));
+    assert_eq!(reader.read(BlockNumber(1)).unwrap(), Some(block(1)));
     assert_eq!(reader.last().unwrap(), Some(block(2)));
-    assert_eq!(reader.read(u64::MAX).unwrap(), None);
+    assert_eq!(reader.read(BlockNumber(u64::MAX)).unwrap(), None);
 }
 
 #[test]

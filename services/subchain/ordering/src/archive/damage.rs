@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_ledger::block;
+use selvage_ledger::{BlockNumber, Tip, block};
 use selvage_proto::{
     common::Block,
     selvage::v1::raft::{Backfill, Extent},
@@ -13,7 +13,7 @@ use selvage_storage::{self as storage, Log};
 use selvage_telemetry::Causes;
 
 use super::{Archive, READ_BYTES_MAX};
-use crate::{Error, rejection::redact_record, state::Head};
+use crate::{Error, rejection::redact_record};
 
 /// Reading a record costs at least as much as reading this many bytes.
 const RECORD_BYTES_MIN: usize = 4 << 10;
@@ -80,7 +80,9 @@ impl Archive {
             && let Some(number) = numbers.next()
         {
             let size = match store {
-                Store::Blocks => self.block(number).ok().flatten().map(|it| it.encoded_len()),
+                Store::Blocks => {
+                    self.block(BlockNumber(number)).ok().flatten().map(|it| it.encoded_len())
+                }
                 Store::Rejections => {
                     self.rejection(number).ok().flatten().map(|it| it.encoded_len())
                 }
@@ -104,7 +106,7 @@ impl Archive {
         mut records: Vec<Bytes>,
         redacts: impl FnOnce() -> bool,
     ) -> Result<bool, Error> {
-        if matches!(store, Store::Blocks) && !self.are_linked(first, &records) {
+        if matches!(store, Store::Blocks) && !self.are_linked(BlockNumber(first), &records) {
             return Ok(false);
         }
         self.with_log(store, |log| {
@@ -123,18 +125,13 @@ impl Archive {
 
     /// Whether `records` are blocks that follow each other, and fit those of their two neighbours
     /// that can be read.
-    fn are_linked(&self, first: u64, records: &[Bytes]) -> bool {
+    fn are_linked(&self, first: BlockNumber, records: &[Bytes]) -> bool {
         let stored = |number| self.blocks.read(number).ok().flatten();
-        let mut before = first.checked_sub(1).and_then(stored).map(|block| Head::of(&block));
+        let before = first.previous().and_then(stored).and_then(|block| block.header);
+        let after = stored(BlockNumber::after(first.blocks_before() + records.len() as u64));
         let blocks = records.iter().map(|it| Block::decode(it.clone()).unwrap_or_default());
-        (first..).zip(blocks.chain(stored(first + records.len() as u64))).all(|(number, block)| {
-            let before = before.replace(Head::of(&block));
-            block.header.as_ref().is_some_and(|header| {
-                header.number == number
-                    && header.data_hash == block::data_hash(block::entries(&block))[..]
-                    && before.is_none_or(|before| header.previous_hash == before.hash[..])
-            })
-        })
+        let start = Tip { next: first, hash: before.as_ref().map(block::hash) };
+        blocks.chain(after).try_fold(start, |tip, block| tip.check(&block).map(Tip::at)).is_ok()
     }
 
     fn with_log<T>(&self, store: Store, work: impl FnOnce(&Log) -> T) -> T {

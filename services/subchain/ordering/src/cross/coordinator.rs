@@ -12,11 +12,11 @@ use tokio::time::{Instant, sleep};
 
 use super::refusal;
 use crate::{
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     raft::{Command, Raft},
 };
 
-pub(crate) async fn coordinate(raft: &Raft, ledger: &Ledger) -> Infallible {
+pub(crate) async fn coordinate(raft: &Raft, ledger: &ReplicaLedger) -> Infallible {
     let (mut progress, mut errands) = (ledger.progress(), FuturesUnordered::new());
     let mut under_way = HashSet::new();
     loop {
@@ -34,7 +34,7 @@ pub(crate) async fn coordinate(raft: &Raft, ledger: &Ledger) -> Infallible {
     }
 }
 
-async fn see_through(raft: &Raft, ledger: &Ledger, id: String) -> String {
+async fn see_through(raft: &Raft, ledger: &ReplicaLedger, id: String) -> String {
     let setup = &ledger.setup;
     let deadline = Instant::now() + setup.config.cross_chain.prepare_timeout.0;
     let mut complained = false;

@@ -12,7 +12,7 @@ use selvage_task::blocking;
 use tonic::Status;
 
 use super::{Standing, admitted, certified, look_up, mark};
-use crate::{Admission, Chain, ledger::Ledger, setup::Setup};
+use crate::{Admission, Chain, ledger::ReplicaLedger, setup::Setup};
 
 impl Chain {
     /// Answers a letter, which the caller knows to come from its source.
@@ -66,7 +66,7 @@ impl Chain {
     async fn word(&self, id: &str, fingerprint: Hash) -> tonic::Result<Answer> {
         let (replica, id) = (self.replica()?, id.to_owned());
         replica.catch_up(self.patience()).await?;
-        Ok(match replica.ledger.read(move |ledger: &Ledger| look_up(ledger, &id)).await? {
+        Ok(match replica.ledger.read(move |ledger: &ReplicaLedger| look_up(ledger, &id)).await? {
             None => answer(Word::Unknown, String::new()),
             Some(record) if !record.summary.has_fingerprint(&fingerprint) => {
                 answer(Word::RolledBack, ID_TAKEN.into())

@@ -56,5 +56,8 @@ impl Service {
 }
 
 fn check_address(address: &str) -> tonic::Result<()> {
-    address.parse::<Endpoint>().map(drop).map_err(Status::invalid_argument)
+    address
+        .parse::<Endpoint>()
+        .map(drop)
+        .map_err(|error| Status::invalid_argument(error.to_string()))
 }

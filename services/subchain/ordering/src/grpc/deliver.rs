@@ -7,7 +7,10 @@ use std::time::SystemTime;
 
 use futures_util::StreamExt;
 use prost::Message;
-use selvage_ledger::seek::{self, Refusal, Seek};
+use selvage_ledger::{
+    BlockNumber,
+    seek::{self, Refusal, Seek},
+};
 use selvage_proto::{
     common::{Envelope, Status},
     orderer::{DeliverResponse, deliver_response::Type},
@@ -81,7 +84,7 @@ impl Service {
                 if !seek.waits {
                     return Err(Status::NotFound);
                 }
-                chain.arrival(*numbers.start()).await.map_err(unavailable)?;
+                chain.arrival(BlockNumber(*numbers.start())).await.map_err(unavailable)?;
             }
             let (wanted, began) = (numbers.clone(), SystemTime::now());
             let ledger = chain.replica().map_err(unavailable)?.ledger.clone();

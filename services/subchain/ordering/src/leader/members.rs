@@ -17,14 +17,14 @@ use selvage_telemetry::Causes;
 use tokio::time::sleep;
 
 use crate::{
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     level,
     raft::{Command, Membership, Peers, Raft},
 };
 
 type Change = ChangeMembers<u64, String>;
 
-pub(super) async fn keep(raft: &Raft, ledger: &Ledger, peers: &Peers) -> Infallible {
+pub(super) async fn keep(raft: &Raft, ledger: &ReplicaLedger, peers: &Peers) -> Infallible {
     let (setup, listed) = (&ledger.setup, ledger.setup.peers());
     let mut complaints = BTreeMap::new();
     loop {
@@ -91,7 +91,7 @@ pub(super) async fn keep(raft: &Raft, ledger: &Ledger, peers: &Peers) -> Infalli
 
 /// Whether the chain is new, and most of its replicas have yet to join. Its first event would
 /// otherwise be acknowledged with fewer copies than its owner has asked for.
-pub(crate) fn awaits_first_majority(raft: &Raft, ledger: &Ledger) -> bool {
+pub(crate) fn awaits_first_majority(raft: &Raft, ledger: &ReplicaLedger) -> bool {
     let state = ledger.state();
     let wanted = state.declaration.members.len().max(ledger.setup.config.cluster.peers.len());
     let voters = || raft.server_metrics().borrow_watched().membership_config.voter_ids().count();
@@ -99,7 +99,7 @@ pub(crate) fn awaits_first_majority(raft: &Raft, ledger: &Ledger) -> bool {
 }
 
 /// Raises the chain's format level to this release's, if all other members are among the `upgraded`.
-pub(super) async fn raise_level(raft: &Raft, ledger: &Ledger, upgraded: &BTreeSet<u64>) {
+pub(super) async fn raise_level(raft: &Raft, ledger: &ReplicaLedger, upgraded: &BTreeSet<u64>) {
     let metrics = raft.server_metrics().borrow_watched().clone();
     let known = ledger.setup.known_format_level;
     let knows_it = |(id, _): (&u64, _)| *id == metrics.id || upgraded.contains(id);

@@ -11,7 +11,7 @@ use crate::{
     Admission, Candidate, Error, Found, Verdict,
     archive::id_of,
     chain::unfit,
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     level,
     rejection::{Summary, fingerprint},
 };
@@ -29,7 +29,7 @@ pub(super) struct Screened {
 }
 
 pub(super) struct Screen<'a> {
-    ledger: &'a Ledger,
+    ledger: &'a ReplicaLedger,
     now_micros: u64,
     /// What a new submission gets in place of a record.
     refusal: Option<Admission>,
@@ -40,7 +40,7 @@ pub(super) struct Screen<'a> {
 }
 
 impl<'a> Screen<'a> {
-    pub(super) fn new(ledger: &'a Ledger, refusal: Option<Admission>) -> Self {
+    pub(super) fn new(ledger: &'a ReplicaLedger, refusal: Option<Admission>) -> Self {
         let state = ledger.state();
         Self {
             ledger,
@@ -52,7 +52,7 @@ impl<'a> Screen<'a> {
         }
     }
 
-    pub(super) fn all(ledger: &'a Ledger, lists: Vec<Vec<Admitted>>) -> Screened {
+    pub(super) fn all(ledger: &'a ReplicaLedger, lists: Vec<Vec<Admitted>>) -> Screened {
         let mut screen = Self::new(ledger, None);
         let judge = |list: Vec<_>| list.into_iter().map(|it| screen.judge(it)).collect();
         let admissions = lists.into_iter().map(judge).collect();
@@ -150,7 +150,10 @@ pub struct Trial {
 }
 
 /// Screens and certifies `envelopes` as one request, and records nothing. Any replica may.
-pub(crate) fn try_out(ledger: &Ledger, envelopes: impl Iterator<Item = Bytes>) -> Vec<Trial> {
+pub(crate) fn try_out(
+    ledger: &ReplicaLedger,
+    envelopes: impl Iterator<Item = Bytes>,
+) -> Vec<Trial> {
     let (mut screen, setup) = (Screen::new(ledger, None), &ledger.setup);
     let try_out = |envelope: Bytes| {
         let submission = Admitted { envelope: envelope.clone(), ..Admitted::default() };

@@ -28,7 +28,7 @@ use super::{
 use crate::{
     Candidate, Draft, ENVELOPE_BYTES_MAX, cross,
     hooks::shortened,
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     level,
     setup::{self, Setup},
     spans::{self, Signing},
@@ -55,7 +55,7 @@ pub(super) enum Step {
 }
 
 pub(super) struct Sealer<'a> {
-    pub(super) ledger: &'a Ledger,
+    pub(super) ledger: &'a ReplicaLedger,
     pub(super) vetting: &'a Vetting,
     /// How many of the oldest unsealed envelopes have passed the rules.
     pub(super) certified: usize,
@@ -190,7 +190,7 @@ impl<'a> Blocks<'a> {
     fn correction(&mut self) -> Option<Bytes> {
         let details = format!(r#"{{"previous_time_micros":{}}}"#, self.wrong_micros.take()?);
         let (id, time) =
-            (stamp::correction_id(self.head.height), Duration::from_micros(self.time_micros));
+            (stamp::correction_id(self.head.tip().next), Duration::from_micros(self.time_micros));
         let event = Event::system(&id, "clock_corrected", &details, time);
         Some(setup::wrap(&self.setup.identity, &event.expect("the details are valid")))
     }
@@ -232,7 +232,7 @@ impl<'a> Blocks<'a> {
             },
             entries: entries.len() as u32,
         };
-        let mut block = block::new(self.head.height, &self.head.hash, entries);
+        let mut block = block::new(self.head.tip().next, &self.head.hash, entries);
         // Block 0 is the chain's only config.
         self.setup.identity.orderer().sign_block(&mut block, 0, stamp.encode_to_vec().into());
         self.head = Head::of(&block);

@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{Candidate, archive::id_of, ledger::Ledger, level};
+use crate::{Candidate, archive::id_of, ledger::ReplicaLedger, level};
 
 /// After this long no further envelope of a request is begun. The rest comes in another call.
 const SLICE: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ impl Vetting {
     /// `None` if they need no vetting.
     pub(super) async fn vet(
         &self,
-        ledger: &Ledger,
+        ledger: &ReplicaLedger,
         submissions: &[Admitted],
     ) -> Option<Vec<Verdict>> {
         let (setup, first) = (Arc::clone(&ledger.setup), submissions.first()?);

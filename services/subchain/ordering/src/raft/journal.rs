@@ -25,7 +25,7 @@ use tokio::{sync::oneshot, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
-    Entry, LogId, Types, Vote,
+    LogId, RaftEntry, Types, Vote,
     machine::SNAPSHOT_FILE,
     wire::{Wire, decode_entry, encode_entry},
 };
@@ -167,7 +167,7 @@ impl Journal {
     }
 
     /// Those of the entries that it holds, or the first that make up `bytes_max`.
-    async fn read(&self, wanted: Range<u64>, bytes_max: usize) -> io::Result<Vec<Entry>> {
+    async fn read(&self, wanted: Range<u64>, bytes_max: usize) -> io::Result<Vec<RaftEntry>> {
         let (on_disk, cached) = {
             let tail = self.0.tail.lock();
             let start = wanted.start.max(first_index(&tail.bounds));
@@ -319,7 +319,7 @@ fn take_bytes(
 }
 
 impl RaftLogReader<Types> for Journal {
-    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<RaftEntry>>
     where
         R: RangeBounds<u64> + Clone + Debug + OptionalSend,
     {
@@ -336,7 +336,11 @@ impl RaftLogReader<Types> for Journal {
         self.read(start..end, usize::MAX).await
     }
 
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> io::Result<Vec<RaftEntry>> {
         self.read(start..end, APPEND_BYTES).await
     }
 
@@ -379,7 +383,7 @@ impl RaftLogStorage<Types> for Journal {
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
     where
-        I: IntoIterator<Item = Entry> + OptionalSend,
+        I: IntoIterator<Item = RaftEntry> + OptionalSend,
     {
         let entries: Vec<_> = entries.into_iter().map(encode_entry).collect();
         self.change(|tail| {

@@ -17,7 +17,7 @@ use selvage_storage::{Directory, Format};
 use selvage_task::blocking;
 
 use super::{Command, Journal, LogId, Types, wire::Wire};
-use crate::{Error, ledger::Ledger};
+use crate::{Error, ledger::ReplicaLedger};
 
 const FORMAT: Format = Format { name: "snapshot", magic: *b"SLVGSNAP", version: 1 };
 pub(super) const SNAPSHOT_FILE: &str = "snapshot";
@@ -35,7 +35,7 @@ pub(crate) struct Machine {
 /// Where the one snapshot is kept.
 #[derive(Clone)]
 struct Shelf {
-    ledger: Arc<Ledger>,
+    ledger: Arc<ReplicaLedger>,
     journal: Journal,
     /// The last entry in the saved snapshot. Held while another is saved.
     saved: Arc<Mutex<Option<LogId>>>,
@@ -54,7 +54,7 @@ impl Machine {
     }
 
     /// A machine at the start of the journal. Raft installs the saved snapshot.
-    pub(crate) fn new(ledger: Arc<Ledger>, journal: Journal) -> Self {
+    pub(crate) fn new(ledger: Arc<ReplicaLedger>, journal: Journal) -> Self {
         Self { meta: Meta::default(), shelf: Shelf { ledger, journal, saved: Arc::default() } }
     }
 }

@@ -34,7 +34,7 @@ use super::{
     machine::{RaftSnapshot, with_meta},
     wire::{Wire, decode_entry, encode_entry},
 };
-use crate::{ledger::Ledger, level, setup::Setup, volume::Volume};
+use crate::{ledger::ReplicaLedger, level, setup::Setup, volume::Volume};
 
 pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Long enough for a slow disk. Raft itself gives up on heartbeats and votes much sooner.
@@ -57,7 +57,7 @@ pub(crate) trait Transport: Send + Sync {
 pub(crate) struct Peers {
     setup: Arc<Setup>,
     /// Weak, so that a call in flight cannot keep a stopped replica's files open.
-    ledger: Weak<Ledger>,
+    ledger: Weak<ReplicaLedger>,
     volume: Weak<Volume>,
     /// This replica's id.
     id: u64,
@@ -66,7 +66,7 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(crate) fn new(ledger: &Arc<Ledger>, volume: &Arc<Volume>, replica: Replica) -> Self {
+    pub(crate) fn new(ledger: &Arc<ReplicaLedger>, volume: &Arc<Volume>, replica: Replica) -> Self {
         Self {
             setup: Arc::clone(&ledger.setup),
             ledger: Arc::downgrade(ledger),
@@ -246,7 +246,7 @@ impl RaftNetworkV2<Types> for Peer {
 /// Answers one of Raft's calls.
 pub(crate) async fn answer(
     raft: &Raft,
-    ledger: &Arc<Ledger>,
+    ledger: &Arc<ReplicaLedger>,
     call: Call,
 ) -> tonic::Result<Response> {
     let mut response = Response::default();

@@ -3,7 +3,7 @@
 use openraft::{EntryPayload, impls::leader_id_adv::LeaderId};
 use selvage_proto::selvage::v1::raft::{self as pb, entry::Kind, membership::Voters};
 
-use super::{Command, Entry, LogId, Membership, Vote};
+use super::{Command, LogId, Membership, RaftEntry, Vote};
 use crate::Error;
 
 /// One of openraft's types, with a protobuf form.
@@ -61,7 +61,7 @@ impl Wire for Membership {
     }
 }
 
-pub(super) fn encode_entry(Entry { log_id, payload }: Entry) -> pb::Entry {
+pub(super) fn encode_entry(RaftEntry { log_id, payload }: RaftEntry) -> pb::Entry {
     let kind = match payload {
         EntryPayload::Blank => Kind::Blank(()),
         EntryPayload::Membership(membership) => Kind::Membership(membership.to_wire()),
@@ -70,7 +70,7 @@ pub(super) fn encode_entry(Entry { log_id, payload }: Entry) -> pb::Entry {
     pb::Entry { id: Some(log_id).to_wire(), kind: Some(kind) }
 }
 
-pub(super) fn decode_entry(pb::Entry { id, kind }: pb::Entry) -> Result<Entry, Error> {
+pub(super) fn decode_entry(pb::Entry { id, kind }: pb::Entry) -> Result<RaftEntry, Error> {
     let unknown = || Error::UnknownEntry(id.map_or(0, |id| id.index));
     let (log_id, kind) = Option::<LogId>::from_wire(id).zip(kind).ok_or_else(unknown)?;
     let payload = match kind {
@@ -78,5 +78,5 @@ pub(super) fn decode_entry(pb::Entry { id, kind }: pb::Entry) -> Result<Entry, E
         Kind::Membership(membership) => EntryPayload::Membership(Wire::from_wire(membership)),
         kind => EntryPayload::Normal(Command(kind)),
     };
-    Ok(Entry { log_id, payload })
+    Ok(RaftEntry { log_id, payload })
 }

@@ -17,7 +17,7 @@ use crate::{
     Error,
     archive::{Damage, Store},
     error::REMEDY,
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     level,
     raft::CALL_TIMEOUT,
 };
@@ -99,7 +99,7 @@ impl Replica {
                 records.extend(part);
             }
             let is_last = start + records.len() as u64 > number;
-            let mend = move |ledger: &Ledger| {
+            let mend = move |ledger: &ReplicaLedger| {
                 let redacts = || ledger.state().format_level >= level::REDACTED_REJECTIONS;
                 ledger.archive.mend(store, start, records, redacts)
             };
@@ -142,7 +142,7 @@ impl Replica {
     /// Runs a change of the files off the async threads. Its failure stops the replica.
     pub(super) async fn change<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Ledger) -> Result<T, Error> + Send + 'static,
+        change: impl FnOnce(&ReplicaLedger) -> Result<T, Error> + Send + 'static,
     ) -> Option<T> {
         let ledger = Arc::clone(&self.ledger);
         blocking(move || change(&ledger).map_err(|error| ledger.halt.raise(error)).ok()).await

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use selvage_config::{Interval, Ordering};
 use selvage_event::Event;
+use selvage_ledger::TxId;
 use tokio::time::Instant;
 
 use super::rig::*;
@@ -26,8 +27,8 @@ async fn acknowledgement_means_journaled_and_not_yet_ordered() {
     let chain = node.up().await;
     accept(&chain, &["only-one"]).await;
     assert_eq!(node.journaled("only-one"), 1);
-    assert_eq!(chain.find("only-one").await.unwrap().unwrap().verdict, Verdict::Pending);
-    assert_eq!(chain.find("another").await.unwrap(), None);
+    assert_eq!(chain.find(TxId("only-one")).await.unwrap().unwrap().verdict, Verdict::Pending);
+    assert_eq!(chain.find(TxId("another")).await.unwrap(), None);
 }
 
 #[tokio::test(start_paused = true)]

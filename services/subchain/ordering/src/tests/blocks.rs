@@ -7,7 +7,7 @@ use bytes::Bytes;
 use prometheus_client::{encoding::text, registry::Registry};
 use prost::Message;
 use selvage_config::Interval;
-use selvage_ledger::{block, merkle};
+use selvage_ledger::{BlockNumber, TxId, block, merkle};
 use selvage_policy::ChannelConfig;
 use selvage_telemetry::metrics::Histogram;
 use sha2::{Digest, Sha256};
@@ -34,12 +34,13 @@ async fn block_is_cut_when_full_or_overdue_or_flushed_and_never_empty() {
     let start = Instant::now();
     accept(&chain, &["a", "b", "c"]).await;
     // Nobody waits for an event, since that would cut its block.
-    let sealed =
-        async |number| (chain.blocks(number..number + 1).await, start.elapsed().as_secs()).1;
-    assert_eq!([sealed(2).await, sealed(3).await], [0, 7]);
+    let sealed = async |number: BlockNumber| {
+        (chain.blocks(number..number.next()).await, start.elapsed().as_secs()).1
+    };
+    assert_eq!([sealed(BlockNumber(2)).await, sealed(BlockNumber(3)).await], [0, 7]);
     accept(&chain, &["d"]).await;
     chain.flush().await.unwrap();
-    assert_eq!(sealed(4).await, 7);
+    assert_eq!(sealed(BlockNumber(4)).await, 7);
     chain.flush().await.unwrap();
     sleep(Duration::from_secs(10)).await;
     assert_eq!(ordered(&chain).await, [&["a", "b"][..], &["c"], &["d"]]);
@@ -56,7 +57,7 @@ async fn verdicts_on_many_ids_are_those_on_each_in_whatever_order_they_are_asked
     for asked in ["a b bad c d e f last", "f e d c", "a c a a b other c", "b d"] {
         let (ids, mut each) = (Vec::from_iter(asked.split(' ').map(String::from)), Vec::new());
         for id in &ids {
-            each.push(chain.find(id).await.unwrap().map(|found| found.verdict));
+            each.push(chain.find(TxId(id)).await.unwrap().map(|found| found.verdict));
         }
         assert_eq!(chain.verdicts(ids, Duration::ZERO).await.unwrap(), each, "{asked}");
     }
@@ -93,7 +94,7 @@ async fn blocks_are_linked_stamped_and_signed_with_the_finalizers_entries() {
         let (header, entries) = (block.header.as_ref().unwrap(), block::entries(block));
         assert_eq!(header.previous_hash, Head::of(previous).hash[..]);
         assert_eq!(header.data_hash, block::data_hash(entries)[..]);
-        config.verify_block(block, 0).unwrap();
+        config.verify_block(block, BlockNumber(0)).unwrap();
         let linked =
             stamp(previous).map_or(Vec::new(), |it| Sha256::digest(it.encode_to_vec()).to_vec());
         let stamp = stamp(block).unwrap();

@@ -2,6 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
+use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::{Declaration, ReplicaStatus, raft::forward::Work};
 use selvage_testkit::{MemoryDisk, eventually, within};
 use tokio::time::{Instant, sleep, timeout};
@@ -71,7 +72,7 @@ async fn any_replica_takes_writes_and_every_replica_reads_them_at_once() {
     let ids = ids("event", 9);
     for (turn, id) in ids.iter().enumerate() {
         accept(&nodes[turn % 3].chain(), &[id]).await;
-        assert!(nodes[(turn + 1) % 3].chain().find(id).await.unwrap().is_some());
+        assert!(nodes[(turn + 1) % 3].chain().find(TxId(id)).await.unwrap().is_some());
     }
     assert_eq!(agreed(&nodes).await, ids);
 }
@@ -108,7 +109,7 @@ async fn leader_that_is_cut_off_acknowledges_nothing_and_leaves_service() {
     assert_eq!(old.submit(entry("lost")).await, Unknown);
     accept(&nodes[1].chain(), &["kept"]).await;
     within("maintenance", old.readiness(false)).await;
-    assert!(old.find("kept").await.is_err(), "it must not deny what it cannot know");
+    assert!(old.find(TxId("kept")).await.is_err(), "it must not deny what it cannot know");
     nodes[0].set_cut_off(false);
     assert_eq!(agreed(&nodes).await, ["kept"]);
 }

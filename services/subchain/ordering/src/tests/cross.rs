@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use selvage_config::Interval;
 use selvage_event::Event;
+use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::cross::{Answer, Decision, Letter, answer::Word};
 use selvage_testkit::{PATIENCE, eventually};
 use serde_json::json;
@@ -69,7 +70,7 @@ pub(super) async fn settled(source: &Chain, destination: &Chain, id: &str) -> St
     eventually("the source to forget", async || {
         let replica = source.replica().ok()?;
         replica.catch_up(PATIENCE).await.ok()?;
-        let verdict = source.find(id).await.ok()??.verdict;
+        let verdict = source.find(TxId(id)).await.ok()??.verdict;
         let is_told = replica.ledger.state().book.snapshot().1.iter().all(|it| it.id != id);
         (verdict != Verdict::Pending && is_told).then_some(())
     })
@@ -273,7 +274,7 @@ async fn lockdown_takes_no_new_transaction_and_delays_the_block_of_a_prepared_on
     a.cross(offer("during", "sent", "received")).await;
     let refused = rolled_back("b did not prepare in time: it is locked down");
     assert_eq!(a.crossing("during", PATIENCE).await.unwrap().unwrap().standing, refused);
-    assert_eq!(b.find("before").await.unwrap().unwrap().verdict, Verdict::Pending);
+    assert_eq!(b.find(TxId("before")).await.unwrap().unwrap().verdict, Verdict::Pending);
 
     b.set_lockdown(false).await.unwrap();
     assert_eq!(settled(&a, &b, "before").await, Standing::Committed);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use selvage_ledger::{BlockNumber, TxId};
 use selvage_proto::common::Block;
 use selvage_storage::{BlockStore, Directory, Disk, Log};
 use selvage_testkit::{MemoryDisk, eventually};
@@ -88,10 +89,10 @@ fn segment(node: &Node, store: &str, place: usize) -> PathBuf {
 /// if they give any other answer.
 async fn is_whole(chain: &Chain, expected: &[Block]) -> Option<()> {
     for (number, expected) in (0..).zip(expected) {
-        assert_eq!(chain.block(number).await.ok()?.as_ref(), Some(expected));
+        assert_eq!(chain.block(BlockNumber(number)).await.ok()?.as_ref(), Some(expected));
     }
     for id in ["bad-0", "bad-1", "bad-2", "good-0", "fine-1", "late"] {
-        let verdict = chain.find(id).await.ok()?.unwrap().verdict;
+        let verdict = chain.find(TxId(id)).await.ok()?.unwrap().verdict;
         assert_eq!(verdict == Verdict::Rejected("a bad id".into()), id.starts_with("bad"));
     }
     (chain.is_ready() && !chain.is_damaged()).then_some(())
@@ -196,12 +197,12 @@ async fn missing_segment_is_named_by_its_blocks_until_it_is_put_back() {
     disk.rename(&path, "/chain/blocks/away".as_ref()).unwrap();
     let chain = nodes[0].up().await;
     sleep(A_WHILE).await;
-    for reason in [chain.status().reason, chain.block(5).await.unwrap_err().0] {
+    for reason in [chain.status().reason, chain.block(BlockNumber(5)).await.unwrap_err().0] {
         assert!(
             reason.starts_with("blocks 4 to 5 are missing") && reason.contains("chain restore")
         );
     }
-    assert_eq!(chain.block(3).await.unwrap().as_ref(), Some(&expected[3]));
+    assert_eq!(chain.block(BlockNumber(3)).await.unwrap().as_ref(), Some(&expected[3]));
     assert_ne!(chain.submit(entry("good-1")).await, Accepted);
     chain.shutdown().await;
     disk.rename("/chain/blocks/away".as_ref(), &path).unwrap();

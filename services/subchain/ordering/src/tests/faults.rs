@@ -8,6 +8,7 @@ use openraft::{
     testing::log::{StoreBuilder, Suite},
 };
 use selvage_identity::ChainIdentity;
+use selvage_ledger::BlockNumber;
 use selvage_proto::selvage::v1::raft::{Entry, LogId};
 use selvage_storage::{self as storage, Directory, Disk, Format, Log};
 use selvage_testkit::eventually;
@@ -20,7 +21,7 @@ use crate::{
     Chain, Error, FORMAT_LEVEL, Phase, Verdict,
     archive::{Archive, REJECTIONS},
     error::Halt,
-    ledger::Ledger,
+    ledger::ReplicaLedger,
     raft::{Journal, Machine, Types},
     setup::Setup,
 };
@@ -63,7 +64,7 @@ impl StoreBuilder<Types, Journal, Machine> for Stores {
             (Arc::new(Node::default().setup()), Halt::default(), TaskTracker::new());
         let journal = Journal::open(&setup, &halt, files.token()).unwrap();
         let archive = Archive::open(&setup, false).unwrap();
-        let ledger = Arc::new(Ledger::new(setup, archive, halt, files.token()));
+        let ledger = Arc::new(ReplicaLedger::new(setup, archive, halt, files.token()));
         Ok(((), journal.clone(), Machine::new(ledger, journal)))
     }
 }
@@ -86,7 +87,7 @@ async fn no_answer_precedes_the_sync_not_even_to_a_copy() {
     // Reads go on meanwhile. One that is done at once does not yield, and the copy needs its turns.
     for _ in 0..20 {
         tokio::task::yield_now().await;
-        assert!(chain.block(1).await.unwrap().is_some());
+        assert!(chain.block(BlockNumber(1)).await.unwrap().is_some());
     }
     assert!(!first.is_finished() && !copy.is_finished());
 

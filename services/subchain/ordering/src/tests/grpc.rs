@@ -10,7 +10,7 @@ use selvage_client::{
     grpc::{Channel, dial},
 };
 use selvage_config::{Ordering, Server, Tls};
-use selvage_ledger::{block, envelope};
+use selvage_ledger::{BlockNumber, block, envelope};
 use selvage_proto::{
     applicationpb::{Tx, TxNamespace, Write},
     common::{Envelope, HeaderType, Status},
@@ -111,7 +111,10 @@ async fn deliver_sends_stored_blocks_then_new_ones_and_ends_on_shutdown() {
     let ask = |request: Request| request.ask_orderer(served.channel.clone()).map_ok(|it| it.block);
     let mut live = ask(Request::new("test", 0..=u64::MAX));
     for number in 0..2 {
-        assert_eq!(live.try_next().await.unwrap(), served.chain.block(number).await.unwrap());
+        assert_eq!(
+            live.try_next().await.unwrap(),
+            served.chain.block(BlockNumber(number)).await.unwrap()
+        );
     }
     insist(&served.chain, "a").await;
     assert_eq!(block::entries(&live.try_next().await.unwrap().unwrap()), [entry("a")]);

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::{
     Declaration,
     raft::{Accept, Admitted, Seal, entry::Kind, forward::Work},
@@ -21,7 +22,7 @@ async fn lockdown_holds_events_and_blocks_until_resume_even_across_a_restart() {
         assert_eq!(chain.submit(entry("before")).await, Duplicate);
         chain.flush().await.unwrap();
         sleep(Duration::from_secs(3)).await;
-        assert_eq!(chain.find("before").await.unwrap().unwrap().verdict, Verdict::Pending);
+        assert_eq!(chain.find(TxId("before")).await.unwrap().unwrap().verdict, Verdict::Pending);
         chain = node.restart().await;
     }
     assert_eq!(node.journaled("during"), 0);

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use selvage_event::Owner;
+use selvage_ledger::TxId;
 use selvage_testkit::PATIENCE;
 use serde_json::json;
 use tokio::time::sleep;
@@ -33,7 +34,7 @@ fn sent_by(key: &str, id: &str, content: &str) -> Bytes {
 
 async fn told(chain: &Chain, key: &str, sees_only_own: bool, id: &str) -> Option<Verdict> {
     let chain = chain.clone().for_asker(Asker { owner: owner(key), sees_only_own });
-    let one = chain.wait(id, PATIENCE).await.unwrap().map(|found| found.verdict);
+    let one = chain.wait(TxId(id), PATIENCE).await.unwrap().map(|found| found.verdict);
     let many = chain.verdicts(vec!["first".into(), id.into()], PATIENCE).await.unwrap();
     assert_eq!(many[1], one);
     one

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use selvage_config::Ordering;
 use selvage_event::{Event, Expected};
 use selvage_identity::ChainIdentity;
-use selvage_ledger::{Height, block};
+use selvage_ledger::{BlockNumber, Height, TxId, block};
 use selvage_proto::{
     applicationpb::Endorsements,
     common::Block,
@@ -90,11 +90,11 @@ pub(super) async fn insist(chain: &Chain, id: &str) -> Admission {
 }
 
 pub(super) async fn verdict(chain: &Chain, id: &str) -> Verdict {
-    chain.wait(id, PATIENCE).await.unwrap().unwrap().verdict
+    chain.wait(TxId(id), PATIENCE).await.unwrap().unwrap().verdict
 }
 
 pub(super) fn at(block: u64, index: u32) -> Verdict {
-    Verdict::Ordered(Height::new(block, index))
+    Verdict::Ordered(Height::new(BlockNumber(block), index))
 }
 
 /// Every block, once nothing is unsealed.
@@ -106,7 +106,7 @@ pub(super) async fn blocks(chain: &Chain) -> Vec<Block> {
     .await;
     let mut blocks = Vec::new();
     for number in 0..chain.figures().height {
-        blocks.push(chain.block(number).await.unwrap().unwrap());
+        blocks.push(chain.block(BlockNumber(number)).await.unwrap().unwrap());
     }
     blocks
 }

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use selvage_ledger::TxId;
 use selvage_testkit::eventually;
 use tokio::sync::RwLock;
 
@@ -33,7 +34,7 @@ async fn rule_that_hangs_holds_up_only_its_own_request_which_leaves_no_record() 
         assert_eq!(verdict(&chain, "quick").await, at(2, 0));
     };
     assert_eq!(tokio::join!(chain.submit(entry("slow")), others).0, Admission::Backpressure);
-    assert_eq!(chain.find("slow").await.unwrap(), None);
+    assert_eq!(chain.find(TxId("slow")).await.unwrap(), None);
     drop(held);
     accept(&chain, &["slow"]).await;
 }

@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use selvage_event::{Event, RESTORE_ID_PREFIX, Restore, SYSTEM_ENTITY, json::Json};
+use selvage_ledger::{BlockNumber, TxId};
 use selvage_ordering::{Chain, Unavailable};
 use selvage_serve::api::Error;
 use serde::Serialize;
@@ -21,15 +22,15 @@ struct Parting {
 }
 
 /// The 409 for a cursor in block `number`.
-pub(super) async fn refusal(chain: &Chain, number: u64) -> Result<Error, Unavailable> {
+pub(super) async fn refusal(chain: &Chain, number: BlockNumber) -> Result<Error, Unavailable> {
     let mut partings = Vec::new();
     for event in restores(chain, number).await? {
-        let Some(restore) = Restore::read(&event).filter(|it| it.height <= number) else {
+        let Some(restore) = Restore::read(&event).filter(|it| !number.is_within(it.height)) else {
             continue;
         };
         let timestamp =
             event.parse().ok().and_then(|it| it.get("timestamp").and_then(Json::as_f64));
-        let kept = chain.block(restore.height.saturating_sub(1)).await?;
+        let kept = chain.block(BlockNumber::last_of(restore.height).unwrap_or_default()).await?;
         partings
             .extend(kept.map(|it| Parting { cursor: Cursor::after(&it).to_string(), timestamp }));
     }
@@ -54,10 +55,10 @@ pub(super) async fn refusal(chain: &Chain, number: u64) -> Result<Error, Unavail
 }
 
 /// The events of the chain's restores, oldest first: the latest, and all up to block `number`.
-async fn restores(chain: &Chain, number: u64) -> Result<Vec<Event>, Unavailable> {
+async fn restores(chain: &Chain, number: BlockNumber) -> Result<Vec<Event>, Unavailable> {
     // A restore founds the chain anew. Its event is in no block until somebody resumes the chain.
     let id = format!("{RESTORE_ID_PREFIX}{:016x}", chain.status().founder_id);
-    let latest = chain.find(&id).await?;
+    let latest = chain.find(TxId(&id)).await?;
     let latest = latest.and_then(|it| Event::read(&it.envelope, chain.identity().namespace()));
     let Some(latest) = latest else { return Ok(Vec::new()) };
 

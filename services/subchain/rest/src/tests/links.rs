@@ -67,7 +67,7 @@ fn bad_anchor_settings_are_refused_by_name() {
         (Anchor { chain: Some("a.b".into()), ..Anchor::default() }, "anchor.chain"),
         (Anchor { interval: Interval::millis(99), ..named }, "anchor.interval"),
     ] {
-        assert!(Parent::new(&anchor).err().unwrap().starts_with(words));
+        assert!(Parent::new(&anchor).err().unwrap().to_string().starts_with(words));
     }
 }
 

@@ -16,7 +16,7 @@ async fn a_receipt_waits_for_its_block_and_proves_a_signed_event() {
     let genesis = Genesis::new(server.api.chain("default").unwrap().identity().genesis()).unwrap();
     let proved =
         Receipt::parse(answer.text.as_bytes()).unwrap().verify(&genesis, "events").unwrap();
-    assert_eq!((&*proved.event.id, proved.height.block, proved.height.index), ("a/b", 2, 1));
+    assert_eq!((&*proved.event.id, proved.height.block.0, proved.height.index), ("a/b", 2, 1));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use selvage_identity::{EddsaKey, Endorser, Key, Organization, rule};
-use selvage_ledger::{digest::Endorsed, namespace::META};
+use selvage_ledger::{TxId, digest::Endorsed, namespace::META};
 use selvage_proto::applicationpb::Endorsements;
 
 use crate::serial::{Organisations, Rule, Signers};
@@ -80,13 +80,13 @@ impl Cast {
             Signers::Forger => {
                 let mut metadata: Vec<Vec<u8>> =
                     endorsed.metadata.iter().map(|m| m.to_vec()).collect();
-                let mut tx_id = endorsed.tx_id.to_owned();
+                let mut tx_id = String::from(endorsed.tx_id);
                 match metadata.iter_mut().flatten().last() {
                     Some(byte) => *byte ^= 1,
                     None => tx_id.push('x'),
                 }
                 let metadata: Vec<Bytes> = metadata.into_iter().map(Bytes::from).collect();
-                let other = Endorsed { tx_id: &tx_id, metadata: &metadata, ..endorsed };
+                let other = Endorsed { tx_id: TxId(&tx_id), metadata: &metadata, ..endorsed };
                 self.endorse(rightful, rightful, other)
             }
         }

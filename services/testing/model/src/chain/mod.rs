@@ -1,6 +1,6 @@
 //! Signed blocks, built along with what the serial model makes of them.
 //!
-//! Each entry is written twice, as bytes for a committer and as an [`Entry`] for the model, so the
+//! Each entry is written twice, as bytes for a committer and as a [`ModelEntry`] for the model, so the
 //! model never depends on a parser or a verifier.
 
 mod cast;
@@ -9,19 +9,22 @@ mod random;
 use bytes::Bytes;
 use prost::Message;
 use selvage_identity::Channel;
-use selvage_ledger::{Status, block, digest::Endorsed, envelope, namespace::META};
+use selvage_ledger::{
+    BlockNumber, Status, TxId, block, digest::Endorsed, envelope, namespace::META,
+};
 use selvage_proto::{
     applicationpb::{ReadWrite, Tx, TxNamespace},
     common::{Block, HeaderType},
 };
 
 use self::cast::Cast;
-use crate::serial::{Entry, Model, Organisations, Part, Rule, Signers};
+use crate::serial::{Model, ModelEntry, Organisations, Part, Rule, Signers};
+
 pub(crate) use cast::{KEYS, ORGANISATIONS};
 pub use random::Mix;
 
 /// A growing chain, with the right status of every entry.
-pub struct Chain {
+pub struct ChainBuilder {
     cast: Cast,
     channel: Channel,
     model: Model,
@@ -32,7 +35,7 @@ pub struct Chain {
     last_config: u64,
 }
 
-impl Chain {
+impl ChainBuilder {
     /// A chain of block 0 alone: a channel of organisations 0 to 2, ordered at `orderer`.
     pub fn new(orderer: &str) -> Self {
         let cast = Cast::new();
@@ -94,7 +97,7 @@ impl Chain {
         }
     }
 
-    /// As [`Chain::part`], one that creates a namespace or changes its rule.
+    /// As [`ChainBuilder::part`], one that creates a namespace or changes its rule.
     pub fn policy_part(&self, namespace: &str, rule: &Rule) -> Part {
         self.part(META, [(namespace.to_owned(), self.cast.policy(rule))])
     }
@@ -104,7 +107,7 @@ impl Chain {
         self.submit_with_metadata(id, Vec::new(), parts)
     }
 
-    /// As [`Chain::submit`]. A [`Signers::Forger`] signs metadata that differs in one byte.
+    /// As [`ChainBuilder::submit`]. A [`Signers::Forger`] signs metadata that differs in one byte.
     pub fn submit_with_metadata(
         &mut self,
         id: &str,
@@ -112,14 +115,14 @@ impl Chain {
         parts: Vec<Part>,
     ) -> Status {
         let endorse = |Part { namespace, signers }: &Part| {
-            let endorsed = Endorsed { tx_id: id, metadata: &metadata, namespace };
+            let endorsed = Endorsed { tx_id: TxId(id), metadata: &metadata, namespace };
             self.cast.endorse(signers, &self.rightful_signers(&namespace.ns_id), endorsed)
         };
         let endorsements = parts.iter().map(endorse).collect();
         let namespaces = parts.iter().map(|part| part.namespace.clone()).collect();
         let tx = Tx { namespaces, endorsements, metadata };
         let bytes = self.envelope(HeaderType::Message, id, tx.encode_to_vec().into());
-        self.push(bytes, &Entry::Transaction { id: id.into(), parts })
+        self.push(bytes, &ModelEntry::Transaction { id: id.into(), parts })
     }
 
     /// Adds a config, in a block of its own, that leaves just these organisations in the channel.
@@ -138,7 +141,8 @@ impl Chain {
         let (entries, statuses) = self.uncut.drain(..).unzip();
         let previous = self.blocks.last().and_then(|last| last.header.as_ref()).map(block::hash);
         let number = self.blocks.len() as u64;
-        let mut block = block::new(number, previous.as_ref().map_or(&[], |hash| hash), entries);
+        let mut block =
+            block::new(BlockNumber(number), previous.as_ref().map_or(&[], |hash| hash), entries);
         if number > 0 {
             self.channel.sign_block(&mut block, self.last_config);
         }
@@ -148,13 +152,14 @@ impl Chain {
 
     fn configure(&mut self, envelope: Bytes, organisations: Organisations) -> Status {
         let id = config_id(self.channel.sequence);
-        let status = self.push(envelope.clone(), &Entry::Config { id, envelope, organisations });
+        let status =
+            self.push(envelope.clone(), &ModelEntry::Config { id, envelope, organisations });
         self.last_config = self.blocks.len() as u64;
         self.cut();
         status
     }
 
-    fn push(&mut self, bytes: Bytes, entry: &Entry) -> Status {
+    fn push(&mut self, bytes: Bytes, entry: &ModelEntry) -> Status {
         let status = self.model.execute(entry);
         self.uncut.push((bytes, status));
         status

@@ -18,8 +18,8 @@ use selvage_proto::{
     common::HeaderType,
 };
 
-use super::{Chain, KEYS, ORGANISATIONS, cast::subset, config_id};
-use crate::serial::{Entry, Organisations, Part, Rule, Signers};
+use super::{ChainBuilder, KEYS, ORGANISATIONS, cast::subset, config_id};
+use crate::serial::{ModelEntry, Organisations, Part, Rule, Signers};
 
 const NAMESPACES: [&str; 4] = ["alpha", "beta", "gamma", "delta"];
 const GARBAGE: Bytes = Bytes::from_static(b"\xff\xff\xff");
@@ -41,7 +41,7 @@ impl Mix {
     pub const FULL: Self = Self { configs: true, malformed: true, extremes: true };
 }
 
-impl Chain {
+impl ChainBuilder {
     /// Adds about that many random entries, in blocks of random sizes. The same `seed` gives the
     /// same entries, though with other keys and signatures.
     pub fn extend(&mut self, seed: u64, entries: usize, mix: Mix) {
@@ -60,7 +60,7 @@ impl Chain {
 }
 
 struct Author<'a> {
-    chain: &'a mut Chain,
+    chain: &'a mut ChainBuilder,
     rng: Xoshiro256PlusPlus,
     mix: Mix,
     /// How many keys each namespace's transactions share.
@@ -181,15 +181,15 @@ impl Author<'_> {
         let id = self.id();
         let envelope = |kind, id: &str| self.chain.envelope(kind, id, GARBAGE);
         let unusable =
-            |kind, status| (envelope(kind, &id), Entry::Unusable { id: id.clone(), status });
+            |kind, status| (envelope(kind, &id), ModelEntry::Unusable { id: id.clone(), status });
         let (bytes, entry) = match self.rng.random_range(0..6) {
-            0 => (GARBAGE, Entry::Nameless(Status::BAD_ENVELOPE)),
-            1 => (envelope(HeaderType::Message, ""), Entry::Nameless(Status::MISSING_TX_ID)),
+            0 => (GARBAGE, ModelEntry::Nameless(Status::BAD_ENVELOPE)),
+            1 => (envelope(HeaderType::Message, ""), ModelEntry::Nameless(Status::MISSING_TX_ID)),
             2 => unusable(HeaderType::EndorserTransaction, Status::UNSUPPORTED_ENVELOPE_PAYLOAD),
             3 if self.mix.extremes => unusable(HeaderType::Config, Status::CONFIG_TX_INVALID),
             4 if self.mix.extremes => {
                 let vast = envelope(HeaderType::Message, &"x".repeat(TX_ID_BYTES_MAX + 1));
-                (vast, Entry::Nameless(Status::BAD_ENVELOPE))
+                (vast, ModelEntry::Nameless(Status::BAD_ENVELOPE))
             }
             _ => unusable(HeaderType::Message, Status::BAD_ENVELOPE_PAYLOAD),
         };
@@ -245,7 +245,7 @@ mod tests {
     use super::*;
 
     fn statuses(seed: u64, entries: usize) -> Vec<Status> {
-        let mut chain = Chain::new("127.0.0.1:7050");
+        let mut chain = ChainBuilder::new("127.0.0.1:7050");
         chain.extend(seed, entries, Mix::FULL);
         chain.statuses().concat()
     }

@@ -17,7 +17,7 @@ const CONFIG: &str = "_config";
 
 /// What an entry of a block holds.
 #[derive(Clone, Debug)]
-pub enum Entry {
+pub enum ModelEntry {
     /// It has no id, for the reason that the status gives.
     Nameless(Status),
     /// It has an id, and otherwise nothing usable, for the reason that the status gives.
@@ -111,23 +111,23 @@ impl Model {
     }
 
     /// Decides the chain's next entry, and applies it if it commits.
-    pub fn execute(&mut self, entry: &Entry) -> Status {
+    pub fn execute(&mut self, entry: &ModelEntry) -> Status {
         match entry {
-            Entry::Nameless(status) => *status,
-            Entry::Unusable { id, .. }
-            | Entry::Config { id, .. }
-            | Entry::Transaction { id, .. }
+            ModelEntry::Nameless(status) => *status,
+            ModelEntry::Unusable { id, .. }
+            | ModelEntry::Config { id, .. }
+            | ModelEntry::Transaction { id, .. }
                 if !self.used_ids.insert(id.clone()) =>
             {
                 Status::DUPLICATE_TX_ID
             }
-            Entry::Unusable { status, .. } => *status,
-            Entry::Config { envelope, organisations, .. } => {
+            ModelEntry::Unusable { status, .. } => *status,
+            ModelEntry::Config { envelope, organisations, .. } => {
                 self.organisations = organisations.clone();
                 self.write(CONFIG, &CONFIG.into(), envelope);
                 Status::COMMITTED
             }
-            Entry::Transaction { parts, .. } => self.transact(parts),
+            ModelEntry::Transaction { parts, .. } => self.transact(parts),
         }
     }
 

@@ -17,8 +17,12 @@ fn ledger() -> Model {
     model
 }
 
-fn config<const N: usize>(id: &str, organisations: [usize; N]) -> Entry {
-    Entry::Config { id: id.into(), envelope: "config".into(), organisations: organisations.into() }
+fn config<const N: usize>(id: &str, organisations: [usize; N]) -> ModelEntry {
+    ModelEntry::Config {
+        id: id.into(),
+        envelope: "config".into(),
+        organisations: organisations.into(),
+    }
 }
 
 fn rewrite(key: &'static str, version: Option<u64>, value: &'static str) -> Part {
@@ -40,7 +44,7 @@ fn signed(mut part: Part, ns_version: u64, signers: Signers) -> Part {
 
 fn run<const N: usize>(model: &mut Model, parts: [Part; N]) -> Status {
     let id = format!("tx {}", model.used_ids.len());
-    model.execute(&Entry::Transaction { id, parts: parts.into() })
+    model.execute(&ModelEntry::Transaction { id, parts: parts.into() })
 }
 
 #[test]
@@ -92,7 +96,7 @@ fn an_organisation_that_has_left_the_channel_endorses_nothing() {
 #[test]
 fn even_a_malformed_entry_uses_up_its_id() {
     let model = &mut ledger();
-    let empty = Entry::Transaction { id: "once".into(), parts: Vec::new() };
+    let empty = ModelEntry::Transaction { id: "once".into(), parts: Vec::new() };
     assert_eq!(model.execute(&empty), Status::EMPTY_NAMESPACES);
     assert_eq!(model.execute(&empty), Status::DUPLICATE_TX_ID);
     assert_eq!(model.execute(&config("once", [0])), Status::DUPLICATE_TX_ID);

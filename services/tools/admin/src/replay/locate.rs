@@ -8,8 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use selvage_ledger::BlockNumber;
 use selvage_proto::{MESSAGE_BYTES_MAX, common::Block};
-use selvage_sidecar::{Blocks, Error, Ledger};
+use selvage_sidecar::{Blocks, Error, LedgerReader};
 use selvage_storage::{BlockReader, Directory};
 
 /// How many levels below the given directory a ledger may lie.
@@ -48,7 +49,7 @@ fn whole(path: &Path) -> PathBuf {
     let is_block_file =
         path.is_file() && (name.starts_with("blockfile_") || name.ends_with(".block"));
     let directory = path.parent().filter(|_| is_block_file).unwrap_or(path);
-    Ledger::enclosing(directory).unwrap_or(directory).into()
+    LedgerReader::enclosing(directory).unwrap_or(directory).into()
 }
 
 /// Stops at the second ledger, which is enough to know that the path is ambiguous.
@@ -78,7 +79,7 @@ fn search(directory: &Path, depth: usize, found: &mut Vec<Found>) -> Result<(), 
 }
 
 fn open(directory: &Path) -> Result<Option<Arc<dyn Blocks>>, Error> {
-    if let Some(ledger) = Ledger::open(directory)? {
+    if let Some(ledger) = LedgerReader::open(directory)? {
         return Ok(Some(Arc::new(ledger)));
     }
     let numbered =
@@ -124,7 +125,7 @@ impl Blocks for NumberedFiles {
         self.height
     }
 
-    fn read(&self, number: u64) -> Result<Block, Error> {
+    fn read(&self, number: BlockNumber) -> Result<Block, Error> {
         let path = self.directory.join(format!("{number:0digits$}.block", digits = self.digits));
         let read = || {
             let (file, mut bytes) = (fs::File::open(&path)?, Vec::new());
@@ -149,7 +150,7 @@ impl Blocks for Ordered {
         self.reader.height()
     }
 
-    fn read(&self, number: u64) -> Result<Block, Error> {
+    fn read(&self, number: BlockNumber) -> Result<Block, Error> {
         let block = self.reader.read(number).map_err(io::Error::other);
         let block = block.and_then(|block| block.ok_or_else(|| ErrorKind::NotFound.into()));
         block.map_err(|error| Error::ReadBlock(number, self.directory.clone(), error))

@@ -74,7 +74,7 @@ impl Sink for Report {
     fn append(&self, block: &Finished) -> Result<(), Error> {
         let (summary, statuses) = &mut *self.state.lock();
         // Each session starts again from block 0.
-        if block.number() < summary.blocks {
+        if block.number().is_within(summary.blocks) {
             return Ok(());
         }
         for (height, status) in block.statuses() {
@@ -88,7 +88,7 @@ impl Sink for Report {
         }
         for comparison in block.comparisons() {
             summary.compared += 1;
-            summary.checked += u64::from(block.number() >= summary.resumed_at.max(1));
+            summary.checked += u64::from(!block.number().is_within(summary.resumed_at.max(1)));
             if comparison.recorded != comparison.found {
                 summary.differences += 1;
                 (self.on_event)(Event::Difference(

@@ -1,3 +1,5 @@
+use selvage_ledger::BlockNumber;
+
 use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -13,7 +15,7 @@ fn ids(text: &str) -> Vec<String> {
 }
 
 fn commit(all: &mut Subscriptions, id: &str) {
-    all.resolve(id, Height::new(1, 0), Status::COMMITTED);
+    all.resolve(id, Height::new(BlockNumber(1), 0), Status::COMMITTED);
 }
 
 /// The ids of the next response's statuses, and its timeouts.

@@ -1,10 +1,10 @@
 use futures_util::TryStreamExt;
-use selvage_ledger::block;
+use selvage_ledger::{BlockNumber, block};
 use selvage_testkit::fixture;
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Chain, Ledger, ledger::INHERITED, read_verified};
+use crate::{ChainVerifier, LedgerReader, ledger::INHERITED, read_verified};
 
 const HEIGHT: u64 = 16;
 
@@ -25,14 +25,14 @@ fn open(files: &[&[u8]]) -> (BlockFiles, TempDir) {
 }
 
 fn first_unreadable(files: &BlockFiles) -> Option<u64> {
-    (0..files.height()).find(|number| files.read(*number).is_err())
+    (0..files.height()).find(|number| files.read(BlockNumber(*number)).is_err())
 }
 
 #[tokio::test]
 async fn arma_blocks_with_identifier_headers_verify_without_any_capability() {
-    let ledger = Ledger::open(&fixture("ledgers/basic/ledger")).unwrap().unwrap();
+    let ledger = LedgerReader::open(&fixture("ledgers/basic/ledger")).unwrap().unwrap();
     let blocks: Vec<_> =
-        read_verified(Arc::new(ledger), Chain::default()).try_collect().await.unwrap();
+        read_verified(Arc::new(ledger), ChainVerifier::default()).try_collect().await.unwrap();
     assert_eq!(blocks.len() as u64, HEIGHT);
 
     assert_eq!(blocks[0].config().unwrap().consensus_type(), "arma");
@@ -50,7 +50,10 @@ fn blocks_are_found_in_any_of_many_files() {
     let ((split, _kept), (whole, _also_kept)) = (open(&parts), open(&[&bytes]));
     assert_eq!(split.height(), HEIGHT);
     for number in (0..HEIGHT).rev().chain(0..HEIGHT) {
-        assert_eq!(split.read(number).unwrap(), whole.read(number).unwrap());
+        assert_eq!(
+            split.read(BlockNumber(number)).unwrap(),
+            whole.read(BlockNumber(number)).unwrap()
+        );
     }
     assert_eq!(split.tables.lock().len(), TABLES_MAX);
 }
@@ -63,7 +66,7 @@ fn torn_last_record_is_left_out_wherever_it_was_cut() {
         for files in [&[&bytes[..cut]][..], &[&bytes[..start], &bytes[start..cut]]] {
             let (files, _kept) = open(files);
             assert_eq!(files.height(), HEIGHT - 1, "cut at {cut}");
-            files.read(HEIGHT - 2).unwrap();
+            files.read(BlockNumber(HEIGHT - 2)).unwrap();
         }
     }
     assert_eq!(open(&[&[&bytes[..], &[0; 4096]].concat()]).0.height(), HEIGHT);

@@ -30,7 +30,7 @@ pub(super) struct Key {
 /// Unknown fields are refused: a misspelt `expires_at` must not make a key last for ever.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with user_id and permissions")]
-struct Entry {
+struct KeyRecord {
     #[serde(alias = "name")]
     user_id: String,
     #[serde(alias = "organization")]
@@ -88,7 +88,7 @@ fn parse_entry(entry: Value) -> Result<Key, String> {
     if !entry.is_object() {
         return Err("its value should be an object with user_id and permissions".into());
     }
-    let entry: Entry =
+    let entry: KeyRecord =
         serde_path_to_error::deserialize(entry).map_err(|error| error.to_string())?;
     if entry.user_id.trim().is_empty() {
         return Err("user_id is blank".into());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
-use selvage_ledger::{Height, block};
+use selvage_ledger::{BlockNumber, Height, TxId, block};
 use selvage_proto::{common::Block, selvage::v1::raft::Rejection};
 
 use super::Rng;
@@ -87,7 +87,7 @@ impl History {
 
     pub(super) async fn find(&self, chain: &Chain, id: &str) {
         let answers = self.0.lock().answers.get(id).cloned().unwrap_or_default();
-        match chain.find(id).await {
+        match chain.find(TxId(id)).await {
             Ok(None) if answers.iter().any(|answer| acknowledges(answer.1)) => {
                 self.0.lock().denied.push(id.into());
             }
@@ -97,7 +97,7 @@ impl History {
     }
 
     pub(super) async fn read_newest_block(&self, chain: &Chain) {
-        let newest = chain.block(chain.figures().height.saturating_sub(1)).await;
+        let newest = chain.block(BlockNumber(chain.figures().height.saturating_sub(1))).await;
         self.0.lock().blocks.extend(newest.ok().flatten());
     }
 
@@ -119,7 +119,7 @@ impl History {
         let stuck = |error: crate::Unavailable| Violation::Stuck(error.to_string());
         let (mut blocks, mut found) = (Vec::new(), HashMap::new());
         for number in 0..chain.figures().height {
-            blocks.extend(chain.block(number).await.map_err(stuck)?);
+            blocks.extend(chain.block(BlockNumber(number)).await.map_err(stuck)?);
         }
         let ledger = chain.replica().map_err(stuck)?.ledger.clone();
         for id in self.0.lock().answers.keys() {
@@ -189,7 +189,8 @@ impl Record {
         let time = |block| stamp(block).map(|stamp| stamp.time_micros);
         let unlinked = blocks.array_windows().find_map(|[before, block]| {
             let follows = header(block).previous_hash == Head::of(before).hash[..];
-            let correction = selvage_ledger::stamp::correction_id(header(block).number);
+            let correction =
+                selvage_ledger::stamp::correction_id(BlockNumber(header(block).number));
             let sets_back = block::entries(block).last().is_some_and(|it| id_of(it) == correction);
             (!follows || (time(block) < time(before)) != sets_back).then_some(block)
         });
@@ -204,7 +205,7 @@ fn places(blocks: &[Block]) -> Result<HashMap<&str, Height>, Violation> {
     let mut places = HashMap::new();
     for (number, block) in (0..).zip(blocks) {
         for (index, entry) in (0..).zip(block::entries(block)) {
-            if places.insert(id_of(entry), Height::new(number, index)).is_some() {
+            if places.insert(id_of(entry), Height::new(BlockNumber(number), index)).is_some() {
                 return Err(Violation::Doubled(id_of(entry).into()));
             }
         }

@@ -10,6 +10,7 @@ use std::{
 use futures_util::FutureExt;
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use selvage_config::Interval;
+use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::{Declaration, raft::forward::Work};
 use selvage_testkit::{MemoryDisk, PATIENCE};
 use tokio::{
@@ -471,7 +472,7 @@ impl World {
             }
             let _ = chain.flush().await;
             let ordered = |it: crate::Found| matches!(it.verdict, Verdict::Ordered(_));
-            while !chain.wait(&last, PATIENCE).await.is_ok_and(|it| it.is_some_and(ordered)) {
+            while !chain.wait(TxId(&last), PATIENCE).await.is_ok_and(|it| it.is_some_and(ordered)) {
                 self.pause(500).await;
             }
         }

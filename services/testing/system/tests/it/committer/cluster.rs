@@ -4,7 +4,7 @@ use selvage_client::grpc::dial;
 use selvage_config::{
     Client, Coordinator, Database, Endpoint, Interval, Release, Retry, Sidecar, Tls, Vc, Verifier,
 };
-use selvage_model::chain::Chain;
+use selvage_model::chain::ChainBuilder;
 use selvage_state::Store;
 use selvage_testkit::{Postgres, Proxy, eventually};
 use tempfile::TempDir;
@@ -69,7 +69,7 @@ pub(super) struct Cluster {
 
 impl Cluster {
     /// A running cluster, and the chain that it will follow.
-    pub(super) async fn start(storage: Storage, shape: Shape) -> (Self, Chain) {
+    pub(super) async fn start(storage: Storage, shape: Shape) -> (Self, ChainBuilder) {
         match storage {
             Storage::Embedded => Self::on(None, shape).await,
             Storage::Postgres => Self::on(Some(&Postgres::shared().database().await), shape).await,
@@ -77,12 +77,12 @@ impl Cluster {
     }
 
     /// As [`Cluster::start`], on the PostgreSQL database at `url` or else on an embedded store.
-    pub(super) async fn on(url: Option<&str>, shape: Shape) -> (Self, Chain) {
+    pub(super) async fn on(url: Option<&str>, shape: Shape) -> (Self, ChainBuilder) {
         let directory = tempfile::tempdir().unwrap();
         let embedded = || Database::embedded(directory.path().join("state"));
         let store = Store::open(&url.map_or_else(embedded, Database::postgres)).await.unwrap();
         let orderer = Orderer::start().await;
-        let chain = Chain::new(&orderer.address.to_string());
+        let chain = ChainBuilder::new(&orderer.address.to_string());
 
         let (mut verifiers, mut vcs, mut database_links) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..shape.verifiers {
@@ -151,7 +151,7 @@ impl Cluster {
     }
 
     /// Commits the rest of the chain, and compares all statuses and state with the model's.
-    pub(super) async fn check(&mut self, chain: &mut Chain) {
+    pub(super) async fn check(&mut self, chain: &mut ChainBuilder) {
         chain.cut();
         self.orderer.publish(chain.blocks());
         self.reach(chain.blocks().len()).await;

@@ -12,7 +12,7 @@ use rand::{
     seq::{IndexedRandom, IteratorRandom},
 };
 use selvage_config::Release;
-use selvage_model::chain::{Chain, Mix};
+use selvage_model::chain::{ChainBuilder, Mix};
 use selvage_testkit::{Proxy, seeds};
 use tokio::time::sleep;
 
@@ -73,7 +73,7 @@ fn shape(rng: &mut Rng, release: Release) -> Shape {
 struct Trial {
     rng: Rng,
     cluster: Cluster,
-    chain: Chain,
+    chain: ChainBuilder,
     published: usize,
     /// The number of each sidecar's coordinator, and last that of the spare one.
     routes: Vec<usize>,

@@ -6,14 +6,14 @@
 use std::{fs, io::Write, net::SocketAddr};
 
 use selvage_config::Database;
-use selvage_model::chain::{Chain, Mix};
+use selvage_model::chain::{ChainBuilder, Mix};
 use selvage_state::Store;
 use selvage_testkit::Postgres;
 use tokio::task::block_in_place;
 
 use super::cluster::{Cluster, Shape, server_of};
 
-async fn commit_more(cluster: &mut Cluster, chain: &mut Chain, seed: u64) {
+async fn commit_more(cluster: &mut Cluster, chain: &mut ChainBuilder, seed: u64) {
     chain.extend(seed, 100, Mix::FULL);
     cluster.check(chain).await;
 }

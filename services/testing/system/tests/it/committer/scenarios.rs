@@ -8,9 +8,9 @@ use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use selvage_client::grpc::dial;
 use selvage_config::{Release, Tls};
-use selvage_ledger::{Height, KEY_BYTES_MAX, Status, block, envelope};
+use selvage_ledger::{BlockNumber, Height, KEY_BYTES_MAX, Status, block, envelope};
 use selvage_model::{
-    chain::Chain,
+    chain::ChainBuilder,
     serial::{Part, Rule, Signers},
 };
 use selvage_proto::{
@@ -27,7 +27,7 @@ use super::{
 const STORAGES: [Storage; 2] = [Storage::Embedded, Storage::Postgres];
 
 /// Runs the chain that `script` writes on both stores. Its namespace `ns` starts with `rule`.
-async fn commit(shape: Shape, rule: Rule, script: impl Fn(&mut Chain)) {
+async fn commit(shape: Shape, rule: Rule, script: impl Fn(&mut ChainBuilder)) {
     for storage in STORAGES {
         let (mut cluster, mut chain) = Cluster::start(storage, shape).await;
         create(&mut chain, &rule);
@@ -36,13 +36,13 @@ async fn commit(shape: Shape, rule: Rule, script: impl Fn(&mut Chain)) {
     }
 }
 
-fn create(chain: &mut Chain, rule: &Rule) {
+fn create(chain: &mut ChainBuilder, rule: &Rule) {
     assert_eq!(chain.submit("create", vec![chain.policy_part("ns", rule)]), Status::COMMITTED);
     chain.cut();
 }
 
 /// A rightful write of the key `k` in `ns`.
-fn write(chain: &Chain) -> Part {
+fn write(chain: &ChainBuilder) -> Part {
     chain.part("ns", [("k", "v")])
 }
 
@@ -203,7 +203,7 @@ async fn of_one_id_at_two_heights_the_earlier_is_judged() {
 }
 
 /// Gives the coordinator a chain of one config and good transactions, all at once.
-async fn send_directly(cluster: &Cluster, chain: &Chain) -> Vec<Status> {
+async fn send_directly(cluster: &Cluster, chain: &ChainBuilder) -> Vec<Status> {
     let batches = (0..).zip(chain.blocks()).map(|(number, block)| {
         let txs = (0..).zip(block::entries(block)).map(|(index, entry)| {
             let scanned = envelope::scan(entry).unwrap();
@@ -211,7 +211,7 @@ async fn send_directly(cluster: &Cluster, chain: &Chain) -> Vec<Status> {
                 0 => envelope::config_tx(entry.clone()),
                 _ => Tx::decode(scanned.data).unwrap(),
             };
-            let name = Height::new(number, index).tx_ref(scanned.tx_id);
+            let name = Height::new(BlockNumber(number), index).tx_ref(scanned.tx_id);
             TxWithRef { r#ref: Some(name), content: Some(content) }
         });
         CoordinatorBatch { txs: txs.collect(), ..CoordinatorBatch::default() }

@@ -7,7 +7,7 @@ use selvage_client::grpc::{Channel, dial};
 use selvage_config::{Endpoint, Tls};
 use selvage_ledger::{Height, Status, block, envelope};
 use selvage_model::{
-    chain::Chain,
+    chain::ChainBuilder,
     serial::{Row, State},
 };
 use selvage_proto::{
@@ -23,7 +23,7 @@ pub(super) async fn height(sidecar: &Channel) -> Option<usize> {
 }
 
 /// The sidecar holds the chain's blocks, each with the model's statuses.
-pub(super) async fn assert_statuses(sidecar: Endpoint, chain: &Chain) {
+pub(super) async fn assert_statuses(sidecar: Endpoint, chain: &ChainBuilder) {
     let client = sized!(BlockQueryServiceClient::new(dial(sidecar, &Tls::default())));
     for (number, (ordered, expected)) in (0..).zip(chain.blocks().iter().zip(chain.statuses())) {
         let fetch = async || client.clone().get_block_by_number(BlockNumber { number }).await.ok();
@@ -33,15 +33,15 @@ pub(super) async fn assert_statuses(sidecar: Endpoint, chain: &Chain) {
         let statuses = &block::slots(&committed)[block::STATUSES_SLOT];
         assert_eq!(statuses.len(), expected.len(), "statuses in block {number}");
         for (index, entry) in block::entries(ordered).iter().enumerate() {
-            let id = envelope::scan(entry).map_or("no id", |entry| entry.tx_id);
-            let height = Height::new(number, index as u32);
+            let id = envelope::scan(entry).map_or("no id", |entry| entry.tx_id.0);
+            let height = Height::new(selvage_ledger::BlockNumber(number), index as u32);
             assert_eq!(Status(statuses[index].into()), expected[index], "{height} ({id})");
         }
     }
 }
 
 /// The store holds the model's state, and nothing else.
-pub(super) async fn assert_state(store: &Store, chain: &Chain) {
+pub(super) async fn assert_state(store: &Store, chain: &ChainBuilder) {
     let rows = store.scan().map_ok(|(namespace, row)| {
         ((namespace, row.key), Row { version: row.version, value: row.value })
     });

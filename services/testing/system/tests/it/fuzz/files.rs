@@ -4,7 +4,8 @@ use std::fs;
 
 use selvage_event::{Form, Request};
 use selvage_import::read::{self, Found};
-use selvage_sidecar::{Blocks, Chain, Ledger};
+use selvage_ledger::BlockNumber;
+use selvage_sidecar::{Blocks, ChainVerifier, LedgerReader};
 use selvage_storage::{Directory, Format, Log, LogReader};
 use selvage_testkit::{MemoryDisk, fixture};
 
@@ -62,9 +63,9 @@ fn log_gives_the_record_that_was_written_or_none() {
 #[test]
 fn fabric_x_block_file_gives_no_other_block_that_verifies() {
     let (directory, source) = (tempfile::tempdir().unwrap(), fixture("ledgers/basic/ledger"));
-    let original = Ledger::open(&source).unwrap().unwrap();
-    let mut start = Chain::default();
-    start.extend(original.read(0).unwrap()).unwrap();
+    let original = LedgerReader::open(&source).unwrap().unwrap();
+    let mut start = ChainVerifier::default();
+    start.extend(original.read(BlockNumber(0)).unwrap()).unwrap();
 
     // Block 0 is most of the file and has no signature, so the input is a file that follows it.
     let file = fs::read(source.join("chains/fabric-x-committer/blockfile_000000")).unwrap();
@@ -76,16 +77,17 @@ fn fabric_x_block_file_gives_no_other_block_that_verifies() {
     });
     fuzz("block-file", vec![file[ends[0]..ends[4]].into()], 1000, |input| {
         fs::write(directory.path().join("blockfile_000001"), input).unwrap();
-        let (ledger, mut chain) = (Ledger::open(directory.path()).unwrap().unwrap(), start.clone());
+        let (ledger, mut chain) =
+            (LedgerReader::open(directory.path()).unwrap().unwrap(), start.clone());
         for number in 1..ledger.height() {
-            let read = ledger.read(number);
+            let read = ledger.read(BlockNumber(number));
             let Ok(block) = read else {
                 return told(&read).replace(directory.path().to_str().unwrap(), "");
             };
             if let refused @ Err(_) = chain.extend(block.clone()) {
                 return told(&refused);
             }
-            let right = original.read(number).unwrap();
+            let right = original.read(BlockNumber(number)).unwrap();
             assert!((block.header, block.data) == (right.header, right.data));
         }
         "ok".repeat(ledger.height() as usize)

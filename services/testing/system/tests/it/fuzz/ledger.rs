@@ -4,8 +4,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use prost::Message;
+use selvage_encoding::der;
 use selvage_ledger::{
-    Height, Status, block, envelope,
+    BlockNumber, Height, Status, TxId, block, envelope,
     form::{self, Rules},
     namespace::META,
 };
@@ -16,8 +17,7 @@ use selvage_proto::{
     decode,
     servicepb::{TxWithRef, VerifierUpdates},
 };
-use selvage_sidecar::{Blocks, Ledger};
-use selvage_signature::der;
+use selvage_sidecar::{Blocks, LedgerReader};
 use selvage_testkit::fixture;
 
 use super::{fuzz, told};
@@ -26,8 +26,9 @@ use super::{fuzz, told};
 pub(super) fn entries(ledgers: &[&str]) -> Vec<(Bytes, Status)> {
     let mut entries = Vec::new();
     for name in ledgers {
-        let ledger = Ledger::open(&fixture(&format!("ledgers/{name}/ledger"))).unwrap().unwrap();
-        for block in (0..ledger.height()).map(|number| ledger.read(number).unwrap()) {
+        let ledger =
+            LedgerReader::open(&fixture(&format!("ledgers/{name}/ledger"))).unwrap().unwrap();
+        for block in (0..ledger.height()).map(|number| ledger.read(BlockNumber(number)).unwrap()) {
             let statuses = block::slots(&block)[block::STATUSES_SLOT].iter();
             let statuses = statuses.map(|status| Status((*status).into()));
             entries.extend(block::entries(&block).iter().cloned().zip(statuses));
@@ -39,7 +40,10 @@ pub(super) fn entries(ledgers: &[&str]) -> Vec<(Bytes, Status)> {
 pub(super) fn transaction(entry: &Bytes) -> Option<TxWithRef> {
     let scanned = envelope::scan(entry).ok()?;
     let tx = form::transaction(entry.slice_ref(scanned.data), Rules::LENIENT).ok()?;
-    Some(TxWithRef { r#ref: Some(Height::new(1, 0).tx_ref(scanned.tx_id)), content: Some(tx) })
+    Some(TxWithRef {
+        r#ref: Some(Height::new(BlockNumber(1), 0).tx_ref(scanned.tx_id)),
+        content: Some(tx),
+    })
 }
 
 /// The policies that `entry` writes.
@@ -71,7 +75,7 @@ fn envelope_scan_agrees_with_a_full_decoder() {
         let scanned = envelope::scan(&entry);
         if let Some((header, data)) = decoded().filter(|it| it.0.tx_id.len() < 2000) {
             let expected =
-                envelope::Scanned { kind: header.r#type, tx_id: &header.tx_id, data: &data };
+                envelope::Scanned { kind: header.r#type, tx_id: TxId(&header.tx_id), data: &data };
             assert_eq!(scanned, Ok(expected));
         }
         let _ = selvage_event::Event::read(&entry, "events");
@@ -152,5 +156,5 @@ fn unsigned(namespace: &str) -> TxWithRef {
     let mut tx = Tx { endorsements: vec![Default::default()], ..Tx::default() };
     tx.namespaces.push(Default::default());
     tx.namespaces[0].ns_id = namespace.into();
-    TxWithRef { r#ref: Some(Height::new(1, 0).tx_ref("unsigned")), content: Some(tx) }
+    TxWithRef { r#ref: Some(Height::new(BlockNumber(1), 0).tx_ref("unsigned")), content: Some(tx) }
 }

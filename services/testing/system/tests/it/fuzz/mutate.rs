@@ -4,7 +4,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::encoding::{self, DecodeContext, WireType};
 use rand::{RngExt, seq::IndexedRandom};
-use selvage_signature::der;
+use selvage_encoding::der;
 
 use super::Rng;
 

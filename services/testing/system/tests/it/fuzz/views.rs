@@ -25,16 +25,16 @@ fn corpus() -> impl Iterator<Item = TxWithRef> {
 
 fn owned(namespace: Namespace) -> TxNamespace {
     let bytes = Bytes::copy_from_slice;
-    let read = |row: Row| Read { key: bytes(row.key), version: row.version };
+    let read = |row: Row| Read { key: bytes(row.key), version: row.version.map(|it| it.0) };
     let both = |Row { key, version, value }: Row| ReadWrite {
         key: bytes(key),
-        version,
+        version: version.map(|it| it.0),
         value: bytes(value),
     };
     let write = |row: Row| Write { key: bytes(row.key), value: bytes(row.value) };
     TxNamespace {
         ns_id: namespace.id.into(),
-        ns_version: namespace.version,
+        ns_version: namespace.version.0,
         reads_only: namespace.reads_only().map(read).collect(),
         read_writes: namespace.read_writes().map(both).collect(),
         blind_writes: namespace.blind_writes().map(write).collect(),

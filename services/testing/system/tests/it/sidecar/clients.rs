@@ -136,10 +136,10 @@ async fn each_id_gets_one_outcome_and_a_final_one_gets_it_at_once() {
         ..NotificationResponse::default()
     };
     assert_eq!(next(&mut replies).await.rejected_tx_ids.unwrap().tx_ids, ["a", "b", "c"]);
-    assert_eq!(next(&mut replies).await, committed(1, "past"));
+    assert_eq!(next(&mut replies).await, committed(BlockNumber(1), "past"));
     scene.script.add(vec![scene.script.creation("future", "new"), message("future", "")]);
     scene.commit().await;
-    assert_eq!(next(&mut replies).await, committed(2, "future"));
+    assert_eq!(next(&mut replies).await, committed(BlockNumber(2), "future"));
     assert_eq!(replies.message().await.unwrap(), None);
 
     let (requests, mut client) = (

@@ -94,7 +94,7 @@ async fn lost_tail_is_fetched_from_where_the_orderers_have_moved() {
     // The old orderer is still there, and would leave a sidecar that asked it waiting for ever.
     let asked = old.requests().len();
     early.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
-    assert_eq!(Ledger::open(&rig.config.ledger.path).unwrap().unwrap().height(), 2);
+    assert_eq!(LedgerReader::open(&rig.config.ledger.path).unwrap().unwrap().height(), 2);
     assert_eq!(rig.run_to(4).await, whole);
     assert_eq!(old.requests().len(), asked);
 }

@@ -15,9 +15,9 @@ use prost::Message;
 use selvage_client::{deliver::Request, grpc};
 use selvage_config::{Client, Database, Interval, Sidecar, Tls};
 use selvage_identity::{Channel, create_namespace};
-use selvage_ledger::{block, envelope};
+use selvage_ledger::{BlockNumber, block, envelope};
 use selvage_proto::common::{Block, HeaderType};
-use selvage_sidecar::{Blocks, Ledger};
+use selvage_sidecar::{Blocks, LedgerReader};
 use selvage_start::{
     Running,
     committer::{Committer, Plan},
@@ -72,7 +72,8 @@ impl Rig {
             error = sidecar.failure() => panic!("{error:#}"),
             blocks = delivered(channel, 0..height as u64) => blocks,
         };
-        let recorded = async || self.store.progress().await.unwrap().next_block >= height as u64;
+        let recorded =
+            async || self.store.progress().await.unwrap().next_block >= BlockNumber(height as u64);
         eventually("the block number", async || recorded().await.then_some(())).await;
         sidecar.stop().await.unwrap();
         blocks
@@ -124,7 +125,7 @@ impl Script {
 
     fn add(&mut self, entries: Vec<Bytes>) {
         let last = self.blocks.last().and_then(|last| last.header.as_ref()).unwrap();
-        let mut block = block::new(last.number + 1, &block::hash(last), entries);
+        let mut block = block::new(BlockNumber(last.number + 1), &block::hash(last), entries);
         self.channel.sign_block(&mut block, self.last_config);
         self.blocks.push(block);
     }
@@ -156,8 +157,8 @@ fn statuses(blocks: &[Block]) -> Vec<&[u8]> {
 
 /// A fixture's blocks as Fabric-X's sidecar stored them.
 fn recorded(name: &str) -> Vec<Block> {
-    let ledger = Ledger::open(&fixture(&format!("ledgers/{name}/ledger"))).unwrap().unwrap();
-    (0..ledger.height()).map(|number| ledger.read(number).unwrap()).collect()
+    let ledger = LedgerReader::open(&fixture(&format!("ledgers/{name}/ledger"))).unwrap().unwrap();
+    (0..ledger.height()).map(|number| ledger.read(BlockNumber(number)).unwrap()).collect()
 }
 
 async fn orderer_of(blocks: &[Block]) -> Orderer {

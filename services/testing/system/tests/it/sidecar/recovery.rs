@@ -4,8 +4,9 @@ use std::{io, sync::Arc};
 
 use selvage_admin::replay::Replay;
 use selvage_config::ConfigWithoutId;
+use selvage_ledger::BlockNumber;
 use selvage_serve::Readiness;
-use selvage_sidecar::{Chain, Error, Finished, Position, Session, Sink, read_verified};
+use selvage_sidecar::{ChainVerifier, Error, Finished, Position, Session, Sink, read_verified};
 use selvage_storage::{BlockStore, Directory};
 use tokio_util::sync::CancellationToken;
 
@@ -77,7 +78,8 @@ async fn fabric_xs_ledger_is_taken_over_untouched_also_after_going_back() {
     for quarters in [1, 3] {
         let theirs = &file[..file.len() / 4 * quarters];
         let path = rig.write(FILE, theirs);
-        let height = Ledger::open(path.parent().unwrap()).unwrap().unwrap().height() as usize + 1;
+        let height =
+            LedgerReader::open(path.parent().unwrap()).unwrap().unwrap().height() as usize + 1;
         orderer.publish(&blocks[..height]);
         assert!(rig.run_to(height).await == blocks[..height]);
         assert!(fs::read(&path).unwrap() == theirs);
@@ -142,7 +144,7 @@ async fn sidecar_that_meets_another_chain_or_history_stops_and_says_so() {
     rig.config.ledger.path.set_file_name("ledger");
     rig.start_from(&stranger.blocks[0]);
     assert!(rig.failure().await.contains("is of another chain than the ledger"));
-    assert_eq!(rig.store.progress().await.unwrap().next_block, 2);
+    assert_eq!(rig.store.progress().await.unwrap().next_block, BlockNumber(2));
 }
 
 #[tokio::test]
@@ -157,13 +159,13 @@ async fn database_never_passes_a_block_that_is_not_synced() {
         }
     }
     let rig = Rig::new(&[]).await;
-    let ledger = Ledger::open(&fixture("ledgers/basic/ledger")).unwrap().unwrap();
-    let blocks = read_verified(Arc::new(ledger), Chain::default());
+    let ledger = LedgerReader::open(&fixture("ledgers/basic/ledger")).unwrap().unwrap();
+    let blocks = read_verified(Arc::new(ledger), ChainVerifier::default());
     let session = Session::begin(&rig.config, Readiness::default()).await.unwrap();
     let ended = session
         .run(Position::default(), blocks, Arc::new(Unsyncable), &CancellationToken::new())
         .await;
 
     assert!(matches!(ended, Err(Error::Write(..))), "{ended:?}");
-    assert_eq!(rig.store.progress().await.unwrap().next_block, 0);
+    assert_eq!(rig.store.progress().await.unwrap().next_block, BlockNumber(0));
 }

@@ -71,5 +71,5 @@ async fn old_coordinator_is_idle_at_exactly_0() {
     let config = Sidecar { committer: Client::to([coordinator.endpoint()]), ..Sidecar::default() };
 
     let session = within("a session", Session::begin(&config, Readiness::default())).await.unwrap();
-    assert_eq!((session.next_block(), count.load(Ordering::SeqCst)), (7, 1));
+    assert_eq!((session.committed_blocks(), count.load(Ordering::SeqCst)), (7, 1));
 }

@@ -2,7 +2,7 @@
 
 use selvage_identity::Endorser;
 use selvage_ledger::{
-    Height,
+    BlockNumber, Height,
     namespace::{CHECKPOINT, SNAPSHOT},
 };
 use selvage_proto::committerpb::SnapshotState;
@@ -40,7 +40,7 @@ async fn they_are_judged_by_the_configs_policies_once_it_has_them() {
         let rows = rows.iter().filter(|(namespace, _)| namespace == id);
         Vec::from_iter(rows.map(|(_, row)| (row.key.clone(), row.value.clone())))
     };
-    let tx_ref = Some(Height::new(3, 0).tx_ref("snapshot"));
+    let tx_ref = Some(Height::new(BlockNumber(3), 0).tx_ref("snapshot"));
     let request = SnapshotState { tx_ref, ..SnapshotState::default() }.encode_to_vec();
     assert_eq!(rows_of(SNAPSHOT), [("snapshot".into(), request.into())]);
     assert_eq!(rows_of(CHECKPOINT), [("key".into(), "value".into())]);

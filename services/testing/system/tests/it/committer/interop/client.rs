@@ -4,7 +4,7 @@ use futures_util::future::try_join_all;
 use selvage_config::{Endpoint, Interval, Tls};
 use selvage_ledger::Status;
 use selvage_testkit::{PATIENCE, eventually};
-use selvage_tx::{Draft, Network, Policy, Settings, Version, Wallet};
+use selvage_tx::{Draft, ExpectedVersion, Network, Policy, Settings, Wallet};
 
 const NAMESPACE: &str = "assets";
 
@@ -37,7 +37,7 @@ impl Client {
     /// Of transactions that all rewrite one version of a key, the first in height order commits.
     pub(super) async fn race(&self) {
         let mut draft = Draft::default();
-        draft.write(NAMESPACE, "key", Version::Current, "value");
+        draft.write(NAMESPACE, "key", ExpectedVersion::Current, "value");
         let mut expected = [Status::MVCC_CONFLICT; 10];
         expected[0] = Status::COMMITTED;
         assert_eq!(self.send(vec![draft; expected.len()]).await, expected);

@@ -15,9 +15,9 @@ use std::{
 use prost::Message;
 use selvage_client::grpc::dial;
 use selvage_config::{Database, Endpoint, Tls};
-use selvage_ledger::{Height, Status, block, envelope};
+use selvage_ledger::{BlockNumber, Height, Status, block, envelope};
 use selvage_model::{
-    chain::{Chain, Mix},
+    chain::{ChainBuilder, Mix},
     serial::Rule,
 };
 use selvage_proto::committerpb::{
@@ -102,7 +102,7 @@ fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 /// What outlives a Committer: the orderer with its chain, the database, and the sidecar's ledger.
 struct Network {
     orderer: Orderer,
-    chain: Chain,
+    chain: ChainBuilder,
     url: String,
     directory: TempDir,
 }
@@ -110,7 +110,7 @@ struct Network {
 impl Network {
     async fn new() -> Self {
         let orderer = Orderer::start().await;
-        let chain = Chain::new(&orderer.address.to_string());
+        let chain = ChainBuilder::new(&orderer.address.to_string());
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("genesis"), chain.blocks()[0].encode_to_vec()).unwrap();
         Self { orderer, chain, url: Postgres::shared().database().await, directory }
@@ -222,7 +222,7 @@ async fn one_database_and_ledger_go_from_fabric_x_to_selvage_and_back() {
     network.chain.extend(6, ENTRIES / 2, WELL_FORMED);
     network.commit(FabricX, FabricX, FabricX).await;
 
-    let write = |chain: &mut Chain, id| {
+    let write = |chain: &mut ChainBuilder, id| {
         assert_eq!(chain.submit(id, vec![chain.part("new", [("k", id)])]), Status::COMMITTED);
     };
     let creation = network.chain.policy_part("new", &Rule::Key(0));
@@ -263,7 +263,10 @@ async fn fabric_xs_query_service_reads_our_database() {
             let id = envelope::scan(entry).unwrap().tx_id;
             let query = TxStatusQuery { view: None, tx_ids: vec![id.into()] };
             let found = client.get_transaction_status(query).await.unwrap().into_inner();
-            assert_eq!(found.statuses, [status.of(Height::new(number, index).tx_ref(id))]);
+            assert_eq!(
+                found.statuses,
+                [status.of(Height::new(BlockNumber(number), index).tx_ref(id))]
+            );
         }
     }
 }

@@ -9,7 +9,7 @@ use selvage_client::{deliver::Request, grpc::dial};
 use selvage_config::{self as config, Endpoint, Interval, Server, Tls};
 use selvage_identity::{ChainIdentity, file};
 use selvage_ledger::{Status, block};
-use selvage_model::chain::{Chain, Mix};
+use selvage_model::chain::{ChainBuilder, Mix};
 use selvage_proto::{common::Envelope, orderer::atomic_broadcast_client::AtomicBroadcastClient};
 use selvage_start::ordering::{Founding, Ordering};
 use selvage_testkit::{Postgres, free_port, within};
@@ -84,7 +84,7 @@ impl SubChain {
 #[tokio::test]
 async fn fabric_xs_sidecar_follows_it_to_the_models_statuses() {
     let port = free_port();
-    let mut chain = Chain::new(&Endpoint::loopback(port).to_string());
+    let mut chain = ChainBuilder::new(&Endpoint::loopback(port).to_string());
     chain.extend(10, ENTRIES, Mix { configs: false, ..WELL_FORMED });
     chain.cut();
     let signer = &chain.channel().orderers[0].signer;

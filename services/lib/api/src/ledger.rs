@@ -1,4 +1,4 @@
-//! The bodies of requests and answers. Times are Unix seconds, and hashes are hex.
+//! The bodies for events, chains and blocks.
 
 use std::fmt;
 

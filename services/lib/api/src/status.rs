@@ -1,11 +1,10 @@
-//! How a chain and its Committer are doing.
+//! The bodies that report the health of a chain and of its Committer.
 
 use std::fmt;
 
-use reqwest::Method;
 use serde::{Deserialize, Serialize};
 
-use super::{Chain, Error, Stats, json};
+use crate::Stats;
 
 /// A chain's counts, with what a replica knows of its health.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,12 +89,5 @@ impl CommitterState {
 impl fmt::Display for CommitterState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
-    }
-}
-
-impl Chain {
-    /// As [`Chain::stats`], with the replica's reason, the format level and the Committer's lag.
-    pub async fn status(&self) -> Result<ChainStatus, Error> {
-        json(self.request(Method::GET, &["stats"])).await
     }
 }

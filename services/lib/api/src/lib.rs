@@ -1,0 +1,14 @@
+//! The bodies of the REST API's requests and responses, which the server and the client share.
+//!
+//! Times are Unix seconds, and hashes are hex. Programs import these types from
+//! `selvage_client::rest`, which re-exports all of them.
+
+mod ledger;
+mod links;
+mod reads;
+mod status;
+
+pub use ledger::*;
+pub use links::*;
+pub use reads::*;
+pub use status::*;
