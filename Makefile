@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test telemetry chaos sweep fuzz overload e2e upgrade interop lint crds
+.PHONY: build dist demo sdk test test-clients telemetry chaos sweep fuzz overload e2e upgrade interop lint lint-clients crds
 
 # The optimised binaries, in target/release.
 build:
@@ -24,10 +24,30 @@ target/sdk/installed:
 	target/sdk/bin/pip install --quiet --disable-pip-version-check --no-deps hierachain==0.2.0
 	touch $@
 
+# The tools that build, test and lint the Python and TypeScript code.
+PYTHON_TOOLS = target/python/installed
+NODE_TOOLS = clients/typescript/node_modules/.package-lock.json
+$(PYTHON_TOOLS): clients/python/requirements-dev.txt
+	scripts/install-tools clients
+	python3 -m venv --clear target/python
+	target/python/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+$(NODE_TOOLS): clients/typescript/package-lock.json
+	scripts/install-tools clients
+	cd clients/typescript && npm ci --ignore-scripts --no-audit --no-fund
+
 # Every test that needs no cluster. Those that need PostgreSQL start a throwaway server.
 test: sdk
 	scripts/install-tools test
 	cargo test --locked --workspace
+	$(MAKE) test-clients
+
+# The Python and TypeScript clients, installed outside the checkout. SELVAGE_BIN names the server's
+# program. The default is the debug build, which must exist already.
+test-clients: $(PYTHON_TOOLS) $(NODE_TOOLS)
+	scripts/install-tools clients
+	clients/test python
+	clients/test typescript
 
 # Traces in a real Jaeger, and the chart's dashboards and alerts in a real Prometheus. The dashboards
 # are also checked against Grafana's schema.
@@ -81,17 +101,21 @@ interop:
 	scripts/install-tools test
 	FABRIC_X_BIN="$(abspath $(FABRIC_X_BIN))" cargo test --locked -p selvage-system --features interop interop
 
-lint:
+lint: lint-clients
 	scripts/install-tools lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test cluster --test telemetry -- -D warnings
 	e2e/lint
-	python3 -m venv target/ruff
-	target/ruff/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8
-	target/ruff/bin/ruff check --no-cache . scripts/check-links
 	scripts/check-links
 	git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck
+
+# All Python and TypeScript, including the scripts outside clients/.
+lint-clients: $(PYTHON_TOOLS) $(NODE_TOOLS)
+	target/python/bin/ruff check --no-cache . scripts/check-links
+	target/python/bin/ruff format --no-cache --check clients/python
+	cd clients/python && ../../target/python/bin/mypy --strict --cache-dir ../../target/mypy
+	cd clients/typescript && npm run lint
 
 # The CustomResourceDefinitions, from the operator's types.
 crds:

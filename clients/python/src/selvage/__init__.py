@@ -1,0 +1,65 @@
+"""A client for the Selvage ledger. Start with `Client` or `AsyncClient`."""
+
+from ._client import AsyncClient, Client
+from ._errors import (
+    AuthenticationError,
+    BadRequestError,
+    BulkError,
+    CertificateError,
+    ConflictError,
+    CursorLostError,
+    IdTakenError,
+    InvalidTransactionError,
+    NotFoundError,
+    OutcomeError,
+    PermissionDeniedError,
+    ProtocolError,
+    RateLimitError,
+    ReceiptError,
+    RefusedError,
+    RejectedError,
+    SelvageError,
+    UnavailableError,
+    WaitTimeoutError,
+)
+from ._json import dumps, loads
+from ._models import Event, FeedEvent, OrderedEvent, Outcome, State, Status, StoredEvent, Wait
+from ._receipt import Proof, verify_receipt
+from ._signing import Signer
+
+__all__ = [
+    "AsyncClient",
+    "AuthenticationError",
+    "BadRequestError",
+    "BulkError",
+    "CertificateError",
+    "Client",
+    "ConflictError",
+    "CursorLostError",
+    "Event",
+    "FeedEvent",
+    "IdTakenError",
+    "InvalidTransactionError",
+    "NotFoundError",
+    "OrderedEvent",
+    "Outcome",
+    "OutcomeError",
+    "PermissionDeniedError",
+    "Proof",
+    "ProtocolError",
+    "RateLimitError",
+    "ReceiptError",
+    "RefusedError",
+    "RejectedError",
+    "SelvageError",
+    "Signer",
+    "State",
+    "Status",
+    "StoredEvent",
+    "UnavailableError",
+    "Wait",
+    "WaitTimeoutError",
+    "dumps",
+    "loads",
+    "verify_receipt",
+]

@@ -1,0 +1,121 @@
+"""The values that the client sends and returns."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+Status = Literal["pending", "rejected", "ordered", "committed", "conflict", "invalid"]
+Wait = Literal["ordered", "committed"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """An event to send. It has its id from the start, so it is safe to send it more than once."""
+
+    entity_id: str
+    event_type: str
+    details: Mapping[str, Any] | None = None
+    _: KW_ONLY
+    event_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Random by default. Derive it from your own data to make a restart of your program safe."""
+    expected_version: int | Literal["any"] | None = "any"
+    """The version that the entity must have. `None` means that it must have no event yet."""
+    occurred_at: datetime | str | int | float | Decimal | None = None
+    """Business time: a `datetime` with a time zone, RFC 3339 text, or Unix seconds."""
+    details_cid: str | None = None
+    details_nonce: str | None = None
+    details_metadata: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        # Without an id the server would choose a new one for each try, and record them all.
+        if not isinstance(self.event_id, str):
+            raise TypeError("event_id must be a string; omit it to get a random one")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the event's fields as the REST API takes them."""
+        fields = {name: getattr(self, name) for name in Event.__dataclass_fields__}
+        fields = {name: value for name, value in fields.items() if value is not None}
+        if self.expected_version == "any":
+            del fields["expected_version"]
+        else:
+            fields["expected_version"] = self.expected_version
+        if isinstance(self.occurred_at, datetime):
+            fields["occurred_at"] = self.occurred_at.isoformat()
+        return fields
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How far an event has progressed. `block` and `index` are set once it is in a block."""
+
+    event_id: str
+    status: Status
+    message: str
+    block: int | None
+    index: int | None
+    duplicate: bool
+    """Whether the chain already had the event, perhaps from an earlier try of the same call."""
+
+
+@dataclass(frozen=True)
+class StoredEvent:
+    """An event as the chain holds it."""
+
+    event_id: str
+    entity_id: str
+    event_type: str
+    timestamp: Decimal | int
+    details: dict[str, Any]
+    fields: dict[str, Any] = field(repr=False)
+    """Every field that the server gave, such as `submitted_by`, `sender` and `occurred_at`."""
+
+
+@dataclass(frozen=True)
+class OrderedEvent(StoredEvent):
+    """A stored event with its position and status. Only a `committed` one has changed state."""
+
+    block: int
+    index: int
+    status: Status
+
+
+@dataclass(frozen=True)
+class FeedEvent(OrderedEvent):
+    """An event from the feed. Pass `cursor` to `follow` to resume after it."""
+
+    cursor: str
+
+
+@dataclass(frozen=True)
+class State:
+    """An entity's latest committed event, and its version."""
+
+    version: int
+    event: StoredEvent
+
+
+def read_outcome(body: Any) -> Outcome:
+    """Converts an outcome from its JSON form."""
+    position = body.get("block"), body.get("index")
+    duplicate = body.get("duplicate", False)
+    return Outcome(body["event_id"], body["status"], body["message"], *position, duplicate)
+
+
+def read_stored(body: Any) -> StoredEvent:
+    """Converts a stored event from its JSON form."""
+    names = body["event_id"], body["entity_id"], body["event_type"]
+    return StoredEvent(*names, body["timestamp"], body["details"], body)
+
+
+def read_ordered(body: Any) -> OrderedEvent:
+    """Converts an event of a trace or of the feed from its JSON form."""
+    added = {name: body[name] for name in ("block", "index", "status")}
+    return OrderedEvent(**vars(read_stored(body)), **added)
+
+
+def read_state(body: Any) -> State:
+    """Converts a row of the events' namespace from its JSON form."""
+    return State(body["version"], read_stored(body["value"]))

@@ -1,0 +1,128 @@
+"""A receipt verifies as it was issued, and after no change to its content."""
+
+import base64
+import re
+from datetime import datetime, timezone
+from decimal import Decimal
+from hashlib import sha256
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, utils
+from support import CHECKOUT, FIXTURES, KEY
+
+from selvage import Client, Event, ReceiptError, dumps, loads, verify_receipt
+from selvage._protobuf import Message
+from selvage._receipt import P256_ORDER
+
+RECEIPT = (FIXTURES / "0.1.0/receipt.json").read_text(encoding="utf-8")
+GENESIS = (FIXTURES / "0.1.0/genesis.block").read_bytes()
+
+
+def changes(value):
+    """Yields copies of a JSON value that each differ from it in one place."""
+    yield from (it for it in (None, True, 1, "", [], {}) if dumps(it) != dumps(value))
+    if isinstance(value, dict):
+        yield {**value, "extra": None}
+        for key, item in value.items():
+            yield {name: other for name, other in value.items() if name != key}
+            yield from ({**value, key: changed} for changed in changes(item))
+    elif isinstance(value, list):
+        yield from ([*value, value[-1]], value[1:], value[:-1], value[::-1])
+        for at, item in enumerate(value):
+            yield from ([*value[:at], changed, *value[at + 1 :]] for changed in changes(item))
+    elif isinstance(value, str):
+        yield from (value + "\n", value + "AA==", value.swapcase())
+        for at, letter in enumerate(value):
+            yield value[:at] + ("1" if letter == "0" else "0") + value[at + 1 :]
+    elif isinstance(value, Decimal):
+        yield from (str(value), Decimal(f"{value}00000000000000000001"))
+    elif type(value) is int:
+        yield from (
+            value + 1,
+            value - 1,
+            -value,
+            value + 8,
+            value + 2**32,
+            value + 2**64,
+            str(value),
+        )
+
+
+def test_a_receipt_of_release_0_1_0_verifies():
+    proof = verify_receipt(RECEIPT, GENESIS)
+    assert (proof.event.event_id, proof.block, proof.index) == ("erp-4711", 2, 2)
+    assert proof.time == datetime(2026, 12, 31, 8, 20, 52, 301777, timezone.utc)
+
+
+def test_reformatting_does_not_matter():
+    text = dumps(dict(reversed(loads(RECEIPT).items()))).replace("412.50", "4125e-1")
+    for encoding in "utf-8", "utf-8-sig", "utf-16-le", "utf-16-be":
+        mark = "\ufeff" if "16" in encoding else ""
+        proof = verify_receipt((mark + text.replace("é", r"\u00e9")).encode(encoding), GENESIS)
+        assert str(proof.event.details["kg"]) == "412.50"
+
+
+def test_any_change_to_any_field_fails():
+    changed = [dumps(receipt) for receipt in changes(loads(RECEIPT))]
+    assert len(changed) > 2000
+    changed += [RECEIPT.replace('"index": 2', it) for it in ('"index":2,"index":2', '"index":2.0')]
+    for text in [*changed, "", "[" * 100_000]:
+        with pytest.raises(ReceiptError):
+            verify_receipt(text, GENESIS)
+
+
+def test_no_other_form_of_the_signature_counts():
+    receipt = loads(RECEIPT)
+    signature = base64.b64decode(receipt["block"]["signature"])
+    r, s = utils.decode_dss_signature(signature)
+    for other in utils.encode_dss_signature(r, P256_ORDER - s), signature + b"\0":
+        receipt["block"]["signature"] = base64.b64encode(other).decode()
+        with pytest.raises(ReceiptError, match="not signed"):
+            verify_receipt(dumps(receipt), GENESIS)
+
+
+def test_the_error_names_the_cause():
+    with pytest.raises(ReceiptError, match="version 2"):
+        verify_receipt(RECEIPT.replace('"version": 1', '"version": 2, "new": 1'), GENESIS)
+    with pytest.raises(ReceiptError, match="not an event"):
+        verify_receipt(RECEIPT, GENESIS, namespace="other")
+    for genesis in b"", GENESIS[:500], GENESIS.replace(b"Admins", b"Admint"), RECEIPT.encode():
+        with pytest.raises(ReceiptError, match="Block 0 cannot be used"):
+            verify_receipt(RECEIPT, genesis)
+
+
+def test_a_field_that_parsers_could_read_differently_is_refused():
+    for data in b"\x0a\x01a\x0a\x01b", b"\x08\x01\x0a\x01b", b"\x0a\x05a", b"\x0b\x0c":
+        with pytest.raises(ValueError, match="protobuf"):
+            Message(data).content(1)
+
+
+def test_each_position_in_a_block_verifies_against_its_own_chain_only(server, entity):
+    with Client(server.url, api_key=KEY) as client:
+        genesis = client.genesis()
+        for count in 1, 2, 7:
+            for outcome in client.send_many(Event(entity, "proved") for _ in range(count)):
+                receipt = client.receipt(outcome.event_id)
+                proof = verify_receipt(receipt, genesis)
+                assert (proof.block, proof.index) == (outcome.block, outcome.index)
+    with pytest.raises(ReceiptError, match="another chain"):
+        verify_receipt(receipt, GENESIS)
+    claimed = {**loads(receipt), "genesis_hash": loads(RECEIPT)["genesis_hash"]}
+    with pytest.raises(ReceiptError, match="not signed"):
+        verify_receipt(dumps(claimed), GENESIS)
+
+
+def test_the_values_on_the_format_page_are_those_that_were_signed():
+    page = (CHECKOUT / "docs/reference/receipt-format.md").read_text(encoding="utf-8")
+    values = dict(re.findall(r"^(header|value|digest) +((?:\s+[0-9a-f]+\b)+)", page, re.MULTILINE))
+    header, value, digest = (bytes.fromhex(values[it]) for it in ("header", "value", "digest"))
+    block = loads(RECEIPT)["block"]
+    signer = base64.b64decode(block["signature_header"])
+    content = b"\x04\x82" + len(signer).to_bytes(2, "big") + signer
+    content += b"".join(bytes([4, len(part)]) + part for part in (header, value))
+    assert sha256(b"\x30\x82" + len(content).to_bytes(2, "big") + content).digest() == digest
+    key = x509.load_pem_x509_certificate(Message(signer).child(1).content(2)).public_key()
+    algorithm = ec.ECDSA(utils.Prehashed(hashes.SHA256()))
+    key.verify(base64.b64decode(block["signature"]), digest, algorithm)

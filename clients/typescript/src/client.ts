@@ -1,0 +1,252 @@
+/** The operations of the REST API on one chain. */
+
+import { randomUUID } from "node:crypto";
+
+import { sendAll } from "./bulk.js";
+import {
+  BadRequestError,
+  NotFoundError,
+  outcomeError,
+  SelvageError,
+  waitTimeout,
+  WaitTimeoutError,
+} from "./errors.js";
+import { follow } from "./feed.js";
+import { stringify } from "./json.js";
+import { Backoff } from "./retry.js";
+import type { Signer } from "./signing.js";
+import { decode, type Params, type Request, Transport } from "./transport.js";
+import type {
+  CallOptions,
+  ClientOptions,
+  FeedEvent,
+  FollowOptions,
+  IdentifiedEvent,
+  NewEvent,
+  OrderedEvent,
+  Outcome,
+  State,
+  StoredEvent,
+  Wait,
+  WaitOptions,
+} from "./types.js";
+
+const EVENT_BYTES_MAX = 1 << 20;
+const OUTCOME_IDS_MAX = 1000;
+/** How long past `timeoutMs` a server may be silent. An idle feed sends a comment every 15 s. */
+const SILENCE_MS = 20_000;
+
+interface Row {
+  version: number;
+  value: StoredEvent;
+}
+
+/** A client for one chain. It connects when it is first used, and needs no closing. */
+export class Client {
+  readonly #transport: Transport;
+  readonly #chain: string;
+  readonly #namespace: string;
+  readonly #signer: Signer | undefined;
+  readonly #timeoutMs: number;
+  readonly #retryForMs: number;
+
+  /** `url` is the server's address, such as `http://127.0.0.1:2661`. */
+  constructor(url: string, options: ClientOptions = {}) {
+    this.#chain = options.chain ?? "default";
+    this.#namespace = options.namespace ?? "events";
+    if (![this.#chain, this.#namespace].every((name) => /^[\w-]{1,64}$/.test(name))) {
+      throw new TypeError("A chain or namespace is named by 1 to 64 letters, digits, _ or -");
+    }
+    this.#signer = options.signer;
+    this.#timeoutMs = options.timeoutMs ?? 25_000;
+    this.#retryForMs = options.retryForMs ?? 60_000;
+    this.#transport = new Transport(url, options, this.#timeoutMs + SILENCE_MS);
+  }
+
+  /**
+   * Sends an event, and waits until it has the status `wait`.
+   *
+   * Throws `ConflictError` or `RejectedError` if that is the event's outcome. With `wait: null` it
+   * returns once the event is durable, which is usually before its outcome is known.
+   */
+  async send(event: NewEvent, { wait = "committed", signal }: WaitOptions = {}): Promise<Outcome> {
+    const identified = identify(event);
+    const { text, jws } = this.#encode(identified);
+    const request: Request = { ...this.#waiting("events", wait, signal), body: text };
+    if (jws) request.headers = { "X-JWS-Signature": jws };
+    try {
+      return await this.#backoff(signal).retry(async () => {
+        const { statusCode, body } = await this.#transport.fetch(request);
+        const outcome = decode<Outcome>(body, "event_id");
+        const error = statusCode === 202 ? waitTimeout(outcome) : outcomeError(outcome);
+        if (error) throw error;
+        return outcome;
+      });
+    } catch (error) {
+      if (error instanceof SelvageError) error.eventId = identified.event_id;
+      throw error;
+    }
+  }
+
+  /**
+   * Sends any number of events in order, and returns their outcomes in that order.
+   *
+   * An event that is refused, rejected or in conflict does not stop the others. If any event fails,
+   * this throws `BulkError`, which has the result of each.
+   */
+  async sendMany(
+    events: Iterable<NewEvent>,
+    { wait = "committed", signal }: WaitOptions = {},
+  ): Promise<Outcome[]> {
+    const encode = (event: IdentifiedEvent) => {
+      const { text, jws } = this.#encode(event);
+      return jws ? stringify({ signed_text: text, signature: jws }) : text;
+    };
+    const request = this.#waiting("events/bulk", wait, signal);
+    const identified = Array.from(events, identify);
+    return sendAll(this.#transport, request, identified, encode, this.#backoff(signal));
+  }
+
+  /** Returns an event's outcome, even a failure, or `null` if the chain has no such event. */
+  async outcome(eventId: string, options?: WaitOptions): Promise<Outcome | null> {
+    return (await this.outcomes([eventId], options))[0] ?? null;
+  }
+
+  /** Returns what {@link outcome} would return for each of any number of ids. */
+  async outcomes(
+    eventIds: readonly string[],
+    { wait = null, signal }: WaitOptions = {},
+  ): Promise<(Outcome | null)[]> {
+    const outcomes = [];
+    for (let first = 0; first < eventIds.length; first += OUTCOME_IDS_MAX) {
+      const body = stringify({ event_ids: eventIds.slice(first, first + OUTCOME_IDS_MAX) });
+      const request = { ...this.#waiting("outcomes", wait, signal), body };
+      const part = await this.#backoff(signal).retry(async () => {
+        const response = await this.#transport.fetch(request);
+        if (response.statusCode === 202) {
+          throw new WaitTimeoutError(`An event is durable but not yet ${String(wait)}`);
+        }
+        return decode<{ outcomes: (Outcome | null)[] }>(response.body, "outcomes");
+      });
+      outcomes.push(...part.outcomes);
+    }
+    return outcomes;
+  }
+
+  /** Returns an entity's latest committed event and its version, or `null` if it has none. */
+  async state(entityId: string, { signal }: CallOptions = {}): Promise<State | null> {
+    const { segment, id } = locate(entityId);
+    const path = `api/state/namespaces/${this.#namespace}/keys/${segment}`;
+    try {
+      const body = await this.#get({ path, params: { id, chain_name: this.#chain }, signal });
+      return toState(decode<Row>(body, "version"));
+    } catch (error) {
+      // A 404 for an unknown chain or route has no height, and says nothing about the entity.
+      if (error instanceof NotFoundError && "height" in error.body) return null;
+      throw error;
+    }
+  }
+
+  /** Iterates over the states of the entities whose ids start with `prefix`, ordered by id. */
+  async *states(prefix = "", { signal }: CallOptions = {}): AsyncGenerator<State, void> {
+    const path = `api/state/namespaces/${this.#namespace}/keys`;
+    const params = { prefix: prefix || null, limit: 1000, chain_name: this.#chain };
+    for await (const row of this.#pages<Row>({ path, params, signal }, "rows")) yield toState(row);
+  }
+
+  /** Iterates over an entity's events, oldest first, including those that lost a conflict. */
+  trace(entityId: string, { signal }: CallOptions = {}): AsyncGenerator<OrderedEvent, void> {
+    const { segment, id } = locate(entityId);
+    const path = `api/ledger/entities/${segment}/trace`;
+    return this.#pages({ path, params: { id, chain_name: this.#chain }, signal }, "events");
+  }
+
+  /** Iterates over the chain's events in block order, each once, and reconnects as needed. */
+  follow(options: FollowOptions = {}): AsyncGenerator<FeedEvent, void> {
+    const { cursor, fromBlock, entityId, entityPrefix, eventType, signal } = options;
+    if ([entityId, entityPrefix, eventType].some((it) => Array.isArray(it) && it.length === 0)) {
+      throw new TypeError("A filter has no values; omit it to get every event");
+    }
+    const request = this.#waiting("feed", options.wait ?? "committed", signal, {
+      cursor,
+      from_block: fromBlock,
+      entity_id: entityId,
+      entity_prefix: entityPrefix,
+      event_type: eventType,
+      follow: options.live ?? true,
+    });
+    return follow(this.#transport, request, this.#backoff(signal));
+  }
+
+  /** Returns an event's receipt as JSON, to store and to pass to `verifyReceipt`. */
+  async receipt(eventId: string, { signal }: CallOptions = {}): Promise<string> {
+    const { segment, id } = locate(eventId);
+    const request = this.#waiting(`events/${segment}/receipt`, null, signal, { id });
+    return (await this.#get(request)).toString();
+  }
+
+  /** Returns the chain's block 0. Fetch it once and keep it, because receipts rely on it. */
+  genesis({ signal }: CallOptions = {}): Promise<Uint8Array> {
+    return this.#get({ path: this.#path("genesis"), signal });
+  }
+
+  #path(route: string): string {
+    return `api/ledger/chains/${this.#chain}/${route}`;
+  }
+
+  /** Returns a request to one of the chain's routes at which the server may wait. */
+  #waiting(route: string, wait: Wait | null, signal?: AbortSignal, more?: Params): Request {
+    const params = { ...more, wait, timeout: this.#timeoutMs / 1000 };
+    return { path: this.#path(route), params, signal };
+  }
+
+  #backoff(signal: AbortSignal | undefined): Backoff {
+    return new Backoff(this.#retryForMs, signal);
+  }
+
+  /** Returns the event's JSON, and the JWS over it if the client has a signer. */
+  #encode(event: IdentifiedEvent): { text: string; jws: string | undefined } {
+    const signer = this.#signer;
+    const text = stringify({
+      ...event,
+      ...(signer && { chain_id: this.#chain, sender: signer.sender }),
+    });
+    const size = Buffer.byteLength(text);
+    // A server may close the connection on a body that is too large, which looks like an outage.
+    if (size > EVENT_BYTES_MAX) {
+      const error = new BadRequestError(`The event has ${size} bytes, over the limit of 1 MiB`);
+      throw Object.assign(error, { eventId: event.event_id });
+    }
+    return { text, jws: signer?.sign(text) };
+  }
+
+  async #get(request: Request): Promise<Buffer> {
+    return (await this.#backoff(request.signal).retry(() => this.#transport.fetch(request))).body;
+  }
+
+  /** Yields the items in the field `member` of each page of a listing. */
+  async *#pages<T>(request: Request, member: "events" | "rows"): AsyncGenerator<T, void> {
+    type Page = Record<typeof member, T[]> & { next_cursor: string | null };
+    let cursor: string | null = null;
+    do {
+      const body = await this.#get({ ...request, params: { ...request.params, cursor } });
+      const page: Page = decode<Page>(body, member);
+      yield* page[member];
+      cursor = page.next_cursor;
+    } while (cursor);
+  }
+}
+
+/** Gives an event its id. Without one, the server would record each try as a new event. */
+function identify(event: NewEvent): IdentifiedEvent {
+  return { ...event, event_id: event.event_id ?? randomUUID() };
+}
+
+/** Returns the path segment and the parameter that name an id. A path cannot hold . or .. */
+function locate(id: string): { segment: string; id?: string } {
+  return /^\.{0,2}$/.test(id) ? { segment: "~", id } : { segment: encodeURIComponent(id) };
+}
+
+function toState({ version, value }: Row): State {
+  return { version, event: value };
+}

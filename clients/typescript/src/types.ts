@@ -1,0 +1,118 @@
+/** The values that the client takes and returns. Events keep the field names of the REST API. */
+
+import type { Decimal, JsonObject } from "./json.js";
+import type { Signer } from "./signing.js";
+
+export type Status = "pending" | "rejected" | "ordered" | "committed" | "conflict" | "invalid";
+export type Wait = "ordered" | "committed";
+
+/** An event to send. */
+export interface NewEvent {
+  entity_id: string;
+  event_type: string;
+  /** Your own data. It may hold `bigint`, `Decimal` and `Date` values. */
+  details?: object;
+  /** Random by default. Derive it from your own data to make a restart of your program safe. */
+  event_id?: string;
+  /** The version that the entity must have. `null` means that it must have no event yet. */
+  expected_version?: number | null;
+  /** Business time: a `Date`, RFC 3339 text, or Unix seconds. */
+  occurred_at?: Date | string | number | Decimal;
+  details_cid?: string;
+  details_nonce?: string;
+  details_metadata?: object;
+}
+
+/** An event whose id has been chosen, so that it is safe to send it more than once. */
+export type IdentifiedEvent = NewEvent & { event_id: string };
+
+/** How far an event has progressed. `block` and `index` are set once it is in a block. */
+export interface Outcome {
+  event_id: string;
+  status: Status;
+  message: string;
+  block?: number;
+  index?: number;
+  /** Whether the chain already had the event, perhaps from an earlier try of the same call. */
+  duplicate?: boolean;
+}
+
+/** An event as the chain holds it. */
+export interface StoredEvent {
+  event_id: string;
+  entity_id: string;
+  event_type: string;
+  /** Unix seconds. Convert it with `Number`. */
+  timestamp: number | Decimal;
+  details: JsonObject;
+  submitted_by: string | null;
+  organisation: string | null;
+  sender: string | null;
+  signature: string | null;
+  signature_scheme?: string;
+  signed_text?: string;
+  expected_version?: number | bigint | Decimal | null;
+  occurred_at?: string | number | Decimal;
+  details_cid?: string;
+  details_nonce?: string;
+  details_metadata?: JsonObject;
+}
+
+/** A stored event with its position and status. Only a `committed` one has changed state. */
+export interface OrderedEvent extends StoredEvent {
+  block: number;
+  index: number;
+  status: Status;
+}
+
+/** An event from the feed. Pass `cursor` to `follow` to resume after it. */
+export interface FeedEvent extends OrderedEvent {
+  cursor: string;
+}
+
+/** An entity's latest committed event, and its version. */
+export interface State {
+  version: number;
+  event: StoredEvent;
+}
+
+export interface ClientOptions {
+  /** The chain's name. The default is `default`. */
+  chain?: string;
+  /** The API key, if the server requires one. */
+  apiKey?: string | undefined;
+  /** The key that signs every event that this client sends. */
+  signer?: Signer;
+  /** In PEM, the authorities to trust instead of Node's own, and a client certificate and key. */
+  tls?: { ca?: string; cert?: string; key?: string };
+  /** The namespace of the chain's events. The default is `events`. */
+  namespace?: string;
+  /** How long the server waits for an outcome in one try. The default is 25,000, the most 120,000. */
+  timeoutMs?: number;
+  /** How long to keep retrying without progress. The default is 60,000, and 0 turns retries off. */
+  retryForMs?: number;
+}
+
+export interface CallOptions {
+  /** Cancels the call, which then throws the signal's reason. */
+  signal?: AbortSignal;
+}
+
+export interface WaitOptions extends CallOptions {
+  /** The status to wait for, or `null` not to wait. A send waits for `committed` by default. */
+  wait?: Wait | null;
+}
+
+export interface FollowOptions extends CallOptions {
+  /** Start after this cursor. `now` skips the events that exist when the iteration first connects. */
+  cursor?: string | undefined;
+  /** Without a cursor, start at this block. The default is the beginning. */
+  fromBlock?: number;
+  entityId?: string | readonly string[];
+  entityPrefix?: string | readonly string[];
+  eventType?: string | readonly string[];
+  /** The status that each event must have reached. The default is `committed`. */
+  wait?: Wait;
+  /** With `false`, the iteration ends after the newest event instead of waiting for more. */
+  live?: boolean;
+}
