@@ -46,23 +46,25 @@ spec:
           resulting state in PostgreSQL.
         properties:
           spec:
-            description: What a Committer should be.
+            description: The desired state of a Committer.
             properties:
               coordinator:
-                description: The pod that schedules transactions.
+                description: The coordinator pod, which schedules transactions by their dependencies.
                 properties:
                   resources:
-                    description: Its share of its node.
+                    description: The coordinator container's CPU and memory requests and limits.
                     properties:
                       limits:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it may use at most.
+                        description: The most that the container may use.
                         type: object
                       requests:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it is promised. Left out, with limits, 50m of CPU and 128Mi of memory.
+                        description: >-
+                          The resources reserved for the container. If neither requests nor limits is
+                          set, it requests 50m of CPU and 128Mi of memory.
                         type: object
                     type: object
                 type: object
@@ -72,15 +74,19 @@ spec:
                     storage:
                       size: 10Gi
                       whenDeleted: Retain
-                description: Where state is kept. Left out, in one PostgreSQL pod, for trials.
+                description: >-
+                  The database that stores the state. By default the operator runs a single
+                  PostgreSQL pod, which is meant for trials.
                 properties:
                   caSecretRef:
                     description: >-
-                      The authority that vouches for the server, under the key ca.crt. It turns TLS
-                      on.
+                      A Secret that holds the CA of the database server's certificate, in its entry
+                      `ca.crt`. Setting it turns TLS on.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -96,11 +102,14 @@ spec:
                     type: object
                   querySecretRef:
                     description: >-
-                      The URL of a role that can only read, for the query pods. Left out, they use
-                      secretRef.
+                      A Secret that holds the URL of a read-only database role, in its entry `uri`.
+                      The query pods connect with it. If it is not set they use secretRef, whose role
+                      can write.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -116,11 +125,13 @@ spec:
                     type: object
                   secretRef:
                     description: >-
-                      A postgres:// URL, under the key uri as CloudNativePG writes it. A change
-                      restarts the VC and query pods.
+                      A Secret that holds a postgres:// URL in its entry `uri`, which is where
+                      CloudNativePG writes it. Changing the URL restarts the pods that use it.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -139,53 +150,60 @@ spec:
                       storage:
                         size: 10Gi
                         whenDeleted: Retain
-                    description: The pod that runs when secretRef is left out. It has no failover and no backups.
+                    description: >-
+                      The PostgreSQL pod that the operator runs if secretRef is not set. It has no
+                      failover and no backups.
                     properties:
                       image:
-                        description: Its image. Left out, the operator's default.
+                        description: The PostgreSQL image. The default is the operator's setting postgresImage.
                         maxLength: 512
                         minLength: 1
                         pattern: ^\S+$
                         type: string
                       resources:
-                        description: Its share of its node.
+                        description: The database container's CPU and memory requests and limits.
                         properties:
                           limits:
                             additionalProperties:
                               x-kubernetes-int-or-string: true
-                            description: What it may use at most.
+                            description: The most that the container may use.
                             type: object
                           requests:
                             additionalProperties:
                               x-kubernetes-int-or-string: true
-                            description: What it is promised. Left out, with limits, 50m of CPU and 128Mi of memory.
+                            description: >-
+                              The resources reserved for the container. If neither requests nor limits is
+                              set, it requests 50m of CPU and 128Mi of memory.
                             type: object
                         type: object
                       storage:
                         default:
                           size: 10Gi
                           whenDeleted: Retain
-                        description: Its volume.
+                        description: The database's volume.
                         properties:
                           size:
                             default: 10Gi
                             description: >-
-                              Each volume's size, such as 10Gi. It can grow, if the class allows, but not
-                              shrink. A size that the class or its driver has refused can be taken back.
+                              The size of each volume, such as 10Gi. It can be raised if the StorageClass
+                              allows expansion. It can be lowered only to take back a size that the StorageClass
+                              or its driver has refused.
                             maxLength: 20
                             type: string
                             x-kubernetes-validations:
                             - message: give a size of 1 or more in Mi, Gi, Ti, M, G or T, such as 10Gi
                               rule: self.matches('^[1-9][0-9]{0,5}([.][0-9]{1,3})?[MGT]i?$')
                           storageClassName:
-                            description: The volumes' class, which cannot change. Left out, the cluster's default.
+                            description: >-
+                              The volumes' StorageClass, which cannot be changed. The default is the
+                              cluster's default class.
                             maxLength: 253
                             type: string
                           whenDeleted:
                             default: Retain
                             description: >-
-                              Whether the volumes, and the generated Secrets that go with them, outlive the
-                              resource.
+                              Whether deleting the resource retains or deletes its volumes and the generated
+                              Secrets that belong to them.
                             enum:
                             - Retain
                             - Delete
@@ -204,8 +222,8 @@ spec:
                   rule: has(self.secretRef) || !has(self.querySecretRef)
               image:
                 description: >-
-                  The image to run. Left out, with version, the operator's default, which moves
-                  with it.
+                  The container image to run. If neither image nor version is set, the pods run
+                  the operator's default image, and follow it when the operator is upgraded.
                 maxLength: 512
                 minLength: 1
                 pattern: ^\S+$
@@ -214,18 +232,18 @@ spec:
                 default:
                   format: Text
                   level: Info
-                description: The services' logs.
+                description: The level and format of the pods' logs.
                 properties:
                   format:
                     default: Text
-                    description: Text, or one JSON object per line.
+                    description: Text, or JSON for one object per line.
                     enum:
                     - Text
                     - JSON
                     type: string
                   level:
                     default: Info
-                    description: The least severe messages to log.
+                    description: The lowest severity that is logged.
                     enum:
                     - Error
                     - Warn
@@ -236,13 +254,15 @@ spec:
               networkPolicy:
                 default:
                   enabled: true
-                description: Who may connect to the pods.
+                description: The NetworkPolicies that limit who may connect to the pods.
                 properties:
                   allowFrom:
-                    description: Who else may connect.
+                    description: Additional peers that the NetworkPolicies admit.
                     properties:
                       clients:
-                        description: "To the REST and gRPC ports for clients: an ingress controller, or applications."
+                        description: >-
+                          Peers that may connect to the REST and gRPC ports for clients, such as an
+                          ingress controller or applications in other namespaces.
                         items:
                           description: >-
                             NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain
@@ -364,7 +384,7 @@ spec:
                           type: object
                         type: array
                       metrics:
-                        description: "To the metrics ports: Prometheus."
+                        description: Peers that may connect to the metrics ports, such as Prometheus.
                         items:
                           description: >-
                             NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain
@@ -489,17 +509,17 @@ spec:
                   enabled:
                     default: true
                     description: >-
-                      Whether to write NetworkPolicies. They open client ports to this namespace, and
-                      internal ports to the pods that need them.
+                      Whether the operator creates NetworkPolicies. They open the client ports to
+                      this namespace, and each internal port only to the pods that call it.
                     type: boolean
                 type: object
               pod:
-                description: Metadata and scheduling for all its pods.
+                description: Metadata and scheduling options for all pods of the resource.
                 properties:
                   affinity:
                     description: >-
-                      Nodes and pods to run near, or away from. Without podAntiAffinity or
-                      topologySpreadConstraints, a component's pods avoid each other's nodes where they can.
+                      The pods' affinity rules. Unless podAntiAffinity or topologySpreadConstraints
+                      is set, the pods of one component prefer to run on different nodes.
                     properties:
                       nodeAffinity:
                         description: Describes node affinity scheduling rules for the pod.
@@ -1338,15 +1358,15 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: More annotations. Changing one restarts the pods.
+                    description: Additional annotations. Changing one restarts the pods.
                     type: object
                   imagePullSecrets:
-                    description: Credentials for the image's registry.
+                    description: Secrets with the credentials for pulling the image.
                     items:
-                      description: An object in the same namespace.
+                      description: A reference to an object in the same namespace.
                       properties:
                         name:
-                          description: Its name.
+                          description: The object's name.
                           maxLength: 253
                           minLength: 1
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1358,12 +1378,12 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: More labels. The operator's own win.
+                    description: Additional labels. They cannot override the labels that the operator sets.
                     type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: Labels that a node must have.
+                    description: The labels that a node must have to run the pods.
                     type: object
                   priorityClassName:
                     description: The pods' PriorityClass.
@@ -1372,7 +1392,7 @@ spec:
                     description: The pods' ServiceAccount. Its token is not mounted.
                     type: string
                   tolerations:
-                    description: Taints that the pods put up with.
+                    description: The node taints that the pods tolerate.
                     items:
                       description: >-
                         The pod this Toleration is attached to tolerates any taint that matches the
@@ -1412,8 +1432,9 @@ spec:
                     type: array
                   topologySpreadConstraints:
                     description: >-
-                      Replaces the default, a best-effort spread over nodes and zones. A constraint
-                      without a labelSelector counts the pods of the same component.
+                      The pods' topology spread constraints. They replace the default, which is a
+                      best-effort spread over nodes and zones. A constraint without a labelSelector
+                      applies to the pods of the same component.
                     items:
                       description: >-
                         TopologySpreadConstraint specifies how to spread matching pods among the given
@@ -1520,28 +1541,30 @@ spec:
               query:
                 default:
                   replicas: 1
-                description: The pods that serve state.
+                description: The query pods, which serve the state to clients.
                 properties:
                   autoscaling:
-                    description: Lets a HorizontalPodAutoscaler choose how many.
+                    description: Lets a HorizontalPodAutoscaler choose the number of pods.
                     properties:
                       maxReplicas:
                         default: 8
-                        description: The most pods.
+                        description: The maximum number of pods.
                         format: int32
                         maximum: 1000.0
                         minimum: 1.0
                         type: integer
                       minReplicas:
                         default: 1
-                        description: The fewest pods.
+                        description: The minimum number of pods.
                         format: int32
                         maximum: 1000.0
                         minimum: 1.0
                         type: integer
                       targetCPUUtilizationPercentage:
                         default: 80
-                        description: The CPU use to aim for, as a percentage of resources.requests.cpu.
+                        description: >-
+                          The target for the pods' average CPU use, as a percentage of
+                          resources.requests.cpu.
                         format: int32
                         maximum: 100000.0
                         minimum: 1.0
@@ -1552,7 +1575,7 @@ spec:
                       rule: self.minReplicas <= self.maxReplicas
                   replicas:
                     default: 1
-                    description: How many. It has no effect while autoscaling is set.
+                    description: The number of pods. It has no effect while autoscaling is set.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -1560,25 +1583,25 @@ spec:
                     - message: set replicas to between 1 and 1000
                       rule: self >= 1 && self <= 1000
                   resources:
-                    description: Each pod's share of its node.
+                    description: Each pod's CPU and memory requests and limits.
                     properties:
                       limits:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it may use at most.
+                        description: The most that the container may use.
                         type: object
                       requests:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it is promised. Left out, with limits, 50m of CPU and 128Mi of memory.
+                        description: >-
+                          The resources reserved for the container. If neither requests nor limits is
+                          set, it requests 50m of CPU and 128Mi of memory.
                         type: object
                     type: object
                 type: object
               release:
                 default: Runs
-                description: >-
-                  When a transaction may follow those that it depends on. The results are the
-                  same; Runs is faster on contended keys.
+                description: "When the coordinator releases a transaction that depends on others: Runs may send it in the same batch as them, and Waves waits for their final statuses. Both give the same results, but Runs is faster on contended keys."
                 enum:
                 - Runs
                 - Waves
@@ -1586,15 +1609,18 @@ spec:
               rest:
                 default:
                   plainHTTP: false
-                description: The query pods' JSON routes.
+                description: API keys and HTTPS for the REST API.
                 properties:
                   apiKeysSecretRef:
                     description: >-
-                      Your own API keys, under the key keys.json. Changes apply without a restart.
-                      Left out, a SubChain gets generated ones, and a Committer uses its SubChain's.
+                      A Secret that holds your own API keys, in its entry `keys.json`. Changes apply
+                      without a restart. By default the operator generates keys for a SubChain, and a
+                      Committer uses the keys of its SubChain.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -1611,17 +1637,17 @@ spec:
                   plainHTTP:
                     default: false
                     description: >-
-                      Serve plain HTTP, for a mesh or an ingress that cannot call pods over HTTPS.
-                      API keys then cross the network as they are. Otherwise only `kubectl port-forward`
-                      gets plain HTTP.
+                      Serves plain HTTP to all clients, for a mesh or an ingress that cannot call
+                      pods over HTTPS. API keys then cross the network unencrypted. By default plain HTTP
+                      works only through `kubectl port-forward`.
                     type: boolean
                   tlsSecretRef:
                     description: >-
-                      A Secret with tls.crt and tls.key, for HTTPS. Left out, the pods' own
-                      certificate is used, or with tls.mode Disabled, plain HTTP.
+                      A Secret with `tls.crt` and `tls.key` for HTTPS. By default the pods serve
+                      HTTPS with their own certificate, or plain HTTP if tls.mode is Disabled.
                     properties:
                       name:
-                        description: Its name.
+                        description: The object's name.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1636,16 +1662,18 @@ spec:
               service:
                 default:
                   type: ClusterIP
-                description: The query pods' Service.
+                description: >-
+                  The Service for REST and gRPC clients. It leads to a SubChain's ordering pods,
+                  or to a Committer's query pods.
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Its annotations, such as a load balancer's settings.
+                    description: The Service's annotations, such as the settings of a load balancer.
                     type: object
                   type:
                     default: ClusterIP
-                    description: How far it reaches.
+                    description: The Service's type.
                     enum:
                     - ClusterIP
                     - NodePort
@@ -1660,36 +1688,40 @@ spec:
                     size: 10Gi
                     whenDeleted: Retain
                 description: >-
-                  The pod that follows the chain, keeps its blocks and serves them with their
-                  statuses.
+                  The sidecar pod, which fetches the chain's blocks, stores them, and serves them
+                  with their transactions' statuses.
                 properties:
                   resources:
-                    description: Its share of its node.
+                    description: The sidecar container's CPU and memory requests and limits.
                     properties:
                       limits:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it may use at most.
+                        description: The most that the container may use.
                         type: object
                       requests:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it is promised. Left out, with limits, 50m of CPU and 128Mi of memory.
+                        description: >-
+                          The resources reserved for the container. If neither requests nor limits is
+                          set, it requests 50m of CPU and 128Mi of memory.
                         type: object
                     type: object
                   service:
                     default:
                       type: ClusterIP
-                    description: Its Service, for blocks and notifications over gRPC.
+                    description: >-
+                      The Service through which gRPC clients get blocks and notifications from the
+                      sidecar.
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
-                        description: Its annotations, such as a load balancer's settings.
+                        description: The Service's annotations, such as the settings of a load balancer.
                         type: object
                       type:
                         default: ClusterIP
-                        description: How far it reaches.
+                        description: The Service's type.
                         enum:
                         - ClusterIP
                         - NodePort
@@ -1700,27 +1732,30 @@ spec:
                     default:
                       size: 10Gi
                       whenDeleted: Retain
-                    description: Its volume of blocks.
+                    description: The volume that stores the sidecar's blocks.
                     properties:
                       size:
                         default: 10Gi
                         description: >-
-                          Each volume's size, such as 10Gi. It can grow, if the class allows, but not
-                          shrink. A size that the class or its driver has refused can be taken back.
+                          The size of each volume, such as 10Gi. It can be raised if the StorageClass
+                          allows expansion. It can be lowered only to take back a size that the StorageClass
+                          or its driver has refused.
                         maxLength: 20
                         type: string
                         x-kubernetes-validations:
                         - message: give a size of 1 or more in Mi, Gi, Ti, M, G or T, such as 10Gi
                           rule: self.matches('^[1-9][0-9]{0,5}([.][0-9]{1,3})?[MGT]i?$')
                       storageClassName:
-                        description: The volumes' class, which cannot change. Left out, the cluster's default.
+                        description: >-
+                          The volumes' StorageClass, which cannot be changed. The default is the
+                          cluster's default class.
                         maxLength: 253
                         type: string
                       whenDeleted:
                         default: Retain
                         description: >-
-                          Whether the volumes, and the generated Secrets that go with them, outlive the
-                          resource.
+                          Whether deleting the resource retains or deletes its volumes and the generated
+                          Secrets that belong to them.
                         enum:
                         - Retain
                         - Delete
@@ -1732,18 +1767,20 @@ spec:
                       rule: "has(self.storageClassName) ? has(oldSelf.storageClassName) && self.storageClassName == oldSelf.storageClassName : !has(oldSelf.storageClassName)"
                 type: object
               source:
-                description: The chain to follow.
+                description: The chain whose blocks this Committer validates and commits.
                 properties:
                   orderer:
-                    description: A Fabric-X ordering service.
+                    description: An external Fabric-X ordering service.
                     properties:
                       caSecretRef:
                         description: >-
-                          Authorities for the orderers beside those in the config block, under the key
-                          ca.crt.
+                          A Secret that holds CAs to trust in addition to those in the config block, in
+                          its entry `ca.crt`.
                         properties:
                           key:
-                            description: The key, if not the usual one.
+                            description: >-
+                              The key of the entry to read. The description of the enclosing field gives the
+                              default.
                             maxLength: 253
                             minLength: 1
                             pattern: ^[-._a-zA-Z0-9]+$
@@ -1759,11 +1796,11 @@ spec:
                         type: object
                       clientCertificateSecretRef:
                         description: >-
-                          A Secret with tls.crt and tls.key, for orderers that ask for a client
+                          A Secret with `tls.crt` and `tls.key`, for orderers that require a client
                           certificate.
                         properties:
                           name:
-                            description: Its name.
+                            description: The object's name.
                             maxLength: 253
                             minLength: 1
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1773,11 +1810,13 @@ spec:
                         type: object
                       configBlockSecretRef:
                         description: >-
-                          A config block of the channel, under the key config.block. It gives the
-                          orderers' endpoints and TLS roots.
+                          A Secret that holds a config block of the channel, in its entry `config.block`.
+                          The block gives the orderers' endpoints and TLS root certificates.
                         properties:
                           key:
-                            description: The key, if not the usual one.
+                            description: >-
+                              The key of the entry to read. The description of the enclosing field gives the
+                              default.
                             maxLength: 253
                             minLength: 1
                             pattern: ^[-._a-zA-Z0-9]+$
@@ -1792,7 +1831,9 @@ spec:
                         - name
                         type: object
                       endpoints:
-                        description: Where to ask for blocks, as host:port, in place of the config block's endpoints.
+                        description: >-
+                          The orderers' addresses, as host:port. If set, they replace the endpoints in
+                          the config block.
                         items:
                           maxLength: 261
                           pattern: ^[-\w.:\[\]]+:[0-9]{1,5}$
@@ -1800,15 +1841,15 @@ spec:
                         maxItems: 64
                         type: array
                       mspID:
-                        description: The organisation of the identity that asks for blocks.
+                        description: The MSP ID of the organisation whose identity signs the requests for blocks.
                         maxLength: 253
                         minLength: 1
                         type: string
                       mspSecretRef:
-                        description: "That identity: a Secret with cert.pem from the MSP's signcerts and key.pem from its keystore."
+                        description: "A Secret with the identity that signs the requests for blocks: `cert.pem` from the MSP's signcerts directory, and `key.pem` from its keystore."
                         properties:
                           name:
-                            description: Its name.
+                            description: The object's name.
                             maxLength: 253
                             minLength: 1
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1818,7 +1859,7 @@ spec:
                         type: object
                       tls:
                         default: true
-                        description: Whether the orderers speak TLS.
+                        description: Whether the orderers use TLS.
                         type: boolean
                     required:
                     - configBlockSecretRef
@@ -1829,10 +1870,10 @@ spec:
                     - message: "certificates are not used while tls is false; remove them, or set tls: true"
                       rule: self.tls || !(has(self.clientCertificateSecretRef) || has(self.caSecretRef))
                   subChainRef:
-                    description: A SubChain in this namespace. It may be applied later.
+                    description: A SubChain in this namespace. It need not exist yet.
                     properties:
                       name:
-                        description: Its name.
+                        description: The object's name.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1850,16 +1891,19 @@ spec:
                   rule: "has(self.subChainRef) ? has(oldSelf.subChainRef) && self.subChainRef.name == oldSelf.subChainRef.name : !has(oldSelf.subChainRef)"
               telemetry:
                 default:
+                  protocol: grpc
                   sampleRatio: 0.01
-                description: The services' traces.
+                description: Where the pods send their traces. Changing these settings restarts the pods.
                 properties:
                   caSecretRef:
                     description: >-
-                      The authority behind the collector's certificate, under the key ca.crt. Left
-                      out, those that the image trusts.
+                      A Secret that holds the CA of the collector's certificate, in its entry
+                      `ca.crt`. The default is the CAs that the image trusts.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -1875,8 +1919,8 @@ spec:
                     type: object
                   endpoint:
                     description: >-
-                      A collector's port for OTLP over gRPC, such as
-                      http://collector.monitoring:4317. Left out, the pods record no spans.
+                      The URL of an OTLP collector, such as http://collector.monitoring:4317. If it
+                      is not set, the pods record no spans.
                     maxLength: 300
                     type: string
                     x-kubernetes-validations:
@@ -1887,11 +1931,13 @@ spec:
                         self.matches(r'^https?://([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:([0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$')
                   headersSecretRef:
                     description: >-
-                      Headers for the collector, as in name=value,name=value, under the key headers.
-                      Pods read them when they start.
+                      A Secret that holds headers to send to the collector, as name=value,name=value,
+                      in its entry `headers`. Pods read them only when they start.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -1905,12 +1951,19 @@ spec:
                     required:
                     - name
                     type: object
+                  protocol:
+                    default: grpc
+                    description: "How spans are sent to the collector: grpc, usually to port 4317, or http/protobuf, usually to port 4318."
+                    enum:
+                    - grpc
+                    - http/protobuf
+                    type: string
                   sampleRatio:
                     default: 0.01
                     description: >-
-                      The share of transactions to trace, from 0 to 1. A request with a traceparent
-                      decides for itself, and a Committer follows the choices of a SubChain that has an
-                      endpoint.
+                      The fraction of transactions to trace, from 0 to 1. A request with a
+                      traceparent header keeps its caller's sampling decision. A Committer follows the decisions
+                      of its SubChain, if that SubChain exports traces.
                     format: double
                     maximum: 1.0
                     minimum: 0.0
@@ -1922,13 +1975,15 @@ spec:
               tls:
                 default:
                   mode: Mutual
-                description: TLS between pods, and for gRPC clients.
+                description: Mutual TLS between the pods, and for gRPC clients.
                 properties:
                   additionalCASecretRef:
-                    description: More authorities to trust, under the key ca.crt.
+                    description: A Secret that holds additional CAs to trust, in its entry `ca.crt`.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -1943,7 +1998,9 @@ spec:
                     - name
                     type: object
                   additionalNames:
-                    description: More names for the operator's certificate, such as a load balancer's.
+                    description: >-
+                      Additional DNS names or IP addresses, such as a load balancer's, for the
+                      certificates that the operator issues.
                     items:
                       maxLength: 253
                       pattern: ^(\*\.)?[-.:a-z0-9]+$
@@ -1952,19 +2009,21 @@ spec:
                     type: array
                   mode:
                     default: Mutual
-                    description: Mutual, or Disabled where a service mesh does the same job. It cannot change.
+                    description: >-
+                      Mutual, or Disabled if a service mesh authenticates and encrypts the
+                      connections instead. It cannot be changed.
                     enum:
                     - Mutual
                     - Disabled
                     type: string
                   secretRef:
                     description: >-
-                      A Secret with tls.crt, tls.key and ca.crt, which the pods use in place of the
-                      operator's certificate. It must be good for both servers and clients, under the
-                      names in status.dnsNames.
+                      A Secret with `tls.crt`, `tls.key` and `ca.crt`, which the pods use instead of
+                      certificates issued by the operator. The certificate must be valid for both
+                      server and client authentication, and for the names in status.dnsNames.
                     properties:
                       name:
-                        description: Its name.
+                        description: The object's name.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1976,7 +2035,7 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .mode
                   message: >-
-                    pods of different modes cannot talk, so it cannot change in place; delete the
+                    pods in different modes cannot connect, so mode cannot be changed; delete the
                     resource, keeping its volumes, and apply it again
                   rule: self.mode == oldSelf.mode
                 - message: "certificates are not used when mode is Disabled; remove them, or set mode: Mutual"
@@ -1986,28 +2045,32 @@ spec:
               vc:
                 default:
                   replicas: 1
-                description: The pods that check read versions and commit.
+                description: >-
+                  The validator-committer (VC) pods, which check the versions that transactions
+                  read and commit their writes.
                 properties:
                   autoscaling:
-                    description: Lets a HorizontalPodAutoscaler choose how many.
+                    description: Lets a HorizontalPodAutoscaler choose the number of pods.
                     properties:
                       maxReplicas:
                         default: 8
-                        description: The most pods.
+                        description: The maximum number of pods.
                         format: int32
                         maximum: 1000.0
                         minimum: 1.0
                         type: integer
                       minReplicas:
                         default: 1
-                        description: The fewest pods.
+                        description: The minimum number of pods.
                         format: int32
                         maximum: 1000.0
                         minimum: 1.0
                         type: integer
                       targetCPUUtilizationPercentage:
                         default: 80
-                        description: The CPU use to aim for, as a percentage of resources.requests.cpu.
+                        description: >-
+                          The target for the pods' average CPU use, as a percentage of
+                          resources.requests.cpu.
                         format: int32
                         maximum: 100000.0
                         minimum: 1.0
@@ -2018,7 +2081,7 @@ spec:
                       rule: self.minReplicas <= self.maxReplicas
                   replicas:
                     default: 1
-                    description: How many. It has no effect while autoscaling is set.
+                    description: The number of pods. It has no effect while autoscaling is set.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -2026,45 +2089,49 @@ spec:
                     - message: set replicas to between 1 and 1000
                       rule: self >= 1 && self <= 1000
                   resources:
-                    description: Each pod's share of its node.
+                    description: Each pod's CPU and memory requests and limits.
                     properties:
                       limits:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it may use at most.
+                        description: The most that the container may use.
                         type: object
                       requests:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it is promised. Left out, with limits, 50m of CPU and 128Mi of memory.
+                        description: >-
+                          The resources reserved for the container. If neither requests nor limits is
+                          set, it requests 50m of CPU and 128Mi of memory.
                         type: object
                     type: object
                 type: object
               verifier:
                 default:
                   replicas: 1
-                description: The pods that check endorsements.
+                description: The verifier pods, which check transactions' endorsements.
                 properties:
                   autoscaling:
-                    description: Lets a HorizontalPodAutoscaler choose how many.
+                    description: Lets a HorizontalPodAutoscaler choose the number of pods.
                     properties:
                       maxReplicas:
                         default: 8
-                        description: The most pods.
+                        description: The maximum number of pods.
                         format: int32
                         maximum: 1000.0
                         minimum: 1.0
                         type: integer
                       minReplicas:
                         default: 1
-                        description: The fewest pods.
+                        description: The minimum number of pods.
                         format: int32
                         maximum: 1000.0
                         minimum: 1.0
                         type: integer
                       targetCPUUtilizationPercentage:
                         default: 80
-                        description: The CPU use to aim for, as a percentage of resources.requests.cpu.
+                        description: >-
+                          The target for the pods' average CPU use, as a percentage of
+                          resources.requests.cpu.
                         format: int32
                         maximum: 100000.0
                         minimum: 1.0
@@ -2075,7 +2142,7 @@ spec:
                       rule: self.minReplicas <= self.maxReplicas
                   replicas:
                     default: 1
-                    description: How many. It has no effect while autoscaling is set.
+                    description: The number of pods. It has no effect while autoscaling is set.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -2083,22 +2150,24 @@ spec:
                     - message: set replicas to between 1 and 1000
                       rule: self >= 1 && self <= 1000
                   resources:
-                    description: Each pod's share of its node.
+                    description: Each pod's CPU and memory requests and limits.
                     properties:
                       limits:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it may use at most.
+                        description: The most that the container may use.
                         type: object
                       requests:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
-                        description: What it is promised. Left out, with limits, 50m of CPU and 128Mi of memory.
+                        description: >-
+                          The resources reserved for the container. If neither requests nor limits is
+                          set, it requests 50m of CPU and 128Mi of memory.
                         type: object
                     type: object
                 type: object
               version:
-                description: A tag of the operator's default image to stay on.
+                description: Pins the pods to this tag of the operator's default image.
                 pattern: ^[\w][\w.-]{0,127}$
                 type: string
             required:
@@ -2108,28 +2177,28 @@ spec:
             - message: image already names a version; set only one of image and version
               rule: "!(has(self.image) && has(self.version))"
           status:
-            description: What a Committer is now.
+            description: The observed state of a Committer.
             properties:
               committedHeight:
-                description: How many blocks are committed.
+                description: The number of blocks that have been committed.
                 format: int64
                 minimum: 0.0
                 type: integer
               components:
-                description: The same for each component.
+                description: The number of desired and of ready pods in each component.
                 items:
-                  description: One component's pods.
+                  description: The pod counts of one component.
                   properties:
                     name:
-                      description: The component.
+                      description: The component's name, such as verifier.
                       type: string
                     readyReplicas:
-                      description: How many are ready.
+                      description: The number of pods that are ready.
                       format: int32
                       minimum: 0.0
                       type: integer
                     replicas:
-                      description: How many are wanted.
+                      description: The desired number of pods.
                       format: int32
                       minimum: 0.0
                       type: integer
@@ -2143,34 +2212,37 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               conditions:
-                description: "Available: it does its work. Ready: also, every pod is ready and runs the current spec. VolumesSized: every volume has the size asked for."
+                description: >-
+                  Available is true while the resource serves requests. Ready is true if, in
+                  addition, every pod is ready and runs the current spec. VolumesSized is true if every
+                  volume has the requested size.
                 items:
                   description: One aspect of a resource's state.
                   properties:
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people, with the fix if one is needed.
+                      description: The reason for the status in a sentence, with the fix if one is needed.
                       type: string
                     observedGeneration:
-                      description: The generation of the spec that it describes.
+                      description: The generation of the spec that this condition describes.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, as one word that programs can match.
                       maxLength: 64
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: "The condition's type: Available, Ready or VolumesSized."
                       maxLength: 64
                       type: string
                   required:
@@ -2187,15 +2259,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               dnsNames:
-                description: The names that the pods' certificate must carry.
+                description: The DNS names for which a certificate in spec.tls.secretRef must be valid.
                 items:
                   type: string
                 type: array
               endpoint:
-                description: The URL of the query pods' JSON routes.
+                description: The URL of the query pods' REST API.
                 type: string
               lag:
-                description: How many blocks its SubChain has beyond those.
+                description: The number of blocks in the source SubChain that have not been committed yet.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -2204,7 +2276,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The conditions in one word.
+                description: A one-word summary of the conditions.
                 enum:
                 - Pending
                 - Running
@@ -2218,7 +2290,7 @@ spec:
                 description: The query pods' gRPC address.
                 type: string
               ready:
-                description: Ready pods out of those wanted, such as 6/7.
+                description: The number of ready pods and of desired pods, such as 6/7.
                 type: string
               sidecarEndpoint:
                 description: The sidecar's gRPC address.

@@ -39,24 +39,27 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A SubChain takes events and transactions, makes them durable, and orders them
+          A SubChain accepts events and transactions, makes them durable, and orders them
           into signed blocks.
         properties:
           spec:
-            description: What a SubChain should be.
+            description: The desired state of a SubChain.
             properties:
               anchor:
                 description: >-
-                  The parent SubChain, on which this chain's head is recorded, so that an audit
-                  catches a rewritten history.
+                  The parent SubChain, on which this chain regularly records the hash of its
+                  newest block, so that an audit can detect a rewritten history.
                 properties:
                   apiKeySecretRef:
                     description: >-
-                      An API key of the parent with the scope proofs, under the key key. Left out,
-                      the parent's generated anchor-key, which only a parent in this namespace can lend.
+                      A Secret that holds an API key of the parent with the scope proofs, in its
+                      entry `key`. The default is the parent's generated anchor-key, which is available
+                      only if the parent is in this namespace.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -72,11 +75,14 @@ spec:
                     type: object
                   caSecretRef:
                     description: >-
-                      The authority behind the parent's HTTPS, under the key ca.crt. Left out, those
-                      that this chain's pods trust, which is enough for a parent in this namespace.
+                      A Secret that holds the CA of the parent's HTTPS certificate, in its entry
+                      `ca.crt`. The default is the CAs that this chain's pods trust, which is enough for a
+                      parent in this namespace.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -91,7 +97,9 @@ spec:
                     - name
                     type: object
                   interval:
-                    description: How often a new head is recorded, from 1s to 24h. Left out, 60s.
+                    description: >-
+                      How often the newest block is recorded on the parent, from 1s to 24h. The
+                      default is 60s.
                     maxLength: 16
                     type: string
                     x-kubernetes-validations:
@@ -100,35 +108,39 @@ spec:
                         self.matches('^([0-9]{1,5}[smh]){1,3}$') && duration(self) >= duration('1s') &&
                         duration(self) <= duration('24h')
                   name:
-                    description: The parent's name. It need not exist yet, and the chain runs while it is down.
+                    description: >-
+                      The parent's name. The parent need not exist yet, and this chain keeps running
+                      while the parent is down.
                     maxLength: 40
                     pattern: ^[a-z][-a-z0-9]*$
                     type: string
                   namespace:
                     description: >-
-                      The parent's namespace, if it is another. Its networkPolicy.allowFrom.clients
-                      must then let this chain's pods in.
+                      The parent's namespace, if it differs from this chain's. The parent's
+                      networkPolicy.allowFrom.clients must then admit this chain's pods.
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   plainHTTP:
                     description: >-
-                      Whether the parent serves plain HTTP. Left out, true only if this chain has
-                      tls.mode Disabled and caSecretRef is not set.
+                      Whether the parent serves plain HTTP. The default is true if this chain has
+                      tls.mode Disabled and caSecretRef is not set, and false otherwise.
                     type: boolean
                 required:
                 - name
                 type: object
               backup:
-                description: A scheduled backup to a volume.
+                description: A scheduled backup of the chain to a volume.
                 properties:
                   apiKeySecretRef:
                     description: >-
-                      An API key with the scope admin, under `key`. It is needed with
-                      rest.apiKeysSecretRef.
+                      A Secret that holds an API key with the scope admin, in its entry `key`. It is
+                      required if rest.apiKeysSecretRef is set.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -144,11 +156,14 @@ spec:
                     type: object
                   caSecretRef:
                     description: >-
-                      The authority behind that certificate, under `ca.crt`. Left out, that of the
-                      pods' certificate, or with url or rest.tlsSecretRef the image's own.
+                      A Secret that holds the CA of the REST certificate, in its entry `ca.crt`. The
+                      default is the CA of the pods' certificate or, if url or rest.tlsSecretRef is
+                      set, the CAs that the image trusts.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -163,10 +178,12 @@ spec:
                     - name
                     type: object
                   claimRef:
-                    description: Your PersistentVolumeClaim. The backup is in a directory named after the chain.
+                    description: >-
+                      The PersistentVolumeClaim to write to, which you create. The backup goes into a
+                      directory named after the chain.
                     properties:
                       name:
-                        description: Its name.
+                        description: The object's name.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -176,19 +193,22 @@ spec:
                     type: object
                   schedule:
                     default: 0 * * * *
-                    description: When to bring it up to date, as for a CronJob.
+                    description: When to update the backup, in the cron syntax of a CronJob.
                     maxLength: 128
                     minLength: 1
                     type: string
                   staleAfter:
                     default: 3h
                     description: >-
-                      How old the last good backup may be before the chain is Degraded, such as 90m
-                      or 26h. A run that lasts longer than this, and than an hour, is ended.
+                      The maximum age of the last successful backup, such as 90m or 26h. Beyond it
+                      the chain is Degraded. A backup run is stopped after this time or after one hour,
+                      whichever is longer.
                     pattern: ^[1-9][0-9]{0,4}[smh]$
                     type: string
                   url:
-                    description: The chain's REST routes, if their certificate does not cover status.endpoint.
+                    description: >-
+                      The URL at which the backup calls the chain's REST API. Set it if the REST
+                      certificate is not valid for the host in status.endpoint.
                     maxLength: 512
                     pattern: ^https?://[^\s$]+$
                     type: string
@@ -200,11 +220,11 @@ spec:
                   batchTimeout: 1s
                   blockSize: 50
                   queueCapacity: 10000
-                description: When blocks are cut, and how much may wait for one.
+                description: When a block is cut, and how many entries may wait for a block.
                 properties:
                   batchTimeout:
                     default: 1s
-                    description: The longest that an entry waits for its block to fill, from 100ms to 60s.
+                    description: The maximum time that an entry waits for its block to fill, from 100ms to 60s.
                     maxLength: 16
                     type: string
                     x-kubernetes-validations:
@@ -214,7 +234,7 @@ spec:
                         >= duration('100ms') && duration(self) <= duration('60s')
                   blockSize:
                     default: 50
-                    description: The most submitted entries in a block.
+                    description: The maximum number of submitted entries in a block.
                     format: int32
                     maximum: 100000.0
                     minimum: 1.0
@@ -222,8 +242,8 @@ spec:
                   queueCapacity:
                     default: 10000
                     description: >-
-                      The most entries that may be waiting for a block. Beyond it, clients are told
-                      to retry.
+                      The maximum number of entries that wait for a block. When the queue is full,
+                      clients are told to retry.
                     format: int32
                     maximum: 100000.0
                     minimum: 1.0
@@ -231,25 +251,29 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .blockSize
-                  message: such a block could never fill; lower blockSize, or raise queueCapacity
+                  message: >-
+                    a block larger than the queue could never fill; lower blockSize, or raise
+                    queueCapacity
                   rule: self.blockSize <= self.queueCapacity
               certification:
                 default:
                   signatureRequired: false
-                description: Which events are rejected.
+                description: The checks that an event must pass to be accepted.
                 properties:
                   rules:
-                    description: Conditions that every event must meet.
+                    description: CEL rules that every event must satisfy.
                     items:
-                      description: A condition on events.
+                      description: A rule that events must satisfy.
                       properties:
                         expression:
-                          description: A CEL expression that must be true, such as event.details.weight > 0.
+                          description: >-
+                            A CEL expression that must be true for the event, such as event.details.weight
+                            > 0.
                           maxLength: 2048
                           minLength: 1
                           type: string
                         message:
-                          description: What the submitter is told when it is not.
+                          description: The message that the submitter gets if the expression is false.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -264,7 +288,9 @@ spec:
                     description: Whether every event must be signed.
                     type: boolean
                   trustedSigners:
-                    description: The public keys, in hex, that may sign events. With none, any key may.
+                    description: >-
+                      The public keys, in hex, that may sign events. If the list is empty, any key
+                      may sign.
                     items:
                       maxLength: 512
                       pattern: ^(0x)?([0-9a-fA-F]{2}){32,}$
@@ -272,12 +298,12 @@ spec:
                     maxItems: 1000
                     type: array
                   zk:
-                    description: A zero-knowledge proof that events carry.
+                    description: Checks a zero-knowledge proof that events carry.
                     properties:
                       publicInputs:
                         description: >-
-                          The fields of details that are its public inputs, in order. The event's digest
-                          is the last input, and is not listed.
+                          The fields of an event's details that are the circuit's public inputs, in
+                          order. The event's digest is always the last input, and is not listed here.
                         items:
                           maxLength: 256
                           minLength: 1
@@ -286,15 +312,19 @@ spec:
                         type: array
                       required:
                         default: true
-                        description: Whether an event without a proof is rejected. One with a bad proof always is.
+                        description: >-
+                          Whether an event without a proof is rejected. An event with an invalid proof is
+                          always rejected.
                         type: boolean
                       verificationKeySecretRef:
                         description: >-
-                          The circuit's key from snarkjs, under the key verification_key.json. A change
-                          restarts the pods.
+                          A Secret that holds the circuit's verification key as snarkjs exports it, in
+                          its entry `verification_key.json`. Changing the key restarts the pods.
                         properties:
                           key:
-                            description: The key, if not the usual one.
+                            description: >-
+                              The key of the entry to read. The description of the enclosing field gives the
+                              default.
                             maxLength: 253
                             minLength: 1
                             pattern: ^[-._a-zA-Z0-9]+$
@@ -314,7 +344,10 @@ spec:
                 type: object
               electionTimeout:
                 default: 1500ms
-                description: "How long a leader may be silent before it is replaced, from 500ms to 60s. Keep it above ten round trips between replicas: raise it for distant zones or crowded nodes."
+                description: >-
+                  How long the leader may be silent before the replicas elect a new one, from
+                  500ms to 60s. Keep it above ten round trips between replicas, and raise it for
+                  distant zones or overloaded nodes.
                 maxLength: 16
                 type: string
                 x-kubernetes-validations:
@@ -323,10 +356,10 @@ spec:
                     self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m)){1,3}$') && duration(self)
                     >= duration('500ms') && duration(self) <= duration('60s')
               identitySecretRef:
-                description: "Your own block 0 and signing identity: a Secret with genesis.block, orderer.crt and orderer.key, and for REST events endorser.key and namespace. Left out, they are generated."
+                description: "A Secret with your own genesis block and signing identity: `genesis.block`, `orderer.crt` and `orderer.key`, and for REST events also `endorser.key` and `namespace`. By default the operator generates them."
                 properties:
                   name:
-                    description: Its name.
+                    description: The object's name.
                     maxLength: 253
                     minLength: 1
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -336,32 +369,34 @@ spec:
                 type: object
               image:
                 description: >-
-                  The image to run. Left out, with version, the operator's default, which moves
-                  with it.
+                  The container image to run. If neither image nor version is set, the pods run
+                  the operator's default image, and follow it when the operator is upgraded.
                 maxLength: 512
                 minLength: 1
                 pattern: ^\S+$
                 type: string
               lockdown:
                 default: false
-                description: Refuse new events and seal no blocks, while reads go on. It restarts nothing.
+                description: >-
+                  Makes the chain refuse new events and seal no blocks, while reads continue.
+                  Changing it restarts no pod.
                 type: boolean
               logging:
                 default:
                   format: Text
                   level: Info
-                description: The pods' logs.
+                description: The level and format of the pods' logs.
                 properties:
                   format:
                     default: Text
-                    description: Text, or one JSON object per line.
+                    description: Text, or JSON for one object per line.
                     enum:
                     - Text
                     - JSON
                     type: string
                   level:
                     default: Info
-                    description: The least severe messages to log.
+                    description: The lowest severity that is logged.
                     enum:
                     - Error
                     - Warn
@@ -372,13 +407,15 @@ spec:
               networkPolicy:
                 default:
                   enabled: true
-                description: Who may connect to the pods.
+                description: The NetworkPolicies that limit who may connect to the pods.
                 properties:
                   allowFrom:
-                    description: Who else may connect.
+                    description: Additional peers that the NetworkPolicies admit.
                     properties:
                       clients:
-                        description: "To the REST and gRPC ports for clients: an ingress controller, or applications."
+                        description: >-
+                          Peers that may connect to the REST and gRPC ports for clients, such as an
+                          ingress controller or applications in other namespaces.
                         items:
                           description: >-
                             NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain
@@ -500,7 +537,7 @@ spec:
                           type: object
                         type: array
                       metrics:
-                        description: "To the metrics ports: Prometheus."
+                        description: Peers that may connect to the metrics ports, such as Prometheus.
                         items:
                           description: >-
                             NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain
@@ -625,22 +662,26 @@ spec:
                   enabled:
                     default: true
                     description: >-
-                      Whether to write NetworkPolicies. They open client ports to this namespace, and
-                      internal ports to the pods that need them.
+                      Whether the operator creates NetworkPolicies. They open the client ports to
+                      this namespace, and each internal port only to the pods that call it.
                     type: boolean
                 type: object
               peers:
-                description: The SubChains with which it may commit. Each must list this one too.
+                description: >-
+                  The SubChains with which this chain may commit cross-chain transactions. Each
+                  must list this chain too.
                 items:
                   description: >-
-                    A SubChain in the same namespace with which a chain may commit. It must list
-                    that chain too.
+                    A SubChain in the same namespace with which this chain may commit cross-chain
+                    transactions. The peer must list this chain too.
                   properties:
                     identitySecretRef:
-                      description: Its own identitySecretRef, if it has one. Only orderer.crt is read.
+                      description: >-
+                        The peer's own identitySecretRef, if it sets one. Only the entry `orderer.crt`
+                        is read.
                       properties:
                         name:
-                          description: Its name.
+                          description: The object's name.
                           maxLength: 253
                           minLength: 1
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -649,7 +690,7 @@ spec:
                       - name
                       type: object
                     name:
-                      description: Its name. It need not exist yet.
+                      description: The peer's name. The peer need not exist yet.
                       maxLength: 40
                       pattern: ^[a-z][-a-z0-9]*$
                       type: string
@@ -662,12 +703,12 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               pod:
-                description: Metadata and scheduling for its pods.
+                description: Metadata and scheduling options for all pods of the resource.
                 properties:
                   affinity:
                     description: >-
-                      Nodes and pods to run near, or away from. Without podAntiAffinity or
-                      topologySpreadConstraints, a component's pods avoid each other's nodes where they can.
+                      The pods' affinity rules. Unless podAntiAffinity or topologySpreadConstraints
+                      is set, the pods of one component prefer to run on different nodes.
                     properties:
                       nodeAffinity:
                         description: Describes node affinity scheduling rules for the pod.
@@ -1506,15 +1547,15 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: More annotations. Changing one restarts the pods.
+                    description: Additional annotations. Changing one restarts the pods.
                     type: object
                   imagePullSecrets:
-                    description: Credentials for the image's registry.
+                    description: Secrets with the credentials for pulling the image.
                     items:
-                      description: An object in the same namespace.
+                      description: A reference to an object in the same namespace.
                       properties:
                         name:
-                          description: Its name.
+                          description: The object's name.
                           maxLength: 253
                           minLength: 1
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1526,12 +1567,12 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: More labels. The operator's own win.
+                    description: Additional labels. They cannot override the labels that the operator sets.
                     type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: Labels that a node must have.
+                    description: The labels that a node must have to run the pods.
                     type: object
                   priorityClassName:
                     description: The pods' PriorityClass.
@@ -1540,7 +1581,7 @@ spec:
                     description: The pods' ServiceAccount. Its token is not mounted.
                     type: string
                   tolerations:
-                    description: Taints that the pods put up with.
+                    description: The node taints that the pods tolerate.
                     items:
                       description: >-
                         The pod this Toleration is attached to tolerates any taint that matches the
@@ -1580,8 +1621,9 @@ spec:
                     type: array
                   topologySpreadConstraints:
                     description: >-
-                      Replaces the default, a best-effort spread over nodes and zones. A constraint
-                      without a labelSelector counts the pods of the same component.
+                      The pods' topology spread constraints. They replace the default, which is a
+                      best-effort spread over nodes and zones. A constraint without a labelSelector
+                      applies to the pods of the same component.
                     items:
                       description: >-
                         TopologySpreadConstraint specifies how to spread matching pods among the given
@@ -1687,39 +1729,46 @@ spec:
                 type: object
               replicas:
                 default: 1
-                description: How many pods hold the chain. 3 outlive the loss of one, and 5 of two.
+                description: >-
+                  The number of ordering pods, each of which holds a copy of the chain. Three
+                  replicas tolerate the loss of one, and five the loss of two.
                 format: int32
                 minimum: 0.0
                 type: integer
                 x-kubernetes-validations:
-                - message: "set replicas to 1, 3, 5, 7 or 9: an even number outlives no more failures than the odd one below it"
+                - message: "set replicas to 1, 3, 5, 7 or 9: an even number tolerates no more failures than the odd one below it"
                   rule: self in [1, 3, 5, 7, 9]
               resources:
-                description: Each pod's share of its node.
+                description: Each pod's CPU and memory requests and limits.
                 properties:
                   limits:
                     additionalProperties:
                       x-kubernetes-int-or-string: true
-                    description: What it may use at most.
+                    description: The most that the container may use.
                     type: object
                   requests:
                     additionalProperties:
                       x-kubernetes-int-or-string: true
-                    description: What it is promised. Left out, with limits, 50m of CPU and 128Mi of memory.
+                    description: >-
+                      The resources reserved for the container. If neither requests nor limits is
+                      set, it requests 50m of CPU and 128Mi of memory.
                     type: object
                 type: object
               rest:
                 default:
                   plainHTTP: false
-                description: Its REST routes.
+                description: API keys and HTTPS for the REST API.
                 properties:
                   apiKeysSecretRef:
                     description: >-
-                      Your own API keys, under the key keys.json. Changes apply without a restart.
-                      Left out, a SubChain gets generated ones, and a Committer uses its SubChain's.
+                      A Secret that holds your own API keys, in its entry `keys.json`. Changes apply
+                      without a restart. By default the operator generates keys for a SubChain, and a
+                      Committer uses the keys of its SubChain.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -1736,17 +1785,17 @@ spec:
                   plainHTTP:
                     default: false
                     description: >-
-                      Serve plain HTTP, for a mesh or an ingress that cannot call pods over HTTPS.
-                      API keys then cross the network as they are. Otherwise only `kubectl port-forward`
-                      gets plain HTTP.
+                      Serves plain HTTP to all clients, for a mesh or an ingress that cannot call
+                      pods over HTTPS. API keys then cross the network unencrypted. By default plain HTTP
+                      works only through `kubectl port-forward`.
                     type: boolean
                   tlsSecretRef:
                     description: >-
-                      A Secret with tls.crt and tls.key, for HTTPS. Left out, the pods' own
-                      certificate is used, or with tls.mode Disabled, plain HTTP.
+                      A Secret with `tls.crt` and `tls.key` for HTTPS. By default the pods serve
+                      HTTPS with their own certificate, or plain HTTP if tls.mode is Disabled.
                     properties:
                       name:
-                        description: Its name.
+                        description: The object's name.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1760,24 +1809,24 @@ spec:
                   rule: "!(self.plainHTTP && has(self.tlsSecretRef))"
               restore:
                 description: >-
-                  Start from copies of a chain that has existed before. It can be set only on a
-                  new SubChain.
+                  Restores a chain that existed before from copies of its blocks. It can be set
+                  only on a new SubChain.
                 properties:
                   allowFork:
                     default: false
                     description: >-
-                      Consent to new blocks, which fork the chain if it ever had more than were
-                      restored. Until then it is locked down.
+                      Allows the restored chain to seal new blocks. They fork the chain if it once
+                      had more blocks than were restored. The chain stays locked down until this is true.
                     type: boolean
                   claimRefs:
                     description: >-
-                      Claims with a backup, or with a sidecar's ledger. The chain's own old claims
-                      count too, without being listed.
+                      PersistentVolumeClaims that hold a backup or a sidecar's ledger. Claims that
+                      remain from the chain's own pods are used too, and need not be listed.
                     items:
-                      description: An object in the same namespace.
+                      description: A reference to an object in the same namespace.
                       properties:
                         name:
-                          description: Its name.
+                          description: The object's name.
                           maxLength: 253
                           minLength: 1
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1791,16 +1840,18 @@ spec:
               service:
                 default:
                   type: ClusterIP
-                description: Its Service, for REST and gRPC.
+                description: >-
+                  The Service for REST and gRPC clients. It leads to a SubChain's ordering pods,
+                  or to a Committer's query pods.
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Its annotations, such as a load balancer's settings.
+                    description: The Service's annotations, such as the settings of a load balancer.
                     type: object
                   type:
                     default: ClusterIP
-                    description: How far it reaches.
+                    description: The Service's type.
                     enum:
                     - ClusterIP
                     - NodePort
@@ -1811,27 +1862,30 @@ spec:
                 default:
                   size: 10Gi
                   whenDeleted: Retain
-                description: Each pod's volume, for its journal and blocks.
+                description: The volume of each pod, which stores its journal and blocks.
                 properties:
                   size:
                     default: 10Gi
                     description: >-
-                      Each volume's size, such as 10Gi. It can grow, if the class allows, but not
-                      shrink. A size that the class or its driver has refused can be taken back.
+                      The size of each volume, such as 10Gi. It can be raised if the StorageClass
+                      allows expansion. It can be lowered only to take back a size that the StorageClass
+                      or its driver has refused.
                     maxLength: 20
                     type: string
                     x-kubernetes-validations:
                     - message: give a size of 1 or more in Mi, Gi, Ti, M, G or T, such as 10Gi
                       rule: self.matches('^[1-9][0-9]{0,5}([.][0-9]{1,3})?[MGT]i?$')
                   storageClassName:
-                    description: The volumes' class, which cannot change. Left out, the cluster's default.
+                    description: >-
+                      The volumes' StorageClass, which cannot be changed. The default is the
+                      cluster's default class.
                     maxLength: 253
                     type: string
                   whenDeleted:
                     default: Retain
                     description: >-
-                      Whether the volumes, and the generated Secrets that go with them, outlive the
-                      resource.
+                      Whether deleting the resource retains or deletes its volumes and the generated
+                      Secrets that belong to them.
                     enum:
                     - Retain
                     - Delete
@@ -1843,16 +1897,19 @@ spec:
                   rule: "has(self.storageClassName) ? has(oldSelf.storageClassName) && self.storageClassName == oldSelf.storageClassName : !has(oldSelf.storageClassName)"
               telemetry:
                 default:
+                  protocol: grpc
                   sampleRatio: 0.01
-                description: The pods' traces.
+                description: Where the pods send their traces. Changing these settings restarts the pods.
                 properties:
                   caSecretRef:
                     description: >-
-                      The authority behind the collector's certificate, under the key ca.crt. Left
-                      out, those that the image trusts.
+                      A Secret that holds the CA of the collector's certificate, in its entry
+                      `ca.crt`. The default is the CAs that the image trusts.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -1868,8 +1925,8 @@ spec:
                     type: object
                   endpoint:
                     description: >-
-                      A collector's port for OTLP over gRPC, such as
-                      http://collector.monitoring:4317. Left out, the pods record no spans.
+                      The URL of an OTLP collector, such as http://collector.monitoring:4317. If it
+                      is not set, the pods record no spans.
                     maxLength: 300
                     type: string
                     x-kubernetes-validations:
@@ -1880,11 +1937,13 @@ spec:
                         self.matches(r'^https?://([-.a-zA-Z0-9]+|\[[0-9a-fA-F:]+\])(:([0-9]{1,4}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?$')
                   headersSecretRef:
                     description: >-
-                      Headers for the collector, as in name=value,name=value, under the key headers.
-                      Pods read them when they start.
+                      A Secret that holds headers to send to the collector, as name=value,name=value,
+                      in its entry `headers`. Pods read them only when they start.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -1898,12 +1957,19 @@ spec:
                     required:
                     - name
                     type: object
+                  protocol:
+                    default: grpc
+                    description: "How spans are sent to the collector: grpc, usually to port 4317, or http/protobuf, usually to port 4318."
+                    enum:
+                    - grpc
+                    - http/protobuf
+                    type: string
                   sampleRatio:
                     default: 0.01
                     description: >-
-                      The share of transactions to trace, from 0 to 1. A request with a traceparent
-                      decides for itself, and a Committer follows the choices of a SubChain that has an
-                      endpoint.
+                      The fraction of transactions to trace, from 0 to 1. A request with a
+                      traceparent header keeps its caller's sampling decision. A Committer follows the decisions
+                      of its SubChain, if that SubChain exports traces.
                     format: double
                     maximum: 1.0
                     minimum: 0.0
@@ -1915,13 +1981,15 @@ spec:
               tls:
                 default:
                   mode: Mutual
-                description: TLS between pods, and for gRPC clients.
+                description: Mutual TLS between the pods, and for gRPC clients.
                 properties:
                   additionalCASecretRef:
-                    description: More authorities to trust, under the key ca.crt.
+                    description: A Secret that holds additional CAs to trust, in its entry `ca.crt`.
                     properties:
                       key:
-                        description: The key, if not the usual one.
+                        description: >-
+                          The key of the entry to read. The description of the enclosing field gives the
+                          default.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[-._a-zA-Z0-9]+$
@@ -1936,7 +2004,9 @@ spec:
                     - name
                     type: object
                   additionalNames:
-                    description: More names for the operator's certificate, such as a load balancer's.
+                    description: >-
+                      Additional DNS names or IP addresses, such as a load balancer's, for the
+                      certificates that the operator issues.
                     items:
                       maxLength: 253
                       pattern: ^(\*\.)?[-.:a-z0-9]+$
@@ -1945,19 +2015,21 @@ spec:
                     type: array
                   mode:
                     default: Mutual
-                    description: Mutual, or Disabled where a service mesh does the same job. It cannot change.
+                    description: >-
+                      Mutual, or Disabled if a service mesh authenticates and encrypts the
+                      connections instead. It cannot be changed.
                     enum:
                     - Mutual
                     - Disabled
                     type: string
                   secretRef:
                     description: >-
-                      A Secret with tls.crt, tls.key and ca.crt, which the pods use in place of the
-                      operator's certificate. It must be good for both servers and clients, under the
-                      names in status.dnsNames.
+                      A Secret with `tls.crt`, `tls.key` and `ca.crt`, which the pods use instead of
+                      certificates issued by the operator. The certificate must be valid for both
+                      server and client authentication, and for the names in status.dnsNames.
                     properties:
                       name:
-                        description: Its name.
+                        description: The object's name.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -1969,7 +2041,7 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .mode
                   message: >-
-                    pods of different modes cannot talk, so it cannot change in place; delete the
+                    pods in different modes cannot connect, so mode cannot be changed; delete the
                     resource, keeping its volumes, and apply it again
                   rule: self.mode == oldSelf.mode
                 - message: "certificates are not used when mode is Disabled; remove them, or set mode: Mutual"
@@ -1977,7 +2049,7 @@ spec:
                     self.mode == 'Mutual' || !(has(self.secretRef) ||
                     has(self.additionalCASecretRef))
               version:
-                description: A tag of the operator's default image to stay on.
+                description: Pins the pods to this tag of the operator's default image.
                 pattern: ^[\w][\w.-]{0,127}$
                 type: string
             type: object
@@ -1985,37 +2057,40 @@ spec:
             - message: image already names a version; set only one of image and version
               rule: "!(has(self.image) && has(self.version))"
           status:
-            description: What a SubChain is now.
+            description: The observed state of a SubChain.
             properties:
               conditions:
-                description: "Available: it does its work. Ready: also, every pod is ready and runs the current spec. VolumesSized: every volume has the size asked for."
+                description: >-
+                  Available is true while the resource serves requests. Ready is true if, in
+                  addition, every pod is ready and runs the current spec. VolumesSized is true if every
+                  volume has the requested size.
                 items:
                   description: One aspect of a resource's state.
                   properties:
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people, with the fix if one is needed.
+                      description: The reason for the status in a sentence, with the fix if one is needed.
                       type: string
                     observedGeneration:
-                      description: The generation of the spec that it describes.
+                      description: The generation of the spec that this condition describes.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word for programs.
+                      description: The reason for the status, as one word that programs can match.
                       maxLength: 64
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: "The condition's type: Available, Ready or VolumesSized."
                       maxLength: 64
                       type: string
                   required:
@@ -2032,34 +2107,34 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               dnsNames:
-                description: The names that the pods' certificate must carry.
+                description: The DNS names for which a certificate in spec.tls.secretRef must be valid.
                 items:
                   type: string
                 type: array
               endpoint:
-                description: The URL of its REST routes.
+                description: The URL of the chain's REST API.
                 type: string
               grpcEndpoint:
-                description: Its gRPC address, for Broadcast and Deliver.
+                description: The chain's gRPC address, for Broadcast and Deliver.
                 type: string
               height:
-                description: How many blocks the chain has.
+                description: The number of blocks in the chain.
                 format: int64
                 minimum: 0.0
                 type: integer
               lastBackupTime:
-                description: When the last good backup ended.
+                description: When the last successful backup ended.
                 format: date-time
                 type: string
               leader:
-                description: The pod that leads.
+                description: The name of the pod that is the Raft leader.
                 type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
               phase:
-                description: The conditions in one word.
+                description: A one-word summary of the conditions.
                 enum:
                 - Pending
                 - Running
@@ -2070,15 +2145,15 @@ spec:
                 - Paused
                 type: string
               ready:
-                description: Ready pods out of those wanted, such as 2/3.
+                description: The number of ready pods and of desired pods, such as 2/3.
                 type: string
               readyReplicas:
-                description: How many of them are ready.
+                description: The number of ordering pods that are ready.
                 format: int32
                 minimum: 0.0
                 type: integer
               replicas:
-                description: How many pods there are.
+                description: The number of ordering pods that exist.
                 format: int32
                 minimum: 0.0
                 type: integer
@@ -2086,7 +2161,7 @@ spec:
                 description: Whether spec.restore has been carried out.
                 type: boolean
               selector:
-                description: The pods' label selector.
+                description: The label selector of the ordering pods.
                 type: string
             type: object
         required:
@@ -2102,15 +2177,15 @@ spec:
           messageExpression: "'volumes cannot shrink from ' + oldSelf.spec.storage.size + ' to ' + self.spec.storage.size + '; set ' + oldSelf.spec.storage.size + ' or more'"
           rule: "!isQuantity(self.spec.storage.size) || !isQuantity(oldSelf.spec.storage.size) || !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.spec.storage.size)) || has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.reason == 'CannotExpand')"
         - fieldPath: .spec.backup
-          message: with your own API keys, name one with the scope admin in apiKeySecretRef
+          message: with your own API keys, set apiKeySecretRef to a key that has the scope admin
           rule: "!has(self.spec.backup) || has(self.spec.backup.apiKeySecretRef) || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef)"
         - fieldPath: .spec.restore
           message: >-
-            a restore makes a new chain; delete the SubChain, keeping its volumes and
-            identity, and apply it again with restore
+            restore can be set only on a new SubChain; delete the SubChain, keeping its
+            volumes and identity, and apply it again with restore
           rule: "!has(self.spec.restore) || has(oldSelf.spec.restore)"
         - fieldPath: .spec.restore
-          message: this would end the lockdown; set restore.allowFork first
+          message: removing restore would end the lockdown; set restore.allowFork first
           rule: >-
             has(self.spec.restore) || !has(oldSelf.spec.restore) ||
             oldSelf.spec.restore.allowFork

@@ -1,93 +1,81 @@
-//! Keeping a namespace's authority, its trust bundle and a resource's certificates, as `pki` says.
+//! Maintains a namespace's certificate authority (CA), its trust bundle and each resource's
+//! certificates. The module `pki` decides when they change.
 
 use std::time::{Duration, SystemTime};
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{api::core::v1, jiff::Timestamp};
 use kube::{ResourceExt, api::DynamicObject};
 use selvage_identity::{Authority, Validity, tls_names};
-use serde_json::{Value, json};
 
 use crate::{
     api::{Retention, Tls, TlsMode},
-    cluster::{Kind, Object},
-    error::{Error, Problem},
-    manifest::Manifest,
-    owner::{MANAGED_BY, OPERATOR, Owner},
-    pass::Pass,
-    pki::{self, Bundle, Issue, Rotation},
-    secrets::{AUTHORITIES, CERTIFICATE, PRIVATE_KEY, Secret, encode},
+    context::Context,
+    error::{Problem, Result},
+    k8s::k8s,
+    kind::{Kind, Typed},
+    object::{Manifest, Object},
+    owner::{MANAGED_BY, OPERATOR, labels},
+    pki::{self, Bundle, Issuance, Rotation},
+    secret_data::{BUNDLE, CA, CERTIFICATE, PRIVATE_KEY, Secret, encode},
 };
 
-/// The Secret with a namespace's authority. Like the bundle, it belongs to no one resource.
+/// The name of the Secret with a namespace's CA. Like the trust bundle, it has no owner, because
+/// all resources in the namespace share it.
 const AUTHORITY: &str = "selvage-ca";
-/// The ConfigMap with the authorities that a namespace's pods trust.
-pub(crate) const BUNDLE: &str = "selvage-ca-bundle";
+const TLS_SECRET_TYPE: &str = "kubernetes.io/tls";
 
-/// The fingerprint of the authority that issued a leaf, or of an authority that was generated.
+/// The annotation with a CA's fingerprint. On a leaf certificate it names the issuer. On the CA's
+/// own Secret it shows that the operator generated that CA.
 const ISSUER: &str = "selvage.dev/issuer";
 const CHANGED_AT: &str = "selvage.dev/changed-at";
 
 const AUTHORITY_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
-/// Certificates are backdated by this, for nodes whose clocks are behind.
+/// Certificates are backdated by this much, so that nodes whose clocks are behind accept them.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 
-impl Owner {
-    /// The Secret with the certificate of one component's pods.
-    pub(crate) fn certificate(&self, component: &str) -> String {
-        self.child(&format!("{component}-mtls"))
-    }
-
-    /// The Secret with the certificate that the operator shows to its pods.
-    pub(crate) fn operator_certificate(&self) -> String {
-        self.certificate(if self.kind == Kind::SubChain { "ordering" } else { "committer" })
-    }
-
-    /// The Secret with a certificate for applications, and the one name in that certificate.
-    pub(crate) fn client_certificate(&self) -> String {
-        self.child(if self.kind == Kind::SubChain { "ordering-client" } else { "committer-client" })
-    }
-}
-
-/// A certificate to keep.
+/// A leaf certificate that the operator issues and renews.
 pub(crate) struct Leaf {
     pub(crate) secret: String,
-    /// The first is also its common name.
+    /// The certificate's DNS names and IP addresses. The first is also its common name.
     pub(crate) names: Vec<String>,
 }
 
-/// `names` and those that the spec adds, as a certificate spells them.
+/// Returns `names` and the spec's `additionalNames`, sorted and with IP addresses in the canonical
+/// form that a parsed certificate has.
 pub(crate) fn names(names: impl IntoIterator<Item = String>, tls: &Tls) -> Vec<String> {
-    let respell =
+    let canonical =
         |name: &String| name.parse().map_or(name.clone(), |ip: std::net::IpAddr| ip.to_string());
     let mut names: Vec<_> =
-        names.into_iter().chain(tls.additional_names.iter().map(respell)).collect();
+        names.into_iter().chain(tls.additional_names.iter().map(canonical)).collect();
     names.sort();
     names.dedup();
     names
 }
 
-/// Takes the next step of any rotation, and issues the resource's certificates if they are due.
-pub(crate) async fn keep(pass: &Pass<'_>, tls: &Tls, leaves: &[Leaf]) -> Result<(), Error> {
+/// Advances any CA rotation by one step, and issues the resource's certificates that are missing or
+/// due for renewal.
+pub(crate) async fn ensure(ctx: &Context<'_>, tls: &Tls, leaves: &[Leaf]) -> Result<()> {
     if tls.mode == TlsMode::Disabled {
         return Ok(());
     }
-    let authority = authority(pass).await?;
+    let authority = authority(ctx).await?;
     let rotation = Rotation {
         authority: authority.certificate_pem(),
-        now: pass.now,
-        propagation: pass.settings.propagation_delay,
+        now: ctx.now,
+        propagation: ctx.settings.propagation_delay,
     };
-    let bundle = bundle(pass, rotation).await?;
-    let issuing = Issuing { pass, authority: &authority, rotation, bundle: &bundle };
+    let bundle = bundle(ctx, rotation).await?;
+    let issuer = Issuer { ctx, authority: &authority, rotation, bundle: &bundle };
     for Leaf { secret, names } in leaves {
-        issuing.keep(secret, names).await?;
+        issuer.ensure(secret, names).await?;
     }
-    let client = pass.owner.client_certificate();
-    issuing.keep(&client, std::slice::from_ref(&client)).await
+    let client = ctx.owner.client_certificate();
+    issuer.ensure(&client, std::slice::from_ref(&client)).await
 }
 
-async fn authority(pass: &Pass<'_>) -> Result<Authority, Error> {
-    let current = pass.secret(AUTHORITY).await?;
+/// Returns the CA of the namespace. It generates one if there is none, or if a generated one is old.
+async fn authority(ctx: &Context<'_>) -> Result<Authority> {
+    let current = ctx.secret(AUTHORITY).await?;
     if let Some(secret) = &current {
         let unusable = |why: String| {
             let message = format!(
@@ -100,134 +88,127 @@ async fn authority(pass: &Pass<'_>) -> Result<Authority, Error> {
         let Validity { not_before, not_after } =
             Validity::of(&certificate).map_err(|error| unusable(error.to_string()))?;
         let generated = secret.annotation(ISSUER) == Some(&pki::fingerprint(&certificate));
-        if !generated && not_after <= pass.now {
+        if !generated && not_after <= ctx.now {
             return Err(unusable("it has expired".into()).into());
         }
-        if !generated || !pki::is_old(not_before, not_after, pass.now) {
+        if !generated || !pki::is_old(not_before, not_after, ctx.now) {
             let authority = Authority::from_pem(&certificate, &secret.text(PRIVATE_KEY));
             return Ok(authority.map_err(|error| unusable(error.to_string()))?);
         }
     }
-    let name = format!("Selvage CA {}", stamp(pass.now));
-    let authority = Authority::new(&name, validity(pass.now, AUTHORITY_LIFETIME));
+    let name = format!("Selvage CA {}", timestamp(ctx.now));
+    let authority = Authority::new(&name, validity(ctx.now, AUTHORITY_LIFETIME));
     let certificate = authority.certificate_pem();
-    let body = json!({
-        "metadata": {"annotations": {ISSUER: pki::fingerprint(certificate)}},
-        "type": "kubernetes.io/tls",
-        "data": encode([(CERTIFICATE, certificate), (PRIVATE_KEY, &authority.key_pem())]),
-    });
-    put(pass, Manifest::new(Kind::Secret, AUTHORITY, body), current.map(|secret| secret.0)).await?;
-    pass.tell("AuthorityGenerated", &format!("generated a CA in the Secret {AUTHORITY}")).await;
+    let data = encode([(CERTIFICATE, certificate), (PRIVATE_KEY, &authority.key_pem())]);
+    let mut secret = k8s!(v1::Secret { type_: TLS_SECRET_TYPE, data });
+    secret.annotations_mut().insert(ISSUER.into(), pki::fingerprint(certificate));
+    write(ctx, AUTHORITY, secret, current.map(|secret| secret.0)).await?;
+    ctx.event("AuthorityGenerated", &format!("generated a CA in the Secret {AUTHORITY}")).await;
     Ok(authority)
 }
 
-async fn bundle(pass: &Pass<'_>, rotation: Rotation<'_>) -> Result<Bundle, Error> {
-    let object = pass.objects.read(Kind::ConfigMap, BUNDLE).await?;
+/// Returns the trust bundle of the namespace, after updating it if a rotation requires that.
+async fn bundle(ctx: &Context<'_>, rotation: Rotation<'_>) -> Result<Bundle> {
+    let object = ctx.objects.read(Kind::ConfigMap, BUNDLE).await?;
     let current = object.as_ref().map(|object| Bundle {
-        pem: object.data["data"][AUTHORITIES].as_str().unwrap_or_default().into(),
+        pem: object.data["data"][CA].as_str().unwrap_or_default().into(),
         changed: changed_at(object).unwrap_or(SystemTime::UNIX_EPOCH),
     });
-    // A copy of a leaf, as made for an application, has no owner and holds nothing up.
-    let leaves = pass.objects.find(Kind::Secret, |secret| {
+    // A user's copy of a certificate Secret has no owner and is never reissued, so the rotation
+    // must not wait for it.
+    let leaves = ctx.objects.find(Kind::Secret, |secret| {
         secret.annotations().contains_key(ISSUER) && !secret.owner_references().is_empty()
     });
-    let leaves: Vec<_> = leaves.iter().filter_map(|leaf| issue_of(leaf)).collect();
+    let leaves: Vec<_> = leaves.iter().filter_map(|leaf| issuance_of(leaf)).collect();
     let Some(next) = rotation.next_bundle(current.as_ref(), &leaves) else {
         return Ok(current.expect("a missing bundle always has a successor"));
     };
-    let body = json!({
-        "metadata": {"annotations": {CHANGED_AT: stamp(next.changed)}},
-        "data": {AUTHORITIES: next.pem},
-    });
-    put(pass, Manifest::new(Kind::ConfigMap, BUNDLE, body), object).await?;
+    let mut config_map = k8s!(v1::ConfigMap { data: labels([(CA, &next.pem)]) });
+    config_map.annotations_mut().insert(CHANGED_AT.into(), timestamp(next.changed));
+    write(ctx, BUNDLE, config_map, object).await?;
     Ok(next)
 }
 
-struct Issuing<'a> {
-    pass: &'a Pass<'a>,
+/// Issues certificates from the CA of the namespace.
+struct Issuer<'a> {
+    ctx: &'a Context<'a>,
     authority: &'a Authority,
     rotation: Rotation<'a>,
     bundle: &'a Bundle,
 }
 
-impl Issuing<'_> {
-    async fn keep(&self, name: &str, names: &[String]) -> Result<(), Error> {
-        let Self { pass, authority, rotation, bundle } = *self;
-        let current = pass.secret(name).await?;
+impl Issuer<'_> {
+    /// Issues the certificate in the Secret `name` if it is due, and updates its copy of the bundle.
+    async fn ensure(&self, name: &str, names: &[String]) -> Result<()> {
+        let Self { ctx, authority, rotation, bundle } = *self;
+        let current = ctx.secret(name).await?;
         if let Some(secret) = &current {
-            pass.check_ours(Kind::Secret, &secret.0)?;
+            ctx.check_ours(Kind::Secret, &secret.0)?;
         }
-        let mut body = json!({
-            "metadata": {
-                "labels": pass.owner.labels("tls"),
-                "ownerReferences": pass.owner.references(Retention::Delete),
-            },
-            "type": "kubernetes.io/tls",
-            "data": encode([(AUTHORITIES, &bundle.pem)]),
-        });
-        let due = !current.as_ref().is_some_and(|secret| self.still_serves(secret, names));
+        let metadata = ctx.owner.metadata("tls", Retention::Delete);
+        let data = encode([(CA, &bundle.pem)]);
+        let mut secret = k8s!(v1::Secret { metadata, type_: TLS_SECRET_TYPE, data });
+        let due = !current.as_ref().is_some_and(|secret| self.is_usable(secret, names));
         if due {
-            let validity = validity(pass.now, pass.settings.certificate_lifetime);
+            let validity = validity(ctx.now, ctx.settings.certificate_lifetime);
             let leaf = authority.issue_tls(names, validity).map_err(|error| {
                 let message =
                     format!("cannot issue a certificate ({error}); check spec.tls.additionalNames");
                 Problem::new("CannotIssue", message)
             })?;
-            body["data"] = encode([
-                (CERTIFICATE, &leaf.certificate_pem),
-                (PRIVATE_KEY, &leaf.key_pem),
-                (AUTHORITIES, &bundle.pem),
-            ]);
-            body["metadata"]["annotations"] =
-                json!({ISSUER: pki::fingerprint(rotation.authority), CHANGED_AT: stamp(pass.now)});
-        } else if current
-            .as_ref()
-            .is_some_and(|secret| secret.text(AUTHORITIES) == bundle.pem && pass.owns(&secret.0))
-        {
+            let key_pair = [(CERTIFICATE, &leaf.certificate_pem), (PRIVATE_KEY, &leaf.key_pem)];
+            secret.data.get_or_insert_default().extend(encode(key_pair));
+            secret.annotations_mut().insert(ISSUER.into(), pki::fingerprint(rotation.authority));
+            secret.annotations_mut().insert(CHANGED_AT.into(), timestamp(ctx.now));
+        } else if current.as_ref().is_some_and(|it| it.text(CA) == bundle.pem && ctx.owns(&it.0)) {
             return Ok(());
         }
         let renewed = due && current.is_some();
-        put(pass, Manifest::new(Kind::Secret, name, body), current.map(|secret| secret.0)).await?;
+        write(ctx, name, secret, current.map(|secret| secret.0)).await?;
         if renewed {
-            pass.tell("CertificateRenewed", &format!("renewed the certificate in {name}")).await;
+            ctx.event("CertificateRenewed", &format!("renewed the certificate in {name}")).await;
         }
         Ok(())
     }
 
-    fn still_serves(&self, secret: &Secret, names: &[String]) -> bool {
+    /// Returns whether `secret` holds a key pair for exactly `names` that is not due for renewal.
+    fn is_usable(&self, secret: &Secret, names: &[String]) -> bool {
         let certificate = secret.text(CERTIFICATE);
-        let (Some(issue), Ok(validity)) = (issue_of(&secret.0), Validity::of(&certificate)) else {
+        let (Some(issuance), Ok(validity)) = (issuance_of(&secret.0), Validity::of(&certificate))
+        else {
             return false;
         };
         tls_names(&certificate).is_ok_and(|carried| carried == names)
             && Authority::from_pem(&certificate, &secret.text(PRIVATE_KEY)).is_ok()
-            && !self.rotation.is_due(self.bundle, &issue, validity.not_after)
+            && !self.rotation.is_due(self.bundle, &issuance, validity.not_after)
     }
 }
 
-/// Passes over several resources race to write the shared objects, so each write names what it saw.
-async fn put(
-    pass: &Pass<'_>,
-    mut manifest: Manifest,
+/// Creates or patches an object, and fails if it has changed since `seen`. The check is needed
+/// because reconciliations of several resources race to write the CA and the bundle.
+async fn write(
+    ctx: &Context<'_>,
+    name: &str,
+    mut object: impl Typed,
     seen: Option<Object>,
-) -> Result<Object, Error> {
-    manifest.body["metadata"]["labels"][MANAGED_BY] = Value::from(OPERATOR);
+) -> Result<Object> {
+    object.labels_mut().insert(MANAGED_BY.into(), OPERATOR.into());
     match seen {
-        Some(seen) => pass.objects.amend(manifest.kind, &seen, manifest.body).await,
-        None => pass.objects.create(manifest).await,
+        Some(seen) => ctx.objects.merge(&seen, object).await,
+        None => ctx.objects.create(Manifest::new(name, object)).await,
     }
 }
 
-fn issue_of(leaf: &DynamicObject) -> Option<Issue> {
-    Some(Issue { issuer: leaf.annotations().get(ISSUER)?.clone(), time: changed_at(leaf)? })
+fn issuance_of(leaf: &DynamicObject) -> Option<Issuance> {
+    Some(Issuance { issuer: leaf.annotations().get(ISSUER)?.clone(), time: changed_at(leaf)? })
 }
 
 fn changed_at(object: &DynamicObject) -> Option<SystemTime> {
     object.annotations().get(CHANGED_AT)?.parse::<Timestamp>().ok().map(Into::into)
 }
 
-fn stamp(time: SystemTime) -> String {
-    format!("{:.0}", Timestamp::try_from(time).unwrap_or_default())
+fn timestamp(time: SystemTime) -> String {
+    format!("{:.0}", Timestamp::try_from(time).expect("the year is below 10000"))
 }
 
 fn validity(now: SystemTime, lifetime: Duration) -> Validity {

@@ -1,4 +1,8 @@
-//! Which resources get a pass, and when.
+//! Decides which resources are reconciled, and when.
+//!
+//! Each kind of object is watched once, and the controllers for SubChains and for Committers both
+//! receive its changes. kube-runtime's shared streams cannot do that here: they work only for types
+//! whose kind is known at compile time, and the caches hold untyped objects.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -6,156 +10,144 @@ use futures_util::{FutureExt, StreamExt, future::join_all, stream};
 use kube::{
     Client, ResourceExt,
     api::DynamicObject,
-    runtime::{Config, applier, controller::Action, reflector::ObjectRef},
+    runtime::{
+        Config, applier,
+        controller::{Action, trigger_with},
+        reflector::ObjectRef,
+        watcher::Event,
+    },
 };
-use selvage_telemetry::trace::{self, Span, SpanExt};
+use selvage_telemetry::{
+    metrics::observe,
+    trace::{self, Span, SpanExt},
+};
 use tokio::{sync::mpsc, time::Instant};
 use tracing::Instrument;
 
 use crate::{
-    Settings,
-    cluster::{Change, Cluster, Kind, Object, Watch},
+    cluster::Cluster,
     committer,
+    context::{Context, Shared},
     error::Error,
+    gauges,
+    kind::Kind,
     metrics,
+    object::Object,
     owner::owner_label,
-    pass::{Context, Pass},
+    settings::Settings,
     subchain,
 };
 
-/// The most passes at a time for each kind.
-const PASSES_MAX: u16 = 4;
-/// Joins a burst of changes into one pass.
+/// The maximum number of concurrent reconciliations for each kind of resource.
+const CONCURRENCY: u16 = 4;
+/// Changes that arrive within this time of each other cause only one reconciliation.
 const DEBOUNCE: Duration = Duration::from_millis(100);
-/// Watches wait when this many calls for a pass are unread.
-const CALLS_MAX: usize = 256;
-/// Long enough for a watch to catch up.
-const AFTER_STALE: Duration = Duration::from_millis(300);
-const AFTER_FAILURE: Duration = Duration::from_secs(10);
-const FAILED: &str = "failed";
+/// The capacity of a controller's queue of changes. The watches wait while it is full.
+const QUEUE_CAPACITY: usize = 256;
+/// The delay before retrying after a conflict. It gives the cache time to catch up.
+const STALE_RETRY: Duration = Duration::from_millis(300);
+const FAILURE_RETRY: Duration = Duration::from_secs(10);
 
-type Key = ObjectRef<DynamicObject>;
+/// A change to an object, and the kind of that object.
+type Change = (Kind, Event<DynamicObject>);
 
-/// Reconciles the resources of one namespace, or of all, for ever.
+/// Reconciles the resources of one namespace, or of all namespaces. It never returns.
 pub(crate) async fn run(client: &Client, settings: &Settings, namespace: Option<&str>) {
     let (cluster, watches) = Cluster::new(client.clone(), namespace);
-    let context = Arc::new(Context { cluster, client: client.clone(), settings: settings.clone() });
-    let (queues, calls): (Vec<_>, Vec<_>) = Kind::RESOURCES
-        .into_iter()
-        .map(|kind| {
-            let (queue, calls) = mpsc::channel(CALLS_MAX);
-            ((kind, queue), (kind, calls))
-        })
-        .unzip();
+    let shared = &Arc::new(Shared { cluster, client: client.clone(), settings: settings.clone() });
+    let (to_chains, chains) = mpsc::channel(QUEUE_CAPACITY);
+    let (to_committers, committers) = mpsc::channel(QUEUE_CAPACITY);
 
-    let watching = watches.into_iter().map(|watch| follow(watch, &context.cluster, &queues));
-    let reconciling = async {
-        // A pass over half a view would take what it cannot see for missing.
-        for kind in Kind::all() {
-            let _ = context.cluster.store(kind).wait_until_ready().await;
+    let watching = watches.into_iter().map(async |(kind, mut changes)| {
+        while let Some(event) = changes.next().await {
+            if let Event::Delete(object) = &event {
+                shared.cluster.forget(kind, object);
+            }
+            for queue in [&to_chains, &to_committers] {
+                let _ = queue.send((kind, event.clone())).await;
+            }
         }
-        join_all(calls.into_iter().map(|(kind, calls)| serve(kind, calls, &context))).await;
+    });
+    let reconciling = async {
+        // Until every cache is filled, an object that exists could be taken for missing.
+        join_all(Kind::ALL.iter().map(|kind| shared.cluster.store(*kind).wait_until_ready())).await;
+        let source = Arc::clone(shared);
+        let _gauges = observe(move |page| gauges::read(&source, page));
+        let chains = control(Kind::SubChain, chains, shared);
+        tokio::join!(chains, control(Kind::Committer, committers, shared));
     };
     tokio::join!(join_all(watching), reconciling);
 }
 
-async fn follow(mut watch: Watch, cluster: &Cluster, queues: &[(Kind, mpsc::Sender<Key>)]) {
-    loop {
-        let change = watch.next().await;
-        let forget = |object: &DynamicObject| {
-            cluster.forget(watch.kind(), object);
-            if watch.kind() == Kind::CronJob {
-                metrics::backup_due(object, None);
-            }
-        };
-        match &change {
-            Change::Changed(_) => {}
-            Change::Deleted(object) => forget(object),
-            Change::Listed { gone } => gone.iter().for_each(|object| forget(object)),
-        }
-        for (kind, queue) in queues {
-            let resources = cluster.store(*kind).state_filter(|resource| match &change {
-                Change::Listed { .. } => true,
-                Change::Changed(object) | Change::Deleted(object) => {
-                    concerns((watch.kind(), object), (*kind, resource))
-                }
-            });
-            for resource in resources {
-                let _ = queue.send(ObjectRef::from_obj_with(&*resource, kind.resource())).await;
-            }
-        }
-    }
-}
-
-/// Whether a change to an object calls for a pass over a resource.
-fn concerns(
-    (object_kind, object): (Kind, &DynamicObject),
-    (kind, resource): (Kind, &DynamicObject),
-) -> bool {
-    if object.metadata.namespace != resource.metadata.namespace {
-        return false;
-    }
-    let belongs_to = |kind: Kind| match Kind::RESOURCES.contains(&object_kind) {
-        true => object.metadata.name.as_deref().filter(|_| object_kind == kind),
-        false => object.labels().get(owner_label(kind)).map(String::as_str),
-    };
-    let source = resource.data["spec"]["source"]["subChainRef"]["name"].as_str();
-    // What belongs to no resource, such as a user's Secret, may matter to any.
-    Kind::RESOURCES.into_iter().all(|kind| belongs_to(kind).is_none())
-        || belongs_to(kind) == resource.metadata.name.as_deref()
-        || (source.is_some() && belongs_to(Kind::SubChain) == source)
-}
-
-async fn serve(kind: Kind, mut calls: mpsc::Receiver<Key>, context: &Arc<Context>) {
+/// Runs the controller for one kind of resource.
+async fn control(kind: Kind, mut changes: mpsc::Receiver<Change>, shared: &Arc<Shared>) {
+    let store = shared.cluster.store(kind);
+    let changes = stream::poll_fn(|task| changes.poll_recv(task)).map(Ok::<_, Infallible>);
+    let triggers = trigger_with(changes, |change: Change| {
+        let affected = store.state_filter(|resource| affects(&change, kind, resource));
+        affected.into_iter().map(move |it| ObjectRef::from_obj_with(&*it, kind.resource()))
+    });
     applier(
-        |resource, context| reconcile(kind, resource, context).map(Ok::<_, Infallible>).boxed(),
+        |resource, shared| reconcile(kind, resource, shared).map(Ok::<_, Infallible>).boxed(),
         |_, never, _| match *never {},
-        Arc::clone(context),
-        context.cluster.store(kind).clone(),
-        stream::poll_fn(|task| calls.poll_recv(task)).map(Ok::<_, Infallible>),
-        Config::default().concurrency(PASSES_MAX).debounce(DEBOUNCE),
+        Arc::clone(shared),
+        store.clone(),
+        triggers,
+        Config::default().concurrency(CONCURRENCY).debounce(DEBOUNCE),
     )
     .for_each(async |_| ())
     .await;
 }
 
-async fn reconcile(kind: Kind, resource: Object, context: Arc<Context>) -> Action {
+/// Returns whether a change requires reconciling `resource`, whose kind is `kind`.
+fn affects((object_kind, event): &Change, kind: Kind, resource: &DynamicObject) -> bool {
+    // After a kind has been listed again, any of its objects may have changed.
+    let (Event::Apply(object) | Event::Delete(object)) = event else { return true };
+    if object.metadata.namespace != resource.metadata.namespace {
+        return false;
+    }
+    // Returns the name of the resource of that kind which the object is, or is a child of.
+    let belongs_to = |kind: Kind| match Kind::RESOURCES.contains(object_kind) {
+        true => object.metadata.name.as_deref().filter(|_| *object_kind == kind),
+        false => object.labels().get(owner_label(kind)).map(String::as_str),
+    };
+    let source = resource.data["spec"]["source"]["subChainRef"]["name"].as_str();
+    // An object that belongs to no resource, such as a user's Secret, may be used by any of them.
+    Kind::RESOURCES.into_iter().all(|kind| belongs_to(kind).is_none())
+        || belongs_to(kind) == resource.metadata.name.as_deref()
+        || (source.is_some() && belongs_to(Kind::SubChain) == source)
+}
+
+/// Reconciles one resource, records metrics and a span for it, and schedules the next run.
+async fn reconcile(kind: Kind, resource: Object, shared: Arc<Shared>) -> Action {
     if resource.metadata.deletion_timestamp.is_some() {
         return Action::await_change();
     }
     let started = Instant::now();
     let span = trace::sample(1).next().and_then(|_| trace::root("operator.reconcile"));
-    let parent = span.as_ref().map(Span::trace_context);
-    let mut pass = Pass::new(&context, kind, &resource);
-    pass.objects.trace = parent;
+    let mut ctx = Context::new(&shared, kind, &resource);
+    ctx.objects.trace = span.as_ref().map(Span::trace_context);
     let scope = span.clone().unwrap_or_else(Span::none);
-    let (result, wait) = make(&mut pass).instrument(scope).await;
-    metrics::passed(result, started.elapsed());
-    if let Some(span) = span {
-        span.text("k8s.namespace.name", &pass.owner.namespace)
-            .text("selvage.resource", &format!("{kind}/{}", pass.owner.name))
-            .text("selvage.result", result);
-        if result == FAILED {
-            span.fail("a request failed");
+    let outcome = match kind {
+        Kind::SubChain => subchain::reconcile(&mut ctx).instrument(scope.clone()).await,
+        _ => committer::reconcile(&mut ctx).instrument(scope.clone()).await,
+    };
+    let (result, wait) = match outcome {
+        Ok(wait) => ("done", wait),
+        Err(Error::Stale) => ("stale", STALE_RETRY),
+        Err(Error::Blocked(_)) => ("blocked", FAILURE_RETRY),
+        Err(error) => {
+            let _entered = scope.enter();
+            tracing::warn!("{kind} {}/{}: {error}", ctx.owner.namespace, ctx.owner.name);
+            span.iter().for_each(|span| span.fail("a request failed"));
+            ("failed", FAILURE_RETRY)
         }
+    };
+    metrics::count_reconcile(result, started.elapsed());
+    if let Some(span) = span {
+        span.text("k8s.namespace.name", &ctx.owner.namespace)
+            .text("selvage.resource", &format!("{kind}/{}", ctx.owner.name))
+            .text("selvage.result", result);
     }
     Action::requeue(wait)
-}
-
-/// Makes a pass. Returns a word for how it went, and when the next is due.
-async fn make(pass: &mut Pass<'_>) -> (&'static str, Duration) {
-    let kind = pass.owner.kind;
-    let outcome = match kind {
-        Kind::SubChain => subchain::reconcile(pass).await,
-        _ => committer::reconcile(pass).await,
-    };
-    match outcome {
-        Ok(wait) => ("done", wait),
-        Err(Error::Stale) => ("stale", AFTER_STALE),
-        Err(Error::Blocked(_)) => ("blocked", AFTER_FAILURE),
-        Err(error) => {
-            tracing::warn!("{kind} {}/{}: {error}", pass.owner.namespace, pass.owner.name);
-            (FAILED, AFTER_FAILURE)
-        }
-    }
 }

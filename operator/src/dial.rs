@@ -1,6 +1,6 @@
-//! Calling a resource's pods.
+//! Makes gRPC calls from the operator to a resource's pods.
 
-use std::{fs, time::Duration};
+use std::{fs, io, sync::Arc, time::Duration};
 
 use selvage_client::grpc::{self, Channel, Target};
 use selvage_config::Endpoint;
@@ -10,36 +10,57 @@ use tokio::time::timeout;
 
 use crate::{
     api::{Tls, TlsMode},
+    context::Context,
+    error::Error,
     observed::Pod,
-    pass::Pass,
-    secrets::{AUTHORITIES, CERTIFICATE, PRIVATE_KEY},
+    secret_data::{CA, CERTIFICATE, PRIVATE_KEY},
 };
 
-/// A pod that does not answer holds up one pass, for no longer than this.
+/// The maximum time for which a pod that does not answer can delay a reconciliation.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Dials with the certificate that the operator issued for the resource.
+/// Why a call to a pod failed. The text appears in the message of a condition.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum CallError {
+    #[error(transparent)]
+    ReadSecret(Arc<Error>),
+    #[error("Secret {0:?} does not exist")]
+    MissingSecret(String),
+    #[error("the operator cannot write temporary files: {0}")]
+    TemporaryFiles(Arc<io::Error>),
+    #[error("not running")]
+    NotRunning,
+    #[error("there is no leader")]
+    NoLeader,
+    #[error("{}", Causes(.0))]
+    Failed(tonic::Status),
+    #[error("no answer in {:?}", CALL_TIMEOUT)]
+    TimedOut,
+}
+
+/// Connects to pods with the client certificate that the operator issued for the resource.
 #[derive(Default)]
 pub(crate) struct Dialer {
     tls: selvage_config::Tls,
-    /// Holds the files that `tls` names. In a pod it is in memory.
+    /// The directory with the files that `tls` refers to. In the operator's pod it is on a tmpfs.
     _directory: Option<TempDir>,
 }
 
 impl Dialer {
-    /// Fails with a cause for a condition's message.
-    pub(crate) async fn new(pass: &Pass<'_>, spec: &Tls) -> Result<Self, String> {
+    /// Reads the client certificate and the CAs to trust from the resource's Secrets.
+    pub(crate) async fn new(ctx: &Context<'_>, spec: &Tls) -> Result<Self, CallError> {
         if spec.mode == TlsMode::Disabled {
             return Ok(Self::default());
         }
         let read = async |name: &str| {
-            let secret = pass.secret(name).await.map_err(|error| error.to_string())?;
-            secret.ok_or_else(|| format!("Secret {name:?} does not exist"))
+            let secret =
+                ctx.secret(name).await.map_err(|error| CallError::ReadSecret(error.into()))?;
+            secret.ok_or_else(|| CallError::MissingSecret(name.into()))
         };
-        let issued = read(&pass.owner.operator_certificate()).await?;
-        let mut authorities = issued.text(AUTHORITIES);
+        let issued = read(&ctx.owner.operator_certificate()).await?;
+        let mut authorities = issued.text(CA);
         if let Some(own) = &spec.secret_ref {
-            authorities += &read(&own.name).await?.text(AUTHORITIES);
+            authorities += &read(&own.name).await?.text(CA);
         }
         let store = || {
             let directory = tempfile::tempdir()?;
@@ -51,28 +72,26 @@ impl Dialer {
                 mode: selvage_config::TlsMode::Mtls,
                 cert_path: Some(write(CERTIFICATE, issued.text(CERTIFICATE))?),
                 key_path: Some(write(PRIVATE_KEY, issued.text(PRIVATE_KEY))?),
-                ca_cert_paths: vec![write(AUTHORITIES, authorities)?],
+                ca_cert_paths: vec![write(CA, authorities)?],
                 ..Default::default()
             };
-            std::io::Result::Ok(Self { tls, _directory: Some(directory) })
+            io::Result::Ok(Self { tls, _directory: Some(directory) })
         };
-        store().map_err(|error| format!("the operator cannot write temporary files: {error}"))
+        store().map_err(|error| CallError::TemporaryFiles(error.into()))
     }
 
-    /// A channel to a pod whose certificate carries `name`. It needs no DNS.
+    /// Returns a channel to the pod's IP address, so no DNS lookup is needed. The pod's certificate
+    /// must be valid for `name`. Returns `None` if the pod has no address yet.
     pub(crate) fn channel(&self, pod: &Pod, name: Endpoint) -> Option<Channel> {
         let address = Some((pod.address?, name.port).into());
         Some(grpc::dial(Target { endpoint: name, address }, &self.tls))
     }
 }
 
-/// Awaits a call for a short time. It fails with a cause for a condition's message.
-pub(crate) async fn answer<T>(
-    call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
-) -> Result<T, String> {
-    match timeout(CALL_TIMEOUT, call).await {
-        Ok(Ok(response)) => Ok(response.into_inner()),
-        Ok(Err(status)) => Err(Causes(&status).to_string()),
-        Err(_) => Err(format!("no answer in {CALL_TIMEOUT:?}")),
-    }
+/// Awaits a gRPC request for at most `CALL_TIMEOUT`.
+pub(crate) async fn call<T>(
+    request: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+) -> Result<T, CallError> {
+    let response = timeout(CALL_TIMEOUT, request).await.map_err(|_| CallError::TimedOut)?;
+    response.map(tonic::Response::into_inner).map_err(CallError::Failed)
 }

@@ -1,16 +1,12 @@
-//! How a component's pods are doing.
+//! Explains why a component's pods are not ready.
 
 use crate::{
-    cluster::Kind,
-    error::Problem,
+    error::{Problem, STARTING, UPDATING},
+    kind::Kind,
     observed::{Pod, Workload},
 };
 
-/// The reasons that tell of work under way, not of a fault.
-pub(crate) const UPDATING: &str = "Updating";
-pub(crate) const STARTING: &str = "Starting";
-
-/// One workload and its pods.
+/// The Deployment or StatefulSet of one component, and its pods.
 #[derive(Clone, Debug)]
 pub(crate) struct Component {
     pub(crate) name: &'static str,
@@ -22,51 +18,53 @@ pub(crate) struct Component {
 }
 
 impl Component {
-    pub(crate) fn wanted(&self) -> u32 {
-        self.workload.as_ref().map_or(0, |workload| workload.wanted)
+    pub(crate) fn desired(&self) -> u32 {
+        self.workload.as_ref().map_or(0, |workload| workload.desired)
     }
 
     pub(crate) fn ready(&self) -> u32 {
         self.pods.iter().map(|pod| u32::from(pod.ready)).sum()
     }
 
-    /// Why a pod is stuck, or cannot be created.
-    pub(crate) fn trouble(&self) -> Option<Problem> {
-        self.pods.iter().find_map(|pod| pod.trouble.clone()).or_else(|| {
-            // The cause itself names a new pod at every try.
+    /// Returns why a pod is stuck or cannot be created, if that is the case.
+    pub(crate) fn fault(&self) -> Option<Problem> {
+        self.pods.iter().find_map(|pod| pod.fault.clone()).or_else(|| {
+            // The failure's own text is left out. It names a different pod at every attempt, so
+            // quoting it would rewrite the status each time.
             self.workload.as_ref()?.failure.as_ref()?;
             let message = format!(
-                "{} pods are refused, as by a quota; see `kubectl describe replicaset {}`",
+                "{} pods are refused by the API server, for example because of a quota; see `kubectl describe replicaset {}`",
                 self.name, self.object
             );
             Some(Problem::new("PodsRefused", message))
         })
     }
 
-    /// Why it does not have just the pods wanted, all ready and up to date.
-    pub(crate) fn shortfall(&self) -> Option<Problem> {
+    /// Returns what the component is still waiting for, or `None` if it has exactly the desired
+    /// number of pods and all are ready and up to date.
+    pub(crate) fn pending(&self) -> Option<Problem> {
         let Self { name, kind, object, pods, .. } = self;
         let Some(workload) = &self.workload else {
             return Some(Problem::new(STARTING, format!("{kind} {object} does not exist yet")));
         };
-        let (wanted, ready) = (workload.wanted, self.ready());
+        let (desired, ready) = (workload.desired, self.ready());
         let live: Vec<_> = pods.iter().filter(|pod| !pod.terminating).collect();
         let outdated = match &workload.revision {
             Some(_) => live.iter().any(|pod| pod.revision != workload.revision),
             None => live.len() > workload.updated as usize,
         };
-        if !workload.acknowledged || outdated || live.len() > wanted as usize {
+        if !workload.spec_observed || outdated || live.len() > desired as usize {
             return Some(Problem::new(UPDATING, format!("the {name} pods are being updated")));
         }
         let message = match live.iter().find(|pod| !pod.ready) {
             Some(Pod { name, awaits_volume: true, .. }) => format!(
-                "pod {name} waits for its volume; if that lasts, see `kubectl describe pvc data-{name}`"
+                "pod {name} is waiting for its volume; if that persists, see `kubectl describe pvc data-{name}`"
             ),
             Some(pod) => {
-                format!("pod {0} is not ready; if that lasts, see `kubectl logs {0}`", pod.name)
+                format!("pod {0} is not ready; if that persists, see `kubectl logs {0}`", pod.name)
             }
-            None if ready < wanted => format!(
-                "{ready} of {wanted} {name} pods exist; if that lasts, see `kubectl describe {} {object}`",
+            None if ready < desired => format!(
+                "{ready} of {desired} {name} pods exist; if that persists, see `kubectl describe {} {object}`",
                 kind.to_string().to_lowercase()
             ),
             None => return None,

@@ -1,10 +1,13 @@
-//! Leader election on a Lease, so that one instance acts at a time.
+//! Leader election on a Lease, so that only one instance of the operator acts at a time.
 //!
-//! Clocks are never compared across machines: a lease has lapsed once this instance has watched it
-//! stand still for `DURATION`, and its holder gives up sooner than that.
+//! Clocks are never compared across machines. A candidate treats the Lease as expired once it has
+//! seen it unchanged for `LEASE_DURATION` by its own monotonic clock. A leader that cannot renew
+//! the Lease stops earlier, after `RENEW_DEADLINE`. The available crates are less safe: they
+//! compare wall clocks, or let a leader that cannot reach the API server keep leading.
 //!
-//! The holder's pod owns the Lease. An operator that is being uninstalled has lost the right to
-//! release it, and the next would otherwise have to wait until it lapsed.
+//! The leader's pod owns the Lease, so that Kubernetes deletes both together. During an uninstall
+//! the operator has already lost the permission to release the Lease, and the next installation
+//! would otherwise have to wait for it to expire.
 
 use std::time::Duration;
 
@@ -17,39 +20,37 @@ use kube::{Api, api::PostParams};
 use selvage_telemetry::Causes;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::Settings;
+use crate::{k8s::k8s, settings::Settings};
 
-const DURATION: Duration = Duration::from_secs(30);
-/// A holder that cannot renew for this long stops.
+const LEASE_DURATION: Duration = Duration::from_secs(30);
+/// A leader that has not renewed the Lease for this long stops leading.
 const RENEW_DEADLINE: Duration = Duration::from_secs(20);
 const RENEW_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One instance's part in the election.
+/// One instance of the operator as a candidate in the election.
 pub(crate) struct Candidate {
     leases: Api<Lease>,
     name: String,
     identity: String,
     pod: Option<OwnerReference>,
-    /// The lease as last seen, and since when it has been so.
+    /// The Lease as it was last read, and when this instance first saw it in that state.
     seen: (LeaseSpec, Instant),
 }
 
 impl Candidate {
     pub(crate) fn new(leases: Api<Lease>, settings: &Settings) -> Self {
         let (name, identity) = (settings.lease.clone(), settings.identity.clone());
-        let pod = settings.pod_uid.clone().map(|uid| OwnerReference {
-            api_version: "v1".into(),
-            kind: "Pod".into(),
-            name: identity.clone(),
-            uid,
-            ..OwnerReference::default()
-        });
+        let owner = |uid: &str| {
+            k8s!(OwnerReference { api_version: "v1", kind: "Pod", name: &identity, uid })
+        };
+        let pod = settings.pod_uid.as_deref().map(owner);
         Self { leases, name, identity, pod, seen: (LeaseSpec::default(), Instant::now()) }
     }
 
-    /// Waits until this instance holds the lease, and gives the time from which it does.
+    /// Waits until this instance holds the Lease. Returns the time just before the successful
+    /// request, from which the renewal deadline counts.
     pub(crate) async fn acquire(&mut self) -> Instant {
         loop {
             let started = Instant::now();
@@ -62,7 +63,7 @@ impl Candidate {
         }
     }
 
-    /// Renews the lease, and returns once it may be lost.
+    /// Keeps renewing the Lease, and returns when a renewal misses its deadline.
     pub(crate) async fn hold(&mut self, mut since: Instant) {
         loop {
             sleep(RENEW_INTERVAL).await;
@@ -73,7 +74,8 @@ impl Candidate {
         }
     }
 
-    /// Lets another instance take over at once. If this fails, the lease lapses instead.
+    /// Releases the Lease so that another instance can take over at once. If that fails, the Lease
+    /// expires as usual.
     pub(crate) async fn release(self) {
         let release = async {
             let mut lease = self.leases.get(&self.name).await?;
@@ -87,11 +89,13 @@ impl Candidate {
         let _ = timeout(REQUEST_TIMEOUT, release).await;
     }
 
+    /// Tries once to acquire or renew the Lease, and returns whether this instance now holds it.
     async fn claim(&mut self) -> kube::Result<bool> {
         let lease = self.leases.get_opt(&self.name).await?;
-        // A pod that is deleted by force takes the Lease along while its process may still run.
+        // When the leader's pod is force-deleted, its Lease is deleted too, but its process may
+        // still be running. So wait as if the Lease still existed.
         let holder = self.seen.0.holder_identity.as_ref().filter(|it| **it != self.identity);
-        if lease.is_none() && holder.is_some() && self.seen.1.elapsed() < DURATION {
+        if lease.is_none() && holder.is_some() && self.seen.1.elapsed() < LEASE_DURATION {
             return Ok(false);
         }
         let mut lease = lease.unwrap_or_default();
@@ -115,7 +119,8 @@ impl Candidate {
     }
 }
 
-/// The lease as `identity` would hold it, unless another still does.
+/// Returns `lease` with `identity` as its holder, or `None` if another holder's term has not
+/// expired. `unchanged` is how long the Lease has been seen without a change.
 fn claimed(
     mut lease: LeaseSpec,
     identity: &str,
@@ -124,14 +129,14 @@ fn claimed(
 ) -> Option<LeaseSpec> {
     let holder = lease.holder_identity.replace(identity.into()).unwrap_or_default();
     if holder != identity {
-        if !holder.is_empty() && unchanged < DURATION {
+        if !holder.is_empty() && unchanged < LEASE_DURATION {
             return None;
         }
         lease.acquire_time = Some(MicroTime(now));
         lease.lease_transitions = Some(lease.lease_transitions.map_or(0, |n| n.saturating_add(1)));
     }
     lease.renew_time = Some(MicroTime(now));
-    lease.lease_duration_seconds = DURATION.as_secs().try_into().ok();
+    lease.lease_duration_seconds = LEASE_DURATION.as_secs().try_into().ok();
     Some(lease)
 }
 
@@ -147,7 +152,7 @@ mod tests {
         let held = claim(&LeaseSpec::default(), "a", Duration::ZERO).unwrap();
         assert_eq!(claim(&held, "a", Duration::ZERO).unwrap().lease_transitions, Some(0));
         assert_eq!(claim(&held, "b", RENEW_DEADLINE), None);
-        assert_eq!(claim(&held, "b", DURATION).unwrap().lease_transitions, Some(1));
+        assert_eq!(claim(&held, "b", LEASE_DURATION).unwrap().lease_transitions, Some(1));
         let released = LeaseSpec { holder_identity: None, ..held };
         assert_eq!(claim(&released, "b", Duration::ZERO).unwrap().holder_identity.unwrap(), "b");
     }

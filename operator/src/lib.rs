@@ -1,31 +1,40 @@
 //! The Kubernetes operator for SubChain and Committer resources.
 //!
-//! A pass over a resource resolves what its spec refers to, builds manifests, applies them, and
-//! reports. `subchain` and `committer` hold one pass each; what they decide is pure, and all that
-//! they do goes through `pass`. There are no finalizers: owner references clean up, so a deletion
-//! never waits for the operator.
+//! To reconcile a resource, the operator reads the objects that its spec refers to, builds the
+//! manifests of its children, applies them, and writes its status. `controller` decides when that
+//! happens, and `subchain` and `committer` each reconcile one kind. Their decisions are pure
+//! functions, and their I/O goes through `context`. The operator uses owner references instead of
+//! finalizers, so a deletion never waits for it.
 //!
-//! Internal to Selvage: the resources are stable, this crate's Rust API is not.
+//! The custom resources are a stable interface, but this crate's Rust API is internal to Selvage.
 
 pub mod api;
+mod apply;
 mod certificates;
 mod cluster;
 mod committer;
+mod context;
 mod controller;
 mod dial;
 mod error;
+mod gauges;
 mod health;
+mod k8s;
+mod kind;
 mod leader;
 mod manifest;
 mod metrics;
+mod names;
+mod object;
 mod observed;
 mod owner;
-mod pass;
 mod pki;
-mod report;
+mod quantity;
 mod rollout;
+mod secret_data;
 mod secrets;
 mod settings;
+mod status;
 mod subchain;
 #[cfg(test)]
 mod tests;
@@ -42,15 +51,17 @@ use selvage_telemetry::Exporting;
 
 pub use settings::Settings;
 
-/// Ends a list that gets no answer, which a watcher would await for ever. It is above a watch's
-/// 290 s, and the 90 s that its connection may have been idle before.
+/// Ends a list request that gets no response, for which a watcher would wait forever. It is longer
+/// than a quiet watch (290 s) plus the time for which its connection may have been idle before (90
+/// s).
 const READ_TIMEOUT: Duration = Duration::from_secs(400);
 
-/// Waits for the lease, then reconciles until a signal. It fails if it loses the lease.
+/// Waits to become the leader, and then reconciles resources until the process gets a stop signal.
+/// It returns an error if this instance loses the Lease.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let logs = Logging {
-        // The runtime's span would repeat, in every line, the resource that the line names. The
-        // client logs whole answers, which may hold a Secret.
+        // At `info`, kube-runtime's span would repeat the resource's name in every line. Below
+        // `error`, kube-client logs whole responses, which may contain a Secret.
         log_spec: format!("kube_runtime=warn:kube_client=error:{}", settings.log_level),
         format: settings.log_format.clone(),
     };
@@ -60,7 +71,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 async fn serve(settings: Settings) -> anyhow::Result<()> {
     if settings.certificate_lifetime < settings.propagation_delay * 6 {
         bail!(
-            "certificates could expire before their successors reach the pods; \
+            "certificates could expire before the renewed ones reach the pods; \
              set --certificate-lifetime to at least 6 times --propagation-delay"
         );
     }
@@ -68,14 +79,16 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let mut config = Config::infer().await.context("cannot find a cluster")?;
     config.read_timeout = Some(READ_TIMEOUT);
     let client = Client::try_from(config).context("cannot use the cluster's credentials")?;
-    cluster::answered(client.apiserver_version()).await.context("cannot reach the API server")?;
+    cluster::with_timeout(client.apiserver_version())
+        .await
+        .context("cannot reach the API server")?;
 
     let server = Server { endpoint: settings.monitoring.clone(), ..Server::default() };
     let listener = Listener::bind(&server).await?;
-    // A standby is ready too, or a rolling update could never replace the leader.
+    // A standby reports ready too. Otherwise a rolling update could never replace the leader.
     let readiness = listener.readiness();
     readiness.set(true);
-    metrics::leading(false);
+    metrics::set_leader(false);
     tokio::spawn(selvage_serve::monitoring::serve(listener, readiness, stop.clone()));
 
     let leases = Api::namespaced(client.clone(), &settings.namespace);
@@ -83,7 +96,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let lead = async {
         let since = candidate.acquire().await;
         tracing::info!("leading as {}", settings.identity);
-        metrics::leading(true);
+        metrics::set_leader(true);
         let scopes: Vec<_> = match settings.watch_namespaces.as_slice() {
             [] => vec![None],
             listed => listed.iter().map(|namespace| Some(namespace.as_str())).collect(),
@@ -95,7 +108,8 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
             _ = join_all(controllers) => {}
         }
     };
-    // A pass may be cut off anywhere: the next one starts from what the cluster holds.
+    // A reconciliation can safely be cancelled at any point, because the next one starts from the
+    // state of the cluster.
     if stop.run_until_cancelled(lead).await.is_some() {
         bail!("lost the lease {:?}, so another instance may be leading", settings.lease);
     }

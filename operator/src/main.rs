@@ -1,4 +1,4 @@
-//! The `selvage-operator` program.
+//! The command line of `selvage-operator`.
 
 use std::{
     fs::{self, Permissions},
@@ -17,11 +17,13 @@ use tempfile::Builder;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Reconcile resources in the cluster that KUBECONFIG or the pod's account names
+    /// Reconcile resources in the cluster that KUBECONFIG or the pod's ServiceAccount gives access
+    /// to
     Run(Box<Settings>),
     /// Write the CustomResourceDefinitions
     Crds {
-        /// Where to put them. Files that this command did not generate are never replaced
+        /// The directory to write them to. A file that this command did not generate is never
+        /// replaced
         directory: PathBuf,
     },
 }
@@ -40,8 +42,8 @@ fn main() -> ExitCode {
     }
 }
 
-/// Replaces only definitions that it has generated, since a user's own manifests may well have the
-/// same names. Each file appears whole or not at all.
+/// Writes the CRDs to `directory`, each file atomically. It replaces only generated files, because
+/// a user's own manifests may well have the same names.
 fn write_definitions(directory: &Path) -> anyhow::Result<()> {
     let mut drafts = Vec::new();
     for (name, yaml) in api::definitions() {
@@ -69,7 +71,8 @@ fn write_definitions(directory: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Passes mostly wait on the network, so one thread serves, however many cores the node has.
+/// Runs the operator on one thread. Reconciliations mostly wait for the network, so more threads
+/// would not help.
 #[tokio::main(flavor = "current_thread")]
 async fn run(settings: Settings) -> anyhow::Result<()> {
     selvage_operator::run(settings).await

@@ -1,4 +1,4 @@
-//! What a pass reads of workloads, pods and claims.
+//! Extracts the facts that the operator needs from cached workloads, pods and claims.
 
 use std::{net::IpAddr, time::SystemTime};
 
@@ -6,17 +6,18 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
-use crate::{cluster::Object, error::Problem, owner::COMPONENT, volumes::Size};
+use crate::{error::Problem, object::Object, owner::COMPONENT, quantity::Size};
 
-/// The most of a pod's last words that a condition repeats.
+/// The maximum length of the text that a condition quotes from a pod or a claim.
 const QUOTE_BYTES_MAX: usize = 600;
 
-/// A Deployment or a StatefulSet.
+/// The state of a Deployment or a StatefulSet.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Workload {
-    pub(crate) wanted: u32,
-    /// Whether its controller has seen its spec. Until then the fields below are about an older one.
-    pub(crate) acknowledged: bool,
+    pub(crate) desired: u32,
+    /// Whether its controller has observed the current spec. Until then, the fields below describe
+    /// an older spec.
+    pub(crate) spec_observed: bool,
     pub(crate) updated: u32,
     /// For a StatefulSet, the revision that new pods get.
     pub(crate) revision: Option<String>,
@@ -29,8 +30,8 @@ impl Workload {
         let status = &object.data["status"];
         let count = |value: &Value| value.as_u64().and_then(|n| n.try_into().ok()).unwrap_or(0);
         Self {
-            wanted: count(&object.data["spec"]["replicas"]),
-            acknowledged: status["observedGeneration"].as_i64() >= object.metadata.generation,
+            desired: count(&object.data["spec"]["replicas"]),
+            spec_observed: status["observedGeneration"].as_i64() >= object.metadata.generation,
             updated: count(&status["updatedReplicas"]),
             revision: status["updateRevision"].as_str().map(Into::into),
             failure: condition(status, "ReplicaFailure")["message"].as_str().map(Into::into),
@@ -38,21 +39,22 @@ impl Workload {
     }
 }
 
+/// The state of a pod.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Pod {
     pub(crate) name: String,
     pub(crate) address: Option<IpAddr>,
     pub(crate) revision: Option<String>,
     pub(crate) ready: bool,
-    /// Since when it has been ready, or not ready.
+    /// When the pod's readiness last changed.
     pub(crate) since: Option<SystemTime>,
     pub(crate) terminating: bool,
-    /// Whether it has stopped for good, as after an eviction.
+    /// Whether the pod has stopped permanently, as after an eviction.
     pub(crate) ended: bool,
-    /// Whether its claim has no volume yet, which is usual for a moment.
+    /// Whether the pod's claim has no volume yet, which is normal for a short time.
     pub(crate) awaits_volume: bool,
-    /// Why it will not become ready by itself.
-    pub(crate) trouble: Option<Problem>,
+    /// Why the pod will not become ready without intervention.
+    pub(crate) fault: Option<Problem>,
 }
 
 impl Pod {
@@ -69,10 +71,10 @@ impl Pod {
             address: status["podIP"].as_str().and_then(|address| address.parse().ok()),
             revision: object.labels().get("controller-revision-hash").cloned(),
             since: since.map(|time: Timestamp| time.into()),
-            trouble: if ready || terminating || awaits_volume {
+            fault: if ready || terminating || awaits_volume {
                 None
             } else {
-                trouble(&name, container, status)
+                fault(&name, container, status)
             },
             ended: status["phase"] == "Failed" || status["phase"] == "Succeeded",
             name,
@@ -83,14 +85,18 @@ impl Pod {
     }
 }
 
-/// Messages stay the same while a pod goes round its retries, so that they cause no writes.
-fn trouble(pod: &str, container: &str, status: &Value) -> Option<Problem> {
+/// Returns why a pod is stuck, if it is. The message stays the same throughout a crash loop or
+/// repeated image pulls, so that the retries do not cause status writes.
+fn fault(pod: &str, container: &str, status: &Value) -> Option<Problem> {
     let scheduled = condition(status, "PodScheduled");
     if scheduled["status"] == "False" {
-        let why = quote(&scheduled["message"]);
-        return Some(Problem::new("Unschedulable", format!("pod {pod} fits no node: {why}")));
+        let why = last_line_of(&scheduled["message"]);
+        return Some(Problem::new(
+            "Unschedulable",
+            format!("pod {pod} cannot be scheduled: {why}"),
+        ));
     }
-    // A service mesh adds a container of its own, and the list is sorted by name.
+    // The container is found by name, because a service mesh adds its own, which may come first.
     let mut containers = status["containerStatuses"].as_array().into_iter().flatten();
     let container = containers.find(|it| it["name"] == container)?;
     let waiting = &container["state"]["waiting"];
@@ -103,7 +109,7 @@ fn trouble(pod: &str, container: &str, status: &Value) -> Option<Problem> {
             return Some(Problem::new("ImageUnavailable", message));
         }
         Some("CreateContainerConfigError" | "CreateContainerError") => {
-            let why = quote(&waiting["message"]);
+            let why = last_line_of(&waiting["message"]);
             return Some(Problem::new("CannotStart", format!("pod {pod} cannot start: {why}")));
         }
         _ => {}
@@ -111,8 +117,8 @@ fn trouble(pod: &str, container: &str, status: &Value) -> Option<Problem> {
     let mut exits = [&container["state"], &container["lastState"]].into_iter();
     let exit =
         exits.find_map(|state| state.get("terminated")).filter(|exit| exit["exitCode"] != 0)?;
-    // One old crash says nothing about a container that is running again, and nor do many about
-    // one that has been ready since. These times are all in UTC, so they sort as text.
+    // A running container is not at fault if it has crashed only once, or if it has been ready
+    // since its last start. The times are all in UTC, so they can be compared as text.
     let unready_since = condition(status, "Ready")["lastTransitionTime"].as_str();
     if let Some(running) = container["state"].get("running")
         && (container["restartCount"].as_u64() < Some(2)
@@ -120,16 +126,16 @@ fn trouble(pod: &str, container: &str, status: &Value) -> Option<Problem> {
     {
         return None;
     }
-    let why = match (exit["reason"].as_str(), quote(&exit["message"])) {
+    let why = match (exit["reason"].as_str(), last_line_of(&exit["message"])) {
         (Some("OOMKilled"), _) => "it ran out of memory; raise its resources.limits.memory".into(),
         (_, "") => format!("exit code {}; see `kubectl logs --previous {pod}`", exit["exitCode"]),
-        (_, last_words) => last_words.into(),
+        (_, last_line) => last_line.into(),
     };
     Some(Problem::new("Crashing", format!("pod {pod} stopped: {why}")))
 }
 
-/// The last line of a message.
-fn quote(message: &Value) -> &str {
+/// Returns the last line of a message, cut to `QUOTE_BYTES_MAX`.
+fn last_line_of(message: &Value) -> &str {
     let line = message.as_str().and_then(|text| text.trim().lines().last()).unwrap_or_default();
     &line[..line.floor_char_boundary(QUOTE_BYTES_MAX)]
 }
@@ -139,14 +145,14 @@ fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
     conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
-/// A PersistentVolumeClaim.
+/// The state of a PersistentVolumeClaim.
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) object: Object,
     pub(crate) requested: Option<Size>,
-    /// What its volume holds, once it has one.
+    /// The size of its volume, once it is bound.
     pub(crate) capacity: Option<Size>,
-    /// Why its storage driver does not give it the size requested.
+    /// Why the storage driver refuses to give it the requested size.
     pub(crate) refusal: Option<String>,
 }
 
@@ -158,7 +164,7 @@ impl Claim {
         let progress = status["allocatedResourceStatuses"]["storage"].as_str();
         let errors = ["ControllerResizeError", "NodeResizeError"].map(|it| condition(status, it));
         let error = errors.into_iter().find(|error| error["status"] == "True");
-        let refusal = (error.map(|error| quote(&error["message"])))
+        let refusal = (error.map(|error| last_line_of(&error["message"])))
             .or(progress.filter(|progress| progress.ends_with("Infeasible")))
             .map(String::from);
         Self { object, requested, capacity, refusal }
@@ -171,20 +177,20 @@ mod tests {
 
     use super::*;
 
-    fn trouble_of(mut container: Value) -> Option<Problem> {
+    fn fault_of(mut container: Value) -> Option<Problem> {
         container["name"] = json!("vc");
         let proxy = json!({"name": "istio-proxy", "state": {"running": {}}});
-        trouble("p", "vc", &json!({ "containerStatuses": [proxy, container] }))
+        fault("p", "vc", &json!({ "containerStatuses": [proxy, container] }))
     }
 
     #[test]
     fn a_crash_loop_reads_the_same_at_every_turn() {
         let exit = json!({"terminated": {"exitCode": 1, "message": "starting\nerror: no disk\n"}});
         let expected = Some(Problem::new("Crashing", "pod p stopped: error: no disk"));
-        assert_eq!(trouble_of(json!({ "state": exit })), expected);
+        assert_eq!(fault_of(json!({ "state": exit })), expected);
         for state in [json!({"waiting": {"reason": "CrashLoopBackOff"}}), json!({"running": {}})] {
             let container = json!({"state": state, "lastState": exit, "restartCount": 2});
-            assert_eq!(trouble_of(container), expected);
+            assert_eq!(fault_of(container), expected);
         }
     }
 
@@ -199,18 +205,15 @@ mod tests {
         for (since, blamed) in [("2026-03-01T00:00:00Z", true), ("2026-03-03T00:00:00Z", false)] {
             let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
             let status = json!({"conditions": [ready], "containerStatuses": [container]});
-            assert_eq!(trouble("p", "vc", &status).is_some(), blamed);
+            assert_eq!(fault("p", "vc", &status).is_some(), blamed);
         }
     }
 
     #[test]
     fn starting_and_recovering_are_no_trouble() {
-        assert_eq!(
-            trouble_of(json!({"state": {"waiting": {"reason": "ContainerCreating"}}})),
-            None
-        );
+        assert_eq!(fault_of(json!({"state": {"waiting": {"reason": "ContainerCreating"}}})), None);
         let exit = json!({"terminated": {"exitCode": 137}});
         let again = json!({"state": {"running": {}}, "lastState": exit, "restartCount": 1});
-        assert_eq!(trouble_of(again), None);
+        assert_eq!(fault_of(again), None);
     }
 }

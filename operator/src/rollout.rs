@@ -1,44 +1,48 @@
-//! Replacing a StatefulSet's pods.
+//! Rolls a new revision out to the pods of a StatefulSet.
 //!
-//! The operator does this itself. Kubernetes' rolling update would take a healthy replica down
-//! while another is already down, and waits for ever on the broken pod of a spec since reverted.
+//! The operator deletes the outdated pods itself, because Kubernetes' rolling update has two faults
+//! here. It takes a healthy replica down while another is already down. It also waits forever for a
+//! broken pod, even after the spec that broke it has been reverted.
 
 use std::time::{Duration, SystemTime};
 
 use kube::{ResourceExt, api::DeleteParams};
 
 use crate::{
-    cluster::Kind,
-    error::Error,
+    context::Context,
+    error::Result,
+    kind::Kind,
     observed::{Pod, Workload},
-    pass::Pass,
 };
 
-/// An outdated pod that has not been ready for this long is not waited for.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// An outdated pod that has been unready for this long is replaced without waiting for it to
+/// recover.
+const UNREADY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Deletes the next outdated pod of a component, if one can go now.
+/// Deletes the next outdated pod of a component, if that is safe now.
 pub(crate) async fn advance(
-    pass: &Pass<'_>,
+    ctx: &Context<'_>,
     component: &str,
     leader: Option<&str>,
-) -> Result<(), Error> {
-    let Some(workload) = pass.workload(Kind::StatefulSet, component) else { return Ok(()) };
-    if next(&workload, &pass.pods(component), leader, pass.now).is_none() {
+) -> Result<()> {
+    let Some(workload) = ctx.workload(Kind::StatefulSet, component) else { return Ok(()) };
+    if next_to_replace(&workload, &ctx.pods(component), leader, ctx.now).is_none() {
         return Ok(());
     }
-    // The watch may not yet show the last deletion, and two at once could cost the quorum.
-    let objects = pass.objects.list(Kind::Pod, &pass.owner.selector_text(component)).await?;
+    // Decide again on a fresh list. The cache may not show the previous deletion yet, and deleting
+    // two pods at once could lose the quorum.
+    let objects = ctx.objects.list(Kind::Pod, &ctx.owner.selector_text(component)).await?;
     let pods: Vec<_> = objects.iter().map(Pod::of).collect();
-    let chosen = next(&workload, &pods, leader, pass.now).map(|pod| &pod.name);
+    let chosen = next_to_replace(&workload, &pods, leader, ctx.now).map(|pod| &pod.name);
     if let Some(pod) = objects.iter().find(|object| object.metadata.name.as_ref() == chosen) {
-        pass.objects.delete(Kind::Pod, pod, DeleteParams::default()).await?;
-        pass.tell("ReplacingPod", &format!("replacing the outdated pod {}", pod.name_any())).await;
+        ctx.objects.delete(Kind::Pod, pod, DeleteParams::default()).await?;
+        ctx.event("ReplacingPod", &format!("replacing the outdated pod {}", pod.name_any())).await;
     }
     Ok(())
 }
 
-fn next<'a>(
+/// Returns the outdated pod that can be replaced now without risking the quorum, if there is one.
+fn next_to_replace<'a>(
     set: &Workload,
     pods: &'a [Pod],
     leader: Option<&str>,
@@ -46,18 +50,20 @@ fn next<'a>(
 ) -> Option<&'a Pod> {
     let (current, outdated): (Vec<_>, Vec<_>) =
         pods.iter().partition(|pod| pod.revision == set.revision);
-    let spreading_a_fault = current.iter().any(|pod| pod.trouble.is_some());
-    if !set.acknowledged || spreading_a_fault || pods.iter().any(|pod| pod.terminating) {
+    let new_revision_fails = current.iter().any(|pod| pod.fault.is_some());
+    if !set.spec_observed || new_revision_fails || pods.iter().any(|pod| pod.terminating) {
         return None;
     }
-    if pods.len() == set.wanted as usize && (set.wanted == 1 || pods.iter().all(|pod| pod.ready)) {
-        // The leader goes last, so that there is one election.
+    if pods.len() == set.desired as usize && (set.desired == 1 || pods.iter().all(|pod| pod.ready))
+    {
+        // The leader is replaced last, so that the rollout causes only one election.
         return outdated
             .into_iter()
             .max_by_key(|pod| (Some(pod.name.as_str()) != leader, &pod.name));
     }
-    let overdue = |pod: &Pod| !pod.ready && pod.since.is_some_and(|since| since + PATIENCE <= now);
-    outdated.into_iter().find(|pod| pod.trouble.is_some() || overdue(pod))
+    let overdue =
+        |pod: &Pod| !pod.ready && pod.since.is_some_and(|since| since + UNREADY_TIMEOUT <= now);
+    outdated.into_iter().find(|pod| pod.fault.is_some() || overdue(pod))
 }
 
 #[cfg(test)]
@@ -65,25 +71,26 @@ mod tests {
     use super::*;
     use crate::error::Problem;
 
-    /// Each word is a pod: its revision, then ready, starting, overdue, broken or terminating.
+    /// Returns the pod that is replaced next. Each word of `pods` describes one pod as
+    /// `revision:state`, where the state is ready, starting, overdue, broken or terminating.
     fn chosen(pods: &str, leader: &str) -> Option<String> {
-        let now = SystemTime::UNIX_EPOCH + PATIENCE;
+        let now = SystemTime::UNIX_EPOCH + UNREADY_TIMEOUT;
         let pod = |(ordinal, word): (usize, &str)| {
             let (revision, state) = word.split_once(':').unwrap();
             Pod {
                 name: ordinal.to_string(),
                 revision: Some(revision.into()),
                 ready: state == "ready",
-                since: Some(if state == "overdue" { now - PATIENCE } else { now }),
+                since: Some(if state == "overdue" { now - UNREADY_TIMEOUT } else { now }),
                 terminating: state == "terminating",
-                trouble: (state == "broken").then(|| Problem::new("Crashing", "")),
+                fault: (state == "broken").then(|| Problem::new("Crashing", "")),
                 ..Pod::default()
             }
         };
         let pods: Vec<_> = pods.split(' ').enumerate().map(pod).collect();
-        let (wanted, revision) = (pods.len() as u32 | 1, Some("new".into()));
-        let set = Workload { wanted, revision, acknowledged: true, ..Workload::default() };
-        next(&set, &pods, Some(leader), now).map(|pod| pod.name.clone())
+        let (desired, revision) = (pods.len() as u32 | 1, Some("new".into()));
+        let set = Workload { desired, revision, spec_observed: true, ..Workload::default() };
+        next_to_replace(&set, &pods, Some(leader), now).map(|pod| pod.name.clone())
     }
 
     #[test]

@@ -1,141 +1,87 @@
-//! Secrets: those that a spec names, and those that are generated once.
+//! Reads and checks the Secrets that a spec refers to, and generates the default ones.
 
-use std::collections::BTreeMap;
-
-use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::ResourceExt;
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use serde_json::json;
 
 use crate::{
     api::{Common, KeyReference, Retention},
-    cluster::{Kind, Object},
-    error::{Error, Problem},
-    health::STARTING,
+    context::Context,
+    error::{Problem, Result, STARTING},
+    k8s::{k8s, meta::ObjectMeta, v1},
+    kind::Kind,
+    object::Manifest,
     owner::{MANAGED_BY, OPERATOR},
-    pass::Pass,
+    secret_data::{
+        ANCHOR_KEY, API_KEYS, CA, CERTIFICATE, Files, HEADERS, PRIVATE_KEY, Secret, SecretKey,
+        encode, token,
+    },
 };
 
-pub(crate) const API_KEYS: &str = "keys.json";
-/// Beside a SubChain's generated key, one that can only anchor.
-pub(crate) const ANCHOR_KEY: &str = "anchor-key";
-pub(crate) const CERTIFICATE: &str = "tls.crt";
-pub(crate) const PRIVATE_KEY: &str = "tls.key";
-pub(crate) const HEADERS: &str = "headers";
-pub(crate) const AUTHORITIES: &str = "ca.crt";
-
-pub(crate) type Files = BTreeMap<String, Vec<u8>>;
-
-/// A Secret with its contents.
-#[derive(Clone)]
-pub(crate) struct Secret(pub(crate) Object);
-
-/// One key of a Secret, by name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Item {
-    pub(crate) secret: String,
-    pub(crate) key: String,
-}
-
-impl Item {
-    pub(crate) fn new(secret: impl Into<String>, key: &str) -> Self {
-        Self { secret: secret.into(), key: key.into() }
-    }
-
-    pub(crate) fn named(reference: &KeyReference, usual_key: &str) -> Self {
-        Self::new(&reference.name, reference.key.as_deref().unwrap_or(usual_key))
-    }
-}
-
-impl Secret {
-    pub(crate) fn files(&self) -> Files {
-        let keys = self.0.data["data"].as_object().into_iter().flat_map(|data| data.keys());
-        keys.map(|key| (key.clone(), self.bytes(key))).collect()
-    }
-
-    /// One value, which is empty if the key is missing.
-    pub(crate) fn text(&self, key: &str) -> String {
-        String::from_utf8_lossy(&self.bytes(key)).into()
-    }
-
-    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
-        self.0.annotations().get(key).map(String::as_str)
-    }
-
-    /// Changes when one value does. The uid is a salt: pods show this to those who may not read it.
-    pub(crate) fn version(&self, key: &str) -> String {
-        digest([self.0.uid().unwrap_or_default().into_bytes(), self.bytes(key)].concat())
-    }
-
-    fn bytes(&self, key: &str) -> Vec<u8> {
-        STANDARD.decode(self.0.data["data"][key].as_str().unwrap_or_default()).unwrap_or_default()
-    }
-}
-
-impl Pass<'_> {
-    pub(crate) async fn secret(&self, name: &str) -> Result<Option<Secret>, Error> {
+impl Context<'_> {
+    pub(crate) async fn secret(&self, name: &str) -> Result<Option<Secret>> {
         Ok(self.objects.read(Kind::Secret, name).await?.map(Secret))
     }
 
-    /// The Secret that `field` of the spec names, which must have those keys.
-    pub(crate) async fn require(
-        &self,
-        field: &str,
-        name: &str,
-        keys: &[&str],
-    ) -> Result<Secret, Error> {
+    /// Reads the Secret `name`, and fails unless it has all of `keys`. The error names `field`, the
+    /// field of the spec that refers to the Secret.
+    pub(crate) async fn require(&self, field: &str, name: &str, keys: &[&str]) -> Result<Secret> {
         let Some(secret) = self.secret(name).await? else {
             let message =
                 format!("Secret {name:?} does not exist; create it, or correct spec.{field}");
             return Err(Problem::new("SecretNotFound", message).into());
         };
-        match keys.iter().find(|key| secret.bytes(key).is_empty()) {
-            None => Ok(secret),
-            Some(key) => {
-                let message =
-                    format!("Secret {name:?} has no {key:?}; add it, or correct spec.{field}");
-                Err(Problem::new("SecretIncomplete", message).into())
-            }
+        if let Some(key) = keys.iter().find(|key| secret.bytes(key).is_empty()) {
+            let message =
+                format!("Secret {name:?} has no {key:?}; add it, or correct spec.{field}");
+            return Err(Problem::new("SecretIncomplete", message).into());
         }
+        Ok(secret)
     }
 
-    pub(crate) async fn require_item(&self, field: &str, item: &Item) -> Result<Secret, Error> {
-        self.require(field, &item.secret, &[&item.key]).await
+    /// Reads the Secret of `key`, and fails unless it has that entry.
+    pub(crate) async fn require_key(&self, field: &str, key: &SecretKey) -> Result<Secret> {
+        self.require(field, &key.secret, &[&key.key]).await
     }
 
-    /// Checks the Secrets that the common fields name. A pod would wait for them in silence.
-    pub(crate) async fn require_common(&self, spec: Common<'_>) -> Result<(), Error> {
+    /// Checks the entry that an optional field of the spec refers to, if the field is set.
+    pub(crate) async fn check_key(
+        &self,
+        field: &str,
+        reference: &Option<KeyReference>,
+        default_key: &str,
+    ) -> Result<()> {
+        let Some(reference) = reference else { return Ok(()) };
+        self.require_key(field, &SecretKey::of(reference, default_key)).await.map(drop)
+    }
+
+    /// Checks the Secrets that the fields in [`Common`] refer to. Without this check, a pod would
+    /// wait for a missing Secret and the resource's status would not say why.
+    pub(crate) async fn check_common_secrets(&self, spec: &Common) -> Result<()> {
         if let Some(own) = &spec.tls.secret_ref {
-            self.require("tls.secretRef", &own.name, &[CERTIFICATE, PRIVATE_KEY, AUTHORITIES])
-                .await?;
+            self.require("tls.secretRef", &own.name, &[CERTIFICATE, PRIVATE_KEY, CA]).await?;
         }
-        if let Some(more) = &spec.tls.additional_ca_secret_ref {
-            self.require_item("tls.additionalCASecretRef", &Item::named(more, AUTHORITIES)).await?;
-        }
-        if let Some(headers) = &spec.telemetry.headers_secret_ref {
-            self.require_item("telemetry.headersSecretRef", &Item::named(headers, HEADERS)).await?;
-        }
-        if let Some(authority) = &spec.telemetry.ca_secret_ref {
-            self.require_item("telemetry.caSecretRef", &Item::named(authority, AUTHORITIES))
-                .await?;
-        }
+        self.check_key("tls.additionalCASecretRef", &spec.tls.additional_ca_secret_ref, CA).await?;
+        let telemetry = &spec.telemetry;
+        self.check_key("telemetry.headersSecretRef", &telemetry.headers_secret_ref, HEADERS)
+            .await?;
+        self.check_key("telemetry.caSecretRef", &telemetry.ca_secret_ref, CA).await?;
         if let Some(https) = &spec.rest.tls_secret_ref {
             self.require("rest.tlsSecretRef", &https.name, &[CERTIFICATE, PRIVATE_KEY]).await?;
         }
         Ok(())
     }
 
-    /// The API keys that the spec names, or else generated ones.
+    /// Returns the entry with the API keys that the spec refers to. If it refers to none, this
+    /// generates keys in the Secret with that suffix.
     pub(crate) async fn api_keys(
         &self,
-        spec: Common<'_>,
+        spec: &Common,
         (suffix, component): (&str, &str),
         retention: Retention,
-    ) -> Result<Item, Error> {
+    ) -> Result<SecretKey> {
         if let Some(own) = &spec.rest.api_keys_secret_ref {
-            let item = Item::named(own, API_KEYS);
-            self.require_item("rest.apiKeysSecretRef", &item).await?;
-            return Ok(item);
+            let key = SecretKey::of(own, API_KEYS);
+            return self.require_key("rest.apiKeysSecretRef", &key).await.map(|_| key);
         }
         let generate = || {
             let anchor =
@@ -150,55 +96,40 @@ impl Pass<'_> {
             Ok(files)
         };
         self.generated((suffix, component), retention, generate).await?;
-        Ok(Item::new(self.owner.child(suffix), API_KEYS))
+        Ok(SecretKey::new(self.owner.child(suffix), API_KEYS))
     }
 
-    /// A Secret that is generated if it is missing, and whose contents are never touched again.
+    /// Returns the Secret with that suffix, and creates it from `generate` if it is missing. The
+    /// contents of an existing Secret never change, but its owner reference follows `retention`.
     pub(crate) async fn generated(
         &self,
         (suffix, component): (&str, &str),
         retention: Retention,
         generate: impl FnOnce() -> Result<Files, Problem>,
-    ) -> Result<Secret, Error> {
-        let (name, owners) = (self.owner.child(suffix), self.owner.references(retention));
+    ) -> Result<Secret> {
+        let (name, metadata) =
+            (self.owner.child(suffix), self.owner.metadata(component, retention));
         let Some(secret) = self.secret(&name).await? else {
-            let body = json!({ "data": encode(generate()?) });
-            let mut manifest = self.owner.manifest(Kind::Secret, suffix, component, body);
-            manifest.body["metadata"]["ownerReferences"] = owners;
-            let created = self.objects.create(manifest).await?;
-            self.tell("SecretGenerated", &format!("generated the Secret {name}")).await;
+            let secret = k8s!(v1::Secret { metadata, data: encode(generate()?) });
+            let created = self.objects.create(Manifest::new(&name, secret)).await?;
+            self.event("SecretGenerated", &format!("generated the Secret {name}")).await;
             return Ok(Secret(created));
         };
+        // The user has created this Secret, so the user decides when it is deleted.
         if secret.0.labels().get(MANAGED_BY).is_none_or(|manager| manager != OPERATOR) {
             return Ok(secret);
         }
         match (secret.0.owner_references(), retention) {
             ([owner, ..], _) if owner.uid != self.owner.uid => {
-                let message = format!("waiting for Secret {name:?} to go with its deleted owner");
+                let message =
+                    format!("waiting for Secret {name:?} to be deleted with its old owner");
                 Err(Problem::new(STARTING, message).into())
             }
             ([], Retention::Retain) | ([_, ..], Retention::Delete) => Ok(secret),
             _ => {
-                let changes = json!({"metadata": {"ownerReferences": owners}});
-                Ok(Secret(self.objects.amend(Kind::Secret, &secret.0, changes).await?))
+                let metadata = k8s!(ObjectMeta { owner_references: metadata.owner_references });
+                Ok(Secret(self.objects.merge(&secret.0, k8s!(v1::Secret { metadata })).await?))
             }
         }
     }
-}
-
-/// A Secret's `data`.
-pub(crate) fn encode<K: Into<String>, V: AsRef<[u8]>>(
-    files: impl IntoIterator<Item = (K, V)>,
-) -> Value {
-    files.into_iter().map(|(key, value)| (key, STANDARD.encode(value))).collect()
-}
-
-/// A new password or API key.
-pub(crate) fn token() -> String {
-    hex::encode(rand::random::<[u8; 24]>())
-}
-
-/// Short, and the same in every release: a change restarts pods.
-pub(crate) fn digest(content: impl AsRef<[u8]>) -> String {
-    hex::encode(&Sha256::digest(content)[..16])
 }

@@ -1,4 +1,4 @@
-//! The manifests that specs give.
+//! Tests of the manifests that the operator builds from specs.
 
 use std::{collections::BTreeSet, env, fs, path::Path};
 
@@ -15,13 +15,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    Settings,
-    api::{CommitterSpec, SubChainSpec},
-    cluster::Kind,
-    committer::{self, database::Access, source},
-    manifest::{Builder, Manifest},
-    owner::{NAME_LENGTH_MAX, Owner},
-    secrets::Item,
+    api::{CommitterSpec, NAME_LENGTH_MAX, SubChainSpec},
+    committer::{self, database::Credential, source},
+    kind::Kind,
+    manifest::Builder,
+    object::Manifest,
+    owner::Owner,
+    secret_data::SecretKey,
+    settings::Settings,
     subchain,
 };
 
@@ -36,12 +37,12 @@ fn chain(name: &str, spec: Value) -> Vec<Manifest> {
     let resolved = subchain::build::Resolved {
         identity: owner.child("identity"),
         identity_version: "1".into(),
-        api_keys: Item::new(owner.child("api-keys"), "keys.json"),
+        api_keys: SecretKey::new(owner.child("api-keys"), "keys.json"),
         zk_key_version: String::new(),
         pods: spec.replicas,
         claim_uids: [(owner.child("ordering-0"), "the-claims-uid".into())].into(),
     };
-    subchain::build::manifests(Builder { owner, spec: spec.common(), operator }, &spec, &resolved)
+    subchain::build::manifests(Builder { owner, spec: &spec.common, operator }, &spec, &resolved)
         .unwrap()
 }
 
@@ -52,26 +53,26 @@ fn committer(name: &str, mut spec: Value, password_version: &str) -> Vec<Manifes
     let spec: CommitterSpec = serde_json::from_value(spec).unwrap();
     let (owner, operator) =
         (&owner(Kind::Committer, name), &Settings::parse_from(["", "--namespace=selvage"]));
-    let builder = Builder { owner, spec: spec.common(), operator };
+    let builder = Builder { owner, spec: &spec.common, operator };
     let resolved = committer::build::Resolved {
         source: match &spec.source.orderer {
             Some(orderer) => source::of_orderer(orderer, "1".into()).unwrap(),
             None => source::of_chain(builder, name, &SubChainSpec::default(), "1".into()),
         },
-        database: Access {
-            item: Item::new(owner.child("postgres"), "password"),
+        writer: Credential {
+            entry: SecretKey::new(owner.child("postgres"), "password"),
             version: password_version.into(),
         },
-        reader: Access {
-            item: Item::new(owner.child("postgres-reader"), "password"),
+        reader: Credential {
+            entry: SecretKey::new(owner.child("postgres-reader"), "password"),
             version: "1".into(),
         },
-        api_keys: Item::new(owner.child("api-keys"), "keys.json"),
+        api_keys: SecretKey::new(owner.child("api-keys"), "keys.json"),
     };
     committer::build::manifests(builder, &spec, &resolved)
 }
 
-/// The children of every resource in one of the examples.
+/// Returns the children of every resource in one of the examples.
 fn example(name: &str) -> Vec<Manifest> {
     let path = format!("{}/../examples/kubernetes/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
     let resources: Vec<Value> =
@@ -84,7 +85,8 @@ fn example(name: &str) -> Vec<Manifest> {
     resources.iter().flat_map(children).collect()
 }
 
-/// The CronJob of a backup, and the Job of a restore onto a surviving second volume.
+/// Returns the CronJob of a backup, and the Job of a restore in which the second pod's volume has
+/// survived.
 fn jobs() -> Vec<Manifest> {
     let claims = json!([{"name": "backups"}, {"name": "data-c-ordering-1"}]);
     let spec = json!({"backup": {"claimRef": claims[0]}, "restore": {"claimRefs": claims}});
@@ -94,7 +96,7 @@ fn jobs() -> Vec<Manifest> {
     let (owner, operator) =
         (&owner(Kind::SubChain, "c"), &Settings::parse_from(["", "--namespace=selvage"]));
     let (builder, own) =
-        (Builder { owner, spec: spec.common(), operator }, ["data-c-ordering-1".into()]);
+        (Builder { owner, spec: &spec.common, operator }, ["data-c-ordering-1".into()]);
     let restore = spec.restore.as_ref().unwrap();
     manifests.push(subchain::restore::job(builder, &spec, restore, "c-identity", &own));
     manifests
@@ -135,7 +137,7 @@ fn find(manifests: &[Manifest], kind: Kind) -> Option<&Value> {
     manifests.iter().find(|manifest| manifest.kind == kind).map(|manifest| &manifest.body)
 }
 
-/// The workloads whose pods going from `old` to `new` restarts.
+/// Returns the workloads whose pods restart when the manifests change from `old` to `new`.
 fn restarted(old: &[Manifest], new: &[Manifest]) -> Vec<String> {
     let templates = |manifests: &[Manifest]| -> BTreeSet<_> {
         let workloads = manifests.iter().filter_map(|m| Some((m, m.body["spec"].get("template")?)));
@@ -163,8 +165,8 @@ fn every_field_is_one_that_kubernetes_has() {
             Kind::NetworkPolicy => reread::<NetworkPolicy>,
             Kind::StatefulSet => reread::<StatefulSet>,
             Kind::Deployment => reread::<Deployment>,
-            Kind::Autoscaler => reread::<HorizontalPodAutoscaler>,
-            Kind::DisruptionBudget => reread::<PodDisruptionBudget>,
+            Kind::HorizontalPodAutoscaler => reread::<HorizontalPodAutoscaler>,
+            Kind::PodDisruptionBudget => reread::<PodDisruptionBudget>,
             Kind::CronJob => reread::<CronJob>,
             Kind::Job => reread::<Job>,
             other => panic!("a {other} would never be pruned"),
@@ -173,7 +175,8 @@ fn every_field_is_one_that_kubernetes_has() {
     }
 }
 
-/// A change here restarts every user's pods when they upgrade, pinned or not.
+/// A change to this snapshot restarts every user's pods when they upgrade the operator, even if
+/// their image is pinned.
 #[test]
 fn a_default_chains_manifests_are_as_reviewed() {
     let bodies: Vec<_> =
@@ -215,7 +218,7 @@ fn only_pods_that_read_a_change_are_restarted() {
 fn the_budget_keeps_a_quorum_and_never_blocks_a_lone_pod() {
     for (replicas, quorum) in [(1, None), (3, Some(2)), (5, Some(3))] {
         let manifests = chain("c", json!({ "replicas": replicas }));
-        let budget = find(&manifests, Kind::DisruptionBudget);
+        let budget = find(&manifests, Kind::PodDisruptionBudget);
         assert_eq!(budget.map(|budget| budget["spec"]["minAvailable"].as_u64().unwrap()), quorum);
     }
 }
@@ -339,7 +342,7 @@ fn a_linked_chain_gets_no_key_of_its_peer_and_waits_for_no_other_chain() {
     );
 }
 
-/// The settings of the workload with that name.
+/// Returns the parsed config file of the workload with that name.
 fn settings(manifests: &[Manifest], name: &str) -> Value {
     let map = manifests.iter().find(|it| it.kind == Kind::ConfigMap && it.name == name).unwrap();
     serde_json::from_str(map.body["data"]["config.yaml"].as_str().unwrap()).unwrap()
@@ -390,10 +393,107 @@ fn rest_is_plain_only_on_request_or_under_a_mesh() {
 fn pods_name_no_user_where_the_platform_assigns_one() {
     let (spec, owner) = (SubChainSpec::default(), &owner(Kind::SubChain, "c"));
     let operator = &Settings::parse_from(["", "--platform-user-ids"]);
-    let builder = Builder { owner, spec: spec.common(), operator };
+    let builder = Builder { owner, spec: &spec.common, operator };
     let [_, deployment] =
-        builder.singleton(&builder.role("vc", &spec.resources, &[], String::new()));
+        builder.singleton(&builder.service_pod("vc", &spec.resources, &[], String::new()));
     let context = &deployment.body["spec"]["template"]["spec"]["securityContext"];
     assert_eq!(context["runAsNonRoot"], true);
     assert!(["runAsUser", "runAsGroup", "fsGroup"].iter().all(|id| context.get(id).is_none()));
+}
+
+#[test]
+fn the_otlp_protocol_is_set_only_if_it_is_not_the_default() {
+    let variable = |protocol: Option<&str>| {
+        let mut telemetry = json!({"endpoint": "http://collector:4318"});
+        protocol.inspect(|protocol| telemetry["protocol"] = json!(protocol));
+        let manifests = chain("c", json!({ "telemetry": telemetry }));
+        let pod = &find(&manifests, Kind::StatefulSet).unwrap()["spec"]["template"]["spec"];
+        let mut variables = pod["containers"][0]["env"].as_array().unwrap().iter();
+        variables
+            .find(|it| it["name"] == "OTEL_EXPORTER_OTLP_PROTOCOL")
+            .map(|it| it["value"].clone())
+    };
+    assert_eq!(variable(Some("http/protobuf")), Some(json!("http/protobuf")));
+    assert_eq!([variable(Some("grpc")), variable(None)], [None, None]);
+}
+
+/// Returns whether `policies` let the pod with the labels `caller` in `namespace` connect to `port`
+/// of the pod with the labels `target` in the namespace `ledger`, by the rules of Kubernetes.
+fn admits(
+    policies: &[&Value],
+    (namespace, caller): (&str, &Value),
+    target: &Value,
+    port: &Value,
+) -> bool {
+    let selects = |selector: &Value, labels: &Value| {
+        assert!(selector["matchExpressions"].is_null(), "this model knows only matchLabels");
+        let mut required = selector["matchLabels"].as_object().into_iter().flatten();
+        required.all(|(key, value)| labels[key] == *value)
+    };
+    let is_caller = |peer: &Value| {
+        let in_namespace = match peer.get("namespaceSelector") {
+            Some(selector) => selects(selector, &json!({"kubernetes.io/metadata.name": namespace})),
+            None => namespace == "ledger",
+        };
+        in_namespace && selects(&peer["podSelector"], caller)
+    };
+    // A missing or empty list in a rule matches everything.
+    let any = |list: &Value, test: &dyn Fn(&Value) -> bool| {
+        list.as_array().is_none_or(|list| list.is_empty() || list.iter().any(test))
+    };
+    let applicable = policies.iter().filter(|policy| selects(&policy["podSelector"], target));
+    let mut rules = applicable.clone().flat_map(|policy| policy["ingress"].as_array().unwrap());
+    applicable.count() == 0
+        || rules.any(|rule| {
+            any(&rule["from"], &is_caller) && any(&rule["ports"], &|it| it["port"] == *port)
+        })
+}
+
+#[test]
+fn network_policies_open_each_port_of_each_pod_to_its_callers_only() {
+    let from = |namespace| json!([{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}]);
+    let spec = json!({"networkPolicy": {"allowFrom": {"clients": from("ingress"), "metrics": from("monitoring")}}});
+    let all = [chain("c", spec.clone()), committer("c", spec, "1"), committer("d", json!({}), "1")]
+        .concat();
+    let policies = all.iter().filter(|it| it.kind == Kind::NetworkPolicy);
+    let policies: Vec<_> = policies.map(|it| &it.body["spec"]).collect();
+    let pods = all.iter().filter_map(|it| Some((&*it.name, it.body["spec"].get("template")?)));
+
+    let (unlabelled, operator) = (json!({}), json!({"app.kubernetes.io/name": "selvage-operator"}));
+    let mut callers: Vec<_> =
+        pods.clone().map(|(name, pod)| (name, "ledger", &pod["metadata"]["labels"])).collect();
+    callers.push(("application", "ledger", &unlabelled));
+    let neighbours = callers.iter().map(|(name, ..)| *name).collect::<Vec<_>>().join(" ");
+    callers.extend([
+        ("operator", "selvage", &operator),
+        ("ingress", "ingress", &unlabelled),
+        ("prometheus", "monitoring", &unlabelled),
+        ("beside-the-operator", "selvage", &unlabelled),
+        ("false-operator", "elsewhere", &operator),
+    ]);
+
+    let mut checked = 0;
+    for (name, pod) in pods.filter(|(name, _)| name.starts_with("c-")) {
+        for port in pod["spec"]["containers"][0]["ports"].as_array().unwrap() {
+            let expected = match name {
+                _ if port["name"] == "metrics" => "prometheus",
+                "c-postgres" => "c-vc c-query",
+                "c-vc" | "c-verifier" => "c-coordinator",
+                "c-coordinator" => "c-sidecar",
+                _ => &format!("{neighbours} operator ingress"),
+            };
+            let admitted = callers.iter().filter(|(_, namespace, labels)| {
+                admits(
+                    &policies,
+                    (namespace, labels),
+                    &pod["metadata"]["labels"],
+                    &port["containerPort"],
+                )
+            });
+            let admitted: Vec<_> = admitted.map(|(name, ..)| *name).collect();
+            assert_eq!(admitted.join(" "), expected, "{name} {port}");
+            checked += 1;
+        }
+    }
+    assert_eq!(checked, 15);
 }

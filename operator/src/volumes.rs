@@ -1,8 +1,8 @@
-//! The pods' claims: knowing which they are, and growing them under running pods.
+//! Finds the PersistentVolumeClaims of a StatefulSet's pods, and expands them while the pods run.
 //!
-//! A StatefulSet's claim template cannot change. So the claims grow first; then the set is deleted
-//! without its pods, and applied again. Each step follows from what the cluster holds, so a crash
-//! between them loses nothing.
+//! A StatefulSet's claim template is immutable. So the operator first expands the claims, then
+//! deletes the StatefulSet while orphaning its pods, and then creates it again with the new size.
+//! Each step depends only on the state of the cluster, so the operator can crash between any two.
 
 use std::collections::BTreeMap;
 
@@ -10,58 +10,39 @@ use kube::{
     ResourceExt,
     api::{DeleteParams, DynamicObject},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
-    cluster::Kind,
-    error::{Error, Problem},
-    manifest::Manifest,
+    api::CANNOT_EXPAND,
+    context::Context,
+    error::{Error, Problem, Result},
+    k8s::{k8s, meta::ObjectMeta, v1},
+    kind::Kind,
+    manifest::storage_request,
+    object::{Manifest, Object},
+    observed::Claim,
     owner::{COMPONENT, MANAGED_BY, OPERATOR},
-    pass::Pass,
+    quantity::Size,
 };
 
-pub(crate) const CANNOT_EXPAND: &str = "CannotExpand";
-
-/// Where a StatefulSet has its claims' size.
+/// The JSON pointer to the size in a StatefulSet's claim template.
 const SIZE: &str = "/spec/volumeClaimTemplates/0/spec/resources/requests/storage";
 
 const MEBIBYTE: u128 = 1 << 20;
 
-/// A number of bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Size(u128);
-
-impl Size {
-    /// Reads a quantity as the schema allows it, or as the API server respells it.
-    pub(crate) fn of(quantity: &Value) -> Option<Self> {
-        let text = quantity.as_str()?;
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits: u128 = format!("{whole}{fraction}").parse::<u64>().ok()?.into();
-        let divisor = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-        let (prefix, base) =
-            unit.strip_suffix('i').map_or((unit, 1000u128), |prefix| (prefix, 1024));
-        if unit == "m" {
-            return Some(Self(digits.div_ceil(divisor.checked_mul(1000)?)));
-        }
-        let power = ["", "k", "M", "G", "T", "P", "E"]
-            .iter()
-            .position(|p| p.eq_ignore_ascii_case(prefix))?;
-        Some(Self((digits * base.pow(power as u32)).div_ceil(divisor)))
-    }
-}
-
-/// Grows the claims of the StatefulSet in `manifest`, and leaves `manifest` fit to apply.
-pub(crate) async fn grow(pass: &mut Pass<'_>, manifest: &mut Manifest) -> Result<(), Error> {
-    let size = manifest.body.pointer(SIZE).cloned().unwrap_or_default();
-    let grown = grow_claims(pass, manifest, &size).await?;
-    let Some(set) = pass.objects.cached(Kind::StatefulSet, &manifest.name) else { return Ok(()) };
+/// Expands the claims of the StatefulSet in `manifest`. If the existing StatefulSet has to stay,
+/// this puts its immutable size into `manifest`, so that the rest can still be applied.
+pub(crate) async fn grow(ctx: &mut Context<'_>, manifest: &mut Manifest) -> Result<()> {
+    let size =
+        manifest.body.pointer(SIZE).cloned().expect("every StatefulSet has a claim template");
+    let grown = grow_claims(ctx, manifest, &size).await?;
+    let Some(set) = ctx.objects.cached(Kind::StatefulSet, &manifest.name) else { return Ok(()) };
     if set.metadata.deletion_timestamp.is_some() {
         return Err(Error::Stale);
     }
     let current = set.data.pointer(SIZE).cloned().unwrap_or_default();
     if grown && Size::of(&current) != Size::of(&size) {
-        pass.objects.delete(Kind::StatefulSet, &set, DeleteParams::orphan()).await?;
+        ctx.objects.delete(Kind::StatefulSet, &set, DeleteParams::orphan()).await?;
         return Err(Error::Stale);
     }
     if let Some(slot) = manifest.body.pointer_mut(SIZE) {
@@ -70,105 +51,90 @@ pub(crate) async fn grow(pass: &mut Pass<'_>, manifest: &mut Manifest) -> Result
     Ok(())
 }
 
-/// The UID of each pod's claim, by the pod's name.
+/// Returns the UID of each pod's claim, by the pod's name.
 ///
-/// A claim that somebody has made from a snapshot lacks the labels by which the operator watches its
-/// claims, and gets them here.
+/// A claim that a user has created from a snapshot lacks the operator's labels, so the cache does
+/// not contain it. This function finds such claims and labels them.
 pub(crate) async fn claim_uids(
-    pass: &Pass<'_>,
+    ctx: &Context<'_>,
     component: &str,
-) -> Result<BTreeMap<String, String>, Error> {
+) -> Result<BTreeMap<String, String>> {
     let entry = |claim: &DynamicObject| {
         Some((claim.name_any().strip_prefix("data-")?.to_owned(), claim.uid()?))
     };
     let mut uids: BTreeMap<_, _> =
-        pass.claims(component).iter().filter_map(|claim| entry(&claim.object)).collect();
-    let pods = pass.pods(component);
+        ctx.claims(component).iter().filter_map(|claim| entry(&claim.object)).collect();
+    let pods = ctx.pods(component);
     let lacks_uid = |name: &String| !uids.contains_key(name);
     let unknown: Vec<_> = pods.into_iter().map(|pod| pod.name).filter(lacks_uid).collect();
     if unknown.is_empty() {
         return Ok(uids);
     }
-    for claim in pass.objects.list(Kind::Claim, &format!("{MANAGED_BY}!={OPERATOR}")).await? {
+    for claim in
+        ctx.objects.list(Kind::PersistentVolumeClaim, &format!("{MANAGED_BY}!={OPERATOR}")).await?
+    {
         if let Some((pod, uid)) = entry(&claim).filter(|(pod, _)| unknown.contains(pod)) {
-            let labels = json!({"metadata": {"labels": pass.owner.labels(component)}});
-            pass.objects.amend(Kind::Claim, &claim, labels).await?;
+            let metadata = k8s!(ObjectMeta { labels: ctx.owner.labels(component) });
+            ctx.objects.merge(&claim, k8s!(v1::PersistentVolumeClaim { metadata })).await?;
             uids.insert(pod, uid);
         }
     }
     Ok(uids)
 }
 
-/// Returns whether every claim in use now asks for `size`.
-async fn grow_claims(pass: &mut Pass<'_>, set: &Manifest, size: &Value) -> Result<bool, Error> {
-    let component = set.body["metadata"]["labels"][COMPONENT].as_str().unwrap_or_default();
-    let (wanted, shown) = (Size::of(size), size.as_str().unwrap_or_default());
+/// Requests `size` for every claim that is in use. Returns false if the API server refuses that.
+async fn grow_claims(ctx: &mut Context<'_>, set: &Manifest, size: &Value) -> Result<bool> {
+    let component =
+        set.body["metadata"]["labels"][COMPONENT].as_str().expect("children have labels");
+    let (desired, shown) = (Size::of(size), size.as_str().expect("a size is a string"));
     let replicas = set.body["spec"]["replicas"].as_u64();
-    for claim in pass.claims(component) {
+    for claim in ctx.claims(component) {
         let name = claim.object.name_any();
         let ordinal = name.rsplit('-').next().and_then(|ordinal| ordinal.parse().ok());
-        // A claim cannot be resized until it is bound, and binding calls for another pass.
+        // A claim cannot be resized until it is bound. Its binding triggers another reconciliation.
         let Some(capacity) = claim.capacity.filter(|_| ordinal < replicas) else { continue };
         if let Some(refusal) = &claim.refusal {
-            // Kubernetes lets a refused request be lowered, but only to more than the volume holds.
-            let least = Size(capacity.0 + MEBIBYTE).max(wanted.unwrap_or(capacity));
+            // Kubernetes allows lowering a refused request, but only to a size above the volume's
+            // capacity.
+            let least = Size(capacity.0 + MEBIBYTE).max(desired.unwrap_or(capacity));
             if claim.requested > Some(least) {
-                let request = json!({"requests": {"storage": least.0.to_string()}});
-                let changes = json!({"spec": {"resources": request}});
-                pass.objects.amend(Kind::Claim, &claim.object, changes).await?;
-            } else if Some(capacity) < wanted && claim.requested >= wanted {
+                resize(ctx, &claim, &least.0.to_string()).await?;
+            } else if Some(capacity) < desired && claim.requested >= desired {
                 let message = format!(
                     "the storage driver cannot give claim {name} {shown}; set a smaller size, or \
-                     put it back ({refusal})"
+                     revert it ({refusal})"
                 );
-                pass.volumes = Some(Problem::new(CANNOT_EXPAND, message));
+                ctx.volumes = Some(Problem::new(CANNOT_EXPAND, message));
                 continue;
             }
         }
-        if Some(capacity) >= wanted {
+        if Some(capacity) >= desired {
             continue;
         }
-        if claim.requested < wanted {
-            let request = json!({"spec": {"resources": {"requests": {"storage": size}}}});
-            match pass.objects.amend(Kind::Claim, &claim.object, request).await {
+        if claim.requested < desired {
+            match resize(ctx, &claim, shown).await {
                 Ok(_) => {
-                    pass.tell("GrowingVolume", &format!("asked for {shown} in claim {name}")).await
+                    ctx.event("GrowingVolume", &format!("requested {shown} for claim {name}")).await
                 }
                 Err(Error::Request { code: Some(403 | 422), cause, .. }) => {
                     let message = format!(
                         "claim {name} cannot grow to {shown}; set allowVolumeExpansion on its \
-                         StorageClass, or put the size back ({cause})"
+                         StorageClass, or revert the size ({cause})"
                     );
-                    pass.volumes = Some(Problem::new(CANNOT_EXPAND, message));
+                    ctx.volumes = Some(Problem::new(CANNOT_EXPAND, message));
                     return Ok(false);
                 }
                 Err(error) => return Err(error),
             }
         }
         let message = format!("claim {name} is waiting for its storage driver to give it {shown}");
-        pass.volumes.get_or_insert(Problem::new("Expanding", message));
+        ctx.volumes.get_or_insert(Problem::new("Expanding", message));
     }
     Ok(true)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_compare_by_their_bytes() {
-        let size = |text: &str| Size::of(&json!(text));
-        for (text, respelt) in [
-            ("1.5Gi", "1536Mi"),
-            ("1.5G", "1500M"),
-            ("1.1Gi", "1181116006400m"),
-            ("1Mi", "1048576"),
-        ] {
-            assert_eq!(size(text).unwrap(), size(respelt).unwrap(), "{text}");
-        }
-        assert!(size("10G") < size("10Gi") && size("999Mi") < size("1Gi"));
-        for text in ["", "Gi", "1GB", "-1Gi", "99999999999999999999999Ei"] {
-            assert_eq!(size(text), None, "{text}");
-        }
-    }
+/// Sets the size that a claim requests.
+async fn resize(ctx: &Context<'_>, claim: &Claim, size: &str) -> Result<Object> {
+    let spec = k8s!(v1::PersistentVolumeClaimSpec { resources: storage_request(size) });
+    ctx.objects.merge(&claim.object, k8s!(v1::PersistentVolumeClaim { spec })).await
 }

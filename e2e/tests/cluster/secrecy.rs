@@ -1,5 +1,5 @@
-//! What a Secret holds shows nowhere else, also when it cannot be used. The operator logs at `debug`
-//! for this, so it runs alone.
+//! Tests that the contents of Secrets appear nowhere else, even when they are invalid. The test
+//! makes the operator log at `debug`, so it must run alone.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use selvage_identity::{Authority, ChainIdentity, Validity};
@@ -9,7 +9,7 @@ use crate::harness::{
     Ledger, Namespace, committer, helm_upgrade, holds, name, run, subchain, until,
 };
 
-/// A part of every password and API key that the test makes up.
+/// A string that every password and API key of this test contains, so that a leak can be found.
 const MARK: &str = "c0rrecth0rse";
 
 #[tokio::test]
@@ -31,7 +31,7 @@ async fn no_password_or_key_reaches_a_status_an_event_a_manifest_or_a_log() {
     for namespace in [&here, &bare, &Namespace::system().await] {
         shown += &all_but_secrets(namespace).await;
     }
-    // An Event, a pod's log and the operator's are among it.
+    // Make sure that the searched text includes an Event, a pod's log and the operator's log.
     for expected in ["SecretGenerated", "ready to accept connections", "leading as"] {
         assert!(shown.contains(expected), "{expected}");
     }
@@ -44,7 +44,7 @@ async fn no_password_or_key_reaches_a_status_an_event_a_manifest_or_a_log() {
     helm_upgrade("charts/selvage", &[]).await;
 }
 
-/// API keys of the wrong shape, a private key in a certificate's place, and one that is cut short.
+/// Applies chains with malformed API keys, a swapped certificate and key, and a truncated key.
 async fn unusable_keys(here: &Namespace) {
     here.put_secret("listed", [("keys.json", json!([MARK.repeat(3)]).to_string())]).await;
     put_swapped_pair(here, "swapped").await;
@@ -69,12 +69,12 @@ async fn unusable_urls(here: &Namespace, shown: &mut String) {
     let database = json!({"secretRef": {"name": "url"}});
     here.apply(committer("bad", json!({"source": source, "database": database}))).await;
     for (url, complaint) in [
-        (format!("mysql://selvage:{MARK}@good-postgres/postgres"), "is no postgres:// URL"),
+        (format!("mysql://selvage:{MARK}@good-postgres/postgres"), "is not a postgres:// URL"),
         (format!("postgres://selvage:{MARK}@good-postgres:port/postgres"), "`port`"),
         (format!("postgres://selvage:a@b?{MARK}=c@good-postgres/postgres"), "percent-encode"),
     ] {
         here.put_secret("url", [("uri", url)]).await;
-        // While an older pod crashes too, the resource's status may tell of either.
+        // While an older pod is also crashing, the resource's status may quote either pod.
         let said = until(complaint, async || {
             let pods = here.list("pods", "selvage.dev/committer=bad").await;
             let said = json!([here.get("committers", "bad").await?, pods]).to_string();
@@ -85,7 +85,8 @@ async fn unusable_urls(here: &Namespace, shown: &mut String) {
     here.reason("committers", "bad", "Crashing").await;
 }
 
-/// An admission policy that quotes what it refuses, and then an authority that is none.
+/// Provokes two errors that could quote a Secret: a refusal by an admission policy, and an invalid
+/// CA.
 async fn refusals(bare: &Namespace) {
     let policy = |kind, spec| {
         let metadata = json!({"name": bare.name});
@@ -131,7 +132,7 @@ async fn put_swapped_pair(here: &Namespace, secret: &str) {
     here.put_secret(secret, pair).await;
 }
 
-/// What somebody who may not read Secrets can see of a namespace.
+/// Returns everything in a namespace that is visible to a user who may not read Secrets.
 async fn all_but_secrets(here: &Namespace) -> String {
     let kinds = "selvage,events,configmaps,pods,deployments,statefulsets";
     let mut shown = here.kubectl(&format!("get {kinds} --output json")).await;
@@ -144,8 +145,8 @@ async fn all_but_secrets(here: &Namespace) -> String {
     shown
 }
 
-/// Every password and API key, and the secret line of every private key. Each is also there as its
-/// Secret spells it.
+/// Returns the strings to search for: every password and API key, and a line of every private key.
+/// Each is also included in base64, as its Secret stores it.
 async fn secrets(here: &Namespace) -> Vec<String> {
     let mut found = Vec::new();
     for secret in here.list("secrets", "").await {

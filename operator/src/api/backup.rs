@@ -1,46 +1,52 @@
-//! A SubChain's backups, and its start from them.
+//! The `backup` and `restore` sections of a SubChain's spec.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{KeyReference, Reference};
+use super::reference::{KeyReference, Reference};
 
-/// A scheduled copy of the chain on a volume. It holds no keys: keep the identity's Secret too.
+/// A scheduled backup of the chain to a volume. The backup contains no keys, so back up the
+/// identity Secret as well.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Backup {
-    /// Your PersistentVolumeClaim. The backup is in a directory named after the chain.
+    /// The PersistentVolumeClaim to write to, which you create. The backup goes into a directory
+    /// named after the chain.
     pub claim_ref: Reference,
-    /// When to bring it up to date, as for a CronJob.
+    /// When to update the backup, in the cron syntax of a CronJob.
     #[serde(default = "hourly")]
     #[schemars(length(min = 1, max = 128))]
     pub schedule: String,
-    /// How old the last good backup may be before the chain is Degraded, such as 90m or 26h. A
-    /// run that lasts longer than this, and than an hour, is ended.
+    /// The maximum age of the last successful backup, such as 90m or 26h. Beyond it the chain is
+    /// Degraded. A backup run is stopped after this time or after one hour, whichever is longer.
     #[serde(default = "three_hours")]
     #[schemars(pattern(r"^[1-9][0-9]{0,4}[smh]$"))]
     pub stale_after: String,
-    /// An API key with the scope admin, under `key`. It is needed with rest.apiKeysSecretRef.
+    /// A Secret that holds an API key with the scope admin, in its entry `key`. It is required if
+    /// rest.apiKeysSecretRef is set.
     pub api_key_secret_ref: Option<KeyReference>,
-    /// The chain's REST routes, if their certificate does not cover status.endpoint.
+    /// The URL at which the backup calls the chain's REST API. Set it if the REST certificate is
+    /// not valid for the host in status.endpoint.
     #[schemars(length(max = 512), pattern(r"^https?://[^\s$]+$"))]
     pub url: Option<String>,
-    /// The authority behind that certificate, under `ca.crt`. Left out, that of the pods'
-    /// certificate, or with url or rest.tlsSecretRef the image's own.
+    /// A Secret that holds the CA of the REST certificate, in its entry `ca.crt`. The default is
+    /// the CA of the pods' certificate or, if url or rest.tlsSecretRef is set, the CAs that the
+    /// image trusts.
     pub ca_secret_ref: Option<KeyReference>,
 }
 
-/// Where a chain that has existed before takes its blocks from. It needs its old identity.
+/// Restores a chain that existed before from copies of its blocks. The chain's original identity
+/// Secret must exist.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Restore {
-    /// Claims with a backup, or with a sidecar's ledger. The chain's own old claims count too,
-    /// without being listed.
+    /// PersistentVolumeClaims that hold a backup or a sidecar's ledger. Claims that remain from the
+    /// chain's own pods are used too, and need not be listed.
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub claim_refs: Vec<Reference>,
-    /// Consent to new blocks, which fork the chain if it ever had more than were restored. Until
-    /// then it is locked down.
+    /// Allows the restored chain to seal new blocks. They fork the chain if it once had more blocks
+    /// than were restored. The chain stays locked down until this is true.
     #[serde(default)]
     pub allow_fork: bool,
 }

@@ -1,4 +1,4 @@
-//! The Committer resource.
+//! The spec and status of the Committer resource.
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns share their types")]
 
@@ -7,11 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Common, KeyReference, Logging, NetworkPolicyOptions, PodOptions, Reference, Resources, Rest,
-    ServiceOptions, Storage, Summary, Telemetry, Tls, section, yes,
+    reference::{KeyReference, Reference},
+    section::{section, yes},
+    shared::{Common, Resources, ServiceOptions, Storage},
+    status::Summary,
 };
 
-/// What a Committer should be.
+/// The desired state of a Committer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[serde(rename_all = "camelCase")]
 #[kube(
@@ -32,76 +34,41 @@ use super::{
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 pub struct CommitterSpec {
-    /// The chain to follow.
+    /// The chain whose blocks this Committer validates and commits.
     pub source: Source,
-    /// Where state is kept. Left out, in one PostgreSQL pod, for trials.
+    /// The database that stores the state. By default the operator runs a single PostgreSQL pod,
+    /// which is meant for trials.
     #[serde(default)]
     pub database: Database,
-    /// When a transaction may follow those that it depends on. The results are the same; Runs is
-    /// faster on contended keys.
+    /// When the coordinator releases a transaction that depends on others: Runs may send it in the
+    /// same batch as them, and Waves waits for their final statuses. Both give the same results,
+    /// but Runs is faster on contended keys.
     #[serde(default)]
     pub release: Release,
-    /// The pod that follows the chain, keeps its blocks and serves them with their statuses.
+    /// The sidecar pod, which fetches the chain's blocks, stores them, and serves them with their
+    /// transactions' statuses.
     #[serde(default)]
     pub sidecar: Sidecar,
-    /// The pod that schedules transactions.
+    /// The coordinator pod, which schedules transactions by their dependencies.
     #[serde(default)]
     pub coordinator: Coordinator,
-    /// The pods that check endorsements.
+    /// The verifier pods, which check transactions' endorsements.
     #[serde(default)]
     pub verifier: Pool,
-    /// The pods that check read versions and commit.
+    /// The validator-committer (VC) pods, which check the versions that transactions read and
+    /// commit their writes.
     #[serde(default)]
     pub vc: Pool,
-    /// The pods that serve state.
+    /// The query pods, which serve the state to clients.
     #[serde(default)]
     pub query: Pool,
-    /// The image to run. Left out, with version, the operator's default, which moves with it.
-    #[schemars(length(min = 1, max = 512), pattern(r"^\S+$"))]
-    pub image: Option<String>,
-    /// A tag of the operator's default image to stay on.
-    #[schemars(pattern(r"^[\w][\w.-]{0,127}$"))]
-    pub version: Option<String>,
-    /// Metadata and scheduling for all its pods.
-    #[serde(default)]
-    pub pod: PodOptions,
-    /// The query pods' Service.
-    #[serde(default)]
-    pub service: ServiceOptions,
-    /// The query pods' JSON routes.
-    #[serde(default)]
-    pub rest: Rest,
-    /// TLS between pods, and for gRPC clients.
-    #[serde(default)]
-    pub tls: Tls,
-    /// Who may connect to the pods.
-    #[serde(default)]
-    pub network_policy: NetworkPolicyOptions,
-    /// The services' logs.
-    #[serde(default)]
-    pub logging: Logging,
-    /// The services' traces.
-    #[serde(default)]
-    pub telemetry: Telemetry,
-}
-
-impl CommitterSpec {
-    pub(crate) fn common(&self) -> Common<'_> {
-        Common {
-            image: self.image.as_deref(),
-            version: self.version.as_deref(),
-            pod: &self.pod,
-            tls: &self.tls,
-            rest: &self.rest,
-            network_policy: &self.network_policy,
-            logging: &self.logging,
-            telemetry: &self.telemetry,
-        }
-    }
+    /// The fields that both kinds of resource have.
+    #[serde(flatten)]
+    pub common: Common,
 }
 
 section! {
-    /// A chain.
+    /// The chain that a Committer follows. Exactly one of the fields must be set.
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "has(self.subChainRef) != has(self.orderer)",
         "message": "set exactly one of subChainRef and orderer",
@@ -113,14 +80,14 @@ section! {
                     database, for another chain",
     }]))]
     Source {
-        /// A SubChain in this namespace. It may be applied later.
+        /// A SubChain in this namespace. It need not exist yet.
         sub_chain_ref: Option<Reference> = None,
-        /// A Fabric-X ordering service.
+        /// An external Fabric-X ordering service.
         orderer: Option<Orderer> = None,
     }
 }
 
-/// A Fabric-X ordering service.
+/// How to connect to an external Fabric-X ordering service.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -128,31 +95,33 @@ section! {
     "message": "certificates are not used while tls is false; remove them, or set tls: true",
 }]))]
 pub struct Orderer {
-    /// A config block of the channel, under the key config.block. It gives the orderers'
-    /// endpoints and TLS roots.
+    /// A Secret that holds a config block of the channel, in its entry `config.block`. The block
+    /// gives the orderers' endpoints and TLS root certificates.
     pub config_block_secret_ref: KeyReference,
-    /// The organisation of the identity that asks for blocks.
+    /// The MSP ID of the organisation whose identity signs the requests for blocks.
     #[serde(rename = "mspID")]
     #[schemars(length(min = 1, max = 253))]
     pub msp_id: String,
-    /// That identity: a Secret with cert.pem from the MSP's signcerts and key.pem from its
-    /// keystore.
+    /// A Secret with the identity that signs the requests for blocks: `cert.pem` from the MSP's
+    /// signcerts directory, and `key.pem` from its keystore.
     pub msp_secret_ref: Reference,
-    /// Where to ask for blocks, as host:port, in place of the config block's endpoints.
+    /// The orderers' addresses, as host:port. If set, they replace the endpoints in the config
+    /// block.
     #[serde(default)]
     #[schemars(length(max = 64), inner(length(max = 261), pattern(r"^[-\w.:\[\]]+:[0-9]{1,5}$")))]
     pub endpoints: Vec<String>,
-    /// Whether the orderers speak TLS.
+    /// Whether the orderers use TLS.
     #[serde(default = "yes")]
     pub tls: bool,
-    /// A Secret with tls.crt and tls.key, for orderers that ask for a client certificate.
+    /// A Secret with `tls.crt` and `tls.key`, for orderers that require a client certificate.
     pub client_certificate_secret_ref: Option<Reference>,
-    /// Authorities for the orderers beside those in the config block, under the key ca.crt.
+    /// A Secret that holds CAs to trust in addition to those in the config block, in its entry
+    /// `ca.crt`.
     pub ca_secret_ref: Option<KeyReference>,
 }
 
 section! {
-    /// A PostgreSQL database.
+    /// The PostgreSQL database of a Committer.
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "has(self.secretRef) || !has(self.caSecretRef)",
         "message": "caSecretRef is for your own database; set secretRef too, or remove it",
@@ -161,49 +130,52 @@ section! {
         "message": "querySecretRef is for your own database; set secretRef too, or remove it",
     }]))]
     Database {
-        /// A postgres:// URL, under the key uri as CloudNativePG writes it. A change restarts the
-        /// VC and query pods.
+        /// A Secret that holds a postgres:// URL in its entry `uri`, which is where CloudNativePG
+        /// writes it. Changing the URL restarts the pods that use it.
         secret_ref: Option<KeyReference> = None,
-        /// The URL of a role that can only read, for the query pods. Left out, they use secretRef.
+        /// A Secret that holds the URL of a read-only database role, in its entry `uri`. The query
+        /// pods connect with it. If it is not set they use secretRef, whose role can write.
         query_secret_ref: Option<KeyReference> = None,
-        /// The authority that vouches for the server, under the key ca.crt. It turns TLS on.
+        /// A Secret that holds the CA of the database server's certificate, in its entry `ca.crt`.
+        /// Setting it turns TLS on.
         ca_secret_ref: Option<KeyReference> = None,
-        /// The pod that runs when secretRef is left out. It has no failover and no backups.
+        /// The PostgreSQL pod that the operator runs if secretRef is not set. It has no failover
+        /// and no backups.
         trial: TrialDatabase = TrialDatabase::default(),
     }
 }
 
 section! {
-    /// One PostgreSQL pod.
+    /// The single PostgreSQL pod of a trial database.
     TrialDatabase {
-        /// Its image. Left out, the operator's default.
+        /// The PostgreSQL image. The default is the operator's setting postgresImage.
         #[schemars(length(min = 1, max = 512), pattern(r"^\S+$"))]
         image: Option<String> = None,
-        /// Its volume.
+        /// The database's volume.
         storage: Storage = Storage::default(),
-        /// Its share of its node.
+        /// The database container's CPU and memory requests and limits.
         resources: Resources = Resources::default(),
     }
 }
 
-/// When a transaction may follow those that it depends on.
+/// When the coordinator releases a transaction that depends on others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Release {
-    /// Also in the same batch as them.
+    /// It may be sent in the same batch as the transactions that it depends on.
     #[default]
     Runs,
-    /// Once each of them has its final status.
+    /// It is sent only after every transaction that it depends on has its final status.
     Waves,
 }
 
 section! {
     /// The sidecar pod.
     Sidecar {
-        /// Its volume of blocks.
+        /// The volume that stores the sidecar's blocks.
         storage: Storage = Storage::default(),
-        /// Its share of its node.
+        /// The sidecar container's CPU and memory requests and limits.
         resources: Resources = Resources::default(),
-        /// Its Service, for blocks and notifications over gRPC.
+        /// The Service through which gRPC clients get blocks and notifications from the sidecar.
         service: ServiceOptions = ServiceOptions::default(),
     }
 }
@@ -211,41 +183,41 @@ section! {
 section! {
     /// The coordinator pod.
     Coordinator {
-        /// Its share of its node.
+        /// The coordinator container's CPU and memory requests and limits.
         resources: Resources = Resources::default(),
     }
 }
 
 section! {
-    /// Pods that share one job.
+    /// A set of interchangeable pods that run the same service.
     Pool {
-        /// How many. It has no effect while autoscaling is set.
+        /// The number of pods. It has no effect while autoscaling is set.
         #[schemars(extend("x-kubernetes-validations" = [{
             "rule": "self >= 1 && self <= 1000",
             "message": "set replicas to between 1 and 1000",
         }]))]
         replicas: u32 = 1,
-        /// Lets a HorizontalPodAutoscaler choose how many.
+        /// Lets a HorizontalPodAutoscaler choose the number of pods.
         autoscaling: Option<Autoscaling> = None,
-        /// Each pod's share of its node.
+        /// Each pod's CPU and memory requests and limits.
         resources: Resources = Resources::default(),
     }
 }
 
 section! {
-    /// A HorizontalPodAutoscaler's bounds and aim.
+    /// The bounds and the target of a HorizontalPodAutoscaler.
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "self.minReplicas <= self.maxReplicas",
         "message": "raise maxReplicas to minReplicas or more",
     }]))]
     Autoscaling {
-        /// The fewest pods.
+        /// The minimum number of pods.
         #[schemars(range(min = 1, max = 1000))]
         min_replicas: u32 = 1,
-        /// The most pods.
+        /// The maximum number of pods.
         #[schemars(range(min = 1, max = 1000))]
         max_replicas: u32 = 8,
-        /// The CPU use to aim for, as a percentage of resources.requests.cpu.
+        /// The target for the pods' average CPU use, as a percentage of resources.requests.cpu.
         #[serde(rename = "targetCPUUtilizationPercentage")]
         #[schemars(range(min = 1, max = 100_000))]
         target_cpu_utilization_percentage: u32 = 80,
@@ -253,21 +225,21 @@ section! {
 }
 
 section! {
-    /// What a Committer is now.
+    /// The observed state of a Committer.
     CommitterStatus {
-        /// What every status has.
+        /// The fields that the statuses of both kinds of resource have.
         #[serde(flatten)]
         summary: Summary = Summary::default(),
-        /// Ready pods out of those wanted, such as 6/7.
+        /// The number of ready pods and of desired pods, such as 6/7.
         ready: Option<String> = None,
-        /// The same for each component.
+        /// The number of desired and of ready pods in each component.
         #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
         components: Vec<ComponentStatus> = Vec::new(),
-        /// How many blocks are committed.
+        /// The number of blocks that have been committed.
         committed_height: Option<u64> = None,
-        /// How many blocks its SubChain has beyond those.
+        /// The number of blocks in the source SubChain that have not been committed yet.
         lag: Option<u64> = None,
-        /// The URL of the query pods' JSON routes.
+        /// The URL of the query pods' REST API.
         endpoint: Option<String> = None,
         /// The query pods' gRPC address.
         query_endpoint: Option<String> = None,
@@ -276,14 +248,14 @@ section! {
     }
 }
 
-/// One component's pods.
+/// The pod counts of one component.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ComponentStatus {
-    /// The component.
+    /// The component's name, such as verifier.
     pub name: String,
-    /// How many are wanted.
+    /// The desired number of pods.
     pub replicas: u32,
-    /// How many are ready.
+    /// The number of pods that are ready.
     pub ready_replicas: u32,
 }

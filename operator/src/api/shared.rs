@@ -1,4 +1,4 @@
-//! Parts that both resources have.
+//! The sections of a spec that SubChains and Committers share.
 
 use std::collections::BTreeMap;
 
@@ -9,29 +9,42 @@ use k8s_openapi::api::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Telemetry, section};
+use super::{
+    reference::{KeyReference, Reference},
+    section::section,
+    telemetry::Telemetry,
+};
 
-/// An object in the same namespace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Reference {
-    /// Its name.
-    #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
-    pub name: String,
-}
-
-/// One key of a Secret in the same namespace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct KeyReference {
-    /// The Secret's name.
-    #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
-    pub name: String,
-    /// The key, if not the usual one.
-    #[schemars(length(min = 1, max = 253), pattern(r"^[-._a-zA-Z0-9]+$"))]
-    pub key: Option<String>,
+section! {
+    /// The fields that the specs of both kinds of resource have.
+    Common {
+        /// The container image to run. If neither image nor version is set, the pods run the
+        /// operator's default image, and follow it when the operator is upgraded.
+        #[schemars(length(min = 1, max = 512), pattern(r"^\S+$"))]
+        image: Option<String> = None,
+        /// Pins the pods to this tag of the operator's default image.
+        #[schemars(pattern(r"^[\w][\w.-]{0,127}$"))]
+        version: Option<String> = None,
+        /// Metadata and scheduling options for all pods of the resource.
+        pod: PodOptions = PodOptions::default(),
+        /// The Service for REST and gRPC clients. It leads to a SubChain's ordering pods, or to a
+        /// Committer's query pods.
+        service: ServiceOptions = ServiceOptions::default(),
+        /// API keys and HTTPS for the REST API.
+        rest: Rest = Rest::default(),
+        /// Mutual TLS between the pods, and for gRPC clients.
+        tls: Tls = Tls::default(),
+        /// The NetworkPolicies that limit who may connect to the pods.
+        network_policy: NetworkPolicyOptions = NetworkPolicyOptions::default(),
+        /// The level and format of the pods' logs.
+        logging: Logging = Logging::default(),
+        /// Where the pods send their traces. Changing these settings restarts the pods.
+        telemetry: Telemetry = Telemetry::default(),
+    }
 }
 
 section! {
-    /// A volume for each pod.
+    /// The persistent volume of each pod.
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "has(self.storageClassName) ? has(oldSelf.storageClassName) \
                  && self.storageClassName == oldSelf.storageClassName \
@@ -40,17 +53,20 @@ section! {
         "message": "volumes cannot move to another class; keep storageClassName as it was",
     }]))]
     Storage {
-        /// Each volume's size, such as 10Gi. It can grow, if the class allows, but not shrink.
-        /// A size that the class or its driver has refused can be taken back.
+        /// The size of each volume, such as 10Gi. It can be raised if the StorageClass allows
+        /// expansion. It can be lowered only to take back a size that the StorageClass or its
+        /// driver has refused.
         #[schemars(length(max = 20), extend("x-kubernetes-validations" = [{
             "rule": "self.matches('^[1-9][0-9]{0,5}([.][0-9]{1,3})?[MGT]i?$')",
             "message": "give a size of 1 or more in Mi, Gi, Ti, M, G or T, such as 10Gi",
         }]))]
         size: String = "10Gi".into(),
-        /// The volumes' class, which cannot change. Left out, the cluster's default.
+        /// The volumes' StorageClass, which cannot be changed. The default is the cluster's default
+        /// class.
         #[schemars(length(max = 253))]
         storage_class_name: Option<String> = None,
-        /// Whether the volumes, and the generated Secrets that go with them, outlive the resource.
+        /// Whether deleting the resource retains or deletes its volumes and the generated Secrets
+        /// that belong to them.
         when_deleted: Retention = Retention::Retain,
     }
 }
@@ -58,18 +74,19 @@ section! {
 /// What happens to data when its resource is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Retention {
-    /// It stays, and a new resource of the same name takes it up.
+    /// The data is kept, and a new resource with the same name reuses it.
     Retain,
-    /// It goes too.
+    /// The data is deleted with the resource.
     Delete,
 }
 
 section! {
-    /// A container's share of its node.
+    /// A container's CPU and memory requests and limits.
     Resources {
-        /// What it is promised. Left out, with limits, 50m of CPU and 128Mi of memory.
+        /// The resources reserved for the container. If neither requests nor limits is set, it
+        /// requests 50m of CPU and 128Mi of memory.
         requests: BTreeMap<String, Quantity> = BTreeMap::new(),
-        /// What it may use at most.
+        /// The most that the container may use.
         limits: BTreeMap<String, Quantity> = BTreeMap::new(),
     }
 }
@@ -77,171 +94,164 @@ section! {
 type Quantity = k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 section! {
-    /// Metadata and scheduling for pods.
+    /// Metadata and scheduling options for pods.
     PodOptions {
-        /// More labels. The operator's own win.
+        /// Additional labels. They cannot override the labels that the operator sets.
         labels: BTreeMap<String, String> = BTreeMap::new(),
-        /// More annotations. Changing one restarts the pods.
+        /// Additional annotations. Changing one restarts the pods.
         annotations: BTreeMap<String, String> = BTreeMap::new(),
-        /// Labels that a node must have.
+        /// The labels that a node must have to run the pods.
         node_selector: BTreeMap<String, String> = BTreeMap::new(),
-        /// Taints that the pods put up with.
+        /// The node taints that the pods tolerate.
         tolerations: Vec<Toleration> = Vec::new(),
-        /// Nodes and pods to run near, or away from. Without podAntiAffinity or
-        /// topologySpreadConstraints, a component's pods avoid each other's nodes where they can.
+        /// The pods' affinity rules. Unless podAntiAffinity or topologySpreadConstraints is set,
+        /// the pods of one component prefer to run on different nodes.
         affinity: Option<Affinity> = None,
-        /// Replaces the default, a best-effort spread over nodes and zones. A constraint without a
-        /// labelSelector counts the pods of the same component.
+        /// The pods' topology spread constraints. They replace the default, which is a best-effort
+        /// spread over nodes and zones. A constraint without a labelSelector applies to the pods of
+        /// the same component.
         topology_spread_constraints: Vec<TopologySpreadConstraint> = Vec::new(),
         /// The pods' PriorityClass.
         priority_class_name: Option<String> = None,
         /// The pods' ServiceAccount. Its token is not mounted.
         service_account_name: Option<String> = None,
-        /// Credentials for the image's registry.
+        /// Secrets with the credentials for pulling the image.
         image_pull_secrets: Vec<Reference> = Vec::new(),
     }
 }
 
 section! {
-    /// A Service for clients.
+    /// Options for a Service that clients use.
     ServiceOptions {
-        /// How far it reaches.
+        /// The Service's type.
         r#type: ServiceType = ServiceType::ClusterIP,
-        /// Its annotations, such as a load balancer's settings.
+        /// The Service's annotations, such as the settings of a load balancer.
         annotations: BTreeMap<String, String> = BTreeMap::new(),
     }
 }
 
-/// How far a Service reaches.
+/// The type of a Service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ServiceType {
-    /// The cluster.
+    /// The Service is reachable only inside the cluster.
     ClusterIP,
-    /// A port on every node.
+    /// The Service is also reachable on a port of every node.
     NodePort,
-    /// A load balancer.
+    /// The Service is also reachable through a load balancer.
     LoadBalancer,
 }
 
 section! {
-    /// TLS between pods, and for gRPC clients.
+    /// Mutual TLS between the pods, and for gRPC clients.
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "self.mode == oldSelf.mode",
         "fieldPath": ".mode",
-        "message": "pods of different modes cannot talk, so it cannot change in place; \
+        "message": "pods in different modes cannot connect, so mode cannot be changed; \
                     delete the resource, keeping its volumes, and apply it again",
     }, {
         "rule": "self.mode == 'Mutual' || !(has(self.secretRef) || has(self.additionalCASecretRef))",
         "message": "certificates are not used when mode is Disabled; remove them, or set mode: Mutual",
     }]))]
     Tls {
-        /// Mutual, or Disabled where a service mesh does the same job. It cannot change.
+        /// Mutual, or Disabled if a service mesh authenticates and encrypts the connections
+        /// instead. It cannot be changed.
         mode: TlsMode = TlsMode::Mutual,
-        /// A Secret with tls.crt, tls.key and ca.crt, which the pods use in place of the
-        /// operator's certificate. It must be good for both servers and clients, under the names
-        /// in status.dnsNames.
+        /// A Secret with `tls.crt`, `tls.key` and `ca.crt`, which the pods use instead of
+        /// certificates issued by the operator. The certificate must be valid for both server and
+        /// client authentication, and for the names in status.dnsNames.
         secret_ref: Option<Reference> = None,
-        /// More authorities to trust, under the key ca.crt.
+        /// A Secret that holds additional CAs to trust, in its entry `ca.crt`.
         #[serde(rename = "additionalCASecretRef")]
         additional_ca_secret_ref: Option<KeyReference> = None,
-        /// More names for the operator's certificate, such as a load balancer's.
+        /// Additional DNS names or IP addresses, such as a load balancer's, for the certificates
+        /// that the operator issues.
         #[schemars(length(max = 32), inner(length(max = 253), pattern(r"^(\*\.)?[-.:a-z0-9]+$")))]
         additional_names: Vec<String> = Vec::new(),
     }
 }
 
-/// Whether pods prove their identity to each other.
+/// Whether pods authenticate each other with certificates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum TlsMode {
-    /// Both sides do.
+    /// Both ends of a connection present a certificate.
     Mutual,
-    /// Connections are plain.
+    /// Connections do not use TLS.
     Disabled,
 }
 
 section! {
-    /// JSON over HTTP.
+    /// API keys and HTTPS for the REST API.
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "!(self.plainHTTP && has(self.tlsSecretRef))",
         "message": "plain HTTP uses no certificate; set only one of plainHTTP and tlsSecretRef",
     }]))]
     Rest {
-        /// Your own API keys, under the key keys.json. Changes apply without a restart. Left out,
-        /// a SubChain gets generated ones, and a Committer uses its SubChain's.
+        /// A Secret that holds your own API keys, in its entry `keys.json`. Changes apply without a
+        /// restart. By default the operator generates keys for a SubChain, and a Committer uses the
+        /// keys of its SubChain.
         api_keys_secret_ref: Option<KeyReference> = None,
-        /// A Secret with tls.crt and tls.key, for HTTPS. Left out, the pods' own certificate is
-        /// used, or with tls.mode Disabled, plain HTTP.
+        /// A Secret with `tls.crt` and `tls.key` for HTTPS. By default the pods serve HTTPS with
+        /// their own certificate, or plain HTTP if tls.mode is Disabled.
         tls_secret_ref: Option<Reference> = None,
-        /// Serve plain HTTP, for a mesh or an ingress that cannot call pods over HTTPS. API keys
-        /// then cross the network as they are. Otherwise only `kubectl port-forward` gets plain HTTP.
+        /// Serves plain HTTP to all clients, for a mesh or an ingress that cannot call pods over
+        /// HTTPS. API keys then cross the network unencrypted. By default plain HTTP works only
+        /// through `kubectl port-forward`.
         #[serde(rename = "plainHTTP")]
         plain_http: bool = false,
     }
 }
 
 section! {
-    /// Who may connect to the pods.
+    /// The NetworkPolicies that limit who may connect to the pods.
     NetworkPolicyOptions {
-        /// Whether to write NetworkPolicies. They open client ports to this namespace, and
-        /// internal ports to the pods that need them.
+        /// Whether the operator creates NetworkPolicies. They open the client ports to this
+        /// namespace, and each internal port only to the pods that call it.
         enabled: bool = true,
-        /// Who else may connect.
+        /// Additional peers that the NetworkPolicies admit.
         allow_from: AllowFrom = AllowFrom::default(),
     }
 }
 
 section! {
-    /// Peers, as in a NetworkPolicy.
+    /// Lists of peers, in the syntax of a NetworkPolicy.
     AllowFrom {
-        /// To the REST and gRPC ports for clients: an ingress controller, or applications.
+        /// Peers that may connect to the REST and gRPC ports for clients, such as an ingress
+        /// controller or applications in other namespaces.
         clients: Vec<NetworkPolicyPeer> = Vec::new(),
-        /// To the metrics ports: Prometheus.
+        /// Peers that may connect to the metrics ports, such as Prometheus.
         metrics: Vec<NetworkPolicyPeer> = Vec::new(),
     }
 }
 
 section! {
-    /// The services' logs.
+    /// The level and format of logs.
     Logging {
-        /// The least severe messages to log.
+        /// The lowest severity that is logged.
         level: LogLevel = LogLevel::Info,
-        /// Text, or one JSON object per line.
+        /// Text, or JSON for one object per line.
         format: LogFormat = LogFormat::Text,
     }
 }
 
-/// How much is logged.
+/// The lowest severity that is logged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum LogLevel {
-    /// Failures.
+    /// Logs only failures.
     Error,
-    /// Also what may need attention.
+    /// Also logs conditions that may need attention.
     Warn,
-    /// Also starts and changes of state.
+    /// Also logs starts and changes of state.
     Info,
-    /// Also what helps to find a fault.
+    /// Also logs details for troubleshooting.
     Debug,
 }
 
-/// How logs look.
+/// The format of log lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum LogFormat {
-    /// For people.
+    /// Plain text.
     Text,
-    /// For programs.
+    /// One JSON object per line.
     #[serde(rename = "JSON")]
     Json,
-}
-
-/// The fields that mean the same in both specs.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Common<'a> {
-    pub(crate) image: Option<&'a str>,
-    pub(crate) version: Option<&'a str>,
-    pub(crate) pod: &'a PodOptions,
-    pub(crate) tls: &'a Tls,
-    pub(crate) rest: &'a Rest,
-    pub(crate) network_policy: &'a NetworkPolicyOptions,
-    pub(crate) logging: &'a Logging,
-    pub(crate) telemetry: &'a Telemetry,
 }

@@ -1,4 +1,4 @@
-//! The SubChain resource.
+//! The spec and status of the SubChain resource.
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns share their types")]
 
@@ -8,18 +8,22 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Anchor, Backup, Common, Logging, NetworkPolicyOptions, Peer, PodOptions, Reference, Resources,
-    Rest, Restore, ServiceOptions, Storage, Summary, Telemetry, Tls, Zk, section,
+    backup::{Backup, Restore},
+    links::{Anchor, Peer, Zk},
+    reference::Reference,
+    section::section,
+    shared::{Common, Resources, Storage},
+    status::Summary,
 };
 
 section! {
-    /// What a SubChain should be.
+    /// The desired state of a SubChain.
     #[derive(CustomResource)]
     #[kube(
         group = "selvage.dev",
         version = "v1alpha1",
         kind = "SubChain",
-        doc = "A SubChain takes events and transactions, makes them durable, and orders them into \
+        doc = "A SubChain accepts events and transactions, makes them durable, and orders them into \
                signed blocks.",
         namespaced,
         shortname = "chain",
@@ -37,159 +41,133 @@ section! {
         printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
     )]
     SubChainSpec {
-        /// How many pods hold the chain. 3 outlive the loss of one, and 5 of two.
+        /// The number of ordering pods, each of which holds a copy of the chain. Three replicas
+        /// tolerate the loss of one, and five the loss of two.
         #[schemars(extend("x-kubernetes-validations" = [{
             "rule": "self in [1, 3, 5, 7, 9]",
-            "message": "set replicas to 1, 3, 5, 7 or 9: an even number outlives no more failures \
+            "message": "set replicas to 1, 3, 5, 7 or 9: an even number tolerates no more failures \
                         than the odd one below it",
         }]))]
         replicas: u32 = 1,
-        /// Each pod's volume, for its journal and blocks.
+        /// The volume of each pod, which stores its journal and blocks.
         storage: Storage = Storage::default(),
-        /// When blocks are cut, and how much may wait for one.
+        /// When a block is cut, and how many entries may wait for a block.
         batching: Batching = Batching::default(),
-        /// How long a leader may be silent before it is replaced, from 500ms to 60s. Keep it above
-        /// ten round trips between replicas: raise it for distant zones or crowded nodes.
+        /// How long the leader may be silent before the replicas elect a new one, from 500ms to
+        /// 60s. Keep it above ten round trips between replicas, and raise it for distant zones or
+        /// overloaded nodes.
         #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
             "rule": "self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m)){1,3}$') \
                      && duration(self) >= duration('500ms') && duration(self) <= duration('60s')",
             "message": "give a time from 500ms to 60s, with its unit, such as 1500ms or 5s",
         }]))]
         election_timeout: String = "1500ms".into(),
-        /// Which events are rejected.
+        /// The checks that an event must pass to be accepted.
         certification: Certification = Certification::default(),
-        /// The parent SubChain, on which this chain's head is recorded, so that an audit catches a
-        /// rewritten history.
+        /// The parent SubChain, on which this chain regularly records the hash of its newest block,
+        /// so that an audit can detect a rewritten history.
         anchor: Option<Anchor> = None,
-        /// The SubChains with which it may commit. Each must list this one too.
+        /// The SubChains with which this chain may commit cross-chain transactions. Each must list
+        /// this chain too.
         #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
         peers: Vec<Peer> = Vec::new(),
-        /// Refuse new events and seal no blocks, while reads go on. It restarts nothing.
+        /// Makes the chain refuse new events and seal no blocks, while reads continue. Changing it
+        /// restarts no pod.
         lockdown: bool = false,
-        /// Your own block 0 and signing identity: a Secret with genesis.block, orderer.crt and
-        /// orderer.key, and for REST events endorser.key and namespace. Left out, they are
-        /// generated.
+        /// A Secret with your own genesis block and signing identity: `genesis.block`,
+        /// `orderer.crt` and `orderer.key`, and for REST events also `endorser.key` and
+        /// `namespace`. By default the operator generates them.
         identity_secret_ref: Option<Reference> = None,
-        /// A scheduled backup to a volume.
+        /// A scheduled backup of the chain to a volume.
         backup: Option<Backup> = None,
-        /// Start from copies of a chain that has existed before. It can be set only on a new SubChain.
+        /// Restores a chain that existed before from copies of its blocks. It can be set only on a
+        /// new SubChain.
         restore: Option<Restore> = None,
-        /// Each pod's share of its node.
+        /// Each pod's CPU and memory requests and limits.
         resources: Resources = Resources::default(),
-        /// The image to run. Left out, with version, the operator's default, which moves with it.
-        #[schemars(length(min = 1, max = 512), pattern(r"^\S+$"))]
-        image: Option<String> = None,
-        /// A tag of the operator's default image to stay on.
-        #[schemars(pattern(r"^[\w][\w.-]{0,127}$"))]
-        version: Option<String> = None,
-        /// Metadata and scheduling for its pods.
-        pod: PodOptions = PodOptions::default(),
-        /// Its Service, for REST and gRPC.
-        service: ServiceOptions = ServiceOptions::default(),
-        /// Its REST routes.
-        rest: Rest = Rest::default(),
-        /// TLS between pods, and for gRPC clients.
-        tls: Tls = Tls::default(),
-        /// Who may connect to the pods.
-        network_policy: NetworkPolicyOptions = NetworkPolicyOptions::default(),
-        /// The pods' logs.
-        logging: Logging = Logging::default(),
-        /// The pods' traces.
-        telemetry: Telemetry = Telemetry::default(),
-    }
-}
-
-impl SubChainSpec {
-    pub(crate) fn common(&self) -> Common<'_> {
-        Common {
-            image: self.image.as_deref(),
-            version: self.version.as_deref(),
-            pod: &self.pod,
-            tls: &self.tls,
-            rest: &self.rest,
-            network_policy: &self.network_policy,
-            logging: &self.logging,
-            telemetry: &self.telemetry,
-        }
+        /// The fields that both kinds of resource have.
+        #[serde(flatten)]
+        common: Common = Common::default(),
     }
 }
 
 section! {
-    /// When blocks are cut, and how much may wait for one.
+    /// When a block is cut, and how many entries may wait for a block.
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "self.blockSize <= self.queueCapacity",
         "fieldPath": ".blockSize",
-        "message": "such a block could never fill; lower blockSize, or raise queueCapacity",
+        "message": "a block larger than the queue could never fill; lower blockSize, or raise queueCapacity",
     }]))]
     Batching {
-        /// The most submitted entries in a block.
+        /// The maximum number of submitted entries in a block.
         #[schemars(range(min = 1, max = 100_000))]
         block_size: u32 = 50,
-        /// The longest that an entry waits for its block to fill, from 100ms to 60s.
+        /// The maximum time that an entry waits for its block to fill, from 100ms to 60s.
         #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
             "rule": "self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m)){1,3}$') \
                      && duration(self) >= duration('100ms') && duration(self) <= duration('60s')",
             "message": "give a time from 100ms to 60s, with its unit, such as 500ms or 1s",
         }]))]
         batch_timeout: String = "1s".into(),
-        /// The most entries that may be waiting for a block. Beyond it, clients are told to retry.
+        /// The maximum number of entries that wait for a block. When the queue is full, clients are
+        /// told to retry.
         #[schemars(range(min = 1, max = 100_000))]
         queue_capacity: u32 = 10_000,
     }
 }
 
 section! {
-    /// Which events are rejected.
+    /// The checks that an event must pass to be accepted.
     Certification {
-        /// Conditions that every event must meet.
+        /// CEL rules that every event must satisfy.
         #[schemars(length(max = 100))]
         rules: Vec<Rule> = Vec::new(),
-        /// The public keys, in hex, that may sign events. With none, any key may.
+        /// The public keys, in hex, that may sign events. If the list is empty, any key may sign.
         #[schemars(length(max = 1000), inner(length(max = 512), pattern(r"^(0x)?([0-9a-fA-F]{2}){32,}$")))]
         trusted_signers: Vec<String> = Vec::new(),
         /// Whether every event must be signed.
         signature_required: bool = false,
-        /// A zero-knowledge proof that events carry.
+        /// Checks a zero-knowledge proof that events carry.
         zk: Option<Zk> = None,
     }
 }
 
-/// A condition on events.
+/// A rule that events must satisfy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rule {
-    /// A CEL expression that must be true, such as event.details.weight > 0.
+    /// A CEL expression that must be true for the event, such as event.details.weight > 0.
     #[schemars(length(min = 1, max = 2048))]
     pub expression: String,
-    /// What the submitter is told when it is not.
+    /// The message that the submitter gets if the expression is false.
     #[schemars(length(min = 1, max = 1024))]
     pub message: String,
 }
 
 section! {
-    /// What a SubChain is now.
+    /// The observed state of a SubChain.
     SubChainStatus {
-        /// What every status has.
+        /// The fields that the statuses of both kinds of resource have.
         #[serde(flatten)]
         summary: Summary = Summary::default(),
-        /// Ready pods out of those wanted, such as 2/3.
+        /// The number of ready pods and of desired pods, such as 2/3.
         ready: Option<String> = None,
-        /// How many pods there are.
+        /// The number of ordering pods that exist.
         replicas: u32 = 0,
-        /// How many of them are ready.
+        /// The number of ordering pods that are ready.
         ready_replicas: u32 = 0,
-        /// The pods' label selector.
+        /// The label selector of the ordering pods.
         selector: Option<String> = None,
-        /// The pod that leads.
+        /// The name of the pod that is the Raft leader.
         leader: Option<String> = None,
-        /// How many blocks the chain has.
+        /// The number of blocks in the chain.
         height: Option<u64> = None,
-        /// When the last good backup ended.
+        /// When the last successful backup ended.
         last_backup_time: Option<Time> = None,
         /// Whether spec.restore has been carried out.
         restored: Option<bool> = None,
-        /// The URL of its REST routes.
+        /// The URL of the chain's REST API.
         endpoint: Option<String> = None,
-        /// Its gRPC address, for Broadcast and Deliver.
+        /// The chain's gRPC address, for Broadcast and Deliver.
         grpc_endpoint: Option<String> = None,
     }
 }

@@ -1,8 +1,7 @@
-//! The API server, as a pass sees it: reads come from watches, and a write that would change
-//! nothing is never sent.
+//! The operator's client for the API server. Reads come from caches that watches keep up to date,
+//! and a write that would change nothing is not sent.
 
 mod cache;
-mod kind;
 
 use std::{
     collections::HashMap,
@@ -21,41 +20,47 @@ use selvage_telemetry::trace::{self, SpanExt};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::{error::Error, manifest::Manifest, metrics, owner::OPERATOR};
-
-pub(crate) use self::{
-    cache::{Change, Watch},
-    kind::Kind,
+use self::cache::Changes;
+use crate::{
+    error::{Error, Result},
+    kind::{Kind, Typed},
+    metrics,
+    object::{Manifest, Object, uid},
+    owner::OPERATOR,
 };
 
-/// The API server's own limit. Past it, the connection is taken for dead.
+/// The API server's own limit on the duration of a request. If no response has come by then, the
+/// connection is assumed to be dead.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) type Object = Arc<DynamicObject>;
-
-/// Awaits a request for a limited time. The client sets no limit, and a pass that hung would keep
-/// its resource from ever getting another.
-pub(crate) async fn answered<T>(call: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+/// Awaits a request for at most `REQUEST_TIMEOUT`. The client has no timeout of its own, and a
+/// reconciliation that hung would block every later one for the same resource.
+pub(crate) async fn with_timeout<T>(
+    call: impl Future<Output = kube::Result<T>>,
+) -> kube::Result<T> {
     timeout(REQUEST_TIMEOUT, call).await.map_err(|late| kube::Error::Service(late.into()))?
 }
 
-/// One namespace of a cluster, or all of them.
+/// The cached objects of one namespace, or of the whole cluster.
 pub(crate) struct Cluster {
     client: Client,
     stores: HashMap<Kind, Store<DynamicObject>>,
-    /// The Secrets and ConfigMaps that have been read, whose watches carry no contents.
+    /// The Secrets and ConfigMaps that have been read in full. Their watches carry only metadata.
     contents: Mutex<HashMap<ObjectRef<DynamicObject>, Object>>,
-    /// By uid, a digest of what was last applied to an object and of how that left it.
+    /// For each object's UID, a hash of the manifest that was last applied and of the resulting
+    /// object.
     applied: Mutex<HashMap<String, u64>>,
     hasher: RandomState,
 }
 
 impl Cluster {
-    /// An empty view, and the watches that fill it.
-    pub(crate) fn new(client: Client, namespace: Option<&str>) -> (Self, Vec<Watch>) {
-        let watches: Vec<_> =
-            Kind::all().map(|kind| Watch::new(&client, namespace, kind)).collect();
-        let stores = watches.iter().map(|watch| (watch.kind(), watch.store())).collect();
+    /// Returns empty caches, and the watches that must be polled to fill them.
+    pub(crate) fn new(client: Client, namespace: Option<&str>) -> (Self, Vec<(Kind, Changes)>) {
+        let watch = |&kind: &Kind| {
+            let (store, changes) = cache::watch(&client, namespace, kind);
+            ((kind, store), (kind, changes))
+        };
+        let (stores, watches) = Kind::ALL.iter().map(watch).unzip();
         let (contents, applied, hasher) = Default::default();
         (Self { client, stores, contents, applied, hasher }, watches)
     }
@@ -64,17 +69,18 @@ impl Cluster {
         &self.stores[&kind]
     }
 
-    pub(crate) fn within<'a>(&'a self, namespace: &'a str) -> Namespace<'a> {
+    pub(crate) fn namespace<'a>(&'a self, namespace: &'a str) -> Namespace<'a> {
         Namespace { cluster: self, name: namespace, trace: None }
     }
 
-    /// Drops what is remembered of an object that has gone.
+    /// Drops everything that is remembered about a deleted object.
     pub(crate) fn forget(&self, kind: Kind, object: &DynamicObject) {
         self.contents.lock().remove(&ObjectRef::from_obj_with(object, kind.resource()));
-        self.applied.lock().remove(&object.uid().unwrap_or_default());
+        self.applied.lock().remove(&uid(object));
     }
 
-    /// Status changes leave this as it is, and any edit changes it.
+    /// Hashes a manifest together with the object's version. An edit of the object changes the
+    /// hash, but an update of its status does not.
     fn digest(&self, manifest: &Manifest, object: &DynamicObject) -> u64 {
         let meta = &object.metadata;
         let version = meta.resource_version.as_ref().filter(|_| meta.generation.is_none());
@@ -84,22 +90,22 @@ impl Cluster {
     }
 }
 
-/// One namespace's objects.
+/// Reads and writes the objects of one namespace.
 #[derive(Clone, Copy)]
 pub(crate) struct Namespace<'a> {
     cluster: &'a Cluster,
     name: &'a str,
-    /// The span of the pass that makes the requests, if it is sampled.
+    /// The span of the reconciliation that makes the requests, if it is sampled.
     pub(crate) trace: Option<trace::Context>,
 }
 
 impl Namespace<'_> {
-    /// What the watch has last seen of an object.
+    /// Returns an object from the cache.
     pub(crate) fn cached(self, kind: Kind, name: &str) -> Option<Object> {
         self.cluster.store(kind).get(&self.key(kind, name))
     }
 
-    /// What the watch has last seen of the objects that pass a test, by name.
+    /// Returns the cached objects that pass `test`, sorted by name.
     pub(crate) fn find(self, kind: Kind, test: impl Fn(&DynamicObject) -> bool) -> Vec<Object> {
         let here = |object: &DynamicObject| object.metadata.namespace.as_deref() == Some(self.name);
         let mut found =
@@ -108,8 +114,9 @@ impl Namespace<'_> {
         found
     }
 
-    /// A whole object, fetched only if it has changed since the last time.
-    pub(crate) async fn read(self, kind: Kind, name: &str) -> Result<Option<Object>, Error> {
+    /// Returns a Secret or ConfigMap with its contents. It calls the API server only if the object
+    /// has changed since the last read.
+    pub(crate) async fn read(self, kind: Kind, name: &str) -> Result<Option<Object>> {
         let known = self.cluster.contents.lock().get(&self.key(kind, name)).cloned();
         if let (Some(known), Some(seen)) = (known, self.cached(kind, name))
             && known.metadata.resource_version == seen.metadata.resource_version
@@ -119,111 +126,99 @@ impl Namespace<'_> {
         Ok(self.fetch(kind, name).await?.map(|object| self.remember(kind, object)))
     }
 
-    /// An object as it is now.
-    pub(crate) async fn fetch(
-        self,
-        kind: Kind,
-        name: &str,
-    ) -> Result<Option<DynamicObject>, Error> {
+    /// Reads an object from the API server, bypassing the cache.
+    pub(crate) async fn fetch(self, kind: Kind, name: &str) -> Result<Option<DynamicObject>> {
         self.request("read", kind, name, self.api(kind).get_opt(name)).await
     }
 
-    /// The objects with those labels, as they are now.
-    pub(crate) async fn list(
-        self,
-        kind: Kind,
-        selector: &str,
-    ) -> Result<Vec<DynamicObject>, Error> {
+    /// Lists the objects that match a label selector from the API server, bypassing the cache.
+    pub(crate) async fn list(self, kind: Kind, selector: &str) -> Result<Vec<DynamicObject>> {
         let params = ListParams::default().labels(selector);
         Ok(self.request("list", kind, selector, self.api(kind).list(&params)).await?.items)
     }
 
-    /// The object, if neither it nor its manifest has changed since that was applied.
+    /// Returns the cached object if applying `manifest` would change nothing, which is when neither
+    /// has changed since the last apply.
     pub(crate) fn up_to_date(self, manifest: &Manifest) -> Option<Object> {
         let object = self.cached(manifest.kind, &manifest.name)?;
-        let last = self.cluster.applied.lock().get(&object.uid()?).copied();
+        let last = self.cluster.applied.lock().get(&uid(&object)).copied();
         (last == Some(self.cluster.digest(manifest, &object))).then_some(object)
     }
 
-    /// Server-side apply, which takes back any field that another has changed.
-    pub(crate) async fn apply(self, manifest: &Manifest) -> Result<Object, Error> {
+    /// Writes a manifest with server-side apply. It takes back any field that another manager has
+    /// changed.
+    pub(crate) async fn apply(self, manifest: &Manifest) -> Result<Object> {
         let params = PatchParams::apply(OPERATOR).force();
         let patch = Patch::Apply(&manifest.body);
         let object = self.patch(manifest.kind, &manifest.name, &params, patch).await?;
         let digest = self.cluster.digest(manifest, &object);
-        self.cluster.applied.lock().insert(object.uid().unwrap_or_default(), digest);
+        self.cluster.applied.lock().insert(uid(&object), digest);
         Ok(Arc::new(object))
     }
 
-    /// Makes `manager` an owner of the fields in `manifest`, provided that `seen` is current.
-    pub(crate) async fn share(
-        self,
-        mut manifest: Manifest,
-        seen: &DynamicObject,
-        manager: &str,
-    ) -> Result<(), Error> {
-        manifest.body["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
+    /// Makes `manager` a second owner of a Deployment's `replicas`, at its current value. Fails if
+    /// `seen` is outdated.
+    pub(crate) async fn share_replicas(self, seen: &DynamicObject, manager: &str) -> Result<()> {
+        // A typed `DeploymentSpec` always has a selector and a template, and would claim those too.
+        let spec = json!({"replicas": seen.data["spec"]["replicas"]});
+        let body = partial(Kind::Deployment, seen, "spec", spec);
         let params = PatchParams::apply(manager);
-        self.patch(manifest.kind, &manifest.name, &params, Patch::Apply(&manifest.body)).await?;
-        Ok(())
+        self.patch(Kind::Deployment, &seen.name_any(), &params, Patch::Apply(&body)).await.map(drop)
     }
 
-    /// Creates an object that must never be overwritten by one made from an old view.
-    pub(crate) async fn create(self, manifest: Manifest) -> Result<Object, Error> {
+    /// Creates an object, and fails if it exists. Use it for objects that must never be overwritten
+    /// because the cache was outdated.
+    pub(crate) async fn create(self, manifest: Manifest) -> Result<Object> {
         let Manifest { kind, name, body } = manifest;
         let object = serde_json::from_value(body).expect("a manifest has valid metadata");
         let params = PostParams { field_manager: Some(OPERATOR.into()), dry_run: false };
-        metrics::wrote("create");
+        metrics::count_write("create");
         let created =
             self.request("create", kind, &name, self.api(kind).create(&params, &object)).await?;
         Ok(self.remember(kind, created))
     }
 
-    /// A merge patch, provided that `seen` is current.
-    pub(crate) async fn amend(
+    /// Sends the fields that are set in `changes` as a JSON merge patch. Fails if `seen` is
+    /// outdated.
+    pub(crate) async fn merge<K: Typed>(
         self,
-        kind: Kind,
         seen: &DynamicObject,
-        mut changes: Value,
-    ) -> Result<Object, Error> {
-        changes["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
-        let params = PatchParams::apply(OPERATOR);
-        let object = self.patch(kind, &seen.name_any(), &params, Patch::Merge(&changes)).await?;
-        Ok(self.remember(kind, object))
+        mut changes: K,
+    ) -> Result<Object> {
+        changes.meta_mut().resource_version = seen.resource_version();
+        let (params, body) = (PatchParams::apply(OPERATOR), json!(changes));
+        let object = self.patch(K::KIND, &seen.name_any(), &params, Patch::Merge(&body)).await?;
+        Ok(self.remember(K::KIND, object))
     }
 
-    /// Deletes `seen`, and never a later object of the same name.
+    /// Deletes `seen`. A precondition on its UID protects a newer object with the same name.
     pub(crate) async fn delete(
         self,
         kind: Kind,
         seen: &DynamicObject,
         params: DeleteParams,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let params =
             params.preconditions(Preconditions { uid: seen.uid(), resource_version: None });
         let name = seen.name_any();
-        metrics::wrote("delete");
-        self.request("delete", kind, &name, self.api(kind).delete_opt(&name, &params))
-            .await
-            .map(drop)
+        metrics::count_write("delete");
+        self.request("delete", kind, &name, self.api(kind).delete_opt(&name, &params)).await?;
+        Ok(())
     }
 
-    /// Replaces a resource's status, provided that `seen` is current.
-    pub(crate) async fn report(
+    /// Replaces a resource's status. Fails if `seen` is outdated.
+    pub(crate) async fn write_status(
         self,
         kind: Kind,
         seen: &DynamicObject,
         status: Value,
-    ) -> Result<(), Error> {
-        let name = seen.name_any();
-        let mut body = Manifest::new(kind, &name, json!({ "status": status })).body;
-        body["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
+    ) -> Result<()> {
+        let (name, body) = (seen.name_any(), partial(kind, seen, "status", status));
         let params = PatchParams::apply(OPERATOR).force();
-        metrics::wrote("status");
+        metrics::count_write("status");
         let (api, patch) = (self.api(kind), Patch::Apply(&body));
-        self.request("report on", kind, &name, api.patch_status(&name, &params, &patch))
-            .await
-            .map(drop)
+        let call = api.patch_status(&name, &params, &patch);
+        self.request("write the status of", kind, &name, call).await.map(drop)
     }
 
     async fn patch(
@@ -232,20 +227,21 @@ impl Namespace<'_> {
         name: &str,
         params: &PatchParams,
         patch: Patch<&Value>,
-    ) -> Result<DynamicObject, Error> {
-        metrics::wrote("patch");
+    ) -> Result<DynamicObject> {
+        metrics::count_write("patch");
         self.request("write", kind, name, self.api(kind).patch(name, params, &patch)).await
     }
 
+    /// Awaits a request with a timeout, and records a span for it if the reconciliation is traced.
     async fn request<T>(
         self,
         verb: &'static str,
         kind: Kind,
         name: &str,
         call: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Error> {
-        let span = self.trace.map(|pass| pass.child("operator.request"));
-        let answer = answered(call).await;
+    ) -> Result<T> {
+        let span = self.trace.map(|parent| parent.child("operator.request"));
+        let answer = with_timeout(call).await;
         if let Some(span) = span {
             span.text("selvage.request", &format!("{verb} {kind} {name}"));
             match &answer {
@@ -258,6 +254,7 @@ impl Namespace<'_> {
         answer.map_err(|error| Error::request(verb, kind, name, error))
     }
 
+    /// Caches the contents of a Secret or ConfigMap for [`Self::read`].
     fn remember(self, kind: Kind, mut object: DynamicObject) -> Object {
         object.metadata.managed_fields = None;
         let object = Arc::new(object);
@@ -275,4 +272,12 @@ impl Namespace<'_> {
     fn api(self, kind: Kind) -> Api<DynamicObject> {
         Api::namespaced_with(self.cluster.client.clone(), self.name, &kind.resource())
     }
+}
+
+/// Returns a body for server-side apply that sets one top-level field of `seen`. The server refuses
+/// it if `seen` is outdated.
+fn partial(kind: Kind, seen: &DynamicObject, field: &str, value: Value) -> Value {
+    let mut object = DynamicObject::new(&seen.name_any(), &kind.resource());
+    object.metadata.resource_version = seen.resource_version();
+    json!(object.data(Value::from_iter([(field, value)])))
 }

@@ -1,60 +1,52 @@
-//! A Committer's children.
+//! Builds the manifests of a Committer's children. Nothing here does I/O.
 
 use selvage_config as config;
-use serde_json::json;
 
 use super::{
-    COORDINATOR, QUERY, QUERY_PORT, SIDECAR, SIDECAR_PORT, VC, VERIFIER,
-    database::{self, Access},
+    database::{self, Credential},
     identities::callers,
     source::Source,
 };
 use crate::{
     api::{CommitterSpec, Pool, Release},
-    manifest::{
-        Builder, Manifest, Port,
-        network::Callers,
-        pod::{DATA, Role},
-        settings::{file, plain_server},
-    },
+    k8s::{k8s, v1::ServiceSpec},
+    manifest::{Builder, Callers, DATA, PodConfig, config_file, plain_server},
+    names::{COORDINATOR, Port, QUERY, QUERY_PORT, REST_PORT, SIDECAR, SIDECAR_PORT, VC, VERIFIER},
+    object::Manifest,
     owner::SOURCE,
-    secrets::Item,
+    secret_data::SecretKey,
 };
 
 const COORDINATOR_PORT: Port = Port::grpc(9001);
 const VERIFIER_PORT: Port = Port::grpc(5001);
 const VC_PORT: Port = Port::grpc(6001);
 
-/// What a spec refers to.
+/// What the operator has looked up for the references in a Committer's spec.
 #[derive(Clone, Debug)]
 pub(crate) struct Resolved {
     pub(crate) source: Source,
-    /// How the VCs reach the database.
-    pub(crate) database: Access,
-    /// How the query pods do.
-    pub(crate) reader: Access,
-    pub(crate) api_keys: Item,
+    /// The VCs' credential for the database.
+    pub(crate) writer: Credential,
+    /// The query pods' credential for the database.
+    pub(crate) reader: Credential,
+    pub(crate) api_keys: SecretKey,
 }
 
-pub(crate) fn manifests(
-    builder: Builder,
-    spec: &CommitterSpec,
-    resolved: &Resolved,
-) -> Vec<Manifest> {
+pub(crate) fn manifests(builder: Builder, spec: &CommitterSpec, refs: &Resolved) -> Vec<Manifest> {
     [
-        database::manifests(builder, &spec.database, &resolved.database, &resolved.reader),
-        vc(builder, spec, &resolved.database),
+        database::manifests(builder, &spec.database, &refs.writer, &refs.reader),
+        vc(builder, spec, &refs.writer),
         verifier(builder, spec),
         coordinator(builder, spec),
-        query(builder, spec, resolved),
-        sidecar(builder, spec, &resolved.source),
+        query(builder, spec, refs),
+        sidecar(builder, spec, &refs.source),
     ]
     .concat()
 }
 
 fn sidecar(builder: Builder, spec: &CommitterSpec, source: &Source) -> Vec<Manifest> {
     let metrics = Port::metrics(2114);
-    let settings = file(&config::Sidecar {
+    let settings = config_file(&config::Sidecar {
         server: builder.public_server(SIDECAR_PORT, callers(SIDECAR, builder.owner, spec)),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
@@ -63,17 +55,17 @@ fn sidecar(builder: Builder, spec: &CommitterSpec, source: &Source) -> Vec<Manif
         ledger: config::Ledger { path: format!("{DATA}/ledger").into() },
         ..Default::default()
     });
-    let mut role =
-        builder.role(SIDECAR, &spec.sidecar.resources, &[SIDECAR_PORT, metrics], settings);
-    role.mounts.push(source.mount.clone());
-    role.versions.push(source.version.clone());
-    role.labels
+    let ports = [SIDECAR_PORT, metrics];
+    let mut pod = builder.service_pod(SIDECAR, &spec.sidecar.resources, &ports, settings);
+    pod.mounts.push(source.mount.clone());
+    pod.secret_versions.push(source.version.clone());
+    pod.labels
         .extend(spec.source.sub_chain_ref.iter().map(|chain| (SOURCE.into(), chain.name.clone())));
 
     let mut manifests =
         vec![builder.client_service(SIDECAR, &[SIDECAR_PORT], &spec.sidecar.service)];
-    manifests.extend(builder.network_policy(&role, Callers::Clients));
-    manifests.extend(builder.stateful_set(&role, 1, &spec.sidecar.storage, SIDECAR));
+    manifests.extend(builder.network_policy(&pod, Callers::Clients));
+    manifests.extend(builder.stateful_set(&pod, 1, &spec.sidecar.storage, SIDECAR));
     manifests
 }
 
@@ -84,7 +76,7 @@ fn coordinator(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
         tls: builder.tls(),
         ..Default::default()
     };
-    let settings = file(&config::Coordinator {
+    let settings = config_file(&config::Coordinator {
         server: builder.internal_server(COORDINATOR_PORT, SIDECAR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
@@ -96,58 +88,55 @@ fn coordinator(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
         },
         ..Default::default()
     });
-    let role = builder.role(
-        COORDINATOR,
-        &spec.coordinator.resources,
-        &[COORDINATOR_PORT, metrics],
-        settings,
-    );
+    let ports = [COORDINATOR_PORT, metrics];
+    let pod = builder.service_pod(COORDINATOR, &spec.coordinator.resources, &ports, settings);
 
-    let mut manifests =
-        vec![builder.service(COORDINATOR, COORDINATOR, &[COORDINATOR_PORT], json!({}))];
-    manifests.extend(builder.network_policy(&role, Callers::Components(&[SIDECAR])));
-    manifests.extend(builder.singleton(&role));
+    let service = builder.service(COORDINATOR, &[COORDINATOR_PORT], Default::default());
+    let mut manifests = vec![builder.child(COORDINATOR, service)];
+    manifests.extend(builder.network_policy(&pod, Callers::Components(&[SIDECAR])));
+    manifests.extend(builder.singleton(&pod));
     manifests
 }
 
 fn verifier(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
     let metrics = Port::metrics(2115);
-    let settings = file(&config::Verifier {
+    let settings = config_file(&config::Verifier {
         server: builder.internal_server(VERIFIER_PORT, COORDINATOR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         ..Default::default()
     });
-    let role =
-        builder.role(VERIFIER, &spec.verifier.resources, &[VERIFIER_PORT, metrics], settings);
-    workers(builder, &role, &spec.verifier, VERIFIER_PORT)
+    let ports = [VERIFIER_PORT, metrics];
+    let pod = builder.service_pod(VERIFIER, &spec.verifier.resources, &ports, settings);
+    workers(builder, &pod, &spec.verifier, VERIFIER_PORT)
 }
 
-fn vc(builder: Builder, spec: &CommitterSpec, access: &Access) -> Vec<Manifest> {
+fn vc(builder: Builder, spec: &CommitterSpec, credential: &Credential) -> Vec<Manifest> {
     let metrics = Port::metrics(2116);
-    let settings = file(&config::Vc {
+    let settings = config_file(&config::Vc {
         server: builder.internal_server(VC_PORT, COORDINATOR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         database: database::settings(builder, &spec.database, VC),
         ..Default::default()
     });
-    let role = builder.role(VC, &spec.vc.resources, &[VC_PORT, metrics], settings);
-    workers(builder, &database::connect(role, &spec.database, access), &spec.vc, VC_PORT)
+    let pod = builder.service_pod(VC, &spec.vc.resources, &[VC_PORT, metrics], settings);
+    workers(builder, &database::connect(pod, &spec.database, credential), &spec.vc, VC_PORT)
 }
 
-/// A pool that the coordinator feeds. Its Service is headless, so that each pod gets a stream.
-fn workers(builder: Builder, role: &Role, pool: &Pool, port: Port) -> Vec<Manifest> {
-    let name = role.component;
-    let mut manifests = vec![builder.service(name, name, &[port], json!({"clusterIP": "None"}))];
-    manifests.extend(builder.network_policy(role, Callers::Components(&[COORDINATOR])));
-    manifests.extend(builder.pool(role, pool));
+/// Returns the children of the verifier or VC pool. Its Service is headless, so that the
+/// coordinator can open a stream to each pod.
+fn workers(builder: Builder, pod: &PodConfig, pool: &Pool, port: Port) -> Vec<Manifest> {
+    let (name, headless) = (pod.component, k8s!(ServiceSpec { cluster_ip: "None" }));
+    let mut manifests = vec![builder.child(name, builder.service(name, &[port], headless))];
+    manifests.extend(builder.network_policy(pod, Callers::Components(&[COORDINATOR])));
+    manifests.extend(builder.pool(pod, pool));
     manifests
 }
 
 fn query(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Manifest> {
     let metrics = Port::metrics(2117);
-    let settings = file(&config::Query {
+    let settings = config_file(&config::Query {
         server: builder.public_server(QUERY_PORT, callers(QUERY, builder.owner, spec)),
         rest: Some(builder.rest_server()),
         api_keys_path: builder.api_keys_path(),
@@ -156,14 +145,15 @@ fn query(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Man
         database: database::settings(builder, &spec.database, QUERY),
         ..Default::default()
     });
-    let role =
-        builder.role(QUERY, &spec.query.resources, &[QUERY_PORT, Port::REST, metrics], settings);
-    let mut role = database::connect(role.draining(), &spec.database, &resolved.reader);
-    role.mounts.push(builder.rest_mount(&resolved.api_keys));
+    let ports = [QUERY_PORT, REST_PORT, metrics];
+    let pod = builder.service_pod(QUERY, &spec.query.resources, &ports, settings);
+    let mut pod = database::connect(pod, &spec.database, &resolved.reader);
+    pod.drain_before_stop();
+    pod.mounts.push(builder.rest_mount(&resolved.api_keys));
 
     let mut manifests =
-        vec![builder.client_service(QUERY, &[Port::REST, QUERY_PORT], &spec.service)];
-    manifests.extend(builder.network_policy(&role, Callers::Clients));
-    manifests.extend(builder.pool(&role, &spec.query));
+        vec![builder.client_service(QUERY, &[REST_PORT, QUERY_PORT], &spec.common.service)];
+    manifests.extend(builder.network_policy(&pod, Callers::Clients));
+    manifests.extend(builder.pool(&pod, &spec.query));
     manifests
 }

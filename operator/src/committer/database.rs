@@ -1,143 +1,153 @@
-//! A Committer's database: the user's, or one PostgreSQL pod.
+//! Connects a Committer to the user's own database, or builds the trial database, which is a single
+//! PostgreSQL pod.
 
 use selvage_config::{self as config, DatabaseTls};
-use serde_json::json;
 
-use super::{POSTGRES, QUERY, VC};
 use crate::{
     api::{Database, KeyReference, TlsMode},
-    error::{Error, Problem},
-    manifest::{
-        Builder, Manifest, Port,
-        network::Callers,
-        pod::{Mount, Role},
-        settings::path,
-    },
-    pass::Pass,
-    secrets::{AUTHORITIES, Files, Item, token},
+    context::Context,
+    error::{Problem, Result},
+    k8s::{k8s, v1},
+    manifest::{Builder, Callers, Mount, PodConfig, path, variable},
+    names::{POSTGRES, Port, QUERY, VC},
+    object::Manifest,
+    secret_data::{CA, Files, SecretKey, token},
 };
 
 const PORT: Port = Port { name: "postgres", number: 5432 };
-/// The user `postgres` in the official image.
-const USER: u32 = 999;
+/// The ID of the user `postgres` in the official image.
+const USER: i64 = 999;
 const PASSWORD: &str = "password";
 /// The suffix of the Secret with the password of the trial database's read-only role.
 const READER: &str = "postgres-reader";
 const SCRIPT: &str = "postgres.sh";
 
-/// The user's URL or the trial database's password, and its version.
+/// The Secret entry with which a service logs in, and the version of that entry. It holds the URL
+/// of the user's own database, or a password of the trial database.
 #[derive(Clone, Debug)]
-pub(crate) struct Access {
-    pub(crate) item: Item,
+pub(crate) struct Credential {
+    pub(crate) entry: SecretKey,
     pub(crate) version: String,
 }
 
-/// Returns the access of the VCs, and that of the query pods.
-pub(super) async fn resolve(pass: &Pass<'_>, spec: &Database) -> Result<(Access, Access), Error> {
+/// Returns the VCs' credential and the query pods' credential, in that order.
+pub(super) async fn resolve(
+    ctx: &Context<'_>,
+    spec: &Database,
+) -> Result<(Credential, Credential)> {
     let Some(reference) = &spec.secret_ref else {
-        return Ok((password(pass, spec, POSTGRES).await?, password(pass, spec, READER).await?));
+        return Ok((password(ctx, spec, POSTGRES).await?, password(ctx, spec, READER).await?));
     };
-    let writer = url(pass, "database.secretRef", reference).await?;
+    let writer = url(ctx, "database.secretRef", reference).await?;
     let reader = match &spec.query_secret_ref {
-        Some(reference) => url(pass, "database.querySecretRef", reference).await?,
+        Some(reference) => url(ctx, "database.querySecretRef", reference).await?,
         None => writer.clone(),
     };
-    if let Some(authority) = &spec.ca_secret_ref {
-        pass.require_item("database.caSecretRef", &Item::named(authority, AUTHORITIES)).await?;
-    }
+    ctx.check_key("database.caSecretRef", &spec.ca_secret_ref, CA).await?;
     Ok((writer, reader))
 }
 
-async fn password(pass: &Pass<'_>, spec: &Database, suffix: &str) -> Result<Access, Error> {
+/// Returns the password of a role of the trial database, and generates it if it is missing.
+async fn password(ctx: &Context<'_>, spec: &Database, suffix: &str) -> Result<Credential> {
     let generate = || Ok(Files::from([(PASSWORD.into(), token().into())]));
     let retention = spec.trial.storage.when_deleted;
-    let secret = pass.generated((suffix, POSTGRES), retention, generate).await?;
-    let item = Item::new(pass.owner.child(suffix), PASSWORD);
-    Ok(Access { item, version: secret.version(PASSWORD) })
+    let secret = ctx.generated((suffix, POSTGRES), retention, generate).await?;
+    let entry = SecretKey::new(ctx.owner.child(suffix), PASSWORD);
+    Ok(Credential { entry, version: secret.version(PASSWORD) })
 }
 
-async fn url(pass: &Pass<'_>, field: &str, reference: &KeyReference) -> Result<Access, Error> {
-    let item = Item::named(reference, "uri");
-    let secret = pass.require_item(field, &item).await?;
-    let url = secret.text(&item.key);
+/// Checks the URL of the user's own database that `field` of the spec refers to.
+async fn url(ctx: &Context<'_>, field: &str, reference: &KeyReference) -> Result<Credential> {
+    let entry = SecretKey::of(reference, "uri");
+    let secret = ctx.require_key(field, &entry).await?;
+    let url = secret.text(&entry.key);
     if !["postgres://", "postgresql://"].iter().any(|scheme| url.trim().starts_with(scheme)) {
         let message = format!(
-            "{:?} in Secret {:?} is no postgres:// URL; correct it, or spec.{field}.key",
-            item.key, item.secret
+            "{:?} in Secret {:?} is not a postgres:// URL; correct it, or spec.{field}.key",
+            entry.key, entry.secret
         );
         return Err(Problem::new("InvalidDatabaseURL", message).into());
     }
-    Ok(Access { version: secret.version(&item.key), item })
+    Ok(Credential { version: secret.version(&entry.key), entry })
 }
 
-/// The settings of a service that uses the database, without what is secret.
+/// Returns a service's database settings, except for the URL or password, which [`connect`] adds.
 pub(super) fn settings(builder: Builder, spec: &Database, component: &str) -> config::Database {
     let mut database = config::Database::default();
     if spec.secret_ref.is_none() {
         database.endpoints = vec![builder.address(POSTGRES, PORT)];
-        // The server compares this with the common name in the certificate.
+        // The trial database requires the user name to equal the common name of the client
+        // certificate.
         database.username = builder.owner.child(component);
         database.database = "postgres".into();
         let config::Tls { mode, cert_path, key_path, .. } = builder.tls();
-        let ca_cert_path = cert_path.is_some().then(|| builder.own_authority());
+        let ca_cert_path = cert_path.is_some().then(|| builder.own_ca());
         database.tls = DatabaseTls { mode, ca_cert_path, cert_path, key_path };
     } else if spec.ca_secret_ref.is_some() {
         database.tls.mode = config::TlsMode::Tls;
-        database.tls.ca_cert_path = Some(path("database", AUTHORITIES));
+        database.tls.ca_cert_path = Some(path("database", CA));
     }
     database
 }
 
-/// Gives a service's pods the rest.
-pub(super) fn connect<'a>(mut role: Role<'a>, spec: &Database, access: &Access) -> Role<'a> {
-    let authority =
-        spec.ca_secret_ref.as_ref().map(|reference| Item::named(reference, AUTHORITIES));
-    role.mounts.extend(authority.map(|item| Mount::new("database").item(AUTHORITIES, &item)));
+/// Gives a service's pod the database's URL or password, and the CA of its certificate.
+pub(super) fn connect(mut pod: PodConfig, spec: &Database, credential: &Credential) -> PodConfig {
+    let authority = spec.ca_secret_ref.as_ref().map(|reference| SecretKey::of(reference, CA));
+    pod.mounts.extend(authority.map(|entry| Mount::new("database").key(CA, &entry)));
     let key = if spec.secret_ref.is_some() { "URL" } else { "PASSWORD" };
-    let variable = format!("SC_{}_DATABASE_{key}", role.component.to_uppercase());
-    role.with_secret_variable(&variable, &access.item, &access.version)
+    let variable = format!("SC_{}_DATABASE_{key}", pod.component.to_uppercase());
+    pod.add_secret_variable(&variable, &credential.entry, &credential.version);
+    pod
 }
 
-/// The trial database, if the spec names no other.
+/// Returns the children that make up the trial database, or none if the spec names another
+/// database.
 pub(super) fn manifests(
     builder: Builder,
     spec: &Database,
-    writer: &Access,
-    reader: &Access,
+    writer: &Credential,
+    reader: &Credential,
 ) -> Vec<Manifest> {
     if spec.secret_ref.is_some() {
         return Vec::new();
     }
-    let clients = (builder.spec.tls.mode == TlsMode::Mutual).then(|| builder.own_authority());
-    let command: Vec<_> =
-        ["sh".into(), path("config", SCRIPT)].into_iter().chain(clients).collect();
-    // The user's own certificate serves every role, so its common name can be no role's.
+    let clients = (builder.spec.tls.mode == TlsMode::Mutual).then(|| builder.own_ca());
+    let command = ["sh".into(), path("config", SCRIPT)].into_iter().chain(clients);
+    // All components share a certificate that the user supplies, so its common name cannot be
+    // required to equal the user name.
     let check = if builder.spec.tls.secret_ref.is_some() { "verify-ca" } else { "verify-full" };
     let is_ready =
         "PATH=$PATH:$(echo /usr/lib/postgresql/*/bin) pg_isready -q -h /tmp -U selvage -d postgres";
-    let mut role = Role {
-        config: (SCRIPT, include_str!("postgres.sh").into()),
+    let shell = |script: &str| k8s!(v1::ExecAction { command: ["sh", "-c", script] });
+    // SIGINT makes PostgreSQL shut down at once. On SIGTERM it would wait for its clients to leave.
+    let pre_stop = k8s!(v1::LifecycleHandler { exec: shell("kill -INT 1") });
+    let mut pod = PodConfig {
+        config_file: Some((SCRIPT, include_str!("postgres.sh").into())),
         mounts: builder.tls_mount(POSTGRES).into_iter().collect(),
-        user: USER,
-        container: json!({
-            "image": spec.trial.image.as_ref().unwrap_or(&builder.operator.postgres_image),
-            "command": command,
-            "env": [
-                {"name": "WRITER", "value": builder.owner.child(VC)},
-                {"name": "READER", "value": builder.owner.child(QUERY)},
-                {"name": "CLIENT_CHECK", "value": check},
+        user: Some(USER),
+        container: k8s!(v1::Container {
+            image: spec.trial.image.as_ref().unwrap_or(&builder.operator.postgres_image),
+            command: Vec::from_iter(command.map(|word| word.display().to_string())),
+            env: [
+                variable("WRITER", builder.owner.child(VC)),
+                variable("READER", builder.owner.child(QUERY)),
+                variable("CLIENT_CHECK", check),
             ],
-            "readinessProbe": {"exec": {"command": ["sh", "-c", is_ready]}, "periodSeconds": 3, "timeoutSeconds": 5},
-            // On SIGTERM it would wait for its clients to leave.
-            "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "kill -INT 1"]}}},
+            readiness_probe: k8s!(v1::Probe {
+                exec: shell(is_ready),
+                period_seconds: 3,
+                timeout_seconds: 5
+            }),
+            lifecycle: k8s!(v1::Lifecycle { pre_stop }),
         }),
-        ..builder.role(POSTGRES, &spec.trial.resources, &[PORT], String::new())
+        ..builder.service_pod(POSTGRES, &spec.trial.resources, &[PORT], String::new())
     };
-    role = role.with_secret_variable("PASSWORD", &writer.item, &writer.version);
-    role = role.with_secret_variable("READER_PASSWORD", &reader.item, &reader.version);
+    pod.add_secret_variable("PASSWORD", &writer.entry, &writer.version);
+    pod.add_secret_variable("READER_PASSWORD", &reader.entry, &reader.version);
 
-    let mut manifests = vec![builder.service(POSTGRES, POSTGRES, &[PORT], json!({}))];
-    manifests.extend(builder.network_policy(&role, Callers::Components(&[VC, QUERY])));
-    manifests.extend(builder.stateful_set(&role, 1, &spec.trial.storage, POSTGRES));
+    let service = builder.service(POSTGRES, &[PORT], Default::default());
+    let mut manifests = vec![builder.child(POSTGRES, service)];
+    manifests.extend(builder.network_policy(&pod, Callers::Components(&[VC, QUERY])));
+    manifests.extend(builder.stateful_set(&pod, 1, &spec.trial.storage, POSTGRES));
     manifests
 }

@@ -1,71 +1,79 @@
-//! The certificate of each of a Committer's roles. Listeners admit their callers by these names.
+//! Chooses the names in the certificate of each of a Committer's components. Listeners use these
+//! names to decide which callers to admit.
 
 use kube::ResourceExt;
 
-use super::{COORDINATOR, POSTGRES, QUERY, SIDECAR, VC, VERIFIER};
 use crate::{
     api::CommitterSpec,
     certificates::{self, Leaf},
-    cluster::Kind,
+    context::Context,
+    kind::Kind,
     manifest::Builder,
+    names::{COORDINATOR, ORDERING, OUTCOMES, POSTGRES, QUERY, SIDECAR, VC, VERIFIER},
     observed::Pod,
     owner::{IDENTITY, Owner},
-    pass::Pass,
-    subchain::{ORDERING, build::OUTCOMES},
 };
 
-const ROLES: [&str; 6] = [SIDECAR, COORDINATOR, VERIFIER, VC, QUERY, POSTGRES];
+const COMPONENTS: [&str; 6] = [SIDECAR, COORDINATOR, VERIFIER, VC, QUERY, POSTGRES];
 
-/// The certificates of the roles, and the operator's.
-pub(super) fn leaves(pass: &Pass, builder: Builder, spec: &CommitterSpec) -> Vec<Leaf> {
+/// Returns the certificates to issue: one for each component, and the operator's client
+/// certificate.
+pub(super) fn leaves(ctx: &Context, builder: Builder, spec: &CommitterSpec) -> Vec<Leaf> {
     let owner = builder.owner;
-    let leaf = |role: &str| {
-        // The trial database goes by the common name.
-        let mut names = vec![owner.child(role)];
-        let more = names_of(role, builder, spec).into_iter();
-        names.extend(more.filter(|name| *name != owner.child(role)));
-        Leaf { secret: owner.certificate(role), names }
+    let leaf = |component: &str| {
+        // The first name becomes the common name, which the trial database compares with the user
+        // name.
+        let mut names = vec![owner.child(component)];
+        let more = names_of(component, builder, spec).into_iter();
+        names.extend(more.filter(|name| *name != owner.child(component)));
+        Leaf { secret: owner.certificate(component), names }
     };
-    let runs = |role: &&str| *role != POSTGRES || spec.database.secret_ref.is_none();
+    let runs = |component: &&str| *component != POSTGRES || spec.database.secret_ref.is_none();
 
-    // Pods that release 0.1.0 made all share the Secret that is now the operator's. It keeps every
-    // role's names until the last of them has gone.
+    // All pods created by release 0.1.0 mount the Secret that now holds the operator's certificate.
+    // It must stay valid for every component's names until the last of those pods is gone.
     let secret = owner.operator_certificate();
     let mut names = vec![secret.clone()];
-    let mut pods = ROLES.iter().flat_map(|role| pass.of_component(Kind::Pod, role));
+    let mut pods = COMPONENTS.iter().flat_map(|component| ctx.of_component(Kind::Pod, component));
     if pods.any(|pod| !pod.labels().contains_key(IDENTITY) && !Pod::of(&pod).ended) {
         names.extend(dns_names(builder, spec));
     }
-    ROLES.into_iter().filter(runs).map(leaf).chain([Leaf { secret, names }]).collect()
+    COMPONENTS.into_iter().filter(runs).map(leaf).chain([Leaf { secret, names }]).collect()
 }
 
-/// The names that one certificate needs in order to serve every role.
+/// Returns the names that a certificate needs if all components share it, as with `tls.secretRef`.
 pub(super) fn dns_names(builder: Builder, spec: &CommitterSpec) -> Vec<String> {
-    certificates::names(ROLES.into_iter().flat_map(|role| names_of(role, builder, spec)), &spec.tls)
+    certificates::names(
+        COMPONENTS.into_iter().flat_map(|component| names_of(component, builder, spec)),
+        &spec.common.tls,
+    )
 }
 
-fn names_of(role: &str, builder: Builder, spec: &CommitterSpec) -> Vec<String> {
+fn names_of(component: &str, builder: Builder, spec: &CommitterSpec) -> Vec<String> {
     let Builder { owner, operator, .. } = builder;
-    if ![SIDECAR, QUERY].contains(&role) {
-        return vec![owner.host(role)];
+    if ![SIDECAR, QUERY].contains(&component) {
+        return vec![owner.host(component)];
     }
-    let outcomes = chain(owner, spec).filter(|_| role == SIDECAR).map(|chain| chain.host(OUTCOMES));
-    let aliases = owner.aliases(role, &operator.cluster_domain);
-    certificates::names(aliases.into_iter().chain(outcomes), &spec.tls)
+    let outcomes =
+        chain(owner, spec).filter(|_| component == SIDECAR).map(|chain| chain.host(OUTCOMES));
+    let aliases = owner.aliases(component, &operator.cluster_domain);
+    certificates::names(aliases.into_iter().chain(outcomes), &spec.common.tls)
 }
 
-/// Who may call the sidecar or the query pods, beside the Committer's own applications. The chain's
-/// applications may, since they can read every block anyway.
-pub(super) fn callers(role: &str, owner: &Owner, spec: &CommitterSpec) -> Vec<String> {
+/// Returns the certificate names that the sidecar or the query pods admit in addition to the
+/// Committer's own applications. The SubChain's applications are admitted because they can already
+/// read every block.
+pub(super) fn callers(component: &str, owner: &Owner, spec: &CommitterSpec) -> Vec<String> {
     let chain = chain(owner, spec);
     let mut names = Vec::from_iter(chain.as_ref().map(Owner::client_certificate));
-    if role == SIDECAR {
+    if component == SIDECAR {
         names.push(owner.operator_certificate());
         names.extend(chain.map(|chain| chain.host(ORDERING)));
     }
     names
 }
 
+/// Returns the SubChain that the Committer follows. The result is good only for deriving names.
 fn chain(owner: &Owner, spec: &CommitterSpec) -> Option<Owner> {
     let name = spec.source.sub_chain_ref.as_ref()?.name.clone();
     Some(Owner { kind: Kind::SubChain, name, ..owner.clone() })

@@ -1,4 +1,4 @@
-//! A pass over a Committer.
+//! Reconciles a Committer.
 
 pub(crate) mod build;
 pub(crate) mod database;
@@ -12,27 +12,19 @@ use selvage_proto::committerpb::block_query_service_client::BlockQueryServiceCli
 use crate::{
     api::{CommitterSpec, CommitterStatus, ComponentStatus, SubChainStatus},
     certificates,
-    cluster::Kind,
-    dial::{Dialer, answer},
-    error::{Error, Problem},
+    context::{Context, spec_of, status_of},
+    dial::{Dialer, call},
+    error::{Problem, Result},
     health::Component,
-    manifest::{Builder, Port},
-    pass::{Pass, spec_of, status_of},
-    report::Findings,
+    kind::Kind,
+    manifest::Builder,
+    names::{COORDINATOR, POSTGRES, QUERY, QUERY_PORT, SIDECAR, SIDECAR_PORT, VC, VERIFIER},
     rollout,
+    status::Observations,
 };
 
-const SIDECAR: &str = "sidecar";
-const COORDINATOR: &str = "coordinator";
-const VERIFIER: &str = "verifier";
-const VC: &str = "vc";
-const QUERY: &str = "query";
-const POSTGRES: &str = "postgres";
-
-pub(crate) const SIDECAR_PORT: Port = Port::grpc(4001);
-const QUERY_PORT: Port = Port::grpc(7001);
-
-/// Each depends only on those before it, so the first that is unwell is the likeliest cause.
+/// The components in dependency order. Each depends only on earlier ones, so the first unhealthy
+/// component is the most likely cause of a fault.
 const COMPONENTS: [(Kind, &str); 6] = [
     (Kind::StatefulSet, POSTGRES),
     (Kind::Deployment, VC),
@@ -42,38 +34,33 @@ const COMPONENTS: [(Kind, &str); 6] = [
     (Kind::Deployment, QUERY),
 ];
 
-pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
-    let spec: CommitterSpec = match spec_of(pass.resource) {
+/// Reconciles a Committer, and returns the delay until it should be reconciled again.
+pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
+    let spec: CommitterSpec = match spec_of(ctx.resource) {
         Ok(spec) => spec,
-        Err(problem) => return pass.refuse(problem).await,
+        Err(problem) => return ctx.finish_invalid(problem).await,
     };
-    let owner = pass.owner.clone();
-    let builder = Builder { owner: &owner, spec: spec.common(), operator: pass.settings };
-    let outcome = if pass.is_paused() { Ok(()) } else { apply(pass, builder, &spec).await };
+    let owner = ctx.owner.clone();
+    let builder = Builder { owner: &owner, spec: &spec.common, operator: ctx.settings };
+    let outcome = if ctx.is_paused() { Ok(()) } else { apply(ctx, builder, &spec).await };
 
-    let components: Vec<_> = (COMPONENTS.into_iter())
-        .filter(|(_, name)| *name != POSTGRES || spec.database.secret_ref.is_none())
-        .map(|(kind, name)| pass.component(kind, name))
-        .collect();
-    let findings =
-        Findings { dns_names: identities::dns_names(builder, &spec), ..findings(&components) };
-    let previous: CommitterStatus = status_of(pass.resource);
-    let committed_height = committed_height(pass, builder).await.or(previous.committed_height);
-    let chain = spec
-        .source
-        .sub_chain_ref
-        .as_ref()
-        .and_then(|chain| pass.objects.cached(Kind::SubChain, &chain.name));
+    let components = components(ctx);
+    let observed =
+        Observations { dns_names: identities::dns_names(builder, &spec), ..observe(&components) };
+    let previous: CommitterStatus = status_of(ctx.resource);
+    let committed_height = committed_height(ctx, builder).await.or(previous.committed_height);
+    let chain = spec.source.sub_chain_ref.as_ref();
+    let chain = chain.and_then(|chain| ctx.objects.cached(Kind::SubChain, &chain.name));
     let chain_height = chain.and_then(|chain| status_of::<SubChainStatus>(&chain).height);
     let total = |count: fn(&Component) -> u32| components.iter().map(count).sum::<u32>();
     let counts = |component: &Component| ComponentStatus {
         name: component.name.into(),
-        replicas: component.wanted(),
+        replicas: component.desired(),
         ready_replicas: component.ready(),
     };
-    pass.finish(outcome, findings, |summary| CommitterStatus {
+    ctx.finish(outcome, observed, |summary| CommitterStatus {
         summary,
-        ready: Some(format!("{}/{}", total(Component::ready), total(Component::wanted))),
+        ready: Some(format!("{}/{}", total(Component::ready), total(Component::desired))),
         components: components.iter().map(counts).collect(),
         committed_height,
         lag: chain_height.map(|height| height.saturating_sub(committed_height.unwrap_or(0))),
@@ -84,74 +71,73 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
     .await
 }
 
-async fn apply(
-    pass: &mut Pass<'_>,
-    builder: Builder<'_>,
-    spec: &CommitterSpec,
-) -> Result<(), Error> {
-    // Pods that run on while something is missing still need their certificates renewed.
-    certificates::keep(pass, &spec.tls, &identities::leaves(pass, builder, spec)).await?;
-    pass.require_common(builder.spec).await?;
-    let source = source::resolve(pass, builder, spec).await?;
-    let (database, reader) = database::resolve(pass, &spec.database).await?;
-    let api_keys = match source.api_keys.clone().filter(|_| spec.rest.api_keys_secret_ref.is_none())
-    {
-        Some(chains) => chains,
-        None => {
-            pass.api_keys(builder.spec, ("query-keys", QUERY), spec.sidecar.storage.when_deleted)
-                .await?
-        }
+/// Returns the workload and the pods of each component that the Committer runs.
+pub(crate) fn components(ctx: &Context) -> Vec<Component> {
+    let has_trial_database = ctx.resource.data["spec"]["database"]["secretRef"].is_null();
+    let running =
+        COMPONENTS.into_iter().filter(|(_, name)| *name != POSTGRES || has_trial_database);
+    running.map(|(kind, name)| ctx.component(kind, name)).collect()
+}
+
+/// Looks up what the spec refers to, applies the children, and advances any rollout.
+async fn apply(ctx: &mut Context<'_>, builder: Builder<'_>, spec: &CommitterSpec) -> Result<()> {
+    // Certificates come first, because running pods need them renewed even while a Secret or the
+    // source is missing.
+    certificates::ensure(ctx, &spec.common.tls, &identities::leaves(ctx, builder, spec)).await?;
+    ctx.check_common_secrets(builder.spec).await?;
+    let source = source::resolve(ctx, builder, spec).await?;
+    let (writer, reader) = database::resolve(ctx, &spec.database).await?;
+    let retention = spec.sidecar.storage.when_deleted;
+    let api_keys = match &source.api_keys {
+        Some(chains) if builder.spec.rest.api_keys_secret_ref.is_none() => chains.clone(),
+        _ => ctx.api_keys(builder.spec, ("query-keys", QUERY), retention).await?,
     };
-    pass.apply(build::manifests(
-        builder,
-        spec,
-        &build::Resolved { source, database, reader, api_keys },
-    ))
-    .await?;
+    let resolved = build::Resolved { source, writer, reader, api_keys };
+    ctx.apply(build::manifests(builder, spec, &resolved)).await?;
     if spec.database.secret_ref.is_none() {
-        rollout::advance(pass, POSTGRES, None).await?;
+        rollout::advance(ctx, POSTGRES, None).await?;
     }
-    rollout::advance(pass, SIDECAR, None).await
+    rollout::advance(ctx, SIDECAR, None).await
 }
 
-/// The sidecar stores a block once all of its transactions have their status.
-async fn committed_height(pass: &Pass<'_>, builder: Builder<'_>) -> Option<u64> {
-    let pod = pass.pods(SIDECAR).into_iter().find(|pod| pod.ready)?;
-    let dialer = Dialer::new(pass, builder.spec.tls).await.ok()?;
+/// Asks the sidecar for its number of blocks. That is the committed height, because the sidecar
+/// stores a block only after all its transactions have their final status.
+async fn committed_height(ctx: &Context<'_>, builder: Builder<'_>) -> Option<u64> {
+    let pod = ctx.pods(SIDECAR).into_iter().find(|pod| pod.ready)?;
+    let dialer = Dialer::new(ctx, &builder.spec.tls).await.ok()?;
     let channel = dialer.channel(&pod, builder.address(SIDECAR, SIDECAR_PORT))?;
-    let info = answer(BlockQueryServiceClient::new(channel).get_blockchain_info(())).await;
-    Some(
-        info.inspect_err(|why| tracing::debug!("cannot ask {} its height: {why}", pod.name))
-            .ok()?
-            .height,
-    )
+    let info = call(BlockQueryServiceClient::new(channel).get_blockchain_info(())).await;
+    let info =
+        info.inspect_err(|why| tracing::debug!("cannot get the height of {}: {why}", pod.name));
+    Some(info.ok()?.height)
 }
 
-fn findings(components: &[Component]) -> Findings {
-    let trouble = components.iter().find_map(Component::trouble).map(recognise);
+fn observe(components: &[Component]) -> Observations {
+    let fault = components.iter().find_map(Component::fault).map(classify);
     let down = components.iter().find(|component| component.ready() == 0);
     let why_down = |component: &Component| {
         let none = || {
             Problem::new("ScaledToZero", format!("{} has no pods; scale it up", component.object))
         };
-        component.trouble().map(recognise).or_else(|| component.shortfall()).unwrap_or_else(none)
+        component.fault().map(classify).or_else(|| component.pending()).unwrap_or_else(none)
     };
-    Findings {
+    Observations {
         unavailable: down.map(why_down),
-        unready: trouble.or_else(|| components.iter().find_map(Component::shortfall)),
+        unready: fault.or_else(|| components.iter().find_map(Component::pending)),
         has_pods: components.iter().any(|component| !component.pods.is_empty()),
-        ..Findings::default()
+        ..Observations::default()
     }
 }
 
-/// Gives a reason of its own to a stop that no restart will mend.
-fn recognise(problem: Problem) -> Problem {
+/// Gives a specific reason to the two crashes that a restart cannot fix. It recognises them by the
+/// pod's last line of output.
+fn classify(problem: Problem) -> Problem {
     if problem.message.contains("ahead of its chain") {
         return Problem::new("AheadOfChain", problem.message);
     }
     if !problem.message.contains("another chain") {
         return problem;
     }
-    let fix = "use an empty database and sidecar volume, or the chain that they belong to";
+    let fix = "use an empty database and sidecar volume, or follow the chain that they belong to";
     Problem::new("AnotherChain", format!("{}; {fix}", problem.message))
 }

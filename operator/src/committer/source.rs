@@ -1,72 +1,71 @@
-//! The chain that a Committer follows.
+//! Resolves a Committer's source: the SubChain or the external ordering service that its sidecar
+//! follows.
 
 use selvage_config::{self as config, Endpoint, MspIdentity};
 use selvage_identity::file::GENESIS;
 
 use crate::{
-    api::{CommitterSpec, Orderer, SubChainSpec, TlsMode},
-    cluster::Kind,
-    error::{Error, Problem},
-    health::STARTING,
-    manifest::{Builder, pod::Mount, settings::path},
+    api::{CommitterSpec, Orderer, SubChainSpec},
+    context::{Context, spec_of},
+    error::{Problem, Result, STARTING},
+    kind::Kind,
+    manifest::{Builder, Mount, path},
+    names::{API_KEYS_SECRET, ORDERING, ORDERING_PORT},
     owner::Owner,
-    pass::{Pass, spec_of},
-    secrets::{API_KEYS, AUTHORITIES, CERTIFICATE, Item, PRIVATE_KEY, digest},
-    subchain,
+    secret_data::{API_KEYS, CA, CERTIFICATE, PRIVATE_KEY, SecretKey, digest},
+    subchain::identity::secret_name,
 };
 
 const MOUNT: &str = "orderer";
 const BLOCK: &str = "config.block";
 
-/// How a sidecar follows its chain.
+/// The settings and files with which a sidecar fetches its chain's blocks.
 #[derive(Clone, Debug)]
 pub(crate) struct Source {
     pub(crate) settings: config::Orderer,
     pub(crate) mount: Mount,
-    /// The version of what the sidecar reads only at its start.
+    /// The version of the files that the sidecar reads only when it starts.
     pub(crate) version: String,
-    /// A SubChain's API keys.
-    pub(crate) api_keys: Option<Item>,
+    /// The API keys of the source, if it is a SubChain.
+    pub(crate) api_keys: Option<SecretKey>,
 }
 
+/// Looks up the SubChain or the Secrets that `spec.source` refers to.
 pub(super) async fn resolve(
-    pass: &Pass<'_>,
+    ctx: &Context<'_>,
     builder: Builder<'_>,
     spec: &CommitterSpec,
-) -> Result<Source, Error> {
+) -> Result<Source> {
     match (&spec.source.sub_chain_ref, &spec.source.orderer) {
-        (Some(chain), None) => resolve_chain(pass, builder, &chain.name).await,
-        (None, Some(orderer)) => resolve_orderer(pass, orderer).await,
-        _ => Err(Problem::new(
-            "InvalidSpec",
-            "set exactly one of subChainRef and orderer in spec.source",
-        )
-        .into()),
+        (Some(chain), None) => resolve_chain(ctx, builder, &chain.name).await,
+        (None, Some(orderer)) => resolve_orderer(ctx, orderer).await,
+        _ => Err(Problem::invalid_spec("spec.source needs either subChainRef or orderer").into()),
     }
 }
 
-async fn resolve_chain(pass: &Pass<'_>, builder: Builder<'_>, name: &str) -> Result<Source, Error> {
-    let Some(chain) = pass.objects.cached(Kind::SubChain, name) else {
+async fn resolve_chain(ctx: &Context<'_>, builder: Builder<'_>, name: &str) -> Result<Source> {
+    let Some(chain) = ctx.objects.cached(Kind::SubChain, name) else {
         let message = format!("SubChain {name:?} does not exist in this namespace; apply it");
         return Err(Problem::new("SourceNotFound", message).into());
     };
     let spec: SubChainSpec = spec_of(&chain)?;
-    if spec.tls.mode != builder.spec.tls.mode {
-        let mode = if spec.tls.mode == TlsMode::Mutual { "Mutual" } else { "Disabled" };
+    if spec.common.tls.mode != builder.spec.tls.mode {
+        let mode = spec.common.tls.mode;
         let message = format!(
-            "SubChain {name:?} has tls.mode {mode}; apply this Committer anew with the same"
+            "SubChain {name:?} has tls.mode {mode:?}; recreate this Committer with that mode"
         );
         return Err(Problem::new("TLSModeMismatch", message).into());
     }
-    let identity = subchain::identity::secret_name(name, &spec);
-    let genesis = pass.secret(&identity).await?.and_then(|secret| secret.files().remove(GENESIS));
+    let identity = secret_name(name, &spec.identity_secret_ref);
+    let genesis = ctx.secret(&identity).await?.and_then(|secret| secret.files().remove(GENESIS));
     let waiting =
-        || Problem::new(STARTING, format!("waiting for SubChain {name:?} to have its block 0"));
+        || Problem::new(STARTING, format!("waiting for SubChain {name:?} to have a genesis block"));
     let version = digest(genesis.ok_or_else(waiting)?);
     Ok(of_chain(builder, name, &spec, version))
 }
 
-/// The sidecar gets the chain's block 0, and none of its keys.
+/// Returns the source for a SubChain. The sidecar mounts the chain's genesis block, but none of its
+/// private keys.
 pub(crate) fn of_chain(
     builder: Builder,
     name: &str,
@@ -74,53 +73,47 @@ pub(crate) fn of_chain(
     version: String,
 ) -> Source {
     let chain = Owner { name: name.into(), ..builder.owner.clone() };
-    let generated = Item::new(chain.child(subchain::API_KEYS), API_KEYS);
-    let own = spec.rest.api_keys_secret_ref.as_ref().map(|own| Item::named(own, API_KEYS));
+    let generated = SecretKey::new(chain.child(API_KEYS_SECRET), API_KEYS);
+    let own = spec.common.rest.api_keys_secret_ref.as_ref().map(|own| SecretKey::of(own, API_KEYS));
     Source {
         settings: config::Orderer {
-            // The Service, not the pods, so that scaling the chain changes nothing here.
-            endpoints: vec![Endpoint::new(chain.host(subchain::ORDERING), subchain::GRPC.number)],
+            // The sidecar calls the Service instead of the pods, so that scaling the chain does not
+            // restart it.
+            endpoints: vec![Endpoint::new(chain.host(ORDERING), ORDERING_PORT.number)],
             latest_known_config_block_path: Some(path(MOUNT, BLOCK)),
             tls: builder.tls(),
             ..Default::default()
         },
         mount: Mount::new(MOUNT)
-            .item(BLOCK, &Item::new(subchain::identity::secret_name(name, spec), GENESIS)),
+            .key(BLOCK, &SecretKey::new(secret_name(name, &spec.identity_secret_ref), GENESIS)),
         version,
         api_keys: Some(own.unwrap_or(generated)),
     }
 }
 
-async fn resolve_orderer(pass: &Pass<'_>, orderer: &Orderer) -> Result<Source, Error> {
-    let block = Item::named(&orderer.config_block_secret_ref, BLOCK);
-    let config = pass.require_item("source.orderer.configBlockSecretRef", &block).await?;
+async fn resolve_orderer(ctx: &Context<'_>, orderer: &Orderer) -> Result<Source> {
+    let block = SecretKey::of(&orderer.config_block_secret_ref, BLOCK);
+    let config = ctx.require_key("source.orderer.configBlockSecretRef", &block).await?;
     let msp = &orderer.msp_secret_ref.name;
-    let msp = pass.require("source.orderer.mspSecretRef", msp, &["cert.pem", "key.pem"]).await?;
+    let msp = ctx.require("source.orderer.mspSecretRef", msp, &["cert.pem", "key.pem"]).await?;
     if let Some(client) = &orderer.client_certificate_secret_ref {
         let field = "source.orderer.clientCertificateSecretRef";
-        pass.require(field, &client.name, &[CERTIFICATE, PRIVATE_KEY]).await?;
+        ctx.require(field, &client.name, &[CERTIFICATE, PRIVATE_KEY]).await?;
     }
-    if let Some(authority) = &orderer.ca_secret_ref {
-        pass.require_item("source.orderer.caSecretRef", &Item::named(authority, AUTHORITIES))
-            .await?;
-    }
+    ctx.check_key("source.orderer.caSecretRef", &orderer.ca_secret_ref, CA).await?;
     Ok(of_orderer(orderer, config.version(&block.key) + &msp.version("cert.pem"))?)
 }
 
+/// Returns the source for an external Fabric-X ordering service.
 pub(crate) fn of_orderer(orderer: &Orderer, version: String) -> Result<Source, Problem> {
-    let endpoints = orderer
-        .endpoints
-        .iter()
-        .map(|endpoint| endpoint.parse())
-        .collect::<Result<_, selvage_config::ParseError>>();
-    let endpoints = endpoints.map_err(|why| {
-        Problem::new("InvalidSpec", format!("spec.source.orderer.endpoints: {why}"))
-    })?;
+    let endpoints: Result<_, _> = orderer.endpoints.iter().map(|it| it.parse()).collect();
+    let endpoints = endpoints
+        .map_err(|why| Problem::invalid_spec(format!("spec.source.orderer.endpoints: {why}")))?;
     let msp = &orderer.msp_secret_ref.name;
     let mut mount = Mount::new(MOUNT)
-        .item(BLOCK, &Item::named(&orderer.config_block_secret_ref, BLOCK))
-        .item("msp/signcerts/cert.pem", &Item::new(msp, "cert.pem"))
-        .item("msp/keystore/key.pem", &Item::new(msp, "key.pem"));
+        .key(BLOCK, &SecretKey::of(&orderer.config_block_secret_ref, BLOCK))
+        .key("msp/signcerts/cert.pem", &SecretKey::new(msp, "cert.pem"))
+        .key("msp/keystore/key.pem", &SecretKey::new(msp, "key.pem"));
 
     let mut tls = config::Tls::default();
     if orderer.tls {
@@ -133,8 +126,8 @@ pub(crate) fn of_orderer(orderer: &Orderer, version: String) -> Result<Source, P
             (Some(path(MOUNT, CERTIFICATE)), Some(path(MOUNT, PRIVATE_KEY)));
     }
     if let Some(authority) = &orderer.ca_secret_ref {
-        mount = mount.item(AUTHORITIES, &Item::named(authority, AUTHORITIES));
-        tls.ca_cert_paths.push(path(MOUNT, AUTHORITIES));
+        mount = mount.key(CA, &SecretKey::of(authority, CA));
+        tls.ca_cert_paths.push(path(MOUNT, CA));
     }
     let settings = config::Orderer {
         endpoints,

@@ -1,65 +1,34 @@
-//! Pods that run one `selvage` command, and end.
+//! Builds Jobs, whose pod runs one `selvage` command and exits.
 
-use serde_json::{Value, json};
+use super::{builder::Builder, pod::PodConfig};
+use crate::k8s::{batch::JobSpec, k8s, v1};
 
-use super::{
-    Builder,
-    pod::{Mount, Role, USER},
-};
-use crate::{api::Resources, owner::Labels};
-
-/// One command, and what it needs.
-pub(crate) struct Task<'a> {
-    pub(crate) component: &'static str,
-    pub(crate) resources: &'a Resources,
-    pub(crate) arguments: Vec<String>,
-    pub(crate) environment: Option<Value>,
-    pub(crate) mount: Mount,
-    /// Claims by name, each with whether it is only read.
-    pub(crate) claims: Vec<(String, bool)>,
-}
-
-/// Where a task has a claim. Its messages then name the claim.
+/// Returns the directory at which a Job mounts a claim. It contains the claim's name, so that the
+/// command's error messages identify the claim.
 pub(crate) fn claim_path(name: &str) -> String {
     format!("/claims/{name}")
 }
 
 impl Builder<'_> {
-    /// The spec of a Job that runs `task` once. A command that can try again does so itself.
-    pub(crate) fn job(self, task: Task) -> Value {
-        let image = self.operator.image_for(self.spec);
-        let role = Role {
-            component: task.component,
-            resources: task.resources,
-            ports: Vec::new(),
-            config: Default::default(),
-            mounts: vec![task.mount],
-            versions: Vec::new(),
-            labels: Labels::new(),
-            user: USER,
-            container: json!({"image": image, "args": task.arguments, "env": task.environment}),
+    /// Returns the spec of a Job that runs `selvage` with `arguments` once. Kubernetes does not
+    /// retry it, because the commands do their own retries. `claims` lists the name of each claim
+    /// to mount, and whether it is read-only.
+    pub(crate) fn job(
+        self,
+        mut pod: PodConfig,
+        arguments: Vec<String>,
+        claims: &[(String, bool)],
+    ) -> JobSpec {
+        pod.container.image = Some(self.operator.image_for(self.spec));
+        pod.container.args = Some(arguments);
+        let volume = |(index, (claim_name, read_only)): (usize, &(String, bool))| {
+            let (name, mount_path) = (&format!("claim-{index}"), claim_path(claim_name));
+            let source = k8s!(v1::PersistentVolumeClaimVolumeSource { claim_name, read_only });
+            let volume = k8s!(v1::Volume { name, persistent_volume_claim: source });
+            (volume, k8s!(v1::VolumeMount { name, mount_path, read_only }))
         };
-        let mut template = self.template(&role, false);
-        template["spec"]["restartPolicy"] = json!("Never");
-        let (volumes, mounts): (Vec<_>, Vec<_>) = (task.claims.iter().enumerate())
-            .map(|(index, (claim, read_only))| {
-                let name = format!("claim-{index}");
-                let source = json!({"claimName": claim, "readOnly": read_only});
-                (
-                    json!({"name": name, "persistentVolumeClaim": source}),
-                    json!({"name": name, "mountPath": claim_path(claim), "readOnly": read_only}),
-                )
-            })
-            .unzip();
-        for (list, more) in
-            [("/spec/volumes", volumes), ("/spec/containers/0/volumeMounts", mounts)]
-        {
-            if let Some(Value::Array(list)) = template.pointer_mut(list) {
-                // A task has no file of settings.
-                list.retain(|item| item["name"] != "config");
-                list.extend(more);
-            }
-        }
-        json!({"backoffLimit": 0, "template": template})
+        let mut template = self.template(&pod, claims.iter().enumerate().map(volume).unzip());
+        template.spec.get_or_insert_default().restart_policy = Some("Never".into());
+        k8s!(JobSpec { backoff_limit: 0, template })
     }
 }

@@ -1,90 +1,91 @@
-//! Services and NetworkPolicies.
+//! Builds Services and NetworkPolicies.
 
-use serde_json::{Value, json};
+use super::{builder::Builder, pod::PodConfig};
+use crate::{
+    api::ServiceOptions,
+    k8s::{IntOrString, k8s, meta::LabelSelector, networking, v1},
+    names::{Port, REST_PORT},
+    object::Manifest,
+    owner::{OPERATOR, labels},
+};
 
-use super::{Builder, Manifest, Port, pod::Role};
-use crate::{api::ServiceOptions, cluster::Kind, owner::OPERATOR};
+type Peer = networking::NetworkPolicyPeer;
 
-/// Who may reach a component's ports, metrics apart.
+/// Who may connect to a component's ports other than its metrics port.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Callers {
-    /// The namespace's pods, the operator, and those that the spec allows.
+    /// Every pod in the namespace, the operator, and the spec's `allowFrom.clients`.
     Clients,
-    /// The pods of these components of the same resource.
+    /// Only the pods of these components of the same resource.
     Components(&'static [&'static str]),
 }
 
 impl Builder<'_> {
-    /// A Service for one component's pods, which `spec` may adjust.
-    pub(crate) fn service(
-        self,
-        suffix: &str,
-        component: &str,
-        ports: &[Port],
-        mut spec: Value,
-    ) -> Manifest {
-        let port = |port: &Port| {
-            json!({
-                "name": port.name,
-                "port": port.number,
-                "targetPort": port.name,
-                "protocol": "TCP",
-                "appProtocol": (port.name == Port::REST.name).then(|| self.rest_scheme()),
-            })
-        };
-        spec["ports"] = ports.iter().map(port).collect();
-        if spec["selector"].is_null() {
-            spec["selector"] = json!(self.owner.selector(component));
-        }
-        self.owner.manifest(Kind::Service, suffix, component, json!({ "spec": spec }))
-    }
-
-    /// The Service by which clients reach a component.
+    /// Returns the Service through which clients reach a component.
     pub(crate) fn client_service(
         self,
         component: &str,
         ports: &[Port],
         options: &ServiceOptions,
     ) -> Manifest {
-        let mut service =
-            self.service(component, component, ports, json!({"type": options.r#type}));
-        service.body["metadata"]["annotations"] = json!(options.annotations);
-        service
+        let spec = k8s!(v1::ServiceSpec { type_: format!("{:?}", options.r#type) });
+        let mut service = self.service(component, ports, spec);
+        service.metadata.annotations = Some(options.annotations.clone());
+        self.child(component, service)
     }
 
-    pub(crate) fn network_policy(self, role: &Role, callers: Callers) -> Option<Manifest> {
-        let options = self.spec.network_policy;
-        let callers: Vec<_> = match callers {
-            Callers::Components(components) => {
-                let peer = |name: &&str| json!({"podSelector": {"matchLabels": self.owner.selector(name)}});
-                components.iter().map(peer).collect()
-            }
-            Callers::Clients => {
-                let operator = json!({
-                    "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.operator.namespace}},
-                    "podSelector": {"matchLabels": {"app.kubernetes.io/name": OPERATOR}},
-                });
-                let allowed = options.allow_from.clients.iter().map(|peer| json!(peer));
-                [json!({"podSelector": {}}), operator].into_iter().chain(allowed).collect()
-            }
+    /// Returns a Service with `ports`, based on `spec`. It selects the pods of `component`, unless
+    /// `spec` has a selector.
+    pub(crate) fn service(
+        self,
+        component: &str,
+        ports: &[Port],
+        mut spec: v1::ServiceSpec,
+    ) -> v1::Service {
+        let port = |&Port { name, number }: &Port| {
+            let (port, target_port) = (i32::from(number), IntOrString::String(name.into()));
+            let app_protocol = (name == REST_PORT.name).then(|| self.rest_scheme().to_owned());
+            k8s!(v1::ServicePort { name, port, target_port, protocol: "TCP", app_protocol })
         };
-        let scrapers = options.allow_from.metrics.iter().map(|peer| json!(peer)).collect();
-        let (metrics, work) = role.ports.iter().partition(|port| port.name == "metrics");
-        let rules: Vec<_> =
-            [(callers, work), (scrapers, metrics)].into_iter().filter_map(rule).collect();
-        let spec = json!({
-            "podSelector": {"matchLabels": self.owner.selector(role.component)},
-            "policyTypes": ["Ingress"],
-            "ingress": rules,
+        spec.ports = Some(ports.iter().map(port).collect());
+        spec.selector.get_or_insert_with(|| self.owner.selector_labels(component));
+        k8s!(v1::Service { spec })
+    }
+
+    /// Returns the NetworkPolicy for a component's pods, unless the spec turns policies off. It
+    /// restricts only incoming connections.
+    pub(crate) fn network_policy(self, pod: &PodConfig, callers: Callers) -> Option<Manifest> {
+        let options = &self.spec.network_policy;
+        let pods = |pod_selector: LabelSelector| k8s!(Peer { pod_selector });
+        let pods_of = |component: &&str| pods(self.owner.selector(component));
+        let label = |key, value| k8s!(LabelSelector { match_labels: labels([(key, value)]) });
+        let operator = k8s!(Peer {
+            namespace_selector: label("kubernetes.io/metadata.name", &self.operator.namespace),
+            pod_selector: label("app.kubernetes.io/name", OPERATOR),
         });
-        let (name, body) = (role.component, json!({ "spec": spec }));
-        options.enabled.then(|| self.owner.manifest(Kind::NetworkPolicy, name, name, body))
+        let every_pod = pods(LabelSelector::default());
+        let callers = match callers {
+            Callers::Components(components) => components.iter().map(pods_of).collect(),
+            Callers::Clients => [&[every_pod, operator], &*options.allow_from.clients].concat(),
+        };
+        let (metrics, others) = pod.ports.iter().partition(|port| port.name == "metrics");
+        let rules = [rule(&callers, others), rule(&options.allow_from.metrics, metrics)];
+        let spec = k8s!(networking::NetworkPolicySpec {
+            pod_selector: self.owner.selector(pod.component),
+            policy_types: ["Ingress"],
+            ingress: Vec::from_iter(rules.into_iter().flatten()),
+        });
+        let policy = k8s!(networking::NetworkPolicy { spec });
+        options.enabled.then(|| self.child(pod.component, policy))
     }
 }
 
-/// In a rule, an empty list means everybody, or every port.
-fn rule((peers, ports): (Vec<Value>, Vec<&Port>)) -> Option<Value> {
-    let ports: Vec<_> =
-        ports.iter().map(|port| json!({"port": port.number, "protocol": "TCP"})).collect();
-    (!peers.is_empty() && !ports.is_empty()).then(|| json!({"from": peers, "ports": ports}))
+/// Returns a rule that opens `ports` to `peers`. It returns `None` if either list is empty, because
+/// Kubernetes reads an empty list as every peer or every port.
+fn rule(peers: &[Peer], ports: Vec<&Port>) -> Option<networking::NetworkPolicyIngressRule> {
+    let numbers = ports.into_iter().map(|port| IntOrString::Int(port.number.into()));
+    let ports = numbers.map(|port| k8s!(networking::NetworkPolicyPort { port, protocol: "TCP" }));
+    let (from, ports) = (peers.to_vec(), Vec::from_iter(ports));
+    (!from.is_empty() && !ports.is_empty())
+        .then(|| k8s!(networking::NetworkPolicyIngressRule { from, ports }))
 }

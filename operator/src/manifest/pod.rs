@@ -1,262 +1,207 @@
-//! Pod templates, which all meet the restricted Pod Security profile.
+//! Builds pod templates. All of them meet the `restricted` Pod Security profile.
 
-use std::path::PathBuf;
-
-use serde_json::{Value, json};
-
-use super::{Builder, Manifest, Port};
+use super::{
+    builder::Builder,
+    environment::secret_variable,
+    mount::{Mount, directory},
+};
 use crate::{
-    api::Resources,
-    cluster::Kind,
+    api::{Reference, Resources},
+    k8s::{IntOrString, Quantity, k8s, meta::ObjectMeta, v1},
+    names::Port,
     owner::{IDENTITY, Labels, labels},
-    secrets::{CERTIFICATE, Item, PRIVATE_KEY, digest},
+    secret_data::{SecretKey, digest},
 };
 
-/// Where a StatefulSet's pods have their volume.
-pub(crate) const DATA: &str = "/var/lib/selvage";
-/// The image's user, `nonroot`.
-pub(super) const USER: u32 = 65_532;
-/// Changes, and so restarts a pod, when something that it reads only at its start does.
+/// The ID of the image's user, `nonroot`.
+const USER: i64 = 65_532;
+/// The annotation with a hash of everything that a pod reads only when it starts. A change to any
+/// of that changes the pod template, which restarts the pod.
 const DIGEST: &str = "selvage.dev/config-digest";
 
-/// A read-only directory, made of keys of Secrets and ConfigMaps. The kubelet keeps it up to date.
-#[derive(Clone, Debug)]
-pub(crate) struct Mount {
-    name: &'static str,
-    sources: Vec<Value>,
-}
-
-impl Mount {
-    pub(crate) fn new(name: &'static str) -> Self {
-        Self { name, sources: Vec::new() }
-    }
-
-    pub(crate) fn directory(name: &str) -> PathBuf {
-        PathBuf::from("/etc/selvage").join(name)
-    }
-
-    pub(crate) fn item(self, file: &str, Item { secret, key }: &Item) -> Self {
-        self.with(json!({"secret": {"name": secret, "items": [{"key": key, "path": file}]}}))
-    }
-
-    /// A file that appears once its Secret does. Pods start without it.
-    pub(crate) fn optional_item(self, file: &str, Item { secret, key }: &Item) -> Self {
-        let items = [json!({"key": key, "path": file})];
-        self.with(json!({"secret": {"name": secret, "items": items, "optional": true}}))
-    }
-
-    pub(crate) fn key_pair(self, secret: &str) -> Self {
-        let files = [CERTIFICATE, PRIVATE_KEY].into_iter();
-        files.fold(self, |mount, file| mount.item(file, &Item::new(secret, file)))
-    }
-
-    pub(crate) fn secret(self, name: &str) -> Self {
-        self.with(json!({"secret": {"name": name}}))
-    }
-
-    pub(crate) fn config_map(self, name: &str) -> Self {
-        self.with(json!({"configMap": {"name": name}}))
-    }
-
-    fn with(mut self, source: Value) -> Self {
-        self.sources.push(source);
-        self
-    }
-}
-
-/// What sets one component's pods apart.
-#[derive(Clone, Debug)]
-pub(crate) struct Role<'a> {
+/// The parts of a pod template that differ between components.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PodConfig {
     pub(crate) component: &'static str,
-    pub(crate) resources: &'a Resources,
     pub(crate) ports: Vec<Port>,
-    /// The name and content of its one file of settings.
-    pub(crate) config: (&'static str, String),
+    /// The name and content of the file in the component's ConfigMap, if it has one.
+    pub(crate) config_file: Option<(&'static str, String)>,
     pub(crate) mounts: Vec<Mount>,
-    /// The versions of Secrets that it reads only at its start.
-    pub(crate) versions: Vec<String>,
+    /// The versions of the Secrets that the pod reads only when it starts.
+    pub(crate) secret_versions: Vec<String>,
     pub(crate) labels: Labels,
-    pub(crate) user: u32,
-    /// The container's image, arguments, environment and probes.
-    pub(crate) container: Value,
+    /// The user and group ID, if the image does not run as `nonroot`.
+    pub(crate) user: Option<i64>,
+    pub(crate) resources: Resources,
+    /// The container's image, arguments, environment and probes. The template adds the rest.
+    pub(crate) container: v1::Container,
 }
 
-impl Role<'_> {
-    /// Sets a variable from a Secret, whose value is then in no manifest.
-    pub(crate) fn with_secret_variable(mut self, name: &str, item: &Item, version: &str) -> Self {
-        let source = json!({"secretKeyRef": {"name": item.secret, "key": item.key}});
-        self.versions.push(version.into());
-        self.with_variable(json!({"name": name, "valueFrom": source}))
-    }
-
-    /// Sets a variable to the path of the file in `mount` that has the pod's name.
-    pub(crate) fn with_own_file(self, name: &str, mount: &str) -> Self {
-        let path = Mount::directory(mount).join("$(POD_NAME)");
-        self.with_variable(pod_name_variable()).with_variable(json!({"name": name, "value": path}))
-    }
-
-    fn with_variable(mut self, variable: Value) -> Self {
-        let mut variables = self.container["env"].as_array().cloned().unwrap_or_default();
+impl PodConfig {
+    /// Adds an environment variable, unless the container already has it.
+    pub(crate) fn add_variable(&mut self, variable: v1::EnvVar) {
+        let variables = self.container.env.get_or_insert_default();
         if !variables.contains(&variable) {
             variables.push(variable);
         }
-        self.container["env"] = variables.into();
-        self
     }
 
-    /// Keeps a pod serving for a moment after its deletion, until no node sends it new clients.
-    pub(crate) fn draining(mut self) -> Self {
-        self.container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 2}}});
-        self
+    /// Adds an environment variable from a Secret. The pod restarts when `version` changes.
+    pub(crate) fn add_secret_variable(&mut self, name: &str, key: &SecretKey, version: &str) {
+        self.secret_versions.push(version.into());
+        self.add_variable(secret_variable(name, key));
+    }
+
+    /// Makes a deleted pod serve for two more seconds, until every node has stopped sending it new
+    /// connections.
+    pub(crate) fn drain_before_stop(&mut self) {
+        let pre_stop = k8s!(v1::LifecycleHandler { sleep: v1::SleepAction { seconds: 2 } });
+        self.container.lifecycle = Some(k8s!(v1::Lifecycle { pre_stop }));
+    }
+
+    fn full_container(&self, volume_mounts: Vec<v1::VolumeMount>) -> v1::Container {
+        let port = |&Port { name, number }: &Port| {
+            k8s!(v1::ContainerPort { name, container_port: i32::from(number), protocol: "TCP" })
+        };
+        let mut resources = k8s!(v1::ResourceRequirements {
+            requests: &self.resources.requests,
+            limits: &self.resources.limits
+        });
+        if self.resources == Resources::default() {
+            let requests = [("cpu", "50m"), ("memory", "128Mi")];
+            let requests = requests.map(|(name, amount)| (name.into(), Quantity(amount.into())));
+            resources = k8s!(v1::ResourceRequirements { requests: Some(requests.into()) });
+        }
+        v1::Container {
+            name: self.component.into(),
+            ports: Some(self.ports.iter().map(port).collect()),
+            volume_mounts: Some(volume_mounts),
+            resources: Some(resources),
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            security_context: Some(k8s!(v1::SecurityContext {
+                allow_privilege_escalation: false,
+                read_only_root_filesystem: true,
+                capabilities: k8s!(v1::Capabilities { drop: ["ALL"] }),
+            })),
+            ..self.container.clone()
+        }
     }
 }
 
-impl<'a> Builder<'a> {
-    /// The pods of `selvage start <component>`.
-    pub(crate) fn role(
+impl Builder<'_> {
+    /// Describes a pod that runs `selvage start <component>` with `settings` as its config file.
+    pub(crate) fn service_pod(
         self,
         component: &'static str,
-        resources: &'a Resources,
+        resources: &Resources,
         ports: &[Port],
         settings: String,
-    ) -> Role<'a> {
-        let probe = |path, period_seconds, failures| {
-            json!({
-                "httpGet": {"path": path, "port": "metrics"},
-                "periodSeconds": period_seconds,
-                "timeoutSeconds": 5,
-                "failureThreshold": failures,
-            })
+    ) -> PodConfig {
+        let probe = |path: &str, period_seconds: i32, failure_threshold: i32| {
+            let port = IntOrString::String("metrics".into());
+            let http_get = k8s!(v1::HTTPGetAction { path, port });
+            k8s!(v1::Probe { http_get, period_seconds, failure_threshold, timeout_seconds: 5 })
         };
-        Role {
+        k8s!(PodConfig {
             component,
             resources,
-            ports: ports.into(),
-            config: ("config.yaml", settings),
-            mounts: self.tls_mount(component).into_iter().chain(self.telemetry_mount()).collect(),
-            versions: Vec::new(),
+            ports: ports.to_vec(),
+            config_file: ("config.yaml", settings),
+            mounts: Vec::from_iter(
+                self.tls_mount(component).into_iter().chain(self.telemetry_mount())
+            ),
             labels: labels([(IDENTITY, component)]),
-            user: USER,
-            container: json!({
-                "image": self.operator.image_for(self.spec),
-                "args": ["start", component, "--config", Mount::directory("config").join("config.yaml")],
-                "env": self.telemetry_variables(),
-                "startupProbe": probe("/healthz", 1, 600),
-                "livenessProbe": probe("/healthz", 10, 6),
-                "readinessProbe": probe("/readyz", 2, 3),
+            container: k8s!(v1::Container {
+                image: self.operator.image_for(self.spec),
+                args: ["start", component, "--config", &(directory("config") + "/config.yaml")],
+                env: self.telemetry_variables(),
+                startup_probe: probe("/healthz", 1, 600),
+                liveness_probe: probe("/healthz", 10, 6),
+                readiness_probe: probe("/readyz", 2, 3),
             }),
-        }
-    }
-
-    /// The ConfigMap with a role's settings.
-    pub(super) fn config_map(self, role: &Role) -> Manifest {
-        let (name, content) = &role.config;
-        let body = json!({"data": {*name: content}});
-        self.owner.manifest(Kind::ConfigMap, role.component, role.component, body)
-    }
-
-    /// A role's pod template, with the claim `data` mounted if it is `stateful`.
-    pub(super) fn template(self, role: &Role, stateful: bool) -> Value {
-        let options = self.spec.pod;
-        let mut labels = options.labels.clone();
-        labels.extend(role.labels.clone().into_iter().chain(self.owner.labels(role.component)));
-        let mut annotations = options.annotations.clone();
-        annotations.insert(DIGEST.into(), digest(role.config.1.clone() + &role.versions.concat()));
-
-        let config = Mount::new("config").config_map(&self.owner.child(role.component));
-        let (mut volumes, mut mounts): (Vec<_>, Vec<_>) = (role.mounts.iter().chain([&config]))
-            .map(|Mount { name, sources }| {
-                let volume =
-                    json!({"name": name, "projected": {"defaultMode": 0o440, "sources": sources}});
-                (
-                    volume,
-                    json!({"name": name, "mountPath": Mount::directory(name), "readOnly": true}),
-                )
-            })
-            .unzip();
-        volumes.push(json!({"name": "tmp", "emptyDir": {}}));
-        mounts.push(json!({"name": "tmp", "mountPath": "/tmp"}));
-        mounts.extend(stateful.then(|| json!({"name": "data", "mountPath": DATA})));
-
-        let user = (!self.operator.platform_user_ids).then_some(role.user);
-        json!({
-            "metadata": {"labels": labels, "annotations": annotations},
-            "spec": {
-                "containers": [container(role, mounts)],
-                "volumes": volumes,
-                "securityContext": {
-                    "runAsNonRoot": true,
-                    "runAsUser": user,
-                    "runAsGroup": user,
-                    "fsGroup": user,
-                    "fsGroupChangePolicy": "OnRootMismatch",
-                    "seccompProfile": {"type": "RuntimeDefault"},
-                },
-                "automountServiceAccountToken": false,
-                "enableServiceLinks": false,
-                "serviceAccountName": options.service_account_name,
-                "imagePullSecrets": options.image_pull_secrets,
-                "priorityClassName": options.priority_class_name,
-                "nodeSelector": options.node_selector,
-                "tolerations": options.tolerations,
-                "affinity": self.affinity(role.component),
-                "topologySpreadConstraints": self.spread(role.component),
-            },
         })
     }
 
-    /// By default a component's pods avoid each other's nodes. A second spread constraint would not
-    /// do: the scheduler scores only nodes that have every constraint's label, and some have no zone.
-    fn affinity(self, component: &str) -> Value {
-        let mut affinity = json!(self.spec.pod.affinity);
-        if self.spec.pod.topology_spread_constraints.is_empty()
-            && affinity["podAntiAffinity"].is_null()
-        {
-            let term = json!({
-                "topologyKey": "kubernetes.io/hostname",
-                "labelSelector": {"matchLabels": self.owner.selector(component)},
+    /// Returns the pod template for `pod`, with the additional volumes and mounts given.
+    pub(super) fn template(
+        self,
+        pod: &PodConfig,
+        (more_volumes, more_mounts): (Vec<v1::Volume>, Vec<v1::VolumeMount>),
+    ) -> v1::PodTemplateSpec {
+        let options = &self.spec.pod;
+        let mut labels = options.labels.clone();
+        labels.extend(pod.labels.clone().into_iter().chain(self.owner.labels(pod.component)));
+        let config = pod.config_file.as_ref().map_or("", |(_, content)| content);
+        let mut annotations = options.annotations.clone();
+        annotations
+            .insert(DIGEST.into(), digest(config.to_owned() + &pod.secret_versions.concat()));
+
+        let config = Mount::new("config").config_map(&self.owner.child(pod.component));
+        let projected = pod.mounts.iter().chain(pod.config_file.as_ref().map(|_| &config));
+        let (mut volumes, mut mounts): (Vec<_>, Vec<_>) = projected.map(Mount::volume).unzip();
+        volumes.push(k8s!(v1::Volume { name: "tmp", empty_dir: Some(Default::default()) }));
+        mounts.push(k8s!(v1::VolumeMount { name: "tmp", mount_path: "/tmp" }));
+
+        let user = (!self.operator.platform_user_ids).then(|| pod.user.unwrap_or(USER));
+        let secret = |secret: &Reference| v1::LocalObjectReference { name: secret.name.clone() };
+        let spec = k8s!(v1::PodSpec {
+            containers: vec![pod.full_container([mounts, more_mounts].concat())],
+            volumes: [volumes, more_volumes].concat(),
+            security_context: k8s!(v1::PodSecurityContext {
+                run_as_non_root: true,
+                run_as_user: user,
+                run_as_group: user,
+                fs_group: user,
+                fs_group_change_policy: "OnRootMismatch",
+                seccomp_profile: k8s!(v1::SeccompProfile { type_: "RuntimeDefault" }),
+            }),
+            automount_service_account_token: false,
+            enable_service_links: false,
+            service_account_name: &options.service_account_name,
+            image_pull_secrets: Vec::from_iter(options.image_pull_secrets.iter().map(secret)),
+            priority_class_name: &options.priority_class_name,
+            node_selector: &options.node_selector,
+            tolerations: &options.tolerations,
+            affinity: self.affinity(pod.component),
+            topology_spread_constraints: self.spread_constraints(pod.component),
+        });
+        k8s!(v1::PodTemplateSpec { metadata: k8s!(ObjectMeta { labels, annotations }), spec })
+    }
+
+    /// Returns the spec's affinity, plus the default preference for one pod of a component per node.
+    ///
+    /// The default cannot be a second spread constraint beside the one for zones. The scheduler
+    /// scores only nodes that have the labels of all constraints, and some nodes have no zone.
+    fn affinity(self, component: &str) -> Option<v1::Affinity> {
+        let mut affinity = self.spec.pod.affinity.clone();
+        if self.spec.pod.topology_spread_constraints.is_empty() {
+            let pod_affinity_term = k8s!(v1::PodAffinityTerm {
+                topology_key: "kubernetes.io/hostname",
+                label_selector: self.owner.selector(component),
             });
-            affinity["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
-                json!([{"weight": 100, "podAffinityTerm": term}]);
+            let term = v1::WeightedPodAffinityTerm { weight: 100, pod_affinity_term };
+            affinity.get_or_insert_default().pod_anti_affinity.get_or_insert(k8s!(
+                v1::PodAntiAffinity {
+                    preferred_during_scheduling_ignored_during_execution: [term]
+                }
+            ));
         }
         affinity
     }
 
-    fn spread(self, component: &str) -> Vec<Value> {
-        let best_effort =
-            |key| json!({"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"});
-        let mut constraints: Vec<_> = match self.spec.pod.topology_spread_constraints.as_slice() {
-            [] => vec![best_effort("topology.kubernetes.io/zone")],
-            given => given.iter().map(|constraint| json!(constraint)).collect(),
-        };
-        for constraint in constraints.iter_mut().filter(|given| given["labelSelector"].is_null()) {
-            constraint["labelSelector"] = json!({"matchLabels": self.owner.selector(component)});
+    /// Returns the spec's spread constraints, or by default a best-effort spread over zones.
+    fn spread_constraints(self, component: &str) -> Vec<v1::TopologySpreadConstraint> {
+        let mut constraints = self.spec.pod.topology_spread_constraints.clone();
+        if constraints.is_empty() {
+            constraints.push(k8s!(v1::TopologySpreadConstraint {
+                topology_key: "topology.kubernetes.io/zone",
+                max_skew: 1,
+                when_unsatisfiable: "ScheduleAnyway",
+            }));
+        }
+        for constraint in &mut constraints {
+            constraint.label_selector.get_or_insert_with(|| self.owner.selector(component));
         }
         constraints
     }
-}
-
-/// `POD_NAME`, which later variables can use.
-pub(super) fn pod_name_variable() -> Value {
-    json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})
-}
-
-fn container(role: &Role, mounts: Vec<Value>) -> Value {
-    let mut container = role.container.clone();
-    let port =
-        |port: &Port| json!({"name": port.name, "containerPort": port.number, "protocol": "TCP"});
-    container["name"] = json!(role.component);
-    container["ports"] = role.ports.iter().map(port).collect();
-    container["volumeMounts"] = json!(mounts);
-    container["resources"] = match *role.resources == Resources::default() {
-        true => json!({"requests": {"cpu": "50m", "memory": "128Mi"}}),
-        false => json!(role.resources),
-    };
-    container["terminationMessagePolicy"] = json!("FallbackToLogsOnError");
-    container["securityContext"] = json!({
-        "allowPrivilegeEscalation": false,
-        "readOnlyRootFilesystem": true,
-        "capabilities": {"drop": ["ALL"]},
-    });
-    container
 }

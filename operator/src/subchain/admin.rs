@@ -1,4 +1,4 @@
-//! Calls on a chain's replicas.
+//! Calls the admin service of a chain's replicas.
 
 use futures_util::future::join_all;
 use selvage_client::grpc::Channel;
@@ -8,39 +8,42 @@ use selvage_proto::selvage::v1::{
 };
 
 use super::{
-    ORDERING, build,
+    build,
     identity::Identity,
-    membership::{self, Replica},
+    membership::{self, Answer, Replica},
 };
 use crate::{
     api::Tls,
-    dial::{Dialer, answer},
-    pass::Pass,
+    context::Context,
+    dial::{CallError, Dialer, call},
+    names::ORDERING,
 };
 
-/// The pods from ordinal 0 up, with what each has said.
-pub(super) struct Survey {
+/// A client for each ordering pod, in the order of their ordinals, and the status that each
+/// reported.
+pub(super) struct AdminClients {
     pub(super) replicas: Vec<Replica>,
-    clients: Vec<Result<OrderingAdminClient<Channel>, String>>,
-    _dialer: Result<Dialer, String>,
+    clients: Vec<Result<OrderingAdminClient<Channel>, CallError>>,
+    /// Keeps the certificate files that the clients use.
+    _dialer: Result<Dialer, CallError>,
 }
 
-impl Survey {
-    /// Asks the first `count` pods to describe themselves.
-    pub(super) async fn take(pass: &Pass<'_>, tls: &Tls, count: u32) -> Self {
-        let pods = pass.pods(ORDERING);
+impl AdminClients {
+    /// Connects to the first `count` pods, and asks each for its status.
+    pub(super) async fn connect(ctx: &Context<'_>, tls: &Tls, count: u32) -> Self {
+        let pods = ctx.pods(ORDERING);
         let dialer =
-            if pods.is_empty() { Ok(Dialer::default()) } else { Dialer::new(pass, tls).await };
+            if pods.is_empty() { Ok(Dialer::default()) } else { Dialer::new(ctx, tls).await };
         let describe = async |ordinal| {
-            let pod = pod_name(pass, ordinal);
-            let address = build::member(&pass.owner, &pod);
+            let pod = pod_name(ctx, ordinal);
+            let address = build::member(&ctx.owner, &pod);
             let client = dialer.as_ref().map_err(Clone::clone).and_then(|dialer| {
                 let running = pods.iter().find(|running| running.name == pod);
                 let channel = running.and_then(|running| dialer.channel(running, address.clone()));
-                channel.map(OrderingAdminClient::new).ok_or_else(|| "not running".into())
+                channel.map(OrderingAdminClient::new).ok_or(CallError::NotRunning)
             });
             let answer = match client.clone() {
-                Ok(mut client) => answer(client.describe(DescribeRequest::default())).await,
+                Ok(mut client) => call(client.describe(DescribeRequest::default())).await,
                 Err(why) => Err(why),
             };
             (Replica { pod, address: address.to_string(), answer }, client)
@@ -49,7 +52,8 @@ impl Survey {
         Self { replicas, clients, _dialer: dialer }
     }
 
-    /// Has one replica found the chain.
+    /// Tells the replica at `index` to found the chain, which means to initialise its Raft group.
+    /// Returns whether it did.
     pub(super) async fn found(&mut self, identity: &Identity, index: usize, founder: u64) -> bool {
         let replica = &mut self.replicas[index];
         let request = FoundRequest {
@@ -59,25 +63,27 @@ impl Survey {
             ..Default::default()
         };
         let Ok(client) = &mut self.clients[index] else { return false };
-        replica.answer = answer(client.found(request)).await;
+        replica.answer = call(client.found(request)).await;
         replica.answer.is_ok()
     }
 
-    /// States what the chain should be, and gives the leader's status once that is replicated.
+    /// Sends the desired members and lockdown state to the leader. Returns the leader's status
+    /// after it has replicated them.
     pub(super) async fn declare(
         &mut self,
         identity: &Identity,
         declaration: &Declaration,
-    ) -> Result<ReplicaStatus, String> {
+    ) -> Answer {
         let leads = |replica: &Replica| {
             replica.answer.as_ref().is_ok_and(|s| s.founder_id != 0 && s.leader_id == s.replica_id)
         };
-        let index = self.replicas.iter().position(leads).ok_or("there is no leader")?;
+        let index = self.replicas.iter().position(leads).ok_or(CallError::NoLeader)?;
         self.declare_to(index, identity, declaration).await
     }
 
-    /// Tells the members to each replica that is out of service and knows of no other. Its volume may
-    /// be a copy from before the others joined, and it waits to hear that before it goes on alone.
+    /// Sends the declaration to each replica that is out of service and knows no other member. Its
+    /// volume may be a snapshot from before the others joined, so it waits to be told the members
+    /// before it runs alone.
     pub(super) async fn declare_to_lone_replicas(
         &mut self,
         identity: &Identity,
@@ -87,7 +93,8 @@ impl Survey {
             let is_alone =
                 |it: &ReplicaStatus| it.members.len() == 1 && it.phase() == Phase::Maintenance;
             if self.replicas[index].answer.as_ref().is_ok_and(is_alone) {
-                // It takes note even if it finds no leader.
+                // The replica records the members even if the call fails because there is no
+                // leader.
                 let _ = self.declare_to(index, identity, declaration).await;
             }
         }
@@ -98,17 +105,17 @@ impl Survey {
         index: usize,
         identity: &Identity,
         declaration: &Declaration,
-    ) -> Result<ReplicaStatus, String> {
+    ) -> Answer {
         let request = DeclareRequest {
             cluster_key: identity.cluster_key.to_vec().into(),
             declaration: Some(declaration.clone()),
             ..Default::default()
         };
         let client = self.clients[index].as_mut().map_err(|why| why.clone())?;
-        answer(client.declare(request)).await
+        call(client.declare(request)).await
     }
 
-    /// Locks the chain down, and leaves its members as they were declared.
+    /// Locks the chain down without changing its declared members.
     pub(super) async fn lock_down(&mut self, identity: &Identity) {
         let declared =
             membership::leader(&self.replicas).and_then(|(_, it)| it.declaration.clone());
@@ -121,6 +128,6 @@ impl Survey {
     }
 }
 
-pub(super) fn pod_name(pass: &Pass, ordinal: u32) -> String {
-    format!("{}-{ordinal}", pass.owner.child(ORDERING))
+pub(super) fn pod_name(ctx: &Context, ordinal: u32) -> String {
+    format!("{}-{ordinal}", ctx.owner.child(ORDERING))
 }

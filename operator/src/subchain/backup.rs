@@ -1,56 +1,50 @@
-//! A SubChain's scheduled backup, and how old that is.
+//! Builds the CronJob that backs a SubChain up, and checks whether the backup is stale.
 
 use std::time::{Duration, SystemTime};
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use selvage_config::Interval;
 use selvage_identity::file::GENESIS;
-use serde_json::json;
 
-use super::{API_KEYS, ORDERING};
 use crate::{
     api::{Backup, SubChainSpec},
-    cluster::Kind,
-    error::{Error, Problem},
-    manifest::{
-        Builder, Manifest,
-        job::{Task, claim_path},
-        pod::Mount,
-        settings::path,
-    },
-    metrics,
-    pass::Pass,
-    secrets::{AUTHORITIES, Item},
+    context::Context,
+    error::{Problem, Result},
+    k8s::{batch, k8s},
+    kind::Kind,
+    manifest::{Builder, Mount, PodConfig, claim_path, path, secret_variable},
+    names::{API_KEYS_SECRET, ORDERING},
+    object::Manifest,
+    secret_data::{CA, SecretKey},
 };
 
-/// The component, and the suffix of its CronJob.
-const BACKUP: &str = "backup";
+/// The name of the component, which is also the suffix of its CronJob.
+pub(crate) const BACKUP: &str = "backup";
 const KEY: &str = "key";
-/// A run may always take this long, however soon a backup is stale.
+/// The shortest deadline for a backup run, however short `staleAfter` is.
 const DEADLINE_MIN: Duration = Duration::from_secs(3600);
 
-/// How a chain's backups are doing.
+/// The state of a chain's backups.
 #[derive(Default)]
-pub(super) struct Freshness {
-    /// When the last good one ended.
-    pub(super) last: Option<Time>,
+pub(crate) struct BackupState {
+    /// When the last successful backup ended.
+    pub(super) last: Option<Timestamp>,
+    /// When the backup becomes stale, unless another succeeds first.
+    pub(crate) due: Option<Timestamp>,
     pub(super) stale: Option<Problem>,
 }
 
-/// Checks the Secrets that the backup needs. Its pods would wait for them in silence.
-pub(super) async fn require(pass: &Pass<'_>, spec: &SubChainSpec) -> Result<(), Error> {
+/// Checks the Secrets that the backup refers to. Without this check, its pods would wait for a
+/// missing Secret and the chain's status would not say why.
+pub(super) async fn check_secrets(ctx: &Context<'_>, spec: &SubChainSpec) -> Result<()> {
     let Some(backup) = &spec.backup else { return Ok(()) };
-    if let Some(own) = &backup.api_key_secret_ref {
-        pass.require_item("backup.apiKeySecretRef", &Item::named(own, KEY)).await?;
-    }
-    if let Some(own) = &backup.ca_secret_ref {
-        pass.require_item("backup.caSecretRef", &Item::named(own, AUTHORITIES)).await?;
-    }
-    Ok(())
+    ctx.check_key("backup.apiKeySecretRef", &backup.api_key_secret_ref, KEY).await?;
+    ctx.check_key("backup.caSecretRef", &backup.ca_secret_ref, CA).await
 }
 
-/// The pod gets the chain's block 0, and none of its keys.
+/// Returns the backup's CronJob. Its pod mounts the chain's genesis block, but none of its private
+/// keys.
 pub(super) fn cron_job(
     builder: Builder,
     spec: &SubChainSpec,
@@ -59,7 +53,7 @@ pub(super) fn cron_job(
 ) -> Manifest {
     let (chain, claim) = (&builder.owner.name, &backup.claim_ref.name);
     let url = backup.url.clone().unwrap_or_else(|| builder.rest_url(ORDERING));
-    let mut mount = Mount::new(BACKUP).item(GENESIS, &Item::new(identity, GENESIS));
+    let mut mount = Mount::new(BACKUP).key(GENESIS, &SecretKey::new(identity, GENESIS));
     let mut arguments = vec![
         "chain".into(),
         "backup".into(),
@@ -69,60 +63,53 @@ pub(super) fn cron_job(
         format!("--genesis={}", path(BACKUP, GENESIS).display()),
         "--patience=2m".into(),
     ];
-    let with_authority = match &backup.ca_secret_ref {
-        Some(own) => Some(mount.clone().item(AUTHORITIES, &Item::named(own, AUTHORITIES))),
-        None => builder.with_rest_authority(&mount).filter(|_| backup.url.is_none()),
+    let with_ca = match &backup.ca_secret_ref {
+        Some(own) => Some(mount.clone().key(CA, &SecretKey::of(own, CA))),
+        None => builder.with_rest_ca(&mount).filter(|_| backup.url.is_none()),
     };
-    if let Some(with_authority) = with_authority {
-        mount = with_authority;
-        arguments.push(format!("--ca-cert={}", path(BACKUP, AUTHORITIES).display()));
+    if let Some(with_ca) = with_ca {
+        mount = with_ca;
+        arguments.push(format!("--ca-cert={}", path(BACKUP, CA).display()));
     }
-    let generated = || Item::new(builder.owner.child(API_KEYS), KEY);
+    let generated = || SecretKey::new(builder.owner.child(API_KEYS_SECRET), KEY);
     let key =
-        backup.api_key_secret_ref.as_ref().map_or_else(generated, |own| Item::named(own, KEY));
-    let source = json!({"secretKeyRef": {"name": key.secret, "key": key.key}});
-    let mut job = builder.job(Task {
-        component: BACKUP,
-        resources: &spec.resources,
-        arguments,
-        environment: Some(json!([{"name": "SELVAGE_API_KEY", "valueFrom": source}])),
-        mount,
-        claims: vec![(claim.clone(), false)],
+        backup.api_key_secret_ref.as_ref().map_or_else(generated, |own| SecretKey::of(own, KEY));
+    let mut pod = k8s!(PodConfig { component: BACKUP, resources: &spec.resources });
+    pod.mounts.push(mount);
+    pod.add_variable(secret_variable("SELVAGE_API_KEY", &key));
+    let mut job = builder.job(pod, arguments, &[(claim.clone(), false)]);
+    // Runs never overlap. Without a deadline, a run that cannot start, for example because of a bad
+    // image, would block all later runs.
+    let allowed = backup.stale_after.parse::<Interval>().map_or(DEADLINE_MIN, |it| it.0);
+    job.active_deadline_seconds = Some(allowed.max(DEADLINE_MIN).as_secs().cast_signed());
+    let spec = k8s!(batch::CronJobSpec {
+        schedule: &backup.schedule,
+        concurrency_policy: "Forbid",
+        successful_jobs_history_limit: 1,
+        job_template: k8s!(batch::JobTemplateSpec { spec: job }),
     });
-    // Runs never overlap, so one that could not start, as with a bad image, would be the last.
-    let allowed = backup.stale_after.parse::<Interval>().unwrap_or_default();
-    job["activeDeadlineSeconds"] = json!(allowed.0.max(DEADLINE_MIN).as_secs());
-    let spec = json!({
-        "schedule": backup.schedule,
-        "concurrencyPolicy": "Forbid",
-        "successfulJobsHistoryLimit": 1,
-        "jobTemplate": {"spec": job},
-    });
-    builder.owner.manifest(Kind::CronJob, BACKUP, BACKUP, json!({ "spec": spec }))
+    builder.owner.manifest(BACKUP, BACKUP, k8s!(batch::CronJob { spec }))
 }
 
-/// Looks at the CronJob, and tells the metrics when its backup falls due.
-pub(super) fn observe(pass: &Pass<'_>, spec: &SubChainSpec) -> Freshness {
-    let cron_job = pass.objects.cached(Kind::CronJob, &pass.owner.child(BACKUP));
+/// Reads the state of the backups from the cached CronJob.
+pub(crate) fn observe(ctx: &Context<'_>, spec: &SubChainSpec) -> BackupState {
+    let cron_job = ctx.objects.cached(Kind::CronJob, &ctx.owner.child(BACKUP));
     let Some((backup, cron_job)) = spec.backup.as_ref().zip(cron_job) else {
-        return Freshness::default();
+        return BackupState::default();
     };
     let (last, due) = times(&cron_job, backup);
-    metrics::backup_due(&cron_job, due);
-    let stale = due.filter(|due| SystemTime::from(*due) < pass.now).map(|_| {
-        let trouble = pass.pods(BACKUP).into_iter().rev().find_map(|pod| pod.trouble);
-        let look = || format!("see `kubectl describe cronjob {}`", pass.owner.child(BACKUP));
-        let why = trouble.map_or_else(look, |problem| problem.message);
-        Problem::new(
-            "BackupStale",
-            format!("no backup has succeeded for {}; {why}", backup.stale_after),
-        )
+    let stale = due.filter(|due| SystemTime::from(*due) < ctx.now).map(|_| {
+        let fault = ctx.pods(BACKUP).into_iter().rev().find_map(|pod| pod.fault);
+        let hint = || format!("see `kubectl describe cronjob {}`", ctx.owner.child(BACKUP));
+        let why = fault.map_or_else(hint, |problem| problem.message);
+        let message = format!("no backup has succeeded for {}; {why}", backup.stale_after);
+        Problem::new("BackupStale", message)
     });
-    Freshness { last: last.map(Time), stale }
+    BackupState { last, due, stale }
 }
 
-/// When the last good backup ended, and by when the next must. The first counts from the schedule's
-/// own start.
+/// Returns when the last successful backup ended, and when the next one is due. Before the first
+/// success, the time counts from the creation of the CronJob.
 fn times(cron_job: &DynamicObject, backup: &Backup) -> (Option<Timestamp>, Option<Timestamp>) {
     let last =
         cron_job.data["status"]["lastSuccessfulTime"].as_str().and_then(|it| it.parse().ok());
@@ -133,6 +120,8 @@ fn times(cron_job: &DynamicObject, backup: &Backup) -> (Option<Timestamp>, Optio
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

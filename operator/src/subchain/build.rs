@@ -1,49 +1,45 @@
-//! A SubChain's children.
+//! Builds the manifests of a SubChain's children. Nothing here does I/O.
 
 use std::collections::BTreeMap;
 
 use selvage_config::{self as config, Endpoint};
 use selvage_rules::Certifier;
-use serde_json::json;
 
-use super::{GRPC, ORDERING, backup, links};
+use super::{backup, links};
 use crate::{
     api::{Certification, Rule, SubChainSpec},
     certificates,
-    cluster::Kind,
-    committer,
     error::Problem,
+    k8s::{IntOrString, k8s, policy::PodDisruptionBudgetSpec, v1},
     manifest::{
-        Builder, Manifest, Port,
-        network::Callers,
-        pod::{DATA, Mount},
-        settings,
+        Builder, Callers, DATA, Mount, config_file, directory, path, plain_server,
+        pod_name_variable, variable,
     },
-    owner::{Owner, SOURCE},
-    secrets::Item,
+    names::{ORDERING, ORDERING_PORT, OUTCOMES, Port, REST_PORT, SIDECAR_PORT},
+    object::Manifest,
+    owner::{Owner, SOURCE, labels},
+    secret_data::SecretKey,
 };
 
 const METRICS: Port = Port::metrics(2121);
-/// The suffix of the headless Service, which names each pod.
+/// The suffix of the headless Service that gives each pod a DNS name.
 const REPLICAS: &str = "replicas";
-/// The suffix of the ConfigMap with the UIDs of the pods' claims. A replica that finds another UID
-/// there than before knows that its volume was restored from a snapshot.
+/// The suffix of the ConfigMap with the UIDs of the pods' claims. If a replica finds that its
+/// claim's UID has changed, it knows that its volume was restored from a snapshot.
 const CLAIMS: &str = "claims";
-/// The suffix of the Service for the sidecars of whichever Committers follow the chain. With it,
-/// applying a Committer changes nothing in the chain's pods.
-pub(crate) const OUTCOMES: &str = "outcomes";
 
-/// What a spec refers to.
+/// What the operator has looked up for the references in a SubChain's spec.
 #[derive(Clone, Debug)]
 pub(crate) struct Resolved {
-    /// The Secret with the chain's identity.
+    /// The name of the Secret with the chain's identity.
     pub(crate) identity: String,
-    /// The version of what pods read from that Secret.
+    /// The version of the entries that pods read from the identity Secret.
     pub(crate) identity_version: String,
-    pub(crate) api_keys: Item,
-    /// The version of the verification key, if there is one.
+    pub(crate) api_keys: SecretKey,
+    /// The version of the zero-knowledge verification key, or empty if there is none.
     pub(crate) zk_key_version: String,
-    /// How many pods to run: those wanted, and any that have not yet left the chain.
+    /// The number of pods to run: the desired replicas, and any surplus ones that are still Raft
+    /// members.
     pub(crate) pods: u32,
     /// The UID of each pod's claim, by the pod's name.
     pub(crate) claim_uids: BTreeMap<String, String>,
@@ -54,58 +50,71 @@ pub(crate) fn manifests(
     spec: &SubChainSpec,
     resolved: &Resolved,
 ) -> Result<Vec<Manifest>, Problem> {
-    let file = settings::file(&ordering(builder, spec)?);
-    let mut role = (builder.role(ORDERING, &spec.resources, &[GRPC, Port::REST, METRICS], file))
-        .with_own_file("SC_ORDERING_VOLUME_NAME_PATH", CLAIMS)
-        .draining();
-    role.mounts.push(Mount::new(CLAIMS).config_map(&builder.owner.child(CLAIMS)));
-    role.mounts.push(Mount::new("identity").secret(&resolved.identity));
-    role.mounts.push(builder.rest_mount(&resolved.api_keys));
-    role.mounts.extend(links::mount(builder.owner, spec));
-    role.versions.extend([resolved.identity_version.clone(), resolved.zk_key_version.clone()]);
+    let file = config_file(&ordering(builder, spec)?);
+    let ports = [ORDERING_PORT, REST_PORT, METRICS];
+    let mut pod = builder.service_pod(ORDERING, &spec.resources, &ports, file);
+    pod.drain_before_stop();
+    pod.add_variable(pod_name_variable());
+    let claim_uid_file = path(CLAIMS, "$(POD_NAME)");
+    pod.add_variable(variable("SC_ORDERING_VOLUME_NAME_PATH", claim_uid_file.display()));
+    pod.mounts.push(Mount::new(CLAIMS).config_map(&builder.owner.child(CLAIMS)));
+    pod.mounts.push(Mount::new("identity").secret(&resolved.identity));
+    pod.mounts.push(builder.rest_mount(&resolved.api_keys));
+    pod.mounts.extend(links::mount(builder.owner, spec));
+    pod.secret_versions
+        .extend([resolved.identity_version.clone(), resolved.zk_key_version.clone()]);
 
-    // Replicas must find each other before any of them can be ready.
-    let headless = json!({"clusterIP": "None", "publishNotReadyAddresses": true});
-    let followers = json!({"selector": {SOURCE: builder.owner.name}});
+    // Replicas must resolve each other's names before any of them can become ready.
+    let headless = k8s!(v1::ServiceSpec { cluster_ip: "None", publish_not_ready_addresses: true });
+    let sidecars = k8s!(v1::ServiceSpec { selector: labels([(SOURCE, &builder.owner.name)]) });
+    let replicas = builder.service(ORDERING, &[ORDERING_PORT], headless);
+    let outcomes = builder.service(ORDERING, &[SIDECAR_PORT], sidecars);
     let mut manifests = vec![
         claims(builder.owner, &resolved.claim_uids),
-        builder.service(REPLICAS, ORDERING, &[GRPC], headless),
-        builder.service(OUTCOMES, ORDERING, &[committer::SIDECAR_PORT], followers),
-        builder.client_service(ORDERING, &[Port::REST, GRPC], &spec.service),
+        builder.owner.manifest(REPLICAS, ORDERING, replicas),
+        builder.owner.manifest(OUTCOMES, ORDERING, outcomes),
+        builder.client_service(ORDERING, &[REST_PORT, ORDERING_PORT], &spec.common.service),
     ];
-    manifests.extend(builder.network_policy(&role, Callers::Clients));
-    // A lone pod has no budget, which would stall every drain.
-    let quorum = json!({"minAvailable": resolved.pods / 2 + 1});
-    manifests.extend((resolved.pods > 1).then(|| builder.budget(ORDERING, quorum)));
-    manifests.extend(builder.stateful_set(&role, resolved.pods, &spec.storage, REPLICAS));
-    // It comes last, so that a schedule which the API server refuses holds nothing else up.
+    manifests.extend(builder.network_policy(&pod, Callers::Clients));
+    // A single pod gets no disruption budget, because that would block every drain of its node.
+    if resolved.pods > 1 {
+        let min_available = IntOrString::Int(resolved.pods.cast_signed() / 2 + 1);
+        let quorum = k8s!(PodDisruptionBudgetSpec { min_available });
+        manifests.push(builder.disruption_budget(ORDERING, quorum));
+    }
+    manifests.extend(builder.stateful_set(&pod, resolved.pods, &spec.storage, REPLICAS));
+    // The CronJob comes last, so that the other children are applied even if the API server refuses
+    // its schedule.
     let cron_job = |backup| backup::cron_job(builder, spec, backup, &resolved.identity);
     manifests.extend(spec.backup.as_ref().map(cron_job));
     Ok(manifests)
 }
 
+/// Returns the ConfigMap that tells each pod the UID of its claim.
 pub(super) fn claims(owner: &Owner, uids: &BTreeMap<String, String>) -> Manifest {
-    owner.manifest(Kind::ConfigMap, CLAIMS, ORDERING, json!({"data": uids}))
+    owner.manifest(CLAIMS, ORDERING, k8s!(v1::ConfigMap { data: uids }))
 }
 
+/// Returns the settings of the ordering service.
 fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, Problem> {
     let batching = &spec.batching;
     let time = |field, text: &str| {
-        text.parse().map_err(|why| Problem::new("InvalidSpec", format!("spec.{field}: {why}")))
+        text.parse().map_err(|why| Problem::invalid_spec(format!("spec.{field}: {why}")))
     };
     let anchor = spec.anchor.as_ref().map(|anchor| links::anchor(builder, anchor));
     let zk = spec.certification.zk.as_ref().map(links::zk).unwrap_or_default();
-    // The sidecar of every Committer that follows the chain carries the name of `OUTCOMES`.
+    // The certificate of every sidecar that follows this chain contains the name of the `OUTCOMES`
+    // Service.
     let mut callers = [ORDERING, OUTCOMES].map(|suffix| builder.owner.host(suffix)).to_vec();
     callers.extend(links::peer_names(builder.owner, &spec.peers));
     Ok(config::Ordering {
-        server: builder.public_server(GRPC, callers),
+        server: builder.public_server(ORDERING_PORT, callers),
         rest: builder.rest_server(),
-        monitoring: settings::plain_server(METRICS),
+        monitoring: plain_server(METRICS),
         logging: builder.logging(),
         chain: builder.owner.name.clone(),
         data_path: DATA.into(),
-        identity_path: Some(Mount::directory("identity")),
+        identity_path: Some(directory("identity").into()),
         api_keys_path: builder.api_keys_path(),
         batching: config::Batching {
             block_size: batching.block_size as usize,
@@ -116,7 +125,7 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
         certification: config::Certification { zk, ..certification(&spec.certification) },
         anchor: anchor.transpose()?.unwrap_or_default(),
         cross_chain: links::cross_chain(builder, &spec.peers),
-        committer: builder.client(OUTCOMES, committer::SIDECAR_PORT),
+        committer: builder.client(OUTCOMES, SIDECAR_PORT),
         cluster: config::Cluster {
             managed: true,
             tls: builder.tls(),
@@ -140,23 +149,25 @@ fn certification(spec: &Certification) -> config::Certification {
     }
 }
 
-/// Compiles the rules and keys as a pod would. All replicas read one ConfigMap, so a bad rule there
-/// would stop any that restarted, whether or not the rollout had reached it.
+/// Compiles the rules and parses the signers' keys as a pod would. All replicas share one
+/// ConfigMap, so an invalid rule in it would stop any replica that restarts, even one that the
+/// rollout has not reached.
 pub(crate) fn check_certification(spec: &Certification) -> Result<(), Problem> {
     Certifier::new(&certification(spec)).map(drop).map_err(|error| {
         let message = format!("spec.{error}").replacen(".trusted-signers", ".trustedSigners", 1);
-        Problem::new("InvalidSpec", message)
+        Problem::invalid_spec(message)
     })
 }
 
-/// The address by which other replicas know a pod.
+/// Returns the address at which the other replicas call a pod.
 pub(super) fn member(owner: &Owner, pod: &str) -> Endpoint {
-    Endpoint::new(format!("{pod}.{}", owner.host(REPLICAS)), GRPC.number)
+    Endpoint::new(format!("{pod}.{}", owner.host(REPLICAS)), ORDERING_PORT.number)
 }
 
-/// A wildcard covers the pods, so that scaling needs no new certificate.
+/// Returns the names in the ordering pods' certificate. A wildcard covers the individual pods, so
+/// that scaling needs no new certificate.
 pub(super) fn dns_names(builder: Builder) -> Vec<String> {
     let names = builder.owner.aliases(ORDERING, &builder.operator.cluster_domain);
     let pods = format!("*.{}", builder.owner.host(REPLICAS));
-    certificates::names(names.into_iter().chain([pods]), builder.spec.tls)
+    certificates::names(names.into_iter().chain([pods]), &builder.spec.tls)
 }

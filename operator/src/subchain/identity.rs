@@ -1,54 +1,53 @@
-//! A chain's identity, and the two facts recorded beside it.
+//! Reads or generates a chain's identity, and records the chain's founder and number of pods.
 //!
-//! They are annotations on the identity's Secret, so they outlive the SubChain and its volumes,
-//! and go wherever a backup of the identity goes.
+//! Those two facts are annotations on the identity Secret. They therefore outlive the SubChain and
+//! its volumes, and are part of any backup of the identity.
 
+use k8s_openapi::api::core::v1;
 use kube::ResourceExt;
 use selvage_identity::{ChainIdentity, file};
 use selvage_telemetry::Causes;
-use serde_json::json;
 
-use super::{GRPC, ORDERING};
 use crate::{
     api::{Reference, SubChainSpec},
-    cluster::Kind,
-    error::{Error, Problem},
-    pass::Pass,
-    secrets::{Secret, digest},
+    context::Context,
+    error::{Problem, Result},
+    names::{ORDERING, ORDERING_PORT},
+    secret_data::{Secret, digest},
 };
 
 const SUFFIX: &str = "identity";
-/// The replica that founded the chain, in hex. It is written before that replica is told to.
+/// The annotation with the ID, in hex, of the replica that founded the chain. It is written before
+/// that replica is told to found it.
 const FOUNDER: &str = "selvage.dev/founder";
-/// How many pods may be members. It rises before a pod can join, and falls after one has left.
+/// The annotation with the number of pods that may be Raft members. It is raised before a pod can
+/// join, and lowered after a pod has left.
 const PODS: &str = "selvage.dev/pods";
-/// The schema's limit on `replicas`.
+/// The largest `replicas` that the CRD allows.
 pub(super) const PODS_MAX: u32 = 9;
 
+/// A chain's identity Secret, and the key from it that authenticates calls to the admin service.
 pub(super) struct Identity {
     secret: Secret,
     pub(super) cluster_key: [u8; 32],
 }
 
-/// The Secret that holds the identity of the SubChain `name`.
-pub(crate) fn secret_name(name: &str, spec: &SubChainSpec) -> String {
-    secret_name_of(name, spec.identity_secret_ref.as_ref())
-}
-
-pub(super) fn secret_name_of(name: &str, own: Option<&Reference>) -> String {
-    own.map_or_else(|| format!("{name}-{SUFFIX}"), |own| own.name.clone())
+/// Returns the name of the identity Secret of the SubChain `name`, whose `identitySecretRef` is
+/// `own`.
+pub(crate) fn secret_name(name: &str, own: &Option<Reference>) -> String {
+    own.as_ref().map_or_else(|| format!("{name}-{SUFFIX}"), |own| own.name.clone())
 }
 
 impl Identity {
-    /// Reads the identity, which is generated for a chain that has never had one.
-    pub(super) async fn resolve(pass: &Pass<'_>, spec: &SubChainSpec) -> Result<Self, Error> {
-        let name = secret_name(&pass.owner.name, spec);
+    /// Reads the identity Secret. It generates one only for a chain that has never had an identity.
+    pub(super) async fn resolve(ctx: &Context<'_>, spec: &SubChainSpec) -> Result<Self> {
+        let name = secret_name(&ctx.owner.name, &spec.identity_secret_ref);
         let invalid = |error: selvage_identity::Error| {
             let message = format!("Secret {name:?} holds no usable identity: {}", Causes(&error));
             Problem::new("InvalidIdentity", message)
         };
         let generate = || {
-            if let Some(claim) = pass.claims(ORDERING).first() {
+            if let Some(claim) = ctx.claims(ORDERING).first() {
                 let message = format!(
                     "claim {} holds a chain whose Secret {name:?} is missing; restore that Secret, \
                      or delete the SubChain and its claims to start a new chain",
@@ -56,15 +55,14 @@ impl Identity {
                 );
                 return Err(Problem::new("IdentityLost", message));
             }
-            let endpoint = format!("{}:{}", pass.owner.host(ORDERING), GRPC.number);
-            Ok(ChainIdentity::generate(&pass.owner.name, &endpoint, &[])
-                .map_err(invalid)?
-                .to_files())
+            let endpoint = format!("{}:{}", ctx.owner.host(ORDERING), ORDERING_PORT.number);
+            let identity = ChainIdentity::generate(&ctx.owner.name, &endpoint, &[]);
+            Ok(identity.map_err(invalid)?.to_files())
         };
         let secret = match spec.identity_secret_ref {
-            Some(_) => pass.require("identitySecretRef", &name, &[]).await?,
-            None if spec.restore.is_some() => pass.require("restore", &name, &[]).await?,
-            None => pass.generated((SUFFIX, ORDERING), spec.storage.when_deleted, generate).await?,
+            Some(_) => ctx.require("identitySecretRef", &name, &[]).await?,
+            None if spec.restore.is_some() => ctx.require("restore", &name, &[]).await?,
+            None => ctx.generated((SUFFIX, ORDERING), spec.storage.when_deleted, generate).await?,
         };
         let cluster_key =
             ChainIdentity::from_files(&secret.files()).map_err(invalid)?.cluster_key();
@@ -75,34 +73,38 @@ impl Identity {
         self.secret.0.name_any()
     }
 
-    /// Changes with the files that pods read, and not with a restore of the same ones.
+    /// Returns a hash of the entries that pods read. It omits the Secret's UID, so restoring the
+    /// same identity restarts no pod.
     pub(super) fn version(&self) -> String {
         let mut files = self.secret.files();
         let read = [file::GENESIS, file::ORDERER_CERTIFICATE, file::ENDORSER_KEY, file::NAMESPACE];
         digest(read.map(|name| files.remove(name).unwrap_or_default()).concat())
     }
 
-    /// A record that cannot be read names no replica, and so still forbids a second founding.
+    /// Returns the ID of the recorded founder. A malformed annotation gives 0, which matches no
+    /// replica, so it still prevents founding the chain again.
     pub(super) fn founder(&self) -> Option<u64> {
         self.secret.annotation(FOUNDER).map(|id| u64::from_str_radix(id, 16).unwrap_or(0))
     }
 
+    /// Returns the recorded number of pods that may be Raft members.
     pub(super) fn pods(&self) -> u32 {
         self.secret.annotation(PODS).and_then(|count| count.parse().ok()).unwrap_or(0).min(PODS_MAX)
     }
 
-    pub(super) async fn record_founder(&mut self, pass: &Pass<'_>, id: u64) -> Result<(), Error> {
-        self.record(pass, FOUNDER, format!("{id:016x}")).await
+    pub(super) async fn record_founder(&mut self, ctx: &Context<'_>, id: u64) -> Result<()> {
+        self.record(ctx, FOUNDER, format!("{id:016x}")).await
     }
 
-    pub(super) async fn record_pods(&mut self, pass: &Pass<'_>, count: u32) -> Result<(), Error> {
-        self.record(pass, PODS, count.to_string()).await
+    pub(super) async fn record_pods(&mut self, ctx: &Context<'_>, count: u32) -> Result<()> {
+        self.record(ctx, PODS, count.to_string()).await
     }
 
-    async fn record(&mut self, pass: &Pass<'_>, key: &str, value: String) -> Result<(), Error> {
+    async fn record(&mut self, ctx: &Context<'_>, key: &str, value: String) -> Result<()> {
         if self.secret.annotation(key) != Some(&value) {
-            let changes = json!({"metadata": {"annotations": {key: value}}});
-            self.secret = Secret(pass.objects.amend(Kind::Secret, &self.secret.0, changes).await?);
+            let mut changes = v1::Secret::default();
+            changes.annotations_mut().insert(key.into(), value);
+            self.secret = Secret(ctx.objects.merge(&self.secret.0, changes).await?);
         }
         Ok(())
     }

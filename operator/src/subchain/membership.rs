@@ -1,35 +1,41 @@
-//! What the replicas' answers call for. The leader changes the membership; the operator only
-//! founds the chain, once, and states what it should be.
+//! Interprets the statuses that a chain's replicas report. Nothing here does I/O.
+//!
+//! The Raft leader changes the membership. The operator only founds the chain, once, and declares
+//! which members it should have.
 
 use selvage_proto::selvage::v1::{Declaration, Phase, ReplicaStatus};
 
 use crate::{
-    error::Problem,
-    health::{STARTING, UPDATING},
+    dial::CallError,
+    error::{Problem, STARTING, UPDATING},
 };
 
-/// One pod, and what it says of itself or why it does not answer.
+/// The status that a replica reported, or the reason why the call failed.
+pub(super) type Answer = Result<ReplicaStatus, CallError>;
+
+/// An ordering pod, and either its status or the reason why it could not be asked.
 #[derive(Clone, Debug)]
 pub(super) struct Replica {
     pub(super) pod: String,
     pub(super) address: String,
-    pub(super) answer: Result<ReplicaStatus, String>,
+    pub(super) answer: Answer,
 }
 
-/// The next step towards a founded chain.
+/// What the operator must do next to get the chain founded.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Founding {
-    /// A replica has the chain that this one founded.
+    /// The chain exists, and `founder` is the ID of the replica that founded it.
     Done { founder: u64 },
-    /// The replica at this index is to found it, once its id is on record.
+    /// The replica at `index` must found the chain, after its ID has been recorded as the founder.
     Found { index: usize, founder: u64 },
-    /// A silent pod may have it.
+    /// A pod has not answered. It may hold the chain, so nothing can be decided yet.
     Wait,
-    /// It was founded, and no pod has it. Founding it again would fork it.
+    /// The chain was founded before, but no pod holds it. Founding it again would create a fork.
     Lost,
 }
 
-/// `replicas` has an entry for each pod that should exist.
+/// Decides the next step of founding. `recorded` is the founder on the identity Secret, and
+/// `replicas` has an entry for every pod that should exist.
 pub(super) fn founding(recorded: Option<u64>, replicas: &[Replica]) -> Founding {
     if let Some(member) = answers(replicas).find(|status| status.founder_id != 0) {
         return Founding::Done { founder: member.founder_id };
@@ -45,7 +51,7 @@ pub(super) fn founding(recorded: Option<u64>, replicas: &[Replica]) -> Founding 
     }
 }
 
-/// The status of a replica that leads, and is up to date.
+/// Returns the replica that is the leader and is in service, with its status.
 pub(super) fn leader(replicas: &[Replica]) -> Option<(&Replica, &ReplicaStatus)> {
     replicas.iter().find_map(|replica| {
         let status = replica.answer.as_ref().ok()?;
@@ -58,45 +64,49 @@ pub(super) fn answers(replicas: &[Replica]) -> impl Iterator<Item = &ReplicaStat
     replicas.iter().filter_map(|replica| replica.answer.as_ref().ok())
 }
 
-/// How many pods it takes to include every member that the leader names.
+/// Returns how many pods must run, counting from ordinal 0, to include every member that the leader
+/// lists.
 pub(super) fn pods_needed(leader: &ReplicaStatus, replicas: &[Replica]) -> u32 {
     let is_member =
         |replica: &Replica| leader.members.iter().any(|member| member.address == replica.address);
     replicas.iter().rposition(is_member).map_or(replicas.len(), |last| last + 1) as u32
 }
 
-/// Why the chain is not yet what was declared.
-pub(super) fn pending(leader: &ReplicaStatus, wanted: &Declaration) -> Option<Problem> {
+/// Returns how the chain still differs from the declaration, or `None` if it matches.
+pub(super) fn pending(leader: &ReplicaStatus, desired: &Declaration) -> Option<Problem> {
     let is_voter =
         |address: &&String| leader.members.iter().any(|m| m.voter && m.address == **address);
-    let (voters, members) = (wanted.members.iter().filter(is_voter).count(), leader.members.len());
-    let count = wanted.members.len();
+    let (voters, members) = (desired.members.iter().filter(is_voter).count(), leader.members.len());
+    let count = desired.members.len();
     let message = if voters < count {
         format!("{voters} of {count} replicas have joined the chain")
     } else if members > count {
         format!("{} replicas have yet to leave the chain", members - count)
-    } else if leader.declaration.as_ref() != Some(wanted) {
-        "the leader has yet to take the new spec".into()
+    } else if leader.declaration.as_ref() != Some(desired) {
+        "the leader has not applied the new spec yet".into()
     } else {
         return None;
     };
     Some(Problem::new(UPDATING, message))
 }
 
-/// Why no replica leads.
+/// Explains why there is no leader, by quoting each replica's state.
 pub(super) fn leaderless(replicas: &[Replica]) -> Problem {
-    let told = |replica: &Replica| match &replica.answer {
+    let reasons = |replica: &Replica| match &replica.answer {
         Ok(status) => format!("{}: {}", replica.pod, status.reason),
         Err(why) => format!("{}: {why}", replica.pod),
     };
-    let told = replicas.iter().map(told).collect::<Vec<_>>().join("; ");
+    let reasons = replicas.iter().map(reasons).collect::<Vec<_>>().join("; ");
     Problem::new(
         STARTING,
-        format!("no replica leads, for which {} must be up ({told})", replicas.len() / 2 + 1),
+        format!(
+            "there is no leader; an election needs {} running ({reasons})",
+            replicas.len() / 2 + 1
+        ),
     )
 }
 
-/// A replica whose disk has failed or is full.
+/// Returns the fault of the first replica whose disk has failed or is full.
 pub(super) fn fault(replicas: &[Replica]) -> Option<Problem> {
     replicas.iter().find_map(|replica| {
         let status =
@@ -111,7 +121,8 @@ mod tests {
 
     use super::*;
 
-    /// Each pod's id and founder, or `None` if it is silent.
+    /// Builds replicas from each pod's ID and founder, or from `None` for a pod that does not
+    /// answer.
     fn replicas(pods: &[Option<(u64, u64)>]) -> Vec<Replica> {
         let status = |(replica_id, founder_id)| ReplicaStatus {
             replica_id,
@@ -121,7 +132,7 @@ mod tests {
         let replica = |(ordinal, pod): (usize, &Option<_>)| Replica {
             pod: ordinal.to_string(),
             address: ordinal.to_string(),
-            answer: pod.map(status).ok_or_else(String::new),
+            answer: pod.map(status).ok_or(CallError::TimedOut),
         };
         pods.iter().enumerate().map(replica).collect()
     }
@@ -158,13 +169,13 @@ mod tests {
 
     #[test]
     fn pods_stay_until_the_leader_has_let_them_go() {
-        let wanted = Declaration { members: vec!["0".into()], lockdown: false };
+        let desired = Declaration { members: vec!["0".into()], lockdown: false };
         let pods = replicas(&[None; 3]);
-        let leaving = led(&[("0", true), ("2", false)], &wanted);
+        let leaving = led(&[("0", true), ("2", false)], &desired);
         assert_eq!(pods_needed(&leaving, &pods), 3);
-        assert!(pending(&leaving, &wanted).unwrap().message.contains("yet to leave"));
-        let left = led(&[("0", true)], &wanted);
-        assert_eq!((pods_needed(&left, &pods), pending(&left, &wanted)), (1, None));
-        assert!(pending(&left, &Declaration { lockdown: true, ..wanted }).is_some());
+        assert!(pending(&leaving, &desired).unwrap().message.contains("yet to leave"));
+        let left = led(&[("0", true)], &desired);
+        assert_eq!((pods_needed(&left, &pods), pending(&left, &desired)), (1, None));
+        assert!(pending(&left, &Declaration { lockdown: true, ..desired }).is_some());
     }
 }

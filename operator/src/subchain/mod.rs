@@ -1,7 +1,7 @@
-//! A pass over a SubChain.
+//! Reconciles a SubChain.
 
 mod admin;
-mod backup;
+pub(crate) mod backup;
 pub(crate) mod build;
 pub(crate) mod identity;
 mod links;
@@ -10,88 +10,84 @@ pub(crate) mod restore;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use selvage_proto::selvage::v1::Declaration;
 
 use self::{
-    admin::Survey,
+    admin::AdminClients,
     identity::{Identity, PODS_MAX},
     membership::{Founding, Replica},
 };
 use crate::{
     api::{SubChainSpec, SubChainStatus},
     certificates::{self, Leaf},
-    cluster::Kind,
-    error::{Error, Problem},
-    health::{Component, UPDATING},
-    manifest::{Builder, Port},
-    pass::{Pass, spec_of, status_of},
-    report::Findings,
-    rollout, volumes,
+    context::{Context, spec_of, status_of},
+    error::{Error, Problem, Result, UPDATING},
+    health::Component,
+    kind::Kind,
+    manifest::Builder,
+    names::{API_KEYS_SECRET, ORDERING, ORDERING_PORT},
+    rollout,
+    status::Observations,
+    volumes,
 };
 
-/// The one component, and the suffix of its StatefulSet and its Service for clients.
-pub(crate) const ORDERING: &str = "ordering";
-pub(crate) const GRPC: Port = Port::grpc(7050);
-/// The suffix of the Secret with generated API keys.
-pub(crate) const API_KEYS: &str = "api-keys";
-
-pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
-    let spec = match spec_of(pass.resource).and_then(validate) {
+/// Reconciles a SubChain, and returns the delay until it should be reconciled again.
+pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
+    let spec = match spec_of(ctx.resource).and_then(validate) {
         Ok(spec) => spec,
-        Err(problem) => return pass.refuse(problem).await,
+        Err(problem) => return ctx.finish_invalid(problem).await,
     };
-    let owner = pass.owner.clone();
-    let builder = Builder { owner: &owner, spec: spec.common(), operator: pass.settings };
-    let wanted = Declaration {
+    let owner = ctx.owner.clone();
+    let builder = Builder { owner: &owner, spec: &spec.common, operator: ctx.settings };
+    let desired = Declaration {
         members: (0..spec.replicas)
-            .map(|n| build::member(&owner, &admin::pod_name(pass, n)).to_string())
+            .map(|n| build::member(&owner, &admin::pod_name(ctx, n)).to_string())
             .collect(),
         lockdown: spec.lockdown || restore::lacks_consent(&spec).is_some(),
     };
 
-    // Running pods, and calls on them, need these even while the rest of the spec cannot be applied.
-    let claim_uids = match pass.is_paused() {
-        true => Ok(BTreeMap::new()),
-        false => publish_claims(pass).await,
-    };
+    // The claims' UIDs, the certificates and the identity come first. Running pods and the
+    // operator's calls to them need these even if the rest of the spec cannot be applied.
     let leaves = [Leaf { secret: owner.certificate(ORDERING), names: build::dns_names(builder) }];
-    let (certified, mut identity) = match pass.is_paused() {
-        true => (Ok(()), Ok(None)),
-        false => (
-            certificates::keep(pass, &spec.tls, &leaves).await,
-            Identity::resolve(pass, &spec).await.map(Some),
-        ),
-    };
+    let (mut claim_uids, mut certified, mut identity) = (Ok(BTreeMap::new()), Ok(()), Ok(None));
+    if !ctx.is_paused() {
+        claim_uids = publish_claims(ctx).await;
+        certified = certificates::ensure(ctx, &spec.common.tls, &leaves).await;
+        identity = Identity::resolve(ctx, &spec).await.map(Some);
+    }
     let applied = match (certified.and(claim_uids), &mut identity) {
-        (Ok(uids), Ok(Some(identity))) => apply(pass, builder, &spec, identity, uids).await,
+        (Ok(uids), Ok(Some(identity))) => apply(ctx, builder, &spec, identity, uids).await,
         (prepared, _) => prepared.map(drop),
     };
-    let ordering = pass.component(Kind::StatefulSet, ORDERING);
+    let ordering = ctx.component(Kind::StatefulSet, ORDERING);
     let count =
-        ordering.workload.as_ref().map_or(spec.replicas, |set| set.wanted.clamp(1, PODS_MAX));
-    let mut survey = Survey::take(pass, &spec.tls, count).await;
+        ordering.workload.as_ref().map_or(spec.replicas, |set| set.desired.clamp(1, PODS_MAX));
+    let mut clients = AdminClients::connect(ctx, &spec.common.tls, count).await;
     let outcome = match (identity, &applied) {
-        // The CronJob comes last, so without it all that the pods need is in place.
+        // The CronJob is applied last, so if only it failed, everything that the pods need is in
+        // place.
         (
             Ok(Some(identity)),
             Ok(()) | Err(Error::Request { verb: "write", kind: Kind::CronJob, .. }),
-        ) => steer(pass, identity, &mut survey, &wanted).await.and(applied),
-        // A lockdown cannot wait for the rest of a spec to be mended. Its end can.
+        ) => advance_membership(ctx, identity, &mut clients, &desired).await.and(applied),
+        // A lockdown starts even if the rest of the spec cannot be applied. It ends only when the
+        // whole spec can be.
         (Ok(Some(identity)), Err(_)) if spec.lockdown => {
-            survey.lock_down(&identity).await;
+            clients.lock_down(&identity).await;
             applied
         }
         (identity, _) => identity.and(applied),
     };
 
-    let (leader, replicas) = (membership::leader(&survey.replicas), &survey.replicas);
-    let mut findings =
-        Findings { dns_names: build::dns_names(builder), ..findings(&ordering, replicas, &wanted) };
-    let backups = backup::observe(pass, &spec);
-    let unconsented = restore::lacks_consent(&spec).filter(|_| findings.unavailable.is_none());
-    findings.unready = findings.unready.or(unconsented).or(backups.stale);
-    let previous: SubChainStatus = status_of(pass.resource);
-    pass.finish(outcome, findings, |summary| SubChainStatus {
+    let (leader, replicas) = (membership::leader(&clients.replicas), &clients.replicas);
+    let mut observed = observe(&ordering, replicas, &desired);
+    observed.dns_names = build::dns_names(builder);
+    let backups = backup::observe(ctx, &spec);
+    let awaiting_consent = restore::lacks_consent(&spec).filter(|_| observed.unavailable.is_none());
+    observed.unready = observed.unready.or(awaiting_consent).or(backups.stale);
+    let previous: SubChainStatus = status_of(ctx.resource);
+    ctx.finish(outcome, observed, |summary| SubChainStatus {
         summary,
         ready: Some(format!("{}/{}", ordering.ready(), spec.replicas)),
         replicas: ordering.pods.len() as u32,
@@ -99,80 +95,82 @@ pub(crate) async fn reconcile(pass: &mut Pass<'_>) -> Result<Duration, Error> {
         selector: Some(owner.selector_text(ORDERING)),
         leader: leader.map(|(replica, _)| replica.pod.clone()),
         height: membership::answers(replicas).map(|status| status.height).max().or(previous.height),
-        last_backup_time: backups.last,
-        restored: spec.restore.as_ref().map(|_| restore::is_done(pass)),
+        last_backup_time: backups.last.map(Time),
+        restored: spec.restore.as_ref().map(|_| restore::is_done(ctx)),
         endpoint: Some(builder.rest_url(ORDERING)),
-        grpc_endpoint: Some(builder.address(ORDERING, GRPC).to_string()),
+        grpc_endpoint: Some(builder.address(ORDERING, ORDERING_PORT).to_string()),
     })
     .await
 }
 
-/// What must hold even of a resource that was stored under a looser schema.
+/// Checks `replicas` again, because the resource may have been stored under a looser schema.
 fn validate(spec: SubChainSpec) -> Result<SubChainSpec, Problem> {
     if !(1..=PODS_MAX).contains(&spec.replicas) {
-        return Err(Problem::new("InvalidSpec", "set spec.replicas to 1, 3, 5, 7 or 9"));
+        return Err(Problem::invalid_spec("set spec.replicas to 1, 3, 5, 7 or 9"));
     }
     Ok(spec)
 }
 
-/// Brings the pods' list of claims up to date, and returns it. A stale one would vouch for a volume
-/// that was restored from a snapshot, so this waits for no other part of the spec.
-async fn publish_claims(pass: &Pass<'_>) -> Result<BTreeMap<String, String>, Error> {
-    let uids = volumes::claim_uids(pass, ORDERING).await?;
-    let manifest = build::claims(&pass.owner, &uids);
-    let current = pass.objects.cached(Kind::ConfigMap, &manifest.name);
-    if current.is_some_and(|it| pass.owns(&it)) && pass.objects.up_to_date(&manifest).is_none() {
-        pass.objects.apply(&manifest).await?;
+/// Updates the ConfigMap with the UIDs of the pods' claims, and returns the UIDs. An outdated UID
+/// would hide from a replica that its volume was restored from a snapshot, so this step does not
+/// depend on the rest of the spec.
+async fn publish_claims(ctx: &Context<'_>) -> Result<BTreeMap<String, String>> {
+    let uids = volumes::claim_uids(ctx, ORDERING).await?;
+    let manifest = build::claims(&ctx.owner, &uids);
+    let current = ctx.objects.cached(Kind::ConfigMap, &manifest.name);
+    if current.is_some_and(|it| ctx.owns(&it)) && ctx.objects.up_to_date(&manifest).is_none() {
+        ctx.objects.apply(&manifest).await?;
     }
     Ok(uids)
 }
 
+/// Looks up what the spec refers to, and applies the children.
 async fn apply(
-    pass: &mut Pass<'_>,
+    ctx: &mut Context<'_>,
     builder: Builder<'_>,
     spec: &SubChainSpec,
     identity: &mut Identity,
     claim_uids: BTreeMap<String, String>,
-) -> Result<(), Error> {
-    links::validate(&pass.owner, spec)?;
-    pass.require_common(builder.spec).await?;
-    backup::require(pass, spec).await?;
+) -> Result<()> {
+    links::validate(&ctx.owner, spec)?;
+    ctx.check_common_secrets(builder.spec).await?;
+    backup::check_secrets(ctx, spec).await?;
     let api_keys =
-        pass.api_keys(builder.spec, (API_KEYS, ORDERING), spec.storage.when_deleted).await?;
+        ctx.api_keys(builder.spec, (API_KEYS_SECRET, ORDERING), spec.storage.when_deleted).await?;
 
-    let restore_job = restore::advance(pass, builder, spec, &identity.name()).await?;
+    let restore_job = restore::advance(ctx, builder, spec, &identity.name()).await?;
 
     let pods = identity.pods().max(spec.replicas);
-    identity.record_pods(pass, pods).await?;
+    identity.record_pods(ctx, pods).await?;
     let resolved = build::Resolved {
         identity: identity.name(),
         identity_version: identity.version(),
         api_keys,
-        zk_key_version: links::resolve(pass, spec).await?,
+        zk_key_version: links::resolve(ctx, spec).await?,
         pods,
         claim_uids,
     };
     let mut manifests = build::manifests(builder, spec, &resolved)?;
     manifests.extend(restore_job);
-    // Compiling rules costs too much for every pass.
+    // Compiling the rules is expensive, so it is done only when a ConfigMap is about to change.
     let mut settings = manifests.iter().filter(|manifest| manifest.kind == Kind::ConfigMap);
-    if settings.any(|manifest| pass.objects.up_to_date(manifest).is_none()) {
+    if settings.any(|manifest| ctx.objects.up_to_date(manifest).is_none()) {
         build::check_certification(&spec.certification)?;
     }
-    pass.apply(manifests).await
+    ctx.apply(manifests).await
 }
 
-/// Takes the next step with the pods: replacing one, founding the chain, or stating its size.
-async fn steer(
-    pass: &Pass<'_>,
+/// Advances any rollout, founds the chain if it is new, and declares its members to the leader.
+async fn advance_membership(
+    ctx: &Context<'_>,
     mut identity: Identity,
-    survey: &mut Survey,
-    wanted: &Declaration,
-) -> Result<(), Error> {
-    let leader = membership::leader(&survey.replicas).map(|(replica, _)| replica.pod.as_str());
-    rollout::advance(pass, ORDERING, leader).await?;
+    clients: &mut AdminClients,
+    desired: &Declaration,
+) -> Result<()> {
+    let leader = membership::leader(&clients.replicas).map(|(replica, _)| replica.pod.as_str());
+    rollout::advance(ctx, ORDERING, leader).await?;
 
-    match membership::founding(identity.founder(), &survey.replicas) {
+    match membership::founding(identity.founder(), &clients.replicas) {
         Founding::Wait => return Ok(()),
         Founding::Lost => {
             let message = format!(
@@ -183,46 +181,44 @@ async fn steer(
             return Err(Problem::new("VolumesLost", message).into());
         }
         Founding::Found { index, founder } => {
-            identity.record_founder(pass, founder).await?;
-            if survey.found(&identity, index, founder).await {
-                pass.tell(
-                    "Founded",
-                    &format!("pod {} founded the chain", survey.replicas[index].pod),
-                )
-                .await;
+            identity.record_founder(ctx, founder).await?;
+            if clients.found(&identity, index, founder).await {
+                let note = format!("pod {} founded the chain", clients.replicas[index].pod);
+                ctx.event("Founded", &note).await;
             }
         }
         Founding::Done { founder } => {
-            identity.record_founder(pass, founder).await?;
-            survey.declare_to_lone_replicas(&identity, wanted).await;
+            identity.record_founder(ctx, founder).await?;
+            clients.declare_to_lone_replicas(&identity, desired).await;
         }
     }
 
-    // Only the answer to a declaration is certain to be the leader's last word on the members.
-    match survey.declare(&identity, wanted).await {
+    // Pods are removed only on the basis of the reply to a declaration. A status read earlier could
+    // miss a membership change that was still in progress.
+    match clients.declare(&identity, desired).await {
         Ok(status) => {
-            let needed =
-                membership::pods_needed(&status, &survey.replicas).max(wanted.members.len() as u32);
-            identity.record_pods(pass, needed).await?;
+            let needed = membership::pods_needed(&status, &clients.replicas)
+                .max(desired.members.len() as u32);
+            identity.record_pods(ctx, needed).await?;
         }
-        Err(why) => tracing::debug!("cannot declare the members of {}: {why}", pass.owner.name),
+        Err(why) => tracing::debug!("cannot declare the members of {}: {why}", ctx.owner.name),
     }
     Ok(())
 }
 
-fn findings(ordering: &Component, replicas: &[Replica], wanted: &Declaration) -> Findings {
+fn observe(ordering: &Component, replicas: &[Replica], desired: &Declaration) -> Observations {
     let leader = membership::leader(replicas).map(|(_, status)| status);
-    let trouble = ordering.trouble().or_else(|| membership::fault(replicas));
-    let surplus = (ordering.wanted() as usize > wanted.members.len())
+    let fault = ordering.fault().or_else(|| membership::fault(replicas));
+    let surplus = (ordering.desired() as usize > desired.members.len())
         .then(|| Problem::new(UPDATING, "pods are leaving the chain"));
     let running = ordering.pods.iter().filter(|pod| pod.address.is_some()).count();
-    let missing = ordering.shortfall().filter(|_| running <= replicas.len() / 2);
-    Findings {
-        unavailable: leader.is_none().then(|| {
-            trouble.clone().or(missing).unwrap_or_else(|| membership::leaderless(replicas))
-        }),
-        unready: trouble
-            .or_else(|| membership::pending(leader?, wanted).or(surplus).or(ordering.shortfall())),
+    let missing = ordering.pending().filter(|_| running <= replicas.len() / 2);
+    Observations {
+        unavailable: leader
+            .is_none()
+            .then(|| fault.clone().or(missing).unwrap_or_else(|| membership::leaderless(replicas))),
+        unready: fault
+            .or_else(|| membership::pending(leader?, desired).or(surplus).or(ordering.pending())),
         locked_down: leader.is_some_and(|status| status.lockdown),
         has_pods: !ordering.pods.is_empty(),
         dns_names: Vec::new(),

@@ -1,91 +1,83 @@
-//! Filling a SubChain's first volume from copies of the chain, before it has any pod.
+//! Restores a SubChain from copies of its blocks, before it has any pod.
 //!
-//! A Job runs `selvage chain restore`, which leaves a replica that has founded the chain anew. From
-//! there on the chain is like any other, but that it stays locked down until the spec consents.
+//! A Job runs `selvage chain restore`, which writes a replica of a newly founded chain to the first
+//! pod's volume. After that the chain is reconciled like any other, except that it stays locked
+//! down until the spec sets `restore.allowFork`.
 
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::ORDERING;
 use crate::{
     api::{Restore, SubChainSpec, SubChainStatus},
-    cluster::Kind,
-    error::{Error, Problem},
-    health::STARTING,
-    manifest::{
-        Builder, Manifest,
-        job::{Task, claim_path},
-        pod::Mount,
-        workload::claim_spec,
-    },
-    pass::{Pass, status_of},
-    secrets::digest,
+    context::{Context, status_of},
+    error::{Problem, Result, STARTING},
+    k8s::{batch::Job, k8s},
+    kind::Kind,
+    manifest::{Builder, Mount, PodConfig, claim_path, directory},
+    names::ORDERING,
+    object::Manifest,
+    secret_data::digest,
 };
 
 const RESTORE: &str = "restore";
 
-/// Whether the first volume has been filled. Only the status remembers that for good: the
-/// StatefulSet is gone for a moment whenever volumes grow.
-pub(super) fn is_done(pass: &Pass<'_>) -> bool {
-    status_of::<SubChainStatus>(pass.resource).restored == Some(true)
-        || !pass.objects.find(Kind::StatefulSet, |set| pass.owns(set)).is_empty()
+/// Returns whether the restore has finished. An existing StatefulSet shows that it has, but the
+/// status must record it too, because the StatefulSet is briefly deleted when volumes are expanded.
+pub(super) fn is_done(ctx: &Context<'_>) -> bool {
+    status_of::<SubChainStatus>(ctx.resource).restored == Some(true)
+        || !ctx.objects.find(Kind::StatefulSet, |set| ctx.owns(set)).is_empty()
 }
 
-/// Takes the restore a step further, and fails for as long as the chain's pods must wait. It gives
-/// the finished Job, which must stay until the watches show the StatefulSet.
+/// Advances the restore, and returns an error for as long as the chain's pods must not start. On
+/// success it returns the finished Job, which must not be pruned until the StatefulSet is in the
+/// cache.
 pub(super) async fn advance(
-    pass: &mut Pass<'_>,
+    ctx: &mut Context<'_>,
     builder: Builder<'_>,
     spec: &SubChainSpec,
     identity: &str,
-) -> Result<Option<Manifest>, Error> {
-    let Some(restore) = spec.restore.as_ref().filter(|_| !is_done(pass)) else { return Ok(None) };
+) -> Result<Option<Manifest>> {
+    let Some(restore) = spec.restore.as_ref().filter(|_| !is_done(ctx)) else { return Ok(None) };
     let waiting = |message: String| Err(Problem::new(STARTING, message).into());
-    if let Some(pod) = pass.pods(ORDERING).first() {
-        return waiting(format!("the restore waits for pod {} of the old chain to go", pod.name));
+    if let Some(pod) = ctx.pods(ORDERING).first() {
+        return waiting(format!("the restore is waiting for the old pod {} to stop", pod.name));
     }
-    let (first, claims) = (first_claim(builder), pass.claims(ORDERING));
+    let (first, claims) = (first_claim(builder), ctx.claims(ORDERING));
     if let Some(claim) = claims.iter().find(|it| it.object.metadata.deletion_timestamp.is_some()) {
-        return waiting(format!("the restore waits for claim {} to go", claim.object.name_any()));
+        let name = claim.object.name_any();
+        return waiting(format!("the restore is waiting for claim {name} to be deleted"));
     }
     let own: Vec<_> = claims.iter().map(|claim| claim.object.name_any()).collect();
     if !own.contains(&first) {
-        let body = json!({"metadata": {"labels": pass.owner.labels(ORDERING)}, "spec": claim_spec(&spec.storage)});
-        pass.objects.create(Manifest::new(Kind::Claim, &first, body)).await?;
+        ctx.objects.create(Manifest::new(&first, builder.claim(ORDERING, &spec.storage))).await?;
     }
 
     let job = job(builder, spec, restore, identity, &own);
     let name = job.name.clone();
-    let status = pass
-        .objects
-        .cached(Kind::Job, &name)
-        .map(|job| job.data["status"].clone())
-        .unwrap_or_default();
+    let cached = ctx.objects.cached(Kind::Job, &name);
+    let status = cached.as_ref().map_or(&serde_json::Value::Null, |job| &job.data["status"]);
     if status["succeeded"].as_u64() > Some(0) {
         return Ok(Some(job));
     }
-    pass.apply(vec![job]).await?;
-    let trouble = pass
-        .pods(RESTORE)
-        .into_iter()
-        .filter(|pod| pod.name.starts_with(&name))
-        .find_map(|pod| pod.trouble);
+    ctx.apply(vec![job]).await?;
+    let pods = ctx.pods(RESTORE).into_iter();
+    let fault = pods.filter(|pod| pod.name.starts_with(&name)).find_map(|pod| pod.fault);
     if status["failed"].as_u64() > Some(0) {
-        let why = trouble.map_or_else(|| format!("see `kubectl logs job/{name}`"), |it| it.message);
+        let why = fault.map_or_else(|| format!("see `kubectl logs job/{name}`"), |it| it.message);
         let message = format!("{why}; change spec.restore, or delete Job {name} to try again");
         return Err(Problem::new("RestoreFailed", message).into());
     }
-    trouble.map_or_else(
-        || waiting(format!("Job {name} restores the chain; if that lasts, see `kubectl describe pod -l job-name={name}`")),
+    fault.map_or_else(
+        || waiting(format!("Job {name} is restoring the chain; if it takes too long, see `kubectl describe pod -l job-name={name}`")),
         |problem| Err(problem.into()),
     )
 }
 
-/// Why a restored chain is locked down, if that is for want of consent.
+/// Returns the problem to report while a restored chain waits for `restore.allowFork`.
 pub(super) fn lacks_consent(spec: &SubChainSpec) -> Option<Problem> {
     spec.restore.as_ref().filter(|restore| !restore.allow_fork).map(|_| {
-        let message = "the chain is restored and locked down, as its next block forks it if it ever \
-                       had more than status.height; to go on, set spec.restore.allowFork";
+        let message = "the restored chain is locked down, because a new block forks it if it once had \
+                       more blocks than status.height; to allow that, set spec.restore.allowFork";
         Problem::new("AwaitingConsent", message)
     })
 }
@@ -94,8 +86,10 @@ fn first_claim(builder: Builder) -> String {
     format!("data-{}-0", builder.owner.child(ORDERING))
 }
 
-/// A Job cannot change, so its name follows its spec. `own` are the chain's claims: their old
-/// replicas count as copies, and are then set aside so that they can join the new chain.
+/// Returns the restore's Job. A Job's spec is immutable, so its name contains a hash of the spec.
+///
+/// `own` lists the chain's existing claims. The Job reads their old replicas as further copies, and
+/// then moves that data aside so that their pods can join the restored chain.
 pub(crate) fn job(
     builder: Builder,
     spec: &SubChainSpec,
@@ -111,22 +105,17 @@ pub(crate) fn job(
     let mut arguments = Vec::from(["chain", "restore", "--managed", "--replace"].map(String::from));
     arguments.extend([
         format!("--chain={}", builder.owner.name),
-        format!("--identity={}", Mount::directory("identity").display()),
+        format!("--identity={}", directory("identity")),
         format!("--data={}", claim_path(&first)),
     ]);
     arguments.extend(claims.iter().map(|(name, _)| format!("--from={}", claim_path(name))));
     arguments.extend(restore.allow_fork.then(|| "--allow-fork".into()));
-    let mount = Mount::new("identity").secret(identity);
-    let resources = &spec.resources;
-    let spec = builder.job(Task {
-        component: RESTORE,
-        resources,
-        arguments,
-        environment: None,
-        mount,
-        claims,
-    });
-    // With the uid, a SubChain that is applied anew never takes its predecessor's Job for its own.
-    let suffix = format!("{RESTORE}-{:.6}", digest(format!("{}{spec}", builder.owner.uid)));
-    builder.owner.manifest(Kind::Job, &suffix, RESTORE, json!({ "spec": spec }))
+    let mut pod = k8s!(PodConfig { component: RESTORE, resources: &spec.resources });
+    pod.mounts.push(Mount::new("identity").secret(identity));
+    let spec = builder.job(pod, arguments, &claims);
+    // The hash includes the UID, so that a recreated SubChain never mistakes its predecessor's Job
+    // for its own.
+    let suffix =
+        format!("{RESTORE}-{:.6}", digest(format!("{}{}", builder.owner.uid, json!(spec))));
+    builder.owner.manifest(&suffix, RESTORE, k8s!(Job { spec }))
 }

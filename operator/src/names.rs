@@ -1,0 +1,42 @@
+//! The names and ports of the components, which SubChains and Committers use to find each other.
+//!
+//! A component is a set of pods that run the same program. Its name is also the suffix of its
+//! workload, ConfigMap, Service and NetworkPolicy.
+
+/// The only long-running component of a SubChain.
+pub(crate) const ORDERING: &str = "ordering";
+pub(crate) const SIDECAR: &str = "sidecar";
+pub(crate) const COORDINATOR: &str = "coordinator";
+pub(crate) const VERIFIER: &str = "verifier";
+pub(crate) const VC: &str = "vc";
+pub(crate) const QUERY: &str = "query";
+pub(crate) const POSTGRES: &str = "postgres";
+
+/// The suffix of the Secret with a SubChain's generated API keys.
+pub(crate) const API_KEYS_SECRET: &str = "api-keys";
+/// The suffix of a SubChain's Service that selects the sidecars of all its Committers. The ordering
+/// pods call this Service, so their settings do not change when a Committer is added.
+pub(crate) const OUTCOMES: &str = "outcomes";
+
+pub(crate) const ORDERING_PORT: Port = Port::grpc(7050);
+pub(crate) const SIDECAR_PORT: Port = Port::grpc(4001);
+pub(crate) const QUERY_PORT: Port = Port::grpc(7001);
+/// The port of the REST API, on both ordering and query pods.
+pub(crate) const REST_PORT: Port = Port { name: "rest", number: 2661 };
+
+/// A named port of a container.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Port {
+    pub(crate) name: &'static str,
+    pub(crate) number: u16,
+}
+
+impl Port {
+    pub(crate) const fn grpc(number: u16) -> Self {
+        Self { name: "grpc", number }
+    }
+
+    pub(crate) const fn metrics(number: u16) -> Self {
+        Self { name: "metrics", number }
+    }
+}
