@@ -1,28 +1,31 @@
-# One image holds the operator and every service. Resources that pin no image or version run it too.
+# One image contains the operator and every service. Resources that set neither spec.image nor
+# spec.version run it too.
 image:
   repository: selvage
   # Empty means the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
-# For the operator's own pods. A resource names its own in spec.pod.imagePullSecrets.
+# Pull secrets for the chart's own pods. A resource sets its own in spec.pod.imagePullSecrets.
 imagePullSecrets: []
 # The image for trial databases.
 postgresImage: postgres:17
 
-# The namespaces to serve, with rights in those alone. Empty means the whole cluster.
+# The namespaces whose resources the operator manages. It gets permissions only in those. Empty
+# means the whole cluster.
 watchNamespaces: []
 clusterDomain: cluster.local
-# Leave user ids to the platform. On OpenShift this is so even if it is false.
+# Set no user IDs in pods, so that the platform can assign them. On OpenShift this applies even if
+# it is false.
 platformUserIds: false
 
 crds:
-  # They upgrade with the chart, and stay when it is uninstalled.
+  # Install the CRDs. They are upgraded with the chart, and are kept when it is uninstalled.
   install: true
 
 certificates:
-  # A pod's certificate is renewed after two thirds of this.
+  # How long a pod's certificate is valid. It is renewed after two thirds of that time.
   lifetime: 90d
-  # The longest that the kubelet takes to bring a changed Secret to a pod, with room to spare.
+  # An upper bound on the time that the kubelet takes to update a mounted Secret.
   propagationDelay: 3m
 
 logging:
@@ -31,12 +34,15 @@ logging:
 
 # The operator's own traces. A resource names its collector in spec.telemetry.
 traces:
-  # A collector's port for OTLP over gRPC. Empty means the Jaeger below if it is enabled, or else none.
+  # The URL of an OTLP collector. Empty means the Jaeger below if it is enabled, and otherwise no
+  # traces.
   endpoint: ""
-  # The share of passes over a resource to trace.
+  # grpc, usually on port 4317, or http/protobuf, usually on port 4318.
+  protocol: grpc
+  # The fraction of reconciliations to trace.
   sampleRatio: 0.1
 
-# A Jaeger for trials. It keeps the newest 5,000 traces in memory, and takes spans from any pod.
+# A Jaeger for trials. It keeps the newest 5,000 traces in memory, and accepts spans from any pod.
 jaeger:
   enabled: false
   image: jaegertracing/jaeger:2.12.0
@@ -44,7 +50,8 @@ jaeger:
     requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 1Gi}
 
-# These two need the Prometheus operator's definitions. Its Prometheus may select them by labels.
+# podMonitors and alerts need the Prometheus operator's CRDs. Set their labels if your Prometheus
+# selects them by label.
 podMonitors:
   enabled: false
   labels: {}
@@ -52,7 +59,7 @@ podMonitors:
 alerts:
   enabled: false
   labels: {}
-  # Where your people can read Selvage's docs/tasks/alerts.md.
+  # The URL at which your on-call engineers can read Selvage's docs/tasks/alerts.md.
   runbookUrl: docs/tasks/alerts.md
 
 # ConfigMaps for Grafana's dashboard sidecar.
@@ -61,10 +68,12 @@ dashboards:
   labels: {grafana_dashboard: "1"}
   annotations: {}
 
-# One leads at a time; more make for a quicker takeover.
+# The number of operator pods. Only the leader acts, and a standby takes over sooner than a new pod
+# can.
 replicas: 1
 resources:
-  # It needs far less at rest, but with a smaller share of a busy node it can lose its lease.
+  # An idle operator needs far less CPU, but with a smaller request it can lose its Lease on a busy
+  # node.
   requests: {cpu: 100m, memory: 64Mi}
   limits: {memory: 256Mi}
 podLabels: {}

@@ -21,7 +21,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: team, resource: a}
             exp_annotations:
-              summary: SubChain team/a has no leader, and takes no events.
+              summary: SubChain team/a has no leader, and accepts no events.
               runbook_url: docs/tasks/alerts.md#selvagenoleader
       - {eval_time: 21m, alertname: SelvageNoLeader, exp_alerts: []}
 
@@ -84,7 +84,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: team, resource: a}
             exp_annotations:
-              summary: Committer team/a commits nothing.
+              summary: Committer team/a is not committing.
               runbook_url: docs/tasks/alerts.md#selvagecommitterstalled
       - {eval_time: 19m, alertname: SelvageCommitterStalled, exp_alerts: []}
       - eval_time: 27m
@@ -92,7 +92,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: team, resource: a}
             exp_annotations:
-              summary: Committer team/a commits nothing.
+              summary: Committer team/a is not committing.
               runbook_url: docs/tasks/alerts.md#selvagecommitterstalled
       - {eval_time: 32m, alertname: SelvageCommitterStalled, exp_alerts: []}
 
@@ -175,7 +175,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: team, pod: a-0}
             exp_annotations:
-              summary: Replica team/a-0 has damaged files that it has not mended.
+              summary: Replica team/a-0 has damaged files that it has not repaired.
               runbook_url: docs/tasks/alerts.md#selvagereplicadamaged
       - eval_time: 6m
         alertname: SelvageClockWrong
@@ -187,13 +187,13 @@ tests:
       - {eval_time: 11m, alertname: SelvageReplicaDamaged, exp_alerts: []}
       - {eval_time: 11m, alertname: SelvageClockWrong, exp_alerts: []}
 
-  - name: one pod is replaced, and later no pod of a chain has an address
+  - name: one pod is replaced, and later all pods of a chain are gone for two hours
     interval: 1m
     input_series:
-      - series: 'up{job="selvage", namespace="team", component="ordering", pod="a-0", resource="a"}'
-        values: 1x4 stale
-      - series: 'up{job="selvage", namespace="team", component="ordering", pod="a-1", resource="a"}'
-        values: 1x14 stale _x9 1x5
+      - series: 'selvage_operator_desired_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="a", resource_component="ordering"}'
+        values: 3x150
+      - series: 'selvage_operator_ready_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="a", resource_component="ordering"}'
+        values: 3x4 2x9 0x119 3x15
     alert_rule_test:
       - {eval_time: 12m, alertname: SelvagePodsGone, exp_alerts: []}
       - eval_time: 18m
@@ -201,9 +201,95 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: team, component: ordering, resource: a}
             exp_annotations:
-              summary: No ordering pod of team/a is running any more.
+              summary: No ordering pod of team/a is ready.
               runbook_url: docs/tasks/alerts.md#selvagepodsgone
-      - {eval_time: 26m, alertname: SelvagePodsGone, exp_alerts: []}
+      - eval_time: 130m
+        alertname: SelvagePodsGone
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, component: ordering, resource: a}
+            exp_annotations:
+              summary: No ordering pod of team/a is ready.
+              runbook_url: docs/tasks/alerts.md#selvagepodsgone
+      - {eval_time: 136m, alertname: SelvagePodsGone, exp_alerts: []}
+
+  - name: a sidecar never starts, and its Committer is deleted
+    interval: 1m
+    input_series:
+      - series: 'selvage_operator_desired_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="a", resource_component="sidecar"}'
+        values: 1x9 stale
+      - series: 'selvage_operator_ready_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="a", resource_component="sidecar"}'
+        values: 0x9 stale
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SelvagePodsGone, exp_alerts: []}
+      - eval_time: 3m
+        alertname: SelvagePodsGone
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, component: sidecar, resource: a}
+            exp_annotations:
+              summary: No sidecar pod of team/a is ready.
+              runbook_url: docs/tasks/alerts.md#selvagepodsgone
+      - {eval_time: 11m, alertname: SelvagePodsGone, exp_alerts: []}
+
+  - name: a healthy resource is deleted, and a single pod restarts quickly
+    interval: 1m
+    input_series:
+      - series: 'selvage_operator_desired_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="a", resource_component="ordering"}'
+        values: 1x4 stale
+      - series: 'selvage_operator_ready_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="a", resource_component="ordering"}'
+        values: 1x4 stale
+      - series: 'selvage_operator_desired_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="b", resource_component="coordinator"}'
+        values: 1x20
+      - series: 'selvage_operator_ready_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="b", resource_component="coordinator"}'
+        values: 1x6 0 1x12
+    alert_rule_test:
+      - {eval_time: 7m, alertname: SelvagePodsGone, exp_alerts: []}
+      - {eval_time: 9m, alertname: SelvagePodsGone, exp_alerts: []}
+      - {eval_time: 15m, alertname: SelvagePodsGone, exp_alerts: []}
+
+  - name: the alert keeps firing when another operator pod becomes the leader
+    interval: 1m
+    input_series:
+      - series: 'selvage_operator_desired_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="a", resource_component="vc"}'
+        values: 2x5 stale
+      - series: 'selvage_operator_ready_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-0", resource_namespace="team", resource_name="a", resource_component="vc"}'
+        values: 0x5 stale
+      - series: 'selvage_operator_desired_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-1", resource_namespace="team", resource_name="a", resource_component="vc"}'
+        values: _x5 2x5
+      - series: 'selvage_operator_ready_pods{job="selvage", namespace="selvage-system", component="operator", pod="operator-1", resource_namespace="team", resource_name="a", resource_component="vc"}'
+        values: _x5 0x5
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: SelvagePodsGone
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, component: vc, resource: a}
+            exp_annotations:
+              summary: No vc pod of team/a is ready.
+              runbook_url: docs/tasks/alerts.md#selvagepodsgone
+      - eval_time: 6m
+        alertname: SelvagePodsGone
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, component: vc, resource: a}
+            exp_annotations:
+              summary: No vc pod of team/a is ready.
+              runbook_url: docs/tasks/alerts.md#selvagepodsgone
+
+  - name: the operator loses its leader, and the standby takes over late
+    interval: 1m
+    input_series:
+      - series: 'selvage_operator_leader{job="selvage", pod="operator-0"}'
+        values: 1x4 stale
+      - series: 'selvage_operator_leader{job="selvage", pod="operator-1"}'
+        values: 0x14 1x5
+    alert_rule_test:
+      - {eval_time: 8m, alertname: SelvageOperatorDown, exp_alerts: []}
+      - eval_time: 12m
+        alertname: SelvageOperatorDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The Selvage operator has no leader, so resources are not being reconciled.
+              runbook_url: docs/tasks/alerts.md#selvageoperatordown
+      - {eval_time: 16m, alertname: SelvageOperatorDown, exp_alerts: []}
 
   - name: a volume is nearly full, and is enlarged
     interval: 1m

@@ -9,7 +9,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: SubChain {{ $labels.namespace }}/{{ $labels.resource }} has no leader, and takes no events.
+          summary: SubChain {{ $labels.namespace }}/{{ $labels.resource }} has no leader, and accepts no events.
           runbook_url: docs/tasks/alerts.md#selvagenoleader
       - alert: SelvageMaintenance
         expr: max by (namespace, pod) (ordering_phase{job="selvage", phase=~"maintenance|error"}) == 1
@@ -23,7 +23,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Replica {{ $labels.namespace }}/{{ $labels.pod }} has damaged files that it has not mended.
+          summary: Replica {{ $labels.namespace }}/{{ $labels.pod }} has damaged files that it has not repaired.
           runbook_url: docs/tasks/alerts.md#selvagereplicadamaged
       - alert: SelvageClockWrong
         expr: max by (namespace, pod) (abs(ordering_clock_error_seconds{job="selvage"})) > 0
@@ -59,9 +59,9 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Committer {{ $labels.namespace }}/{{ $labels.resource }} commits nothing.
+          summary: Committer {{ $labels.namespace }}/{{ $labels.resource }} is not committing.
           runbook_url: docs/tasks/alerts.md#selvagecommitterstalled
-      # A pool with no pods has no series, so its coordinator stands for it.
+      # A pool with no pods has no series, so the coordinator's series shows that the pool should exist.
       - alert: SelvagePoolDown
         expr: |
           count by (namespace, resource, component) (
@@ -91,18 +91,30 @@ groups:
 
   - name: selvage.upkeep
     rules:
-      # A pod without an address is no target, so the alerts that start from `up` do not see it.
+      # Prometheus has no target for a pod without an address, so the alerts based on `up` miss it.
+      # This one uses the operator's counts, and renames their labels to those of the other alerts.
       - alert: SelvagePodsGone
         expr: |
-          count by (namespace, resource, component) (
-            last_over_time(up{job="selvage", component=~"ordering|sidecar|coordinator"}[1h])
+          max by (namespace, resource, component) (
+            label_replace(label_replace(label_replace(
+              selvage_operator_desired_pods > 0 and selvage_operator_ready_pods == 0,
+              "namespace", "$1", "resource_namespace", "(.*)"),
+              "resource", "$1", "resource_name", "(.*)"),
+              "component", "$1", "resource_component", "(.*)")
           )
-          unless on (namespace, resource, component) up{job="selvage"}
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No {{ $labels.component }} pod of {{ $labels.namespace }}/{{ $labels.resource }} is running any more.
+          summary: No {{ $labels.component }} pod of {{ $labels.namespace }}/{{ $labels.resource }} is ready.
           runbook_url: docs/tasks/alerts.md#selvagepodsgone
+      # SelvagePodsGone and SelvageBackupStale cannot fire without the leader's metrics.
+      - alert: SelvageOperatorDown
+        expr: absent(selvage_operator_leader == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The Selvage operator has no leader, so resources are not being reconciled.
+          runbook_url: docs/tasks/alerts.md#selvageoperatordown
       - alert: SelvageDiskFilling
         expr: |
           max by (namespace, pod) (
@@ -123,7 +135,7 @@ groups:
         annotations:
           summary: A certificate of {{ $labels.namespace }}/{{ $labels.pod }} expires within a week.
           runbook_url: docs/tasks/alerts.md#selvagecertificateexpiring
-      # The operator knows each chain's spec.backup.staleAfter.
+      # The operator computes the due time from each chain's spec.backup.staleAfter.
       - alert: SelvageBackupStale
         expr: max by (cronjob) (selvage_operator_backup_due_timestamp_seconds) < time()
         for: 5m

@@ -1,4 +1,5 @@
-# A Jaeger for trials and tests: OTLP over gRPC in, the newest traces in memory, and its UI and API.
+# Settings of a Jaeger for trials and tests. It receives OTLP over gRPC and HTTP, keeps the newest
+# traces in memory, and serves its UI and API.
 service:
   extensions: [jaeger_storage, jaeger_query]
   pipelines:
@@ -13,6 +14,8 @@ receivers:
     protocols:
       grpc:
         endpoint: ${env:OTLP_ADDRESS:-127.0.0.1:4317}
+      http:
+        endpoint: ${env:OTLP_HTTP_ADDRESS:-127.0.0.1:0}
 exporters:
   jaeger_storage_exporter:
     trace_storage: memory
@@ -23,7 +26,7 @@ extensions:
         memory: {max_traces: 5000}
   jaeger_query:
     storage: {traces: memory}
-    # It would send traces of its own queries to localhost:4317.
+    # Otherwise Jaeger would send traces of its own queries to localhost:4317.
     enable_tracing: false
     http:
       endpoint: ${env:UI_ADDRESS:-127.0.0.1:16686}

@@ -1,4 +1,4 @@
-# Beside `namespace` and `pod`, the dashboards and alerts rely on these labels.
+# The dashboards and alerts need these labels, in addition to `namespace` and `pod`.
 - {action: replace, targetLabel: job, replacement: selvage}
 - action: replace
   targetLabel: component

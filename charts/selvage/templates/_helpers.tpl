@@ -2,7 +2,8 @@
 {{ .Release.Name | trimSuffix "-operator" }}-operator
 {{- end }}
 
-{{/* For what is not in the release's namespace, where another release could have the same name. */}}
+{{/* The name of objects outside the release's namespace. It includes that namespace, because
+releases in different namespaces may have the same name. */}}
 {{- define "selvage.wideName" -}}
 {{ include "selvage.name" . }}.{{ .Release.Namespace }}
 {{- end }}
@@ -12,14 +13,14 @@
 {{- end }}
 
 {{- define "selvage.jaegerUrl" -}}
-http://{{ include "selvage.jaeger" . }}.{{ .Release.Namespace }}.svc:4317
+http://{{ include "selvage.jaeger" . }}.{{ .Release.Namespace }}.svc:{{ eq .Values.traces.protocol "http/protobuf" | ternary 4318 4317 }}
 {{- end }}
 
 {{- define "selvage.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
-{{/* The NetworkPolicies that the operator writes know its pods by this name. */}}
+{{/* The NetworkPolicies that the operator writes select its pods by this name label. */}}
 {{- define "selvage.selector" -}}
 app.kubernetes.io/name: selvage-operator
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -38,7 +39,7 @@ subjects:
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
-{{/* Not empty where the platform gives pods their user ids, and refuses those that name one. */}}
+{{/* Expands to "true" if the platform assigns user IDs and refuses pods that set their own. */}}
 {{- define "selvage.platformUserIds" -}}
 {{- if or .Values.platformUserIds (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
 {{- end }}

@@ -1,5 +1,5 @@
-{{- /* Templated, since Helm never upgrades a chart's crds directory. Kept on uninstall, since
-deleting a definition deletes every resource of its kind. */}}
+{{- /* The CRDs are templates, because Helm never upgrades those in a chart's crds directory. They
+are kept on uninstall, because deleting a CRD deletes every resource of its kind. */}}
 {{- if .Values.crds.install }}
 {{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
 {{- $definition := $.Files.Get $path | fromYaml }}

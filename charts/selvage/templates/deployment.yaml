@@ -54,6 +54,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             {{- with .Values.traces.endpoint | default (.Values.jaeger.enabled | ternary (include "selvage.jaegerUrl" .) "") }}
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+            - {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: {{ $.Values.traces.protocol | default "grpc" }}}
             - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
             - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote $.Values.traces.sampleRatio }}}
             - {name: OTEL_RESOURCE_ATTRIBUTES, value: "k8s.namespace.name=$(POD_NAMESPACE),k8s.pod.name=$(POD_NAME)"}
@@ -77,7 +78,7 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:
-        # Holds a resource's client certificate while its pods are being called.
+        # The operator writes a resource's client certificate here while it calls that resource's pods.
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
       {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}

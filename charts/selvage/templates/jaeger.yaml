@@ -19,7 +19,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{ toJson $labels }}
 spec:
-  # Two would each hold a part of every trace.
+  # Two pods at once would each receive only a part of every trace.
   strategy: {type: Recreate}
   selector:
     matchLabels: {{ toJson $selector }}
@@ -44,8 +44,10 @@ spec:
           # The UI has no login, so it stays on loopback, where only `kubectl port-forward` reaches it.
           env:
             - {name: OTLP_ADDRESS, value: ":4317"}
+            - {name: OTLP_HTTP_ADDRESS, value: ":4318"}
           ports:
             - {name: otlp, containerPort: 4317, protocol: TCP}
+            - {name: otlp-http, containerPort: 4318, protocol: TCP}
           readinessProbe:
             tcpSocket: {port: otlp}
             periodSeconds: 2
@@ -70,4 +72,5 @@ spec:
   selector: {{ toJson $selector }}
   ports:
     - {name: otlp, port: 4317, targetPort: otlp, protocol: TCP, appProtocol: grpc}
+    - {name: otlp-http, port: 4318, targetPort: otlp-http, protocol: TCP, appProtocol: http}
 {{- end }}

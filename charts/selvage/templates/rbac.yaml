@@ -17,14 +17,14 @@ metadata:
   {{- end }}
   labels: {{- include "selvage.labels" $ | nindent 4 }}
 rules:
-  # It reads specs, and writes only statuses.
+  # The operator reads the resources, and writes only their statuses.
   - apiGroups: [selvage.dev]
     resources: [subchains, committers]
     verbs: [list, watch]
   - apiGroups: [selvage.dev]
     resources: [subchains/status, committers/status]
     verbs: [patch]
-  # The children that it builds, and prunes.
+  # The children that the operator creates, updates and prunes.
   - apiGroups: [""]
     resources: [configmaps, services]
     verbs: &own [get, list, watch, create, patch, delete]
@@ -43,16 +43,17 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: *own
-  # Identities, keys and certificates, its own and those that specs name. It deletes none, but
-  # where OwnerReferencesPermissionEnforcement is on, changing a Secret's owner takes that right.
+  # Identities, keys and certificates, both generated ones and those that specs refer to. The
+  # operator never deletes a Secret, but the admission plugin OwnerReferencesPermissionEnforcement
+  # requires that permission for changing a Secret's owner.
   - apiGroups: [""]
     resources: [secrets]
     verbs: *own
-  # Replacing a StatefulSet's outdated pods.
+  # The operator deletes a StatefulSet's outdated pods during a rollout.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
-  # Growing volumes, and making the one that a restore fills. It deletes none.
+  # The operator expands claims, and creates the one that a restore fills. It cannot delete any.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, watch, create, patch]

@@ -1,4 +1,4 @@
-{{- /* Lets Kubernetes' own view, edit and admin roles cover the resources. */}}
+{{- /* Extends Kubernetes' built-in view, edit and admin roles to SubChains and Committers. */}}
 {{- if .Values.crds.install }}
 {{- range $role, $verbs := dict
   "view" (list "get" "list" "watch")
