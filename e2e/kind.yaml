@@ -10,7 +10,7 @@ nodes:
   - role: worker
   - role: worker
 kubeadmConfigPatches:
-  # The same as devcluster's, for the tests that rotate Secrets.
+  # Refresh mounted Secrets as often as devcluster does, for the tests that rotate them.
   - |
     kind: KubeletConfiguration
     syncFrequency: 5s

@@ -1,4 +1,4 @@
-# A Committer for a Fabric-X channel. First:
+# A Committer for a Fabric-X channel, on the database of cloudnative-pg.yaml. First create its Secrets:
 #
 #   kubectl create secret generic channel-config --from-file=config.block=genesis.block
 #   kubectl create secret generic committer-msp \
@@ -17,6 +17,7 @@ spec:
       clientCertificateSecretRef: {name: committer-tls}
   database:
     secretRef: {name: ledger-app, key: uri}
+    querySecretRef: {name: ledger-reader, key: uri} # a role that cannot write
     caSecretRef: {name: ledger-ca}
   verifier: {replicas: 2}
   vc: {replicas: 2}

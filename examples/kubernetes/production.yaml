@@ -1,5 +1,5 @@
-# A replicated ledger on your own PostgreSQL. cloudnative-pg.yaml makes the two Secrets that it
-# names, and ingress.yaml lets clients in.
+# A replicated ledger on your own PostgreSQL. cloudnative-pg.yaml provides the three Secrets that it
+# refers to, and ingress.yaml exposes it to clients.
 apiVersion: selvage.dev/v1alpha1
 kind: SubChain
 metadata:
@@ -34,6 +34,7 @@ spec:
   version: 0.1.0
   database:
     secretRef: {name: ledger-app, key: uri}
+    querySecretRef: {name: ledger-reader, key: uri} # a role that cannot write
     caSecretRef: {name: ledger-ca}
   sidecar:
     storage: {size: 100Gi}

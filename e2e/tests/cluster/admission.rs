@@ -1,4 +1,4 @@
-//! What the API server refuses, with no help from the operator.
+//! Tests the specs that the API server refuses by the CRDs alone, without the operator.
 
 use serde_json::json;
 

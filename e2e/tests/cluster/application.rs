@@ -1,11 +1,13 @@
-//! What an application's pod can reach in the minimal example, with no NetworkPolicy in its way.
+//! Checks what an application's pod can reach in the minimal example when no NetworkPolicy
+//! restricts it.
 
 use serde_json::{Value, json};
 
 use crate::harness::{Ledger, Namespace, holds, pod, postgres_image, subchain, until};
 
-/// The pod has each of these Secrets in a directory under `/identities`. A real application has only
-/// the first or the second. The others show that a refusal is for the certificate alone.
+/// The Secrets that the pod mounts, each in a directory under `/identities`. A real application has
+/// only the first or the second. The others are controls, which show that a refusal is caused by
+/// the certificate alone.
 const IDENTITIES: [(&str, &str); 7] = [
     ("ours", "logistics-committer-client"),
     ("chains", "logistics-ordering-client"),
@@ -55,9 +57,13 @@ pub(crate) async fn reaches_only_what_is_meant_for_it(here: &Namespace, ledger: 
             .await;
         here.ready(plural, "logistics").await;
     }
+    here.kubectl("delete networkpolicy api-server").await;
     grpc_admits_only_its_callers(here).await;
     the_database_admits_only_its_roles(here).await;
     plain_http_is_for_forwarded_ports(here, ledger).await;
+    here.admit_the_api_server().await;
+    here.patch("subchains", "logistics", json!({"spec": {"networkPolicy": {"enabled": true}}}))
+        .await;
 }
 
 async fn grpc_admits_only_its_callers(here: &Namespace) {
@@ -69,7 +75,7 @@ async fn grpc_admits_only_its_callers(here: &Namespace) {
         ("verifier", 5001, "coordinator"),
         ("vc", 6001, "coordinator vc"),
     ] {
-        // The last attempt shows no certificate.
+        // The last attempt presents no client certificate.
         let identities = IDENTITIES.map(|(name, _)| name).join(" ");
         let script = format!(
             "check() {{ selvage healthcheck {service} --listen logistics-{service}.{}.svc:{port} \

@@ -1,4 +1,5 @@
-//! Everything that happens to a ledger in service, under load.
+//! Tests routine operations on a ledger under load: scaling, rollouts, lost pods and volumes, and a
+//! CA rotation.
 
 use std::collections::BTreeSet;
 
@@ -52,8 +53,8 @@ impl Busy {
         self.here.patch("subchains", NAME, json!({ "spec": spec })).await;
     }
 
-    /// Waits for that many ready pods, none of which is among `old`. Just after a deletion, a
-    /// resource's status may still be about the pods before it.
+    /// Waits for `count` ready pods, none of which is in `old`. It looks at the pods themselves,
+    /// because just after a deletion the resource's status may still describe the old ones.
     async fn replaced(&self, labels: &str, old: &BTreeSet<String>, count: usize) {
         until("new pods", async || {
             let (pods, objects) =
@@ -80,7 +81,8 @@ impl Busy {
         assert_eq!(self.here.pods(COMMITTER).await, committer);
     }
 
-    /// The first pod of each pool goes while the coordinator runs on, so it must have found others.
+    /// Deletes the original pod of each pool while the coordinator keeps running. Commits continue
+    /// only if the coordinator has discovered the new pods.
     async fn scale_the_pools(&self) {
         self.here.step("scale the pools");
         let (pools, coordinator) = (
@@ -182,7 +184,8 @@ impl Busy {
         assert_eq!(self.here.pods(ORDERING).await.intersection(&before).count(), 2);
     }
 
-    /// A rotation mostly waits, and must outlast the operator that began it.
+    /// Rotates the CA. A rotation mostly waits, so other steps run meanwhile. They restart the
+    /// operator, which also shows that the rotation survives that.
     async fn replace_the_authority_while_the_rest_goes_on(&self) {
         self.here.step("replace the CA");
         let pods = self.here.pods("").await;

@@ -1,4 +1,5 @@
-//! A Committer under load, while its PostgreSQL hands over to a synchronous standby.
+//! Tests a Committer under load while its PostgreSQL switches or fails over to a synchronous
+//! standby.
 
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use crate::harness::{
 };
 
 const NAME: &str = "kept";
-/// Runs a new server, or with `$0` as `standby` a copy of the one behind the Service.
+/// A script that runs a new server or, if `$0` is `standby`, a standby of the server behind the
+/// Service.
 const SERVER: &str = r#"
 PATH=$PATH:$(echo /usr/lib/postgresql/*/bin)
 if [ "$0" = standby ]; then
@@ -80,7 +82,8 @@ async fn no_reader_sees_state_go_back_in_a_switchover_or_a_failover() {
     here.audit_database(NAME, "db-2", load).await;
 }
 
-/// Keeps `seen` at the version of the load's busy entity, and fails if that ever falls.
+/// Keeps reading the version of the load's entity `hot` into `seen`, and fails if it ever
+/// decreases.
 async fn read_for_ever(ledger: &Ledger, seen: &watch::Sender<Option<u64>>) {
     loop {
         let answer =

@@ -1,4 +1,4 @@
-//! The minimal example, as a new user meets it.
+//! Tests the minimal example in the way that a new user runs it.
 
 use std::time::Instant;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     application,
-    harness::{Ledger, Namespace, committer, example, holds, pod, postgres_image, until},
+    harness::{Ledger, Namespace, committer, example, holds, name, pod, postgres_image, until},
 };
 
 const NAME: &str = "logistics";
@@ -25,6 +25,17 @@ async fn the_minimal_example_gives_a_secure_ledger_that_outlives_its_resources()
     let status = here.ready("subchains", NAME).await;
     let elapsed = applied.elapsed();
     here.step(&format!("figure: Ready {:.1} s after kubectl apply", elapsed.as_secs_f64()));
+
+    let system = Namespace::system().await;
+    let ready_pods = format!("selvage_operator_ready_pods{{resource_namespace={:?}", here.name);
+    until("the gauge of ready pods", async || {
+        let operators = system.list("pods", "app.kubernetes.io/name=selvage-operator").await;
+        let count = system
+            .try_metric(name(operators.first().ok_or("no operator")?), 8080, &ready_pods)
+            .await?;
+        holds(count == 7.0, count)
+    })
+    .await;
 
     let restarts = here.pods("").await;
     assert!(
@@ -89,7 +100,8 @@ async fn a_failed_pod_of_a_pool_is_no_fault(here: &Namespace) {
     here.apply(pod("failed", labels, json!({"restartPolicy": "Never", "containers": [container]})))
         .await;
     here.until("pods", "failed", |pod| pod["status"]["phase"] == "Failed").await;
-    // A new generation, so that the status is from after the failure.
+    // The patch starts a new generation, so the status that follows was computed after the pod
+    // failed.
     here.patch("committers", NAME, json!({"spec": {"networkPolicy": {"enabled": true}}})).await;
     here.ready("committers", NAME).await;
     here.kubectl("delete pod failed").await;

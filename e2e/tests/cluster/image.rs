@@ -1,4 +1,4 @@
-//! The image that the Dockerfile gives.
+//! Tests the image that is built from the Dockerfile.
 
 use serde_json::json;
 

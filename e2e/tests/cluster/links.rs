@@ -1,4 +1,4 @@
-//! Chains that anchor on another, in their namespace and outside it, and that commit together.
+//! Tests anchoring on a parent in the same and in another namespace, and cross-chain transactions.
 
 use std::fs;
 

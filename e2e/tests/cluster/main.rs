@@ -1,7 +1,8 @@
-//! Tests on real pods, in the cluster that KUBECONFIG names.
+//! End-to-end tests on real pods, in the cluster that KUBECONFIG names.
 //!
-//! The cluster needs the chart as `e2e/run load` installs it, and must be disposable: the tests in
-//! `operator`, `secrecy`, `traces` and `upgrade` change that release, and `nodes` takes nodes away, so nothing else may run beside them.
+//! The cluster needs the chart as `e2e/run load` installs it, and must be disposable. The tests in
+//! `operator`, `secrecy`, `traces` and `upgrade` change the Helm release, and those in `nodes` stop
+//! nodes, so no other test may run at the same time as them.
 
 #![allow(clippy::unwrap_used, reason = "a failure is the test's result")]
 
@@ -17,6 +18,7 @@ mod mistakes;
 mod nodes;
 mod operator;
 mod own_parts;
+mod policies;
 mod reconciling;
 mod restore;
 mod secrecy;

@@ -1,4 +1,4 @@
-//! A spec that is admitted, and of which a part cannot be applied.
+//! Tests specs that the API server accepts but the operator can apply only in part.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! A ledger under load, while the node of its leader is drained and while it dies.
+//! Tests a ledger under load while its leader's node dies, and while that node is drained.
 
 use std::collections::BTreeSet;
 
@@ -67,7 +67,7 @@ async fn settle(here: &Namespace, load: &Load) {
     load.advances().await;
 }
 
-/// Deletes the leader until it is not beside the control plane, and gives its node.
+/// Deletes the leader's pod until the leader is on a worker node, and returns that node.
 async fn worker_with_the_leader(here: &Namespace, load: &Load) -> String {
     until("a leader on a worker", async || {
         settle(here, load).await;

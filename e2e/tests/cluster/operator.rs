@@ -1,4 +1,4 @@
-//! The operator's own life. These tests need the cluster to themselves.
+//! Tests upgrading, uninstalling and restarting the operator itself. These tests must run alone.
 
 use std::{collections::BTreeMap, fs, time::Duration};
 
@@ -83,7 +83,7 @@ async fn resources_and_data_outlive_an_upgrade_a_bad_object_and_an_uninstall() {
     helm_upgrade("charts/selvage", &[]).await;
 }
 
-/// The operator's pod that leads, once all are ready.
+/// Waits until all the operator's pods are ready, and returns the leader.
 async fn leader(system: &Namespace) -> String {
     until("a leader", async || {
         let pods = system.list("pods", "").await;
@@ -131,7 +131,7 @@ async fn with_hundreds_of_resources_at_rest_it_writes_nothing() {
     comes_to_rest(&here, &system, &operator, 100).await;
     assert_eq!(versions(&here).await, before);
 
-    // With fewer children, which only cost the cluster time.
+    // These chains have fewer children, since creating more would only slow the test down.
     let bare = json!({"tls": {"mode": "Disabled"}, "networkPolicy": {"enabled": false}});
     for n in 50..150 {
         here.apply(subchain(&format!("r{n}"), bare.clone())).await;
@@ -139,7 +139,7 @@ async fn with_hundreds_of_resources_at_rest_it_writes_nothing() {
     comes_to_rest(&here, &system, &operator, 200).await;
 }
 
-/// Waits for a whole round of passes in which the operator sends no write.
+/// Waits until the operator has reconciled every resource once without sending a write.
 async fn comes_to_rest(here: &Namespace, system: &Namespace, operator: &str, count: usize) {
     until("every status", async || {
         let resources =
@@ -161,11 +161,13 @@ async fn comes_to_rest(here: &Namespace, system: &Namespace, operator: &str, cou
     .await;
     let metric = async |name| system.metric(operator, 8080, name).await;
     until("a round without a write", async || {
-        // Timestamps count whole seconds, so one that was stamped anew shows only after one.
+        // Timestamps have whole seconds, so a needlessly renewed one would differ only after a
+        // second.
         sleep(Duration::from_millis(1100)).await;
         let (writes, passes) =
             (metric("selvage_operator_writes").await, metric("selvage_operator_reconciles").await);
-        // A Secret that belongs to no resource calls for a pass over each.
+        // Changing a Secret that belongs to no resource triggers a reconciliation of every
+        // resource.
         here.put_secret("nudge", [("at", format!("{operator} {passes}"))]).await;
         until("a round of passes", async || {
             holds(metric("selvage_operator_reconciles").await >= passes + count as f64, passes)
@@ -178,7 +180,8 @@ async fn comes_to_rest(here: &Namespace, system: &Namespace, operator: &str, cou
     here.step(&format!("{count} resources are at rest"));
 }
 
-/// What would differ if an object had been written. Other controllers write workloads' statuses.
+/// Returns a version of each object that changes if the operator writes it. For workloads that is
+/// the generation, because other controllers write their statuses.
 async fn versions(here: &Namespace) -> BTreeMap<String, Value> {
     let mut versions = BTreeMap::new();
     for (plural, field) in [

@@ -1,4 +1,4 @@
-//! Ledgers on parts that the user supplies: a database, an identity, certificates and keys.
+//! Tests ledgers with a database, an identity, certificates and API keys that the user supplies.
 
 use selvage_identity::{Authority, ChainIdentity, Validity};
 use serde_json::{Value, json};
@@ -8,12 +8,14 @@ use crate::harness::{
     until,
 };
 
-/// Stands in for CloudNativePG.
+/// A script that runs PostgreSQL with TLS, in place of CloudNativePG.
 const DATABASE: &str = r#"
 PATH=$PATH:$(echo /usr/lib/postgresql/*/bin)
 echo first >/tmp/password
 initdb -D /tmp/data -U selvage -E UTF8 --no-locale --no-sync --pwfile /tmp/password
 printf 'local all all trust\nhostssl all all all scram-sha-256\n' >/tmp/data/pg_hba.conf
+echo "CREATE ROLE reader LOGIN PASSWORD 'first' IN ROLE pg_read_all_data" |
+  postgres --single -D /tmp/data postgres
 exec postgres -D /tmp/data -h '*' -k /tmp -l -c ssl_cert_file=/tls/tls.crt -c ssl_key_file=/tls/tls.key
 "#;
 
@@ -32,12 +34,16 @@ async fn the_production_example_follows_a_new_database_password() {
 
     let authority = Authority::new("database", Validity::unlimited());
     let host = format!("ledger-rw.{}", here.name);
-    // With a line break, as from a file.
-    let url =
-        |password| [("uri", format!("postgresql://selvage:{password}@{host}:5432/postgres\r\n"))];
+    // The URLs end with a line break, as they do in a Secret created from a file.
+    let put_urls = async |password: &str| {
+        for (secret, user) in [("ledger-app", "selvage"), ("ledger-reader", "reader")] {
+            let url = format!("postgresql://{user}:{password}@{host}:5432/postgres\r\n");
+            here.put_secret(secret, [("uri", url)]).await;
+        }
+    };
     put_certificate(&here, "ledger-ca", &authority, &[&host]).await;
     start_database(&here).await;
-    here.put_secret("ledger-app", url("first")).await;
+    put_urls("first").await;
     here.until("deployments", "logistics-verifier", |pool| pool["spec"]["replicas"] == 2).await;
     here.until("committers", "logistics", |it| it["status"]["ready"] == "8/8").await;
     assert_eq!(here.ready("subchains", "logistics").await["ready"], "3/3");
@@ -50,8 +56,10 @@ async fn the_production_example_follows_a_new_database_password() {
         "app.kubernetes.io/component+notin+(vc,query)",
     );
     let (old, bystanders) = (here.pods(readers).await, here.pods(others).await);
-    here.sql("ledger", "ALTER ROLE selvage PASSWORD 'second'").await.unwrap();
-    here.put_secret("ledger-app", url("second")).await;
+    here.sql("ledger", "ALTER ROLE selvage PASSWORD 'second'; ALTER ROLE reader PASSWORD 'second'")
+        .await
+        .unwrap();
+    put_urls("second").await;
     until("new pods", async || holds(here.pods(readers).await.is_disjoint(&old), "old ones run"))
         .await;
     here.ready("committers", "logistics").await;
@@ -60,7 +68,7 @@ async fn the_production_example_follows_a_new_database_password() {
     assert_eq!(here.pods(others).await, bystanders);
 }
 
-/// The example asks for more CPU than a test cluster has.
+/// Removes all resource requests, because the example asks for more CPU than a test cluster has.
 fn ask_for_less(value: &mut Value) {
     if let Value::Object(fields) = value {
         fields.remove("resources");
@@ -84,7 +92,7 @@ async fn start_database(here: &Namespace) {
     here.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "ledger-rw"}, "spec": spec})).await;
 }
 
-/// A Secret as cert-manager writes it.
+/// Issues a certificate, and stores it in a Secret as cert-manager would.
 async fn put_certificate(here: &Namespace, secret: &str, authority: &Authority, names: &[&str]) {
     let leaf = authority.issue_tls(names, Validity::unlimited()).unwrap();
     let files = [
@@ -119,7 +127,8 @@ async fn a_chain_on_its_users_identity_and_certificates_serves_as_an_external_or
     let names: Vec<_> = names.as_array().unwrap().iter().filter_map(Value::as_str).collect();
     put_certificate(&here, "certificate", authority, &names).await;
 
-    // The sidecar knows only what it would of a Fabric-X channel. Its own pods use no TLS.
+    // The Committer is given only what it would get for a Fabric-X channel. Its own pods use no
+    // TLS.
     put_certificate(&here, "client", authority, &["client"]).await;
     here.put_secret("msp", [("cert.pem", &files["reader.crt"]), ("key.pem", &files["reader.key"])])
         .await;
@@ -161,7 +170,8 @@ async fn a_chain_on_its_users_identity_and_certificates_serves_as_an_external_or
     query.expect(200, "query", "/api/state/namespaces/events/keys/mine", &Value::Null).await;
 }
 
-/// The test clusters have no driver that grows volumes, so this test writes the driver's answer.
+/// The test clusters have no storage driver that expands volumes, so this test writes the driver's
+/// refusal into the claim's status itself.
 #[tokio::test]
 async fn a_size_that_the_driver_refuses_can_be_taken_back() {
     let here = Namespace::new("size").await;

@@ -1,8 +1,8 @@
-//! What the operator does to objects, in namespaces where no pod can run.
+//! Tests how the operator creates, repairs and deletes objects, in namespaces where no pod can run.
 
 use serde_json::{Value, json};
 
-use crate::harness::{Namespace, committer, name, subchain};
+use crate::harness::{Namespace, committer, holds, name, subchain, until};
 
 const OURS: &str = "app.kubernetes.io/managed-by=selvage-operator";
 
@@ -54,7 +54,7 @@ async fn an_autoscaler_takes_over_without_a_dip_and_is_left_alone() {
     };
     here.until("deployments", "a-verifier", |pool| pool["spec"]["replicas"] == 3).await;
 
-    // With a minimum of 1, the autoscaler would not hide a dip.
+    // The minimum is 1, so that the autoscaler cannot hide a brief drop in `replicas`.
     change(json!({"autoscaling": {"minReplicas": 1}})).await;
     here.get("horizontalpodautoscalers", "a-verifier").await.unwrap();
     assert_eq!(verifiers().await, 3);
@@ -94,6 +94,33 @@ async fn children_of_the_longest_names_are_distinct_and_carry_no_gitops_marks() 
             );
         }
     }
+}
+
+#[tokio::test]
+async fn the_pod_gauges_show_pods_that_never_started_and_forget_a_deleted_resource() {
+    let (here, system) = (Namespace::without_pods("gauges").await, Namespace::system().await);
+    here.apply(subchain("a", json!({"replicas": 3}))).await;
+    here.apply(committer("b", json!({}))).await;
+    let shows = async |expected: [f64; 2]| {
+        until("the gauges", async || {
+            let mut found = [0.0; 2];
+            for pod in system.list("pods", "app.kubernetes.io/name=selvage-operator").await {
+                for (sum, gauge) in found.iter_mut().zip(["desired", "ready"]) {
+                    let series = format!(
+                        "selvage_operator_{gauge}_pods{{resource_namespace={:?}",
+                        here.name
+                    );
+                    *sum += system.try_metric(name(&pod), 8080, &series).await?;
+                }
+            }
+            holds(found == expected, format!("{found:?}"))
+        })
+        .await;
+    };
+    // The Committer has no source and so no workloads, but each of its six components counts.
+    shows([9.0, 0.0]).await;
+    here.kubectl("delete committer b").await;
+    shows([3.0, 0.0]).await;
 }
 
 #[tokio::test]

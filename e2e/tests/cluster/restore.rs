@@ -1,4 +1,4 @@
-//! The procedures of docs/tasks/back-up.md and docs/tasks/restore.md, step by step.
+//! Tests the procedures in docs/tasks/back-up.md and docs/tasks/restore.md, step by step.
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,8 @@ const SIDECAR_CLAIM: &str = "data-orders-sidecar-0";
 async fn a_chain_outlives_its_namespace_and_forks_only_with_consent() {
     let old = Namespace::new("lost").await;
     old.apply(claim(&Value::Null)).await;
-    // It all but never runs by itself, so that the test knows what each backup holds.
+    // The schedule is 29 February, so only the test starts backups and it knows what each one
+    // holds.
     let backup =
         json!({"claimRef": {"name": "backups"}, "schedule": "0 0 29 2 *", "staleAfter": "1s"});
     old.apply(chain(json!({ "backup": backup }))).await;
@@ -117,7 +118,7 @@ fn claim(volume: &Value) -> Value {
     json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "backups"}, "spec": spec})
 }
 
-/// Runs the schedule's Job now, and gives its output.
+/// Runs the CronJob's Job now, and returns its output.
 async fn back_up(here: &Namespace, job: &str) -> String {
     here.kubectl(&format!("create job {job} --from=cronjob/{NAME}-backup")).await;
     here.kubectl(&format!("wait job/{job} --for=condition=Complete --timeout=300s")).await;
@@ -138,7 +139,7 @@ async fn delete_chain(here: &Namespace, with_volume: bool) {
     }
 }
 
-/// Every block as it is stored, and every entity's state.
+/// Returns every block as it is stored, and every entity's state.
 async fn contents(ledger: &Ledger) -> (Vec<Value>, Value) {
     let mut blocks = Vec::new();
     loop {

@@ -1,4 +1,5 @@
-//! An event's trace across pods, in the chart's Jaeger. It restarts the operator, so it runs alone.
+//! Tests an event's trace across pods, in the chart's Jaeger. It restarts the operator, so it must
+//! run alone.
 
 use std::process::Stdio;
 
@@ -23,6 +24,7 @@ async fn an_event_is_one_trace_across_pods_and_the_operator_traces_its_passes() 
         (json!({"endpoint": "collector:4317"}), "give a scheme"),
         (json!({"endpoint": "http://collector:4318/v1/traces"}), "no path"),
         (json!({"endpoint": "http://collector:65536"}), "a port"),
+        (json!({"endpoint": endpoint, "protocol": "http/json"}), "http/protobuf"),
         (json!({"endpoint": endpoint, "sampleRatio": 10}), "less than or equal to 1"),
         (json!({"endpoint": endpoint, "caSecretRef": {"name": "ca"}}), "use https"),
     ] {
@@ -63,7 +65,8 @@ async fn an_event_is_one_trace_across_pods_and_the_operator_traces_its_passes() 
     helm_upgrade("charts/selvage", &[]).await;
 }
 
-/// A trace with a span of `service` that has `tags`, once one passes `check`.
+/// Waits for a trace that has a span of `service` with `tags` and that passes `check`, and returns
+/// it.
 async fn find(service: &str, tags: Value, check: impl Fn(&Trace) -> Result<(), String>) -> Trace {
     let port = free_port();
     let _forward = Command::new("kubectl")
@@ -79,14 +82,14 @@ async fn find(service: &str, tags: Value, check: impl Fn(&Trace) -> Result<(), S
         let request = client.get(format!("http://127.0.0.1:{port}/api/traces")).query(&query);
         let answer = async { request.send().await?.json::<Value>().await };
         let answer = answer.await.map_err(|error| error.to_string())?;
-        let mut excuse = "there is none".to_owned();
+        let mut last_error = "there is none".to_owned();
         for trace in answer["data"].as_array().into_iter().flatten().cloned().map(Trace) {
             match check(&trace) {
                 Ok(()) => return Ok(trace),
-                Err(why) => excuse = why,
+                Err(why) => last_error = why,
             }
         }
-        Err(excuse)
+        Err(last_error)
     })
     .await
 }

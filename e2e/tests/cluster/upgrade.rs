@@ -1,4 +1,4 @@
-//! `helm upgrade` from release 0.1.0, under load.
+//! Tests `helm upgrade` from release 0.1.0 under load.
 
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! Calls a ledger's REST and gRPC APIs, and checks the contents of its database.
+
 use std::{collections::BTreeSet, fs, net::SocketAddr, process::Stdio};
 
 use http::{Method, Request, StatusCode};
@@ -12,20 +14,20 @@ use tokio::{
 
 use super::{Load, Namespace, holds, namespace::Server, until};
 
-/// A chain's REST routes. The API server passes requests on to a Service's ready pods, so the
-/// tests need no route into the cluster.
+/// A client of a chain's REST API. It sends its requests through the API server's Service proxy, so
+/// the tests need no network route into the cluster.
 #[derive(Clone)]
 pub(crate) struct Ledger {
     server: Server,
     services: String,
     chain: String,
-    /// A call tries each in turn, until it gets 200.
+    /// The URL schemes that a call tries in turn, until one gives status 200.
     pub(crate) schemes: &'static [&'static str],
     pub(crate) key: String,
 }
 
 impl Ledger {
-    /// With the key that the operator generated.
+    /// Returns a client with the API key that the operator generated.
     pub(crate) async fn of(namespace: &Namespace, chain: &str) -> Self {
         let key = &namespace.secret(&format!("{chain}-api-keys")).await["key"];
         Self::with_key(namespace, chain, key)
@@ -36,7 +38,7 @@ impl Ledger {
         Self { server, services, chain: chain.into(), schemes: &["https"], key: key.into() }
     }
 
-    /// A GET, or with a body a POST, to a route of the `ordering` or `query` Service.
+    /// Sends a GET, or a POST if there is a body, to a route of the `ordering` or `query` Service.
     pub(crate) async fn call(
         &self,
         service: &str,
@@ -72,7 +74,7 @@ impl Ledger {
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
-    /// Repeats a call until it gets that status, and gives the answer.
+    /// Repeats a call until it gets that status, and returns the response's body.
     pub(crate) async fn expect(
         &self,
         status: u16,
@@ -91,7 +93,8 @@ impl Ledger {
         format!("/api/ledger/chains/{}/{rest}", self.chain)
     }
 
-    /// Sends an event about an entity of the same id, and waits until it has that status.
+    /// Sends an event whose event ID and entity ID are both `id`, and waits until it has that
+    /// status.
     pub(crate) async fn send(&self, id: &str, status: &str) -> Value {
         let event = json!({"event_id": id, "entity_id": id, "event_type": "checked"});
         let route = self.route(&format!("events?wait={status}"));
@@ -118,7 +121,8 @@ impl Namespace {
         self.try_kubectl(&format!("exec {pod} -- sh -c"), &[psql, statement]).await
     }
 
-    /// The events' state, by key, that a replay of the blocks in a sidecar's volume gives.
+    /// Replays the blocks in a sidecar's volume, and returns the resulting rows of the namespace
+    /// `events`, sorted by key.
     pub(crate) async fn replay(&self, sidecar: &str) -> Result<Vec<String>, String> {
         let replay = "cd /tmp && rm -rf copy && cp -r /var/lib/selvage/ledger copy && selvage replay copy --state -";
         let state = self.try_kubectl(&format!("exec {sidecar} -- sh -c"), &[replay]).await?;
@@ -130,7 +134,7 @@ impl Namespace {
         self.audit_database(name, &format!("{name}-postgres-0"), load).await;
     }
 
-    /// The same, for a Committer whose database runs in the pod `database`.
+    /// Does the same as [`Self::audit`], for a Committer whose database runs in the pod `database`.
     pub(crate) async fn audit_database(&self, name: &str, database: &str, load: Load) {
         let count = load.finish().await;
         self.step(&format!("audit {count} events"));
@@ -155,7 +159,7 @@ impl Namespace {
         .await;
     }
 
-    /// The TLS settings of an application that has mounted a Secret.
+    /// Writes a Secret to a temporary directory, and returns the TLS settings that use those files.
     pub(crate) async fn mount(&self, secret: &str) -> (Tls, TempDir) {
         let directory = tempfile::tempdir().unwrap();
         for (file, content) in self.secret(secret).await {
@@ -171,8 +175,8 @@ impl Namespace {
         (tls, directory)
     }
 
-    /// Makes a gRPC call to a pod of a Service. A forwarded port gets round any NetworkPolicy, so
-    /// only TLS can refuse it.
+    /// Makes a gRPC call to a pod of a Service. It uses a forwarded port, to which NetworkPolicies
+    /// do not apply, so only TLS can refuse it.
     pub(crate) async fn call_grpc(
         &self,
         service: &str,
@@ -204,7 +208,7 @@ impl Namespace {
         .await
     }
 
-    /// The sum of a metric's series in a pod.
+    /// Returns the sum of the series in a pod's metrics that start with `metric`.
     pub(crate) async fn metric(&self, pod: &str, port: u16, metric: &str) -> f64 {
         until(metric, async || self.try_metric(pod, port, metric).await).await
     }

@@ -1,3 +1,5 @@
+//! A steady stream of events, whose effect on the state shows whether any was lost or duplicated.
+
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -14,9 +16,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// A request to a pod on a dead node gets no answer at all.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A client that sends events in turn, each until it is acknowledged. Event `n` is about the entity
-/// `e<n>` if `n` is even, so that a lost one leaves a gap. The rest are about `hot`, whose version
-/// counts them, so that a doubled one shows too.
+/// A client that sends events one at a time, and repeats each until it is acknowledged. An
+/// even-numbered event `n` is about the entity `e<n>`, so a lost one leaves a missing row. The
+/// others are about the entity `hot`, whose version counts them, so a duplicate shows too.
 pub(crate) struct Load {
     ledger: Ledger,
     acknowledged: watch::Receiver<u64>,
@@ -55,7 +57,7 @@ impl Load {
         Self { ledger: ledger.clone(), acknowledged, stop: stop.drop_guard(), task, longest_wait }
     }
 
-    /// The longest time between two acknowledgements since this was last asked.
+    /// Returns the longest time between two acknowledgements since the previous call.
     pub(crate) fn longest_wait(&self) -> Duration {
         self.longest_wait.send_replace(Duration::ZERO)
     }
@@ -65,7 +67,7 @@ impl Load {
         committed(&self.ledger, self.next_acknowledged().await).await;
     }
 
-    /// Waits until a new event has been acknowledged, and gives its number.
+    /// Waits until a new event has been acknowledged, and returns its number.
     pub(crate) async fn next_acknowledged(&self) -> u64 {
         let before = *self.acknowledged.borrow();
         until("an acknowledgement", async || holds(*self.acknowledged.borrow() > before, before))
@@ -73,7 +75,8 @@ impl Load {
         before
     }
 
-    /// Gives the number of events acknowledged, once the last has been committed.
+    /// Stops the load, waits until its last event is committed, and returns the number of events
+    /// acknowledged.
     pub(crate) async fn finish(self) -> u64 {
         self.advances().await;
         drop(self.stop);

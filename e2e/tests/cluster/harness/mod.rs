@@ -1,4 +1,4 @@
-//! What a user has: the API server, kubectl and helm.
+//! Helpers for the tests. They use only what a user has: the API server, kubectl and helm.
 
 mod ledger;
 mod load;
@@ -19,36 +19,37 @@ use tokio::{
 
 pub(crate) use self::{ledger::Ledger, load::Load, namespace::Namespace};
 
-/// Where the chart is installed.
+/// The namespace in which the chart is installed.
 pub(crate) const SYSTEM: &str = "selvage-system";
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// How long a test waits for something before it fails.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// For chains of several pods. Unoptimised replicas on a crowded node need longer than the default.
+/// Returns the `electionTimeout` for chains with several pods. Debug builds on a busy node need
+/// more than the default.
 pub(crate) fn election_timeout() -> String {
     std::env::var("E2E_ELECTION_TIMEOUT").unwrap_or("4s".into())
 }
 
-/// Asks `probe` until it gives a value. If it never does, the test fails with its last excuse.
+/// Calls `probe` until it returns `Ok`. If that takes too long, the test fails with the last error.
 pub(crate) async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         match probe().await {
             Ok(value) => return value,
-            Err(excuse) => {
-                assert!(Instant::now() < deadline, "gave up waiting for {what}: {excuse}")
+            Err(last_error) => {
+                assert!(Instant::now() < deadline, "gave up waiting for {what}: {last_error}")
             }
         }
         sleep(Duration::from_millis(400)).await;
     }
 }
 
-/// For probes: `Ok` if it holds, or else what was seen.
+/// Returns `Ok` if the condition is true, and otherwise an error that shows `seen`.
 pub(crate) fn holds(it_does: bool, seen: impl ToString) -> Result<(), String> {
     it_does.then_some(()).ok_or_else(|| seen.to_string())
 }
 
-/// Runs a program, and gives its output, or its complaint.
+/// Runs a program. Returns its standard output if it succeeds, and its standard error if it fails.
 pub(crate) async fn run(program: &str, arguments: &[&str], input: &[u8]) -> Result<String, String> {
     let mut command = Command::new(program);
     command.args(arguments).current_dir(repository("")).kill_on_drop(true);
@@ -60,7 +61,7 @@ pub(crate) async fn run(program: &str, arguments: &[&str], input: &[u8]) -> Resu
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }
 
-/// Installs or upgrades the release, with the tests' values and these.
+/// Installs or upgrades the Helm release, with `e2e/values.yaml` and the additional `values`.
 pub(crate) async fn helm_upgrade(chart: &str, values: &[&str]) {
     let mut arguments = vec!["upgrade", "--install", "selvage", chart, "--namespace", SYSTEM];
     arguments.extend(["--values", "e2e/values.yaml", "--wait"]);
@@ -72,13 +73,13 @@ pub(crate) fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-/// The chart's image for trial databases.
+/// Returns the chart's image for trial databases.
 pub(crate) fn postgres_image() -> Value {
     let values = std::fs::read_to_string(repository("charts/selvage/values.yaml")).unwrap();
     serde_saphyr::from_str::<Value>(&values).unwrap()["postgresImage"].take()
 }
 
-/// A pod that meets the restricted profile. Its containers get the rest of what that needs.
+/// Returns a pod with `spec`, plus the security contexts that the `restricted` profile requires.
 pub(crate) fn pod(name: &str, labels: Value, mut spec: Value) -> Value {
     spec["securityContext"] = json!({"runAsNonRoot": true, "runAsUser": 999, "fsGroup": 999, "seccompProfile": {"type": "RuntimeDefault"}});
     spec["terminationGracePeriodSeconds"] = json!(1);
@@ -89,7 +90,7 @@ pub(crate) fn pod(name: &str, labels: Value, mut spec: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": spec})
 }
 
-/// The objects in one of the examples.
+/// Returns the objects in one of the examples.
 pub(crate) fn example(name: &str) -> Vec<Value> {
     let path = repository(&format!("examples/kubernetes/{name}.yaml"));
     serde_saphyr::from_multiple(&std::fs::read_to_string(path).unwrap()).unwrap()
@@ -99,7 +100,7 @@ pub(crate) fn subchain(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "selvage.dev/v1alpha1", "kind": "SubChain", "metadata": {"name": name}, "spec": spec})
 }
 
-/// A Committer, which follows the SubChain of the same name unless `spec` has a source.
+/// Returns a Committer, which follows the SubChain of the same name unless `spec` has a source.
 pub(crate) fn committer(name: &str, mut spec: Value) -> Value {
     if spec["source"].is_null() {
         spec["source"] = json!({"subChainRef": {"name": name}});
@@ -107,7 +108,7 @@ pub(crate) fn committer(name: &str, mut spec: Value) -> Value {
     json!({"apiVersion": "selvage.dev/v1alpha1", "kind": "Committer", "metadata": {"name": name}, "spec": spec})
 }
 
-/// A resource's condition of that type, if it is about the current spec.
+/// Returns a resource's condition of that type, or null unless it describes the current spec.
 pub(crate) fn condition<'a>(resource: &'a Value, kind: &str) -> &'a Value {
     let generation = &resource["metadata"]["generation"];
     let mut conditions = resource["status"]["conditions"].as_array().into_iter().flatten();

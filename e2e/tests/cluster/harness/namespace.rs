@@ -1,3 +1,5 @@
+//! A test's own namespace, with helpers that write objects in it and wait for them.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     process::Command,
@@ -14,15 +16,15 @@ use super::{SYSTEM, condition, holds, name, run, until};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 
-/// A namespace under the restricted profile. When it is dropped it is deleted, and if the test has
-/// failed its objects and logs are printed first.
+/// A namespace that enforces the `restricted` profile. Dropping it deletes it. If the test has
+/// failed, its objects and logs are printed first.
 pub(crate) struct Namespace {
     pub(crate) name: String,
     pub(crate) server: Server,
     started: Instant,
 }
 
-/// The API server.
+/// A client of the API server.
 #[derive(Clone)]
 pub(crate) struct Server(Client);
 
@@ -42,7 +44,8 @@ impl Server {
         answer.map_err(|error| error.to_string())
     }
 
-    /// Every call here can be repeated, and is, while the server is too busy to give its verdict.
+    /// Sends a request, and repeats it while the server is overloaded or failing. All requests sent
+    /// this way are idempotent.
     async fn call(
         &self,
         method: Method,
@@ -70,10 +73,27 @@ impl Namespace {
             .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
             .await;
         namespace.until("serviceaccounts", "default", |_| true).await;
+        namespace.admit_the_api_server().await;
         namespace
     }
 
-    /// One in which no pod or claim can be made.
+    /// Opens the REST ports to the API server, through which [`super::Ledger`] sends its requests.
+    /// In a cluster that enforces NetworkPolicies, the operator's own policies would refuse it.
+    pub(crate) async fn admit_the_api_server(&self) {
+        let path = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+        let slice =
+            self.server.call(Method::GET, path.into(), "application/json", &Value::Null).await;
+        let cidr =
+            format!("{}/32", slice.unwrap()["endpoints"][0]["addresses"][0].as_str().unwrap());
+        let serves_rest = json!({"key": "app.kubernetes.io/component", "operator": "In", "values": ["ordering", "query"]});
+        let spec = json!({
+            "podSelector": {"matchExpressions": [serves_rest]},
+            "ingress": [{"from": [{"ipBlock": {"cidr": cidr}}], "ports": [{"port": 2661}]}],
+        });
+        self.apply(json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "api-server"}, "spec": spec})).await;
+    }
+
+    /// Creates a namespace whose quota allows no pods and no claims.
     pub(crate) async fn without_pods(purpose: &str) -> Self {
         let namespace = Self::new(purpose).await;
         let spec = json!({"hard": {"pods": 0, "persistentvolumeclaims": 0}});
@@ -85,7 +105,7 @@ impl Namespace {
         namespace
     }
 
-    /// The operator's, which stays.
+    /// Returns the operator's namespace, which is not deleted when it is dropped.
     pub(crate) async fn system() -> Self {
         Self::existing(SYSTEM).await
     }
@@ -100,7 +120,7 @@ impl Namespace {
         }
     }
 
-    /// Notes, in the test's output, what it does next.
+    /// Prints the step that the test starts next.
     pub(crate) fn step(&self, what: &str) {
         println!("{:>4} s  {what}", self.started.elapsed().as_secs());
     }
@@ -121,7 +141,7 @@ impl Namespace {
     }
 
     pub(crate) async fn try_apply(&self, object: Value) -> Result<Value, String> {
-        let kind = object["kind"].as_str().unwrap().to_lowercase();
+        let kind = object["kind"].as_str().unwrap().to_lowercase().replace("policy", "policie");
         let path = self.path(&format!("{kind}{}", if kind.ends_with('s') { "es" } else { "s" }));
         let path = format!("{path}/{}?fieldManager=e2e&force=true", name(&object));
         self.server.call(Method::PATCH, path, "application/apply-patch+yaml", &object).await
@@ -166,7 +186,7 @@ impl Namespace {
         self.try_kubectl(command, &[]).await.unwrap()
     }
 
-    /// Waits until an object passes a test, and gives it.
+    /// Waits until an object passes `test`, and returns it.
     pub(crate) async fn until(
         &self,
         plural: &str,
@@ -190,13 +210,14 @@ impl Namespace {
         .await;
     }
 
-    /// Waits until a resource's current spec is Ready, and gives its status.
+    /// Waits until a resource's current spec is Ready, and returns its status.
     pub(crate) async fn ready(&self, plural: &str, name: &str) -> Value {
         self.until(plural, name, |it| condition(it, "Ready")["status"] == "True").await["status"]
             .take()
     }
 
-    /// Waits until any of a resource's conditions gives that reason, and gives its message.
+    /// Waits until the condition `Ready` or `VolumesSized` has that reason, and returns its
+    /// message.
     pub(crate) async fn reason(&self, plural: &str, name: &str, reason: &str) -> String {
         let message = |resource: &Value| {
             let conditions = ["Ready", "VolumesSized"].map(|kind| condition(resource, kind));
@@ -206,8 +227,8 @@ impl Namespace {
         message(&self.until(plural, name, |resource| message(resource).is_some()).await).unwrap()
     }
 
-    /// The pods with those labels that are not being deleted, each with its restarts. Two results
-    /// are equal if nothing was replaced or restarted in between.
+    /// Returns the name, UID and restart count of each pod with those labels that is not being
+    /// deleted. Two results are equal if no pod was replaced or restarted in between.
     pub(crate) async fn pods(&self, labels: &str) -> BTreeSet<String> {
         let describe = |pod: &Value| {
             let restarts = &pod["status"]["containerStatuses"][0]["restartCount"];
@@ -241,7 +262,8 @@ impl Namespace {
         .await;
     }
 
-    /// The name of a class like the default one, whose volumes can grow or cannot.
+    /// Creates a copy of the default StorageClass that does or does not allow expansion, and
+    /// returns its name.
     pub(crate) async fn storage_class(&self, expandable: bool) -> &'static str {
         let name = if expandable { "e2e-expandable" } else { "e2e-fixed" };
         let is_default = |class: &Value| {
