@@ -1,6 +1,6 @@
 //! The command-line options of `selvage-operator run`.
 
-use std::{str::FromStr, time::Duration};
+use std::time::Duration;
 
 use clap::Parser;
 use selvage_config::{Endpoint, Interval};
@@ -56,7 +56,7 @@ pub struct Settings {
     pub log_format: String,
 }
 
-fn duration(text: &str) -> Result<Duration, <Interval as FromStr>::Err> {
+fn duration(text: &str) -> Result<Duration, selvage_config::ParseError> {
     text.parse().map(|Interval(duration)| duration)
 }
 
