@@ -36,9 +36,7 @@ test("the manual's examples print what the page says", async (t) => {
 test("a standard generator makes a working client from the OpenAPI document", async (t) => {
   const { url, directory } = await new Server(t).start();
   writeFileSync("openapi.json", await (await fetch(`${url}/openapi.json`)).text());
-  // Without the last flag, `details` gets the type of an object that must be empty.
-  const flags = ["openapi.json", "--output", "api.d.ts", "--empty-objects-unknown"];
-  execFileSync("../node_modules/.bin/openapi-typescript", flags);
+  execFileSync("../node_modules/.bin/openapi-typescript", ["openapi.json", "--output", "api.d.ts"]);
   const code = `
     import createClient from "openapi-fetch";
     import type { paths } from "./api.js";

@@ -4,22 +4,23 @@ info:
   version: set by the server
   license: {name: Apache-2.0, identifier: Apache-2.0}
   description: |
-    Send events to a chain, learn what became of them, and read blocks and state. The routes and
-    shapes are a superset of HieraChain's. Times are Unix seconds and hashes are hex.
+    Send events to a chain, look up their outcomes, and read blocks and state. The routes and JSON
+    formats are a superset of HieraChain's. Times are Unix seconds, and hashes are hex.
 
-    If the server has API keys, a request needs one in `X-API-Key` with one of the scopes that its
-    operation lists, or with `all`. An unknown path gets 404 and `{"detail": "Not Found"}`, and a
-    wrong method 405. Answers may gain fields.
+    If the server has API keys, a request needs one in `X-API-Key`. The key must have one of the
+    scopes that the operation lists, or the scope `all`. An unknown path gets 404 and
+    `{"detail": "Not Found"}`, and a wrong method gets 405. Later releases may add fields to responses.
 
-    A query parameter or a body field that is not listed here gets 422, and so does one that is
-    repeated with another value, unless it is an array. A server without API keys answers 403 to
-    another site's web page and, on loopback without TLS, to a `Host` other than this machine.
+    A query parameter or body field that is not listed here gets 422. So does one that is repeated
+    with a different value, unless it is an array. A server without API keys responds with 403 to a
+    request from another site's web page. If it also listens on loopback without TLS, it responds
+    with 403 to a `Host` header that does not name this machine.
 tags:
-  - {name: events, description: Submitting events and following them}
-  - {name: chains, description: Chains and their blocks}
-  - {name: proofs, description: "Receipts, and what links chains to each other"}
+  - {name: events, description: Submit events and follow their outcomes}
+  - {name: chains, description: "List, read and control chains and their blocks"}
+  - {name: proofs, description: "Receipts, anchors and cross-chain transactions"}
   - {name: state, description: "Committed state, from `selvage dev` or a query service"}
-  - {name: server, description: The server itself}
+  - {name: server, description: The server's health and version}
 
 paths:
   /api/ledger/chains/{chain}/events:
@@ -27,10 +28,10 @@ paths:
       operationId: submitEvent
       tags: [events]
       summary: Submit an event
-      description: |
-        A 2xx answer means that the event is durable, and its `status` says how much further it has
-        got. A rejection or a conflict is an outcome, with 200 and `success: false`. A 4xx leaves no
-        record. The body is at most 1,048,576 bytes.
+      description: >-
+        A 2xx response means that the event is durable, and its `status` says how far it has
+        progressed since. A rejection or a conflict is an outcome, with 200 and `success: false`. A
+        request that gets a 4xx leaves no record. The body is at most 1,048,576 bytes.
       security: [{apiKey: [events]}]
       parameters:
         - &chain {$ref: "#/components/parameters/chain"}
@@ -69,12 +70,13 @@ paths:
       operationId: submitEvents
       tags: [events]
       summary: Submit up to 1,000 events
-      description: |
-        Each event gets its own result, and a bad one does not stop the others. Those that are taken
-        keep their order. The body is at most 8,388,608 bytes, and each event at most 1,048,576
-        beside its `event_id`, `sender`, `signature` and `chain_id`.
-        With `Idempotency-Key: K`, an event that has no `event_id` gets `K:N`, where N is its place
-        from 0. If the chain can take none of them, the answer is 503, with `results`.
+      description: >-
+        Each event gets its own result, and a bad event does not stop the others. The accepted
+        events keep their order. The body is at most 8,388,608 bytes. Each event is at most
+        1,048,576 bytes, not counting its `event_id`, `sender`, `signature` and `chain_id`. With
+        `Idempotency-Key: K`, an event that has no `event_id` gets `K:N`, where N is its position,
+        counted from 0. If the chain is unable to accept any event for now, the response is 503,
+        with `results`.
       security: [{apiKey: [events]}]
       parameters: [*chain, *wait, *timeout, *dryRun, *idempotencyKey]
       requestBody:
@@ -97,14 +99,14 @@ paths:
         "200":
           description: A result for each event.
           content: &bulk {application/json: {schema: {$ref: "#/components/schemas/BulkOutcome"}}}
-        "202": {description: "The time ran out before all got as far as `wait`.", content: *bulk}
+        "202": {description: The timeout expired before every event reached the stage in `wait`., content: *bulk}
         <<: *submissionErrors
 
   /api/ledger/chains/{chain}/events/{event_id}:
     get:
       operationId: getEventStatus
       tags: [events]
-      summary: What became of an event
+      summary: Get an event's outcome
       security: [{apiKey: [events]}, {apiKey: [chains]}]
       parameters:
         - *chain
@@ -112,7 +114,7 @@ paths:
         - &id
           name: id
           in: query
-          description: In place of the id or key in the path, for one that a path cannot hold, such as `..`.
+          description: Replaces the id or key in the path. Use it for a value that a path cannot hold, such as `..`.
           schema: *string
         - *wait
         - *timeout
@@ -127,7 +129,7 @@ paths:
     post:
       operationId: getOutcomes
       tags: [events]
-      summary: What became of up to 1,000 events
+      summary: Get the outcomes of up to 1,000 events
       security: [{apiKey: [events]}, {apiKey: [chains]}]
       parameters: [*chain, *wait, *timeout]
       requestBody:
@@ -141,7 +143,7 @@ paths:
               properties: {event_ids: {type: array, maxItems: 1000, items: *string}}
       responses:
         "200":
-          description: One for each id, in the order asked. Null if the chain has no such event.
+          description: The outcome for each id, in the order of the request, or null if the chain has no such event.
           content: &outcomes
             application/json:
               schema:
@@ -151,7 +153,7 @@ paths:
                   outcomes:
                     type: array
                     items: {oneOf: [{$ref: "#/components/schemas/Outcome"}, {type: "null"}]}
-        "202": {description: "The time ran out before all got as far as `wait`.", content: *outcomes}
+        "202": {description: The timeout expired before every event reached the stage in `wait`., content: *outcomes}
         "408": {$ref: "#/components/responses/TooSlow"}
         "413": {$ref: "#/components/responses/TooLarge"}
         <<: *readErrors
@@ -160,33 +162,40 @@ paths:
     get:
       operationId: followEvents
       tags: [events]
-      summary: The chain's events with their outcomes, as server-sent events
-      description: |
-        In block order, each once. A message's `id` is a cursor, and its `data` an event as in a
-        trace. A message without data only moves the cursor. A named message ends the stream: `end`,
-        `stalled`, `renew` or `failure`. After the last two, ask again from the cursor.
+      summary: Stream the chain's events with their statuses, as server-sent events
+      description: >-
+        Each event is sent once, in block order. A message's `id` is a cursor, and its `data` is an
+        `OrderedEvent`. A message without data only advances the cursor. A named message ends the
+        stream: `end`, `stalled`, `renew` or `failure`. After `renew` or `failure`, reconnect with
+        the last cursor.
       security: [{apiKey: [chains]}]
       parameters:
         - *chain
-        - {name: cursor, in: query, description: "Start after this id or, for `now`, after the newest event.", schema: *string}
-        - {name: Last-Event-ID, in: header, description: "As `cursor`, which it overrides.", schema: *string}
+        - {name: cursor, in: query, description: "Start after the message with this id or, for `now`, after the newest event.", schema: *string}
+        - {name: Last-Event-ID, in: header, description: "The same as `cursor`, which it overrides.", schema: *string}
         - {name: from_block, in: query, description: "Without a cursor, start with this block.", schema: {type: integer, minimum: 0, default: 0}}
-        - {name: entity_id, in: query, description: Only these entities., schema: &strings {type: array, items: *string}}
-        - {name: entity_prefix, in: query, description: Only entities that start with one of these., schema: *strings}
-        - {name: event_type, in: query, description: Only these types., schema: *strings}
+        - {name: entity_id, in: query, description: Send only the events of these entities., schema: &strings {type: array, items: *string}}
+        - {name: entity_prefix, in: query, description: Send only the events of entities whose ids have one of these prefixes., schema: *strings}
+        - {name: event_type, in: query, description: Send only the events of these types., schema: *strings}
         - name: wait
           in: query
-          description: With `ordered`, the Committer is not asked, and every event has that status.
+          description: With `ordered`, the feed does not wait for the Committer, and every event has the status `ordered`.
           schema: {type: string, enum: [ordered, committed], default: committed}
-        - {name: follow, in: query, description: "With false, it ends after the blocks that the chain has now.", schema: {type: boolean, default: true}}
+        - {name: follow, in: query, description: "If false, the stream ends after the blocks that the chain has now.", schema: {type: boolean, default: true}}
         - name: timeout
           in: query
-          description: With `follow=false`, the most seconds to wait for an outcome before `stalled`.
+          description: With `follow=false`, how many seconds to wait for an event's final status before ending with `stalled`.
           schema: {type: number, minimum: 0, maximum: 120, default: 25}
       responses:
-        "200": {description: The stream., content: {text/event-stream: {}}}
+        "200":
+          description: The stream of events.
+          content:
+            text/event-stream:
+              schema:
+                type: string
+                description: Server-sent events. The `data` of each unnamed message is an `OrderedEvent` in JSON.
         "409":
-          description: The cursor's block is not on this chain. After a restore, `cursor` is where the histories part.
+          description: The cursor's block is not on this chain. After a restore, `cursor` marks where the old and the new history diverge.
           content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
         <<: *readErrors
 
@@ -195,10 +204,11 @@ paths:
       operationId: submitSignedEvent
       tags: [events]
       summary: Submit a signed event
-      description: |
-        As submitting an event, but the signature is required and there is no off-chain data. A bad
-        signature or a `timestamp` over 300 seconds off gets 422, a `nonce` that the sender has used
-        within 600 seconds 409, and a sender who is not among the trusted signers 403.
+      description: >-
+        This works like submitting an event, but requires a signature and has no fields for
+        off-chain data. An invalid signature, or a `timestamp` that is more than 300 seconds from
+        the server's time, gets 422. A `nonce` that the sender has used within 600 seconds gets 409.
+        A sender who is not among the trusted signers gets 403.
       security: &chains [{apiKey: [chains]}]
       parameters: [*chain, *wait, *timeout, *dryRun, *idempotencyKey, *jws]
       requestBody:
@@ -208,26 +218,26 @@ paths:
         "200":
           description: The event is durable.
           content: &signed {application/json: {schema: {$ref: "#/components/schemas/SignedOutcome"}}}
-        "202": {description: "The time ran out before it got as far as `wait`.", content: *signed}
+        "202": {description: The timeout expired before the event reached the stage in `wait`., content: *signed}
         <<: *submissionErrors
 
   /api/ledger/entities/{entity_id}/trace:
     get:
       operationId: traceEntity
       tags: [events]
-      summary: An entity's events, chain by chain and oldest first
-      description: A page also ends once it passes 16 MiB. An unknown entity gives empty lists.
+      summary: List an entity's events, grouped by chain and oldest first
+      description: A page ends early once it exceeds 16 MiB. For an unknown entity, the lists are empty.
       security: *chains
       parameters:
         - {name: entity_id, in: path, required: true, schema: *string}
         - *id
-        - {name: chain_name, in: query, description: Look in this chain alone., schema: *string}
+        - {name: chain_name, in: query, description: Search only this chain., schema: *string}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
-        - &cursor {name: cursor, in: query, description: "The last page's `next_cursor`.", schema: *string}
+        - &cursor {name: cursor, in: query, description: The previous page's `next_cursor`., schema: *string}
         - &resolveCid
           name: resolve_cid
           in: query
-          description: For HieraChain's SDK. With either value, off-chain data is given as its reference.
+          description: Accepted because HieraChain's SDK sends it. Off-chain data is always returned as its reference.
           schema: {type: boolean}
       responses:
         "200":
@@ -239,7 +249,7 @@ paths:
     get:
       operationId: listChains
       tags: [chains]
-      summary: The server's chains, `main_chain` first
+      summary: List the server's chains, with `main_chain` first
       security: *chains
       responses:
         "200":
@@ -253,21 +263,21 @@ paths:
       operationId: createChain
       tags: [chains]
       summary: Create a chain
-      description: |
-        `selvage dev` holds up to 64 chains, each with its own Committer. Any other server runs one
-        chain, and answers 409 with the way to make another.
+      description: >-
+        `selvage dev` runs up to 64 chains, each with its own Committer. Any other server runs one
+        chain, and responds with 409 and instructions for creating another.
       security: *chains
       parameters:
         - *chain
-        - {name: chain_type, in: query, description: There is one type of chain., schema: {type: string, enum: [generic]}}
+        - {name: chain_type, in: query, description: Accepted for HieraChain's clients. Selvage has only one type of chain., schema: {type: string, enum: [generic]}}
       responses:
         "200":
-          description: It exists already.
+          description: The chain already exists.
           content: &done {application/json: {schema: {$ref: "#/components/schemas/Done"}}}
-        "201": {description: It was created and takes events., content: *done}
+        "201": {description: "The chain was created, and accepts events.", content: *done}
         "400": {$ref: "#/components/responses/BadName"}
         "409":
-          description: This server cannot hold another chain.
+          description: This server cannot run another chain.
           content: &error {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
         "503": *unavailable
         <<: *keyErrors
@@ -276,12 +286,12 @@ paths:
     get:
       operationId: getStats
       tags: [chains]
-      summary: A chain's counts and state, and its Committer's lag
+      summary: Get a chain's counters and state, and its Committer's lag
       security: *chains
       parameters: [*chain]
       responses:
         "200":
-          description: The counts.
+          description: The chain's counters and health.
           content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}
         <<: *chainErrors
 
@@ -289,8 +299,8 @@ paths:
     get:
       operationId: listBlocks
       tags: [chains]
-      summary: Blocks, oldest first
-      description: A page also ends once it passes 16 MiB. Events start in block 2.
+      summary: List blocks, oldest first
+      description: A page ends early once it exceeds 16 MiB. Events start in block 2.
       security: *chains
       parameters:
         - *chain
@@ -308,11 +318,11 @@ paths:
     get:
       operationId: getBlock
       tags: [chains]
-      summary: One block
+      summary: Get one block
       security: *chains
       parameters:
         - *chain
-        - {name: block, in: path, required: true, description: Its index or its hash., schema: *string}
+        - {name: block, in: path, required: true, description: The block's index or hash., schema: *string}
         - *raw
         - *resolveCid
       responses:
@@ -325,25 +335,25 @@ paths:
     get:
       operationId: getGenesis
       tags: [chains]
-      summary: Block 0, which a Committer starts from
+      summary: Get block 0, which a Committer needs as its root of trust
       security: *chains
       parameters: [*chain]
       responses:
         "200":
           description: A Fabric-X `common.Block`, as protobuf.
-          content: {application/octet-stream: {}}
+          content: &protobuf {application/octet-stream: {schema: {type: string, format: binary}}}
         <<: *chainErrors
 
   /api/ledger/chains/{chain}/flush:
     post:
       operationId: flush
       tags: [chains]
-      summary: Ask for a block of the events that are waiting
-      description: It is only a request. An event's status shows when its block is stored.
+      summary: Put the pending events in a block now
+      description: The response does not wait for the block. An event's status shows when its block is stored.
       security: &admin [{apiKey: [admin]}]
       parameters: [*chain]
       responses: &controlled
-        "200": {description: Done., content: *done}
+        "200": {description: The action was carried out., content: *done}
         "503": *unavailable
         <<: *chainErrors
 
@@ -351,8 +361,8 @@ paths:
     post:
       operationId: lockdown
       tags: [chains]
-      summary: Stop taking events and sealing blocks
-      description: It holds on every replica, and across restarts. Reads go on.
+      summary: Stop accepting events and sealing blocks
+      description: A lockdown applies to every replica, and survives restarts. Reads continue to work.
       security: *admin
       parameters: [*chain]
       responses: *controlled
@@ -365,58 +375,59 @@ paths:
       security: *admin
       parameters: [*chain]
       responses:
-        "409": {description: "The SubChain's `spec.lockdown` keeps it locked.", content: *error}
+        "409": {description: "The chain stays locked down, because the SubChain's `spec.lockdown` is true.", content: *error}
         <<: *controlled
 
   /api/ledger/chains/{chain}/accept-loss:
     post:
       operationId: acceptLoss
       tags: [chains]
-      summary: Go on without the replicas that one with an older volume waits for
+      summary: Continue without the replicas that an out-of-date replica is waiting for
       description: >-
-        Events that only those replicas hold are lost, and they take no further part until their
-        volumes are emptied. The chain records the choice as the event `loss_accepted` of `SYSTEM`.
+        Events that only those replicas hold are lost, and the replicas cannot rejoin until their
+        volumes are emptied. The chain records the decision as the event `loss_accepted` of the
+        entity `SYSTEM`.
       security: *admin
       parameters: [*chain]
       responses:
-        "409": {description: No replica waits for another., content: *error}
+        "409": {description: No replica is waiting for another., content: *error}
         <<: *controlled
 
   /api/ledger/chains/{chain}/backup/state:
     get:
       operationId: getBackupState
       tags: [chains]
-      summary: For `selvage chain backup`, the chain's size and its pending events
+      summary: Get the chain's size and its pending events, for `selvage chain backup`
       security: *admin
       parameters: [*chain]
       responses:
         "200":
           description: A `selvage.v1.raft.Snapshot`, as protobuf.
-          content: {application/octet-stream: {}}
+          content: *protobuf
         <<: *readErrors
 
   /api/ledger/chains/{chain}/backup/records:
     get:
       operationId: getBackupRecords
       tags: [chains]
-      summary: For `selvage chain backup`, the next few MiB of blocks and rejections
+      summary: Get the next few MiB of blocks and rejections, for `selvage chain backup`
       security: *admin
       parameters:
         - *chain
-        - {name: blocks, in: query, description: How many the backup has., schema: {type: integer, default: 0}}
-        - {name: rejections, in: query, description: How many the backup has., schema: {type: integer, default: 0}}
+        - {name: blocks, in: query, description: The number of blocks that the backup already has., schema: {type: integer, default: 0}}
+        - {name: rejections, in: query, description: The number of rejections that the backup already has., schema: {type: integer, default: 0}}
       responses:
         "200":
           description: A `selvage.v1.raft.Backfill`, as protobuf.
-          content: {application/octet-stream: {}}
+          content: *protobuf
         <<: *readErrors
 
   /api/ledger/chains/{chain}/events/{event_id}/receipt:
     get:
       operationId: getReceipt
       tags: [proofs]
-      summary: The proof that an event was ordered
-      description: "`selvage proof verify` checks it offline, against the chain's block 0."
+      summary: Get the proof that an event was ordered
+      description: "`selvage proof verify` checks a receipt offline, against the chain's block 0."
       security: [{apiKey: [events]}, {apiKey: [chains]}]
       parameters:
         - *chain
@@ -424,26 +435,26 @@ paths:
         - *id
         - name: timeout
           in: query
-          description: The most seconds to wait for a pending event's block. The answer is then 503.
+          description: How many seconds to wait for a pending event's block. After that, the response is 503.
           schema: {type: number, minimum: 0, maximum: 120, default: 25}
       responses:
         "200":
           description: The receipt.
           content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}
-        "409": {description: "The event was rejected, or is a transaction from Broadcast.", content: *error}
+        "409": {description: "The event was rejected, or the id belongs to a transaction that was sent with Broadcast.", content: *error}
         <<: *readErrors
 
   /api/ledger/chains/{chain}/submit-proof:
     post:
       operationId: submitProof
       tags: [proofs]
-      summary: Record the chain's head on its parent now
-      description: A head is recorded once. If the parent cannot be reached, the answer is 503.
+      summary: Anchor the chain's newest block on its parent chain now
+      description: Each head is recorded only once. If the parent cannot be reached, the response is 503.
       security: [{apiKey: [proofs]}]
       parameters: [*chain]
       responses:
         "200": &anchored
-          description: A block of the parent holds the head.
+          description: The head is recorded in a block of the parent chain.
           content: {application/json: {schema: {$ref: "#/components/schemas/Anchored"}}}
         "409": {description: The chain has no parent., content: *error}
         <<: *readErrors
@@ -452,8 +463,8 @@ paths:
     post:
       operationId: recordAnchor
       tags: [proofs]
-      summary: Record another chain's head on this one
-      description: A child's ordering service calls it. No certification rule applies.
+      summary: Record another chain's head on this chain
+      description: The ordering service of a child chain calls this. Certification rules do not apply to anchors.
       security: [{apiKey: [proofs]}]
       parameters: [*chain]
       requestBody:
@@ -466,8 +477,8 @@ paths:
               additionalProperties: false
               properties:
                 sub_chain_name: *string
-                genesis: {type: string, contentEncoding: base64, description: Its block 0.}
-                block: {$ref: "#/components/schemas/Receipt/properties/block"}
+                genesis: {type: string, contentEncoding: base64, description: The child chain's block 0.}
+                block: {$ref: "#/components/schemas/SignedBlock"}
       responses:
         "200": *anchored
         <<: &bodyErrors
@@ -481,39 +492,40 @@ paths:
       operationId: beginTransaction
       tags: [proofs]
       summary: Put an event on this chain and on a peer, or on neither
-      description: |
-        A 2xx answer means that the transaction is durable, and that this chain will see it through.
-        A rollback is an outcome, with 200 and `success: false`. The body is at most 1,048,576 bytes.
+      description: >-
+        A 2xx response means that the transaction is durable, and that this chain will bring it to a
+        commit or a rollback. A rollback is an outcome, with 200 and `success: false`. The body is
+        at most 1,048,576 bytes.
       security: [{apiKey: [events]}]
       parameters:
         - *chain
         - &untilFinal
           name: wait
           in: query
-          description: Answer only once it is rolled back, or this chain's event has got this far.
+          description: Respond only once the transaction is rolled back, or this chain's event has reached this stage.
           schema: {type: string, enum: [ordered, committed]}
         - {$ref: "#/components/parameters/timeout"}
-        - {name: dry_run, in: query, description: A transaction has no dry run., schema: {type: boolean, enum: [false]}}
+        - {name: dry_run, in: query, description: Cross-chain transactions do not support dry runs., schema: {type: boolean, enum: [false]}}
         - {$ref: "#/components/parameters/idempotencyKey"}
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/NewTransaction"}}}
       responses:
         "200": &transaction
-          description: How far it has got.
+          description: The transaction's current status.
           content: &standing {application/json: {schema: {$ref: "#/components/schemas/Transaction"}}}
-        "202": &undecided {description: The time ran out before it was final., content: *standing}
+        "202": &undecided {description: The timeout expired before the transaction was final., content: *standing}
         <<: *bodyErrors
     get:
       operationId: listUnfinishedTransactions
       tags: [proofs]
-      summary: The transactions from or to this chain that wait for their peer
-      description: One that is `rolled_back` is listed until its destination has confirmed that.
+      summary: List the transactions, from or to this chain, that are waiting for the other chain
+      description: A transaction that is `rolled_back` is listed until its destination has confirmed the rollback.
       security: *admin
       parameters: [*chain]
       responses:
         "200":
-          description: All of them.
+          description: Every unfinished transaction.
           content:
             application/json:
               schema: {type: array, items: {$ref: "#/components/schemas/Transaction"}}
@@ -523,10 +535,10 @@ paths:
     post:
       operationId: settleTransaction
       tags: [proofs]
-      summary: End an unfinished transaction without its peer
+      summary: End an unfinished transaction without the other chain
       description: >-
-        The chain records the choice as the event `transaction_settled` of `SYSTEM`. A choice that
-        differs from the source's decision leaves the event on one chain only.
+        The chain records the action as the event `transaction_settled` of the entity `SYSTEM`. An
+        action that differs from the source's decision leaves the event on only one chain.
       security: *admin
       parameters:
         - *chain
@@ -536,11 +548,11 @@ paths:
           in: query
           required: true
           description: >-
-            At the destination, `commit` or `rollback` for a prepared transaction. At the source,
-            `forget` for one that is decided.
+            On the destination, `commit` or `rollback` ends a prepared transaction. On the source,
+            `forget` ends a transaction that is already decided.
           schema: {type: string, enum: [commit, rollback, forget]}
       responses:
-        "200": {description: Done., content: *done}
+        "200": {description: The transaction is settled., content: *done}
         "409": {description: The action does not apply to the transaction., content: *error}
         <<: *readErrors
 
@@ -548,7 +560,7 @@ paths:
     get:
       operationId: getTransaction
       tags: [proofs]
-      summary: What has become of a transaction from or to this chain
+      summary: Get the status of a transaction from or to this chain
       security: [{apiKey: [events]}, {apiKey: [chains]}]
       parameters:
         - *chain
@@ -565,7 +577,7 @@ paths:
     get:
       operationId: health
       tags: [server]
-      summary: Whether the server answers
+      summary: Check that the server responds
       responses: &healthy
         "200":
           description: "`status` is `healthy`."
@@ -576,32 +588,32 @@ paths:
     get:
       operationId: rootHealth
       tags: [server]
-      summary: The same, where HieraChain's SDK 0.2.0 looks for it
+      summary: Check that the server responds, at the path that HieraChain's SDK 0.2.0 uses
       responses: *healthy
 
   /api/ledger/ready:
     get:
       operationId: ready
       tags: [server]
-      summary: Whether every chain takes events
+      summary: Check that every chain accepts events
       parameters:
         - name: committers
           in: query
-          description: With true, a Committer that is stalled or out of reach also gives 503.
+          description: If true, a Committer that is stalled or unreachable also causes a 503.
           schema: {type: boolean, default: false}
       responses:
         "200": {description: "`status` is `ready`.", content: *health}
-        "503": {description: "`status` is `not_ready`, as in a lockdown.", content: *health}
+        "503": {description: "`status` is `not_ready`, for example during a lockdown.", content: *health}
         <<: *anyErrors
 
   /api/admin/status:
     get:
       operationId: status
       tags: [server]
-      summary: The server's version and uptime
+      summary: Get the server's version and uptime
       responses:
         "200":
-          description: The status.
+          description: The server's status.
           content: {application/json: {schema: {$ref: "#/components/schemas/NodeStatus"}}}
         <<: *anyErrors
 
@@ -609,28 +621,29 @@ paths:
     get:
       operationId: openapi
       tags: [server]
-      summary: This document
+      summary: Get this OpenAPI document
       responses:
-        "200": {description: The document., content: {application/json: {schema: {type: object}}}}
+        "200": {description: The document., content: {application/json: {schema: {type: object, additionalProperties: true}}}}
         <<: *anyErrors
 
   /api/state/namespaces:
     get:
       operationId: listNamespaces
       tags: [state]
-      summary: The namespaces of a chain's state
+      summary: List the namespaces of a chain's state
       security: *chains
       parameters:
         - &stateChain
           name: chain_name
           in: query
-          description: |
-            Whose state to read. `selvage dev` has that of each chain, and its first by default. A
-            query service has one chain's, and refuses another name.
+          description: >-
+            The chain whose state to read. `selvage dev` has the state of each of its chains, and
+            uses the first by default. A query service has the state of one chain, and refuses any
+            other name.
           schema: *string
       responses:
         "200":
-          description: Their names.
+          description: The names of the namespaces.
           content:
             application/json:
               schema:
@@ -638,8 +651,8 @@ paths:
                 properties:
                   namespaces: *strings
                   <<: &asOf
-                    chain: {type: [string, "null"], description: Whose state this is. Null until block 0 is committed.}
-                    height: {type: [integer, "null"], description: The answer reflects at least this many blocks.}
+                    chain: {type: [string, "null"], description: The chain whose state was read. It is null until block 0 is committed.}
+                    height: {type: [integer, "null"], description: The response reflects at least this many blocks.}
         <<: &stateErrors
           <<: *keyErrors
           "404": {$ref: "#/components/responses/NotFound"}
@@ -650,8 +663,8 @@ paths:
     get:
       operationId: getState
       tags: [state]
-      summary: A key's value and version
-      description: In the namespace `events`, a key is an `entity_id` and its value the latest committed event.
+      summary: Get a key's value and version
+      description: In the namespace `events`, a key is an `entity_id`, and its value is that entity's latest committed event.
       security: *chains
       parameters:
         - &namespace {name: namespace, in: path, required: true, schema: {type: string, examples: [events]}}
@@ -660,12 +673,12 @@ paths:
         - &encoding
           name: encoding
           in: query
-          description: Give keys in hex, and get keys and values so.
+          description: With `hex`, keys in the request, and keys and values in the response, are in hex.
           schema: {type: string, enum: [hex]}
         - *stateChain
       responses:
         "200":
-          description: The row, with `chain` and `height`. A 404 has those too.
+          description: The row, with the `chain` and `height` of the state. A 404 also has those two fields.
           content: {application/json: {schema: {$ref: "#/components/schemas/Row"}}}
         <<: *stateErrors
 
@@ -673,7 +686,7 @@ paths:
     get:
       operationId: listState
       tags: [state]
-      summary: Rows in the order of their keys
+      summary: List a namespace's rows, ordered by key
       security: *chains
       parameters:
         - *namespace
@@ -692,7 +705,7 @@ paths:
                 required: [rows, next_cursor]
                 properties:
                   rows: {type: array, items: {$ref: "#/components/schemas/Row"}}
-                  next_cursor: &nextCursor {type: [string, "null"], description: Null on the last page.}
+                  next_cursor: &nextCursor {type: [string, "null"], description: "The `cursor` for the next page, or null on the last page."}
                   <<: *asOf
         <<: *stateErrors
 
@@ -700,12 +713,12 @@ paths:
     get:
       operationId: getTransactionStatus
       tags: [state]
-      summary: The Committer's status for a transaction or an event
+      summary: Get the Committer's status for a transaction or an event
       security: *chains
       parameters: [{name: tx_id, in: path, required: true, schema: *string}, *id, *stateChain]
       responses:
         "200":
-          description: Its status, in Fabric-X's terms.
+          description: The status, with Fabric-X's name and code.
           content:
             application/json:
               schema:
@@ -733,14 +746,14 @@ components:
     wait:
       name: wait
       in: query
-      description: |
-        Answer only once the event is rejected or has got this far. On a chain with no Committer,
-        `committed` is the same as `ordered`.
+      description: >-
+        Respond only once the event is rejected or has reached this stage. On a chain with no
+        Committer, `committed` is the same as `ordered`.
       schema: {type: string, enum: [ordered, committed]}
     timeout:
       name: timeout
       in: query
-      description: The most seconds to wait. The answer is then 202, with the status so far.
+      description: How many seconds to wait. After that, the response is 202, with the current status.
       schema: {type: number, minimum: 0, maximum: 120, default: 25}
     idempotencyKey:
       name: Idempotency-Key
@@ -750,48 +763,57 @@ components:
     dryRun:
       name: dry_run
       in: query
-      description: |
-        Record nothing, and answer as the chain and its rules would. A new event that would be taken
-        is `pending`, and a repeat has its real status. The answer has `dry_run: true`.
+      description: >-
+        Record nothing, and respond as the chain and its rules would. A new event that would be
+        accepted is `pending`, and an event that the chain already has gets its real status. The
+        response has `dry_run: true`.
       schema: {type: boolean, default: false}
     jws:
       name: X-JWS-Signature
       in: header
-      description: A detached JWS over the body, which is then an event as in `signed_text`.
+      description: A detached JWS over the body. The body must then have the fields that `signed_text` requires.
       schema: &detached {type: string, maxLength: 8192, pattern: '^[A-Za-z0-9_-]+\.\.[A-Za-z0-9_-]+$'}
     raw:
       name: raw
       in: query
-      description: Add each block's stored bytes, from which every hash and signature can be checked.
+      description: Include each block's stored bytes, from which every hash and signature can be verified.
       schema: {type: boolean, default: false}
 
   responses:
     Outcome:
-      description: The event is durable, and this is what has become of it.
+      description: The event is durable. The body gives its outcome.
       content: &outcome {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}
     Unfinished:
-      description: The event is durable, but the time ran out before it got as far as `wait`.
+      description: The event is durable, but the timeout expired before it reached the stage in `wait`.
       content: *outcome
-    BadName: {description: The chain's name is not allowed., content: *error}
+    BadName: {description: The chain's name is invalid., content: *error}
     Unauthorised: {description: "The API key is missing, unknown or expired.", content: *error}
-    Forbidden: {description: "The key lacks the scope, the signer is not trusted, or a server without keys refuses the origin or the host.", content: *error}
-    NotFound: {description: "There is no such chain, block, event or key. To a key without the scope `chains`, other parties' events are missing.", content: *error}
-    TooSlow: {description: The body took over 30 seconds., content: *error}
-    Conflict: {description: "The id belongs to other content or another party, or the nonce is used.", content: *error}
-    TooLarge: {description: The body is over its limit., content: *error}
-    Invalid: {description: "Bad input. `detail` names each field and its limit.", content: *error}
-    TooManyRequests: {description: The key is over its rate limit., content: *error}
-    Unavailable: {description: The server cannot answer now., content: *error}
+    Forbidden: {description: "The API key lacks the scope, or the chain does not trust the signer, or a server without API keys refuses the request's origin or host.", content: *error}
+    NotFound: {description: "There is no such chain, block, event or key. An API key without the scope `chains` also gets this for another party's event.", content: *error}
+    TooSlow: {description: The body took more than 30 seconds to arrive., content: *error}
+    Conflict: {description: "The id belongs to an event with different content or from another party, or the nonce has been used.", content: *error}
+    TooLarge: {description: The body exceeds its size limit., content: *error}
+    Invalid: {description: The input is invalid. `detail` names each bad field and its limit., content: *error}
+    TooManyRequests:
+      description: The API key is over its rate limit.
+      headers: &retryAfter
+        Retry-After: {description: How many seconds to wait before trying again., schema: {type: integer}}
+      content: *error
+    Unavailable:
+      description: The server cannot answer now. `message` gives the cause.
+      headers: *retryAfter
+      content: *error
     SendAgain:
-      description: The chain is full, locked down or out of service. Send it again with the same id.
+      description: The chain is full, locked down or out of service, or it cannot read the status of a retried event. Send the event again with the same id.
       headers:
-        X-Lockdown-Mode: {description: Sent in a lockdown., schema: {type: string, enum: ["true"]}}
+        <<: *retryAfter
+        X-Lockdown-Mode: {description: Present during a lockdown., schema: {type: string, enum: ["true"]}}
       content: *error
 
   schemas:
     NewEvent:
       type: object
-      description: An event with a `signature` is checked as a signed one.
+      description: An event to submit. If it has a `signature`, it is verified as a signed event.
       required: [entity_id, event_type]
       additionalProperties: false
       properties:
@@ -799,56 +821,60 @@ components:
           type: string
           minLength: 1
           maxLength: 512
-          description: What the event is about. Not blank, and not `SYSTEM`.
+          description: The entity that the event is about. It must not be blank or `SYSTEM`.
         event_type: *name
         <<: &eventFields
           details:
             type: [object, "null"]
-            description: |
-              Stored as sent, every digit included. At most 10 levels of objects and arrays, itself
-              being the first. A key appears once in its object. A number has at most 1,000
-              characters, and a float lies within the range of a double.
+            additionalProperties: true
+            description: >-
+              The sender's own data, which is stored as sent, with every digit. It may have at most
+              10 levels of objects and arrays, counting itself. A key may appear only once in its
+              object. A number may have at most 1,000 characters, and a float must be within the
+              range of a double.
           event_id:
             type: [string, "null"]
             minLength: 1
             maxLength: 256
-            description: |
-              Makes a retry safe. The same id with the same content gets the first one's outcome
-              and `duplicate: true`, and with other content 409. By default the server makes one.
+            description: >-
+              An id that makes a retry safe. Sending the same id with the same content returns the
+              first event's outcome with `duplicate: true`, and with different content gets 409. By
+              default, the server generates an id.
           expected_version:
             type: [integer, "null"]
             minimum: 0
             maximum: 9223372036854775807
-            description: |
-              Commit only if the entity has this version or, if null, has no event yet. Otherwise
-              the outcome is `conflict`. An entity's first event gives it version 0, and each later
-              one adds 1. Left out, the event always commits.
+            description: >-
+              Commit only if the entity has this version or, if this is null, has no event yet.
+              Otherwise the outcome is `conflict`. An entity's first event gives it version 0, and
+              each later one adds 1. Without this field, the event cannot conflict.
           occurred_at:
             type: [string, number, "null"]
             description: Business time, in RFC 3339 or in Unix seconds from 1e8 to 1e10. It is stored as sent.
           sender:
             type: [string, "null"]
             pattern: &hex "^(0x)?([0-9a-fA-F]{2}){32,512}$"
-            description: A public key. Either 32 bytes of Ed25519, or an ECDSA key in DER.
+            description: The sender's public key, which is either 32 bytes of Ed25519 or an ECDSA key in DER.
           signature:
             type: [string, "null"]
             pattern: *hex
-            description: |
-              Over the request without `signature`, as JSON with sorted keys and no spaces, string
-              values in NFC, and each float as a string of 16 decimals without trailing zeros.
-              A float that this would change gets 422.
-          nonce: {type: [string, "null"], maxLength: 256, description: Signed events only.}
+            description: >-
+              The sender's signature over the request without `signature`. The signed text is JSON
+              with sorted keys and no spaces, string values in Unicode NFC, and each float as a
+              string of 16 decimals without trailing zeros. A float whose value that rounding would
+              change gets 422.
+          nonce: {type: [string, "null"], maxLength: 256, description: Only for signed events. The sender cannot use the same nonce again for 600 seconds.}
           timestamp:
             type: [number, "null"]
-            description: Signed events only. Within 300 seconds of the server's time.
-          chain_id: {type: [string, "null"], description: Signed events only. The chain's name.}
-        details_cid: {type: [string, "null"], maxLength: 256, description: Names off-chain data.}
+            description: Only for signed events. It must be within 300 seconds of the server's time.
+          chain_id: {type: [string, "null"], description: Only for signed events. It must be the chain's name.}
+        details_cid: {type: [string, "null"], maxLength: 256, description: The identifier of data that is stored off the chain.}
         details_nonce: {type: [string, "null"], pattern: "^(0x)?[0-9a-fA-F]{24}$"}
-        details_metadata: {type: [object, "null"]}
+        details_metadata: {type: [object, "null"], additionalProperties: true}
 
     SignedEvent:
       type: object
-      description: It needs `signature`, unless it comes with `X-JWS-Signature`.
+      description: A signed event to submit. It needs `signature`, unless the request has the header `X-JWS-Signature`.
       required: [entity_id, event_type, sender]
       additionalProperties: false
       properties:
@@ -858,7 +884,7 @@ components:
 
     SignedText:
       type: object
-      description: An event that is signed byte for byte. A stored event has the same two fields.
+      description: An event whose exact bytes are signed with a JWS. The stored event has the same two fields.
       required: [signed_text, signature]
       additionalProperties: false
       properties:
@@ -869,17 +895,17 @@ components:
 
     Event:
       type: object
-      description: |
-        An event as stored. An entry that is no event is shown as one of the entity `SYSTEM`, whose
-        type is `genesis` or `transaction`.
+      description: >-
+        An event as the chain stores it. An entry that is not an event is shown as an event of the
+        entity `SYSTEM`, with the type `genesis` or `transaction`.
       required: [event_id, entity_id, event, event_type, timestamp, details]
       properties: &stored
         event_id: *string
         entity_id: *string
         event: {type: string, description: "The same as `event_type`."}
         event_type: *string
-        timestamp: {type: number, description: "The server's time, or a signed event's own."}
-        details: {type: object}
+        timestamp: {type: number, description: "The time at which the server accepted the event, or a signed event's own `timestamp`."}
+        details: {type: object, additionalProperties: true}
         submitted_by: {type: [string, "null"], description: "The API key's `user_id`."}
         organisation: {type: [string, "null"], description: "The API key's `organisation`."}
         sender: &stringOrNull {type: [string, "null"]}
@@ -888,18 +914,18 @@ components:
         expected_version: &integerOrNull {type: [integer, "null"]}
         details_cid: *string
         details_nonce: *string
-        details_metadata: {type: object}
+        details_metadata: {type: object, additionalProperties: true}
         nonce: *string
         chain_id: *string
         signature_scheme:
           type: string
           enum: [jws, hierachain, hierachain-payload]
-          description: A signed event without it is `hierachain` if it has `signature_content`, and else `hierachain-payload`.
-        signature_content: {type: object, description: "What HieraChain's scheme signed, beside `sender`."}
-        signed_text: {type: string, description: What a JWS signed.}
+          description: If a signed event lacks this field, its scheme is `hierachain` if it has `signature_content`, and `hierachain-payload` otherwise.
+        signature_content: {type: object, additionalProperties: true, description: "The fields that were signed with HieraChain's scheme, in addition to `sender`."}
+        signed_text: {type: string, description: The text that the event's JWS signs.}
         cross_chain:
           type: object
-          description: The two chains of its cross-chain transaction, whose id is `event_id`.
+          description: The two chains of the event's cross-chain transaction, whose id is `event_id`.
           properties: {source: *string, destination: *string}
 
     Outcome:
@@ -911,16 +937,16 @@ components:
         status:
           type: string
           enum: [pending, rejected, ordered, committed, conflict, invalid]
-          description: |
-            `pending`: durable, and waiting for its block. `rejected`: it failed certification and is
-            in no block. `ordered`: in a block. `committed`: it has also changed its entity's state.
-            `conflict`: in a block, but its `expected_version` was wrong. `invalid`: in a block, but
-            the Committer did not accept its transaction.
-        message: {type: string, description: "For a rejected event, the rule's message."}
-        block: {type: integer, description: The index of its block.}
-        index: {type: integer, description: Its place in that block.}
+          description: >-
+            `pending`: the event is durable, and is waiting for its block. `rejected`: it failed
+            certification, and is in no block. `ordered`: it is in a block. `committed`: it has also
+            changed its entity's state. `conflict`: it is in a block, but its `expected_version` was
+            wrong. `invalid`: it is in a block, but the Committer did not accept its transaction.
+        message: {type: string, description: "The status as a sentence. For a rejected event, this is the rule's message."}
+        block: {type: integer, description: The index of the event's block.}
+        index: {type: integer, description: "The event's position in that block, counted from 0."}
         duplicate: {type: boolean, description: Whether this submission was a retry.}
-        dry_run: &wasDryRun {type: boolean, enum: [true], description: Nothing was recorded.}
+        dry_run: &wasDryRun {type: boolean, enum: [true], description: "Present in a dry run, which records nothing."}
 
     SignedOutcome:
       type: object
@@ -939,18 +965,18 @@ components:
       required: [success, accepted, refused, results]
       properties:
         success: {type: boolean, description: "Whether every result's `success` is true."}
-        accepted: {type: integer, description: "How many are on record, duplicates included."}
-        refused: {type: integer, description: How many are not.}
+        accepted: {type: integer, description: "The number of events that the chain has recorded, including duplicates."}
+        refused: {type: integer, description: The number of events that were refused.}
         dry_run: *wasDryRun
         results: &results
           type: array
-          description: One for each event, in the order sent.
+          description: The result of each event, in the order of the request.
           items:
             oneOf: [{$ref: "#/components/schemas/Outcome"}, {$ref: "#/components/schemas/Refused"}]
 
     Refused:
       type: object
-      description: The error that the event would have been given alone.
+      description: The error that the event would have received if it had been sent on its own.
       required: [success, status, status_code, message]
       properties:
         success: {type: boolean, enum: [false]}
@@ -967,7 +993,7 @@ components:
       required: [error, message, status_code]
       properties:
         results: *results
-        cursor: {type: string, description: "For a feed, where the histories part at the latest restore that lost the cursor's block."}
+        cursor: {type: string, description: "For a feed, the point at which the histories diverge, at the latest restore that lost the cursor's block."}
         restores:
           type: array
           description: For a feed, each restore that may have lost that block, oldest first.
@@ -989,26 +1015,27 @@ components:
       properties:
         message: *string
         event_id: *string
-        journaled: {type: boolean, description: "If false, the event left no record. If true, it may have."}
+        journaled: {type: boolean, description: "If false, the event was not recorded. If true, it may have been recorded."}
 
     Trace:
       type: object
       required: [entity_id, chains, events, next_cursor]
       properties:
         entity_id: *string
-        chains: {type: array, items: *string, description: The chains of this page's events.}
+        chains: {type: array, items: *string, description: The names of the chains that hold this page's events.}
         next_cursor: *nextCursor
-        events:
-          type: array
-          items:
-            type: object
-            required: [event_id, entity_id, event, timestamp, details, chain, block, index, status]
-            properties:
-              chain: *string
-              block: *integer
-              index: *integer
-              status: {type: string, enum: [ordered, committed, conflict, invalid]}
-              <<: *stored
+        events: {type: array, items: {$ref: "#/components/schemas/OrderedEvent"}}
+
+    OrderedEvent:
+      description: A stored event with its chain, position and status.
+      type: object
+      required: [event_id, entity_id, event, event_type, timestamp, details, chain, block, index, status]
+      properties:
+        chain: *string
+        block: *integer
+        index: *integer
+        status: {type: string, enum: [ordered, committed, conflict, invalid]}
+        <<: *stored
 
     Chain:
       type: object
@@ -1027,24 +1054,24 @@ components:
       properties:
         chain_name: *string
         total_blocks: *integer
-        total_events: {type: integer, description: "The entries in blocks, the chain's first two included."}
-        proof_count: {type: [integer, "null"], description: "Its anchors. Null for none, except on `main_chain`."}
-        registered_sub_chains: {type: [integer, "null"], description: "Null except on `main_chain`."}
+        total_events: {type: integer, description: "The number of entries in the chain's blocks, including those of blocks 0 and 1."}
+        proof_count: {type: [integer, "null"], description: "The number of anchors that the chain holds. It is null if there are none, except on `main_chain`."}
+        registered_sub_chains: {type: [integer, "null"], description: The number of other chains on the server. It is null except on `main_chain`.}
         state: *state
         reason: {type: [string, "null"], description: "Why this replica is not active, or what is wrong although it is."}
-        format_level: {type: [integer, "null"], description: Null while the replica's files are closed.}
+        format_level: {type: [integer, "null"], description: "The chain's format level, or null while the replica's files are closed."}
         committer:
           type: [object, "null"]
-          description: Null if the settings name no Committer. Its numbers are null if it is out of reach.
+          description: The status of the chain's Committer, or null if the settings name none. The numbers are null if it is unreachable.
           required: [state, height, lag_blocks, lag_seconds]
           properties:
             state:
               type: string
               enum: [current, behind, stalled, unreachable]
-              description: "`behind`: `lag_seconds` is 5 or more, or its sidecar is not ready. `stalled`: it has also committed nothing for 2 seconds."
-            height: {type: [integer, "null"], description: How many blocks it has committed.}
-            lag_blocks: {type: [integer, "null"], description: How many more the chain has.}
-            lag_seconds: {type: [number, "null"], description: How long ago the oldest of those was sealed.}
+              description: "`behind`: `lag_seconds` is 5 or more, or the Committer's sidecar or database is not ready. `stalled`: it has also committed nothing for 2 seconds. `unreachable`: its sidecar does not answer."
+            height: {type: [integer, "null"], description: The number of blocks that the Committer has committed.}
+            lag_blocks: {type: [integer, "null"], description: The number of the chain's blocks that it has not committed yet.}
+            lag_seconds: {type: [number, "null"], description: The age of the oldest block that it has not committed yet.}
 
     Done:
       type: object
@@ -1058,17 +1085,17 @@ components:
          events_count, events]
       properties:
         index: *integer
-        hash: {type: string, description: The hash of its Fabric-X header.}
-        previous_hash: {type: string, description: "`0` in block 0."}
+        hash: {type: string, description: The hash of the block's Fabric-X header.}
+        previous_hash: {type: string, description: "The hash of the previous block, or `0` in block 0."}
         data_hash: *string
-        timestamp: {type: number, description: When it was sealed. Block 0 shows block 1's time.}
-        merkle_root: {type: string, description: "RFC 6962, over its entries' stored bytes."}
+        timestamp: {type: number, description: The time at which the block was sealed. Block 0 shows the time of block 1.}
+        merkle_root: {type: string, description: The RFC 6962 Merkle root of the stored bytes of the block's entries.}
         nonce: {type: integer, enum: [0]}
-        creator_id: {type: [string, "null"], description: The signer's organisation. Null in block 0.}
-        signature: {type: [string, "null"], description: "ECDSA, in DER. Null in block 0."}
+        creator_id: {type: [string, "null"], description: The organisation that signed the block. It is null in block 0.}
+        signature: {type: [string, "null"], description: "The orderer's ECDSA signature, in DER. It is null in block 0."}
         events_count: *integer
         events: {type: array, items: {$ref: "#/components/schemas/Event"}}
-        raw: {type: string, contentEncoding: base64, description: "A Fabric-X `common.Block`."}
+        raw: {type: string, contentEncoding: base64, description: "The stored block, which is a Fabric-X `common.Block`."}
 
     BlockPage:
       type: object
@@ -1079,34 +1106,40 @@ components:
         total_blocks: *integer
         offset: *integer
         limit: *integer
-        resolved: {type: boolean, description: Always false. Off-chain data is never fetched.}
+        resolved: {type: boolean, description: "Always false, because the server never fetches off-chain data."}
+
+    SignedBlock:
+      type: object
+      description: The part of a block that its signature covers, with that signature.
+      required: [number, hash, previous_hash, data_hash, time_micros, entries, merkle_root,
+        previous_stamp_hash, signature_header, signature]
+      additionalProperties: false
+      properties:
+        number: *integer
+        hash: &hash {type: string, pattern: "^[0-9a-f]{64}$"}
+        previous_hash: *hash
+        data_hash: *hash
+        time_micros: *integer
+        entries: *integer
+        merkle_root: *hash
+        previous_stamp_hash: *hash
+        signature_header: &base64 {type: string, contentEncoding: base64}
+        signature: *base64
 
     Receipt:
       type: object
-      description: Every field is verified, and no other is allowed.
+      description: The proof that an event is in a block. Verification checks every field, and refuses any other field.
       required: [format, version, channel_id, genesis_hash, event, block, index, entry, path]
       properties:
         format: {type: string, enum: [selvage-receipt]}
         version: {type: integer, enum: [1]}
         channel_id: *string
-        genesis_hash: &hash {type: string, pattern: "^[0-9a-f]{64}$"}
+        genesis_hash: *hash
         event: {$ref: "#/components/schemas/Event"}
-        block:
-          type: object
-          properties:
-            number: *integer
-            hash: *hash
-            previous_hash: *hash
-            data_hash: *hash
-            time_micros: *integer
-            entries: *integer
-            merkle_root: *hash
-            previous_stamp_hash: *hash
-            signature_header: &base64 {type: string, contentEncoding: base64}
-            signature: *base64
+        block: {$ref: "#/components/schemas/SignedBlock"}
         index: *integer
         entry: *base64
-        path: {type: array, items: *hash, description: "RFC 6962, from the entry up."}
+        path: {type: array, items: *hash, description: "The RFC 6962 Merkle path, from the entry up to the root."}
 
     Anchored:
       type: object
@@ -1114,43 +1147,45 @@ components:
       properties:
         success: *boolean
         message: *string
-        proof_id: {type: string, description: "The chain's name and count of blocks.", examples: [orders_12]}
+        proof_id: {type: string, description: The anchored chain's name and its number of blocks., examples: [orders_12]}
         proof_hash: *hash
         parent: *string
-        event_id: {type: string, description: "The parent's event, which has a receipt like any other."}
-        block: {type: integer, description: The parent's block that holds it.}
+        event_id: {type: string, description: The id of the parent's event that records the anchor. It has a receipt like any other event.}
+        block: {type: integer, description: The index of the parent's block that holds that event.}
 
     NewTransaction:
       type: object
-      description: Neither event may have an `expected_version`, or another id than the transaction's.
+      description: A transaction to begin. Neither event may have an `expected_version`, or an id that differs from the transaction's.
       required: [destination, event]
       additionalProperties: false
       properties:
         transaction_id: *name
-        destination: {type: string, description: A peer of this chain.}
+        destination: {type: string, description: "The other chain, which must be a peer of this one."}
         event: {$ref: "#/components/schemas/NewEvent"}
-        destination_event: {$ref: "#/components/schemas/NewEvent", description: "By default, `event`."}
+        destination_event: {$ref: "#/components/schemas/NewEvent", description: The event for the destination. The default is `event`.}
 
     Transaction:
       type: object
       required: [success, transaction_id, source, destination, status, message]
       properties:
-        success: {type: boolean, description: False once it is rolled back.}
-        transaction_id: {type: string, description: Also the id of its event on each chain.}
+        success: {type: boolean, description: False once the transaction is rolled back.}
+        transaction_id: {type: string, description: "The transaction's id, which is also the id of its event on each chain."}
         source: *string
         destination: *string
         status:
           type: string
           enum: [pending, prepared, in_doubt, committed, rolled_back]
-          description: |
-            `pending`: the source waits for the destination to prepare. `prepared`: the destination
-            waits for the decision. `in_doubt`: it will commit, and the destination has not confirmed
-            that. `committed`: both events are in blocks, or will be whatever happens.
+          description: >-
+            `pending`: the source is waiting for the destination to prepare. `prepared`: the
+            destination is waiting for the source's decision. `in_doubt`: the source has decided to
+            commit, and the destination has not confirmed that. `committed`: both events are in
+            blocks, or will be whatever happens. `rolled_back`: neither event will ever be in a
+            block.
         event_status:
           type: string
           enum: [pending, ordered, committed, invalid]
-          description: Once the transaction is committed, how far this chain's event has got.
-        message: {type: string, description: "After a rollback, the reason."}
+          description: The status of this chain's event, once the transaction is committed.
+        message: {type: string, description: "The status as a sentence or, after a rollback, the reason for it."}
         duplicate: {type: boolean, description: Whether this submission was a retry.}
 
     Row:
@@ -1160,7 +1195,7 @@ components:
         key: *string
         key_encoding: {type: string, enum: [text, hex]}
         version: *integer
-        value: {description: A value that is JSON is embedded as it is.}
+        value: {description: "The value itself if it is JSON, and otherwise a string that encodes it."}
         value_encoding: {type: string, enum: [json, text, hex]}
         <<: *asOf
 
@@ -1174,7 +1209,7 @@ components:
         committers:
           type: [string, "null"]
           enum: [current, behind, stalled, unreachable, null]
-          description: For readiness, the worst state among the chains' Committers.
+          description: In the response of `ready`, the worst state of any chain's Committer.
 
     NodeStatus:
       type: object
@@ -1182,6 +1217,6 @@ components:
       properties:
         status: *string
         version: *string
-        chains_active: {type: integer, description: "Active chains, without `main_chain`."}
-        license_active: {type: boolean, description: Always true.}
+        chains_active: {type: integer, description: "The number of active chains, not counting `main_chain`."}
+        license_active: {type: boolean, description: Always true. The field exists because HieraChain's format has it.}
         uptime: {type: string, examples: [0h 0m 5s]}

@@ -84,7 +84,7 @@ class _BaseClient(Generic[Http]):
             timeout=httpx.Timeout(timeout + SILENCE_SECONDS, connect=CONNECT_SECONDS, pool=None),
             # A redirect would carry the key to another host.
             follow_redirects=False,
-            # So would a proxy from the environment, which cannot reach this machine anyway.
+            # A proxy from the environment would see the key, and cannot reach our loopback anyway.
             trust_env=not _is_loopback(base.host),
         )
 

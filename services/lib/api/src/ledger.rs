@@ -1,90 +1,92 @@
-//! The bodies for events, chains and blocks.
+//! The request and response bodies for events, chains and blocks.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-/// JSON as text, so that no number loses a digit.
+/// JSON that is kept as text, so that no number loses a digit.
 pub type RawJson = Box<RawValue>;
 
 /// An event to submit.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct NewEvent {
-    /// What it is about.
+    /// The entity that the event is about.
     pub entity_id: String,
-    /// What happened.
+    /// The kind of event, such as `packed`.
     pub event_type: String,
-    /// A JSON object.
+    /// The sender's own data, which must be a JSON object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub details: Option<RawJson>,
-    /// An id of the sender's choosing, which makes a retry safe.
+    /// An id that the sender chooses. The chain records an id only once, which makes a retry safe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_id: Option<String>,
-    /// The version that the entity must have. `Some(None)` means that it must be new.
+    /// The version that the entity must have. `Some(None)` means that it must have no event yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_version: Option<Option<u64>>,
-    /// When it happened, in RFC 3339.
+    /// The time at which the event happened, in RFC 3339.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub occurred_at: Option<String>,
 }
 
 impl NewEvent {
-    /// An event with no details.
+    /// Creates an event that has no details.
     pub fn new(entity_id: impl Into<String>, event_type: impl Into<String>) -> Self {
         Self { entity_id: entity_id.into(), event_type: event_type.into(), ..Self::default() }
     }
 
-    /// Gives it details, which must serialise as a JSON object.
+    /// Sets the event's details, which must serialise as a JSON object.
     pub fn details(self, details: &impl Serialize) -> serde_json::Result<Self> {
         Ok(Self { details: Some(serde_json::value::to_raw_value(details)?), ..self })
     }
 
-    /// Gives it an id, which makes a retry safe.
+    /// Sets the event's id, which makes a retry safe.
     pub fn id(self, event_id: impl Into<String>) -> Self {
         Self { event_id: Some(event_id.into()), ..self }
     }
 
-    /// Makes it commit only if the entity has this version.
+    /// Makes the event commit only if the entity has this version.
     pub fn if_version(self, version: u64) -> Self {
         Self { expected_version: Some(Some(version)), ..self }
     }
 
-    /// Makes it commit only if the entity has no event yet.
+    /// Makes the event commit only if the entity has no event yet.
     pub fn if_new(self) -> Self {
         Self { expected_version: Some(None), ..self }
     }
 }
 
-/// How far an event must get before the server answers.
+/// The stage that an event must reach before the server responds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Wait {
-    /// Into a block, or rejected.
+    /// Wait until the event is in a block or is rejected.
     Ordered,
-    /// Through the chain's Committer too, if it has one.
+    /// Also wait for the event's final status from the chain's Committer, if the chain has one.
     Committed,
 }
 
-/// How far an event has got.
+/// How far an event has progressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Status {
-    /// It is durable, and waits for its block.
+    /// The event is durable, and is waiting to be put in a block.
     Pending,
-    /// It failed certification, and is in no block. Final.
+    /// The event failed certification, and is in no block. This status is final.
     Rejected,
-    /// It is in a block.
+    /// The event is in a block.
     Ordered,
-    /// It is in a block, and has changed its entity's state. Final.
+    /// The event is in a block, and has changed its entity's state. This status is final.
     Committed,
-    /// It is in a block, but its `expected_version` was wrong, so it changed nothing. Final.
+    /// The event is in a block, but changed nothing because its `expected_version` was wrong. This
+    /// status is final.
     Conflict,
-    /// It is in a block, but the Committer did not accept its transaction. Final.
+    /// The event is in a block, but the Committer did not accept its transaction. This status is
+    /// final.
     Invalid,
-    /// A status that is newer than this client.
+    /// The server sent a status that this release of the client does not know.
     #[serde(other)]
     Unknown,
 }
@@ -95,76 +97,78 @@ impl fmt::Display for Status {
     }
 }
 
-/// What has become of an event.
+/// An event's status and its position in the chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     /// False once it is known that the event will never change state.
     pub success: bool,
-    /// Its id.
+    /// The event's id.
     pub event_id: String,
-    /// How far it has got.
+    /// How far the event has progressed.
     pub status: Status,
-    /// The same for people. For a rejected event, the message of the rule.
+    /// The status as a sentence. For a rejected event, this is the message of the rule that failed.
     pub message: String,
-    /// The number of its block, once it has one.
+    /// The number of the event's block, once it is in one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block: Option<u64>,
-    /// Its place in that block.
+    /// The event's position in that block, counted from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<u32>,
-    /// In the answer to a submission: whether the same event had been accepted before.
+    /// Whether the chain had already accepted the same event. Only the response to a submission
+    /// sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duplicate: Option<bool>,
 }
 
 impl Outcome {
-    /// How the message of an event ends that was to be committed, on a chain that cannot tell.
+    /// The suffix of `message` when a request waited for a commit on a chain that has no Committer.
     pub const NO_COMMITTER: &str = "; the chain has no Committer configured";
 
-    /// Whether waiting for its commit is of no use, since its chain has no Committer to ask.
+    /// Returns whether waiting for the event to commit is pointless, because its chain has no
+    /// Committer.
     pub fn lacks_committer(&self) -> bool {
         self.status == Status::Ordered && self.message.ends_with(Self::NO_COMMITTER)
     }
 }
 
-/// The answer to a bulk request.
+/// The response to a bulk request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BulkOutcome {
     /// Whether every result's `success` is true.
     pub success: bool,
-    /// How many of the events are on record, duplicates included.
+    /// The number of events that the chain has recorded, including duplicates.
     pub accepted: usize,
-    /// How many are not.
+    /// The number of events that were refused.
     pub refused: usize,
-    /// One for each event, in the order sent.
+    /// The result of each event, in the order of the request.
     pub results: Vec<BulkResult>,
 }
 
-/// What became of one event of a bulk request.
+/// The result of one event of a bulk request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum BulkResult {
-    /// It was not taken, for the reason that it would have been given alone.
+    /// The event was refused, with the error that it would have received on its own.
     Refused(Refusal),
-    /// It is on record.
+    /// The chain has recorded the event.
     Accepted(Outcome),
 }
 
-/// The body of an error.
+/// The body of an error response.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
-    /// Its HTTP status.
+    /// The HTTP status code.
     pub status_code: u16,
-    /// A sentence or, for a 503 to a submission, an object with `message`, `event_id` and
-    /// `journaled`.
+    /// The reason as a sentence. In a 503 response to a submission, it is instead an object with
+    /// `message`, `event_id` and `journaled`.
     pub message: Value,
-    /// Its other fields, such as the `detail` of a 422.
+    /// The body's other fields, such as the `detail` of a 422.
     #[serde(flatten)]
     pub other: serde_json::Map<String, Value>,
 }
 
 impl Refusal {
-    /// Whether the same request may succeed later.
+    /// Returns whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         matches!(self.status_code, 408 | 429 | 502..=504)
     }
@@ -177,115 +181,117 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// A chain in the list of chains.
+/// One item of a server's list of chains.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChainSummary {
-    /// Its name.
+    /// The chain's name.
     pub name: String,
-    /// `main` or `sub`.
+    /// The type of chain: `main` or `sub`.
     #[serde(rename = "type")]
     pub kind: String,
-    /// Its height.
+    /// The number of blocks in the chain.
     pub block_count: u64,
-    /// The hash of its last block.
+    /// The hash of the chain's last block.
     pub latest_block_hash: Option<String>,
-    /// `active`, `lockdown`, `maintenance`, `error` or `shutdown`.
+    /// The chain's state: `active`, `lockdown`, `maintenance`, `error` or `shutdown`.
     pub state: String,
 }
 
-/// A chain's counts.
+/// A chain's counters and state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stats {
-    /// Its name.
+    /// The chain's name.
     pub chain_name: String,
-    /// Its height.
+    /// The number of blocks in the chain.
     pub total_blocks: u64,
-    /// The entries in its blocks, the chain's own included.
+    /// The number of entries in those blocks, including the entries that the chain wrote itself.
     pub total_events: u64,
-    /// On the main chain, and on any other that holds anchors: how many.
+    /// The number of anchors that the chain holds. It is `None` if there are none, except on the
+    /// main chain.
     pub proof_count: Option<u64>,
-    /// On the main chain: how many other chains there are.
+    /// The number of other chains on the server. Only the main chain reports it.
     pub registered_sub_chains: Option<u64>,
-    /// As in [`ChainSummary`].
+    /// The chain's state, with the same values as [`ChainSummary::state`].
     pub state: String,
 }
 
-/// The answer to a request to create, flush, lock down or resume a chain.
+/// The response to a request that creates or controls a chain, such as a flush or a lockdown.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Done {
-    /// Always true.
+    /// Always true, because a failure is an error response.
     pub success: bool,
-    /// What was done.
+    /// A sentence that says what was done.
     pub message: String,
-    /// The chain.
+    /// The chain's name.
     pub chain_name: String,
 }
 
-/// A block, in HieraChain's shape. Its hashes are those of the Fabric-X block that is stored.
+/// A block in HieraChain's JSON format. The hashes are those of the stored Fabric-X block.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Block {
-    /// Its number.
+    /// The block's number.
     pub index: u64,
-    /// The hash of its header.
+    /// The hash of the block's header.
     pub hash: String,
-    /// The hash of the block before it, or `0` in block 0.
+    /// The hash of the previous block, or `0` in block 0.
     pub previous_hash: String,
-    /// The hash of its entries, which its header holds.
+    /// The hash of the block's entries, as its header records it.
     pub data_hash: String,
-    /// When it was sealed.
+    /// The time at which the block was sealed.
     pub timestamp: f64,
-    /// The RFC 6962 root over its entries.
+    /// The RFC 6962 Merkle root of the block's entries.
     pub merkle_root: String,
-    /// Always 0.
+    /// Always 0. The field exists because HieraChain's format has it.
     pub nonce: u64,
-    /// The organisation that signed it. Block 0 has none.
+    /// The organisation that signed the block. Block 0 is unsigned.
     pub creator_id: Option<String>,
-    /// The orderer's ECDSA signature, in DER. Block 0 has none.
+    /// The orderer's ECDSA signature, in DER. Block 0 is unsigned.
     pub signature: Option<String>,
-    /// How many entries it has.
+    /// The number of entries in the block.
     pub events_count: usize,
-    /// Its entries. Those that are not events are shown as events of the entity `SYSTEM`.
+    /// The block's entries. An entry that is not an event is shown as an event of the entity
+    /// `SYSTEM`.
     pub events: Vec<RawJson>,
-    /// If asked for: the whole block as protobuf, in base64.
+    /// The whole block as base64-encoded protobuf, if the request had `raw=true`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raw: Option<String>,
 }
 
-/// Some of a chain's blocks, oldest first.
+/// One page of a chain's blocks, oldest first.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BlockPage {
-    /// The chain.
+    /// The chain's name.
     pub chain_name: String,
-    /// The blocks. Large ones may be fewer than `limit`.
+    /// The blocks. If they are large, the page may hold fewer than `limit`.
     pub blocks: Vec<Block>,
-    /// The chain's height.
+    /// The number of blocks in the chain.
     pub total_blocks: u64,
-    /// The first block asked for.
+    /// The number of the first block that was requested.
     pub offset: u64,
-    /// The most blocks asked for.
+    /// The greatest number of blocks that was requested.
     pub limit: u64,
-    /// Always false: off-chain data is never fetched.
+    /// Always false, because the server never fetches off-chain data.
     pub resolved: bool,
 }
 
-/// Some of an entity's events, chain by chain and oldest first.
+/// One page of an entity's events, grouped by chain and oldest first within each chain.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trace {
-    /// The entity.
+    /// The entity's id.
     pub entity_id: String,
-    /// The chains that these events are on.
+    /// The names of the chains that hold this page's events.
     pub chains: Vec<String>,
-    /// The events as stored, each also with its `chain`, `block`, `index` and `status`.
+    /// The events as stored, each with the added fields `chain`, `block`, `index` and `status`.
     pub events: Vec<RawJson>,
-    /// Asks for the next page. `None` on the last.
+    /// The cursor that requests the next page, or `None` on the last page.
     pub next_cursor: Option<String>,
 }
 
-/// A key's committed value.
+/// A key's committed value and version.
 #[derive(Clone, Debug, Deserialize)]
 pub struct State {
-    /// 0 after the key's first write, and 1 more after each later one.
+    /// The key's version, which is 0 after its first write and rises by 1 with each later write.
     pub version: u64,
-    /// For an entity, its latest committed event.
+    /// The value. For an entity, this is its latest committed event.
     pub value: RawJson,
 }

@@ -1,38 +1,39 @@
-//! The bodies for anchors and cross-chain transactions.
+//! The request and response bodies for anchors and cross-chain transactions.
 
 use serde::{Deserialize, Serialize};
 
 use crate::NewEvent;
 
-/// A chain's head that is in a block of its parent.
+/// The response once a chain's head (its newest block) has been recorded in a block of its parent
+/// chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Anchored {
-    /// Always true.
+    /// Always true, because a failure is an error response.
     pub success: bool,
-    /// What was done.
+    /// A sentence that says what was done.
     pub message: String,
-    /// The chain's name and its count of blocks, as in `orders_12`.
+    /// The anchored chain's name and its number of blocks, as in `orders_12`.
     pub proof_id: String,
-    /// The head's hash.
+    /// The hash of the anchored block.
     pub proof_hash: String,
-    /// The parent.
+    /// The parent chain's name.
     pub parent: String,
-    /// The parent's event, which has a receipt like any other.
+    /// The id of the parent's event that records the anchor. It has a receipt like any other event.
     pub event_id: String,
-    /// The parent's block that holds it.
+    /// The number of the parent's block that holds that event.
     pub block: u64,
 }
 
 /// A transaction that puts an event on each of two chains, or on neither.
 #[derive(Clone, Debug, Serialize)]
 pub struct NewTransaction {
-    /// Its id and that of both events, which makes a retry safe.
+    /// The id of the transaction and of both its events, which makes a retry safe.
     pub transaction_id: String,
-    /// The other chain.
+    /// The name of the other chain.
     pub destination: String,
-    /// The event for the chain that is asked.
+    /// The event for the source, which is the chain that receives the request.
     pub event: NewEvent,
-    /// The event for the other one, if it differs.
+    /// The event for the destination, if it differs from `event`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destination_event: Option<NewEvent>,
 }
@@ -40,51 +41,52 @@ pub struct NewTransaction {
 /// A cross-chain transaction, as one of its chains knows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transaction {
-    /// False once it is rolled back.
+    /// False once the transaction is rolled back.
     pub success: bool,
-    /// Its id, and that of its event on each chain.
+    /// The transaction's id, which is also the id of its event on each chain.
     pub transaction_id: String,
-    /// The chain that coordinates it.
+    /// The chain that coordinates the transaction.
     pub source: String,
-    /// The other one.
+    /// The other chain that takes part.
     pub destination: String,
-    /// How far it has got.
+    /// How far the transaction has progressed.
     pub status: TransactionStatus,
-    /// The same for people, or why it was rolled back.
+    /// The status as a sentence or, after a rollback, the reason for it.
     pub message: String,
-    /// In the answer to a submission: whether the same transaction had been accepted before.
+    /// Whether the chain had already accepted the same transaction. Only the response to a
+    /// submission sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duplicate: Option<bool>,
 }
 
-/// How far a cross-chain transaction has got.
+/// How far a cross-chain transaction has progressed through two-phase commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TransactionStatus {
-    /// At the source: the destination has not prepared yet.
+    /// The source is waiting for the destination to prepare.
     Pending,
-    /// At the destination: it waits for the source's decision.
+    /// The destination has prepared, and is waiting for the source's decision.
     Prepared,
-    /// At the source: it will commit, and the destination has not confirmed that yet.
+    /// The source has decided to commit, and the destination has not confirmed that yet.
     InDoubt,
-    /// Both events are in blocks, or will be whatever happens. Final.
+    /// Both events are in blocks, or will be whatever happens. This status is final.
     Committed,
-    /// Neither will ever be. Final.
+    /// Neither event will ever be in a block. This status is final.
     RolledBack,
-    /// A status that is newer than this client.
+    /// The server sent a status that this release of the client does not know.
     #[serde(other)]
     Unknown,
 }
 
-/// What an administrator does with a cross-chain transaction whose peer is gone.
+/// How an administrator ends a cross-chain transaction whose other chain no longer responds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Settlement {
-    /// At the destination: commits the prepared event.
+    /// On the destination, commits the prepared event.
     Commit,
-    /// At the destination: rolls it back.
+    /// On the destination, rolls the prepared event back.
     Rollback,
-    /// At the source: stops telling the destination of the decision, which stands.
+    /// On the source, stops sending the decision to the destination. The decision itself stands.
     Forget,
 }

@@ -1,46 +1,47 @@
-//! The bodies for reads of many outcomes and of the committed state.
+//! The response bodies for looking up many outcomes and for reading the committed state.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Outcome, RawJson};
 
-/// The answer to a question about many events.
+/// The response to a request for the outcomes of many events.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcomes {
-    /// One for each id, in the order asked. `None` if the chain has no such event.
+    /// The outcome for each id, in the order of the request, or `None` if the chain has no such
+    /// event.
     pub outcomes: Vec<Option<Outcome>>,
 }
 
 /// A key of a namespace, with its committed value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StateRow {
-    /// The key.
+    /// The key, encoded as `key_encoding` says.
     pub key: String,
-    /// `text` or `hex`.
+    /// How the key is encoded: `text` or `hex`.
     pub key_encoding: String,
-    /// 0 after the key's first write, and 1 more after each later one.
+    /// The key's version, which is 0 after its first write and rises by 1 with each later write.
     pub version: u64,
-    /// The value itself if it is JSON, and otherwise a string.
+    /// The value itself if it is JSON, and otherwise a string that encodes it.
     pub value: RawJson,
-    /// `json`, `text` or `hex`.
+    /// How the value is encoded: `json`, `text` or `hex`.
     pub value_encoding: String,
 }
 
-/// Some of a namespace's rows, in the order of their keys.
+/// One page of a namespace's rows, ordered by key.
 #[derive(Clone, Debug, Deserialize)]
 pub struct StatePage {
-    /// The rows.
+    /// The rows of this page.
     pub rows: Vec<StateRow>,
-    /// Asks for the next page. `None` on the last.
+    /// The cursor that requests the next page, or `None` on the last page.
     pub next_cursor: Option<String>,
 }
 
-/// The state that an answer comes from.
+/// Identifies the chain and the height whose state a response reflects.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct AsOf {
-    /// Its chain, once block 0 is committed.
+    /// The chain's name, or `None` until block 0 is committed.
     pub chain: Option<String>,
-    /// It reflects at least this many blocks.
+    /// The response reflects at least this many blocks.
     pub height: u64,
 }

@@ -6,55 +6,56 @@ use serde::{Deserialize, Serialize};
 
 use crate::Stats;
 
-/// A chain's counts, with what a replica knows of its health.
+/// A chain's counters, with the health that the responding replica reports.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ChainStatus {
-    /// Its counts and its state.
+    /// The chain's counters and state.
     #[serde(flatten)]
     pub stats: Stats,
     /// Why the replica is not active, or what is wrong although it is.
     pub reason: Option<String>,
-    /// The chain's format level. Release 0.1.0 does not give it.
+    /// The chain's format level. A server of release 0.1.0 does not report it.
     pub format_level: Option<u32>,
-    /// Its Committer, if the replica's settings name one.
+    /// The status of the chain's Committer, if the replica's settings name one.
     pub committer: Option<CommitterStatus>,
 }
 
-/// How far a Committer has got. The numbers are absent if it is out of reach.
+/// A Committer's progress. The numbers are `None` if it is unreachable.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CommitterStatus {
-    /// Whether it keeps up.
+    /// Whether the Committer keeps up with its chain.
     pub state: CommitterState,
-    /// How many blocks it has committed.
+    /// The number of blocks that it has committed.
     pub height: Option<u64>,
-    /// How many more the chain has.
+    /// The number of the chain's blocks that it has not committed yet.
     pub lag_blocks: Option<u64>,
-    /// How long ago the oldest of those was sealed.
+    /// The age of the oldest block that it has not committed yet.
     pub lag_seconds: Option<f64>,
 }
 
-/// Whether a Committer keeps up with its chain. Later variants are worse.
+/// Whether a Committer keeps up with its chain. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum CommitterState {
-    /// It has committed every block but those of the last few seconds.
+    /// The Committer is ready, and has committed every block except those of the last few seconds.
     Current,
-    /// It lacks older blocks too or its sidecar is not ready, and it has not been seen to stand still.
+    /// The Committer lacks older blocks, or its sidecar or database is not ready, but it has not
+    /// been observed to stop.
     Behind,
-    /// It is behind, and commits nothing.
+    /// The Committer is behind, and is committing nothing.
     Stalled,
-    /// Its sidecar does not answer.
+    /// The Committer's sidecar does not answer.
     Unreachable,
-    /// A state that is newer than this client.
+    /// The server sent a state that this release of the client does not know.
     #[serde(other)]
     Unknown,
 }
 
 impl ChainStatus {
-    /// The status of a chain with these parts.
+    /// Creates a status from its fields.
     pub fn new(
         stats: Stats,
         reason: Option<String>,
@@ -66,13 +67,13 @@ impl ChainStatus {
 }
 
 impl CommitterStatus {
-    /// The status of a Committer that has answered.
+    /// Creates the status of a Committer that has reported its height.
     pub fn new(state: CommitterState, height: u64, lag_blocks: u64, lag_seconds: f64) -> Self {
         let (height, lag_blocks) = (Some(height), Some(lag_blocks));
         Self { state, height, lag_blocks, lag_seconds: Some(lag_seconds) }
     }
 
-    /// The status of one that has not.
+    /// Creates the status of a Committer whose sidecar does not answer.
     pub fn unreachable() -> Self {
         let state = CommitterState::Unreachable;
         Self { state, height: None, lag_blocks: None, lag_seconds: None }
@@ -80,7 +81,8 @@ impl CommitterStatus {
 }
 
 impl CommitterState {
-    /// Whether new events get committed, now or once it has caught up.
+    /// Returns whether new events will be committed, either now or once the Committer has caught
+    /// up.
     pub fn is_working(self) -> bool {
         self <= Self::Behind
     }

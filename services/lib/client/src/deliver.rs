@@ -1,6 +1,7 @@
-//! Reading blocks by Deliver, from an orderer or from a committer's sidecar.
+//! Reads blocks with the Deliver service, from an orderer or from a Committer's sidecar.
 //!
-//! Blocks come as the server sent them: whoever does not trust it must verify them.
+//! Blocks are returned as the server sent them. A caller that does not trust the server must verify
+//! them.
 
 use std::{future::ready, ops::RangeInclusive, time::SystemTime};
 
@@ -23,43 +24,44 @@ use sha2::{Digest, Sha256};
 
 use crate::grpc::Channel;
 
-/// Blocks in order. The stream ends after the last one asked for, or after an error.
+/// A stream of consecutive blocks. It ends after the last requested block, or after an error.
 pub type Blocks = stream::BoxStream<'static, Result<Delivered, Error>>;
 
-/// A request for blocks. The server waits for those that it does not have yet.
+/// A request for blocks. The server waits for any requested block that it does not have yet.
 pub struct Request {
     header: ChannelHeader,
     info: SeekInfo,
-    seal: Box<dyn FnOnce(ChannelHeader, Bytes) -> Envelope + Send>,
+    /// Builds the request's envelope from its header and data, with or without a signature.
+    build_envelope: Box<dyn FnOnce(ChannelHeader, Bytes) -> Envelope + Send>,
 }
 
-/// A block, and what travels beside it.
+/// A delivered block, with the trace contexts that the server sent along with it.
 #[derive(Clone, Debug)]
 pub struct Delivered {
-    /// The block. A committer's has its statuses.
+    /// The block. If it comes from a Committer, its metadata holds the status of each entry.
     pub block: Block,
-    /// The traces of its sampled transactions.
+    /// The trace contexts of the block's sampled transactions.
     pub traces: Vec<TraceContext>,
-    /// Set if the orderer samples transactions.
+    /// The block's own trace, which is set if the orderer samples transactions.
     pub block_trace: Option<BlockTrace>,
 }
 
-/// Why blocks stopped coming.
+/// The reason why a stream of blocks ended early.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The connection or the call failed.
     #[error(transparent)]
     Call(#[from] tonic::Status),
-    /// The server gave a status in place of a block.
+    /// The server sent an error status instead of a block.
     #[error("it answers {}", .0.as_str_name())]
     Refused(common::Status),
-    /// The server ended the call early.
+    /// The server ended the call before it had sent every block.
     #[error("it ended the stream")]
     Ended,
 }
 
 impl Request {
-    /// An unsigned request for `blocks`. To follow a chain, end them at `u64::MAX`.
+    /// Creates an unsigned request for `blocks`. To follow a chain, end the range at `u64::MAX`.
     pub fn new(channel_id: &str, blocks: RangeInclusive<u64>) -> Self {
         let [start, stop] = [*blocks.start(), *blocks.end()].map(|number| {
             Some(SeekPosition {
@@ -75,18 +77,19 @@ impl Request {
         Self {
             header,
             info: SeekInfo { start, stop, ..SeekInfo::default() },
-            seal: Box::new(unsigned),
+            build_envelope: Box::new(unsigned),
         }
     }
 
-    /// Lets an orderer leave the entries out.
+    /// Allows an orderer to omit each block's entries.
     #[must_use]
     pub fn headers_only(mut self) -> Self {
         self.info.set_content_type(SeekContentType::HeaderWithSig);
         self
     }
 
-    /// Names the client certificate of `tls`, if it has one, so that nobody else can use the request.
+    /// Binds the request to the client certificate in `tls`, if there is one, so that nobody else
+    /// can replay it.
     pub fn bound_to(mut self, tls: &Tls) -> Result<Self, tls::Error> {
         if tls.mode == TlsMode::Mtls
             && let Some(certificate) = tls::chain(tls)?.first()
@@ -96,16 +99,16 @@ impl Request {
         Ok(self)
     }
 
-    /// Has `sign` make the envelope from its header and data.
+    /// Makes the request use `sign` to build its envelope from its header and data.
     #[must_use]
     pub fn signed(
         self,
         sign: impl FnOnce(ChannelHeader, Bytes) -> Envelope + Send + 'static,
     ) -> Self {
-        Self { seal: Box::new(sign), ..self }
+        Self { build_envelope: Box::new(sign), ..self }
     }
 
-    /// Sends it to an orderer, once the stream is polled.
+    /// Sends the request to an orderer when the returned stream is first polled.
     pub fn ask_orderer(self, channel: Channel) -> Blocks {
         use orderer::deliver_response::Type;
         let (mut client, request) = (sized!(AtomicBroadcastClient::new(channel)), self.body());
@@ -119,7 +122,7 @@ impl Request {
         }))
     }
 
-    /// Sends it to a sidecar, once the stream is polled.
+    /// Sends the request to a Committer's sidecar when the returned stream is first polled.
     pub fn ask_committer(self, channel: Channel) -> Blocks {
         use protos::deliver_response::Type;
         let (mut client, request) = (sized!(DeliverClient::new(channel)), self.body());
@@ -133,29 +136,33 @@ impl Request {
         }))
     }
 
-    /// It ends after the one request, so that dropping the replies resets the whole call.
+    /// Returns the call's request stream. It ends after this one request, so that dropping the
+    /// replies resets the whole call.
     fn body(self) -> stream::Once<std::future::Ready<Envelope>> {
-        stream::once(ready((self.seal)(self.header, self.info.encode_to_vec().into())))
+        stream::once(ready((self.build_envelope)(self.header, self.info.encode_to_vec().into())))
     }
 }
 
+/// Builds an envelope that has no signature.
 fn unsigned(header: ChannelHeader, data: Bytes) -> Envelope {
     let header = Header { channel_header: header.encode_to_vec().into(), ..Header::default() };
     let payload = Payload { header: Some(header), data }.encode_to_vec().into();
     Envelope { payload, signature: Bytes::new() }
 }
 
-/// Each reply is a block or the number of a status.
+/// Converts a server's replies, each a block or a numeric status, into a stream of blocks.
 fn blocks(
     replies: impl Stream<Item = tonic::Result<Result<Delivered, i32>>> + Send + 'static,
 ) -> Blocks {
     let blocks = stream::try_unfold(replies.boxed(), |mut replies| async {
         match replies.try_next().await?.ok_or(Error::Ended)? {
             Ok(delivered) => Ok(Some((delivered, replies))),
-            Err(status) => match common::Status::try_from(status).unwrap_or_default() {
-                common::Status::Success => Ok(None),
-                status => Err(Error::Refused(status)),
-            },
+            Err(status) => {
+                match common::Status::try_from(status).unwrap_or(common::Status::Unknown) {
+                    common::Status::Success => Ok(None),
+                    status => Err(Error::Refused(status)),
+                }
+            }
         }
     });
     blocks.boxed()

@@ -6,7 +6,7 @@ pub mod rest;
 
 pub use selvage_net::grpc;
 
-/// The settings that these clients take.
+/// The types of the settings that these clients take.
 pub mod config {
     pub use selvage_config::{Client, Endpoint, Interval, ParseError, Retry, Tls, TlsMode};
 }

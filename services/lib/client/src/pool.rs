@@ -1,4 +1,4 @@
-//! Finding the instances of a service.
+//! Discovers the instances in a service's pool.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -7,11 +7,12 @@ use tokio::net::lookup_host;
 
 use crate::grpc::Target;
 
-/// How often those who follow a pool look again.
+/// How often a caller that tracks a pool should look up its members again.
 pub const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The listed instances, and one for each address that the discovery name has now. A name that
-/// does not resolve adds none: that is how a headless Service with no ready pod looks.
+/// Returns the instances that the settings list, plus one for each address that the discovery name
+/// currently resolves to. A name that does not resolve adds none, because that is how a headless
+/// Service without a ready pod appears.
 pub async fn members(pool: &Client) -> BTreeSet<Target> {
     let mut members: BTreeSet<Target> = pool.listed().cloned().map(Target::from).collect();
     if let Some(name) = &pool.discovery {

@@ -1,4 +1,4 @@
-//! The two events of a cross-chain transaction.
+//! Builds and recognises the two events of a cross-chain transaction.
 
 use sha2::{Digest, Sha256};
 
@@ -7,16 +7,18 @@ use crate::{
     json::{Json, Style},
 };
 
+/// The stored field that names the transaction's source and destination.
 const FIELD: &str = "cross_chain";
 
 impl Event {
-    /// Reads the event that the transaction `admission.id` has for `chain`.
+    /// Parses the event that the cross-chain transaction `admission.id` puts on `chain`.
     pub fn half(text: &str, chain: &str, admission: Admission) -> Result<Self, Invalid> {
         let sent = Sent::parse(text)?;
         let request = sent.request(Form::Plain, chain)?;
         let refuse =
             |field, message| Err(Problem::new("value_error", message).within(field).into());
-        // The source cannot tell whether the destination's format level allows it.
+        // A JWS needs format level 2, and the source cannot tell whether the destination has
+        // reached it.
         if request.scheme() == Some(Scheme::Jws) {
             return refuse("signature", "A cross-chain event is signed with HieraChain's scheme");
         }
@@ -30,20 +32,22 @@ impl Event {
         Ok(request.admit(admission))
     }
 
-    /// Marks it as part of the transaction between these chains that has this `fingerprint`. Only
-    /// that same transaction then counts as a retry of it.
+    /// Marks the event as part of the transaction between these chains that has this `fingerprint`.
+    /// After that, only the same transaction counts as a retry of the event.
     #[must_use]
     pub fn across(self, source: &str, destination: &str, fingerprint: &[u8]) -> Self {
         let route = [("source".into(), source.into()), ("destination".into(), destination.into())];
         let member = Json::Object(vec![(FIELD.into(), Json::Object(route.into()))]);
         let member = member.to_vec(Style::AsSent);
-        // No request has that field, so no other event's fingerprint is a hash of this text.
+        // No request may have the field `cross_chain`, so no ordinary event can get this
+        // fingerprint.
         let fingerprint = Sha256::new_with_prefix(&member).chain_update(fingerprint).finalize();
         let json = [&self.json[..self.json.len() - 1], b",", &member[1..]].concat();
         Self { json: json.into(), fingerprint: fingerprint.into(), ..self }
     }
 
-    /// The source and the destination of its transaction, if it is part of one.
+    /// Returns the source and the destination of the event's cross-chain transaction, if it has
+    /// one.
     pub fn route(&self) -> Option<(String, String)> {
         let event = self.parse().ok()?;
         let chain = |role| Some(event.get(FIELD)?.get(role)?.as_str()?.to_owned());

@@ -1,8 +1,9 @@
-//! Events as Fabric-X transactions.
+//! Converts events to and from Fabric-X transactions.
 //!
-//! An event's transaction has the event's id and writes `entity_id` → its JSON in one namespace.
-//! What an ordering service needs in order to judge a retry is in the channel header's extension,
-//! which committers ignore, so that no replica has to parse JSON to apply its journal.
+//! An event's transaction has the event's id, and writes the event's JSON under the key `entity_id`
+//! in one namespace. The data that the ordering service needs to recognise a retry is in the
+//! channel header's extension, which committers ignore. So no replica has to parse JSON to apply
+//! its journal.
 
 use bytes::Bytes;
 use prost::Message;
@@ -14,10 +15,10 @@ use selvage_proto::{
 
 use crate::{Event, Expected};
 
-/// The format of [`Extension`] and of the JSON beside it.
+/// The format version of [`Extension`] and of the event's JSON.
 const VERSION: u32 = 1;
 
-/// What an event's channel header carries.
+/// The content of the extension in an event's channel header.
 #[derive(Message)]
 struct Extension {
     #[prost(uint32, tag = 1)]
@@ -31,8 +32,8 @@ struct Extension {
 }
 
 impl Event {
-    /// Its envelope, encoded: a transaction that writes `namespace`, under that namespace's first
-    /// policy, which `endorse` must satisfy.
+    /// Encodes the event as the envelope of a transaction that writes to `namespace`. `endorse`
+    /// must satisfy the first version of that namespace's policy.
     pub fn wrap(
         &self,
         channel_id: &str,
@@ -61,6 +62,7 @@ impl Event {
         encode(&Envelope { payload: encode(&payload), ..Envelope::default() })
     }
 
+    /// Returns the event's one write, which is conditional if the event expects a version.
     fn writes(&self, namespace: &str) -> TxNamespace {
         let (key, value) = (Bytes::copy_from_slice(self.entity.as_bytes()), self.json.clone());
         let mut namespace = TxNamespace { ns_id: namespace.into(), ..TxNamespace::default() };
@@ -76,18 +78,19 @@ impl Event {
         namespace
     }
 
-    /// The event in a block's entry, or `None` if the entry is some other transaction. Its JSON
-    /// shares the entry's memory.
+    /// Decodes the event in a block's entry, or returns `None` if the entry is another kind of
+    /// transaction. The event's JSON shares the entry's memory.
     ///
-    /// Anybody can imitate an event's header. What makes an entry an event is that it writes
-    /// `namespace`, which Broadcast lets no transaction do.
+    /// Anybody can imitate an event's header. What makes an entry an event is that it writes to
+    /// `namespace`, because Broadcast refuses every transaction that does so.
     pub fn read(entry: &Bytes, namespace: &str) -> Option<Self> {
         let scanned = selvage_ledger::envelope::scan(entry).ok()?;
         let payload = Payload::decode(Envelope::decode(entry.clone()).ok()?.payload).ok()?;
         let header = ChannelHeader::decode(payload.header?.channel_header).ok()?;
         let extension =
             Extension::decode(header.extension).ok().filter(|e| e.version == VERSION)?;
-        // The scanner's reading is the one that Broadcast judged, where a field appears twice.
+        // If a protobuf field appears twice, decoders may disagree. Use the scanner's data, because
+        // that is what Broadcast checked.
         let tx = Tx::decode(entry.slice_ref(scanned.data)).ok()?;
         let [written] = tx.namespaces.as_slice() else { return None };
         if scanned.kind != HeaderType::Message as i32 || written.ns_id != namespace {

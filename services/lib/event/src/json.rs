@@ -1,4 +1,4 @@
-//! JSON that keeps what was sent: the order of keys, and every digit of every number.
+//! A JSON parser and writer that preserve the order of keys and every digit of every number.
 
 use std::{borrow::Cow, fmt, io::Write};
 
@@ -14,9 +14,9 @@ use crate::{
 /// A JSON value that borrows from its text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Json<'a> {
-    /// `null`.
+    /// The value `null`.
     Null,
-    /// `true` or `false`.
+    /// The value `true` or `false`.
     Bool(bool),
     /// A number without a fraction or an exponent, as written.
     Integer(&'a str),
@@ -33,20 +33,21 @@ pub enum Json<'a> {
 /// An object's key and its value.
 pub type Member<'a> = (Cow<'a, str>, Json<'a>);
 
-/// How to write JSON. None of these has spaces or escapes characters beyond ASCII.
+/// A way to write JSON. No style adds spaces or escapes non-ASCII characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
-    /// Keys and numbers as they came.
+    /// Keeps the order of keys and the spelling of numbers.
     AsSent,
-    /// HieraChain's canonical JSON: sorted keys, and floats as Python prints them. A float that this
-    /// would round keeps its digits, so that different values never have the same text.
+    /// HieraChain's canonical JSON, which has sorted keys and writes floats as Python does. A float
+    /// that Python would round keeps its digits, so that different values never have the same text.
     Canonical,
-    /// What a signer signs: sorted keys, string values in NFC, and floats as strings of at most 16
-    /// decimals.
+    /// The text that is signed in HieraChain's scheme: sorted keys, string values in Unicode NFC,
+    /// and floats as strings of at most 16 decimals.
     Signed,
 }
 
-/// A body's text. A byte-order mark selects UTF-16, and is dropped.
+/// Decodes a body as UTF-8, or as UTF-16 if it starts with that byte-order mark. Any byte-order
+/// mark is removed.
 pub fn decode(body: &[u8]) -> Result<Cow<'_, str>, Problem> {
     match encoding_rs::UTF_8.decode(body) {
         (text, _, false) => Ok(text),
@@ -55,13 +56,14 @@ pub fn decode(body: &[u8]) -> Result<Cow<'_, str>, Problem> {
 }
 
 impl<'a> Json<'a> {
-    /// Reads a value that has at most `depth_max` levels of objects and arrays.
+    /// Parses a value that has at most `depth_max` levels of objects and arrays.
     pub fn parse(text: &'a str, depth_max: usize) -> Result<Self, Problem> {
         Self::from_raw(read(text)?, depth_max)
     }
 
-    /// `serde_json` shows a number's text only in a raw value, so each level is split into raw
-    /// values in turn. That reads a byte once per level above it, which `depth_max` bounds.
+    /// Parses a raw value recursively. `serde_json` exposes a number's text only in a raw value, so
+    /// each level is split into raw values in turn. Each byte is therefore read once per enclosing
+    /// level, which `depth_max` bounds.
     pub(crate) fn from_raw(raw: &'a RawValue, depth_max: usize) -> Result<Self, Problem> {
         let text = raw.get();
         Ok(match text.as_bytes() {
@@ -104,25 +106,25 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// The value of an object's `key`.
+    /// Returns the value of `key`, if this is an object that has it.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Self::Object(members) = self else { return None };
         members.iter().find_map(|(name, value)| (name == key).then_some(value))
     }
 
-    /// A string's content.
+    /// Returns the content of a string, or `None` for any other value.
     pub fn as_str(&self) -> Option<&str> {
         let Self::String(text) = self else { return None };
         Some(text)
     }
 
-    /// The `f64` nearest to a number.
+    /// Returns the `f64` nearest to a number, or `None` for any other value.
     pub fn as_f64(&self) -> Option<f64> {
         let (Self::Integer(text) | Self::Float(text)) = self else { return None };
         text.parse().ok()
     }
 
-    /// Its text.
+    /// Serialises the value in the given `style`.
     pub fn to_vec(&self, style: Style) -> Vec<u8> {
         let mut out = Vec::new();
         self.write(&mut out, style);
@@ -138,15 +140,11 @@ impl<'a> Json<'a> {
             (Self::Integer(text), _) | (Self::Float(text), Style::AsSent) => {
                 out.extend(text.as_bytes());
             }
-            (Self::Float(text), Style::Canonical) => {
-                match format!("{:?}", self.as_f64().unwrap_or_default()) {
-                    shortest if same_number(text, &shortest) => write_as_python(out, &shortest),
-                    _ => out.extend(exact(text).as_deref().unwrap_or(text).as_bytes()),
-                }
-            }
-            (Self::Float(_), Style::Signed) => {
-                write_string(out, &as_signed(self.as_f64().unwrap_or_default()));
-            }
+            (Self::Float(text), Style::Canonical) => match format!("{:?}", float(text)) {
+                shortest if same_number(text, &shortest) => write_as_python(out, &shortest),
+                _ => out.extend(exact(text).as_deref().unwrap_or(text).as_bytes()),
+            },
+            (Self::Float(text), Style::Signed) => write_string(out, &as_signed(float(text))),
             (Self::String(text), Style::Signed) => {
                 write_string(out, &text.nfc().collect::<String>());
             }
@@ -167,12 +165,17 @@ impl<'a> From<&'a str> for Json<'a> {
     }
 }
 
-/// A float as HieraChain's scheme signs it: 16 decimals, without trailing zeros or point.
+fn float(text: &str) -> f64 {
+    text.parse().expect("a Json::Float holds a number")
+}
+
+/// Formats a float as HieraChain's scheme signs it: with 16 decimals, less any trailing zeros and
+/// trailing point.
 pub(crate) fn as_signed(float: f64) -> String {
     format!("{float:.16}").trim_end_matches('0').trim_end_matches('.').into()
 }
 
-/// Writes an object without building it.
+/// Writes `members` as an object, without building a [`Json::Object`] first.
 pub(crate) fn write_object<'a>(
     out: &mut Vec<u8>,
     members: impl IntoIterator<Item = (&'a str, &'a Json<'a>)>,
@@ -180,7 +183,7 @@ pub(crate) fn write_object<'a>(
 ) {
     let mut members: Vec<_> = members.into_iter().collect();
     if style != Style::AsSent {
-        // The order of UTF-8 bytes is the order of code points.
+        // Sorting by UTF-8 bytes gives the same order as sorting by code points, as Python does.
         members.sort_unstable_by_key(|(key, _)| *key);
     }
     write_list(out, *b"{}", members, |out, (key, value)| {
@@ -210,8 +213,9 @@ fn write_string(out: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(out, text).expect("writing to memory cannot fail");
 }
 
-/// Rust and Python choose the same digits, and turn to an exponent at the same sizes. Python gives
-/// the exponent a sign and at least two digits.
+/// Converts Rust's `{:?}` text of a float to Python's. Both choose the same digits, and switch to
+/// an exponent at the same magnitudes. Only Python gives the exponent a sign and at least two
+/// digits.
 fn write_as_python(out: &mut Vec<u8>, text: &str) {
     match text
         .split_once('e')
@@ -223,18 +227,20 @@ fn write_as_python(out: &mut Vec<u8>, text: &str) {
     .expect("writing to memory cannot fail");
 }
 
-/// Whether two JSON numbers are exactly equal, however they are spelt.
+/// Returns whether two JSON numbers have exactly the same value, however they are spelt.
 pub fn same_number(a: &str, b: &str) -> bool {
     a == b || decimal(a).is_some_and(|a| Some(a) == decimal(b))
 }
 
-/// One spelling of a number's exact value: its significant digits, `e`, and a power of ten.
+/// Returns a unique spelling of a number's exact value: its significant digits, `e`, and a power of
+/// ten.
 fn exact(number: &str) -> Option<String> {
     let (negative, digits, power) = decimal(number)?;
     Some(format!("{}{digits}e{power}", if negative { "-" } else { "" }))
 }
 
-/// Whether a number is negative, its significant digits, and the power of ten of the last of them.
+/// Splits a number into whether it is negative, its significant digits, and the power of ten of its
+/// last significant digit.
 fn decimal(number: &str) -> Option<(bool, String, i64)> {
     let (mantissa, power) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
@@ -247,8 +253,8 @@ fn decimal(number: &str) -> Option<(bool, String, i64)> {
     })
 }
 
-/// An object's members, with their values unread. A repeated key is refused, since a rule and a
-/// later reader could each take a different one of its values.
+/// Splits an object into its members, and leaves their values unparsed. A repeated key is refused,
+/// because a rule and a later reader could each use a different one of its values.
 pub(crate) fn members(text: &str) -> Result<Vec<(Cow<'_, str>, &RawValue)>, Problem> {
     let Members(members) = read(text)?;
     let mut keys: Vec<&str> = members.iter().map(|(key, _)| &**key).collect();
@@ -259,15 +265,17 @@ pub(crate) fn members(text: &str) -> Result<Vec<(Cow<'_, str>, &RawValue)>, Prob
     Ok(members)
 }
 
+/// Deserialises `text`, and reports a syntax error as a [`Problem`].
 pub(crate) fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
     serde_json::from_str(text)
         .map_err(|error| Problem::new("json_invalid", format!("Invalid JSON: {error}")))
 }
 
-/// A string that is copied only if it has escapes.
+/// A JSON string that borrows from the input unless it contains escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+/// An object's members in their original order, including any repeated keys.
 struct Members<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Members<'de> {

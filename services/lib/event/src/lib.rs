@@ -1,35 +1,39 @@
-//! REST events: their JSON, their signatures and the transactions that carry them. No I/O.
+//! REST events: their JSON, their signatures and the transactions that carry them. This crate
+//! performs no I/O.
 //!
-//! An event's way in is [`Sent::parse`], [`Sent::request`], [`Request::admit`] and [`Event::wrap`].
-//! Its way out of a journal or a block is [`Event::read`].
+//! A submitted event passes through [`Sent::parse`], [`Sent::request`], [`Request::admit`] and
+//! [`Event::wrap`], in that order. [`Event::read`] decodes it again from a journal or a block.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
+mod admission;
 mod cross;
 mod envelope;
+mod error;
 mod event;
-mod invalid;
+mod fields;
 pub mod json;
 pub mod jws;
-mod known;
 pub mod limits;
+mod object;
 mod owner;
 mod request;
 mod restore;
 mod scheme;
 mod sent;
 mod signature;
+mod signer;
 mod time;
 
-pub use event::{
-    ANCHOR_ID_PREFIX, Admission, Event, Expected, SYSTEM_ENTITY, SYSTEM_ID_PREFIX, Submitter,
-};
-pub use invalid::{Invalid, Problem};
-pub use known::Object;
+pub use admission::{Admission, Submitter};
+pub use error::{Invalid, Problem};
+pub use event::{ANCHOR_ID_PREFIX, Event, Expected, SYSTEM_ENTITY, SYSTEM_ID_PREFIX};
+pub use fields::Form;
+pub use object::Object;
 pub use owner::Owner;
-pub use request::{Form, Request, split_bulk};
+pub use request::{Request, split_bulk};
 pub use restore::{RESTORE_ID_PREFIX, Restore};
 pub use scheme::Scheme;
 pub use sent::Sent;
-pub use signature::{NotASigner, Signer, signed_bytes};
+pub use signer::{NotASigner, Signer};
 pub use time::check_occurred_at;

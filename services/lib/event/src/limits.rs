@@ -1,32 +1,32 @@
-//! How large a request may be.
+//! The limits on the size of a request and of its fields.
 
-/// One event's JSON. Its `event_id`, `sender`, `signature` and `chain_id` do not count, so that an
-/// event from an export still fits with its id, and with a new signature.
+/// The size of one event's JSON. Its `event_id`, `sender`, `signature` and `chain_id` do not count,
+/// so that an exported event still fits with its id and a new signature.
 pub const EVENT_BYTES_MAX: usize = 1 << 20;
-/// The most that those four fields may add.
+/// The size that the four fields exempt from [`EVENT_BYTES_MAX`] may add together.
 pub const UNCOUNTED_BYTES_MAX: usize = 16 << 10;
-/// One event as it is stored or exported. A signed one holds its content twice, and in
-/// `signed_text` each quote and line end takes two bytes.
+/// The size of one event as it is stored or exported. A signed event holds its content twice, and
+/// in `signed_text` each quote and line end takes two bytes.
 pub const STORED_EVENT_BYTES_MAX: usize = 3 * (EVENT_BYTES_MAX + 2 * UNCOUNTED_BYTES_MAX);
-/// A detached JWS.
+/// The size of a detached JWS.
 pub const JWS_BYTES_MAX: usize = 8 << 10;
-/// A bulk request's JSON.
+/// The size of a bulk request's JSON.
 pub const BULK_BYTES_MAX: usize = 8 << 20;
-/// The events in a bulk request.
+/// The number of events in a bulk request.
 pub const BULK_EVENTS_MAX: usize = 1000;
-/// Levels of objects and arrays in `details`, which is itself the first.
+/// The nesting depth of objects and arrays in `details`, which itself counts as the first level.
 pub const DEPTH_MAX: usize = 10;
-/// The characters of one number. Python's JSON reader fails on much longer ones.
+/// The length of one JSON number. Python's JSON parser fails on much longer ones.
 pub const NUMBER_CHARS_MAX: usize = 1000;
-/// An `entity_id`. Four bytes for each of these still fit in a key.
+/// The length of an `entity_id`. Even at four bytes per character, it fits in a key of the state.
 pub const ENTITY_CHARS_MAX: usize = 512;
-/// An `event_type`, `event_id`, `nonce`, `chain_id` or `details_cid`.
+/// The length of an `event_type`, `event_id`, `nonce`, `chain_id` or `details_cid`.
 pub const NAME_CHARS_MAX: usize = 256;
-/// An `entity_id` on the route for signed events.
+/// The length of an `entity_id` on the route `secure-events`.
 pub const SIGNED_ENTITY_CHARS_MAX: usize = 128;
-/// An `event_type` on the route for signed events.
+/// The length of an `event_type` on the route `secure-events`.
 pub const SIGNED_TYPE_CHARS_MAX: usize = 64;
-/// The hex digits of a `sender` or a `signature`.
+/// The allowed number of hex digits in a `sender` or a `signature`.
 pub const HEX_DIGITS: std::ops::RangeInclusive<usize> = 64..=1024;
 
 const _: () = assert!(4 * ENTITY_CHARS_MAX <= selvage_ledger::KEY_BYTES_MAX);

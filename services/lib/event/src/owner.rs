@@ -1,19 +1,20 @@
-//! Whose an event is.
+//! Identifies the party that submitted an event.
 
 use crate::Event;
 
-/// The holder of the API key that came with an event. Without keys, both parts are absent.
+/// The holder of the API key that submitted an event. Both fields are `None` on a server without
+/// API keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
     /// The key's name.
     pub name: Option<String>,
-    /// Its organisation, if it has one.
+    /// The key's organisation, if it has one.
     pub organisation: Option<String>,
 }
 
 impl Owner {
-    /// Whether the two are one party. Keys of one organisation are, and a key that has none stands
-    /// for itself.
+    /// Returns whether two keys belong to the same party. If both have an organisation, the
+    /// organisations are compared. Otherwise the keys' names are compared.
     pub fn is_same_party(&self, other: &Self) -> bool {
         match (&self.organisation, &other.organisation) {
             (Some(ours), Some(theirs)) => ours == theirs,
@@ -23,7 +24,7 @@ impl Owner {
 }
 
 impl Event {
-    /// Who submitted it.
+    /// Returns the holder of the API key that submitted the event.
     pub fn owner(&self) -> Owner {
         let Ok(event) = self.parse() else { return Owner::default() };
         let text = |field| Some(event.get(field)?.as_str()?.to_owned());

@@ -1,4 +1,4 @@
-//! The event with which a restored chain goes on.
+//! The system event that records that a chain was restored from a backup.
 
 use std::time::Duration;
 
@@ -6,20 +6,22 @@ use selvage_ledger::Hash;
 
 use crate::{Event, SYSTEM_ENTITY};
 
-/// How the ids of such events start.
+/// The prefix of the ids of restore events.
 pub const RESTORE_ID_PREFIX: &str = "SYSTEM:restore:";
 
-/// A restore. The chain may have had other blocks from `height` on, which nobody kept.
+/// The point to which a chain was restored. Before the restore, the chain may have had further
+/// blocks from `height` on, which are lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Restore {
-    /// How many blocks were restored.
+    /// The number of blocks that were restored.
     pub height: u64,
-    /// The hash of the last of them.
+    /// The hash of the last restored block.
     pub head_hash: Hash,
 }
 
 impl Restore {
-    /// Its event, at `time` since the Unix epoch. `founder` tells it from every other restore.
+    /// Builds the event that records this restore, at `time` since the Unix epoch. `founder` makes
+    /// its id differ from that of every other restore.
     pub fn event(&self, founder: u64, time: Duration) -> Event {
         let (height, hash) = (self.height, hex::encode(self.head_hash));
         let details = format!(r#"{{"height":{height},"head_hash":"{hash}"}}"#);
@@ -27,7 +29,7 @@ impl Restore {
             .expect("a number and a hex string are valid details")
     }
 
-    /// The restore that `event` records, if it records one.
+    /// Returns the restore that `event` records, or `None` if it is another kind of event.
     pub fn read(event: &Event) -> Option<Self> {
         if event.entity != SYSTEM_ENTITY || !event.id.starts_with(RESTORE_ID_PREFIX) {
             return None;

@@ -1,11 +1,11 @@
-//! The ways in which an event can be signed.
+//! The signature schemes that an event can use.
 
 use crate::json::Json;
 
-/// How an event was signed.
+/// The scheme with which an event was signed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
-    /// A detached JWS over the exact text.
+    /// A detached JWS over the exact text of the request.
     Jws,
     /// HieraChain's signature over a canonical form of the request.
     HieraChain,
@@ -14,11 +14,11 @@ pub enum Scheme {
 }
 
 impl Scheme {
-    /// The stored field that holds its [name](Self::name).
+    /// The field of a stored event that holds the scheme's [name](Self::name).
     pub const FIELD: &str = "signature_scheme";
 
-    /// The scheme of a stored event, or `None` if it is unsigned. It also works for an event that
-    /// was stored without [`Self::FIELD`].
+    /// Returns the scheme of a stored event, or `None` if it is unsigned. It also works for an
+    /// event that was stored without [`Self::FIELD`].
     pub fn of(event: &Json) -> Option<Self> {
         event.get("signature")?.as_str()?;
         Some(match (event.get(crate::jws::SIGNED_TEXT), event.get("signature_content")) {
@@ -28,7 +28,7 @@ impl Scheme {
         })
     }
 
-    /// Its name in stored events and in rules.
+    /// Returns the name by which stored events and certification rules refer to the scheme.
     pub fn name(self) -> &'static str {
         match self {
             Self::Jws => "jws",
@@ -37,7 +37,7 @@ impl Scheme {
         }
     }
 
-    /// Whether such a signature vouches for the whole event.
+    /// Returns whether a signature of this scheme covers the whole event.
     pub fn covers_event(self) -> bool {
         self != Self::Payload
     }

@@ -1,10 +1,10 @@
-//! An event's text as it arrives, with the JWS that came with it, if any.
+//! Separates a submitted event's text from the JWS over it, if there is one.
 
 use std::borrow::Cow;
 
-use crate::{Form, Invalid, Object, Problem, Request, json, jws::SIGNED_TEXT, request::missing};
+use crate::{Form, Invalid, Object, Problem, Request, json, jws::SIGNED_TEXT};
 
-/// The text of one event, and the JWS over it if there is one.
+/// The unparsed text of one submitted event, and the JWS over it if there is one.
 #[derive(Debug)]
 pub struct Sent<'a> {
     text: Cow<'a, str>,
@@ -12,9 +12,10 @@ pub struct Sent<'a> {
 }
 
 impl<'a> Sent<'a> {
-    /// Takes an event, or an object that holds one as `signed_text` beside its `signature`.
+    /// Accepts either an event, or an object that holds an event in `signed_text` and its JWS in
+    /// `signature`.
     pub fn parse(text: &'a str) -> Result<Self, Invalid> {
-        // The search spares nearly every other event a second reading.
+        // The substring search saves parsing the text twice for nearly every event without a JWS.
         let members = text.contains(SIGNED_TEXT).then(|| json::members(text).ok()).flatten();
         let Some(members) = members.filter(|all| all.iter().any(|(name, _)| name == SIGNED_TEXT))
         else {
@@ -22,14 +23,14 @@ impl<'a> Sent<'a> {
         };
         let object = Object::of(members, &[SIGNED_TEXT, "signature"])?;
         let string = |field| {
-            let value = object.get(field).ok_or_else(|| missing(field))?;
+            let value = object.get(field).ok_or_else(|| Problem::missing(field))?;
             json::read::<String>(value)
                 .map_err(|_| Problem::new("string_type", "Input should be a string").within(field))
         };
         Ok(Self { text: string(SIGNED_TEXT)?.into(), jws: Some(string("signature")?.into()) })
     }
 
-    /// Takes the bytes of an event, and the `jws` over them that came in a header.
+    /// Accepts an event's `body`, with the `jws` over it that was sent in a header.
     pub fn detached(body: &'a [u8], jws: &'a str) -> Result<Self, Problem> {
         let text = str::from_utf8(body).ok().filter(|text| !text.starts_with('\u{feff}'));
         let message = "A body that is signed with a JWS should be UTF-8 without a byte-order mark";
@@ -37,12 +38,13 @@ impl<'a> Sent<'a> {
         Ok(Self { text: text.into(), jws: Some(jws.into()) })
     }
 
-    /// Reads the event for `chain`, and checks its signature.
+    /// Parses and validates the event for `chain`, and verifies its signature.
     pub fn request(&self, form: Form, chain: &str) -> Result<Request<'_>, Invalid> {
-        Request::read(&self.text, self.jws.as_deref(), form, chain)?.if_fit_as_new()
+        Request::read(&self.text, self.jws.as_deref(), form, chain)?.require_valid_as_new()
     }
 
-    /// As [`Self::request`], but leaves it to the caller to heed [`Request::objection`].
+    /// Does the same as [`Self::request`], but also accepts a request that is valid only as a
+    /// retry. The caller must check [`Request::objection`].
     pub fn request_or_retry(&self, form: Form, chain: &str) -> Result<Request<'_>, Invalid> {
         Request::read(&self.text, self.jws.as_deref(), form, chain)
     }

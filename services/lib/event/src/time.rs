@@ -1,4 +1,4 @@
-//! What an event's `occurred_at` may hold.
+//! Validates an event's business time, `occurred_at`.
 
 use std::ops::Range;
 
@@ -6,12 +6,13 @@ use jiff::Timestamp;
 
 use crate::{Problem, json::Json};
 
-/// From 1973 to 2286. A smaller number may be a date such as `20260304` or a spreadsheet's day
-/// count, and a larger one a date with its time, or milliseconds.
+/// The accepted Unix seconds, from 1973 to 2286. A smaller number could be a date such as
+/// `20260304` or a spreadsheet's day count. A larger one could be a date with its time, or
+/// milliseconds.
 const SECONDS: Range<f64> = 1e8..1e10;
 
-/// Checks a value for `occurred_at`: a string in RFC 3339, or a number of Unix seconds that cannot
-/// be mistaken for a date. The server and the command line both use it.
+/// Checks that `value` is a string in RFC 3339, or a number of Unix seconds that cannot be mistaken
+/// for a date. The server and the command line both use this check.
 pub fn check_occurred_at(value: &Json) -> Result<(), Problem> {
     const EXAMPLE: &str = "\"2026-03-01T08:30:00Z\"";
     let message = match value {
@@ -19,7 +20,7 @@ pub fn check_occurred_at(value: &Json) -> Result<(), Problem> {
         Json::Integer(number) | Json::Float(number) => match value.as_f64() {
             Some(seconds) if SECONDS.contains(&seconds) => return Ok(()),
             _ => format!(
-                "{number:.60} is no time from 1973 to 2286 in Unix seconds, and may be a date or \
+                "{number:.60} is not a time from 1973 to 2286 in Unix seconds, and may be a date or \
                  milliseconds; write it as in {EXAMPLE}"
             ),
         },
@@ -31,15 +32,16 @@ pub fn check_occurred_at(value: &Json) -> Result<(), Problem> {
     Err(Problem::new("datetime_type", message))
 }
 
-/// Whether a chain may already hold `value`: release 0.1.0 took any ISO 8601 time with an offset,
-/// and any number of seconds.
-pub(crate) fn may_be_on_record(value: &Json) -> bool {
+/// Returns whether a chain may already hold an event with this `value`. Release 0.1.0 accepted any
+/// ISO 8601 time with an offset, and any number of seconds.
+pub(crate) fn was_accepted_by_0_1_0(value: &Json) -> bool {
     let range = Timestamp::MIN.as_second() as f64..=Timestamp::MAX.as_second() as f64;
     value.as_f64().is_some_and(|seconds| range.contains(&seconds))
         || value.as_str().is_some_and(|text| text.parse::<Timestamp>().is_ok())
 }
 
-/// The library checks the calendar, but reads many more spellings than RFC 3339 has.
+/// Returns whether `text` is a time in RFC 3339. jiff checks the calendar but accepts many more
+/// formats, so the syntax is checked here.
 fn is_rfc_3339(text: &str) -> bool {
     let fits = |part: &str, pattern: &str| {
         let fits = |(byte, wanted): (u8, u8)| match wanted {

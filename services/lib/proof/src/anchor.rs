@@ -1,7 +1,8 @@
-//! Anchors: one chain's head, on record in another.
+//! Anchors, which record one chain's head (its newest block) in another chain, called its parent.
 //!
-//! An anchor keeps the signature on the head. So the parent cannot make one up, and a chain that
-//! contradicts one has provably signed two histories. All that a parent can do is to leave one out.
+//! An anchor includes the signature on the head. So the parent cannot forge an anchor, and a chain
+//! that contradicts one has provably signed two histories. A dishonest parent can only omit an
+//! anchor.
 
 use std::time::Duration;
 
@@ -14,10 +15,10 @@ use sha2::{Digest, Sha256};
 
 use crate::{Genesis, GenesisError, Hex, ReceiptError, signed_block::SignedBlock, text::Base64};
 
-/// HieraChain's name for such an event.
+/// The type of an anchor's event, which is the name that HieraChain uses.
 const EVENT_TYPE: &str = "proof_submission";
 
-/// What a chain sends to its parent.
+/// The message that a chain sends to its parent: its newest signed block header, and its block 0.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Head {
     sub_chain_name: String,
@@ -25,67 +26,68 @@ pub struct Head {
     block: SignedBlock,
 }
 
-/// A head whose signature is good. It is the `details` of the parent's event.
+/// A head whose signature has been verified. It is stored as the `details` of the parent's event.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Anchor {
-    /// For people. `genesis_hash` is what names the chain.
+    /// The chain's name, which is informational. Only `genesis_hash` identifies the chain.
     sub_chain_name: String,
     genesis_hash: Hex,
-    /// The head's hash, which covers every entry so far.
+    /// The hash of the head block, which covers every entry up to it.
     proof_hash: Hex,
-    /// The hash of its stamp, which covers every time so far.
+    /// The hash of the head block's stamp, which covers the time of every block up to it.
     stamp_hash: Hex,
     block: SignedBlock,
 }
 
-/// What an audit needs of an anchor.
+/// The facts from a verified anchor that an audit compares with the chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     pub(crate) number: BlockNumber,
     pub(crate) hash: Hex,
     pub(crate) stamp_hash: Hex,
-    /// The hashes of the block before it and of that block's stamp.
+    /// The hash of the previous block, and the hash of that block's stamp.
     pub(crate) previous: [Hex; 2],
-    /// When its block was sealed, by the chain's clock.
+    /// The time at which the anchored block was sealed, by the anchored chain's clock.
     pub(crate) sealed: Duration,
-    /// When the parent took it, by the parent's clock.
+    /// The time at which the parent recorded the anchor, by the parent's clock.
     pub(crate) recorded: Duration,
 }
 
-/// Why a head cannot be anchored.
+/// The reason why a head cannot be anchored.
 #[derive(Debug, thiserror::Error)]
 pub enum HeadError {
-    /// What it gives as block 0 is none.
-    #[error("`genesis` is not a block 0")]
+    /// The head's `genesis` is not a valid block 0.
+    #[error("`genesis` is not a valid block 0")]
     Genesis(#[from] GenesisError),
-    /// That chain has not signed it.
-    #[error("`block` is not one of that chain's")]
+    /// The head's `block` is not signed by the chain that `genesis` defines.
+    #[error("`block` does not belong to the chain of `genesis`")]
     Block(#[from] ReceiptError),
 }
 
 impl Head {
-    /// The `newest` block of the chain `name`, unless that is block 0, which nobody signs.
+    /// Builds the head from the `newest` block of the chain `name`. Returns `None` for block 0,
+    /// which is unsigned.
     pub fn new(name: &str, genesis: &Block, newest: &Block) -> Option<Self> {
         let genesis = Base64(genesis.encode_to_vec().into());
         Some(Self { sub_chain_name: name.into(), genesis, block: SignedBlock::of(newest)? })
     }
 
-    /// The name that its chain goes by.
+    /// Returns the name of the head's chain.
     pub fn name(&self) -> &str {
         &self.sub_chain_name
     }
 
-    /// Its block's number.
+    /// Returns the number of the head's block.
     pub fn number(&self) -> BlockNumber {
         BlockNumber(self.block.number)
     }
 
-    /// Its block's hash.
+    /// Returns the hash of the head's block.
     pub fn hash(&self) -> Hex {
         self.block.hash
     }
 
-    /// Checks it against its own block 0.
+    /// Verifies the head's signature against the block 0 that it carries.
     pub fn verify(self) -> Result<Anchor, HeadError> {
         let Self { sub_chain_name, genesis, block } = self;
         let genesis = Genesis::decode(genesis.0)?;
@@ -96,8 +98,9 @@ impl Head {
 }
 
 impl Anchor {
-    /// The parent's event, at `time` since the Unix epoch. Its id is a hash of what it proves, so
-    /// that a head is recorded once, and a rewritten one beside it.
+    /// Builds the parent's event, at `time` since the Unix epoch. The event's id is a hash of what
+    /// the anchor proves. So each head is recorded only once, and a rewritten head gets a separate
+    /// event.
     pub fn event(&self, time: Duration) -> Event {
         let proved = [self.genesis_hash, self.proof_hash, self.stamp_hash].map(|hash| hash.0);
         let id = format!("{ANCHOR_ID_PREFIX}{}", Hex(Sha256::digest(proved.concat()).into()));
@@ -107,8 +110,8 @@ impl Anchor {
 }
 
 impl Checkpoint {
-    /// What an `event` of a parent says of the chain that starts with `genesis`, if it is an anchor
-    /// that this chain has signed.
+    /// Returns the checkpoint in a parent's `event`, if that event is an anchor signed by the chain
+    /// that starts with `genesis`.
     pub fn find(event: &Event, genesis: &Genesis) -> Option<Self> {
         #[derive(Deserialize)]
         struct Stored {

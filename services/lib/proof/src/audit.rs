@@ -1,110 +1,59 @@
-//! Checking a whole chain, a block at a time. Only its anchors and restores stay in memory.
+//! Audits a whole chain, one block at a time. Only the chain's anchors and restores are kept in
+//! memory.
 
-use std::{cmp::Reverse, fmt, mem::take, ops::RangeInclusive};
+use std::{cmp::Reverse, mem::take};
 
 use selvage_ledger::{BlockNumber, Hash, Mismatch, Tip, block, envelope, merkle, stamp};
 use selvage_policy::BlockError;
 use selvage_proto::common::Block;
 
-use crate::{Checkpoint, Genesis, GenesisError, Hex, Restored};
+use crate::{Checkpoint, Fault, Finding, Genesis, GenesisError, Hex, Restored};
 
-/// An audit under way. Every block so far is sound.
+/// An audit in progress. Every block that it has accepted so far is sound.
 #[derive(Debug)]
 pub struct Audit {
     genesis: Genesis,
     summary: Summary,
-    /// Of the newest block. Block 0 has no stamp.
+    /// The hash of the last checked block's stamp. It is `None` for block 0, which has no stamp.
     stamp_hash: Option<Hash>,
+    /// The time of the last checked block.
     time_micros: u64,
-    /// The anchors still to be met, lowest last, each with its place in the parent's order.
-    ahead: Vec<(usize, Checkpoint)>,
-    /// The same for those that were met.
-    met: Vec<(usize, Checkpoint)>,
-    /// The same for those that the chain contradicts and a restore may explain, with what differs.
+    /// The anchors of blocks that have not been checked yet, with the lowest block last. Here and
+    /// below, each anchor is paired with its position in the parent's order.
+    upcoming: Vec<(usize, Checkpoint)>,
+    /// The anchors that matched their blocks.
+    matched: Vec<(usize, Checkpoint)>,
+    /// The anchors that the chain contradicts but that a restore may explain, each with the name of
+    /// the value that differs.
     forked: Vec<(usize, Checkpoint, &'static str)>,
     /// The hashes of the restores that the auditor accepts.
     accepted: Vec<Hex>,
     restores: Vec<Restored>,
 }
 
-/// A chain that has passed.
+/// The totals of a chain that has passed its audit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Summary {
-    /// How many blocks it has.
+    /// The number of blocks.
     pub blocks: u64,
-    /// How many entries they hold.
+    /// The number of entries in those blocks.
     pub entries: u64,
     /// The hash of block 0.
     pub genesis_hash: Hex,
-    /// The hash of its last block.
+    /// The hash of the last block.
     pub head_hash: Hex,
-    /// How many anchors it agrees with.
+    /// The number of anchors that match the chain.
     pub anchors: usize,
-    /// The last block that they vouch for.
+    /// The last block that one of those anchors covers.
     pub anchored: Option<BlockNumber>,
-    /// How many blocks set the time back, on record, because the time before them was wrong.
+    /// The number of blocks that set the time back and record that they correct a wrong clock.
     pub clock_corrections: u64,
-    /// The last of those blocks.
+    /// The last block that corrected the clock.
     pub last_clock_correction: Option<BlockNumber>,
 }
 
-/// Where a chain first goes wrong.
-#[derive(Debug)]
-pub struct Finding {
-    /// The first bad block is one of these. The evidence does not always single it out.
-    pub blocks: RangeInclusive<BlockNumber>,
-    /// What is wrong.
-    pub fault: Fault,
-}
-
-/// What is wrong with a block. *Altered* needs no key, and *rewritten* needs the chain's own.
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    /// Its source has it, but cannot give it.
-    #[error("was altered: {0}")]
-    Unreadable(String),
-    /// It is no block 0 at all.
-    #[error("was altered: {0}")]
-    Genesis(GenesisError),
-    /// Its header or stamp has changed.
-    #[error("was altered: {0}")]
-    Signature(BlockError),
-    /// Its entries have changed.
-    #[error("was altered: its entries do not have the hash in its header")]
-    DataHash,
-    /// Another block stands where it should be.
-    #[error("was dropped: block {0} is in its place")]
-    Displaced(BlockNumber),
-    /// The chain ends before it.
-    #[error("was dropped: the chain has no blocks")]
-    Empty,
-    /// The chain ends before a block that it has signed.
-    #[error("was dropped: the chain ends there, but block {0} was anchored")]
-    Short(BlockNumber),
-    /// The chain has signed another history, which its parent remembers.
-    #[error("was rewritten: the parent holds another {0} for block {1}, signed by this chain")]
-    Anchor(&'static str, BlockNumber),
-    /// It is the start of another chain.
-    #[error("was rewritten: it has the hash {found}, and should have {expected}")]
-    OtherGenesis {
-        /// The hash of the block 0 that is trusted.
-        expected: Hex,
-        /// The hash of this one.
-        found: Hex,
-    },
-    /// Two signed neighbours disagree.
-    #[error("was rewritten: both are signed, but the later names another {0} for the earlier")]
-    Link(&'static str),
-    /// It is signed, but no ordering service would have made it.
-    #[error("was rewritten: it is signed, but {0}")]
-    Stamp(&'static str),
-    /// The chain went on from a copy, and the auditor has not agreed to that. It is the last check.
-    #[error("records a restore that is not accepted; nothing else is wrong up to block {0}")]
-    Unaccepted(BlockNumber),
-}
-
 impl Audit {
-    /// Starts at a chain's block 0, which must be `trusted` if there is such a one.
+    /// Starts an audit at a chain's block 0, which must equal `trusted` if that is given.
     pub fn start(block: &Block, trusted: Option<&Genesis>) -> Result<Self, Finding> {
         let genesis = Genesis::new(block).map_err(|error| match error {
             GenesisError::Number(found) => {
@@ -128,43 +77,44 @@ impl Audit {
             clock_corrections: 0,
             last_clock_correction: None,
         };
-        let (ahead, met, forked, accepted, restores) = Default::default();
+        let (upcoming, matched, forked, accepted, restores) = Default::default();
         let (stamp_hash, time_micros) = (None, 0);
         Ok(Self {
             genesis,
             summary,
             stamp_hash,
             time_micros,
-            ahead,
-            met,
+            upcoming,
+            matched,
             forked,
             accepted,
             restores,
         })
     }
 
-    /// The block 0 that it started from.
+    /// Returns the block 0 at which the audit started.
     pub fn genesis(&self) -> &Genesis {
         &self.genesis
     }
 
-    /// Holds the blocks to come to these anchors, which are in their parent's order.
+    /// Sets the anchors that the remaining blocks must match. They must be in the order in which
+    /// the parent recorded them.
     pub fn expect(&mut self, checkpoints: Vec<Checkpoint>) {
-        self.ahead = checkpoints.into_iter().enumerate().collect();
-        self.ahead.sort_by_key(|(place, checkpoint)| Reverse((checkpoint.number, *place)));
+        self.upcoming = checkpoints.into_iter().enumerate().collect();
+        self.upcoming.sort_by_key(|(place, checkpoint)| Reverse((checkpoint.number, *place)));
     }
 
-    /// Accepts the restores to come that have these hashes.
+    /// Accepts the restores with these hashes when the remaining blocks record them.
     pub fn accept(&mut self, restores: &[Hex]) {
         self.accepted.extend(restores);
     }
 
-    /// The restores that it has met.
+    /// Returns the restores that the audit has found so far.
     pub fn restores(&self) -> &[Restored] {
         &self.restores
     }
 
-    /// Checks the next block. A restore is noted here, and judged by [`Audit::finish`].
+    /// Checks the next block. A restore is only recorded here, and [`Audit::finish`] judges it.
     pub fn check(&mut self, block: &Block) -> Result<(), Finding> {
         let number = BlockNumber::after(self.summary.blocks);
         let here = |fault| Finding::at(number, fault);
@@ -203,17 +153,18 @@ impl Audit {
         self.summary.entries += entries.len() as u64;
         self.summary.head_hash = Hex(block::hash(header));
         (self.stamp_hash, self.time_micros) = (stamp::hash(block), stamp.time_micros);
-        self.meet_anchors(number)
+        self.match_anchors(number)
     }
 
-    fn meet_anchors(&mut self, number: BlockNumber) -> Result<(), Finding> {
-        while let Some((place, anchor)) = self.ahead.pop_if(|(_, next)| next.number <= number) {
+    /// Compares the block that has just been checked with its anchors.
+    fn match_anchors(&mut self, number: BlockNumber) -> Result<(), Finding> {
+        while let Some((place, anchor)) = self.upcoming.pop_if(|(_, next)| next.number <= number) {
             let differs = if anchor.hash != self.summary.head_hash {
                 "hash"
             } else if Some(anchor.stamp_hash.0) != self.stamp_hash {
                 "hash of the blocks' times"
             } else {
-                self.met.push((place, anchor));
+                self.matched.push((place, anchor));
                 continue;
             };
             if !self.restores.iter().any(|restore| restore.explains(&anchor)) {
@@ -224,41 +175,47 @@ impl Audit {
         Ok(())
     }
 
-    /// The finding for the anchor of block `number` that the parent holds at `place`.
+    /// Returns the finding for a contradicted anchor of block `number`, which is at `place` in the
+    /// parent's order.
     fn contradiction(&self, place: usize, number: BlockNumber, differs: &'static str) -> Finding {
-        // One that the parent recorded later may be the forger's own.
-        let earlier = self.met.iter().rfind(|(at, met)| *at < place && met.number < number);
-        let first = earlier.map_or(BlockNumber::GENESIS, |(_, met)| met.number).next();
+        // Only anchors recorded before this one narrow the range, because a later one may be the
+        // forger's own.
+        let earlier =
+            self.matched.iter().rfind(|(at, matched)| *at < place && matched.number < number);
+        let first = earlier.map_or(BlockNumber::GENESIS, |(_, matched)| matched.number).next();
         Finding { blocks: first..=number, fault: Fault::Anchor(differs, number) }
     }
 
-    /// Lists an anchor with the first restore that gave it up. Returns whether there is one.
-    fn give_up(&mut self, place: usize, anchor: &Checkpoint) -> bool {
-        // An anchor that follows one of the new history was made after the restore, whatever its times.
+    /// Attributes an anchor to the first restore that explains the loss of its block. Returns
+    /// whether there is such a restore.
+    fn attribute_to_restore(&mut self, place: usize, anchor: &Checkpoint) -> bool {
+        // If the parent had already recorded an anchor of the new history, this one was made after
+        // the restore, whatever its times say.
         let had_seen = |restore: &Restored| {
-            self.met.iter().any(|(at, met)| *at < place && met.number >= restore.block)
+            self.matched.iter().any(|(at, matched)| *at < place && matched.number >= restore.block)
         };
         let restore = self.restores.iter_mut().find(|it| it.explains(anchor) && !had_seen(it));
         restore.map(|restore| restore.given_up.push(anchor.number)).is_some()
     }
 
-    /// Ends the audit, after the chain's last block. Only [`Audit::restores`] is of use after it.
+    /// Ends the audit after the chain's last block. Afterwards, only [`Audit::restores`] is
+    /// meaningful.
     pub fn finish(&mut self) -> Result<Summary, Finding> {
         for (place, anchor, differs) in take(&mut self.forked) {
-            if !self.give_up(place, &anchor) {
+            if !self.attribute_to_restore(place, &anchor) {
                 return Err(self.contradiction(place, anchor.number, differs));
             }
         }
-        let beyond = take(&mut self.ahead).into_iter().rev();
-        let dropped = beyond.filter(|(place, anchor)| !self.give_up(*place, anchor));
+        let beyond = take(&mut self.upcoming).into_iter().rev();
+        let dropped = beyond.filter(|(place, anchor)| !self.attribute_to_restore(*place, anchor));
         if let Some(last) = dropped.map(|(_, anchor)| anchor.number).max() {
             return Err(Finding::at(self.head().next(), Fault::Short(last)));
         }
         if let Some(restore) = self.restores.iter().find(|restore| !restore.is_accepted) {
             return Err(Finding::at(restore.block, Fault::Unaccepted(self.head())));
         }
-        let anchored = self.met.last().map(|(_, anchor)| anchor.number);
-        Ok(Summary { anchors: self.met.len(), anchored, ..self.summary })
+        let anchored = self.matched.last().map(|(_, anchor)| anchor.number);
+        Ok(Summary { anchors: self.matched.len(), anchored, ..self.summary })
     }
 
     /// Returns the last block that has passed.
@@ -266,24 +223,3 @@ impl Audit {
         BlockNumber::last_of(self.summary.blocks).expect("an audit starts with block 0")
     }
 }
-
-impl Finding {
-    /// A fault of one block.
-    pub fn at(block: BlockNumber, fault: Fault) -> Self {
-        Self { blocks: block..=block, fault }
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.blocks.clone().into_inner() {
-            (first, last) if first == last => write!(f, "block {first} {}", self.fault),
-            (first, last) if first.next() == last => {
-                write!(f, "block {first} or {last} {}", self.fault)
-            }
-            (first, last) => write!(f, "a block from {first} to {last} {}", self.fault),
-        }
-    }
-}
-
-impl std::error::Error for Finding {}

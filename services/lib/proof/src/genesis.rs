@@ -1,4 +1,4 @@
-//! Block 0, from which all trust starts.
+//! A chain's block 0, which is the root of trust for every proof.
 
 use bytes::Bytes;
 use selvage_ledger::{BlockNumber, Mismatch, Tip, block};
@@ -7,37 +7,37 @@ use selvage_proto::common::Block;
 
 use crate::Hex;
 
-/// A chain's block 0. Its hash names the chain, and its config says who may sign blocks.
+/// A chain's block 0. Its hash identifies the chain, and its config says who may sign blocks.
 #[derive(Debug)]
 pub struct Genesis {
     hash: Hex,
     config: ChannelConfig,
 }
 
-/// Why something is not a chain's block 0.
+/// The reason why some data is not a chain's block 0.
 #[derive(Debug, thiserror::Error)]
 pub enum GenesisError {
-    /// It is some other kind of file.
+    /// The data is not a block.
     #[error("it is not a block in protobuf")]
     NotABlock,
-    /// It is a later block.
+    /// The data is a later block.
     #[error("it is block {0}, not block 0")]
     Number(BlockNumber),
-    /// Its hash does not cover its config.
+    /// The block's entries do not match its header, so its hash does not cover its config.
     #[error("its entries do not have the hash in its header")]
     DataHash,
-    /// It holds no usable config.
+    /// The block holds no usable config.
     #[error(transparent)]
     Config(#[from] ConfigError),
 }
 
 impl Genesis {
-    /// Reads a `genesis.block` file.
+    /// Decodes the content of a `genesis.block` file.
     pub fn decode(file: impl Into<Bytes>) -> Result<Self, GenesisError> {
         Self::new(&selvage_proto::decode(file.into()).or(Err(GenesisError::NotABlock))?)
     }
 
-    /// Takes `block` as a chain's first.
+    /// Checks that `block` is a valid block 0, and reads its config.
     pub fn new(block: &Block) -> Result<Self, GenesisError> {
         let header = Tip::default().check(block).map_err(|mismatch| match mismatch {
             Mismatch::Number(number) => GenesisError::Number(number),
@@ -47,17 +47,19 @@ impl Genesis {
         Ok(Self { hash: Hex(block::hash(header)), config: ChannelConfig::from_block(block)? })
     }
 
-    /// Its hash.
+    /// Returns the hash of block 0.
     pub fn hash(&self) -> Hex {
         self.hash
     }
 
-    /// The chain's channel id, which is its name wherever Fabric allows that name.
+    /// Returns the chain's channel id. It equals the chain's name if Fabric allows that name as a
+    /// channel id.
     pub fn channel_id(&self) -> &str {
         self.config.channel_id()
     }
 
-    /// Checks the signature on a block's header and stamp. Block 0 is a SubChain's only config.
+    /// Verifies the signature on a block's header and stamp. Block 0 is a SubChain's only config,
+    /// so it applies to every block.
     pub(crate) fn check_signature(&self, block: &Block) -> Result<(), BlockError> {
         self.config.verify_block(block, BlockNumber::GENESIS)
     }

@@ -1,23 +1,28 @@
-//! What can be checked without trusting a server. No I/O.
+//! Proofs that can be verified without trusting a server. This crate performs no I/O.
 //!
 //! All trust starts from a chain's [`Genesis`], which says who may sign its blocks. A [`Receipt`]
-//! shows that one event is in such a block, and an [`Audit`] that a whole chain is made of them. An
-//! [`Anchor`] in another chain shows that even the holder of the key has not replaced them.
+//! shows that one event is in a signed block, and an [`Audit`] shows that a whole chain consists of
+//! signed, linked blocks. An [`Anchor`] in another chain shows that not even the holder of the
+//! signing key has replaced them.
 //!
-//! Internal to Selvage: the formats are stable, this crate's Rust API is not.
+//! Internal to Selvage: the formats are stable, but this crate's Rust API is not.
 
 mod anchor;
 mod audit;
+mod finding;
 mod genesis;
 mod receipt;
+mod receipt_error;
 mod restore;
 mod signed_block;
 mod text;
 pub mod zk;
 
 pub use anchor::{Anchor, Checkpoint, Head, HeadError};
-pub use audit::{Audit, Fault, Finding, Summary};
+pub use audit::{Audit, Summary};
+pub use finding::{Fault, Finding};
 pub use genesis::{Genesis, GenesisError};
-pub use receipt::{Proved, Receipt, ReceiptError};
+pub use receipt::{Proved, Receipt};
+pub use receipt_error::ReceiptError;
 pub use restore::Restored;
 pub use text::{Hex, TextError};

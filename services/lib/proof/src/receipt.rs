@@ -1,14 +1,14 @@
-//! A receipt: one event, and the shortest way from it to a signature that block 0 vouches for.
+//! Receipts. A receipt links one event to a block signature that block 0 authorises.
 //!
 //! ```text
 //! event ─ is in ─► entry ─ path ─► merkle_root ─► stamp ─┐
 //!                          previous_hash, data_hash ─► header ─┴─► signature ─► block 0
 //! ```
 //!
-//! A receipt says nothing that this does not prove. Every field is either signed, or computed from
-//! what is signed and then compared, and there is no room for any other field.
+//! A receipt contains nothing that these links do not prove. Every field is either signed, or is
+//! recomputed from signed data and compared. Unknown fields are refused.
 
-mod same;
+mod equality;
 
 use std::time::{Duration, SystemTime};
 
@@ -18,18 +18,18 @@ use selvage_event::{
     limits::DEPTH_MAX,
 };
 use selvage_ledger::{BlockNumber, Height, block, merkle};
-use selvage_policy::BlockError;
 use selvage_proto::common::Block;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Genesis, Hex, signed_block::SignedBlock, text::Base64};
+use crate::{
+    Genesis, Hex, ReceiptError, receipt_error::VERSION, signed_block::SignedBlock, text::Base64,
+};
 
 const FORMAT: &str = "selvage-receipt";
-const VERSION: u64 = 1;
 
-/// The claim that an event is in a chain, with its proof. Nothing in it is known to be true before
-/// [`Receipt::verify`].
+/// A proof that an event is in a chain. Trust none of its content until [`Receipt::verify`] has
+/// succeeded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Receipt {
@@ -37,7 +37,7 @@ pub struct Receipt {
     version: u64,
     channel_id: String,
     genesis_hash: Hex,
-    /// For people. The entry holds it too.
+    /// A readable copy of the event that `entry` holds.
     event: Box<RawValue>,
     block: SignedBlock,
     index: u32,
@@ -45,48 +45,24 @@ pub struct Receipt {
     path: Vec<Hex>,
 }
 
-/// What a receipt has proved.
+/// The facts that a verified receipt proves.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Proved {
     /// The event, as the chain holds it.
     pub event: Event,
-    /// Its place in the chain.
+    /// The event's block number and its position in that block.
     pub height: Height,
-    /// The time that its block carries.
+    /// The time at which the event's block was sealed.
     pub time: SystemTime,
 }
 
-/// Why a receipt proves nothing.
-#[derive(Debug, thiserror::Error)]
-pub enum ReceiptError {
-    /// It cannot be read.
-    #[error("it is not a receipt: {0}")]
-    Malformed(String),
-    /// It is in another format, or another version of this one.
-    #[error("it has receipt format {0}, and this release reads format {VERSION}")]
-    Version(u64),
-    /// It does not belong with this block 0.
-    #[error("it is for another chain, whose block 0 has the hash {0}")]
-    OtherChain(Hex),
-    /// The chain's orderer has not signed this block.
-    #[error("its block is not signed by the chain")]
-    Signature(#[from] BlockError),
-    /// The entry is not at this place in this block.
-    #[error("its `entry`, `index` and `path` do not lead to the block's Merkle root")]
-    Path,
-    /// The entry is some other transaction.
-    #[error("its entry is not an event in the namespace {0:?}")]
-    NotAnEvent(String),
-    /// A field contradicts what is signed.
-    #[error("its `{0}` is not what the chain has signed")]
-    Altered(&'static str),
-}
-
 impl Receipt {
-    /// The largest file that may be a receipt: several times the largest entry, for indentation.
+    /// The size limit of a receipt's file. It is several times that of the largest entry, to allow
+    /// for indentation.
     pub const BYTES_MAX: usize = 64 << 20;
 
-    /// The receipt for entry `index` of `block`, if that is an event in `namespace`.
+    /// Builds the receipt for entry `index` of `block`. Returns `None` unless that entry is an
+    /// event in `namespace`.
     pub fn issue(genesis: &Genesis, namespace: &str, block: &Block, index: u32) -> Option<Self> {
         let entries = block::entries(block);
         let entry = entries.get(index as usize)?;
@@ -103,9 +79,10 @@ impl Receipt {
         })
     }
 
-    /// Reads a receipt's file. Its layout and the order of its keys do not matter.
+    /// Parses a receipt's file. Whitespace and the order of keys do not matter.
     pub fn parse(file: &[u8]) -> Result<Self, ReceiptError> {
-        /// What every version has, so that a newer one is refused as such.
+        /// The fields that every version has. They are read first, so that a newer receipt is
+        /// reported as newer and not as malformed.
         #[derive(Deserialize)]
         #[serde(expecting = "a JSON object")]
         struct Label {
@@ -119,8 +96,8 @@ impl Receipt {
             .map_err(|error| malformed(&error))
     }
 
-    /// Checks every field against `genesis`. A chain's events are the entries that write
-    /// `namespace`: any client may send another transaction that merely looks like one.
+    /// Verifies every field against `genesis`. The entry must write to `namespace`, because any
+    /// client can send a transaction that looks like an event but writes elsewhere.
     pub fn verify(&self, genesis: &Genesis, namespace: &str) -> Result<Proved, ReceiptError> {
         let holds =
             |field, is_true: bool| is_true.then_some(()).ok_or(ReceiptError::Altered(field));
@@ -141,10 +118,10 @@ impl Receipt {
 
         let event = Event::read(entry, namespace)
             .ok_or_else(|| ReceiptError::NotAnEvent(namespace.into()))?;
-        // A signed event holds `details` once more, inside `signature_content`.
+        // A signed event repeats `details` inside `signature_content`, which is two levels deep.
         let shown = Json::parse(self.event.get(), DEPTH_MAX + 2)
             .map_err(|problem| malformed(&format_args!("event: {problem}")))?;
-        holds("event", event.parse().is_ok_and(|stored| same::value(&stored, &shown)))?;
+        holds("event", event.parse().is_ok_and(|stored| equality::are_equal(&stored, &shown)))?;
 
         let time = SystemTime::UNIX_EPOCH + Duration::from_micros(block.time_micros);
         Ok(Proved { event, height: Height::new(BlockNumber(block.number), self.index), time })
@@ -159,7 +136,8 @@ fn check_label(format: &str, version: u64) -> Result<(), ReceiptError> {
     }
 }
 
-/// A parser's message quotes the input, which may be long.
+/// Builds the error for an unparsable receipt. It truncates `cause`, because a parser's message may
+/// quote a long input.
 fn malformed(cause: &dyn std::fmt::Display) -> ReceiptError {
     ReceiptError::Malformed(format!("{:.400}", cause.to_string()))
 }

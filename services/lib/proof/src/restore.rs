@@ -1,9 +1,10 @@
-//! Restores: the places where a chain says that it went on from a copy, and may have forked.
+//! Finds the restores in a chain, which are the points at which it continued from a backup and may
+//! have forked.
 //!
-//! Whoever holds the chain's key can write such an event, so it proves nothing by itself. The auditor
-//! accepts a restore by its hash, which fixes every entry and time up to the block that records it.
-//! Times never go back along a sound chain. So an anchor that is older than that block cannot be of
-//! a block that follows it, and only such an anchor is excused.
+//! Whoever holds the chain's key can write a restore event, so the event proves nothing by itself.
+//! The auditor accepts a restore by its hash, which covers every entry and time up to the block
+//! that records it. Times never go back along a sound chain, so an anchor that is older than that
+//! block cannot belong to a later block. Only such an anchor may contradict the chain.
 
 use std::time::Duration;
 
@@ -15,30 +16,32 @@ use sha2::{Digest, Sha256};
 
 use crate::{Checkpoint, Fault, Hex, signed_block::SignedBlock};
 
-/// How far a parent's clock may be ahead of the chain's.
+/// How far a parent's clock may be ahead of the anchored chain's clock.
 const CLOCK_SKEW_MAX: Duration = Duration::from_secs(300);
 
-/// A restore that an audit has met.
+/// A restore that an audit has found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Restored {
-    /// The block that records it. Those before it are the restored ones.
+    /// The block that records the restore. All earlier blocks came from the backup.
     pub block: BlockNumber,
-    /// The hash of that block's hash and its stamp's hash.
+    /// The hash that identifies the restore. It covers that block's hash and the hash of its stamp.
     pub hash: Hex,
-    /// When that block was sealed, since the Unix epoch.
+    /// The time at which that block was sealed, since the Unix epoch.
     pub time: Duration,
-    /// Whether the auditor has accepted it.
+    /// Whether the auditor has accepted the restore.
     pub is_accepted: bool,
-    /// The numbers of the anchored blocks that it gave up, in order. They are known at the end.
+    /// The numbers of the anchored blocks that the restore lost, in order. The list is complete
+    /// only once the audit has finished.
     pub given_up: Vec<BlockNumber>,
     /// The hashes of the last restored block and of its stamp.
     kept: [Hex; 2],
 }
 
 impl Restored {
-    /// The restore that a signed block records, if it records one.
+    /// Returns the restore that a signed block records, if any.
     pub(crate) fn find(block: &Block, accepted: &[Hex]) -> Result<Option<Self>, Fault> {
-        // Only the chain itself can give an entry such an id.
+        // Clients cannot use this id prefix, so only the chain itself can have written such an
+        // entry.
         let mut claims = block::entries(block).iter().enumerate().filter_map(|(index, entry)| {
             let scanned = envelope::scan(entry).ok()?;
             scanned.tx_id.starts_with(RESTORE_ID_PREFIX).then_some((index, entry, scanned.data))
@@ -70,7 +73,8 @@ impl Restored {
         }))
     }
 
-    /// Whether an anchor that the chain contradicts can be of the history that this restore gave up.
+    /// Returns whether an anchor that the chain contradicts may belong to the history that this
+    /// restore lost.
     pub(crate) fn explains(&self, anchor: &Checkpoint) -> bool {
         let follows_the_kept = anchor.number > self.block
             || (anchor.number == self.block && anchor.previous == self.kept);

@@ -1,4 +1,4 @@
-//! The part of a block that its signature covers, as receipts and anchors carry it.
+//! The part of a block that its signature covers, in the form that receipts and anchors carry.
 
 use bytes::Bytes;
 use prost::Message;
@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{Genesis, Hex, ReceiptError, text::Base64};
 
-/// A block without its entries.
+/// A block's header, stamp and signature, without its entries.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SignedBlock {
@@ -32,6 +32,8 @@ pub(crate) struct SignedBlock {
 }
 
 impl SignedBlock {
+    /// Extracts the signed part of `block`, or returns `None` if the block is unsigned or
+    /// malformed.
     pub(crate) fn of(block: &Block) -> Option<Self> {
         let (header, stamp) = (block.header.as_ref()?, stamp::read(block)?);
         let slot = block::slots(block).get(block::SIGNATURES_SLOT)?.clone();
@@ -51,10 +53,10 @@ impl SignedBlock {
         })
     }
 
-    /// Checks every field.
+    /// Verifies the signature, and that every field matches what it covers.
     pub(crate) fn verify(&self, genesis: &Genesis) -> Result<(), ReceiptError> {
         genesis.check_signature(&self.rebuild())?;
-        if !is_bare(&self.signature.0) {
+        if !has_no_trailing_bytes(&self.signature.0) {
             return Err(ReceiptError::Altered("block.signature"));
         }
         if self.hash.0 != block::hash(&self.header()) {
@@ -67,7 +69,7 @@ impl SignedBlock {
         Hex(Sha256::digest(self.stamp()).into())
     }
 
-    /// Stands for the empty `previous_stamp_hash` of block 1.
+    /// The value that represents the empty `previous_stamp_hash` of block 1.
     pub(crate) const NO_STAMP: Hex = Hex([0; 32]);
 
     fn header(&self) -> BlockHeader {
@@ -91,7 +93,7 @@ impl SignedBlock {
         stamp.encode_to_vec().into()
     }
 
-    /// The block as it was signed, but for its entries.
+    /// Reconstructs the block that was signed, without its entries.
     fn rebuild(&self) -> Block {
         let value = OrdererBlockMetadata {
             last_config: Some(LastConfig { index: 0 }),
@@ -108,8 +110,9 @@ impl SignedBlock {
     }
 }
 
-/// Whether an ECDSA signature in DER is its two numbers and nothing more. Fabric-X ignores the rest.
-fn is_bare(signature: &[u8]) -> bool {
+/// Returns whether a DER-encoded ECDSA signature holds its two numbers and nothing more. Fabric-X's
+/// verification ignores trailing bytes, so it would not notice them.
+fn has_no_trailing_bytes(signature: &[u8]) -> bool {
     let [_, _, _, r_bytes, from_r @ ..] = signature else { return false };
     let from_s = from_r.get(usize::from(*r_bytes)..);
     matches!(from_s, Some([_, s_bytes, s @ ..]) if s.len() == usize::from(*s_bytes))

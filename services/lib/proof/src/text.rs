@@ -1,4 +1,5 @@
-//! Bytes in JSON. Each value has one spelling, so no change to the text goes unnoticed.
+//! Encodes hashes and bytes as JSON strings. Each value has exactly one valid spelling, so every
+//! change to the text is detected.
 
 use std::fmt;
 
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use selvage_ledger::Hash;
 use serde::{Deserialize, Serialize};
 
-/// Why text is not the one valid spelling of a value.
+/// The error for text that is not the valid spelling of any value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TextError {
     /// The text is not a [`Hex`].
@@ -18,7 +19,7 @@ pub enum TextError {
     Base64,
 }
 
-/// A hash, as 64 hex digits in lower case.
+/// A hash that is written as 64 hex digits in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Hex(pub Hash);
@@ -54,7 +55,7 @@ impl TryFrom<String> for Hex {
     }
 }
 
-/// Bytes, in padded base64.
+/// Bytes that are written in padded base64.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Base64(pub(crate) Bytes);

@@ -1,7 +1,7 @@
-//! Events that carry a zero-knowledge proof.
+//! Verifies the zero-knowledge proof that an event carries in `details.zk_proof`.
 //!
-//! The proof is in `details.zk_proof`. The sender does not state its public inputs: they are taken
-//! from the event, and the last is a digest of all of it. So a proof holds for one event only.
+//! The sender does not supply the proof's public inputs. They are taken from the event, and the
+//! last of them is a digest of the whole event. So a proof is valid for only one event.
 
 mod error;
 mod groth16;
@@ -16,8 +16,8 @@ use self::groth16::{Key, Proof};
 
 /// The field of `details` that holds the proof.
 const PROOF: &str = "zk_proof";
-/// The fields that a digest covers where an event has them: all that a sender chooses, but for
-/// those of a signature.
+/// The fields that the digest covers if the event has them. They are all the fields that a sender
+/// chooses, except those of a signature.
 const BOUND: [&str; 9] = [
     "event_id",
     "entity_id",
@@ -29,10 +29,10 @@ const BOUND: [&str; 9] = [
     "details_nonce",
     "details_metadata",
 ];
-/// How much of SHA-256 always fits in the scalar field.
+/// How many bytes of a SHA-256 hash always fit in the curve's scalar field.
 const DIGEST_BYTES: usize = 31;
 
-/// What events must prove.
+/// The circuit for which a chain's events must carry a proof.
 #[derive(Debug)]
 pub struct Circuit {
     key: Key,
@@ -40,8 +40,8 @@ pub struct Circuit {
 }
 
 impl Circuit {
-    /// The circuit with this `verification_key.json`. Its public inputs are these `fields` of an
-    /// event's details, and then the event's digest.
+    /// Creates a circuit from the content of its `verification_key.json`. The public inputs are the
+    /// named `fields` of an event's details, followed by the event's digest.
     pub fn new(key: &[u8], fields: &[String]) -> Result<Self, KeyError> {
         let key = Key::parse(key)?;
         if key.inputs() != fields.len() + 1 {
@@ -50,7 +50,8 @@ impl Circuit {
         Ok(Self { key, fields: fields.into() })
     }
 
-    /// Checks the proof in an `event` of `chain`. An error is a message for the event's sender.
+    /// Verifies the proof in an `event` of `chain`. The error's message is meant for the event's
+    /// sender.
     pub fn check(&self, chain: &str, event: &Json) -> Result<(), ProofError> {
         let proof = proof_in(event).ok_or(ProofError::Missing)?;
         let proof = Proof::parse(&proof.to_vec(Style::AsSent)).map_err(ProofError::Format)?;
@@ -62,12 +63,13 @@ impl Circuit {
     }
 }
 
-/// Whether an event carries a proof, good or bad.
+/// Returns whether an event carries a proof, whether or not it is valid.
 pub fn is_offered(event: &Json) -> bool {
     proof_in(event).is_some()
 }
 
-/// The last public input of the proof for an `event` of `chain`. It shows as a decimal number.
+/// Computes the digest of an `event` of `chain`, which is the proof's last public input. It is
+/// displayed as a decimal number.
 pub fn digest(chain: &str, event: &Json) -> Fr {
     let bound = |name: &'static str| {
         let mut value = event.get(name)?.clone();
@@ -81,6 +83,8 @@ pub fn digest(chain: &str, event: &Json) -> Fr {
     Fr::from_be_bytes_mod_order(&hash[..DIGEST_BYTES])
 }
 
+/// Returns the proof's public inputs: the named `fields` of the event's details, and then its
+/// digest.
 fn inputs(chain: &str, event: &Json, fields: &[String]) -> Result<Vec<Fr>, ProofError> {
     let input = |field: &String| {
         let number = match detail(event, field) {

@@ -1,7 +1,9 @@
-//! Anchoring, from both ends: sending a chain's head to its parent, and recording another's.
+//! Both ends of anchoring: sends a chain's head to its parent, and records the head of a child
+//! chain.
 //!
-//! It lies outside the ordering of events, so a parent that is down or slow holds nothing up. It
-//! keeps nothing either: the parent knows a head that it already has.
+//! Anchoring is separate from the ordering of events, so a parent that is down or slow delays
+//! nothing. It stores no state of its own either, because the parent recognises a head that it
+//! already has.
 
 use std::{
     collections::HashMap, convert::Infallible, future::pending, sync::LazyLock, time::Duration,
@@ -14,9 +16,7 @@ use axum::{
 };
 use futures_util::future::join_all;
 use selvage_api::Anchored;
-use selvage_client::rest::{self, Client};
-use selvage_config::Anchor;
-use selvage_event::{json, limits::EVENT_BYTES_MAX};
+use selvage_event::{Object, json, limits::EVENT_BYTES_MAX};
 use selvage_ledger::TxId;
 use selvage_ordering::{Admission, Chain, Verdict};
 use selvage_proof::Head;
@@ -27,68 +27,41 @@ use selvage_telemetry::{
 };
 use tokio::time::{sleep, timeout};
 
-use crate::{Api, MAIN_CHAIN, body, chains::check_name, off_reactor, submit, unavailable};
+use crate::{
+    Api, Parent, admission, body,
+    error::{check_name, invalid, invalid_within, message, retry_later, unavailable},
+    intake,
+    offload::offload,
+    parent::AnchorError,
+};
 
-/// How long a parent waits for the block of an anchor.
+/// How long a parent waits for an anchor to be put in a block.
 const BLOCK_TIMEOUT: Duration = Duration::from_secs(20);
-/// How long a child waits for its parent. HieraChain's SDK gives up after 30 s.
+/// How long a child waits for its parent's response. HieraChain's SDK gives up after 30 s.
 const PARENT_TIMEOUT: Duration = Duration::from_secs(25);
-const INTERVAL_MIN: Duration = Duration::from_millis(100);
+
+const HEAD_FIELDS: [&str; 3] = ["sub_chain_name", "genesis", "block"];
+const BLOCK_FIELDS: [&str; 10] = [
+    "number",
+    "hash",
+    "previous_hash",
+    "data_hash",
+    "time_micros",
+    "entries",
+    "merkle_root",
+    "previous_stamp_hash",
+    "signature_header",
+    "signature",
+];
 
 static ATTEMPTS: LazyLock<Family<Counter>> = LazyLock::new(|| {
     let attempts: Family<Counter> = Family::new_with_constructor(Counter::default);
     metrics::register("ordering_anchors", "Heads sent to the parent chain", attempts)
 });
 
-/// The chain on which a process's chains are anchored.
-pub struct Parent {
-    name: String,
-    config: Anchor,
-}
-
-/// Why the `anchor` settings cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub enum ParentError {
-    /// The URL is not that of a server.
-    #[error("anchor.url: {0}")]
-    Url(rest::Error),
-    /// The parent's name is not a valid chain name.
-    #[error("anchor.chain: {}", message(.0))]
-    Name(Error),
-    /// The interval is too short.
-    #[error("anchor.interval must be at least {INTERVAL_MIN:?}")]
-    Interval,
-}
-
-impl Parent {
-    /// The one that these settings name. Their files are read at each use.
-    pub fn new(config: &Anchor) -> Result<Self, ParentError> {
-        if let Some(Err(error @ rest::Error::Url(_))) = config.url.as_deref().map(Client::new) {
-            return Err(ParentError::Url(error));
-        }
-        let name = config.chain.clone().unwrap_or(MAIN_CHAIN.into());
-        check_name(&name).map_err(ParentError::Name)?;
-        if config.interval.0 < INTERVAL_MIN {
-            return Err(ParentError::Interval);
-        }
-        Ok(Self { name, config: config.clone() })
-    }
-
-    async fn call(&self, url: &str, head: &Head) -> Result<Anchored, String> {
-        let explain = |error: rest::Error| Causes(&error).to_string();
-        let mut client = Client::with_tls(url, &self.config.tls).map_err(explain)?;
-        if let Some(path) = &self.config.api_key_path {
-            let unusable = |why: String| format!("cannot read {}: {why}", path.display());
-            let file = tokio::fs::read(path).await.map_err(|error| unusable(error.to_string()))?;
-            let key = json::decode(&file).map_err(|_| unusable("it is not text".into()))?;
-            client = client.api_key(&key).map_err(explain)?;
-        }
-        client.chain(&self.name).record_anchor(head).await.map_err(explain)
-    }
-}
-
 impl Api {
-    /// Anchors each new head of the chains that this replica leads, on the parent's interval.
+    /// Anchors each chain that this replica leads, once per configured interval, if its head has
+    /// changed. It never returns.
     pub async fn keep_anchored(&self) -> Infallible {
         let Some(parent) = self.0.parent.get() else { return pending().await };
         let mut anchored = HashMap::new();
@@ -111,32 +84,38 @@ impl Api {
         }
     }
 
+    /// Returns the parent of `chain`, if it has one. A parent in this process must exist, and is
+    /// not its own parent.
     fn parent_of(&self, chain: &Chain) -> Option<&Parent> {
         self.0.parent.get().filter(|Parent { name, config }| {
             config.url.is_some() || (name != chain.name() && self.0.host.chain(name).is_some())
         })
     }
 
+    /// Sends the head of `chain` to `parent`, and waits until the parent has it in a block.
     async fn anchor(&self, parent: &Parent, chain: &Chain) -> Result<Anchored, Error> {
-        let newest = chain.head().await.map_err(unavailable)?.unwrap_or_default();
-        let head = Head::new(chain.name(), chain.identity().genesis(), &newest);
+        let newest = chain.head().await.map_err(unavailable)?;
+        let head = newest.and_then(|it| Head::new(chain.name(), chain.identity().genesis(), &it));
         let head = head.ok_or_else(|| conflict("The chain has no signed block to anchor yet"))?;
         let recorded = async {
             match &parent.config.url {
-                Some(url) => parent.call(url, &head).await,
-                None => async { record(&self.chain(&parent.name)?, head).await }
-                    .await
-                    .map_err(|error| message(&error).into()),
+                Some(url) => parent.send(url, &head).await,
+                None => {
+                    let parent = self.chain(&parent.name).map_err(AnchorError::Local)?;
+                    record(&parent, head).await.map_err(AnchorError::Local)
+                }
             }
         };
-        let outcome = timeout(PARENT_TIMEOUT, recorded).await;
-        let outcome = outcome.unwrap_or_else(|_| Err("it does not answer".into()));
+        let outcome = timeout(PARENT_TIMEOUT, recorded).await.unwrap_or(Err(AnchorError::Timeout));
         let label = if outcome.is_ok() { "recorded" } else { "failed" };
         ATTEMPTS.get_or_create(&[("outcome", label)]).inc();
-        outcome.map_err(|why| later(format!("Cannot anchor on '{}': {why}", parent.name)))
+        outcome.map_err(|why| {
+            retry_later(format!("Cannot anchor on '{}': {}", parent.name, Causes(&why)))
+        })
     }
 }
 
+/// Handles `POST submit-proof`, which anchors a chain on its parent now.
 pub(crate) async fn submit_proof(
     State(api): State<Api>,
     Path(name): Path<String>,
@@ -148,6 +127,7 @@ pub(crate) async fn submit_proof(
     api.anchor(parent, &chain).await.map(Json)
 }
 
+/// Handles `POST anchors`, which records a child chain's head.
 pub(crate) async fn post(
     State(api): State<Api>,
     Path(name): Path<String>,
@@ -155,33 +135,41 @@ pub(crate) async fn post(
 ) -> Result<Json<Anchored>, Error> {
     let (parts, body) = request.into_parts();
     let (body, _share) = body::read(body, &parts.headers, EVENT_BYTES_MAX).await?;
+    let text = json::decode(&body).map_err(invalid)?;
+    // These checks name an unknown or repeated field in the same way as the other routes do.
+    if let Some(block) = Object::parse(&text, &HEAD_FIELDS).map_err(invalid)?.get("block") {
+        Object::parse(block, &BLOCK_FIELDS).map_err(|it| invalid_within("block", it))?;
+    }
     let parent = api.chain(&name)?;
-    let head = serde_json::from_slice(&body).map_err(|error| invalid(&error))?;
+    let head = serde_json::from_str(&text).map_err(|error| invalid_head(&error))?;
     record(&parent, head).await.map(Json)
 }
 
-/// Returns once a block of `parent` holds the head, and has been read back.
+/// Verifies `head` and submits it to `parent`. Returns once the anchor has been found in one of the
+/// parent's blocks.
 async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
-    /// A signature's header is a certificate and a nonce. This leaves no room for a payload.
+    /// Enough for a signature header, which is a certificate and a nonce, but too little to smuggle
+    /// other data into the parent.
     const ANCHOR_BYTES_MAX: usize = 16 << 10;
     check_name(head.name())?;
     let (name, blocks, hash) =
         (head.name().to_owned(), head.number().blocks_through(), head.hash());
-    let anchor = off_reactor(move || head.verify()).await?.map_err(|error| invalid(&error))?;
+    let anchor = offload(move || head.verify()).await.map_err(|error| invalid_head(&error))?;
     let event = anchor.event(parent.now());
     if event.json.len() > ANCHOR_BYTES_MAX {
         let message = format!("An anchor is limited to {ANCHOR_BYTES_MAX} bytes");
         return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message));
     }
-    match parent.submit(submit::envelope(parent, &event)?).await {
-        // Only an anchor of this very head has this id, though it may give the chain another name.
+    match parent.submit(intake::envelope(parent, &event)?).await {
+        // The id is a hash of the head, so an event with this id anchors the same head. Its content
+        // differs only if it gives the chain another name.
         Admission::Duplicate | Admission::IdConflict => {}
         Admission::Accepted => drop(parent.flush().await),
-        other => _ = submit::is_duplicate(other, parent, &event.id)?,
+        other => _ = admission::is_duplicate(other, parent, &event.id)?,
     }
     let found = parent.wait(TxId(&event.id), BLOCK_TIMEOUT).await.map_err(unavailable)?;
     let Some(Verdict::Ordered(height)) = found.map(|found| found.verdict) else {
-        return Err(later("The anchor is accepted, and not in a block yet".into()));
+        return Err(retry_later("The anchor is accepted, but is not in a block yet"));
     };
     Ok(Anchored {
         success: true,
@@ -194,19 +182,10 @@ async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
     })
 }
 
-fn message(error: &Error) -> &str {
-    let message = &error.body()["message"];
-    message.get("message").unwrap_or(message).as_str().unwrap_or_default()
-}
-
-fn invalid(cause: &(dyn std::error::Error + 'static)) -> Error {
+fn invalid_head(cause: &(dyn std::error::Error + 'static)) -> Error {
     Violation::new("value_error", ["body"], format!("{:.400}", Causes(cause).to_string())).into()
 }
 
 fn conflict(message: &str) -> Error {
     Error::new(StatusCode::CONFLICT, message)
-}
-
-fn later(message: String) -> Error {
-    Error::new(StatusCode::SERVICE_UNAVAILABLE, message).with_header("retry-after", 1.into())
 }

@@ -1,4 +1,5 @@
-//! What `selvage chain backup` copies, as protobuf in the formats of a replica's own files.
+//! The routes from which `selvage chain backup` copies a chain. They respond with the protobuf
+//! messages that a replica's own files use.
 
 use axum::{
     extract::State,
@@ -9,15 +10,17 @@ use prost::Message;
 use selvage_ordering::backup::Extent;
 use selvage_serve::api::{Error, Path, Query};
 
-use crate::{Api, off_reactor, unavailable};
+use crate::{Api, error::unavailable, offload::offload};
 
+/// Handles `GET backup/state`, which returns the chain's size and its pending events.
 pub(crate) async fn state(
     State(api): State<Api>,
     Path(name): Path<String>,
 ) -> Result<Response, Error> {
-    encoded(api.chain(&name)?.backup_state().await.map_err(unavailable)?).await
+    Ok(encoded(api.chain(&name)?.backup_state().await.map_err(unavailable)?).await)
 }
 
+/// Handles `GET backup/records`, which returns the next blocks and rejections that a backup lacks.
 pub(crate) async fn records(
     State(api): State<Api>,
     Path(name): Path<String>,
@@ -25,10 +28,10 @@ pub(crate) async fn records(
 ) -> Result<Response, Error> {
     let count = |name| query.number(name, 0..=u64::MAX).map(Option::unwrap_or_default);
     let has = Extent { blocks: count("blocks")?, rejections: count("rejections")? };
-    encoded(api.chain(&name)?.backup_records(has).await.map_err(unavailable)?).await
+    Ok(encoded(api.chain(&name)?.backup_records(has).await.map_err(unavailable)?).await)
 }
 
-async fn encoded(message: impl Message + 'static) -> Result<Response, Error> {
-    let bytes = off_reactor(move || message.encode_to_vec()).await?;
-    Ok(([(CONTENT_TYPE, "application/octet-stream")], bytes).into_response())
+async fn encoded(message: impl Message + 'static) -> Response {
+    let bytes = offload(move || message.encode_to_vec()).await;
+    ([(CONTENT_TYPE, "application/octet-stream")], bytes).into_response()
 }

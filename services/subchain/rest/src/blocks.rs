@@ -1,4 +1,4 @@
-//! Fabric-X blocks, shown in HieraChain's shape.
+//! The routes that return blocks. They convert Fabric-X blocks to HieraChain's JSON format.
 
 use axum::{
     Json,
@@ -20,11 +20,14 @@ use selvage_proto::{
 use selvage_serve::api::{Error, Path, Query};
 use serde_json::{json, value::to_raw_value};
 
-use crate::{Api, PAGE_BYTES_MAX, off_reactor, unavailable};
+use crate::{Api, error::unavailable, offload::offload};
 
+/// A page of blocks or events ends with the item that takes it past this many stored bytes.
+pub(crate) const PAGE_BYTES_MAX: usize = 16 << 20;
 const LIMIT_DEFAULT: u64 = 10;
 const LIMIT_MAX: u64 = 100;
 
+/// Handles `GET genesis`, which returns block 0 as protobuf.
 pub(crate) async fn genesis(
     State(api): State<Api>,
     Path(name): Path<String>,
@@ -33,6 +36,7 @@ pub(crate) async fn genesis(
     Ok(([(CONTENT_TYPE, "application/octet-stream")], bytes).into_response())
 }
 
+/// Handles `GET blocks/{block}`, which finds a block by its hash or its number.
 pub(crate) async fn one(
     State(api): State<Api>,
     Path((name, wanted)): Path<(String, String)>,
@@ -52,9 +56,10 @@ pub(crate) async fn one(
         )
     })?;
     let view = View::new(chain, &query, Some(&block)).await?;
-    off_reactor(move || Json(view.show(&block)).into_response()).await
+    Ok(offload(move || Json(view.show(&block)).into_response()).await)
 }
 
+/// Handles `GET blocks`, which returns one page of blocks.
 pub(crate) async fn page(
     State(api): State<Api>,
     Path(name): Path<String>,
@@ -74,24 +79,26 @@ pub(crate) async fn page(
     }
     let total_blocks = chain.figures().height;
     let view = View::new(chain, &query, blocks.first()).await?;
-    off_reactor(move || {
+    let render = move || {
         let blocks = blocks.iter().map(|block| view.show(block)).collect();
         Json(BlockPage { chain_name: name, blocks, total_blocks, offset, limit, resolved: false })
             .into_response()
-    })
-    .await
+    };
+    Ok(offload(render).await)
 }
 
-/// HieraChain's SDK always sends this parameter. A server without IPFS gives the references to
-/// off-chain data whatever its value, and so does this one.
+/// Validates the parameter `resolve_cid`, which HieraChain's SDK always sends, and otherwise
+/// ignores it. Like a HieraChain server without IPFS, this server always returns the references to
+/// off-chain data.
 pub(crate) fn check_resolve_cid(query: &Query) -> Result<(), Error> {
     query.flag("resolve_cid").map(drop)
 }
 
+/// Converts a chain's blocks to the JSON that one request asked for.
 struct View {
     chain: Chain,
     with_raw: bool,
-    /// Block 0 has no time of its own, so it is shown with block 1's.
+    /// The time of block 1, which is shown for block 0 because that block has no time of its own.
     genesis_micros: u64,
 }
 
@@ -105,12 +112,13 @@ impl View {
             }
             _ => None,
         };
-        let stamp = second.as_ref().and_then(selvage_ordering::stamp).unwrap_or_default();
-        Ok(Self { chain, with_raw: with_raw.unwrap_or(false), genesis_micros: stamp.time_micros })
+        let stamp = second.as_ref().and_then(selvage_ordering::stamp);
+        let genesis_micros = stamp.map_or(0, |stamp| stamp.time_micros);
+        Ok(Self { chain, with_raw: with_raw.unwrap_or(false), genesis_micros })
     }
 
     fn show(&self, block: &Block) -> selvage_api::Block {
-        let header = block.header.clone().unwrap_or_default();
+        let header = block.header.as_ref().expect("a stored block has a header");
         let entries = block::entries(block);
         let (micros, merkle_root) = match selvage_ordering::stamp(block) {
             Some(stamp) => (stamp.time_micros, hex::encode(stamp.merkle_root)),
@@ -121,7 +129,7 @@ impl View {
         let is_genesis = header.number == 0;
         selvage_api::Block {
             index: header.number,
-            hash: hex::encode(block::hash(&header)),
+            hash: hex::encode(block::hash(header)),
             previous_hash: if is_genesis { "0".into() } else { hex::encode(&header.previous_hash) },
             data_hash: hex::encode(&header.data_hash),
             timestamp,
@@ -135,7 +143,7 @@ impl View {
         }
     }
 
-    /// An event as it is stored, or a stand-in for any other entry.
+    /// Returns the stored JSON of an event, or a placeholder event for any other kind of entry.
     fn entry(&self, entry: &Bytes, is_genesis: bool, timestamp: f64) -> RawJson {
         let event = Event::read(entry, self.chain.identity().namespace());
         event.and_then(|event| serde_json::from_slice(&event.json).ok()).unwrap_or_else(|| {
@@ -158,7 +166,7 @@ impl View {
     }
 }
 
-/// The organisation that signed a block first, and its signature in hex.
+/// Returns the organisation of a block's first signer, and that signature in hex.
 fn signature(block: &Block) -> Option<(String, String)> {
     let slot = block::slots(block).get(block::SIGNATURES_SLOT)?;
     let signed = decode::<Metadata>(slot.clone()).ok()?.signatures.into_iter().next()?;

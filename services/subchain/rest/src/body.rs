@@ -1,4 +1,4 @@
-//! Request bodies, within limits of size and time.
+//! Reads request bodies within limits on their size and on the time that they take to arrive.
 
 use axum::{
     body::{Body, HttpBody},
@@ -11,8 +11,8 @@ use selvage_serve::api::{
 };
 use tokio::time::timeout;
 
-/// The whole body, and its share of memory, to be kept as long as what is made of the body. Its
-/// content type is not examined, so that `curl -d` works.
+/// Reads a whole body, and returns it with its share of the memory budget. Keep the share for as
+/// long as any data derived from the body. The content type is ignored, so that `curl -d` works.
 pub(crate) async fn read(
     body: Body,
     headers: &HeaderMap,
@@ -28,7 +28,7 @@ pub(crate) async fn read(
     }
     let read = async {
         let (mut chunks, mut size) = (body.into_data_stream(), 0);
-        // It grows as bytes arrive, so a client holds only what it has sent.
+        // The share grows as bytes arrive, so a client reserves only as much memory as it has sent.
         let mut kept = Ok((Vec::new(), REQUESTS.share()));
         while size <= DISCARDED_BYTES_MAX
             && let Some(chunk) = chunks.next().await

@@ -1,18 +1,28 @@
-//! Listing, creating and controlling chains.
+//! The routes that list, create and control chains.
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, extract::State, http::StatusCode};
+use axum::{BoxError, Extension, Json, extract::State, http::StatusCode};
+use futures_util::future::BoxFuture;
 use selvage_api::{ChainStatus, ChainSummary, Done, Stats};
-use selvage_ordering::{Chain, Phase, is_chain_name};
+use selvage_ordering::{Chain, Phase};
 use selvage_serve::api::{Caller, Error, Path, Query};
 use selvage_telemetry::Causes;
 
-use crate::{Api, Create, MAIN_CHAIN, lag, unavailable};
+use crate::{
+    Api, MAIN_CHAIN,
+    committer::LAG_TIMEOUT,
+    error::{check_name, retry_later, unavailable},
+};
 
-/// Each chain has its own threads and files.
+/// Starts the named chain and its Committer, waits until they are ready, and returns whether the
+/// chain is new.
+pub type Create = Arc<dyn Fn(String) -> BoxFuture<'static, Result<bool, BoxError>> + Send + Sync>;
+
+/// The most chains that one process runs. Each needs its own threads and files.
 const CHAINS_MAX: usize = 64;
 
+/// Handles `GET chains`, which lists the main chain first.
 pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<ChainSummary>> {
     let mut chains = api.0.host.chains();
     chains.sort_by_key(|chain| chain.name() != MAIN_CHAIN);
@@ -29,12 +39,13 @@ pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<ChainSummary>> {
     Json(chains.iter().map(summary).collect())
 }
 
+/// Handles `GET stats`, which reports a chain's counters, its health and its Committer's lag.
 pub(crate) async fn stats(
     State(api): State<Api>,
     Path(name): Path<String>,
 ) -> Result<Json<ChainStatus>, Error> {
     let chain = api.chain(&name)?;
-    let committer = api.lag(&chain, lag::FULL_READING).await;
+    let lag = api.lag(&chain, LAG_TIMEOUT).await;
     let (figures, replica, is_main) = (chain.figures(), chain.status(), name == MAIN_CHAIN);
     let stats = Stats {
         chain_name: name,
@@ -44,12 +55,14 @@ pub(crate) async fn stats(
         registered_sub_chains: is_main.then(|| api.0.host.chains().len() as u64 - 1),
         state: state(&chain).into(),
     };
-    // A replica whose files are closed has no id, and does not know the level.
+    // A replica whose files are closed reports the id 0, and does not know the format level.
     let format_level = (replica.replica_id != 0).then(|| replica.format_level.max(1));
     let reason = Some(replica.reason).filter(|reason| !reason.is_empty());
-    Ok(Json(ChainStatus::new(stats, reason, format_level, committer)))
+    let reason = reason.or_else(|| lag?.reason.map(Into::into));
+    Ok(Json(ChainStatus::new(stats, reason, format_level, lag.map(|lag| lag.status))))
 }
 
+/// Handles `POST create`. Only a process that supplies [`Create`] can add a chain.
 pub(crate) async fn create(
     State(api): State<Api>,
     Extension(create): Extension<Option<Create>>,
@@ -57,7 +70,7 @@ pub(crate) async fn create(
     query: Query,
 ) -> Result<(StatusCode, Json<Done>), Error> {
     check_name(&name)?;
-    // HieraChain's default, and the only type of chain here.
+    // `generic` is HieraChain's default, and the only type of chain that Selvage has.
     query.choice("chain_type", &[("generic", ())])?;
     let exists = api.0.host.chain(&name).is_some();
     let created = match create {
@@ -73,13 +86,10 @@ pub(crate) async fn create(
             let message = format!("This server is at its limit of {CHAINS_MAX} chains");
             return Err(Error::new(StatusCode::CONFLICT, message));
         }
-        // In a task of its own, so that a client that hangs up leaves no chain half made.
+        // A separate task finishes creating the chain even if the client disconnects.
         Some(create) => (tokio::spawn(create(name.clone())).await)
             .unwrap_or_else(|stopped| Err(stopped.into()))
-            .map_err(|error| {
-                let message = format!("Cannot create '{name}': {}", Causes(&*error));
-                Error::new(StatusCode::SERVICE_UNAVAILABLE, message)
-            })?,
+            .map_err(|error| retry_later(format!("Cannot create '{name}': {}", Causes(&*error))))?,
     };
     Ok(match created {
         true => (StatusCode::CREATED, done(&name, "created successfully")),
@@ -129,15 +139,7 @@ pub(crate) async fn accept_loss(
     Ok(done(&name, &format!("goes on without {}", absent.join(" and "))))
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), Error> {
-    if is_chain_name(name) {
-        return Ok(());
-    }
-    let message =
-        format!("Invalid chain identifier '{name:.100}'. Use 1 to 64 letters, digits, '_' and '-'");
-    Err(Error::new(StatusCode::BAD_REQUEST, message))
-}
-
+/// Returns the API's name for the chain's current phase.
 pub(crate) fn state(chain: &Chain) -> &'static str {
     match chain.phase() {
         Phase::Maintenance => "maintenance",
@@ -148,6 +150,7 @@ pub(crate) fn state(chain: &Chain) -> &'static str {
     }
 }
 
+/// Builds the response to a successful action. `what` completes the sentence "Sub-chain 'name' …".
 pub(crate) fn done(name: &str, what: &str) -> Json<Done> {
     Json(Done {
         success: true,

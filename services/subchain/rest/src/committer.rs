@@ -1,71 +1,80 @@
-//! Asks a chain's Committer what became of its transactions.
+//! The client of a chain's Committer, which gives the final statuses of events.
 //!
-//! All questions share one notification stream, since a sidecar limits its streams. The stream is
-//! opened by a question, so a Committer that is not there yet costs nothing and logs nothing.
+//! A status must never go back from a final one to `ordered`. The Committer's notifications come
+//! from its database, which may be down or being rebuilt, so a missing notification does not show
+//! that an event is uncommitted. [`Committer::recover`] settles that.
 
-use std::{collections::HashMap, time::Duration};
+mod block_query;
+mod lag;
+mod notifications;
 
-use futures_util::future::join_all;
-use selvage_client::grpc::{self, Channel};
-use selvage_ledger::Status;
-use selvage_proto::{
-    committerpb::{
-        NotificationRequest, TxIDsBatch, notifier_client::NotifierClient,
-        sidecar_service_client::SidecarServiceClient,
-    },
-    sized,
-};
-use selvage_telemetry::Causes;
-use tokio::{
-    sync::{mpsc, oneshot},
-    time::{Instant, sleep_until, timeout_at},
-};
-use tokio_stream::wrappers::ReceiverStream;
+use std::{sync::Arc, time::Duration};
 
-/// Further questions wait for room.
-const QUESTIONS_MAX: usize = 1024;
-/// How long the sidecar may take to answer, beyond the time of the subscription.
+use parking_lot::Mutex;
+use selvage_client::grpc;
+use selvage_ledger::{Height, Status, block, envelope};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use self::{block_query::BlockQuery, notifications::Notifications};
+
+/// The time that [`Committer::lag`] needs to tell a Committer that is behind from a stalled one.
+pub(crate) const LAG_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long the sidecar may take to answer after a subscription has expired.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long the sidecar keeps a subscription, which bounds what a client that hung up leaves there.
+/// The longest subscription. It bounds how long the sidecar keeps ids for a disconnected client.
 const SUBSCRIPTION_TIME_MAX: Duration = Duration::from_secs(5);
-/// A shorter subscription could run out while the sidecar looks up an id that is long final.
+/// The shortest subscription. A shorter one could expire while the sidecar is still looking up an id
+/// that is already final.
 const SUBSCRIPTION_TIME_MIN: Duration = Duration::from_secs(1);
-/// How long the first question may take even if the deadline is sooner, so that a status which is
-/// final already is not missed.
+/// The time that a lookup gets even if the request's deadline is sooner, so that a status which is
+/// already final is not missed.
 const LOOKUP_TIME: Duration = Duration::from_millis(250);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// A chain's Committer. Its task ends with the last clone.
-#[derive(Clone, Debug)]
-pub(crate) struct Committer(mpsc::Sender<Question>);
+/// A client of a Committer's sidecar. It connects when it is first used, so a Committer that does
+/// not exist yet costs nothing and logs nothing.
+#[derive(Clone)]
+pub(crate) struct Committer {
+    notifications: Notifications,
+    blocks: BlockQuery,
+    /// The latest height that the sidecar reported, and when that height was first seen.
+    last_height: Arc<Mutex<Option<(u64, Instant)>>>,
+}
 
-#[derive(Debug)]
-struct Question {
-    ids: Vec<(String, oneshot::Sender<Status>)>,
-    patience: Duration,
+/// A Committer's progress, with an explanation if its numbers do not show what is wrong.
+#[derive(Clone, Copy)]
+pub(crate) struct Lag {
+    pub status: selvage_api::CommitterStatus,
+    pub reason: Option<&'static str>,
+}
+
+/// An ordered event for which no notification came, and the slot for its status.
+pub(crate) struct Unreported<'a> {
+    pub id: &'a str,
+    pub height: Height,
+    pub status: &'a mut Option<Status>,
+}
+
+/// The reason why the status of an event that may already be final cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StatusError {
+    #[error("The Committer is rebuilding its state, and cannot give the status of block {0} yet")]
+    Rebuilding(u64),
+    #[error("The Committer does not answer, so the status of block {0} cannot be read")]
+    Unreachable(u64),
 }
 
 impl Committer {
-    /// The Committer whose sidecar `config` names, if it names one.
+    /// Creates a client of the sidecar that `config` names, or returns `None` if it names none.
     pub(crate) fn dial(config: &selvage_config::Client) -> Option<Self> {
         let endpoint = config.listed().chain(&config.discovery).next()?;
         let channel = grpc::dial(endpoint.clone(), &config.tls);
-        let (sender, mut questions) = mpsc::channel(QUESTIONS_MAX);
-        tokio::spawn(async move {
-            let mut renamed = false;
-            while let Some(first) = questions.recv().await {
-                let ended = converse(channel.clone(), renamed, first, &mut questions).await;
-                if let Err(error) = ended {
-                    renamed ^= error.code() == tonic::Code::Unimplemented;
-                    tracing::debug!("the Committer does not answer: {}", Causes(&error));
-                    while questions.try_recv().is_ok() {}
-                }
-            }
-        });
-        Some(Self(sender))
+        let notifications = Notifications::spawn(channel.clone());
+        Some(Self { notifications, blocks: BlockQuery(channel), last_height: Arc::default() })
     }
 
-    /// The statuses of up to 1,000 ids: those that are final in a moment, or by `deadline`.
+    /// Returns the final status of each of up to 1,000 ids, or `None` for an id that has none by
+    /// `deadline`. Without a deadline, it makes a single short subscription.
     pub(crate) async fn statuses(
         &self,
         ids: &[&str],
@@ -75,10 +84,10 @@ impl Committer {
         let end = deadline.map(|deadline| deadline.max(Instant::now() + LOOKUP_TIME));
         while statuses.contains(&None) {
             let now = Instant::now();
-            let patience = deadline.map_or(Duration::ZERO, |deadline| deadline - now);
-            let patience = patience.clamp(SUBSCRIPTION_TIME_MIN, SUBSCRIPTION_TIME_MAX);
-            let asked = self.ask(ids, &mut statuses, patience);
-            let overdue = now + patience + ANSWER_TIMEOUT;
+            let timeout = deadline.map_or(Duration::ZERO, |deadline| deadline - now);
+            let timeout = timeout.clamp(SUBSCRIPTION_TIME_MIN, SUBSCRIPTION_TIME_MAX);
+            let asked = self.notifications.fill(ids, &mut statuses, timeout);
+            let overdue = now + timeout + ANSWER_TIMEOUT;
             let _ = timeout_at(end.map_or(overdue, |end| end.min(overdue)), asked).await;
             match deadline {
                 Some(deadline) if Instant::now() < deadline && statuses.contains(&None) => {
@@ -90,77 +99,41 @@ impl Committer {
         statuses
     }
 
-    /// Asks once about the ids that have no status yet.
-    async fn ask(&self, ids: &[&str], statuses: &mut [Option<Status>], patience: Duration) {
-        let unknown = ids.iter().zip(statuses).filter(|(_, status)| status.is_none());
-        let (ids, answers): (_, Vec<_>) = unknown
-            .map(|(&id, status)| {
-                let (sender, answer) = oneshot::channel();
-                ((id.to_owned(), sender), (answer, status))
-            })
-            .unzip();
-        let _ = self.0.send(Question { ids, patience }).await;
-        // All at once, so that a timeout loses none that has arrived.
-        join_all(answers.into_iter().map(|(answer, status)| async { *status = answer.await.ok() }))
-            .await;
-    }
-}
-
-/// Runs one stream, under the service name of later Fabric-X releases if `renamed`. Dropping a
-/// sender tells its asker that there is no status.
-async fn converse(
-    channel: Channel,
-    renamed: bool,
-    first: Question,
-    questions: &mut mpsc::Receiver<Question>,
-) -> tonic::Result<()> {
-    let mut askers = Askers::default();
-    let (requests, outgoing) = mpsc::channel(QUESTIONS_MAX);
-    // A Go server sends its headers with its first answer, so the call returns only after one.
-    let _ = requests.try_send(askers.subscribe(first));
-    let outgoing = ReceiverStream::new(outgoing);
-    let stream = match renamed {
-        false => sized!(NotifierClient::new(channel)).open_notification_stream(outgoing).await,
-        true => sized!(SidecarServiceClient::new(channel)).open_notification_stream(outgoing).await,
-    };
-    let mut responses = stream?.into_inner();
-    loop {
-        let next = async { Some((requests.reserve().await.ok()?, questions.recv().await?)) };
-        tokio::select! {
-            next = next => match next {
-                Some((room, question)) => room.send(askers.subscribe(question)),
-                None => return Ok(()),
-            },
-            response = responses.message() => {
-                let Some(response) = response? else { return Ok(()) };
-                for event in response.tx_status_events {
-                    let id = event.r#ref.unwrap_or_default().tx_id;
-                    for asker in askers.0.remove(&id).unwrap_or_default() {
-                        let _ = asker.send(Status(event.status));
+    /// Reads the statuses of `events` from the blocks in the sidecar's ledger, which needs no
+    /// database. On success, each event that still has no status may be reported as `ordered`.
+    ///
+    /// It fails if a block is unavailable although its statuses may have been reported before.
+    pub(crate) async fn recover(&self, mut events: Vec<Unreported<'_>>) -> Result<(), StatusError> {
+        events.sort_by_key(|event| event.height.block);
+        let deadline = Instant::now() + LOOKUP_TIME;
+        let by_block = events.chunk_by_mut(|a, b| a.height.block == b.height.block);
+        for (blocks_read, events) in by_block.enumerate() {
+            let (number, reported) = (events[0].height.block, self.notifications.reported());
+            let (height, error) = match timeout_at(deadline, self.blocks.block(number)).await {
+                Ok(Ok(block)) => {
+                    for Unreported { id, height, status } in events {
+                        let index = height.index as usize;
+                        let entry = block::entries(&block).get(index);
+                        let scanned = entry.and_then(|entry| envelope::scan(entry).ok());
+                        // The id differs if this Committer follows another history of the chain.
+                        let is_same = scanned.is_some_and(|scanned| scanned.tx_id.0 == *id);
+                        let stored = block::statuses(&block).get(index).filter(|_| is_same);
+                        **status = stored.map(|&byte| Status(byte.into()));
                     }
+                    self.notifications.note_reported(number);
+                    continue;
                 }
-                let rejected = response.rejected_tx_ids.unwrap_or_default().tx_ids;
-                for id in response.timeout_tx_ids.iter().chain(&rejected) {
-                    askers.0.remove(id);
+                // A running sidecar reports some statuses before their block is in its ledger. It
+                // can lose blocks only by restarting, which ends the notification stream.
+                Ok(Err(status)) if status.code() == tonic::Code::NotFound => {
+                    (reported.on_earlier_streams, StatusError::Rebuilding(number.0))
                 }
-            }
+                // The ledger is ahead of the database, and time ran out while reading from it.
+                _ if blocks_read > 0 => return Err(StatusError::Rebuilding(number.0)),
+                _ => (reported.ever, StatusError::Unreachable(number.0)),
+            };
+            return if number.is_within(height) { Err(error) } else { Ok(()) };
         }
-    }
-}
-
-/// Who waits for each id.
-#[derive(Default)]
-struct Askers(HashMap<String, Vec<oneshot::Sender<Status>>>);
-
-impl Askers {
-    fn subscribe(&mut self, Question { ids, patience }: Question) -> NotificationRequest {
-        let tx_ids = ids.iter().map(|(id, _)| id.clone()).collect();
-        for (id, asker) in ids {
-            self.0.entry(id).or_default().push(asker);
-        }
-        NotificationRequest {
-            tx_status_request: Some(TxIDsBatch { tx_ids }),
-            timeout: patience.try_into().ok(),
-        }
+        Ok(())
     }
 }

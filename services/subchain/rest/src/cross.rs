@@ -1,4 +1,5 @@
-//! Cross-chain transactions. Whatever is refused here has left no record on either chain.
+//! The routes that begin a cross-chain transaction and report its status. A request that is refused
+//! here has left no record on either chain.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,7 +15,13 @@ use selvage_serve::api::{Caller, Error, Path, Query, Violation};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Api, body, intake, off_reactor, outcome::Watch, submit, unavailable};
+use crate::{
+    Api, admission, body,
+    error::{bad_header, invalid, invalid_within, unavailable},
+    intake,
+    offload::offload,
+    tracker::Tracker,
+};
 
 const FIELDS: [&str; 4] = ["transaction_id", "destination", "event", "destination_event"];
 
@@ -28,7 +35,7 @@ struct Body<'a> {
     destination_event: Option<&'a RawValue>,
 }
 
-/// A transaction and, once it is committed, how far this chain's event has got.
+/// A transaction's status and, once it is committed, the status of this chain's event.
 #[derive(Serialize)]
 pub(crate) struct Report {
     #[serde(flatten)]
@@ -37,14 +44,15 @@ pub(crate) struct Report {
     event_status: Option<EventStatus>,
 }
 
-type Answer = Result<(StatusCode, Json<Report>), Error>;
+type Reply = Result<(StatusCode, Json<Report>), Error>;
 
+/// Handles `POST cross-chain`, which begins a transaction with this chain as its source.
 pub(crate) async fn post(
     State(api): State<Api>,
     Path(name): Path<String>,
     query: Query,
     request: HttpRequest,
-) -> Answer {
+) -> Reply {
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
     if query.flag("dry_run")? == Some(true) {
@@ -52,8 +60,8 @@ pub(crate) async fn post(
         return Err(Violation::new("value_error", ["query", "dry_run"], message).into());
     }
     let chain = api.chain_for(&name, &head.extensions)?;
-    let (watch, source) = (Watch::new(&api, &chain, &query)?, chain.clone());
-    let offer = off_reactor(move || offer(&source, &head, &body)).await??;
+    let (tracker, source) = (Tracker::new(&api, &chain, &query)?, chain.clone());
+    let offer = offload(move || offer(&source, &head, &body)).await?;
 
     let (id, destination) = (offer.event.id.clone(), offer.destination.clone());
     let duplicate = match chain.cross(offer).await {
@@ -61,41 +69,44 @@ pub(crate) async fn post(
             let message = format!("transaction_id: '{id}' is already the id of something else");
             return Err(Error::new(StatusCode::CONFLICT, message));
         }
-        admission => submit::is_duplicate(admission, &chain, &id)?,
+        other => admission::is_duplicate(other, &chain, &id)?,
     };
     drop(share);
-    // The acknowledgement stands even if the chain stops before it can say more.
-    let crossing = chain.crossing(&id, watch.patience().unwrap_or(Duration::ZERO)).await;
+    // The transaction is durable, so it is acknowledged even if the chain fails to report its
+    // progress.
+    let crossing = chain.crossing(&id, tracker.time_left().unwrap_or(Duration::ZERO)).await;
     let pending = Crossing { source: name, destination, standing: Standing::Pending };
     let crossing = crossing.ok().flatten().unwrap_or(pending);
-    Ok(report(&watch, describe(id, crossing, Some(duplicate))).await)
+    report(&tracker, describe(id, crossing, Some(duplicate))).await
 }
 
+/// Handles `GET cross-chain/{transaction_id}`.
 pub(crate) async fn get(
     State(api): State<Api>,
     Path((name, id)): Path<(String, String)>,
     query: Query,
     extensions: Extensions,
-) -> Answer {
+) -> Reply {
     let id = query.text("id").map_or(id, Into::into);
     let chain = api.chain_for(&name, &extensions)?;
-    let watch = Watch::new(&api, &chain, &query)?;
-    let crossing = chain.crossing(&id, watch.patience().unwrap_or(Duration::ZERO)).await;
+    let tracker = Tracker::new(&api, &chain, &query)?;
+    let crossing = chain.crossing(&id, tracker.time_left().unwrap_or(Duration::ZERO)).await;
     let crossing = crossing.map_err(unavailable)?.ok_or_else(|| {
         let message = format!("Transaction '{id:.300}' not found in chain '{name}'");
         Error::new(StatusCode::NOT_FOUND, message)
     })?;
-    Ok(report(&watch, describe(id, crossing, None)).await)
+    report(&tracker, describe(id, crossing, None)).await
 }
 
-/// The decision to commit only releases the event, so a request that waits goes on to wait for that.
-async fn report(watch: &Watch, mut transaction: Transaction) -> (StatusCode, Json<Report>) {
+/// Builds the response for `transaction`. The decision to commit only releases this chain's event
+/// for ordering, so a request that waits then also waits for that event.
+async fn report(tracker: &Tracker, mut transaction: Transaction) -> Reply {
     let (code, event_status) = match transaction.status {
         TransactionStatus::Committed => {
-            // As for a retry, the event is looked up even if the request does not wait.
-            let mut event = watch.acknowledged(transaction.transaction_id.clone(), true).await;
-            watch.ask_committer([&mut event]).await;
-            let code = watch.http_status([&event]);
+            // Unless this request began the transaction, its event is looked up as a retry would be.
+            let is_known = transaction.duplicate != Some(false);
+            let event = tracker.pending(transaction.transaction_id.clone(), is_known);
+            let (code, event) = tracker.track_one(event, false).await?;
             if code != StatusCode::OK || !event.success {
                 transaction.message = format!(
                     "Both chains have decided to commit; the event here is {}",
@@ -105,19 +116,20 @@ async fn report(watch: &Watch, mut transaction: Transaction) -> (StatusCode, Jso
             (code, Some(event.status))
         }
         TransactionStatus::RolledBack => (StatusCode::OK, None),
-        _ => (watch.patience().map_or(StatusCode::OK, |_| StatusCode::ACCEPTED), None),
+        _ => (tracker.time_left().map_or(StatusCode::OK, |_| StatusCode::ACCEPTED), None),
     };
-    (code, Json(Report { transaction, event_status }))
+    Ok((code, Json(Report { transaction, event_status })))
 }
 
+/// Parses a request, and validates both its events as each chain will.
 fn offer(chain: &Chain, head: &Parts, body: &[u8]) -> Result<Offer, Error> {
     let refuse = |field, message: String| Violation::new("value_error", ["body", field], message);
     if head.headers.contains_key(jws::HEADER) {
         let message = "A cross-chain event is signed with HieraChain's scheme";
-        return Err(intake::bad_header(jws::HEADER, message));
+        return Err(bad_header(jws::HEADER, message));
     }
-    let text = json::decode(body).map_err(intake::invalid)?;
-    Object::parse(&text, &FIELDS).map_err(intake::invalid)?;
+    let text = json::decode(body).map_err(invalid)?;
+    Object::parse(&text, &FIELDS).map_err(invalid)?;
     let Body { transaction_id, destination, event, destination_event } =
         serde_json::from_str(&text).map_err(|error| {
             Violation::new("value_error", ["body"], format!("{:.400}", error.to_string()))
@@ -142,7 +154,7 @@ fn offer(chain: &Chain, head: &Parts, body: &[u8]) -> Result<Offer, Error> {
     let submitter = intake::submitter(head.extensions.get::<Arc<Caller>>().map(|it| &**it));
     let admission = selvage_event::Admission { id: &id, time: chain.now(), submitter };
     let half = |(field, text): (&str, &RawValue), chain| {
-        Event::half(text.get(), chain, admission).map_err(|it| intake::invalid_within(field, it))
+        Event::half(text.get(), chain, admission).map_err(|it| invalid_within(field, it))
     };
     let here = ("event", event);
     let there = destination_event.map_or(here, |text| ("destination_event", text));
@@ -151,6 +163,7 @@ fn offer(chain: &Chain, head: &Parts, body: &[u8]) -> Result<Offer, Error> {
     Ok(Offer { event, destination, destination_event: there.1.get().into() })
 }
 
+/// Converts the ordering service's record of a transaction to its REST form.
 pub(crate) fn describe(
     transaction_id: String,
     Crossing { source, destination, standing }: Crossing,

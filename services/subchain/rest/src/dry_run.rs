@@ -1,4 +1,4 @@
-//! `?dry_run=true`: the answer that a submission would get, with nothing recorded.
+//! Dry runs (`?dry_run=true`), which predict the response to a submission and record nothing.
 
 use std::collections::HashMap;
 
@@ -7,43 +7,50 @@ use selvage_ordering::{Admission, Chain, Trial};
 use selvage_serve::api::Error;
 use serde::Serialize;
 
-use crate::{intake::Prepared, outcome::Watch, submit, unavailable};
+use crate::{
+    admission,
+    error::unavailable,
+    intake::{self, Prepared},
+    tracker::Tracker,
+};
 
-/// Below this format level a replica may still run release 0.1.0, which records a dry run. So a
-/// client that has had one answered can send its events to any replica.
+/// The format level that dry runs need. Below it, a replica may still run release 0.1.0, which
+/// would record the events. So once any replica has answered a dry run, every replica supports
+/// them.
 const LEVEL: u32 = 2;
 
-/// An answer to a submission, which says so if it was a dry run.
+/// The response to a submission, with the field `dry_run` added if nothing was recorded.
 #[derive(Serialize)]
-pub(crate) struct Answer<T> {
+pub(crate) struct Submitted<T> {
     #[serde(flatten)]
     pub outcome: T,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
 }
 
-/// What would become of each of `events`. A repeat of an event on record is `pending` here, and
-/// `watch` takes it further.
+/// Predicts the result of submitting each of `events`. An event that the chain already has is
+/// returned as `pending`, and the caller looks up its real status with `tracker`.
 pub(crate) async fn predict(
     chain: &Chain,
-    watch: &Watch,
+    tracker: &Tracker,
     events: Vec<Result<Prepared, Error>>,
 ) -> Result<Vec<Result<Outcome, Error>>, Error> {
     chain.require_format_level(LEVEL).await.map_err(unavailable)?;
-    let (ids, submissions) = submit::split(events);
+    let (ids, submissions) = intake::split(events);
     let mut trials = chain.try_out(submissions).await.map_err(unavailable)?.into_iter();
     let mut rejections = HashMap::new();
     let mut predict = |id: String| {
         let unknown = Trial { admission: Admission::Unavailable, rejection: None };
         let Trial { admission, rejection } = trials.next().unwrap_or(unknown);
-        // Whatever went wrong, a dry run has left no record.
+        // A dry run never leaves a record, so a failure is never reported as "may have been
+        // recorded".
         let admission =
             if admission == Admission::Unknown { Admission::Unavailable } else { admission };
-        let duplicate = submit::is_duplicate(admission, chain, &id)?;
-        // A repeat within the request shares the verdict of its first copy.
+        let duplicate = admission::is_duplicate(admission, chain, &id)?;
+        // If an event appears twice in the request, the second copy gets the verdict of the first.
         rejections.extend(rejection.map(|message| (id.clone(), message)));
         let rejection = rejections.get(&id).cloned();
-        Ok(watch.predicted(id, duplicate, rejection))
+        Ok(tracker.predicted(id, duplicate, rejection))
     };
     Ok(ids.into_iter().map(|id| predict(id?)).collect())
 }

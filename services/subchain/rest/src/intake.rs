@@ -1,4 +1,4 @@
-//! From the body of a submission to envelopes. It records nothing.
+//! Converts the body of a submission into envelopes for the chain. Nothing is recorded here.
 
 use std::sync::Arc;
 
@@ -6,32 +6,37 @@ use axum::{
     body::Bytes,
     http::{StatusCode, request::Parts},
 };
-use selvage_event::{Event, Form, Invalid, Problem, Request, Scheme, Sent, Submitter, json, jws};
+use selvage_event::{Event, Form, Request, Scheme, Sent, Submitter, json, jws};
 use selvage_ordering::{Chain, Submission};
 use selvage_rules::Certifier;
-use selvage_serve::api::{self, Caller, Error, Violation};
+use selvage_serve::api::{self, Caller, Error};
 
-use crate::Api;
+use crate::{
+    Api,
+    error::{bad_header, invalid},
+};
 
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
-/// The format level of JWS-signed events, and of the stored name of a signature's scheme.
+/// The format level that is needed to accept a JWS, and to store the name of a signature's scheme.
 pub(crate) const SCHEMES_LEVEL: u32 = 2;
 
-/// What a request's head says about each event in its body.
+/// Prepares the events of one request, using the API key and the headers that came with it.
 pub(crate) struct Intake {
     chain: Chain,
     certifier: Arc<Certifier>,
     caller: Option<Arc<Caller>>,
+    /// The header `Idempotency-Key`.
     key: Option<String>,
+    /// The header `X-JWS-Signature`.
     jws: Option<String>,
 }
 
-/// An event that is ready for its chain.
+/// A validated event that is ready to be submitted to its chain.
 pub(crate) struct Prepared {
     pub id: String,
     pub submission: Submission,
     pub has_jws: bool,
-    /// What it is answered with, unless it is a retry of an event on record.
+    /// The error to return unless the event is a retry of one that the chain already has.
     pub refusal_if_new: Option<Error>,
 }
 
@@ -46,7 +51,7 @@ impl Intake {
         })
     }
 
-    /// Each event of a bulk request, or why it is refused.
+    /// Prepares each event of a bulk request, or gives the reason why that event is refused.
     pub(crate) fn prepare_all(&self, body: &[u8]) -> Result<Vec<Result<Prepared, Error>>, Error> {
         if self.jws.is_some() {
             return Err(bad_header(jws::HEADER, "Sign each event of a bulk request by itself"));
@@ -63,6 +68,7 @@ impl Intake {
         Ok(events.into_iter().enumerate().map(prepare).collect())
     }
 
+    /// Prepares the event of a single submission.
     pub(crate) fn prepare(&self, body: &[u8], form: Form) -> Result<Prepared, Error> {
         let (text, key) = (json::decode(body).map_err(invalid)?, self.key.as_deref());
         let sent = match &self.jws {
@@ -77,7 +83,8 @@ impl Intake {
         self.wrap(request, key)
     }
 
-    /// `key` is the event's id, unless the request has its own.
+    /// Checks that the chain trusts the request's signer, and builds the event's envelope. `key`
+    /// becomes the event's id, unless the request has its own.
     fn wrap(&self, mut request: Request, key: Option<&str>) -> Result<Prepared, Error> {
         if let Some(signer) = request.signer() {
             self.certifier
@@ -105,6 +112,7 @@ impl Intake {
     }
 }
 
+/// Returns the name and organisation to store for the holder of a request's API key.
 pub(crate) fn submitter(caller: Option<&Caller>) -> Submitter<'_> {
     Submitter {
         name: caller.map(|caller| &*caller.name),
@@ -112,6 +120,7 @@ pub(crate) fn submitter(caller: Option<&Caller>) -> Submitter<'_> {
     }
 }
 
+/// Wraps `event` in a transaction that is endorsed with the chain's key.
 pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
     let identity = chain.identity();
     let endorser = identity.endorser().ok_or_else(|| {
@@ -121,31 +130,29 @@ pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
     Ok(event.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx)))
 }
 
+/// Returns a random id for an event whose sender chose none.
 pub(crate) fn fresh_id() -> String {
     format!("{:032x}", rand::random::<u128>())
 }
 
+/// Returns the validated header `Idempotency-Key`, if the request has it.
 pub(crate) fn idempotency_key(head: &Parts) -> Result<Option<String>, Error> {
     api::header(&head.headers, IDEMPOTENCY_KEY)?.map(|key| Ok(check_key(key)?.into())).transpose()
 }
 
-pub(crate) fn invalid(invalid: impl Into<Invalid>) -> Error {
-    let violation = |Problem { kind, path, message }| {
-        Violation::new(kind, std::iter::once("body".to_owned()).chain(path), message)
+/// Separates the submissions from `events`. It returns each event's id or refusal, and one
+/// submission for each id, in the same order.
+pub(crate) fn split(
+    events: Vec<Result<Prepared, Error>>,
+) -> (Vec<Result<String, Error>>, Vec<Submission>) {
+    let mut submissions = Vec::with_capacity(events.len());
+    let mut take = |event: Prepared| {
+        submissions.push(event.submission);
+        event.id
     };
-    Error::invalid(invalid.into().0.into_iter().map(violation).collect())
-}
-
-/// As [`invalid`], for what is wrong inside the body's `field`.
-pub(crate) fn invalid_within(field: &str, Invalid(mut problems): Invalid) -> Error {
-    problems.iter_mut().for_each(|problem| problem.path.insert(0, field.into()));
-    invalid(Invalid(problems))
+    (events.into_iter().map(|event| event.map(&mut take)).collect(), submissions)
 }
 
 fn check_key(key: &str) -> Result<&str, Error> {
     Request::check_id(key).map(|()| key).map_err(|it| bad_header(IDEMPOTENCY_KEY, &it.message))
-}
-
-pub(crate) fn bad_header(name: &str, message: &str) -> Error {
-    Violation::new("value_error", ["header", name], message).into()
 }

@@ -1,4 +1,4 @@
-//! Receipts: the proof that an event was ordered.
+//! The route that returns a receipt, which proves that an event was ordered.
 
 use axum::{
     Json,
@@ -11,9 +11,15 @@ use selvage_ordering::Verdict;
 use selvage_proof::{Genesis, Receipt};
 use selvage_serve::api::{Error, Path, Query, budget};
 
-use crate::{Api, off_reactor, outcome, unavailable};
+use crate::{
+    Api,
+    error::{retry_later, unavailable},
+    offload::offload,
+    tracker,
+};
 
-/// An event that is pending is waited for, since its block is a moment away.
+/// Handles `GET events/{event_id}/receipt`. It waits for a pending event, because its block will be
+/// cut soon.
 pub(crate) async fn get(
     State(api): State<Api>,
     Path((name, id)): Path<(String, String)>,
@@ -21,14 +27,13 @@ pub(crate) async fn get(
     extensions: Extensions,
 ) -> Result<Response, Error> {
     let id = query.text("id").map_or(id, Into::into);
-    let (chain, patience) = (api.chain_for(&name, &extensions)?, outcome::patience(&query)?);
-    let found = chain.wait(TxId(&id), patience).await.map_err(unavailable)?;
+    let (chain, timeout) = (api.chain_for(&name, &extensions)?, tracker::timeout(&query)?);
+    let found = chain.wait(TxId(&id), timeout).await.map_err(unavailable)?;
     let refusal = |status, why: &str| Error::new(status, format!("Event '{id:.300}' {why}"));
     let height = match found.map(|found| found.verdict) {
         Some(Verdict::Ordered(height)) => height,
         Some(Verdict::Pending) => {
-            let later = refusal(StatusCode::SERVICE_UNAVAILABLE, "is not in a block yet");
-            return Err(later.with_header("retry-after", 1.into()));
+            return Err(retry_later(format!("Event '{id:.300}' is not in a block yet")));
         }
         Some(Verdict::Rejected(why)) => {
             return Err(refusal(StatusCode::CONFLICT, &format!("was rejected: {why}")));
@@ -40,12 +45,17 @@ pub(crate) async fn get(
     let other = || refusal(StatusCode::CONFLICT, "is a transaction, and only events have receipts");
     budget::make_page(async {
         let block = chain.block(height.block).await.map_err(unavailable)?;
-        let receipt = off_reactor(move || {
-            let genesis = Genesis::new(chain.identity().genesis()).ok()?;
-            let namespace = chain.identity().namespace();
-            Some(Json(Receipt::issue(&genesis, namespace, &block?, height.index)?).into_response())
-        });
-        receipt.await?.ok_or_else(other)
+        let block = block.ok_or_else(|| retry_later("This replica does not have the block yet"))?;
+        let issue = move || {
+            let genesis = Genesis::new(chain.identity().genesis()).map_err(|why| {
+                let message = format!("The chain's block 0 is invalid: {why}");
+                Error::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+            })?;
+            let receipt =
+                Receipt::issue(&genesis, chain.identity().namespace(), &block, height.index);
+            Ok::<_, Error>(receipt.map(|receipt| Json(receipt).into_response()))
+        };
+        offload(issue).await?.ok_or_else(other)
     })
     .await
 }

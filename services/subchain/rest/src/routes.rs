@@ -1,27 +1,53 @@
-//! The table of routes. A test holds it and `openapi.yaml` to each other.
+//! The table of routes. A test checks that it matches `openapi.yaml`.
 
 use std::sync::Arc;
 
 use axum::{
-    Extension,
+    Extension, Router,
     extract::State,
     middleware::from_fn,
     routing::{MethodRouter, get, post},
 };
-use selvage_serve::api::{Input, Path, Scope, budget};
+use selvage_serve::api::{self, Input, Keys, Path, Scope, budget};
 
 use crate::{
-    Api, Create, anchor, backup, blocks, chains, cross, feed, head, outcome, receipt, server,
-    settle, submit, trace,
+    Api, Create, anchor, backup, blocks, chains, cross, feed, outcome, receipt, server, settle,
+    submit, trace,
 };
 
-/// A path, the scopes of which a key needs one (none: no key), what it takes, and its handlers.
+/// The additions to the API in a process that also runs the Committers, such as `selvage dev`.
+pub struct DevRoutes {
+    /// The function that the route `create` calls.
+    pub create: Create,
+    /// The query routes, under `/api/state`.
+    pub state: Router,
+}
+
+/// A route's path, the scopes of which a key needs at least one, the parameters and body that it
+/// accepts, and its handlers. A route without scopes needs no key.
 pub(crate) type Route = (String, &'static [Scope], Input, MethodRouter<Api>);
 
 const SUBMISSION: Input = Input::body(&["wait", "timeout", "dry_run"]);
 const OUTCOME: Input = Input::query(&["id", "wait", "timeout"]);
 const NONE: Input = Input::NONE;
 
+impl Api {
+    /// Builds the router for all routes, with `keys` guarding those that need a scope.
+    pub fn router(&self, keys: &Keys, dev: Option<DevRoutes>) -> Router {
+        let (create, state) = dev.map(|dev| (dev.create, dev.state)).unzip();
+        let mut router = Router::new();
+        for (path, scopes, input, handlers) in all(create, state.is_some()) {
+            let route = Router::new().route(&path, input.guard(handlers));
+            router =
+                router.merge(if scopes.is_empty() { route } else { keys.protect(scopes, route) });
+        }
+        let state = state.map(|state| keys.protect(&[Scope::Chains], state));
+        api::with_json_fallbacks(router.with_state(self.clone()).merge(state.unwrap_or_default()))
+    }
+}
+
+/// Lists every route. `with_state` says whether the OpenAPI document should include the query
+/// routes.
 pub(crate) fn all(create: Option<Create>, with_state: bool) -> Vec<Route> {
     let chain = [submissions(), reads(), controls(create)].into_iter().flatten();
     let chain = chain.map(|(path, scopes, input, handlers)| {
@@ -36,7 +62,7 @@ pub(crate) fn all(create: Option<Create>, with_state: bool) -> Vec<Route> {
 
 type Rows = Vec<(&'static str, &'static [Scope], Input, MethodRouter<Api>)>;
 
-/// The routes that are not under a chain's path.
+/// Lists the routes that are not under a chain's path.
 fn others(with_state: bool) -> Rows {
     use Scope::Chains;
     let trace = Input::query(&["id", "chain_name", "limit", "cursor", "resolve_cid"]);
@@ -52,7 +78,7 @@ fn others(with_state: bool) -> Rows {
     ]
 }
 
-/// Submitting to a chain, and learning what became of it.
+/// Lists the routes that submit to a chain, and that report the outcome of a submission.
 fn submissions() -> Rows {
     use Scope::{Chains, Events, Proofs};
     let outcome_of_bulk = async |api: State<Api>, Path(chain): Path<String>, query, extensions| {
@@ -62,7 +88,7 @@ fn submissions() -> Rows {
     vec![
         ("events", &[Events], SUBMISSION, post(submit::one)),
         ("events/bulk", &[Events], SUBMISSION, post(submit::bulk)),
-        // `bulk` is also an id that a client may choose.
+        // A client may also choose `bulk` as an event's id, so GET on this path looks that id up.
         ("events/bulk", &[Events, Chains], OUTCOME, get(outcome_of_bulk)),
         ("events/{event_id}", &[Events, Chains], OUTCOME, get(outcome::get)),
         ("events/{event_id}/receipt", &[Events, Chains], receipt, get(receipt::get)),
@@ -70,11 +96,11 @@ fn submissions() -> Rows {
         ("cross-chain", &[Events], SUBMISSION, post(cross::post)),
         ("cross-chain/{transaction_id}", &[Events, Chains], OUTCOME, get(cross::get)),
         ("submit-proof", &[Proofs], NONE, post(anchor::submit_proof)),
-        ("anchors", &[Proofs], Input::body(&[]), post(anchor::post).layer(from_fn(head::check))),
+        ("anchors", &[Proofs], Input::body(&[]), post(anchor::post)),
     ]
 }
 
-/// Reading a whole chain.
+/// Lists the routes that read a whole chain.
 fn reads() -> Rows {
     use Scope::{Admin, Chains};
     let feeds = Extension(Arc::new(budget::Turns::new(feed::FEEDS_MAX)));
@@ -92,7 +118,7 @@ fn reads() -> Rows {
     ]
 }
 
-/// Creating and controlling a chain.
+/// Lists the routes that create and control a chain.
 fn controls(create: Option<Create>) -> Rows {
     use Scope::{Admin, Chains};
     let create = post(chains::create).layer(Extension(create));
@@ -112,6 +138,7 @@ fn controls(create: Option<Create>) -> Rows {
     ]
 }
 
+/// Makes a route whose response can be large count against the server's budget for pages.
 fn paged(handlers: MethodRouter<Api>) -> MethodRouter<Api> {
     handlers.layer(from_fn(budget::page))
 }

@@ -1,4 +1,4 @@
-//! The routes about the server itself, which need no key.
+//! The routes that describe the server itself. They need no API key.
 
 use std::time::{Duration, SystemTime};
 
@@ -13,29 +13,32 @@ use selvage_ordering::Phase;
 use selvage_serve::api::{Error, Query};
 use serde_json::{Value, json};
 
-use crate::{Api, MAIN_CHAIN, chains::state, lag};
+use crate::{Api, MAIN_CHAIN, chains::state, committer::LAG_TIMEOUT};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// Handles `GET health`, which succeeds as long as the server responds.
 pub(crate) async fn health() -> Json<Value> {
     Json(json!({"status": "healthy", "timestamp": now().as_secs_f64()}))
 }
 
-/// Ready means that every chain takes events, so a lockdown is not ready. Probes use `/readyz`.
+/// Handles `GET ready`, which succeeds if every chain accepts events. It therefore fails during a
+/// lockdown, and Kubernetes probes use `/readyz` instead.
 ///
-/// Events are taken and kept while a Committer is down, so by default that is reported and does not
-/// take the server out of service.
+/// A chain accepts and stores events while its Committer is down. So by default a failed Committer
+/// is only reported, and does not take the server out of service.
 pub(crate) async fn ready(
     State(api): State<Api>,
     query: Query,
 ) -> Result<(StatusCode, Json<Value>), Error> {
-    /// Less than the second that a load balancer commonly gives a check.
-    const GLANCE: Duration = Duration::from_millis(500);
+    /// The time for asking the Committers by default. A load balancer commonly allows a check one
+    /// second.
+    const QUICK_TIMEOUT: Duration = Duration::from_millis(500);
     let needs_committers = query.flag("committers")? == Some(true);
-    let patience = if needs_committers { lag::FULL_READING } else { GLANCE };
+    let timeout = if needs_committers { LAG_TIMEOUT } else { QUICK_TIMEOUT };
     let chains = api.0.host.chains();
-    let lags = join_all(chains.iter().map(|chain| api.lag(chain, patience))).await;
-    let worst = lags.into_iter().flatten().map(|lag| lag.state).max();
+    let lags = join_all(chains.iter().map(|chain| api.lag(chain, timeout))).await;
+    let worst = lags.into_iter().flatten().map(|lag| lag.status.state).max();
     let broken = worst.filter(|state| !state.is_working());
     let inactive = chains.iter().find(|chain| chain.phase() != Phase::Active);
 
@@ -48,11 +51,12 @@ pub(crate) async fn ready(
         body["message"] = format!("A chain is in the state '{}'", state(chain)).into();
     } else if let Some(state) = broken {
         body["message"] =
-            format!("A Committer is {state}: events are taken, but not committed").into();
+            format!("A Committer is {state}: events are accepted, but not committed").into();
     }
     Ok((code, Json(body)))
 }
 
+/// Handles `GET /api/admin/status`, in HieraChain's format.
 pub(crate) async fn status(State(api): State<Api>) -> Json<Value> {
     let chains = api.0.host.chains();
     let active = chains.iter().filter(|c| c.phase() == Phase::Active && c.name() != MAIN_CHAIN);
@@ -66,7 +70,8 @@ pub(crate) async fn status(State(api): State<Api>) -> Json<Value> {
     }))
 }
 
-/// The OpenAPI document, with the query routes only if they are served here.
+/// Returns the response for `/openapi.json`. It includes the query routes only if `with_state` says
+/// that this server has them.
 pub(crate) fn openapi(with_state: bool) -> ([(HeaderName, &'static str); 1], Bytes) {
     let mut document: Value =
         serde_saphyr::from_str(include_str!("../openapi.yaml")).expect("the tests have read it");
@@ -77,7 +82,8 @@ pub(crate) fn openapi(with_state: bool) -> ([(HeaderName, &'static str); 1], Byt
     ([(CONTENT_TYPE, "application/json")], format!("{document:#}\n").into())
 }
 
-/// The machine's time since the Unix epoch. Events get their chain's.
+/// Returns the system time since the Unix epoch. Events are stamped with their chain's clock
+/// instead.
 pub(crate) fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

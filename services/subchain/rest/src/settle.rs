@@ -1,4 +1,5 @@
-//! Listing and settling the cross-chain transactions that wait for a peer.
+//! The routes with which an administrator lists and settles the cross-chain transactions that are
+//! waiting for the other chain.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use selvage_api::{Done, Transaction};
 use selvage_ordering::{Settlement, Unsettled};
 use selvage_serve::api::{Caller, Error, Path, Query, Violation};
 
-use crate::{Api, chains::done, cross::describe, unavailable};
+use crate::{Api, chains::done, cross::describe, error::unavailable};
 
 const ACTIONS: [(&str, Settlement); 3] = [
     ("commit", Settlement::Commit),
@@ -15,6 +16,7 @@ const ACTIONS: [(&str, Settlement); 3] = [
     ("forget", Settlement::Forget),
 ];
 
+/// Handles `GET cross-chain`, which lists the unfinished transactions.
 pub(crate) async fn list(
     State(api): State<Api>,
     Path(name): Path<String>,
@@ -23,6 +25,7 @@ pub(crate) async fn list(
     Ok(Json(unfinished.into_iter().map(|(id, crossing)| describe(id, crossing, None)).collect()))
 }
 
+/// Handles `POST cross-chain/{transaction_id}/settle`.
 pub(crate) async fn post(
     State(api): State<Api>,
     Path((name, id)): Path<(String, String)>,

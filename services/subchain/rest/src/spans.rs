@@ -1,4 +1,4 @@
-//! Where an event's trace begins: the request that submits it.
+//! Creates the spans of a request that submits events. An event's distributed trace starts here.
 
 use std::time::SystemTime;
 
@@ -10,23 +10,25 @@ use selvage_ordering::Submission;
 use selvage_telemetry::trace::{self, BATCH_SIZE, Origin, Span, SpanExt, TX_ID};
 
 const REQUEST: &str = "ordering.request";
-/// How many events of a bulk request join its caller's trace. Each brings about thirty spans.
-const FOLLOWED_MAX: usize = 20;
+/// How many events of a bulk request are added to the caller's trace. Each adds about thirty spans.
+const TRACED_EVENTS_MAX: usize = 20;
 
 /// The spans of a request that submits events.
-pub(crate) struct Traced {
+pub(crate) struct RequestSpans {
     request: Option<Span>,
-    /// When it came, if its events are to be sampled one by one.
+    /// When the request arrived. It is set only if each of its events is sampled separately.
     sampled_since: Option<SystemTime>,
     events: Vec<Span>,
 }
 
-impl Traced {
+impl RequestSpans {
+    /// Starts the span of a request that submits one event, if the request is sampled.
     pub(crate) fn single(headers: &HeaderMap) -> Self {
         Self { request: origin(headers).serve(REQUEST), sampled_since: None, events: Vec::new() }
     }
 
-    /// Without a caller's trace, each sampled event gets one of its own.
+    /// Starts tracing a bulk request. If the caller sent no trace context, each sampled event gets
+    /// a trace of its own.
     pub(crate) fn bulk(headers: &HeaderMap) -> Self {
         match origin(headers) {
             Origin::Nobody => {
@@ -36,13 +38,13 @@ impl Traced {
         }
     }
 
-    /// Makes the request's trace that of its only event.
-    pub(crate) fn follow(&mut self, id: &str, submission: &mut Submission) {
+    /// Makes the request's only event continue the request's trace.
+    pub(crate) fn trace_event(&mut self, id: &str, submission: &mut Submission) {
         self.request.iter_mut().for_each(|request| attach(request, id, submission));
     }
 
-    /// Gives some of `submissions`, which have these `ids`, a span each.
-    pub(crate) fn follow_some<'a>(
+    /// Creates a span for each sampled one of `submissions`, whose events have these `ids`.
+    pub(crate) fn trace_bulk<'a>(
         &mut self,
         ids: impl Iterator<Item = &'a String>,
         submissions: &mut [Submission],
@@ -51,7 +53,7 @@ impl Traced {
         let spans: Vec<_> = match (&mut self.request, self.sampled_since) {
             (Some(request), _) => {
                 let request = request.number(BATCH_SIZE, count).trace_context();
-                (0..count.min(FOLLOWED_MAX))
+                (0..count.min(TRACED_EVENTS_MAX))
                     .map(|at| (at, request.child("ordering.event")))
                     .collect()
             }
@@ -69,8 +71,9 @@ impl Traced {
         }
     }
 
-    /// Ends the spans, and tells the client which trace its request is in.
-    pub(crate) fn answer(mut self, answer: impl IntoResponse) -> Response {
+    /// Ends the spans, and adds the header `traceresponse`, which tells the client its request's
+    /// trace.
+    pub(crate) fn finish(mut self, answer: impl IntoResponse) -> Response {
         let mut response = answer.into_response();
         let status = response.status();
         for span in self.request.iter_mut().chain(&mut self.events) {
@@ -93,6 +96,7 @@ fn origin(headers: &HeaderMap) -> Origin {
     headers.get("traceparent").and_then(|it| it.to_str().ok()).map_or(Origin::Nobody, Origin::of)
 }
 
+/// Labels `span` with the event's id, and makes it the parent of the submission's later spans.
 fn attach(span: &mut Span, id: &str, submission: &mut Submission) {
     submission.traceparent = Some(span.text(TX_ID, id).trace_context().to_string());
 }

@@ -1,11 +1,11 @@
-//! Submitting events. Whatever is refused here has left no record.
+//! The routes that submit events. A request that gets a 4xx has left no record.
 
 use std::time::Duration;
 
 use axum::{
     Json,
     extract::{Request as HttpRequest, State},
-    http::{HeaderValue, StatusCode},
+    http::StatusCode,
     response::Response,
 };
 use selvage_api::{BulkOutcome, BulkResult, Outcome, Refusal, Status};
@@ -13,51 +13,54 @@ use selvage_event::{
     Form,
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
-use selvage_ordering::{Admission, Chain, Submission};
-use selvage_serve::api::{Error, Path, Query, Violation};
+use selvage_ordering::{Admission, Chain};
+use selvage_serve::api::{Error, Path, Query};
 use serde_json::{Value, json};
 
 use crate::{
-    Api, body, chains,
-    dry_run::{self, Answer},
-    intake::{Intake, Prepared, SCHEMES_LEVEL},
-    off_reactor,
-    outcome::Watch,
-    spans::Traced,
-    unavailable,
+    Api,
+    admission::is_duplicate,
+    body,
+    dry_run::{self, Submitted},
+    error::unavailable,
+    intake::{Intake, Prepared, SCHEMES_LEVEL, split},
+    offload::offload,
+    spans::RequestSpans,
+    tracker::Tracker,
 };
 
-pub(crate) use crate::intake::envelope;
-
-/// How many bulk requests are prepared and submitted at a time, which bounds their memory and threads.
-pub(crate) const BULKS_MAX: usize = 16;
-/// A larger event is prepared off the reactor. For a smaller one the hop costs more than the work.
+/// The largest event that is prepared on the request's own thread. Up to this size, switching to
+/// another thread would cost more than the work.
 const INLINE_BYTES_MAX: usize = 8 << 10;
 
+/// Handles `POST events`.
 pub(crate) async fn one(
     State(api): State<Api>,
     Path(name): Path<String>,
     query: Query,
     request: HttpRequest,
 ) -> Response {
-    let mut traced = Traced::single(request.headers());
-    let submitted = submit(&api, &name, &query, request, Form::Plain, &mut traced).await;
-    traced.answer(submitted.map(|(status, answer)| (status, Json(answer))))
+    let mut spans = RequestSpans::single(request.headers());
+    let submitted = submit(&api, &name, &query, request, Form::Plain, &mut spans).await;
+    spans.finish(submitted.map(|(status, answer)| (status, Json(answer))))
 }
 
+/// Handles `POST secure-events`, which requires a signature.
 pub(crate) async fn signed(
     State(api): State<Api>,
     Path(name): Path<String>,
     query: Query,
     request: HttpRequest,
 ) -> Response {
-    let mut traced = Traced::single(request.headers());
-    let submitted = submit(&api, &name, &query, request, Form::Signed, &mut traced).await;
-    let now = api.chain(&name).map(|chain| chain.now()).unwrap_or_default();
-    traced.answer(submitted.map(|(status, answer)| (status, Json(signed_answer(answer, now)))))
+    let mut spans = RequestSpans::single(request.headers());
+    let submitted = submit(&api, &name, &query, request, Form::Signed, &mut spans).await;
+    spans.finish(submitted.and_then(|(status, answer)| {
+        Ok((status, Json(signed_response(answer, api.chain(&name)?.now()))))
+    }))
 }
 
-fn signed_answer(answer: Answer<Outcome>, now: Duration) -> Value {
+/// Converts an outcome to the format of HieraChain's route `secure-events`.
+fn signed_response(answer: Submitted<Outcome>, now: Duration) -> Value {
     let mut body = json!(answer);
     body["event_hash"] = answer.outcome.event_id.into();
     body["timestamp"] = now.as_secs_f64().into();
@@ -67,49 +70,50 @@ fn signed_answer(answer: Answer<Outcome>, now: Duration) -> Value {
     body
 }
 
+/// Validates and submits one event, or predicts its outcome in a dry run.
 async fn submit(
     api: &Api,
     name: &str,
     query: &Query,
     request: HttpRequest,
     form: Form,
-    traced: &mut Traced,
-) -> Result<(StatusCode, Answer<Outcome>), Error> {
+    spans: &mut RequestSpans,
+) -> Result<(StatusCode, Submitted<Outcome>), Error> {
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
     let chain = api.chain_for(name, &head.extensions)?;
-    let (watch, dry_run) = (Watch::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
+    let (tracker, dry_run) =
+        (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let intake = Intake::new(api, &chain, &head)?;
 
     let is_small = body.len() <= INLINE_BYTES_MAX;
     let prepare = move || intake.prepare(&body, form);
-    let mut events = [Ok(if is_small { prepare() } else { off_reactor(prepare).await? }?)];
-    vet(&chain, &mut events).await?;
+    let mut events = [Ok(if is_small { prepare() } else { offload(prepare).await }?)];
+    check_with_chain(&chain, &mut events).await?;
     let [event] = events;
-    if dry_run {
-        let mut outcome = dry_run::predict(&chain, &watch, vec![event]).await?.remove(0)?;
-        drop(share);
-        let status = watch.follow(vec![&mut outcome], dry_run).await;
-        return Ok((status, Answer { outcome, dry_run }));
-    }
-    let Prepared { id, mut submission, .. } = event?;
-    traced.follow(&id, &mut submission);
-    let duplicate = is_duplicate(chain.submit(submission).await, &chain, &id)?;
+    let outcome = if dry_run {
+        dry_run::predict(&chain, &tracker, vec![event]).await?.remove(0)?
+    } else {
+        let Prepared { id, mut submission, .. } = event?;
+        spans.trace_event(&id, &mut submission);
+        let duplicate = is_duplicate(chain.submit(submission).await, &chain, &id)?;
+        tracker.pending(id, duplicate)
+    };
     drop(share);
-    let mut outcome = watch.acknowledged(id, duplicate).await;
-    watch.ask_committer([&mut outcome]).await;
-    Ok((watch.http_status([&outcome]), Answer { outcome, dry_run }))
+    let (status, outcome) = tracker.track_one(outcome, dry_run).await?;
+    Ok((status, Submitted { outcome, dry_run }))
 }
 
+/// Handles `POST events/bulk`.
 pub(crate) async fn bulk(
     State(api): State<Api>,
     Path(name): Path<String>,
     query: Query,
     request: HttpRequest,
 ) -> Response {
-    let mut traced = Traced::bulk(request.headers());
-    let submitted = submit_all(&api, &name, &query, request, &mut traced).await;
-    traced.answer(submitted)
+    let mut spans = RequestSpans::bulk(request.headers());
+    let submitted = submit_all(&api, &name, &query, request, &mut spans).await;
+    spans.finish(submitted)
 }
 
 async fn submit_all(
@@ -117,28 +121,33 @@ async fn submit_all(
     name: &str,
     query: &Query,
     request: HttpRequest,
-    traced: &mut Traced,
-) -> Result<(StatusCode, Json<Answer<BulkOutcome>>), Error> {
+    spans: &mut RequestSpans,
+) -> Result<(StatusCode, Json<Submitted<BulkOutcome>>), Error> {
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, BULK_BYTES_MAX).await?;
     let turn = api.0.bulk_turns.take().await?;
     let chain = api.chain_for(name, &head.extensions)?;
-    let (watch, dry_run) = (Watch::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
+    let (tracker, dry_run) =
+        (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let intake = Intake::new(api, &chain, &head)?;
 
-    let mut events = off_reactor(move || intake.prepare_all(&body)).await??;
-    vet(&chain, &mut events).await?;
+    let mut events = offload(move || intake.prepare_all(&body)).await?;
+    check_with_chain(&chain, &mut events).await?;
     let mut results = match dry_run {
-        true => dry_run::predict(&chain, &watch, events).await?,
-        false => record(&chain, &watch, events, traced).await,
+        true => dry_run::predict(&chain, &tracker, events).await?,
+        false => record(&chain, &tracker, events, spans).await,
     };
     drop((turn, share));
-    let status = watch.follow(results.iter_mut().flatten().collect(), dry_run).await;
-    Ok((status, Json(Answer { outcome: sum_up(results)?, dry_run })))
+    let status = tracker.track(&mut results, dry_run).await;
+    Ok((status, Json(Submitted { outcome: bulk_response(results)?, dry_run })))
 }
 
-/// Makes the checks of `events` that need the chain. Most requests need none.
-async fn vet(chain: &Chain, events: &mut [Result<Prepared, Error>]) -> Result<(), Error> {
+/// Makes the checks that need the chain: the format level for a JWS, and whether an event that is
+/// valid only as a retry really is one. Most requests need neither.
+async fn check_with_chain(
+    chain: &Chain,
+    events: &mut [Result<Prepared, Error>],
+) -> Result<(), Error> {
     if events.iter().flatten().any(|event| event.has_jws) {
         chain.require_format_level(SCHEMES_LEVEL).await.map_err(unavailable)?;
     }
@@ -153,36 +162,26 @@ async fn vet(chain: &Chain, events: &mut [Result<Prepared, Error>]) -> Result<()
     Ok(())
 }
 
+/// Submits the prepared `events` in order, and returns each one's acknowledgement or refusal.
 async fn record(
     chain: &Chain,
-    watch: &Watch,
+    tracker: &Tracker,
     events: Vec<Result<Prepared, Error>>,
-    traced: &mut Traced,
+    spans: &mut RequestSpans,
 ) -> Vec<Result<Outcome, Error>> {
     let (ids, mut submissions) = split(events);
-    traced.follow_some(ids.iter().flatten(), &mut submissions);
+    spans.trace_bulk(ids.iter().flatten(), &mut submissions);
     let mut admissions = chain.submit_all(submissions).await.into_iter();
     let mut acknowledge = |id: String| {
         let duplicate = is_duplicate(admissions.next().unwrap_or(Admission::Unknown), chain, &id)?;
-        Ok(watch.pending(id, duplicate))
+        Ok(tracker.pending(id, duplicate))
     };
     ids.into_iter().map(|id| acknowledge(id?)).collect()
 }
 
-/// For each event its id or why it is refused, and a submission for each id.
-pub(crate) fn split(
-    events: Vec<Result<Prepared, Error>>,
-) -> (Vec<Result<String, Error>>, Vec<Submission>) {
-    let mut submissions = Vec::with_capacity(events.len());
-    let mut take = |event: Prepared| {
-        submissions.push(event.submission);
-        event.id
-    };
-    (events.into_iter().map(|event| event.map(&mut take)).collect(), submissions)
-}
-
-/// If the chain could take nothing, the request as a whole gets the 503 that clients retry on.
-fn sum_up(results: Vec<Result<Outcome, Error>>) -> Result<BulkOutcome, Error> {
+/// Builds the response to a bulk request. If no event was accepted and one met a server error, the
+/// whole request gets that error, because clients retry on a 503.
+fn bulk_response(results: Vec<Result<Outcome, Error>>) -> Result<BulkOutcome, Error> {
     let accepted = results.iter().flatten().count();
     let success = results.iter().all(|result| result.as_ref().is_ok_and(|outcome| outcome.success));
     let mut errors = results.iter().filter_map(|result| result.as_ref().err());
@@ -196,58 +195,11 @@ fn sum_up(results: Vec<Result<Outcome, Error>>) -> Result<BulkOutcome, Error> {
     }
 }
 
+/// Converts an event's error to its result in a bulk response.
 fn refused(error: Error) -> BulkResult {
     let error = error.with("success", false).with("status", "refused");
-    let mut other = error.body().as_object().cloned().unwrap_or_default();
+    let mut other = error.body().as_object().expect("an error's body is an object").clone();
     other.remove("status_code");
-    let message = other.remove("message").unwrap_or_default();
+    let message = other.remove("message").expect("an error's body has a message");
     BulkResult::Refused(Refusal { status_code: error.status().as_u16(), message, other })
-}
-
-/// Whether an event that is on record was so before, or why it is not on record.
-pub(crate) fn is_duplicate(admission: Admission, chain: &Chain, id: &str) -> Result<bool, Error> {
-    let conflict = |message| Error::new(StatusCode::CONFLICT, message).with("event_id", id);
-    // HieraChain's documents put this object in `detail`, and its server puts it in `message`.
-    let later = |message: &str, journaled: bool| {
-        let object = json!({"message": message, "event_id": id, "journaled": journaled});
-        Error::new(StatusCode::SERVICE_UNAVAILABLE, object.clone())
-            .with("detail", object)
-            .with_header("retry-after", 1.into())
-    };
-    Err(match admission {
-        Admission::Accepted => return Ok(false),
-        Admission::Duplicate => return Ok(true),
-        // One message for both, since telling them apart would confirm a guess at the content.
-        Admission::IdConflict => conflict(format!(
-            "event_id: '{id}' is already the id of an event with other content, or of another \
-             party's event"
-        )),
-        Admission::NonceReused => {
-            conflict("nonce: this sender has used it within the last 600 seconds".into())
-        }
-        Admission::Stale => {
-            let message = "Input should be within 300 seconds of the server's time";
-            Violation::new("value_error", ["body", "timestamp"], message).into()
-        }
-        Admission::TooLarge => {
-            Error::new(StatusCode::PAYLOAD_TOO_LARGE, "The event is too large for a block")
-        }
-        Admission::Malformed => Error::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "The chain cannot read the event's envelope",
-        ),
-        Admission::Backpressure => {
-            later("The chain has no room for the event; send it again", false)
-        }
-        Admission::Lockdown => later("The chain is locked down", false)
-            .with_header("x-lockdown-mode", HeaderValue::from_static("true")),
-        Admission::Unavailable => {
-            let (state, reason) = (chains::state(chain), chain.status().reason);
-            let message = format!("The chain cannot take events (state '{state}'): {reason}");
-            later(message.trim_end_matches([':', ' ']), false)
-        }
-        Admission::Unknown => {
-            later("The event may be on record; send it again with this event_id to find out", true)
-        }
-    })
 }

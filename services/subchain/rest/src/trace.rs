@@ -1,4 +1,4 @@
-//! An entity's history, a page at a time.
+//! The route that returns an entity's history, one page at a time.
 
 use std::{fmt, str::FromStr};
 
@@ -13,27 +13,36 @@ use selvage_ledger::Height;
 use selvage_ordering::Chain;
 use selvage_serve::api::{Error, Path, Query, budget};
 
-use crate::{Api, PAGE_BYTES_MAX, blocks, off_reactor, outcome, unavailable};
+use crate::{
+    Api,
+    blocks::{self, PAGE_BYTES_MAX},
+    committer::Unreported,
+    error::{retry_later, unavailable},
+    offload::offload,
+    tracker,
+};
 
-/// Also the default, since HieraChain's clients never ask for a second page.
+/// The most events in a page. It is also the default, because HieraChain's clients never request a
+/// second page.
 const LIMIT_MAX: usize = BULK_EVENTS_MAX;
-/// How many events are read before the page's size in bytes is looked at again.
+/// How many events are read from the chain between checks of the page's size in bytes.
 const STEP: usize = 64;
 
-/// Where an event is. A page starts after the place that its cursor names.
+/// An event's chain and position. Its text is the cursor of the page that starts after that event.
 #[derive(Clone)]
-struct Place {
+struct Position {
     chain: String,
     height: Height,
 }
 
 #[derive(Default)]
 struct Page {
-    events: Vec<(Place, Event, Status)>,
+    events: Vec<(Position, Event, Status)>,
     bytes: usize,
     has_more: bool,
 }
 
+/// Handles `GET entities/{entity_id}/trace`.
 pub(crate) async fn get(
     State(api): State<Api>,
     Path(entity_id): Path<String>,
@@ -42,7 +51,7 @@ pub(crate) async fn get(
     let entity_id = query.text("id").map_or(entity_id, Into::into);
     blocks::check_resolve_cid(&query)?;
     let limit = query.number("limit", 1..=LIMIT_MAX as u64)?.map_or(LIMIT_MAX, |n| n as usize);
-    let cursor: Option<Place> =
+    let cursor: Option<Position> =
         query.parse("cursor", || "a page's next_cursor".into(), |text| text.parse().ok())?;
     let chains = match query.text("chain_name") {
         Some(name) => vec![api.chain(name)?],
@@ -61,23 +70,32 @@ pub(crate) async fn get(
         let bytes = page.bytes;
         Ok((page, bytes))
     };
-    // A Committer may lag, so no turn to make a page is held while it is asked.
+    // A Committer may be slow, so the request holds no slot for building a page while it waits for
+    // statuses.
     let (mut page, share) = budget::gather(read).await?;
     for added in page.events.chunk_by_mut(|a, b| a.0.chain == b.0.chain) {
         if let Some(committer) = api.committer(&api.chain(&added[0].0.chain)?) {
             let ids: Vec<&str> = added.iter().map(|(_, event, _)| &*event.id).collect();
-            let statuses = committer.statuses(&ids, None).await;
+            let mut statuses = committer.statuses(&ids, None).await;
+            let mut unreported = Vec::new();
+            for ((position, event, _), status) in added.iter().zip(&mut statuses) {
+                if status.is_none() {
+                    unreported.push(Unreported { id: &event.id, height: position.height, status });
+                }
+            }
+            committer.recover(unreported).await.map_err(|why| retry_later(why.to_string()))?;
             for ((_, _, status), committed) in added.iter_mut().zip(statuses) {
-                *status = committed.map_or(*status, outcome::status);
+                *status = committed.map_or(*status, tracker::status);
             }
         }
     }
     let show = move || (Json(page.show(entity_id)).into_response(), share).0;
-    budget::make_page(off_reactor(show)).await
+    budget::make_page(async { Ok(offload(show).await) }).await
 }
 
 impl Page {
-    /// Adds the entity's events on `chain`, until one is found that does not fit.
+    /// Adds the entity's events on `chain` that come after the position `after`, until one does not
+    /// fit in the page.
     async fn fill(
         &mut self,
         chain: &Chain,
@@ -97,7 +115,7 @@ impl Page {
                 after = Some(height);
                 self.bytes += event.json.len();
                 self.events.push((
-                    Place { chain: chain.name().into(), height },
+                    Position { chain: chain.name().into(), height },
                     event,
                     Status::Ordered,
                 ));
@@ -111,7 +129,7 @@ impl Page {
 
     fn show(&self, entity_id: String) -> Trace {
         let mut chains: Vec<_> =
-            self.events.iter().map(|(place, ..)| place.chain.clone()).collect();
+            self.events.iter().map(|(position, ..)| position.chain.clone()).collect();
         chains.dedup();
         let last = self.events.last().filter(|_| self.has_more);
         Trace {
@@ -120,12 +138,13 @@ impl Page {
             events: (self.events.iter())
                 .filter_map(|(at, event, status)| annotated(&at.chain, at.height, event, *status))
                 .collect(),
-            next_cursor: last.map(|(place, ..)| place.to_string()),
+            next_cursor: last.map(|(position, ..)| position.to_string()),
         }
     }
 }
 
-/// The stored text with four more members. A chain's name needs no escapes.
+/// Returns an event's stored JSON with the fields `chain`, `block`, `index` and `status` appended.
+/// A chain's name never needs escaping.
 pub(crate) fn annotated(
     chain: &str,
     height: Height,
@@ -138,13 +157,13 @@ pub(crate) fn annotated(
     serde_json::value::RawValue::from_string(format!("{members},{more}}}")).ok()
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}.{}", self.height.block, self.height.index, self.chain)
     }
 }
 
-impl FromStr for Place {
+impl FromStr for Position {
     type Err = std::num::ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

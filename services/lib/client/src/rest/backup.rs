@@ -1,18 +1,20 @@
-//! What `selvage chain backup` copies.
+//! The routes from which `selvage chain backup` copies a chain.
 
 use prost::Message;
 use reqwest::{Method, RequestBuilder};
 use selvage_proto::selvage::v1::raft::{Backfill, Extent, Snapshot};
 
-use super::{Chain, Error, send};
+use super::{Chain, Error, client::send};
 
 impl Chain {
-    /// How many blocks and rejections it has now, and the accepted events that are in neither.
+    /// Returns the chain's current numbers of blocks and rejections, and the accepted events that
+    /// are still pending.
     pub async fn backup_state(&self) -> Result<Snapshot, Error> {
         protobuf(self.request(Method::GET, &["backup", "state"])).await
     }
 
-    /// The next few MiB of blocks and rejections for a backup that `has` so many.
+    /// Returns the next few MiB of blocks and rejections for a backup that already `has` this many
+    /// of each.
     pub async fn backup_records(&self, has: Extent) -> Result<Backfill, Error> {
         let query = [("blocks", has.blocks), ("rejections", has.rejections)];
         protobuf(self.request(Method::GET, &["backup", "records"]).query(&query)).await

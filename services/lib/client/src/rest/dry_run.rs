@@ -1,20 +1,21 @@
-//! Asking what a submission would come to, without recording anything.
+//! Dry runs, which predict the result of a submission without recording anything.
 
 use reqwest::Method;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{BulkOutcome, Chain, Error, Outcome, json};
+use super::{BulkOutcome, Chain, Error, Outcome, client::json};
 
-/// A chain whose server has shown that it does dry runs.
+/// A client for dry runs on a chain whose server is known to support them.
 ///
-/// A new event that would be taken is `Pending`, one that a rule would reject is `Rejected`, and a
-/// repeat is a duplicate with its real status. Refusals are those of a real submission. Each call is
-/// judged against the chain alone, and does not see the events of earlier calls.
+/// A new event that would be accepted is `Pending`, and one that a rule would reject is `Rejected`.
+/// An event that the chain already has is a duplicate with its real status. Errors are those of a
+/// real submission. Each call is judged against the chain alone, and does not see the events of
+/// earlier calls.
 #[derive(Clone, Debug)]
 pub struct DryRun(Chain);
 
 #[derive(Deserialize)]
-struct Answer<T> {
+struct DryRunResponse<T> {
     #[serde(default)]
     dry_run: bool,
     #[serde(flatten)]
@@ -22,10 +23,12 @@ struct Answer<T> {
 }
 
 impl Chain {
-    /// Makes sure that the server does dry runs, since release 0.1.0 would record the events. It
-    /// fails with [`Error::NoDryRun`] on such a server, and with a 503 while any replica is one.
+    /// Checks that the server supports dry runs, because release 0.1.0 would record the events. It
+    /// fails with [`Error::NoDryRun`] on such a server, and with a 503 while any replica runs that
+    /// release.
     pub async fn dry_run(&self) -> Result<DryRun, Error> {
-        // No release records an empty event, and the scope `events` is enough to send one.
+        // The probe is an empty event, which no release records and which needs only the scope
+        // `events`.
         let dry_run = DryRun(self.clone());
         dry_run.submit_bulk(&[serde_json::Map::new()]).await?;
         Ok(dry_run)
@@ -33,12 +36,12 @@ impl Chain {
 }
 
 impl DryRun {
-    /// What [`Chain::submit`] and then the rules would make of `event`.
+    /// Predicts the outcome of submitting `event`, including the verdict of the chain's rules.
     pub async fn submit(&self, event: &impl Serialize) -> Result<Outcome, Error> {
         self.ask(&["events"], event).await
     }
 
-    /// What [`Chain::submit_bulk`] and then the rules would make of `events`.
+    /// Predicts the outcomes of submitting `events`, including the verdicts of the chain's rules.
     pub async fn submit_bulk<E: Serialize>(&self, events: &[E]) -> Result<BulkOutcome, Error> {
         self.ask(&["events", "bulk"], &events).await
     }
@@ -49,7 +52,7 @@ impl DryRun {
         body: &impl Serialize,
     ) -> Result<T, Error> {
         let request = self.0.request(Method::POST, path).query(&[("dry_run", true)]);
-        let Answer { dry_run, outcome } = json(request.json(body)).await?;
+        let DryRunResponse { dry_run, outcome } = json(request.json(body)).await?;
         if dry_run { Ok(outcome) } else { Err(Error::NoDryRun) }
     }
 }

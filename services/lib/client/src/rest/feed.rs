@@ -1,142 +1,152 @@
-//! Following a chain's events.
+//! Follows a chain's event feed, which the server sends as server-sent events.
 
-use bytes::{Buf, BytesMut};
+use std::{collections::VecDeque, num::NonZero};
+
 use reqwest::{Method, Response};
 use serde::Serialize;
+use sse_core::{MessageEvent, PayloadTooLargeError, SseDecoder, SseEvent};
 
-use super::{Chain, Error, Wait, send};
+use super::{Chain, Error, Wait, client::send};
 
-/// Several times the largest event.
-const MESSAGE_BYTES_MAX: usize = 16 << 20;
+/// The limit on the size of one message, which is several times that of the largest event.
+const MESSAGE_BYTES_MAX: NonZero<usize> = NonZero::new(16 << 20).expect("it is not zero");
 
-/// Which events a [`Feed`] gives. By default, all that the chain has now.
+/// Selects the events of a [`Feed`]. The default selects every event that the chain has now.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct FeedQuery {
-    /// Start after the event with this cursor or, for `now`, after the newest.
+    /// Starts after the event with this cursor or, if it is `now`, after the newest event.
     pub cursor: Option<String>,
-    /// Without a cursor, start with this block.
+    /// Starts with this block, unless there is a cursor.
     pub from_block: Option<u64>,
-    /// Only entities whose ids start so.
+    /// Selects only the entities whose ids have this prefix.
     pub entity_prefix: Option<String>,
-    /// Only events of this type.
+    /// Selects only the events of this type.
     pub event_type: Option<String>,
-    /// By default each event comes with its final outcome. `Ordered` does not wait for that.
+    /// By default each event is sent once it has its final status. `Ordered` sends it without
+    /// waiting for that.
     pub wait: Option<Wait>,
-    /// Whether to wait for new events in the end.
+    /// Whether the feed waits for new events after the newest one, instead of ending.
     pub follow: bool,
 }
 
 /// An event from a [`Feed`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FeedEvent {
-    /// Store it with whatever the event caused, and start from it next time.
+    /// The position after this event. Store it with the results of processing the event, and resume
+    /// from it.
     pub cursor: String,
-    /// The event as stored, with its `chain`, `block`, `index` and `status`.
+    /// The event as stored, with the added fields `chain`, `block`, `index` and `status`.
     pub json: String,
 }
 
-/// A chain's events in block order, each once.
+/// A reader of a chain's events, which returns each event once and in block order.
 #[derive(Debug)]
 pub struct Feed {
     chain: Chain,
-    /// Its cursor is that of the last whole message.
+    /// The query for the next connection. Its cursor is that of the last message consumed.
     query: FeedQuery,
-    stream: Option<Response>,
-    buffer: BytesMut,
-    /// How much of `buffer` is known to hold no message's end.
-    searched: usize,
+    connection: Option<Connection>,
     has_heard: bool,
 }
 
-impl Chain {
-    /// Opens a feed.
-    pub async fn feed(&self, query: &FeedQuery) -> Result<Feed, Error> {
-        Ok(Feed {
-            stream: Some(self.open_feed(query).await?),
-            chain: self.clone(),
-            query: query.clone(),
-            buffer: BytesMut::new(),
-            searched: 0,
-            has_heard: false,
-        })
-    }
+/// An open stream. A message that is incomplete when the stream breaks is discarded with it, and
+/// the next connection delivers that message again.
+#[derive(Debug)]
+struct Connection {
+    response: Response,
+    decoder: SseDecoder,
+    /// The decoded messages of the latest chunk that have not been consumed yet.
+    messages: VecDeque<Result<MessageEvent, PayloadTooLargeError>>,
+}
 
-    async fn open_feed(&self, query: &FeedQuery) -> Result<Response, Error> {
-        send(self.request(Method::GET, &["feed"]).query(query)).await
+impl Chain {
+    /// Opens a feed of the events that `query` selects.
+    pub async fn feed(&self, query: &FeedQuery) -> Result<Feed, Error> {
+        let connection = Some(Connection::open(self, query).await?);
+        Ok(Feed { chain: self.clone(), query: query.clone(), connection, has_heard: false })
     }
 }
 
 impl Feed {
-    /// The next event, or `None` at the end of a feed that does not follow. After an error, the
-    /// next call connects again and goes on where this one stopped. Safe to cancel.
+    /// Returns the next event, or `None` at the end of a feed with `follow: false`. After an error,
+    /// the next call reconnects and resumes where this one stopped. It is safe to cancel.
     pub async fn next(&mut self) -> Result<Option<FeedEvent>, Error> {
         let next = self.read().await;
         if !matches!(next, Ok(Some(_))) {
-            self.stream = None;
+            self.connection = None;
         }
         next
     }
 
-    /// Whether [`Self::next`] has another message without waiting for the server.
+    /// Returns whether [`Self::next`] has a buffered message, and so need not wait for the server.
     pub fn has_more_at_hand(&self) -> bool {
-        self.message_end().is_some()
+        self.connection.as_ref().is_some_and(|connection| !connection.messages.is_empty())
     }
 
-    /// Whether the last connection did any good: it moved the cursor, or was kept alive.
+    /// Returns whether the latest connection advanced the cursor or received a keep-alive comment.
     pub fn has_heard(&self) -> bool {
         self.has_heard
     }
 
     async fn read(&mut self) -> Result<Option<FeedEvent>, Error> {
         loop {
-            let message = self.message().await?;
-            let message = str::from_utf8(&message).map_err(|_| Error::Garbled("text"))?;
-            let field =
-                |name| message.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-            let id = field("id:").map(str::to_owned);
-            self.has_heard |= field(":").is_some() || (id.is_some() && id != self.query.cursor);
-            match (field("event:"), id, field("data:")) {
-                (None, Some(cursor), data) => {
-                    self.query.cursor = Some(cursor.clone());
-                    if let Some(json) = data {
-                        return Ok(Some(FeedEvent { cursor, json: json.into() }));
-                    }
+            let Some(connection) = &mut self.connection else {
+                self.has_heard = false;
+                self.connection = Some(Connection::open(&self.chain, &self.query).await?);
+                continue;
+            };
+            let message = connection.messages.pop_front().transpose();
+            let message = message.or(Err(Error::Garbled("server-sent events")))?;
+            // The decoder yields no message for an id without data, and only remembers the id.
+            let id = match &message {
+                Some(message) => message.last_event_id.as_deref(),
+                None => connection.decoder.last_event_id().map(|id| &**id),
+            };
+            if id.is_some() && id != self.query.cursor.as_deref() {
+                (self.query.cursor, self.has_heard) = (id.map(Into::into), true);
+            }
+            let Some(MessageEvent { event, data, last_event_id }) = message else {
+                self.has_heard |= connection.receive().await?;
+                continue;
+            };
+            match (&*event, last_event_id) {
+                ("message", Some(id)) => {
+                    return Ok(Some(FeedEvent { cursor: id.to_string(), json: data }));
                 }
-                (Some("end"), ..) => return Ok(None),
-                (Some("renew"), ..) => self.stream = None,
-                (Some("stalled"), ..) => return Err(Error::NoOutcome),
-                (Some("failure"), _, Some(body)) => {
-                    return Err(serde_json::from_str(body).map_or(Error::Cut, Error::Refused));
+                ("end", _) => return Ok(None),
+                ("renew", _) => self.connection = None,
+                ("stalled", _) => return Err(Error::NoOutcome),
+                ("failure", _) => {
+                    return Err(serde_json::from_str(&data).map_or(Error::Cut, Error::Refused));
                 }
                 _ => {}
             }
         }
     }
+}
 
-    /// The next whole message. One that was cut off is dropped, and comes again.
-    async fn message(&mut self) -> Result<BytesMut, Error> {
-        if self.stream.is_none() {
-            (self.buffer, self.searched, self.has_heard) = Default::default();
-            self.stream = Some(self.chain.open_feed(&self.query).await?);
-        }
-        loop {
-            if let Some(end) = self.message_end() {
-                let message = self.buffer.split_to(end);
-                self.buffer.advance(2);
-                self.searched = 0;
-                return Ok(message);
-            }
-            if self.buffer.len() > MESSAGE_BYTES_MAX {
-                return Err(Error::Garbled("server-sent events"));
-            }
-            self.searched = self.buffer.len().saturating_sub(1);
-            let chunk = self.stream.as_mut().ok_or(Error::Cut)?.chunk().await;
-            self.buffer.extend_from_slice(&chunk.ok().flatten().ok_or(Error::Cut)?);
-        }
+impl Connection {
+    async fn open(chain: &Chain, query: &FeedQuery) -> Result<Self, Error> {
+        let response = send(chain.request(Method::GET, &["feed"]).query(query)).await?;
+        let decoder = SseDecoder::with_limit(MESSAGE_BYTES_MAX);
+        Ok(Self { response, decoder, messages: VecDeque::new() })
     }
 
-    fn message_end(&self) -> Option<usize> {
-        let end = self.buffer[self.searched..].windows(2).position(|pair| pair == b"\n\n")?;
-        Some(self.searched + end)
+    /// Waits for the next chunk and decodes it. Returns whether it is a keep-alive comment.
+    async fn receive(&mut self) -> Result<bool, Error> {
+        let mut chunk = self.response.chunk().await.ok().flatten().ok_or(Error::Cut)?;
+        let is_comment = chunk.starts_with(b":");
+        while let Some(decoded) = self.decoder.next(&mut chunk) {
+            match decoded {
+                Ok(SseEvent::Message(mut message)) => {
+                    // The decoder gives each message the capacity of the largest one so far.
+                    message.data.shrink_to_fit();
+                    self.messages.push_back(Ok(message));
+                }
+                Ok(SseEvent::Retry(_)) => {}
+                Err(too_large) => self.messages.push_back(Err(too_large)),
+            }
+        }
+        Ok(is_comment)
     }
 }

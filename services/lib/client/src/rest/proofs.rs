@@ -1,21 +1,21 @@
-//! What an auditor asks for.
+//! The routes that an auditor uses: receipts, and blocks as they are stored.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use reqwest::Method;
 use serde::Deserialize;
 
-use super::{Chain, Error, RawJson, json};
+use super::{Chain, Error, RawJson, client::json};
 
 impl Chain {
-    /// The receipt for an event, which `selvage proof verify` checks offline. It waits a while for
-    /// an event that is pending.
+    /// Returns an event's receipt, which `selvage proof verify` checks offline. If the event is
+    /// pending, the server waits a while for its block.
     pub async fn receipt(&self, event_id: &str) -> Result<RawJson, Error> {
         json(self.request(Method::GET, &["events", event_id, "receipt"])).await
     }
 
-    /// The next few blocks from number `offset`, as the protobuf that is stored, and the chain's
-    /// height.
+    /// Returns one page of blocks as stored protobuf, starting at the number `offset`, and the
+    /// chain's height.
     pub async fn stored_blocks(&self, offset: u64) -> Result<(Vec<Bytes>, u64), Error> {
         #[derive(Deserialize)]
         struct Page {

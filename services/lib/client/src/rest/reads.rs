@@ -1,4 +1,4 @@
-//! Many outcomes at once, and the state of any namespace.
+//! The routes that look up many outcomes at once, and that read the state of any namespace.
 
 use std::time::Duration;
 
@@ -6,22 +6,23 @@ use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    AsOf, Chain, Error, Outcome, Outcomes, StatePage, StateRow, Wait, in_path, json, send,
+    AsOf, Chain, Error, Outcome, Outcomes, StatePage, StateRow, Wait,
+    client::{in_path, json, send},
 };
 
 impl Chain {
-    /// Its name.
+    /// Returns the chain's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its server's address.
+    /// Returns the server's URL.
     pub fn server(&self) -> &str {
         self.client.base.as_str()
     }
 
-    /// What has become of up to 1,000 events. `wait` says how far they should get, and for how long
-    /// to wait for that, up to a minute.
+    /// Returns the outcomes of up to 1,000 events. `wait` gives the stage that they should reach
+    /// and how long to wait for it, which should be at most a minute.
     pub async fn outcomes(
         &self,
         event_ids: &[impl Serialize],
@@ -36,12 +37,13 @@ impl Chain {
         is_whole.then_some(outcomes).ok_or(Error::Garbled("an outcome for each id"))
     }
 
-    /// As [`Chain::state`], for a key of any namespace.
+    /// Returns the committed value and version of a key in any namespace. See [`Chain::state`].
     pub async fn state_row(&self, namespace: &str, key: &str) -> Result<StateRow, Error> {
         Ok(self.state_row_as_of(namespace, key).await?.0)
     }
 
-    /// As [`Chain::state_row`], with the state that it comes from. Release 0.1.0 does not name that.
+    /// Returns what [`Chain::state_row`] does, plus the chain and height of the state. Release
+    /// 0.1.0 does not report those.
     pub async fn state_row_as_of(
         &self,
         namespace: &str,
@@ -51,7 +53,8 @@ impl Chain {
             .await
     }
 
-    /// Up to 1,000 rows whose keys start with `prefix`. `cursor` is the last page's `next_cursor`.
+    /// Returns up to 1,000 rows whose keys start with `prefix`. `cursor` is the previous page's
+    /// `next_cursor`.
     pub async fn state_page(
         &self,
         namespace: &str,
@@ -61,7 +64,7 @@ impl Chain {
         Ok(self.state_page_as_of(namespace, prefix, cursor).await?.0)
     }
 
-    /// As [`Chain::state_page`], with the state that it comes from.
+    /// Returns what [`Chain::state_page`] does, plus the chain and height of the state.
     pub async fn state_page_as_of(
         &self,
         namespace: &str,
@@ -78,7 +81,8 @@ impl Chain {
     }
 }
 
-/// Reads the answer twice, since serde cannot flatten a struct that holds raw JSON.
+/// Sends `request`, and decodes the response both as `T` and as [`AsOf`]. It parses the body twice,
+/// because serde cannot flatten a struct that holds raw JSON.
 async fn with_as_of<T: DeserializeOwned>(
     request: RequestBuilder,
 ) -> Result<(T, Option<AsOf>), Error> {

@@ -1,3 +1,5 @@
+//! Tests that an event survives being wrapped in a transaction and read back.
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +13,8 @@ use selvage_proto::{
 
 use crate::with;
 
-/// Endorses with the digest itself, so that a test can see what was signed.
+/// Wraps `event`, with the digest itself as its endorsement, so that a test can see what was
+/// signed.
 fn wrap(event: &Event) -> Bytes {
     event.wrap("channel", "events", |endorsed| Endorsements {
         endorsements_with_identity: vec![EndorsementWithIdentity {

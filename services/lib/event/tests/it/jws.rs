@@ -1,3 +1,5 @@
+//! Tests of events that are signed with a detached JWS.
+
 use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use selvage_event::{
@@ -13,7 +15,7 @@ const TEXT: &str = r#"{ "entity_id": "a", "event_type": "e", "details": {"v": 4e
   "event_id": "i", "chain_id": "sc",
   "sender": "0x8a88e3dd7409f195fd52db2d3cba5d72ca6709bf1d94121bf3748801b40f6f5c" }"#;
 
-/// `text` as it is sent, with a JWS that has this `header`.
+/// Returns the request that carries `text` and a JWS over it with this `header`.
 fn signed(header: &Value, text: &str) -> Value {
     let payload = if header["b64"] == false { text.into() } else { BASE64.encode(text) };
     let header = BASE64.encode(header.to_string());

@@ -1,4 +1,4 @@
-//! Events from a request's text to an envelope and back.
+//! Tests that follow an event from a request's text to its envelope and back.
 
 #![allow(clippy::unwrap_used, reason = "only tests run this code")]
 
@@ -21,7 +21,7 @@ fn admit(text: &str, form: Form) -> Result<Event, Invalid> {
     }))
 }
 
-/// A plain request with more `fields`, each followed by a comma.
+/// Admits a plain request that also has these `fields`, each of which must end with a comma.
 fn with(fields: &str) -> Result<Event, Invalid> {
     admit(&format!(r#"{{{fields} "entity_id": "P-1", "event_type": "made"}}"#), Form::Plain)
 }

@@ -1,3 +1,5 @@
+//! Tests of parsing and validating requests.
+
 use selvage_event::{Expected, Form, json, limits::*, split_bulk};
 
 use crate::{admit, text, with};

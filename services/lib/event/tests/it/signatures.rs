@@ -1,3 +1,5 @@
+//! Tests of HieraChain's signature scheme and canonical JSON.
+
 use aws_lc_rs::{
     encoding::AsDer,
     rand::SystemRandom,
@@ -6,7 +8,6 @@ use aws_lc_rs::{
 use selvage_event::{
     Form,
     json::{Json, Style},
-    signed_bytes,
 };
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -15,6 +16,11 @@ use crate::{admit, text};
 
 const SENDER: &str = "0x8a88e3dd7409f195fd52db2d3cba5d72ca6709bf1d94121bf3748801b40f6f5c";
 
+/// Returns the bytes that a client signs for a request that has no signature yet.
+fn signed_bytes(request: &str) -> Vec<u8> {
+    written(request, Style::Signed).into()
+}
+
 fn sign(message: &[u8]) -> String {
     format!(
         "0x{}",
@@ -22,9 +28,9 @@ fn sign(message: &[u8]) -> String {
     )
 }
 
-/// `sent`, with a signature over `signed`.
+/// Returns the text of `sent`, with a signature that was made over `signed`.
 fn signed_as(mut sent: Value, signed: &Value) -> String {
-    sent["signature"] = sign(&signed_bytes(&signed.to_string()).unwrap()).into();
+    sent["signature"] = sign(&signed_bytes(&signed.to_string())).into();
     sent.to_string()
 }
 
@@ -43,7 +49,7 @@ fn signed_bytes_match_hierachains_vector() {
     let text = format!(
         r#"{{"entity_id":"a","event_type":"e","details":{{"w":0.1,"n":2,"z":3.0}},"sender":"{SENDER}"}}"#
     );
-    let bytes = signed_bytes(&text).unwrap();
+    let bytes = signed_bytes(&text);
     assert_eq!(
         str::from_utf8(&bytes).unwrap(),
         format!(
@@ -137,7 +143,7 @@ fn ecdsa_keys_sign_too_and_a_retry_may_be_signed_afresh() {
         let key = EcdsaKeyPair::generate(curve).unwrap();
         let sender = hex::encode(key.public_key().as_der().unwrap().as_ref());
         let mut request = request(json!({"sender": sender}));
-        let message = signed_bytes(&request.to_string()).unwrap();
+        let message = signed_bytes(&request.to_string());
         let mut send = || {
             request["signature"] =
                 hex::encode(key.sign(&SystemRandom::new(), &message).unwrap()).into();
@@ -160,7 +166,7 @@ fn a_signature_over_the_payload_alone_does_not_make_a_signed_event() {
 fn a_float_must_have_the_value_that_was_signed() {
     let sent = |number: &str| {
         let text = request(json!({"details": {"v": ["N"]}})).to_string().replace(r#""N""#, number);
-        let signature = sign(&signed_bytes(&text).unwrap());
+        let signature = sign(&signed_bytes(&text));
         admit(&format!(r#"{{"signature":"{signature}",{}"#, &text[1..]), Form::Plain)
     };
     for number in [

@@ -4,7 +4,7 @@
 use ark_bn254::Fr;
 use selvage_event::Problem;
 
-/// Why a file is not in snarkjs's format for Groth16 on BN254.
+/// The reason why a file is not in snarkjs's format for Groth16 on BN254.
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
     /// The file is not text.
@@ -16,12 +16,12 @@ pub enum FormatError {
     /// A field is missing or invalid.
     #[error(transparent)]
     Field(#[from] serde_path_to_error::Error<serde_json::Error>),
-    /// The file names this other protocol and curve.
+    /// The file names another protocol or curve, which are given here.
     #[error("it is for {0:.20} on {1:.20}, not groth16 on bn128")]
     Scheme(String, String),
 }
 
-/// Why a verification key cannot be used.
+/// The reason why a verification key cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
     /// The file cannot be parsed.
@@ -33,15 +33,15 @@ pub enum KeyError {
          before exporting it"
     )]
     Forgeable,
-    /// The key lacks the constant term of its inputs.
-    #[error("IC is empty")]
+    /// The key's `IC` lacks the constant term that precedes the terms of the public inputs.
+    #[error("its field IC is empty")]
     NoConstant,
-    /// The key has this many public inputs, which does not fit these configured fields.
+    /// The key's number of public inputs does not match the configured fields plus the digest.
     #[error("it has {} public inputs, but the event's digest and the fields {:?} make {}", .0, .1, .1.len() + 1)]
     Inputs(usize, Vec<String>),
 }
 
-/// Why an event's proof is refused.
+/// The reason why an event's proof is refused.
 #[derive(Debug, thiserror::Error)]
 pub enum ProofError {
     /// The event has no proof.

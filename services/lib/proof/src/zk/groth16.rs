@@ -1,4 +1,5 @@
-//! Groth16's verifier over BN254, with keys and proofs in snarkjs's JSON.
+//! Parses Groth16 keys and proofs over BN254 from snarkjs's JSON, validates their points, and
+//! verifies the proofs.
 
 use ark_bn254::{Bn254, Fq, Fq2, Fr, G1Affine, G1Projective, G2Affine};
 use ark_ec::{
@@ -12,20 +13,21 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::error::{FormatError, KeyError};
 
-/// The most digits of an element of either field.
+/// The greatest number of decimal digits in an element of BN254's base field or scalar field.
 const DIGITS_MAX: usize = 77;
 
-/// A verification key, with what is the same for every proof worked out.
+/// A verification key, with the values that are the same for every proof precomputed.
 #[derive(Debug)]
 pub(super) struct Key {
     alpha_beta: PairingOutput<Bn254>,
     gamma: <Bn254 as Pairing>::G2Prepared,
     delta: <Bn254 as Pairing>::G2Prepared,
     constant: G1Affine,
-    /// One for each public input.
+    /// The point for each public input.
     bases: Vec<G1Affine>,
 }
 
+/// The content of `proof.json`.
 #[derive(Deserialize)]
 #[serde(expecting = "the object in proof.json")]
 pub(super) struct Proof {
@@ -34,7 +36,8 @@ pub(super) struct Proof {
     pi_c: G1,
 }
 
-/// `vk_alphabeta_12` is not read: it follows from the points, and would have to be trusted.
+/// The content of `verification_key.json`. Its `vk_alphabeta_12` is ignored, because that value
+/// follows from the points and would otherwise have to be trusted.
 #[derive(Deserialize)]
 #[serde(expecting = "the object in verification_key.json")]
 struct KeyFile {
@@ -46,7 +49,7 @@ struct KeyFile {
     ic: Vec<G1>,
 }
 
-/// What both files say of themselves. Some provers leave it out.
+/// The fields in which both files name their protocol and curve. Some provers omit them.
 #[derive(Deserialize)]
 #[serde(expecting = "a JSON object")]
 struct Label {
@@ -61,6 +64,19 @@ struct G1(G1Affine);
 #[derive(Deserialize)]
 #[serde(try_from = "[[String; 2]; 3]")]
 struct G2(G2Affine);
+
+/// The reason why coordinates are not a valid point of a key or a proof.
+#[derive(Debug, thiserror::Error)]
+enum PointError {
+    #[error("a coordinate is not a decimal number below the field's order")]
+    Coordinate,
+    #[error("the point is at infinity, or its third coordinate is not 1")]
+    Infinity,
+    #[error("the point is not on the curve")]
+    Curve,
+    #[error("the point is not in the subgroup")]
+    Subgroup,
+}
 
 impl Key {
     pub(super) fn parse(file: &[u8]) -> Result<Self, KeyError> {
@@ -78,11 +94,12 @@ impl Key {
         })
     }
 
+    /// Returns the number of public inputs.
     pub(super) fn inputs(&self) -> usize {
         self.bases.len()
     }
 
-    /// Whether e(A, B) = e(α, β) · e(X, γ) · e(C, δ), where X commits to the `inputs`.
+    /// Returns whether e(A, B) = e(α, β) · e(X, γ) · e(C, δ), where X commits to the `inputs`.
     pub(super) fn verify(&self, Proof { pi_a, pi_b, pi_c }: &Proof, inputs: &[Fr]) -> bool {
         assert_eq!(inputs.len(), self.inputs());
         let terms = self.bases.iter().zip(inputs).map(|(base, input)| *base * input);
@@ -98,6 +115,7 @@ impl Proof {
     }
 }
 
+/// Parses a key or a proof, after checking the protocol and curve that it names.
 fn read<T: DeserializeOwned>(file: &[u8]) -> Result<T, FormatError> {
     let text = json::decode(file).map_err(FormatError::Text)?;
     let Label { protocol, curve } = serde_json::from_str(&text)?;
@@ -111,15 +129,15 @@ fn read<T: DeserializeOwned>(file: &[u8]) -> Result<T, FormatError> {
     }
 }
 
-/// Reads a decimal number that is below the field's order. Reducing a larger one would let two
-/// numbers pass as one.
+/// Parses a decimal number that is below the field's order. A larger number is refused, because
+/// reducing it would let two different numbers count as the same element.
 pub(super) fn element<F: PrimeField>(text: &str) -> Option<F> {
     let is_decimal = text.len() <= DIGITS_MAX && text.bytes().all(|byte| byte.is_ascii_digit());
     F::from_bigint(is_decimal.then(|| text.parse().ok())??)
 }
 
 impl TryFrom<[String; 3]> for G1 {
-    type Error = &'static str;
+    type Error = PointError;
 
     fn try_from(coordinates: [String; 3]) -> Result<Self, Self::Error> {
         point(coordinates.map(|text| element::<Fq>(&text))).map(Self)
@@ -127,26 +145,21 @@ impl TryFrom<[String; 3]> for G1 {
 }
 
 impl TryFrom<[[String; 2]; 3]> for G2 {
-    type Error = &'static str;
+    type Error = PointError;
 
     fn try_from(coordinates: [[String; 2]; 3]) -> Result<Self, Self::Error> {
         point(coordinates.map(|[real, i]| Some(Fq2::new(element(&real)?, element(&i)?)))).map(Self)
     }
 }
 
-/// No honest key or proof has the point at infinity, and in a key it would unbind an input.
-fn point<C: SWCurveConfig>(xyz: [Option<C::BaseField>; 3]) -> Result<Affine<C>, &'static str> {
-    let [Some(x), Some(y), Some(z)] = xyz else {
-        return Err("a coordinate is not a decimal number below the field's order");
-    };
+/// Builds a point, and checks that it is on the curve and in the subgroup. The point at infinity is
+/// refused too: no honest key or proof has it, and in a key it would leave an input unconstrained.
+fn point<C: SWCurveConfig>(xyz: [Option<C::BaseField>; 3]) -> Result<Affine<C>, PointError> {
+    let [Some(x), Some(y), Some(z)] = xyz else { return Err(PointError::Coordinate) };
     match Affine::<C>::new_unchecked(x, y) {
-        point if !z.is_one() || point == Affine::identity() => {
-            Err("the point is at infinity, or its third coordinate is not 1")
-        }
-        point if !point.is_on_curve() => Err("the point is not on the curve"),
-        point if !point.is_in_correct_subgroup_assuming_on_curve() => {
-            Err("the point is not in the subgroup")
-        }
+        point if !z.is_one() || point == Affine::identity() => Err(PointError::Infinity),
+        point if !point.is_on_curve() => Err(PointError::Curve),
+        point if !point.is_in_correct_subgroup_assuming_on_curve() => Err(PointError::Subgroup),
         point => Ok(point),
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of auditing a chain against the anchors in its parent.
+
 use selvage_event::Event;
 use selvage_ledger::BlockNumber;
 use selvage_proof::{Audit, Checkpoint, Finding, Head, Summary};
@@ -21,7 +23,8 @@ fn audit(chain: &[Block], parent: &[Event]) -> Result<Summary, Finding> {
     audit.finish()
 }
 
-/// Blocks 0 to 9, signed again with the chain's own key from block 5, which has these changes.
+/// Returns blocks 0 to 9, forged from block 5 on with the chain's own key. Block 5 has the entries
+/// `fifth`, and its time is `micros` later.
 fn rewritten(fifth: Vec<Bytes>, micros: u64) -> Vec<Block> {
     let mut forged = chain(&OURS, 4);
     seal(&OURS, &mut forged, fifth, |stamp| stamp.time_micros += micros);
@@ -38,7 +41,7 @@ fn a_history_that_is_signed_again_is_caught_even_if_only_a_time_has_changed() {
 
     for forged in [rewritten(entries(4), 0), rewritten(entries(5), 1)] {
         audit(&forged, &[]).unwrap();
-        // The forger's own anchors come later, and vouch for nothing.
+        // The parent recorded the forger's own anchors later, so they must not narrow the finding.
         let parent = [&parent[..], &[event(&forged, 6), event(&forged, 8)]].concat();
         assert_ne!(parent[1].id, parent[3].id);
         let finding = audit(&forged, &parent).unwrap_err().to_string();

@@ -1,3 +1,5 @@
+//! Tests of auditing a chain's blocks.
+
 use selvage_ledger::BlockNumber;
 use selvage_proof::{Audit, Finding, Summary};
 use selvage_proto::common::Metadata;
@@ -16,7 +18,7 @@ fn finds(outcome: Result<Summary, Finding>, start: &str) {
     assert!(finding.starts_with(start), "{finding:?} should start with {start:?}");
 }
 
-/// `bytes` with each byte changed in turn.
+/// Returns a copy of `bytes` for each byte, with one bit of that byte flipped.
 fn each_byte(bytes: &Bytes) -> impl Iterator<Item = Bytes> {
     (0..bytes.len()).map(|at| {
         let mut changed = bytes.to_vec();
@@ -25,7 +27,7 @@ fn each_byte(bytes: &Bytes) -> impl Iterator<Item = Bytes> {
     })
 }
 
-/// `block` with each byte of its signed content changed in turn.
+/// Returns a copy of `block` for each byte of its signed content, with that byte changed.
 fn alterations(block: &Block) -> Vec<Block> {
     let mut all = Vec::new();
     let mut header = |change: &dyn Fn(&mut Block)| change(all.push_mut(block.clone()));

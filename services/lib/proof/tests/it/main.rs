@@ -1,4 +1,4 @@
-//! Proofs, on chains that are built by hand so that a test can forge them.
+//! Tests of proofs. The chains are built block by block, so that a test can forge them.
 
 #![cfg(test)]
 
@@ -24,7 +24,7 @@ static GENESIS: LazyLock<Genesis> = LazyLock::new(|| Genesis::new(OURS.genesis()
 const DETAILS: &str = r#"{"weight":412.50,"serial":1000000000000000000000000000001,"site":"Málaga",
     "seals":[true,null,{"n":0}]}"#;
 
-/// A new chain of the same name as any other.
+/// Generates the keys and block 0 of a new chain. Every such chain has the same name.
 fn identity() -> ChainIdentity {
     ChainIdentity::generate("orders", "localhost:7050", &[]).unwrap()
 }
@@ -37,7 +37,7 @@ fn entry_in(namespace: &str, id: &str) -> Bytes {
     event.wrap("orders", namespace, |_| Endorsements::default())
 }
 
-/// Adds a block as the ordering service would, after `change` to its stamp.
+/// Appends a block as the ordering service would, but applies `change` to its stamp before signing.
 fn seal(
     signer: &ChainIdentity,
     chain: &mut Vec<Block>,
@@ -58,12 +58,12 @@ fn seal(
     chain.push(block);
 }
 
-/// The entries of block `number`: that many events.
+/// Returns the entries of block `number`, which are that many events.
 fn entries(number: usize) -> Vec<Bytes> {
     (0..number).map(|index| entry_in("events", &format!("{number}-{index}"))).collect()
 }
 
-/// Blocks 0 to `last`.
+/// Builds blocks 0 to `last`.
 fn chain(signer: &ChainIdentity, last: usize) -> Vec<Block> {
     let mut chain = vec![signer.genesis().clone()];
     (1..=last).for_each(|number| seal(signer, &mut chain, entries(number), |_| ()));

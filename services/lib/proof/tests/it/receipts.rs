@@ -1,3 +1,5 @@
+//! Tests of issuing and verifying receipts.
+
 use selvage_ledger::Height;
 use selvage_proof::{Genesis, Proved, Receipt, ReceiptError};
 use serde_json::{Value, json};
@@ -23,12 +25,12 @@ fn refused(file: impl AsRef<[u8]>, words: &str) {
     assert!(error.contains(words), "{error:?} should contain {words:?}");
 }
 
-/// The text of a receipt that went through a `Value`, which rounds the serial number.
+/// Serialises a receipt, and restores the long serial number that `Value` has rounded.
 fn text(receipt: &Value) -> String {
     receipt.to_string().replace("1e+30", "1e30").replace("1e30", &format!("1{:030}", 1))
 }
 
-/// The JSON pointer of `value` and of everything in it.
+/// Returns the JSON pointers of `value` and of everything inside it.
 fn pointers(at: String, value: &Value) -> Vec<String> {
     let inside: Vec<(String, &Value)> = match value {
         Value::Object(members) => members.iter().map(|(key, it)| (key.clone(), it)).collect(),
@@ -39,7 +41,7 @@ fn pointers(at: String, value: &Value) -> Vec<String> {
     inside.chain([at.clone()]).collect()
 }
 
-/// Values that are close to `value`, and mostly well formed.
+/// Returns values that differ slightly from `value`. Most of them are still well formed.
 fn changes(value: &Value) -> Vec<Value> {
     match value {
         Value::Null => vec![json!(0), json!("")],

@@ -1,3 +1,5 @@
+//! Tests of auditing a chain that has been restored from a backup.
+
 use selvage_event::{Event, RESTORE_ID_PREFIX, Restore};
 use selvage_ledger::BlockNumber;
 use selvage_proof::{Audit, Checkpoint, Hex, Restored};
@@ -5,14 +7,14 @@ use selvage_proof::{Audit, Checkpoint, Hex, Restored};
 use super::{anchors::head, *};
 
 const HOUR: Duration = Duration::from_secs(3600);
-/// About when the blocks of `chain` are sealed.
+/// The approximate time at which the blocks from `chain` are sealed.
 const START: Duration = Duration::from_secs(1_800_000_000);
 
 fn wrapped(event: &Event) -> Bytes {
     event.wrap("orders", "any_namespace", |_| Endorsements::default())
 }
 
-/// The restore that keeps all of `chain`.
+/// Returns the restore that keeps every block of `chain`.
 fn keeping(chain: &[Block]) -> Restore {
     let head_hash = block::hash(chain.last().unwrap().header.as_ref().unwrap());
     Restore { height: chain.len() as u64, head_hash }
@@ -22,7 +24,7 @@ fn entry(restore: Restore) -> Bytes {
     wrapped(&restore.event(7, START))
 }
 
-/// `chain` and these blocks, sealed so many hours after the start.
+/// Returns `chain` followed by these `blocks`, which are sealed `hours` after [`START`].
 fn extended(chain: &[Block], hours: u32, blocks: &[Vec<Bytes>]) -> Vec<Block> {
     let mut chain = chain.to_vec();
     for entries in blocks {
@@ -32,17 +34,17 @@ fn extended(chain: &[Block], hours: u32, blocks: &[Vec<Bytes>]) -> Vec<Block> {
     chain
 }
 
-/// `kept`, a block that records its restore, and two more.
+/// Returns `kept`, followed by a block that records its restore and by two more blocks.
 fn restored(kept: &[Block], hours: u32) -> Vec<Block> {
     extended(kept, hours, &[vec![entry(keeping(kept))], entries(1), entries(2)])
 }
 
-/// The anchor of a block, which the parent took so many hours after the start.
+/// Returns the anchor of block `number`, as a parent recorded it `hours` after [`START`].
 fn anchor(chain: &[Block], number: usize, hours: u32) -> Event {
     head(chain, number).verify().unwrap().event(START + hours * HOUR)
 }
 
-/// `sound` or the finding, and the restores.
+/// Audits `chain`. Returns the finding's text or `sound`, and the restores that were found.
 fn audit(chain: &[Block], parent: &[Event], accepted: &[Hex]) -> (String, Vec<Restored>) {
     let mut audit = Audit::start(&chain[0], None).unwrap();
     audit.expect(parent.iter().filter_map(|it| Checkpoint::find(it, &GENESIS)).collect());
@@ -73,7 +75,7 @@ fn a_restore_passes_by_its_own_hash_and_lists_the_anchors_that_it_gave_up() {
         assert_eq!((restores.len(), &restores[0].given_up[..]), (1, given_up));
         says(audit(&new, parent, &hashes(&new)), "sound");
     }
-    // The same entries, sealed at another time, are another restore.
+    // The same entries give a different restore if they are sealed at another time.
     says(audit(&restored(&old[..4], 2), &parent, &hashes(&new)), "block 4 records a restore");
 }
 
@@ -110,7 +112,7 @@ fn an_accepted_restore_excuses_no_rewriting_after_it() {
     says(audit(&forged, &parent, &accepted), "a block from 1 to 6 was rewritten");
     says(audit(&new[..6], &parent, &accepted), "block 6 was dropped");
 
-    // Blocks that are dated before the restore, and anchored after it.
+    // These blocks are dated before the restore, but were anchored after it.
     let backdated = extended(&new[..5], 0, &[entries(3)]);
     for parent in [&[anchor(&backdated, 5, 2)][..], &[anchor(&new, 4, 1), anchor(&backdated, 5, 1)]]
     {

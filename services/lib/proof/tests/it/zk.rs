@@ -1,4 +1,5 @@
-//! The key, the proof and the digest here were made by snarkjs and Python, not by this crate.
+//! Tests of zero-knowledge proofs. The key, the proof and the digest were made by snarkjs and
+//! Python, independently of this crate.
 
 use ark_bn254::{Fq, Fq2, Fr, G2Affine};
 use ark_ff::{BigInteger, PrimeField};
@@ -16,7 +17,7 @@ fn circuit(key: &Value) -> Result<Circuit, String> {
     Circuit::new(key.to_string().as_bytes(), &["product".into()]).map_err(|error| error.to_string())
 }
 
-/// The verdict on the proved event, once `value` is at `pointer`.
+/// Verifies the fixture's event and proof on `chain`, after setting `value` at the JSON `pointer`.
 fn check(chain: &str, pointer: &str, value: Value) -> Result<(), String> {
     let mut event = file("event");
     event["details"]["zk_proof"] = file("proof");
@@ -37,7 +38,7 @@ fn refused<T: std::fmt::Debug>(outcome: Result<T, String>, words: &str) {
     assert!(message.contains(words), "{message:?} should contain {words:?}");
 }
 
-/// `number` plus the order of the field `F`, which is the same element.
+/// Returns `number` plus the order of the field `F`, which represents the same element.
 fn wrapped<F: PrimeField>(number: &Value) -> Value {
     let mut sum: F::BigInt = number.as_str().unwrap().parse().ok().unwrap();
     sum.add_with_carry(&F::MODULUS);

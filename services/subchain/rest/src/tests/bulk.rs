@@ -1,3 +1,5 @@
+//! Tests of bulk submissions.
+
 use reqwest::Method;
 use selvage_client::rest::{BulkResult, Client, NewEvent, Status, Wait};
 use selvage_event::limits::{BULK_BYTES_MAX, BULK_EVENTS_MAX, EVENT_BYTES_MAX};

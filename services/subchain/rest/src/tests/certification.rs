@@ -1,3 +1,5 @@
+//! Tests of certification rules and trusted signers.
+
 use bytes::Bytes;
 use reqwest::Method;
 use selvage_config::{CelRule, Certification};
@@ -17,7 +19,7 @@ fn compile(expression: &str) -> Result<Certifier, String> {
     Certifier::new(&config).map_err(|error| error.to_string())
 }
 
-/// The verdict on an event whose `details.x` is the JSON text `x`.
+/// Returns the verdict on an event whose `details.x` is the JSON text `x`.
 fn verdict(certifier: &Certifier, x: &str) -> Result<(), String> {
     let text = format!(r#"{{"entity_id": "P", "event_type": "e", "details": {{"x": {x}}}}}"#);
     let admission =
@@ -118,7 +120,7 @@ fn rules_have_a_fixed_budget_of_steps_for_each_event() {
     let numbers = |count: usize| json!(Vec::from_iter(0..count)).to_string();
     for (expression, fits, too_many) in [
         ("event.details.x.all(a, event.details.x.exists_one(b, b == a))", 300, 60_000),
-        // Neither a hidden loop nor an absorbed error gets round it.
+        // Neither the implicit loop of `in`, nor an `||` that absorbs the error, evades the budget.
         ("event.details.x.all(a, a in event.details.x) || true", 1000, 2000),
         ("event.details.x.map(a, event.details.x).size() > 0", 100, 60_000),
         ("event.details.x.all(a, event.details == event.details)", 300, 60_000),

@@ -1,3 +1,5 @@
+//! Tests of the routes for blocks, entity histories and the control of chains.
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use selvage_client::rest::Client;

@@ -1,4 +1,5 @@
-//! Asking a sidecar of a later Fabric-X release, which has no `Notifier`.
+//! Tests of the Committer's client, against sidecars that are silent or from a later Fabric-X
+//! release.
 
 use std::time::Duration;
 
@@ -45,6 +46,7 @@ impl Notifier for AllCommitted {
     }
 }
 
+/// Serves a call by rewriting its path to the name that the service had in earlier releases.
 async fn under_its_old_name(mut call: axum::extract::Request) -> axum::response::Response {
     *call.uri_mut() = "/committerpb.Notifier/OpenNotificationStream".parse().unwrap();
     let answer = NotifierServer::new(AllCommitted).call(call);
@@ -64,7 +66,7 @@ async fn a_sidecar_with_only_the_later_service_name_gives_statuses() {
     assert_eq!(statuses, [Some(Status::COMMITTED)]);
 }
 
-/// A sidecar that takes connections and never answers.
+/// Returns a listener that accepts connections and never answers, and the settings that name it.
 fn silent_sidecar() -> (std::net::TcpListener, Client) {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let sidecar = Client::to([Endpoint::from(listener.local_addr().unwrap())]);
@@ -89,7 +91,7 @@ async fn traces_that_wait_for_a_committer_keep_no_page_from_being_made() {
     let (server, (_listener, sidecar)) = (super::Server::start().await, silent_sidecar());
     server.order(super::event("P-1")).await;
     server.api.set_committer("default", &sidecar);
-    // If each held one of the four turns for its 3 s, the last would find none in time.
+    // If each request held one of the four page slots while it waited 3 s, the last would time out.
     let traces = (0..16).map(|_| server.get("/api/ledger/entities/P-1/trace"));
     for trace in futures_util::future::join_all(traces).await {
         assert_eq!(trace.expect(200)["events"][0]["status"], "ordered");

@@ -1,4 +1,4 @@
-//! Keeps the OpenAPI document true.
+//! Checks that the OpenAPI document matches the routes and their responses.
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
@@ -12,18 +12,23 @@ use super::{Answer, Server, send};
 static DOCUMENT: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_slice(&crate::server::openapi(true).1).unwrap());
 
-/// Fails unless the document has this answer's status, content type and every field.
+/// Fails unless the document declares this response's status, content type, retry header and every
+/// field.
 pub(super) fn check(method: &Method, path: &str, answer: &Answer) {
     let content_type = answer.headers["content-type"].to_str().unwrap();
     let Some(operation) = operation(method, path) else {
         assert!(matches!(answer.status, 404 | 405), "{method} {path} is not in the document");
         return assert_eq!(content_type, "application/json");
     };
-    let content = &resolve(&operation["responses"][answer.status.to_string()])["content"];
-    let content = content.get(content_type).unwrap_or_else(|| panic!("undocumented: {answer:?}"));
-    if let Some(schema) = content.get("schema") {
-        assert_eq!(validate(schema, &answer.json), Ok(()), "{method} {path}: {}", answer.text);
-    }
+    let response = resolve(&operation["responses"][answer.status.to_string()]);
+    let content = response["content"].get(content_type);
+    let schema = content.and_then(|content| content.get("schema"));
+    let schema = schema.unwrap_or_else(|| panic!("undocumented: {answer:?}"));
+    let text = answer.text.as_str().into();
+    let body = if content_type == "application/json" { &answer.json } else { &text };
+    assert_eq!(validate(schema, body), Ok(()), "{method} {path}: {}", answer.text);
+    let is_declared = response["headers"]["Retry-After"].is_object();
+    assert!(is_declared || !answer.headers.contains_key("retry-after"), "{answer:?}");
 }
 
 fn operation(method: &Method, path: &str) -> Option<&'static Value> {
@@ -44,7 +49,8 @@ fn resolve(node: &Value) -> &Value {
     }
 }
 
-/// The part of JSON Schema that answers use, made stricter: an unlisted property is a fault.
+/// Validates `value` against the subset of JSON Schema that responses use. Unlike the standard, it
+/// refuses a property that the schema does not list.
 fn validate(schema: &Value, value: &Value) -> Result<(), String> {
     let schema = resolve(schema);
     let list = |keyword: &str| match &schema[keyword] {
@@ -80,8 +86,8 @@ fn validate(schema: &Value, value: &Value) -> Result<(), String> {
     items.try_for_each(|item| validate(&schema["items"], item))
 }
 
-/// A route's path, its scopes, its query parameters with `[]` after those that may be repeated, and
-/// whether it has a body.
+/// A route's path, its scopes, its query parameters, and whether it has a body. A parameter that
+/// may be repeated has the suffix `[]`.
 type Signature = (String, Vec<String>, BTreeSet<String>, bool);
 
 fn documented(path: &str, operation: &Value) -> Signature {
@@ -111,7 +117,7 @@ fn the_document_has_every_route_with_its_scopes_and_parameters_and_no_other() {
     let state = selvage_query::ROUTES.map(|(path, input)| served(path, &[Scope::Chains], input));
     let mut served: BTreeSet<_> =
         routes.iter().map(|(path, scopes, input, _)| served(path, scopes, *input)).collect();
-    // The status of the id `bulk` is documented as that of any id.
+    // The document covers `GET events/bulk` by the route for any event id.
     served.retain(|(path, .., has_body)| !path.ends_with("/bulk") || *has_body);
     served.extend(state);
     let unmatched: Vec<_> = served.symmetric_difference(&documented).collect();
@@ -139,6 +145,12 @@ async fn every_route_refuses_an_unknown_parameter_and_an_unknown_field() {
 fn the_document_has_no_broken_link_and_states_the_real_limits() {
     fn follow(node: &Value) {
         resolve(node);
+        // Generators handle only links to whole components, and type an object that lists no
+        // properties as one that must be empty.
+        assert!(node["$ref"].as_str().is_none_or(|link| link.split('/').count() == 4), "{node}");
+        let is_object = node["type"] == "object" || node["type"][0] == "object";
+        let is_open = node["additionalProperties"] == true;
+        assert!(!is_object || is_open || node["properties"].is_object(), "{node}");
         node.as_array().into_iter().flatten().for_each(follow);
         node.as_object().into_iter().flat_map(|object| object.values()).for_each(follow);
     }

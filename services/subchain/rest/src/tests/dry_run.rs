@@ -1,3 +1,5 @@
+//! Tests of dry runs.
+
 use axum::{Json, Router};
 use selvage_client::rest::{self, Client, Status};
 use selvage_config::CelRule;
@@ -63,7 +65,7 @@ async fn the_client_sends_no_event_to_a_server_that_would_record_it() {
     assert_eq!(dry_run.submit_bulk(&[event("a")]).await.unwrap().accepted, 1);
     assert_eq!(server.records().await, 0);
 
-    // It ignores the parameter, as release 0.1.0 does.
+    // This server ignores the parameter `dry_run`, as release 0.1.0 does.
     let answer = async |body: String| {
         assert_eq!(body, "[{}]");
         Json(json!({"success": false, "accepted": 0, "refused": 1, "results": []}))

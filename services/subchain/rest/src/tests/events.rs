@@ -1,3 +1,5 @@
+//! Tests of submitting single events.
+
 use reqwest::Method;
 use selvage_config::Interval;
 use selvage_event::limits::EVENT_BYTES_MAX;
@@ -123,7 +125,7 @@ async fn a_wait_that_runs_out_tells_how_far_the_event_has_got() {
     let alone = server.get("events/e?wait=committed&timeout=50").await.expect(200);
     assert_eq!(alone["message"], "Event ordered in block 2; the chain has no Committer configured");
 
-    // Bound and never served: a Committer that is configured, but silent.
+    // This listener never answers, so the Committer is configured but silent.
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let sidecar = selvage_config::Client::to([silent.local_addr().unwrap().into()]);
     server.api.set_committer("default", &sidecar);

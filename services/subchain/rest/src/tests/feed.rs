@@ -1,9 +1,11 @@
+//! Tests of the event feed, and of looking up many outcomes.
+
 use selvage_client::rest::{Client, FeedQuery};
 use selvage_config::CelRule;
 
 use super::*;
 
-/// The id and the data of each message that has both.
+/// Reads a feed to its end, and returns the id and the data of each message that has both.
 async fn feed(server: &Server, query: &str) -> Vec<(String, Value)> {
     let text = server.get(&format!("feed?follow=false&{query}")).await.text;
     assert!(text.ends_with("event: end\ndata: {}\n\n"), "{text}");
@@ -85,6 +87,35 @@ async fn feeds_follow_new_blocks_and_are_limited_in_number() {
     }
     drop(feeds);
     selvage_testkit::eventually("a place", async || chain.feed(&query).await.ok()).await;
+}
+
+#[tokio::test]
+async fn the_client_resumes_after_the_last_whole_message_and_bounds_its_size() {
+    let serve = async |query: axum::extract::RawQuery| {
+        let query = query.0.unwrap();
+        match query.strip_prefix("cursor=").map(|rest| &rest[..2]) {
+            None => "id: c1\r\ndata: 1\r\n\r\n: comment\n\nid: c2\n\nid: c3\ndata: cut".into(),
+            Some("c2") => "id: c3\ndata: 3\n\nid: c4\n\nevent: renew\ndata: {}\n\n".into(),
+            Some("c4") => format!("id: c5\ndata: {}\n\nid: c6\ndata: 6\n\n", "x".repeat(17 << 20)),
+            Some(other) => panic!("the client resumed at {other}"),
+        }
+    };
+    let listener = Listener::bind(&selvage_config::Server::loopback(0)).await.unwrap();
+    let chain = Client::new(&format!("http://{}", listener.address())).unwrap().chain("default");
+    tokio::spawn(
+        listener.serve_http(axum::Router::new().fallback(serve), CancellationToken::new()),
+    );
+
+    let mut feed = chain.feed(&FeedQuery::default()).await.unwrap();
+    let too_large = "the server's answer does not hold server-sent events";
+    for expected in ["c1 1", "the connection was cut", "c3 3", too_large, too_large] {
+        let next = match within("a message", feed.next()).await {
+            Ok(event) => event.map(|event| format!("{} {}", event.cursor, event.json)).unwrap(),
+            Err(error) => error.to_string(),
+        };
+        assert_eq!(next, expected);
+    }
+    assert!(!feed.has_heard(), "the last connection made no progress");
 }
 
 #[tokio::test]

@@ -1,3 +1,5 @@
+//! Tests of API keys: their scopes, expiry, rate limits and file.
+
 use std::fs;
 
 use reqwest::Method;

@@ -1,4 +1,4 @@
-//! What the answers say when the Committer does not do its work.
+//! Tests of what the API reports when the Committer is down.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! Anchors and cross-chain transactions between two chains of one process.
+//! Tests of anchors and cross-chain transactions between two chains of one process.
 
 use selvage_config::Anchor;
 
@@ -8,7 +8,8 @@ use crate::Parent;
 const OTHER: &str = "/api/ledger/chains/other";
 const CROSS: &str = "cross-chain?wait=committed&timeout=120";
 
-/// Both chains reject events of the type `bad`, and any without an entity of the form `P-…`.
+/// Starts two chains that reject events of the type `bad`, and events whose entity does not start
+/// with `P-`.
 async fn two_chains() -> Server {
     let rule = |expression: &str| selvage_config::CelRule {
         expression: expression.into(),
@@ -47,7 +48,7 @@ async fn a_head_is_anchored_once_whatever_the_parents_rules() {
 async fn no_client_can_forge_an_anchor_or_take_its_id() {
     let server = Server::start().await;
     server.post("anchors", "{}").await.refuses(422, "missing field");
-    // A chain that is ready may have no signed block yet.
+    // A chain can be ready before it has a signed block, so an event is ordered first.
     server.order(event("P-1")).await;
     let chain = server.api.chain("default").unwrap();
     let newest = chain.head().await.unwrap().unwrap();

@@ -1,4 +1,4 @@
-//! The API over HTTP, on a real chain with no Committer.
+//! Tests of the API over HTTP, on a real chain. This file holds their shared server and helpers.
 
 mod bulk;
 mod certification;
@@ -12,6 +12,7 @@ mod keys;
 mod lag;
 mod links;
 mod parties;
+mod rebuilds;
 mod receipts;
 mod schemes;
 
@@ -20,6 +21,7 @@ use std::{fs, sync::Arc};
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use selvage_config::{Interval, Ordering};
+use selvage_event::json::{Json, Style};
 use selvage_ordering::{Candidate, Hooks, Host, Rule};
 use selvage_rules::Certifier;
 use selvage_serve::{Listener, api::Keys};
@@ -33,7 +35,7 @@ use crate::Api;
 
 const CHAIN: &str = "/api/ledger/chains/default";
 const SIGNED: &str = "/api/admin/chains/default/secure-events";
-/// On a loaded machine the default can run out.
+/// The parameters that wait for a block. The default timeout can expire on a loaded machine.
 const WAIT: &str = "wait=ordered&timeout=120";
 
 struct Server {
@@ -42,13 +44,14 @@ struct Server {
     config: Ordering,
     api: Api,
     directory: TempDir,
-    /// While this is held, certification stands still.
+    /// A test locks this to pause certification.
     gate: Arc<Mutex<()>>,
     stop: CancellationToken,
     serving: JoinHandle<()>,
 }
 
-/// A rule that waits for a lock. It claims to be quick, so it is asked after the acknowledgement.
+/// A rule that waits for a lock. It claims to be quick, so the chain runs it after the
+/// acknowledgement.
 struct Gate(Arc<Mutex<()>>);
 
 impl Rule for Gate {
@@ -118,7 +121,7 @@ impl Server {
         Self { url, http, config, api, directory, gate, stop, serving }
     }
 
-    /// A path without a leading slash is under the chain's.
+    /// Starts a request. A path without a leading slash is relative to the default chain's path.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let prefix = if path.starts_with('/') { String::new() } else { format!("{CHAIN}/") };
         self.http.request(method, format!("{}{prefix}{path}", self.url))
@@ -132,12 +135,13 @@ impl Server {
         send(self.request(Method::POST, path).body(body.to_string())).await
     }
 
-    /// Submits an event, and gives its outcome once it is rejected or in a block.
+    /// Submits an event, and returns its outcome once it is rejected or in a block.
     async fn order(&self, event: impl ToString) -> Value {
         self.post(&format!("events?{WAIT}"), event).await.expect(200)
     }
 
-    /// How many events the chain has ever taken, whatever became of them.
+    /// Returns how many events the chain has ever accepted, including those that a rule then
+    /// rejected.
     async fn records(&self) -> u64 {
         self.order(event("marker")).await;
         let figures = self.api.chain("default").unwrap().figures();
@@ -145,7 +149,7 @@ impl Server {
     }
 }
 
-/// Sends a request, and checks its answer against the OpenAPI document.
+/// Sends a request, and checks its response against the OpenAPI document.
 async fn send(request: RequestBuilder) -> Answer {
     let (http, request) = request.build_split();
     let request = request.unwrap();
@@ -198,7 +202,8 @@ fn signer(seed: u8) -> (Ed25519KeyPair, String) {
 fn signed(seed: u8, more: Value) -> Value {
     let (mut event, (key, sender)) = (event_with(more), signer(seed));
     event["sender"] = sender.into();
-    let message = selvage_event::signed_bytes(&event.to_string()).unwrap();
+    let text = event.to_string();
+    let message = Json::parse(&text, 12).unwrap().to_vec(Style::Signed);
     event["signature"] = format!("0x{}", hex::encode(key.sign(&message))).into();
     event
 }

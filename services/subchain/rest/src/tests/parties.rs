@@ -1,10 +1,11 @@
-//! What one party's key learns of another's events.
+//! Tests of what one party's API key can learn about another party's events.
 
 use selvage_config::CelRule;
 
 use super::*;
 
-/// Keys that may only submit: two of `acme`, one of `rival` and two of nobody. `reader` may read.
+/// Starts a server with five keys that may only submit: two of `acme`, one of `rival`, and two
+/// without an organisation. A sixth key, `reader`, may read everything.
 async fn parties() -> Server {
     let holder = |name, organisation: Option<&str>, scope| {
         let holder = json!({"user_id": name, "organisation": organisation, "permissions": [scope]});

@@ -1,3 +1,5 @@
+//! Tests of the route that returns receipts.
+
 use selvage_config::CelRule;
 use selvage_proof::{Genesis, Receipt};
 

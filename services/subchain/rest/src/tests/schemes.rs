@@ -1,4 +1,4 @@
-//! The two schemes of signature.
+//! Tests of the two signature schemes, JWS and HieraChain's.
 
 use selvage_config::CelRule;
 use selvage_event::{jws::Key, limits::EVENT_BYTES_MAX};

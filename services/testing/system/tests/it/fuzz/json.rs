@@ -67,7 +67,8 @@ fn floats(value: Value) -> Value {
 fn request_that_is_taken_comes_back_from_its_envelope() {
     fuzz("request", corpus(), 20_000, |input| {
         let Ok(text) = json::decode(input) else { return "not text".into() };
-        let _ = (selvage_event::split_bulk(&text), selvage_event::signed_bytes(&text));
+        let _ = selvage_event::split_bulk(&text);
+        let _ = json::Json::parse(&text, 11).map(|it| it.to_vec(json::Style::Signed));
         let Ok(sent) = Sent::parse(&text) else { return "not a signed text".into() };
         let request = match sent.request(Form::Plain, "chain") {
             Ok(request) => request,

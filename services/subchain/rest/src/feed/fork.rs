@@ -1,4 +1,5 @@
-//! Where a reader's history and the chain's part, when the chain lacks the block of its cursor.
+//! Builds the error for a cursor whose block is not on the chain. After a restore, the error says
+//! where the client's history and the chain's diverge.
 
 use axum::http::StatusCode;
 use selvage_event::{Event, RESTORE_ID_PREFIX, Restore, SYSTEM_ENTITY, json::Json};
@@ -8,55 +9,58 @@ use selvage_serve::api::Error;
 use serde::Serialize;
 use serde_json::json;
 
-use super::Cursor;
+use super::cursor::Cursor;
 
-/// How many of the chain's own events are read at a time.
+/// How many system events are read at a time while searching for restores.
 const STEP: usize = 256;
 
+/// A point at which a restore made the chain's history diverge.
 #[derive(Serialize)]
-struct Parting {
-    /// After the last block that the restore kept.
+struct Fork {
+    /// The cursor after the last block that the restore kept.
     cursor: String,
-    /// When the chain was restored.
+    /// The time of the restore.
     timestamp: Option<f64>,
 }
 
-/// The 409 for a cursor in block `number`.
-pub(super) async fn refusal(chain: &Chain, number: BlockNumber) -> Result<Error, Unavailable> {
-    let mut partings = Vec::new();
+/// Returns the 409 for a cursor in block `number`, with each restore that may have lost that block.
+pub(super) async fn lost_cursor(chain: &Chain, number: BlockNumber) -> Result<Error, Unavailable> {
+    let mut forks = Vec::new();
     for event in restores(chain, number).await? {
         let Some(restore) = Restore::read(&event).filter(|it| !number.is_within(it.height)) else {
             continue;
         };
         let timestamp =
             event.parse().ok().and_then(|it| it.get("timestamp").and_then(Json::as_f64));
-        let kept = chain.block(BlockNumber::last_of(restore.height).unwrap_or_default()).await?;
-        partings
-            .extend(kept.map(|it| Parting { cursor: Cursor::after(&it).to_string(), timestamp }));
+        let last_kept = BlockNumber::last_of(restore.height).unwrap_or(BlockNumber::GENESIS);
+        let kept = chain.block(last_kept).await?;
+        forks.extend(kept.map(|it| Fork { cursor: Cursor::after(&it).to_string(), timestamp }));
     }
     let lack = format!("The cursor's block {number} is not on this chain");
-    let Some(Parting { cursor, .. }) = partings.last() else {
+    let Some(Fork { cursor, .. }) = forks.last() else {
         let message = format!(
-            "{lack}: it is another chain's, or this one was restored without it and has no record \
-             of that"
+            "{lack}: either the cursor is from another chain, or this chain was restored without \
+             that block and has no record of the restore"
         );
         return Ok(Error::new(StatusCode::CONFLICT, message));
     };
     let mut message = format!(
-        "{lack}, which was restored without it. The histories part at the cursor {cursor}: check \
-         what you did for the events after that, and go on from there"
+        "{lack}, which was restored without it. The histories diverge at the cursor {cursor}: check \
+         what you did for the events after that, and resume from there"
     );
-    if partings.len() > 1 {
+    if forks.len() > 1 {
         message +=
             ". If your cursor is older than an earlier restore, take that one's from 'restores'";
     }
     let error = Error::new(StatusCode::CONFLICT, message).with("cursor", &**cursor);
-    Ok(error.with("restores", json!(partings)))
+    Ok(error.with("restores", json!(forks)))
 }
 
-/// The events of the chain's restores, oldest first: the latest, and all up to block `number`.
+/// Returns the chain's restore events, oldest first: all those up to block `number`, and the latest
+/// one.
 async fn restores(chain: &Chain, number: BlockNumber) -> Result<Vec<Event>, Unavailable> {
-    // A restore founds the chain anew. Its event is in no block until somebody resumes the chain.
+    // A restore gives the chain a new founder id, from which the id of its event follows. That
+    // event is looked up by id, because it is in no block until somebody resumes the chain.
     let id = format!("{RESTORE_ID_PREFIX}{:016x}", chain.status().founder_id);
     let latest = chain.find(TxId(&id)).await?;
     let latest = latest.and_then(|it| Event::read(&it.envelope, chain.identity().namespace()));

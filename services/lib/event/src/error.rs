@@ -1,17 +1,21 @@
+//! The errors for a request that fails validation.
+
 use std::fmt;
 
-/// Everything that is wrong with a request. Never empty.
+/// All the problems that were found in a request. The list is never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid(pub Vec<Problem>);
 
-/// One thing that is wrong with a request.
+/// One problem with a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
-    /// Its kind, in Pydantic's words where it has one: `missing`, `string_too_long`.
+    /// The kind of problem, such as `missing` or `string_too_long`. It uses Pydantic's name where
+    /// one exists.
     pub kind: &'static str,
-    /// The field, from the outside in. Empty for the request as a whole.
+    /// The path to the field, outermost name first. It is empty if the problem concerns the whole
+    /// request.
     pub path: Vec<String>,
-    /// What is wrong, with the limit if there is one.
+    /// A description of the problem, which states the limit if one was exceeded.
     pub message: String,
 }
 
@@ -20,9 +24,15 @@ impl Problem {
         Self { kind, path: Vec::new(), message: message.into() }
     }
 
-    /// The same problem, seen from the object or array that holds `field`.
+    /// Creates the problem that a required `field` is absent.
+    pub(crate) fn missing(field: &str) -> Self {
+        Self::new("missing", "Field required").within(field)
+    }
+
+    /// Prepends `field` to the problem's path, for reporting it from the object or array that holds
+    /// that field.
     pub(crate) fn within(mut self, field: impl ToString) -> Self {
-        /// A key can be as long as the request; an error must not be.
+        /// A key can be as long as the whole request, so an error shows only its start.
         const SHOWN_CHARS_MAX: usize = 100;
         self.path.insert(0, field.to_string().chars().take(SHOWN_CHARS_MAX).collect());
         self

@@ -1,0 +1,73 @@
+//! The error type of the REST client.
+
+use selvage_api::{AsOf, Refusal};
+
+/// The reason why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The server's address is not an HTTP or HTTPS URL.
+    #[error("{0:?} is not a URL such as http://127.0.0.1:2661")]
+    Url(String),
+    /// The API key has characters that an HTTP header cannot hold.
+    #[error("an API key must be printable ASCII")]
+    Key,
+    /// The TLS files cannot be used.
+    #[error("cannot set up TLS")]
+    Tls(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// The server responded with an error status.
+    #[error("{0}")]
+    Refused(Refusal),
+    /// No response arrived, or its body could not be decoded.
+    #[error(transparent)]
+    Transport(#[from] reqwest::Error),
+    /// The response lacks the named content, which the API promises.
+    #[error("the server's answer does not hold {0}")]
+    Garbled(&'static str),
+    /// A feed's connection ended unexpectedly.
+    #[error("the connection was cut")]
+    Cut,
+    /// A feed with `follow: false` timed out while waiting for the chain's Committer.
+    #[error("the chain's Committer gives no outcome")]
+    NoOutcome,
+    /// The server does not support dry runs, and would record the events.
+    #[error("the server does not do dry runs; upgrade it from release 0.1.0")]
+    NoDryRun,
+}
+
+impl Error {
+    /// Returns the HTTP status code, if the server responded with an error.
+    pub fn status(&self) -> Option<u16> {
+        let Self::Refused(refusal) = self else { return None };
+        Some(refusal.status_code)
+    }
+
+    /// Returns the cursor at which the old and the new history diverge, if a feed's cursor was lost
+    /// in a restore.
+    pub fn parted_at(&self) -> Option<&str> {
+        let Self::Refused(refusal) = self else { return None };
+        refusal.other.get("cursor")?.as_str()
+    }
+
+    /// Returns the chain and height of the state that was searched, if the error is that a key was
+    /// not found.
+    pub fn as_of(&self) -> Option<AsOf> {
+        let Self::Refused(refusal) = self else { return None };
+        serde_json::from_value(refusal.other.clone().into()).ok()
+    }
+
+    /// Returns whether the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        use std::error::Error;
+        match self {
+            Self::Refused(refusal) => refusal.is_transient(),
+            // reqwest also reports a truncated body as a decoding error. Only invalid JSON is
+            // permanent, so the cause decides.
+            Self::Transport(error) => {
+                !error.source().is_some_and(|it| it.is::<serde_json::Error>())
+            }
+            Self::Cut | Self::NoOutcome => true,
+            _ => false,
+        }
+    }
+}

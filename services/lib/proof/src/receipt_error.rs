@@ -1,0 +1,34 @@
+//! The error for a receipt, or a signed block header, that fails verification.
+
+use selvage_policy::BlockError;
+
+use crate::Hex;
+
+/// The version of the receipt format that this release writes and reads.
+pub(crate) const VERSION: u64 = 1;
+
+/// The reason why a receipt fails verification.
+#[derive(Debug, thiserror::Error)]
+pub enum ReceiptError {
+    /// The receipt cannot be parsed.
+    #[error("it is not a receipt: {0}")]
+    Malformed(String),
+    /// The receipt has a format version that this release does not know.
+    #[error("it has receipt format {0}, and this release reads format {VERSION}")]
+    Version(u64),
+    /// The receipt belongs to a chain with a different block 0.
+    #[error("it is for another chain, whose block 0 has the hash {0}")]
+    OtherChain(Hex),
+    /// The chain's orderer has not signed this block.
+    #[error("its block is not signed by the chain")]
+    Signature(#[from] BlockError),
+    /// The Merkle path does not show that the entry is at this position in this block.
+    #[error("its `entry`, `index` and `path` do not lead to the block's Merkle root")]
+    Path,
+    /// The entry is a transaction that is not an event.
+    #[error("its entry is not an event in the namespace {0:?}")]
+    NotAnEvent(String),
+    /// The named field contradicts the signed data.
+    #[error("its `{0}` is not what the chain has signed")]
+    Altered(&'static str),
+}

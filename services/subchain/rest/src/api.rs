@@ -1,0 +1,88 @@
+//! The state that all the routes share.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use axum::http::{Extensions, StatusCode};
+use parking_lot::RwLock;
+use selvage_event::Owner;
+use selvage_ordering::{Asker, Chain, Host};
+use selvage_rules::Certifier;
+use selvage_serve::api::{Caller, Error, budget::Turns};
+
+use crate::{
+    Parent,
+    committer::{Committer, Lag},
+    error::check_name,
+};
+
+/// How many bulk requests are prepared and submitted at a time. This bounds their memory and threads.
+const BULKS_MAX: usize = 16;
+
+/// The REST API for the chains of one [`Host`]. Clones share all their state.
+#[derive(Clone)]
+pub struct Api(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub host: Host,
+    pub certifier: Arc<Certifier>,
+    committers: RwLock<HashMap<String, Committer>>,
+    pub parent: OnceLock<Parent>,
+    pub bulk_turns: Turns,
+    pub started: Instant,
+}
+
+impl Api {
+    /// Creates the API for `host`, which should have been started with `certifier` among its rules.
+    pub fn new(host: Host, certifier: Arc<Certifier>) -> Self {
+        Self(Arc::new(Shared {
+            host,
+            certifier,
+            committers: RwLock::default(),
+            parent: OnceLock::new(),
+            bulk_turns: Turns::new(BULKS_MAX),
+            started: Instant::now(),
+        }))
+    }
+
+    /// Sets the Committer that gives the final statuses of a chain's events, if `sidecar` names one.
+    /// The Committer need not be running yet.
+    pub fn set_committer(&self, chain: &str, sidecar: &selvage_config::Client) {
+        self.0.committers.write().extend(Committer::dial(sidecar).map(|to| (chain.into(), to)));
+    }
+
+    /// Sets the chain on which the other chains are anchored. Only the first call has an effect.
+    pub fn set_parent(&self, parent: Parent) {
+        self.0.parent.get_or_init(|| parent);
+    }
+
+    /// Returns the named chain, or a 400 or 404.
+    pub(crate) fn chain(&self, name: &str) -> Result<Chain, Error> {
+        check_name(name)?;
+        let missing = || Error::new(StatusCode::NOT_FOUND, format!("Sub-chain '{name}' not found"));
+        self.0.host.chain(name).ok_or_else(missing)
+    }
+
+    /// Returns the named chain, restricted to the events that the request's API key may see. Every
+    /// route that takes an event's id must use this.
+    pub(crate) fn chain_for(&self, name: &str, request: &Extensions) -> Result<Chain, Error> {
+        let chain = self.chain(name)?;
+        let Some(caller) = request.get::<Arc<Caller>>() else { return Ok(chain) };
+        let owner =
+            Owner { name: Some(caller.name.clone()), organisation: caller.organisation.clone() };
+        Ok(chain.for_asker(Asker { owner, sees_only_own: !caller.reads_all }))
+    }
+
+    /// Measures the lag of the chain's Committer, if it has one, within `timeout`.
+    pub(crate) async fn lag(&self, chain: &Chain, timeout: Duration) -> Option<Lag> {
+        Some(self.committer(chain)?.lag(chain, timeout).await)
+    }
+
+    /// Returns the client of the chain's Committer, if it has one.
+    pub(crate) fn committer(&self, chain: &Chain) -> Option<Committer> {
+        self.0.committers.read().get(chain.name()).cloned()
+    }
+}

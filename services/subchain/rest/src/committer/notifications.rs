@@ -1,0 +1,168 @@
+//! Subscribes to the statuses of transactions on a sidecar's notification stream.
+//!
+//! All requests share one stream, because a sidecar limits its number of streams. The first
+//! subscription opens the stream, and the first one after a failure opens it again.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use selvage_client::grpc::Channel;
+use selvage_ledger::{BlockNumber, Status};
+use selvage_proto::{
+    committerpb::{
+        NotificationRequest, TxIDsBatch, notifier_client::NotifierClient,
+        sidecar_service_client::SidecarServiceClient,
+    },
+    sized,
+};
+use selvage_telemetry::Causes;
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+
+/// The capacity of the queue of subscriptions. When it is full, further subscribers wait.
+const QUEUE_CAPACITY: usize = 1024;
+
+/// A handle to the task that owns the stream. The task ends when the last clone is dropped.
+#[derive(Clone)]
+pub(super) struct Notifications {
+    subscriptions: mpsc::Sender<Subscription>,
+    reported: Arc<Mutex<Reported>>,
+}
+
+/// The chain heights below which this process has received at least one status from the Committer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reported {
+    /// The height over all the statuses so far.
+    pub ever: u64,
+    /// The value that `ever` had when the stream last ended.
+    pub on_earlier_streams: u64,
+}
+
+/// Transaction ids, each with the channel for its status, and how long the sidecar should wait.
+struct Subscription {
+    ids: Vec<(String, oneshot::Sender<Status>)>,
+    timeout: Duration,
+}
+
+/// The channels of the subscribers that are waiting for each id. Dropping a channel tells its
+/// subscriber that there is no status.
+#[derive(Default)]
+struct Subscribers(HashMap<String, Vec<oneshot::Sender<Status>>>);
+
+impl Notifications {
+    /// Starts the task, which does not connect until the first subscription.
+    pub(super) fn spawn(channel: Channel) -> Self {
+        let (subscriptions, mut queue) = mpsc::channel(QUEUE_CAPACITY);
+        let this = Self { subscriptions, reported: Arc::default() };
+        let reported = Arc::clone(&this.reported);
+        tokio::spawn(async move {
+            let mut renamed = false;
+            while let Some(first) = queue.recv().await {
+                let ended =
+                    run_stream(channel.clone(), renamed, first, &mut queue, &reported).await;
+                let mut reported = reported.lock();
+                reported.on_earlier_streams = reported.ever;
+                if let Err(error) = ended {
+                    renamed ^= error.code() == tonic::Code::Unimplemented;
+                    tracing::debug!("the Committer does not answer: {}", Causes(&error));
+                    while queue.try_recv().is_ok() {}
+                }
+            }
+        });
+        this
+    }
+
+    /// Subscribes once to the `ids` that have no status yet, and fills in the statuses that arrive.
+    pub(super) async fn fill(
+        &self,
+        ids: &[&str],
+        statuses: &mut [Option<Status>],
+        timeout: Duration,
+    ) {
+        let unknown = ids.iter().zip(statuses).filter(|(_, status)| status.is_none());
+        let (ids, answers): (_, Vec<_>) = unknown
+            .map(|(&id, status)| {
+                let (sender, answer) = oneshot::channel();
+                ((id.to_owned(), sender), (answer, status))
+            })
+            .unzip();
+        let _ = self.subscriptions.send(Subscription { ids, timeout }).await;
+        // The answers are awaited concurrently, so that cancelling loses none that has arrived.
+        join_all(answers.into_iter().map(|(answer, status)| async { *status = answer.await.ok() }))
+            .await;
+    }
+
+    pub(super) fn reported(&self) -> Reported {
+        *self.reported.lock()
+    }
+
+    /// Records that statuses of block `number` have been obtained by other means than the stream.
+    pub(super) fn note_reported(&self, number: BlockNumber) {
+        self.reported.lock().include(number);
+    }
+}
+
+impl Reported {
+    fn include(&mut self, number: BlockNumber) {
+        self.ever = self.ever.max(number.0.saturating_add(1));
+    }
+}
+
+/// Runs one stream until it ends. If `renamed`, it uses the service name of later Fabric-X releases.
+async fn run_stream(
+    channel: Channel,
+    renamed: bool,
+    first: Subscription,
+    queue: &mut mpsc::Receiver<Subscription>,
+    reported: &Mutex<Reported>,
+) -> tonic::Result<()> {
+    let mut subscribers = Subscribers::default();
+    let (requests, outgoing) = mpsc::channel(QUEUE_CAPACITY);
+    // A Go server sends its headers only with its first response, and the call does not return
+    // before the headers arrive. So the first request must be queued before the call.
+    let _ = requests.try_send(subscribers.add(first));
+    let outgoing = ReceiverStream::new(outgoing);
+    let stream = match renamed {
+        false => sized!(NotifierClient::new(channel)).open_notification_stream(outgoing).await,
+        true => sized!(SidecarServiceClient::new(channel)).open_notification_stream(outgoing).await,
+    };
+    let mut responses = stream?.into_inner();
+    loop {
+        let next = async { Some((requests.reserve().await.ok()?, queue.recv().await?)) };
+        tokio::select! {
+            next = next => match next {
+                Some((permit, subscription)) => permit.send(subscribers.add(subscription)),
+                None => return Ok(()),
+            },
+            response = responses.message() => {
+                let Some(response) = response? else { return Ok(()) };
+                for event in response.tx_status_events {
+                    let Some(tx) = event.r#ref else { continue };
+                    reported.lock().include(BlockNumber(tx.block_num));
+                    for subscriber in subscribers.0.remove(&tx.tx_id).into_iter().flatten() {
+                        let _ = subscriber.send(Status(event.status));
+                    }
+                }
+                let rejected = response.rejected_tx_ids.unwrap_or_default().tx_ids;
+                for id in response.timeout_tx_ids.iter().chain(&rejected) {
+                    subscribers.0.remove(id);
+                }
+            }
+        }
+    }
+}
+
+impl Subscribers {
+    /// Registers a subscription's channels, and returns the request to send to the sidecar.
+    fn add(&mut self, Subscription { ids, timeout }: Subscription) -> NotificationRequest {
+        let tx_ids = ids.iter().map(|(id, _)| id.clone()).collect();
+        for (id, subscriber) in ids {
+            self.0.entry(id).or_default().push(subscriber);
+        }
+        NotificationRequest {
+            tx_status_request: Some(TxIDsBatch { tx_ids }),
+            timeout: timeout.try_into().ok(),
+        }
+    }
+}
