@@ -13,7 +13,7 @@ use protox::prost_reflect::prost_types::{FileDescriptorSet, field_descriptor_pro
 use tonic_prost_build::{Builder, Config, configure};
 
 const DIRECTORIES: [&str; 3] = ["fabric", "fabricx", "selvage/v1"];
-/// The messages of `servicepb` that carry transactions, and the field that holds them.
+/// The `servicepb` messages that carry transactions, each with the field that holds them.
 const PACKED: [(&str, &str); 3] =
     [("CoordinatorBatch", "txs"), ("VerifierBatch", "requests"), ("VcBatch", "transactions")];
 
@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut descriptors = protox::compile(files, ["."])?;
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    // Few envelopes have one, and all are moved about.
+    // Few entries have a `half`, and boxing it keeps `Admitted` small and cheap to move.
     generate(configure().boxed(".selvage.v1.raft.Admitted.half"), descriptors.clone(), &out)?;
 
     for file in &mut descriptors.file {
@@ -48,7 +48,7 @@ fn generate(builder: Builder, descriptors: FileDescriptorSet, out: &Path) -> io:
         .bytes(".")
         // Sorted maps encode the same way every time, so a config's hash is reproducible.
         .btree_map(".")
-        // Every dial goes through the client crate.
+        // Clients connect through `selvage_net`, so they need no generated `connect` method.
         .build_transport(false)
         .with_extended_rust_types(true)
         .out_dir(out)
@@ -56,7 +56,8 @@ fn generate(builder: Builder, descriptors: FileDescriptorSet, out: &Path) -> io:
         .compile_fds_with_config(descriptors, config)
 }
 
-/// Generates the [`PACKED`] messages again, and the services that take them.
+/// Generates a second version of the [`PACKED`] messages and their services, in which each
+/// transaction stays encoded as bytes.
 fn generate_packed(mut descriptors: FileDescriptorSet, out: &Path) -> io::Result<()> {
     let mut builder = configure();
     let roots = descriptors.file.iter().filter_map(|file| file.package().split('.').next());

@@ -1,7 +1,8 @@
-//! Decoding that accepts what Go's protobuf library accepts.
+//! Decodes protobuf as leniently as Go's library does.
 //!
-//! Whether bytes decode decides a transaction's status, so every committer must agree on it. Go
-//! skips a known field that arrives with the wrong wire type, where prost refuses the message.
+//! A transaction's status depends on whether its bytes decode, so every committer must agree on
+//! that. Go skips a known field that has the wrong wire type, whereas prost rejects the whole
+//! message.
 
 use bytes::{Buf, Bytes};
 use prost::{
@@ -16,7 +17,7 @@ use prost_types::{
 /// prost's own limit on nested messages.
 const DEPTH_MAX: usize = 100;
 
-/// Decodes bytes that come from a ledger. Use it wherever the outcome can decide a status.
+/// Decodes bytes that come from a ledger. Use this wherever the outcome can decide a status.
 pub fn decode<M: Message + Name + Default>(bytes: Bytes) -> Result<M, DecodeError> {
     M::decode(bytes.clone()).or_else(|refusal| {
         let kept = known_fields(&format!(".{}", M::full_name()), &bytes, 0).ok_or(refusal)?;
@@ -24,7 +25,8 @@ pub fn decode<M: Message + Name + Default>(bytes: Bytes) -> Result<M, DecodeErro
     })
 }
 
-/// Copies the fields of `message` that have their declared wire type. `None` if `bytes` are broken.
+/// Copies the fields of `message` that have their declared wire type. Returns `None` if `bytes` are
+/// malformed.
 fn known_fields(message: &str, mut bytes: &[u8], depth: usize) -> Option<Vec<u8>> {
     let fields = crate::schema::fields(message).filter(|_| depth <= DEPTH_MAX)?;
     let mut kept = Vec::with_capacity(bytes.len());
@@ -68,7 +70,8 @@ mod tests {
 
     #[test]
     fn field_of_the_wrong_wire_type_is_skipped_at_any_depth() {
-        // namespaces as a varint; then a namespace with ns_version as bytes, and ns_id "a".
+        // First `namespaces` as a varint. Then a namespace with `ns_version` as bytes, and `ns_id`
+        // "a".
         let bytes = Bytes::from_static(b"\x08\x01\x0a\x06\x12\x01\x07\x0a\x01a");
         assert!(Tx::decode(bytes.clone()).is_err());
 

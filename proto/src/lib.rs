@@ -1,7 +1,7 @@
-//! Fabric-X's wire messages and services, and Selvage's additions.
+//! Fabric-X's protobuf messages and gRPC services, and Selvage's additions.
 //!
-//! Each module is one protobuf package. Selvage adds fields from number 1000 up, and the package
-//! [`selvage::v1`].
+//! Each module is one protobuf package. Selvage's additions are the fields numbered from 1000 up,
+//! and the package [`selvage::v1`].
 
 mod lenient;
 mod schema;
@@ -15,10 +15,11 @@ mod packages {
     include!(concat!(env!("OUT_DIR"), "/packages.rs"));
 }
 
-/// The committer's batches and their services again, with each transaction left encoded.
+/// A second version of the committer's batches and services, in which each transaction stays
+/// encoded.
 ///
-/// They are the same on the wire. A decoded transaction takes five times the memory, so the services
-/// queue and forward bytes, and decode them only for as long as they look inside.
+/// Both versions are identical on the wire. A decoded transaction takes five times the memory, so
+/// the services queue and forward bytes, and decode them only while they need the content.
 #[allow(missing_docs, clippy::all, reason = "generated code")]
 pub mod packed {
     include!(concat!(env!("OUT_DIR"), "/packed/packages.rs"));
@@ -30,7 +31,7 @@ pub const MESSAGE_BYTES_MAX: usize = 100 << 20;
 /// The header in which a `BlockProcessing` call names the database incarnation that it expects.
 pub const INCARNATION_HEADER: &str = "selvage-incarnation";
 
-/// Lifts a generated client's or server's limit on incoming messages to [`MESSAGE_BYTES_MAX`].
+/// Raises a generated client's or server's limit on incoming messages to [`MESSAGE_BYTES_MAX`].
 #[macro_export]
 macro_rules! sized {
     ($service:expr) => {

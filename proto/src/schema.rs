@@ -1,4 +1,5 @@
-//! What the `.proto` files declare, for code that works on any message or method.
+//! Looks up the declarations of the `.proto` files at run time, for code that handles any message
+//! or method.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,12 +9,13 @@ use std::{
 use prost::Message;
 use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorSet};
 
-/// Whether the gRPC method at `path`, such as `/protos.Deliver/Deliver`, is one that streams.
+/// Returns whether the gRPC method at `path`, such as `/protos.Deliver/Deliver`, is a streaming
+/// method.
 pub fn is_streaming(path: &str) -> bool {
     SCHEMA.streaming.contains(path)
 }
 
-/// The fields of the message with this full name, which has a leading dot.
+/// Returns the fields of the message with this full name, which starts with a dot.
 pub(crate) fn fields(message: &str) -> Option<&'static [FieldDescriptorProto]> {
     SCHEMA.fields.get(message).map(Vec::as_slice)
 }

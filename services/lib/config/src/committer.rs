@@ -1,4 +1,4 @@
-//! The five services of a Committer.
+//! The settings of a Committer's five services.
 
 use std::path::PathBuf;
 
@@ -7,57 +7,61 @@ use serde::{Deserialize, Serialize};
 use crate::{Client, Database, Endpoint, Interval, Logging, Retry, Server, Tls, section};
 
 section! {
-    /// `selvage start sidecar`.
+    /// The settings of `selvage start sidecar`.
     Sidecar {
-        /// Its gRPC listener.
+        /// The gRPC listener.
         server: Server = Server::loopback(4001),
-        /// Its listener for metrics and probes.
+        /// The listener for metrics and probes.
         monitoring: Server = Server::loopback(2114),
-        /// Its log.
+        /// The log level and format.
         logging: Logging = Logging::default(),
-        /// The coordinator.
+        /// How to reach the coordinator.
         committer: Client = Client::default(),
-        /// Where blocks come from.
+        /// The ordering service from which blocks are fetched.
         orderer: Orderer = Orderer::default(),
-        /// Where blocks are kept.
+        /// Where blocks are stored.
         ledger: Ledger = Ledger::default(),
-        /// How often progress is recorded in the database. A restart repeats the blocks since.
+        /// How often the last committed block is recorded in the database. After a restart, the
+        /// blocks since then are processed again.
         last_committed_block_set_interval: Interval = Interval::seconds(1),
-        /// The most transactions that may await their status.
+        /// The most transactions that may be waiting for their status.
         waiting_txs_limit: usize = 100_000,
-        /// What a config update with no transaction id of its own does.
+        /// How to treat a config update that has no transaction id of its own.
         config_without_id: ConfigWithoutId = ConfigWithoutId::Apply,
-        /// Limits on subscriptions.
+        /// Limits on subscriptions to notifications.
         notification: Notification = Notification::default(),
     }
 }
 
-/// What a config update with no transaction id of its own does. Fabric-X's orderer writes them so.
+/// How to treat a config update that has no transaction id of its own. Fabric-X's orderer writes
+/// such updates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ConfigWithoutId {
-    /// It commits, under the id of the update inside it.
+    /// Commit it, under the id of the update that it contains.
     Apply,
-    /// It gets status 102, as from Fabric-X's committer.
+    /// Reject it with status 102, as Fabric-X's committer does.
     Reject,
 }
 
 section! {
-    /// The ordering service that a sidecar follows.
+    /// How a sidecar fetches blocks from the ordering service.
     Orderer {
-        /// Where to ask for blocks, in place of the endpoints in the channel config.
+        /// The addresses to fetch blocks from. They override the endpoints in the channel config.
         endpoints: Vec<Endpoint> = Vec::new(),
-        /// `BFT` to watch the other parties for blocks that the source withholds, or `CFT`.
+        /// `BFT` also watches the other orderer parties, to detect a source that withholds blocks.
+        /// `CFT` does not.
         fault_tolerance_level: String = "BFT".into(),
-        /// A config block to take endpoints and TLS roots from, until the ledger has a newer one.
+        /// A config block that supplies endpoints and TLS roots until the ledger has a newer one.
         latest_known_config_block_path: Option<PathBuf> = None,
-        /// Who signs requests for blocks.
+        /// The identity that signs requests for blocks.
         identity: MspIdentity = MspIdentity::default(),
-        /// The sidecar's certificate, and roots beside those in the channel config.
+        /// The sidecar's certificate, and CAs to trust in addition to those in the channel config.
         tls: Tls = Tls::default(),
-        /// The pauses between attempts to connect.
+        /// The backoff between attempts to connect.
         reconnect: Retry = Retry::default(),
-        /// How long the source may lag other parties, per block, before it is replaced.
+        /// How long the source may lag behind other parties, per block, before the sidecar switches
+        /// to another source.
         suspicion_grace_period_per_block: Interval = Interval::seconds(1),
     }
 }
@@ -65,9 +69,9 @@ section! {
 section! {
     /// A signing identity in Fabric's directory layout.
     MspIdentity {
-        /// Its organisation's MSP id.
+        /// The MSP id of the identity's organisation.
         msp_id: String = String::new(),
-        /// The directory with `signcerts` and `keystore`.
+        /// The directory that contains `signcerts` and `keystore`.
         msp_dir: Option<PathBuf> = None,
     }
 }
@@ -75,7 +79,7 @@ section! {
 section! {
     /// A sidecar's block store.
     Ledger {
-        /// Its directory.
+        /// The directory that holds the blocks.
         path: PathBuf = "./ledger/".into(),
     }
 }
@@ -83,57 +87,61 @@ section! {
 section! {
     /// Limits on a sidecar's subscribers.
     Notification {
-        /// The longest that a subscription lasts.
+        /// The longest time for which a subscription lasts.
         max_timeout: Interval = Interval::seconds(60),
-        /// The most ids that all clients together may await.
+        /// The most transaction ids that all clients together may be waiting for.
         max_active_tx_ids: usize = 100_000,
-        /// The most ids in one request.
+        /// The most transaction ids in one request.
         max_tx_ids_per_request: usize = 1000,
-        /// How long a reader may stall before it is cut off.
+        /// How long a client may stop reading before its stream is closed.
         stream_write_timeout: Interval = Interval::seconds(30),
     }
 }
 
 section! {
-    /// `selvage start coordinator`.
+    /// The settings of `selvage start coordinator`.
     Coordinator {
-        /// Its gRPC listener.
+        /// The gRPC listener.
         server: Server = Server::loopback(9001),
-        /// Its listener for metrics and probes.
+        /// The listener for metrics and probes.
         monitoring: Server = Server::loopback(2119),
-        /// Its log.
+        /// The log level and format.
         logging: Logging = Logging::default(),
-        /// The verifier pool.
+        /// How to reach the verifiers.
         verifier: Client = Client::default(),
-        /// The VC pool.
+        /// How to reach the validator-committers (VCs).
         validator_committer: Client = Client::default(),
-        /// When a transaction may follow those that it depends on.
+        /// When the dependency graph releases a transaction that depends on others.
         release: Release = Release::Runs,
-        /// How long a verifier or VC may owe answers and give none, before its work goes to others.
+        /// How long a verifier or VC with outstanding batches may stay silent before they are sent
+        /// to other instances.
         batch_deadline: Interval = Interval::seconds(30),
-        /// The graph's limits.
+        /// The limits of the dependency graph.
         dependency_graph: DependencyGraph = DependencyGraph::default(),
-        /// How many batches each of the five channels holds.
+        /// The capacity, in batches, of each of the five channels between the coordinator's stages.
         per_channel_buffer_size_per_goroutine: usize = 10,
     }
 }
 
-/// When a transaction may follow those that it depends on. The results are the same.
+/// When the dependency graph releases a transaction that depends on others. The choice affects
+/// speed, and never the results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Release {
-    /// Once each of them has its final status.
+    /// Only after all of its dependencies have their final status.
     Waves,
-    /// Also in the same batch as them, if the VCs can take that.
+    /// Also in the same batch as its dependencies, if the VCs support such batches.
     Runs,
 }
 
 section! {
-    /// The coordinator's dependency graph.
+    /// The limits of the coordinator's dependency graph.
     DependencyGraph {
-        /// How many batches the local stage works on at a time.
+        /// How many batches the local stage, which finds the dependencies within a batch, processes
+        /// in parallel.
         num_of_local_dep_constructors: usize = 1,
-        /// The most unfinished transactions. At this limit the coordinator stops reading.
+        /// The most unfinished transactions. At this limit the coordinator stops reading from the
+        /// sidecar.
         waiting_txs_limit: usize = 100_000,
         /// The most transactions in a batch for the local stage.
         chunk_size: usize = 500,
@@ -143,17 +151,17 @@ section! {
 }
 
 section! {
-    /// `selvage start verifier`.
+    /// The settings of `selvage start verifier`.
     Verifier {
-        /// Its gRPC listener.
+        /// The gRPC listener.
         server: Server = Server::loopback(5001),
-        /// Its listener for metrics and probes.
+        /// The listener for metrics and probes.
         monitoring: Server = Server::loopback(2115),
-        /// Its log.
+        /// The log level and format.
         logging: Logging = Logging::default(),
-        /// The most threads that check signatures. 0 is one per core.
+        /// The most threads that check signatures. 0 means one per core.
         parallelism: usize = 0,
-        /// The most memory, in bytes, for the tables that make frequent keys fast.
+        /// The most memory, in bytes, for the precomputed tables of frequently used keys.
         key_table_bytes: usize = 64 << 20,
         /// Whether endorsements cover a transaction's metadata, as they do from Fabric-X 1.0.3.
         metadata_signed: bool = true,
@@ -161,55 +169,55 @@ section! {
 }
 
 section! {
-    /// `selvage start vc`.
+    /// The settings of `selvage start vc`.
     Vc {
-        /// Its gRPC listener.
+        /// The gRPC listener.
         server: Server = Server::loopback(6001),
-        /// Its listener for metrics and probes.
+        /// The listener for metrics and probes.
         monitoring: Server = Server::loopback(2116),
-        /// Its log.
+        /// The log level and format.
         logging: Logging = Logging::default(),
-        /// Where it commits.
+        /// The database to commit to.
         database: Database = Database::default(),
-        /// How much it commits at a time.
+        /// Limits on the size and concurrency of commits.
         resource_limits: ResourceLimits = ResourceLimits::default(),
     }
 }
 
 section! {
-    /// How much a VC commits at a time.
+    /// Limits on the size and concurrency of a VC's commits.
     ResourceLimits {
         /// The most database transactions in progress for one stream.
         max_workers_for_committer: usize = 2,
-        /// How many waiting transactions may be joined into one database transaction.
+        /// The most waiting transactions that are merged into one database transaction.
         max_transaction_batch_size: usize = 5000,
     }
 }
 
 section! {
-    /// `selvage start query`.
+    /// The settings of `selvage start query`.
     Query {
-        /// Its gRPC listener.
+        /// The gRPC listener.
         server: Server = Server::loopback(7001),
-        /// Its listener for JSON over HTTP. Left out, it serves none.
+        /// The listener for JSON over HTTP. If it is not set, the service offers only gRPC.
         rest: Option<Server> = None,
-        /// The API keys that `rest` asks for.
+        /// The file of API keys that the `rest` listener requires.
         api_keys_path: Option<PathBuf> = None,
-        /// Its listener for metrics and probes.
+        /// The listener for metrics and probes.
         monitoring: Server = Server::loopback(2117),
-        /// Its log.
+        /// The log level and format.
         logging: Logging = Logging::default(),
-        /// Where it reads.
+        /// The database to read from.
         database: Database = Database::default(),
-        /// Views that first read within this time of each other share one snapshot.
+        /// Views whose first reads fall within this time of each other share one database snapshot.
         view_aggregation_window: Interval = Interval::millis(100),
         /// The most views that share one snapshot.
         max_aggregated_views: usize = 1024,
-        /// The most open views.
+        /// The most views that may be open at once.
         max_active_views: usize = 4096,
-        /// The longest that a view lasts.
+        /// The longest time for which a view stays open.
         max_view_timeout: Interval = Interval::seconds(10),
-        /// The most keys or ids in one request.
+        /// The most keys or transaction ids in one request.
         max_request_keys: usize = 10_000,
         /// How often the organisations' TLS roots are read from the channel config.
         tls_refresh_interval: Interval = Interval::seconds(60),

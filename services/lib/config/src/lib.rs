@@ -1,9 +1,10 @@
-//! Every service's settings and their defaults, under Fabric-X's key names and ports.
+//! Every service's settings and their defaults, with Fabric-X's key names and ports.
 //!
-//! The operator writes these same types. A file is read over a service's [`Default`], key by key,
-//! so naming one key of a section keeps that service's defaults for the others.
+//! The operator writes its configuration files from these same types. A file overrides a service's
+//! [`Default`] key by key, so setting one key of a section keeps that service's defaults for the
+//! others.
 //!
-//! Internal to Selvage: the keys are stable, this crate's Rust API is not.
+//! Internal to Selvage: the keys are stable, but this crate's Rust API may change in any release.
 
 mod committer;
 mod database;
@@ -20,7 +21,8 @@ pub use network::*;
 pub use ordering::*;
 pub use values::*;
 
-/// Declares a section of settings: its keys in kebab case, each with its default beside it.
+/// Declares a section of settings as a struct with a default for each field. Its keys are the field
+/// names in kebab case.
 macro_rules! section {
     ($(#[$doc:meta])* $name:ident {
         $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr,)*
@@ -42,7 +44,7 @@ macro_rules! section {
 use section;
 
 section! {
-    /// What is logged, and how.
+    /// The log level and format.
     Logging {
         /// A level, or levels by module as in `info:selvage_vc=debug`.
         #[serde(rename = "logSpec")]

@@ -1,29 +1,31 @@
-//! A chain's links to other chains.
+//! The settings that link a chain to others: anchoring and cross-chain transactions.
 
 use std::path::PathBuf;
 
 use crate::{Endpoint, Interval, Tls, section};
 
 section! {
-    /// The parent chain, on which this chain's head is recorded.
+    /// Anchoring, which periodically records this chain's head on a parent chain.
     Anchor {
-        /// The parent's name. By default it is `main_chain`.
+        /// The parent's name. The default is `main_chain`.
         chain: Option<String> = None,
-        /// The parent's REST API. Without it the parent is a chain of this process, if there is one.
+        /// The URL of the parent's REST API. Without it, the parent is the chain of that name in
+        /// this process, if there is one.
         url: Option<String> = None,
-        /// A file with an API key of the parent that has the scope `proofs`.
+        /// A file that holds an API key for the parent, with the scope `proofs`.
         api_key_path: Option<PathBuf> = None,
-        /// For https: whose certificate is accepted, and this side's own.
+        /// The CAs to trust and the client certificate to present, for an https URL.
         tls: Tls = Tls::default(),
-        /// How often a new head is recorded, from 100ms.
+        /// How often a new head is recorded. The minimum is 100ms.
         interval: Interval = Interval::seconds(60),
     }
 }
 
 section! {
-    /// Transactions that put an event on this chain and on another, or on neither.
+    /// Cross-chain transactions, which record an event on both this chain and another, or on
+    /// neither.
     CrossChain {
-        /// The other chains. Each must list this one too.
+        /// The other chains. Each of them must list this chain too.
         peers: Vec<Peer> = Vec::new(),
         /// How long a peer has to prepare before the transaction is rolled back, from 100ms to 1h.
         prepare_timeout: Interval = Interval::seconds(30),
@@ -31,15 +33,15 @@ section! {
 }
 
 section! {
-    /// A chain with which this one may commit.
+    /// A chain that may take part in cross-chain transactions with this one.
     Peer {
-        /// Its name.
+        /// The peer chain's name.
         chain: String = String::new(),
-        /// The gRPC addresses of its replicas, or one that leads to any of them.
+        /// The gRPC addresses of the peer's replicas, or one address that leads to any of them.
         endpoints: Vec<Endpoint> = Vec::new(),
-        /// The `orderer.crt` of its identity, by which its messages are known.
+        /// The `orderer.crt` of the peer's identity, with which its messages are verified.
         certificate_path: PathBuf = PathBuf::new(),
-        /// This side's certificate when it dials them, and whose it accepts.
+        /// The CAs to trust and the client certificate to present when connecting to the peer.
         tls: Tls = Tls::default(),
     }
 }

@@ -1,4 +1,4 @@
-//! Listening and dialling.
+//! The settings of listeners and of connections to other services.
 
 use std::path::PathBuf;
 
@@ -7,91 +7,92 @@ use serde::{Deserialize, Serialize};
 use crate::{Endpoint, Interval, section};
 
 section! {
-    /// A listener.
+    /// The settings of one listener.
     Server {
-        /// Where it listens.
+        /// The address to listen on.
         endpoint: Endpoint = Endpoint::loopback(0),
-        /// Its certificate, and whose it accepts.
+        /// The listener's certificate, and the CAs that it trusts for client certificates.
         tls: Tls = Tls::default(),
-        /// Which clients it serves.
+        /// Which clients the listener accepts.
         clients: Clients = Clients::default(),
-        /// A limit on unary gRPC calls.
+        /// A rate limit on unary gRPC calls.
         rate_limit: RateLimit = RateLimit::default(),
-        /// The most streaming gRPC calls at a time. 0 is 256 in the ordering service and the
+        /// The most concurrent streaming gRPC calls. 0 means 256 in the ordering service and the
         /// sidecar, and no limit in the services behind the sidecar.
         max_concurrent_streams: usize = 0,
-        /// How it finds dead clients.
+        /// How the listener detects dead clients.
         keep_alive: KeepAlive = KeepAlive::default(),
     }
 }
 
 impl Server {
-    /// A plain listener on a loopback port.
+    /// Returns the settings of a listener without TLS on a loopback port.
     pub fn loopback(port: u16) -> Self {
         Self { endpoint: Endpoint::loopback(port), ..Self::default() }
     }
 }
 
 section! {
-    /// Which clients a listener serves, where its TLS mode alone does not settle that.
+    /// Which clients a listener accepts, beyond what its TLS mode decides.
     Clients {
-        /// Under `mtls`, the DNS names of which a client's certificate must carry one. An empty list
-        /// admits every certificate from a trusted authority.
+        /// Under `mtls`, a client's certificate must be valid for one of these names. An empty list
+        /// accepts every certificate from a trusted CA.
         names: Vec<String> = Vec::new(),
-        /// Authorities whose certificates need none of `names`.
+        /// CAs whose certificates are accepted without matching `names`.
         exempt_ca_cert_paths: Vec<PathBuf> = Vec::new(),
-        /// Under `tls`, also answer plain connections that come from a loopback address.
+        /// Under `tls`, whether to also accept unencrypted connections from a loopback address.
         plain_from_loopback: bool = false,
-        /// Lets a coordinator, verifier or VC listen beyond loopback without `mtls`. Whoever can
+        /// Lets a coordinator, verifier or VC listen beyond loopback without `mtls`. Anyone who can
         /// connect to it can then write any state.
         unauthenticated: bool = false,
     }
 }
 
 section! {
-    /// A token bucket.
+    /// A rate limit, enforced with a token bucket.
     RateLimit {
-        /// 0 is no limit.
+        /// The sustained rate. 0 means no limit.
         requests_per_second: u32 = 0,
-        /// How many calls may come at once. 0 is one second's worth.
+        /// How many requests may arrive at once. 0 means one second's worth.
         burst: u32 = 0,
     }
 }
 
 section! {
-    /// HTTP/2 pings from a server.
+    /// The HTTP/2 pings with which a server detects dead clients.
     KeepAlive {
-        /// Their timing.
+        /// The timing of the pings.
         params: Pings = Pings::default(),
     }
 }
 
 section! {
-    /// When a server pings.
+    /// The timing of a server's HTTP/2 pings.
     Pings {
-        /// The quiet time before a ping.
+        /// How long a connection may be silent before the server sends a ping.
         time: Interval = Interval::seconds(20),
-        /// The wait for its answer, after which the connection is closed.
+        /// How long the server waits for the reply before it closes the connection.
         timeout: Interval = Interval::seconds(20),
     }
 }
 
-/// Who proves their identity on a connection.
+/// Which sides of a connection authenticate with a certificate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TlsMode {
-    /// Nobody: the connection is plain.
+    /// Neither side: the connection is not encrypted.
     #[default]
     #[serde(alias = "")]
     None,
-    /// The server.
+    /// Only the server.
     Tls,
-    /// Both sides.
+    /// Both the server and the client.
     Mtls,
 }
 
 section! {
-    /// One side's TLS settings. The files are PEM, and a change applies from the next connection.
+    /// The TLS settings of one side of a connection. The files are in PEM. If they are replaced,
+    /// new connections use the new content.
     Tls {
         /// `none`, `tls` or `mtls`.
         mode: TlsMode = TlsMode::None,
@@ -99,57 +100,57 @@ section! {
         cert_path: Option<PathBuf> = None,
         /// This side's private key.
         key_path: Option<PathBuf> = None,
-        /// The authorities that vouch for the other side.
+        /// The CAs that may issue the other side's certificate.
         ca_cert_paths: Vec<PathBuf> = Vec::new(),
-        /// More of them, under the name that Fabric-X 1.0.0 uses for orderers.
+        /// Additional CAs, under the key that Fabric-X 1.0.0 uses for orderers.
         common_ca_cert_paths: Vec<PathBuf> = Vec::new(),
     }
 }
 
 section! {
-    /// The way to another service, or to a pool of them.
+    /// How to reach another service, or a pool of its instances.
     Client {
-        /// One instance.
+        /// The address of a single instance.
         endpoint: Option<Endpoint> = None,
-        /// Several.
+        /// The addresses of several instances.
         endpoints: Vec<Endpoint> = Vec::new(),
-        /// A name with one address per instance, such as a headless Service's. It is looked up
-        /// again every few seconds.
+        /// A DNS name that resolves to one address per instance, such as that of a headless
+        /// Service. It is looked up again every few seconds.
         discovery: Option<Endpoint> = None,
-        /// This side's certificate, and whose it accepts.
+        /// The CAs to trust and the client certificate to present.
         tls: Tls = Tls::default(),
-        /// The pauses between attempts to connect.
+        /// The backoff between attempts to connect.
         reconnect: Retry = Retry::default(),
     }
 }
 
 impl Client {
-    /// Plain connections to these instances.
+    /// Returns the settings for connections without TLS to these instances.
     pub fn to(endpoints: impl IntoIterator<Item = Endpoint>) -> Self {
         Self { endpoints: endpoints.into_iter().collect(), ..Self::default() }
     }
 
-    /// The instances that are named one by one.
+    /// Returns the instances in `endpoint` and `endpoints`, without those found by `discovery`.
     pub fn listed(&self) -> impl Iterator<Item = &Endpoint> {
         self.endpoint.iter().chain(&self.endpoints)
     }
 
-    /// Whether it names no instance at all.
+    /// Returns whether none of `endpoint`, `endpoints` and `discovery` is set.
     pub fn is_empty(&self) -> bool {
         self.discovery.is_none() && self.listed().next().is_none()
     }
 }
 
 section! {
-    /// Growing pauses between attempts.
+    /// Exponential backoff between attempts.
     Retry {
         /// The first pause.
         initial_interval: Interval = Interval::millis(50),
-        /// How much each pause grows.
+        /// The factor by which each pause exceeds the one before.
         multiplier: f32 = 1.5,
-        /// Where pauses stop growing. Each is then stretched at random, by up to as much again.
+        /// The longest pause, before random jitter lengthens it by up to 100%.
         max_interval: Interval = Interval::seconds(2),
-        /// How long to keep trying. 0 is for ever.
+        /// How long to keep trying. 0 means for ever.
         max_elapsed_time: Interval = Interval::seconds(0),
     }
 }

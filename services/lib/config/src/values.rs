@@ -1,4 +1,4 @@
-//! Values with a spelling of their own.
+//! Types of settings that have their own text form: endpoints, durations and secrets.
 
 use std::{fmt, net::SocketAddr, str::FromStr, time::Duration};
 
@@ -19,23 +19,23 @@ pub enum ParseError {
     IntervalTooLong(String),
 }
 
-/// `host:port`. A listener with no host binds every interface.
+/// An address of the form `host:port`. A listener with an empty host binds every interface.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Endpoint {
-    /// A name or an IP address, without brackets.
+    /// A host name or an IP address, without brackets.
     pub host: String,
-    /// 0 lets a listener take any free port.
+    /// The port. For a listener, 0 means any free port.
     pub port: u16,
 }
 
 impl Endpoint {
-    /// `host:port`.
+    /// Returns the endpoint `host:port`.
     pub fn new(host: impl Into<String>, port: u16) -> Self {
         Self { host: host.into(), port }
     }
 
-    /// `127.0.0.1:port`.
+    /// Returns the endpoint `127.0.0.1:port`.
     pub fn loopback(port: u16) -> Self {
         Self::new("127.0.0.1", port)
     }
@@ -51,7 +51,7 @@ impl FromStr for Endpoint {
             let allowed = |c: char| c.is_ascii_alphanumeric() || ".-_:".contains(c);
             Some(Self::new(host, port.parse().ok()?)).filter(|_| host.chars().all(allowed))
         };
-        // What comes before an `@` may be a password.
+        // Text before an `@` may be a password, so the error leaves it out.
         let shown = text.rsplit_once('@').map_or(text.into(), |(_, place)| format!("…@{place}"));
         parse().ok_or(ParseError::Endpoint(shown))
     }
@@ -87,17 +87,17 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// A length of time, such as `500ms` or `1m30s`.
+/// A duration, written like `500ms` or `1m30s`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interval(pub Duration);
 
 impl Interval {
-    /// That many milliseconds.
+    /// Returns an interval of `count` milliseconds.
     pub const fn millis(count: u64) -> Self {
         Self(Duration::from_millis(count))
     }
 
-    /// That many seconds.
+    /// Returns an interval of `count` seconds.
     pub const fn seconds(count: u64) -> Self {
         Self(Duration::from_secs(count))
     }
@@ -107,7 +107,7 @@ impl FromStr for Interval {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        /// Far enough for any setting, and near enough to add to a clock without overflow.
+        /// Long enough for any setting, and short enough to add to a clock without overflow.
         const MAX: Duration = Duration::from_secs(100 * 365 * 86_400);
         match humantime::parse_duration(text) {
             Ok(duration) if duration <= MAX => Ok(Self(duration)),
@@ -135,7 +135,7 @@ impl<'de> Deserialize<'de> for Interval {
     }
 }
 
-/// Text that must stay out of logs.
+/// Text that must stay out of logs. Its `Debug` output hides the content.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret(pub String);
 

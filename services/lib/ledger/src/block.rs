@@ -1,4 +1,4 @@
-//! A block's hashes, metadata slots and signed bytes.
+//! Builds blocks, and computes their hashes and the bytes that orderers sign.
 
 use bytes::Bytes;
 use selvage_encoding::der::{self, OCTET_STRING, SEQUENCE};
@@ -9,14 +9,14 @@ use crate::{BlockNumber, Hash};
 
 /// The metadata slot with the orderers' signatures.
 pub const SIGNATURES_SLOT: usize = 0;
-/// The metadata slot in which old orderers name the last config block.
+/// The metadata slot in which older orderers give the number of the last config block.
 pub const LAST_CONFIG_SLOT: usize = 1;
-/// The metadata slot in which a committer keeps one status byte per entry. Nothing signs it.
+/// The metadata slot in which a committer stores one status byte per entry. No signature covers it.
 pub const STATUSES_SLOT: usize = 2;
-/// How many metadata slots a block has at least.
+/// The minimum number of metadata slots in a block.
 pub const SLOTS: usize = 5;
 
-/// An unsigned block of `entries`. Block 0 has an empty `previous_hash`.
+/// Returns an unsigned block of `entries`. For block 0, `previous_hash` is empty.
 pub fn new(number: BlockNumber, previous_hash: &[u8], entries: Vec<Bytes>) -> Block {
     Block {
         header: Some(BlockHeader {
@@ -34,12 +34,12 @@ pub fn number(block: &Block) -> BlockNumber {
     BlockNumber(block.header.as_ref().map_or(0, |header| header.number))
 }
 
-/// The block's entries, in order.
+/// Returns the block's entries, in order.
 pub fn entries(block: &Block) -> &[Bytes] {
     block.data.as_ref().map_or(&[], |data| &data.data)
 }
 
-/// The block's metadata slots.
+/// Returns the block's metadata slots.
 pub fn slots(block: &Block) -> &[Bytes] {
     block.metadata.as_ref().map_or(&[], |metadata| &metadata.metadata)
 }
@@ -57,12 +57,12 @@ pub fn set_statuses(block: &mut Block, statuses: Bytes) {
     }
 }
 
-/// The block's hash, which the next block names.
+/// Returns the block's hash, which is the `previous_hash` of the next block.
 pub fn hash(header: &BlockHeader) -> Hash {
     Sha256::digest(header_bytes(header)).into()
 }
 
-/// The hash of a block's entries, each preceded by its length.
+/// Returns the hash of a block's entries, each preceded by its length.
 pub fn data_hash(entries: &[Bytes]) -> Hash {
     let mut hash = Sha256::new();
     for entry in entries {
@@ -72,7 +72,8 @@ pub fn data_hash(entries: &[Bytes]) -> Hash {
     hash.finalize().into()
 }
 
-/// What an orderer signs: its own header, the block's, and the value in [`SIGNATURES_SLOT`].
+/// Returns the bytes that an orderer signs: its signature header, the block's header, and the value
+/// in [`SIGNATURES_SLOT`].
 pub fn signed_bytes(signer_header: &[u8], header: &BlockHeader, value: &[u8]) -> Vec<u8> {
     sequence(None, &[signer_header, &header_bytes(header), value])
 }
@@ -81,6 +82,7 @@ fn header_bytes(header: &BlockHeader) -> Vec<u8> {
     sequence(Some(header.number.into()), &[&header.previous_hash, &header.data_hash])
 }
 
+/// Encodes a DER SEQUENCE of an optional INTEGER followed by OCTET STRINGs.
 fn sequence(number: Option<i128>, strings: &[&[u8]]) -> Vec<u8> {
     let content = number.map_or(0, der::integer_size)
         + strings.iter().map(|string| der::size(string.len())).sum::<usize>();

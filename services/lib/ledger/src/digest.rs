@@ -1,4 +1,4 @@
-//! The bytes that an endorsement signs.
+//! Encodes and hashes the message that an endorsement signs.
 
 use bytes::Bytes;
 use selvage_encoding::der::{self, OCTET_STRING, SEQUENCE, UTF8_STRING};
@@ -7,26 +7,26 @@ use sha2::{Digest, Sha256};
 
 use crate::{Hash, TxId};
 
-/// One namespace of one transaction, as its endorsers see it.
+/// The part of a transaction that one endorsement covers: the id, the metadata and one namespace.
 #[derive(Clone, Copy, Debug)]
 pub struct Endorsed<'a> {
     /// The transaction's id.
     pub tx_id: TxId<'a>,
     /// The transaction's metadata.
     pub metadata: &'a [Bytes],
-    /// The reads and writes.
+    /// The transaction's reads and writes in the namespace.
     pub namespace: &'a TxNamespace,
 }
 
 impl Endorsed<'_> {
-    /// The SHA-256 hash of [`Endorsed::to_vec`], computed without building it.
+    /// Returns the SHA-256 hash of [`Endorsed::to_vec`], without allocating the message.
     pub fn digest(&self) -> Hash {
         let mut hash = Sha256::new();
         self.write(&mut |part| hash.update(part));
         hash.finalize().into()
     }
 
-    /// The signed message: one DER sequence.
+    /// Returns the signed message, which is one DER sequence.
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.write(&mut |part| bytes.extend_from_slice(part));
@@ -62,7 +62,7 @@ impl Endorsed<'_> {
     }
 }
 
-/// A read, a write or both.
+/// One key that a transaction reads, writes, or both.
 struct Access<'a> {
     key: &'a [u8],
     value: Option<&'a Bytes>,
@@ -71,7 +71,8 @@ struct Access<'a> {
 
 impl<'a> Access<'a> {
     fn new(key: &'a [u8], value: Option<&'a Bytes>, version: Option<u64>) -> Self {
-        // Fabric-X signs versions as i64, where -1 stands for "absent" and is left out.
+        // Fabric-X signs versions as i64. It uses -1 for an absent version, and omits it from the
+        // message.
         let version = version.map(|v| i128::from(v as i64)).filter(|v| *v != -1);
         Self { key, value, version }
     }

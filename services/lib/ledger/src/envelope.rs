@@ -1,4 +1,4 @@
-//! Envelopes: what a block's entries should be.
+//! Reads and builds envelopes. Every well-formed entry of a block is an envelope.
 
 use bytes::Bytes;
 use prost::Message;
@@ -12,19 +12,21 @@ use crate::{
     wire::{self, Value},
 };
 
-/// The three things that a committer reads from an envelope.
+/// The three fields that a committer reads from an envelope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scanned<'a> {
-    /// A [`HeaderType`]'s number.
+    /// The envelope's type, as the number of a [`HeaderType`].
     pub kind: i32,
-    /// Empty when the envelope has none.
+    /// The transaction id, which is empty if the envelope has none.
     pub tx_id: TxId<'a>,
-    /// The payload's data: a transaction or a config. `Bytes::slice_ref` keeps it without a copy.
+    /// The payload's data, which is a transaction or a config. Use `Bytes::slice_ref` to keep it
+    /// without copying.
     pub data: &'a [u8],
 }
 
-/// Scans an entry without decoding it, as Fabric-X does: the first occurrence of a field wins, and
-/// what follows it is not examined. The only failure is [`Status::BAD_ENVELOPE`].
+/// Finds the fields of an entry without fully decoding it. As in Fabric-X, the first occurrence of
+/// a field wins, and the bytes after it are not examined. The only error is
+/// [`Status::BAD_ENVELOPE`].
 pub fn scan(entry: &[u8]) -> Result<Scanned<'_>, Status> {
     let scan = || {
         let payload = bytes_field(entry, 1)?;
@@ -45,7 +47,7 @@ pub fn is_config(entry: &[u8]) -> bool {
     scan(entry).is_ok_and(|scanned| scanned.kind == HeaderType::Config as i32)
 }
 
-/// An envelope with no creator and no signature, neither of which a committer checks.
+/// Returns an envelope with no creator and no signature. A committer checks neither.
 pub fn unsigned(kind: HeaderType, channel_id: &str, tx_id: &str, data: Bytes) -> Envelope {
     let channel_header = ChannelHeader {
         r#type: kind.into(),
@@ -59,7 +61,7 @@ pub fn unsigned(kind: HeaderType, channel_id: &str, tx_id: &str, data: Bytes) ->
     Envelope { payload: payload.encode_to_vec().into(), signature: Bytes::new() }
 }
 
-/// The transaction that stores a config's envelope.
+/// Returns the transaction that writes a CONFIG envelope to the namespace `_config`.
 pub fn config_tx(entry: Bytes) -> Tx {
     let namespace = TxNamespace {
         ns_id: namespace::CONFIG.into(),
@@ -69,12 +71,14 @@ pub fn config_tx(entry: Bytes) -> Tx {
     Tx { namespaces: vec![namespace], ..Tx::default() }
 }
 
-/// The content of a length-delimited field: empty if absent, `None` if the encoding is broken.
+/// Returns the content of a length-delimited field, which is empty if the field is absent. Returns
+/// `None` if the message is malformed.
 fn bytes_field(message: &[u8], number: u32) -> Option<&[u8]> {
     first(message, number, |value| if let Value::Bytes(part) = value { Some(part) } else { None })
 }
 
-/// The first field with that number that `read` takes, or the default. `None` as above.
+/// Returns the first field numbered `wanted` that `read` accepts, or the default if there is no
+/// such field. Returns `None` if the message is malformed.
 fn first<'a, T: Default>(
     mut message: &'a [u8],
     wanted: u32,

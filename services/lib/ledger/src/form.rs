@@ -1,4 +1,4 @@
-//! Whether a transaction is well-formed.
+//! Checks that a transaction is well-formed.
 //!
 //! The first failure decides the status, so the order of the checks is part of the protocol.
 
@@ -12,17 +12,18 @@ use crate::{KEY_BYTES_MAX, Status, namespace};
 /// Up to this many items, comparing each pair is faster than hashing them.
 const PAIRWISE_MAX: usize = 16;
 
-/// What the checks of a write to `_meta` need to know.
+/// The inputs that are needed to check a write to `_meta`.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
     /// Whether the channel config makes `_snapshot` and `_checkpoint` system namespaces.
     pub snapshots_reserved: bool,
-    /// Whether these bytes are a namespace policy that can be used.
+    /// Returns whether the bytes are a valid namespace policy.
     pub is_usable_policy: fn(&Bytes) -> bool,
 }
 
 impl Rules {
-    /// For those who know no policy. What these rules refuse, every committer refuses.
+    /// Rules for callers that cannot evaluate policies. Every committer also rejects whatever these
+    /// reject.
     pub const LENIENT: Self = Self { snapshots_reserved: false, is_usable_policy: |_| true };
 }
 
@@ -32,8 +33,8 @@ pub fn transaction(data: Bytes, rules: Rules) -> Result<Tx, Status> {
     check(&tx, rules).map(|()| tx)
 }
 
-/// The status of a malformed transaction. One that writes to `_config` is malformed, since a
-/// config comes in an envelope of its own kind.
+/// Returns the status of a malformed transaction as an error. A write to `_config` is malformed,
+/// because a config must come in a CONFIG envelope.
 pub fn check(tx: &Tx, rules: Rules) -> Result<(), Status> {
     require(!tx.namespaces.is_empty(), Status::EMPTY_NAMESPACES)?;
     let endorsed =
@@ -52,7 +53,8 @@ pub fn check(tx: &Tx, rules: Rules) -> Result<(), Status> {
             check_policies(part, rules)?;
         }
     }
-    // Fabric-X has no such limit. It comes last, so that their statuses stand wherever they have one.
+    // Fabric-X has no limit on key length. This check comes last, so that a transaction that
+    // Fabric-X rejects gets the same status here.
     let fits = tx.namespaces.iter().flat_map(keys).all(|key| key.len() <= KEY_BYTES_MAX);
     require(fits, Status::BAD_ENVELOPE_PAYLOAD)
 }
@@ -80,7 +82,7 @@ fn keys(part: &TxNamespace) -> impl Iterator<Item = &[u8]> + Clone {
     reads.chain(read_writes).chain(part.blind_writes.iter().map(|write| &write.key[..]))
 }
 
-/// The position of the first item that equals an earlier one.
+/// Returns the position of the first item that equals an earlier one.
 fn first_repeat<'a>(mut items: impl Iterator<Item = &'a [u8]> + Clone) -> Option<usize> {
     if items.size_hint().0 > PAIRWISE_MAX {
         let mut seen = HashSet::with_capacity(items.size_hint().0);
@@ -103,7 +105,7 @@ mod tests {
     const STRICT: Rules =
         Rules { snapshots_reserved: true, is_usable_policy: |policy| policy == "usable" };
 
-    /// Each key's value is a usable policy.
+    /// Returns a namespace that writes a valid policy to each of `keys`.
     fn part(id: &str, keys: &[&str]) -> TxNamespace {
         let write = |key: &&str| ReadWrite {
             key: key.to_string().into(),

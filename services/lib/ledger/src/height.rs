@@ -1,30 +1,33 @@
+//! The position of an entry in the chain, and its stored encoding.
+
 use std::fmt;
 
 use selvage_proto::committerpb::TxRef;
 
 use crate::BlockNumber;
 
-/// An entry's place in the chain. Serial execution follows this order.
+/// An entry's position in the chain. Serial execution follows this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Height {
     /// The block's number, from 0.
     pub block: BlockNumber,
-    /// The index in the block, from 0.
+    /// The entry's index in the block, from 0.
     pub index: u32,
 }
 
 impl Height {
-    /// The height of entry `index` of block `block`.
+    /// Returns the height of entry `index` of block `block`.
     pub const fn new(block: BlockNumber, index: u32) -> Self {
         Self { block, index }
     }
 
-    /// Names the transaction `tx_id` at this height.
+    /// Returns a reference to the transaction `tx_id` at this height.
     pub fn tx_ref(self, tx_id: impl Into<String>) -> TxRef {
         TxRef { block_num: self.block.0, tx_num: self.index, tx_id: tx_id.into() }
     }
 
-    /// Appends the stored form: each number as a length byte and its significant big-endian bytes.
+    /// Appends the stored encoding, in which each number is a length byte followed by its
+    /// significant big-endian bytes.
     pub fn encode(self, out: &mut Vec<u8>) {
         for number in [self.block.0, self.index.into()] {
             let digits = &number.to_be_bytes()[number.leading_zeros() as usize / 8..];

@@ -1,9 +1,9 @@
-//! The ledger's vocabulary: heights, statuses, transactions, blocks and digests. No I/O.
+//! The ledger's basic types and formats: heights, statuses, transactions, blocks and digests. This
+//! crate performs no I/O.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 pub mod block;
-
 pub mod digest;
 pub mod envelope;
 pub mod form;
@@ -26,7 +26,7 @@ pub use tip::{Mismatch, Tip};
 /// A SHA-256 hash.
 pub type Hash = [u8; 32];
 
-/// The longest key. A PostgreSQL index entry holds little more.
+/// The longest key. A PostgreSQL index entry cannot hold much more.
 pub const KEY_BYTES_MAX: usize = 2600;
 
 /// The longest transaction id, for the same reason as [`KEY_BYTES_MAX`].

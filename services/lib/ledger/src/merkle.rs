@@ -1,4 +1,4 @@
-//! Merkle trees as in RFC 6962.
+//! Merkle trees and inclusion proofs, as in RFC 6962.
 
 use sha2::{Digest, Sha256};
 
@@ -7,7 +7,7 @@ use crate::Hash;
 const LEAF: u8 = 0;
 const NODE: u8 = 1;
 
-/// The root of the tree over `entries`.
+/// Returns the root hash of the tree over `entries`.
 pub fn root(entries: &[impl AsRef<[u8]>]) -> Hash {
     match entries {
         [] => Sha256::digest([]).into(),
@@ -19,7 +19,8 @@ pub fn root(entries: &[impl AsRef<[u8]>]) -> Hash {
     }
 }
 
-/// The roots of the subtrees beside the way from entry `index` to the root, from the entry up.
+/// Returns the inclusion proof of entry `index`: the hashes of its sibling subtrees, from the leaf
+/// up.
 pub fn path(entries: &[impl AsRef<[u8]>], index: usize) -> Vec<Hash> {
     if entries.len() < 2 {
         return Vec::new();
@@ -33,7 +34,8 @@ pub fn path(entries: &[impl AsRef<[u8]>], index: usize) -> Vec<Hash> {
     below
 }
 
-/// The root to which `path` leads from `entry`, if it fits place `index` among `count` entries.
+/// Computes the root from `entry` and its inclusion proof. Returns `None` if the proof has the
+/// wrong length for position `index` in a tree of `count` entries.
 pub fn root_along(entry: &[u8], index: usize, count: usize, path: &[Hash]) -> Option<Hash> {
     match (count, path) {
         (1, []) => (index == 0).then(|| leaf(entry)),
@@ -48,7 +50,7 @@ pub fn root_along(entry: &[u8], index: usize, count: usize, path: &[Hash]) -> Op
     }
 }
 
-/// The largest power of two below `count`.
+/// Returns the size of the left subtree, which is the largest power of two below `count`.
 fn left_size(count: usize) -> usize {
     count.next_power_of_two() / 2
 }

@@ -1,22 +1,23 @@
-//! Namespace ids.
+//! The ids of the system namespaces, and the rule for valid ids.
 
-/// Holds each namespace's policy, under the namespace's id.
+/// The namespace that holds each namespace's policy, keyed by that namespace's id.
 pub const META: &str = "_meta";
-/// Holds the last channel config's envelope, under the key [`CONFIG_KEY`].
+/// The namespace that holds the envelope of the latest channel config, under [`CONFIG_KEY`].
 pub const CONFIG: &str = "_config";
-/// The one key of [`CONFIG`].
+/// The only key in [`CONFIG`].
 pub const CONFIG_KEY: &[u8] = b"_config";
-/// Snapshot requests. A system namespace only while the config has its policy and [`CHECKPOINT`]'s.
+/// The namespace for snapshot requests. It is a system namespace only while the channel config has
+/// policies for both it and [`CHECKPOINT`].
 pub const SNAPSHOT: &str = "_snapshot";
-/// Checkpoints. A system namespace on the same terms as [`SNAPSHOT`].
+/// The namespace for checkpoints. It is a system namespace whenever [`SNAPSHOT`] is.
 pub const CHECKPOINT: &str = "_checkpoint";
 /// The namespaces that every database has.
 pub const SYSTEM: [&str; 4] = [META, CONFIG, SNAPSHOT, CHECKPOINT];
 
-/// The longest id. With the prefix `ns_` it fills a PostgreSQL identifier.
+/// The longest id. With the prefix `ns_`, it is as long as a PostgreSQL identifier may be.
 pub const ID_BYTES_MAX: usize = 60;
 
-/// Whether `id` is 1 to 60 characters of `a-z`, `0-9` and `_`.
+/// Returns whether `id` is 1 to 60 characters of `a-z`, `0-9` and `_`.
 pub fn is_valid_id(id: impl AsRef<[u8]>) -> bool {
     let id = id.as_ref();
     (1..=ID_BYTES_MAX).contains(&id.len())

@@ -1,4 +1,4 @@
-//! Which blocks a Deliver request asks for.
+//! Parses a Deliver request, and works out which blocks it asks for.
 
 use std::ops::RangeInclusive;
 
@@ -17,29 +17,29 @@ use crate::{block, envelope};
 /// One request on a Deliver stream.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seek {
-    /// The chain that it names.
+    /// The chain whose blocks are requested.
     pub channel_id: String,
     /// Whether to wait for blocks that do not exist yet.
     pub waits: bool,
-    /// Whether [`without_entries`] will do.
+    /// Whether the client wants only headers and signatures. See [`without_entries`].
     pub headers_only: bool,
     start: Position,
     stop: Position,
 }
 
-/// Why a request gets no blocks.
+/// Why a Deliver request is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    /// The request is wrong, whatever the chain holds.
+    /// The request is invalid, whatever blocks the chain has.
     #[error("{0}")]
     Invalid(&'static str),
-    /// It starts after the next block.
+    /// The request starts beyond the next block that the chain will have.
     #[error("the request starts beyond the chain's height")]
     NotFound,
 }
 
 impl Seek {
-    /// Reads a request, without checking its signature.
+    /// Parses a request, without checking its signature.
     pub fn parse(request: &Envelope) -> Result<Self, Refusal> {
         let parts = || {
             let payload: Payload = decode(request.payload.clone()).ok()?;
@@ -56,7 +56,8 @@ impl Seek {
         Ok(Self { channel_id, waits, headers_only, start, stop })
     }
 
-    /// The blocks to send from a chain that has `height` now. The newest of none is block 0.
+    /// Returns the numbers of the blocks to send from a chain that has `height` blocks. In an empty
+    /// chain, "newest" means block 0.
     pub fn blocks(&self, height: u64) -> Result<RangeInclusive<u64>, Refusal> {
         let newest = height.saturating_sub(1);
         let start = match self.start {
@@ -81,7 +82,8 @@ impl Seek {
     }
 }
 
-/// A block's header and signatures. A config block stays whole, as later signatures need it.
+/// Strips a block down to its header and metadata. A config block is returned whole, because the
+/// client needs it to verify later signatures.
 pub fn without_entries(block: Block) -> Block {
     match block::entries(&block) {
         [entry] if envelope::is_config(entry) => block,

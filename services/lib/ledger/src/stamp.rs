@@ -1,5 +1,5 @@
-//! A SubChain block's stamp: its time and Merkle root, which the block's signature covers and its
-//! hash does not. Block 0 has none.
+//! Reads a SubChain block's stamp, which holds its time and Merkle root. The block's signature
+//! covers the stamp, but the block's hash does not. Block 0 has no stamp.
 
 use bytes::Bytes;
 use selvage_proto::{
@@ -11,23 +11,23 @@ use sha2::{Digest, Sha256};
 
 use crate::{BlockNumber, Hash, block};
 
-/// The id of the last entry of block `number`, if that block's time is before that of the block
-/// before it. Only the chain itself can give an entry such an id.
+/// Returns the id of the `clock_corrected` event, which must be the last entry of block `number` if
+/// that block's time is earlier than its predecessor's. Clients cannot submit such an id.
 pub fn correction_id(number: BlockNumber) -> String {
     format!("SYSTEM:clock:{number}")
 }
 
-/// The block's stamp.
+/// Returns the block's decoded stamp.
 pub fn read(block: &Block) -> Option<BlockStamp> {
     decode(encoded(block)?).ok()
 }
 
-/// The hash of the block's stamp, which the next stamp names.
+/// Returns the hash of the block's stamp, which the next block's stamp includes.
 pub fn hash(block: &Block) -> Option<Hash> {
     Some(Sha256::digest(encoded(block)?).into())
 }
 
-/// The block's stamp, as it was signed.
+/// Returns the bytes of the block's stamp, exactly as they were signed.
 pub fn encoded(block: &Block) -> Option<Bytes> {
     let slot = block::slots(block).get(block::SIGNATURES_SLOT)?.clone();
     let value = decode::<Metadata>(slot).ok()?.value;

@@ -1,62 +1,66 @@
+//! The statuses that a committer gives to entries.
+
 use std::fmt;
 
 use selvage_proto::committerpb::{self, TxRef, TxStatus};
 
-/// What became of an entry. Numbers that this release does not know pass through unchanged.
+/// The outcome of an entry. Codes that this release does not know are passed through unchanged.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Status(pub i32);
 
 impl Status {
-    /// Not known.
+    /// The outcome is not known.
     pub const UNSPECIFIED: Self = Self(0);
-    /// Its writes were applied. From a verifier: its endorsements are good.
+    /// The transaction's writes were applied. From a verifier, it means that the endorsements are
+    /// valid.
     pub const COMMITTED: Self = Self(1);
-    /// A namespace has no policy, or its endorsements do not satisfy it.
+    /// A namespace has no policy, or the endorsements do not satisfy it.
     pub const SIGNATURE_INVALID: Self = Self(2);
-    /// Something that it read has another version now.
+    /// A key that the transaction read now has a different version.
     pub const MVCC_CONFLICT: Self = Self(3);
-    /// An earlier entry has used its id.
+    /// An earlier entry has used the same transaction id.
     pub const DUPLICATE_TX_ID: Self = Self(100);
-    /// No id can be read from it.
+    /// The envelope is too malformed to read an id from it.
     pub const BAD_ENVELOPE: Self = Self(101);
-    /// Its id is empty.
+    /// The transaction id is empty.
     pub const MISSING_TX_ID: Self = Self(102);
-    /// It is neither a transaction nor a config.
+    /// The envelope holds neither a transaction nor a config.
     pub const UNSUPPORTED_ENVELOPE_PAYLOAD: Self = Self(103);
-    /// Its transaction does not decode, or has a key that is too long.
+    /// The transaction cannot be decoded, or has a key that is too long.
     pub const BAD_ENVELOPE_PAYLOAD: Self = Self(104);
-    /// It names no namespace.
+    /// The transaction has no namespace.
     pub const EMPTY_NAMESPACES: Self = Self(106);
-    /// It names a namespace twice.
+    /// The transaction lists a namespace twice.
     pub const DUPLICATE_NAMESPACE: Self = Self(107);
-    /// It uses or creates a namespace whose id is not allowed.
+    /// The transaction uses or creates a namespace whose id is not allowed.
     pub const NAMESPACE_ID_INVALID: Self = Self(108);
-    /// It writes a policy without reading it.
+    /// The transaction writes a policy without reading it.
     pub const BLIND_WRITES_NOT_ALLOWED: Self = Self(109);
-    /// One of its namespaces writes nothing.
+    /// One of the transaction's namespaces has no writes.
     pub const NO_WRITES: Self = Self(110);
-    /// One of its keys is empty.
+    /// One of the transaction's keys is empty.
     pub const EMPTY_KEY: Self = Self(111);
-    /// It names a key twice in one namespace.
+    /// The transaction lists a key twice in one namespace.
     pub const DUPLICATE_KEY: Self = Self(112);
-    /// One of its namespaces has no endorsement.
+    /// One of the transaction's namespaces has no endorsement.
     pub const MISSING_SIGNATURE: Self = Self(113);
-    /// It writes a policy that cannot be used.
+    /// The transaction writes an invalid policy.
     pub const NAMESPACE_POLICY_INVALID: Self = Self(114);
-    /// It is a config that cannot be used.
+    /// The entry is an invalid channel config.
     pub const CONFIG_TX_INVALID: Self = Self(115);
 
-    /// Whether the database keeps this status, which uses up the id for ever.
+    /// Returns whether the database stores this status. Once it does, the id can never be used
+    /// again.
     pub fn is_stored(self) -> bool {
         !matches!(self, Self::DUPLICATE_TX_ID | Self::BAD_ENVELOPE | Self::MISSING_TX_ID)
     }
 
-    /// Fabric-X's name for it, such as `ABORTED_MVCC_CONFLICT`.
+    /// Returns Fabric-X's name for the status, such as `ABORTED_MVCC_CONFLICT`.
     pub fn name(self) -> &'static str {
         committerpb::Status::try_from(self.0).map_or("UNKNOWN", |status| status.as_str_name())
     }
 
-    /// The message that gives this status to `tx`.
+    /// Returns the message that reports this status for `tx`.
     pub fn of(self, tx: TxRef) -> TxStatus {
         TxStatus { r#ref: Some(tx), status: self.0 }
     }

@@ -9,7 +9,7 @@ use crate::{BlockNumber, Hash, block};
 pub struct Tip {
     /// The number that the next block must have.
     pub next: BlockNumber,
-    /// The hash of the last block. If it is `None`, the next block may name any predecessor.
+    /// The hash of the last block. If it is `None`, the next block's previous hash is not checked.
     pub hash: Option<Hash>,
 }
 
@@ -18,11 +18,11 @@ pub struct Tip {
 pub enum Mismatch {
     /// The block has no header.
     NoHeader,
-    /// The block has this other number.
+    /// The block has this number instead of the expected one.
     Number(BlockNumber),
-    /// The block's entries do not have the hash in its header.
+    /// The hash of the block's entries differs from the data hash in its header.
     DataHash,
-    /// The block names another predecessor.
+    /// The block's previous hash differs from the hash of the chain's last block.
     PreviousHash,
 }
 

@@ -1,8 +1,9 @@
-//! Transactions read in place, in the two messages that carry them through a committer.
+//! Zero-copy views of `TxWithRef` and `VcTx`, the two messages that carry transactions through a
+//! committer.
 //!
-//! The coordinator and the VC look at each key once. Decoding for that would take several times the
-//! time and the memory. A view accepts the same bytes as [`selvage_proto::decode`], and reads the
-//! same values from them.
+//! The coordinator and the VC look at each key only once, and decoding the whole message for that
+//! would take several times the time and memory. A view accepts the same bytes as
+//! [`selvage_proto::decode`], and reads the same values from them.
 
 use prost::{
     Message,
@@ -29,34 +30,34 @@ const ROW: Shape = Shape::Message(&[]);
 const ENDORSEMENTS: Shape = Shape::Message(&[Shape::Message(&[Shape::Anything, IDENTITY])]);
 const IDENTITY: Shape = Shape::Message(&[Shape::Text, Shape::Anything, Shape::Text]);
 
-/// A `TxWithRef`.
+/// A view of an encoded `TxWithRef`, the message that a verifier receives.
 #[derive(Clone, Copy, Debug)]
 pub struct ForVerifier<'a>(&'a [u8]);
 
-/// A `VcTx`.
+/// A view of an encoded `VcTx`, the message that a VC receives.
 #[derive(Clone, Copy, Debug)]
 pub struct ForVc<'a>(&'a [u8]);
 
-/// A `TxRef`.
+/// A view of a `TxRef`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ref<'a> {
-    /// Where the transaction is.
+    /// The transaction's position in the chain.
     pub height: Height,
-    /// Its id.
+    /// The transaction's id.
     pub id: TxId<'a>,
 }
 
-/// A `TxNamespace`.
+/// A view of a `TxNamespace`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Namespace<'a> {
-    /// Its `ns_id`.
+    /// The namespace's id.
     pub id: &'a str,
-    /// Its `ns_version`.
+    /// The version of the namespace's policy that the client saw.
     pub version: Version,
     encoded: &'a [u8],
 }
 
-/// A `Read`, a `ReadWrite` or a `Write`.
+/// A view of a `Read`, a `ReadWrite` or a `Write`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Row<'a> {
     /// The key.
@@ -68,23 +69,23 @@ pub struct Row<'a> {
 }
 
 impl<'a> ForVerifier<'a> {
-    /// Checks all of `encoded`, so that a verifier can decode it.
+    /// Validates all of `encoded`, so that a verifier is certain to be able to decode it.
     pub fn new(encoded: &'a [u8]) -> Result<Self, Broken> {
         TX_WITH_REF.check(encoded).map(|()| Self(encoded))
     }
 
-    /// For bytes that [`ForVerifier::new`] has accepted before.
+    /// Skips validation, for bytes that [`ForVerifier::new`] has already accepted.
     pub fn again(encoded: &'a [u8]) -> Self {
         Self(encoded)
     }
 
-    /// All of it.
+    /// Returns the whole encoded message.
     pub fn encoded(self) -> &'a [u8] {
         self.0
     }
 
-    /// Its `ref`. Fabric-X's services echo one as it came, so it must decode as their answers do,
-    /// with no field of the wrong wire type.
+    /// Returns the `ref` field, decoded strictly. Fabric-X's services echo it unchanged in their
+    /// responses, where a field of the wrong wire type would fail to decode.
     pub fn tx(self) -> Result<Option<TxRef>, Broken> {
         let mut found = None;
         for part in parts(self.0, 1) {
@@ -93,12 +94,12 @@ impl<'a> ForVerifier<'a> {
         Ok(found)
     }
 
-    /// Its content's `namespaces`.
+    /// Returns the transaction's namespaces.
     pub fn namespaces(self) -> impl Iterator<Item = Namespace<'a>> {
         self.encoded_namespaces().map(Namespace::new)
     }
 
-    /// The `VcTx` with the same ref and namespaces.
+    /// Returns an encoded `VcTx` with the same `ref` and namespaces.
     pub fn for_vc(self) -> Vec<u8> {
         let refs = || parts(self.0, 1).map(|part| (1, part));
         let all = || refs().chain(self.encoded_namespaces().map(|part| (2, part)));
@@ -119,22 +120,23 @@ impl<'a> ForVerifier<'a> {
 }
 
 impl<'a> ForVc<'a> {
-    /// Checks all of `encoded`.
+    /// Validates all of `encoded`.
     pub fn new(encoded: &'a [u8]) -> Result<Self, Broken> {
         VC_TX.check(encoded).map(|()| Self(encoded))
     }
 
-    /// Its `ref`.
+    /// Returns the `ref` field.
     pub fn tx(self) -> Option<Ref<'a>> {
         Ref::of(self.0)
     }
 
-    /// Its `namespaces`.
+    /// Returns the transaction's namespaces.
     pub fn namespaces(self) -> impl Iterator<Item = Namespace<'a>> {
         parts(self.0, 2).map(Namespace::new)
     }
 
-    /// Its `prelim_invalid_tx_status`.
+    /// Returns `prelim_invalid_tx_status`, which is set if the transaction has already been
+    /// rejected.
     pub fn preliminary_status(self) -> Option<Status> {
         fields(self.0).fold(None, |status, field| match field {
             (3, Number(number)) => Some(Status(number as i32)),
@@ -144,7 +146,8 @@ impl<'a> ForVc<'a> {
 }
 
 impl<'a> Ref<'a> {
-    /// The first field of `message`. If that is repeated, its occurrences merge.
+    /// Reads the `TxRef` in field 1 of `message`. If the field is repeated, its occurrences are
+    /// merged.
     fn of(message: &'a [u8]) -> Option<Self> {
         let mut found = None;
         for part in parts(message, 1) {
@@ -181,23 +184,24 @@ impl<'a> Namespace<'a> {
         namespace
     }
 
-    /// Its `reads_only`.
+    /// Returns the keys that are only read.
     pub fn reads_only(self) -> impl Iterator<Item = Row<'a>> {
         parts(self.encoded, 3).map(|read| Row::new(read, Some(2), None))
     }
 
-    /// Its `read_writes`.
+    /// Returns the keys that are both read and written.
     pub fn read_writes(self) -> impl Iterator<Item = Row<'a>> {
         parts(self.encoded, 4).map(|both| Row::new(both, Some(2), Some(3)))
     }
 
-    /// Its `blind_writes`.
+    /// Returns the keys that are written without being read.
     pub fn blind_writes(self) -> impl Iterator<Item = Row<'a>> {
         parts(self.encoded, 5).map(|write| Row::new(write, None, Some(2)))
     }
 }
 
 impl<'a> Row<'a> {
+    /// Reads a row. `version_at` and `value_at` are the field numbers in its message type.
     #[inline]
     fn new(encoded: &'a [u8], version_at: Option<u32>, value_at: Option<u32>) -> Self {
         let mut row = Self::default();
@@ -216,5 +220,5 @@ impl<'a> Row<'a> {
 }
 
 fn text(checked: &[u8]) -> &str {
-    str::from_utf8(checked).unwrap_or_default()
+    str::from_utf8(checked).expect("the message's strings were validated with the view")
 }

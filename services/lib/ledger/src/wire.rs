@@ -1,4 +1,5 @@
-//! Protobuf's fields, read in place. As in Go, one of an unexpected wire type counts as unknown.
+//! Reads protobuf fields without copying. As in Go, a field with an unexpected wire type is treated
+//! as an unknown field.
 
 use prost::encoding::{self, DecodeContext, WireType};
 
@@ -6,23 +7,24 @@ use self::Value::{Bytes, Number};
 
 const LENGTH_DELIMITED: u8 = WireType::LengthDelimited as u8;
 
-/// Why bytes are not the message that they should be.
+/// Why bytes are not a valid protobuf message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Broken {
-    /// A key, a number or a length is wrong.
+    /// A field's key, varint or length is malformed.
     #[error("it is not valid protobuf")]
     Encoding,
-    /// A string is not text.
+    /// A string field is not UTF-8.
     #[error("a string in it is not UTF-8")]
     Text,
 }
 
-/// What the content of a field must be.
+/// The schema against which the content of a length-delimited field is validated.
 #[derive(Clone, Copy)]
 pub(crate) enum Shape {
     Anything,
     Text,
-    /// The shapes of its fields, from number 1. Those that are left out may be anything.
+    /// A nested message, with the shapes of its fields from number 1 up. Later fields are not
+    /// checked.
     Message(&'static [Shape]),
 }
 
@@ -51,13 +53,14 @@ pub(crate) enum Value<'a> {
     Other,
 }
 
-/// Takes the next field. `None` at the end, or if the encoding is broken.
+/// Removes the next field from `rest`, and returns its number and value. Returns `None` at the end,
+/// or if the field is malformed.
 #[inline(always)]
 pub(crate) fn field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
     let all: &'a [u8] = rest;
     match *all {
         [] => None,
-        // Most fields have a key of one byte, and then a length of one byte.
+        // Fast path: most fields have a one-byte key and a one-byte length.
         [key @ 8..0x80, length @ ..0x80, ref after @ ..] if key & 7 == LENGTH_DELIMITED => {
             let part;
             (part, *rest) = after.split_at_checked(length.into())?;
@@ -87,7 +90,7 @@ pub(crate) fn fields(mut message: &[u8]) -> impl Iterator<Item = (u32, Value<'_>
     std::iter::from_fn(move || field(&mut message))
 }
 
-/// The content of each length-delimited field with that number.
+/// Returns the content of each length-delimited field numbered `wanted`.
 pub(crate) fn parts(message: &[u8], wanted: u32) -> impl Iterator<Item = &[u8]> {
     fields(message).filter_map(move |field| match field {
         (number, Bytes(part)) if number == wanted => Some(part),

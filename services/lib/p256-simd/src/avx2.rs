@@ -1,8 +1,8 @@
-//! Four numbers modulo P-256's prime `p`, side by side.
+//! Arithmetic modulo P-256's prime `p` on four numbers at once, with AVX2.
 //!
-//! A number is nine limbs of 29 bits, each in a lane of 64, since AVX2 multiplies 32 bits by 32. The
-//! spare bits take carries, so a difference can be multiplied without being normalised. Two types
-//! keep the bounds that rule out an overflow:
+//! A number is nine limbs of 29 bits, each in a 64-bit lane, because AVX2 multiplies 32 bits by 32.
+//! The spare bits absorb carries, so a difference can be multiplied without being normalised first.
+//! Two types track the bounds that rule out an overflow:
 //!
 //! | | Each of the lower limbs | The number |
 //! |---|---|---|
@@ -21,7 +21,7 @@ use std::{
 
 use crrl::field::GFp256 as Field;
 
-use crate::words;
+use crate::point::words;
 
 pub(crate) const LANES: usize = 4;
 const LIMBS: usize = 9;
@@ -30,9 +30,10 @@ const MASK: u64 = (1 << 29) - 1;
 
 /// `p = 2^256 − 2^224 + 2^192 + 2^96 − 1`.
 const P: [u64; LIMBS] = [MASK, MASK, MASK, 0x1ff, 0, 0, 1 << 18, 0x1fe0_0000, 0xff_ffff];
-/// `2^256 − p`, which is what the bit above the 256th is worth.
+/// `2^256 − p`, which is the value of bit 256 modulo `p`.
 const OVERFLOW: [u64; LIMBS] = [1, 0, 0, 0x1fff_fe00, MASK, MASK, 0x1ffb_ffff, 0x1f_ffff, 0];
-/// `2p`, spread so that no limb is below that of any [`Tight`]. Adding it lets one be subtracted.
+/// `2p`, distributed so that each limb is at least that of any [`Tight`]. Adding it before a
+/// subtraction keeps every limb from going negative.
 const BIAS: [u64; LIMBS] = {
     let (mut bias, mut carry, mut limb) = ([0; LIMBS], 1, 0);
     while limb < TOP {
@@ -45,14 +46,16 @@ const BIAS: [u64; LIMBS] = {
     bias
 };
 
-/// 2^261.
+/// The Montgomery radix, 2^261.
 const R: Field = Field::w64be(0x1f_ffff_ffdf, u64::MAX, 0xffff_ffe0_0000_0000, 0x20);
 const TWO_TO_256: Field = Field::w64be(0xffff_fffe, u64::MAX, 0xffff_ffff_0000_0000, 1);
 static R_INVERSE: LazyLock<Field> = LazyLock::new(|| Field::ONE / R);
 
+/// Four numbers in Montgomery form, within the tighter of the module's two bounds.
 #[derive(Clone, Copy)]
 pub(crate) struct Tight(Loose);
 
+/// Four numbers in Montgomery form, whose carries may not have been propagated.
 #[derive(Clone, Copy)]
 pub(crate) struct Loose([Limb; LIMBS]);
 
@@ -62,7 +65,7 @@ impl Tight {
         Self::from_words(numbers.map(|number| words(number * R)).each_ref())
     }
 
-    /// From numbers that are in Montgomery's form already.
+    /// Loads numbers that are already in Montgomery form.
     #[inline]
     #[target_feature(enable = "avx2")]
     pub(crate) fn from_words(numbers: [&[u64; 4]; LANES]) -> Self {
@@ -82,6 +85,7 @@ impl Tight {
         ]))
     }
 
+    /// Converts the lanes back into ordinary field elements.
     #[target_feature(enable = "avx2")]
     pub(crate) fn numbers(&self) -> [Field; LANES] {
         let limbs = (self.0.0)
@@ -130,22 +134,23 @@ impl Tight {
         Loose(limbs).tight()
     }
 
-    /// Montgomery's product. A column's sum stays below 9 · 2^29 · 2.5·2^30 + 2^59 < 2^64, and the
-    /// result below 1.5 · 5.5 · 2^512 / R + p < 1.5·2^256.
-    // Inlined, the compiler loses sight of the operands' width and multiplies all 64 bits.
+    /// Returns the Montgomery product. A column's sum stays below 9 · 2^29 · 2.5·2^30 + 2^59 <
+    /// 2^64, and the result below 1.5 · 5.5 · 2^512 / R + p < 1.5·2^256.
+    // If this is inlined, the compiler loses track of the operands' width and multiplies all 64
+    // bits.
     #[inline(never)]
     #[target_feature(enable = "avx2")]
     pub(crate) fn times(&self, other: &Loose) -> Self {
         let (a, b, mask) = (&self.0.0, &other.0, splat(MASK));
-        // What has yet to be added to the next nine limbs. Each step divides by 2^29.
+        // The partial sums of the next nine limbs. Each step divides by 2^29.
         let mut sums = [splat(0); LIMBS];
         macro_rules! step {
             ($($i:literal)*) => {$(
                 for (sum, b) in sums.iter_mut().zip(b) {
                     *sum = add(*sum, mul(a[$i], *b));
                 }
-                // `p` is −1 modulo 2^96, so adding `q·p` clears the lowest limb, and takes `q·(p + 1)`
-                // to the higher ones.
+                // `p` is −1 modulo 2^96, so adding `q·p` clears the lowest limb, and adds
+                // `q·(p + 1)` to the higher ones.
                 let [s0, s1, s2, s3, s4, s5, s6, s7, s8] = sums;
                 let q = and(s0, mask);
                 sums = [
@@ -171,7 +176,8 @@ impl Tight {
 }
 
 impl Loose {
-    /// Private, as the bounds hold only for two subtractions from a [`Tight`].
+    /// Subtracts `other`. This is private because the bounds hold for at most two subtractions from
+    /// a [`Tight`].
     #[inline]
     #[target_feature(enable = "avx2")]
     fn minus(&self, other: &Tight) -> Self {
@@ -182,6 +188,7 @@ impl Loose {
         Self(limbs)
     }
 
+    /// Reduces the numbers to the bounds of a [`Tight`].
     #[inline]
     #[target_feature(enable = "avx2")]
     fn tight(&self) -> Tight {
@@ -194,6 +201,7 @@ impl Loose {
     }
 }
 
+/// Propagates the carries from each limb to the next.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn carried(mut limbs: [Limb; LIMBS]) -> Tight {

@@ -1,8 +1,8 @@
-//! Eight numbers modulo P-256's prime `p`, side by side.
+//! Arithmetic modulo P-256's prime `p` on eight numbers at once, with AVX-512 IFMA.
 //!
-//! A number is five limbs of 52 bits, each in a lane of 64. IFMA multiplies only the low 52 bits of
-//! a lane, so every operation ends by carrying. Two types keep the bounds that rule out an overflow:
-//! a [`Tight`] is below 1.75·2^256, and a [`Loose`] below 3.75·2^256.
+//! A number is five limbs of 52 bits, each in a 64-bit lane. IFMA multiplies only the low 52 bits
+//! of a lane, so every operation ends by propagating carries. Two types track the bounds that rule
+//! out an overflow: a [`Tight`] is below 1.75·2^256, and a [`Loose`] below 3.75·2^256.
 
 #![cfg_attr(test, allow(clippy::redundant_closure, reason = "they carry the target feature"))]
 
@@ -20,7 +20,7 @@ use instructions::{
     _mm512_sub_epi64 as sub,
 };
 
-use crate::{TWO_TO_260 as R, words};
+use crate::point::{TWO_TO_260 as R, words};
 
 pub(crate) const LANES: usize = 8;
 const LIMBS: usize = 5;
@@ -29,15 +29,18 @@ const MASK: u64 = (1 << 52) - 1;
 
 /// `p = 2^256 − 2^224 + 2^192 + 2^96 − 1`.
 const P: [u64; LIMBS] = [MASK, (1 << 44) - 1, 0, 1 << 36, (1 << 48) - (1 << 16)];
-/// `2p`, spread so that no limb is below that of any [`Tight`]. Adding it lets one be subtracted.
+/// `2p`, distributed so that each limb is at least that of any [`Tight`]. Adding it before a
+/// subtraction keeps every limb from going negative.
 const BIAS: [u64; LIMBS] = [2 * P[0], 2 * P[1] + MASK + 1, MASK, 2 * P[3] + MASK, 2 * P[TOP] - 1];
 
 const TWO_TO_208: Field = Field::w64be(1 << 16, 0, 0, 0);
 static R_INVERSE: LazyLock<Field> = LazyLock::new(|| Field::ONE / R);
 
+/// Eight numbers in Montgomery form, each below 1.75·2^256.
 #[derive(Clone, Copy)]
 pub(crate) struct Tight(Loose);
 
+/// Eight numbers in Montgomery form, each below 3.75·2^256.
 #[derive(Clone, Copy)]
 pub(crate) struct Loose([Limb; LIMBS]);
 
@@ -47,11 +50,12 @@ impl Tight {
         Self::from_words(numbers.map(|number| words(number * R)).each_ref())
     }
 
-    /// From numbers that are in Montgomery's form already.
+    /// Loads numbers that are already in Montgomery form.
     #[inline]
     #[cfg_attr(not(test), target_feature(enable = "avx512ifma"))]
     pub(crate) fn from_words(numbers: [&[u64; 4]; LANES]) -> Self {
-        // Two numbers fill a vector. Two rounds of picking then leave one word of each in each.
+        // Transpose the input. Each vector starts with two whole numbers, and after two rounds of
+        // permutation it holds the same word of all eight.
         let pair = |at: usize| {
             let (&[a, b, c, d], &[e, f, g, h]) = (numbers[at], numbers[at + 1]);
             lanes([a, b, c, d, e, f, g, h])
@@ -73,6 +77,7 @@ impl Tight {
         ]))
     }
 
+    /// Converts the lanes back into ordinary field elements.
     #[cfg_attr(not(test), target_feature(enable = "avx512ifma"))]
     pub(crate) fn numbers(&self) -> [Field; LANES] {
         let limbs = self.0.0.map(|limb| each_lane(limb));
@@ -113,8 +118,8 @@ impl Tight {
         tight(limbs)
     }
 
-    /// Montgomery's product. A column is the sum of fewer than twenty terms of 52 bits, and the
-    /// result is below 1.75 · 3.75 · 2^512 / R + p < 1.75·2^256.
+    /// Returns the Montgomery product. A column is the sum of fewer than twenty terms of 52 bits,
+    /// and the result is below 1.75 · 3.75 · 2^512 / R + p < 1.75·2^256.
     #[inline]
     #[cfg_attr(not(test), target_feature(enable = "avx512ifma"))]
     pub(crate) fn times(&self, other: &Loose) -> Self {
@@ -128,8 +133,8 @@ impl Tight {
                 add_product(i + j, a, b);
             }
         }
-        // `p` is −1 modulo 2^96, so adding `q·p`, where `q` is the low 52 bits of a column, clears
-        // those and takes `q·(p + 1)` to the higher columns.
+        // Let `q` be the low 52 bits of a column. `p` is −1 modulo 2^96, so adding `q·p` clears
+        // those bits, and adds `q·(p + 1)` to the higher columns.
         for at in 0..LIMBS {
             let q = sums[at];
             sums[at + 1] = add(sums[at + 1], right::<52>(q));
@@ -147,7 +152,7 @@ impl Tight {
     }
 }
 
-/// Neither carried nor negative in any limb.
+/// Subtracts `other` limb by limb, without propagating carries. No limb becomes negative.
 #[inline]
 #[cfg_attr(not(test), target_feature(enable = "avx512ifma"))]
 fn difference(mut limbs: [Limb; LIMBS], other: &Tight) -> [Limb; LIMBS] {
@@ -157,7 +162,8 @@ fn difference(mut limbs: [Limb; LIMBS], other: &Tight) -> [Limb; LIMBS] {
     limbs
 }
 
-/// Trades each 2^256 in the top limb for `2^256 − p = 2^224 − 2^192 − 2^96 + 1`.
+/// Reduces the numbers by replacing each 2^256 in the top limb with
+/// `2^256 − p = 2^224 − 2^192 − 2^96 + 1`.
 #[inline]
 #[cfg_attr(not(test), target_feature(enable = "avx512ifma"))]
 fn tight([a, b, c, d, top]: [Limb; LIMBS]) -> Tight {
@@ -166,7 +172,7 @@ fn tight([a, b, c, d, top]: [Limb; LIMBS]) -> Tight {
     Tight(carried([add(a, above), sub(b, left::<44>(above)), c, sub(d, left::<36>(above)), top]))
 }
 
-/// A limb may be negative, but not the number.
+/// Propagates the carries. A single limb may be negative, but the whole number must not be.
 #[inline]
 #[cfg_attr(not(test), target_feature(enable = "avx512ifma"))]
 fn carried(mut limbs: [Limb; LIMBS]) -> Loose {

@@ -1,4 +1,5 @@
-//! Affine additions in bulk. All those of one level share an inversion, by Montgomery's trick.
+//! Adds affine points in bulk. All additions in one round share a single inversion, by Montgomery's
+//! trick.
 
 use std::{
     arch::x86_64::{_MM_HINT_T1, _mm_prefetch},
@@ -7,27 +8,29 @@ use std::{
 
 use crrl::field::GFp256 as Field;
 
-use crate::Term;
+use crate::point::Term;
 
-/// Tables are larger than a core's cache, so each term is fetched this many terms before its use.
+/// How many terms ahead to prefetch. The terms come from tables that are larger than a core's
+/// cache.
 const FETCH_AHEAD: usize = 32;
 
-/// A macro, since a trait's methods cannot need a processor's features and be safe.
+/// Defines the summation for one instruction set. This is a macro because a safe trait method
+/// cannot require a target feature.
 macro_rules! sums_over {
     ($field:ident, $feature:literal) => {
         pub(crate) mod $field {
             use super::*;
             use crate::$field::{LANES, Tight};
 
-            /// As many points as there are lanes.
+            /// One point for each lane.
             struct Points {
                 x: Tight,
                 y: Tight,
             }
 
             thread_local! {
-                /// Kept from call to call, as the allocator seldom gives a block this large again
-                /// while it is still in the cache.
+                /// Buffers that are reused between calls. The allocator rarely returns a block this
+                /// large while it is still in the cache.
                 static SCRATCH: Cell<(Vec<Points>, Vec<Tight>)> = Cell::default();
             }
 
@@ -58,7 +61,7 @@ macro_rules! sums_over {
                     let (sums, addends) = matrix.split_at_mut(kept);
                     let sums = &mut sums[..addends.len()];
                     while !add(sums, addends, &mut products) {
-                        part(sums, addends, |at, lane| failed[at % width][lane] = true);
+                        separate(sums, addends, |at, lane| failed[at % width][lane] = true);
                     }
                     matrix.truncate(kept);
                 }
@@ -69,10 +72,11 @@ macro_rules! sums_over {
                 sums
             }
 
-            /// Adds each of `addends` to its place in `sums`. If any two share an x, it changes none.
+            /// Adds each of `addends` to the point at the same index in `sums`. If any pair has the
+            /// same x, it changes nothing and returns false.
             #[target_feature(enable = $feature)]
             fn add(sums: &mut [Points], addends: &[Points], products: &mut Vec<Tight>) -> bool {
-                // For each pair, the product of the differences in x before it.
+                // For each pair, store the product of the x differences of all earlier pairs.
                 products.clear();
                 let mut product = Tight::new([Field::ONE; LANES]);
                 for (a, b) in sums.iter().zip(addends) {
@@ -97,10 +101,15 @@ macro_rules! sums_over {
                 true
             }
 
-            /// Reports each pair that shares an x, and moves one of the two. Their sum is then nonsense.
+            /// Reports each pair that has the same x, and alters one of the two so that the
+            /// addition can proceed. The sum of that pair is then meaningless.
             #[cold]
             #[target_feature(enable = $feature)]
-            fn part(sums: &mut [Points], addends: &[Points], mut failed: impl FnMut(usize, usize)) {
+            fn separate(
+                sums: &mut [Points],
+                addends: &[Points],
+                mut failed: impl FnMut(usize, usize),
+            ) {
                 for (at, (a, b)) in sums.iter_mut().zip(addends).enumerate() {
                     let (mut ours, theirs) = (a.x.numbers(), b.x.numbers());
                     for lane in 0..LANES {
@@ -119,7 +128,7 @@ macro_rules! sums_over {
 sums_over!(avx2, "avx2");
 #[cfg(not(test))]
 sums_over!(ifma, "avx512ifma");
-// Tests model the instructions.
+// In tests the IFMA instructions are emulated, so they need no special processor.
 #[cfg(test)]
 sums_over!(ifma, "sse2");
 

@@ -1,14 +1,14 @@
-//! Who may sign what: channel configs, MSPs and namespace policies. No I/O, and no clock.
+//! Decides who may sign what, from channel configs, membership service providers (MSPs) and
+//! namespace policies. This crate performs no I/O and reads no clock.
 //!
-//! Whether a config or policy is usable, and whether signatures satisfy it, decides statuses. So the
-//! rules here are Fabric-X's, also where another rule would be simpler.
+//! Transaction statuses depend on whether a config or policy is valid, and on whether signatures
+//! satisfy it. The rules here are therefore Fabric-X's, even where another rule would be simpler.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 mod channel;
 mod msp;
 mod namespace;
-
 mod rule;
 mod set;
 mod x509;

@@ -1,4 +1,4 @@
-//! A namespace's policy, as `_meta` stores it.
+//! Parses a namespace's endorsement policy, as `_meta` stores it.
 
 use bytes::Bytes;
 use selvage_encoding::pem;
@@ -14,13 +14,13 @@ use selvage_signature::{
 
 use crate::rule::{Rule, RuleError};
 
-/// Why bytes are not a usable [`NamespacePolicy`].
+/// Why bytes are not a valid [`NamespacePolicy`].
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyError {
-    /// They are not protobuf.
+    /// The bytes are not valid protobuf.
     #[error("the policy does not decode")]
     Decode(#[from] prost::DecodeError),
-    /// They hold no rule.
+    /// The policy has no rule.
     #[error("the policy has neither a threshold rule nor an MSP rule")]
     NoRule,
     /// The threshold rule's scheme is unknown.
@@ -37,7 +37,8 @@ pub enum PolicyError {
     Rule(#[from] RuleError),
 }
 
-/// Who must endorse a namespace's transactions. Being usable does not depend on any config.
+/// Specifies who must endorse a namespace's transactions. Whether a policy is valid does not depend
+/// on the channel config.
 #[derive(Debug)]
 pub struct NamespacePolicy(Kind);
 
@@ -51,17 +52,18 @@ enum Kind {
     Msp(Rule),
 }
 
-/// What a policy asks of endorsements.
-pub(crate) enum Demand<'a> {
+/// What a policy requires of a transaction's endorsements.
+pub(crate) enum Requirement<'a> {
     Nothing,
     Impossible,
-    /// That the first is by this key.
+    /// The first endorsement must be a signature by this key.
     Key(Key<'a>),
+    /// The endorsers must satisfy this MSP rule.
     Signers(&'a Rule),
 }
 
 impl NamespacePolicy {
-    /// Reads a value of `_meta`.
+    /// Parses a value stored in `_meta`.
     pub fn parse(value: Bytes) -> Result<Self, PolicyError> {
         let applicationpb::NamespacePolicy { rule } = decode(value)?;
         Ok(Self(match rule.ok_or(PolicyError::NoRule)? {
@@ -70,14 +72,14 @@ impl NamespacePolicy {
         }))
     }
 
-    pub(crate) fn demand(&self) -> Demand<'_> {
+    pub(crate) fn requirement(&self) -> Requirement<'_> {
         match &self.0 {
-            Kind::Anyone => Demand::Nothing,
-            Kind::Nobody => Demand::Impossible,
-            Kind::Ecdsa(key) => Demand::Key(Key::Ecdsa(key, Form::Exact)),
-            Kind::Eddsa(key) => Demand::Key(Key::Eddsa(key)),
-            Kind::Bls(key) => Demand::Key(Key::Bls(key)),
-            Kind::Msp(rule) => Demand::Signers(rule),
+            Kind::Anyone => Requirement::Nothing,
+            Kind::Nobody => Requirement::Impossible,
+            Kind::Ecdsa(key) => Requirement::Key(Key::Ecdsa(key, Form::Exact)),
+            Kind::Eddsa(key) => Requirement::Key(Key::Eddsa(key)),
+            Kind::Bls(key) => Requirement::Key(Key::Bls(key)),
+            Kind::Msp(rule) => Requirement::Signers(rule),
         }
     }
 }
@@ -89,7 +91,7 @@ fn threshold(ThresholdRule { scheme, public_key }: ThresholdRule) -> Result<Kind
             .filter(|(label, _)| *label == b"PUBLIC KEY")
             .and_then(|(_, spki)| ecdsa::Key::from_spki(&spki).map(Kind::Ecdsa))
             .ok_or(PolicyError::EcdsaKey),
-        // Fabric-X commits any bytes as an EDDSA key, so they cannot be refused here.
+        // Fabric-X accepts any bytes as an EDDSA key, so an invalid key cannot be an error here.
         "EDDSA" => Ok(ed25519::Key::from_bytes(&public_key).map_or(Kind::Nobody, Kind::Eddsa)),
         "BLS" => bls::Key::from_bytes(&public_key).map(Kind::Bls).ok_or(PolicyError::BlsKey),
         _ => Err(PolicyError::Scheme(scheme.chars().take(32).collect())),

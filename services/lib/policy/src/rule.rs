@@ -1,4 +1,4 @@
-//! Rules over MSP signers.
+//! Compiles and evaluates signature policies, which are rules over MSP signers.
 
 use std::sync::Arc;
 
@@ -13,35 +13,35 @@ use crate::msp::{Identity, Msps, Principal};
 /// Why a signature policy cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum RuleError {
-    /// It is not protobuf.
+    /// The rule is not valid protobuf.
     #[error("the rule does not decode")]
     Decode(#[from] prost::DecodeError),
-    /// Its version is not 0.
+    /// The rule's version is not 0.
     #[error("the rule has version {0}; only 0 is known")]
     Version(i32),
-    /// It, or a part of it, is not set.
+    /// The rule, or a part of it, is not set.
     #[error("the rule, or a part of it, is empty")]
     Empty,
-    /// It refers to a principal that it does not list.
+    /// The rule refers to a principal that it does not list.
     #[error("the rule asks for principal {0}, which it does not list")]
     NoPrincipal(i32),
-    /// A config's policy is of another type than signature or implicit meta.
+    /// A policy in the config is neither a signature policy nor an implicit meta policy.
     #[error("the policy type {0} is not supported")]
     Type(i32),
 }
 
 #[derive(Debug)]
 pub(crate) enum Rule {
-    /// Takes one signer, who cannot count again.
+    /// Requires one matching signer, who then cannot count towards another part of the rule.
     SignedBy(Arc<Principal>),
-    /// At least so many of the parts, which compete for signers.
+    /// Requires at least this many of the parts. Each signer counts towards only one part.
     OutOf(i32, Vec<Rule>),
-    /// So many of the child groups' policies, each of which sees every signer.
+    /// Requires this many of the child groups' policies. Each is evaluated against all signers.
     Groups(usize, Vec<Arc<Rule>>),
 }
 
 impl Rule {
-    /// Reads a `SignaturePolicyEnvelope`.
+    /// Parses a `SignaturePolicyEnvelope`.
     pub(crate) fn parse(bytes: Bytes) -> Result<Self, RuleError> {
         let SignaturePolicyEnvelope { version, rule, identities } = decode(bytes)?;
         if version != 0 {
@@ -63,7 +63,8 @@ impl Rule {
         }
     }
 
-    /// Evaluates greedily and never backtracks, so the order of `signers` can matter.
+    /// Returns whether `signers` satisfy the rule. Evaluation is greedy and never backtracks, so
+    /// their order can matter.
     pub(crate) fn is_met_by(&self, signers: &[&Identity], msps: &Msps) -> bool {
         let taken = vec![false; signers.len()];
         Evaluation { signers, msps, taken, trail: Vec::new() }.meets(self)
@@ -74,7 +75,8 @@ struct Evaluation<'a> {
     signers: &'a [&'a Identity],
     msps: &'a Msps,
     taken: Vec<bool>,
-    /// The taken signers in order, so that a part that fails can give its own back.
+    /// The indexes of the signers taken so far, in order, so that a failed part can release those
+    /// it took.
     trail: Vec<usize>,
 }
 
@@ -91,7 +93,8 @@ impl Evaluation<'_> {
             }
             Rule::OutOf(needed, parts) => {
                 let before = self.trail.len();
-                // Every part runs, and keeps its signers, even once enough have passed.
+                // Every part is evaluated, and keeps its signers, even after enough parts have
+                // passed.
                 let passed = parts.iter().filter(|part| self.meets(part)).count();
                 let met = passed as i64 >= i64::from(*needed);
                 if !met {
@@ -101,7 +104,8 @@ impl Evaluation<'_> {
             }
             Rule::Groups(needed, parts) => {
                 let passed = parts.iter().filter(|p| p.is_met_by(self.signers, self.msps)).count();
-                // Fabric counts down and looks for exactly zero, which it misses if it starts there.
+                // Fabric decrements a counter for each pass and succeeds if it is exactly zero. If
+                // the counter starts at zero, any pass therefore makes the rule fail.
                 if *needed == 0 { passed == 0 } else { passed >= *needed }
             }
         }

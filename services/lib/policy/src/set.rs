@@ -1,4 +1,4 @@
-//! The policies in force, and the judging of transactions by them.
+//! Holds the policies in force, and checks transactions' endorsements against them.
 
 use std::{ops::Range, sync::Arc};
 
@@ -13,25 +13,25 @@ use selvage_signature::{Check, Checker};
 use crate::{
     ChannelConfig, ConfigError, NamespacePolicy, PolicyError,
     msp::{Message, Msps, Signatures},
-    namespace::Demand,
+    namespace::Requirement,
     rule::Rule,
 };
 
-/// Why an update was refused.
+/// Why an update to the policies was refused.
 #[derive(Debug, thiserror::Error)]
 pub enum UpdateError {
-    /// Its config cannot be used.
+    /// The update's channel config is invalid.
     #[error("the channel config cannot be used")]
     Config(#[from] ConfigError),
-    /// It has a policy for an id that cannot have one.
+    /// The update has a policy for an id that cannot have one.
     #[error("{0:?} is not the id of a namespace that can have a policy")]
     Namespace(String),
-    /// Its policy for the named namespace cannot be used.
+    /// The update's policy for the named namespace is invalid.
     #[error("the policy of namespace {0:?} cannot be used")]
     Policy(String, #[source] PolicyError),
 }
 
-/// A channel config and the policies of namespaces. It starts with neither.
+/// The current channel config and namespace policies.
 pub struct PolicySet {
     checker: Arc<Checker>,
     metadata_signed: bool,
@@ -40,12 +40,13 @@ pub struct PolicySet {
 }
 
 impl PolicySet {
-    /// An empty set. `metadata_signed` says whether endorsements cover a transaction's metadata.
+    /// Returns an empty set. `metadata_signed` says whether endorsements cover a transaction's
+    /// metadata.
     pub fn new(checker: Arc<Checker>, metadata_signed: bool) -> Self {
         Self { checker, metadata_signed, config: None, namespaces: HashMap::default() }
     }
 
-    /// Applies all of `update`, or nothing. A new config's MSPs apply to every MSP rule.
+    /// Applies `update` atomically. The MSPs of a new config also apply to existing MSP rules.
     pub fn apply(&mut self, update: &VerifierUpdates) -> Result<(), UpdateError> {
         let config = update.config.as_ref().map(|tx| ChannelConfig::load(tx.envelope.clone()));
         let config = config.transpose()?;
@@ -56,8 +57,9 @@ impl PolicySet {
         Ok(())
     }
 
-    /// For each transaction, [`Status::COMMITTED`] if the endorsements of all its namespaces satisfy
-    /// their policies, else [`Status::SIGNATURE_INVALID`]. Larger batches cost less per signature.
+    /// Returns [`Status::COMMITTED`] for each transaction whose endorsements satisfy the policies
+    /// of all its namespaces, and [`Status::SIGNATURE_INVALID`] for the others. Larger batches cost
+    /// less per signature.
     pub fn judge(&self, txs: &[TxWithRef]) -> Vec<Status> {
         let no_msps = Msps::default();
         let mut batch = Batch::new(self.config.as_ref().map_or(&no_msps, |config| &config.msps));
@@ -69,25 +71,26 @@ impl PolicySet {
         endorsed.into_iter().map(status).collect()
     }
 
-    /// Adds what transaction `index` must prove to `batch`. `None` if it fails whatever it proves.
+    /// Adds the signature checks of transaction `index` to `batch`. Returns `None` if the
+    /// transaction fails regardless of their results.
     fn gather<'a>(&'a self, index: usize, tx: &'a TxWithRef, batch: &mut Batch<'a>) -> Option<()> {
         let (tx_id, tx) = (TxId(&tx.r#ref.as_ref()?.tx_id), tx.content.as_ref()?);
         let metadata = if self.metadata_signed { &tx.metadata[..] } else { &[] };
         for (position, namespace) in tx.namespaces.iter().enumerate() {
-            // The orderer vouches for configs.
+            // A config needs no endorsement, because the orderers' block signatures vouch for it.
             if namespace.ns_id != namespace::CONFIG {
                 let endorsements = &tx.endorsements.get(position)?.endorsements_with_identity;
                 let endorsed = Endorsed { tx_id, metadata, namespace };
-                batch.add(index, self.demand(&namespace.ns_id)?, endorsed, endorsements)?;
+                batch.add(index, self.requirement(&namespace.ns_id)?, endorsed, endorsements)?;
             }
         }
         Some(())
     }
 
-    fn demand(&self, namespace: &str) -> Option<Demand<'_>> {
+    fn requirement(&self, namespace: &str) -> Option<Requirement<'_>> {
         match self.config.as_ref().and_then(|config| config.rule_of(namespace)) {
-            Some(rule) => Some(Demand::Signers(rule)),
-            None => self.namespaces.get(namespace).map(NamespacePolicy::demand),
+            Some(rule) => Some(Requirement::Signers(rule)),
+            None => self.namespaces.get(namespace).map(NamespacePolicy::requirement),
         }
     }
 }
@@ -97,14 +100,14 @@ fn parse(item: &PolicyItem) -> Result<(String, NamespacePolicy), UpdateError> {
     if !namespace::is_valid_id(id) || [namespace::META, namespace::CONFIG].contains(&&**id) {
         return Err(UpdateError::Namespace(id.chars().take(2 * namespace::ID_BYTES_MAX).collect()));
     }
-    // A copy, so that the policy does not keep the whole message that it came in alive.
+    // Copy the policy, so that it does not keep the whole update message in memory.
     match NamespacePolicy::parse(item.policy.to_vec().into()) {
         Ok(policy) => Ok((id.clone(), policy)),
         Err(cause) => Err(UpdateError::Policy(id.clone(), cause)),
     }
 }
 
-/// What a batch of transactions must prove. Each item has the index of its transaction.
+/// The pending checks of a batch of transactions. Each is stored with the index of its transaction.
 struct Batch<'a> {
     msps: &'a Msps,
     key_checks: Vec<Check<'a>>,
@@ -122,19 +125,19 @@ impl<'a> Batch<'a> {
     fn add(
         &mut self,
         index: usize,
-        demand: Demand<'a>,
+        requirement: Requirement<'a>,
         endorsed: Endorsed<'_>,
         endorsements: &'a [EndorsementWithIdentity],
     ) -> Option<()> {
-        match demand {
-            Demand::Nothing => {}
-            Demand::Impossible => return None,
-            Demand::Key(key) => {
+        match requirement {
+            Requirement::Nothing => {}
+            Requirement::Impossible => return None,
+            Requirement::Key(key) => {
                 let signature = &endorsements.first()?.endorsement;
                 self.key_checks.push(Check { key, digest: endorsed.digest(), signature });
                 self.key_owners.push(index);
             }
-            Demand::Signers(rule) => {
+            Requirement::Signers(rule) => {
                 endorsements.first()?;
                 let message = Message::new(endorsed.digest(), || endorsed.to_vec());
                 let start = self.signatures.len();
@@ -154,8 +157,8 @@ impl<'a> Batch<'a> {
             }
         }
         let signers = self.signatures.verify(checker);
-        for (index, rule, places) in self.rules {
-            if !rule.is_met_by(&signers.distinct(places), self.msps) {
+        for (index, rule, range) in self.rules {
+            if !rule.is_met_by(&signers.distinct(range), self.msps) {
                 failed(index);
             }
         }

@@ -1,7 +1,8 @@
-//! What every service needs to serve: listeners, health, API keys, limits and shutdown.
+//! The server code that every service shares: listeners, health, API keys, limits and shutdown.
 //!
-//! A service's entry point is `serve(config, listener, stop)`. It takes a bound [`Listener`], says
-//! when it is ready through [`Listener::readiness`], and returns soon after `stop` is cancelled.
+//! A service's entry point is `serve(config, listener, stop)`. It takes a bound [`Listener`],
+//! reports that it is ready through [`Listener::readiness`], and returns soon after `stop` is
+//! cancelled.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 

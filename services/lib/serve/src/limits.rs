@@ -1,4 +1,4 @@
-//! Limits on how much clients may ask.
+//! Limits on gRPC calls: their rate, the number of streams, and the memory for responses.
 
 use std::sync::Arc;
 
@@ -25,8 +25,9 @@ struct Limits {
     streams_max: usize,
 }
 
-/// Applies a server's `rate-limit` to unary gRPC calls, and `max-concurrent-streams` to the others.
-/// Health checks are exempt, so that a busy server is not taken for a dead one.
+/// Applies a server's `rate-limit` to unary gRPC calls, and `max-concurrent-streams` to streaming
+/// ones. Health checks are exempt from the rate limit, so that a busy server is not mistaken for a
+/// dead one.
 pub(crate) fn on_grpc(router: Router, config: &Server) -> Router {
     let streams_max = match config.max_concurrent_streams {
         0 => Semaphore::MAX_PERMITS,
@@ -44,7 +45,7 @@ async fn admit(State(limits): State<Arc<Limits>>, request: Request, next: Next) 
             let refusal = format!("the server is at its limit of {} streams", limits.streams_max);
             return Status::resource_exhausted(refusal).into_http();
         };
-        // The stream lasts until its body has ended and all of that has been sent.
+        // Hold the permit until the response body has ended and all of it has been sent.
         let permit = Arc::new(permit);
         let held = move |frame: Frame<Bytes>| {
             frame.map_data(|bytes| budget::holding(bytes, Arc::clone(&permit)))
@@ -62,7 +63,8 @@ async fn admit(State(limits): State<Arc<Limits>>, request: Request, next: Next) 
     next.run(request).await
 }
 
-/// Middleware that refuses a unary call whose answer finds no room among those that are unsent.
+/// Middleware that fails a unary call if its response does not fit in the budget for unsent
+/// responses.
 pub(crate) async fn budget_answers(request: Request, next: Next) -> Response {
     if selvage_proto::is_streaming(request.uri().path()) {
         return next.run(request).await;

@@ -1,11 +1,11 @@
-//! The one way to listen, for gRPC and HTTP alike.
+//! Accepts connections and serves gRPC or HTTP on them. Every service listens through this module.
 
 mod acceptor;
 mod browsers;
 mod calls;
 mod keep_alive;
 mod named_clients;
-mod plain;
+mod plaintext;
 
 use std::{
     convert::Infallible,
@@ -17,7 +17,7 @@ use std::{
 
 use axum::{
     Router,
-    middleware::{from_fn, map_request},
+    middleware::{from_fn, map_request, map_request_with_state},
 };
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn};
@@ -47,28 +47,32 @@ use self::{
 };
 use crate::{Readiness, api::Keys, limits};
 
-/// Further connections wait in the kernel's backlog. A process has up to three listeners, and they
-/// must leave it files to open.
+/// The most connections of one listener. Further ones wait in the kernel's backlog. A process has
+/// up to three listeners, so each may use a quarter of its file descriptors.
 static CONNECTIONS_MAX: LazyLock<usize> = LazyLock::new(|| {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).min(10_000) as usize
 });
-/// How often each connection is looked at. One that has had no call since the last look is asked to
-/// close, and is dropped at the next. That also ends handshakes and heads that never finish, and
-/// answers that are never read. An HTTP/1 connection between requests has [`keep_alive::TIMEOUT`].
+/// How often each connection is checked for activity.
+///
+/// A connection that has had no call since the last check is asked to close, and is dropped at the
+/// next check. This also ends unfinished handshakes and request headers, and responses that are
+/// never read. An HTTP/1 connection between requests may stay idle for [`keep_alive::TIMEOUT`]
+/// instead.
 const IDLE_INTERVAL: Duration = Duration::from_secs(30);
-/// The same, while the listener has no room for another connection.
+/// Replaces [`IDLE_INTERVAL`] while the listener is at its connection limit.
 const CROWDED_INTERVAL: Duration = Duration::from_secs(1);
-/// The longest head of a request, and so the most that HTTP/1 reads ahead.
+/// The largest request line and headers. HTTP/1 never buffers more input than this.
 const HEAD_BYTES_MAX: usize = 64 << 10;
-/// What a client may send on an HTTP/2 connection before any of it is read, where clients are many.
+/// The HTTP/2 flow-control window of a stream, on a listener with many clients.
 const CLIENT_WINDOW_BYTES: u32 = 1 << 20;
-/// The calls that one connection may have beside its streams. A client holds further ones back.
+/// How many concurrent calls one connection may have in addition to its streams. The client queues
+/// any further calls.
 const UNARY_CALLS_MAX: u32 = 200;
-/// The streams of a service that clients read from, unless its settings name another number.
+/// The default limit on streams for a service that clients read from.
 const READER_STREAMS_MAX: usize = 256;
-/// How long calls in progress may go on after a stop.
+/// How long calls in progress may continue after the listener is told to stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A bound port, with its TLS settings.
@@ -79,19 +83,19 @@ pub struct Listener {
     tls: Option<Acceptor>,
     roots: tls::Roots,
     readiness: Readiness,
-    /// The HTTP/2 windows of a stream and of a connection, in bytes.
+    /// The HTTP/2 flow-control windows of a stream and of a connection, in bytes.
     windows: (u32, u32),
     budgets_answers: bool,
     _certificate: Option<metrics::Observed>,
 }
 
-/// Why a [`Listener`] could not be made.
+/// Why a [`Listener`] could not be created.
 #[derive(Debug, thiserror::Error)]
 pub enum ListenError {
-    /// The port is taken, or the host is not this machine.
+    /// The port is in use, or the host is not an address of this machine.
     #[error("cannot listen on {0}")]
     Bind(Endpoint, #[source] io::Error),
-    /// Its TLS settings cannot be used.
+    /// The TLS settings cannot be used.
     #[error("cannot set up TLS for {0}")]
     Tls(Endpoint, #[source] tls::Error),
 }
@@ -129,8 +133,8 @@ impl Listener {
         })
     }
 
-    /// Suits it to many clients, in place of the few streams of a pipeline: each may send less
-    /// ahead, and there are at most `streams_max` unless the settings name another number.
+    /// Tunes the listener for many clients, instead of a pipeline's few streams. Flow-control
+    /// windows become smaller, and the limit on streams defaults to `streams_max`.
     #[must_use]
     pub fn for_many_clients(mut self, streams_max: usize) -> Self {
         self.windows = (CLIENT_WINDOW_BYTES, 2 * CLIENT_WINDOW_BYTES);
@@ -140,35 +144,36 @@ impl Listener {
         self
     }
 
-    /// Suits it to many clients that only read. A unary call's answer may then be refused for lack
-    /// of room, so no such call may change anything that matters.
+    /// Tunes the listener for many read-only clients. The response to a unary call may then be
+    /// replaced by an error if memory is short, so such calls must have no important side effects.
     #[must_use]
     pub fn for_readers(self) -> Self {
         Self { budgets_answers: true, ..self.for_many_clients(READER_STREAMS_MAX) }
     }
 
-    /// Where it listens, with the port that it was given.
+    /// Returns the bound address, including the port if the system chose it.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// The switch behind its health answers.
+    /// Returns the readiness flag that this listener's health service reports.
     pub fn readiness(&self) -> Readiness {
         self.readiness.clone()
     }
 
-    /// Authorities that it trusts for client certificates, beside those in its settings.
+    /// Returns a handle for adding CAs that may issue client certificates, in addition to those in
+    /// the settings.
     pub fn client_roots(&self) -> tls::Roots {
         self.roots.clone()
     }
 
-    /// Serves `routes` and the gRPC health service until `stop`.
+    /// Serves `routes` and the gRPC health service until `stop` is cancelled.
     pub async fn serve_grpc(self, routes: Routes, stop: CancellationToken) {
         let is_intended =
             self.config.tls.mode == TlsMode::Mtls || self.config.clients.unauthenticated;
         if !self.address.ip().is_loopback() && !is_intended {
             tracing::warn!(
-                "{} trusts whoever can connect; set server.tls.mode to mtls",
+                "{} accepts calls from anyone who can connect; set server.tls.mode to mtls",
                 self.address
             );
         }
@@ -181,22 +186,34 @@ impl Listener {
             limits::on_grpc(router, &self.config).layer(map_request(browsers::refuse_on_grpc));
         let readiness = self.readiness();
         tokio::select! {
-            // The reporter goes first, so that no call sees the health service's default.
+            // Poll the reporter first, so that no call sees the health service's default status.
             biased;
             () = readiness.report(reporter) => {}
             () = self.serve(router, stop) => {}
         }
     }
 
-    /// Serves `router` over HTTP/1 and HTTP/2 until `stop`, then lets calls finish for a moment.
+    /// Serves `router` over HTTP/1 and HTTP/2 until `stop` is cancelled. Calls in progress then get
+    /// a short time to finish.
     pub async fn serve_http(self, router: Router, stop: CancellationToken) {
         self.for_many_clients(0).serve(router, stop).await;
     }
 
-    /// As [`Self::serve_http`], for an API under `keys`. Without any, it is [shielded](Self::shield).
+    /// Like [`Self::serve_http`], for an API that `keys` protect. If there is no key file, it
+    /// applies [`Self::shield`].
     pub async fn serve_api(self, router: Router, keys: &Keys, stop: CancellationToken) {
         let router = if keys.are_absent() { self.shield(router) } else { router };
         self.serve_http(router, stop).await;
+    }
+
+    /// Makes `router`, which requires no API key, reject requests from other sites' pages.
+    ///
+    /// On loopback without TLS, it also rejects requests for any host but this machine. With TLS,
+    /// the browser's check of the certificate has that effect.
+    pub fn shield(&self, router: Router) -> Router {
+        let is_local = self.address.ip().is_loopback() && self.config.tls.mode == TlsMode::None;
+        let own_name = is_local.then(|| self.config.endpoint.host.clone());
+        router.layer(map_request_with_state(own_name, browsers::check))
     }
 
     async fn serve(self, router: Router, stop: CancellationToken) {
@@ -204,14 +221,14 @@ impl Listener {
         let plain_from_loopback = self.config.clients.plain_from_loopback;
         let shared =
             Arc::new(Shared { http, router, tls: self.tls, plain_from_loopback, crowded, stop });
-        let (mut connections, mut looks) = (JoinSet::new(), interval(CROWDED_INTERVAL));
-        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut connections, mut checks) = (JoinSet::new(), interval(CROWDED_INTERVAL));
+        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let has_room = connections.len() < *CONNECTIONS_MAX;
             tokio::select! {
                 () = shared.stop.cancelled() => break,
                 Some(_) = connections.join_next() => {}
-                _ = looks.tick(), if !has_room => shared.crowded.notify_waiters(),
+                _ = checks.tick(), if !has_room => shared.crowded.notify_waiters(),
                 accepted = self.socket.accept(), if has_room => {
                     match accepted {
                         Ok((stream, peer)) => {
@@ -233,7 +250,8 @@ impl Listener {
 
     fn protocol(&self) -> Builder<TokioExecutor> {
         let pings = &self.config.keep_alive.params;
-        // A client waits in silence at HTTP/2's limit, so ours, which refuses, must come first.
+        // At HTTP/2's own stream limit, a client waits silently. Set it above our limit, so that
+        // the client gets our error instead.
         let streams = u32::try_from(self.config.max_concurrent_streams).unwrap_or(u32::MAX);
         let mut http = Builder::new(TokioExecutor::new());
         http.http1().header_read_timeout(None).max_buf_size(HEAD_BYTES_MAX);
@@ -249,7 +267,7 @@ impl Listener {
     }
 }
 
-/// What all connections of one listener have in common.
+/// The state that all connections of one listener share.
 struct Shared {
     http: Builder<TokioExecutor>,
     router: Router,
@@ -260,6 +278,7 @@ struct Shared {
 }
 
 impl Shared {
+    /// Serves one connection until it closes or has been idle for too long.
     async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
         let (calls, closing) = (Calls::new(), self.stop.child_token());
         let keep_alive = KeepAlive::default();
@@ -267,21 +286,21 @@ impl Shared {
             stream.set_nodelay(true)?;
             let may_be_plain = self.plain_from_loopback && peer.ip().to_canonical().is_loopback();
             match &self.tls {
-                Some(tls) if !plain::is_plain(&stream).await? => {
+                Some(tls) if !plaintext::is_plain(&stream).await? => {
                     self.answer(tls.accept(stream).await?, &calls, &keep_alive, &closing).await
                 }
-                Some(_) if !may_be_plain => Ok(plain::refuse(stream).await?),
+                Some(_) if !may_be_plain => Ok(plaintext::refuse(stream).await?),
                 _ => self.answer(stream, &calls, &keep_alive, &closing).await,
             }
         };
-        let outstayed = async {
+        let timed_out = async {
             let mut last_used = Instant::now();
             loop {
                 let has_room = timeout(IDLE_INTERVAL, self.crowded.notified()).await.is_err();
                 let may_stay =
                     has_room && keep_alive.applies() && last_used.elapsed() < keep_alive::TIMEOUT;
                 match calls.are_idle() {
-                    true if closing.is_cancelled() => return Err("it was idle".into()),
+                    true if closing.is_cancelled() => return Err("the client was idle".into()),
                     true if may_stay => {}
                     true => closing.cancel(),
                     false => last_used = Instant::now(),
@@ -291,7 +310,7 @@ impl Shared {
         let ended = tokio::select! {
             biased;
             ended = served => ended,
-            ended = outstayed => ended,
+            ended = timed_out => ended,
         };
         if let Err(error) = ended {
             tracing::debug!(%peer, %error, "connection ended");
@@ -308,7 +327,8 @@ impl Shared {
         let service = service_fn(|request: http::Request<Incoming>| {
             keep_alive.note_request(request.version());
             let (call, response) = (calls.begin(), self.router.clone().oneshot(request));
-            // The call lasts as long as its response's body.
+            // The body's error mapper owns `call`, so the call counts as active until the body is
+            // dropped.
             let held = move |error| {
                 let _call = &call;
                 error
@@ -340,7 +360,7 @@ mod tests {
         tokio::spawn(listener.serve_http(Router::new().route("/", slow), CancellationToken::new()));
         let whole = "GET / HTTP/1.1\r\nhost: a\r\n\r\n";
         for request in ["", "PRI", &whole[..20], whole] {
-            // Sent before the clock can move.
+            // A blocking socket sends the request before the paused clock can advance.
             let mut stream = std::net::TcpStream::connect(address).unwrap();
             io::Write::write_all(&mut stream, request.as_bytes()).unwrap();
             stream.set_nonblocking(true).unwrap();
@@ -368,7 +388,7 @@ mod tests {
             stream
         };
         let (mut idle, unread) = (ask("/"), ask("/large"));
-        // An open connection ends the read with `WouldBlock`.
+        // If the connection is still open, the read fails with `WouldBlock`.
         let mut is_open = || io::Read::read_to_end(&mut idle, &mut Vec::new()).is_err();
         let pass = async |seconds| {
             for _ in 0..seconds {

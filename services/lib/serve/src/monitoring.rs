@@ -6,7 +6,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Listener, Readiness};
 
-/// Serves `/metrics`, `/healthz` and, from `readiness`, `/readyz`, until `stop`.
+/// Serves `/metrics`, `/healthz` and `/readyz` until `stop` is cancelled. `/readyz` reports
+/// `readiness`.
 pub async fn serve(listener: Listener, readiness: Readiness, stop: CancellationToken) {
     let page = async || {
         let page = selvage_task::blocking(page).await;
@@ -20,7 +21,8 @@ pub async fn serve(listener: Listener, readiness: Readiness, stop: CancellationT
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     };
-    // The probes show no data, and whoever sends them may name any host.
+    // Only `/metrics` is shielded. The probes reveal no data, and a prober may send any `Host`
+    // header.
     let router = (listener.shield(Router::new().route("/metrics", get(page))))
         .route("/healthz", get("alive\n"))
         .route("/readyz", get(ready));

@@ -1,11 +1,11 @@
-//! Stopping on request.
+//! Turns shutdown signals into a cancellation token.
 
 use std::io;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// A token that SIGTERM or SIGINT cancels.
+/// Returns a token that is cancelled when the process receives SIGTERM or SIGINT.
 pub fn on_signal() -> io::Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

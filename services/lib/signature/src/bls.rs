@@ -1,4 +1,5 @@
-//! BLS on BN254, with keys in G2, signatures in G1, and gnark-crypto's encodings.
+//! Verifies BLS signatures on BN254, with keys in G2, signatures in G1, and gnark-crypto's
+//! encodings.
 
 use std::sync::LazyLock;
 
@@ -13,15 +14,15 @@ use sha2::{Digest, Sha256};
 
 /// The domain separation tag, followed by its length.
 const TAG: &[u8] = b"BLS\x03";
-/// The bytes of one element of the base field.
+/// The size of one element of the base field.
 const ELEMENT_BYTES: usize = 32;
 
-/// A point in G2.
+/// A BLS public key, which is a point in G2.
 #[derive(Clone, Debug)]
 pub struct Key(G2Affine);
 
 impl Key {
-    /// Reads a compressed or plain point. What follows it is ignored.
+    /// Reads a compressed or uncompressed point. Trailing bytes are ignored.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let coordinate = |bytes: &[u8]| {
             let (imaginary, real) = bytes.split_at(ELEMENT_BYTES);
@@ -38,7 +39,7 @@ impl Key {
     }
 }
 
-/// Reads a point whose coordinates have `size` bytes. Its first two bits say how it is written.
+/// Reads a point whose coordinates each have `size` bytes. The first two bits select the encoding.
 fn point<C: SWCurveConfig>(
     bytes: &[u8],
     size: usize,
@@ -58,12 +59,12 @@ fn point<C: SWCurveConfig>(
     (point.is_on_curve() && point.is_in_correct_subgroup_assuming_on_curve()).then_some(point)
 }
 
-/// Reads a big-endian element that is below the modulus.
+/// Reads a big-endian field element. Returns `None` unless it is below the modulus.
 fn element(bytes: &[u8]) -> Option<Fq> {
     Some(Fq::from_be_bytes_mod_order(bytes)).filter(|n| n.into_bigint().to_bytes_be() == bytes)
 }
 
-/// RFC 9380's `hash_to_curve`, with `expand_message_xmd` over SHA-256.
+/// Implements RFC 9380's `hash_to_curve`, with `expand_message_xmd` over SHA-256.
 fn hash(message: &[u8]) -> G1Affine {
     let sha256 = |parts: &[&[u8]]| -> [u8; 32] {
         parts.iter().fold(Sha256::new(), Digest::chain_update).finalize().into()
@@ -80,7 +81,8 @@ fn hash(message: &[u8]) -> G1Affine {
     (a + b).into_affine()
 }
 
-/// The Shallue-van de Woestijne map of RFC 9380, section 6.6.1, for `y² = x³ + 3` and `Z = 1`.
+/// Implements the Shallue-van de Woestijne map of RFC 9380, section 6.6.1, for `y² = x³ + 3` and
+/// `Z = 1`.
 fn map_to_curve(u: Fq) -> G1Affine {
     static CONSTANTS: LazyLock<[Fq; 3]> = LazyLock::new(|| {
         let root = Fq::from(-12).sqrt().expect("-12 is a square in this field");
@@ -89,6 +91,7 @@ fn map_to_curve(u: Fq) -> G1Affine {
     let [c2, c3, c4] = *CONSTANTS;
     let scaled = u.square() * Fq::from(4);
     let (minus, plus) = (Fq::ONE - scaled, Fq::ONE + scaled);
+    // This is the RFC's `inv0`, which maps zero to zero.
     let inverse = (minus * plus).inverse().unwrap_or_default();
     let offset = u * minus * inverse * c3;
     let candidates = [c2 - offset, c2 + offset, Fq::ONE + c4 * (plus.square() * inverse).square()];

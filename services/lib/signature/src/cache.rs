@@ -1,22 +1,24 @@
-//! Decides which keys have a table.
+//! Decides which keys get a precomputed table.
 //!
-//! A key earns a table by [`USES_TO_EARN`] checks without one, which cost more than building it. An
-//! evicted key starts again from nothing. So whatever the order of keys, building adds only a
-//! fraction to the cost of having no tables at all.
+//! A key is admitted after [`USES_TO_ADMIT`] verifications without a table, which together cost
+//! more than building one. An evicted key starts again from zero. In any order of keys, building
+//! tables therefore adds only a fraction to the cost of having none.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-const USES_TO_EARN: u64 = 256;
-/// After this many uses every count is halved, so that the past fades and rare keys are forgotten.
+const USES_TO_ADMIT: u64 = 256;
+/// After this many uses in total, every count is halved. Old uses then weigh less, and rare keys
+/// are forgotten.
 const USES_PER_AGE: u64 = 1 << 16;
 
+/// A frequency-based cache with one value for each of at most `capacity` keys.
 #[derive(Default)]
 pub(crate) struct Cache<T> {
-    places: usize,
+    capacity: usize,
     residents: HashMap<Box<[u8]>, Resident<T>>,
-    /// The recent uses of keys that have no place.
+    /// The recent use counts of keys that are not cached.
     candidates: HashMap<Box<[u8]>, u64>,
     uses_in_age: u64,
 }
@@ -27,13 +29,13 @@ struct Resident<T> {
 }
 
 impl<T: Default> Cache<T> {
-    pub(crate) fn new(places: usize) -> Self {
-        Self { places, ..Self::default() }
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self { capacity, ..Self::default() }
     }
 
-    /// Counts `uses` of `key`, and gives its value if it has a place or has just earned one.
+    /// Counts `uses` of `key`. Returns its value if the key is cached, or has just been admitted.
     pub(crate) fn record(&mut self, key: &[u8], uses: u64) -> Option<Arc<T>> {
-        if self.places == 0 {
+        if self.capacity == 0 {
             return None;
         }
         self.age(uses);
@@ -44,7 +46,7 @@ impl<T: Default> Cache<T> {
         let total = self.candidates.entry(key.into()).or_default();
         *total += uses;
         let uses = *total;
-        if uses < USES_TO_EARN || !self.make_room(uses) {
+        if uses < USES_TO_ADMIT || !self.make_room(uses) {
             return None;
         }
         self.candidates.remove(key);
@@ -53,9 +55,10 @@ impl<T: Default> Cache<T> {
         Some(value)
     }
 
-    /// A place changes hands only for a key that is twice as busy, so equals never take turns.
+    /// Evicts the least used key if the cache is full, but only for a key that is over twice as
+    /// busy. Equally busy keys therefore never evict each other in turn.
     fn make_room(&mut self, uses: u64) -> bool {
-        if self.residents.len() == self.places {
+        if self.residents.len() == self.capacity {
             let idlest = self.residents.iter().min_by_key(|(_, resident)| resident.uses);
             let Some((key, _)) = idlest.filter(|(_, resident)| uses > 2 * resident.uses) else {
                 return false;
@@ -84,7 +87,7 @@ mod tests {
 
     use super::*;
 
-    /// Records `uses` of each key in turn, and counts the tables that this builds.
+    /// Records `uses` of each key in turn, and returns how many tables that builds.
     fn builds(
         cache: &mut Cache<OnceLock<()>>,
         keys: impl Iterator<Item = u64>,
@@ -95,11 +98,11 @@ mod tests {
     }
 
     #[test]
-    fn table_is_earned_by_use() {
+    fn key_gets_a_table_after_enough_uses() {
         let cache = &mut Cache::new(4);
-        assert_eq!(builds(cache, 0..1, USES_TO_EARN - 1), 0);
+        assert_eq!(builds(cache, 0..1, USES_TO_ADMIT - 1), 0);
         assert_eq!(builds(cache, 0..1, 1), 1);
-        assert_eq!(builds(&mut Cache::new(0), 0..1, USES_TO_EARN), 0);
+        assert_eq!(builds(&mut Cache::new(0), 0..1, USES_TO_ADMIT), 0);
     }
 
     #[test]

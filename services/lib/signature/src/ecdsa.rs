@@ -1,4 +1,4 @@
-//! ECDSA on P-224, P-256, P-384 and P-521.
+//! Verifies ECDSA signatures on P-224, P-256, P-384 and P-521.
 
 use std::sync::OnceLock;
 
@@ -17,11 +17,11 @@ const P256: &[u8] = b"\x2a\x86\x48\xce\x3d\x03\x01\x07";
 const P384: &[u8] = b"\x2b\x81\x04\x00\x22";
 const P521: &[u8] = b"\x2b\x81\x04\x00\x23";
 
-/// A point on one of the four curves.
+/// An ECDSA public key on one of the four curves.
 #[derive(Clone, Debug)]
 pub struct Key {
     curve: Curve,
-    /// The group's order, big-endian. Its length is that of every scalar.
+    /// The group's order, big-endian. Every scalar has the same length.
     order: Box<[u8]>,
 }
 
@@ -33,12 +33,13 @@ enum Curve {
     P521(p521::ecdsa::VerifyingKey),
 }
 
-/// How a signature must be written.
+/// The encoding rules that a signature must meet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// Exact DER, with any `s`: for threshold rules and certificates.
+    /// Strict DER with any `s`. Threshold rules and certificates use this.
     Exact,
-    /// With `s` in the lower half of its range, and whatever follows it ignored: for MSP signers.
+    /// `s` must be in the lower half of its range, and trailing bytes are ignored. MSP signers use
+    /// this.
     LowS,
 }
 
@@ -74,15 +75,15 @@ impl Key {
         Some(Self { curve, order: order[order.len() - point.len() / 2..].into() })
     }
 
-    /// Checks one signature, with no table. `digest` has 32 to 64 bytes.
+    /// Verifies one signature without a precomputed table. `digest` has 32 to 64 bytes.
     pub fn verify(&self, digest: &[u8], signature: &[u8], form: Form) -> bool {
         let Some((r, s)) = self.scalars(signature, form) else { return false };
         let padding = |digits: &[u8]| vec![0; self.order.len() - digits.len()];
         let fixed = [&padding(r), r, &padding(s), s].concat();
         match &self.curve {
-            Curve::P224(key) => holds::<p224::ecdsa::Signature>(key, digest, &fixed),
-            Curve::P384(key) => holds::<p384::ecdsa::Signature>(key, digest, &fixed),
-            Curve::P521(key) => holds::<p521::ecdsa::Signature>(key, digest, &fixed),
+            Curve::P224(key) => verify_prehash::<p224::ecdsa::Signature>(key, digest, &fixed),
+            Curve::P384(key) => verify_prehash::<p384::ecdsa::Signature>(key, digest, &fixed),
+            Curve::P521(key) => verify_prehash::<p521::ecdsa::Signature>(key, digest, &fixed),
             Curve::P256(key) => digest
                 .get(..32)
                 .and_then(|leftmost| Digest::import_less_safe(leftmost, &SHA256).ok())
@@ -90,14 +91,14 @@ impl Key {
         }
     }
 
-    /// The equivalent of `signature` whose `s` is low.
+    /// Returns the equivalent signature that has a low `s`, or `None` if `signature` is malformed.
     pub fn with_low_s(&self, signature: &[u8]) -> Option<Vec<u8>> {
         let (r, s) = self.scalars(signature, Form::Exact)?;
         let s = if self.is_low(s) { s } else { &self.negate(s)[..self.order.len()] };
         Some(der::write(SEQUENCE, &[&der::write_unsigned(r), &der::write_unsigned(s)]))
     }
 
-    /// The uncompressed point, if the curve is P-256.
+    /// Returns the uncompressed point, if the curve is P-256.
     pub(crate) fn p256_point(&self) -> Option<&[u8]> {
         match &self.curve {
             Curve::P256(key) => Some(key.as_ref()),
@@ -105,17 +106,18 @@ impl Key {
         }
     }
 
-    /// Prepares a P-256 signature for [`p256::verify`]. `None` if it is malformed.
-    pub(crate) fn claim<'t>(
+    /// Parses a P-256 signature for [`p256::verify`], and builds the key's table if necessary.
+    /// Returns `None` if the signature is malformed.
+    pub(crate) fn prepare<'t>(
         &self,
         table: &'t OnceLock<p256::Table>,
         arithmetic: p256::Arithmetic,
         digest: &[u8; 32],
         signature: &[u8],
         form: Form,
-    ) -> Option<p256::Claim<'t>> {
+    ) -> Option<p256::Prepared<'t>> {
         let (point, (r, s)) = (self.p256_point()?, self.scalars(signature, form)?);
-        Some(p256::Claim::new(
+        Some(p256::Prepared::new(
             table.get_or_init(|| p256::Table::of(arithmetic, point)),
             digest,
             r,
@@ -123,7 +125,8 @@ impl Key {
         ))
     }
 
-    /// The significant digits of `r` and `s`, each of which is positive and below the order.
+    /// Parses `r` and `s`, and returns their significant bytes. Each must be positive and below the
+    /// order.
     fn scalars<'s>(&self, mut signature: &'s [u8], form: Form) -> Option<(&'s [u8], &'s [u8])> {
         let mut fields = der::read(SEQUENCE, &mut signature)?;
         let mut scalar = || {
@@ -144,7 +147,7 @@ impl Key {
         leading.iter().any(|digit| *digit != 0) || s < rest
     }
 
-    /// The order minus `scalar`, in as many leading bytes as the order has.
+    /// Returns the order minus `scalar`. The result occupies the array's first `order.len()` bytes.
     fn negate(&self, scalar: &[u8]) -> [u8; 66] {
         let (mut difference, mut borrow) = ([0; 66], false);
         let mut digits = scalar.iter().rev().copied();
@@ -155,7 +158,7 @@ impl Key {
     }
 }
 
-fn holds<S>(key: &impl PrehashVerifier<S>, digest: &[u8], fixed: &[u8]) -> bool
+fn verify_prehash<S>(key: &impl PrehashVerifier<S>, digest: &[u8], fixed: &[u8]) -> bool
 where
     S: for<'a> TryFrom<&'a [u8]>,
 {

@@ -1,7 +1,7 @@
-//! Ed25519 and Ed25519ctx, by the rules of Go's standard library.
+//! Verifies Ed25519 and Ed25519ctx signatures by the rules of Go's standard library.
 //!
-//! The equation is cofactorless, `S` must be canonical and `R` is compared as bytes. A key may have
-//! small order or a non-canonical encoding.
+//! The equation is cofactorless, `S` must be canonical, and `R` is compared as bytes. A key may
+//! have small order or a non-canonical encoding.
 
 use std::{
     iter,
@@ -14,12 +14,12 @@ use curve25519_dalek::{
 };
 use sha2::{Digest, Sha512};
 
-/// RFC 8032's `dom2` for Fabric-X's context string, which starts every hash in the EDDSA scheme.
+/// RFC 8032's `dom2` for Fabric-X's context string. Every hash in the EDDSA scheme starts with it.
 pub const CONTEXT_PREFIX: &[u8] = b"SigEd25519 no Ed25519 collisions\x00\x12Example_ed25519ctx";
 
 static BASE_TABLE: LazyLock<Table> = LazyLock::new(|| Table::of(ED25519_BASEPOINT_POINT));
 
-/// A point on the curve.
+/// An Ed25519 public key.
 #[derive(Clone, Debug)]
 pub struct Key {
     bytes: CompressedEdwardsY,
@@ -27,13 +27,13 @@ pub struct Key {
 }
 
 impl Key {
-    /// Reads a key's 32 bytes.
+    /// Reads a 32-byte key. Returns `None` if it is not a point on the curve.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let bytes = CompressedEdwardsY::from_slice(bytes).ok()?;
         Some(Self { bytes, negated: -bytes.decompress()? })
     }
 
-    /// Checks a plain Ed25519 signature, as certificates and their holders make.
+    /// Verifies a plain Ed25519 signature, as used on certificates and by MSP identities.
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
         self.equation(b"", message, signature).is_some_and(|equation| self.solves(&equation))
     }
@@ -42,15 +42,16 @@ impl Key {
         self.equation(CONTEXT_PREFIX, digest, signature).is_some_and(|e| self.solves(&e))
     }
 
-    /// Prepares a signature in Fabric-X's context for [`verify`]. `None` if it is malformed.
-    pub(crate) fn claim<'t>(
+    /// Parses an Ed25519ctx signature for [`verify`], and builds the key's table if necessary.
+    /// Returns `None` if the signature is malformed.
+    pub(crate) fn prepare<'t>(
         &self,
         table: &'t OnceLock<Table>,
         digest: &[u8],
         signature: &[u8],
-    ) -> Option<Claim<'t>> {
+    ) -> Option<Prepared<'t>> {
         let equation = self.equation(CONTEXT_PREFIX, digest, signature)?;
-        Some(Claim { table: table.get_or_init(|| Table::of(self.negated)), equation })
+        Some(Prepared { table: table.get_or_init(|| Table::of(self.negated)), equation })
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {
@@ -70,31 +71,32 @@ impl Key {
     }
 }
 
-/// `r` should be the encoding of `s·B − k·A`.
+/// The terms of the verification equation. A signature is valid if `r` encodes `s·B − k·A`.
 struct Equation {
     r: [u8; 32],
     s: Scalar,
     k: Scalar,
 }
 
-/// A well-formed signature, with the table of its negated key.
-pub(crate) struct Claim<'t> {
+/// A parsed signature that awaits verification, with the table of its negated key.
+pub(crate) struct Prepared<'t> {
     table: &'t Table,
     equation: Equation,
 }
 
-/// Whether each claim holds. They share only the inversion that encodes their points: a random
-/// linear combination would be cofactored, and so accept more than Go does.
-pub(crate) fn verify(claims: &[Claim<'_>]) -> Vec<bool> {
-    if claims.is_empty() {
+/// Returns whether each signature is valid. The batch shares only the inversion that encodes the
+/// points. The usual batch check with a random linear combination is cofactored, and so would
+/// accept more than Go does.
+pub(crate) fn verify(batch: &[Prepared<'_>]) -> Vec<bool> {
+    if batch.is_empty() {
         return Vec::new();
     }
-    let point = |Claim { table, equation }: &Claim<'_>| {
+    let point = |Prepared { table, equation }: &Prepared<'_>| {
         BASE_TABLE.terms(&equation.s).chain(table.terms(&equation.k)).sum()
     };
-    let points: Vec<EdwardsPoint> = claims.iter().map(point).collect();
+    let points: Vec<EdwardsPoint> = batch.iter().map(point).collect();
     let encoded = EdwardsPoint::compress_batch_alloc(&points);
-    encoded.iter().zip(claims).map(|(point, claim)| point.0 == claim.equation.r).collect()
+    encoded.iter().zip(batch).map(|(point, item)| point.0 == item.equation.r).collect()
 }
 
 /// For each byte `i` of a scalar, the multiples `d·256^i·P` of a point for every `d` below 256.
@@ -125,17 +127,17 @@ mod tests {
 
     use super::*;
 
-    /// Signs as the holder of `secret`, whatever `key` is. Also gives the challenge.
+    /// Signs with `secret`, even if it does not match `key`. Also returns the challenge `k`.
     fn sign(key: &Key, secret: Scalar, nonce: Scalar, digest: &[u8]) -> (Vec<u8>, Scalar) {
         let r = EdwardsPoint::mul_base(&nonce).compress().0;
         let k = key.equation(CONTEXT_PREFIX, digest, &[r, [0; 32]].concat()).unwrap().k;
         ([r, (nonce + k * secret).to_bytes()].concat(), k)
     }
 
-    /// The verdict, which is the same with the table and without.
+    /// Verifies with and without the table, asserts that the results agree, and returns the result.
     fn verdict(key: &Key, table: &OnceLock<Table>, digest: &[u8], signature: &[u8]) -> bool {
         let alone = key.verify_in_context(digest, signature);
-        assert_eq!(key.claim(table, digest, signature).is_some_and(|c| verify(&[c])[0]), alone);
+        assert_eq!(key.prepare(table, digest, signature).is_some_and(|c| verify(&[c])[0]), alone);
         alone
     }
 

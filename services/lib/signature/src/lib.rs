@@ -1,13 +1,13 @@
-//! Signature schemes, checked in batches.
+//! Verifies ECDSA, EdDSA and BLS signatures in batches.
 //!
-//! A verdict decides a transaction's status, so each scheme accepts exactly what Fabric-X's Go
-//! libraries accept, oddities included. Nothing here handles a secret or runs in constant time.
+//! The result decides a transaction's status, so each scheme accepts exactly what Fabric-X's Go
+//! libraries accept, including their quirks. Nothing here handles a secret or runs in constant
+//! time.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 pub mod bls;
 mod cache;
-
 pub mod ecdsa;
 pub mod ed25519;
 mod p256;
@@ -19,14 +19,14 @@ use parking_lot::Mutex;
 
 use crate::{cache::Cache, ecdsa::Form};
 
-/// One signature to check.
+/// One signature to verify.
 #[derive(Clone, Copy, Debug)]
 pub struct Check<'a> {
-    /// Who should have signed.
+    /// The signer's public key.
     pub key: Key<'a>,
-    /// What they should have signed.
+    /// The digest that was signed.
     pub digest: [u8; 32],
-    /// The signature, as it came.
+    /// The signature, exactly as it was received.
     pub signature: &'a [u8],
 }
 
@@ -35,22 +35,23 @@ pub struct Check<'a> {
 pub enum Key<'a> {
     /// ECDSA, with signatures in the given form.
     Ecdsa(&'a ecdsa::Key, Form),
-    /// Ed25519ctx, in Fabric-X's context.
+    /// Ed25519ctx, with Fabric-X's context string.
     Eddsa(&'a ed25519::Key),
     /// BLS on BN254.
     Bls(&'a bls::Key),
 }
 
-/// Checks signatures, and keeps tables that make frequent keys several times faster.
+/// Verifies signatures, and caches precomputed tables that make frequently used keys several times
+/// faster.
 ///
-/// Tables change no verdict. The default checker keeps none.
+/// A table never changes a result. The default checker keeps no tables.
 #[derive(Default)]
 pub struct Checker {
     cache: Mutex<Cache<Tables>>,
     arithmetic: p256::Arithmetic,
 }
 
-/// A key's place in the cache. Whoever first needs the table builds it, outside the cache's lock.
+/// A key's cache entry. The first thread that needs the table builds it, outside the cache's lock.
 #[derive(Default)]
 struct Tables {
     p256: OnceLock<p256::Table>,
@@ -58,13 +59,13 @@ struct Tables {
 }
 
 impl Checker {
-    /// A checker whose keys' tables take at most `table_bytes_max` together.
+    /// Returns a checker whose per-key tables take at most `table_bytes_max` in total.
     pub fn new(table_bytes_max: usize) -> Self {
-        let places = table_bytes_max / p256::Table::BYTES.max(ed25519::Table::BYTES);
-        Self { cache: Mutex::new(Cache::new(places)), ..Self::default() }
+        let capacity = table_bytes_max / p256::Table::BYTES.max(ed25519::Table::BYTES);
+        Self { cache: Mutex::new(Cache::new(capacity)), ..Self::default() }
     }
 
-    /// Whether each signature is good.
+    /// Returns whether each signature is valid.
     pub fn verify(&self, checks: &[Check<'_>]) -> Vec<bool> {
         let tables = self.tables(checks);
         let (mut p256, mut ed25519) = (Deferred::default(), Deferred::default());
@@ -75,26 +76,27 @@ impl Checker {
                     let Check { digest, signature, .. } = check;
                     p256.push(
                         index,
-                        key.claim(&tables.p256, self.arithmetic, digest, signature, form),
+                        key.prepare(&tables.p256, self.arithmetic, digest, signature, form),
                     );
                 }
                 Key::Eddsa(key) => {
-                    ed25519.push(index, key.claim(&tables.ed25519, &check.digest, check.signature));
+                    ed25519
+                        .push(index, key.prepare(&tables.ed25519, &check.digest, check.signature));
                 }
                 Key::Bls(_) => {}
             }
         }
 
         let mut verdicts = vec![None; checks.len()];
-        p256.decide(&mut verdicts, |claims| p256::verify(self.arithmetic, claims));
-        ed25519.decide(&mut verdicts, |claims| ed25519::verify(claims).into_iter().map(Some));
+        p256.decide(&mut verdicts, |batch| p256::verify(self.arithmetic, batch));
+        ed25519.decide(&mut verdicts, |batch| ed25519::verify(batch).into_iter().map(Some));
         let rest = |(verdict, check): (Option<bool>, &Check<'_>)| {
             verdict.unwrap_or_else(|| check.verify_alone())
         };
         verdicts.into_iter().zip(checks).map(rest).collect()
     }
 
-    /// Counts the keys' uses, and gives the tables of those that have earned one.
+    /// Counts the keys' uses, and returns the tables of the keys that are in the cache.
     fn tables<'a>(&self, checks: &[Check<'a>]) -> HashMap<&'a [u8], Arc<Tables>> {
         let mut uses = HashMap::<_, u64>::default();
         for id in checks.iter().filter_map(|check| check.key.table_id()) {
@@ -116,7 +118,8 @@ impl Check<'_> {
 }
 
 impl<'a> Key<'a> {
-    /// The key's encoding, if its scheme has tables. The schemes' encodings differ in length.
+    /// Returns the key's encoding for use as a cache key, if its scheme has tables. Keys of
+    /// different schemes cannot collide, because their lengths differ.
     fn table_id(self) -> Option<&'a [u8]> {
         match self {
             Self::Ecdsa(key, _) => key.p256_point(),
@@ -126,23 +129,23 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Checks of one scheme that are decided together, and their places in the batch.
+/// The signatures of one scheme that are verified together, and their indexes in the whole batch.
 struct Deferred<C> {
-    places: Vec<usize>,
-    claims: Vec<C>,
+    indexes: Vec<usize>,
+    batch: Vec<C>,
 }
 
 impl<C> Default for Deferred<C> {
     fn default() -> Self {
-        Self { places: Vec::new(), claims: Vec::new() }
+        Self { indexes: Vec::new(), batch: Vec::new() }
     }
 }
 
 impl<C> Deferred<C> {
-    fn push(&mut self, place: usize, claim: Option<C>) {
-        if let Some(claim) = claim {
-            self.places.push(place);
-            self.claims.push(claim);
+    fn push(&mut self, index: usize, item: Option<C>) {
+        if let Some(item) = item {
+            self.indexes.push(index);
+            self.batch.push(item);
         }
     }
 
@@ -150,8 +153,8 @@ impl<C> Deferred<C> {
     where
         V: IntoIterator<Item = Option<bool>>,
     {
-        for (place, verdict) in self.places.into_iter().zip(verify(&self.claims)) {
-            verdicts[place] = verdict;
+        for (index, verdict) in self.indexes.into_iter().zip(verify(&self.batch)) {
+            verdicts[index] = verdict;
         }
     }
 }

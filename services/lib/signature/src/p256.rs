@@ -1,12 +1,13 @@
-//! P-256 verification by table, in batches.
+//! Verifies P-256 signatures in batches, with precomputed tables.
 //!
-//! A signature holds if the x of `u1·G + u2·Q` is `r` modulo the order. With a [`Table`] for `G` and
-//! one for `Q`, that point is a sum of 44 entries and needs no doubling. The entries are added in
-//! pairs, then the pairs in pairs, and so on, in affine coordinates. All additions of one level, over
-//! all signatures, share one inversion, which leaves six multiplications for each.
+//! A signature is valid if the x coordinate of `u1·G + u2·Q` is `r` modulo the order. With a
+//! [`Table`] for `G` and one for `Q`, that point is a sum of 44 table entries and needs no
+//! doubling. The entries are added in pairs, then those sums in pairs, and so on, in affine
+//! coordinates. All additions in one round, across all signatures, share one inversion, so each
+//! costs six multiplications.
 //!
-//! The formulas fail for two points with the same x. A key's holder can arrange that, so such
-//! a signature gets no verdict here and goes to the library.
+//! The affine formulas fail for two points with the same x, and a key's owner can cause that on
+//! purpose. Such a signature gets no result here, and the caller falls back on aws-lc-rs.
 
 mod point;
 
@@ -27,23 +28,24 @@ const GENERATOR: Point = Point {
     y: Field::w64be(0x4fe342e2fe1a7f9b, 0x8ee7eb4a7c0f9e16, 0x2bce33576b315ece, 0xcbb6406837bf51f5),
 };
 
-/// One more bit doubles a table and saves under a tenth of the additions.
+/// The scalar bits that one table lookup covers. One more bit would double a table's size, and save
+/// less than a tenth of the additions.
 const WINDOW_BITS: usize = 12;
 const WINDOWS: usize = 256_usize.div_ceil(WINDOW_BITS);
 const ENTRIES_PER_WINDOW: usize = 1 << (WINDOW_BITS - 1);
 
-/// One way to add points. The default is the fastest that this processor has.
+/// An implementation of point addition. The default is the fastest that this processor supports.
 #[derive(Clone, Copy)]
 pub(crate) struct Arithmetic(&'static Method);
 
 struct Method {
-    /// Without them, the portable code adds.
+    /// The SIMD instruction set to use, or `None` for the portable code.
     lanes: Option<Lanes>,
     generator: OnceLock<Table>,
 }
 
 impl Arithmetic {
-    /// Each that this processor has, the fastest first.
+    /// Returns each implementation that this processor supports, fastest first.
     fn all() -> impl DoubleEndedIterator<Item = Self> {
         static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
             let kinds = Lanes::detect().map(Some).chain([None]);
@@ -52,7 +54,8 @@ impl Arithmetic {
         METHODS.iter().map(Self)
     }
 
-    /// Enough to make the inversions negligible, and few enough to stay in a core's cache.
+    /// Returns the batch size: large enough to make the inversions negligible, and small enough to
+    /// stay in a core's cache.
     fn signatures_at_once(self) -> usize {
         self.0.lanes.map_or(64, |lanes| 16 * lanes.count())
     }
@@ -64,60 +67,58 @@ impl Default for Arithmetic {
     }
 }
 
-/// A signature whose scalars are in range, with its key's table.
-pub(crate) struct Claim<'t> {
+/// A parsed signature that awaits verification, with its key's table. Its scalars are in range.
+pub(crate) struct Prepared<'t> {
     table: &'t Table,
     digest: Scalar,
     r: Scalar,
     s: Scalar,
 }
 
-impl<'t> Claim<'t> {
-    /// The numbers are big-endian, of at most 32 bytes.
+impl<'t> Prepared<'t> {
+    /// Takes `digest`, `r` and `s` as big-endian numbers of at most 32 bytes.
     pub(crate) fn new(table: &'t Table, digest: &[u8], r: &[u8], s: &[u8]) -> Self {
         let [digest, r, s] = [digest, r, s].map(|n| Scalar::decode_reduce(&little_endian(n)));
         Self { table, digest, r, s }
     }
 }
 
-/// Whether each claim holds, or `None` for one that this method cannot decide. The claims' tables
-/// must have been built for `arithmetic`.
-pub(crate) fn verify(arithmetic: Arithmetic, claims: &[Claim<'_>]) -> Vec<Option<bool>> {
-    let mut verdicts = Vec::with_capacity(claims.len());
-    for claims in claims.chunks(arithmetic.signatures_at_once()) {
-        // Not before there is a claim: many a process never has one.
+/// Returns whether each signature is valid, or `None` if this method cannot decide. The tables must
+/// have been built for `arithmetic`.
+pub(crate) fn verify(arithmetic: Arithmetic, batch: &[Prepared<'_>]) -> Vec<Option<bool>> {
+    let mut verdicts = Vec::with_capacity(batch.len());
+    for batch in batch.chunks(arithmetic.signatures_at_once()) {
+        // Build the generator's table lazily, because many processes never need it.
         let generator =
             arithmetic.0.generator.get_or_init(|| Table::of_point(arithmetic, GENERATOR));
         let sums = match arithmetic.0.lanes {
-            None => {
-                point::sum_columns(&look_up(claims, generator, |it| &it.portable), claims.len())
-            }
+            None => point::sum_columns(&look_up(batch, generator, |it| &it.portable), batch.len()),
             Some(lanes) => {
-                lanes.sum_columns(&look_up(claims, generator, |it| &it.in_lanes), claims.len())
+                lanes.sum_columns(&look_up(batch, generator, |it| &it.in_lanes), batch.len())
             }
         };
-        verdicts.extend(claims.iter().zip(sums).map(|(claim, x)| {
-            // A zero digest makes `u1` zero, which no odd digits add up to.
-            let x = x.filter(|_| claim.digest.iszero() == 0)?;
-            Some(Scalar::decode_reduce(&x.encode32()).equals(claim.r) != 0)
+        verdicts.extend(batch.iter().zip(sums).map(|(item, x)| {
+            // A zero digest makes `u1` zero, which odd digits cannot represent.
+            let x = x.filter(|_| item.digest.iszero() == 0)?;
+            Some(Scalar::decode_reduce(&x.encode32()).equals(item.r) != 0)
         }));
     }
     verdicts
 }
 
-/// A matrix with a column for each claim: the table entries that add up to its point, window by
-/// window, each with whether it is to be subtracted.
+/// Returns a matrix with one column for each signature. A column lists, window by window, the table
+/// entries that sum to the signature's point, each with a flag that says whether to subtract it.
 fn look_up<'t, P>(
-    claims: &[Claim<'t>],
+    batch: &[Prepared<'t>],
     generator: &'t Table,
     entries: impl Fn(&'t Table) -> &'t [P],
 ) -> Vec<(&'t P, bool)> {
-    let mut inverses: Vec<_> = claims.iter().map(|claim| claim.s).collect();
+    let mut inverses: Vec<_> = batch.iter().map(|item| item.s).collect();
     Scalar::batch_invert(&mut inverses);
-    let pairs = || claims.iter().zip(&inverses);
+    let pairs = || batch.iter().zip(&inverses);
     let generator = entries(generator);
-    let u1 = pairs().map(|(claim, inverse)| (generator, Digits::of(claim.digest * inverse)));
-    let u2 = pairs().map(|(claim, inverse)| (entries(claim.table), Digits::of(claim.r * inverse)));
+    let u1 = pairs().map(|(item, inverse)| (generator, Digits::of(item.digest * inverse)));
+    let u2 = pairs().map(|(item, inverse)| (entries(item.table), Digits::of(item.r * inverse)));
     let products: Vec<_> = u1.chain(u2).collect();
 
     let mut terms = Vec::with_capacity(WINDOWS * products.len());
@@ -130,7 +131,7 @@ fn look_up<'t, P>(
     terms
 }
 
-/// The [`multiples`] of a key, in the form that one [`Arithmetic`] needs. The other stays empty.
+/// The [`multiples`] of a key. Only the field that the chosen [`Arithmetic`] needs is filled.
 #[derive(Default)]
 pub(crate) struct Table {
     portable: Box<[Point]>,
@@ -140,7 +141,8 @@ pub(crate) struct Table {
 impl Table {
     pub(crate) const BYTES: usize = WINDOWS * ENTRIES_PER_WINDOW * size_of::<Point>();
 
-    /// The table of an uncompressed point, which the caller has found to be on the curve.
+    /// Builds the table of an uncompressed point. The caller must have checked that it is on the
+    /// curve.
     pub(crate) fn of(arithmetic: Arithmetic, point: &[u8]) -> Self {
         let [x, y] = [&point[1..33], &point[33..]].map(|n| Field::decode_reduce(&little_endian(n)));
         Self::of_point(arithmetic, Point { x, y })
@@ -156,14 +158,15 @@ impl Table {
     }
 }
 
-/// For each window `w`, the multiples `d·2^(12w)·P` of a point for every odd `d` below `2^12`.
+/// Returns, for each window `w`, the multiples `d·2^(12w)·P` of a point for every odd `d` below
+/// `2^12`.
 fn multiples<P>(mut power: Point, form: impl Fn(Point) -> P) -> Box<[P]> {
     let mut entries = Vec::with_capacity(WINDOWS * ENTRIES_PER_WINDOW);
     let (mut adder, mut window) = (Adder::default(), Vec::new());
     for _ in 0..WINDOWS {
         window.push(power);
         for _ in 1..WINDOW_BITS {
-            // The odd multiples below 2^k, each plus 2^k, are those between 2^k and 2^(k+1).
+            // Adding 2^k to each odd multiple below 2^k gives those between 2^k and 2^(k+1).
             power = power.double();
             let known = window.len();
             window.extend_from_within(..);
@@ -177,12 +180,13 @@ fn multiples<P>(mut power: Point, form: impl Fn(Point) -> P) -> Box<[P]> {
     entries.into()
 }
 
-/// A scalar as one odd, signed digit for each window. No digit is zero, so no term is infinity.
+/// A scalar recoded as one odd, signed digit for each window. No digit is zero, so no term is the
+/// point at infinity.
 ///
 /// An odd `k` is the sum of `(2b + 1 − 2^12)·2^(12w)`, where the `b` are the ordinary digits of
-/// `(k − 1) / 2 + 2^263`. An even scalar is the negative of an odd one, as the order is odd.
+/// `(k − 1) / 2 + 2^263`. An even scalar is the negative of an odd one, because the order is odd.
 struct Digits {
-    /// `k + 2^264`, little-endian, and padding for the last read.
+    /// `k + 2^264` in little-endian order, padded so that the last window can be read as a `u32`.
     bytes: [u8; 36],
     negated: bool,
 }
@@ -197,7 +201,8 @@ impl Digits {
         Self { bytes, negated }
     }
 
-    /// The digit's index among the odd numbers, and whether it is negative.
+    /// Returns the index of the window's digit among the odd numbers, and whether the digit is
+    /// negative.
     #[inline]
     fn get(&self, window: usize) -> (usize, bool) {
         let bit = 1 + window * WINDOW_BITS;

@@ -1,4 +1,4 @@
-//! How work passes between tasks and threads: bounded queues, and blocking calls.
+//! Passes work between tasks and threads, with bounded queues and blocking calls.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 

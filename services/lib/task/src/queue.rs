@@ -1,8 +1,9 @@
-//! The one queue: bounded in items and in bytes, for any number of senders and receivers.
+//! A queue for many senders and many receivers, bounded both in items and in bytes.
 //!
-//! A queue takes an item while it is below both limits, so an item of any size gets through, and
-//! senders that wait exceed its limit in bytes by at most one item. It records its depth and the
-//! time that items wait. Queues that share a name add up in the metrics.
+//! A queue accepts an item whenever it is below both limits. An item of any size therefore gets
+//! through, and senders that wait for room exceed the byte limit by at most one item. Metrics
+//! record the queue's depth and the time that items wait in it. Queues with the same name are
+//! summed in those metrics.
 
 use std::{
     collections::VecDeque,
@@ -15,21 +16,21 @@ use parking_lot::Mutex;
 use selvage_telemetry::metrics::{self, Family, Gauge, Histogram};
 use tokio::{sync::Notify, time::Instant};
 
-/// How much a queue holds before senders wait.
+/// How much a queue holds before senders must wait.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// In items.
+    /// The limit on the number of items.
     pub items: usize,
-    /// In bytes, as senders state them.
+    /// The limit on the items' total size, as reported by their senders.
     pub bytes: usize,
 }
 
-/// Every receiver is gone.
+/// The error of sending to a queue whose receivers have all been dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the queue is closed")]
 pub struct Closed;
 
-/// A new queue. `name` labels its metrics, as in `coordinator.free`.
+/// Creates a queue. `name`, such as `coordinator.free`, labels its metrics.
 pub fn bounded<T>(name: &'static str, limits: Limits) -> (Sender<T>, Receiver<T>) {
     let shared = Arc::new(Shared {
         limits,
@@ -41,16 +42,17 @@ pub fn bounded<T>(name: &'static str, limits: Limits) -> (Sender<T>, Receiver<T>
     (Sender(Arc::clone(&shared)), Receiver(shared))
 }
 
-/// The gauge of the items in the queues called `name`, to show it under another name as well.
+/// Returns the gauge that counts the items in the queues called `name`, so that it can also be
+/// registered under another metric name.
 pub fn depth(name: &'static str) -> Gauge {
     Meters::named(name).items
 }
 
-/// The sending half.
+/// The sending half of a queue.
 pub struct Sender<T>(Arc<Shared<T>>);
 
 impl<T> Sender<T> {
-    /// Adds `item`, which weighs `bytes`, once there is room. Cancelling it drops the item.
+    /// Waits for room, and adds `item`, whose size is `bytes`. Cancelling the call drops the item.
     pub async fn send(&self, item: T, bytes: usize) -> Result<(), Closed> {
         let mut item = Some(item);
         self.with_room(|state| {
@@ -63,19 +65,20 @@ impl<T> Sender<T> {
         Ok(())
     }
 
-    /// Waits until a send would not wait. Safe to cancel.
+    /// Waits until the queue has room for an item. Safe to cancel.
     pub async fn room(&self) -> Result<(), Closed> {
         self.with_room(|_| ()).await
     }
 
-    /// Adds `item` whatever the limits. For a sender that has just seen [`Sender::room`].
+    /// Adds `item` regardless of the limits. Call it only right after [`Sender::room`] has
+    /// returned.
     pub fn push(&self, item: T, bytes: usize) {
         let state = &mut *self.0.state.lock();
         state.items.push_back(self.0.entry(&mut state.bytes, item, bytes));
         self.0.filled.notify_waiters();
     }
 
-    /// Waits until every receiver is gone.
+    /// Waits until every receiver has been dropped.
     pub async fn closed(&self) {
         self.0.wait(&self.0.drained, |state| (state.receivers == 0).then_some(())).await;
     }
@@ -90,11 +93,12 @@ impl<T> Sender<T> {
     }
 }
 
-/// The receiving half.
+/// The receiving half of a queue.
 pub struct Receiver<T>(Arc<Shared<T>>);
 
 impl<T> Receiver<T> {
-    /// The oldest item, or `None` once the queue is empty and every sender is gone. Safe to cancel.
+    /// Waits for the oldest item. Returns `None` once the queue is empty and every sender has been
+    /// dropped. Safe to cancel.
     pub async fn recv(&self) -> Option<T> {
         let ready = |state: &mut State<T>| match self.0.take(state) {
             None if state.senders > 0 => None,
@@ -103,19 +107,20 @@ impl<T> Receiver<T> {
         self.0.wait(&self.0.filled, ready).await
     }
 
-    /// The oldest item, if there is one now.
+    /// Takes the oldest item without waiting, if there is one.
     pub fn try_recv(&self) -> Option<T> {
         self.0.take(&mut self.0.state.lock())
     }
 
-    /// Returns an item to the front whatever the limits, so that giving work up never blocks.
+    /// Puts an item back at the front regardless of the limits, so that returning unfinished work
+    /// never blocks.
     pub fn put_back(&self, item: T, bytes: usize) {
         let state = &mut *self.0.state.lock();
         state.items.push_front(self.0.entry(&mut state.bytes, item, bytes));
         self.0.filled.notify_waiters();
     }
 
-    /// The items as a stream, such as a gRPC call takes.
+    /// Converts the receiver into a stream, for example to pass to a gRPC call.
     pub fn into_stream(self) -> impl Stream<Item = T> {
         stream::unfold(self, |queue| async { Some((queue.recv().await?, queue)) })
     }
@@ -124,9 +129,9 @@ impl<T> Receiver<T> {
 struct Shared<T> {
     limits: Limits,
     state: Mutex<State<T>>,
-    /// An item came, or the last sender went.
+    /// Notified when an item is added or a sender is dropped.
     filled: Notify,
-    /// An item went, or the last receiver did.
+    /// Notified when an item is removed or a receiver is dropped.
     drained: Notify,
     meters: Meters,
 }
@@ -145,13 +150,15 @@ struct Queued<T> {
 }
 
 impl<T> Shared<T> {
+    /// Calls `ready` now and after each `change`, until it returns a result.
     async fn wait<R>(
         &self,
         change: &Notify,
         mut ready: impl FnMut(&mut State<T>) -> Option<R>,
     ) -> R {
         loop {
-            // Made before the look, so that it catches a change right after it.
+            // Subscribe before checking the state, so that a change right after the check is not
+            // missed.
             let changed = pin!(change.notified());
             if let Some(result) = ready(&mut self.state.lock()) {
                 return result;
@@ -160,6 +167,7 @@ impl<T> Shared<T> {
         }
     }
 
+    /// Counts `item` in `total` and in the metrics, and wraps it for queueing.
     fn entry(&self, total: &mut usize, item: T, bytes: usize) -> Queued<T> {
         *total += bytes;
         self.meters.items.inc();
@@ -211,7 +219,8 @@ impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.receivers -= 1;
-        // Items may hold reply channels, whose other ends must learn that no reply will come.
+        // The last receiver drops the unread items. They may hold reply channels, whose other ends
+        // must learn that no reply will come.
         let unread: Vec<T> =
             std::iter::from_fn(|| (state.receivers == 0).then(|| self.0.take(&mut state))?)
                 .collect();

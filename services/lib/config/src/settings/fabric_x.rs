@@ -1,13 +1,14 @@
 //! The settings of Fabric-X's committer that have no effect in Selvage.
 //!
-//! These are the only keys that may be given and ignored. They are those of releases 1.0.0 to 1.0.4
-//! and of commit `0c944c6f`. All of them tune speed or timing, except for the choice of a
+//! These are the only keys that are accepted and ignored. The list covers releases 1.0.0 to 1.0.4
+//! and commit `0c944c6f`. All of them tune speed or timing, except for the choice of a
 //! cryptographic provider, which must be the software one.
 
-use anyhow::ensure;
 use serde_json::{Map, Value};
 
-/// Under `server` and `monitoring`, in every service.
+use super::error::Error;
+
+/// The ignored keys under `server` and `monitoring`.
 const OF_LISTENERS: &[&str] = &[
     "keep-alive.params.max-connection-idle",
     "keep-alive.params.max-connection-age",
@@ -25,7 +26,7 @@ const OF_SIDECAR: &[&str] = &[
     "orderer.identity.bccsp.sw.security",
     "orderer.identity.bccsp.sw.filekeystore.keystore",
     "orderer.identity.bccsp.sw.filekeystore.keystorepath",
-    // Fabric-X does not use these either while the provider is the software one.
+    // Fabric-X also ignores the PKCS #11 keys while the provider is the software one.
     "orderer.identity.bccsp.pkcs11.altid",
     "orderer.identity.bccsp.pkcs11.hash",
     "orderer.identity.bccsp.pkcs11.immutable",
@@ -52,11 +53,12 @@ const OF_VC: &[&str] = &[
 const OF_QUERY: &[&str] = &["min-batch-keys", "max-batch-wait"];
 const PROVIDER: &str = "orderer.identity.bccsp.default";
 
-/// Such keys of one service, while they stand among its settings so that sources can set them.
-pub(super) struct IdleKeys(Vec<String>);
+/// The ignored keys of one service. They are added to its settings while the sources are read, so
+/// that they do not count as unknown.
+pub(super) struct IgnoredKeys(Vec<String>);
 
-impl IdleKeys {
-    /// Gives each of them a place in `settings`, with no value.
+impl IgnoredKeys {
+    /// Adds each ignored key of `service` to `settings`, with a null value.
     pub(super) fn add(service: &str, settings: &mut Value) -> Self {
         let own = match service {
             "sidecar" => OF_SIDECAR.into(),
@@ -64,7 +66,7 @@ impl IdleKeys {
             "verifier" => OF_VERIFIER.into(),
             "vc" => [OF_DATABASE, OF_VC].concat(),
             "query" => [OF_DATABASE, OF_QUERY].concat(),
-            // The ordering service takes the place of none of Fabric-X's.
+            // The ordering service does not replace a Fabric-X service, so it ignores no key.
             _ => return Self(Vec::new()),
         };
         let mut keys: Vec<_> =
@@ -74,24 +76,25 @@ impl IdleKeys {
         }
         keys.sort();
         for key in &keys {
-            // Indexing makes the sections that are missing.
+            // Indexing a JSON value creates any missing section.
             *key.split('.').fold(&mut *settings, |section, word| &mut section[word]) = Value::Null;
         }
         Self(keys)
     }
 
-    /// Takes them out of `settings` again, and returns those that were given a value.
-    pub(super) fn take(self, settings: &mut Value) -> anyhow::Result<Vec<String>> {
+    /// Removes the keys from `settings` again, and returns those to which a source gave a value.
+    pub(super) fn take(self, settings: &mut Value) -> Result<Vec<String>, Error> {
         let mut given = Vec::new();
         for key in self.0 {
             let value = settings.as_object_mut().and_then(|root| remove(root, &key));
             let Some(value) = value.filter(|it| !it.is_null()) else { continue };
-            ensure!(!value.is_object(), "{key} takes one value, and has no keys under it");
-            if let Some(name) = value.as_str().filter(|name| key == PROVIDER && !name.is_empty()) {
-                ensure!(
-                    name.eq_ignore_ascii_case("SW"),
-                    "{key} asks for the provider {name}, and Selvage offers only SW"
-                );
+            if value.is_object() {
+                return Err(Error::NotASection(key));
+            }
+            if let Some(name) = value.as_str().filter(|name| key == PROVIDER && !name.is_empty())
+                && !name.eq_ignore_ascii_case("SW")
+            {
+                return Err(Error::Provider(key, name.into()));
             }
             given.push(key);
         }

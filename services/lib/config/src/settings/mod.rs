@@ -1,112 +1,118 @@
-//! A service's settings, from its defaults, a YAML file, the environment and flags, in that order.
+//! Loads a service's settings from its defaults, a YAML file, the environment and flags. Each
+//! source overrides the ones before it.
 //!
-//! An unknown key is an error, since it may be a misspelt guard. Fabric-X's files and `SC_*`
-//! variables still load: those of its settings that have no effect here are known, and give a warning.
+//! An unknown key is an error, because it may be a misspelt security setting. Fabric-X's files and
+//! `SC_*` variables still load: its settings that have no effect here only cause a warning.
 
-mod consent;
+mod error;
 mod fabric_x;
+mod keys;
 mod overlay;
 mod service_links;
 #[cfg(test)]
 mod tests;
+mod unauthenticated;
 mod unknown;
 
 use std::{collections::BTreeMap, fs::File, io::Read, path::PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use self::unknown::{Given, Source};
+pub use self::error::{Error, TextError};
+use self::{
+    keys::{find, normalize},
+    unknown::{Source, SourcedKey},
+};
 use crate::Server;
 
-/// The one section that may be absent: a listener that exists only if one of its keys is given.
+/// The only optional section. This listener exists only if one of its keys is set.
 const REST_LISTENER: &str = "rest";
 
-/// Where settings come from, beside the defaults.
+/// The sources that override the default settings.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     /// A YAML file.
     pub file: Option<PathBuf>,
-    /// Variables. Only those that start with `SC_<SERVICE>_` are looked at.
+    /// Environment variables. Only those that start with `SC_<SERVICE>_` are used.
     pub environment: BTreeMap<String, String>,
-    /// Dotted keys, and their values.
+    /// Settings from the command line, as dotted keys with their values.
     pub flags: Vec<(String, String)>,
 }
 
 impl Sources {
-    /// This process's environment, with `file` and `flags`.
+    /// Returns `file` and `flags`, together with this process's environment.
     pub fn new(file: Option<PathBuf>, flags: Vec<(String, String)>) -> Self {
-        // A variable that is not UTF-8 must fail where it is used, and not count as unset.
+        // The conversion is lossy, so that a variable that is not UTF-8 fails where it is used
+        // instead of counting as unset.
         let variables = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
         Self { file, environment: variables.collect(), flags }
     }
 }
 
-/// The settings of `service`, and those of Fabric-X's keys that were given but have no effect.
-pub fn load<T>(service: &str, sources: &Sources) -> anyhow::Result<(T, Vec<String>)>
+/// Loads the settings of `service`. Also returns the Fabric-X keys that were set but have no
+/// effect.
+pub fn load<T>(service: &str, sources: &Sources) -> Result<(T, Vec<String>), Error>
 where
     T: Default + Serialize + DeserializeOwned,
 {
-    let mut settings = serde_json::to_value(T::default())?;
-    let mut unnamed = serde_json::to_value(Server::default())?;
-    unnamed["endpoint"] = Value::Null;
+    let mut settings = to_json(T::default());
+    let mut unset_listener = to_json(Server::default());
+    unset_listener["endpoint"] = Value::Null;
     if let Some(listener @ Value::Null) = settings.get_mut(REST_LISTENER) {
-        listener.clone_from(&unnamed);
+        listener.clone_from(&unset_listener);
     }
-    let idle = fabric_x::IdleKeys::add(service, &mut settings);
+    let ignored = fabric_x::IgnoredKeys::add(service, &mut settings);
     let defaults = settings.clone();
-    consent::clear(&mut settings);
+    unauthenticated::clear(&mut settings);
 
     let mut draft = Draft { settings, unknown: Vec::new(), from_documents: Vec::new() };
     draft.read(&format!("SC_{}_", service.to_uppercase()), sources)?;
     let Draft { mut settings, unknown, from_documents } = draft;
     unknown::refuse(&unknown, &defaults)?;
-    let idle = idle.take(&mut settings)?;
-    consent::settle(&mut settings)?;
+    let ignored = ignored.take(&mut settings)?;
+    unauthenticated::resolve(&mut settings)?;
 
     match settings.get_mut(REST_LISTENER) {
-        Some(listener) if *listener == unnamed => *listener = Value::Null,
-        Some(listener) if listener["endpoint"].is_null() => {
-            bail!("{REST_LISTENER}.endpoint must say where to listen")
+        Some(listener) if *listener == unset_listener => *listener = Value::Null,
+        Some(listener) if listener["endpoint"].is_null() => return Err(Error::RestEndpoint),
+        Some(listener) if listener["rate-limit"] != unset_listener["rate-limit"] => {
+            return Err(Error::RestRateLimit);
         }
-        Some(listener) => ensure!(
-            listener["rate-limit"] == unnamed["rate-limit"],
-            "{REST_LISTENER}.rate-limit would limit nothing, since rate-limit is for gRPC calls; \
-             to limit REST requests, give the API keys a rate limit"
-        ),
-        None => {}
+        _ => {}
     }
-    Ok((typed(settings, &from_documents)?, idle))
+    Ok((typed(settings, &from_documents)?, ignored))
 }
 
-/// Settings that the sources are being read over.
+/// The settings as untyped JSON, while the sources are being merged into them.
 struct Draft {
     settings: Value,
-    /// The keys that `settings` has no place for.
-    unknown: Vec<Given>,
+    /// The keys that a source has set, but that do not exist in `settings`.
+    unknown: Vec<SourcedKey>,
     /// The keys that YAML documents have set, in order.
-    from_documents: Vec<Given>,
+    from_documents: Vec<SourcedKey>,
 }
 
 impl Draft {
-    fn read(&mut self, prefix: &str, sources: &Sources) -> anyhow::Result<()> {
+    fn read(&mut self, prefix: &str, sources: &Sources) -> Result<(), Error> {
         let mut variables: BTreeMap<&str, &str> = (sources.environment.iter())
             .filter(|(name, value)| !value.is_empty() && !service_links::is_link(name, value))
             .filter_map(|(name, value)| Some((name.strip_prefix(prefix)?, value.as_str())))
             .collect();
 
         if let Some(path) = &sources.file {
-            let mut read = || self.document(File::open(path)?, &Source::File(path.clone()));
-            read().with_context(|| format!("cannot read the settings in {}", path.display()))?;
+            let file = File::open(path).map_err(|error| Error::File(path.clone(), error))?;
+            self.document(file, &Source::File(path.clone()))
+                .map_err(|error| Error::Yaml(path.display().to_string(), error))?;
         }
         if let Some(document) = variables.remove("YAML") {
-            self.document(document.as_bytes(), &Source::Document(format!("{prefix}YAML")))
-                .with_context(|| format!("cannot read the settings in {prefix}YAML"))?;
+            let name = format!("{prefix}YAML");
+            self.document(document.as_bytes(), &Source::Document(name.clone()))
+                .map_err(|error| Error::Yaml(name, error))?;
         }
         for (name, text) in variables {
-            if let Some((key, part)) = spelling(name).rsplit_once('_')
+            if let Some((key, part)) = normalize(name).rsplit_once('_')
                 && key.ends_with("endpoint")
                 && let Some(endpoint) = find(&mut self.settings, key)
                 && overlay::address_part(endpoint, part, text).is_some()
@@ -114,61 +120,56 @@ impl Draft {
                 continue;
             }
             self.set(name, text, Source::Variable { prefix: prefix.into() })
-                .map_err(|error| anyhow!("{prefix}{name}: {error}"))?;
+                .map_err(|error| Error::Text(format!("{prefix}{name}"), error))?;
         }
         for (key, text) in &sources.flags {
-            self.set(key, text, Source::Flag).map_err(|error| anyhow!("{key}: {error}"))?;
+            self.set(key, text, Source::Flag).map_err(|error| Error::Text(key.clone(), error))?;
         }
         Ok(())
     }
 
-    fn document(&mut self, document: impl Read, source: &Source) -> anyhow::Result<()> {
+    fn document(
+        &mut self,
+        document: impl Read,
+        source: &Source,
+    ) -> Result<(), Box<serde_saphyr::Error>> {
         let keys = overlay::yaml(document, &mut self.settings)?;
-        let given = |key| Given { key, source: source.clone() };
+        let given = |key| SourcedKey { key, source: source.clone() };
         self.unknown.extend(keys.unknown.into_iter().map(given));
         self.from_documents.extend(keys.set.into_iter().map(given));
         Ok(())
     }
 
-    fn set(&mut self, key: &str, text: &str, source: Source) -> Result<(), String> {
-        match find(&mut self.settings, &spelling(key)) {
+    fn set(&mut self, key: &str, text: &str, source: Source) -> Result<(), TextError> {
+        match find(&mut self.settings, &normalize(key)) {
             Some(value) => overlay::text(value, text)?,
-            None => self.unknown.push(Given { key: key.into(), source }),
+            None => self.unknown.push(SourcedKey { key: key.into(), source }),
         }
         Ok(())
     }
 }
 
-/// The items of a list have no default to follow, so their unknown keys show only here.
-fn typed<T>(settings: Value, from_documents: &[Given]) -> anyhow::Result<T>
+/// Deserializes the merged settings. Unknown keys inside list items are found only here, because
+/// list items have no default to compare with.
+fn typed<T>(settings: Value, from_documents: &[SourcedKey]) -> Result<T, Error>
 where
     T: Serialize + DeserializeOwned,
 {
     let mut unknown = Vec::new();
     let mut note = |path: serde_ignored::Path| {
         let key = path.to_string();
-        let is_its_list = |list: &&Given| spelling(&key).starts_with(&(spelling(&list.key) + "_"));
+        let is_its_list =
+            |list: &&SourcedKey| normalize(&key).starts_with(&(normalize(&list.key) + "_"));
         let list = from_documents.iter().rfind(is_its_list);
-        unknown.push(Given { source: list.map_or(Source::Flag, |it| it.source.clone()), key });
+        unknown.push(SourcedKey { source: list.map_or(Source::Flag, |it| it.source.clone()), key });
     };
     let typed: T =
         serde_path_to_error::deserialize(serde_ignored::Deserializer::new(settings, &mut note))
-            .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
-    unknown::refuse(&unknown, &serde_json::to_value(&typed)?)?;
+            .map_err(Error::Value)?;
+    unknown::refuse(&unknown, &to_json(&typed))?;
     Ok(typed)
 }
 
-/// Keys are the same in any letter case, and with `.`, `-` or `_` between their words.
-fn spelling(key: &str) -> String {
-    key.trim().to_lowercase().replace(['.', '-'], "_")
-}
-
-/// The setting or section whose whole path has this [`spelling`].
-fn find<'a>(settings: &'a mut Value, path: &str) -> Option<&'a mut Value> {
-    settings.as_object_mut()?.iter_mut().find_map(|(key, value)| {
-        match path.strip_prefix(&spelling(key))? {
-            "" => Some(value),
-            rest => find(value, rest.strip_prefix('_')?),
-        }
-    })
+fn to_json(settings: impl Serialize) -> Value {
+    serde_json::to_value(settings).expect("settings consist of text, numbers, lists and sections")
 }

@@ -1,5 +1,7 @@
-//! Reading settings over their defaults. Each default says what type its key has, so a password of
-//! `007` stays text and `100_000` becomes a number.
+//! Merges YAML documents and text values into the default settings.
+//!
+//! Each key's default value determines its type. A password of `007` therefore stays text, while a
+//! limit of `100_000` becomes a number.
 
 use std::{fmt, io::Read};
 
@@ -9,20 +11,23 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::{find, spelling};
+use super::{
+    error::TextError,
+    keys::{find, normalize},
+};
 
-/// The keys of one document, as it spells them.
+/// The keys of one YAML document, spelt as in the document.
 #[derive(Default)]
 pub(super) struct Keys {
-    /// Those whose values it has replaced.
+    /// The keys whose values the document has replaced.
     pub(super) set: Vec<String>,
-    /// Those that the settings lack.
+    /// The keys that do not exist in the settings.
     pub(super) unknown: Vec<String>,
 }
 
-/// Reads a YAML document over `settings`.
+/// Merges a YAML document into `settings`.
 pub(super) fn yaml(document: impl Read, settings: &mut Value) -> Result<Keys, serde_saphyr::Error> {
-    // A snippet of the file in an error could show a password.
+    // Errors must not quote the file, since it may contain a password.
     let options =
         serde_saphyr::options! { with_snippet: false, leading_zero_numbers_as_strings: true };
     let mut keys = Keys::default();
@@ -33,18 +38,20 @@ pub(super) fn yaml(document: impl Read, settings: &mut Value) -> Result<Keys, se
     Ok(keys)
 }
 
-/// Replaces `value` with what `text` means for a setting of its type. Commas separate a list,
-/// which may be in brackets, and an address stands for the `endpoint` of its section.
-pub(super) fn text(value: &mut Value, text: &str) -> Result<(), String> {
+/// Parses `text` as the type that `value` has, and replaces `value` with the result.
+///
+/// A list is separated by commas, and may be in brackets. If `value` is a section, an address sets
+/// its `endpoint`.
+pub(super) fn text(value: &mut Value, text: &str) -> Result<(), TextError> {
     *value = match value {
         Value::Bool(_) => match text.trim().to_lowercase().as_str() {
             "true" | "yes" | "on" | "1" => true.into(),
             "false" | "no" | "off" | "0" => false.into(),
-            _ => return Err(format!("{text:?} is neither true nor false")),
+            _ => return Err(TextError::Boolean(text.into())),
         },
         Value::Number(_) => match text.trim().replace('_', "").parse() {
             Ok(number) => Value::Number(number),
-            Err(_) => return Err(format!("{text:?} is not a number such as 100000 or 100_000")),
+            Err(_) => return Err(TextError::Number(text.into())),
         },
         Value::Array(_) => {
             let text = text.trim();
@@ -53,7 +60,7 @@ pub(super) fn text(value: &mut Value, text: &str) -> Result<(), String> {
         }
         Value::Object(section) => {
             let endpoint = section.get_mut("endpoint").filter(|_| text.contains(':'));
-            *endpoint.ok_or("this is a section; name one of its keys")? = text.into();
+            *endpoint.ok_or(TextError::Section)? = text.into();
             return Ok(());
         }
         Value::Null | Value::String(_) => text.into(),
@@ -61,7 +68,7 @@ pub(super) fn text(value: &mut Value, text: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// Replaces the `host` or `port` of an endpoint.
+/// Replaces the `host` or the `port` of an endpoint. Returns `None` if `part` is neither.
 pub(super) fn address_part(endpoint: &mut Value, part: &str, text: &str) -> Option<()> {
     let (host, port) =
         endpoint.as_str().and_then(|it| it.rsplit_once(':')).unwrap_or(("localhost", "0"));
@@ -73,7 +80,8 @@ pub(super) fn address_part(endpoint: &mut Value, part: &str, text: &str) -> Opti
     Some(())
 }
 
-/// Fabric-X also takes an endpoint as `{host, port}`. What that leaves out is as in `default`.
+/// Converts an endpoint in Fabric-X's form `{host, port}`, or a list of them, to `host:port`. A
+/// missing part is taken from `default`. Other values are returned unchanged.
 fn address(given: Value, default: &Value) -> Value {
     let join = |parts: &serde_json::Map<_, _>| {
         let mut endpoint = default.clone();
@@ -82,7 +90,7 @@ fn address(given: Value, default: &Value) -> Value {
                 Value::Null => String::new(),
                 value => value.as_str().map_or_else(|| value.to_string(), Into::into),
             };
-            address_part(&mut endpoint, &spelling(part), &text)?;
+            address_part(&mut endpoint, &normalize(part), &text)?;
         }
         Some(endpoint)
     };
@@ -92,6 +100,7 @@ fn address(given: Value, default: &Value) -> Value {
     }
 }
 
+/// Deserializes a YAML node into the setting or section at `path`.
 struct Overlay<'a> {
     value: &'a mut Value,
     path: String,
@@ -101,9 +110,9 @@ struct Overlay<'a> {
 impl<'de> DeserializeSeed<'de> for Overlay<'_> {
     type Value = ();
 
-    /// A key with nothing after it keeps its default.
+    /// Merges the node into the setting. A key with no value keeps its default.
     fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<(), D::Error> {
-        let is_address = spelling(&self.path).trim_end_matches('s').ends_with("endpoint");
+        let is_address = normalize(&self.path).trim_end_matches('s').ends_with("endpoint");
         let given = match self.value {
             Value::Object(_) => return yaml.deserialize_option(self),
             _ if is_address => match address(Value::deserialize(yaml)?, self.value) {
@@ -119,8 +128,8 @@ impl<'de> DeserializeSeed<'de> for Overlay<'_> {
                 .map_err(|error| de::Error::custom(format!("{}: {error}", self.path)))?,
             given => *self.value = given,
         }
-        // YAML refuses a repeated key, but not one that is spelt in two ways.
-        if self.keys.set.iter().any(|earlier| spelling(earlier) == spelling(&self.path)) {
+        // The YAML parser refuses a repeated key, but misses one that is spelt in two ways.
+        if self.keys.set.iter().any(|earlier| normalize(earlier) == normalize(&self.path)) {
             return Err(de::Error::custom(format!("{} is set twice", self.path)));
         }
         self.keys.set.push(self.path);
@@ -151,7 +160,7 @@ impl<'de> Visitor<'de> for Overlay<'_> {
         while let Some(key) = section.next_key::<String>()? {
             let path =
                 if self.path.is_empty() { key.clone() } else { format!("{}.{key}", self.path) };
-            match find(self.value, &spelling(&key)) {
+            match find(self.value, &normalize(&key)) {
                 Some(value) => section.next_value_seed(Overlay { value, path, keys: self.keys })?,
                 None => {
                     section.next_value::<IgnoredAny>()?;

@@ -1,3 +1,5 @@
+//! Tests of how settings are loaded and merged, and of the errors for bad ones.
+
 use std::any::type_name;
 
 use super::*;
@@ -12,7 +14,7 @@ fn from_yaml<T: Default + Serialize + DeserializeOwned>(
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, yaml).unwrap();
     let service = type_name::<T>().rsplit("::").next().unwrap().to_lowercase();
-    load(&service, &Sources { file: Some(file.path().into()), ..Sources::default() })
+    Ok(load(&service, &Sources { file: Some(file.path().into()), ..Sources::default() })?)
 }
 
 fn variables(all: &[(&str, &str)]) -> Sources {
@@ -21,14 +23,14 @@ fn variables(all: &[(&str, &str)]) -> Sources {
 }
 
 #[track_caller]
-fn assert_refused<T>(loaded: anyhow::Result<T>, words: &[&str]) {
-    let error = format!("{:#}", loaded.err().expect("the settings should be refused"));
+fn assert_refused<T>(loaded: Result<T, impl Into<anyhow::Error>>, words: &[&str]) {
+    let error = format!("{:#}", loaded.err().expect("the settings should be refused").into());
     assert!(words.iter().all(|it| error.contains(it)), "{error:?} lacks one of {words:?}");
 }
 
 #[test]
-fn fabric_xs_file_loads_with_one_warning_for_each_idle_key() {
-    let (config, idle) = from_yaml::<Sidecar>(
+fn fabric_xs_file_loads_with_one_warning_for_each_ignored_key() {
+    let (config, ignored) = from_yaml::<Sidecar>(
         "server:\n  tls: &tls\n    mode: mtls\n    ca-cert-paths: [ca.pem]\n\
          committer: {endpoint: 'coordinator:9001', tls: *tls}\n\
          orderer: {identity: {bccsp: {Default: SW}}}\n\
@@ -38,7 +40,7 @@ fn fabric_xs_file_loads_with_one_warning_for_each_idle_key() {
     assert_eq!(config.server.endpoint.port, 4001, "the rest of a section keeps its defaults");
     assert_eq!((config.committer.tls.mode, config.waiting_txs_limit), (TlsMode::Mtls, 20_000_000));
     assert_eq!(config.logging.log_spec, "info:grpc=error");
-    assert_eq!(idle, ["channel-buffer-size", "orderer.identity.bccsp.default"]);
+    assert_eq!(ignored, ["channel-buffer-size", "orderer.identity.bccsp.default"]);
 }
 
 #[test]
@@ -73,14 +75,14 @@ fn flags_beat_variables_which_beat_the_document() {
         environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
         flags: vec![("server.endpoint".into(), ":3".into())],
     };
-    let (config, idle) = load::<Coordinator>("coordinator", &sources).unwrap();
+    let (config, ignored) = load::<Coordinator>("coordinator", &sources).unwrap();
     assert_eq!(config.batch_deadline, Interval::seconds(5));
     assert_eq!((config.monitoring.endpoint.port, config.server.endpoint.port), (2, 3));
     assert_eq!(
         config.validator_committer.endpoints,
         [Endpoint::new("a", 1), Endpoint::new("b", 2)]
     );
-    assert_eq!(idle, ["startup-timeout"]);
+    assert_eq!(ignored, ["startup-timeout"]);
 }
 
 #[test]
@@ -197,8 +199,8 @@ fn nothing_in_a_document_is_dropped() {
 #[test]
 fn only_the_service_that_has_a_fabric_x_key_ignores_it() {
     let yaml = "batch-size-cutoff: 50\nserver: {keep-alive: {enforcement-policy: {min-time: 60s}}}";
-    let idle = ["batch-size-cutoff", "server.keep-alive.enforcement-policy.min-time"];
-    assert_eq!(from_yaml(yaml).unwrap(), (Verifier::default(), idle.map(String::from).into()));
+    let ignored = ["batch-size-cutoff", "server.keep-alive.enforcement-policy.min-time"];
+    assert_eq!(from_yaml(yaml).unwrap(), (Verifier::default(), ignored.map(String::from).into()));
     assert_refused(from_yaml::<Vc>(yaml), &["no setting batch-size-cutoff"]);
     assert_refused(from_yaml::<Ordering>("startup-timeout: 5m"), &["no setting startup-timeout"]);
     let misspelt = "server: {keep-alive: {enforcement-policy: {min-tme: 60s}}}";
@@ -225,13 +227,13 @@ fn variables_that_kubernetes_makes_for_services_are_no_settings() {
     assert_refused(load::<Vc>("vc", &by_hand), &["no setting SC_VC_DATABASE_PORT"]);
 }
 
-/// The operator writes its files by serialising these types.
+/// The operator writes its configuration files by serialising these types.
 #[test]
 fn every_key_that_the_types_write_is_known() {
     fn round_trip<T: Default + Serialize + DeserializeOwned>(config: T) {
         let written = serde_json::to_string(&config).unwrap();
-        let (read, idle) = from_yaml::<T>(&written).unwrap();
-        assert_eq!((serde_json::to_string(&read).unwrap(), idle), (written, Vec::new()));
+        let (read, ignored) = from_yaml::<T>(&written).unwrap();
+        assert_eq!((serde_json::to_string(&read).unwrap(), ignored), (written, Vec::new()));
     }
     let mut ordering = Ordering::default();
     ordering.certification.rules.push(CelRule::default());

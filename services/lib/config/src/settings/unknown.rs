@@ -1,15 +1,14 @@
-//! The error for keys that are no settings.
+//! Reports unknown keys, each with its source and the most similar known key.
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
 use selvage_encoding::spelling::nearest_path;
 use serde_json::Value;
 
-use super::spelling;
+use super::{error::Error, keys::normalize};
 
-/// A key as a source spells it.
-pub(super) struct Given {
+/// A key as it was spelt in its source.
+pub(super) struct SourcedKey {
     pub(super) key: String,
     pub(super) source: Source,
 }
@@ -18,26 +17,25 @@ pub(super) struct Given {
 #[derive(Clone)]
 pub(super) enum Source {
     File(PathBuf),
-    /// The YAML document in the variable of this name.
+    /// The YAML document in the environment variable of this name.
     Document(String),
-    /// A variable, whose name is the prefix and the key.
+    /// An environment variable, whose name is this prefix followed by the key.
     Variable {
         prefix: String,
     },
     Flag,
 }
 
-/// Fails if there are `unknown` keys. The error has a line for each, with the nearest key that
-/// `settings` has. It shows no value, since that may be a password.
-pub(super) fn refuse(unknown: &[Given], settings: &Value) -> anyhow::Result<()> {
+/// Fails if there are any `unknown` keys. The error has a line for each, which suggests the nearest
+/// key in `settings`. It shows no values, since one may be a password.
+pub(super) fn refuse(unknown: &[SourcedKey], settings: &Value) -> Result<(), Error> {
     let known = paths(settings);
-    let nearest = |key| nearest_path(key, &known, spelling).unwrap_or_default();
+    let nearest = |key| nearest_path(key, &known, normalize).expect("every service has settings");
     let lines: Vec<_> = unknown.iter().map(|it| it.describe(nearest(&it.key))).collect();
-    ensure!(lines.is_empty(), "{}", lines.join("\n"));
-    Ok(())
+    if lines.is_empty() { Ok(()) } else { Err(Error::Unknown(lines)) }
 }
 
-impl Given {
+impl SourcedKey {
     fn describe(&self, nearest: &str) -> String {
         let (mut key, mut nearest) = (self.key.clone(), nearest.to_owned());
         let place = match &self.source {
@@ -47,7 +45,7 @@ impl Given {
             Source::Flag => "given with --set".into(),
             Source::Variable { prefix } => {
                 key.insert_str(0, prefix);
-                nearest = format!("{nearest}, or {prefix}{}", spelling(&nearest).to_uppercase());
+                nearest = format!("{nearest}, or {prefix}{}", normalize(&nearest).to_uppercase());
                 "an environment variable".into()
             }
         };
@@ -55,7 +53,7 @@ impl Given {
     }
 }
 
-/// The dotted path of every section, list item and setting in `value`.
+/// Returns the dotted path of every section, list item and setting in `value`.
 fn paths(value: &Value) -> Vec<String> {
     let children: Vec<(String, &Value)> = match value {
         Value::Object(section) => section.iter().map(|(key, it)| (key.clone(), it)).collect(),

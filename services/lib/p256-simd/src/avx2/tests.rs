@@ -1,10 +1,11 @@
-//! Compares the lanes with crrl's field, up to the bounds of each type.
+//! Compares the AVX2 arithmetic with crrl's field, on values up to the bounds of each type.
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
 
-/// Limbs that are each zero, at `max`, or anywhere between, and the numbers that they stand for.
+/// Returns random limbs that are each zero, at their maximum or in between, and the numbers that
+/// they represent.
 #[target_feature(enable = "avx2")]
 fn drawn(rng: &mut StdRng, max: u64, top_max: u64) -> (Loose, [Field; LANES]) {
     let kinds = rng.random_range(1..=3);

@@ -1,6 +1,7 @@
-//! What each instruction does, in plain Rust, so that the arithmetic is tested on any processor.
+//! Emulates the AVX-512 instructions in plain Rust, so that the arithmetic can be tested on any
+//! processor.
 //!
-//! The signature crate's tests run the real instructions, where there are any.
+//! The signature crate's tests run the real instructions if the processor has them.
 
 use std::array::from_fn;
 

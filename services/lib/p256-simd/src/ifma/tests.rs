@@ -1,4 +1,4 @@
-//! Compares the lanes with crrl's field, up to the bounds of each type.
+//! Compares the IFMA arithmetic with crrl's field, on values up to the bounds of each type.
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
@@ -7,7 +7,8 @@ use super::*;
 const TIGHT_TOP_MAX: u64 = (7 << 46) - 1;
 const LOOSE_TOP_MAX: u64 = (15 << 46) - 1;
 
-/// Limbs that are each zero, at their most, or anywhere between, and the numbers that they stand for.
+/// Returns random limbs that are each zero, at their maximum or in between, and the numbers that
+/// they represent.
 fn drawn(rng: &mut StdRng, top_max: u64) -> (Loose, [Field; LANES]) {
     let kinds = rng.random_range(1..=3);
     let limbs: [[u64; LANES]; LIMBS] = std::array::from_fn(|at| {

@@ -1,4 +1,4 @@
-//! Compares the sums with crrl's. IFMA's instructions are modelled, so any processor runs them.
+//! Compares the sums with crrl's. The IFMA instructions are emulated, so they run on any processor.
 
 use crrl::p256::{Point as Reference, Scalar};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -12,7 +12,7 @@ fn coordinates(point: Reference) -> [Field; 2] {
     [&encoded[32..64], &encoded[..32]].map(Field::decode_reduce)
 }
 
-/// The x of each column's sum, by `lanes` and by crrl.
+/// Returns the x of each column's sum, as computed by `lanes` and by crrl.
 fn sums(lanes: Lanes, matrix: &[(Reference, bool)], columns: usize) -> [Vec<Option<[u8; 32]>>; 2] {
     let points =
         Vec::from_iter(matrix.iter().map(|it| coordinates(it.0)).map(|[x, y]| lanes.point(x, y)));

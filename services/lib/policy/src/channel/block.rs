@@ -1,4 +1,4 @@
-//! Whether the orderers that a config names have signed a block.
+//! Verifies that a block is signed by the orderers that a channel config names.
 
 use bytes::Bytes;
 use selvage_ledger::{
@@ -20,36 +20,36 @@ use sha2::{Digest, Sha256};
 use super::ChannelConfig;
 use crate::msp::{Message, Signatures};
 
-/// Why a block is not the orderers' own.
+/// Why a block cannot be verified as coming from the orderers.
 #[derive(Debug, thiserror::Error)]
 pub enum BlockError {
-    /// It lacks its header, or the metadata slot that is needed.
+    /// The block lacks its header, or a required metadata slot.
     #[error("its header or metadata is missing")]
     Incomplete,
-    /// Its metadata is not protobuf.
+    /// The block's metadata is not valid protobuf.
     #[error("its metadata does not decode")]
     Decode(#[from] prost::DecodeError),
-    /// It was made under another config.
-    #[error("it names block {named} as the last config, which is block {expected}")]
+    /// The block was created under a different config.
+    #[error("it names block {named} as the last config, but that is block {expected}")]
     LastConfig {
-        /// What the block says.
+        /// The last config block according to the block.
         named: BlockNumber,
-        /// The block of the config in force.
+        /// The block that holds the config in force.
         expected: BlockNumber,
     },
-    /// Too few of the right orderers have signed it.
+    /// The block's signatures do not satisfy the policy `BlockValidation`.
     #[error("its signatures ({good} good of {total}) do not satisfy the policy BlockValidation")]
     Signatures {
-        /// The distinct, known signers whose signatures hold.
+        /// The number of distinct, known signers whose signatures are valid.
         good: usize,
-        /// All its signatures.
+        /// The number of signatures on the block.
         total: usize,
     },
 }
 
 impl ChannelConfig {
-    /// Checks that `block` was made under this config, which came in `config_block`, and is signed
-    /// as it demands. The block's hashes are the caller's to check.
+    /// Checks that `block` was created under this config, which came in `config_block`, and has the
+    /// signatures that it requires. The caller must check the block's hashes.
     pub fn verify_block(&self, block: &Block, config_block: BlockNumber) -> Result<(), BlockError> {
         let number = BlockNumber(block.header.as_ref().ok_or(BlockError::Incomplete)?.number);
         let named = last_config_index(block)?;
@@ -83,7 +83,8 @@ impl ChannelConfig {
         }
     }
 
-    /// Who claims to have made `signature`, and the header in which they say so.
+    /// Returns the identity that claims to have made `signature`, and the signed header that names
+    /// it.
     fn signer<'s>(&self, signature: &'s MetadataSignature) -> Option<(Identity, &'s Bytes)> {
         let MetadataSignature { signature_header, identifier_header, .. } = signature;
         if !signature_header.is_empty() {
@@ -100,7 +101,7 @@ impl ChannelConfig {
     }
 }
 
-/// The number of the last config block, as `block` gives it.
+/// Returns the number of the last config block, according to the metadata of `block`.
 pub fn last_config_index(block: &Block) -> Result<BlockNumber, BlockError> {
     let Metadata { value, .. } = slot(block, SIGNATURES_SLOT)?;
     let last_config: LastConfig = match value.is_empty() {

@@ -1,22 +1,24 @@
+//! Parses the orderer endpoints in a channel config.
+
 use serde::Deserialize;
 
 use super::ConfigError;
 
-/// Fabric-X writes no party id from this number up.
+/// Fabric-X treats a party id of this number or above as unset.
 const NO_PARTY: u32 = 0x10_0000;
 
-/// Where an orderer listens.
+/// The address of an orderer, and the services that it offers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OrdererEndpoint {
-    /// The party that it belongs to, if the config says.
+    /// The orderer's party, if the config states it.
     pub party: Option<u32>,
-    /// A name or an address, with no brackets.
+    /// A host name or an IP address, without brackets.
     pub host: String,
-    /// Its port.
+    /// The TCP port.
     pub port: u16,
-    /// Whether it takes envelopes.
+    /// Whether the orderer accepts envelopes through Broadcast.
     pub broadcast: bool,
-    /// Whether it serves blocks.
+    /// Whether the orderer serves blocks through Deliver.
     pub deliver: bool,
 }
 
@@ -30,8 +32,8 @@ struct Fields {
 }
 
 impl OrdererEndpoint {
-    /// Reads a list such as `id=1,deliver,host:7050`, or the same fields in YAML or JSON.
-    /// `None` if it is well-formed but has no port to dial.
+    /// Parses a list such as `id=1,deliver,host:7050`, or the same fields in YAML or JSON. Returns
+    /// `None` if the text is well-formed but has no usable port.
     pub(super) fn parse(text: &str) -> Option<Result<Self, ConfigError>> {
         let Some(fields) = list(text).or_else(|| serde_saphyr::from_str(text).ok()) else {
             return Some(Err(ConfigError::Endpoint(text.chars().take(256).collect())));

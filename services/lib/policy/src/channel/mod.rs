@@ -1,4 +1,4 @@
-//! The channel config: the chain's organisations, its orderers, and its own policies.
+//! Loads a channel config, which defines the chain's organisations, orderers and system policies.
 
 mod block;
 mod endpoint;
@@ -13,12 +13,12 @@ use bytes::Bytes;
 pub use endpoint::OrdererEndpoint;
 pub use error::ConfigError;
 use selvage_ledger::{block::entries, envelope, namespace};
-use selvage_proto::{
-    common::{Block, ChannelHeader, ConfigEnvelope, Consenter, Envelope, Payload},
-    decode,
-};
+use selvage_proto::common::{Block, ChannelHeader, ConfigEnvelope, Consenter, Envelope, Payload};
 
-use self::{policies::Policies, tree::Tree};
+use self::{
+    policies::Policies,
+    tree::{Tree, is_bft, read},
+};
 use crate::{msp::Msps, rule::Rule};
 
 const LIFECYCLE: &str = "Application/LifecycleEndorsement";
@@ -33,7 +33,7 @@ pub struct ChannelConfig {
     sequence: u64,
     pub(crate) msps: Msps,
     lifecycle: Option<Arc<Rule>>,
-    /// The policies of `_snapshot` and `_checkpoint`, which count only together.
+    /// The policies of `_snapshot` and `_checkpoint`. They apply only if both exist.
     snapshots: Option<(Arc<Rule>, Arc<Rule>)>,
     block_validation: Option<Arc<Rule>>,
     consensus_type: String,
@@ -43,21 +43,23 @@ pub struct ChannelConfig {
     application_tls_roots: Vec<Bytes>,
 }
 
-/// What a config is loaded for. Fabric-X asks different things of it for each.
+/// What a config is loaded for. Fabric-X has different requirements for each purpose.
 enum Purpose {
+    /// To commit it as a transaction.
     Commit,
+    /// To fetch and verify the blocks that follow it.
     GovernBlocks,
 }
 
 impl ChannelConfig {
-    /// Loads a CONFIG envelope as a transaction. One that fails is
-    /// [malformed](selvage_ledger::Status::CONFIG_TX_INVALID).
+    /// Loads a CONFIG envelope in order to commit it. If this fails, the entry's status is
+    /// [`CONFIG_TX_INVALID`](selvage_ledger::Status::CONFIG_TX_INVALID).
     pub fn load(entry: Bytes) -> Result<Self, ConfigError> {
         Self::new(&entry, Purpose::Commit)
     }
 
-    /// Loads the config by which the blocks after `block` are signed and fetched. If this fails,
-    /// the config before it stays in force.
+    /// Loads the config in `block`, in order to fetch and verify later blocks. If this fails, the
+    /// previous config stays in force.
     pub fn from_block(block: &Block) -> Result<Self, ConfigError> {
         match entries(block) {
             [entry] if envelope::is_config(entry) => Self::new(entry, Purpose::GovernBlocks),
@@ -66,7 +68,7 @@ impl ChannelConfig {
     }
 
     fn new(entry: &[u8], purpose: Purpose) -> Result<Self, ConfigError> {
-        // A copy, so that the config does not keep a whole block or batch alive.
+        // Copy the entry, so that the config does not keep a whole block or batch in memory.
         let envelope: Envelope = read("the envelope", &Bytes::copy_from_slice(entry))?;
         let payload: Payload = read("the envelope's payload", &envelope.payload)?;
         let header = payload.header.ok_or_else(|| missing("the envelope's header"))?;
@@ -104,52 +106,54 @@ impl ChannelConfig {
         })
     }
 
-    /// The channel's id, from the envelope's header.
+    /// Returns the channel id from the envelope's header.
     pub fn channel_id(&self) -> &str {
         &self.channel_id
     }
 
-    /// The orderer's count of config updates. It is not the version of `_config`'s row.
+    /// Returns the orderer's count of config updates. This is not the version of the key in
+    /// `_config`.
     pub fn sequence(&self) -> u64 {
         self.sequence
     }
 
-    /// Whether `_snapshot` and `_checkpoint` are system namespaces, or else ordinary names.
+    /// Returns whether `_snapshot` and `_checkpoint` are system namespaces rather than ordinary
+    /// ones.
     pub fn reserves_snapshots(&self) -> bool {
         self.snapshots.is_some()
     }
 
-    /// The ids of the X.509 MSPs of all its organisations.
+    /// Returns the ids of all organisations' X.509 MSPs.
     pub fn msp_ids(&self) -> impl Iterator<Item = &str> {
         self.msps.0.keys().map(String::as_str)
     }
 
-    /// The orderer's consensus type, such as `arma`.
+    /// Returns the orderer's consensus type, such as `arma`.
     pub fn consensus_type(&self) -> &str {
         &self.consensus_type
     }
 
-    /// Whether the consensus type is one whose signers may name themselves by consenter id.
+    /// Returns whether the consensus type lets block signers identify themselves by consenter id.
     pub fn is_bft(&self) -> bool {
         is_bft(&self.consensus_type)
     }
 
-    /// The endpoints of all orderer organisations.
+    /// Returns the endpoints of all orderer organisations.
     pub fn orderer_endpoints(&self) -> &[OrdererEndpoint] {
         &self.endpoints
     }
 
-    /// The orderer organisations' TLS roots, in PEM.
+    /// Returns the orderer organisations' TLS roots, in PEM.
     pub fn orderer_tls_roots(&self) -> &[Bytes] {
         &self.orderer_tls_roots
     }
 
-    /// The application organisations' TLS roots, in PEM.
+    /// Returns the application organisations' TLS roots, in PEM.
     pub fn application_tls_roots(&self) -> &[Bytes] {
         &self.application_tls_roots
     }
 
-    /// The rule of a system namespace.
+    /// Returns the endorsement rule of the system namespace `id`, if it is one.
     pub(crate) fn rule_of(&self, id: &str) -> Option<&Rule> {
         match (id, &self.snapshots) {
             (namespace::META, _) => self.lifecycle.as_deref(),
@@ -159,17 +163,6 @@ impl ChannelConfig {
             _ => None,
         }
     }
-}
-
-fn is_bft(consensus_type: &str) -> bool {
-    matches!(consensus_type, "BFT" | "arma")
-}
-
-fn read<M>(what: &str, bytes: &Bytes) -> Result<M, ConfigError>
-where
-    M: prost::Message + prost::Name + Default,
-{
-    decode(bytes.clone()).map_err(|cause| ConfigError::Decode(what.into(), cause))
 }
 
 fn missing(what: &str) -> ConfigError {

@@ -1,4 +1,5 @@
-//! The policies of a config tree. Every one must be usable, whether a committer needs it or not.
+//! Compiles the policies in a channel config. Every policy must be valid, even if a committer never
+//! uses it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -32,7 +33,7 @@ impl<'a> Policies<'a> {
         Ok(policies)
     }
 
-    /// The policy at `path`, which is absolute or starts from this group.
+    /// Returns the policy at `path`, which is either absolute or relative to this group.
     pub(super) fn get(&self, path: &str) -> Option<Arc<Rule>> {
         let absolute = path.strip_prefix(&self.path).and_then(|rest| rest.strip_prefix('/'));
         let mut names = absolute.unwrap_or(path).split('/');
@@ -48,13 +49,14 @@ impl<'a> Policies<'a> {
     fn compile(&self, policy: &Policy) -> Result<Rule, RuleError> {
         match PolicyType::try_from(policy.r#type) {
             Ok(PolicyType::Signature) => Rule::parse(policy.value.clone()),
-            Ok(PolicyType::ImplicitMeta) => Ok(self.over_groups(decode(policy.value.clone())?)),
+            Ok(PolicyType::ImplicitMeta) => Ok(self.implicit_meta(decode(policy.value.clone())?)),
             _ => Err(RuleError::Type(policy.r#type)),
         }
     }
 
-    /// A group that lacks the named policy counts, and fails.
-    fn over_groups(&self, ImplicitMetaPolicy { sub_policy, rule }: ImplicitMetaPolicy) -> Rule {
+    /// Compiles an implicit meta policy. A child group that lacks the named sub-policy still counts
+    /// towards the total, and never passes.
+    fn implicit_meta(&self, ImplicitMetaPolicy { sub_policy, rule }: ImplicitMetaPolicy) -> Rule {
         let groups = self.groups.len();
         let needed = match rule.try_into() {
             Ok(implicit_meta_policy::Rule::Any) => 1,

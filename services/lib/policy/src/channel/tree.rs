@@ -1,5 +1,7 @@
-//! Walks a config's groups and values. Much of what it checks means nothing to a committer, but a
-//! config that Fabric-X refuses has another status.
+//! Validates a channel config's groups and values, and collects those that a committer needs.
+//!
+//! Many of the checks concern values that a committer never uses. They are needed because a config
+//! that Fabric-X rejects must get the same status here.
 
 use std::collections::BTreeMap;
 
@@ -9,17 +11,18 @@ use selvage_proto::{
         BlockDataHashingStructure, Capabilities, Capability, ConfigGroup, Consenter, Consortium,
         HashingAlgorithm, OrdererAddresses, Orderers, Policy,
     },
+    decode,
     msp::MspConfig,
     orderer::{BatchSize, BatchTimeout, ConsensusType},
     protos::{AcLs, AnchorPeers},
 };
 
-use super::{ConfigError, is_bft, read};
+use super::error::ConfigError;
 use crate::msp::{Msp, Msps, Version};
 
 const NAME_BYTES_MAX: usize = 249;
 
-/// What a committer needs from the values.
+/// The values of a config that a committer needs.
 #[derive(Default)]
 pub(super) struct Tree {
     pub(super) msps: Msps,
@@ -82,9 +85,9 @@ impl Tree {
         self.consensus_type = group.value::<ConsensusType>("ConsensusType")?.r#type;
         self.consenters = group.value::<Orderers>("Orderers")?.consenter_mapping;
         group.value::<Capabilities>("Capabilities")?;
-        // It holds one number, so it decodes whenever a message with no fields does.
+        // This value holds one number, so it decodes whenever an empty message type does.
         group.value::<Capability>("ChannelRestrictions")?;
-        // A list of strings too.
+        // This value is a list of strings, so it decodes in the same way as `OrdererAddresses`.
         group.value::<OrdererAddresses>("KafkaBrokers")?;
         group.has_no_other_value()?;
 
@@ -111,7 +114,7 @@ impl Tree {
         Ok(())
     }
 
-    /// Loads the organisation's MSP, and gives its TLS roots.
+    /// Loads the organisation's MSP, and returns its TLS roots.
     fn organization(
         &mut self,
         mut group: Group<'_>,
@@ -131,7 +134,7 @@ impl Tree {
     }
 }
 
-/// Checks the root's values, and gives the MSP rules that its capabilities select.
+/// Checks the root group's values, and returns the MSP version that its capabilities select.
 fn channel_values(channel: &mut Group<'_>) -> Result<Version, ConfigError> {
     let Capabilities { capabilities } = channel.value("Capabilities")?;
     let version = capabilities.keys().map(|name| match &**name {
@@ -173,7 +176,7 @@ fn check_capability_order(channel: &Group<'_>) -> Result<(), ConfigError> {
     Ok(())
 }
 
-/// A group that knows its path, and which of its values have been asked for.
+/// A config group with its path. It records which values were read, so that others can be rejected.
 struct Group<'a> {
     path: String,
     content: &'a ConfigGroup,
@@ -189,7 +192,7 @@ impl<'a> Group<'a> {
         self.content.groups.iter().map(|(name, child)| (&**name, Self::new(self.at(name), child)))
     }
 
-    /// An absent value reads as empty.
+    /// Decodes the value `key`, and marks it as expected. An absent value decodes as the default.
     fn value<M>(&mut self, key: &'static str) -> Result<M, ConfigError>
     where
         M: prost::Message + prost::Name + Default,
@@ -221,6 +224,18 @@ impl<'a> Group<'a> {
     }
 }
 
+pub(super) fn is_bft(consensus_type: &str) -> bool {
+    matches!(consensus_type, "BFT" | "arma")
+}
+
+/// Decodes a part of the config. `what` names that part in the error.
+pub(super) fn read<M>(what: &str, bytes: &Bytes) -> Result<M, ConfigError>
+where
+    M: prost::Message + prost::Name + Default,
+{
+    decode(bytes.clone()).map_err(|cause| ConfigError::Decode(what.into(), cause))
+}
+
 fn is_name(name: &str) -> bool {
     (1..=NAME_BYTES_MAX).contains(&name.len())
         && !matches!(name, "." | "..")
@@ -231,7 +246,7 @@ fn shortened(name: &str) -> String {
     name.chars().take(NAME_BYTES_MAX + 1).collect()
 }
 
-/// Whether Go would read `text`, such as `1m2.5s`, as at least a nanosecond.
+/// Returns whether Go would parse `text`, such as `1m2.5s`, as a duration of at least a nanosecond.
 fn is_positive_duration(text: &str) -> bool {
     let is_numeric = |letter: char| letter.is_ascii_digit() || letter == '.';
     let mut rest = text.strip_prefix('+').unwrap_or(text);

@@ -1,4 +1,5 @@
-//! Membership service providers: which certificates belong to an organisation, and in which role.
+//! Membership service providers (MSPs), which decide whether a certificate belongs to an
+//! organisation, and in which role.
 
 mod principal;
 mod setup;
@@ -21,14 +22,14 @@ pub(crate) use signers::{Message, Signatures};
 
 use crate::x509::{Authorities, Certificate, CertificateError, PublicKey, Revocations};
 
-/// The most PEM for which one MSP remembers identities: those of some thousands of signers.
-const REMEMBERED_BYTES_MAX: usize = 4 << 20;
+/// The limit on one MSP's identity cache, in bytes of PEM. It holds a few thousand signers.
+const CACHE_BYTES_MAX: usize = 4 << 20;
 
-/// The generation of MSP rules, which the channel's capabilities select.
+/// The version of the MSP rules, which the channel's capabilities select.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Version {
     V1_0,
-    /// Adds the node OUs of clients and peers.
+    /// Adds the node organisational units (OUs) of clients and peers.
     V1_1,
     /// Adds combined and anonymity principals.
     V1_3,
@@ -43,33 +44,35 @@ pub(crate) enum Version {
 pub(crate) struct Msps(pub(crate) BTreeMap<String, Msp>);
 
 impl Msps {
-    /// Who `named` is. `None` for an unknown MSP or certificate id, or an unusable certificate.
+    /// Resolves the identity in an endorsement or signature. Returns `None` if its MSP or
+    /// certificate id is unknown, or its certificate is invalid.
     pub(crate) fn identity(&self, named: &msppb::Identity) -> Option<Arc<Identity>> {
         let msp = self.0.get(&named.msp_id)?;
         match named.creator.as_ref()? {
-            Creator::Certificate(pem) => msp.recall(pem),
+            Creator::Certificate(pem) => msp.cached_identity(pem),
             Creator::CertificateId(id) => msp.known.get(id).cloned(),
         }
     }
 }
 
+/// One organisation's X.509 MSP.
 #[derive(Debug)]
 pub(crate) struct Msp {
     id: String,
     version: Version,
     authorities: Authorities,
-    /// The authorities that have issued another. They may not issue identities too.
+    /// The CAs that have issued another CA, in DER. They may not also issue identities.
     inner_authorities: Vec<Vec<u8>>,
     revocations: Vec<Revocations>,
-    /// If there are any, an identity needs one of them.
+    /// If this is not empty, an identity must have at least one of these OUs.
     required_units: Vec<Unit>,
-    /// If there are any, an identity needs exactly one of them.
+    /// If this is not empty, an identity must have exactly one of these OUs, which gives its role.
     node_units: Vec<(Role, Unit)>,
     admins: Vec<Hash>,
     known: HashMap<String, Arc<Identity>>,
     identifier_hash: fn(&[u8]) -> Vec<u8>,
     signature_hash: Option<SignatureHash>,
-    remembered: RwLock<Remembered>,
+    cache: RwLock<IdentityCache>,
     pub(crate) tls_roots: Vec<Bytes>,
 }
 
@@ -79,7 +82,7 @@ enum SignatureHash {
     Sha3,
 }
 
-/// An organisational unit, and the hash of the chain that must vouch for it, if any must.
+/// An organisational unit, and optionally the hash of the CA chain that must certify its members.
 #[derive(Debug)]
 struct Unit {
     name: String,
@@ -87,12 +90,12 @@ struct Unit {
 }
 
 #[derive(Debug, Default)]
-struct Remembered {
+struct IdentityCache {
     identities: HashMap<Box<[u8]>, Arc<Identity>>,
     bytes: usize,
 }
 
-/// A certificate's holder, with all that a principal can ask about it worked out.
+/// A certificate's holder, with everything that a principal can test already computed.
 #[derive(Debug)]
 pub(crate) struct Identity {
     msp_id: String,
@@ -101,9 +104,10 @@ pub(crate) struct Identity {
     fingerprint: Hash,
     key: PublicKey,
     signature_hash: Option<SignatureHash>,
-    /// It has [`Role::Member`] if and only if it is valid.
+    /// The identity's roles. They include [`Role::Member`] if and only if the identity is valid.
     roles: Vec<Role>,
     units: Vec<String>,
+    /// The hash of the CA chain above the certificate.
     certifiers: Vec<u8>,
 }
 
@@ -119,25 +123,27 @@ impl Identity {
 }
 
 impl Msp {
-    fn recall(&self, pem: &[u8]) -> Option<Arc<Identity>> {
-        if let Some(identity) = self.remembered.read().identities.get(pem) {
+    /// Returns the identity of a PEM certificate, from the cache if possible.
+    fn cached_identity(&self, pem: &[u8]) -> Option<Arc<Identity>> {
+        if let Some(identity) = self.cache.read().identities.get(pem) {
             return Some(Arc::clone(identity));
         }
         let identity = Arc::new(self.identify(self.certificate(pem).ok()?));
-        // Strangers can make certificates without end, so they get no room. Starting afresh costs
-        // each member one more chain check, no more than those that filled the room did.
-        if identity.is_valid() && pem.len() <= REMEMBERED_BYTES_MAX {
-            let mut remembered = self.remembered.write();
-            if remembered.bytes + pem.len() > REMEMBERED_BYTES_MAX {
-                *remembered = Remembered::default();
+        // Only valid identities are cached, because anyone can create unlimited invalid ones. A
+        // full cache is cleared. That costs each member one more chain check, which is no more work
+        // than filling the cache took.
+        if identity.is_valid() && pem.len() <= CACHE_BYTES_MAX {
+            let mut cache = self.cache.write();
+            if cache.bytes + pem.len() > CACHE_BYTES_MAX {
+                *cache = IdentityCache::default();
             }
-            remembered.bytes += pem.len();
-            remembered.identities.insert(pem.into(), Arc::clone(&identity));
+            cache.bytes += pem.len();
+            cache.identities.insert(pem.into(), Arc::clone(&identity));
         }
         Some(identity)
     }
 
-    /// Reads a certificate into its canonical form.
+    /// Parses a certificate, and converts it to its canonical form.
     fn certificate(&self, pem: &[u8]) -> Result<Certificate, CertificateError> {
         match Certificate::from_pem(pem)? {
             Certificate { key: PublicKey::Unsupported, .. } => {
@@ -148,6 +154,7 @@ impl Msp {
     }
 
     fn identify(&self, certificate: Certificate) -> Identity {
+        // A certificate without a valid chain has no issuer, and so gives an invalid identity.
         let issuers = self.authorities.issuers(&certificate).unwrap_or_default();
         let issuer = issuers.first().filter(|issuer| !certificate.is_ca && !self.is_inner(issuer));
         let key_is_allowed = match certificate.key {
@@ -186,7 +193,7 @@ impl Msp {
             && (self.node_units.is_empty() || matches!(node_units[..], [(_, u)] if identity.has(u)))
     }
 
-    /// The roles that the identity's units name, be it valid or not.
+    /// Returns the roles that the identity's node OUs name, whether or not the identity is valid.
     fn node_roles(&self, identity: &Identity) -> impl Iterator<Item = Role> {
         let named = self.node_units.iter().filter(|(_, unit)| identity.units.contains(&unit.name));
         named.map(|(role, _)| *role)

@@ -1,4 +1,4 @@
-//! Principals: the kinds of signer that a rule can ask for.
+//! Principals, which describe the signers that a rule requires.
 
 use selvage_proto::{
     common::{
@@ -11,10 +11,12 @@ use selvage_proto::{
 
 use super::{Identity, Msps, Role, Version};
 
-/// Each level of a combined principal is a message of its own, so the decoder's limit is no bound.
+/// The deepest nesting of combined principals. Each level is decoded separately, so the protobuf
+/// decoder's own limit does not apply.
 const DEPTH_MAX: usize = 100;
 
-/// A principal names MSPs by id alone, so it follows the channel's config with no rebinding.
+/// A condition on a signer. It refers to MSPs only by id, so it stays usable when the channel
+/// config changes.
 #[derive(Debug)]
 pub(crate) enum Principal {
     Role {
@@ -23,10 +25,10 @@ pub(crate) enum Principal {
     },
     Unit(OrganizationUnit),
     Identity(msppb::Identity),
-    /// Any signer that is not anonymous, as no certificate's holder is.
+    /// Any signer that is not anonymous. Every X.509 identity qualifies.
     Nominal,
     Combined(Vec<Principal>),
-    /// What a malformed principal is. It does not spoil the rest of its rule.
+    /// A malformed principal. It matches no signer, but the rest of its rule still works.
     Nobody,
 }
 

@@ -1,4 +1,4 @@
-//! Builds an MSP from its config, refusing what Fabric-X refuses.
+//! Builds an MSP from its config, and rejects the configs that Fabric-X rejects.
 
 use std::sync::Arc;
 
@@ -20,43 +20,44 @@ const IDEMIX: i32 = 1;
 /// Why an organisation's MSP cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum MspError {
-    /// Its config is not protobuf.
+    /// The MSP's config is not valid protobuf.
     #[error("its config does not decode")]
     Decode(#[from] prost::DecodeError),
-    /// It is not an X.509 MSP, or an Idemix one on a channel that allows those.
+    /// The MSP's type is neither X.509 nor, on a channel that allows it, Idemix.
     #[error("its type, {0}, is not supported on this channel")]
     Type(i32),
-    /// Its id is empty.
+    /// The MSP's id is empty.
     #[error("it has no id")]
     NoId,
-    /// It has no root certificate.
+    /// The MSP has no root certificate.
     #[error("it has no root certificate")]
     NoRoot,
-    /// It names an unknown hash function for certificate ids.
+    /// The MSP names an unknown hash function for certificate ids.
     #[error("the hash function {0:?} is unknown")]
     HashFunction(String),
     /// A certificate in the named list cannot be used.
     #[error("a certificate among its {0} cannot be used")]
     Certificate(&'static str, #[source] CertificateError),
-    /// One of its revocation lists is malformed.
+    /// One of the MSP's revocation lists is malformed.
     #[error("a revocation list is malformed")]
     RevocationList,
-    /// The certificate of the named unit is not an authority that may issue identities.
+    /// The certificate of the named OU is not a CA that may issue identities.
     #[error("the certifier of the unit {0:?} is not one of its issuing authorities")]
     Certifier(String),
-    /// Before `V1_4_3`, node OUs must name both.
-    #[error("its node OUs lack the client's or the peer's")]
+    /// Before `V1_4_3`, the node OUs must include both the client OU and the peer OU.
+    #[error("its node OUs must include both a client OU and a peer OU")]
     NodeUnits,
-    /// Nobody could administer it.
+    /// The MSP has no way to identify an admin.
     #[error("it has neither admins nor an admin OU")]
     NoAdmin,
-    /// One of its admins is not a valid identity, or has the wrong node OU.
+    /// One of the MSP's admins is not a valid identity, or has the wrong node OU.
     #[error("an admin is not a valid client or admin")]
     Admin,
 }
 
 impl Msp {
-    /// The MSP's id, and the MSP unless it is of the Idemix kind, whose signers never count.
+    /// Returns the MSP's id and the MSP. An Idemix MSP gives only its id, because its signers never
+    /// satisfy a rule.
     pub(crate) fn load(
         config: &MspConfig,
         version: Version,
@@ -65,7 +66,7 @@ impl Msp {
         if config.r#type != X509 && !(config.r#type == IDEMIX && allows_idemix) {
             return Err(MspError::Type(config.r#type));
         }
-        // Both kinds of config begin with the id.
+        // The id is the first field of both X.509 and Idemix configs.
         let x509: FabricMspConfig = decode(config.config.clone())?;
         if x509.name.is_empty() {
             return Err(MspError::NoId);
@@ -101,15 +102,15 @@ impl Msp {
                 "SHA3" => Some(SignatureHash::Sha3),
                 _ => None,
             },
-            remembered: Default::default(),
+            cache: Default::default(),
             tls_roots: config.tls_root_certs.clone(),
         };
         if config.root_certs.is_empty() {
             return Err(MspError::NoRoot);
         }
 
-        // Each step uses what those before it have set.
-        msp.settle_authorities().map_err(among("authorities"))?;
+        // The order matters: each step uses fields that the earlier steps have set.
+        msp.load_authorities().map_err(among("authorities"))?;
         authorities(&config.tls_root_certs, &config.tls_intermediate_certs)
             .and_then(|tls| msp.check_authorities(&tls))
             .map_err(among("TLS authorities"))?;
@@ -119,7 +120,7 @@ impl Msp {
         if let Some(units) = config.fabric_node_ous.as_ref().filter(|_| version >= Version::V1_1) {
             msp.node_units = msp.node_units(units)?;
         }
-        msp.settle_admins(&config.admins)?;
+        msp.load_admins(&config.admins)?;
         for pem in &config.known_certs {
             let certificate = msp.certificate(pem).map_err(among("known certificates"))?;
             let id = hex::encode((msp.identifier_hash)(&certificate.der));
@@ -128,7 +129,7 @@ impl Msp {
         Ok(msp)
     }
 
-    fn settle_authorities(&mut self) -> Result<(), CertificateError> {
+    fn load_authorities(&mut self) -> Result<(), CertificateError> {
         let given = &self.authorities;
         let canonical = |list: &[Certificate]| {
             list.iter().map(|ca| given.canonical(ca.clone())).collect::<Result<_, _>>()
@@ -195,7 +196,7 @@ impl Msp {
         Ok(units)
     }
 
-    fn settle_admins(&mut self, admins: &[Bytes]) -> Result<(), MspError> {
+    fn load_admins(&mut self, admins: &[Bytes]) -> Result<(), MspError> {
         let has_admin_unit = self.node_units.iter().any(|(role, _)| *role == Role::Admin);
         if admins.is_empty() && self.version >= Version::V1_4_3 && !has_admin_unit {
             return Err(MspError::NoAdmin);
@@ -216,7 +217,7 @@ impl Msp {
         } else if self.version < Version::V1_4_3 {
             admin.roles.contains(&Role::Client)
         } else {
-            // Only the unit is asked for, so an admin that is listed stays one when revoked.
+            // Only the OU is checked, so a listed admin remains an admin after it is revoked.
             self.node_roles(admin).any(|role| matches!(role, Role::Client | Role::Admin))
         }
     }

@@ -1,4 +1,4 @@
-//! Turns signatures by MSP identities into the signers that rules count.
+//! Verifies signatures by MSP identities, and yields the signers that count towards a rule.
 
 use std::{cell::OnceCell, ops::Range, sync::Arc};
 
@@ -12,7 +12,8 @@ use sha3::Sha3_256;
 use super::{Identity, Msps, SignatureHash};
 use crate::x509::PublicKey;
 
-/// What was signed. Nearly every signer needs only its SHA-256 hash, so it is built on demand.
+/// A signed message. Nearly every signer needs only its SHA-256 hash, so the bytes are built on
+/// requirement.
 pub(crate) struct Message<F> {
     sha256: Hash,
     build: F,
@@ -29,7 +30,7 @@ impl<F: Fn() -> Vec<u8>> Message<F> {
     }
 }
 
-/// Signatures that wait to be checked together.
+/// Signatures that are collected in order to be verified as one batch.
 #[derive(Default)]
 pub(crate) struct Signatures<'a>(Vec<(Arc<Identity>, Proof<'a>)>);
 
@@ -39,12 +40,12 @@ enum Proof<'a> {
 }
 
 impl<'a> Signatures<'a> {
-    /// The place that the next signature gets.
+    /// Returns the number of signatures, which is also the index that the next one gets.
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    /// Adds a signature, unless it is clear already that it does not count.
+    /// Adds a signature, unless it is already known to be invalid.
     pub(crate) fn add(
         &mut self,
         msps: &Msps,
@@ -83,14 +84,14 @@ impl<'a> Signatures<'a> {
     }
 }
 
-/// For each place in [`Signatures`], the signer if the signature was good.
+/// For each index in [`Signatures`], the signer if that signature is valid.
 pub(crate) struct Signers<'s>(Vec<Option<&'s Identity>>);
 
 impl<'s> Signers<'s> {
-    /// The signers at `places`, in order, each once.
-    pub(crate) fn distinct(&self, places: Range<usize>) -> Vec<&'s Identity> {
+    /// Returns the valid signers in the index `range`, in order and without duplicates.
+    pub(crate) fn distinct(&self, range: Range<usize>) -> Vec<&'s Identity> {
         let mut seen = HashSet::default();
-        let signers = self.0[places].iter().flatten().copied();
+        let signers = self.0[range].iter().flatten().copied();
         signers.filter(|signer| seen.insert((&signer.msp_id, &signer.fingerprint))).collect()
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of verifying the orderers' signatures on blocks.
+
 use selvage_ledger::{BlockNumber, block};
 use selvage_proto::common::Block;
 

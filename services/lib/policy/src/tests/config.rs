@@ -1,3 +1,5 @@
+//! Tests of loading channel configs, and of the errors for invalid ones.
+
 use selvage_identity::Organization;
 use selvage_proto::{
     common::{BlockDataHashingStructure, ConfigPolicy, HashingAlgorithm, OrdererAddresses, Policy},

@@ -1,4 +1,4 @@
-//! Configs, MSPs and rules, through the crate's public API.
+//! Helpers for the tests of configs, MSPs and rules.
 
 mod blocks;
 mod config;
@@ -33,7 +33,7 @@ fn channel(organizations: usize) -> Channel {
     Channel::new("test", organizations, &["127.0.0.1:7050"])
 }
 
-/// The channel's config entry, after `edit` to its root.
+/// Returns the channel's config entry, after applying `edit` to its root group.
 fn edited(channel: &Channel, edit: impl FnOnce(&mut ConfigGroup)) -> Bytes {
     let entry = channel.config_entry();
     let mut config = ConfigEnvelope::decode(envelope::scan(&entry).unwrap().data).unwrap();
@@ -49,7 +49,7 @@ fn set(group: &mut ConfigGroup, key: &str, value: impl Message) {
     group.values.insert(key.into(), ConfigValue { value: encode(value), ..Default::default() });
 }
 
-/// Changes the MSP of the application's first organisation.
+/// Applies `edit` to the MSP of the first application organisation.
 fn edit_msp(root: &mut ConfigGroup, edit: impl FnOnce(&mut FabricMspConfig)) {
     let organization = group(root, "Application/Org1");
     let outer = MspConfig::decode(organization.values["MSP"].value.clone()).unwrap();
@@ -104,7 +104,7 @@ fn update(config: Option<Bytes>, policies: &[(&str, Bytes)]) -> VerifierUpdates 
     }
 }
 
-/// A set with this config, in which the namespace `ns` has `policy`.
+/// Returns a policy set with this config, in which the namespace `ns` has `policy`.
 fn policies(config: Bytes, policy: Bytes) -> PolicySet {
     let mut set = PolicySet::new(Arc::default(), true);
     set.apply(&update(Some(config), &[("ns", policy)])).unwrap();
@@ -122,7 +122,7 @@ fn passes(set: &PolicySet, tx: TxWithRef) -> bool {
     set.judge(&[tx]) == [Status::COMMITTED]
 }
 
-/// Whether these signers, in this order, satisfy the policy of `ns`.
+/// Returns whether these signers, in this order, satisfy the policy of `ns`.
 fn suffice(set: &PolicySet, signers: &[&Signer]) -> bool {
     passes(set, tx("ns", &Endorser::Msp(signers.iter().copied().cloned().collect())))
 }

@@ -1,3 +1,5 @@
+//! Tests of which certificates an MSP accepts, and in which roles.
+
 use rcgen::{
     BasicConstraints, CertificateParams, CustomExtension, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, NameConstraints, SanType,
@@ -22,7 +24,7 @@ fn at_capability(root: &mut ConfigGroup, name: &str) {
     set(root, "Capabilities", Capabilities { capabilities });
 }
 
-/// An authority whose certificates the tests shape freely.
+/// A CA that issues certificates with whatever parameters a test needs.
 struct Ca {
     pem: String,
     issuer: Issuer<'static, KeyPair>,
@@ -75,7 +77,7 @@ fn config_trusting(root: &Ca, intermediates: &[&Ca], edit: impl FnOnce(&mut Conf
     })
 }
 
-/// A set in which `ns` needs one member of the MSP of these authorities.
+/// Returns a policy set in which `ns` requires one member of an MSP with these CAs.
 fn trusting(root: &Ca, intermediates: &[&Ca]) -> PolicySet {
     policies(config_trusting(root, intermediates, |_| ()), rule::members(1, ["Org1"]))
 }
@@ -242,7 +244,7 @@ fn certificates_that_differ_only_in_the_sign_of_s_are_one_signer() {
     let root = Ca::new("root", None, |_| ());
     let authorities = vec![x509::Certificate::from_pem(root.pem.as_bytes()).unwrap()];
     let authorities = x509::Authorities::new(authorities, Vec::new());
-    // The library gives every other certificate a high `s`.
+    // About half of the certificates that rcgen issues have a high `s`.
     let twins = iter::repeat_with(|| root.peer(|_| ())).find_map(|high| {
         let given = x509::Certificate::from_pem(high.certificate_pem().as_bytes()).unwrap();
         let low = authorities.canonical(given.clone()).unwrap().der;

@@ -1,3 +1,5 @@
+//! Tests of evaluating endorsement policies.
+
 use MspRoleType::{Admin, Member};
 use selvage_identity::{EddsaKey, Key, Organization, rule};
 
@@ -109,7 +111,7 @@ fn batch_of_mixed_schemes_gets_the_same_verdicts_with_tables() {
         txs.push(tx);
         expected.push(if index % 7 == 0 { Status::SIGNATURE_INVALID } else { Status::COMMITTED });
     }
-    // No table, room for one, and room for all.
+    // These sizes hold no table, one table, and a table for every key.
     for table_bytes in [0, 3 << 20, 64 << 20] {
         let mut set = PolicySet::new(Arc::new(Checker::new(table_bytes)), true);
         set.apply(&all).unwrap();

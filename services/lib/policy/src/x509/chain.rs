@@ -1,14 +1,14 @@
-//! Finds a certificate's chain to a root.
+//! Finds a certificate's chain to a root CA.
 //!
-//! A chain is checked as of one second into the certificate's own validity. Every committer then
-//! agrees for ever, and expiry never matters.
+//! A chain is validated as of one second after the start of the certificate's own validity period.
+//! The result therefore never depends on the clock, and every committer always agrees on it.
 
 use super::{Certificate, CertificateError};
 
-/// Go's limit on the work of one search.
+/// Go's limit on the signature checks in one search for a chain.
 const SIGNATURE_CHECKS_MAX: usize = 100;
 
-/// The roots and intermediates of one MSP.
+/// The root and intermediate CAs of one MSP.
 #[derive(Debug)]
 pub(crate) struct Authorities {
     pub(crate) roots: Vec<Certificate>,
@@ -28,7 +28,8 @@ impl Authorities {
         self.roots.iter().chain(&self.intermediates)
     }
 
-    /// The one chain above `leaf`, from its issuer to a root. A root has nothing above it.
+    /// Returns the chain above `leaf`, from its issuer to a root. It is empty if `leaf` is a root.
+    /// Fails unless there is exactly one valid chain.
     pub(crate) fn issuers(
         &self,
         leaf: &Certificate,
@@ -47,10 +48,10 @@ impl Authorities {
         }
     }
 
-    /// The form of `certificate` that identifies its holder.
+    /// Returns the canonical form of `certificate`, whose ECDSA signature has a low `s`.
     ///
-    /// Anyone can negate the `s` of an ECDSA signature, and so make a second certificate out of one.
-    /// Were both to count, one holder could pass for two signers.
+    /// Anyone can negate the `s` of an ECDSA signature, and so derive a second valid certificate
+    /// from the first. If both counted, one key holder could pass for two signers.
     pub(crate) fn canonical(
         &self,
         certificate: Certificate,
@@ -74,7 +75,8 @@ struct Search<'a, 'l> {
 }
 
 impl<'a> Search<'a, '_> {
-    /// Finds every way to a root from the top of `chain`.
+    /// Finds every path to a root from the last certificate of `chain`, or from the leaf if it is
+    /// empty.
     fn extend(&mut self, chain: &[&'a Certificate]) {
         let (leaf, roots) = (self.leaf, self.authorities.roots.len());
         let top = chain.last().copied().unwrap_or(leaf);
@@ -88,7 +90,9 @@ impl<'a> Search<'a, '_> {
             if self.checks <= SIGNATURE_CHECKS_MAX
                 && self.admits(issuer)
                 && issuer.intermediates_below_max.is_none_or(|max| chain.len() <= max as usize)
-                && issuer.constraints.as_ref().is_none_or(|constraints| constraints.allow(leaf))
+                && issuer.constraints.as_ref().is_none_or(|constraints| {
+                    constraints.allow(leaf.alternative_names.as_deref(), &leaf.common_name)
+                })
                 && top.is_issued_by(issuer)
             {
                 let longer = [chain, &[issuer]].concat();

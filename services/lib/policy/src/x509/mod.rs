@@ -1,9 +1,9 @@
-//! Certificates and revocation lists, reduced to what an MSP asks of them.
+//! Parses certificates and revocation lists into the fields that an MSP needs.
 
 mod chain;
 mod names;
-mod outline;
 mod signed;
+mod structure;
 
 use std::collections::HashSet;
 
@@ -23,7 +23,8 @@ use self::{
 pub(crate) use chain::Authorities;
 pub(crate) use signed::PublicKey;
 
-/// The extensions that decide what a certificate may do.
+/// The extensions that decide what a certificate may do. If one of them is malformed, so is the
+/// certificate.
 const MUST_PARSE: [Oid<'static>; 7] = [
     oids::OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER,
     oids::OID_X509_EXT_BASIC_CONSTRAINTS,
@@ -37,25 +38,26 @@ const MUST_PARSE: [Oid<'static>; 7] = [
 /// Why a certificate cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CertificateError {
-    /// It has no PEM block.
+    /// The text has no PEM block.
     #[error("it is not in PEM")]
     NotPem,
-    /// Its DER is not a certificate.
+    /// The DER is not a valid certificate.
     #[error("it is not a well-formed X.509 certificate")]
     Malformed,
-    /// Its key is of another kind than ECDSA, Ed25519 or RSA.
-    #[error("its kind of key is not supported")]
+    /// The key is not an ECDSA, Ed25519 or RSA key.
+    #[error("its key algorithm is not supported")]
     UnsupportedKey,
-    /// No chain leads from it to a root.
+    /// The certificate has no valid chain to a root.
     #[error("it has no valid chain to a root of the MSP")]
     NoChain,
-    /// Several do.
+    /// The certificate has several valid chains to a root.
     #[error("it has more than one chain to a root of the MSP")]
     ManyChains,
-    /// It is listed as an authority, but is none.
+    /// The certificate is listed as a CA, but is not one.
     #[error("it is not a CA certificate with a subject key identifier")]
     NotAuthority,
-    /// Its issuer's revocation list names it, or a list names no issuer.
+    /// The issuer's revocation list includes the certificate, or some list does not name its
+    /// issuer.
     #[error("it is revoked")]
     Revoked,
 }
@@ -73,12 +75,12 @@ pub(crate) struct Certificate {
     subject: Vec<u8>,
     issuer: Vec<u8>,
     spki: Vec<u8>,
-    /// In seconds since 1970.
+    /// The validity period, in seconds since 1970.
     validity: std::ops::RangeInclusive<i64>,
     may_issue: bool,
     intermediates_below_max: Option<u32>,
-    /// False with an unknown critical extension, or extended key usages that leave out TLS servers:
-    /// Fabric leaves Go's default, which asks for that usage.
+    /// False if the certificate has an unknown critical extension, or has extended key usages that
+    /// exclude TLS servers. Fabric keeps Go's default options, which require that usage.
     may_be_in_chain: bool,
     common_name: String,
     alternative_names: Option<Vec<Name>>,
@@ -92,7 +94,7 @@ impl Certificate {
     }
 
     fn from_der(der: &[u8]) -> Option<Self> {
-        outline::check(der)?;
+        structure::check(der)?;
         let (_, x509) = X509Certificate::from_der(der).ok()?;
         let tbs = &x509.tbs_certificate;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -170,7 +172,7 @@ impl Certificate {
         issuer.may_issue && self.signed.is_by(&issuer.key)
     }
 
-    /// The same certificate with a low `s` in its issuer's signature.
+    /// Returns the same certificate with a low `s` in its issuer's signature.
     fn with_low_s(&self, issuer: &Self) -> Option<Self> {
         let PublicKey::Ecdsa(key) = &issuer.key else { return None };
         let signature = key.with_low_s(&self.signed.signature)?;
@@ -195,7 +197,7 @@ pub(crate) struct Revocations {
 }
 
 impl Revocations {
-    /// Reads PEM or DER.
+    /// Parses a revocation list in PEM or DER.
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let block = pem::first(bytes).filter(|_| bytes.starts_with(b"-----BEGIN X509 CRL"));
         let der = block.as_ref().map_or(bytes, |(_, der)| der);
@@ -214,7 +216,8 @@ impl Revocations {
         })
     }
 
-    /// A list that does not say whose it is revokes everything.
+    /// Returns whether this list revokes `certificate`. A list with no authority key identifier
+    /// revokes every certificate.
     pub(crate) fn revokes(&self, certificate: &Certificate, issuer: &Certificate) -> bool {
         self.issuer_key_id.is_none()
             || self.issuer_key_id == issuer.key_id

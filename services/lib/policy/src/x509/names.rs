@@ -1,20 +1,19 @@
-//! Name constraints: the alternative names that an authority lets certificates below it have.
+//! X.509 name constraints, with which a CA restricts the alternative names of the certificates
+//! below it.
 
 use std::mem::discriminant;
 
 use x509_parser::prelude::{GeneralName, GeneralSubtree, NameConstraints};
 
-use super::Certificate;
-
-/// An alternative name, or a subtree of names. Domains are in lower case.
+/// A subject alternative name, or a subtree in a name constraint. Domains are in lower case.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Name {
     Dns(String),
-    /// A subtree may leave out the mailbox.
+    /// A mailbox and a domain. A subtree may omit the mailbox.
     Email(Option<String>, String),
-    /// Only the host.
+    /// The host of a URI.
     Uri(String),
-    /// A subtree has a mask after the address.
+    /// An IP address. In a subtree, the address is followed by a mask.
     Ip(Vec<u8>),
 }
 
@@ -75,11 +74,13 @@ impl Constraints {
         }
     }
 
-    pub(super) fn allow(&self, leaf: &Certificate) -> bool {
-        match &leaf.alternative_names {
+    /// Returns whether a certificate with these names satisfies the constraints.
+    pub(super) fn allow(&self, alternative_names: Option<&[Name]>, common_name: &str) -> bool {
+        match alternative_names {
             Some(names) => names.iter().all(|name| self.allow_name(name)),
-            // Old clients would take such a common name for a host name that nobody has checked.
-            None => !is_host_name(&leaf.common_name),
+            // Without alternative names, old clients would treat the common name as a host name,
+            // which would bypass the constraints.
+            None => !is_host_name(common_name),
         }
     }
 

@@ -1,4 +1,5 @@
-//! Authorities' keys, and their signatures on certificates and revocation lists.
+//! The public keys in certificates, and the verification of CAs' signatures on certificates and
+//! revocation lists.
 
 use aws_lc_rs::signature::{self as aws, RsaParameters, UnparsedPublicKey};
 use selvage_signature::{
@@ -14,15 +15,15 @@ use x509_parser::{
 #[derive(Clone, Debug)]
 pub(crate) enum PublicKey {
     Ecdsa(Box<ecdsa::Key>),
-    /// `None` if its 32 bytes are not a point.
+    /// Holds `None` if the key's 32 bytes are not a point on the curve.
     Ed25519(Option<Box<ed25519::Key>>),
-    /// It may issue certificates, but not endorse.
+    /// An RSA key may issue certificates, but may not endorse.
     Rsa(Vec<u8>),
     Unsupported,
 }
 
 impl PublicKey {
-    /// `None` if the key is of a known kind, but malformed.
+    /// Parses a key. Returns `None` if its algorithm is known but the key is malformed.
     pub(super) fn new(info: &SubjectPublicKeyInfo<'_>) -> Option<Self> {
         let bytes = &*info.subject_public_key.data;
         Some(match &*info.algorithm.algorithm.to_id_string() {
@@ -35,10 +36,11 @@ impl PublicKey {
     }
 }
 
+/// The signed content of a certificate or revocation list, with its signature.
 #[derive(Clone, Debug)]
 pub(super) struct Signed {
     content: Vec<u8>,
-    /// A dotted OID.
+    /// The signature algorithm, as a dotted OID.
     algorithm: String,
     pub(super) signature: Vec<u8>,
 }

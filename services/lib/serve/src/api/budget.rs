@@ -1,7 +1,9 @@
-//! The bound on the memory that a process's JSON requests, and its answers to readers, hold, however
-//! many clients it has and however slow they are. Where there are several API keys, none gets more than
-//! half of a bound.
+//! Limits the memory that a process holds for JSON requests and for responses to readers, however
+//! many clients it has and however slow they are.
+//!
+//! If there are several API keys, no key gets more than half of any limit.
 
+mod holder;
 mod turns;
 
 use std::{collections::BTreeMap, sync::LazyLock};
@@ -12,40 +14,26 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use http::StatusCode;
 use parking_lot::Mutex;
 
+pub(super) use self::holder::on_behalf_of;
+use self::holder::{Holder, holder};
 pub use self::turns::{Turn, Turns};
 use super::Error;
 
-/// Request bodies, from their first byte until their events are on record.
+/// The budget for request bodies, from their first byte until their events are recorded.
 pub static REQUESTS: Budget = Budget::new(64 << 20);
-/// Pages and large gRPC answers, until their clients have taken them.
+/// The budget for pages of results and large gRPC responses, until their clients have received
+/// them.
 static ANSWERS: Budget = Budget::new(128 << 20);
-/// Making a page takes several times its size.
+/// Limits how many pages are built at once, because building a page takes several times its size.
 static PAGE_TURNS: LazyLock<Turns> = LazyLock::new(|| Turns::new(4));
 
-/// Up to this size, a body may also use a reserve of half the budget, so that large ones cannot keep
-/// it out. It always counts as this size.
+/// A body up to this size may also use a reserve of half the budget, so that large bodies cannot
+/// starve small ones. Each small body is counted as this size.
 const SMALL_BYTES: usize = 8 << 10;
 
-/// The digest of an API key.
-type Holder = [u8; 32];
-
-tokio::task_local! {
-    static HOLDER: Option<Holder>;
-}
-
-/// Runs `request`, and counts what it takes against the share of `holder`, if there is one.
-pub(super) async fn on_behalf_of<T>(holder: Option<Holder>, request: impl Future<Output = T>) -> T {
-    HOLDER.scope(holder, request).await
-}
-
-fn holder() -> Option<Holder> {
-    HOLDER.try_with(|holder| *holder).ok().flatten()
-}
-
-/// A number of bytes that many share.
+/// A limit on the total bytes that concurrent requests hold.
 pub struct Budget {
     bytes_max: usize,
     used: Mutex<Used>,
@@ -56,7 +44,7 @@ struct Used {
     by_holder: BTreeMap<Holder, usize>,
 }
 
-/// A part of a [`Budget`], which is given back when this is dropped.
+/// A reservation of bytes in a [`Budget`]. Dropping it releases them.
 pub struct Share<'a> {
     budget: &'a Budget,
     holder: Option<Holder>,
@@ -68,15 +56,15 @@ impl Budget {
         Self { bytes_max, used: Mutex::new(Used { by_all: 0, by_holder: BTreeMap::new() }) }
     }
 
-    /// A share of nothing yet.
+    /// Returns an empty reservation, charged to the current request's API key.
     pub fn share(&self) -> Share<'_> {
         Share { budget: self, holder: holder(), bytes: 0 }
     }
 }
 
 impl Share<'_> {
-    /// Makes it `bytes` in all, if there is room. It never waits, as those who waited would hold
-    /// memory too.
+    /// Grows the reservation to `bytes` in total, or fails with 503 if there is no room. It never
+    /// waits, because waiting requests would hold memory too.
     pub fn grow_to(&mut self, bytes: usize) -> Result<(), Error> {
         let Budget { bytes_max, used } = self.budget;
         let ceiling = if bytes <= SMALL_BYTES { bytes_max + bytes_max / 2 } else { *bytes_max };
@@ -86,9 +74,9 @@ impl Share<'_> {
         }
         let mut used = used.lock();
         let held = self.holder.and_then(|it| used.by_holder.get(&it).copied()).unwrap_or_default();
-        // A holder's only request may be as large as anybody's.
+        // The limit of half does not apply to a key's only request, which may use the whole budget.
         if used.by_all + more > ceiling || (held > self.bytes && held + more > ceiling / 2) {
-            return Err(busy());
+            return Err(Error::busy());
         }
         used.by_all += more;
         used.by_holder.extend(self.holder.map(|holder| (holder, held + more)));
@@ -109,8 +97,9 @@ impl Drop for Share<'_> {
     }
 }
 
-/// Reads what a page will be made of, for a handler that must wait for something before it calls
-/// [`make_page`]. `read` also tells the size of that, for which the share then stands in.
+/// Runs `read` to fetch the data for a page, and reserves memory for that data. `read` returns the
+/// data and its size. Use this in a handler that must wait for something else before it calls
+/// [`make_page`].
 pub async fn gather<T>(
     read: impl Future<Output = Result<(T, usize), Error>>,
 ) -> Result<(T, Share<'static>), Error> {
@@ -120,26 +109,28 @@ pub async fn gather<T>(
     share.grow_to(bytes).map(|()| (gathered, share))
 }
 
-/// Middleware for a route that only reads, and whose answers can be large.
+/// Middleware that charges a response to the budget. Use it on read-only routes whose responses can
+/// be large.
 pub async fn page(request: Request, next: Next) -> Result<Response, Error> {
     make_page(async { Ok(next.run(request).await) }).await
 }
 
-/// As [`page`], for a handler that first waits for something, and must hold no turn meanwhile.
+/// Like [`page`], but called from inside a handler. The handler can then wait for something first,
+/// without holding a turn.
 pub async fn make_page(
     make: impl Future<Output = Result<Response, Error>>,
 ) -> Result<Response, Error> {
     let _turn = PAGE_TURNS.take().await?;
-    // So that no page is made only to be dropped, while slow readers hold the whole budget.
+    // Fail early if slow readers hold the whole budget, rather than build a page and discard it.
     ANSWERS.share().grow_to(2 * SMALL_BYTES)?;
     let (head, body) = make.await?.into_parts();
     let mut share = ANSWERS.share();
     share.grow_to(body.size_hint().lower() as usize)?;
-    let bytes = to_bytes(body, usize::MAX).await.map_err(|_| busy())?;
+    let bytes = to_bytes(body, usize::MAX).await.map_err(|_| Error::busy())?;
     Ok(Response::from_parts(head, Body::from(holding(bytes, share))))
 }
 
-/// `bytes`, counted among the answers if they are large. `None` if there is no room for them.
+/// Charges `bytes` to the response budget if they are large. Returns `None` if there is no room.
 pub(crate) fn answer(bytes: Bytes) -> Option<Bytes> {
     if bytes.len() <= SMALL_BYTES {
         return Some(bytes);
@@ -149,8 +140,8 @@ pub(crate) fn answer(bytes: Bytes) -> Option<Bytes> {
     Some(holding(bytes, share))
 }
 
-/// `bytes`, which keep `guard` for as long as any part of them is held. A connection holds what it
-/// has not sent yet, also after the body that it came from has ended.
+/// Attaches `guard` to `bytes`, so that it is dropped only when no part of them is held any longer.
+/// A connection keeps unsent bytes even after the body that they came from has ended.
 pub(crate) fn holding(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
     struct Held<G> {
         bytes: Bytes,
@@ -162,11 +153,6 @@ pub(crate) fn holding(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
         }
     }
     Bytes::from_owner(Held { bytes, _guard: guard })
-}
-
-fn busy() -> Error {
-    let message = "The server has no room for the request now; nothing was done, so send it again";
-    Error::new(StatusCode::SERVICE_UNAVAILABLE, message).with_header("retry-after", 1.into())
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
+//! The error responses of the JSON APIs.
+
 use axum::{
     Json,
     response::{IntoResponse, Response},
@@ -6,7 +8,8 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// A refusal. Its body has `error`, `message` and `status_code`, and may have a `detail`.
+/// An error response. Its JSON body has `error`, `message` and `status_code`, and may have
+/// `detail`.
 #[derive(Clone, Debug)]
 pub struct Error {
     status: StatusCode,
@@ -14,22 +17,22 @@ pub struct Error {
     headers: Vec<(&'static str, HeaderValue)>,
 }
 
-/// One thing that is wrong with a request, in the shape that Pydantic gives it.
+/// One validation failure in a request, in the format that Pydantic uses.
 #[derive(Clone, Debug, Serialize)]
 pub struct Violation {
-    /// Its kind, such as `missing`.
+    /// The kind of failure, such as `missing`.
     #[serde(rename = "type")]
     pub kind: &'static str,
-    /// `body`, `query`, `path` or `header`, and then the field.
+    /// The location: `body`, `query`, `path` or `header`, followed by the field's path.
     pub loc: Vec<String>,
-    /// What is wrong, with the limit if there is one.
+    /// What is wrong, including the limit if one was exceeded.
     pub msg: String,
-    /// What was sent, if it is worth repeating.
+    /// The value that was sent, or null if repeating it would not help.
     pub input: Value,
 }
 
 impl Violation {
-    /// A violation that does not repeat its input.
+    /// Returns a violation that does not repeat the input.
     pub fn new(
         kind: &'static str,
         loc: impl IntoIterator<Item = impl Into<String>>,
@@ -41,7 +44,7 @@ impl Violation {
 }
 
 impl Error {
-    /// A refusal with a sentence, or an object, as its message.
+    /// Returns an error whose `message` is a sentence or a JSON object.
     pub fn new(status: StatusCode, message: impl Into<Value>) -> Self {
         let message = message.into();
         let body =
@@ -49,7 +52,7 @@ impl Error {
         Self { status, body, headers: Vec::new() }
     }
 
-    /// A 422 that lists `violations` in its `detail`, and sums them up in its `message`.
+    /// Returns a 422 that lists `violations` in its `detail`, and summarises them in its `message`.
     pub fn invalid(violations: Vec<Violation>) -> Self {
         let sentence = |violation: &Violation| match violation.loc.as_slice() {
             [_, field @ ..] if !field.is_empty() => {
@@ -61,24 +64,31 @@ impl Error {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, message).with("detail", json!(violations))
     }
 
+    /// Returns the 503 for a request that found no memory or turn free.
+    pub(super) fn busy() -> Self {
+        let message =
+            "The server has no room for the request now; nothing was done, so send it again";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message).with_header("retry-after", 1.into())
+    }
+
     /// Adds a field to the body.
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.body[field] = value.into();
         self
     }
 
-    /// Adds a header, whose name is in lower case.
+    /// Adds a response header. `name` must be in lower case.
     pub fn with_header(mut self, name: &'static str, value: HeaderValue) -> Self {
         self.headers.push((name, value));
         self
     }
 
-    /// Its status.
+    /// Returns the HTTP status.
     pub fn status(&self) -> StatusCode {
         self.status
     }
 
-    /// Its body, a JSON object.
+    /// Returns the body, which is a JSON object.
     pub fn body(&self) -> &Value {
         &self.body
     }

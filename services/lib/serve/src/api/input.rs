@@ -1,4 +1,5 @@
-//! What a route takes. Anything else is refused, since the caller would believe that it was used.
+//! Rejects query parameters and bodies that a route does not take. If they were ignored, the caller
+//! would believe that they had an effect.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -16,42 +17,44 @@ use tokio::time::timeout;
 
 use super::{Error, Query, Violation};
 
-/// A request can have any number of faults; an error must not.
+/// The most violations in one error. A request can contain any number, but the response must be
+/// bounded.
 const VIOLATIONS_MAX: usize = 20;
-/// How much of a body is read on a route that takes none, to name its fields.
+/// How much of a body is read on a route that takes none, so that the error can name its fields.
 const UNWANTED_BYTES_MAX: usize = 8 << 10;
-/// The body of a refused request is read and dropped, up to this size. Most clients look for an
-/// answer only once they have sent everything, and would see a broken pipe in place of the refusal.
+/// The body of a refused request is read and discarded, up to this size. Most clients read the
+/// response only after sending everything, and would otherwise see a broken pipe instead of the
+/// error.
 pub const DISCARDED_BYTES_MAX: usize = 32 << 20;
 /// How long a client may take to send a body.
 pub const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The query parameters of a route, and whether it has a body.
+/// Declares the query parameters that a route takes, and whether it takes a body.
 #[derive(Clone, Copy, Debug)]
 pub struct Input {
-    /// Every parameter that it takes.
+    /// The names of all accepted parameters.
     pub parameters: &'static [&'static str],
-    /// Those of them that may have several values.
+    /// The parameters that may be given several times.
     pub repeatable: &'static [&'static str],
-    /// Whether it takes a body. Its handler then checks the fields.
+    /// Whether the route takes a body. If so, its handler checks the body's fields.
     pub has_body: bool,
 }
 
 impl Input {
-    /// No parameter and no body.
+    /// A route that takes no parameters and no body.
     pub const NONE: Self = Self::query(&[]);
 
-    /// These parameters, and no body.
+    /// Declares a route that takes these parameters and no body.
     pub const fn query(parameters: &'static [&'static str]) -> Self {
         Self { parameters, repeatable: &[], has_body: false }
     }
 
-    /// These parameters, and a body.
+    /// Declares a route that takes these parameters and a body.
     pub const fn body(parameters: &'static [&'static str]) -> Self {
         Self { parameters, repeatable: &[], has_body: true }
     }
 
-    /// Makes `handlers` answer 422 to any other input.
+    /// Wraps `handlers` so that any undeclared input gets a 422.
     pub fn guard<S: Clone + Send + Sync + 'static>(
         self,
         handlers: MethodRouter<S>,
@@ -102,7 +105,8 @@ async fn guard(
     Err(Error::invalid(violations))
 }
 
-/// Many clients send `{}` or `null` where they have nothing to say, and that loses nothing.
+/// Returns the violations for a body on a route that takes none. `{}` and `null` are accepted,
+/// because many clients send them in place of an empty body.
 async fn unwanted_fields(body: Body) -> Vec<Violation> {
     let bytes = timeout(BODY_TIMEOUT, to_bytes(body, UNWANTED_BYTES_MAX)).await;
     let fields = bytes.ok().and_then(Result::ok).and_then(|bytes| match bytes.trim_ascii() {

@@ -1,12 +1,13 @@
-//! API keys: who is calling, and what they may do.
+//! Authenticates and authorises requests by their API keys.
 //!
-//! The key file is HieraChain's, with two more fields:
+//! The key file has HieraChain's format, with two additional fields:
 //!
 //! ```json
 //! {"<32 or more characters>": {"user_id": "erp", "organisation": "acme", "permissions": ["events"],
 //!   "expires_at": "2030-01-01T00:00:00Z", "rate_limit": {"requests_per_second": 100}}}
 //! ```
 
+mod caller;
 mod file;
 
 use std::{
@@ -27,70 +28,44 @@ use parking_lot::Mutex;
 use selvage_config::RateLimit;
 use selvage_net::{KEY_HEADER, TokenBucket};
 use selvage_telemetry::Causes;
-use serde::Deserialize;
 use tokio::time::Instant;
 
+pub use self::caller::{Caller, Scope};
 use super::{Error, budget};
 
-/// How stale the keys may be. The file's content is compared, because a mounted Secret is swapped
-/// behind a link, and times of change can be too coarse to show an edit.
+/// How often the key file is checked for changes. Its content is compared, because a mounted Secret
+/// is swapped behind a symbolic link, and modification times can be too coarse to show an edit.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What a key may do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Scope {
-    /// Submit events, and ask what became of one's own party's.
-    Events,
-    /// Read chains and state, create chains, and submit signed events.
-    Chains,
-    /// Anchor a chain.
-    Proofs,
-    /// Flush, lock down and resume.
-    Admin,
-    /// Everything.
-    All,
-}
-
-/// The holder of a key. A protected route finds it in the request's extensions, as an
-/// `Arc<Caller>`, unless there are no keys.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Caller {
-    /// The key's `user_id`.
-    pub name: String,
-    /// The key's `organisation`.
-    pub organisation: Option<String>,
-    /// Whether its scopes let it read other parties' events.
-    pub reads_all: bool,
-}
-
-/// The keys in a file, which is read again when it changes. The default lets everybody in.
+/// The API keys in a file, which is reloaded when it changes. The default has no file, and accepts
+/// every request.
 #[derive(Clone, Default)]
 pub struct Keys(Option<Arc<Mutex<Watched>>>);
 
-/// Why a key file cannot be used. It never shows a key.
+/// Why a key file cannot be used. The message never contains a whole key.
 #[derive(Debug, thiserror::Error)]
 pub enum KeysError {
-    /// It is missing or closed to this user.
+    /// The file is missing or unreadable.
     #[error("cannot read the API key file {0}")]
     Read(PathBuf, #[source] io::Error),
-    /// Its content is wrong.
+    /// The file's content is invalid.
     #[error("the API key file {0} is not valid: {1}")]
-    Invalid(PathBuf, String),
+    Invalid(PathBuf, file::FormatError),
 }
 
+/// A key file, and the keys that were last loaded from it.
 struct Watched {
     path: PathBuf,
     read_at: Instant,
-    /// What the last read gave, usable or not, so that a fault is reported once.
+    /// The content at the last read, even if it was invalid, so that each error is logged once.
     content: Option<Vec<u8>>,
     keys: file::Keys,
-    /// For keys that have no limit of their own.
+    /// The rate limit for keys that have none of their own.
     default_limit: Option<TokenBucket>,
 }
 
 impl Keys {
-    /// The keys in the file at `path`. Without a path, everybody may do everything.
+    /// Loads the keys in the file at `path`. Without a path, every request is accepted.
     pub fn open(path: Option<&Path>) -> Result<Self, KeysError> {
         let Some(path) = path.map(Path::to_owned) else { return Ok(Self(None)) };
         let content = fs::read(&path).map_err(|error| KeysError::Read(path.clone(), error))?;
@@ -105,7 +80,7 @@ impl Keys {
         Ok(Self(Some(Arc::new(Mutex::new(watched)))))
     }
 
-    /// Gives each key that has no rate limit of its own this one.
+    /// Sets the rate limit for the keys that have none of their own.
     pub fn limited_to(self, limit: &RateLimit) -> Self {
         if let Some(keys) = &self.0 {
             keys.lock().default_limit = TokenBucket::of(limit);
@@ -113,12 +88,12 @@ impl Keys {
         self
     }
 
-    /// Whether there is no key file, so that everybody may do everything.
+    /// Returns whether there is no key file, so that every request is accepted.
     pub fn are_absent(&self) -> bool {
         self.0.is_none()
     }
 
-    /// Closes the routes that `router` has so far to all but keys with one of `scopes`.
+    /// Requires a key with one of `scopes` on the routes that `router` has so far.
     pub fn protect<S>(&self, scopes: &'static [Scope], router: Router<S>) -> Router<S>
     where
         S: Clone + Send + Sync + 'static,
@@ -153,7 +128,7 @@ impl Watched {
         if now >= self.read_at + RELOAD_INTERVAL {
             self.read_at = now;
             if let Err(error) = self.reload() {
-                tracing::warn!("keeping the API keys as they were: {}", Causes(&error));
+                tracing::warn!("keeping the previous API keys: {}", Causes(&error));
             }
         }
         let key = self.keys.get_mut(key).ok_or_else(|| unauthorised("The API key is not known"))?;

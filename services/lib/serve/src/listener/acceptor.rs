@@ -1,4 +1,4 @@
-//! The server's side of TLS, which follows certificate files that are replaced while it runs.
+//! Accepts TLS connections, and reloads the certificate files when they are replaced.
 
 use std::{fs, io, sync::Arc, time::SystemTime};
 
@@ -17,7 +17,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::named_clients::NamedClients;
 
-/// A server's side, which is built again when what it was built from changes.
+/// A TLS acceptor that is rebuilt whenever its files or its run-time CAs change.
 pub(crate) struct Acceptor {
     tls: Tls,
     clients: Clients,
@@ -25,7 +25,7 @@ pub(crate) struct Acceptor {
     current: Mutex<(Sources, TlsAcceptor)>,
 }
 
-/// The files' times of change, and the learnt roots.
+/// The modification times of the files, and the CAs that were added at run time.
 type Sources = (Vec<Option<SystemTime>>, Vec<CertificateDer<'static>>);
 
 impl Acceptor {
@@ -98,7 +98,8 @@ fn server(tls: &Tls, clients: &Clients, learnt: &Roots) -> Result<TlsAcceptor, E
     Ok(Arc::new(config).into())
 }
 
-/// Shows when the certificate of `tls` expires, as its file is at the time.
+/// Registers a gauge for the expiry time of the certificate in `tls`. Each scrape reads the file
+/// again.
 pub(crate) fn observe_certificate(tls: &Tls) -> Observed {
     let tls = tls.clone();
     observe(move |page| {
@@ -109,7 +110,7 @@ pub(crate) fn observe_certificate(tls: &Tls) -> Observed {
             page.add(
                 (
                     "selvage_certificate_expiry_timestamp_seconds",
-                    "When a listener's certificate ends",
+                    "When a listener's certificate expires",
                 ),
                 &[("path", &path.to_string_lossy())],
                 own.validity().not_after.timestamp(),

@@ -1,38 +1,28 @@
-//! Keeps web pages away from listeners that ask for no key.
+//! Protects listeners that require no API key from requests made by web pages.
 //!
 //! A page from any site can make its visitor's browser send a request to loopback. If the page's
-//! own host name then resolves to loopback, which is called DNS rebinding, it can read the answer too.
+//! own host name then resolves to loopback, which is called DNS rebinding, the page can also read
+//! the response.
 
 use std::net::IpAddr;
 
-use axum::{
-    Router,
-    extract::{Request, State},
-    middleware::map_request_with_state,
-};
+use axum::extract::{Request, State};
 use http::{
     HeaderValue, StatusCode,
     header::{HOST, ORIGIN},
     uri::Authority,
 };
-use selvage_config::TlsMode;
 
-use super::Listener;
 use crate::api::Error;
 
 const FETCH_SITE: &str = "sec-fetch-site";
 
-impl Listener {
-    /// Closes `router`, which asks for no key, to other sites' pages. On plain loopback it is also
-    /// closed to requests for any host but this machine; with TLS, the certificate does that.
-    pub fn shield(&self, router: Router) -> Router {
-        let is_local = self.address.ip().is_loopback() && self.config.tls.mode == TlsMode::None;
-        let own_name = is_local.then(|| self.config.endpoint.host.clone());
-        router.layer(map_request_with_state(own_name, check))
-    }
-}
-
-async fn check(State(own_name): State<Option<String>>, request: Request) -> Result<Request, Error> {
+/// Middleware that rejects cross-site requests. If `own_name` is set, it also rejects requests for
+/// any host other than that name or this machine.
+pub(super) async fn check(
+    State(own_name): State<Option<String>>,
+    request: Request,
+) -> Result<Request, Error> {
     let text = |value| HeaderValue::to_str(value).unwrap_or("?");
     let header = |name| request.headers().get(name).map(text);
     let host = request.uri().authority().map(Authority::as_str).or(header(HOST.as_str()));
@@ -66,7 +56,8 @@ fn names_this_machine(host: &str, own_name: &str) -> bool {
     }
 }
 
-/// No browser speaks gRPC, but a page can make one post the bytes of a call over HTTP/1.
+/// Rejects requests from browsers on a gRPC listener. No browser speaks gRPC, but a page can make
+/// one post the bytes of a call over HTTP/1.
 pub(super) async fn refuse_on_grpc(request: Request) -> Result<Request, StatusCode> {
     match request.headers().contains_key(ORIGIN) || request.headers().contains_key(FETCH_SITE) {
         true => Err(StatusCode::FORBIDDEN),

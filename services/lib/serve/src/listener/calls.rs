@@ -1,18 +1,20 @@
-//! Whether a connection is in use.
+//! Tracks whether a connection has active calls.
 
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-/// The calls of one connection. Each [`Call`] holds a share of it.
+/// The activity of one connection. Each [`Call`] holds a reference to the flag, and sets it when it
+/// ends.
 pub(super) struct Calls(Arc<AtomicBool>);
 
-/// A call in progress: from its request's head until its answer is handed to the connection.
+/// A call in progress. It lasts from the request's headers until the response has been handed to
+/// the connection.
 pub(super) struct Call(Arc<AtomicBool>);
 
 impl Calls {
-    /// Connecting counts as a call, so that a client has time for its first.
+    /// Starts out as recently active, so that a new client has time to make its first call.
     pub(super) fn new() -> Self {
         Self(Arc::new(true.into()))
     }
@@ -21,7 +23,7 @@ impl Calls {
         Call(Arc::clone(&self.0))
     }
 
-    /// Whether no call is in progress, and none has ended since this was last asked.
+    /// Returns whether no call is in progress, and none has ended since the previous check.
     pub(super) fn are_idle(&self) -> bool {
         let in_progress = Arc::strong_count(&self.0) > 1;
         !self.0.swap(false, Relaxed) && !in_progress

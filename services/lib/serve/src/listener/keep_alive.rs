@@ -1,7 +1,8 @@
-//! Which idle connections stay open for longer.
+//! Decides which idle connections stay open for longer.
 //!
-//! HTTP/1 has no way to announce a close, so a request that a load balancer sends at that moment
-//! fails with 502. The balancer must therefore be the one to close. HTTP/2 announces it with GOAWAY.
+//! HTTP/1 cannot announce that a connection is about to close. If a load balancer sends a request
+//! at that moment, the request fails with 502, so the balancer must be the side that closes. HTTP/2
+//! does not have this problem, because it sends GOAWAY.
 
 use std::{
     io::{self, IoSlice},
@@ -16,10 +17,11 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Longer than the ten minutes for which Google Cloud's load balancers keep an idle connection.
+/// How long an HTTP/1 connection may be idle. This is longer than the ten minutes for which Google
+/// Cloud's load balancers keep an idle connection.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(620);
 
-/// What is known of one connection. Clones share it.
+/// The keep-alive state of one connection. Clones share it.
 #[derive(Clone, Default)]
 pub(super) struct KeepAlive(Arc<State>);
 
@@ -34,7 +36,8 @@ impl KeepAlive {
         self.0.has_served_http1.store(version < http::Version::HTTP_2, Relaxed);
     }
 
-    /// Whether the connection may idle for [`TIMEOUT`]. One with an unread answer holds memory.
+    /// Returns whether the connection may stay idle for [`TIMEOUT`]. One with an unread response
+    /// may not, because it holds memory.
     pub(super) fn applies(&self) -> bool {
         self.0.has_served_http1.load(Relaxed) && !self.0.has_unread_answer.load(Relaxed)
     }
@@ -44,7 +47,7 @@ impl KeepAlive {
     }
 }
 
-/// A stream that notes whether its last write had to wait for the client.
+/// A stream that records whether its last write was blocked by a client that is not reading.
 pub(super) struct Watched<S> {
     stream: S,
     state: Arc<State>,

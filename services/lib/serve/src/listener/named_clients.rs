@@ -1,4 +1,4 @@
-//! Admitting clients by the names in their certificates.
+//! Accepts or rejects TLS clients by the names in their certificates.
 
 use std::sync::Arc;
 
@@ -13,14 +13,15 @@ use rustls::{
 };
 use selvage_net::tls::Error;
 
-/// Narrows the certificates that a listener trusts to those of its callers.
+/// A client certificate verifier that requires one of the configured names, as well as a trusted
+/// CA.
 #[derive(Debug)]
 pub(super) struct NamedClients {
     trusted: Arc<dyn ClientCertVerifier>,
     names: Vec<ServerName<'static>>,
-    /// The listener's own certificate, which `selvage healthcheck` shows.
+    /// The listener's own certificate. It is accepted because `selvage healthcheck` presents it.
     own: CertificateDer<'static>,
-    /// Checks for the authorities whose certificates need none of the names.
+    /// A verifier for the CAs whose certificates need not match a name.
     exempt: Option<Arc<dyn ClientCertVerifier>>,
 }
 
@@ -54,7 +55,7 @@ impl ClientCertVerifier for NamedClients {
         if is_named || *leaf == self.own || is_exempt() {
             return Ok(verified);
         }
-        // The client is sent the alert `access_denied`.
+        // rustls sends this to the client as the alert `access_denied`.
         Err(CertificateError::ApplicationVerificationFailure.into())
     }
 

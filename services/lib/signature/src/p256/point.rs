@@ -1,12 +1,13 @@
-//! Adding points on P-256, on any processor. No point here is infinity.
+//! Portable addition of P-256 points. The point at infinity cannot be represented here.
 
 use crrl::field::GFp256 as Field;
 
-/// An affine addition saves four multiplications, and an inversion costs about two hundred.
+/// The smallest round of additions that is worth an inversion. An affine addition saves four
+/// multiplications, and an inversion costs about two hundred.
 pub(super) const ADDITIONS_PER_INVERSION_MIN: usize = 48;
 
-/// As [`selvage_p256_simd::Lanes::sum_columns`], but a level too small to pay for an inversion is
-/// finished in projective coordinates.
+/// Like [`selvage_p256_simd::Lanes::sum_columns`], but switches to projective coordinates once a
+/// round is too small to be worth an inversion.
 pub(super) fn sum_columns(terms: &[(&Point, bool)], columns: usize) -> Vec<Option<Field>> {
     let signed = |&(&Point { x, y }, negative): &(&Point, bool)| {
         // A branch on the sign would be mispredicted half of the time.
@@ -26,7 +27,7 @@ pub(super) fn sum_columns(terms: &[(&Point, bool)], columns: usize) -> Vec<Optio
     matrix.iter().zip(failed).map(|(sum, failed)| (!failed).then_some(sum.x)).collect()
 }
 
-/// Whether adding half of the rows to the other half saves more than its inversion costs.
+/// Returns whether adding one half of the rows to the other saves more than its inversion costs.
 pub(super) fn is_worth_folding(rows: usize, columns: usize) -> bool {
     rows / 2 * columns >= ADDITIONS_PER_INVERSION_MIN
 }
@@ -44,7 +45,8 @@ impl Point {
         self.along((self.x.square() - Field::ONE).mul3() / self.y.mul2(), self.x)
     }
 
-    /// The sum of `self` and the point at `other_x`, given the slope of the line through them.
+    /// Returns the sum of `self` and the point at `other_x`, given the slope of the line through
+    /// them.
     #[inline(always)]
     fn along(self, slope: Field, other_x: Field) -> Self {
         let x = slope.square() - self.x - other_x;
@@ -55,13 +57,13 @@ impl Point {
 /// Adds many pairs of points with one inversion, by Montgomery's trick.
 #[derive(Default)]
 pub(super) struct Adder {
-    /// For each pair: the difference in x, and the product of those before it.
+    /// For each pair: its difference in x, and the product of the differences of all earlier pairs.
     steps: Vec<(Field, Field)>,
 }
 
 impl Adder {
-    /// Adds `addends[i]` to `sums[i]`. Where the two share an x, it calls `failed(i)` and leaves
-    /// nonsense there.
+    /// Adds `addends[i]` to `sums[i]`. If the two have the same x, it calls `failed(i)` and leaves
+    /// a meaningless value in `sums[i]`.
     pub(super) fn add(
         &mut self,
         sums: &mut [Point],
@@ -90,8 +92,8 @@ impl Adder {
     }
 }
 
-/// Sums each column of a matrix into its first row, of which only x is then right. For a column in
-/// which an addition meets two points with the same x, it calls `failed`.
+/// Sums each column of a matrix into its first row, where only x is then valid. Calls `failed` for
+/// each column in which an addition meets two points with the same x.
 fn add_rows_to_first(matrix: &mut [Point], columns: usize, mut failed: impl FnMut(usize)) {
     let (first, rest) = matrix.split_at_mut(columns);
     let mut denominators = Vec::with_capacity(columns);
@@ -117,7 +119,8 @@ struct Projective {
 }
 
 impl Projective {
-    /// Two points with the same x make `zz` zero, and it stays so through later additions.
+    /// Adds an affine point. Two points with the same x make `zz` zero, and later additions keep it
+    /// zero.
     fn add(self, other: &Point) -> Self {
         let (run, rise) = (other.x * self.zz - self.x, other.y * self.zzz - self.y);
         let squared = run.square();

@@ -1,4 +1,4 @@
-//! Compares the tables with aws-lc-rs, which here also reads the DER for itself.
+//! Compares table-based verification with aws-lc-rs, which parses the DER independently here.
 
 use aws_lc_rs::{
     digest::{Digest, SHA256},
@@ -25,7 +25,7 @@ struct Case {
 }
 
 impl Case {
-    /// The signature by the key `secret·G` whose check computes `u1·G + u2·Q`.
+    /// Returns the signature by the key `secret·G` whose verification computes `u1·G + u2·Q`.
     fn with_products(secret: Scalar, u1: Scalar, u2: Scalar) -> Self {
         let r = match Reference::mulgen(&(u1 + u2 * secret)) {
             sum if sum.isneutral() != 0 => Scalar::ONE,
@@ -59,9 +59,9 @@ impl Case {
         key.verify_digest(&digest, &self.signature).is_ok()
     }
 
-    fn claim<'t>(&self, table: &'t Table) -> Claim<'t> {
+    fn prepare<'t>(&self, table: &'t Table) -> Prepared<'t> {
         let [r, s] = self.scalars();
-        Claim::new(table, &self.digest, r, s)
+        Prepared::new(table, &self.digest, r, s)
     }
 }
 
@@ -77,7 +77,7 @@ fn scalar(rng: &mut StdRng) -> Scalar {
     Scalar::decode_reduce(&rng.random::<[u8; 32]>())
 }
 
-/// The verdicts in `form`, which are the same without tables and with one for every key.
+/// Verifies the cases with and without tables, asserts that the results agree, and returns them.
 fn verdicts(cases: &[Case], form: Form) -> Vec<bool> {
     let keys: Vec<_> = cases.iter().map(Case::key).collect();
     let checks: Vec<_> = (cases.iter().zip(&keys))
@@ -98,13 +98,13 @@ fn verdicts(cases: &[Case], form: Form) -> Vec<bool> {
     verdicts
 }
 
-/// The tables' own verdicts on cases of one key.
+/// Verifies cases that share one key by table alone, without the fallback.
 fn by_table(arithmetic: Arithmetic, cases: &[Case]) -> Vec<Option<bool>> {
     let table = Table::of(arithmetic, &cases[0].point);
-    verify(arithmetic, &Vec::from_iter(cases.iter().map(|case| case.claim(&table))))
+    verify(arithmetic, &Vec::from_iter(cases.iter().map(|case| case.prepare(&table))))
 }
 
-/// How many cases hold, given that we and the library agree on each.
+/// Asserts that Selvage and aws-lc-rs agree on each case, and returns how many are valid.
 fn agreed(cases: &[Case]) -> usize {
     let verdicts = verdicts(cases, Form::Exact);
     for (case, verdict) in cases.iter().zip(&verdicts) {
@@ -146,7 +146,8 @@ fn extreme_products_have_the_right_digits() {
     assert_eq!(agreed(&cases), cases.len());
 }
 
-/// The secret keys for which an addition meets equal or opposite points, in a batch of `columns`.
+/// Returns the secret keys for which an addition meets equal or opposite points, in a batch of
+/// `columns` signatures.
 fn exceptional_secrets(u1: Scalar, u2: Scalar, columns: usize) -> Vec<Scalar> {
     // Each term is `a·G + b·Q`.
     let mut terms = Vec::new();
@@ -170,7 +171,7 @@ fn exceptional_secrets(u1: Scalar, u2: Scalar, columns: usize) -> Vec<Scalar> {
         terms.iter_mut().zip(addends).for_each(|(sum, addend)| *sum = add(*sum, addend));
     }
     terms.into_iter().reduce(add);
-    // Dividing by zero gives zero: no key can make that addition fail.
+    // Division by zero gives zero here, which means that no key can make that addition fail.
     secrets.retain(|secret| secret.iszero() == 0);
     secrets
 }
@@ -178,7 +179,7 @@ fn exceptional_secrets(u1: Scalar, u2: Scalar, columns: usize) -> Vec<Scalar> {
 #[test]
 fn equal_or_opposite_points_at_any_addition_go_to_the_library_and_spoil_no_neighbour() {
     let rng = &mut StdRng::seed_from_u64(3);
-    // All projective, and all affine.
+    // The batch of two uses only projective additions, and the larger batches only affine ones.
     let portable = Arithmetic::all().next_back().unwrap();
     let affine = Arithmetic::all().map(|arithmetic| (arithmetic, ADDITIONS_PER_INVERSION_MIN + 2));
     for (arithmetic, columns) in [(portable, 2)].into_iter().chain(affine) {
@@ -195,7 +196,7 @@ fn equal_or_opposite_points_at_any_addition_go_to_the_library_and_spoil_no_neigh
             assert_eq!(by_table(arithmetic, &cases), expected);
             good += agreed(&cases);
         }
-        // The last addition's opposite points add up to infinity, which is no signature.
+        // Opposite points in the last addition sum to infinity, so that one signature is invalid.
         assert_eq!(good, secrets.len() * columns - 1);
     }
 }
@@ -229,7 +230,7 @@ fn digest_that_is_zero_modulo_the_order_can_be_signed() {
 #[test]
 fn scalars_out_of_range_and_loose_der_are_refused() {
     let rng = &mut StdRng::seed_from_u64(6);
-    // With `s = 1`, `s + n` has 32 bytes too.
+    // With `s = 1`, the out-of-range value `s + n` still fits in 32 bytes.
     let (secret, nonce) = (scalar(rng), scalar(rng));
     let x = Reference::mulgen(&nonce).encode_compressed();
     let r = Scalar::decode_reduce(&little_endian(&x[1..]));
@@ -267,7 +268,7 @@ fn msp_form_needs_a_low_s_and_ignores_what_follows_it() {
     let (secret, nonce) = (scalar(rng), scalar(rng));
     let x = Reference::mulgen(&nonce).encode_compressed();
     let r = Scalar::decode_reduce(&little_endian(&x[1..]));
-    // Half of the order, rounded down, is the highest low `s`.
+    // Half of the order, rounded down, is the largest `s` that counts as low.
     let half = (-Scalar::ONE).half();
     let [low, high] = [half, -half]
         .map(|s| Case::new(Reference::mulgen(&secret), half * nonce - r * secret, r, s));

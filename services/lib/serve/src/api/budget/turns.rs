@@ -1,4 +1,4 @@
-//! Bounds on how many requests do something at a time.
+//! Limits how many requests perform an operation concurrently.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -8,34 +8,36 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Error, Holder, busy, holder};
+use super::holder::{Holder, holder};
+use crate::api::Error;
 
-/// How long a request waits for its turn.
+/// How long a request waits for a turn.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A number of turns, of which one [holder](super::on_behalf_of) gets half at most.
+/// A semaphore whose permits are called turns. One API key can hold at most half of them.
 pub struct Turns {
     count: usize,
     all: Arc<Semaphore>,
     shares: Mutex<HashMap<Holder, Arc<Semaphore>>>,
 }
 
-/// One of some [`Turns`], which is given back when this is dropped.
+/// A permit from [`Turns`]. Dropping it releases the permit.
 pub struct Turn {
     _of_all: OwnedSemaphorePermit,
     _of_share: Option<OwnedSemaphorePermit>,
 }
 
 impl Turns {
-    /// So many turns.
+    /// Returns a semaphore with `count` turns.
     pub fn new(count: usize) -> Self {
         Self { count, all: Arc::new(Semaphore::new(count)), shares: Mutex::default() }
     }
 
-    /// Waits a few seconds for a turn.
+    /// Waits for a turn, and fails with 503 after a few seconds.
     pub async fn take(&self) -> Result<Turn, Error> {
         let wait = async {
-            // A holder that has used up its share waits there, and so not in front of others.
+            // Acquire the key's own permit first. A key that has used up its half then waits there,
+            // and not in the shared queue ahead of other keys.
             let share = match self.share() {
                 Some(share) => Some(share.acquire_owned().await.ok()?),
                 None => None,
@@ -45,15 +47,16 @@ impl Turns {
                 _of_share: share,
             })
         };
-        timeout(TIMEOUT, wait).await.ok().flatten().ok_or_else(busy)
+        timeout(TIMEOUT, wait).await.ok().flatten().ok_or_else(Error::busy)
     }
 
-    /// A turn, if one is free now.
+    /// Takes a turn without waiting, if one is free.
     pub fn try_take(&self) -> Option<Turn> {
         let share = self.share().map(Semaphore::try_acquire_owned).transpose().ok()?;
         Some(Turn { _of_all: Arc::clone(&self.all).try_acquire_owned().ok()?, _of_share: share })
     }
 
+    /// Returns the semaphore of the current request's API key, and forgets those that are unused.
     fn share(&self) -> Option<Arc<Semaphore>> {
         let (holder, mut shares) = (holder()?, self.shares.lock());
         shares.retain(|_, share| Arc::strong_count(share) > 1);

@@ -1,4 +1,4 @@
-//! Plain connections to a listener that serves TLS.
+//! Detects and refuses unencrypted connections to a TLS listener.
 
 use std::io;
 
@@ -11,14 +11,14 @@ use tokio::{
 const HANDSHAKE: u8 = 0x16;
 const REFUSAL: &str = r#"{"error":"HTTP error","message":"This port serves TLS. Use https:// in the URL","status_code":400}"#;
 
-/// Waits for the client's first byte, and leaves it unread.
+/// Peeks at the client's first byte, and returns whether the connection is unencrypted.
 pub(super) async fn is_plain(stream: &TcpStream) -> io::Result<bool> {
     let mut first = [HANDSHAKE];
     stream.peek(&mut first).await?;
     Ok(first != [HANDSHAKE])
 }
 
-/// Answers 400. A TLS alert would mean nothing to this client.
+/// Responds with an HTTP 400, because a client without TLS would not understand a TLS alert.
 pub(super) async fn refuse(mut stream: TcpStream) -> io::Result<()> {
     let answer = format!(
         "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n\
@@ -27,6 +27,7 @@ pub(super) async fn refuse(mut stream: TcpStream) -> io::Result<()> {
     );
     stream.write_all(answer.as_bytes()).await?;
     stream.shutdown().await?;
-    // Closing with unread input would reset the connection, and could discard the answer.
+    // Drain the input. Closing with unread data would reset the connection, and the client could
+    // lose the response.
     copy(&mut stream, &mut sink()).await.map(drop)
 }

@@ -1,15 +1,15 @@
-//! The DER structure that Go demands of a certificate. x509-parser overlooks many wrong tags.
+//! Checks a certificate's DER structure as strictly as Go does. x509-parser alone accepts many
+//! wrong tags.
 
-use selvage_encoding::der::{BIT_STRING, INTEGER, OID, SEQUENCE, read};
+use selvage_encoding::der::{BIT_STRING, INTEGER, OCTET_STRING, OID, SEQUENCE, read};
 
 const BOOLEAN: u8 = 0x01;
-const OCTET_STRING: u8 = 0x04;
 const SET: u8 = 0x31;
 const VERSION: u8 = 0xa0;
 const UNIQUE_IDS: [u8; 2] = [0x81, 0x82];
 const EXTENSIONS: u8 = 0xa3;
 
-/// `None` if the certificate's structure is wrong.
+/// Returns `None` if the certificate's structure is invalid.
 pub(super) fn check(mut der: &[u8]) -> Option<()> {
     let certificate = &mut read(SEQUENCE, &mut der).filter(|_| der.is_empty())?;
     let content = &mut read(SEQUENCE, certificate)?;
@@ -42,7 +42,7 @@ fn attribute(mut fields: &[u8]) -> Option<()> {
     let tag = *fields.first()?;
     let text = read(tag, &mut fields)?;
     let is_printable = |c: &u8| c.is_ascii_alphanumeric() || b" '()+,-./:=?*&".contains(c);
-    // UTF8String, NumericString, PrintableString, T61String, IA5String and BMPString.
+    // The tags are UTF8String, NumericString, PrintableString, T61String, IA5String and BMPString.
     let is_valid = match tag {
         0x0c => str::from_utf8(text).is_ok(),
         0x12 => text.iter().all(|c| c.is_ascii_digit() || *c == b' '),
@@ -86,7 +86,7 @@ mod tests {
         let (_, der) = pem::first(authority.certificate_pem().as_bytes()).unwrap();
         check(&der).unwrap();
 
-        // Before the text: its own tag, the OID's, the attribute's and the set's.
+        // Damage the text, and then the tags of the text, the OID, the attribute and the set.
         let text = der.windows(4).position(|bytes| bytes == b"root").unwrap();
         for at in [text, text - 2, text - 7, text - 9, text - 11] {
             let mut damaged = der.clone();

@@ -1,0 +1,18 @@
+//! Tracks which API key the current request is charged to.
+
+/// Identifies a client by the digest of its API key.
+pub(super) type Holder = [u8; 32];
+
+tokio::task_local! {
+    static HOLDER: Option<Holder>;
+}
+
+/// Runs `request`, and charges the memory and turns that it takes to `holder`, if there is one.
+pub(crate) async fn on_behalf_of<T>(holder: Option<Holder>, request: impl Future<Output = T>) -> T {
+    HOLDER.scope(holder, request).await
+}
+
+/// Returns the current request's API key, unless the server has fewer than two keys.
+pub(super) fn holder() -> Option<Holder> {
+    HOLDER.try_with(|holder| *holder).ok().flatten()
+}
