@@ -127,7 +127,7 @@ async fn reconcile(kind: Kind, resource: Object, shared: Arc<Shared>) -> Action 
     let span = trace::sample(1).next().and_then(|_| trace::root("operator.reconcile"));
     let mut ctx = Context::new(&shared, kind, &resource);
     ctx.objects.trace = span.as_ref().map(Span::trace_context);
-    let scope = span.clone().unwrap_or_else(Span::none);
+    let scope = span.as_deref().cloned().unwrap_or_else(tracing::Span::none);
     let outcome = match kind {
         Kind::SubChain => subchain::reconcile(&mut ctx).instrument(scope.clone()).await,
         _ => committer::reconcile(&mut ctx).instrument(scope.clone()).await,

@@ -1,23 +1,28 @@
-//! The way to a collector.
+//! Tests of the connection to a collector: protocols, TLS, outages and invalid settings.
 
 use selvage_identity::{Authority, Validity};
-use selvage_testkit::Process;
+use selvage_testkit::{PATIENCE, Process};
 use serde_json::Value;
-use tokio::{net::TcpListener, process::Command};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    net::TcpListener,
+    process::Command,
+    time::timeout,
+};
 
 use crate::{
     jaeger::Jaeger,
-    system::{System, event, exporting},
+    system::{Service, System, event, exporting},
     until,
 };
 
 #[tokio::test]
 async fn silent_collector_holds_nothing_up_and_is_logged_once() {
-    // The kernel accepts its connections, and nobody ever reads them.
+    // The kernel accepts connections to this port, but nothing ever reads from them.
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let mut variables = exporting(&format!("http://{}", silent.local_addr().unwrap()), 1.0);
     variables.push(("OTEL_BSP_MAX_QUEUE_SIZE", "16".into()));
-    // The coordinator's exports fail again and again, and the others' first one never ends.
+    // The coordinator's exports time out repeatedly. The other services' first export never ends.
     let timeout = |name: &str| if name == "coordinator" { "20" } else { "3600000" };
     let with = |name: &str| {
         [&variables[..], &[("OTEL_EXPORTER_OTLP_TIMEOUT", timeout(name).into())]].concat()
@@ -58,7 +63,61 @@ async fn bad_variable_stops_the_start_and_is_named() {
 }
 
 #[tokio::test]
-async fn spans_reach_a_collector_that_demands_mutual_tls() {
+async fn spans_reach_a_collector_over_http() {
+    let jaeger = Jaeger::start().await;
+    let mut variables = exporting(&jaeger.otlp_http, 1.0);
+    variables.push(("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf".into()));
+    let _system = System::start(1, |_| variables.clone()).await;
+
+    let id = jaeger.search("selvage-coordinator", "first").await;
+    jaeger.trace(&id, |trace| trace.follows_an_event(&[])).await;
+}
+
+#[tokio::test]
+async fn http_export_sends_its_headers_and_gives_up_after_its_timeout() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut variables = exporting(&format!("http://{}/base", silent.local_addr().unwrap()), 1.0);
+    variables.extend([
+        ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/protobuf".into()),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-tenant=team%20a".into()),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "3000".into()),
+    ]);
+    let with = |name: &str| if name == "ordering" { variables.clone() } else { Vec::new() };
+    let mut system = System::start(1, with).await;
+
+    let (stream, _) = timeout(PATIENCE, silent.accept()).await.unwrap().unwrap();
+    let (mut lines, mut head) = (BufReader::new(stream).lines(), Vec::new());
+    while let Some(line) = lines.next_line().await.unwrap().filter(|line| !line.is_empty()) {
+        head.push(line);
+    }
+    assert_eq!(head[0], "POST /base/v1/traces HTTP/1.1");
+    for header in ["x-tenant: team a", "content-type: application/x-protobuf"] {
+        assert!(head.iter().any(|line| line == header), "{head:?}");
+    }
+    until_logged(system.service("ordering"), "over OTLP/HTTP").await;
+}
+
+#[tokio::test]
+async fn spans_reach_a_grpc_collector_that_demands_mutual_tls() {
+    export_with_mutual_tls("grpc").await;
+}
+
+#[tokio::test]
+async fn spans_reach_an_http_collector_that_demands_mutual_tls() {
+    export_with_mutual_tls("http/protobuf").await;
+}
+
+async fn until_logged(service: &Service, text: &str) {
+    until(text, async || {
+        let log = service.process.output();
+        log.contains(text).then_some(()).ok_or(log)
+    })
+    .await;
+}
+
+/// Checks that the services refuse a collector from another CA, and export to it once their CA
+/// file has been replaced.
+async fn export_with_mutual_tls(protocol: &str) {
     let authority = Authority::new("authority", Validity::unlimited());
     let leaf = authority.issue_tls(&["127.0.0.1"], Validity::unlimited()).unwrap();
     let directory = tempfile::tempdir().unwrap();
@@ -74,9 +133,18 @@ async fn spans_reach_a_collector_that_demands_mutual_tls() {
         files.push((variable, path));
     }
     let jaeger = Jaeger::with(&settings).await;
-    let variables = [exporting(&jaeger.otlp.replace("http:", "https:"), 1.0), files].concat();
-    let _system = System::start(1, |_| variables.clone()).await;
+    let stranger = Authority::new("stranger", Validity::unlimited());
+    let trusted = directory.path().join("trusted");
+    std::fs::write(&trusted, stranger.certificate_pem()).unwrap();
+    files[0].1 = trusted.display().to_string();
 
-    let id = jaeger.search("selvage-coordinator", "first").await;
+    let url = if protocol == "grpc" { &jaeger.otlp } else { &jaeger.otlp_http };
+    let mut variables = [exporting(&url.replace("http:", "https:"), 1.0), files].concat();
+    variables.push(("OTEL_EXPORTER_OTLP_PROTOCOL", protocol.into()));
+    let mut system = System::start(1, |_| variables.clone()).await;
+    until_logged(system.service("ordering"), "dropping spans").await;
+
+    std::fs::write(trusted, authority.certificate_pem()).unwrap();
+    let id = system.commit(0, &event("second", "crate"), None).await.unwrap();
     jaeger.trace(&id, |trace| trace.follows_an_event(&[])).await;
 }

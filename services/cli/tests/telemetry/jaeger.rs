@@ -1,4 +1,4 @@
-//! A Jaeger with the chart's settings.
+//! Runs a real Jaeger with the chart's configuration, and queries its API.
 
 use selvage_testkit::{Process, Trace};
 use serde_json::json;
@@ -7,8 +7,10 @@ use tokio::net::TcpStream;
 use crate::{address, get_json, monitoring, tool, until};
 
 pub(crate) struct Jaeger {
-    /// The URL for `OTEL_EXPORTER_OTLP_ENDPOINT`.
+    /// The URL of its OTLP/gRPC port.
     pub(crate) otlp: String,
+    /// The URL of its OTLP/HTTP port.
+    pub(crate) otlp_http: String,
     api: String,
     _process: Process,
 }
@@ -18,19 +20,30 @@ impl Jaeger {
         Self::with(&[]).await
     }
 
-    /// With more settings for its OTLP port.
+    /// Starts a Jaeger whose two OTLP receivers both have these additional `settings`.
     pub(crate) async fn with(settings: &[String]) -> Self {
-        let (otlp, ui) = (address(), address());
+        let (otlp, otlp_http, ui) = (address(), address(), address());
         let mut command = tool("jaeger");
         command.arg("--config").arg(monitoring("jaeger.yaml"));
-        command.args(settings.iter().map(|it| format!("--set=receivers.otlp.protocols.grpc.{it}")));
-        let _process = Process::spawn(command.env("OTLP_ADDRESS", &otlp).env("UI_ADDRESS", &ui));
-        until("Jaeger", async || TcpStream::connect(&otlp).await.map_err(|it| it.to_string()))
-            .await;
-        Self { otlp: format!("http://{otlp}"), api: format!("http://{ui}/api/traces"), _process }
+        for protocol in ["grpc", "http"] {
+            let set = |setting| format!("--set=receivers.otlp.protocols.{protocol}.{setting}");
+            command.args(settings.iter().map(set));
+        }
+        command.env("OTLP_ADDRESS", &otlp).env("OTLP_HTTP_ADDRESS", &otlp_http);
+        let _process = Process::spawn(command.env("UI_ADDRESS", &ui));
+        for port in [&otlp, &otlp_http] {
+            until("Jaeger", async || TcpStream::connect(port).await.map_err(|it| it.to_string()))
+                .await;
+        }
+        Self {
+            otlp: format!("http://{otlp}"),
+            otlp_http: format!("http://{otlp_http}"),
+            api: format!("http://{ui}/api/traces"),
+            _process,
+        }
     }
 
-    /// The trace `id`, once it passes `check`.
+    /// Waits until the trace `id` passes `check`, and returns it.
     pub(crate) async fn trace(
         &self,
         id: &str,
@@ -44,7 +57,8 @@ impl Jaeger {
         .await
     }
 
-    /// The id of the one trace in which `service` has handled the transaction `tx_id`.
+    /// Waits for the trace in which `service` handled `tx_id`, and returns its id. Fails if there
+    /// are several.
     pub(crate) async fn search(&self, service: &str, tx_id: &str) -> String {
         let tags = json!({"selvage.tx.id": tx_id}).to_string();
         until(&format!("trace of {tx_id}"), async || {

@@ -1,6 +1,6 @@
-//! Traces and metrics of real processes, in a real Jaeger and a real Prometheus.
+//! Tests the traces and metrics of real processes, in a real Jaeger and a real Prometheus.
 //!
-//! `make telemetry` puts those two on the PATH, and runs this.
+//! `make telemetry` puts those two programs on the PATH, and runs these tests.
 
 #![allow(clippy::unwrap_used, reason = "a failure is the test's result")]
 
@@ -23,13 +23,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-/// Asks `probe` until it gives a value. If it never does, the test fails with its last excuse.
+/// Calls `probe` until it returns a value. After a timeout, the test fails with its last error.
 async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, String>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match probe().await {
             Ok(value) => return value,
-            Err(excuse) => assert!(Instant::now() < deadline, "no {what}: {excuse}"),
+            Err(error) => assert!(Instant::now() < deadline, "no {what}: {error}"),
         }
         sleep(Duration::from_millis(100)).await;
     }
@@ -45,7 +45,7 @@ fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
-/// A file that the chart ships.
+/// Returns the path of one of the chart's monitoring files.
 fn monitoring(name: &str) -> PathBuf {
     repository("charts/selvage/monitoring").join(name)
 }

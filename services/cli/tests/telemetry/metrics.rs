@@ -1,4 +1,4 @@
-//! The chart's dashboards and alerts, against Prometheus.
+//! Checks the chart's dashboards and alerts against a real Prometheus.
 
 use std::{fs, path::Path};
 
@@ -13,7 +13,7 @@ use crate::{
     tool, until,
 };
 
-/// A dashboard's variables, as Grafana would fill them in.
+/// The dashboards' variables, with the values that Grafana would substitute.
 const VARIABLES: [(&str, &str); 3] =
     [("$namespace", "team"), ("$resource", "logistics"), ("$__rate_interval", "5m")];
 
@@ -32,7 +32,8 @@ fn rules() -> Vec<Value> {
         .collect()
 }
 
-/// Scrapes `services` as if Kubernetes had listed their pods, with the PodMonitor's relabelings.
+/// Starts a Prometheus that scrapes `services` as if Kubernetes had listed their pods, with the
+/// PodMonitor's relabelings.
 fn prometheus(directory: &Path, listen: &str, services: &[Service]) -> Process {
     let target = |(index, service): (usize, &Service)| {
         let owner = if service.name == "ordering" { "subchain" } else { "committer" };
@@ -60,7 +61,7 @@ fn prometheus(directory: &Path, listen: &str, services: &[Service]) -> Process {
     Process::spawn(command.args(["--web.listen-address", listen]).current_dir(directory))
 }
 
-/// Every query of every dashboard, and each series that one of them or a rule selects.
+/// Returns every dashboard query, and a query for each series that a variable or a rule selects.
 fn queries() -> Vec<String> {
     let mut queries = Vec::new();
     for file in fs::read_dir(monitoring("dashboards")).unwrap() {
@@ -122,7 +123,7 @@ async fn every_query_returns_data_from_a_loaded_system_that_is_quiet() {
     })
     .await;
 
-    // The machine's own disk may well be filling.
+    // The disk of the machine that runs the test may really be filling, so that alert is ignored.
     let alerts = r#"ALERTS{alertstate="firing", alertname!="SelvageDiskFilling"}"#;
     assert_eq!(values(alerts).await, Ok(0));
     for service in &system.services {

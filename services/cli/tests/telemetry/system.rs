@@ -1,4 +1,4 @@
-//! A SubChain and its Committer, each service in a process of its own.
+//! Starts a SubChain and its Committer, with each service in a process of its own.
 
 use std::fs;
 
@@ -23,7 +23,7 @@ impl Service {
         self.process = Process::spawn(&mut self.command);
     }
 
-    /// The value of the series whose name and labels begin with `series`.
+    /// Returns the value of the first series whose name and labels begin with `series`.
     pub(crate) async fn metric(&self, series: &str) -> Result<f64, String> {
         let page = get(&format!("http://{}/metrics", self.monitoring), &[]).await?;
         let line = page.lines().find(|line| line.starts_with(series));
@@ -47,7 +47,8 @@ pub(crate) struct System {
 }
 
 impl System {
-    /// Each service gets the `variables` for its name. Returns once an event has been committed.
+    /// Starts each service with the environment `variables` for its name. Returns once an event has
+    /// been committed.
     pub(crate) async fn start(
         replicas: usize,
         variables: impl Fn(&str) -> Vec<(&'static str, String)>,
@@ -130,8 +131,8 @@ impl System {
         self.services.iter_mut().find(|service| service.name == name).unwrap()
     }
 
-    /// Posts to a route of the chain on one replica, until it answers with success. Returns the
-    /// answer, and the id of the trace that it names.
+    /// Posts to a chain route on one replica, and retries until that succeeds. Returns the
+    /// response's body, and the trace id in its `traceresponse` header.
     pub(crate) async fn post(
         &self,
         replica: usize,
@@ -153,7 +154,7 @@ impl System {
         (response.json().await.unwrap(), trace)
     }
 
-    /// Posts an event, and waits until it is committed. Returns the id of its first request's trace.
+    /// Posts an event, and waits until it is committed. Returns the trace id of the POST request.
     pub(crate) async fn commit(
         &self,
         replica: usize,
@@ -172,14 +173,14 @@ impl System {
     }
 }
 
-/// What no span may show.
+/// Text that every test event carries in its details, and that must never appear in a span.
 pub(crate) const PAYLOAD: &str = "confidential";
 
 pub(crate) fn event(id: &str, entity: &str) -> Value {
     json!({"event_id": id, "entity_id": entity, "event_type": "packed", "details": {"note": PAYLOAD}})
 }
 
-/// Has a service send its spans to `otlp`, and sample this share of events.
+/// Returns the variables that make a service export to `otlp`, and sample `ratio` of the events.
 pub(crate) fn exporting(otlp: &str, ratio: f64) -> Vec<(&'static str, String)> {
     vec![
         ("OTEL_EXPORTER_OTLP_ENDPOINT", otlp.into()),

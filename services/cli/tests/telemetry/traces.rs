@@ -1,4 +1,4 @@
-//! What Jaeger shows of an event.
+//! Checks the traces that Jaeger shows for events.
 
 use selvage_testkit::Trace;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ fn trace_id(trace: u8) -> String {
     format!("4bf92f3577b34da6a3ce929d0e0e47{trace:02x}")
 }
 
-/// A check that a trace has at least `count` spans called `name`.
+/// Returns a check that a trace has at least `count` spans called `name`.
 fn has(count: usize, name: &str) -> impl Fn(&Trace) -> Result<(), String> {
     move |trace| match trace.named(name).len() {
         found if found >= count => Ok(()),
@@ -29,7 +29,7 @@ async fn event_is_one_trace_through_every_service_and_channel() {
     let jaeger = Jaeger::start().await;
     let system = System::start(3, |_| exporting(&jaeger.otlp, 1.0)).await;
 
-    // Of two replicas, at least one has to forward.
+    // At least one of two replicas is a follower, which must forward the event to the leader.
     let mut forwards = 0;
     for replica in 0..2 {
         let tx_id = format!("through-{replica}");
@@ -96,7 +96,7 @@ async fn callers_trace_shows_what_an_event_waited_for_and_each_retry() {
     system.service("coordinator").until_metric(dependents, 1.0).await;
     system.service("verifier").restart().await;
 
-    // The caller's own span is not ours to send.
+    // The request span's parent belongs to the caller, so it is not in Jaeger.
     let whole = |trace: &Trace| trace.follows_an_event(&["ordering.request"]);
     let stuck = jaeger.trace(&trace_id(1), whole).await;
     let attempts = stuck.named("coordinator.verify").into_iter();

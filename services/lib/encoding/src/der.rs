@@ -1,8 +1,8 @@
-//! The subset of DER that keys, signatures and Fabric-X's signed messages need.
+//! Reads and writes the subset of DER that keys, signatures and Fabric-X's signed messages need.
 //!
-//! A reader's caller decides which bytes may follow an element, because Go's parsers differ on that.
-//! The writers go front to back into any sink. A length precedes its content, so there are also
-//! functions that compute an element's size.
+//! The readers leave it to the caller to decide which bytes may follow an element, because Go's
+//! parsers differ on that. The writers stream their output into any sink. An element's length
+//! precedes its content, so there are also functions that compute sizes in advance.
 
 /// An INTEGER's tag.
 pub const INTEGER: u8 = 0x02;
@@ -17,7 +17,8 @@ pub const UTF8_STRING: u8 = 0x0c;
 /// A SEQUENCE's tag.
 pub const SEQUENCE: u8 = 0x30;
 
-/// Takes one element off the front of `input`, and gives its content.
+/// Removes one element from the front of `input`, and returns its content. Returns `None` if the
+/// element has another tag, or is not valid DER.
 pub fn read<'a>(tag: u8, input: &mut &'a [u8]) -> Option<&'a [u8]> {
     input.split_off_first().filter(|first| **first == tag)?;
     let length = match *input.split_off_first()? {
@@ -32,7 +33,8 @@ pub fn read<'a>(tag: u8, input: &mut &'a [u8]) -> Option<&'a [u8]> {
     input.split_off(..length)
 }
 
-/// Takes a minimal, positive INTEGER off the front of `input`, and gives its significant digits.
+/// Removes a positive, minimally encoded INTEGER from the front of `input`, and returns its
+/// big-endian bytes without a leading zero.
 pub fn read_positive<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     match read(INTEGER, input)? {
         digits @ [0x01..0x80, ..] => Some(digits),
@@ -41,7 +43,7 @@ pub fn read_positive<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     }
 }
 
-/// The size of an element whose content has `content` bytes.
+/// Returns the encoded size of an element whose content has `content` bytes.
 #[inline]
 pub fn size(content: usize) -> usize {
     2 + content + if content < 0x80 { 0 } else { significant_bytes(content) }
@@ -71,20 +73,20 @@ pub fn integer_size(value: i128) -> usize {
     size(magnitude_bits as usize / 8 + 1)
 }
 
-/// Writes `value` in minimal two's complement.
+/// Writes `value` as an INTEGER element, in minimal two's complement.
 pub fn integer(out: &mut impl FnMut(&[u8]), value: i128) {
     let content = integer_size(value) - 2;
     element(out, INTEGER, &value.to_be_bytes()[size_of::<i128>() - content..]);
 }
 
-/// Returns the element whose content is `parts`, one after another.
+/// Returns the element whose content is the concatenation of `parts`.
 pub fn write(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
     let mut bytes = Vec::new();
     element(&mut |part| bytes.extend_from_slice(part), tag, &parts.concat());
     bytes
 }
 
-/// Returns the INTEGER element with these big-endian digits.
+/// Returns the INTEGER element for the unsigned big-endian number `digits`.
 pub fn write_unsigned(digits: &[u8]) -> Vec<u8> {
     match &digits[digits.iter().take_while(|digit| **digit == 0).count()..] {
         digits @ [0..0x80, ..] => write(INTEGER, &[digits]),

@@ -1,4 +1,5 @@
-//! Small readers and writers that several crates share: DER, PEM and misspelt names. No I/O.
+//! Small helpers without I/O that several crates share: DER, PEM, and suggestions for misspelt
+//! names.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 

@@ -1,17 +1,19 @@
 //! Finds the known name that a misspelt one most likely means, for use in an error message.
 
-/// Only this many characters of a name are compared, since the sender chooses its length.
+/// Only this many characters of a name are compared, because an untrusted client chooses its
+/// length.
 const COMPARED_CHARS_MAX: usize = 100;
 
-/// Returns the name in `known` that is most like `name` in lower case. The first one wins a tie.
+/// Returns the name in `known` that is most similar to `name` in lower case. The first one wins a
+/// tie.
 pub fn nearest_name<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     let name: String = name.chars().take(COMPARED_CHARS_MAX).flat_map(char::to_lowercase).collect();
     let likeness = |known: &str| strsim::jaro_winkler(&name, known);
     known.iter().copied().min_by(|a, b| likeness(b).total_cmp(&likeness(a)))
 }
 
-/// Returns the dotted path in `known` that is the fewest edits from `path`, once both have been
-/// through `normalize`. Leaving out a path's leading sections counts as two edits.
+/// Returns the dotted path in `known` with the smallest edit distance from `path`, after applying
+/// `normalize` to both. Omitting a path's leading sections counts as two edits.
 pub fn nearest_path<'a>(
     path: &str,
     known: &'a [String],

@@ -1,42 +1,34 @@
-//! Certificate authorities, for MSPs and for TLS.
+//! Certificate authorities (CAs), which issue certificates for MSP members and for TLS.
 
-use std::{
-    net::IpAddr,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, DistinguishedName,
-    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose, PublicKeyData,
-    RevokedCertParams,
+    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose, RevokedCertParams,
 };
-use selvage_encoding::pem;
-use x509_parser::{
-    parse_x509_certificate,
-    prelude::{GeneralName, ParsedExtension, X509Certificate},
-};
+use x509_parser::prelude::ParsedExtension;
 
-use crate::{Error, Key};
+use crate::{Error, Key, certificate::inspect};
 
-/// The end of the year 9999, which RFC 5280 sets aside to mean "never".
+/// The end of the year 9999, which RFC 5280 reserves to mean that a certificate never expires.
 const LAST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
-/// When a certificate holds.
+/// The period in which a certificate is valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Validity {
-    /// Its first second.
+    /// The first second of the period.
     pub not_before: SystemTime,
-    /// Its last second.
+    /// The last second of the period.
     pub not_after: SystemTime,
 }
 
 impl Validity {
-    /// Always.
+    /// Returns a period that starts in 1970 and never ends.
     pub fn unlimited() -> Self {
         Self { not_before: UNIX_EPOCH, not_after: UNIX_EPOCH + LAST_TIME }
     }
 
-    /// The validity of a certificate.
+    /// Reads the validity period of a certificate.
     pub fn of(certificate_pem: &str) -> Result<Self, Error> {
         inspect(certificate_pem, |certificate| Self {
             not_before: certificate.validity().not_before.to_datetime().into(),
@@ -48,13 +40,13 @@ impl Validity {
 /// A certificate and its private key.
 #[derive(Clone)]
 pub struct Credential {
-    /// The certificate.
+    /// The certificate, in PEM.
     pub certificate_pem: String,
-    /// The key, in PKCS #8.
+    /// The private key, as PKCS #8 in PEM.
     pub key_pem: String,
 }
 
-/// A certificate authority.
+/// A certificate authority, with its private key.
 #[derive(Clone, Debug)]
 pub struct Authority {
     certificate_pem: String,
@@ -62,7 +54,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// A new root.
+    /// Generates a self-signed root CA.
     pub fn new(name: &str, validity: Validity) -> Self {
         let key = Key::generate();
         let mut params = params(name, validity);
@@ -72,31 +64,32 @@ impl Authority {
         Self { certificate_pem: certificate.pem(), key }
     }
 
-    /// An existing authority.
+    /// Loads an existing CA, and checks that the key belongs to the certificate.
     pub fn from_pem(certificate_pem: &str, key_pem: &str) -> Result<Self, Error> {
         let key = Key::from_pem(key_pem)?;
-        check_pair(certificate_pem, &key)?;
+        key.check_certificate(certificate_pem)?;
         Ok(Self { certificate_pem: certificate_pem.into(), key })
     }
 
-    /// Its certificate.
+    /// Returns the CA's certificate.
     pub fn certificate_pem(&self) -> &str {
         &self.certificate_pem
     }
 
-    /// Its private key.
+    /// Returns the CA's private key.
     pub fn key_pem(&self) -> String {
         self.key.to_pem()
     }
 
-    /// A new key, certified as TLS server and client for these DNS names and IP addresses.
+    /// Generates a key, and issues a certificate for use as a TLS server and client. `names` are
+    /// its DNS names and IP addresses.
     pub fn issue_tls(
         &self,
         names: &[impl AsRef<str>],
         validity: Validity,
     ) -> Result<Credential, Error> {
         let names: Vec<String> = names.iter().map(|name| name.as_ref().into()).collect();
-        // X.509 allows a common name 64 characters. Clients read only the alternative names.
+        // X.509 limits a common name to 64 characters. Clients check only the alternative names.
         let common_name: String = names.iter().take(1).flat_map(|n| n.chars()).take(64).collect();
         let mut params = params(&common_name, validity);
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
@@ -106,14 +99,14 @@ impl Authority {
         Ok(Credential { certificate_pem, key_pem: key.to_pem() })
     }
 
-    /// A new key, certified as a member of an organisational unit.
+    /// Generates a key, and issues a certificate for a member of the organisational unit `unit`.
     pub(crate) fn issue_member(&self, name: &str, unit: &str) -> Result<(String, Key), Error> {
         let mut params = params(name, Validity::of(&self.certificate_pem)?);
         params.distinguished_name.push(DnType::OrganizationalUnitName, unit);
         self.issue(params)
     }
 
-    /// A revocation list, in PEM, that names one certificate.
+    /// Returns a certificate revocation list, in PEM, that revokes one certificate.
     pub(crate) fn revoke(&self, certificate_pem: &str) -> Result<String, Error> {
         let serial = inspect(certificate_pem, |certificate| certificate.raw_serial().to_vec())?;
         let key_id = inspect(&self.certificate_pem, |certificate| {
@@ -151,38 +144,6 @@ impl Authority {
     fn issuer(&self) -> Result<Issuer<'_, &Key>, rcgen::Error> {
         Issuer::from_ca_cert_pem(&self.certificate_pem, &self.key)
     }
-}
-
-/// The DNS names and IP addresses for which a certificate holds.
-pub fn tls_names(certificate_pem: &str) -> Result<Vec<String>, Error> {
-    let text = |name: &GeneralName<'_>| match *name {
-        GeneralName::DNSName(name) => Some(name.to_owned()),
-        GeneralName::IPAddress(bytes) => (<[u8; 4]>::try_from(bytes).map(IpAddr::from))
-            .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
-            .map(|address| address.to_string())
-            .ok(),
-        _ => None,
-    };
-    inspect(certificate_pem, |certificate| {
-        let extension = certificate.subject_alternative_name().ok().flatten();
-        extension.iter().flat_map(|names| &names.value.general_names).filter_map(text).collect()
-    })
-}
-
-pub(crate) fn check_pair(certificate_pem: &str, key: &Key) -> Result<(), Error> {
-    let spki = key.subject_public_key_info();
-    let matches = inspect(certificate_pem, |certificate| certificate.public_key().raw == spki)?;
-    matches.then_some(()).ok_or(Error::Mismatch)
-}
-
-pub(crate) fn inspect<T>(
-    text: &str,
-    look: impl FnOnce(&X509Certificate<'_>) -> T,
-) -> Result<T, Error> {
-    let text = pem::normalize(text);
-    let (_, der) = pem::blocks(&text).next().and_then(Result::ok).ok_or(Error::Certificate)?;
-    let (_, certificate) = parse_x509_certificate(&der).or(Err(Error::Certificate))?;
-    Ok(look(&certificate))
 }
 
 fn params(name: &str, validity: Validity) -> CertificateParams {

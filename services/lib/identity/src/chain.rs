@@ -1,4 +1,4 @@
-//! A SubChain's identity: its block 0 and its keys, as a flat set of files.
+//! A SubChain's identity: its block 0 and its keys, stored as a flat set of files.
 
 use std::{
     collections::BTreeMap,
@@ -20,36 +20,37 @@ use sha2::{Digest, Sha256};
 
 use crate::{Authority, Channel, Endorser, Error, Key, Organization, Role, Signer};
 
-/// The files of a [`ChainIdentity`]. Each name is also a valid key of a Kubernetes Secret.
+/// The file names of a [`ChainIdentity`]. Each is also a valid key of a Kubernetes Secret.
 pub mod file {
-    /// The version of this layout. Absent means 1.
+    /// The version of this layout. If the file is absent, the version is 1.
     pub const FORMAT: &str = "format";
     /// Block 0, in protobuf. Required.
     pub const GENESIS: &str = "genesis.block";
-    /// The certificate of the signer of blocks. Required.
+    /// The certificate of the orderer, which signs blocks. Required.
     pub const ORDERER_CERTIFICATE: &str = "orderer.crt";
-    /// Its key. Required.
+    /// The orderer's private key. Required.
     pub const ORDERER_KEY: &str = "orderer.key";
     /// The ECDSA key that endorses events.
     pub const ENDORSER_KEY: &str = "endorser.key";
-    /// The namespace of events. Absent means `events`.
+    /// The name of the namespace for events. If the file is absent, it is `events`.
     pub const NAMESPACE: &str = "namespace";
-    /// The entry of block 1, which creates that namespace.
+    /// The entry of block 1, which creates the namespace for events.
     pub const SETUP: &str = "setup.envelope";
-    /// The certificate of the chain's own authority.
+    /// The certificate of the chain's own CA.
     pub const CA_CERTIFICATE: &str = "ca.crt";
-    /// Its key.
+    /// The CA's private key.
     pub const CA_KEY: &str = "ca.key";
     /// The certificate of the admin, who may create namespaces.
     pub const ADMIN_CERTIFICATE: &str = "admin.crt";
-    /// Its key.
+    /// The admin's private key.
     pub const ADMIN_KEY: &str = "admin.key";
-    /// The certificate of a client with no other right, for a committer's requests for blocks.
+    /// The certificate of the reader, with which a committer requests blocks. It has no other
+    /// rights.
     pub const READER_CERTIFICATE: &str = "reader.crt";
-    /// Its key.
+    /// The reader's private key.
     pub const READER_KEY: &str = "reader.key";
 
-    /// Every one of them.
+    /// All of these file names.
     pub const ALL: [&str; 13] = [
         FORMAT,
         GENESIS,
@@ -71,7 +72,7 @@ const FORMAT: &str = "1";
 const MSP_ID: &str = "Selvage";
 const EVENTS: &str = "events";
 
-/// All that makes a chain this chain, and lets an orderer extend it.
+/// A chain's block 0, which identifies it, and the keys that an orderer needs to extend it.
 #[derive(Clone)]
 pub struct ChainIdentity {
     files: Files,
@@ -87,14 +88,15 @@ pub struct ChainIdentity {
 }
 
 impl ChainIdentity {
-    /// A new chain of one organisation and one party, which clients reach at `endpoint`. Its config
-    /// trusts `tls_roots`, in PEM, and the chain's own authority.
+    /// Generates the identity of a new chain with one organisation and one orderer party, which
+    /// clients reach at `endpoint`. Its config trusts the chain's own CA and `tls_roots`, which are
+    /// in PEM.
     pub fn generate(channel_id: &str, endpoint: &str, tls_roots: &[String]) -> Result<Self, Error> {
         let mut owner = Organization::new(MSP_ID);
         owner.tls_roots.extend_from_slice(tls_roots);
         let mut channel = Channel::of(channel_id, vec![owner.clone()], owner.clone(), &[endpoint]);
         channel.consensus_type = "selvage".into();
-        // A fault in the arguments is reported as that, and not as one in a file.
+        // Validate here, so that a bad argument is not reported as a fault in `genesis.block`.
         let genesis = channel.genesis();
         ChannelConfig::from_block(&genesis)?;
 
@@ -124,8 +126,8 @@ impl ChainIdentity {
         Self::new(Files(files.map(|(name, content)| (name.into(), content)).into()))
     }
 
-    /// Reads the [`file`]s, and checks that the orderer's blocks will be accepted. Other names are
-    /// ignored.
+    /// Loads an identity from the contents of its [`file`]s, and checks that blocks signed by its
+    /// orderer will be accepted. Files with other names are ignored.
     pub fn from_files(files: &BTreeMap<String, Vec<u8>>) -> Result<Self, Error> {
         let mut files = files.clone();
         files.retain(|name, _| file::ALL.contains(&&**name));
@@ -144,7 +146,7 @@ impl ChainIdentity {
         if !namespace::is_valid_id(&namespace) {
             return Err(Error::in_file(file::NAMESPACE)(Error::Namespace));
         }
-        // Events for a namespace that does not exist would be acknowledged, and then be invalid.
+        // If block 1 did not create the namespace, events would be acknowledged but never commit.
         if files.0.get(file::SETUP).is_some_and(|entry| !creates(entry, &namespace)) {
             return Err(Error::Setup(namespace));
         }
@@ -168,12 +170,12 @@ impl ChainIdentity {
         })
     }
 
-    /// Its files, by name.
+    /// Returns the contents of the identity's files, by name.
     pub fn to_files(&self) -> BTreeMap<String, Vec<u8>> {
         self.files.0.clone()
     }
 
-    /// Reads its files from a directory, such as a mounted Secret.
+    /// Loads an identity from a directory, such as a mounted Secret.
     pub fn read(directory: &Path) -> Result<Self, Error> {
         fs::metadata(directory).map_err(Error::at(directory))?;
         let mut files = BTreeMap::new();
@@ -187,8 +189,8 @@ impl ChainIdentity {
         Self::new(Files(files)).map_err(Error::in_file(directory.display()))
     }
 
-    /// Makes `directory`, which must be absent or empty, hold its files: durably, all or none, and
-    /// for this user's eyes only.
+    /// Writes the files to `directory`, which must be absent or empty. The write is atomic and
+    /// durable, and only the current user can read the files.
     pub fn write(&self, directory: &Path) -> Result<(), Error> {
         let write = || {
             let directory = std::path::absolute(directory)?;
@@ -210,52 +212,53 @@ impl ChainIdentity {
         write().map_err(Error::at(directory))
     }
 
-    /// The channel id in block 0.
+    /// Returns the channel id in block 0.
     pub fn channel_id(&self) -> &str {
         &self.channel_id
     }
 
-    /// Block 0.
+    /// Returns block 0.
     pub fn genesis(&self) -> &Block {
         &self.genesis
     }
 
-    /// Who signs blocks.
+    /// Returns the identity that signs blocks.
     pub fn orderer(&self) -> &Signer {
         &self.orderer
     }
 
-    /// The entry of block 1, which creates [`ChainIdentity::namespace`].
+    /// Returns the entry of block 1, which creates [`ChainIdentity::namespace`].
     pub fn setup_entry(&self) -> Option<&Bytes> {
         self.setup_entry.as_ref()
     }
 
-    /// The namespace that events are written to.
+    /// Returns the namespace that events are written to.
     pub fn namespace(&self) -> &str {
         &self.namespace
     }
 
-    /// Who endorses events.
+    /// Returns the key that endorses events.
     pub fn endorser(&self) -> Option<&Endorser> {
         self.endorser.as_ref()
     }
 
-    /// The chain's own authority, which its config trusts for members and for TLS.
+    /// Returns the chain's own CA, which its config trusts for members and for TLS.
     pub fn authority(&self) -> Option<&Authority> {
         self.authority.as_ref()
     }
 
-    /// Who may create namespaces.
+    /// Returns the identity that may create namespaces.
     pub fn admin(&self) -> Option<&Signer> {
         self.admin.as_ref()
     }
 
-    /// Who may sign requests for blocks, and nothing that matters.
+    /// Returns the identity that signs requests for blocks, and has no other rights.
     pub fn reader(&self) -> Option<&Signer> {
         self.reader.as_ref()
     }
 
-    /// A secret by which those who hold the orderer's key know each other. It reveals no key.
+    /// Returns a secret with which holders of the orderer's key authenticate each other. It is a
+    /// hash of that key, and so does not reveal it.
     pub fn cluster_key(&self) -> [u8; 32] {
         let hash = Sha256::new_with_prefix(b"selvage cluster key");
         hash.chain_update(self.orderer.key().secret()).finalize().into()
@@ -287,7 +290,7 @@ impl Files {
     }
 }
 
-/// Whether the transaction in `entry` creates the namespace `id`.
+/// Returns whether the transaction in `entry` creates the namespace `id`.
 fn creates(entry: &[u8], id: &str) -> bool {
     let tx = envelope::scan(entry).ok().and_then(|scanned| Tx::decode(scanned.data).ok());
     let meta = tx.iter().flat_map(|tx| &tx.namespaces).filter(|it| it.ns_id == namespace::META);
@@ -302,12 +305,13 @@ fn read_genesis(bytes: &[u8]) -> Result<(Block, ChannelConfig), Error> {
     };
     let genesis = Block::decode(bytes).ok().filter(is_intact).ok_or(Error::Genesis)?;
     let config = ChannelConfig::from_block(&genesis)?;
-    // It has one entry, which a committer must be able to commit too.
+    // The check above ensures that there is exactly one entry. A committer must also be able to
+    // commit that entry as a transaction.
     ChannelConfig::load(block::entries(&genesis)[0].clone())?;
     Ok((genesis, config))
 }
 
-/// The orderer, as a member of whichever MSP makes its signature on a block count.
+/// Returns the orderer as a member of the first MSP under which its block signatures are accepted.
 fn find_orderer(files: &Files, config: &ChannelConfig) -> Result<Signer, Error> {
     for msp_id in config.msp_ids() {
         let signer = files.signer(msp_id, file::ORDERER_CERTIFICATE, file::ORDERER_KEY)?;

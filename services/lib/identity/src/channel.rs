@@ -1,4 +1,4 @@
-//! Writes channel configs that Selvage and Fabric-X both accept.
+//! Builds channel configs that both Selvage and Fabric-X accept.
 
 use std::collections::BTreeMap;
 
@@ -22,23 +22,23 @@ use selvage_proto::{
 
 use crate::{Endorser, Organization, Role, Signer, rule};
 
-/// The policy that Fabric's orderers ask before they change a part of the config.
+/// The policy that Fabric's orderers check before they change a part of the config.
 const ADMINS: &str = "Admins";
 
-/// A channel, with the keys of everyone in it.
+/// A channel, with the private keys of all its members.
 #[derive(Clone, Debug)]
 pub struct Channel {
-    /// Its id: a lower-case letter, then lower-case letters, digits, dots and hyphens.
+    /// The channel id: a lower-case letter, then lower-case letters, digits, dots and hyphens.
     pub id: String,
-    /// How many updates its config has had.
+    /// How many times the config has been updated.
     pub sequence: u64,
-    /// Its orderers' consensus type.
+    /// The consensus type of the ordering service.
     pub consensus_type: String,
-    /// The application's organisations. Admins of most of them endorse `_meta`.
+    /// The application organisations. A write to `_meta` needs the admins of a majority of them.
     pub organizations: Vec<Organization>,
-    /// The organisation of all orderers.
+    /// The organisation to which all orderers belong.
     pub orderer_organization: Organization,
-    /// The parties. A block needs a Byzantine quorum of their signatures.
+    /// The orderer parties. A block needs the signatures of a Byzantine quorum of them.
     pub orderers: Vec<Orderer>,
     /// Whether the config has the policies that make `_snapshot` and `_checkpoint` system namespaces.
     pub snapshots: bool,
@@ -47,16 +47,17 @@ pub struct Channel {
 /// One party of the ordering service.
 #[derive(Clone, Debug)]
 pub struct Orderer {
-    /// Its party and consenter id.
+    /// The orderer's party id, which is also its consenter id.
     pub id: u32,
-    /// Its `host:port`.
+    /// The orderer's address, as `host:port`.
     pub endpoint: String,
-    /// Who signs its blocks.
+    /// The identity with which it signs blocks.
     pub signer: Signer,
 }
 
 impl Channel {
-    /// A channel of new organisations, named from `Org1` up, with an orderer at each `host:port`.
+    /// Generates a channel whose organisations are named `Org1`, `Org2` and so on, with an orderer
+    /// at each `host:port`.
     pub fn new(id: &str, organizations: usize, orderer_endpoints: &[impl AsRef<str>]) -> Self {
         let organizations = (1..=organizations).map(|n| Organization::new(&format!("Org{n}")));
         Self::of(id, organizations.collect(), Organization::new("Orderers"), orderer_endpoints)
@@ -76,7 +77,7 @@ impl Channel {
         Self {
             id: id.into(),
             sequence: 0,
-            // A config of the type arma must have endpoints.
+            // The consensus type `arma` requires at least one endpoint.
             consensus_type: if endpoints.is_empty() { "solo" } else { "arma" }.into(),
             organizations,
             orderers: orderers.collect(),
@@ -85,7 +86,7 @@ impl Channel {
         }
     }
 
-    /// Block 0, which holds [`Channel::config_entry`] and has no signature.
+    /// Returns block 0, which holds [`Channel::config_entry`] and is not signed.
     pub fn genesis(&self) -> Block {
         let last_config = Some(LastConfig { index: 0 });
         let value = encode(OrdererBlockMetadata { last_config, ..Default::default() });
@@ -95,7 +96,7 @@ impl Channel {
         block
     }
 
-    /// The CONFIG envelope of the channel as it is now, with the id `config-<sequence>`.
+    /// Returns the CONFIG envelope for the channel's current state. Its id is `config-<sequence>`.
     pub fn config_entry(&self) -> Bytes {
         let config = Config { sequence: self.sequence, channel_group: Some(self.root()) };
         let data = encode(ConfigEnvelope { config: Some(config), last_update: None });
@@ -103,20 +104,20 @@ impl Channel {
         encode(envelope::unsigned(HeaderType::Config, &self.id, &tx_id, data))
     }
 
-    /// Makes `change`, and gives the config entry that announces it.
+    /// Applies `change`, increments the sequence number, and returns the new config entry.
     pub fn update(&mut self, change: impl FnOnce(&mut Self)) -> Bytes {
         change(self);
         self.sequence += 1;
         self.config_entry()
     }
 
-    /// Who satisfies the policies of `_meta`, `_snapshot` and `_checkpoint`.
+    /// Returns an endorser that satisfies the policies of `_meta`, `_snapshot` and `_checkpoint`.
     pub fn lifecycle_endorser(&self) -> Endorser {
         let majority = self.organizations.iter().take(self.organizations.len() / 2 + 1);
         Endorser::Msp(majority.map(|organization| organization.admin.clone()).collect())
     }
 
-    /// Has every orderer sign `block`.
+    /// Adds every orderer's signature to `block`.
     pub fn sign_block(&self, block: &mut Block, last_config: u64) {
         for orderer in &self.orderers {
             orderer.signer.sign_block(block, last_config, Bytes::new());
@@ -137,7 +138,7 @@ impl Channel {
         let mut group = parent(self.organizations.iter().map(|org| (&*org.msp_id, leaf(org))));
         let names = ["LifecycleEndorsement", "SnapshotEndorsement", "CheckpointEndorsement"];
         for name in names.into_iter().take(if self.snapshots { 3 } else { 1 }) {
-            group.policies.insert(name.into(), over_groups(Rule::Majority, ADMINS));
+            group.policies.insert(name.into(), implicit_meta(Rule::Majority, ADMINS));
         }
         group
     }
@@ -149,7 +150,7 @@ impl Channel {
         organization.values.extend(values([("Endpoints", encode(OrdererAddresses { addresses }))]));
 
         let mut group = parent([(&*self.orderer_organization.msp_id, organization)]);
-        // No committer reads the batch settings, but a config without them is unusable.
+        // No committer uses the batch settings, but a config without them is invalid.
         let size = BatchSize {
             max_message_count: 500,
             absolute_max_bytes: 10 << 20,
@@ -176,6 +177,7 @@ impl Channel {
 
 impl Orderer {
     fn consenter(&self) -> Consenter {
+        // A malformed endpoint is not an error here. Loading the config reports it.
         let (host, port) = self.endpoint.rsplit_once(':').unwrap_or_default();
         Consenter {
             id: self.id,
@@ -188,17 +190,18 @@ impl Orderer {
     }
 }
 
-/// A group whose standard policies defer to those of its children.
+/// Returns a group whose `Readers`, `Writers` and `Admins` policies delegate to its children.
 fn parent<'a>(children: impl IntoIterator<Item = (&'a str, ConfigGroup)>) -> ConfigGroup {
     let rules = [("Readers", Rule::Any), ("Writers", Rule::Any), (ADMINS, Rule::Majority)];
     ConfigGroup {
         groups: children.into_iter().map(|(name, child)| (name.into(), child)).collect(),
-        policies: rules.map(|(name, rule)| (name.into(), over_groups(rule, name))).into(),
+        policies: rules.map(|(name, rule)| (name.into(), implicit_meta(rule, name))).into(),
         mod_policy: ADMINS.into(),
         ..ConfigGroup::default()
     }
 }
 
+/// Returns the config group of one organisation.
 fn leaf(organization: &Organization) -> ConfigGroup {
     let msp = MspConfig { r#type: 0, config: encode(organization.msp_config()) };
     let any = |role| {
@@ -219,7 +222,9 @@ fn values<const N: usize>(entries: [(&str, Bytes); N]) -> BTreeMap<String, Confi
     entries.map(|(key, value)| (key.into(), entry(value))).into()
 }
 
-fn over_groups(rule: Rule, name: &str) -> ConfigPolicy {
+/// Returns an implicit meta policy, which applies `rule` to the child groups' policies called
+/// `name`.
+fn implicit_meta(rule: Rule, name: &str) -> ConfigPolicy {
     let meta = ImplicitMetaPolicy { sub_policy: name.into(), rule: rule.into() };
     policy(PolicyType::ImplicitMeta, encode(meta))
 }

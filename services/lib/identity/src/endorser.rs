@@ -1,4 +1,4 @@
-//! Endorsing transactions.
+//! Endorses transactions, and builds the transaction that creates a namespace.
 
 use bytes::Bytes;
 use selvage_ledger::{TxId, digest::Endorsed, namespace};
@@ -8,21 +8,21 @@ use selvage_proto::applicationpb::{
 
 use crate::{EddsaKey, Key, Signer, rule};
 
-/// The keys that satisfy a namespace's policy.
+/// The private keys that satisfy a namespace's policy.
 #[derive(Clone, Debug)]
 pub enum Endorser {
-    /// For the scheme `NONE`.
+    /// No key, for a threshold rule of the scheme `NONE`.
     None,
-    /// For a threshold rule of the scheme `ECDSA`.
+    /// The key for a threshold rule of the scheme `ECDSA`.
     Ecdsa(Key),
-    /// For a threshold rule of the scheme `EDDSA`.
+    /// The key for a threshold rule of the scheme `EDDSA`.
     Eddsa(EddsaKey),
-    /// For an MSP rule. Each of them signs.
+    /// The signers for an MSP rule. All of them sign.
     Msp(Vec<Signer>),
 }
 
 impl Endorser {
-    /// A namespace policy that asks for just what this endorser gives.
+    /// Returns a namespace policy that requires exactly this endorser's signatures.
     pub fn policy(&self) -> Bytes {
         match self {
             Self::None => rule::threshold("NONE", Bytes::new()),
@@ -36,7 +36,8 @@ impl Endorser {
     pub fn endorse(&self, endorsed: Endorsed<'_>) -> Endorsements {
         let anonymous = |endorsement| vec![EndorsementWithIdentity { endorsement, identity: None }];
         let endorsements_with_identity = match self {
-            // Nobody reads it, but a transaction with an empty signature is malformed.
+            // This signature is never checked, but an empty one would make the transaction
+            // malformed.
             Self::None => anonymous(Bytes::from_static(&[0])),
             Self::Ecdsa(key) => anonymous(key.sign(&endorsed.to_vec())),
             Self::Eddsa(key) => anonymous(key.sign(&endorsed.digest())),
@@ -61,8 +62,8 @@ impl Endorser {
     }
 }
 
-/// The transaction, not yet endorsed, that creates the namespace `id`. `config_version` counts the
-/// configs that have committed since block 0.
+/// Returns an unendorsed transaction that creates the namespace `id`. `config_version` is the
+/// number of configs that have committed after block 0.
 pub fn create_namespace(id: &str, policy: Bytes, config_version: u64) -> Tx {
     let meta = TxNamespace {
         ns_id: namespace::META.into(),

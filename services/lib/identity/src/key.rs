@@ -1,4 +1,4 @@
-//! Private keys. Their `Debug` shows nothing secret.
+//! Private keys for ECDSA and EdDSA. Their `Debug` output shows only the public key.
 
 use std::{fmt, sync::Arc};
 
@@ -9,20 +9,21 @@ use selvage_encoding::pem;
 use selvage_signature::{ecdsa, ed25519::CONTEXT_PREFIX};
 use sha2::{Digest, Sha256, Sha512};
 
-use crate::{Error, authority::inspect};
+use crate::{Error, certificate::inspect};
 
-/// An ECDSA key on P-256.
+/// An ECDSA private key on P-256.
 #[derive(Clone)]
 pub struct Key(Arc<(KeyPair, ecdsa::Key)>);
 
 impl Key {
-    /// A new key.
+    /// Generates a key.
     pub fn generate() -> Self {
         let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).ok();
         pair.and_then(Self::new).expect("the system has randomness")
     }
 
-    /// Reads PKCS #8 or SEC 1. Other sections may come first, as `openssl ecparam` writes them.
+    /// Reads a key in PKCS #8 or SEC 1. It skips other PEM blocks, such as the curve parameters
+    /// that `openssl ecparam` writes first.
     pub fn from_pem(text: &str) -> Result<Self, Error> {
         let text = pem::normalize(text);
         let pair = pem::blocks(&text).flatten().find_map(|(_, der)| KeyPair::try_from(der).ok());
@@ -34,21 +35,29 @@ impl Key {
         (pair.algorithm() == &PKCS_ECDSA_P256_SHA256).then(|| Self(Arc::new((pair, public))))
     }
 
-    /// The private key.
+    /// Returns the private key in PEM.
     pub fn to_pem(&self) -> String {
         self.0.0.serialize_pem()
     }
 
-    /// The public key, as a threshold rule holds it.
+    /// Returns the public key in PEM, which is the form that a threshold rule holds.
     pub fn public_pem(&self) -> String {
         self.0.0.public_key_pem()
     }
 
-    /// Signs the SHA-256 hash of `message`, in DER and with the low `s` that MSPs demand.
+    /// Signs the SHA-256 hash of `message`. The signature is in DER, and has the low `s` that MSPs
+    /// require.
     pub fn sign(&self, message: &[u8]) -> Bytes {
         let (pair, public) = &*self.0;
         let signature = pair.sign(message).ok().and_then(|signature| public.with_low_s(&signature));
         signature.expect("a valid key signs").into()
+    }
+
+    /// Fails unless the certificate is for this key.
+    pub(crate) fn check_certificate(&self, certificate_pem: &str) -> Result<(), Error> {
+        let spki = self.subject_public_key_info();
+        let matches = inspect(certificate_pem, |certificate| certificate.public_key().raw == spki)?;
+        matches.then_some(()).ok_or(Error::Mismatch)
     }
 
     pub(crate) fn secret(&self) -> &[u8] {
@@ -56,7 +65,7 @@ impl Key {
     }
 }
 
-/// Whether `signature` is that of [`Key::sign`] on `message`, with the key in a certificate.
+/// Returns whether `signature` is a [`Key::sign`] signature of `message` by the certificate's key.
 pub fn is_signed_by(
     certificate_pem: &str,
     message: &[u8],
@@ -76,7 +85,8 @@ impl PublicKeyData for Key {
     }
 }
 
-/// Certificates get a low `s` too, so each is already the canonical form that its id is a hash of.
+/// Signs certificates with a low `s` too. They are then already in the canonical form from which an
+/// MSP computes a certificate's id.
 impl SigningKey for Key {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
         Ok(Key::sign(self, message).into())
@@ -89,7 +99,7 @@ impl fmt::Debug for Key {
     }
 }
 
-/// A key of the EDDSA scheme: Ed25519ctx in Fabric-X's context.
+/// A private key of the EDDSA scheme, which is Ed25519ctx with Fabric-X's context string.
 #[derive(Clone)]
 pub struct EddsaKey {
     scalar: Scalar,
@@ -98,12 +108,12 @@ pub struct EddsaKey {
 }
 
 impl EddsaKey {
-    /// A new key.
+    /// Generates a key.
     pub fn generate() -> Self {
         Self::from_seed(rand::random())
     }
 
-    /// The key that RFC 8032 derives from `seed`.
+    /// Derives a key from `seed`, as RFC 8032 specifies.
     pub fn from_seed(seed: [u8; 32]) -> Self {
         let hash = Sha512::digest(seed);
         let [low, nonce_key] = [0, 32].map(|start| std::array::from_fn(|i| hash[start + i]));
@@ -111,7 +121,7 @@ impl EddsaKey {
         Self { scalar, nonce_key, public: EdwardsPoint::mul_base(&scalar).compress().0 }
     }
 
-    /// The public key, as a threshold rule holds it.
+    /// Returns the raw public key, which is the form that a threshold rule holds.
     pub fn public(&self) -> [u8; 32] {
         self.public
     }

@@ -1,11 +1,12 @@
-//! New keys, certificates and genesis blocks, and signing with them.
+//! Generates keys, certificates and genesis blocks, and signs with the keys.
 //!
-//! Keys come from the operating system's randomness. Time is always an argument, and the
-//! certificates of an MSP never expire, as no committer would notice if they did.
+//! Keys come from the operating system's randomness. Nothing here reads the clock. The certificates
+//! of an MSP never expire, because committers ignore their expiry anyway.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 mod authority;
+mod certificate;
 mod chain;
 mod channel;
 mod endorser;
@@ -16,7 +17,8 @@ mod signer;
 
 use std::{io, path::PathBuf};
 
-pub use authority::{Authority, Credential, Validity, tls_names};
+pub use authority::{Authority, Credential, Validity};
+pub use certificate::tls_names;
 pub use chain::{ChainIdentity, file};
 pub use channel::{Channel, Orderer};
 pub use endorser::{Endorser, create_namespace};
@@ -25,7 +27,7 @@ pub use organization::{Organization, Role};
 use selvage_policy::ConfigError;
 pub use signer::Signer;
 
-/// Why given keys, certificates or names cannot be used.
+/// Why the supplied keys, certificates or names cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A private key cannot be read.
@@ -35,24 +37,24 @@ pub enum Error {
     #[error("expected an X.509 certificate in PEM")]
     Certificate,
     /// A key and a certificate do not belong together.
-    #[error("the private key is not that of the certificate")]
+    #[error("the private key does not belong to the certificate")]
     Mismatch,
-    /// A certificate cannot be issued, as for a name that is not ASCII.
+    /// A certificate cannot be issued, for example because a name is not ASCII.
     #[error("cannot issue the certificate")]
     Issue(#[from] rcgen::Error),
     /// A channel config cannot be used.
     #[error("the channel config cannot be used")]
     Config(#[from] ConfigError),
-    /// A genesis block is something else, or damaged.
+    /// The genesis file is damaged, or is not a block 0.
     #[error("expected an intact block 0 in protobuf")]
     Genesis,
-    /// The chain's blocks would be refused.
+    /// Blocks signed by this orderer would be refused.
     #[error("this certificate alone does not satisfy the genesis block's policy BlockValidation")]
     NotOrderer,
     /// A namespace id is not allowed.
     #[error("expected a namespace id: 1 to 60 characters of a-z, 0-9 and _")]
     Namespace,
-    /// Block 1 would not create the namespace of events.
+    /// Block 1 would not create the namespace for events.
     #[error("setup.envelope does not create {0:?}, which the file namespace names for events")]
     Setup(String),
     /// A chain's identity was written by a newer release.
@@ -61,10 +63,10 @@ pub enum Error {
     /// A required file is absent.
     #[error("{0} is missing")]
     Missing(String),
-    /// The named file has the given fault.
+    /// The named file cannot be used, for the given reason.
     #[error("cannot use {0}")]
     File(String, #[source] Box<Error>),
-    /// The file system refused.
+    /// A file system operation failed.
     #[error("cannot access {0}")]
     Io(PathBuf, #[source] io::Error),
 }
@@ -79,7 +81,7 @@ impl Error {
     }
 }
 
-/// A file's text, without the byte order mark that some editors put first.
+/// Decodes a file's text, without the byte order mark that some editors add.
 fn text(file: &[u8]) -> String {
     String::from_utf8_lossy(file).trim_start_matches('\u{feff}').into()
 }

@@ -1,4 +1,4 @@
-//! An organisation: its authority, its first members and its MSP config.
+//! An organisation: its CA, its first members and its MSP config.
 
 use bytes::Bytes;
 use selvage_proto::{
@@ -8,16 +8,16 @@ use selvage_proto::{
 
 use crate::{Authority, Signer, Validity};
 
-/// What a member is, by the node OU in its certificate.
+/// A member's role, which its certificate states as a node organisational unit (OU).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It submits and reads.
+    /// Submits transactions and reads blocks.
     Client,
-    /// It endorses.
+    /// Endorses transactions.
     Peer,
-    /// It administers.
+    /// Administers the organisation.
     Admin,
-    /// It signs blocks.
+    /// Signs blocks.
     Orderer,
 }
 
@@ -32,24 +32,25 @@ impl Role {
     }
 }
 
-/// An organisation with all its keys.
+/// An organisation, with all its private keys.
 #[derive(Clone, Debug)]
 pub struct Organization {
-    /// Its MSP's id, and its name in a channel config.
+    /// The MSP id, which is also the organisation's name in a channel config.
     pub msp_id: String,
-    /// The root of its members' certificates.
+    /// The root CA of the members' certificates.
     pub authority: Authority,
-    /// An admin, whose certificate is a known one.
+    /// An admin. Its certificate is among the MSP's `known_certs`.
     pub admin: Signer,
-    /// A peer, whose certificate is a known one.
+    /// A member with the peer role. Its certificate is among the MSP's `known_certs`.
     pub member: Signer,
-    /// Its TLS roots, in PEM: at first, its own authority.
+    /// The TLS root certificates, in PEM. Initially this is only the organisation's own CA.
     pub tls_roots: Vec<String>,
     revocation_lists: Vec<String>,
 }
 
 impl Organization {
-    /// A new organisation. To be in a channel, its id must be letters, digits, dots and hyphens.
+    /// Generates an organisation. For use in a channel, `msp_id` must consist of letters, digits,
+    /// dots and hyphens.
     pub fn new(msp_id: &str) -> Self {
         let authority = Authority::new(&format!("{msp_id} CA"), Validity::unlimited());
         Self {
@@ -62,18 +63,18 @@ impl Organization {
         }
     }
 
-    /// A new member.
+    /// Generates a member with the given role.
     pub fn issue(&self, role: Role, name: &str) -> Signer {
         issue(&self.msp_id, &self.authority, role, name)
     }
 
-    /// Revokes a member's certificate, from the next config on.
+    /// Revokes a member's certificate. This takes effect in the next config that is built.
     pub fn revoke(&mut self, member: &Signer) {
         let list = self.authority.revoke(member.certificate_pem());
         self.revocation_lists.push(list.expect("the authority may sign revocation lists"));
     }
 
-    /// Its MSP, as a channel config holds it.
+    /// Returns the organisation's MSP in the form that a channel config holds.
     pub fn msp_config(&self) -> FabricMspConfig {
         let bytes = |pem: &str| Bytes::copy_from_slice(pem.as_bytes());
         let unit = |role: Role| {

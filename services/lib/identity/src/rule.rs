@@ -1,4 +1,4 @@
-//! Namespace policies, encoded as `_meta` stores them.
+//! Builds namespace policies, encoded as `_meta` stores them.
 
 use bytes::Bytes;
 use prost::Message;
@@ -14,19 +14,20 @@ use selvage_proto::{
 
 use crate::Signer;
 
-/// One key must endorse, in the scheme `ECDSA`, `EDDSA` or `BLS`. With `NONE`, anything passes.
+/// Returns a policy that requires a signature by one key, in the scheme `ECDSA`, `EDDSA` or `BLS`.
+/// With the scheme `NONE`, any endorsement passes.
 pub fn threshold(scheme: &str, public_key: impl Into<Bytes>) -> Bytes {
     let rule = ThresholdRule { scheme: scheme.into(), public_key: public_key.into() };
     encode(Rule::ThresholdRule(rule))
 }
 
-/// Members of `n` of these organisations must endorse.
+/// Returns a policy that requires endorsements by members of `n` of these organisations.
 pub fn members(n: usize, msp_ids: impl IntoIterator<Item = impl AsRef<str>>) -> Bytes {
     let principals = msp_ids.into_iter().map(|id| role(id.as_ref(), MspRoleType::Member));
     encode(Rule::MspRule(out_of(n, principals.collect())))
 }
 
-/// A `SignaturePolicyEnvelope` that needs `n` of the principals.
+/// Returns an encoded `SignaturePolicyEnvelope` that requires `n` of the principals.
 pub(crate) fn out_of(n: usize, identities: Vec<MspPrincipal>) -> Bytes {
     let node = |kind| SignaturePolicy { r#type: Some(kind) };
     let rules = (0..identities.len() as i32).map(Type::SignedBy).map(node).collect();

@@ -1,4 +1,4 @@
-//! An MSP identity with its private key.
+//! An MSP identity with its private key, which signs envelopes and blocks.
 
 use std::{
     fs,
@@ -7,6 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
+use selvage_encoding::pem;
 use selvage_ledger::block::{self, SIGNATURES_SLOT, SLOTS};
 use selvage_proto::{
     common::{
@@ -17,12 +18,9 @@ use selvage_proto::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::{
-    Error, Key,
-    authority::{check_pair, inspect},
-};
+use crate::{Error, Key, certificate::inspect};
 
-/// A member of an organisation, who can sign.
+/// A member of an organisation, with its certificate and private key.
 #[derive(Clone, Debug)]
 pub struct Signer {
     identity: Identity,
@@ -32,14 +30,21 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// The holder of `key`, who names itself by its certificate.
+    /// Returns a signer that identifies itself by its certificate. Fails if `key` does not belong
+    /// to the certificate.
     pub fn new(msp_id: &str, certificate_pem: &str, key: Key) -> Result<Self, Error> {
-        check_pair(certificate_pem, &key)?;
-        let creator = Creator::Certificate(certificate_pem.to_owned().into());
+        key.check_certificate(certificate_pem)?;
+        let der = inspect(certificate_pem, |x509| x509.as_ref().to_vec())?;
+        // Verifiers read PEM strictly, so a loosely written file must be encoded again.
+        let certificate_pem = match pem::first(certificate_pem.as_bytes()) {
+            Some((_, strict)) if strict == der => certificate_pem.to_owned(),
+            _ => pem::encode("CERTIFICATE", &der),
+        };
+        let creator = Creator::Certificate(certificate_pem.clone().into());
         Ok(Self {
             identity: Identity { msp_id: msp_id.into(), creator: Some(creator) },
-            certificate_pem: certificate_pem.into(),
-            certificate_id: inspect(certificate_pem, |x509| hex::encode(Sha256::digest(x509)))?,
+            certificate_pem,
+            certificate_id: hex::encode(Sha256::digest(der)),
             key,
         })
     }
@@ -63,35 +68,35 @@ impl Signer {
         Err(absent("the certificate's unencrypted P-256 key", &keystore))
     }
 
-    /// The same signer, naming itself by its certificate's SHA-256 id. That works only if the
-    /// certificate is among its MSP's known ones, and its issuer signed it with a low `s`.
+    /// Returns the same signer, but identified by its certificate's SHA-256 id. That works only if
+    /// the certificate is among its MSP's `known_certs`, and its issuer signed it with a low `s`.
     pub fn by_id(&self) -> Self {
         let mut signer = self.clone();
         signer.identity.creator = Some(Creator::CertificateId(self.certificate_id.clone()));
         signer
     }
 
-    /// Its organisation.
+    /// Returns the MSP id of the signer's organisation.
     pub fn msp_id(&self) -> &str {
         &self.identity.msp_id
     }
 
-    /// Its certificate.
+    /// Returns the signer's certificate.
     pub fn certificate_pem(&self) -> &str {
         &self.certificate_pem
     }
 
-    /// Its private key.
+    /// Returns the signer's private key.
     pub fn key(&self) -> &Key {
         &self.key
     }
 
-    /// How it names itself beside a signature.
+    /// Returns the identity message that accompanies this signer's signatures.
     pub fn identity(&self) -> Identity {
         self.identity.clone()
     }
 
-    /// A signed envelope, such as a request for blocks.
+    /// Returns a signed envelope, such as a request for blocks.
     pub fn envelope(&self, channel_header: ChannelHeader, data: Bytes) -> Envelope {
         let channel_header = channel_header.encode_to_vec().into();
         let header = Header { channel_header, signature_header: self.signature_header() };
@@ -99,15 +104,15 @@ impl Signer {
         Envelope { signature: self.key.sign(&payload), payload: payload.into() }
     }
 
-    /// Adds its signature on the block's header, `last_config` and `consenter_metadata`.
-    /// Signatures on other values of those two are dropped.
+    /// Adds a signature over the block's header, `last_config` and `consenter_metadata`. Existing
+    /// signatures are dropped if they cover other values of the last two.
     pub fn sign_block(&self, block: &mut Block, last_config: u64, consenter_metadata: Bytes) {
         let signature_header = self.signature_header();
         let unsigned = MetadataSignature { signature_header, ..Default::default() };
         self.add_signature(unsigned, block, last_config, consenter_metadata);
     }
 
-    /// As [`Signer::sign_block`], but named by its id among the config's consenters.
+    /// Like [`Signer::sign_block`], but identifies the signer by its consenter id in the config.
     pub fn sign_block_as(
         &self,
         consenter_id: u32,
@@ -130,7 +135,7 @@ impl Signer {
     ) {
         let last_config = Some(LastConfig { index: last_config });
         let value = OrdererBlockMetadata { last_config, consenter_metadata }.encode_to_vec();
-        // One of the two is empty.
+        // Exactly one of the two headers is set, so this is that header.
         let signer = [&signature.signature_header[..], &signature.identifier_header].concat();
         let header = block.header.get_or_insert_default();
         signature.signature = self.key.sign(&block::signed_bytes(&signer, header, &value));

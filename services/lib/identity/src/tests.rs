@@ -1,3 +1,5 @@
+//! Tests of chain identities, signers and certificates.
+
 use std::{
     fs,
     os::unix::fs::PermissionsExt,
@@ -163,4 +165,12 @@ fn key_is_found_after_its_curves_parameters() {
     let read = Key::from_pem(&format!("{parameters}{}", key.to_pem())).unwrap();
     assert_eq!(read.public_pem(), key.public_pem());
     assert!(matches!(Key::from_pem(parameters), Err(Error::Key)));
+}
+
+#[test]
+fn signer_from_single_line_pem_presents_a_certificate_that_verifiers_can_read() {
+    let member = Organization::new("Org1").member;
+    let key = Key::from_pem(&member.key().to_pem().replace('\n', " ")).unwrap();
+    let signer = Signer::new("Org1", &member.certificate_pem().replace('\n', " "), key).unwrap();
+    assert_eq!(signer.identity(), member.identity());
 }

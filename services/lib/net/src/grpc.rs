@@ -1,14 +1,15 @@
-//! The one way to dial a gRPC service.
+//! Connects to gRPC services. Every gRPC client in Selvage dials through this module.
 
 use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use selvage_config::{Endpoint, Tls};
+use selvage_config::{Endpoint, Tls, TlsMode};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
+use tonic::transport::Uri;
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
@@ -20,20 +21,21 @@ pub use crate::tls::Roots;
 pub use tonic::transport::Channel;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Dead peers are found by TCP, since Go's gRPC servers cut off clients that ping them.
+/// TCP keep-alives detect dead peers. HTTP/2 pings cannot be used, because Go's gRPC servers
+/// disconnect clients that ping them.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(10)).with_interval(Duration::from_secs(2));
-/// Keep-alives are not sent while data awaits its acknowledgement. Left to itself, Linux sends that
-/// data again for a quarter of an hour before it gives up.
+/// How long sent data may stay unacknowledged. TCP sends no keep-alives in that state, and by
+/// default Linux retransmits for a quarter of an hour before it gives up.
 #[cfg(target_os = "linux")]
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// One instance of a service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Target {
-    /// Its name, which its certificate must carry.
+    /// The instance's host name and port. Its TLS certificate must be valid for that host.
     pub endpoint: Endpoint,
-    /// Its own address, where the name stands for several instances.
+    /// The address to connect to, if the host name resolves to several instances.
     pub address: Option<SocketAddr>,
 }
 
@@ -58,20 +60,27 @@ impl fmt::Display for Target {
     }
 }
 
-/// A channel to `target`. It connects at the first call, and again after a break.
+/// Returns a channel to `target`. It connects at the first call, and reconnects after a failure.
 pub fn dial(target: impl Into<Target>, tls: &Tls) -> Channel {
     dial_trusting(target, tls, &Roots::default())
 }
 
-/// As [`dial`], also trusting `roots`.
+/// Like [`dial`], but also trusts the CAs in `roots`.
 pub fn dial_trusting(target: impl Into<Target>, tls: &Tls, roots: &Roots) -> Channel {
     let mut target = target.into();
     if target.endpoint.host.is_empty() {
         target.endpoint.host = "localhost".into();
     }
-    // The connector ignores this URI, so a host that makes none fails there, with its own name.
-    let endpoint = Channel::from_shared(format!("http://{}", target.endpoint))
-        .unwrap_or_else(|_| Channel::from_static("http://invalid"));
+    // The connector does not use these URIs. If the host is not valid in a URI, a placeholder
+    // stands in, and connecting then fails with an error about the real host.
+    let uri = |scheme| {
+        let uri = format!("{scheme}://{}", target.endpoint).parse();
+        uri.unwrap_or_else(|_| Uri::from_static("http://invalid"))
+    };
+    // The origin sets each request's `:scheme`. The channel's own URI must stay `http`, because the
+    // connector does the TLS handshake and tonic must not attempt another.
+    let origin = uri(if tls.mode == TlsMode::None { "http" } else { "https" });
+    let endpoint = Channel::builder(uri("http")).origin(origin);
     let route = Arc::new((target, tls.clone(), roots.clone()));
     let connector = tower::service_fn(move |_| {
         let route = Arc::clone(&route);
@@ -87,7 +96,7 @@ pub fn dial_trusting(target: impl Into<Target>, tls: &Tls, roots: &Roots) -> Cha
         .connect_with_connector_lazy(connector)
 }
 
-/// Asks the standard health service whether the instance can take work.
+/// Asks the standard gRPC health service whether the instance is ready for work.
 pub async fn check_health(channel: Channel) -> tonic::Result<()> {
     let mut client = HealthClient::new(channel);
     let answer = timeout(CONNECT_TIMEOUT, client.check(HealthCheckRequest::default()))
@@ -124,7 +133,7 @@ async fn connect(
 mod tests {
     use std::{fs, path::Path, time::SystemTime};
 
-    use selvage_config::{Server, TlsMode};
+    use selvage_config::Server;
     use selvage_identity::{Authority, Validity};
     use selvage_serve::Listener;
     use tokio_util::sync::CancellationToken;
@@ -132,13 +141,14 @@ mod tests {
 
     use super::*;
 
-    /// Writes a certificate for `127.0.0.1` from `authority`, which it also trusts, into `directory`.
+    /// Writes mutual TLS files to `directory`: a certificate for `127.0.0.1` that `authority`
+    /// issued, its key, and that CA's certificate.
     fn mtls(directory: &Path, authority: &Authority) -> Tls {
         let leaf = authority.issue_tls(&["127.0.0.1"], Validity::unlimited()).unwrap();
         let write = |name, pem: &str| {
             let path = directory.join(name);
             fs::write(&path, pem).unwrap();
-            // The file system's own clock can be too coarse to show a rewrite.
+            // The file system's own timestamps can be too coarse to show that a file was rewritten.
             fs::File::open(&path).unwrap().set_modified(SystemTime::now()).unwrap();
             path
         };
@@ -177,6 +187,26 @@ mod tests {
 
         mtls(server, &other);
         assert!(admits(&stranger).await && !admits(&friend).await);
+    }
+
+    #[tokio::test]
+    async fn scheme_of_a_request_says_whether_its_connection_has_tls() {
+        let directory = tempfile::tempdir().unwrap();
+        let secure = mtls(directory.path(), &Authority::new("ours", Validity::unlimited()));
+        for (tls, scheme) in [(secure, "https"), (Tls::default(), "http")] {
+            let config = Server { tls: tls.clone(), ..Server::loopback(0) };
+            let listener = Listener::bind(&config).await.unwrap();
+            let address = listener.address();
+            let echo = async |uri: Uri| {
+                tonic::Status::aborted(uri.to_string()).into_http::<axum::body::Body>()
+            };
+            let router = axum::Router::new().fallback(echo);
+            tokio::spawn(listener.serve_http(router, CancellationToken::new()));
+
+            let echoed = check_health(dial(address, &tls)).await.unwrap_err();
+            let expected = format!("{scheme}://{address}/grpc.health.v1.Health/Check");
+            assert_eq!(echoed.message(), expected);
+        }
     }
 
     #[cfg(target_os = "linux")]

@@ -1,20 +1,22 @@
+//! Exponential backoff for retry loops.
+
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use selvage_config::Retry;
 use tokio::time::{Instant, sleep};
 
-/// The pauses between attempts at one thing.
+/// The backoff state of one retried operation.
 #[derive(Debug)]
 pub struct Backoff {
     schedule: ExponentialBuilder,
     budget: Duration,
-    /// Since when attempts have failed, and the pauses to come.
+    /// When the current run of failures began, and the remaining pauses.
     failing: Option<(Instant, ExponentialBackoff)>,
 }
 
 impl Backoff {
-    /// Follows `retry`, with jitter.
+    /// Returns a backoff that follows the `retry` settings, with jitter.
     pub fn new(retry: &Retry) -> Self {
         let first = retry.initial_interval.0.max(Duration::from_millis(1));
         let schedule = ExponentialBuilder::new()
@@ -26,20 +28,21 @@ impl Backoff {
         Self { schedule, budget: retry.max_elapsed_time.0, failing: None }
     }
 
-    /// Waits before the next attempt. Returns whether `max-elapsed-time` still allows one.
+    /// Waits before the next attempt. Returns whether `max-elapsed-time` still allows that attempt.
     pub async fn pause(&mut self) -> bool {
         let (since, pauses) =
             self.failing.get_or_insert_with(|| (Instant::now(), self.schedule.build()));
-        sleep(pauses.next().unwrap_or_default()).await;
+        sleep(pauses.next().expect("the schedule has no limit on attempts")).await;
         self.budget.is_zero() || since.elapsed() < self.budget
     }
 
-    /// Whether there has been a pause since the last success. The first failure is the one to log.
+    /// Returns whether there has been a pause since the last success. Callers use this to log only
+    /// the first failure.
     pub fn is_failing(&self) -> bool {
         self.failing.is_some()
     }
 
-    /// Starts over, after a success.
+    /// Resets the backoff after a success.
     pub fn reset(&mut self) {
         self.failing = None;
     }

@@ -1,4 +1,4 @@
-//! TLS for both sides of a connection, from files that may be replaced while a service runs.
+//! Loads TLS settings from PEM files, which may be replaced while a service runs.
 
 use std::{
     fs, io,
@@ -19,42 +19,43 @@ use selvage_encoding::pem;
 /// Why TLS settings cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The mode needs a setting that is not there.
+    /// The TLS mode needs a setting that is missing.
     #[error("this tls.mode needs tls.{0}")]
     Missing(&'static str),
     /// A setting under `clients` would have no effect in this mode.
     #[error("clients.{0} needs tls.mode {1}")]
     WrongMode(&'static str, &'static str),
-    /// An item of `clients.names` cannot be in a certificate.
+    /// An item of `clients.names` is not a name that a certificate can contain.
     #[error("{0:?} in clients.names is neither a DNS name nor an IP address")]
     Name(String),
-    /// A file is missing, or does not hold what it should.
+    /// A file is unreadable, or does not contain the expected PEM.
     #[error("cannot read {}", .0.display())]
     File(PathBuf, #[source] io::Error),
-    /// A certificate or key was refused.
+    /// rustls rejected a certificate or key.
     #[error(transparent)]
     Refused(#[from] rustls::Error),
-    /// The authorities were refused.
+    /// rustls cannot verify clients with the given CAs.
     #[error(transparent)]
     Authorities(#[from] VerifierBuilderError),
 }
 
-/// Authorities learnt while running, such as those in a channel config. Clones share them.
+/// CA certificates that are added at run time, such as those from a channel config. Clones share
+/// the same set.
 #[derive(Clone, Debug, Default)]
 pub struct Roots(Arc<Mutex<Vec<CertificateDer<'static>>>>);
 
 impl Roots {
-    /// Those that the operating system trusts.
+    /// Loads the CAs that the operating system trusts.
     pub fn system() -> Self {
         Self(Arc::new(Mutex::new(rustls_native_certs::load_native_certs().certs)))
     }
 
-    /// The certificates as they are now.
+    /// Returns the current certificates.
     pub fn get(&self) -> Vec<CertificateDer<'static>> {
         self.0.lock().clone()
     }
 
-    /// Replaces them with the certificates in `pems`, from the next connection on.
+    /// Replaces the certificates with those in `pems`. New connections use them.
     pub fn set(&self, pems: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         let mut roots = Vec::new();
         for pem in pems {
@@ -65,7 +66,8 @@ impl Roots {
     }
 }
 
-/// A client's side of `tls` as its files are now, or `None` for a plain connection.
+/// Builds a client configuration from the current content of the files in `tls`. It also trusts the
+/// `learnt` CAs. Returns `None` if TLS is off.
 pub fn client(tls: &Tls, learnt: &Roots) -> Result<Option<ClientConfig>, Error> {
     if tls.mode == TlsMode::None {
         return Ok(None);
@@ -79,12 +81,12 @@ pub fn client(tls: &Tls, learnt: &Roots) -> Result<Option<ClientConfig>, Error> 
     }))
 }
 
-/// The cryptography that every TLS connection uses.
+/// Returns the cryptography provider that every TLS connection uses.
 pub fn provider() -> Arc<CryptoProvider> {
     aws_lc_rs::default_provider().into()
 }
 
-/// This side's certificates, its own first.
+/// Reads this side's certificate chain, which starts with its own certificate.
 pub fn chain(tls: &Tls) -> Result<Vec<CertificateDer<'static>>, Error> {
     certificates(tls.cert_path.as_ref().ok_or(Error::Missing("cert-path"))?)
 }
@@ -98,29 +100,35 @@ pub fn key(tls: &Tls) -> Result<PrivateKeyDer<'static>, Error> {
         b"RSA PRIVATE KEY" => Some(PrivateKeyDer::Pkcs1(der.into())),
         _ => None,
     };
-    Ok(read_pem(path, "unencrypted private key", key)?.swap_remove(0))
+    Ok(read_pem(path, ("PRIVATE KEY", "unencrypted private key"), 1, key)?.swap_remove(0))
 }
 
-/// Those in a PEM file, of which there is at least one.
+/// Reads the certificates in a PEM file. Fails if there are none.
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    read_pem(path, "certificate", certificate)
+    read_pem(path, ("CERTIFICATE", "certificate"), usize::MAX, certificate)
 }
 
 fn certificate((label, der): pem::Block<'_>) -> Option<CertificateDer<'static>> {
     (label == b"CERTIFICATE").then(|| der.into())
 }
 
-/// Returns the blocks that `select` takes from a PEM file. Fails if any block is damaged, or if the
-/// file holds no `wanted` item.
+/// Returns the first `count_max` items that `select` takes from a PEM file.
+///
+/// Fails if there is none, with `wanted` in the message. It also fails on reaching a damaged block
+/// whose label ends in `label`. Other damaged blocks are skipped.
 fn read_pem<T>(
     path: &Path,
-    wanted: &str,
+    (label, wanted): (&str, &str),
+    count_max: usize,
     select: impl Fn(pem::Block<'_>) -> Option<T>,
 ) -> Result<Vec<T>, Error> {
     let read = || {
         let text = pem::normalize(&encoding_rs::UTF_8.decode(&fs::read(path)?).0);
-        let items = pem::blocks(&text).filter_map(|block| block.map(&select).transpose());
-        match items.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)? {
+        let items = pem::blocks(&text).filter_map(|block| match block {
+            Ok(block) => select(block).map(Ok),
+            Err(damaged) => damaged.label.ends_with(label).then_some(Err(damaged)),
+        });
+        match items.take(count_max).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)? {
             items if items.is_empty() => {
                 Err(io::Error::other(format!("it holds no {wanted} in PEM")))
             }
@@ -130,18 +138,18 @@ fn read_pem<T>(
     read().map_err(|error| Error::File(path.into(), error))
 }
 
-/// The files of the authorities that `tls` trusts.
+/// Returns the paths of the CA files that `tls` trusts.
 pub fn authority_paths(tls: &Tls) -> impl Iterator<Item = &PathBuf> {
     tls.ca_cert_paths.iter().chain(&tls.common_ca_cert_paths)
 }
 
-/// The authorities of `tls` and the `learnt` ones. Fails if there are none.
+/// Returns the CAs that `tls` trusts, together with the `learnt` ones. Fails if there are none.
 pub fn roots(tls: &Tls, learnt: &Roots) -> Result<RootCertStore, Error> {
     let store = store(authority_paths(tls), learnt)?;
     if store.is_empty() { Err(Error::Missing("ca-cert-paths")) } else { Ok(store) }
 }
 
-/// The authorities in the files `paths` and the `learnt` ones. There may be none.
+/// Returns the CAs in the files `paths`, together with the `learnt` ones. The result may be empty.
 pub fn store<'a>(
     paths: impl IntoIterator<Item = &'a PathBuf>,
     learnt: &Roots,
@@ -157,6 +165,24 @@ pub fn store<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn damage_matters_only_in_the_blocks_that_are_needed() {
+        let damaged = |label| format!("-----BEGIN {label}-----\n*\n-----END {label}-----\n");
+        let [key_pem, certificate_pem] =
+            ["PRIVATE KEY", "CERTIFICATE"].map(|label| pem::encode(label, &[1]));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let tls = Tls { key_path: Some(file.path().into()), ..Tls::default() };
+
+        let text = damaged("NOTE") + &key_pem + &certificate_pem + &damaged("PRIVATE KEY");
+        fs::write(&file, &text).unwrap();
+        assert_eq!(key(&tls).unwrap().secret_der(), [1]);
+        assert_eq!(certificates(file.path()).unwrap().len(), 1);
+
+        fs::write(&file, text + &damaged("CERTIFICATE")).unwrap();
+        let Err(Error::File(_, cause)) = certificates(file.path()) else { panic!("it was read") };
+        assert_eq!(cause.to_string(), "a PEM block labelled \"CERTIFICATE\" is not valid base64");
+    }
 
     #[test]
     fn no_certificate_is_lost_to_a_byte_order_mark() {

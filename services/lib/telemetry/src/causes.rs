@@ -1,8 +1,8 @@
-//! Errors as they appear in logs and messages.
+//! Formats an error with its chain of causes, for logs and messages.
 
 use std::{error::Error, fmt};
 
-/// Shows an error followed by its causes, on one line.
+/// Displays an error followed by its causes, on one line.
 pub struct Causes<'a>(pub &'a (dyn Error + 'static));
 
 impl fmt::Display for Causes<'_> {
@@ -14,7 +14,7 @@ impl fmt::Display for Causes<'_> {
                 Some(status) => status.message().to_owned(),
                 None => error.to_string(),
             };
-            // Many errors repeat their cause in their own text.
+            // Many errors already include their cause in their own message.
             if !shown.contains(&text) {
                 shown += if shown.is_empty() { "" } else { ": " };
                 shown += &text;

@@ -1,9 +1,11 @@
-//! Sends a process's spans to an OTLP collector, as the standard `OTEL_*` variables say.
+//! Exports a process's spans to an OTLP collector, as configured by the standard `OTEL_*`
+//! variables.
 //!
-//! Spans that have ended wait in a bounded queue for a thread of their own, and are dropped when it
-//! is full. So no work ever waits for a collector, and a dead collector makes nothing grow.
+//! Finished spans wait in a bounded queue for the export thread, and are dropped when the queue is
+//! full. No work ever waits for the collector, and an outage does not make memory grow.
 
 mod settings;
+mod transport;
 
 use std::{
     env,
@@ -12,7 +14,7 @@ use std::{
 };
 
 use opentelemetry::{KeyValue, Value, trace::TracerProvider};
-use opentelemetry_otlp::{ExporterBuildError, WithExportConfig, WithTonicConfig};
+use opentelemetry_otlp::ExporterBuildError;
 use opentelemetry_sdk::{
     Resource,
     error::{OTelSdkError, OTelSdkResult},
@@ -22,47 +24,43 @@ use opentelemetry_sdk::{
     },
 };
 use selvage_config::{Endpoint, Logging, TlsMode};
-use selvage_net::{
-    grpc::{self, Roots},
-    tls,
-};
+use selvage_net::tls::{self, Roots};
 use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
 
-use self::settings::Settings;
+use self::settings::{BadVariable, Settings};
 use crate::{
     logging,
     metrics::{Counter, register},
     trace,
 };
 
-/// How long a process that is ending waits for its last spans to leave.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long an exiting process waits for its last spans to be exported.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Why spans cannot be exported. A collector that does not answer is no such reason.
+/// Why logging or span export cannot be set up. An unreachable collector is not an error.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// A variable has a value that cannot be used.
-    #[error("{name} is {value:?}, but must be {wanted}")]
-    #[allow(missing_docs, reason = "the message says it")]
-    Variable { name: String, value: String, wanted: &'static str },
-    /// The log settings cannot be used.
+    /// An `OTEL_*` variable has an invalid value.
+    #[error(transparent)]
+    Variable(#[from] BadVariable),
+    /// The log settings are invalid.
     #[error(transparent)]
     Logging(#[from] logging::BadSpec),
-    /// The files that the variables name cannot be used.
+    /// The certificate or key files that the variables name cannot be used.
     #[error("cannot set up TLS for the OTLP collector")]
     Tls(#[from] tls::Error),
-    /// One of the variables that the exporter reads itself cannot be used.
+    /// A variable that the OTLP library reads for itself is invalid.
     #[error("cannot use the OTEL_EXPORTER_OTLP_* variables")]
     Exporter(#[from] ExporterBuildError),
 }
 
-/// The logs and traces of a service's process.
+/// A handle on the process's telemetry, which flushes the last spans when the work is done.
 #[must_use]
 pub struct Exporting(Option<SdkTracerProvider>);
 
 impl Exporting {
-    /// Starts logging, and exports spans if the variables name a collector. Unless they say
-    /// otherwise, the process calls itself `selvage-<service>`.
+    /// Starts logging, and starts exporting spans if the variables name a collector. The service
+    /// name in traces is `selvage-<service>`, unless the variables override it.
     pub fn start(service: &str, logs: &Logging) -> Result<Self, Error> {
         let variable = |name: &str| env::var_os(name).map(|value| value.to_string_lossy().into());
         let Some(settings) = Settings::read(variable)? else {
@@ -76,11 +74,11 @@ impl Exporting {
         Ok(Self(Some(provider)))
     }
 
-    /// Does `work`, and then gives its last spans a moment to leave.
+    /// Runs `work`, and then waits briefly for the remaining spans to be exported.
     pub async fn during<T>(self, work: impl Future<Output = T>) -> T {
         let done = work.await;
         if let Some(provider) = self.0 {
-            let _ = spawn_blocking(move || provider.shutdown_with_timeout(FAREWELL)).await;
+            let _ = spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_TIMEOUT)).await;
         }
         done
     }
@@ -90,16 +88,16 @@ fn provider(service: &str, settings: Settings) -> Result<SdkTracerProvider, Erro
     let trusts_system = settings.tls.mode != TlsMode::None && settings.tls.ca_cert_paths.is_empty();
     let roots = if trusts_system { Roots::system() } else { Roots::default() };
     tls::client(&settings.tls, &roots)?;
-    let channel = grpc::dial_trusting(settings.collector.clone(), &settings.tls, &roots);
-    let otlp = opentelemetry_otlp::SpanExporter::builder().with_tonic().with_channel(channel);
+    let protocol = if settings.http_url.is_some() { "HTTP" } else { "gRPC" };
     let exporter = Exporter {
-        otlp: otlp.with_timeout(settings.timeout).build()?,
+        otlp: transport::exporter(&settings, roots)?,
+        protocol,
         runtime: Handle::current(),
         collector: settings.collector,
         timeout: settings.timeout,
         exported: register(
             "selvage_spans_exported",
-            "Spans that a collector took",
+            "Spans that a collector accepted",
             Counter::default(),
         ),
         failing: AtomicBool::new(false),
@@ -107,7 +105,7 @@ fn provider(service: &str, settings: Settings) -> Result<SdkTracerProvider, Erro
     let batches = BatchConfigBuilder::default()
         .with_max_queue_size(settings.queue_spans)
         .with_scheduled_delay(settings.delay);
-    // Later sources override earlier ones.
+    // Each source of attributes overrides the ones before it.
     let resource = Resource::builder_empty()
         .with_service_name(format!("selvage-{service}"))
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
@@ -118,7 +116,7 @@ fn provider(service: &str, settings: Settings) -> Result<SdkTracerProvider, Erro
         .with_attributes(settings.service_name.map(|name| KeyValue::new("service.name", name)));
     let processor = BatchSpanProcessor::builder(exporter).with_batch_config(batches.build());
     let provider = SdkTracerProvider::builder()
-        // What is not sampled never comes this far.
+        // Sampling happens before a span is created, so every span that arrives here is kept.
         .with_sampler(Sampler::AlwaysOn)
         .with_resource(resource.build())
         .with_span_processor(processor.build())
@@ -126,10 +124,12 @@ fn provider(service: &str, settings: Settings) -> Result<SdkTracerProvider, Erro
     Ok(provider)
 }
 
-/// OTLP with a deadline, a count, and one line in the log for each outage.
+/// Wraps the OTLP exporter to add a deadline, a count of exported spans, and one log line for each
+/// outage.
 #[derive(Debug)]
 struct Exporter {
     otlp: opentelemetry_otlp::SpanExporter,
+    protocol: &'static str,
     runtime: Handle,
     collector: Endpoint,
     timeout: Duration,
@@ -138,18 +138,20 @@ struct Exporter {
 }
 
 impl SpanExporter for Exporter {
-    /// It runs on the processor's own thread, which may block.
+    /// Blocks until the batch is sent. The batch processor calls this on a thread of its own.
     async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
         batch.iter_mut().for_each(finish);
-        let (count, collector) = (batch.len(), &self.collector);
+        let (count, collector, protocol) = (batch.len(), &self.collector, self.protocol);
         let sent = (self.runtime)
             .block_on(async { timeout(self.timeout, self.otlp.export(batch)).await })
             .unwrap_or(Err(OTelSdkError::Timeout(self.timeout)));
         match (&sent, self.failing.swap(sent.is_err(), Relaxed)) {
             (Err(error), false) => {
-                tracing::warn!("dropping spans until {collector} takes them by OTLP/gRPC: {error}");
+                tracing::warn!(
+                    "dropping spans until {collector} accepts them over OTLP/{protocol}: {error}"
+                );
             }
-            (Ok(()), true) => tracing::info!("{collector} takes spans again"),
+            (Ok(()), true) => tracing::info!("{collector} accepts spans again"),
             _ => {}
         }
         sent.inspect(|()| _ = self.exported.inc_by(count as u64))
@@ -160,7 +162,7 @@ impl SpanExporter for Exporter {
     }
 }
 
-/// Applies a start time that lies before the span was made, and drops the attribute that only logs need.
+/// Applies a backdated start time, and removes the `trace_id` attribute, which only logs need.
 fn finish(span: &mut SpanData) {
     span.attributes.retain(|attribute| match (attribute.key.as_str(), &attribute.value) {
         (trace::START_NANOS, Value::I64(nanos)) => {

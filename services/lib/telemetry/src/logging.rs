@@ -1,4 +1,4 @@
-//! Logs, on standard error.
+//! Sets up logging to standard error.
 
 use std::io::{self, IsTerminal};
 
@@ -13,23 +13,23 @@ use tracing_subscriber::{
 
 use crate::trace;
 
-/// Libraries that are talkative at the usual levels.
+/// Filter directives for libraries that log too much at the usual levels.
 const QUIET: &str = "openraft=off,h2=error,hyper=error,hyper_util=error,tokio_postgres=error,\
                      fjall=warn,lsm_tree=warn";
 
-/// `logging.logSpec` cannot be understood.
+/// The setting `logging.logSpec` cannot be parsed.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "logging.logSpec {0:?} is not a level (error, warn, info, debug) or a list of module=level"
 )]
 pub struct BadSpec(String, #[source] Option<ParseError>);
 
-/// Starts logging, in a process that exports no spans. Later calls do nothing.
+/// Starts logging in a process that exports no spans. Later calls have no effect.
 pub fn init(config: &Logging) -> Result<(), BadSpec> {
     subscribe(config, NoopTracer::new())
 }
 
-/// Installs the process's subscriber, which writes logs and gives spans to `tracer`.
+/// Installs the process's `tracing` subscriber, which writes logs and passes spans to `tracer`.
 pub(crate) fn subscribe<T>(config: &Logging, tracer: T) -> Result<(), BadSpec>
 where
     T: Tracer<Span: Send + Sync> + Send + Sync + 'static,
@@ -52,10 +52,10 @@ where
     Ok(())
 }
 
-/// Reads Fabric's notation, `level:module,module=level`.
+/// Converts Fabric's log specification, such as `level:module,module=level`, into a filter.
 fn filter(spec: &str) -> Result<EnvFilter, BadSpec> {
     let mut directives = vec![QUIET.to_owned()];
-    // Two colons are within a module's path, and one is between parts.
+    // A double colon belongs to a module's path, while a single colon separates two parts.
     let parts = spec.replace(':', ";").replace(";;", "::");
     for part in parts.split(';').map(str::trim).filter(|part| !part.is_empty()) {
         let (modules, level) = part.rsplit_once('=').unwrap_or(("", part));

@@ -1,4 +1,4 @@
-//! The process's Prometheus metrics.
+//! The registry of the process's Prometheus metrics.
 
 mod readings;
 
@@ -14,7 +14,7 @@ use prometheus_client::{
 
 pub use self::readings::{Observed, Readings, observe, observe_disk};
 
-/// Metrics told apart by one label, whose values come from a fixed set.
+/// A family of metrics with one label. The label's values must come from a fixed set.
 pub type Family<M> = family::Family<[(&'static str, &'static str); 1], M, fn() -> M>;
 
 static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(|| {
@@ -23,14 +23,14 @@ static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(|| {
     Mutex::new(registry)
 });
 
-/// Adds a metric to the process's page. Call it once per name, from a `LazyLock`. A counter's name
-/// gains `_total`.
+/// Registers a metric, and returns it. Call this once per name, from a `LazyLock`. A counter's name
+/// gets the suffix `_total`.
 pub fn register<M: Metric + Clone>(name: &str, help: &str, metric: M) -> M {
     REGISTRY.lock().register(name, help, metric.clone());
     metric
 }
 
-/// A histogram of seconds, from 100 µs to about 50 s.
+/// Returns a histogram for durations in seconds, with buckets from 100 µs to about 50 s.
 pub fn seconds() -> Histogram {
     Histogram::new(exponential_buckets(0.0001, 2.0, 20))
 }

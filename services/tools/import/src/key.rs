@@ -23,11 +23,16 @@ pub struct KeyError;
 impl SigningKey {
     /// A new key.
     pub fn generate(algorithm: Algorithm) -> Self {
-        let algorithm = match algorithm {
-            Algorithm::Ed25519 => &PKCS_ED25519,
-            Algorithm::P256 => &PKCS_ECDSA_P256_SHA256,
+        let pair = match algorithm {
+            // rcgen would write PKCS #8 version 2, which OpenSSL 3.0 and Python cannot read.
+            Algorithm::Ed25519 => {
+                let key = aws_lc_rs::signature::Ed25519KeyPair::generate();
+                let der = key.and_then(|key| key.to_pkcs8v1()).expect("the system has randomness");
+                KeyPair::try_from(der.as_ref())
+            }
+            Algorithm::P256 => KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256),
         };
-        Self(KeyPair::generate_for(algorithm).expect("the system has randomness"))
+        Self(pair.expect("the system has randomness"))
     }
 
     /// Reads a key file, as [`Self::to_pem`] or OpenSSL writes it.
@@ -81,5 +86,17 @@ mod tests {
             assert!(sent.request(Form::Signed, "other").is_err());
         }
         assert!(SigningKey::from_pem(b"0x8a88").is_err());
+    }
+
+    #[test]
+    fn ed25519_keys_are_written_as_pkcs8_v1_and_also_read_as_v2() {
+        // The first 15 bytes of every version 1 key, as in the example of RFC 8410.
+        let written = SigningKey::generate(Algorithm::Ed25519).to_pem();
+        assert!(written.lines().nth(1).unwrap().starts_with("MC4CAQAwBQYDK2VwBCIE"), "{written}");
+
+        let v2 = KeyPair::generate_for(&PKCS_ED25519).unwrap();
+        assert_eq!(v2.serialized_der()[2..5], [2, 1, 1]);
+        let read = SigningKey::from_pem(v2.serialize_pem().as_bytes()).unwrap();
+        assert_eq!(read.sender(), format!("0x{}", hex::encode(v2.public_key_raw())));
     }
 }

@@ -1,20 +1,32 @@
-//! The `OTEL_*` variables. Where other programs fall back on a default, a bad value is refused here:
-//! a mistyped ratio would otherwise trace everything.
+//! Parses the `OTEL_*` variables.
+//!
+//! An invalid value is an error here, although other programs fall back on the default. With a
+//! fallback, a mistyped ratio would trace everything.
 
 use std::{path::PathBuf, time::Duration};
 
 use http::Uri;
 use selvage_config::{Endpoint, Tls, TlsMode};
 
-use super::Error;
 use crate::trace::Sampling;
 
-/// The most spans that may wait to be sent. The queue's memory is taken at the start.
+/// The largest allowed export queue, in spans. The queue's memory is allocated at startup.
 const QUEUE_SPANS_MAX: u32 = 1 << 20;
+
+/// An `OTEL_*` variable has an invalid value.
+#[derive(Debug, thiserror::Error)]
+#[error("{name} is {value:?}, but must be {wanted}")]
+pub struct BadVariable {
+    name: String,
+    value: String,
+    wanted: &'static str,
+}
 
 #[derive(Debug)]
 pub(crate) struct Settings {
     pub(crate) collector: Endpoint,
+    /// The URL to post spans to, if the protocol is HTTP and not gRPC.
+    pub(crate) http_url: Option<String>,
     pub(crate) tls: Tls,
     pub(crate) timeout: Duration,
     pub(crate) sampling: Sampling,
@@ -24,8 +36,11 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// None if the variables name no collector, or switch traces off.
-    pub(crate) fn read(lookup: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, Error> {
+    /// Reads the variables through `lookup`. Returns `None` if they name no collector, or turn
+    /// tracing off.
+    pub(crate) fn read(
+        lookup: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Self>, BadVariable> {
         let named = |name: &str| {
             let value = lookup(name).map(|value| value.trim().to_owned());
             Variable { name: name.into(), value: value.filter(|value| !value.is_empty()) }
@@ -40,12 +55,26 @@ impl Settings {
             return Ok(None);
         }
         let plain = otlp("INSECURE").flag()?;
-        let url = |text: &str| collector(text, plain);
-        let wanted = "the URL of a collector's gRPC port, such as http://localhost:4317";
-        let Some((collector, secure)) = otlp("ENDPOINT").parse(wanted, url)? else {
+        let endpoint = otlp("ENDPOINT");
+        let is_http = endpoint.value.is_some()
+            && otlp("PROTOCOL").one_of(&["grpc", "http/protobuf"], "grpc or http/protobuf")?
+                != "grpc";
+        let wanted = match is_http {
+            true => "the URL of a collector's HTTP port, such as http://localhost:4318",
+            false => "the URL of a collector's gRPC port, such as http://localhost:4317",
+        };
+        let parse = |text: &str| {
+            let url: Uri = text.parse().ok()?;
+            let http_url = match is_http {
+                true => Some(http_url(&url, endpoint.name.contains("_TRACES_"))?),
+                false if matches!(url.path(), "" | "/") => None,
+                false => return None,
+            };
+            Some((collector(&url, plain)?, http_url))
+        };
+        let Some(((collector, secure), http_url)) = endpoint.parse(wanted, parse)? else {
             return Ok(None);
         };
-        otlp("PROTOCOL").one_of(&["grpc"], "grpc, for which collectors listen on port 4317")?;
         otlp("COMPRESSION").one_of(&["none"], "none")?;
 
         let path = |suffix| otlp(suffix).value.map(PathBuf::from);
@@ -61,6 +90,7 @@ impl Settings {
         size("OTEL_BSP_MAX_EXPORT_BATCH_SIZE")?;
         Ok(Some(Self {
             collector,
+            http_url,
             tls: Tls { mode, cert_path, key_path, ca_cert_paths, ..Tls::default() },
             timeout: otlp("TIMEOUT").millis(10_000)?,
             sampling: sampling(&named("OTEL_TRACES_SAMPLER"), &named("OTEL_TRACES_SAMPLER_ARG"))?,
@@ -71,9 +101,20 @@ impl Settings {
     }
 }
 
-/// A collector, and whether it speaks TLS. One without a scheme does, unless it is `plain`.
-fn collector(url: &str, plain: bool) -> Option<(Endpoint, bool)> {
-    let url: Uri = url.parse().ok()?;
+/// Returns the URL to which OTLP/HTTP posts spans. The variable for traces gives that URL in full,
+/// while the generic variable gives a base URL.
+fn http_url(url: &Uri, is_complete: bool) -> Option<String> {
+    let path = match is_complete {
+        true => url.path().into(),
+        false => format!("{}/v1/traces", url.path().trim_end_matches('/')),
+    };
+    let query = url.query().map_or(String::new(), |query| format!("?{query}"));
+    Some(format!("{}://{}{path}{query}", url.scheme()?, url.authority()?))
+}
+
+/// Returns a collector's address, and whether it uses TLS. If the URL has no scheme, it does unless
+/// `plain` is set.
+fn collector(url: &Uri, plain: bool) -> Option<(Endpoint, bool)> {
     let (secure, usual_port) = match url.scheme_str() {
         Some("http") => (false, 80),
         Some("https") => (true, 443),
@@ -82,11 +123,11 @@ fn collector(url: &str, plain: bool) -> Option<(Endpoint, bool)> {
     };
     let (authority, host) = (url.authority()?.as_str(), url.host()?);
     let port = if authority == host { usual_port } else { url.port_u16()? };
-    let fits = !host.is_empty() && !authority.contains('@') && matches!(url.path(), "" | "/");
+    let fits = !host.is_empty() && !authority.contains('@');
     fits.then(|| (Endpoint { host: host.trim_matches(['[', ']']).into(), port }, secure))
 }
 
-fn sampling(sampler: &Variable, argument: &Variable) -> Result<Sampling, Error> {
+fn sampling(sampler: &Variable, argument: &Variable) -> Result<Sampling, BadVariable> {
     let wanted = "always_on, always_off or traceidratio, with or without parentbased_ before it";
     let known = |text: &str| {
         let name = text.to_lowercase();
@@ -119,31 +160,31 @@ impl Variable {
         &self,
         wanted: &'static str,
         parse: impl Fn(&str) -> Option<T>,
-    ) -> Result<Option<T>, Error> {
+    ) -> Result<Option<T>, BadVariable> {
         let refusal = |value: &str| {
-            // What comes before an @ may be a password.
+            // Text before an @ may be a password, so the error leaves it out.
             let value =
                 value.rsplit_once('@').map_or(value.into(), |(_, rest)| format!("…@{rest}"));
-            Error::Variable { name: self.name.clone(), value, wanted }
+            BadVariable { name: self.name.clone(), value, wanted }
         };
         self.value.as_deref().map(|value| parse(value).ok_or_else(|| refusal(value))).transpose()
     }
 
-    /// The first of `choices` is the default.
+    /// Returns the choice that the variable names, in any letter case. The first is the default.
     fn one_of(
         &self,
         choices: &[&'static str],
         wanted: &'static str,
-    ) -> Result<&'static str, Error> {
+    ) -> Result<&'static str, BadVariable> {
         let chosen = |text: &str| choices.iter().copied().find(|it| it.eq_ignore_ascii_case(text));
         Ok(self.parse(wanted, chosen)?.unwrap_or(choices[0]))
     }
 
-    fn flag(&self) -> Result<bool, Error> {
+    fn flag(&self) -> Result<bool, BadVariable> {
         Ok(self.one_of(&["false", "true"], "true or false")? == "true")
     }
 
-    fn millis(&self, default: u32) -> Result<Duration, Error> {
+    fn millis(&self, default: u32) -> Result<Duration, BadVariable> {
         let positive = |text: &str| text.parse().ok().filter(|millis: &u32| *millis > 0);
         let millis = self.parse("a number of milliseconds above 0", positive)?;
         Ok(Duration::from_millis(millis.unwrap_or(default).into()))
@@ -154,8 +195,9 @@ impl Variable {
 mod tests {
     use super::*;
 
-    /// Variables are given as `NAME=value`, without `OTEL_`, after one that names a collector.
-    fn read(variables: &[&str]) -> Result<Option<Settings>, Error> {
+    /// Reads `variables`, each given as `NAME=value` without the prefix `OTEL_`. A collector's
+    /// endpoint is already set, and they may override it.
+    fn read(variables: &[&str]) -> Result<Option<Settings>, BadVariable> {
         let all = [&["EXPORTER_OTLP_ENDPOINT=http://collector:4317"], variables].concat();
         Settings::read(|name| {
             let prefix = format!("{}=", name.strip_prefix("OTEL_")?);
@@ -186,6 +228,28 @@ mod tests {
     }
 
     #[test]
+    fn http_appends_the_path_for_traces_only_to_the_generic_endpoint() {
+        let url = |variable: &str| {
+            let variable = format!("EXPORTER_OTLP_{variable}");
+            read(&["EXPORTER_OTLP_PROTOCOL=http/protobuf", &variable])
+                .map(|it| it.unwrap().http_url)
+        };
+        for (variable, expected) in [
+            ("ENDPOINT=http://a:4318", "http://a:4318/v1/traces"),
+            ("ENDPOINT=https://a/otlp/?b=c", "https://a/otlp/v1/traces?b=c"),
+            ("TRACES_ENDPOINT=http://[::1]:1/spans/", "http://[::1]:1/spans/"),
+            ("TRACES_ENDPOINT=http://a:1", "http://a:1/"),
+        ] {
+            assert_eq!(url(variable).unwrap().as_deref(), Some(expected));
+        }
+        assert_eq!(url("TRACES_PROTOCOL=grpc").unwrap(), None);
+        for bad in ["ENDPOINT=a:4318", "ENDPOINT=ftp://a", "ENDPOINT=http://user:secret@a"] {
+            let refusal = url(bad).unwrap_err().to_string();
+            assert!(refusal.contains("http://localhost:4318") && !refusal.contains("secret"));
+        }
+    }
+
+    #[test]
     fn samplers_have_their_standard_meaning() {
         for (sampler, argument, ratio, follows_caller) in [
             ("", "", 1.0, true),
@@ -211,7 +275,7 @@ mod tests {
             "TRACES_SAMPLER_ARG=NaN",
             "TRACES_SAMPLER=xray",
             "TRACES_EXPORTER=zipkin",
-            "EXPORTER_OTLP_PROTOCOL=http/protobuf",
+            "EXPORTER_OTLP_PROTOCOL=http/json",
             "EXPORTER_OTLP_ENDPOINT=http://a:4318/v1/traces",
             "EXPORTER_OTLP_ENDPOINT=http://a:99999",
             "EXPORTER_OTLP_ENDPOINT=https://user:secret@a:1",

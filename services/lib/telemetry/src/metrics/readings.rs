@@ -1,5 +1,5 @@
-//! Gauges that are read when the page is asked for. They cost nothing in between, and leave the
-//! page along with what they describe.
+//! Gauges that are computed at each scrape. They cost nothing between scrapes, and disappear when
+//! the object that they describe is dropped.
 
 use std::{
     collections::BTreeMap,
@@ -16,12 +16,13 @@ type Labels = Vec<(&'static str, String)>;
 
 static SOURCES: Mutex<Vec<Weak<Source>>> = Mutex::new(Vec::new());
 
-/// The gauges of one page, by name and help.
+/// The gauge values collected for one scrape, keyed by metric name and help text.
 #[derive(Default)]
 pub struct Readings(BTreeMap<(&'static str, &'static str), BTreeMap<Labels, i64>>);
 
 impl Readings {
-    /// Adds one value. Labels must come from settings, and never from requests.
+    /// Adds one gauge value. Label values must come from settings and never from requests, so that
+    /// the number of series stays bounded.
     pub fn add(
         &mut self,
         (name, help): (&'static str, &'static str),
@@ -36,13 +37,13 @@ impl Readings {
     }
 }
 
-/// Keeps a source of readings on the page.
+/// A guard that keeps a source of gauges registered until it is dropped.
 #[must_use]
 pub struct Observed {
     _source: Arc<Source>,
 }
 
-/// Has `source` add its readings to each page. It may block for a moment.
+/// Registers `source`, which is called at each scrape to add its gauges. It may block briefly.
 pub fn observe(source: impl Fn(&mut Readings) + Send + Sync + 'static) -> Observed {
     let source: Arc<Source> = Arc::new(source);
     let mut sources = SOURCES.lock();
@@ -51,7 +52,7 @@ pub fn observe(source: impl Fn(&mut Readings) + Send + Sync + 'static) -> Observ
     Observed { _source: source }
 }
 
-/// Shows how full the file system of `path` is.
+/// Registers gauges for the size and free space of the file system that holds `path`.
 pub fn observe_disk(path: &Path) -> Observed {
     let path = path.to_owned();
     observe(move |page| {
@@ -59,11 +60,12 @@ pub fn observe_disk(path: &Path) -> Observed {
         let labels = [("path", &*path.to_string_lossy())];
         let size = ("selvage_disk_size_bytes", "Size of the file system that holds the data");
         page.add(size, &labels, disk.f_blocks.saturating_mul(disk.f_frsize));
-        let available = ("selvage_disk_available_bytes", "What is left of it");
+        let available = ("selvage_disk_available_bytes", "Free space on that file system");
         page.add(available, &labels, disk.f_bavail.saturating_mul(disk.f_frsize));
     })
 }
 
+/// The Prometheus collector that calls every registered source.
 #[derive(Debug)]
 pub(super) struct Sources;
 

@@ -1,44 +1,46 @@
-//! Groups of spans that the services of a pipeline keep together.
+//! Groups of spans: one span for each sampled transaction of a batch, or one for each stage of a
+//! transaction.
 
 use std::fmt::Display;
 
 use super::{Context, Span, SpanExt};
 
-/// The same stretch of work in each trace of a batch. For most batches it is empty.
+/// One span for each sampled transaction in a batch, all measuring the same step. Most batches have
+/// no sampled transaction, so it is usually empty.
 #[derive(Debug, Default)]
 pub struct Spans(Vec<Span>);
 
 impl Spans {
-    /// Begins a span under each of `parents`.
+    /// Starts a child span under each of `parents`.
     pub fn under(parents: impl IntoIterator<Item = Context>, name: &'static str) -> Self {
         parents.into_iter().map(|parent| parent.child(name)).collect()
     }
 
-    /// What their children need.
+    /// Returns the spans' contexts, to use as the parents of further spans.
     pub fn contexts(&self) -> impl Iterator<Item = Context> {
         self.0.iter().map(Span::trace_context)
     }
 
-    /// Begins a span under each of these.
+    /// Starts a child span under each of these spans.
     pub fn children(&self, name: &'static str) -> Self {
         Self::under(self.contexts(), name)
     }
 
-    /// Sets an attribute on each.
+    /// Sets a numeric attribute on each span.
     #[must_use]
     pub fn number(self, key: &'static str, number: impl TryInto<i64> + Copy) -> Self {
         self.0.iter().for_each(|span| _ = span.number(key, number));
         self
     }
 
-    /// Marks each as failed.
+    /// Marks each span as failed.
     pub fn fail(&self, why: impl Display) {
         self.0.iter().for_each(|span| span.fail(&why));
     }
 
-    /// The first span. Lines that are logged within it carry its trace's id.
-    pub fn first(&self) -> Span {
-        self.0.first().cloned().unwrap_or_else(Span::none)
+    /// Returns the first span, or a disabled one. Lines logged within it carry its trace id.
+    pub fn first(&self) -> tracing::Span {
+        self.0.first().map_or_else(tracing::Span::none, |span| tracing::Span::clone(span))
     }
 }
 
@@ -48,8 +50,9 @@ impl FromIterator<Span> for Spans {
     }
 }
 
-/// One transaction's way through a service: a span for the whole, and under it one for each stage
-/// in turn. If it is dropped before [`Trail::finish`], the whole shows as failed.
+/// The spans of one transaction in one service: a span for its whole time there, and a child span
+/// for the current stage. If this is dropped before [`Trail::finish`], the whole span is marked as
+/// failed.
 #[derive(Debug)]
 pub struct Trail {
     stage: Span,
@@ -58,35 +61,35 @@ pub struct Trail {
 }
 
 impl Trail {
-    /// Begins the first stage of `whole`.
+    /// Starts the first stage, as a child of `whole`.
     pub fn new(whole: Span, stage: &'static str) -> Self {
         Self { stage: whole.trace_context().child(stage), whole, finished: false }
     }
 
-    /// Ends the current stage and begins the next.
+    /// Ends the current stage, and starts the next.
     pub fn enter(&mut self, stage: &'static str) -> &Span {
         // The old stage must end before the new one begins.
-        self.stage = Span::none();
+        self.stage.end();
         self.stage = self.whole.trace_context().child(stage);
         &self.stage
     }
 
-    /// The current stage.
+    /// Returns the span of the current stage.
     pub fn stage(&self) -> &Span {
         &self.stage
     }
 
-    /// The span of the whole.
+    /// Returns the span that covers all stages.
     pub fn whole(&self) -> &Span {
         &self.whole
     }
 
-    /// What the children of the current stage need.
+    /// Returns the context of the current stage, to use as the parent of further spans.
     pub fn context(&self) -> Context {
         self.stage.trace_context()
     }
 
-    /// Ends the current stage, and the whole.
+    /// Ends the current stage and the whole span successfully.
     pub fn finish(mut self) {
         self.finished = true;
     }
@@ -95,7 +98,7 @@ impl Trail {
 impl Drop for Trail {
     fn drop(&mut self) {
         if !self.finished {
-            self.whole.fail("given up unfinished; it starts again from its block");
+            self.whole.fail("abandoned before it finished; it will be retried from its block");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Choosing what to trace.
+//! Decides which transactions and requests are traced.
 
 use std::{iter, num::NonZeroU32};
 
@@ -8,46 +8,49 @@ use tokio::time::Instant;
 
 use super::Context;
 
-/// How many requests a second are traced because their callers ask.
-const ASKED_PER_SECOND: NonZeroU32 = NonZeroU32::new(100).expect("it is not 0");
+/// How many requests per second callers may force to be traced.
+const FORCED_PER_SECOND: NonZeroU32 = NonZeroU32::new(100).expect("it is not 0");
 
-/// What gets a trace.
+/// The sampling policy of a process.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampling {
-    /// The share of transactions, from 0 to 1.
+    /// The fraction of transactions to trace, from 0 to 1.
     pub ratio: f64,
-    /// Whether a caller that sends a `traceparent` decides instead.
+    /// Whether the sampled flag in a caller's `traceparent` overrides the ratio.
     pub follows_caller: bool,
 }
 
 impl Sampling {
-    /// Starts no trace of its own.
+    /// The policy of a process that exports no spans: it follows callers, and starts no traces.
     pub(super) const FOLLOWER: Self = Self { ratio: 0.0, follows_caller: true };
 
-    /// Whether to go on with a caller's trace. A ratio looks at the trace's id, so that all who
-    /// have the same one keep the same traces.
+    /// Returns whether to continue a caller's trace. The ratio is applied to the trace id, so that
+    /// processes with the same ratio keep the same traces.
     pub(super) fn keeps(self, caller: Context, sampled: bool) -> bool {
         let random = u128::from_be_bytes(caller.trace_id().to_bytes()) as u64 >> 1;
         if self.follows_caller { sampled } else { random < (self.ratio * 2f64.powi(63)) as u64 }
     }
 }
 
-/// A bound on the traces that callers choose, whether by the sampled flag or by the trace's id.
-pub(super) struct Allowance(Mutex<TokenBucket>);
+/// A rate limit on the traces that callers force, through the sampled flag or their choice of trace
+/// id.
+pub(super) struct ForcedTraceLimit(Mutex<TokenBucket>);
 
-impl Allowance {
+impl ForcedTraceLimit {
     pub(super) fn new() -> Self {
-        Self(Mutex::new(TokenBucket::new(ASKED_PER_SECOND, None)))
+        Self(Mutex::new(TokenBucket::new(FORCED_PER_SECOND, None)))
     }
 
-    /// Past the bound, a request has the same chance as one that did not ask: `ratio`.
+    /// Returns whether to trace one more such request. Above the limit, its chance is `ratio`, as
+    /// for any other request.
     pub(super) fn grants(&self, now: Instant, ratio: f64) -> bool {
         self.0.lock().take(now) || rand::random::<f64>() < ratio
     }
 }
 
-/// Picks each of `0..count` with the chance `ratio`. It draws the gaps between picks, which are
-/// geometric, from `uniform` numbers in `[0, 1)`.
+/// Picks each index in `0..count` with probability `ratio`. To avoid a draw per index, it draws the
+/// gaps between picks, which have a geometric distribution. `uniform` returns random numbers in
+/// `[0, 1)`.
 pub(super) fn pick(
     count: usize,
     ratio: f64,
@@ -85,10 +88,10 @@ mod tests {
 
     #[test]
     fn callers_get_a_hundred_traces_a_second_and_then_what_the_ratio_gives() {
-        let (allowance, start) = (Allowance::new(), Instant::now());
+        let (limit, start) = (ForcedTraceLimit::new(), Instant::now());
         let granted = |seconds, ratio| {
             let now = start + std::time::Duration::from_secs(seconds);
-            (0..1000).filter(|_| allowance.grants(now, ratio)).count()
+            (0..1000).filter(|_| limit.grants(now, ratio)).count()
         };
         assert_eq!([granted(0, 0.0), granted(0, 0.0), granted(1, 0.0)], [100, 0, 100]);
         assert_eq!(granted(1, 1.0), 1000);
