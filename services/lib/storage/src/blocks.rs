@@ -1,7 +1,7 @@
-//! A chain's blocks: a [`Log`] whose record `n` is block `n`.
+//! The block store: a [`Log`] in which record `n` is block `n`.
 //!
-//! An orderer's store starts at block 0. A sidecar's store is *partial*: it has a format of its own,
-//! and may start later, because the earlier blocks can be in files that Fabric-X wrote.
+//! An orderer's store starts at block 0. A sidecar's store is *partial*: it has its own file format
+//! and may start at a later block, because the earlier blocks can be in files that Fabric-X wrote.
 
 use prost::Message;
 use selvage_ledger::BlockNumber;
@@ -11,49 +11,52 @@ use crate::{Directory, Error, Format, Log, LogReader, Result};
 
 const FORMAT: Format = Format { name: "block store", magic: *b"SLVGBLKS", version: 1 };
 
-/// A block store's one writer. It keeps blocks as given: whoever appends has checked their links.
-/// One thread may sync while another appends.
+/// The only writer of a block store. It does not check the hash chain, so the caller must. One
+/// thread may sync while another appends.
 pub struct BlockStore(Log);
 
-/// Reads blocks while they are written. Cheap to clone.
+/// Reads a block store, even while blocks are being appended. It is cheap to clone.
 #[derive(Clone)]
 pub struct BlockReader(LogReader);
 
 impl BlockStore {
-    /// Opens or creates the store in `directory`, as its one writer. Every block found is durable.
+    /// Opens or creates the store in `directory` and locks it for writing. Every block that it
+    /// finds is durable when this returns.
     pub fn open(directory: &Directory) -> Result<Self> {
         let store = Self::open_partial(directory, FORMAT)?;
         store.reader().require_genesis()?;
         Ok(store)
     }
 
-    /// As [`Self::open`], for a store in `format` that may start after block 0.
+    /// Opens a store as [`Self::open`] does, but the store has the given `format` and may start
+    /// after block 0.
     pub fn open_partial(directory: &Directory, format: Format) -> Result<Self> {
         Log::open(directory, format).map(Self)
     }
 
-    /// Frees the segments that hold only blocks before `number`. If the store ends before `number`,
-    /// that becomes the next block to append.
+    /// Deletes the segments that hold only blocks before `number`. If the store ends before
+    /// `number`, then `number` becomes the next block to append.
     pub fn discard_before(&mut self, number: BlockNumber) -> Result<()> {
         self.0.discard_before(number.0)
     }
 
-    /// A reader that sees each block as soon as it is appended.
+    /// Returns a reader that sees each block as soon as it is appended.
     pub fn reader(&self) -> BlockReader {
         BlockReader(self.0.reader().clone())
     }
 
-    /// Its log, for mending a damaged segment.
+    /// Returns the underlying log, through which a damaged segment can be repaired.
     pub fn log(&self) -> &Log {
         &self.0
     }
 
-    /// Returns the chain's count of blocks, up to and including the last one in the store.
+    /// Returns the chain's height: the number of the store's last block, plus one.
     pub fn height(&self) -> u64 {
         self.0.reader().numbers().end
     }
 
-    /// Adds the next block. It outlives the process at once, and a power cut after a sync.
+    /// Appends the next block. The block survives a crash of the process immediately, and a power
+    /// cut after [`Self::sync`].
     pub fn append(&self, block: &Block) -> Result<()> {
         if block.header.as_ref().map(|header| header.number) != Some(self.height()) {
             return Err(Error::OutOfOrder(BlockNumber::after(self.height())));
@@ -68,23 +71,27 @@ impl BlockStore {
 }
 
 impl BlockReader {
-    /// The store in `directory` as it is now. Takes no lock and writes nothing.
+    /// Opens the store in `directory` for reading, with the blocks that it has now. This takes no
+    /// lock and writes nothing.
     pub fn open(directory: &Directory) -> Result<Self> {
         Self::open_partial(directory, FORMAT)?.require_genesis()
     }
 
-    /// As [`Self::open`], for a store in `format` that may start after block 0.
+    /// Opens a store as [`Self::open`] does, but the store has the given `format` and may start
+    /// after block 0.
     pub fn open_partial(directory: &Directory, format: Format) -> Result<Self> {
         LogReader::open(directory, format).map(Self)
     }
 
-    /// For an audit: the blocks before any damage that opening finds, and that damage.
+    /// Opens a store that may be damaged, for an audit. Returns a reader for the blocks before any
+    /// damage in the last segment, and an error that describes the damage.
     pub fn salvage(directory: &Directory) -> Result<(Self, Option<Error>)> {
         let (reader, damage) = Self::salvage_partial(directory, FORMAT)?;
         Ok((reader.require_genesis()?, damage))
     }
 
-    /// As [`Self::salvage`], for a store in `format` that may start after block 0.
+    /// Opens a store as [`Self::salvage`] does, but the store has the given `format` and may start
+    /// after block 0.
     pub fn salvage_partial(directory: &Directory, format: Format) -> Result<(Self, Option<Error>)> {
         LogReader::salvage(directory, format).map(|(log, damage)| (Self(log), damage))
     }
@@ -96,27 +103,29 @@ impl BlockReader {
         }
     }
 
-    /// Returns the number at which the store starts.
+    /// Returns the number of the first block that the store holds.
     pub fn first(&self) -> BlockNumber {
         BlockNumber(self.0.numbers().start)
     }
 
-    /// Returns the chain's count of blocks, up to and including the last one in the store.
+    /// Returns the chain's height: the number of the store's last block, plus one.
     pub fn height(&self) -> u64 {
         self.0.numbers().end
     }
 
-    /// Block `number`, if it is there yet. Its entries share one buffer.
+    /// Reads block `number`, or returns `None` if the store does not hold it. The block's entries
+    /// share one buffer.
     pub fn read(&self, number: BlockNumber) -> Result<Option<Block>> {
         self.0.decode(number.0).map_err(of_blocks)
     }
 
-    /// The newest block.
+    /// Reads the newest block, if there is one.
     pub fn last(&self) -> Result<Option<Block>> {
         BlockNumber::last_of(self.height()).map_or(Ok(None), |number| self.read(number))
     }
 }
 
+/// Makes an error about missing records speak of blocks.
 fn of_blocks(mut error: Error) -> Error {
     if let Error::Gap { records, .. } = &mut error {
         *records = "blocks";

@@ -1,4 +1,4 @@
-//! A place on a [`Disk`], whose errors name their file.
+//! File operations within one directory of a [`Disk`]. Every error names the file that it concerns.
 
 use std::{
     io::{self, ErrorKind},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 const LOCK: &str = "lock";
-/// How the name of a file ends that has been set aside.
+/// The suffix that [`Directory::set_aside`] adds to a file's name.
 const SET_ASIDE: &str = ".damaged";
 
 /// A directory on a disk. It need not exist yet.
@@ -26,28 +26,29 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// `path` on `disk`.
+    /// Refers to the directory `path` on `disk`.
     pub fn new(disk: impl Disk + 'static, path: impl Into<PathBuf>) -> Self {
         Self { disk: Arc::new(disk), path: path.into() }
     }
 
-    /// `path` on the machine's own file system.
+    /// Refers to the directory `path` on the machine's own file system.
     pub fn real(path: impl Into<PathBuf>) -> Self {
         Self::new(RealDisk, path)
     }
 
-    /// Its subdirectory `name`.
+    /// Returns the subdirectory `name`.
     #[must_use]
     pub fn join(&self, name: &str) -> Self {
         Self { disk: Arc::clone(&self.disk), path: self.path.join(name) }
     }
 
-    /// Where it is.
+    /// Returns the directory's path.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Makes it if need be, and becomes its one writer for as long as the lock lives.
+    /// Creates the directory if necessary, and locks it against other writers until the lock is
+    /// dropped.
     pub fn own(&self) -> Result<Lock> {
         self.disk.create_directory(&self.path).map_err(failed("create", &self.path))?;
         let path = self.path.join(LOCK);
@@ -57,20 +58,21 @@ impl Directory {
         })
     }
 
-    /// The names in it, sorted.
+    /// Lists the names in the directory, in sorted order.
     pub fn list(&self) -> Result<Vec<String>> {
         let mut names = self.disk.list(&self.path).map_err(failed("list", &self.path))?;
         names.sort();
         Ok(names)
     }
 
-    /// Makes `message` the content of the file `name`, durably and in one step.
+    /// Replaces the content of the file `name` with `message`, atomically and durably.
     pub fn save(&self, name: &str, format: Format, message: &impl Message) -> Result<()> {
         let bytes = [format.header(), checksummed(message.encode_to_vec())].concat();
         self.publish(name, |file| file.write(0, &bytes))
     }
 
-    /// What [`Self::save`] last wrote there, if anything.
+    /// Reads the message that [`Self::save`] last wrote to the file `name`. Returns `None` if there
+    /// is no such file.
     pub fn load<M: Message + Default>(&self, name: &str, format: Format) -> Result<Option<M>> {
         let file = match self.open(name, Access::Read) {
             Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {
@@ -78,14 +80,13 @@ impl Directory {
             }
             file => file?,
         };
-        let bytes = file.read(0, file.size()? as usize)?;
-        format.check(&file, &bytes)?;
+        let (bytes, _) = file.read_all(format)?;
         let message = verified(&bytes[Format::HEADER_BYTES..]).and_then(|it| M::decode(it).ok());
         let damaged = || file.corrupt(Format::HEADER_BYTES as u64, "its checksum is wrong");
         message.ok_or_else(damaged).map(Some)
     }
 
-    /// The inode of the file `name`, if there is such a file.
+    /// Returns the inode of the file `name`, or `None` if there is no such file.
     pub fn inode(&self, name: &str) -> Result<Option<Inode>> {
         let path = self.path.join(name);
         match self.disk.inode(&path) {
@@ -94,8 +95,8 @@ impl Directory {
         }
     }
 
-    /// Renames the files whose names are `chosen`, so that no store finds them any more. The last goes
-    /// first, so that a crash leaves no gap in a log.
+    /// Renames each file for which `chosen` returns true, so that no store finds it any more. Files
+    /// are renamed in descending order, so that a crash cannot leave a gap in a log.
     pub fn set_aside(&self, chosen: impl Fn(&str) -> bool) -> Result<()> {
         for name in self.list()?.iter().rev() {
             if name != LOCK && !name.ends_with(SET_ASIDE) && chosen(name) {
@@ -113,17 +114,18 @@ impl Directory {
         names.iter().filter(|name| name.ends_with(SET_ASIDE)).try_for_each(|name| self.remove(name))
     }
 
-    /// Makes the file `name` from what `write` writes. A crash leaves it whole or as it was.
+    /// Creates or replaces the file `name` atomically: `write` fills a temporary file, which is
+    /// then synced and renamed.
     pub(crate) fn publish(
         &self,
         name: &str,
         write: impl FnOnce(&OpenFile) -> Result<()>,
     ) -> Result<()> {
-        let draft = self.open(&format!("{name}.draft"), Access::Create)?;
-        write(&draft)?;
-        draft.sync()?;
-        let renamed = self.disk.rename(&draft.path, &self.path.join(name));
-        renamed.map_err(failed("rename", &draft.path))?;
+        let temporary = self.open(&format!("{name}.draft"), Access::Create)?;
+        write(&temporary)?;
+        temporary.sync()?;
+        let renamed = self.disk.rename(&temporary.path, &self.path.join(name));
+        renamed.map_err(failed("rename", &temporary.path))?;
         self.sync()
     }
 
@@ -132,7 +134,7 @@ impl Directory {
         Ok(OpenFile { file: self.disk.open(&path, access).map_err(failed("open", &path))?, path })
     }
 
-    /// Removes a file durably, so that removals reach the disk in their order.
+    /// Removes a file and syncs the directory, so that successive removals reach the disk in order.
     pub fn remove(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
         self.disk.remove(&path).map_err(failed("remove", &path))?;
@@ -144,6 +146,7 @@ impl Directory {
     }
 }
 
+/// An open file together with its path, which its errors name.
 pub(crate) struct OpenFile {
     file: Box<dyn File>,
     path: PathBuf,
@@ -163,7 +166,7 @@ impl OpenFile {
         match self.file.read_at(offset, &mut bytes) {
             Ok(()) => Ok(bytes),
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                Err(self.corrupt(offset, "it ends too soon"))
+                Err(self.corrupt(offset, "it is truncated"))
             }
             Err(error) => Err(failed("read", &self.path)(error)),
         }
@@ -181,6 +184,22 @@ impl OpenFile {
         self.file.sync().map_err(failed("sync", &self.path))
     }
 
+    /// Checks that this file, which starts with `bytes`, has `format`. Returns the file's version.
+    pub(crate) fn check_format(&self, format: Format, bytes: &[u8]) -> Result<u32> {
+        match format.version_in(bytes) {
+            Some(found) if found <= format.version => Ok(found),
+            Some(found) => Err(Error::Newer { path: self.path.clone(), format, found }),
+            None => Err(self.corrupt(0, "its format header is not valid")),
+        }
+    }
+
+    /// Reads the whole file, up to 4 GiB, and checks its format. Returns its bytes and its version.
+    pub(crate) fn read_all(&self, format: Format) -> Result<(Vec<u8>, u32)> {
+        let bytes = self.read(0, self.size()?.min(u32::MAX.into()) as usize)?;
+        self.check_format(format, &bytes).map(|version| (bytes, version))
+    }
+
+    /// Returns an error which says that this file is damaged at `offset`.
     pub(crate) fn corrupt(&self, offset: u64, what: &'static str) -> Error {
         Error::Corrupt { path: self.path.clone(), offset, what }
     }

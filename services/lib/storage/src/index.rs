@@ -1,11 +1,13 @@
-//! A multimap from hashed keys to positions, kept as sorted runs.
+//! An on-disk multimap from hashed keys to positions, stored as sorted files called runs.
 //!
-//! Random keys make a B-tree rewrite a page per key. Here new pairs gather in memory, and a
-//! checkpoint writes them out in order, merged with the runs that are not much larger. So writes
-//! are sequential, a lookup reads a page from each of a few runs, and memory holds one pair in 128.
-//! Every page is checksummed, so damage is an error and never a wrong answer.
+//! With random keys, a B-tree would rewrite a page for each insert. Here new pairs collect in
+//! memory, and a checkpoint writes them out in order, merged with the runs that are not much
+//! larger. Writes are therefore sequential, a lookup reads one page from each of a few runs, and
+//! only one stored pair in 128 stays in memory. Every page has a checksum, so damage causes an
+//! error and never a wrong answer.
 //!
-//! Keys are 64-bit hashes and may collide: the caller checks what it finds at each position.
+//! Keys are 64-bit hashes and may collide, so the caller must check the record at each position
+//! that it gets.
 
 mod run;
 
@@ -19,7 +21,7 @@ use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 
-use self::run::Run;
+use self::run::{Pair, Run};
 use crate::{Directory, Format, Result, disk::Lock};
 
 const FORMAT: Format = Format { name: "index", magic: *b"SLVGINDX", version: 1 };
@@ -28,26 +30,27 @@ const MANIFEST: &str = "manifest";
 /// Each run is at least this many times the size of the next newer one.
 const GROWTH: u64 = 4;
 
-/// A key and one of its values.
-type Pair = (u64, u64);
-
-/// An index. Threads may share it: a checkpoint holds up neither inserts nor lookups.
+/// An index that threads may share. A checkpoint blocks neither inserts nor lookups.
 pub struct Index {
     directory: Directory,
     levels: RwLock<Levels>,
-    /// What the last checkpoint covers. Held through the next one.
+    /// The log positions that the last checkpoint covers. The lock is held during a checkpoint, so
+    /// that only one runs at a time.
     covered: Mutex<Vec<u64>>,
     _lock: Lock,
 }
 
+/// The three places in which a pair can be.
 struct Levels {
+    /// The pairs inserted since the last checkpoint began.
     fresh: BTreeSet<Pair>,
-    /// What a checkpoint is writing out.
+    /// The pairs that the current checkpoint is writing to disk.
     frozen: Arc<BTreeSet<Pair>>,
-    /// Oldest first.
+    /// The runs on disk, oldest first.
     runs: Arc<[Arc<Run>]>,
 }
 
+/// The file that lists the current runs. Replacing it commits a checkpoint.
 #[derive(Message)]
 struct Manifest {
     /// The number of pairs in each run, by its id.
@@ -70,28 +73,29 @@ impl Index {
         Ok(Self { directory: directory.clone(), levels, covered, _lock: lock })
     }
 
-    /// Empties the index in `directory`, whatever state it is in. Nobody may have it open.
+    /// Empties the index in `directory`, even if it is damaged. The index must not be open.
     pub fn clear(directory: &Directory) -> Result<()> {
         let _lock = directory.own()?;
         directory.save(MANIFEST, FORMAT, &Manifest::default())
     }
 
-    /// What was given to the last checkpoint. The caller inserts again what came after.
+    /// Returns the log positions that were passed to the last checkpoint. After opening the index,
+    /// the caller must insert the pairs for all later records again.
     pub fn covered(&self) -> Vec<u64> {
         self.covered.lock().clone()
     }
 
-    /// How many pairs are in memory only.
+    /// Returns how many pairs have been inserted since the last checkpoint began.
     pub fn unsaved(&self) -> usize {
         self.levels.read().fresh.len()
     }
 
-    /// Adds pairs of a key and a value. Adding one again changes nothing.
+    /// Inserts key-value pairs. Inserting a pair that is already present changes nothing.
     pub fn insert(&self, pairs: &[(u64, u64)]) {
         self.levels.write().fresh.extend(pairs);
     }
 
-    /// The first `limit` values of `key` from `start` on, in order.
+    /// Returns up to `limit` values of `key` that are at least `start`, in ascending order.
     pub fn values(&self, key: u64, start: u64, limit: usize) -> Result<Vec<u64>> {
         let range = (key, start)..=(key, u64::MAX);
         let levels = self.levels.read();
@@ -114,7 +118,8 @@ impl Index {
         Ok(values)
     }
 
-    /// Makes every pair so far durable, along with how much of each log they cover.
+    /// Makes all inserted pairs durable, together with `covered`, which says how far the caller has
+    /// indexed each of its logs.
     pub fn checkpoint(&self, covered: Vec<u64>) -> Result<()> {
         let mut last_covered = self.covered.lock();
         let (frozen, old) = {
@@ -133,21 +138,22 @@ impl Index {
             let mut levels = self.levels.write();
             (levels.frozen, levels.runs) = (Arc::default(), runs.into());
         }
-        // Beside the runs just merged, this finds those that a crash or a clearing left.
+        // Delete the runs that were just merged, and any that a crash or `clear` left behind.
         let live: Vec<_> = manifest.runs.into_keys().map(Run::name).collect();
         let mut names = self.directory.list()?;
         names.retain(|name| name.contains(".run") && !live.contains(name));
         names.iter().try_for_each(|name| self.directory.remove(name))
     }
 
-    /// The runs after `pairs` have been added to them.
+    /// Writes `pairs` to a new run, merged with the newest runs that are not much larger, and
+    /// returns the new list of runs.
     fn merge(&self, pairs: &BTreeSet<Pair>, runs: &[Arc<Run>]) -> Result<Vec<Arc<Run>>> {
         let (mut kept, mut size) = (runs.len(), pairs.len() as u64);
         while kept > 0 && runs[kept - 1].pairs < GROWTH * size {
             kept -= 1;
             size += runs[kept].pairs;
         }
-        // An error sorts first, so that it comes out at once.
+        // An error sorts before every pair, so that it ends the merge at once.
         let before = |a: &Result<Pair>, b: &Result<Pair>| a.as_ref().ok() < b.as_ref().ok();
         let merged = (runs[kept..].iter().map(|run| run.from((0, 0))).kmerge_by(before))
             .merge_by(pairs.iter().copied().map(Ok), before)

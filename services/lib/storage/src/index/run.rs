@@ -1,11 +1,10 @@
-//! A run: sorted pairs in a file that never changes.
+//! A run of the index: an immutable file of sorted pairs.
 //!
-//! The file is a format header, pages of pairs, and each page's first pair. Pages and that last
-//! part end in a checksum.
+//! The file consists of a format header, the pages of pairs, and a table of each page's first pair.
+//! Each page and the table end in a checksum.
 
 use bytes::{Buf, BufMut};
 
-use super::Pair;
 use crate::{
     Directory, Format, Result,
     directory::OpenFile,
@@ -18,6 +17,9 @@ const FORMAT: Format = Format { name: "index run", magic: *b"SLVGIRUN", version:
 const PAIR_BYTES: usize = 16;
 const PAGE_PAIRS: usize = 128;
 const WRITE_BYTES: usize = 1 << 20;
+
+/// A key and one of its values.
+pub(super) type Pair = (u64, u64);
 
 pub(super) struct Run {
     pub(super) id: u64,
@@ -61,13 +63,13 @@ impl Run {
 
     pub(super) fn open(directory: &Directory, id: u64, pairs: u64) -> Result<Self> {
         let file = directory.open(&Self::name(id), Access::Read)?;
-        FORMAT.check(&file, &file.read(0, Format::HEADER_BYTES)?)?;
+        file.check_format(FORMAT, &file.read(0, Format::HEADER_BYTES)?)?;
         let pages = (pairs as usize).div_ceil(PAGE_PAIRS);
         let fences = read(&file, file.size()?.saturating_sub(encoded_bytes(pages) as u64), pages)?;
         Ok(Self { id, pairs, file, fences })
     }
 
-    /// Its pairs from `start` on, read a page at a time.
+    /// Iterates over the run's pairs from `start` on, reading one page at a time.
     pub(super) fn from(&self, start: Pair) -> impl Iterator<Item = Result<Pair>> {
         let first_page = self.fences.partition_point(|fence| *fence <= start).saturating_sub(1);
         (first_page..self.fences.len()).flat_map(move |page| {
@@ -101,7 +103,8 @@ fn encode(pairs: &[Pair]) -> Vec<u8> {
 
 fn read(file: &OpenFile, offset: u64, pairs: usize) -> Result<Vec<Pair>> {
     let bytes = file.read(offset, encoded_bytes(pairs))?;
-    let bytes = verified(&bytes).ok_or_else(|| file.corrupt(offset, "a page has changed"))?;
+    let bytes = verified(&bytes)
+        .ok_or_else(|| file.corrupt(offset, "a page does not match its checksum"))?;
     let decode = |mut pair: &[u8]| (pair.get_u64_le(), pair.get_u64_le());
     Ok(bytes.chunks_exact(PAIR_BYTES).map(decode).collect())
 }

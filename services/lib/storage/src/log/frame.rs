@@ -1,8 +1,10 @@
-//! Frames, and telling a torn tail from corruption. No I/O.
+//! The frame format, and the scan that distinguishes a torn write from corruption. This file does
+//! no I/O.
 //!
-//! Each frame's header says how much of its segment was synced when it was written. Damage that
-//! some later header puts below that point hit durable bytes, and is corruption. Any other damage
-//! is a write that a crash cut short, which nobody was told had succeeded.
+//! A frame is a header followed by a record. Each header records how much of its segment had been
+//! synced when the frame was written. If a later header shows that damaged bytes had been synced,
+//! the damage is corruption. Any other damage is a write that a crash interrupted, and that write
+//! was never acknowledged.
 
 use bytes::{Buf, BufMut};
 use crc32c::{crc32c, crc32c_append};
@@ -11,8 +13,9 @@ use crate::Format;
 
 pub(super) const HEADER_BYTES: usize = 24;
 
-/// The length of a mark: a header with no record, which follows a sync so that the last records
-/// have a later header too. The next frame overwrites it.
+/// The value of `length` that identifies a sync mark, which is a header without a record. A mark is
+/// written after each sync, so that the last records also have a later header. The next frame
+/// overwrites it.
 const MARK: u32 = u32::MAX;
 
 pub(super) struct Header {
@@ -35,7 +38,8 @@ impl Header {
         crc32c(record) == self.checksum
     }
 
-    /// Its own checksum starts from `offset`, so a header is valid in one place only.
+    /// Encodes the header. Its checksum is seeded with `offset`, so the header is valid only at
+    /// that position in a file.
     pub(super) fn encode(&self, offset: u32) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(HEADER_BYTES);
         bytes.put_u32_le(self.length);
@@ -57,17 +61,18 @@ impl Header {
     }
 }
 
-/// The whole records of a segment.
+/// The intact records that [`scan`] found in a segment.
 pub(super) struct Scan {
-    /// Where each one's frame starts.
+    /// The offset of each record's frame.
     pub(super) offsets: Vec<u32>,
-    /// Where the last one ends.
+    /// The offset at which the last intact frame ends.
     pub(super) end: u32,
-    /// How much is known to have been synced.
+    /// How many bytes of the segment are known to have been synced.
     pub(super) synced: u32,
 }
 
-/// Finds the records of a segment that starts with record `first`, or the offset of corruption.
+/// Finds the intact records in a segment whose first record has the number `first`. If the segment
+/// is corrupt, the error is the offset of the corruption.
 pub(super) fn scan(segment: &[u8], first: u64) -> Result<Scan, u32> {
     let header_at = |offset: u32| Header::decode(segment.get(offset as usize..)?, offset);
     let start = Format::HEADER_BYTES as u32;
@@ -84,7 +89,7 @@ pub(super) fn scan(segment: &[u8], first: u64) -> Result<Scan, u32> {
         scan.offsets.push(scan.end);
         scan.end += HEADER_BYTES as u32 + header.length;
     }
-    let vouches =
+    let proves_synced =
         |at| header_at(at).is_some_and(|later| (scan.end + 1..=at).contains(&later.synced));
-    if (scan.end + 1..segment.len() as u32).any(vouches) { Err(scan.end) } else { Ok(scan) }
+    if (scan.end + 1..segment.len() as u32).any(proves_synced) { Err(scan.end) } else { Ok(scan) }
 }

@@ -1,8 +1,9 @@
-//! The note of which segment is a log's newest.
+//! The marker file that names a log's newest segment.
 //!
-//! Without it, a log that has lost that file looks like one whose writer died just before making it.
-//! The note is raised after a segment is made and before it takes a record, and lowered before one
-//! is removed. So no crash leaves it naming a segment that is missing.
+//! Without the marker, a log that has lost its newest segment looks like one whose writer crashed
+//! just before creating that segment. The marker moves forward after a segment is created and
+//! before it takes a record, and moves back before a segment is removed. A crash therefore never
+//! leaves it naming a missing segment.
 
 use super::segment;
 use crate::{Directory, Error, Format, Result};
@@ -10,28 +11,30 @@ use crate::{Directory, Error, Format, Result};
 const FORMAT: Format = Format { name: "newest segment", magic: *b"SLVGNEWS", version: 1 };
 const FILE: &str = "newest";
 
-/// Notes the segment that starts with record `first`. It writes nothing if that is noted already.
-pub(super) fn note(directory: &Directory, first: u64) -> Result<()> {
-    match noted(directory)? == Some(first) {
+/// Records that the newest segment starts with record `first`. Writes nothing if the marker already
+/// says so.
+pub(super) fn record(directory: &Directory, first: u64) -> Result<()> {
+    match recorded(directory)? == Some(first) {
         true => Ok(()),
         false => directory.save(FILE, FORMAT, &first),
     }
 }
 
-/// Fails if a later segment is noted than the newest that was `found`.
+/// Fails if the marker names a later segment than `found`, the newest one in the directory.
 pub(super) fn check(directory: &Directory, found: Option<u64>) -> Result<()> {
-    match noted(directory)? {
-        Some(noted) if Some(noted) > found => {
-            Err(Error::Missing(directory.path().join(segment::name(noted))))
+    match recorded(directory)? {
+        Some(recorded) if Some(recorded) > found => {
+            Err(Error::Missing(directory.path().join(segment::name(recorded))))
         }
         _ => Ok(()),
     }
 }
 
-/// A damaged note counts as none, and is written again. The watermark still shows lost records.
-fn noted(directory: &Directory) -> Result<Option<u64>> {
+/// Reads the marker. A damaged marker counts as absent and is later rewritten; the watermark still
+/// detects lost records.
+fn recorded(directory: &Directory) -> Result<Option<u64>> {
     match directory.load(FILE, FORMAT) {
         Err(Error::Corrupt { .. }) => Ok(None),
-        noted => noted,
+        recorded => recorded,
     }
 }

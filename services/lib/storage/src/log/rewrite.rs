@@ -1,4 +1,4 @@
-//! Changing records that a log already holds.
+//! Replacing records that a log already holds, in order to change or repair them.
 
 use std::ops::Range;
 
@@ -12,12 +12,12 @@ use super::{
 use crate::{Error, Format, Result, disk::Access};
 
 impl Log {
-    /// Durably replaces each record for which `change` gives another. Numbers stay as they are.
-    /// For a damaged record `change` gets `None`, and unless it gives a record, that whole segment
-    /// stays as it is.
+    /// Calls `change` for each record, and durably replaces the record if `change` returns a new
+    /// one. Record numbers do not change. For a damaged record `change` receives `None`, and if it
+    /// returns no replacement, that whole segment is left unchanged.
     ///
-    /// A segment is replaced in one step, so a crash leaves some segments changed and the others as
-    /// they were. Readers get each record in its old or its new form.
+    /// Each segment is replaced atomically, so a crash leaves some segments rewritten and the rest
+    /// unchanged. Readers see each record in either its old or its new form.
     pub fn rewrite(&mut self, change: impl Fn(Option<&Bytes>) -> Option<Vec<u8>>) -> Result<()> {
         self.sync()?;
         let mut firsts = self.reader.0.segments.read().closed.clone();
@@ -42,8 +42,9 @@ impl Log {
         Ok(())
     }
 
-    /// The records that [`Self::mend`] needs in order to replace record `number`, which the log must
-    /// hold: those of its segment, which this closes, or of the missing segments that held it.
+    /// Returns the numbers of the records that [`Self::mend`] needs in order to repair record
+    /// `number`, which must be within the log. They are the records of its segment, or of the
+    /// missing segments that held it. If that segment is the active one, this closes it.
     pub fn prepare_mending(&self, number: u64) -> Result<Range<u64>> {
         if number >= self.reader.0.active(|active| active.first) {
             self.close_segment()?;
@@ -57,9 +58,10 @@ impl Log {
         Ok(first..segments.closed.get(after).copied().unwrap_or(segments.active.first))
     }
 
-    /// Durably makes `records` the segment that starts with record `first`, in one step, while
-    /// appends and reads go on. They are those that [`Self::prepare_mending`] named, or the first
-    /// of them, and the others are then missing.
+    /// Replaces the segment that starts at record `first` with `records`, atomically and durably.
+    /// Appends and reads can continue meanwhile. `records` must be the range that
+    /// [`Self::prepare_mending`] returned, or a prefix of it, in which case the rest are missing
+    /// afterwards.
     pub fn mend(&self, first: u64, records: &[Bytes]) -> Result<()> {
         self.replace_segment(first, records, true)
     }
@@ -69,7 +71,8 @@ impl Log {
             let version = shared.active(|active| active.version);
             let (mut bytes, mut table) = (Format { version, ..shared.format }.header(), Vec::new());
             for (number, record) in (first..).zip(records) {
-                // The file gets its name only after a sync, so each frame vouches for all before it.
+                // The file is synced before it is renamed, so each header can state that everything
+                // before it is synced.
                 let offset = bytes.len() as u32;
                 table.extend(offset.to_le_bytes());
                 bytes.extend(Header::of(record, number, offset).encode(offset));

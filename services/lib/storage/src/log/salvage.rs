@@ -1,26 +1,26 @@
-//! Reading a log that may have been tampered with.
+//! Reading as much as possible of a log that may be damaged or tampered with.
 
 use std::sync::Arc;
 
 use super::{
-    LogReader, Segments,
     frame::{self, HEADER_BYTES, Header},
+    reader::{LogReader, Segments},
     segment::{self, Active},
 };
 use crate::{Directory, Error, Format, Result, disk::Access};
 
 impl LogReader {
-    /// The log as far as its last segment is whole, and the damage that follows, if any.
+    /// Opens the log for reading, up to the first damage in its last segment. Also returns an error
+    /// that describes the damage, if there is any.
     ///
-    /// [`LogReader::open`] fails on damage to synced records, and passes over damage to the others,
-    /// as recovery must. This forgives only a last record that is cut short, as one that is being
-    /// written is.
+    /// [`LogReader::open`] fails on damage to synced records and ignores damage to unsynced ones,
+    /// as crash recovery requires. This function reports both. It ignores only an incomplete last
+    /// record, which may be in the middle of being written.
     pub fn salvage(directory: &Directory, format: Format) -> Result<(Self, Option<Error>)> {
         let mut closed = segment::list(directory)?;
         let Some(first) = closed.pop() else { return Ok((Self::open(directory, format)?, None)) };
         let file = directory.open(&segment::name(first), Access::Read)?;
-        let bytes = file.read(0, file.size()?.min(u32::MAX.into()) as usize)?;
-        let version = format.check(&file, &bytes)?;
+        let (bytes, version) = file.read_all(format)?;
         let damaged = |offset: u32| file.corrupt(offset.into(), "a record has changed");
         let frame::Scan { offsets, end, .. } = frame::scan(&bytes, first)
             .or_else(|damage| frame::scan(&bytes[..damage as usize], first))

@@ -1,8 +1,8 @@
-//! The note of how many of a log's records have been synced.
+//! The watermark: a file that records how many of a log's records have been synced.
 //!
-//! Without it, a last segment that has lost its end looks like one whose last write was torn. The
-//! note is raised after a sync, and is lowered durably before records are removed. So no crash
-//! leaves it ahead of the records. Raising it does not wait for the disk.
+//! Without the watermark, a last segment that has been truncated looks like one whose last write
+//! was torn. The watermark is raised after a sync, and is lowered durably before records are
+//! removed, so a crash never leaves it ahead of the records. Raising it does not wait for the disk.
 
 use std::sync::Arc;
 
@@ -21,35 +21,37 @@ pub(super) struct Watermark {
     pub(super) is_unsynced: bool,
 }
 
-/// What the file holds. The number has a fixed width, so that it can be overwritten in place.
+/// The content of the file. The number has a fixed width, so that it can be overwritten in place.
 #[derive(prost::Message)]
-struct Note {
+struct Content {
     #[prost(fixed64, required, tag = 1)]
     end: u64,
 }
 
 impl Watermark {
-    /// Opens the note. One that is missing or damaged knows of no record.
+    /// Opens the watermark. If the file is missing or damaged, it is recreated with the value 0.
     pub(super) fn open(directory: &Directory) -> Result<Self> {
         let end = match directory.load(FILE, FORMAT) {
-            Ok(Some(Note { end })) => end,
+            Ok(Some(Content { end })) => end,
             Ok(None) | Err(Error::Corrupt { .. }) => {
-                directory.save(FILE, FORMAT, &Note { end: 0 }).map(|()| 0)?
+                directory.save(FILE, FORMAT, &Content { end: 0 }).map(|()| 0)?
             }
             Err(error) => return Err(error),
         };
         Ok(Self { file: directory.open(FILE, Access::Write)?.into(), end, is_unsynced: false })
     }
 
-    /// Whether something other than a write has changed the file since it was last raised. A write
-    /// moves both of a file's times alike. A program that puts a copy back sets one of them back.
+    /// Returns whether the file may have been replaced by a copy since it was last raised. An
+    /// ordinary write sets a file's `mtime` and `ctime` to the same value, whereas a program that
+    /// restores a copy sets `mtime` back.
     pub(super) fn was_overwritten(&self, directory: &Directory) -> Result<bool> {
-        let inode = directory.inode(FILE)?.unwrap_or_default();
-        Ok(self.end > 0 && inode.changed_nanos != inode.modified_nanos)
+        let inode = directory.inode(FILE)?;
+        Ok(self.end > 0 && inode.is_some_and(|it| it.changed_nanos != it.modified_nanos))
     }
 
     pub(super) fn raise(&mut self, end: u64) {
-        // The records are safe without it, and the next sync tries again.
+        // A failure is ignored: the records are durable without the watermark, and the next sync
+        // tries again.
         if end > self.end && self.write(end).is_ok() {
             self.is_unsynced = true;
         }
@@ -61,8 +63,8 @@ impl Watermark {
     }
 
     fn write(&mut self, end: u64) -> Result<()> {
-        let note = checksummed(prost::Message::encode_to_vec(&Note { end }));
-        self.file.write(Format::HEADER_BYTES as u64, &note)?;
+        let content = checksummed(prost::Message::encode_to_vec(&Content { end }));
+        self.file.write(Format::HEADER_BYTES as u64, &content)?;
         self.end = end;
         Ok(())
     }

@@ -1,3 +1,5 @@
+//! Appending to a block store and reading from it.
+
 use selvage_ledger::{BlockNumber, block};
 use selvage_proto::common::Block;
 use selvage_storage::{BlockReader, BlockStore, Error};

@@ -1,4 +1,4 @@
-//! Rewriting, mending and upgrading a log.
+//! Rewriting, repairing and upgrading a log.
 
 use bytes::Bytes;
 use selvage_storage::{Disk, Error, Format, Log};
@@ -13,7 +13,7 @@ fn record(number: u64) -> Bytes {
     format!("old-{number}").into()
 }
 
-/// Eight synced records, two in each segment.
+/// Returns a log with eight synced records, two in each segment.
 fn filled(disk: &MemoryDisk) -> Log {
     let log = Log::open_or_create(&directory(disk), NEWER, 1).unwrap().with_segment_bytes(60);
     (0..8).for_each(|number| _ = log.append(&record(number)).unwrap());
@@ -21,7 +21,7 @@ fn filled(disk: &MemoryDisk) -> Log {
     log
 }
 
-/// Changes all but the first three.
+/// Returns a replacement for every record except the first three.
 fn renew(old: Option<&Bytes>) -> Option<Vec<u8>> {
     old.filter(|old| **old > record(2)).map(|old| [b"renewed", &old[3..]].concat())
 }
@@ -96,23 +96,23 @@ fn missing_segment_is_named_by_its_records_and_its_neighbours_stay_readable() {
         assert_eq!(error, format!("records 2 to 3 are missing, from {SECOND} on"));
         [0, 1, 4].into_iter().for_each(|it| assert_eq!(log.read(it).unwrap(), Some(record(it))));
     }
-    // A segment that has lost the end of its table is not taken for one before a gap.
+    // A segment with a truncated offset table is reported as corrupt, and not as followed by a gap.
     disk.damage(FIRST, |file| file.truncate(file.len() - 4));
     assert!(matches!(open(&disk).reader().read(1), Err(Error::Corrupt { .. })));
 }
 
 #[test]
 fn mending_restores_a_segment_and_harms_no_other_record_wherever_the_power_fails() {
-    type Harm = fn(&MemoryDisk);
-    let harms: [(&[u64], Harm); 3] = [
+    type Damage = fn(&MemoryDisk);
+    let damages: [(&[u64], Damage); 3] = [
         (&[2], |disk| disk.damage(SECOND, |file| file[41] ^= 1)),
         (&[2, 3], |disk| disk.remove(SECOND.as_ref()).unwrap()),
         (&[0, 1], |disk| disk.damage(FIRST, Vec::clear)),
     ];
-    for (lost, harm) in harms {
+    for (lost, damage) in damages {
         let prepare = |disk: &MemoryDisk| {
             drop(filled(disk));
-            harm(disk);
+            damage(disk);
             open(disk)
         };
         let mend = |log: &mut Log| {

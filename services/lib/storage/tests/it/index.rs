@@ -1,3 +1,5 @@
+//! The index against a sorted set in memory, under faults.
+
 use std::collections::BTreeSet;
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -13,7 +15,7 @@ fn index_agrees_with_a_sorted_set_through_checkpoints_failures_and_power_cuts() 
     let mut index = Index::open(&directory(&disk)).unwrap();
     let (mut model, mut saved) = (BTreeSet::new(), BTreeSet::new());
     for round in 0..80 {
-        // Key 0 is hot enough to span pages.
+        // Key 0 gets enough values to fill several pages.
         let mut pair =
             || (random.random_range(0..60u64).saturating_sub(20), random.random_range(0..9000));
         let pairs: Vec<_> = (0..150).map(|_| pair()).collect();

@@ -1,3 +1,5 @@
+//! A log under torn writes, corruption, power cuts and full disks.
+
 use std::{fs, thread};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};

@@ -16,8 +16,9 @@ fn directory(disk: &MemoryDisk) -> Directory {
     Directory::new(disk.clone(), "/store")
 }
 
-/// Cuts the power at each step of `change` in turn, and after its last. `check` gets each disk that
-/// is left, with none, all or some of what was unsynced, and whether the change had succeeded.
+/// Cuts the power at each disk operation of `change` in turn, and once more after the last. `check`
+/// receives each resulting disk, on which none, all or some of the unsynced data has survived, and
+/// whether `change` had succeeded.
 fn at_each_step<T>(
     prepare: impl Fn(&MemoryDisk) -> T,
     change: impl Fn(&mut T) -> Result<()>,

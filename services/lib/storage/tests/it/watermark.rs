@@ -1,4 +1,4 @@
-//! The note of how many records of a guarded log were synced.
+//! The watermark, by which a guarded log detects the loss of synced records.
 
 use selvage_storage::{Disk, Log};
 use selvage_testkit::MemoryDisk;

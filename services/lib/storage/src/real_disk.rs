@@ -1,3 +1,5 @@
+//! The implementation of [`Disk`] on the operating system's file system.
+
 use std::{
     fs, io,
     os::unix::fs::{FileExt, MetadataExt},
@@ -5,7 +7,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use super::{Access, Disk, File, Inode, Lock};
+use crate::disk::{Access, Disk, File, Inode, Lock};
 
 /// The machine's own file system.
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +101,8 @@ struct Locked(fs::File);
 
 impl Drop for Locked {
     fn drop(&mut self) {
-        // Closing is not enough while a child process that is just starting shares the descriptor.
+        // Closing the file would not release the lock while a child process that is just starting
+        // still shares the descriptor.
         let _ = self.0.unlock();
     }
 }

@@ -1,0 +1,115 @@
+//! Reading a log, and the list of segments that its readers share with its writer.
+
+use std::{io, ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use parking_lot::RwLock;
+
+use super::segment::{self, Active};
+use crate::{Directory, Error, Format, Result, directory::OpenFile, disk::Access};
+
+/// Reads a log, even while records are being appended. It is cheap to clone.
+#[derive(Clone)]
+pub struct LogReader(pub(super) Arc<Shared>);
+
+/// The state that a log's writer and its readers share.
+pub(super) struct Shared {
+    pub(super) directory: Directory,
+    pub(super) format: Format,
+    pub(super) segments: RwLock<Segments>,
+}
+
+pub(super) struct Segments {
+    /// The number of the first record in each closed segment, in ascending order.
+    pub(super) closed: Vec<u64>,
+    pub(super) active: Active,
+}
+
+impl Shared {
+    pub(super) fn active<T>(&self, look: impl FnOnce(&Active) -> T) -> T {
+        look(&self.segments.read().active)
+    }
+
+    /// Returns the active segment's file, and the offset at which its last record ends.
+    pub(super) fn tail(&self) -> (Arc<OpenFile>, u32) {
+        self.active(|active| (Arc::clone(&active.file), active.end))
+    }
+}
+
+impl LogReader {
+    /// Opens the log in `directory` for reading, with the records that it has now. This takes no
+    /// lock and writes nothing.
+    pub fn open(directory: &Directory, format: Format) -> Result<Self> {
+        let mut closed = segment::list(directory)?;
+        let first = closed.pop().ok_or_else(|| Error::Io {
+            action: "read",
+            path: directory.path().into(),
+            source: io::Error::new(io::ErrorKind::NotFound, format!("it holds no {}", format.name)),
+        })?;
+        let active = Active::open(directory, format, first, Access::Read)?;
+        Ok(Self::new(directory, format, Segments { closed, active }))
+    }
+
+    pub(super) fn new(directory: &Directory, format: Format, segments: Segments) -> Self {
+        let segments = RwLock::new(segments);
+        Self(Arc::new(Shared { directory: directory.clone(), format, segments }))
+    }
+
+    /// Returns the numbers of the records that the log holds.
+    pub fn numbers(&self) -> Range<u64> {
+        let Segments { closed, active } = &*self.0.segments.read();
+        closed.first().copied().unwrap_or(active.first)..active.next()
+    }
+
+    /// Reads record `number` from the disk, if the log holds it.
+    pub fn read(&self, number: u64) -> Result<Option<Bytes>> {
+        let segments = self.0.segments.read();
+        let Segments { closed, active } = &*segments;
+        if let Some(index) = number.checked_sub(active.first) {
+            let Some(&offset) = active.offsets.get(index as usize) else { return Ok(None) };
+            let file = Arc::clone(&active.file);
+            drop(segments);
+            return segment::read(&file, offset, number).map(Some);
+        }
+        let after = closed.partition_point(|first| *first <= number);
+        let Some(&first) = closed[..after].last() else { return Ok(None) };
+        let end = closed.get(after).copied().unwrap_or(active.first);
+        // The file is opened under the lock, so that the writer cannot discard the segment first.
+        let file = match self.0.directory.open(&segment::name(first), Access::Read) {
+            Err(error) if error.is_not_found() => return Err(self.gap(first..end)),
+            file => file?,
+        };
+        drop(segments);
+        let read = |end: u64| {
+            let offset = segment::look_up(&file, self.0.format, end - number)?;
+            segment::read(&file, offset, number).map(Some)
+        };
+        // `end` is too high if the next segment is missing. After a failure, find the true end from
+        // the file itself.
+        read(end).or_else(|error| match segment::end(&file, self.0.format, first) {
+            Some(true_end) if true_end <= number => Err(self.gap(true_end..end)),
+            Some(true_end) if true_end < end => read(true_end),
+            _ => Err(error),
+        })
+    }
+
+    /// Returns the error which says that the segments with the records `numbers` are missing.
+    pub fn gap(&self, numbers: Range<u64>) -> Error {
+        let path = self.0.directory.path().join(segment::name(numbers.start));
+        Error::Gap { path, records: "records", numbers }
+    }
+
+    /// Reads record `number` as a protobuf message. A record that passes its checksum but does not
+    /// decode counts as corruption.
+    pub fn decode<M: prost::Message + Default>(&self, number: u64) -> Result<Option<M>> {
+        let decode =
+            |record| M::decode(record).map_err(|_| self.corrupt("a record does not decode"));
+        self.read(number)?.map(decode).transpose()
+    }
+
+    /// Returns a corruption error for this log. Callers use it for records that are intact but have
+    /// invalid content.
+    pub fn corrupt(&self, what: &'static str) -> Error {
+        Error::Corrupt { path: self.0.directory.path().into(), offset: 0, what }
+    }
+}
