@@ -1,4 +1,4 @@
-//! What transactions contend for.
+//! The keys that an entry reads and writes, from which the graph finds its dependencies.
 
 use std::{hash::BuildHasher, sync::LazyLock};
 
@@ -8,10 +8,11 @@ use selvage_ledger::{
     view::Namespace,
 };
 
-/// Something that transactions contend for: a row, or a transaction id.
+/// A resource on which entries can conflict: a row, or a transaction id.
 ///
-/// It is a hash, so that the graph holds no key's bytes. A collision only makes two independent
-/// transactions wait for each other, and the seed is random.
+/// It is a hash, so that the graph need not store the keys' bytes. A collision only makes two
+/// independent transactions wait for each other, and the random seed keeps clients from causing
+/// one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key(u64);
 
@@ -32,27 +33,37 @@ impl Key {
 pub(crate) struct Access {
     pub(crate) key: Key,
     pub(crate) writes: bool,
-    /// The key's last writer must be final first: sharing a run with it is not enough.
-    pub(crate) firm: bool,
-    /// Nothing before it in its chunk writes the key, so it may depend on earlier chunks.
-    pub(crate) faces_earlier: bool,
-    /// Nothing after it in its chunk writes the key, so later chunks may depend on it.
-    pub(crate) faces_later: bool,
+    /// Whether the key's previous writer must have its final status before this entry is released.
+    /// If not, the two may be released in the same run.
+    pub(crate) needs_final: bool,
+    /// Whether no earlier entry in the chunk writes the key, so that this access may depend on
+    /// earlier chunks.
+    pub(crate) may_depend_on_earlier: bool,
+    /// Whether no later entry in the chunk writes the key, so that later chunks may depend on this
+    /// access.
+    pub(crate) visible_to_later: bool,
 }
 
-/// Every key that an entry uses, once each, so that it never waits for itself.
+/// Returns an entry's accesses. Each key appears only once, so that the entry never depends on
+/// itself.
 pub(crate) fn accesses<'a>(
     tx_id: &str,
     namespaces: impl Iterator<Item = Namespace<'a>>,
 ) -> Vec<Access> {
-    let access =
-        |key, writes, firm| Access { key, writes, firm, faces_earlier: true, faces_later: true };
+    let access = |key, writes, needs_final| Access {
+        key,
+        writes,
+        needs_final,
+        may_depend_on_earlier: true,
+        visible_to_later: true,
+    };
     let mut all = Vec::with_capacity(6);
-    // The first entry with an id uses it up. Answers are matched by id, so the next must not be in
-    // flight beside it.
+    // An entry counts as writing its id, because only the first entry with an id can commit.
+    // Answers are matched by id, so two entries with the same id must not be in flight together.
     all.push(access(Key::tx_id(tx_id), true, true));
     for ns in namespaces {
-        // Its signatures are judged by these two rows, and verifiers learn only of final changes.
+        // The entry's signatures are verified against the config and the namespace's policy.
+        // Verifiers learn of a change to either only after it has committed.
         all.push(access(Key::row(CONFIG, CONFIG_KEY), false, true));
         all.push(access(Key::row(META, ns.id.as_bytes()), false, true));
 
@@ -65,7 +76,7 @@ pub(crate) fn accesses<'a>(
     all.dedup_by(|repeat, kept| {
         let same = repeat.key == kept.key;
         kept.writes |= same && repeat.writes;
-        kept.firm |= same && repeat.firm;
+        kept.needs_final |= same && repeat.needs_final;
         same
     });
     all

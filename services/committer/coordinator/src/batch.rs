@@ -1,4 +1,4 @@
-//! What travels between the coordinator's parts.
+//! The entries and batches that pass through the coordinator's channels.
 
 use std::iter;
 
@@ -15,36 +15,42 @@ use selvage_telemetry::trace::{Spans, Trail};
 
 use crate::{
     access::{Access, accesses},
-    graph::NodeId,
     policies,
-    spans::Sampled,
+    sampled::Sampled,
 };
 
-/// What an entry takes in memory beside its message and its keys.
+/// The approximate memory that an entry uses, apart from its message and its keys.
 const ENTRY_OVERHEAD_BYTES: usize = 384;
+/// The approximate memory that one status uses.
+pub(crate) const STATUS_BYTES: usize = 128;
 
-/// One entry of a block. It keeps its content only as the message that will carry it onwards.
+/// Identifies an unfinished entry in the dependency graph.
+pub(crate) type NodeId = usize;
+
+/// An unfinished entry of a block. Its content is kept only in encoded form, ready to be sent to
+/// the next service.
 #[derive(Debug)]
 pub(crate) struct PendingTx {
     pub(crate) tx: TxRef,
-    /// A `TxWithRef` while it needs a verifier, and otherwise a `VcTx`.
+    /// An encoded `TxWithRef` while the entry needs a verifier, and an encoded `VcTx` after that.
     pub(crate) message: Bytes,
     pub(crate) needs_verifier: bool,
-    /// The graph takes them.
+    /// The keys that the entry uses. The graph moves them out when it inserts the entry.
     pub(crate) accesses: Vec<Access>,
+    /// Whether the entry writes a namespace's policy or the channel config.
     pub(crate) changes_policies: bool,
-    /// Roughly the memory that it holds.
+    /// The approximate memory that the entry uses, in bytes.
     pub(crate) bytes: usize,
     pub(crate) sampled: Option<Box<Sampled>>,
 }
 
 impl PendingTx {
-    /// The transaction `tx`, from its `TxWithRef`.
+    /// Creates the entry for the transaction `tx` from its encoded `TxWithRef`.
     pub(crate) fn new(tx: TxRef, content: ForVerifier<'_>) -> Self {
         let mut is_system = false;
         let namespaces = content.namespaces().inspect(|ns| is_system |= policies::is_system(ns.id));
         let accesses = accesses(&tx.tx_id, namespaces);
-        // A copy, since a slice would keep the whole message that it came in alive.
+        // The bytes are copied, because a slice would keep the whole incoming batch in memory.
         let mut entry = Self::of(tx, Bytes::copy_from_slice(content.encoded()), accesses);
         entry.needs_verifier = true;
         entry.changes_policies =
@@ -52,7 +58,8 @@ impl PendingTx {
         entry
     }
 
-    /// An entry whose only effect is to use up its id. The VC stores just its status.
+    /// Creates an entry that is already known to be invalid. The VC stores only its status, so that
+    /// its id cannot be used again.
     pub(crate) fn rejected(tx: TxRef, status: Status) -> Self {
         let (message, accesses) = (rejection(&tx, status), accesses(&tx.tx_id, iter::empty()));
         Self::of(tx, message, accesses)
@@ -71,8 +78,8 @@ impl PendingTx {
         }
     }
 
-    /// Takes in a verifier's answer.
-    pub(crate) fn judged(&mut self, verdict: Status) {
+    /// Converts the entry's message to a `VcTx`, according to the verifier's `verdict`.
+    pub(crate) fn apply_verdict(&mut self, verdict: Status) {
         let message = if verdict == Status::COMMITTED {
             ForVerifier::again(&self.message).for_vc().into()
         } else {
@@ -83,7 +90,7 @@ impl PendingTx {
         (self.message, self.needs_verifier) = (message, false);
     }
 
-    /// Its reads and writes, decoded.
+    /// Decodes the entry's reads and writes.
     pub(crate) fn namespaces(&self) -> Vec<TxNamespace> {
         let for_vc = match self.needs_verifier {
             true => ForVerifier::again(&self.message).for_vc().into(),
@@ -93,33 +100,33 @@ impl PendingTx {
     }
 }
 
-/// The `VcTx` that gives `tx` this status.
+/// Encodes a `VcTx` that tells the VC to store `status` for `tx`.
 fn rejection(tx: &TxRef, status: Status) -> Bytes {
     let (r#ref, prelim_invalid_tx_status) = (Some(tx.clone()), Some(status.0));
     VcTx { r#ref, namespaces: Vec::new(), prelim_invalid_tx_status }.encode_to_vec().into()
 }
 
-/// Entries that the graph released together, in height order. A batch travels, is sent again and
-/// finishes as a unit, and no two unfinished batches depend on each other.
+/// Entries that the graph released together, in height order. A batch is sent, resent and finished
+/// as a unit. Batches that are in flight never depend on each other.
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
     pub(crate) entries: Vec<PendingTx>,
-    /// The entries' places in the graph.
+    /// The graph node of each entry.
     pub(crate) nodes: Vec<NodeId>,
     pub(crate) bytes: usize,
-    /// Whether some of its entries depend on earlier ones in it.
+    /// Whether the batch is a run: some of its entries depend on earlier ones in the same batch.
     pub(crate) is_run: bool,
 }
 
-/// A batch whose entries are final.
+/// Tells the graph that a batch's entries have their final statuses.
 pub(crate) struct Finished {
     pub(crate) nodes: Vec<NodeId>,
-    /// Which entry each of them is.
+    /// The id and height of the entry at each of `nodes`.
     pub(crate) txs: Vec<TxRef>,
     pub(crate) _in_channel: Spans,
 }
 
-/// Its statuses.
+/// The final statuses of a batch, on their way to the sidecar.
 pub(crate) struct Statuses {
     pub(crate) batch: TxStatusBatch,
     pub(crate) trails: Vec<Trail>,

@@ -1,4 +1,4 @@
-//! The database, as the coordinator reaches it: through whichever VC answers.
+//! The coordinator's unary calls to the database, which go through any VC that answers.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use tonic::{Code, Response, Status};
 pub(crate) struct Database {
     vcs: Client,
     deadline: Duration,
-    /// The VC that answered last.
+    /// The VC that answered the last call. It is tried first for the next one.
     current: Mutex<Option<(Target, Channel)>>,
 }
 
@@ -33,7 +33,7 @@ impl Database {
         Self { vcs, deadline, current: Mutex::default() }
     }
 
-    /// Has the tables created, which a VC of Fabric-X 1.0 does only when asked.
+    /// Asks a VC to create the tables. A VC of Fabric-X 1.0 creates them only when asked.
     pub(crate) async fn set_up(&self) -> tonic::Result<()> {
         match self.call(|via| async { vc(via).setup_system_tables_and_namespaces(()).await }).await
         {
@@ -54,8 +54,8 @@ impl Database {
         next.await.map(Response::into_inner)
     }
 
-    /// Makes a call that is safe to repeat, on each VC in turn until one gives an answer or a
-    /// refusal.
+    /// Makes `call` on each VC in turn, until one returns a result or an error that another VC
+    /// would return too. The call must be safe to repeat.
     pub(crate) async fn call<T, F>(&self, call: impl Fn(Channel) -> F) -> tonic::Result<T>
     where
         F: Future<Output = tonic::Result<T>>,
@@ -67,7 +67,7 @@ impl Database {
             let mut failed = None;
             if let Some((target, channel)) = next {
                 let cause = match timeout(self.deadline, call(channel.clone())).await {
-                    Ok(Err(error)) if is_the_vcs_fault(&error) => Causes(&error).to_string(),
+                    Ok(Err(error)) if is_instance_failure(&error) => Causes(&error).to_string(),
                     Err(_) => format!("no answer in {:?}", self.deadline),
                     Ok(answer) => {
                         *self.current.lock() = Some((target, channel));
@@ -79,7 +79,8 @@ impl Database {
                 failed = Some(target);
             }
             if untried.is_none() {
-                // The one that just failed goes last: it may only have needed a new connection.
+                // The VC that just failed is tried again last, because it may only have needed a
+                // new connection.
                 let mut members = Vec::from_iter(pool::members(&self.vcs).await);
                 members.sort_by_key(|member| Some(member) != failed.as_ref());
                 untried = Some(members);
@@ -90,7 +91,8 @@ impl Database {
     }
 }
 
-fn is_the_vcs_fault(error: &Status) -> bool {
+/// Returns whether `error` may be specific to one VC, so that another is worth trying.
+fn is_instance_failure(error: &Status) -> bool {
     use Code::{Cancelled, DeadlineExceeded, Internal, Unavailable, Unknown};
     matches!(error.code(), Cancelled | DeadlineExceeded | Internal | Unavailable | Unknown)
 }

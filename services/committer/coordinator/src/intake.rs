@@ -1,4 +1,4 @@
-//! From the sidecar's messages to entries that the pipeline can trust.
+//! Validates the sidecar's batches, and converts them to the pipeline's entries.
 
 use selvage_ledger::{BlockNumber, Height, Status, namespace, view::ForVerifier};
 use selvage_proto::{
@@ -6,12 +6,14 @@ use selvage_proto::{
 };
 use selvage_telemetry::trace::Context;
 
-use crate::{batch::PendingTx, policies, spans::Sampled};
+use crate::{batch::PendingTx, policies, sampled::Sampled};
 
-/// A larger transaction might not fit the messages that carry it onwards.
+/// The largest transaction that is accepted. A larger one might not fit in a message to a verifier
+/// or a VC.
 const TX_BYTES_MAX: usize = MESSAGE_BYTES_MAX - (64 << 10);
 
-/// The batch's entries in height order. A batch that cannot be answered is refused whole.
+/// Returns the batch's entries in height order. The whole batch is refused if any entry is too
+/// malformed to be given a status.
 pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<PendingTx>> {
     let mut entries = Vec::with_capacity(batch.txs.len() + batch.rejected.len());
     for encoded in &batch.txs {
@@ -21,7 +23,7 @@ pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<PendingTx>> 
         let status = Status(rejected.status);
         if status <= Status::COMMITTED {
             let refusal =
-                format!("a rejected entry has the status {status}, which is no rejection");
+                format!("a rejected entry has the status {status}, which is not a rejection");
             return Err(tonic::Status::invalid_argument(refusal));
         }
         entries.push(PendingTx::rejected(required(rejected.r#ref)?, status));
@@ -42,7 +44,7 @@ pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<PendingTx>> 
 
 fn transaction(encoded: &[u8]) -> tonic::Result<PendingTx> {
     let refusal =
-        |cause| tonic::Status::invalid_argument(format!("a transaction is broken: {cause}"));
+        |cause| tonic::Status::invalid_argument(format!("a transaction is malformed: {cause}"));
     let content = ForVerifier::new(encoded).map_err(refusal)?;
     let tx = required(content.tx().map_err(refusal)?)?;
     Ok(if encoded.len() > TX_BYTES_MAX {
@@ -58,9 +60,11 @@ fn required<T>(tx: Option<T>) -> tonic::Result<T> {
     tx.ok_or_else(|| tonic::Status::invalid_argument("an entry has no ref"))
 }
 
-/// Rejects unusable policies. A sidecar sends none, but other callers may, and a verifier refuses
-/// every stream once one has been committed. Parsing thousands of them can take seconds.
-pub(crate) fn screen(entries: &mut [PendingTx]) {
+/// Rejects each entry that writes an unusable policy or config. A sidecar never sends one, but
+/// another caller might, and once one is committed the verifiers refuse every stream.
+///
+/// This can take seconds if there are thousands of policies to parse.
+pub(crate) fn reject_invalid_policies(entries: &mut [PendingTx]) {
     for entry in entries.iter_mut().filter(|entry| entry.changes_policies) {
         if let Some(status) = fault(&entry.namespaces()) {
             let sampled = entry.sampled.take();
@@ -69,6 +73,8 @@ pub(crate) fn screen(entries: &mut [PendingTx]) {
     }
 }
 
+/// Returns the status for the first unusable policy or config that `namespaces` write, if there is
+/// one.
 fn fault(namespaces: &[TxNamespace]) -> Option<Status> {
     policies::writes(namespaces).find_map(|(ns, key, value)| match ns {
         namespace::CONFIG => selvage_policy::ChannelConfig::load(value.clone())

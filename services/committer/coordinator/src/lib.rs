@@ -8,10 +8,11 @@
 //!    └──────────────────────────────────── 5 statuses ─────────────┘
 //! ```
 //!
-//! The [`service`] takes a stream of blocks and starts a [`pipeline`] for it. The [`graph`] holds a
-//! transaction back until those that it depends on are final. The managers of the [`verifiers`] and
-//! of the [`vcs`] spread batches over their [`pool`], and send again what a broken stream still
-//! owed. The [`policies`] that commits change reach the verifiers ahead of the work that needs them.
+//! The [`service`] accepts a stream of blocks and starts a [`pipeline`] for it. The [`graph`] holds
+//! each transaction until its dependencies allow it to proceed. The managers of the [`verifiers`]
+//! and of the [`vcs`] spread batches over a [`pool`] of instances, and resend the unanswered
+//! batches when a stream breaks. When a commit changes the [`policies`], each verifier receives the
+//! change before any transaction that needs it.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -24,7 +25,9 @@ mod metrics;
 mod pipeline;
 mod policies;
 mod pool;
+mod sampled;
 mod service;
+mod shared;
 mod spans;
 #[cfg(test)]
 mod tests;
@@ -34,12 +37,12 @@ mod verifiers;
 use std::sync::{Arc, LazyLock};
 
 use selvage_config::Coordinator as Config;
-use selvage_net::{Backoff, tls};
+use selvage_net::tls;
 use selvage_serve::Listener;
 use selvage_telemetry::Causes;
 use tokio_util::sync::CancellationToken;
 
-use crate::{database::Database, policies::Policies, service::Service};
+use crate::{database::Database, policies::Policies, service::Service, shared::Coordinator};
 
 /// Why a coordinator cannot run.
 #[derive(Debug, thiserror::Error)]
@@ -53,13 +56,6 @@ pub enum Error {
     /// No VC answered in the time that `validator-committer.reconnect` allows.
     #[error("cannot load policies from a VC: {}", Causes(.0))]
     Recovery(tonic::Status),
-}
-
-/// What outlives a block stream.
-struct Coordinator {
-    config: Config,
-    database: Database,
-    policies: Policies,
 }
 
 /// Runs a coordinator until `stop`. It is ready once it has loaded the policies from a VC.
@@ -96,29 +92,4 @@ pub async fn serve(
         Ok(())
     };
     tokio::try_join!(serving, starting).map(drop)
-}
-
-impl Coordinator {
-    async fn start(&self) -> tonic::Result<()> {
-        let mut backoff = Backoff::new(&self.config.validator_committer.reconnect);
-        loop {
-            let attempt = async {
-                self.database.set_up().await?;
-                self.recover_policies().await
-            };
-            let Err(error) = attempt.await else { return Ok(()) };
-            if !backoff.is_failing() {
-                tracing::info!("waiting for a VC: {}", Causes(&error));
-            }
-            if !backoff.pause().await {
-                return Err(error);
-            }
-        }
-    }
-
-    async fn recover_policies(&self) -> tonic::Result<()> {
-        let (config, namespaces) = self.database.policies().await?;
-        self.policies.replace(config, namespaces);
-        Ok(())
-    }
 }

@@ -30,26 +30,16 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     ] {
         register(name, &format!("Batches in the queue {channel}"), queue::depth(channel));
     }
+    let gauge = |name, help| register(name, help, Gauge::default());
+    let (received, committed) =
+        ("coordinator_grpc_received_transaction", "coordinator_grpc_committed_transaction");
     Metrics {
-        received: register(
-            "coordinator_grpc_received_transaction",
-            "Entries received",
-            Counter::default(),
-        ),
-        committed: register(
-            "coordinator_grpc_committed_transaction",
-            "Final statuses",
-            Family::default(),
-        ),
-        graph_size: register(
-            "coordinator_global_dependency_graph_size",
-            "Unfinished entries",
-            Gauge::default(),
-        ),
-        dependents: register(
+        received: register(received, "Entries received", Counter::default()),
+        committed: register(committed, "Final statuses, by status", Family::default()),
+        graph_size: gauge("coordinator_global_dependency_graph_size", "Unfinished entries"),
+        dependents: gauge(
             "coordinator_dependency_graph_dependent_transactions_queue_size",
-            "Entries that wait for another",
-            Gauge::default(),
+            "Entries that are waiting for another entry",
         ),
         verifiers: PoolMetrics::named("coordinator_verifier"),
         vcs: PoolMetrics::named("coordinator_vcservice"),
@@ -60,7 +50,10 @@ impl PoolMetrics {
     fn named(prefix: &str) -> Self {
         let counter = |name, help| register(&format!("{prefix}_{name}"), help, Counter::default());
         Self {
-            processed: counter("transaction_processed", "Entries that the pool answered"),
+            processed: counter(
+                "transaction_processed",
+                "Entries that the pool's instances answered",
+            ),
             retried: counter("retired_transaction", "Entries sent again after a broken stream"),
             failures: counter("connection_failure", "Broken streams"),
             connected: register(&format!("{prefix}_connected"), "Open streams", Gauge::default()),
@@ -68,13 +61,13 @@ impl PoolMetrics {
     }
 }
 
-/// One pipeline's part of a gauge, which goes with the pipeline.
-pub(crate) struct Share {
+/// One pipeline's contribution to a gauge. It is subtracted when this is dropped.
+pub(crate) struct GaugeShare {
     gauge: &'static Gauge,
     part: i64,
 }
 
-impl Share {
+impl GaugeShare {
     pub(crate) fn of(gauge: &'static Gauge) -> Self {
         Self { gauge, part: 0 }
     }
@@ -85,7 +78,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for GaugeShare {
     fn drop(&mut self) {
         self.set(0);
     }

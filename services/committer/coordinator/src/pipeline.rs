@@ -1,7 +1,9 @@
-//! The graph, the two managers and the five channels that serve one block stream.
+//! The pipeline that serves one block stream: the graph, the verifier and VC managers, and the five
+//! channels between them.
 //!
-//! A pipeline outlives its stream until all that it received is final, and the next one starts
-//! after it, from what the database holds then. Dropping a pipeline drops its graph.
+//! A pipeline keeps running after its stream has ended, until every entry that it received is
+//! final. Only then does the next pipeline start, from what the database holds at that time.
+//! Dropping a pipeline discards its graph.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,29 +17,29 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
 use crate::{
-    Coordinator,
-    batch::{PendingTx, Statuses},
+    batch::{PendingTx, STATUS_BYTES, Statuses},
     graph, intake,
     metrics::METRICS,
-    pool::{Pool, STATUS_BYTES},
+    pool::Pool,
+    shared::Coordinator,
     vcs::Vcs,
     verifiers::Verifiers,
 };
 
 pub(crate) const CHANNEL_BYTES_MAX: usize = 32 << 20;
-/// How often an idle pipeline looks whether the database has gone backwards.
+/// How often a pipeline checks whether the database's incarnation has changed.
 const INCARNATION_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The sidecar's end of a pipeline.
+/// The gRPC stream that connects a pipeline to the sidecar.
 pub(crate) struct BlockStream {
     pub(crate) blocks: Streaming<CoordinatorBatch>,
     pub(crate) replies: Sender<tonic::Result<TxStatusBatch>>,
-    /// Ends the stream, though not the work received on it.
-    pub(crate) hang_up: CancellationToken,
+    /// Cancel this to end the stream. The entries already received are still processed.
+    pub(crate) disconnect: CancellationToken,
 }
 
-/// Works until the stream has ended and all that it sent is final. It fails, leaving work undone,
-/// if the database is no longer in the life that `incarnation` names.
+/// Runs a pipeline until the stream has ended and all of its entries are final. If the database's
+/// incarnation is no longer `incarnation`, this fails and abandons the unfinished entries.
 pub(crate) async fn run(
     coordinator: Arc<Coordinator>,
     incarnation: String,
@@ -79,7 +81,7 @@ pub(crate) async fn run(
     tasks.spawn(Pool::new(verifiers, config.verifier.clone(), deadline, to_verifiers).run());
     tasks.spawn(Pool::new(vcs, config.validator_committer.clone(), deadline, to_vcs).run());
 
-    // Each task ends when the one before it has, and its own work is done.
+    // Each task ends once its input has closed and its own work is done.
     let drained = async {
         while let Some(ended) = tasks.join_next().await {
             ended.map_err(|bug| Status::internal(bug.to_string()))??;
@@ -94,7 +96,8 @@ pub(crate) async fn run(
     outcome
 }
 
-/// Feeds the graph until the stream ends. A batch that has been read always goes in whole.
+/// Passes the sidecar's batches to the graph in chunks, until the stream ends. A batch that has
+/// been read is always passed on completely.
 async fn receive(mut stream: BlockStream, received: Sender<Vec<PendingTx>>, chunk_size: usize) {
     loop {
         let batch = tokio::select! {
@@ -104,7 +107,7 @@ async fn receive(mut stream: BlockStream, received: Sender<Vec<PendingTx>>, chun
         let mut entries = match batch.transpose().map(|batch| intake::entries(batch?)) {
             Some(Ok(entries)) => entries.into_iter(),
             Some(Err(refusal)) => return stream.replies.push(Err(refusal), 0),
-            None => return stream.hang_up.cancel(),
+            None => return stream.disconnect.cancel(),
         };
         METRICS.received.inc_by(entries.len() as u64);
         while entries.len() > 0 {
@@ -117,7 +120,8 @@ async fn receive(mut stream: BlockStream, received: Sender<Vec<PendingTx>>, chun
     }
 }
 
-/// Sends statuses to the sidecar. Once it has gone they are dropped, so that the work goes on.
+/// Sends statuses to the sidecar. After the sidecar disconnects they are discarded, so that the
+/// pipeline can finish its work.
 async fn reply(statuses: Receiver<Statuses>, replies: Sender<tonic::Result<TxStatusBatch>>) {
     while let Some(Statuses { batch, trails }) = statuses.recv().await {
         trails.into_iter().for_each(Trail::finish);
@@ -126,7 +130,8 @@ async fn reply(statuses: Receiver<Statuses>, replies: Sender<tonic::Result<TxSta
     }
 }
 
-/// Commits notice a new incarnation too, but an idle chain makes none.
+/// Polls the database until its incarnation changes, and returns the error for that. Commits detect
+/// the change too, but an idle chain has no commits.
 async fn incarnation_changed(coordinator: &Coordinator, incarnation: &str) -> Status {
     loop {
         sleep(INCARNATION_INTERVAL).await;
@@ -138,7 +143,8 @@ async fn incarnation_changed(coordinator: &Coordinator, incarnation: &str) -> St
     }
 }
 
-/// Fabric-X's own services name no incarnation, and nothing can be checked then.
+/// Fails if the two incarnations differ. An empty one always passes, because Fabric-X's services do
+/// not report an incarnation.
 pub(crate) fn check_incarnation(expected: &str, actual: &str) -> tonic::Result<()> {
     if expected.is_empty() || actual.is_empty() || expected == actual {
         return Ok(());

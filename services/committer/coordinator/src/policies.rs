@@ -1,4 +1,5 @@
-//! The policy manager: the committed config and policies, and what each verifier has yet to hear.
+//! The policy manager, which holds the committed config and policies and works out the updates for
+//! each verifier stream.
 
 use std::collections::BTreeMap;
 
@@ -12,15 +13,15 @@ use selvage_proto::{
 };
 
 #[derive(Default)]
-pub(crate) struct Policies(Mutex<Log>);
+pub(crate) struct Policies(Mutex<Changes>);
 
-/// The number of the last change that a verifier stream was sent. A new stream has had none.
+/// The number of the last change that was sent on a verifier stream. It is 0 for a new stream.
 #[derive(Default)]
-pub(crate) struct Heard(u64);
+pub(crate) struct PolicyCursor(u64);
 
-/// The latest value of everything, each under the number of the change that set it.
+/// The current config and policies, each with the number of the change that set it.
 #[derive(Default)]
-struct Log {
+struct Changes {
     changes: u64,
     config: Option<(u64, Bytes)>,
     policies: BTreeMap<u64, PolicyItem>,
@@ -28,19 +29,20 @@ struct Log {
 }
 
 impl Policies {
-    /// Starts again from what the database holds. No verifier stream may be open.
+    /// Replaces everything with what the database holds. No verifier stream may be open, because
+    /// change numbers start again.
     pub(crate) fn replace(&self, config: ConfigTransaction, namespaces: NamespacePolicies) {
-        let mut log = Log::default();
+        let mut state = Changes::default();
         if !config.envelope.is_empty() {
-            log.set_config(&config.envelope);
+            state.set_config(&config.envelope);
         }
         for item in namespaces.policies {
-            log.set_policy(item.namespace, &item.policy);
+            state.set_policy(item.namespace, &item.policy);
         }
-        *self.0.lock() = log;
+        *self.0.lock() = state;
     }
 
-    /// Takes in what a committed transaction changed.
+    /// Records the policies and config that a committed transaction wrote.
     pub(crate) fn apply(&self, committed: &[TxNamespace]) {
         for (namespace, key, value) in writes(committed) {
             match namespace {
@@ -50,16 +52,16 @@ impl Policies {
         }
     }
 
-    /// What has changed since `heard`, which then covers it.
-    pub(crate) fn news(&self, heard: &mut Heard) -> Option<VerifierUpdates> {
-        let log = self.0.lock();
-        let since = std::mem::replace(&mut heard.0, log.changes);
-        if since == log.changes {
+    /// Returns the changes after `cursor`, if there are any, and advances `cursor` past them.
+    pub(crate) fn updates_since(&self, cursor: &mut PolicyCursor) -> Option<VerifierUpdates> {
+        let state = self.0.lock();
+        let since = std::mem::replace(&mut cursor.0, state.changes);
+        if since == state.changes {
             return None;
         }
-        let config = log.config.clone().filter(|(change, _)| *change > since);
+        let config = state.config.clone().filter(|(change, _)| *change > since);
         let policies: Vec<_> =
-            log.policies.range(since + 1..).map(|(_, item)| item.clone()).collect();
+            state.policies.range(since + 1..).map(|(_, item)| item.clone()).collect();
         Some(VerifierUpdates {
             config: config.map(|(_, envelope)| ConfigTransaction { envelope, version: 0 }),
             namespace_policies: (!policies.is_empty()).then_some(NamespacePolicies { policies }),
@@ -67,8 +69,8 @@ impl Policies {
     }
 }
 
-// Values are copied, since a slice would keep the whole message that it came in alive.
-impl Log {
+// Values are copied, because a slice would keep the whole incoming message in memory.
+impl Changes {
     fn set_config(&mut self, envelope: &[u8]) {
         self.changes += 1;
         self.config = Some((self.changes, Bytes::copy_from_slice(envelope)));
@@ -84,12 +86,12 @@ impl Log {
     }
 }
 
-/// Whether policies or the config are kept in `namespace`.
+/// Returns whether `namespace` stores the policies or the config.
 pub(crate) fn is_system(namespace: &str) -> bool {
     namespace == META || namespace == CONFIG
 }
 
-/// The policies and config that a transaction writes, as namespace, key and value.
+/// Returns the policies and config that a transaction writes, as namespace, key and value.
 pub(crate) fn writes(namespaces: &[TxNamespace]) -> impl Iterator<Item = (&str, &Bytes, &Bytes)> {
     let system = namespaces.iter().filter(|ns| is_system(&ns.ns_id));
     system

@@ -1,4 +1,5 @@
-//! The coordinator's gRPC surface, and the life of a block stream.
+//! The coordinator's gRPC services, which start a pipeline for each block stream and pass unary
+//! calls to a VC.
 
 use std::sync::Arc;
 
@@ -30,10 +31,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 use crate::{
-    Coordinator,
     database::vc,
     metrics::METRICS,
     pipeline::{self, BlockStream, CHANNEL_BYTES_MAX},
+    shared::Coordinator,
 };
 
 #[derive(Clone)]
@@ -41,12 +42,13 @@ pub(crate) struct Service {
     coordinator: Arc<Coordinator>,
     readiness: Readiness,
     stop: CancellationToken,
-    /// One permit, held while a block stream is open.
+    /// A single permit, which is held while a block stream is open.
     stream_slot: Arc<Semaphore>,
-    /// One permit, held while a pipeline runs.
+    /// A single permit, which is held while a pipeline runs.
     pipeline_slot: Arc<Semaphore>,
     pipelines: TaskTracker,
-    /// The incarnation that the sidecar last saw, for one that does not repeat it to us.
+    /// The incarnation that was last reported to the sidecar. It is used when the sidecar names
+    /// none in its requests, as Fabric-X's does not.
     incarnation: Arc<Mutex<String>>,
 }
 
@@ -72,7 +74,8 @@ impl Service {
             .add_service(HistoryServer::new(self))
     }
 
-    /// Calls wait for the start rather than fail, as they would at a port that is not open yet.
+    /// Waits until the coordinator has loaded its policies. Calls wait here instead of failing,
+    /// just as a client would keep retrying a port that is not open yet.
     async fn started(&self) -> tonic::Result<()> {
         let ready = self.stop.run_until_cancelled(self.readiness.wait()).await;
         ready.ok_or_else(stopping)
@@ -89,16 +92,20 @@ impl Service {
         Ok(self.pipelines.is_empty())
     }
 
+    /// Waits for the previous pipeline to finish, and then runs a new one for `stream`. Fails if
+    /// the database's incarnation is not `expected`.
     async fn process(&self, expected: String, stream: BlockStream) -> tonic::Result<()> {
         let _turn = tokio::select! {
             turn = self.pipeline_slot.acquire() => turn,
             () = stream.replies.closed() => return Ok(()),
         };
-        // The incarnation comes first: if it changes after this, no commit goes through.
+        // Read the incarnation before the policies. If it changes after this read, no commit of
+        // this pipeline can succeed.
         let incarnation = self.coordinator.database.next_block().await?.incarnation;
         self.incarnation.lock().clone_from(&incarnation);
         pipeline::check_incarnation(&expected, &incarnation)?;
-        // Another coordinator, or a VC that woke up late, may have changed them since the last stream.
+        // Reload the policies. Another coordinator, or a paused VC that resumed late, may have
+        // changed them since the last stream.
         self.coordinator.recover_policies().await?;
         pipeline::run(Arc::clone(&self.coordinator), incarnation, stream).await
     }
@@ -128,11 +135,11 @@ impl coordinator_server::Coordinator for Service {
             "coordinator.to_sidecar",
             Limits { items: 64, bytes: CHANNEL_BYTES_MAX },
         );
-        let hang_up = CancellationToken::new();
+        let disconnect = CancellationToken::new();
         let stream = BlockStream {
             blocks: request.into_inner(),
             replies: replies.clone(),
-            hang_up: hang_up.clone(),
+            disconnect: disconnect.clone(),
         };
 
         let service = self.clone();
@@ -146,14 +153,15 @@ impl coordinator_server::Coordinator for Service {
                 None => replies.push(Err(stopping()), 0),
             }
         });
-        let replies = stream::unfold((unsent, hang_up, slot), |(unsent, hang_up, slot)| async {
-            let reply = tokio::select! {
-                biased;
-                reply = unsent.recv() => reply?,
-                () = hang_up.cancelled() => return None,
-            };
-            Some((reply, (unsent, hang_up, slot)))
-        });
+        let replies =
+            stream::unfold((unsent, disconnect, slot), |(unsent, disconnect, slot)| async {
+                let reply = tokio::select! {
+                    biased;
+                    reply = unsent.recv() => reply?,
+                    () = disconnect.cancelled() => return None,
+                };
+                Some((reply, (unsent, disconnect, slot)))
+            });
         Ok(Response::new(replies.boxed()))
     }
 

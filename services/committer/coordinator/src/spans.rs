@@ -1,68 +1,34 @@
-//! What is kept of a sampled entry on its way through the channels.
+//! Moves the traces of sampled entries from one stage of the pipeline to the next.
 
 use std::fmt::{Display, Write};
 
 use selvage_ledger::{
-    Height, Status,
+    Height,
     namespace::{CONFIG, CONFIG_KEY, META},
 };
 use selvage_proto::{applicationpb::TxNamespace, committerpb::TxRef, selvage::v1::TraceContext};
-use selvage_telemetry::trace::{
-    ATTEMPT, BATCH_SIZE, BLOCK, Context, STATUS, Span, SpanExt, TX_ID, Trail,
+use selvage_telemetry::trace::{ATTEMPT, BATCH_SIZE, SpanExt};
+
+use crate::{
+    access::Key,
+    batch::PendingTx,
+    sampled::{Blocker, Sampled},
 };
 
-use crate::{access::Key, batch::PendingTx};
-
-pub(crate) const RECEIVED: &str = "coordinator.channel.received";
 pub(crate) const GRAPH: &str = "coordinator.graph";
 pub(crate) const FREE: &str = "coordinator.channel.free";
 pub(crate) const VERIFY: &str = "coordinator.verify";
 pub(crate) const VERIFIED: &str = "coordinator.channel.verified";
 pub(crate) const COMMIT: &str = "coordinator.commit";
-const FINISHED: &str = "coordinator.channel.finished";
-const STATUSES: &str = "coordinator.channel.statuses";
 
-/// How much of a key is shown.
+/// The most bytes of a key that a span attribute shows.
 const KEY_BYTES_SHOWN: usize = 64;
-
-#[derive(Debug)]
-pub(crate) struct Sampled {
-    trail: Trail,
-    /// How often its current pool has lost it.
-    retries: u32,
-    /// The graph notes here the last entry that it waited for.
-    pub(crate) blocker: Option<Blocker>,
-}
-
-#[derive(Debug, PartialEq)]
-pub(crate) struct Blocker {
-    pub(crate) tx: TxRef,
-    pub(crate) key: Key,
-    /// They left together, and it did not have to be final first.
-    pub(crate) same_run: bool,
-}
-
-impl Sampled {
-    pub(crate) fn new(parent: Context, tx: &TxRef) -> Box<Self> {
-        let whole = parent.child("coordinator.transaction");
-        whole.text(TX_ID, &tx.tx_id).number(BLOCK, tx.block_num);
-        Box::new(Self { trail: Trail::new(whole, RECEIVED), retries: 0, blocker: None })
-    }
-
-    /// Enters the last two channels at once. The span is its time in `finished`, and the trail is
-    /// in `statuses`.
-    pub(crate) fn decided(self, status: Status) -> (Span, Trail) {
-        let mut trail = self.trail;
-        trail.enter(STATUSES);
-        (trail.whole().text(STATUS, status.name()).trace_context().child(FINISHED), trail)
-    }
-}
 
 fn sampled(entries: &mut [PendingTx]) -> impl Iterator<Item = &mut Sampled> {
     entries.iter_mut().filter_map(|entry| entry.sampled.as_deref_mut())
 }
 
-/// Moves those of `entries` that are sampled on to `stage`.
+/// Starts the span `stage` for each sampled entry.
 pub(crate) fn enter(entries: &mut [PendingTx], stage: &'static str) {
     for sampled in sampled(entries) {
         sampled.retries = 0;
@@ -70,7 +36,7 @@ pub(crate) fn enter(entries: &mut [PendingTx], stage: &'static str) {
     }
 }
 
-/// They leave the graph for `channel`.
+/// Records that `entries` have left the graph for `channel`, and what each sampled one waited for.
 pub(crate) fn released(entries: &mut [PendingTx], channel: &'static str) {
     for entry in entries {
         let Some(mut sampled) = entry.sampled.take() else { continue };
@@ -86,7 +52,7 @@ pub(crate) fn released(entries: &mut [PendingTx], channel: &'static str) {
     }
 }
 
-/// They go to one `instance` of a pool.
+/// Records that `entries` have been sent to one `instance` of a pool.
 pub(crate) fn sent(entries: &mut [PendingTx], stage: &'static str, instance: impl Display) {
     let size = entries.len();
     for sampled in sampled(entries) {
@@ -97,7 +63,7 @@ pub(crate) fn sent(entries: &mut [PendingTx], stage: &'static str, instance: imp
     }
 }
 
-/// That instance did not answer, and they are back in `channel`.
+/// Records that the instance did not answer, and that `entries` are back in `channel`.
 pub(crate) fn requeued(entries: &mut [PendingTx], channel: &'static str) {
     for sampled in sampled(entries) {
         sampled.retries += 1;
@@ -106,7 +72,7 @@ pub(crate) fn requeued(entries: &mut [PendingTx], channel: &'static str) {
     }
 }
 
-/// What travels beside `entries` to a verifier or a VC.
+/// Returns the trace contexts to send with `entries` to a verifier or a VC.
 pub(crate) fn contexts(entries: &[PendingTx]) -> Vec<TraceContext> {
     let context = |PendingTx { sampled, tx, .. }: &PendingTx| {
         Some(sampled.as_ref()?.trail.context().of_entry(tx.block_num, tx.tx_num))
@@ -114,7 +80,8 @@ pub(crate) fn contexts(entries: &[PendingTx]) -> Vec<TraceContext> {
     entries.iter().filter_map(context).collect()
 }
 
-/// The graph knows keys only by their hashes, so the name is looked up in an entry that uses it.
+/// Returns a readable name for the key `wanted`. The graph stores only hashes, so the name is found
+/// in an entry that uses the key, given as `tx` and `namespaces`.
 fn name(wanted: Key, tx: &TxRef, namespaces: &[TxNamespace]) -> String {
     if wanted == Key::tx_id(&tx.tx_id) {
         return "its id".into();
@@ -123,10 +90,11 @@ fn name(wanted: Key, tx: &TxRef, namespaces: &[TxNamespace]) -> String {
         let keys = (ns.reads_only.iter().map(|read| &read.key))
             .chain(ns.read_writes.iter().map(|write| &write.key))
             .chain(ns.blind_writes.iter().map(|write| &write.key));
-        let judged_by = [(CONFIG, CONFIG_KEY), (META, ns.ns_id.as_bytes())];
-        keys.map(|key| (ns.ns_id.as_str(), &key[..])).chain(judged_by)
+        let policy_rows = [(CONFIG, CONFIG_KEY), (META, ns.ns_id.as_bytes())];
+        keys.map(|key| (ns.ns_id.as_str(), &key[..])).chain(policy_rows)
     });
-    let (namespace, key) = rows.find(|(ns, key)| Key::row(ns, key) == wanted).unwrap_or_default();
+    let found = rows.find(|(ns, key)| Key::row(ns, key) == wanted);
+    let (namespace, key) = found.expect("an entry waits only for a key that it uses");
     match str::from_utf8(key) {
         Ok(text) if !text.contains(char::is_control) => {
             format!("{namespace}/{}", &text[..text.floor_char_boundary(KEY_BYTES_SHOWN)])

@@ -1,4 +1,5 @@
-//! The VC manager.
+//! The VC manager, which sends verified batches to the VCs and passes their final statuses to the
+//! graph and the sidecar.
 
 use std::sync::Arc;
 
@@ -21,17 +22,18 @@ use tokio::sync::watch;
 use tonic::Code;
 
 use crate::{
-    Coordinator,
-    batch::{Batch, Finished, PendingTx, Statuses},
+    batch::{Batch, Finished, PendingTx, STATUS_BYTES, Statuses},
     metrics::{METRICS, PoolMetrics},
-    pool::{Answers, Role, STATUS_BYTES, WINDOW, answers_to},
+    pool::role::{Answers, Role, WINDOW, answers_to},
+    shared::Coordinator,
     spans,
 };
 
 pub(crate) struct Vcs {
     pub(crate) coordinator: Arc<Coordinator>,
-    /// The life of the database that the block stream began with.
+    /// The database's incarnation when the block stream began.
     pub(crate) incarnation: String,
+    /// Tells the graph whether it may release runs.
     pub(crate) rule: watch::Sender<Release>,
     pub(crate) finished: Sender<Finished>,
     pub(crate) statuses: Sender<Statuses>,
@@ -39,7 +41,7 @@ pub(crate) struct Vcs {
 
 pub(crate) struct Stream {
     requests: Sender<VcBatch>,
-    takes_runs: bool,
+    supports_runs: bool,
 }
 
 impl Role for Vcs {
@@ -56,7 +58,7 @@ impl Role for Vcs {
         let (requests, queued) = queue();
         match sized!(RunsClient::new(channel.clone())).commit(queued.into_stream()).await {
             Ok(answers) => {
-                Ok((Stream { requests, takes_runs: true }, answers.into_inner().boxed()))
+                Ok((Stream { requests, supports_runs: true }, answers.into_inner().boxed()))
             }
             Err(error) if error.code() == Code::Unimplemented => {
                 let (requests, queued) = queue();
@@ -64,17 +66,17 @@ impl Role for Vcs {
                 let call = async move {
                     client.start_validate_and_commit_stream(queued.into_stream()).await
                 };
-                Ok((Stream { requests, takes_runs: false }, answers_to(call)))
+                Ok((Stream { requests, supports_runs: false }, answers_to(call)))
             }
             Err(error) => Err(error),
         }
     }
 
-    fn takes_runs(stream: &Stream) -> bool {
-        stream.takes_runs
+    fn supports_runs(stream: &Stream) -> bool {
+        stream.supports_runs
     }
 
-    fn all_take_runs(&self, all: bool) {
+    fn set_runs_supported(&self, all: bool) {
         self.rule.send_replace(if all { self.coordinator.config.release } else { Release::Waves });
     }
 
@@ -87,7 +89,7 @@ impl Role for Vcs {
         stream.requests.push(batch, entries.iter().map(|entry| entry.bytes).sum());
     }
 
-    async fn pass_on(&self, batch: Batch, status: Vec<TxStatus>) {
+    async fn forward(&self, batch: Batch, status: Vec<TxStatus>) {
         for equal in status.chunk_by(|one, next| one.status == next.status) {
             METRICS
                 .committed
@@ -96,7 +98,8 @@ impl Role for Vcs {
         }
         let (mut in_channel, mut trails) = (Vec::new(), Vec::new());
         let settle = |(entry, answer): (PendingTx, &TxStatus)| {
-            // Before the graph frees anything that this policy will judge.
+            // Record the new policy before the graph frees any transaction that must be verified
+            // against it.
             if entry.changes_policies && Status(answer.status) == Status::COMMITTED {
                 self.coordinator.policies.apply(&entry.namespaces());
             }

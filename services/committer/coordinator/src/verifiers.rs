@@ -1,4 +1,5 @@
-//! The verifier manager.
+//! The verifier manager, which sends free batches to the verifiers and passes them on with their
+//! verdicts to the VC manager.
 
 use std::sync::Arc;
 
@@ -12,11 +13,11 @@ use selvage_proto::{
 use selvage_task::queue::{self, Sender};
 
 use crate::{
-    Coordinator,
     batch::{Batch, PendingTx},
     metrics::{METRICS, PoolMetrics},
-    policies::Heard,
-    pool::{Answers, Role, WINDOW, answers_to},
+    policies::PolicyCursor,
+    pool::role::{Answers, Role, WINDOW, answers_to},
+    shared::Coordinator,
     spans,
 };
 
@@ -27,7 +28,7 @@ pub(crate) struct Verifiers {
 
 pub(crate) struct Stream {
     requests: Sender<VerifierBatch>,
-    heard: Heard,
+    cursor: PolicyCursor,
 }
 
 impl Role for Verifiers {
@@ -43,26 +44,27 @@ impl Role for Verifiers {
         let (requests, queued) = queue::bounded("coordinator.to_verifier", WINDOW);
         let mut client = sized!(VerifierClient::new(channel));
         let answers = answers_to(async move { client.start_stream(queued.into_stream()).await });
-        Ok((Stream { requests, heard: Heard::default() }, answers))
+        Ok((Stream { requests, cursor: PolicyCursor::default() }, answers))
     }
 
-    /// No member of a run changes a policy that a later one is judged by.
-    fn takes_runs(_: &Stream) -> bool {
+    /// Returns true, because no entry of a run changes a policy that applies to a later entry of
+    /// the same run.
+    fn supports_runs(_: &Stream) -> bool {
         true
     }
 
     fn send(&self, stream: &mut Stream, entries: &[PendingTx]) {
         let batch = VerifierBatch {
-            update: self.coordinator.policies.news(&mut stream.heard),
+            update: self.coordinator.policies.updates_since(&mut stream.cursor),
             requests: entries.iter().map(|entry| entry.message.clone()).collect(),
             traces: spans::contexts(entries),
         };
         stream.requests.push(batch, entries.iter().map(|entry| entry.bytes).sum());
     }
 
-    async fn pass_on(&self, mut batch: Batch, verdicts: Vec<TxStatus>) {
+    async fn forward(&self, mut batch: Batch, verdicts: Vec<TxStatus>) {
         for (entry, verdict) in batch.entries.iter_mut().zip(verdicts) {
-            entry.judged(Status(verdict.status));
+            entry.apply_verdict(Status(verdict.status));
         }
         spans::enter(&mut batch.entries, spans::VERIFIED);
         let bytes = batch.entries.iter().map(|entry| entry.bytes).sum();

@@ -1,7 +1,7 @@
 //! The verifier: checks endorsements against namespace policies.
 //!
-//! It stores nothing. Each stream brings its own policies; streams share only the threads and the
-//! tables of frequent keys.
+//! The verifier stores nothing. Each stream supplies its own policies. Streams share only the
+//! thread pool and the precomputed tables for frequently used keys.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -28,7 +28,7 @@ use tonic::{Request, Response, Streaming, service::Routes};
 /// Why a verifier could not run.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The system refused a thread.
+    /// The operating system refused to start a thread.
     #[error("cannot start the threads that check signatures; try a lower `parallelism`")]
     Threads(#[from] ThreadPoolBuildError),
 }

@@ -1,7 +1,8 @@
-//! One stream: batches are read into a queue, judged on all cores, and answered in order.
+//! Serves one stream: batches are read into a queue, verified on all cores, and answered in order.
 //!
-//! There is no timer. Whatever has queued up while the cores were busy is judged together, which
-//! makes each signature cheaper; an idle stream judges a lone transaction at once.
+//! Nothing waits for a timer. The batches that queue up while the cores are busy are verified
+//! together, which lowers the cost of each signature. On an idle stream, a single transaction is
+//! verified at once.
 
 use std::{error::Error, sync::Arc};
 
@@ -24,24 +25,27 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
-use crate::metrics::{Active, METRICS};
+use crate::metrics::{GaugeGuard, METRICS};
 
 const QUEUED_BATCHES_MAX: usize = 256;
-/// Room for the next round. A longer backlog gains nothing here, and waits in the coordinator.
+/// The queue's size for each thread, which is enough for the next round. A longer backlog would not
+/// improve throughput, so it stays in the coordinator.
 const QUEUED_BYTES_PER_THREAD: usize = 512 << 10;
 /// Queued batches are joined until they give each thread this many transactions.
 const JOINED_PER_THREAD: usize = 512;
-/// The least that is worth waking another thread for.
-const SHARE_MIN: usize = 8;
-/// Beyond this a larger share is no cheaper, and only spreads the work less evenly.
-const SHARE_MAX: usize = 128;
-/// A lone transaction up to this size is judged in place, as waking another thread usually takes
-/// longer. At worst it holds twenty BLS signatures, or earns its key a table.
-const SLIGHT_BYTES_MAX: usize = 2 << 10;
+/// The fewest transactions that are worth giving to another thread.
+const CHUNK_MIN: usize = 8;
+/// The most transactions in one thread's chunk. A larger chunk is no cheaper for each signature,
+/// and spreads the work less evenly.
+const CHUNK_MAX: usize = 128;
+/// A single transaction of up to this size is verified on the async thread, because waking a pool
+/// thread usually takes longer. In the worst case it has twenty BLS signatures, or causes a key's
+/// table to be computed.
+const INLINE_BYTES_MAX: usize = 2 << 10;
 
 type Answer = tonic::Result<TxStatusBatch>;
 
-/// A stream's answers, and the work that produces them.
+/// Returns the answers to `requests`, and the future that produces them.
 pub(crate) fn open(
     requests: Streaming<VerifierBatch>,
     policies: PolicySet,
@@ -52,7 +56,7 @@ pub(crate) fn open(
     let limits = Limits { items: QUEUED_BATCHES_MAX, bytes };
     let (answers, answered) = queue::bounded("verifier.answers", limits);
     let work = async move {
-        let _active = Active::new(&METRICS.streams, 1);
+        let _active = GaugeGuard::new(&METRICS.streams, 1);
         let (arrivals, backlog) = queue::bounded("verifier.requests", limits);
         let served = async {
             tokio::try_join!(read(requests, arrivals), answer(backlog, policies, &pool, &answers))
@@ -69,17 +73,18 @@ pub(crate) fn open(
     (answered, work)
 }
 
+/// A batch in the queue.
 struct Arrival {
     batch: VerifierBatch,
     bytes: usize,
-    active: Active,
+    active: GaugeGuard,
     _queued: Spans,
 }
 
 async fn read(mut requests: Streaming<VerifierBatch>, queue: Sender<Arrival>) -> tonic::Result<()> {
     while let Some(batch) = requests.message().await? {
         METRICS.received.inc_by(batch.requests.len() as i64);
-        let active = Active::new(&METRICS.requests, batch.requests.len());
+        let active = GaugeGuard::new(&METRICS.requests, batch.requests.len());
         let bytes = batch.encoded_len();
         let _queued = Spans::under(Context::beside(&batch.traces), "verifier.queue");
         if queue.send(Arrival { batch, bytes, active, _queued }, bytes).await.is_err() {
@@ -101,21 +106,24 @@ async fn answer(
         let _active = std::mem::take(&mut round.active);
         let checking = Spans::under(round.traces.drain(..), "verifier.check");
         let checking = checking.number(BATCH_SIZE, round.txs.len());
-        let judged;
-        if round.is_slight() {
-            judged = judge(&policies, &round.txs).map(|status| vec![TxStatusBatch { status }]);
+        let verified;
+        if round.fits_inline() {
+            verified = verify(&policies, &round.txs).map(|status| vec![TxStatusBatch { status }]);
         } else {
             let (done, outcome) = oneshot::channel();
-            pool.spawn(move || drop(done.send((round.judge(&mut policies), policies))));
-            (judged, policies) =
-                outcome.await.map_err(|_| Status::internal("a thread has failed"))?;
+            pool.spawn(move || drop(done.send((round.verify(&mut policies), policies))));
+            (verified, policies) =
+                outcome.await.map_err(|_| Status::internal("a verifier thread has failed"))?;
         }
         drop(checking);
 
-        for batch in judged? {
+        for batch in verified? {
             METRICS.answered.inc_by(batch.status.len() as i64);
             let bytes = batch.encoded_len();
-            answers.send(Ok(batch), bytes).await.map_err(|_| Status::cancelled("nobody reads"))?;
+            answers
+                .send(Ok(batch), bytes)
+                .await
+                .map_err(|_| Status::cancelled("the caller has gone"))?;
         }
     }
     Ok(())
@@ -126,22 +134,24 @@ fn refusal(error: impl Error + 'static) -> Status {
     Status::invalid_argument(Causes(&error).to_string())
 }
 
-/// Consecutive batches that are judged together, by the same policies.
+/// Consecutive batches that are verified together, under the same policies.
 #[derive(Default)]
 struct Round {
     update: Option<VerifierUpdates>,
     txs: Vec<Bytes>,
-    /// How many of `txs` each batch brought.
+    /// How many of `txs` came from each batch.
     sizes: Vec<usize>,
-    active: Vec<Active>,
+    active: Vec<GaugeGuard>,
     traces: Vec<Context>,
 }
 
 impl Round {
+    /// Joins `first` with the queued batches after it, until there are `txs_wanted` transactions or
+    /// a batch changes the policies.
     fn gather(mut first: Arrival, backlog: &Receiver<Arrival>, txs_wanted: usize) -> Self {
         let mut round = Self { update: first.batch.update.take(), ..Self::default() };
         round.add(first);
-        // Nothing is read meanwhile, so the queue's limits bound the round too.
+        // The stream is not read during this loop, so the queue's limits also bound the round.
         while round.txs.len() < txs_wanted
             && let Some(next) = backlog.try_recv()
         {
@@ -162,18 +172,19 @@ impl Round {
         self.active.push(arrival.active);
     }
 
-    fn is_slight(&self) -> bool {
-        self.update.is_none() && matches!(&self.txs[..], [tx] if tx.len() <= SLIGHT_BYTES_MAX)
+    fn fits_inline(&self) -> bool {
+        self.update.is_none() && matches!(&self.txs[..], [tx] if tx.len() <= INLINE_BYTES_MAX)
     }
 
-    /// One answer for each batch that had requests. Runs on the pool.
-    fn judge(self, policies: &mut PolicySet) -> tonic::Result<Vec<TxStatusBatch>> {
+    /// Applies the round's policy update and verifies its transactions. Returns one answer for each
+    /// batch that had transactions. It must run on the thread pool.
+    fn verify(self, policies: &mut PolicySet) -> tonic::Result<Vec<TxStatusBatch>> {
         if let Some(update) = &self.update {
             policies.apply(update).map_err(refusal)?;
         }
-        let share = self.txs.len().div_ceil(rayon::current_num_threads());
-        let shares = self.txs.par_chunks(share.clamp(SHARE_MIN, SHARE_MAX));
-        let statuses: Vec<_> = shares.map(|txs| judge(policies, txs)).collect::<Result<_, _>>()?;
+        let chunk = self.txs.len().div_ceil(rayon::current_num_threads());
+        let chunks = self.txs.par_chunks(chunk.clamp(CHUNK_MIN, CHUNK_MAX));
+        let statuses: Vec<_> = chunks.map(|txs| verify(policies, txs)).collect::<Result<_, _>>()?;
 
         let mut statuses = statuses.into_iter().flatten();
         let sizes = self.sizes.into_iter().filter(|size| *size > 0);
@@ -183,8 +194,9 @@ impl Round {
     }
 }
 
-/// Transactions are decoded only here, a share at a time, so they never leave this core's cache.
-fn judge(policies: &PolicySet, encoded: &[Bytes]) -> tonic::Result<Vec<TxStatus>> {
+/// Decodes and verifies one chunk of transactions. Decoding happens here so that the decoded data
+/// stays in this core's cache.
+fn verify(policies: &PolicySet, encoded: &[Bytes]) -> tonic::Result<Vec<TxStatus>> {
     let txs = encoded.iter().map(|tx| decode::<TxWithRef>(tx.clone()).map_err(refusal));
     let txs = txs.collect::<Result<Vec<_>, _>>()?;
     let statuses = policies.judge(&txs).into_iter().zip(txs);

@@ -1,7 +1,9 @@
-//! The global stage: every unfinished entry, and what it waits for.
+//! The global stage of the dependency graph, which holds every unfinished entry and its
+//! dependencies.
 //!
-//! Per key it keeps only the last writer and the readers since. Each of those waits for the ones
-//! before it, so that is enough, and the cost stays linear in keys touched however hot one is.
+//! For each key, the graph keeps only the last writer and the readers since that write. That is
+//! enough because each of them already depends on the earlier users of the key. The cost is
+//! therefore linear in the number of accesses, even for a hot key.
 
 use std::{
     cmp::Reverse,
@@ -17,14 +19,11 @@ use slab::Slab;
 use super::local::{Chunk, LocalEdge};
 use crate::{
     access::{Access, Key},
-    batch::{Batch, PendingTx},
-    spans::Blocker,
+    batch::{Batch, NodeId, PendingTx},
+    sampled::Blocker,
 };
 
-/// An unfinished entry's place in the [`Graph`].
-pub(crate) type NodeId = usize;
-
-/// The most that one released batch holds, unless its first entry alone is larger.
+/// The limits on a released batch. A batch always takes its first entry, even if that exceeds them.
 #[derive(Clone, Copy)]
 pub(crate) struct BatchLimits {
     pub(crate) entries: usize,
@@ -34,28 +33,33 @@ pub(crate) struct BatchLimits {
 #[derive(Default)]
 pub(crate) struct Graph {
     nodes: Slab<Node>,
+    /// The last unfinished writer of each key.
     writers: HashMap<Key, NodeId>,
+    /// The unfinished readers of each key since its last write.
     readers_since: HashMap<Key, HashSet<NodeId>>,
-    /// Transactions that wait for nothing.
-    free: Earliest,
-    /// Rejected entries whose id no unfinished entry holds.
-    rejected: Earliest,
+    /// Unreleased transactions that have no unfinished dependencies.
+    free: ArrivalQueue,
+    /// Unreleased rejected entries whose id is not used by an earlier unfinished entry.
+    rejected: ArrivalQueue,
+    /// How many entries have been added in total.
     arrivals: u64,
+    /// How many times [`Self::release`] has been called. The count identifies the batch being
+    /// built.
     releases: u64,
-    /// How many entries were ever released.
+    /// How many entries have been released in total.
     released: u64,
     bytes: usize,
 }
 
 struct Node {
     arrival: u64,
-    /// Taken when it is released.
+    /// The entry, until it is moved into a batch.
     entry: Option<Box<PendingTx>>,
     bytes: usize,
     accesses: Vec<Access>,
-    /// Edges to it from unfinished nodes.
+    /// The number of edges to this node from unfinished nodes.
     waits: u32,
-    /// How many of those come from the run being built, and which release that is.
+    /// The number of a release, and how many of `waits` come from entries in that release's batch.
     waits_in_run: (u64, u32),
     dependents: Vec<Edge>,
 }
@@ -63,27 +67,27 @@ struct Node {
 #[derive(Clone, Copy)]
 struct Edge {
     to: NodeId,
-    /// What the two share.
+    /// The key that causes the dependency.
     key: Key,
-    /// The two cannot share a run.
-    firm: bool,
+    /// Whether the earlier entry must be final first, so that the two cannot be in the same run.
+    needs_final: bool,
 }
 
-/// Nodes, by arrival.
-type Earliest = BinaryHeap<Reverse<(u64, NodeId)>>;
+/// A queue of nodes that yields the earliest arrival first.
+type ArrivalQueue = BinaryHeap<Reverse<(u64, NodeId)>>;
 
 impl Graph {
-    /// How many entries are unfinished.
+    /// Returns the number of unfinished entries.
     pub(crate) fn len(&self) -> usize {
         self.nodes.len()
     }
 
-    /// What they weigh.
+    /// Returns the approximate memory that the unfinished entries use.
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// How many of them wait for another.
+    /// Returns the number of entries that are waiting for another entry.
     pub(crate) fn dependents(&self) -> usize {
         (self.arrivals - self.released) as usize - self.free.len() - self.rejected.len()
     }
@@ -99,18 +103,18 @@ impl Graph {
     /// Adds the next chunk of the stream.
     pub(crate) fn add(&mut self, chunk: Chunk) {
         let ids: Vec<NodeId> = chunk.entries.into_iter().map(|entry| self.insert(entry)).collect();
-        for LocalEdge { earlier, later, key, firm } in chunk.edges {
-            link(&mut self.nodes, ids[earlier], Edge { to: ids[later], key, firm });
+        for LocalEdge { earlier, later, key, needs_final } in chunk.edges {
+            link(&mut self.nodes, ids[earlier], Edge { to: ids[later], key, needs_final });
         }
         ids.into_iter().for_each(|id| self.free_if_clear(id));
     }
 
-    /// Takes the earliest free transactions. In runs, it also takes those that wait only for others
-    /// in the same batch.
+    /// Releases a batch of the earliest free transactions. With [`Release::Runs`], the batch also
+    /// takes transactions whose only dependencies are in the same batch.
     pub(crate) fn release(&mut self, rule: Release, limits: BatchLimits) -> Batch {
         self.releases += 1;
         let mut batch = Batch::default();
-        let mut followers = Earliest::new();
+        let mut followers = ArrivalQueue::new();
         loop {
             // The heaps hold reversed arrivals, so the greater head is the earlier one.
             let follows = followers.peek() > self.free.peek();
@@ -126,7 +130,8 @@ impl Graph {
         }
     }
 
-    /// Takes rejected entries. They need no verifier, and wait for nothing but their id.
+    /// Releases a batch of rejected entries. They need no verifier, and depend only on earlier
+    /// entries with the same id.
     pub(crate) fn release_rejected(&mut self, limits: BatchLimits) -> Batch {
         let mut batch = Batch::default();
         while take(&mut self.rejected, &mut self.nodes, &mut batch, limits).is_some() {}
@@ -134,23 +139,25 @@ impl Graph {
         batch
     }
 
-    /// Tells the sampled entries that wait for `ids`, which are about to finish, who those are.
-    pub(crate) fn blame(&mut self, ids: &[NodeId], txs: &[TxRef]) {
+    /// Records, for tracing, which entry each sampled dependent of `ids` was waiting for. `txs`
+    /// identifies the entries at `ids`, which are about to finish.
+    pub(crate) fn record_blockers(&mut self, ids: &[NodeId], txs: &[TxRef]) {
         for (&id, tx) in ids.iter().zip(txs) {
             for index in 0..self.nodes[id].dependents.len() {
                 let edge = self.nodes[id].dependents[index];
-                self.nodes[edge.to].note_blocker(tx, edge.key, false);
+                self.nodes[edge.to].record_blocker(tx, edge.key, false);
             }
         }
     }
 
-    /// Forgets a released batch that has its final statuses, and frees what waited only for it.
+    /// Removes entries that have their final statuses, and frees the entries that were waiting only
+    /// for them.
     pub(crate) fn finish(&mut self, ids: &[NodeId]) {
         for &id in ids {
             let node = self.nodes.remove(id);
             assert!(node.waits == 0, "an entry finished before one that it depends on");
             self.bytes -= node.bytes;
-            for access in node.accesses.iter().filter(|access| access.faces_later) {
+            for access in node.accesses.iter().filter(|access| access.visible_to_later) {
                 self.forget(id, access);
             }
             for edge in node.dependents {
@@ -173,19 +180,21 @@ impl Graph {
             waits_in_run: (0, 0),
             dependents: Vec::new(),
         });
-        for &Access { key, writes, firm, faces_earlier, faces_later } in &accesses {
+        for &Access { key, writes, needs_final, may_depend_on_earlier, visible_to_later } in
+            &accesses
+        {
             let writer = match writes {
                 true => self.writers.insert(key, id),
                 false => self.writers.get(&key).copied(),
             };
-            if let Some(writer) = writer.filter(|_| faces_earlier) {
-                link(&mut self.nodes, writer, Edge { to: id, key, firm });
+            if let Some(writer) = writer.filter(|_| may_depend_on_earlier) {
+                link(&mut self.nodes, writer, Edge { to: id, key, needs_final });
             }
             if writes {
                 for reader in self.readers_since.remove(&key).into_iter().flatten() {
-                    link(&mut self.nodes, reader, Edge { to: id, key, firm: false });
+                    link(&mut self.nodes, reader, Edge { to: id, key, needs_final: false });
                 }
-            } else if faces_later {
+            } else if visible_to_later {
                 self.readers_since.entry(key).or_default().insert(id);
             }
         }
@@ -193,7 +202,8 @@ impl Graph {
         id
     }
 
-    /// A later writer may have taken its place already.
+    /// Removes node `id` from the key's writer or readers, unless a later writer has already
+    /// replaced it.
     fn forget(&mut self, id: NodeId, access: &Access) {
         if access.writes {
             if let Occupied(writer) = self.writers.entry(access.key)
@@ -209,6 +219,7 @@ impl Graph {
         }
     }
 
+    /// Queues node `id` for release if it is unreleased and has no unfinished dependencies.
     fn free_if_clear(&mut self, id: NodeId) {
         let node = &self.nodes[id];
         if let (0, Some(entry)) = (node.waits, &node.entry) {
@@ -217,23 +228,24 @@ impl Graph {
         }
     }
 
-    /// Adds to `followers` the nodes that wait for nothing outside the run, now that `id` is in it.
-    fn find_followers(&mut self, id: NodeId, tx: &TxRef, followers: &mut Earliest) {
+    /// Called when node `id` joins a run. Adds to `followers` each dependent whose dependencies are
+    /// now all in that run.
+    fn find_followers(&mut self, id: NodeId, tx: &TxRef, followers: &mut ArrivalQueue) {
         let dependents = mem::take(&mut self.nodes[id].dependents);
-        for edge in dependents.iter().filter(|edge| !edge.firm) {
+        for edge in dependents.iter().filter(|edge| !edge.needs_final) {
             let node = &mut self.nodes[edge.to];
             let (release, count) = node.waits_in_run;
             let count = if release == self.releases { count + 1 } else { 1 };
             node.waits_in_run = (self.releases, count);
             if count == node.waits {
-                node.note_blocker(tx, edge.key, true);
+                node.record_blocker(tx, edge.key, true);
                 followers.push(Reverse((node.arrival, edge.to)));
             }
         }
         self.nodes[id].dependents = dependents;
     }
 
-    /// Whether nothing at all is left of the entries that went through.
+    /// Returns whether the graph retains nothing from the entries that passed through it.
     #[cfg(test)]
     pub(super) fn is_clear(&self) -> bool {
         self.nodes.len() + self.writers.len() + self.readers_since.len() + self.bytes == 0
@@ -241,7 +253,7 @@ impl Graph {
 }
 
 impl Node {
-    fn note_blocker(&mut self, tx: &TxRef, key: Key, same_run: bool) {
+    fn record_blocker(&mut self, tx: &TxRef, key: Key, same_run: bool) {
         if let Some(PendingTx { sampled: Some(sampled), .. }) = self.entry.as_deref_mut() {
             sampled.blocker = Some(Blocker { tx: tx.clone(), key, same_run });
         }
@@ -255,7 +267,7 @@ fn link(nodes: &mut Slab<Node>, from: NodeId, edge: Edge) {
 
 /// Moves the earliest entry of `source` into `batch`, if there is one and it fits.
 fn take(
-    source: &mut Earliest,
+    source: &mut ArrivalQueue,
     nodes: &mut Slab<Node>,
     batch: &mut Batch,
     limits: BatchLimits,

@@ -1,5 +1,5 @@
-//! The local stage: dependencies inside one chunk. It looks at nothing else, so chunks can go
-//! through it in parallel.
+//! The local stage of the dependency graph, which finds the dependencies within one chunk of
+//! entries. It uses no shared state, so several chunks can be processed in parallel.
 
 use foldhash::{HashMap, HashMapExt};
 
@@ -8,9 +8,9 @@ use crate::{
     batch::PendingTx,
 };
 
-/// A chunk's entries, and all that the global stage needs to know about them.
+/// Consecutive entries and the dependencies among them, ready for the global stage.
 pub(crate) struct Chunk {
-    /// Each has only those of its accesses that face other chunks.
+    /// The entries. Each keeps only the accesses that can create a dependency with another chunk.
     pub(super) entries: Vec<PendingTx>,
     pub(super) edges: Vec<LocalEdge>,
 }
@@ -20,7 +20,7 @@ pub(super) struct LocalEdge {
     pub(super) earlier: usize,
     pub(super) later: usize,
     pub(super) key: Key,
-    pub(super) firm: bool,
+    pub(super) needs_final: bool,
 }
 
 /// An entry's index, and the index of one of its accesses.
@@ -35,28 +35,28 @@ impl Chunk {
         let mut edges = Vec::new();
         for later in 0..entries.len() {
             for index in 0..entries[later].accesses.len() {
-                let Access { key, writes, firm, .. } = entries[later].accesses[index];
+                let Access { key, writes, needs_final, .. } = entries[later].accesses[index];
                 let writer = match writes {
                     true => writers.insert(key, (later, index)),
                     false => writers.get(&key).copied(),
                 };
                 if let Some((earlier, write)) = writer {
-                    entries[later].accesses[index].faces_earlier = false;
-                    entries[earlier].accesses[write].faces_later &= !writes;
-                    edges.push(LocalEdge { earlier, later, key, firm });
+                    entries[later].accesses[index].may_depend_on_earlier = false;
+                    entries[earlier].accesses[write].visible_to_later &= !writes;
+                    edges.push(LocalEdge { earlier, later, key, needs_final });
                 }
                 if !writes {
                     readers_since.entry(key).or_default().push((later, index));
                     continue;
                 }
                 for (earlier, read) in readers_since.remove(&key).unwrap_or_default() {
-                    entries[earlier].accesses[read].faces_later = false;
-                    edges.push(LocalEdge { earlier, later, key, firm: false });
+                    entries[earlier].accesses[read].visible_to_later = false;
+                    edges.push(LocalEdge { earlier, later, key, needs_final: false });
                 }
             }
         }
         for entry in &mut entries {
-            entry.accesses.retain(|access| access.faces_earlier || access.faces_later);
+            entry.accesses.retain(|access| access.may_depend_on_earlier || access.visible_to_later);
         }
         Self { entries, edges }
     }

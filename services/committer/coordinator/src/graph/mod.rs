@@ -1,8 +1,8 @@
 //! The dependency graph, and the task that owns it.
 //!
-//! An entry depends on every earlier unfinished one that shares a key with it, unless both only
-//! read that key. Its id counts as a key that it writes, and the config and its namespaces'
-//! policies as keys that it reads.
+//! An entry depends on every earlier unfinished entry that shares a key with it, unless both only
+//! read that key. An entry counts as writing its own id, and as reading the channel config and the
+//! policies of its namespaces.
 
 mod global;
 mod local;
@@ -23,19 +23,19 @@ use self::{
 use crate::{
     batch::{Batch, Finished, PendingTx},
     intake,
-    metrics::{METRICS, Share},
+    metrics::{GaugeShare, METRICS},
     spans,
 };
 
-pub(crate) use global::NodeId;
-
-/// At this weight of unfinished entries the graph takes no more, however few they are.
+/// The graph accepts no more entries while the unfinished ones use this much memory, however few
+/// they are.
 const WAITING_BYTES_MAX: usize = 256 << 20;
 const BATCH_BYTES_MAX: usize = 8 << 20;
 
+/// The task that owns the graph, with the channels that connect it to the rest of the pipeline.
 pub(crate) struct Manager {
     pub(crate) settings: DependencyGraph,
-    /// The rule that the VCs can take at the moment.
+    /// Whether to release runs or waves. It depends on what the connected VCs support.
     pub(crate) rule: watch::Receiver<Release>,
     pub(crate) received: Receiver<Vec<PendingTx>>,
     pub(crate) free: Sender<Batch>,
@@ -46,13 +46,14 @@ pub(crate) struct Manager {
 impl Manager {
     /// Runs until the stream has ended and every entry of it is final.
     ///
-    /// The channels form a loop. This task never waits on one of them alone, so the loop cannot jam.
+    /// The pipeline's channels form a cycle. This task always waits on all of its channels at once,
+    /// so a full channel cannot cause a deadlock.
     pub(crate) async fn run(self) {
         let local_stage = |mut entries: Vec<PendingTx>| async move {
             let is_slow = entries.iter().any(|entry| entry.changes_policies);
             let work = move || {
                 spans::enter(&mut entries, spans::GRAPH);
-                intake::screen(&mut entries);
+                intake::reject_invalid_policies(&mut entries);
                 Chunk::new(entries)
             };
             if is_slow { spawn_blocking(work) } else { tokio::spawn(async { work() }) }.await.ok()
@@ -61,18 +62,18 @@ impl Manager {
         let mut chunks = pin!(self.received.into_stream().map(local_stage).buffered(workers));
         let limits = BatchLimits { entries: self.settings.release_size, bytes: BATCH_BYTES_MAX };
         let mut graph = Graph::default();
-        let mut size = Share::of(&METRICS.graph_size);
-        let mut dependents = Share::of(&METRICS.dependents);
+        let mut size = GaugeShare::of(&METRICS.graph_size);
+        let mut dependents = GaugeShare::of(&METRICS.dependents);
         let mut open = true;
         while open || graph.len() > 0 {
             let has_room = graph.len() < self.settings.waiting_txs_limit.max(1)
                 && graph.bytes() < WAITING_BYTES_MAX;
             tokio::select! {
-                // Releases come last, so that a backlog makes their batches larger.
+                // Releases have the lowest priority, so that batches grow when there is a backlog.
                 biased;
                 finished = self.finished.recv() => match finished {
                     Some(Finished { nodes, txs, .. }) => {
-                        graph.blame(&nodes, &txs);
+                        graph.record_blockers(&nodes, &txs);
                         graph.finish(&nodes);
                     }
                     None => return,

@@ -1,3 +1,5 @@
+//! The dependency graph on examples, and against a model that compares every pair of entries.
+
 use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use selvage_config::Release::{self, Runs, Waves};
@@ -11,7 +13,7 @@ use super::{BatchLimits, Chunk, Graph};
 use crate::{
     access::Key,
     batch::{Batch, PendingTx},
-    spans::{Blocker, Sampled},
+    sampled::{Blocker, Sampled},
     tests::{namespace, tx},
 };
 
@@ -155,7 +157,7 @@ fn hot_key_advances_by_a_full_batch_per_commit() {
     assert_eq!(graph.len(), 10);
 }
 
-/// What an entry reads and writes, in the plainest form.
+/// A simple model of an entry, for which dependencies are found by direct comparison.
 struct Plain {
     id: u8,
     reads: Vec<&'static str>,
@@ -258,7 +260,10 @@ fn sampled_entry_learns_which_entry_and_key_it_waited_for_last() {
             if let Some(sampled) = batch.entries.last_mut().unwrap().sampled.take() {
                 break sampled;
             }
-            graph.blame(&batch.nodes, &Vec::from_iter(batch.entries.into_iter().map(|it| it.tx)));
+            graph.record_blockers(
+                &batch.nodes,
+                &Vec::from_iter(batch.entries.into_iter().map(|it| it.tx)),
+            );
             graph.finish(&batch.nodes);
         };
         let (tx, key) = (Height::default().tx_ref("second"), Key::row("ns1", b"b"));

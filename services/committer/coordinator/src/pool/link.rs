@@ -1,8 +1,8 @@
-//! The task that keeps a stream open to one instance.
+//! The task that keeps a stream open to one verifier or VC.
 
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt, TryFutureExt, stream::BoxStream};
+use futures_util::{StreamExt, TryFutureExt};
 use selvage_client::grpc::{self, Target};
 use selvage_config::Client;
 use selvage_net::Backoff;
@@ -11,24 +11,15 @@ use selvage_task::queue::Sender;
 use selvage_telemetry::Causes;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tonic::{Response, Status, Streaming};
+use tonic::Status;
 
-use super::Role;
+use super::role::Role;
+use crate::batch::STATUS_BYTES;
 
-/// An instance's answers.
-pub(crate) type Answers = BoxStream<'static, tonic::Result<TxStatusBatch>>;
-
-/// The answers to a call that has not been awaited. Go's servers send their response headers only
-/// with their first answer, so awaiting the call before sending would wait for ever.
-pub(crate) fn answers_to(
-    call: impl Future<Output = tonic::Result<Response<Streaming<TxStatusBatch>>>> + Send + 'static,
-) -> Answers {
-    call.map_ok(Response::into_inner).boxed().try_flatten_stream().boxed()
-}
-
-/// What a link tells its pool. Each stream gives `Opened`, any number of `Answers`, then `Broken`.
+/// What a link reports to its pool. Each stream produces `Opened`, any number of `Answers`, and
+/// then `Broken`.
 pub(super) enum Event<S> {
-    /// Dropping the guard hangs up, and the link then opens another stream.
+    /// A stream is open. Dropping the guard closes it, and the link then opens another.
     Opened(S, DropGuard),
     Answers(TxStatusBatch),
     Broken(Status),
@@ -42,7 +33,8 @@ pub(super) struct Link<R: Role> {
 }
 
 impl<R: Role> Link<R> {
-    /// Runs until it is aborted. An instance may come back at any time, so it never gives up.
+    /// Reconnects until the task is aborted. It never gives up, because an instance may come back
+    /// at any time.
     pub(super) async fn run(self) {
         let mut backoff = Backoff::new(&self.settings.reconnect);
         loop {
@@ -50,14 +42,16 @@ impl<R: Role> Link<R> {
             if !backoff.is_failing() {
                 tracing::warn!("no stream to {} {}: {}", R::NAME, self.target, Causes(&error));
             }
-            self.tell(Event::Broken(error)).await;
+            self.report(Event::Broken(error)).await;
             backoff.pause().await;
         }
     }
 
-    /// Opens one stream and passes its answers on, until it ends.
+    /// Opens one stream and forwards its answers to the pool. Returns the reason why the stream
+    /// ended.
     async fn stream(&self, backoff: &mut Backoff) -> Status {
-        // The kernel accepts connections for a frozen process, so only an answer shows life.
+        // Check health first. The kernel accepts connections even for a frozen process, so only an
+        // answer shows that the instance is alive.
         let channel = grpc::dial(self.target.clone(), &self.settings.tls);
         let opening = grpc::check_health(channel.clone()).and_then(|()| R::open(channel));
         let (stream, mut answers) = match timeout(self.deadline, opening).await {
@@ -65,13 +59,13 @@ impl<R: Role> Link<R> {
             Ok(Err(error)) => return error,
             Err(_) => return self.overdue(),
         };
-        let hang_up = CancellationToken::new();
-        self.tell(Event::Opened(stream, hang_up.clone().drop_guard())).await;
+        let disconnect = CancellationToken::new();
+        self.report(Event::Opened(stream, disconnect.clone().drop_guard())).await;
         loop {
-            match hang_up.run_until_cancelled(answers.next()).await {
+            match disconnect.run_until_cancelled(answers.next()).await {
                 Some(Some(Ok(batch))) => {
                     backoff.reset();
-                    self.tell(Event::Answers(batch)).await;
+                    self.report(Event::Answers(batch)).await;
                 }
                 Some(Some(Err(error))) => return error,
                 Some(None) => return Status::unavailable("it ended the stream"),
@@ -84,12 +78,12 @@ impl<R: Role> Link<R> {
         Status::deadline_exceeded(format!("no answer in {:?}", self.deadline))
     }
 
-    async fn tell(&self, event: Event<R::Stream>) {
+    async fn report(&self, event: Event<R::Stream>) {
         let bytes = match &event {
-            Event::Answers(batch) => batch.status.len() * super::STATUS_BYTES,
+            Event::Answers(batch) => batch.status.len() * STATUS_BYTES,
             _ => 0,
         };
-        // The pool aborts its links when it ends.
+        // Sending fails only if the pool has ended, in which case this task is about to be aborted.
         let _ = self.events.send((self.target.clone(), event), bytes).await;
     }
 }

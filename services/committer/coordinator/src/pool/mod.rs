@@ -1,8 +1,9 @@
-//! What the verifier manager and the VC manager share: a stream to each instance of a pool, batches
-//! given to the least busy, and the requeue of whatever a broken or silent stream still owed.
+//! A pool of verifiers or VCs. It keeps a stream to each instance, sends each batch to the least
+//! busy one, and requeues the unanswered batches of a stream that breaks or falls silent.
 
+mod in_flight;
 mod link;
-mod owed;
+pub(crate) mod role;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +13,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use selvage_client::{
-    grpc::{Channel, Target},
+    grpc::Target,
     pool::{self, DISCOVERY_INTERVAL},
 };
 use selvage_config::Client;
@@ -23,50 +24,11 @@ use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
 use tonic::Code;
 
 use self::{
+    in_flight::{InFlight, Progress},
     link::{Event, Link},
-    owed::{Owed, Progress},
+    role::{Role, WINDOW},
 };
-use crate::{
-    batch::{Batch, PendingTx},
-    metrics::{PoolMetrics, Share},
-    spans,
-};
-
-pub(crate) use link::{Answers, answers_to};
-
-/// A stream takes more work while it owes less than this. It is generous, because a VC makes its
-/// database transactions larger, and so cheaper, out of its backlog.
-pub(crate) const WINDOW: Limits = Limits { items: 50_000, bytes: 64 << 20 };
-/// Roughly what one status takes in memory.
-pub(crate) const STATUS_BYTES: usize = 128;
-
-/// What differs between the two pools.
-pub(crate) trait Role: Send + Sync + 'static {
-    /// One instance, in logs.
-    const NAME: &str;
-    /// The spans of an entry while it waits for this pool, and while an instance has it.
-    const SPANS: (&str, &str);
-    /// The sending side of an open stream.
-    type Stream: Send + 'static;
-
-    fn metrics() -> &'static PoolMetrics;
-
-    fn open(
-        channel: Channel,
-    ) -> impl Future<Output = tonic::Result<(Self::Stream, Answers)>> + Send;
-
-    /// Whether entries that depend on each other may go out on `stream` together.
-    fn takes_runs(stream: &Self::Stream) -> bool;
-
-    /// Told, whenever it may have changed, whether there are streams and all of them take runs.
-    fn all_take_runs(&self, _: bool) {}
-
-    /// Queues `entries` on `stream`. [`WINDOW`] bounds that queue.
-    fn send(&self, stream: &mut Self::Stream, entries: &[PendingTx]);
-
-    /// Passes on a batch that has one status for each entry.
-    fn pass_on(&self, batch: Batch, statuses: Vec<TxStatus>) -> impl Future<Output = ()> + Send;
-}
+use crate::{batch::Batch, metrics::GaugeShare, spans};
 
 pub(crate) struct Pool<R: Role> {
     role: R,
@@ -75,15 +37,16 @@ pub(crate) struct Pool<R: Role> {
     input: Receiver<Batch>,
     links: BTreeMap<Target, AbortOnDropHandle<()>>,
     open: BTreeMap<Target, Open<R::Stream>>,
-    connected: Share,
+    connected: GaugeShare,
 }
 
+/// An open stream to one instance, and the batches in flight on it.
 struct Open<S> {
     stream: S,
-    owed: Owed,
-    /// When it last answered, or began to owe.
-    heard: Instant,
-    _hang_up: DropGuard,
+    in_flight: InFlight,
+    /// When the instance last answered, or was last given work while it had none.
+    last_progress: Instant,
+    _disconnect: DropGuard,
 }
 
 impl<R: Role> Pool<R> {
@@ -93,7 +56,7 @@ impl<R: Role> Pool<R> {
         deadline: Duration,
         input: Receiver<Batch>,
     ) -> Self {
-        let connected = Share::of(&R::metrics().connected);
+        let connected = GaugeShare::of(&R::metrics().connected);
         Self {
             role,
             settings,
@@ -105,8 +68,8 @@ impl<R: Role> Pool<R> {
         }
     }
 
-    /// Runs until its input closes, which the graph does only once nothing is in flight. It fails
-    /// only if an instance says that the database is no longer the one that this work began on.
+    /// Runs until the input channel closes, which happens only when nothing is in flight. Fails
+    /// only if an instance reports that the database's incarnation has changed.
     pub(crate) async fn run(mut self) -> tonic::Result<()> {
         let (reports, events) =
             queue::bounded("coordinator.answers", Limits { items: 64, bytes: 16 << 20 });
@@ -118,44 +81,50 @@ impl<R: Role> Pool<R> {
                 Some((pool::members(&pool).await, (pool, DISCOVERY_INTERVAL)))
             }));
         let mut watch = interval((self.deadline / 4).max(Duration::from_millis(1)));
-        let mut unplaced = None;
+        let mut unsent = None;
         loop {
-            unplaced = unplaced.and_then(|batch| self.place(batch));
+            unsent = unsent.and_then(|batch| self.dispatch(batch));
             tokio::select! {
-                // Answers come first, so that none lies unread when its stream is judged silent.
+                // Answers have the highest priority, so that a stream is never closed as silent
+                // while its answers are unread.
                 biased;
                 Some((target, event)) = events.recv() => self.handle(target, event).await?,
                 _ = watch.tick() => self.close_silent(),
-                Some(members) = lookups.next() => self.follow(members, &reports),
-                batch = self.input.recv(), if unplaced.is_none() => match batch {
-                    Some(batch) => unplaced = Some(batch),
+                Some(members) = lookups.next() => self.update_members(members, &reports),
+                batch = self.input.recv(), if unsent.is_none() => match batch {
+                    Some(batch) => unsent = Some(batch),
                     None => return Ok(()),
                 },
             }
         }
     }
 
-    /// Sends `batch` on the least busy stream, or gives it back if none has room.
-    fn place(&mut self, mut batch: Batch) -> Option<Batch> {
+    /// Sends `batch` on the least busy stream. Returns the batch if no stream has room for it.
+    fn dispatch(&mut self, mut batch: Batch) -> Option<Batch> {
         let candidates = self.open.iter_mut().filter(|(_, open)| open.has_room());
         let cost = |(_, open): &(_, &mut Open<_>)| {
-            (batch.is_run && !R::takes_runs(&open.stream), open.owed.entries())
+            (batch.is_run && !R::supports_runs(&open.stream), open.in_flight.entries())
         };
         let Some((target, open)) = candidates.min_by_key(cost) else { return Some(batch) };
-        if open.owed.entries() == 0 {
-            open.heard = Instant::now();
+        if open.in_flight.entries() == 0 {
+            open.last_progress = Instant::now();
         }
         spans::sent(&mut batch.entries, R::SPANS.1, target);
-        let entries = open.owed.start(batch, R::takes_runs(&open.stream));
+        let entries = open.in_flight.start(batch, R::supports_runs(&open.stream));
         self.role.send(&mut open.stream, entries);
         None
     }
 
     async fn handle(&mut self, target: Target, event: Event<R::Stream>) -> tonic::Result<()> {
         match event {
-            Event::Opened(stream, _hang_up) if self.links.contains_key(&target) => {
+            Event::Opened(stream, _disconnect) if self.links.contains_key(&target) => {
                 self.close(&target);
-                let open = Open { stream, owed: Owed::default(), heard: Instant::now(), _hang_up };
+                let open = Open {
+                    stream,
+                    in_flight: InFlight::default(),
+                    last_progress: Instant::now(),
+                    _disconnect,
+                };
                 self.open.insert(target, open);
                 self.streams_changed();
             }
@@ -169,36 +138,41 @@ impl<R: Role> Pool<R> {
 
     async fn take_answers(&mut self, target: &Target, answers: TxStatusBatch) {
         let Some(open) = self.open.get_mut(target) else { return };
-        if let Some(batch) = open.owed.answered_by(&answers.status) {
-            Self::pass_on(&self.role, batch, answers.status).await;
-            open.heard = Instant::now();
+        if let Some(batch) = open.in_flight.answered_by(&answers.status) {
+            Self::forward(&self.role, batch, answers.status).await;
+            open.last_progress = Instant::now();
             return;
         }
         let mut progressed = false;
         for answer in answers.status {
-            match open.owed.answer(answer) {
+            match open.in_flight.answer(answer) {
                 Progress::Unexpected => continue,
                 Progress::Waiting => {}
                 Progress::Send(entries) => self.role.send(&mut open.stream, entries),
                 Progress::Answered(batch, statuses) => {
-                    Self::pass_on(&self.role, batch, statuses).await
+                    Self::forward(&self.role, batch, statuses).await
                 }
             }
             progressed = true;
         }
         if progressed {
-            open.heard = Instant::now();
+            open.last_progress = Instant::now();
         }
     }
 
-    async fn pass_on(role: &R, batch: Batch, statuses: Vec<TxStatus>) {
+    async fn forward(role: &R, batch: Batch, statuses: Vec<TxStatus>) {
         R::metrics().processed.inc_by(statuses.len() as u64);
-        role.pass_on(batch, statuses).await;
+        role.forward(batch, statuses).await;
     }
 
-    /// Starts links to new members, and drops those to members that have left and hung up. A member
-    /// whose stream still works is kept, so that a failed lookup costs nothing.
-    fn follow(&mut self, members: BTreeSet<Target>, events: &Sender<(Target, Event<R::Stream>)>) {
+    /// Starts a link to each new member, and stops the links to former members whose streams have
+    /// closed. A former member with a working stream is kept, so that a failed DNS lookup
+    /// interrupts nothing.
+    fn update_members(
+        &mut self,
+        members: BTreeSet<Target>,
+        events: &Sender<(Target, Event<R::Stream>)>,
+    ) {
         self.links.retain(|target, _| members.contains(target) || self.open.contains_key(target));
         for target in members {
             self.links.entry(target).or_insert_with_key(|target| {
@@ -210,20 +184,23 @@ impl<R: Role> Pool<R> {
         }
     }
 
+    /// Closes each stream that has unanswered entries and has made no progress within the deadline.
     fn close_silent(&mut self) {
-        let silent =
-            |open: &Open<_>| open.owed.entries() > 0 && open.heard.elapsed() > self.deadline;
+        let silent = |open: &Open<_>| {
+            open.in_flight.entries() > 0 && open.last_progress.elapsed() > self.deadline
+        };
         let targets =
             self.open.iter().filter(|(_, open)| silent(open)).map(|(target, _)| target.clone());
         targets.collect::<Vec<_>>().iter().for_each(|target| self.close(target));
     }
 
-    /// Hangs up, and puts what the stream owed back at the head of the input.
+    /// Closes the stream to `target`, and puts its unanswered batches back at the front of the
+    /// input channel.
     fn close(&mut self, target: &Target) {
         let Some(open) = self.open.remove(target) else { return };
         R::metrics().failures.inc();
-        R::metrics().retried.inc_by(open.owed.entries() as u64);
-        for mut batch in open.owed.into_batches().rev() {
+        R::metrics().retried.inc_by(open.in_flight.entries() as u64);
+        for mut batch in open.in_flight.into_batches().rev() {
             spans::requeued(&mut batch.entries, R::SPANS.0);
             let bytes = batch.bytes;
             self.input.put_back(batch, bytes);
@@ -233,13 +210,13 @@ impl<R: Role> Pool<R> {
 
     fn streams_changed(&mut self) {
         self.connected.set(self.open.len());
-        let all = self.open.values().all(|open| R::takes_runs(&open.stream));
-        self.role.all_take_runs(all && !self.open.is_empty());
+        let all = self.open.values().all(|open| R::supports_runs(&open.stream));
+        self.role.set_runs_supported(all && !self.open.is_empty());
     }
 }
 
 impl<S> Open<S> {
     fn has_room(&self) -> bool {
-        self.owed.entries() < WINDOW.items && self.owed.bytes() < WINDOW.bytes
+        self.in_flight.entries() < WINDOW.items && self.in_flight.bytes() < WINDOW.bytes
     }
 }

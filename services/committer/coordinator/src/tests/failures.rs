@@ -180,7 +180,7 @@ async fn new_incarnation_drops_the_graph() {
     rig.vcs.stored.lock().next.incarnation = "one".into();
     let mut coordinator = rig.start().await;
 
-    // A commit finds it.
+    // First case: a commit detects the new incarnation.
     let (mut sidecar, mut verifier, mut vc) = rig.connect(&coordinator).await;
     sidecar.send(block(0, [tx(&[], &["a"])]));
     verifier.pass().await;
@@ -189,13 +189,14 @@ async fn new_incarnation_drops_the_graph() {
     assert_eq!(sidecar.error().await.code(), Code::Aborted);
     coordinator.becomes_idle().await;
 
-    // An idle stream finds it.
+    // Second case: an idle stream detects it by polling.
     let (mut sidecar, _verifier, _vc) = rig.connect(&coordinator).await;
     rig.vcs.stored.lock().next.incarnation = "two".into();
     assert_eq!(sidecar.error().await.code(), Code::Aborted);
     coordinator.becomes_idle().await;
 
-    // It changed between asking for the next block and sending it.
+    // Third case: it changes after the sidecar asks for the next block, and before it opens its
+    // stream.
     coordinator.client.get_next_block_number_to_commit(()).await.unwrap();
     rig.vcs.stored.lock().next.incarnation = "three".into();
     assert_eq!(coordinator.stream().await.unwrap().error().await.code(), Code::Aborted);

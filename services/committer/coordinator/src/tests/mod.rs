@@ -1,4 +1,5 @@
-//! A real coordinator between a scripted sidecar, verifiers and VCs.
+//! Helpers that run a real coordinator between a scripted sidecar, scripted verifiers and scripted
+//! VCs.
 
 mod failures;
 mod peers;
@@ -36,12 +37,12 @@ pub(crate) fn namespace(id: &str, reads: &[&'static str], writes: &[&'static str
     }
 }
 
-/// A transaction in the namespace `ns1`.
+/// Returns a transaction in the namespace `ns1`.
 pub(crate) fn tx(reads: &[&'static str], writes: &[&'static str]) -> Tx {
     Tx { namespaces: vec![namespace("ns1", reads, writes)], ..Tx::default() }
 }
 
-/// A usable policy, told from others by `mark`.
+/// Returns a valid policy, which `mark` distinguishes from others.
 fn policy(mark: &'static str) -> Bytes {
     let rule = ThresholdRule { scheme: "NONE".into(), public_key: mark.into() };
     NamespacePolicy { rule: Some(Rule::ThresholdRule(rule)) }.encode_to_vec().into()
@@ -53,7 +54,7 @@ fn set_policy(value: Bytes) -> Tx {
     Tx { namespaces: vec![meta], ..Tx::default() }
 }
 
-/// The entry at `index`, whose id is that number.
+/// Returns the ref of the entry at `index` in block 1. Its id is the same number.
 fn at(index: u32) -> TxRef {
     Height::new(BlockNumber(1), index).tx_ref(index.to_string())
 }
@@ -66,7 +67,7 @@ fn block(first: u32, txs: impl IntoIterator<Item = Tx>) -> CoordinatorBatch {
     }
 }
 
-/// The entries of a batch for a verifier or a VC.
+/// Gives the refs of the entries in a batch for a verifier or a VC.
 trait Refs {
     fn refs(&self) -> Vec<TxRef>;
 }
@@ -84,14 +85,15 @@ impl Refs for VcBatch {
 }
 
 impl<B: Refs> Call<B> {
-    /// Takes the next batch, and answers that all is well.
+    /// Receives the next batch, and answers `COMMITTED` for every entry.
     async fn pass(&mut self) -> B {
         let batch = self.next().await;
         self.answer(batch.refs(), Status::COMMITTED);
         batch
     }
 
-    /// Does so until the coordinator hangs up, and returns how many entries there were.
+    /// Answers `COMMITTED` for every entry until the coordinator closes the stream. Returns the
+    /// number of entries.
     async fn pass_all(mut self) -> usize {
         let mut count = 0;
         while let Some(batch) = self.next_or_end().await {
@@ -109,13 +111,13 @@ struct Rig {
 }
 
 impl Rig {
-    /// One verifier, and one VC for each of `takes_runs`.
-    async fn new(takes_runs: &[bool]) -> Self {
+    /// Starts one verifier, and one VC for each element of `supports_runs`.
+    async fn new(supports_runs: &[bool]) -> Self {
         let (verifiers, vcs) = (Peers::<VerifierBatch>::new(), Peers::<VcBatch>::new());
         let mut config =
             Config { verifier: Client::to([verifiers.listen().await]), ..Config::default() };
-        for &takes_runs in takes_runs {
-            config.validator_committer.endpoints.push(vcs.listen(takes_runs).await);
+        for &supports_runs in supports_runs {
+            config.validator_committer.endpoints.push(vcs.listen(supports_runs).await);
         }
         Self { config, verifiers, vcs }
     }
@@ -133,7 +135,8 @@ impl Rig {
         }
     }
 
-    /// Opens a block stream, and takes the streams that this opens in turn.
+    /// Opens a block stream, and accepts the streams that the coordinator then opens to a verifier
+    /// and a VC.
     async fn connect(
         &self,
         coordinator: &Running,
@@ -158,7 +161,8 @@ impl Running {
         Ok(Sidecar { blocks, statuses })
     }
 
-    /// Its answer, once it has seen the stream end.
+    /// Waits until the coordinator has noticed the end of the block stream, and returns whether it
+    /// is idle.
     async fn is_idle(&self) -> bool {
         let ask = async || self.client.clone().no_pending_transaction_processing(()).await.ok();
         eventually("the stream to end", ask).await.into_inner()
@@ -179,7 +183,7 @@ impl Sidecar {
         self.blocks.push(block, 0);
     }
 
-    /// The next statuses, as index and status.
+    /// Returns the next batch of statuses, as pairs of index and status.
     async fn next(&mut self) -> Vec<(u32, Status)> {
         let batch = within("statuses", self.statuses.message()).await.unwrap().unwrap();
         batch.status.into_iter().map(|s| (s.r#ref.unwrap().tx_num, Status(s.status))).collect()

@@ -1,4 +1,4 @@
-//! Verifiers and VCs whose every answer a test gives by hand, over real gRPC.
+//! Mock verifiers and VCs on real gRPC, for which a test scripts every answer.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ impl<B> Call<B> {
         within("a batch", self.batches.message()).await.unwrap().unwrap()
     }
 
-    /// The next batch, or `None` once the coordinator has hung up.
+    /// Returns the next batch, or `None` once the coordinator has closed the stream.
     pub(super) async fn next_or_end(&mut self) -> Option<B> {
         self.batches.message().await.ok()?
     }
@@ -55,7 +55,7 @@ impl<B> Call<B> {
     }
 }
 
-/// What the scripted VCs say that their database holds.
+/// The database content that the mock VCs report.
 #[derive(Default)]
 pub(super) struct Stored {
     pub(super) unreachable: bool,
@@ -63,7 +63,8 @@ pub(super) struct Stored {
     pub(super) next: BlockRef,
 }
 
-/// Any number of instances of one service, whose streams all come to the test.
+/// Any number of mock instances of one service. Every stream that is opened to them is handed to
+/// the test.
 #[derive(Clone)]
 pub(super) struct Peers<B> {
     opened: Sender<Call<B>>,
@@ -102,10 +103,14 @@ impl Peers<VerifierBatch> {
 }
 
 impl Peers<VcBatch> {
-    pub(super) async fn listen(&self, takes_runs: bool) -> Endpoint {
+    pub(super) async fn listen(&self, supports_runs: bool) -> Endpoint {
         let routes = Routes::new(ValidationAndCommitServiceServer::new(self.clone()));
-        listen(if takes_runs { routes.add_service(RunsServer::new(self.clone())) } else { routes })
-            .await
+        listen(if supports_runs {
+            routes.add_service(RunsServer::new(self.clone()))
+        } else {
+            routes
+        })
+        .await
     }
 }
 

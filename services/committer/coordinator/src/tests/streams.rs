@@ -100,7 +100,7 @@ async fn batch_that_cannot_be_answered_is_refused_by_name() {
         CoordinatorBatch { txs: vec![TxWithRef::default()], ..CoordinatorBatch::default() };
     let no_rejection =
         CoordinatorBatch { rejected: vec![Status::COMMITTED.of(at(0))], ..block(0, []) };
-    for (batch, cause) in [(no_ref, "no ref"), (no_rejection, "no rejection")] {
+    for (batch, cause) in [(no_ref, "no ref"), (no_rejection, "not a rejection")] {
         let mut sidecar = coordinator.stream().await.unwrap();
         sidecar.send(batch);
         let error = sidecar.error().await;
@@ -112,11 +112,13 @@ async fn batch_that_cannot_be_answered_is_refused_by_name() {
     }
 }
 
-/// Sends three writes of one key behind a fourth, and returns the batch after the fourth's.
+/// Sends three writes to one key while an earlier write to it is in flight. Returns the batch that
+/// the VC receives after the earlier write commits.
 async fn chain_behind_one(sidecar: &Sidecar, vc: &mut Call<VcBatch>) -> VcBatch {
     sidecar.send(block(0, [tx(&[], &["a"])]));
     let head = vc.next().await;
-    // The rejected entry comes last, so it shows that the graph has the other three.
+    // The rejected entry is last, so its arrival at the VC shows that the graph holds the other
+    // three.
     let rejected = vec![Status::NO_WRITES.of(at(4))];
     sidecar.send(CoordinatorBatch { rejected, ..block(1, (0..3).map(|_| tx(&[], &["a"]))) });
     vc.pass().await;
@@ -127,8 +129,8 @@ async fn chain_behind_one(sidecar: &Sidecar, vc: &mut Call<VcBatch>) -> VcBatch 
 #[tokio::test]
 async fn runs_go_only_to_a_vc_that_announced_them_and_only_when_allowed() {
     use selvage_config::Release::{Runs, Waves};
-    for (takes_runs, release, size) in [(true, Runs, 3), (false, Runs, 1), (true, Waves, 1)] {
-        let mut rig = Rig::new(&[takes_runs]).await;
+    for (supports_runs, release, size) in [(true, Runs, 3), (false, Runs, 1), (true, Waves, 1)] {
+        let mut rig = Rig::new(&[supports_runs]).await;
         rig.config.release = release;
         let coordinator = rig.start().await;
         let (sidecar, verifier, mut vc) = rig.connect(&coordinator).await;
@@ -173,7 +175,7 @@ async fn transaction_that_would_break_a_peers_stream_is_refused() {
         let mut client = packed::servicepb::coordinator_client::CoordinatorClient::new(channel);
         let statuses = client.block_processing(futures_util::stream::iter([batch])).await;
         let error = within("an error", statuses.unwrap().into_inner().message()).await.unwrap_err();
-        let expected = "a transaction is broken: it is not valid protobuf";
+        let expected = "a transaction is malformed: it is not valid protobuf";
         assert_eq!((error.code(), error.message()), (Code::InvalidArgument, expected));
         coordinator.becomes_idle().await;
     }

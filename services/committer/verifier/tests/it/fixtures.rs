@@ -1,4 +1,4 @@
-//! Ledgers that Fabric-X wrote. Their recorded statuses say what each check must find.
+//! The verifier on ledgers that Fabric-X wrote. The recorded statuses are the expected results.
 
 use std::{collections::BTreeSet, fs, iter};
 
@@ -46,7 +46,8 @@ fn blocks(ledger: &str) -> Vec<Block> {
     records.map(block).collect()
 }
 
-/// Each entry that has an id, with its recorded status. A config becomes the transaction that stores it.
+/// Returns each entry that has an id, with its recorded status. A config is converted to the
+/// transaction that stores it.
 fn entries(ledger: &str) -> Vec<(Status, TxWithRef)> {
     let mut found = Vec::new();
     for (number, block) in (0..).zip(blocks(ledger)) {
@@ -64,7 +65,7 @@ fn entries(ledger: &str) -> Vec<(Status, TxWithRef)> {
     found
 }
 
-/// The policies and configs that a transaction writes.
+/// Returns a verifier update for each policy and config that `tx` writes.
 fn updates(tx: &TxWithRef) -> Vec<Option<VerifierUpdates>> {
     let mut updates = Vec::new();
     for ns in tx.content.iter().flat_map(|tx| &tx.namespaces) {
@@ -78,7 +79,8 @@ fn updates(tx: &TxWithRef) -> Vec<Option<VerifierUpdates>> {
     updates
 }
 
-/// The key of `contended` is used often enough to earn a table.
+/// The ledger `contended` uses its key often enough for a table to be precomputed, so this covers
+/// that path too.
 #[tokio::test]
 async fn endorsements_get_fabric_xs_verdicts() {
     let verifier = Running::start(Verifier::default()).await;

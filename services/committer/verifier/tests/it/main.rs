@@ -1,4 +1,4 @@
-//! A verifier on loopback, driven over gRPC.
+//! Helpers that run a verifier on loopback and call it over gRPC.
 
 #![allow(clippy::unwrap_used, reason = "only tests run this code")]
 
@@ -51,7 +51,7 @@ struct Stream {
 }
 
 impl Stream {
-    /// A stream to a new verifier with default settings.
+    /// Starts a verifier with default settings, and opens a stream to it.
     async fn open() -> Self {
         Running::start(Verifier::default()).await.open().await
     }
@@ -64,7 +64,8 @@ impl Stream {
         within("an answer", self.answers.message()).await
     }
 
-    /// Sends one batch and gives its statuses, having checked that they echo its refs.
+    /// Sends one batch and returns its statuses. Asserts that the answer has the same refs in the
+    /// same order.
     async fn judge(&mut self, requests: Vec<TxWithRef>) -> Vec<Status> {
         self.send(None, requests.clone());
         let answers = self.answer().await.unwrap().unwrap().status;

@@ -1,3 +1,5 @@
+//! The verifier's stream: policy updates, the order of answers, and invalid requests.
+
 use futures_util::stream;
 use prost::Message;
 use selvage_identity::{EddsaKey, Endorser, Key, rule};
@@ -118,7 +120,7 @@ async fn backlog_is_answered_in_order_each_batch_by_the_policy_of_its_time() {
         stream.send(policy("ns", keys[in_force].policy()).filter(|_| batch % 7 == 0), requests);
     }
 
-    // Closing our half loses nothing.
+    // Every batch is still answered after the client closes its side of the stream.
     let Stream { requests, mut answers } = stream;
     drop(requests);
     for batch in expected.into_iter().map(Some).chain([None]) {
@@ -138,7 +140,7 @@ async fn bad_update_ends_only_its_own_stream_and_names_the_cause() {
         (config(Bytes::new()), "config cannot be used: the envelope's header is missing"),
     ] {
         let mut stream = verifier.open().await;
-        // The bystander's policy is not this stream's.
+        // The policy that was sent on the other stream does not apply to this one.
         assert_eq!(stream.judge(vec![tx(0, &endorser, &[])]).await, [BAD]);
         stream.send(update, vec![tx(1, &endorser, &[])]);
         let status = stream.answer().await.unwrap_err();
@@ -157,7 +159,8 @@ async fn stop_ends_open_streams() {
     within("the verifier to stop", verifier.task).await.unwrap().unwrap();
 }
 
-/// Fabric-X keeps such a field as an unknown one, and passes it on.
+/// Fabric-X treats a field of the wrong wire type as an unknown field and forwards it, so the
+/// verifier must accept it.
 #[tokio::test]
 async fn field_of_the_wrong_wire_type_is_skipped() {
     let (verifier, endorser) = (Running::start(Verifier::default()).await, ecdsa());
