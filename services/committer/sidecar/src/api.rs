@@ -1,9 +1,8 @@
-//! What the sidecar offers its clients, under every name that a Fabric-X release gives it.
+//! The sidecar's gRPC services for clients. Each method is served under every service name that a
+//! Fabric-X release uses for it.
 
 mod blocks;
 mod events;
-mod notifier;
-mod subscriptions;
 
 use std::{future::ready, sync::Arc, time::Duration};
 
@@ -33,27 +32,28 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
-use crate::{Error, coordinator::Coordinator, store::Store};
-
-pub(crate) use self::notifier::Notifications;
+use crate::{Error, coordinator::Coordinator, notifications::Notifications, store::Store};
 
 type Reply<T> = tonic::Result<Response<T>>;
 type Replies<T> = BoxStream<'static, tonic::Result<T>>;
 
-/// The limit on a request, unless the settings allow subscriptions that need more.
+/// The size limit of a request. It is raised if the settings allow subscriptions that need more.
 const REQUEST_BYTES: usize = 4 << 20;
-/// How many blocks are read at a time for unary calls, whose number nothing else limits.
-const QUERY_TURNS: usize = 4;
+/// How many unary calls may read a block at the same time. Nothing else limits the number of such
+/// calls.
+const CONCURRENT_READS: usize = 4;
 
-/// Each reply is made when its client is ready for it, so a slow client holds up only itself.
+/// Implements the client services. Each reply is built only when its client is ready for it, so a
+/// slow client delays nobody else.
 #[derive(Clone)]
 pub(crate) struct Api {
     store: Arc<Store>,
     coordinator: Coordinator,
     notifications: Arc<Notifications>,
-    /// How long a reader of events may stall.
+    /// How long a client may stop reading its event stream before it is disconnected. Zero means no
+    /// limit.
     stall_max: Duration,
-    query_turns: Arc<Semaphore>,
+    read_permits: Arc<Semaphore>,
     stop: CancellationToken,
 }
 
@@ -64,10 +64,10 @@ pub(crate) fn routes(
     notifications: Arc<Notifications>,
     stop: CancellationToken,
 ) -> Routes {
-    let (stall_max, query_turns) =
-        (limits.stream_write_timeout.0, Semaphore::new(QUERY_TURNS).into());
-    let api = Api { store, coordinator, notifications, stall_max, query_turns, stop };
-    // Each id has a tag and a length before it.
+    let (stall_max, read_permits) =
+        (limits.stream_write_timeout.0, Semaphore::new(CONCURRENT_READS).into());
+    let api = Api { store, coordinator, notifications, stall_max, read_permits, stop };
+    // The 4 extra bytes are for each id's protobuf tag and length.
     let subscription = limits.max_tx_ids_per_request.saturating_mul(TX_ID_BYTES_MAX + 4);
     let bytes = subscription.clamp(REQUEST_BYTES, MESSAGE_BYTES_MAX);
     Routes::new(DeliverServer::new(api.clone()).max_decoding_message_size(bytes))
@@ -77,18 +77,26 @@ pub(crate) fn routes(
 }
 
 impl Api {
-    /// Block `number`, once the ledger has it.
+    /// Waits until the ledger has block `number`, and reads it.
     async fn block(&self, number: BlockNumber) -> tonic::Result<Block> {
         self.store.block(number).await.map_err(|error| {
             if matches!(error, Error::Damaged(_)) {
-                return mending(number);
+                return Self::repairing(number);
             }
             tracing::error!("{}", Causes(&error));
             Status::internal(format!("the sidecar cannot read block {number}"))
         })
     }
 
-    /// Ends `replies` with an error when the sidecar stops, so that they do not look complete.
+    /// Returns the error for a block that is missing until the ledger has been repaired.
+    fn repairing(number: BlockNumber) -> Status {
+        Status::unavailable(format!(
+            "the ledger is damaged, and block {number} is being fetched again"
+        ))
+    }
+
+    /// Ends `replies` with an error when the sidecar stops, so that the client does not take the
+    /// stream for complete.
     fn until_stop<T: Send + 'static>(
         &self,
         replies: impl Stream<Item = tonic::Result<T>> + Send + 'static,
@@ -99,10 +107,6 @@ impl Api {
             .filter_map(move |status| ready(stop.is_cancelled().then_some(Err(status))));
         Response::new(replies.chain(stopped).boxed())
     }
-}
-
-fn mending(number: BlockNumber) -> Status {
-    Status::unavailable(format!("the ledger is damaged, and block {number} is being fetched again"))
 }
 
 #[tonic::async_trait]

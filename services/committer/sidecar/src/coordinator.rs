@@ -1,4 +1,5 @@
-//! Calls to the coordinator, ours or any release of Fabric-X's.
+//! The sidecar's client for the coordinator, which may be Selvage's or that of any Fabric-X
+//! release.
 
 use std::time::Duration;
 
@@ -18,32 +19,34 @@ use tonic::{Code, Request, Response};
 use crate::Error;
 
 const IDLE_POLL: Duration = Duration::from_millis(100);
-/// How long the coordinator may stay busy before that is worth a line in the log.
-const IDLE_PATIENCE: Duration = Duration::from_secs(30);
-/// So many of the longest ids still fit a message.
+/// How long the coordinator may stay busy before the sidecar logs a warning.
+const IDLE_WARNING_AFTER: Duration = Duration::from_secs(30);
+/// The most ids in one status lookup. This many fit in a message even at the maximum length.
 pub(crate) const LOOKUP_IDS_MAX: usize = 5000;
 
-/// Cheap to clone. It connects at the first call, and again after a break.
+/// A connection to the coordinator, which is cheap to clone. It connects on the first call, and
+/// reconnects after a failure.
 #[derive(Clone)]
 pub(crate) struct Coordinator(Channel);
 
 impl Coordinator {
-    /// Fabric-X's files may leave its address out.
+    /// Creates the client. Fabric-X's settings files may omit the address, so it defaults to
+    /// `localhost:9001`.
     pub(crate) fn dial(settings: &Client) -> Self {
         let endpoint = settings.listed().next().or(settings.discovery.as_ref()).cloned();
         let endpoint = endpoint.unwrap_or_else(|| Endpoint::new("localhost", 9001));
         Self(grpc::dial(endpoint, &settings.tls))
     }
 
-    /// Waits until all that earlier streams sent is durable.
+    /// Waits until the coordinator has committed everything that earlier streams sent.
     pub(crate) async fn idle(&self) -> tonic::Result<()> {
         let mut since = Instant::now();
         while !self.is_idle().await? {
-            if since.elapsed() > IDLE_PATIENCE {
+            if since.elapsed() > IDLE_WARNING_AFTER {
                 since = Instant::now();
                 tracing::warn!(
                     "the coordinator is still busy with an earlier stream; if it is Fabric-X's \
-                     own and its database is well, it has lost count and needs a restart"
+                     and its database is healthy, it has miscounted its work and needs a restart"
                 );
             }
             sleep(IDLE_POLL).await;
@@ -61,7 +64,7 @@ impl Coordinator {
         }
     }
 
-    /// The first block that the database does not know to be committed.
+    /// Returns the first block that the database has not recorded as committed.
     pub(crate) async fn next_block(&self) -> tonic::Result<BlockRef> {
         self.client().get_next_block_number_to_commit(()).await.map(Response::into_inner)
     }
@@ -70,7 +73,8 @@ impl Coordinator {
         self.client().set_last_committed_block_number(block).await.map(drop)
     }
 
-    /// Ties the database to `chain`, where the services behind the coordinator can.
+    /// Binds the database to `chain`, and fails if it belongs to another. This does nothing with
+    /// Fabric-X's services, which lack the method.
     pub(crate) async fn claim(&self, chain: Chain) -> Result<(), Error> {
         match HistoryClient::new(self.0.clone()).claim_chain(chain).await {
             Err(status) if status.code() == Code::FailedPrecondition => {
@@ -81,8 +85,8 @@ impl Coordinator {
         }
     }
 
-    /// The stored statuses of those of `ids` that have one. No ids make no call, which would be
-    /// refused.
+    /// Returns the stored statuses of `ids`, and omits unknown ids. If `ids` is empty, no call is
+    /// made, because the coordinator would refuse it.
     pub(crate) async fn statuses(&self, ids: &[String]) -> tonic::Result<Vec<TxStatus>> {
         let mut found = Vec::new();
         for chunk in ids.chunks(LOOKUP_IDS_MAX) {
@@ -92,8 +96,9 @@ impl Coordinator {
         Ok(found)
     }
 
-    /// The block stream. Polling its answers opens it: Fabric-X's coordinator accepts the call only
-    /// with its first answer, so batches must flow before then.
+    /// Returns the answers to `batches`. The stream opens when it is first polled, and the call is
+    /// not awaited separately, because Fabric-X's coordinator sends its response headers only with
+    /// its first answer.
     pub(crate) fn process(
         &self,
         incarnation: &str,
@@ -103,10 +108,14 @@ impl Coordinator {
         let mut request = Request::new(batches);
         let call = async move {
             if !incarnation.is_empty() {
-                let unfit = |_| tonic::Status::internal("its incarnation cannot go in a header");
+                let invalid = |_| {
+                    tonic::Status::internal(
+                        "the database's incarnation is not a valid header value",
+                    )
+                };
                 request
                     .metadata_mut()
-                    .insert(INCARNATION_HEADER, incarnation.parse().map_err(unfit)?);
+                    .insert(INCARNATION_HEADER, incarnation.parse().map_err(invalid)?);
             }
             client.block_processing(request).await.map(Response::into_inner)
         };

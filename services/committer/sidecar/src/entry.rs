@@ -1,4 +1,4 @@
-//! What an entry is, and under which id its status is stored.
+//! Classifies a block's entry, and finds the id under which its status is stored.
 
 use std::borrow::Cow;
 
@@ -15,7 +15,7 @@ use selvage_proto::{
     common::{ConfigEnvelope, HeaderType},
 };
 
-/// An entry that has an id.
+/// An entry whose envelope has been parsed far enough to know its id and kind.
 pub(crate) struct ScannedEntry<'a> {
     pub id: Cow<'a, str>,
     pub kind: Kind,
@@ -27,14 +27,14 @@ pub(crate) struct ScannedEntry<'a> {
 pub(crate) enum Kind {
     Transaction,
     Config,
-    /// A config with no id of its own, as Fabric-X's orderer writes them. It goes by the id of the
-    /// update inside it.
+    /// A config without an id of its own, as Fabric-X's orderer writes them. It is stored under the
+    /// id of the config update that it contains.
     ConfigUpdate,
     Unsupported,
 }
 
 impl<'a> ScannedEntry<'a> {
-    /// The error is the status of an entry without an id.
+    /// Parses an entry's envelope. If it has no usable id, the error is the entry's final status.
     pub(crate) fn scan(bytes: &'a Bytes) -> Result<Self, Status> {
         let envelope::Scanned { kind, tx_id, data } = envelope::scan(bytes)?;
         let (id, kind) = match HeaderType::try_from(kind) {
@@ -52,10 +52,10 @@ impl<'a> ScannedEntry<'a> {
         matches!(self.kind, Kind::Config | Kind::ConfigUpdate)
     }
 
-    /// Whether it counts as having no id after all. The status that an earlier committer
-    /// `recorded` goes before the setting: applying a config that it refused would change the
-    /// statuses after it.
-    pub(crate) fn counts_as_nameless(&self, recorded: Status, setting: ConfigWithoutId) -> bool {
+    /// Returns whether this config entry must get `MISSING_TX_ID` although an id was found for it.
+    /// A status that an earlier committer `recorded` overrides the `setting`, because applying a
+    /// config which that committer rejected would change the later statuses.
+    pub(crate) fn counts_as_missing_id(&self, recorded: Status, setting: ConfigWithoutId) -> bool {
         match (self.kind, recorded) {
             (Kind::Config | Kind::ConfigUpdate, Status::MISSING_TX_ID) => true,
             (Kind::ConfigUpdate, Status::UNSPECIFIED) => {
@@ -65,8 +65,8 @@ impl<'a> ScannedEntry<'a> {
         }
     }
 
-    /// What to commit, or the status of a malformed entry. A config that an earlier committer
-    /// `recorded` as unusable stays so.
+    /// Returns the transaction to commit, or the status of a malformed entry. A config that an
+    /// earlier committer `recorded` as invalid is rejected again.
     pub(crate) fn to_tx(&self, recorded: Status, snapshots_reserved: bool) -> Result<Tx, Status> {
         match self.kind {
             Kind::Transaction => {
@@ -83,7 +83,9 @@ impl<'a> ScannedEntry<'a> {
         }
     }
 
-    /// What was sent for commit, for an entry whose status says that it is well-formed.
+    /// Returns the content of an entry whose status says that it is well formed. Fabric-X may have
+    /// given that status, so content that does not decode here is not a bug, and is returned as
+    /// empty.
     pub(crate) fn contents(&self) -> Tx {
         if self.is_config() {
             return envelope::config_tx(self.bytes.clone());
@@ -96,6 +98,7 @@ impl<'a> ScannedEntry<'a> {
     }
 }
 
+/// Returns the transaction id of the config update inside a config envelope.
 fn update_id(config: Bytes) -> Option<String> {
     let update = selvage_proto::decode::<ConfigEnvelope>(config).ok()?.last_update?;
     Some(envelope::scan(&update.encode_to_vec()).ok()?.tx_id.into())

@@ -1,3 +1,5 @@
+//! The errors of the sidecar and of its sessions.
+
 use std::{error, io, path::PathBuf};
 
 use selvage_ledger::BlockNumber;
@@ -10,34 +12,36 @@ pub enum Error {
     /// A setting is missing or wrong.
     #[error("{key} {problem}")]
     Setting {
-        /// Its key.
+        /// The setting's key.
         key: &'static str,
-        /// The rest of the sentence.
+        /// What is wrong, worded to follow the key in a sentence.
         problem: String,
     },
-    /// A block does not belong where it is.
+    /// A block failed verification.
     #[error("block {0} is refused")]
     Block(BlockNumber, #[source] Invalid),
-    /// The database was not made from these blocks.
-    #[error("met another chain, or another history of this one: {0}")]
+    /// The database was built from other blocks than these.
+    #[error("the database belongs to another chain, or to another history of this one: {0}")]
     OtherHistory(String),
-    /// A SubChain has fewer blocks than this Committer, which had so many.
+    /// The SubChain has fewer blocks than this Committer. The value is the Committer's height.
     #[error(
         "this Committer is ahead of its chain, which lacks some of its {0} blocks. Keep this \
          ledger, which may be their only copy. Mount the chain's own volume, or run `selvage chain \
          restore` with this ledger as one of its copies"
     )]
     Ahead(u64),
-    /// A call or the stream failed. This may pass: begin another session.
+    /// A call or the stream to the coordinator failed. This may be temporary, so the caller should
+    /// begin another session.
     #[error("cannot work with the coordinator")]
     Coordinator(#[from] tonic::Status),
-    /// No orderer gave a good block for as long as the settings allow. It holds the last failure.
+    /// No orderer delivered a valid block within the configured time. The source is the last
+    /// failure.
     #[error("no orderer gave block {0} within orderer.reconnect.max-elapsed-time")]
     Orderer(BlockNumber, #[source] Box<dyn error::Error + Send + Sync>),
     /// A block's file is missing, damaged or unreadable.
     #[error("cannot read block {0} from {path}", path = .1.display())]
     ReadBlock(BlockNumber, PathBuf, #[source] io::Error),
-    /// The sidecar's own part of its ledger has changed on the disk.
+    /// The files that this sidecar wrote to its ledger are damaged.
     #[error("the ledger is damaged")]
     Damaged(#[source] Box<dyn error::Error + Send + Sync>),
     /// Another file or directory cannot be read.
@@ -52,7 +56,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Tells damage to a ledger that the sidecar writes from a disk that may recover.
+    /// Classifies a storage error from the sidecar's own ledger as either damage, which needs a
+    /// repair, or another fault.
     pub(crate) fn of_own_ledger(error: selvage_storage::Error) -> Self {
         use selvage_storage::Error::{Halted, Io, Locked, Newer};
         match error {
@@ -63,7 +68,8 @@ impl Error {
         }
     }
 
-    /// Whether the disk is full or failing, so that opening the ledger again later may help.
+    /// Returns whether the disk is full or failing, in which case reopening the ledger later may
+    /// help.
     pub(crate) fn is_disk_fault(&self) -> bool {
         use selvage_storage::Error::{Halted, Io};
         matches!(self, Self::Storage(Io { .. } | Halted(_)) | Self::Write(..))

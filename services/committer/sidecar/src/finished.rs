@@ -1,4 +1,4 @@
-//! A block with all its statuses.
+//! A block whose statuses are all final, ready to be stored.
 
 use bytes::Bytes;
 use selvage_ledger::{BlockNumber, Height, Status, block};
@@ -8,20 +8,20 @@ use crate::{Verified, entry::ScannedEntry};
 /// A block whose every entry has its final status.
 #[derive(Clone, Debug)]
 pub struct Finished {
-    /// Its block holds the statuses.
+    /// The block, with the final statuses in its metadata.
     pub(crate) verified: Verified,
-    /// What that block held when it came.
+    /// The statuses that the block had when it was read, if any.
     recorded: Bytes,
 }
 
-/// The status that an entry came with, beside the one that it got.
+/// An entry's previously recorded status, next to the status that it has just been given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Comparison {
-    /// The entry.
+    /// The entry's position in the chain.
     pub height: Height,
-    /// What the block said.
+    /// The status that the block recorded.
     pub recorded: Status,
-    /// What it got now.
+    /// The status that the entry has just been given.
     pub found: Status,
 }
 
@@ -33,19 +33,20 @@ impl Finished {
         Self { verified, recorded }
     }
 
-    /// The block's number.
+    /// Returns the block's number.
     pub fn number(&self) -> BlockNumber {
         self.verified.number
     }
 
-    /// Each entry's status, in order.
+    /// Returns each entry's height and status, in order.
     pub fn statuses(&self) -> impl Iterator<Item = (Height, Status)> {
         let numbered = (0..).zip(block::statuses(&self.verified.block));
         numbered
             .map(|(index, status)| (Height::new(self.number(), index), Status((*status).into())))
     }
 
-    /// The entries that came with a status. A recorded 0 means that it was not known.
+    /// Returns a comparison for each entry that had a recorded status. A recorded 0 means unknown,
+    /// and is skipped.
     pub fn comparisons(&self) -> impl Iterator<Item = Comparison> {
         let known = self.statuses().zip(&self.recorded[..]).filter(|(_, recorded)| **recorded != 0);
         known.map(|((height, found), recorded)| Comparison {
@@ -55,7 +56,7 @@ impl Finished {
         })
     }
 
-    /// The id of entry `index`, if it has one.
+    /// Returns the id of entry `index`, if it has one.
     pub fn tx_id(&self, index: u32) -> Option<String> {
         let bytes = self.verified.entries().get(index as usize)?;
         Some(ScannedEntry::scan(bytes).ok()?.id.into_owned())

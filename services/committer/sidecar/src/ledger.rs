@@ -1,4 +1,4 @@
-//! A sidecar's ledger directory.
+//! Reads and writes a sidecar's ledger directory.
 //!
 //! ```text
 //! chains/fabric-x-committer/   blocks that Fabric-X's sidecar wrote, if any: only ever read
@@ -30,16 +30,16 @@ const BLOCKS: Format = Format { name: "sidecar ledger", magic: *b"SLVGLDGR", ver
 const NEWEST_CONFIG_FILE: &str = "newest-config";
 const NEWEST_CONFIG: Format = Format { name: "config block", magic: *b"SLVGNCFG", version: 1 };
 
-/// A chain's blocks at rest, from block 0. Its calls may block.
+/// A stored copy of a chain's blocks, starting at block 0. Its methods may perform blocking I/O.
 pub trait Blocks: Send + Sync {
-    /// How many there are.
+    /// Returns the number of blocks.
     fn height(&self) -> u64;
 
-    /// What is stored as block `number`, which is below the height.
+    /// Reads block `number`, which must be below the height. The block is not verified.
     fn read(&self, number: BlockNumber) -> Result<Block, Error>;
 }
 
-/// The blocks that follow `chain`, as far as `blocks` reach now.
+/// Streams and verifies the blocks from `chain`'s next block up to the current height of `blocks`.
 pub fn read_verified(
     blocks: Arc<dyn Blocks>,
     chain: ChainVerifier,
@@ -58,17 +58,21 @@ pub fn read_verified(
     })
 }
 
-/// Reads a ledger directory of Fabric-X's sidecar, of ours, or of one after the other.
+/// Reads a ledger directory that was written by Fabric-X's sidecar, by Selvage's, or by one after
+/// the other.
 pub struct LedgerReader {
     path: PathBuf,
+    /// The block files that Fabric-X's sidecar wrote.
     inherited: Option<BlockFiles>,
+    /// The blocks that Selvage's sidecar wrote.
     own: Option<BlockReader>,
-    /// Whether this process is the sidecar that writes it, and so can mend it.
-    is_ours: bool,
+    /// Whether this process is the sidecar that writes the ledger, and can therefore repair it.
+    can_repair: bool,
 }
 
 impl LedgerReader {
-    /// The ledger in `path`, if there is one. It takes no lock and writes nothing.
+    /// Opens the ledger in `path` for reading, or returns `None` if there is none. This takes no
+    /// lock and writes nothing.
     pub fn open(path: &Path) -> Result<Option<Self>, Error> {
         let inherited = match BlockFiles::open(&path.join(INHERITED))? {
             None => BlockFiles::open(path)?,
@@ -82,11 +86,12 @@ impl LedgerReader {
             path: path.into(),
             inherited,
             own,
-            is_ours: false,
+            can_repair: false,
         }))
     }
 
-    /// The ledger directory that `directory` is a part of, if it is one that holds blocks.
+    /// Returns the ledger directory that contains `directory`, if `directory` is one of a ledger's
+    /// two block directories.
     pub fn enclosing(directory: &Path) -> Option<&Path> {
         if directory.ends_with(INHERITED) {
             return directory.parent()?.parent();
@@ -96,19 +101,20 @@ impl LedgerReader {
         directory.parent().filter(|_| is_own)
     }
 
-    /// What can still be read of the sidecar's ledger in `path`, which does not open for writing.
+    /// Opens whatever can still be read of the running sidecar's damaged ledger in `path`.
     pub(crate) fn salvage(path: &Path) -> Result<Self, Error> {
         let own = BlockReader::salvage_partial(&Directory::real(path).join(OWN), BLOCKS);
-        Self::ours(path, own.ok().map(|(reader, _)| reader))
+        Self::for_sidecar(path, own.ok().map(|(reader, _)| reader))
     }
 
-    /// The sidecar's ledger in `path`, with `own` for the blocks that the sidecar wrote.
-    pub(crate) fn ours(path: &Path, own: Option<BlockReader>) -> Result<Self, Error> {
+    /// Creates the reader for the running sidecar's ledger in `path`. `own` reads the blocks that
+    /// Selvage wrote.
+    pub(crate) fn for_sidecar(path: &Path, own: Option<BlockReader>) -> Result<Self, Error> {
         let inherited = BlockFiles::open(&path.join(INHERITED))?;
-        Ok(Self { path: path.into(), inherited, own, is_ours: true })
+        Ok(Self { path: path.into(), inherited, own, can_repair: true })
     }
 
-    /// How many of its blocks are in Fabric-X's files.
+    /// Returns how many of the ledger's blocks are in Fabric-X's files.
     pub(crate) fn inherited_height(&self) -> u64 {
         self.inherited.as_ref().map_or(0, BlockFiles::height)
     }
@@ -129,25 +135,26 @@ impl Blocks for LedgerReader {
         let unread = |error| Error::ReadBlock(number, self.path.clone(), error);
         match own {
             Ok(Some(block)) => Ok(block),
-            Err(error) if self.is_ours => Err(Error::of_own_ledger(error)),
+            Err(error) if self.can_repair => Err(Error::of_own_ledger(error)),
             Err(error) => Err(unread(io::Error::other(error))),
             Ok(None) => {
                 let error = unread(io::Error::new(io::ErrorKind::NotFound, "its file is missing"));
-                let is_lost = self.is_ours && number.is_within(self.height());
+                let is_lost = self.can_repair && number.is_within(self.height());
                 Err(if is_lost { Error::Damaged(error.into()) } else { error })
             }
         }
     }
 }
 
-/// A ledger directory's one writer. A sync holds up neither appends nor reads.
+/// The only writer of a ledger directory. A sync blocks neither appends nor reads.
 pub(crate) struct LedgerWriter {
     directory: Directory,
     blocks: BlockStore,
 }
 
 impl LedgerWriter {
-    /// Opens or creates the ledger in `path`. Its reader sees each block once it is appended.
+    /// Opens or creates the ledger in `path`. The returned reader sees each block as soon as it is
+    /// appended.
     pub(crate) fn open(path: &Path) -> Result<(Self, LedgerReader), Error> {
         let directory = Directory::real(path).join(OWN);
         let mut blocks = BlockStore::open_partial(&directory, BLOCKS).map_err(|error| {
@@ -156,13 +163,14 @@ impl LedgerWriter {
                 false => error.into(),
             }
         })?;
-        let ledger = LedgerReader::ours(path, Some(blocks.reader()))?;
-        // Fabric-X is ahead on a first takeover, and after it has had the directory back.
+        let ledger = LedgerReader::for_sidecar(path, Some(blocks.reader()))?;
+        // Fabric-X's files have more blocks than ours on the first start after a migration, and
+        // again if Fabric-X has used the directory since. Continue after their last block.
         let after_inherited = BlockNumber::after(ledger.inherited_height());
         if let Some(last) =
             after_inherited.previous().filter(|last| !last.is_within(blocks.height()))
         {
-            // A damaged end gives no height to carry on from.
+            // If that block is damaged, the height of Fabric-X's files is not reliable, so fail.
             ledger.read(last)?;
             blocks.discard_before(after_inherited)?;
         }
@@ -172,7 +180,7 @@ impl LedgerWriter {
         Ok((Self { directory, blocks }, ledger))
     }
 
-    /// Adds the next block.
+    /// Appends the next block.
     pub(crate) fn append(&self, block: &Block) -> Result<(), Error> {
         let next = BlockNumber::after(self.blocks.height());
         assert_eq!(block::number(block), next, "blocks are added in order");
@@ -189,8 +197,9 @@ impl LedgerWriter {
     }
 }
 
-/// The newest config block that was ever kept in the ledger in `path`. It outlives a lost tail, and
-/// says where the orderers have moved to. The ledger has that block too, so damage is passed over.
+/// Reads the newest config block that was saved in the ledger in `path`. The file survives the loss
+/// of the ledger's last blocks, so the sidecar still finds orderers that have moved. A damaged file
+/// is ignored, because the ledger also holds that block.
 pub(crate) fn newest_config(path: &Path) -> Result<Option<Block>, Error> {
     match Directory::real(path).join(OWN).load(NEWEST_CONFIG_FILE, NEWEST_CONFIG) {
         Err(error @ selvage_storage::Error::Corrupt { .. }) => {
@@ -202,11 +211,12 @@ pub(crate) fn newest_config(path: &Path) -> Result<Option<Block>, Error> {
     }
 }
 
-/// Gives the sidecar's own part of the ledger in `path` an unused name, and returns that.
+/// Renames the directory `selvage/` in `path` to the first unused `damaged-N/`, and returns its new
+/// path.
 pub(crate) fn set_aside(path: &Path) -> Result<PathBuf, Error> {
     let _lock = Directory::real(path).join(OWN).own()?;
     let mut names = (1..).map(|count: u32| path.join(format!("damaged-{count}")));
-    let aside = names.find(|name| !name.exists()).unwrap_or_default();
+    let aside = names.find(|name| !name.exists()).expect("the names are endless");
     fs::rename(path.join(OWN), &aside).map_err(|error| Error::Write(aside.clone(), error))?;
     Ok(aside)
 }

@@ -1,8 +1,9 @@
 //! The sidecar: verifies blocks, relays them to the coordinator and stores them with their statuses.
 //!
-//! A [`Session`] is the pipeline. It takes its blocks and its [`Sink`] as arguments: [`serve`] gives
-//! it a live orderer and the sidecar's ledger, and a replay gives it files and a report. The
-//! decisions are made by pure code: [`ChainVerifier`] verifies blocks, and the relay orders what is sent.
+//! A [`Session`] is the pipeline. Its source of blocks and its [`Sink`] are arguments: [`serve`]
+//! passes a live orderer and the sidecar's ledger, and `selvage replay` passes files and a report.
+//! The decisions are made by code without I/O: [`ChainVerifier`] verifies blocks, and the relay
+//! decides what to send to the coordinator and when.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -13,10 +14,12 @@ mod entry;
 mod error;
 mod finished;
 mod ledger;
-mod mend;
 mod metrics;
+mod notifications;
 mod orderer;
+mod position;
 mod relay;
+mod repair;
 mod restore;
 mod service;
 mod session;
@@ -26,10 +29,11 @@ mod store;
 mod testing;
 mod writer;
 
-pub use chain::{ChainVerifier, Invalid, Position, Verified};
+pub use chain::{ChainVerifier, Invalid, Verified};
 pub use error::Error;
 pub use finished::{Comparison, Finished};
 pub use ledger::{Blocks, LedgerReader, read_verified};
+pub use position::Position;
 pub use service::serve;
 pub use session::Session;
 pub use writer::Sink;

@@ -17,51 +17,21 @@ pub(crate) struct Metrics {
     pub awaited_ids: Gauge,
 }
 
-pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
-    sent: register(
-        "sidecar_grpc_coordinator_sent_transaction",
-        "Transactions sent to the coordinator",
-        Counter::default(),
-    ),
-    waiting: register(
-        "sidecar_relay_waiting_transactions_queue_size",
-        "Transactions that await their status",
-        Gauge::default(),
-    ),
-    statuses: register(
-        "sidecar_ledger_transaction",
-        "Entries added to the ledger, by status",
-        Family::default(),
-    ),
-    height: register("sidecar_ledger_block_height", "Blocks in the ledger", Gauge::default()),
-    append_seconds: register(
-        "sidecar_ledger_append_block_seconds",
-        "Time to add a block to the ledger",
-        metrics::seconds(),
-    ),
-    block_seconds: register(
-        "sidecar_block_latency_seconds",
-        "From a block's arrival to its place in the ledger",
-        metrics::seconds(),
-    ),
-    sessions_failed: register(
-        "sidecar_coordinator_connection_failure",
-        "Failed attempts to work with the coordinator",
-        Counter::default(),
-    ),
-    source_changes: register(
-        "sidecar_delivery_source_change",
-        "Times that an orderer was left for another, by reason",
-        Family::default(),
-    ),
-    notifier_streams: register(
-        "sidecar_notifier_active_streams",
-        "Open notification streams",
-        Gauge::default(),
-    ),
-    awaited_ids: register(
-        "sidecar_notifier_pending_tx_ids",
-        "Ids that subscribers await",
-        Gauge::default(),
-    ),
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
+    let counter = |name, help| register(&format!("sidecar_{name}"), help, Counter::default());
+    let family = |name, help| register(&format!("sidecar_{name}"), help, Family::default());
+    let gauge = |name, help| register(&format!("sidecar_{name}"), help, Gauge::default());
+    let time = |name, help| register(&format!("sidecar_{name}"), help, metrics::seconds());
+    Metrics {
+        sent: counter("grpc_coordinator_sent_transaction", "Transactions sent to the coordinator"),
+        waiting: gauge("relay_waiting_transactions_queue_size", "Transactions awaiting a status"),
+        statuses: family("ledger_transaction", "Entries added to the ledger, by status"),
+        height: gauge("ledger_block_height", "Blocks in the ledger"),
+        append_seconds: time("ledger_append_block_seconds", "Time to add a block to the ledger"),
+        block_seconds: time("block_latency_seconds", "Time from receiving a block to storing it"),
+        sessions_failed: counter("coordinator_connection_failure", "Failed coordinator sessions"),
+        source_changes: family("delivery_source_change", "Switches to another orderer, by reason"),
+        notifier_streams: gauge("notifier_active_streams", "Open notification streams"),
+        awaited_ids: gauge("notifier_pending_tx_ids", "Ids that subscribers are waiting for"),
+    }
 });

@@ -1,15 +1,22 @@
-//! Following an ordering service whose parties may fail, lie or hold blocks back.
+//! Fetches blocks from an ordering service whose parties may fail, lie or withhold blocks.
 //!
-//! One party is the *source* of blocks. It is left for the next when its stream fails or a block
-//! does not verify. When it has been silent for a grace period, the others are asked for the header
-//! of the awaited block. A well-signed header proves that the block exists: if the source stays
-//! silent for another period, the party that gave the proof takes its place. So a busy chain costs
-//! one stream, and no party can get a block accepted, or another party dropped, on its word alone.
+//! Blocks come from one endpoint at a time, called the *source*. The sidecar moves to the next
+//! endpoint when the stream fails or a block does not verify. When the source has been silent for a
+//! grace period, the other parties are asked for the header of the next block. A validly signed
+//! header proves that the block exists. If the source then stays silent for another period, the
+//! party that gave the proof becomes the source.
+//!
+//! A busy chain therefore needs only one stream, and no party can have a block accepted or another
+//! party dropped without valid signatures.
 
 mod parties;
-mod survey;
+pub(crate) mod probe;
+pub(crate) mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::{
+    collections::BTreeSet,
     future::pending,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -28,20 +35,21 @@ use selvage_proto::common::{Block, Status};
 use selvage_telemetry::Causes;
 use tokio::time::{Instant, sleep};
 
-use self::parties::Parties;
+use self::{
+    parties::{Parties, SUB_CHAIN},
+    settings::Orderers,
+};
 use crate::{
     ChainVerifier, Error, Invalid, Verified,
     metrics::METRICS,
-    service::SETTLED,
     spans::{Arrival, BlockSpans},
 };
 
-pub(crate) use self::{parties::Orderers, survey::Survey};
+/// A connection that has lasted this long counts as a success and resets the backoff, even if it
+/// carried no block.
+pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(10);
 
-/// The consensus type in a SubChain's config.
-const SUB_CHAIN: &str = "selvage";
-
-/// Why a source was left.
+/// Why the sidecar stopped fetching from a source.
 #[derive(Debug, thiserror::Error)]
 enum Fault {
     #[error(transparent)]
@@ -49,52 +57,54 @@ enum Fault {
     #[error("its block is refused")]
     Invalid(#[from] Invalid),
     #[error(
-        "its block is not the one in orderer.latest-known-config-block-path, so it has another chain"
+        "its block differs from orderer.latest-known-config-block-path, so it has another chain"
     )]
     NotPinned,
-    #[error("it holds the block back")]
-    Withholds { witness: usize },
+    #[error("it is withholding the block")]
+    Withholds { prover: usize },
 }
 
-impl Orderers {
-    /// The blocks after `chain`, for ever. `kept` is a config block that may be newer than the chain's.
-    /// The database has `committed` so many blocks.
-    pub(crate) fn follow(
-        self: Arc<Self>,
-        chain: ChainVerifier,
-        kept: Option<&Block>,
-        committed: u64,
-    ) -> impl Stream<Item = Result<Verified, Error>> + Send + use<> {
-        let follower = Follower {
-            parties: Parties::new(&self, &chain, kept),
-            backoff: Backoff::new(&self.settings.reconnect),
-            grace: self.settings.suspicion_grace_period_per_block.0,
-            source: 0,
-            blocks: None,
-            failures: 0,
-            committed,
-            orderers: self,
-            chain,
-        };
-        stream::try_unfold(follower, |mut follower| async {
-            Ok(Some((follower.next().await?, follower)))
-        })
-    }
+/// Streams the verified blocks from `chain`'s next block on, without end. `kept` is a saved
+/// config block, which may be newer than `chain`'s active config. `committed` is the database's
+/// height.
+pub(crate) fn follow(
+    orderers: &Arc<Orderers>,
+    chain: ChainVerifier,
+    kept: Option<&Block>,
+    committed: u64,
+) -> impl Stream<Item = Result<Verified, Error>> + Send + use<> {
+    let mut parties = Parties::new(orderers, kept);
+    parties.update(&chain);
+    let follower = Follower {
+        parties,
+        backoff: Backoff::new(&orderers.settings.reconnect),
+        grace: orderers.settings.suspicion_grace_period_per_block.0,
+        source: 0,
+        blocks: None,
+        failures: 0,
+        not_found: BTreeSet::new(),
+        committed,
+        chain,
+    };
+    stream::try_unfold(follower, |mut follower| async {
+        Ok(Some((follower.next().await?, follower)))
+    })
 }
 
 struct Follower {
-    orderers: Arc<Orderers>,
     chain: ChainVerifier,
     parties: Parties,
     committed: u64,
-    /// The endpoint that blocks come from.
+    /// The index of the endpoint from which blocks are being fetched.
     source: usize,
     blocks: Option<deliver::Blocks>,
-    /// Doubles with each source that is left for silence, so that a block which is merely slow to
-    /// arrive does in the end.
+    /// How long the source may be silent. This doubles each time a source is dropped for silence,
+    /// so that a block which is merely slow to transfer eventually arrives.
     grace: Duration,
     /// How many sources have failed since the last success.
     failures: usize,
+    /// The endpoints that have answered `NOT_FOUND` since the last success.
+    not_found: BTreeSet<usize>,
     backoff: Backoff,
 }
 
@@ -112,32 +122,32 @@ impl Follower {
                 Ok(block) => return Ok(self.accept(block)),
                 Err(fault) => fault,
             };
-            if began.elapsed() > SETTLED {
-                self.forget_failures();
+            if began.elapsed() > STABLE_AFTER {
+                self.reset_failures();
             }
             self.leave_source(fault).await?;
         }
     }
 
     async fn receive(&mut self) -> Result<Verified, Fault> {
-        let Self { orderers, chain, parties, source, .. } = self;
+        let Self { chain, parties, source, .. } = self;
         let blocks = self.blocks.get_or_insert_with(|| {
-            parties.ask(orderers, *source, chain.next()..=BlockNumber(u64::MAX), |request| request)
+            parties.request(*source, chain.next()..=BlockNumber(u64::MAX), |request| request)
         });
         let Delivered { mut block, traces, block_trace } = tokio::select! {
             biased;
             block = blocks.next() => block.unwrap_or(Err(deliver::Error::Ended))?,
-            witness = suspect(orderers, parties, *source, chain, self.grace) => {
-                return Err(Fault::Withholds { witness });
+            prover = detect_withholding(parties, *source, chain, self.grace) => {
+                return Err(Fault::Withholds { prover });
             }
-            lack = lack(orderers, parties, *source, self.committed, self.grace),
-                if chain.next().is_within(self.committed) && is_sub_chain(chain) => return Err(lack.into()),
+            error = detect_missing_blocks(parties, *source, self.committed, self.grace),
+                if chain.next().is_within(self.committed) && is_sub_chain(chain) => return Err(error.into()),
         };
         let at = SystemTime::now();
-        if orderers.contradicts(chain.next(), &block) {
+        if parties.orderers.contradicts(chain.next(), &block) {
             return Err(Fault::NotPinned);
         }
-        // No signature covers statuses, so an orderer has no say in them.
+        // Discard any statuses that the orderer sent, because no signature covers them.
         block::set_statuses(&mut block, Bytes::new());
         let mut verified = chain.extend(block)?;
         let (number, entries) = (verified.number, verified.entries().len());
@@ -147,39 +157,47 @@ impl Follower {
     }
 
     fn accept(&mut self, block: Verified) -> Verified {
-        self.forget_failures();
-        self.grace = self.orderers.settings.suspicion_grace_period_per_block.0;
-        if block.config().is_some() && self.parties.update(&self.orderers, &self.chain) {
+        self.reset_failures();
+        self.grace = self.parties.orderers.settings.suspicion_grace_period_per_block.0;
+        if block.config().is_some() && self.parties.update(&self.chain) {
             (self.source, self.blocks) = (0, None);
         }
         block
     }
 
-    fn forget_failures(&mut self) {
+    fn reset_failures(&mut self) {
         self.failures = 0;
+        self.not_found.clear();
         self.backoff.reset();
     }
 
-    /// Tries each endpoint at once and logs why it failed. Later rounds are paced and quiet.
+    /// Moves to another source after `fault`, or fails if the fault is final. In the first round,
+    /// each endpoint is tried without a pause and its failure is logged. Later rounds back off and
+    /// are not logged.
     async fn leave_source(&mut self, fault: Fault) -> Result<(), Error> {
         let (number, left) = (self.chain.next(), self.source);
         let (reason, next) = match fault {
             Fault::Invalid(why @ Invalid::Fork) => return Err(Error::Block(number, why)),
-            Fault::Stream(deliver::Error::Refused(Status::NotFound))
-                if is_sub_chain(&self.chain) =>
-            {
-                return Err(Error::Ahead(number.blocks_before().max(self.committed)));
+            Fault::Stream(deliver::Error::Refused(Status::NotFound)) => {
+                self.not_found.insert(left);
+                ("failure", left + 1)
             }
             Fault::Stream(_) => ("failure", left + 1),
             Fault::Invalid(_) | Fault::NotPinned => ("bad_block", left + 1),
-            Fault::Withholds { witness } => {
+            Fault::Withholds { prover } => {
                 self.grace = self.grace.saturating_mul(2);
-                ("withholding", witness)
+                ("withholding", prover)
             }
         };
         METRICS.source_changes.get_or_create(&[("reason", reason)]).inc();
         (self.source, self.blocks) = (next % self.parties.len(), None);
         self.failures += 1;
+        if is_sub_chain(&self.chain)
+            && self.failures >= self.parties.len()
+            && self.parties.is_majority(self.not_found.len())
+        {
+            return Err(Error::Ahead(number.blocks_before().max(self.committed)));
+        }
         if self.failures <= self.parties.len() {
             let endpoint = self.parties.endpoint(left);
             tracing::warn!("cannot get block {number} from {endpoint}: {}", Causes(&fault));
@@ -191,56 +209,53 @@ impl Follower {
     }
 }
 
-/// A SubChain's replica asks its leader before it says that it lacks a block, so that is final.
-/// Another orderer's party may only be lagging.
+/// Returns whether the chain is a SubChain. A SubChain's replica catches up with its leader before
+/// it answers `NOT_FOUND`, whereas a party of another orderer may only be lagging.
 fn is_sub_chain(chain: &ChainVerifier) -> bool {
-    chain.governing().is_some_and(|it| it.config.consensus_type() == SUB_CHAIN)
+    chain.active_config().is_some_and(|it| it.config.consensus_type() == SUB_CHAIN)
 }
 
-/// After `grace`, returns the source's refusal if it has fewer blocks than are `committed`.
-async fn lack(
-    orderers: &Orderers,
+/// Waits for `grace`, and then checks that the source has as many blocks as the database's height,
+/// `committed`. Returns the source's error if it does not, and otherwise never returns.
+async fn detect_missing_blocks(
     parties: &Parties,
     source: usize,
     committed: u64,
     grace: Duration,
 ) -> deliver::Error {
     sleep(grace).await;
-    let number = BlockNumber::after(committed);
-    let mut next = parties.ask(orderers, source, number..=number, deliver::Request::headers_only);
-    match next.next().await {
+    match parties.request_header(source, BlockNumber::after(committed)).next().await {
         Some(Err(error)) => error,
         _ => pending().await,
     }
 }
 
-/// Returns an endpoint of another party that has proved for `grace` that the next block exists.
-async fn suspect(
-    orderers: &Orderers,
+/// Waits for `grace`, then for another party to prove that the next block exists, and then for
+/// `grace` again. Returns that party's endpoint. The caller cancels this when the source delivers
+/// the block.
+async fn detect_withholding(
     parties: &Parties,
     source: usize,
     chain: &ChainVerifier,
     grace: Duration,
 ) -> usize {
-    if !orderers.watches {
+    if !parties.orderers.detects_withholding {
         return pending().await;
     }
     sleep(grace).await;
-    let prove = |witness| async move {
+    let prove = |prover| async move {
         let mut backoff = Backoff::new(&Retry::default());
         loop {
-            let wanted = chain.next()..=chain.next();
-            let reply =
-                parties.ask(orderers, witness, wanted, deliver::Request::headers_only).next().await;
+            let reply = parties.request_header(prover, chain.next()).next().await;
             if matches!(reply, Some(Ok(header)) if chain.is_next_header(&header.block)) {
-                return witness;
+                return prover;
             }
             backoff.pause().await;
         }
     };
     let mut proofs: FuturesUnordered<_> = parties.others(source).map(prove).collect();
-    let Some(witness) = proofs.next().await else { return pending().await };
+    let Some(prover) = proofs.next().await else { return pending().await };
     drop(proofs);
     sleep(grace).await;
-    witness
+    prover
 }

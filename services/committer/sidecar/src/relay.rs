@@ -1,8 +1,10 @@
-//! The relay: verified blocks in, batches for the coordinator out; statuses in, finished blocks out.
+//! The relay turns verified blocks into batches for the coordinator, and turns the coordinator's
+//! statuses into finished blocks. It does no I/O.
 //!
-//! It keeps two orders that the coordinator's graph does not. An id is in flight at most once, so
-//! its first use is the one that gets stored. And a config is in flight alone, so every transaction
-//! is judged under the config before it.
+//! The relay enforces two ordering rules, without relying on the coordinator's graph. Only one
+//! entry with a given id is in flight at a time, so the first use of an id is the one that is
+//! stored. A config is in flight alone, so every transaction is validated under the config that
+//! precedes it.
 
 use std::collections::{HashMap, VecDeque, hash_map};
 
@@ -15,16 +17,16 @@ use selvage_proto::{
 
 use crate::{Finished, Verified, entry::ScannedEntry};
 
-/// How much the relay takes on. Each limit in bytes can be passed by one block or entry.
+/// The relay's limits. Each limit in bytes can be exceeded by one block or one entry.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    /// Transactions that await their status.
+    /// The most transactions that may be waiting for their status.
     pub waiting: usize,
-    /// Bytes of unfinished blocks.
+    /// The most bytes of unfinished blocks.
     pub held_bytes: usize,
-    /// Entries that go into one batch.
+    /// The most entries in one batch.
     pub batch_entries: usize,
-    /// Their bytes.
+    /// The most bytes in one batch.
     pub batch_bytes: usize,
 }
 
@@ -43,28 +45,31 @@ pub(crate) struct Relay {
     limits: Limits,
     config_without_id: ConfigWithoutId,
     snapshots_reserved: bool,
-    /// Consecutive unfinished blocks.
-    held: VecDeque<Held>,
+    /// The unfinished blocks, in order and without gaps.
+    held: VecDeque<PendingBlock>,
     held_bytes: usize,
-    /// How many of them have no entry left to send.
+    /// How many blocks at the front of `held` have no entries left to send.
     sent_blocks: usize,
+    /// The height of each entry that is waiting for its status, by id.
     in_flight: HashMap<String, Height>,
-    /// Whether what is in flight is a config.
+    /// Whether the entry in flight is a config, so that nothing else may be sent.
     barrier: bool,
 }
 
-struct Held {
+/// A block whose statuses are not all known yet.
+struct PendingBlock {
     verified: Verified,
     bytes: usize,
-    /// One for each entry that has been looked at: 0 while it is in flight.
+    /// The status of each entry that has been processed so far. It is 0 while the entry is in
+    /// flight.
     statuses: Vec<u8>,
     in_flight: usize,
 }
 
-/// The coordinator gave a status that a block cannot hold.
+/// A status that cannot be stored in a block, because it is 0 or does not fit in a byte.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("it gave {0} the status {1}")]
-pub(crate) struct Unrecordable(pub Height, pub i32);
+#[error("{0} was given the status {1}, which a block cannot store")]
+pub(crate) struct InvalidStatus(pub Height, pub i32);
 
 impl Relay {
     pub(crate) fn new(
@@ -84,7 +89,8 @@ impl Relay {
         }
     }
 
-    /// Whether another block would soon be of use.
+    /// Returns whether the relay has room for another block and is running short of entries to
+    /// send.
     pub(crate) fn wants_block(&self) -> bool {
         let unsent = self.held.range(self.sent_blocks..);
         let entries = unsent.map(|held| 1 + held.verified.entries().len() - held.statuses.len());
@@ -92,14 +98,14 @@ impl Relay {
             && entries.sum::<usize>() < self.limits.batch_entries
     }
 
-    /// Takes the next block.
+    /// Adds the next block.
     pub(crate) fn push(&mut self, verified: Verified) {
         let (bytes, statuses) = (verified.bytes(), Vec::with_capacity(verified.entries().len()));
         self.held_bytes += bytes;
-        self.held.push_back(Held { verified, bytes, statuses, in_flight: 0 });
+        self.held.push_back(PendingBlock { verified, bytes, statuses, in_flight: 0 });
     }
 
-    /// Whether [`Self::next_batch`] would get any further.
+    /// Returns whether [`Self::next_batch`] would make progress.
     pub(crate) fn can_send(&self) -> bool {
         self.held.get(self.sent_blocks).is_some_and(|held| {
             let next = held.verified.entries().get(held.statuses.len());
@@ -109,8 +115,8 @@ impl Relay {
         })
     }
 
-    /// The next entries that may go, across blocks, and their bytes. It is empty if those entries
-    /// all got their status here.
+    /// Returns a batch of the next entries that may be sent, which can span blocks, and its size in
+    /// bytes. The batch is empty if the relay itself gave all of those entries their final status.
     pub(crate) fn next_batch(&mut self) -> (CoordinatorBatch, usize) {
         let (mut batch, mut entries, mut bytes) = (CoordinatorBatch::default(), 0, 0);
         while entries < self.limits.batch_entries
@@ -126,15 +132,17 @@ impl Relay {
                 break;
             }
             let status = scanned.and_then(|entry| self.send(entry, &mut batch)).err();
-            self.held[self.sent_blocks].statuses.push(status.unwrap_or_default().0 as u8);
+            self.held[self.sent_blocks]
+                .statuses
+                .push(status.unwrap_or(Status::UNSPECIFIED).0 as u8);
             (entries, bytes) = (entries + 1, bytes + entry.len());
         }
         (batch, bytes)
     }
 
-    /// Takes a status. One that is not awaited is ignored: Fabric-X's coordinator may hand over
-    /// what it owed to an earlier stream.
-    pub(crate) fn answer(&mut self, answer: &TxStatus) -> Result<(), Unrecordable> {
+    /// Records a status from the coordinator. A status that is not awaited is ignored, because
+    /// Fabric-X's coordinator may send statuses that belong to an earlier stream.
+    pub(crate) fn answer(&mut self, answer: &TxStatus) -> Result<(), InvalidStatus> {
         let Some(tx) = &answer.r#ref else { return Ok(()) };
         let height = Height::from(tx);
         if self.in_flight.get(&tx.tx_id) != Some(&height) {
@@ -149,20 +157,17 @@ impl Relay {
         held.statuses[height.index as usize] = status;
         held.in_flight -= 1;
         held.verified.spans.answered(height.index);
-        if let Some(config) = held.verified.config()
-            && Status(answer.status) == Status::COMMITTED
-        {
-            self.snapshots_reserved = config.reserves_snapshots();
-        }
+        let reserves = held.verified.reserves_snapshots(Status(answer.status));
+        self.snapshots_reserved = reserves.unwrap_or(self.snapshots_reserved);
         Ok(())
     }
 
-    /// Whether the oldest block has all its statuses.
+    /// Returns whether the oldest block has all of its statuses.
     pub(crate) fn has_finished(&self) -> bool {
         self.sent_blocks > 0 && self.held[0].in_flight == 0
     }
 
-    /// The oldest block, once it has all its statuses, and its bytes.
+    /// Removes and returns the oldest block with its size in bytes, if it has all of its statuses.
     pub(crate) fn pop_finished(&mut self) -> Option<(Finished, usize)> {
         let held = self.has_finished().then(|| self.held.pop_front())??;
         self.sent_blocks -= 1;
@@ -170,12 +175,12 @@ impl Relay {
         Some((Finished::new(held.verified, held.statuses), held.bytes))
     }
 
-    /// Whether every block that it took has left.
+    /// Returns whether the relay holds no blocks.
     pub(crate) fn is_empty(&self) -> bool {
         self.held.is_empty()
     }
 
-    /// How many transactions await their status.
+    /// Returns how many transactions are waiting for their status.
     pub(crate) fn waiting(&self) -> usize {
         self.in_flight.len()
     }
@@ -185,13 +190,14 @@ impl Relay {
         self.in_flight.len() < limit
     }
 
-    /// Adds the next entry to `batch`. The error is a final status that no database keeps.
+    /// Adds the next entry to `batch`. If the entry is not sent, the error is its final status,
+    /// which the database does not store.
     fn send(&mut self, entry: ScannedEntry, batch: &mut CoordinatorBatch) -> Result<(), Status> {
         let held = &mut self.held[self.sent_blocks];
         let index = held.statuses.len();
         let height = Height::new(held.verified.number, index as u32);
         let recorded = held.verified.recorded(index);
-        if entry.counts_as_nameless(recorded, self.config_without_id) {
+        if entry.counts_as_missing_id(recorded, self.config_without_id) {
             return Err(Status::MISSING_TX_ID);
         }
         let hash_map::Entry::Vacant(slot) = self.in_flight.entry(entry.id.to_string()) else {
@@ -212,9 +218,9 @@ impl Relay {
     }
 }
 
-/// A final status as a block holds it.
-pub(crate) fn status_byte(height: Height, status: i32) -> Result<u8, Unrecordable> {
-    u8::try_from(status).ok().filter(|byte| *byte != 0).ok_or(Unrecordable(height, status))
+/// Converts a final status to the byte that a block stores.
+pub(crate) fn status_byte(height: Height, status: i32) -> Result<u8, InvalidStatus> {
+    u8::try_from(status).ok().filter(|byte| *byte != 0).ok_or(InvalidStatus(height, status))
 }
 
 #[cfg(test)]

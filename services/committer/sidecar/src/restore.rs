@@ -1,6 +1,7 @@
-//! The statuses of a block that the database has already committed.
+//! Recovers the statuses of a block that the database has already committed.
 //!
-//! They are read, not decided again, so they are the same whatever has happened since.
+//! The statuses are read from the database and not computed again, so later commits cannot affect
+//! them.
 
 use std::collections::HashMap;
 
@@ -14,13 +15,14 @@ use crate::{
     relay::status_byte,
 };
 
-/// The ids to look up for `block`. Malformed entries that have one are stored too.
+/// Returns the ids to look up for `block`. They include those of malformed entries, whose statuses
+/// are stored too.
 pub(crate) fn ids(block: &Verified) -> Vec<String> {
     let entries = block.entries().iter().filter_map(|bytes| ScannedEntry::scan(bytes).ok());
     entries.map(|entry| entry.id.into_owned()).collect()
 }
 
-/// Finishes `block` from what the database has `stored` under its [`ids`].
+/// Gives `block` its statuses, from those that the database has `stored` under its [`ids`].
 pub(crate) fn finish(
     block: Verified,
     stored: &[TxStatus],
@@ -33,21 +35,24 @@ pub(crate) fn finish(
         let recorded = block.recorded(height.index as usize);
         match stored.get(&*entry.id) {
             Some(&(at, status)) if at == height => Ok(Status(status)),
-            _ if entry.counts_as_nameless(recorded, config_without_id) => Ok(Status::MISSING_TX_ID),
+            _ if entry.counts_as_missing_id(recorded, config_without_id) => {
+                Ok(Status::MISSING_TX_ID)
+            }
             Some(&(at, _)) if at < height => Ok(Status::DUPLICATE_TX_ID),
-            // Whoever committed this block did not apply such updates.
+            // The committer that processed this block rejected config updates without an id, and so
+            // stored nothing.
             _ if entry.kind == Kind::ConfigUpdate => Ok(Status::MISSING_TX_ID),
-            _ => Err(format!(
-                "the database has passed {height}, but has no status for it (id {:?})",
+            _ => Err(Error::OtherHistory(format!(
+                "the database has committed past {height}, but has no status for it (id {:?})",
                 entry.id
-            )),
+            ))),
         }
     };
     let statuses = (0..).zip(block.entries()).map(|(index, bytes)| {
         let height = Height::new(block.number, index);
         let status = ScannedEntry::scan(bytes).map_or_else(Ok, |entry| status(height, entry))?;
-        status_byte(height, status.0).map_err(|error| error.to_string())
+        status_byte(height, status.0).map_err(|error| Error::OtherHistory(error.to_string()))
     });
-    let statuses = statuses.collect::<Result<_, String>>().map_err(Error::OtherHistory)?;
+    let statuses = statuses.collect::<Result<_, _>>()?;
     Ok(Finished::new(block, statuses))
 }

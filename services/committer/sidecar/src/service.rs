@@ -1,11 +1,9 @@
-//! The sidecar as a service: one session after another, beside the client APIs.
+//! Runs the sidecar as a service: it serves the client APIs, and starts a new session whenever one
+//! fails.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use futures_util::{StreamExt, TryStreamExt};
@@ -19,21 +17,17 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, LedgerReader, Session,
-    api::{self, Notifications},
+    Error, LedgerReader, Session, api,
     coordinator::Coordinator,
-    mend,
     metrics::METRICS,
-    orderer::{Orderers, Survey},
-    read_verified,
+    notifications::Notifications,
+    orderer::{STABLE_AFTER, follow, probe::Probe, settings::Orderers},
+    read_verified, repair,
     store::Store,
 };
 
-/// A connection that has lasted this long was a success, even if it had nothing to carry.
-pub(crate) const SETTLED: Duration = Duration::from_secs(10);
-
-/// Follows the orderer, commits its blocks and serves them, until `stop`. It is ready while it has a
-/// stream to the coordinator.
+/// Runs a sidecar until `stop`: it fetches blocks from the orderer, commits them and serves them to
+/// clients. It is ready while it has a stream to the coordinator.
 pub async fn serve(
     config: Sidecar,
     listener: Listener,
@@ -47,8 +41,8 @@ pub async fn serve(
         let store = Store::open(&path, subscribers, roots)?;
         let orderers = match Orderers::load(orderer.clone(), &*store.ledger()) {
             Err(error @ Error::Damaged(_)) => {
-                store.note(&error);
-                Orderers::load(orderer, &LedgerReader::ours(&path, None)?)?
+                store.report_damage(&error);
+                Orderers::load(orderer, &LedgerReader::for_sidecar(&path, None)?)?
             }
             loaded => loaded?,
         };
@@ -85,7 +79,7 @@ pub async fn serve(
         },
         listener.for_readers().serve_grpc(routes, stop.clone()),
         stop.run_until_cancelled(notifications.run(&coordinator)),
-        stop.run_until_cancelled(mend::scrub(&service.store)),
+        stop.run_until_cancelled(repair::scrub(&service.store)),
     );
     committed
 }
@@ -94,13 +88,16 @@ struct Service {
     config: Sidecar,
     store: Arc<Store>,
     orderers: Arc<Orderers>,
-    /// How many blocks have come from the orderers. The database may have shown any of them.
+    /// The height up to which blocks have been fetched from the orderers. Clients may have seen the
+    /// results of any of them in the database.
     fetched: Arc<AtomicU64>,
     readiness: Readiness,
     stop: CancellationToken,
 }
 
 impl Service {
+    /// Runs one session after another, until the sidecar stops or fails with an error that a retry
+    /// cannot fix.
     async fn commit(&self) -> Result<(), Error> {
         let mut backoff = Backoff::new(&self.config.committer.reconnect);
         let mut logged = String::new();
@@ -109,7 +106,7 @@ impl Service {
             let error = match self.session().await {
                 Ok(()) if !self.stop.is_cancelled() && self.store.is_damaged() => continue,
                 Err(error @ Error::Damaged(_)) => {
-                    self.store.note(&error);
+                    self.store.report_damage(&error);
                     error
                 }
                 Err(error) if error.is_disk_fault() => {
@@ -120,7 +117,7 @@ impl Service {
                 Err(error @ Error::Coordinator(_)) => error,
                 ended => return ended,
             };
-            if self.store.height() > height || began.elapsed() > SETTLED {
+            if self.store.height() > height || began.elapsed() > STABLE_AFTER {
                 backoff.reset();
             }
             if matches!(error, Error::Coordinator(_)) {
@@ -139,8 +136,8 @@ impl Service {
         }
     }
 
-    /// Blocks that the ledger holds come from there, with the statuses that they got, and the rest
-    /// from the orderer.
+    /// Runs one session. Blocks that the ledger already holds are read from it, with their recorded
+    /// statuses, and later blocks come from the orderer.
     async fn session(&self) -> Result<(), Error> {
         let Some(session) = self.stop.run_until_cancelled(self.begin()).await.transpose()? else {
             return Ok(());
@@ -158,15 +155,12 @@ impl Service {
         tracing::info!(
             ledger = height,
             database = session.committed_blocks(),
-            "following from these heights"
+            "starting a session at these heights"
         );
 
         let held = read_verified(self.store.ledger(), from.chain.clone());
-        let live = Arc::clone(&self.orderers).follow(
-            end.chain,
-            newest_config.as_ref(),
-            session.committed_blocks(),
-        );
+        let live =
+            follow(&self.orderers, end.chain, newest_config.as_ref(), session.committed_blocks());
         let fetched = Arc::clone(&self.fetched);
         let live = live
             .inspect_ok(move |block| _ = fetched.fetch_max(block.number.blocks_through(), Relaxed));
@@ -184,11 +178,12 @@ impl Service {
         tokio::join!(run, watch).0
     }
 
-    /// Waits for the coordinator, and makes the ledger ready for writing.
+    /// Waits for the coordinator to be idle, and then opens the ledger for writing, replacing it
+    /// first if it is damaged.
     async fn begin(&self) -> Result<Session, Error> {
         let session = Session::begin(&self.config, self.readiness.clone()).await?;
         if self.store.is_damaged() {
-            mend::replace(&self.store, &self.orderers, session.committed_blocks()).await?;
+            repair::replace(&self.store, &self.orderers, session.committed_blocks()).await?;
         }
         let store = Arc::clone(&self.store);
         blocking(move || store.reopen()).await?;
@@ -196,14 +191,15 @@ impl Service {
         Ok(session)
     }
 
-    /// How many blocks' results clients may have seen before this session. Only the chain's own
-    /// height covers what an earlier process had in flight, or had in a ledger that is lost.
+    /// Returns how many blocks' results clients may have seen before this session. The SubChain is
+    /// asked for its height too, because only that covers blocks that an earlier process had in
+    /// flight or stored in a ledger that was lost.
     fn reported_height(&self) -> impl Future<Output = u64> + Send + use<> {
-        let known = self.store.promised().max(self.fetched.load(Relaxed));
+        let known = self.store.announced_height().max(self.fetched.load(Relaxed));
         let (store, orderers) = (Arc::clone(&self.store), Arc::clone(&self.orderers));
         async move {
-            let survey = Survey::new(&orderers, store.newest_config().as_ref());
-            survey.height().await.unwrap_or(0).max(known).max(1)
+            let probe = Probe::new(&orderers, store.newest_config().as_ref());
+            probe.height().await.unwrap_or(0).max(known).max(1)
         }
     }
 }

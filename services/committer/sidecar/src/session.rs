@@ -1,17 +1,18 @@
-//! One connection's worth of work: blocks from a source, through the coordinator, into a sink.
+//! A session: the work done over one connection to the coordinator. Blocks come from a source, get
+//! their statuses, and go to a sink.
 //!
 //! ```text
-//! source ─► restore (blocks that the database has passed) ─┬─► writer ─► sink
+//! source ─► restore (blocks that are already committed) ───┬─► writer ─► sink
 //!       └─► relay ◄─► coordinator (all later blocks) ──────┘
 //! ```
 //!
-//! A session keeps nothing: the next one starts again from what the database and the sink hold.
+//! No state is carried between sessions. Each one starts from what the database and the sink hold.
 
 use std::{pin::pin, sync::Arc};
 
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use selvage_config::Sidecar;
-use selvage_ledger::{BlockNumber, Status};
+use selvage_ledger::BlockNumber;
 use selvage_proto::servicepb::BlockRef;
 use selvage_serve::Readiness;
 use selvage_task::queue::{self, Receiver, Sender};
@@ -28,10 +29,10 @@ use crate::{
 
 const BLOCKS: queue::Limits = queue::Limits { items: 256, bytes: 8 << 20 };
 const BATCHES: queue::Limits = queue::Limits { items: 4, bytes: 8 << 20 };
-/// How many blocks' statuses are looked up at a time.
+/// How many blocks' statuses are looked up concurrently.
 const LOOKUPS_MAX: usize = 4;
 
-/// A coordinator with no work in hand, and where its database stands.
+/// A connection to an idle coordinator, together with the progress that its database reported.
 pub struct Session {
     settings: Sidecar,
     coordinator: Coordinator,
@@ -51,8 +52,8 @@ impl Session {
         Ok(Self { settings: settings.clone(), coordinator, next, reported, readiness })
     }
 
-    /// Has a database that may have gone backwards refuse queries until it has `height` blocks.
-    /// That is awaited once the sink has a block, and holds up no commit.
+    /// Makes a database that may have lost commits refuse queries until it has `height` blocks. The
+    /// future is first awaited when the sink has a block, and does not delay commits.
     pub(crate) fn catching_up_to(self, height: impl Future<Output = u64> + Send + 'static) -> Self {
         Self { reported: height.boxed().shared(), ..self }
     }
@@ -66,14 +67,17 @@ impl Session {
         self.next.number
     }
 
-    /// The latest block that a run can start with: the database's last, which shows whose history
-    /// it holds.
+    /// Returns the latest block from which [`Self::run`] may start. It is the database's last
+    /// block, which must be read again to check that the database follows the same chain.
     pub(crate) fn latest_start(&self) -> BlockNumber {
         BlockNumber::last_of(self.committed_blocks()).unwrap_or(BlockNumber::GENESIS)
     }
 
-    /// Gives `sink` each of `blocks`, which follow `from`, with its statuses. If they end or fail,
-    /// those before are finished first. Returns early on `stop`, and must not be cancelled.
+    /// Passes each of `blocks`, which start at `from`, to `sink` with its statuses. If `blocks`
+    /// ends or fails, the blocks already read are finished first.
+    ///
+    /// This returns early when `stop` is cancelled. The future must not be dropped before it
+    /// completes.
     pub async fn run(
         self,
         from: Position,
@@ -100,6 +104,8 @@ impl Session {
         written.and(fed.unwrap_or(Ok(())))
     }
 
+    /// Sends finished blocks to the writer: first those that the database has already committed,
+    /// and then those that go through the coordinator.
     async fn feed(
         &self,
         from: Position,
@@ -109,7 +115,8 @@ impl Session {
         let Some(first) = source.recv().await.transpose()? else {
             return self.check_reached(from.chain.next());
         };
-        // A database that Fabric-X wrote names no chain, and must not be claimed for the wrong one.
+        // A database that Fabric-X wrote does not record its chain. Check that it has this block's
+        // statuses before binding it to this chain.
         if first.number.is_within(self.committed_blocks()) {
             self.restore(first.clone()).await?;
         }
@@ -124,14 +131,11 @@ impl Session {
         let mut restored =
             pin!(passed.map(|block| async { self.restore(block?).await }).buffered(LOOKUPS_MAX));
         while let Some(block) = restored.try_next().await? {
-            if let Some(config) = block.verified.config()
-                && block.verified.recorded(0) == Status::COMMITTED
-            {
-                snapshots_reserved = config.reserves_snapshots();
-            }
+            let reserves = block.verified.reserves_snapshots(block.verified.recorded(0));
+            snapshots_reserved = reserves.unwrap_or(snapshots_reserved);
             next = next.next();
             let bytes = block.verified.bytes();
-            // If the writer has gone, it tells why.
+            // Sending fails only if the writer has failed, and the writer reports its own error.
             let _ = finished.send(block, bytes).await;
         }
         self.check_reached(next)?;
@@ -141,7 +145,7 @@ impl Session {
         self.relay(relay, source, finished).await
     }
 
-    /// Finishes a block that the database has passed.
+    /// Reads the statuses of a block that the database has already committed.
     async fn restore(&self, block: Verified) -> Result<Finished, Error> {
         let last_hash = &self.next.last_block_hash;
         if block.number.blocks_through() == self.committed_blocks()
@@ -155,7 +159,8 @@ impl Session {
         }
         let stored = self.coordinator.statuses(&restore::ids(&block)).await?;
         let restored = restore::finish(block, &stored, self.settings.config_without_id);
-        // Statuses are also missing from a database that has just gone backwards.
+        // Missing statuses usually mean another chain, but the database may also have just lost
+        // commits. In that case a new session can recover.
         if restored.is_err() {
             let now = self.coordinator.next_block().await?;
             if now.number < self.next.number || now.incarnation != self.next.incarnation {
@@ -165,7 +170,8 @@ impl Session {
         restored
     }
 
-    /// Moves whatever can move. No branch waits, so a full queue never keeps answers from being read.
+    /// Drives the relay until the source ends or an error occurs. No branch waits for a queue, so a
+    /// full queue never stops the coordinator's answers from being read.
     async fn relay(
         &self,
         mut relay: Relay,
@@ -182,7 +188,7 @@ impl Session {
             if let Some(end) = source_end.take_if(|_| relay.is_empty()) {
                 return end;
             }
-            // Later stages go first, which frees memory and lets batches grow under backlog.
+            // Later stages have priority, which frees memory and lets batches grow under a backlog.
             tokio::select! {
                 biased;
                 Ok(()) = finished.room(), if relay.has_finished() => {
@@ -206,13 +212,15 @@ impl Session {
                         METRICS.sent.inc_by(count as u64);
                         batches.push(batch, bytes);
                     }
-                    // Lets the batch leave, and the writer work, before the next is built.
+                    // Let the batch be sent, and let the writer run, before the next batch is
+                    // built.
                     tokio::task::yield_now().await;
                 }
             }
         }
     }
 
+    /// Fails if the source ended at `next`, before the database's height.
     fn check_reached(&self, next: BlockNumber) -> Result<(), Error> {
         let height = next.blocks_before();
         match self.committed_blocks() {
@@ -224,7 +232,7 @@ impl Session {
     }
 }
 
-/// Runs the source on a task of its own, so that verifying and relaying can use a core each.
+/// Polls `blocks` on a separate task, so that verification and relaying can each use a core.
 fn read_ahead(
     blocks: impl Stream<Item = Result<Verified, Error>> + Send + 'static,
 ) -> (Receiver<Result<Verified, Error>>, AbortOnDropHandle<()>) {

@@ -9,18 +9,20 @@ use selvage_telemetry::trace::{
     self, BATCH_SIZE, BLOCK, Context, STATUS, Span, SpanExt, TX_ID, Trail,
 };
 
-/// Copies of a block share them. Most blocks have none.
+/// The open spans of one block, which its clones share. Most blocks are not sampled and have none.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct BlockSpans(Option<Arc<Shared>>);
 
 #[derive(Debug)]
 struct Shared {
     block: Mutex<Option<Span>>,
-    /// By index in the block. A trail is taken when it is finished.
+    /// The trail of each sampled entry, sorted by the entry's index in the block. A trail is
+    /// removed when it is finished.
     entries: Vec<(u32, Mutex<Option<Trail>>)>,
 }
 
-/// A block as an orderer sent it, once it is verified.
+/// What is known about a verified block's arrival from an orderer, including the trace contexts
+/// that came with it.
 pub(crate) struct Arrival {
     pub at: SystemTime,
     pub number: BlockNumber,
@@ -30,7 +32,8 @@ pub(crate) struct Arrival {
 }
 
 impl BlockSpans {
-    /// Goes on with the orderer's traces. If the orderer does not sample, that is done here.
+    /// Starts the spans of a block, continuing the orderer's traces. If the orderer does not
+    /// sample, the sidecar samples the entries itself.
     pub(crate) fn begin(arrival: Arrival) -> Self {
         const ENTRY: &str = "sidecar.transaction";
         const WHOLE_BLOCK: &str = "sidecar.block";
@@ -67,7 +70,8 @@ impl BlockSpans {
         Self(Some(Arc::new(Shared { block: Mutex::new(block), entries })))
     }
 
-    /// The entry at `height` goes to the coordinator, with this beside it.
+    /// Records that the entry at `height` is being sent to the coordinator. Returns the trace
+    /// context to send with it, if it is sampled.
     pub(crate) fn sent(&self, height: Height, id: &str) -> Option<TraceContext> {
         self.with(height.index, |trail| {
             trail.whole().text(TX_ID, id);
@@ -78,12 +82,14 @@ impl BlockSpans {
         })
     }
 
-    /// Entry `index` has its status, and waits for the rest of its block and for the disk.
+    /// Records that entry `index` has its status, and is waiting for the rest of its block and for
+    /// the disk.
     pub(crate) fn answered(&self, index: u32) {
         self.with(index, |trail| _ = trail.enter("sidecar.store"));
     }
 
-    /// The block is in the ledger with these `statuses`, and subscribers have been told.
+    /// Ends the spans, after the block has been stored with these `statuses` and subscribers have
+    /// been notified.
     pub(crate) fn stored(&self, statuses: &[u8]) {
         let Some(shared) = &self.0 else { return };
         for (index, trail) in &shared.entries {

@@ -1,4 +1,5 @@
-//! The running sidecar's sink: its ledger, and those who wait for it to grow.
+//! The running sidecar's [`Sink`]: it appends blocks to the ledger, tracks the ledger's health, and
+//! wakes the clients that wait for new blocks.
 //!
 //! Clients read from the ledger at their own pace, so none of them can slow a commit.
 
@@ -8,7 +9,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::{Mutex, RwLock};
@@ -22,34 +23,40 @@ use tokio::sync::watch;
 
 use crate::{
     Blocks, Comparison, Error, Finished, LedgerReader, Position, Sink,
-    api::Notifications,
     ledger::{self, LedgerWriter},
     metrics::METRICS,
-    service::SETTLED,
+    notifications::Notifications,
 };
+
+/// How long a disk fault stays in the outage gauge, so that repeated faults show as one outage.
+const DISK_OUTAGE_MIN: Duration = Duration::from_secs(10);
 
 pub(crate) struct Store {
     path: PathBuf,
     ledger: RwLock<Arc<LedgerReader>>,
-    /// `None` from a fault until the ledger has been opened again.
+    /// The ledger's writer. It is `None` after a fault, until the ledger is reopened.
     writer: RwLock<Option<LedgerWriter>>,
     newest_config: Mutex<Option<Block>>,
     height: watch::Sender<u64>,
-    /// The height that it had before it was last replaced or opened again.
-    promised: AtomicU64,
+    /// The greatest height that clients may have seen before the ledger was last replaced or
+    /// reopened.
+    announced_height: AtomicU64,
     /// Whether damage has been found in the ledger, which must then be replaced.
     damaged: watch::Sender<bool>,
+    /// When a write to the disk last failed.
     disk_failed: Mutex<Option<Instant>>,
     /// The database's incarnation in this session, and how many blocks it is known to hold.
     database: Mutex<Option<(String, u64)>>,
     notifications: Arc<Notifications>,
-    /// Whose clients the listener trusts, beside those in its settings.
+    /// The TLS roots of the channel's organisations, which the listener trusts in addition to those
+    /// in its settings.
     client_roots: Roots,
     channel_id: OnceLock<String>,
 }
 
 impl Store {
-    /// Opens or creates the ledger. Damage is no error: see [`Self::is_damaged`]. It blocks.
+    /// Opens or creates the ledger. Damage does not cause an error, and is reported by
+    /// [`Self::is_damaged`]. Performs blocking I/O.
     pub(crate) fn open(
         path: &Path,
         notifications: Arc<Notifications>,
@@ -57,11 +64,11 @@ impl Store {
     ) -> Result<Self, Error> {
         let this = Self {
             path: path.into(),
-            ledger: Arc::new(LedgerReader::ours(path, None)?).into(),
+            ledger: Arc::new(LedgerReader::for_sidecar(path, None)?).into(),
             writer: RwLock::default(),
             newest_config: ledger::newest_config(path)?.into(),
             height: watch::Sender::default(),
-            promised: AtomicU64::default(),
+            announced_height: AtomicU64::default(),
             damaged: watch::Sender::default(),
             disk_failed: Mutex::default(),
             database: Mutex::default(),
@@ -71,15 +78,15 @@ impl Store {
         };
         match this.reopen() {
             Err(error @ Error::Damaged(_)) => {
-                this.note(&error);
-                this.show(LedgerReader::salvage(path)?);
+                this.report_damage(&error);
+                this.set_reader(LedgerReader::salvage(path)?);
             }
             opened => opened?,
         }
         Ok(this)
     }
 
-    /// Opens the ledger for writing, unless it is open. It blocks.
+    /// Opens the ledger for writing, unless it is already open. Performs blocking I/O.
     pub(crate) fn reopen(&self) -> Result<(), Error> {
         let mut slot = self.writer.write();
         if slot.is_some() {
@@ -89,50 +96,53 @@ impl Store {
         let position =
             Position::before(BlockNumber::after(ledger.height()), |number| ledger.read(number))?;
         let mut newest = self.newest_config.lock();
-        if let Some(governing) = position.chain.governing() {
-            self.adopt(&governing.config);
+        if let Some(active_config) = position.chain.active_config() {
+            self.apply_config(&active_config.config);
             if newest.is_none() {
-                *newest = Some(ledger.read(governing.number)?);
+                *newest = Some(ledger.read(active_config.number)?);
             }
         }
-        // The file is gone from a ledger that was replaced, and may have been damaged in another.
+        // Save the config block again if its file is missing, as in a replaced ledger, or damaged.
         if let Some(block) = newest.as_ref()
             && ledger::newest_config(&self.path)?.is_none()
         {
             writer.keep_config(block)?;
         }
-        self.show(ledger);
+        self.set_reader(ledger);
         *slot = Some(writer);
         Ok(())
     }
 
-    fn show(&self, ledger: LedgerReader) {
+    /// Makes `ledger` the reader that clients use.
+    fn set_reader(&self, ledger: LedgerReader) {
         let height = ledger.height();
-        self.promise(0);
-        // No reader may take the old height for that of the new ledger.
+        self.raise_announced_height(0);
+        // Lower the height before swapping the reader, so that no client asks the new ledger for a
+        // block that only the old one had.
         self.height.send_modify(|shown| *shown = height.min(*shown));
         *self.ledger.write() = Arc::new(ledger);
         self.height.send_replace(height);
         METRICS.height.set(height as i64);
     }
 
-    /// Closes the ledger after its disk has failed. It can still be read. It blocks.
+    /// Closes the ledger's writer after a disk fault. The ledger can still be read. Performs
+    /// blocking I/O.
     pub(crate) fn close(&self) {
         *self.disk_failed.lock() = Some(Instant::now());
         *self.writer.write() = None;
     }
 
-    /// Moves the damaged ledger out of the way, and returns where to. It blocks.
+    /// Renames the damaged ledger's directory, and returns its new path. Performs blocking I/O.
     pub(crate) fn set_aside(&self) -> Result<PathBuf, Error> {
         *self.writer.write() = None;
         let aside = ledger::set_aside(&self.path)?;
-        self.show(LedgerReader::ours(&self.path, None)?);
+        self.set_reader(LedgerReader::for_sidecar(&self.path, None)?);
         self.damaged.send_replace(false);
         Ok(aside)
     }
 
-    /// Takes note if `error` shows that the ledger is damaged.
-    pub(crate) fn note(&self, error: &Error) {
+    /// Marks the ledger as damaged, if `error` shows that it is.
+    pub(crate) fn report_damage(&self, error: &Error) {
         if matches!(error, Error::Damaged(_)) && !self.damaged.send_replace(true) {
             tracing::error!("{}; it will be fetched again", Causes(error));
         }
@@ -155,23 +165,26 @@ impl Store {
         *self.height.borrow()
     }
 
-    /// How many blocks clients may have seen. While the ledger is mended, it holds fewer.
-    pub(crate) fn promised(&self) -> u64 {
-        self.promised.load(Relaxed).max(self.height())
+    /// Returns how many blocks clients may have seen. The ledger holds fewer while it is being
+    /// repaired.
+    pub(crate) fn announced_height(&self) -> u64 {
+        self.announced_height.load(Relaxed).max(self.height())
     }
 
-    /// Raises that number to `height`, and returns it.
-    pub(crate) fn promise(&self, height: u64) -> u64 {
-        self.promised.fetch_max(height.max(self.height()), Relaxed);
-        self.promised()
+    /// Raises [`Self::announced_height`] to at least `height` and the ledger's current height, and
+    /// returns it.
+    pub(crate) fn raise_announced_height(&self, height: u64) -> u64 {
+        self.announced_height.fetch_max(height.max(self.height()), Relaxed);
+        self.announced_height()
     }
 
-    /// Notes that a session begins on this `incarnation`, which has `committed` so many blocks.
+    /// Records the database's `incarnation` and its height, `committed`, at the start of a session.
     pub(crate) fn begin_session(&self, incarnation: &str, committed: u64) {
         *self.database.lock() = Some((incarnation.into(), committed));
     }
 
-    /// Whether this `incarnation` of the database is known to have every status in the ledger.
+    /// Returns whether this `incarnation` of the database is known to have every status in the
+    /// ledger.
     pub(crate) fn is_held_by(&self, incarnation: &str) -> bool {
         let holds = |(known, committed): &(String, u64)| {
             known == incarnation && *committed >= self.height()
@@ -179,43 +192,47 @@ impl Store {
         self.height() == 0 || self.database.lock().as_ref().is_some_and(holds)
     }
 
-    /// The ledger's height, or the database's while that is being brought up to it.
+    /// Returns the ledger's height, or the database's height while the database is catching up with
+    /// the ledger.
     pub(crate) fn committed_height(&self) -> u64 {
         let height = self.height();
         self.database.lock().as_ref().map_or(height, |(_, committed)| height.min(*committed))
     }
 
-    /// The position before block `next`, which is at most the height. It blocks.
+    /// Returns the position before block `next`, which must not exceed the height. Performs
+    /// blocking I/O.
     pub(crate) fn position(&self, next: BlockNumber) -> Result<Position, Error> {
         let ledger = self.ledger();
         Position::before(next, |number| ledger.read(number))
     }
 
-    /// See [`ledger::newest_config`].
+    /// Returns the newest config block that was saved. See [`ledger::newest_config`].
     pub(crate) fn newest_config(&self) -> Option<Block> {
         self.newest_config.lock().clone()
     }
 
-    /// Waits until block `number` is there.
+    /// Waits until the ledger has block `number`.
     pub(crate) async fn wait_for(&self, number: BlockNumber) {
         // `self` holds the sender, so the channel cannot close.
         drop(self.height.subscribe().wait_for(|height| number.is_within(*height)).await);
     }
 
-    /// Block `number`, once it is there.
+    /// Waits until the ledger has block `number`, and reads it. Any damage that the read finds is
+    /// recorded.
     pub(crate) async fn block(&self, number: BlockNumber) -> Result<Block, Error> {
         self.wait_for(number).await;
         let ledger = self.ledger();
         let read = Arc::clone(&ledger);
         blocking(move || read.read(number)).await.inspect_err(|error| {
-            // A ledger that has just been replaced says nothing about its successor.
+            // If the ledger was replaced during the read, the error does not apply to the new one.
             if Arc::ptr_eq(&ledger, &self.ledger()) {
-                self.note(error);
+                self.report_damage(error);
             }
         })
     }
 
-    /// Shows the height under the label that the chain's orderer shows its own under, and any outage.
+    /// Adds the gauges for the ledger's height and for any outage. The height has the same `chain`
+    /// label as the orderer's height, so that the two can be compared.
     pub(crate) fn read_gauges(&self, page: &mut Readings) {
         if let Some(chain) = self.channel_id.get() {
             let height = ("sidecar_chain_height", "Blocks in the ledger, by channel id");
@@ -223,9 +240,9 @@ impl Store {
         }
         let is_closed = self.writer.try_read().is_none_or(|writer| writer.is_none());
         let cause = match *self.disk_failed.lock() {
-            Some(failed) if is_closed || failed.elapsed() < SETTLED => "disk",
+            Some(failed) if is_closed || failed.elapsed() < DISK_OUTAGE_MIN => "disk",
             _ if self.is_damaged() => "damaged",
-            _ if self.height() < self.promised() => "catching_up",
+            _ if self.height() < self.announced_height() => "catching_up",
             _ => "none",
         };
         let outage = ("sidecar_ledger_outage", "1 while the ledger is out of service");
@@ -237,7 +254,7 @@ impl Store {
         write(self.writer.read().as_ref().ok_or_else(closed)?)
     }
 
-    fn adopt(&self, config: &ChannelConfig) {
+    fn apply_config(&self, config: &ChannelConfig) {
         self.client_roots.set(config.application_tls_roots());
         self.channel_id.get_or_init(|| config.channel_id().into());
     }
@@ -249,7 +266,7 @@ impl Store {
                 self.write(|writer| writer.keep_config(&block.verified.block))?;
                 *self.newest_config.lock() = Some(block.verified.block.clone());
             }
-            self.adopt(config);
+            self.apply_config(config);
         }
         self.write(|writer| writer.append(&block.verified.block))?;
         self.height.send_replace(block.number().blocks_through());
@@ -268,7 +285,8 @@ impl Store {
 }
 
 impl Sink for Store {
-    /// A block that the ledger holds already must come out as it did then: clients have seen it.
+    /// Stores a new block. A block that the ledger already holds must have the same statuses as
+    /// before, because clients may have seen them.
     fn append(&self, block: &Finished) -> Result<(), Error> {
         if let Some((_, committed)) = &mut *self.database.lock() {
             *committed = block.number().blocks_through().max(*committed);

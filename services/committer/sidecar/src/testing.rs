@@ -1,4 +1,4 @@
-//! Signed chains for the tests of the pure cores.
+//! Builds signed chains and entries for this crate's unit tests.
 
 use bytes::Bytes;
 use prost::Message;
@@ -8,19 +8,22 @@ use selvage_proto::common::{Block, HeaderType};
 
 use crate::{ChainVerifier, Verified};
 
-pub(crate) struct Author {
+pub(crate) struct ChainBuilder {
     pub channel: Channel,
     pub blocks: Vec<Block>,
     pub last_config: u64,
 }
 
-impl Author {
+impl ChainBuilder {
     pub(crate) fn new() -> Self {
-        let channel = Channel::new("test", 1, &["127.0.0.1:1"]);
+        Self::on(Channel::new("test", 1, &["127.0.0.1:1"]))
+    }
+
+    pub(crate) fn on(channel: Channel) -> Self {
         Self { blocks: vec![channel.genesis()], channel, last_config: 0 }
     }
 
-    /// The next block, signed and not yet added.
+    /// Returns a signed next block, without adding it to the chain.
     pub(crate) fn draft(&self, entries: Vec<Bytes>, last_config: u64) -> Block {
         let previous = block::hash(self.blocks.last().unwrap().header.as_ref().unwrap());
         let mut block = block::new(BlockNumber(self.blocks.len() as u64), &previous, entries);
@@ -32,7 +35,7 @@ impl Author {
         self.blocks.push(self.draft(entries, self.last_config));
     }
 
-    /// Adds a config block, which the orderers before `change` sign.
+    /// Adds a config block that applies `change`. The orderers of the previous config sign it.
     pub(crate) fn reconfigure(&mut self, change: impl FnOnce(&mut Channel)) {
         let mut changed = self.channel.clone();
         self.last_config = self.blocks.len() as u64;
@@ -51,7 +54,7 @@ pub(crate) fn entry(kind: HeaderType, id: &str, data: impl Into<Bytes>) -> Bytes
     envelope::unsigned(kind, "test", id, data.into()).encode_to_vec().into()
 }
 
-/// A well-formed transaction that creates `namespace`.
+/// Returns a well-formed transaction that creates `namespace`.
 pub(crate) fn creation(id: &str, namespace: &str) -> Bytes {
     let mut tx = create_namespace(namespace, Endorser::None.policy(), 0);
     Endorser::None.endorse_tx(id, &mut tx);
@@ -62,7 +65,7 @@ pub(crate) fn good(id: &str) -> Bytes {
     creation(id, "any")
 }
 
-/// One that has an id and no namespaces.
+/// Returns a malformed transaction, which has an id but no namespaces.
 pub(crate) fn malformed(id: &str) -> Bytes {
     entry(HeaderType::Message, id, "")
 }

@@ -1,4 +1,5 @@
-//! The last stage: finished blocks go to the sink, and progress to the database.
+//! The last stage of a session, which appends finished blocks to the sink and records the progress
+//! in the database.
 //!
 //! The sink is synced before the database's block number moves past a block, and only then. A tail
 //! that a power cut takes is therefore fetched and committed again, which changes nothing.
@@ -15,39 +16,41 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Error, Finished, coordinator::Coordinator};
 
-/// How long a session that is ending waits for its last progress to be recorded.
-const FAREWELL: Duration = Duration::from_secs(3);
-/// The most blocks in one trip to the sink's thread.
+/// How long a session that is ending waits for its final progress to be recorded.
+const FINAL_RECORD_TIMEOUT: Duration = Duration::from_secs(3);
+/// The most blocks that are appended in one blocking task.
 const GROUP_MAX: usize = 64;
 
-/// Where finished blocks go. Its calls may block.
+/// The destination of finished blocks. Its methods may perform blocking I/O.
 pub trait Sink: Send + Sync {
-    /// Takes the next block of a session.
+    /// Receives the next block of a session.
     fn append(&self, block: &Finished) -> Result<(), Error>;
 
-    /// Makes the blocks so far outlive a power cut.
+    /// Makes all appended blocks durable.
     fn sync(&self) -> Result<(), Error>;
 }
 
-/// How many blocks the database must have before it answers queries. 0: not known.
+/// Resolves to the number of blocks that the database must have before it answers queries, or to 0
+/// if that is unknown.
 pub(crate) type Reported = Shared<BoxFuture<'static, u64>>;
 
 pub(crate) struct Writer<'a> {
     pub sink: Arc<dyn Sink>,
     pub coordinator: &'a Coordinator,
-    /// Where the database stood when the session began.
+    /// The database's progress when the session began.
     pub database: &'a BlockRef,
     pub reported: Reported,
-    /// The least time between two records of progress.
+    /// The minimum time between two updates of the database's block number.
     pub interval: Duration,
 }
 
-/// The last block in the sink that is not before the database's last.
+/// The number and hash of the last appended block. It is `None` until the sink has reached the
+/// database's last block.
 type Progress = Option<(BlockNumber, Hash)>;
 
 impl Writer<'_> {
-    /// Returns once `blocks` have ended and the sink is at rest. A failure cancels `ended`, which
-    /// must end them.
+    /// Runs until `blocks` has ended and no write to the sink is in progress. A failure cancels
+    /// `ended`, and the caller must then close `blocks`.
     pub(crate) async fn run(
         &self,
         blocks: Receiver<Finished>,
@@ -67,8 +70,9 @@ impl Writer<'_> {
         appended.and(recorded.unwrap_or(Ok(())))?;
 
         let last = *progress.borrow();
-        match timeout(FAREWELL, self.record(last)).await {
-            // Without this record, the next session only repeats a few blocks.
+        match timeout(FINAL_RECORD_TIMEOUT, self.record(last)).await {
+            // Failing to record the final progress is harmless: the next session only repeats a few
+            // blocks.
             Err(_) | Ok(Err(Error::Coordinator(_))) => Ok(()),
             Ok(recorded) => recorded,
         }
@@ -85,8 +89,9 @@ impl Writer<'_> {
             let last = group.last().map(|block| (block.number(), block.verified.hash));
             let sink = Arc::clone(&self.sink);
             blocking(move || group.iter().try_for_each(|block| sink.append(block))).await?;
-            // Fabric-X's VC would let its block number go backwards. The database's own last block
-            // is recorded again, which tells a new incarnation of an idle chain that it has caught up.
+            // Never record a block before the database's last, because Fabric-X's VC would move its
+            // block number backwards. The last block itself is recorded again, which tells a new
+            // incarnation on an idle chain that it has caught up.
             if last.is_some_and(|(number, _)| number.blocks_through() >= self.database.number) {
                 progress.send_replace(last);
             }
@@ -98,7 +103,8 @@ impl Writer<'_> {
         while progress.changed().await.is_ok() {
             let last = *progress.borrow_and_update();
             self.record(last).await?;
-            // Queries wait for the record of the block that completes a catch-up.
+            // Queries are refused until the block that completes a catch-up is recorded, so that
+            // block cuts the pause short.
             let reported = self.reported.clone().await;
             let reaches =
                 |it: &Progress| it.is_some_and(|(number, _)| number.blocks_through() >= reported);
@@ -108,6 +114,7 @@ impl Writer<'_> {
         Ok(())
     }
 
+    /// Syncs the sink, and then records `progress` as the database's last committed block.
     async fn record(&self, progress: Progress) -> Result<(), Error> {
         let Some((number, hash)) = progress else { return Ok(()) };
         let sink = Arc::clone(&self.sink);

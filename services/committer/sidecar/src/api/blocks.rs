@@ -1,4 +1,4 @@
-//! Deliver and the block queries.
+//! The Deliver stream, and the unary queries for blocks and envelopes.
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -16,50 +16,54 @@ use selvage_telemetry::Causes;
 use tokio::time::{sleep, timeout};
 use tonic::{Status, Streaming};
 
-use super::{Api, mending};
+use super::Api;
 
-/// How long a lookup by id waits for the database, and then for the ledger, which follows it.
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(10);
+/// The time limit of a lookup by transaction id, which may have to wait for the database and then
+/// for the ledger.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 const CATCH_UP_PAUSE: Duration = Duration::from_millis(250);
 
 impl Api {
-    /// Answers each request in turn with its blocks, and then a status.
+    /// Answers each Deliver request in turn with its blocks, followed by a status.
     pub(super) fn deliveries(
         self,
         requests: Streaming<Envelope>,
     ) -> impl Stream<Item = tonic::Result<DeliverResponse>> {
-        stream::try_unfold((self, requests, None), |(api, mut requests, mut owed)| async {
-            let reply = api.next_delivery(&mut requests, &mut owed).await?;
-            Ok(reply.map(|reply| (DeliverResponse { r#type: Some(reply) }, (api, requests, owed))))
+        stream::try_unfold((self, requests, None), |(api, mut requests, mut remaining)| async {
+            let reply = api.next_delivery(&mut requests, &mut remaining).await?;
+            Ok(reply
+                .map(|reply| (DeliverResponse { r#type: Some(reply) }, (api, requests, remaining))))
         })
     }
 
     async fn next_delivery(
         &self,
         requests: &mut Streaming<Envelope>,
-        owed: &mut Option<RangeInclusive<u64>>,
+        remaining: &mut Option<RangeInclusive<u64>>,
     ) -> tonic::Result<Option<Type>> {
-        if owed.is_none() {
+        if remaining.is_none() {
             let Some(request) = requests.message().await? else { return Ok(None) };
-            match Seek::parse(&request).and_then(|seek| seek.blocks(self.store.promised())) {
-                Ok(blocks) => *owed = Some(blocks),
+            match Seek::parse(&request).and_then(|seek| seek.blocks(self.store.announced_height()))
+            {
+                Ok(blocks) => *remaining = Some(blocks),
                 Err(Refusal::NotFound) => {
                     return Ok(Some(Type::Status(common::Status::NotFound.into())));
                 }
                 Err(Refusal::Invalid(why)) => return Err(Status::invalid_argument(why)),
             }
         }
-        let Some(number) = owed.as_mut().and_then(Iterator::next) else {
-            *owed = None;
+        let Some(number) = remaining.as_mut().and_then(Iterator::next) else {
+            *remaining = None;
             return Ok(Some(Type::Status(common::Status::Success.into())));
         };
         Ok(Some(Type::Block(self.block(BlockNumber(number)).await?)))
     }
 
-    /// Not for streams: one whose reader has stalled is not polled, and would keep its turn.
+    /// Reads block `number` for a unary call, under the limit on concurrent reads. Streams must not
+    /// use this, because a stream whose client has stalled is not polled and would keep its permit.
     async fn queried_block(&self, number: BlockNumber) -> tonic::Result<Block> {
         self.store.wait_for(number).await;
-        let _turn = self.query_turns.acquire().await;
+        let _permit = self.read_permits.acquire().await;
         self.block(number).await
     }
 
@@ -67,7 +71,7 @@ impl Api {
         let Some(last) = BlockNumber::last_of(self.store.committed_height()) else {
             return Ok(BlockchainInfo::default());
         };
-        let header = self.queried_block(last).await?.header.unwrap_or_default();
+        let header = self.queried_block(last).await?.header.expect("a stored block has a header");
         Ok(BlockchainInfo {
             height: last.blocks_through(),
             current_block_hash: Bytes::copy_from_slice(&block::hash(&header)),
@@ -78,28 +82,29 @@ impl Api {
     pub(super) async fn existing_block(&self, number: BlockNumber) -> tonic::Result<Block> {
         match self.store.height() {
             height if number.is_within(height) => self.queried_block(number).await,
-            _ if number.is_within(self.store.promised()) => Err(mending(number)),
+            _ if number.is_within(self.store.announced_height()) => Err(Self::repairing(number)),
             height => Err(Status::not_found(format!(
                 "there is no block {number}: the height is {height}"
             ))),
         }
     }
 
-    /// The block with the first use of `tx_id`, and its index there. The database is the index: it
-    /// stores that height with the status.
+    /// Returns the block that holds the first use of `tx_id`, and the entry's index in it. The
+    /// sidecar needs no index for this, because the database stores that height with the status.
     pub(super) async fn find(&self, tx_id: String) -> tonic::Result<(Block, u32)> {
         if tx_id.is_empty() {
             return Err(Status::invalid_argument("the transaction id is empty"));
         }
         let find = async {
-            let unasked = |status: Status| {
+            let unreachable = |status: Status| {
                 Status::unavailable(format!("cannot ask the coordinator: {}", Causes(&status)))
             };
             let ids = [tx_id];
             let mut is_complete = false;
-            // An id that is missing from a database which is catching up may yet be in the ledger.
+            // While the database is catching up, an id that it lacks may still be in the ledger.
+            // Report an id as unknown only if it is still missing after the database has caught up.
             let height = loop {
-                let stored = self.coordinator.statuses(&ids).await.map_err(unasked)?;
+                let stored = self.coordinator.statuses(&ids).await.map_err(unreachable)?;
                 match stored.first().and_then(|status| status.r#ref.as_ref()) {
                     Some(found) => break Height::from(found),
                     None if is_complete => {
@@ -107,7 +112,7 @@ impl Api {
                     }
                     None => {}
                 }
-                let database = self.coordinator.next_block().await.map_err(unasked)?;
+                let database = self.coordinator.next_block().await.map_err(unreachable)?;
                 is_complete = self.store.is_held_by(&database.incarnation);
                 if !is_complete {
                     sleep(CATCH_UP_PAUSE).await;
@@ -116,7 +121,7 @@ impl Api {
             Ok((self.queried_block(height.block).await?, height.index))
         };
         let late = |_| Status::unavailable("the database or the ledger is behind; try again");
-        timeout(LOOKUP_PATIENCE, find).await.map_err(late)?
+        timeout(LOOKUP_TIMEOUT, find).await.map_err(late)?
     }
 
     pub(super) async fn envelope(&self, tx_id: String) -> tonic::Result<Envelope> {

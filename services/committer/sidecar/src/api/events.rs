@@ -1,4 +1,5 @@
-//! The stream of all transactions: one message for each new block that has a match.
+//! The event stream, which has one message for each new block with a transaction that matches the
+//! client's filter.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -16,13 +17,13 @@ use super::Api;
 use crate::entry::ScannedEntry;
 
 impl Api {
-    /// Starts with the next block to be committed.
+    /// Returns the events that match `request`, starting from the next block to be committed.
     pub(super) fn events(
         self,
         request: StreamAllRequest,
     ) -> impl Stream<Item = tonic::Result<BlockEvent>> {
         let (filter, first) =
-            (Arc::new(Filter::from(request)), BlockNumber::after(self.store.promised()));
+            (Arc::new(Filter::from(request)), BlockNumber::after(self.store.announced_height()));
         stream::try_unfold((first, Instant::now()), move |(mut next, handed_over)| {
             let (api, filter) = (self.clone(), Arc::clone(&filter));
             async move {
@@ -44,7 +45,7 @@ impl Api {
     }
 }
 
-/// An empty set lets everything through.
+/// Selects the transactions and fields that a client asked for. An empty set matches everything.
 struct Filter {
     namespaces: HashSet<String>,
     statuses: HashSet<i32>,
@@ -84,7 +85,7 @@ impl Filter {
         if !self.statuses.is_empty() && !self.statuses.contains(&status.0) {
             return None;
         }
-        // A repeated or malformed entry was never a transaction, and has empty lists.
+        // A duplicate or malformed entry has no valid content, so its event has empty lists.
         let needed = self.read_write_sets
             || self.endorsements
             || self.metadata

@@ -1,8 +1,13 @@
+//! Block verification under tampering and config changes.
+
 use selvage_identity::Channel;
 use selvage_proto::common::HeaderType;
 
 use super::*;
-use crate::testing::{Author, entry, good};
+use crate::{
+    Position,
+    testing::{ChainBuilder, entry, good},
+};
 
 fn new_orderers(channel: &mut Channel) {
     let other = Channel::new("test", 1, &["127.0.0.1:2"]);
@@ -11,9 +16,9 @@ fn new_orderers(channel: &mut Channel) {
 
 #[test]
 fn each_kind_of_tampering_is_refused_and_changes_nothing() {
-    let author = Author::new();
-    let (mut chain, _) = author.verified();
-    let honest = author.draft(vec![good("a")], 0);
+    let builder = ChainBuilder::new();
+    let (mut chain, _) = builder.verified();
+    let honest = builder.draft(vec![good("a")], 0);
     let mut refusal = |change: &dyn Fn(&mut Block)| {
         let mut block = honest.clone();
         change(&mut block);
@@ -33,11 +38,11 @@ fn each_kind_of_tampering_is_refused_and_changes_nothing() {
         header(it).data_hash = block::data_hash(&[]).to_vec().into();
     };
     assert!(matches!(refusal(&rehashed), Invalid::Signatures(BlockError::Signatures { .. })));
-    let misnamed = |it: &mut Block| *it = author.draft(vec![good("a")], 1);
+    let misnamed = |it: &mut Block| *it = builder.draft(vec![good("a")], 1);
     assert!(matches!(refusal(&misnamed), Invalid::Signatures(BlockError::LastConfig { .. })));
     let forked = |it: &mut Block| {
         *it = block::new(BlockNumber(1), &[7; 32], vec![good("a")]);
-        author.channel.sign_block(it, 0);
+        builder.channel.sign_block(it, 0);
     };
     assert!(matches!(refusal(&forked), Invalid::Fork));
 
@@ -54,14 +59,14 @@ fn chain_must_begin_with_a_config() {
 
 #[test]
 fn config_is_signed_by_the_old_orderers_and_later_blocks_by_the_new() {
-    let mut author = Author::new();
-    let old = author.channel.clone();
-    author.reconfigure(new_orderers);
-    let (mut chain, _) = author.verified();
+    let mut builder = ChainBuilder::new();
+    let old = builder.channel.clone();
+    builder.reconfigure(new_orderers);
+    let (mut chain, _) = builder.verified();
 
-    let current = author.draft(vec![good("a")], 1);
-    author.channel = old;
-    let stale = author.draft(vec![good("a")], 1);
+    let current = builder.draft(vec![good("a")], 1);
+    builder.channel = old;
+    let stale = builder.draft(vec![good("a")], 1);
     assert!(!chain.is_next_header(&stale) && chain.extend(stale).is_err());
     assert!(chain.is_next_header(&Block { data: None, ..current.clone() }));
     chain.extend(current).unwrap();
@@ -69,30 +74,35 @@ fn config_is_signed_by_the_old_orderers_and_later_blocks_by_the_new() {
 
 #[test]
 fn position_is_the_same_wherever_a_ledger_is_opened() {
-    let mut author = Author::new();
-    author.add(vec![good("a")]);
-    author.reconfigure(|channel| channel.snapshots = true);
-    // Block 3 is unusable and names itself, and block 4 is of another channel: neither governs.
-    author.blocks.push(author.draft(vec![entry(HeaderType::Config, "unusable", "")], 3));
-    author.blocks.push(author.draft(vec![Channel::new("other", 1, &["a:1"]).config_entry()], 4));
-    author.add(vec![good("b")]);
-    // Block 6 governs, but does not commit.
-    author.reconfigure(|channel| channel.snapshots = false);
-    author.add(vec![good("c")]);
-    author.reconfigure(new_orderers);
-    for (block, status) in author.blocks.iter_mut().zip([1, 1, 1, 115, 1, 1, 102, 1, 1]) {
+    let mut builder = ChainBuilder::new();
+    builder.add(vec![good("a")]);
+    builder.reconfigure(|channel| channel.snapshots = true);
+    // Block 3 is an invalid config that names itself as the last config, and block 4 is a config of
+    // another channel. Neither becomes active.
+    builder.blocks.push(builder.draft(vec![entry(HeaderType::Config, "unusable", "")], 3));
+    builder.blocks.push(builder.draft(vec![Channel::new("other", 1, &["a:1"]).config_entry()], 4));
+    builder.add(vec![good("b")]);
+    // The config in block 6 becomes active, but does not commit.
+    builder.reconfigure(|channel| channel.snapshots = false);
+    builder.add(vec![good("c")]);
+    builder.reconfigure(new_orderers);
+    for (block, status) in builder.blocks.iter_mut().zip([1, 1, 1, 115, 1, 1, 102, 1, 1]) {
         block::set_statuses(block, vec![status].into());
     }
 
-    let (_, verified) = author.verified();
+    let (_, verified) = builder.verified();
     for (next, last) in (1..).zip(&verified) {
         let position =
-            Position::before(BlockNumber(next), |n| Ok(author.blocks[n.0 as usize].clone()))
+            Position::before(BlockNumber(next), |n| Ok(builder.blocks[n.0 as usize].clone()))
                 .unwrap();
-        let (hash, governing) =
-            (position.chain.tip.hash.unwrap(), position.chain.governing.unwrap());
-        assert_eq!((hash, governing.number), (last.hash, last.governing.number), "before {next}");
-        assert_eq!(governing.genesis_hash, verified[0].hash);
+        let (hash, active_config) =
+            (position.chain.tip.hash.unwrap(), position.chain.active_config.unwrap());
+        assert_eq!(
+            (hash, active_config.number),
+            (last.hash, last.active_config.number),
+            "before {next}"
+        );
+        assert_eq!(active_config.genesis_hash, verified[0].hash);
         assert_eq!(position.snapshots_reserved, (3..9).contains(&next), "before {next}");
     }
 }

@@ -1,8 +1,8 @@
-//! The block files of Fabric-X's sidecar, read in place and without its index.
+//! Reads the block files of Fabric-X's sidecar in place, without using its index.
 //!
-//! A file is a run of records with no header or checksum. A record is a varint length, then the
-//! block's number, data hash, previous hash, entries and metadata slots, with no field tags. Each
-//! file's first record says where in the chain the file begins.
+//! A file is a sequence of records, with no header or checksum. A record is a varint length,
+//! followed by the block's number, data hash, previous hash, entries and metadata slots, with no
+//! field tags. The first record of each file shows at which block the file begins.
 
 use std::{
     collections::VecDeque,
@@ -25,39 +25,41 @@ use selvage_proto::{
 use crate::Error;
 
 const PREFIX: &str = "blockfile_";
-/// A block came in one message, and has since gained a byte per entry.
+/// The largest plausible record. A block arrived in one gRPC message, and has since gained one
+/// status byte for each entry.
 const RECORD_BYTES_MAX: u64 = 2 * MESSAGE_BYTES_MAX as u64;
 const VARINT_BYTES_MAX: u64 = 10;
-/// How many files' tables stay in memory.
+/// How many files' record tables are cached.
 const TABLES_MAX: usize = 8;
 
 pub(super) struct BlockFiles {
-    /// Each file that has a block, with the number of its first.
+    /// The number of the first block and the path of each file that holds a block.
     files: Vec<(u64, PathBuf)>,
     directory: PathBuf,
     height: u64,
     tables: Mutex<VecDeque<(usize, Arc<Table>)>>,
 }
 
-/// Where a file's whole records are.
+/// The positions of the complete records in one file.
 struct Table {
     file: File,
     /// The offset and length of each record's content.
     records: Vec<(u64, u32)>,
-    /// What follows them.
+    /// What follows the last complete record.
     rest: Rest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Rest {
     Nothing,
-    /// The start of a record, as a crash leaves it.
+    /// An incomplete record, as a crash during a write leaves it.
     Torn,
     Damaged,
 }
 
 impl BlockFiles {
-    /// The block files in `directory`, if it has any. It reads the start of each, and all of the last.
+    /// Opens the block files in `directory`, or returns `None` if it has none. This reads the start
+    /// of each file, and scans the whole of the last.
     pub(super) fn open(directory: &Path) -> Result<Option<Self>, Error> {
         let paths = list(directory).map_err(|error| Error::Read(directory.into(), error))?;
         let Some(last) = paths.last() else { return Ok(None) };
@@ -69,7 +71,8 @@ impl BlockFiles {
         let mut this =
             Self { files, directory: directory.into(), height: 0, tables: Mutex::default() };
 
-        // A last file that is torn from its first byte on names no block.
+        // If the very first record of the last file is torn, that file is not in `files`. The
+        // height then comes from the file before it.
         let scan =
             |path: &PathBuf| Table::scan(path).map_err(|error| Error::Read(path.clone(), error));
         let mut rest = scan(last)?.rest;
@@ -87,7 +90,8 @@ impl BlockFiles {
                 last.display(),
                 this.height,
             ),
-            // Counting the damaged block makes whoever reaches it fail, and name it.
+            // The damaged block is counted, so that a reader fails when it reaches that block, with
+            // an error that names it.
             Rest::Damaged => this.height = this.height.saturating_add(1),
         }
         Ok(Some(this))
@@ -166,11 +170,12 @@ impl Table {
 }
 
 impl Rest {
-    /// Tells a crash from damage, given a `length` that is no whole record's and all that follows it.
-    /// Taking damage for a crash would silently drop every block after it.
+    /// Distinguishes a torn write from damage, given a record `length` that is zero or runs past
+    /// the end of the file, and the `content` after it. Mistaking damage for a torn write would
+    /// silently drop every later block.
     fn of(length: u64, mut content: Bytes) -> Self {
         let torn = match length {
-            // A file system may grow a file before it writes the data.
+            // A file system may extend a file with zeros before it writes the data.
             0 => content.iter().all(|byte| *byte == 0),
             _ => parse(&mut content).is_none(),
         };
@@ -178,7 +183,7 @@ impl Rest {
     }
 }
 
-/// The block files' paths, in order. None if there is no such directory.
+/// Returns the paths of the block files in order, or an empty list if the directory does not exist.
 fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = match fs::read_dir(directory) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
@@ -197,6 +202,7 @@ fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(numbered.into_iter().map(|(_, path)| path).collect())
 }
 
+/// Returns the number of the first block in the file at `path`, if it has one.
 fn first_number(path: &Path) -> io::Result<Option<u64>> {
     let mut reader = BufReader::with_capacity(2 * VARINT_BYTES_MAX as usize, File::open(path)?);
     match varint(&mut reader)? {
@@ -205,7 +211,8 @@ fn first_number(path: &Path) -> io::Result<Option<u64>> {
     }
 }
 
-/// The next varint and its size, unless it is cut short or too long.
+/// Reads a varint, and returns its value and its size in bytes. Returns `None` if it is incomplete
+/// or too long.
 fn varint(reader: &mut impl BufRead) -> io::Result<Option<(u64, u64)>> {
     let mut bytes = Vec::new();
     for byte in reader.take(VARINT_BYTES_MAX).bytes() {
@@ -217,7 +224,7 @@ fn varint(reader: &mut impl BufRead) -> io::Result<Option<(u64, u64)>> {
     Ok(decode_varint(&mut &bytes[..]).ok().map(|value| (value, bytes.len() as u64)))
 }
 
-/// Takes one block from the front of `record`.
+/// Decodes one block from the front of `record`, and advances `record` past it.
 fn parse(record: &mut Bytes) -> Option<Block> {
     fn bytes(record: &mut Bytes) -> Option<Bytes> {
         let length = usize::try_from(decode_varint(record).ok()?).ok()?;

@@ -1,3 +1,5 @@
+//! Reading Fabric-X's block files when they are intact, split, torn or damaged.
+
 use futures_util::TryStreamExt;
 use selvage_ledger::{BlockNumber, block};
 use selvage_testkit::fixture;
@@ -8,7 +10,7 @@ use crate::{ChainVerifier, LedgerReader, ledger::INHERITED, read_verified};
 
 const HEIGHT: u64 = 16;
 
-/// The fixture's one file, and where each record and then the file ends.
+/// Returns the content of the fixture's only block file, and the offset at which each record ends.
 fn original() -> (Vec<u8>, Vec<usize>) {
     let path = fixture("ledgers/basic/ledger").join(INHERITED).join("blockfile_000000");
     let records = Table::scan(&path).unwrap().records;

@@ -143,7 +143,7 @@ async fn sidecar_that_meets_another_chain_or_history_stops_and_says_so() {
     }
     rig.config.ledger.path.set_file_name("ledger");
     rig.start_from(&stranger.blocks[0]);
-    assert!(rig.failure().await.contains("is of another chain than the ledger"));
+    assert!(rig.failure().await.contains("belongs to another chain than the ledger"));
     assert_eq!(rig.store.progress().await.unwrap().next_block, BlockNumber(2));
 }
 

@@ -1,7 +1,10 @@
-//! Notification streams.
+//! Notification streams, on which clients subscribe to the statuses of transaction ids.
 //!
-//! An id is awaited first and looked up in the database second. So whenever it becomes final, one of
-//! the two finds it: its block when that reaches the ledger, or the lookup.
+//! An id is first subscribed to, and then looked up in the database. Its status is therefore never
+//! missed: the lookup finds a status that is already stored, and any later one is published when
+//! its block reaches the ledger.
+
+mod subscriptions;
 
 use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
@@ -17,7 +20,7 @@ use tokio::{
 };
 use tonic::Streaming;
 
-use super::subscriptions::{StreamId, Subscriptions};
+use self::subscriptions::{StreamId, Subscriptions};
 use crate::{
     Finished,
     coordinator::{Coordinator, LOOKUP_IDS_MAX},
@@ -25,14 +28,14 @@ use crate::{
     metrics::METRICS,
 };
 
-/// A lookup that takes longer is made again, perhaps by way of another VC.
+/// A lookup that takes longer than this is repeated, and may then reach another VC.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Notifications {
     state: Mutex<State>,
-    /// There are ids to look up.
+    /// Signalled when there are new ids to look up in the database.
     unchecked: Notify,
-    /// The first deadline may have moved forward.
+    /// Signalled when a new request may expire earlier than all the others.
     rescheduled: Notify,
 }
 
@@ -47,7 +50,7 @@ impl Notifications {
         Self { state: Mutex::new(state), unchecked: Notify::new(), rescheduled: Notify::new() }
     }
 
-    /// Answers those who await a transaction of `block`.
+    /// Gives the statuses in `block` to the clients that have subscribed to them.
     pub(crate) fn publish(&self, block: &Finished) {
         if self.state.lock().subscriptions.active() == 0 {
             return;
@@ -63,12 +66,13 @@ impl Notifications {
         });
     }
 
-    /// Looks ids up and ends overdue requests, for ever.
+    /// Looks up newly subscribed ids and expires overdue requests. It never returns.
     pub(crate) async fn run(&self, coordinator: &Coordinator) {
         tokio::join!(self.look_up(coordinator), self.expire());
     }
 
-    /// One lookup at a time, which takes the ids that came during the last.
+    /// Looks up subscribed ids in the database. One lookup runs at a time, and takes the ids that
+    /// arrived during the previous one.
     async fn look_up(&self, coordinator: &Coordinator) {
         let mut backoff = Backoff::new(&Retry::default());
         loop {
@@ -109,8 +113,9 @@ impl Notifications {
         }
     }
 
-    /// The responses to `requests`. They end when those have, and every id has had its outcome.
-    pub(super) fn open(
+    /// Returns the responses to `requests`. The stream ends once the requests have ended and every
+    /// id has had its outcome.
+    pub(crate) fn open(
         self: Arc<Self>,
         requests: Streaming<NotificationRequest>,
     ) -> impl Stream<Item = tonic::Result<NotificationResponse>> {
@@ -124,7 +129,8 @@ impl Notifications {
         })
     }
 
-    /// Changes the subscriptions, and wakes the streams that this gave an outcome.
+    /// Applies `change` to the subscriptions, and wakes each stream for which it produced an
+    /// outcome.
     fn with<T>(&self, change: impl FnOnce(&mut Subscriptions) -> T) -> T {
         let State { subscriptions, wakers } = &mut *self.state.lock();
         let result = change(subscriptions);
@@ -134,8 +140,8 @@ impl Notifications {
     }
 }
 
-/// One stream. Its requests are read only while it has no outcome waiting, which bounds what a
-/// client that does not read can pile up.
+/// One client's stream. Its requests are read only while no outcome is waiting to be sent, which
+/// bounds the memory that a client can use by not reading.
 struct Client {
     notifications: Arc<Notifications>,
     id: StreamId,

@@ -1,3 +1,5 @@
+//! Each subscribed id gets exactly one outcome, and leaves nothing behind in the table.
+
 use selvage_ledger::BlockNumber;
 
 use super::*;
@@ -18,7 +20,7 @@ fn commit(all: &mut Subscriptions, id: &str) {
     all.resolve(id, Height::new(BlockNumber(1), 0), Status::COMMITTED);
 }
 
-/// The ids of the next response's statuses, and its timeouts.
+/// Returns the ids that have a status in the next response, and the ids that have timed out.
 fn outcomes(all: &mut Subscriptions, stream: StreamId) -> Option<[Vec<String>; 2]> {
     let response = all.take_response(stream)?;
     let statuses = response.tx_status_events.into_iter().map(|it| it.r#ref.unwrap().tx_id);

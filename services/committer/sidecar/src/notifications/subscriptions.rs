@@ -1,4 +1,5 @@
-//! Who awaits which transaction. No I/O and no clock.
+//! The table of which streams are waiting for which transaction ids. It does no I/O and reads no
+//! clock.
 //!
 //! Each id of a request gets exactly one outcome: its status, a timeout or a rejection.
 
@@ -17,25 +18,28 @@ use tokio::time::Instant;
 const OUTCOMES_MAX: usize = 1000;
 
 pub(super) type StreamId = u64;
-/// A request's deadline, and a serial number.
+/// Identifies a request by its deadline and a serial number, so that requests sort by deadline.
 type RequestId = (Instant, u64);
 type SharedTxId = Arc<str>;
 
+#[derive(Default)]
 pub(super) struct Subscriptions {
     limits: Notification,
     serial: u64,
     streams: HashMap<StreamId, Subscriber>,
     /// Unfinished requests, with the ids that each still awaits.
     requests: BTreeMap<RequestId, (StreamId, HashSet<SharedTxId>)>,
+    /// The unfinished requests that wait for each id.
     awaited: HashMap<SharedTxId, BTreeSet<RequestId>>,
-    /// The sum of the ids in `requests`.
+    /// The total number of ids in `requests`.
     active: usize,
-    /// Awaited ids that may have been final before they were asked for.
+    /// Awaited ids that have not been looked up in the database, and so may already have a status.
     unchecked: HashSet<SharedTxId>,
     /// Streams that have had an outcome since the last [`Self::take_woken`].
     woken: HashSet<StreamId>,
 }
 
+/// One stream's unfinished requests, and the outcomes that have not been sent to it yet.
 #[derive(Default)]
 struct Subscriber {
     requests: BTreeSet<RequestId>,
@@ -45,16 +49,7 @@ struct Subscriber {
 
 impl Subscriptions {
     pub(super) fn new(limits: Notification) -> Self {
-        Self {
-            limits,
-            serial: 0,
-            streams: HashMap::new(),
-            requests: BTreeMap::new(),
-            awaited: HashMap::new(),
-            active: 0,
-            unchecked: HashSet::new(),
-            woken: HashSet::new(),
-        }
+        Self { limits, ..Self::default() }
     }
 
     pub(super) fn open(&mut self) -> StreamId {
@@ -64,13 +59,13 @@ impl Subscriptions {
     }
 
     pub(super) fn close(&mut self, stream: StreamId) {
-        for request in self.streams.remove(&stream).unwrap_or_default().requests {
+        for request in self.streams.remove(&stream).expect("a stream is closed once").requests {
             self.end(request);
         }
     }
 
-    /// Awaits `ids`, and returns those that it will not. No timeout, or too long a one, means the
-    /// longest allowed.
+    /// Subscribes `stream` to `ids`, and returns any that are rejected because of a limit. A
+    /// timeout that is missing, zero or too long is replaced with `max-timeout`.
     pub(super) fn subscribe(
         &mut self,
         stream: StreamId,
@@ -116,7 +111,7 @@ impl Subscriptions {
         })
     }
 
-    /// Gives the stored status of `id` to all who await it.
+    /// Queues the stored status of `id` for every stream that waits for it.
     pub(super) fn resolve(&mut self, id: &str, height: Height, status: Status) {
         let Some(requests) = self.awaited.remove(id) else { return };
         self.unchecked.remove(id);
@@ -135,7 +130,8 @@ impl Subscriptions {
         }
     }
 
-    /// Ends the requests whose time is up.
+    /// Ends the requests whose deadline has passed, and queues a timeout for each of their
+    /// remaining ids.
     pub(super) fn expire(&mut self, now: Instant) {
         while let Some((&request, &(stream, _))) = self.requests.first_key_value()
             && request.0 <= now
@@ -148,17 +144,17 @@ impl Subscriptions {
         }
     }
 
-    /// When to [`Self::expire`] next.
+    /// Returns the earliest deadline, at which [`Self::expire`] should be called next.
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.requests.keys().next().map(|request| request.0)
     }
 
-    /// Up to `count` ids to look up in the database.
+    /// Removes and returns up to `count` ids to look up in the database.
     pub(super) fn take_unchecked(&mut self, count: usize) -> Vec<String> {
         self.unchecked.extract_if(|_| true).take(count).map(|id| id.to_string()).collect()
     }
 
-    /// Takes back ids whose lookup failed.
+    /// Queues `ids` for another lookup after theirs has failed, if they are still awaited.
     pub(super) fn return_unchecked(&mut self, ids: Vec<String>) {
         let awaited = ids.iter().filter_map(|id| self.awaited.get_key_value(&**id));
         self.unchecked.extend(awaited.map(|(id, _)| Arc::clone(id)));
@@ -168,7 +164,7 @@ impl Subscriptions {
         self.woken.drain()
     }
 
-    /// The next response for `stream`, which is never empty.
+    /// Removes and returns the next response for `stream`, or `None` if it has no outcome to send.
     pub(super) fn take_response(&mut self, stream: StreamId) -> Option<NotificationResponse> {
         let Subscriber { statuses, timeouts, .. } = self.streams.get_mut(&stream)?;
         (statuses.len() + timeouts.len() > 0).then(|| NotificationResponse {
@@ -178,21 +174,21 @@ impl Subscriptions {
         })
     }
 
-    /// Whether `stream` has had the outcome of every id.
+    /// Returns whether `stream` has been given the outcome of every id that it subscribed to.
     pub(super) fn is_settled(&self, stream: StreamId) -> bool {
         self.streams.get(&stream).is_none_or(|it| {
             it.requests.is_empty() && it.statuses.is_empty() && it.timeouts.is_empty()
         })
     }
 
-    /// How many ids are awaited, counting each once for every request.
+    /// Returns how many ids are awaited. An id counts once for each request that has it.
     pub(super) fn active(&self) -> usize {
         self.active
     }
 
-    /// Forgets a request, and returns the ids that it still awaited.
+    /// Removes a request, and returns the ids that it was still waiting for.
     fn end(&mut self, request: RequestId) -> HashSet<SharedTxId> {
-        let (_, ids) = self.requests.remove(&request).unwrap_or_default();
+        let (_, ids) = self.requests.remove(&request).expect("a request ends once");
         self.active -= ids.len();
         for id in &ids {
             let others = self.awaited.get_mut(id).expect("a request's ids are awaited");

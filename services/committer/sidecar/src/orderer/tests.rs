@@ -1,0 +1,120 @@
+//! When the answers of a SubChain's replicas prove that the Committer is ahead of its chain.
+
+use std::pin::pin;
+
+use futures_util::{TryStreamExt, stream::BoxStream};
+use selvage_config::Server;
+use selvage_identity::Channel;
+use selvage_proto::{
+    common::Envelope,
+    orderer::{
+        BroadcastResponse, DeliverResponse,
+        atomic_broadcast_server::{AtomicBroadcast, AtomicBroadcastServer},
+        deliver_response::Type,
+    },
+};
+use selvage_serve::Listener;
+use selvage_testkit::within;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Streaming, service::Routes};
+
+use self::Behaviour::{HasBlock, NotFound, Silent, SilentOnce};
+use super::{probe::Probe, *};
+use crate::{
+    LedgerReader,
+    testing::{ChainBuilder, good},
+};
+
+/// How a mock replica answers a Deliver request.
+#[derive(Clone, Copy, PartialEq)]
+enum Behaviour {
+    HasBlock,
+    NotFound,
+    Silent,
+    /// Ignores the first request, and answers later ones with the block.
+    SilentOnce,
+}
+
+struct Replica(parking_lot::Mutex<Behaviour>, Block);
+
+type Replies<T> = BoxStream<'static, tonic::Result<T>>;
+
+#[tonic::async_trait]
+impl AtomicBroadcast for Replica {
+    type BroadcastStream = Replies<BroadcastResponse>;
+    type DeliverStream = Replies<DeliverResponse>;
+
+    async fn broadcast(
+        &self,
+        _: Request<Streaming<Envelope>>,
+    ) -> tonic::Result<Response<Self::BroadcastStream>> {
+        Err(tonic::Status::unimplemented("a sidecar only reads"))
+    }
+
+    async fn deliver(
+        &self,
+        _: Request<Streaming<Envelope>>,
+    ) -> tonic::Result<Response<Self::DeliverStream>> {
+        let mut behaviour = self.0.lock();
+        let reply = match *behaviour {
+            HasBlock => Some(Type::Block(self.1.clone())),
+            NotFound => Some(Type::Status(Status::NotFound.into())),
+            Silent | SilentOnce => None,
+        };
+        if *behaviour == SilentOnce {
+            *behaviour = HasBlock;
+        }
+        let reply = reply.map(|it| Ok(DeliverResponse { r#type: Some(it), ..Default::default() }));
+        Ok(Response::new(stream::iter(reply).chain(stream::pending()).boxed()))
+    }
+}
+
+/// Starts the replicas of a SubChain with two blocks. Returns their settings and those blocks.
+async fn sub_chain(replicas: [Behaviour; 3]) -> (Arc<Orderers>, Vec<Block>) {
+    let mut channel = Channel::new("test", 1, &["127.0.0.1:1"]);
+    channel.consensus_type = SUB_CHAIN.into();
+    let mut builder = ChainBuilder::on(channel);
+    builder.add(vec![good("a")]);
+
+    let mut settings = selvage_config::Orderer::default();
+    for behaviour in replicas {
+        let listener = Listener::bind(&Server::loopback(0)).await.unwrap();
+        settings.endpoints.push(listener.address().into());
+        let replica = Replica(behaviour.into(), builder.blocks[1].clone());
+        let routes = Routes::new(AtomicBroadcastServer::new(replica));
+        tokio::spawn(listener.serve_grpc(routes, CancellationToken::new()));
+    }
+    let empty = LedgerReader::for_sidecar(tempfile::tempdir().unwrap().path(), None).unwrap();
+    (Orderers::load(settings, &empty).unwrap().into(), builder.blocks)
+}
+
+async fn confirm_block_1(replicas: [Behaviour; 3]) -> Result<(), Error> {
+    let (orderers, blocks) = sub_chain(replicas).await;
+    let probe = Probe::new(&orderers, blocks.first());
+    within("a verdict", probe.confirm(BlockNumber(1), None)).await
+}
+
+async fn fetch_block_1(replicas: [Behaviour; 3]) -> Result<Option<Verified>, Error> {
+    let (orderers, blocks) = sub_chain(replicas).await;
+    let mut chain = ChainVerifier::default();
+    chain.extend(blocks[0].clone()).unwrap();
+    within("a verdict", pin!(follow(&orderers, chain, None, 0)).try_next()).await
+}
+
+#[tokio::test]
+async fn repair_waits_for_slow_replicas_when_only_one_lacks_the_block() {
+    confirm_block_1([NotFound, SilentOnce, SilentOnce]).await.unwrap();
+}
+
+#[tokio::test]
+async fn repair_stops_when_most_replicas_lack_the_block() {
+    let verdict = confirm_block_1([NotFound, Silent, NotFound]).await;
+    assert!(matches!(verdict, Err(Error::Ahead(2))), "{verdict:?}");
+}
+
+#[tokio::test]
+async fn fetching_tries_every_replica_before_it_stops_as_ahead() {
+    let block = fetch_block_1([NotFound, NotFound, HasBlock]).await.unwrap().unwrap();
+    assert_eq!(block.number, BlockNumber(1));
+    assert!(matches!(fetch_block_1([NotFound; 3]).await, Err(Error::Ahead(1))));
+}
