@@ -1,4 +1,5 @@
-//! Fabric-X's query service. Each call goes straight to the store: none waits for others to join it.
+//! Fabric-X's gRPC query API. Each call goes to the store immediately, without waiting to be
+//! batched with others.
 
 use std::{sync::Arc, time::Instant};
 
@@ -45,6 +46,7 @@ impl Service {
         self.admit(namespaces.iter().map(|namespace| namespace.keys.len()).sum())
     }
 
+    /// Refuses a request with more than `max-request-keys` keys, and counts the keys of any other.
     fn admit(&self, keys: usize) -> Result<()> {
         if self.keys_max > 0 && keys > self.keys_max {
             let message = format!("{keys} keys or ids exceed max-request-keys, {}", self.keys_max);
@@ -120,6 +122,7 @@ async fn rows(reader: Reader, asked: Vec<QueryNamespace>) -> Result<Rows> {
     Ok(Rows { namespaces })
 }
 
+/// Runs `call`, and records it in the request and latency metrics.
 async fn measured<T>(
     method: &'static str,
     call: impl Future<Output = Result<T>>,

@@ -1,21 +1,22 @@
-//! State and statuses as JSON over HTTP.
+//! The JSON routes under `/api/state`.
 //!
-//! Keys and values are bytes. Each is shown in the most readable encoding that loses nothing, and
-//! the answer names that encoding. With `encoding=hex`, keys are given in hex, and all is shown so.
+//! Keys and values are bytes. Each is shown in the most readable encoding that represents it
+//! exactly, and the response names that encoding. With `encoding=hex`, the request gives keys in
+//! hex, and the response shows all keys and values in hex.
 
-use axum::{Json, Router, http::StatusCode, middleware::from_fn, routing::get};
+use axum::{Json, Router, middleware::from_fn, routing::get};
 use selvage_serve::api::{self, Input, Path, Query, Violation, budget};
-use selvage_state::{Error, Row, Store};
-use selvage_telemetry::Causes;
+use selvage_state::{Row, Store};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::source::{AsOf, Asked, Source};
+use crate::source::{AsOf, RequestedState, Source, refusal};
 
 const PAGE_ROWS: u64 = 100;
 const PAGE_ROWS_MAX: u64 = 1000;
 
-/// Each path with what it takes, in the order of the handlers in [`router`].
+/// Each route's path and the parameters that it accepts, in the same order as the handlers in
+/// [`router`].
 pub const ROUTES: [(&str, Input); 4] = [
     ("/api/state/namespaces", Input::query(&["chain_name"])),
     (
@@ -29,19 +30,19 @@ pub const ROUTES: [(&str, Input); 4] = [
     ("/api/state/transactions/{*tx_id}", Input::query(&["id", "chain_name"])),
 ];
 
-/// What was found, and in which state.
+/// A response body: the result, and the chain and height at which it was read.
 #[derive(Serialize)]
-struct Found<T> {
+struct Body<T> {
     #[serde(flatten)]
     it: T,
     #[serde(flatten)]
     as_of: AsOf,
 }
 
-type Answer<T> = Result<Json<Found<T>>, api::Error>;
+type Answer<T> = Result<Json<Body<T>>, api::Error>;
 
-/// The routes under `/api/state`. They check no API key: the caller adds that. Without the name of
-/// the store's `chain`, they go by the channel id in its state.
+/// Returns the routes under `/api/state`. They do not check API keys, so the caller must. If
+/// `chain` is `None`, the chain's name is taken from the channel config in the store.
 pub fn router(store: Store, chain: Option<&str>) -> Router {
     let handlers: [_; ROUTES.len()] =
         [get(namespaces), get(list).layer(from_fn(budget::page)), get(row), get(transaction)];
@@ -56,41 +57,41 @@ struct Namespaces {
     namespaces: Vec<String>,
 }
 
-async fn namespaces(Asked { reader, as_of }: Asked) -> Answer<Namespaces> {
+async fn namespaces(RequestedState { reader, as_of }: RequestedState) -> Answer<Namespaces> {
     let namespaces = reader.namespaces().await.map_err(refusal)?;
-    Ok(Json(Found { it: Namespaces { namespaces }, as_of }))
+    Ok(Json(Body { it: Namespaces { namespaces }, as_of }))
 }
 
 async fn row(
-    Asked { reader, as_of }: Asked,
+    RequestedState { reader, as_of }: RequestedState,
     Path((namespace, key)): Path<(String, String)>,
     query: Query,
-) -> Answer<ShownRow> {
+) -> Answer<EncodedRow> {
     let key = query.text("id").map_or(key, Into::into);
-    let style = Style::asked(&query)?;
-    let Some(bytes) = style.key(&key) else {
+    let encoding = Encoding::from_query(&query)?;
+    let Some(bytes) = encoding.key(&key) else {
         return Err(Violation::new("value_error", ["path", "key"], "Input should be hex").into());
     };
     let mut rows = reader.rows(&namespace, &[bytes]).await.map_err(|it| as_of.refusal(it))?;
-    let missing = || as_of.lacks(&format!("namespace {namespace:?} has no key {key:?}"));
-    Ok(Json(Found { it: style.row(&rows.pop().flatten().ok_or_else(missing)?), as_of }))
+    let missing = || as_of.not_found(&format!("namespace {namespace:?} has no key {key:?}"));
+    Ok(Json(Body { it: encoding.row(&rows.pop().flatten().ok_or_else(missing)?), as_of }))
 }
 
 #[derive(Serialize)]
 struct Listing {
-    rows: Vec<ShownRow>,
-    /// Null on the last page.
+    rows: Vec<EncodedRow>,
+    /// The `cursor` that requests the next page. It is null on the last page.
     next_cursor: Option<String>,
 }
 
 async fn list(
-    Asked { reader, as_of }: Asked,
+    RequestedState { reader, as_of }: RequestedState,
     Path(namespace): Path<String>,
     query: Query,
 ) -> Answer<Listing> {
-    let style = Style::asked(&query)?;
+    let encoding = Encoding::from_query(&query)?;
     let prefix =
-        query.parse("prefix", || "hex".into(), |text| style.key(text))?.unwrap_or_default();
+        query.parse("prefix", || "hex".into(), |text| encoding.key(text))?.unwrap_or_default();
     let wanted = || "the next_cursor of an earlier page".into();
     let after = query.parse("cursor", wanted, |text| hex::decode(text).ok())?;
     let limit = query.number("limit", 1..=PAGE_ROWS_MAX)?.unwrap_or(PAGE_ROWS);
@@ -98,10 +99,10 @@ async fn list(
     let page = reader.list(&namespace, &prefix, after.as_deref(), limit as usize).await;
     let page = page.map_err(|error| as_of.refusal(error))?;
     let it = Listing {
-        rows: page.rows.iter().map(|row| style.row(row)).collect(),
+        rows: page.rows.iter().map(|row| encoding.row(row)).collect(),
         next_cursor: page.rows.last().filter(|_| page.more).map(|last| hex::encode(&last.key)),
     };
-    Ok(Json(Found { it, as_of }))
+    Ok(Json(Body { it, as_of }))
 }
 
 #[derive(Serialize)]
@@ -114,14 +115,14 @@ struct Transaction {
 }
 
 async fn transaction(
-    Asked { reader, as_of }: Asked,
+    RequestedState { reader, as_of }: RequestedState,
     Path(id): Path<String>,
     query: Query,
 ) -> Answer<Transaction> {
     let id = query.text("id").map_or(id, Into::into);
     let outcome = reader.statuses(&[&id]).await.map_err(refusal)?.pop().flatten();
     let outcome =
-        outcome.ok_or_else(|| as_of.lacks(&format!("transaction {id:?} has no status")))?;
+        outcome.ok_or_else(|| as_of.not_found(&format!("transaction {id:?} has no status")))?;
     let it = Transaction {
         tx_id: id,
         status: outcome.status.name(),
@@ -129,40 +130,29 @@ async fn transaction(
         block: outcome.height.block.0,
         index: outcome.height.index,
     };
-    Ok(Json(Found { it, as_of }))
-}
-
-/// The causes can name hosts and roles, so they go to the log alone.
-pub(crate) fn refusal(error: Error) -> api::Error {
-    let status = match error {
-        _ if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
-        _ => {
-            tracing::error!("cannot read state: {}", Causes(&error));
-            StatusCode::INTERNAL_SERVER_ERROR
-        }
-    };
-    api::Error::new(status, error.to_string())
+    Ok(Json(Body { it, as_of }))
 }
 
 #[derive(Serialize)]
-struct ShownRow {
-    key: Shown,
+struct EncodedRow {
+    key: Encoded,
     key_encoding: &'static str,
     version: u64,
-    value: Shown,
+    value: Encoded,
     value_encoding: &'static str,
 }
 
+/// A key or value in one of the response's encodings.
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Shown {
-    /// Byte for byte, so that numbers stay as they were sent.
+enum Encoded {
+    /// A JSON document, copied byte for byte so that its numbers stay exactly as they were sent.
     Json(Box<RawValue>),
     Text(String),
     Hex(String),
 }
 
-impl Shown {
+impl Encoded {
     fn encoding(&self) -> &'static str {
         match self {
             Self::Json(_) => "json",
@@ -172,15 +162,15 @@ impl Shown {
     }
 }
 
-/// The `encoding` parameter.
+/// The value of the `encoding` parameter.
 #[derive(Clone, Copy, PartialEq)]
-enum Style {
+enum Encoding {
     Readable,
     Hex,
 }
 
-impl Style {
-    fn asked(query: &Query) -> Result<Self, api::Error> {
+impl Encoding {
+    fn from_query(query: &Query) -> Result<Self, api::Error> {
         Ok(query.choice("encoding", &[("hex", Self::Hex)])?.unwrap_or(Self::Readable))
     }
 
@@ -191,26 +181,27 @@ impl Style {
         }
     }
 
-    fn row(self, row: &Row) -> ShownRow {
+    fn row(self, row: &Row) -> EncodedRow {
         let key = self.text(&row.key);
         let value = self.json(&row.value).unwrap_or_else(|| self.text(&row.value));
         let (key_encoding, value_encoding) = (key.encoding(), value.encoding());
-        ShownRow { key, key_encoding, version: row.version, value, value_encoding }
+        EncodedRow { key, key_encoding, version: row.version, value, value_encoding }
     }
 
-    /// Space around a document would be lost, so such a value stays text.
-    fn json(self, bytes: &[u8]) -> Option<Shown> {
+    /// Returns `bytes` as a JSON document, if they are one. A document with surrounding whitespace
+    /// is not accepted, because the whitespace would be lost.
+    fn json(self, bytes: &[u8]) -> Option<Encoded> {
         if self == Self::Hex {
             return None;
         }
         let document: &RawValue = serde_json::from_slice(bytes).ok()?;
-        (document.get().len() == bytes.len()).then(|| Shown::Json(document.to_owned()))
+        (document.get().len() == bytes.len()).then(|| Encoded::Json(document.to_owned()))
     }
 
-    fn text(self, bytes: &[u8]) -> Shown {
+    fn text(self, bytes: &[u8]) -> Encoded {
         match str::from_utf8(bytes) {
-            Ok(text) if self == Self::Readable => Shown::Text(text.into()),
-            _ => Shown::Hex(hex::encode(bytes)),
+            Ok(text) if self == Self::Readable => Encoded::Text(text.into()),
+            _ => Encoded::Hex(hex::encode(bytes)),
         }
     }
 }

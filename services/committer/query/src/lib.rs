@@ -3,6 +3,7 @@
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 mod grpc;
+mod health;
 mod json;
 mod metrics;
 mod source;
@@ -30,7 +31,8 @@ use tonic::service::Routes;
 
 pub use json::{ROUTES, router};
 
-/// The shortest pause between reads of the channel config, and the pause until there is one.
+/// The shortest pause between reads of the channel config. It is also the pause until a config has
+/// been committed.
 const CONFIG_PAUSE_MIN: Duration = Duration::from_millis(250);
 
 /// Why the service could not run.
@@ -39,7 +41,7 @@ pub enum Error {
     /// The database can never be used.
     #[error(transparent)]
     Store(#[from] selvage_state::Error),
-    /// The JSON listener could not be made.
+    /// The JSON listener could not be bound.
     #[error(transparent)]
     Listen(#[from] ListenError),
     /// The API keys could not be read.
@@ -50,7 +52,7 @@ pub enum Error {
     Unprotected,
 }
 
-/// Serves until `stop`, and is ready while the database answers.
+/// Runs a query service until `stop`. It is ready while the database answers and has its tables.
 pub async fn serve(
     config: Query,
     store: Store,
@@ -59,9 +61,10 @@ pub async fn serve(
 ) -> Result<(), Error> {
     LazyLock::force(&metrics::METRICS);
     let rest = bind_rest(&config).await?;
+    let health = health::router(listener.readiness());
     let serve_rest = async {
         if let Some((listener, keys)) = rest {
-            let router = keys.protect(&[Scope::Chains], router(store.clone(), None));
+            let router = keys.protect(&[Scope::Chains], router(store.clone(), None)).merge(health);
             listener.serve_api(api::with_json_fallbacks(router), &keys, stop.clone()).await;
         }
     };
@@ -96,7 +99,7 @@ async fn bind_rest(config: &Query) -> Result<Option<(Listener, Keys)>, Error> {
 async fn trust_organizations(store: &Store, roots: Roots, interval: Duration) -> Infallible {
     let mut known = None;
     loop {
-        // The store's monitor reports a database that does not answer.
+        // An error is ignored here, because the store's monitor already logs it.
         if let Ok(latest) = store.latest().config().await
             && !latest.envelope.is_empty()
             && known.as_ref() != Some(&latest)

@@ -1,4 +1,4 @@
-//! Metrics, under Fabric-X's names where they mean the same.
+//! The query service's metrics. They have Fabric-X's names where they mean the same.
 
 use std::sync::LazyLock;
 

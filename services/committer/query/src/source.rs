@@ -1,4 +1,5 @@
-//! Whose state a store holds, and how far it has got.
+//! Finds the chain and height of the state that a JSON request reads, and checks the request's
+//! `chain_name`.
 
 use std::sync::Arc;
 
@@ -10,34 +11,35 @@ use parking_lot::Mutex;
 use selvage_policy::ChannelConfig;
 use selvage_serve::api::{self, Query};
 use selvage_state::{Error, Reader, Store};
+use selvage_telemetry::Causes;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::json::refusal;
-
-/// A store, as the JSON routes read it.
+/// The state that the JSON routes share: the store, and the name of its chain.
 #[derive(Clone)]
 pub(crate) struct Source {
     store: Store,
-    /// The chain's name, if the process knows it. Otherwise the state's channel config tells.
+    /// The chain's name, if it was given at startup. Otherwise the channel id in the store's config
+    /// is used.
     name: Option<Arc<str>>,
     channel: Arc<Mutex<Option<KnownChannel>>>,
 }
 
-/// The store's incarnation when its channel id was last read, and that id.
+/// A cached channel id, after the incarnation in which it was read.
 type KnownChannel = (String, Arc<str>);
 
-/// What every answer says about the state that it comes from.
+/// The fields in every response that identify the state it was read from.
 #[derive(Serialize)]
 pub(crate) struct AsOf {
-    /// Null until block 0 is committed.
+    /// The chain's name. It is null until block 0 is committed.
     chain: Option<Arc<str>>,
-    /// The answer reflects at least this many blocks. Null if the database will not tell.
-    height: Option<u64>,
+    /// The response reflects at least this many blocks.
+    height: u64,
 }
 
-/// The state that a request asks for. It is an error if that is another chain's.
-pub(crate) struct Asked {
+/// An extractor that gives a handler the latest state. It rejects a request whose `chain_name`
+/// names another chain.
+pub(crate) struct RequestedState {
     pub reader: Reader,
     pub as_of: AsOf,
 }
@@ -48,36 +50,31 @@ impl Source {
     }
 
     async fn as_of(&self) -> Result<AsOf, Error> {
-        // After a crash of PostgreSQL the first reader of the progress has to write. A role that may
-        // only read can still serve the state, and gets the height again once a VC has connected.
-        let (height, incarnation) = match self.store.progress().await {
-            Ok(progress) => (Some(progress.next_block.blocks_before()), Some(progress.incarnation)),
-            Err(error) if error.is_transient() => return Err(error),
-            Err(_) => (None, None),
-        };
+        let progress = self.store.progress().await?;
         let chain = match &self.name {
             Some(name) => Some(Arc::clone(name)),
-            None => self.channel(incarnation).await?,
+            None => self.channel(progress.incarnation).await?,
         };
-        Ok(AsOf { chain, height })
+        Ok(AsOf { chain, height: progress.next_block.blocks_before() })
     }
 
-    async fn channel(&self, incarnation: Option<String>) -> Result<Option<Arc<str>>, Error> {
+    async fn channel(&self, incarnation: String) -> Result<Option<Arc<str>>, Error> {
         let known = self.channel.lock().clone();
-        if let Some((_, channel)) = known.filter(|(then, _)| Some(then) == incarnation.as_ref()) {
+        if let Some((_, channel)) = known.filter(|(then, _)| *then == incarnation) {
             return Ok(Some(channel));
         }
         let config = ChannelConfig::load(self.store.latest().config().await?.envelope);
         let channel = config.ok().map(|config| Arc::from(config.channel_id()));
-        *self.channel.lock() = incarnation.zip(channel.clone());
+        *self.channel.lock() = channel.clone().map(|channel| (incarnation, channel));
         Ok(channel)
     }
 }
 
-impl FromRequestParts<Source> for Asked {
+impl FromRequestParts<Source> for RequestedState {
     type Rejection = api::Error;
 
-    /// The height is read before the rows, so that they are at least as new.
+    /// Reads the height before the handler reads its rows, so that the rows are at least as new as
+    /// the height.
     async fn from_request_parts(parts: &mut Parts, source: &Source) -> Result<Self, api::Error> {
         let query = Query::from_request_parts(parts, source).await?;
         let mut as_of = source.as_of().await.map_err(refusal)?;
@@ -95,26 +92,25 @@ impl FromRequestParts<Source> for Asked {
     }
 }
 
-/// A chain whose name Fabric does not allow has a channel id that ends with the name's hash.
+/// Returns whether `channel` is the channel id of the chain named `chain`. If Fabric does not allow
+/// the name as a channel id, the id ends with a hash of the name.
 fn is_channel_of(channel: &str, chain: &str) -> bool {
     let hash = || hex::encode(&Sha256::digest(chain)[..8]);
     channel == chain || (channel.starts_with("chain.") && channel.ends_with(&hash()))
 }
 
 impl AsOf {
-    /// A 404, which says in which state the thing is missing.
-    pub(crate) fn lacks(&self, message: &str) -> api::Error {
+    /// Returns a 404 response that names the chain and height at which the item is missing.
+    pub(crate) fn not_found(&self, message: &str) -> api::Error {
         let chain = self.chain.as_ref().map(|name| format!(" in the chain '{name}'"));
-        let height = self.height.map(|height| format!(" at height {height}"));
-        let message =
-            [message.into(), chain.unwrap_or_default(), height.unwrap_or_default()].concat();
+        let message = format!("{message}{} at height {}", chain.unwrap_or_default(), self.height);
         self.mark(api::Error::new(StatusCode::NOT_FOUND, message))
     }
 
-    /// The answer to a failed read.
+    /// Converts a failed read to a response. An unknown namespace is a 404.
     pub(crate) fn refusal(&self, error: Error) -> api::Error {
         match error {
-            Error::UnknownNamespace(_) => self.lacks(&error.to_string()),
+            Error::UnknownNamespace(_) => self.not_found(&error.to_string()),
             _ => refusal(error),
         }
     }
@@ -122,4 +118,17 @@ impl AsOf {
     fn mark(&self, error: api::Error) -> api::Error {
         error.with("chain", self.chain.as_deref()).with("height", self.height)
     }
+}
+
+/// Converts a store error to a response. The error's causes are only logged, because they can name
+/// hosts and database roles.
+pub(crate) fn refusal(error: Error) -> api::Error {
+    let status = match error {
+        _ if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
+        _ => {
+            tracing::error!("cannot read state: {}", Causes(&error));
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
+    };
+    api::Error::new(status, error.to_string())
 }

@@ -1,7 +1,8 @@
-//! Views: reads that all see one state.
+//! Views, which let several gRPC reads see the same state.
 //!
-//! A view costs nothing until its first read, which joins the newest snapshot if that is young
-//! enough, and otherwise starts another. A snapshot lasts until its last view ends.
+//! A view uses no database resources until its first read. That read joins the newest snapshot if
+//! it is recent enough, and otherwise takes a new one. A snapshot is released when its last view
+//! ends.
 
 use std::{
     collections::HashMap,
@@ -23,15 +24,16 @@ use uuid::Uuid;
 
 use crate::metrics::METRICS;
 
-/// How much longer than its last possible view the database keeps an idle snapshot.
+/// A margin added to the time for which the database keeps an idle snapshot, so that it outlasts
+/// every view that can use it.
 const IDLE_MARGIN: Duration = Duration::from_secs(5);
-/// Keeps deadlines within what a clock can hold, whatever the settings.
+/// The cap on configured durations, which prevents a deadline from overflowing the clock.
 const TIMEOUT_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(crate) struct Views {
     store: Store,
     window: Duration,
-    sharers_max: usize,
+    shared_views_max: usize,
     open_max: usize,
     timeout_max: Duration,
     open: Mutex<HashMap<String, OpenView>>,
@@ -39,7 +41,8 @@ pub(crate) struct Views {
     newest: Mutex<HashMap<Kind, (Weak<Snapshot>, usize)>>,
 }
 
-/// The isolation level, and whether it is not deferrable. Only views of one kind share.
+/// A view's isolation level and its `non_deferrable` flag. Only views of the same kind share a
+/// snapshot.
 type Kind = (IsoLevel, bool);
 
 /// An open view. Dropping this ends it.
@@ -55,7 +58,8 @@ struct View {
     snapshot: std::sync::OnceLock<Arc<Snapshot>>,
 }
 
-/// A reader and when it was taken, once a connection has been free for it.
+/// A snapshot's reader and the time at which it was taken. It is empty until a database connection
+/// is available.
 #[derive(Default)]
 struct Snapshot(OnceCell<(Reader, Instant)>);
 
@@ -64,7 +68,7 @@ impl Views {
         Arc::new(Self {
             store,
             window: config.view_aggregation_window.0.min(TIMEOUT_MAX),
-            sharers_max: config.max_aggregated_views,
+            shared_views_max: config.max_aggregated_views,
             open_max: config.max_active_views,
             timeout_max: config.max_view_timeout.0.min(TIMEOUT_MAX),
             open: Mutex::default(),
@@ -95,7 +99,8 @@ impl Views {
         METRICS.views.inc();
         open.insert(id.clone(), OpenView { view: view.into(), _end: ended.clone().drop_guard() });
 
-        // Ends with the view, and so also with the service.
+        // This task removes the view when it expires. It ends when the view does, and therefore
+        // also when the service stops.
         let (views, expiring) = (Arc::downgrade(self), id.clone());
         tokio::spawn(async move {
             let _ = timeout_at(deadline, ended.cancelled()).await;
@@ -112,8 +117,8 @@ impl Views {
         entry.filter(|entry| entry.view.is_live()).map(drop).ok_or_else(not_open)
     }
 
-    /// Runs `read` in the view `id`, or else on the latest state. If the view ends first, the
-    /// answer is an error, never a part of the result.
+    /// Runs `read` in the view `id`, or on the latest state if there is no id. If the view ends
+    /// during the read, this returns an error and never a partial result.
     pub(crate) async fn read<T, F>(
         &self,
         id: Option<&str>,
@@ -142,22 +147,25 @@ impl Views {
         Ok(snapshot.0.get_or_try_init(take).await?.0.clone())
     }
 
+    /// Returns the newest snapshot of this `kind` if another view may share it, and otherwise a new
+    /// one.
     fn join(&self, kind: Kind) -> Arc<Snapshot> {
         let mut newest = self.newest.lock();
-        let (snapshot, sharers) = newest.entry(kind).or_default();
-        // One that still waits for a connection will be fresh enough for anybody.
-        let is_young = |snapshot: &Arc<Snapshot>| {
+        let (snapshot, shared_views) = newest.entry(kind).or_default();
+        // A snapshot that is still waiting for a connection has not been taken yet, so it is recent
+        // enough for any view.
+        let is_recent = |snapshot: &Arc<Snapshot>| {
             !self.window.is_zero()
                 && snapshot.0.get().is_none_or(|(_, taken)| taken.elapsed() < self.window)
         };
-        if let Some(shared) = snapshot.upgrade().filter(is_young)
-            && *sharers < self.sharers_max
+        if let Some(shared) = snapshot.upgrade().filter(is_recent)
+            && *shared_views < self.shared_views_max
         {
-            *sharers += 1;
+            *shared_views += 1;
             return shared;
         }
         let fresh = Arc::default();
-        (*snapshot, *sharers) = (Arc::downgrade(&fresh), 1);
+        (*snapshot, *shared_views) = (Arc::downgrade(&fresh), 1);
         fresh
     }
 }

@@ -1,37 +1,45 @@
+//! The errors of a store, and the gRPC codes that they map to.
+
 use std::{path::PathBuf, time::Duration};
 
 use selvage_proto::MESSAGE_BYTES_MAX;
 use selvage_telemetry::Causes;
 use tonic::Code;
 
-use crate::{FORMAT, Outage};
+use crate::{Outage, format::FORMAT};
 
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-/// Why a store did not do what was asked.
+/// Why a store operation failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Something that a commit assumed no longer holds, or it lost a race. Nothing was written.
-    #[error("the commit collided with another")]
+    /// A precondition of the commit does not hold, or the commit lost a race with another. Nothing
+    /// was written.
+    #[error("the commit conflicts with another commit")]
     Collision,
-    /// The database is out of reach for now. A commit that ends so may have been applied.
+    /// The database is temporarily unreachable. A commit that fails with this error may still have
+    /// been applied.
     #[error("the database is unavailable")]
     Unavailable(#[source] Cause),
-    /// The store is mending itself. A commit that ends so may have been applied.
+    /// The store is recovering by itself. A commit that fails with this error may still have been
+    /// applied.
     #[error("{0}")]
     Outage(Outage, #[source] Option<Cause>),
-    /// The server ran out of memory or of room for locks. Nothing was written, and less may fit.
-    #[error("the database has no room for so much at once; see its max_locks_per_transaction")]
+    /// The server ran out of memory or of space for locks. Nothing was written, and a smaller
+    /// commit may succeed.
+    #[error(
+        "the database ran out of memory or locks; consider raising its max_locks_per_transaction"
+    )]
     NoRoom(#[source] Cause),
-    /// The caller expects an earlier life of the database.
+    /// The caller expects an earlier incarnation of the database.
     #[error("the database was restarted, restored or replaced, and may have gone backwards")]
     OtherIncarnation,
     /// The database holds another chain, or another history of the same one.
     #[error("the database holds {held}, not {offered}; use the ledger it follows, or an empty one")]
     OtherHistory {
-        /// What the database has.
+        /// The chain or block that the database holds.
         held: String,
-        /// What the caller has.
+        /// The chain or block that the caller presented.
         offered: String,
     },
     /// No `_meta` entry has created the namespace.
@@ -43,7 +51,7 @@ pub enum Error {
     /// A table that should exist does not.
     #[error("a table is missing from the database; restore it, or start on an empty database")]
     MissingTable(#[source] Cause),
-    /// The role may not create what is missing.
+    /// The database role lacks the privilege to create the missing tables.
     #[error(
         "the database role may not set up the tables; grant it CREATE on the schema, or run \
          `selvage init-db` as a role that has it"
@@ -52,10 +60,10 @@ pub enum Error {
     /// A later release wrote the store.
     #[error("the state has format {0}, and this release knows formats up to {FORMAT}; upgrade it")]
     NewerFormat(u32),
-    /// Something stored cannot be read.
+    /// A stored value cannot be decoded.
     #[error("{0} is damaged in the database")]
     Damaged(&'static str),
-    /// The embedded store is open elsewhere.
+    /// Another process has the embedded store open.
     #[error("another process has the state in {} open; to share state, set database.url", .0.display())]
     InUse(PathBuf),
     /// The embedded store's directory cannot be used.
@@ -70,13 +78,26 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the same request may succeed later, with nobody's help.
+    /// Returns whether the same request may succeed later without an operator's help.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Collision | Self::Unavailable(_) | Self::Outage(..) | Self::NoRoom(_))
     }
 
     pub(crate) fn no_answer(within: Duration) -> Self {
         Self::Unavailable(format!("it gave no answer within {within:?}").into())
+    }
+}
+
+impl Outage {
+    /// Returns the error for this outage, with its underlying `cause`.
+    pub(crate) fn because(self, cause: impl Into<Cause>) -> Error {
+        Error::Outage(self, Some(cause.into()))
+    }
+}
+
+impl From<Outage> for Error {
+    fn from(outage: Outage) -> Self {
+        Self::Outage(outage, None)
     }
 }
 
@@ -87,7 +108,7 @@ impl From<Error> for tonic::Status {
             Error::OtherIncarnation => Code::Aborted,
             Error::OtherHistory { .. } => Code::FailedPrecondition,
             Error::TooLarge => Code::ResourceExhausted,
-            // Also for an unknown namespace, as in Fabric-X.
+            // This includes an unknown namespace, for which Fabric-X also answers `INTERNAL`.
             _ => Code::Internal,
         };
         Self::new(code, Causes(&error).to_string())

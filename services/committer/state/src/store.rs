@@ -1,35 +1,39 @@
+//! [`Store`], the entry point of this crate, which passes each call to PostgreSQL or to the
+//! embedded store.
+
 use std::{convert::Infallible, mem, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
 use parking_lot::Mutex;
 use selvage_config::{Database, Endpoint};
-use selvage_ledger::{BlockNumber, TxId, Version, namespace};
+use selvage_ledger::{BlockNumber, TxId};
 use selvage_telemetry::{Causes, metrics};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Changes, Error, Outcome, Progress, Reader, Row,
-    audience::Audience,
+    Changes, Error, Found, Progress, Reader, Row,
     embedded::Embedded,
-    history::{Record, check_incarnation},
+    metadata::{MetadataChange, check_incarnation},
     postgres::Postgres,
-    reader::Source,
+    read_mode::ReadMode,
+    reader::{Source, check_namespace},
 };
 
-/// How often [`Store::monitor`] asks a database that answers, and one that does not.
+/// The pause between the checks of [`Store::monitor`] while the database is healthy, and while it
+/// is failing.
 const HEALTHY_PAUSE: Duration = Duration::from_secs(1);
 const FAILING_PAUSE: Duration = Duration::from_millis(250);
-/// How long it waits for an answer.
+/// How long one check waits for the database to answer.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 const OUTAGE_GAUGE: (&str, &str) = ("selvage_state_outage", "1 while the state is out of service");
 
-/// A database of state and statuses. Clones share it. Every method is safe to cancel, although a
-/// cancelled write may still be applied.
+/// A database of state and statuses. Clones refer to the same database. Every method is safe to
+/// cancel, although a cancelled write may still be applied.
 #[derive(Clone)]
 pub struct Store {
     backend: Backend,
-    audience: Audience,
+    mode: ReadMode,
 }
 
 #[derive(Clone)]
@@ -38,42 +42,42 @@ enum Backend {
     Embedded(Arc<Embedded>),
 }
 
-/// The answer to [`Store::look_up`], in the order of the question.
-#[derive(Debug, Default, PartialEq)]
-pub struct Found {
-    /// The incarnation that gave the answer.
-    pub incarnation: String,
-    /// For each id, what is stored under it.
-    pub statuses: Vec<Option<Outcome>>,
-    /// For each namespace and each of its keys, the version.
-    pub versions: Vec<Vec<Option<Version>>>,
-}
-
 impl Store {
     /// Opens the store that `config` names, and creates whatever it lacks.
     ///
-    /// A server that is out of reach is no error here: its first use completes the set-up.
+    /// An unreachable server does not cause an error here. The set-up then happens on first use.
     pub async fn open(config: &Database) -> Result<Self, Error> {
+        Self::open_in(ReadMode::Internal, config).await
+    }
+
+    /// Opens the store for a process that only serves clients. Reads behave as with
+    /// [`Self::for_clients`]. On PostgreSQL every session is read-only, so this creates no tables:
+    /// calls fail with [`Outage::NoTables`](crate::Outage::NoTables) until a VC has created them.
+    pub async fn open_for_clients(config: &Database) -> Result<Self, Error> {
+        Self::open_in(ReadMode::Client, config).await
+    }
+
+    async fn open_in(mode: ReadMode, config: &Database) -> Result<Self, Error> {
         let backend = match server(config) {
-            Some(config) => Backend::Postgres(Postgres::new(&config)?),
+            Some(config) => Backend::Postgres(Postgres::new(&config, mode)?),
             None => Backend::Embedded(Embedded::open(config.path.clone()).await?),
         };
-        let store = Self { backend, audience: Audience::Committer };
+        let store = Self { backend, mode };
         match store.check().await {
             Err(error) if !error.is_transient() => Err(error),
             _ => Ok(store),
         }
     }
 
-    /// The same store, as a query service must see it. Its reads fail with
-    /// [`Outage::CatchingUp`](crate::Outage::CatchingUp) while they could show an older state than
-    /// clients have seen before, and none of them takes longer than 5 seconds.
+    /// Returns a handle to the same store for serving clients. Its reads take at most 5 seconds,
+    /// and fail with [`Outage::CatchingUp`](crate::Outage::CatchingUp) while they could show an
+    /// older state than clients have already seen.
     #[must_use]
     pub fn for_clients(&self) -> Self {
-        Self { backend: self.backend.clone(), audience: Audience::Clients }
+        Self { backend: self.backend.clone(), mode: ReadMode::Client }
     }
 
-    /// Succeeds if the store is set up and answers.
+    /// Checks that the store is set up and answers.
     pub async fn check(&self) -> Result<(), Error> {
         match &self.backend {
             Backend::Postgres(postgres) => postgres.check().await,
@@ -81,7 +85,7 @@ impl Store {
         }
     }
 
-    /// Creates whatever the store lacks, again: a database can be emptied under a running process.
+    /// Repeats the set-up, because the tables can be dropped while this process runs.
     pub async fn set_up(&self) -> Result<(), Error> {
         match &self.backend {
             Backend::Postgres(postgres) => postgres.set_up().await,
@@ -89,8 +93,9 @@ impl Store {
         }
     }
 
-    /// Keeps telling `report` whether the store answers, and mends it when it does not. The log and
-    /// the gauge `selvage_state_outage` name the cause. Returns only if the store can never be used.
+    /// Checks the store repeatedly, which also drives its recovery, and tells `report` whether each
+    /// check passed. The log and the gauge `selvage_state_outage` name the cause of a failure.
+    /// Returns only if the store can never be used.
     pub async fn monitor(&self, report: impl Fn(bool)) -> Result<Infallible, Error> {
         let cause = Arc::new(Mutex::new(None));
         let shown = Arc::clone(&cause);
@@ -106,8 +111,9 @@ impl Store {
             let fault = match checked {
                 Err(error @ Error::NewerFormat(_)) => return Err(error),
                 Err(error) if !ever_healthy && !error.is_transient() => return Err(error),
-                // The process stays ready meanwhile, so that it can tell its clients why it refuses.
-                Ok(()) if self.audience == Audience::Clients => self.progress().await.err(),
+                // While the store catches up, the process stays ready, so that clients reach it and
+                // learn why their reads are refused.
+                Ok(()) if self.mode == ReadMode::Client => self.progress().await.err(),
                 checked => checked.err(),
             };
             let label = fault.as_ref().map(|error| match error {
@@ -116,8 +122,8 @@ impl Store {
             });
             if mem::replace(&mut *cause.lock(), label) != label {
                 match &fault {
-                    Some(error) => tracing::warn!("waiting: {}", Causes(error)),
-                    None => tracing::info!("the database answers"),
+                    Some(error) => tracing::warn!("waiting for the database: {}", Causes(error)),
+                    None => tracing::info!("the database is available"),
                 }
             }
             sleep(if fault.is_some() { FAILING_PAUSE } else { HEALTHY_PAUSE }).await;
@@ -151,8 +157,8 @@ impl Store {
         Ok(found)
     }
 
-    /// Applies `changes` durably, or fails with [`Error::Collision`] if anything that they assume
-    /// does not hold, the incarnation included.
+    /// Applies `changes` durably. Fails with [`Error::Collision`] if any of their preconditions
+    /// does not hold, including the incarnation.
     pub async fn commit(&self, mut changes: Changes<'_>) -> Result<(), Error> {
         changes.sort();
         let named = changes.namespaces.iter().map(|namespace| namespace.id);
@@ -163,77 +169,76 @@ impl Store {
         }
     }
 
-    /// How far the database has got.
+    /// Returns how much of its chain the database has committed.
     pub async fn progress(&self) -> Result<Progress, Error> {
         let read = || async {
             match &self.backend {
-                Backend::Postgres(postgres) => postgres.metadata(self.audience).await,
-                Backend::Embedded(embedded) => embedded.metadata(self.audience).await,
+                Backend::Postgres(postgres) => postgres.metadata(self.mode).await,
+                Backend::Embedded(embedded) => embedded.metadata(self.mode).await,
             }
         };
-        self.audience.read(read).await?.progress()
+        self.mode.read(read).await?.progress()
     }
 
     /// Records that every block up to `number` is committed, unless a later one is recorded. The
     /// block's `hash` and the `incarnation` may be empty, if they are not known.
+    ///
+    /// `reported` is how many blocks' results clients may have seen in an earlier incarnation, or 0
+    /// if that is not known. [`Self::for_clients`] refuses reads until that many are committed.
     pub async fn advance(
-        &self,
-        incarnation: &str,
-        number: BlockNumber,
-        hash: Bytes,
-    ) -> Result<(), Error> {
-        self.advance_towards(0, incarnation, number, hash).await
-    }
-
-    /// As [`Self::advance`]. Clients may have seen the results of `reported` blocks in an earlier
-    /// incarnation, so [`Self::for_clients`] refuses them until that many are committed.
-    pub async fn advance_towards(
         &self,
         reported: u64,
         incarnation: &str,
         number: BlockNumber,
         hash: Bytes,
     ) -> Result<(), Error> {
-        self.record(Record::Block { incarnation: incarnation.into(), number, hash, reported }).await
+        self.record(MetadataChange::Block {
+            incarnation: incarnation.into(),
+            number,
+            hash,
+            reported,
+        })
+        .await
     }
 
     /// Records the chain that the database follows, and fails if it follows another.
     pub async fn claim_chain(&self, channel: &str, genesis_hash: Bytes) -> Result<(), Error> {
-        self.record(Record::Chain { channel: channel.into(), genesis_hash }).await
+        self.record(MetadataChange::Chain { channel: channel.into(), genesis_hash }).await
     }
 
-    async fn record(&self, record: Record) -> Result<(), Error> {
+    async fn record(&self, change: MetadataChange) -> Result<(), Error> {
         match &self.backend {
-            Backend::Postgres(postgres) => postgres.record(&record).await,
-            Backend::Embedded(embedded) => embedded.record(record).await,
+            Backend::Postgres(postgres) => postgres.record(&change).await,
+            Backend::Embedded(embedded) => embedded.record(change).await,
         }
     }
 
-    /// A reader whose every read sees the latest commits.
+    /// Returns a reader for which every read sees the latest commits.
     pub fn latest(&self) -> Reader {
         let source = match &self.backend {
-            Backend::Postgres(postgres) => Source::Postgres(postgres.latest(self.audience)),
-            Backend::Embedded(embedded) => Source::Embedded(embedded.latest(self.audience)),
+            Backend::Postgres(postgres) => Source::Postgres(postgres.latest(self.mode)),
+            Backend::Embedded(embedded) => Source::Embedded(embedded.latest(self.mode)),
         };
-        Reader(source, self.audience)
+        Reader(source, self.mode)
     }
 
-    /// A reader that keeps seeing the state as it is now. On PostgreSQL it holds a connection, for
-    /// which it may have to wait, and the server may end it after `idle_max` without a read.
+    /// Returns a reader that keeps seeing the current state. On PostgreSQL the reader holds a
+    /// connection, so this may have to wait for one, and the server may end the snapshot after
+    /// `idle_max` without a read.
     pub async fn snapshot(&self, idle_max: Option<Duration>) -> Result<Reader, Error> {
-        let audience = self.audience;
+        let mode = self.mode;
         let source = match &self.backend {
             Backend::Postgres(postgres) => {
-                Source::Postgres(postgres.snapshot(idle_max, audience).await?)
+                Source::Postgres(postgres.snapshot(idle_max, mode).await?)
             }
             Backend::Embedded(embedded) => {
-                Source::Embedded(audience.read(|| embedded.snapshot(audience)).await?)
+                Source::Embedded(mode.read(|| embedded.snapshot(mode)).await?)
             }
         };
-        Ok(Reader(source, audience))
+        Ok(Reader(source, mode))
     }
 
-    /// Every row of one snapshot with its namespace, ordered by namespace and then by key.
+    /// Streams every row of one snapshot with its namespace, ordered by namespace and then by key.
     pub fn scan(&self) -> impl Stream<Item = Result<(String, Row), Error>> + Send + use<> {
         let store = self.clone();
         let namespaces = async move {
@@ -246,13 +251,9 @@ impl Store {
     }
 }
 
-/// Ids become part of SQL text, so every way into a store passes here.
-pub(crate) fn check_namespace(id: &str) -> Result<(), Error> {
-    if namespace::is_valid_id(id) { Ok(()) } else { Err(Error::UnknownNamespace(id.into())) }
-}
-
-/// The settings of the server that `config` means, if it means one. A role without an address is on
-/// Fabric-X's default server, and must not get an empty embedded store in its place.
+/// Returns the settings for PostgreSQL, or `None` if `config` selects the embedded store. A user
+/// name without an address selects Fabric-X's default server, and must not silently get an empty
+/// embedded store.
 fn server(config: &Database) -> Option<Database> {
     let mut config = config.clone();
     if config.url.is_none() && config.endpoints.is_empty() {

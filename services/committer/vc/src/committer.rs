@@ -1,18 +1,21 @@
-//! Deciding and committing, whatever else is going on.
+//! Validates and commits a batch, correctly even if other VCs or coordinators are processing the
+//! same blocks.
 //!
-//! A coordinator sends a transaction only once each earlier one that it conflicts with is stored,
-//! or comes before it in the same batch. So while a transaction's id is free, nothing later that
-//! conflicts with it has committed, whoever else is working on the same blocks. Storing the status
-//! is therefore the only lock that is needed:
+//! A coordinator sends a transaction only when each earlier transaction that conflicts with it
+//! either has a stored status or precedes it in the same batch. So while a transaction has no
+//! stored status, no later conflicting transaction has committed, whichever process is working on
+//! those blocks. Inserting the status is therefore the only lock that is needed:
 //!
-//! - Statuses are read before versions, so the versions include the writes of every member that
-//!   was found stored. Such a member keeps its status and adds no writes.
-//! - The other members' statuses are inserted in the same database transaction as their writes. If
-//!   that succeeds, none of them was stored meanwhile, so the versions were those that serial
-//!   execution sees. If it does not, nothing is kept: both reads and every decision are repeated.
+//! - Statuses are read before versions, so the versions include the writes of every transaction
+//!   whose status was found. Such a transaction keeps its status and adds no writes.
+//! - The other transactions' statuses are inserted in the same database transaction as their
+//!   writes. If that succeeds, none of them was stored in the meantime, so the versions were those
+//!   that serial execution sees. If it fails, nothing is kept, and both reads and the validation
+//!   are repeated.
 //!
-//! While few batches conflict, the first attempt guesses instead of reading, and the commit checks
-//! the guess. That spares the database both reads, and a lone transaction two round trips.
+//! While few batches conflict, the first attempt guesses the results of both reads, and the commit
+//! checks the guess. That saves the database both reads, and saves a single transaction two round
+//! trips.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -32,21 +35,23 @@ use crate::{
     run::{Run, Snapshots, mentions_snapshots},
 };
 
-/// After a collision the winner's work is there to be read, so the first few repeats need no pause.
+/// How many collisions are retried without a pause. After a collision the competing commit is
+/// already visible, so an immediate retry usually succeeds.
 const COLLISIONS_WITHOUT_PAUSE: u32 = 8;
 
 pub(crate) struct Committer {
     pub(crate) store: Store,
     retry: Retry,
-    doubt: Doubt,
+    guessing: GuessBackoff,
 }
 
 impl Committer {
     pub(crate) fn new(store: Store, retry: Retry) -> Self {
-        Self { store, retry, doubt: Doubt::default() }
+        Self { store, retry, guessing: GuessBackoff::default() }
     }
 
-    /// Gives each of `txs` its status, durably. Safe to cancel, and to repeat.
+    /// Validates `txs`, durably commits their statuses and writes, and returns the statuses. It is
+    /// safe to cancel and to repeat.
     pub(crate) async fn commit(
         &self,
         incarnation: &str,
@@ -54,14 +59,14 @@ impl Committer {
         spans: &Spans,
     ) -> Result<Vec<Status>, Error> {
         let _timer = Timer::start(&METRICS.committer);
-        let trips = Trips { spans, failures: AtomicU32::new(0) };
-        // A commit locks each table that it touches. If the server cannot hold that many locks,
-        // smaller parts commit one after another, which keeps the order within the batch.
+        let round_trips = RoundTrips { spans, failures: AtomicU32::new(0) };
+        // A commit locks each table that it touches. If the server cannot hold that many locks, the
+        // batch is committed in smaller consecutive parts, which preserves its order.
         let (mut statuses, mut rest, mut size) = (Vec::new(), txs, txs.len());
         while !rest.is_empty() {
             let (part, later) = rest.split_at(size.min(rest.len()));
             let attempt = || async {
-                match self.attempt(incarnation, part, &trips).await {
+                match self.attempt(incarnation, part, &round_trips).await {
                     Err(error @ Error::NoRoom(_)) if part.len() > 1 => {
                         if part.len() == txs.len() {
                             tracing::warn!("committing a batch in parts: {error}");
@@ -82,7 +87,8 @@ impl Committer {
         Ok(statuses)
     }
 
-    /// Repeats `attempt` for as long as it fails in a way that may pass, and `database.retry` allows.
+    /// Repeats `attempt` while it fails with a transient error, for as long as `database.retry`
+    /// allows.
     pub(crate) async fn retrying<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
@@ -92,9 +98,10 @@ impl Committer {
             match attempt().await {
                 Err(Error::Collision) if collisions < COLLISIONS_WITHOUT_PAUSE => collisions += 1,
                 Err(error) if error.is_transient() => {
-                    // A standby or a full disk passes the readiness check, so say it here too.
+                    // A standby or a full disk passes the readiness check, so the monitor would not
+                    // log it.
                     if !backoff.is_failing() {
-                        tracing::warn!("trying again: {}", Causes(&error));
+                        tracing::warn!("retrying a database call: {}", Causes(&error));
                     }
                     if !backoff.pause().await {
                         return Err(error);
@@ -109,18 +116,19 @@ impl Committer {
         &self,
         incarnation: &str,
         txs: &[ForVc<'_>],
-        trips: &Trips<'_>,
+        round_trips: &RoundTrips<'_>,
     ) -> Result<Vec<Status>, Error> {
         let snapshots = self.snapshots(txs).await?;
         let run = Timer::time(&METRICS.preparer, || Run::new(txs, snapshots));
 
-        if self.doubt.allows_a_guess() {
-            let guess = Timer::time(&METRICS.validator, || decide::from_a_guess(&run));
-            match self.apply(incarnation, guess, trips).await {
-                // The guess that a namespace exists can be wrong too.
+        if self.guessing.allows_a_guess() {
+            let guess = Timer::time(&METRICS.validator, || decide::from_guess(&run));
+            match self.apply(incarnation, guess, round_trips).await {
+                // A guess also assumes that the namespaces exist, so a missing one is a wrong
+                // guess.
                 Err(Error::Collision | Error::MissingTable(_) | Error::UnknownNamespace(_)) => {
                     METRICS.wrong_guesses.inc();
-                    self.doubt.note(true);
+                    self.guessing.record(true);
                 }
                 result => return result,
             }
@@ -128,32 +136,35 @@ impl Committer {
 
         let timer = Timer::start(&METRICS.look_up);
         let keys = run.keys_read();
-        let found = trips
-            .make("vc.database.read", self.store.look_up(incarnation, &run.ids, &keys))
+        let found = round_trips
+            .record("vc.database.read", self.store.look_up(incarnation, &run.ids, &keys))
             .await?;
         drop(timer);
-        let decision = Timer::time(&METRICS.validator, || decide::from_facts(&run, &found));
-        self.doubt.note(decision.surprising);
+        let decision = Timer::time(&METRICS.validator, || decide::from_lookup(&run, &found));
+        self.guessing.record(decision.has_conflict);
         if decision.changes.statuses.is_empty() {
             return Ok(decision.statuses);
         }
-        // Even if the caller expects no incarnation, the facts hold only in the one that gave them.
-        self.apply(&found.incarnation, decision, trips).await
+        // The values that were read are valid only in the incarnation that returned them, so the
+        // commit requires it even if the caller named none.
+        self.apply(&found.incarnation, decision, round_trips).await
     }
 
     async fn apply(
         &self,
         incarnation: &str,
         decision: Decision<'_>,
-        trips: &Trips<'_>,
+        round_trips: &RoundTrips<'_>,
     ) -> Result<Vec<Status>, Error> {
         let _timer = Timer::start(&METRICS.commit);
         let changes = Changes { incarnation, ..decision.changes };
-        trips.make("vc.database.commit", self.store.commit(changes)).await?;
+        round_trips.record("vc.database.commit", self.store.commit(changes)).await?;
         Ok(decision.statuses)
     }
 
-    /// No config commits while an earlier transaction is unstored, so the latest one governs `txs`.
+    /// Returns whether the channel config reserves the snapshot namespaces. The latest config is
+    /// the one that applies to `txs`, because no config commits while an earlier transaction lacks
+    /// its status.
     async fn snapshots(&self, txs: &[ForVc<'_>]) -> Result<Snapshots, Error> {
         if !txs.iter().copied().any(mentions_snapshots) {
             return Ok(Snapshots::Ordinary);
@@ -166,20 +177,20 @@ impl Committer {
     }
 }
 
-/// One batch's trips to the database, as its sampled members' traces show them.
-struct Trips<'a> {
+/// Records a batch's database round trips as spans in the traces of its sampled transactions.
+struct RoundTrips<'a> {
     spans: &'a Spans,
     failures: AtomicU32,
 }
 
-impl Trips<'_> {
-    async fn make<T>(
+impl RoundTrips<'_> {
+    async fn record<T>(
         &self,
         name: &'static str,
         trip: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let spans = self.spans.children(name).number(ATTEMPT, self.failures.load(Relaxed) + 1);
-        // The error's causes stay out: a database may quote rows in them.
+        // The span omits the error's causes, because a database may quote rows in them.
         trip.await.inspect_err(|error| {
             spans.fail(error);
             self.failures.fetch_add(1, Relaxed);
@@ -187,23 +198,24 @@ impl Trips<'_> {
     }
 }
 
-/// How many more batches must hold no surprise before guessing resumes. A wrong guess can cost as
-/// much as a commit, so guessing stops for good once one batch in five is surprising.
+/// Counts how many more batches must pass without a conflict or a replayed transaction before
+/// guessing resumes. A wrong guess can cost as much as a commit, so guessing stays off while at
+/// least one batch in five has either.
 #[derive(Default)]
-struct Doubt(AtomicU32);
+struct GuessBackoff(AtomicU32);
 
-impl Doubt {
-    const PER_SURPRISE: u32 = 4;
+impl GuessBackoff {
+    const PER_CONFLICT: u32 = 4;
     const MAX: u32 = 64;
 
     fn allows_a_guess(&self) -> bool {
         self.0.load(Relaxed) == 0
     }
 
-    fn note(&self, surprising: bool) {
-        self.0.update(Relaxed, Relaxed, |doubt| match surprising {
-            true => (doubt + Self::PER_SURPRISE).min(Self::MAX),
-            false => doubt.saturating_sub(1),
+    fn record(&self, has_conflict: bool) {
+        self.0.update(Relaxed, Relaxed, |left| match has_conflict {
+            true => (left + Self::PER_CONFLICT).min(Self::MAX),
+            false => left.saturating_sub(1),
         });
     }
 }
@@ -212,19 +224,19 @@ impl Doubt {
 mod tests {
     use super::*;
 
-    /// The share of batches that are guessed, when every `period`th is surprising.
+    /// Returns the fraction of batches that are guessed when one in every `period` has a conflict.
     fn guessed_share(period: usize) -> f64 {
-        let (doubt, mut guesses) = (Doubt::default(), 0);
+        let (guessing, mut guesses) = (GuessBackoff::default(), 0);
         for batch in 1..=1000 {
-            let surprising = batch % period == 0;
-            if doubt.allows_a_guess() {
+            let has_conflict = batch % period == 0;
+            if guessing.allows_a_guess() {
                 guesses += 1;
-                if !surprising {
+                if !has_conflict {
                     continue;
                 }
-                doubt.note(true);
+                guessing.record(true);
             }
-            doubt.note(surprising);
+            guessing.record(has_conflict);
         }
         f64::from(guesses) / 1000.0
     }

@@ -1,56 +1,60 @@
 //! Serial execution of a [`Run`], in memory.
 //!
-//! A decision is a function of the run, of which ids are taken, and of the versions that its keys
-//! had before it. Those are either looked up or guessed. The guess is that no id is taken and that
-//! the first reader of each key is right, and every part of it becomes a condition of the changes.
-//! So if the changes of a guess commit, a look-up would have led to the same decision.
+//! A decision depends only on the run, on which transaction ids are already stored, and on the
+//! versions that the keys had before the run. Those inputs are either looked up or guessed. The
+//! guess is that no id is stored and that the first transaction to read each key has the current
+//! version. Every part of the guess becomes a precondition of the changes, so if they commit, a
+//! lookup would have led to the same decision.
 
 use selvage_ledger::{Height, Status, Version};
 use selvage_state::{Changes, Check, Found, Insert, NamespaceChanges, Outcome, Overwrite, Update};
 
-use crate::run::{Access, Age, Member, Run};
+use crate::run::{Access, Member, Run, WriteCount};
 
+/// The result of executing a run.
 pub(crate) struct Decision<'a> {
-    /// One for each member.
+    /// The status of each member of the run, in order.
     pub(crate) statuses: Vec<Status>,
-    /// They name no incarnation yet.
+    /// The changes to commit. The caller fills in their incarnation.
     pub(crate) changes: Changes<'a>,
-    /// Whether it met a stored id or a conflict, on which a guess tends to fail.
-    pub(crate) surprising: bool,
+    /// Whether the run had an id that was already stored or an MVCC conflict. A guess tends to be
+    /// wrong for such a run.
+    pub(crate) has_conflict: bool,
 }
 
-/// Decides from the answer to a look-up of [`Run::ids`] and [`Run::keys_read`].
-pub(crate) fn from_facts<'a>(run: &'a Run, found: &Found) -> Decision<'a> {
+/// Executes `run`, given the result of looking up [`Run::ids`] and [`Run::keys_read`].
+pub(crate) fn from_lookup<'a>(run: &'a Run, found: &Found) -> Decision<'a> {
     let mut versions: Vec<_> = found.versions.iter().map(|versions| versions.iter()).collect();
-    let cells = run.keys.iter().map(|key| {
+    let states = run.keys.iter().map(|key| {
         let version = key.is_read.then(|| versions[key.namespace].next()).flatten();
-        Cell { before: version.map(|version| Age::of(*version)), ..Cell::default() }
+        KeyState { before: version.map(|version| WriteCount::of(*version)), ..KeyState::default() }
     });
-    execute(run, found.statuses.clone(), cells.collect())
+    execute(run, found.statuses.clone(), states.collect())
 }
 
-/// Decides without reading anything.
-pub(crate) fn from_a_guess<'a>(run: &'a Run) -> Decision<'a> {
-    execute(run, vec![None; run.ids.len()], vec![Cell::default(); run.keys.len()])
+/// Executes `run` on guessed inputs, without reading the database.
+pub(crate) fn from_guess<'a>(run: &'a Run) -> Decision<'a> {
+    execute(run, vec![None; run.ids.len()], vec![KeyState::default(); run.keys.len()])
 }
 
-/// One key, as the run goes by.
+/// The state of one key during the execution of a run.
 #[derive(Clone, Copy, Default)]
-struct Cell<'a> {
-    /// Its age before the run, once that has mattered.
-    before: Option<Age>,
+struct KeyState<'a> {
+    /// The key's write count before the run, once it has been looked up or guessed.
+    before: Option<WriteCount>,
     guessed: bool,
-    /// The writes committed so far in the run, and the last one's value.
+    /// How many writes to the key the run has committed so far. `value` is the last one's value.
     writes: u64,
     value: &'a [u8],
 }
 
-impl Cell<'_> {
-    /// Whether the key now has the age that a reader `claimed`.
-    fn agrees_with(&mut self, claimed: Age) -> bool {
-        let before = claimed.0.checked_sub(self.writes).filter(|_| claimed <= Age::MAX);
-        // No state of the database could make such a claim true.
-        let Some(before) = before.map(Age) else { return false };
+impl KeyState<'_> {
+    /// Returns whether the key currently has the write count that a reader `claimed`. If the count
+    /// before the run is not known yet, this guesses that the claim is true.
+    fn has_count(&mut self, claimed: WriteCount) -> bool {
+        let before = claimed.0.checked_sub(self.writes).filter(|_| claimed <= WriteCount::MAX);
+        // If the claim is out of range, no state of the database could make it true.
+        let Some(before) = before.map(WriteCount) else { return false };
         self.guessed |= self.before.is_none();
         *self.before.get_or_insert(before) == before
     }
@@ -59,7 +63,7 @@ impl Cell<'_> {
 fn execute<'a>(
     run: &'a Run,
     mut taken: Vec<Option<Outcome>>,
-    mut cells: Vec<Cell<'a>>,
+    mut states: Vec<KeyState<'a>>,
 ) -> Decision<'a> {
     let replayed = taken.iter().any(Option::is_some);
     let mut stored = Vec::with_capacity(run.ids.len());
@@ -68,7 +72,7 @@ fn execute<'a>(
         &Member::Stored { id, height, ref accesses } => {
             let outcome = taken[id].get_or_insert_with(|| {
                 let status = match accesses.clone() {
-                    Ok(accesses) => apply(&run.accesses[accesses], &mut cells),
+                    Ok(accesses) => apply(&run.accesses[accesses], &mut states),
                     Err(status) => status,
                 };
                 stored.push((run.ids[id], Outcome { height, status }));
@@ -79,39 +83,41 @@ fn execute<'a>(
     };
     let statuses: Vec<_> = run.members.iter().map(&mut decide).collect();
     Decision {
-        surprising: replayed || statuses.contains(&Status::MVCC_CONFLICT),
+        has_conflict: replayed || statuses.contains(&Status::MVCC_CONFLICT),
         statuses,
-        changes: Changes { incarnation: "", statuses: stored, namespaces: rows(run, &cells) },
+        changes: Changes { incarnation: "", statuses: stored, namespaces: rows(run, &states) },
     }
 }
 
-/// An id belongs to the first entry that used it, which gets the same answer however often it asks.
+/// Returns the status of the entry at `height`, given the outcome stored under its id. The first
+/// entry to use an id keeps its status when it is replayed, and any other entry is a duplicate.
 fn status_at(height: Height, first: &Outcome) -> Status {
     if first.height == height { first.status } else { Status::DUPLICATE_TX_ID }
 }
 
-fn apply<'a>(accesses: &'a [Access], cells: &mut [Cell<'a>]) -> Status {
+/// Validates one transaction's reads, and applies its writes if they are all current.
+fn apply<'a>(accesses: &'a [Access], states: &mut [KeyState<'a>]) -> Status {
     let current =
-        |access: &Access| access.read.is_none_or(|age| cells[access.key].agrees_with(age));
+        |access: &Access| access.read.is_none_or(|count| states[access.key].has_count(count));
     if !accesses.iter().all(current) {
         return Status::MVCC_CONFLICT;
     }
     for access in accesses {
         if let Some(value) = &access.write {
-            cells[access.key].writes += 1;
-            cells[access.key].value = value;
+            states[access.key].writes += 1;
+            states[access.key].value = value;
         }
     }
     Status::COMMITTED
 }
 
-/// One change for each key, however many members wrote it.
-fn rows<'a>(run: &'a Run, cells: &[Cell<'a>]) -> Vec<NamespaceChanges<'a>> {
+/// Builds the row changes, with one change for each key however many members wrote it.
+fn rows<'a>(run: &'a Run, states: &[KeyState<'a>]) -> Vec<NamespaceChanges<'a>> {
     let empty = |&id| NamespaceChanges { id, ..NamespaceChanges::default() };
     let mut namespaces: Vec<_> = run.namespaces.iter().map(empty).collect();
-    for (key, &Cell { before, guessed, writes, value }) in run.keys.iter().zip(cells) {
+    for (key, &KeyState { before, guessed, writes, value }) in run.keys.iter().zip(states) {
         let (rows, key) = (&mut namespaces[key.namespace], key.bytes);
-        match (before.map(Age::version), writes) {
+        match (before.map(WriteCount::version), writes) {
             (Some(version), 0) if guessed => rows.checks.push(Check { key, version }),
             (_, 0) => {}
             (None, _) => rows.overwrites.push(Overwrite { key, value, writes }),

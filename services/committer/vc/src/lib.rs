@@ -1,8 +1,8 @@
 //! The validator-committer: checks read versions and commits state.
 //!
-//! [`run`] and [`decide`] are pure: they turn transactions and what is known of the database into
-//! statuses and one set of changes. [`committer`] applies those, and holds the argument for why
-//! replays and races are harmless. [`stream`] and [`service`] speak gRPC.
+//! [`run`] and [`decide`] are pure: they turn transactions, and what is known about the database,
+//! into statuses and one set of changes. [`committer`] commits those changes, and explains why
+//! replays and races are harmless. [`stream`] and [`service`] implement the gRPC API.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -35,8 +35,8 @@ use crate::service::Service;
 
 pub use selvage_state::Error;
 
-/// Serves until `stop`, and is ready while the database answers. Fails only if the database can
-/// never be used.
+/// Runs a VC until `stop`. It is ready while the database answers, and fails only if the database
+/// can never be used.
 pub async fn serve(
     config: Vc,
     store: Store,

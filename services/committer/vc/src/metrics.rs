@@ -1,4 +1,4 @@
-//! Metrics, under Fabric-X's names where they mean the same.
+//! The VC's metrics. They have Fabric-X's names where they mean the same.
 
 use std::{sync::LazyLock, time::Instant};
 
@@ -54,7 +54,7 @@ impl Metrics {
     }
 }
 
-/// Records how long it lived.
+/// Records in a histogram the time from its creation until it is dropped.
 pub(crate) struct Timer(&'static Histogram, Instant);
 
 impl Timer {
@@ -74,17 +74,17 @@ impl Drop for Timer {
     }
 }
 
-/// Counts as one in a gauge while it lives.
-pub(crate) struct Counted(&'static Gauge);
+/// Adds one to a gauge until it is dropped.
+pub(crate) struct GaugeGuard(&'static Gauge);
 
-impl Counted {
+impl GaugeGuard {
     pub(crate) fn new(gauge: &'static Gauge) -> Self {
         gauge.inc();
         Self(gauge)
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }

@@ -1,7 +1,8 @@
-//! Transactions, parsed once into a form that can be decided many times.
+//! Parses a batch of transactions once, into a form that can be validated repeatedly.
 //!
-//! Ids and keys become numbers here, so deciding hashes nothing. The sidecar has checked form
-//! already; it is checked again as far as the store relies on it, with the sidecar's statuses.
+//! Ids and keys are replaced with indexes, so validation needs no hashing. The sidecar has already
+//! rejected malformed transactions. The checks that the store relies on are repeated here, and give
+//! the same statuses.
 
 use std::{borrow::Cow, hash::Hash, ops::Range};
 
@@ -14,43 +15,45 @@ use selvage_ledger::{
 };
 use selvage_proto::committerpb::SnapshotState;
 
-/// Transactions to decide in order and commit together.
+/// Transactions that are validated in order and committed together. Each is called a member of the
+/// run.
 pub(crate) struct Run<'a> {
     pub(crate) members: Vec<Member>,
     pub(crate) accesses: Vec<Access<'a>>,
-    /// The distinct ids, namespaces and keys that the above refer to by position.
+    /// The distinct ids, namespaces and keys. Members and accesses refer to them by index.
     pub(crate) ids: Vec<TxId<'a>>,
     pub(crate) namespaces: Vec<&'a str>,
     pub(crate) keys: Vec<Key<'a>>,
 }
 
 pub(crate) enum Member {
-    /// It gets this status whatever the database holds, and leaves no trace there.
+    /// A transaction that gets this status whatever the database holds. The status is not stored.
     Unstored(Status),
-    /// Unless its id is taken, it is judged by these accesses, or gets this status.
+    /// A transaction whose status is stored, unless its id already has one. `accesses` is its range
+    /// in [`Run::accesses`], or its status if it is already known to be invalid.
     Stored { id: usize, height: Height, accesses: Result<Range<usize>, Status> },
 }
 
 /// One transaction's use of one key.
 pub(crate) struct Access<'a> {
     pub(crate) key: usize,
-    pub(crate) read: Option<Age>,
+    pub(crate) read: Option<WriteCount>,
     pub(crate) write: Option<Cow<'a, [u8]>>,
 }
 
 pub(crate) struct Key<'a> {
     pub(crate) namespace: usize,
     pub(crate) bytes: &'a [u8],
-    /// Whether any member's status can depend on its version.
+    /// Whether any member reads the key, so that a status can depend on its version.
     pub(crate) is_read: bool,
 }
 
-/// How many times a key has been written: its version plus one, and 0 while it is absent.
+/// How many times a key has been written: its version plus one, or 0 if it is absent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Age(pub(crate) u64);
+pub(crate) struct WriteCount(pub(crate) u64);
 
-impl Age {
-    /// A database holds versions below 2^63.
+impl WriteCount {
+    /// The highest possible count, because a database stores only versions below 2^63.
     pub(crate) const MAX: Self = Self(1 << 63);
 
     pub(crate) fn of(version: Option<Version>) -> Self {
@@ -62,14 +65,15 @@ impl Age {
     }
 }
 
-/// What `_snapshot` and `_checkpoint` are under the current channel config.
+/// Whether the current channel config reserves `_snapshot` and `_checkpoint` as system namespaces.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Snapshots {
     Reserved,
     Ordinary,
 }
 
-/// Whether [`Snapshots`] can make a difference to `tx`.
+/// Returns whether `tx` uses or creates `_snapshot` or `_checkpoint`, so that [`Snapshots`] affects
+/// its status.
 pub(crate) fn mentions_snapshots(tx: ForVc<'_>) -> bool {
     tx.namespaces().any(|namespace| match namespace.id {
         META => namespace.read_writes().any(|write| is_snapshot_name(write.key)),
@@ -102,7 +106,7 @@ impl<'a> Run<'a> {
         Self { members, accesses: parser.accesses, ids, namespaces, keys }
     }
 
-    /// The keys whose versions matter, for each namespace in turn.
+    /// Returns the keys whose versions must be looked up, grouped by namespace.
     pub(crate) fn keys_read(&self) -> Vec<(&'a str, Vec<&'a [u8]>)> {
         let mut read: Vec<_> = self.namespaces.iter().map(|id| (*id, Vec::new())).collect();
         for key in self.keys.iter().filter(|key| key.is_read) {
@@ -114,7 +118,7 @@ impl<'a> Run<'a> {
 
 struct Parser<'a> {
     snapshots: Snapshots,
-    /// The member being parsed, from 1.
+    /// The number of the member that is being parsed, counting from 1.
     member: usize,
     accesses: Vec<Access<'a>>,
     ids: Numbering<TxId<'a>>,
@@ -133,7 +137,7 @@ impl<'a> Parser<'a> {
             _ => return Member::Unstored(Status::MISSING_TX_ID),
         };
         let accesses = match tx.preliminary_status() {
-            // Neither of these says that it is invalid.
+            // None of these values marks the transaction as invalid.
             None | Some(Status::UNSPECIFIED | Status::COMMITTED) => self.accesses_of(tx, tx_ref),
             Some(status) if status.is_stored() => Err(status),
             Some(status) => return Member::Unstored(status),
@@ -157,7 +161,7 @@ impl<'a> Parser<'a> {
             SNAPSHOT if reserved => {
                 let state = SnapshotState { tx_ref: Some(tx_ref.into()), ..Default::default() };
                 let (key, value) = (tx_ref.id.as_bytes(), state.encode_to_vec().into());
-                return self.access(namespace, key, Some(Age::of(None)), Some(value));
+                return self.access(namespace, key, Some(WriteCount::of(None)), Some(value));
             }
             CHECKPOINT if reserved => {}
             CONFIG => {}
@@ -168,10 +172,15 @@ impl<'a> Parser<'a> {
             _ => self.read_policy(META, id.as_bytes(), given.version),
         }
         for read in given.reads_only() {
-            self.access(namespace, read.key, Some(Age::of(read.version)), None)?;
+            self.access(namespace, read.key, Some(WriteCount::of(read.version)), None)?;
         }
         for both in given.read_writes() {
-            self.access(namespace, both.key, Some(Age::of(both.version)), Some(both.value.into()))?;
+            self.access(
+                namespace,
+                both.key,
+                Some(WriteCount::of(both.version)),
+                Some(both.value.into()),
+            )?;
         }
         for write in given.blind_writes() {
             self.access(namespace, write.key, None, Some(write.value.into()))?;
@@ -193,17 +202,18 @@ impl<'a> Parser<'a> {
         )
     }
 
-    /// The read that a namespace's version stands for. The transaction may name that key too.
+    /// Adds the read of a policy or the config that a namespace's version implies. It is exempt
+    /// from the check for duplicate keys, because the transaction may also name that key itself.
     fn read_policy(&mut self, namespace: &'a str, key: &'a [u8], version: Version) {
         let key = self.keys.number((self.namespaces.number(namespace), key));
-        self.accesses.push(Access { key, read: Some(Age::of(Some(version))), write: None });
+        self.accesses.push(Access { key, read: Some(WriteCount::of(Some(version))), write: None });
     }
 
     fn access(
         &mut self,
         namespace: usize,
         key: &'a [u8],
-        read: Option<Age>,
+        read: Option<WriteCount>,
         write: Option<Cow<'a, [u8]>>,
     ) -> Result<(), Status> {
         require(!key.is_empty(), Status::EMPTY_KEY)?;
@@ -243,7 +253,7 @@ impl<T: Copy + Eq + Hash> Numbering<T> {
         })
     }
 
-    /// The item's number, unless `member` has named it before.
+    /// Returns the item's number, or `None` if `member` has already named the item.
     fn once(&mut self, item: T, member: usize) -> Option<usize> {
         let number = self.number(item);
         (std::mem::replace(&mut self.named_by[number], member) != member).then_some(number)

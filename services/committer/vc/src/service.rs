@@ -1,4 +1,5 @@
-//! The gRPC services.
+//! The VC's gRPC services: Fabric-X's `ValidationAndCommitService`, and Selvage's `Runs` and
+//! `History`.
 
 use std::sync::Arc;
 
@@ -29,8 +30,9 @@ type Reply<T> = tonic::Result<Response<T>>;
 pub(crate) struct Service {
     committer: Arc<Committer>,
     limits: ResourceLimits,
-    /// Held by the one stream that Fabric-X's method allows.
-    sole_stream: Arc<Mutex<()>>,
+    /// Held while a stream of Fabric-X's method is open, because that method allows only one at a
+    /// time.
+    stream_lock: Arc<Mutex<()>>,
     streams: TaskTracker,
     stop: CancellationToken,
 }
@@ -40,7 +42,7 @@ impl Service {
         Self {
             committer: Committer::new(store, config.database.retry.clone()).into(),
             limits: config.resource_limits.clone(),
-            sole_stream: Arc::default(),
+            stream_lock: Arc::default(),
             streams: TaskTracker::new(),
             stop,
         }
@@ -58,8 +60,8 @@ impl Service {
         answers
     }
 
-    /// Makes a call to the store, waiting for a database that is out of reach.
-    async fn ask<'a, T, F>(&'a self, call: impl Fn(&'a Store) -> F) -> tonic::Result<T>
+    /// Calls the store, and retries while the database is unavailable.
+    async fn call_store<'a, T, F>(&'a self, call: impl Fn(&'a Store) -> F) -> tonic::Result<T>
     where
         F: Future<Output = Result<T, Error>>,
     {
@@ -77,7 +79,7 @@ impl ValidationAndCommitService for Service {
         &self,
         request: Request<Streaming<VcBatch>>,
     ) -> Reply<Answers> {
-        let held = Arc::clone(&self.sole_stream).try_lock_owned();
+        let held = Arc::clone(&self.stream_lock).try_lock_owned();
         let held = held.map_err(|_| Status::failed_precondition("another stream is open"))?;
         Ok(self.open(request.into_inner(), Some(held)).into())
     }
@@ -87,20 +89,13 @@ impl ValidationAndCommitService for Service {
         if *number == u64::MAX {
             return Err(Status::invalid_argument("no block could follow that number"));
         }
-        self.ask(|store| {
-            store.advance_towards(
-                *reported_height,
-                incarnation,
-                BlockNumber(*number),
-                last_block_hash.clone(),
-            )
-        })
-        .await?;
-        Ok(().into())
+        let (number, hash) = (BlockNumber(*number), || last_block_hash.clone());
+        let advance = |store| Store::advance(store, *reported_height, incarnation, number, hash());
+        Ok(self.call_store(advance).await?.into())
     }
 
     async fn get_next_block_number_to_commit(&self, _: Request<()>) -> Reply<BlockRef> {
-        let progress = self.ask(Store::progress).await?;
+        let progress = self.call_store(Store::progress).await?;
         Ok(Response::new(BlockRef {
             number: progress.next_block.0,
             incarnation: progress.incarnation,
@@ -114,22 +109,22 @@ impl ValidationAndCommitService for Service {
         if ids.is_empty() {
             return Err(Status::invalid_argument("tx_ids is empty"));
         }
-        let status = self.ask(|_| reader.known_statuses(&ids)).await?;
+        let status = self.call_store(|_| reader.known_statuses(&ids)).await?;
         Ok(TxStatusBatch { status }.into())
     }
 
     async fn get_namespace_policies(&self, _: Request<()>) -> Reply<NamespacePolicies> {
         let reader = self.committer.store.latest();
-        Ok(self.ask(|_| reader.policies()).await?.into())
+        Ok(self.call_store(|_| reader.policies()).await?.into())
     }
 
     async fn get_config_transaction(&self, _: Request<()>) -> Reply<ConfigTransaction> {
         let reader = self.committer.store.latest();
-        Ok(self.ask(|_| reader.config()).await?.into())
+        Ok(self.call_store(|_| reader.config()).await?.into())
     }
 
     async fn setup_system_tables_and_namespaces(&self, _: Request<()>) -> Reply<()> {
-        Ok(self.ask(Store::set_up).await?.into())
+        Ok(self.call_store(Store::set_up).await?.into())
     }
 }
 
@@ -149,6 +144,9 @@ impl History for Service {
         if genesis_hash.is_empty() {
             return Err(Status::invalid_argument("genesis_hash is empty"));
         }
-        Ok(self.ask(|store| store.claim_chain(channel_id, genesis_hash.clone())).await?.into())
+        Ok(self
+            .call_store(|store| store.claim_chain(channel_id, genesis_hash.clone()))
+            .await?
+            .into())
     }
 }

@@ -1,7 +1,8 @@
-//! One stream of batches: a reader, a queue and a few workers.
+//! Serves one stream of batches, with a reader task, a queue and a few workers.
 //!
-//! A worker takes whatever is waiting, so commits grow under backlog and a lone batch starts at
-//! once. Batches in flight are independent, so they may be joined, and answered in any order.
+//! A worker takes all the batches that are waiting, so commits grow under a backlog and a single
+//! batch starts at once. Batches in flight are independent of each other, so they may be committed
+//! together and answered in any order.
 
 use std::sync::Arc;
 
@@ -23,32 +24,34 @@ use tracing::Instrument;
 
 use crate::{
     committer::Committer,
-    metrics::{Counted, METRICS},
+    metrics::{GaugeGuard, METRICS},
 };
 
 const QUEUE: Limits = Limits { items: 32_768, bytes: 32 << 20 };
-/// Batches are not joined beyond this size.
+/// The most bytes that a worker joins into one commit.
 const JOINED_BYTES_MAX: usize = 32 << 20;
 
 pub(crate) type Answers = BoxStream<'static, tonic::Result<TxStatusBatch>>;
-type Answer = (tonic::Result<TxStatusBatch>, Counted);
+type Answer = (tonic::Result<TxStatusBatch>, GaugeGuard);
 
+/// A batch in the queue. Its span and its count in the gauge end when a worker takes it.
 struct Waiting {
     batch: VcBatch,
     bytes: usize,
-    _counted: Counted,
+    _counted: GaugeGuard,
     _queued: Spans,
 }
 
 impl Waiting {
     fn new(batch: VcBatch, bytes: usize) -> Self {
         let _queued = Spans::under(Context::beside(&batch.traces), "vc.queue");
-        Self { batch, bytes, _counted: Counted::new(&METRICS.batches_waiting), _queued }
+        Self { batch, bytes, _counted: GaugeGuard::new(&METRICS.batches_waiting), _queued }
     }
 }
 
-/// The answers to `requests`, and the work that produces them. That ends when every request has
-/// been answered, the caller has gone, something has failed, or on `stop`; it then drops `held`.
+/// Returns the stream of answers to `requests`, and a future that supervises the work. The future
+/// ends when every request is answered, the caller disconnects, a task fails, or `stop` is
+/// cancelled. It then drops `held`.
 pub(crate) fn open(
     committer: Arc<Committer>,
     limits: &ResourceLimits,
@@ -76,10 +79,11 @@ pub(crate) fn open(
             () = stop.cancelled() => Err(Status::unavailable("the VC is stopping")),
         };
         tasks.shutdown().await;
-        // Before the caller sees the end, so that its next stream is not refused.
+        // Release the lock before the caller sees the stream end, so that its next stream is not
+        // refused.
         drop(held);
         if let Err(status) = ended {
-            answers.push((Err(status), Counted::new(&METRICS.answers_waiting)), 0);
+            answers.push((Err(status), GaugeGuard::new(&METRICS.answers_waiting)), 0);
         }
     };
     (answers_out.into_stream().map(|(answer, _)| answer).boxed(), supervise)
@@ -117,18 +121,18 @@ impl Worker {
             let parents = joined.iter().flat_map(|batch| Context::beside(&batch.traces));
             let spans = Spans::under(parents, "vc.commit");
             let scope = spans.first();
-            let txs = checked(&joined)?;
+            let txs = parse(&joined)?;
             let statuses =
                 self.commit(&joined[0].incarnation, &txs, spans).instrument(scope).await?;
             METRICS.answered(&statuses);
 
-            let refs = txs.into_iter().map(|tx| tx.tx().unwrap_or_default().into());
+            let refs = txs.into_iter().map(|tx| tx.tx().expect("every ref was checked").into());
             let mut statuses = refs.zip(statuses).map(|(tx, status)| status.of(tx));
             for batch in joined.iter().filter(|batch| !batch.transactions.is_empty()) {
                 let status = statuses.by_ref().take(batch.transactions.len()).collect();
                 let answer = TxStatusBatch { status };
                 let bytes = answer.encoded_len();
-                let answer = (Ok(answer), Counted::new(&METRICS.answers_waiting));
+                let answer = (Ok(answer), GaugeGuard::new(&METRICS.answers_waiting));
                 if self.answers.send(answer, bytes).await.is_err() {
                     return Ok(());
                 }
@@ -155,18 +159,19 @@ impl Worker {
     }
 }
 
-fn checked(joined: &[VcBatch]) -> tonic::Result<Vec<ForVc<'_>>> {
+/// Parses the transactions of `joined`, and fails if one is invalid protobuf or has no ref.
+fn parse(joined: &[VcBatch]) -> tonic::Result<Vec<ForVc<'_>>> {
     let mut txs = Vec::with_capacity(joined.iter().map(|batch| batch.transactions.len()).sum());
     for (place, encoded) in joined.iter().flat_map(|batch| batch.transactions.iter().enumerate()) {
         let refusal = |fault| Status::invalid_argument(format!("transactions[{place}] {fault}"));
-        let tx = ForVc::new(encoded).map_err(|cause| refusal(format!("is broken: {cause}")))?;
+        let tx = ForVc::new(encoded).map_err(|cause| refusal(format!("is malformed: {cause}")))?;
         tx.tx().ok_or_else(|| refusal("has no ref".into()))?;
         txs.push(tx);
     }
     Ok(txs)
 }
 
-/// `first`, and as many of the batches behind it as fit in one commit.
+/// Returns `first`, followed by as many queued batches as fit in the same commit.
 fn join(first: Waiting, queue: &Receiver<Waiting>, transactions_max: usize) -> Vec<VcBatch> {
     let (mut transactions, mut bytes) = (first.batch.transactions.len(), first.bytes);
     let mut joined = vec![first.batch];

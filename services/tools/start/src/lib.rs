@@ -97,7 +97,7 @@ fn lacks_tables(error: &anyhow::Error) -> bool {
 
 async fn query_once(config: &Query, stop: CancellationToken) -> anyhow::Result<()> {
     let starting = async {
-        let store = Store::open(&config.database).await?.for_clients();
+        let store = Store::open_for_clients(&config.database).await?;
         let serve = |listener, stop| selvage_query::serve(config.clone(), store, listener, stop);
         Running::start("query service", &config.server, serve).await
     };

@@ -1,3 +1,5 @@
+//! The gRPC API: rows, statuses, views, and which client certificates are trusted.
+
 use std::{fs, path::Path};
 
 use selvage_config::{Interval, TlsMode};
@@ -35,7 +37,7 @@ impl Client {
         Self { inner: service.client(&Tls::default()), _service: service }
     }
 
-    /// Each namespace's rows, as `key=value@version`.
+    /// Returns each namespace's rows, as `key=value@version`.
     async fn rows(
         &self,
         view: Option<&View>,
@@ -201,7 +203,7 @@ async fn a_view_that_expires_in_mid_query_gives_an_error_and_spares_the_others()
     assert_eq!(client.k(&sharer).await.unwrap(), "k=first@0");
 }
 
-/// Mutual TLS with a certificate from `issuer`, trusting `trusted`.
+/// Returns mutual TLS settings that present a certificate from `issuer` and trust `trusted`.
 fn mutual_tls(directory: &Path, name: &str, issuer: &Authority, trusted: &Authority) -> Tls {
     let credential = issuer.issue_tls(&["127.0.0.1"], Validity::unlimited()).unwrap();
     let file = |extension, pem: &str| {

@@ -1,5 +1,7 @@
+//! The JSON API: encodings, pages, errors, API keys and health.
+
 use selvage_config::Server;
-use selvage_testkit::free_port;
+use selvage_testkit::{Postgres, eventually, free_port};
 use serde_json::{Value, json};
 
 use super::*;
@@ -136,4 +138,33 @@ async fn api_keys_guard_the_routes() {
     for (key, status) in [(KEY, 200), (&submitter, 403), ("wrong", 401)] {
         assert_eq!(api.text("namespaces/a/keys/k", key).await.0, status);
     }
+}
+
+#[tokio::test]
+async fn health_needs_no_key_and_the_service_is_ready_only_once_a_vc_has_created_the_tables() {
+    let (directory, port) = (tempfile::tempdir().unwrap(), free_port());
+    let path = directory.path().join("keys.json");
+    let keys = json!({KEY: {"user_id": "reader", "permissions": ["chains"]}});
+    std::fs::write(&path, keys.to_string()).unwrap();
+    let rest = Some(Server::loopback(port));
+    let config = Config { rest, api_keys_path: Some(path), ..Config::default() };
+    let database = Database::postgres(Postgres::shared().database().await);
+    let service = Running::spawn(config, &Store::open_for_clients(&database).await.unwrap()).await;
+
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let get = async |path: &str, key: Option<&str>| {
+        let request = http.get(format!("http://127.0.0.1:{port}{path}"));
+        let request = key.into_iter().fold(request, |it, key| it.header("X-API-Key", key));
+        Some(request.send().await.ok()?.status().as_u16())
+    };
+    assert_eq!(eventually("the listener", async || get("/health", None).await).await, 200);
+    assert_eq!(get("/api/ledger/health", None).await, Some(200));
+    assert_eq!(get("/api/ledger/ready", None).await, Some(503));
+    assert_eq!(get("/api/state/namespaces", None).await, Some(401));
+    assert_eq!(get("/api/state/namespaces", Some(KEY)).await, Some(503));
+
+    seeded(database).await.advance(0, "", BlockNumber(0), "".into()).await.unwrap();
+    within("readiness", service.ready.wait()).await;
+    assert_eq!(get("/api/ledger/ready", None).await, Some(200));
+    assert_eq!(get("/api/state/namespaces/a/keys/k", Some(KEY)).await, Some(200));
 }

@@ -1,4 +1,4 @@
-//! The embedded store's directory.
+//! The embedded store's directory: its lock, its format file, and checks on fjall's files.
 //!
 //! ```text
 //! format           the version of the stored formats
@@ -14,12 +14,13 @@ use std::{
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{Error, FORMAT, check_format};
+use crate::{Error, format::FORMAT, metadata::check_format};
 
-/// How much the disk must take before a store that failed to write is opened again.
+/// How many bytes the disk must accept before a store that failed to write is reopened.
 const PROBE_BYTES: usize = 1 << 20;
 
-/// The directory, which this process has locked. The lock outlasts each opening of the trees.
+/// The store's directory, locked by this process. The lock is kept while the trees are closed and
+/// reopened.
 pub(super) struct Files {
     pub(super) path: PathBuf,
     _lock: File,
@@ -27,10 +28,10 @@ pub(super) struct Files {
 
 impl Files {
     /// Creates or locks the directory, and checks its format.
-    pub(super) fn claim(path: PathBuf) -> Result<Self, Error> {
+    pub(super) fn lock(path: PathBuf) -> Result<Self, Error> {
         let lock = fs::create_dir_all(&path).and_then(|()| File::open(&path));
         let lock = lock.map_err(|error| Error::Directory(path.clone(), error.into()))?;
-        take(&lock, &path)?;
+        try_lock(&lock, &path)?;
         let this = Self { path, _lock: lock };
         match fs::read(this.path.join("format")).map(|recorded| check_format(&recorded)) {
             Ok(Ok(())) => {}
@@ -38,7 +39,8 @@ impl Files {
                 return Err(Error::Directory(this.path.join("format"), error.into()));
             }
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(this.unusable(error)),
-            // The trees are checked when they open, whatever this file said.
+            // A missing or damaged format file is rewritten. That is safe because the trees are
+            // verified when they are opened.
             _ => this.write_format().map_err(|error| this.unusable(error))?,
         }
         Ok(this)
@@ -49,16 +51,16 @@ impl Files {
     }
 
     fn write_format(&self) -> io::Result<()> {
-        let draft = self.path.join("format.new");
-        let mut file = File::create(&draft)?;
+        let temporary = self.path.join("format.new");
+        let mut file = File::create(&temporary)?;
         writeln!(file, "{FORMAT}")?;
         file.sync_all()?;
-        fs::rename(draft, self.path.join("format"))?;
+        fs::rename(temporary, self.path.join("format"))?;
         File::open(&self.path)?.sync_all()
     }
 
-    /// Finds the damage that fjall would pass over or panic at: a lost journal, a tree without its
-    /// list of files, and a list that has changed.
+    /// Detects the damage that fjall would ignore or panic on: a missing journal, and a tree whose
+    /// manifest is missing or has changed.
     pub(super) fn inspect(&self) -> io::Result<()> {
         let trees = self.trees();
         if !trees.try_exists()? {
@@ -68,7 +70,7 @@ impl Files {
             return Err(damage(&trees, "has no journal"));
         }
         for tree in list(&trees.join("keyspaces"))?.iter().filter(|path| path.is_dir()) {
-            // It holds the number of the list, and then the list's checksum.
+            // The file `current` holds the manifest's number, followed by the manifest's checksum.
             let current = tree.join("current");
             let bytes = read(&current)?;
             let parts =
@@ -82,11 +84,11 @@ impl Files {
         Ok(())
     }
 
-    /// Moves the trees out of the way, in place of any that were moved before.
+    /// Renames `trees/` to `trees.damaged/`, replacing any earlier copy, and returns the new path.
     pub(super) fn set_aside(&self) -> Result<PathBuf, Error> {
-        // Release 0.1.0 locks only this file.
+        // A process of release 0.1.0 may be using the trees, and it locks only this file.
         if let Ok(lock) = File::open(self.trees().join("lock")) {
-            take(&lock, &self.path)?;
+            try_lock(&lock, &self.path)?;
         }
         let aside = self.path.join("trees.damaged");
         let moved = || {
@@ -102,7 +104,7 @@ impl Files {
         Ok(aside)
     }
 
-    /// Succeeds if the disk takes writes.
+    /// Checks that the disk accepts writes, by writing and syncing a temporary file.
     pub(super) fn probe(&self) -> io::Result<()> {
         let path = self.path.join("probe");
         let mut file = File::create(&path)?;
@@ -116,7 +118,7 @@ impl Files {
     }
 }
 
-fn take(lock: &File, directory: &Path) -> Result<(), Error> {
+fn try_lock(lock: &File, directory: &Path) -> Result<(), Error> {
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => Error::InUse(directory.into()),
         TryLockError::Error(error) => Error::Directory(directory.into(), error.into()),

@@ -1,4 +1,5 @@
-//! One opening of the embedded store's trees, which are checked against their tally first.
+//! The embedded store's fjall database while it is open. Opening it verifies its content against
+//! the stored checksum.
 
 use std::{error::Error as _, io};
 
@@ -8,30 +9,32 @@ use fjall::{
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::{View, files::Files, split_value, tally::Tally};
-use crate::{Error, Outage, history::LAST_BLOCK};
+use super::{checksum::Checksum, codec::split_value, files::Files};
+use crate::{Error, Outage, metadata::LAST_BLOCK};
 
 const CACHE_BYTES: u64 = 64 << 20;
-/// Each tree buffers this much before it writes a file.
+/// How much each tree buffers in memory before it writes a file.
 const MEMTABLE_BYTES: u64 = 32 << 20;
-/// Bounds the journal that a start must read.
+/// The limit on the journal's size, and so on how much of it must be replayed at startup.
 const JOURNAL_BYTES_MAX: u64 = 128 << 20;
 
 pub(super) struct Trees {
-    /// The state after the last whole commit. All reads go through it.
+    /// A snapshot of the state after the last completed commit. All reads use it.
     committed: Mutex<Snapshot>,
-    /// The tally of `committed`. It is held from a write's first check until the write shows there.
-    writer: Mutex<Tally>,
+    /// The checksum of `committed`. A write holds this lock from its first check until `committed`
+    /// includes the write.
+    writer: Mutex<Checksum>,
     pub(super) state: Keyspace,
     pub(super) statuses: Keyspace,
     pub(super) metadata: Keyspace,
     database: Database,
-    /// New at each opening, since the files can only have gone backwards while they were closed.
+    /// A new value for each opening, because the files can lose commits only while they are closed.
     pub(super) incarnation: String,
 }
 
 impl Trees {
-    /// Opens or creates the trees, and reads all of them. Performs blocking I/O.
+    /// Opens or creates the trees, and reads all of their content to verify it. Performs blocking
+    /// I/O.
     pub(super) fn open(files: &Files) -> Result<Self, Error> {
         files.inspect().map_err(fjall::Error::Io)?;
         let opened = Database::builder(files.trees())
@@ -56,47 +59,51 @@ impl Trees {
         Ok(this)
     }
 
-    /// Counts all rows and statuses, and compares that with the tally of the last write.
-    fn verify(&self) -> Result<Tally, Error> {
-        let (snapshot, mut tally) = (self.snapshot(), Tally::default());
+    /// Computes the checksum of all rows and statuses, and fails unless it equals the one that the
+    /// last write stored.
+    fn verify(&self) -> Result<Checksum, Error> {
+        let (snapshot, mut checksum) = (self.snapshot(), Checksum::default());
         for entry in snapshot.iter(&self.state) {
             let (key, stored) = entry.into_inner()?;
-            tally.move_row(&key, None, split_value(&stored)?.0);
+            checksum.move_row(&key, None, split_value(&stored)?.0);
         }
         for entry in snapshot.iter(&self.statuses) {
             let (id, outcome) = entry.into_inner()?;
-            tally.add_status(&id, &outcome);
+            checksum.add_status(&id, &outcome);
         }
-        let is_whole = match snapshot.get(&self.metadata, Tally::KEY)? {
-            Some(recorded) => *recorded == tally.encode(),
-            None if snapshot.is_empty(&self.metadata)? => tally == Tally::default(),
-            // Release 0.1.0 kept no tally. Block 0 alone gives a row and a status.
+        let is_intact = match snapshot.get(&self.metadata, Checksum::KEY)? {
+            Some(recorded) => *recorded == checksum.encode(),
+            None if snapshot.is_empty(&self.metadata)? => checksum == Checksum::default(),
+            // Release 0.1.0 stored no checksum. Even block 0 adds a row and a status, so neither
+            // tree may be empty once a block is recorded.
             None => {
                 !snapshot.contains_key(&self.metadata, LAST_BLOCK)?
                     || !(snapshot.is_empty(&self.state)? || snapshot.is_empty(&self.statuses)?)
             }
         };
-        let lacking = || Outage::Damaged.because("its rows and statuses are not those it wrote");
-        is_whole.then_some(tally).ok_or_else(lacking)
+        let mismatch =
+            || Outage::Damaged.because("its rows and statuses do not match their checksum");
+        is_intact.then_some(checksum).ok_or_else(mismatch)
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
         self.committed.lock().clone()
     }
 
-    /// Lets `fill` see the latest state and fill a batch, which is synced before anybody sees it.
+    /// Calls `fill` under the write lock to build a batch and update the checksum, and then commits
+    /// the batch. It is synced before any reader sees it.
     pub(super) fn write(
         &self,
-        fill: impl FnOnce(View, &mut OwnedWriteBatch, &mut Tally) -> Result<(), Error>,
+        fill: impl FnOnce(&mut OwnedWriteBatch, &mut Checksum) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut writer = self.writer.lock();
-        let mut tally = *writer;
+        let mut checksum = *writer;
         let mut batch = self.database.batch().durability(Some(PersistMode::SyncData));
-        fill(View { store: self, snapshot: self.snapshot() }, &mut batch, &mut tally)?;
+        fill(&mut batch, &mut checksum)?;
         if !batch.is_empty() {
-            batch.insert(&self.metadata, Tally::KEY, tally.encode());
+            batch.insert(&self.metadata, Checksum::KEY, checksum.encode());
             batch.commit()?;
-            (*writer, *self.committed.lock()) = (tally, self.database.snapshot());
+            (*writer, *self.committed.lock()) = (checksum, self.database.snapshot());
         }
         Ok(())
     }

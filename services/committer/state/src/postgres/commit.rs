@@ -1,9 +1,9 @@
-//! Applying [`Changes`].
+//! Committing [`Changes`] to PostgreSQL.
 //!
-//! A commit is a list of steps. Each must affect a known number of rows, and affects fewer if
-//! something that it assumes is untrue. A small commit folds its steps into one statement, which
-//! takes one round trip and holds no lock while the server waits for us. A large one runs them in a
-//! transaction, where new rows can go through `COPY`.
+//! A commit is a list of steps. Each step must affect a known number of rows, and affects fewer if
+//! one of its preconditions is false. A small commit combines its steps into one statement, which
+//! takes one round trip and never holds a lock while the server waits for the client. A large
+//! commit runs its steps in a transaction, which lets new rows be sent with `COPY`.
 
 use std::pin::pin;
 
@@ -14,18 +14,26 @@ use selvage_ledger::{TxId, Version};
 use tokio::time::Instant;
 use tokio_postgres::types::ToSql;
 
-use super::{INCARNATION, Postgres, Transaction, connect::milliseconds, prepare};
+use super::{
+    Postgres,
+    connect::milliseconds,
+    schema::INCARNATION,
+    session::{Transaction, prepare},
+};
 use crate::{Changes, Check, Error, Insert, Outcome, Overwrite, Update};
 
-/// The most rows and steps in a commit of one statement. Each mix of steps is prepared apart.
+/// The most rows and steps that a single-statement commit may have. Steps are limited because each
+/// combination of them is a separate prepared statement.
 const STATEMENT_ROWS_MAX: usize = 1000;
 const STATEMENT_STEPS_MAX: usize = 10;
-/// The most tables that one transaction creates. Each holds several locks until the end, and a few
-/// thousand would overflow the server's lock table on every attempt.
+/// The most tables that one database transaction creates. Each creation holds several locks until
+/// the transaction ends, so a few thousand would overflow the server's lock table on every attempt.
 const CREATED_MAX: usize = 16;
-/// `COPY` takes a second round trip, which fewer rows do not repay.
+/// The fewest rows that are sent with `COPY`. For fewer, its extra round trip costs more than it
+/// saves.
 const COPY_ROWS_MIN: usize = 100;
-/// The server works on one message while the next is written, and neither side holds all the rows.
+/// The size of each `COPY` message. The server processes one message while the next is encoded, and
+/// neither side buffers all the rows.
 const COPY_MESSAGE_BYTES: usize = 128 << 10;
 /// The signature, flags and header extension of binary `COPY`.
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -59,7 +67,8 @@ impl Postgres {
         created: &[&str],
         steps: &[Step<'_>],
     ) -> Result<(), Error> {
-        // A table that outlives a failed commit is empty, and no namespace: only `_meta` makes one.
+        // Too many tables for one transaction are created before it. If the commit then fails, the
+        // empty tables are harmless, because a namespace exists only once it has a row in `_meta`.
         let (before, within) =
             if created.len() > CREATED_MAX { (created, &[][..]) } else { (&[][..], created) };
         self.connections.schema.add_namespaces(&client, before).await?;
@@ -73,8 +82,9 @@ impl Postgres {
         transaction.commit().await
     }
 
-    /// The server's idle timeout misses a client that freezes in mid-statement, as in a `COPY`. So
-    /// a commit that has waited as long for a lock ends such connections of its own kind.
+    /// Terminates this application's connections that froze in the middle of a statement, such as a
+    /// `COPY`, while holding locks. The server's idle timeout does not cover them, so a commit
+    /// calls this after it has waited that long for a lock.
     async fn end_frozen_peers(&self) -> Result<(), Error> {
         const END: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
             WHERE datname = current_database() AND usename = current_user \
@@ -101,14 +111,16 @@ async fn in_one_statement(client: &ClientWrapper, steps: &[Step<'_>]) -> Result<
         parts.push(format!("step{number} AS ({}{returning})", step.sql(&mut parameters)));
         counts.push(format!("(SELECT count(*) FROM step{number})"));
     }
-    // No step can exceed its count, so the sum tells. Plain SQL has no other way to raise an error.
+    // No step can affect more rows than expected, so it is enough to compare the totals. A mismatch
+    // divides by zero, which is the only way for plain SQL to raise an error.
     let rows = parameters.one(steps.iter().map(Step::rows).sum::<usize>() as i64, "bigint");
     let (parts, counts) = (parts.join(", "), counts.join(" + "));
     let sql = format!("WITH {parts} SELECT 1 / ({counts} = {rows})::integer AS all_as_assumed");
     parameters.execute(client, &sql).await.map(drop)
 }
 
-/// Statuses come before rows, so that two commits of one transaction meet at its id.
+/// Lists the steps of a commit. Statuses come before rows, so that two commits of the same
+/// transaction conflict on its id first.
 fn steps<'a>(changes: &'a Changes) -> Vec<Step<'a>> {
     let mut steps = vec![Step::Incarnation(changes.incarnation), Step::Statuses(&changes.statuses)];
     for rows in &changes.namespaces {
@@ -134,7 +146,7 @@ enum Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    /// How many rows it affects if all that it assumes is true.
+    /// Returns how many rows the step affects if all of its preconditions hold.
     fn rows(&self) -> usize {
         match self {
             Self::Incarnation(expected) => usize::from(!expected.is_empty()),
@@ -150,6 +162,7 @@ impl<'a> Step<'a> {
         !matches!(self, Self::Incarnation(..) | Self::Checks(..))
     }
 
+    /// Returns the step's SQL, and adds its parameters to `bind`.
     fn sql(&self, bind: &mut Parameters<'a>) -> String {
         match *self {
             Self::Incarnation(expected) => format!(
@@ -178,8 +191,8 @@ impl<'a> Step<'a> {
                 bind.column(rows, "bytea", |row| stored(row.value)),
                 bind.column(rows, "bigint", |row| bigint(row.version)),
             ),
-            // Given a plain `=` between the two sides, the planner may walk the whole table to join
-            // them. Written like this it has one plan: a look-up in the index for each key.
+            // With a plain `=` between the two sides, the planner may scan the whole table for the
+            // join. This form has only one plan, which is an index lookup for each key.
             Self::Updates(id, rows) => format!(
                 "UPDATE ns_{id} stored SET value = given.value, version = given.after \
                  FROM unnest({}, {}, {}, {}) given (key, value, before, after) \
@@ -200,7 +213,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Runs it alone, and returns how many rows it affected.
+    /// Runs the step as a statement of its own, and returns how many rows it affected.
     async fn run(&self, client: &ClientWrapper) -> Result<u64, Error> {
         match *self {
             Self::Statuses(rows) if rows.len() >= COPY_ROWS_MIN => {
@@ -231,12 +244,12 @@ fn bigint(version: Version) -> i64 {
     version.0.cast_signed()
 }
 
-/// Fabric-X stores an empty value as NULL.
+/// Converts a value to its stored form. Fabric-X stores an empty value as NULL.
 fn stored(value: &[u8]) -> Option<&[u8]> {
     (!value.is_empty()).then_some(value)
 }
 
-/// The parameters of a statement that is being written. Adding one returns its placeholder.
+/// The parameters of a statement that is being built. Adding a parameter returns its placeholder.
 #[derive(Default)]
 struct Parameters<'a>(Vec<Box<dyn ToSql + Send + Sync + 'a>>);
 
@@ -261,7 +274,8 @@ impl<'a> Parameters<'a> {
     }
 }
 
-/// Sends `rows` in the binary format of `COPY`. The driver's own writer sends a message every 4 KiB.
+/// Sends `rows` in the binary format of `COPY`. The driver's own writer is not used because it
+/// sends a message every 4 KiB.
 async fn copy<R>(
     client: &ClientWrapper,
     target: &str,

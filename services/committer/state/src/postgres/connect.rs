@@ -1,4 +1,4 @@
-//! From settings to a pool of connections.
+//! Builds a pool of PostgreSQL connections from the `database` settings.
 
 use std::{path::PathBuf, pin::Pin, time::Duration};
 
@@ -20,16 +20,19 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a server may stay silent, even to keep-alives, before its connection counts as broken.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Every statement here is a run of index look-ups. The planner would scan a table that it last
-/// saw small, and keep that plan as the table grows; it would also plan each batch afresh.
+/// The settings of every session. All of the store's statements are index lookups. By default the
+/// planner would choose a sequential scan for a table that it last saw small, and keep that plan as
+/// the table grows. It would also plan each batch again.
 const SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; \
     SET plan_cache_mode = force_generic_plan; SET jit = off; \
     SET default_transaction_isolation = 'read committed'; SET client_min_messages = error";
 
-pub(super) fn pool(settings: &Database) -> Result<Pool, Error> {
+/// Creates a pool that connects on first use. If `read_only` is set, the server refuses writes in its
+/// sessions, whatever privileges the role has.
+pub(super) fn pool(settings: &Database, read_only: bool) -> Result<Pool, Error> {
     let (mut config, mut trust, identity) = match &settings.url {
         Some(url) => from_url(&url.0).map_err(|cause| Error::Setting("url", cause))?,
-        None => (from_endpoints(settings), Trust::Anyone, None),
+        None => (from_endpoints(settings), Trust::Unverified, None),
     };
     match settings.tls.mode {
         TlsMode::None => {}
@@ -37,7 +40,7 @@ pub(super) fn pool(settings: &Database) -> Result<Pool, Error> {
             config.ssl_mode(SslMode::Require);
             trust = match (&settings.tls.ca_cert_path, trust) {
                 (Some(path), _) => Trust::File(path.clone()),
-                (None, Trust::Anyone) => Trust::System,
+                (None, Trust::Unverified) => Trust::System,
                 (None, named) => named,
             };
         }
@@ -71,12 +74,16 @@ pub(super) fn pool(settings: &Database) -> Result<Pool, Error> {
     };
     let tls = trust.client(identity.as_ref()).map_err(|cause| Error::Setting(key, cause))?;
     let idle = milliseconds(settings.idle_transaction_timeout.0);
+    // This is not a startup option, because with several hosts the driver skips a server whose new
+    // session is read-only.
+    let access = if read_only { "SET default_transaction_read_only = on" } else { "" };
     let connector = Connector {
         tls: MakeRustlsConnect::new(tls),
         trust,
         identity,
         session: format!(
-            "{SESSION}; SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {idle}"
+            "{SESSION}; SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {idle}; \
+             {access}"
         ),
     };
     let servers = u32::try_from(config.get_hosts().len()).unwrap_or(u32::MAX);
@@ -88,7 +95,7 @@ pub(super) fn pool(settings: &Database) -> Result<Pool, Error> {
         .map_err(|error| Error::Failed(error.into()))
 }
 
-/// A timeout as the server takes it. 0 is none.
+/// Converts a timeout to the server's unit, in which 0 means no timeout.
 pub(super) fn milliseconds(timeout: Duration) -> i32 {
     timeout.as_millis().try_into().unwrap_or(i32::MAX)
 }
@@ -106,9 +113,10 @@ fn from_endpoints(settings: &Database) -> Config {
     config
 }
 
-/// Reads a URL as libpq does. The driver knows no files, no verifying modes and no GSSAPI.
+/// Parses a URL as libpq does. The options for certificate files, server verification and GSSAPI
+/// are handled here, because the driver does not support them.
 fn from_url(url: &str) -> Result<(Config, Trust, Option<Identity>), Cause> {
-    // A Secret that was made from a file has that file's last line break.
+    // A Kubernetes Secret that was created from a file ends with that file's line break.
     let url = url.trim();
     if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
         return Err("it must start with postgres://".into());
@@ -135,7 +143,8 @@ fn from_url(url: &str) -> Result<(Config, Trust, Option<Identity>), Cause> {
             _ => kept.push(parameter),
         }
     }
-    // The driver names an option that it does not know, which here could be a password's tail.
+    // The driver's error quotes an unknown option, which in such a URL could be the end of a
+    // password.
     let may_quote = url.matches('@').count() > 1 || url.contains("password=");
     let mut config = match format!("{credentials}{location}?{}", kept.join("&")).parse::<Config>() {
         Err(_) if may_quote => {
@@ -148,7 +157,7 @@ fn from_url(url: &str) -> Result<(Config, Trust, Option<Identity>), Cause> {
     if verify {
         config.ssl_mode(SslMode::Require);
     }
-    let unnamed = if verify { Trust::System } else { Trust::Anyone };
+    let unnamed = if verify { Trust::System } else { Trust::Unverified };
     let identity = match (certificate, key) {
         (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
         (None, None) => None,
@@ -157,8 +166,9 @@ fn from_url(url: &str) -> Result<(Config, Trust, Option<Identity>), Cause> {
     Ok((config, roots.map_or(unnamed, Trust::File), identity))
 }
 
+/// Opens each connection with the current TLS files, and applies the session settings.
 struct Connector {
-    /// From the files as they were at the start, for a moment when they cannot be read.
+    /// The TLS configuration from startup. It is used whenever the files cannot be read again.
     tls: MakeRustlsConnect,
     trust: Trust,
     identity: Option<Identity>,
@@ -178,7 +188,8 @@ impl Connect for Connector {
                 .client(self.identity.as_ref())
                 .map_or_else(|_| self.tls.clone(), MakeRustlsConnect::new);
             let (client, connection) = config.connect(tls).await?;
-            // Whoever uses the client learns that the connection failed, and reports it.
+            // The connection's error is dropped here, because the client's next call fails and
+            // reports it.
             let task = tokio::spawn(async { drop(connection.await) });
             client.batch_execute(&self.session).await?;
             Ok((client, task))

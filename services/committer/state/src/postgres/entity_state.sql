@@ -1,5 +1,6 @@
--- jsonb takes no \u0000 and no exponent beyond its range, and one such event must not fail the
--- queries over all the others. The stand-in is ASCII, which every database encoding has.
+-- jsonb rejects \u0000 and exponents beyond its range, and one such event must not make queries
+-- over all the others fail. \u0000 is replaced with an ASCII character, which every database
+-- encoding has.
 CREATE OR REPLACE FUNCTION selvage_jsonb(value bytea) RETURNS jsonb LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     RETURN replace(replace(convert_from(value, 'UTF8'), E'\\\\', E'\\u005c'), E'\\u0000', E'\\u001a')::jsonb;

@@ -1,91 +1,99 @@
-//! The PostgreSQL store, on Fabric-X's tables.
+//! The PostgreSQL store, which uses the same tables as Fabric-X. This file holds its health check
+//! and its metadata.
 
 mod commit;
 mod connect;
 mod connections;
-mod read;
+mod errors;
+pub(crate) mod read;
 mod schema;
+mod session;
 mod trust;
 
-use std::{error::Error as _, io, ops::Deref, sync::Arc, time::Duration};
-
-use connections::Connections;
-use deadpool_postgres::{Client, ClientWrapper, PoolError};
-use futures_util::{FutureExt, future::try_join};
-use parking_lot::Mutex;
-pub(crate) use read::Reader;
-use schema::Schema;
-use selvage_config::Database;
-use tokio::sync::Semaphore;
-use tokio_postgres::Statement;
-use uuid::Uuid;
-
-use crate::{
-    Error,
-    audience::Audience,
-    history::{LAST_BLOCK, Metadata, Record},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
-/// The most prepared statements that a connection keeps. Their number grows with the namespaces.
-const STATEMENTS_MAX: usize = 512;
+use deadpool_postgres::ClientWrapper;
+use futures_util::future::try_join;
+use parking_lot::Mutex;
+use selvage_config::Database;
+use tokio::sync::Semaphore;
+use uuid::Uuid;
 
-/// The incarnation, as an expression over the row of `selvage_incarnation`.
-///
-/// The table is unlogged, so crash recovery, a promoted replica and a base backup all lose the
-/// token. Copied files keep it, but need a restart; a dump keeps it, but is loaded into new files; a
-/// copy of the database keeps it, under another oid.
-const INCARNATION: &str = "concat_ws('-', token, extract(epoch FROM pg_postmaster_start_time()), \
-    pg_relation_filenode('tx_status'), \
-    (SELECT oid FROM pg_database WHERE datname = current_database()))";
+use self::{
+    connections::Connections,
+    schema::{INCARNATION, Schema},
+    session::{Transaction, prepare},
+};
+use crate::{
+    Error,
+    metadata::{LAST_BLOCK, Metadata, MetadataChange},
+    read_mode::ReadMode,
+};
 
 pub(crate) struct Postgres {
     connections: Connections,
-    /// The last incarnation whose tables were found whole.
-    whole: Mutex<String>,
-    /// Snapshots hold their connections for long, so they may not take them all.
+    /// The last incarnation in which the tables were checked and no restore was in progress.
+    checked_incarnation: Mutex<String>,
+    /// Limits the number of snapshots. Each holds a connection for a long time, so they must not
+    /// take the whole pool.
     snapshots: Arc<Semaphore>,
     idle_timeout: Duration,
+    /// Whether the last check found that Selvage has set the database up. If only Fabric-X has, there
+    /// is no table `selvage_incarnation`, and a read-only process cannot add it.
+    has_incarnation: AtomicBool,
 }
 
 impl Postgres {
-    pub(crate) fn new(config: &Database) -> Result<Arc<Self>, Error> {
-        let pool = connect::pool(config)?;
+    /// Creates the store without connecting. With [`ReadMode::Client`], its sessions are read-only.
+    pub(crate) fn new(config: &Database, mode: ReadMode) -> Result<Arc<Self>, Error> {
+        let read_only = mode == ReadMode::Client;
+        let pool = connect::pool(config, read_only)?;
         Ok(Arc::new(Self {
             snapshots: Semaphore::new((pool.status().max_size * 3 / 4).max(1)).into(),
-            connections: Connections::new(pool, Schema::new(config)),
-            whole: Mutex::default(),
+            connections: Connections::new(pool, Schema::new(config, read_only)),
+            checked_incarnation: Mutex::default(),
             idle_timeout: config.idle_transaction_timeout.0,
+            has_incarnation: true.into(),
         }))
     }
 
     pub(crate) async fn set_up(&self) -> Result<(), Error> {
-        self.connections.doubt();
+        self.connections.invalidate();
         self.check().await
     }
 
-    /// Also notices a later release that has upgraded the database under this process.
+    /// Checks that the database answers and is set up. This also detects that a later release has
+    /// upgraded its format.
     pub(crate) async fn check(&self) -> Result<(), Error> {
         let check = async { schema::has_format(&*self.connections.get().await?).await };
-        self.connections.watch(check).await.map(drop)
+        self.has_incarnation.store(self.connections.watch(check).await?, Relaxed);
+        Ok(())
     }
 
-    /// Stops using the connections that exist now, as their server may be frozen for good.
+    /// Stops using the existing connections, because their server may never answer again.
     pub(crate) fn retire_connections(&self) {
         self.connections.retire();
     }
 
-    pub(crate) async fn metadata(&self, audience: Audience) -> Result<Metadata, Error> {
+    pub(crate) async fn metadata(&self, mode: ReadMode) -> Result<Metadata, Error> {
         let read = async {
             let client = self.connections.get().await?;
-            match audience {
-                Audience::Committer => metadata(&client, self.incarnation(&client).await?).await,
-                Audience::Clients => caught_up(&client).await,
+            match mode {
+                ReadMode::Internal => metadata(&client, self.incarnation(&client).await?).await,
+                ReadMode::Client => self.caught_up(&client).await,
             }
         };
         self.connections.watch(read).await
     }
 
-    pub(crate) async fn record(&self, record: &Record) -> Result<(), Error> {
+    /// Applies `change` to the metadata, in a transaction that excludes other such changes.
+    pub(crate) async fn record(&self, change: &MetadataChange) -> Result<(), Error> {
         const LOCK: &str = "SELECT 1 FROM metadata WHERE key = $1 FOR UPDATE";
         const WRITE: &str = "INSERT INTO metadata (key, value) VALUES ($1, $2) \
             ON CONFLICT (key) DO UPDATE SET value = excluded.value";
@@ -94,7 +102,7 @@ impl Postgres {
                 Transaction::begin(self.connections.get().await?, "BEGIN").await?;
             transaction.execute(&prepare(&transaction, LOCK).await?, &[&LAST_BLOCK]).await?;
             let incarnation = self.incarnation(&transaction).await?;
-            for (key, value) in metadata(&transaction, incarnation).await?.edits(record)? {
+            for (key, value) in metadata(&transaction, incarnation).await?.edits(change)? {
                 transaction.execute(&prepare(&transaction, WRITE).await?, &[&key, &value]).await?;
             }
             transaction.commit().await
@@ -102,29 +110,48 @@ impl Postgres {
         self.connections.watch(write).await
     }
 
-    /// The current incarnation. Whoever first finds the token gone draws a new one.
+    /// Reads the metadata, and fails unless the database has caught up far enough for clients to read
+    /// it. This writes nothing and takes one round trip.
+    async fn caught_up(&self, client: &ClientWrapper) -> Result<Metadata, Error> {
+        let incarnation = async {
+            match self.has_incarnation.load(Relaxed) {
+                true => stored_incarnation(client).await,
+                false => Ok(None),
+            }
+        };
+        let (incarnation, mut metadata) =
+            try_join(incarnation, metadata(client, String::new())).await?;
+        // Without a token the incarnation is empty, and no reported height belongs to it.
+        metadata.incarnation = incarnation.unwrap_or_default();
+        metadata.check_caught_up().map(|()| metadata)
+    }
+
+    /// Returns the current incarnation. The first process to find the token missing generates a new
+    /// one.
     ///
-    /// Commits name an incarnation, and none is given out while a restore is under way. So nothing
-    /// is committed to a half-restored database, even over a connection that the restore left open.
+    /// Every commit names an incarnation, and this returns none during a restore. Nothing is
+    /// therefore committed to a half-restored database, even over a connection that stayed open.
     async fn incarnation(&self, client: &ClientWrapper) -> Result<String, Error> {
-        const DRAW: &str =
+        const INSERT_TOKEN: &str =
             "INSERT INTO selvage_incarnation (token) VALUES ($1) ON CONFLICT DO NOTHING";
         loop {
-            let found = drawn_incarnation(client).await?;
-            if let Some(known) = found.as_ref().filter(|found| **found == *self.whole.lock()) {
+            let found = stored_incarnation(client).await?;
+            if let Some(known) =
+                found.as_ref().filter(|found| **found == *self.checked_incarnation.lock())
+            {
                 return Ok(known.clone());
             }
-            schema::check_whole(client).await?;
+            schema::check_not_restoring(client).await?;
             if let Some(found) = found {
-                self.whole.lock().clone_from(&found);
+                self.checked_incarnation.lock().clone_from(&found);
                 return Ok(found);
             }
-            client.execute(DRAW, &[&Uuid::new_v4().simple().to_string()]).await?;
+            client.execute(INSERT_TOKEN, &[&Uuid::new_v4().simple().to_string()]).await?;
         }
     }
 }
 
-async fn drawn_incarnation(client: &ClientWrapper) -> Result<Option<String>, Error> {
+async fn stored_incarnation(client: &ClientWrapper) -> Result<Option<String>, Error> {
     let select = format!("SELECT {INCARNATION} FROM selvage_incarnation WHERE sole");
     let row = client.query_opt(&prepare(client, &select).await?, &[]).await?;
     Ok(row.map(|row| row.try_get(0)).transpose()?)
@@ -135,107 +162,4 @@ async fn metadata(client: &ClientWrapper, incarnation: String) -> Result<Metadat
     let rows = client.query(&prepare(client, select).await?, &[]).await?;
     let rows = rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
     Ok(Metadata { incarnation, rows: rows.collect::<Result<_, Error>>()? })
-}
-
-/// The metadata, if clients may read the database. It writes nothing, and takes one round trip.
-async fn caught_up(client: &ClientWrapper) -> Result<Metadata, Error> {
-    let (incarnation, mut metadata) =
-        try_join(drawn_incarnation(client), metadata(client, String::new())).await?;
-    metadata.incarnation = incarnation.unwrap_or_default();
-    metadata.check_caught_up().map(|()| metadata)
-}
-
-async fn prepare(client: &ClientWrapper, sql: &str) -> Result<Statement, Error> {
-    if client.statement_cache.size() >= STATEMENTS_MAX {
-        client.statement_cache.clear();
-    }
-    Ok(client.prepare_cached(sql).await?)
-}
-
-/// A connection inside a database transaction, which rolls back when dropped. Unlike the driver's,
-/// it owns its connection, so it can outlive a call.
-struct Transaction {
-    client: Client,
-    open: bool,
-}
-
-impl Transaction {
-    async fn begin(client: Client, begin: &str) -> Result<Self, Error> {
-        let transaction = Self { client, open: true };
-        transaction.batch_execute(begin).await?;
-        Ok(transaction)
-    }
-
-    async fn commit(&mut self) -> Result<(), Error> {
-        self.batch_execute("COMMIT").await?;
-        self.open = false;
-        Ok(())
-    }
-}
-
-impl Deref for Transaction {
-    type Target = ClientWrapper;
-
-    fn deref(&self) -> &ClientWrapper {
-        &self.client
-    }
-}
-
-impl Drop for Transaction {
-    fn drop(&mut self) {
-        if self.open {
-            // The first poll queues the request, ahead of any from the connection's next user.
-            let _ = self.client.batch_execute("ROLLBACK").now_or_never();
-        }
-    }
-}
-
-impl From<tokio_postgres::Error> for Error {
-    fn from(error: tokio_postgres::Error) -> Self {
-        let Some(state) = error.code() else {
-            // Without a word from the server, only a broken network is worth another try. TLS
-            // reports a refused certificate as invalid data.
-            let broken = |cause: &(dyn std::error::Error + 'static)| {
-                cause
-                    .downcast_ref::<io::Error>()
-                    .is_some_and(|io| io.kind() != io::ErrorKind::InvalidData)
-            };
-            return match error.source().is_none_or(broken) {
-                true => Self::Unavailable(error.into()),
-                false => Self::Failed(error.into()),
-            };
-        };
-        match state.code().split_at_checked(2).unwrap_or_default() {
-            // Unlike the rest of its class, this statement may have taken effect.
-            ("40", "003") => Self::Unavailable(error.into()),
-            // A deadlock or failed serialization; a key that exists; the division by zero with
-            // which a commit aborts itself; a lock timeout; an object that another just created.
-            ("40", _) | ("23", "505") | ("22", "012") | ("55", "P03") => Self::Collision,
-            ("42", "P07" | "710" | "723") => Self::Collision,
-            ("53", "200") => Self::NoRoom(error.into()),
-            // The connection; other resources; a shutdown or cancellation; the system.
-            ("08" | "53" | "57" | "58", _) => Self::Unavailable(error.into()),
-            // The server ended a transaction that was idle, or open, for too long.
-            ("25", "P03" | "P04") => Self::Unavailable(error.into()),
-            // A standby, which neither writes nor reads an unlogged table until it is promoted.
-            ("25", "006") => Self::Unavailable(error.into()),
-            ("0A", "000") if is_standby(&error) => Self::Unavailable(error.into()),
-            // No such table, or an index that has its name.
-            ("42", "P01" | "809") => Self::MissingTable(error.into()),
-            _ => Self::Failed(error.into()),
-        }
-    }
-}
-
-fn is_standby(error: &tokio_postgres::Error) -> bool {
-    error.as_db_error().is_some_and(|error| error.routine() == Some("get_relation_info"))
-}
-
-impl From<PoolError> for Error {
-    fn from(error: PoolError) -> Self {
-        match error {
-            PoolError::Backend(error) => error.into(),
-            error => Self::Unavailable(error.into()),
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! Reading rows, versions and statuses.
+//! Reading rows, versions and statuses from PostgreSQL.
 
 use std::{ops::Deref, pin::pin, sync::Arc, time::Duration};
 
@@ -16,11 +16,15 @@ use selvage_ledger::{
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::types::ToSql;
 
-use super::{Postgres, Transaction, caught_up, connect::milliseconds, prepare};
+use super::{
+    Postgres,
+    connect::milliseconds,
+    session::{Transaction, prepare},
+};
 use crate::{
     Error, Found, Outcome, Page, Row,
-    audience::Audience,
-    reader::{Budget, PageBuilder, Span},
+    page::{KeyRange, PageBuilder, SizeLimit},
+    read_mode::ReadMode,
 };
 
 impl Postgres {
@@ -40,35 +44,37 @@ impl Postgres {
         self.connections.watch(read).await
     }
 
-    pub(crate) fn latest(self: &Arc<Self>, audience: Audience) -> Reader {
-        Reader::Latest(Arc::clone(self), audience)
+    pub(crate) fn latest(self: &Arc<Self>, mode: ReadMode) -> Reader {
+        Reader::Latest(Arc::clone(self), mode)
     }
 
     pub(crate) async fn snapshot(
         &self,
         idle_max: Option<Duration>,
-        audience: Audience,
+        mode: ReadMode,
     ) -> Result<Reader, Error> {
         let permit = Arc::clone(&self.snapshots).acquire_owned().await;
         let _permit = permit.map_err(|closed| Error::Failed(closed.into()))?;
-        // Commits are not serializable transactions, so a stricter level would add nothing. A lock
-        // timeout would abort the snapshot for all who share it. The first query fixes what it sees.
+        // Commits do not use serializable isolation, so a stricter level here would add nothing.
+        // The lock timeout is off because it would abort the snapshot for every view that shares
+        // it. `SELECT 1` makes the server take the snapshot now.
         let begin = format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
              SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL lock_timeout = 0; SELECT 1",
             idle_max.map_or(0, milliseconds),
         );
-        let begin = || async { Transaction::begin(self.connect(audience).await?, &begin).await };
-        let transaction = audience.read(begin).await?;
+        let begin = || async { Transaction::begin(self.connect(mode).await?, &begin).await };
+        let transaction = mode.read(begin).await?;
         Ok(Reader::Snapshot(Arc::new(Snapshot { transaction, _permit })))
     }
 
-    /// A connection on which `audience` may read. A failover after the check would end it.
-    async fn connect(&self, audience: Audience) -> Result<Client, Error> {
+    /// Returns a connection for a read in `mode`. A failover after the check for clients would
+    /// close the connection, so the check holds for the read.
+    async fn connect(&self, mode: ReadMode) -> Result<Client, Error> {
         let connect = async {
             let client = self.connections.get().await?;
-            if audience == Audience::Clients {
-                caught_up(&client).await?;
+            if mode == ReadMode::Client {
+                self.caught_up(&client).await?;
             }
             Ok(client)
         };
@@ -78,7 +84,7 @@ impl Postgres {
 
 #[derive(Clone)]
 pub(crate) enum Reader {
-    Latest(Arc<Postgres>, Audience),
+    Latest(Arc<Postgres>, ReadMode),
     Snapshot(Arc<Snapshot>),
 }
 
@@ -90,9 +96,9 @@ pub(crate) struct Snapshot {
 impl Reader {
     pub(crate) async fn rows(&self, id: &str, keys: &[&[u8]]) -> Result<Vec<Option<Row>>, Error> {
         let select = format!("SELECT key, value, version FROM ns_{id} WHERE key = ANY ($1)");
-        let (mut found, mut budget) = (HashMap::default(), Budget::default());
+        let (mut found, mut limit) = (HashMap::default(), SizeLimit::default());
         self.select(id, &select, &[&keys], |row| {
-            found.insert(row.key.clone(), budget.admit(row)?);
+            found.insert(row.key.clone(), limit.admit(row)?);
             Ok(true)
         })
         .await?;
@@ -106,13 +112,13 @@ impl Reader {
     pub(crate) async fn list(
         &self,
         id: &str,
-        span: Span,
+        range: KeyRange,
         mut page: PageBuilder,
     ) -> Result<Page, Error> {
         let limit = i64::try_from(page.rows_wanted()).unwrap_or(i64::MAX);
-        let mut values: Vec<&(dyn ToSql + Sync)> = vec![&limit, &span.start];
-        values.extend(span.end.as_ref().map(|end| end as &(dyn ToSql + Sync)));
-        let end = if span.end.is_some() { "AND key < $3" } else { "" };
+        let mut values: Vec<&(dyn ToSql + Sync)> = vec![&limit, &range.start];
+        values.extend(range.end.as_ref().map(|end| end as &(dyn ToSql + Sync)));
+        let end = if range.end.is_some() { "AND key < $3" } else { "" };
         let select = format!(
             "SELECT key, value, version FROM ns_{id} WHERE key >= $2 {end} ORDER BY key LIMIT $1"
         );
@@ -120,7 +126,8 @@ impl Reader {
         Ok(page.finish())
     }
 
-    /// Passes the rows of a query on namespace `id` to `take`, for as long as it wants more.
+    /// Runs the query `select` on namespace `id`, and passes each row to `take` until that returns
+    /// false.
     async fn select(
         &self,
         id: &str,
@@ -129,7 +136,8 @@ impl Reader {
         mut take: impl FnMut(Row) -> Result<bool, Error>,
     ) -> Result<(), Error> {
         let client = self.connection().await?;
-        // An error would abort the snapshot, for all who share it.
+        // Check first that the namespace exists, because a failed query would abort the snapshot
+        // for every view that shares it.
         if matches!(self, Self::Snapshot(_))
             && !SYSTEM.contains(&id)
             && versions(&client, META, &[id.as_bytes()]).await? == [None]
@@ -162,9 +170,7 @@ impl Reader {
 
     async fn connection(&self) -> Result<Connection<'_>, Error> {
         Ok(match self {
-            Self::Latest(postgres, audience) => {
-                Connection::Own(postgres.connect(*audience).await?.into())
-            }
+            Self::Latest(postgres, mode) => Connection::Own(postgres.connect(*mode).await?.into()),
             Self::Snapshot(snapshot) => Connection::Shared(&snapshot.transaction),
         })
     }
@@ -190,8 +196,9 @@ async fn statuses(client: &ClientWrapper, ids: &[TxId<'_>]) -> Result<Vec<Option
     let select = "SELECT tx_id, status, height FROM tx_status WHERE tx_id = ANY ($1)";
     let ids: Vec<_> = ids.iter().map(|id| id.as_bytes()).collect();
     by_key(client, select, &ids, |row| {
-        let status = Status(row.try_get::<_, Option<i32>>(1)?.unwrap_or_default());
-        let height = Height::decode(row.try_get(2)?).ok_or(Error::Damaged("a status"))?;
+        let status = row.try_get::<_, Option<i32>>(1)?.map(Status);
+        let stored = status.zip(Height::decode(row.try_get(2)?));
+        let (status, height) = stored.ok_or(Error::Damaged("a status"))?;
         Ok(Outcome { height, status })
     })
     .await
@@ -213,8 +220,9 @@ async fn versions(
     }
 }
 
-/// Runs a query for `keys` whose first column is the key, and lines its rows up with them. The
-/// server sorts the keys itself, and walks the index in that order.
+/// Runs the query `select`, whose first column is the key, and returns one result for each of
+/// `keys` in order. The keys need not be sorted, because the server sorts them before it searches
+/// the index.
 async fn by_key<T: Copy>(
     client: &ClientWrapper,
     select: &str,

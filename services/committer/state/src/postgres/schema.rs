@@ -1,22 +1,37 @@
-//! The tables, and the functions that Fabric-X's own VC calls.
+//! Creating and checking the tables, and the SQL functions that Fabric-X's VC calls.
 //!
-//! Setting up only adds what is missing, so a database that lacks nothing is only read.
+//! Setting up creates only what is missing, so it writes nothing to a complete database.
 
 use std::collections::HashSet;
 
 use deadpool_postgres::ClientWrapper;
 use selvage_config::Database;
 use selvage_ledger::namespace::{SYSTEM, is_valid_id};
-use tokio_postgres::{error::SqlState, types::ToSql};
+use tokio_postgres::types::ToSql;
 
-use super::prepare;
-use crate::{Error, FORMAT, Outage, check_format, history::LAST_BLOCK};
+use super::{errors::is_denial, session::prepare};
+use crate::{
+    Error, Outage,
+    format::FORMAT,
+    metadata::{LAST_BLOCK, check_format},
+};
 
 const FORMAT_KEY: &[u8] = b"selvage format";
-/// The server cuts longer names.
+/// PostgreSQL truncates identifiers that are longer than this.
 const NAME_BYTES_MAX: usize = 63;
-/// How often a set-up may lose the race to create something. Each loss means that another won.
+/// How many times setting up may lose a race to create something. Each loss means that another
+/// process has made progress.
 const RACES_MAX: usize = 100;
+
+/// The SQL expression that computes the incarnation from the row in `selvage_incarnation`.
+///
+/// Each part detects one way of losing commits. The table is unlogged, so its token is lost in
+/// crash recovery, on a promoted standby and in a base backup. Copied files keep the token, but
+/// need a restart, which changes the start time. A dump keeps it, but is loaded into new files. A
+/// copy of the database keeps it, but has another oid.
+pub(super) const INCARNATION: &str = "concat_ws('-', token, extract(epoch FROM pg_postmaster_start_time()), \
+    pg_relation_filenode('tx_status'), \
+    (SELECT oid FROM pg_database WHERE datname = current_database()))";
 
 const INCARNATION_TABLE: &str = "selvage_incarnation";
 const TABLES: [(&str, &str); 3] = [
@@ -24,8 +39,11 @@ const TABLES: [(&str, &str); 3] = [
     ("tx_status", "tx_id bytea PRIMARY KEY, status integer, height bytea NOT NULL"),
     (INCARNATION_TABLE, "sole boolean PRIMARY KEY DEFAULT true CHECK (sole), token text NOT NULL"),
 ];
+/// The tables that a read-only process waits for. Every release of Fabric-X's VC creates them too.
+const TABLES_TO_READ: [&str; 4] = ["metadata", "tx_status", "ns__meta", "ns__config"];
 const REFUSE_RESTORE: &str = include_str!("refuse_restore.sql");
-/// The namespace of a SubChain's events, and the view that comes with its table.
+/// The namespace of a SubChain's events. The view `entity_state` is created together with its
+/// table.
 const EVENTS: &str = "events";
 const ENTITY_STATE: &str = include_str!("entity_state.sql");
 const STATUS_FUNCTION: &str = include_str!("functions/insert_tx_status.sql");
@@ -37,14 +55,16 @@ const NAMESPACE_FUNCTIONS: [(&str, &str); 3] = [
 
 pub(super) struct Schema {
     functions: bool,
+    read_only: bool,
 }
 
 impl Schema {
-    pub(super) fn new(config: &Database) -> Self {
-        Self { functions: config.fabric_x_functions }
+    pub(super) fn new(config: &Database, read_only: bool) -> Self {
+        Self { functions: config.fabric_x_functions, read_only }
     }
 
-    /// Safe when several processes do it at once: whoever loses a race looks again.
+    /// Creates whatever is missing, or in read-only mode checks that the tables exist. Several
+    /// processes may do this at once: one that loses a race starts again.
     pub(super) async fn set_up(&self, client: &ClientWrapper) -> Result<(), Error> {
         let version: String = client.query_one("SELECT version()", &[]).await?.try_get(0)?;
         if version.contains("-YB-") {
@@ -55,7 +75,10 @@ impl Schema {
             match self.add_missing(client).await {
                 Err(Error::Collision) => {}
                 Err(Error::Failed(cause)) if is_denial(&*cause) => {
-                    return Err(Error::NoRightToCreate(cause));
+                    return Err(match self.read_only {
+                        true => Outage::NoTables.because(cause),
+                        false => Error::NoRightToCreate(cause),
+                    });
                 }
                 result => return result,
             }
@@ -74,18 +97,23 @@ impl Schema {
         }
         let has_metadata = missing.iter().all(|(name, _)| name != "metadata");
         let has_format = has_metadata && has_format(client).await?;
-        check_whole(client).await?;
+        check_not_restoring(client).await?;
         if has_format {
-            // The format is recorded last. An empty table in place of a lost one would give wrong
-            // statuses, but the token can be drawn again.
+            // The format row is written last, so these tables once existed. An empty table in place
+            // of a lost one would cause wrong statuses. Only the incarnation token can safely be
+            // generated again.
             for (name, _) in missing.iter().filter(|(name, _)| name != INCARNATION_TABLE) {
                 if !exists(client, name).await? {
                     return Err(Error::MissingTable(format!("{name} does not exist").into()));
                 }
             }
         }
-        // One batch is one transaction, and both it and a restore create `metadata` first. So these
-        // tables are either all the restore's, or all created here.
+        if self.read_only {
+            let is_waiting = missing.iter().any(|(name, _)| TABLES_TO_READ.contains(&&**name));
+            return if is_waiting { Err(Outage::NoTables.into()) } else { Ok(()) };
+        }
+        // The tables are created in one transaction, and both it and a restore create `metadata`
+        // first. They therefore either all come from the restore, or are all created here.
         create(client, &missing, "").await?;
         if !has_format {
             let insert = "INSERT INTO metadata (key, value) VALUES ($1, NULL), ($2, $3) \
@@ -103,7 +131,8 @@ impl Schema {
         Ok(())
     }
 
-    /// Gives the namespaces `ids` their tables, and their functions if those are wanted.
+    /// Creates the tables of the namespaces `ids`, and their functions if `fabric-x-functions` is
+    /// set.
     pub(super) async fn add_namespaces(
         &self,
         client: &ClientWrapper,
@@ -116,8 +145,10 @@ impl Schema {
     }
 }
 
-/// Tables and indexes share their names. Left to the server, as Fabric-X leaves it, the index of
-/// namespace `a` is `ns_a_pkey`, which the table of namespace `a_pkey` needs.
+/// Creates the table of namespace `id`, first renaming any index that has its name.
+///
+/// Tables and indexes share one set of names. Fabric-X lets the server name its indexes, so the
+/// index of namespace `a` is `ns_a_pkey`, which is also the table name of namespace `a_pkey`.
 async fn add_table(client: &ClientWrapper, id: &str) -> Result<(), Error> {
     const INDEXED: &str = "SELECT 'pk_' || substr(relname, 4) FROM pg_index \
         JOIN pg_class ON pg_class.oid = indrelid WHERE indexrelid = to_regclass($1)";
@@ -128,8 +159,9 @@ async fn add_table(client: &ClientWrapper, id: &str) -> Result<(), Error> {
     } else if SYSTEM.contains(&id) {
         return Ok(());
     } else if exists(client, &table).await? {
-        // A restore that began too late cannot load the tables that were there, but it creates and
-        // fills those of namespaces that the rebuild has yet to reach.
+        // A restore that starts during a rebuild cannot load the existing tables, but it does
+        // create and fill the tables of namespaces that the rebuild has not reached. Delete those
+        // rows.
         check_keys(client, "SELECT $1::text", &[&table]).await?;
         let clear = format!(
             "DELETE FROM {table} WHERE NOT EXISTS (SELECT FROM ns__meta WHERE key = '{id}'::bytea)"
@@ -141,7 +173,8 @@ async fn add_table(client: &ClientWrapper, id: &str) -> Result<(), Error> {
     create(client, &[(table, namespace_definition(id))], view).await
 }
 
-/// Room in each page lets an update stay there, and leave the index alone.
+/// Returns the definition of a namespace's table. The fill factor leaves room for an update to stay
+/// in its page, which avoids an index write.
 fn namespace_definition(id: &str) -> String {
     format!(
         "(key bytea CONSTRAINT pk_{id} PRIMARY KEY, value bytea, \
@@ -151,8 +184,10 @@ fn namespace_definition(id: &str) -> String {
 
 /// Creates `tables` from their names and definitions, and then runs `more`, in one transaction.
 ///
-/// Each gets a trigger that keeps a dump's rows from being mixed with the Committer's. A dump's
-/// script empties the search path, and creates triggers only after it has loaded its rows.
+/// Each table gets a trigger that refuses rows from a dump, so that they cannot mix with the
+/// Committer's. The trigger recognises a dump by its empty search path. It does not hinder a
+/// restore into an empty database, because a dump creates triggers only after it has loaded its
+/// rows.
 async fn create(
     client: &ClientWrapper,
     tables: &[(String, String)],
@@ -180,17 +215,18 @@ async fn create(
     Ok(client.batch_execute(&statements.join(";\n")).await?)
 }
 
-/// Whether the database has yet to be set up.
+/// Returns whether the database has not been set up.
 pub(super) async fn is_empty(client: &ClientWrapper) -> Result<bool, Error> {
     Ok(!exists(client, "metadata").await?)
 }
 
 /// Fails while a dump is being loaded. A restore creates every table before it loads any, and adds
 /// a table's primary key only once that table is loaded, even when it works in parallel.
-pub(super) async fn check_whole(client: &ClientWrapper) -> Result<(), Error> {
+pub(super) async fn check_not_restoring(client: &ClientWrapper) -> Result<(), Error> {
     let own = TABLES.iter().map(|(name, _)| (*name).into());
     let tables: Vec<String> = own.chain(SYSTEM.map(|id| format!("ns_{id}"))).collect();
-    // A restore that creates this table after the look is still at work during the next check.
+    // If a restore creates this table just after the lookup, the table has no primary key yet, and
+    // the next statement fails.
     let has_namespaces = exists(client, "ns__meta").await?;
     check_keys(client, "SELECT unnest($1::text[])", &[&tables]).await?;
     if has_namespaces {
@@ -199,7 +235,7 @@ pub(super) async fn check_whole(client: &ClientWrapper) -> Result<(), Error> {
     Ok(())
 }
 
-/// Fails if one of the tables that the query `names` gives exists without a primary key.
+/// Fails if any table named by the query `names` exists and has no primary key.
 async fn check_keys(
     client: &ClientWrapper,
     names: &str,
@@ -215,7 +251,7 @@ async fn check_keys(
     Err(Outage::Restoring.because(format!("the table {name} has no primary key")))
 }
 
-/// Whether the database records a format. Fails if this release does not know it.
+/// Returns whether the database records a format version. Fails if a later release wrote it.
 pub(super) async fn has_format(client: &ClientWrapper) -> Result<bool, Error> {
     let select = prepare(client, "SELECT value FROM metadata WHERE key = $1").await?;
     let Some(row) = client.query_opt(&select, &[&FORMAT_KEY]).await? else { return Ok(false) };
@@ -226,7 +262,8 @@ async fn exists(client: &ClientWrapper, table: &str) -> Result<bool, Error> {
     Ok(client.query_one("SELECT to_regclass($1) IS NOT NULL", &[&table]).await?.try_get(0)?)
 }
 
-/// Never replaces a function: cut to length, its name may belong to another namespace.
+/// Creates Fabric-X's functions for the namespaces `ids`. An existing function is never replaced,
+/// because its truncated name may belong to another namespace.
 async fn add_functions(client: &ClientWrapper, ids: &[&str]) -> Result<(), Error> {
     const PRESENT: &str = "SELECT proname::text FROM pg_proc \
         WHERE proname ~ '^(insert|update|validate_reads)_' AND pg_function_is_visible(oid)";
@@ -246,10 +283,4 @@ async fn add_functions(client: &ClientWrapper, ids: &[&str]) -> Result<(), Error
         }
     }
     Ok(())
-}
-
-/// A role that may create in no schema is told that none has been selected.
-fn is_denial(cause: &(dyn std::error::Error + 'static)) -> bool {
-    let state = cause.downcast_ref().and_then(tokio_postgres::Error::code);
-    matches!(state, Some(&SqlState::INSUFFICIENT_PRIVILEGE | &SqlState::INVALID_SCHEMA_NAME))
 }

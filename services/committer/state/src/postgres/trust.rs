@@ -1,7 +1,9 @@
-//! TLS to the database: who must vouch for the server, and what this side presents.
+//! TLS for database connections: how the server is verified, and which client certificate is
+//! presented.
 //!
-//! PostgreSQL's manual has people make X.509 version 1 certificates, which rustls does not parse.
-//! They work here wherever no authority has to be checked against them.
+//! The instructions in PostgreSQL's manual produce X.509 version 1 certificates, which rustls
+//! cannot parse. They work here as client certificates, and as server certificates that are not
+//! verified.
 
 use std::{
     path::{Path, PathBuf},
@@ -22,12 +24,13 @@ use x509_parser::x509::SubjectPublicKeyInfo;
 
 use crate::error::Cause;
 
-/// Who must vouch for the server, if the connection uses TLS.
+/// Which certificate authorities the server's certificate is verified against, if the connection
+/// uses TLS.
 pub(super) enum Trust {
-    Anyone,
+    Unverified,
     System,
     File(PathBuf),
-    /// These settings also name this side's certificate.
+    /// Mutual TLS. The settings name the authorities and also the client certificate.
     Mutual(Tls),
 }
 
@@ -38,13 +41,13 @@ pub(super) struct Identity {
 }
 
 impl Trust {
-    /// Reads the files as they are now.
+    /// Builds a TLS client configuration from the current content of the files.
     pub(super) fn client(&self, identity: Option<&Identity>) -> Result<ClientConfig, Cause> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
             .with_safe_default_protocol_versions()?;
         let builder = match self {
-            Self::Anyone => {
+            Self::Unverified => {
                 let anyone = Arc::new(Unverified(provider.signature_verification_algorithms));
                 builder.dangerous().with_custom_certificate_verifier(anyone)
             }
@@ -78,8 +81,9 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Cause> {
     })
 }
 
-/// What `sslmode=prefer` and `require` mean without a root: encryption, with any certificate. The
-/// server must still hold that certificate's key, as channel binding relies on it.
+/// Accepts any server certificate, as `sslmode=prefer` and `require` do when no root is given. The
+/// handshake signature is still verified, because channel binding relies on the server holding the
+/// certificate's key.
 #[derive(Debug)]
 struct Unverified(WebPkiSupportedAlgorithms);
 

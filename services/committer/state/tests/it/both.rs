@@ -1,4 +1,4 @@
-//! What every store does.
+//! The behaviour that PostgreSQL and the embedded store share.
 
 use futures_util::future::join_all;
 use selvage_ledger::{BlockNumber, TxId, Version};
@@ -237,22 +237,22 @@ async fn the_block_number_never_decreases(store: Store) {
         (progress.next_block, progress.last_block_hash.unwrap_or_default())
     };
     assert_eq!(progress().await, (BlockNumber(0), "".into()));
-    store.advance("", BlockNumber(0), "zero".into()).await.unwrap();
+    store.advance(0, "", BlockNumber(0), "zero".into()).await.unwrap();
     assert_eq!(progress().await, (BlockNumber(1), "zero".into()));
 
     let racing = [300, 7, 256, 299]
-        .map(|number| store.advance("", BlockNumber(number), number.to_string().into()));
+        .map(|number| store.advance(0, "", BlockNumber(number), number.to_string().into()));
     join_all(racing).await.into_iter().for_each(Result::unwrap);
     assert_eq!(progress().await, (BlockNumber(301), "300".into()));
 
-    let forked = store.advance("", BlockNumber(300), "fork".into()).await;
+    let forked = store.advance(0, "", BlockNumber(300), "fork".into()).await;
     assert!(matches!(forked, Err(Error::OtherHistory { .. })));
-    let stale = store.advance("earlier", BlockNumber(400), "".into()).await;
+    let stale = store.advance(0, "earlier", BlockNumber(400), "".into()).await;
     assert!(matches!(stale, Err(Error::OtherIncarnation)));
-    store.advance("", BlockNumber(300), "".into()).await.unwrap();
+    store.advance(0, "", BlockNumber(300), "".into()).await.unwrap();
     assert_eq!(progress().await, (BlockNumber(301), "300".into()));
 
-    store.advance("", BlockNumber(301), "".into()).await.unwrap();
+    store.advance(0, "", BlockNumber(301), "".into()).await.unwrap();
     assert_eq!(
         progress().await,
         (BlockNumber(302), "".into()),

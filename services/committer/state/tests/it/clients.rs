@@ -1,4 +1,4 @@
-//! What a query service sees of a store that may have gone backwards.
+//! Clients' reads are refused while a store may have lost commits.
 
 use selvage_ledger::BlockNumber;
 use selvage_state::Outage;
@@ -6,7 +6,8 @@ use selvage_testkit::{Postgres, eventually};
 
 use super::*;
 
-/// Whether every kind of read is answered. All others must be refused as catching up.
+/// Returns whether client reads are answered. Asserts that either every kind of read is answered,
+/// or every kind is refused as catching up.
 async fn answers(store: &Store) -> bool {
     let (clients, reader) = (store.for_clients(), store.for_clients().latest());
     let reads = tokio::join!(
@@ -22,10 +23,10 @@ async fn answers(store: &Store) -> bool {
     reads[0].is_ok()
 }
 
-/// `restart` gives the store a new incarnation.
+/// Checks when client reads are refused. `restart` must give the store a new incarnation.
 async fn is_refused_until_it_has_caught_up(store: Store, restart: impl AsyncFn(Store) -> Store) {
     let advance = async |store: &Store, reported, number| {
-        store.advance_towards(reported, "", number, "".into()).await.unwrap();
+        store.advance(reported, "", number, "".into()).await.unwrap();
     };
     assert!(!answers(&store).await, "it has no block");
     advance(&store, 0, BlockNumber(0)).await;

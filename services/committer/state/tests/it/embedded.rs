@@ -1,3 +1,5 @@
+//! The embedded store across restarts and damage to its files.
+
 use std::{fs, path::Path};
 
 use selvage_ledger::{BlockNumber, Version};
@@ -13,7 +15,7 @@ async fn reopening_keeps_the_state_and_changes_the_incarnation() {
     let store = Store::open(&database).await.unwrap();
     create(&store, &["a"]).await;
     insert(&store, "a", &["k"], b"v").await.unwrap();
-    store.advance("", BlockNumber(4), "hash".into()).await.unwrap();
+    store.advance(0, "", BlockNumber(4), "hash".into()).await.unwrap();
     let before = store.progress().await.unwrap();
     assert!(matches!(Store::open(&database).await, Err(Error::InUse(_))));
     drop(store);
@@ -43,17 +45,18 @@ async fn commit(store: &Store, numbers: std::ops::Range<u64>) {
         let overwrites = vec![Overwrite { key: b"count", value: b"", writes: 1 }];
         let rows = NamespaceChanges { inserts, overwrites, ..namespace("a") };
         store.commit(changes(&id, rows)).await.unwrap();
-        store.advance("", BlockNumber(number), "".into()).await.unwrap();
+        store.advance(0, "", BlockNumber(number), "".into()).await.unwrap();
     }
 }
 
-/// Opens the trees of a closed store, as no release of Selvage would.
+/// Opens one tree of a closed store directly through fjall, so that a test can alter it.
 fn trees(directory: &Path, name: &str) -> (fjall::Keyspace, fjall::Database) {
     let database = fjall::Database::builder(directory.join("trees")).open().unwrap();
     (database.keyspace(name, Default::default).unwrap(), database)
 }
 
-/// How many of [`commit`]'s commits the store has. It must have each of them whole, and no gaps.
+/// Returns how many of the commits made by [`commit`] the store has. Asserts that each is complete
+/// and that there are no gaps.
 async fn whole_commits(store: &Store) -> Result<usize, Error> {
     let ids: Vec<_> = (0..30).map(|number| number.to_string()).collect();
     let keys = ids.iter().map(|id| id.as_bytes()).chain([&b"count"[..]]).collect();
@@ -77,7 +80,7 @@ async fn whatever_file_is_damaged_the_store_has_its_first_commits_whole_and_take
     let (good, bad) = (root.path().join("good"), root.path().join("bad"));
     let open = async |path: &Path| Store::open(&Database::embedded(path)).await.unwrap();
     create(&open(&good).await, &["a"]).await;
-    // In a long life, the trees write their files at different commits.
+    // Flush each tree at a different commit, as happens in a store that has run for a long time.
     for (numbers, tree) in [(0..10, "metadata"), (10..20, "status"), (20..25, "state")] {
         commit(&open(&good).await, numbers).await;
         let (tree, _open) = trees(&good, tree);
@@ -113,7 +116,7 @@ async fn whatever_file_is_damaged_the_store_has_its_first_commits_whole_and_take
 }
 
 #[tokio::test]
-async fn a_store_without_a_tally_is_adopted_unless_a_tree_is_empty() {
+async fn a_store_without_a_checksum_is_adopted_unless_a_tree_is_empty() {
     for (emptied, kept) in [(None, 5), (Some("status"), 0), (Some("state"), 0)] {
         let directory = tempfile::tempdir().unwrap();
         let database = Database::embedded(directory.path());

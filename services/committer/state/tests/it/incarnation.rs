@@ -1,4 +1,4 @@
-//! Every way in which PostgreSQL can go backwards gives it a new incarnation.
+//! Every way in which PostgreSQL can lose commits gives it a new incarnation.
 
 use std::fs;
 
@@ -11,7 +11,8 @@ async fn incarnation(store: &Store) -> String {
     eventually("the database", async || store.progress().await.ok()).await.incarnation
 }
 
-/// Checks that the incarnation is no longer `known`, that the old one is refused, and updates it.
+/// Checks that the incarnation differs from `known` and that a commit in the old one is refused.
+/// Then updates `known`.
 async fn expect_another(store: &Store, known: &mut String, after: &str) {
     let refused = async || {
         let stale = Changes { incarnation: known, ..changes("stale", namespace(META)) };
@@ -50,7 +51,7 @@ async fn crashes_and_restores_change_it() {
     expect_another(&store, &mut known, "a crash").await;
     assert_eq!(state(&store).await, ["a/durable=v@0"]);
 
-    // The server then recovers without restarting its first process.
+    // When one backend is killed, the server runs crash recovery without restarting the postmaster.
     let doomed = Postgres::connect(&url).await;
     let pid: i32 = doomed.query_one("SELECT pg_backend_pid()", &[]).await.unwrap().get(0);
     server.run("pg_ctl", &["kill", "KILL", &pid.to_string()]);
@@ -62,7 +63,8 @@ async fn crashes_and_restores_change_it() {
     server.run("pg_restore", &["--clean", "--dbname", &url, "dump"]);
     expect_another(&store, &mut known, "restoring a dump").await;
 
-    // Files that were copied after a clean stop cannot be told from the originals.
+    // A clean restart must count too, because the files could have been replaced with a copy
+    // meanwhile.
     server.run("pg_ctl", &["stop", "-m", "fast", "-D", "data"]);
     server.resume();
     expect_another(&store, &mut known, "a clean restart").await;
@@ -74,10 +76,10 @@ async fn promoting_a_replica_that_lags_changes_it() {
     let server = Postgres::start();
     let url = server.url("postgres");
     let store = open(&url).await;
-    store.advance("", BlockNumber(1), "".into()).await.unwrap();
+    store.advance(0, "", BlockNumber(1), "".into()).await.unwrap();
     let mut known = incarnation(&store).await;
     server.run("pg_basebackup", &["--checkpoint=fast", "-N", "-D", "replica", "--dbname", &url]);
-    store.advance(&known, BlockNumber(2), "".into()).await.unwrap();
+    store.advance(0, &known, BlockNumber(2), "".into()).await.unwrap();
 
     server.crash();
     let data = server.directory().join("data");

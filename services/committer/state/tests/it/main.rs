@@ -1,4 +1,4 @@
-//! One suite for both stores, and what is particular to each.
+//! The tests of both kinds of store, and the helpers that they share.
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
@@ -29,7 +29,7 @@ fn changes<'a>(tx_id: &'a str, rows: NamespaceChanges<'a>) -> Changes<'a> {
     Changes { incarnation: "", statuses: vec![(TxId(tx_id), COMMITTED)], namespaces: vec![rows] }
 }
 
-/// Creates keys with one value, and stores no status.
+/// Creates `keys`, all with the same value, and stores no status.
 async fn insert(
     store: &Store,
     id: &str,
@@ -46,7 +46,7 @@ async fn create(store: &Store, ids: &[&str]) {
     insert(store, META, ids, b"policy").await.unwrap();
 }
 
-/// Every row outside `_meta`, as `namespace/key=value@version`.
+/// Returns every row outside `_meta`, as `namespace/key=value@version`.
 async fn state(store: &Store) -> Vec<String> {
     let rows: Vec<_> = store.scan().try_collect().await.unwrap();
     let shown = rows.iter().filter(|(id, _)| id != META).map(|(id, row)| {

@@ -9,12 +9,14 @@ use std::{
 use futures_util::future::join_all;
 use selvage_config::{Endpoint, Interval, TlsMode};
 use selvage_ledger::{BlockNumber, Version};
+use selvage_state::Outage;
 use selvage_testkit::{Postgres, eventually, free_port, within};
 use tokio_postgres::Client;
 
 use super::*;
 
-/// What a Fabric-X 1.0 VC leaves, without its functions: block 6, and one key in namespace `a`.
+/// A database as a Fabric-X 1.0 VC leaves it, without its functions. It is at block 6, and has one
+/// key in namespace `a`.
 const FABRIC_X: &str = r"
     CREATE TABLE metadata (key bytea PRIMARY KEY, value bytea);
     CREATE TABLE tx_status (tx_id bytea PRIMARY KEY, status integer, height bytea NOT NULL);
@@ -62,6 +64,56 @@ async fn a_role_that_may_not_create_is_told_the_remedy_and_can_read_once_it_is_a
 }
 
 #[tokio::test]
+async fn a_store_for_clients_waits_for_the_tables_and_cannot_write_even_with_a_writers_role() {
+    let (url, client) = database().await;
+    let database = Database { fabric_x_functions: true, ..Database::postgres(&url) };
+    let reader = Store::open_for_clients(&database).await.unwrap();
+    let is_waiting = |error| matches!(error, Error::Outage(Outage::NoTables, _));
+    assert!(is_waiting(reader.check().await.unwrap_err()));
+    assert!(is_waiting(reader.latest().namespaces().await.unwrap_err()));
+    assert_eq!(text(&client, "to_regclass('metadata')").await, "NULL");
+
+    let writer = open(&url).await;
+    create(&writer, &["a"]).await;
+    insert(&writer, "a", &["k"], b"v").await.unwrap();
+    writer.advance(1, "", BlockNumber(0), "".into()).await.unwrap();
+    reader.check().await.unwrap();
+    for write in [
+        insert(&reader, "a", &["new"], b"v").await,
+        insert(&reader, META, &["b"], b"policy").await,
+        reader.advance(0, "", BlockNumber(9), "".into()).await,
+    ] {
+        let refusal = tonic::Status::from(write.unwrap_err());
+        assert!(refusal.message().contains("in a read-only transaction"), "{refusal}");
+    }
+    assert_eq!(state(&reader).await, ["a/k=v@0"]);
+    assert_eq!(text(&client, "to_regproc('insert_tx_status')").await, "NULL");
+}
+
+#[tokio::test]
+async fn a_store_for_clients_reads_fabric_xs_database_before_and_after_selvage_takes_over() {
+    let (url, client) = database().await;
+    client.batch_execute(FABRIC_X).await.unwrap();
+    let reader = Store::open_for_clients(&Database::postgres(&url)).await.unwrap();
+    assert_eq!(reader.progress().await.unwrap().next_block, BlockNumber(7));
+    assert_eq!(reader.latest().statuses(&["theirs"]).await.unwrap(), [Some(COMMITTED)]);
+    assert_eq!(text(&client, "to_regclass('selvage_incarnation')").await, "NULL");
+
+    open(&url).await.advance(8, "", BlockNumber(7), "".into()).await.unwrap();
+    reader.check().await.unwrap();
+    assert_eq!(reader.progress().await.unwrap().next_block, BlockNumber(8));
+}
+
+#[tokio::test]
+async fn a_null_status_is_damage() {
+    let (url, client) = database().await;
+    let store = open(&url).await;
+    let insert = r"INSERT INTO tx_status VALUES ('null', NULL, '\x0201000103')";
+    client.batch_execute(insert).await.unwrap();
+    assert!(matches!(store.latest().statuses(&["null"]).await, Err(Error::Damaged(_))));
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused_untouched() {
     let (url, client) = database().await;
     let running = open(&url).await;
@@ -90,7 +142,7 @@ async fn fabric_xs_database_opens_and_stays_readable_to_it() {
         .commit(changes("ours", NamespaceChanges { inserts, ..namespace("a_pkey") }))
         .await
         .unwrap();
-    store.advance("", BlockNumber(258), "hash".into()).await.unwrap();
+    store.advance(0, "", BlockNumber(258), "hash".into()).await.unwrap();
     assert_eq!(text(&client, "SELECT value IS NULL FROM ns_a_pkey").await, "true");
     let height = text(&client, "SELECT height FROM tx_status WHERE tx_id = 'ours'").await;
     assert_eq!(height, r"\x0201000103");
@@ -158,7 +210,7 @@ async fn settings_that_cannot_work_fail_at_once_without_showing_the_password() {
 
 #[tokio::test]
 async fn a_servers_error_tells_whether_to_try_again_and_whether_anything_was_written() {
-    // The trigger fails each commit with the code that is its transaction's id.
+    // The trigger fails each commit, and uses the transaction id as the SQLSTATE code.
     const RAISE: &str = "
         CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS
         $$ BEGIN RAISE USING ERRCODE = convert_from(NEW.tx_id, 'UTF8'); END $$;
@@ -233,7 +285,8 @@ async fn tls_checks_the_server_when_given_an_authority() {
     }
 }
 
-/// Has OpenSSL sign a request with no extensions, as PostgreSQL's manual does. That gives version 1.
+/// OpenSSL signs a request without extensions, as in PostgreSQL's manual, which produces an X.509
+/// version 1 certificate.
 #[tokio::test]
 async fn version_1_certificates_and_libpqs_options_work() {
     const MAKE: &str = "
@@ -324,7 +377,7 @@ async fn a_table_that_was_small_when_analysed_is_still_never_walked() {
     insert(&store, "a", &keys, b"v").await.unwrap();
     touch(Version(1)).await;
 
-    // A connection reports its counts at the latest when it ends.
+    // A connection flushes its statistics at the latest when it closes.
     drop(store);
     let counts = "FROM pg_stat_user_tables WHERE relname = 'ns_a'";
     let reported =

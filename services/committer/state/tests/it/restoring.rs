@@ -1,4 +1,4 @@
-//! A dump that is loaded under a running process, step by step.
+//! Restoring a dump, step by step, while a store is open.
 
 use selvage_ledger::{BlockNumber, Version};
 use selvage_state::Outage;
@@ -6,7 +6,8 @@ use selvage_testkit::{Postgres, eventually};
 
 use super::*;
 
-/// A store with a row in each of two namespaces, whose database has been dumped to `dump`.
+/// Creates a store with one row in each of two namespaces, and dumps its database to the file
+/// `dump`.
 async fn dumped(server: &Postgres) -> (String, Store) {
     let url = server.database().await;
     let store = open(&url).await;
@@ -15,7 +16,7 @@ async fn dumped(server: &Postgres) -> (String, Store) {
         let inserts = vec![Insert { key: b"k", value: b"v", version: Version(0) }];
         store.commit(changes(id, NamespaceChanges { inserts, ..namespace(id) })).await.unwrap();
     }
-    store.advance("", BlockNumber(7), "".into()).await.unwrap();
+    store.advance(0, "", BlockNumber(7), "".into()).await.unwrap();
     server.run("pg_dump", &["--format=custom", "--file=dump", &url]);
     (url, store)
 }

@@ -1,4 +1,4 @@
-//! Broken links, and a database that crashes or is not there.
+//! The VC with broken connections, and with a database that crashes or starts late.
 
 use selvage_testkit::{Postgres, Proxy, eventually};
 use tonic::Code;
@@ -109,7 +109,8 @@ async fn a_batch_in_more_namespaces_than_the_server_has_locks_for_commits_in_ord
     let ids = Vec::from_iter((0..1000).map(|number| format!("n{number}")));
     assert_eq!(vc.commit(1, ids.iter().map(|id| tx(id).creates(id))).await, [1; 1000]);
 
-    // Each also needs the version that the one before gives to a key of `a`.
+    // Each transaction also reads the version that the previous one gave to a key in `a`, so their
+    // order matters.
     let writes = ids.iter().zip(0_u64..).map(|(id, place)| {
         let chained = tx(format!("write {id}")).writes("k", place.checked_sub(1), "v");
         chained.within(id, 0).writes("k", None, "v")

@@ -1,4 +1,4 @@
-//! The VC over gRPC, on real stores.
+//! Helpers that run a VC on a real store and call it over gRPC.
 
 mod faults;
 mod serial;
@@ -47,7 +47,7 @@ impl Vc {
         Self { store, address, readiness, stop, served: tokio::spawn(serve) }
     }
 
-    /// A VC whose database has a config and the namespace `a`, from block 0.
+    /// Starts a VC, and commits a block 0 that holds a config and creates the namespace `a`.
     async fn with_config(database: Database) -> Self {
         let vc = Self::start(database).await;
         let setup = [config("config", b"not a usable one"), tx("create").creates("a")];
@@ -63,7 +63,7 @@ impl Vc {
         Link::open(self.address).await.commit(batch(block, txs)).await.unwrap()
     }
 
-    /// Each row of a namespace as `key=value@version`.
+    /// Returns each row of a namespace as `key=value@version`.
     async fn state(&self, wanted: &str) -> Vec<String> {
         let rows: Vec<_> = self.store.scan().try_collect().await.unwrap();
         let rows = rows.iter().filter(|(namespace, _)| namespace == wanted);
@@ -77,7 +77,7 @@ fn channel(address: SocketAddr) -> Channel {
     dial(Endpoint::loopback(address.port()), &Tls::default())
 }
 
-/// A stream of runs.
+/// An open `Runs/Commit` stream to a VC.
 struct Link {
     requests: Sender<VcBatch>,
     answers: Streaming<TxStatusBatch>,
@@ -116,7 +116,8 @@ fn batch(block: u64, txs: impl IntoIterator<Item = Tx>) -> VcBatch {
     VcBatch { transactions: placed.collect(), ..VcBatch::default() }
 }
 
-/// A transaction without a height. Keys go in the namespace last named, or else in `a`.
+/// Builds a transaction that has no height yet. Keys are added to the namespace that was named
+/// last, or to `a` by default.
 #[derive(Clone)]
 struct Tx {
     id: String,

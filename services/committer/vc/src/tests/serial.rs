@@ -1,4 +1,5 @@
-//! Coordinators that race over one chain, each with its own cuts, against plain serial execution.
+//! Several coordinators commit the same chain at once, each in different batches. The results must
+//! equal serial execution.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -12,7 +13,7 @@ use crate::committer::Committer;
 
 on_both_stores!(Vc::with_config; racing_coordinators_equal_serial_execution);
 
-/// Writes random transactions and executes each as it goes.
+/// Generates random transactions, and executes them serially to get the expected results.
 #[derive(Default)]
 struct Model {
     rows: BTreeMap<String, (String, u64)>,
@@ -59,7 +60,8 @@ impl Model {
 
 async fn racing_coordinators_equal_serial_execution(vc: Vc) {
     let mut model = Model::default();
-    // Keys, the share of faults, transactions, and the longest run.
+    // Each workload gives the number of keys, the fraction of faulty transactions, the number of
+    // transactions, and the longest run.
     let workloads = [
         (3, 0.3, 300, 4),
         (5, 0.05, 400, 12),
@@ -81,7 +83,8 @@ async fn racing_coordinators_equal_serial_execution(vc: Vc) {
             let mut start = 0_usize;
             while start < length {
                 let end = length.min(start + random.random_range(1..=run_max));
-                // A new VC guesses whatever has gone before, and a restart replays.
+                // Simulate a restart: a new committer starts by guessing, and some transactions are
+                // replayed.
                 if number == 0 || random.random_bool(0.1) {
                     committer = Committer::new(vc.store.clone(), Default::default());
                     start = start.saturating_sub(random.random_range(0..=number as usize));

@@ -1,4 +1,4 @@
-//! What each kind of transaction and request gets.
+//! The status of each kind of transaction, and the answer to each kind of request.
 
 use futures_util::stream;
 use prost::{Message, bytes::Bytes};
@@ -103,7 +103,8 @@ async fn namespaces_with_similar_names_are_independent(vc: Vc) {
 }
 
 async fn limits_give_statuses_instead_of_halting(vc: Vc) {
-    // Random bytes, because the server compresses an index entry to make it fit.
+    // The key is random because PostgreSQL would compress a repetitive one, and the index's size
+    // limit would not be tested.
     let mut key = vec![0; KEY_BYTES_MAX + 1];
     StdRng::seed_from_u64(1).fill_bytes(&mut key);
     let id: String = key.iter().map(|byte| char::from(byte % 127 + 1)).collect();

@@ -1,8 +1,8 @@
 //! Keeps the embedded store's trees open, and opens them again after a fault.
 //!
-//! A failed read or write closes the trees, and every call is refused until [`Keeper::mend`] has
-//! opened them again. Trees that are damaged are set aside for empty ones. Each opening is a new
-//! incarnation, so the Committer replays whatever the store then lacks.
+//! A failed read or write closes the trees, and every call fails until [`Supervisor::reopen`] has
+//! opened them again. Damaged trees are set aside and replaced with empty ones. Each opening starts
+//! a new incarnation, so the Committer replays whatever the store then lacks.
 
 use std::{
     mem,
@@ -17,9 +17,10 @@ use selvage_telemetry::Causes;
 use super::{files::Files, trees::Trees};
 use crate::{Error, Outage};
 
-pub(super) struct Keeper {
+/// Owns the trees, and tracks whether they are open.
+pub(super) struct Supervisor {
     state: Mutex<State>,
-    /// Held while the trees are being opened.
+    /// The store's directory. The lock is held while the trees are being opened.
     files: Mutex<Files>,
 }
 
@@ -28,15 +29,15 @@ enum State {
     Closed {
         outage: Outage,
         cause: String,
-        /// Reads in progress and snapshots may still hold the old trees.
+        /// The closed trees. They cannot be reopened while a read or a snapshot still holds them.
         old: Weak<Trees>,
     },
 }
 
-impl Keeper {
+impl Supervisor {
     /// Opens or creates the store in `directory`. Performs blocking I/O.
     pub(super) fn open(directory: PathBuf) -> Result<Self, Error> {
-        let files = Files::claim(directory)?;
+        let files = Files::lock(directory)?;
         let trees = open_or_replace(&files).map_err(|error| match error {
             Error::Outage(_, Some(cause)) => Error::Directory(files.path.clone(), cause),
             error => error,
@@ -44,7 +45,7 @@ impl Keeper {
         Ok(Self { state: State::Open(trees.into()).into(), files: files.into() })
     }
 
-    /// The trees, unless they are closed.
+    /// Returns the trees, or the reason why they are closed.
     pub(super) fn trees(&self) -> Result<Arc<Trees>, Error> {
         match &*self.state.lock() {
             State::Open(trees) => Ok(Arc::clone(trees)),
@@ -52,7 +53,8 @@ impl Keeper {
         }
     }
 
-    /// Runs `work`, which uses `trees`, and closes them if it meets a fault of the disk or the files.
+    /// Runs `work`, which uses `trees`, and closes the trees if it fails because of the disk or of
+    /// damaged files.
     pub(super) fn watch<T>(
         &self,
         trees: &Arc<Trees>,
@@ -74,7 +76,7 @@ impl Keeper {
     }
 
     /// Opens the trees if they are closed. Performs blocking I/O.
-    pub(super) fn mend(&self) -> Result<(), Error> {
+    pub(super) fn reopen(&self) -> Result<(), Error> {
         let files = self.files.lock();
         let (outage, cause) = match &*self.state.lock() {
             State::Open(_) => return Ok(()),
@@ -88,7 +90,8 @@ impl Keeper {
             Outage::Damaged => replace(&files, &cause),
             _ => open_or_replace(&files),
         };
-        // The last holder of the old trees may still be closing them.
+        // This can fail while the last holder of the old trees is still closing them. The next
+        // check tries again.
         let trees = trees.map_err(|error| outage.because(Causes(&error).to_string()))?;
         drop(mem::replace(&mut *self.state.lock(), State::Open(trees.into())));
         Ok(())
@@ -96,7 +99,7 @@ impl Keeper {
 }
 
 fn open_or_replace(files: &Files) -> Result<Trees, Error> {
-    // In a debug build, fjall has assertions on what it reads.
+    // In a debug build, fjall panics on some damaged files.
     match catch_unwind(AssertUnwindSafe(|| Trees::open(files))) {
         Ok(Err(Error::Outage(Outage::Damaged, Some(cause)))) => {
             replace(files, &Causes(&*cause).to_string())
@@ -107,6 +110,7 @@ fn open_or_replace(files: &Files) -> Result<Trees, Error> {
     }
 }
 
+/// Sets the damaged trees aside, and opens empty ones.
 fn replace(files: &Files, cause: &str) -> Result<Trees, Error> {
     let aside = files.set_aside()?;
     tracing::warn!(
