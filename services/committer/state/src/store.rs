@@ -254,7 +254,7 @@ impl Store {
 /// Returns the settings for PostgreSQL, or `None` if `config` selects the embedded store. A user
 /// name without an address selects Fabric-X's default server, and must not silently get an empty
 /// embedded store.
-fn server(config: &Database) -> Option<Database> {
+pub(crate) fn server(config: &Database) -> Option<Database> {
     let mut config = config.clone();
     if config.url.is_none() && config.endpoints.is_empty() {
         if config.username.is_empty() {

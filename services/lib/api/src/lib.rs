@@ -6,9 +6,11 @@
 mod ledger;
 mod links;
 mod reads;
+mod search;
 mod status;
 
 pub use ledger::*;
 pub use links::*;
 pub use reads::*;
+pub use search::*;
 pub use status::*;

@@ -8,6 +8,7 @@
 
 mod committer;
 mod database;
+mod history;
 mod links;
 mod network;
 mod ordering;
@@ -16,6 +17,7 @@ mod values;
 
 pub use committer::*;
 pub use database::*;
+pub use history::*;
 pub use links::*;
 pub use network::*;
 pub use ordering::*;

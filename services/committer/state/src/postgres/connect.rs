@@ -29,7 +29,7 @@ const SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; \
 
 /// Creates a pool that connects on first use. If `read_only` is set, the server refuses writes in its
 /// sessions, whatever privileges the role has.
-pub(super) fn pool(settings: &Database, read_only: bool) -> Result<Pool, Error> {
+pub(crate) fn pool(settings: &Database, read_only: bool) -> Result<Pool, Error> {
     let (mut config, mut trust, identity) = match &settings.url {
         Some(url) => from_url(&url.0).map_err(|cause| Error::Setting("url", cause))?,
         None => (from_endpoints(settings), Trust::Unverified, None),

@@ -2,7 +2,7 @@
 //! and its metadata.
 
 mod commit;
-mod connect;
+pub(crate) mod connect;
 mod connections;
 mod errors;
 pub(crate) mod read;

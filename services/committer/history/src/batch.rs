@@ -1,0 +1,242 @@
+//! Turns a batch of blocks into the rows that index it. It performs no I/O.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use selvage_event::{Event, json::Json, limits::ENTITY_CHARS_MAX};
+use selvage_ledger::{Status, block, stamp};
+use selvage_proto::common::Block;
+
+use crate::{
+    details,
+    entity::{self, State},
+    keys::{self, Term, Time},
+    postings::{self, Posting},
+    record::{self, DAY_MICROS, Record},
+    store::{Position, Row, Write},
+};
+
+/// The most values in one event's details that are indexed. An event that has more is instead
+/// checked by every search on details.
+const EVENT_VALUES_MAX: usize = 10_000;
+/// The most terms of details in one batch, which bounds the batch's memory. The details of further
+/// events are treated as if they had too many values.
+const BATCH_TERMS_MAX: usize = 500_000;
+/// A batch with fewer events is small, and its posting lists are merged with others later.
+const SMALL_BATCH_EVENTS: usize = 512;
+/// The posting lists of small batches are merged once they hold this many postings together.
+const MERGE_POSTINGS: usize = 50_000;
+/// A term's lists in one window are merged only if there are at least this many.
+const MERGE_ROWS_MIN: usize = 3;
+
+/// The events of consecutive blocks, parsed but not yet folded into their entities.
+pub(crate) struct Batch {
+    /// The position that the batch continues.
+    base: Position,
+    /// One row for each block, which holds the number of events so far and the block's hash.
+    blocks: Vec<Row>,
+    records: Vec<Record>,
+    /// For each record, the time from which a read with `as_of` sees it.
+    known_at: Vec<i64>,
+    postings: HashMap<Term, Vec<Posting>>,
+    detail_terms: usize,
+}
+
+/// The posting lists that the latest consecutive small batches wrote, which are yet to be merged.
+///
+/// Forgetting them, as a restart does, costs only space and speed.
+#[derive(Default)]
+pub(crate) struct Unmerged {
+    /// The revision of the position after the last of those batches.
+    revision: u64,
+    lists: HashMap<Term, Vec<Vec<Posting>>>,
+    postings: usize,
+}
+
+/// Returns the id of the transaction in a block's `entry`, and the events that it holds.
+fn read_entry(entry: &Bytes, namespace: &str) -> Option<(String, Vec<Event>)> {
+    Event::read(entry, namespace).map(|event| (event.id.clone(), vec![event]))
+}
+
+impl Batch {
+    /// Parses `blocks`, which come next after `base` and have a header and statuses.
+    pub(crate) fn parse(base: Position, blocks: &[Block]) -> Self {
+        let mut batch = Self {
+            base,
+            blocks: Vec::new(),
+            records: Vec::new(),
+            known_at: Vec::new(),
+            postings: HashMap::default(),
+            detail_terms: 0,
+        };
+        blocks.iter().for_each(|block| batch.add_block(block));
+        batch
+    }
+
+    fn add_block(&mut self, block: &Block) {
+        let header = block.header.as_ref().expect("the indexer checks each block's header");
+        let sealed_at = stamp::read(block).and_then(|it| i64::try_from(it.time_micros).ok());
+        let entries = block::entries(block).iter().zip(block::statuses(block));
+        for (index, (entry, status)) in (0..).zip(entries) {
+            let Some((tx_id, events)) = read_entry(entry, &self.base.namespace) else { continue };
+            for (group_index, event) in (0..).zip(events) {
+                let place = Record {
+                    sequence: self.next_sequence(),
+                    block: header.number,
+                    index,
+                    group_index,
+                    tx_id: tx_id.clone(),
+                    event_id: (event.id != tx_id).then(|| event.id.clone()),
+                    status: (*status).into(),
+                    ..Record::default()
+                };
+                self.add_event(place, &event, sealed_at);
+            }
+        }
+        let value = [&self.next_sequence().to_be_bytes()[..], &block::hash(header)].concat();
+        self.blocks.push(Row { key: keys::block(header.number), value });
+    }
+
+    /// Adds `event` at `place`, unless no SubChain could have written it. Such an imitation can only
+    /// come from a Fabric-X orderer, which does not reserve the namespace.
+    fn add_event(&mut self, place: Record, event: &Event, sealed_at: Option<i64>) {
+        let Ok(json) = event.parse() else { return };
+        let text = |field| json.get(field).and_then(Json::as_str).map(String::from);
+        let time = |field| json.get(field).and_then(record::micros);
+        let (Some(event_type), Some(recorded_at)) = (text("event_type"), time("timestamp")) else {
+            return;
+        };
+        if !event.json.ends_with(b"}") || event.entity.chars().count() > ENTITY_CHARS_MAX {
+            return;
+        }
+        let record = Record {
+            entity: event.entity.clone(),
+            event_type,
+            submitted_by: text("submitted_by"),
+            organisation: text("organisation"),
+            occurred_at: time("occurred_at").unwrap_or(recorded_at),
+            recorded_at,
+            json: Some(event.json.clone()),
+            ..place
+        };
+
+        let values_max = EVENT_VALUES_MAX.min(BATCH_TERMS_MAX.saturating_sub(self.detail_terms));
+        let terms = json.get("details").map_or(Some(vec![]), |it| details::terms(it, values_max));
+        let terms = terms.unwrap_or_else(|| vec![(Term::unindexed_details(), 0)]);
+        self.detail_terms += terms.len();
+        for (term, value) in terms.into_iter().chain(field_terms(&record)) {
+            self.post(term, Posting { sequence: record.sequence, values: [value, 0] });
+        }
+        // A signer chooses its own timestamp, and must not change what the chain had in the past.
+        self.known_at.push(event.signed_at.and(sealed_at).unwrap_or(recorded_at));
+        self.records.push(record);
+    }
+
+    fn next_sequence(&self) -> u64 {
+        self.base.events + self.records.len() as u64
+    }
+
+    fn post(&mut self, term: Term, posting: Posting) {
+        let postings = self.postings.entry(term).or_insert_with(|| vec![posting]);
+        if postings.last() != Some(&posting) {
+            postings.push(posting);
+        }
+    }
+
+    /// Returns the entities whose earlier states [`Self::finish`] needs, in order.
+    pub(crate) fn entities(&self) -> Vec<&str> {
+        let mut entities: Vec<&str> = self.records.iter().map(|it| &*it.entity).collect();
+        entities.sort_unstable();
+        entities.dedup();
+        entities
+    }
+
+    /// Returns the key of the batch's row in the timeline, unless it has no events.
+    pub(crate) fn timeline_key(&self) -> Option<Vec<u8>> {
+        self.known_at.iter().min().copied().map(keys::timeline)
+    }
+
+    /// Completes the batch as one write, which moves the position to `revision`.
+    ///
+    /// `states` are those of the batch's entities before it. `superseded` are the timeline's keys
+    /// from [`Self::timeline_key`] on, which exist only if time has gone backwards.
+    pub(crate) fn finish(
+        mut self,
+        mut states: HashMap<String, State>,
+        superseded: Vec<Vec<u8>>,
+        unmerged: &mut Unmerged,
+        revision: u64,
+    ) -> Write {
+        let events = self.next_sequence();
+        let mut records = std::mem::take(&mut self.records);
+        for (at, record) in records.iter_mut().enumerate() {
+            let (sequence, before) = (record.sequence, states.get(&record.entity).copied());
+            let after = entity::fold(before, sequence, Status(record.status));
+            if let Some(state) = after.filter(|state| state.latest == sequence) {
+                states.insert(record.entity.clone(), state);
+                record.version = Some(state.version.0);
+                let values = [self.known_at[at], state.version.0 as i64];
+                self.post(Term::entity(&record.entity, true), Posting { sequence, values });
+            }
+        }
+
+        let timeline =
+            self.timeline_key().map(|key| Row { key, value: events.to_be_bytes().into() });
+        let height = self.base.height + self.blocks.len() as u64;
+        let (mut deleted, mut inserted) = (superseded, self.blocks);
+        inserted.extend(timeline);
+        let is_small = records.len() < SMALL_BATCH_EVENTS;
+        if unmerged.revision != self.base.revision {
+            *unmerged = Unmerged::default();
+        } else if !is_small || unmerged.postings >= MERGE_POSTINGS {
+            std::mem::take(unmerged).merge(&mut deleted, &mut inserted);
+        }
+        unmerged.revision = revision;
+        for (term, all) in self.postings {
+            inserted.extend(postings::by_window(&all).map(|list| postings::encode(&term, list)));
+            if is_small {
+                unmerged.postings += all.len();
+                let lists = postings::by_window(&all).map(Vec::from);
+                unmerged.lists.entry(term).or_default().extend(lists);
+            }
+        }
+        // A B-tree takes sorted keys with fewer page accesses.
+        inserted.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+
+        let rows = (self.base.rows + inserted.len() as u64).saturating_sub(deleted.len() as u64);
+        let position = Position { revision, height, events, rows, ..self.base.clone() };
+        Write { base: self.base, position, records, deleted, inserted }
+    }
+}
+
+/// Returns the terms of everything but an event's details and the state that it gives its entity.
+fn field_terms(record: &Record) -> Vec<(Term, i64)> {
+    let mut terms = Vec::with_capacity(9);
+    terms.push((Term::event_type(&record.event_type), 0));
+    terms.extend(record.submitted_by.iter().map(|name| (Term::submitter(name), 0)));
+    terms.extend(record.organisation.iter().map(|name| (Term::organisation(name), 0)));
+    for (time, at) in [(Time::Occurred, record.occurred_at), (Time::Recorded, record.recorded_at)] {
+        terms.extend([(Term::any_day(time), at), (Term::day(time, at.div_euclid(DAY_MICROS)), at)]);
+    }
+    if Status(record.status) != Status::COMMITTED {
+        terms.extend([(Term::uncommitted(), 0), (Term::entity(&record.entity, false), 0)]);
+    }
+    terms
+}
+
+impl Unmerged {
+    /// Replaces each term's lists in each window by one list.
+    fn merge(self, deleted: &mut Vec<Vec<u8>>, inserted: &mut Vec<Row>) {
+        for (term, lists) in self.lists {
+            let mut by_window = BTreeMap::<u64, Vec<Vec<Posting>>>::new();
+            for list in lists {
+                by_window.entry(list[0].sequence / postings::WINDOW).or_default().push(list);
+            }
+            for lists in by_window.into_values().filter(|lists| lists.len() >= MERGE_ROWS_MIN) {
+                deleted.extend(lists.iter().map(|list| term.key(list[0].sequence)));
+                inserted.push(postings::encode(&term, &lists.concat()));
+            }
+        }
+    }
+}

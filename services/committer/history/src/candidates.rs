@@ -1,0 +1,250 @@
+//! Intersects posting lists, to list the events that may match a filter in the order of the search.
+//!
+//! The search visits one window of sequence numbers at each *step*. Step 0 is the first window in
+//! the order of the search, so the same code serves both directions. Posting lists are read only
+//! as far as needed, and a window is skipped as soon as one condition has no event in it.
+
+use std::{collections::VecDeque, ops::Range};
+
+use crate::{
+    filter::Filter,
+    keys,
+    postings::{self, Lookup, Posting, WINDOW},
+    store::{Error, Order, Row, Snapshot},
+};
+
+/// How many rows of each term the first read takes. Each later read takes four times as many.
+const FIRST_ROWS: usize = 8;
+/// The most rows that one read takes, over all terms, unless the terms are very many.
+const READ_ROWS_MAX: usize = 256;
+/// Once a condition is known to leave at most this many events, checking them is cheaper than
+/// reading more of the other conditions' lists.
+const FEW_EVENTS: usize = 256;
+/// The lists of entity prefixes are not in chain order, so they must be read whole. If there are
+/// more than this many, the prefixes are so common that checking events in order is cheaper.
+const PREFIX_ROWS_MAX: usize = 16 * PREFIX_READ_ROWS;
+const PREFIX_READ_ROWS: usize = 1024;
+
+/// The events that may match a filter.
+pub(crate) struct Candidates {
+    course: Course,
+    /// The next step to visit.
+    step: u64,
+    /// A candidate is listed by at least one source of every group.
+    groups: Vec<Vec<Source>>,
+    /// Candidates from the steps already visited, which the caller has not yet taken.
+    found: VecDeque<u64>,
+    rows_per_read: usize,
+}
+
+/// The sequence numbers that a search covers, and its direction.
+struct Course {
+    sequences: Range<u64>,
+    order: Order,
+}
+
+/// The postings of one lookup, as far as they have been read.
+struct Source {
+    /// The lookup and the keys of its rows that are yet to be read. `None` once all are read.
+    unread: Option<(Lookup, Range<Vec<u8>>)>,
+    /// All rows of the steps before this one have been read.
+    complete_before: u64,
+    /// For each row in the order of the search, its step and its events' offsets in their window.
+    lists: VecDeque<(u64, Vec<u16>)>,
+}
+
+impl Candidates {
+    /// Prepares to list the candidates for `filter` among `sequences`.
+    pub(crate) async fn new(
+        snapshot: &Snapshot,
+        filter: &Filter,
+        sequences: Range<u64>,
+        order: Order,
+    ) -> Result<Self, Error> {
+        let source = |lookup: Lookup| {
+            let keys = lookup.term.keys(sequences.start / WINDOW * WINDOW..sequences.end);
+            Source { unread: Some((lookup, keys)), complete_before: 0, lists: VecDeque::new() }
+        };
+        let groups = filter.lookups().into_iter();
+        let mut groups: Vec<Vec<_>> =
+            groups.map(|it| it.into_iter().map(source).collect()).collect();
+        let course = Course { sequences, order };
+        if !filter.entity_prefixes.is_empty() {
+            let source = course.read_prefixes(snapshot, filter.prefix_keys()).await?;
+            groups.extend(source.map(|source| vec![source]));
+        }
+        Ok(Self { course, step: 0, groups, found: VecDeque::new(), rows_per_read: FIRST_ROWS })
+    }
+
+    /// Returns the next `count` candidates, or fewer if there are no more.
+    pub(crate) async fn take(
+        &mut self,
+        snapshot: &Snapshot,
+        count: usize,
+    ) -> Result<Vec<u64>, Error> {
+        while self.found.len() < count && self.step < self.course.steps() {
+            let step = self.step;
+            for source in self.groups.iter_mut().flatten() {
+                while source.lists.pop_front_if(|(of, _)| *of < step).is_some() {}
+            }
+            let earliest = |group: &Vec<Source>| group.iter().map(Source::earliest_step).min();
+            let next = self.groups.iter().filter_map(earliest).max().unwrap_or(step);
+            if next > step {
+                self.step = next;
+            } else if self.groups.iter().flatten().any(|source| source.complete_before <= step) {
+                self.read(snapshot).await?;
+            } else {
+                self.visit();
+            }
+        }
+        Ok(self.found.drain(..count.min(self.found.len())).collect())
+    }
+
+    /// Reads more rows, in one round trip, for each source that may lack some of the current step.
+    async fn read(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
+        let (course, step) = (&self.course, self.step);
+        let mut sources: Vec<_> =
+            self.groups.iter_mut().flatten().filter(|it| it.complete_before <= step).collect();
+        let ranges = sources.iter_mut().map(|source| source.seek(course, step)).collect();
+        let limit = self.rows_per_read.min(READ_ROWS_MAX / sources.len()).max(2);
+        self.rows_per_read = READ_ROWS_MAX.min(4 * self.rows_per_read);
+        let found = snapshot.scan(ranges, course.order, limit).await?;
+        for (source, rows) in sources.into_iter().zip(found) {
+            source.extend(course, &rows, rows.len() == limit)?;
+        }
+
+        let is_read = |group: &Vec<Source>| group.iter().all(|source| source.unread.is_none());
+        let events = |group: &Vec<Source>| {
+            group.iter().flat_map(|source| &source.lists).map(|list| list.1.len()).sum::<usize>()
+        };
+        if self.groups.iter().any(|group| is_read(group) && events(group) <= FEW_EVENTS) {
+            self.groups.retain(is_read);
+        }
+        Ok(())
+    }
+
+    /// Finds the candidates of the current step, whose rows have all been read, and moves on.
+    fn visit(&mut self) {
+        const WORDS: usize = WINDOW as usize / 64;
+        let mut common = [u64::MAX; WORDS];
+        for group in &self.groups {
+            let mut listed = [0_u64; WORDS];
+            for source in group {
+                let lists = source.lists.iter().take_while(|(step, _)| *step == self.step);
+                for offset in lists.flat_map(|(_, offsets)| offsets) {
+                    listed[usize::from(offset / 64)] |= 1 << (offset % 64);
+                }
+            }
+            common.iter_mut().zip(listed).for_each(|(common, listed)| *common &= listed);
+        }
+        let start = self.course.window_start(self.step);
+        let words = common.into_iter().enumerate().filter(|(_, bits)| *bits != 0);
+        let sequences = words.flat_map(|(word, bits)| {
+            let set = (0..64_u64).filter(move |bit| (bits >> bit) & 1 == 1);
+            set.map(move |bit| start + 64 * word as u64 + bit)
+        });
+        let sequences = sequences.filter(|sequence| self.course.sequences.contains(sequence));
+        match self.course.order {
+            Order::Ascending => self.found.extend(sequences),
+            Order::Descending => self.found.extend(sequences.rev()),
+        }
+        self.step += 1;
+    }
+}
+
+impl Course {
+    fn windows(&self) -> Range<u64> {
+        self.sequences.start / WINDOW..self.sequences.end.div_ceil(WINDOW)
+    }
+
+    fn steps(&self) -> u64 {
+        if self.sequences.is_empty() { 0 } else { self.windows().end - self.windows().start }
+    }
+
+    /// Returns the first sequence number of the window that `step` visits.
+    fn window_start(&self, step: u64) -> u64 {
+        match self.order {
+            Order::Ascending => (self.windows().start + step) * WINDOW,
+            Order::Descending => (self.windows().end - 1 - step) * WINDOW,
+        }
+    }
+
+    /// Returns the step that visits `sequence`, unless the search does not cover its window.
+    fn step_of(&self, sequence: u64) -> Option<u64> {
+        let (windows, window) = (self.windows(), sequence / WINDOW);
+        windows.contains(&window).then(|| match self.order {
+            Order::Ascending => window - windows.start,
+            Order::Descending => windows.end - 1 - window,
+        })
+    }
+
+    /// Reads all posting lists in `ranges` into one source, unless there are too many of them.
+    async fn read_prefixes(
+        &self,
+        snapshot: &Snapshot,
+        mut ranges: Vec<Range<Vec<u8>>>,
+    ) -> Result<Option<Source>, Error> {
+        let (mut lists, mut rows_read) = (Vec::new(), 0);
+        while let Some(range) = ranges.pop() {
+            if rows_read >= PREFIX_ROWS_MAX {
+                return Ok(None);
+            }
+            let rows = snapshot.scan_one(range.clone(), Order::Ascending, PREFIX_READ_ROWS).await?;
+            let last = rows.get(PREFIX_READ_ROWS - 1);
+            ranges.extend(last.map(|last| keys::successor(&last.key)..range.end));
+            rows_read += rows.len();
+            for row in &rows {
+                let postings = postings::decode(row)?;
+                let step = self.step_of(postings[0].sequence);
+                lists.extend(step.map(|step| (step, postings.iter().map(offset).collect())));
+            }
+        }
+        lists.sort_unstable_by_key(|(step, _)| *step);
+        Ok(Some(Source { unread: None, complete_before: u64::MAX, lists: lists.into() }))
+    }
+}
+
+impl Source {
+    /// Returns the first step at which this source may list an event.
+    fn earliest_step(&self) -> u64 {
+        self.lists.front().map_or(u64::MAX, |(step, _)| *step).min(self.complete_before)
+    }
+
+    /// Skips the rows of the steps before `step`, and returns the keys that are left to read.
+    fn seek(&mut self, course: &Course, step: u64) -> Range<Vec<u8>> {
+        let (lookup, keys) = self.unread.as_mut().expect("an incomplete source has unread rows");
+        let start = course.window_start(step);
+        let window = lookup.term.keys(start..start + WINDOW);
+        match course.order {
+            Order::Ascending => keys.start = window.start.max(keys.start.clone()),
+            Order::Descending => keys.end = window.end.min(keys.end.clone()),
+        }
+        keys.clone()
+    }
+
+    /// Takes the rows that a read of [`Self::seek`]'s keys gave.
+    fn extend(&mut self, course: &Course, rows: &[Row], has_more: bool) -> Result<(), Error> {
+        let (lookup, keys) = self.unread.as_mut().expect("an incomplete source has unread rows");
+        for row in rows {
+            let postings = postings::decode(row)?;
+            let step = course.step_of(postings[0].sequence);
+            let step = step.ok_or_else(|| Error::unusable("a posting list has a malformed key"))?;
+            let wanted = postings.iter().filter(|it| lookup.values.contains(&it.values[0]));
+            let offsets: Vec<u16> = wanted.map(offset).collect();
+            if !offsets.is_empty() {
+                self.lists.push_back((step, offsets));
+            }
+            self.complete_before = step;
+        }
+        match (rows.last().filter(|_| has_more), course.order) {
+            (Some(last), Order::Ascending) => keys.start = keys::successor(&last.key),
+            (Some(last), Order::Descending) => keys.end = last.key.clone(),
+            (None, _) => (self.unread, self.complete_before) = (None, u64::MAX),
+        }
+        Ok(())
+    }
+}
+
+fn offset(posting: &Posting) -> u16 {
+    (posting.sequence % WINDOW) as u16
+}

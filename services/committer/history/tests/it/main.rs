@@ -1,0 +1,12 @@
+//! The history service over real connections, on both stores.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests")]
+
+mod chain;
+mod embedded;
+mod postgres;
+mod property;
+mod release;
+mod rules;
+mod service;
+mod sidecar;

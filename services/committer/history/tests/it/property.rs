@@ -1,0 +1,484 @@
+//! Random events and queries must give the same answers as a plain scan.
+//!
+//! The scan parses nothing. The generator notes each value that it writes, and knows the order of
+//! its numbers from their place in a list.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use selvage_api::{EntityState, EventSummary, SearchPage};
+use selvage_config::{Database, History};
+use selvage_ledger::Status;
+use selvage_testkit::{Postgres, seeds};
+use serde_json::json;
+
+use crate::{
+    chain::{DAY, Entry, MARCH, SECOND, entry, seconds},
+    service::Fixture,
+};
+
+/// Numbers in rising order, each in several spellings.
+const NUMBERS: [&[&str]; 10] = [
+    &["-1e308"],
+    &["-7", "-7.0"],
+    &["-1e-400"],
+    &["0", "-0", "0.0", "0e5"],
+    &["1e-99999"],
+    &["7", "7.0", "0.7e1", "70E-1"],
+    &["412.5", "412.50", "4.125e+2"],
+    &["9007199254740992"],
+    &["9007199254740993", "9007199254740993.0"],
+    &["1e308"],
+];
+const STRINGS: [&str; 9] = [
+    "007",
+    "7",
+    "412.50",
+    "true",
+    "",
+    "a\0b",
+    "é\\u0000 &=+",
+    "a text that is too long to be kept whole in a key, the first",
+    "a text that is too long to be kept whole in a key, the second",
+];
+const LITERALS: [&str; 3] = ["true", "false", "null"];
+/// Keys, and how a query writes them.
+const KEYS: [(&str, &str); 6] =
+    [("lot", "lot"), ("a.b", "a~.b"), ("gt", "~gt"), ("~", "~~"), ("", ""), ("\0", "\0")];
+const TYPES: [&str; 4] = ["packed", "shipped", "ship\0ped", "rare"];
+const OWNERS: [(Option<&str>, Option<&str>); 4] =
+    [(None, None), (Some("erp"), Some("acme")), (Some("wms"), Some("acme")), (Some("erp"), None)];
+const STATUSES: [(Status, &str); 3] = [
+    (Status::COMMITTED, "committed"),
+    (Status::MVCC_CONFLICT, "conflict"),
+    (Status::SIGNATURE_INVALID, "invalid"),
+];
+
+enum Leaf {
+    /// An index into [`NUMBERS`].
+    Number(usize),
+    Text(&'static str),
+}
+
+struct Fact {
+    entry: Entry,
+    block: u64,
+    index: usize,
+    status: &'static str,
+    occurred_at: i64,
+    /// Each value in the details, with the indexes into [`KEYS`] that lead to it.
+    leaves: Vec<(Vec<usize>, Leaf)>,
+}
+
+type Test = Box<dyn Fn(&Fact) -> bool>;
+
+#[derive(Default)]
+struct Query {
+    text: String,
+    tests: Vec<Test>,
+    latest: bool,
+}
+
+struct World {
+    random: StdRng,
+    facts: Vec<Fact>,
+    clock: i64,
+    fixture: Fixture,
+    /// How many queries had a match, to show that the comparison is not one of empty lists.
+    hits: usize,
+}
+
+fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+impl Query {
+    /// Adds the parameter `name` once for each of `alternatives`.
+    fn any_of(&mut self, name: &str, alternatives: Vec<(String, Test)>) {
+        for (value, _) in &alternatives {
+            self.text += &format!("&{}={}", encoded(name), encoded(value));
+        }
+        self.tests.push(Box::new(move |fact| alternatives.iter().any(|(_, test)| test(fact))));
+    }
+}
+
+impl World {
+    fn below(&mut self, end: usize) -> usize {
+        self.random.random_range(0..end)
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    /// Picks an index below `end`, and the first far more often than the last.
+    fn skewed(&mut self, end: usize) -> usize {
+        let end = self.below(end) + 1;
+        let end = self.below(end) + 1;
+        self.below(end)
+    }
+
+    fn entity(&mut self) -> String {
+        format!("{}{}", self.pick(&["P-", "P\0", "é"]), self.skewed(400))
+    }
+
+    fn time(&mut self) -> i64 {
+        match self.below(3) {
+            0 if !self.facts.is_empty() => {
+                let at = self.below(self.facts.len());
+                self.pick(&[self.facts[at].occurred_at, self.facts[at].entry.recorded_at])
+            }
+            1 => MARCH + self.random.random_range(0..60) * DAY,
+            _ => MARCH + self.random.random_range(0..60 * DAY),
+        }
+    }
+
+    fn time_text(&mut self, micros: i64) -> String {
+        let text = Timestamp::from_microsecond(micros).unwrap().to_string();
+        match self.below(2) {
+            _ if micros % DAY == 0 => text[..10].into(),
+            0 => text,
+            _ => seconds(micros),
+        }
+    }
+
+    fn object(&mut self, path: &[usize], leaves: &mut Vec<(Vec<usize>, Leaf)>) -> String {
+        let mut keys: Vec<usize> = (0..self.below(4)).map(|_| self.skewed(KEYS.len())).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let member = |key: usize| {
+            format!("{}:{}", json!(KEYS[key].0), self.value(&[path, &[key]].concat(), leaves, 2))
+        };
+        format!("{{{}}}", keys.into_iter().map(member).collect::<Vec<_>>().join(","))
+    }
+
+    fn value(
+        &mut self,
+        path: &[usize],
+        leaves: &mut Vec<(Vec<usize>, Leaf)>,
+        arrays: u8,
+    ) -> String {
+        let (text, leaf) = match self.below(10) {
+            0 | 1 if path.len() < 3 => return self.object(path, leaves),
+            2 if arrays > 0 => {
+                let items = (0..self.below(4)).map(|_| self.value(path, leaves, arrays - 1));
+                return format!("[{}]", items.collect::<Vec<_>>().join(","));
+            }
+            3 => {
+                let text = self.pick(&LITERALS);
+                (text.into(), Leaf::Text(text))
+            }
+            4..=6 => {
+                let text = self.pick(&STRINGS);
+                (json!(text).to_string(), Leaf::Text(text))
+            }
+            _ => {
+                let rank = self.below(NUMBERS.len());
+                (self.pick(NUMBERS[rank]).into(), Leaf::Number(rank))
+            }
+        };
+        leaves.push((path.into(), leaf));
+        text
+    }
+
+    fn commit(&mut self, count: usize) {
+        // The clock mostly advances, but is sometimes set back.
+        self.clock += self.random.random_range(-DAY / 2..2 * DAY);
+        let (block, first) = (self.fixture.chain.0.len() as u64, self.facts.len());
+        for index in 0..count {
+            let mut leaves = Vec::new();
+            let mut details = self.object(&[], &mut leaves);
+            // No query names this key. It makes an event large, or gives it too many values.
+            let padding = match self.below(2000) {
+                0 => Some(json!("x".repeat(1 << 20))),
+                1 => Some(json!(vec![0; 10_001])),
+                2..20 => Some(json!("x".repeat(9000))),
+                _ => None,
+            };
+            if let Some(padding) = padding.filter(|_| details != "{}") {
+                details = format!(r#"{{"padding":{padding},{}"#, &details[1..]);
+            }
+            let (submitted_by, organisation) = self.pick(&OWNERS);
+            let (code, status) = STATUSES[self.skewed(3)];
+            let recorded_at = self.clock + self.random.random_range(0..10 * SECOND);
+            let occurred_at = (self.below(2) == 0).then(|| self.time());
+            let written = occurred_at.map(|micros| match self.below(2) {
+                0 => seconds(micros),
+                _ => format!("\"{}\"", Timestamp::from_microsecond(micros).unwrap()),
+            });
+            let entry = Entry {
+                entity: self.entity(),
+                event_type: TYPES[self.skewed(TYPES.len())].into(),
+                submitted_by,
+                organisation,
+                recorded_at,
+                occurred_at: written,
+                status: code,
+                ..entry(first + index, details)
+            };
+            let occurred_at = occurred_at.unwrap_or(recorded_at);
+            self.facts.push(Fact { entry, block, index, status, occurred_at, leaves });
+        }
+        let entries: Vec<_> = self.facts[first..].iter().map(|it| it.entry.clone()).collect();
+        self.fixture.commit(&entries);
+    }
+
+    fn alternatives(&mut self, one: impl Fn(&mut Self) -> (String, Test)) -> Vec<(String, Test)> {
+        (0..=self.below(2)).map(|_| one(self)).collect()
+    }
+
+    fn query(&mut self) -> Query {
+        let mut query = Query { latest: self.below(6) == 0, ..Query::default() };
+        query.text += if query.latest { "&latest=true" } else { "" };
+        match self.pick(&["", "", "", "any", "any", "conflict", "invalid"]) {
+            "" => query.tests.push(Box::new(|fact| fact.status == "committed")),
+            name => {
+                let test = Box::new(move |fact: &Fact| name == "any" || fact.status == name);
+                query.any_of("status", vec![(name.into(), test)]);
+            }
+        }
+        let mut kinds: Vec<usize> = (0..self.below(4)).map(|_| self.below(10)).collect();
+        kinds.sort_unstable();
+        kinds.dedup();
+        kinds.into_iter().for_each(|kind| self.add_condition(kind, &mut query));
+        query
+    }
+
+    fn add_condition(&mut self, kind: usize, query: &mut Query) {
+        let (name, alternatives) = match kind {
+            0 => (
+                "entity_id",
+                self.alternatives(|world| {
+                    let id = world.entity();
+                    (id.clone(), Box::new(move |it| it.entry.entity == id))
+                }),
+            ),
+            1 => (
+                "entity_prefix",
+                self.alternatives(|world| {
+                    let prefix = world.pick(&["P", "P-1", "P\0", "é25", "Q", ""]);
+                    (prefix.into(), Box::new(move |it| it.entry.entity.starts_with(prefix)))
+                }),
+            ),
+            2 => (
+                "event_type",
+                self.alternatives(|world| {
+                    let name = world.pick(&TYPES);
+                    (name.into(), Box::new(move |it| it.entry.event_type == name))
+                }),
+            ),
+            3 => (
+                "submitted_by",
+                self.alternatives(|world| {
+                    let name = world.pick(&["erp", "wms", "acme"]);
+                    (name.into(), Box::new(move |it| it.entry.submitted_by == Some(name)))
+                }),
+            ),
+            4 => (
+                "organisation",
+                self.alternatives(|world| {
+                    let name = world.pick(&["acme", "acme", "erp"]);
+                    (name.into(), Box::new(move |it| it.entry.organisation == Some(name)))
+                }),
+            ),
+            5 => return self.add_period("", |it| it.occurred_at, query),
+            6 => return self.add_period("recorded_", |it| it.entry.recorded_at, query),
+            7 => return self.add_detail(&[""], query),
+            8 => return self.add_detail(&[".gt", ".gte"], query),
+            _ => return self.add_detail(&[".lt", ".lte"], query),
+        };
+        query.any_of(name, alternatives);
+    }
+
+    fn add_period(&mut self, prefix: &str, time: fn(&Fact) -> i64, query: &mut Query) {
+        let from = self.time();
+        let to = if self.below(2) == 0 { from + self.pick(&[1, DAY]) } else { self.time() };
+        let (from, to, bounds) = (from.min(to), from.max(to), self.below(4));
+        if bounds != 0 {
+            let test: Test = Box::new(move |it| time(it) >= from);
+            query.any_of(&format!("{prefix}from"), vec![(self.time_text(from), test)]);
+        }
+        if bounds != 1 {
+            let test: Test = Box::new(move |it| time(it) < to);
+            query.any_of(&format!("{prefix}to"), vec![(self.time_text(to), test)]);
+        }
+    }
+
+    fn add_detail(&mut self, operators: &[&'static str], query: &mut Query) {
+        let path: Vec<usize> = (0..=self.skewed(3)).map(|_| self.skewed(KEYS.len())).collect();
+        let operator = self.pick(operators);
+        let alternatives = self.alternatives(|world| {
+            let text = match (operator, world.below(4)) {
+                ("", 0) => world.pick(&LITERALS),
+                ("", 1 | 2) => world.pick(&STRINGS),
+                _ => {
+                    let spellings = world.pick(&NUMBERS);
+                    world.pick(spellings)
+                }
+            };
+            let wanted = NUMBERS.iter().position(|spellings| spellings.contains(&text));
+            let passes = move |leaf: &Leaf| match (leaf, wanted, operator) {
+                (Leaf::Text(value), _, "") => *value == text,
+                (Leaf::Number(rank), Some(wanted), "") => *rank == wanted,
+                (Leaf::Number(rank), Some(wanted), ".gt") => *rank > wanted,
+                (Leaf::Number(rank), Some(wanted), ".gte") => *rank >= wanted,
+                (Leaf::Number(rank), Some(wanted), ".lt") => *rank < wanted,
+                (Leaf::Number(rank), Some(wanted), ".lte") => *rank <= wanted,
+                _ => false,
+            };
+            let path = path.clone();
+            let test = move |it: &Fact| it.leaves.iter().any(|(at, it)| *at == path && passes(it));
+            (text.into(), Box::new(test))
+        });
+        let keys: Vec<_> = path.iter().map(|key| KEYS[*key].1).collect();
+        query.any_of(&format!("details.{}{operator}", keys.join(".")), alternatives);
+    }
+
+    /// Returns the indexes of the facts that match `query`.
+    fn scan(&self, query: &Query) -> Vec<usize> {
+        let committed = self.facts.iter().enumerate().filter(|(_, it)| it.status == "committed");
+        let latest: BTreeMap<_, _> = committed.map(|(at, it)| (&it.entry.entity, at)).collect();
+        let matches = |at: &usize| {
+            let fact = &self.facts[*at];
+            query.tests.iter().all(|test| test(fact))
+                && (!query.latest || latest.get(&fact.entry.entity) == Some(at))
+        };
+        (0..self.facts.len()).filter(matches).collect()
+    }
+
+    /// Reads a few pages of a random search, and lets events arrive between them.
+    async fn check_search(&mut self) {
+        let (query, is_descending) = (self.query(), self.below(2) == 0);
+        let order = if is_descending { "desc" } else { "asc" };
+        let (mut cursor, mut last) = (String::new(), None);
+        for _ in 0..3 {
+            let limit = self.pick(&[1, 7, 60, 400]);
+            let mut expected = self.scan(&query);
+            if is_descending {
+                expected.reverse();
+            }
+            expected
+                .retain(|at| last.is_none_or(|last| *at != last && (*at < last) == is_descending));
+            let path = format!("events?order={order}&limit={limit}{cursor}{}", query.text);
+            let page: SearchPage = self.fixture.get(&path).await.ok();
+            assert_eq!(page.indexed_height, self.fixture.chain.0.len() as u64);
+            assert_eq!(page.events.len(), expected.len().min(limit), "{path}");
+            assert_eq!(page.next_cursor.is_some(), expected.len() > limit, "{path}");
+            for (event, at) in page.events.iter().zip(&expected) {
+                let Fact { entry, block, index, status, .. } = &self.facts[*at];
+                let json = entry.json();
+                let shown = format!(
+                    r#"{},"chain":"default","block":{block},"index":{index},"status":"{status}"}}"#,
+                    &json[..json.len() - 1]
+                );
+                assert!(event.get() == shown, "{path}: {:.300} is not {shown:.300}", event.get());
+                last = Some(*at);
+            }
+            self.hits += usize::from(cursor.is_empty() && last.is_some());
+            let Some(next) = page.next_cursor else { break };
+            cursor = format!("&cursor={next}");
+            if self.below(3) == 0 {
+                self.commit(5);
+            }
+        }
+    }
+
+    async fn check_summary(&mut self) {
+        let (query, (name, length)) =
+            (self.query(), self.pick(&[("day", DAY), ("hour", DAY / 24)]));
+        let matches = self.scan(&query);
+        let (mut by_type, mut cells) = (BTreeMap::new(), BTreeMap::new());
+        for Fact { entry, occurred_at, .. } in matches.iter().map(|at| &self.facts[*at]) {
+            *by_type.entry(entry.event_type.clone()).or_default() += 1;
+            let start = (occurred_at - occurred_at % length) / SECOND;
+            *cells.entry((start, &entry.event_type)).or_default() += 1;
+        }
+        let path = format!("summary?interval={name}{}", query.text);
+        let summary: EventSummary = self.fixture.get(&path).await.ok();
+        assert_eq!((summary.total, summary.by_type), (matches.len() as u64, by_type), "{path}");
+        assert!(summary.buckets.iter().all(|it| it.total == it.by_type.values().sum::<u64>()));
+        let found = summary.buckets.iter().flat_map(|bucket| {
+            bucket.by_type.iter().map(|(name, count)| ((bucket.start, name), *count))
+        });
+        assert!(found.eq(cells), "{path}");
+    }
+
+    async fn check_entity(&mut self) {
+        let (id, time) = (self.entity(), self.time());
+        let block = self.below(self.fixture.chain.0.len()) as u64;
+        let (parameter, is_known): (String, Test) = match self.below(3) {
+            0 => (String::new(), Box::new(|_| true)),
+            1 => (format!("as_of_block={block}"), Box::new(move |it| it.block <= block)),
+            _ => {
+                let parameter = format!("as_of={}", self.time_text(time));
+                (parameter, Box::new(move |it| it.entry.recorded_at <= time))
+            }
+        };
+        let path = format!("entities/{}?{parameter}", encoded(&id));
+        let answer = self.fixture.get(&path).await;
+        let events =
+            self.facts.iter().filter(|it| it.entry.entity == id && it.status == "committed");
+        match (0..).zip(events).filter(|(_, fact)| is_known(fact)).last() {
+            None => drop(answer.refusal(404, "has no committed event")),
+            Some((version, fact)) => {
+                let found: EntityState = answer.ok();
+                let place = (found.version, found.block, found.index as usize);
+                assert_eq!(place, (version, fact.block, fact.index), "{path}");
+                assert!(found.entity_id == id && found.state.get() == fact.entry.json(), "{path}");
+            }
+        }
+    }
+
+    async fn check(&mut self, rounds: usize) {
+        for _ in 0..rounds {
+            self.check_search().await;
+            self.check_search().await;
+            self.check_summary().await;
+            for _ in 0..4 {
+                self.check_entity().await;
+            }
+        }
+    }
+}
+
+async fn answers_equal_a_plain_scan(seed: u64, database: Database, discard: impl AsyncFnOnce()) {
+    println!("seed {seed}");
+    let (random, fixture) = (StdRng::seed_from_u64(seed), Fixture::start(database).await);
+    let mut world = World { random, facts: Vec::new(), clock: MARCH, fixture, hits: 0 };
+    // Runs of small batches are merged by the large one after them, and the chain spans 3 windows.
+    for large in [4080, 600, 3600] {
+        for _ in 0..12 {
+            let count = world.below(12);
+            world.commit(count);
+            world.check_entity().await;
+        }
+        world.commit(large - 60);
+        world.check(3).await;
+    }
+    world.fixture = world.fixture.restart(async |_: &mut History| {}).await;
+    world.check(8).await;
+    world.fixture = world.fixture.restart(async |_: &mut History| discard().await).await;
+    world.check(8).await;
+    assert!(world.hits >= 10, "only {} of 50 searches found anything", world.hits);
+}
+
+#[tokio::test]
+async fn postgres_answers_equal_a_plain_scan() {
+    for seed in seeds(0..1) {
+        let url = Postgres::shared().database().await;
+        let client = Postgres::connect(&url).await;
+        let discard = async || client.batch_execute("DELETE FROM history_position").await.unwrap();
+        answers_equal_a_plain_scan(seed, Database::postgres(url), discard).await;
+    }
+}
+
+#[tokio::test]
+async fn embedded_answers_equal_a_plain_scan() {
+    for seed in seeds(0..1) {
+        let directory = tempfile::tempdir().unwrap();
+        let discard = async || std::fs::remove_dir_all(directory.path()).unwrap();
+        answers_equal_a_plain_scan(seed, Database::embedded(directory.path()), discard).await;
+    }
+}
