@@ -1,4 +1,4 @@
-//! `selvage audit`.
+//! The `selvage audit` command: its arguments and its report.
 
 use std::{
     io::{self, Write},
@@ -26,16 +26,16 @@ use crate::{proof::read_genesis, server::Server};
 It exits with 0 if the chain is sound, 1 if it is not, and 2 if it could not be checked. A chain that
 has been restored is sound only if --accept-restore names each of its restores.")]
 pub(crate) struct Audit {
-    /// The chain [default: default, or the one whose own directory is in --data]
+    /// The chain to audit [default: default, or the chain whose own directory is given to --data]
     #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN")]
     chain: Option<String>,
-    /// Read it from this data directory or volume, and not from a server
+    /// Read the chain from this data directory, volume or backup instead of from a server
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// The block 0 that it must have [default: trust the one that it has]
+    /// A trusted copy of the chain's block 0 to check against [default: trust the chain's own]
     #[arg(long, value_name = "FILE")]
     genesis: Option<PathBuf>,
-    /// Accept the restore with this hash, of the chain or of its parent. May be repeated
+    /// Accept the restore with this hash, on the chain or on its parent. May be repeated
     #[arg(long, value_name = "HASH", value_parser = |text: &str| Hex::try_from(text.to_lowercase()))]
     accept_restore: Vec<Hex>,
     #[command(flatten)]
@@ -47,28 +47,29 @@ pub(crate) struct Audit {
 #[derive(Args)]
 #[command(next_help_heading = "Anchors")]
 struct Anchors {
-    /// The chain that it is anchored on [default: main_chain, if that is in the same place]
+    /// The chain that holds this chain's anchors [default: main_chain, if the same server or
+    /// directory has it]
     #[arg(long, value_name = "NAME")]
     parent: Option<String>,
-    /// The parent's server [default: where the chain is]
+    /// The URL of the parent's server [default: the same server or directory as the chain]
     #[arg(long, value_name = "URL", requires = "parent")]
     parent_url: Option<String>,
-    /// An API key for that server
+    /// The API key for the parent's server
     #[arg(long, value_name = "KEY", env = "SELVAGE_PARENT_API_KEY", hide_env_values = true)]
     parent_api_key: Option<String>,
-    /// The authority that vouches for that server [default: the system's]
+    /// The CA certificate for the parent's server [default: the system's CAs]
     #[arg(long, value_name = "FILE", requires = "parent_url")]
     parent_ca_cert: Option<PathBuf>,
-    /// The parent's data directory or volume
+    /// Read the parent from this data directory or volume
     #[arg(long, value_name = "DIR", requires = "parent", conflicts_with = "parent_url")]
     parent_data: Option<PathBuf>,
-    /// The block 0 that the parent must have [default: trust the one that it has]
+    /// A trusted copy of the parent's block 0 to check against [default: trust the parent's own]
     #[arg(long, value_name = "FILE", requires = "parent")]
     parent_genesis: Option<PathBuf>,
-    /// The namespace of the parent's events, if its identity names another
+    /// The namespace that holds the parent's events
     #[arg(long, value_name = "NAME", default_value = "events")]
     parent_namespace: String,
-    /// Do not look for anchors
+    /// Do not check the chain against anchors
     #[arg(long, conflicts_with = "parent")]
     no_anchors: bool,
 }
@@ -96,7 +97,7 @@ impl Audit {
                 return ExitCode::from(2);
             }
         };
-        // The exit code says it too.
+        // Ignore a write error, because the exit code also carries the result.
         let _ = io::stdout().write_all(text.as_bytes());
         code
     }
@@ -105,7 +106,7 @@ impl Audit {
         self.chain.as_deref().unwrap_or("default")
     }
 
-    /// Returns the name of the chain that it has checked, and what it found.
+    /// Runs the audit, and returns the name of the audited chain with the report.
     async fn check(&self) -> anyhow::Result<(String, Report)> {
         let genesis = self.genesis.as_deref().map(read_genesis).transpose()?;
         let client = self.server.client()?;
@@ -136,10 +137,12 @@ impl Audit {
         Ok((self.name_checked(&report.channel_id).await?, report))
     }
 
-    /// A backup or a chain's own directory is not found by name, so it may hold any chain.
+    /// Returns the name to report for the audited chain, and fails if it is not the requested
+    /// chain. A backup or a chain's own directory is opened by path and not by name, so it could
+    /// hold any chain.
     async fn name_checked(&self, channel_id: &str) -> anyhow::Result<String> {
         let name = self.name();
-        // A name that Fabric does not allow has the channel id `chain.<plain name>.<hash>`.
+        // If Fabric does not allow a name as a channel id, the id is `chain.<plain name>.<hash>`.
         let plain = name.to_lowercase().replace('_', "-");
         let fits = channel_id == name || channel_id.split('.').nth(1) == Some(&plain);
         let Some(data) = self.data.as_deref().filter(|_| !fits) else { return Ok(name.into()) };
@@ -163,7 +166,8 @@ impl Audit {
             .map(|it| (name, it))
             .chain(parent_restores.iter().map(|it| (parent, it)));
         let listed: String = all.map(|(chain, restore)| describe(chain, restore)).collect();
-        // Only a later restore can have given up the block that recorded an accepted one.
+        // If the user accepts a restore but the chain records none, this is a different history.
+        // Only a later restore could have discarded that record, and it would be recorded itself.
         let lost = self.accept_restore.first().filter(|_| listed.is_empty());
         let fault = match (verdict, lost) {
             (Ok(summary), None) => return (self.sound(name, summary) + &listed, ExitCode::SUCCESS),

@@ -1,4 +1,4 @@
-//! `selvage bench`.
+//! The `selvage bench` command: its arguments and its report.
 
 use std::io::{self, Write};
 
@@ -16,7 +16,8 @@ use selvage_config::{Endpoint, Interval, Logging};
 use selvage_serve::shutdown;
 use selvage_telemetry::Exporting;
 
-/// More than any disk would hold, and small enough for arithmetic.
+/// The largest count that a flag accepts. No disk holds that much, and arithmetic on it cannot
+/// overflow.
 const COUNT_MAX: u64 = 1 << 32;
 const KEYS_DEFAULT: u64 = 500_000;
 
@@ -28,37 +29,40 @@ const KEYS_DEFAULT: u64 = 500_000;
   selvage bench --workload hot --database postgres://selvage@localhost/empty
   selvage bench --workload hot --coordinator localhost:9001 --warm-up 500 --time-limit 6s")]
 pub(crate) struct Bench {
-    /// What to send
+    /// The workload to run. `ordering` and `wait` send events over REST; the others measure a
+    /// Committer
     #[arg(long, value_name = "NAME", value_parser = workloads())]
     workload: Subject,
-    /// How many keys to load first [default: 500000]
+    /// The number of keys to load into the database before measuring [default: 500000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(KEYS_MIN..=COUNT_MAX))]
     keys: Option<u64>,
-    /// How many transactions to measure [default: 200000; msp 100000; lone 2000; wait 1000 of each
-    /// kind; on a schedule, five seconds' worth]
+    /// The number of transactions to measure [default: 200000, but 100000 for msp, 2000 for lone,
+    /// 1000 of each kind for wait, and five seconds' worth at a fixed rate]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=COUNT_MAX))]
     transactions: Option<u64>,
-    /// How many to commit before those [default: a fifth as many; lone a tenth]
+    /// The number of transactions to commit before measuring [default: a fifth of --transactions,
+    /// or a tenth for lone]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(..=COUNT_MAX))]
     warm_up: Option<u64>,
-    /// Send this many transactions a second, on a fixed schedule [default: latency half of the top
-    /// rate of insert, which it measures first; the others have no schedule]
+    /// Send at a fixed rate of this many transactions per second [default: as fast as possible, but
+    /// latency first measures insert and uses half of that rate]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=COUNT_MAX))]
     rate: Option<u64>,
-    /// Stop measuring after this long, and report what has committed
+    /// Stop measuring after this long, and report what has committed so far
     #[arg(long, value_name = "TIME")]
     time_limit: Option<Interval>,
-    /// Start three processes on this fresh PostgreSQL database [default: one process, on a
-    /// temporary embedded store]
+    /// Measure a coordinator, a verifier and a VC as three processes on this empty PostgreSQL
+    /// database [default: one process with a temporary embedded store]
     #[arg(long, value_name = "URL", conflicts_with = "coordinator")]
     database: Option<String>,
-    /// Drive this running coordinator, Selvage's or Fabric-X's, whose database must be fresh
+    /// Measure this running coordinator, Selvage's or Fabric-X's. Its database must be empty
     #[arg(long, value_name = "ADDR")]
     coordinator: Option<Endpoint>,
-    /// A process of that coordinator's pipeline, to measure its CPU time and memory. May be repeated
+    /// Count the CPU time and memory of this process as part of that coordinator's pipeline. May be
+    /// repeated
     #[arg(long, value_name = "ID", requires = "coordinator", conflicts_with = "database")]
     pid: Vec<u32>,
-    /// A shell command to run between loading and measuring, such as one that vacuums
+    /// A shell command to run between loading and measuring, for example to vacuum the database
     #[arg(long, value_name = "COMMAND")]
     after_load: Option<String>,
     /// Print the report as JSON
@@ -68,7 +72,7 @@ pub(crate) struct Bench {
     ordering: crate::bench_ordering::Options,
 }
 
-/// What a workload measures.
+/// The part of the system that a workload measures.
 #[derive(Clone, Copy)]
 enum Subject {
     Committer(Workload),
@@ -112,7 +116,8 @@ impl Bench {
         report(Exporting::start("bench", &logs)?.during(running), json).await
     }
 
-    /// Refuses a flag that the workload would ignore, since the figures would not be those asked for.
+    /// Rejects a flag that the workload would ignore, because the results would not be what the
+    /// user asked for.
     fn check_flags(&self) -> anyhow::Result<()> {
         let of_committers = [
             ("--keys", self.keys.is_some()),

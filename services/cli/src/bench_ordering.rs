@@ -1,4 +1,4 @@
-//! The options of the workloads of `selvage bench` that send events over REST.
+//! The options of the `selvage bench` workloads that send events over REST.
 
 use std::time::Duration;
 
@@ -19,26 +19,26 @@ const WARM_UP_TIME: Duration = Duration::from_secs(2);
     next_help_heading = "Options of the ordering workload; the first three are also for wait"
 )]
 pub(crate) struct Options {
-    /// Drive this running server, Selvage's or HieraChain's [default: an ordering service of its
-    /// own, or for wait `selvage dev`, in a temporary directory]
+    /// Measure this running server, Selvage's or HieraChain's [default: start an ordering service
+    /// in a temporary directory, or `selvage dev` for wait]
     #[arg(long, value_name = "URL")]
     url: Option<String>,
-    /// The chain on that server, which is created if it is missing
+    /// The chain to use on that server. It is created if it does not exist
     #[arg(long, value_name = "NAME", default_value = "bench", requires = "url")]
     chain: String,
-    /// A key for that server
+    /// The API key for that server
     #[arg(long, value_name = "KEY", env = "SELVAGE_API_KEY", hide_env_values = true)]
     api_key: Option<String>,
-    /// How many HTTP clients send at once [default: 64]
+    /// The number of concurrent HTTP clients [default: 64]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
     clients: Option<u16>,
-    /// Send this many events in each request, to the bulk route
+    /// Use the bulk route, with this many events in each request
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1000))]
     bulk: Option<u64>,
-    /// Wait in each request until its events have committed. The server needs a Committer
+    /// Make each request wait until its events have committed. The server must have a Committer
     #[arg(long, requires = "url")]
     committed: bool,
-    /// Store this many events first, then kill the service and time its start
+    /// Store this many events first, then kill the service and measure how long it takes to restart
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "url")]
     stored: u64,
 }
@@ -48,7 +48,7 @@ impl Options {
         self.url.is_some()
     }
 
-    /// The flags that only the ordering workload uses, and whether each was given.
+    /// Returns the flags that only the ordering workload uses, and whether each was given.
     pub(crate) fn load_flags(&self) -> [(&'static str, bool); 4] {
         [
             ("--clients", self.clients.is_some()),
@@ -63,7 +63,8 @@ impl Options {
         Some(Target { url: self.url.clone()?, chain, api_key, processes: Vec::new() })
     }
 
-    /// Runs the wait workload, with `events` of each kind.
+    /// Runs the wait workload, which measures `events` plain requests and as many that wait for the
+    /// commit.
     pub(crate) async fn wait(
         self,
         events: Option<u64>,
@@ -79,7 +80,8 @@ impl Options {
         }
     }
 
-    /// Without `events` or `time` it runs for ten seconds, after a warm-up of two.
+    /// Runs the ordering workload. If neither `events` nor `time` is given, it measures for ten
+    /// seconds after a warm-up of two.
     pub(crate) async fn run(
         self,
         events: Option<u64>,

@@ -1,4 +1,4 @@
-//! The commands that ask a server's REST API.
+//! The client commands, which call a server's REST API.
 
 mod backup;
 mod block;
@@ -31,10 +31,10 @@ const EXIT_CODES: &str = "Exit codes:
 #[derive(Subcommand)]
 #[expect(private_interfaces, reason = "outside this module, only clap looks inside")]
 pub(crate) enum Command {
-    /// See how a chain is, lock it down, or back it up
+    /// Show, create, lock down, back up or restore a chain
     #[command(subcommand, after_help = EXIT_CODES)]
     Chain(chain::Command),
-    /// Send an event, ask what became of one, or import and export many
+    /// Send an event, show its outcome, or import and export events
     #[command(subcommand, after_help = EXIT_CODES)]
     Event(event::Command),
     /// Read an entity's history
@@ -46,17 +46,17 @@ pub(crate) enum Command {
     /// Read blocks
     #[command(subcommand, after_help = EXIT_CODES)]
     Block(block::Command),
-    /// Make a key that signs events
+    /// Generate or show a key for signing events
     #[command(subcommand)]
     Key(key::Command),
-    /// Print a script that completes this command in a shell
+    /// Print a shell completion script
     #[command(after_help = "Examples:
   source <(selvage completions bash)
   selvage completions fish > ~/.config/fish/completions/selvage.fish")]
     Completions { shell: clap_complete::Shell },
 }
 
-/// How a command ended.
+/// The exit code of a client command. Code 2 is missing because clap uses it for bad arguments.
 #[derive(Clone, Copy, PartialEq)]
 enum Exit {
     Done = 0,
@@ -66,11 +66,11 @@ enum Exit {
     Later = 5,
 }
 
-/// A chain on a server.
+/// The flags that select a chain on a server.
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
 struct Target {
-    /// The chain
+    /// The name of the chain
     #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
     chain: String,
     #[command(flatten)]
@@ -110,7 +110,7 @@ impl Exit {
             Some(Transfer::Write(error)) => (None, Some(error)),
             _ => (error.downcast_ref::<rest::Error>(), error.downcast_ref::<io::Error>()),
         };
-        // As after `| head`: the reader has all that it wants.
+        // A closed pipe, as after `| head`, only means that the reader has seen enough.
         if output.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return Self::Done;
         }

@@ -1,4 +1,4 @@
-//! `selvage compare`.
+//! The `selvage compare` command: its arguments and its report.
 
 use std::{
     io::{self, Write},
@@ -26,16 +26,17 @@ Exit status: 0 if no status differs, 1 if any does, 2 if the sidecars cannot be 
 after block 0 is known to both, 130 if it is interrupted early: before the block in --to or, without
 that, before the last block that SIDECAR had at the start.")]
 pub(crate) struct Compare {
-    /// The sidecar in service, Fabric-X's or Selvage's
+    /// The address of the production sidecar, Fabric-X's or Selvage's
     #[arg(value_name = "SIDECAR")]
     sidecar: Endpoint,
-    /// The sidecar of another Committer on the same chain
+    /// The address of the sidecar of a second Committer that follows the same chain
     #[arg(value_name = "SHADOW")]
     shadow: Endpoint,
-    /// The first block
+    /// The first block to compare
     #[arg(long, value_name = "N", default_value_t = 0)]
     from: u64,
-    /// The last block, or `newest` for the last that SIDECAR has now [default: follow until Ctrl-C]
+    /// The last block to compare, or `newest` for the last one that SIDECAR has now [default:
+    /// follow until Ctrl-C]
     #[arg(long, value_name = "N")]
     to: Option<Last>,
     /// Print each difference, and then the summary, as a line of JSON
@@ -43,7 +44,7 @@ pub(crate) struct Compare {
     json: bool,
     #[command(flatten)]
     tls: TlsArgs,
-    /// The mode for SHADOW, if it differs
+    /// The TLS mode for SHADOW, if it differs from that for SIDECAR
     #[arg(long, value_name = "MODE", value_parser = grpc_tls::modes())]
     shadow_tls: Option<TlsMode>,
 }

@@ -1,4 +1,4 @@
-//! `selvage dev`.
+//! The `selvage dev` command: its arguments and its start-up banner.
 
 use std::{
     io::{self, Write},
@@ -23,23 +23,23 @@ use crate::start::{key_and_value, warn_of};
   selvage dev --data /tmp/ledger --listen 127.0.0.1:0 --config examples/demo/rules.yaml
   selvage dev --listen 0.0.0.0:2661 --api-keys keys.json --database postgres://localhost/ledger")]
 pub(crate) struct Dev {
-    /// Where the ledger is kept, from one run to the next [default: selvage-data]
+    /// The data directory, which keeps the ledger from one run to the next [default: selvage-data]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// Where REST listens. Port 0 takes a free one. An address other than loopback needs API keys
-    /// [default: 127.0.0.1:2661]
+    /// The address of the REST API. Port 0 picks a free port. An address other than loopback needs
+    /// --api-keys [default: 127.0.0.1:2661]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Endpoint>,
     /// Keep the state of the chain `default` in this PostgreSQL database [default: embedded store]
     #[arg(long, value_name = "URL")]
     database: Option<String>,
-    /// A JSON file of API keys, which every request then needs
+    /// A JSON file of API keys. Every request must then present one of them
     #[arg(long, value_name = "FILE")]
     api_keys: Option<PathBuf>,
     /// A YAML file of rules, batching and other settings, as for `selvage start ordering`
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Sets one key, over the file. May be repeated
+    /// Override one setting from the file. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     set: Vec<(String, String)>,
 }
@@ -55,7 +55,7 @@ impl Dev {
         let exporting = Exporting::start("dev", &config.logging)?;
         warn_of(&idle);
 
-        // A ledger whose standard output is closed still serves.
+        // Keep serving even if standard output is closed.
         let greet = |addresses, query| {
             drop(io::stdout().write_all(greeting(&config, addresses, query).as_bytes()))
         };

@@ -1,4 +1,4 @@
-//! The TLS flags of the commands that dial gRPC services.
+//! The TLS flags of the commands that connect to gRPC services.
 
 use std::path::PathBuf;
 
@@ -11,19 +11,19 @@ use selvage_config::{Tls, TlsMode};
 #[derive(Args)]
 #[command(next_help_heading = "TLS")]
 pub(crate) struct TlsArgs {
-    /// Use TLS, and trust this authority. May be repeated
+    /// Use TLS, and trust this CA certificate. May be repeated
     #[arg(long, value_name = "FILE", env = "SELVAGE_TLS_CA")]
     tls_ca: Vec<PathBuf>,
-    /// Use mutual TLS, with this certificate
+    /// Use mutual TLS, with this client certificate
     #[arg(long, value_name = "FILE", env = "SELVAGE_TLS_CERT", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key of the client certificate
     #[arg(long, value_name = "FILE", env = "SELVAGE_TLS_KEY", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 }
 
 impl TlsArgs {
-    /// The settings in `mode`, or else in the mode that the given files call for.
+    /// Returns the TLS settings. If `mode` is `None`, the mode follows from which files were given.
     pub(crate) fn settings(&self, mode: Option<TlsMode>) -> Tls {
         let implied = match (&self.tls_cert, &self.tls_ca[..]) {
             (Some(_), _) => TlsMode::Mtls,

@@ -1,4 +1,5 @@
-//! The `selvage` command: arguments and printing.
+//! The `selvage` command. This crate parses arguments and prints results, and other crates do the
+//! work.
 
 mod audit;
 mod bench;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// It is fast, and reuses the large buffers of varied sizes that batches arrive in.
+/// jemalloc is fast, and reuses the large buffers of varying sizes in which batches arrive.
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
@@ -30,28 +31,28 @@ enum Command {
     Dev(dev::Dev),
     #[command(flatten)]
     Client(client::Command),
-    /// Run one service until SIGTERM
+    /// Run one service until it receives SIGTERM
     Start(start::Start),
-    /// Ask a running service whether it is ready
+    /// Check whether a running service is ready
     Healthcheck(start::Healthcheck),
-    /// Create the database's tables, which a VC otherwise does at its first start
+    /// Create the database's tables, which a VC otherwise does when it first starts
     InitDb(start::InitDb),
-    /// Get the receipt for an event, or check one offline
+    /// Get the receipt for an event, or verify one offline
     #[command(subcommand)]
     Proof(proof::Proof),
-    /// Check every block of a chain, on a server or in a directory
+    /// Verify every block of a chain, on a server or in a directory
     Audit(audit::Audit),
-    /// Commit a Fabric-X ledger again, and compare each status with the recorded one
+    /// Commit a Fabric-X ledger again, and compare each transaction's status with the recorded one
     Replay(replay::Replay),
-    /// Follow two sidecars of one chain, and report each status that differs
+    /// Follow two sidecars of one chain, and report each transaction whose statuses differ
     Compare(compare::Compare),
     /// Create, update or list namespaces
     #[command(subcommand)]
     Namespace(transact::Namespace),
-    /// Send a transaction
+    /// Send a Fabric-X transaction
     #[command(subcommand)]
     Tx(transact::Tx),
-    /// Measure a committer or an ordering service on a generated workload
+    /// Measure a Committer or an ordering service with a generated workload
     Bench(bench::Bench),
     /// Print the version
     Version,
@@ -79,7 +80,7 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    // Huge pages add to the services' memory, and nothing to their speed.
+    // Transparent huge pages increase the services' memory use without making them faster.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(true);
     let command = Command::parse();
@@ -92,7 +93,7 @@ fn main() -> ExitCode {
         }
         let runtime = runtime.enable_all().build()?;
         let outcome = runtime.block_on(command.run());
-        // All that matters is durable by now, and a stuck name lookup must not delay the exit.
+        // All data is durable by now, so a stuck DNS lookup must not delay the exit.
         runtime.shutdown_timeout(std::time::Duration::from_secs(5));
         outcome
     };

@@ -1,4 +1,4 @@
-//! Files that hold a secret or a root of trust, and are therefore never replaced.
+//! Creates files that hold a secret or a root of trust, and so must never be overwritten.
 
 use std::{
     fs::{self, File},
@@ -7,8 +7,8 @@ use std::{
     path::Path,
 };
 
-/// Makes a file with the permissions `mode`, and fails if `path` exists. A failed write leaves no
-/// file, which would stand in the way of the next attempt.
+/// Creates a file with the permissions `mode`, and fails if `path` exists. If the write fails, the
+/// file is removed, so that it does not block the next attempt.
 pub(crate) fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
     let written = file.write_all(bytes).and_then(|()| file.sync_all());

@@ -1,4 +1,4 @@
-//! `selvage proof`.
+//! The `selvage proof` commands.
 
 use std::{
     fs::{self, File},
@@ -20,43 +20,43 @@ use crate::server::Server;
   selvage proof genesis --chain default --output genesis.block
   selvage proof verify receipt.json --genesis genesis.block")]
 pub(crate) enum Proof {
-    /// Print the receipt that an event was ordered
+    /// Print a receipt that proves that an event is on the chain
     Get {
-        /// The event
+        /// The id of the event
         event_id: String,
-        /// Its chain
         #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
         chain: String,
         #[command(flatten)]
         server: Server,
     },
-    /// Save a chain's block 0, and print its hash
+    /// Save a chain's block 0, against which receipts are verified, and print its hash
     Genesis {
-        /// The chain
         #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
         chain: String,
-        /// Where to save it. A file that holds anything else is never replaced
+        /// The file to write. An existing file with other content is never replaced
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
         #[command(flatten)]
         server: Server,
     },
-    /// Check a receipt offline, and print the event that it proves
+    /// Verify a receipt offline, and print the event that it proves
     Verify {
-        /// The receipt's file, or - for standard input
+        /// The receipt file, or - for standard input
         receipt: PathBuf,
         /// The chain's block 0, from a source that you trust
         #[arg(long, value_name = "FILE")]
         genesis: PathBuf,
-        /// The namespace of the chain's events, if its identity names another
+        /// The namespace that holds the chain's events
         #[arg(long, value_name = "NAME", default_value = "events")]
         namespace: String,
     },
-    /// Print the digest that binds a zero-knowledge proof to an event: its last public input
+    /// Print the digest that binds a zero-knowledge proof to an event. It is the proof's last
+    /// public input
     Digest {
-        /// The event's JSON as it will be sent, with its event_id, or - for standard input
+        /// A file with the event's JSON exactly as it will be sent, including event_id, or - for
+        /// standard input
         event: PathBuf,
-        /// The chain that it will be sent to
+        /// The chain that the event will be sent to
         #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
         chain: String,
     },
@@ -87,7 +87,8 @@ impl Proof {
     }
 }
 
-/// A saved block 0 is what its owner trusts, so no server's word may take its place.
+/// Saves block 0, unless the file exists with other content. A saved block 0 is the user's root of
+/// trust, so a server's answer must never replace it.
 fn save(path: &Path, block: &[u8]) -> anyhow::Result<()> {
     if path.is_file() {
         let is_same = path.metadata()?.len() == block.len() as u64 && fs::read(path)? == block;
@@ -97,7 +98,8 @@ fn save(path: &Path, block: &[u8]) -> anyhow::Result<()> {
     Ok(crate::new_file::write(path, block, 0o666)?)
 }
 
-/// The event's JSON. What else is proved goes to standard error.
+/// Verifies a receipt and returns its event's JSON. Prints the event's position and time to
+/// standard error.
 fn verify(path: &Path, genesis: &Genesis, namespace: &str) -> anyhow::Result<String> {
     let file = read(path)?;
     let Proved { event, height, time } = Receipt::parse(&file)
@@ -114,7 +116,8 @@ fn verify(path: &Path, genesis: &Genesis, namespace: &str) -> anyhow::Result<Str
     Ok(String::from_utf8_lossy(&event.json).into())
 }
 
-/// The digest is of the event as the chain will hold it, so this admits it as a server would.
+/// Computes an event's digest. The digest covers the event as the chain stores it, so this first
+/// admits the event as a server would.
 fn digest(file: &[u8], chain: &str) -> anyhow::Result<String> {
     let text = json::decode(file).map_err(Invalid::from)?;
     let request = Request::parse(&text, Form::Plain, chain)?;
@@ -129,7 +132,7 @@ pub(crate) fn read_genesis(path: &Path) -> anyhow::Result<Genesis> {
         .with_context(|| format!("{} is not a chain's block 0", path.display()))
 }
 
-/// A file, or standard input for `-`.
+/// Reads a file, or standard input if `path` is `-`.
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     const BYTES_MAX: usize = Receipt::BYTES_MAX;
     let (mut bytes, limit) = (Vec::new(), BYTES_MAX as u64 + 1);

@@ -1,4 +1,4 @@
-//! `selvage replay`.
+//! The `selvage replay` command: its arguments and its progress output.
 
 use std::{
     fmt::Display,
@@ -21,9 +21,9 @@ use selvage_telemetry::{Causes, logging};
 
 const DIFFERENT: u8 = 1;
 const FAILED: u8 = 2;
-/// As a shell reports SIGINT.
+/// The exit code that shells use for a process ended by SIGINT.
 const INTERRUPTED: u8 = 130;
-/// How often progress is printed where no bar can be drawn.
+/// The time between progress lines when standard error is not a terminal.
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
@@ -37,20 +37,21 @@ replay cannot run, or it has neither checked nor written anything, 130 if it is 
 
 An existing file is replaced only by a later result of the same chain.")]
 pub(crate) struct Replay {
-    /// A sidecar's ledger directory, Fabric-X's or Selvage's, or a directory of *.block files. It is
-    /// only read
+    /// A sidecar's ledger directory, Fabric-X's or Selvage's, or a directory of *.block files. It
+    /// is never modified
     ledger: PathBuf,
-    /// A postgres:// URL, or a directory for the embedded store. An interrupted replay resumes on it
-    /// [default: a temporary embedded store]
+    /// A postgres:// URL, or a directory for the embedded store. An interrupted replay resumes from
+    /// it [default: a temporary embedded store]
     #[arg(long, value_name = "URL")]
     database: Option<String>,
-    /// Write each entry's block, index and status to this file; - is standard output
+    /// Write each entry's block, index and status to this file, or to standard output for -
     #[arg(long, value_name = "FILE")]
     statuses: Option<PathBuf>,
-    /// Write each key's namespace, version and value to this file; - is standard output
+    /// Write each key's namespace, version and value to this file, or to standard output for -
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
-    /// What a config update with no id of its own does, in blocks that record no statuses
+    /// Whether a config update without a transaction id is applied or rejected, in blocks that
+    /// record no statuses
     #[arg(long, value_name = "RULE", default_value = "apply", value_parser = config_rules())]
     config_without_id: ConfigWithoutId,
     /// Whether endorsements cover a transaction's metadata, as they do from Fabric-X 1.0.3
@@ -65,7 +66,8 @@ fn config_rules() -> impl TypedValueParser<Value = ConfigWithoutId> {
     })
 }
 
-/// What looks like an attempt at a server's address must fail as one, and not become a directory.
+/// Interprets `--database`. Anything that resembles a server address is treated as one, so that a
+/// mistyped URL fails instead of creating a directory.
 fn database(text: String) -> Database {
     let is_path =
         text.starts_with(['/', '.']) || !(text.is_empty() || text.contains([':', '@', '=']));
@@ -113,12 +115,13 @@ impl Replay {
     }
 }
 
-/// Results go to standard output and all else to standard error. A reader that has gone changes
-/// neither the replay nor its exit status.
+/// Prints results to standard output, and everything else to standard error. Write errors are
+/// ignored, so a closed pipe changes neither the replay nor its exit code.
 struct Screen {
     bar: ProgressBar,
     last_line: Mutex<Instant>,
-    /// One of the files has taken standard output.
+    /// Whether `--statuses` or `--state` uses standard output, so that results must go to standard
+    /// error.
     output_taken: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The flags of the commands that ask a server's REST API.
+//! The flags of the commands that call a server's REST API.
 
 use std::path::PathBuf;
 
@@ -6,16 +6,16 @@ use clap::Args;
 use selvage_client::rest::Client;
 use selvage_config::{Tls, TlsMode};
 
-/// The way to a server's REST API.
+/// The flags that say how to connect to a server's REST API.
 #[derive(Args, Clone)]
 pub(crate) struct Server {
-    /// The server
+    /// The URL of the server's REST API
     #[arg(long, env = "SELVAGE_URL", default_value = "http://127.0.0.1:2661")]
     pub(crate) url: String,
-    /// An API key for it
+    /// The API key to present to the server
     #[arg(long, value_name = "KEY", env = "SELVAGE_API_KEY", hide_env_values = true)]
     pub(crate) api_key: Option<String>,
-    /// The authority that vouches for an https server [default: the system's]
+    /// The CA certificate for an https server [default: the system's CAs]
     #[arg(long, value_name = "FILE", env = "SELVAGE_CA_CERT")]
     pub(crate) ca_cert: Option<PathBuf>,
 }

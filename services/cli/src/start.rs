@@ -1,4 +1,4 @@
-//! `selvage start`, and the commands that read a service's settings in the same way.
+//! The `selvage start`, `healthcheck` and `init-db` commands, which all read a service's settings.
 
 use std::{num::NonZero, path::PathBuf, thread};
 
@@ -13,26 +13,27 @@ use selvage_telemetry::{Causes, Exporting};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Service {
-    /// Takes events and transactions, and orders them into signed blocks
+    /// Accepts events and transactions, and orders them into signed blocks
     Ordering,
-    /// Verifies an orderer's blocks, has them committed, and stores them with their statuses
+    /// Fetches and verifies blocks, sends them to the coordinator, and stores them with their
+    /// statuses
     Sidecar,
-    /// Decides when each transaction may be verified and committed
+    /// Tracks dependencies between transactions, and schedules their verification and commit
     Coordinator,
-    /// Checks endorsements
+    /// Checks the signatures (endorsements) on transactions
     Verifier,
-    /// Checks read versions and commits to the database
+    /// The validator-committer: checks read versions, and commits to the database
     Vc,
-    /// Reads committed state
+    /// Serves queries on committed state
     Query,
 }
 
 #[derive(Args)]
 pub(crate) struct SettingsArgs {
-    /// A YAML file of settings. Variables named SC_<SERVICE>_<KEY> override it
+    /// A YAML file of settings. Environment variables named SC_<SERVICE>_<KEY> override it
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Sets one key, over the file and the environment. May be repeated
+    /// Override one setting from the file and the environment. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     set: Vec<(String, String)>,
     /// Short for --set server.endpoint=ADDR
@@ -56,8 +57,9 @@ impl SettingsArgs {
     }
 }
 
-/// Loads the chosen service's settings as `$config`, and evaluates `$body` with `$run` as the
-/// function that runs that service. Each service has a type of its own, hence the macro.
+/// Loads the chosen service's settings as `$config` and the keys that have no effect as `$ignored`,
+/// binds `$run` to the function that runs the service, and evaluates `$body`. This is a macro
+/// because each service's settings have a different type.
 macro_rules! with_settings {
     ($arguments:expr, |$config:pat_param, $idle:pat_param, $run:pat_param| $body:expr) => {{
         let sources = $arguments.settings.sources();
@@ -92,8 +94,9 @@ pub(crate) struct Start {
 }
 
 impl Start {
-    /// How many threads run its tasks. The pipeline's three services pass each batch through several
-    /// tasks, and waking another thread for that costs more than the task: they get half as many.
+    /// Returns the number of runtime threads for the service. The coordinator, verifier and VC get
+    /// half as many as there are cores: they pass each batch through several short tasks, and
+    /// waking another thread costs more than such a task.
     pub(crate) fn threads(&self) -> usize {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         match self.service {
@@ -113,7 +116,7 @@ impl Start {
     }
 }
 
-/// Logs those of Fabric-X's settings that were given but mean nothing here.
+/// Logs a warning for each Fabric-X setting that was given but has no effect in Selvage.
 pub(crate) fn warn_of(idle: &[String]) {
     idle.iter().for_each(|key| tracing::warn!("the setting {key} has no effect in Selvage"));
 }
@@ -128,7 +131,7 @@ pub(crate) struct Healthcheck {
 impl Healthcheck {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let Server { endpoint, tls, .. } = with_settings!(self, |config, _, _| config.server);
-        // Under plain TLS a server names no authority, so its own certificate has to vouch for it.
+        // With one-way TLS, a server's settings name no CA, so trust the server's own certificate.
         let own = tls.cert_path.iter().cloned().collect();
         let tls = Tls { common_ca_cert_paths: own, ..tls };
         if let Err(error) = grpc::check_health(grpc::dial(endpoint.clone(), &tls)).await {
@@ -143,7 +146,7 @@ impl Healthcheck {
 pub(crate) struct InitDb {
     #[command(flatten)]
     settings: SettingsArgs,
-    /// How long to wait for the database
+    /// How long to wait for the database to become reachable
     #[arg(long, value_name = "TIME", default_value = "5m")]
     timeout: Interval,
 }

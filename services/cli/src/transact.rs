@@ -1,4 +1,4 @@
-//! `selvage namespace` and `selvage tx`.
+//! The `selvage namespace` and `selvage tx` commands.
 
 use std::{
     io::{self, Write},
@@ -37,13 +37,14 @@ pub(crate) enum Namespace {
 
 #[derive(Args)]
 pub(crate) struct PolicyChange {
-    /// 1 to 60 characters of a-z, 0-9 and _
+    /// The namespace's name: 1 to 60 characters of a-z, 0-9 and _
     name: String,
-    /// The key that must endorse its transactions: ECDSA or Ed25519, in PEM. Of a private key, only
-    /// the public half is used
+    /// The key that must endorse the namespace's transactions: ECDSA or Ed25519, in PEM. If the
+    /// file holds a private key, only its public key is used
     #[arg(long, value_name = "FILE", required_unless_present = "rule", conflicts_with = "rule")]
     key: Option<PathBuf>,
-    /// Or the members who must, with AND, OR and OutOf: "OutOf(2, 'A.member', 'B.peer', 'C.admin')"
+    /// Instead of a key, the members who must endorse, combined with AND, OR and OutOf: "OutOf(2,
+    /// 'A.member', 'B.peer', 'C.admin')"
     #[arg(long)]
     rule: Option<Rule>,
     #[command(flatten)]
@@ -54,7 +55,7 @@ pub(crate) struct PolicyChange {
 
 #[derive(Subcommand)]
 pub(crate) enum Tx {
-    /// Endorse a read-write set, send it, and await its status
+    /// Endorse a read-write set, send it, and wait for its status
     Submit(Submit),
 }
 
@@ -71,23 +72,24 @@ A file has up to three lists for each namespace. A version that is left out is l
 
 {EXIT_STATUS}"))]
 pub(crate) struct Submit {
-    /// The read-write set, in YAML or JSON; - is standard input
+    /// A YAML or JSON file with the read-write set, or - for standard input
     #[arg(required_unless_present = "namespace", conflicts_with = "namespace")]
     file: Option<PathBuf>,
-    /// In place of a file, the namespace of the three flags below, which may be repeated
+    /// Instead of a file: the namespace for --read, --write and --blind-write, each of which may be
+    /// repeated
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
-    /// Depend on a key's current version
+    /// Commit only if this key is still at its current version
     #[arg(long, value_name = "KEY", conflicts_with = "file")]
     read: Vec<String>,
-    /// Depend on a key's current version, and write it
+    /// Write this key, and commit only if it is still at its current version
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, conflicts_with = "file")]
     write: Vec<(String, String)>,
-    /// Write a key, whatever its version
+    /// Write this key, whatever its version
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, conflicts_with = "file")]
     blind_write: Vec<(String, String)>,
-    /// The transaction's id. If this transaction has a status under it, that is reported and nothing
-    /// is sent [default: random]
+    /// The transaction's id. If this transaction already has a status under that id, the status is
+    /// reported and nothing is sent [default: random]
     #[arg(long)]
     id: Option<String>,
     /// A private key to endorse with: P-256 or Ed25519, in PEM. May be repeated
@@ -101,7 +103,8 @@ pub(crate) struct Submit {
 
 #[derive(Args)]
 struct Members {
-    /// Endorse as the identity in an MSP directory. May be repeated; the first signs the envelope
+    /// Endorse as the identity in an MSP directory. May be repeated; the first identity also signs
+    /// the envelope
     #[arg(long, value_name = "ID=DIR", value_parser = pair)]
     msp: Vec<(String, String)>,
     /// Endorse as the admin in a SubChain's identity directory
@@ -111,10 +114,11 @@ struct Members {
 
 #[derive(Args)]
 pub(crate) struct Connection {
-    /// A Committer's query service, Fabric-X's or Selvage's
+    /// The address of a Committer's query service, Fabric-X's or Selvage's
     #[arg(long, value_name = "ADDR", env = "SELVAGE_QUERY", default_value = "127.0.0.1:7001")]
     query: Endpoint,
-    /// Where to send. May be repeated [default: every party in the channel config]
+    /// The address of an orderer to send to. May be repeated [default: every party in the channel
+    /// config]
     #[arg(long, value_name = "ADDR", env = "SELVAGE_ORDERER", value_delimiter = ',')]
     orderer: Vec<Endpoint>,
     /// How long to wait for an answer or a status
@@ -125,7 +129,8 @@ pub(crate) struct Connection {
     json: bool,
     #[command(flatten)]
     tls: TlsArgs,
-    /// The mode for the orderers, if it differs. Their roots in the channel config are trusted too
+    /// The TLS mode for the orderers, if it differs from that for the query service. The orderers'
+    /// CAs in the channel config are also trusted
     #[arg(long, value_name = "MODE", env = "SELVAGE_ORDERER_TLS", value_parser = grpc_tls::modes())]
     orderer_tls: Option<TlsMode>,
 }
@@ -197,7 +202,7 @@ impl Submit {
         }
         let tx = network.prepare(draft.clone(), self.id.clone(), &wallet).await?;
         let outcome = network.submit(&tx).await?;
-        // Another transaction with a chosen id may have been on its way already.
+        // A different transaction with the same user-chosen id may already have been in flight.
         if self.id.is_some() {
             network.confirm(&tx.id, outcome, &draft, &wallet).await?;
         }
@@ -263,7 +268,7 @@ impl Connection {
             let note = if sent { "" } else { "; the id was used before, so nothing was sent" };
             format!("{} at {height}, id {id:?}{note}", status.name())
         };
-        // The exit status says it too.
+        // Ignore a write error, because the exit code also carries the result.
         let _ = writeln!(io::stdout(), "{line}");
         if status == Status::COMMITTED { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }

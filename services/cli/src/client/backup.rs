@@ -1,4 +1,4 @@
-//! `selvage chain backup` and `selvage chain restore`.
+//! The `selvage chain backup` and `selvage chain restore` commands.
 
 use std::path::PathBuf;
 
@@ -21,12 +21,13 @@ use crate::proof::read_genesis;
 It copies what the directory lacks while the chain runs, and checks every block in the directory. The
 key needs the scope `admin`. A backup holds no keys: keep the chain's identity too, and apart from it.")]
 pub(super) struct Backup {
-    /// The backup, which is made if it is missing
+    /// The backup directory. It is created if it does not exist
     directory: PathBuf,
-    /// The block 0 that the chain must have [default: the backup's, or at first the server's]
+    /// A trusted copy of the chain's block 0 to check against [default: the backup's own, or the
+    /// server's for a new backup]
     #[arg(long, value_name = "FILE")]
     genesis: Option<PathBuf>,
-    /// How long to keep trying a server that makes no progress
+    /// How long to keep retrying while the server makes no progress
     #[arg(long, value_name = "TIME", default_value = "30s")]
     patience: Interval,
     #[command(flatten)]
@@ -64,25 +65,28 @@ Stop every replica of the old chain first, and name every copy that is left: the
 blocks of the longest. It starts locked down, because its next block forks it if the old chain had
 more. `selvage chain resume` consents to that, and so does --allow-fork.")]
 pub(super) struct Restore {
-    /// A backup, a replica's data directory or a sidecar's ledger. May be repeated
+    /// A copy of the chain: a backup, a replica's data directory or a sidecar's ledger. May be
+    /// repeated
     #[arg(long, value_name = "DIR", required = true)]
     from: Vec<PathBuf>,
-    /// The chain's identity: its block 0 and keys
+    /// The chain's identity directory, which holds its block 0 and keys
     #[arg(long, value_name = "DIR")]
     identity: PathBuf,
-    /// The data directory of the replica that will start the chain
+    /// The data directory to restore into, for the replica that will start the chain
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
-    /// The chain
+    /// The name of the chain
     #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
     chain: String,
-    /// Take events at once, and end the chain before a block that no copy has intact
+    /// Start without a lockdown, and end the chain before any block that is damaged in every copy
     #[arg(long)]
     allow_fork: bool,
-    /// Set aside the old replicas: the chain in --data, and in each data directory in --from
+    /// Rename the old replicas' directories out of the way: the chain in --data, and in each data
+    /// directory given to --from
     #[arg(long)]
     replace: bool,
-    /// For `cluster.managed`: leave the lockdown to the admin service, and the identity where it is
+    /// For replicas with `cluster.managed`: let the admin service set the lockdown, and do not copy
+    /// the identity
     #[arg(long)]
     managed: bool,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `selvage block`.
+//! The `selvage block` commands.
 
 use std::time::Duration;
 
@@ -11,10 +11,10 @@ use super::{
     print::{self, Event, Notices, Style, property},
 };
 
-/// The pause at the head of a chain, before asking for more.
+/// How long `follow` waits before it polls again, once it has reached the newest block.
 const POLL_PAUSE: Duration = Duration::from_millis(250);
 const PAGE_BLOCKS: u64 = 100;
-/// How long a follower outlasts a server that is out of reach.
+/// How long `follow` keeps retrying a server that is unreachable.
 const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Subcommand)]
@@ -27,7 +27,7 @@ pub(super) enum Command {
 A block holds every event that was ordered, also one that then lost a version conflict.
 `selvage event export --from-block N` shows the outcomes.")]
     Get {
-        /// Its number, its hash, or `latest`
+        /// The block's number, its hash, or `latest`
         block: String,
         #[command(flatten)]
         style: Style,
@@ -39,10 +39,10 @@ A block holds every event that was ordered, also one that then lost a version co
   selvage block follow
   selvage block follow --from 0 --count 10 --json")]
     Follow {
-        /// The first block [default: the next to be sealed]
+        /// The first block to print [default: the next one to be sealed]
         #[arg(long, value_name = "NUMBER")]
         from: Option<u64>,
-        /// Stop after so many blocks
+        /// Stop after this many blocks
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
         count: Option<u64>,
         #[command(flatten)]
@@ -70,7 +70,7 @@ impl Command {
     }
 }
 
-/// When it was sealed.
+/// Formats the time at which a block was sealed.
 pub(super) fn sealed(block: &Block) -> String {
     export::time(&block.timestamp.to_string())
 }

@@ -1,4 +1,4 @@
-//! `selvage chain`.
+//! The `selvage chain` commands.
 
 mod settle;
 
@@ -17,32 +17,32 @@ use super::{
 pub(super) enum Command {
     /// Show a chain's state, size and newest block
     Status(Status),
-    /// Stop a chain from taking events and sealing blocks, while reads go on
+    /// Stop a chain from accepting events and sealing blocks. Reads still work
     #[command(after_help = "Example:\n  selvage chain lockdown --chain orders")]
     Lockdown(Plain),
-    /// End a lockdown
+    /// End a lockdown, so that the chain accepts events again
     #[command(after_help = "Example:\n  selvage chain resume --chain orders")]
     Resume(Plain),
-    /// Found a chain for `selvage start ordering`, once
+    /// Found (create) a new chain, before the first `selvage start ordering`
     Init(Init),
-    /// Go on without the replicas that one with an older volume waits for
+    /// Give up on the missing replicas that a replica with an outdated volume is waiting for
     #[command(after_help = "Example:
   selvage chain accept-loss --chain orders --url http://127.0.0.1:2662
 
 Acknowledged events that only those replicas hold are lost, so start them instead if you can. They take
 no further part until their volumes are emptied. The chain records the choice as an event of SYSTEM.")]
     AcceptLoss(Plain),
-    /// List the cross-chain transactions that wait for their peer
+    /// List the cross-chain transactions that are waiting for the other chain
     #[command(after_help = "Example:\n  selvage chain unfinished --chain orders")]
     Unfinished(Plain),
-    /// End cross-chain transactions whose peer is gone
+    /// Finish cross-chain transactions by hand, when the other chain is gone for good
     Settle(settle::Settle),
-    /// Add a chain to `selvage dev`
+    /// Add a chain to a running `selvage dev`
     #[command(after_help = "Example:\n  selvage chain create --chain orders")]
     Create(Plain),
-    /// Copy a live chain to a directory, or bring that copy up to date, and verify it
+    /// Back up a running chain to a directory, or update that backup, and verify it
     Backup(Backup),
-    /// Make a chain's first replica again, from a backup and any other copies
+    /// Rebuild a chain's first replica from a backup and any other copies
     Restore(Restore),
 }
 

@@ -1,4 +1,4 @@
-//! `selvage entity`.
+//! The `selvage entity` commands.
 
 use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
 
@@ -21,7 +21,7 @@ answered for the event.")]
 
 #[derive(Args)]
 pub(super) struct Trace {
-    /// The entity
+    /// The id of the entity
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     entity_id: String,
     #[command(flatten)]

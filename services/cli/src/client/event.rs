@@ -1,4 +1,4 @@
-//! `selvage event`.
+//! The `selvage event` commands.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -13,19 +13,19 @@ use super::{
     print::{Notices, Style, property},
 };
 
-/// Long enough for an election.
+/// How long `send` retries a failed request. This is long enough for a leader election.
 const RETRY_TIME: Duration = Duration::from_secs(5);
 const TIMEOUT_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Send one event, and show what became of it
+    /// Send one event, and show its outcome
     Send(Submit),
-    /// Show what became of an event
+    /// Show the outcome of an event
     Status(Ask),
-    /// Send the rows of a CSV file, a workbook or a JSON file as events
+    /// Import the rows of a CSV file, a workbook or a JSON file as events
     Import(files::Import),
-    /// Write a chain's events with their outcomes, as JSON Lines, CSV or a workbook
+    /// Export a chain's events with their outcomes, as JSON Lines, CSV or a workbook
     Export(files::Export),
 }
 
@@ -37,29 +37,31 @@ pub(super) enum Command {
 
 It exits with 1 if the event is refused, rejected or in conflict, and with 5 if the time runs out."#)]
 pub(super) struct Submit {
-    /// What the event is about
+    /// The id of the thing that the event is about, such as PALLET-1
     entity_id: String,
-    /// What happened
+    /// What happened to it, such as packed
     event_type: String,
-    /// Its details. 412.5 is a number and true a truth value; 007 and all else is text
+    /// The event's details. 412.5 becomes a number and true a boolean; 007 and anything else stays
+    /// text
     #[arg(value_name = "NAME=VALUE", value_parser = pair)]
     pairs: Vec<(String, String)>,
-    /// Its details, as a JSON object
+    /// The event's details, as a JSON object
     #[arg(long, value_name = "JSON")]
     details: Option<String>,
-    /// Its id, with which it can be sent again and still be one event [default: a random one]
+    /// The event's id. Sending again with the same id does not record the event twice [default:
+    /// random]
     #[arg(long)]
     id: Option<String>,
-    /// Commit it only if the entity has this version or, for `new`, no event yet
+    /// Commit the event only if the entity is at this version or, with `new`, has no events yet
     #[arg(long, value_name = "N|new")]
     expected_version: Option<String>,
-    /// When it happened, such as 2026-03-01T08:30:00Z
+    /// When the event happened, such as 2026-03-01T08:30:00Z
     #[arg(long, value_name = "TIME")]
     occurred_at: Option<String>,
-    /// Sign it with the private key in this file
+    /// Sign the event with the private key in this file
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
-    /// How far it should get before the command ends
+    /// Wait until the event has reached this stage
     #[arg(long, value_name = "STAGE", default_value = "committed")]
     wait: Wait,
     #[command(flatten)]
@@ -73,9 +75,9 @@ pub(super) struct Submit {
 
 It exits with 1 if the event is rejected or in conflict, and with 3 if the chain has no such event.")]
 pub(super) struct Ask {
-    /// The event
+    /// The id of the event
     event_id: String,
-    /// How far it should get before the command ends
+    /// Wait until the event has reached this stage
     #[arg(long, value_name = "STAGE", default_value = "accepted")]
     wait: Wait,
     #[command(flatten)]
@@ -84,7 +86,7 @@ pub(super) struct Ask {
 
 #[derive(Args)]
 struct Answer {
-    /// The longest wait, up to 60s
+    /// How long to wait for that stage, up to 60s
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = timeout)]
     timeout: Duration,
     #[command(flatten)]
@@ -95,11 +97,11 @@ struct Answer {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Wait {
-    /// It is durable
+    /// The event is stored durably
     Accepted,
-    /// It is in a block, or rejected
+    /// The event is in a block, or has been rejected
     Ordered,
-    /// The chain's Committer has decided it
+    /// The chain's Committer has given the event its final status
     Committed,
 }
 

@@ -1,4 +1,4 @@
-//! `selvage event import` and `selvage event export`.
+//! The `selvage event import` command.
 
 mod export;
 mod reading;
@@ -45,30 +45,32 @@ two equal rows in one file are two events. A file that has both such rows and ne
 It exits with 0 if every row is in a block, with 1 if any is not, and with 5 if it should be run
 again.")]
 pub(super) struct Import {
-    /// The file, or - for standard input
+    /// The file to import, or - for standard input
     file: PathBuf,
-    /// Say what the import would do, but record nothing
+    /// Report what the import would do, without recording anything
     #[arg(long)]
     dry_run: bool,
     /// Import the good rows even if others are bad
     #[arg(long)]
     skip_bad_rows: bool,
-    /// Take rows that equal earlier imports' as the same events, and add the others
+    /// Treat rows that equal previously imported rows as the same events, and import only the
+    /// others
     #[arg(long)]
     skip_known_rows: bool,
-    /// Add the rows even if most match earlier imports' in entity, type and time
+    /// Import the rows even if most of them match previously imported events in entity, type and
+    /// time
     #[arg(long)]
     add_similar_rows: bool,
-    /// Name every row that is not imported, not just the first few with each fault
+    /// List every row that is not imported, instead of only the first few with each problem
     #[arg(long)]
     list_rows: bool,
-    /// Take the rows as new events, unless they were imported under this name before
+    /// Treat the rows as new events, unless they were imported with this batch name before
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     batch: String,
     /// Sign each event with the private key in this file
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
-    /// How long to keep trying a server that makes no progress
+    /// How long to keep retrying while the server makes no progress
     #[arg(long, value_name = "TIME", default_value = "30s")]
     patience: Interval,
     #[command(flatten)]

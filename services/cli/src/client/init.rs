@@ -1,4 +1,4 @@
-//! `selvage chain init`.
+//! The `selvage chain init` command.
 
 use clap::Args;
 use selvage_config::{Ordering, settings};

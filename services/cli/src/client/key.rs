@@ -1,4 +1,4 @@
-//! `selvage key`.
+//! The `selvage key` commands.
 
 use std::{
     fs::File,
@@ -12,7 +12,7 @@ use selvage_import::{Algorithm, SigningKey};
 
 use super::{Exit, print::Style};
 
-/// Far more than any key takes.
+/// The most bytes to read from a key file. Any real key is far smaller.
 const FILE_BYTES_MAX: u64 = 64 << 10;
 
 #[derive(Subcommand)]
@@ -24,9 +24,9 @@ pub(super) enum Command {
 
 The public key is what a chain lists among its trusted signers.")]
     Generate {
-        /// The file to make. One that exists is never replaced
+        /// The file to create. An existing file is never replaced
         file: PathBuf,
-        /// The kind of key
+        /// The signature algorithm
         #[arg(long = "type", value_name = "TYPE", default_value = "ed25519")]
         kind: Kind,
         #[command(flatten)]
@@ -35,7 +35,7 @@ The public key is what a chain lists among its trusted signers.")]
     /// Print the public key of a private key
     #[command(after_help = "Example:\n  selvage key show erp.key")]
     Show {
-        /// The private key's file
+        /// The file that holds the private key
         file: PathBuf,
         #[command(flatten)]
         style: Style,

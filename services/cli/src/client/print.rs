@@ -1,4 +1,4 @@
-//! Tables for people, and JSON for scripts.
+//! Prints results, as tables for people or as JSON for scripts, and shows progress.
 
 use std::{
     fmt::Display,
@@ -12,17 +12,17 @@ use selvage_import::{Notice, export};
 use serde::{Deserialize, Serialize};
 use tabwriter::TabWriter;
 
-/// How much of an event's details a table shows.
+/// The most characters of an event's details that a table shows.
 const DETAILS_CHARS_MAX: usize = 100;
 
 #[derive(Args, Clone, Copy)]
 pub(super) struct Style {
-    /// Print JSON, one value a line
+    /// Print JSON, one value per line
     #[arg(long, help_heading = None::<&str>)]
     pub(super) json: bool,
 }
 
-/// What tables show of an event.
+/// The fields of an event that tables show.
 #[derive(Deserialize)]
 pub(super) struct Event {
     pub(super) event_id: String,
@@ -35,8 +35,8 @@ pub(super) struct Event {
 }
 
 impl Style {
-    /// Prints `value`, or for people the `rows`. A reader that has gone is no error, as the exit code
-    /// must still tell the result.
+    /// Prints `value` as JSON, or else `rows` as a table. A closed pipe is not an error here,
+    /// because the exit code must still report the command's result.
     pub(super) fn show<const N: usize>(
         self,
         value: &impl Serialize,
@@ -77,7 +77,7 @@ pub(super) fn json(value: &impl Serialize) -> anyhow::Result<()> {
     line(serde_json::to_string(value)?)
 }
 
-/// A row of a table that lists one thing's properties.
+/// Makes a row for a two-column table of names and values.
 pub(super) fn property(name: &str, value: impl Display) -> [String; 2] {
     [name.into(), value.to_string()]
 }
@@ -93,7 +93,8 @@ pub(super) fn table<const N: usize>(
     Ok(table.flush()?)
 }
 
-/// Users' text with escapes for what would steer a terminal, break a line or turn it around.
+/// Escapes the characters in untrusted text that could control a terminal, break a line or reverse
+/// the text's direction.
 pub(super) fn harmless(text: &str) -> String {
     let steers = |it: char| {
         it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -102,14 +103,14 @@ pub(super) fn harmless(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
-/// Shows notices on standard error: progress as a bar if that is a terminal, and else as a line now
-/// and then.
+/// Prints notices to standard error. Progress is a bar on a terminal, and otherwise an occasional
+/// line.
 pub(super) struct Notices {
     bar: ProgressBar,
 }
 
 impl Notices {
-    /// How often progress is told where there is no terminal.
+    /// The time between progress lines when standard error is not a terminal.
     const LINE_SECONDS: u64 = 10;
 
     pub(super) fn new() -> Self {
@@ -138,7 +139,7 @@ impl Notices {
                 )
             }
         };
-        // Nobody may be listening, and the work should go on.
+        // Ignore a write error, so that the work continues even if standard error is closed.
         let _ = self.bar.suspend(|| writeln!(io::stderr(), "{}", harmless(&line)));
     }
 }

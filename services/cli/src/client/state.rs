@@ -1,4 +1,4 @@
-//! `selvage state`.
+//! The `selvage state` commands.
 
 use std::time::Duration;
 
@@ -13,33 +13,33 @@ use super::{
 };
 
 const EVENTS: &str = "events";
-/// How long the ordering service may take to say how the Committer is doing.
+/// How long to wait for the ordering service to report the Committer's status.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Show an entity's latest committed event and its version, or any namespace's key
+    /// Show an entity's latest committed event and its version, or a key of any namespace
     #[command(after_help = "Examples:
   selvage state get PALLET-1
   selvage state get PALLET-1 --json | jq .version
 
 It exits with 5 if the chain has blocks that the state lacks, and its Committer is stalled or out of reach.")]
     Get {
-        /// The entity, or the key
+        /// The id of the entity, or the key
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         key: String,
         #[command(flatten)]
         source: Source,
     },
-    /// List entities, or any namespace's keys, in order
+    /// List entities, or the keys of any namespace, in sorted order
     #[command(after_help = "Examples:
   selvage state list --prefix PALLET-
   selvage state list --namespace accounts --limit 20 --json")]
     List {
-        /// Only keys that start so
+        /// List only keys that start with this text
         #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
         prefix: String,
-        /// Stop after so many
+        /// Stop after this many keys
         #[arg(long, value_name = "N")]
         limit: Option<usize>,
         #[command(flatten)]
@@ -49,17 +49,17 @@ It exits with 5 if the chain has blocks that the state lacks, and its Committer 
 
 #[derive(Args)]
 pub(super) struct Source {
-    /// The namespace
+    /// The namespace to read
     #[arg(long, value_name = "NAME", default_value = EVENTS)]
     namespace: String,
     #[command(flatten)]
     style: Style,
     #[command(flatten)]
     target: Target,
-    /// The query service of the chain's Committer [default: --url, as for `selvage dev`]
+    /// The URL of the Committer's query service [default: --url, which is right for `selvage dev`]
     #[arg(long, value_name = "URL", env = "SELVAGE_QUERY_URL")]
     query_url: Option<String>,
-    /// An API key for that service [default: --api-key]
+    /// The API key for the query service [default: --api-key]
     #[arg(long, value_name = "KEY", env = "SELVAGE_QUERY_API_KEY", hide_env_values = true)]
     query_api_key: Option<String>,
 }
@@ -92,7 +92,7 @@ impl Source {
     async fn get(&self, key: &str) -> anyhow::Result<Exit> {
         let (row, as_of) = match self.chain()?.state_row_as_of(&self.namespace, key).await {
             Ok(found) => found,
-            // The key may be in one of the blocks that the state lacks.
+            // If the state is stale, the key may be in a block that has not been committed yet.
             Err(error)
                 if error.status() == Some(404) && self.warn_if_stale(error.as_of()).await =>
             {
@@ -113,8 +113,9 @@ impl Source {
         Ok(if self.warn_if_stale(as_of).await { Exit::Later } else { Exit::Done })
     }
 
-    /// Says so if the state lacks blocks that nothing is committing. Only the ordering service knows
-    /// that, and a reader of state need not have access to it.
+    /// Prints an error and returns `true` if the state is behind the chain and the Committer is not
+    /// catching up. Only the ordering service knows that. The user may not have access to it, so a
+    /// failure to ask is ignored.
     async fn warn_if_stale(&self, as_of: Option<AsOf>) -> bool {
         let (Some(AsOf { height, .. }), Ok(chain)) = (as_of, self.target.chain()) else {
             return false;
@@ -179,7 +180,8 @@ fn value(row: &StateRow) -> String {
     }
 }
 
-/// An ordering service has no state routes, and answers as for any unknown path.
+/// Adds advice to the errors that come from asking the wrong server. An ordering service has no
+/// state routes, so it answers with a plain 404.
 fn explained(error: rest::Error) -> anyhow::Error {
     match &error {
         rest::Error::Refused(refusal) if refusal.message == "Not Found" => anyhow::anyhow!(

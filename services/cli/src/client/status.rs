@@ -1,4 +1,4 @@
-//! `selvage chain status`.
+//! The `selvage chain status` command.
 
 use clap::Args;
 use selvage_client::rest::CommitterStatus;
@@ -16,7 +16,7 @@ use super::{
 
 It exits with 1 if the chain takes no events, or if its Committer is stalled or out of reach.")]
 pub(super) struct Status {
-    /// Let the exit code ignore the Committer, as for a SubChain that has none
+    /// Ignore the Committer in the exit code. Use this for a chain that has no Committer
     #[arg(long)]
     ordering_only: bool,
     #[command(flatten)]
@@ -30,7 +30,7 @@ impl Status {
         let chain = self.target.chain()?;
         let status = chain.status().await?;
         let stats = &status.stats;
-        // A replica that is out of service may not be able to read it.
+        // A replica that is out of service may be unable to read the block.
         let newest = chain.block(stats.total_blocks.saturating_sub(1)).await.ok();
         let mut rows = vec![property("chain", &stats.chain_name), property("state", &stats.state)];
         rows.extend(status.reason.iter().map(|reason| property("reason", reason)));

@@ -1,10 +1,11 @@
-//! Every route in the OpenAPI document and every call in the `.proto` files, tried by those who may
-//! not use it. One that is added there is tried here, with no further step.
+//! Tries every route in the OpenAPI document and every call in the `.proto` files with callers who
+//! may not use it. New routes and calls are picked up automatically.
 
 mod grpc;
 mod rest;
 
-/// Fails if `output` has one of `secrets`: as text, in hex, or as Rust shows bytes.
+/// Fails if `output` contains one of `secrets`, as text, in hex, or in Rust's debug format for
+/// bytes.
 fn assert_hidden(secrets: &[Vec<u8>], output: &str) {
     for secret in secrets {
         let start = &secret[..16];

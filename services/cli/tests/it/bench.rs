@@ -1,4 +1,4 @@
-//! `selvage bench` at toy sizes. These tests look at what it does, never at how fast.
+//! Tests `selvage bench` at tiny sizes. These tests check its behaviour, and never its speed.
 
 use std::process::Output;
 
@@ -84,7 +84,7 @@ async fn a_running_coordinator_is_driven_until_the_time_limit() {
     .map(|service| format!("start {service} --set monitoring.endpoint=127.0.0.1:0"))
     .map(|arguments| Process::spawn(&mut selvage(&arguments)));
 
-    // The second block is due after 100 seconds.
+    // The second block is due only after 100 seconds, so the time limit ends the run.
     let report = report(&format!(
         "--workload latency --keys 2 --rate 1 --warm-up 100 --transactions 200 --time-limit 10s \
          --coordinator {coordinator} --pid {}",

@@ -1,7 +1,8 @@
-//! Every service as a real process, from Broadcast to PostgreSQL, under one fault after another.
+//! Runs every service as a real process, from Broadcast to PostgreSQL, and injects one fault after
+//! another.
 //!
-//! `make test` strikes with each fault once. `SELVAGE_FAULTS=200` goes on until that many have
-//! struck, and `SELVAGE_SEEDS` chooses other transactions and another order.
+//! `make test` injects each kind of fault once. `SELVAGE_FAULTS=200` continues until that many have
+//! been injected, and `SELVAGE_SEEDS` chooses other transactions and another order.
 
 mod checker;
 mod cluster;
@@ -49,7 +50,7 @@ async fn trial(mut rng: StdRng, count: usize) {
         println!("{number:>4} {fault:?}");
         fault.strike(&mut cluster, &mut rng).await;
         *struck.entry(fault).or_default() += 1;
-        // Otherwise the next fault meets the recovery from this one.
+        // Sometimes skip this wait, so that the next fault hits during the recovery from this one.
         if rng.random_ratio(2, 3) {
             cluster.progress().await;
         }

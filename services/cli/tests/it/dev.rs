@@ -1,4 +1,4 @@
-//! `selvage dev`, as its users meet it.
+//! Tests `selvage dev` as its users run it.
 
 mod browsers;
 mod committer;
@@ -52,7 +52,8 @@ impl Dev {
     }
 }
 
-/// Submits an event with an id, and asks again for as long as a slow machine needs.
+/// Submits an event that has an id, and resubmits it until its status is final, which can take a
+/// while on a slow machine.
 async fn settle(chain: &Chain, event: &NewEvent) -> Status {
     eventually("an outcome", async || {
         let status = chain.submit(event, Some(Wait::Committed)).await.unwrap().status;

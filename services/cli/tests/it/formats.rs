@@ -1,4 +1,5 @@
-//! What is stored: a data directory of each release must open, and a later release's must not.
+//! Tests stored formats: the data directory of every earlier release must open, and that of a later
+//! release must be refused.
 
 use std::{
     collections::BTreeMap,
@@ -15,13 +16,13 @@ use tokio::process::Command;
 
 use crate::service::{HTTP, free_address, program};
 
-/// Every file under `directory`, by its path from there.
+/// Returns the content of every file under `directory`, by relative path.
 fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let (mut files, mut paths) = (BTreeMap::new(), vec![directory.to_owned()]);
     while let Some(path) = paths.pop() {
         match fs::read_dir(&path) {
             Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
-            // A server that runs may just have removed the file.
+            // A running server may have just removed the file.
             Err(_) => {
                 let name = path.strip_prefix(directory).unwrap().into();
                 files.extend(fs::read(&path).map(|bytes| (name, bytes)));
@@ -31,7 +32,8 @@ fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     files
 }
 
-/// Whether a file under `directory` holds the text of the event that every archive has rejected.
+/// Returns whether any file under `directory` contains the text of the rejected event that every
+/// archive has.
 fn holds_rejected_text(directory: &Path) -> bool {
     let text = br#""event_type":"bad""#;
     files(directory).values().any(|bytes| bytes.windows(text.len()).any(|it| it == text))
@@ -48,7 +50,7 @@ fn selvage(data: &TempDir, arguments: &[&str]) -> Process {
     Process::spawn(Command::new(program()).args(arguments).arg("--data").arg(data.path()))
 }
 
-/// The data directories of all releases, oldest first.
+/// Returns the archived data directories of all releases, oldest first.
 fn archives() -> Vec<PathBuf> {
     let names =
         files(&fixture("data")).into_keys().filter(|it| it.extension() == Some("gz".as_ref()));
@@ -77,7 +79,7 @@ async fn data_of_every_release_opens_with_all_that_it_held_and_goes_on() {
         assert_eq!(settled(moved("moved-12")).await, (Status::Committed, true));
         assert_eq!(settled(moved("stale").if_version(0)).await, (Status::Conflict, true));
         assert_eq!(settled(NewEvent::new("P-1", "bad").id("bad")).await, (Status::Rejected, true));
-        // It was acknowledged, and had no block yet when the process was killed.
+        // This event was acknowledged, but was in no block yet when the process was killed.
         assert_eq!(settled(moved("pending")).await, (Status::Committed, true));
         assert_eq!(settled(moved("new").if_version(12)).await, (Status::Committed, false));
 
@@ -110,7 +112,7 @@ async fn the_next_backup_removes_the_text_of_rejections_from_one_that_an_old_rel
     assert!(!holds_rejected_text(&backup));
 }
 
-/// The start of a file of the same kind as `bytes`, in version 9 of its format.
+/// Returns the header that a file of the same kind as `bytes` would have in format version 9.
 fn newer_header(bytes: &[u8]) -> Vec<u8> {
     let scratch = tempfile::tempdir().unwrap();
     let format = Format { name: "", magic: bytes[..8].try_into().unwrap(), version: 9 };
@@ -122,7 +124,8 @@ fn newer_header(bytes: &[u8]) -> Vec<u8> {
 async fn every_kind_of_file_has_a_version_and_a_newer_one_is_refused_and_left_as_it_is() {
     let archive = archives().pop().unwrap();
     let all = files(&unpack(&archive).await.path().join("default"));
-    // The newest file of each kind, and what a later release would have put there.
+    // Collect the newest file of each kind, with the content that a later release would have
+    // written.
     let mut newer = BTreeMap::new();
     for (path, bytes) in &all {
         let has_format_file = |up: &Path| all.contains_key(&up.join("format"));
@@ -134,7 +137,8 @@ async fn every_kind_of_file_has_a_version_and_a_newer_one_is_refused_and_left_as
         } else if path.ends_with("format") {
             newer.insert(format!("{path:?}").into(), (path, b"9\n".into()));
         } else {
-            // A lock is empty, and the Committer's copy of block 0 is written at each start.
+            // These need no version: a lock file is empty, and the Committer's copy of block 0 is
+            // rewritten at each start.
             let needs_none = bytes.is_empty() || path.ends_with("genesis.block");
             assert!(needs_none || path.ancestors().any(has_format_file), "{path:?} has no version");
         }

@@ -1,4 +1,4 @@
-//! A ledger mends whatever it can derive again, and gives no wrong answer meanwhile.
+//! Tests that a ledger repairs whatever it can derive again, and gives no wrong answer meanwhile.
 
 mod database;
 mod disk;
@@ -14,7 +14,7 @@ use crate::service::{HTTP, free_address, program};
 
 const ENTITIES: usize = 4;
 
-/// `selvage dev`, and what it must say about the events that it has been sent.
+/// A running `selvage dev`, and a model of the results that it must give for the events sent to it.
 struct Dev {
     process: Process,
     chain: Chain,
@@ -22,7 +22,7 @@ struct Dev {
     model: Model,
 }
 
-/// Each event with its status, and how many events each entity has committed.
+/// Each event with its expected status, and the number of events that each entity has committed.
 #[derive(Clone, Default)]
 struct Model {
     events: Vec<(NewEvent, Status)>,
@@ -30,7 +30,8 @@ struct Model {
 }
 
 impl Model {
-    /// Adds an event that expects its entity's version. Every fifth expects a wrong one.
+    /// Adds an event that expects its entity's current version. Every fifth event expects a wrong
+    /// one.
     fn extend(&mut self) -> NewEvent {
         let number = self.events.len();
         let entity = format!("P-{}", number % ENTITIES);
@@ -57,14 +58,15 @@ impl Dev {
         Self { process, chain, metrics: format!("http://{monitoring}/metrics"), model }
     }
 
-    /// A new ledger that has committed some events.
+    /// Starts a new ledger, and commits some events.
     async fn start(data: &Path, arguments: &[&str]) -> Self {
         let mut dev = Self::spawn(data, arguments, Model::default());
         dev.commit_more().await;
         dev
     }
 
-    /// Has ten more events ordered. A refusal must be one that tells the client to try again.
+    /// Sends ten more events, and waits until they are ordered. Any refusal must be one that a
+    /// client can retry.
     async fn send_more(&mut self) {
         let events: Vec<_> = (0..10).map(|_| self.model.extend()).collect();
         eventually("the events to be ordered", async || self.try_to_send(&events).await).await;
@@ -77,7 +79,7 @@ impl Dev {
         answer.results.iter().all(is_ordered).then_some(())
     }
 
-    /// Sends more events, and waits until every status and all state are the model's.
+    /// Sends more events, and waits until all statuses and state match the model.
     async fn commit_more(&mut self) {
         self.send_more().await;
         self.settle().await;
@@ -92,7 +94,7 @@ impl Dev {
         .await;
     }
 
-    /// Whether every event has its final status. None may have a wrong one.
+    /// Returns `Some` if every event has its final status. Panics if any status is wrong.
     async fn has_statuses(&self) -> Option<()> {
         for (number, (_, right)) in self.model.events.iter().enumerate() {
             let outcome = self.chain.outcome(&format!("e{number}"), None).await;
@@ -103,7 +105,8 @@ impl Dev {
         Some(())
     }
 
-    /// Whether the state is the model's. No entity may show fewer events than were `seen` before.
+    /// Returns `Some` if the state matches the model. Panics if an entity shows fewer events than
+    /// were `seen` before.
     async fn has_state(&self, seen: &BTreeMap<String, u64>) -> Option<()> {
         for (entity, right) in &self.model.counts {
             let count = match self.chain.state(entity).await {
@@ -117,7 +120,7 @@ impl Dev {
         Some(())
     }
 
-    /// Waits for the state to be answered again. It must not have gone back meanwhile.
+    /// Waits until state queries succeed again. The state must not have gone back meanwhile.
     async fn regain_state(&mut self) {
         eventually("the state", async || {
             self.assert_running();
@@ -126,7 +129,7 @@ impl Dev {
         .await;
     }
 
-    /// Waits until state is refused with 503, and both the answer and the log have these `words`.
+    /// Waits until state queries get 503, and both the response and the log contain `words`.
     async fn refuses_state(&mut self, words: &str) {
         eventually(&format!("503 with {words:?}"), async || {
             self.assert_running();
@@ -138,7 +141,7 @@ impl Dev {
         .await;
     }
 
-    /// Waits until the page of metrics has this `line`, or no longer has it.
+    /// Waits until the metrics contain `line` or, if `is_shown` is false, no longer contain it.
     async fn shows(&self, line: &str, is_shown: bool) {
         eventually(line, async || (self.metrics().await.contains(line) == is_shown).then_some(()))
             .await;
@@ -153,7 +156,7 @@ impl Dev {
     }
 }
 
-/// The answer, unless it is 503 or the server cannot be reached.
+/// Returns the response, or `None` for a 503 or an unreachable server. Panics on any other error.
 fn unless_refused<T>(answer: Result<T, rest::Error>) -> Option<T> {
     answer.inspect_err(|error| assert!(matches!(error.status(), None | Some(503)), "{error}")).ok()
 }

@@ -1,4 +1,4 @@
-//! `selvage start ordering`, killed at random moments under load.
+//! Tests `selvage start ordering`, killed at random moments under load.
 
 mod damage;
 mod followed;
@@ -27,14 +27,15 @@ use crate::service::{found, program};
 const CLIENTS: usize = 8;
 
 struct Replica {
-    /// Holds its settings and its data.
+    /// The directory with the replica's settings and data.
     directory: PathBuf,
     url: String,
     client: Client,
 }
 
 impl Replica {
-    /// Replicas as somebody would set them up by hand, with little journal and quick elections.
+    /// Writes the settings of `count` replicas as a user would by hand, with a short journal and
+    /// quick elections.
     fn cluster(root: &Path, count: usize) -> Vec<Self> {
         let address = || format!("127.0.0.1:{}", free_port());
         let peers: Vec<_> = (0..count).map(|_| address()).collect();
@@ -97,7 +98,8 @@ impl Replica {
     }
 }
 
-/// Sends events until `stop`, each to one replica after another until one acknowledges it.
+/// Sends events until the load is stopped. Each event goes to one replica after another until one
+/// acknowledges it.
 async fn client(
     name: usize,
     replicas: &[Replica],
@@ -132,7 +134,8 @@ async fn survives_kills(count: usize, seed: u64) {
             let mut ids = acknowledged.subscribe();
             within("acknowledgements", ids.wait_for(|ids| ids.len() >= goal)).await.unwrap();
         };
-        // Each in turn, which includes a leader, and in between all at once.
+        // Kill each replica in turn, which includes the leader, and after each round all of them at
+        // once.
         let everyone: Vec<_> = (0..count).collect();
         for victims in everyone.chunks(1).chain([&everyone[..]]).cycle().take(6) {
             progress().await;

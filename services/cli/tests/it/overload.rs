@@ -1,9 +1,9 @@
-//! More than a server can take. It must answer with backpressure or a clear refusal, stay within a
-//! bound on memory that is well below what it is offered, and serve again by itself.
+//! Tests a server under more load than it can take. It must respond with backpressure or a clear
+//! refusal, use far less memory than the data offered to it, and recover by itself.
 //!
-//! The kernel caps its memory with `RLIMIT_DATA`, which needs no privilege. That counts all private
-//! memory that is mapped for writing, used or not, so it is stricter than a limit on resident memory.
-//! An allocation past it ends the process.
+//! The kernel caps its memory with `RLIMIT_DATA`, which needs no privileges. That limit counts all
+//! private writable mappings, used or not, so it is stricter than a limit on resident memory. An
+//! allocation beyond it ends the process.
 
 mod flood;
 mod hoarders;
@@ -20,21 +20,22 @@ use crate::service::{HTTP, free_address, program};
 
 const CHAIN: &str = "/api/ledger/chains/default";
 const MIB: usize = 1 << 20;
-/// Above every test's own bound, with room for the stacks of a machine with many cores.
+/// The memory cap. It is above every test's own bound, with room for the thread stacks of a machine
+/// with many cores.
 const CAP_MIB: usize = 1536;
 
-/// `selvage dev`: an ordering service and a Committer.
+/// A running `selvage dev`, which has an ordering service and a Committer.
 struct Server {
     process: Process,
     rest: SocketAddr,
     grpc: SocketAddr,
-    /// Its peak memory once it had committed one event.
+    /// The server's peak memory after it had committed its first event.
     at_rest: usize,
     _data: TempDir,
 }
 
 impl Server {
-    /// Starts one under the cap, after the shell has run `limits`.
+    /// Starts a server under the memory cap, after running the shell commands `limits`.
     async fn start(limits: &str) -> Self {
         let server = Self::spawn(CAP_MIB, limits);
         server.commits(0).await;
@@ -54,7 +55,7 @@ impl Server {
             &format!("--listen={rest}"),
             &format!("--set=server.endpoint={grpc}"),
         ]);
-        // So that the bounds on memory hold whatever the number of cores.
+        // Fix the number of threads, so that the memory bounds hold on any number of cores.
         command.env("TOKIO_WORKER_THREADS", "2").env("RAYON_NUM_THREADS", "2");
         // A process that runs out of memory while it prints a backtrace hangs instead of ending.
         command.env("RUST_BACKTRACE", "0");
@@ -62,14 +63,15 @@ impl Server {
         Self { process, rest, grpc, at_rest: 0, _data: data }
     }
 
-    /// The status and the body of the answer, unless there is none.
+    /// Posts to a route of the chain, and returns the response's status and body, or `None` if
+    /// there is no response.
     async fn post(&self, path: &str, body: impl Into<reqwest::Body>) -> Option<(u16, Value)> {
         let request = HTTP.post(format!("http://{}{CHAIN}/{path}", self.rest)).body(body);
         let answer = request.send().await.ok()?;
         Some((answer.status().as_u16(), answer.json().await.ok()?))
     }
 
-    /// Waits until a new event with so many bytes of details is committed.
+    /// Waits until a new event with `bytes` of details is committed.
     async fn commits(&self, bytes: usize) {
         let event = event(bytes);
         eventually("an event to commit", async || {
@@ -87,13 +89,14 @@ impl Server {
     }
 }
 
-/// Without this, the other tests would pass where the kernel ignores the cap.
+/// Checks that the cap is enforced. Otherwise the other tests would also pass on a kernel that
+/// ignores it.
 #[tokio::test]
 async fn a_cap_below_what_a_server_needs_ends_it() {
     let mut server = Server::spawn(16, "");
     assert!(!server.process.wait().await.success());
     let output = server.process.output();
-    // It fails to allocate, or to map a thread's stack.
+    // The server fails either to allocate memory or to map a thread's stack.
     assert!(["alloc", "thread", "os error 11"].iter().any(|it| output.contains(it)), "{output}");
 }
 

@@ -1,4 +1,4 @@
-//! One `selvage start` process, on a port that it keeps over restarts.
+//! Runs one `selvage start` process, on a port that it keeps across restarts.
 
 use std::{
     env,
@@ -13,12 +13,12 @@ use selvage_testkit::{Process, free_port};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-/// It keeps no connection, so that tests on different runtimes can share it.
+/// An HTTP client that keeps no idle connections, so that tests on different runtimes can share it.
 pub(crate) static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
     reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
 });
 
-/// The program under test. `SELVAGE_BIN` names another build of it, such as an optimised one.
+/// Returns the program under test. `SELVAGE_BIN` selects another build, such as an optimised one.
 pub(crate) fn program() -> OsString {
     env::var_os("SELVAGE_BIN").unwrap_or(env!("CARGO_BIN_EXE_selvage").into())
 }
@@ -29,9 +29,9 @@ pub(crate) fn free_address() -> SocketAddr {
 
 pub(crate) struct Service {
     pub(crate) kind: &'static str,
-    /// Its gRPC listener.
+    /// The address of the service's gRPC listener.
     pub(crate) address: SocketAddr,
-    /// Its working directory, which holds its settings and its data.
+    /// The service's working directory, which holds its settings and data.
     pub(crate) directory: PathBuf,
     pub(crate) process: Process,
 }
@@ -57,18 +57,18 @@ impl Service {
         Self { kind, address, process: spawn(kind, &directory), directory }
     }
 
-    /// Sends SIGKILL, and waits for its end.
+    /// Sends SIGKILL, and waits for the process to end.
     pub(crate) async fn kill(&mut self) {
         self.assert_sound();
         self.process.kill().await;
     }
 
-    /// Starts it again, after its end.
+    /// Starts the service again after it has ended.
     pub(crate) fn revive(&mut self) {
         self.process = spawn(self.kind, &self.directory);
     }
 
-    /// Fails the test if it has ended by itself, or has outlived a panic.
+    /// Fails the test if the service has exited by itself, or has logged a panic.
     pub(crate) fn assert_sound(&mut self) {
         assert!(!self.process.has_ended(), "a {} has ended by itself", self.kind);
         assert!(!self.process.output().contains("panicked at"), "a {} has panicked", self.kind);

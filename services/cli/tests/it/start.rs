@@ -1,4 +1,4 @@
-//! `selvage start`, `healthcheck` and `init-db`.
+//! Tests `selvage start`, `healthcheck` and `init-db`.
 
 use std::process::Output;
 
@@ -95,7 +95,7 @@ async fn start_that_cannot_work_names_the_cause() {
 
 #[tokio::test]
 async fn settings_can_ask_for_a_listener_that_trusts_everybody() {
-    // No machine has this address, so the start gets as far as binding it and nothing is exposed.
+    // No machine has this address, so the start fails at binding it, and nothing is exposed.
     for consent in ["server.tls.mode=none", "server.clients.unauthenticated=true"] {
         let mut process = start("verifier", "192.0.2.1:0", &["--set", consent]);
         assert_eq!(process.wait().await.code(), Some(1));

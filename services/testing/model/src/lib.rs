@@ -1,7 +1,7 @@
-//! Work for a Committer, and the means to judge what it did.
+//! Test workloads for a Committer, and the oracle that says what it must do with them.
 //!
-//! - [`serial`] executes entries one at a time. It is the oracle for statuses and state.
-//! - [`chain`] builds signed blocks, by hand or at random, along with the model's verdicts.
+//! [`serial`] executes entries one at a time, and gives the expected statuses and state. [`chain`]
+//! builds signed blocks, by hand or at random, together with those expected results.
 
 pub mod chain;
 pub mod serial;

@@ -1,3 +1,5 @@
+//! Damages, lists and copies the files of a data directory.
+
 use std::{
     fs::{self, File},
     io::Read,
@@ -6,19 +8,21 @@ use std::{
     process::Command,
 };
 
-/// What can happen to a file. A place is a percentage of the bytes before any zeros at its end.
+/// A kind of damage to a file. A position is a percentage of the file's length, not counting
+/// trailing zeros.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Damage {
-    /// It is deleted.
+    /// The file is deleted.
     Delete,
-    /// It is cut short at this place.
+    /// The file is truncated at this position.
     Cut(usize),
-    /// The bits of the byte at this place are flipped.
+    /// All bits of the byte at this position are flipped.
     Flip(usize),
 }
 
 impl Damage {
-    /// Does it to the file at `path`. Returns `false` if an empty file leaves nothing to do.
+    /// Damages the file at `path`. Returns `false` if the file is empty, so that there was nothing
+    /// to damage.
     pub fn apply(self, path: &Path) -> bool {
         let (Self::Cut(percent) | Self::Flip(percent)) = self else {
             fs::remove_file(path).unwrap();
@@ -36,7 +40,7 @@ impl Damage {
     }
 }
 
-/// The file's bytes without the zeros at its end, of which a journal has many MiB.
+/// Reads the file without its trailing zeros, of which a preallocated journal has many MiB.
 fn written(file: &mut File) -> Vec<u8> {
     const ZEROS: [u8; 4096] = [0; 4096];
     let mut bytes = Vec::new();
@@ -47,7 +51,7 @@ fn written(file: &mut File) -> Vec<u8> {
     bytes
 }
 
-/// Every file under `root`, in order and relative to it.
+/// Returns every file under `root`, sorted and relative to `root`.
 pub fn files_under(root: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for entry in fs::read_dir(root).unwrap().map(Result::unwrap) {

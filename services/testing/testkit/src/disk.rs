@@ -1,3 +1,5 @@
+//! A small real file system that a test can fill.
+
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, ErrorKind},
@@ -7,11 +9,12 @@ use std::{
 
 use tempfile::TempDir;
 
-/// Mounts the file system, says so, and keeps it until the test process has gone.
+/// A shell script that mounts the file system, prints a line, and keeps the mount until the test
+/// process closes its input.
 const HOLDER: &str = r#"mount -t tmpfs -o "size=$1m" none "$0" && echo && read -r _"#;
 
-/// A real file system that a test can fill: a tmpfs in a mount namespace of its own. Other
-/// processes reach it through `/proc`, so the machine's mounts never change.
+/// A tmpfs in a mount namespace of its own. Other processes reach it through `/proc`, so the
+/// machine's mounts never change.
 pub struct SmallDisk {
     path: PathBuf,
     holder: Child,
@@ -19,7 +22,7 @@ pub struct SmallDisk {
 }
 
 impl SmallDisk {
-    /// An empty disk of so many MiB.
+    /// Creates an empty disk with a size of `mebibytes`.
     pub fn new(mebibytes: u32) -> Self {
         let mount_point = tempfile::tempdir().unwrap();
         let namespaces = if rustix::process::geteuid().is_root() { "-m" } else { "-rm" };
@@ -37,25 +40,26 @@ impl SmallDisk {
         Self { path, holder, _mount_point: mount_point }
     }
 
-    /// Its root. It cannot be a working directory, and must not be canonicalized.
+    /// Returns the disk's root directory. It cannot be a working directory, and must not be
+    /// canonicalized.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Takes all the room that is left.
+    /// Fills all remaining space with a filler file.
     pub fn fill(&self) {
         let mut filler = File::create(self.path.join("filler")).unwrap();
         let error = io::copy(&mut io::repeat(1), &mut filler).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::StorageFull);
     }
 
-    /// Gives so many bytes of that room back.
+    /// Frees `bytes` of the space that [`Self::fill`] took.
     pub fn free_some(&self, bytes: u64) {
         let filler = File::options().write(true).open(self.path.join("filler")).unwrap();
         filler.set_len(filler.metadata().unwrap().len() - bytes).unwrap();
     }
 
-    /// Gives all of that room back.
+    /// Frees all of the space that [`Self::fill`] took.
     pub fn free(&self) {
         fs::remove_file(self.path.join("filler")).unwrap();
     }
@@ -63,7 +67,7 @@ impl SmallDisk {
 
 impl Drop for SmallDisk {
     fn drop(&mut self) {
-        // Waiting closes the holder's input first.
+        // `wait` first closes the script's input, which makes it exit.
         let _ = self.holder.wait();
     }
 }

@@ -1,5 +1,6 @@
-//! Real parts for tests: PostgreSQL, child processes, a small disk and a faulty proxy. All of it
-//! stays on loopback, and a part that cannot be had fails the test.
+//! Real components for tests: PostgreSQL, child processes, a small disk, a movable clock and a
+//! fault-injecting proxy. Everything stays on loopback. If a component is not available, the test
+//! fails instead of being skipped.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -31,15 +32,17 @@ pub use seeds::seeds;
 use tokio::time::{sleep, timeout};
 pub use trace::{Span, Trace};
 
-/// How long a test waits for what should happen at once. Only a failing test takes this long.
+/// How long a test waits for something that should happen at once. Only a failing test takes this
+/// long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Awaits `future`, and fails the test if that outlasts [`PATIENCE`].
+/// Awaits `future`, and fails the test if it takes longer than [`PATIENCE`].
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
     timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
-/// Asks `probe` until it gives a value, and fails the test if that outlasts [`PATIENCE`].
+/// Polls `probe` until it returns a value, and fails the test if that takes longer than
+/// [`PATIENCE`].
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     within(what, async {
         loop {
@@ -52,8 +55,8 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
     .await
 }
 
-/// A free loopback port, for a server that cannot take port 0 or must keep its port over a restart.
-/// It lies below the range from which the kernel hands out ports, so nothing takes it by chance.
+/// Returns a free loopback port, for a server that cannot use port 0 or must keep its port across a
+/// restart. The port is below the kernel's ephemeral range, so nothing takes it by chance.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let start = std::process::id().wrapping_mul(7919);
@@ -63,13 +66,14 @@ pub fn free_port() -> u16 {
         .unwrap()
 }
 
-/// A file or directory under the repository's `fixtures/`.
+/// Returns the path of a file or directory under the repository's `fixtures/`.
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../fixtures").join(path)
 }
 
-/// Makes a test on PostgreSQL and one on the embedded store from each of the named functions. Each
-/// takes what the async `setup` makes of the settings of an empty database.
+/// Generates two tests from each named function: one on PostgreSQL, and one on the embedded store.
+/// The async `setup` receives the settings of an empty database, and its result is passed to the
+/// function.
 #[macro_export]
 macro_rules! on_both_stores {
     ($setup:expr; $($test:ident),* $(,)?) => {

@@ -1,4 +1,4 @@
-//! A disk in memory, which tests can fill, break and cut the power to.
+//! An in-memory disk that tests can fill, break, and cut the power to.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,13 +17,14 @@ use std::{
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use selvage_storage::disk::{self, Access, Disk, File, Lock};
 
-/// The unit in which a write is torn.
+/// The unit in which a power cut can tear a write.
 const SECTOR_BYTES: usize = 512;
 
-/// A disk in memory, as harsh as POSIX allows: it loses power, fails syncs and fills up.
+/// An in-memory disk that behaves as badly as POSIX allows: it loses power, fails syncs and fills
+/// up.
 ///
-/// Clones are the same disk. After a power cut they all fail for ever, as a dead process does no
-/// more I/O, and the disk that the cut returned takes over.
+/// Clones refer to the same disk. After a power cut, all existing clones fail for ever, just as a
+/// dead process does no more I/O. The disk that the power cut returns replaces them.
 #[derive(Clone, Default)]
 pub struct MemoryDisk {
     machine: Arc<Machine>,
@@ -43,21 +44,22 @@ struct State {
     names: BTreeMap<PathBuf, Inode>,
     durable_names: BTreeMap<PathBuf, Inode>,
     locks: BTreeSet<PathBuf>,
-    /// `None` is no limit.
+    /// The space that is left. `None` means unlimited.
     free_bytes: Option<usize>,
     syncs_to_fail: usize,
     syncs_held: bool,
     syncs_begun: u64,
     sync_time: Duration,
     largest_sync_bytes: usize,
-    /// How many more changes are made before every call fails. `None` is no limit.
+    /// The number of changes that may still succeed before every call fails. `None` means
+    /// unlimited.
     changes_left: Option<usize>,
 }
 
 type Inode = Arc<Mutex<Content>>;
 
 struct Content {
-    /// Its inode's number. No other file on any disk gets it, except in a snapshot of this disk.
+    /// The inode number. It is unique across all disks, except that a snapshot keeps it.
     number: u64,
     visible: Vec<u8>,
     durable: Vec<u8>,
@@ -88,8 +90,8 @@ impl MemoryDisk {
         self.cut_power_keeping(|| false)
     }
 
-    /// As [`Self::cut_power`], but asks `keep` whether each unsynced name and sector reached the
-    /// disk.
+    /// Like [`Self::cut_power`], but calls `keep` to decide whether each unsynced name and sector
+    /// reached the disk.
     #[must_use]
     pub fn cut_power_keeping(&self, mut keep: impl FnMut() -> bool) -> Self {
         let mut state = self.machine.state.lock();
@@ -109,8 +111,8 @@ impl MemoryDisk {
         self.hand_over(&mut state)
     }
 
-    /// Ends the process but not the machine, as `kill -9` does: what is unsynced can be read, and a
-    /// later power cut can still undo it. Returns the disk of the next process.
+    /// Simulates `kill -9`, which ends the process but not the machine. Unsynced data stays
+    /// readable, and a later power cut can still lose it. Returns the disk for the next process.
     #[must_use]
     pub fn end_process(&self) -> Self {
         self.hand_over(&mut self.machine.state.lock())
@@ -124,13 +126,14 @@ impl MemoryDisk {
         Self { machine: Arc::clone(&self.machine), boot: state.boot }
     }
 
-    /// Another disk with the same files in other inodes, as `cp` makes it.
+    /// Returns another disk with the same files in new inodes, as `cp` would make it.
     #[must_use]
     pub fn copy(&self) -> Self {
         self.duplicate(|_| next_number())
     }
 
-    /// Another disk with the same files in the same inodes, as a snapshot of a volume makes it.
+    /// Returns another disk with the same files and inode numbers, as a volume snapshot would make
+    /// it.
     #[must_use]
     pub fn snapshot(&self) -> Self {
         self.duplicate(|number| number)
@@ -148,18 +151,18 @@ impl MemoryDisk {
         Self { machine: Arc::new(Machine { state, ..Machine::default() }), boot: 0 }
     }
 
-    /// Fails the next `count` syncs of files. As on Linux, the bytes that such a sync was to save
-    /// stay readable, and no later sync saves them.
+    /// Fails the next `count` file syncs. As on Linux, the bytes that a failed sync should have
+    /// saved stay readable, and no later sync saves them.
     pub fn fail_syncs(&self, count: usize) {
         self.machine.state.lock().syncs_to_fail = count;
     }
 
-    /// Lets files grow by only so many more bytes. `None` lifts the limit.
+    /// Lets files grow by at most `bytes` more in total. `None` removes the limit.
     pub fn set_free_bytes(&self, bytes: Option<usize>) {
         self.machine.state.lock().free_bytes = bytes;
     }
 
-    /// Makes syncs of files wait until the value is dropped.
+    /// Blocks all file syncs until the returned guard is dropped.
     pub fn hold_syncs(&self) -> HeldSyncs {
         self.machine.state.lock().syncs_held = true;
         HeldSyncs(Arc::clone(&self.machine))
@@ -170,29 +173,29 @@ impl MemoryDisk {
         self.machine.state.lock().sync_time = time;
     }
 
-    /// Lets so many more changes and syncs succeed. The next ones fail, until the power is cut.
+    /// Lets `changes` more changes and syncs succeed. All later ones fail, until the power is cut.
     pub fn fail_after(&self, changes: usize) {
         self.machine.state.lock().changes_left = Some(changes);
     }
 
-    /// The most bytes that one sync has had to write.
+    /// Returns the most bytes that any one sync has had to write.
     pub fn largest_sync_bytes(&self) -> usize {
         self.machine.state.lock().largest_sync_bytes
     }
 
-    /// How many syncs of files have begun.
+    /// Returns the number of file syncs that have begun.
     pub fn syncs(&self) -> u64 {
         self.machine.state.lock().syncs_begun
     }
 
-    /// Every file under `directory`, with its bytes.
+    /// Returns every file under `directory`, with its content.
     pub fn files(&self, directory: impl AsRef<Path>) -> BTreeMap<PathBuf, Vec<u8>> {
         let state = self.machine.state.lock();
         let under = state.names.iter().filter(|(path, _)| path.starts_with(&directory));
         under.map(|(path, inode)| (path.clone(), inode.lock().visible.clone())).collect()
     }
 
-    /// Changes a file's bytes behind its users' backs, durably.
+    /// Changes a file's content durably, bypassing the code under test.
     pub fn damage(&self, path: impl AsRef<Path>, change: impl FnOnce(&mut Vec<u8>)) {
         let state = self.machine.state.lock();
         let Content { visible, durable, unsynced, .. } = &mut *state.names[path.as_ref()].lock();
@@ -201,14 +204,15 @@ impl MemoryDisk {
         unsynced.clear();
     }
 
-    /// Removes a file behind its users' backs, durably.
+    /// Removes a file durably, bypassing the code under test.
     pub fn lose(&self, path: impl AsRef<Path>) {
         let mut state = self.machine.state.lock();
         state.names.remove(path.as_ref());
         state.durable_names.remove(path.as_ref());
     }
 
-    /// The state, for a call that changes it.
+    /// Locks the state for a call that modifies the disk, and counts the call towards
+    /// [`Self::fail_after`].
     fn changing(&self) -> io::Result<MutexGuard<'_, State>> {
         let mut state = self.state()?;
         if let Some(left) = &mut state.changes_left {
@@ -234,7 +238,7 @@ impl fmt::Debug for MemoryDisk {
     }
 }
 
-/// Syncs wait while this lives.
+/// A guard that blocks file syncs until it is dropped.
 pub struct HeldSyncs(Arc<Machine>);
 
 impl Drop for HeldSyncs {

@@ -1,3 +1,5 @@
+//! Runs throwaway PostgreSQL servers, and injects faults into them.
+
 use std::{
     env, fs,
     io::Write,
@@ -18,7 +20,8 @@ use tokio_postgres::{Client, NoTls};
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 const NOBODY: u32 = 65_534;
 
-/// Stops the server and removes its files once the test process has gone, however it went.
+/// A shell script that stops the server and removes its files when the test process ends, even if
+/// that is killed.
 const WATCHDOG: &str = r#"read -r _; "$0" stop -s -m immediate -D "$1/data"; rm -rf "$1""#;
 
 /// A throwaway PostgreSQL server on a free loopback port.
@@ -30,13 +33,14 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// The server that all tests in this process share. Each takes a [`Postgres::database`].
+    /// Returns the server that all tests in this process share. Each test creates its own
+    /// [`Postgres::database`].
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Postgres> = LazyLock::new(Postgres::start);
         &SHARED
     }
 
-    /// A server of one's own, to crash or to restore.
+    /// Starts a separate server, for a test that crashes or restores it.
     pub fn start() -> Self {
         let directory = tempfile::tempdir().unwrap().keep();
         if rustix::process::geteuid().is_root() {
@@ -61,7 +65,7 @@ impl Postgres {
         server
     }
 
-    /// The URL of a new, empty database.
+    /// Creates an empty database, and returns its URL.
     pub async fn database(&self) -> String {
         let name = format!("test_{}", self.databases.fetch_add(1, Ordering::Relaxed));
         let admin = Self::connect(&self.url("postgres")).await;
@@ -69,17 +73,17 @@ impl Postgres {
         self.url(&name)
     }
 
-    /// Where it listens.
+    /// Returns the address on which the server listens.
     pub fn address(&self) -> SocketAddr {
         ([127, 0, 0, 1], self.port).into()
     }
 
-    /// The URL of the database `name`, for a superuser.
+    /// Returns a superuser's URL for the database `name`.
     pub fn url(&self, name: &str) -> String {
         format!("postgres://selvage@127.0.0.1:{}/{name}", self.port)
     }
 
-    /// A plain connection, to look at what a service did.
+    /// Opens a plain connection, with which a test can inspect what a service wrote.
     pub async fn connect(url: &str) -> Client {
         let (client, connection) = tokio_postgres::connect(url, NoTls).await.unwrap();
         tokio::spawn(connection);
@@ -91,12 +95,12 @@ impl Postgres {
         self.run("pg_ctl", &["stop", "-m", "immediate", "-D", "data"]);
     }
 
-    /// Starts the server again, and waits until it takes connections.
+    /// Starts the server again, and waits until it accepts connections.
     pub fn resume(&self) {
         self.run("pg_ctl", &["start", "-w", "-l", "log", "-D", "data"]);
     }
 
-    /// Sends SIGSTOP to every process of the server. Dropping the result lets them go on.
+    /// Sends SIGSTOP to every process of the server. Dropping the returned guard resumes them.
     pub fn freeze(&self) -> impl Drop + use<> {
         struct Frozen(Vec<Pid>);
         impl Drop for Frozen {
@@ -107,7 +111,8 @@ impl Postgres {
         let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
         let lock = fs::read_to_string(self.directory.join("data/postmaster.pid")).unwrap();
         let first = lock.lines().next().unwrap();
-        // Once the first process has stopped, it starts no others and leaves their ids in use.
+        // Stop the postmaster first. It then neither starts nor reaps children, so their process
+        // ids stay valid.
         kill_process(pid(first).unwrap(), Signal::STOP).unwrap();
         let child = |entry: fs::DirEntry| {
             let status = fs::read_to_string(entry.path().join("status")).ok()?;
@@ -127,8 +132,9 @@ impl Postgres {
         admin.batch_execute(&format!("CREATE DATABASE {name} TEMPLATE template0")).await.unwrap();
     }
 
-    /// Makes the database at `url` read-only for `duration`, as a switchover does. Its connections
-    /// are ended at the start, and those that are made meanwhile stay read-only.
+    /// Makes the database at `url` read-only for `duration`, as a switchover does. Existing
+    /// connections are terminated, and connections that are opened meanwhile stay read-only
+    /// afterwards.
     pub async fn make_read_only(&self, url: &str, duration: Duration) {
         let (admin, name) = (Self::connect(&self.url("template1")).await, name_in(url));
         let set = |to| format!("ALTER DATABASE {name} SET default_transaction_read_only = {to}");
@@ -139,7 +145,7 @@ impl Postgres {
         admin.batch_execute(&set("off")).await.unwrap();
     }
 
-    /// The directory that holds the server's `data` and `log`.
+    /// Returns the directory that holds the server's `data` and `log`.
     pub fn directory(&self) -> &Path {
         &self.directory
     }
@@ -155,7 +161,7 @@ impl Postgres {
         );
     }
 
-    /// As [`Postgres::run`], for a program that may fail.
+    /// Like [`Postgres::run`], for a program that may fail.
     pub fn try_run(&self, name: &str, arguments: &[&str]) -> Output {
         as_owner(&program(name), &self.directory).args(arguments).output().unwrap()
     }
@@ -167,7 +173,7 @@ fn name_in(url: &str) -> &str {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        // Waiting closes the watchdog's input first.
+        // `wait` first closes the watchdog's input, which makes it clean up.
         let _ = self.watchdog.wait();
     }
 }
@@ -181,7 +187,8 @@ fn as_owner(program: &Path, directory: &Path) -> Command {
     command
 }
 
-/// Beside the real `initdb`: the `PATH`'s, which may be a link, or else Debian's.
+/// Returns the path of a PostgreSQL program. It lies next to the real `initdb`, which is found on
+/// the `PATH` (following links) or else in Debian's location.
 fn program(name: &str) -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     env::split_paths(&env::var_os("PATH").unwrap_or_default())

@@ -1,3 +1,5 @@
+//! Runs child processes for tests, and sends signals to them.
+
 use std::{
     fs,
     process::{ExitStatus, Stdio},
@@ -7,14 +9,15 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-/// A child process that ends with its test. A failing test prints what the process wrote.
+/// A child process that is killed when its test ends. If the test fails, the process's output is
+/// printed.
 pub struct Process {
     child: Child,
     output: NamedTempFile,
 }
 
 impl Process {
-    /// Starts `command`, keeping its standard output and error.
+    /// Starts `command`, and captures its standard output and error.
     pub fn spawn(command: &mut Command) -> Self {
         let output = NamedTempFile::new().unwrap();
         let file = || output.as_file().try_clone().unwrap();
@@ -22,40 +25,40 @@ impl Process {
         Self { child: command.spawn().unwrap(), output }
     }
 
-    /// All that it has written so far.
+    /// Returns everything that the process has written so far.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into_owned()
     }
 
-    /// Its process id, while it runs.
+    /// Returns the process id. Panics if the process has ended.
     pub fn id(&self) -> u32 {
         self.child.id().expect("the process has ended")
     }
 
-    /// Whether it has ended.
+    /// Returns whether the process has ended.
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
 
-    /// The most memory that it has ever held, in bytes.
+    /// Returns the process's peak resident memory, in bytes.
     pub fn peak_memory(&self) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         kib.unwrap().trim().parse::<usize>().unwrap() << 10
     }
 
-    /// Sends SIGKILL, and waits for its end.
+    /// Sends SIGKILL, and waits for the process to end.
     pub async fn kill(&mut self) {
         self.child.kill().await.unwrap();
     }
 
-    /// Sends SIGTERM, and waits for its end.
+    /// Sends SIGTERM, and waits for the process to end.
     pub async fn terminate(&mut self) -> ExitStatus {
         self.signal(Signal::TERM);
         self.wait().await
     }
 
-    /// Waits for its end.
+    /// Waits for the process to end.
     pub async fn wait(&mut self) -> ExitStatus {
         crate::within("a process to end", self.child.wait()).await.unwrap()
     }

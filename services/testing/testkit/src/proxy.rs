@@ -1,3 +1,5 @@
+//! A TCP proxy that injects network faults.
+
 use std::{io, net::SocketAddr};
 
 use tokio::{
@@ -11,7 +13,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-/// A TCP proxy on loopback that cuts connections, and holds bytes back, on request.
+/// A TCP proxy on loopback that can close connections and hold back bytes.
 pub struct Proxy {
     address: SocketAddr,
     faults: watch::Sender<Faults>,
@@ -27,7 +29,7 @@ struct Faults {
 }
 
 impl Proxy {
-    /// Forwards a new port to `target`.
+    /// Starts a proxy on a new port that forwards to `target`.
     pub async fn to(target: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
@@ -43,17 +45,17 @@ impl Proxy {
         Self { address, faults, _task: AbortOnDropHandle::new(task) }
     }
 
-    /// Where clients connect.
+    /// Returns the address to which clients connect.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Where new connections go.
+    /// Returns the address to which new connections are forwarded.
     pub fn target(&self) -> SocketAddr {
         self.faults.borrow().target
     }
 
-    /// Closes every open connection, losing what was held.
+    /// Closes every open connection, and discards the bytes that were held back.
     pub fn cut(&self) {
         self.faults.send_modify(|faults| faults.cuts += 1);
     }
@@ -84,7 +86,7 @@ async fn relay(mut client: TcpStream, mut faults: watch::Receiver<Faults>) -> io
     let requests = copy(from_client, to_server, faults.clone(), |faults| faults.requests_held);
     let replies = copy(from_server, to_client, faults.clone(), |faults| faults.replies_held);
     tokio::select! {
-        // A cut comes first, so that bytes held before it are never released after it.
+        // Check for a cut first, so that bytes held before it are never delivered after it.
         biased;
         _ = faults.wait_for(|faults| faults.cuts != start.cuts) => {}
         _ = async { tokio::join!(requests, replies) } => {}

@@ -1,10 +1,10 @@
-//! A trace, as Jaeger's API gives it.
+//! Inspects a trace as Jaeger's API returns it.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-/// The spans of every committed event, each with its parent.
+/// The spans that every committed event has, each with its parent.
 const EVENT: [(&str, &str); 27] = [
     ("ordering.admit", "ordering.request"),
     ("ordering.replicate", "ordering.request"),
@@ -35,41 +35,41 @@ const EVENT: [(&str, &str); 27] = [
     ("vc.database.commit", "vc.commit"),
 ];
 
-/// One element of an answer's `data`.
+/// One element of `data` in a response from Jaeger.
 #[derive(Debug)]
 pub struct Trace(pub Value);
 
-/// One of its spans.
+/// One span of a [`Trace`].
 #[derive(Clone, Copy, Debug)]
 pub struct Span<'a>(&'a Value);
 
 impl Trace {
-    /// Its spans, in the order in which they began.
+    /// Returns the spans, ordered by start time.
     pub fn spans(&self) -> Vec<Span<'_>> {
         let mut spans: Vec<_> = items(&self.0["spans"]).map(Span).collect();
         spans.sort_by_key(|span| span.0["startTime"].as_u64());
         spans
     }
 
-    /// Those called `name`.
+    /// Returns the spans called `name`.
     pub fn named(&self, name: &str) -> Vec<Span<'_>> {
         self.spans().into_iter().filter(|span| span.name() == name).collect()
     }
 
-    /// The names of those whose parent is not in the trace.
+    /// Returns the names of the spans whose parent is not in the trace.
     pub fn orphans(&self) -> Vec<&str> {
         let is_orphan =
             |span: &Span| span.refers("CHILD_OF").is_some() && self.parent(*span).is_none();
         self.spans().into_iter().filter(is_orphan).map(Span::name).collect()
     }
 
-    /// The process that made `span`.
+    /// Returns the process that recorded `span`.
     pub fn process(&self, span: Span) -> &Value {
         &self.0["processes"][span.0["processID"].as_str().unwrap()]
     }
 
-    /// Checks that it has an event's whole way from the request to the ledger, and no orphan but
-    /// `orphans`. Spans arrive one by one, so a complaint may pass.
+    /// Checks that the trace has all spans of an event, from the request to the ledger, and exactly
+    /// these `orphans`. Spans arrive one by one, so a check that fails may pass later.
     pub fn follows_an_event(&self, orphans: &[&str]) -> Result<(), String> {
         self.has_the_way_from("ordering.request")?;
         match self.orphans() {
@@ -78,8 +78,8 @@ impl Trace {
         }
     }
 
-    /// Checks that it has all of an event's spans below `top`, each made by the service that its
-    /// name begins with.
+    /// Checks that the trace has all of an event's spans below `top`, and that each was recorded by
+    /// the service with which its name begins.
     pub fn has_the_way_from(&self, top: &str) -> Result<(), String> {
         let mut found = BTreeSet::new();
         for span in self.spans() {
@@ -99,19 +99,19 @@ impl Trace {
 }
 
 impl<'a> Span<'a> {
-    /// Its name.
+    /// Returns the span's name.
     pub fn name(self) -> &'a str {
         self.0["operationName"].as_str().unwrap()
     }
 
-    /// An attribute, or null. One that failed has `error`.
+    /// Returns an attribute, or null if it is missing. A failed span has the attribute `error`.
     pub fn tag(self, key: &str) -> &'a Value {
         items(&self.0["tags"])
             .find(|tag| tag["key"] == key)
             .map_or(&Value::Null, |tag| &tag["value"])
     }
 
-    /// The id of the trace that it links to.
+    /// Returns the id of the trace to which the span links.
     pub fn link(self) -> Option<&'a str> {
         self.refers("FOLLOWS_FROM")?["traceID"].as_str()
     }

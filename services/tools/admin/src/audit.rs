@@ -1,4 +1,4 @@
-//! `selvage audit`: a chain's blocks, from a server or a volume, through an [`Audit`].
+//! Reads a chain's blocks from a server or a directory, and checks them with an [`Audit`].
 
 use std::{collections::VecDeque, path::Path};
 
@@ -14,51 +14,51 @@ use selvage_telemetry::Causes;
 
 pub use selvage_rest::MAIN_CHAIN;
 
-/// Where chains are.
+/// Where to read a chain from.
 #[derive(Clone, Copy)]
 pub enum Place<'a> {
-    /// On a server, which is not trusted.
+    /// A server, which is not trusted.
     Server(&'a Client),
-    /// In a data directory or a copy of one, which is only read.
+    /// A data directory or a copy of one, which is never modified.
     Directory(&'a Path),
 }
 
 /// A chain to audit.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
-    /// Where it is.
+    /// Where to read the chain from.
     pub place: Place<'a>,
-    /// Its name there.
+    /// The chain's name at that location.
     pub name: &'a str,
-    /// The block 0 that it must have. Without it, its own is taken on trust.
+    /// The block 0 that the chain must have. If it is `None`, the chain's own block 0 is trusted.
     pub genesis: Option<&'a Genesis>,
 }
 
-/// The chain that holds a subject's anchors.
+/// The chain that holds the anchors of the audited chain.
 #[derive(Clone, Copy)]
 pub struct Parent<'a> {
-    /// It is audited too.
+    /// The parent chain, which is audited too.
     pub chain: Subject<'a>,
-    /// The namespace of its events.
+    /// The namespace of the parent's events.
     pub namespace: &'a str,
-    /// Whether it must hold an anchor of the subject.
+    /// Whether it is an error if the parent holds no anchor of the audited chain.
     pub required: bool,
 }
 
-/// What an audit has found.
+/// The result of an audit.
 pub struct Report {
     /// The channel id in the chain's block 0.
     pub channel_id: String,
-    /// Whether the chain is sound.
+    /// A summary if the chain is sound, or else the first fault found.
     pub verdict: Result<Summary, Finding>,
-    /// Its restores, as far as the audit got.
+    /// The restores that the chain records, up to the block at which the audit ended.
     pub restores: Vec<Restored>,
-    /// The parent's restores, all of which are accepted.
+    /// The restores that the parent records. The user has accepted all of them.
     pub parent_restores: Vec<Restored>,
 }
 
 impl Place<'_> {
-    /// Whether it has a chain of this name beside others.
+    /// Returns whether this server or data directory has a chain with this name.
     pub async fn has(self, name: &str) -> anyhow::Result<bool> {
         Ok(match self {
             Self::Server(client) => match client.chain(name).stats().await {
@@ -70,10 +70,12 @@ impl Place<'_> {
     }
 }
 
-/// Checks every block that a chain has when the audit starts, and tells `progress` of each and of
-/// their count. `accepted` has the hashes of the restores that may pass, on the chain or its parent.
+/// Checks every block that the chain has when the audit starts. Calls `progress` with the number of
+/// blocks checked and the total. `accepted` holds the hashes of the restores that the user accepts,
+/// on the chain or on its parent.
 ///
-/// An error that is a [`Finding`] is about block 0 or the store; after any other, nothing is known.
+/// An error of type [`Finding`] means that block 0 or the block store is bad. Any other error means
+/// that the chain could not be checked.
 pub async fn run(
     subject: Subject<'_>,
     parent: Option<Parent<'_>>,
@@ -84,7 +86,8 @@ pub async fn run(
     let mut parent_restores = Vec::new();
     if let Some(parent) = parent {
         let name = parent.chain.name;
-        // What is wrong with the parent is no finding about the subject.
+        // Turn the error into text, so that a fault of the parent is not taken for a `Finding`
+        // about the audited chain.
         let (checkpoints, restores) = checkpoints(parent, audit.genesis(), accepted, &progress)
             .await
             .map_err(|error| anyhow!("cannot use the parent {name}: {}", Causes(error.as_ref())))?;
@@ -97,7 +100,8 @@ pub async fn run(
         audit.expect(checkpoints);
         parent_restores = restores;
     }
-    // Opened again after the parent is read, so that it has every block that is anchored.
+    // Open the chain again after reading the parent, so that its height covers every anchored
+    // block.
     let blocks = Blocks::open(subject, BlockNumber(1)).await?;
     let verdict = match finish(blocks, &mut audit, &progress, |_| ()).await {
         Ok(summary) => Ok(summary),
@@ -107,7 +111,8 @@ pub async fn run(
     Ok(Report { channel_id, verdict, restores: audit.restores().into(), parent_restores })
 }
 
-/// The anchors of `child` that a sound parent holds, and the parent's restores.
+/// Audits the parent, and returns the anchors of `child` that it holds, and the parent's own
+/// restores.
 async fn checkpoints(
     Parent { chain, namespace, .. }: Parent<'_>,
     child: &Genesis,
@@ -155,7 +160,7 @@ async fn finish(
     Ok(audit.finish()?)
 }
 
-/// A chain's blocks in order, as far as the height that it had at first.
+/// Reads a chain's blocks in order, up to the height that the chain had when it was opened.
 struct Blocks {
     source: Source,
     next: BlockNumber,
@@ -175,7 +180,8 @@ impl Blocks {
         let (source, height) = match place {
             Place::Server(client) => {
                 let chain = client.chain(name);
-                // A replica that is asked for a block past its end first catches up with the leader.
+                // Ask for a block far past the end, which makes the replica catch up with the
+                // leader before it reports its height.
                 let (_, height) = chain.stored_blocks(u64::MAX / 2).await?;
                 (Source::Server { chain, page: VecDeque::new() }, height)
             }
@@ -212,7 +218,8 @@ impl Blocks {
     }
 }
 
-/// `path` is a data directory, one chain's directory in it, or that chain's `blocks`.
+/// Opens a chain's block store. `path` may be a data directory, the chain's directory in it, or
+/// that chain's `blocks` directory.
 fn open_store(path: &Path, name: &str) -> anyhow::Result<(BlockReader, Option<storage::Error>)> {
     let places = [path.join(name).join("blocks"), path.join("blocks")];
     let place = places.iter().find(|place| place.is_dir()).map_or(path, |place| place);
@@ -222,7 +229,8 @@ fn open_store(path: &Path, name: &str) -> anyhow::Result<(BlockReader, Option<st
     })
 }
 
-/// Damage is a finding. A disk that fails, or a newer format, says nothing about the chain.
+/// Turns damage into a [`Finding`]. An I/O error or a newer format says nothing about the chain, so
+/// it stays an ordinary error.
 fn blame(block: BlockNumber, error: storage::Error) -> anyhow::Error {
     match error {
         storage::Error::Corrupt { .. } | storage::Error::Gap { .. } => {

@@ -1,7 +1,7 @@
-//! `selvage chain backup`: bringing a directory up to date with a live chain.
+//! Backs up a running chain to a directory, or brings that backup up to date.
 //!
-//! Nothing goes into the directory that has not passed the audit, and no verdict in it is changed.
-//! So a server that is wrong, or that has been restored to less, cannot spoil a backup.
+//! A block is written only after it has passed the audit, and no stored verdict is ever changed. So
+//! a faulty server, or one that was restored to an earlier state, cannot spoil a backup.
 
 use std::path::Path;
 
@@ -17,15 +17,15 @@ use serde::Serialize;
 /// What a backup holds.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
-    /// Its blocks.
+    /// The number of blocks.
     pub blocks: u64,
-    /// Those of them that this run has added.
+    /// The number of blocks that this run added.
     pub new_blocks: u64,
-    /// Its rejected events.
+    /// The number of rejected events.
     pub rejections: u64,
-    /// Its events that were accepted, and had no verdict yet.
+    /// The number of events that were accepted but had no verdict yet.
     pub pending: usize,
-    /// The hash of its last block.
+    /// The hash of the last block, in hex.
     pub head_hash: String,
 }
 
@@ -36,12 +36,12 @@ pub(crate) struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    /// Without a `genesis`, block 0 is taken on trust.
+    /// Creates a checker. If `genesis` is `None`, the chain's own block 0 is trusted.
     pub(crate) fn new(genesis: Option<&'a Genesis>) -> Self {
         Self { genesis, audit: None }
     }
 
-    /// After a finding, it expects the same block again.
+    /// Checks the next block. After an error, the checker expects the same block number again.
     pub(crate) fn check(&mut self, block: &Block) -> Result<(), Finding> {
         match &mut self.audit {
             Some(audit) => audit.check(block),
@@ -54,7 +54,8 @@ pub(crate) fn hash(block: &Block) -> String {
     hex::encode(block::hash(&block.header.clone().unwrap_or_default()))
 }
 
-/// Adds to the backup in `path` all that `chain` has acknowledged by now, and checks all of it.
+/// Copies everything that `chain` has acknowledged so far into the backup at `path`, and verifies
+/// the whole backup.
 pub async fn run(
     chain: &Chain,
     path: &Path,
@@ -125,7 +126,7 @@ pub async fn run(
     })
 }
 
-/// Fails unless the chain has the backup's last block and last rejection.
+/// Checks that the backup is a prefix of the chain, by comparing its last block and last rejection.
 async fn ensure_prefix(
     chain: &Chain,
     reader: &Reader,
@@ -153,8 +154,8 @@ async fn ensure_prefix(
     )
 }
 
-/// Reads the blocks from `first` and every rejection, whose checksums that checks, and returns the
-/// hash of the last block.
+/// Reads back the blocks from `first` on and every rejection, which verifies their checksums.
+/// Returns the hash of the last block.
 fn read_back(reader: &Reader, first: u64, has: Extent) -> anyhow::Result<String> {
     (first..has.blocks)
         .map(BlockNumber)

@@ -1,7 +1,7 @@
-//! `selvage compare`: two sidecars' statuses for one chain, block by block.
+//! Compares the statuses that two sidecars give to one chain, block by block.
 //!
-//! The streams advance together, so a sidecar that is ahead costs no memory here. A stream that
-//! breaks is opened again at the block that is next.
+//! The two block streams advance in step, so nothing is buffered for a sidecar that is ahead. A
+//! broken stream is reopened at the next block to compare.
 
 use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
@@ -25,46 +25,49 @@ use selvage_telemetry::Causes;
 use tokio::{net::lookup_host, time::timeout};
 use tonic::Code;
 
-/// How long a sidecar may take to say its height.
+/// How long to wait for a sidecar to report its height at the start.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Two sidecars, and how far they have been compared.
+/// A comparison of two sidecars in progress.
 pub struct Comparison {
     sides: [Side; 2],
-    /// What has been found so far.
+    /// The totals so far.
     pub summary: Summary,
 }
 
 /// Counts over the blocks that have been compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
-    /// The block that is next.
+    /// The number of the next block to compare.
     pub next: u64,
-    /// How many blocks.
+    /// The number of blocks compared.
     pub blocks: u64,
-    /// Their entries.
+    /// The number of entries in those blocks.
     pub entries: u64,
-    /// Those with two different statuses.
+    /// The number of entries whose two statuses differ.
     pub differences: u64,
-    /// Those for which a sidecar has no status, as Fabric-X's after it has rebuilt a block.
+    /// The number of entries for which a sidecar has no status. Fabric-X's sidecar has none for a
+    /// block that it has rebuilt.
     pub unknown: u64,
-    /// Those for which both have a status. Block 0 is left out, since every Committer commits it.
+    /// The number of entries for which both sidecars have a status. Block 0 does not count, because
+    /// every Committer commits it.
     pub compared: u64,
 }
 
 /// An entry with two different statuses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Difference {
-    /// The entry.
+    /// The entry's position in the chain.
     pub height: Height,
-    /// Its id, if it has one.
+    /// The entry's transaction id, if it has one.
     pub id: Option<String>,
-    /// What each sidecar gave it.
+    /// The status that each sidecar gave the entry.
     pub statuses: [Status; 2],
 }
 
 impl Comparison {
-    /// Starts at block `from`. Both sidecars must answer now; later they may come and go.
+    /// Starts a comparison at block `from`. Both sidecars must be reachable now, but may restart
+    /// later.
     pub async fn begin(sidecars: [(Endpoint, Tls); 2], from: u64) -> anyhow::Result<Self> {
         let [(one, _), (other, _)] = &sidecars;
         let (ones, others) = tokio::join!(addresses(one), addresses(other));
@@ -77,13 +80,13 @@ impl Comparison {
         Ok(Self { sides, summary: Summary { next: from, ..Summary::default() } })
     }
 
-    /// How many blocks each had at the start.
+    /// Returns the number of blocks that each sidecar had at the start.
     pub fn heights(&self) -> [u64; 2] {
         self.sides.each_ref().map(|side| side.height)
     }
 
-    /// Waits until both have the next block, and compares it. After a cancelled call, only the
-    /// summary is of use.
+    /// Waits until both sidecars have the next block, and compares its statuses. If the call is
+    /// cancelled, the comparison cannot continue, but its summary stays valid.
     pub async fn step(&mut self) -> anyhow::Result<Vec<Difference>> {
         let ([first, second], number) = (&mut self.sides, self.summary.next);
         let blocks = tokio::try_join!(first.block(number), second.block(number))?;
@@ -91,7 +94,8 @@ impl Comparison {
     }
 }
 
-/// Where a connection to `endpoint` may lead. A name that does not resolve fails when it is dialled.
+/// Resolves `endpoint`. A name that does not resolve gives no addresses, and the connection attempt
+/// reports the error.
 async fn addresses(endpoint: &Endpoint) -> HashSet<SocketAddr> {
     let found = lookup_host((endpoint.host.as_str(), endpoint.port)).await;
     found.into_iter().flatten().collect()
@@ -153,7 +157,7 @@ impl Side {
         Ok(Self { endpoint, channel, height: info.get_ref().height, blocks: None })
     }
 
-    /// Block `number`, which follows the one before, however long it takes.
+    /// Returns block `number`, retrying without limit. Calls must ask for consecutive numbers.
     async fn block(&mut self, number: u64) -> anyhow::Result<Block> {
         let (mut backoff, mut warned) = (Backoff::new(&Retry::default()), false);
         loop {
@@ -164,7 +168,7 @@ impl Side {
                     Some(found) if found == number => return Ok(delivered.block),
                     _ => bail!("{} sent another block in place of block {number}", self.endpoint),
                 },
-                // It has not got that far yet.
+                // The sidecar does not have the block yet.
                 Err(deliver::Error::Refused(common::Status::NotFound)) => {}
                 Err(error) if !std::mem::replace(&mut warned, true) => {
                     let (endpoint, cause) = (&self.endpoint, Causes(&error));

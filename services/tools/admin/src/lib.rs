@@ -1,4 +1,4 @@
-//! What an administrator does with a whole chain: backup, restore, audit, replay and comparison.
+//! Administrative operations on a whole chain: backup, restore, audit, replay and comparison.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 

@@ -1,7 +1,8 @@
-//! Replay: a ledger at rest, run through the sidecar's pipeline and a Committer in this process.
+//! Replays a stored ledger through the sidecar's pipeline and a Committer in this process.
 //!
-//! Every run reads and verifies the ledger from block 0. The statuses of blocks that the database
-//! has already passed are read back from it, so a resumed run reports as much as an unbroken one.
+//! Every run reads and verifies the ledger from block 0. For blocks that the database has already
+//! committed, the statuses are read back from it, so a resumed run gives the same report as an
+//! uninterrupted one.
 
 mod locate;
 mod output;
@@ -29,30 +30,32 @@ use self::{output::Output, report::Report, table::Table};
 
 pub use self::report::{Event, Summary};
 
-/// Enough transactions in flight to keep every stage busy. Memory follows this, not the ledger.
+/// The most transactions in flight. This keeps every stage busy, and bounds memory whatever the
+/// size of the ledger.
 const WAITING_TXS_MAX: usize = 20_000;
-/// How long sessions may fail without getting a block further.
+/// How long to keep retrying while sessions fail without committing another block.
 const PATIENCE: Interval = Interval::seconds(60);
 
-/// What to replay, and where to.
+/// The inputs and outputs of a replay.
 #[derive(Clone, Debug)]
 pub struct Replay {
-    /// The ledger's directory, or a path near it.
+    /// The ledger's directory, or a path inside it or a few levels above it.
     pub ledger: PathBuf,
-    /// Left out, a temporary embedded store.
+    /// The database to commit to. `None` uses a temporary embedded store.
     pub database: Option<Database>,
     /// Where to write every status. `-` is standard output.
     pub statuses: Option<PathBuf>,
     /// Where to write the final state. `-` is standard output.
     pub state: Option<PathBuf>,
-    /// For blocks that record no statuses.
+    /// How to treat a config update without a transaction id, in blocks that record no statuses.
     pub config_without_id: ConfigWithoutId,
     /// Whether endorsements cover a transaction's metadata.
     pub metadata_signed: bool,
 }
 
 impl Replay {
-    /// Replays the whole ledger, unless `stop` comes first. The files appear only at its end.
+    /// Replays the whole ledger, and returns `None` if `stop` is cancelled first. The output files
+    /// are created only when the replay is complete.
     pub async fn run(
         &self,
         on_event: impl Fn(Event) + Send + Sync + 'static,
@@ -98,7 +101,8 @@ impl Replay {
         stop.run_until_cancelled(finishing).await.transpose()
     }
 
-    /// A replay that has neither checked a status nor produced anything must not pass for a check.
+    /// Fails if the replay neither checked a status nor produced any output, so that nobody
+    /// mistakes it for a successful check.
     fn check_effect(&self, summary: &Summary) -> anyhow::Result<()> {
         let has_new_blocks = summary.resumed_at < summary.blocks;
         let has_produced = self.statuses.is_some()
@@ -118,12 +122,12 @@ impl Replay {
         )
     }
 
-    /// Whether one of the two files is standard output.
+    /// Returns whether the statuses or the state are written to standard output.
     pub fn takes_standard_output(&self) -> bool {
         self.statuses.iter().chain(&self.state).any(|path| output::is_standard(path))
     }
 
-    /// Nothing may be written into the ledger, nor two things to one place.
+    /// Fails if an output lies inside the ledger, or if two outputs have the same path.
     fn check_targets(&self, ledger: &Path) -> anyhow::Result<()> {
         let embedded = self.database.as_ref().filter(|it| it.url.is_none()).map(|it| &it.path);
         let files =
@@ -166,7 +170,8 @@ impl Replay {
     }
 }
 
-/// Runs sessions until one gets through. A restart of the database ends a session.
+/// Runs sidecar sessions until one reaches the end of the ledger. A session fails when, for
+/// example, the database restarts.
 async fn relay(
     sidecar: &Sidecar,
     blocks: &Arc<dyn Blocks>,
@@ -210,10 +215,10 @@ async fn write_state(store: &Store, output: &mut Output) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// `path` from the root, with links followed as far as it exists.
+/// Makes `path` absolute, and resolves symbolic links in the part of it that exists.
 fn resolved(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let known = |part: &Path| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?));
-    // Joining nothing to a path gives it a final slash, which collecting its parts removes.
+    // Joining an empty path adds a trailing slash. Collecting the components removes it again.
     path.ancestors().find_map(known).unwrap_or(path).components().collect()
 }

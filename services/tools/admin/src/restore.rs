@@ -1,9 +1,9 @@
-//! `selvage chain restore`: a chain's first replica, made from whatever copies of it are left.
+//! Rebuilds a chain's first replica from whatever copies of the chain remain.
 //!
-//! Each block comes from any copy that has it intact, and is checked against the chain's identity.
-//! Nothing can show that no later block was ever sealed, and a chain that seals another in its place
-//! has forked. So a restored chain is locked down until the user consents to that, and the first
-//! event that it then seals records the restore.
+//! Each block is taken from any copy that has it intact, and is checked against the chain's
+//! identity. Nothing can prove that the old chain had no later blocks. If it had, sealing a new
+//! block forks it. A restored chain therefore stays locked down until the user consents, and the
+//! first event that it then seals records the restore.
 
 use std::{
     fs::{self, File},
@@ -23,22 +23,24 @@ use serde::Serialize;
 
 use crate::backup::{Checker, hash};
 
-/// How the extension of a replica that has been set aside starts. A number follows.
+/// A replaced replica's directory is renamed to have this extension, followed by a number.
 const ASIDE: &str = "replaced-";
 
-/// A restore.
+/// The inputs and options of a restore.
 pub struct Plan<'a> {
     /// The chain's name.
     pub name: &'a str,
-    /// Backups, replicas' volumes and sidecars' ledgers.
+    /// The copies to restore from: backups, replicas' volumes and sidecars' ledgers.
     pub copies: &'a [PathBuf],
-    /// The directory with its block 0 and keys.
+    /// The directory with the chain's block 0 and keys.
     pub identity: &'a Path,
     /// The new replica's data directory.
     pub data: &'a Path,
-    /// Whether it may seal blocks at once, and may end before a damaged block.
+    /// Whether the chain may start without a lockdown, and may end before a block that is damaged
+    /// in every copy.
     pub allow_fork: bool,
-    /// Whether to set aside the chain's directory in `data`, and in every volume among `copies`.
+    /// Whether to set aside (rename) the chain's directory in `data`, and in every volume among
+    /// `copies`.
     pub replace: bool,
     /// Whether the admin service will run the chain, and mount its identity from elsewhere.
     pub managed: bool,
@@ -47,19 +49,19 @@ pub struct Plan<'a> {
 /// What a restored chain holds.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
-    /// Its blocks.
+    /// The number of blocks.
     pub blocks: u64,
-    /// Its rejected events.
+    /// The number of rejected events.
     pub rejections: u64,
-    /// Its events that await their verdict.
+    /// The number of accepted events that have no verdict yet.
     pub pending: usize,
-    /// The hash of its last block.
+    /// The hash of the last block, in hex.
     pub head_hash: String,
-    /// Whether it starts locked down.
+    /// Whether the chain starts locked down.
     pub locked_down: bool,
 }
 
-/// One copy of the chain.
+/// One copy of the chain to restore from.
 struct Survivor {
     path: PathBuf,
     files: Files,
@@ -70,8 +72,8 @@ enum Files {
     Sidecar(LedgerReader),
 }
 
-/// Carries out `plan`. It blocks. No replica's directory is changed, and none is set aside until the
-/// new one is whole. After any failure the same plan can be run again.
+/// Carries out `plan`, using blocking I/O. It never modifies an existing replica's files, and sets
+/// none aside until the new replica is complete. After any failure, the same plan can be run again.
 pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
     ensure!(
         selvage_ordering::is_chain_name(plan.name),
@@ -88,7 +90,7 @@ pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
     for path in plan.copies {
         match Survivor::open(path, plan.name, tell)? {
             Some(survivor) => survivors.push(survivor),
-            // The operator names every volume that the chain has, and one may be new.
+            // The operator passes every volume of the chain, and some of them may still be empty.
             None if plan.managed => note(tell, format!("{} holds no blocks", path.display())),
             None => {
                 bail!("{} holds no backup, volume or ledger of {:?}", path.display(), plan.name)
@@ -107,7 +109,7 @@ pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
     let holds: Vec<_> =
         replaced.iter().map(|path| backup::hold_replica(path)).collect::<Result<_, _>>()?;
 
-    // No chain has a dot in its name.
+    // A chain's name cannot contain a dot, so this cannot be another chain's directory.
     let draft = plan.data.join(format!("{}.restoring", plan.name));
     if draft.exists() {
         let _no_other_restore = Writer::open(&draft)?;
@@ -158,7 +160,8 @@ fn build(
     Ok(Summary { blocks, rejections, pending, head_hash, locked_down: start != Start::Open })
 }
 
-/// Returns the hash of the last block.
+/// Copies each block from the first source that has it intact, and returns the hash of the last
+/// block.
 fn copy_blocks(
     plan: &Plan,
     identity: &ChainIdentity,
@@ -221,8 +224,9 @@ fn copy_blocks(
 }
 
 impl Survivor {
-    /// `path` is a backup, a data directory, the chain's directory in one, or a sidecar's ledger or
-    /// the volume with that.
+    /// Opens a copy, or returns `None` if `path` holds none. `path` may be a backup, a data
+    /// directory, the chain's directory in one, a sidecar's ledger, or the volume that holds that
+    /// ledger.
     fn open(path: &Path, name: &str, tell: Tell) -> anyhow::Result<Option<Self>> {
         let path = &*current(path);
         fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -255,7 +259,8 @@ impl Survivor {
         Some(reader)
     }
 
-    /// How many blocks it shows the chain to have had, also where it has lost some of them.
+    /// Returns the height that the chain had according to this copy, including blocks that the copy
+    /// has lost.
     fn claimed_height(&self) -> u64 {
         match &self.files {
             Files::Sidecar(ledger) => ledger.height(),
@@ -267,7 +272,7 @@ impl Survivor {
         }
     }
 
-    /// A block as its orderer stored it.
+    /// Reads a block as its orderer stored it, without the statuses that a sidecar adds.
     fn block(&self, number: BlockNumber) -> anyhow::Result<Block> {
         let mut block = match &self.files {
             Files::Chain(reader) => {
@@ -280,13 +285,14 @@ impl Survivor {
     }
 }
 
-/// `path`, unless a restore has set that aside and nothing has taken its place. That restore may have
-/// been killed before its end, and the copy may have blocks that no other has.
+/// Returns `path`, or its new name if an earlier restore set it aside and nothing has replaced it.
+/// That restore may have been killed before it finished, and the copy may hold blocks that no other
+/// has.
 fn current(path: &Path) -> PathBuf {
     last_aside(path).filter(|_| !path.exists()).map_or(path.into(), |(_, aside)| aside)
 }
 
-/// The directory that `path` was last set aside as, and its number.
+/// Returns the number and path of the most recent directory to which `path` was set aside.
 fn last_aside(path: &Path) -> Option<(u64, PathBuf)> {
     let siblings = Path::new(".").join(path.parent()?).read_dir().ok()?;
     let siblings = siblings.flatten().map(|entry| path.with_file_name(entry.file_name()));

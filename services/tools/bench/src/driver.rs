@@ -1,4 +1,4 @@
-//! Taking a sidecar's place on a coordinator's block stream.
+//! Sends blocks to a coordinator and receives their statuses, as a sidecar would.
 
 use std::{
     collections::BTreeMap,
@@ -36,27 +36,29 @@ use super::{
 };
 
 const BLOCK_PROCESSING: &str = "/servicepb.Coordinator/BlockProcessing";
-/// How long a coordinator may owe statuses and give none.
+/// How long to wait for the next status while some are outstanding.
 const SILENCE_MAX: Duration = Duration::from_secs(120);
 
-/// One block stream.
+/// One `BlockProcessing` stream to a coordinator.
 pub(super) struct Driver {
     blocks: mpsc::Sender<Vec<u8>>,
     statuses: BoxStream<'static, tonic::Result<TxStatusBatch>>,
 }
 
-/// How fast a tape is played.
+/// How fast blocks are sent.
 #[derive(Clone, Copy)]
 pub(super) struct Pace {
-    /// The most entries that may await their status. No block may have more.
+    /// The most entries that may be waiting for their status. No block may have more entries than
+    /// this.
     pub(super) in_flight_max: usize,
-    /// The time from one block to the next. Without it, each goes as soon as there is room.
+    /// The time between blocks. If it is `None`, each block is sent as soon as the in-flight limit
+    /// allows.
     pub(super) period: Option<Duration>,
 }
 
 impl Driver {
-    /// The call is made along with the first block, since Fabric-X's coordinator does not accept
-    /// it, by sending headers, until it has a status to give.
+    /// Prepares the stream. The call starts only with the first block, because Fabric-X's
+    /// coordinator sends no response headers until it has a status to return.
     pub(super) fn new(coordinator: Channel) -> Self {
         let (blocks, mut queued) = mpsc::channel(1);
         let request = Request::new(stream::poll_fn(move |context| queued.poll_recv(context)));
@@ -69,8 +71,8 @@ impl Driver {
         Self { blocks, statuses: call.try_flatten_stream().boxed() }
     }
 
-    /// Sends the whole tape and checks every status. If this is cancelled, `tally` has what was
-    /// answered until then, and the driver is of no further use.
+    /// Sends all blocks of `file` and checks every status. If this is cancelled, `tracker` holds
+    /// the statuses received so far, and the driver cannot be used again.
     pub(super) async fn play(
         &mut self,
         tape: &Tape,
@@ -88,15 +90,15 @@ impl Driver {
                 if let Ok(permits) = room.acquire_many(block.entries as u32).await {
                     permits.forget();
                 }
-                // A block that is sent late counts from when it was due, or a stall would hide
-                // the very latencies that it causes.
+                // Measure latency from when the block was due, even if it is sent late. Otherwise a
+                // stall would hide the latency that it causes (coordinated omission).
                 let due = pace.period.map_or_else(Instant::now, |period| start + period * position);
                 sleep_until(due).await;
                 tally.lock().sent(block.number, block.valid, block.entries, due);
-                // Two messages, one after the other, decode as one.
+                // Protobuf decodes two concatenated messages as one merged message.
                 encoded.extend(sampled.begin(block).encode_to_vec());
                 if self.blocks.send(encoded).await.is_err() {
-                    // The receiving side learns why.
+                    // The stream has failed, and `receive` reports the error.
                     break;
                 }
             }
@@ -120,12 +122,13 @@ impl Driver {
     }
 }
 
-/// The spans of the sampled entries that await their status.
+/// The trace spans of the sampled entries that are waiting for their status.
 #[derive(Default)]
 struct Sampled(Mutex<BTreeMap<Height, Span>>);
 
 impl Sampled {
-    /// Samples as a sidecar does behind a foreign orderer. The batch has only the trace contexts.
+    /// Samples entries as a sidecar does when its orderer sends no traces. Returns a batch that
+    /// holds only their trace contexts.
     fn begin(&self, block: &Block) -> CoordinatorBatch {
         let begin = |index| {
             let span = trace::root("bench.transaction")?;
@@ -145,7 +148,8 @@ impl Sampled {
     }
 }
 
-/// Tokio's own timer is up to a millisecond late, which would show in the latencies.
+/// Sleeps on a blocking thread, because Tokio's timer can be a millisecond late, which would show
+/// in the latencies.
 async fn sleep_until(moment: Instant) {
     let left = move || moment.saturating_duration_since(Instant::now());
     if !left().is_zero() {
@@ -153,7 +157,7 @@ async fn sleep_until(moment: Instant) {
     }
 }
 
-/// Sends batches that are encoded already, and decodes statuses.
+/// A gRPC codec that sends already encoded batches, and decodes statuses.
 struct Prerecorded;
 
 impl Codec for Prerecorded {

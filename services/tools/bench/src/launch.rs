@@ -1,4 +1,4 @@
-//! Starts the services that a benchmark measures, unless it is given running ones.
+//! Starts the services that a benchmark measures, unless the user names running ones.
 
 pub mod committer;
 pub mod ordering;

@@ -1,7 +1,7 @@
-//! The benchmark: a generator and a driver that stand in for a sidecar.
+//! The benchmarks behind `selvage bench`: Committer workloads, and REST workloads for the ordering
+//! service.
 //!
-//! It uses only Fabric-X's own calls, so it measures Fabric-X's coordinator just as it does ours.
-//! Blocks are signed and encoded before the clock starts, and every status is checked.
+//! Internal to Selvage: this crate's Rust API may change in any release.
 
 mod driver;
 pub mod launch;
@@ -39,42 +39,42 @@ use self::{
     workload::Access,
 };
 
-/// The fewest keys that a database can be loaded with: a transaction needs two.
+/// The fewest keys that a database can be loaded with, because each transaction uses two.
 pub const KEYS_MIN: u64 = 2;
 /// How long a coordinator may take to become ready, or to answer a single call.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// How long a schedule runs, unless a number of transactions is given.
+/// How long a run at a fixed rate lasts, unless a number of transactions is given.
 const SCHEDULE_SECONDS: u64 = 5;
 
-/// What to run. `None` leaves a figure to the workload.
+/// The parameters of a Committer benchmark. `None` selects the workload's default.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// What to send.
+    /// The workload to send.
     pub workload: Workload,
-    /// How many keys to load first.
+    /// The number of keys to load first.
     pub keys: u64,
-    /// How many transactions to measure.
+    /// The number of transactions to measure.
     pub transactions: Option<u64>,
-    /// How many to commit before those.
+    /// The number of transactions to commit before measuring.
     pub warm_up: Option<u64>,
-    /// Send this many a second, on a fixed schedule. Without it `latency` takes half of the top
-    /// rate of `insert`, and the others go as fast as they can.
+    /// A fixed rate, in transactions per second. By default, `latency` uses half of the top rate of
+    /// `insert`, and the other workloads send as fast as they can.
     pub rate: Option<u64>,
-    /// Stop measuring after this long.
+    /// The time after which to stop measuring.
     pub time_limit: Option<Duration>,
 }
 
-/// What is measured.
+/// The coordinator, verifiers and VCs that a benchmark measures.
 pub struct Pipeline {
-    /// The way to its coordinator.
+    /// The connection to the coordinator.
     pub coordinator: Channel,
-    /// The processes whose CPU time and memory count as its own.
+    /// The ids of the processes whose CPU time and memory are measured.
     pub processes: Vec<u32>,
-    /// What those are, for the report.
+    /// A description of those processes, for the report.
     pub description: String,
 }
 
-/// Why a benchmark gave no figures.
+/// Why a Committer benchmark failed.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
@@ -112,8 +112,9 @@ pub struct Bench {
 }
 
 impl Bench {
-    /// Waits for the pipeline, and gives its fresh database a config, a namespace, the plan's keys,
-    /// and half as many statuses, as if transactions of two keys had filled it.
+    /// Waits for the pipeline, and loads its empty database with a config, a namespace and the
+    /// plan's keys. It also stores one status for every two keys, as if transactions of two keys
+    /// each had created them.
     pub async fn load(plan: Plan, pipeline: Pipeline) -> Result<Self, Error> {
         if plan.keys < KEYS_MIN {
             return Err(Error::TooFewKeys);
@@ -131,7 +132,8 @@ impl Bench {
         bench.await_readiness().await?;
         bench.claim_database().await?;
 
-        // Loading keeps as many keys in flight as the workloads do, so it raises no peak of memory.
+        // Keep no more keys in flight than the workloads do, so that loading does not set the peak
+        // memory.
         let in_flight_max = Workload::Insert.in_flight_max();
         let genesis = bench.script.genesis()?;
         bench.commit(&genesis, 1).await?;
@@ -211,7 +213,8 @@ impl Bench {
         Ok(())
     }
 
-    /// Comes before any write, since the benchmark's config would replace that of a real chain.
+    /// Checks that the database is empty, and claims it for the benchmark's chain. This must come
+    /// before any write, because the benchmark's config would replace that of a real chain.
     async fn claim_database(&mut self) -> Result<(), Error> {
         let mut coordinator = CoordinatorClient::new(self.pipeline.coordinator.clone());
         if answer(coordinator.get_next_block_number_to_commit(())).await??.get_ref().number > 0 {
@@ -225,7 +228,8 @@ impl Bench {
         }
     }
 
-    /// Plays the newest tape and records the progress, by which a later run knows a used database.
+    /// Commits the most recently generated blocks, and records the block number in the database, so
+    /// that a later run can tell that it is not empty.
     async fn commit(&mut self, tape: &Tape, in_flight_max: usize) -> Result<(), Error> {
         self.driver.play(tape, Pace { in_flight_max, period: None }, &mut Tally::default()).await?;
         let last = BlockRef { number: self.script.height() - 1, ..BlockRef::default() };

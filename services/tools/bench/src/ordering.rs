@@ -1,7 +1,8 @@
-//! The ordering workload: HTTP clients that each send a request, await its answer and send the next.
+//! The `ordering` workload: HTTP clients that each send a request, wait for its response, and send
+//! the next.
 //!
-//! Single events use only what HieraChain's server offers too. The clients speak HTTP/1 on bare
-//! connections, since they share the machine with what they measure.
+//! Requests for single events use only the API that HieraChain's server also has. The clients speak
+//! HTTP/1 on plain connections to use little CPU, because they share the machine with the server.
 
 use std::{
     fmt::{self, Write},
@@ -27,7 +28,7 @@ use super::{
     usage::{self, CpuTimes},
 };
 
-/// Events are spread over this many entities.
+/// The number of entities over which events are spread.
 const ENTITIES: u64 = 100_000;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -35,63 +36,64 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 /// A chain on a running server.
 #[derive(Clone, Debug)]
 pub struct Target {
-    /// The server, such as `http://127.0.0.1:2661`.
+    /// The server's URL, such as `http://127.0.0.1:2661`.
     pub url: String,
-    /// The chain, which is created if it is missing.
+    /// The chain's name. The chain is created if it does not exist.
     pub chain: String,
     /// An API key with the scopes `events` and `chains`.
     pub api_key: Option<String>,
-    /// The processes whose CPU time and memory count as the server's.
+    /// The ids of the server's processes, whose CPU time and memory are measured.
     pub processes: Vec<u32>,
 }
 
-/// What to send. It ends at whichever limit comes first.
+/// The load to send. It ends after `events` or after `time`, whichever comes first.
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
-    /// How many connections send at once.
+    /// The number of connections that send concurrently.
     pub clients: usize,
-    /// How many events a request to the bulk route holds. Without it they are sent one by one.
+    /// The number of events in each request to the bulk route. If it is `None`, events are sent one
+    /// by one.
     pub bulk: Option<u64>,
     /// Whether each request waits until its events have committed.
     pub committed: bool,
-    /// How many events to send.
+    /// The most events to send.
     pub events: u64,
-    /// For how long.
+    /// The longest time to send for.
     pub time: Duration,
 }
 
-/// What a run found. The field names are those of `selvage bench --json`.
+/// The results of a run. The field names appear in the output of `selvage bench --json`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     /// Always `ordering`.
     pub workload: &'static str,
-    /// As in [`Load`].
+    /// The number of connections that sent concurrently.
     pub clients: usize,
-    /// As in [`Load`].
+    /// The number of events in each request, if the bulk route was used.
     pub bulk: Option<u64>,
-    /// As in [`Load`].
+    /// Whether each request waited until its events had committed.
     pub committed: bool,
-    /// How many events were acknowledged.
+    /// The number of events that were acknowledged.
     pub events: u64,
-    /// How many were turned away for want of room.
+    /// The number of events that the server refused because it was overloaded.
     pub refused: u64,
-    /// From the first request to the last answer.
+    /// The time from the first request to the last response.
     pub seconds: f64,
-    /// Acknowledged events a second.
+    /// Acknowledged events per second.
     pub events_per_second: f64,
-    /// The time from sending a request to its answer.
+    /// The time from sending a request to receiving its response.
     pub latency_ms: Percentiles,
-    /// CPU time for each acknowledged event. The pipeline is the server.
+    /// CPU time per acknowledged event. Its `pipeline` field is the server's share.
     pub cpu_us_per_event: Cpu,
-    /// The server's peak of resident memory.
+    /// The server's peak resident memory.
     pub peak_memory_bytes: Option<u64>,
-    /// How many events the server held at its start, if the benchmark started it.
+    /// The number of events that the server held when it started, if the benchmark started it.
     pub stored: Option<u64>,
-    /// How long it then took to become ready.
+    /// How long that server took to become ready.
     pub ready_seconds: Option<f64>,
 }
 
-/// Why a run gave no figures.
+/// Why a REST benchmark failed.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
@@ -107,7 +109,7 @@ pub enum Error {
     Busy,
 }
 
-/// Sends `load` to `target`.
+/// Sends `load` to `target`, and reports the results.
 pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
     let connect = |_| Connection::open(target);
     let mut connections = try_join_all((0..load.clients.max(1)).map(connect)).await?;
@@ -145,7 +147,7 @@ pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
     })
 }
 
-/// There must be at least one latency.
+/// Computes percentiles in milliseconds. `latencies` must not be empty.
 pub(super) fn percentiles_ms(mut latencies: Vec<Duration>) -> Percentiles {
     latencies.sort_unstable();
     let at = |percent: usize| latencies[(latencies.len() * percent - 1) / 100].as_secs_f64() * 1e3;
@@ -161,9 +163,9 @@ pub(super) struct Tally {
 
 pub(super) struct Connection {
     sender: SendRequest<Full<Bytes>>,
-    /// `host:port`.
+    /// The server's `host:port`.
     authority: String,
-    /// Of the chain, with a final slash.
+    /// The URL path of the chain, with a trailing slash.
     path: String,
     api_key: Option<String>,
 }
@@ -181,14 +183,14 @@ impl Connection {
         };
         let (sender, connection) =
             connect.await.map_err(|cause| Error::Transport(authority.clone(), cause))?;
-        // It ends when `sender` is dropped.
+        // The connection's task ends when `sender` is dropped.
         tokio::spawn(connection);
         let path =
             format!("{}/api/ledger/chains/{}/", url.path().trim_end_matches('/'), target.chain);
         Ok(Self { sender, authority, path, api_key: target.api_key.clone() })
     }
 
-    /// Creates the chain, unless the server has it.
+    /// Creates the chain, unless the server already has it.
     pub(super) async fn create_chain(&mut self) -> Result<(), Error> {
         match self.post("create", String::new()).await? {
             (status, _) if status.is_success() => Ok(()),
@@ -196,7 +198,8 @@ impl Connection {
         }
     }
 
-    /// Sends the events from number `next` until `load` ends.
+    /// Sends events until `load` ends. The clients share `next`, the number of the next event to
+    /// send.
     pub(super) async fn drive(
         &mut self,
         load: Load,
@@ -245,7 +248,8 @@ impl Connection {
     }
 }
 
-/// How many events an answer acknowledges, unless it shows one that went less far than `load` asks.
+/// Returns how many events a response acknowledges. Returns `None` if the response is malformed, or
+/// if an event did not commit although `load` waits for commits.
 fn acknowledged(answer: &[u8], load: Load) -> Option<u64> {
     #[derive(Deserialize)]
     struct Outcome<'a> {
@@ -259,7 +263,7 @@ fn acknowledged(answer: &[u8], load: Load) -> Option<u64> {
     }
     let expected = |it: &Outcome| !load.committed || matches!(it.status, "committed" | "refused");
     match load.bulk {
-        // HieraChain's answer has no status.
+        // Do not parse the response, because HieraChain's has no status field.
         None if !load.committed => Some(1),
         None => expected(&serde_json::from_slice(answer).ok()?).then_some(1),
         Some(_) => {
@@ -269,7 +273,8 @@ fn acknowledged(answer: &[u8], load: Load) -> Option<u64> {
     }
 }
 
-/// Events of about 220 bytes, with commas between them. They avoid the words that HieraChain bans.
+/// Generates `count` comma-separated events of about 220 bytes each. They avoid the words that
+/// HieraChain bans.
 fn events(first: u64, count: u64) -> String {
     let mut text = String::with_capacity(256 * count as usize);
     for number in first..first + count {

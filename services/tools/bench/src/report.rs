@@ -1,4 +1,5 @@
-//! What a benchmark found. The field names are those of `selvage bench --json`.
+//! The results of a Committer benchmark. The field names appear in the output of
+//! `selvage bench --json`.
 
 use std::fmt;
 
@@ -6,34 +7,35 @@ use serde::Serialize;
 
 use super::Workload;
 
-/// The figures of the measured part of a run.
+/// The results of a run, without its loading and warm-up.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
-    /// What was sent.
+    /// The workload that was sent.
     pub workload: Workload,
-    /// How many keys were loaded first.
+    /// The number of keys that were loaded first.
     pub keys: u64,
-    /// How many transactions committed.
+    /// The number of transactions that committed.
     pub transactions: u64,
-    /// How long they took, from the first block to the last status.
+    /// The time from sending the first block to receiving the last status.
     pub seconds: f64,
-    /// The one divided by the other.
+    /// Committed transactions per second.
     pub tx_per_second: f64,
-    /// The rate of the schedule, if there was one.
+    /// The fixed rate at which transactions were sent, if there was one.
     pub scheduled_tx_per_second: Option<u64>,
-    /// Whether the time limit came before the last status.
+    /// Whether the time limit ended the run before the last status arrived.
     pub stopped_at_time_limit: bool,
-    /// The time from sending a transaction, or from when it was due, to its status.
+    /// The time from sending a transaction, or from when it was due to be sent, to receiving its
+    /// status.
     pub latency_ms: Percentiles,
-    /// CPU time for each transaction.
+    /// CPU time per transaction.
     pub cpu_us_per_tx: Cpu,
-    /// The sum of the peaks of resident memory in the pipeline's processes.
+    /// The sum of the peak resident memory of the pipeline's processes.
     pub peak_memory_bytes: Option<u64>,
-    /// Which processes those are.
+    /// A description of those processes.
     pub pipeline: String,
 }
 
-/// Points of a distribution.
+/// Percentiles of a distribution.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Percentiles {
     /// The median.
@@ -46,14 +48,14 @@ pub struct Percentiles {
     pub max: f64,
 }
 
-/// User and system time, by who spent it. What could not be measured is `None`.
+/// User plus system CPU time, by who spent it. A field is `None` if it could not be measured.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Cpu {
-    /// The pipeline's processes.
+    /// The time of the pipeline's processes.
     pub pipeline: Option<f64>,
-    /// The driver, if it is not one of them.
+    /// The time of the load driver, if it is a separate process.
     pub driver: Option<f64>,
-    /// Everything on the driver's machine, a local database included.
+    /// The time of everything on the driver's machine, including a local database.
     pub machine: Option<f64>,
 }
 

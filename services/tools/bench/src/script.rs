@@ -1,4 +1,4 @@
-//! The chain that a benchmark commits, written onto tapes in order.
+//! Generates and signs, in order, the blocks of the chain that a benchmark commits.
 
 use std::sync::Arc;
 
@@ -19,17 +19,18 @@ use super::{Error, Workload, tally::FILLER, tape::Tape, workload::Access};
 
 const CHANNEL: &str = "bench";
 const NAMESPACE: &str = "bench";
-/// A config must name an orderer. Nothing dials it.
+/// A config must name an orderer, but nothing connects to this address.
 const ORDERER: &str = "127.0.0.1:7050";
 
-/// Loading goes through the pipeline, where signatures and statuses cost more than keys do.
+/// The number of keys that each loading transaction creates. It is large because the pipeline
+/// spends more on each signature and status than on each key.
 pub(super) const KEYS_PER_LOAD: u64 = 1000;
 const FILLERS_PER_BLOCK: u64 = 2000;
 
 pub(super) struct Script {
     channel: Channel,
     policy: Bytes,
-    /// They take turns.
+    /// Transactions use these endorsers in rotation.
     endorsers: Arc<[Endorser]>,
     height: u64,
 }
@@ -50,24 +51,24 @@ impl Script {
         Self { channel, policy, endorsers, height: 0 }
     }
 
-    /// What a database remembers this chain by.
+    /// Returns the channel id and genesis hash by which a database identifies this chain.
     pub(super) fn chain(&self) -> Chain {
         let header = self.channel.genesis().header.unwrap_or_default();
         Chain { channel_id: CHANNEL.into(), genesis_hash: block::hash(&header).to_vec().into() }
     }
 
-    /// How many blocks have been written.
+    /// Returns the number of blocks generated so far.
     pub(super) fn height(&self) -> u64 {
         self.height
     }
 
-    /// Block 0, the channel's config.
+    /// Generates block 0, which holds the channel config.
     pub(super) fn genesis(&mut self) -> Result<Tape, Error> {
         let tx = envelope::config_tx(self.channel.config_entry());
         self.alone(tx_ref(self.height, 0), tx)
     }
 
-    /// The block that creates the namespace.
+    /// Generates the block that creates the namespace.
     pub(super) fn namespace(&mut self) -> Result<Tape, Error> {
         let name = tx_ref(self.height, 0);
         let mut tx = create_namespace(NAMESPACE, self.policy.clone(), 0);
@@ -75,14 +76,14 @@ impl Script {
         self.alone(name, tx)
     }
 
-    /// Blocks that create the first `count` keys.
+    /// Generates blocks that create the first `count` keys.
     pub(super) async fn keys(&mut self, count: u64) -> Result<Tape, Error> {
         let firsts = (0..count).step_by(KEYS_PER_LOAD as usize);
         let loads = firsts.map(|first| first..count.min(first + KEYS_PER_LOAD));
         self.transactions(loads.map(|keys| keys.map(Access::create).collect::<Vec<_>>()), 8).await
     }
 
-    /// Blocks of malformed entries, which leave `count` statuses and nothing else.
+    /// Generates blocks of malformed entries, which store `count` statuses and no state.
     pub(super) fn fillers(&mut self, count: u64) -> Result<Tape, Error> {
         let mut tape = Tape::new().map_err(Error::Tape)?;
         for first in (0..count).step_by(FILLERS_PER_BLOCK as usize) {
@@ -93,7 +94,7 @@ impl Script {
         Ok(tape)
     }
 
-    /// Blocks of `block_size` transactions, one for each item of `accesses`.
+    /// Generates one transaction for each item of `accesses`, in blocks of `block_size`.
     pub(super) async fn transactions(
         &mut self,
         mut accesses: impl Iterator<Item: AsRef<[Access]> + Send + Sync + 'static>,
@@ -149,7 +150,8 @@ fn transaction(name: TxRef, accesses: &[Access], endorser: &Endorser) -> TxWithR
     TxWithRef { r#ref: Some(name), content: Some(tx) }
 }
 
-/// Ids are hashes, like keys and like real ids, so that they land all over their index.
+/// Returns the position and id of a transaction. Ids are hashes, as real ids are, so that they
+/// spread over the whole database index.
 fn tx_ref(block: u64, index: usize) -> TxRef {
     let id = hash(&[block.to_be_bytes(), (index as u64).to_be_bytes()].concat());
     Height::new(BlockNumber(block), index as u32).tx_ref(hex::encode(id))

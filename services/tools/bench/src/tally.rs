@@ -1,4 +1,4 @@
-//! Checking statuses off against the blocks sent, and timing them.
+//! Matches statuses with the blocks that were sent, and measures their latency.
 
 use std::{
     collections::BTreeMap,
@@ -10,35 +10,36 @@ use selvage_proto::committerpb::TxStatus;
 
 use super::{Error, Percentiles};
 
-/// The status of the entries that are sent only to fill the table of statuses.
+/// The status of the entries that are sent only to fill the status table.
 pub(super) const FILLER: Status = Status::EMPTY_NAMESPACES;
 
-/// What has been sent and answered.
+/// The entries that still await a status, and the latencies of those that have one.
 #[derive(Default)]
 pub(super) struct Tally {
     open: BTreeMap<u64, OpenBlock>,
-    /// Each latency, with the number of transactions that had it. Those of one block that are
-    /// answered together share an item.
+    /// Each latency, with the number of transactions that had it. Transactions of one block that
+    /// are answered together share one item.
     latencies: Vec<(Duration, u64)>,
     answered: u64,
 }
 
 struct OpenBlock {
     due: Instant,
-    /// By index, the statuses that are still to come.
+    /// The expected status of each entry, by index, or `None` once it has arrived.
     awaited: Vec<Option<Status>>,
     awaited_count: usize,
 }
 
 impl Tally {
-    /// Notes a block that is timed from `due`, and whose first `valid` entries must commit.
+    /// Records a block as sent. Its latency counts from `due`, and its first `valid` entries must
+    /// commit.
     pub(super) fn sent(&mut self, number: u64, valid: usize, entries: usize, due: Instant) {
         let mut awaited = vec![Some(Status::COMMITTED); valid];
         awaited.resize(entries, Some(FILLER));
         self.open.insert(number, OpenBlock { due, awaited, awaited_count: entries });
     }
 
-    /// Fails on a status that is wrong, repeated, or for nothing that was sent.
+    /// Records a status. Fails if it is wrong, repeated, or for an entry that was never sent.
     pub(super) fn received(&mut self, answer: &TxStatus, now: Instant) -> Result<(), Error> {
         let height = answer.r#ref.as_ref().map(Height::from).unwrap_or_default();
         let status = Status(answer.status);
@@ -67,7 +68,8 @@ impl Tally {
         self.answered
     }
 
-    /// The latencies so far, in milliseconds, by the nearest rank.
+    /// Returns the percentiles of the latencies so far, in milliseconds, by the nearest-rank
+    /// method.
     pub(super) fn percentiles(&mut self) -> Percentiles {
         self.latencies.sort_unstable();
         let at = |percent: u64| {

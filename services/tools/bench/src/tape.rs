@@ -1,24 +1,24 @@
-//! Blocks that are signed and encoded before the clock starts.
+//! Stores blocks that are signed and encoded before the measurement starts.
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
 use prost::Message;
 use selvage_proto::servicepb::CoordinatorBatch;
 
-/// Consecutive blocks, ready to send. They wait in a temporary file, so that the driver's memory
-/// does not grow with the length of a run.
+/// Consecutive blocks, ready to send. They are kept in a temporary file, so that the driver's
+/// memory does not grow with the length of a run.
 pub(super) struct Tape {
     file: File,
     blocks: Vec<Block>,
 }
 
-/// One block of a [`Tape`].
+/// One block of a [`BlockFile`].
 #[derive(Clone, Copy)]
 pub(super) struct Block {
     pub(super) number: u64,
-    /// How many of its entries must commit. They come first.
+    /// The number of entries that must commit. They come first in the block.
     pub(super) valid: usize,
-    /// How many entries it has.
+    /// The total number of entries.
     pub(super) entries: usize,
     offset: u64,
     bytes: usize,
@@ -43,7 +43,8 @@ impl Tape {
         &self.blocks
     }
 
-    /// The block's encoded batch. It comes from the page cache, too fast to be worth a thread.
+    /// Reads the block's encoded batch. The data is in the page cache, so this is too fast to need
+    /// a blocking thread.
     pub(super) fn read(&self, block: &Block) -> io::Result<Vec<u8>> {
         let mut encoded = vec![0; block.bytes];
         self.file.read_exact_at(&mut encoded, block.offset)?;

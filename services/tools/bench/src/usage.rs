@@ -1,4 +1,4 @@
-//! CPU time and memory, as Linux reports them in `/proc`. Elsewhere they are unknown.
+//! Reads CPU time and memory use from Linux's `/proc`. On other systems they are unknown.
 
 use std::{fs, process, time::Duration};
 
@@ -12,7 +12,7 @@ pub(super) struct CpuTimes {
 }
 
 impl CpuTimes {
-    /// Reads the clocks of the `pipeline`'s processes, of this one and of the machine.
+    /// Reads the CPU time of the `pipeline`'s processes, of this process and of the whole machine.
     pub(super) fn now(pipeline: &[u32]) -> Self {
         let driver = process::id();
         Self {
@@ -22,7 +22,7 @@ impl CpuTimes {
         }
     }
 
-    /// The microseconds used since `earlier`, for each of that many transactions.
+    /// Returns the CPU time used since `earlier`, in microseconds per transaction.
     pub(super) fn per_transaction(&self, earlier: &Self, transactions: u64) -> Cpu {
         let share = |now: Option<Duration>, then| {
             Some(now?.checked_sub(then?)?.as_secs_f64() * 1e6 / transactions as f64)
@@ -35,7 +35,7 @@ impl CpuTimes {
     }
 }
 
-/// The sum of the processes' peaks of resident memory.
+/// Returns the sum of the peak resident memory of the processes.
 pub(super) fn peak_memory_bytes(processes: &[u32]) -> Option<u64> {
     total(processes, |id| {
         let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
@@ -44,19 +44,20 @@ pub(super) fn peak_memory_bytes(processes: &[u32]) -> Option<u64> {
     })
 }
 
-/// Whether the process's figures can be read.
+/// Returns whether the process's usage can be read.
 pub(super) fn is_visible(process: u32) -> bool {
     process_time(process).is_some()
 }
 
-/// A sum over no processes, or with one missing, would pass for a measurement.
+/// Sums a value over the processes. Returns `None` if there are none or one is missing, because a
+/// partial sum would look like a real measurement.
 fn total<T: std::iter::Sum>(processes: &[u32], of: impl Fn(u32) -> Option<T>) -> Option<T> {
     processes.iter().map(|id| of(*id)).sum::<Option<T>>().filter(|_| !processes.is_empty())
 }
 
 fn process_time(id: u32) -> Option<Duration> {
     let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
-    // The program's name comes before, and may hold spaces and brackets.
+    // Skip past the program's name, which may itself contain spaces and parentheses.
     let (_, fields) = stat.rsplit_once(')')?;
     const USER_AND_SYSTEM: [usize; 2] = [11, 12];
     ticks(fields, &USER_AND_SYSTEM)

@@ -1,7 +1,7 @@
-//! The wait workload: how much longer one client waits for a commit than for an acknowledgement.
+//! The `wait` workload: how much longer one client waits for a commit than for an acknowledgement.
 //!
-//! The two kinds of request take turns in short rounds on one connection, so a machine whose speed
-//! drifts slows both alike.
+//! The two kinds of request alternate in short rounds on one connection, so that any drift in the
+//! machine's speed affects both equally.
 
 use std::{
     fmt,
@@ -16,37 +16,37 @@ use super::{
     ordering::{Connection, Error, Load, Target, percentiles_ms},
 };
 
-/// How many events of one kind are sent in a row. They are fewer than a default block holds, so no
-/// acknowledgement competes with the sealing of a block.
+/// The number of events of one kind in a round. This is less than a default block holds, so no
+/// block is sealed while acknowledgements are being measured.
 const ROUND_EVENTS: u64 = 25;
 
-/// What to send.
+/// The parameters of the workload.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
-    /// How many events of each kind to measure.
+    /// The number of events of each kind to measure.
     pub events: u64,
-    /// How many of each kind to send before those.
+    /// The number of events of each kind to send before measuring.
     pub warm_up: u64,
-    /// No round of measuring starts after this long.
+    /// The time after which no new round of measuring starts.
     pub time: Duration,
 }
 
-/// What a run found. The field names are those of `selvage bench --json`.
+/// The results of a run. The field names appear in the output of `selvage bench --json`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     /// Always `wait`.
     pub workload: &'static str,
-    /// How many events of each kind were measured.
+    /// The number of events of each kind that were measured.
     pub events: u64,
     /// The time from sending an event to its plain acknowledgement.
     pub acknowledged_ms: Percentiles,
-    /// The time from sending an event with `?wait=committed` to its answer.
+    /// The time from sending an event with `?wait=committed` to its response.
     pub committed_ms: Percentiles,
-    /// The second median divided by the first.
+    /// The median of `committed_ms` divided by the median of `acknowledged_ms`.
     pub ratio: f64,
 }
 
-/// Measures `target`, which needs a Committer and no other load.
+/// Measures `target`, which must have a Committer and no other load.
 pub async fn run(target: &Target, plan: Plan) -> Result<Report, Error> {
     let mut client = Client { connection: Connection::open(target).await?, sent: 0 };
     client.connection.create_chain().await?;
@@ -67,14 +67,16 @@ struct Client {
 }
 
 impl Client {
-    /// Returns the latencies of plain requests, and of those that wait.
+    /// Sends `events` of each kind. Returns the latencies of the plain requests, and of those that
+    /// wait for the commit.
     async fn rounds(&mut self, events: u64, time: Duration) -> Result<[Vec<Duration>; 2], Error> {
         let (mut acknowledged, mut committed) = (Vec::new(), Vec::new());
         let (start, mut left) = (Instant::now(), events);
         while left > 0 && start.elapsed() < time {
             let count = left.min(ROUND_EVENTS);
             acknowledged.extend(self.send(count, false).await?);
-            // The first one to wait shares its block with the plain events, so it is not measured.
+            // The first waiting event shares its block with the plain events, so it is not
+            // measured.
             self.send(1, true).await?;
             committed.extend(self.send(count, true).await?);
             left -= count;

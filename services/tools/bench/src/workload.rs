@@ -1,18 +1,19 @@
-//! The seven workloads, and the keys that their transactions touch.
+//! The seven Committer workloads, and the keys that their transactions use.
 
 use std::{fmt, str::FromStr};
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use serde::Serialize;
 
-/// How many of the first keys `skewed` draws from.
+/// The `skewed` workload draws its keys from this many of the loaded keys.
 const POPULAR_KEYS_MAX: u64 = 100_000;
-/// The exponent of its Zipf distribution.
+/// The exponent of the Zipf distribution that `skewed` uses.
 const SKEW: f64 = 0.99;
-/// The distance between the keys that `update` rewrites. It is prime, so they make a full cycle.
+/// The distance between the keys that `update` rewrites. It is prime, so that every key is visited
+/// before any repeats.
 const STRIDE: u64 = 314_159;
 
-/// What a benchmark sends. Each transaction reads and writes two keys, and must commit.
+/// A Committer workload. Each transaction reads and writes two keys, and must commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Workload {
@@ -22,13 +23,13 @@ pub enum Workload {
     Update,
     /// Transactions on existing keys, a few of which are very popular.
     Skewed,
-    /// Transactions that all rewrite one key, and create another.
+    /// Transactions that all rewrite the same key, and each create a new one.
     Hot,
-    /// As `Insert`, endorsed by members of two of three organisations.
+    /// Like `Insert`, but endorsed by members of two out of three organisations.
     Msp,
-    /// As `Insert`, one transaction at a time.
+    /// Like `Insert`, but with one transaction in flight at a time.
     Lone,
-    /// As `Insert`, in small blocks on a fixed schedule.
+    /// Like `Insert`, but in small blocks at a fixed rate.
     Latency,
 }
 
@@ -37,7 +38,7 @@ impl Workload {
     pub const ALL: [Self; 7] =
         [Self::Insert, Self::Update, Self::Skewed, Self::Hot, Self::Msp, Self::Lone, Self::Latency];
 
-    /// Its name on the command line.
+    /// Returns the workload's name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Insert => "insert",
@@ -50,7 +51,7 @@ impl Workload {
         }
     }
 
-    /// How many transactions are measured, unless the user or a schedule says otherwise.
+    /// Returns the default number of transactions to measure.
     pub(super) fn transactions(self) -> u64 {
         match self {
             Self::Msp => 100_000,
@@ -59,12 +60,12 @@ impl Workload {
         }
     }
 
-    /// How many come before that many measured ones.
+    /// Returns the default number of warm-up transactions for a run that measures `measured`.
     pub(super) fn warm_up(self, measured: u64) -> u64 {
         measured / if self == Self::Lone { 10 } else { 5 }
     }
 
-    /// How many are in a block.
+    /// Returns the number of transactions in a block.
     pub(super) fn block_size(self) -> usize {
         match self {
             Self::Lone => 1,
@@ -73,7 +74,7 @@ impl Workload {
         }
     }
 
-    /// How many may await their status.
+    /// Returns the most transactions that may be waiting for their status.
     pub(super) fn in_flight_max(self) -> usize {
         if self == Self::Lone { 1 } else { 20_000 }
     }
@@ -103,7 +104,7 @@ impl fmt::Display for Workload {
 pub(super) struct Access {
     /// The key's number.
     pub(super) key: u64,
-    /// The version that it has if all earlier transactions commit.
+    /// The version that the key has if all earlier transactions commit, or `None` for a new key.
     pub(super) version: Option<u64>,
 }
 
@@ -113,8 +114,8 @@ impl Access {
     }
 }
 
-/// The keys of a workload's transactions, without end, for a database that starts with `loaded`
-/// keys at version 0. There must be at least two of those.
+/// Returns an endless sequence of the keys that each transaction uses. The database must start with
+/// `loaded` keys at version 0, and `loaded` must be at least 2.
 pub(super) fn accesses(
     workload: Workload,
     loaded: u64,

@@ -1,7 +1,8 @@
 //! `selvage dev`: an ordering service, and a Committer for each of its chains, in one process.
 //!
-//! A chain's Committer keeps its files in `committer`, inside the chain's own directory. Only REST
-//! has a fixed port, so that two of these never collide on another.
+//! A chain's Committer keeps its files in the subdirectory `committer` of the chain's directory.
+//! Only the REST API has a fixed port. All other listeners take free ports, so that several
+//! instances can run side by side.
 
 use std::{
     collections::HashMap,
@@ -39,10 +40,11 @@ use tower::ServiceExt;
 
 pub use selvage_start::ordering::Addresses;
 
-/// How long the create route waits for a chain to become active.
+/// How long the REST route that creates a chain waits for the chain to become active.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The settings of `selvage start ordering`, with other defaults.
+/// The settings of `selvage dev`. They are those of `selvage start ordering`, with different
+/// defaults.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Settings(pub config::Ordering);
@@ -59,11 +61,11 @@ impl Default for Settings {
     }
 }
 
-/// Runs a whole ledger until `stop`, and calls `on_ready` once its chains take events. Its second
-/// argument is the gRPC query service of the first chain.
+/// Runs a whole ledger until `stop` is cancelled. Once the chains accept events, calls `on_ready`
+/// with the ordering service's addresses and the gRPC address of the first chain's query service.
 ///
-/// A database holds one chain's state, so `database` is for the first chain. Without it, and for
-/// the others, state is in the embedded store.
+/// A database holds the state of only one chain, so `database` applies to the first chain. The
+/// other chains use the embedded store, and so does the first if `database` is `None`.
 pub async fn run(
     Settings(config): Settings,
     database: Option<Database>,
@@ -98,7 +100,7 @@ pub async fn run(
             on_ready(addresses, *query);
         }
     };
-    // The Committers stop first, so that none of them sees its orderer go and complains.
+    // Stop the Committers first, so that none of them logs a warning about losing its orderer.
     let stop_ordering = CancellationToken::new();
     let wind_down = async {
         committers.stop.run_until_cancelled(announce).await;
@@ -111,7 +113,7 @@ pub async fn run(
     committers.failure.lock().take().map_or(Ok(()), Err)
 }
 
-/// A Committer for each chain. The failure of any of them stops the process.
+/// Runs a Committer for each chain. If any of them fails, the process stops.
 struct Committers {
     host: Host,
     api: Api,
@@ -119,9 +121,9 @@ struct Committers {
     data_path: PathBuf,
     first_chain: String,
     database: Option<Database>,
-    /// Held while a chain is created, so that none gets two Committers.
+    /// Held while a chain is being created, so that no chain gets two Committers.
     starting: tokio::sync::Mutex<()>,
-    /// The query routes of each chain that has its Committer.
+    /// The REST query routes of each chain whose Committer has started, by chain name.
     queries: Mutex<HashMap<String, Router>>,
     first_query_service: OnceLock<SocketAddr>,
     tasks: TaskTracker,
@@ -144,7 +146,7 @@ impl Committers {
         let this = Arc::clone(self);
         let create = Arc::new(move |name| {
             let this = Arc::clone(&this);
-            // A client that hangs up must not leave a chain without its Committer.
+            // Spawn a task, so that the chain still gets its Committer if the client disconnects.
             Box::pin(async move { Ok(tokio::spawn(this.create(name)).await??) }) as _
         });
         DevRoutes { create, state }
@@ -216,7 +218,8 @@ impl Committers {
     }
 }
 
-/// Passes a query to the state of the chain in `chain_name`, or of the first chain.
+/// Forwards a state query to the chain named by the parameter `chain_name`, or else to the first
+/// chain.
 async fn query(
     State(committers): State<Arc<Committers>>,
     query: Query,
@@ -226,7 +229,7 @@ async fn query(
     let routes = committers.queries.lock().get(name).cloned().ok_or_else(|| {
         api::Error::new(StatusCode::NOT_FOUND, format!("Sub-chain '{name:.100}' not found"))
     })?;
-    // The inner routes would count this route's path parameter among their own.
+    // Otherwise the inner router would see this route's path parameter as one of its own.
     request.extensions_mut().clear();
     let Ok(response) = routes.oneshot(request).await;
     Ok(response)

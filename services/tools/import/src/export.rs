@@ -1,4 +1,4 @@
-//! Writing a chain's events, each with its outcome, as JSON Lines, CSV or a workbook.
+//! Exports a chain's events with their outcomes, as JSON Lines, CSV or a workbook.
 
 mod csv;
 mod table;
@@ -12,28 +12,28 @@ pub(crate) use self::csv::unguarded;
 use self::{table::Layout, xlsx::Workbook};
 use crate::{Error, Notice, Patience, tape::Tape};
 
-/// The kinds of export.
+/// The format of an export.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// Each event as stored, with its `chain`, `block`, `index` and `status`.
+    /// One line for each event as it is stored, with `chain`, `block`, `index` and `status` added.
     JsonLines,
-    /// A table as text. One of its columns has all details as JSON.
+    /// A CSV table. One of its columns holds all details as JSON.
     Csv(Details),
     /// The same table as an Excel workbook, whose cells have types.
     Xlsx(Details),
 }
 
-/// The details that also get a column each.
+/// The details that also get a column of their own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Details {
-    /// Those with these names.
+    /// The details with these names.
     Named(Vec<String>),
-    /// Every one that an exported event has, in the order in which they first appear.
+    /// Every detail that any exported event has, in order of first appearance.
     All,
 }
 
-/// Writes the events that `query` asks for, each once and in order, across broken connections.
-/// Returns how many there were.
+/// Writes the events that `query` selects, each once and in order, reconnecting if the connection
+/// breaks. Returns the number of events.
 pub async fn run(
     chain: &Chain,
     query: &FeedQuery,
@@ -58,7 +58,7 @@ pub async fn run(
     if let Details::Named(names) = details {
         return open(names, out)?.drain(feed, patience).await;
     }
-    // The header needs every name, so the events wait in a temporary file.
+    // The header needs the names of all details, so buffer the events in a temporary file first.
     let mut held = Held { events: Tape::new()?, names: Vec::new(), seen: HashSet::new() };
     let count = Sink::Held(&mut held).drain(feed, patience).await?;
     let (mut sink, mut events) = (open(&held.names, out)?, held.events.rewind()?);
@@ -68,7 +68,7 @@ pub async fn run(
     sink.close().map(|()| count)
 }
 
-/// Where events go.
+/// The destination of exported events.
 enum Sink<'a> {
     Lines(&'a mut dyn Write),
     Csv(Layout, &'a mut dyn Write),
@@ -76,7 +76,7 @@ enum Sink<'a> {
     Held(&'a mut Held),
 }
 
-/// Events that wait, and the names of their details.
+/// Events that are buffered until the header can be written, and the names of their details.
 struct Held {
     events: Tape<String>,
     names: Vec<String>,
@@ -104,7 +104,8 @@ impl Sink<'_> {
                     )));
                 }
                 Err(error) => {
-                    // A stream that has just been opened again ends the trouble, even on a quiet chain.
+                    // A stream that was reopened successfully counts as progress, even if no event
+                    // arrives on it.
                     if feed.has_heard() {
                         backoff.reset();
                     }
@@ -148,7 +149,7 @@ impl Sink<'_> {
     }
 }
 
-/// Unix seconds in RFC 3339.
+/// Formats Unix seconds as RFC 3339. Text that is not a valid time is returned unchanged.
 pub fn time(seconds: &str) -> String {
     let micros = seconds.parse().map(|seconds: f64| (seconds * 1e6).round() as i64);
     let time = micros.ok().and_then(|micros| jiff::Timestamp::from_microsecond(micros).ok());

@@ -1,13 +1,15 @@
-//! Importing a file, in constant memory and without doubling a row.
+//! Imports a file, in constant memory and without recording any row twice.
 //!
-//! Nothing on a chain can be taken back, so nothing is sent until the whole file has been read and
-//! the chain has said which of its rows it has and which it would take. In between, the rows wait in a temporary file: what
-//! is sent is what was checked, even if the file changes or is a pipe.
+//! Nothing on a chain can be undone. So nothing is sent until the whole file has been read, and the
+//! chain has reported which rows it already has and which it would accept. Meanwhile the rows are
+//! kept in a temporary file, so exactly what was checked is sent, even if the input changes or is a
+//! pipe.
 //!
-//! A row without an `event_id` gets one that is made of what it says, and of how many rows before it
-//! in the file say the same. So the chain itself remembers what was imported, whatever the file is
-//! called now and on whichever machine the import is run again. The price is that a new event
-//! which looks like an old one gets its id, so no row is left out of an import without consent.
+//! A row without an `event_id` gets one that is derived from its content and from the number of
+//! identical rows before it in the file. The chain itself therefore remembers what was imported,
+//! even if the file is renamed or imported from another machine. The drawback is that a new event
+//! that is identical to an old one gets the old one's id, so rows are skipped only with the user's
+//! consent.
 
 mod compare;
 mod forecast;
@@ -34,52 +36,57 @@ use crate::{
     tape::{Playback, Tape},
 };
 
-/// An import of one file.
+/// The settings for importing one file.
 pub struct Import<'a> {
-    /// Where to.
+    /// The chain to import into.
     pub chain: &'a Chain,
     /// How to read the file.
     pub options: &'a read::Options,
-    /// Sets the file's rows apart from equal ones that were imported under another name.
+    /// A name that goes into the rows' ids, to distinguish them from identical rows that were
+    /// imported under another name.
     pub batch: &'a str,
     /// Whether to import the good rows of a file that has bad ones.
     pub skip_bad_rows: bool,
-    /// Whether rows that the chain has are the same events, in a file that has new rows too.
+    /// Whether to skip the rows that the chain already has, in a file that also has new rows.
     pub skip_known_rows: bool,
-    /// Whether rows that only resemble earlier imported events are new events.
+    /// Whether to import rows that resemble previously imported events as new events.
     pub add_similar_rows: bool,
-    /// Whether to name every row that is not imported, and not just the first with each fault.
+    /// Whether to list every row that is not imported, instead of only the first few with each
+    /// problem.
     pub list_rows: bool,
-    /// Where imports that have not ended are noted, so that they can go on without that consent.
+    /// The directory for markers of unfinished imports. An import with a marker resumes without
+    /// needing `skip_known_rows`.
     pub marks: Option<&'a Path>,
     /// Whether to stop before the first row is sent.
     pub dry_run: bool,
-    /// Signs each row.
+    /// The key with which to sign each row, if any.
     pub key: Option<&'a SigningKey>,
-    /// How long to wait for a server in trouble, and who hears of bad rows and progress.
+    /// How long to retry a failing server, and where to report bad rows and progress.
     pub patience: Patience<'a>,
 }
 
-/// What became of a file's rows. Each is counted once.
+/// The number of rows with each result. Every row is counted in `rows` and in exactly one other
+/// field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Summary {
-    /// All of them.
+    /// All rows of the file.
     pub rows: u64,
-    /// This run has put them in blocks.
+    /// Rows that this run has put into blocks.
     pub imported: u64,
-    /// The chain had them already.
+    /// Rows that the chain already had.
     pub known: u64,
-    /// They are no events to send, such as totals and an export's conflicts.
+    /// Rows that are not events to send, such as totals, or an export's conflicts.
     pub left_out: u64,
-    /// They cannot be read as events, or the chain would refuse or reject them.
+    /// Rows that cannot be read as events, or that the chain would refuse or reject.
     pub bad: u64,
-    /// They met a conflict or would in a dry run, or the chain did not take them after all.
+    /// Rows that ended in a conflict (or would, in a dry run), or that the chain refused or
+    /// rejected when they were sent.
     pub failed: u64,
-    /// They are good, but were held back by bad rows or a dry run.
+    /// Good rows that were not sent, because of bad rows or a dry run.
     pub not_sent: u64,
 }
 
-/// A file's good rows, before the chain has been asked about them.
+/// A file's good rows, before they have been compared with the chain.
 struct Checked {
     rows: Playback<Staged>,
     has_former_digests: bool,
@@ -87,9 +94,10 @@ struct Checked {
 }
 
 impl Import<'_> {
-    /// Imports `input`. After an error it is safe to run it again.
+    /// Imports `input`. After an error, it is safe to run the import again.
     pub async fn run(&self, input: &mut dyn Read) -> Result<Summary, Error> {
-        // A wrong address, key or chain shows before a long file is read.
+        // Make a request first, so that a wrong address, key or chain is reported before a long
+        // file is read.
         self.chain.outcomes(&[] as &[&str], None).await?;
         let dry_run = self.patience.retry(async || self.chain.dry_run().await).await?;
         let (report, mut summary) =
@@ -117,7 +125,7 @@ impl Import<'_> {
         Ok(Summary { rows: summary.rows, left_out: summary.left_out, bad: summary.bad, ..ended })
     }
 
-    /// Reads the whole file.
+    /// Reads the whole file, reports its bad rows, and spools the good ones.
     fn check(
         &self,
         input: &mut dyn Read,
@@ -152,7 +160,7 @@ impl Import<'_> {
         Ok(Checked { rows: rows.rewind()?, has_former_digests, has_conditions })
     }
 
-    /// Stops a file that seems to have been imported before, in another form.
+    /// Fails if the file seems to be a modified copy of one that was imported before.
     async fn refuse_changed_copy(&self, overlap: &Overlap) -> Result<(), Error> {
         let Some((line, id)) = similar::find(self, overlap).await? else { return Ok(()) };
         Err(Error::Input(format!(
@@ -164,8 +172,9 @@ impl Import<'_> {
         )))
     }
 
-    /// A file with both known and new rows may have been added to or corrected. It may as well be
-    /// another file, whose equal rows are events of their own, and only the user can tell.
+    /// Fails if the file has both known and new rows, unless the user has said what that means. It
+    /// could be an extended or corrected file. It could also be a different file whose identical
+    /// rows are separate events.
     fn judge(&self, overlap: &Overlap, is_run_again: bool) -> Result<(), Error> {
         let Overlap { rows, known, first_lines, .. } = overlap;
         let lines: Vec<_> = first_lines.iter().map(u64::to_string).collect();

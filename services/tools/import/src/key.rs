@@ -1,4 +1,4 @@
-//! The key with which a sender signs events.
+//! The private key with which a sender signs events.
 
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, PublicKeyData};
 use selvage_event::{Invalid, json, jws};
@@ -6,7 +6,7 @@ use selvage_event::{Invalid, json, jws};
 /// A sender's private key.
 pub struct SigningKey(KeyPair);
 
-/// The kinds of [`SigningKey`].
+/// The algorithm of a [`SigningKey`].
 #[derive(Clone, Copy, Debug)]
 pub enum Algorithm {
     /// Ed25519.
@@ -15,13 +15,13 @@ pub enum Algorithm {
     P256,
 }
 
-/// A file holds no [`SigningKey`].
+/// The error for a file that holds no usable [`SigningKey`].
 #[derive(Debug, thiserror::Error)]
 #[error("it is not an unencrypted Ed25519 or P-256 private key in PEM")]
 pub struct KeyError;
 
 impl SigningKey {
-    /// A new key.
+    /// Generates a new key.
     pub fn generate(algorithm: Algorithm) -> Self {
         let pair = match algorithm {
             // rcgen would write PKCS #8 version 2, which OpenSSL 3.0 and Python cannot read.
@@ -43,12 +43,13 @@ impl SigningKey {
         pair.filter(is_known).map(Self).ok_or(KeyError)
     }
 
-    /// The private key, in PKCS #8.
+    /// Encodes the private key as PKCS #8 in PEM.
     pub fn to_pem(&self) -> String {
         self.0.serialize_pem()
     }
 
-    /// The public key, as an event's `sender` and a chain's trusted signers have it.
+    /// Returns the public key, in the form used by an event's `sender` and by a chain's list of
+    /// trusted signers.
     pub fn sender(&self) -> String {
         let public = match self.0.algorithm() == &PKCS_ED25519 {
             true => self.0.public_key_raw().to_vec(),
@@ -57,8 +58,8 @@ impl SigningKey {
         format!("0x{}", hex::encode(public))
     }
 
-    /// Signs the bytes of `request` with a JWS, for `chain` alone. Its `event_id` guards it against
-    /// replay.
+    /// Signs `request` with a JWS that is valid only on `chain`. The request's `event_id` protects
+    /// it against replay.
     pub(crate) fn sign(&self, request: &str, chain: &str) -> Result<String, Invalid> {
         let key = jws::Key::from_pkcs8(self.0.serialized_der()).expect("it is Ed25519 or P-256");
         Ok(key.sign(request, chain)?)

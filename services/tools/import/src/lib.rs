@@ -1,4 +1,4 @@
-//! Getting events in and out: files to import, exports, and senders' keys.
+//! Imports events from files, exports them, and signs them with a sender's key.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -16,36 +16,36 @@ pub use key::{Algorithm, KeyError, SigningKey};
 pub use patience::Patience;
 use selvage_client::rest;
 
-/// What a user should hear of while the work goes on.
+/// A message for the user while a long operation runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    /// Something was left out, or tried again.
+    /// A remark, for example that something was left out or is being retried.
     Note(String),
-    /// A row has not become a committed event.
+    /// A row did not become a committed event.
     BadRow {
-        /// The line on which it starts.
+        /// The line on which the row starts.
         line: u64,
-        /// Why not.
+        /// The reason.
         cause: String,
     },
-    /// How far a stage is.
+    /// The progress of a stage.
     Progress {
-        /// What is being done, such as `sending`.
+        /// The name of the stage, such as `sending`.
         stage: &'static str,
-        /// The rows behind it.
+        /// The number of items that are done.
         done: u64,
-        /// All rows, once they are counted.
+        /// The total number of items, if it is known.
         total: Option<u64>,
     },
 }
 
-/// Who hears of each [`Notice`].
+/// A callback that receives each [`Notice`].
 pub type Tell<'a> = &'a dyn Fn(Notice);
 
-/// Why the work stopped.
+/// Why an import, an export or a send failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// What the user gave cannot be used as it is. Nothing was sent.
+    /// The user's input cannot be used as it is. Nothing was sent.
     #[error("{0}")]
     Input(String),
     /// The input cannot be read.
@@ -54,13 +54,13 @@ pub enum Error {
     /// The output cannot be written.
     #[error("cannot write")]
     Write(#[source] io::Error),
-    /// The working copy of a file cannot be kept.
+    /// A temporary file cannot be created, written or read.
     #[error("cannot use a temporary file; set TMPDIR to a directory with room")]
     Scratch(#[source] io::Error),
-    /// The server refused, or was out of reach for too long.
+    /// The server refused a request, or was unreachable for too long.
     #[error(transparent)]
     Server(#[from] rest::Error),
-    /// Events are on record, but their outcomes did not come in time.
+    /// The events are recorded, but their outcomes did not arrive in time.
     #[error("{0}")]
     Unfinished(String),
 }

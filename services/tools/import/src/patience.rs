@@ -1,4 +1,4 @@
-//! Calls that outlast an election, a restart or a full queue.
+//! Retries REST calls through a leader election, a restart or a full queue.
 
 use std::time::Duration;
 
@@ -9,17 +9,17 @@ use selvage_telemetry::Causes;
 
 use crate::{Notice, Tell};
 
-/// How long to keep trying while a server makes no progress, and whom to tell.
+/// How long to keep retrying while a server makes no progress, and where to report that.
 #[derive(Clone, Copy)]
 pub struct Patience<'a> {
-    /// The longest time without progress.
+    /// The longest time to retry without progress.
     pub time: Duration,
-    /// Who hears of the first failure.
+    /// Receives a note at the first failure, and the operation's other notices.
     pub tell: Tell<'a>,
 }
 
 impl Patience<'_> {
-    /// Makes a call that is safe to repeat, until it succeeds or repeating cannot help.
+    /// Repeats an idempotent call until it succeeds, fails permanently or runs out of time.
     pub async fn retry<T>(
         self,
         mut call: impl AsyncFnMut() -> Result<T, rest::Error>,
@@ -34,12 +34,13 @@ impl Patience<'_> {
     }
 
     pub(crate) fn backoff(self) -> Backoff {
-        // To `Retry`, no time at all means for ever.
+        // `Retry` treats a zero duration as unlimited, so use at least a millisecond.
         let max_elapsed_time = Interval(self.time.max(Duration::from_millis(1)));
         Backoff::new(&Retry { max_elapsed_time, ..Retry::default() })
     }
 
-    /// Pauses after `error` if another try is in order, and otherwise gives it back.
+    /// Sleeps before the next attempt. Returns `error` instead if it is permanent or the time is
+    /// up.
     pub(crate) async fn bear(
         self,
         backoff: &mut Backoff,

@@ -1,9 +1,9 @@
-//! Reading events from files as people save them: CSV, TSV, workbooks, JSON and JSON Lines.
+//! Reads events from files as people save them: CSV, TSV, workbooks, JSON and JSON Lines.
 //!
-//! Nothing is guessed. A table is read twice: the first pass decides each column's type and
-//! convention from all of its cells, and the second makes the events. A column that can be read in
-//! two ways stops the reading. What cannot be read at all is a bad row or, if the rows after it are
-//! in doubt too, an error. Memory does not grow with the number of rows.
+//! The reader never guesses. A table is read twice: the first pass infers each column's type and
+//! conventions from all of its cells, and the second builds the events. A column that can be read
+//! in two ways is an error. A row that cannot be read is a bad row, or an error if it also makes
+//! the following rows unreliable. Memory does not grow with the number of rows.
 
 mod cell;
 mod column;
@@ -40,16 +40,16 @@ pub(crate) use time::{check as check_time, local_times};
 use self::source::Source;
 use crate::{Error, Tell};
 
-/// The most text of one row. An export's row can be several times as long as the event that was
-/// sent, since it repeats a signed event's details, and CSV doubles every quote.
+/// The size limit for one row. An exported row can be several times as long as the event that was
+/// sent, because it repeats a signed event's details, and CSV doubles every quote.
 const ROW_BYTES_MAX: usize = 16 << 20;
-/// The most columns of a table, as in a spreadsheet.
+/// The most columns of a table. This is also a spreadsheet's limit.
 const COLUMNS_MAX: usize = 16_384;
 
-/// The kinds of text file.
+/// The format of a text file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// Lines of cells under a header, separated by commas, semicolons, tabs or bars.
+    /// Lines of cells under a header, separated by commas, semicolons, tabs or vertical bars.
     Table,
     /// An array of objects, or one object after another.
     Json,
@@ -58,65 +58,68 @@ pub enum Format {
 /// How to read a file. A column is named by its heading, or by its key in JSON.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Its kind. By default its first bytes tell.
+    /// The file's format. By default it is detected from the first bytes.
     pub format: Option<Format>,
-    /// Its encoding, if that is not UTF-8 and no byte-order mark names it.
+    /// The file's encoding, if that is not UTF-8 and no byte-order mark names it.
     pub encoding: Option<&'static Encoding>,
-    /// The sheet of a workbook.
+    /// The sheet to read from a workbook.
     pub sheet: Option<String>,
-    /// The decimal marks of its numbers.
+    /// The decimal marks of the file's numbers.
     pub decimals: Vec<Choice<Decimal>>,
-    /// The orders of day, month and year in its dates.
+    /// The order of day, month and year in the file's dates.
     pub date_orders: Vec<Choice<DateOrder>>,
-    /// Where the times without an offset were taken.
+    /// The time zone for times that have no UTC offset.
     pub time_zone: Option<TimeZone>,
-    /// Cells that stand for no value, in any letter case.
+    /// Cell texts that mean "no value". They are compared without regard to case.
     pub empty_cells: Vec<String>,
-    /// The column in place of `entity_id`.
+    /// The column to use as `entity_id`.
     pub entity_column: Option<String>,
-    /// The column in place of `event_type`.
+    /// The column to use as `event_type`.
     pub type_column: Option<String>,
-    /// The column in place of `event_id`.
+    /// The column to use as `event_id`.
     pub id_column: Option<String>,
-    /// The column in place of `occurred_at`.
+    /// The column to use as `occurred_at`.
     pub time_column: Option<String>,
-    /// The type of the rows that have none.
+    /// The event type for rows that have none.
     pub event_type: Option<String>,
     /// Columns whose values are text, whatever they look like.
     pub text_columns: Vec<String>,
     /// Columns whose values are numbers, even if they look like codes.
     pub number_columns: Vec<String>,
-    /// Columns that are details, whatever they are called.
+    /// Columns that are details, even if they are named like an event field.
     pub detail_columns: Vec<String>,
-    /// Whether exported events lose their signatures, since they are to get new ones.
+    /// Whether to remove the signatures of exported events, because they will be signed again.
     pub drops_signatures: bool,
 }
 
-/// A convention that the user has named.
+/// A convention, such as a decimal mark, that the user has chosen for one column or for all.
 #[derive(Clone, Debug)]
 pub struct Choice<T> {
-    /// The column that follows it. Without one, every column that has no choice of its own does.
+    /// The column to which the choice applies. `None` applies it to every column that has no choice
+    /// of its own.
     pub column: Option<String>,
-    /// The convention.
+    /// The chosen convention.
     pub value: T,
 }
 
 impl<T: Copy> Choice<T> {
-    /// What `choices` say of the column for whose names `is_called` is true.
+    /// Returns the choice that applies to a column. `is_called` tests whether a name refers to that
+    /// column.
     fn among(choices: &[Self], is_called: impl Fn(&str) -> bool) -> Option<T> {
         let own = choices.iter().rfind(|it| it.column.as_deref().is_some_and(&is_called));
         own.or_else(|| choices.iter().rfind(|it| it.column.is_none())).map(|it| it.value)
     }
 }
 
-/// What a row of a file turns out to be.
+/// The result of reading one row of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Found {
-    /// An event.
+    /// A valid event.
     Event(Row),
-    /// Something that may be meant as an event, and why it cannot be sent.
+    /// A row that may be meant as an event, with the reason why it cannot be sent.
     Bad(String),
-    /// Something that is certainly not to be sent, such as a row of totals, and what it is.
+    /// A row that is certainly not an event to send, such as a row of totals, with a description of
+    /// it.
     LeftOut(String),
 }
 
@@ -126,29 +129,32 @@ impl From<Result<Row, String>> for Found {
     }
 }
 
-/// A row that a server will take.
+/// A row that passes the checks that a server makes on an event's form.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
     /// The event to submit, as JSON on one line.
     pub request: String,
-    /// The `event_id` in it, if the file gave one.
+    /// The event's `event_id`, if the file gave one.
     pub id: Option<String>,
-    /// A hash of what it says, which does not depend on how the file was saved.
+    /// A hash of the row's content, which does not depend on how the file was saved.
     pub digest: [u8; 32],
-    /// The hashes that release 0.1.0 gave it, with no flags for its cells and with today's.
+    /// The digests that release 0.1.0 gave the row: without any flags, and with the current
+    /// `--decimal` and `--text`.
     pub former_digests: [[u8; 32]; 2],
-    /// The names and values that release 0.1.0 read without flags, if those give another hash.
+    /// The names and values that release 0.1.0 read without flags, or empty if they give the same
+    /// digest as today's.
     pub former_values: Vec<(String, String)>,
-    /// Whether it has an `expected_version`, and so may meet a conflict.
+    /// Whether the event has an `expected_version`, and so may end in a conflict.
     pub is_conditional: bool,
-    /// Whether it came with a signature.
+    /// Whether the event came with a signature.
     pub is_signed: bool,
 }
 
-/// Takes the line on which a row starts, and what the row is.
+/// A callback that receives the line on which each row starts, and the result of reading it.
 pub type Each<'a> = &'a mut dyn FnMut(u64, Found) -> Result<(), Error>;
 
-/// Reads all of `input` as events for `chain`. After an error, no row before it is to be trusted.
+/// Reads all of `input` as events for `chain`, and passes each row to `each`. After an error, the
+/// rows that were already passed must be discarded.
 pub fn rows(
     input: &mut dyn Read,
     options: &Options,
@@ -184,7 +190,7 @@ fn read_any(input: &mut dyn Read, reading: Reading, each: Each) -> Result<(), Er
     }
 }
 
-/// What every reader works with.
+/// The options, chain name and notice callback that the readers of all formats need.
 #[derive(Clone, Copy)]
 struct Reading<'a> {
     options: &'a Options,
@@ -198,7 +204,8 @@ impl Reading<'_> {
     }
 }
 
-/// Users' text in a message: quoted, short, and harmless to a terminal.
+/// Quotes a user's text for a message. The text is truncated, and its control characters are
+/// escaped.
 pub(crate) fn shown(text: &str) -> String {
     const CHARS_MAX: usize = 60;
     match text.char_indices().nth(CHARS_MAX) {
@@ -207,7 +214,7 @@ pub(crate) fn shown(text: &str) -> String {
     }
 }
 
-/// The first few of some names.
+/// Quotes the first few of `names`, separated by commas.
 fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     names.into_iter().take(20).map(shown).collect::<Vec<_>>().join(", ")
 }

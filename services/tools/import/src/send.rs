@@ -1,4 +1,4 @@
-//! Sending one event, as typed on a command line.
+//! Sends one event that was given on the command line.
 
 use std::time::Duration;
 
@@ -11,35 +11,35 @@ use crate::{
     read::{Draft, Role, check_time, typed, with_member},
 };
 
-/// An event's parts, as text.
+/// An event's fields, as text from the command line.
 #[derive(Clone, Debug, Default)]
 pub struct Typed {
-    /// What it is about.
+    /// The id of the entity that the event is about.
     pub entity_id: String,
-    /// What happened.
+    /// The event's type.
     pub event_type: String,
-    /// A JSON object.
+    /// The event's details, as a JSON object.
     pub details: Option<String>,
-    /// More details, whose values are read as a table's cells are.
+    /// More details, as names and values. Each value's type is inferred from its text.
     pub pairs: Vec<(String, String)>,
-    /// Its id. Without one it gets a random one, so that it can be sent again.
+    /// The event's id. If it is `None`, a random id is generated, so that retries are safe.
     pub event_id: Option<String>,
-    /// A number, or `new`.
+    /// The version that the entity must have: a number, or `new`.
     pub expected_version: Option<String>,
-    /// RFC 3339, or Unix seconds.
+    /// When the event happened, in RFC 3339 or Unix seconds.
     pub occurred_at: Option<String>,
 }
 
-/// An event that is well formed and has an id.
+/// A validated event with an id, ready to send.
 #[derive(Debug)]
 pub struct Ready {
-    /// Its id.
+    /// The event's id.
     pub id: String,
     request: RawJson,
 }
 
 impl Typed {
-    /// Checks it as a server would, and signs it if there is a `key`.
+    /// Validates the event as a server would, and signs it if there is a `key`.
     pub fn prepare(&self, chain: &Chain, key: Option<&SigningKey>) -> Result<Ready, Error> {
         let id = (self.event_id.clone()).unwrap_or_else(|| hex::encode(rand::random::<[u8; 16]>()));
         let request = with_member(&self.draft().map_err(Error::Input)?, "event_id", &id);
@@ -74,7 +74,7 @@ impl Typed {
 }
 
 impl Ready {
-    /// Sends it, and waits up to `timeout` for it to get as far as `wait`.
+    /// Sends the event, and waits up to `timeout` for it to reach the stage `wait`.
     pub async fn send(
         &self,
         chain: &Chain,
@@ -84,7 +84,7 @@ impl Ready {
     ) -> Result<Outcome, Error> {
         let acknowledged = patience.retry(async || chain.submit(&self.request, None).await).await?;
         let Some(wait) = wait else { return Ok(acknowledged) };
-        // The acknowledgement stands, whatever becomes of the question.
+        // If the request for the outcome fails, the acknowledgement is still valid, so return that.
         let asked = chain.outcomes(&[&self.id], Some((wait, timeout))).await;
         Ok(match asked.ok().and_then(|mut outcomes| outcomes.pop()?) {
             Some(outcome) => Outcome { duplicate: acknowledged.duplicate, ..outcome },
@@ -93,7 +93,7 @@ impl Ready {
     }
 }
 
-/// A checked request as it is sent.
+/// Signs a validated request if there is a `key`, and converts it to the form in which it is sent.
 pub(crate) fn seal(
     request: String,
     chain: &Chain,

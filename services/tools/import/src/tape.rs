@@ -1,5 +1,5 @@
-//! Values that wait in a temporary file, so that memory does not grow with their number. The file
-//! has no name, so it goes with the process.
+//! Buffers values in a temporary file, so that memory does not grow with their number. The file has
+//! no name, so it disappears when the process ends.
 
 use std::{
     fs::File,
@@ -11,20 +11,20 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::Error;
 
-/// The writing end.
+/// The writing end of a spool.
 pub(crate) struct Tape<T> {
     file: BufWriter<File>,
     count: u64,
     values: PhantomData<T>,
 }
 
-/// The reading end, which gives the values in the order of writing.
+/// The reading end of a spool, which returns the values in the order in which they were written.
 pub(crate) struct Playback<T> {
     file: BufReader<File>,
     line: String,
-    /// How many values there are.
+    /// The total number of values.
     pub(crate) count: u64,
-    /// How many of them have been read.
+    /// The number of values that have been read.
     pub(crate) taken: u64,
     values: PhantomData<T>,
 }

@@ -1,5 +1,5 @@
-//! A coordinator with its verifiers and VCs, in one process. They meet over gRPC on loopback, so
-//! this runs the code that a cluster runs.
+//! Starts a coordinator with its verifiers and VCs in one process. They call each other over gRPC
+//! on loopback, so this runs the same code as a cluster does.
 
 use futures_util::future::select_all;
 use selvage_config::{Client, Coordinator, Endpoint, Server, Vc, Verifier};
@@ -7,14 +7,15 @@ use selvage_state::Store;
 
 use crate::Running;
 
-/// What to start. Listeners and pools in the settings are not used: each service takes a free port.
+/// The settings of the services to start. Their listen addresses and pool endpoints are ignored,
+/// because each service takes a free loopback port.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The coordinator's settings.
     pub coordinator: Coordinator,
-    /// One verifier for each.
+    /// The settings of each verifier to start.
     pub verifiers: Vec<Verifier>,
-    /// One VC for each.
+    /// The settings of each VC to start.
     pub vcs: Vec<Vc>,
 }
 
@@ -28,14 +29,15 @@ impl Default for Plan {
     }
 }
 
-/// All of a Committer that lies behind its sidecar.
+/// A running coordinator with its verifiers and VCs: every part of a Committer that a sidecar
+/// needs.
 pub struct Committer {
     coordinator: Running,
     pools: Vec<Running>,
 }
 
 impl Committer {
-    /// Starts the services on `store`. The coordinator's calls wait until they are ready.
+    /// Starts the services on `store`. Calls to the coordinator wait until they are all ready.
     pub async fn start(store: &Store, plan: Plan) -> anyhow::Result<Self> {
         let Plan { mut coordinator, verifiers, vcs } = plan;
         let any_port = &Server::loopback(0);
@@ -53,18 +55,18 @@ impl Committer {
         Ok(Self { coordinator: self::coordinator(coordinator, any_port).await?, pools })
     }
 
-    /// Where the coordinator listens.
+    /// Returns the address on which the coordinator listens.
     pub fn endpoint(&self) -> Endpoint {
         self.coordinator.endpoint()
     }
 
-    /// Waits until one of the services fails. Safe to cancel.
+    /// Waits until one of the services fails, and returns its error. This is safe to cancel.
     pub async fn failure(&mut self) -> anyhow::Error {
         let services = self.pools.iter_mut().chain([&mut self.coordinator]);
         select_all(services.map(|service| Box::pin(service.failure()))).await.0
     }
 
-    /// Stops the coordinator, then its pools.
+    /// Stops the coordinator first, and then the verifiers and VCs.
     pub async fn stop(self) -> anyhow::Result<()> {
         let mut outcome = self.coordinator.stop().await;
         for service in self.pools {
@@ -74,19 +76,19 @@ impl Committer {
     }
 }
 
-/// Starts a coordinator on `server`.
+/// Starts a coordinator that listens as `server` specifies.
 pub async fn coordinator(config: Coordinator, server: &Server) -> anyhow::Result<Running> {
     let serve = |listener, stop| selvage_coordinator::serve(config, listener, stop);
     Running::start("coordinator", server, serve).await
 }
 
-/// Starts a verifier on `server`.
+/// Starts a verifier that listens as `server` specifies.
 pub async fn verifier(config: Verifier, server: &Server) -> anyhow::Result<Running> {
     let serve = |listener, stop| selvage_verifier::serve(config, listener, stop);
     Running::start("verifier", server, serve).await
 }
 
-/// Starts a VC on `server`.
+/// Starts a VC that commits to `store` and listens as `server` specifies.
 pub async fn vc(config: Vc, store: Store, server: &Server) -> anyhow::Result<Running> {
     Running::start("VC", server, |listener, stop| selvage_vc::serve(config, store, listener, stop))
         .await

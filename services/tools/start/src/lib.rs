@@ -1,4 +1,4 @@
-//! Starts services in this process: one at a time for `selvage start`, or as parts for other tools.
+//! Starts services in this process: one at a time for `selvage start`, or several for other tools.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -23,29 +23,29 @@ pub use selvage_ordering::init as init_chain;
 
 pub use crate::{ordering::ordering, running::Running};
 
-/// How often a query service looks for tables that it may not create itself.
+/// How often a query service checks for the tables, if it lacks the right to create them.
 const TABLES_PAUSE: Duration = Duration::from_secs(1);
 
-/// Runs a sidecar until `stop`.
+/// Runs a sidecar until `stop` is cancelled.
 pub async fn sidecar(config: Sidecar, stop: CancellationToken) -> anyhow::Result<()> {
     let serve = |listener, stop| selvage_sidecar::serve(config.clone(), listener, stop);
     supervise(Running::start("sidecar", &config.server, serve), &config.monitoring, stop).await
 }
 
-/// Runs a coordinator until `stop`.
+/// Runs a coordinator until `stop` is cancelled.
 pub async fn coordinator(config: Coordinator, stop: CancellationToken) -> anyhow::Result<()> {
     require_protection("coordinator", &config.server).await?;
     supervise(committer::coordinator(config.clone(), &config.server), &config.monitoring, stop)
         .await
 }
 
-/// Runs a verifier until `stop`.
+/// Runs a verifier until `stop` is cancelled.
 pub async fn verifier(config: Verifier, stop: CancellationToken) -> anyhow::Result<()> {
     require_protection("verifier", &config.server).await?;
     supervise(committer::verifier(config.clone(), &config.server), &config.monitoring, stop).await
 }
 
-/// Runs a VC until `stop`.
+/// Runs a VC until `stop` is cancelled.
 pub async fn vc(config: Vc, stop: CancellationToken) -> anyhow::Result<()> {
     require_protection("VC", &config.server).await?;
     let starting = async {
@@ -54,7 +54,8 @@ pub async fn vc(config: Vc, stop: CancellationToken) -> anyhow::Result<()> {
     supervise(starting, &config.monitoring, stop).await
 }
 
-/// Refuses a listener through which the network could write state, unless that is asked for.
+/// Fails if unauthenticated clients on the network could reach the service and change state, unless
+/// the settings explicitly allow that.
 async fn require_protection(service: &str, server: &Server) -> anyhow::Result<()> {
     ensure!(
         server.tls.mode == TlsMode::Mtls
@@ -68,8 +69,8 @@ async fn require_protection(service: &str, server: &Server) -> anyhow::Result<()
     Ok(())
 }
 
-/// Runs a query service until `stop`. With a role that may only read, it waits for a VC to create
-/// the tables.
+/// Runs a query service until `stop` is cancelled. If its database role is read-only, it waits for
+/// a VC to create the tables.
 pub async fn query(config: Query, stop: CancellationToken) -> anyhow::Result<()> {
     let mut has_warned = false;
     loop {
@@ -104,7 +105,7 @@ async fn query_once(config: &Query, stop: CancellationToken) -> anyhow::Result<(
     supervise(starting, &config.monitoring, stop).await
 }
 
-/// Creates the database's tables, waiting up to `patience` for the server.
+/// Creates the database's tables, waiting up to `timeout` for the server to become reachable.
 pub async fn init_db(database: Database, patience: Interval) -> anyhow::Result<()> {
     let store = Store::open(&database).await?;
     let mut backoff = Backoff::new(&Retry { max_elapsed_time: patience, ..database.retry });
@@ -116,7 +117,8 @@ pub async fn init_db(database: Database, patience: Interval) -> anyhow::Result<(
     }
 }
 
-/// Starts a service, and serves its metrics and probes until it fails or is told to stop.
+/// Starts a service, and serves its metrics and health probes until it fails or `stop` is
+/// cancelled.
 pub(crate) async fn supervise(
     starting: impl Future<Output = anyhow::Result<Running>>,
     monitoring: &Server,

@@ -1,4 +1,4 @@
-//! The ordering service: its chains, with gRPC on one port and REST on another.
+//! Starts the ordering service, which serves its chains over gRPC on one port and REST on another.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -10,34 +10,36 @@ use selvage_rules::Certifier;
 use selvage_serve::{Listener, api::Keys, monitoring};
 use tokio_util::sync::CancellationToken;
 
-/// Broadcast and Deliver streams, unless the settings name another number. Each can hold megabytes.
+/// The default limit on open Broadcast and Deliver streams. Each stream can buffer megabytes.
 const STREAMS_MAX: usize = 256;
 
-/// Where an ordering service listens.
+/// The addresses on which an ordering service listens.
 #[derive(Clone, Copy, Debug)]
 pub struct Addresses {
-    /// REST.
+    /// The address of the REST API.
     pub rest: SocketAddr,
-    /// Broadcast, Deliver, administration and the other replicas.
+    /// The gRPC address, for Broadcast, Deliver, the admin service and the other replicas.
     pub grpc: SocketAddr,
-    /// Metrics and probes.
+    /// The address of the metrics and health probes.
     pub monitoring: SocketAddr,
 }
 
-/// Who founds the chain.
+/// Whether the service may found (create) its chain when it starts.
 #[derive(Clone, Copy)]
 pub enum Founding {
-    /// `selvage chain init`, a restore or the admin service.
+    /// The chain must be founded by something else: `selvage chain init`, a restore or the admin
+    /// service.
     Done,
-    /// The service itself, unless the chain has been founded before.
+    /// The service founds the chain itself, unless it has been founded before.
     IfNew,
 }
 
-/// An ordering service whose ports are bound and whose first chain is opening.
+/// An ordering service that has bound its ports and begun to open its first chain, but does not
+/// serve yet.
 pub struct Ordering {
-    /// Its chains.
+    /// The chains that the service hosts.
     pub host: Host,
-    /// Its REST API.
+    /// The state of the REST API.
     pub api: Api,
     keys: Keys,
     rest: Listener,
@@ -45,7 +47,7 @@ pub struct Ordering {
     monitoring: Listener,
 }
 
-/// Runs an ordering service until `stop`.
+/// Runs an ordering service until `stop` is cancelled.
 pub async fn ordering(config: config::Ordering, stop: CancellationToken) -> anyhow::Result<()> {
     ensure!(
         config.anchor.chain.is_none() || config.anchor.url.is_some(),
@@ -60,7 +62,8 @@ pub async fn ordering(config: config::Ordering, stop: CancellationToken) -> anyh
 }
 
 impl Ordering {
-    /// Whatever can be wrong with the rules, the keys or the ports shows before any data is made.
+    /// Binds the ports and opens the chain. Errors in the rules, API keys or ports are reported
+    /// before any data is created.
     pub async fn open(config: &config::Ordering, founding: Founding) -> anyhow::Result<Self> {
         let certifier = Arc::new(Certifier::new(&config.certification)?);
         let parent = Parent::new(&config.anchor)?;
@@ -89,7 +92,7 @@ impl Ordering {
         Ok(Self { api, host, keys, rest, grpc, monitoring })
     }
 
-    /// Where it listens.
+    /// Returns the addresses on which the service listens.
     pub fn addresses(&self) -> Addresses {
         Addresses {
             rest: self.rest.address(),
@@ -98,7 +101,7 @@ impl Ordering {
         }
     }
 
-    /// Serves until `stop`, and returns once the chains have shut down.
+    /// Serves until `stop` is cancelled, and returns once the chains have shut down.
     pub async fn serve(self, dev: Option<DevRoutes>, stop: CancellationToken) {
         let readiness = self.grpc.readiness();
         tokio::join!(

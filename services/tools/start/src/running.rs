@@ -1,3 +1,5 @@
+//! A handle to a service that runs as a task of this process.
+
 use std::net::SocketAddr;
 
 use anyhow::{Context, anyhow};
@@ -11,12 +13,12 @@ pub struct Running {
     address: SocketAddr,
     readiness: Readiness,
     stop: CancellationToken,
-    /// Taken once its result has been seen.
+    /// The service's task, or `None` once its result has been collected.
     task: Option<AbortOnDropHandle<anyhow::Result<()>>>,
 }
 
 impl Running {
-    /// Binds `server`, and runs `serve` on it.
+    /// Binds a listener as `server` specifies, and spawns `serve` on it.
     pub async fn start<F, E>(
         name: &'static str,
         server: &Server,
@@ -34,27 +36,28 @@ impl Running {
         Ok(Self { name, address, readiness, stop, task: Some(AbortOnDropHandle::new(task)) })
     }
 
-    /// Where it listens.
+    /// Returns the address on which the service listens.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// The same, as settings name it.
+    /// Returns [`Self::address`] in the form that settings use.
     pub fn endpoint(&self) -> Endpoint {
         self.address.into()
     }
 
-    /// Whether it can take work.
+    /// Returns the flag that says whether the service is ready for work.
     pub fn readiness(&self) -> Readiness {
         self.readiness.clone()
     }
 
-    /// Waits until it ends by itself, which a service does only when it fails. Safe to cancel.
+    /// Waits until the service ends by itself, which it does only on failure, and returns its
+    /// error. This is safe to cancel.
     pub async fn failure(&mut self) -> anyhow::Error {
         self.join().await.err().unwrap_or_else(|| anyhow!("the {} has stopped", self.name))
     }
 
-    /// Stops it, and waits for that.
+    /// Stops the service, and waits until it has shut down.
     pub async fn stop(mut self) -> anyhow::Result<()> {
         self.stop.cancel();
         self.join().await

@@ -1,6 +1,6 @@
-//! Handing an envelope to an ordering service.
+//! Broadcasts an envelope to an ordering service.
 //!
-//! Every party gets it, since any one of them may be down or may drop it.
+//! The envelope goes to every party, because any one of them may be down or may drop it.
 
 use std::{collections::BTreeMap, future::pending};
 
@@ -16,16 +16,18 @@ use selvage_proto::{
 };
 use selvage_telemetry::Causes;
 
-/// How long an orderer may say that it is busy, which outlasts an election.
+/// How long to keep retrying an orderer that reports being busy. This is longer than a leader
+/// election.
 const BUSY_MAX: Interval = Interval::seconds(15);
 
-/// The ways to each party.
+/// The connections to the ordering service, grouped by party.
 pub(crate) struct Orderers {
     parties: Vec<Vec<(Endpoint, grpc::Channel)>>,
 }
 
 impl Orderers {
-    /// Those `given`, each a party of its own, or else those in `config`.
+    /// Connects to the `given` endpoints, treating each as a separate party. If there are none,
+    /// uses the endpoints in `config`.
     pub(crate) fn new(given: &[Endpoint], config: &ChannelConfig, tls: &Tls) -> Self {
         let roots = roots(config);
         let mut parties = BTreeMap::<Result<u32, usize>, Vec<_>>::new();
@@ -44,8 +46,9 @@ impl Orderers {
         Self { parties: parties.into_values().collect() }
     }
 
-    /// Offers the transaction `id` to all. It returns only if no party confirms it, with their
-    /// reasons, and says whether one may have it all the same.
+    /// Sends the transaction `id` to every party. This never returns if a party accepts it.
+    /// Otherwise it returns an error that gives each party's reason, and says whether the
+    /// transaction may still commit.
     pub(crate) async fn refusal(&self, id: &str, envelope: &Envelope) -> anyhow::Error {
         if self.parties.is_empty() {
             return anyhow!(
@@ -75,20 +78,22 @@ impl Orderers {
     }
 }
 
-/// The authorities that `config` names for its orderers.
+/// Returns the TLS CAs that `config` lists for its orderers.
 pub(crate) fn roots(config: &ChannelConfig) -> Roots {
     let roots = Roots::default();
     roots.set(config.orderer_tls_roots());
     roots
 }
 
-/// Sends it again while the orderer is busy. An id commits at most once.
+/// Sends an envelope, and retries while the orderer is busy. That is safe, because an id commits at
+/// most once.
 ///
-/// Returns the orderer's words if it refuses outright. After an error, it may have the envelope.
+/// Returns `None` if the orderer accepts the envelope, or its message if it definitely refuses.
+/// After an error, the orderer may or may not have the envelope.
 async fn send(channel: &grpc::Channel, envelope: &Envelope) -> anyhow::Result<Option<String>> {
     let mut backoff = Backoff::new(&Retry { max_elapsed_time: BUSY_MAX, ..Retry::default() });
     loop {
-        // Fabric-X's router stops answering when the requests end.
+        // Keep the request stream open, because Fabric-X's router stops answering when it ends.
         let requests = stream::iter([envelope.clone()]).chain(stream::pending());
         let call = AtomicBroadcastClient::new(channel.clone()).broadcast(requests).await?;
         let answer = call.into_inner().message().await?.context("it gave no answer")?;

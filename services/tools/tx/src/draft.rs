@@ -1,4 +1,4 @@
-//! A read-write set that may still lack its versions.
+//! A transaction's read-write set as the user gives it, before missing versions are looked up.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -20,11 +20,11 @@ pub struct Draft(pub(crate) BTreeMap<String, Part>);
 /// The version of a key that a transaction depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExpectedVersion {
-    /// Whichever it has when the transaction is prepared.
+    /// The version that the key has when the transaction is prepared.
     Current,
-    /// It must not exist.
+    /// The key must not exist.
     Absent,
-    /// This one.
+    /// The key must be at this version.
     Exactly(u64),
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct Part {
 }
 
 impl Draft {
-    /// Reads a YAML or JSON file, or standard input for `-`.
+    /// Reads a YAML or JSON file, or standard input if `path` is `-`.
     pub fn from_file(path: &Path) -> anyhow::Result<Self> {
         Self::parse(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))
     }
@@ -53,12 +53,12 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Makes the transaction depend on a key.
+    /// Adds a read, so that the transaction commits only if the key is at `version`.
     pub fn read(&mut self, namespace: &str, key: impl Into<Bytes>, version: ExpectedVersion) {
         self.part(namespace).reads.push((key.into(), version));
     }
 
-    /// Makes it depend on a key, and write it.
+    /// Adds a write that commits only if the key is at `version`.
     pub fn write(
         &mut self,
         namespace: &str,
@@ -69,12 +69,13 @@ impl Draft {
         self.part(namespace).read_writes.push((key.into(), version, value.into()));
     }
 
-    /// Makes it write a key, whatever its version.
+    /// Adds a blind write, which does not depend on the key's version.
     pub fn overwrite(&mut self, namespace: &str, key: impl Into<Bytes>, value: impl Into<Bytes>) {
         self.part(namespace).blind_writes.push((key.into(), value.into()));
     }
 
-    /// Whether `tx` is this draft, with any version where the draft leaves that open.
+    /// Returns whether `tx` matches this draft. Any version matches where the draft does not
+    /// specify one.
     pub(crate) fn describes(&self, tx: &Tx) -> bool {
         let is_described = |found: &TxNamespace| {
             let reads = found.reads_only.iter().map(|it| (&it.key, it.version));
@@ -94,7 +95,8 @@ impl Draft {
         self.0.entry(namespace.into()).or_default()
     }
 
-    /// Names what a committer would only give a number.
+    /// Checks that the draft is well formed, to give a clear message where a Committer would give
+    /// only a status code.
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         ensure!(!self.0.is_empty(), "the transaction writes nothing");
         for (id, part) in &self.0 {
@@ -105,7 +107,7 @@ impl Draft {
     }
 }
 
-/// The order in which keys are listed means nothing.
+/// Sorts a namespace's reads and writes by key, so that their order does not affect a comparison.
 fn by_key(mut namespace: TxNamespace) -> TxNamespace {
     namespace.reads_only.sort_by_key(|it| it.key.clone());
     namespace.read_writes.sort_by_key(|it| it.key.clone());
@@ -123,19 +125,20 @@ pub(crate) fn check_id(id: &str) -> anyhow::Result<()> {
 }
 
 impl Part {
-    /// The keys whose versions must be looked up.
+    /// Returns the keys whose versions must be looked up.
     pub(crate) fn open_keys(&self) -> Vec<Bytes> {
         let open = self.read_keys().filter(|(_, version)| *version == ExpectedVersion::Current);
         open.map(|(key, _)| key.clone()).collect()
     }
 
-    /// Each key that it writes, with its value.
+    /// Returns each key that is written, with its value.
     pub(crate) fn writes(&self) -> BTreeMap<Bytes, Bytes> {
         let rewrites = self.read_writes.iter().map(|(key, _, value)| (key.clone(), value.clone()));
         rewrites.chain(self.blind_writes.iter().cloned()).collect()
     }
 
-    /// `current` has the version of each of the [`Part::open_keys`] that exists.
+    /// Builds the namespace's part of the transaction. `current` holds the version of each of the
+    /// [`Part::unversioned_keys`] that exists.
     pub(crate) fn complete(
         self,
         ns_id: String,
@@ -186,7 +189,7 @@ impl Part {
     }
 }
 
-/// A namespace in a file.
+/// One namespace of a read-write set file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Lists {
@@ -197,7 +200,8 @@ struct Lists {
     blind_writes: Option<Vec<Item>>,
 }
 
-/// Every field is text, so that `007` and `1.50` are stored as they were typed.
+/// One read or write in a file. Every field is text, so that `007` and `1.50` are stored exactly as
+/// typed.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Item {
@@ -211,8 +215,9 @@ struct Item {
     version: Option<String>,
 }
 
-/// A null could mean `absent`, as it does in Fabric-X, or be a number that a script failed to fill
-/// in. So it must not count as left out, which would accept any version.
+/// Deserializes a null version as the text `null`, which is later rejected. A null could mean
+/// `absent`, as in Fabric-X, or be a number that a script failed to fill in. So it must not count
+/// as omitted, which would accept any version.
 fn given<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
     Ok(Some(Option::<String>::deserialize(field)?.unwrap_or_else(|| "null".into())))
 }

@@ -1,4 +1,4 @@
-//! Reading an ordered transaction back from the orderers.
+//! Reads an ordered transaction back from the orderers.
 
 use anyhow::{Context, anyhow, ensure};
 use futures_util::{StreamExt, future::select_ok};
@@ -15,7 +15,8 @@ use tokio::time::timeout;
 
 use crate::{Settings, Wallet, broadcast};
 
-/// An orderer has a block before any Committer does, so one that takes longer does not serve it.
+/// How long to wait for a block. An orderer has a block before any Committer does, so one that
+/// takes longer than this is not going to serve it.
 const PATIENCE_MAX: Interval = Interval::seconds(10);
 
 /// The orderers that serve a channel's blocks.
@@ -27,7 +28,7 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// Those in `settings`, or else those in `config`.
+    /// Uses the orderers in `settings`, or else those in `config`.
     pub(crate) fn new(settings: &Settings, config: &ChannelConfig) -> Self {
         let mut endpoints = settings.orderers.clone();
         if endpoints.is_empty() {
@@ -38,7 +39,8 @@ impl History {
         Self { channel_id, endpoints, tls, roots: broadcast::roots(config) }
     }
 
-    /// The entry at `height`, if it is a transaction, from whichever orderer answers first.
+    /// Fetches the entry at `height` from whichever orderer answers first. Returns `None` if the
+    /// entry is not a transaction.
     pub(crate) async fn transaction(
         &self,
         height: Height,

@@ -1,4 +1,4 @@
-//! Key files, as OpenSSL and Fabric's tools write them.
+//! Reads key files in the formats that OpenSSL and Fabric's tools write.
 
 use std::path::Path;
 
@@ -9,13 +9,14 @@ use selvage_identity::{EddsaKey, Endorser, Key, rule};
 
 use crate::read_text;
 
-/// What comes before an Ed25519 key in a SubjectPublicKeyInfo.
+/// The DER bytes that precede an Ed25519 public key in a SubjectPublicKeyInfo.
 const ED25519_PUBLIC: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
-/// What comes before its seed in PKCS #8, after the five bytes of length and version.
+/// The DER bytes that precede an Ed25519 seed in PKCS #8, after the five bytes of length and
+/// version.
 const ED25519_PRIVATE: &[u8] = b"\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 pub(crate) enum KeyFile {
-    /// Only the policy that asks for this key.
+    /// A public key, held as the encoded policy that requires its signature.
     Public(Bytes),
     Private(Endorser),
 }
@@ -25,7 +26,7 @@ impl KeyFile {
         Self::parse(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))
     }
 
-    /// The first key in `text`. Curve parameters and certificates may stand before it.
+    /// Parses the first key in `text`. Curve parameters and certificates before it are skipped.
     fn parse(text: &str) -> anyhow::Result<Self> {
         let text = pem::normalize(text);
         let blocks: Vec<_> =
@@ -73,7 +74,7 @@ mod tests {
         assert_eq!(policy(&format!("ours:\n{}", key.public_pem()).replace('\n', "\r\n")), expected);
     }
 
-    /// The example of RFC 8410.
+    /// The keys are the example of RFC 8410.
     #[test]
     fn ed25519_keys_are_of_the_scheme_eddsa() {
         let block = |tag, body| format!("-----BEGIN {tag}-----\n{body}\n-----END {tag}-----\n");

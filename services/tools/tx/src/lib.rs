@@ -1,7 +1,7 @@
-//! A client that completes, endorses, sends and awaits Fabric-X transactions.
+//! A client that prepares, endorses and sends Fabric-X transactions, and waits for their status.
 //!
-//! It uses only the query service and Broadcast, so either may be Selvage's or Fabric-X's. It sends
-//! no metadata, which keeps the signed bytes the same in every release.
+//! It uses only Fabric-X's query and orderer APIs, so either service may be Selvage's or
+//! Fabric-X's. It sends no metadata, so the signed bytes are the same in every Fabric-X release.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -23,10 +23,10 @@ pub use policy::Policy;
 pub use rule::{Rule, RuleError};
 pub use wallet::Wallet;
 
-/// The largest file of keys or of writes.
+/// The size limit for a key file or a read-write set file.
 const FILE_BYTES_MAX: u64 = 16 << 20;
 
-/// The text of a file, or of standard input for `-`. A byte-order mark selects its encoding.
+/// Reads a text file, or standard input if `path` is `-`. A byte-order mark selects the encoding.
 fn read_text(path: &Path) -> anyhow::Result<String> {
     let read = || {
         let source: Box<dyn Read> = match path.to_str() {

@@ -1,4 +1,4 @@
-//! A channel as its clients see it: a query service to read from, and orderers to send to.
+//! A client's view of a channel: a query service to read from, and orderers to send to.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -32,26 +32,27 @@ use crate::{
     Draft, ExpectedVersion, Policy, Wallet, broadcast::Orderers, draft::check_id, history::History,
 };
 
-/// A tenth of what a query service takes by default.
+/// The most keys in one query. This is a tenth of a query service's default limit.
 const QUERY_KEYS_MAX: usize = 1000;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How to reach a channel.
+/// How to connect to a channel.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// A Committer's query service.
+    /// The address of a Committer's query service.
     pub query: Endpoint,
-    /// This side of the connection to it.
+    /// The client's TLS settings for the query service.
     pub query_tls: Tls,
-    /// Where to send, in place of the endpoints in the channel config.
+    /// The orderers to send to. If this is empty, the endpoints in the channel config are used.
     pub orderers: Vec<Endpoint>,
-    /// This side of the connections to them. The config's roots are trusted too.
+    /// The client's TLS settings for the orderers. The CAs in the channel config are also trusted.
     pub orderer_tls: Tls,
-    /// The longest wait for an answer, or for a transaction's status.
+    /// How long to wait for a response, or for a transaction's status.
     pub patience: Interval,
 }
 
-/// A channel, as of the config that it had at [`Network::connect`].
+/// A connection to a channel. It keeps using the config that the channel had at
+/// [`Network::connect`].
 pub struct Network {
     query: QueryService,
     orderers: Orderers,
@@ -60,36 +61,36 @@ pub struct Network {
     stored_config: ConfigTransaction,
 }
 
-/// A namespace that exists.
+/// An existing namespace.
 #[derive(Clone, Debug)]
 pub struct Namespace {
-    /// Its id.
+    /// The namespace's id.
     pub id: String,
-    /// How often its policy has been replaced.
+    /// The number of times that its policy has been replaced.
     pub version: u64,
-    /// That policy.
+    /// Its current endorsement policy.
     pub policy: Policy,
 }
 
-/// An endorsed transaction.
+/// An endorsed transaction that is ready to send.
 #[derive(Clone, Debug)]
 pub struct Prepared {
-    /// Its id.
+    /// The transaction's id.
     pub id: String,
     envelope: Envelope,
 }
 
-/// What became of an id.
+/// The final result of a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
-    /// Where it was ordered.
+    /// The transaction's position in the chain.
     pub height: Height,
-    /// Its final status.
+    /// The transaction's status.
     pub status: Status,
 }
 
 impl Network {
-    /// Reads the channel config from the query service.
+    /// Connects to the query service, and reads the channel config from it.
     pub async fn connect(settings: Settings) -> anyhow::Result<Self> {
         let query = QueryService {
             channel: grpc::dial(settings.query.clone(), &settings.query_tls),
@@ -105,7 +106,7 @@ impl Network {
         Ok(Self { query, orderers, history, config, stored_config })
     }
 
-    /// Every namespace that has a policy in `_meta`, by id.
+    /// Returns every namespace that has a policy in `_meta`, sorted by id.
     pub async fn namespaces(&self) -> anyhow::Result<Vec<Namespace>> {
         let mut items =
             self.query.ask(self.query.client().get_namespace_policies(())).await?.policies;
@@ -117,7 +118,7 @@ impl Network {
         items.into_iter().map(read).collect()
     }
 
-    /// The transaction that creates a namespace.
+    /// Returns the draft of a transaction that creates a namespace.
     pub async fn creation(&self, id: &str, policy: &Policy) -> anyhow::Result<Draft> {
         let draft = self.policy_change(id, ExpectedVersion::Absent, policy)?;
         ensure!(
@@ -127,7 +128,7 @@ impl Network {
         Ok(draft)
     }
 
-    /// The transaction that replaces a namespace's policy.
+    /// Returns the draft of a transaction that replaces a namespace's policy.
     pub async fn update(&self, id: &str, policy: &Policy) -> anyhow::Result<Draft> {
         let row = self.policy_row(id).await?.with_context(|| missing(id))?;
         self.policy_change(id, ExpectedVersion::Exactly(row.version), policy)
@@ -152,8 +153,9 @@ impl Network {
         Ok(draft)
     }
 
-    /// Looks up the versions that `draft` lacks, and endorses it. It fails where a committer is
-    /// sure to refuse the result, which would use up the id. The default id is random.
+    /// Looks up the versions that `draft` lacks, and endorses it. Fails if a Committer would
+    /// certainly reject the transaction, because sending it would use up its id. If `id` is `None`,
+    /// a random one is used.
     pub async fn prepare(
         &self,
         draft: Draft,
@@ -190,7 +192,8 @@ impl Network {
         Ok(Prepared { envelope: self.envelope(&id, tx.encode_to_vec().into(), wallet), id })
     }
 
-    /// Adds a namespace's policy to `policies`. Returns its `ns_version`, and the policy in words.
+    /// Adds a namespace's policy to `policies`. Returns the namespace's `ns_version`, and a
+    /// description of the policy for error messages.
     async fn learn_policy(
         &self,
         id: &str,
@@ -234,13 +237,14 @@ impl Network {
         sender.envelope(header, data)
     }
 
-    /// Sends a transaction and awaits its status. That may still come after a failure.
+    /// Sends a transaction and waits for its status. After an error, the transaction may still
+    /// commit.
     pub async fn submit(&self, tx: &Prepared) -> anyhow::Result<Outcome> {
         let mut trouble = None;
         let status = async {
             loop {
                 sleep(POLL_INTERVAL).await;
-                // The query service may restart meanwhile.
+                // Keep polling after an error, because the query service may be restarting.
                 match self.outcome(&tx.id).await {
                     Ok(Some(outcome)) => return outcome,
                     other => trouble = other.err(),
@@ -260,7 +264,7 @@ impl Network {
         })
     }
 
-    /// What became of `id`, if it is final.
+    /// Returns the outcome of the transaction `id`, or `None` if it has no final status yet.
     pub async fn outcome(&self, id: &str) -> anyhow::Result<Option<Outcome>> {
         let question = TxStatusQuery { view: None, tx_ids: vec![id.into()] };
         let found = self.query.ask(self.query.client().get_transaction_status(question)).await?;
@@ -269,8 +273,9 @@ impl Network {
         }))
     }
 
-    /// Fails unless the transaction that has `outcome` is the one that `draft` describes. An id gets
-    /// one status, so without this check another transaction's success would pass for the draft's.
+    /// Checks that `outcome` belongs to the transaction that `draft` describes. An id gets only one
+    /// status, so without this check the success of another transaction with the same id would be
+    /// reported as the draft's.
     pub async fn confirm(
         &self,
         id: &str,
@@ -286,7 +291,8 @@ impl Network {
                 "the id {id:?} belongs to another transaction, at {height}, so this one has not \
                  committed; give it an id of its own"
             ),
-            // An orderer may give blocks to members only. The state then has to show the writes.
+            // An orderer may serve blocks only to channel members. Fall back to checking that the
+            // state holds the draft's writes.
             Err(cause) if outcome.status == Status::COMMITTED && !self.holds(draft).await? => {
                 return Err(cause.context(format!(
                     "the id {id:?} has committed at {height}, but its keys now have other values, \
@@ -298,7 +304,7 @@ impl Network {
         Ok(())
     }
 
-    /// Whether every key that `draft` writes has the value that it writes.
+    /// Returns whether every key that `draft` writes currently has the written value.
     async fn holds(&self, draft: &Draft) -> anyhow::Result<bool> {
         for (ns_id, part) in &draft.0 {
             let writes = part.writes();
@@ -347,7 +353,7 @@ impl QueryService {
         Ok(answer.with_context(failed)?.into_inner())
     }
 
-    /// The rows of those of `keys` that exist.
+    /// Returns the rows for `keys`. Keys that do not exist are omitted.
     async fn rows(&self, ns_id: &str, keys: &[Bytes]) -> anyhow::Result<Vec<Row>> {
         let mut rows = Vec::new();
         for keys in keys.chunks(QUERY_KEYS_MAX) {

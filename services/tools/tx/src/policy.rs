@@ -1,4 +1,4 @@
-//! A namespace's policy, as people give and read it.
+//! A namespace's endorsement policy, in the form in which users give and read it.
 
 use std::{fmt, path::Path};
 
@@ -21,7 +21,7 @@ pub enum Policy {
 }
 
 impl Policy {
-    /// The policy that asks for the key in a PEM file, of which only the public half is used.
+    /// Makes a policy that requires the key in a PEM file. Only the public key is used.
     pub fn from_key_file(path: &Path) -> anyhow::Result<Self> {
         let policy = KeyFile::read(path)?.policy();
         selvage_policy::NamespacePolicy::parse(policy.clone())
@@ -46,7 +46,7 @@ impl Policy {
         NamespacePolicy { rule: Some(rule) }.encode_to_vec().into()
     }
 
-    /// `MSP`, `ECDSA`, `EDDSA`, `BLS` or `NONE`.
+    /// Returns the name of the policy's scheme: `MSP`, `ECDSA`, `EDDSA`, `BLS` or `NONE`.
     pub fn scheme(&self) -> String {
         match self {
             Self::Key(key) if key.scheme.is_empty() => "NONE".into(),
@@ -56,7 +56,8 @@ impl Policy {
     }
 }
 
-/// The rule, or the SHA-256 hash of the key: of its DER for ECDSA, and else of its bytes.
+/// Shows the MSP rule, or the SHA-256 hash of the key. An ECDSA key is hashed in DER, and any other
+/// key as raw bytes.
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

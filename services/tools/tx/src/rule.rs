@@ -1,4 +1,5 @@
-//! MSP rules in Fabric's notation, such as `AND('Org1.member', OR('Org2.admin', 'Org3.peer'))`.
+//! Parses and prints MSP rules in Fabric's notation, such as
+//! `AND('Org1.member', OR('Org2.admin', 'Org3.peer'))`.
 
 use std::{fmt, str::FromStr};
 
@@ -11,12 +12,14 @@ use selvage_proto::common::{
     signature_policy::{NOutOf, Type},
 };
 
-/// Each level takes two of the 100 that protobuf decoders allow.
+/// The deepest nesting of a rule. Each level uses two of the 100 levels that protobuf decoders
+/// allow.
 const DEPTH_MAX: usize = 32;
-/// Word processors and chat programs curl the plain ones.
+/// The accepted quotation marks. Word processors and chat programs replace straight quotes with
+/// curly ones.
 const QUOTES: [char; 6] = ['\'', '"', '‘', '’', '“', '”'];
 
-/// Whose endorsements a namespace needs.
+/// A rule that says which MSP members must endorse a namespace's transactions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule(SignaturePolicyEnvelope);
 
@@ -29,7 +32,7 @@ impl Rule {
         self.0.encode_to_vec().into()
     }
 
-    /// The organisations whose roles it names.
+    /// Returns the MSP ids of the organisations that the rule names.
     pub(crate) fn msp_ids(&self) -> impl Iterator<Item = String> {
         self.0.identities.iter().filter_map(role).map(|role| role.msp_identifier)
     }
@@ -57,7 +60,8 @@ fn role(principal: &MspPrincipal) -> Option<MspRole> {
     selvage_proto::decode(principal.principal.clone()).ok().filter(|_| is_role)
 }
 
-/// The notation has only roles, so any other principal shows as its kind.
+/// Formats a principal. The notation can express only roles, so any other principal is shown by its
+/// kind.
 fn show_principal(principal: &MspPrincipal) -> String {
     match role(principal) {
         Some(role) => {
@@ -86,16 +90,17 @@ pub enum RuleError {
     /// `OutOf` lacks its threshold.
     #[error("OutOf starts with a number, as in OutOf(2, ...)")]
     NoThreshold,
-    /// The threshold of `OutOf`, which comes first, does not fit its number of operands.
+    /// The threshold of `OutOf` (the first field) is not between 1 and its number of operands (the
+    /// second).
     #[error("OutOf needs a number from 1 to {1} here, not {0}")]
     Threshold(i32, i32),
     /// This word is not a principal.
     #[error("{0:?} is not an MSP id with .member, .admin, .client, .peer or .orderer")]
     Principal(String),
-    /// The text ends where this token should be.
+    /// The text ends where this token was expected.
     #[error("expected {0} at the end")]
     Truncated(&'static str),
-    /// This token should be where this text is.
+    /// A token (the first field) was expected at the start of the remaining text (the second).
     #[error("expected {0} at {1:?}")]
     Unexpected(&'static str, String),
 }
@@ -103,7 +108,7 @@ pub enum RuleError {
 impl FromStr for Rule {
     type Err = RuleError;
 
-    /// Quotes are optional, and only MSP ids keep their letter case.
+    /// Parses a rule. Quotes are optional, and only MSP ids are case-sensitive.
     fn from_str(text: &str) -> Result<Self, RuleError> {
         let mut parser = Parser { rest: text, identities: Vec::new() };
         let rule = parser.node(0)?;

@@ -1,4 +1,4 @@
-//! The keys that a user brings.
+//! The keys and MSP identities with which a user endorses transactions.
 
 use std::path::Path;
 
@@ -14,7 +14,8 @@ use selvage_proto::{
 
 use crate::keys::KeyFile;
 
-/// Keys and MSP identities. Each namespace is endorsed with those that its policy asks for.
+/// A user's keys and MSP identities. Each namespace is endorsed with the ones that its policy
+/// requires.
 #[derive(Clone, Debug, Default)]
 pub struct Wallet {
     keys: Vec<Endorser>,
@@ -45,12 +46,13 @@ impl Wallet {
         Ok(())
     }
 
-    /// Who signs envelopes, for orderers that ask.
+    /// Returns the identity that signs envelopes, for orderers that require a signature.
     pub(crate) fn sender(&self) -> Option<&Signer> {
         self.members.first()
     }
 
-    /// Endorsements that a verifier with `policies` accepts, if this wallet can give any.
+    /// Returns endorsements that a verifier with `policies` would accept, or `None` if these keys
+    /// cannot satisfy the policy.
     pub(crate) fn endorse(
         &self,
         tx_id: &str,

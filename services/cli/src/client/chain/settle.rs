@@ -1,4 +1,4 @@
-//! `selvage chain unfinished` and `selvage chain settle`.
+//! The `selvage chain unfinished` and `selvage chain settle` commands.
 
 use anyhow::ensure;
 use clap::{ArgGroup, Args, ValueEnum};
@@ -19,10 +19,10 @@ each settlement as an event of SYSTEM."
 )]
 pub(crate) struct Settle {
     action: Action,
-    /// The transaction
+    /// The id of the transaction to settle
     #[arg(long, group = "which")]
     id: Option<String>,
-    /// Every transaction with this chain to which the action applies
+    /// Settle every transaction with this other chain to which the action applies
     #[arg(long, value_name = "NAME", group = "which")]
     peer: Option<String>,
     #[command(flatten)]
@@ -31,11 +31,11 @@ pub(crate) struct Settle {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Action {
-    /// At the destination: commit the prepared event
+    /// On the destination chain: commit the prepared event
     Commit,
-    /// At the destination: roll it back
+    /// On the destination chain: roll back the prepared event
     Rollback,
-    /// At the source: stop telling the destination of the decision, which stands
+    /// On the source chain: keep the decision, but stop sending it to the destination
     Forget,
 }
 

@@ -1,4 +1,4 @@
-//! `selvage event export`.
+//! The `selvage event export` command.
 
 use std::io::{self, BufWriter, IsTerminal};
 
@@ -22,31 +22,32 @@ use crate::client::{Exit, Target, print::Notices};
 Events come in block order. Only those whose status is `committed` have changed state. In CSV, text
 that a spreadsheet would run as a formula gets an apostrophe in front.")]
 pub(in crate::client) struct Export {
-    /// What to write
+    /// The output format
     #[arg(long, default_value = "jsonl")]
     format: Written,
-    /// In csv and xlsx, give these details a column each, or with `all` every detail
+    /// For csv and xlsx: give each of these details its own column, or use `all` for every detail
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     columns: Vec<String>,
-    /// Only entities whose ids start so
+    /// Export only the events of entities whose ids start with this text
     #[arg(long, value_name = "TEXT")]
     entity_prefix: Option<String>,
-    /// Only events of this type
+    /// Export only events of this type
     #[arg(long, value_name = "TYPE")]
     event_type: Option<String>,
-    /// Start with this block
+    /// Start at this block
     #[arg(long, value_name = "NUMBER", conflicts_with = "cursor")]
     from_block: Option<u64>,
-    /// Start after this cursor of the feed or, for `now`, with the next event
+    /// Start after this feed cursor or, with `now`, at the next event
     #[arg(long)]
     cursor: Option<String>,
-    /// Keep writing events as they come
+    /// Keep running, and write new events as they arrive
     #[arg(long)]
     follow: bool,
-    /// `ordered` does not ask the Committer, and gives every event that status
+    /// With `ordered`, do not ask the Committer for outcomes, and give every event the status
+    /// ordered
     #[arg(long, value_name = "STAGE", default_value = "committed", value_parser = ["ordered", "committed"])]
     wait: String,
-    /// How long to keep trying a server that makes no progress
+    /// How long to keep retrying while the server makes no progress
     #[arg(long, value_name = "TIME", default_value = "30s")]
     patience: Interval,
     #[command(flatten)]
@@ -55,11 +56,11 @@ pub(in crate::client) struct Export {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Written {
-    /// For spreadsheets, with the details as JSON in one column
+    /// A table for spreadsheets, with the details as JSON in one column
     Csv,
-    /// The same as an Excel workbook, in which text such as 007 stays text
+    /// The same table as an Excel workbook, in which text such as 007 stays text
     Xlsx,
-    /// Each event whole, on a line
+    /// One complete event per line, as JSON
     Jsonl,
 }
 
@@ -92,7 +93,7 @@ impl Export {
         let wait = (self.wait == "ordered").then_some(Wait::Ordered);
         let query = FeedQuery { cursor, from_block, entity_prefix, event_type, wait, follow };
         let (mut out, notices) = (BufWriter::new(io::stdout().lock()), Notices::new());
-        // A bar would be drawn among the events.
+        // On a terminal, a progress bar would be mixed up with the events.
         let shows_progress = !follow && !io::stdout().is_terminal();
         let tell = |notice| {
             if shows_progress || !matches!(notice, selvage_import::Notice::Progress { .. }) {

@@ -1,4 +1,4 @@
-//! The flags that say how to read a file.
+//! The flags of `selvage event import` that say how to read the file.
 
 use clap::{Args, ValueEnum};
 use selvage_import::read::{self, Choice, DateOrder, Decimal, Encoding, TimeZone};
@@ -6,19 +6,19 @@ use selvage_import::read::{self, Choice, DateOrder, Decimal, Encoding, TimeZone}
 #[derive(Args)]
 #[command(next_help_heading = "Reading the file")]
 pub(super) struct Reading {
-    /// The column to take as entity_id
+    /// Use this column as entity_id
     #[arg(long, value_name = "COLUMN")]
     entity_column: Option<String>,
-    /// The column to take as event_type
+    /// Use this column as event_type
     #[arg(long, value_name = "COLUMN")]
     type_column: Option<String>,
-    /// The column to take as event_id, which then decides alone whether a row is new
+    /// Use this column as event_id. The id alone then decides whether a row is new
     #[arg(long, value_name = "COLUMN")]
     id_column: Option<String>,
-    /// The column to take as occurred_at
+    /// Use this column as occurred_at
     #[arg(long, value_name = "COLUMN")]
     time_column: Option<String>,
-    /// The type of the rows that have none
+    /// The event type for rows that have none
     #[arg(long, value_name = "TYPE")]
     event_type: Option<String>,
     /// Keep this column's values as text, whatever they look like. May be repeated
@@ -27,28 +27,29 @@ pub(super) struct Reading {
     /// Read this column's values as numbers, even 007, (7.25) and 4.00638E+12. May be repeated
     #[arg(long, value_name = "COLUMN")]
     number: Vec<String>,
-    /// Take cells with this text, such as NULL or n/a, as empty. May be repeated
+    /// Treat cells with this text, such as NULL or n/a, as empty. May be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     empty: Vec<String>,
-    /// Keep this column among the details, whatever it is called. May be repeated
+    /// Keep this column as a detail, even if it is named like an event field. May be repeated
     #[arg(long, value_name = "COLUMN")]
     detail: Vec<String>,
-    /// The decimal mark of its numbers, or of one column's: point or comma. May be repeated
+    /// The decimal mark in all columns, or in one column: point or comma. May be repeated
     #[arg(long, value_name = "[COLUMN=]MARK", value_parser = decimal)]
     decimal: Vec<Choice<Decimal>>,
-    /// The order in its dates, or in one column's: dmy, mdy or ymd. May be repeated
+    /// The order of day, month and year in all columns, or in one column: dmy, mdy or ymd. May be
+    /// repeated
     #[arg(long, value_name = "[COLUMN=]ORDER", value_parser = date_order)]
     date_order: Vec<Choice<DateOrder>>,
-    /// The zone of the times that have no offset, such as Europe/Berlin, UTC or +05:30
+    /// The time zone for times without a UTC offset, such as Europe/Berlin, UTC or +05:30
     #[arg(long, value_name = "ZONE", value_parser = time_zone, allow_hyphen_values = true)]
     time_zone: Option<TimeZone>,
     /// The sheet to read, if a workbook has several
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
-    /// Its encoding, such as windows-1252 [default: as its byte-order mark says, or UTF-8]
+    /// The file's encoding, such as windows-1252 [default: from its byte-order mark, or else UTF-8]
     #[arg(long, value_name = "NAME", value_parser = encoding)]
     encoding: Option<&'static Encoding>,
-    /// The kind of a text file [default: as its content shows]
+    /// The format of a text file [default: detected from its content]
     #[arg(long, value_name = "KIND")]
     format: Option<Kind>,
 }
@@ -61,7 +62,7 @@ enum Kind {
     Json,
 }
 
-/// One of some `words`, perhaps after a column's name and `=`.
+/// Parses `WORD` or `COLUMN=WORD`, where `WORD` is one of `words`.
 fn choice<T: Copy>(text: &str, words: &[(&str, T)]) -> Option<Choice<T>> {
     let (column, word) = text.rsplit_once('=').map_or((None, text), |it| (Some(it.0.into()), it.1));
     let (_, value) = words.iter().find(|(known, _)| known.eq_ignore_ascii_case(word))?;

@@ -1,4 +1,4 @@
-//! Every gRPC call at every service, under mutual TLS as the operator sets it up.
+//! Tries every gRPC call on every service, under mutual TLS as the operator configures it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,8 +18,8 @@ use tonic_prost::ProstCodec;
 use super::assert_hidden;
 use crate::service::{HTTP, Service, free_address};
 
-/// The ordering service's calls that need no more than a certificate. All others need the key that
-/// comes of the chain's identity.
+/// The ordering service's calls that need only a client certificate. All others also need the
+/// cluster key, which is derived from the chain's identity.
 const WITHOUT_CLUSTER_KEY: [&str; 3] = [
     "/orderer.AtomicBroadcast/Broadcast",
     "/orderer.AtomicBroadcast/Deliver",
@@ -27,7 +27,7 @@ const WITHOUT_CLUSTER_KEY: [&str; 3] = [
 ];
 const PASSWORD: &str = "the-database-password-must-stay-secret";
 
-/// The path of every call in the `.proto` files.
+/// Returns the path of every call in the `.proto` files.
 fn calls() -> BTreeSet<String> {
     let mut calls = BTreeSet::new();
     let mut paths = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("../../proto")];
@@ -48,19 +48,20 @@ fn calls() -> BTreeSet<String> {
     calls
 }
 
-/// What the server says to an empty message, or `None` if the call does not reach it.
+/// Sends an empty message, and returns the server's status code, or `None` if the call does not
+/// reach the server.
 async fn call(channel: Channel, path: &str) -> Option<Code> {
     let mut client = Grpc::new(channel);
     client.ready().await.ok()?;
     let (request, codec) = (Request::new(stream::iter([()])), ProstCodec::<(), ()>::default());
     match within(path, client.streaming(request, path.parse().unwrap(), codec)).await {
         Ok(_) => Some(Code::Ok),
-        // A status that the server has sent has headers, and one that the client made has none.
+        // A status from the server has headers, and one that the client generated has none.
         Err(status) => (!status.metadata().is_empty()).then_some(status.code()),
     }
 }
 
-/// Settings with a certificate from `issuer`, which trust `ours`.
+/// Returns mutual TLS settings that present a certificate from `issuer`, and trust `ours`.
 fn mtls(directory: &Path, issuer: &Authority, ours: &Authority) -> Tls {
     mtls_as("127.0.0.1", directory, issuer, ours)
 }
@@ -81,7 +82,7 @@ fn mtls_as(name: &str, directory: &Path, issuer: &Authority, ours: &Authority) -
     }
 }
 
-/// One of each service, and the addresses of their metrics.
+/// Starts one of each service, and returns them with the URLs of their metrics.
 async fn start(root: &Path, tls: &Tls) -> (Vec<Service>, Vec<String>) {
     let url = Postgres::shared().database().await.replace('@', &format!(":{PASSWORD}@"));
     let [ordering, vc, query, verifier, coordinator, sidecar] = [(); 6].map(|()| free_address());
@@ -117,7 +118,7 @@ async fn every_call_needs_the_right_certificate_and_no_secret_is_shown() {
     let root = tempfile::tempdir().unwrap();
     let identity = ChainIdentity::generate("default", "127.0.0.1:7050", &[]).unwrap();
     identity.write(&root.path().join("identity")).unwrap();
-    // The impostor has even our authority's name.
+    // The impostor CA even has the same name as ours.
     let [ours, impostor] = ["ours"; 2].map(|name| Authority::new(name, Validity::unlimited()));
     let [service, member, foreign] = [&ours, identity.authority().unwrap(), &impostor]
         .map(|issuer| mtls(root.path(), issuer, &ours));
@@ -127,7 +128,7 @@ async fn every_call_needs_the_right_certificate_and_no_secret_is_shown() {
     let (calls, mut served) = (calls(), BTreeMap::<_, Vec<_>>::new());
     let is_for_members = |kind: &str| ["sidecar", "query"].contains(&kind);
     for &Service { kind, address, .. } in services.iter().rev() {
-        // The channel's organisations are let in once block 0 is committed.
+        // The channel's organisations are admitted only once block 0 is committed.
         let channel = dial(address, if is_for_members(kind) { &member } else { &service });
         eventually(kind, async || check_health(channel.clone()).await.ok()).await;
     }
@@ -156,7 +157,7 @@ async fn every_call_needs_the_right_certificate_and_no_secret_is_shown() {
     let mut keys = identity.to_files();
     keys.retain(|name, _| name.ends_with(".key"));
     let pems = keys.into_values().chain([fs::read(service.key_path.unwrap()).unwrap()]);
-    // All keys start alike, but not their second lines.
+    // The first line of base64 is the same in all keys, so use the second.
     let lines = pems.map(|pem| pem.split(|byte| *byte == b'\n').nth(2).unwrap().to_vec());
     let secrets: Vec<_> = lines.chain([PASSWORD.into(), identity.cluster_key().into()]).collect();
     for (service, metrics) in services.iter_mut().zip(metrics) {

@@ -1,4 +1,4 @@
-//! The JSON routes, without a key, with one that is unknown or expired, and with each scope.
+//! Tries every REST route without an API key, with an unknown or expired one, and with each scope.
 
 use std::{collections::BTreeSet, fs};
 
@@ -16,7 +16,7 @@ use super::assert_hidden;
 use crate::service::{HTTP, Service, free_address, program};
 
 const SCOPES: [&str; 5] = ["events", "chains", "proofs", "admin", "all"];
-/// All that anybody may ask. None of it shows a chain's name or content.
+/// The routes that need no API key. None of them reveals a chain's name or content.
 const OPEN: [&str; 5] =
     ["/api/admin/status", "/api/ledger/health", "/api/ledger/ready", "/health", "/openapi.json"];
 
@@ -24,7 +24,7 @@ fn key(name: &str) -> String {
     format!("{name}-0123456789-this-key-must-stay-secret")
 }
 
-/// The status and the body of the answer.
+/// Sends a request, and returns the response's status and body.
 async fn call(method: &Method, url: &str, key: Option<&str>) -> Option<(u16, String)> {
     let mut request = HTTP.request(method.clone(), url);
     if let Some(key) = key {
@@ -34,7 +34,7 @@ async fn call(method: &Method, url: &str, key: Option<&str>) -> Option<(u16, Str
     Some((answer.status().as_u16(), answer.text().await.ok()?))
 }
 
-/// The URL of a collector, and all that has been sent to it.
+/// Starts a mock OTLP collector, and returns its URL and everything that it receives.
 async fn collector() -> (String, watch::Receiver<String>) {
     let listener = Listener::bind(&Server::default()).await.unwrap();
     let (url, (sender, spans)) =
@@ -74,7 +74,7 @@ async fn every_route_asks_for_the_scopes_that_the_document_gives_it_and_no_key_i
 
     let (mut open, mut shown) = (BTreeSet::new(), String::new());
     for (template, item) in document["paths"].as_object().unwrap() {
-        // A chain that does not exist, so that no call which is let in changes anything.
+        // Use a chain that does not exist, so that the calls that are admitted change nothing.
         let fill = |part| if str::starts_with(part, '{') { "no.such" } else { part };
         let path = template.split('/').map(fill).collect::<Vec<_>>().join("/");
         let servers = [Some(dev_address), path.starts_with("/api/state/").then_some(query_address)];

@@ -1,4 +1,4 @@
-//! Whether every copy of the ledger, and the database, are what the serial model makes of the
+//! Checks that every copy of the ledger, and the database, match the serial model's results for the
 //! acknowledged transactions.
 
 use std::collections::BTreeSet;

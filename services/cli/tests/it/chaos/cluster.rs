@@ -1,5 +1,5 @@
-//! Three ordering replicas, and two whole Committers at once on one database, with a faulty link
-//! between any two that talk.
+//! A cluster of three ordering replicas and two whole Committers that share one database. Every
+//! connection between services passes through a fault-injecting proxy.
 
 use std::{fs, net::SocketAddr, os::unix::fs::symlink};
 
@@ -20,19 +20,19 @@ use crate::service::{Service, free_address};
 
 pub(super) struct Cluster {
     pub(super) services: Vec<Service>,
-    /// Each link, and the kind of service that it leads to.
+    /// Each proxy, with the kind of service that it leads to.
     pub(super) links: Vec<(&'static str, Proxy)>,
     pub(super) postgres: Postgres,
-    /// The URL of the Committers' database, with no link in between.
+    /// The direct URL of the Committers' database, which bypasses the proxies.
     pub(super) database: String,
-    /// Holds the files of two replicas and of one sidecar.
+    /// The disk that holds the files of two replicas and of one sidecar.
     pub(super) disk: SmallDisk,
     sent: watch::Receiver<Sent>,
     root: TempDir,
 }
 
 impl Cluster {
-    /// A cluster whose chain starts with the block 0 of `chain`.
+    /// Starts a cluster whose chain begins with block 0 of `chain`.
     pub(super) async fn start(chain: &ChainBuilder, sent: watch::Receiver<Sent>) -> Self {
         let (postgres, root) = (Postgres::start(), tempfile::tempdir().unwrap());
         let (identity, orderer) =
@@ -109,7 +109,8 @@ impl Cluster {
         cluster
     }
 
-    /// Makes the directory `name` of a service that has yet to start a link to the small disk.
+    /// Makes a service's directory `name` a symbolic link to the small disk. Call it before the
+    /// service starts.
     fn put_on_small_disk(&self, kind: &str, address: SocketAddr, name: &str) {
         let service = format!("{kind}-{}", address.port());
         let (here, there) = (self.root.path().join(&service), self.disk.path().join(&service));
@@ -123,7 +124,7 @@ impl Cluster {
         address
     }
 
-    /// Where new links to `targets` begin.
+    /// Starts a proxy for each of `targets`, and returns the proxies' addresses.
     async fn link(&mut self, kind: &'static str, targets: &[SocketAddr]) -> Vec<SocketAddr> {
         let links = join_all(targets.iter().copied().map(Proxy::to)).await;
         let addresses = links.iter().map(Proxy::address).collect();
@@ -135,7 +136,7 @@ impl Cluster {
         self.services.iter().filter(|it| it.kind == kind).map(|it| it.address).collect()
     }
 
-    /// Waits until a transaction that has yet to be sent is in the ledger of either sidecar.
+    /// Waits until either sidecar has committed a transaction that was sent after this call began.
     pub(super) async fn progress(&self) {
         let next = self.sent.borrow().len() + 1;
         let sent = async || self.sent.borrow().get(next).cloned();

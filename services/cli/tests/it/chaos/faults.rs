@@ -1,4 +1,5 @@
-//! What strikes the cluster. Each fault is over when its call returns, though its effects are not.
+//! The faults that are injected into the cluster. Each fault has ended when `inject` returns, but
+//! the cluster may still be recovering.
 
 use std::{fs, time::Duration};
 
@@ -15,27 +16,28 @@ const SERVICES: [&str; 6] = ["ordering", "sidecar", "coordinator", "verifier", "
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fault {
-    /// `kill -9` of one instance, which comes back at once or when the others have gone on.
+    /// `kill -9` of one instance. It is restarted at once, or after the others have made progress.
     Kill(&'static str),
-    /// SIGSTOP of one instance until the others have committed past it. So a VC wakes up late, with
-    /// work in hand that has long been done.
+    /// SIGSTOP of one instance, until the others have committed past it. A VC thus resumes with
+    /// work that was finished long ago.
     Freeze(&'static str),
     /// `kill -9` of every service at once.
     KillAll,
     PostgresCrash,
     /// PostgreSQL is lost, and a replica that lacks its last commits is promoted.
     Promotion,
-    /// The database only reads for a while, and the connections made meanwhile stay that way.
+    /// The database is read-only for a while, and connections that are opened meanwhile stay
+    /// read-only.
     ReadOnly,
     /// The database is dropped, and an older dump is restored in its place.
     Restore,
     /// The database is dropped, and created again empty.
     Emptying,
-    /// Two replicas and a sidecar have no room left for a while.
+    /// The disk of two replicas and a sidecar is full for a while.
     FullDisk,
     /// Some connections break.
     Cut,
-    /// One link holds back what goes one way, and then delivers it late or breaks.
+    /// One link holds back one direction, and then either delivers the bytes late or breaks.
     Stall,
     /// The sidecars swap coordinators, which still have work from the old streams.
     FailOver,
@@ -60,7 +62,7 @@ impl Fault {
     }
 
     pub(super) async fn strike(self, cluster: &mut Cluster, rng: &mut StdRng) {
-        // No outcome depends on a pause. It only moves the fault through the pipeline.
+        // No result depends on this pause. It only varies the pipeline stage that the fault hits.
         sleep(Duration::from_millis(rng.random_range(0..200))).await;
         let mut one_of = |kind: &str| {
             let places =
@@ -138,12 +140,13 @@ async fn restore_an_older_dump(cluster: &Cluster) {
     postgres.run("pg_dump", &["--format=custom", "--file=dump", url]);
     cluster.progress().await;
     postgres.recreate(url).await;
-    // A service that has just started sets the database up at once. The restore then fails, and the
-    // outcome must be the same.
+    // A service that has just started creates the tables at once, which makes the restore fail. The
+    // final result must be the same either way.
     postgres.try_run("pg_restore", &["--jobs=2", "-d", url, "dump"]);
 }
 
-/// The replica takes its primary's address, as behind a Service, and at first it only reads.
+/// Replaces PostgreSQL with a lagging replica. The replica takes over the primary's address, as
+/// behind a Kubernetes Service, and is read-only at first.
 async fn promote_a_lagging_replica(cluster: &Cluster) {
     let (postgres, primary) = (&cluster.postgres, cluster.postgres.url("postgres"));
     postgres.run("pg_basebackup", &["--checkpoint=fast", "-N", "-D", "replica", "-d", &primary]);

@@ -1,4 +1,5 @@
-//! A client that writes what the serial model has judged, and one that reads the statuses.
+//! Two clients: one sends transactions whose statuses the serial model knows, and the other reads
+//! the statuses.
 
 use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
@@ -19,17 +20,17 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-/// The id and the right status of each acknowledged transaction, in order.
+/// The id and expected status of each acknowledged transaction, in order.
 pub(super) type Sent = Vec<(String, Status)>;
 
 /// How long a client waits for a process that may be frozen.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(10);
-/// All that Broadcast takes.
+/// Every kind of entry that Broadcast accepts.
 const MIX: Mix = Mix { configs: false, malformed: false, extremes: true };
 
-/// Extends `chain` until `stop`. Each transaction is acknowledged before the next is sent, so their
-/// order is the model's.
+/// Extends `chain` and sends its transactions until `stop` is cancelled. Each is acknowledged
+/// before the next is sent, so the chain's order is the model's.
 pub(super) async fn write(
     mut chain: ChainBuilder,
     seed: u32,
@@ -43,7 +44,7 @@ pub(super) async fn write(
         chain.extend(seed, 20, MIX);
         let entries = chain.blocks()[from..].iter().flat_map(block::entries);
         let judged: Vec<_> = entries.cloned().zip(chain.statuses()[from..].concat()).collect();
-        // The orderer keeps out a repeated id, which changes nothing in the model either.
+        // Skip repeated ids. The orderer drops them, and they change nothing in the model either.
         for (entry, status) in judged.into_iter().filter(|it| it.1 != Status::DUPLICATE_TX_ID) {
             let (id, envelope) = (envelope::scan(&entry).unwrap().tx_id, Envelope::decode(&*entry));
             loop {
@@ -68,8 +69,8 @@ async fn broadcast(replica: Channel, envelope: Envelope) -> Option<BroadcastResp
     answers.ok()?.into_inner().message().await.ok()?
 }
 
-/// Asks for the newest statuses until `stop`, and returns how many it got. None may ever be wrong,
-/// and none that it has seen may be missing later, whatever happens to the database.
+/// Polls the newest statuses until `stop` is cancelled, and returns how many it read. No status may
+/// ever be wrong, or disappear after it was seen, whatever happens to the database.
 pub(super) async fn read(
     query: SocketAddr,
     sent: watch::Receiver<Sent>,
@@ -89,7 +90,8 @@ pub(super) async fn read(
     count
 }
 
-/// Which of these transactions have a status, unless the service does not answer.
+/// Returns the ids in `sent` that have a status, and asserts that each status is the expected one.
+/// Returns `None` if the service does not answer.
 pub(super) async fn right_statuses(
     query: SocketAddr,
     sent: &[(String, Status)],

@@ -1,3 +1,5 @@
+//! Tests the client commands for events, entities, state, blocks and keys.
+
 use std::os::unix::fs::PermissionsExt;
 
 use selvage_client::rest::{Error, FeedQuery};
@@ -147,7 +149,8 @@ async fn a_feed_whose_block_was_lost_in_a_restore_is_told_where_the_histories_pa
         desk.run(&format!("{restore} --data {round} --from backup-{round}"), 0, "").await;
         desk.start(&format!("--data {round}")).await;
 
-        // The restore's own event is still pending the first time, and in a block the second.
+        // The event that records the restore is still pending in the first round, and is in a block
+        // in the second.
         for _ in 0..2 {
             let error = chain.feed(&query(Some(lost.clone()))).await.unwrap_err();
             assert_eq!(error.parted_at(), partings.last().map(String::as_str));

@@ -1,3 +1,5 @@
+//! Tests importing files, and following the feed.
+
 mod again;
 mod round_trips;
 mod spreadsheets;
@@ -40,7 +42,7 @@ async fn an_import_adds_each_row_once_however_the_file_has_changed() {
     desk.run("event import Copy.txt", 0, "2 rows: 0 imported, 2 already").await;
     import("x,in,1 y,in,1 d,in,5", "", 1, "1 of these 3 rows from an earlier import (line 4)")
         .await;
-    // The next day's count starts as the last one did.
+    // The next day's file begins with the same rows as the previous one.
     import("a,in,1.5 b,in,3 x,in,1", "", 1, "(lines 2, 3), and nothing was sent").await;
     assert_eq!(desk.exported("", "/entity_id").await, so_far);
     import("x,in,1 y,in,1 d,in,5", "--batch tuesday", 0, "3 imported").await;
@@ -54,7 +56,8 @@ async fn an_import_adds_each_row_once_however_the_file_has_changed() {
 
 #[tokio::test]
 async fn an_import_outlives_its_own_death_and_the_servers() {
-    // So small a queue takes each request in turn, and lets the test in between them.
+    // With so small a queue, the requests are accepted one at a time, so the test can interrupt
+    // between them.
     let settings = "--set batching.queue-capacity=500 --set batching.block-size=250";
     let mut desk = Desk::open(settings).await;
     let (numbers, chain) = (desk.numbered_rows("rows.csv", 4000), desk.chain());
@@ -104,7 +107,7 @@ async fn a_feed_that_is_cut_off_gives_every_event_once_and_in_order() {
             if seen.len() % 23 == 0 {
                 proxy.cut();
             } else if seen.len() % 40 == 0 {
-                // A reader that has died, and kept only its cursor.
+                // Simulate a reader that has crashed and kept only its cursor.
                 query.cursor = Some(event.cursor);
                 feed = eventually("a feed", async || chain.feed(&query).await.ok()).await;
             }

@@ -1,4 +1,4 @@
-//! The client commands, import, export, backup and restore, through the binary.
+//! Tests the client commands, including import, export, backup and restore, by running the binary.
 
 mod commands;
 mod files;
@@ -14,7 +14,7 @@ use tokio::process::Command;
 
 const KEY: &str = "0123456789abcdef0123456789abcdef";
 
-/// A directory to work in, and a `selvage dev` that keeps its address when it starts again.
+/// A temporary working directory, and a `selvage dev` that keeps its address across restarts.
 struct Desk {
     directory: TempDir,
     address: SocketAddr,
@@ -22,7 +22,7 @@ struct Desk {
 }
 
 impl Desk {
-    /// Its chains reject an event whose `kg` is not positive.
+    /// Starts the server, with a rule that rejects an event whose `kg` is not positive.
     async fn open(arguments: &str) -> Self {
         let (directory, address) = (tempfile::tempdir().unwrap(), ([127, 0, 0, 1], free_port()));
         let mut desk = Self { directory, address: address.into(), server: None };
@@ -82,7 +82,8 @@ impl Desk {
         Process::spawn(&mut self.command(line))
     }
 
-    /// The standard output of a command that must end with `code`, and say `words` anywhere.
+    /// Runs a command, asserts that it exits with `code` and prints `words` on either stream, and
+    /// returns its standard output.
     async fn run(&self, line: &str, code: i32, words: &str) -> String {
         let ran = within(line, self.command(line).output()).await.unwrap();
         let [output, errors] = [ran.stdout, ran.stderr].map(|it| String::from_utf8(it).unwrap());
@@ -95,7 +96,7 @@ impl Desk {
         output
     }
 
-    /// The JSON Lines that a command prints.
+    /// Runs a command, and parses the JSON Lines that it prints.
     async fn values(&self, line: &str) -> Vec<Value> {
         self.run(line, 0, "")
             .await
@@ -104,13 +105,13 @@ impl Desk {
             .collect()
     }
 
-    /// One field of every event that the export has.
+    /// Exports the chain, and returns the field at `pointer` of every event.
     async fn exported(&self, arguments: &str, pointer: &str) -> Value {
         let events = self.values(&format!("event export {arguments}")).await;
         events.iter().map(|event| event.pointer(pointer).cloned()).collect()
     }
 
-    /// Writes a table of so many rows, all different, and returns their numbers.
+    /// Writes a table of `count` distinct rows, and returns their numbers.
     fn numbered_rows(&self, name: &str, count: usize) -> Value {
         let rows: String = (0..count).map(|n| format!("P-{},moved,{n}\n", n % 50)).collect();
         self.write(name, format!("entity_id,event_type,n\n{rows}"));

@@ -1,3 +1,5 @@
+//! Tests `selvage chain backup` and `selvage chain restore`.
+
 use selvage_client::rest::Wait;
 use selvage_ledger::BlockNumber;
 
@@ -6,7 +8,7 @@ use super::*;
 const RESTORE: &str = "chain restore --identity old/default/identity --data new";
 
 impl Desk {
-    /// Every block, byte for byte.
+    /// Returns the stored bytes of every block.
     async fn blocks(&self) -> Vec<bytes::Bytes> {
         let (blocks, height) = self.chain().stored_blocks(0).await.unwrap();
         assert_eq!(blocks.len() as u64, height);
@@ -17,7 +19,8 @@ impl Desk {
         self.run(&format!("event send {id} in --id {id} --timeout 60s"), 0, "committed").await;
     }
 
-    /// Blocks 0 to 2 are in `backup`, and 3 and 4 only in `old`, whose server is gone.
+    /// Sets up a lost server. Blocks 0 to 2 are in `backup`, and blocks 3 and 4 are only in the
+    /// data directory `old`.
     async fn after_a_loss() -> (Self, Vec<bytes::Bytes>) {
         let mut desk = Self::open("--data old").await;
         desk.send("a").await;
@@ -35,7 +38,8 @@ impl Desk {
         (desk, blocks)
     }
 
-    /// Starts the restored chain with a part of the old Committer, which must stop.
+    /// Starts the restored chain with one `part` of the old Committer's files, and asserts that it
+    /// fails with `words`.
     async fn fails_with_old(&self, part: &str, words: &str) {
         let (old, new) = (self.path("old/default/committer"), self.path("new/default/committer"));
         let _ = fs::remove_dir_all(&new);
@@ -174,7 +178,7 @@ async fn a_cluster_that_has_lost_its_quorum_is_restored_from_the_survivor() {
     let peers = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
     let config = json!({"identity-path": "identity", "cluster": {"peers": peers}, "monitoring": {"endpoint": "127.0.0.1:0"}});
     desk.write("cluster.yaml", config.to_string());
-    // The restored replica is not the first peer, and the one that is asked is new.
+    // The restored replica is not the first peer, and the test queries one of the new replicas.
     let start = |(peer, (data, port))| {
         let own =
             format!("--listen {peer} --set data-path={data} --set rest.endpoint=127.0.0.1:{port}");

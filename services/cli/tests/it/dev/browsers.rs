@@ -1,4 +1,4 @@
-//! Listeners without API keys, as a web page would reach them through its visitor's browser.
+//! Tests that a web page cannot use its visitor's browser to reach listeners that have no API keys.
 
 use reqwest::Method;
 
@@ -30,7 +30,7 @@ async fn status(method: &Method, url: &str, (name, value): (&str, &str)) -> u16 
 }
 
 impl Dev {
-    /// The URL of a listener that the greeting names.
+    /// Returns the URL of a listener that the start-up banner names.
     fn listener(&self, name: &str) -> String {
         let greeting = self.process.output();
         let address = greeting.lines().find_map(|line| line.trim().strip_prefix(name));
@@ -55,7 +55,7 @@ async fn a_web_page_can_neither_write_nor_read_without_a_key() {
         for header in CROSS_SITE.into_iter().chain(FOREIGN_HOSTS) {
             assert_eq!(status(&method, &url, header).await, 403, "{url} with {header:?}");
         }
-        // No ledger has filled the query service's database.
+        // The query service's database is empty, so it answers an admitted request with 503.
         let answered = if url.contains(&rest.to_string()) { 503 } else { 200 };
         for header in LOCAL {
             assert_eq!(status(&method, &url, header).await, answered, "{url} with {header:?}");

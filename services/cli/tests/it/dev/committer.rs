@@ -1,4 +1,5 @@
-//! What the commands say about state when a chain's services run apart, and some of them fail.
+//! Tests what the commands report about state when a chain's services run separately and some of
+//! them fail.
 
 use selvage_identity::file;
 use selvage_testkit::within;
@@ -6,7 +7,7 @@ use selvage_testkit::within;
 use super::*;
 use crate::service::{Service, free_address};
 
-/// A name that is not its own channel id.
+/// A chain name that is not a valid channel id, so that the two differ.
 const CHAIN: &str = "Cold_Chain";
 
 struct Ledger {
@@ -61,7 +62,7 @@ impl Ledger {
         self.services.iter_mut().find(|it| it.kind == kind).unwrap().kill().await;
     }
 
-    /// A command's exit code, and all that it prints.
+    /// Runs a command, and returns its exit code and everything that it printed.
     async fn run(&self, line: &str) -> (i32, String) {
         let mut command = Command::new(program());
         command.args(line.split(' ')).env("SELVAGE_CHAIN", CHAIN).env("SELVAGE_URL", &self.url);

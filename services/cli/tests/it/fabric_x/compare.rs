@@ -1,4 +1,4 @@
-//! `selvage compare`, on sidecars that serve ledgers which Fabric-X wrote.
+//! Tests `selvage compare` on sidecars that serve ledgers which Fabric-X wrote.
 
 use std::{fs, net::TcpListener};
 
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use super::*;
 
-/// With a coordinator that never answers, it serves the blocks that it has and gets no more.
+/// A sidecar whose coordinator never answers, so it serves the blocks that it has and gets no more.
 struct Sidecar {
     address: String,
     _process: Process,
@@ -46,7 +46,7 @@ impl Sidecar {
     }
 }
 
-/// A block as Fabric-X's sidecar stores it.
+/// Encodes a block as Fabric-X's sidecar stores it.
 fn record(block: &Block) -> Vec<u8> {
     fn put(out: &mut Vec<u8>, bytes: &[u8]) {
         encode_varint(bytes.len() as u64, out);
@@ -69,7 +69,8 @@ fn blocks(name: &str) -> Vec<Block> {
     (0..ledger.height()).map(|number| ledger.read(BlockNumber(number)).unwrap()).collect()
 }
 
-/// The fixture `basic`, in which the first entries of these blocks have other statuses.
+/// Returns the fixture `basic`, with the status of the first entry replaced in each of the given
+/// blocks.
 fn basic_with(changes: &[(usize, u8)]) -> Vec<Block> {
     let mut blocks = blocks("basic");
     for (number, status) in changes {

@@ -1,4 +1,4 @@
-//! The commands that work on any Fabric-X network: `compare`, `namespace` and `tx`.
+//! Tests the commands that work on any Fabric-X network: `compare`, `namespace` and `tx`.
 
 mod compare;
 mod transact;
@@ -8,7 +8,7 @@ use std::path::Path;
 use selvage_testkit::{Process, eventually};
 use tokio::process::Command;
 
-/// `selvage` with the words of `line`, in `directory`.
+/// Builds a `selvage` command from the words of `line`, to run in `directory`.
 fn selvage(directory: &Path, line: &str) -> Command {
     let mut command = Command::new(crate::service::program());
     command.args(line.split_whitespace()).current_dir(directory);
@@ -27,7 +27,7 @@ async fn expect(command: &mut Command, code: i32, text: &str) -> String {
     output
 }
 
-/// The word that follows `label`, once `process` has printed both.
+/// Waits until `process` has printed `label`, and returns the word that follows it.
 async fn word_after(process: &Process, label: &str) -> String {
     eventually(label, async || {
         let output = process.output();

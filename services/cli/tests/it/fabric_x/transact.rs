@@ -1,4 +1,4 @@
-//! `selvage namespace` and `selvage tx`, on `selvage dev`.
+//! Tests `selvage namespace` and `selvage tx` against `selvage dev`.
 
 use std::fs;
 
@@ -14,7 +14,7 @@ use super::*;
 
 const ADMIN: &str = "--admin selvage-data/default/identity";
 
-/// A running ledger, with the keys `one.pem` and `two.pem`, and its admin's directory `msp`.
+/// A running ledger, with the keys `one.pem` and `two.pem`, and its admin's MSP directory `msp`.
 struct Ledger {
     orderer: String,
     query: String,
@@ -55,7 +55,7 @@ impl Ledger {
         expect(&mut command, code, text).await
     }
 
-    /// A key's value and version, as `value@version`.
+    /// Returns a key's value and version, as `value@version`.
     async fn row(&self, ns_id: &str, key: &'static str) -> Option<String> {
         let channel = dial(self.query.parse::<Endpoint>().unwrap(), &Tls::default());
         let namespaces = vec![QueryNamespace { ns_id: ns_id.into(), keys: vec![key.into()] }];

@@ -1,4 +1,4 @@
-//! What an administrator, or a failover, does to PostgreSQL under a running ledger.
+//! Tests what an administrator, or a failover, may do to PostgreSQL under a running ledger.
 
 use std::time::Duration;
 
@@ -46,7 +46,7 @@ async fn commits_resume_after_the_database_was_read_only() {
     let (mut dev, server, url, _data) = start().await;
     let meanwhile = async {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        // Every connection that the pool may have is then a read-only one.
+        // Make enough concurrent queries to fill the pool with read-only connections.
         for _ in 0..3 {
             join_all((0..60).map(|_| dev.chain.state("P-0"))).await;
         }

@@ -1,4 +1,4 @@
-//! A disk that fills up, and is freed again.
+//! Tests a disk that fills up and is freed again.
 
 use std::{fs, os::unix::fs::symlink};
 
@@ -6,7 +6,7 @@ use selvage_testkit::SmallDisk;
 
 use super::*;
 
-/// Starts a ledger that has only `part` of its chain's Committer on `disk`.
+/// Starts a ledger that keeps only one `part` of its Committer's files on `disk`.
 async fn with_part_on(disk: &SmallDisk, part: &str, data: &Path) -> Dev {
     let mut dev = Dev::start(data, &[]).await;
     dev.process.terminate().await;
@@ -19,7 +19,8 @@ async fn with_part_on(disk: &SmallDisk, part: &str, data: &Path) -> Dev {
     dev
 }
 
-/// Fills the disk, and sends events until the metrics have `line`. A file's last page may have room.
+/// Fills the disk, and sends events until the metrics contain `line`. This can take several events,
+/// because a file's last page may still have room.
 async fn fill_until(disk: &SmallDisk, dev: &mut Dev, line: &str) {
     disk.fill();
     eventually(line, async || {
@@ -54,7 +55,7 @@ async fn the_sidecar_waits_while_its_disk_is_full_and_then_catches_up() {
 async fn a_whole_ledger_outlasts_a_full_disk() {
     let disk = SmallDisk::new(32);
     let mut dev = Dev::start(&disk.path().join("data"), &[]).await;
-    // How much room is left decides which part is the first to find none.
+    // The amount of free space determines which component runs out first.
     for pages in [0, 4, 5, 6, 7, 9] {
         disk.fill();
         disk.free_some(pages << 12);

@@ -1,9 +1,9 @@
-//! Each file of a stopped ledger in turn is deleted, cut short, or has a byte flipped.
+//! Damages each file of a stopped ledger in turn, by deleting it, truncating it or flipping a byte.
 //!
-//! The ledger must then either end equal to the undamaged one, or refuse and name the file and a
-//! remedy. The Committer's files can all be derived, so for those a refusal is a failure too.
-//! `make test` tries a sample. `SELVAGE_SWEEP=all` tries every case, and any other value the files
-//! whose paths contain it.
+//! The ledger must then either end up equal to the undamaged one, or refuse to work and name the
+//! file and a remedy. All of the Committer's files can be derived, so for those a refusal also
+//! fails the test. `make test` tries a sample. `SELVAGE_SWEEP=all` tries every case, and any other
+//! value selects the files whose paths contain it.
 
 use std::{env, panic::AssertUnwindSafe, path::PathBuf, time::Duration};
 
@@ -28,9 +28,9 @@ const SAMPLE: [(&str, Damage); 7] = [
     ("ledger/selvage/00000000000000000000.log", Delete),
     ("ledger/selvage/newest-config", Cut(60)),
 ];
-/// A refusal tells what to do with one of these words.
+/// A refusal counts as naming a remedy if it contains one of these words.
 const REMEDIES: [&str; 5] = ["restore", "delete", "remove", "newer release", "accept-loss"];
-/// How long a ledger may take to mend itself or to exit, before its log must have a refusal.
+/// How long a ledger has to repair itself or exit. After that, its log must contain a refusal.
 const CASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[tokio::test]
@@ -43,7 +43,7 @@ async fn whatever_file_is_damaged_the_ledger_ends_equal_or_refuses() {
 
     let cases: Vec<(PathBuf, Damage)> = match env::var("SELVAGE_SWEEP") {
         Err(_) => SAMPLE.map(|(file, it)| (Path::new("default/committer").join(file), it)).into(),
-        // The parent chain's files are of the same kinds.
+        // Skip the parent chain, whose files are of the same kinds.
         Ok(part) => (files_under(&good).into_iter().filter(|file| !file.starts_with("main_chain")))
             .filter(|file| part == "all" || file.to_string_lossy().contains(&part))
             .flat_map(|file| DAMAGES.map(|damage| (file.clone(), damage)))

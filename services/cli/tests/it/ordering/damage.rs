@@ -1,24 +1,24 @@
-//! Replicas whose files are damaged, and chains whose peer is gone.
+//! Tests replicas whose files are damaged, and chains whose cross-chain peer is gone.
 
 use selvage_storage::BlockStore;
 
 use super::{volumes::says, *};
 
 impl Replica {
-    /// The segments in one of the chain's directories, oldest first.
+    /// Returns the segment files of one of the chain's stores, oldest first.
     fn segments(&self, store: &str) -> Vec<PathBuf> {
         let directory = Directory::real(self.volume().join(store));
         let names = directory.list().unwrap().into_iter().filter(|name| name.ends_with(".log"));
         names.map(|name| directory.path().join(name)).collect()
     }
 
-    /// Has the stopped replica begin a new segment of blocks, as it does by itself after 32 MiB.
+    /// Starts a new block segment in the stopped replica, as it does by itself after 32 MiB.
     fn close_segment(&self) {
         let store = BlockStore::open(&Directory::real(self.volume().join("blocks"))).unwrap();
         store.log().close_segment().unwrap();
     }
 
-    /// Orders an event that is large enough for a snapshot.
+    /// Orders an event that is large enough to trigger a snapshot.
     async fn order_large(&self, id: &str) {
         let event = NewEvent::new("parcel", "good")
             .id(id)
@@ -37,7 +37,8 @@ fn flip(path: &Path, at: impl FnOnce(usize) -> usize) {
     fs::write(path, bytes).unwrap();
 }
 
-/// Stopped replicas with three segments of blocks, each with events whose ids start with its number.
+/// Returns stopped replicas with three block segments. The ids of a segment's events start with its
+/// number.
 async fn with_three_segments(root: &Path, count: usize) -> Vec<Replica> {
     let replicas = Replica::cluster(root, count);
     for segment in 0..3 {
@@ -60,7 +61,7 @@ async fn replicas_mend_old_blocks_and_a_journal_from_each_other() {
     let root = tempfile::tempdir().unwrap();
     let replicas = with_three_segments(root.path(), 3).await;
     let expected = replicas[0].stored_blocks();
-    // Whichever of the first two leads lacks a block that the third must copy.
+    // Whichever of the first two replicas becomes leader lacks a block that the third must copy.
     flip(&replicas[0].segments("blocks")[0], |size| size - 1000);
     fs::remove_file(&replicas[1].segments("blocks")[1]).unwrap();
     fs::remove_file(&replicas[2].segments("blocks")[0]).unwrap();

@@ -1,4 +1,4 @@
-//! A Committer that follows three replicas while one after another fails.
+//! Tests a Committer that follows three replicas while one after another fails.
 
 use futures_util::TryStreamExt;
 use selvage_client::{deliver::Request, grpc};

@@ -1,4 +1,4 @@
-//! Volumes that are missing, or are older copies.
+//! Tests replicas whose volumes are missing, or have been replaced with older copies.
 
 use std::process::Output;
 
@@ -70,8 +70,9 @@ enum Copied {
     WhileRunning,
 }
 
-/// The second and third of three replicas, running. The first, which is stopped, is the only one that
-/// has the event `precious`, because an old copy has been written over the third one's files.
+/// Sets up three replicas, and returns the running second and third. The first is stopped, and is
+/// the only one that has the event `precious`, because the third one's files were overwritten with
+/// an old copy.
 async fn after_an_old_copy(root: &Path, copied: Copied) -> (Vec<Replica>, [Process; 2]) {
     let replicas = Replica::cluster(root, 3);
     let mut processes: Vec<_> = replicas.iter().map(Replica::start).collect();
@@ -82,11 +83,12 @@ async fn after_an_old_copy(root: &Path, copied: Copied) -> (Vec<Replica>, [Proce
         assert!(processes[2].terminate().await.success());
     }
     copy(&replicas[2].volume(), &root.join("copy")).await;
-    // The second sees no later start of the third, so only the files can tell.
+    // The second replica misses every later start of the third, so only the third's own files can
+    // reveal the rollback.
     processes[1].kill().await;
     match copied {
         Copied::WhileStopped => processes[2] = replicas[2].start(),
-        // These have not changed since, so `rsync` would leave them alone.
+        // These files have not changed since the copy, so `rsync` would leave them alone.
         Copied::WhileRunning => {
             for name in ["marker-0", "marker-1"] {
                 let _ = fs::remove_file(root.join("copy/journal").join(name));

@@ -1,4 +1,4 @@
-//! Too many events, and requests that are too large.
+//! Tests too many events, and requests that are too large.
 
 use std::{env, sync::Arc, time::Duration};
 
@@ -15,11 +15,12 @@ use tokio::{
 use super::*;
 
 const BULK_EVENTS: u64 = 1000;
-/// A backlog is refused well within this. If it is not, other work has made the server seem slower
-/// than it is, and the rate is doubled.
+/// An overloaded server starts to refuse events well within this time. If it does not, other work
+/// on the machine made the measured rate too low, and the rate is doubled.
 const REFUSAL_TIME: Duration = Duration::from_secs(10);
 
-/// How many events of a bulk request are accepted. All others must be told to come again.
+/// Sends a bulk request, and returns the number of accepted events. All others must be refused with
+/// 503.
 async fn bulk(server: &Server, body: &Arc<str>) -> u64 {
     let (status, answer) = server.post("events/bulk", body.to_string()).await.unwrap();
     let results = answer["results"].as_array().map_or(&[][..], Vec::as_slice);
@@ -28,7 +29,8 @@ async fn bulk(server: &Server, body: &Arc<str>) -> u64 {
     answer["accepted"].as_u64().unwrap_or(0)
 }
 
-/// `SELVAGE_SECONDS` says how long the flood lasts. It goes on until it has met a refusal.
+/// `SELVAGE_SECONDS` sets how long the flood lasts. In any case it continues until an event has
+/// been refused.
 #[tokio::test]
 async fn ten_times_the_sustainable_rate_is_refused_in_part_and_nothing_accepted_is_lost() {
     let seconds = env::var("SELVAGE_SECONDS").map_or(1, |it| it.parse().expect("a number"));
@@ -82,8 +84,8 @@ async fn ten_times_the_sustainable_rate_is_refused_in_part_and_nothing_accepted_
     server.commits(0).await;
     let stats = HTTP.get(format!("http://{}{CHAIN}/stats", server.rest)).send().await.unwrap();
     let stats: Value = stats.json().await.unwrap();
-    // Beside them are the chain's first two entries, the test's first and last event, and any whose
-    // outcome was unknown.
+    // The chain also holds its first two entries, the test's first and last event, and any events
+    // whose outcome was unknown.
     assert!(stats["total_events"].as_u64() >= Some(sustained + accepted + 4));
     server.assert_growth_below(768, "the flood");
 }

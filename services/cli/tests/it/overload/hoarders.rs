@@ -1,4 +1,5 @@
-//! Clients that take hold of something and do not let go.
+//! Tests clients that hold on to a resource: unfinished requests, unread responses and idle
+//! connections.
 
 use futures_util::{future::join_all, stream};
 use prost::Message;
@@ -96,7 +97,8 @@ async fn idle_connections_make_way_and_leave_the_ledger_its_files() {
     let server = Server::start("ulimit -n 512").await;
     let mut hoarders = Vec::new();
     for address in [server.rest, server.grpc] {
-        // Silence, the start of HTTP/2, the start of a request, and a whole one.
+        // Send nothing, the start of the HTTP/2 preface, the start of a request, or a whole
+        // request.
         for bytes in
             ["", "PRI", "GET /", "GET /health HTTP/1.1\r\nhost: localhost\r\n\r\n"].repeat(70)
         {

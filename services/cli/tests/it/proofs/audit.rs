@@ -1,3 +1,5 @@
+//! Tests `selvage audit` on a single chain.
+
 use std::fs;
 
 use axum::{
@@ -15,7 +17,7 @@ async fn a_chain_is_sound_on_its_server_and_in_its_directory() {
     let mut node = Node::new(&["dev"], "default");
     node.config["batching"]["block-size"] = 1.into();
     node.start().await;
-    // More than one page of blocks.
+    // Create more blocks than fit in one page.
     node.chain().submit_bulk(&vec![NewEvent::new("P-1", "moved"); 110], None).await.unwrap();
     node.order("last").await;
 

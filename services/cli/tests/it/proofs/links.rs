@@ -1,4 +1,5 @@
-//! Chains in processes of their own: anchors over REST, and transactions over gRPC.
+//! Tests links between chains that run in separate processes: anchors over REST, and transactions
+//! over gRPC.
 
 use std::fs;
 
@@ -17,7 +18,7 @@ async fn proof_count(parent: &Node, count: u64) {
 #[tokio::test]
 async fn a_chain_that_starts_over_with_its_own_key_is_caught_by_its_anchors() {
     let (mut child, mut parent) = (Node::new(ORDERING, "orders"), Node::new(ORDERING, "root"));
-    // As Notepad saves it.
+    // Write the key as Notepad saves it, with a byte-order mark and CRLF.
     fs::write(child.path("key"), format!("\u{feff}{KEY}\r\n")).unwrap();
     child.config["identity-path"] = "identity".into();
     child.config["anchor"] =
@@ -40,7 +41,8 @@ async fn a_chain_that_starts_over_with_its_own_key_is_caught_by_its_anchors() {
     fs::remove_dir_all(child.path("data")).unwrap();
     fs::remove_file(child.path("identity/founding")).unwrap();
     child.start().await;
-    // It is ready before its new block 1 is sealed. Once that is anchored, it is there.
+    // The chain is ready before its new block 1 is sealed, so wait until that block has been
+    // anchored.
     proof_count(&parent, 3).await;
     child.run(&audit).await.expect(1, "block 2 was dropped");
     child.order("while the parent is down").await;

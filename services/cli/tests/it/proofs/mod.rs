@@ -1,4 +1,4 @@
-//! Receipts, audits and links between chains, through the binary.
+//! Tests receipts, audits and links between chains, by running the binary.
 
 mod audit;
 mod links;
@@ -19,13 +19,13 @@ const KEY: &str = "0123456789abcdef0123456789abcdef";
 /// A server that keeps its address and its data from one run to the next.
 struct Node {
     directory: TempDir,
-    /// `dev`, or `start ordering`.
+    /// The subcommand that runs the server: `dev`, or `start ordering`.
     command: &'static [&'static str],
     config: Value,
     process: Option<Process>,
 }
 
-/// What a command did.
+/// The exit code and output of a command.
 #[derive(Debug)]
 struct Ran {
     code: i32,
@@ -112,7 +112,7 @@ impl Node {
         .await;
     }
 
-    /// Runs `selvage` in its directory. In `line`, `URL` stands for its address.
+    /// Runs `selvage` in the node's directory. `URL` in `line` is replaced with the node's URL.
     async fn run(&self, line: &str) -> Ran {
         let mut command = selvage(self.directory.path());
         command.args(line.replace("URL", &self.url()).split(' ')).env("SELVAGE_API_KEY", KEY);
@@ -123,7 +123,8 @@ impl Node {
 }
 
 impl Ran {
-    /// Its standard output, if it ended with `code` and said `words` anywhere.
+    /// Asserts that the command exited with `code` and printed `words` on either stream, and
+    /// returns its standard output.
     #[track_caller]
     fn expect(self, code: i32, words: &str) -> String {
         let said = self.output.contains(words) || self.errors.contains(words);

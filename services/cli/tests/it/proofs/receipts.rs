@@ -1,3 +1,5 @@
+//! Tests getting receipts, and verifying them offline.
+
 use std::fs;
 
 use super::*;

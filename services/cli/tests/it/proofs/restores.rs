@@ -1,4 +1,4 @@
-//! Audits of chains that went on from a backup.
+//! Tests audits of chains that were restored from a backup.
 
 use super::*;
 
@@ -36,7 +36,7 @@ impl Node {
     }
 }
 
-/// The hash that follows `label`.
+/// Returns the hash that follows the last `label` in `text`.
 fn hash_after(text: &str, label: &str) -> String {
     text.rsplit_once(label).unwrap().1.trim_start()[..64].into()
 }
@@ -55,7 +55,7 @@ async fn a_restore_behind_the_last_anchor_is_reported_and_passes_once_accepted()
     node.restore("default", "first").await;
     node.run("audit --url URL --no-anchors").await.expect(0, "3 blocks");
     node.run("audit --url URL --parent main_chain").await.expect(1, "block 3 was dropped");
-    // This backup has the restore event among its pending ones.
+    // In this backup, the event that records the first restore is still pending.
     node.back_up("default", "locked").await;
     node.restore("default", "locked").await;
     node.resume("default").await;

@@ -1,3 +1,5 @@
+//! Tests chains that require zero-knowledge proofs.
+
 use std::fs;
 
 use selvage_testkit::fixture;
@@ -8,7 +10,7 @@ fn file(name: &str) -> Value {
     serde_json::from_slice(&fs::read(fixture(&format!("groth16/{name}.json"))).unwrap()).unwrap()
 }
 
-/// The message with which `event` is rejected, if it is.
+/// Submits `event`, and returns its rejection message, or `None` if it is not rejected.
 async fn rejection(node: &Node, event: &Value) -> Option<String> {
     let outcome = eventually("a verdict", async || {
         let outcome = node.chain().submit(event, Some(Wait::Ordered)).await.unwrap();

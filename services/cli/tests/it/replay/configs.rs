@@ -1,4 +1,5 @@
-//! Config updates as Fabric-X's orderer writes them: with an id only in the update inside.
+//! Tests config updates as Fabric-X's orderer writes them, with a transaction id only on the inner
+//! update.
 
 use bytes::Bytes;
 use prost::Message;
@@ -11,7 +12,8 @@ use selvage_proto::{
 
 use super::desk::*;
 
-/// Block 2 adds an organisation, and block 3 has a transaction that only that one endorses.
+/// Builds a chain in which block 2 adds an organisation, and block 3 has a transaction that only
+/// that organisation endorses.
 fn chain() -> Vec<Block> {
     let mut channel = Channel::new("test", 1, &["127.0.0.1:1"]);
     let (genesis, admins, newcomer) =
@@ -45,7 +47,7 @@ fn chain() -> Vec<Block> {
     blocks
 }
 
-/// The four statuses, and the version of the config.
+/// Returns the four statuses that the replay wrote, and the version of the config.
 fn results(desk: &Desk) -> (String, String) {
     let (statuses, state) = (desk.read("statuses.tsv"), desk.read("state.tsv"));
     let statuses: Vec<_> = statuses.lines().filter_map(|line| line.split('\t').nth(2)).collect();

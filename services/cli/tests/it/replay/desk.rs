@@ -1,4 +1,4 @@
-//! A scratch directory to run replays in, and ledgers to put there.
+//! A temporary directory in which to run replays, and the ledgers to put there.
 
 use std::{
     collections::BTreeMap,
@@ -45,7 +45,7 @@ impl Desk {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// Makes `blocks/` hold these.
+    /// Writes `blocks` as numbered files in `blocks/`.
     pub(super) fn write_blocks(&self, blocks: &[Block]) {
         for (number, block) in blocks.iter().enumerate() {
             self.write(&format!("blocks/{number:06}.block"), &block.encode_to_vec());
@@ -59,7 +59,7 @@ impl Desk {
         command
     }
 
-    /// A replay that writes both files.
+    /// Builds the command for a replay that writes both output files.
     pub(super) fn replay_command(&self, ledger: &str, more: &[&str]) -> Command {
         self.command(
             &[&[ledger, "--statuses", "statuses.tsv", "--state", "state.tsv"], more].concat(),
@@ -70,7 +70,7 @@ impl Desk {
         Outcome::of(self.replay_command(ledger, more)).await
     }
 
-    /// Checks both files against a fixture's, and removes them.
+    /// Compares both output files with a fixture's, and removes them.
     #[track_caller]
     pub(super) fn assert_results_of(&self, name: &str) {
         for file in ["statuses.tsv", "state.tsv"] {
@@ -97,7 +97,7 @@ impl Outcome {
     }
 }
 
-/// A fresh database of each kind, as `--database` takes them.
+/// Returns a `--database` value for a new database of each kind.
 pub(super) async fn databases() -> [String; 2] {
     ["embedded".into(), Postgres::shared().database().await]
 }
@@ -110,13 +110,13 @@ pub(super) fn expected(name: &str, file: &str) -> String {
     fs::read_to_string(fixture(&format!("ledgers/{name}/{file}"))).unwrap()
 }
 
-/// A fixture's blocks, with their statuses.
+/// Returns a fixture's blocks, with their statuses.
 pub(super) fn blocks(name: &str) -> Vec<Block> {
     let ledger = LedgerReader::open(ledger(name).as_ref()).unwrap().unwrap();
     (0..ledger.height()).map(|number| ledger.read(BlockNumber(number)).unwrap()).collect()
 }
 
-/// A fixture's records, each with its length.
+/// Returns the records of a fixture's block file, each with its length prefix.
 pub(super) fn records(name: &str) -> Vec<Vec<u8>> {
     let file =
         fs::read(fixture(&format!("ledgers/{name}/{BLOCK_FILES}/blockfile_000000"))).unwrap();
@@ -132,7 +132,7 @@ pub(super) fn record_statuses(block: &mut Block, statuses: &[u8]) {
     block.metadata.as_mut().unwrap().metadata[STATUSES_SLOT] = statuses.to_vec().into();
 }
 
-/// Every file below `directory`, with its content.
+/// Returns every file below `directory`, with its content.
 pub(super) fn contents(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     let below = |path: PathBuf| match fs::read(&path) {

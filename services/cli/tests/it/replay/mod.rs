@@ -1,4 +1,4 @@
-//! `selvage replay`, on ledgers that Fabric-X wrote and on damaged copies of them.
+//! Tests `selvage replay` on ledgers that Fabric-X wrote, and on damaged copies of them.
 
 mod configs;
 mod desk;
@@ -12,7 +12,7 @@ use selvage_testkit::{Postgres, fixture, free_port};
 
 use self::desk::*;
 
-/// Every fixture, so that a new one is replayed without being listed.
+/// Lists the fixture ledgers on disk, so that a new one is tested automatically.
 fn fixtures() -> Vec<String> {
     let entries = fs::read_dir(fixture("ledgers")).unwrap().map(Result::unwrap);
     let directories = entries.filter(|entry| entry.path().is_dir());

@@ -1,4 +1,4 @@
-//! Replays whose `--statuses` or `--state` names a file that exists.
+//! Tests replays whose `--statuses` or `--state` names an existing file.
 
 use std::{fs, os::unix::fs::symlink};
 

@@ -1,4 +1,4 @@
-//! Replays on a database that has been used before.
+//! Tests replays on a database that has been used before.
 
 use std::{fs, io::Write, os::unix::fs::OpenOptionsExt};
 
@@ -11,8 +11,9 @@ use selvage_testkit::{Postgres, Process, eventually};
 
 use super::desk::*;
 
-/// Replays the blocks before `pause` and gets no further, since that block's file is a pipe with
-/// nothing in it. A wrong recorded status in the block before shows when it has got there.
+/// Starts a replay that blocks at the block `pause`, because that block's file is an empty pipe.
+/// The previous block has a wrong recorded status, whose report shows that the replay has got
+/// there.
 async fn stuck_before(
     pause: usize,
     name: &str,
@@ -79,7 +80,8 @@ async fn replay_outlasts_a_crash_of_its_database() {
     desk.assert_results_of("basic");
 }
 
-/// Wherever the database's block number lags, the blocks after it are committed a second time.
+/// If the database's recorded block number lags behind its data, the blocks after that number are
+/// committed a second time.
 #[tokio::test]
 async fn statuses_do_not_depend_on_the_block_that_a_replay_resumes_at() {
     for name in ["malformed", "lifecycle"] {

@@ -1,4 +1,4 @@
-//! The keys and organisations behind the model's numbers.
+//! The real keys and organisations that the model refers to by number.
 
 use std::collections::BTreeMap;
 
@@ -9,9 +9,9 @@ use selvage_proto::applicationpb::Endorsements;
 
 use crate::serial::{Organisations, Rule, Signers};
 
-/// How many keys there are. Even ones are ECDSA, and odd ones EDDSA.
+/// The number of keys. Even-numbered keys are ECDSA, and odd-numbered ones EDDSA.
 pub(crate) const KEYS: usize = 4;
-/// How many organisations there are, in the channel or outside it.
+/// The number of organisations, including those outside the channel.
 pub(crate) const ORGANISATIONS: usize = 4;
 
 pub(super) struct Cast {
@@ -39,7 +39,7 @@ impl Cast {
     pub(super) fn policy(&self, rule: &Rule) -> Bytes {
         match rule {
             Rule::Anyone => Endorser::None.policy(),
-            // A key of the wrong length is a policy all the same.
+            // A key of the wrong length still makes a valid policy, but verifies nothing.
             Rule::NoOne => rule::threshold("EDDSA", vec![1; 31]),
             Rule::Key(number) => self.keys[*number].policy(),
             Rule::Members(needed, of) => {
@@ -48,7 +48,7 @@ impl Cast {
         }
     }
 
-    /// Every rule that this cast can have, by its policy.
+    /// Maps the encoded policy of every rule that these identities can form to that rule.
     pub(super) fn rules(&self) -> BTreeMap<Bytes, Rule> {
         let members = (1..1 << ORGANISATIONS)
             .map(subset)
@@ -57,8 +57,9 @@ impl Cast {
         rules.chain(members).map(|rule| (self.policy(&rule), rule)).collect()
     }
 
-    /// A forger presents a signature that `rightful` made for another transaction: one with another
-    /// last byte of metadata, or failing that with another id.
+    /// Returns the endorsements of `signers`. A forger presents a signature that `authorised` made
+    /// for a different transaction: one whose last byte of metadata differs or, if there is no
+    /// metadata, whose id differs.
     pub(super) fn endorse(
         &self,
         signers: &Signers,
@@ -72,7 +73,7 @@ impl Cast {
                 let member = |number: &usize| {
                     let Organization { admin, member, .. } = &self.organisations[*number];
                     let signer = if endorsed.namespace.ns_id == META { admin } else { member };
-                    // Some show their certificate, and some only its hash.
+                    // Half of the members present their certificate, and the others only its hash.
                     if number.is_multiple_of(2) { signer.clone() } else { signer.by_id() }
                 };
                 Endorser::Msp(of.iter().map(member).collect()).endorse(endorsed)
@@ -93,7 +94,7 @@ impl Cast {
     }
 }
 
-/// The organisations whose bits are set.
+/// Returns the organisations whose bits are set in `bits`.
 pub(super) fn subset(bits: u32) -> Organisations {
     (0..ORGANISATIONS).filter(|number| bits >> number & 1 == 1).collect()
 }

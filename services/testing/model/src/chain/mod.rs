@@ -1,7 +1,7 @@
-//! Signed blocks, built along with what the serial model makes of them.
+//! Builds signed blocks, together with the serial model's results for them.
 //!
-//! Each entry is written twice, as bytes for a committer and as a [`ModelEntry`] for the model, so the
-//! model never depends on a parser or a verifier.
+//! Each entry is built twice: as bytes for a Committer, and as a [`ModelEntry`] for the model. So
+//! the model never depends on a parser or a verifier.
 
 mod cast;
 mod random;
@@ -23,20 +23,21 @@ use crate::serial::{Model, ModelEntry, Organisations, Part, Rule, Signers};
 pub(crate) use cast::{KEYS, ORGANISATIONS};
 pub use random::Mix;
 
-/// A growing chain, with the right status of every entry.
+/// A chain under construction, with the expected status of every entry.
 pub struct ChainBuilder {
     cast: Cast,
     channel: Channel,
     model: Model,
     blocks: Vec<Block>,
     statuses: Vec<Vec<Status>>,
-    /// The entries of the next block.
+    /// The entries of the next block, with their expected statuses.
     uncut: Vec<(Bytes, Status)>,
     last_config: u64,
 }
 
 impl ChainBuilder {
-    /// A chain of block 0 alone: a channel of organisations 0 to 2, ordered at `orderer`.
+    /// Starts a chain that has only block 0: a channel of organisations 0 to 2, whose orderer is at
+    /// `orderer`.
     pub fn new(orderer: &str) -> Self {
         let cast = Cast::new();
         let organisations = Organisations::from([0, 1, 2]);
@@ -55,28 +56,28 @@ impl ChainBuilder {
         chain
     }
 
-    /// The channel, as of the last config.
+    /// Returns the channel as of the last config.
     pub fn channel(&self) -> &Channel {
         &self.channel
     }
 
-    /// The blocks that have been cut.
+    /// Returns the blocks that have been cut.
     pub fn blocks(&self) -> &[Block] {
         &self.blocks
     }
 
-    /// The right statuses of their entries.
+    /// Returns the expected statuses of each block's entries.
     pub fn statuses(&self) -> &[Vec<Status>] {
         &self.statuses
     }
 
-    /// The model, after every entry so far.
+    /// Returns the model, which has executed every entry so far.
     pub fn model(&self) -> &Model {
         &self.model
     }
 
-    /// A part that passes if it comes next: it has the namespace's `ns_version` and rightful
-    /// signers, and rewrites each key from its current version.
+    /// Builds a part that is valid if it is executed next. It has the namespace's current
+    /// `ns_version` and authorised signers, and rewrites each key from its current version.
     pub fn part<K, V>(&self, namespace: &str, writes: impl IntoIterator<Item = (K, V)>) -> Part
     where
         K: Into<Bytes>,
@@ -97,17 +98,18 @@ impl ChainBuilder {
         }
     }
 
-    /// As [`ChainBuilder::part`], one that creates a namespace or changes its rule.
+    /// Like [`ChainBuilder::part`], but builds a part that creates a namespace or changes its rule.
     pub fn policy_part(&self, namespace: &str, rule: &Rule) -> Part {
         self.part(META, [(namespace.to_owned(), self.cast.policy(rule))])
     }
 
-    /// Adds a transaction to the next block, and gives its right status.
+    /// Adds a transaction to the next block, and returns its expected status.
     pub fn submit(&mut self, id: &str, parts: Vec<Part>) -> Status {
         self.submit_with_metadata(id, Vec::new(), parts)
     }
 
-    /// As [`ChainBuilder::submit`]. A [`Signers::Forger`] signs metadata that differs in one byte.
+    /// Like [`ChainBuilder::submit`], with metadata. A [`Signers::Forger`] signs metadata that
+    /// differs in one byte.
     pub fn submit_with_metadata(
         &mut self,
         id: &str,
@@ -125,7 +127,7 @@ impl ChainBuilder {
         self.push(bytes, &ModelEntry::Transaction { id: id.into(), parts })
     }
 
-    /// Adds a config, in a block of its own, that leaves just these organisations in the channel.
+    /// Adds a config block that leaves exactly these organisations in the channel.
     pub fn reconfigure(&mut self, organisations: Organisations) -> Status {
         self.cut();
         let members = self.cast.organisations(&organisations);
@@ -133,7 +135,7 @@ impl ChainBuilder {
         self.configure(envelope, organisations)
     }
 
-    /// Makes a block of the entries added since the last one, if there are any.
+    /// Cuts a block from the entries added since the last block, if there are any.
     pub fn cut(&mut self) {
         if self.uncut.is_empty() {
             return;
@@ -179,7 +181,7 @@ impl ChainBuilder {
     }
 }
 
-/// The transaction id that [`Channel`] gives a config.
+/// Returns the transaction id that [`Channel`] gives to a config.
 fn config_id(sequence: u64) -> String {
     format!("config-{sequence}")
 }

@@ -1,7 +1,7 @@
-//! Random entries, made to collide.
+//! Generates random entries that often conflict.
 //!
-//! Most are built from the model's current state, so they commit only if everything before them
-//! has. Any slip in a committer's ordering then shows as another status.
+//! Most entries are built from the model's current state, so they commit only if everything before
+//! them has been applied. Any ordering mistake in a Committer therefore shows as a wrong status.
 
 use bytes::Bytes;
 use rand::{
@@ -24,26 +24,27 @@ use crate::serial::{ModelEntry, Organisations, Part, Rule, Signers};
 const NAMESPACES: [&str; 4] = ["alpha", "beta", "gamma", "delta"];
 const GARBAGE: Bytes = Bytes::from_static(b"\xff\xff\xff");
 
-/// What random blocks hold, beside conflicts, bad signatures, repeated ids and policy changes.
+/// The optional kinds of entry in random blocks. Conflicts, bad signatures, repeated ids and policy
+/// changes are always included.
 #[derive(Clone, Copy, Debug)]
 pub struct Mix {
     /// Configs that change the organisations.
     pub configs: bool,
     /// Malformed entries.
     pub malformed: bool,
-    /// What Fabric-X 1.0.0 halts on or judges otherwise: metadata, vast keys, ids and versions,
-    /// unusable keys and configs, and namespaces that need no signature.
+    /// Input on which Fabric-X 1.0.0 halts or gives a different status: metadata, huge keys, ids
+    /// and versions, unusable keys and configs, and namespaces that need no signature.
     pub extremes: bool,
 }
 
 impl Mix {
-    /// All of it.
+    /// Every kind of entry.
     pub const FULL: Self = Self { configs: true, malformed: true, extremes: true };
 }
 
 impl ChainBuilder {
-    /// Adds about that many random entries, in blocks of random sizes. The same `seed` gives the
-    /// same entries, though with other keys and signatures.
+    /// Adds about `entries` random entries, in blocks of random sizes. The same `seed` gives the
+    /// same entries, although their keys and signatures differ.
     pub fn extend(&mut self, seed: u64, entries: usize, mix: Mix) {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
         let keys = 1 << rng.random_range(1..7);
@@ -63,7 +64,7 @@ struct Author<'a> {
     chain: &'a mut ChainBuilder,
     rng: Xoshiro256PlusPlus,
     mix: Mix,
-    /// How many keys each namespace's transactions share.
+    /// The number of keys that the transactions of each namespace share.
     keys: usize,
     ids: Vec<String>,
 }
@@ -89,7 +90,8 @@ impl Author<'_> {
             let (name, rule) = (missing.unwrap_or(&names[0]), self.rule());
             let mut policy = self.chain.policy_part(name, &rule);
             self.blemish(&mut policy);
-            // Now and then a transaction both uses a namespace and changes its policy.
+            // Sometimes keep a part, so that one transaction both uses a namespace and changes its
+            // policy.
             parts.truncate(self.one_in(4).into());
             parts.push(policy);
         }
@@ -125,7 +127,7 @@ impl Author<'_> {
         part
     }
 
-    /// May give the part other signers, or the version of the policy before or after this one.
+    /// Sometimes gives the part the wrong signers, or the previous or next version of the policy.
     fn blemish(&mut self, part: &mut Part) {
         let version = &mut part.namespace.ns_version;
         match self.rng.random_range(0..50) {
@@ -139,7 +141,8 @@ impl Author<'_> {
         }
     }
 
-    /// A version that the key had or will have, so a committer that runs early or late accepts it.
+    /// Returns a wrong version, mostly one that the key had or will have. A Committer that runs the
+    /// transaction too early or too late would accept it.
     fn other_version(&mut self, version: Option<u64>) -> Option<u64> {
         match self.rng.random_range(0..8) {
             0 if self.mix.extremes => Some(1 << 63),
@@ -176,7 +179,7 @@ impl Author<'_> {
         }
     }
 
-    /// An entry that holds no transaction.
+    /// Adds an entry that holds no decodable transaction.
     fn rubbish(&mut self) {
         let id = self.id();
         let envelope = |kind, id: &str| self.chain.envelope(kind, id, GARBAGE);
@@ -196,8 +199,8 @@ impl Author<'_> {
         self.chain.push(bytes, &entry);
     }
 
-    /// Mostly a new id. Else a recent one, which may still be in flight, or an old one, or the one
-    /// that the next config will need.
+    /// Returns an id that is usually new. Sometimes it is a recent one that may still be in flight,
+    /// an old one, or the one that the next config will use.
     fn id(&mut self) -> String {
         let recent = self.ids.len().saturating_sub(4);
         let repeated = match self.rng.random_range(0..400) {

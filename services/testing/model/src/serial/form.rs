@@ -1,4 +1,4 @@
-//! What makes a transaction malformed. The first fault found is the one that counts.
+//! Decides whether a transaction is malformed. The first fault found determines its status.
 
 use std::collections::BTreeSet;
 

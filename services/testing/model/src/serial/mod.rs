@@ -1,8 +1,9 @@
-//! The serial model: what a committer must make of a chain, one entry at a time.
+//! The serial model, which computes the expected results of a chain by executing one entry at a
+//! time.
 //!
-//! It is the oracle for statuses and state, so it is written to be read rather than to be fast, and
-//! shares no code with the services. It parses no envelope and checks no signature. Whoever builds
-//! a chain tells it what each entry holds, who signed it, and what each policy means.
+//! It is the oracle for statuses and state, so it is written for clarity and not for speed, and
+//! shares no code with the services. It parses no envelope and checks no signature. Instead, the
+//! chain's builder tells it what each entry holds, who signed it, and what each policy means.
 
 mod form;
 
@@ -15,32 +16,32 @@ use selvage_proto::applicationpb::TxNamespace;
 const META: &str = "_meta";
 const CONFIG: &str = "_config";
 
-/// What an entry of a block holds.
+/// The content of one entry of a block.
 #[derive(Clone, Debug)]
 pub enum ModelEntry {
-    /// It has no id, for the reason that the status gives.
+    /// An entry without a usable id. The status says what is wrong with it.
     Nameless(Status),
-    /// It has an id, and otherwise nothing usable, for the reason that the status gives.
+    /// An entry that has an id, but no usable content.
     Unusable {
-        /// Its transaction id.
+        /// The entry's transaction id.
         id: String,
-        /// What is wrong with it.
+        /// The status that says what is wrong with the entry.
         status: Status,
     },
     /// A channel config.
     Config {
-        /// Its transaction id.
+        /// The config's transaction id.
         id: String,
-        /// The whole entry.
+        /// The encoded entry.
         envelope: Bytes,
-        /// The organisations that are in the channel from here on.
+        /// The organisations that are in the channel from this entry on.
         organisations: Organisations,
     },
-    /// A transaction, well formed or not.
+    /// A transaction, which may be malformed.
     Transaction {
-        /// Its id.
+        /// The transaction's id.
         id: String,
-        /// Its reads and writes, by namespace.
+        /// The transaction's reads and writes, by namespace.
         parts: Vec<Part>,
     },
 }
@@ -48,54 +49,54 @@ pub enum ModelEntry {
 /// One namespace of a transaction.
 #[derive(Clone, Debug)]
 pub struct Part {
-    /// What it reads and writes.
+    /// The reads and writes.
     pub namespace: TxNamespace,
-    /// Who signed that.
+    /// Who signed them.
     pub signers: Signers,
 }
 
-/// Organisations, by number.
+/// A set of organisations, identified by number.
 pub type Organisations = BTreeSet<usize>;
 
 /// Who signed a [`Part`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Signers {
-    /// It has no signature.
+    /// The part has no signature.
     Nobody,
-    /// It has a signature, but of something else.
+    /// The part has a signature that was made for different content.
     Forger,
     /// The holder of the key with this number.
     Key(usize),
-    /// A member of each of these organisations: for `_meta`, its admin.
+    /// A member of each of these organisations or, for `_meta`, the admin of each.
     Members(Organisations),
 }
 
-/// Whose signatures a namespace needs.
+/// The signatures that a namespace requires.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rule {
-    /// Any bytes pass for a signature.
+    /// Any bytes count as a valid signature.
     Anyone,
-    /// Nothing does.
+    /// No signature is valid.
     NoOne,
-    /// That of the key with this number.
+    /// The signature of the key with this number.
     Key(usize),
-    /// Those of members of at least that many of these organisations.
+    /// Signatures from members of at least this many of these organisations.
     Members(usize, Organisations),
 }
 
 /// The world state, by namespace and key.
 pub type State = BTreeMap<(String, Bytes), Row>;
 
-/// What a key holds.
+/// The version and value of a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
-    /// How many times it has been written since it was created.
+    /// The number of times that the key has been written since it was created.
     pub version: u64,
     /// The last value written.
     pub value: Bytes,
 }
 
-/// A committer that does one thing at a time.
+/// A Committer that executes one entry at a time.
 #[derive(Clone, Debug)]
 pub struct Model {
     rules: BTreeMap<Bytes, Rule>,
@@ -105,12 +106,12 @@ pub struct Model {
 }
 
 impl Model {
-    /// An empty ledger. `rules` gives the meaning of each encoded policy that can be used.
+    /// Creates an empty ledger. `rules` maps each usable encoded policy to its meaning.
     pub fn new(rules: BTreeMap<Bytes, Rule>) -> Self {
         Self { rules, organisations: [].into(), used_ids: [].into(), state: [].into() }
     }
 
-    /// Decides the chain's next entry, and applies it if it commits.
+    /// Returns the status of the chain's next entry, and applies the entry if it commits.
     pub fn execute(&mut self, entry: &ModelEntry) -> Status {
         match entry {
             ModelEntry::Nameless(status) => *status,
@@ -131,17 +132,17 @@ impl Model {
         }
     }
 
-    /// All that has been committed.
+    /// Returns the committed state.
     pub fn state(&self) -> &State {
         &self.state
     }
 
-    /// The version of a key, unless it is absent.
+    /// Returns the version of a key, or `None` if it does not exist.
     pub fn version(&self, namespace: &str, key: &[u8]) -> Option<u64> {
         self.row(namespace, key).map(|row| row.version)
     }
 
-    /// The version that a transaction must give as the namespace's `ns_version`.
+    /// Returns the version that a transaction must give as the namespace's `ns_version`.
     pub(crate) fn policy_version(&self, namespace: &str) -> Option<u64> {
         match namespace {
             META => self.version(CONFIG, CONFIG.as_bytes()),
@@ -149,7 +150,7 @@ impl Model {
         }
     }
 
-    /// Whose signatures the namespace needs, unless it does not exist.
+    /// Returns the signatures that the namespace requires, or `None` if it does not exist.
     pub(crate) fn rule(&self, namespace: &str) -> Option<Rule> {
         let majority = self.organisations.len() / 2 + 1;
         match namespace {

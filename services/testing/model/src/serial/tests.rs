@@ -1,10 +1,12 @@
-//! The oracle has none of its own, so its verdicts are written out here.
+//! Tests of the serial model. No other oracle checks it, so the expected statuses are written out
+//! here.
 
 use selvage_proto::applicationpb::{Read, ReadWrite, Write};
 
 use super::*;
 
-/// A channel of organisations 0 to 2, where namespace `a` needs key 0.
+/// Returns a model with a channel of organisations 0 to 2, in which the namespace `a` requires key
+/// 0.
 fn ledger() -> Model {
     let rules = [
         ("key 0".into(), Rule::Key(0)),

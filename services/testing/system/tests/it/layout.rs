@@ -1,4 +1,5 @@
-//! The rules for which crate may import which. `docs/internals/architecture.md` gives the reasons.
+//! Tests the rules for which crate may import which. `docs/internals/architecture.md` gives the
+//! reasons.
 
 use std::{collections::BTreeMap, path::PathBuf, process::Command};
 
@@ -24,7 +25,7 @@ struct Package {
 #[derive(Deserialize)]
 struct Dependency {
     name: String,
-    /// `dev` or `build`, or nothing for a dependency that is shipped.
+    /// `dev` or `build`, or `None` for a normal dependency.
     kind: Option<String>,
 }
 
@@ -37,7 +38,8 @@ fn cargo(arguments: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Whether a crate in the folder `importer` may link the crate `name` of the folder `imported`.
+/// Returns whether a crate in the folder `importer` may link the crate `name` from the folder
+/// `imported`.
 fn may_import(importer: &str, imported: &str, name: &str) -> bool {
     match (importer, imported) {
         (_, "proto" | "lib") => importer != "proto",

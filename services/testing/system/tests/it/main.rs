@@ -1,4 +1,4 @@
-//! Tests that cross services.
+//! Tests that involve several services.
 
 #![allow(clippy::unwrap_used, reason = "only tests run this code")]
 

@@ -1,4 +1,4 @@
-//! Finding the ledger that a path means.
+//! Finds and opens the ledger that the user's path refers to.
 
 use std::{
     fs,
@@ -13,14 +13,15 @@ use selvage_proto::{MESSAGE_BYTES_MAX, common::Block};
 use selvage_sidecar::{Blocks, Error, LedgerReader};
 use selvage_storage::{BlockReader, Directory};
 
-/// How many levels below the given directory a ledger may lie.
+/// How many levels below the given directory to search for a ledger.
 const DEPTH_MAX: usize = 3;
-/// A block came in one message, and may since have gained a byte per entry.
+/// The largest block file. A block arrived in one message, and may since have gained a status byte
+/// per entry.
 const BLOCK_FILE_BYTES_MAX: u64 = 2 * MESSAGE_BYTES_MAX as u64;
 
 type Found = (PathBuf, Arc<dyn Blocks>);
 
-/// The ledger at `path`, the only one below it, or the one that it is a part of.
+/// Opens the ledger at `path`, the only ledger below it, or the ledger that contains it.
 pub(super) fn ledger(path: &Path) -> anyhow::Result<Found> {
     let shown = path.display();
     let real = path.canonicalize().with_context(|| format!("cannot open the ledger {shown}"))?;
@@ -43,7 +44,8 @@ pub(super) fn ledger(path: &Path) -> anyhow::Result<Found> {
     Ok((directory, blocks))
 }
 
-/// The directory that a block file, or one of a ledger's own directories, belongs to.
+/// Returns the ledger directory that contains `path`, if `path` is a block file or one of a
+/// ledger's subdirectories. Otherwise returns `path`.
 fn whole(path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_block_file =
@@ -52,13 +54,14 @@ fn whole(path: &Path) -> PathBuf {
     LedgerReader::enclosing(directory).unwrap_or(directory).into()
 }
 
-/// Stops at the second ledger, which is enough to know that the path is ambiguous.
+/// Collects the ledgers at or below `directory`. It stops at the second, which already shows that
+/// the path is ambiguous.
 fn search(directory: &Path, depth: usize, found: &mut Vec<Found>) -> Result<(), Error> {
     if !directory.is_dir() {
         return Ok(());
     }
     let blocks = match open(directory) {
-        // Such as the lost+found at the top of a volume.
+        // Skip unreadable subdirectories, such as lost+found at the top of a volume.
         Err(Error::Read(_, error))
             if depth < DEPTH_MAX && error.kind() == ErrorKind::PermissionDenied =>
         {
@@ -99,13 +102,14 @@ fn open(directory: &Path) -> Result<Option<Arc<dyn Blocks>>, Error> {
 /// A directory with one marshalled block in each `NNNNNN.block`.
 struct NumberedFiles {
     directory: PathBuf,
-    /// What shorter numbers are padded to.
+    /// The width to which the numbers in file names are padded with zeros.
     digits: usize,
     height: u64,
 }
 
 impl NumberedFiles {
-    /// The height follows the highest name, so a gap below it is an error when it is reached.
+    /// Opens the directory if it has block files. The height comes from the highest number, so a
+    /// missing file is reported when the replay reaches it.
     fn open(directory: &Path) -> io::Result<Option<Self>> {
         let (mut digits, mut height) = (usize::MAX, 0);
         for entry in fs::read_dir(directory)? {
@@ -139,7 +143,7 @@ impl Blocks for NumberedFiles {
     }
 }
 
-/// The block store of one of our ordering nodes.
+/// The block store of a replica of Selvage's ordering service.
 struct Ordered {
     directory: PathBuf,
     reader: BlockReader,

@@ -1,4 +1,4 @@
-//! A file that appears whole or not at all, and never in place of something that would be lost.
+//! A replay's output files. Each is created atomically, and never replaces data that would be lost.
 
 use std::{
     fs::{self, File, Permissions},
@@ -13,33 +13,35 @@ use tempfile::NamedTempFile;
 
 use super::{resolved, table::Table};
 
-/// Enough of a file to tell its kind: the longest key in hex, and the fields around it.
+/// How much of an existing file is read to recognise its kind. This covers the longest key in hex
+/// and the fields around it.
 const START_BYTES: u64 = 16 << 10;
 
 pub(super) struct Output {
-    /// As the user gave it.
+    /// The path as the user gave it.
     path: PathBuf,
-    /// A stream has none.
+    /// The file that holds the output until it is complete. This is `None` for a pipe or a device.
     draft: Option<Draft>,
     writer: BufWriter<Box<dyn Write + Send>>,
 }
 
-/// Where the bytes go until they are complete.
+/// A temporary file that holds an output until it is complete.
 struct Draft {
-    /// It has no name, so a replay that is killed leaves nothing behind.
+    /// The file has no name, so a replay that is killed leaves nothing behind.
     file: File,
-    /// The file that it becomes, with links followed.
+    /// The final path, with symbolic links resolved.
     target: PathBuf,
     table: Table,
 }
 
-/// Whether `path` stands for standard output.
+/// Returns whether `path` stands for standard output.
 pub(super) fn is_standard(path: &Path) -> bool {
     path == "-" || path == "/dev/stdout"
 }
 
 impl Output {
-    /// Fails at once if `path` holds anything but a `table`. A pipe or a device is written directly.
+    /// Opens an output. Fails at once if `path` is an existing file that is not of this `kind`. A
+    /// pipe or a device is written to directly.
     pub(super) fn create(path: &Path, table: Table) -> anyhow::Result<Self> {
         let is_stream = path.starts_with("/dev/fd")
             || path == "/dev/stderr"
@@ -66,8 +68,8 @@ impl Output {
     }
 }
 
-/// Puts all outputs in their places. If any would replace other results, none does, and each is kept
-/// under a new name, since a replay can take hours.
+/// Moves all outputs to their final paths. If any of them would overwrite unrelated results, no
+/// file is replaced. The outputs are then kept under new names, because a replay can take hours.
 pub(super) fn publish(outputs: impl Iterator<Item = Output>) -> anyhow::Result<()> {
     let (mut complete, mut obstacle) = (Vec::new(), None);
     for mut output in outputs {
@@ -96,7 +98,7 @@ pub(super) fn publish(outputs: impl Iterator<Item = Output>) -> anyhow::Result<(
 
 impl Draft {
     fn create(path: &Path, table: Table) -> anyhow::Result<Self> {
-        // `resolved` does not follow a link to a file that is yet to be made.
+        // `resolved` does not follow a symbolic link whose target does not exist yet.
         let link = fs::read_link(path).map(|to| path.with_file_name("").join(to));
         let (target, mut start) = (resolved(link.as_deref().unwrap_or(path)), Vec::new());
         if let Some(old) = existing(&target)? {
@@ -109,14 +111,14 @@ impl Draft {
         Ok(Self { file: tempfile::tempfile_in(target.with_file_name(""))?, target, table })
     }
 
-    /// Whether it continues what its target holds, if that exists.
+    /// Returns whether the target can be replaced: it does not exist, or this output continues it.
     fn loses_nothing(&mut self) -> io::Result<bool> {
         let Some(old) = existing(&self.target)? else { return Ok(true) };
         self.file.rewind()?;
         self.table.continues(BufReader::new(old).lines(), BufReader::new(&self.file).lines())
     }
 
-    /// A durable copy beside the target, with the target's permissions.
+    /// Makes a synced copy next to the target, with the target's permissions.
     fn named(&mut self) -> io::Result<NamedTempFile> {
         let prefix = self.target.with_added_extension("new-");
         let old = fs::metadata(&self.target).map(|it| it.permissions());

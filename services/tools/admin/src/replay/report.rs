@@ -1,4 +1,4 @@
-//! What a replay finds: the sink that takes the place of the sidecar's ledger.
+//! Collects a replay's results. [`Report`] is the sink that replaces the sidecar's ledger.
 
 use std::{collections::BTreeMap, fmt, path::Path};
 
@@ -8,35 +8,37 @@ use selvage_sidecar::{Comparison, Error, Finished, Sink};
 
 use super::output::Output;
 
-/// Something to show while a replay runs.
+/// A notification for the user while a replay runs.
 #[derive(Debug)]
 pub enum Event<'a> {
     /// The ledger and the database are open.
     Began {
-        /// Where the ledger was found.
+        /// The directory in which the ledger was found.
         ledger: &'a Path,
-        /// How many blocks it has.
+        /// The number of blocks in the ledger.
         height: u64,
-        /// How many the database has committed already.
+        /// The number of blocks that the database has already committed.
         resumed_at: u64,
     },
-    /// Another block has its statuses. This is the summary so far.
+    /// Another block has been committed. This holds the totals so far.
     Progress(&'a Summary),
-    /// An entry, with this id if it has one, got another status than the ledger records.
+    /// An entry got a different status than the ledger records. The string is its transaction id,
+    /// if it has one.
     Difference(Comparison, Option<String>),
 }
 
 /// The totals of a replay.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
-    /// How many blocks.
+    /// The number of blocks replayed.
     pub blocks: u64,
-    /// How many entries in them.
+    /// The number of entries in those blocks.
     pub transactions: u64,
-    /// How many of those got another status than the ledger records.
+    /// The number of entries that got a different status than the ledger records.
     pub differences: u64,
     compared: u64,
-    /// How many recorded statuses after block 0 were compared with one that this run decided.
+    /// The number of recorded statuses after block 0 that were compared with a status that this run
+    /// computed, and did not just read back from the database.
     pub(super) checked: u64,
     pub(super) resumed_at: u64,
     by_status: BTreeMap<Status, u64>,
@@ -63,7 +65,7 @@ impl Report {
         self.state.lock().0.blocks
     }
 
-    /// The totals, and the output with every status.
+    /// Returns the totals, and the output to which the statuses were written.
     pub(super) fn finish(&self) -> (Summary, Option<Output>) {
         let (summary, statuses) = &mut *self.state.lock();
         (summary.clone(), statuses.take())
@@ -73,7 +75,7 @@ impl Report {
 impl Sink for Report {
     fn append(&self, block: &Finished) -> Result<(), Error> {
         let (summary, statuses) = &mut *self.state.lock();
-        // Each session starts again from block 0.
+        // Each session starts again from block 0, so skip the blocks that are already counted.
         if block.number().is_within(summary.blocks) {
             return Ok(());
         }
@@ -102,7 +104,7 @@ impl Sink for Report {
         Ok(())
     }
 
-    /// A later run makes the whole report again.
+    /// Does nothing, because a later run rebuilds the whole report.
     fn sync(&self) -> Result<(), Error> {
         Ok(())
     }

@@ -1,18 +1,21 @@
-//! The two files that a replay writes, and when one result may replace another.
+//! The two kinds of file that a replay writes, and the rule for when a new result may replace an
+//! old one.
 
 use std::io;
 
-/// The kind of a file. Each has lines of tab-separated fields, of which the first two name the row.
+/// The kind of an output file. Each line has tab-separated fields, and the first two identify the
+/// row.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Table {
-    /// Block, index and status.
+    /// Lines of block, index and status.
     Statuses,
-    /// Namespace, key, version and value.
+    /// Lines of namespace, key, version and value.
     State,
 }
 
 impl Table {
-    /// Whether a file that starts with `text` is of this kind. The text may end inside a line.
+    /// Returns whether a file that starts with `text` is of this kind. The text may end in the
+    /// middle of a line.
     pub(super) fn may_start_with(self, text: &str) -> bool {
         let fields: Vec<_> = text.lines().next().unwrap_or_default().split('\t').collect();
         let is_hex = |field: &str| field.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -23,8 +26,9 @@ impl Table {
         }
     }
 
-    /// Whether `new` is what the chain of `old` gives now or later: it has every row of `old`, with
-    /// the same content or, in the state, at a later version. A chain never loses a row.
+    /// Returns whether `new` comes from the same chain as `old`, at the same or a greater height. A
+    /// chain never loses a row, so `new` must have every row of `old`, either unchanged or, in the
+    /// state, at a later version.
     pub(super) fn continues(
         self,
         old: impl Iterator<Item = io::Result<String>>,
@@ -34,7 +38,7 @@ impl Table {
         for old in old {
             let old = old?;
             let is_its_row = |new: &String| new.split('\t').take(2).eq(old.split('\t').take(2));
-            // Both are in the same order, so one pass over `new` finds every row.
+            // Both files are in the same order, so one pass over `new` finds every row.
             let found = new.find(|new| new.as_ref().map_or(true, is_its_row));
             let Some(new) = found.transpose()? else { return Ok(false) };
             let is_later = version(&old).is_some_and(|old| Some(old) < version(&new));

@@ -1,4 +1,4 @@
-//! `selvage bench`: the pipeline that a benchmark drives, started here unless it is running already.
+//! Runs a Committer workload, and starts the pipeline for it unless one is already running.
 
 use std::{
     env,
@@ -16,19 +16,20 @@ use tokio::process::{Child, Command};
 
 use crate::{Bench, Pipeline, Plan, Report};
 
-/// What a benchmark runs against.
+/// The pipeline that a benchmark runs against.
 pub enum Target {
     /// Services in this process, on a temporary embedded store.
     Embedded,
-    /// A coordinator, a verifier and a VC as children of this program, on the PostgreSQL database
-    /// at this URL.
+    /// A coordinator, a verifier and a VC as child processes, on the PostgreSQL database at this
+    /// URL.
     Postgres(String),
-    /// A running coordinator, and the ids of the local processes to measure.
+    /// A running coordinator, and the ids of the local processes whose CPU time and memory to
+    /// measure.
     Coordinator(Endpoint, Vec<u32>),
 }
 
-/// Loads the target's fresh database, runs the shell command `after_load`, and measures. Dropping
-/// the future ends whatever it started.
+/// Loads the target's empty database, runs the shell command `after_load`, and measures. Dropping
+/// the future stops everything that it started.
 pub async fn run(plan: Plan, target: Target, after_load: Option<&str>) -> anyhow::Result<Report> {
     let drive = async |coordinator: Endpoint, processes, description: &str| {
         let pipeline = Pipeline {
@@ -56,7 +57,7 @@ pub async fn run(plan: Plan, target: Target, after_load: Option<&str>) -> anyhow
             report.and_then(|report| stopped.map(|()| report))
         }
         Target::Postgres(url) => {
-            // A VC would wait for a database that cannot be reached, where we can say why at once.
+            // Check the database here, to report an error at once. A VC would keep waiting for it.
             Store::open(&Database::postgres(&url)).await?.check().await?;
             let (mut children, coordinator) = Children::start(&url)?;
             let description = "coordinator, verifier and VC as three processes, without PostgreSQL";
@@ -78,7 +79,8 @@ pub async fn run(plan: Plan, target: Target, after_load: Option<&str>) -> anyhow
     }
 }
 
-/// Its output goes to standard error, since standard output is the report's.
+/// Runs a shell command. Its output goes to standard error, because standard output is reserved for
+/// the report.
 async fn shell(command: &str) -> anyhow::Result<()> {
     let mut shell = Command::new("sh");
     let status =
@@ -87,11 +89,11 @@ async fn shell(command: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Services as child processes, by name. They are killed when this is dropped.
+/// Services that run as child processes, each with its name. Dropping this kills them.
 struct Children(Vec<(&'static str, Child)>);
 
 impl Children {
-    /// Also gives the coordinator's endpoint.
+    /// Starts a verifier, a VC and a coordinator, and returns them with the coordinator's endpoint.
     fn start(url: &str) -> anyhow::Result<(Self, Endpoint)> {
         let [verifier, vc, coordinator] = free_endpoints().context("cannot find a free port")?;
         let start = |service, endpoint: &Endpoint, settings: &[String]| {
@@ -99,7 +101,8 @@ impl Children {
                 .args(["start", service, "--listen", &endpoint.to_string()])
                 .args(["--set=monitoring.endpoint=127.0.0.1:0", "--set=logging.logSpec=error"])
                 .args(settings.iter().map(|setting| format!("--set={setting}")))
-                // Other users can read a command line, and the URL may hold a password.
+                // Pass the URL in the environment: it may hold a password, and other users can read
+                // a command line.
                 .env("SC_VC_DATABASE_URL", url)
                 .stdin(Stdio::null())
                 .stdout(Stdio::null())
@@ -123,7 +126,8 @@ impl Children {
         self.0.iter().filter_map(|(_, child)| child.id()).collect()
     }
 
-    /// Waits until one of them ends. It has said why on standard error.
+    /// Waits until one of the processes ends. That process has already printed the cause to
+    /// standard error.
     async fn failure(&mut self) -> anyhow::Error {
         let ends = self.0.iter_mut().map(|(service, child)| {
             Box::pin(async move {
@@ -136,7 +140,7 @@ impl Children {
         select_all(ends).await.0
     }
 
-    /// The coordinator goes first, so that it has no broken stream to complain of.
+    /// Kills the processes, the coordinator first, so that it logs no errors about broken streams.
     async fn stop(self) {
         for (_, mut child) in self.0.into_iter().rev() {
             let _ = child.kill().await;
@@ -144,10 +148,11 @@ impl Children {
     }
 }
 
-/// Loopback ports that were all free a moment ago. They are below those that a system hands out, so
-/// that one child's own sockets cannot take another's port.
+/// Finds three loopback ports that are free now. They lie below the ephemeral port range, so one
+/// child's outgoing connections cannot take another child's port.
 pub(crate) fn free_endpoints() -> Option<[Endpoint; 3]> {
-    // Benchmarks that start together look in different places.
+    // Start from a port that depends on the process id, so that concurrent benchmarks pick
+    // different ports.
     let first = 10_000 + (process::id() % 600 * 3) as u16;
     let is_free = |port| TcpListener::bind(("127.0.0.1", port)).ok()?.local_addr().ok();
     let mut free = (first..12_000).filter_map(is_free).map(Endpoint::from);

@@ -1,4 +1,5 @@
-//! `selvage bench --workload ordering`, and the ordering service that it starts for itself.
+//! Runs the `ordering` workload, and starts an ordering service for it unless one is already
+//! running.
 
 use std::{
     env,
@@ -19,11 +20,12 @@ use super::committer::free_endpoints;
 use crate::ordering::{self, Load, Report, Target};
 
 const CHAIN: &str = "bench";
-/// Its config and its namespace.
+/// A new chain has two entries: its config, and the creation of its events namespace.
 const ENTRIES_OF_A_NEW_CHAIN: u64 = 2;
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Sends `warm_up` and then `load`, and reports on the second.
+/// Sends `warm_up` and then `load`. Returns the number of warm-up events acknowledged, and the
+/// report on `load`.
 pub async fn drive(target: &Target, warm_up: Load, load: Load) -> anyhow::Result<(u64, Report)> {
     let warmed = match warm_up.events {
         0 => 0,
@@ -32,9 +34,9 @@ pub async fn drive(target: &Target, warm_up: Load, load: Load) -> anyhow::Result
     Ok((warmed, ordering::run(target, load).await?))
 }
 
-/// As [`drive`], on a child process with one replica and default settings, in a temporary
-/// directory. It is first given `stored` events, killed and started again. Fails unless every
-/// acknowledged event ends up in a block.
+/// Runs [`drive`] against a child process with one replica and default settings, in a temporary
+/// directory. If `stored` is not 0, the service first gets that many events, and is killed and
+/// restarted. Fails unless every acknowledged event ends up in a block.
 pub async fn run(stored: u64, warm_up: Load, load: Load) -> anyhow::Result<Report> {
     let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
     let data_path = directory.path().into();

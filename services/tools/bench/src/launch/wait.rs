@@ -1,4 +1,4 @@
-//! `selvage bench --workload wait`, on a `selvage dev` that it starts for itself.
+//! Runs the `wait` workload against a `selvage dev` that it starts for the purpose.
 
 use std::{env, process::Stdio, time::Duration};
 
@@ -16,7 +16,7 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Measures a child process with default settings, in a temporary directory.
+/// Measures a `selvage dev` child process with default settings, in a temporary directory.
 pub async fn run(plan: Plan) -> anyhow::Result<Report> {
     let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
     let mut command = Command::new(env::current_exe()?);
@@ -24,7 +24,7 @@ pub async fn run(plan: Plan) -> anyhow::Result<Report> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().context("cannot start selvage dev")?;
 
-    // Once it is ready, it prints a line that ends with its URL.
+    // Once `selvage dev` is ready, it prints a line that ends with its URL.
     let mut lines = BufReader::new(child.stdout.take().expect("its output is piped")).lines();
     let greeting = timeout(PATIENCE, lines.next_line()).await;
     let greeting = greeting.with_context(|| format!("selvage dev is not ready after {PATIENCE:?}"));

@@ -1,8 +1,9 @@
-//! An export as CSV, in which no text can be taken for a formula.
+//! Formats an export as CSV, escaped so that a spreadsheet cannot run any text as a formula.
 
 use super::table::{Layout, Value};
 
-/// A spreadsheet that expects semicolons takes our quotes for text, and starts a cell after these.
+/// The characters after which a spreadsheet may start a new cell. One that expects semicolons as
+/// separators treats our quotes as ordinary text.
 const BREAKS: [char; 3] = [';', '\r', '\n'];
 
 pub(super) fn header(layout: &Layout) -> String {
@@ -31,13 +32,15 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('"', "\"\""))
 }
 
-/// Whether a spreadsheet could run it, now or with its apostrophes and quotes taken off.
+/// Returns whether a spreadsheet could run `text` as a formula, as it is or with its leading
+/// apostrophes and quotes removed.
 fn is_formula(text: &str) -> bool {
     let is_padding = |it: char| it.is_whitespace() || matches!(it, '\'' | '"');
     text.trim_start_matches(is_padding).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
 }
 
-/// `part` comes after so many of a text's [`BREAKS`].
+/// Returns whether `part` needs an apostrophe in front. `breaks` is the number of [`BREAKS`] before
+/// it in the cell.
 fn needs_guard(breaks: usize, part: &str) -> bool {
     is_formula(part)
         || (breaks == 0 && part.trim_start_matches('\'').starts_with(['\t', '\r', '\n']))
@@ -54,12 +57,13 @@ fn guarded(text: &str) -> String {
     cell
 }
 
-/// JSON has semicolons only in its strings, where an escape says the same.
+/// Escapes the semicolons in JSON if a formula could start after one. They occur only inside
+/// strings, where `\u003b` has the same meaning.
 fn guarded_json(json: &str) -> String {
     if json.split(';').any(is_formula) { json.replace(';', r"\u003b") } else { json.into() }
 }
 
-/// The text that an export's cell stands for.
+/// Reverses [`escape`], and returns the original text of an exported cell.
 pub(crate) fn unguarded(cell: &str) -> String {
     let mut text = String::with_capacity(cell.len());
     for (breaks, part) in cell.split_inclusive(BREAKS).enumerate() {

@@ -1,4 +1,4 @@
-//! An export's columns, and an event's value in each.
+//! The columns of an exported table, and an event's value in each.
 
 use std::collections::{HashMap, HashSet};
 
@@ -31,22 +31,23 @@ const FIELDS: [&str; 17] = [
     "details_nonce",
     "details_metadata",
 ];
-/// With the others, these fit a spreadsheet's 16,384 columns.
+/// The most columns for details. Together with [`FIELDS`], they fit in a spreadsheet's 16,384
+/// columns.
 const DETAIL_COLUMNS_MAX: usize = 16_000;
 
-/// The details that have columns, after [`FIELDS`].
+/// The names of the details whose columns follow [`FIELDS`].
 pub(super) struct Layout(Vec<String>);
 
 pub(super) enum Value {
     Empty,
-    /// As JSON writes it.
+    /// A number, as it is written in JSON.
     Number(String),
     Truth(bool),
-    /// Our own text, which needs no quotes.
+    /// Text that Selvage generated, which needs neither quotes nor escaping.
     Word(String),
-    /// Users' text.
+    /// Text that came from a user.
     Text(String),
-    /// An object or an array.
+    /// A JSON object or array.
     Json(String),
 }
 

@@ -1,5 +1,5 @@
-//! An export as an Excel workbook. Text is written as text cells, which no spreadsheet runs or
-//! turns into numbers. The rows wait in a temporary file.
+//! Writes an export as an Excel workbook. Text goes into text cells, which a spreadsheet neither
+//! runs as formulas nor converts to numbers. Rows are buffered in a temporary file.
 
 use std::io::{self, Seek, Write};
 
@@ -11,7 +11,7 @@ use crate::Error;
 
 pub(super) struct Workbook {
     workbook: rust_xlsxwriter::Workbook,
-    /// Keeps a cell as text when somebody edits it.
+    /// The cell format that keeps a cell as text even when somebody edits it.
     text: Format,
     rows: u32,
 }
@@ -54,7 +54,7 @@ impl Workbook {
     }
 }
 
-/// The number, if a spreadsheet's 15 digits hold all of it.
+/// Parses a number, if a spreadsheet's 15 significant digits can hold it exactly.
 fn exact(digits: &str) -> Option<f64> {
     let number = digits.parse().ok().filter(|it: &f64| it.abs() < 1e15)?;
     same_number(digits, &format!("{number:.14e}")).then_some(number)

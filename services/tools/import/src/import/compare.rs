@@ -1,4 +1,4 @@
-//! Giving rows their ids, and asking the chain what it would do with each. Nothing is recorded.
+//! Gives each row its id, and asks the chain what it would do with the row. Nothing is recorded.
 
 use std::time::Duration;
 
@@ -20,35 +20,37 @@ use crate::{
     tape::{Playback, Tape},
 };
 
-/// How many lines of known rows a message lists.
+/// The most line numbers of known rows that a message lists.
 const LINES_SHOWN: usize = 5;
 
-/// The rows that the chain has or would take, and how they overlap with earlier imports.
+/// The rows that the chain already has or would accept, and their overlap with earlier imports.
 pub(super) struct Comparison {
     pub(super) rows: Playback<Staged>,
     pub(super) overlap: Overlap,
     pub(super) mark: Mark,
 }
 
-/// Counts only the rows whose ids an import gives.
+/// How a file overlaps with earlier imports. Rows that have their own `event_id` are not counted.
 pub(super) struct Overlap {
     pub(super) rows: u64,
     pub(super) known: u64,
     pub(super) first_lines: Vec<u64>,
-    /// The ids of the known rows.
+    /// The ids of the rows that the chain already has.
     pub(super) claimed: Tally,
-    /// Some of the others.
+    /// A sample of the rows that the chain does not have.
     pub(super) sample: Sample,
 }
 
 struct Comparer<'a> {
     import: &'a Import<'a>,
     dry_run: &'a DryRun,
-    /// How often each id or digest has come up.
+    /// The number of times that each id or digest has occurred in the file so far.
     tally: Tally,
-    /// How many of a row's digests count: all three if any row of the file has a former one.
+    /// The number of digests to use for each row: three if any row of the file has a legacy digest,
+    /// and otherwise one.
     readings: usize,
-    /// The block that was fetched last. Rows tend to come in the order of their events.
+    /// The most recently fetched block. It is cached because rows usually come in the order of
+    /// their events.
     block: Option<Block>,
 }
 
@@ -84,7 +86,8 @@ pub(super) async fn run(
 }
 
 impl Comparer<'_> {
-    /// Each row, with what makes it a bad one.
+    /// Compares a batch of rows with the chain. Returns each row, with the reason why it is bad if
+    /// it is.
     async fn batch(
         &mut self,
         mut rows: Vec<Staged>,
@@ -108,13 +111,14 @@ impl Comparer<'_> {
         former_ids.retain(|(place, _)| !rows[*place].is_known);
         let found = self.import.outcomes(former_ids.iter().map(|(_, id)| &**id)).await?;
         for ((place, id), outcome) in former_ids.into_iter().zip(found) {
-            // A row that was rejected as it was read then is in no block, and may pass now.
+            // A row that was rejected under its legacy id is in no block, and may be accepted now.
             if outcome.is_some_and(|it| it.status != Status::Rejected) && !rows[place].is_known {
                 (rows[place].id, rows[place].is_known) = (id, true);
             }
         }
 
-        // A known id of the file's own may belong to other content, which only the chain can tell.
+        // Try new rows in a dry run. Also try known rows that have their own id, because only the
+        // chain can tell whether that id belongs to different content.
         let is_open =
             |at: &usize| faults[*at].is_none() && (rows[*at].has_own_id || !rows[*at].is_known);
         let open: Vec<_> = (0..rows.len()).filter(is_open).collect();
@@ -137,7 +141,7 @@ impl Comparer<'_> {
         Ok(rows.into_iter().zip(faults).collect())
     }
 
-    /// The id that a row gets, and then those that release 0.1.0 gave it.
+    /// Returns the row's id, followed by the ids that release 0.1.0 gave it.
     fn ids(&mut self, row: &Staged) -> Result<Vec<String>, Error> {
         let readings = (0_u8..).zip(row.digests()).take(self.readings);
         readings
@@ -148,8 +152,8 @@ impl Comparer<'_> {
             .collect()
     }
 
-    /// Why a refused row is bad. It is not if the chain has the same event in another form: signed,
-    /// as release 0.1.0 read it, or as another run has just sent it.
+    /// Returns why a refused row is bad. Returns `None` if the chain has the same event in another
+    /// form: signed, as release 0.1.0 read it, or just sent by a concurrent run.
     async fn refused(
         &mut self,
         row: &mut Staged,
@@ -175,8 +179,8 @@ impl Comparer<'_> {
         Ok(Some(row.fate(&format!("refused: {why}"))))
     }
 
-    /// Whether the event with this `outcome` says what `row` says. A key that may not read blocks
-    /// cannot tell.
+    /// Returns whether the stored event with this `outcome` has the same content as `row`. Returns
+    /// `false` if the API key may not read blocks.
     async fn is_stored(&mut self, row: &Staged, outcome: &Outcome) -> Result<bool, Error> {
         let (Import { chain, patience, .. }, Some((number, index))) =
             (self.import, outcome.block.zip(outcome.index))
@@ -196,7 +200,7 @@ impl Comparer<'_> {
     }
 }
 
-/// An answer, or none if the API key lacks the scope for the question.
+/// Turns a 403 error, which means that the API key lacks the scope for the request, into `None`.
 pub(super) fn if_allowed<T>(answer: Result<T, rest::Error>) -> Result<Option<T>, Error> {
     match answer {
         Err(error) if error.status() == Some(403) => Ok(None),
@@ -205,7 +209,7 @@ pub(super) fn if_allowed<T>(answer: Result<T, rest::Error>) -> Result<Option<T>,
 }
 
 impl Import<'_> {
-    /// What the chain knows of each id now.
+    /// Returns the current outcome of each id, or `None` for an id that the chain does not have.
     pub(super) async fn outcomes(
         &self,
         ids: impl IntoIterator<Item = &str>,
@@ -222,7 +226,8 @@ impl Import<'_> {
         }
     }
 
-    /// Gives `each` the events of an entity, oldest first. Returns whether the key may read them.
+    /// Calls `each` with every event of an entity, oldest first. Returns `false` if the API key may
+    /// not read them.
     pub(super) async fn trace(
         &self,
         entity: &str,

@@ -1,7 +1,7 @@
-//! The end of a dry run: which rows the real run would count as failed.
+//! The last step of a dry run: predicts which rows would fail in a real run.
 //!
-//! A server's own dry run does not know of conflicts, which the Committer decides. So the versions
-//! that the entities would have are worked out here.
+//! The server's dry run cannot detect conflicts, because the Committer decides those. So this
+//! module computes the version that each entity would have.
 
 use selvage_event::{json::Json, limits::DEPTH_MAX};
 
@@ -42,7 +42,8 @@ pub(super) async fn run(
     Ok(summary)
 }
 
-/// `None` if the key may not read the entity's events.
+/// Predicts whether `row` would commit. Returns `None` if the API key may not read the entity's
+/// events.
 async fn would_commit(
     import: &Import<'_>,
     row: &Staged,
@@ -50,7 +51,7 @@ async fn would_commit(
 ) -> Result<Option<bool>, Error> {
     let entity = row.names().entity_id;
     let [in_file, on_chain]: [[&[u8]; 2]; 2] = [b"f", b"c"].map(|it| [&it[..], entity.as_bytes()]);
-    // A tally cannot hold 0, so it has one more than the number of committed events.
+    // A count of 0 means "not fetched yet", so store the number of committed events plus one.
     if row.is_conditional && versions.get(&on_chain)? == 0 {
         let mut committed = 0;
         let count = |event: &str| {
@@ -70,7 +71,7 @@ async fn would_commit(
     Ok(Some(fits))
 }
 
-/// Whether an event changes the state of an entity that has so many `earlier` committed ones.
+/// Returns whether an event changes the state of an entity that has `earlier` committed events.
 fn commits(event: &str, earlier: u64) -> bool {
     let Ok(event) = Json::parse(event, DEPTH_MAX + 2) else { return false };
     match (event.get("status").and_then(Json::as_str), event.get("expected_version")) {

@@ -1,8 +1,8 @@
-//! An empty file that says that an import has begun and not ended.
+//! An empty file which records that an import has started and not finished.
 //!
-//! To the chain, the rest of an interrupted import looks like a new file that starts with rows it
-//! has. The mark tells them apart. Without one the user is asked, so it is no error if it cannot be
-//! kept.
+//! To the chain, an interrupted import that is run again looks like a new file that begins with
+//! known rows. The marker distinguishes the two. Without a marker the user is asked to decide, so a
+//! failure to write one is not an error.
 
 use std::{
     fs,
@@ -12,7 +12,7 @@ use std::{
 pub(super) struct Mark(Option<PathBuf>);
 
 impl Mark {
-    /// The mark of the import whose server, chain and rows have this `hash`.
+    /// Returns the marker of the import whose server, chain and rows have this `hash`.
     pub(super) fn new(directory: Option<&Path>, hash: &[u8]) -> Self {
         Self(directory.map(|directory| directory.join(hex::encode(hash))))
     }

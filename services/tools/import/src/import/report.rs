@@ -1,15 +1,17 @@
-//! Naming the rows that are not imported: the first few with each fault, and a count of the rest.
+//! Reports the rows that are not imported: the first few with each problem, and a count of the
+//! rest.
 
 use std::cell::RefCell;
 
 use crate::{Notice, Tell};
 
-/// How many rows with the same fault are named.
+/// The most rows that are listed for the same problem.
 const EXAMPLES_MAX: u64 = 5;
-/// How many faults are told apart.
+/// The most problems that are counted separately.
 const FAULTS_MAX: usize = 30;
 
-/// It tells the counts when it is dropped, so that they are not lost to an error.
+/// Reports rows that are not imported. It prints the counts when it is dropped, so that they appear
+/// even after an error.
 pub(super) struct Report<'a> {
     tell: Tell<'a>,
     names_every_row: bool,
@@ -17,7 +19,8 @@ pub(super) struct Report<'a> {
 }
 
 struct Fault {
-    /// The message without its values. The faults past the limit share one without a pattern.
+    /// The message without its values. This is `None` for the entry that counts all problems beyond
+    /// [`FAULTS_MAX`].
     pattern: Option<String>,
     first_line: u64,
     rows: u64,
@@ -78,7 +81,8 @@ impl Drop for Report<'_> {
     }
 }
 
-/// A message without its numbers and the values that it quotes.
+/// Removes the numbers and quoted values from a message, so that messages about the same problem
+/// compare equal.
 fn pattern(message: &str) -> String {
     let (mut pattern, mut letters, mut is_quoted) = (String::new(), message.chars(), false);
     while let Some(letter) = letters.next() {

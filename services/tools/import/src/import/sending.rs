@@ -1,7 +1,8 @@
-//! Sending rows in their order, and learning what became of each.
+//! Sends rows in order, and collects their outcomes.
 //!
-//! A request leaves only once the one before it is acknowledged, since two in flight could overtake
-//! each other. Outcomes are asked for alongside, so that no request waits for a block.
+//! Each request is sent only after the previous one is acknowledged, because two requests in flight
+//! could overtake each other. Outcomes are fetched concurrently, so sending never waits for a
+//! block.
 
 use std::time::Duration;
 
@@ -11,15 +12,16 @@ use tokio::{sync::mpsc, time::Instant};
 use super::{Import, Summary, report::Report, staged::Staged};
 use crate::{Error, read::with_member, send::seal, tape::Playback};
 
-/// How many acknowledged batches may await their outcomes.
+/// The most acknowledged batches that may be waiting for their outcomes.
 const BATCHES_AHEAD: usize = 8;
-/// How long one question about outcomes may wait.
+/// How long one request for outcomes may wait on the server.
 const QUESTION_TIME: Duration = Duration::from_secs(10);
-/// How long to wait in the end for the Committer, so that state can be read at once.
+/// How long to wait for the Committer after the last row, so that the user can read the state
+/// straight away.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
 pub(super) const ID_CONFLICT: u16 = 409;
 
-/// Rows, each with the server's refusal if it was not taken.
+/// A batch of rows, each with the server's refusal if it was not accepted.
 type Batch = Vec<(Staged, Option<Refusal>)>;
 
 pub(super) async fn run(
@@ -40,7 +42,7 @@ pub(super) async fn run(
         while let Some(batch) = acknowledged.recv().await {
             last = sum_up(import, batch, report, &mut summary).await?.or(last);
         }
-        // Only a courtesy: the rows are in blocks, whatever the answer.
+        // The result does not matter, because the rows are already in blocks.
         let settling = Some((Wait::Committed, SETTLING_TIME));
         let _ = import.chain.outcomes(last.as_slice(), settling).await;
         Ok::<_, Error>(summary)
@@ -53,7 +55,7 @@ async fn send_new(import: &Import<'_>, rows: Vec<Staged>) -> Result<Batch, Error
     let new: Vec<_> = rows.iter().filter(|row| !row.is_known).collect();
     let mut results = submit(import, &new, None).await?.into_iter();
     let settle = |mut row: Staged| match (!row.is_known).then(|| results.next()).flatten() {
-        // Another run has just sent this row, spelled or signed in another way.
+        // A concurrent run has just sent this row, with a different spelling or signature.
         Some(BulkResult::Refused(it)) if it.status_code == ID_CONFLICT && is_ours(&row, &it) => {
             row.is_known = true;
             (row, None)
@@ -64,8 +66,8 @@ async fn send_new(import: &Import<'_>, rows: Vec<Staged>) -> Result<Batch, Error
     Ok(rows.into_iter().map(settle).collect())
 }
 
-/// Submits rows in their order, until each has a result that trying again would not change. With
-/// a `dry_run`, nothing is recorded.
+/// Submits rows in order, and retries until each has a final result. If `dry_run` is given, nothing
+/// is recorded.
 pub(super) async fn submit(
     import: &Import<'_>,
     rows: &[&Staged],
@@ -99,7 +101,8 @@ pub(super) async fn submit(
         }
         for result in results {
             match result {
-                // Once the chain has had to put off an event, it has taken none after it.
+                // After a transient refusal, the chain accepts no later event of the request, so
+                // retry from here.
                 BulkResult::Refused(refusal) if refusal.is_transient() => {
                     if done.len() > before {
                         backoff.reset();
@@ -118,7 +121,7 @@ fn is_ours(row: &Staged, refusal: &Refusal) -> bool {
     !row.has_own_id && refusal.other.contains_key("event_id")
 }
 
-/// Counts a batch's rows by their outcomes, and returns the id of the last that is in a block.
+/// Adds a batch's outcomes to `summary`, and returns the id of the last row that is in a block.
 pub(super) async fn sum_up(
     import: &Import<'_>,
     batch: Batch,
@@ -148,7 +151,8 @@ pub(super) async fn sum_up(
     Ok(last)
 }
 
-/// A row without an `expected_version` cannot meet a conflict, so its block settles it.
+/// Waits until every row has its final outcome. A row without an `expected_version` cannot
+/// conflict, so it is final once it is in a block.
 async fn final_outcomes(import: &Import<'_>, rows: &[&Staged]) -> Result<Vec<Outcome>, Error> {
     let wait =
         if rows.iter().any(|it| it.is_conditional) { Wait::Committed } else { Wait::Ordered };

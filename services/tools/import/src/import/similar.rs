@@ -1,9 +1,9 @@
-//! Recognising a file that was imported before and has changed in most of its rows, as when it has
-//! gained a column or a spreadsheet has turned `007` into `7`. Its rows then have new ids.
+//! Recognises a file that was imported before and has since changed in most rows, for example
+//! because it gained a column or a spreadsheet turned `007` into `7`. Such rows have new ids.
 //!
-//! A sample of the new rows is compared with their entities' events. A key with only the scope
-//! `events` may not do that, so the chain is also asked for the ids that the rows would have had
-//! before such a change.
+//! A sample of the new rows is compared with the events of their entities. An API key with only the
+//! scope `events` may not read those, so the chain is also probed for the ids that the rows would
+//! have had before such a change.
 
 mod likeness;
 mod probes;
@@ -27,12 +27,13 @@ use crate::{
     },
 };
 
-/// How many new rows are compared.
+/// The number of new rows in the sample.
 const SAMPLE_ROWS: usize = 64;
-/// Among how many equal rows an event is looked for, to learn whether it is of the same batch.
+/// The most identical rows whose ids are tried, to find out whether a stored event belongs to the
+/// same batch.
 const EQUAL_ROWS_MAX: u64 = 8;
 
-/// The new rows with the lowest ids. Ids are hashes, so these are spread over the file.
+/// The new rows with the lowest ids. Ids are hashes, so this is a random sample of the file.
 #[derive(Default)]
 pub(super) struct Sample(BTreeMap<String, Staged>);
 
@@ -48,11 +49,12 @@ impl Sample {
     }
 }
 
-/// The line of a row, and the id of an earlier event that it resembles.
+/// The line number of a row, and the id of an earlier event that it resembles.
 pub(super) type Match = (u64, String);
 
-/// If most of the file's rows are new and resemble earlier imported events: the first that does.
-/// An event that a known row accounts for, or that another row resembles, does not count again.
+/// Returns the first row that resembles a previously imported event, if most of the file's rows are
+/// new and resemble such events. Each event counts at most once, and not at all if it is one of the
+/// file's known rows.
 pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Option<Match>, Error> {
     let (new, sampled) = (overlap.rows - overlap.known, overlap.sample.0.len() as u64);
     let is_most = |matches: usize| 2 * matches as u64 * new > overlap.rows * sampled;
@@ -106,7 +108,8 @@ pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Optio
     Ok(matches.into_iter().map(|(id, line)| (line, id)).min().filter(|_| is_most))
 }
 
-/// Whether an import gave an event its id. A batch's name sets it apart from every other import.
+/// Returns whether a stored event came from an import with this `batch` name. If the name is empty,
+/// any import counts.
 fn is_of_batch(stored: &Staged, batch: &str) -> bool {
     let is_source = |digest| (0..EQUAL_ROWS_MAX).any(|it| event_id(digest, it, batch) == stored.id);
     stored.id.starts_with(ID_PREFIX)

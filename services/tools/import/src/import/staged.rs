@@ -1,4 +1,4 @@
-//! Good rows on their way to the chain.
+//! Rows that have been read and checked, and are waiting to be sent.
 
 use std::borrow::Cow;
 
@@ -11,30 +11,32 @@ use crate::{
     tape::Playback,
 };
 
-/// A batch ends with the row that takes it past this, which leaves room for ids and signatures.
+/// A batch ends with the row that takes it past this size. The margin leaves room for ids and
+/// signatures.
 const BATCH_BYTES: usize = BULK_BYTES_MAX / 4;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Staged {
     pub(super) line: u64,
-    /// Its own id. A row without one gets it when it is compared with the chain.
+    /// The event's id. If the file gives none, this is empty until the row is compared with the
+    /// chain.
     pub(super) id: String,
-    /// Whether `id` comes from the file, and so is in `request`.
+    /// Whether `id` comes from the file, and so is already part of `request`.
     pub(super) has_own_id: bool,
     /// The row's digest in hex.
     digest: String,
-    /// Its two former digests, each only if it is another.
+    /// The row's two legacy digests. Each is `None` if it equals `digest`.
     former_digests: [Option<String>; 2],
-    /// What release 0.1.0 read, if that is something else.
+    /// The values as release 0.1.0 read them, or empty if they are the same as today's.
     pub(super) former_values: Vec<(String, String)>,
     pub(super) is_conditional: bool,
     pub(super) is_signed: bool,
-    /// Whether the chain had the event when the import began.
+    /// Whether the chain already had the event when the import began.
     pub(super) is_known: bool,
     pub(super) request: String,
 }
 
-/// The fields by which people know an event.
+/// The fields by which a user recognises an event.
 #[derive(Default, Deserialize)]
 pub(super) struct Names {
     pub(super) entity_id: String,
@@ -59,7 +61,7 @@ impl Staged {
         }
     }
 
-    /// Its digest, and then the former ones.
+    /// Returns the row's digest, followed by its two legacy digests.
     pub(super) fn digests(&self) -> [&str; 3] {
         let [one, other] =
             self.former_digests.each_ref().map(|it| it.as_ref().unwrap_or(&self.digest));
@@ -70,7 +72,7 @@ impl Staged {
         self.former_digests.iter().any(Option::is_some)
     }
 
-    /// The event's JSON, which a request with a JWS holds as a string.
+    /// Returns the event's JSON. A request with a JWS holds it as a string in `signed_text`.
     pub(super) fn event(&self) -> Cow<'_, str> {
         #[derive(Deserialize)]
         struct Envelope {
@@ -84,7 +86,8 @@ impl Staged {
         serde_json::from_str(&self.event()).unwrap_or_default()
     }
 
-    /// What became of it, with the values by which a reader knows the row.
+    /// Appends the row's event type and entity to the message `what`, so that the user can find the
+    /// row.
     pub(super) fn fate(&self, what: &str) -> String {
         let Names { entity_id, event_type } = self.names();
         format!("{what} (the event {} of {})", shown(&event_type), shown(&entity_id))
@@ -96,7 +99,7 @@ impl Playback<Staged> {
         Notice::Progress { stage, done: self.taken, total: Some(self.count) }
     }
 
-    /// As many of the next rows as one bulk request takes.
+    /// Reads as many rows as fit in one bulk request, or returns `None` at the end.
     pub(super) fn batch(&mut self) -> Result<Option<Vec<Staged>>, Error> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < BULK_EVENTS_MAX

@@ -1,5 +1,5 @@
-//! How often each name has come up: a hash table in a temporary file, so that memory does not grow
-//! with the number of rows.
+//! Counts how often each name occurs. The hash table is in a temporary file, so that memory does
+//! not grow with the number of rows.
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use crate::Error;
 
 const KEY_BYTES: usize = 16;
-/// A key and its count. A count of 0 marks a free slot.
+/// A slot holds a key and its count. A count of 0 marks a free slot.
 const SLOT_BYTES: usize = KEY_BYTES + size_of::<u64>();
 
 pub(super) struct Tally {
@@ -17,31 +17,32 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    /// A tally of up to `names` names, which fill half of it.
+    /// Creates a counter for up to `names` distinct names. The table has twice as many slots.
     pub(super) fn new(names: u64) -> Result<Self, Error> {
         let (file, slots) = (tempfile::tempfile().map_err(Error::Scratch)?, 2 * names + 1);
         file.set_len(slots * SLOT_BYTES as u64).map_err(Error::Scratch)?;
         Ok(Self { file, slots })
     }
 
-    /// Counts the name that has these `parts`, and returns how often it was counted before.
+    /// Increments the count of the name made of `parts`, and returns its previous count.
     pub(super) fn count(&mut self, parts: &[&[u8]]) -> Result<u64, Error> {
         self.add(parts, 1)
     }
 
-    /// The same, for so many `times` at once.
+    /// Adds `times` to the count of the name made of `parts`, and returns its previous count.
     pub(super) fn add(&mut self, parts: &[&[u8]], times: u64) -> Result<u64, Error> {
         let (key, offset, count) = self.find(parts).map_err(Error::Scratch)?;
         let slot = [&key[..KEY_BYTES], &(count + times).to_le_bytes()].concat();
         self.file.write_all_at(&slot, offset).map(|()| count).map_err(Error::Scratch)
     }
 
-    /// How often a name has been counted.
+    /// Returns the count of the name made of `parts`.
     pub(super) fn get(&self, parts: &[&[u8]]) -> Result<u64, Error> {
         self.find(parts).map(|(.., count)| count).map_err(Error::Scratch)
     }
 
-    /// A name's hash, the offset of the slot that has it or is free for it, and its count.
+    /// Returns a name's hash, the file offset of its slot (or of the free slot that it would take),
+    /// and its count.
     fn find(&self, parts: &[&[u8]]) -> io::Result<([u8; 32], u64, u64)> {
         let hash: [u8; 32] =
             parts.iter().fold(Sha256::new(), Digest::chain_update).finalize().into();

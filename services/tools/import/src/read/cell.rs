@@ -1,4 +1,5 @@
-//! A table's cells, and what each could be if it stood alone. Its column decides what it is.
+//! A table's cells, and the classification of a single cell. The final type of a cell is decided by
+//! its whole column.
 
 use selvage_event::json::Json;
 use serde::{Deserialize, Serialize};
@@ -9,13 +10,14 @@ use super::{
     time::Written,
 };
 
-/// What programs and people write where they have no value, in lower case.
+/// The words, in lower case, that programs and people write in place of a missing value.
 const PLACEHOLDERS: &str = "null (null) <null> \\n n/a n.a. na <na> nan nat none nil k.a. n.v. n/d \
     - -- --- – — ? . inf -inf infinity -infinity";
-/// Errors that end in neither `!` nor `?`, in the languages of Excel and LibreOffice.
+/// The spreadsheet errors that end in neither `!` nor `?`, in the languages of Excel and
+/// LibreOffice.
 const OPEN_ERRORS: &str = "#N/A #NV #N/D #N/B #N/V #ND #Н/Д #SAKNAS #I/T #YOK #NEDOSTUPNÝ \
     #NENÍ_K_DISPOZICI #HIÁNYZIK #GETTING_DATA";
-/// Spreadsheets write truth values in capitals, in the user's language.
+/// The words for true and false. Spreadsheets write them in capitals, in the user's language.
 const TRUTHS: [(&str, &str); 12] = [
     ("WAHR", "FALSCH"),
     ("VRAI", "FAUX"),
@@ -30,7 +32,7 @@ const TRUTHS: [(&str, &str); 12] = [
     ("TOSI", "EPÄTOSI"),
     ("ИСТИНА", "ЛОЖЬ"),
 ];
-/// The most characters of a unit, a currency or a remark beside an amount.
+/// The most characters of a unit, currency or remark next to an amount.
 const AFFIX_CHARS_MAX: usize = 8;
 
 /// A row's cells, and the line on which it starts.
@@ -40,18 +42,19 @@ pub(super) struct Record {
     pub(super) cells: Vec<Cell>,
 }
 
-/// What the file says of a cell's type, and its text.
+/// A cell: its type according to the file, and its text.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Cell(pub(super) Kind, pub(super) String);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Kind {
-    /// A cell of a text file, without quotes.
+    /// An unquoted cell of a text file.
     #[default]
     Bare,
-    /// One with quotes, which say nothing of its type: some programs quote every cell.
+    /// A quoted cell of a text file. Quotes say nothing about the type, because some programs quote
+    /// every cell.
     Quoted,
-    /// One like `="000123"`, which is how a program tells a spreadsheet that it is text.
+    /// A cell like `="000123"`, which programs write to make a spreadsheet keep it as text.
     Formula,
     /// A workbook's text or error.
     Text,
@@ -63,28 +66,29 @@ pub(super) enum Kind {
     Date,
 }
 
-/// What a cell looks like.
+/// What a cell appears to hold, judged without the rest of its column.
 pub(super) enum Look {
     Empty,
-    /// A word for no value, such as `NULL`.
+    /// A word for a missing value, such as `NULL`.
     Placeholder,
-    /// A formula's failure, such as `#DIV/0!`.
+    /// A spreadsheet error, such as `#DIV/0!`.
     Failure,
     Truth(bool),
-    /// Its value with a decimal point and with a decimal comma. At least one is there.
+    /// A number, with its value if read with a decimal point and with a decimal comma. At least one
+    /// of the two is present.
     Number([Option<String>; 2]),
     /// A number like `4.00638E+12`, which may be a code that has lost digits.
     Rounded,
     Date(Written),
-    /// Something that only a column of codes has, such as `007` or `A17`.
+    /// A value that occurs only in a column of codes, such as `007` or `A17`.
     Code,
-    /// Nearly a number, such as `12 kg`, `(7.25)` or `ca. 30`.
+    /// A number with a unit or other decoration, such as `12 kg`, `(7.25)` or `ca. 30`.
     Amount,
     Words,
 }
 
 impl Cell {
-    /// Its text without the spaces around it.
+    /// Returns the cell's text without surrounding whitespace.
     pub(super) fn trimmed(&self) -> &str {
         self.1.trim()
     }
@@ -93,7 +97,7 @@ impl Cell {
         self.trimmed().is_empty()
     }
 
-    /// `decimal` is the mark that the user has named, if any.
+    /// Classifies the cell. `decimal` is the decimal mark that the user has chosen, if any.
     pub(super) fn look(&self, decimal: Option<Decimal>) -> Look {
         let text = self.trimmed();
         let is_untyped = matches!(self.0, Kind::Bare | Kind::Quoted);
@@ -135,7 +139,8 @@ pub(crate) fn truth(text: &str) -> Option<bool> {
     }
 }
 
-/// Whether it is a spreadsheet's error, or the `#####` of a column that is too narrow.
+/// Returns whether `text` is a spreadsheet error, or the `#####` that a column shows when it is too
+/// narrow.
 pub(super) fn is_failure(text: &str) -> bool {
     let is_name = |name: &str| {
         name.contains(char::is_uppercase) && !name.contains(|it: char| it.is_lowercase())
@@ -151,7 +156,7 @@ pub(super) fn is_failure(text: &str) -> bool {
 }
 
 fn is_code(text: &str) -> bool {
-    /// A shorter number with a plus is more likely a change than a telephone number.
+    /// A shorter number with a plus sign is more likely to be a difference than a telephone number.
     const TELEPHONE_DIGITS_MIN: usize = 7;
     let is_token = |it: char| it.is_alphanumeric() || matches!(it, '-' | '_' | '/');
     match text.strip_prefix('+') {
@@ -174,7 +179,8 @@ fn is_amount(text: &str) -> bool {
         && !core.contains(char::is_alphabetic)
 }
 
-/// Whether it is a number as JSON writes one, and loses nothing as such.
+/// Returns whether `text` is a number in JSON syntax that loses nothing when it is stored as a
+/// number.
 pub(super) fn is_plain(text: &str) -> bool {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let (digits, power) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "+0"));
@@ -186,7 +192,7 @@ pub(super) fn is_plain(text: &str) -> bool {
         && power.strip_prefix(['+', '-']).is_some_and(|power| fits(power, 2))
 }
 
-/// The value of a word that has no column, as on a command line.
+/// Infers the JSON value of a word that belongs to no column, such as a command-line argument.
 pub(crate) fn typed(word: &str) -> Json<'_> {
     match word.trim() {
         text if is_plain(text) => json_number(text),

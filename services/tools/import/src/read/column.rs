@@ -1,4 +1,5 @@
-//! A table's column: what the first pass saw in it, and how the second pass therefore reads it.
+//! A table's column: collects statistics in the first pass, and converts cells to values in the
+//! second.
 
 mod survey;
 
@@ -15,7 +16,7 @@ use super::{
 };
 
 pub(super) struct Column {
-    /// The name of its detail, which no other column has.
+    /// The name of the column's detail. It is unique within the table.
     pub(super) name: String,
     pub(super) heading: String,
     pub(super) role: Role,
@@ -24,27 +25,28 @@ pub(super) struct Column {
     reading: Type,
 }
 
-/// What the user has said of a column.
+/// The user's flags that apply to one column.
 #[derive(Clone, Copy)]
 pub(super) struct Flags {
     pub(super) is_text: bool,
     is_number: bool,
     pub(super) decimal: Option<Decimal>,
     order: Option<DateOrder>,
-    /// Whether commas separate the file's cells, so that a decimal comma is unlikely.
+    /// Whether commas separate the file's cells, which makes a decimal comma unlikely.
     is_comma_separated: bool,
 }
 
-/// The order of a column's dates with each of [`time::MARKS`].
+/// The date order of a column, for each of the separators in [`MARKS`].
 type Orders = [DateOrder; time::MARKS.len()];
 
-/// What a column's cells become.
+/// The type to which a column's cells are converted.
 #[derive(Clone, Copy)]
 enum Type {
     Text,
     Truth,
     Number(Decimal),
-    /// `has_time` if some of a workbook's dates have one, so that the others are at midnight.
+    /// Dates. `has_time` is true if some of a workbook's dates have a time, so that the others mean
+    /// midnight.
     Date {
         orders: Orders,
         has_time: bool,
@@ -75,13 +77,14 @@ impl Column {
         alike(given, &self.name) || alike(given, &self.heading)
     }
 
-    /// Whether the cell has no value, or one that the user has said stands for none.
+    /// Returns whether the cell is empty, or holds a word that the user has declared to mean empty.
     pub(super) fn is_void(&self, cell: &Cell, options: &Options) -> bool {
         let is_it = |empty: &String| empty.to_lowercase() == cell.trimmed().to_lowercase();
         cell.is_empty() || (!self.flags.is_text && options.empty_cells.iter().any(is_it))
     }
 
-    /// What the cell looks like, if that is to decide anything in this column.
+    /// Classifies the cell for this column's statistics. A cell that has no bearing on the column's
+    /// type counts as empty.
     pub(super) fn look(&self, cell: &Cell, options: &Options) -> Look {
         let text = cell.trimmed();
         match self.role {
@@ -112,12 +115,13 @@ impl Column {
         self.survey.observe(line, cell, look);
     }
 
-    /// Whether most of the cells so far are numbers or amounts or, as `occurred_at`, times.
+    /// Returns whether most cells so far are numbers or amounts or, in the `occurred_at` column,
+    /// times.
     pub(super) fn has_quantities(&self) -> bool {
         self.survey.has_quantities(self.role == Role::Time)
     }
 
-    /// Ends the first pass.
+    /// Decides the column's type, at the end of the first pass.
     pub(super) fn decide(&mut self, options: &Options) -> Result<(), Doubt> {
         let name = &self.name;
         self.reading = match self.role {
@@ -130,7 +134,7 @@ impl Column {
         Ok(())
     }
 
-    /// Adds a cell that is not void to its row's event. An export's text is taken as it is.
+    /// Adds a non-empty cell to its row's event. Text from an export is used unchanged.
     pub(super) fn add(
         &self,
         cell: &Cell,
@@ -182,7 +186,8 @@ impl Column {
         draft.add(self.role, name, &value)
     }
 
-    /// `held` keeps a number's digits.
+    /// Converts a cell to the value of a detail. `held` is the buffer from which a returned number
+    /// borrows its digits.
     fn detail<'a>(&self, cell: &'a Cell, held: &'a mut String) -> Result<Json<'a>, String> {
         let as_text = || Json::String(name::composed(&cell.1));
         Ok(match self.reading {

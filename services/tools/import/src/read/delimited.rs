@@ -1,4 +1,4 @@
-//! CSV and TSV: finding the separator, and cutting the lines into rows.
+//! Reads CSV and TSV: detects the separator and the header, and splits the lines into rows.
 
 use std::collections::VecDeque;
 
@@ -31,7 +31,7 @@ pub(super) fn read(source: Source, reading: Reading, each: Each) -> Result<(), E
     table.finish(each)
 }
 
-/// A file's lines, of which the first can be looked at more than once.
+/// A file's lines. The first ones are buffered, so that they can be examined more than once.
 struct Lines<'a> {
     head: VecDeque<Line>,
     source: Source<'a>,
@@ -60,7 +60,8 @@ fn has_text(line: &Line) -> bool {
     line.text.contains(char::is_alphanumeric)
 }
 
-/// Takes the lines up to the end of the header. Returns that, its separator and the rows above it.
+/// Consumes the lines up to the end of the header. Returns the header, its separator, and the rows
+/// above it.
 fn find_header(lines: &mut Lines, options: &Options) -> Result<(Header, char, Vec<Record>), Error> {
     let mut search = Search::default();
     for (start, first) in lines.head.iter().enumerate().filter(|(_, line)| has_text(line)) {
@@ -83,7 +84,8 @@ fn find_header(lines: &mut Lines, options: &Options) -> Result<(Header, char, Ve
     Err(search.failure(options))
 }
 
-/// A line above the header as a row. A comment, or one that is not CSV, is a single cell.
+/// Converts a line above the header to a row. A comment, or a line that is not valid CSV, becomes a
+/// single cell.
 fn alone(line: Line, separator: char) -> Record {
     let cells = match record::cut(line.clone(), separator, false, || Ok(None)) {
         Ok(Cut::Cells(cells)) if !line.text.starts_with("# ") => cells,

@@ -1,6 +1,6 @@
-//! JSON: one object a line, objects one after another, an array of them, or the bulk route's
-//! `{"events": [...]}`. Each object is cut out of the file first and parsed second, so that a fault
-//! in one is a bad row with a line.
+//! Reads JSON files: one object per line, a sequence of objects, an array of them, or the bulk
+//! route's `{"events": [...]}`. Each object is first cut out of the file and then parsed, so that
+//! an error in one object becomes a bad row with a line number.
 
 use selvage_event::{
     json::{Json, Member},
@@ -15,7 +15,8 @@ use crate::Error;
 
 const WRAPPER: &str = r#"{"events":["#;
 
-/// Whether a file that starts so is meant as JSON, perhaps below a comment or a code fence.
+/// Returns whether a file that starts with `head` is meant to be JSON, possibly after a comment or
+/// a code fence.
 pub(super) fn is_start(head: &str) -> bool {
     let is_remark = |line: &&str| line.starts_with("//") || line.starts_with("```");
     let lines = head.lines().map(str::trim).skip_while(is_remark);
@@ -63,7 +64,7 @@ fn is_one_value(line: &str) -> bool {
     serde_json::from_str::<serde::de::IgnoredAny>(line.trim_end().trim_end_matches(',')).is_ok()
 }
 
-/// Passes over white space and `others`, and looks at the next byte.
+/// Skips white space and the bytes in `others`, and peeks at the next byte.
 fn skip(source: &mut Source, others: &[u8]) -> Result<Option<u8>, Error> {
     while source.peek()?.is_some_and(|it| it.is_ascii_whitespace() || others.contains(&it)) {
         source.byte()?;
@@ -92,7 +93,7 @@ fn unexpected(source: &mut Source) -> Error {
     Error::at(source.line, cause)
 }
 
-/// The text from an opening brace to the one that closes it.
+/// Reads the text from an opening brace to its matching closing brace.
 fn cut_object(source: &mut Source) -> Result<String, Error> {
     let (line, mut bytes) = (source.line, Vec::new());
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
@@ -152,12 +153,13 @@ impl Objects<'_> {
 }
 
 fn parse(text: &str) -> Result<Json<'_>, String> {
-    // A signed event in an export holds its details once more, a level further down.
+    // Allow extra depth, because a signed event in an export repeats its details one level further
+    // down.
     Json::parse(text, DEPTH_MAX + 2)
         .map_err(|problem| problem.to_string().replace("at line 1 column", "at column"))
 }
 
-/// The row that an event on `chain` would be in an export.
+/// Converts an event that is stored on `chain` to the row that importing its export would give.
 pub(crate) fn stored_row(event: &str, chain: &str) -> Option<Row> {
     let Json::Object(members) = parse(event).ok()? else { return None };
     unsigned(&members, true, Reading { options: &Options::default(), chain, tell: &|_| () }).ok()

@@ -1,4 +1,4 @@
-//! From a row's named values to an event, the same way for every kind of file.
+//! Builds an event from a row's named values, in the same way for every file format.
 
 use selvage_event::{
     Form, Invalid, Problem, Request,
@@ -12,7 +12,7 @@ use super::{
     shown,
 };
 
-/// What a column is for.
+/// The part of an event that a column supplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Entity,
@@ -22,21 +22,21 @@ pub(crate) enum Role {
     Version,
     /// One of the fields that refer to off-chain data.
     Reference(&'static str),
-    /// An object of details.
+    /// A JSON object of details.
     Details,
-    /// One detail.
+    /// A single detail.
     Detail,
-    /// Left out of an export.
+    /// A field that the chain added to an exported event. It is not imported.
     Addition,
 }
 
 impl Role {
-    /// Whether its values name something, and so are text whatever they look like.
+    /// Returns whether the values are identifiers, which stay text whatever they look like.
     pub(super) fn is_name(self) -> bool {
         matches!(self, Self::Entity | Self::Type | Self::Id)
     }
 
-    /// The event's field that it fills.
+    /// Returns the name of the event field that the column fills.
     pub(super) fn field(self) -> Option<&'static str> {
         Some(match self {
             Self::Entity => "entity_id",
@@ -51,7 +51,7 @@ impl Role {
     }
 }
 
-/// Whether two names differ only in case, spaces and punctuation.
+/// Returns whether two names differ only in case, spaces and punctuation.
 pub(super) fn alike(one: &str, other: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = char> {
         name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase)
@@ -59,13 +59,14 @@ pub(super) fn alike(one: &str, other: &str) -> bool {
     one == other || (letters(one).next().is_some() && letters(one).eq(letters(other)))
 }
 
-/// A heading as the name of a detail: `Gross Weight` is `gross_weight`.
+/// Converts a heading to the name of a detail: `Gross Weight` becomes `gross_weight`.
 pub(super) fn key(heading: &str) -> String {
     heading.split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
 }
 
 impl Options {
-    /// The columns that a flag can rename: each one's role, flag, and the name given to that.
+    /// Returns the roles whose column a flag can choose, each with that flag and the column name
+    /// given to it.
     pub(super) fn renamed(&self) -> [(Role, &'static str, Option<&str>); 4] {
         [
             (Role::Entity, "--entity-column", self.entity_column.as_deref()),
@@ -98,7 +99,7 @@ impl Options {
     }
 }
 
-/// An event under construction. Values are JSON text.
+/// An event under construction. Its values are JSON text.
 #[derive(Default)]
 pub(crate) struct Draft {
     fields: Vec<(&'static str, String)>,
@@ -135,7 +136,7 @@ impl Draft {
         self.fields.iter().any(|(name, _)| *name == field)
     }
 
-    /// The event's JSON, not yet checked.
+    /// Returns the event's JSON, which has not been validated yet.
     pub(crate) fn request(&self) -> Result<String, String> {
         let mut names: Vec<&str> = self.details.iter().map(|(name, _)| &**name).collect();
         names.sort_unstable();
@@ -147,8 +148,9 @@ impl Draft {
         Ok(object(fields.chain([("details", &*details)])))
     }
 
-    /// The row, once it has passed the checks that a server makes. `former` gives the gists of
-    /// release 0.1.0, from the gist that that release had of the finished event.
+    /// Validates the event as a server would, and returns it as a row. `legacy` receives the
+    /// finished event's content under the rules of release 0.1.0, and returns the content for each
+    /// of [`Row::legacy_digests`].
     pub(super) fn finish(
         mut self,
         Reading { options, chain, .. }: Reading,
@@ -183,13 +185,13 @@ impl Draft {
         })
     }
 
-    /// Its values, by which a reader can find the row.
+    /// Lists the row's values, so that the user can find the row from a message.
     fn values(&self) -> String {
         let values = self.fields.iter().map(|it| &it.1).chain(self.details.iter().map(|it| &it.1));
         values.map(|value| value.trim_matches('"')).collect::<Vec<_>>().join(", ")
     }
 
-    /// A server's objections, each with the value that it is about.
+    /// Formats the problems that a server would report, each with the value that it concerns.
     fn explain(&self, invalid: &Invalid) -> String {
         let explain = |problem: &Problem| {
             let field = self.fields.iter().find(|it| problem.path.iter().eq([it.0]));
@@ -213,7 +215,7 @@ fn object<'a>(members: impl Iterator<Item = (&'a str, &'a str)>) -> String {
     format!("{{{}}}", members.map(member).collect::<Vec<_>>().join(","))
 }
 
-/// A JSON object that is not empty, with one more string in front.
+/// Inserts a string member at the front of a JSON object, which must not be empty.
 pub(crate) fn with_member(object: &str, name: &str, value: &str) -> String {
     format!("{{\"{name}\":{},{}", text(&value.into(), Style::AsSent), &object[1..])
 }

@@ -1,4 +1,4 @@
-//! What is particular to a file that `selvage event export` wrote.
+//! The special handling of files that `selvage event export` wrote.
 
 use std::collections::HashMap;
 
@@ -16,11 +16,11 @@ use super::{
     draft, shown, time,
 };
 
-/// What an export has in every row, and no other file is likely to.
+/// The fields that identify a file as an export. No other file is likely to have them all.
 const MARKS: [&str; 5] = ["block", "index", "status", "event_id", "submitted_by"];
-/// Where an event was, and what became of it.
+/// The fields of an export that give an event's position and outcome.
 const PLACE: [&str; 4] = ["chain", "block", "index", "status"];
-/// How the heading of a detail starts whose name alone would mean something else.
+/// The prefix for the heading of a detail whose plain name would mean something else.
 const DETAIL_PREFIX: &str = "details.";
 pub(super) const NOTE: &str = "the file is an export; what its chain added (places, outcomes, \
     times, submitters) is left out, and so is each signature that does not hold on this chain";
@@ -29,13 +29,14 @@ pub(super) fn is_export<'a>(names: impl Iterator<Item = &'a str> + Clone) -> boo
     MARKS.iter().all(|mark| names.clone().any(|name| name == *mark))
 }
 
-/// Whether a chain added this field to an event, or it vouches for the event on that chain alone.
+/// Returns whether a chain added this field to an event, or the field is part of a signature that
+/// is valid only on that chain.
 pub(super) fn is_addition(name: &str) -> bool {
     PLACE.contains(&name)
         || (Event::FIELDS.contains(&name) && Options::default().role(name, false) == Role::Detail)
 }
 
-/// Why an exported event must not be sent again, if it must not.
+/// Returns the reason why an exported event must not be sent again, or `None` if it may be.
 pub(super) fn why_left_out(status: &str, entity: &str) -> Option<String> {
     if entity == SYSTEM_ENTITY {
         return Some("it is one of its chain's own events".into());
@@ -46,8 +47,8 @@ pub(super) fn why_left_out(status: &str, entity: &str) -> Option<String> {
     })
 }
 
-/// An exported `occurred_at`. Chains hold some spellings that servers no longer take, and those
-/// become the same instant in RFC 3339.
+/// Converts the `occurred_at` of an exported event. Chains hold some spellings that servers no
+/// longer accept, and those become the same instant in RFC 3339.
 pub(super) fn time<'a>(stored: &Json<'a>) -> Json<'a> {
     let respelled = || match stored.as_str() {
         Some(text) => {
@@ -63,7 +64,7 @@ pub(super) fn time<'a>(stored: &Json<'a>) -> Json<'a> {
     respelled.map_or_else(|| stored.clone(), |text| Json::String(text.into()))
 }
 
-/// The heading under which an export shows the detail `name`.
+/// Returns the heading under which an export shows the detail `name`.
 pub(crate) fn heading_of_detail(name: &str) -> String {
     let stands_alone = Options::default().role(&draft::key(name), true) == Role::Detail
         && name.contains(char::is_alphanumeric)
@@ -71,13 +72,14 @@ pub(crate) fn heading_of_detail(name: &str) -> String {
     if stands_alone { name.into() } else { format!("{DETAIL_PREFIX}{name}") }
 }
 
-/// The detail that an export shows under `heading`, if the heading says that it is one.
+/// Returns the name of the detail, if `heading` has the prefix that marks it as one.
 pub(super) fn prefixed_detail(heading: &str) -> Option<&str> {
     heading.strip_prefix(DETAIL_PREFIX)
 }
 
-/// Empties the cells that only repeat a member of the row's `details`, which has their exact types.
-/// A cell that says something else has been edited, and nothing tells which of the two is right.
+/// Clears the cells that only repeat a member of the row's `details` column, which has the exact
+/// types. Fails if such a cell differs, because it has been edited and there is no way to tell
+/// which value is right.
 pub(super) fn drop_repeated_details(columns: &[Column], cells: &mut [Cell]) -> Result<(), String> {
     let details = columns.iter().zip(&*cells).find(|(it, _)| it.role == Role::Details);
     let details = details.map(|(_, cell)| cell.1.clone()).unwrap_or_default();
@@ -99,7 +101,7 @@ pub(super) fn drop_repeated_details(columns: &[Column], cells: &mut [Cell]) -> R
     Ok(())
 }
 
-/// Whether `cell` shows `value`, perhaps after a spreadsheet has saved it again.
+/// Returns whether `cell` shows `value`, allowing for a spreadsheet having saved it again.
 fn repeats(cell: &Cell, value: &Json) -> bool {
     let text = match value {
         Json::Null => String::new(),
@@ -113,7 +115,7 @@ fn repeats(cell: &Cell, value: &Json) -> bool {
         || (number.is_some() && Decimal::BOTH.iter().any(|it| double(&cell.1, *it) == number))
 }
 
-/// Text with the line ends that a CSV file's cell has once it is read.
+/// Normalizes line endings to `\n`, as reading a CSV cell does.
 fn lines(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
 }

@@ -1,4 +1,4 @@
-//! Finding a table's header, which is the first row that names the columns that every event needs.
+//! Finds a table's header, which is the first row that names the columns that every event needs.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,14 +11,14 @@ use super::{
 };
 use crate::{Error, export::unguarded};
 
-/// How many rows with text are searched for the header.
+/// The number of non-empty rows that are searched for the header.
 pub(super) const HEAD_ROWS_MAX: usize = 100;
 
 pub(super) struct Header {
     pub(super) line: u64,
-    /// What separates the cells of a text file. A workbook has none.
+    /// The character between the cells of a text file. This is `None` for a workbook.
     pub(super) separator: Option<char>,
-    /// Up to the last one that is not empty.
+    /// The headings, without any empty ones at the end.
     pub(super) headings: Vec<String>,
 }
 
@@ -41,7 +41,8 @@ impl Header {
         self.names().any(|heading| options.role(heading, false) == role)
     }
 
-    /// The column that every event needs and that it lacks, with the way to name another.
+    /// Describes a required column that the header lacks, and the flag that chooses another.
+    /// Returns `None` if nothing is missing.
     pub(super) fn lack(&self, options: &Options) -> Option<String> {
         let [entity, kind, ..] = options.renamed();
         let needs_type = options.event_type.is_none();
@@ -58,7 +59,7 @@ impl Header {
             && self.names().zip(cells).all(|(heading, cell)| alike(heading, &cell.1))
     }
 
-    /// Its columns. Details with the same heading are numbered: `unit`, `unit_2`.
+    /// Creates the table's columns. Details with the same heading are numbered: `unit`, `unit_2`.
     pub(super) fn columns(&self, options: &Options) -> Result<Vec<Column>, Error> {
         let is_export = self.is_export();
         let mut taken: HashSet<_> = self.names().map(draft::key).collect();
@@ -97,7 +98,7 @@ impl Header {
 }
 
 impl Options {
-    /// Every column that a flag names.
+    /// Returns every column name that the user has given to a flag.
     fn named_columns(&self) -> impl Iterator<Item = &str> {
         let lists = [&self.text_columns, &self.number_columns, &self.detail_columns];
         (self.renamed().into_iter().filter_map(|(.., given)| given))
@@ -107,12 +108,12 @@ impl Options {
     }
 }
 
-/// The rows that were not the header, of which the likeliest is kept for the message.
+/// A search for the header. It remembers the most likely rejected row, for the error message.
 #[derive(Default)]
 pub(super) struct Search(Option<((bool, usize), Header)>);
 
 impl Search {
-    /// Gives `header` back if it has the needed columns.
+    /// Returns `header` if it has the required columns, and otherwise remembers it as a candidate.
     pub(super) fn offer(&mut self, header: Header, options: &Options) -> Option<Header> {
         if header.lack(options).is_none() {
             return Some(header);

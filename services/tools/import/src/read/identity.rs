@@ -1,9 +1,9 @@
-//! What a row says, as far as saving its file again leaves that alone: `412.50` and `412,5` are
-//! alike. The ids of imported events are made from this, and chains keep them for ever, so nothing
-//! here may change.
+//! Derives event ids from the content of rows. The content is normalized so that saving the file
+//! again does not change it: `412.50` and `412,5` are the same. Chains keep these ids for ever, so
+//! the results of this module must never change.
 //!
-//! Release 0.1.0 read some cells in another way, and so gave their rows other ids. A row is new only
-//! if the chain has none of those either.
+//! Release 0.1.0 read some cells differently, and so gave their rows different ("legacy") ids. A
+//! row is new only if the chain has none of those either.
 
 use std::borrow::Cow;
 
@@ -20,21 +20,21 @@ use super::{
     number::are_digits,
 };
 
-/// Whose rules apply.
+/// The release whose normalization rules apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Release {
-    /// Those of 0.1.0, to which the texts `26.10` and `26.1` were the same number.
+    /// Release 0.1.0, which treated the texts `26.10` and `26.1` as the same number.
     First,
-    /// Today's.
+    /// The current release.
     Current,
 }
 
-/// The names and values of a row, without its `event_id`.
+/// The names and normalized values of a row, without its `event_id`.
 #[derive(Clone, Default)]
 pub(crate) struct Gist(pub(crate) Vec<(String, String)>);
 
 impl Gist {
-    /// The gist of an event as it is submitted.
+    /// Extracts the content of an event as it is submitted.
     pub(crate) fn of(event: &Json, release: Release) -> Self {
         let mut gist = Self::default();
         let Json::Object(fields) = event else { return gist };
@@ -69,7 +69,7 @@ impl Gist {
         }
     }
 
-    /// Gives `field` another value.
+    /// Replaces the value of `field`.
     pub(super) fn replace(&mut self, field: &str, value: &Json) {
         if let Some(place) = self.0.iter().position(|(name, _)| name == field) {
             self.0.remove(place);
@@ -77,7 +77,8 @@ impl Gist {
         self.add(field, of_value(value));
     }
 
-    /// Adds a table's cell as release 0.1.0 read it, which was with `decimal` if it could be.
+    /// Adds a table's cell as release 0.1.0 read it. That release read a cell as a number with the
+    /// mark `decimal` if it could.
     pub(super) fn add_former(&mut self, role: Role, name: &str, cell: &str, decimal: Decimal) {
         let trimmed = cell.trim();
         match role {
@@ -94,7 +95,7 @@ impl Gist {
                 let number = may_be_number(trimmed).then(|| read(decimal, trimmed)).flatten();
                 self.add(name, of_text(number.as_deref().unwrap_or(trimmed)));
             }
-            // It refused other times, so those were imported as details or not at all.
+            // Release 0.1.0 refused such times, so they were imported as details or not at all.
             Role::Time if !is_plain(trimmed) && trimmed.parse::<jiff::Timestamp>().is_err() => {
                 self.add(name, of_text(trimmed));
             }
@@ -112,16 +113,16 @@ impl Gist {
     }
 }
 
-/// The id of a row that follows so many `earlier` ones with the same digest.
+/// Returns the id of a row that follows `earlier` rows with the same digest.
 pub(crate) fn event_id(digest: &str, earlier: u64, batch: &str) -> String {
     let hash = Sha256::new_with_prefix(digest).chain_update(earlier.to_be_bytes());
     format!("{ID_PREFIX}{}", hex::encode(&hash.chain_update(batch).finalize()[..16]))
 }
 
-/// How the ids start that an import gives.
+/// The prefix of the ids that an import generates.
 pub(crate) const ID_PREFIX: &str = "import-";
 
-/// The decimal mark that release 0.1.0 preferred for `cell`, if no flag named one.
+/// Returns the decimal mark that release 0.1.0 tried first for `cell`, if no flag chose one.
 pub(super) fn former_decimal(cell: &str, separator: Option<char>) -> Decimal {
     match separator {
         Some(';' | '\t' | '|') if !is_plain(cell.trim()) => Decimal::Comma,
@@ -162,7 +163,8 @@ fn read_either(text: &str) -> Option<String> {
         .then(|| read(Decimal::Point, text).or_else(|| read(Decimal::Comma, text)))?
 }
 
-/// The spellings of a number that count as one in an id. Unlike the reader's, they are fixed.
+/// Normalizes a number's spelling for an id. This resembles [`Decimal::read`], but unlike that it
+/// must never change.
 fn read(decimal: Decimal, text: &str) -> Option<String> {
     let (mark, thousands) = decimal.marks();
     let (sign, unsigned) = text.split_at(usize::from(text.starts_with('-')));

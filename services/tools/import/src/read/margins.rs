@@ -1,7 +1,8 @@
-//! The rows around a table's events: titles, units, totals and footnotes.
+//! Detects the rows of a table that are not events: titles, units, totals and footnotes.
 //!
 //! Such a row is left out if the rest of the table proves what it is. If it only looks like one, it
-//! is a bad row, and `--text` with the entity's column says that every row names an entity.
+//! is a bad row. The user can then pass the entity's column to `--text`, which declares that every
+//! row names an entity.
 
 use std::collections::HashSet;
 
@@ -15,29 +16,31 @@ use super::{
     shown,
 };
 
-/// How spreadsheets and people label a row that sums up others, in lower case.
+/// The labels, in lower case, that spreadsheets and people give to a row that sums up others.
 const TOTALS: &str = "total totals subtotal sub-total sum sums average mean count summe gesamt \
     gesamtsumme zwischensumme gesamtergebnis ergebnis teilergebnis insgesamt somme sous-total totaux \
     totale totali totales totaal eindtotaal subtotaal suma soma summa totalt razem celkem yhteensä \
     összesen toplam итого итог всего tổng 合計 合计 総計 总计 小計 小计 합계 총계";
-/// Labels that can be names too, so they count only where an entity is not expected.
+/// Labels of summary rows that can also be names, so they count only where an entity is not
+/// expected.
 const STATISTICS: &str =
     "max min maximum minimum median avg mittelwert durchschnitt anzahl moyenne";
 const UNITS: &str = "kg g mg t lb lbs oz l ml m cm mm km in ft m2 m3 m² m³ pcs pc pieces ea each units \
     stk stk. stück % °c °f s min h days eur usd gbp chf € $ £ kwh utc";
-/// How many different types, and shapes of an entity's id, are remembered.
+/// The most distinct event types, and shapes of entity ids, that are remembered.
 const SAMPLES_MAX: usize = 1000;
-/// How far a total may be from the sum of cells that were rounded for display.
+/// The relative amount by which a total may differ from the sum of cells that were rounded for
+/// display.
 const SUM_TOLERANCE: f64 = 1e-4;
 
-/// Why a row is not sent.
+/// The reason why a row is not sent.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Verdict {
     Bad(String),
     LeftOut(String),
 }
 
-/// A row's cells, with what each looks like.
+/// A row to be judged: its cells, with their columns and classes.
 #[derive(Clone, Copy)]
 pub(super) struct Candidate<'a> {
     pub(super) columns: &'a [Column],
@@ -45,22 +48,22 @@ pub(super) struct Candidate<'a> {
     pub(super) looks: &'a [Look],
 }
 
-/// What the rows that are events have in common.
+/// Statistics about the rows that are events, against which other rows are judged.
 #[derive(Default)]
 pub(super) struct Body {
     rows: u64,
     entities_with_digits: u64,
-    /// Among the rows that have more than an entity: how many, and how many have spaces in its id.
+    /// The number of rows that have more than one filled cell.
     full_rows: u64,
     entities_with_spaces: u64,
     shapes: HashSet<String>,
     types: HashSet<String>,
     columns: Vec<Sums>,
-    /// Whether a row of totals has come since the last row with more than an entity.
+    /// Whether a row of totals has come since the last row with more than one filled cell.
     follows_total: bool,
 }
 
-/// A column's sums with each decimal mark: of all rows, and of those since the last total.
+/// A column's sums with each decimal mark: over all rows, and over the rows since the last total.
 #[derive(Clone, Default)]
 struct Sums {
     filled: u64,
@@ -82,7 +85,8 @@ impl<'a> Candidate<'a> {
         shown(&self.filled().collect::<Vec<_>>().join(", "))
     }
 
-    /// Whether it has a number, a date or an entity's amount, which a row of units has not.
+    /// Returns whether the row has a number, a date, or an amount next to a numbered entity. A row
+    /// of units has none of these.
     pub(super) fn has_values(self) -> bool {
         self.looks.iter().any(|it| match it {
             Look::Number(_) | Look::Rounded | Look::Date(_) => true,
@@ -91,7 +95,7 @@ impl<'a> Candidate<'a> {
         })
     }
 
-    /// Its words in the columns that otherwise hold numbers or times.
+    /// Returns the row's words in columns that otherwise hold numbers or times.
     fn misfits(self) -> impl Iterator<Item = &'a str> {
         let cells = self.columns.iter().zip(self.cells).zip(self.looks);
         cells.filter_map(|((column, cell), look)| {
@@ -100,7 +104,8 @@ impl<'a> Candidate<'a> {
         })
     }
 
-    /// A bad row that the user can still have sent.
+    /// Marks the row as bad because it looks like `what`, unless `--text` declares that every row
+    /// names an entity.
     fn suspect(self, what: &str) -> Option<Verdict> {
         let column = self.columns.iter().find(|it| it.role == Role::Entity)?;
         (!column.flags.is_text).then(|| {
@@ -139,7 +144,8 @@ impl Body {
         }
     }
 
-    /// Whether the entities so far, remarks aside, have digits in their ids, and this one has none.
+    /// Returns whether this id has no digits, although the entity ids so far (apart from remarks)
+    /// all have some.
     fn is_stranger(&self, entity: &str) -> bool {
         self.has_numbered_entities() && !has_digits(entity)
     }
@@ -148,7 +154,8 @@ impl Body {
         self.entities_with_digits >= self.full_rows.max(1)
     }
 
-    /// Whether an id reads like a label, such as `2 pallets`, and no entity so far has its shape.
+    /// Returns whether an id reads like a label, such as `2 pallets`, and no entity so far has its
+    /// shape.
     fn is_new_label(&self, entity: &str) -> bool {
         !entity.is_empty()
             && (!has_digits(entity) || entity.contains([' ', '=', ':', '(']))
@@ -156,7 +163,7 @@ impl Body {
             && !self.shapes.contains(&shape(entity))
     }
 
-    /// Judges a row that may sum up those before it.
+    /// Checks whether a row sums up the rows before it.
     pub(super) fn totals(&mut self, row: Candidate, is_last: bool) -> Option<Verdict> {
         let (entity, kind) = (row.text(Role::Entity), row.text(Role::Type));
         let label = if entity.is_empty() { row.filled().next()? } else { entity };
@@ -210,7 +217,8 @@ impl Body {
         verdict
     }
 
-    /// Judges the row under the header, which has no values, once all others have been seen.
+    /// Checks whether the first row under the header, which has no values, holds units. Call it
+    /// after all other rows have been seen.
     pub(super) fn units(&self, row: Candidate) -> Option<Verdict> {
         let (entity, misfits) = (row.text(Role::Entity), row.misfits().collect::<Vec<_>>());
         let is_label = |cell: &str| is_unit(cell) || !cell.contains(char::is_alphanumeric);
@@ -229,7 +237,7 @@ impl Body {
         }
     }
 
-    /// Judges a row that has one cell, once all rows have been seen.
+    /// Checks whether a row with a single cell is a remark. Call it after all rows have been seen.
     pub(super) fn remark(&self, row: Candidate) -> Option<Verdict> {
         let entity = row.text(Role::Entity);
         if row.columns.len() < 2 || row.filled().nth(1).is_some() {
@@ -249,7 +257,8 @@ impl Body {
         }
     }
 
-    /// Whether a row above the header is like those below it, as when sorting has moved the header.
+    /// Returns whether a row above the header resembles the data rows, as happens when sorting has
+    /// moved the header.
     pub(super) fn is_resembled_by(&self, row: Candidate) -> bool {
         let (entity, kind) = (row.text(Role::Entity), row.text(Role::Type));
         let has_type_column = row.columns.iter().any(|it| it.role == Role::Type);
@@ -262,7 +271,8 @@ impl Body {
     }
 }
 
-/// The value of a number or an amount with each decimal mark that it can have.
+/// Returns the value of a number or an amount for each decimal mark with which it can be read, with
+/// the mark's index.
 fn values(cell: &Cell, look: &Look) -> impl Iterator<Item = (usize, f64)> {
     let parse = |number: &Option<String>| number.as_ref()?.parse::<f64>().ok();
     let readings = match look {
@@ -280,7 +290,8 @@ fn has_digits(text: &str) -> bool {
     text.contains(|it: char| it.is_ascii_digit())
 }
 
-/// Whether its first or last word says so, as in `Total:`, `Grand Total` and `P-1 Total`.
+/// Returns whether the first or last word of a label means "total", as in `Total:`, `Grand Total`
+/// and `P-1 Total`.
 fn is_total(label: &str) -> bool {
     let mut words = label.split_whitespace();
     [words.next(), words.next_back()].into_iter().flatten().any(|word| {
@@ -302,7 +313,8 @@ fn is_unit(text: &str) -> bool {
             .all(|it| UNITS.split(' ').any(|unit| unit == it))
 }
 
-/// An id with each run of letters as `a` and each run of digits as `9`, so `P-17` is `a-9`.
+/// Reduces an id to its shape: each run of letters becomes `a` and each run of digits `9`, so
+/// `P-17` becomes `a-9`.
 fn shape(entity: &str) -> String {
     const CHARS_MAX: usize = 60;
     let class = |it: char| match it {

@@ -1,5 +1,5 @@
-//! The cells that name an entity, a type or an event. Damage to one of these merges different
-//! things or splits one, so it makes a bad row.
+//! Checks the cells that identify an entity, an event type or an event. Damage to such a cell would
+//! merge different things or split one, so it makes the row bad.
 
 use std::borrow::Cow;
 
@@ -11,10 +11,10 @@ use super::{
     number, shown,
 };
 
-/// Unlike `NA` and `None`, these are nobody's name.
+/// Placeholders that are never real names, unlike `NA` and `None`.
 const NO_NAMES: [&str; 8] = ["null", "(null)", "\\n", "n/a", "nan", "<na>", "-", "--"];
 
-/// Refuses a cell of `column` that a spreadsheet or a copy from a web page has damaged.
+/// Rejects a cell of `column` that was damaged by a spreadsheet, or by copying from a web page.
 pub(super) fn check(column: &str, cell: &Cell) -> Result<(), String> {
     let text = cell.trimmed();
     if cell.0 != Kind::Formula {
@@ -34,7 +34,7 @@ pub(super) fn check(column: &str, cell: &Cell) -> Result<(), String> {
     Err(format!("{column}: {} {fault}, or keep it with --text {column}", shown(text)))
 }
 
-/// Refuses a long code that has been saved as a rounded number.
+/// Rejects a long code that was saved as a rounded number.
 pub(super) fn check_digits(column: &str, text: &str) -> Result<(), String> {
     if !number::is_scientific(text) {
         return Ok(());
@@ -53,8 +53,8 @@ fn is_invisible(letter: char) -> bool {
                 || CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(letter)))
 }
 
-/// Joins accents to their letters, as most systems store them. Text that full normalization would
-/// change in other ways, such as some Japanese names, stays as it is.
+/// Combines accents with their letters (NFC), as most systems store them. Text that full
+/// normalization would change in other ways, such as some Japanese names, is left unchanged.
 pub(super) fn composed(text: &str) -> Cow<'_, str> {
     match is_nfc_quick(text.chars()) {
         IsNormalized::Maybe => text.nfc().collect::<String>().into(),

@@ -1,27 +1,28 @@
-//! Numbers as spreadsheets write them in different countries.
+//! Parses numbers as spreadsheets write them in different countries.
 
-/// What a spreadsheet or a double holds exactly.
+/// The most digits that a spreadsheet or an `f64` holds exactly.
 pub(super) const WHOLE_DIGITS_MAX: usize = 15;
 pub(super) const FRACTION_DIGITS_MAX: usize = 30;
-/// From this power of ten on, a number may be an article's code or a telephone number.
+/// A number with at least this exponent may really be an article code or a telephone number.
 const CODE_POWER_MIN: usize = 7;
-/// What separates thousands with either decimal mark: spaces that do not break, and Swiss apostrophes.
+/// Thousands separators that go with either decimal mark: non-breaking spaces, and Swiss
+/// apostrophes.
 const NEUTRAL_SEPARATORS: [char; 5] = ['\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 const MINUS_SIGNS: [char; 2] = ['-', '−'];
 
 /// The mark before a number's fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decimal {
-    /// `1,234.5`.
+    /// A decimal point, as in `1,234.5`.
     Point,
-    /// `1.234,5`.
+    /// A decimal comma, as in `1.234,5`.
     Comma,
 }
 
 impl Decimal {
     pub(super) const BOTH: [Self; 2] = [Self::Point, Self::Comma];
 
-    /// The mark itself, and the one that then separates thousands.
+    /// Returns the decimal mark, and the thousands separator that goes with it.
     pub(super) fn marks(self) -> (char, char) {
         if self == Self::Point { ('.', ',') } else { (',', '.') }
     }
@@ -30,8 +31,9 @@ impl Decimal {
         if self == Self::Point { "point" } else { "comma" }
     }
 
-    /// `text` as a JSON number, if it is one with this mark and that loses nothing of it. `007`,
-    /// `+49301234`, `1E5`, `030 123 456` and `10.100.200.100` are more often codes than amounts.
+    /// Converts `text` to a JSON number, if it is a number with this mark and the conversion loses
+    /// nothing. `007`, `+49301234`, `1E5`, `030 123 456` and `10.100.200.100` are not converted,
+    /// because they are more often codes than amounts.
     pub(super) fn read(self, text: &str) -> Option<String> {
         let unsigned = text.strip_prefix(MINUS_SIGNS).unwrap_or(text);
         let Parts { whole, fraction, power } = self.split(unsigned)?;
@@ -44,8 +46,8 @@ impl Decimal {
         is_number.then(|| json(unsigned.len() < text.len(), &digits, fraction, power, text))
     }
 
-    /// The same in a column that is known to hold numbers, where `007`, `+5`, `.5`, `1 250` and the
-    /// accountant's `(7.25)` and `7.25-` are numbers too.
+    /// Like [`Self::read`], but for a column that is known to hold numbers. It also converts `007`,
+    /// `+5`, `.5`, `1 250`, and the accounting forms `(7.25)` and `7.25-`.
     pub(super) fn read_any(self, text: &str) -> Option<String> {
         let negative = (text.strip_prefix(MINUS_SIGNS).or_else(|| text.strip_suffix(MINUS_SIGNS)))
             .or_else(|| text.strip_prefix('(')?.strip_suffix(')'));
@@ -68,7 +70,8 @@ impl Decimal {
             .then_some(Parts { whole, fraction, power })
     }
 
-    /// The digits of a whole number, whose thousands may be grouped by three or, as in India, by two.
+    /// Removes the thousands separators from a whole number. Digits may be grouped by three or, as
+    /// in India, by two.
     fn ungrouped(self, whole: &str) -> Option<String> {
         let Some(separator) = whole.chars().find(|it| !it.is_ascii_digit()) else {
             return Some(whole.into());
@@ -97,7 +100,7 @@ fn split_at<const N: usize>(text: &str, marks: [char; N]) -> (&str, Option<&str>
     text.split_once(marks).map_or((text, None), |(before, after)| (before, Some(after)))
 }
 
-/// A number with the digits, and the letter of the exponent, that `written` has.
+/// Assembles a JSON number from its parts. The exponent's letter has the same case as in `written`.
 fn json(
     is_negative: bool,
     whole: &str,
@@ -116,12 +119,13 @@ pub(super) fn are_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Whether it is how a spreadsheet shows a long whole number, such as `4.00638E+12`.
+/// Returns whether `text` is in the notation that a spreadsheet uses for a long whole number, such
+/// as `4.00638E+12`.
 pub(super) fn is_scientific(text: &str) -> bool {
     scientific(text).is_some()
 }
 
-/// Whether it is that, and lacks some of the number's digits.
+/// Returns whether `text` is in that notation, and has lost some of the number's digits.
 pub(super) fn is_rounded(text: &str) -> bool {
     scientific(text).is_some_and(|(fraction_digits, power)| power > fraction_digits)
 }
@@ -134,7 +138,7 @@ fn scientific(text: &str) -> Option<(usize, usize)> {
     (is_long && fraction.is_none_or(are_digits)).then(|| (fraction.map_or(0, str::len), power))
 }
 
-/// A workbook's number as JSON, with the 15 significant digits that spreadsheets show.
+/// Formats a workbook's number as JSON, with the 15 significant digits that spreadsheets show.
 pub(super) fn of_double(value: f64) -> String {
     let shown = format!("{value:.14e}").parse().unwrap_or(value);
     match f64::abs(shown) {

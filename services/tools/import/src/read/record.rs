@@ -1,7 +1,8 @@
-//! One record of a text file: RFC 4180, with spaces allowed around cells.
+//! Splits one record of a text file into cells, following RFC 4180 but allowing spaces around
+//! cells.
 //!
-//! Common CSV readers take a quote that is never closed to run to the end of the file, or up to the
-//! next quote, and so lose rows without a word. This one says where that quote is.
+//! Common CSV readers let an unclosed quote run to the next quote or to the end of the file, and so
+//! lose rows silently. This parser reports the line of that quote.
 
 use super::{
     COLUMNS_MAX, ROW_BYTES_MAX,
@@ -13,12 +14,13 @@ use crate::Error;
 
 pub(super) enum Cut {
     Cells(Vec<Cell>),
-    /// Why the line cannot be cut into cells. The next line is not in doubt.
+    /// The reason why the line cannot be split into cells. The next line can still be read.
     Bad(String),
 }
 
-/// Cuts the record that starts with `line`. A quoted cell may go on into `more` lines. In a file
-/// that `is_standard`, a backslash is known to escape nothing.
+/// Splits the record that starts with `line`. A quoted cell may continue on lines from `more`.
+/// `is_standard` says that the file is known to follow RFC 4180, so a backslash never escapes a
+/// quote.
 pub(super) fn cut(
     mut line: Line,
     separator: char,
@@ -64,7 +66,7 @@ pub(super) fn cut(
             } else if line.number != opened {
                 return Err(unclosed(opened));
             } else {
-                // In `"Big" box` the quotes are part of the text, but not in `"1/2" pipe"`.
+                // In `"Big" box` the quotes are part of the text, but `"1/2" pipe"` is malformed.
                 let tail = line.text[at..].split(separator).next().unwrap_or_default();
                 if text.contains(separator) || tail.contains('"') || !is_balanced(&line.text[at..])
                 {
@@ -103,14 +105,15 @@ fn is_balanced(text: &str) -> bool {
     text.bytes().filter(|byte| *byte == b'"').count() % 2 == 0
 }
 
-/// The text of the formula `="text"` at the start of `cell`, and what follows it.
+/// Parses a formula `="text"` at the start of `cell`, and returns its text and what follows it.
 fn formula(cell: &str) -> Option<(String, &str)> {
     let (inside, mut text) = (cell.strip_prefix("=\"")?, String::new());
     let used = unquote(inside, &mut text)?;
     Some((text, &inside[used..]))
 }
 
-/// Copies quoted text to `out`. If its closing quote is there, returns the bytes used.
+/// Appends quoted text to `out`. If the closing quote is found, returns the number of bytes
+/// consumed.
 fn unquote(text: &str, out: &mut String) -> Option<usize> {
     let mut rest = text;
     while let Some((before, after)) = rest.split_once('"') {
@@ -123,7 +126,8 @@ fn unquote(text: &str, out: &mut String) -> Option<usize> {
     None
 }
 
-/// The bytes up to and with the closing quote, if quoted text has `\"` in it and that is an escape.
+/// If the quoted text contains `\"`, returns the number of bytes up to and including its closing
+/// quote, treating the backslash as an escape.
 fn escaped_end(text: &str) -> Option<usize> {
     let (mut bytes, mut has_escape) = (text.bytes().zip(1..), false);
     loop {

@@ -1,4 +1,5 @@
-//! Events in JSON that come with a signature. They go as they are, since any change would break it.
+//! Handles JSON events that already have a signature. They are sent unchanged, because any change
+//! would invalidate it.
 
 use selvage_event::{
     Form, Sent,
@@ -9,7 +10,8 @@ use selvage_event::{
 
 use super::{Row, draft, stored_row, with_member};
 
-/// Whether it has a signature, and not merely details called `sender` and `signature`.
+/// Returns whether the object has a signature, and not merely details named `sender` and
+/// `signature`.
 pub(super) fn is_signed(object: &Json) -> bool {
     let is_key = |name| {
         let text = object.get(name).and_then(Json::as_str).unwrap_or_default();
@@ -32,8 +34,9 @@ pub(super) fn row(object: &Json, chain: &str) -> Result<Row, String> {
     Ok(Row { request, id, digest, former_digests, former_values, is_conditional, is_signed: true })
 }
 
-/// The request that gives an `exported` event its signature again, if `chain` can take that: the
-/// signature covers the event's id, names no other chain and no time, and the row is not edited.
+/// Rebuilds the signed request of an `exported` event, if its signature is valid on `chain`. The
+/// signature must cover the event's id and must name no other chain and no time, and the row must
+/// not have been edited.
 pub(super) fn original(exported: &Json, unsigned: &Row, chain: &str) -> Option<String> {
     let signature = exported.get("signature")?.as_str()?;
     let (event, envelope) = match exported.get(SIGNED_TEXT) {

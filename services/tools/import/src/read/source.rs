@@ -1,4 +1,4 @@
-//! A file as UTF-8, with every kind of line end as `\n`.
+//! Reads a file as UTF-8, and converts every kind of line ending to `\n`.
 
 use std::io::{BufRead, BufReader, Cursor, Read};
 
@@ -8,12 +8,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::ROW_BYTES_MAX;
 use crate::Error;
 
-/// How much of a file's start decides its kind.
+/// The number of bytes at the start of a file from which its format is detected.
 const HEAD_BYTES: u64 = 64 << 10;
 
 pub(super) struct Source<'a> {
     input: BufReader<Box<dyn Read + 'a>>,
-    /// The encoding that the user named. Its decoder puts U+FFFD for what it cannot read.
+    /// The encoding that the user named. Its decoder replaces invalid input with U+FFFD.
     encoding: Option<&'static Encoding>,
     /// The number of the line that the next byte is on.
     pub(super) line: u64,
@@ -27,7 +27,7 @@ pub(super) struct Line {
 }
 
 impl<'a> Source<'a> {
-    /// The source, and a copy of how it starts.
+    /// Opens the input, and returns it with a copy of its first part.
     pub(super) fn open(
         input: &'a mut dyn Read,
         encoding: Option<&'static Encoding>,
@@ -77,7 +77,7 @@ impl<'a> Source<'a> {
         Ok(byte)
     }
 
-    /// The next line, without its end.
+    /// Reads the next line, without its line ending.
     pub(super) fn next_line(&mut self) -> Result<Option<Line>, Error> {
         let (number, mut bytes) = (self.line, Vec::new());
         if self.peek()?.is_none() {
@@ -95,14 +95,15 @@ impl<'a> Source<'a> {
         }
         self.byte()?;
         let mut text = self.text(bytes, number)?;
-        // Files that were joined keep their byte-order marks.
+        // A file that was concatenated from several files has a byte-order mark at the start of
+        // each.
         if text.starts_with('\u{feff}') {
             text.remove(0);
         }
         Ok(Some(Line { number, text }))
     }
 
-    /// `bytes`, which start on `line`, as text.
+    /// Converts `bytes` to text. `line` is the line on which they start, for the error message.
     pub(super) fn text(&self, bytes: Vec<u8>, line: u64) -> Result<String, Error> {
         match (String::from_utf8(bytes), self.encoding) {
             (Ok(text), Some(encoding)) if text.contains(char::REPLACEMENT_CHARACTER) => {

@@ -1,5 +1,5 @@
-//! The two passes over a table, whether it comes from a text file or from a workbook. Between them
-//! the rows wait in a temporary file.
+//! Runs the two passes over a table, which may come from a text file or a workbook. Between the
+//! passes, the rows are kept in a temporary file.
 
 use std::borrow::Cow;
 
@@ -15,25 +15,25 @@ use super::{
 };
 use crate::{Error, Notice, export::unguarded, tape::Tape};
 
-/// How many columns' doubts are told.
+/// The most ambiguous columns that are reported at once.
 const DOUBTS_MAX: usize = 20;
 
-/// The first pass.
+/// The state of the first pass.
 pub(super) struct Table<'a> {
     layout: Layout<'a>,
     above: Vec<Record>,
     body: Body,
     tape: Tape<(Record, Option<Verdict>)>,
-    /// The newest row, which is judged once it is known whether it is the last.
+    /// The most recent row. It is judged only once it is known whether it is the last.
     newest: Option<Record>,
-    /// The first row, if it may hold units. It is judged when the columns are known.
+    /// The first row, if it may hold units. It is judged after the columns' types are known.
     first: Option<Record>,
     rows: u64,
-    /// The first line that repeats the header, and how many do.
+    /// The first line that repeats the header, and the number of such lines.
     repeats: Option<(u64, u64)>,
 }
 
-/// What turns a row into an event.
+/// The header and columns, which convert a row to an event.
 struct Layout<'a> {
     header: Header,
     columns: Vec<Column>,
@@ -42,7 +42,7 @@ struct Layout<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// A table with the rows that are `above` its header.
+    /// Starts a table. `above` holds the rows above its header.
     pub(super) fn new(
         header: Header,
         above: Vec<Record>,
@@ -93,7 +93,7 @@ impl<'a> Table<'a> {
         &self.layout.columns
     }
 
-    /// Takes a line that could not be cut into cells.
+    /// Adds a line that could not be split into cells.
     pub(super) fn push_bad(&mut self, line: u64, cause: String) -> Result<(), Error> {
         self.take_newest(false)?;
         self.tape.push(&(Record { line, cells: Vec::new() }, Some(Verdict::Bad(cause))))
@@ -120,7 +120,7 @@ impl<'a> Table<'a> {
         self.tape.push(&(record, verdict))
     }
 
-    /// Lets a row count in the decisions, unless it has no entity and so cannot be an event.
+    /// Adds a row to the statistics, unless it has no entity and so cannot be an event.
     fn observe(&mut self, record: &Record, looks: &[Look]) {
         let row = self.layout.candidate(record, looks);
         if row.text(Role::Entity).is_empty() {
@@ -132,7 +132,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Ends the first pass, and makes the second.
+    /// Ends the first pass, and runs the second.
     pub(super) fn finish(mut self, each: Each) -> Result<(), Error> {
         self.take_newest(true)?;
         let mut units = self.first.take().and_then(|first| {
@@ -190,7 +190,8 @@ impl<'a> Table<'a> {
 }
 
 impl Layout<'_> {
-    /// Whether `cells` have the columns' own names in place of an entity and its event's type.
+    /// Returns whether `cells` look like a header: the entity and type cells hold their columns'
+    /// own names.
     fn is_header(&self, cells: &[Cell]) -> bool {
         self.columns.iter().enumerate().all(|(place, column)| {
             !matches!(column.role, Role::Entity | Role::Type)
@@ -198,7 +199,8 @@ impl Layout<'_> {
         })
     }
 
-    /// Cuts a row to the header's width, and undoes what an export did to it.
+    /// Truncates a row to the header's width, and undoes the escaping and repetition that an export
+    /// adds.
     fn prepare(&self, cells: &mut Vec<Cell>) -> Result<(), Verdict> {
         let width = self.columns.len();
         if let Some(extra) = cells.iter().skip(width).find(|cell| !cell.is_empty()) {
@@ -236,7 +238,7 @@ impl Layout<'_> {
         Candidate { columns: &self.columns, cells: &record.cells, looks }
     }
 
-    /// Decides every column, and names each that is in doubt.
+    /// Decides the type of every column, and reports each one that is ambiguous.
     fn decide(&mut self) -> Result<(), Error> {
         let Reading { options, tell, .. } = self.reading;
         let doubts = self.columns.iter_mut().filter_map(|column| column.decide(options).err());
@@ -253,7 +255,8 @@ impl Layout<'_> {
         let filled = self.columns.iter().zip(cells).filter(|(it, cell)| !it.is_void(cell, options));
         let has_entity = filled.clone().any(|(column, _)| column.role == Role::Entity);
         for (column, cell) in filled {
-            // A missing entity is the fault to tell, since such a row did not count in the survey.
+            // If the entity is missing, report that instead of a cell's error, because such a row
+            // was not part of the columns' statistics.
             match column.add(cell, &mut draft, options, self.is_export) {
                 Err(cause) if has_entity => return Err(cause),
                 Err(_) => draft.add(Role::Detail, &column.name, &cell.trimmed().into())?,
@@ -263,7 +266,8 @@ impl Layout<'_> {
         draft.finish(self.reading, |_| [false, true].map(|it| self.former(cells, it)))
     }
 
-    /// What release 0.1.0 made of a row, with or without today's `--decimal` and `--text`.
+    /// Returns the row's content as release 0.1.0 read it. `has_flags` applies the current
+    /// `--decimal` and `--text`.
     fn former(&self, cells: &[Cell], has_flags: bool) -> Gist {
         let (mut gist, mut has_type) = (Gist::default(), false);
         for (column, cell) in self.columns.iter().zip(cells).filter(|(_, it)| !it.is_empty()) {

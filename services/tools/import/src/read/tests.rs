@@ -1,3 +1,5 @@
+//! Tests of reading text files, and the helpers for all tests of the reader.
+
 mod columns;
 mod dialects;
 mod ids;
@@ -21,7 +23,7 @@ struct Outcome {
     events: Vec<Value>,
     digests: Vec<[u8; 32]>,
     former_digests: Vec<[[u8; 32]; 2]>,
-    /// Bad rows, notes and the error, a line each.
+    /// The bad rows, notes and error, one per line.
     said: String,
 }
 
@@ -63,19 +65,20 @@ fn says(file: impl AsRef<[u8]>, words: &str) -> Outcome {
 }
 
 impl Outcome {
-    /// One field of every event.
+    /// Returns the field at `pointer` of every event.
     fn field(&self, pointer: &str) -> Value {
         self.events.iter().map(|it| it.pointer(pointer).cloned()).collect()
     }
 
-    /// The same, of a file that was read without a word.
+    /// Like [`Self::field`], but also asserts that nothing was reported.
     #[track_caller]
     fn quietly(&self, pointer: &str) -> Value {
         assert_eq!(self.said, "");
         self.field(pointer)
     }
 
-    /// Asserts that the reading stopped before its first event, and said each of `words`.
+    /// Asserts that reading failed before the first event, and that the messages contain each of
+    /// `words`.
     #[track_caller]
     fn stops(&self, words: &[&str]) {
         let has_said = words.iter().chain(&["error: "]).all(|it| self.said.contains(it));
@@ -83,7 +86,7 @@ impl Outcome {
     }
 }
 
-/// A table whose column `heading` has these cells.
+/// Reads a table whose column `heading` has these cells.
 fn column(options: &Options, heading: &str, cells: &[&str]) -> Outcome {
     let row = |(cell, n): (&&str, u32)| format!("P-{n},e,\"{}\"\n", cell.replace('"', "\"\""));
     let rows: String = cells.iter().zip(1..).map(row).collect();

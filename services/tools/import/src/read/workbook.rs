@@ -1,6 +1,6 @@
-//! Workbooks in `.xlsx` and `.ods`, whose cells have their own types.
+//! Reads `.xlsx` and `.ods` workbooks, whose cells carry their own types.
 //!
-//! A few kilobytes of a workbook can stand for gigabytes, so it is measured before it is read.
+//! A few kilobytes of a workbook can expand to gigabytes, so its size is checked before it is read.
 
 mod format;
 mod merges;
@@ -30,28 +30,30 @@ use super::{
 };
 use crate::Error;
 
-/// How many of a file's first bytes tell whether it is a workbook.
+/// The number of bytes at the start of a file that show whether it is a workbook.
 pub(super) const MAGIC_BYTES: u64 = 4;
-/// The most bytes of a workbook, packed or unpacked, and of the text in its cells.
+/// The size limit for a workbook, both compressed and uncompressed, and for the text in its cells.
 const BYTES_MAX: u64 = 256 << 20;
-/// The most bytes of its styles, which take far more room in memory than in the file.
+/// The size limit for a workbook's styles, which take far more space in memory than in the file.
 const STYLE_BYTES_MAX: u64 = 16 << 20;
-/// The most cells, with the empty ones between those that are filled.
+/// The most cells of a workbook, including empty cells between filled ones.
 const CELLS_MAX: u64 = 4_000_000;
 
 /// A row of a sheet.
 struct SheetRow {
     record: Record,
-    /// The whole numbers that their formats show as something else: each one's column, and that text.
+    /// The whole numbers that their number format displays differently, each as its column and the
+    /// displayed text.
     shown: Vec<(usize, String)>,
-    /// The merged ranges that start in it.
+    /// The merged ranges that start in this row.
     merges: Vec<Merge>,
 }
 
-/// Takes a sheet's rows, from the top down.
+/// A callback that receives a sheet's rows from top to bottom.
 type Rows<'a> = &'a mut dyn FnMut(SheetRow) -> Result<(), Error>;
 
-/// Whether a file that starts so is a ZIP archive, as both kinds of workbook are.
+/// Returns whether a file that starts with `magic` is a ZIP archive, as both workbook formats are.
+/// Fails for an `.xls` or encrypted workbook.
 pub(super) fn is_start(magic: &[u8]) -> Result<bool, Error> {
     if magic == b"\xd0\xcf\x11\xe0" {
         let cause = "the file is an .xls workbook, or has a password; save it as .xlsx without one";
@@ -95,8 +97,8 @@ pub(super) fn read(input: &mut dyn Read, reading: Reading, each: Each) -> Result
     table.ok_or_else(|| search.failure(options))?.finish(each)
 }
 
-/// Refuses an archive that is too large when unpacked, by the sizes that it states. Then it makes
-/// sure that those are true.
+/// Rejects an archive whose declared uncompressed size is too large, and then verifies that the
+/// declared sizes are true.
 fn measure(archive: &mut ZipArchive<BufReader<File>>) -> Result<(), Error> {
     let mut bytes = 0_u64;
     for index in 0..archive.len() {
@@ -118,7 +120,7 @@ fn measure(archive: &mut ZipArchive<BufReader<File>>) -> Result<(), Error> {
     Ok(())
 }
 
-/// Counts what a workbook's cells would take in memory or on disk.
+/// Counts the cells and text of a workbook, to enforce the limits on them.
 #[derive(Default)]
 struct Budget {
     cells: u64,
@@ -147,7 +149,8 @@ fn damaged(cause: impl Display) -> Error {
     Error::Input(format!("the file cannot be read as an .xlsx or .ods workbook: {cause}"))
 }
 
-/// The sheet that the user has named, or else the only visible one that `has_cells`.
+/// Returns the sheet that the user has named, or else the only visible sheet for which `has_cells`
+/// is true.
 fn choose(
     sheets: &[calamine::Sheet],
     named: Option<&str>,
@@ -178,7 +181,8 @@ fn choose(
     }
 }
 
-/// Without its result, a formula would pass for an empty cell.
+/// Returns the error for a formula without a saved result, which would otherwise be read as an
+/// empty cell.
 fn uncalculated(line: u64) -> Error {
     let cause = "a formula has no saved result; open the workbook in a spreadsheet, and save it";
     Error::at(line, cause)
@@ -202,13 +206,13 @@ fn date_cell(moment: DateTime) -> Cell {
     }
 }
 
-/// A date in ISO 8601, which may have an offset.
+/// Makes a cell from an ISO 8601 date, which may have an offset.
 fn iso_cell(text: &str) -> Cell {
     let local = text.parse().ok().filter(|_| text.parse::<jiff::Timestamp>().is_err());
     local.map_or_else(|| Cell(Kind::Date, text.into()), date_cell)
 }
 
-/// A time of day or a duration, as `08:30:00`.
+/// Makes a cell from a time of day or a duration, formatted as `08:30:00`.
 fn clock_cell(time: SignedDuration) -> Cell {
     let (sign, millis) = (if time.is_negative() { "-" } else { "" }, time.as_millis().abs());
     let (hours, minutes, seconds) = (millis / 3_600_000, millis / 60_000 % 60, millis / 1000 % 60);

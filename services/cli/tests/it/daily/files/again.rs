@@ -1,4 +1,4 @@
-//! Dry runs, and files that come a second time.
+//! Tests dry runs, and files that are imported a second time.
 
 use super::*;
 
@@ -69,7 +69,7 @@ async fn a_file_that_has_changed_in_most_rows_is_not_added_again_unasked() {
     desk.import(&timed.replace("-03-", "-04-"), "--time-zone UTC", 0, "2 imported").await;
     desk.import("entity_id,event_type", "", 1, "the file has no rows").await;
 
-    // Without times, other values make other events.
+    // Rows without times are different events if their values differ.
     desk.import("entity_id,event_type,n / a,count,1 / b,count,2", "", 0, "2 imported").await;
     desk.import("entity_id,event_type,n / a,count,3 / b,count,4", "", 0, "2 imported").await;
     desk.import("entity_id,event_type,by,n / a,count,Jo,3 / b,count,Jo,4", "", 1, ask).await;
@@ -81,7 +81,8 @@ async fn a_file_that_release_0_1_0_imported_is_not_added_again() {
     let file = "entity_id;event_type;qty;lot;due / P-1;packed;980;007;31.12.2026 / \
                 P-2;packed;1.250;26.10; / P-2;packed;NULL;26.1; / P-3;packed;7;=\"000123\"; / \
                 P-3;packed;7;=\"000123\";";
-    // What that release made of the file, without flags, and of one with document numbers.
+    // These are the events that release 0.1.0 made of the file without flags, and one from a file
+    // with document numbers.
     let events = [
         (
             "import-0a91994f0f8334d47df54306befdbecb",

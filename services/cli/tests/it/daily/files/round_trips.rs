@@ -1,4 +1,4 @@
-//! Exports, and importing them again.
+//! Tests exporting events, and importing the exports again.
 
 use selvage_event::jws::Key;
 
@@ -13,7 +13,8 @@ impl Desk {
         self.write("export", ran.stdout);
     }
 
-    /// Imports the file `export` into a new chain, and compares that with the original's `events`.
+    /// Imports the file `export` into a new chain, and asserts that the chain then has the original
+    /// `events`.
     async fn copy(&self, chain: &str, words: &str, events: &[Value]) {
         self.run(&format!("chain create --chain {chain}"), 0, "created").await;
         self.run(&format!("event import export --chain {chain} --patience 2m"), 0, words).await;
@@ -101,7 +102,7 @@ async fn a_large_signed_event_makes_the_round_trip() {
 #[tokio::test]
 async fn a_signature_comes_along_where_it_holds() {
     let (desk, other) = (Desk::open("").await, Desk::open("").await);
-    // An Ed25519 key in PKCS #8: a fixed start, and the seed.
+    // An Ed25519 key in PKCS #8 is a fixed prefix followed by the seed.
     let der = [&b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20"[..], &[1; 32]];
     let details = json!({"kg": 1.5, "scan": "\"".repeat(300_000)});
     let event =
@@ -116,7 +117,7 @@ async fn a_signature_comes_along_where_it_holds() {
     assert_eq!(other.exported("", "/signature").await, desk.exported("", "/signature").await);
     desk.import(&export.replacen("1.5", "7.5", 1), "", 1, "with other content").await;
 
-    // Both signatures name their chain.
+    // Both signatures name their chain, so they are dropped on another one.
     desk.export("").await;
     desk.copy("elsewhere", "2 imported", &desk.values("event export").await).await;
     assert_eq!(desk.exported("--chain elsewhere", "/signature").await, json!([null, null]));

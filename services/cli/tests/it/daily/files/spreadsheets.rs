@@ -1,4 +1,4 @@
-//! Files as spreadsheets save them, and the flags that settle their doubts.
+//! Tests files as spreadsheets save them, and the flags that resolve their ambiguities.
 
 use super::*;
 

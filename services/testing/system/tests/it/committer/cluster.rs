@@ -1,4 +1,4 @@
-//! A whole Committer of real services, with a faulty link in front of each.
+//! A whole Committer made of real services, with a fault-injecting proxy in front of each.
 
 use selvage_client::grpc::dial;
 use selvage_config::{
@@ -18,15 +18,15 @@ pub(super) enum Storage {
     Postgres,
 }
 
-/// How many of each service there are, and the sizes that they work in.
+/// The number of instances of each service, and their batch sizes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shape {
     pub(super) release: Release,
     pub(super) verifiers: usize,
     pub(super) vcs: usize,
-    /// They share the verifiers and VCs.
+    /// The number of coordinators. They share the verifiers and VCs.
     pub(super) coordinators: usize,
-    /// Each follows the chain through the coordinator of its own number.
+    /// The number of sidecars. Sidecar `n` uses coordinator `n`.
     pub(super) sidecars: usize,
     pub(super) chunk_size: usize,
     pub(super) release_size: usize,
@@ -57,18 +57,18 @@ pub(super) struct Cluster {
     pub(super) coordinators: Vec<Service>,
     pub(super) verifiers: Vec<Service>,
     pub(super) vcs: Vec<Service>,
-    /// From each sidecar to a coordinator.
+    /// The proxy between each sidecar and its coordinator.
     pub(super) uplinks: Vec<Proxy>,
-    /// From each VC to PostgreSQL.
+    /// The proxy between each VC and PostgreSQL.
     pub(super) database_links: Vec<Proxy>,
     pub(super) orderer: Orderer,
-    /// The test's own view of the database, past every link.
+    /// The test's own connection to the database, which bypasses the proxies.
     pub(super) store: Store,
     _directory: TempDir,
 }
 
 impl Cluster {
-    /// A running cluster, and the chain that it will follow.
+    /// Starts a cluster, and returns it with the chain that it will follow.
     pub(super) async fn start(storage: Storage, shape: Shape) -> (Self, ChainBuilder) {
         match storage {
             Storage::Embedded => Self::on(None, shape).await,
@@ -76,7 +76,8 @@ impl Cluster {
         }
     }
 
-    /// As [`Cluster::start`], on the PostgreSQL database at `url` or else on an embedded store.
+    /// Like [`Cluster::start`], but on the PostgreSQL database at `url`, or else on an embedded
+    /// store.
     pub(super) async fn on(url: Option<&str>, shape: Shape) -> (Self, ChainBuilder) {
         let directory = tempfile::tempdir().unwrap();
         let embedded = || Database::embedded(directory.path().join("state"));
@@ -131,14 +132,14 @@ impl Cluster {
             .flatten()
     }
 
-    /// Waits until every sidecar has committed that many blocks.
+    /// Waits until every sidecar has committed `height` blocks.
     pub(super) async fn reach(&mut self, height: usize) {
         for sidecar in 0..self.sidecars.len() {
             self.reach_at(sidecar, height).await;
         }
     }
 
-    /// The same for the sidecar of that number. No service may end meanwhile.
+    /// Waits until one sidecar has committed `height` blocks. Fails if any service ends meanwhile.
     pub(super) async fn reach_at(&mut self, sidecar: usize, height: usize) {
         let channel = dial(self.sidecars[sidecar].endpoint(), &Tls::default());
         eventually(&format!("sidecar {sidecar} to reach height {height}"), async || {
@@ -170,7 +171,7 @@ impl Shape {
     pub(super) fn vc(self, database: Database) -> Vc {
         let mut config = Vc { database, ..Vc::default() };
         config.database.retry = eager();
-        // How long a stalled VC's locks hold the others up.
+        // This limits how long a stalled VC's locks block the other VCs.
         config.database.idle_transaction_timeout = Interval::seconds(2);
         config.resource_limits.max_transaction_batch_size = self.commit_size;
         config.resource_limits.max_workers_for_committer = self.commit_workers;
@@ -193,7 +194,7 @@ impl Shape {
     pub(super) fn sidecar(self, orderer: Endpoint, coordinator: Endpoint) -> Sidecar {
         let mut config = Sidecar {
             committer: Client { reconnect: eager(), ..Client::to([coordinator]) },
-            // Often enough that recovery starts in the middle of even a short chain.
+            // Record progress so often that recovery starts in the middle of even a short chain.
             last_committed_block_set_interval: Interval::millis(50),
             waiting_txs_limit: self.waiting_txs_limit,
             ..Sidecar::default()
@@ -204,7 +205,7 @@ impl Shape {
     }
 }
 
-/// The `host:port` in a database's URL.
+/// Returns the `host:port` of a database URL.
 pub(super) fn server_of(url: &str) -> &str {
     url.split(['@', '/']).nth(3).unwrap()
 }

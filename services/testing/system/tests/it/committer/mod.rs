@@ -1,4 +1,4 @@
-//! A Committer's services together, judged by the serial model.
+//! Tests a Committer's services together, against the serial model.
 
 mod cluster;
 #[cfg(feature = "interop")]

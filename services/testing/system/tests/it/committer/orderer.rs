@@ -1,4 +1,4 @@
-//! An orderer that delivers the blocks that a test gives it.
+//! A mock orderer that delivers the blocks that a test gives it.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -48,12 +48,12 @@ impl Orderer {
         Self { address, blocks, requests, _serving: stop.drop_guard() }
     }
 
-    /// Every request so far.
+    /// Returns every Deliver request received so far.
     pub(crate) fn requests(&self) -> Vec<Envelope> {
         self.requests.lock().clone()
     }
 
-    /// Makes `chain`, which extends what was published before, all that it has.
+    /// Makes the orderer serve `chain`, which must extend the blocks that were published before.
     pub(crate) fn publish(&self, chain: &[Block]) {
         self.blocks.send_modify(|blocks| blocks.extend_from_slice(&chain[blocks.len()..]));
     }
@@ -86,7 +86,8 @@ impl AtomicBroadcast for Deliverer {
     }
 }
 
-/// It waits for any block, even one far ahead.
+/// Answers a Deliver request. Unlike a real orderer, it waits for any block, even one far beyond
+/// its height.
 fn answer(request: &Envelope, published: watch::Receiver<Vec<Block>>) -> Replies<DeliverResponse> {
     let seek = Seek::parse(request).unwrap();
     let height = published.borrow().len() as u64;

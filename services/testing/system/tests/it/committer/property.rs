@@ -1,8 +1,8 @@
-//! Whatever the workload, the sizes and the faults, a Committer does what the serial model does.
+//! Tests that a Committer matches the serial model for any workload, batch sizes and faults.
 //!
-//! A seed fixes the entries, the cluster's shape and the order of faults, though not their exact
-//! timing. `SELVAGE_SEEDS=100..400` runs that range in place of seed 0, and `SELVAGE_SEEDS=7`
-//! that seed alone.
+//! A seed determines the entries, the cluster's shape and the order of the faults, but not their
+//! exact timing. `SELVAGE_SEEDS=100..400` runs that range instead of seed 0, and `SELVAGE_SEEDS=7`
+//! runs only that seed.
 
 use std::{ops::Range, time::Duration};
 
@@ -45,7 +45,8 @@ async fn runs_on_postgres_equal_the_serial_model() {
 
 async fn each_seed(release: Release, storage: Storage) {
     for seed in seeds(USUAL_SEEDS) {
-        // One seed is another trial in each of the four tests.
+        // Mix in the parameters, so that one seed gives a different trial in each of the four
+        // tests.
         let mut rng = Rng::seed_from_u64(seed << 2 | (release as u64) << 1 | storage as u64);
         let shape = shape(&mut rng, release);
         println!("SELVAGE_SEEDS={seed} {storage:?} {shape:?}");
@@ -75,23 +76,24 @@ struct Trial {
     cluster: Cluster,
     chain: ChainBuilder,
     published: usize,
-    /// The number of each sidecar's coordinator, and last that of the spare one.
+    /// The index of each sidecar's coordinator, followed by the index of the spare coordinator.
     routes: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
-    /// A link breaks.
+    /// A link's connections are closed.
     Cut,
-    /// What is sent over a link arrives only after the next healing, if the link lasts until then.
+    /// A link holds back requests until the next call of `heal`, or loses them if it is cut first.
     HoldRequests,
-    /// Likewise for the answers, so work is done that nobody hears of.
+    /// A link holds back replies in the same way, so work is done without the caller learning of
+    /// it.
     HoldReplies,
     Restart,
     Crash,
-    /// A sidecar turns to the spare coordinator, while the old one still has its work.
+    /// A sidecar switches to the spare coordinator, while the old one still has its work in flight.
     FailOver,
-    /// A VC stalls with work in hand, and goes on with it once others have committed past it.
+    /// A VC stalls with unfinished work, and resumes it after other VCs have committed past it.
     LateVc,
 }
 
@@ -103,7 +105,8 @@ impl Trial {
         let mut trial = Self { rng, cluster, chain, published: 0, routes };
 
         while trial.published < trial.chain.blocks().len() {
-            // Without catching up now and then, all faults would strike the first few blocks.
+            // Let the cluster catch up now and then. Otherwise all faults would hit the first few
+            // blocks.
             if trial.rng.random_ratio(1, 3) {
                 trial.heal();
                 trial.cluster.reach(trial.published).await;
@@ -112,7 +115,7 @@ impl Trial {
             trial.strike().await;
         }
         trial.heal();
-        // These read what a late writer might have spoiled.
+        // These entries read the keys that a late VC might have corrupted.
         trial.chain.extend(trial.rng.random(), ENTRIES / 10, Mix::FULL);
         trial.cluster.check(&mut trial.chain).await;
     }
@@ -121,7 +124,8 @@ impl Trial {
         let blocks = self.chain.blocks();
         self.published = blocks.len().min(self.published + blocks.len().div_ceil(STEPS));
         self.cluster.orderer.publish(&blocks[..self.published]);
-        // No outcome depends on this pause. It only moves the next fault through the pipeline.
+        // No result depends on this pause. It only varies the pipeline stage that the next fault
+        // hits.
         sleep(Duration::from_millis(self.rng.random_range(0..50))).await;
     }
 
@@ -137,7 +141,7 @@ impl Trial {
             HoldReplies => links(cluster).choose(rng).unwrap().hold_replies(true),
             Crash => cluster.services().choose(rng).unwrap().crash().await,
             Restart => {
-                // A clean stop may wait for calls in progress, which must not wait for us.
+                // A graceful stop may wait for calls in progress, so those must not be held back.
                 self.heal();
                 self.cluster.services().choose(&mut self.rng).unwrap().restart().await;
             }
@@ -155,7 +159,8 @@ impl Trial {
         self.cluster.uplinks[0].cut();
     }
 
-    /// The stalled VC keeps its stream from the old coordinator, so it never learns that it is late.
+    /// Stalls a VC while another commits past it. The stalled VC keeps its stream from the old
+    /// coordinator, so it never learns that its work is stale.
     async fn overtake_a_vc(&mut self) {
         self.heal();
         self.cluster.reach(self.published).await;
@@ -166,7 +171,7 @@ impl Trial {
         }
         self.publish().await;
 
-        // Only new connections avoid it, so the coordinator that takes over starts afresh.
+        // The redirect applies only to new connections, so restart the coordinator that takes over.
         self.cluster.vcs[0].link.redirect(self.cluster.vcs[1].address);
         self.cluster.coordinators[*self.routes.last().unwrap()].crash().await;
         self.fail_over();
@@ -185,7 +190,7 @@ impl Trial {
     }
 }
 
-/// Every link that carries the Committer's own work.
+/// Returns every link between the Committer's services and to its database.
 fn links(cluster: &Cluster) -> impl Iterator<Item = &Proxy> {
     let pools = cluster.verifiers.iter().chain(&cluster.vcs).map(|service| &service.link);
     pools.chain(&cluster.uplinks).chain(&cluster.database_links)

@@ -1,7 +1,7 @@
-//! A database that loses its latest commits under a running Committer.
+//! Tests a database that loses its latest commits while a Committer is running.
 //!
-//! The blocks that follow read what was lost, so they get the model's statuses only if the
-//! Committer notices and replays first.
+//! The following blocks read keys whose writes were lost. So they get the model's statuses only if
+//! the Committer notices the loss and replays the missing blocks first.
 
 use std::{fs, io::Write, net::SocketAddr};
 
@@ -18,7 +18,7 @@ async fn commit_more(cluster: &mut Cluster, chain: &mut ChainBuilder, seed: u64)
     cluster.check(chain).await;
 }
 
-/// Copies the running `primary`, as it is now, to a directory of `owner`'s.
+/// Takes a base backup of the running `primary`, into a subdirectory of `owner`'s directory.
 fn back_up(primary: &Postgres, owner: &Postgres, directory: &str) {
     let source = primary.url("postgres");
     owner.run("pg_basebackup", &["-d", &source, "-D", directory, "--checkpoint=fast", "--no-sync"]);
@@ -52,7 +52,7 @@ async fn a_lagging_replica_that_is_promoted_is_brought_up_to_date() {
         Cluster::on(Some(&url), Shape { vcs: 2, ..Shape::default() }).await;
     commit_more(&mut cluster, &mut chain, 4).await;
 
-    // A standby that receives nothing more.
+    // Set up a standby that receives no further changes.
     let data = replica.directory().join("data");
     replica.crash();
     fs::remove_dir_all(&data).unwrap();
@@ -63,7 +63,7 @@ async fn a_lagging_replica_that_is_promoted_is_brought_up_to_date() {
     replica.resume();
     commit_more(&mut cluster, &mut chain, 5).await;
 
-    // This time blocks are on their way, and for a while the VCs meet a server that only reads.
+    // Switch over while blocks are in flight, so that for a while the VCs reach a read-only server.
     chain.extend(6, 100, Mix::FULL);
     cluster.orderer.publish(chain.blocks());
     cluster.database_links.iter().for_each(|link| link.redirect(replica_address));

@@ -1,6 +1,7 @@
-//! Cases that committers have got wrong, from the orderer to the database.
+//! End-to-end tests of cases that committers have got wrong, from the orderer to the database.
 //!
-//! Each spells out the statuses that the model must give. The cluster then has to give the model's.
+//! Each test states the statuses that the model must give, and the cluster must then match the
+//! model.
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -26,7 +27,8 @@ use super::{
 
 const STORAGES: [Storage; 2] = [Storage::Embedded, Storage::Postgres];
 
-/// Runs the chain that `script` writes on both stores. Its namespace `ns` starts with `rule`.
+/// Commits the chain that `script` builds, on both kinds of store. The namespace `ns` is created
+/// first, with `rule`.
 async fn commit(shape: Shape, rule: Rule, script: impl Fn(&mut ChainBuilder)) {
     for storage in STORAGES {
         let (mut cluster, mut chain) = Cluster::start(storage, shape).await;
@@ -41,7 +43,7 @@ fn create(chain: &mut ChainBuilder, rule: &Rule) {
     chain.cut();
 }
 
-/// A rightful write of the key `k` in `ns`.
+/// Returns a valid write of the key `k` in `ns`.
 fn write(chain: &ChainBuilder) -> Part {
     chain.part("ns", [("k", "v")])
 }
@@ -80,7 +82,8 @@ async fn a_config_waits_for_slow_transactions_however_many_were_malformed() {
             assert_eq!(chain.submit(&format!("bad {n}"), Vec::new()), Status::EMPTY_NAMESPACES);
         }
         chain.cut();
-        // Each waits for the commit of the one before, so a config let through would overtake them.
+        // Each transaction waits for the previous one to commit, so a config that was released
+        // early would overtake them.
         for n in 0..20 {
             assert_eq!(chain.submit(&format!("slow {n}"), vec![write(chain)]), Status::COMMITTED);
         }
@@ -93,7 +96,7 @@ async fn a_config_waits_for_slow_transactions_however_many_were_malformed() {
 #[tokio::test]
 async fn versions_and_keys_beyond_the_database_get_a_status() {
     commit(Shape::default(), Rule::Key(0), |chain| {
-        // The last has the same signed bytes as no version at all, which would commit.
+        // `u64::MAX` has the same signed bytes as a missing version, which would commit.
         for version in [1 << 63, u64::MAX] {
             let mut part = write(chain);
             part.namespace.read_writes[0].version = Some(version);
@@ -124,7 +127,8 @@ async fn namespaces_that_share_45_characters_check_reads_against_their_own_keys(
                 Status::COMMITTED
             );
         }
-        // The second transaction needs the first one's key, which the third must not find.
+        // The second transaction reads the first one's key. The third is in the other namespace,
+        // and must not find it.
         for (id, namespace, version, status) in [
             ("create k", &first, None, Status::COMMITTED),
             ("own", &first, Some(0), Status::COMMITTED),
@@ -167,7 +171,7 @@ async fn a_transaction_resent_after_its_commit_keeps_its_status_and_writes_once(
         eventually("the commit", async || reader.statuses(&["once"]).await.unwrap().remove(0))
             .await;
 
-        // Whichever VC committed it, the link that it came by now leads to the other.
+        // Swap the two links, so that the transaction is resent to the VC that did not commit it.
         let [first, second] = [0, 1].map(|number| cluster.vcs[number].address);
         for (vc, other) in cluster.vcs.iter().zip([second, first]) {
             vc.link.redirect(other);
@@ -181,11 +185,13 @@ async fn a_transaction_resent_after_its_commit_keeps_its_status_and_writes_once(
 #[tokio::test]
 async fn of_one_id_at_two_heights_the_earlier_is_judged() {
     for (storage, release) in STORAGES.into_iter().zip([Release::Waves, Release::Runs]) {
-        // A sidecar would keep the second from the coordinator, so there is none.
+        // Use no sidecar, because it would filter out the repeated id before the coordinator saw
+        // it.
         let shape = Shape { release, sidecars: 0, vcs: 2, ..Shape::default() };
         let (cluster, mut chain) = Cluster::start(storage, shape).await;
         create(&mut chain, &Rule::Key(0));
-        // These hold the first back, while nothing but its id holds the others.
+        // These transactions delay the first use of the id. The later uses depend on nothing but
+        // the id.
         for n in 0..5 {
             chain.submit(&format!("before {n}"), vec![write(&chain)]);
         }
@@ -202,7 +208,8 @@ async fn of_one_id_at_two_heights_the_earlier_is_judged() {
     }
 }
 
-/// Gives the coordinator a chain of one config and good transactions, all at once.
+/// Sends a whole chain of one config and well-formed transactions straight to the coordinator, and
+/// returns the statuses.
 async fn send_directly(cluster: &Cluster, chain: &ChainBuilder) -> Vec<Status> {
     let batches = (0..).zip(chain.blocks()).map(|(number, block)| {
         let txs = (0..).zip(block::entries(block)).map(|(index, entry)| {

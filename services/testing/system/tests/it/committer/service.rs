@@ -1,4 +1,4 @@
-//! One real service that a test can crash and freeze, as it could a process.
+//! Runs one real service in the test's process, such that the test can crash and freeze it.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -18,17 +18,18 @@ type Serve = Arc<
     dyn Fn(Listener, CancellationToken) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync,
 >;
 
-/// It has a runtime of its own, whose end is a crash: every task stops wherever it is.
+/// A service on a Tokio runtime of its own. Dropping the runtime simulates a crash, because every
+/// task stops wherever it is.
 pub(super) struct Service {
-    /// The way to it, which stays the same over restarts.
+    /// The proxy in front of the service. Its address stays the same across restarts.
     pub(super) link: Proxy,
-    /// Where it listens now.
+    /// The address on which the service currently listens.
     pub(super) address: SocketAddr,
     serve: Serve,
     runtime: Option<Runtime>,
     task: JoinHandle<anyhow::Result<()>>,
     stop: CancellationToken,
-    /// Dropping this lets a frozen service go on.
+    /// Dropping this sender resumes a frozen service.
     frozen: Option<oneshot::Sender<()>>,
 }
 
@@ -38,7 +39,8 @@ impl Service {
             .await
     }
 
-    /// Each life opens the database anew, unless it is given the `embedded` store that all share.
+    /// Starts a VC. Each restart opens the database again, unless a shared `embedded` store is
+    /// given.
     pub(super) async fn vc(config: Vc, embedded: Option<Store>) -> Self {
         Self::start(move |listener, stop| {
             let (config, embedded) = (config.clone(), embedded.clone());
@@ -87,12 +89,12 @@ impl Service {
         self.link.address().into()
     }
 
-    /// Stops it as SIGTERM would, and starts it again.
+    /// Stops the service as SIGTERM would, and starts it again.
     pub(super) async fn restart(&mut self) {
         self.replace(true).await;
     }
 
-    /// Stops it as SIGKILL would, and starts it again.
+    /// Stops the service as SIGKILL would, and starts it again.
     pub(super) async fn crash(&mut self) {
         self.replace(false).await;
     }
@@ -100,7 +102,8 @@ impl Service {
     async fn replace(&mut self, gracefully: bool) {
         self.assert_running().await;
         self.thaw();
-        // The link never points at a closed port, which another test could be given.
+        // Bind the new port first, so that the proxy never points at a closed port that another
+        // test could take.
         let (runtime, listener, address) = new_life().await;
         self.link.redirect(address);
         self.address = address;
@@ -116,7 +119,7 @@ impl Service {
         self.runtime = Some(runtime);
     }
 
-    /// Blocks its one thread, as SIGSTOP would, until [`Service::thaw`].
+    /// Blocks the service's only thread, as SIGSTOP would, until [`Service::thaw`] is called.
     pub(super) fn freeze(&mut self) {
         let (frozen, thawed) = oneshot::channel();
         self.frozen = Some(frozen);
@@ -129,7 +132,7 @@ impl Service {
         self.frozen = None;
     }
 
-    /// Fails the test if the service has given up or panicked.
+    /// Fails the test if the service has exited or panicked.
     pub(super) async fn assert_running(&mut self) {
         if self.task.is_finished() {
             panic!("a service ended by itself: {:?}", (&mut self.task).await);

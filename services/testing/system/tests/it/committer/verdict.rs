@@ -1,4 +1,4 @@
-//! Comparing what a Committer did with what the serial model did.
+//! Compares a Committer's results with the serial model's.
 
 use std::collections::BTreeSet;
 
@@ -16,13 +16,13 @@ use selvage_proto::{
 };
 use selvage_state::Store;
 
-/// How many blocks the sidecar has committed, unless it does not answer.
+/// Returns the number of blocks that the sidecar has committed, or `None` if it does not answer.
 pub(super) async fn height(sidecar: &Channel) -> Option<usize> {
     let mut client = BlockQueryServiceClient::new(sidecar.clone());
     Some(client.get_blockchain_info(()).await.ok()?.get_ref().height as usize)
 }
 
-/// The sidecar holds the chain's blocks, each with the model's statuses.
+/// Asserts that the sidecar holds the chain's blocks, each with the model's statuses.
 pub(super) async fn assert_statuses(sidecar: Endpoint, chain: &ChainBuilder) {
     let client = sized!(BlockQueryServiceClient::new(dial(sidecar, &Tls::default())));
     for (number, (ordered, expected)) in (0..).zip(chain.blocks().iter().zip(chain.statuses())) {
@@ -40,7 +40,7 @@ pub(super) async fn assert_statuses(sidecar: Endpoint, chain: &ChainBuilder) {
     }
 }
 
-/// The store holds the model's state, and nothing else.
+/// Asserts that the store holds exactly the model's state.
 pub(super) async fn assert_state(store: &Store, chain: &ChainBuilder) {
     let rows = store.scan().map_ok(|(namespace, row)| {
         ((namespace, row.key), Row { version: row.version, value: row.value })

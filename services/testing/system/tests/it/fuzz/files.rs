@@ -1,4 +1,4 @@
-//! Files that a crash, a disk or a person has changed.
+//! Fuzzes the readers of files that a crash, a disk or a person may have changed.
 
 use std::fs;
 
@@ -17,7 +17,7 @@ fn record(number: u64) -> Vec<u8> {
     vec![number as u8; number as usize * 7 % 40]
 }
 
-/// A log of one closed segment, and one whose last records are not synced.
+/// Creates a log with one closed segment, and an active one whose last records are not synced.
 fn log() -> (MemoryDisk, Directory) {
     let disk = MemoryDisk::default();
     let directory = Directory::new(disk.clone(), "/log");
@@ -67,7 +67,8 @@ fn fabric_x_block_file_gives_no_other_block_that_verifies() {
     let mut start = ChainVerifier::default();
     start.extend(original.read(BlockNumber(0)).unwrap()).unwrap();
 
-    // Block 0 is most of the file and has no signature, so the input is a file that follows it.
+    // Block 0 is most of the file and has no signature, so fuzz a second file with the blocks that
+    // follow it.
     let file = fs::read(source.join("chains/fabric-x-committer/blockfile_000000")).unwrap();
     let mut rest = &file[..];
     let ends = [(); 5].map(|()| {

@@ -1,4 +1,4 @@
-//! JSON as clients send it, and the forms in which it is hashed and signed.
+//! Fuzzes JSON as clients send it, and the forms in which it is hashed and signed.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ fn json_means_what_it_does_to_another_parser_and_has_one_canonical_form() {
                 again(style).as_bytes()
             );
         }
-        // The other parser has no integers beyond the range of a float.
+        // serde_json rejects integers beyond the range of a float, which our parser accepts.
         match serde_json::from_str::<Value>(&text) {
             Ok(value) => {
                 assert_eq!(floats(value), floats(again(Style::Canonical).parse().unwrap()))
@@ -53,7 +53,7 @@ fn json_means_what_it_does_to_another_parser_and_has_one_canonical_form() {
     });
 }
 
-/// With every number as a float, so that `-0` and `0` are equal.
+/// Converts every number to a float, so that `-0` and `0` compare equal.
 fn floats(value: Value) -> Value {
     match value {
         Value::Number(number) => number.as_f64().into(),

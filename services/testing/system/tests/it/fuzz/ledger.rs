@@ -1,4 +1,4 @@
-//! What a block's entries hold: envelopes, endorsements, policies and configs, with their DER.
+//! Fuzzes the content of a block's entries: envelopes, endorsements, policies, configs and DER.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -22,7 +22,7 @@ use selvage_testkit::fixture;
 
 use super::{fuzz, told};
 
-/// The entries of ledgers that Fabric-X wrote, each with its status.
+/// Returns the entries of fixture ledgers that Fabric-X wrote, each with its status.
 pub(super) fn entries(ledgers: &[&str]) -> Vec<(Bytes, Status)> {
     let mut entries = Vec::new();
     for name in ledgers {
@@ -46,7 +46,7 @@ pub(super) fn transaction(entry: &Bytes) -> Option<TxWithRef> {
     })
 }
 
-/// The policies that `entry` writes.
+/// Returns the policies that `entry` writes.
 fn policies(entry: &Bytes) -> Vec<PolicyItem> {
     let parts = transaction(entry).and_then(|tx| tx.content).unwrap_or_default().namespaces;
     let writes = parts.into_iter().filter(|it| it.ns_id == META).flat_map(|it| it.read_writes);
@@ -58,7 +58,7 @@ fn policies(entry: &Bytes) -> Vec<PolicyItem> {
     writes.map(|write| item(&write.key, write.value)).collect()
 }
 
-/// `bytes` as a message, if that is the one way to write it.
+/// Decodes `bytes`, if they are exactly what encoding the message again would give.
 fn canonical<M: Message + Default>(bytes: &[u8]) -> Option<M> {
     M::decode(bytes).ok().filter(|message| message.encode_to_vec() == bytes)
 }
@@ -128,7 +128,7 @@ fn no_change_to_what_was_endorsed_passes_its_policy() {
             set.apply(&VerifierUpdates { config: config.clone(), namespace_policies }).unwrap();
             set
         };
-        // Without the namespaces that take any signature.
+        // Leave out the namespaces that accept any signature.
         let all = policy_set(&policies);
         policies.retain(|policy| all.judge(&[unsigned(&policy.namespace)]) != [Status::COMMITTED]);
         let set = policy_set(&policies);
@@ -151,7 +151,7 @@ fn no_change_to_what_was_endorsed_passes_its_policy() {
     }
 }
 
-/// A transaction in `namespace` that nobody has endorsed.
+/// Returns a transaction in `namespace` that nobody has endorsed.
 fn unsigned(namespace: &str) -> TxWithRef {
     let mut tx = Tx { endorsements: vec![Default::default()], ..Tx::default() };
     tx.namespaces.push(Default::default());

@@ -1,8 +1,9 @@
-//! Fuzzing of the parsers that we wrote, on the ordinary test build.
+//! Fuzzes the project's own parsers, on the ordinary test build.
 //!
-//! Inputs are real ones with mutations that follow their structure. In place of coverage, a target
-//! names its outcome, such as an error's text, and an input with a new outcome is mutated further.
-//! Each of `SELVAGE_SEEDS` is one round for each target, and always has the same inputs.
+//! Inputs are real ones with structure-aware mutations. There is no coverage feedback. Instead,
+//! each target returns a description of its outcome, such as an error's text, and an input with a
+//! new outcome joins the corpus. Each seed in `SELVAGE_SEEDS` is one round for each target, and
+//! always gives the same inputs.
 
 mod files;
 mod json;
@@ -15,7 +16,7 @@ use std::{collections::HashSet, fs, panic};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus as Rng, seq::IndexedRandom};
 use selvage_testkit::seeds;
 
-/// Gives `target`, which panics on a fault, so many `inputs` in each round.
+/// Calls `target` with `inputs` mutated inputs in each round. The target panics if it finds a bug.
 fn fuzz(name: &str, corpus: Vec<Vec<u8>>, inputs: usize, target: impl Fn(&[u8]) -> String) {
     let (seeds, mut all) = (seeds(0..1), HashSet::new());
     for seed in seeds.clone() {
@@ -42,12 +43,12 @@ fn fuzz(name: &str, corpus: Vec<Vec<u8>>, inputs: usize, target: impl Fn(&[u8]) 
     assert!(all.len() > 2, "the inputs get nowhere: {all:?}");
 }
 
-/// An outcome without the numbers and quoted text that it has from its input.
+/// Removes the numbers and quoted text, which come from the input, from an outcome.
 fn kind_of(outcome: &str) -> String {
     outcome.split('"').step_by(2).flat_map(str::chars).filter(|it| !it.is_numeric()).collect()
 }
 
-/// The outcome of a call that may fail.
+/// Describes a result as `ok`, or as its error's text.
 fn told<T>(result: &Result<T, impl std::error::Error + 'static>) -> String {
     result
         .as_ref()

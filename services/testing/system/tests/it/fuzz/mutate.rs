@@ -1,5 +1,6 @@
-//! Mutations that reach deep. Changing a byte of nested data mostly breaks the outermost length, so
-//! these take protobuf, PEM and DER apart, change one part, and put the rest together again.
+//! Structure-aware mutations. Changing a byte of nested data usually just breaks the outermost
+//! length. So these functions take protobuf, PEM and DER apart, change one part, and encode the
+//! whole again.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::encoding::{self, DecodeContext, WireType};
@@ -10,12 +11,12 @@ use super::Rng;
 
 const NUMBERS: [u64; 10] =
     [0, 1, 2, 3, 0x7f, 0x80, i32::MAX as u64, u32::MAX as u64, 1 << 63, u64::MAX];
-/// Pieces of JSON, of names and of lengths.
+/// Fragments of JSON, names and length fields to insert, separated by `|`.
 const WORDS: &[u8] = b"null|true|[]|{}|\"\"|[[[[[[|]]|{\"a\":|,|:|\"|\\|\\u0000|\\ud83d|\\ude00|\\u0301|\
     \xef\xbb\xbf|\xff\xfe|\xc3\xa9|-0|-|.0|e-7|e16|e308|E-400|99999999999999999999|_meta|_config|\
     /Channel/|NONE|BLS|EDDSA|\n|\r\n|=|\0|\x80|\x84\xff\xff\xff\xff|\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01";
 
-/// `input` with one change, for which it may borrow from `other`.
+/// Returns `input` with one mutation, which may copy bytes from `other`.
 pub(super) fn any(input: &[u8], other: &[u8], rng: &mut Rng) -> Vec<u8> {
     let structured = rng.random_ratio(19, 20).then(|| {
         pem(input, other, rng)
@@ -47,7 +48,8 @@ fn bytes(input: &[u8], other: &[u8], rng: &mut Rng) -> Vec<u8> {
     output
 }
 
-/// Drops, repeats or moves one of `parts`, or has `change` replace it. Long ones are likelier.
+/// Removes, repeats or moves one of `parts`, or replaces it with the result of `change`. Longer
+/// parts are chosen more often.
 fn edit(
     parts: &[&[u8]],
     rng: &mut Rng,
@@ -67,7 +69,7 @@ fn edit(
     Some(parts.concat())
 }
 
-/// The parts of `input`, if `skip` can take them off its front one after another.
+/// Splits `input` into parts by calling `skip` repeatedly. Returns `None` if `skip` fails.
 fn split(mut input: &[u8], skip: impl Fn(&mut &[u8]) -> Option<()>) -> Option<Vec<&[u8]>> {
     let mut parts = Vec::new();
     while !input.is_empty() {
@@ -97,7 +99,7 @@ fn protobuf(input: &[u8], other: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
 }
 
 fn asn1(input: &[u8], other: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
-    // Protobuf often reads as DER too, but seldom with these tags first.
+    // Protobuf often parses as DER too, but seldom starts with these tags.
     input.first().filter(|tag| matches!(tag, 1..=6 | 0x30 | 0x31 | 0xa0..=0xa3))?;
     let elements = split(input, |input| der::read(*input.first()?, input).map(drop));
     edit(&elements?, rng, |mut element, rng| {

@@ -1,4 +1,4 @@
-//! Transactions that are read in place, against the decoder.
+//! Fuzzes the zero-copy views of transactions against the full protobuf decoder.
 
 use bytes::Bytes;
 use prost::Message;

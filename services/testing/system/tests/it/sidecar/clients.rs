@@ -1,4 +1,4 @@
-//! Deliver, block queries, notifications and events.
+//! Tests the sidecar's client APIs: Deliver, block queries, notifications and event streams.
 
 use futures_util::{StreamExt, stream};
 use selvage_ledger::{Height, Status};
@@ -36,7 +36,8 @@ impl Scene {
         dial(&self.sidecar)
     }
 
-    /// Commits all that the script has, and returns the sidecar's blocks.
+    /// Publishes every block of the test chain, and returns the blocks as the sidecar has committed
+    /// them.
     async fn commit(&self) -> Vec<Block> {
         self.orderer.publish(&self.script.blocks);
         delivered(self.dial(), 0..self.script.blocks.len() as u64).await
@@ -210,7 +211,7 @@ async fn client_that_never_reads_holds_up_no_commit_and_no_stop() {
     scene.orderer.publish(&scene.script.blocks);
     stalled.next().await.unwrap().unwrap();
 
-    // More than the connection's windows and buffers hold.
+    // Send more than the connection's flow-control windows and buffers hold.
     let filler = Bytes::from(vec![0xff; 1 << 20]);
     (0..24).for_each(|_| scene.script.add(vec![filler.clone()]));
     scene.script.create("last");

@@ -1,4 +1,4 @@
-//! Following orderers that fail, lie, hold blocks back or move.
+//! Tests the sidecar with orderers that fail, lie, withhold blocks or move.
 
 use selvage_config::{Endpoint, Server, TlsMode};
 use selvage_identity::{Authority, Validity};
@@ -91,7 +91,8 @@ async fn lost_tail_is_fetched_from_where_the_orderers_have_moved() {
     new.publish(&script.blocks);
     let whole = rig.run_to(4).await;
 
-    // The old orderer is still there, and would leave a sidecar that asked it waiting for ever.
+    // The old orderer is still running. A sidecar that asked it for the new blocks would wait for
+    // ever.
     let asked = old.requests().len();
     early.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
     assert_eq!(LedgerReader::open(&rig.config.ledger.path).unwrap().unwrap().height(), 2);
@@ -99,7 +100,7 @@ async fn lost_tail_is_fetched_from_where_the_orderers_have_moved() {
     assert_eq!(old.requests().len(), asked);
 }
 
-/// One side's settings, with a new certificate from `issuer`.
+/// Returns the mutual TLS settings for one side, with a new certificate from `issuer`.
 fn mtls(rig: &Rig, name: &str, issuer: &Authority, trusted: Option<&Authority>) -> Tls {
     let credential = issuer.issue_tls(&["127.0.0.1"], Validity::unlimited()).unwrap();
     let root = trusted.map(|root| rig.write(&format!("{name}.ca"), root.certificate_pem()));

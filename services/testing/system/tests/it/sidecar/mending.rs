@@ -1,4 +1,4 @@
-//! A sidecar whose own ledger is damaged, or whose database is being rebuilt.
+//! Tests a sidecar whose own ledger is damaged, or whose database is being rebuilt.
 
 use selvage_proto::committerpb::{
     BlockNumber, block_query_service_client::BlockQueryServiceClient,
@@ -10,7 +10,8 @@ use super::*;
 
 const SEGMENT: &str = "selvage/00000000000000000000.log";
 
-/// A sidecar that has stored four blocks and stopped, and those blocks with their statuses.
+/// Runs a sidecar until it has stored four blocks, stops it, and returns those blocks with their
+/// statuses.
 async fn stored(orderer: &Orderer) -> (Script, Rig, Vec<Block>) {
     let (mut script, rig) = (Script::of(&[orderer]), Rig::new(&[orderer]).await);
     ["a", "b", "c"].iter().for_each(|namespace| script.create(namespace));
@@ -64,7 +65,7 @@ async fn damaged_ledger_stays_in_place_while_no_orderer_has_its_blocks() {
 async fn height_is_the_databases_while_that_is_behind_the_ledger() {
     let orderer = Orderer::start().await;
     let (_, mut rig, _) = stored(&orderer).await;
-    // Without its verifier, a Committer on an empty database gets no further than block 0.
+    // Without a verifier, a Committer on an empty database cannot get past block 0.
     let empty = Rig::new(&[]).await;
     let server = &selvage_config::Server::loopback(0);
     let vc = selvage_start::committer::vc(Default::default(), empty.store.clone(), server)

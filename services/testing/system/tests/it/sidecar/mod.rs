@@ -1,4 +1,4 @@
-//! The sidecar as a service, between scripted orderers and a real coordinator, verifier and VC.
+//! Tests the sidecar between mock orderers and a real coordinator, verifier and VC.
 
 mod clients;
 mod following;
@@ -29,7 +29,8 @@ use tempfile::TempDir;
 
 use super::committer::orderer::Orderer;
 
-/// All that lies behind a sidecar, on a fresh database, and the sidecar's settings.
+/// A coordinator, verifier and VC on a new database, and the settings for a sidecar in front of
+/// them.
 struct Rig {
     config: Sidecar,
     store: Store,
@@ -58,13 +59,14 @@ impl Rig {
         Running::start("sidecar", &self.config.server, serve).await.unwrap()
     }
 
-    /// Why a sidecar with these settings stops by itself.
+    /// Runs a sidecar that is expected to fail, and returns its error.
     async fn failure(&self) -> String {
         let error = within("the sidecar to stop", self.start().await.failure()).await;
         Causes(error.as_ref()).to_string()
     }
 
-    /// Runs a sidecar until its ledger and the database both have `height` blocks, and returns them.
+    /// Runs a sidecar until its ledger and the database both have `height` blocks, and returns the
+    /// blocks.
     async fn run_to(&self, height: usize) -> Vec<Block> {
         let mut sidecar = self.start().await;
         let channel = dial(&sidecar);
@@ -92,7 +94,7 @@ impl Rig {
     }
 }
 
-/// A signed chain, written block by block.
+/// A signed chain that a test builds block by block.
 #[derive(Clone)]
 struct Script {
     channel: Channel,
@@ -110,7 +112,8 @@ impl Script {
         Self::new(Channel::new("script", 1, &endpoints))
     }
 
-    /// A transaction that commits under the first config, if `namespace` is new.
+    /// Returns a transaction that creates `namespace`. It commits under the first config, if the
+    /// namespace is new.
     fn creation(&self, id: &str, namespace: &str) -> Bytes {
         let endorser = self.channel.lifecycle_endorser();
         let mut tx = create_namespace(namespace, endorser.policy(), 0);
@@ -145,7 +148,7 @@ fn dial(sidecar: &Running) -> grpc::Channel {
     grpc::dial(sidecar.endpoint(), &Tls::default())
 }
 
-/// These blocks of a sidecar's, once it has them. They must start at or below its height.
+/// Waits for these blocks from a sidecar. The range must start at or below the sidecar's height.
 async fn delivered(sidecar: grpc::Channel, numbers: Range<u64>) -> Vec<Block> {
     let blocks = Request::new("", numbers.start..=numbers.end - 1).ask_committer(sidecar);
     within("blocks", blocks.map_ok(|it| it.block).try_collect()).await.unwrap()
@@ -155,7 +158,7 @@ fn statuses(blocks: &[Block]) -> Vec<&[u8]> {
     blocks.iter().map(|block| &block::slots(block)[block::STATUSES_SLOT][..]).collect()
 }
 
-/// A fixture's blocks as Fabric-X's sidecar stored them.
+/// Returns a fixture's blocks as Fabric-X's sidecar stored them.
 fn recorded(name: &str) -> Vec<Block> {
     let ledger = LedgerReader::open(&fixture(&format!("ledgers/{name}/ledger"))).unwrap().unwrap();
     (0..ledger.height()).map(|number| ledger.read(BlockNumber(number)).unwrap()).collect()

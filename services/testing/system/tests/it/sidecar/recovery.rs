@@ -1,4 +1,4 @@
-//! Starting from whatever the ledger and the database hold.
+//! Tests that the sidecar recovers from whatever its ledger and the database hold.
 
 use std::{io, sync::Arc};
 
@@ -74,7 +74,8 @@ async fn fabric_xs_ledger_is_taken_over_untouched_also_after_going_back() {
     let orderer = Orderer::start().await;
     let rig = Rig::new(&[&orderer]).await;
 
-    // Each time, Fabric-X has got further than we had, and crashed in the middle of a record.
+    // In each round, Fabric-X has got further than Selvage had, and has crashed in the middle of a
+    // record.
     for quarters in [1, 3] {
         let theirs = &file[..file.len() / 4 * quarters];
         let path = rig.write(FILE, theirs);
@@ -121,7 +122,7 @@ async fn replayed(ledger: PathBuf) -> String {
 async fn sidecar_that_meets_another_chain_or_history_stops_and_says_so() {
     let orderer = Orderer::start().await;
     let (mut ours, mut rig) = (Script::of(&[&orderer]), Rig::new(&[&orderer]).await);
-    // The fork has the same ids at the same heights, so only its hashes give it away.
+    // The fork has the same ids at the same heights, so only its hashes reveal it.
     let mut fork = ours.clone();
     ours.add(vec![ours.creation("id", "ours")]);
     fork.add(vec![fork.creation("id", "theirs")]);

@@ -1,4 +1,5 @@
-//! The coordinator of Fabric-X 1.0.0, which tells in its own way when it is idle.
+//! Tests the sidecar with the coordinator of Fabric-X 1.0.0, which has a different call for
+//! reporting that it is idle.
 
 use std::sync::{
     Arc,
@@ -21,7 +22,8 @@ use super::*;
 
 type Reply<T> = tonic::Result<Response<T>>;
 
-/// Its count has gone negative, as 1.0.0's does after a malformed entry, and rises when asked.
+/// A mock coordinator whose count of waiting transactions is negative, as in Fabric-X 1.0.0 after a
+/// malformed entry. The count rises by one with each call.
 struct Miscounting(Arc<AtomicI32>);
 
 #[tonic::async_trait]

@@ -1,4 +1,4 @@
-//! `_snapshot` and `_checkpoint`, from the orderer to the database.
+//! Tests the namespaces `_snapshot` and `_checkpoint`, from the orderer to the database.
 
 use selvage_identity::Endorser;
 use selvage_ledger::{
@@ -9,7 +9,7 @@ use selvage_proto::committerpb::SnapshotState;
 
 use super::*;
 
-/// A write of `key`, which must be absent, with an `ns_version` that no policy has.
+/// Returns a transaction that creates `key`, with an `ns_version` that no policy has.
 fn write(id: &str, namespace: &str, endorser: &Endorser) -> Bytes {
     let mut tx = create_namespace("key", "value".into(), 7);
     tx.namespaces[0].ns_id = namespace.into();

@@ -1,4 +1,4 @@
-//! Whether a row is a stored event that has been saved or read in another way.
+//! Decides whether a row is the same as a stored event that was saved or read in a different way.
 
 use std::collections::HashMap;
 
@@ -14,11 +14,11 @@ use crate::read::{
     local_times, truth,
 };
 
-/// What two events of one entity are compared in.
+/// The properties by which two events of one entity are compared.
 #[derive(Default)]
 pub(super) struct Likeness {
     kind: String,
-    /// The instant, and what the clock showed.
+    /// The event's `occurred_at`, as an instant and as local time.
     time: Option<(Timestamp, DateTime)>,
     values: HashMap<String, String>,
 }
@@ -42,8 +42,9 @@ impl Likeness {
         Self { kind, time, values }
     }
 
-    /// Equal times are enough. Where a time is missing, as in daily counts, or may have been read
-    /// with another zone or order, the values that both have must agree too.
+    /// Returns whether this row is probably the `stored` event. For events of one type, equal times
+    /// are enough. If a time is missing, as in daily counts, or may have been read with another
+    /// zone or date order, the values that both have must also agree.
     pub(super) fn resembles(&self, stored: &Self) -> bool {
         let agrees = |(name, value): (&String, &String)| {
             stored.values.get(name).is_none_or(|it| are_alike(value, it))
@@ -63,25 +64,25 @@ impl Likeness {
     }
 }
 
-/// Whether `short` is `full`, perhaps without its seconds or their fraction.
+/// Returns whether `short` equals `full`, possibly with its seconds or their fraction removed.
 fn is_cut_from(short: DateTime, full: DateTime) -> bool {
     let cut = |second| full.date().at(full.hour(), full.minute(), second, 0);
     [full, cut(full.second()), cut(0)].contains(&short)
 }
 
-/// Whether a local time may be the stored one, cut short or with day and month exchanged.
+/// Returns whether a local time could be the stored one, truncated or with day and month swapped.
 fn may_be(new: DateTime, stored: DateTime) -> bool {
     let exchanged = new.with().month(new.day()).day(new.month()).build().ok();
     [new].into_iter().chain(exchanged).any(|it| is_cut_from(it, stored) || is_cut_from(stored, it))
         || (new.time() == Time::midnight() && new.date() == stored.date())
 }
 
-/// Whether two values can come from the same cell.
+/// Returns whether two values could have been read from the same cell.
 fn are_alike(new: &str, stored: &str) -> bool {
     let [new, stored] = [new, stored]
         .map(|text| text.strip_prefix("=\"").and_then(|it| it.strip_suffix('"')).unwrap_or(text));
     let are_numbers = |(one, other): (f64, f64)| {
-        // `1,250` is a thousand times as much with one decimal mark as with the other.
+        // `1,250` differs by a factor of 1000 between the two decimal marks.
         let is_scaled =
             |small: f64, large: f64| small.abs() < 1000.0 && (small * 1000.0 - large).abs() < 1e-6;
         (one - other).abs() < 1e-12 || is_scaled(one, other) || is_scaled(other, one)
@@ -96,7 +97,8 @@ fn are_alike(new: &str, stored: &str) -> bool {
         || are_times()
 }
 
-/// A number or a percentage. Longer ones are codes, which a double cannot tell apart.
+/// Parses a number or a percentage. Longer digit strings are treated as codes, because an `f64`
+/// cannot distinguish them.
 pub(super) fn number(text: &str) -> Option<f64> {
     const BYTES_MAX: usize = 15;
     let (digits, scale) = text.strip_suffix('%').map_or((text, 1.0), |it| (it.trim(), 100.0));

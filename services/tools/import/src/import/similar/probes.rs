@@ -1,4 +1,5 @@
-//! The ids that a row would have had before its file was changed, or read with other flags.
+//! Guesses the ids that a row would have had before its file was changed, or when it was read with
+//! other flags.
 
 use std::collections::BTreeSet;
 
@@ -8,14 +9,15 @@ use selvage_event::{json::Json, limits::DEPTH_MAX};
 use super::{Match, Staged, likeness::number};
 use crate::read::identity::{Gist, Release, event_id};
 
-/// How many of a row's last values are left out or changed.
+/// Only this many of a row's values, counted from the end, are omitted or varied.
 const VALUES_MAX: usize = 12;
-/// How many zeros a code may have lost, unless it had one of the usual greater widths.
+/// The most leading zeros that a code is assumed to have lost, unless it had one of the common
+/// [`WIDTHS`].
 const ZEROS_MAX: usize = 6;
 const WIDTHS: [usize; 3] = [8, 10, 18];
-/// In how many ways zeros are shared out among a row's whole numbers.
+/// The most combinations of leading zeros to try across a row's whole numbers.
 const MIXTURES_MAX: usize = 128;
-/// Common spellings of a date, which release 0.1.0 stored as they were.
+/// Common date formats, which release 0.1.0 stored unchanged.
 const DATE_FORMATS: [&str; 8] = [
     "%d.%m.%Y",
     "%d.%m.%y",
@@ -61,7 +63,8 @@ fn places(parts: &Parts) -> impl Iterator<Item = usize> {
     (0..parts.len()).rev().take(VALUES_MAX)
 }
 
-/// Tries each of a value's `spellings` alone, and the same one for all values at once.
+/// Probes each alternative spelling of each value by itself, and then the same kind of spelling for
+/// all values together.
 fn respell(parts: &Parts, spellings: impl Fn(&str) -> Vec<String>, probe: &mut impl FnMut(Parts)) {
     let mut together: Vec<Parts> = Vec::new();
     for at in places(parts) {
@@ -78,7 +81,8 @@ fn respell(parts: &Parts, spellings: impl Fn(&str) -> Vec<String>, probe: &mut i
     together.into_iter().for_each(probe);
 }
 
-/// Gives each whole number its own count of zeros, starting with the fewest in all.
+/// Probes combinations in which each whole number has its own count of leading zeros, the fewest
+/// zeros first.
 fn mix_zeros(parts: &Parts, probe: &mut impl FnMut(Parts)) {
     let whole: Vec<_> = places(parts).filter(|at| is_whole(&parts[*at].1)).collect();
     let (mut mixtures, mut next) = (vec![(parts.clone(), 0)], 0);
@@ -97,7 +101,8 @@ fn is_whole(value: &str) -> bool {
     !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// What a whole number may have been before a spreadsheet dropped its zeros.
+/// Returns the spellings that a whole number may have had before a spreadsheet dropped its leading
+/// zeros.
 pub(super) fn paddings(value: &str) -> Vec<String> {
     if !is_whole(value) {
         return Vec::new();
@@ -107,7 +112,7 @@ pub(super) fn paddings(value: &str) -> Vec<String> {
     zeros.map(|zeros| "0".repeat(zeros) + value).collect()
 }
 
-/// What a number such as `1,250` is with the other decimal mark.
+/// Returns the value that a number such as `1,250` has with the other decimal mark.
 fn with_other_mark(value: &str) -> Vec<String> {
     let other = number(value).and_then(|it| match it.abs() {
         1.0..1e3 if it.fract() != 0.0 => Some((it * 1000.0).round()),
@@ -117,7 +122,8 @@ fn with_other_mark(value: &str) -> Vec<String> {
     Vec::from_iter(other.map(|it| it.to_string()))
 }
 
-/// A time with each whole offset in place of its own and, if it has no seconds, with each of those.
+/// Returns a time with every other whole-hour offset and, if its seconds are zero, with every other
+/// second.
 fn other_times(value: &str) -> Vec<String> {
     let has_offset = Pieces::parse(value).is_ok_and(|it| it.offset().is_some());
     let Some((clock, rest)) = value.split_at_checked("2026-12-31T14:30".len()) else {

@@ -1,7 +1,10 @@
+//! Tests that a modified copy of an imported row is recognised.
+
 use super::*;
 use crate::read::{self, Choice, Decimal, Found, Options, time_zone};
 
-/// The one row under the headings `entity_id;event_type;` and `rest`.
+/// Reads a file of one row. `rest` has the headings after `entity_id;event_type;`, then ` / ` and
+/// the row.
 fn row(rest: &str, zone: &str, mark: Decimal) -> Staged {
     let decimals = vec![Choice { column: None, value: mark }];
     let options = Options { time_zone: time_zone(zone), decimals, ..Options::default() };
@@ -19,7 +22,8 @@ fn plain(rest: &str) -> Staged {
     row(rest, "UTC", Decimal::Point)
 }
 
-/// Whether the comparison finds the stored event, and whether a probe does.
+/// Returns whether the stored event is found by comparing features, and whether it is found by
+/// probing ids.
 fn finds(new: &Staged, stored: &str, digest: &str) -> [bool; 2] {
     let id = event_id(digest, 0, "");
     let is_probed = earlier_ids(new, "").iter().any(|(_, it)| *it == id);

@@ -1,4 +1,4 @@
-//! Deciding a column's type and convention from all of its cells, in bounded memory.
+//! Infers a column's type and conventions from all of its cells, in bounded memory.
 
 use std::collections::HashMap;
 
@@ -10,18 +10,19 @@ use crate::read::{
     time::{MARKS, NEEDS_ZONE, Written},
 };
 
-/// How many different fractions are remembered, to find `1.1` beside `1.10`.
+/// The most distinct decimal fractions that are remembered, to detect `1.1` and `1.10` in one
+/// column.
 const FRACTIONS_MAX: usize = 1000;
 
-/// Why a column cannot be read without a guess: a cell's line, and the message.
+/// The reason why a column cannot be read without guessing: the line of a cell, and a message.
 pub(in crate::read) struct Doubt(pub(in crate::read) u64, pub(in crate::read) String);
 
-/// The cells of some kind: how many there are, and the first of them.
+/// The number of cells of one class, and the first such cell.
 #[derive(Default)]
 struct Seen {
     count: u64,
     line: u64,
-    /// As a message shows it.
+    /// The first cell's text, quoted for a message.
     cell: String,
 }
 
@@ -36,34 +37,36 @@ pub(super) struct Survey {
     codes: Seen,
     amounts: Seen,
     words: Seen,
-    /// For each of [`Decimal::BOTH`], the numbers that cannot have it.
+    /// For each mark in [`Decimal::BOTH`], the numbers that cannot be read with it.
     against_mark: [Seen; 2],
-    /// The numbers whose value depends on the mark, such as `1.250`.
+    /// The numbers whose value depends on the decimal mark, such as `1.250`.
     two_valued: Seen,
-    /// Numbers with a fraction, without their last zeros, each with the length it was written in.
+    /// Maps each number with a fraction, without its trailing zeros, to the length in which it was
+    /// written.
     fractions: HashMap<String, usize>,
-    /// The numbers that equal an earlier one which has more or fewer zeros at its end.
+    /// The numbers that equal an earlier one except for their trailing zeros.
     twins: Seen,
-    /// Whether a number has a comma that can only be its decimal mark.
+    /// Whether some number has a comma that can only be a decimal mark.
     has_decimal_comma: bool,
-    /// Whether the words are not all the same one.
+    /// Whether the column has at least two different words.
     has_several_words: bool,
-    /// The dates with each of [`MARKS`]. One spelling says nothing of another's order.
+    /// The dates that use each separator in [`MARKS`]. Dates with one separator say nothing about
+    /// the order of those with another.
     spellings: [Spelling; MARKS.len()],
-    /// The dates without an offset.
+    /// The dates that have no UTC offset.
     local: Seen,
-    /// Whether some date cannot be anything else, and whether one of a workbook has a time.
+    /// Whether some cell can only be a date, and not a code.
     has_sure_date: bool,
     has_timed_cell: bool,
 }
 
-/// What the dates with one mark show of their order.
+/// The evidence about the order of day, month and year in the dates that use one separator.
 #[derive(Default)]
 struct Spelling {
     is_used: bool,
-    /// For each of [`DateOrder::ALL`], the dates that cannot have it.
+    /// For each order in [`DateOrder::ALL`], the dates that cannot be read in it.
     against_order: [Seen; 3],
-    /// For each order, the dates on which the other two disagree.
+    /// For each order, the dates for which the other two orders give different results.
     disputed_without: [Seen; 3],
 }
 
@@ -83,7 +86,7 @@ impl Seen {
         Err(Doubt(self.line, format!("in the column {column}, {} {}", self.cell, why.as_ref())))
     }
 
-    /// The first cell, for a message about another one.
+    /// Describes the first cell and its line, for use in a message about another cell.
     fn cited(&self) -> String {
         format!("{} on line {}", self.cell, self.line)
     }
@@ -163,7 +166,7 @@ impl Survey {
         }
     }
 
-    /// The type of `occurred_at`.
+    /// Infers the type of the `occurred_at` column.
     pub(super) fn times(&self, name: &str, flags: Flags, has_zone: bool) -> Result<Type, Doubt> {
         let orders = self.orders(name, flags, "");
         if self.local.any() && !has_zone {
@@ -175,7 +178,7 @@ impl Survey {
         Ok(Type::Date { orders: orders?, has_time: false })
     }
 
-    /// The type of a detail.
+    /// Infers the type of a detail's column.
     pub(super) fn details(&self, name: &str, flags: Flags) -> Result<Type, Doubt> {
         let as_text = format!("--text {name} keeps the column as text");
         let empty = |gaps: &Seen, what: &str| {
@@ -196,7 +199,7 @@ impl Survey {
         let count = |kinds: &[&Seen]| kinds.iter().map(|it| it.count).sum::<u64>();
         let is_prose =
             self.has_several_words && self.words.count > self.numbers.count + self.amounts.count;
-        // One word that keeps coming among numbers stands for a missing value.
+        // A single word that recurs among numbers stands for a missing value.
         let has_gap_word = !self.has_several_words
             && self.words.count > 1
             && self.numbers.count > self.codes.count;
@@ -275,7 +278,8 @@ impl Survey {
         Ok(mark)
     }
 
-    /// The flag holds for every spelling, except one among several that shows another order.
+    /// Infers the date order for each separator. `--date-order` applies to all of them, except that
+    /// in a column with several separators, one whose dates prove another order keeps that order.
     fn orders(&self, name: &str, flags: Flags, otherwise: &str) -> Result<Orders, Doubt> {
         let is_mixed = self.spellings.iter().filter(|it| it.is_used).count() > 1;
         let [one, two, three] = self.spellings.each_ref().map(|spelling| {

@@ -1,4 +1,4 @@
-//! A column's type and convention come from all of its cells.
+//! Tests that a column's type and conventions are inferred from all of its cells.
 
 use super::*;
 

@@ -1,4 +1,5 @@
-//! One table, saved in every way, gives the same events or a stop that names the cause.
+//! Tests that one table, saved in every dialect, gives the same events or an error that names the
+//! cause.
 
 use jiff::civil::{DateTime, date};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus as Rng, seq::IndexedRandom};
@@ -11,7 +12,7 @@ use super::{
 
 const HEADINGS: [&str; 8] =
     ["entity_id", "event_type", "occurred_at", "qty", "kg", "lot", "due", "note"];
-/// The decimal mark, and what separates thousands.
+/// Pairs of a decimal mark and a thousands separator.
 const NUMBERS: [(Decimal, &str); 6] = [
     (Decimal::Point, ""),
     (Decimal::Point, ","),
@@ -20,7 +21,7 @@ const NUMBERS: [(Decimal, &str); 6] = [
     (Decimal::Comma, "."),
     (Decimal::Comma, "\u{a0}"),
 ];
-/// A date, the time after it, and its order.
+/// Triples of a date format, the format of the time after it, and the date's order.
 const DATES: [(&str, &str, DateOrder); 9] = [
     ("%Y-%m-%d", " %H:%M", DateOrder::YearFirst),
     ("%Y/%m/%d", " %H:%M:%S", DateOrder::YearFirst),
@@ -35,13 +36,14 @@ const DATES: [(&str, &str, DateOrder); 9] = [
 
 enum Datum {
     Text(String),
-    /// In thousandths.
+    /// A number, in thousandths.
     Number(i64),
     Time(DateTime),
     Day(DateTime),
 }
 
-/// Few rows with small days and three decimals, so that many columns are ambiguous.
+/// Generates a table with few rows, small day numbers and three decimals, so that many columns are
+/// ambiguous.
 fn table(rng: &mut Rng) -> Vec<[Datum; 8]> {
     let rows = rng.random_range(1..=4);
     let row = |n| {
@@ -160,7 +162,7 @@ fn a_table_gives_the_same_events_or_a_stop_however_it_is_saved() {
             if outcome.said.is_empty() {
                 reads += 1;
             } else {
-                // The flags that the stop names, and no others, must settle it.
+                // The flags that the error names must be enough to resolve the ambiguity.
                 outcome.stops(&["in the column"]);
                 stops += 1;
                 if outcome.said.contains("--decimal") {

@@ -1,11 +1,11 @@
-//! Chains keep the ids of imported rows for ever.
+//! Tests that the ids of imported rows never change, because chains keep them for ever.
 
 use sha2::{Digest, Sha256};
 
 use super::*;
 use crate::read::identity::event_id;
 
-/// The steps are spelled out, so that a change to any of them fails here.
+/// Computes the expected ids step by step, so that a change to any step fails this test.
 #[test]
 fn ids_are_the_same_in_every_release() {
     let hash = |parts: &[&str]| {

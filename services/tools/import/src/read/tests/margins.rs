@@ -1,8 +1,8 @@
-//! Titles, units, totals and footnotes are not events.
+//! Tests that titles, units, totals and footnotes are not imported as events.
 
 use super::*;
 
-/// Reads rows, with `/` between them, as events of one type.
+/// Reads rows that are separated by ` / `, as events of one type.
 fn pallets(rows: &str) -> Outcome {
     let options = with(|it| {
         (it.entity_column, it.event_type) = (Some("Pallet".into()), Some("packed".into()))

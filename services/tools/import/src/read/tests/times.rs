@@ -1,3 +1,5 @@
+//! Tests of reading dates and times.
+
 use super::*;
 
 fn times(options: &Options, cells: &[&str]) -> Outcome {

@@ -1,3 +1,5 @@
+//! Tests of reading `.xlsx` and `.ods` workbooks.
+
 use std::io::{Cursor, Write};
 
 use rust_xlsxwriter::{ExcelDateTime, Format as Style, Formula, Workbook, Worksheet};
@@ -24,7 +26,7 @@ fn zip(parts: &[(&str, &str)]) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
-/// A workbook with one sheet, from the XML of its rows.
+/// Builds an `.ods` workbook with one sheet from the XML of its rows.
 pub(super) fn ods(rows: &str) -> Vec<u8> {
     zip(&[
         ("mimetype", "application/vnd.oasis.opendocument.spreadsheet"),

@@ -1,7 +1,8 @@
-//! The words in dates and times, in the languages that spreadsheets are most used in.
+//! Tokenizes dates and times, and recognises their words in the languages in which spreadsheets are
+//! most used.
 
-/// Each month in English, German, French, Spanish, Italian, Portuguese, Dutch and the Nordic
-/// languages. A name may be cut to three letters or more.
+/// The names of each month in English, German, French, Spanish, Italian, Portuguese, Dutch and the
+/// Nordic languages. A name may be abbreviated to three or more letters.
 const MONTHS: [&str; 12] = [
     "january januar jänner janvier enero gennaio janeiro januari",
     "february februar février fevrier febrero febbraio fevereiro februari",
@@ -16,17 +17,17 @@ const MONTHS: [&str; 12] = [
     "november novembre noviembre novembro",
     "december dezember décembre decembre diciembre dicembre dezembro desember",
 ];
-/// Words that add nothing: weekdays, endings of ordinal numbers, and what stands around a time.
+/// Words that are ignored: weekdays, ordinal suffixes, and the words that surround a time.
 const FILLERS: &str = "monday tuesday wednesday thursday friday saturday sunday mon tue wed thu fri \
     sat sun montag dienstag mittwoch donnerstag freitag samstag sonntag mo di mi do fr sa so lundi \
     mardi mercredi jeudi vendredi samedi dimanche lunes martes miércoles jueves viernes sábado \
     domingo st nd rd th er of de t at um à h kl klo uhr г";
 
-/// A piece of a date or a time. Spaces only separate pieces.
+/// A token of a date or a time. Spaces only separate tokens.
 #[derive(PartialEq)]
 pub(super) enum Token<'a> {
     Digits(&'a str),
-    /// In lower case.
+    /// A word, in lower case.
     Word(String),
     Mark(char),
 }
@@ -46,7 +47,7 @@ pub(super) fn tokens(text: &str) -> Vec<Token<'_>> {
             _ if is_letter(first) => Token::Word(piece.to_lowercase()),
             _ => Token::Mark(first),
         });
-        // `p.m.` and `p. m.` are one word.
+        // Merge `p.m.` and `p. m.` into one word.
         if let [.., Token::Word(half), Token::Mark('.'), Token::Word(last)] = &mut tokens[..]
             && ["a", "p"].contains(&&**half)
             && last == "m"
@@ -59,7 +60,7 @@ pub(super) fn tokens(text: &str) -> Vec<Token<'_>> {
     tokens
 }
 
-/// The number of the only month whose name starts so.
+/// Returns the number of the month whose name starts with `word`, if there is exactly one.
 pub(super) fn month(word: &str) -> Option<i8> {
     let is_meant = |names: &str| names.split(' ').any(|name| name.starts_with(word));
     let mut months = (1..).zip(MONTHS).filter(|(_, names)| is_meant(names));
@@ -71,7 +72,8 @@ pub(super) fn is_filler(word: &str) -> bool {
     FILLERS.split(' ').any(|filler| filler == word)
 }
 
-/// Which half of the day a word names, if it names one.
+/// Returns `true` for a word that means PM, `false` for one that means AM, and `None` for any
+/// other.
 pub(super) fn is_afternoon(word: &str) -> Option<bool> {
     match word {
         "am" | "上午" | "午前" | "오전" => Some(false),

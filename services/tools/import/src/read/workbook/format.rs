@@ -1,15 +1,16 @@
-//! Whole numbers that a number format turns into codes, such as `007` and `PAL-0007`.
+//! Applies the number formats that turn whole numbers into codes, such as `007` and `PAL-0007`.
 
 use crate::read::{
     cell::{Cell, Kind, is_failure},
     number::{are_digits, is_scientific},
 };
 
-/// Spreadsheets allow no longer format.
+/// The longest number format that spreadsheets allow.
 pub(super) const FORMAT_BYTES_MAX: usize = 255;
 
-/// Replaces a whole number with the text that is `shown` for it, if that is a code. In a cell that
-/// `is_name`, any text around the digits counts. Elsewhere it may be a unit or a currency.
+/// Replaces a whole number with the text that is `shown` for it, if that text is a code. If the
+/// cell is an identifier (`is_name`), any text around the digits makes it a code. In other cells,
+/// such text may be a unit or a currency.
 pub(super) fn apply(cell: &mut Cell, shown: String, is_name: bool) {
     let is_padded =
         are_digits(&shown) && shown.trim_start_matches('0') == cell.1.trim_start_matches('0');
@@ -29,14 +30,14 @@ pub(super) fn apply(cell: &mut Cell, shown: String, is_name: bool) {
 #[derive(PartialEq)]
 enum Piece {
     Literal(char),
-    /// A place for a digit, which shows a zero if it `is_padded` and the number is too short.
+    /// A digit placeholder. If it `is_padded`, it shows a zero when the number has too few digits.
     Digit {
         is_padded: bool,
     },
 }
 
-/// What Excel's `format` shows for a whole number, unless that is just the number. Thousands are
-/// not separated, since their mark depends on the reader's country.
+/// Returns the text that Excel's `format` displays for a whole number, or `None` if that is just
+/// the number. Thousands separators are omitted, because they depend on the reader's locale.
 pub(super) fn render(format: &str, digits: &str) -> Option<String> {
     if format.len() > FORMAT_BYTES_MAX || !are_digits(digits) {
         return None;
@@ -58,8 +59,8 @@ pub(super) fn render(format: &str, digits: &str) -> Option<String> {
     (shown.trim() != digits || zeros > 1).then(|| shown.trim().into())
 }
 
-/// The first of a format's sections whose condition holds. A percentage, a fraction and a power of
-/// ten are no codes, and have none.
+/// Parses the first section of a format whose condition holds for `number`. Returns `None` for
+/// percentages, fractions and scientific notation, which are never codes.
 fn section(format: &str, number: f64) -> Option<Vec<Piece>> {
     let format = format.replace("General", "#");
     let (mut letters, mut pieces) = (format.chars(), Vec::new());
@@ -72,7 +73,7 @@ fn section(format: &str, number: f64) -> Option<Vec<Piece>> {
             '\\' => pieces.extend(letters.next().map(Piece::Literal)),
             '_' | '*' => _ = letters.next(),
             '[' => {
-                // A condition, a colour, or a currency and a locale.
+                // Brackets hold a condition, a colour, or a currency and a locale.
                 let inside: String = letters.by_ref().take_while(|it| *it != ']').collect();
                 let currency = inside.strip_prefix('$').and_then(|it| it.split('-').next());
                 pieces.extend(currency.unwrap_or_default().chars().map(Piece::Literal));

@@ -1,5 +1,6 @@
-//! Merged cells among the data. Only the first of them has the value, and the file does not say
-//! whether it holds for each of them, like a lot, or for all together, like a weight.
+//! Rejects merged cells among a table's data. Only the first cell of a range has the value, and the
+//! file does not say whether it applies to each cell (like a lot number) or to all of them together
+//! (like a weight).
 
 use rust_xlsxwriter::utility::column_number_to_name;
 
@@ -15,15 +16,16 @@ pub(super) struct Merge {
     pub(super) columns: (u64, u64),
 }
 
-/// Looks at the rows under the header.
+/// Checks the rows under the header for merged cells.
 #[derive(Default)]
 pub(super) struct Check {
-    /// The range so far that reaches furthest down, and its value as a message shows it.
+    /// The range seen so far that extends furthest down, and its value, quoted for a message.
     lowest: Option<(Merge, String)>,
 }
 
 impl Check {
-    /// Takes a row and the ranges that start in it. A label across a row, as of totals, may stay.
+    /// Checks a row and the ranges that start in it. A label that spans several columns, as in a
+    /// row of totals, is allowed.
     pub(super) fn row(
         &mut self,
         record: &Record,

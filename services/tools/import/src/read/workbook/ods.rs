@@ -1,7 +1,7 @@
-//! LibreOffice's workbooks.
+//! Reads LibreOffice's `.ods` workbooks.
 //!
-//! The library unpacks every sheet into a full rectangle, and one attribute can repeat a cell a
-//! million times. So the rectangles are measured in the XML first.
+//! calamine expands every sheet into a full rectangle, and one XML attribute can repeat a cell a
+//! million times. So the size of each rectangle is checked in the XML first.
 
 use std::{
     collections::HashMap,
@@ -25,14 +25,14 @@ use crate::{
     },
 };
 
-/// What the library does not tell of a sheet.
+/// The information about a sheet that calamine does not provide.
 #[derive(Default)]
 struct Extras {
-    /// The text of each whole number that its format shows as something else, by its [`place`].
+    /// The displayed text of each whole number that its format shows differently, by [`place`].
     shown: HashMap<u64, String>,
     /// The merged ranges that start in each row.
     merges: HashMap<u64, Vec<Merge>>,
-    /// The line of the first formula that has no result, not even an empty one.
+    /// The line of the first formula that has no saved result, not even an empty one.
     uncalculated: Option<u64>,
 }
 
@@ -58,7 +58,7 @@ pub(super) fn read(
         let mut shown = Vec::new();
         cells.extend((u64::from(left)..).zip(values).map(|(column, value)| {
             let text = extras.and_then(|it| it.shown.get(&place(row, column)));
-            // LibreOffice saves some truth values as 0 and 1.
+            // LibreOffice saves some booleans as 0 and 1.
             if let Some(truth) = text.and_then(|it| truth(it)) {
                 return truth_cell(truth);
             }
@@ -91,25 +91,25 @@ fn cell(value: &Data) -> Cell {
     }
 }
 
-/// Where the XML has got to in a sheet.
+/// The state of the XML scan within a sheet.
 #[derive(Default)]
 struct Position {
     row: u64,
     column: u64,
-    /// How often the current row and cell are repeated.
+    /// The number of times that the current row is repeated.
     row_repeats: u64,
     cell_repeats: u64,
-    /// The digits of the current cell, if it is a whole number, and the text that it shows.
+    /// The digits of the current cell, if it is a whole number.
     digits: Option<String>,
     shown: String,
     /// Whether the current cell has a formula, and so far neither a value nor a paragraph.
     lacks_result: bool,
-    /// The rectangle from the first cell to the last filled one.
+    /// The height of the rectangle from the first cell to the last filled one.
     height: u64,
     width: u64,
 }
 
-/// Refuses sheets that are too large, and notes the extras of each.
+/// Scans the XML, rejects sheets that are too large, and collects each sheet's [`Extras`].
 fn measure(content: impl BufRead) -> Result<Vec<Extras>, Error> {
     let (mut reader, mut buffer) = (quick_xml::Reader::from_reader(content), Vec::new());
     reader.config_mut().expand_empty_elements = true;
@@ -175,8 +175,8 @@ fn measure(content: impl BufRead) -> Result<Vec<Extras>, Error> {
 }
 
 impl Position {
-    /// Starts a cell, and pays for the area by which it extends the sheet's rectangle. Returns
-    /// the merged range that its value fills, if any.
+    /// Starts a cell, and charges the budget for the area that it adds to the sheet's rectangle.
+    /// Returns the merged range that its value fills, if any.
     fn enter(&mut self, tag: &BytesStart, budget: &mut Budget) -> Result<Option<Merge>, Error> {
         self.cell_repeats = count(tag, "table:number-columns-repeated")?;
         let (mut has_value, mut has_formula) = (false, false);
@@ -212,7 +212,7 @@ impl Position {
         }
     }
 
-    /// Ends a cell, and notes what the library does not tell of it.
+    /// Ends a cell, and records its [`Extras`].
     fn leave(&mut self, sheet: &mut Extras) {
         if self.lacks_result {
             sheet.uncalculated.get_or_insert(self.row + 1);
@@ -229,14 +229,14 @@ impl Position {
     }
 }
 
-/// The bytes of the attributes that the library copies into each repeated cell.
+/// Returns the size of the attributes that calamine copies into each repeated cell.
 fn text_bytes(tag: &BytesStart) -> u64 {
     let copied = tag.attributes().flatten().filter(|it| !it.key.0.ends_with("-type"));
     let copied = copied.filter(|it| it.key.0.contains("-value") || it.key.0 == "table:formula");
     copied.map(|it| it.value.len() as u64).sum()
 }
 
-/// An attribute that counts something, and is 1 by default.
+/// Reads an attribute that holds a count. The default is 1.
 fn count(tag: &BytesStart, name: &str) -> Result<u64, Error> {
     match tag.try_get_attribute(name).map_err(damaged)? {
         Some(count) => count.value.parse().map(|it: u64| it.max(1)).map_err(damaged),

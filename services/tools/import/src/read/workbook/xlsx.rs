@@ -1,4 +1,4 @@
-//! Excel's workbooks. A sheet is read cell by cell, so an empty area costs nothing.
+//! Reads Excel's `.xlsx` workbooks. A sheet is read cell by cell, so empty areas cost nothing.
 
 use std::{collections::HashMap, fs::File, io::BufReader};
 
@@ -68,7 +68,8 @@ fn has_cells(workbook: &mut Workbook, sheet: &str) -> Result<bool, Error> {
     Ok(false)
 }
 
-/// Refuses a sheet that is too large, is out of order, or has a formula without a result.
+/// Rejects a sheet that is too large, has its cells out of order, or has a formula without a saved
+/// result.
 fn inspect(workbook: &mut Workbook, sheet: &str) -> Result<(), Error> {
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(damaged)?;
     let (mut budget, mut last) = (Budget::default(), None);
@@ -107,11 +108,13 @@ fn cell(value: &DataRef, counts_from_1904: bool) -> Cell {
     }
 }
 
-/// A number of days as a date, a time of day or a duration, to the millisecond.
+/// Converts Excel's serial number of days to a date, a time of day or a duration, to the
+/// millisecond.
 fn moment(serial: &ExcelDateTime, counts_from_1904: bool) -> Cell {
     let days = serial.as_f64();
     let time = SignedDuration::from_millis((days * DAY_MILLIS).round() as i64);
-    // Excel takes 1900 for a leap year, so its first days count from a day later.
+    // Excel wrongly treats 1900 as a leap year, so the days before March 1900 count from one day
+    // later.
     let start = match days {
         _ if serial.is_duration() || days < 1.0 => return clock_cell(time),
         _ if counts_from_1904 => date(1904, 1, 1),

@@ -1,5 +1,5 @@
-//! Our Committer behind Fabric-X's ordering service: four parties of four processes each, with
-//! mutual TLS and signed requests.
+//! Tests Selvage's Committer behind Fabric-X's ordering service (Arma): four parties of four
+//! processes each, with mutual TLS and signed requests.
 
 use std::{
     fs,
@@ -17,7 +17,7 @@ use tokio::{net::TcpStream, process::Command};
 use super::{Service, Shape, client::Client, fabric_x::binary, loadgen, store};
 
 const PARTIES: [u8; 4] = [1, 2, 3, 4];
-/// Each node's command, and the name in its file of settings.
+/// The subcommand of each node, and the name that its settings file uses.
 const NODES: [(&str, &str); 4] = [
     ("consensus", "consenter"),
     ("batcher", "batcher1"),
@@ -60,14 +60,15 @@ impl Arma {
         this
     }
 
-    /// A file of an organisation's user.
+    /// Returns the path of a file that belongs to the user of a party's organisation.
     fn user(&self, party: u8, file: &str) -> PathBuf {
         self.directory
             .path()
             .join(format!("crypto/ordererOrganizations/org{party}/users/user/{file}"))
     }
 
-    /// It names no authority: those come from the channel config.
+    /// Returns a client's TLS settings. They name no CA, because the CAs come from the channel
+    /// config.
     fn tls(&self) -> Tls {
         Tls {
             mode: TlsMode::Mtls,
@@ -95,7 +96,8 @@ fn run_node(root: &Path, party: u8, (command, name): (&str, &str)) -> Process {
     Process::spawn(Command::new(binary("arma")).args([command, "--config"]).arg(file))
 }
 
-/// What the generator makes block 0 from. It copies the one organisation for each party.
+/// Returns the template from which the generator builds block 0. It copies the one organisation for
+/// each party.
 fn channel_template() -> Value {
     let signed = |role| json!({"Type": "Signature", "Rule": format!("OR('SampleOrg.{role}')")});
     let organizations = json!([{"Name": "SampleOrg", "ID": "SampleOrg", "MSPDir": "msp", "Policies": {
@@ -120,7 +122,7 @@ fn channel_template() -> Value {
         },
         "Orderer": {
             "OrdererType": "arma",
-            // The generator replaces these two, but needs them.
+            // The generator requires these two fields, although it replaces them.
             "Arma": {"Path": "-"},
             "ConsenterMapping": [{"ID": 1, "Host": "-", "Port": 1, "MSPID": "-", "Identity": "-",
                 "ClientTLSCert": "-", "ServerTLSCert": "-"}],
@@ -156,12 +158,13 @@ async fn our_committer_follows_four_parties_and_outlasts_its_source() {
     let client = Client::start(query.endpoint(), arma.tls(), wallet, rule).await;
     client.race().await;
 
-    // The first party is the sidecar's source. Frozen, it keeps its connection and says nothing.
+    // The sidecar gets its blocks from the first party. While that is frozen, the connection stays
+    // open but delivers nothing.
     let assembler = &arma.parties[0][2];
     assembler.freeze();
     client.race().await;
     assembler.thaw();
-    // A sidecar that starts again also begins with the first party, which leads the consensus too.
+    // A restarted sidecar begins with the first party again, which is also the consensus leader.
     sidecar.restart().await;
     client.race().await;
     for node in &mut arma.parties[0] {

@@ -1,4 +1,5 @@
-//! What `selvage namespace` and `selvage tx` do, as a workload whose statuses are known.
+//! A workload with known statuses, which uses the client behind `selvage namespace` and
+//! `selvage tx`.
 
 use futures_util::future::try_join_all;
 use selvage_config::{Endpoint, Interval, Tls};
@@ -34,7 +35,8 @@ impl Client {
         this
     }
 
-    /// Of transactions that all rewrite one version of a key, the first in height order commits.
+    /// Sends ten transactions that all rewrite the same version of a key, and asserts that only the
+    /// first in chain order commits.
     pub(super) async fn race(&self) {
         let mut draft = Draft::default();
         draft.write(NAMESPACE, "key", ExpectedVersion::Current, "value");
@@ -43,7 +45,7 @@ impl Client {
         assert_eq!(self.send(vec![draft; expected.len()]).await, expected);
     }
 
-    /// Prepares all before it sends any. The statuses are in height order.
+    /// Prepares all transactions before it sends any, and returns their statuses in chain order.
     async fn send(&self, drafts: Vec<Draft>) -> Vec<Status> {
         let prepare = |draft| self.network.prepare(draft, None, &self.wallet);
         let txs = try_join_all(drafts.into_iter().map(prepare)).await.unwrap();

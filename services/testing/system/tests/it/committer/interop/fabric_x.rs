@@ -1,4 +1,4 @@
-//! Fabric-X's own programs, from the directory `FABRIC_X_BIN`, on loopback.
+//! Runs Fabric-X's own programs, from the directory `FABRIC_X_BIN`, on loopback.
 
 use std::{env, fs, path::PathBuf};
 
@@ -11,7 +11,7 @@ use tokio::process::Command;
 
 use crate::committer::cluster::server_of;
 
-/// One run of one of them.
+/// A running Fabric-X program.
 pub(super) struct Program {
     pub(super) process: Process,
     pub(super) endpoint: Endpoint,
@@ -19,7 +19,8 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// Runs a command such as `loadgen start`. Both of its listeners are added to `settings`.
+    /// Runs a command such as `loadgen start`. Free ports for its two listeners are added to
+    /// `settings`.
     pub(super) fn run(command: &str, mut settings: Value) -> Self {
         let endpoint = Endpoint::loopback(free_port());
         settings["server"] = json!({"endpoint": endpoint});
@@ -34,7 +35,7 @@ impl Program {
         Self { process, endpoint, _settings: file }
     }
 
-    /// Starts one of the committer's services, and waits until it serves.
+    /// Starts one of the services of Fabric-X's committer, and waits until it is healthy.
     pub(super) async fn service(name: &str, settings: Value) -> Self {
         let program = Self::run(&format!("committer start {name}"), settings);
         let probe =
@@ -44,12 +45,12 @@ impl Program {
     }
 }
 
-/// Its query service, on the database at `url`.
+/// Starts Fabric-X's query service on the database at `url`.
 pub(super) async fn query(url: &str) -> Program {
     Program::service("query", json!({"database": database(url), "max-batch-wait": "1ms"})).await
 }
 
-/// The `database` section for a URL of the test server.
+/// Returns Fabric-X's `database` settings for a URL of the test server.
 pub(super) fn database(url: &str) -> Value {
     let name = url.rsplit('/').next();
     json!({"endpoints": [server_of(url)], "username": "selvage", "password": "none", "database": name})

@@ -1,5 +1,5 @@
-//! Fabric-X's load generator, against each of our services. It ends by itself once its set-up
-//! transactions have committed and as many answers as its limit have come.
+//! Runs Fabric-X's load generator against each of Selvage's services. It exits once its set-up
+//! transactions have committed and it has received [`LIMIT`] answers.
 
 use std::{fs, path::Path};
 
@@ -12,7 +12,7 @@ use super::{Instance, Maker::Selvage, coordinator, fabric_x::Program, sidecar, v
 
 const LIMIT: i64 = 2000;
 
-/// The settings for one `target`.
+/// Returns the load generator's settings for one `target`.
 pub(super) fn settings(target: &str, client: Value, artifacts: &Path) -> Value {
     let schemes = json!({"0": {"scheme": "MSP"}, "1": {"scheme": "ECDSA"}});
     json!({
@@ -40,12 +40,14 @@ pub(super) fn settings(target: &str, client: Value, artifacts: &Path) -> Value {
 pub(super) async fn run(command: &str, settings: Value) {
     let mut loadgen = Program::run(&format!("loadgen {command}"), settings);
     let succeeded = loadgen.process.wait().await.success();
-    // Behind any sidecar, it reports the end of its own count as this error.
+    // Behind a sidecar, Selvage's or Fabric-X's, the load generator reports reaching its limit as
+    // this error.
     let stopped_itself = "Error: workload done: receiver done: context canceled";
     assert!(succeeded || loadgen.process.output().contains(stopped_itself));
 }
 
-/// The load generator counts statuses without judging them, and every one of its own should be 1.
+/// Asserts that every transaction committed. The load generator only counts statuses, and does not
+/// check them.
 pub(super) async fn assert_all_committed(url: &str) {
     let query = "SELECT status, count(*) FROM tx_status GROUP BY status";
     let row = Postgres::connect(url).await.query_one(query, &[]).await.unwrap();
@@ -53,7 +55,7 @@ pub(super) async fn assert_all_committed(url: &str) {
     assert!(row.get::<_, i64>(1) >= LIMIT);
 }
 
-/// The coordinator first, then its pools.
+/// Starts Selvage's services, and returns the coordinator, and then its verifier and VC.
 pub(super) async fn committer(url: &str) -> (Instance, [Instance; 2]) {
     let pools = [verifier(Selvage).await, vc(Selvage, url).await];
     (coordinator(Selvage, &pools[..1], &pools[1..]).await, pools)
@@ -88,7 +90,7 @@ async fn runs_to_its_limit_against_our_coordinator() {
 async fn runs_to_its_limit_against_our_sidecar() {
     let (url, directory) = (Postgres::shared().database().await, tempfile::tempdir().unwrap());
     let (coordinator, _pools) = committer(&url).await;
-    // The load generator is the orderer, and writes the block 0 that the sidecar starts from.
+    // The load generator acts as the orderer, and writes the block 0 from which the sidecar starts.
     let (orderer, artifacts) =
         (Endpoint::loopback(free_port()), directory.path().join("artifacts"));
     let mut settings =

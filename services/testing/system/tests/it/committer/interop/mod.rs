@@ -1,4 +1,4 @@
-//! Selvage's services among Fabric-X's. `make interop` runs these.
+//! Tests Selvage's services in combination with Fabric-X's. `make interop` runs these tests.
 
 mod arma;
 mod client;
@@ -34,9 +34,10 @@ use self::{
 };
 use super::{cluster::Shape, orderer::Orderer, service::Service, verdict};
 
-/// All that Fabric-X 1.0.0 gets right behind a sound sidecar.
+/// The entries that Fabric-X 1.0.0's services handle correctly behind Selvage's sidecar.
 const COMMON: Mix = Mix { extremes: false, ..Mix::FULL };
-/// Its own sidecar lets a config overtake after malformed entries, and cannot restore those.
+/// The entries that Fabric-X's own sidecar handles correctly. After malformed entries, it lets a
+/// config overtake transactions, and it cannot recover those entries' statuses.
 const WELL_FORMED: Mix = Mix { malformed: false, ..COMMON };
 const ENTRIES: usize = 600;
 
@@ -46,7 +47,7 @@ enum Maker {
     Selvage,
 }
 
-/// A running service. It ends when this is dropped.
+/// A running service. Dropping this stops it.
 enum Instance {
     FabricX(Program),
     Selvage(Service),
@@ -68,7 +69,8 @@ struct Committer {
 }
 
 impl Committer {
-    /// The makers are those of the sidecar, the coordinator and the pools.
+    /// Starts a Committer. `vendors` says whose sidecar, coordinator and pools to use, in that
+    /// order.
     async fn start(makers: [Maker; 3], orderer: Endpoint, url: &str, directory: &Path) -> Self {
         let verifiers = [verifier(makers[2]).await, verifier(makers[2]).await];
         let vcs = [vc(makers[2], url).await, vc(makers[2], url).await];
@@ -77,7 +79,7 @@ impl Committer {
         Self { sidecar, _rest: (coordinator, verifiers, vcs) }
     }
 
-    /// Waits until the sidecar has given up its ledger.
+    /// Stops the Committer, and waits until the sidecar has released its ledger.
     async fn stop(self) {
         match self.sidecar {
             Instance::FabricX(mut program) => program.process.kill().await,
@@ -90,7 +92,7 @@ async fn store(url: &str) -> Store {
     Store::open(&Database::postgres(url)).await.unwrap()
 }
 
-/// Every file below `directory`, with its content.
+/// Returns every file below `directory`, with its content.
 fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let below = |path: PathBuf| match fs::read(&path) {
         Ok(content) => [(path, content)].into(),
@@ -99,7 +101,8 @@ fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     fs::read_dir(directory).unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
 }
 
-/// What outlives a Committer: the orderer with its chain, the database, and the sidecar's ledger.
+/// The parts that outlive a Committer: the orderer with its chain, the database, and the sidecar's
+/// ledger.
 struct Network {
     orderer: Orderer,
     chain: ChainBuilder,
@@ -116,7 +119,8 @@ impl Network {
         Self { orderer, chain, url: Postgres::shared().database().await, directory }
     }
 
-    /// Has a new Committer commit the rest of the chain, to the model's statuses and state.
+    /// Starts a new Committer, lets it commit the rest of the chain, and compares its statuses and
+    /// state with the model's.
     async fn commit(&mut self, sidecar: Maker, coordinator: Maker, pools: Maker) {
         self.chain.cut();
         self.orderer.publish(self.chain.blocks());
@@ -151,7 +155,8 @@ async fn vc(maker: Maker, url: &str) -> Instance {
     }
 }
 
-/// Ours is set to release runs, so with Fabric-X's VCs it has to fall back to waves by itself.
+/// Starts a coordinator. Selvage's is configured to release runs, so with Fabric-X's VCs it must
+/// fall back to waves by itself.
 async fn coordinator(maker: Maker, verifiers: &[Instance], vcs: &[Instance]) -> Instance {
     let [verifiers, vcs] =
         [verifiers, vcs].map(|pool| Vec::from_iter(pool.iter().map(Instance::endpoint)));
@@ -164,7 +169,7 @@ async fn coordinator(maker: Maker, verifiers: &[Instance], vcs: &[Instance]) -> 
     }
 }
 
-/// `directory` holds block 0 as `genesis`, and the ledger.
+/// Starts a sidecar. `directory` holds its ledger, and block 0 in the file `genesis`.
 async fn sidecar(
     maker: Maker,
     orderer: Endpoint,
@@ -186,7 +191,7 @@ async fn sidecar(
     }
 }
 
-/// This also checks the model itself, against a committer that shares nothing with it.
+/// This also checks the model itself, against a committer that shares no code with it.
 #[tokio::test]
 async fn our_sidecar_feeds_fabric_xs_coordinator_and_pools() {
     let mut network = Network::new().await;

@@ -1,4 +1,4 @@
-//! Our ordering service in place of Fabric-X's.
+//! Tests Selvage's ordering service in place of Fabric-X's.
 
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
@@ -34,7 +34,7 @@ struct SubChain {
 }
 
 impl SubChain {
-    /// A chain with this identity, or else with one that it makes itself.
+    /// Starts a chain with this identity, or else with one that it generates.
     async fn start(port: u16, identity: Option<ChainIdentity>) -> Self {
         let directory = TempDir::new().unwrap();
         let identity_path = directory.path().join("identity");
@@ -59,7 +59,7 @@ impl SubChain {
         Self { endpoint, identity, _serving: stop.drop_guard(), directory }
     }
 
-    /// A Committer on a fresh database. Only one at a time may be of each `sidecar`.
+    /// Starts a Committer on a new database. There can be only one for each vendor of `sidecar`.
     async fn committer(&self, sidecar: Maker, rest: Maker) -> (Committer, String) {
         let (url, directory) =
             (Postgres::shared().database().await, self.path(&format!("{sidecar:?}")));
@@ -96,7 +96,7 @@ async fn fabric_xs_sidecar_follows_it_to_the_models_statuses() {
     let subchain = SubChain::start(port, Some(ChainIdentity::from_files(&files).unwrap())).await;
     let (committer, url) = subchain.committer(FabricX, Selvage).await;
 
-    // A SubChain orders an id once, and one stream's envelopes in the order sent.
+    // A SubChain orders each id only once, and keeps the order of the envelopes of one stream.
     let entries = chain.blocks().iter().flat_map(block::entries).cloned();
     let mut expected: Vec<_> = entries.zip(chain.statuses().concat()).collect();
     let sent =
@@ -135,7 +135,7 @@ async fn fabric_xs_committer_serves_our_client_on_a_new_chain_and_a_shadow_agree
 
     let sidecars = [&theirs, &shadow].map(|it| (it.sidecar.endpoint(), Tls::default()));
     let mut comparison = Comparison::begin(sidecars, 0).await.unwrap();
-    // The config, two namespaces, and the races.
+    // The entries are the config, two namespaces, and two races of ten transactions.
     while comparison.summary.entries < 23 {
         assert_eq!(within("a block", comparison.step()).await.unwrap(), []);
     }
