@@ -10,12 +10,12 @@ use std::{
 use anyhow::{Context, ensure};
 use clap::Args;
 use indicatif::ProgressBar;
-use selvage_admin::audit::{self, MAIN_CHAIN, Parent, Place, Report, Subject};
+use selvage_admin::audit::{self, Location, MAIN_CHAIN, Parent, Report, Subject};
 use selvage_client::rest::Client;
 use selvage_proof::{Finding, Hex, Restored, Summary};
 use selvage_telemetry::Causes;
 
-use crate::{proof::read_genesis, server::Server};
+use crate::{proof::read_genesis, server::ServerArgs};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -39,7 +39,7 @@ pub(crate) struct Audit {
     #[arg(long, value_name = "HASH", value_parser = |text: &str| Hex::try_from(text.to_lowercase()))]
     accept_restore: Vec<Hex>,
     #[command(flatten)]
-    server: Server,
+    server: ServerArgs,
     #[command(flatten)]
     anchors: Anchors,
 }
@@ -81,14 +81,14 @@ impl Anchors {
 
     fn client(&self) -> anyhow::Result<Option<Client>> {
         let (api_key, ca_cert) = (self.parent_api_key.clone(), self.parent_ca_cert.clone());
-        self.parent_url.clone().map(|url| Server { url, api_key, ca_cert }.client()).transpose()
+        self.parent_url.clone().map(|url| ServerArgs { url, api_key, ca_cert }.client()).transpose()
     }
 }
 
 impl Audit {
     pub(crate) async fn run(self) -> ExitCode {
         let (text, code) = match self.check().await {
-            Ok((name, report)) => self.judge(&name, &report),
+            Ok((name, report)) => self.format_report(&name, &report),
             Err(error) if error.is::<Finding>() => {
                 (format!("{} is NOT sound: {error:#}\n", self.name()), ExitCode::FAILURE)
             }
@@ -110,18 +110,18 @@ impl Audit {
     async fn check(&self) -> anyhow::Result<(String, Report)> {
         let genesis = self.genesis.as_deref().map(read_genesis).transpose()?;
         let client = self.server.client()?;
-        let place = self.data.as_deref().map_or(Place::Server(&client), Place::Directory);
-        let subject = Subject { place, name: self.name(), genesis: genesis.as_ref() };
+        let location = self.data.as_deref().map_or(Location::Server(&client), Location::Directory);
+        let subject = Subject { location, name: self.name(), genesis: genesis.as_ref() };
 
         let anchors = &self.anchors;
         let (name, required, client) =
             (anchors.name(), anchors.parent.is_some(), anchors.client()?);
         let genesis = anchors.parent_genesis.as_deref().map(read_genesis).transpose()?;
-        let elsewhere = anchors.parent_data.as_deref().map(Place::Directory);
-        let place = client.as_ref().map(Place::Server).or(elsewhere).unwrap_or(place);
-        let chain = Subject { place, name, genesis: genesis.as_ref() };
+        let elsewhere = anchors.parent_data.as_deref().map(Location::Directory);
+        let location = client.as_ref().map(Location::Server).or(elsewhere).unwrap_or(location);
+        let chain = Subject { location, name, genesis: genesis.as_ref() };
         let is_there = async || {
-            place.has(name).await.with_context(|| format!("cannot look for anchors on {name}"))
+            location.has(name).await.with_context(|| format!("cannot look for anchors on {name}"))
         };
         let has_parent =
             required || (!anchors.no_anchors && name != self.name() && is_there().await?);
@@ -134,19 +134,19 @@ impl Audit {
         };
         let parent = has_parent.then_some(parent);
         let report = audit::run(subject, parent, &self.accept_restore, progress).await?;
-        Ok((self.name_checked(&report.channel_id).await?, report))
+        Ok((self.audited_name(&report.channel_id).await?, report))
     }
 
     /// Returns the name to report for the audited chain, and fails if it is not the requested
     /// chain. A backup or a chain's own directory is opened by path and not by name, so it could
     /// hold any chain.
-    async fn name_checked(&self, channel_id: &str) -> anyhow::Result<String> {
+    async fn audited_name(&self, channel_id: &str) -> anyhow::Result<String> {
         let name = self.name();
         // If Fabric does not allow a name as a channel id, the id is `chain.<plain name>.<hash>`.
         let plain = name.to_lowercase().replace('_', "-");
         let fits = channel_id == name || channel_id.split('.').nth(1) == Some(&plain);
         let Some(data) = self.data.as_deref().filter(|_| !fits) else { return Ok(name.into()) };
-        if Place::Directory(data).has(name).await? {
+        if Location::Directory(data).has(name).await? {
             return Ok(name.into());
         }
         ensure!(
@@ -158,7 +158,7 @@ impl Audit {
         Ok(self.chain.as_deref().unwrap_or(channel_id).into())
     }
 
-    fn judge(&self, name: &str, report: &Report) -> (String, ExitCode) {
+    fn format_report(&self, name: &str, report: &Report) -> (String, ExitCode) {
         let Report { verdict, restores, parent_restores, .. } = report;
         let parent = self.anchors.name();
         let all = restores
@@ -170,7 +170,9 @@ impl Audit {
         // Only a later restore could have discarded that record, and it would be recorded itself.
         let lost = self.accept_restore.first().filter(|_| listed.is_empty());
         let fault = match (verdict, lost) {
-            (Ok(summary), None) => return (self.sound(name, summary) + &listed, ExitCode::SUCCESS),
+            (Ok(summary), None) => {
+                return (self.format_summary(name, summary) + &listed, ExitCode::SUCCESS);
+            }
             (Ok(_), Some(hash)) => format!(
                 "it records no restore, so it is not the history in which {hash} was accepted"
             ),
@@ -179,7 +181,7 @@ impl Audit {
         (format!("{name} is NOT sound: {fault}\n{listed}"), ExitCode::FAILURE)
     }
 
-    fn sound(&self, name: &str, summary: &Summary) -> String {
+    fn format_summary(&self, name: &str, summary: &Summary) -> String {
         let Summary { blocks, entries, genesis_hash, head_hash, anchors, anchored, .. } = summary;
         let clock = summary.last_clock_correction.map_or_else(String::new, |last| {
             let count = summary.clock_corrections;

@@ -16,7 +16,7 @@ const WARM_UP_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 #[command(
-    next_help_heading = "Options of the ordering workload; the first three are also for wait"
+    next_help_heading = "Options of the ordering workload (--url, --chain and --api-key also apply to wait)"
 )]
 pub(crate) struct Options {
     /// Measure this running server, Selvage's or HieraChain's [default: start an ordering service

@@ -15,16 +15,22 @@ use selvage_serve::shutdown;
 use selvage_telemetry::{Causes, logging};
 use serde_json::json;
 
-use crate::grpc_tls::{self, TlsArgs};
+use crate::{
+    arguments::ArgumentError,
+    grpc_tls::{self, TlsArgs},
+};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   selvage compare sidecar:4001 shadow:4001
   selvage compare sidecar:4001 shadow:4001 --from 5000 --to newest --tls-ca ca.pem
 
-Exit status: 0 if no status differs, 1 if any does, 2 if the sidecars cannot be compared or no status
-after block 0 is known to both, 130 if it is interrupted early: before the block in --to or, without
-that, before the last block that SIDECAR had at the start.")]
+Exit codes:
+  0    no status differs
+  1    a status differs
+  2    the sidecars cannot be compared, or they have no status in common after block 0
+  130  it was interrupted before the block in --to or, without --to, before the last block that
+       SIDECAR had at the start")]
 pub(crate) struct Compare {
     /// The address of the production sidecar, Fabric-X's or Selvage's
     #[arg(value_name = "SIDECAR")]
@@ -56,12 +62,12 @@ enum Last {
 }
 
 impl FromStr for Last {
-    type Err = &'static str;
+    type Err = ArgumentError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text {
             "newest" => Ok(Self::Newest),
-            _ => text.parse().map(Self::Block).map_err(|_| "expected a block number or `newest`"),
+            _ => text.parse().map(Self::Block).map_err(|_| ArgumentError::LastBlock),
         }
     }
 }

@@ -15,7 +15,7 @@ use selvage_dev::{Addresses, Settings};
 use selvage_serve::shutdown;
 use selvage_telemetry::Exporting;
 
-use crate::start::{key_and_value, warn_of};
+use crate::{arguments::pair, start::warn_of_ignored};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -40,31 +40,33 @@ pub(crate) struct Dev {
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Override one setting from the file. May be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair("monitoring.endpoint=:2115"))]
     set: Vec<(String, String)>,
 }
 
 impl Dev {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let stop = shutdown::on_signal()?;
-        let (Settings(mut config), idle) =
+        let (Settings(mut config), ignored) =
             settings::load("dev", &Sources::new(self.config, self.set))?;
         config.data_path = self.data.unwrap_or(config.data_path);
         config.rest.endpoint = self.listen.unwrap_or(config.rest.endpoint);
         config.api_keys_path = self.api_keys.or(config.api_keys_path);
         let exporting = Exporting::start("dev", &config.logging)?;
-        warn_of(&idle);
+        warn_of_ignored(&ignored);
 
         // Keep serving even if standard output is closed.
-        let greet = |addresses, query| {
-            drop(io::stdout().write_all(greeting(&config, addresses, query).as_bytes()))
+        let print_banner = |addresses, query| {
+            drop(io::stdout().write_all(banner(&config, addresses, query).as_bytes()))
         };
         let database = self.database.map(Database::postgres);
-        exporting.during(selvage_dev::run(Settings(config.clone()), database, stop, greet)).await
+        exporting
+            .during(selvage_dev::run(Settings(config.clone()), database, stop, print_banner))
+            .await
     }
 }
 
-fn greeting(
+fn banner(
     config: &Ordering,
     Addresses { mut rest, grpc, monitoring }: Addresses,
     query: SocketAddr,

@@ -1,6 +1,7 @@
 //! The `selvage` command. This crate parses arguments and prints results, and other crates do the
 //! work.
 
+mod arguments;
 mod audit;
 mod bench;
 mod bench_ordering;
@@ -15,9 +16,12 @@ mod server;
 mod start;
 mod transact;
 
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// jemalloc is fast, and reuses the large buffers of varying sizes in which batches arrive.
 #[global_allocator]
@@ -54,6 +58,14 @@ enum Command {
     Tx(transact::Tx),
     /// Measure a Committer or an ordering service with a generated workload
     Bench(bench::Bench),
+    /// Print a shell completion script
+    #[command(after_help = "Examples:
+  source <(selvage completions bash)
+  selvage completions fish > ~/.config/fish/completions/selvage.fish")]
+    Completions {
+        /// The shell to print the script for
+        shell: clap_complete::Shell,
+    },
     /// Print the version
     Version,
 }
@@ -73,6 +85,17 @@ impl Command {
             Self::Namespace(command) => return Ok(command.run().await),
             Self::Tx(command) => return Ok(command.run().await),
             Self::Bench(command) => command.run().await?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "selvage", &mut script);
+                // A closed pipe, as after `| head`, only means that the reader has seen enough.
+                match io::stdout().write_all(&script) {
+                    Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                        return Err(error.into());
+                    }
+                    _ => {}
+                }
+            }
             Self::Version => println!("selvage {}", env!("CARGO_PKG_VERSION")),
         }
         Ok(ExitCode::SUCCESS)

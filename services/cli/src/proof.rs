@@ -12,7 +12,7 @@ use clap::Subcommand;
 use selvage_event::{Admission, Form, Invalid, Request, json};
 use selvage_proof::{Genesis, Proved, Receipt, zk};
 
-use crate::server::Server;
+use crate::server::ChainArgs;
 
 #[derive(Subcommand)]
 #[command(after_help = "Examples:
@@ -24,20 +24,16 @@ pub(crate) enum Proof {
     Get {
         /// The id of the event
         event_id: String,
-        #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
-        chain: String,
         #[command(flatten)]
-        server: Server,
+        target: ChainArgs,
     },
     /// Save a chain's block 0, against which receipts are verified, and print its hash
     Genesis {
-        #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
-        chain: String,
         /// The file to write. An existing file with other content is never replaced
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
         #[command(flatten)]
-        server: Server,
+        target: ChainArgs,
     },
     /// Verify a receipt offline, and print the event that it proves
     Verify {
@@ -65,23 +61,23 @@ pub(crate) enum Proof {
 impl Proof {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let line = match self {
-            Self::Get { event_id, chain, server } => {
-                let receipt = server.client()?.chain(chain).receipt(&event_id).await?;
+            Self::Get { event_id, target } => {
+                let receipt = target.chain()?.receipt(&event_id).await?;
                 serde_json::to_string_pretty(&Receipt::parse(receipt.get().as_bytes())?)?
             }
-            Self::Genesis { chain, output, server } => {
-                let block = server.client()?.chain(chain).genesis().await?;
+            Self::Genesis { output, target } => {
+                let block = target.chain()?.genesis().await?;
                 let genesis =
-                    Genesis::decode(block.clone()).context("the server's answer is bad")?;
+                    Genesis::decode(block.clone()).context("the server sent an invalid block 0")?;
                 save(&output, &block)
-                    .with_context(|| format!("cannot make {}", output.display()))?;
+                    .with_context(|| format!("cannot create {}", output.display()))?;
                 genesis.hash().to_string()
             }
             Self::Verify { receipt, genesis, namespace } => {
                 verify(&receipt, &read_genesis(&genesis)?, &namespace)?
             }
             Self::Digest { event, chain } => digest(&read(&event)?, &chain)
-                .with_context(|| format!("{} has no digest", event.display()))?,
+                .with_context(|| format!("cannot compute the digest of {}", event.display()))?,
         };
         Ok(writeln!(io::stdout(), "{line}")?)
     }
@@ -104,7 +100,7 @@ fn verify(path: &Path, genesis: &Genesis, namespace: &str) -> anyhow::Result<Str
     let file = read(path)?;
     let Proved { event, height, time } = Receipt::parse(&file)
         .and_then(|receipt| receipt.verify(genesis, namespace))
-        .with_context(|| format!("{} proves nothing", path.display()))?;
+        .with_context(|| format!("{} is not a valid receipt", path.display()))?;
     eprintln!(
         "verified: event {:?} is entry {} of block {} of the chain {}, sealed at {}",
         event.id,

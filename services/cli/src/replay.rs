@@ -32,10 +32,13 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
   selvage replay blocks/ --statuses statuses.tsv --state state.tsv
   selvage replay ledger --database postgres://selvage@localhost/replay
 
-Exit status: 0 if every recorded status matches, 1 if any differs, 2 if the ledger is broken, the
-replay cannot run, or it has neither checked nor written anything, 130 if it is interrupted.
+An existing output file is replaced only by a later result of the same chain.
 
-An existing file is replaced only by a later result of the same chain.")]
+Exit codes:
+  0    every recorded status matches
+  1    a status differs
+  2    the ledger is damaged, the replay cannot run, or it neither checked nor wrote anything
+  130  it was interrupted")]
 pub(crate) struct Replay {
     /// A sidecar's ledger directory, Fabric-X's or Selvage's, or a directory of *.block files. It
     /// is never modified
@@ -86,29 +89,29 @@ impl Replay {
             config_without_id,
             metadata_signed,
         };
-        let screen = Arc::new(Screen::new(replay.takes_standard_output()));
+        let console = Arc::new(Console::new(replay.takes_standard_output()));
 
         let outcome = async {
             logging::init(&Logging { log_spec: "warn".into(), ..Logging::default() })?;
-            let screen = Arc::clone(&screen);
-            replay.run(move |event| screen.show(event), &shutdown::on_signal()?).await
+            let console = Arc::clone(&console);
+            replay.run(move |event| console.show(event), &shutdown::on_signal()?).await
         };
         let outcome = outcome.await;
-        screen.bar.finish_and_clear();
+        console.bar.finish_and_clear();
         ExitCode::from(match outcome {
             Ok(Some(summary)) => {
-                screen.result(&summary);
+                console.result(&summary);
                 if summary.differences == 0 { 0 } else { DIFFERENT }
             }
             Ok(None) => {
-                screen.remark(match replay.database {
+                console.remark(match replay.database {
                     Some(_) => "Interrupted. Run the same command again to resume.",
                     None => "Interrupted. With --database, a replay can be resumed.",
                 });
                 INTERRUPTED
             }
             Err(error) => {
-                screen.remark(format_args!("error: {}", Causes(error.as_ref())));
+                console.remark(format_args!("error: {}", Causes(error.as_ref())));
                 FAILED
             }
         })
@@ -117,7 +120,7 @@ impl Replay {
 
 /// Prints results to standard output, and everything else to standard error. Write errors are
 /// ignored, so a closed pipe changes neither the replay nor its exit code.
-struct Screen {
+struct Console {
     bar: ProgressBar,
     last_line: Mutex<Instant>,
     /// Whether `--statuses` or `--state` uses standard output, so that results must go to standard
@@ -125,7 +128,7 @@ struct Screen {
     output_taken: bool,
 }
 
-impl Screen {
+impl Console {
     fn new(output_taken: bool) -> Self {
         let style =
             ProgressStyle::with_template("{wide_bar} {pos} of {len} blocks{msg}, {eta} left");
@@ -160,7 +163,7 @@ impl Screen {
     }
 
     fn progress(&self, blocks: u64, transactions: u64) {
-        let height = self.bar.length().unwrap_or_default();
+        let height = self.bar.length().expect("the replay has begun");
         let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
         if !self.bar.is_hidden() {
             self.bar.set_message(format!(", {transactions} transactions"));

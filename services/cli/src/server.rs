@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use selvage_client::rest::Client;
+use selvage_client::rest::{Chain, Client};
 use selvage_config::{Tls, TlsMode};
 
 /// The flags that say how to connect to a server's REST API.
 #[derive(Args, Clone)]
-pub(crate) struct Server {
+pub(crate) struct ServerArgs {
     /// The URL of the server's REST API
     #[arg(long, env = "SELVAGE_URL", default_value = "http://127.0.0.1:2661")]
     pub(crate) url: String,
@@ -20,7 +20,7 @@ pub(crate) struct Server {
     pub(crate) ca_cert: Option<PathBuf>,
 }
 
-impl Server {
+impl ServerArgs {
     pub(crate) fn client(&self) -> anyhow::Result<Client> {
         let mode = if self.ca_cert.is_some() { TlsMode::Tls } else { TlsMode::None };
         let tls =
@@ -30,5 +30,22 @@ impl Server {
             Some(key) => client.api_key(key)?,
             None => client,
         })
+    }
+}
+
+/// The flags that select a chain on a server.
+#[derive(Args)]
+#[command(next_help_heading = "Server")]
+pub(crate) struct ChainArgs {
+    /// The name of the chain
+    #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
+    pub(crate) chain: String,
+    #[command(flatten)]
+    pub(crate) server: ServerArgs,
+}
+
+impl ChainArgs {
+    pub(crate) fn chain(&self) -> anyhow::Result<Chain> {
+        Ok(self.server.client()?.chain(&self.chain))
     }
 }

@@ -11,6 +11,8 @@ use selvage_config::{
 use selvage_serve::shutdown;
 use selvage_telemetry::{Causes, Exporting};
 
+use crate::arguments::pair;
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Service {
     /// Accepts events and transactions, and orders them into signed blocks
@@ -34,7 +36,7 @@ pub(crate) struct SettingsArgs {
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Override one setting from the file and the environment. May be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair("monitoring.endpoint=:2115"))]
     set: Vec<(String, String)>,
     /// Short for --set server.endpoint=ADDR
     #[arg(long, value_name = "ADDR")]
@@ -42,11 +44,6 @@ pub(crate) struct SettingsArgs {
     /// Short for --set database.url=URL
     #[arg(long, value_name = "URL")]
     database: Option<String>,
-}
-
-pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as in monitoring.endpoint=:2115")?;
-    Ok((key.into(), value.into()))
 }
 
 impl SettingsArgs {
@@ -61,11 +58,11 @@ impl SettingsArgs {
 /// binds `$run` to the function that runs the service, and evaluates `$body`. This is a macro
 /// because each service's settings have a different type.
 macro_rules! with_settings {
-    ($arguments:expr, |$config:pat_param, $idle:pat_param, $run:pat_param| $body:expr) => {{
+    ($arguments:expr, |$config:pat_param, $ignored:pat_param, $run:pat_param| $body:expr) => {{
         let sources = $arguments.settings.sources();
         macro_rules! arm {
             ($type:ident, $name:ident) => {{
-                let ($config, $idle) =
+                let ($config, $ignored) =
                     settings::load::<config::$type>(stringify!($name), &sources)?;
                 let $run = selvage_start::$name;
                 $body
@@ -88,6 +85,7 @@ macro_rules! with_settings {
   selvage start vc --database postgres://selvage@localhost/ledger
   selvage start coordinator --config coordinator.yaml --set release=waves")]
 pub(crate) struct Start {
+    /// The service
     service: Service,
     #[command(flatten)]
     settings: SettingsArgs,
@@ -107,22 +105,23 @@ impl Start {
 
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let stop = shutdown::on_signal()?;
-        let service = self.service.to_possible_value().unwrap_or_default();
-        with_settings!(self, |config, idle, run| {
+        let service = self.service.to_possible_value().expect("no service is hidden");
+        with_settings!(self, |config, ignored, run| {
             let exporting = Exporting::start(service.get_name(), &config.logging)?;
-            warn_of(&idle);
+            warn_of_ignored(&ignored);
             exporting.during(run(config, stop)).await
         })
     }
 }
 
 /// Logs a warning for each Fabric-X setting that was given but has no effect in Selvage.
-pub(crate) fn warn_of(idle: &[String]) {
-    idle.iter().for_each(|key| tracing::warn!("the setting {key} has no effect in Selvage"));
+pub(crate) fn warn_of_ignored(ignored: &[String]) {
+    ignored.iter().for_each(|key| tracing::warn!("the setting {key} has no effect in Selvage"));
 }
 
 #[derive(Args)]
 pub(crate) struct Healthcheck {
+    /// The service
     service: Service,
     #[command(flatten)]
     settings: SettingsArgs,

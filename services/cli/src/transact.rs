@@ -10,10 +10,13 @@ use clap::{Args, Subcommand};
 use selvage_config::{Endpoint, Interval, TlsMode};
 use selvage_ledger::Status;
 use selvage_telemetry::Causes;
-use selvage_tx::{Draft, ExpectedVersion, Network, Outcome, Policy, Rule, Settings, Wallet};
+use selvage_tx::{Draft, ExpectedVersion, Keyring, Network, Outcome, Policy, Rule, Settings};
 use serde_json::json;
 
-use crate::grpc_tls::{self, TlsArgs};
+use crate::{
+    arguments::pair,
+    grpc_tls::{self, TlsArgs},
+};
 
 const EXIT_STATUS: &str = "Exit status: 0 if the transaction committed, 1 if it got another \
     status, 2 if it was not sent or its status is not known.";
@@ -83,10 +86,10 @@ pub(crate) struct Submit {
     #[arg(long, value_name = "KEY", conflicts_with = "file")]
     read: Vec<String>,
     /// Write this key, and commit only if it is still at its current version
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair, conflicts_with = "file")]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair("alice=90"), conflicts_with = "file")]
     write: Vec<(String, String)>,
     /// Write this key, whatever its version
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair, conflicts_with = "file")]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair("alice=90"), conflicts_with = "file")]
     blind_write: Vec<(String, String)>,
     /// The transaction's id. If this transaction already has a status under that id, the status is
     /// reported and nothing is sent [default: random]
@@ -105,7 +108,7 @@ pub(crate) struct Submit {
 struct Members {
     /// Endorse as the identity in an MSP directory. May be repeated; the first identity also signs
     /// the envelope
-    #[arg(long, value_name = "ID=DIR", value_parser = pair)]
+    #[arg(long, value_name = "ID=DIR", value_parser = pair("Org1=org1/user/msp"))]
     msp: Vec<(String, String)>,
     /// Endorse as the admin in a SubChain's identity directory
     #[arg(long, value_name = "DIR", env = "SELVAGE_ADMIN")]
@@ -135,10 +138,6 @@ pub(crate) struct Connection {
     orderer_tls: Option<TlsMode>,
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(a, b)| (a.into(), b.into())).ok_or("it lacks its =")
-}
-
 fn exit_code(outcome: anyhow::Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {}", Causes(error.as_ref()));
@@ -163,11 +162,11 @@ impl PolicyChange {
     ) -> anyhow::Result<ExitCode> {
         let policy = match self.rule {
             Some(rule) => Policy::Members(rule),
-            None => Policy::from_key_file(&self.key.unwrap_or_default())?,
+            None => Policy::from_key_file(&self.key.expect("clap requires --key or --rule"))?,
         };
-        let (wallet, network) = (self.members.wallet()?, self.connection.connect().await?);
+        let (keyring, network) = (self.members.keyring()?, self.connection.connect().await?);
         let tx =
-            network.prepare(draft(&network, &self.name, &policy).await?, None, &wallet).await?;
+            network.prepare(draft(&network, &self.name, &policy).await?, None, &keyring).await?;
         Ok(self.connection.report(&tx.id, network.submit(&tx).await?, true))
     }
 }
@@ -190,34 +189,34 @@ impl Submit {
         self.blind_write
             .into_iter()
             .for_each(|(key, value)| draft.overwrite(namespace, key, value));
-        let mut wallet = self.members.wallet()?;
-        self.key.iter().try_for_each(|path| wallet.add_key(path))?;
+        let mut keyring = self.members.keyring()?;
+        self.key.iter().try_for_each(|path| keyring.add_key(path))?;
 
         let network = self.connection.connect().await?;
         if let Some(id) = &self.id
             && let Some(outcome) = network.outcome(id).await?
         {
-            network.confirm(id, outcome, &draft, &wallet).await?;
+            network.confirm(id, outcome, &draft, &keyring).await?;
             return Ok(self.connection.report(id, outcome, false));
         }
-        let tx = network.prepare(draft.clone(), self.id.clone(), &wallet).await?;
+        let tx = network.prepare(draft.clone(), self.id.clone(), &keyring).await?;
         let outcome = network.submit(&tx).await?;
         // A different transaction with the same user-chosen id may already have been in flight.
         if self.id.is_some() {
-            network.confirm(&tx.id, outcome, &draft, &wallet).await?;
+            network.confirm(&tx.id, outcome, &draft, &keyring).await?;
         }
         Ok(self.connection.report(&tx.id, outcome, true))
     }
 }
 
 impl Members {
-    fn wallet(&self) -> anyhow::Result<Wallet> {
-        let mut wallet = Wallet::default();
+    fn keyring(&self) -> anyhow::Result<Keyring> {
+        let mut keyring = Keyring::default();
         self.msp
             .iter()
-            .try_for_each(|(id, directory)| wallet.add_member(id, directory.as_ref()))?;
-        self.admin.iter().try_for_each(|directory| wallet.add_admin(directory))?;
-        Ok(wallet)
+            .try_for_each(|(id, directory)| keyring.add_member(id, directory.as_ref()))?;
+        self.admin.iter().try_for_each(|directory| keyring.add_admin(directory))?;
+        Ok(keyring)
     }
 }
 
@@ -228,7 +227,7 @@ impl Connection {
             query_tls: self.tls.settings(None),
             orderers: self.orderer.clone(),
             orderer_tls: self.tls.settings(self.orderer_tls),
-            patience: self.timeout,
+            timeout: self.timeout,
         };
         Network::connect(settings).await
     }

@@ -5,21 +5,25 @@ use std::path::PathBuf;
 use clap::Args;
 use selvage_admin::{backup, restore};
 use selvage_config::Interval;
-use selvage_import::Patience;
+use selvage_import::RetryPolicy;
 
-use super::{
-    Exit, Target,
-    print::{Notices, Style, property},
+use crate::{
+    client::{
+        exit::Exit,
+        print::{Notices, OutputArgs, property},
+    },
+    proof::read_genesis,
+    server::ChainArgs,
 };
-use crate::proof::read_genesis;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   selvage chain backup /backups/orders --chain orders
   selvage chain backup /backups/orders --chain orders --genesis genesis.block --json
 
-It copies what the directory lacks while the chain runs, and checks every block in the directory. The
-key needs the scope `admin`. A backup holds no keys: keep the chain's identity too, and apart from it.")]
+The chain keeps running. Only what the backup lacks is copied, and then every block in it is verified.
+The API key needs the scope `admin`. A backup holds no private keys, so also keep a copy of the
+chain's identity directory, in a separate place.")]
 pub(super) struct Backup {
     /// The backup directory. It is created if it does not exist
     directory: PathBuf,
@@ -31,17 +35,18 @@ pub(super) struct Backup {
     #[arg(long, value_name = "TIME", default_value = "30s")]
     patience: Interval,
     #[command(flatten)]
-    style: Style,
+    style: OutputArgs,
     #[command(flatten)]
-    target: Target,
+    target: ChainArgs,
 }
 
 impl Backup {
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
         let genesis = self.genesis.as_deref().map(read_genesis).transpose()?;
         let (chain, notices) = (self.target.chain()?, Notices::new());
-        let patience = Patience { time: self.patience.0, tell: &|notice| notices.tell(notice) };
-        let summary = backup::run(&chain, &self.directory, genesis.as_ref(), patience).await?;
+        let policy =
+            RetryPolicy { timeout: self.patience.0, notify: &|notice| notices.notify(notice) };
+        let summary = backup::run(&chain, &self.directory, genesis.as_ref(), policy).await?;
         drop(notices);
         let rows = [
             property(
@@ -52,7 +57,7 @@ impl Backup {
             property("pending", summary.pending),
             property("head", &summary.head_hash),
         ];
-        self.style.show(&summary, rows).map(|()| Exit::Done)
+        self.style.show(&summary, rows).map(|()| Exit::Success)
     }
 }
 
@@ -61,9 +66,9 @@ impl Backup {
   selvage chain restore --chain orders --from /backups/orders --identity orders-identity --data data
   selvage chain restore --from backup --from old-volume --from sidecar/ledger --identity id --data data
 
-Stop every replica of the old chain first, and name every copy that is left: the chain gets the
-blocks of the longest. It starts locked down, because its next block forks it if the old chain had
-more. `selvage chain resume` consents to that, and so does --allow-fork.")]
+First stop every replica of the old chain, and pass every remaining copy to --from. The restored
+chain gets the blocks of the longest copy. It starts locked down: if the old chain had more blocks,
+the next block would fork it. Accept that risk with `selvage chain resume`, or with --allow-fork.")]
 pub(super) struct Restore {
     /// A copy of the chain: a backup, a replica's data directory or a sidecar's ledger. May be
     /// repeated
@@ -90,7 +95,7 @@ pub(super) struct Restore {
     #[arg(long)]
     managed: bool,
     #[command(flatten)]
-    style: Style,
+    style: OutputArgs,
 }
 
 impl Restore {
@@ -107,7 +112,7 @@ impl Restore {
             managed,
         };
         let notices = Notices::new();
-        let summary = restore::run(&plan, &|notice| notices.tell(notice))?;
+        let summary = restore::run(&plan, &|notice| notices.notify(notice))?;
         drop(notices);
         let start = match summary.locked_down {
             true => "locked down; resuming it forks the chain if that ever had more blocks",
@@ -120,6 +125,6 @@ impl Restore {
             property("head", &summary.head_hash),
             property("starts", start),
         ];
-        style.show(&summary, rows).map(|()| Exit::Done)
+        style.show(&summary, rows).map(|()| Exit::Success)
     }
 }

@@ -4,18 +4,21 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use selvage_client::rest::Block;
-use selvage_import::{Patience, export};
+use selvage_import::{RetryPolicy, export};
 
-use super::{
-    Exit, Target,
-    print::{self, Event, Notices, Style, property},
+use crate::{
+    client::{
+        exit::Exit,
+        print::{self, Event, Notices, OutputArgs, property},
+    },
+    server::ChainArgs,
 };
 
 /// How long `follow` waits before it polls again, once it has reached the newest block.
 const POLL_PAUSE: Duration = Duration::from_millis(250);
 const PAGE_BLOCKS: u64 = 100;
 /// How long `follow` keeps retrying a server that is unreachable.
-const PATIENCE: Duration = Duration::from_secs(300);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -24,15 +27,15 @@ pub(super) enum Command {
   selvage block get 2
   selvage block get latest --json
 
-A block holds every event that was ordered, also one that then lost a version conflict.
+A block holds every event that was ordered, including those that then ended in a conflict.
 `selvage event export --from-block N` shows the outcomes.")]
     Get {
         /// The block's number, its hash, or `latest`
         block: String,
         #[command(flatten)]
-        style: Style,
+        style: OutputArgs,
         #[command(flatten)]
-        target: Target,
+        target: ChainArgs,
     },
     /// Print a line for each block as it is sealed
     #[command(after_help = "Examples:
@@ -46,9 +49,9 @@ A block holds every event that was ordered, also one that then lost a version co
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
         count: Option<u64>,
         #[command(flatten)]
-        style: Style,
+        style: OutputArgs,
         #[command(flatten)]
-        target: Target,
+        target: ChainArgs,
     },
 }
 
@@ -66,7 +69,7 @@ impl Command {
                 follow(&target, from, count, style).await?
             }
         }
-        Ok(Exit::Done)
+        Ok(Exit::Success)
     }
 }
 
@@ -75,7 +78,7 @@ pub(super) fn sealed(block: &Block) -> String {
     export::time(&block.timestamp.to_string())
 }
 
-fn show(block: &Block, style: Style) -> anyhow::Result<()> {
+fn show(block: &Block, style: OutputArgs) -> anyhow::Result<()> {
     let header = [
         property("block", block.index),
         property("hash", &block.hash),
@@ -98,21 +101,21 @@ fn show(block: &Block, style: Style) -> anyhow::Result<()> {
 }
 
 async fn follow(
-    target: &Target,
+    target: &ChainArgs,
     from: Option<u64>,
     count: Option<u64>,
-    style: Style,
+    style: OutputArgs,
 ) -> anyhow::Result<()> {
     let (chain, notices) = (target.chain()?, Notices::new());
     let height = chain.stats().await?.total_blocks;
-    let patience = Patience { time: PATIENCE, tell: &|notice| notices.tell(notice) };
+    let policy = RetryPolicy { timeout: RETRY_TIMEOUT, notify: &|notice| notices.notify(notice) };
     let mut next = from.unwrap_or(height);
     let end = next.saturating_add(count.unwrap_or(u64::MAX));
     if !style.json {
         print::line(format!("{:>10}  {:27}  {:>7}  HASH", "BLOCK", "SEALED", "ENTRIES"))?;
     }
     while next < end {
-        let page = patience.retry(async || chain.blocks(next, PAGE_BLOCKS.min(end - next)).await);
+        let page = policy.retry(async || chain.blocks(next, PAGE_BLOCKS.min(end - next)).await);
         let blocks = page.await?.blocks;
         if blocks.is_empty() {
             tokio::time::sleep(POLL_PAUSE).await;
@@ -123,7 +126,7 @@ async fn follow(
                 print::json(&block)?;
             } else {
                 let line = format!("{index:>10}  {}  {events_count:>7}  {hash}", sealed(&block));
-                print::line(print::harmless(&line))?;
+                print::line(print::escape_controls(&line))?;
             }
             next += 1;
         }

@@ -2,9 +2,12 @@
 
 use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
 
-use super::{
-    Exit, Target,
-    print::{self, Event, Style},
+use crate::{
+    client::{
+        exit::Exit,
+        print::{self, Event, OutputArgs},
+    },
+    server::ChainArgs,
 };
 
 #[derive(Subcommand)]
@@ -15,7 +18,7 @@ pub(super) enum Command {
   selvage entity trace PALLET-1 --chain orders --json | jq .details
 
 Only `committed` events have changed the entity's state. `ordered` means that no Committer has
-answered for the event.")]
+given the event a final status yet.")]
     Trace(Trace),
 }
 
@@ -25,9 +28,9 @@ pub(super) struct Trace {
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     entity_id: String,
     #[command(flatten)]
-    style: Style,
+    style: OutputArgs,
     #[command(flatten)]
-    target: Target,
+    target: ChainArgs,
 }
 
 impl Command {
@@ -51,14 +54,15 @@ impl Command {
                     page.events.iter().map(Event::parse).collect::<Result<_, _>>()?;
                 print::table(header.take(), events.into_iter().map(row))?;
             }
-            let Some(cursor) = page.next_cursor else { return Ok(Exit::Done) };
+            let Some(cursor) = page.next_cursor else { return Ok(Exit::Success) };
             page = chain.trace(&entity_id, Some(&cursor)).await?;
         }
     }
 }
 
 fn row(event: Event) -> [String; 6] {
-    let (block, time, details) = (event.block.unwrap_or_default(), event.time(), event.details());
+    let (time, details) = (event.time(), event.details());
+    let block = event.block.map_or_else(String::new, |block| block.to_string());
     let status = event.status.unwrap_or_default();
-    [block.to_string(), time, event.event_type, status, event.event_id, details]
+    [block, time, event.event_type, status, event.event_id, details]
 }

@@ -6,11 +6,18 @@ use anyhow::Context;
 use clap::{Args, Subcommand, ValueEnum};
 use selvage_client::rest::{self, Outcome, Status};
 use selvage_config::Interval;
-use selvage_import::{Patience, send::Typed};
+use selvage_import::{RetryPolicy, send::EventInput};
 
-use super::{
-    Exit, Target, files, key,
-    print::{Notices, Style, property},
+use crate::{
+    arguments::{ArgumentError, pair},
+    client::{
+        exit::Exit,
+        export::Export,
+        import::Import,
+        key,
+        print::{Notices, OutputArgs, property},
+    },
+    server::ChainArgs,
 };
 
 /// How long `send` retries a failed request. This is long enough for a leader election.
@@ -20,13 +27,13 @@ const TIMEOUT_MAX: Duration = Duration::from_secs(60);
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Send one event, and show its outcome
-    Send(Submit),
+    Send(SendArgs),
     /// Show the outcome of an event
-    Status(Ask),
+    Status(StatusArgs),
     /// Import the rows of a CSV file, a workbook or a JSON file as events
-    Import(files::Import),
+    Import(Import),
     /// Export a chain's events with their outcomes, as JSON Lines, CSV or a workbook
-    Export(files::Export),
+    Export(Export),
 }
 
 #[derive(Args)]
@@ -36,14 +43,14 @@ pub(super) enum Command {
   selvage event send PALLET-2 packed --details '{"items": [1, 2]}' --key erp.key --json
 
 It exits with 1 if the event is refused, rejected or in conflict, and with 5 if the time runs out."#)]
-pub(super) struct Submit {
+pub(super) struct SendArgs {
     /// The id of the thing that the event is about, such as PALLET-1
     entity_id: String,
     /// What happened to it, such as packed
     event_type: String,
     /// The event's details. 412.5 becomes a number and true a boolean; 007 and anything else stays
     /// text
-    #[arg(value_name = "NAME=VALUE", value_parser = pair)]
+    #[arg(value_name = "NAME=VALUE", value_parser = pair("weight=412.5"))]
     pairs: Vec<(String, String)>,
     /// The event's details, as a JSON object
     #[arg(long, value_name = "JSON")]
@@ -65,7 +72,7 @@ pub(super) struct Submit {
     #[arg(long, value_name = "STAGE", default_value = "committed")]
     wait: Wait,
     #[command(flatten)]
-    answer: Answer,
+    answer: OutcomeArgs,
 }
 
 #[derive(Args)]
@@ -74,25 +81,25 @@ pub(super) struct Submit {
   selvage event status erp-4711 --wait committed --json
 
 It exits with 1 if the event is rejected or in conflict, and with 3 if the chain has no such event.")]
-pub(super) struct Ask {
+pub(super) struct StatusArgs {
     /// The id of the event
     event_id: String,
     /// Wait until the event has reached this stage
     #[arg(long, value_name = "STAGE", default_value = "accepted")]
     wait: Wait,
     #[command(flatten)]
-    answer: Answer,
+    answer: OutcomeArgs,
 }
 
 #[derive(Args)]
-struct Answer {
+struct OutcomeArgs {
     /// How long to wait for that stage, up to 60s
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = timeout)]
     timeout: Duration,
     #[command(flatten)]
-    style: Style,
+    style: OutputArgs,
     #[command(flatten)]
-    target: Target,
+    target: ChainArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -105,16 +112,9 @@ enum Wait {
     Committed,
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    let (name, value) =
-        pair.ok_or("write a detail as in weight=412.5, or give JSON to --details")?;
-    Ok((name.into(), value.into()))
-}
-
-fn timeout(text: &str) -> Result<Duration, String> {
-    let Interval(time) = text.parse::<Interval>().map_err(|error| error.to_string())?;
-    if time <= TIMEOUT_MAX { Ok(time) } else { Err("it is at most 60s".into()) }
+fn timeout(text: &str) -> Result<Duration, ArgumentError> {
+    let Interval(time) = text.parse::<Interval>()?;
+    if time <= TIMEOUT_MAX { Ok(time) } else { Err(ArgumentError::LongTimeout) }
 }
 
 impl Command {
@@ -138,11 +138,11 @@ impl Wait {
     }
 }
 
-impl Submit {
+impl SendArgs {
     async fn run(self) -> anyhow::Result<Exit> {
         let Self { entity_id, event_type, pairs, details, expected_version, occurred_at, .. } =
             self;
-        let event = Typed {
+        let event = EventInput {
             entity_id,
             event_type,
             details,
@@ -154,16 +154,18 @@ impl Submit {
         let (chain, notices) = (self.answer.target.chain()?, Notices::new());
         let event =
             event.prepare(&chain, self.key.as_deref().map(key::read).transpose()?.as_ref())?;
-        let patience =
-            Patience { time: RETRY_TIME.min(self.answer.timeout), tell: &|it| notices.tell(it) };
-        let sent = event.send(&chain, self.wait.stage(), self.answer.timeout, patience).await;
+        let policy = RetryPolicy {
+            timeout: RETRY_TIME.min(self.answer.timeout),
+            notify: &|it| notices.notify(it),
+        };
+        let sent = event.send(&chain, self.wait.stage(), self.answer.timeout, policy).await;
         let outcome =
             sent.with_context(|| format!("the event {} was not acknowledged", event.id))?;
         self.answer.show(&outcome, self.wait)
     }
 }
 
-impl Ask {
+impl StatusArgs {
     async fn run(self) -> anyhow::Result<Exit> {
         let (chain, id) = (self.answer.target.chain()?, self.event_id);
         let wait = self.wait.stage().map(|stage| (stage, self.answer.timeout));
@@ -175,7 +177,7 @@ impl Ask {
     }
 }
 
-impl Answer {
+impl OutcomeArgs {
     fn show(&self, outcome: &Outcome, wait: Wait) -> anyhow::Result<Exit> {
         let Outcome { event_id, status, message, block, index, duplicate, success } = outcome;
         let mut rows = vec![property("event", event_id), property("status", status)];
@@ -188,14 +190,14 @@ impl Answer {
         );
         self.style.show(outcome, rows)?;
         let advice = match (status, wait) {
-            _ if !success => return Ok(Exit::No),
-            (Status::Pending, Wait::Ordered | Wait::Committed) => "it is in no block yet",
+            _ if !success => return Ok(Exit::Failure),
+            (Status::Pending, Wait::Ordered | Wait::Committed) => "it is not in a block yet",
             (Status::Ordered, Wait::Committed) if !outcome.lacks_committer() => {
                 "no Committer has decided it yet; on a chain that has none, use --wait ordered"
             }
-            _ => return Ok(Exit::Done),
+            _ => return Ok(Exit::Success),
         };
-        eprintln!("error: the event is on record, but {advice}");
-        Ok(Exit::Later)
+        eprintln!("error: the event is recorded, but {advice}");
+        Ok(Exit::Retry)
     }
 }

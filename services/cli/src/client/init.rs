@@ -5,25 +5,28 @@ use selvage_config::{Ordering, settings};
 use selvage_telemetry::logging;
 use serde_json::json;
 
-use super::{
-    Exit,
-    print::{Style, property},
+use crate::{
+    client::{
+        exit::Exit,
+        print::{OutputArgs, property},
+    },
+    start::SettingsArgs,
 };
-use crate::start::SettingsArgs;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   selvage chain init --set chain=orders
   selvage chain init --config cluster.yaml --set data-path=./data-1
 
-Give it the settings of the chain's first replica, before that starts. It makes the chain's identity if
-there is none, and notes the founding there. A chain that has lost its volumes needs
-`selvage chain restore` instead. `selvage dev` and the operator found their chains themselves.")]
+Run it once, with the settings of the chain's first replica, before that replica starts. It generates
+the chain's identity (block 0 and keys) if there is none, and records there that the chain exists.
+For a chain that has lost its volumes, use `selvage chain restore` instead. `selvage dev` and the
+Kubernetes operator do not need this command.")]
 pub(super) struct Init {
     #[command(flatten)]
     settings: SettingsArgs,
     #[command(flatten)]
-    style: Style,
+    style: OutputArgs,
 }
 
 impl Init {
@@ -38,6 +41,6 @@ impl Init {
             property("data", data),
             property("identity", identity),
         ];
-        self.style.show(&summary, rows).map(|()| Exit::Done)
+        self.style.show(&summary, rows).map(|()| Exit::Success)
     }
 }

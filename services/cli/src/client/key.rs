@@ -10,7 +10,7 @@ use anyhow::Context;
 use clap::{Subcommand, ValueEnum};
 use selvage_import::{Algorithm, SigningKey};
 
-use super::{Exit, print::Style};
+use crate::client::{exit::Exit, print::OutputArgs};
 
 /// The most bytes to read from a key file. Any real key is far smaller.
 const FILE_BYTES_MAX: u64 = 64 << 10;
@@ -22,7 +22,7 @@ pub(super) enum Command {
   selvage key generate erp.key
   selvage event send PALLET-1 packed --key erp.key
 
-The public key is what a chain lists among its trusted signers.")]
+To make a chain trust the key, list the public key among the chain's trusted signers.")]
     Generate {
         /// The file to create. An existing file is never replaced
         file: PathBuf,
@@ -30,7 +30,7 @@ The public key is what a chain lists among its trusted signers.")]
         #[arg(long = "type", value_name = "TYPE", default_value = "ed25519")]
         kind: Kind,
         #[command(flatten)]
-        style: Style,
+        style: OutputArgs,
     },
     /// Print the public key of a private key
     #[command(after_help = "Example:\n  selvage key show erp.key")]
@@ -38,7 +38,7 @@ The public key is what a chain lists among its trusted signers.")]
         /// The file that holds the private key
         file: PathBuf,
         #[command(flatten)]
-        style: Style,
+        style: OutputArgs,
     },
 }
 
@@ -55,7 +55,7 @@ impl Command {
             Self::Show { file, style } => (read(&file)?, style),
         };
         style.show(&serde_json::json!({"sender": key.sender()}), [[key.sender()]])?;
-        Ok(Exit::Done)
+        Ok(Exit::Success)
     }
 }
 
@@ -65,7 +65,7 @@ fn generate(path: &Path, kind: Kind) -> anyhow::Result<SigningKey> {
         Kind::P256 => Algorithm::P256,
     });
     crate::new_file::write(path, key.to_pem().as_bytes(), 0o600)
-        .with_context(|| format!("cannot make {}", path.display()))?;
+        .with_context(|| format!("cannot create {}", path.display()))?;
     Ok(key)
 }
 

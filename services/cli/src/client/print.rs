@@ -16,7 +16,7 @@ use tabwriter::TabWriter;
 const DETAILS_CHARS_MAX: usize = 100;
 
 #[derive(Args, Clone, Copy)]
-pub(super) struct Style {
+pub(super) struct OutputArgs {
     /// Print JSON, one value per line
     #[arg(long, help_heading = None::<&str>)]
     pub(super) json: bool,
@@ -34,7 +34,7 @@ pub(super) struct Event {
     pub(super) status: Option<String>,
 }
 
-impl Style {
+impl OutputArgs {
     /// Prints `value` as JSON, or else `rows` as a table. A closed pipe is not an error here,
     /// because the exit code must still report the command's result.
     pub(super) fn show<const N: usize>(
@@ -60,11 +60,11 @@ impl Event {
     }
 
     pub(super) fn details(&self) -> String {
-        short(self.details.get())
+        truncate(self.details.get())
     }
 }
 
-pub(super) fn short(text: &str) -> String {
+pub(super) fn truncate(text: &str) -> String {
     let cut = text.char_indices().nth(DETAILS_CHARS_MAX);
     cut.map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
@@ -88,18 +88,18 @@ pub(super) fn table<const N: usize>(
 ) -> anyhow::Result<()> {
     let mut table = TabWriter::new(io::stdout().lock());
     for row in header.map(|header| header.map(String::from)).into_iter().chain(rows) {
-        writeln!(table, "{}", row.map(|cell| harmless(&cell)).join("\t"))?;
+        writeln!(table, "{}", row.map(|cell| escape_controls(&cell)).join("\t"))?;
     }
     Ok(table.flush()?)
 }
 
 /// Escapes the characters in untrusted text that could control a terminal, break a line or reverse
 /// the text's direction.
-pub(super) fn harmless(text: &str) -> String {
-    let steers = |it: char| {
+pub(super) fn escape_controls(text: &str) -> String {
+    let is_control = |it: char| {
         it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    let shown = |it: char| if steers(it) { it.escape_default().to_string() } else { it.into() };
+    let shown = |it: char| if is_control(it) { it.escape_default().to_string() } else { it.into() };
     text.chars().map(shown).collect()
 }
 
@@ -119,7 +119,7 @@ impl Notices {
         Self { bar: bar.with_finish(ProgressFinish::AndClear) }
     }
 
-    pub(super) fn tell(&self, notice: Notice) {
+    pub(super) fn notify(&self, notice: Notice) {
         let line = match notice {
             Notice::Note(note) => format!("note: {note}"),
             Notice::BadRow { line, cause } => format!("line {line}: {cause}"),
@@ -140,6 +140,6 @@ impl Notices {
             }
         };
         // Ignore a write error, so that the work continues even if standard error is closed.
-        let _ = self.bar.suspend(|| writeln!(io::stderr(), "{}", harmless(&line)));
+        let _ = self.bar.suspend(|| writeln!(io::stderr(), "{}", escape_controls(&line)));
     }
 }

@@ -7,9 +7,12 @@ use selvage_client::rest::{self, AsOf, Chain, StateRow};
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::{
-    Exit, Target,
-    print::{self, Event, Style, property},
+use crate::{
+    client::{
+        exit::Exit,
+        print::{self, Event, OutputArgs, property},
+    },
+    server::ChainArgs,
 };
 
 const EVENTS: &str = "events";
@@ -23,7 +26,7 @@ pub(super) enum Command {
   selvage state get PALLET-1
   selvage state get PALLET-1 --json | jq .version
 
-It exits with 5 if the chain has blocks that the state lacks, and its Committer is stalled or out of reach.")]
+It exits with 5 if the state is behind the chain, and the Committer is stalled or unreachable.")]
     Get {
         /// The id of the entity, or the key
         #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -53,9 +56,9 @@ pub(super) struct Source {
     #[arg(long, value_name = "NAME", default_value = EVENTS)]
     namespace: String,
     #[command(flatten)]
-    style: Style,
+    style: OutputArgs,
     #[command(flatten)]
-    target: Target,
+    target: ChainArgs,
     /// The URL of the Committer's query service [default: --url, which is right for `selvage dev`]
     #[arg(long, value_name = "URL", env = "SELVAGE_QUERY_URL")]
     query_url: Option<String>,
@@ -96,7 +99,7 @@ impl Source {
             Err(error)
                 if error.status() == Some(404) && self.warn_if_stale(error.as_of()).await =>
             {
-                return Ok(Exit::Later);
+                return Ok(Exit::Retry);
             }
             Err(error) => return Err(explained(error)),
         };
@@ -110,7 +113,7 @@ impl Source {
             rows.push(property("height", as_of.height));
         }
         self.style.show(&Found { row: &row, as_of: as_of.as_ref() }, rows)?;
-        Ok(if self.warn_if_stale(as_of).await { Exit::Later } else { Exit::Done })
+        Ok(if self.warn_if_stale(as_of).await { Exit::Retry } else { Exit::Success })
     }
 
     /// Prints an error and returns `true` if the state is behind the chain and the Committer is not
@@ -144,7 +147,11 @@ impl Source {
             self.show(&page.rows, cursor.is_none())?;
             cursor = page.next_cursor.filter(|_| left > 0);
             if cursor.is_none() {
-                return Ok(if self.warn_if_stale(as_of).await { Exit::Later } else { Exit::Done });
+                return Ok(if self.warn_if_stale(as_of).await {
+                    Exit::Retry
+                } else {
+                    Exit::Success
+                });
             }
         }
     }
@@ -154,8 +161,9 @@ impl Source {
             return rows.iter().try_for_each(print::json);
         }
         if self.namespace != EVENTS {
-            let cells =
-                |it: &StateRow| [it.key.clone(), it.version.to_string(), print::short(&value(it))];
+            let cells = |it: &StateRow| {
+                [it.key.clone(), it.version.to_string(), print::truncate(&value(it))]
+            };
             return print::table(
                 is_first.then_some(["KEY", "VERSION", "VALUE"]),
                 rows.iter().map(cells),
@@ -164,7 +172,7 @@ impl Source {
         let cells = |row: &StateRow| {
             let (time, details, kind) = match Event::parse(&row.value) {
                 Ok(event) => (event.time(), event.details(), event.event_type),
-                Err(_) => (String::new(), print::short(&value(row)), String::new()),
+                Err(_) => (String::new(), print::truncate(&value(row)), String::new()),
             };
             [row.key.clone(), row.version.to_string(), time, kind, details]
         };

@@ -3,10 +3,13 @@
 use clap::Args;
 use selvage_client::rest::CommitterStatus;
 
-use super::{
-    Exit, Target,
-    block::sealed,
-    print::{Style, property},
+use crate::{
+    client::{
+        block::sealed,
+        exit::Exit,
+        print::{OutputArgs, property},
+    },
+    server::ChainArgs,
 };
 
 #[derive(Args)]
@@ -14,15 +17,15 @@ use super::{
   selvage chain status
   selvage chain status --chain orders --url https://ledger.example.com --json
 
-It exits with 1 if the chain takes no events, or if its Committer is stalled or out of reach.")]
+It exits with 1 if the chain does not accept events, or if its Committer is stalled or unreachable.")]
 pub(super) struct Status {
     /// Ignore the Committer in the exit code. Use this for a chain that has no Committer
     #[arg(long)]
     ordering_only: bool,
     #[command(flatten)]
-    style: Style,
+    style: OutputArgs,
     #[command(flatten)]
-    target: Target,
+    target: ChainArgs,
 }
 
 impl Status {
@@ -56,9 +59,9 @@ impl Status {
                  has none, pass --ordering-only",
                 committer.state
             );
-            return Ok(Exit::No);
+            return Ok(Exit::Failure);
         }
-        Ok(if stats.state == "active" { Exit::Done } else { Exit::No })
+        Ok(if stats.state == "active" { Exit::Success } else { Exit::Failure })
     }
 }
 

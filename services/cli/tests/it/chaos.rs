@@ -5,6 +5,7 @@
 //! been injected, and `SELVAGE_SEEDS` chooses other transactions and another order.
 
 mod checker;
+mod clocks;
 mod cluster;
 mod faults;
 mod load;
@@ -40,7 +41,7 @@ async fn trial(mut rng: StdRng, count: usize) {
     let reader = tokio::spawn(load::read(query, sent.subscribe(), stop.clone()));
 
     cluster.progress().await;
-    let (mut due, mut struck) = (Vec::new(), BTreeMap::<_, usize>::new());
+    let (mut due, mut injected) = (Vec::new(), BTreeMap::<_, usize>::new());
     for number in 1..=count {
         if due.is_empty() {
             due = Fault::all();
@@ -48,8 +49,8 @@ async fn trial(mut rng: StdRng, count: usize) {
         }
         let fault = due.pop().unwrap();
         println!("{number:>4} {fault:?}");
-        fault.strike(&mut cluster, &mut rng).await;
-        *struck.entry(fault).or_default() += 1;
+        fault.inject(&mut cluster, &mut rng).await;
+        *injected.entry(fault).or_default() += 1;
         // Sometimes skip this wait, so that the next fault hits during the recovery from this one.
         if rng.random_ratio(2, 3) {
             cluster.progress().await;
@@ -60,5 +61,5 @@ async fn trial(mut rng: StdRng, count: usize) {
     let reads = reader.await.unwrap();
     let sent = sent.borrow().clone();
     checker::check(&mut cluster, &chain, &sent).await;
-    println!("{struck:?}\n{} transactions and {reads} reads of statuses are right", sent.len());
+    println!("{injected:?}\n{} transactions and {reads} reads of statuses are right", sent.len());
 }

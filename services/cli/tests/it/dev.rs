@@ -136,6 +136,7 @@ async fn the_printed_curl_lines_work_beside_another_ledger() {
     let lines: Vec<_> = greeting.lines().filter(|line| line.trim().starts_with("curl ")).collect();
     let run = async |line| succeed(Command::new("sh").args(["-c", line]).env("KEY", KEY)).await;
     assert!(run(lines[0]).await.contains(r#""success":true"#));
+    assert!(!other.process.output().contains("WARN"), "a normal start logs a warning");
     eventually("the state", async || run(lines[1]).await.contains("412.5").then_some(())).await;
 
     let state = async |dev: &Dev| dev.client.chain("default").state("PALLET-1").await.unwrap_err();

@@ -5,7 +5,7 @@
 mod access;
 mod bench;
 mod chaos;
-mod daily;
+mod client;
 mod dev;
 mod fabric_x;
 mod formats;
@@ -14,5 +14,6 @@ mod ordering;
 mod overload;
 mod proofs;
 mod replay;
+mod replicas;
 mod service;
 mod start;

@@ -6,7 +6,7 @@
 //! allocation beyond it ends the process.
 
 mod flood;
-mod hoarders;
+mod stalled_clients;
 
 use std::net::SocketAddr;
 

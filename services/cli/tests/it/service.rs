@@ -9,7 +9,7 @@ use std::{
     sync::LazyLock,
 };
 
-use selvage_testkit::{Process, free_port};
+use selvage_testkit::{MovableClock, Process, free_port};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -37,6 +37,11 @@ pub(crate) struct Service {
 }
 
 impl Service {
+    /// Returns the working directory that a service gets under `root`.
+    pub(crate) fn directory(root: &Path, kind: &str, address: SocketAddr) -> PathBuf {
+        root.join(format!("{kind}-{}", address.port()))
+    }
+
     /// Starts a service in a new directory under `root`.
     pub(crate) fn start(
         root: &Path,
@@ -44,7 +49,7 @@ impl Service {
         address: SocketAddr,
         mut settings: Value,
     ) -> Self {
-        let directory = root.join(format!("{kind}-{}", address.port()));
+        let directory = Self::directory(root, kind, address);
         settings["server"]["endpoint"] = json!(address);
         if settings["monitoring"]["endpoint"].is_null() {
             settings["monitoring"]["endpoint"] = json!("127.0.0.1:0");
@@ -59,17 +64,17 @@ impl Service {
 
     /// Sends SIGKILL, and waits for the process to end.
     pub(crate) async fn kill(&mut self) {
-        self.assert_sound();
+        self.assert_healthy();
         self.process.kill().await;
     }
 
     /// Starts the service again after it has ended.
-    pub(crate) fn revive(&mut self) {
+    pub(crate) fn restart(&mut self) {
         self.process = spawn(self.kind, &self.directory);
     }
 
     /// Fails the test if the service has exited by itself, or has logged a panic.
-    pub(crate) fn assert_sound(&mut self) {
+    pub(crate) fn assert_healthy(&mut self) {
         assert!(!self.process.has_ended(), "a {} has ended by itself", self.kind);
         assert!(!self.process.output().contains("panicked at"), "a {} has panicked", self.kind);
     }
@@ -87,7 +92,10 @@ fn is_first_replica(root: &Path) -> bool {
     names.filter(|name| name.to_string_lossy().starts_with("ordering-")).count() == 1
 }
 
+/// Starts the service, with the movable clock in its directory if there is one.
 fn spawn(kind: &str, directory: &Path) -> Process {
     let arguments = ["start", kind, "--config", "settings.yaml"];
-    Process::spawn(Command::new(program()).args(arguments).current_dir(directory))
+    let mut command = Command::new(program());
+    MovableClock::open(directory).inspect(|clock| clock.attach(&mut command));
+    Process::spawn(command.args(arguments).current_dir(directory))
 }

@@ -55,7 +55,8 @@ impl Postgres {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let server = Self { directory, port: crate::free_port(), databases: 0.into(), watchdog };
+        let server =
+            Self { directory, port: crate::port::free_port(), databases: 0.into(), watchdog };
         server.run("initdb", &["-D", "data", "-U", "selvage", "-A", "trust", "--no-locale", "-N"]);
         let settings = server.directory.join("data/postgresql.conf");
         let mut settings = fs::File::options().append(true).open(settings).unwrap();

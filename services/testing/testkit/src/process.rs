@@ -60,7 +60,7 @@ impl Process {
 
     /// Waits for the process to end.
     pub async fn wait(&mut self) -> ExitStatus {
-        crate::within("a process to end", self.child.wait()).await.unwrap()
+        crate::wait::within("a process to end", self.child.wait()).await.unwrap()
     }
 
     /// Sends SIGSTOP.

@@ -16,7 +16,7 @@ pub use selvage_rest::MAIN_CHAIN;
 
 /// Where to read a chain from.
 #[derive(Clone, Copy)]
-pub enum Place<'a> {
+pub enum Location<'a> {
     /// A server, which is not trusted.
     Server(&'a Client),
     /// A data directory or a copy of one, which is never modified.
@@ -27,7 +27,7 @@ pub enum Place<'a> {
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     /// Where to read the chain from.
-    pub place: Place<'a>,
+    pub location: Location<'a>,
     /// The chain's name at that location.
     pub name: &'a str,
     /// The block 0 that the chain must have. If it is `None`, the chain's own block 0 is trusted.
@@ -57,7 +57,7 @@ pub struct Report {
     pub parent_restores: Vec<Restored>,
 }
 
-impl Place<'_> {
+impl Location<'_> {
     /// Returns whether this server or data directory has a chain with this name.
     pub async fn has(self, name: &str) -> anyhow::Result<bool> {
         Ok(match self {
@@ -174,18 +174,18 @@ enum Source {
 
 impl Blocks {
     async fn open(
-        Subject { place, name, .. }: Subject<'_>,
+        Subject { location, name, .. }: Subject<'_>,
         next: BlockNumber,
     ) -> anyhow::Result<Self> {
-        let (source, height) = match place {
-            Place::Server(client) => {
+        let (source, height) = match location {
+            Location::Server(client) => {
                 let chain = client.chain(name);
                 // Ask for a block far past the end, which makes the replica catch up with the
                 // leader before it reports its height.
                 let (_, height) = chain.stored_blocks(u64::MAX / 2).await?;
                 (Source::Server { chain, page: VecDeque::new() }, height)
             }
-            Place::Directory(path) => {
+            Location::Directory(path) => {
                 let (blocks, damage) = open_store(path, name)?;
                 let height = blocks.height() + u64::from(damage.is_some());
                 (Source::Store { blocks, damage }, height)
@@ -204,7 +204,7 @@ impl Blocks {
         let block = match &mut self.source {
             Source::Store { blocks, damage } => {
                 let read = blocks.read(number).transpose().or_else(|| damage.take().map(Err));
-                read.transpose().map_err(|error| blame(number, error))?
+                read.transpose().map_err(|error| classify_error(number, error))?
             }
             Source::Server { chain, page } => {
                 if page.is_empty() {
@@ -221,17 +221,18 @@ impl Blocks {
 /// Opens a chain's block store. `path` may be a data directory, the chain's directory in it, or
 /// that chain's `blocks` directory.
 fn open_store(path: &Path, name: &str) -> anyhow::Result<(BlockReader, Option<storage::Error>)> {
-    let places = [path.join(name).join("blocks"), path.join("blocks")];
-    let place = places.iter().find(|place| place.is_dir()).map_or(path, |place| place);
-    BlockReader::salvage(&Directory::real(place)).map_err(|error| match error.is_not_found() {
+    let locations = [path.join(name).join("blocks"), path.join("blocks")];
+    let location =
+        locations.iter().find(|location| location.is_dir()).map_or(path, |location| location);
+    BlockReader::salvage(&Directory::real(location)).map_err(|error| match error.is_not_found() {
         true => anyhow!("{} holds no blocks of a chain named {name:?}", path.display()),
-        false => blame(BlockNumber::GENESIS, error),
+        false => classify_error(BlockNumber::GENESIS, error),
     })
 }
 
 /// Turns damage into a [`Finding`]. An I/O error or a newer format says nothing about the chain, so
 /// it stays an ordinary error.
-fn blame(block: BlockNumber, error: storage::Error) -> anyhow::Error {
+fn classify_error(block: BlockNumber, error: storage::Error) -> anyhow::Error {
     match error {
         storage::Error::Corrupt { .. } | storage::Error::Gap { .. } => {
             Finding::at(block, Fault::Unreadable(error.to_string())).into()

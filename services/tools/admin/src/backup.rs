@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use selvage_client::rest::Chain;
-use selvage_import::{Notice, Patience};
+use selvage_import::{Notice, RetryPolicy};
 use selvage_ledger::{BlockNumber, block};
 use selvage_ordering::backup::{Extent, Reader, Writer, is_same_rejection};
 use selvage_proof::{Audit, Finding, Genesis};
@@ -51,7 +51,7 @@ impl<'a> Checker<'a> {
 }
 
 pub(crate) fn hash(block: &Block) -> String {
-    hex::encode(block::hash(&block.header.clone().unwrap_or_default()))
+    hex::encode(block::hash(block.header.as_ref().expect("a checked block has a header")))
 }
 
 /// Copies everything that `chain` has acknowledged so far into the backup at `path`, and verifies
@@ -60,10 +60,10 @@ pub async fn run(
     chain: &Chain,
     path: &Path,
     genesis: Option<&Genesis>,
-    patience: Patience<'_>,
+    policy: RetryPolicy<'_>,
 ) -> anyhow::Result<Summary> {
-    let state = patience.retry(async || chain.backup_state().await).await?;
-    let wanted = state.extent.unwrap_or_default();
+    let state = policy.retry(async || chain.backup_state().await).await?;
+    let wanted = state.extent.context("the server did not say how long its chain is")?;
     let is_foreign = |name: &str| {
         !["blocks", "rejections", "lost+found"].contains(&name) && !name.starts_with("state")
     };
@@ -84,24 +84,20 @@ pub async fn run(
 
     let mut checker = Checker::new(genesis);
     let progress =
-        |stage, done| (patience.tell)(Notice::Progress { stage, done, total: Some(wanted.blocks) });
+        |stage, done| (policy.notify)(Notice::Progress { stage, done, total: Some(wanted.blocks) });
     for number in 0..had.blocks {
-        let mut checked = || {
-            anyhow::Ok(
-                checker.check(&reader.blocks.read(BlockNumber(number))?.unwrap_or_default())?,
-            )
-        };
-        checked().with_context(damaged)?;
+        let block = reader.blocks.read(BlockNumber(number)).with_context(damaged)?;
+        checker.check(&block.with_context(damaged)?).with_context(damaged)?;
         progress("verifying", number);
     }
-    ensure_prefix(chain, &reader, had, patience).await?;
+    ensure_prefix(chain, &reader, had, policy).await?;
     if state.format_level >= selvage_ordering::REDACTED_REJECTIONS {
         writer.redact_rejections(&state.namespace).with_context(damaged)?;
     }
 
     let mut has = had;
     while has.blocks < wanted.blocks || has.rejections < wanted.rejections {
-        let part = patience.retry(async || chain.backup_records(has).await).await?;
+        let part = policy.retry(async || chain.backup_records(has).await).await?;
         for block in part.blocks.iter().take(wanted.blocks.saturating_sub(has.blocks) as usize) {
             checker.check(block).context("the server's chain is not sound")?;
             writer.add_block(block)?;
@@ -115,7 +111,10 @@ pub async fn run(
     }
 
     let head = read_back(&reader, had.blocks, has).with_context(damaged)?;
-    ensure!(head == hex::encode(&state.head_hash), "the server's state is not that of its blocks");
+    ensure!(
+        head == hex::encode(&state.head_hash),
+        "the server's reported head does not match its blocks"
+    );
     writer.finish(&state)?;
     Ok(Summary {
         blocks: has.blocks,
@@ -131,13 +130,13 @@ async fn ensure_prefix(
     chain: &Chain,
     reader: &Reader,
     had: Extent,
-    patience: Patience<'_>,
+    policy: RetryPolicy<'_>,
 ) -> anyhow::Result<()> {
     let last = Extent {
         blocks: had.blocks.saturating_sub(1),
         rejections: had.rejections.saturating_sub(1),
     };
-    let theirs = patience.retry(async || chain.backup_records(last).await).await?;
+    let theirs = policy.retry(async || chain.backup_records(last).await).await?;
     let (block, rejection) =
         (reader.blocks.read(BlockNumber::after(last.blocks))?, reader.rejection(last.rejections)?);
     let has_it = |ours| theirs.rejections.first().is_some_and(|it| is_same_rejection(&ours, it));
@@ -161,5 +160,5 @@ fn read_back(reader: &Reader, first: u64, has: Extent) -> anyhow::Result<String>
         .map(BlockNumber)
         .try_for_each(|number| reader.blocks.read(number).map(drop))?;
     (0..has.rejections).try_for_each(|number| reader.rejection(number).map(drop))?;
-    Ok(hash(&reader.blocks.last()?.unwrap_or_default()))
+    Ok(hash(&reader.blocks.last()?.context("it holds no blocks")?))
 }

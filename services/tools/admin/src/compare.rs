@@ -26,7 +26,7 @@ use tokio::{net::lookup_host, time::timeout};
 use tonic::Code;
 
 /// How long to wait for a sidecar to report its height at the start.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A comparison of two sidecars in progress.
 pub struct Comparison {
@@ -152,7 +152,7 @@ impl Side {
                 answer => answer,
             }
         };
-        let info = async { anyhow::Ok(timeout(GREETING_TIMEOUT, ask).await??) };
+        let info = async { anyhow::Ok(timeout(CONNECT_TIMEOUT, ask).await??) };
         let info = info.await.with_context(|| format!("no sidecar answers at {endpoint}"))?;
         Ok(Self { endpoint, channel, height: info.get_ref().height, blocks: None })
     }

@@ -4,10 +4,10 @@
 //! committed, the statuses are read back from it, so a resumed run gives the same report as an
 //! uninterrupted one.
 
+mod file_kind;
 mod locate;
 mod output;
 mod report;
-mod table;
 
 use std::{
     path::{Path, PathBuf},
@@ -26,7 +26,11 @@ use selvage_state::Store;
 use selvage_telemetry::Causes;
 use tokio_util::sync::CancellationToken;
 
-use self::{output::Output, report::Report, table::Table};
+use crate::replay::{
+    file_kind::FileKind,
+    output::{Output, resolved},
+    report::Report,
+};
 
 pub use self::report::{Event, Summary};
 
@@ -34,7 +38,7 @@ pub use self::report::{Event, Summary};
 /// size of the ledger.
 const WAITING_TXS_MAX: usize = 20_000;
 /// How long to keep retrying while sessions fail without committing another block.
-const PATIENCE: Interval = Interval::seconds(60);
+const RETRY_TIMEOUT: Interval = Interval::seconds(60);
 
 /// The inputs and outputs of a replay.
 #[derive(Clone, Debug)]
@@ -63,17 +67,17 @@ impl Replay {
     ) -> anyhow::Result<Option<Summary>> {
         let (directory, blocks) = locate::ledger(&self.ledger)?;
         self.check_targets(&directory)?;
-        let create = |path: &Option<PathBuf>, table| {
-            path.as_deref().map(|path| Output::create(path, table)).transpose()
+        let create = |path: &Option<PathBuf>, kind| {
+            path.as_deref().map(|path| Output::create(path, kind)).transpose()
         };
-        let statuses = create(&self.statuses, Table::Statuses)?;
-        let mut state = create(&self.state, Table::State)?;
+        let statuses = create(&self.statuses, FileKind::Statuses)?;
+        let mut state = create(&self.state, FileKind::State)?;
 
         let (database, _scratch) = match &self.database {
             Some(database) => (database.clone(), None),
             None => {
                 let scratch = tempfile::Builder::new().prefix("selvage-replay-").tempdir();
-                let scratch = scratch.context("cannot make a temporary store; set TMPDIR")?;
+                let scratch = scratch.context("cannot create a temporary store; set TMPDIR")?;
                 (Database::embedded(scratch.path()), Some(scratch))
             }
         };
@@ -178,7 +182,7 @@ async fn relay(
     report: &Arc<Report>,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
-    let mut backoff = Backoff::new(&Retry { max_elapsed_time: PATIENCE, ..Retry::default() });
+    let mut backoff = Backoff::new(&Retry { max_elapsed_time: RETRY_TIMEOUT, ..Retry::default() });
     loop {
         let before = report.blocks();
         let session = async {
@@ -213,12 +217,4 @@ async fn write_state(store: &Store, output: &mut Output) -> anyhow::Result<()> {
         output.write(|out| writeln!(out, "{namespace}\t{key}\t{}\t{value}", row.version))?;
     }
     Ok(())
-}
-
-/// Makes `path` absolute, and resolves symbolic links in the part of it that exists.
-fn resolved(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let known = |part: &Path| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?));
-    // Joining an empty path adds a trailing slash. Collecting the components removes it again.
-    path.ancestors().find_map(known).unwrap_or(path).components().collect()
 }

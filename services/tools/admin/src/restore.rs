@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use selvage_identity::ChainIdentity;
-use selvage_import::{Notice, Tell};
+use selvage_import::{Notice, Notify};
 use selvage_ledger::{BlockNumber, block};
 use selvage_ordering::backup::{self, Reader, Start, Writer};
 use selvage_proof::Genesis;
@@ -62,7 +62,7 @@ pub struct Summary {
 }
 
 /// One copy of the chain to restore from.
-struct Survivor {
+struct Source {
     path: PathBuf,
     files: Files,
 }
@@ -74,7 +74,7 @@ enum Files {
 
 /// Carries out `plan`, using blocking I/O. It never modifies an existing replica's files, and sets
 /// none aside until the new replica is complete. After any failure, the same plan can be run again.
-pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
+pub fn run(plan: &Plan, notify: Notify) -> anyhow::Result<Summary> {
     ensure!(
         selvage_ordering::is_chain_name(plan.name),
         selvage_ordering::Error::Name(plan.name.into())
@@ -86,12 +86,12 @@ pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
         "{} exists; give --replace to set it aside, and name it with --from to keep its blocks",
         target.display()
     );
-    let mut survivors = Vec::new();
+    let mut sources = Vec::new();
     for path in plan.copies {
-        match Survivor::open(path, plan.name, tell)? {
-            Some(survivor) => survivors.push(survivor),
+        match Source::open(path, plan.name, notify)? {
+            Some(source) => sources.push(source),
             // The operator passes every volume of the chain, and some of them may still be empty.
-            None if plan.managed => note(tell, format!("{} holds no blocks", path.display())),
+            None if plan.managed => note(notify, format!("{} holds no blocks", path.display())),
             None => {
                 bail!("{} holds no backup, volume or ledger of {:?}", path.display(), plan.name)
             }
@@ -101,7 +101,7 @@ pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
     if plan.replace {
         let is_replica =
             |path: &&PathBuf| path.join("journal").is_dir() && aside_number(path).is_none();
-        let copies = survivors.iter().map(|it| &it.path).filter(is_replica);
+        let copies = sources.iter().map(|it| &it.path).filter(is_replica);
         replaced = copies.chain([&target]).filter_map(|path| path.canonicalize().ok()).collect();
         replaced.sort();
         replaced.dedup();
@@ -110,21 +110,22 @@ pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
         replaced.iter().map(|path| backup::hold_replica(path)).collect::<Result<_, _>>()?;
 
     // A chain's name cannot contain a dot, so this cannot be another chain's directory.
-    let draft = plan.data.join(format!("{}.restoring", plan.name));
-    if draft.exists() {
-        let _no_other_restore = Writer::open(&draft)?;
-        fs::remove_dir_all(&draft).with_context(|| format!("cannot remove {}", draft.display()))?;
+    let staging = plan.data.join(format!("{}.restoring", plan.name));
+    if staging.exists() {
+        let _no_other_restore = Writer::open(&staging)?;
+        fs::remove_dir_all(&staging)
+            .with_context(|| format!("cannot remove {}", staging.display()))?;
     }
-    let summary = build(plan, &identity, &survivors, &draft, tell)
-        .inspect_err(|_| drop(fs::remove_dir_all(&draft)))?;
+    let summary = build(plan, &identity, &sources, &staging, notify)
+        .inspect_err(|_| drop(fs::remove_dir_all(&staging)))?;
     for path in replaced {
         let number = last_aside(&path).map_or(1, |(number, _)| number.saturating_add(1));
         let aside = path.with_added_extension(format!("{ASIDE}{number}"));
         rename(&path, &aside)?;
         let (path, aside) = (path.display(), aside.display());
-        note(tell, format!("{path} is now {aside}, which can be deleted once the chain runs"));
+        note(notify, format!("{path} is now {aside}, which can be deleted once the chain runs"));
     }
-    rename(&draft, &target)?;
+    rename(&staging, &target)?;
     drop(holds);
     Ok(summary)
 }
@@ -132,17 +133,22 @@ pub fn run(plan: &Plan, tell: Tell) -> anyhow::Result<Summary> {
 fn build(
     plan: &Plan,
     identity: &ChainIdentity,
-    survivors: &[Survivor],
-    draft: &Path,
-    tell: Tell,
+    sources: &[Source],
+    staging: &Path,
+    notify: Notify,
 ) -> anyhow::Result<Summary> {
-    let writer = Writer::open(draft)?;
-    let head_hash = copy_blocks(plan, identity, survivors, &writer, tell)?;
-    let readers = || survivors.iter().filter_map(Survivor::reader);
+    let writer = Writer::open(staging)?;
+    let head_hash = copy_blocks(plan, identity, sources, &writer, notify)?;
+    let readers = || sources.iter().filter_map(Source::reader);
     for number in 0..readers().map(Reader::rejections).max().unwrap_or(0) {
         match readers().find_map(|reader| reader.rejection(number).ok().flatten()) {
             Some(rejection) => writer.add_rejection(&rejection)?,
-            None => note(tell, format!("rejection {number} is damaged, so its event is forgotten")),
+            None => note(
+                notify,
+                format!(
+                    "rejection {number} is damaged, so the restored chain has no record of that event"
+                ),
+            ),
         }
     }
     let states = readers().filter_map(|reader| reader.state.clone()).collect();
@@ -154,7 +160,7 @@ fn build(
     let extent = writer.extent();
     let pending = writer.found(identity, states, start)?;
     if !plan.managed {
-        identity.write(&draft.join("identity"))?;
+        identity.write(&staging.join("identity"))?;
     }
     let (blocks, rejections) = (extent.blocks, extent.rejections);
     Ok(Summary { blocks, rejections, pending, head_hash, locked_down: start != Start::Open })
@@ -165,30 +171,30 @@ fn build(
 fn copy_blocks(
     plan: &Plan,
     identity: &ChainIdentity,
-    survivors: &[Survivor],
+    sources: &[Source],
     writer: &Writer,
-    tell: Tell,
+    notify: Notify,
 ) -> anyhow::Result<String> {
     let genesis = Genesis::new(identity.genesis())?;
-    for survivor in survivors {
+    for source in sources {
         ensure!(
-            survivor
+            source
                 .block(BlockNumber::GENESIS)
                 .map_or(true, |block| block.header == identity.genesis().header),
-            "{} holds another chain: its block 0 is not that of the identity",
-            survivor.path.display()
+            "{} holds another chain: its block 0 differs from the identity's",
+            source.path.display()
         );
     }
     let (mut checker, mut head) = (Checker::new(Some(&genesis)), identity.genesis().clone());
     checker.check(&head)?;
     writer.add_block(&head)?;
-    let height = survivors.iter().map(Survivor::claimed_height).max();
+    let height = sources.iter().map(Source::claimed_height).max();
     let height = height.context("there is no copy of the chain to restore it from")?;
     for number in (1..height).map(BlockNumber) {
-        let (mut chosen, mut fault) = (None::<(&Survivor, Block)>, anyhow!("it is missing"));
-        for survivor in survivors.iter().filter(|it| number.is_within(it.claimed_height())) {
-            let place = || survivor.path.display().to_string();
-            match (survivor.block(number), &chosen) {
+        let (mut chosen, mut fault) = (None::<(&Source, Block)>, anyhow!("it is missing"));
+        for source in sources.iter().filter(|it| number.is_within(it.claimed_height())) {
+            let place = || source.path.display().to_string();
+            match (source.block(number), &chosen) {
                 (Ok(block), Some((first, ours))) => ensure!(
                     block.header == ours.header,
                     "{} and {} differ at block {number}: the chain has forked, or one was altered; \
@@ -197,7 +203,7 @@ fn copy_blocks(
                     place()
                 ),
                 (Ok(block), None) => match checker.check(&block) {
-                    Ok(()) => chosen = Some((survivor, block)),
+                    Ok(()) => chosen = Some((source, block)),
                     Err(finding) => fault = anyhow!(finding).context(place()),
                 },
                 (Err(error), _) => fault = error.context(place()),
@@ -209,12 +215,12 @@ fn copy_blocks(
                 plan.allow_fork,
                 "{lack}; add one that has, or give --allow-fork to end before it"
             );
-            note(tell, format!("{lack}, so the chain ends before it"));
+            note(notify, format!("{lack}, so the chain ends before it"));
             break;
         };
         writer.add_block(&block)?;
         head = block;
-        tell(Notice::Progress {
+        notify(Notice::Progress {
             stage: "restoring",
             done: number.blocks_before(),
             total: Some(height),
@@ -223,11 +229,11 @@ fn copy_blocks(
     Ok(hash(&head))
 }
 
-impl Survivor {
+impl Source {
     /// Opens a copy, or returns `None` if `path` holds none. `path` may be a backup, a data
     /// directory, the chain's directory in one, a sidecar's ledger, or the volume that holds that
     /// ledger.
-    fn open(path: &Path, name: &str, tell: Tell) -> anyhow::Result<Option<Self>> {
+    fn open(path: &Path, name: &str, notify: Notify) -> anyhow::Result<Option<Self>> {
         let path = &*current(path);
         fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
         let (path, files) = match [current(&path.join(name)), path.into()]
@@ -237,7 +243,7 @@ impl Survivor {
             Some(path) => {
                 let reader = Reader::open(&path)?;
                 for damage in &reader.damage {
-                    note(tell, selvage_telemetry::Causes(damage).to_string());
+                    note(notify, selvage_telemetry::Causes(damage).to_string());
                 }
                 (path, Files::Chain(Box::new(reader)))
             }
@@ -249,9 +255,9 @@ impl Survivor {
                 None => return Ok(None),
             },
         };
-        let survivor = Self { path, files };
-        note(tell, format!("{} has {} blocks", survivor.path.display(), survivor.claimed_height()));
-        Ok(Some(survivor))
+        let source = Self { path, files };
+        note(notify, format!("{} has {} blocks", source.path.display(), source.claimed_height()));
+        Ok(Some(source))
     }
 
     fn reader(&self) -> Option<&Reader> {
@@ -313,6 +319,6 @@ fn rename(from: &Path, to: &Path) -> anyhow::Result<()> {
     rename().with_context(|| format!("cannot rename {} to {}", from.display(), to.display()))
 }
 
-fn note(tell: Tell, note: String) {
-    tell(Notice::Note(note));
+fn note(notify: Notify, note: String) {
+    notify(Notice::Note(note));
 }

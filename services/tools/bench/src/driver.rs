@@ -29,15 +29,15 @@ use tonic::{
     codegen::http::uri::PathAndQuery,
 };
 
-use super::{
-    Error,
-    tally::Tally,
-    tape::{Block, Tape},
+use crate::{
+    block_file::{Block, BlockFile},
+    error::Error,
+    tracker::StatusTracker,
 };
 
 const BLOCK_PROCESSING: &str = "/servicepb.Coordinator/BlockProcessing";
 /// How long to wait for the next status while some are outstanding.
-const SILENCE_MAX: Duration = Duration::from_secs(120);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// One `BlockProcessing` stream to a coordinator.
 pub(super) struct Driver {
@@ -66,35 +66,35 @@ impl Driver {
             let mut client = sized!(Grpc::new(coordinator));
             client.ready().await.map_err(|error| tonic::Status::from_error(error.into()))?;
             let path = PathAndQuery::from_static(BLOCK_PROCESSING);
-            Ok(client.streaming(request, path, Prerecorded).await?.into_inner())
+            Ok(client.streaming(request, path, PreEncoded).await?.into_inner())
         };
         Self { blocks, statuses: call.try_flatten_stream().boxed() }
     }
 
     /// Sends all blocks of `file` and checks every status. If this is cancelled, `tracker` holds
     /// the statuses received so far, and the driver cannot be used again.
-    pub(super) async fn play(
+    pub(super) async fn send_all(
         &mut self,
-        tape: &Tape,
+        file: &BlockFile,
         pace: Pace,
-        tally: &mut Tally,
+        tracker: &mut StatusTracker,
     ) -> Result<(), Error> {
-        let tally = Mutex::new(tally);
+        let tracker = Mutex::new(tracker);
         let sampled = Sampled::default();
-        let room = Semaphore::new(pace.in_flight_max);
+        let in_flight = Semaphore::new(pace.in_flight_max);
         let start = Instant::now();
 
         let send = async {
-            for (position, block) in (0..).zip(tape.blocks()) {
-                let mut encoded = tape.read(block).map_err(Error::Tape)?;
-                if let Ok(permits) = room.acquire_many(block.entries as u32).await {
+            for (position, block) in (0..).zip(file.blocks()) {
+                let mut encoded = file.read(block).map_err(Error::BlockFile)?;
+                if let Ok(permits) = in_flight.acquire_many(block.entries as u32).await {
                     permits.forget();
                 }
                 // Measure latency from when the block was due, even if it is sent late. Otherwise a
                 // stall would hide the latency that it causes (coordinated omission).
                 let due = pace.period.map_or_else(Instant::now, |period| start + period * position);
                 sleep_until(due).await;
-                tally.lock().sent(block.number, block.valid, block.entries, due);
+                tracker.lock().sent(block.number, block.valid, block.entries, due);
                 // Protobuf decodes two concatenated messages as one merged message.
                 encoded.extend(sampled.begin(block).encode_to_vec());
                 if self.blocks.send(encoded).await.is_err() {
@@ -105,16 +105,16 @@ impl Driver {
             Ok(())
         };
         let receive = async {
-            let mut owed: usize = tape.blocks().iter().map(|block| block.entries).sum();
-            while owed > 0 {
-                let patience = SILENCE_MAX + pace.period.unwrap_or_default();
-                let next = timeout(patience, self.statuses.next()).await;
-                let batch = next.map_err(|_| Error::Silent(patience))?.ok_or(Error::Ended)??;
-                let (now, mut tally) = (Instant::now(), tally.lock());
-                batch.status.iter().try_for_each(|status| tally.received(status, now))?;
+            let mut outstanding: usize = file.blocks().iter().map(|block| block.entries).sum();
+            while outstanding > 0 {
+                let limit = STATUS_TIMEOUT + pace.period.unwrap_or_default();
+                let next = timeout(limit, self.statuses.next()).await;
+                let batch = next.map_err(|_| Error::Silent(limit))?.ok_or(Error::Ended)??;
+                let (now, mut tracker) = (Instant::now(), tracker.lock());
+                batch.status.iter().try_for_each(|status| tracker.received(status, now))?;
                 sampled.end(&batch);
-                room.add_permits(batch.status.len());
-                owed -= batch.status.len();
+                in_flight.add_permits(batch.status.len());
+                outstanding -= batch.status.len();
             }
             Ok(())
         };
@@ -158,9 +158,9 @@ async fn sleep_until(moment: Instant) {
 }
 
 /// A gRPC codec that sends already encoded batches, and decodes statuses.
-struct Prerecorded;
+struct PreEncoded;
 
-impl Codec for Prerecorded {
+impl Codec for PreEncoded {
     type Encode = Vec<u8>;
     type Decode = TxStatusBatch;
     type Encoder = Self;
@@ -175,7 +175,7 @@ impl Codec for Prerecorded {
     }
 }
 
-impl Encoder for Prerecorded {
+impl Encoder for PreEncoded {
     type Item = Vec<u8>;
     type Error = tonic::Status;
 
@@ -185,7 +185,7 @@ impl Encoder for Prerecorded {
     }
 }
 
-impl Decoder for Prerecorded {
+impl Decoder for PreEncoded {
     type Item = TxStatusBatch;
     type Error = tonic::Status;
 

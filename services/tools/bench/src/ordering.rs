@@ -23,13 +23,15 @@ use serde::{Deserialize, Serialize};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    Cpu, PATIENCE, Percentiles,
+use crate::{
+    report::{Cpu, Percentiles},
     usage::{self, CpuTimes},
 };
 
 /// The number of entities over which events are spread.
 const ENTITIES: u64 = 100_000;
+/// How long to wait for a connection, or for a response.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -95,7 +97,7 @@ pub struct Report {
 
 /// Why a REST benchmark failed.
 #[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
+#[allow(missing_docs, reason = "the messages describe the variants")]
 pub enum Error {
     #[error("{0:?} is not a plain HTTP URL, such as http://127.0.0.1:2661")]
     Url(String),
@@ -105,7 +107,7 @@ pub enum Error {
     Refused(StatusCode, String),
     #[error("no event was acknowledged")]
     NothingMeasured,
-    #[error("the server turned an event away, so it is not idle")]
+    #[error("the server refused an event, so it is not idle")]
     Busy,
 }
 
@@ -122,21 +124,21 @@ pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
         let client = tokio::spawn(async move { connection.drive(load, start, &next_event).await });
         async { AbortOnDropHandle::new(client).await.expect("nothing cancels a client") }
     });
-    let tallies = try_join_all(clients).await?;
+    let totals = try_join_all(clients).await?;
     let (seconds, cpu_after) = (start.elapsed().as_secs_f64(), CpuTimes::now(&target.processes));
 
-    let events: u64 = tallies.iter().map(|tally| tally.acknowledged).sum();
+    let events: u64 = totals.iter().map(|counts| counts.acknowledged).sum();
     if events == 0 {
         return Err(Error::NothingMeasured);
     }
-    let latencies = tallies.iter().flat_map(|tally| &tally.latencies).copied().collect();
+    let latencies = totals.iter().flat_map(|counts| &counts.latencies).copied().collect();
     Ok(Report {
         workload: "ordering",
         clients: load.clients,
         bulk: load.bulk,
         committed: load.committed,
         events,
-        refused: tallies.iter().map(|tally| tally.sent).sum::<u64>() - events,
+        refused: totals.iter().map(|counts| counts.sent).sum::<u64>() - events,
         seconds,
         events_per_second: events as f64 / seconds,
         latency_ms: percentiles_ms(latencies),
@@ -155,7 +157,7 @@ pub(super) fn percentiles_ms(mut latencies: Vec<Duration>) -> Percentiles {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Counts {
     pub(super) sent: u64,
     pub(super) acknowledged: u64,
     pub(super) latencies: Vec<Duration>,
@@ -177,7 +179,7 @@ impl Connection {
         let authority =
             format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(80));
         let connect = async {
-            let stream = timeout(PATIENCE, TcpStream::connect(&authority)).await??;
+            let stream = timeout(CALL_TIMEOUT, TcpStream::connect(&authority)).await??;
             stream.set_nodelay(true)?;
             Ok(http1::handshake(TokioIo::new(stream)).await?)
         };
@@ -205,10 +207,10 @@ impl Connection {
         load: Load,
         start: Instant,
         next: &AtomicU64,
-    ) -> Result<Tally, Error> {
+    ) -> Result<Counts, Error> {
         let query = if load.committed { "?wait=committed" } else { "" };
         let size = load.bulk.unwrap_or(1);
-        let mut tally = Tally::default();
+        let mut counts = Counts::default();
         while start.elapsed() < load.time {
             let first = next.fetch_add(size, Ordering::Relaxed);
             let count = size.min(load.events.saturating_sub(first));
@@ -219,16 +221,16 @@ impl Connection {
             };
             let sent = Instant::now();
             let (status, body) = self.post(&[route, query].concat(), body).await?;
-            tally.latencies.push(sent.elapsed());
-            tally.sent += count;
+            counts.latencies.push(sent.elapsed());
+            counts.sent += count;
             let acknowledged = match status {
                 StatusCode::OK => acknowledged(&body, load),
                 StatusCode::SERVICE_UNAVAILABLE => Some(0),
                 _ => None,
             };
-            tally.acknowledged += acknowledged.ok_or_else(|| refusal(status, &body))?.min(count);
+            counts.acknowledged += acknowledged.ok_or_else(|| refusal(status, &body))?.min(count);
         }
-        Ok(tally)
+        Ok(counts)
     }
 
     async fn post(&mut self, route: &str, body: String) -> Result<(StatusCode, Bytes), Error> {
@@ -243,7 +245,7 @@ impl Connection {
             let response = self.sender.send_request(request.body(body.into())?).await?;
             Ok((response.status(), response.into_body().collect().await?.to_bytes()))
         };
-        let answer = timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
+        let answer = timeout(CALL_TIMEOUT, exchange).await.unwrap_or_else(|late| Err(late.into()));
         answer.map_err(|cause| Error::Transport(self.authority.clone(), cause))
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Workload;
+use crate::workload::Workload;
 
 /// The results of a run, without its loading and warm-up.
 #[derive(Clone, Debug, Serialize)]

@@ -2,7 +2,7 @@
 
 use std::{fs, process, time::Duration};
 
-use super::Cpu;
+use crate::report::Cpu;
 
 /// CPU time used so far, user and system together.
 pub(super) struct CpuTimes {

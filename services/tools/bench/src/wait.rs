@@ -11,9 +11,9 @@ use std::{
 
 use serde::Serialize;
 
-use super::{
-    Percentiles,
+use crate::{
     ordering::{Connection, Error, Load, Target, percentiles_ms},
+    report::Percentiles,
 };
 
 /// The number of events of one kind in a round. This is less than a default block holds, so no
@@ -89,8 +89,8 @@ impl Client {
         self.sent += count;
         let (events, time) = (self.sent, Duration::MAX);
         let load = Load { clients: 1, bulk: None, committed, events, time };
-        let tally = self.connection.drive(load, Instant::now(), &next).await?;
-        if tally.acknowledged < tally.sent { Err(Error::Busy) } else { Ok(tally.latencies) }
+        let counts = self.connection.drive(load, Instant::now(), &next).await?;
+        if counts.acknowledged < counts.sent { Err(Error::Busy) } else { Ok(counts.latencies) }
     }
 }
 

@@ -165,6 +165,9 @@ fn skewed(keys: usize) -> impl Iterator<Item = [Access; 2]> {
     })
 }
 
+/// The fewest keys that a database can be loaded with, because each transaction uses two.
+pub const KEYS_MIN: u64 = 2;
+
 #[cfg(test)]
 mod tests {
     use std::collections::HashMap;

@@ -42,6 +42,9 @@ pub use selvage_start::ordering::Addresses;
 
 /// How long the REST route that creates a chain waits for the chain to become active.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a sidecar waits for its chain to become ready. After that it starts anyway, so that it can
+/// serve and commit the blocks that it already has.
+const SIDECAR_DELAY_MAX: Duration = Duration::from_secs(10);
 
 /// The settings of `selvage dev`. They are those of `selvage start ordering`, with different
 /// defaults.
@@ -102,14 +105,14 @@ pub async fn run(
     };
     // Stop the Committers first, so that none of them logs a warning about losing its orderer.
     let stop_ordering = CancellationToken::new();
-    let wind_down = async {
+    let shut_down = async {
         committers.stop.run_until_cancelled(announce).await;
         committers.stop.cancelled().await;
         committers.tasks.close();
         committers.tasks.wait().await;
         stop_ordering.cancel();
     };
-    tokio::join!(ordering.serve(Some(committers.routes()), stop_ordering.clone()), wind_down);
+    tokio::join!(ordering.serve(Some(committers.routes()), stop_ordering.clone()), shut_down);
     committers.failure.lock().take().map_or(Ok(()), Err)
 }
 
@@ -181,7 +184,12 @@ impl Committers {
         config.orderer.endpoints = vec![self.orderer.clone()];
         config.orderer.latest_known_config_block_path = Some(genesis);
         config.ledger.path = directory.join("ledger");
-        let serve = |listener, stop| selvage_sidecar::serve(config, listener, stop);
+        let ordered = chain.clone();
+        let serve = async move |listener, stop: CancellationToken| {
+            // A sidecar logs a warning if its orderer is not ready, which is normal at this point.
+            stop.run_until_cancelled(timeout(SIDECAR_DELAY_MAX, ordered.ready())).await;
+            selvage_sidecar::serve(config, listener, stop).await
+        };
         let mut sidecar = Running::start("sidecar", &Server::loopback(0), serve).await?;
 
         let store = store.for_clients();

@@ -4,13 +4,19 @@ mod csv;
 mod table;
 mod xlsx;
 
+pub use table::time;
+
 use std::{collections::HashSet, io::Write};
 
 use selvage_client::rest::{self, Chain, Feed, FeedQuery};
 
-pub(crate) use self::csv::unguarded;
-use self::{table::Layout, xlsx::Workbook};
-use crate::{Error, Notice, Patience, tape::Tape};
+use crate::{
+    error::Error,
+    export::{table::Layout, xlsx::Workbook},
+    notice::Notice,
+    retry::RetryPolicy,
+    spool::Spool,
+};
 
 /// The format of an export.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,11 +45,11 @@ pub async fn run(
     query: &FeedQuery,
     format: &Format,
     out: &mut dyn Write,
-    patience: Patience<'_>,
+    policy: RetryPolicy<'_>,
 ) -> Result<u64, Error> {
     let feed = chain.feed(query).await?;
     let (Format::Csv(details) | Format::Xlsx(details)) = format else {
-        return Sink::Lines(out).drain(feed, patience).await;
+        return Sink::Lines(out).drain(feed, policy).await;
     };
     let open = |names: &[String], out| {
         let layout = Layout::new(names)?;
@@ -56,12 +62,12 @@ pub async fn run(
         })
     };
     if let Details::Named(names) = details {
-        return open(names, out)?.drain(feed, patience).await;
+        return open(names, out)?.drain(feed, policy).await;
     }
     // The header needs the names of all details, so buffer the events in a temporary file first.
-    let mut held = Held { events: Tape::new()?, names: Vec::new(), seen: HashSet::new() };
-    let count = Sink::Held(&mut held).drain(feed, patience).await?;
-    let (mut sink, mut events) = (open(&held.names, out)?, held.events.rewind()?);
+    let mut buffer = Buffer { events: Spool::new()?, names: Vec::new(), seen: HashSet::new() };
+    let count = Sink::Buffer(&mut buffer).drain(feed, policy).await?;
+    let (mut sink, mut events) = (open(&buffer.names, out)?, buffer.events.rewind()?);
     while let Some(event) = events.next()? {
         sink.write(event)?;
     }
@@ -73,23 +79,23 @@ enum Sink<'a> {
     Lines(&'a mut dyn Write),
     Csv(Layout, &'a mut dyn Write),
     Xlsx(Box<Workbook>, Layout, &'a mut dyn Write),
-    Held(&'a mut Held),
+    Buffer(&'a mut Buffer),
 }
 
 /// Events that are buffered until the header can be written, and the names of their details.
-struct Held {
-    events: Tape<String>,
+struct Buffer {
+    events: Spool<String>,
     names: Vec<String>,
     seen: HashSet<String>,
 }
 
 impl Sink<'_> {
-    async fn drain(mut self, mut feed: Feed, patience: Patience<'_>) -> Result<u64, Error> {
-        let (mut count, mut backoff) = (0_u64, patience.backoff());
+    async fn drain(mut self, mut feed: Feed, policy: RetryPolicy<'_>) -> Result<u64, Error> {
+        let (mut count, mut backoff) = (0_u64, policy.backoff());
         loop {
             if !feed.has_more_at_hand() {
                 self.flush()?;
-                (patience.tell)(Notice::Progress { stage: "exporting", done: count, total: None });
+                (policy.notify)(Notice::Progress { stage: "exporting", done: count, total: None });
             }
             match feed.next().await {
                 Ok(Some(event)) => {
@@ -109,7 +115,7 @@ impl Sink<'_> {
                     if feed.has_heard() {
                         backoff.reset();
                     }
-                    patience.bear(&mut backoff, error).await?;
+                    policy.pause_or_fail(&mut backoff, error).await?;
                 }
             }
         }
@@ -122,7 +128,7 @@ impl Sink<'_> {
                 out.write_all(csv::row(&layout.row(&event)?).as_bytes()).map_err(Error::Write)
             }
             Self::Xlsx(workbook, layout, _) => workbook.push(&layout.row(&event)?),
-            Self::Held(Held { events, names, seen }) => {
+            Self::Buffer(Buffer { events, names, seen }) => {
                 names.extend(
                     table::detail_names(&event)?.into_iter().filter(|it| seen.insert(it.clone())),
                 );
@@ -137,7 +143,7 @@ impl Sink<'_> {
             Self::Lines(out) | Self::Csv(_, out) | Self::Xlsx(.., out) => {
                 out.flush().map_err(Error::Write)
             }
-            Self::Held(_) => Ok(()),
+            Self::Buffer(_) => Ok(()),
         }
     }
 
@@ -147,11 +153,4 @@ impl Sink<'_> {
         }
         self.flush()
     }
-}
-
-/// Formats Unix seconds as RFC 3339. Text that is not a valid time is returned unchanged.
-pub fn time(seconds: &str) -> String {
-    let micros = seconds.parse().map(|seconds: f64| (seconds * 1e6).round() as i64);
-    let time = micros.ok().and_then(|micros| jiff::Timestamp::from_microsecond(micros).ok());
-    time.map_or_else(|| seconds.into(), |time| format!("{time:.6}"))
 }

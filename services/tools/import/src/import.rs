@@ -12,84 +12,32 @@
 //! consent.
 
 mod compare;
-mod forecast;
-mod mark;
+mod counter;
+mod job;
+mod marker;
+mod overlap;
+mod predict;
 mod report;
 mod sending;
 mod similar;
 mod staged;
-mod tally;
 
-use std::{io::Read, path::Path};
+pub use job::{Import, Summary};
 
-use selvage_client::rest::Chain;
-use serde::Serialize;
+use std::io::Read;
 
-use self::{
-    compare::{Comparison, Overlap},
-    report::Report,
-    staged::Staged,
-};
 use crate::{
-    Error, Notice, Patience, SigningKey,
-    read::{self, Found},
-    tape::{Playback, Tape},
+    error::Error,
+    import::{compare::Comparison, overlap::Overlap, report::Report, staged::StagedRow},
+    notice::Notice,
+    read::{self, row::Found},
+    spool::{Spool, SpoolReader},
 };
-
-/// The settings for importing one file.
-pub struct Import<'a> {
-    /// The chain to import into.
-    pub chain: &'a Chain,
-    /// How to read the file.
-    pub options: &'a read::Options,
-    /// A name that goes into the rows' ids, to distinguish them from identical rows that were
-    /// imported under another name.
-    pub batch: &'a str,
-    /// Whether to import the good rows of a file that has bad ones.
-    pub skip_bad_rows: bool,
-    /// Whether to skip the rows that the chain already has, in a file that also has new rows.
-    pub skip_known_rows: bool,
-    /// Whether to import rows that resemble previously imported events as new events.
-    pub add_similar_rows: bool,
-    /// Whether to list every row that is not imported, instead of only the first few with each
-    /// problem.
-    pub list_rows: bool,
-    /// The directory for markers of unfinished imports. An import with a marker resumes without
-    /// needing `skip_known_rows`.
-    pub marks: Option<&'a Path>,
-    /// Whether to stop before the first row is sent.
-    pub dry_run: bool,
-    /// The key with which to sign each row, if any.
-    pub key: Option<&'a SigningKey>,
-    /// How long to retry a failing server, and where to report bad rows and progress.
-    pub patience: Patience<'a>,
-}
-
-/// The number of rows with each result. Every row is counted in `rows` and in exactly one other
-/// field.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Summary {
-    /// All rows of the file.
-    pub rows: u64,
-    /// Rows that this run has put into blocks.
-    pub imported: u64,
-    /// Rows that the chain already had.
-    pub known: u64,
-    /// Rows that are not events to send, such as totals, or an export's conflicts.
-    pub left_out: u64,
-    /// Rows that cannot be read as events, or that the chain would refuse or reject.
-    pub bad: u64,
-    /// Rows that ended in a conflict (or would, in a dry run), or that the chain refused or
-    /// rejected when they were sent.
-    pub failed: u64,
-    /// Good rows that were not sent, because of bad rows or a dry run.
-    pub not_sent: u64,
-}
 
 /// A file's good rows, before they have been compared with the chain.
 struct Checked {
-    rows: Playback<Staged>,
-    has_former_digests: bool,
+    rows: SpoolReader<StagedRow>,
+    has_legacy_digests: bool,
     has_conditions: bool,
 }
 
@@ -99,27 +47,27 @@ impl Import<'_> {
         // Make a request first, so that a wrong address, key or chain is reported before a long
         // file is read.
         self.chain.outcomes(&[] as &[&str], None).await?;
-        let dry_run = self.patience.retry(async || self.chain.dry_run().await).await?;
+        let dry_run = self.policy.retry(async || self.chain.dry_run().await).await?;
         let (report, mut summary) =
-            (Report::new(self.patience.tell, self.list_rows), Summary::default());
-        let Checked { rows, has_former_digests, has_conditions } =
+            (Report::new(self.policy.notify, self.list_rows), Summary::default());
+        let Checked { rows, has_legacy_digests, has_conditions } =
             self.check(input, &report, &mut summary)?;
-        let Comparison { rows, overlap, mark } =
-            compare::run(self, &dry_run, rows, has_former_digests, &report, &mut summary).await?;
+        let Comparison { rows, overlap, marker } =
+            compare::run(self, &dry_run, rows, has_legacy_digests, &report, &mut summary).await?;
         let not_sent = rows.count - summary.known;
         if summary.bad > 0 && !self.skip_bad_rows {
             return Ok(Summary { not_sent, ..summary });
         }
-        if !mark.is_set() && !self.add_similar_rows {
+        if !marker.is_set() && !self.add_similar_rows {
             self.refuse_changed_copy(&overlap).await?;
         }
-        self.judge(&overlap, not_sent == 0 || mark.is_set())?;
+        self.check_overlap(&overlap, not_sent == 0 || marker.is_set())?;
         let ended = if self.dry_run {
-            forecast::run(self, rows, has_conditions, &report).await?
+            predict::run(self, rows, has_conditions, &report).await?
         } else {
-            mark.set();
+            marker.set();
             let sent = sending::run(self, rows, &report).await?;
-            mark.clear();
+            marker.clear();
             sent
         };
         Ok(Summary { rows: summary.rows, left_out: summary.left_out, bad: summary.bad, ..ended })
@@ -132,16 +80,16 @@ impl Import<'_> {
         report: &Report,
         summary: &mut Summary,
     ) -> Result<Checked, Error> {
-        let (mut rows, mut has_former_digests, mut has_conditions) = (Tape::new()?, false, false);
+        let (mut rows, mut has_legacy_digests, mut has_conditions) = (Spool::new()?, false, false);
         let mut each = |line, found| {
             summary.rows += 1;
             if summary.rows.is_multiple_of(1000) {
-                self.tell(Notice::Progress { stage: "reading", done: summary.rows, total: None });
+                self.notify(Notice::Progress { stage: "reading", done: summary.rows, total: None });
             }
             match found {
                 Found::Event(row) => {
-                    let row = Staged::new(line, row);
-                    has_former_digests |= row.has_former_digest();
+                    let row = StagedRow::new(line, row);
+                    has_legacy_digests |= row.has_legacy_digest();
                     has_conditions |= row.is_conditional;
                     rows.push(&row)?;
                 }
@@ -156,8 +104,8 @@ impl Import<'_> {
             }
             Ok(())
         };
-        read::rows(input, self.options, self.chain.name(), self.patience.tell, &mut each)?;
-        Ok(Checked { rows: rows.rewind()?, has_former_digests, has_conditions })
+        read::rows(input, self.options, self.chain.name(), self.policy.notify, &mut each)?;
+        Ok(Checked { rows: rows.rewind()?, has_legacy_digests, has_conditions })
     }
 
     /// Fails if the file seems to be a modified copy of one that was imported before.
@@ -175,7 +123,7 @@ impl Import<'_> {
     /// Fails if the file has both known and new rows, unless the user has said what that means. It
     /// could be an extended or corrected file. It could also be a different file whose identical
     /// rows are separate events.
-    fn judge(&self, overlap: &Overlap, is_run_again: bool) -> Result<(), Error> {
+    fn check_overlap(&self, overlap: &Overlap, is_run_again: bool) -> Result<(), Error> {
         let Overlap { rows, known, first_lines, .. } = overlap;
         let lines: Vec<_> = first_lines.iter().map(u64::to_string).collect();
         let more = if *known > lines.len() as u64 { ", …" } else { "" };
@@ -187,7 +135,7 @@ impl Import<'_> {
         if *known == 0 || self.skip_known_rows {
             Ok(())
         } else if is_run_again {
-            self.tell(Notice::Note(format!(
+            self.notify(Notice::Note(format!(
                 "{which}, and gets no row twice; for a file of new events that only look the same, \
                  there is --batch NAME"
             )));
@@ -199,9 +147,5 @@ impl Import<'_> {
                  the same, give this file a name of its own with --batch NAME"
             )))
         }
-    }
-
-    fn tell(&self, notice: Notice) {
-        (self.patience.tell)(notice);
     }
 }

@@ -7,13 +7,17 @@ use selvage_event::{Form, Request, json::Json, limits::DEPTH_MAX};
 use serde_json::value::RawValue;
 
 use crate::{
-    Error, Patience, SigningKey,
-    read::{Draft, Role, check_time, typed, with_member},
+    error::Error,
+    key::SigningKey,
+    read::{
+        cell::infer_value, draft::Draft, error::RowError, json_text::with_member, role::Role, time,
+    },
+    retry::RetryPolicy,
 };
 
 /// An event's fields, as text from the command line.
 #[derive(Clone, Debug, Default)]
-pub struct Typed {
+pub struct EventInput {
     /// The id of the entity that the event is about.
     pub entity_id: String,
     /// The event's type.
@@ -32,57 +36,57 @@ pub struct Typed {
 
 /// A validated event with an id, ready to send.
 #[derive(Debug)]
-pub struct Ready {
+pub struct PreparedEvent {
     /// The event's id.
     pub id: String,
     request: RawJson,
 }
 
-impl Typed {
+impl EventInput {
     /// Validates the event as a server would, and signs it if there is a `key`.
-    pub fn prepare(&self, chain: &Chain, key: Option<&SigningKey>) -> Result<Ready, Error> {
+    pub fn prepare(&self, chain: &Chain, key: Option<&SigningKey>) -> Result<PreparedEvent, Error> {
         let id = (self.event_id.clone()).unwrap_or_else(|| hex::encode(rand::random::<[u8; 16]>()));
-        let request = with_member(&self.draft().map_err(Error::Input)?, "event_id", &id);
-        Request::parse(&request, Form::Plain, chain.name())
-            .map_err(|invalid| Error::Input(invalid.to_string()))?;
-        Ok(Ready { id, request: seal(request, chain, key)? })
+        let request = with_member(&self.draft()?, "event_id", &id);
+        Request::parse(&request, Form::Plain, chain.name()).map_err(RowError::Invalid)?;
+        Ok(PreparedEvent { id, request: sign_and_encode(request, chain, key)? })
     }
 
-    fn draft(&self) -> Result<String, String> {
+    fn draft(&self) -> Result<String, RowError> {
         let mut draft = Draft::default();
         draft.add(Role::Entity, "entity_id", &self.entity_id.as_str().into())?;
         draft.add(Role::Type, "event_type", &self.event_type.as_str().into())?;
         if let Some(text) = &self.details {
-            let details = Json::parse(text, DEPTH_MAX).map_err(|it| format!("--details: {it}"))?;
+            let details = Json::parse(text, DEPTH_MAX)
+                .map_err(|cause| RowError::Field { column: "--details".into(), cause })?;
             if !matches!(details, Json::Object(_)) {
-                return Err(r#"--details takes a JSON object, such as {"weight": 412.5}"#.into());
+                return Err(RowError::DetailsNotObject);
             }
             draft.add(Role::Details, "details", &details)?;
         }
         for (name, value) in &self.pairs {
-            draft.add(Role::Detail, name, &typed(value))?;
+            draft.add(Role::Detail, name, &infer_value(value))?;
         }
         if let Some(version) = &self.expected_version {
-            draft.add(Role::Version, "", &typed(version))?;
+            draft.add(Role::Version, "", &infer_value(version))?;
         }
-        if let Some(time) = self.occurred_at.as_deref().map(typed) {
-            check_time("--occurred-at", &time)?;
+        if let Some(time) = self.occurred_at.as_deref().map(infer_value) {
+            time::check("--occurred-at", &time)?;
             draft.add(Role::Time, "", &time)?;
         }
         draft.request()
     }
 }
 
-impl Ready {
+impl PreparedEvent {
     /// Sends the event, and waits up to `timeout` for it to reach the stage `wait`.
     pub async fn send(
         &self,
         chain: &Chain,
         wait: Option<Wait>,
         timeout: Duration,
-        patience: Patience<'_>,
+        policy: RetryPolicy<'_>,
     ) -> Result<Outcome, Error> {
-        let acknowledged = patience.retry(async || chain.submit(&self.request, None).await).await?;
+        let acknowledged = policy.retry(async || chain.submit(&self.request, None).await).await?;
         let Some(wait) = wait else { return Ok(acknowledged) };
         // If the request for the outcome fails, the acknowledgement is still valid, so return that.
         let asked = chain.outcomes(&[&self.id], Some((wait, timeout))).await;
@@ -94,14 +98,14 @@ impl Ready {
 }
 
 /// Signs a validated request if there is a `key`, and converts it to the form in which it is sent.
-pub(crate) fn seal(
+pub(crate) fn sign_and_encode(
     request: String,
     chain: &Chain,
     key: Option<&SigningKey>,
 ) -> Result<RawJson, Error> {
     let request = match key {
-        Some(key) => key.sign(&request, chain.name()).map_err(|it| Error::Input(it.to_string()))?,
+        Some(key) => key.sign(&request, chain.name()).map_err(RowError::Invalid)?,
         None => request,
     };
-    RawValue::from_string(request).map_err(|error| Error::Input(error.to_string()))
+    Ok(RawValue::from_string(request).expect("a validated request is JSON"))
 }

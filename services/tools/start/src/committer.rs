@@ -5,7 +5,7 @@ use futures_util::future::select_all;
 use selvage_config::{Client, Coordinator, Endpoint, Server, Vc, Verifier};
 use selvage_state::Store;
 
-use crate::Running;
+use crate::running::Running;
 
 /// The settings of the services to start. Their listen addresses and pool endpoints are ignored,
 /// because each service takes a free loopback port.

@@ -8,16 +8,15 @@ mod running;
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use selvage_config::{
     Coordinator, Database, Interval, Query, Retry, Server, Sidecar, TlsMode, Vc, Verifier,
 };
 use selvage_net::Backoff;
-use selvage_serve::{Listener, monitoring};
 use selvage_state::Store;
 use tokio_util::sync::CancellationToken;
 
-use crate::ordering::is_loopback;
+use crate::{ordering::is_loopback, running::supervise};
 
 pub use selvage_ordering::init as init_chain;
 
@@ -61,7 +60,7 @@ async fn require_protection(service: &str, server: &Server) -> anyhow::Result<()
         server.tls.mode == TlsMode::Mtls
             || server.clients.unauthenticated
             || is_loopback(&server.endpoint).await,
-        "{} is not a loopback address, and whoever can connect to a {service} can affect the \
+        "{} is not a loopback address, and anyone who can connect to a {service} can change the \
          state: set server.tls.mode to mtls, or on a network that you trust set \
          server.clients.unauthenticated to true",
         server.endpoint,
@@ -106,30 +105,13 @@ async fn query_once(config: &Query, stop: CancellationToken) -> anyhow::Result<(
 }
 
 /// Creates the database's tables, waiting up to `timeout` for the server to become reachable.
-pub async fn init_db(database: Database, patience: Interval) -> anyhow::Result<()> {
+pub async fn init_db(database: Database, timeout: Interval) -> anyhow::Result<()> {
     let store = Store::open(&database).await?;
-    let mut backoff = Backoff::new(&Retry { max_elapsed_time: patience, ..database.retry });
+    let mut backoff = Backoff::new(&Retry { max_elapsed_time: timeout, ..database.retry });
     loop {
         match store.check().await {
             Err(error) if error.is_transient() && backoff.pause().await => {}
             checked => return Ok(checked?),
         }
-    }
-}
-
-/// Starts a service, and serves its metrics and health probes until it fails or `stop` is
-/// cancelled.
-pub(crate) async fn supervise(
-    starting: impl Future<Output = anyhow::Result<Running>>,
-    monitoring: &Server,
-    stop: CancellationToken,
-) -> anyhow::Result<()> {
-    let monitor = Listener::bind(monitoring).await.context("monitoring.endpoint")?;
-    let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
-    let mut service = started?;
-    tracing::info!("listening on {}, with metrics on {}", service.address(), monitor.address());
-    tokio::select! {
-        () = monitoring::serve(monitor, service.readiness(), stop) => service.stop().await,
-        failure = service.failure() => Err(failure),
     }
 }

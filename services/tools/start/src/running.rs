@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, anyhow};
 use selvage_config::{Endpoint, Server};
-use selvage_serve::{Listener, Readiness};
+use selvage_serve::{Listener, Readiness, monitoring};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// A service running in this process. Dropping it stops the service without waiting.
@@ -74,5 +74,22 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.stop.cancel();
+    }
+}
+
+/// Starts a service, and serves its metrics and health probes until it fails or `stop` is
+/// cancelled.
+pub(crate) async fn supervise(
+    starting: impl Future<Output = anyhow::Result<Running>>,
+    monitoring: &Server,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let monitor = Listener::bind(monitoring).await.context("monitoring.endpoint")?;
+    let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
+    let mut service = started?;
+    tracing::info!("listening on {}, with metrics on {}", service.address(), monitor.address());
+    tokio::select! {
+        () = monitoring::serve(monitor, service.readiness(), stop) => service.stop().await,
+        failure = service.failure() => Err(failure),
     }
 }

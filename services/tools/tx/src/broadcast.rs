@@ -30,6 +30,7 @@ impl Orderers {
     /// uses the endpoints in `config`.
     pub(crate) fn new(given: &[Endpoint], config: &ChannelConfig, tls: &Tls) -> Self {
         let roots = roots(config);
+        // A party is keyed by `Ok(its id)`, or by `Err(its position)` if it has no id.
         let mut parties = BTreeMap::<Result<u32, usize>, Vec<_>>::new();
         let mut add = |party, endpoint: Endpoint| {
             let channel = grpc::dial_trusting(endpoint.clone(), tls, &roots);
@@ -49,7 +50,7 @@ impl Orderers {
     /// Sends the transaction `id` to every party. This never returns if a party accepts it.
     /// Otherwise it returns an error that gives each party's reason, and says whether the
     /// transaction may still commit.
-    pub(crate) async fn refusal(&self, id: &str, envelope: &Envelope) -> anyhow::Error {
+    pub(crate) async fn broadcast(&self, id: &str, envelope: &Envelope) -> anyhow::Error {
         if self.parties.is_empty() {
             return anyhow!(
                 "the channel config names no orderer's address; give one with --orderer"
@@ -68,12 +69,12 @@ impl Orderers {
             failures
         };
         let failures = join_all(self.parties.iter().map(offer)).await.concat();
-        let (doubts, reasons): (Vec<bool>, Vec<String>) = failures.into_iter().unzip();
+        let (in_doubt, reasons): (Vec<bool>, Vec<String>) = failures.into_iter().unzip();
         let reasons = reasons.join("; ");
-        if doubts.contains(&true) {
+        if in_doubt.contains(&true) {
             anyhow!("no orderer confirmed {id:?}, which may still commit: {reasons}")
         } else {
-            anyhow!("no orderer took the transaction: {reasons}")
+            anyhow!("no orderer accepted the transaction: {reasons}")
         }
     }
 }
@@ -97,14 +98,14 @@ async fn send(channel: &grpc::Channel, envelope: &Envelope) -> anyhow::Result<Op
         let requests = stream::iter([envelope.clone()]).chain(stream::pending());
         let call = AtomicBroadcastClient::new(channel.clone()).broadcast(requests).await?;
         let answer = call.into_inner().message().await?.context("it gave no answer")?;
-        let words = format!("{}: {}", answer.status().as_str_name(), answer.info);
+        let message = format!("{}: {}", answer.status().as_str_name(), answer.info);
         match answer.status() {
             Status::Success => return Ok(None),
             Status::ServiceUnavailable if backoff.pause().await => {}
             _ if (400..500).contains(&answer.status) && !backoff.is_failing() => {
-                return Ok(Some(words));
+                return Ok(Some(message));
             }
-            _ => bail!("{words}"),
+            _ => bail!("{message}"),
         }
     }
 }

@@ -11,7 +11,7 @@ use selvage_ledger::{KEY_BYTES_MAX, namespace};
 use selvage_proto::applicationpb::{Read, ReadWrite, Tx, TxNamespace, Write};
 use serde::{Deserialize, Deserializer};
 
-use crate::read_text;
+use crate::file::read_text;
 
 /// What a transaction reads and writes, by namespace.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -126,7 +126,7 @@ pub(crate) fn check_id(id: &str) -> anyhow::Result<()> {
 
 impl Part {
     /// Returns the keys whose versions must be looked up.
-    pub(crate) fn open_keys(&self) -> Vec<Bytes> {
+    pub(crate) fn unversioned_keys(&self) -> Vec<Bytes> {
         let open = self.read_keys().filter(|(_, version)| *version == ExpectedVersion::Current);
         open.map(|(key, _)| key.clone()).collect()
     }
@@ -171,7 +171,7 @@ impl Part {
     fn check(&self) -> anyhow::Result<()> {
         ensure!(
             self.read_writes.len() + self.blind_writes.len() > 0,
-            "nothing is written, which each namespace of a transaction needs"
+            "nothing is written, but a transaction must write a key in each of its namespaces"
         );
         let mut seen = HashSet::new();
         let blind = self.blind_writes.iter().map(|(key, _)| key);

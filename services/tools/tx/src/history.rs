@@ -13,11 +13,11 @@ use selvage_policy::ChannelConfig;
 use selvage_proto::applicationpb::Tx;
 use tokio::time::timeout;
 
-use crate::{Settings, Wallet, broadcast};
+use crate::{broadcast, keyring::Keyring, settings::Settings};
 
 /// How long to wait for a block. An orderer has a block before any Committer does, so one that
 /// takes longer than this is not going to serve it.
-const PATIENCE_MAX: Interval = Interval::seconds(10);
+const FETCH_TIMEOUT: Interval = Interval::seconds(10);
 
 /// The orderers that serve a channel's blocks.
 pub(crate) struct History {
@@ -44,13 +44,13 @@ impl History {
     pub(crate) async fn transaction(
         &self,
         height: Height,
-        wallet: &Wallet,
+        keyring: &Keyring,
     ) -> anyhow::Result<Option<Tx>> {
         ensure!(!self.endpoints.is_empty(), "the channel config names no orderer's address");
         let ask = async |endpoint: &Endpoint| {
             let mut request = Request::new(&self.channel_id, height.block.0..=height.block.0)
                 .bound_to(&self.tls)?;
-            if let Some(sender) = wallet.sender().cloned() {
+            if let Some(sender) = keyring.sender().cloned() {
                 request = request.signed(move |header, data| sender.envelope(header, data));
             }
             let channel = grpc::dial_trusting(endpoint.clone(), &self.tls, &self.roots);
@@ -58,8 +58,8 @@ impl History {
             anyhow::Ok(reply.with_context(|| endpoint.to_string())?.block)
         };
         let first = select_ok(self.endpoints.iter().map(|endpoint| Box::pin(ask(endpoint))));
-        let answer = timeout(PATIENCE_MAX.0, first).await;
-        let (block, _) = answer.map_err(|_| anyhow!("no answer in {PATIENCE_MAX}"))??;
+        let answer = timeout(FETCH_TIMEOUT.0, first).await;
+        let (block, _) = answer.map_err(|_| anyhow!("no answer in {FETCH_TIMEOUT}"))??;
         let entry = block::entries(&block).get(height.index as usize);
         Ok(entry.and_then(|entry| Tx::decode(envelope::scan(entry).ok()?.data).ok()))
     }

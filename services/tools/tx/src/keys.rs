@@ -7,7 +7,7 @@ use bytes::Bytes;
 use selvage_encoding::pem;
 use selvage_identity::{EddsaKey, Endorser, Key, rule};
 
-use crate::read_text;
+use crate::file::read_text;
 
 /// The DER bytes that precede an Ed25519 public key in a SubjectPublicKeyInfo.
 const ED25519_PUBLIC: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";

@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use prost::Message;
 use selvage_client::grpc::{self, Channel};
-use selvage_config::{Endpoint, Interval, Tls};
+use selvage_config::{Endpoint, Interval};
 use selvage_ledger::{
     Height, Status, TX_ID_BYTES_MAX, envelope,
     form::{self, Rules},
@@ -29,27 +29,17 @@ use selvage_proto::{
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Draft, ExpectedVersion, Policy, Wallet, broadcast::Orderers, draft::check_id, history::History,
+    broadcast::Orderers,
+    draft::{Draft, ExpectedVersion, check_id},
+    history::History,
+    keyring::Keyring,
+    policy::Policy,
+    settings::Settings,
 };
 
 /// The most keys in one query. This is a tenth of a query service's default limit.
 const QUERY_KEYS_MAX: usize = 1000;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-
-/// How to connect to a channel.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The address of a Committer's query service.
-    pub query: Endpoint,
-    /// The client's TLS settings for the query service.
-    pub query_tls: Tls,
-    /// The orderers to send to. If this is empty, the endpoints in the channel config are used.
-    pub orderers: Vec<Endpoint>,
-    /// The client's TLS settings for the orderers. The CAs in the channel config are also trusted.
-    pub orderer_tls: Tls,
-    /// How long to wait for a response, or for a transaction's status.
-    pub patience: Interval,
-}
 
 /// A connection to a channel. It keeps using the config that the channel had at
 /// [`Network::connect`].
@@ -95,11 +85,12 @@ impl Network {
         let query = QueryService {
             channel: grpc::dial(settings.query.clone(), &settings.query_tls),
             endpoint: settings.query.clone(),
-            patience: settings.patience,
+            timeout: settings.timeout,
         };
         let row = query.rows(CONFIG, &[CONFIG_KEY.into()]).await?.pop();
         let row = row.context("the Committer has not committed block 0 yet")?;
-        let config = ChannelConfig::load(row.value.clone()).context("the channel config is bad")?;
+        let config =
+            ChannelConfig::load(row.value.clone()).context("the channel config is not valid")?;
         let orderers = Orderers::new(&settings.orderers, &config, &settings.orderer_tls);
         let stored_config = ConfigTransaction { envelope: row.value, version: row.version };
         let history = History::new(&settings, &config);
@@ -144,9 +135,9 @@ impl Network {
         ensure!(!self.is_system(id), "{id} is a system namespace");
         let known: BTreeSet<_> = self.config.msp_ids().collect();
         if let Policy::Members(rule) = policy
-            && let Some(stranger) = rule.msp_ids().find(|id| !known.contains(id.as_str()))
+            && let Some(unknown) = rule.msp_ids().find(|id| !known.contains(id.as_str()))
         {
-            bail!("the channel has no organisation {stranger:?}, only {known:?}");
+            bail!("the channel has no organisation {unknown:?}, only {known:?}");
         }
         let mut draft = Draft::default();
         draft.write(META, id.to_owned(), version, policy.encode());
@@ -160,7 +151,7 @@ impl Network {
         &self,
         draft: Draft,
         id: Option<String>,
-        wallet: &Wallet,
+        keyring: &Keyring,
     ) -> anyhow::Result<Prepared> {
         let id = id.unwrap_or_else(|| hex::encode(rand::random::<[u8; 32]>()));
         ensure!(
@@ -174,13 +165,13 @@ impl Network {
         let config = Some(self.stored_config.clone());
         policies.apply(&VerifierUpdates { config, ..VerifierUpdates::default() })?;
         for (ns_id, part) in draft.0 {
-            let (ns_version, demand) = self.learn_policy(&ns_id, &mut policies).await?;
-            let rows = self.query.rows(&ns_id, &part.open_keys()).await?;
+            let (ns_version, description) = self.load_policy(&ns_id, &mut policies).await?;
+            let rows = self.query.rows(&ns_id, &part.unversioned_keys()).await?;
             let current: BTreeMap<_, _> =
                 rows.into_iter().map(|row| (row.key, row.version)).collect();
             let namespace = part.complete(ns_id, ns_version, &current);
-            tx.endorsements.push(wallet.endorse(&id, &namespace, &policies).with_context(
-                || format!("the given keys and identities do not satisfy {demand}"),
+            tx.endorsements.push(keyring.endorse(&id, &namespace, &policies).with_context(
+                || format!("the given keys and identities do not satisfy {description}"),
             )?);
             tx.namespaces.push(namespace);
         }
@@ -189,12 +180,12 @@ impl Network {
             is_usable_policy: |policy| NamespacePolicy::parse(policy.clone()).is_ok(),
         };
         form::check(&tx, rules).map_err(|status| anyhow!("the transaction would get {status}"))?;
-        Ok(Prepared { envelope: self.envelope(&id, tx.encode_to_vec().into(), wallet), id })
+        Ok(Prepared { envelope: self.envelope(&id, tx.encode_to_vec().into(), keyring), id })
     }
 
     /// Adds a namespace's policy to `policies`. Returns the namespace's `ns_version`, and a
     /// description of the policy for error messages.
-    async fn learn_policy(
+    async fn load_policy(
         &self,
         id: &str,
         policies: &mut PolicySet,
@@ -223,9 +214,9 @@ impl Network {
         Ok((version, format!("the policy of {id}: {} {policy}", policy.scheme())))
     }
 
-    fn envelope(&self, id: &str, data: Bytes, wallet: &Wallet) -> Envelope {
+    fn envelope(&self, id: &str, data: Bytes, keyring: &Keyring) -> Envelope {
         let channel_id = self.config.channel_id();
-        let Some(sender) = wallet.sender() else {
+        let Some(sender) = keyring.sender() else {
             return envelope::unsigned(HeaderType::Message, channel_id, id, data);
         };
         let header = ChannelHeader {
@@ -240,25 +231,25 @@ impl Network {
     /// Sends a transaction and waits for its status. After an error, the transaction may still
     /// commit.
     pub async fn submit(&self, tx: &Prepared) -> anyhow::Result<Outcome> {
-        let mut trouble = None;
+        let mut last_error = None;
         let status = async {
             loop {
                 sleep(POLL_INTERVAL).await;
                 // Keep polling after an error, because the query service may be restarting.
                 match self.outcome(&tx.id).await {
                     Ok(Some(outcome)) => return outcome,
-                    other => trouble = other.err(),
+                    other => last_error = other.err(),
                 }
             }
         };
-        let patience = self.query.patience;
+        let limit = self.query.timeout;
         tokio::select! {
-            refusal = self.orderers.refusal(&tx.id, &tx.envelope) => return Err(refusal),
+            refusal = self.orderers.broadcast(&tx.id, &tx.envelope) => return Err(refusal),
             outcome = status => return Ok(outcome),
-            () = sleep(patience.0) => {}
+            () = sleep(limit.0) => {}
         }
-        let late = format!("{:?} has no status after {patience}, but may still commit", tx.id);
-        Err(match trouble {
+        let late = format!("{:?} has no status after {limit}, but may still commit", tx.id);
+        Err(match last_error {
             Some(cause) => cause.context(late),
             None => anyhow!(late),
         })
@@ -281,11 +272,11 @@ impl Network {
         id: &str,
         outcome: Outcome,
         draft: &Draft,
-        wallet: &Wallet,
+        keyring: &Keyring,
     ) -> anyhow::Result<()> {
         draft.check()?;
         let height = outcome.height;
-        match self.history.transaction(height, wallet).await {
+        match self.history.transaction(height, keyring).await {
             Ok(tx) => ensure!(
                 tx.is_some_and(|tx| draft.describes(&tx)),
                 "the id {id:?} belongs to another transaction, at {height}, so this one has not \
@@ -334,7 +325,7 @@ fn missing(id: &str) -> String {
 struct QueryService {
     endpoint: Endpoint,
     channel: Channel,
-    patience: Interval,
+    timeout: Interval,
 }
 
 impl QueryService {
@@ -347,8 +338,8 @@ impl QueryService {
         call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
     ) -> anyhow::Result<T> {
         let late =
-            |_| Err(tonic::Status::deadline_exceeded(format!("no answer in {}", self.patience)));
-        let answer = timeout(self.patience.0, call).await.unwrap_or_else(late);
+            |_| Err(tonic::Status::deadline_exceeded(format!("no answer in {}", self.timeout)));
+        let answer = timeout(self.timeout.0, call).await.unwrap_or_else(late);
         let failed = || format!("cannot ask the query service at {}", self.endpoint);
         Ok(answer.with_context(failed)?.into_inner())
     }

@@ -9,7 +9,7 @@ use selvage_encoding::pem;
 use selvage_proto::applicationpb::{NamespacePolicy, ThresholdRule, namespace_policy};
 use sha2::{Digest, Sha256};
 
-use crate::{Rule, keys::KeyFile};
+use crate::{keys::KeyFile, rule::Rule};
 
 /// Who must endorse a namespace's transactions.
 #[derive(Clone, Debug, PartialEq)]

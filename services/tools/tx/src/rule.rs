@@ -128,7 +128,7 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     fn node(&mut self, depth: usize) -> Result<SignaturePolicy, RuleError> {
         let word = self.word();
-        let kind = if self.takes('(') { self.gate(word, depth)? } else { self.principal(word)? };
+        let kind = if self.eat('(') { self.gate(word, depth)? } else { self.principal(word)? };
         Ok(SignaturePolicy { r#type: Some(kind) })
     }
 
@@ -140,16 +140,16 @@ impl<'a> Parser<'a> {
             "and" => None,
             "or" => Some(1),
             "outof" => {
-                let count = self.word().parse().ok().filter(|_| self.takes(','));
+                let count = self.word().parse().ok().filter(|_| self.eat(','));
                 Some(count.ok_or(RuleError::NoThreshold)?)
             }
             _ => return Err(RuleError::Operator(name.into())),
         };
         let mut rules = vec![self.node(depth + 1)?];
-        while self.takes(',') {
+        while self.eat(',') {
             rules.push(self.node(depth + 1)?);
         }
-        if !self.takes(')') {
+        if !self.eat(')') {
             return Err(self.expected("a comma or a closing bracket"));
         }
         let parts = rules.len() as i32;
@@ -180,7 +180,7 @@ impl<'a> Parser<'a> {
         word.trim().trim_matches(QUOTES)
     }
 
-    fn takes(&mut self, mark: char) -> bool {
+    fn eat(&mut self, mark: char) -> bool {
         self.rest.trim_start().strip_prefix(mark).map(|rest| self.rest = rest).is_some()
     }
 

@@ -4,8 +4,7 @@ use anyhow::ensure;
 use clap::{ArgGroup, Args, ValueEnum};
 use selvage_client::rest::{Settlement, Transaction, TransactionStatus};
 
-use super::{Exit, Plain};
-use crate::client::print;
+use crate::client::{confirm::CommonArgs, exit::Exit, print};
 
 #[derive(Args)]
 #[command(
@@ -14,10 +13,11 @@ use crate::client::print;
   selvage chain settle rollback --id move-1 --chain warehouse
   selvage chain settle forget --peer warehouse --chain orders
 
-A choice that differs from the source's decision leaves the event on one chain only. The chain records
-each settlement as an event of SYSTEM."
+If the action differs from what the source chain decided, the event ends up on only one of the two
+chains. The chain records each settlement as an event of the entity SYSTEM."
 )]
 pub(crate) struct Settle {
+    /// What to do with the transaction
     action: Action,
     /// The id of the transaction to settle
     #[arg(long, group = "which")]
@@ -26,7 +26,7 @@ pub(crate) struct Settle {
     #[arg(long, value_name = "NAME", group = "which")]
     peer: Option<String>,
     #[command(flatten)]
-    plain: Plain,
+    common: CommonArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -41,7 +41,7 @@ enum Action {
 
 impl Settle {
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
-        let (chain, mut ids) = (self.plain.target.chain()?, Vec::from_iter(self.id));
+        let (chain, mut ids) = (self.common.target.chain()?, Vec::from_iter(self.id));
         let settlement = match self.action {
             Action::Commit => Settlement::Commit,
             Action::Rollback => Settlement::Rollback,
@@ -62,21 +62,21 @@ impl Settle {
             );
         }
         for id in ids {
-            self.plain.confirm(&chain.settle(&id, settlement).await?)?;
+            self.common.confirm(&chain.settle(&id, settlement).await?)?;
         }
-        Ok(Exit::Done)
+        Ok(Exit::Success)
     }
 }
 
-pub(super) async fn list(plain: Plain) -> anyhow::Result<Exit> {
-    let unfinished = plain.target.chain()?.unfinished_transactions().await?;
-    if plain.style.json {
-        return unfinished.iter().try_for_each(print::json).map(|()| Exit::Done);
+pub(super) async fn list(common: CommonArgs) -> anyhow::Result<Exit> {
+    let unfinished = common.target.chain()?.unfinished_transactions().await?;
+    if common.style.json {
+        return unfinished.iter().try_for_each(print::json).map(|()| Exit::Success);
     }
     let row = |it: Transaction| {
-        let status = serde_json::json!(it.status).as_str().unwrap_or_default().into();
-        [it.transaction_id, it.source, it.destination, status, print::short(&it.message)]
+        let status = serde_json::json!(it.status).as_str().expect("a status is a string").into();
+        [it.transaction_id, it.source, it.destination, status, print::truncate(&it.message)]
     };
     let header = ["ID", "SOURCE", "DESTINATION", "STATUS", "MESSAGE"];
-    print::table(Some(header), unfinished.into_iter().map(row)).map(|()| Exit::Done)
+    print::table(Some(header), unfinished.into_iter().map(row)).map(|()| Exit::Success)
 }

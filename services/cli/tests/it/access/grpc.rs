@@ -161,7 +161,7 @@ async fn every_call_needs_the_right_certificate_and_no_secret_is_shown() {
     let lines = pems.map(|pem| pem.split(|byte| *byte == b'\n').nth(2).unwrap().to_vec());
     let secrets: Vec<_> = lines.chain([PASSWORD.into(), identity.cluster_key().into()]).collect();
     for (service, metrics) in services.iter_mut().zip(metrics) {
-        service.assert_sound();
+        service.assert_healthy();
         assert_hidden(&secrets, &HTTP.get(metrics).send().await.unwrap().text().await.unwrap());
         assert_hidden(&secrets, &service.process.output());
     }

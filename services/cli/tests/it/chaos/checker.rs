@@ -17,8 +17,9 @@ use selvage_storage::{BlockReader, Directory};
 use selvage_testkit::{eventually, within};
 
 use super::{
+    clocks::assert_true_times,
     cluster::{Cluster, commit},
-    load::{Sent, right_statuses},
+    load::{Sent, checked_statuses},
 };
 
 pub(super) async fn check(cluster: &mut Cluster, chain: &ChainBuilder, sent: &Sent) {
@@ -38,6 +39,7 @@ pub(super) async fn check(cluster: &mut Cluster, chain: &ChainBuilder, sent: &Se
     assert!(ordered.iter().all(|blocks| *blocks == ordered[0]), "the replicas' blocks differ");
     let blocks = &ordered[0][1..];
     assert!(blocks.iter().flat_map(ids).eq(sent.iter().map(|it| &it.0)), "lost, doubled or moved");
+    assert_true_times(blocks);
 
     for sidecar in cluster.addresses("sidecar") {
         commit(sidecar, last).await;
@@ -56,7 +58,7 @@ pub(super) async fn check(cluster: &mut Cluster, chain: &ChainBuilder, sent: &Se
     }
     let query = cluster.addresses("query")[0];
     for some in sent.chunks(500) {
-        let stored = eventually("the statuses", async || right_statuses(query, some).await).await;
+        let stored = eventually("the statuses", async || checked_statuses(query, some).await).await;
         assert_eq!(stored.len(), some.len());
     }
 
@@ -68,7 +70,7 @@ pub(super) async fn check(cluster: &mut Cluster, chain: &ChainBuilder, sent: &Se
     for key in found.keys().chain(expected.keys()).collect::<BTreeSet<_>>() {
         assert_eq!(found.get(key), expected.get(key), "{key:?}");
     }
-    cluster.services.iter_mut().for_each(|service| service.assert_sound());
+    cluster.services.iter_mut().for_each(|service| service.assert_healthy());
 }
 
 fn ids(block: &Block) -> impl Iterator<Item = &str> {

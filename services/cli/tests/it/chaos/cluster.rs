@@ -10,7 +10,7 @@ use selvage_config::Tls;
 use selvage_identity::{ChainIdentity, file};
 use selvage_model::chain::ChainBuilder;
 use selvage_proto::committerpb::{TxId, block_query_service_client::BlockQueryServiceClient};
-use selvage_testkit::{Postgres, Proxy, SmallDisk, eventually};
+use selvage_testkit::{MovableClock, Postgres, Proxy, SmallDisk, eventually};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{sync::watch, time::timeout};
@@ -27,6 +27,8 @@ pub(super) struct Cluster {
     pub(super) database: String,
     /// The disk that holds the files of two replicas and of one sidecar.
     pub(super) disk: SmallDisk,
+    /// The wall clock of each replica, with the address of the replica's metrics.
+    pub(super) clocks: Vec<(MovableClock, String)>,
     sent: watch::Receiver<Sent>,
     root: TempDir,
 }
@@ -44,8 +46,16 @@ impl Cluster {
         ];
         ChainIdentity::from_files(&files.into()).unwrap().write(&identity).unwrap();
         let (database, disk) = (postgres.url("postgres"), SmallDisk::new(256));
-        let mut cluster =
-            Self { services: Vec::new(), links: Vec::new(), postgres, database, disk, sent, root };
+        let mut cluster = Self {
+            services: Vec::new(),
+            links: Vec::new(),
+            postgres,
+            database,
+            disk,
+            clocks: Vec::new(),
+            sent,
+            root,
+        };
 
         let eager = json!({"initial-interval": "10ms", "max-interval": "200ms"});
         let replicas = [(); 3].map(|()| free_address());
@@ -54,8 +64,12 @@ impl Cluster {
             if address != replicas[0] {
                 cluster.put_on_small_disk("ordering", address, "data");
             }
+            let directory = Service::directory(cluster.root.path(), "ordering", address);
+            let monitoring = free_address();
+            cluster.clocks.push((MovableClock::create(&directory), monitoring.to_string()));
             let settings = json!({
                 "rest": {"endpoint": "127.0.0.1:0"},
+                "monitoring": {"endpoint": monitoring},
                 "identity-path": identity,
                 "cluster": {"peers": peers, "election-timeout": "900ms"},
                 "batching": {"block-size": 12, "batch-timeout": "200ms"},
@@ -112,8 +126,8 @@ impl Cluster {
     /// Makes a service's directory `name` a symbolic link to the small disk. Call it before the
     /// service starts.
     fn put_on_small_disk(&self, kind: &str, address: SocketAddr, name: &str) {
-        let service = format!("{kind}-{}", address.port());
-        let (here, there) = (self.root.path().join(&service), self.disk.path().join(&service));
+        let [here, there] = [self.root.path(), self.disk.path()]
+            .map(|root| Service::directory(root, kind, address));
         [&here, &there].iter().for_each(|directory| fs::create_dir(directory).unwrap());
         symlink(there, here.join(name)).unwrap();
     }

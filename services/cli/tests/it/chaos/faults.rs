@@ -10,7 +10,7 @@ use rand::{
 };
 use tokio::time::sleep;
 
-use super::cluster::Cluster;
+use super::{clocks, cluster::Cluster};
 
 const SERVICES: [&str; 6] = ["ordering", "sidecar", "coordinator", "verifier", "vc", "query"];
 
@@ -35,6 +35,8 @@ pub(super) enum Fault {
     Emptying,
     /// The disk of two replicas and a sidecar is full for a while.
     FullDisk,
+    /// The wall clock of each replica in turn, and so also the leader's, is wrong by a year.
+    ClockJump,
     /// Some connections break.
     Cut,
     /// One link holds back one direction, and then either delivers the bytes late or breaks.
@@ -54,6 +56,7 @@ impl Fault {
             Restore,
             Emptying,
             FullDisk,
+            ClockJump,
             Cut,
             Stall,
             FailOver,
@@ -61,7 +64,7 @@ impl Fault {
         [&SERVICES.map(Kill)[..], &SERVICES.map(Freeze), &others].concat()
     }
 
-    pub(super) async fn strike(self, cluster: &mut Cluster, rng: &mut StdRng) {
+    pub(super) async fn inject(self, cluster: &mut Cluster, rng: &mut StdRng) {
         // No result depends on this pause. It only varies the pipeline stage that the fault hits.
         sleep(Duration::from_millis(rng.random_range(0..200))).await;
         let mut one_of = |kind: &str| {
@@ -76,7 +79,7 @@ impl Fault {
                 if rng.random() {
                     cluster.progress().await;
                 }
-                cluster.services[victim].revive();
+                cluster.services[victim].restart();
             }
             Self::Freeze(kind) => {
                 let victim = &cluster.services[one_of(kind)].process;
@@ -88,7 +91,7 @@ impl Fault {
                 for service in &mut cluster.services {
                     service.kill().await;
                 }
-                cluster.services.iter_mut().for_each(|service| service.revive());
+                cluster.services.iter_mut().for_each(|service| service.restart());
             }
             Self::PostgresCrash => {
                 cluster.postgres.crash();
@@ -104,6 +107,12 @@ impl Fault {
                 cluster.disk.fill();
                 sleep(a_while(rng)).await;
                 cluster.disk.free();
+            }
+            Self::ClockJump => {
+                let years = if rng.random() { 1 } else { -1 };
+                for (clock, monitoring) in &cluster.clocks {
+                    clocks::jump(clock, monitoring, years, cluster.progress()).await;
+                }
             }
             Self::Cut => cluster.links.iter().filter(|_| rng.random()).for_each(|it| it.1.cut()),
             Self::Stall => {
@@ -126,7 +135,7 @@ impl Fault {
                 }
             }
         }
-        cluster.services.iter_mut().for_each(|service| service.assert_sound());
+        cluster.services.iter_mut().for_each(|service| service.assert_healthy());
     }
 }
 

@@ -79,7 +79,7 @@ pub(super) async fn read(
     let (mut count, mut seen) = (0, HashSet::new());
     while !stop.is_cancelled() {
         let newest: Sent = sent.borrow().iter().rev().take(100).cloned().collect();
-        if let Some(found) = right_statuses(query, &newest).await {
+        if let Some(found) = checked_statuses(query, &newest).await {
             let gone = newest.iter().find(|(id, _)| seen.contains(id) && !found.contains(id));
             assert_eq!(gone, None, "the state has gone back");
             count += found.len();
@@ -92,7 +92,7 @@ pub(super) async fn read(
 
 /// Returns the ids in `sent` that have a status, and asserts that each status is the expected one.
 /// Returns `None` if the service does not answer.
-pub(super) async fn right_statuses(
+pub(super) async fn checked_statuses(
     query: SocketAddr,
     sent: &[(String, Status)],
 ) -> Option<Vec<String>> {

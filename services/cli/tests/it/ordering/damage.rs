@@ -93,8 +93,7 @@ async fn the_transactions_with_a_dead_peer_are_listed_and_settled_on_record() {
     let root = tempfile::tempdir().unwrap();
     let replica = Replica::cluster(root.path(), 1).remove(0);
     let path = replica.directory.join("settings.yaml");
-    let mut settings: serde_json::Value =
-        serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let mut settings = replica.settings.clone();
     let endpoints = [format!("127.0.0.1:{}", free_port())];
     let peer = json!({"chain": "gone", "endpoints": endpoints, "certificate-path": "gone.crt"});
     settings["cross-chain"] = json!({"prepare-timeout": "100ms", "peers": [peer]});

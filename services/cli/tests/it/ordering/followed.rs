@@ -21,12 +21,11 @@ async fn sidecar_leaves_a_replica_that_is_killed_or_frozen() {
 
     let store = Store::open(&Database::embedded(root.path().join("state"))).await.unwrap();
     let committer = Committer::start(&store, Plan::default()).await.unwrap();
-    let settings = fs::read(replicas[0].directory.join("settings.yaml")).unwrap();
-    let mut settings: serde_json::Value = serde_json::from_slice(&settings).unwrap();
+    let peers = replicas[0].settings["cluster"]["peers"].clone();
     let mut config = Sidecar::default();
     config.committer.endpoint = Some(committer.endpoint());
     config.ledger.path = root.path().join("ledger");
-    config.orderer.endpoints = serde_json::from_value(settings["cluster"]["peers"].take()).unwrap();
+    config.orderer.endpoints = serde_json::from_value(peers).unwrap();
     config.orderer.latest_known_config_block_path =
         Some(root.path().join("identity/genesis.block"));
     config.orderer.suspicion_grace_period_per_block = Interval::millis(200);

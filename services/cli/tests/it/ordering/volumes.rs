@@ -11,7 +11,8 @@ impl Replica {
 
     pub(super) async fn run(&self, arguments: &[&str]) -> Output {
         let mut command = Command::new(program());
-        command.args(arguments).env("SELVAGE_URL", &self.url).current_dir(&self.directory);
+        let url = format!("http://{}", self.address("rest"));
+        command.args(arguments).env("SELVAGE_URL", url).current_dir(&self.directory);
         within("a command", command.kill_on_drop(true).output()).await.unwrap()
     }
 

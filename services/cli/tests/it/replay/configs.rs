@@ -10,7 +10,7 @@ use selvage_proto::{
     common::{Block, ConfigEnvelope, HeaderType},
 };
 
-use super::desk::*;
+use super::sandbox::*;
 
 /// Builds a chain in which block 2 adds an organisation, and block 3 has a transaction that only
 /// that organisation endorses.
@@ -48,8 +48,8 @@ fn chain() -> Vec<Block> {
 }
 
 /// Returns the four statuses that the replay wrote, and the version of the config.
-fn results(desk: &Desk) -> (String, String) {
-    let (statuses, state) = (desk.read("statuses.tsv"), desk.read("state.tsv"));
+fn results(sandbox: &Sandbox) -> (String, String) {
+    let (statuses, state) = (sandbox.read("statuses.tsv"), sandbox.read("state.tsv"));
     let statuses: Vec<_> = statuses.lines().filter_map(|line| line.split('\t').nth(2)).collect();
     assert!(state.starts_with("_config\t"));
     (statuses.join(" "), state.split('\t').nth(2).unwrap().into())
@@ -60,12 +60,16 @@ async fn update_without_an_id_follows_the_setting_and_then_the_database() {
     for (first, second, statuses, version) in
         [("apply", "reject", "1 1 1 1", "1"), ("reject", "apply", "1 1 102 2", "0")]
     {
-        let desk = Desk::new();
-        desk.write_blocks(&chain());
+        let sandbox = Sandbox::new();
+        sandbox.write_blocks(&chain());
         for rule in [first, second] {
             let flags = ["--database", "db", "--config-without-id", rule];
-            desk.replay("blocks", &flags).await.assert(0, "Blocks: 4.");
-            assert_eq!(results(&desk), (statuses.into(), version.into()), "{first}, then {rule}");
+            sandbox.replay("blocks", &flags).await.assert(0, "Blocks: 4.");
+            assert_eq!(
+                results(&sandbox),
+                (statuses.into(), version.into()),
+                "{first}, then {rule}"
+            );
         }
     }
 }
@@ -75,13 +79,13 @@ async fn recorded_status_of_an_update_goes_before_the_setting() {
     for (recorded, rule) in
         [([1, 1, 102, 2], "apply"), ([1, 1, 115, 2], "apply"), ([1; 4], "reject")]
     {
-        let (desk, mut blocks) = (Desk::new(), chain());
+        let (sandbox, mut blocks) = (Sandbox::new(), chain());
         blocks
             .iter_mut()
             .zip(recorded)
             .for_each(|(block, status)| record_statuses(block, &[status]));
-        desk.write_blocks(&blocks);
-        let outcome = desk.replay("blocks", &["--config-without-id", rule]).await;
+        sandbox.write_blocks(&blocks);
+        let outcome = sandbox.replay("blocks", &["--config-without-id", rule]).await;
         outcome.assert(0, "All 4 recorded statuses match");
     }
 }

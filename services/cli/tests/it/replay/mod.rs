@@ -1,16 +1,16 @@
 //! Tests `selvage replay` on ledgers that Fabric-X wrote, and on damaged copies of them.
 
 mod configs;
-mod desk;
 mod outputs;
 mod resuming;
+mod sandbox;
 
 use std::fs;
 
 use selvage_ledger::block::{self, SIGNATURES_SLOT};
 use selvage_testkit::{Postgres, fixture, free_port};
 
-use self::desk::*;
+use self::sandbox::*;
 
 /// Lists the fixture ledgers on disk, so that a new one is tested automatically.
 fn fixtures() -> Vec<String> {
@@ -24,48 +24,48 @@ fn fixtures() -> Vec<String> {
 #[tokio::test]
 async fn every_fixture_replays_on_postgresql() {
     for name in fixtures() {
-        let (desk, url) = (Desk::new(), Postgres::shared().database().await);
+        let (sandbox, url) = (Sandbox::new(), Postgres::shared().database().await);
         let count = expected(&name, "statuses.tsv").lines().count();
-        let outcome = desk.replay(&ledger(&name), &["--database", &url]).await;
+        let outcome = sandbox.replay(&ledger(&name), &["--database", &url]).await;
         outcome.assert(0, &format!("All {count} recorded statuses match"));
-        desk.assert_results_of(&name);
+        sandbox.assert_results_of(&name);
     }
 }
 
 #[tokio::test]
 async fn every_fixture_replays_on_a_temporary_store_from_blocks_without_statuses() {
     for name in fixtures() {
-        let (desk, mut blocks) = (Desk::new(), blocks(&name));
+        let (sandbox, mut blocks) = (Sandbox::new(), blocks(&name));
         blocks.iter_mut().for_each(|block| record_statuses(block, &[]));
-        desk.write_blocks(&blocks);
-        desk.replay("blocks", &[]).await.assert(0, "records no statuses");
-        desk.assert_results_of(&name);
-        assert!(contents(&desk.path("tmp")).is_empty());
+        sandbox.write_blocks(&blocks);
+        sandbox.replay("blocks", &[]).await.assert(0, "records no statuses");
+        sandbox.assert_results_of(&name);
+        assert!(contents(&sandbox.path("tmp")).is_empty());
     }
 }
 
 #[tokio::test]
 async fn replay_that_neither_checks_nor_writes_anything_exits_2() {
-    let (desk, basic, mut blocks) = (Desk::new(), ledger("basic"), blocks("basic"));
+    let (sandbox, basic, mut blocks) = (Sandbox::new(), ledger("basic"), blocks("basic"));
     blocks[1..].iter_mut().for_each(|block| record_statuses(block, &[]));
-    desk.write_blocks(&blocks);
+    sandbox.write_blocks(&blocks);
     for (arguments, code, words) in [
         (&["blocks"][..], 2, "nothing was checked: the ledger records no statuses"),
         (&[&basic], 0, "All 88 recorded statuses match"),
         (&["blocks", "--database", "db"], 0, "Blocks: 16"),
         (&[&basic, "--database", "db"], 2, "nothing was checked: the database already held"),
     ] {
-        Outcome::of(desk.command(arguments)).await.assert(code, words);
+        Outcome::of(sandbox.command(arguments)).await.assert(code, words);
     }
 }
 
 #[tokio::test]
 async fn differences_are_listed_and_exit_1_but_an_unknown_status_is_none() {
-    let (desk, mut blocks) = (Desk::new(), blocks("basic"));
+    let (sandbox, mut blocks) = (Sandbox::new(), blocks("basic"));
     record_statuses(&mut blocks[0], &[0]);
     record_statuses(&mut blocks[1], &[3]);
-    desk.write_blocks(&blocks);
-    let outcome = desk.replay("blocks", &[]).await;
+    sandbox.write_blocks(&blocks);
+    let outcome = sandbox.replay("blocks", &[]).await;
     outcome.assert(1, "16 of 16 blocks, 88 transactions");
     assert_eq!(
         outcome.out,
@@ -79,26 +79,26 @@ Blocks: 16. Transactions: 88.
 1 of 85 recorded statuses differs.
 "
     );
-    desk.assert_results_of("basic");
+    sandbox.assert_results_of("basic");
 }
 
 #[tokio::test]
 async fn several_block_files_with_a_torn_last_record_replay_and_stay_untouched() {
-    let (desk, records) = (Desk::new(), records("basic"));
+    let (sandbox, records) = (Sandbox::new(), records("basic"));
     let mut files: Vec<_> = records.chunks(6).map(<[_]>::concat).collect();
     files[2].extend(&records[3][..100]);
     for (index, file) in files.iter().enumerate() {
-        desk.write(&format!("{BLOCK_FILES}/blockfile_{index:06}"), file);
+        sandbox.write(&format!("{BLOCK_FILES}/blockfile_{index:06}"), file);
     }
-    let before = contents(&desk.path("ledger"));
-    desk.replay("ledger", &[]).await.assert(0, "ends in the middle of block 16");
-    desk.assert_results_of("basic");
+    let before = contents(&sandbox.path("ledger"));
+    sandbox.replay("ledger", &[]).await.assert(0, "ends in the middle of block 16");
+    sandbox.assert_results_of("basic");
 
     for flag in ["--statuses", "--state", "--database"] {
-        let inside = desk.command(&["ledger", flag, "tmp/../ledger/new"]);
+        let inside = sandbox.command(&["ledger", flag, "tmp/../ledger/new"]);
         Outcome::of(inside).await.assert(2, "inside the ledger");
     }
-    assert!(contents(&desk.path("ledger")) == before);
+    assert!(contents(&sandbox.path("ledger")) == before);
 }
 
 #[tokio::test]
@@ -123,52 +123,56 @@ async fn tampered_or_missing_block_is_named_and_exits_2() {
         (Some(b"not a block".to_vec()), "000007.block"),
         (None, "No such file"),
     ] {
-        let desk = Desk::new();
-        desk.write_blocks(&honest);
-        fs::remove_file(desk.path("blocks/000007.block")).unwrap();
-        file.inspect(|bytes| desk.write("blocks/000007.block", bytes));
-        let outcome = desk.replay("blocks", &[]).await;
+        let sandbox = Sandbox::new();
+        sandbox.write_blocks(&honest);
+        fs::remove_file(sandbox.path("blocks/000007.block")).unwrap();
+        file.inspect(|bytes| sandbox.write("blocks/000007.block", bytes));
+        let outcome = sandbox.replay("blocks", &[]).await;
         outcome.assert(2, "block 7 ");
         outcome.assert(2, cause);
-        assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 2, "only blocks/ and tmp/ remain");
+        assert_eq!(
+            fs::read_dir(sandbox.path("")).unwrap().count(),
+            2,
+            "only blocks/ and tmp/ remain"
+        );
     }
 
-    let (desk, mut records) = (Desk::new(), records("basic"));
+    let (sandbox, mut records) = (Sandbox::new(), records("basic"));
     records[7][200] ^= 1;
-    desk.write(&format!("{BLOCK_FILES}/blockfile_000000"), &records.concat());
-    desk.replay("ledger", &[]).await.assert(2, "block 7 ");
+    sandbox.write(&format!("{BLOCK_FILES}/blockfile_000000"), &records.concat());
+    sandbox.replay("ledger", &[]).await.assert(2, "block 7 ");
 }
 
 #[tokio::test]
 async fn ledger_is_found_from_a_path_in_it_or_above_it() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let file = format!("{BLOCK_FILES}/blockfile_000000");
-    desk.write(&file, &records("basic")[0]);
-    desk.write("selvage", b"a binary, and no directory of ours");
+    sandbox.write(&file, &records("basic")[0]);
+    sandbox.write("selvage", b"a binary, and no directory of ours");
     for path in [".", "ledger/", "ledger/chains", BLOCK_FILES, &file] {
-        let outcome = Outcome::of(desk.command(&[path, "--statuses", "-"])).await;
+        let outcome = Outcome::of(sandbox.command(&[path, "--statuses", "-"])).await;
         assert_eq!((outcome.code, &*outcome.out), (0, "0\t0\t1\n"), "{path}: {outcome:?}");
     }
-    desk.write_blocks(&blocks("basic")[..1]);
-    desk.replay("blocks/000000.block", &[]).await.assert(0, "Blocks: 1.");
-    desk.replay(".", &[]).await.assert(2, "several ledgers");
+    sandbox.write_blocks(&blocks("basic")[..1]);
+    sandbox.replay("blocks/000000.block", &[]).await.assert(0, "Blocks: 1.");
+    sandbox.replay(".", &[]).await.assert(2, "several ledgers");
 }
 
 #[tokio::test]
 async fn bad_arguments_exit_2_and_name_the_cause() {
-    let (desk, basic) = (Desk::new(), ledger("basic"));
-    desk.write(&format!("{BLOCK_FILES}/blockfile_000000"), b"");
+    let (sandbox, basic) = (Sandbox::new(), ledger("basic"));
+    sandbox.write(&format!("{BLOCK_FILES}/blockfile_000000"), b"");
     let nobody = format!("postgres://user:secret@127.0.0.1:{}/db", free_port());
     for (arguments, cause) in [
         (&["absent"][..], "cannot open the ledger absent"),
-        (&["tmp"], "tmp is no ledger"),
+        (&["tmp"], "tmp is not a ledger"),
         (&["ledger"], "holds no blocks"),
         (&[&basic, "--state", "absent/state.tsv"], "cannot write absent/state.tsv"),
         (&[&basic, "--state", "same", "--statuses", "./same"], "named twice"),
         (&[&basic, "--database", "mysql://localhost/db"], "postgres://"),
         (&[&basic, "--database", &nobody], "refused"),
     ] {
-        let outcome = Outcome::of(desk.command(arguments)).await;
+        let outcome = Outcome::of(sandbox.command(arguments)).await;
         outcome.assert(2, cause);
         assert!(!outcome.err.contains("secret"), "{outcome:?}");
     }

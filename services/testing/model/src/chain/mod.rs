@@ -3,7 +3,7 @@
 //! Each entry is built twice: as bytes for a Committer, and as a [`ModelEntry`] for the model. So
 //! the model never depends on a parser or a verifier.
 
-mod cast;
+mod identities;
 mod random;
 
 use bytes::Bytes;
@@ -17,15 +17,16 @@ use selvage_proto::{
     common::{Block, HeaderType},
 };
 
-use self::cast::Cast;
-use crate::serial::{Model, ModelEntry, Organisations, Part, Rule, Signers};
+use crate::{
+    chain::identities::{Identities, config_id},
+    serial::{Model, ModelEntry, Organisations, Part, Rule, Signers},
+};
 
-pub(crate) use cast::{KEYS, ORGANISATIONS};
 pub use random::Mix;
 
 /// A chain under construction, with the expected status of every entry.
 pub struct ChainBuilder {
-    cast: Cast,
+    identities: Identities,
     channel: Channel,
     model: Model,
     blocks: Vec<Block>,
@@ -39,13 +40,13 @@ impl ChainBuilder {
     /// Starts a chain that has only block 0: a channel of organisations 0 to 2, whose orderer is at
     /// `orderer`.
     pub fn new(orderer: &str) -> Self {
-        let cast = Cast::new();
+        let identities = Identities::new();
         let organisations = Organisations::from([0, 1, 2]);
         let mut channel = Channel::new("workload", 1, &[orderer]);
-        channel.organizations = cast.organisations(&organisations);
+        channel.organizations = identities.organisations(&organisations);
         let mut chain = Self {
-            model: Model::new(cast.rules()),
-            cast,
+            model: Model::new(identities.rules()),
+            identities,
             channel,
             blocks: Vec::new(),
             statuses: Vec::new(),
@@ -88,7 +89,7 @@ impl ChainBuilder {
             ReadWrite { version: self.model.version(namespace, &key), key, value: value.into() }
         };
         Part {
-            signers: self.rightful_signers(namespace),
+            signers: self.authorised_signers(namespace),
             namespace: TxNamespace {
                 ns_id: namespace.into(),
                 ns_version: self.model.policy_version(namespace).unwrap_or(0),
@@ -100,7 +101,7 @@ impl ChainBuilder {
 
     /// Like [`ChainBuilder::part`], but builds a part that creates a namespace or changes its rule.
     pub fn policy_part(&self, namespace: &str, rule: &Rule) -> Part {
-        self.part(META, [(namespace.to_owned(), self.cast.policy(rule))])
+        self.part(META, [(namespace.to_owned(), self.identities.policy(rule))])
     }
 
     /// Adds a transaction to the next block, and returns its expected status.
@@ -118,7 +119,7 @@ impl ChainBuilder {
     ) -> Status {
         let endorse = |Part { namespace, signers }: &Part| {
             let endorsed = Endorsed { tx_id: TxId(id), metadata: &metadata, namespace };
-            self.cast.endorse(signers, &self.rightful_signers(&namespace.ns_id), endorsed)
+            self.identities.endorse(signers, &self.authorised_signers(&namespace.ns_id), endorsed)
         };
         let endorsements = parts.iter().map(endorse).collect();
         let namespaces = parts.iter().map(|part| part.namespace.clone()).collect();
@@ -130,7 +131,7 @@ impl ChainBuilder {
     /// Adds a config block that leaves exactly these organisations in the channel.
     pub fn reconfigure(&mut self, organisations: Organisations) -> Status {
         self.cut();
-        let members = self.cast.organisations(&organisations);
+        let members = self.identities.organisations(&organisations);
         let envelope = self.channel.update(|channel| channel.organizations = members);
         self.configure(envelope, organisations)
     }
@@ -171,7 +172,7 @@ impl ChainBuilder {
         envelope::unsigned(kind, &self.channel.id, id, data).encode_to_vec().into()
     }
 
-    fn rightful_signers(&self, namespace: &str) -> Signers {
+    fn authorised_signers(&self, namespace: &str) -> Signers {
         match self.model.rule(namespace) {
             Some(Rule::Key(number)) => Signers::Key(number),
             Some(Rule::Members(_, of)) => Signers::Members(of),
@@ -179,9 +180,4 @@ impl ChainBuilder {
             Some(Rule::Anyone) | None => Signers::Key(0),
         }
     }
-}
-
-/// Returns the transaction id that [`Channel`] gives to a config.
-fn config_id(sequence: u64) -> String {
-    format!("config-{sequence}")
 }

@@ -18,8 +18,13 @@ use selvage_proto::{
     common::HeaderType,
 };
 
-use super::{ChainBuilder, KEYS, ORGANISATIONS, cast::subset, config_id};
-use crate::serial::{ModelEntry, Organisations, Part, Rule, Signers};
+use crate::{
+    chain::{
+        ChainBuilder,
+        identities::{KEYS, ORGANISATIONS, config_id, subset},
+    },
+    serial::{ModelEntry, Organisations, Part, Rule, Signers},
+};
 
 const NAMESPACES: [&str; 4] = ["alpha", "beta", "gamma", "delta"];
 const GARBAGE: Bytes = Bytes::from_static(b"\xff\xff\xff");
@@ -49,18 +54,18 @@ impl ChainBuilder {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
         let keys = 1 << rng.random_range(1..7);
         let block_size = 1 << rng.random_range(1..7);
-        let mut author = Author { chain: self, rng, mix, keys, ids: Vec::new() };
+        let mut generator = Generator { chain: self, rng, mix, keys, ids: Vec::new() };
         for _ in 0..entries {
-            author.entry();
-            if author.one_in(block_size) {
-                author.chain.cut();
+            generator.entry();
+            if generator.one_in(block_size) {
+                generator.chain.cut();
             }
         }
         self.cut();
     }
 }
 
-struct Author<'a> {
+struct Generator<'a> {
     chain: &'a mut ChainBuilder,
     rng: Xoshiro256PlusPlus,
     mix: Mix,
@@ -69,13 +74,13 @@ struct Author<'a> {
     ids: Vec<String>,
 }
 
-impl Author<'_> {
+impl Generator<'_> {
     fn entry(&mut self) {
         if self.mix.configs && self.one_in(120) {
             let organisations = self.organisations();
             self.chain.reconfigure(organisations);
         } else if self.mix.malformed && self.one_in(25) {
-            self.rubbish();
+            self.undecodable_entry();
         } else {
             self.transaction();
         }
@@ -89,7 +94,7 @@ impl Author<'_> {
         if self.one_in(if missing.is_some() { 2 } else { 25 }) {
             let (name, rule) = (missing.unwrap_or(&names[0]), self.rule());
             let mut policy = self.chain.policy_part(name, &rule);
-            self.blemish(&mut policy);
+            self.maybe_corrupt(&mut policy);
             // Sometimes keep a part, so that one transaction both uses a namespace and changes its
             // policy.
             parts.truncate(self.one_in(4).into());
@@ -123,12 +128,12 @@ impl Author<'_> {
                 _ => namespace.read_writes.push(ReadWrite { key, version, value }),
             }
         }
-        self.blemish(&mut part);
+        self.maybe_corrupt(&mut part);
         part
     }
 
     /// Sometimes gives the part the wrong signers, or the previous or next version of the policy.
-    fn blemish(&mut self, part: &mut Part) {
+    fn maybe_corrupt(&mut self, part: &mut Part) {
         let version = &mut part.namespace.ns_version;
         match self.rng.random_range(0..50) {
             0 | 1 => part.signers = Signers::Forger,
@@ -180,7 +185,7 @@ impl Author<'_> {
     }
 
     /// Adds an entry that holds no decodable transaction.
-    fn rubbish(&mut self) {
+    fn undecodable_entry(&mut self) {
         let id = self.id();
         let envelope = |kind, id: &str| self.chain.envelope(kind, id, GARBAGE);
         let unusable =
@@ -191,8 +196,8 @@ impl Author<'_> {
             2 => unusable(HeaderType::EndorserTransaction, Status::UNSUPPORTED_ENVELOPE_PAYLOAD),
             3 if self.mix.extremes => unusable(HeaderType::Config, Status::CONFIG_TX_INVALID),
             4 if self.mix.extremes => {
-                let vast = envelope(HeaderType::Message, &"x".repeat(TX_ID_BYTES_MAX + 1));
-                (vast, ModelEntry::Nameless(Status::BAD_ENVELOPE))
+                let huge = envelope(HeaderType::Message, &"x".repeat(TX_ID_BYTES_MAX + 1));
+                (huge, ModelEntry::Nameless(Status::BAD_ENVELOPE))
             }
             _ => unusable(HeaderType::Message, Status::BAD_ENVELOPE_PAYLOAD),
         };

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use selvage_ledger::Status;
 use selvage_proto::applicationpb::TxNamespace;
 
-use super::{CONFIG, META, Part, Signers};
+use crate::serial::entry::{CONFIG, META, Part, Signers};
 
 pub(super) fn fault(parts: &[Part], is_policy: impl Fn(&Bytes) -> bool) -> Option<Status> {
     if parts.is_empty() {

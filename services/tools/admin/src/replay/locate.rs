@@ -26,7 +26,7 @@ pub(super) fn ledger(path: &Path) -> anyhow::Result<Found> {
     let shown = path.display();
     let real = path.canonicalize().with_context(|| format!("cannot open the ledger {shown}"))?;
     let mut found = Vec::new();
-    search(&whole(&real), DEPTH_MAX, &mut found)?;
+    search(&enclosing_ledger(&real), DEPTH_MAX, &mut found)?;
     if let [(first, _), (second, _), ..] = &found[..] {
         bail!(
             "{shown} holds several ledgers, such as {} and {}; name one",
@@ -36,7 +36,7 @@ pub(super) fn ledger(path: &Path) -> anyhow::Result<Found> {
     }
     let (directory, blocks) = found.pop().with_context(|| {
         format!(
-            "{shown} is no ledger: expected a sidecar's ledger directory (with chains/ or selvage/ \
+            "{shown} is not a ledger: expected a sidecar's ledger directory (with chains/ or selvage/ \
              in it), or a directory of files from 000000.block on"
         )
     })?;
@@ -46,7 +46,7 @@ pub(super) fn ledger(path: &Path) -> anyhow::Result<Found> {
 
 /// Returns the ledger directory that contains `path`, if `path` is a block file or one of a
 /// ledger's subdirectories. Otherwise returns `path`.
-fn whole(path: &Path) -> PathBuf {
+fn enclosing_ledger(path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_block_file =
         path.is_file() && (name.starts_with("blockfile_") || name.ends_with(".block"));
@@ -95,7 +95,9 @@ fn open(directory: &Path) -> Result<Option<Arc<dyn Blocks>>, Error> {
     }
     match BlockReader::open(&Directory::real(directory)) {
         Err(error) if error.is_not_found() => Ok(None),
-        reader => Ok(Some(Arc::new(Ordered { directory: directory.into(), reader: reader? }))),
+        reader => {
+            Ok(Some(Arc::new(ReplicaBlocks { directory: directory.into(), reader: reader? })))
+        }
     }
 }
 
@@ -144,12 +146,12 @@ impl Blocks for NumberedFiles {
 }
 
 /// The block store of a replica of Selvage's ordering service.
-struct Ordered {
+struct ReplicaBlocks {
     directory: PathBuf,
     reader: BlockReader,
 }
 
-impl Blocks for Ordered {
+impl Blocks for ReplicaBlocks {
     fn height(&self) -> u64 {
         self.reader.height()
     }

@@ -11,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use selvage_sidecar::Error;
 use tempfile::NamedTempFile;
 
-use super::{resolved, table::Table};
+use crate::replay::file_kind::FileKind;
 
 /// How much of an existing file is read to recognise its kind. This covers the longest key in hex
 /// and the fields around it.
@@ -21,17 +21,17 @@ pub(super) struct Output {
     /// The path as the user gave it.
     path: PathBuf,
     /// The file that holds the output until it is complete. This is `None` for a pipe or a device.
-    draft: Option<Draft>,
+    pending: Option<PendingFile>,
     writer: BufWriter<Box<dyn Write + Send>>,
 }
 
 /// A temporary file that holds an output until it is complete.
-struct Draft {
+struct PendingFile {
     /// The file has no name, so a replay that is killed leaves nothing behind.
     file: File,
     /// The final path, with symbolic links resolved.
     target: PathBuf,
-    table: Table,
+    kind: FileKind,
 }
 
 /// Returns whether `path` stands for standard output.
@@ -42,7 +42,7 @@ pub(super) fn is_standard(path: &Path) -> bool {
 impl Output {
     /// Opens an output. Fails at once if `path` is an existing file that is not of this `kind`. A
     /// pipe or a device is written to directly.
-    pub(super) fn create(path: &Path, table: Table) -> anyhow::Result<Self> {
+    pub(super) fn create(path: &Path, kind: FileKind) -> anyhow::Result<Self> {
         let is_stream = path.starts_with("/dev/fd")
             || path == "/dev/stderr"
             || fs::metadata(path).is_ok_and(|it| !it.is_file());
@@ -52,12 +52,12 @@ impl Output {
             } else if is_stream {
                 (Box::new(File::options().append(true).open(path)?), None)
             } else {
-                let draft = Draft::create(path, table)?;
-                (Box::new(draft.file.try_clone()?), Some(draft))
+                let pending = PendingFile::create(path, kind)?;
+                (Box::new(pending.file.try_clone()?), Some(pending))
             })
         };
-        let (writer, draft) = open().with_context(|| cannot_write(path))?;
-        Ok(Self { path: path.into(), draft, writer: BufWriter::new(writer) })
+        let (writer, pending) = open().with_context(|| cannot_write(path))?;
+        Ok(Self { path: path.into(), pending, writer: BufWriter::new(writer) })
     }
 
     pub(super) fn write(
@@ -74,11 +74,11 @@ pub(super) fn publish(outputs: impl Iterator<Item = Output>) -> anyhow::Result<(
     let (mut complete, mut obstacle) = (Vec::new(), None);
     for mut output in outputs {
         output.write(|writer| writer.flush())?;
-        let Output { path, draft: Some(mut draft), .. } = output else { continue };
-        if !draft.loses_nothing().with_context(|| cannot_write(&path))? {
+        let Output { path, pending: Some(mut pending), .. } = output else { continue };
+        if !pending.can_replace_target().with_context(|| cannot_write(&path))? {
             obstacle.get_or_insert(path.clone());
         }
-        complete.push((draft.named().with_context(|| cannot_write(&path))?, draft.target));
+        complete.push((pending.named_copy().with_context(|| cannot_write(&path))?, pending.target));
     }
     if let Some(path) = obstacle {
         let keep = |(file, _): (NamedTempFile, _)| Ok(file.keep()?.1.display().to_string());
@@ -96,8 +96,8 @@ pub(super) fn publish(outputs: impl Iterator<Item = Output>) -> anyhow::Result<(
     Ok(())
 }
 
-impl Draft {
-    fn create(path: &Path, table: Table) -> anyhow::Result<Self> {
+impl PendingFile {
+    fn create(path: &Path, kind: FileKind) -> anyhow::Result<Self> {
         // `resolved` does not follow a symbolic link whose target does not exist yet.
         let link = fs::read_link(path).map(|to| path.with_file_name("").join(to));
         let (target, mut start) = (resolved(link.as_deref().unwrap_or(path)), Vec::new());
@@ -105,21 +105,21 @@ impl Draft {
             old.take(START_BYTES).read_to_end(&mut start)?;
         }
         ensure!(
-            table.may_start_with(&String::from_utf8_lossy(&start)),
-            "it exists, and is not such a result of a replay; name another file"
+            kind.may_start_with(&String::from_utf8_lossy(&start)),
+            "it exists, and is not this kind of replay output; name another file"
         );
-        Ok(Self { file: tempfile::tempfile_in(target.with_file_name(""))?, target, table })
+        Ok(Self { file: tempfile::tempfile_in(target.with_file_name(""))?, target, kind })
     }
 
     /// Returns whether the target can be replaced: it does not exist, or this output continues it.
-    fn loses_nothing(&mut self) -> io::Result<bool> {
+    fn can_replace_target(&mut self) -> io::Result<bool> {
         let Some(old) = existing(&self.target)? else { return Ok(true) };
         self.file.rewind()?;
-        self.table.continues(BufReader::new(old).lines(), BufReader::new(&self.file).lines())
+        self.kind.continues(BufReader::new(old).lines(), BufReader::new(&self.file).lines())
     }
 
     /// Makes a synced copy next to the target, with the target's permissions.
-    fn named(&mut self) -> io::Result<NamedTempFile> {
+    fn named_copy(&mut self) -> io::Result<NamedTempFile> {
         let prefix = self.target.with_added_extension("new-");
         let old = fs::metadata(&self.target).map(|it| it.permissions());
         let mut copy = tempfile::Builder::new()
@@ -142,4 +142,12 @@ fn existing(path: &Path) -> io::Result<Option<File>> {
 
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
+}
+
+/// Makes `path` absolute, and resolves symbolic links in the part of it that exists.
+pub(super) fn resolved(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let known = |part: &Path| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?));
+    // Joining an empty path adds a trailing slash. Collecting the components removes it again.
+    path.ancestors().find_map(known).unwrap_or(path).components().collect()
 }

@@ -14,7 +14,10 @@ use selvage_start::committer::{self, Committer};
 use selvage_state::Store;
 use tokio::process::{Child, Command};
 
-use crate::{Bench, Pipeline, Plan, Report};
+use crate::{
+    committer::{Bench, Pipeline, Plan},
+    report::Report,
+};
 
 /// The pipeline that a benchmark runs against.
 pub enum Target {
@@ -45,7 +48,7 @@ pub async fn run(plan: Plan, target: Target, after_load: Option<&str>) -> anyhow
     };
     match target {
         Target::Embedded => {
-            let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
+            let directory = tempfile::tempdir().context("cannot create a temporary directory")?;
             let store = Store::open(&Database::embedded(directory.path())).await?;
             let mut committer = Committer::start(&store, committer::Plan::default()).await?;
             let description = "this process, with the embedded store and the driver";

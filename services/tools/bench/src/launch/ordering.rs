@@ -16,13 +16,15 @@ use tokio::{
     time::sleep,
 };
 
-use super::committer::free_endpoints;
-use crate::ordering::{self, Load, Report, Target};
+use crate::{
+    launch::committer::free_endpoints,
+    ordering::{self, Load, Report, Target},
+};
 
 const CHAIN: &str = "bench";
 /// A new chain has two entries: its config, and the creation of its events namespace.
 const ENTRIES_OF_A_NEW_CHAIN: u64 = 2;
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Sends `warm_up` and then `load`. Returns the number of warm-up events acknowledged, and the
 /// report on `load`.
@@ -38,7 +40,7 @@ pub async fn drive(target: &Target, warm_up: Load, load: Load) -> anyhow::Result
 /// directory. If `stored` is not 0, the service first gets that many events, and is killed and
 /// restarted. Fails unless every acknowledged event ends up in a block.
 pub async fn run(stored: u64, warm_up: Load, load: Load) -> anyhow::Result<Report> {
-    let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
+    let directory = tempfile::tempdir().context("cannot create a temporary directory")?;
     let data_path = directory.path().into();
     selvage_ordering::init(&Ordering { chain: CHAIN.into(), data_path, ..Ordering::default() })?;
     let mut service = Service::start(directory.path()).await?;
@@ -84,8 +86,8 @@ impl Service {
                 bail!("the ordering service ended with {status}");
             }
             ensure!(
-                start.elapsed() < PATIENCE,
-                "the ordering service is not ready after {PATIENCE:?}"
+                start.elapsed() < WAIT_TIMEOUT,
+                "the ordering service is not ready after {WAIT_TIMEOUT:?}"
             );
             sleep(Duration::from_millis(10)).await;
         }
@@ -102,7 +104,7 @@ impl Service {
                 return Ok(());
             }
             ensure!(
-                start.elapsed() < PATIENCE,
+                start.elapsed() < WAIT_TIMEOUT,
                 "{acknowledged} events were acknowledged, but the blocks hold {ordered}"
             );
             sleep(Duration::from_millis(50)).await;

@@ -14,11 +14,11 @@ use crate::{
     wait::{self, Plan, Report},
 };
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Measures a `selvage dev` child process with default settings, in a temporary directory.
 pub async fn run(plan: Plan) -> anyhow::Result<Report> {
-    let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
+    let directory = tempfile::tempdir().context("cannot create a temporary directory")?;
     let mut command = Command::new(env::current_exe()?);
     command.args(["dev", "--listen=127.0.0.1:0", "--data"]).arg(directory.path());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
@@ -26,12 +26,11 @@ pub async fn run(plan: Plan) -> anyhow::Result<Report> {
 
     // Once `selvage dev` is ready, it prints a line that ends with its URL.
     let mut lines = BufReader::new(child.stdout.take().expect("its output is piped")).lines();
-    let greeting = timeout(PATIENCE, lines.next_line()).await;
-    let greeting = greeting.with_context(|| format!("selvage dev is not ready after {PATIENCE:?}"));
-    let Some(greeting) = greeting?? else {
-        bail!("selvage dev ended with {}", child.wait().await?)
-    };
-    let url = greeting.rsplit(' ').next().unwrap_or_default().into();
+    let banner = timeout(START_TIMEOUT, lines.next_line()).await;
+    let banner =
+        banner.with_context(|| format!("selvage dev is not ready after {START_TIMEOUT:?}"));
+    let Some(banner) = banner?? else { bail!("selvage dev ended with {}", child.wait().await?) };
+    let url = banner.rsplit(' ').next().unwrap_or_default().into();
 
     let target = Target { url, chain: "default".into(), api_key: None, processes: Vec::new() };
     let report = wait::run(&target, plan).await;

@@ -8,8 +8,7 @@ use selvage_event::{
     limits::DEPTH_MAX,
 };
 
-use super::time;
-use crate::{Error, read::heading_of_detail};
+use crate::{error::Error, read::exported::heading_of_detail};
 
 /// The columns that every export has.
 const FIELDS: [&str; 17] = [
@@ -42,7 +41,7 @@ pub(super) enum Value {
     Empty,
     /// A number, as it is written in JSON.
     Number(String),
-    Truth(bool),
+    Boolean(bool),
     /// Text that Selvage generated, which needs neither quotes nor escaping.
     Word(String),
     /// Text that came from a user.
@@ -80,7 +79,7 @@ impl Value {
     fn of(value: Option<&Json>) -> Self {
         match value {
             None | Some(Json::Null) => Self::Empty,
-            Some(Json::Bool(truth)) => Self::Truth(*truth),
+            Some(Json::Bool(boolean)) => Self::Boolean(*boolean),
             Some(Json::Integer(number) | Json::Float(number)) => Self::Number((*number).into()),
             Some(Json::String(text)) => Self::Text(text.to_string()),
             Some(other) => Self::Json(String::from_utf8_lossy(&other.to_vec(Style::AsSent)).into()),
@@ -103,4 +102,11 @@ fn details<'a>(event: &'a Json<'a>) -> &'a [selvage_event::json::Member<'a>] {
 
 fn parse(event: &str) -> Result<Json<'_>, rest::Error> {
     Json::parse(event, DEPTH_MAX + 2).map_err(|_| rest::Error::Garbled("an event"))
+}
+
+/// Formats Unix seconds as RFC 3339. Text that is not a valid time is returned unchanged.
+pub fn time(seconds: &str) -> String {
+    let micros = seconds.parse().map(|seconds: f64| (seconds * 1e6).round() as i64);
+    let time = micros.ok().and_then(|micros| jiff::Timestamp::from_microsecond(micros).ok());
+    time.map_or_else(|| seconds.into(), |time| format!("{time:.6}"))
 }

@@ -6,8 +6,10 @@ use std::io::{self, Seek, Write};
 use rust_xlsxwriter::{Format, XlsxError};
 use selvage_event::json::same_number;
 
-use super::table::{Layout, Value};
-use crate::Error;
+use crate::{
+    error::Error,
+    export::table::{Layout, Value},
+};
 
 pub(super) struct Workbook {
     workbook: rust_xlsxwriter::Workbook,
@@ -32,7 +34,7 @@ impl Workbook {
         for (column, value) in (0..).zip(values) {
             let written = match value {
                 Value::Empty => continue,
-                Value::Truth(truth) => sheet.write_boolean(row, column, *truth),
+                Value::Boolean(boolean) => sheet.write_boolean(row, column, *boolean),
                 Value::Number(digits) if let Some(number) = exact(digits) => {
                     sheet.write_number(row, column, number)
                 }

@@ -1,51 +1,36 @@
 //! Gives each row its id, and asks the chain what it would do with the row. Nothing is recorded.
 
-use std::time::Duration;
-
-use selvage_client::rest::{self, Block, BulkResult, DryRun, Outcome, Refusal, Status, Wait};
+use selvage_client::rest::{Block, BulkResult, DryRun, Outcome, Refusal, Status};
 use sha2::{Digest, Sha256};
 
-use super::{
-    Import, Summary,
-    mark::Mark,
-    report::Report,
-    sending::{self, ID_CONFLICT},
-    similar::Sample,
-    staged::Staged,
-    tally::Tally,
-};
 use crate::{
-    Error,
-    read::{identity::event_id, shown, stored_row},
-    tape::{Playback, Tape},
+    error::Error,
+    import::{
+        counter::DiskCounter,
+        job::{Import, Summary, if_allowed},
+        marker::Marker,
+        overlap::{Overlap, Sample},
+        report::Report,
+        sending::{self, ID_CONFLICT},
+        staged::StagedRow,
+    },
+    quote::quote,
+    read::{object::stored_row, row_id::event_id},
+    spool::{Spool, SpoolReader},
 };
-
-/// The most line numbers of known rows that a message lists.
-const LINES_SHOWN: usize = 5;
 
 /// The rows that the chain already has or would accept, and their overlap with earlier imports.
 pub(super) struct Comparison {
-    pub(super) rows: Playback<Staged>,
+    pub(super) rows: SpoolReader<StagedRow>,
     pub(super) overlap: Overlap,
-    pub(super) mark: Mark,
-}
-
-/// How a file overlaps with earlier imports. Rows that have their own `event_id` are not counted.
-pub(super) struct Overlap {
-    pub(super) rows: u64,
-    pub(super) known: u64,
-    pub(super) first_lines: Vec<u64>,
-    /// The ids of the rows that the chain already has.
-    pub(super) claimed: Tally,
-    /// A sample of the rows that the chain does not have.
-    pub(super) sample: Sample,
+    pub(super) marker: Marker,
 }
 
 struct Comparer<'a> {
     import: &'a Import<'a>,
     dry_run: &'a DryRun,
     /// The number of times that each id or digest has occurred in the file so far.
-    tally: Tally,
+    counter: DiskCounter,
     /// The number of digests to use for each row: three if any row of the file has a legacy digest,
     /// and otherwise one.
     readings: usize,
@@ -57,16 +42,17 @@ struct Comparer<'a> {
 pub(super) async fn run(
     import: &Import<'_>,
     dry_run: &DryRun,
-    mut rows: Playback<Staged>,
-    has_former_digests: bool,
+    mut rows: SpoolReader<StagedRow>,
+    has_legacy_digests: bool,
     report: &Report<'_>,
     summary: &mut Summary,
 ) -> Result<Comparison, Error> {
-    let readings = if has_former_digests { 3 } else { 1 };
-    let tally = Tally::new(rows.count * readings as u64)?;
-    let mut comparer = Comparer { import, dry_run, tally, readings, block: None };
-    let (mut good, claimed, sample) = (Tape::new()?, Tally::new(rows.count)?, Sample::default());
-    let mut overlap = Overlap { rows: 0, known: 0, first_lines: Vec::new(), claimed, sample };
+    let readings = if has_legacy_digests { 3 } else { 1 };
+    let counter = DiskCounter::new(rows.count * readings as u64)?;
+    let mut comparer = Comparer { import, dry_run, counter, readings, block: None };
+    let (mut good, known_ids, sample) =
+        (Spool::new()?, DiskCounter::new(rows.count)?, Sample::default());
+    let mut overlap = Overlap { rows: 0, known: 0, first_lines: Vec::new(), known_ids, sample };
     let mut all = Sha256::new_with_prefix([import.chain.server(), import.chain.name()].join("\0"));
     while let Some(batch) = rows.batch()? {
         for (row, fault) in comparer.batch(batch).await? {
@@ -80,9 +66,13 @@ pub(super) async fn run(
             all.update([b"\0", row.id.as_bytes()].concat());
             good.push(&row)?;
         }
-        import.tell(rows.progress("comparing"));
+        import.notify(rows.progress("comparing"));
     }
-    Ok(Comparison { rows: good.rewind()?, overlap, mark: Mark::new(import.marks, &all.finalize()) })
+    Ok(Comparison {
+        rows: good.rewind()?,
+        overlap,
+        marker: Marker::new(import.markers, &all.finalize()),
+    })
 }
 
 impl Comparer<'_> {
@@ -90,27 +80,27 @@ impl Comparer<'_> {
     /// it is.
     async fn batch(
         &mut self,
-        mut rows: Vec<Staged>,
-    ) -> Result<Vec<(Staged, Option<String>)>, Error> {
-        let (mut faults, mut former_ids) = (vec![None; rows.len()], Vec::new());
+        mut rows: Vec<StagedRow>,
+    ) -> Result<Vec<(StagedRow, Option<String>)>, Error> {
+        let (mut faults, mut legacy_ids) = (vec![None; rows.len()], Vec::new());
         for (place, row) in rows.iter_mut().enumerate() {
             if !row.has_own_id {
                 let mut ids = self.ids(row)?.into_iter();
-                row.id = ids.next().unwrap_or_default();
-                former_ids.extend(ids.filter(|id| *id != row.id).map(|id| (place, id)));
-            } else if self.tally.count(&[b"own", row.id.as_bytes()])? > 0 {
+                row.id = ids.next().expect("a row has at least one digest");
+                legacy_ids.extend(ids.filter(|id| *id != row.id).map(|id| (place, id)));
+            } else if self.counter.count(&[b"own", row.id.as_bytes()])? > 0 {
                 faults[place] =
-                    Some(format!("an earlier row has the event_id {} too", shown(&row.id)));
+                    Some(format!("an earlier row has the event_id {} too", quote(&row.id)));
             }
         }
         let outcomes = self.import.outcomes(rows.iter().map(|row| &*row.id)).await?;
         for (row, outcome) in rows.iter_mut().zip(&outcomes) {
             row.is_known = outcome.is_some();
         }
-        former_ids.dedup();
-        former_ids.retain(|(place, _)| !rows[*place].is_known);
-        let found = self.import.outcomes(former_ids.iter().map(|(_, id)| &**id)).await?;
-        for ((place, id), outcome) in former_ids.into_iter().zip(found) {
+        legacy_ids.dedup();
+        legacy_ids.retain(|(place, _)| !rows[*place].is_known);
+        let found = self.import.outcomes(legacy_ids.iter().map(|(_, id)| &**id)).await?;
+        for ((place, id), outcome) in legacy_ids.into_iter().zip(found) {
             // A row that was rejected under its legacy id is in no block, and may be accepted now.
             if outcome.is_some_and(|it| it.status != Status::Rejected) && !rows[place].is_known {
                 (rows[place].id, rows[place].is_known) = (id, true);
@@ -132,7 +122,7 @@ impl Comparer<'_> {
                     None
                 }
                 BulkResult::Accepted(Outcome { status: Status::Rejected, message, .. }) => {
-                    Some(row.fate(&format!("a rule would reject it: {message}")))
+                    Some(row.describe(&format!("a rule would reject it: {message}")))
                 }
                 BulkResult::Accepted(_) => None,
                 BulkResult::Refused(it) => self.refused(row, outcomes[at].as_ref(), &it).await?,
@@ -142,11 +132,11 @@ impl Comparer<'_> {
     }
 
     /// Returns the row's id, followed by the ids that release 0.1.0 gave it.
-    fn ids(&mut self, row: &Staged) -> Result<Vec<String>, Error> {
+    fn ids(&mut self, row: &StagedRow) -> Result<Vec<String>, Error> {
         let readings = (0_u8..).zip(row.digests()).take(self.readings);
         readings
             .map(|(reading, digest)| {
-                let earlier = self.tally.count(&[&[reading], digest.as_bytes()])?;
+                let earlier = self.counter.count(&[&[reading], digest.as_bytes()])?;
                 Ok(event_id(digest, earlier, self.import.batch))
             })
             .collect()
@@ -156,12 +146,12 @@ impl Comparer<'_> {
     /// form: signed, as release 0.1.0 read it, or just sent by a concurrent run.
     async fn refused(
         &mut self,
-        row: &mut Staged,
+        row: &mut StagedRow,
         outcome: Option<&Outcome>,
         refusal: &Refusal,
     ) -> Result<Option<String>, Error> {
         if refusal.status_code != ID_CONFLICT || !refusal.other.contains_key("event_id") {
-            return Ok(Some(row.fate(&format!("refused: {refusal}"))));
+            return Ok(Some(row.describe(&format!("refused: {refusal}"))));
         }
         row.is_known = match outcome {
             Some(outcome) => self.is_stored(row, outcome).await?,
@@ -171,95 +161,31 @@ impl Comparer<'_> {
         let why = match (row.has_own_id, outcome) {
             _ if row.is_known => return Ok(None),
             (true, Some(_)) => {
-                format!("the chain has the event_id {} with other content", shown(&row.id))
+                format!("the chain has the event_id {} with other content", quote(&row.id))
             }
-            (true, None) => format!("the event_id {} belongs to another party", shown(&row.id)),
+            (true, None) => format!("the event_id {} belongs to another party", quote(&row.id)),
             (false, _) => "another party has imported an equal row; give --batch NAME".into(),
         };
-        Ok(Some(row.fate(&format!("refused: {why}"))))
+        Ok(Some(row.describe(&format!("refused: {why}"))))
     }
 
     /// Returns whether the stored event with this `outcome` has the same content as `row`. Returns
     /// `false` if the API key may not read blocks.
-    async fn is_stored(&mut self, row: &Staged, outcome: &Outcome) -> Result<bool, Error> {
-        let (Import { chain, patience, .. }, Some((number, index))) =
+    async fn is_stored(&mut self, row: &StagedRow, outcome: &Outcome) -> Result<bool, Error> {
+        let (Import { chain, policy, .. }, Some((number, index))) =
             (self.import, outcome.block.zip(outcome.index))
         else {
             return Ok(false);
         };
         if self.block.as_ref().is_none_or(|block| block.index != number) {
-            self.block = if_allowed(patience.retry(async || chain.block(number).await).await)?;
+            self.block = if_allowed(policy.retry(async || chain.block(number).await).await)?;
         }
         let event = self.block.as_ref().and_then(|block| block.events.get(index as usize));
         let Some(stored) = event.and_then(|it| stored_row(it.get(), chain.name())) else {
             return Ok(false);
         };
-        let ([digest, formers @ ..], stored) = (row.digests(), Staged::new(row.line, stored));
-        let [stored_digest, stored_former, _] = stored.digests();
-        Ok(stored.id == row.id && (stored_digest == digest || formers.contains(&stored_former)))
-    }
-}
-
-/// Turns a 403 error, which means that the API key lacks the scope for the request, into `None`.
-pub(super) fn if_allowed<T>(answer: Result<T, rest::Error>) -> Result<Option<T>, Error> {
-    match answer {
-        Err(error) if error.status() == Some(403) => Ok(None),
-        answer => Ok(Some(answer?)),
-    }
-}
-
-impl Import<'_> {
-    /// Returns the current outcome of each id, or `None` for an id that the chain does not have.
-    pub(super) async fn outcomes(
-        &self,
-        ids: impl IntoIterator<Item = &str>,
-    ) -> Result<Vec<Option<Outcome>>, Error> {
-        let (ids, mut outcomes) = (Vec::from_iter(ids), Vec::new());
-        for ids in ids.chunks(selvage_event::limits::BULK_EVENTS_MAX) {
-            let ask =
-                async || self.chain.outcomes(ids, Some((Wait::Ordered, Duration::ZERO))).await;
-            outcomes.extend(self.patience.retry(ask).await?);
-        }
-        match outcomes.len() == ids.len() {
-            true => Ok(outcomes),
-            false => Err(rest::Error::Garbled("an outcome for each id").into()),
-        }
-    }
-
-    /// Calls `each` with every event of an entity, oldest first. Returns `false` if the API key may
-    /// not read them.
-    pub(super) async fn trace(
-        &self,
-        entity: &str,
-        mut each: impl FnMut(&str) -> Result<(), Error>,
-    ) -> Result<bool, Error> {
-        let mut cursor = None;
-        loop {
-            let ask = async || self.chain.trace(entity, cursor.as_deref()).await;
-            let Some(page) = if_allowed(self.patience.retry(ask).await)? else { return Ok(false) };
-            page.events.iter().try_for_each(|event| each(event.get()))?;
-            cursor = page.next_cursor;
-            if cursor.is_none() {
-                return Ok(true);
-            }
-        }
-    }
-}
-
-impl Overlap {
-    fn add(&mut self, row: &Staged) -> Result<(), Error> {
-        if row.has_own_id {
-            return Ok(());
-        }
-        self.rows += 1;
-        if !row.is_known {
-            self.sample.offer(row);
-            return Ok(());
-        }
-        self.known += 1;
-        if self.first_lines.len() < LINES_SHOWN {
-            self.first_lines.push(row.line);
-        }
-        self.claimed.count(&[row.id.as_bytes()]).map(drop)
+        let ([digest, legacies @ ..], stored) = (row.digests(), StagedRow::new(row.line, stored));
+        let [stored_digest, stored_legacy, _] = stored.digests();
+        Ok(stored.id == row.id && (stored_digest == digest || legacies.contains(&stored_legacy)))
     }
 }

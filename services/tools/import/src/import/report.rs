@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use crate::{Notice, Tell};
+use crate::notice::{Notice, Notify};
 
 /// The most rows that are listed for the same problem.
 const EXAMPLES_MAX: u64 = 5;
@@ -13,7 +13,7 @@ const FAULTS_MAX: usize = 30;
 /// Reports rows that are not imported. It prints the counts when it is dropped, so that they appear
 /// even after an error.
 pub(super) struct Report<'a> {
-    tell: Tell<'a>,
+    notify: Notify<'a>,
     names_every_row: bool,
     faults: RefCell<Vec<Fault>>,
 }
@@ -27,19 +27,19 @@ struct Fault {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(tell: Tell<'a>, names_every_row: bool) -> Self {
-        Self { tell, names_every_row, faults: RefCell::default() }
+    pub(super) fn new(notify: Notify<'a>, names_every_row: bool) -> Self {
+        Self { notify, names_every_row, faults: RefCell::default() }
     }
 
     pub(super) fn bad(&self, line: u64, cause: String) {
         if self.is_example(line, &cause) {
-            (self.tell)(Notice::BadRow { line, cause });
+            (self.notify)(Notice::BadRow { line, cause });
         }
     }
 
     pub(super) fn left_out(&self, line: u64, what: &str) {
         if self.is_example(line, what) {
-            (self.tell)(Notice::Note(format!("line {line} is left out: {what}")));
+            (self.notify)(Notice::Note(format!("line {line} is left out: {what}")));
         }
     }
 
@@ -69,10 +69,10 @@ impl Drop for Report<'_> {
         for Fault { pattern, first_line, rows } in self.faults.take() {
             let which = match pattern {
                 Some(_) => format!("are like line {first_line}"),
-                None => "have yet other faults".into(),
+                None => "have other problems".into(),
             };
             if rows > EXAMPLES_MAX {
-                (self.tell)(Notice::Note(format!(
+                (self.notify)(Notice::Note(format!(
                     "{rows} rows {which}, and {} of them are not named; --list-rows names all",
                     rows - EXAMPLES_MAX
                 )));

@@ -9,41 +9,50 @@ use std::time::Duration;
 use selvage_client::rest::{self, BulkResult, DryRun, Outcome, RawJson, Refusal, Status, Wait};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{Import, Summary, report::Report, staged::Staged};
-use crate::{Error, read::with_member, send::seal, tape::Playback};
+use crate::{
+    error::Error,
+    import::{
+        job::{Import, Summary},
+        report::Report,
+        staged::StagedRow,
+    },
+    read::json_text::with_member,
+    send::sign_and_encode,
+    spool::SpoolReader,
+};
 
 /// The most acknowledged batches that may be waiting for their outcomes.
 const BATCHES_AHEAD: usize = 8;
 /// How long one request for outcomes may wait on the server.
-const QUESTION_TIME: Duration = Duration::from_secs(10);
+const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for the Committer after the last row, so that the user can read the state
 /// straight away.
-const SETTLING_TIME: Duration = Duration::from_secs(3);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const ID_CONFLICT: u16 = 409;
 
 /// A batch of rows, each with the server's refusal if it was not accepted.
-type Batch = Vec<(Staged, Option<Refusal>)>;
+type Batch = Vec<(StagedRow, Option<Refusal>)>;
 
 pub(super) async fn run(
     import: &Import<'_>,
-    mut rows: Playback<Staged>,
+    mut rows: SpoolReader<StagedRow>,
     report: &Report<'_>,
 ) -> Result<Summary, Error> {
     let (sender, mut acknowledged) = mpsc::channel(BATCHES_AHEAD);
     let send = async move {
         while let Some(batch) = rows.batch()? {
             let _ = sender.send(send_new(import, batch).await?).await;
-            import.tell(rows.progress("sending"));
+            import.notify(rows.progress("sending"));
         }
         Ok(())
     };
     let follow = async {
         let (mut summary, mut last) = (Summary::default(), None);
         while let Some(batch) = acknowledged.recv().await {
-            last = sum_up(import, batch, report, &mut summary).await?.or(last);
+            last = count_outcomes(import, batch, report, &mut summary).await?.or(last);
         }
         // The result does not matter, because the rows are already in blocks.
-        let settling = Some((Wait::Committed, SETTLING_TIME));
+        let settling = Some((Wait::Committed, COMMIT_TIMEOUT));
         let _ = import.chain.outcomes(last.as_slice(), settling).await;
         Ok::<_, Error>(summary)
     };
@@ -51,10 +60,10 @@ pub(super) async fn run(
 }
 
 /// Sends the rows that the chain does not have.
-async fn send_new(import: &Import<'_>, rows: Vec<Staged>) -> Result<Batch, Error> {
+async fn send_new(import: &Import<'_>, rows: Vec<StagedRow>) -> Result<Batch, Error> {
     let new: Vec<_> = rows.iter().filter(|row| !row.is_known).collect();
     let mut results = submit(import, &new, None).await?.into_iter();
-    let settle = |mut row: Staged| match (!row.is_known).then(|| results.next()).flatten() {
+    let settle = |mut row: StagedRow| match (!row.is_known).then(|| results.next()).flatten() {
         // A concurrent run has just sent this row, with a different spelling or signature.
         Some(BulkResult::Refused(it)) if it.status_code == ID_CONFLICT && is_ours(&row, &it) => {
             row.is_known = true;
@@ -70,19 +79,19 @@ async fn send_new(import: &Import<'_>, rows: Vec<Staged>) -> Result<Batch, Error
 /// is recorded.
 pub(super) async fn submit(
     import: &Import<'_>,
-    rows: &[&Staged],
+    rows: &[&StagedRow],
     dry_run: Option<&DryRun>,
 ) -> Result<Vec<BulkResult>, Error> {
-    let request = |row: &&Staged| {
+    let request = |row: &&StagedRow| {
         let text = match row.has_own_id {
             true => row.request.clone(),
             false => with_member(&row.request, "event_id", &row.id),
         };
-        seal(text, import.chain, import.key.filter(|_| !row.is_signed))
+        sign_and_encode(text, import.chain, import.key.filter(|_| !row.is_signed))
     };
     let requests: Vec<RawJson> = rows.iter().map(request).collect::<Result<_, _>>()?;
 
-    let (mut done, mut backoff) = (Vec::new(), import.patience.backoff());
+    let (mut done, mut backoff) = (Vec::new(), import.policy.backoff());
     while done.len() < requests.len() {
         let (before, rest) = (done.len(), &requests[done.len()..]);
         let answer = match dry_run {
@@ -92,7 +101,7 @@ pub(super) async fn submit(
         let results = match answer {
             Ok(answer) => answer.results,
             Err(error) => {
-                import.patience.bear(&mut backoff, error).await?;
+                import.policy.pause_or_fail(&mut backoff, error).await?;
                 continue;
             }
         };
@@ -107,7 +116,10 @@ pub(super) async fn submit(
                     if done.len() > before {
                         backoff.reset();
                     }
-                    import.patience.bear(&mut backoff, rest::Error::Refused(refusal)).await?;
+                    import
+                        .policy
+                        .pause_or_fail(&mut backoff, rest::Error::Refused(refusal))
+                        .await?;
                     break;
                 }
                 result => done.push(result),
@@ -117,12 +129,12 @@ pub(super) async fn submit(
     Ok(done)
 }
 
-fn is_ours(row: &Staged, refusal: &Refusal) -> bool {
+fn is_ours(row: &StagedRow, refusal: &Refusal) -> bool {
     !row.has_own_id && refusal.other.contains_key("event_id")
 }
 
 /// Adds a batch's outcomes to `summary`, and returns the id of the last row that is in a block.
-pub(super) async fn sum_up(
+pub(super) async fn count_outcomes(
     import: &Import<'_>,
     batch: Batch,
     report: &Report<'_>,
@@ -143,27 +155,29 @@ pub(super) async fn sum_up(
                 format!("{status} in an earlier run, which is final: {message}")
             }
             (Some(Outcome { status, message, .. }), _) => format!("{status}: {message}"),
-            (None, refusal) => refusal.map(|it| format!("refused: {it}")).unwrap_or_default(),
+            (None, refusal) => {
+                format!("refused: {}", refusal.expect("only a refused row has no outcome"))
+            }
         };
         summary.failed += 1;
-        report.bad(row.line, row.fate(&cause));
+        report.bad(row.line, row.describe(&cause));
     }
     Ok(last)
 }
 
 /// Waits until every row has its final outcome. A row without an `expected_version` cannot
 /// conflict, so it is final once it is in a block.
-async fn final_outcomes(import: &Import<'_>, rows: &[&Staged]) -> Result<Vec<Outcome>, Error> {
+async fn final_outcomes(import: &Import<'_>, rows: &[&StagedRow]) -> Result<Vec<Outcome>, Error> {
     let wait =
         if rows.iter().any(|it| it.is_conditional) { Wait::Committed } else { Wait::Ordered };
     let (ids, start): (Vec<&str>, _) = (rows.iter().map(|row| &*row.id).collect(), Instant::now());
     loop {
-        let ask = async || import.chain.outcomes(&ids, Some((wait, QUESTION_TIME))).await;
-        let outcomes: Option<Vec<_>> = import.patience.retry(ask).await?.into_iter().collect();
+        let ask = async || import.chain.outcomes(&ids, Some((wait, POLL_TIMEOUT))).await;
+        let outcomes: Option<Vec<_>> = import.policy.retry(ask).await?.into_iter().collect();
         let outcomes = outcomes.ok_or(rest::Error::Garbled("the events that it acknowledged"))?;
         let unfinished =
             rows.iter().zip(&outcomes).find_map(|(row, outcome)| match outcome.status {
-                Status::Pending => Some((row.line, "it is in no block yet")),
+                Status::Pending => Some((row.line, "it is not in a block yet")),
                 Status::Ordered if row.is_conditional && !outcome.lacks_committer() => {
                     Some((row.line, "no Committer has decided it yet"))
                 }
@@ -171,8 +185,8 @@ async fn final_outcomes(import: &Import<'_>, rows: &[&Staged]) -> Result<Vec<Out
             });
         match unfinished {
             None => return Ok(outcomes),
-            Some((line, what)) if start.elapsed() > import.patience.time => {
-                return Err(Error::Unfinished(format!("line {line} is on record, but {what}")));
+            Some((line, what)) if start.elapsed() > import.policy.timeout => {
+                return Err(Error::Unfinished(format!("line {line} is recorded, but {what}")));
             }
             Some(_) => {}
         }

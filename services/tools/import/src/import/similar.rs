@@ -5,7 +5,7 @@
 //! scope `events` may not read those, so the chain is also probed for the ids that the rows would
 //! have had before such a change.
 
-mod likeness;
+mod features;
 mod probes;
 #[cfg(test)]
 mod tests;
@@ -14,43 +14,26 @@ use std::collections::{BTreeMap, HashMap};
 
 use selvage_client::rest::Status;
 
-use self::{
-    likeness::Likeness,
-    probes::{earlier_ids, paddings},
-};
-use super::{Import, compare::Overlap, staged::Staged};
 use crate::{
-    Error,
+    error::Error,
+    import::{
+        job::Import,
+        overlap::Overlap,
+        similar::{
+            features::Features,
+            probes::{Match, earlier_ids, paddings},
+        },
+        staged::StagedRow,
+    },
     read::{
-        identity::{ID_PREFIX, event_id},
-        stored_row,
+        object::stored_row,
+        row_id::{ID_PREFIX, event_id},
     },
 };
 
-/// The number of new rows in the sample.
-const SAMPLE_ROWS: usize = 64;
 /// The most identical rows whose ids are tried, to find out whether a stored event belongs to the
 /// same batch.
 const EQUAL_ROWS_MAX: u64 = 8;
-
-/// The new rows with the lowest ids. Ids are hashes, so this is a random sample of the file.
-#[derive(Default)]
-pub(super) struct Sample(BTreeMap<String, Staged>);
-
-impl Sample {
-    pub(super) fn offer(&mut self, row: &Staged) {
-        let is_full = self.0.len() == SAMPLE_ROWS;
-        if !is_full || self.0.last_key_value().is_some_and(|(last, _)| row.id < *last) {
-            self.0.insert(row.id.clone(), row.clone());
-            if is_full {
-                self.0.pop_last();
-            }
-        }
-    }
-}
-
-/// The line number of a row, and the id of an earlier event that it resembles.
-pub(super) type Match = (u64, String);
 
 /// Returns the first row that resembles a previously imported event, if most of the file's rows are
 /// new and resemble such events. Each event counts at most once, and not at all if it is one of the
@@ -63,8 +46,8 @@ pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Optio
     }
     let mut entities: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for row in overlap.sample.0.values() {
-        let likeness = Likeness::of(&row.request);
-        entities.entry(row.names().entity_id).or_default().push((row, likeness));
+        let features = Features::of(&row.request);
+        entities.entry(row.names().entity_id).or_default().push((row, features));
     }
     let mut matches: HashMap<String, u64> = HashMap::new();
     'entities: for (entity, unmatched) in &mut entities {
@@ -75,13 +58,13 @@ pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Optio
             let compare = |event: &str| {
                 let stored =
                     (!unmatched.is_empty()).then(|| stored_row(event, import.chain.name()));
-                let Some(stored) = stored.flatten().map(|row| Staged::new(0, row)) else {
+                let Some(stored) = stored.flatten().map(|row| StagedRow::new(0, row)) else {
                     return Ok(());
                 };
-                let likeness = Likeness::of(&stored.request);
-                if let Some(place) = unmatched.iter().position(|(_, it)| it.resembles(&likeness))
+                let features = Features::of(&stored.request);
+                if let Some(place) = unmatched.iter().position(|(_, it)| it.resembles(&features))
                     && is_of_batch(&stored, import.batch)
-                    && overlap.claimed.get(&[stored.id.as_bytes()])? == 0
+                    && overlap.known_ids.get(&[stored.id.as_bytes()])? == 0
                 {
                     matches.insert(stored.id, unmatched.swap_remove(place).0.line);
                 }
@@ -98,7 +81,7 @@ pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Optio
     let outcomes = import.outcomes(probes.iter().map(|(_, id)| &**id)).await?;
     for ((line, id), outcome) in probes.into_iter().zip(outcomes) {
         if outcome.is_some_and(|it| it.status != Status::Rejected)
-            && overlap.claimed.get(&[id.as_bytes()])? == 0
+            && overlap.known_ids.get(&[id.as_bytes()])? == 0
             && !matches.values().any(|matched| *matched == line)
         {
             matches.entry(id).or_insert(line);
@@ -110,7 +93,7 @@ pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Optio
 
 /// Returns whether a stored event came from an import with this `batch` name. If the name is empty,
 /// any import counts.
-fn is_of_batch(stored: &Staged, batch: &str) -> bool {
+fn is_of_batch(stored: &StagedRow, batch: &str) -> bool {
     let is_source = |digest| (0..EQUAL_ROWS_MAX).any(|it| event_id(digest, it, batch) == stored.id);
     stored.id.starts_with(ID_PREFIX)
         && (batch.is_empty() || stored.digests().into_iter().any(is_source))

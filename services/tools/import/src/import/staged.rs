@@ -5,18 +5,14 @@ use std::borrow::Cow;
 use selvage_event::limits::{BULK_BYTES_MAX, BULK_EVENTS_MAX};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Error, Notice,
-    read::{Row, shown},
-    tape::Playback,
-};
+use crate::{error::Error, notice::Notice, quote::quote, read::row::Row, spool::SpoolReader};
 
 /// A batch ends with the row that takes it past this size. The margin leaves room for ids and
 /// signatures.
 const BATCH_BYTES: usize = BULK_BYTES_MAX / 4;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Staged {
+pub(super) struct StagedRow {
     pub(super) line: u64,
     /// The event's id. If the file gives none, this is empty until the row is compared with the
     /// chain.
@@ -26,9 +22,9 @@ pub(super) struct Staged {
     /// The row's digest in hex.
     digest: String,
     /// The row's two legacy digests. Each is `None` if it equals `digest`.
-    former_digests: [Option<String>; 2],
+    legacy_digests: [Option<String>; 2],
     /// The values as release 0.1.0 read them, or empty if they are the same as today's.
-    pub(super) former_values: Vec<(String, String)>,
+    pub(super) legacy_values: Vec<(String, String)>,
     pub(super) is_conditional: bool,
     pub(super) is_signed: bool,
     /// Whether the chain already had the event when the import began.
@@ -43,17 +39,17 @@ pub(super) struct Names {
     pub(super) event_type: String,
 }
 
-impl Staged {
+impl StagedRow {
     pub(super) fn new(line: u64, row: Row) -> Self {
         Self {
             line,
             has_own_id: row.id.is_some(),
             id: row.id.unwrap_or_default(),
             digest: hex::encode(row.digest),
-            former_digests: row
-                .former_digests
+            legacy_digests: row
+                .legacy_digests
                 .map(|it| (it != row.digest).then(|| hex::encode(it))),
-            former_values: row.former_values,
+            legacy_values: row.legacy_values,
             is_conditional: row.is_conditional,
             is_signed: row.is_signed,
             is_known: false,
@@ -64,12 +60,12 @@ impl Staged {
     /// Returns the row's digest, followed by its two legacy digests.
     pub(super) fn digests(&self) -> [&str; 3] {
         let [one, other] =
-            self.former_digests.each_ref().map(|it| it.as_ref().unwrap_or(&self.digest));
+            self.legacy_digests.each_ref().map(|it| it.as_ref().unwrap_or(&self.digest));
         [&self.digest, one, other]
     }
 
-    pub(super) fn has_former_digest(&self) -> bool {
-        self.former_digests.iter().any(Option::is_some)
+    pub(super) fn has_legacy_digest(&self) -> bool {
+        self.legacy_digests.iter().any(Option::is_some)
     }
 
     /// Returns the event's JSON. A request with a JWS holds it as a string in `signed_text`.
@@ -82,25 +78,27 @@ impl Staged {
         envelope.flatten().map_or(self.request.as_str().into(), |it| it.signed_text.into())
     }
 
+    /// Returns the entity and type. A signed event is the user's own text, so they may be unreadable,
+    /// and are then empty.
     pub(super) fn names(&self) -> Names {
         serde_json::from_str(&self.event()).unwrap_or_default()
     }
 
     /// Appends the row's event type and entity to the message `what`, so that the user can find the
     /// row.
-    pub(super) fn fate(&self, what: &str) -> String {
+    pub(super) fn describe(&self, what: &str) -> String {
         let Names { entity_id, event_type } = self.names();
-        format!("{what} (the event {} of {})", shown(&event_type), shown(&entity_id))
+        format!("{what} (the event {} of {})", quote(&event_type), quote(&entity_id))
     }
 }
 
-impl Playback<Staged> {
+impl SpoolReader<StagedRow> {
     pub(super) fn progress(&self, stage: &'static str) -> Notice {
         Notice::Progress { stage, done: self.taken, total: Some(self.count) }
     }
 
     /// Reads as many rows as fit in one bulk request, or returns `None` at the end.
-    pub(super) fn batch(&mut self) -> Result<Option<Vec<Staged>>, Error> {
+    pub(super) fn batch(&mut self) -> Result<Option<Vec<StagedRow>>, Error> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < BULK_EVENTS_MAX
             && bytes < BATCH_BYTES

@@ -4,10 +4,9 @@
 use selvage_event::json::Json;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Decimal,
-    number::{self, FRACTION_DIGITS_MAX, WHOLE_DIGITS_MAX, are_digits},
-    time::Written,
+use crate::read::{
+    number::{self, Decimal, FRACTION_DIGITS_MAX, WHOLE_DIGITS_MAX, are_digits},
+    time::ParsedDate,
 };
 
 /// The words, in lower case, that programs and people write in place of a missing value.
@@ -18,7 +17,7 @@ const PLACEHOLDERS: &str = "null (null) <null> \\n n/a n.a. na <na> nan nat none
 const OPEN_ERRORS: &str = "#N/A #NV #N/D #N/B #N/V #ND #Н/Д #SAKNAS #I/T #YOK #NEDOSTUPNÝ \
     #NENÍ_K_DISPOZICI #HIÁNYZIK #GETTING_DATA";
 /// The words for true and false. Spreadsheets write them in capitals, in the user's language.
-const TRUTHS: [(&str, &str); 12] = [
+const BOOLEANS: [(&str, &str); 12] = [
     ("WAHR", "FALSCH"),
     ("VRAI", "FAUX"),
     ("VERDADERO", "FALSO"),
@@ -61,25 +60,25 @@ pub(super) enum Kind {
     /// A workbook's number, as JSON.
     Number,
     /// A workbook's `TRUE` or `FALSE`.
-    Truth,
+    Boolean,
     /// A workbook's date, in ISO 8601.
     Date,
 }
 
 /// What a cell appears to hold, judged without the rest of its column.
-pub(super) enum Look {
+pub(super) enum CellClass {
     Empty,
     /// A word for a missing value, such as `NULL`.
     Placeholder,
     /// A spreadsheet error, such as `#DIV/0!`.
-    Failure,
-    Truth(bool),
+    SpreadsheetError,
+    Boolean(bool),
     /// A number, with its value if read with a decimal point and with a decimal comma. At least one
     /// of the two is present.
     Number([Option<String>; 2]),
     /// A number like `4.00638E+12`, which may be a code that has lost digits.
     Rounded,
-    Date(Written),
+    Date(ParsedDate),
     /// A value that occurs only in a column of codes, such as `007` or `A17`.
     Code,
     /// A number with a unit or other decoration, such as `12 kg`, `(7.25)` or `ca. 30`.
@@ -98,50 +97,50 @@ impl Cell {
     }
 
     /// Classifies the cell. `decimal` is the decimal mark that the user has chosen, if any.
-    pub(super) fn look(&self, decimal: Option<Decimal>) -> Look {
+    pub(super) fn classify(&self, decimal: Option<Decimal>) -> CellClass {
         let text = self.trimmed();
         let is_untyped = matches!(self.0, Kind::Bare | Kind::Quoted);
         match self.0 {
-            _ if text.is_empty() => return Look::Empty,
-            Kind::Formula => return Look::Code,
-            _ if number::is_rounded(text) => return Look::Rounded,
-            Kind::Number => return Look::Number([Some(text.into()), Some(text.into())]),
+            _ if text.is_empty() => return CellClass::Empty,
+            Kind::Formula => return CellClass::Code,
+            _ if number::is_rounded(text) => return CellClass::Rounded,
+            Kind::Number => return CellClass::Number([Some(text.into()), Some(text.into())]),
             _ => {}
         }
         let read = |mark: Decimal| decimal.is_none_or(|it| it == mark).then(|| mark.read(text))?;
         if is_untyped && let readings @ ([Some(_), _] | [_, Some(_)]) = Decimal::BOTH.map(read) {
-            Look::Number(readings)
-        } else if let Some(truth) = truth(text).filter(|_| self.0 != Kind::Text) {
-            Look::Truth(truth)
-        } else if is_failure(text) {
-            Look::Failure
+            CellClass::Number(readings)
+        } else if let Some(boolean) = boolean(text).filter(|_| self.0 != Kind::Text) {
+            CellClass::Boolean(boolean)
+        } else if is_spreadsheet_error(text) {
+            CellClass::SpreadsheetError
         } else if PLACEHOLDERS.split(' ').any(|it| it.eq_ignore_ascii_case(text)) {
-            Look::Placeholder
+            CellClass::Placeholder
         } else if self.0 != Kind::Text
-            && let Some(date) = Written::parse(text).filter(Written::is_plainly_a_date)
+            && let Some(date) = ParsedDate::parse(text).filter(ParsedDate::is_plainly_a_date)
         {
-            Look::Date(date)
+            CellClass::Date(date)
         } else if is_code(text) {
-            Look::Code
+            CellClass::Code
         } else if is_amount(text) {
-            Look::Amount
+            CellClass::Amount
         } else {
-            Look::Words
+            CellClass::Words
         }
     }
 }
 
-pub(crate) fn truth(text: &str) -> Option<bool> {
+pub(crate) fn boolean(text: &str) -> Option<bool> {
     match text {
         _ if text.eq_ignore_ascii_case("true") => Some(true),
         _ if text.eq_ignore_ascii_case("false") => Some(false),
-        _ => TRUTHS.iter().find(|it| it.0 == text || it.1 == text).map(|it| it.0 == text),
+        _ => BOOLEANS.iter().find(|it| it.0 == text || it.1 == text).map(|it| it.0 == text),
     }
 }
 
 /// Returns whether `text` is a spreadsheet error, or the `#####` that a column shows when it is too
 /// narrow.
-pub(super) fn is_failure(text: &str) -> bool {
+pub(super) fn is_spreadsheet_error(text: &str) -> bool {
     let is_name = |name: &str| {
         name.contains(char::is_uppercase) && !name.contains(|it: char| it.is_lowercase())
     };
@@ -193,7 +192,7 @@ pub(super) fn is_plain(text: &str) -> bool {
 }
 
 /// Infers the JSON value of a word that belongs to no column, such as a command-line argument.
-pub(crate) fn typed(word: &str) -> Json<'_> {
+pub(crate) fn infer_value(word: &str) -> Json<'_> {
     match word.trim() {
         text if is_plain(text) => json_number(text),
         text if text.eq_ignore_ascii_case("true") => Json::Bool(true),

@@ -4,28 +4,29 @@ use std::collections::VecDeque;
 
 use selvage_event::limits::EVENT_BYTES_MAX;
 
-use super::{
-    Each, Options, Reading,
-    cell::{Cell, Kind, Record},
-    header::{HEAD_ROWS_MAX, Header, Search},
-    record::{self, Cut},
-    source::{Line, Source},
-    table::Table,
+use crate::{
+    error::Error,
+    read::{
+        cell::{Cell, Kind, Record},
+        header::{HEAD_ROWS_MAX, Header, Search},
+        options::{Context, Options},
+        record::{self, SEPARATORS, Split},
+        row::Each,
+        source::{Line, Source},
+        table::Table,
+    },
 };
-use crate::Error;
 
-pub(super) const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
-
-pub(super) fn read(source: Source, reading: Reading, each: Each) -> Result<(), Error> {
+pub(super) fn read(source: Source, context: Context, each: Each) -> Result<(), Error> {
     let mut lines = Lines::open(source)?;
-    let (header, separator, above) = find_header(&mut lines, reading.options)?;
+    let (header, separator, above) = find_header(&mut lines, context.options)?;
     let is_export = header.is_export();
-    let mut table = Table::new(header, above, reading)?;
+    let mut table = Table::new(header, above, context)?;
     while let Some(first) = lines.next()? {
         let line = first.number;
-        match record::cut(first, separator, is_export, || lines.next())? {
-            Cut::Cells(cells) => table.push(Record { line, cells })?,
-            Cut::Bad(cause) => table.push_bad(line, cause)?,
+        match record::split_record(first, separator, is_export, || lines.next())? {
+            Split::Cells(cells) => table.push(Record { line, cells })?,
+            Split::Bad(cause) => table.push_bad(line, cause)?,
         }
     }
     table.finish(each)
@@ -67,18 +68,24 @@ fn find_header(lines: &mut Lines, options: &Options) -> Result<(Header, char, Ve
     for (start, first) in lines.head.iter().enumerate().filter(|(_, line)| has_text(line)) {
         let readings = SEPARATORS.into_iter().rev().filter_map(|separator| {
             let mut rest = lines.head.range(start + 1..);
-            let cut = record::cut(first.clone(), separator, true, || Ok(rest.next().cloned()));
-            let Ok(Cut::Cells(cells)) = cut else { return None };
+            let split_record =
+                record::split_record(first.clone(), separator, true, || Ok(rest.next().cloned()));
+            let Ok(Split::Cells(cells)) = split_record else { return None };
             let header = Header::new(first.number, Some(separator), &cells);
             Some((header, separator, lines.head.len() - rest.len()))
         });
-        let best = readings.max_by_key(|(it, ..)| (it.lack(options).is_none(), it.headings.len()));
+        let best = readings
+            .max_by_key(|(it, ..)| (it.missing_column(options).is_none(), it.headings.len()));
         if let Some((header, separator, end)) = best
             && let Some(header) = search.offer(header, options)
         {
             let above = lines.head.drain(..end).take(start);
             let above = above.filter(|line| has_text(line) && !line.text.starts_with("sep="));
-            return Ok((header, separator, above.map(|line| alone(line, separator)).collect()));
+            return Ok((
+                header,
+                separator,
+                above.map(|line| row_above_header(line, separator)).collect(),
+            ));
         }
     }
     Err(search.failure(options))
@@ -86,9 +93,9 @@ fn find_header(lines: &mut Lines, options: &Options) -> Result<(Header, char, Ve
 
 /// Converts a line above the header to a row. A comment, or a line that is not valid CSV, becomes a
 /// single cell.
-fn alone(line: Line, separator: char) -> Record {
-    let cells = match record::cut(line.clone(), separator, false, || Ok(None)) {
-        Ok(Cut::Cells(cells)) if !line.text.starts_with("# ") => cells,
+fn row_above_header(line: Line, separator: char) -> Record {
+    let cells = match record::split_record(line.clone(), separator, false, || Ok(None)) {
+        Ok(Split::Cells(cells)) if !line.text.starts_with("# ") => cells,
         _ => vec![Cell(Kind::Bare, line.text)],
     };
     Record { line: line.number, cells }

@@ -2,14 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{
-    Options, Role,
-    cell::Cell,
-    column::Column,
-    draft::{self, alike},
-    exported, listed, shown,
+use crate::{
+    error::Error,
+    formula::unescape,
+    quote::{quote, quote_list},
+    read::{
+        cell::Cell,
+        column::Column,
+        exported,
+        options::Options,
+        role::{Role, key, same_name},
+    },
 };
-use crate::{Error, export::unguarded};
 
 /// The number of non-empty rows that are searched for the header.
 pub(super) const HEAD_ROWS_MAX: usize = 100;
@@ -43,32 +47,32 @@ impl Header {
 
     /// Describes a required column that the header lacks, and the flag that chooses another.
     /// Returns `None` if nothing is missing.
-    pub(super) fn lack(&self, options: &Options) -> Option<String> {
+    pub(super) fn missing_column(&self, options: &Options) -> Option<String> {
         let [entity, kind, ..] = options.renamed();
         let needs_type = options.event_type.is_none();
         let mut needed = [(entity, ""), (kind, ", or give every row one with --event-type TYPE")]
             .into_iter()
             .take(1 + usize::from(needs_type));
         let ((role, flag, given), or) = needed.find(|(it, _)| !self.has(it.0, options))?;
-        let name = given.or(role.field()).unwrap_or_default();
+        let name = given.or(role.field()).expect("only the columns of fields are required");
         Some(format!("no column {name}; name the one to use with {flag} COLUMN{or}"))
     }
 
     pub(super) fn is_repeated_by(&self, cells: &[Cell]) -> bool {
         cells.len() >= self.headings.len()
-            && self.names().zip(cells).all(|(heading, cell)| alike(heading, &cell.1))
+            && self.names().zip(cells).all(|(heading, cell)| same_name(heading, &cell.1))
     }
 
     /// Creates the table's columns. Details with the same heading are numbered: `unit`, `unit_2`.
     pub(super) fn columns(&self, options: &Options) -> Result<Vec<Column>, Error> {
         let is_export = self.is_export();
-        let mut taken: HashSet<_> = self.names().map(draft::key).collect();
+        let mut taken: HashSet<_> = self.names().map(key).collect();
         let (mut counts, mut columns) = (HashMap::new(), Vec::new());
         for (heading, place) in self.names().zip(1..) {
-            let is_guarded = is_export && self.separator.is_some();
-            let heading = if is_guarded { unguarded(heading) } else { heading.into() };
+            let is_escaped = is_export && self.separator.is_some();
+            let heading = if is_escaped { unescape(heading) } else { heading.into() };
             let detail = exported::prefixed_detail(&heading).filter(|_| is_export);
-            let mut name = draft::key(detail.unwrap_or(&heading));
+            let mut name = key(detail.unwrap_or(&heading));
             if name.is_empty() {
                 name = format!("column_{place}");
             }
@@ -76,7 +80,7 @@ impl Header {
             let used = (role == Role::Detail, role.field().unwrap_or(&name).to_owned());
             let count = counts.entry(used).and_modify(|count| *count += 1).or_insert(1);
             if *count > 1 && role != Role::Detail {
-                let cause = format!("two columns are called {}; rename one", shown(&name));
+                let cause = format!("two columns are called {}; rename one", quote(&name));
                 return Err(Error::at(self.line, cause));
             } else if *count > 1 {
                 while !taken.insert(format!("{name}_{count}")) {
@@ -89,22 +93,11 @@ impl Header {
         let is_there = |name: &&str| columns.iter().any(|column| column.is_called(name));
         match options.named_columns().find(|name| !is_there(name)) {
             Some(name) => {
-                let (name, names) = (shown(name), listed(self.names()));
+                let (name, names) = (quote(name), quote_list(self.names()));
                 Err(Error::at(self.line, format!("there is no column {name}, only {names}")))
             }
             None => Ok(columns),
         }
-    }
-}
-
-impl Options {
-    /// Returns every column name that the user has given to a flag.
-    fn named_columns(&self) -> impl Iterator<Item = &str> {
-        let lists = [&self.text_columns, &self.number_columns, &self.detail_columns];
-        (self.renamed().into_iter().filter_map(|(.., given)| given))
-            .chain(lists.into_iter().flatten().map(|it| &**it))
-            .chain(self.decimals.iter().filter_map(|it| it.column.as_deref()))
-            .chain(self.date_orders.iter().filter_map(|it| it.column.as_deref()))
     }
 }
 
@@ -115,7 +108,7 @@ pub(super) struct Search(Option<((bool, usize), Header)>);
 impl Search {
     /// Returns `header` if it has the required columns, and otherwise remembers it as a candidate.
     pub(super) fn offer(&mut self, header: Header, options: &Options) -> Option<Header> {
-        if header.lack(options).is_none() {
+        if header.missing_column(options).is_none() {
             return Some(header);
         }
         let score = (header.has(Role::Entity, options), header.headings.len());
@@ -129,10 +122,12 @@ impl Search {
         let Some((_, header)) = &self.0 else {
             return Error::Input("the file has no header".into());
         };
-        let (headings, lack) = (listed(header.names()), header.lack(options).unwrap_or_default());
+        let headings = quote_list(header.names());
+        let missing_column =
+            header.missing_column(options).expect("only headers that lack a column are remembered");
         Error::at(
             header.line,
-            format!("this seems to be the header ({headings}), but it has {lack}"),
+            format!("this seems to be the header ({headings}), but it has {missing_column}"),
         )
     }
 }

@@ -6,44 +6,38 @@ use std::borrow::Cow;
 use icu_properties::{CodePointSetData, props::DefaultIgnorableCodePoint};
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
-use super::{
-    cell::{Cell, Kind, is_failure},
-    number, shown,
+use crate::read::{
+    cell::{Cell, Kind, is_spreadsheet_error},
+    error::{NameError, RowError, ValueError},
+    number,
 };
 
 /// Placeholders that are never real names, unlike `NA` and `None`.
 const NO_NAMES: [&str; 8] = ["null", "(null)", "\\n", "n/a", "nan", "<na>", "-", "--"];
 
 /// Rejects a cell of `column` that was damaged by a spreadsheet, or by copying from a web page.
-pub(super) fn check(column: &str, cell: &Cell) -> Result<(), String> {
+pub(super) fn check(column: &str, cell: &Cell) -> Result<(), RowError> {
     let text = cell.trimmed();
     if cell.0 != Kind::Formula {
         check_digits(column, text)?;
     }
-    let fault = if let Some(letter) = text.chars().find(|it| is_invisible(*it)) {
-        format!("has the invisible character U+{:04X}; remove that", u32::from(letter))
-    } else if is_failure(text) {
-        "is a spreadsheet's error; correct its formula".into()
+    let cause = if let Some(letter) = text.chars().find(|it| is_invisible(*it)) {
+        NameError::Invisible(letter.into())
+    } else if is_spreadsheet_error(text) {
+        NameError::SpreadsheetError
     } else if NO_NAMES.iter().any(|it| it.eq_ignore_ascii_case(text)) {
-        "stands for a missing value; fill it in".into()
+        NameError::Placeholder
     } else if cell.0 == Kind::Date {
-        "is a date in the workbook, which may have made it of a code; enter it as text".into()
+        NameError::Date
     } else {
         return Ok(());
     };
-    Err(format!("{column}: {} {fault}, or keep it with --text {column}", shown(text)))
+    Err(RowError::Name { column: column.into(), value: text.into(), cause })
 }
 
 /// Rejects a long code that was saved as a rounded number.
-pub(super) fn check_digits(column: &str, text: &str) -> Result<(), String> {
-    if !number::is_scientific(text) {
-        return Ok(());
-    }
-    Err(format!(
-        "{column}: {} is a long code that a spreadsheet has rounded as a number, so its last \
-         digits are lost; get the file from its source again, and open this column as text",
-        shown(text)
-    ))
+pub(super) fn check_digits(column: &str, text: &str) -> Result<(), RowError> {
+    if number::is_scientific(text) { Err(ValueError::RoundedCode.at(column, text)) } else { Ok(()) }
 }
 
 fn is_invisible(letter: char) -> bool {

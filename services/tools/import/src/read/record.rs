@@ -4,15 +4,17 @@
 //! Common CSV readers let an unclosed quote run to the next quote or to the end of the file, and so
 //! lose rows silently. This parser reports the line of that quote.
 
-use super::{
-    COLUMNS_MAX, ROW_BYTES_MAX,
-    cell::{Cell, Kind},
-    shown,
-    source::Line,
+use crate::{
+    error::Error,
+    quote::quote,
+    read::{
+        cell::{Cell, Kind},
+        limits::{COLUMNS_MAX, ROW_BYTES_MAX},
+        source::Line,
+    },
 };
-use crate::Error;
 
-pub(super) enum Cut {
+pub(super) enum Split {
     Cells(Vec<Cell>),
     /// The reason why the line cannot be split into cells. The next line can still be read.
     Bad(String),
@@ -21,12 +23,12 @@ pub(super) enum Cut {
 /// Splits the record that starts with `line`. A quoted cell may continue on lines from `more`.
 /// `is_standard` says that the file is known to follow RFC 4180, so a backslash never escapes a
 /// quote.
-pub(super) fn cut(
+pub(super) fn split_record(
     mut line: Line,
     separator: char,
     is_standard: bool,
     mut more: impl FnMut() -> Result<Option<Line>, Error>,
-) -> Result<Cut, Error> {
+) -> Result<Split, Error> {
     let is_padding = |letter: char| letter != separator && letter.is_whitespace();
     let ends_cell = |rest: &str| {
         rest.trim_start_matches(is_padding).chars().next().is_none_or(|it| it == separator)
@@ -57,7 +59,7 @@ pub(super) fn cut(
                 }
                 used = unquote(&line.text, &mut text);
             }
-            at += used.unwrap_or_default();
+            at += used.expect("the loop ends only at the closing quote");
             if ends_cell(&line.text[at..]) {
                 cell = Some(match formula(&text) {
                     Some((text, "")) if !is_standard => Cell(Kind::Formula, text),
@@ -79,7 +81,7 @@ pub(super) fn cut(
         let end = rest.find(separator).unwrap_or(rest.len());
         cells.push(cell.unwrap_or_else(|| Cell(Kind::Bare, rest[..end].trim().to_owned())));
         if end == rest.len() {
-            return Ok(Cut::Cells(cells));
+            return Ok(Split::Cells(cells));
         }
         if cells.len() > COLUMNS_MAX {
             return Err(Error::at(line.number, "the row is over the limit of 16,384 columns"));
@@ -94,10 +96,10 @@ fn unclosed(line: u64) -> Error {
     Error::at(line, cause)
 }
 
-fn misquoted(cell: &str, fault: &str) -> Cut {
-    Cut::Bad(format!(
+fn misquoted(cell: &str, fault: &str) -> Split {
+    Split::Bad(format!(
         "the cell {} has {fault}; in CSV, a quote inside quotes is written twice",
-        shown(cell.trim())
+        quote(cell.trim())
     ))
 }
 
@@ -138,3 +140,5 @@ fn escaped_end(text: &str) -> Option<usize> {
         }
     }
 }
+
+pub(super) const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];

@@ -8,7 +8,12 @@ use selvage_event::{
     limits::{DEPTH_MAX, HEX_DIGITS},
 };
 
-use super::{Row, draft, stored_row, with_member};
+use crate::read::{
+    error::RowError,
+    json_text::{self, with_member},
+    object::stored_row,
+    row::Row,
+};
 
 /// Returns whether the object has a signature, and not merely details named `sender` and
 /// `signature`.
@@ -22,16 +27,16 @@ pub(super) fn is_signed(object: &Json) -> bool {
         || (object.get(SIGNED_TEXT).is_some() && object.get("signature").is_some())
 }
 
-pub(super) fn row(object: &Json, chain: &str) -> Result<Row, String> {
-    let request = draft::text(object, Style::AsSent);
-    let sent = Sent::parse(&request).map_err(|it| it.to_string())?;
-    let parsed = sent.request_or_retry(Form::Plain, chain).map_err(|it| it.to_string())?;
-    let id = parsed.id().ok_or("a signed event needs its own event_id, or it could be doubled")?;
+pub(super) fn row(object: &Json, chain: &str) -> Result<Row, RowError> {
+    let request = json_text::text(object, Style::AsSent);
+    let sent = Sent::parse(&request)?;
+    let parsed = sent.request_or_retry(Form::Plain, chain)?;
+    let id = parsed.id().ok_or(RowError::SignedWithoutId)?;
     let text = object.get(SIGNED_TEXT).and_then(Json::as_str).unwrap_or(&request);
     let is_conditional =
         Json::parse(text, DEPTH_MAX + 1).is_ok_and(|it| it.get("expected_version").is_some());
-    let (id, (digest, former_digests, former_values)) = (Some(id.into()), Default::default());
-    Ok(Row { request, id, digest, former_digests, former_values, is_conditional, is_signed: true })
+    let (id, (digest, legacy_digests, legacy_values)) = (Some(id.into()), Default::default());
+    Ok(Row { request, id, digest, legacy_digests, legacy_values, is_conditional, is_signed: true })
 }
 
 /// Rebuilds the signed request of an `exported` event, if its signature is valid on `chain`. The
@@ -42,10 +47,10 @@ pub(super) fn original(exported: &Json, unsigned: &Row, chain: &str) -> Option<S
     let (event, envelope) = match exported.get(SIGNED_TEXT) {
         Some(text) => {
             let envelope = Json::Object(vec![(SIGNED_TEXT.into(), text.clone())]);
-            (text.as_str()?.to_owned(), draft::text(&envelope, Style::AsSent))
+            (text.as_str()?.to_owned(), json_text::text(&envelope, Style::AsSent))
         }
         None => {
-            let content = draft::text(exported.get("signature_content")?, Style::AsSent);
+            let content = json_text::text(exported.get("signature_content")?, Style::AsSent);
             let content = Some(content).filter(|it| it.starts_with("{\""))?;
             let event = with_member(&content, "sender", exported.get("sender")?.as_str()?);
             (event.clone(), event)

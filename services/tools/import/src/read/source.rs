@@ -5,8 +5,7 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::ROW_BYTES_MAX;
-use crate::Error;
+use crate::{error::Error, read::limits::ROW_BYTES_MAX};
 
 /// The number of bytes at the start of a file from which its format is detected.
 const HEAD_BYTES: u64 = 64 << 10;

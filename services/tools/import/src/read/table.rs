@@ -3,27 +3,38 @@
 
 use std::borrow::Cow;
 
-use super::{
-    Decimal, Draft, Each, Found, Reading, Role, Row,
-    cell::{Cell, Kind, Look, Record},
-    column::{Column, Doubt},
-    exported,
-    header::Header,
-    identity::{Gist, former_decimal},
-    margins::{Body, Candidate, Verdict},
-    shown,
+use crate::{
+    error::Error,
+    formula::unescape,
+    notice::Notice,
+    quote::quote,
+    read::{
+        cell::{Cell, CellClass, Kind, Record},
+        column::Column,
+        draft::Draft,
+        error::RowError,
+        exported,
+        header::Header,
+        inference::Ambiguity,
+        non_data::{Candidate, DataStats, Exclusion},
+        number::Decimal,
+        options::Context,
+        role::Role,
+        row::{Each, Found, Row},
+        row_id::{RowContent, legacy_decimal},
+    },
+    spool::Spool,
 };
-use crate::{Error, Notice, export::unguarded, tape::Tape};
 
 /// The most ambiguous columns that are reported at once.
-const DOUBTS_MAX: usize = 20;
+const AMBIGUITIES_MAX: usize = 20;
 
 /// The state of the first pass.
 pub(super) struct Table<'a> {
     layout: Layout<'a>,
     above: Vec<Record>,
-    body: Body,
-    tape: Tape<(Record, Option<Verdict>)>,
+    data: DataStats,
+    spool: Spool<(Record, Option<Exclusion>)>,
     /// The most recent row. It is judged only once it is known whether it is the last.
     newest: Option<Record>,
     /// The first row, if it may hold units. It is judged after the columns' types are known.
@@ -38,7 +49,7 @@ struct Layout<'a> {
     header: Header,
     columns: Vec<Column>,
     is_export: bool,
-    reading: Reading<'a>,
+    context: Context<'a>,
 }
 
 impl<'a> Table<'a> {
@@ -46,17 +57,17 @@ impl<'a> Table<'a> {
     pub(super) fn new(
         header: Header,
         above: Vec<Record>,
-        reading: Reading<'a>,
+        context: Context<'a>,
     ) -> Result<Self, Error> {
-        let (columns, is_export) = (header.columns(reading.options)?, header.is_export());
+        let (columns, is_export) = (header.columns(context.options)?, header.is_export());
         if is_export {
-            reading.note(exported::NOTE);
+            context.note(exported::NOTE);
         }
         Ok(Self {
-            layout: Layout { header, columns, is_export, reading },
+            layout: Layout { header, columns, is_export, context },
             above,
-            body: Body::default(),
-            tape: Tape::new()?,
+            data: DataStats::default(),
+            spool: Spool::new()?,
             newest: None,
             first: None,
             rows: 0,
@@ -65,7 +76,7 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn push(&mut self, record: Record) -> Result<(), Error> {
-        let Layout { header, reading, .. } = &self.layout;
+        let Layout { header, context, .. } = &self.layout;
         if record.cells.iter().all(Cell::is_empty) {
             return Ok(());
         }
@@ -82,7 +93,7 @@ impl<'a> Table<'a> {
             return Err(Error::at(record.line, cause));
         }
         if (self.rows + 1).is_multiple_of(1000) {
-            (reading.tell)(Notice::Progress { stage: "surveying", done: self.rows, total: None });
+            (context.notify)(Notice::Progress { stage: "scanning", done: self.rows, total: None });
         }
         self.take_newest(false)?;
         self.newest = Some(record);
@@ -96,39 +107,41 @@ impl<'a> Table<'a> {
     /// Adds a line that could not be split into cells.
     pub(super) fn push_bad(&mut self, line: u64, cause: String) -> Result<(), Error> {
         self.take_newest(false)?;
-        self.tape.push(&(Record { line, cells: Vec::new() }, Some(Verdict::Bad(cause))))
+        self.spool.push(&(Record { line, cells: Vec::new() }, Some(Exclusion::Bad(cause))))
     }
 
     fn take_newest(&mut self, is_last: bool) -> Result<(), Error> {
         let Some(mut record) = self.newest.take() else { return Ok(()) };
         self.rows += 1;
-        let mut verdict = self.layout.prepare(&mut record.cells).err();
-        if verdict.is_none() {
-            let looks = self.layout.looks(&record);
-            let row = self.layout.candidate(&record, &looks);
+        let mut exclusion = self.layout.prepare(&mut record.cells).err();
+        if exclusion.is_none() {
+            let classes = self.layout.classify_row(&record);
+            let row = self.layout.candidate(&record, &classes);
             if self.layout.is_export {
-                self.observe(&record, &looks);
+                self.observe(&record, &classes);
             } else if self.rows == 1 && !row.has_values() {
                 self.first = Some(Record { line: record.line, cells: record.cells.clone() });
             } else {
-                verdict = self.body.totals(row, is_last);
-                if verdict.is_none() {
-                    self.observe(&record, &looks);
+                exclusion = self.data.totals(row, is_last);
+                if exclusion.is_none() {
+                    self.observe(&record, &classes);
                 }
             }
         }
-        self.tape.push(&(record, verdict))
+        self.spool.push(&(record, exclusion))
     }
 
     /// Adds a row to the statistics, unless it has no entity and so cannot be an event.
-    fn observe(&mut self, record: &Record, looks: &[Look]) {
-        let row = self.layout.candidate(record, looks);
+    fn observe(&mut self, record: &Record, classes: &[CellClass]) {
+        let row = self.layout.candidate(record, classes);
         if row.text(Role::Entity).is_empty() {
             return;
         }
-        self.body.add(row);
-        for ((column, cell), look) in self.layout.columns.iter_mut().zip(&record.cells).zip(looks) {
-            column.observe(record.line, cell, look);
+        self.data.add(row);
+        for ((column, cell), class) in
+            self.layout.columns.iter_mut().zip(&record.cells).zip(classes)
+        {
+            column.observe(record.line, cell, class);
         }
     }
 
@@ -136,23 +149,24 @@ impl<'a> Table<'a> {
     pub(super) fn finish(mut self, each: Each) -> Result<(), Error> {
         self.take_newest(true)?;
         let mut units = self.first.take().and_then(|first| {
-            let looks = self.layout.looks(&first);
-            let verdict = self.body.units(self.layout.candidate(&first, &looks));
-            if verdict.is_none() {
-                self.observe(&first, &looks);
+            let classes = self.layout.classify_row(&first);
+            let exclusion = self.data.units(self.layout.candidate(&first, &classes));
+            if exclusion.is_none() {
+                self.observe(&first, &classes);
             }
-            Some((first.line, verdict?))
+            Some((first.line, exclusion?))
         });
         self.layout.decide()?;
-        self.tell_of_margins(each)?;
+        self.report_rows_above_header(each)?;
 
-        let (layout, mut rows) = (self.layout, self.tape.rewind()?);
-        while let Some((record, verdict)) = rows.next()? {
-            let verdict = (verdict.or_else(|| Some(units.take_if(|it| it.0 == record.line)?.1)))
-                .or_else(|| self.body.remark(layout.candidate(&record, &[])));
-            let found = match verdict {
-                Some(Verdict::Bad(cause)) => Found::Bad(cause),
-                Some(Verdict::LeftOut(what)) => Found::LeftOut(what),
+        let (layout, mut rows) = (self.layout, self.spool.rewind()?);
+        while let Some((record, exclusion)) = rows.next()? {
+            let exclusion = (exclusion
+                .or_else(|| Some(units.take_if(|it| it.0 == record.line)?.1)))
+            .or_else(|| self.data.remark(layout.candidate(&record, &[])));
+            let found = match exclusion {
+                Some(Exclusion::Bad(cause)) => Found::Bad(cause),
+                Some(Exclusion::LeftOut(what)) => Found::LeftOut(what),
                 None => layout.row(&record.cells).into(),
             };
             each(record.line, found)?;
@@ -160,30 +174,30 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    fn tell_of_margins(&self, each: Each) -> Result<(), Error> {
-        let (reading, header) = (self.layout.reading, self.layout.header.line);
+    fn report_rows_above_header(&self, each: Each) -> Result<(), Error> {
+        let (context, header) = (self.layout.context, self.layout.header.line);
         let mut titles = Vec::new();
         for record in &self.above {
-            let looks = self.layout.looks(record);
-            let row = self.layout.candidate(record, &looks);
-            if self.body.is_resembled_by(row) {
+            let classes = self.layout.classify_row(record);
+            let row = self.layout.candidate(record, &classes);
+            if self.data.is_resembled_by(row) {
                 let cause = format!(
                     "{} looks like a row, but is above the header on line {header}; move it or \
                      remove it",
-                    row.shown()
+                    row.quote()
                 );
                 each(record.line, Found::Bad(cause))?;
             } else {
-                titles.push(row.shown());
+                titles.push(row.quote());
             }
         }
         let and = |more| if more == 0 { String::new() } else { format!(" and {more} more") };
         if let [title, more @ ..] = &titles[..] {
             let more = and(more.len() as u64);
-            reading.note(format!("the header is line {header}; left out above it: {title}{more}"));
+            context.note(format!("the header is line {header}; left out above it: {title}{more}"));
         }
         if let Some((line, count)) = self.repeats {
-            reading.note(format!("left out, as the header again: line {line}{}", and(count - 1)));
+            context.note(format!("left out, as the header again: line {line}{}", and(count - 1)));
         }
         Ok(())
     }
@@ -201,58 +215,60 @@ impl Layout<'_> {
 
     /// Truncates a row to the header's width, and undoes the escaping and repetition that an export
     /// adds.
-    fn prepare(&self, cells: &mut Vec<Cell>) -> Result<(), Verdict> {
+    fn prepare(&self, cells: &mut Vec<Cell>) -> Result<(), Exclusion> {
         let width = self.columns.len();
         if let Some(extra) = cells.iter().skip(width).find(|cell| !cell.is_empty()) {
             let advice = match self.header.separator {
                 Some(separator) => format!("a cell with {separator:?} in it needs quotes"),
                 None => "give its column a heading".into(),
             };
-            let extra = shown(extra.trimmed());
+            let extra = quote(extra.trimmed());
             let cause = format!("{extra} is beyond the header's {width} columns; {advice}");
-            return Err(Verdict::Bad(cause));
+            return Err(Exclusion::Bad(cause));
         }
         cells.truncate(width);
         if !self.is_export {
             return Ok(());
         }
         if self.header.separator.is_some() {
-            cells.iter_mut().for_each(|cell| cell.1 = unguarded(&cell.1));
+            cells.iter_mut().for_each(|cell| cell.1 = unescape(&cell.1));
         }
         let text = |heading| {
             let mut cells = self.columns.iter().zip(&*cells);
             cells.find(|(column, _)| column.heading == heading).map_or("", |(_, cell)| &*cell.1)
         };
         if let Some(why) = exported::why_left_out(text("status"), text("entity_id")) {
-            return Err(Verdict::LeftOut(why));
+            return Err(Exclusion::LeftOut(why));
         }
-        exported::drop_repeated_details(&self.columns, cells).map_err(Verdict::Bad)
+        exported::drop_repeated_details(&self.columns, cells)
+            .map_err(|it| Exclusion::Bad(it.to_string()))
     }
 
-    fn looks(&self, record: &Record) -> Vec<Look> {
+    fn classify_row(&self, record: &Record) -> Vec<CellClass> {
         let cells = self.columns.iter().zip(&record.cells);
-        cells.map(|(column, cell)| column.look(cell, self.reading.options)).collect()
+        cells.map(|(column, cell)| column.classify(cell, self.context.options)).collect()
     }
 
-    fn candidate<'a>(&'a self, record: &'a Record, looks: &'a [Look]) -> Candidate<'a> {
-        Candidate { columns: &self.columns, cells: &record.cells, looks }
+    fn candidate<'a>(&'a self, record: &'a Record, classes: &'a [CellClass]) -> Candidate<'a> {
+        Candidate { columns: &self.columns, cells: &record.cells, classes }
     }
 
     /// Decides the type of every column, and reports each one that is ambiguous.
     fn decide(&mut self) -> Result<(), Error> {
-        let Reading { options, tell, .. } = self.reading;
-        let doubts = self.columns.iter_mut().filter_map(|column| column.decide(options).err());
-        let mut doubts: Vec<_> = doubts.take(DOUBTS_MAX).collect();
-        let Some(Doubt(line, cause)) = doubts.pop() else { return Ok(()) };
-        for Doubt(line, cause) in doubts {
-            tell(Notice::BadRow { line, cause });
+        let Context { options, notify, .. } = self.context;
+        let ambiguities = self.columns.iter_mut().filter_map(|column| column.decide(options).err());
+        let mut ambiguities: Vec<_> = ambiguities.take(AMBIGUITIES_MAX).collect();
+        let Some(Ambiguity(line, cause)) = ambiguities.pop() else { return Ok(()) };
+        for Ambiguity(line, cause) in ambiguities {
+            notify(Notice::BadRow { line, cause });
         }
         Err(Error::at(line, format!("{cause}. Nothing was sent")))
     }
 
-    fn row(&self, cells: &[Cell]) -> Result<Row, String> {
-        let (options, mut draft) = (self.reading.options, Draft::default());
-        let filled = self.columns.iter().zip(cells).filter(|(it, cell)| !it.is_void(cell, options));
+    fn row(&self, cells: &[Cell]) -> Result<Row, RowError> {
+        let (options, mut draft) = (self.context.options, Draft::default());
+        let filled =
+            self.columns.iter().zip(cells).filter(|(it, cell)| !it.is_blank(cell, options));
         let has_entity = filled.clone().any(|(column, _)| column.role == Role::Entity);
         for (column, cell) in filled {
             // If the entity is missing, report that instead of a cell's error, because such a row
@@ -263,13 +279,13 @@ impl Layout<'_> {
                 Ok(()) => {}
             }
         }
-        draft.finish(self.reading, |_| [false, true].map(|it| self.former(cells, it)))
+        draft.finish(self.context, |_| [false, true].map(|it| self.legacy(cells, it)))
     }
 
     /// Returns the row's content as release 0.1.0 read it. `has_flags` applies the current
     /// `--decimal` and `--text`.
-    fn former(&self, cells: &[Cell], has_flags: bool) -> Gist {
-        let (mut gist, mut has_type) = (Gist::default(), false);
+    fn legacy(&self, cells: &[Cell], has_flags: bool) -> RowContent {
+        let (mut content, mut has_type) = (RowContent::default(), false);
         for (column, cell) in self.columns.iter().zip(cells).filter(|(_, it)| !it.is_empty()) {
             let text: Cow<str> = match cell.0 {
                 Kind::Formula => format!("=\"{}\"", cell.1.replace('"', "\"\"")).into(),
@@ -281,14 +297,14 @@ impl Layout<'_> {
                     Decimal::Point
                 }
                 (true, Some(given)) => given,
-                _ => former_decimal(&text, self.header.separator),
+                _ => legacy_decimal(&text, self.header.separator),
             };
-            gist.add_former(column.role, &column.name, &text, decimal);
+            content.add_legacy(column.role, &column.name, &text, decimal);
             has_type |= column.role == Role::Type;
         }
-        if let Some(kind) = self.reading.options.event_type.as_deref().filter(|_| !has_type) {
-            gist.add_former(Role::Type, "", kind, Decimal::Point);
+        if let Some(kind) = self.context.options.event_type.as_deref().filter(|_| !has_type) {
+            content.add_legacy(Role::Type, "", kind, Decimal::Point);
         }
-        gist
+        content
     }
 }

@@ -3,7 +3,7 @@
 mod columns;
 mod dialects;
 mod ids;
-mod margins;
+mod non_data;
 mod times;
 mod workbooks;
 
@@ -12,7 +12,13 @@ use std::cell::RefCell;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::Notice;
+use crate::{
+    Notice,
+    read::{
+        limits::{COLUMNS_MAX, ROW_BYTES_MAX},
+        role::Role,
+    },
+};
 
 const CLEAN: &str = "entity_id,event_type,weight,lot,note\n\
     007,packed,412.5,0042,\"Zoë, \"\"fragile\"\"\"\n\
@@ -22,7 +28,7 @@ const CLEAN: &str = "entity_id,event_type,weight,lot,note\n\
 struct Outcome {
     events: Vec<Value>,
     digests: Vec<[u8; 32]>,
-    former_digests: Vec<[[u8; 32]; 2]>,
+    legacy_digests: Vec<[[u8; 32]; 2]>,
     /// The bad rows, notes and error, one per line.
     said: String,
 }
@@ -30,7 +36,7 @@ struct Outcome {
 fn read_with(options: &Options, file: impl AsRef<[u8]>) -> Outcome {
     let (said, mut outcome) = (RefCell::new(String::new()), Outcome::default());
     let say = |line: String| said.borrow_mut().push_str(&(line + "\n"));
-    let tell = |notice| match notice {
+    let notify = |notice| match notice {
         Notice::Note(note) => say(format!("note: {note}")),
         Notice::BadRow { line, cause } => say(format!("error: line {line}: {cause}")),
         Notice::Progress { .. } => {}
@@ -40,14 +46,14 @@ fn read_with(options: &Options, file: impl AsRef<[u8]>) -> Outcome {
             Found::Event(row) => {
                 outcome.events.push(serde_json::from_str(&row.request).unwrap());
                 outcome.digests.push(row.digest);
-                outcome.former_digests.push(row.former_digests);
+                outcome.legacy_digests.push(row.legacy_digests);
             }
             Found::Bad(cause) => say(format!("line {line}: {cause}")),
             Found::LeftOut(what) => say(format!("left out: line {line}: {what}")),
         }
         Ok(())
     };
-    if let Err(error) = rows(&mut file.as_ref(), options, "default", &tell, &mut each) {
+    if let Err(error) = rows(&mut file.as_ref(), options, "default", &notify, &mut each) {
         say(format!("error: {error}"));
     }
     Outcome { said: said.take(), ..outcome }

@@ -10,8 +10,11 @@ use jiff::{
 };
 use selvage_event::{check_occurred_at, json::Json};
 
-use self::words::Token;
-use super::{number::are_digits, shown};
+use crate::read::{
+    error::{RowError, ValueError},
+    number::are_digits,
+    time::words::Token,
+};
 
 /// A two-digit year falls in the hundred years that start with this one, as in POSIX.
 const CENTURY_START: i16 = 1969;
@@ -55,7 +58,7 @@ pub fn time_zone(name: &str) -> Option<TimeZone> {
 
 /// A parsed date, possibly with a time, whose order of day, month and year is not decided yet.
 #[derive(Clone, Copy)]
-pub(super) struct Written {
+pub(super) struct ParsedDate {
     /// The date as read in each order of [`DateOrder::ALL`]. At least one is present.
     pub(super) dates: [Option<Date>; 3],
     pub(super) time: Option<Time>,
@@ -68,7 +71,7 @@ pub(super) struct Written {
     pub(super) mark: Option<usize>,
 }
 
-impl Written {
+impl ParsedDate {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let has_digits = text.bytes().filter(u8::is_ascii_digit).nth(2).is_some();
         if text.len() > DATE_BYTES_MAX || !has_digits || are_digits(text) {
@@ -100,19 +103,20 @@ impl Written {
     }
 
     /// Returns the date as read in `order`. Without an order, all possible readings must agree.
-    fn date(&self, order: Option<DateOrder>) -> Result<Date, String> {
+    fn date(&self, order: Option<DateOrder>) -> Result<Date, ValueError> {
         let mut dates = self.dates.into_iter().flatten();
         match (order, dates.next()) {
-            (Some(order), _) => self.dates[order as usize]
-                .ok_or_else(|| format!("is no date in the order {}", order.name())),
+            (Some(order), _) => {
+                self.dates[order as usize].ok_or(ValueError::NotInOrder(order.name()))
+            }
             (None, Some(date)) if dates.all(|other| other == date) => Ok(date),
-            (None, _) => Err("can be more than one date; give --date-order dmy, mdy or ymd".into()),
+            (None, _) => Err(ValueError::AmbiguousDate),
         }
     }
 
     /// Formats the date in ISO 8601, without adding a time or offset that it lacks. If `has_time`
     /// is true, a date without a time gets midnight.
-    pub(super) fn iso(&self, order: DateOrder, has_time: bool) -> Result<String, String> {
+    pub(super) fn iso(&self, order: DateOrder, has_time: bool) -> Result<String, ValueError> {
         let date = self.date(Some(order))?;
         match (self.time.or(has_time.then_some(Time::midnight())), self.offset) {
             (None, _) => Ok(date.to_string()),
@@ -123,40 +127,39 @@ impl Written {
 
     /// Formats the date as an instant in RFC 3339. A date without a time means the start of that
     /// day.
-    fn instant(&self, order: Option<DateOrder>, zone: Option<&TimeZone>) -> Result<String, String> {
+    fn instant(
+        &self,
+        order: Option<DateOrder>,
+        zone: Option<&TimeZone>,
+    ) -> Result<String, ValueError> {
         let local = self.date(order)?.to_datetime(self.time.unwrap_or_default());
         if !YEARS.contains(&local.year()) {
-            return Err(format!(
-                "is in the year {}; correct it or, if that is meant, write it as in \
-                 1850-03-01T08:30:00Z",
-                local.year()
-            ));
+            return Err(ValueError::ImplausibleYear(local.year()));
         }
         let fixed = self.offset.map(TimeZone::fixed);
-        let zone = fixed.as_ref().or(zone).ok_or(NEEDS_ZONE)?;
+        let zone = fixed.as_ref().or(zone).ok_or(ValueError::NeedsZone)?;
         let candidates = zone.to_ambiguous_timestamp(local);
-        let fault = match candidates.offset() {
-            AmbiguousOffset::Gap { .. } if self.time.is_some() => "was skipped by",
-            AmbiguousOffset::Fold { .. } if self.time.is_some() => "came twice because of",
-            _ => {
-                let instant = candidates.compatible().map_err(|_| "is out of range")?;
-                return Ok(rfc_3339(instant, zone.to_offset(instant)));
+        let name = || zone.iana_name().unwrap_or("the time zone").into();
+        match candidates.offset() {
+            AmbiguousOffset::Gap { .. } if self.time.is_some() => {
+                Err(ValueError::SkippedTime(name()))
             }
-        };
-        Err(format!(
-            "{fault} a clock change in {}; write it with its offset, as in 2026-10-25 02:30+02:00",
-            zone.iana_name().unwrap_or("the time zone")
-        ))
+            AmbiguousOffset::Fold { .. } if self.time.is_some() => {
+                Err(ValueError::RepeatedTime(name()))
+            }
+            _ => {
+                let instant = candidates.compatible().map_err(|_| ValueError::OutOfRange)?;
+                Ok(rfc_3339(instant, zone.to_offset(instant)))
+            }
+        }
     }
 }
 
 /// Returns every local date and time that `text` could mean, ignoring its offset.
 pub(crate) fn local_times(text: &str) -> Vec<DateTime> {
-    let Some(Written { dates, time, .. }) = Written::parse(text) else { return Vec::new() };
+    let Some(ParsedDate { dates, time, .. }) = ParsedDate::parse(text) else { return Vec::new() };
     dates.into_iter().flatten().map(|date| date.to_datetime(time.unwrap_or_default())).collect()
 }
-
-pub(super) const NEEDS_ZONE: &str = "has no offset from UTC; name its time zone, as in --time-zone Europe/Berlin or --time-zone UTC";
 
 /// Formats an instant in RFC 3339. It uses UTC if the offset has seconds, as zones had before
 /// standard time, because RFC 3339 cannot express those.
@@ -169,8 +172,8 @@ pub(super) fn rfc_3339(instant: Timestamp, offset: Offset) -> String {
 
 /// Rejects a value that a server would refuse as `occurred_at`. `name` is the column or flag to
 /// name in the error.
-pub(crate) fn check(name: &str, time: &Json) -> Result<(), String> {
-    check_occurred_at(time).map_err(|problem| format!("{name}: {problem}"))
+pub(crate) fn check(name: &str, time: &Json) -> Result<(), RowError> {
+    check_occurred_at(time).map_err(|cause| RowError::Field { column: name.into(), cause })
 }
 
 /// Converts `value`, from the column `name`, to an event's `occurred_at`.
@@ -179,25 +182,22 @@ pub(super) fn occurred_at<'a>(
     value: &Json<'a>,
     order: Option<DateOrder>,
     zone: Option<&TimeZone>,
-) -> Result<Json<'a>, String> {
+) -> Result<Json<'a>, RowError> {
     let Err(refusal) = check(name, value) else { return Ok(value.clone()) };
     let (text, written) = match value {
-        Json::String(text) => (&**text, Written::parse(text.trim())),
+        Json::String(text) => (&**text, ParsedDate::parse(text.trim())),
         Json::Integer(digits) if digits.len() == 8 && order == Some(DateOrder::YearFirst) => {
             let date = format!("{}-{}-{}", &digits[..4], &digits[4..6], &digits[6..]);
-            (*digits, Written::parse(&date))
+            (*digits, ParsedDate::parse(&date))
         }
         _ => return Err(refusal),
     };
-    let unknown = "is no date or time; write it as in 2026-03-01 08:30, or keep the column among \
-                   the details with --detail COLUMN";
-    let instant = written.ok_or_else(|| unknown.to_owned()).and_then(|it| it.instant(order, zone));
-    let instant = instant.map_err(|fault| format!("{name}: {} {fault}", shown(text)))?;
-    Ok(Json::String(instant.into()))
+    let instant = written.ok_or(ValueError::NotTime).and_then(|it| it.instant(order, zone));
+    Ok(Json::String(instant.map_err(|cause| cause.at(name, text))?.into()))
 }
 
 /// Parses the date at the start of `tokens`, and returns it with the remaining tokens.
-fn date<'a>(tokens: &'a [Token<'a>]) -> Option<(Written, &'a [Token<'a>])> {
+fn date<'a>(tokens: &'a [Token<'a>]) -> Option<(ParsedDate, &'a [Token<'a>])> {
     let (mut numbers, mut month, mut marks, mut rest) = (Vec::new(), None, Vec::new(), tokens);
     while numbers.len() + usize::from(month.is_some()) < 3 {
         let (token, after) = rest.split_first()?;
@@ -213,7 +213,7 @@ fn date<'a>(tokens: &'a [Token<'a>]) -> Option<(Written, &'a [Token<'a>])> {
         rest = after;
     }
     let numbered = |year, month: &str, day| calendar(year, month.parse().ok()?, day);
-    let mut written = Written {
+    let mut written = ParsedDate {
         dates: [None; 3],
         time: None,
         offset: None,
@@ -321,4 +321,21 @@ fn offset(tokens: &[Token]) -> Option<Offset> {
     };
     let below = |digits: &str, end| digits.parse::<i32>().ok().filter(|it| *it < end);
     Offset::from_seconds(sign * 60 * (60 * below(hours, 15)? + below(minutes, 60)?)).ok()
+}
+
+/// Converts the `occurred_at` of an exported event. Chains hold some spellings that servers no
+/// longer accept, and those become the same instant in RFC 3339.
+pub(super) fn from_export<'a>(stored: &Json<'a>) -> Json<'a> {
+    let respelled = || match stored.as_str() {
+        Some(text) => {
+            let offset = Pieces::parse(text).ok()?.to_numeric_offset()?;
+            Some(rfc_3339(text.parse().ok()?, offset))
+        }
+        None => {
+            let micros = (stored.as_f64()? * 1e6).round() as i64;
+            Some(Timestamp::from_microsecond(micros).ok()?.to_string())
+        }
+    };
+    let respelled = check_occurred_at(stored).is_err().then(respelled).flatten();
+    respelled.map_or_else(|| stored.clone(), |text| Json::String(text.into()))
 }

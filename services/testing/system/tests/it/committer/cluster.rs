@@ -9,7 +9,7 @@ use selvage_state::Store;
 use selvage_testkit::{Postgres, Proxy, eventually};
 use tempfile::TempDir;
 
-use super::{orderer::Orderer, service::Service, verdict};
+use super::{oracle, orderer::Orderer, service::Service};
 
 /// Where a cluster keeps its state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,7 +146,7 @@ impl Cluster {
             for service in self.services() {
                 service.assert_running().await;
             }
-            verdict::height(&channel).await.filter(|reached| *reached >= height)
+            oracle::height(&channel).await.filter(|reached| *reached >= height)
         })
         .await;
     }
@@ -157,9 +157,9 @@ impl Cluster {
         self.orderer.publish(chain.blocks());
         self.reach(chain.blocks().len()).await;
         for sidecar in &self.sidecars {
-            verdict::assert_statuses(sidecar.endpoint(), chain).await;
+            oracle::assert_statuses(sidecar.endpoint(), chain).await;
         }
-        verdict::assert_state(&self.store, chain).await;
+        oracle::assert_state(&self.store, chain).await;
     }
 }
 
@@ -170,7 +170,7 @@ impl Shape {
 
     pub(super) fn vc(self, database: Database) -> Vc {
         let mut config = Vc { database, ..Vc::default() };
-        config.database.retry = eager();
+        config.database.retry = fast_retry();
         // This limits how long a stalled VC's locks block the other VCs.
         config.database.idle_transaction_timeout = Interval::seconds(2);
         config.resource_limits.max_transaction_batch_size = self.commit_size;
@@ -180,8 +180,8 @@ impl Shape {
 
     pub(super) fn coordinator(self, verifiers: Vec<Endpoint>, vcs: Vec<Endpoint>) -> Coordinator {
         let mut config = Coordinator {
-            verifier: Client { reconnect: eager(), ..Client::to(verifiers) },
-            validator_committer: Client { reconnect: eager(), ..Client::to(vcs) },
+            verifier: Client { reconnect: fast_retry(), ..Client::to(verifiers) },
+            validator_committer: Client { reconnect: fast_retry(), ..Client::to(vcs) },
             release: self.release,
             ..Coordinator::default()
         };
@@ -193,14 +193,14 @@ impl Shape {
 
     pub(super) fn sidecar(self, orderer: Endpoint, coordinator: Endpoint) -> Sidecar {
         let mut config = Sidecar {
-            committer: Client { reconnect: eager(), ..Client::to([coordinator]) },
+            committer: Client { reconnect: fast_retry(), ..Client::to([coordinator]) },
             // Record progress so often that recovery starts in the middle of even a short chain.
             last_committed_block_set_interval: Interval::millis(50),
             waiting_txs_limit: self.waiting_txs_limit,
             ..Sidecar::default()
         };
         config.orderer.endpoints = vec![orderer];
-        config.orderer.reconnect = eager();
+        config.orderer.reconnect = fast_retry();
         config
     }
 }
@@ -210,7 +210,7 @@ pub(super) fn server_of(url: &str) -> &str {
     url.split(['@', '/']).nth(3).unwrap()
 }
 
-fn eager() -> Retry {
+fn fast_retry() -> Retry {
     let (initial_interval, max_interval) = (Interval::millis(5), Interval::millis(100));
     Retry { initial_interval, max_interval, ..Retry::default() }
 }

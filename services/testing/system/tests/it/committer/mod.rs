@@ -3,9 +3,9 @@
 mod cluster;
 #[cfg(feature = "interop")]
 mod interop;
+mod oracle;
 pub(super) mod orderer;
 mod property;
 mod rewind;
 mod scenarios;
 mod service;
-mod verdict;

@@ -112,7 +112,7 @@ impl Trial {
                 trial.cluster.reach(trial.published).await;
             }
             trial.publish().await;
-            trial.strike().await;
+            trial.inject_fault().await;
         }
         trial.heal();
         // These entries read the keys that a late VC might have corrupted.
@@ -129,7 +129,7 @@ impl Trial {
         sleep(Duration::from_millis(self.rng.random_range(0..50))).await;
     }
 
-    async fn strike(&mut self) {
+    async fn inject_fault(&mut self) {
         use Fault::*;
         let Self { rng, cluster, .. } = self;
         let faults = [Cut, Cut, HoldRequests, HoldReplies, Restart, Crash, Crash, FailOver, LateVc];

@@ -22,7 +22,7 @@ use selvage_testkit::{eventually, within};
 
 use super::{
     cluster::{Cluster, Shape, Storage},
-    verdict,
+    oracle,
 };
 
 const STORAGES: [Storage; 2] = [Storage::Embedded, Storage::Postgres];
@@ -204,7 +204,7 @@ async fn of_one_id_at_two_heights_the_earlier_is_judged() {
 
         let statuses = within("statuses", send_directly(&cluster, &chain)).await;
         assert_eq!(statuses, chain.statuses().concat());
-        verdict::assert_state(&cluster.store, &chain).await;
+        oracle::assert_state(&cluster.store, &chain).await;
     }
 }
 

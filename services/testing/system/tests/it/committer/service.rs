@@ -78,7 +78,7 @@ impl Service {
             let serving = serve(listener, stop);
             Box::pin(async { serving.await.map_err(Into::into) })
         });
-        let (runtime, listener, address) = new_life().await;
+        let (runtime, listener, address) = new_runtime().await;
         let stop = CancellationToken::new();
         let task = runtime.spawn(serve(listener, stop.clone()));
         let link = Proxy::to(address).await;
@@ -104,7 +104,7 @@ impl Service {
         self.thaw();
         // Bind the new port first, so that the proxy never points at a closed port that another
         // test could take.
-        let (runtime, listener, address) = new_life().await;
+        let (runtime, listener, address) = new_runtime().await;
         self.link.redirect(address);
         self.address = address;
         if gracefully {
@@ -148,7 +148,7 @@ impl Drop for Service {
     }
 }
 
-async fn new_life() -> (Runtime, Listener, SocketAddr) {
+async fn new_runtime() -> (Runtime, Listener, SocketAddr) {
     let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let binding = runtime.spawn(async { Listener::bind(&Server::default()).await });
     let listener = binding.await.unwrap().unwrap();

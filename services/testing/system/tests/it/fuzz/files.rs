@@ -9,7 +9,7 @@ use selvage_sidecar::{Blocks, ChainVerifier, LedgerReader};
 use selvage_storage::{Directory, Format, Log, LogReader};
 use selvage_testkit::{MemoryDisk, fixture};
 
-use super::{fuzz, told};
+use super::{describe, fuzz};
 
 const FORMAT: Format = Format { name: "journal", magic: *b"FUZZFUZZ", version: 1 };
 
@@ -45,7 +45,7 @@ fn log_gives_the_record_that_was_written_or_none() {
                     assert!(
                         read.as_ref().map_or(true, |it| it.as_deref() == Some(&record(number)[..]))
                     );
-                    told(&read)
+                    describe(&read)
                 });
                 reads.collect::<String>()
             };
@@ -55,7 +55,7 @@ fn log_gives_the_record_that_was_written_or_none() {
                 opened.is_ok() || disk.files("/log")[&path] == input,
                 "damage is left as it is"
             );
-            told(&salvaged) + &told(&opened) + &opened.unwrap_or_default()
+            describe(&salvaged) + &describe(&opened) + &opened.unwrap_or_default()
         });
     }
 }
@@ -83,10 +83,10 @@ fn fabric_x_block_file_gives_no_other_block_that_verifies() {
         for number in 1..ledger.height() {
             let read = ledger.read(BlockNumber(number));
             let Ok(block) = read else {
-                return told(&read).replace(directory.path().to_str().unwrap(), "");
+                return describe(&read).replace(directory.path().to_str().unwrap(), "");
             };
             if let refused @ Err(_) = chain.extend(block.clone()) {
-                return told(&refused);
+                return describe(&refused);
             }
             let right = original.read(BlockNumber(number)).unwrap();
             assert!((block.header, block.data) == (right.header, right.data));
@@ -118,6 +118,6 @@ fn an_imported_file_gives_events_that_a_server_takes_or_a_message() {
             }
             Ok(())
         };
-        told(&read::rows(&mut input, &options, "c", &|_| (), &mut each)) + &said
+        describe(&read::rows(&mut input, &options, "c", &|_| (), &mut each)) + &said
     });
 }

@@ -20,7 +20,7 @@ use selvage_proto::{
 use selvage_sidecar::{Blocks, LedgerReader};
 use selvage_testkit::fixture;
 
-use super::{fuzz, told};
+use super::{describe, fuzz};
 
 /// Returns the entries of fixture ledgers that Fabric-X wrote, each with its status.
 pub(super) fn entries(ledgers: &[&str]) -> Vec<(Bytes, Status)> {
@@ -102,7 +102,7 @@ fn any_policy_is_usable_or_refused() {
     let entries = entries(&["schemes", "msp", "lifecycle"]);
     let all = entries.iter().flat_map(|(entry, _)| policies(entry)).map(|it| it.policy.to_vec());
     fuzz("policy", BTreeSet::from_iter(all).into_iter().collect(), 5000, |input| {
-        told(&NamespacePolicy::parse(Bytes::copy_from_slice(input)))
+        describe(&NamespacePolicy::parse(Bytes::copy_from_slice(input)))
     });
 }
 
@@ -110,7 +110,7 @@ fn any_policy_is_usable_or_refused() {
 fn any_config_is_usable_or_refused() {
     let configs = ["msp", "arma"].map(|ledger| entries(&[ledger])[0].0.to_vec());
     fuzz("config", configs.into(), 400, |input| {
-        told(&ChannelConfig::load(Bytes::copy_from_slice(input)))
+        describe(&ChannelConfig::load(Bytes::copy_from_slice(input)))
     });
 }
 

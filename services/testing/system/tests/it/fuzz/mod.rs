@@ -49,7 +49,7 @@ fn kind_of(outcome: &str) -> String {
 }
 
 /// Describes a result as `ok`, or as its error's text.
-fn told<T>(result: &Result<T, impl std::error::Error + 'static>) -> String {
+fn describe<T>(result: &Result<T, impl std::error::Error + 'static>) -> String {
     result
         .as_ref()
         .map_or_else(|error| selvage_telemetry::Causes(error).to_string(), |_| "ok".into())

@@ -13,9 +13,8 @@ use selvage_proto::{
 };
 
 use super::{
-    fuzz,
+    describe, fuzz,
     ledger::{entries, transaction},
-    told,
 };
 
 fn corpus() -> impl Iterator<Item = TxWithRef> {
@@ -63,7 +62,7 @@ fn coordinator_reads_and_forwards_what_a_verifier_decodes() {
         });
         assert_eq!(read, expected);
         assert_eq!(view.ok().map(|view| decode(view.for_vc().into()).unwrap()), expected);
-        told(&view)
+        describe(&view)
     });
 }
 
@@ -81,6 +80,6 @@ fn vc_reads_what_the_decoder_does() {
             prelim_invalid_tx_status: view.preliminary_status().map(|status| status.0),
         });
         assert_eq!(read, decode(Bytes::copy_from_slice(input)).ok());
-        told(&view)
+        describe(&view)
     });
 }

@@ -17,19 +17,24 @@ use tonic::{Code, Streaming};
 use super::*;
 
 /// A running sidecar whose orderer has no block yet.
-struct Scene {
-    script: Script,
+struct Setup {
+    chain: TestChain,
     orderer: Orderer,
     sidecar: Running,
-    _rig: Rig,
+    _harness: Harness,
 }
 
-impl Scene {
+impl Setup {
     async fn new(adjust: impl FnOnce(&mut Sidecar)) -> Self {
         let orderer = Orderer::start().await;
-        let mut rig = Rig::new(&[&orderer]).await;
-        adjust(&mut rig.config);
-        Self { script: Script::of(&[&orderer]), orderer, sidecar: rig.start().await, _rig: rig }
+        let mut harness = Harness::new(&[&orderer]).await;
+        adjust(&mut harness.config);
+        Self {
+            chain: TestChain::of(&[&orderer]),
+            orderer,
+            sidecar: harness.start().await,
+            _harness: harness,
+        }
     }
 
     fn dial(&self) -> grpc::Channel {
@@ -39,8 +44,8 @@ impl Scene {
     /// Publishes every block of the test chain, and returns the blocks as the sidecar has committed
     /// them.
     async fn commit(&self) -> Vec<Block> {
-        self.orderer.publish(&self.script.blocks);
-        delivered(self.dial(), 0..self.script.blocks.len() as u64).await
+        self.orderer.publish(&self.chain.blocks);
+        delivered(self.dial(), 0..self.chain.blocks.len() as u64).await
     }
 }
 
@@ -56,16 +61,16 @@ fn seek(start: Position, stop: Position) -> Envelope {
 
 #[tokio::test]
 async fn newest_of_an_empty_ledger_is_block_0_and_a_stream_takes_further_requests() {
-    let scene = Scene::new(|_| ()).await;
+    let setup = Setup::new(|_| ()).await;
     let (newest, at) =
         (Position::Newest(SeekNewest {}), |number| Position::Specified(SeekSpecified { number }));
     let requests = [seek(at(5), at(5)), seek(newest, newest), seek(at(1), at(0))];
-    let mut client = DeliverClient::new(scene.dial());
+    let mut client = DeliverClient::new(setup.dial());
     let mut replies = client.deliver(stream::iter(requests)).await.unwrap().into_inner();
 
     let status = |status: common::Status| Some(Reply::Status(status.into()));
     assert_eq!(next(&mut replies).await.r#type, status(common::Status::NotFound));
-    let genesis = scene.commit().await.remove(0);
+    let genesis = setup.commit().await.remove(0);
     assert_eq!(next(&mut replies).await.r#type, Some(Reply::Block(genesis)));
     assert_eq!(next(&mut replies).await.r#type, status(common::Status::Success));
     assert_eq!(replies.message().await.unwrap_err().code(), Code::InvalidArgument);
@@ -77,14 +82,14 @@ async fn newest_of_an_empty_ledger_is_block_0_and_a_stream_takes_further_request
 
 #[tokio::test]
 async fn queries_find_blocks_and_the_first_use_of_an_id_under_both_names() {
-    let mut scene = Scene::new(|_| ()).await;
+    let mut setup = Setup::new(|_| ()).await;
     let (mut old, mut new) =
-        (BlockQueryServiceClient::new(scene.dial()), SidecarServiceClient::new(scene.dial()));
+        (BlockQueryServiceClient::new(setup.dial()), SidecarServiceClient::new(setup.dial()));
     assert_eq!(old.get_blockchain_info(()).await.unwrap().into_inner().height, 0);
-    let first = scene.script.creation("id", "first");
-    scene.script.add(vec![message("malformed", ""), first.clone()]);
-    scene.script.add(vec![scene.script.creation("id", "second")]);
-    let blocks = scene.commit().await;
+    let first = setup.chain.creation("id", "first");
+    setup.chain.add(vec![message("malformed", ""), first.clone()]);
+    setup.chain.add(vec![setup.chain.creation("id", "second")]);
+    let blocks = setup.commit().await;
 
     let info = new.get_blockchain_info(()).await.unwrap().into_inner();
     let head = blocks[2].header.as_ref().unwrap();
@@ -114,9 +119,9 @@ async fn queries_find_blocks_and_the_first_use_of_an_id_under_both_names() {
 
 #[tokio::test]
 async fn each_id_gets_one_outcome_and_a_final_one_gets_it_at_once() {
-    let mut scene = Scene::new(|config| config.notification.max_tx_ids_per_request = 2).await;
-    scene.script.create("past");
-    scene.commit().await;
+    let mut setup = Setup::new(|config| config.notification.max_tx_ids_per_request = 2).await;
+    setup.chain.create("past");
+    setup.commit().await;
 
     let request = |ids: &[&str], timeout: Interval| NotificationRequest {
         tx_status_request: Some(TxIDsBatch {
@@ -127,7 +132,7 @@ async fn each_id_gets_one_outcome_and_a_final_one_gets_it_at_once() {
     let longest = Interval::default();
     let requests =
         stream::iter([request(&["a", "b", "c"], longest), request(&["past", "future"], longest)]);
-    let mut replies = NotifierClient::new(scene.dial())
+    let mut replies = NotifierClient::new(setup.dial())
         .open_notification_stream(requests)
         .await
         .unwrap()
@@ -138,14 +143,14 @@ async fn each_id_gets_one_outcome_and_a_final_one_gets_it_at_once() {
     };
     assert_eq!(next(&mut replies).await.rejected_tx_ids.unwrap().tx_ids, ["a", "b", "c"]);
     assert_eq!(next(&mut replies).await, committed(BlockNumber(1), "past"));
-    scene.script.add(vec![scene.script.creation("future", "new"), message("future", "")]);
-    scene.commit().await;
+    setup.chain.add(vec![setup.chain.creation("future", "new"), message("future", "")]);
+    setup.commit().await;
     assert_eq!(next(&mut replies).await, committed(BlockNumber(2), "future"));
     assert_eq!(replies.message().await.unwrap(), None);
 
     let (requests, mut client) = (
         stream::iter([request(&["never"], Interval::millis(1))]),
-        SidecarServiceClient::new(scene.dial()),
+        SidecarServiceClient::new(setup.dial()),
     );
     let mut replies = client.open_notification_stream(requests).await.unwrap().into_inner();
     assert_eq!(next(&mut replies).await.timeout_tx_ids, ["never"]);
@@ -153,9 +158,9 @@ async fn each_id_gets_one_outcome_and_a_final_one_gets_it_at_once() {
 
 #[tokio::test]
 async fn events_are_filtered_and_a_rejected_entry_has_empty_lists() {
-    let mut scene =
-        Scene::new(|config| config.notification.stream_write_timeout = Interval::default()).await;
-    scene.commit().await;
+    let mut setup =
+        Setup::new(|config| config.notification.stream_write_timeout = Interval::default()).await;
+    setup.commit().await;
     let everything = StreamAllRequest {
         include_read_write_sets: true,
         include_endorsements: true,
@@ -167,26 +172,26 @@ async fn events_are_filtered_and_a_rejected_entry_has_empty_lists() {
         filter_status: vec![Status::MVCC_CONFLICT.0, Status::EMPTY_NAMESPACES.0],
         ..StreamAllRequest::default()
     };
-    let mut all = NotifierClient::new(scene.dial())
+    let mut all = NotifierClient::new(setup.dial())
         .stream_all_transactions(everything)
         .await
         .unwrap()
         .into_inner();
-    let mut some = SidecarServiceClient::new(scene.dial())
+    let mut some = SidecarServiceClient::new(setup.dial())
         .stream_blocks(conflicts)
         .await
         .unwrap()
         .into_inner();
 
-    let good = scene.script.creation("good", "a");
-    scene.script.add(vec![
+    let good = setup.chain.creation("good", "a");
+    setup.chain.add(vec![
         good.clone(),
         good,
         message("malformed", ""),
         Bytes::from_static(b"\xff"),
     ]);
-    scene.script.add(vec![scene.script.creation("late", "a")]);
-    let blocks = scene.commit().await;
+    setup.chain.add(vec![setup.chain.creation("late", "a")]);
+    let blocks = setup.commit().await;
 
     let shape = |event: &TxEvent| {
         let lists = [event.namespaces.len(), event.endorsements.len(), event.metadata.len()];
@@ -206,27 +211,27 @@ async fn events_are_filtered_and_a_rejected_entry_has_empty_lists() {
 
 #[tokio::test]
 async fn client_that_never_reads_holds_up_no_commit_and_no_stop() {
-    let mut scene = Scene::new(|_| ()).await;
-    let mut stalled = Request::new("", 0..=u64::MAX).ask_committer(scene.dial());
-    scene.orderer.publish(&scene.script.blocks);
+    let mut setup = Setup::new(|_| ()).await;
+    let mut stalled = Request::new("", 0..=u64::MAX).ask_committer(setup.dial());
+    setup.orderer.publish(&setup.chain.blocks);
     stalled.next().await.unwrap().unwrap();
 
     // Send more than the connection's flow-control windows and buffers hold.
     let filler = Bytes::from(vec![0xff; 1 << 20]);
-    (0..24).for_each(|_| scene.script.add(vec![filler.clone()]));
-    scene.script.create("last");
-    assert_eq!(statuses(&scene.commit().await)[25], [1]);
+    (0..24).for_each(|_| setup.chain.add(vec![filler.clone()]));
+    setup.chain.create("last");
+    assert_eq!(statuses(&setup.commit().await)[25], [1]);
 
-    within("the sidecar to stop", scene.sidecar.stop()).await.unwrap();
+    within("the sidecar to stop", setup.sidecar.stop()).await.unwrap();
     assert!(stalled.try_collect::<Vec<_>>().await.is_err(), "the stream must not look complete");
 }
 
 #[tokio::test]
 async fn reader_of_events_that_stalls_is_cut_off_and_told_where_to_catch_up() {
-    let no_patience = Interval(std::time::Duration::from_nanos(1));
-    let scene = Scene::new(|config| config.notification.stream_write_timeout = no_patience).await;
-    scene.commit().await;
-    let events = NotifierClient::new(scene.dial())
+    let no_time = Interval(std::time::Duration::from_nanos(1));
+    let setup = Setup::new(|config| config.notification.stream_write_timeout = no_time).await;
+    setup.commit().await;
+    let events = NotifierClient::new(setup.dial())
         .stream_all_transactions(StreamAllRequest::default())
         .await;
     let ended = within("the end", events.unwrap().into_inner().message()).await.unwrap_err();
@@ -236,8 +241,8 @@ async fn reader_of_events_that_stalls_is_cut_off_and_told_where_to_catch_up() {
 
 #[tokio::test]
 async fn streams_past_the_limit_are_refused_also_on_one_connection() {
-    let scene = Scene::new(|_| ()).await;
-    let client = SidecarServiceClient::new(scene.dial());
+    let setup = Setup::new(|_| ()).await;
+    let client = SidecarServiceClient::new(setup.dial());
     let open = async || client.clone().stream_blocks(StreamAllRequest::default()).await;
     let mut streams = Vec::new();
     for _ in 0..256 {
@@ -258,8 +263,8 @@ async fn request_may_be_as_large_as_the_largest_subscription() {
         timeout: Interval::millis(1).0.try_into().ok(),
     };
     for (ids_max, expected) in [(1000, Err(Code::OutOfRange)), (2000, Ok(1))] {
-        let scene = Scene::new(|config| config.notification.max_tx_ids_per_request = ids_max).await;
-        let mut client = NotifierClient::new(scene.dial());
+        let setup = Setup::new(|config| config.notification.max_tx_ids_per_request = ids_max).await;
+        let mut client = NotifierClient::new(setup.dial());
         let replies = client.open_notification_stream(stream::iter([request.clone()])).await;
         let reply = within("a reply", replies.unwrap().into_inner().message()).await;
         let timeouts = reply.map(|reply| reply.unwrap().timeout_tx_ids.len());

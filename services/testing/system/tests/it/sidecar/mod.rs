@@ -2,9 +2,9 @@
 
 mod clients;
 mod following;
-mod mending;
 mod recovery;
 mod releases;
+mod repair;
 mod snapshots;
 
 use std::{fs, ops::Range, path::PathBuf};
@@ -31,14 +31,14 @@ use super::committer::orderer::Orderer;
 
 /// A coordinator, verifier and VC on a new database, and the settings for a sidecar in front of
 /// them.
-struct Rig {
+struct Harness {
     config: Sidecar,
     store: Store,
     _committer: Committer,
     directory: TempDir,
 }
 
-impl Rig {
+impl Harness {
     async fn new(orderers: &[&Orderer]) -> Self {
         let directory = TempDir::new().unwrap();
         let store = Store::open(&Database::embedded(directory.path().join("state"))).await.unwrap();
@@ -96,13 +96,13 @@ impl Rig {
 
 /// A signed chain that a test builds block by block.
 #[derive(Clone)]
-struct Script {
+struct TestChain {
     channel: Channel,
     blocks: Vec<Block>,
     last_config: u64,
 }
 
-impl Script {
+impl TestChain {
     fn new(channel: Channel) -> Self {
         Self { blocks: vec![channel.genesis()], channel, last_config: 0 }
     }

@@ -20,22 +20,22 @@ fn write(id: &str, namespace: &str, endorser: &Endorser) -> Bytes {
 #[tokio::test]
 async fn they_are_judged_by_the_configs_policies_once_it_has_them() {
     let orderer = Orderer::start().await;
-    let (rig, mut script) = (Rig::new(&[&orderer]).await, Script::of(&[&orderer]));
-    let admins = script.channel.lifecycle_endorser();
-    let member = Endorser::Msp(vec![script.channel.organizations[0].member.clone()]);
-    script.add(vec![write("early", SNAPSHOT, &admins)]);
-    script.reconfigure(|channel| channel.snapshots = true);
-    script.add(vec![
+    let (harness, mut chain) = (Harness::new(&[&orderer]).await, TestChain::of(&[&orderer]));
+    let admins = chain.channel.lifecycle_endorser();
+    let member = Endorser::Msp(vec![chain.channel.organizations[0].member.clone()]);
+    chain.add(vec![write("early", SNAPSHOT, &admins)]);
+    chain.reconfigure(|channel| channel.snapshots = true);
+    chain.add(vec![
         write("snapshot", SNAPSHOT, &admins),
         write("by a member", SNAPSHOT, &member),
         write("checkpoint", CHECKPOINT, &admins),
         write("the same key", CHECKPOINT, &admins),
-        script.creation("reserved", SNAPSHOT),
+        chain.creation("reserved", SNAPSHOT),
     ]);
-    orderer.publish(&script.blocks);
-    assert_eq!(statuses(&rig.run_to(4).await), [&[1][..], &[2], &[1], &[1, 2, 1, 3, 108]]);
+    orderer.publish(&chain.blocks);
+    assert_eq!(statuses(&harness.run_to(4).await), [&[1][..], &[2], &[1], &[1, 2, 1, 3, 108]]);
 
-    let rows: Vec<_> = rig.store.scan().try_collect().await.unwrap();
+    let rows: Vec<_> = harness.store.scan().try_collect().await.unwrap();
     let rows_of = |id| {
         let rows = rows.iter().filter(|(namespace, _)| namespace == id);
         Vec::from_iter(rows.map(|(_, row)| (row.key.clone(), row.value.clone())))

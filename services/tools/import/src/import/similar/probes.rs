@@ -6,8 +6,10 @@ use std::collections::BTreeSet;
 use jiff::{civil::DateTime, fmt::temporal::Pieces};
 use selvage_event::{json::Json, limits::DEPTH_MAX};
 
-use super::{Match, Staged, likeness::number};
-use crate::read::identity::{Gist, Release, event_id};
+use crate::{
+    import::{similar::features::number, staged::StagedRow},
+    read::row_id::{Release, RowContent, event_id},
+};
 
 /// Only this many of a row's values, counted from the end, are omitted or varied.
 const VALUES_MAX: usize = 12;
@@ -16,7 +18,7 @@ const VALUES_MAX: usize = 12;
 const ZEROS_MAX: usize = 6;
 const WIDTHS: [usize; 3] = [8, 10, 18];
 /// The most combinations of leading zeros to try across a row's whole numbers.
-const MIXTURES_MAX: usize = 128;
+const COMBINATIONS_MAX: usize = 128;
 /// Common date formats, which release 0.1.0 stored unchanged.
 const DATE_FORMATS: [&str; 8] = [
     "%d.%m.%Y",
@@ -31,13 +33,14 @@ const DATE_FORMATS: [&str; 8] = [
 
 type Parts = Vec<(String, String)>;
 
-pub(super) fn earlier_ids(row: &Staged, batch: &str) -> Vec<Match> {
+pub(super) fn earlier_ids(row: &StagedRow, batch: &str) -> Vec<Match> {
     let Ok(event) = Json::parse(&row.request, DEPTH_MAX + 1) else { return Vec::new() };
     let mut digests = BTreeSet::new();
     let mut probe = |parts: Parts| {
-        digests.insert(Gist(parts).digest());
+        digests.insert(RowContent(parts).digest());
     };
-    let [current, first] = [Release::Current, Release::First].map(|it| Gist::of(&event, it).0);
+    let [current, first] =
+        [Release::Current, Release::First].map(|it| RowContent::of(&event, it).0);
     respell(&current, other_times, &mut probe);
     for format in DATE_FORMATS {
         let spelled = |value: &str| {
@@ -46,7 +49,7 @@ pub(super) fn earlier_ids(row: &Staged, batch: &str) -> Vec<Match> {
         };
         respell(&first, spelled, &mut probe);
     }
-    let readings = BTreeSet::from([current, first, row.former_values.clone()]);
+    let readings = BTreeSet::from([current, first, row.legacy_values.clone()]);
     for parts in readings.iter().filter(|it| !it.is_empty()) {
         for at in places(parts) {
             probe([&parts[..at], &parts[at + 1..]].concat());
@@ -54,7 +57,7 @@ pub(super) fn earlier_ids(row: &Staged, batch: &str) -> Vec<Match> {
         }
         respell(parts, paddings, &mut probe);
         respell(parts, with_other_mark, &mut probe);
-        mix_zeros(parts, &mut probe);
+        probe_leading_zeros(parts, &mut probe);
     }
     digests.into_iter().map(|it| (row.line, event_id(&hex::encode(it), 0, batch))).collect()
 }
@@ -83,18 +86,18 @@ fn respell(parts: &Parts, spellings: impl Fn(&str) -> Vec<String>, probe: &mut i
 
 /// Probes combinations in which each whole number has its own count of leading zeros, the fewest
 /// zeros first.
-fn mix_zeros(parts: &Parts, probe: &mut impl FnMut(Parts)) {
+fn probe_leading_zeros(parts: &Parts, probe: &mut impl FnMut(Parts)) {
     let whole: Vec<_> = places(parts).filter(|at| is_whole(&parts[*at].1)).collect();
-    let (mut mixtures, mut next) = (vec![(parts.clone(), 0)], 0);
-    while next < mixtures.len() && mixtures.len() < MIXTURES_MAX {
-        for column in mixtures[next].1..whole.len() {
-            let mut padded = mixtures[next].0.clone();
+    let (mut combinations, mut next) = (vec![(parts.clone(), 0)], 0);
+    while next < combinations.len() && combinations.len() < COMBINATIONS_MAX {
+        for column in combinations[next].1..whole.len() {
+            let mut padded = combinations[next].0.clone();
             padded[whole[column]].1.insert(0, '0');
-            mixtures.push((padded, column));
+            combinations.push((padded, column));
         }
         next += 1;
     }
-    mixtures.into_iter().skip(1).for_each(|(parts, _)| probe(parts));
+    combinations.into_iter().skip(1).for_each(|(parts, _)| probe(parts));
 }
 
 fn is_whole(value: &str) -> bool {
@@ -137,3 +140,6 @@ fn other_times(value: &str) -> Vec<String> {
     let exact = (1..60).filter(|_| seconds == ":00").map(|it| format!("{clock}:{it:02}{offset}"));
     moved.chain(exact).collect()
 }
+
+/// The line number of a row, and the id of an earlier event that it resembles.
+pub(crate) type Match = (u64, String);

@@ -5,8 +5,8 @@ use crate::read::{self, Choice, Decimal, Found, Options, time_zone};
 
 /// Reads a file of one row. `rest` has the headings after `entity_id;event_type;`, then ` / ` and
 /// the row.
-fn row(rest: &str, zone: &str, mark: Decimal) -> Staged {
-    let decimals = vec![Choice { column: None, value: mark }];
+fn row(rest: &str, zone: &str, marker: Decimal) -> StagedRow {
+    let decimals = vec![Choice { column: None, value: marker }];
     let options = Options { time_zone: time_zone(zone), decimals, ..Options::default() };
     let (file, mut found) = (format!("entity_id;event_type;{}", rest.replace(" / ", "\n")), None);
     let mut each = |_, it| {
@@ -15,19 +15,19 @@ fn row(rest: &str, zone: &str, mark: Decimal) -> Staged {
     };
     read::rows(&mut file.as_bytes(), &options, "default", &|_| (), &mut each).unwrap();
     let Some(Found::Event(row)) = found else { panic!("{file}: {found:?}") };
-    Staged::new(2, row)
+    StagedRow::new(2, row)
 }
 
-fn plain(rest: &str) -> Staged {
+fn plain(rest: &str) -> StagedRow {
     row(rest, "UTC", Decimal::Point)
 }
 
 /// Returns whether the stored event is found by comparing features, and whether it is found by
 /// probing ids.
-fn finds(new: &Staged, stored: &str, digest: &str) -> [bool; 2] {
+fn finds(new: &StagedRow, stored: &str, digest: &str) -> [bool; 2] {
     let id = event_id(digest, 0, "");
     let is_probed = earlier_ids(new, "").iter().any(|(_, it)| *it == id);
-    [Likeness::of(&new.request).resembles(&Likeness::of(stored)), is_probed]
+    [Features::of(&new.request).resembles(&Features::of(stored)), is_probed]
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_changed_copy_of_what_release_0_1_0_imported_is_found() {
 fn a_row_that_was_saved_or_read_in_another_way_is_found() {
     let at =
         |time: &str, zone| row(&format!("occurred_at;kg / P-1;p;{time};1"), zone, Decimal::Point);
-    let kg = |mark| row("kg / P-1;p;1,250", "UTC", mark);
+    let kg = |marker| row("kg / P-1;p;1,250", "UTC", marker);
     for (old, new, is_copy) in [
         (at("2026-03-24 14:30:17", "UTC"), at("3/24/2026 14:30", "UTC"), true),
         (at("2026-03-04 14:30", "UTC"), at("2026-03-04 14:30", "Europe/Berlin"), true),

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::*;
-use crate::read::identity::event_id;
+use crate::read::row_id::event_id;
 
 /// Computes the expected ids step by step, so that a change to any step fails this test.
 #[test]
@@ -15,13 +15,13 @@ fn ids_are_the_same_in_every_release() {
     let outcome = read("Entity ID;event_type;Net kg;ok\nP-1;packed;412,50;TRUE\n");
     let digest =
         hash(&["entity_id", "P-1", "event_type", "packed", "net_kg", "412.5", "ok", "true"]);
-    assert_eq!((outcome.digests[0], outcome.former_digests[0]), (digest, [digest; 2]));
+    assert_eq!((outcome.digests[0], outcome.legacy_digests[0]), (digest, [digest; 2]));
 
     let file = r#"{"entity_id": "P", "event_type": "e", "details": {"at": [1.50, 0.100000000000000010], "lot": "26.10"}}"#;
     let (outcome, at) = (read(file), "[1.5,10000000000000001e-17]");
     let parts = |lot| hash(&["at", at, "entity_id", "P", "event_type", "e", "lot", lot]);
     assert_eq!(
-        (outcome.digests[0], outcome.former_digests[0][0]),
+        (outcome.digests[0], outcome.legacy_digests[0][0]),
         (parts("\"26.10\""), parts("26.1"))
     );
 

@@ -70,7 +70,7 @@ fn the_column_or_else_the_flag_gives_the_order_of_day_and_month() {
     assert_eq!(first(&ordered(DateOrder::YearFirst), &["26/04/03"]), april);
     assert_eq!(first(&ordered(DateOrder::YearFirst), &["20260403"]), april);
     let said = times(&ordered(DateOrder::MonthFirst), &["25/04/2026"]).said;
-    assert!(said.starts_with("line 2") && said.contains("no date in the order mdy"), "{said}");
+    assert!(said.starts_with("line 2") && said.contains("not a date in the order mdy"), "{said}");
 }
 
 #[test]
@@ -80,10 +80,10 @@ fn a_time_that_never_was_or_was_twice_is_a_bad_row() {
         ("25.10.2026 02:30", "came twice"),
         ("25/04/2569 09:05", "is in the year 2569"),
         ("30.12.1899 14:30", "is in the year 1899"),
-        ("31.02.2026", "is no date"),
-        ("31.12.2026 14:30 CST", "is no date"),
-        ("31.12.2026 14:30 AM", "is no date"),
-        ("14:30", "is no date"),
+        ("31.02.2026", "is not a date"),
+        ("31.12.2026 14:30 CST", "is not a date"),
+        ("31.12.2026 14:30 AM", "is not a date"),
+        ("14:30", "is not a date"),
         ("46082.354", "46082.354"),
         ("20260301", "20260301"),
     ] {

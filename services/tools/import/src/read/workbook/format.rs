@@ -1,7 +1,7 @@
 //! Applies the number formats that turn whole numbers into codes, such as `007` and `PAL-0007`.
 
 use crate::read::{
-    cell::{Cell, Kind, is_failure},
+    cell::{Cell, Kind, is_spreadsheet_error},
     number::{are_digits, is_scientific},
 };
 
@@ -21,7 +21,7 @@ pub(super) fn apply(cell: &mut Cell, shown: String, is_name: bool) {
     let is_punctuated = !are_digits(&shown)
         && shown.chars().all(is_in_number)
         && (!shown.starts_with('0') || cell.1 == "0");
-    let is_number = is_punctuated || is_scientific(&shown) || is_failure(&shown);
+    let is_number = is_punctuated || is_scientific(&shown) || is_spreadsheet_error(&shown);
     if cell.0 == Kind::Number && (is_padded || has_prefix || (is_name && !is_number)) {
         *cell = Cell(Kind::Text, shown);
     }

@@ -5,8 +5,9 @@
 use rust_xlsxwriter::utility::column_number_to_name;
 
 use crate::{
-    Error,
-    read::{Role, cell::Record, column::Column, shown},
+    error::Error,
+    quote::quote,
+    read::{cell::Record, column::Column, role::Role},
 };
 
 /// The first and last row and column of a range, counted from 0.
@@ -42,7 +43,7 @@ impl Check {
         let entity = entity.filter(|place| filled(*place).is_some());
         for merge in merges {
             let (left, right) = (merge.columns.0 as usize, merge.columns.1 as usize);
-            let Some(value) = filled(left).map(|it| shown(it.trimmed())) else { continue };
+            let Some(value) = filled(left).map(|it| quote(it.trimmed())) else { continue };
             let mut covered = columns.iter().skip(left + 1).take(right.saturating_sub(left));
             if entity.is_some_and(|it| it != left) && covered.any(|it| !it.heading.is_empty()) {
                 return Err(merge.refusal(&value));

@@ -13,15 +13,17 @@ use calamine::{Data, Ods, Reader};
 use quick_xml::events::{BytesStart, Event};
 use zip::ZipArchive;
 
-use super::{
-    Budget, Merge, Rows, SheetRow, choose, clock_cell, damaged, format::FORMAT_BYTES_MAX, iso_cell,
-    number_cell, truth_cell, uncalculated,
-};
 use crate::{
-    Error,
+    error::Error,
     read::{
-        cell::{Cell, Kind, Record, truth},
+        cell::{Cell, Kind, Record, boolean},
         number::are_digits,
+        workbook::{
+            format::FORMAT_BYTES_MAX,
+            merges::Merge,
+            sheet::{Budget, Rows, SheetRow, choose, damaged},
+            values::{boolean_cell, clock_cell, iso_cell, number_cell, uncalculated},
+        },
     },
 };
 
@@ -59,8 +61,8 @@ pub(super) fn read(
         cells.extend((u64::from(left)..).zip(values).map(|(column, value)| {
             let text = extras.and_then(|it| it.shown.get(&place(row, column)));
             // LibreOffice saves some booleans as 0 and 1.
-            if let Some(truth) = text.and_then(|it| truth(it)) {
-                return truth_cell(truth);
+            if let Some(boolean) = text.and_then(|it| boolean(it)) {
+                return boolean_cell(boolean);
             }
             shown.extend(text.map(|it| (column as usize, it.clone())));
             cell(value)
@@ -82,7 +84,7 @@ fn cell(value: &Data) -> Cell {
         Data::Empty => Cell::default(),
         Data::Int(number) => number_cell(*number as f64),
         Data::Float(number) => number_cell(*number),
-        Data::Bool(truth) => truth_cell(*truth),
+        Data::Bool(boolean) => boolean_cell(*boolean),
         Data::DateTimeIso(text) => iso_cell(text),
         Data::DurationIso(text) => {
             text.parse().map_or_else(|_| Cell(Kind::Text, text.clone()), clock_cell)

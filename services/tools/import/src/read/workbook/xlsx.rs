@@ -5,13 +5,17 @@ use std::{collections::HashMap, fs::File, io::BufReader};
 use calamine::{DataRef, ExcelDateTime, Reader, Xlsx};
 use jiff::{SignedDuration, civil::date};
 
-use super::{
-    Budget, Merge, Rows, SheetRow, choose, clock_cell, damaged, date_cell, format, iso_cell,
-    number_cell, truth_cell, uncalculated,
-};
 use crate::{
-    Error,
-    read::cell::{Cell, Kind, Record},
+    error::Error,
+    read::{
+        cell::{Cell, Kind, Record},
+        workbook::{
+            format,
+            merges::Merge,
+            sheet::{Budget, Rows, SheetRow, choose, damaged},
+            values::{boolean_cell, clock_cell, date_cell, iso_cell, number_cell, uncalculated},
+        },
+    },
 };
 
 type Workbook = Xlsx<BufReader<File>>;
@@ -101,7 +105,7 @@ fn cell(value: &DataRef, counts_from_1904: bool) -> Cell {
         DataRef::Float(number) => number_cell(*number),
         DataRef::String(text) | DataRef::DurationIso(text) => Cell(Kind::Text, text.clone()),
         DataRef::SharedString(text) => Cell(Kind::Text, (*text).into()),
-        DataRef::Bool(truth) => truth_cell(*truth),
+        DataRef::Bool(boolean) => boolean_cell(*boolean),
         DataRef::DateTime(serial) => moment(serial, counts_from_1904),
         DataRef::DateTimeIso(text) => iso_cell(text),
         DataRef::Error(error) => Cell(Kind::Text, error.to_string()),

@@ -9,7 +9,7 @@ use std::{
 use selvage_config::{Endpoint, MspIdentity, Query, Server, Tls, TlsMode};
 use selvage_start::Running;
 use selvage_testkit::{Postgres, Process, eventually, free_port};
-use selvage_tx::Wallet;
+use selvage_tx::Keyring;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{net::TcpStream, process::Command};
@@ -150,12 +150,12 @@ async fn our_committer_follows_four_parties_and_outlasts_its_source() {
     let serve = |listener, stop| selvage_query::serve(Query::default(), store, listener, stop);
     let query = Running::start("query service", &Server::default(), serve).await.unwrap();
 
-    let mut wallet = Wallet::default();
+    let mut keyring = Keyring::default();
     for party in &PARTIES[1..] {
-        wallet.add_member(&format!("org{party}"), &arma.user(*party, "msp")).unwrap();
+        keyring.add_member(&format!("org{party}"), &arma.user(*party, "msp")).unwrap();
     }
     let rule = "OutOf(2, 'org1.member', 'org2.member', 'org3.member')";
-    let client = Client::start(query.endpoint(), arma.tls(), wallet, rule).await;
+    let client = Client::start(query.endpoint(), arma.tls(), keyring, rule).await;
     client.race().await;
 
     // The sidecar gets its blocks from the first party. While that is frozen, the connection stays

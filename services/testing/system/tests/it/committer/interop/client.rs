@@ -5,13 +5,13 @@ use futures_util::future::try_join_all;
 use selvage_config::{Endpoint, Interval, Tls};
 use selvage_ledger::Status;
 use selvage_testkit::{PATIENCE, eventually};
-use selvage_tx::{Draft, ExpectedVersion, Network, Policy, Settings, Wallet};
+use selvage_tx::{Draft, ExpectedVersion, Keyring, Network, Policy, Settings};
 
 const NAMESPACE: &str = "assets";
 
 pub(super) struct Client {
     pub(super) network: Network,
-    wallet: Wallet,
+    keyring: Keyring,
 }
 
 impl Client {
@@ -19,16 +19,16 @@ impl Client {
     pub(super) async fn start(
         query: Endpoint,
         orderer_tls: Tls,
-        wallet: Wallet,
+        keyring: Keyring,
         rule: &str,
     ) -> Self {
-        let (query_tls, orderers, patience) = (Tls::default(), Vec::new(), Interval(PATIENCE));
-        let settings = Settings { query, query_tls, orderers, orderer_tls, patience };
+        let (query_tls, orderers, timeout) = (Tls::default(), Vec::new(), Interval(PATIENCE));
+        let settings = Settings { query, query_tls, orderers, orderer_tls, timeout };
         let network =
             eventually("block 0", async || Network::connect(settings.clone()).await.ok()).await;
         let policy = Policy::Members(rule.parse().unwrap());
         let creation = network.creation(NAMESPACE, &policy).await.unwrap();
-        let this = Self { network, wallet };
+        let this = Self { network, keyring };
         assert_eq!(this.send(vec![creation]).await, [Status::COMMITTED]);
         let listed = this.network.namespaces().await.unwrap();
         assert_eq!((&*listed[0].id, &listed[0].policy), (NAMESPACE, &policy));
@@ -47,7 +47,7 @@ impl Client {
 
     /// Prepares all transactions before it sends any, and returns their statuses in chain order.
     async fn send(&self, drafts: Vec<Draft>) -> Vec<Status> {
-        let prepare = |draft| self.network.prepare(draft, None, &self.wallet);
+        let prepare = |draft| self.network.prepare(draft, None, &self.keyring);
         let txs = try_join_all(drafts.into_iter().map(prepare)).await.unwrap();
         let mut outcomes =
             try_join_all(txs.iter().map(|tx| self.network.submit(tx))).await.unwrap();

@@ -8,7 +8,7 @@ use selvage_ledger::Status;
 use selvage_testkit::{Postgres, free_port};
 use serde_json::{Value, json};
 
-use super::{Instance, Maker::Selvage, coordinator, fabric_x::Program, sidecar, vc, verifier};
+use super::{Instance, Vendor::Selvage, coordinator, fabric_x::Program, sidecar, vc, verifier};
 
 const LIMIT: i64 = 2000;
 

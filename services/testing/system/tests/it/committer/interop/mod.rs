@@ -29,10 +29,10 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use self::{
-    Maker::{FabricX, Selvage},
+    Vendor::{FabricX, Selvage},
     fabric_x::Program,
 };
-use super::{cluster::Shape, orderer::Orderer, service::Service, verdict};
+use super::{cluster::Shape, oracle, orderer::Orderer, service::Service};
 
 /// The entries that Fabric-X 1.0.0's services handle correctly behind Selvage's sidecar.
 const COMMON: Mix = Mix { extremes: false, ..Mix::FULL };
@@ -42,7 +42,7 @@ const WELL_FORMED: Mix = Mix { malformed: false, ..COMMON };
 const ENTRIES: usize = 600;
 
 #[derive(Clone, Copy, Debug)]
-enum Maker {
+enum Vendor {
     FabricX,
     Selvage,
 }
@@ -71,11 +71,11 @@ struct Committer {
 impl Committer {
     /// Starts a Committer. `vendors` says whose sidecar, coordinator and pools to use, in that
     /// order.
-    async fn start(makers: [Maker; 3], orderer: Endpoint, url: &str, directory: &Path) -> Self {
-        let verifiers = [verifier(makers[2]).await, verifier(makers[2]).await];
-        let vcs = [vc(makers[2], url).await, vc(makers[2], url).await];
-        let coordinator = coordinator(makers[1], &verifiers, &vcs).await;
-        let sidecar = sidecar(makers[0], orderer, &coordinator, directory).await;
+    async fn start(vendors: [Vendor; 3], orderer: Endpoint, url: &str, directory: &Path) -> Self {
+        let verifiers = [verifier(vendors[2]).await, verifier(vendors[2]).await];
+        let vcs = [vc(vendors[2], url).await, vc(vendors[2], url).await];
+        let coordinator = coordinator(vendors[1], &verifiers, &vcs).await;
+        let sidecar = sidecar(vendors[0], orderer, &coordinator, directory).await;
         Self { sidecar, _rest: (coordinator, verifiers, vcs) }
     }
 
@@ -121,35 +121,35 @@ impl Network {
 
     /// Starts a new Committer, lets it commit the rest of the chain, and compares its statuses and
     /// state with the model's.
-    async fn commit(&mut self, sidecar: Maker, coordinator: Maker, pools: Maker) {
+    async fn commit(&mut self, sidecar: Vendor, coordinator: Vendor, pools: Vendor) {
         self.chain.cut();
         self.orderer.publish(self.chain.blocks());
-        let (makers, orderer) = ([sidecar, coordinator, pools], self.orderer.address.into());
-        let committer = Committer::start(makers, orderer, &self.url, self.directory.path()).await;
+        let (vendors, orderer) = ([sidecar, coordinator, pools], self.orderer.address.into());
+        let committer = Committer::start(vendors, orderer, &self.url, self.directory.path()).await;
         let sidecar = &committer.sidecar;
 
         let channel = dial(sidecar.endpoint(), &Tls::default());
-        let height = async || verdict::height(&channel).await;
+        let height = async || oracle::height(&channel).await;
         let all = self.chain.blocks().len();
         eventually("the last block", async || height().await.filter(|height| *height == all)).await;
-        verdict::assert_statuses(sidecar.endpoint(), &self.chain).await;
-        verdict::assert_state(&store(&self.url).await, &self.chain).await;
+        oracle::assert_statuses(sidecar.endpoint(), &self.chain).await;
+        oracle::assert_state(&store(&self.url).await, &self.chain).await;
         committer.stop().await;
     }
 }
 
-async fn verifier(maker: Maker) -> Instance {
+async fn verifier(vendor: Vendor) -> Instance {
     let settings = json!({"batch-time-cutoff": "1ms"});
-    match maker {
+    match vendor {
         FabricX => Instance::FabricX(Program::service("verifier", settings).await),
         Selvage => Instance::Selvage(Service::verifier(Shape::default().verifier()).await),
     }
 }
 
-async fn vc(maker: Maker, url: &str) -> Instance {
+async fn vc(vendor: Vendor, url: &str) -> Instance {
     let settings = json!({"database": fabric_x::database(url)});
     let database = Database { fabric_x_functions: true, ..Database::postgres(url) };
-    match maker {
+    match vendor {
         FabricX => Instance::FabricX(Program::service("vc", settings).await),
         Selvage => Instance::Selvage(Service::vc(Shape::default().vc(database), None).await),
     }
@@ -157,13 +157,13 @@ async fn vc(maker: Maker, url: &str) -> Instance {
 
 /// Starts a coordinator. Selvage's is configured to release runs, so with Fabric-X's VCs it must
 /// fall back to waves by itself.
-async fn coordinator(maker: Maker, verifiers: &[Instance], vcs: &[Instance]) -> Instance {
+async fn coordinator(vendor: Vendor, verifiers: &[Instance], vcs: &[Instance]) -> Instance {
     let [verifiers, vcs] =
         [verifiers, vcs].map(|pool| Vec::from_iter(pool.iter().map(Instance::endpoint)));
     let settings =
         json!({"verifier": {"endpoints": verifiers}, "validator-committer": {"endpoints": vcs}});
     let config = Shape::default().coordinator(verifiers, vcs);
-    match maker {
+    match vendor {
         FabricX => Instance::FabricX(Program::service("coordinator", settings).await),
         Selvage => Instance::Selvage(Service::coordinator(config).await),
     }
@@ -171,7 +171,7 @@ async fn coordinator(maker: Maker, verifiers: &[Instance], vcs: &[Instance]) -> 
 
 /// Starts a sidecar. `directory` holds its ledger, and block 0 in the file `genesis`.
 async fn sidecar(
-    maker: Maker,
+    vendor: Vendor,
     orderer: Endpoint,
     coordinator: &Instance,
     directory: &Path,
@@ -185,7 +185,7 @@ async fn sidecar(
     let mut config = Shape::default().sidecar(orderer, coordinator.endpoint());
     config.orderer.latest_known_config_block_path = Some(directory.join("genesis"));
     config.ledger.path = directory.join("ledger");
-    match maker {
+    match vendor {
         FabricX => Instance::FabricX(Program::service("sidecar", settings).await),
         Selvage => Instance::Selvage(Service::sidecar(config).await),
     }

@@ -13,17 +13,17 @@ use selvage_model::chain::{ChainBuilder, Mix};
 use selvage_proto::{common::Envelope, orderer::atomic_broadcast_client::AtomicBroadcastClient};
 use selvage_start::ordering::{Founding, Ordering};
 use selvage_testkit::{Postgres, free_port, within};
-use selvage_tx::Wallet;
+use selvage_tx::Keyring;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Committer, ENTRIES,
-    Maker::{self, FabricX, Selvage},
+    Vendor::{self, FabricX, Selvage},
     WELL_FORMED,
     client::Client,
-    fabric_x, loadgen, verdict,
+    fabric_x, loadgen, oracle,
 };
 
 struct SubChain {
@@ -60,7 +60,7 @@ impl SubChain {
     }
 
     /// Starts a Committer on a new database. There can be only one for each vendor of `sidecar`.
-    async fn committer(&self, sidecar: Maker, rest: Maker) -> (Committer, String) {
+    async fn committer(&self, sidecar: Vendor, rest: Vendor) -> (Committer, String) {
         let (url, directory) =
             (Postgres::shared().database().await, self.path(&format!("{sidecar:?}")));
         fs::create_dir(&directory).unwrap();
@@ -117,7 +117,7 @@ async fn fabric_xs_sidecar_follows_it_to_the_models_statuses() {
             .await
             .unwrap();
     assert_eq!(committed.iter().zip(&expected).position(|(found, wanted)| found != wanted), None);
-    verdict::assert_state(&super::store(&url).await, &chain).await;
+    oracle::assert_state(&super::store(&url).await, &chain).await;
 }
 
 #[tokio::test]
@@ -126,10 +126,10 @@ async fn fabric_xs_committer_serves_our_client_on_a_new_chain_and_a_shadow_agree
     let (theirs, url) = subchain.committer(FabricX, FabricX).await;
     let (shadow, _) = subchain.committer(Selvage, Selvage).await;
     let query = fabric_x::query(&url).await;
-    let mut wallet = Wallet::default();
-    wallet.add_admin(&subchain.path("identity")).unwrap();
+    let mut keyring = Keyring::default();
+    keyring.add_admin(&subchain.path("identity")).unwrap();
     let client =
-        Client::start(query.endpoint.clone(), Tls::default(), wallet, "Selvage.admin").await;
+        Client::start(query.endpoint.clone(), Tls::default(), keyring, "Selvage.admin").await;
     client.race().await;
     client.race().await;
 

@@ -1,0 +1,120 @@
+//! Tests the client commands, including import, export, backup and restore, by running the binary.
+
+mod commands;
+mod files;
+mod restore;
+
+use std::{fs, net::SocketAddr, path::PathBuf};
+
+use selvage_client::rest::{Chain, Client};
+use selvage_testkit::{Process, eventually, free_port, within};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+const KEY: &str = "0123456789abcdef0123456789abcdef";
+
+/// A temporary working directory, and a `selvage dev` that keeps its address across restarts.
+struct Sandbox {
+    directory: TempDir,
+    address: SocketAddr,
+    server: Option<Process>,
+}
+
+impl Sandbox {
+    /// Starts the server, with a rule that rejects an event whose `kg` is not positive.
+    async fn open(arguments: &str) -> Self {
+        let (directory, address) = (tempfile::tempdir().unwrap(), ([127, 0, 0, 1], free_port()));
+        let mut sandbox = Self { directory, address: address.into(), server: None };
+        sandbox.write(
+            "keys.json",
+            json!({KEY: {"user_id": "erp", "permissions": ["all"]}}).to_string(),
+        );
+        let rule = json!({"expression": "!has(event.details.kg) || event.details.kg > 0", "message": "too light"});
+        let config = json!({
+            "api-keys-path": "keys.json",
+            "batching": {"batch-timeout": "100ms"},
+            "certification": {"rules": [rule]},
+        });
+        sandbox.write("dev.yaml", config.to_string());
+        sandbox.start(arguments).await;
+        sandbox
+    }
+
+    async fn start(&mut self, arguments: &str) {
+        let line = format!("dev --config dev.yaml --listen {} {arguments}", self.address);
+        let server = self.server.insert(self.spawn(&line));
+        eventually("the greeting", async || {
+            let output = server.output();
+            assert!(!output.starts_with("error"), "{output}");
+            output.contains("Ctrl-C").then_some(())
+        })
+        .await;
+    }
+
+    async fn kill(&mut self) {
+        self.server.take().unwrap().kill().await;
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    fn chain(&self) -> Chain {
+        let client = Client::new(&format!("http://{}", self.address)).unwrap();
+        client.api_key(KEY).unwrap().chain("default")
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(crate::service::program());
+        command.args(line.split(' ').filter(|word| !word.is_empty())).kill_on_drop(true);
+        command.env("SELVAGE_URL", format!("http://{}", self.address)).env("SELVAGE_API_KEY", KEY);
+        command.env("XDG_STATE_HOME", self.path("state"));
+        command.env_remove("SELVAGE_CHAIN").current_dir(self.directory.path());
+        command
+    }
+
+    fn spawn(&self, line: &str) -> Process {
+        Process::spawn(&mut self.command(line))
+    }
+
+    /// Runs a command, asserts that it exits with `code` and prints `words` on either stream, and
+    /// returns its standard output.
+    async fn run(&self, line: &str, code: i32, words: &str) -> String {
+        let ran = within(line, self.command(line).output()).await.unwrap();
+        let [output, errors] = [ran.stdout, ran.stderr].map(|it| String::from_utf8(it).unwrap());
+        let said = output.contains(words) || errors.contains(words);
+        assert!(
+            ran.status.code() == Some(code) && said,
+            "{line}: {}\n{output}{errors}",
+            ran.status
+        );
+        output
+    }
+
+    /// Runs a command, and parses the JSON Lines that it prints.
+    async fn values(&self, line: &str) -> Vec<Value> {
+        self.run(line, 0, "")
+            .await
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// Exports the chain, and returns the field at `pointer` of every event.
+    async fn exported(&self, arguments: &str, pointer: &str) -> Value {
+        let events = self.values(&format!("event export {arguments}")).await;
+        events.iter().map(|event| event.pointer(pointer).cloned()).collect()
+    }
+
+    /// Writes a table of `count` distinct rows, and returns their numbers.
+    fn numbered_rows(&self, name: &str, count: usize) -> Value {
+        let rows: String = (0..count).map(|n| format!("P-{},moved,{n}\n", n % 50)).collect();
+        self.write(name, format!("entity_id,event_type,n\n{rows}"));
+        (0..count).collect()
+    }
+}

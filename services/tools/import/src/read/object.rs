@@ -1,0 +1,71 @@
+//! Converts one JSON object, from a file or from a chain, to a row.
+
+use selvage_event::{
+    json::{Json, Member},
+    limits::DEPTH_MAX,
+};
+
+use crate::{
+    quote::quote_list,
+    read::{
+        draft::Draft,
+        error::RowError,
+        name,
+        options::{Choice, Context, Options},
+        role::{Role, same_name},
+        row::Row,
+        time,
+    },
+};
+
+pub(super) fn parse(text: &str) -> Result<Json<'_>, RowError> {
+    // Allow extra depth, because a signed event in an export repeats its details one level further
+    // down.
+    Json::parse(text, DEPTH_MAX + 2).map_err(RowError::Json)
+}
+
+/// Converts an event that is stored on `chain` to the row that importing its export would give.
+pub(crate) fn stored_row(event: &str, chain: &str) -> Option<Row> {
+    let Json::Object(members) = parse(event).ok()? else { return None };
+    unsigned(&members, true, Context { options: &Options::default(), chain, notify: &|_| () }).ok()
+}
+
+pub(super) fn unsigned(
+    members: &[Member],
+    is_export: bool,
+    context: Context,
+) -> Result<Row, RowError> {
+    let options = context.options;
+    let (mut draft, mut has_entity, mut written_time) = (Draft::default(), false, None);
+    for (name, value) in members {
+        let role = options.role(name, is_export);
+        has_entity |= role == Role::Entity;
+        let value = match value {
+            Json::Integer(it) | Json::Float(it) if options.is_text(name) => &Json::from(*it),
+            Json::Float(it) if role.is_name() => name::check_digits(name, it).map(|()| value)?,
+            _ if role == Role::Time && *value != Json::Null => {
+                written_time = Some(value);
+                let order = Choice::among(&options.date_orders, |column| same_name(column, name));
+                &match is_export {
+                    true => time::from_export(value),
+                    false => time::occurred_at(name, value, order, options.time_zone.as_ref())?,
+                }
+            }
+            value => value,
+        };
+        draft.add(role, name, value)?;
+    }
+    let row = draft.finish(context, |mut content| {
+        if let Some(time) = written_time {
+            content.replace("occurred_at", time);
+        }
+        [content.clone(), content]
+    });
+    row.map_err(|cause| match has_entity {
+        true => cause,
+        false => RowError::MissingEntityKey {
+            field: options.entity_column.as_deref().unwrap_or("entity_id").into(),
+            keys: quote_list(members.iter().map(|(name, _)| &**name)),
+        },
+    })
+}

@@ -1,0 +1,149 @@
+//! The user's options for reading a file, and the role that they give to each column.
+
+use encoding_rs::Encoding;
+use jiff::tz::TimeZone;
+use selvage_event::Event;
+
+use crate::{
+    notice::{Notice, Notify},
+    read::{
+        number::Decimal,
+        role::{Role, same_name},
+        time::DateOrder,
+    },
+};
+
+/// The format of a text file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Lines of cells under a header, separated by commas, semicolons, tabs or vertical bars.
+    Table,
+    /// An array of objects, or one object after another.
+    Json,
+}
+
+/// How to read a file. A column is named by its heading, or by its key in JSON.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The file's format. By default it is detected from the first bytes.
+    pub format: Option<Format>,
+    /// The file's encoding, if that is not UTF-8 and no byte-order mark names it.
+    pub encoding: Option<&'static Encoding>,
+    /// The sheet to read from a workbook.
+    pub sheet: Option<String>,
+    /// The decimal marks of the file's numbers.
+    pub decimals: Vec<Choice<Decimal>>,
+    /// The order of day, month and year in the file's dates.
+    pub date_orders: Vec<Choice<DateOrder>>,
+    /// The time zone for times that have no UTC offset.
+    pub time_zone: Option<TimeZone>,
+    /// Cell texts that mean "no value". They are compared without regard to case.
+    pub empty_cells: Vec<String>,
+    /// The column to use as `entity_id`.
+    pub entity_column: Option<String>,
+    /// The column to use as `event_type`.
+    pub type_column: Option<String>,
+    /// The column to use as `event_id`.
+    pub id_column: Option<String>,
+    /// The column to use as `occurred_at`.
+    pub time_column: Option<String>,
+    /// The event type for rows that have none.
+    pub event_type: Option<String>,
+    /// Columns whose values are text, whatever they look like.
+    pub text_columns: Vec<String>,
+    /// Columns whose values are numbers, even if they look like codes.
+    pub number_columns: Vec<String>,
+    /// Columns that are details, even if they are named like an event field.
+    pub detail_columns: Vec<String>,
+    /// Whether to remove the signatures of exported events, because they will be signed again.
+    pub drops_signatures: bool,
+}
+
+/// A convention, such as a decimal mark, that the user has chosen for one column or for all.
+#[derive(Clone, Debug)]
+pub struct Choice<T> {
+    /// The column to which the choice applies. `None` applies it to every column that has no choice
+    /// of its own.
+    pub column: Option<String>,
+    /// The chosen convention.
+    pub value: T,
+}
+
+impl<T: Copy> Choice<T> {
+    /// Returns the choice that applies to a column. `is_called` tests whether a name refers to that
+    /// column.
+    pub(super) fn among(choices: &[Self], is_called: impl Fn(&str) -> bool) -> Option<T> {
+        let own = choices.iter().rfind(|it| it.column.as_deref().is_some_and(&is_called));
+        own.or_else(|| choices.iter().rfind(|it| it.column.is_none())).map(|it| it.value)
+    }
+}
+
+/// The options, chain name and notice callback that the readers of all formats need.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub(super) options: &'a Options,
+    pub(super) chain: &'a str,
+    pub(super) notify: Notify<'a>,
+}
+
+impl Context<'_> {
+    pub(super) fn note(self, note: impl Into<String>) {
+        (self.notify)(Notice::Note(note.into()));
+    }
+}
+
+impl Options {
+    /// Returns the roles whose column a flag can choose, each with that flag and the column name
+    /// given to it.
+    pub(super) fn renamed(&self) -> [(Role, &'static str, Option<&str>); 4] {
+        [
+            (Role::Entity, "--entity-column", self.entity_column.as_deref()),
+            (Role::Type, "--type-column", self.type_column.as_deref()),
+            (Role::Id, "--id-column", self.id_column.as_deref()),
+            (Role::Time, "--time-column", self.time_column.as_deref()),
+        ]
+    }
+
+    pub(super) fn role(&self, name: &str, in_export: bool) -> Role {
+        let renamed = self.renamed();
+        let given = |role| renamed.iter().find(|it| it.0 == role).and_then(|it| it.2);
+        let references = ["details_cid", "details_nonce", "details_metadata"].map(Role::Reference);
+        let mut usual = (renamed.iter().map(|it| it.0))
+            .chain([Role::Version, Role::Details])
+            .chain(references)
+            .filter(|role| given(*role).is_none());
+        let usual = usual.find(|role| role.field().is_some_and(|field| same_name(field, name)));
+        let chosen = renamed.iter().find(|it| it.2.is_some_and(|given| same_name(given, name)));
+        match chosen {
+            Some((role, ..)) => *role,
+            None if self.detail_columns.iter().any(|column| same_name(column, name)) => {
+                Role::Detail
+            }
+            None if in_export && is_chain_added(name) => Role::ChainAdded,
+            None => usual.unwrap_or(Role::Detail),
+        }
+    }
+
+    pub(super) fn is_text(&self, name: &str) -> bool {
+        self.text_columns.iter().any(|column| same_name(column, name))
+    }
+
+    /// Returns every column name that the user has given to a flag.
+    pub(super) fn named_columns(&self) -> impl Iterator<Item = &str> {
+        let lists = [&self.text_columns, &self.number_columns, &self.detail_columns];
+        (self.renamed().into_iter().filter_map(|(.., given)| given))
+            .chain(lists.into_iter().flatten().map(|it| &**it))
+            .chain(self.decimals.iter().filter_map(|it| it.column.as_deref()))
+            .chain(self.date_orders.iter().filter_map(|it| it.column.as_deref()))
+    }
+}
+
+/// The fields of an export that give an event's position and outcome.
+const POSITION_FIELDS: [&str; 4] = ["chain", "block", "index", "status"];
+
+/// Returns whether a chain added this field to an event, or the field is part of a signature that
+/// is valid only on that chain.
+fn is_chain_added(name: &str) -> bool {
+    POSITION_FIELDS.contains(&name)
+        || (Event::FIELDS.contains(&name) && Options::default().role(name, false) == Role::Detail)
+}

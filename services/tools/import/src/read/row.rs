@@ -1,0 +1,45 @@
+//! The result of reading one row of a file.
+
+use crate::{error::Error, read::error::RowError};
+
+/// The result of reading one row of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// A valid event.
+    Event(Row),
+    /// A row that may be meant as an event, with the reason why it cannot be sent.
+    Bad(String),
+    /// A row that is certainly not an event to send, such as a row of totals, with a description of
+    /// it.
+    LeftOut(String),
+}
+
+/// A row that passes the checks that a server makes on an event's form.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// The event to submit, as JSON on one line.
+    pub request: String,
+    /// The event's `event_id`, if the file gave one.
+    pub id: Option<String>,
+    /// A hash of the row's content, which does not depend on how the file was saved.
+    pub digest: [u8; 32],
+    /// The digests that release 0.1.0 gave the row: without any flags, and with the current
+    /// `--decimal` and `--text`.
+    pub legacy_digests: [[u8; 32]; 2],
+    /// The names and values that release 0.1.0 read without flags, or empty if they give the same
+    /// digest as today's.
+    pub legacy_values: Vec<(String, String)>,
+    /// Whether the event has an `expected_version`, and so may end in a conflict.
+    pub is_conditional: bool,
+    /// Whether the event came with a signature.
+    pub is_signed: bool,
+}
+
+/// A callback that receives the line on which each row starts, and the result of reading it.
+pub type Each<'a> = &'a mut dyn FnMut(u64, Found) -> Result<(), Error>;
+
+impl From<Result<Row, RowError>> for Found {
+    fn from(row: Result<Row, RowError>) -> Self {
+        row.map_or_else(|error| Self::Bad(error.to_string()), Self::Event)
+    }
+}
