@@ -4,6 +4,7 @@
 //! the model never depends on a parser or a verifier.
 
 mod identities;
+mod mix;
 mod random;
 
 use bytes::Bytes;
@@ -22,7 +23,7 @@ use crate::{
     serial::{Model, ModelEntry, Organisations, Part, Rule, Signers},
 };
 
-pub use random::Mix;
+pub use mix::Mix;
 
 /// A chain under construction, with the expected status of every entry.
 pub struct ChainBuilder {

@@ -22,30 +22,13 @@ use crate::{
     chain::{
         ChainBuilder,
         identities::{KEYS, ORGANISATIONS, config_id, subset},
+        mix::Mix,
     },
     serial::{ModelEntry, Organisations, Part, Rule, Signers},
 };
 
 const NAMESPACES: [&str; 4] = ["alpha", "beta", "gamma", "delta"];
 const GARBAGE: Bytes = Bytes::from_static(b"\xff\xff\xff");
-
-/// The optional kinds of entry in random blocks. Conflicts, bad signatures, repeated ids and policy
-/// changes are always included.
-#[derive(Clone, Copy, Debug)]
-pub struct Mix {
-    /// Configs that change the organisations.
-    pub configs: bool,
-    /// Malformed entries.
-    pub malformed: bool,
-    /// Input on which Fabric-X 1.0.0 halts or gives a different status: metadata, huge keys, ids
-    /// and versions, unusable keys and configs, and namespaces that need no signature.
-    pub extremes: bool,
-}
-
-impl Mix {
-    /// Every kind of entry.
-    pub const FULL: Self = Self { configs: true, malformed: true, extremes: true };
-}
 
 impl ChainBuilder {
     /// Adds about `entries` random entries, in blocks of random sizes. The same `seed` gives the
