@@ -1,35 +1,45 @@
 //! The time with which a replica stamps events and blocks.
 //!
-//! It is the wall clock, with two exceptions. A jump of the wall clock against the monotonic clock is
-//! ignored until it has lasted for a minute. And where most voters agree on another time than this
-//! replica's, theirs counts. In both cases the time goes on by the monotonic clock.
+//! This is normally the machine's wall clock. If a majority of the voters agree on a different
+//! time, the replica uses theirs, and advances it by the monotonic clock.
+//!
+//! When the wall clock jumps relative to the monotonic clock, either the old or the new time may be
+//! the true one. The time is then *uncertain*, and nothing is stamped, until other voters confirm
+//! the old time, the clock jumps back, or the jump has lasted a minute and a majority agree on a
+//! time.
 
 use std::{
     sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
+use crate::Unavailable;
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::watch;
 
 /// Two times agree if they are at most this far apart.
 const TOLERANCE_MICROS: u64 = 5_000_000;
-/// How long a jump must last before it counts as a deliberate setting of the clock.
+/// How long a jump must last before it counts as a deliberate change of the clock.
 const JUMP_HOLD_MICROS: i64 = 60_000_000;
+
+/// Returns the current time of tokio's clock, which tests can pause, as the standard library's type.
+pub(crate) fn monotonic_now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
 
 /// A machine's two clocks at one moment, in microseconds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reading {
-    /// Since 1970.
+    /// The time since 1970.
     pub(crate) wall: i64,
-    /// Since any fixed moment. Nobody can set it.
+    /// The time since an arbitrary fixed moment. It cannot be set.
     pub(crate) monotonic: i64,
 }
 
 impl Reading {
     pub(crate) fn of_this_machine() -> Self {
-        // Both go on while the machine is suspended, so that waking up is not a jump.
+        // Both clocks keep running while the machine is suspended, so resuming is not a jump.
         #[cfg(target_os = "linux")]
         let monotonic = clock_gettime(ClockId::Boottime);
         #[cfg(not(target_os = "linux"))]
@@ -42,7 +52,7 @@ impl Reading {
     }
 }
 
-/// A time, kept as its distance from the monotonic clock so that it does not go out of date.
+/// A time, stored as its difference from the monotonic clock so that it keeps advancing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Offset(i64);
 
@@ -59,41 +69,48 @@ impl Offset {
 pub(crate) struct Clock {
     read: Arc<dyn Fn() -> Reading + Send + Sync>,
     state: Mutex<State>,
-    /// Whether most voters have answered a comparison since the process started.
+    /// Whether a majority of the voters have answered a comparison since the process started.
     is_compared: watch::Sender<bool>,
 }
 
 struct State {
-    /// The wall clock, without a jump that has not lasted yet.
+    /// This machine's wall clock, ignoring a jump that is less than a minute old.
     own: Offset,
-    /// What `own` was before the last jump that lasted. A return to it is followed at once.
+    /// The value of `own` before the last lasting jump. A jump back to it is accepted at once.
     former: Option<Offset>,
-    /// Where the wall clock has jumped to, and when by the monotonic clock.
+    /// A jump that is less than a minute old: the new time, and the monotonic time at which it was
+    /// noticed.
     jump: Option<(Offset, i64)>,
-    /// What most voters last agreed on, if this replica was not among them.
+    /// The time that a majority last agreed on, if it was not this replica's.
     majority: Option<Offset>,
-    /// Whether most voters agreed at the last comparison.
+    /// Whether a majority agreed on the time at the last comparison.
     is_confirmed: bool,
+    /// Whether the clock has jumped, and no majority has confirmed a time since.
+    is_uncertain: bool,
 }
 
 impl State {
+    /// Updates the state from a new reading of the machine's clocks.
     fn follow(&mut self, reading: Reading) {
         let wall = Offset(reading.wall - reading.monotonic);
-        if !wall.agrees_with(self.own) {
-            let same_jump = self.jump.filter(|(jump, _)| jump.agrees_with(wall));
-            let (_, since) = *self.jump.insert(same_jump.unwrap_or((wall, reading.monotonic)));
-            let has_returned = self.former.take_if(|former| former.agrees_with(wall)).is_some();
-            if !has_returned && reading.monotonic - since < JUMP_HOLD_MICROS {
+        if wall.agrees_with(self.own) || self.former.take_if(|it| it.agrees_with(wall)).is_some() {
+            self.is_uncertain &= self.jump.is_none();
+        } else {
+            let Some((_, since)) = self.jump.filter(|(jump, _)| jump.agrees_with(wall)) else {
+                self.jump = Some((wall, reading.monotonic));
+                self.is_uncertain = !wall.agrees_with(self.chosen());
+                return;
+            };
+            if reading.monotonic - since < JUMP_HOLD_MICROS {
                 return;
             }
-            if !has_returned {
-                // The old time stays in use until most voters agree on the new one.
-                (self.former, self.majority) = (Some(self.own), self.majority.or(Some(self.own)));
-            }
+            // The old time remains the chosen one until a majority agree on the new one.
+            (self.former, self.majority) = (Some(self.own), self.majority.or(Some(self.own)));
         }
         (self.own, self.jump) = (wall, None);
     }
 
+    /// Returns the time for stamps.
     fn chosen(&self) -> Offset {
         self.majority.filter(|majority| !majority.agrees_with(self.own)).unwrap_or(self.own)
     }
@@ -103,74 +120,124 @@ impl Clock {
     pub(crate) fn new(read: impl Fn() -> Reading + Send + Sync + 'static) -> Self {
         let Reading { wall, monotonic } = read();
         let own = Offset(wall - monotonic);
-        let state = State { own, former: None, jump: None, majority: None, is_confirmed: false };
+        let state = State {
+            own,
+            former: None,
+            jump: None,
+            majority: None,
+            is_confirmed: false,
+            is_uncertain: false,
+        };
         Self { read: Arc::new(read), state: state.into(), is_compared: watch::Sender::new(false) }
     }
 
+    /// Reads the machine's clocks, updates the state, and calls `look` with both.
     fn look<T>(&self, look: impl FnOnce(&mut State, Reading) -> T) -> T {
         let (mut state, reading) = (self.state.lock(), (self.read)());
         state.follow(reading);
         look(&mut state, reading)
     }
 
-    /// The time for stamps, in microseconds since 1970.
+    /// Returns the time for stamps, in microseconds since 1970.
     pub(crate) fn now_micros(&self) -> u64 {
         self.look(|state, reading| state.chosen().at(reading))
     }
 
-    /// What this replica tells the others. It owes nothing to them, so no wrong time can echo.
+    /// Returns this machine's own time, ignoring a recent jump. It never depends on the other
+    /// replicas, so they cannot reinforce each other's errors.
     pub(crate) fn own_micros(&self) -> u64 {
         self.look(|state, reading| state.own.at(reading))
     }
 
-    /// How far the wall clock is from the time for stamps.
+    /// Returns the time to report to other replicas: [`Self::own_micros`], or 0 after a recent jump,
+    /// when this clock must not confirm anyone else's.
+    pub(crate) fn reported_micros(&self) -> u64 {
+        self.look(|state, reading| if state.jump.is_some() { 0 } else { state.own.at(reading) })
+    }
+
+    /// Returns whether a jump has left the time uncertain. Nothing may be stamped while it is.
+    pub(crate) fn is_uncertain(&self) -> bool {
+        self.look(|state, _| state.is_uncertain)
+    }
+
+    /// Returns the time for a stamp, or an error with the cause if the time is uncertain.
+    pub(crate) fn certain_time(&self) -> Result<Duration, Unavailable> {
+        match self.warning().filter(|_| self.is_uncertain()) {
+            Some(warning) => Err(Unavailable(warning)),
+            None => Ok(Duration::from_micros(self.now_micros())),
+        }
+    }
+
+    /// Returns how far the wall clock is from the time for stamps.
     pub(crate) fn error(&self) -> Duration {
         let micros = self.look(|state, it| state.chosen().at(it).abs_diff(it.wall.max(0) as u64));
         Duration::from_micros(micros)
     }
 
-    /// For people: what is wrong with the wall clock, if anything.
-    pub(crate) fn complaint(&self) -> Option<String> {
-        let seconds = self.error().as_secs();
-        (seconds > 0).then(|| {
-            format!(
-                "its machine's clock has jumped or differs from most replicas' by {seconds} s, and \
-                 is not used for stamps; check the machine's time service"
-            )
-        })
+    /// Describes what is wrong with the wall clock, if anything, for the status and the log.
+    pub(crate) fn warning(&self) -> Option<String> {
+        let problem = match (self.is_uncertain(), self.error().as_secs()) {
+            (false, 0) => return None,
+            (false, seconds) => {
+                format!("differs from most replicas' by {seconds} s, and is not used for stamps")
+            }
+            (true, 0) => "has jumped, and the new time is about to be accepted".into(),
+            (true, seconds) => format!(
+                "has jumped by {seconds} s, so the replica stamps no events or blocks until other \
+                 replicas confirm the time, the clock jumps back, or the jump has lasted 60 s"
+            ),
+        };
+        Some(format!("the machine's clock {problem}; check the machine's time service"))
     }
 
-    /// The offset of a time that another replica has just reported.
+    /// Converts a time that another replica has just reported to an offset.
     pub(crate) fn offset_of(&self, micros: u64) -> Offset {
         Offset((micros as i64).saturating_sub((self.read)().monotonic))
     }
 
-    /// Compares the clocks of the voters that have answered, and returns whether `needed` of them
-    /// agree. This replica's own is among `times` if it votes. Without agreement nothing changes.
+    /// Returns whether at least `needed` of the voters' `times` agree, and if so adopts that time.
+    /// `times` includes this replica's own if it is a voter.
     pub(crate) fn compare(&self, times: &[Offset], needed: usize) -> bool {
         self.look(|state, _| {
+            // A lone voter cannot confirm its own time after a jump.
+            if needed == 1 && state.jump.is_some() {
+                return false;
+            }
             let is_shared =
                 |time: &Offset| times.iter().filter(|it| it.agrees_with(*time)).count() >= needed;
             let agreed = [state.own].iter().chain(times).copied().find(is_shared);
             if let Some(agreed) = agreed {
+                let before = state.chosen();
                 state.majority = Some(agreed).filter(|agreed| *agreed != state.own);
+                // If the time has just changed, it stays uncertain until the next comparison, so
+                // that requests which were stamped with the old time are still refused.
+                state.is_uncertain &= !state.chosen().agrees_with(before);
             }
             agreed.is_some()
         })
     }
 
-    /// Ends a comparison that most voters have answered.
+    /// Records the result of a comparison that a majority of the voters have answered.
     pub(crate) fn conclude(&self, is_confirmed: bool) {
-        self.state.lock().is_confirmed = is_confirmed;
+        self.look(|state, _| {
+            state.is_confirmed = is_confirmed;
+            state.is_uncertain |= !is_confirmed && state.jump.is_some();
+        });
         self.is_compared.send_replace(true);
     }
 
-    /// Whether most voters agreed on the time at the last comparison.
+    /// Returns whether a majority agreed on the time at the last comparison.
     pub(crate) fn is_confirmed(&self) -> bool {
         self.state.lock().is_confirmed
     }
 
-    /// Waits for the first comparison. A clock that was wrong from the start shows only then.
+    /// Returns whether [`Self::compared`] would return at once.
+    pub(crate) fn has_been_compared(&self) -> bool {
+        *self.is_compared.borrow()
+    }
+
+    /// Waits for the first comparison. Until then, a clock that was wrong from the start goes
+    /// unnoticed.
     pub(crate) async fn compared(&self) {
         let _ = self.is_compared.subscribe().wait_for(|is_compared| *is_compared).await;
     }

@@ -1,4 +1,4 @@
-//! What goes wrong, and how a replica's parts tell its supervisor.
+//! The service's errors, and the signal by which any part of a replica stops it.
 
 use std::{io, ops::Range, path::PathBuf, sync::Arc};
 
@@ -7,24 +7,31 @@ use selvage_storage as storage;
 use selvage_telemetry::Causes;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) const REMEDY: &str = "It is mended from the other replicas once enough of them are \
-    healthy. Without them, put the file back, or use `selvage chain restore`";
+/// The advice that follows every report of damaged files.
+pub(crate) const REMEDY: &str = "The replica repairs this from the other replicas once enough of \
+    them are healthy. Without them, put the file back, or use `selvage chain restore`";
 
 /// Why a chain cannot start, or why its replica stopped.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The name cannot be a chain's.
+    /// The name is not a valid chain name.
     #[error("{0:?} is not a chain name: use 1 to 64 of A-Z, a-z, 0-9, _ and -")]
     Name(String),
     /// A setting is out of range.
     #[error("{0}")]
     Setting(&'static str),
-    /// The chain's keys or block 0 cannot be read or made.
+    /// The chain's keys or block 0 cannot be read.
     #[error(
         "cannot use the chain identity in {}, whose files you can restore from your copy of them",
         .0.display()
     )]
-    Identity(PathBuf, #[source] Box<dyn std::error::Error + Send + Sync>),
+    Identity(PathBuf, #[source] Box<selvage_identity::Error>),
+    /// The keys and block 0 of a new chain cannot be generated or written.
+    #[error("cannot create the chain identity in {}", .0.display())]
+    NewIdentity(PathBuf, #[source] Box<selvage_identity::Error>),
+    /// A CA certificate that block 0 of a new chain must list cannot be read.
+    #[error("cannot read {}, which server.tls.ca-cert-paths lists", .0.display())]
+    CaCertificate(PathBuf, #[source] io::Error),
     /// A chain with one replica has not been founded here.
     #[error(
         "{} holds no chain. If the chain exists, mount its volume there, or bring it back with \
@@ -40,7 +47,7 @@ pub enum Error {
         .0.display()
     )]
     NoIdentity(PathBuf),
-    /// The directory that should get a new chain has one.
+    /// The directory in which a chain was to be founded already holds one.
     #[error("{} already holds a chain, and a chain is founded only once", .0.display())]
     Occupied(PathBuf),
     /// The identity has been used to found a chain before.
@@ -51,7 +58,7 @@ pub enum Error {
         .0.display()
     )]
     FoundedBefore(PathBuf),
-    /// The data belongs with another identity.
+    /// The stored blocks belong to a chain with another identity.
     #[error("{} holds another chain: its block 0 is not that of the identity", .0.display())]
     OtherChain(PathBuf),
     /// The volume failed, is full or is damaged.
@@ -63,11 +70,9 @@ pub enum Error {
     /// A later release wrote to the journal.
     #[error("journal entry {0} is of a kind that this release does not know; use a newer release")]
     UnknownEntry(u64),
-    /// The chain is at a format level that a later release introduced.
-    #[error(
-        "the chain is at format level {0}, which this release does not know; use a newer release"
-    )]
-    UnknownLevel(u32),
+    /// The state machine cannot apply a journal entry or a snapshot.
+    #[error(transparent)]
+    State(#[from] selvage_core::Error),
     /// The only replica of a chain has lost entries that it had synced.
     #[error(
         "{} ends before entries that were synced, and no other replica has \
@@ -75,58 +80,69 @@ pub enum Error {
         .0.display()
     )]
     JournalCutShort(PathBuf),
-    /// The blocks or the rejections end before the snapshot that builds on them.
+    /// The stored blocks or rejections end before the position that the snapshot has reached.
     #[error(
         "{} is cut short: numbers {} to {} behind the snapshot are missing",
         .0.display(), .1.start, .1.end - 1
     )]
     ArchiveCutShort(PathBuf, Range<u64>),
-    /// Several elections in a row have ended without a leader. The replica starts again.
-    #[error("elections keep timing out, as they do on slow disks; it doubles its election timeout")]
+    /// Several consecutive elections have ended without a leader. The replica restarts with a
+    /// longer election timeout.
+    #[error(
+        "elections keep timing out, as they do on slow disks, so the replica doubles its election timeout"
+    )]
     SlowElections,
-    /// The volume has turned out to be a copy, for this reason. The replica starts again.
+    /// The volume has turned out to be a copy, for this reason. The replica restarts in quarantine.
     #[error("{0}")]
     Copied(String),
-    /// The files contradict each other, or the leader.
+    /// The replica's files contradict each other, or contradict the leader.
     #[error("{0}; empty this replica's volume if others are healthy, or else restore a backup")]
     Inconsistent(&'static str),
-    /// Consensus stopped.
+    /// Raft stopped, with this message.
     #[error("consensus stopped: {0}")]
     Raft(String),
 }
 
 impl Error {
-    /// Whether the data is at fault, so that trying again cannot help.
+    /// Returns whether the stored data is at fault, so that opening the files again cannot help.
     pub(crate) fn is_damage(&self) -> bool {
-        self.is_mendable()
+        self.is_repairable()
             || matches!(
                 self,
                 Self::UnknownEntry(_)
-                    | Self::UnknownLevel(_)
+                    | Self::State(_)
                     | Self::JournalCutShort(_)
                     | Self::Inconsistent(_)
             )
     }
 
-    /// Whether files have changed or are gone, so that other replicas can make up for them. Files
-    /// that contradict the chain are left to a person.
-    pub(crate) fn is_mendable(&self) -> bool {
+    /// Returns whether files are corrupt or missing, which other replicas can make up for. Files
+    /// that are intact but contradict the chain need an administrator.
+    pub(crate) fn is_repairable(&self) -> bool {
         match self {
             Self::Storage(error) => error.damaged_path().is_some(),
             other => matches!(other, Self::ArchiveCutShort(..)),
         }
     }
 
-    /// Its causes, and for damage the remedy.
+    /// Returns whether the cause is a full disk or an exhausted quota.
+    pub(crate) fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        std::iter::successors(Some(self as &dyn std::error::Error), |error| error.source())
+            .filter_map(|error| error.downcast_ref::<io::Error>())
+            .any(|error| matches!(error.kind(), StorageFull | QuotaExceeded))
+    }
+
+    /// Formats the error with its causes, and adds the remedy if it is repairable damage.
     pub(crate) fn explained(&self) -> String {
-        match self.is_mendable() {
+        match self.is_repairable() {
             true => format!("{}. {REMEDY}", Causes(self)),
             false => Causes(self).to_string(),
         }
     }
 }
 
-/// The chain cannot answer now. Another replica, or a later try, may.
+/// The chain cannot answer now. Another replica, or a later attempt, may succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Unavailable(pub(crate) String);
@@ -137,8 +153,30 @@ impl From<Unavailable> for tonic::Status {
     }
 }
 
-/// Stops a replica, and keeps the first cause. Raft only passes on an error's text, and the
-/// supervisor needs its kind.
+/// Why a request that was forwarded to the leader got no response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ForwardError {
+    /// No leader took the request in time, so it had no effect.
+    NoLeader,
+    /// This replica began to stop before a leader took the request, so it had no effect.
+    Closing,
+    /// A leader may have executed the request, or may still do so.
+    InDoubt,
+}
+
+impl From<ForwardError> for Unavailable {
+    fn from(error: ForwardError) -> Self {
+        Self(match error {
+            ForwardError::NoLeader | ForwardError::InDoubt => {
+                "the chain has no leader that answers".into()
+            }
+            ForwardError::Closing => "the replica is stopping".into(),
+        })
+    }
+}
+
+/// The signal that stops a replica. It keeps the first error, because Raft passes on only an
+/// error's text and the supervisor needs its kind.
 #[derive(Clone, Default)]
 pub(crate) struct Halt {
     cause: Arc<Mutex<Option<Error>>>,
@@ -146,7 +184,8 @@ pub(crate) struct Halt {
 }
 
 impl Halt {
-    /// Stops the replica, and returns the error as Raft takes it.
+    /// Stops the replica because of `error`. Returns an `io::Error` with the same text, which
+    /// Raft's storage traits need.
     pub(crate) fn raise(&self, error: impl Into<Error>) -> io::Error {
         let error = error.into();
         let text = Causes(&error).to_string();

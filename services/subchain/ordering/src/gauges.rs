@@ -1,4 +1,4 @@
-//! What a replica is doing, read whenever its metrics are asked for.
+//! The gauges that describe a replica's current state. They are computed at each scrape.
 
 use openraft::{ServerState, async_runtime::WatchReceiver};
 use selvage_telemetry::metrics::Readings;
@@ -26,7 +26,11 @@ pub(crate) fn read(chain: &Chain, page: &mut Readings) {
         "The most entries that may await their verdict",
         capacity as u64,
     );
-    add("ordering_damaged", "1 while it has damage that is not mended", chain.is_damaged().into());
+    add(
+        "ordering_damaged",
+        "1 while the replica has damage that is not repaired",
+        chain.is_damaged().into(),
+    );
     let error = chain.setup.clock.error().as_secs();
     add(
         "ordering_clock_error_seconds",
@@ -36,17 +40,21 @@ pub(crate) fn read(chain: &Chain, page: &mut Readings) {
 
     let replica = chain.replica().ok();
     let raft = replica.map(|replica| replica.raft.metrics().borrow_watched().clone());
-    // A leader that is cut off from the others still calls itself one, but is not ready.
+    // A leader that is cut off from the others still considers itself the leader, but is not ready.
     let leads = raft.as_ref().is_some_and(|it| it.state == ServerState::Leader) && chain.is_ready();
     add("ordering_raft_leader", "1 while this replica leads, in touch with a quorum", leads.into());
     let Some(raft) = raft else { return };
     add("ordering_chain_height", "Blocks in the chain", chain.figures().height);
-    add("ordering_raft_term", "The newest term that it knows", raft.current_term);
+    add("ordering_raft_term", "The newest Raft term that this replica knows", raft.current_term);
     add(
         "ordering_raft_voters",
         "Replicas that vote",
         raft.membership_config.voter_ids().count() as u64,
     );
     let applied = raft.last_applied.map_or(0, |id| id.index);
-    add("ordering_raft_applied_index", "The last journal entry that it has applied", applied);
+    add(
+        "ordering_raft_applied_index",
+        "The last journal entry that this replica has applied",
+        applied,
+    );
 }

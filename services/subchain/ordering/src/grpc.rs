@@ -1,17 +1,13 @@
-//! The gRPC services, and the way to other replicas' own.
+//! The gRPC server of a [`Host`]: Broadcast, Deliver, the admin service, and calls from other
+//! replicas and chains.
 
 mod admin;
 mod broadcast;
+mod budget;
 mod cross;
 mod deliver;
-mod intake;
+mod service;
 
-use std::{collections::HashMap, time::Duration};
-
-use futures_util::{future::BoxFuture, stream::BoxStream};
-use parking_lot::Mutex;
-use selvage_client::grpc::{Channel, dial};
-use selvage_config::{Endpoint, Tls};
 use selvage_proto::{
     common::Envelope,
     orderer::{
@@ -23,24 +19,55 @@ use selvage_proto::{
         ordering_admin_server::OrderingAdminServer,
         raft::{
             self,
-            peer_client::PeerClient,
             peer_server::{Peer, PeerServer},
         },
     },
     sized,
 };
+use selvage_serve::Listener;
+use selvage_telemetry::metrics;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming, service::Routes};
+use tonic::{Request, Response, Streaming, service::Routes};
 
-pub(crate) use self::cross::{Neighbours, Post};
-use self::intake::Budget;
-use crate::{ENVELOPE_BYTES_MAX, Host, raft::Transport};
+use self::{
+    budget::Budget,
+    service::{Responses, Service},
+};
+use crate::{ENVELOPE_BYTES_MAX, Host, gauges};
 
-/// Streams end on `stop`. Calls from other replicas are answered for as long as the chains run.
-pub(crate) fn routes(host: Host, stop: CancellationToken) -> Routes {
+impl Host {
+    /// Serves gRPC until `stop`, and then shuts the chains down. `listener` reports ready while the
+    /// configured chain is ready.
+    pub async fn serve(&self, listener: Listener, stop: CancellationToken) {
+        let (readiness, stopped) = (listener.readiness(), CancellationToken::new());
+        let _disk = metrics::observe_disk(&self.config().data_path);
+        let report = async {
+            let Some(chain) = self.chain(&self.config().chain) else { return };
+            let shown = chain.clone();
+            let _gauges = metrics::observe(move |page| gauges::read(&shown, page));
+            loop {
+                chain.readiness(!readiness.get()).await;
+                readiness.set(!readiness.get());
+            }
+        };
+        let run = async {
+            stop.run_until_cancelled(report).await;
+            readiness.set(false);
+            // The listener stops after the chains, because a leader needs it to transfer leadership.
+            self.shutdown().await;
+            stopped.cancel();
+        };
+        tokio::join!(run, listener.serve_grpc(routes(self.clone(), stop.clone()), stopped.clone()));
+    }
+}
+
+/// Builds the routes. Clients' streams end on `stop`, but calls from other replicas are answered
+/// for as long as the chains run.
+fn routes(host: Host, stop: CancellationToken) -> Routes {
     let budgets = (Budget::new(), Budget::new());
     let service = Service { host, stop, budget: budgets.0.clone() };
-    // Room above the limit, so that an envelope just over it gets a response that says so.
+    // The decoder allows more than the limit, so that an envelope just over it gets a response that
+    // says so.
     let orderer = AtomicBroadcastServer::new(service.clone())
         .max_decoding_message_size(2 * ENVELOPE_BYTES_MAX);
     Routes::new(orderer)
@@ -48,19 +75,9 @@ pub(crate) fn routes(host: Host, stop: CancellationToken) -> Routes {
         .add_service(CrossChainServer::new(service.clone()))
         .add_service(sized!(PeerServer::new(service)))
         .into_axum_router()
-        .layer(axum::middleware::from_fn_with_state(budgets, intake::bound))
+        .layer(axum::middleware::from_fn_with_state(budgets, budget::enforce))
         .into()
 }
-
-#[derive(Clone)]
-struct Service {
-    host: Host,
-    stop: CancellationToken,
-    /// For clients' requests.
-    budget: Budget,
-}
-
-type Responses<T> = BoxStream<'static, tonic::Result<T>>;
 
 #[tonic::async_trait]
 impl AtomicBroadcast for Service {
@@ -90,65 +107,5 @@ impl Peer for Service {
     ) -> tonic::Result<Response<raft::Response>> {
         let request = request.into_inner();
         self.host.named(&request.chain)?.answer(request).await.map(Response::new)
-    }
-}
-
-/// Calls other replicas over gRPC, on one connection each.
-pub(crate) struct Dialer {
-    tls: Tls,
-    channels: Mutex<HashMap<String, Channel>>,
-}
-
-impl Dialer {
-    pub(crate) fn new(tls: Tls) -> Self {
-        Self { tls, channels: Mutex::default() }
-    }
-
-    fn channel(&self, address: &str) -> tonic::Result<Channel> {
-        let mut channels = self.channels.lock();
-        if let Some(channel) = channels.get(address) {
-            return Ok(channel.clone());
-        }
-        let channel = dial(
-            address
-                .parse::<Endpoint>()
-                .map_err(|error| Status::invalid_argument(error.to_string()))?,
-            &self.tls,
-        );
-        channels.insert(address.into(), channel.clone());
-        Ok(channel)
-    }
-
-    /// Makes the next call to `address` connect anew.
-    fn hang_up(&self, address: &str) {
-        self.channels.lock().remove(address);
-    }
-
-    async fn within<T>(
-        &self,
-        address: &str,
-        timeout: Duration,
-        call: impl Future<Output = tonic::Result<Response<T>>>,
-    ) -> tonic::Result<T> {
-        let Ok(response) = tokio::time::timeout(timeout, call).await else {
-            // A pod that is gone closes no connection, and its name now has another address.
-            self.hang_up(address);
-            return Err(Status::deadline_exceeded("it does not answer"));
-        };
-        Ok(response?.into_inner())
-    }
-}
-
-impl Transport for Dialer {
-    fn call<'a>(
-        &'a self,
-        address: &'a str,
-        request: raft::Request,
-        timeout: Duration,
-    ) -> BoxFuture<'a, tonic::Result<raft::Response>> {
-        Box::pin(async move {
-            let mut client = sized!(PeerClient::new(self.channel(address)?));
-            self.within(address, timeout, client.call(request)).await
-        })
     }
 }

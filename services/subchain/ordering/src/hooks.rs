@@ -1,12 +1,12 @@
-//! Where a chain's owner adds behaviour in Rust.
+//! The extension points through which an embedding program adds rules and a finalizer in Rust.
 //!
 //! Hooks run on one replica, on a thread that may block, and only their results are replicated. So
-//! they need not be deterministic, and may change while replicas restart one by one. That replica
-//! is the leader, except that whichever takes a cross-chain event certifies it. After a change of
-//! leader, a hook may be asked again about what was not yet sealed.
+//! they need not be deterministic, and may change while the replicas restart one by one. They run
+//! on the leader, except that a cross-chain event is certified by the replica that receives it.
+//! After a change of leader, a hook may be called again for envelopes that were not yet sealed.
 //!
-//! Unless every rule [is quick](Rule::is_quick), the rules are asked before an envelope is accepted,
-//! for several requests at once. They may then be asked about a retry, or about an envelope that is
+//! Unless every rule [is quick](Rule::is_quick), the rules run before an envelope is accepted, for
+//! several requests at once. They may then also be called for a retry, or for an envelope that is
 //! refused afterwards.
 
 use std::{sync::Arc, time::SystemTime};
@@ -20,44 +20,52 @@ const REASON_BYTES_MAX: usize = 1024;
 /// The rules and the finalizer of a chain. By default everything passes and nothing is added.
 #[derive(Clone, Default)]
 pub struct Hooks {
-    /// Asked in order, until one rejects.
+    /// The rules, which are called in order until one rejects.
     pub rules: Vec<Arc<dyn Rule>>,
-    /// Asked about each block before it is signed.
+    /// The finalizer, which is called for each block before the block is signed.
     pub finalizer: Option<Arc<dyn Finalizer>>,
 }
 
 impl Hooks {
-    /// The message of the first rule that rejects. Rules are not asked about the chain's own events.
-    pub(crate) fn certify(&self, candidate: &Candidate<'_>) -> Result<(), String> {
+    /// Runs the rules until one rejects. The chain's own events always pass.
+    pub(crate) fn certify(&self, candidate: &Candidate<'_>) -> Result<(), Rejected> {
         if candidate.event.is_some_and(|event| event.entity == SYSTEM_ENTITY) {
             return Ok(());
         }
-        self.rules.iter().try_for_each(|rule| rule.check(candidate)).map_err(shortened)
+        self.rules.iter().try_for_each(|rule| rule.check(candidate)).map_err(Rejected::new)
     }
 }
 
-/// The reason for a rejection, cut to the length that a chain keeps.
-pub(crate) fn shortened(mut reason: String) -> String {
-    reason.truncate(reason.floor_char_boundary(REASON_BYTES_MAX));
-    reason
+/// The reason for which an envelope is rejected, as its submitter will read it.
+#[derive(Debug)]
+pub(crate) struct Rejected(pub(crate) String);
+
+impl Rejected {
+    /// Truncates `reason` to the length that a chain stores.
+    pub(crate) fn new(reason: impl Into<String>) -> Self {
+        let mut reason = reason.into();
+        reason.truncate(reason.floor_char_boundary(REASON_BYTES_MAX));
+        Self(reason)
+    }
 }
 
-/// The last word on a block.
+/// A hook that can append entries to each block before the block is signed.
 pub trait Finalizer: Send + Sync {
-    /// Envelopes to add after the draft's entries, each with an id of its own. Events among them
-    /// should use the entity `SYSTEM`. After an error nothing is sealed, and it is asked again.
+    /// Returns the envelopes to append to the draft's entries. Each needs a unique id, and events
+    /// among them should use the entity `SYSTEM`. After an error nothing is sealed, and the
+    /// finalizer is called again later.
     fn finalize(&self, draft: &Draft<'_>) -> Result<Vec<Bytes>, String>;
 }
 
 /// A block that is not yet signed.
 #[derive(Clone, Copy, Debug)]
 pub struct Draft<'a> {
-    /// Its number.
+    /// The block's number.
     pub number: u64,
-    /// The hash of the block before it.
+    /// The hash of the previous block.
     pub previous_hash: &'a [u8; 32],
-    /// The time that it will carry.
+    /// The time that the block will carry.
     pub time: SystemTime,
-    /// The submitted envelopes in it.
+    /// The submitted envelopes in the block.
     pub entries: &'a [Bytes],
 }

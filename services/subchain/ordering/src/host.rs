@@ -1,4 +1,5 @@
-//! The chains of one process, on the real disk and network.
+//! [`Host`], which opens the chains of one process and connects them to the real disk, clock and
+//! network.
 
 mod init;
 
@@ -8,28 +9,24 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::RwLock;
 use selvage_config::Ordering;
-use selvage_serve::Listener;
 use selvage_storage::Directory;
 use selvage_task::blocking;
-use selvage_telemetry::metrics;
 use tokio::sync::Mutex;
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     Chain, Error, FORMAT_LEVEL, Hooks,
     clock::{Clock, Reading},
-    gauges, grpc,
+    cross::transport::{GrpcTransport, LocalChains},
+    dialer::Dialer,
     meters::Meters,
-    setup::{self, Setup},
+    settings::{self, check_name, is_name},
+    setup::Setup,
 };
 
 pub use self::init::{Founded, init};
 
-const NAME_BYTES_MAX: usize = 64;
-const IDENTITY: &str = "identity";
-
-/// The chains of one process: the one that its settings name, and any that are made later, each
-/// with a single replica. Cheap to clone.
+/// The chains of one process: the one that its settings name, and any that are created later. The
+/// later ones each have a single replica. Cheap to clone.
 #[derive(Clone)]
 pub struct Host(Arc<Shared>);
 
@@ -42,16 +39,18 @@ struct Shared {
 }
 
 impl Host {
-    /// Opens the chain that `config` names, whose gRPC services will be at `grpc`. The chain
-    /// becomes ready a little later, or once it has found its peers.
+    /// Opens the chain that `config` names. `grpc` is the address at which its gRPC services will
+    /// listen. The chain becomes ready shortly afterwards, or once it has found its peers.
     ///
-    /// A chain with one replica must have been founded by [`init`]. So a volume that is not mounted
-    /// cannot begin another history.
+    /// A chain with one replica must already have been founded by [`init`]. That keeps a replica
+    /// whose volume is not mounted from starting a second history.
     pub async fn open(config: Ordering, grpc: SocketAddr, hooks: Hooks) -> Result<Self, Error> {
         Self::new(config, grpc, hooks, false).await
     }
 
-    /// As [`Self::open`], but founds a chain with one replica if it has never been founded.
+    /// Opens the chain like [`Self::open`], but first founds it if it has one replica and has never
+    /// been founded. If the disk is full, the chain is unavailable until there is space to found
+    /// it.
     pub async fn start(config: Ordering, grpc: SocketAddr, hooks: Hooks) -> Result<Self, Error> {
         Self::new(config, grpc, hooks, true).await
     }
@@ -62,7 +61,7 @@ impl Host {
         hooks: Hooks,
         may_found: bool,
     ) -> Result<Self, Error> {
-        setup::check(&config)?;
+        settings::check(&config)?;
         config.server.endpoint.port = grpc.port();
         if config.server.endpoint.host.is_empty() || grpc.ip().is_unspecified() {
             config.server.endpoint.host = "localhost".into();
@@ -77,7 +76,7 @@ impl Host {
         Ok(host)
     }
 
-    /// The chain `name`, and whether this call had to open or make it.
+    /// Returns the chain `name`, and whether this call had to open or found it.
     pub async fn create(&self, name: &str) -> Result<(Chain, bool), Error> {
         self.open_chain(name, true).await
     }
@@ -95,64 +94,46 @@ impl Host {
             config.chain = name.into();
         }
         let (hooks, host) = (self.0.hooks.clone(), Arc::downgrade(&self.0));
-        let neighbours = Box::new(move |name: &str| Self(host.upgrade()?).chain(name));
-        let setup = blocking(move || real_setup(config, hooks, neighbours, may_found)).await?;
+        let local_chains = Box::new(move |name: &str| Self(host.upgrade()?).chain(name));
+        let setup = blocking(move || real_setup(config, hooks, local_chains, may_found)).await?;
         let chain = Chain::start(setup).await?;
         self.0.chains.write().insert(name.into(), chain.clone());
         Ok((chain, true))
     }
 
-    /// Opens every chain that [`Self::create`] has ever made in the data directory.
+    /// Opens every chain that [`Self::create`] has founded in the data directory.
     pub async fn open_stored(&self) -> Result<(), Error> {
         let data = &self.0.config.data_path;
-        for name in Directory::real(data).list()? {
-            if is_name(&name) && data.join(&name).join(IDENTITY).is_dir() {
+        let names = match Directory::real(data).list() {
+            // On a full disk, even the data directory may not have been created yet.
+            Err(error) if error.is_not_found() => return Ok(()),
+            names => names?,
+        };
+        for name in names {
+            if is_name(&name) && data.join(&name).join(init::IDENTITY).is_dir() {
                 self.create(&name).await?;
             }
         }
         Ok(())
     }
 
-    /// The chain `name`, if it is open.
+    /// Returns the chain `name`, if it is open.
     pub fn chain(&self, name: &str) -> Option<Chain> {
         self.0.chains.read().get(name).cloned()
     }
 
-    /// Every open chain, by name.
+    /// Returns every open chain, sorted by name.
     pub fn chains(&self) -> Vec<Chain> {
         self.0.chains.read().values().cloned().collect()
     }
 
-    /// Whether every chain is active or in lockdown.
+    /// Returns whether every chain is active or in lockdown.
     pub fn is_ready(&self) -> bool {
         self.0.chains.read().values().all(Chain::is_ready)
     }
 
-    /// Serves gRPC until `stop`, and then shuts down. `listener` is ready while the configured
-    /// chain is.
-    pub async fn serve(&self, listener: Listener, stop: CancellationToken) {
-        let (readiness, stopped) = (listener.readiness(), CancellationToken::new());
-        let _disk = metrics::observe_disk(&self.0.config.data_path);
-        let report = async {
-            let Some(chain) = self.chain(&self.0.config.chain) else { return };
-            let shown = chain.clone();
-            let _gauges = metrics::observe(move |page| gauges::read(&shown, page));
-            loop {
-                chain.readiness(!readiness.get()).await;
-                readiness.set(!readiness.get());
-            }
-        };
-        let run = async {
-            stop.run_until_cancelled(report).await;
-            readiness.set(false);
-            // The listener outlasts the chains, since a leader hands over through it.
-            self.shutdown().await;
-            stopped.cancel();
-        };
-        tokio::join!(
-            run,
-            listener.serve_grpc(grpc::routes(self.clone(), stop.clone()), stopped.clone())
-        );
+    pub(crate) fn config(&self) -> &Ordering {
+        &self.0.config
     }
 
     /// Shuts every chain down. It takes seconds at most, even if a disk or a rule hangs.
@@ -160,13 +141,13 @@ impl Host {
         join_all(self.chains().iter().map(Chain::shutdown)).await;
     }
 
-    /// The chain `name`, or the configured one if that is empty.
+    /// Returns the chain `name`, or the configured chain if `name` is empty.
     pub(crate) fn named(&self, name: &str) -> tonic::Result<Chain> {
         let name = if name.is_empty() { &self.0.config.chain } else { name };
         self.chain(name).ok_or_else(|| tonic::Status::not_found("this replica has no such chain"))
     }
 
-    /// The chain with this channel id, or the configured one if that is empty.
+    /// Returns the chain with this channel id, or the configured chain if the id is empty.
     pub(crate) fn on_channel(&self, channel_id: &str) -> Option<Chain> {
         let is_meant = |chain: &&Chain| match channel_id {
             "" => chain.name() == self.0.config.chain,
@@ -176,41 +157,31 @@ impl Host {
     }
 }
 
-/// Blocks.
+/// Builds a chain's setup with the real disk, clock and network. Performs blocking I/O.
 fn real_setup(
     config: Ordering,
     hooks: Hooks,
-    neighbours: grpc::Neighbours,
+    local_chains: LocalChains,
     may_found: bool,
 ) -> Result<Setup, Error> {
     let directory = config.data_path.join(&config.chain);
-    let identity = init::identity(&config, may_found)?;
+    let (identity, founding) = init::identity(&config, may_found)?;
     let key = identity.orderer().key().clone();
     Ok(Setup {
         name: config.chain.clone(),
         cluster_key: Bytes::copy_from_slice(&identity.cluster_key()),
         identity,
         hooks,
+        pending_founding: founding.map(|it| Box::new(move || it.write()) as _).into(),
         directory: Directory::real(directory),
         clock: Clock::new(Reading::of_this_machine),
         next_id: rand::random_range(1..=u64::MAX).into(),
-        heard_members: Default::default(),
+        reported_members: Default::default(),
         election_doublings: Default::default(),
         known_format_level: FORMAT_LEVEL,
-        transport: Arc::new(grpc::Dialer::new(config.cluster.tls.clone())),
-        courier: Arc::new(grpc::Post::new(key, &config.cross_chain.peers, neighbours)),
+        transport: Arc::new(Dialer::new(config.cluster.tls.clone())),
+        cross_transport: Arc::new(GrpcTransport::new(key, &config.cross_chain.peers, local_chains)),
         meters: Meters::exported(),
         config,
     })
-}
-
-/// Whether a chain may be called so.
-pub fn is_name(name: &str) -> bool {
-    (1..=NAME_BYTES_MAX).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-}
-
-fn check_name(name: &str) -> Result<(), Error> {
-    let shown = || name.chars().take(2 * NAME_BYTES_MAX).collect();
-    is_name(name).then_some(()).ok_or_else(|| Error::Name(shown()))
 }

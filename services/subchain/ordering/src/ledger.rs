@@ -1,32 +1,33 @@
 //! One replica's copy of the chain: the applied [`State`] in memory, and the [`Archive`] on disk.
 //!
 //! Only Raft's state machine changes it. An envelope enters the archive before it leaves the
-//! backlog, so whoever looks in the backlog first and the archive second cannot miss it.
+//! backlog, so a reader that checks the backlog first and the archive second cannot miss it.
 
 use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use selvage_ledger::BlockNumber;
-use selvage_proto::selvage::v1::raft::{Cut, Extent, Seal, Snapshot, entry::Kind};
+use selvage_core::{Head, Sealed, State, Unsealed};
+use selvage_ledger::{BlockNumber, TxId, block};
+use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
 use selvage_task::blocking;
 use selvage_telemetry::trace::{Context, SpanExt};
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
-    Error, FORMAT_LEVEL, Found, Unavailable, Verdict,
+    Error, Found, Unavailable, Verdict,
     archive::Archive,
+    backpressure::{AdmissionQueue, Load},
+    clock::monotonic_now,
     error::Halt,
-    room::{Load, Room},
     setup::Setup,
-    spans::Kept,
-    state::{Head, State, Unsealed},
+    spans::TraceCache,
 };
 
-/// How far the applied state is.
+/// How far the replica has applied the journal.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Progress {
-    /// The index of the last journal entry in it.
+    /// The index of the last applied journal entry.
     pub(crate) index: u64,
     pub(crate) extent: Extent,
     /// The bytes of journal applied since the replica started.
@@ -36,17 +37,19 @@ pub(crate) struct Progress {
 pub(crate) struct ReplicaLedger {
     pub(crate) setup: Arc<Setup>,
     pub(crate) archive: Archive,
-    pub(crate) room: Room,
+    pub(crate) admission_queue: AdmissionQueue,
     pub(crate) halt: Halt,
     state: RwLock<State>,
     progress: watch::Sender<Progress>,
-    pub(crate) traces: Mutex<Kept>,
-    /// Dropped last: it tells the supervisor that the files are closed.
+    pub(crate) traces: Mutex<TraceCache>,
+    /// Tells the supervisor that the files are closed when it is dropped, so it must be the last
+    /// field.
     _open: TaskTrackerToken,
 }
 
 impl ReplicaLedger {
-    /// A ledger at block 0, whatever `archive` holds.
+    /// Creates a ledger whose state is at block 0, even if `archive` holds more. Raft then installs
+    /// the snapshot and replays the journal.
     pub(crate) fn new(
         setup: Arc<Setup>,
         archive: Archive,
@@ -54,8 +57,8 @@ impl ReplicaLedger {
         open: TaskTrackerToken,
     ) -> Self {
         Self {
-            room: Room::new(setup.config.batching.queue_capacity),
-            state: RwLock::new(State::new(setup.identity.genesis())),
+            admission_queue: AdmissionQueue::new(setup.config.batching.queue_capacity),
+            state: RwLock::new(State::new(setup.identity.genesis(), setup.identity.namespace())),
             progress: watch::Sender::default(),
             traces: Mutex::default(),
             setup,
@@ -73,7 +76,7 @@ impl ReplicaLedger {
         self.progress.subscribe()
     }
 
-    /// Runs `look` off the async threads.
+    /// Runs `look` on a thread that may block, and [reports](Self::report) its error.
     pub(crate) async fn read<T: Send + 'static>(
         self: &Arc<Self>,
         look: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
@@ -82,66 +85,54 @@ impl ReplicaLedger {
         blocking(move || look(&ledger).map_err(|error| ledger.report(error))).await
     }
 
-    /// Handles a failed read. A bad index restarts the replica, which rebuilds it. A bad block
-    /// concerns only those who need it, and is logged by the task that mends it.
+    /// Handles a failed read, and returns the error for the client. A damaged index restarts the
+    /// replica, which rebuilds it. A damaged record fails only the requests that need it, and the
+    /// repair task logs it.
     pub(crate) fn report(&self, error: Error) -> Unavailable {
         let unavailable = Unavailable(error.explained());
         match error {
             Error::Index(_) => drop(self.halt.raise(error)),
-            _ if error.is_mendable() => {}
+            _ if error.is_repairable() => {}
             _ => tracing::error!(chain = self.setup.name, "{unavailable}"),
         }
         unavailable
     }
 
-    /// Every record of `id`: first the envelope that is pending or in a block, then the rejections,
-    /// oldest first. One that is just getting its verdict may show twice. It blocks on the disk.
-    pub(crate) fn records(&self, id: &str) -> Result<Vec<Found>, Error> {
-        let pending = self.state().unsealed(id).map(|unsealed| unsealed.envelope().clone());
+    /// Returns every record of `id`: the envelope that is pending or in a block, and then the
+    /// rejections, oldest first. An envelope that is just being sealed may be listed twice.
+    /// Performs blocking I/O.
+    pub(crate) fn records(&self, id: TxId<'_>) -> Result<Vec<Found>, Error> {
+        let pending = self.state().unsealed(&id).map(|unsealed| unsealed.envelope().clone());
         let pending = pending.map(|envelope| Found { envelope, verdict: Verdict::Pending });
         Ok(pending.into_iter().chain(self.archive.records(id)?).collect())
     }
 
-    /// Applies a journal entry, and returns whether it took effect. It blocks on the disk.
+    /// Applies a journal entry, and returns whether it took effect. Performs blocking I/O.
     pub(crate) fn apply(&self, entry: Kind) -> Result<bool, Error> {
-        let namespace = self.setup.identity.namespace();
-        match entry {
-            Kind::Accept(it) => {
-                return Ok(self.state.write().accept(it, namespace, Instant::now()));
-            }
-            Kind::Seal(seal) => return self.seal(&seal),
-            Kind::Cross(step) => self.state.write().cross(step, namespace, Instant::now()),
-            Kind::Lockdown(lockdown) => self.state.write().lockdown = lockdown,
-            Kind::Declare(declaration) => self.state.write().declaration = declaration,
-            Kind::FormatLevel(level) => {
-                let current = &mut self.state.write().format_level;
-                *current = known(level)?.max(*current);
-            }
-            Kind::Blank(()) | Kind::Membership(_) => {}
+        let Some(transition) = self.state().plan(entry, monotonic_now())? else { return Ok(false) };
+        if let Some(sealed) = transition.records() {
+            self.store(sealed)?;
         }
+        self.state.write().commit(transition);
         Ok(true)
     }
 
-    fn seal(&self, seal: &Seal) -> Result<bool, Error> {
-        let Some(sealed) = self.state().sealed(seal, self.setup.identity.namespace())? else {
-            return Ok(false);
-        };
-        let rejected = self.archive.add_rejections(seal.rejections, &sealed.rejections)?;
+    /// Adds the blocks and rejections of a Seal entry to the archive.
+    fn store(&self, Sealed { seal, blocks, rejections }: &Sealed) -> Result<(), Error> {
+        let rejected = self.archive.add_rejections(seal.rejections, rejections)?;
         self.setup.meters.rejected.inc_by(rejected as u64);
-        for ((block, submitted), cut) in sealed.blocks.iter().zip(&seal.cuts) {
-            let (number, began) =
-                (block.header.as_ref().map_or(0, |it| it.number), SystemTime::now());
-            // Before the block, which Deliver may read at once.
-            self.traces.lock().add(number, cut, submitted);
+        for ((block, submitted), cut) in blocks.iter().zip(&seal.cuts) {
+            let began = SystemTime::now();
+            // The trace contexts go first, because Deliver may read the block as soon as it is stored.
+            self.traces.lock().add(block::number(block), cut, submitted);
             if self.archive.add_block(block, submitted)? && !submitted.is_empty() {
                 self.record(cut, submitted, began);
             }
         }
-        self.state.write().advance(seal, &sealed);
-        Ok(true)
+        Ok(())
     }
 
-    /// Measures a block that has just been stored.
+    /// Records the span and the metrics for a block that has just been stored.
     fn record(&self, cut: &Cut, submitted: &[Arc<Unsealed>], began: SystemTime) {
         Context::parse(&cut.traceparent).map(|block| block.child("ordering.store").since(began));
         let (meters, now) = (&self.setup.meters, self.setup.now_micros());
@@ -153,10 +144,10 @@ impl ReplicaLedger {
         }
     }
 
-    /// Replaces the state. The archive must hold what the snapshot builds on. It blocks on the disk.
+    /// Replaces the state with a snapshot's. The archive must already hold the blocks and
+    /// rejections up to the snapshot. Performs blocking I/O.
     pub(crate) fn restore(&self, snapshot: Snapshot) -> Result<(), Error> {
-        known(snapshot.format_level)?;
-        let state = State::restore(snapshot, self.setup.identity.namespace(), Instant::now());
+        let state = State::restore(snapshot, self.setup.identity.namespace(), monotonic_now())?;
         let (has, needs) = (self.archive.extent(), state.extent());
         let lacking = [
             ("blocks", has.blocks..needs.blocks),
@@ -165,40 +156,40 @@ impl ReplicaLedger {
         if let Some((name, numbers)) = lacking.into_iter().find(|(_, it)| !it.is_empty()) {
             return Err(Error::ArchiveCutShort(self.setup.directory.path().join(name), numbers));
         }
-        let newest =
-            self.archive.block(BlockNumber::last_of(state.head.height).unwrap_or_default())?;
+        let newest = self
+            .archive
+            .block(BlockNumber::last_of(state.head.height).expect("a state has block 0"))?;
         if newest.is_none_or(|newest| Head::of(&newest) != state.head) {
-            return Err(Error::Inconsistent("the block store and the snapshot have other blocks"));
+            return Err(Error::Inconsistent(
+                "the block store and the snapshot disagree on a block",
+            ));
         }
         *self.state.write() = state;
         Ok(())
     }
 
-    /// Tells those who wait that the state is at `index`, after so many more bytes of journal.
+    /// Wakes the tasks that wait for progress. The journal is now applied up to `index`, and
+    /// `bytes` of it are new since the last call.
     pub(crate) fn publish(&self, index: u64, bytes: u64) {
-        let (extent, load) = {
+        let (extent, load, accepted) = {
             let state = self.state();
             let envelopes = state.backlog.iter().len();
-            (state.extent(), Load { envelopes, bytes: state.backlog.bytes() })
+            (state.extent(), Load { envelopes, bytes: state.backlog.bytes() }, state.accepted)
         };
-        self.set_load(load);
+        self.set_load(load, accepted);
         self.progress.send_modify(|progress| {
             *progress = Progress { index, extent, journal_bytes: progress.journal_bytes + bytes };
         });
     }
 
-    fn set_load(&self, load: Load) {
-        let before = self.room.set_unsealed(load);
+    fn set_load(&self, load: Load, accepted: u64) {
+        let before = self.admission_queue.set_backlog(load, accepted);
         self.setup.meters.unsealed.inc_by(load.envelopes as i64 - before.envelopes as i64);
     }
 }
 
-fn known(level: u32) -> Result<u32, Error> {
-    if level <= FORMAT_LEVEL { Ok(level) } else { Err(Error::UnknownLevel(level)) }
-}
-
 impl Drop for ReplicaLedger {
     fn drop(&mut self) {
-        self.set_load(Load::default());
+        self.set_load(Load::default(), 0);
     }
 }

@@ -1,22 +1,25 @@
 //! The ordering service: it makes envelopes durable, and orders them into signed blocks.
 //!
 //! ```text
-//! submit ─► screen ─► Accept ─► acknowledge
-//!                       └─► certify ─► cut ─► finalize ─► sign ─► Seal ─► block store ─► Deliver
+//! submit ─► admit ─► Accept ─► acknowledge
+//!                      └─► certify ─► cut ─► finalize ─► sign ─► Seal ─► block store ─► Deliver
 //! ```
 //!
-//! Accept and Seal are entries of the journal, which is a Raft log whether the chain has one
-//! replica or five. The leader alone runs rules and reads clocks; every replica applies its entries
-//! and so stores the same bytes.
+//! Accept and Seal are entries in the journal, which is a Raft log even if the chain has only one
+//! replica. Only the leader runs rules and stamps blocks. Every replica applies the entries to the
+//! state machine of [`selvage_core`], and so stores the same bytes.
 //!
 //! [`Rule`] and [`Finalizer`] are meant for other programs. The rest is internal to Selvage, and may
 //! change in any release.
 
 mod archive;
+mod backpressure;
 pub mod backup;
+mod caller;
 mod chain;
 mod clock;
 mod cross;
+mod dialer;
 mod error;
 mod founding;
 mod gauges;
@@ -25,33 +28,37 @@ mod hooks;
 mod host;
 mod leader;
 mod ledger;
-mod level;
 mod lookup;
 mod meters;
+mod peers;
 mod raft;
 mod reads;
-mod rejection;
 mod rejoining;
 mod replica;
-mod room;
+mod settings;
 mod setup;
 mod spans;
-mod state;
+mod submit;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod transport;
+mod verdict;
 mod volume;
 
-pub use chain::{Chain, Figures, Submission};
-pub use cross::{Crossing, Offer, Settlement, Standing, Unsettled};
+pub use caller::Asker;
+pub use chain::{Chain, Figures};
+pub use cross::{Offer, Settlement, Unsettled};
 pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
-pub use host::{Founded, Host, init, is_name as is_chain_name};
+pub use host::{Founded, Host, init};
 pub use leader::Trial;
-pub use level::{FORMAT_LEVEL, REDACTED_REJECTIONS};
-pub use lookup::{Asker, Found, Verdict};
+pub use selvage_core::{
+    cross::{Crossing, Standing},
+    level::{FORMAT_LEVEL, REDACTED_REJECTIONS},
+};
 pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};
-
-/// The largest envelope. A signed event holds its content twice, and must fit.
-pub const ENVELOPE_BYTES_MAX: usize = 4 << 20;
+pub use settings::{ENVELOPE_BYTES_MAX, is_name as is_chain_name};
+pub use submit::Submission;
+pub use verdict::{Found, Verdict};

@@ -1,4 +1,4 @@
-//! The service's metrics. Chains in one process add up.
+//! The service's counters and histograms. All chains of a process share them.
 
 use std::sync::LazyLock;
 
@@ -13,7 +13,7 @@ pub(crate) struct Meters {
     pub(crate) rejected: Counter,
     pub(crate) committed: Counter,
     pub(crate) blocks: Counter,
-    pub(crate) mended: Counter,
+    pub(crate) repairs: Counter,
     pub(crate) batch_size: Histogram,
     pub(crate) admission: Histogram,
     pub(crate) latency: Histogram,
@@ -31,7 +31,7 @@ impl Default for Meters {
             rejected: Counter::default(),
             committed: Counter::default(),
             blocks: Counter::default(),
-            mended: Counter::default(),
+            repairs: Counter::default(),
             batch_size: Histogram::new([1., 2., 5., 10., 20., 50., 100., 200., 500., 1e3, 1e4]),
             admission: metrics::seconds(),
             latency: metrics::seconds(),
@@ -44,21 +44,24 @@ impl Default for Meters {
 }
 
 impl Meters {
-    pub(crate) fn count(&self, admission: Admission) {
-        let outcome = match admission {
-            Admission::Accepted => "accepted",
-            Admission::Duplicate => "duplicate",
-            Admission::IdConflict | Admission::NonceReused => "conflict",
-            Admission::Stale | Admission::Malformed | Admission::TooLarge => "invalid",
-            Admission::Backpressure => "backpressure",
-            Admission::Lockdown => "lockdown",
-            Admission::Unavailable => "unavailable",
-            Admission::Unknown => "unknown",
-        };
-        self.received.get_or_create(&[("outcome", outcome)]).inc();
+    /// Counts submissions by outcome, with one lookup for each run of equal outcomes.
+    pub(crate) fn count(&self, admissions: &[Admission]) {
+        for run in admissions.chunk_by(|a, b| a == b) {
+            let outcome = match run[0] {
+                Admission::Accepted => "accepted",
+                Admission::Duplicate => "duplicate",
+                Admission::IdConflict | Admission::NonceReused => "conflict",
+                Admission::Stale | Admission::Malformed | Admission::TooLarge => "invalid",
+                Admission::Backpressure => "backpressure",
+                Admission::Lockdown => "lockdown",
+                Admission::Unavailable => "unavailable",
+                Admission::Unknown => "unknown",
+            };
+            self.received.get_or_create(&[("outcome", outcome)]).inc_by(run.len() as u64);
+        }
     }
 
-    /// The ones on the process's page.
+    /// Returns the instance that is registered on the process's metrics page.
     pub(crate) fn exported() -> Self {
         static EXPORTED: LazyLock<Meters> = LazyLock::new(|| {
             let meters = Meters::default();
@@ -68,18 +71,18 @@ impl Meters {
                 )*};
             }
             export! {
-                received: "events_received" "Submissions to this replica, by what became of them",
+                received: "events_received" "Submissions to this replica, by outcome",
                 certified: "events_certified" "Entries that passed the rules on this replica",
                 rejected: "events_rejected" "Rejections stored",
                 committed: "events_committed" "Submitted entries in the blocks stored",
                 blocks: "blocks_created" "Blocks of submitted entries stored",
-                mended: "repairs" "Segments mended from other replicas, and rejoins after damage",
+                repairs: "repairs" "Damaged files that were repaired, and rejoins after damage",
                 batch_size: "batch_size" "Submitted entries in each block stored",
-                admission: "admission_seconds" "From a submission's receipt to its answer",
-                latency: "latency_seconds" "From an entry's receipt to the storing of its block",
-                processing: "processing_seconds" "Each pass of certifying, cutting and signing",
-                journal_sync: "journal_sync_seconds" "Each sync of the journal",
-                unsealed: "unsealed_entries" "Entries that are accepted and await their verdict",
+                admission: "admission_seconds" "Time from receiving a submission to answering it",
+                latency: "latency_seconds" "Time from receiving an entry to storing its block",
+                processing: "processing_seconds" "Duration of each pass of certifying, cutting and signing",
+                journal_sync: "journal_sync_seconds" "Duration of each sync of the journal",
+                unsealed: "unsealed_entries" "Accepted entries that are not yet in a block or rejected",
                 leading: "leading" "Chains that this replica leads",
             }
             meters

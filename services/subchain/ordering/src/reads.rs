@@ -1,32 +1,78 @@
-//! Reads of many blocks, for those who follow a chain.
+//! Reading a chain's blocks, and the history of an entity.
 
 use std::ops::Range;
 
-use selvage_ledger::BlockNumber;
+use selvage_event::Event;
+use selvage_ledger::{BlockNumber, Hash, Height};
 use selvage_proto::common::Block;
 
-use crate::{Chain, Unavailable};
+use crate::{Chain, Error, Unavailable, ledger::ReplicaLedger};
 
 impl Chain {
-    /// How many blocks the leader had when this was called, or more.
-    pub async fn height(&self) -> Result<u64, Unavailable> {
+    /// Returns block `number`, if the chain has it.
+    pub async fn block(&self, number: BlockNumber) -> Result<Option<Block>, Unavailable> {
+        self.seek(move |ledger| ledger.archive.block(number)).await
+    }
+
+    /// Returns the newest block. It is at least as new as any that a replica had when the call
+    /// began.
+    pub async fn head(&self) -> Result<Option<Block>, Unavailable> {
+        let replica = self.synced_replica().await?;
+        let height = replica.ledger.state().head.height;
+        self.block(BlockNumber::last_of(height).expect("a chain has block 0")).await
+    }
+
+    /// Returns the block with this hash, if the chain has it.
+    pub async fn block_by_hash(&self, &hash: &Hash) -> Result<Option<Block>, Unavailable> {
+        self.seek(move |ledger| ledger.archive.block_by_hash(&hash)).await
+    }
+
+    /// Returns the first `limit` ordered events of `entity` that come after the height `after`,
+    /// oldest first.
+    pub async fn trace(
+        &self,
+        entity: &str,
+        after: Option<Height>,
+        limit: usize,
+    ) -> Result<Vec<(Height, Event)>, Unavailable> {
+        let (replica, entity) = (self.replica()?, entity.to_owned());
+        replica.catch_up(self.leader_timeout()).await?;
+        replica.ledger.read(move |ledger| ledger.archive.trace(&entity, after, limit)).await
+    }
+
+    /// Runs `look` on this replica. If that finds nothing, catches up with the leader and runs it
+    /// again.
+    async fn seek<T: Send + 'static>(
+        &self,
+        look: impl Fn(&ReplicaLedger) -> Result<Option<T>, Error> + Copy + Send + 'static,
+    ) -> Result<Option<T>, Unavailable> {
         let replica = self.replica()?;
-        replica.catch_up(self.patience()).await?;
+        if let Some(found) = replica.ledger.read(look).await? {
+            return Ok(Some(found));
+        }
+        replica.catch_up(self.leader_timeout()).await?;
+        replica.ledger.read(look).await
+    }
+
+    /// Returns the number of blocks. It is at least the number that the leader had when the call
+    /// began.
+    pub async fn height(&self) -> Result<u64, Unavailable> {
+        let replica = self.synced_replica().await?;
         Ok(replica.ledger.archive.extent().blocks)
     }
 
-    /// The first few of the blocks `numbers`. While the replica is in service, it waits for the
-    /// first of them.
+    /// Returns the first few of the blocks `numbers`. If the first does not exist yet, waits for it
+    /// while the replica is ready.
     pub async fn blocks(&self, numbers: Range<BlockNumber>) -> Result<Vec<Block>, Unavailable> {
-        self.arrival(numbers.start).await?;
+        self.wait_for_block(numbers.start).await?;
         self.replica()?
             .ledger
             .read(move |ledger| ledger.archive.blocks(numbers.start.0..numbers.end.0))
             .await
     }
 
-    /// Waits for block `number`, while the replica is in service.
-    pub(crate) async fn arrival(&self, number: BlockNumber) -> Result<(), Unavailable> {
+    /// Waits until block `number` exists. Fails if the replica stops being ready first.
+    pub(crate) async fn wait_for_block(&self, number: BlockNumber) -> Result<(), Unavailable> {
         let mut progress = self.replica()?.ledger.progress();
         tokio::select! {
             biased;

@@ -1,16 +1,20 @@
-//! One run of a chain on this node: from opening its files to a failure or a shutdown.
+//! [`Replica`], which is one run of a chain in this process, from opening its files until a failure
+//! or a shutdown.
 
+mod clock_sync;
+mod compaction;
 mod forward;
 mod founding;
-mod greeting;
+mod handshake;
 mod loss;
-mod mending;
-pub(crate) mod probation;
+mod quarantine;
+mod recovery;
+mod repair;
+mod scrub;
+mod status;
 mod survey;
-mod timekeeping;
-mod upkeep;
 
-use std::{collections::BTreeMap, convert::Infallible, mem, sync::Arc, time::Duration};
+use std::{convert::Infallible, mem, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use openraft::{
@@ -19,40 +23,30 @@ use openraft::{
     metrics::RaftServerMetrics,
 };
 use parking_lot::RwLock;
-use selvage_proto::selvage::v1::{
-    Member, ReplicaStatus,
-    raft::{Fetch, Request, Response, forward::Work, request::Call},
-};
+use selvage_proto::selvage::v1::raft::{Fetch, Request, Response, request::Call};
 use selvage_task::blocking;
 use tokio::{
     sync::{Mutex, watch},
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::Status;
 
-use self::probation::Probation;
+use self::quarantine::Quarantine;
 use crate::{
-    Error, Phase,
+    Error,
     archive::Archive,
     error::Halt,
-    leader::{Leader, awaits_first_majority},
+    leader::Leader,
     ledger::ReplicaLedger,
-    raft::{self, Journal, Machine, Peers, Raft},
+    peers::Peers,
+    raft::{self, Journal, Machine, Raft},
     setup::Setup,
     volume::Volume,
 };
 
-pub(crate) use self::forward::Undone;
-
-/// How long a replica stays in service without word from a leader. An election takes less.
-const GRACE: Duration = Duration::from_secs(5);
-/// How long each of the steps before stopping may take.
+/// The timeout for each step of a shutdown.
 const CLOSING_STEP: Duration = Duration::from_secs(1);
-
-const EMPTY: &str = "it is empty, and waits for the leader of a founded chain to call";
-const EMPTY_ADVICE: &str = "If all replicas are empty, mount their volumes, or bring the chain back \
-    with `selvage chain restore`. A new chain is founded with `selvage chain init`";
 
 pub(crate) struct Replica {
     id: u64,
@@ -61,31 +55,35 @@ pub(crate) struct Replica {
     journal: Journal,
     volume: Arc<Volume>,
     peers: Peers,
-    probation: parking_lot::Mutex<Probation>,
-    /// Held while the founder is being decided.
+    quarantine: parking_lot::Mutex<Quarantine>,
+    /// Held while the replica decides which founding it belongs to.
     founding: Mutex<()>,
     /// The leader's id and address, as far as this replica knows.
     known_leader: watch::Sender<Option<(u64, String)>>,
-    /// The way in, while this replica leads.
+    /// The handle through which requests reach the leader, while this replica is the leader.
     leader: RwLock<Option<Arc<Leader>>>,
-    /// Why it is not in service, if it is not.
-    pub(crate) impediment: watch::Sender<Option<String>>,
-    /// It takes no more work.
+    /// Why the replica is not ready, or `None` if it is.
+    pub(crate) unready_reason: watch::Sender<Option<String>>,
+    /// The damage that the scrub has found in the journal's files, until it is repaired.
+    journal_damage: parking_lot::Mutex<Option<String>>,
+    /// Cancelled when the replica stops accepting requests.
     closing: CancellationToken,
 }
 
 impl Replica {
-    /// Opens the files, which hold tokens of `open_files` until they are closed.
+    /// Opens the replica's files and starts Raft. Each open store holds a token of `open_files`
+    /// until it is closed.
     pub(crate) async fn open(
         setup: &Arc<Setup>,
         open_files: &TaskTracker,
-        distrust_index: bool,
+        rebuild_index: bool,
     ) -> Result<Self, Error> {
         let (setup, token, halt) = (Arc::clone(setup), open_files.token(), Halt::default());
         let (journal, volume, record, ledger) = blocking(move || -> Result<_, Error> {
+            setup.finish_founding()?;
             crate::rejoining::resume(&setup)?;
             let journal = Journal::open(&setup, &halt, token.clone())?;
-            let archive = Archive::open(&setup, distrust_index)?;
+            let archive = Archive::open(&setup, rebuild_index)?;
             let record = crate::founding::record(&setup, &journal)?;
             let volume = Arc::new(Volume::open(&setup, &journal, &halt)?);
             Ok((journal, volume, record, Arc::new(ReplicaLedger::new(setup, archive, halt, token))))
@@ -102,14 +100,15 @@ impl Replica {
             journal,
             volume,
             peers,
-            probation: parking_lot::Mutex::default(),
+            quarantine: parking_lot::Mutex::default(),
             founding: Mutex::default(),
             known_leader: watch::Sender::default(),
             leader: RwLock::default(),
-            impediment: watch::Sender::new(Some("it is recovering".into())),
+            unready_reason: watch::Sender::new(Some("the replica is recovering".into())),
+            journal_damage: parking_lot::Mutex::default(),
             closing: CancellationToken::new(),
         };
-        replica.begin_probation().await;
+        replica.begin_quarantine().await;
         if let Err(status) = replica.volume.start(record.founder == 0).await {
             let _ = timeout(CLOSING_STEP, replica.raft.shutdown()).await;
             return Err(cause(&replica.ledger, status.message()));
@@ -117,15 +116,21 @@ impl Replica {
         Ok(replica)
     }
 
-    /// Runs until it fails, or until `stop` and a hand-over. Its Raft is stopped afterwards.
+    /// Runs the replica's tasks until one fails, or until `stop` and the transfer of leadership.
+    /// Then it stops Raft.
     pub(crate) async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
         let outcome = tokio::select! {
-            () = self.ledger.halt.token.cancelled() => Err(cause(&self.ledger, "it was halted")),
+            () = self.ledger.halt.token.cancelled() => Err(cause(&self.ledger, "the replica was halted")),
             error = self.follow_role() => Err(error),
-            never = self.keep_in_touch() => match never {},
-            never = self.follow_standing() => match never {},
-            never = self.keep_time() => match never {},
-            never = self.maintain() => match never {},
+            never = self.exchange_handshakes() => match never {},
+            never = self.track_readiness() => match never {},
+            never = self.sync_clock() => match never {},
+            never = self.compact_journal() => match never {},
+            never = self.refresh_volume() => match never {},
+            never = self.scrub_archive() => match never {},
+            never = self.scrub_journal() => match never {},
+            never = self.repair_damage() => match never {},
+            never = self.finish_rejoining() => match never {},
             () = self.close(stop) => Ok(()),
         };
         self.closing.cancel();
@@ -135,7 +140,8 @@ impl Replica {
         outcome
     }
 
-    /// Leads whenever Raft says so, a term at a time. Returns if Raft stops.
+    /// Tracks the current leader, and runs the leader's tasks during each term in which this
+    /// replica is elected. Returns only if Raft stops.
     async fn follow_role(&self) -> Error {
         let mut metrics = self.raft.server_metrics();
         let term_led =
@@ -163,7 +169,7 @@ impl Replica {
                 let state = self.raft.metrics().borrow_watched().running_state.clone();
                 return cause(
                     &self.ledger,
-                    state.err().map_or("it ended".into(), |e| e.to_string()),
+                    state.err().map_or("Raft's task ended".into(), |e| e.to_string()),
                 );
             }
         }
@@ -172,100 +178,48 @@ impl Replica {
     async fn lead(&self) -> Infallible {
         let setup = &self.ledger.setup;
         setup.meters.leading.inc();
-        let _abdicate = scopeguard::guard((), |()| {
+        let _step_down = scopeguard::guard((), |()| {
             setup.meters.leading.dec();
             self.leader.write().take();
         });
         Leader::lead(&self.raft, &self.ledger, &self.peers, |leader| {
-            tracing::debug!(chain = setup.name, "this replica leads");
+            tracing::debug!(chain = setup.name, "this replica is now the leader");
             *self.leader.write() = Some(leader);
         })
         .await
     }
 
-    /// Keeps `impediment` true: in service is a voter that has lately caught up with a leader.
-    async fn follow_standing(&self) -> Infallible {
-        let setup = &self.ledger.setup;
-        let grace = GRACE.max(3 * setup.config.cluster.election_timeout.0);
-        let mut caught_up: Option<Instant> = None;
+    /// Periodically checks the volume's name, and syncs the journal's watermark.
+    async fn refresh_volume(&self) -> Infallible {
         loop {
-            if self.catch_up(setup.config.cluster.election_timeout.0).await.is_ok() {
-                if caught_up.is_none() {
-                    self.recovered().await;
-                }
-                caught_up = Some(Instant::now());
-            }
-
-            let impediment = self.find_impediment(caught_up.map(|at| at.elapsed() <= grace));
-            let is_new =
-                self.impediment.send_if_modified(|old| mem::replace(old, impediment) != *old);
-            // These may need a person. The others come and go with every election.
-            if is_new && (self.peers.founder() == 0 || self.probation_impediment().is_some()) {
-                let reason = self.impediment.borrow().clone().unwrap_or_default();
-                tracing::warn!(chain = setup.name, "this replica is not ready: {reason}");
-            }
-            sleep(setup.tick()).await;
+            sleep(self.ledger.setup.tick()).await;
+            // A failure has already stopped the replica, so there is nothing to handle here.
+            let _ = self.volume.refresh().await;
         }
     }
 
-    /// `in_touch` is whether it has caught up with a leader lately, if it ever has.
-    fn find_impediment(&self, in_touch: Option<bool>) -> Option<String> {
-        if self.peers.founder() == 0 {
-            let is_managed = self.ledger.setup.config.cluster.managed;
-            return Some(if is_managed {
-                EMPTY.into()
-            } else {
-                format!("{EMPTY}. {EMPTY_ADVICE}")
-            });
-        }
-        let others_wait = || self.probation.lock().others_wait().filter(|_| in_touch != Some(true));
-        self.probation_impediment().or_else(others_wait).or_else(|| {
-            let reason = match in_touch {
-                None if self.known_leader.borrow().is_none() => {
-                    "it knows no leader: most of the chain's replicas must be running"
-                }
-                None | Some(false) => {
-                    "it is behind the leader, or out of touch with most of the chain's replicas"
-                }
-                Some(true) if awaits_first_majority(&self.raft, &self.ledger) => {
-                    "the chain is new, and takes events once most of its replicas have joined"
-                }
-                Some(true) if self.is_voter() => return None,
-                Some(true) => "it is not one of the chain's voters",
-            };
-            Some(reason.into())
-        })
+    /// Once the replica is ready, deletes any files that it set aside in order to rejoin.
+    async fn finish_rejoining(&self) -> Infallible {
+        let _ = self.unready_reason.subscribe().wait_for(Option::is_none).await;
+        self.write_files(|ledger| Ok(crate::rejoining::finish(&ledger.setup)?)).await;
+        std::future::pending().await
     }
 
-    /// Whether its vote counts whatever becomes of a change that is under way. Only then can the
-    /// chain spare another replica.
-    fn is_voter(&self) -> bool {
-        let metrics = self.raft.server_metrics().borrow_watched().clone();
-        let sets = metrics.committed_membership_config.get_joint_config();
-        !sets.is_empty() && sets.iter().all(|voters| voters.contains(&self.id))
+    /// Runs `write` on a thread that may block. If it fails, stops the replica and returns `None`.
+    async fn write_files<T: Send + 'static>(
+        &self,
+        write: impl FnOnce(&ReplicaLedger) -> Result<T, Error> + Send + 'static,
+    ) -> Option<T> {
+        let ledger = Arc::clone(&self.ledger);
+        blocking(move || write(&ledger).map_err(|error| ledger.halt.raise(error)).ok()).await
     }
 
-    /// Waits for the setup block and, on a leader, for the verdicts on all that it inherited.
-    async fn recovered(&self) {
-        let first_blocks = 1 + u64::from(self.ledger.setup.identity.setup_entry().is_some());
-        let (start, mut progress) = (Instant::now(), self.ledger.progress());
-        let done = || {
-            let state = self.ledger.state();
-            let inherited = state.backlog.iter().next().is_some_and(|oldest| oldest.since < start);
-            state.is_locked_down()
-                || (state.head.height >= first_blocks && !(inherited && self.raft.is_leader()))
-        };
-        while !done() {
-            let _ = self.work(Work::Flush(())).await;
-            let _ = timeout(self.ledger.setup.tick(), progress.changed()).await;
-        }
-    }
-
-    /// After `stop`, lets the writes under way finish and hands the lead to the best follower.
+    /// Waits for `stop`, lets the writes in progress finish, and transfers leadership to the most
+    /// up-to-date follower.
     async fn close(&self, stop: &CancellationToken) {
         stop.cancelled().await;
         self.closing.cancel();
-        let _ = timeout(CLOSING_STEP, self.ledger.room.settled()).await;
+        let _ = timeout(CLOSING_STEP, self.ledger.admission_queue.drained()).await;
         let metrics = self.raft.metrics().borrow_watched().clone();
         let (matched, heard) =
             (metrics.replication.unwrap_or_default(), metrics.heartbeat.unwrap_or_default());
@@ -282,7 +236,7 @@ impl Replica {
         }
     }
 
-    /// Answers another replica, which has shown the cluster key.
+    /// Handles a call from another replica, whose cluster key has been checked.
     pub(crate) async fn answer(&self, request: Request) -> tonic::Result<Response> {
         let target = request.target.unwrap_or_default();
         if target.id != self.id {
@@ -305,7 +259,7 @@ impl Replica {
                     Some(work) => self.work(work).await,
                     None => Err(Status::unimplemented("the work is of an unknown kind")),
                 },
-                Call::Greet(greeting) => self.answer_greeting(request.caller, greeting).await,
+                Call::Greet(handshake) => self.answer_handshake(request.caller, handshake).await,
                 Call::AcceptLoss(administrator) => self.accept_loss(&administrator).await,
                 Call::Fetch(Fetch { start, end }) => {
                     let (start, end) = (start.unwrap_or_default(), end.unwrap_or_default());
@@ -313,7 +267,7 @@ impl Replica {
                         self.ledger.read(move |it| it.archive.backfill(start, end)).await?;
                     Ok(Response { records: Some(records), ..Response::default() })
                 }
-                call if self.probation.lock().admits(&call) => {
+                call if self.quarantine.lock().admits(&call) => {
                     raft::answer(&self.raft, &self.ledger, call).await
                 }
                 _ => Err(Status::unavailable(
@@ -325,50 +279,9 @@ impl Replica {
         let response = answered.ok_or_else(|| Status::unavailable("the replica has stopped"))??;
         Ok(Response { seen_start: self.volume.seen_start(request.caller), ..response })
     }
-
-    pub(crate) fn phase(&self) -> Phase {
-        match *self.impediment.borrow() {
-            Some(_) => Phase::Maintenance,
-            None if self.ledger.state().is_locked_down() => Phase::Lockdown,
-            None => Phase::Active,
-        }
-    }
-
-    pub(crate) fn status(&self) -> ReplicaStatus {
-        let metrics = self.raft.server_metrics().borrow_watched().clone();
-        // Until a change is committed, the members that it removes may still be needed.
-        let both = [&metrics.committed_membership_config, &metrics.membership_config];
-        let nodes: BTreeMap<_, _> = both.iter().flat_map(|it| it.nodes()).collect();
-        let member = |(&replica_id, address): (&u64, &String)| Member {
-            replica_id,
-            address: address.clone(),
-            voter: both.iter().any(|it| it.voter_ids().any(|id| id == replica_id)),
-        };
-        let mut members: Vec<_> = nodes.into_iter().map(member).collect();
-        members.sort_by(|a, b| a.address.cmp(&b.address));
-        let (leader_id, leader_address) = self.known_leader.borrow().clone().unwrap_or_default();
-        let (phase, impediment) = (self.phase().into(), self.impediment.borrow().clone());
-        let reasons = [impediment, self.damage(), self.ledger.setup.clock.complaint()];
-        let state = self.ledger.state();
-        ReplicaStatus {
-            replica_id: self.id,
-            phase,
-            reason: Vec::from_iter(reasons.into_iter().flatten()).join("; "),
-            founder_id: self.peers.founder(),
-            leader_id,
-            leader_address,
-            height: self.ledger.archive.extent().blocks,
-            members,
-            declaration: Some(state.declaration.clone()),
-            lockdown: state.is_locked_down(),
-            format_level: state.format_level,
-            known_format_level: self.ledger.setup.known_format_level,
-            clock_micros: self.ledger.setup.clock.own_micros(),
-        }
-    }
 }
 
-/// Why the replica stopped: what one of its parts raised, or else what Raft says.
+/// Returns why the replica stopped: the error that one of its parts raised, or else Raft's message.
 fn cause(ledger: &ReplicaLedger, otherwise: impl ToString) -> Error {
     ledger.halt.take_cause().unwrap_or_else(|| Error::Raft(otherwise.to_string()))
 }

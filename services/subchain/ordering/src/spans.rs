@@ -1,7 +1,7 @@
-//! The spans of sampled entries, and the contexts that are kept for Deliver.
+//! The tracing spans of sampled entries, and the trace contexts that Deliver passes on.
 //!
-//! An entry's context is stored beside it in the journal, so whichever replica handles it next, now
-//! or after a change of leader, adds to the same trace.
+//! An entry's trace context is journaled with it. Whichever replica handles the entry next, even
+//! after a change of leader, therefore adds to the same trace.
 
 use std::{collections::VecDeque, sync::Arc, time::SystemTime};
 
@@ -11,12 +11,16 @@ use selvage_proto::selvage::v1::{
 };
 use selvage_telemetry::trace::{self, BATCH_SIZE, BLOCK, Context, Span, SpanExt, Spans};
 
-use crate::state::Unsealed;
+use selvage_core::Unsealed;
+use selvage_ledger::BlockNumber;
 
-/// How many contexts are kept for Deliver. They are a help, and not a record.
-const KEPT_MAX: usize = 4096;
+use crate::clock::monotonic_now;
 
-/// The context of an entry that is sampled.
+/// How many trace contexts are cached for Deliver. Older ones are dropped, which only shortens
+/// their traces.
+const CACHED_MAX: usize = 4096;
+
+/// Returns an entry's trace context, if the entry is sampled.
 pub(crate) fn context(admitted: &Admitted) -> Option<Context> {
     (!admitted.traceparent.is_empty()).then(|| Context::parse(&admitted.traceparent))?
 }
@@ -29,16 +33,18 @@ pub(crate) fn begin<'a>(
     Spans::under(entries.into_iter().filter_map(context), name)
 }
 
-/// A block that is being finalized and signed. It has a trace of its own if any entry has one.
-pub(crate) struct Signing {
+/// The spans for finalizing and signing one block. The block gets a trace of its own if any of its
+/// entries is sampled.
+pub(crate) struct SigningSpans {
     block: Option<Span>,
-    /// Each sampled entry's context, and its span.
+    /// Each sampled entry's trace context and its signing span.
     entries: Vec<(Context, Span)>,
 }
 
-impl Signing {
-    /// Also records how long its entries have waited for this.
-    pub(crate) fn begin(number: u64, submitted: &[Arc<Unsealed>]) -> Self {
+impl SigningSpans {
+    /// Begins the signing spans, and records how long each sampled entry waited for its block to be
+    /// cut.
+    pub(crate) fn begin(BlockNumber(number): BlockNumber, submitted: &[Arc<Unsealed>]) -> Self {
         let sampled = submitted.iter().filter_map(|it| Some((context(&it.admitted)?, it.since)));
         let mut sampled = sampled.peekable();
         let mut block = sampled.peek().and_then(|_| trace::root("ordering.block"));
@@ -46,7 +52,7 @@ impl Signing {
             block.number(BLOCK, number).number(BATCH_SIZE, submitted.len()).trace_context()
         });
         let entries = sampled.map(|(entry, since)| {
-            let accepted = SystemTime::now() - since.elapsed();
+            let accepted = SystemTime::now() - (monotonic_now() - since);
             entry.child("ordering.cut").since(accepted).number(BATCH_SIZE, submitted.len());
             let signing = entry.child("ordering.sign");
             link.map(|block| signing.number(BLOCK, number).link(block));
@@ -60,7 +66,8 @@ impl Signing {
         entries.chain(&mut self.block).for_each(|span| span.fail("the finalizer failed"));
     }
 
-    /// Names the block's trace in `cut`, and returns the spans that last until that is stored.
+    /// Ends the signing spans, and stores the block's trace context in `cut`. Returns the spans
+    /// that must stay open until the block is stored.
     pub(crate) fn finish(self, cut: &mut Cut) -> impl Iterator<Item = Span> + use<> {
         cut.traceparent =
             self.block.as_ref().map(|it| it.trace_context().to_string()).unwrap_or_default();
@@ -68,27 +75,36 @@ impl Signing {
     }
 }
 
-/// The contexts of the newest blocks and of their entries, in height order.
+/// The trace contexts of the newest blocks and of their entries, in height order.
 #[derive(Default)]
-pub(crate) struct Kept {
+pub(crate) struct TraceCache {
     entries: VecDeque<TraceContext>,
     blocks: VecDeque<(u64, String)>,
 }
 
-impl Kept {
-    pub(crate) fn add(&mut self, number: u64, cut: &Cut, submitted: &[Arc<Unsealed>]) {
+impl TraceCache {
+    pub(crate) fn add(
+        &mut self,
+        BlockNumber(number): BlockNumber,
+        cut: &Cut,
+        submitted: &[Arc<Unsealed>],
+    ) {
         for (index, unsealed) in (0..).zip(submitted) {
             self.entries.extend(context(&unsealed.admitted).map(|it| it.of_entry(number, index)));
         }
         if !cut.traceparent.is_empty() {
             self.blocks.push_back((number, cut.traceparent.clone()));
         }
-        self.entries.drain(..self.entries.len().saturating_sub(KEPT_MAX));
-        self.blocks.drain(..self.blocks.len().saturating_sub(KEPT_MAX));
+        self.entries.drain(..self.entries.len().saturating_sub(CACHED_MAX));
+        self.blocks.drain(..self.blocks.len().saturating_sub(CACHED_MAX));
     }
 
-    /// What travels beside block `number`.
-    pub(crate) fn of(&self, number: u64) -> (Vec<TraceContext>, Option<BlockTrace>) {
+    /// Returns the trace contexts that Deliver sends with block `number`: those of its entries, and
+    /// the block's own.
+    pub(crate) fn of(
+        &self,
+        BlockNumber(number): BlockNumber,
+    ) -> (Vec<TraceContext>, Option<BlockTrace>) {
         let from = self.entries.partition_point(|trace| trace.block_num < number);
         let entries = self.entries.range(from..).take_while(|trace| trace.block_num == number);
         let found = self.blocks.binary_search_by_key(&number, |(number, _)| *number);

@@ -1,17 +1,15 @@
-//! Keeping a chain's replica running.
+//! The supervisor, which restarts a chain's replica when it fails.
 //!
-//! After a failed write nobody knows what the disk holds, so the replica stops, and recovery is the
-//! same as after a crash: open the files again. Damage cannot be mended that way. It leaves the
-//! chain in maintenance with its files as they were found, until it can [rejoin](crate::rejoining).
+//! After a failed write the disk's contents are unknown, so the replica stops and recovers as it
+//! would after a crash, by opening its files again. That cannot fix damaged files. With those, the
+//! replica stays in maintenance and leaves them untouched until it can [rejoin](crate::rejoining).
 
 use std::{
     future::pending,
-    io::ErrorKind,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
-use selvage_storage as storage;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -20,9 +18,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Error, Phase, rejoining, replica::Replica, setup::Setup};
 
-/// How long a stopped replica's files may stay open. A disk or a rule that hangs is left behind.
+/// How long a shutdown waits for the replica's files to close. A disk or a rule that hangs for
+/// longer is left running.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// The running replica, or its phase and the reason why it is not running.
 #[derive(Clone)]
 pub(crate) enum Run {
     Up(Arc<Replica>),
@@ -37,8 +37,9 @@ pub(crate) struct Supervisor {
 }
 
 impl Supervisor {
-    /// Starts the replica. Fails for what its owner must put right, but not for damage, which
-    /// should not keep other chains from serving. The receiver closes when all has stopped.
+    /// Starts the replica. It fails for errors that the owner must fix, such as a wrong identity.
+    /// It does not fail for damage or a full disk, which must not keep the process's other chains
+    /// from serving. The returned channel closes once the replica has shut down.
     pub(crate) async fn start(
         setup: Arc<Setup>,
         stop: CancellationToken,
@@ -46,7 +47,7 @@ impl Supervisor {
         let open_files = TaskTracker::new();
         open_files.close();
         let first = match Replica::open(&setup, &open_files, false).await {
-            Err(error) if !error.is_damage() && !is_passing(&error) => return Err(error),
+            Err(error) if !error.is_damage() && !is_transient(&error) => return Err(error),
             first => first.map(Arc::new),
         };
         let (run, runs) =
@@ -56,20 +57,20 @@ impl Supervisor {
     }
 
     async fn supervise(self, mut opened: Result<Arc<Replica>, Error>) {
-        let (chain, mut last_complaint) = (&self.setup.name, String::new());
+        let (chain, mut last_warning) = (&self.setup.name, String::new());
         while let Err(error) = async { self.serve(opened?).await }.await {
             self.run.send_replace(down(&error));
-            let complaint = error.explained();
-            if complaint != last_complaint {
-                tracing::error!(chain, "the replica has stopped: {complaint}");
-                last_complaint = complaint;
+            let warning = error.explained();
+            if warning != last_warning {
+                tracing::error!(chain, "the replica has stopped: {warning}");
+                last_warning = warning;
             }
             if matches!(error, Error::SlowElections) {
                 self.setup.election_doublings.fetch_add(1, SeqCst);
             }
             let reopen = async {
                 tokio::join!(sleep(self.setup.tick()), self.open_files.wait());
-                if error.is_mendable() {
+                if error.is_repairable() {
                     rejoining::begin(&self.setup, &self.open_files, &error).await;
                 } else if error.is_damage() {
                     pending::<()>().await;
@@ -81,7 +82,10 @@ impl Supervisor {
         }
         self.run.send_replace(Run::Down(Phase::Shutdown, "the replica has shut down".into()));
         if timeout(CLOSE_TIMEOUT, self.open_files.wait()).await.is_err() {
-            tracing::warn!(chain, "giving up on work in progress; the next start will recover it");
+            tracing::warn!(
+                chain,
+                "shutting down with work still in progress; the next start will recover it"
+            );
         }
     }
 
@@ -91,14 +95,9 @@ impl Supervisor {
     }
 }
 
-/// Whether the next try may do better with no help but, at most, more space.
-fn is_passing(error: &Error) -> bool {
-    match error {
-        Error::Storage(storage::Error::Io { source, .. }) => {
-            matches!(source.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-        }
-        other => matches!(other, Error::Index(_)),
-    }
+/// Returns whether opening the files again may succeed without any change but more free space.
+fn is_transient(error: &Error) -> bool {
+    error.is_disk_full() || matches!(error, Error::Index(_))
 }
 
 fn down(error: &Error) -> Run {

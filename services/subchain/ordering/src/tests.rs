@@ -1,5 +1,5 @@
-//! The service's guarantees. Except over gRPC, replicas run on disks and a network in memory, and
-//! on a paused clock that moves only when all of them wait.
+//! Tests of the service's guarantees. Except in the gRPC tests, replicas use in-memory disks and an
+//! in-memory network, and a paused clock that advances only when every task is waiting.
 
 mod admission;
 mod blocks;
@@ -13,6 +13,7 @@ mod levels;
 mod lockdown;
 mod rejections;
 mod rig;
+mod shares;
 mod simulation;
 mod slow_rules;
 mod volumes;

@@ -1,10 +1,10 @@
-//! Telling a replica's volume from an older copy of it.
+//! Detecting that a replica's volume is an older copy.
 //!
-//! Raft counts on a replica to remember every entry that it has acknowledged. A copy does not, and
-//! looks sound. Three things give it away: the platform has another name for it, its files are in
-//! other inodes, or a peer has seen a start of the replica that the copy knows nothing of. A journal
-//! that has lost its end raises the same doubt. What a replica in doubt may do is in
-//! [`probation`](crate::replica::probation).
+//! Raft relies on a replica to remember every entry that it has acknowledged. An old copy lacks
+//! some, yet looks intact. Three things reveal a copy: the platform gives the volume another name,
+//! its files have other inodes, or a peer has seen a start of the replica that the volume does not
+//! record. A truncated journal is just as suspect. In each case the replica is quarantined until it
+//! has caught up.
 
 use std::{fs, sync::Arc};
 
@@ -27,45 +27,48 @@ const OTHER_INODE: &str =
 const LATER_START: &str = "its volume is a copy: another replica has seen a later start of it";
 const CUT_SHORT: &str = "its journal has lost entries that it had synced";
 
-/// What a replica notes about its volume and about its peers' starts.
+/// The replica's durable record of its volume's identity, its own starts and those of its peers.
+/// The code calls this record the note.
 pub(crate) struct Volume {
     setup: Arc<Setup>,
     directory: Directory,
     journal: Journal,
     halt: Halt,
     note: Mutex<pb::Volume>,
-    /// Held while the note is changed and saved, so that its readers never wait for the disk.
+    /// Serialises changes to the note. It is a separate lock so that readers never wait for the
+    /// disk.
     saving: Mutex<()>,
 }
 
 impl Volume {
-    /// Reads the note and compares it with the volume. It writes nothing. It blocks on the disk.
+    /// Loads the note, and compares it with the actual volume. It writes nothing. Performs blocking
+    /// I/O.
     pub(crate) fn open(setup: &Arc<Setup>, journal: &Journal, halt: &Halt) -> Result<Self, Error> {
         let directory = Journal::directory(setup);
         let mut note: pb::Volume = directory.load(FILE, FORMAT)?.unwrap_or_default();
         if is_copy(setup, &directory, journal, &note)? {
             note.doubt = OTHER_INODE.into();
         }
-        // A platform that no longer names the volume cannot vouch for it.
+        // If the name's file is configured but missing, that counts as a change of name.
         let name = given_name(setup).or(setup.config.volume_name_path.as_ref().map(|_| "".into()));
         note_name(&mut note, name);
         let (setup, journal, halt) = (Arc::clone(setup), journal.clone(), halt.clone());
         Ok(Self { setup, directory, journal, halt, note: note.into(), saving: Mutex::default() })
     }
 
-    /// Whether the files of a stopped replica say that the chain has gone on without it. It blocks on
-    /// the disk.
+    /// Returns whether a stopped replica's files say that an administrator has abandoned it.
+    /// Performs blocking I/O.
     pub(crate) fn is_abandoned(setup: &Setup) -> bool {
         let note = Journal::directory(setup).load::<pb::Volume>(FILE, FORMAT).ok().flatten();
         let record = founding::stored(&setup.directory).ok().flatten();
-        // Without its id, any replica that the note names may be this one.
+        // If the replica's id cannot be read, any abandoned replica may be this one.
         let is_own = |id: &u64| record.is_none_or(|record| record.id == *id);
         note.is_some_and(|note| note.abandoned.iter().any(is_own))
     }
 
-    /// Why the replica may have lost entries that it once had, if it may.
-    pub(crate) fn doubt(&self) -> Option<String> {
-        let copied = Some(self.note.lock().doubt.clone()).filter(|doubt| !doubt.is_empty());
+    /// Returns the reason to suspect that the replica has lost journal entries, if there is one.
+    pub(crate) fn suspicion(&self) -> Option<String> {
+        let copied = Some(self.note.lock().doubt.clone()).filter(|suspicion| !suspicion.is_empty());
         copied.or_else(|| self.is_cut_short().then(|| CUT_SHORT.into()))
     }
 
@@ -73,12 +76,24 @@ impl Volume {
         self.journal.log().read().has_lost_records()
     }
 
-    /// A copy of the note.
+    /// Returns a copy of the note.
     pub(crate) fn note(&self) -> pb::Volume {
         self.note.lock().clone()
     }
 
-    /// The latest start that this replica has seen of replica `id`, or 0.
+    /// Reads the note's file, in order to find damage. Performs blocking I/O.
+    pub(crate) fn check_file(&self) -> selvage_storage::Result<()> {
+        let missing = || selvage_storage::Error::Missing(self.directory.path().join(FILE));
+        self.directory.load::<pb::Volume>(FILE, FORMAT)?.map(drop).ok_or_else(missing)
+    }
+
+    /// Rewrites the note's file from memory. Performs blocking I/O.
+    pub(crate) fn rewrite_file(&self) -> Result<(), Error> {
+        let _alone = self.saving.lock();
+        Ok(self.directory.save(FILE, FORMAT, &self.note())?)
+    }
+
+    /// Returns the time of the latest start of replica `id` that this replica has seen, or 0.
     pub(crate) fn seen_start(&self, id: u64) -> u64 {
         self.note.lock().seen.get(&id).copied().unwrap_or_default()
     }
@@ -87,7 +102,8 @@ impl Volume {
         self.note.lock().abandoned.contains(&id)
     }
 
-    /// Notes that the replica starts. One that `is_empty` has nothing to be in doubt about.
+    /// Records that the replica has started. An empty replica has nothing to lose, so any suspicion
+    /// is cleared.
     pub(crate) async fn start(self: &Arc<Self>, is_empty: bool) -> tonic::Result<()> {
         self.save(move |volume, note| {
             if is_empty {
@@ -99,17 +115,17 @@ impl Volume {
         .await
     }
 
-    /// Notes that the replica stops, so that a copy from while it ran shows even if it is written over
-    /// the same files.
+    /// Records a clean stop by replacing the marker. A copy taken while the replica ran is then
+    /// detected even if it is written over the same files.
     pub(crate) async fn stop(self: &Arc<Self>) -> tonic::Result<()> {
         self.save(Self::marker).await
     }
 
-    /// Notes that the replica is up to date again.
+    /// Records that the replica has caught up, which clears the suspicion.
     pub(crate) async fn trust(self: &Arc<Self>) -> tonic::Result<()> {
         self.save(|volume, note| {
             note.doubt.clear();
-            // The starts that the copy did not know must not count against it again.
+            // The starts that the copy does not know of must not trigger another quarantine.
             let starts = note.starts.get_or_insert_default();
             starts.horizon = starts.horizon.max(volume.setup.now_micros());
             add_start(&volume.setup, starts);
@@ -118,8 +134,8 @@ impl Volume {
         .await
     }
 
-    /// Takes up a name that the platform has given the volume only after the start, and makes the
-    /// journal's watermark durable.
+    /// Reads the volume's name again, because the platform may provide it only after the start.
+    /// Also syncs the journal's watermark.
     pub(crate) async fn refresh(self: &Arc<Self>) -> tonic::Result<()> {
         self.save_or_restart(|volume, note| {
             note_name(note, given_name(&volume.setup));
@@ -128,7 +144,8 @@ impl Volume {
         .await
     }
 
-    /// Fails, and restarts the replica in doubt, if it does not know a start that a peer has `seen`.
+    /// Checks a start of this replica that a peer has `seen`. If the volume does not record it,
+    /// this fails and restarts the replica in quarantine.
     pub(crate) async fn check_own_start(self: Arc<Self>, seen: u64) -> tonic::Result<()> {
         if knows(self.note.lock().starts.as_ref(), seen) {
             return Ok(());
@@ -142,8 +159,8 @@ impl Volume {
         .await
     }
 
-    /// Notes the latest of a peer's `starts`. If the peer has forgotten the one that is noted, that
-    /// stays, so that the peer comes to hear of it.
+    /// Records the latest of a peer's `starts`. If the peer does not know the start that is already
+    /// recorded, that one is kept, so that the peer learns that its volume is a copy.
     pub(crate) fn see(note: &mut pb::Volume, peer: u64, starts: &Starts) {
         let seen = note.seen.entry(peer).or_default();
         if knows(Some(starts), *seen) {
@@ -163,7 +180,8 @@ impl Volume {
         .await
     }
 
-    /// As [`Self::save`], but a new doubt restarts the replica, which is then on probation.
+    /// Works like [`Self::save`], but restarts the replica in quarantine if `change` raises a new
+    /// suspicion.
     async fn save_or_restart(
         self: &Arc<Self>,
         change: impl FnOnce(&Self, &mut pb::Volume) -> Result<(), Error> + Send + 'static,
@@ -180,8 +198,8 @@ impl Volume {
         .await
     }
 
-    /// Runs `change` off the async threads, and saves the note if it has changed. A failure stops the
-    /// replica.
+    /// Runs `change` on a thread that may block, and saves the note if it has changed. A failure
+    /// stops the replica.
     async fn save(
         self: &Arc<Self>,
         change: impl FnOnce(&Self, &mut pb::Volume) -> Result<(), Error> + Send + 'static,
@@ -201,7 +219,8 @@ impl Volume {
         .await
     }
 
-    /// Makes a new marker. The one that the saved note names stays, in case of a crash.
+    /// Writes a new marker, which is a small file whose inode identifies the volume. Two names
+    /// alternate, so a crash leaves intact the marker that the saved note refers to.
     fn marker(&self, note: &mut pb::Volume) -> Result<(), Error> {
         note.markers += 1;
         self.directory.save(&marker_name(note.markers), MARKER, &note.markers)?;
@@ -210,15 +229,15 @@ impl Volume {
     }
 }
 
-/// Whether a replica with these `starts` knows of the one at `time`, or may have forgotten it.
+/// Returns whether `starts` includes the start at `time`, or no longer reaches back that far.
 fn knows(starts: Option<&Starts>, time: u64) -> bool {
     time == 0 || starts.is_some_and(|it| time <= it.horizon || it.times.contains(&time))
 }
 
 fn add_start(setup: &Setup, starts: &mut Starts) {
     let latest = starts.times.last().map_or(0, |time| *time).max(starts.horizon);
-    // If the clock is behind, a copy and its original both count on from the same latest start. The
-    // random part keeps their next starts apart.
+    // If the clock is behind, a copy and its original both continue from the same latest start. The
+    // random part keeps their next starts distinct.
     starts.times.push(setup.now_micros().max(latest) + rand::random_range(1..1_000_000));
     if starts.times.len() > STARTS_KEPT {
         starts.horizon = starts.times.remove(0).max(starts.horizon);
@@ -237,7 +256,7 @@ fn marker_inode(directory: &Directory, number: u64) -> Result<Option<Inode>, Err
     }))
 }
 
-/// Whether the files are not those that the replica left.
+/// Returns whether the files differ from the ones that the replica left, judging by their inodes.
 fn is_copy(
     setup: &Setup,
     directory: &Directory,
@@ -247,14 +266,15 @@ fn is_copy(
     let Some(noted) = note.inode else { return Ok(false) };
     let Some(found) = marker_inode(directory, note.markers)? else { return Ok(true) };
     if setup.config.volume_name_path.is_some() {
-        // A platform may change the files' owners or labels at any mount, which moves their times.
+        // A platform may change the files' owners or labels at any mount, which updates their
+        // change times. So those are not compared.
         return Ok((found.number, found.created_nanos) != (noted.number, noted.created_nanos));
     }
-    // The times show a copy that was written over the same files.
+    // The change times reveal a copy that was written over the same files.
     Ok(found != noted || journal.log().read().was_overwritten()?)
 }
 
-/// The platform's name for the volume, if it has given one. It blocks on the disk.
+/// Reads the platform's name for the volume, if it has provided one. Performs blocking I/O.
 fn given_name(setup: &Setup) -> Option<String> {
     fs::read_to_string(setup.config.volume_name_path.as_ref()?).ok()
 }

@@ -1,5 +1,7 @@
-//! CEL rules. The library has no type checker, so names are checked here: a misspelt one would
-//! otherwise reject every event, and verdicts are final.
+//! Compiling and evaluating CEL rules.
+//!
+//! The CEL library has no type checker, so this module checks a rule's names when it compiles it. A
+//! misspelt name would otherwise reject every event, and rejections are final.
 
 mod failure;
 mod steps;
@@ -16,15 +18,16 @@ use selvage_event::{
     json::{Json, Member},
 };
 
-use crate::CertificationError;
+use crate::error::{CertificationError, Rejection, SettingError};
 
 const EXPRESSION_CHARS_MAX: usize = 4096;
-/// The library parses by recursion, and a chain of operators is as deep as it is long. This holds
-/// the longest expression in an unoptimised build.
+/// The stack size for parsing. The library parses recursively, and a chain of operators is as deep
+/// as it is long. This size fits the longest allowed expression in an unoptimised build.
 const STACK_BYTES: usize = 256 << 20;
-/// The parser's own limit is a little wider than ours, which has the clearer message.
+/// The parser's own nesting limit. It is slightly above [`DEPTH_MAX`], whose error is clearer.
 const NESTING_MAX: u16 = DEPTH_MAX as u16 + 4;
-/// It evaluates by recursion too, and this many levels fit on any thread.
+/// The most levels in a rule's syntax tree. Evaluation is recursive too, and this many levels fit
+/// on any thread's stack.
 const DEPTH_MAX: usize = 32;
 const SUBMITTER_FIELDS: [&str; 3] = ["name", "organisation", "signer"];
 
@@ -34,11 +37,11 @@ pub(super) struct Rules {
 }
 
 struct Rule {
-    /// It counts its [`steps`].
+    /// The syntax tree, with added calls that count its [`steps`].
     tree: IdedExpr,
-    /// Whether its steps can be out of proportion to an event's size.
-    is_dear: bool,
-    /// Whether it needs a large stack. Counting steps can make a rule twice as deep.
+    /// Whether the rule's cost can grow faster than the event's size.
+    is_expensive: bool,
+    /// Whether the rule needs a large stack. The calls that count steps can double its depth.
     is_deep: bool,
     expression: String,
     message: String,
@@ -68,40 +71,42 @@ impl Rules {
     }
 
     pub(super) fn are_quick(&self) -> bool {
-        !self.rules.iter().any(|rule| rule.is_dear)
+        !self.rules.iter().any(|rule| rule.is_expensive)
     }
 
-    /// The message of the first rule that is not true. One that fails to evaluate adds the reason.
-    pub(super) fn check(&self, event: &Json, signer: Option<&Signer>) -> Result<(), String> {
+    /// Evaluates the rules in order, and rejects the event with the message of the first that is
+    /// not true. If a rule fails to evaluate, the cause is added to its message.
+    pub(super) fn check(&self, event: &Json, signer: Option<&Signer>) -> Result<(), Rejection> {
         let evaluate = || self.evaluate(event, signer);
         let is_deep = self.rules.iter().any(|rule| rule.is_deep);
         is_deep.then(|| on_own_stack(evaluate).ok()).flatten().unwrap_or_else(evaluate)
     }
 
-    fn evaluate(&self, event: &Json, signer: Option<&Signer>) -> Result<(), String> {
+    fn evaluate(&self, event: &Json, signer: Option<&Signer>) -> Result<(), Rejection> {
         let context = self.context(event, signer);
         steps::begin();
         self.rules.iter().try_for_each(|Rule { tree, expression, message, .. }| {
-            match context.resolve(tree) {
-                _ if steps::are_used_up() => Err(format!(
-                    "{message} (The rules need over {} steps for this event)",
-                    steps::STEPS_MAX
-                )),
-                Ok(Value::Bool(true)) => Ok(()),
-                Ok(Value::Bool(false)) => Err(message.clone()),
-                Ok(_) => Err(format!("{message} (the rule gave neither true nor false)")),
-                Err(error) => Err(format!("{message} ({})", failure::describe(&error, expression))),
-            }
+            let cause = match context.resolve(tree) {
+                _ if steps::are_used_up() => {
+                    format!("The rules need over {} steps for this event", steps::STEPS_MAX)
+                }
+                Ok(Value::Bool(true)) => return Ok(()),
+                Ok(Value::Bool(false)) => return Err(Rejection::False(message.clone())),
+                Ok(_) => "the rule gave neither true nor false".into(),
+                Err(error) => failure::describe(&error, expression),
+            };
+            Err(Rejection::Failed { message: message.clone(), cause })
         })
     }
 
+    /// Builds the variables `event` and `submitter`.
     fn context(&self, event: &Json, signer: Option<&Signer>) -> Context<'static, 'static> {
         let field = |name| event.get(name).and_then(Json::as_str).unwrap_or_default().to_owned();
         let signer = signer.map(Signer::to_string).unwrap_or_default();
         let submitter = [field("submitted_by"), field("organisation"), signer];
         let submitter: HashMap<_, _> = SUBMITTER_FIELDS.into_iter().zip(submitter).collect();
         let mut context = Context::with_env(Arc::clone(&self.env));
-        // Not every event stores its scheme, and a rule must not depend on which do.
+        // Not every signed event stores its scheme, so the field is always filled in for the rules.
         let members = if let Json::Object(members) = event { &members[..] } else { &[] };
         let mut event_fields = object(members);
         event_fields
@@ -111,51 +116,59 @@ impl Rules {
         context
     }
 
-    /// The rule, without its message.
-    fn parse(&self, expression: &str) -> Result<Rule, String> {
+    /// Parses and checks an expression, and tries it on a sample event. The caller sets the rule's
+    /// message.
+    fn parse(&self, expression: &str) -> Result<Rule, SettingError> {
         if expression.trim().is_empty() || expression.chars().count() > EXPRESSION_CHARS_MAX {
-            return Err(format!("an expression has 1 to {EXPRESSION_CHARS_MAX} characters"));
+            return Err(SettingError::Length(EXPRESSION_CHARS_MAX));
         }
         let parser = self.env.parser().max_recursion_depth(NESTING_MAX);
-        let mut rule = parser.parse(expression).map_err(|errors| errors.to_string())?;
+        let mut rule = parser.parse(expression)?;
         self.check_names(&rule, &[], 0)?;
         let is_deep = self.check_names(&rule, &[], DEPTH_MAX / 2).is_err();
-        let is_dear = steps::instrument(&mut rule);
+        let is_expensive = steps::instrument(&mut rule);
         steps::begin();
         let sample =
-            Event::system("id", "type", "{}", Default::default()).map_err(|p| p.message)?;
-        match self.context(&sample.parse().map_err(|p| p.message)?, None).resolve(&rule) {
+            Event::system("id", "type", "{}", Default::default()).expect("the sample is valid");
+        match self.context(&sample.parse().expect("the sample is valid"), None).resolve(&rule) {
             Ok(Value::Bool(_)) | Err(_) => Ok(Rule {
                 tree: rule,
-                is_dear,
+                is_expensive,
                 is_deep,
                 expression: expression.into(),
                 message: String::new(),
             }),
-            Ok(other) => Err(format!("it gives a {}, not true or false", other.type_of())),
+            Ok(other) => Err(SettingError::NotBoolean(other.type_of().to_string())),
         }
     }
 
-    /// `bound` holds the variables of the macros that enclose `node`.
-    fn check_names(&self, node: &IdedExpr, bound: &[&str], depth: usize) -> Result<(), String> {
+    /// Checks that every variable, field and function in `node` exists, and that it is not nested
+    /// too deeply. `bound` holds the variables of the enclosing macros.
+    fn check_names(
+        &self,
+        node: &IdedExpr,
+        bound: &[&str],
+        depth: usize,
+    ) -> Result<(), SettingError> {
         if depth > DEPTH_MAX {
-            return Err(format!("it is over the limit of {DEPTH_MAX} levels"));
+            return Err(SettingError::TooDeep(DEPTH_MAX));
         }
         let mut bound = bound.to_vec();
         let children: Vec<&IdedExpr> = match &node.expr {
             Expr::Ident(name) => {
                 let known =
                     bound.contains(&&**name) || fields(name).is_some() || self.declares(name);
-                let unknown = || format!("`{name}` is not defined; use `event` or `submitter`");
-                return known.then_some(()).ok_or_else(unknown);
+                return known
+                    .then_some(())
+                    .ok_or_else(|| SettingError::UnknownVariable(name.to_string()));
             }
             Expr::Select(select) => {
                 if let Expr::Ident(name) = &select.operand.expr
                     && let Some(fields) = fields(name).filter(|_| !bound.contains(&&**name))
                     && !fields.contains(&&*select.field)
                 {
-                    let (field, fields) = (&select.field, fields.join(", "));
-                    return Err(format!("`{name}` has no field `{field}`; it has {fields}"));
+                    let (variable, field) = ((**name).into(), (*select.field).into());
+                    return Err(SettingError::UnknownField { variable, field, known: fields });
                 }
                 vec![&select.operand]
             }
@@ -164,7 +177,7 @@ impl Rules {
                 let probe = format!("{}{name}()", if target.is_some() { "''." } else { "" });
                 let is_operator = !name.starts_with(char::is_alphabetic);
                 if !is_operator && !self.declares(&probe) {
-                    return Err(format!("there is no function `{name}`"));
+                    return Err(SettingError::UnknownFunction(name.to_string()));
                 }
                 target.into_iter().chain(&call.args).collect()
             }
@@ -187,22 +200,24 @@ impl Rules {
                 })
                 .collect(),
             Expr::Literal(_) => Vec::new(),
-            Expr::Struct(_) | Expr::Unspecified => return Err("there are no message types".into()),
+            Expr::Struct(_) | Expr::Unspecified => return Err(SettingError::MessageType),
         };
         children.into_iter().try_for_each(|child| self.check_names(child, &bound, depth + 1))
     }
 
-    /// Whether the standard library has the type or function in `probe`, for any arguments.
+    /// Returns whether the standard library declares the type or function that the expression
+    /// `probe` uses, with any arguments.
     fn declares(&self, probe: &str) -> bool {
         let run = |program: Program| program.execute(&Context::with_env(Arc::clone(&self.env)));
         !matches!(self.env.compile(probe).map(run), Ok(Err(ExecutionError::UndeclaredReference(_))))
     }
 }
 
-fn on_own_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
+/// Runs `work` on a new thread that has a large stack.
+fn on_own_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, SettingError> {
     thread::scope(|scope| {
         let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        Ok(thread.map_err(|error| error.to_string())?.join().map_err(|_| "the library failed")?)
+        thread?.join().map_err(|_| SettingError::Panicked)
     })
 }
 
@@ -214,7 +229,8 @@ fn fields(variable: &str) -> Option<&'static [&'static str]> {
     }
 }
 
-/// An integer that fits no 64 bits becomes the nearest double. CEL compares across number types.
+/// Converts JSON to a CEL value. An integer that does not fit in 64 bits becomes the nearest
+/// double, which CEL can still compare with integers.
 fn value(json: &Json) -> Value {
     let float = || Value::Float(json.as_f64().unwrap_or(f64::NAN));
     match json {

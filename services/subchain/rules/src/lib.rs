@@ -7,6 +7,8 @@ mod certifier;
 mod error;
 mod expressions;
 mod rule;
+#[cfg(test)]
+mod tests;
 
 pub use certifier::Certifier;
 pub use error::{CertificationError, UntrustedSigner};

@@ -5,11 +5,12 @@ use selvage_event::Event;
 
 /// A condition that an accepted envelope must meet to enter a block.
 pub trait Rule: Send + Sync {
-    /// Passes `candidate`, or rejects it for good with a message for its submitter.
+    /// Passes `candidate`, or rejects it permanently with a message for its submitter.
     fn check(&self, candidate: &Candidate<'_>) -> Result<(), String>;
 
-    /// Whether [`Self::check`] never takes much longer than reading the envelope does. If all rules
-    /// say so, they are asked after the acknowledgement, where each envelope waits for those before it.
+    /// Returns whether [`Self::check`] never takes much longer than reading the envelope. If all
+    /// rules are quick, they run after the acknowledgement, on one envelope at a time. Otherwise
+    /// they run before it, so that a slow check delays only its own request.
     fn is_quick(&self) -> bool {
         false
     }
@@ -21,15 +22,15 @@ impl<F: Fn(&Candidate<'_>) -> Result<(), String> + Send + Sync> Rule for F {
     }
 }
 
-/// What a [`Rule`] judges.
+/// The envelope that a [`Rule`] checks.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
-    /// The name of the chain that it was sent to.
+    /// The name of the chain that the envelope was sent to.
     pub chain: &'a str,
     /// The event's or transaction's id.
     pub id: &'a str,
     /// The entry that a block would hold.
     pub envelope: &'a Bytes,
-    /// The event in it. A transaction from Broadcast has none.
+    /// The event in the envelope. A transaction from Broadcast has none.
     pub event: Option<&'a Event>,
 }

@@ -68,7 +68,7 @@ async fn replicas_mend_old_blocks_and_a_journal_from_each_other() {
     flip(&replicas[2].volume().join("journal/bounds"), |size| size / 2);
 
     let processes: Vec<_> = replicas.iter().map(Replica::start).collect();
-    for (process, words) in processes.iter().zip(["is mended", "is mended", "rejoins as a new"]) {
+    for (process, words) in processes.iter().zip(["is repaired", "is repaired", "a new id"]) {
         says(process, words).await;
     }
     join_all(replicas.iter().map(Replica::ready)).await;

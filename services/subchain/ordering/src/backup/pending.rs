@@ -1,26 +1,26 @@
-//! The accepted events that a restored chain still owes a verdict, from the copies that are left.
+//! Recovering the accepted events that are not yet in a block or rejected, from surviving journals
+//! and backups.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Instant,
+};
 
+use selvage_core::{State, id_of};
 use selvage_event::RESTORE_ID_PREFIX;
-use selvage_proto::{
-    common::Block,
-    selvage::v1::raft::{Admitted, Entry, Snapshot, entry::Kind},
-};
+use selvage_ledger::{BlockNumber, block};
+use selvage_proto::selvage::v1::raft::{Admitted, Entry, Snapshot, entry::Kind};
 use selvage_storage::{Directory, Error, Result};
-use tokio::time::Instant;
 
-use crate::{
-    archive::id_of,
-    raft::{Journal, Machine},
-    state::State,
-};
+use crate::raft::{Journal, Machine};
 
-/// The state of the replica whose `journal` this is, as if nothing had been sealed since its
-/// snapshot: the blocks of a seal may never have reached the disk. `damage` gets what is in the way.
+/// Replays a replica's `journal`, and returns the resulting state. Seal entries after the snapshot
+/// are skipped, because their blocks may never have reached the disk. Errors from unreadable parts
+/// are added to `damage`.
 ///
-/// A journal does not say which entries are committed, so all count. The sender of one that was not
-/// has had no answer, or was told that the event may be on record. It blocks on the disk.
+/// A journal does not record which entries are committed, so all are replayed. That is safe,
+/// because the sender of an uncommitted event got no answer, or was told that the outcome is
+/// unknown. Performs blocking I/O.
 pub(super) fn replay(journal: &Directory, damage: &mut Vec<Error>) -> Result<Snapshot> {
     let saved = Machine::saved(journal).unwrap_or_else(|error| {
         damage.push(error);
@@ -29,10 +29,13 @@ pub(super) fn replay(journal: &Directory, damage: &mut Vec<Error>) -> Result<Sna
     let (log, cut) = Journal::salvage(journal)?;
     damage.extend(cut);
     let (mut applied, now) = (saved.as_ref().and_then(|it| it.applied), Instant::now());
-    let mut state =
-        saved.map_or_else(|| State::new(&Block::default()), |it| State::restore(it, "", now));
+    let mut state = match saved.map(|saved| State::restore(saved, "", now)) {
+        Some(restored) => restored.map_err(|_| log.corrupt("its snapshot cannot be applied"))?,
+        None => State::new(&block::new(BlockNumber::GENESIS, &[], Vec::new()), ""),
+    };
     let first = applied.map_or(0, |id| id.index + 1);
-    // After a gap, the count of accepted envelopes cannot tell which entries took effect.
+    // After a gap, the count of accepted envelopes no longer shows which Accept entries took
+    // effect, so all of them are applied.
     let mut has_gap = log.numbers().start > first;
     for index in log.numbers().skip_while(|index| *index < first) {
         let entry = log.decode(index).map_err(|error| damage.push(error));
@@ -41,26 +44,27 @@ pub(super) fn replay(journal: &Directory, damage: &mut Vec<Error>) -> Result<Sna
             continue;
         };
         applied = id;
-        match kind {
-            Some(Kind::Accept(accept)) => {
-                if has_gap {
-                    (state.accepted, state.lockdown) = (accept.after, false);
-                    state.declaration.lockdown = false;
-                }
-                state.accept(accept, "", now);
-            }
-            Some(Kind::Cross(step)) => state.cross(step, "", now),
-            Some(Kind::Lockdown(lockdown)) => state.lockdown = lockdown,
-            Some(Kind::Declare(declaration)) => state.declaration = declaration,
-            _ => {}
+        let Some(kind @ (Kind::Accept(_) | Kind::Cross(_) | Kind::Lockdown(_) | Kind::Declare(_))) =
+            kind
+        else {
+            continue;
+        };
+        if has_gap && let Kind::Accept(accept) = &kind {
+            (state.accepted, state.lockdown) = (accept.after, false);
+            state.declaration.lockdown = false;
+        }
+        if let Some(transition) = state.plan(kind, now).expect("these kinds of entry cannot fail") {
+            state.commit(transition);
         }
     }
     Ok(Snapshot { applied, ..state.snapshot() })
 }
 
-/// All that is unfinished in any of `states`, each id once, and none that `has_verdict`.
+/// Merges the unfinished events of all `states`. Each id is kept once, and events for which
+/// `has_verdict` is true are dropped.
 ///
-/// Where they differ about an id, the most advanced journal counts, as it would in an election.
+/// If the states differ about an id, the one with the most advanced journal wins, as it would in an
+/// election.
 pub(super) fn merge(
     mut states: Vec<Snapshot>,
     has_verdict: impl Fn(&Admitted) -> bool,
@@ -69,13 +73,16 @@ pub(super) fn merge(
     let (mut merged, mut taken) = (Snapshot::default(), HashSet::new());
     let id = |admitted: &Admitted| id_of(&admitted.envelope).to_owned();
     for state in states.iter().rev() {
-        // An id that one journal has twice was rejected the first time.
+        // If an id occurs twice in one journal, its first event was rejected, so the last one
+        // counts.
         let last: HashMap<_, _> = state.unsealed.iter().map(id).zip(0..).collect();
         let unsealed = state.unsealed.iter().zip(0..).filter(|(it, place)| last[&id(it)] == *place);
-        // An earlier restore that nobody consented to has not happened.
-        let is_owed = |it: &&Admitted| !id(it).starts_with(RESTORE_ID_PREFIX) && !has_verdict(it);
-        let owed = unsealed.map(|(admitted, _)| admitted).filter(is_owed);
-        merged.unsealed.extend(owed.filter(|it| taken.insert(id(it))).cloned());
+        // The event of an earlier restore is dropped. If it never reached a block, that restore
+        // never took effect.
+        let is_pending =
+            |it: &&Admitted| !id(it).starts_with(RESTORE_ID_PREFIX) && !has_verdict(it);
+        let pending = unsealed.map(|(admitted, _)| admitted).filter(is_pending);
+        merged.unsealed.extend(pending.filter(|it| taken.insert(id(it))).cloned());
     }
     for state in states.into_iter().rev() {
         merged.held.extend(state.held.into_iter().filter(|it| taken.insert(id(it))));

@@ -1,4 +1,5 @@
-//! What a destination does with a letter. Any replica may, any number of times.
+//! The participant in two-phase commit: how a destination handles the source's messages. Any
+//! replica can handle a message, and handling it twice is harmless.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,27 +12,32 @@ use selvage_proto::selvage::v1::{
 use selvage_task::blocking;
 use tonic::Status;
 
-use super::{Standing, admitted, certified, look_up, mark};
-use crate::{Admission, Chain, ledger::ReplicaLedger, setup::Setup};
+use super::{
+    half::{admitted, certify, mark},
+    status::look_up,
+};
+use crate::{Admission, Chain, Standing, hooks::Rejected, ledger::ReplicaLedger, setup::Setup};
 
 impl Chain {
-    /// Answers a letter, which the caller knows to come from its source.
+    /// Handles a prepare request or a decision. The caller must have verified that the source sent
+    /// it.
     pub(crate) async fn receive(&self, letter: Letter) -> tonic::Result<Answer> {
         if letter.destination != self.name() || !self.is_peer(&letter.source) {
-            return Err(self.stranger(&letter.source));
+            return Err(self.not_a_peer(&letter.source));
         }
         Request::check_id(&letter.id).map_err(|it| Status::invalid_argument(it.to_string()))?;
         let tombstone = mark(tombstone(&self.setup, &letter.id), &letter);
-        let known = self.word(&letter.id, tombstone.fingerprint).await?;
+        let known = self.recorded_answer(&letter.id, tombstone.fingerprint).await?;
         match (known.word(), letter.decision.clone()) {
             (Word::Prepared, Some(decision)) => self.decide(&letter.id, decision).await?,
             (Word::Unknown, None) => {
                 let (setup, letter) = (Arc::clone(&self.setup), letter.clone());
-                let refusal = match blocking(move || second_half(&setup, letter)).await {
+                let refusal = match blocking(move || destination_half(&setup, letter)).await {
                     Ok(half) => refusal(self.admit(half).await)?,
-                    Err(reason) => Some(reason),
+                    Err(Rejected(reason)) => Some(reason),
                 };
-                // The source will roll back, and say so, and that leaves the tombstone.
+                // Nothing is recorded yet. The source will roll back and send that decision, which
+                // leaves the tombstone.
                 if let Some(reason) = refusal {
                     return Ok(answer(Word::RolledBack, reason));
                 }
@@ -41,7 +47,8 @@ impl Chain {
                     (self.identity().channel_id(), self.identity().namespace());
                 let envelope = tombstone.wrap(channel, namespace, |_| Default::default());
                 let half = Half { letter: Some(letter.clone()), at_source: false };
-                // If a prepare has overtaken it, the answer says so and the letter comes again.
+                // If a prepare request was accepted in the meantime, the answer is `Prepared`, and
+                // the source sends its decision again.
                 if let Some(reason) =
                     refusal(self.admit(admitted(&self.setup, envelope, half)).await)?
                 {
@@ -50,10 +57,11 @@ impl Chain {
             }
             _ => return Ok(known),
         }
-        self.word(&letter.id, tombstone.fingerprint).await
+        self.recorded_answer(&letter.id, tombstone.fingerprint).await
     }
 
-    pub(crate) fn stranger(&self, source: &str) -> Status {
+    /// Returns the error for a message from a chain that is not a peer.
+    pub(crate) fn not_a_peer(&self, source: &str) -> Status {
         Status::permission_denied(format!("{} does not list {source:.64} as a peer", self.name()))
     }
 
@@ -62,10 +70,10 @@ impl Chain {
         Ok(self.command(Work::Cross(step)).await.map(drop)?)
     }
 
-    /// What the chain has on record of the transaction whose event has this id and fingerprint.
-    async fn word(&self, id: &str, fingerprint: Hash) -> tonic::Result<Answer> {
-        let (replica, id) = (self.replica()?, id.to_owned());
-        replica.catch_up(self.patience()).await?;
+    /// Returns the answer that follows from this chain's record of the transaction, whose event has
+    /// this id and fingerprint.
+    async fn recorded_answer(&self, id: &str, fingerprint: Hash) -> tonic::Result<Answer> {
+        let (replica, id) = (self.synced_replica().await?, id.to_owned());
         Ok(match replica.ledger.read(move |ledger: &ReplicaLedger| look_up(ledger, &id)).await? {
             None => answer(Word::Unknown, String::new()),
             Some(record) if !record.summary.has_fingerprint(&fingerprint) => {
@@ -82,29 +90,33 @@ impl Chain {
 
 const ID_TAKEN: &str = "another event has this id";
 
-/// The destination reads and verifies the event for itself, and its submitter is the source chain:
-/// a peer can neither forge a signature nor speak for the holder of a key. Blocks.
-fn second_half(setup: &Setup, letter: Letter) -> Result<Admitted, String> {
+/// Builds and certifies the destination's half. The destination parses and verifies the event
+/// itself, and names the source chain as its submitter. So a peer can neither forge a signature nor
+/// act as the holder of an API key. Runs the rules, so it may block.
+fn destination_half(setup: &Setup, letter: Letter) -> Result<Admitted, Rejected> {
     let name = format!("chain:{}", letter.source);
     let admission = selvage_event::Admission {
         id: &letter.id,
         time: Duration::from_micros(setup.now_micros()),
         submitter: Submitter { name: Some(&name), organisation: None },
     };
-    let event = Event::half(&letter.event, &setup.name, admission).map_err(|it| it.to_string())?;
-    let (envelope, verdict) = certified(setup, event, &letter);
+    let event = Event::half(&letter.event, &setup.name, admission)
+        .map_err(|it| Rejected::new(it.to_string()))?;
+    let (envelope, verdict) = certify(setup, event, &letter);
     verdict?;
     let letter = Some(Letter { event: String::new(), ..letter });
     Ok(admitted(setup, envelope, Half { letter, at_source: false }))
 }
 
-/// Stands among the rejections for an event that was rolled back before it was prepared.
+/// Returns the placeholder that is stored as a rejection when a transaction is rolled back before
+/// it was prepared here.
 fn tombstone(setup: &Setup, id: &str) -> Event {
     Event::system(id, "rolled_back", "{}", Duration::from_micros(setup.now_micros()))
         .expect("an empty object is valid details")
 }
 
-/// Why an envelope will never be on record, or `None` if it is, or why to try again.
+/// Interprets the result of submitting a half. Returns `None` if the half is recorded, the reason
+/// if it never will be, and an error if the source should try again.
 fn refusal(admission: Admission) -> tonic::Result<Option<String>> {
     Ok(Some(String::from(match admission {
         Admission::Accepted | Admission::Duplicate => return Ok(None),
@@ -113,9 +125,11 @@ fn refusal(admission: Admission) -> tonic::Result<Option<String>> {
         Admission::Stale => "the signed timestamp is over 300 seconds from its time",
         Admission::Malformed | Admission::TooLarge => "the event does not fit in an envelope",
         Admission::Lockdown => return Err(Status::unavailable("it is locked down")),
-        Admission::Backpressure => return Err(Status::unavailable("it has no room")),
+        Admission::Backpressure => return Err(Status::unavailable("its queue is full")),
         Admission::Unavailable | Admission::Unknown => {
-            return Err(Status::unavailable("it has no leader that answers"));
+            return Err(Status::unavailable(
+                "it has no leader that answers, or its clock has jumped",
+            ));
         }
     })))
 }

@@ -1,3 +1,5 @@
+//! The admin service, through which the operator founds a chain and declares its members.
+
 use selvage_config::Endpoint;
 use selvage_proto::selvage::v1::{
     DeclareRequest, DescribeRequest, FoundRequest, ReplicaStatus,
@@ -5,10 +7,10 @@ use selvage_proto::selvage::v1::{
 };
 use tonic::{Request, Response, Status};
 
-use super::Service;
+use super::service::Service;
 use crate::{
     Chain,
-    setup::{MEMBERS_MAX, is_member_list},
+    settings::{MEMBERS_MAX, is_member_list},
 };
 
 type Answer = tonic::Result<Response<ReplicaStatus>>;
@@ -36,13 +38,18 @@ impl OrderingAdmin for Service {
             return Err(Status::invalid_argument(rule));
         }
         declaration.members.iter().try_for_each(|address| check_address(address))?;
-        chain.replica()?.hear_declared(&declaration.members);
+        chain.replica()?.record_declaration(&declaration.members);
         let response = chain.command(Work::Declare(declaration)).await?;
-        Ok(Response::new(response.status.unwrap_or_default()))
+        response
+            .status
+            .map(Response::new)
+            .ok_or_else(|| Status::internal("the leader sent no status"))
     }
 }
 
 impl Service {
+    /// Returns the chain `name`, if the caller has its cluster key and the admin service may manage
+    /// it.
     fn managed(&self, name: &str, cluster_key: &[u8]) -> tonic::Result<Chain> {
         let chain = self.host.named(name)?;
         chain.setup.authenticate(cluster_key)?;

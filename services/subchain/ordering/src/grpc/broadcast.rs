@@ -1,11 +1,13 @@
-//! Broadcast: Fabric-X transactions in, and a response to each, in order.
+//! The Broadcast call: it receives a stream of Fabric-X transactions, and answers each in order.
 //!
-//! A committer takes a config on the orderer's word, and readers take whatever writes the events'
-//! namespace for an event. So both are refused here, read with the committer's own scanner.
+//! Configs and writes to the events' namespace are refused. A Committer would trust a config
+//! because the orderer signed its block, and readers would mistake any write to that namespace for
+//! an event. Envelopes are read with the Committer's own scanner, so that both see the same fields.
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use prost::Message;
+use selvage_core::id_of;
 use selvage_event::SYSTEM_ID_PREFIX;
 use selvage_ledger::{
     envelope,
@@ -21,12 +23,12 @@ use selvage_proto::{
 use selvage_telemetry::trace::{self, SpanExt, TX_ID};
 use tonic::Streaming;
 
-use super::{Responses, Service};
-use crate::{Admission, Chain, ENVELOPE_BYTES_MAX, Submission, archive::id_of};
+use super::service::{Responses, Service};
+use crate::{Admission, Chain, ENVELOPE_BYTES_MAX, Submission};
 
-/// The most envelopes, and about the most bytes, that a stream submits together.
-const LOT_ENVELOPES: usize = 1000;
-const LOT_BYTES: usize = 2 << 20;
+/// The most envelopes, and roughly the most bytes, that a stream submits as one batch.
+const BATCH_ENVELOPES: usize = 1000;
+const BATCH_BYTES: usize = 2 << 20;
 
 pub(super) fn responses(
     service: Service,
@@ -34,36 +36,37 @@ pub(super) fn responses(
 ) -> Responses<BroadcastResponse> {
     let stopped = service.stop.clone().cancelled_owned();
     let envelopes = Box::pin(envelopes.take_until(stopped).fuse());
-    let lots = stream::unfold((service, envelopes), |(service, mut envelopes)| async move {
-        // Whatever has arrived while the last lot was being synced makes the next.
-        let (mut lot, mut bytes, mut broken) = (Vec::new(), 0, None);
+    let batches = stream::unfold((service, envelopes), |(service, mut envelopes)| async move {
+        // The next batch is whatever arrived while the previous one was being synced.
+        let (mut batch, mut bytes, mut broken) = (Vec::new(), 0, None);
         let mut next = Some(envelopes.next().await?);
         while let Some(received) = next.take() {
             match received {
                 Ok(envelope) => {
                     bytes += envelope.encoded_len();
-                    lot.push(envelope);
+                    batch.push(envelope);
                 }
                 Err(status) => broken = Some(status),
             }
-            if broken.is_none() && lot.len() < LOT_ENVELOPES && bytes < LOT_BYTES {
+            if broken.is_none() && batch.len() < BATCH_ENVELOPES && bytes < BATCH_BYTES {
                 next = envelopes.next().now_or_never().flatten();
             }
         }
         let responses = match service.budget.take(bytes) {
-            Ok(_room) => service.submit(lot).await,
-            Err(_) => vec![answer(Admission::Backpressure); lot.len()],
+            Ok(_permit) => service.submit(batch).await,
+            Err(_) => vec![answer(Admission::Backpressure); batch.len()],
         };
         let responses = responses.into_iter().map(Ok).chain(broken.map(Err));
         Some((stream::iter(responses), (service, envelopes)))
     });
-    lots.flatten().boxed()
+    batches.flatten().boxed()
 }
 
 impl Service {
-    async fn submit(&self, lot: Vec<Envelope>) -> Vec<BroadcastResponse> {
-        let mut responses = Vec::with_capacity(lot.len());
-        let mut checked = lot.into_iter().map(|envelope| self.check(&envelope)).peekable();
+    /// Submits a batch, with one call for each run of envelopes for the same chain.
+    async fn submit(&self, batch: Vec<Envelope>) -> Vec<BroadcastResponse> {
+        let mut responses = Vec::with_capacity(batch.len());
+        let mut checked = batch.into_iter().map(|envelope| self.check(&envelope)).peekable();
         while let Some(first) = checked.next() {
             match first {
                 Err(refusal) => responses.push(refusal),
@@ -83,6 +86,7 @@ impl Service {
         responses
     }
 
+    /// Returns the envelope's chain and its submission, or the response that refuses it.
     fn check(&self, envelope: &Envelope) -> Result<(Chain, Submission), BroadcastResponse> {
         let malformed = || answer(Admission::Malformed);
         let header = decode::<Payload>(envelope.payload.clone()).ok().and_then(|it| it.header);
@@ -94,10 +98,15 @@ impl Service {
         let entry = Bytes::from(envelope.encode_to_vec());
         let scanned = envelope::scan(&entry).map_err(|_| malformed())?;
         if scanned.kind != HeaderType::Message as i32 {
-            return Err(response(Status::Forbidden, "only transactions are taken, and no config"));
+            return Err(response(
+                Status::Forbidden,
+                "Broadcast accepts only transactions, and no configs",
+            ));
         }
         if scanned.tx_id.starts_with(SYSTEM_ID_PREFIX) {
-            let info = format!("ids that start with {SYSTEM_ID_PREFIX} are the chain's own");
+            let info = format!(
+                "ids that start with {SYSTEM_ID_PREFIX} are reserved for the chain's own events"
+            );
             return Err(response(Status::Forbidden, info));
         }
         let tx =
@@ -113,7 +122,8 @@ impl Service {
     }
 }
 
-/// An envelope has no place for a trace context, so its trace begins here.
+/// Submits envelopes, and starts a trace for a sample of them. An envelope has no field that could
+/// carry a client's trace context.
 async fn submit_traced(chain: &Chain, mut submissions: Vec<Submission>) -> Vec<Admission> {
     let begin = |index: usize| Some((index, trace::root("ordering.broadcast")?));
     let mut spans: Vec<_> = trace::sample(submissions.len()).filter_map(begin).collect();
@@ -130,7 +140,7 @@ async fn submit_traced(chain: &Chain, mut submissions: Vec<Submission>) -> Vec<A
     admissions
 }
 
-/// Whether `part` of a transaction uses the namespace `id`, or its policy.
+/// Returns whether `part` of a transaction uses the namespace `id`, or that namespace's policy.
 fn touches(part: &TxNamespace, id: &str) -> bool {
     let mut keys = (part.reads_only.iter().map(|read| &read.key))
         .chain(part.read_writes.iter().map(|write| &write.key))
@@ -143,16 +153,26 @@ fn answer(admission: Admission) -> BroadcastResponse {
     match admission {
         Admission::Accepted | Admission::Duplicate => response(Status::Success, ""),
         Admission::IdConflict => response(bad, "another transaction has this id"),
-        Admission::NonceReused | Admission::Stale => response(bad, "it repeats an old event"),
-        Admission::Malformed => response(bad, "it is not an envelope with a transaction id"),
+        Admission::NonceReused | Admission::Stale => {
+            response(bad, "the envelope replays an old event")
+        }
+        Admission::Malformed => {
+            response(bad, "the message is not an envelope with a transaction id")
+        }
         Admission::TooLarge => response(
             Status::RequestEntityTooLarge,
             format!("the envelope is over the limit of {ENVELOPE_BYTES_MAX} bytes"),
         ),
-        Admission::Backpressure => response(busy, "there is no room now; send it again"),
+        Admission::Backpressure => {
+            response(busy, "the chain's queue is full; send the transaction again")
+        }
         Admission::Lockdown => response(busy, "the chain is locked down"),
-        Admission::Unavailable => response(busy, "the chain has no leader now; send it again"),
-        Admission::Unknown => response(busy, "it may have been accepted; sending it again is safe"),
+        Admission::Unavailable => {
+            response(busy, "the chain is unavailable now; send the transaction again")
+        }
+        Admission::Unknown => {
+            response(busy, "the transaction may have been accepted; sending it again is safe")
+        }
     }
 }
 

@@ -1,7 +1,7 @@
-//! Deliver: for each request the blocks that it names, and then a status.
+//! The Deliver call: for each request it streams the requested blocks, and then a status.
 //!
-//! A replica that is out of service sends the blocks that it has, but does not wait for more: the
-//! client should ask another.
+//! A replica that is not ready sends the blocks that it has, but does not wait for more. The client
+//! should then ask another replica.
 
 use std::time::SystemTime;
 
@@ -19,7 +19,7 @@ use selvage_task::queue::{self, Limits};
 use selvage_telemetry::trace::{Context, SpanExt, Spans};
 use tonic::Streaming;
 
-use super::{Responses, Service};
+use super::service::{Responses, Service};
 use crate::Unavailable;
 
 /// How far a stream reads ahead of its client.
@@ -70,9 +70,8 @@ impl Service {
         let height =
             || chain.replica().map(|it| it.ledger.archive.extent().blocks).map_err(unavailable);
         if seek.blocks(height()?) == Err(Refusal::NotFound) {
-            // The client may come from a replica that is a little ahead.
-            let replica = chain.replica().map_err(unavailable)?;
-            replica.catch_up(chain.patience()).await.map_err(unavailable)?;
+            // The client may have switched from a replica that is slightly ahead of this one.
+            chain.synced_replica().await.map_err(unavailable)?;
         }
         let mut numbers = seek.blocks(height()?).map_err(|refusal| match refusal {
             Refusal::Invalid(_) => Status::BadRequest,
@@ -84,14 +83,14 @@ impl Service {
                 if !seek.waits {
                     return Err(Status::NotFound);
                 }
-                chain.arrival(BlockNumber(*numbers.start())).await.map_err(unavailable)?;
+                chain.wait_for_block(BlockNumber(*numbers.start())).await.map_err(unavailable)?;
             }
             let (wanted, began) = (numbers.clone(), SystemTime::now());
             let ledger = chain.replica().map_err(unavailable)?.ledger.clone();
             let blocks = ledger.read(|ledger| {
                 let blocks = ledger.archive.blocks(wanted.clone())?.into_iter().zip(wanted);
                 Ok(blocks
-                    .map(|(block, number)| (block, ledger.traces.lock().of(number)))
+                    .map(|(block, number)| (block, ledger.traces.lock().of(BlockNumber(number))))
                     .collect::<Vec<_>>())
             });
             let blocks = blocks.await.map_err(unavailable)?;

@@ -1,27 +1,29 @@
-//! When a block ends. No I/O and no clock.
+//! The policy that decides when a block is cut. It performs no I/O and reads no clock.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::time::Instant;
-
-/// A block is full from this many bytes, whatever its count.
+/// A block is full once it has this many bytes, however few entries that is.
 const BLOCK_BYTES: usize = 2 << 20;
-/// The chain counts as idle once nothing has arrived for this long for each lot after the first.
-const PAUSE_PER_LOT: Duration = Duration::from_millis(1);
-const LOTS_COUNTED_MAX: usize = 5;
-/// On a chain that is never idle, somebody who waits does so for this part of the batch timeout.
+/// The chain counts as idle after a pause of this length for each batch in the block after the
+/// first.
+const PAUSE_PER_BATCH: Duration = Duration::from_millis(1);
+const BATCHES_COUNTED_MAX: usize = 5;
+/// On a chain that is never idle, a waiting client's block is cut after the batch timeout divided
+/// by this.
 const BUSY_TIMEOUT_DIVISOR: u32 = 10;
 
-/// What has been asked of the leader. Each time covers all that was accepted until then.
+/// The requests to cut a block early. Each applies to all envelopes that were queued up to the
+/// given time.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Demand {
-    /// These are wanted in blocks at once.
+pub(super) struct CutRequests {
+    /// The time of the last flush. Older envelopes must be put in blocks at once.
     pub(super) flushed: Instant,
-    /// Somebody waits for the last of these.
+    /// When the newest envelope that a client is waiting for was queued.
     pub(super) awaited: Instant,
 }
 
-/// How many envelopes of these `sizes` fill a block, if they do.
+/// Returns how many of the envelopes with these `sizes` fill a block, or `None` if all of them
+/// together do not.
 pub(super) fn full_block(sizes: impl Iterator<Item = usize>, block_size: usize) -> Option<usize> {
     let mut bytes = 0;
     (1..).zip(sizes).find_map(|(count, size)| {
@@ -30,22 +32,24 @@ pub(super) fn full_block(sizes: impl Iterator<Item = usize>, block_size: usize) 
     })
 }
 
-/// When to cut a block that is not full, whose envelopes were accepted at these times, in order.
+/// Returns when to cut a block that is not full, given the times at which its envelopes were
+/// queued, in order.
 ///
-/// A lone request that is waited for gets its block at once. The more requests a block has gathered,
-/// the longer a pause it takes to cut it early, so blocks still fill under load.
+/// If a client is waiting for the only request in the block, the block is cut at once. The more
+/// requests a block has gathered, the longer the chain must be idle before it is cut early, so
+/// blocks still fill under load.
 pub(super) fn due(
     accepted: impl Iterator<Item = Instant>,
-    demand: Demand,
+    cut_requests: CutRequests,
     batch_timeout: Duration,
 ) -> Option<Instant> {
-    let mut lots: Vec<_> = accepted.collect();
-    lots.dedup();
-    let (&oldest, &newest) = lots.first().zip(lots.last())?;
-    Some(if oldest <= demand.flushed {
+    let mut batches: Vec<_> = accepted.collect();
+    batches.dedup();
+    let (&oldest, &newest) = batches.first().zip(batches.last())?;
+    Some(if oldest <= cut_requests.flushed {
         oldest
-    } else if oldest <= demand.awaited {
-        let pause = PAUSE_PER_LOT * (lots.len() - 1).min(LOTS_COUNTED_MAX) as u32;
+    } else if oldest <= cut_requests.awaited {
+        let pause = PAUSE_PER_BATCH * (batches.len() - 1).min(BATCHES_COUNTED_MAX) as u32;
         (newest + pause).min(oldest + batch_timeout / BUSY_TIMEOUT_DIVISOR)
     } else {
         oldest + batch_timeout

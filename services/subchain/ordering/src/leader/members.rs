@@ -1,9 +1,9 @@
-//! Moving the membership towards the declared addresses, one safe step at a time.
+//! Changing Raft's membership to match the declared addresses, one safe step at a time.
 //!
-//! The leader asks each declared address who is there. A replica that it does not know joins as a
-//! learner, and once it has caught up it votes in place of any predecessor at its address. So an
-//! emptied volume never votes with what it has forgotten. The answers also tell when every member
-//! knows a higher format level.
+//! The leader probes each declared address. An unknown replica there joins as a learner. Once it
+//! has caught up, it becomes a voter and replaces any previous voter at that address. A replica
+//! with an emptied volume therefore never votes under its old id. The probes also show when every
+//! member supports a higher format level.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,21 +12,23 @@ use std::{
 
 use futures_util::future::join_all;
 use openraft::{ChangeMembers, async_runtime::WatchReceiver};
+use selvage_core::level;
 use selvage_proto::selvage::v1::{Declaration, raft::entry::Kind};
 use selvage_telemetry::Causes;
 use tokio::time::sleep;
 
 use crate::{
     ledger::ReplicaLedger,
-    level,
-    raft::{Command, Membership, Peers, Raft},
+    peers::Peers,
+    raft::{Command, Membership, Raft},
 };
 
 type Change = ChangeMembers<u64, String>;
 
+/// Reconciles the membership and the format level, for as long as it is polled.
 pub(super) async fn keep(raft: &Raft, ledger: &ReplicaLedger, peers: &Peers) -> Infallible {
     let (setup, listed) = (&ledger.setup, ledger.setup.peers());
-    let mut complaints = BTreeMap::new();
+    let mut warnings = BTreeMap::new();
     loop {
         let declaration = ledger.state().declaration.clone();
         if !listed.is_empty() && listed != declaration.members {
@@ -41,14 +43,14 @@ pub(super) async fn keep(raft: &Raft, ledger: &ReplicaLedger, peers: &Peers) -> 
         let (answers, ()) = tokio::join!(probes, sleep(setup.tick() / 2));
 
         let (mut present, mut upgraded) = (BTreeMap::new(), BTreeSet::new());
-        let format_level = ledger.state().format_level;
+        let format_level = ledger.state().config.format_level;
         for (address, answer) in declaration.members.iter().zip(answers) {
-            let complaint = match answer {
+            let warning = match answer {
                 Ok(it) if it.replica_id == 0 => it.reason,
                 Ok(it) if ![0, peers.founder()].contains(&it.founder_id) => {
                     "it belongs to a chain that another replica founded".into()
                 }
-                Ok(it) if level::stated(it.known_format_level) < format_level => {
+                Ok(it) if level::from_field(it.known_format_level) < format_level => {
                     format!("its release does not know format level {format_level}; upgrade it")
                 }
                 Ok(it) => {
@@ -57,13 +59,13 @@ pub(super) async fn keep(raft: &Raft, ledger: &ReplicaLedger, peers: &Peers) -> 
                             .then_some(it.replica_id),
                     );
                     present.insert(address.as_str(), it.replica_id);
-                    complaints.remove(address);
+                    warnings.remove(address);
                     continue;
                 }
                 Err(status) => Causes(&status).to_string(),
             };
-            if complaints.insert(address.clone(), complaint.clone()).as_ref() != Some(&complaint) {
-                tracing::warn!(chain = setup.name, "no replica at {address}: {complaint}");
+            if warnings.insert(address.clone(), warning.clone()).as_ref() != Some(&warning) {
+                tracing::warn!(chain = setup.name, "no replica at {address}: {warning}");
             }
         }
         if present.values().all(|id| upgraded.contains(id)) {
@@ -77,7 +79,8 @@ pub(super) async fn keep(raft: &Raft, ledger: &ReplicaLedger, peers: &Peers) -> 
             present,
             caught_up: caught_up.map(|(id, _)| id).collect(),
         };
-        // The probes took time, and an old declaration may drop a replica that is wanted again.
+        // The declaration may have changed during the probes, and the old one could remove a
+        // replica that is wanted again.
         if ledger.state().declaration == declaration
             && let Some(change) = view.next_change(metrics.membership_config.membership())
         {
@@ -89,8 +92,8 @@ pub(super) async fn keep(raft: &Raft, ledger: &ReplicaLedger, peers: &Peers) -> 
     }
 }
 
-/// Whether the chain is new, and most of its replicas have yet to join. Its first event would
-/// otherwise be acknowledged with fewer copies than its owner has asked for.
+/// Returns whether the chain is new and a majority of its replicas have yet to join. Until they
+/// have, an event would be acknowledged with fewer copies than its owner asked for.
 pub(crate) fn awaits_first_majority(raft: &Raft, ledger: &ReplicaLedger) -> bool {
     let state = ledger.state();
     let wanted = state.declaration.members.len().max(ledger.setup.config.cluster.peers.len());
@@ -98,38 +101,41 @@ pub(crate) fn awaits_first_majority(raft: &Raft, ledger: &ReplicaLedger) -> bool
     state.accepted == 0 && 2 * voters() <= wanted
 }
 
-/// Raises the chain's format level to this release's, if all other members are among the `upgraded`.
+/// Raises the chain's format level to this release's, if every other member is in `upgraded`.
 pub(super) async fn raise_level(raft: &Raft, ledger: &ReplicaLedger, upgraded: &BTreeSet<u64>) {
     let metrics = raft.server_metrics().borrow_watched().clone();
     let known = ledger.setup.known_format_level;
     let knows_it = |(id, _): (&u64, _)| *id == metrics.id || upgraded.contains(id);
-    let is_due =
-        ledger.state().format_level < known && metrics.membership_config.nodes().all(knows_it);
+    let is_due = ledger.state().config.format_level < known
+        && metrics.membership_config.nodes().all(knows_it);
     if is_due && raft.client_write(Command(Kind::FormatLevel(known))).await.is_ok() {
         tracing::info!(chain = ledger.setup.name, "the chain is at format level {known}");
     }
 }
 
-/// What the leader knows of the replicas.
+/// The leader's view of the replicas after one round of probes.
 struct View<'a> {
     declared: &'a [String],
-    /// Who answered at each declared address.
+    /// The id of the replica that answered at each declared address.
     present: BTreeMap<&'a str, u64>,
     caught_up: BTreeSet<u64>,
 }
 
 impl View<'_> {
+    /// Returns the next change that brings `membership` closer to the declaration, if any is needed
+    /// and safe.
     fn next_change(&self, membership: &Membership) -> Option<Change> {
         if let [_, next] = &membership.get_joint_config()[..] {
             return Some(Change::ReplaceAllVoters(next.clone()));
         }
         let address_of = |id: &u64| membership.get_node(id).map_or("", String::as_str);
-        let found_at_home = |id: &u64| self.present.get(address_of(id)) == Some(id);
-        let arrived = self.present.iter().filter(|(_, id)| !found_at_home(id));
+        let is_at_its_address = |id: &u64| self.present.get(address_of(id)) == Some(id);
+        let arrived = self.present.iter().filter(|(_, id)| !is_at_its_address(id));
         let arrived: BTreeMap<_, _> =
             arrived.map(|(address, id)| (*id, address.to_string())).collect();
         if !arrived.is_empty() {
-            // A member that has only moved keeps its vote: calls name the id, not the place.
+            // A member that has only changed its address keeps its vote, because Raft identifies
+            // members by id.
             return Some(Change::SetNodes(arrived));
         }
 
@@ -140,7 +146,7 @@ impl View<'_> {
         }
 
         let voters: BTreeSet<u64> = membership.voter_ids().collect();
-        let ready = |id: &u64| found_at_home(id) && self.caught_up.contains(id);
+        let ready = |id: &u64| is_at_its_address(id) && self.caught_up.contains(id);
         let promoted: Vec<u64> = membership.learner_ids().filter(ready).collect();
         if !promoted.is_empty() {
             let replaced = |id: &u64| promoted.iter().any(|new| address_of(new) == address_of(id));
@@ -159,7 +165,8 @@ impl View<'_> {
 mod tests {
     use super::*;
 
-    /// Members are `(id, address, votes)`, and those present are `(address, id, caught up)`.
+    /// Returns the next change. Each member is `(id, address, is a voter)`, and each replica that
+    /// answered is `(address, id, has caught up)`.
     fn next(
         members: &[(u64, &str, bool)],
         declared: &str,

@@ -1,7 +1,8 @@
-//! The journal as Raft's log.
+//! The journal, which implements Raft's log storage.
 //!
-//! Writes queue up in memory, where readers find them at once. One writer at a time takes all that
-//! is queued, writes it in order and syncs once, holding no lock that anybody else waits for.
+//! Writes are queued in memory, where readers see them at once. A single writer takes everything
+//! that is queued, writes it in order and syncs once. While it syncs, it holds no lock that readers
+//! or appenders wait for.
 
 use std::{
     collections::VecDeque,
@@ -25,8 +26,7 @@ use tokio::{sync::oneshot, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
-    LogId, RaftEntry, Types, Vote,
-    machine::SNAPSHOT_FILE,
+    types::{LogId, RaftEntry, Types, Vote},
     wire::{Wire, decode_entry, encode_entry},
 };
 use crate::{Error, FORMAT_LEVEL, error::Halt, setup::Setup, spans};
@@ -35,13 +35,14 @@ use crate::{Error, FORMAT_LEVEL, error::Halt, setup::Setup, spans};
 const FORMAT: Format = Format { name: "journal", magic: *b"SLVGJRNL", version: FORMAT_LEVEL };
 const BOUNDS: Format = Format { name: "journal bounds", magic: *b"SLVGBNDS", version: 1 };
 const BOUNDS_FILE: &str = "bounds";
+pub(super) const SNAPSHOT_FILE: &str = "snapshot";
 
-/// How much that is already on disk stays in memory, for applying and replicating.
+/// How many bytes of entries stay cached after they are written, for applying and replicating.
 const CACHE_BYTES: usize = 16 << 20;
-/// How much goes to a follower in one call.
+/// Roughly the most bytes of entries that are sent to a follower in one call.
 const APPEND_BYTES: usize = 4 << 20;
-/// So many terms in a row without a leader mean that votes take too long to save. With pre-votes, a
-/// replica that merely lacks a quorum begins no term.
+/// This many consecutive terms without a leader mean that saving a vote takes too long. A replica
+/// that merely lacks a quorum starts no new term, because its pre-votes fail.
 const LEADERLESS_TERMS_MAX: u32 = 4;
 const ELECTION_DOUBLINGS_MAX: u32 = 2;
 
@@ -50,7 +51,8 @@ pub(crate) struct Journal(Arc<Shared>);
 
 struct Shared {
     directory: Directory,
-    /// Locked for writing only to change what it holds, so that nobody reads that meanwhile.
+    /// Appends and reads take the read lock. The write lock is for truncating, purging and
+    /// upgrading, which readers must not see half done.
     log: RwLock<Log>,
     tail: Mutex<Tail>,
     halt: Halt,
@@ -59,18 +61,20 @@ struct Shared {
     _open: TaskTrackerToken,
 }
 
+/// The in-memory end of the journal, which may be ahead of the disk.
 #[derive(Default)]
 struct Tail {
     bounds: Bounds,
     /// The index after the last entry.
     end: u64,
-    /// The newest entries and their sizes: at least all that are not on disk yet.
+    /// The newest entries and their sizes. It includes all entries that are not yet on disk.
     cache: VecDeque<(pb::Entry, usize)>,
     cache_bytes: usize,
-    /// Raft waits for each reply before it sends much more, which bounds this.
+    /// The writes that are waiting for the disk. Raft waits for their completion before it sends
+    /// much more, which bounds this queue.
     jobs: Vec<Job>,
     writing: bool,
-    /// The terms that have begun since one had a leader.
+    /// How many terms have begun since the last one that had a leader.
     leaderless_terms: u32,
 }
 
@@ -86,23 +90,24 @@ impl Journal {
         setup.directory.join("journal")
     }
 
-    /// Makes a new journal in `directory` start behind a snapshot, at this release's format level.
-    /// Nobody else can open it while the result lives. It blocks on the disk.
+    /// Creates a journal in `directory` that continues from a snapshot, at this release's format
+    /// level. The journal stays locked until the result is dropped. Performs blocking I/O.
     pub(crate) fn begin(directory: &Directory, bounds: &Bounds) -> selvage_storage::Result<Log> {
         let mut log = Log::open(directory, FORMAT)?;
         log.upgrade(FORMAT_LEVEL)?;
         directory.save(BOUNDS_FILE, BOUNDS, bounds).map(|()| log)
     }
 
-    /// The entries in `directory`, as far as they are whole, and the damage that follows. It takes no
-    /// lock and writes nothing. It blocks on the disk.
+    /// Returns a reader of the intact entries in `directory`, and the error that ends them if the
+    /// journal is damaged. It takes no lock and writes nothing. Performs blocking I/O.
     pub(crate) fn salvage(
         directory: &Directory,
     ) -> selvage_storage::Result<(LogReader, Option<selvage_storage::Error>)> {
         LogReader::salvage(directory, FORMAT)
     }
 
-    /// Blocks.
+    /// Opens or creates the replica's journal, and checks that none of its files is missing.
+    /// Performs blocking I/O.
     pub(crate) fn open(setup: &Setup, halt: &Halt, open: TaskTrackerToken) -> Result<Self, Error> {
         let directory = Self::directory(setup);
         let segment_bytes = setup.config.journal.snapshot_bytes.min(Log::SEGMENT_BYTES);
@@ -111,11 +116,12 @@ impl Journal {
         let bounds: Bounds = directory.load(BOUNDS_FILE, BOUNDS)?.unwrap_or_default();
         let missing =
             |name| Err(selvage_storage::Error::Missing(directory.path().join(name)).into());
-        // Only a founder's first entry comes before a vote. Who forgets a vote could give a second.
+        // Only a founder's first entry is written before a vote, so here the vote has been lost. A
+        // replica that forgets its vote could vote twice in one term.
         if bounds.vote.is_none() && log.reader().numbers().end > 1 {
             return missing(BOUNDS_FILE);
         }
-        // Raft would make a snapshot of the empty state in its place.
+        // If the snapshot were missing, Raft would replace it with a snapshot of the empty state.
         if bounds.purged.is_some() && !directory.list()?.iter().any(|name| name == SNAPSHOT_FILE) {
             return missing(SNAPSHOT_FILE);
         }
@@ -135,18 +141,40 @@ impl Journal {
         })))
     }
 
-    /// Whether it has never had a vote or an entry.
+    /// Returns whether the journal has never held a vote or an entry.
     pub(crate) fn is_blank(&self) -> bool {
         let tail = self.0.tail.lock();
         tail.bounds.vote.is_none() && tail.end == 0
     }
 
-    /// The files of the entries. Every call on them blocks.
+    /// Returns the segment files that hold the entries. Their methods perform blocking I/O.
     pub(crate) fn log(&self) -> &RwLock<Log> {
         &self.0.log
     }
 
-    /// Changes the tail, and queues the job that makes the disk follow.
+    /// Returns whether entries have been purged, which implies that a snapshot has been saved.
+    pub(crate) fn is_compacted(&self) -> bool {
+        self.0.tail.lock().bounds.purged.is_some()
+    }
+
+    /// Reads the file with the vote and the purge position, in order to find damage. Performs
+    /// blocking I/O.
+    pub(crate) fn check_bounds(&self) -> selvage_storage::Result<()> {
+        let (must_exist, directory) = (self.is_compacted(), &self.0.directory);
+        match directory.load::<Bounds>(BOUNDS_FILE, BOUNDS)? {
+            None if must_exist => {
+                Err(selvage_storage::Error::Missing(directory.path().join(BOUNDS_FILE)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Queues a job that rewrites that file from memory, and deletes any purged segments.
+    pub(crate) fn rewrite_bounds(&self) {
+        self.change(|tail| Job::Purge(tail.bounds));
+    }
+
+    /// Changes the in-memory tail, and queues the job that makes the same change on disk.
     fn change(&self, change: impl FnOnce(&mut Tail) -> Job) {
         let mut tail = self.0.tail.lock();
         let job = change(&mut tail);
@@ -157,6 +185,7 @@ impl Journal {
         }
     }
 
+    /// Calls [`Self::change`], and waits until the job is durable.
     async fn change_durably(
         &self,
         change: impl FnOnce(&mut Tail, oneshot::Sender<()>) -> Job,
@@ -166,7 +195,8 @@ impl Journal {
         outcome.await.map_err(|_| io::Error::other("the journal has stopped"))
     }
 
-    /// Those of the entries that it holds, or the first that make up `bytes_max`.
+    /// Returns the entries in `wanted` that the journal holds, and stops once they reach
+    /// `bytes_max`.
     async fn read(&self, wanted: Range<u64>, bytes_max: usize) -> io::Result<Vec<RaftEntry>> {
         let (on_disk, cached) = {
             let tail = self.0.tail.lock();
@@ -198,6 +228,7 @@ impl Journal {
 }
 
 impl Shared {
+    /// Runs the queued jobs until none is left. Only one thread runs this at a time.
     fn work(&self) {
         loop {
             let jobs = {
@@ -223,7 +254,7 @@ impl Shared {
         }
     }
 
-    /// Does `jobs` in order, with one sync for each stretch of appends.
+    /// Runs `jobs` in order, with one sync for each run of consecutive appends.
     fn write(&self, jobs: Vec<Job>, callbacks: &mut Vec<IOFlushed<Types>>) -> Result<(), Error> {
         let (mut jobs, mut syncing) = (jobs.into_iter().peekable(), Vec::new());
         while let Some(job) = jobs.next() {
@@ -263,7 +294,8 @@ impl Shared {
 
     fn append(&self, entries: &[pb::Entry]) -> Result<(), Error> {
         for entry in entries {
-            // A record's number is its entry's index, and a log may begin at any index.
+            // A record's number must equal its entry's index. After a snapshot is installed, the
+            // log skips ahead to the next index.
             if index(entry) > self.log.read().reader().numbers().end {
                 self.log.write().discard_before(index(entry))?;
             }
@@ -276,6 +308,7 @@ impl Shared {
 }
 
 impl Tail {
+    /// Shrinks the cache to its limit, but evicts only entries before the index `stored`.
     fn evict_before(&mut self, stored: u64) {
         while self.cache_bytes > CACHE_BYTES
             && let Some((_, bytes)) = self.cache.pop_front_if(|(entry, _)| index(entry) < stored)
@@ -284,7 +317,8 @@ impl Tail {
         }
     }
 
-    /// Makes `end` the next index, forwards or backwards.
+    /// Sets the index of the next entry, which may move forwards or backwards, and drops the cached
+    /// entries that no longer precede it directly.
     fn move_end(&mut self, end: u64) {
         let dropped = self.end.checked_sub(end).map_or(usize::MAX, |count| count as usize);
         let kept = self.cache.len().saturating_sub(dropped);
@@ -301,7 +335,7 @@ fn first_index(bounds: &Bounds) -> u64 {
     bounds.purged.map_or(0, |purged| purged.index + 1)
 }
 
-/// Entries until they make up `bytes_max`.
+/// Collects entries until their total size reaches `bytes_max`.
 fn take_bytes(
     entries: impl Iterator<Item = Result<pb::Entry, Error>>,
     bytes_max: usize,

@@ -1,7 +1,7 @@
-//! The ledger as Raft's state machine.
+//! The adapter that makes the ledger Raft's state machine, and stores its snapshot.
 //!
-//! Applying syncs nothing. A snapshot syncs the archive and then saves the state, and only after
-//! that may Raft drop the journal behind it.
+//! Applying an entry syncs nothing. Saving a snapshot first syncs the archive and then writes the
+//! state. Only after that may Raft purge the entries that the snapshot covers.
 
 use std::{io, sync::Arc};
 
@@ -16,57 +16,78 @@ use selvage_proto::selvage::v1::raft::{Snapshot, entry::Kind};
 use selvage_storage::{Directory, Format};
 use selvage_task::blocking;
 
-use super::{Command, Journal, LogId, Types, wire::Wire};
+use super::{
+    journal::{Journal, SNAPSHOT_FILE},
+    types::{Command, LogId, Types},
+    wire::{Wire, decode_membership, encode_membership},
+};
 use crate::{Error, ledger::ReplicaLedger};
 
 const FORMAT: Format = Format { name: "snapshot", magic: *b"SLVGSNAP", version: 1 };
-pub(super) const SNAPSHOT_FILE: &str = "snapshot";
 
 type Meta = alias::SnapshotMetaOf<Types>;
 type StoredMembership = alias::StoredMembershipOf<Types>;
-pub(super) type RaftSnapshot = alias::SnapshotOf<Types, Snapshot>;
+pub(crate) type RaftSnapshot = alias::SnapshotOf<Types, Snapshot>;
+pub(crate) type Raft = openraft::Raft<Types, Machine>;
 
 pub(crate) struct Machine {
-    /// Raft's part of the applied state.
+    /// The last applied log id and membership, which are Raft's part of the applied state.
     meta: Meta,
-    shelf: Shelf,
+    store: SnapshotStore,
 }
 
-/// Where the one snapshot is kept.
+/// Loads and saves the replica's only snapshot.
 #[derive(Clone)]
-struct Shelf {
+struct SnapshotStore {
     ledger: Arc<ReplicaLedger>,
     journal: Journal,
-    /// The last entry in the saved snapshot. Held while another is saved.
+    /// The last entry that the saved snapshot covers. The lock is held while a snapshot is saved.
     saved: Arc<Mutex<Option<LogId>>>,
 }
 
 impl Machine {
-    /// Gives the new `journal` of a chain's founder the snapshot that it starts from. It blocks on
-    /// the disk.
+    /// Saves the snapshot from which a founder's new `journal` starts. Performs blocking I/O.
     pub(crate) fn begin(journal: &Directory, snapshot: &Snapshot) -> selvage_storage::Result<()> {
         journal.save(SNAPSHOT_FILE, FORMAT, snapshot)
     }
 
-    /// The snapshot that is saved in `journal`, if there is one. It blocks on the disk.
+    /// Loads the snapshot in the `journal` directory, if there is one. Performs blocking I/O.
     pub(crate) fn saved(journal: &Directory) -> selvage_storage::Result<Option<Snapshot>> {
         journal.load(SNAPSHOT_FILE, FORMAT)
     }
 
-    /// A machine at the start of the journal. Raft installs the saved snapshot.
+    /// Reads the snapshot in `directory`, which holds `journal`, in order to find damage. Performs
+    /// blocking I/O.
+    pub(crate) fn check_snapshot(
+        directory: &Directory,
+        journal: &Journal,
+    ) -> selvage_storage::Result<()> {
+        let must_exist = journal.is_compacted();
+        match Self::saved(directory)? {
+            None if must_exist => {
+                Err(selvage_storage::Error::Missing(directory.path().join(SNAPSHOT_FILE)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Creates a state machine that has applied nothing. Raft then installs the saved snapshot.
     pub(crate) fn new(ledger: Arc<ReplicaLedger>, journal: Journal) -> Self {
-        Self { meta: Meta::default(), shelf: Shelf { ledger, journal, saved: Arc::default() } }
+        Self {
+            meta: Meta::default(),
+            store: SnapshotStore { ledger, journal, saved: Arc::default() },
+        }
     }
 }
 
-impl Shelf {
-    /// Runs `work` off the async threads. Its failure stops the replica.
+impl SnapshotStore {
+    /// Runs `work` on a thread that may block. If it fails, the replica stops.
     async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> io::Result<T> {
-        let shelf = self.clone();
-        blocking(move || work(&shelf).map_err(|error| shelf.ledger.halt.raise(error))).await
+        let store = self.clone();
+        blocking(move || work(&store).map_err(|error| store.ledger.halt.raise(error))).await
     }
 
     fn load(&self) -> Result<Option<Snapshot>, Error> {
@@ -76,10 +97,10 @@ impl Shelf {
         Ok(snapshot)
     }
 
-    /// Brings the files to the state's format level. The journal's version says that this is done,
-    /// so after a crash it is done again.
+    /// Migrates the files to the chain's format level. The journal's version is raised last, so a
+    /// migration that a crash interrupts is run again.
     fn migrate(&self) -> Result<(), Error> {
-        let level = self.ledger.state().format_level;
+        let level = self.ledger.state().config.format_level;
         if level > self.journal.log().read().version() {
             let has_peers = self.ledger.state().declaration.members.len() > 1;
             self.ledger.archive.redact_rejections(has_peers)?;
@@ -88,25 +109,31 @@ impl Shelf {
         Ok(())
     }
 
-    /// Saves `snapshot`, unless a newer one was installed while it was being built.
+    /// Saves `snapshot`, unless a newer one was installed while it was being built. A snapshot of
+    /// the same entry is saved again only if its file is damaged.
     fn save(&self, snapshot: &Snapshot) -> Result<(), Error> {
         let (mut saved, applied) = (self.saved.lock(), Wire::from_wire(snapshot.applied));
-        if applied > *saved {
+        let directory = Journal::directory(&self.ledger.setup);
+        let is_damaged = || Machine::check_snapshot(&directory, &self.journal).is_err();
+        if applied > *saved || (applied == *saved && is_damaged()) {
             self.ledger.archive.sync()?;
-            Journal::directory(&self.ledger.setup).save(SNAPSHOT_FILE, FORMAT, snapshot)?;
+            directory.save(SNAPSHOT_FILE, FORMAT, snapshot)?;
             *saved = applied;
         }
         Ok(())
     }
 }
 
-pub(super) fn with_meta(snapshot: Snapshot) -> RaftSnapshot {
-    let membership = Wire::from_wire(snapshot.membership.clone().unwrap_or_default());
+/// Pairs a snapshot with the metadata that Raft needs about it.
+pub(super) fn with_meta(snapshot: Snapshot) -> Result<RaftSnapshot, Error> {
+    let membership =
+        snapshot.membership.clone().ok_or(Error::Inconsistent("the snapshot lists no members"));
+    let membership = decode_membership(membership?)?;
     let meta = Meta {
         last_log_id: Wire::from_wire(snapshot.applied),
         last_membership: StoredMembership::new(Wire::from_wire(snapshot.membership_id), membership),
     };
-    RaftSnapshot { meta, snapshot }
+    Ok(RaftSnapshot { meta, snapshot })
 }
 
 impl RaftStateMachine<Types> for Machine {
@@ -136,18 +163,18 @@ impl RaftStateMachine<Types> for Machine {
             });
         }
         let index = self.meta.last_log_id.map_or(0, |id| id.index);
-        let apply = move |shelf @ Shelf { ledger, .. }: &Shelf| {
+        let apply = move |store @ SnapshotStore { ledger, .. }: &SnapshotStore| {
             let raises = commands.iter().any(|it| matches!(it, Some(Kind::FormatLevel(_))));
             let bytes = commands.iter().flatten().map(|kind| kind.encoded_len() as u64).sum();
             let apply = |command: Option<_>| command.map_or(Ok(true), |kind| ledger.apply(kind));
             let effects = commands.into_iter().map(apply).collect::<Result<Vec<_>, _>>()?;
             if raises {
-                shelf.migrate()?;
+                store.migrate()?;
             }
             ledger.publish(index, bytes);
             Ok(effects)
         };
-        for (responder, effect) in responders.into_iter().zip(self.shelf.run(apply).await?) {
+        for (responder, effect) in responders.into_iter().zip(self.store.run(apply).await?) {
             if let Some(responder) = responder {
                 responder.send(effect);
             }
@@ -160,32 +187,32 @@ impl RaftStateMachine<Types> for Machine {
         let snapshot = Snapshot {
             applied: self.meta.last_log_id.to_wire(),
             membership_id: membership.log_id().to_wire(),
-            membership: Some(membership.membership().to_wire()),
-            ..self.shelf.ledger.state().snapshot()
+            membership: Some(encode_membership(membership.membership())),
+            ..self.store.ledger.state().snapshot()
         };
-        Builder { shelf: self.shelf.clone(), snapshot }
+        Builder { store: self.store.clone(), snapshot }
     }
 
     async fn install_snapshot(&mut self, meta: &Meta, snapshot: Snapshot) -> io::Result<()> {
         self.meta = meta.clone();
-        let install = move |shelf: &Shelf| {
-            shelf.ledger.restore(snapshot.clone())?;
-            shelf.migrate()?;
-            shelf.save(&snapshot)?;
-            shelf.ledger.publish(snapshot.applied.map_or(0, |id| id.index), 0);
+        let install = move |store: &SnapshotStore| {
+            store.ledger.restore(snapshot.clone())?;
+            store.migrate()?;
+            store.save(&snapshot)?;
+            store.ledger.publish(snapshot.applied.map_or(0, |id| id.index), 0);
             Ok(())
         };
-        self.shelf.run(install).await
+        self.store.run(install).await
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<RaftSnapshot>> {
-        Ok(self.shelf.run(Shelf::load).await?.map(with_meta))
+        self.store.run(|store| store.load()?.map(with_meta).transpose()).await
     }
 }
 
-/// The state at one moment, to be saved while entries go on being applied.
+/// A copy of the state at one moment, which is saved while later entries are being applied.
 pub(crate) struct Builder {
-    shelf: Shelf,
+    store: SnapshotStore,
     snapshot: Snapshot,
 }
 
@@ -194,6 +221,6 @@ impl RaftSnapshotBuilder<Types> for Builder {
 
     async fn build_snapshot(&mut self) -> io::Result<RaftSnapshot> {
         let snapshot = self.snapshot.clone();
-        self.shelf.run(move |shelf| shelf.save(&snapshot).map(|()| with_meta(snapshot))).await
+        self.store.run(move |store| store.save(&snapshot).and_then(|()| with_meta(snapshot))).await
     }
 }

@@ -1,12 +1,13 @@
-//! Between openraft's types and ours, which alone are stored and sent.
+//! Conversions between openraft's types and Selvage's protobuf messages. Only the latter are stored
+//! and sent.
 
 use openraft::{EntryPayload, impls::leader_id_adv::LeaderId};
 use selvage_proto::selvage::v1::raft::{self as pb, entry::Kind, membership::Voters};
 
-use super::{Command, LogId, Membership, RaftEntry, Vote};
+use super::types::{Command, LogId, Membership, RaftEntry, Vote};
 use crate::Error;
 
-/// One of openraft's types, with a protobuf form.
+/// An openraft type that has a protobuf form.
 pub(crate) trait Wire {
     type Message;
     fn to_wire(&self) -> Self::Message;
@@ -37,34 +38,38 @@ impl Wire for Vote {
         Some(pb::Vote { term, leader: node_id, committed: self.committed })
     }
 
+    /// Reads an absent vote as term 0. That is the vote of a replica that has never voted, and Raft
+    /// treats it as older than any other.
     fn from_wire(vote: Self::Message) -> Self {
         let pb::Vote { term, leader, committed } = vote.unwrap_or_default();
         Self { leader_id: LeaderId { term, node_id: leader }, committed }
     }
 }
 
-impl Wire for Membership {
-    type Message = pb::Membership;
-
-    fn to_wire(&self) -> Self::Message {
-        let sets = self.get_joint_config().iter();
-        pb::Membership {
-            voters: sets.map(|ids| Voters { ids: ids.iter().copied().collect() }).collect(),
-            addresses: self.nodes().map(|(id, address)| (*id, address.clone())).collect(),
-        }
-    }
-
-    fn from_wire(pb::Membership { voters, addresses }: Self::Message) -> Self {
-        let voters = voters.into_iter().map(|set| set.ids.into_iter().collect()).collect();
-        // Only the membership of a replica that has none yet is not a valid one.
-        Self::new(voters, addresses).unwrap_or_default()
+pub(crate) fn encode_membership(membership: &Membership) -> pb::Membership {
+    let sets = membership.get_joint_config().iter();
+    pb::Membership {
+        voters: sets.map(|ids| Voters { ids: ids.iter().copied().collect() }).collect(),
+        addresses: membership.nodes().map(|(id, address)| (*id, address.clone())).collect(),
     }
 }
 
-pub(super) fn encode_entry(RaftEntry { log_id, payload }: RaftEntry) -> pb::Entry {
+/// Decodes a membership. One without voters belongs to a replica that has not joined a chain yet.
+pub(crate) fn decode_membership(
+    pb::Membership { voters, addresses }: pb::Membership,
+) -> Result<Membership, Error> {
+    if voters.iter().all(|set| set.ids.is_empty()) {
+        return Ok(Membership::default());
+    }
+    let voters = voters.into_iter().map(|set| set.ids.into_iter().collect()).collect();
+    Membership::new(voters, addresses)
+        .map_err(|_| Error::Inconsistent("the list of the chain's members is invalid"))
+}
+
+pub(crate) fn encode_entry(RaftEntry { log_id, payload }: RaftEntry) -> pb::Entry {
     let kind = match payload {
         EntryPayload::Blank => Kind::Blank(()),
-        EntryPayload::Membership(membership) => Kind::Membership(membership.to_wire()),
+        EntryPayload::Membership(membership) => Kind::Membership(encode_membership(&membership)),
         EntryPayload::Normal(Command(kind)) => kind,
     };
     pb::Entry { id: Some(log_id).to_wire(), kind: Some(kind) }
@@ -75,7 +80,7 @@ pub(super) fn decode_entry(pb::Entry { id, kind }: pb::Entry) -> Result<RaftEntr
     let (log_id, kind) = Option::<LogId>::from_wire(id).zip(kind).ok_or_else(unknown)?;
     let payload = match kind {
         Kind::Blank(()) => EntryPayload::Blank,
-        Kind::Membership(membership) => EntryPayload::Membership(Wire::from_wire(membership)),
+        Kind::Membership(membership) => EntryPayload::Membership(decode_membership(membership)?),
         kind => EntryPayload::Normal(Command(kind)),
     };
     Ok(RaftEntry { log_id, payload })

@@ -1,4 +1,4 @@
-//! Getting work done by the leader, whichever replica that is or becomes.
+//! Forwarding requests to the leader, and retrying them when the leader changes.
 
 use std::time::Duration;
 
@@ -7,31 +7,16 @@ use selvage_telemetry::trace::{ATTEMPT, Spans};
 use tokio::time::{sleep, timeout};
 
 use super::Replica;
-use crate::{Unavailable, leader::RETRY_PAUSE, spans};
-
-/// Why work has no answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Undone {
-    /// No leader took it in time.
-    NoLeader,
-    /// No leader took it before this replica stopped.
-    Closing,
-    /// A leader may have done it, or may yet.
-    InDoubt,
-}
-
-impl From<Undone> for Unavailable {
-    fn from(undone: Undone) -> Self {
-        Self(match undone {
-            Undone::NoLeader | Undone::InDoubt => "the chain has no leader that answers".into(),
-            Undone::Closing => "the replica is stopping".into(),
-        })
-    }
-}
+use crate::{Unavailable, error::ForwardError, leader::RETRY_PAUSE, spans};
 
 impl Replica {
-    /// Has the leader do `work`, which must be safe to repeat, trying for as long as `patience`.
-    pub(crate) async fn forward(&self, work: Work, patience: Duration) -> Result<Response, Undone> {
+    /// Sends `work` to the leader, and retries for up to `max_wait`. The work must be safe to
+    /// repeat.
+    pub(crate) async fn forward(
+        &self,
+        work: Work,
+        max_wait: Duration,
+    ) -> Result<Response, ForwardError> {
         let mut in_doubt = false;
         let attempts = async {
             let (mut leaders, mut attempt) = (self.known_leader.subscribe(), 0);
@@ -47,10 +32,11 @@ impl Replica {
                         }
                         _ => Spans::default(),
                     };
-                    // A leader that has lost power never answers, so its successor ends the wait.
+                    // A leader that has lost power never answers, so a change of leader also ends
+                    // the wait.
                     tokio::select! {
                         biased;
-                        answer = self.ask(id, &address, work.clone(), patience) => match answer {
+                        answer = self.ask(id, &address, work.clone(), max_wait) => match answer {
                             Ok(response) if response.ok => return Some((response, before)),
                             Ok(_) => in_doubt = before,
                             Err(_) => {}
@@ -69,32 +55,33 @@ impl Replica {
             }
             None
         };
-        let outcome = self.ledger.halt.token.run_until_cancelled(timeout(patience, attempts)).await;
+        let outcome = self.ledger.halt.token.run_until_cancelled(timeout(max_wait, attempts)).await;
         match outcome.and_then(|in_time| in_time.ok().flatten()) {
             Some((response, false)) => Ok(response),
-            Some((response, true)) => Ok(after_doubt(response, &work)),
-            None if in_doubt => Err(Undone::InDoubt),
-            None if self.closing.is_cancelled() => Err(Undone::Closing),
-            None => Err(Undone::NoLeader),
+            Some((response, true)) => Ok(after_unknown_outcome(response, &work)),
+            None if in_doubt => Err(ForwardError::InDoubt),
+            None if self.closing.is_cancelled() => Err(ForwardError::Closing),
+            None => Err(ForwardError::NoLeader),
         }
     }
 
+    /// Makes one attempt at the leader `id`, which may be this replica.
     async fn ask(
         &self,
         id: u64,
         address: &str,
         work: Work,
-        patience: Duration,
+        max_wait: Duration,
     ) -> tonic::Result<Response> {
         if id == self.id {
             return self.work(work).await;
         }
         let call = Call::Forward(Forward { work: Some(work) });
-        // Boxed, so that the far more common call above does not carry its size.
-        Box::pin(self.peers.call(id, address, call, patience)).await
+        // Boxed, so that the far more common local call above does not carry this future's size.
+        Box::pin(self.peers.call(id, address, call, max_wait)).await
     }
 
-    /// Does `work` if this replica leads.
+    /// Executes `work` if this replica is the leader. Otherwise returns a response without `ok`.
     pub(super) async fn work(&self, work: Work) -> tonic::Result<Response> {
         let leader = self.leader.read().clone().filter(|_| !self.closing.is_cancelled());
         let Some(leader) = leader else { return Ok(Response::default()) };
@@ -104,10 +91,10 @@ impl Replica {
     }
 
     /// Waits until this replica has applied every write that was acknowledged before the call.
-    pub(crate) async fn catch_up(&self, patience: Duration) -> Result<(), Unavailable> {
-        let Response { index, .. } = self.forward(Work::Barrier(()), patience).await?;
+    pub(crate) async fn catch_up(&self, max_wait: Duration) -> Result<(), Unavailable> {
+        let Response { index, .. } = self.forward(Work::Barrier(()), max_wait).await?;
         let mut progress = self.ledger.progress();
-        let applied = timeout(patience, progress.wait_for(|progress| progress.index >= index));
+        let applied = timeout(max_wait, progress.wait_for(|progress| progress.index >= index));
         match self.ledger.halt.token.run_until_cancelled(applied).await {
             Some(Ok(_)) => Ok(()),
             _ => Err(Unavailable("the replica is behind the leader".into())),
@@ -115,10 +102,11 @@ impl Replica {
     }
 }
 
-/// A refusal promises that there is no record, which an earlier attempt may yet make.
-fn after_doubt(mut response: Response, work: &Work) -> Response {
+/// Adjusts a response that follows an attempt with an unknown outcome. A refusal promises that
+/// nothing was recorded, but the earlier attempt may still succeed, so refusals become `Unknown`.
+fn after_unknown_outcome(mut response: Response, work: &Work) -> Response {
     use crate::Admission::{Backpressure, Lockdown, Unavailable, Unknown};
-    // That attempt may also have taken more submissions than this answer covers.
+    // The earlier attempt may also have accepted more submissions than this response covers.
     if let Work::Submit(submit) = work {
         response.admissions.resize(submit.submissions.len(), Unknown.into());
     }

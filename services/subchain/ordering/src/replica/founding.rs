@@ -1,5 +1,5 @@
-//! How an empty replica comes to belong to a chain while it runs: the admin service has it found one,
-//! or a leader calls it.
+//! How a running, empty replica comes to belong to a chain: either the admin service tells it to
+//! found one, or a chain's leader calls it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -15,7 +15,8 @@ fn is_empty(status: &ReplicaStatus) -> bool {
 }
 
 impl Replica {
-    /// Founds the chain, if this is replica `id` and it is empty. Others will call it at `address`.
+    /// Founds the chain, provided that this is replica `id` and it is empty. Other replicas will
+    /// call it at `address`.
     pub(crate) async fn found(&self, id: u64, address: &str) -> tonic::Result<()> {
         let _deciding = self.founding.lock().await;
         if id != self.id {
@@ -39,7 +40,8 @@ impl Replica {
         self.record_founder(self.id).await
     }
 
-    /// Checks a caller's founder. An empty replica takes that of the first leader to call it.
+    /// Checks that a caller belongs to the same founding of the chain. An empty replica adopts the
+    /// founder of the first leader that calls it.
     pub(super) async fn belong_to(&self, founder: u64) -> tonic::Result<()> {
         if self.peers.founder() == 0 && founder != 0 {
             let _deciding = self.founding.lock().await;
@@ -59,7 +61,8 @@ impl Replica {
 
     async fn record_founder(&self, founder: u64) -> tonic::Result<()> {
         let (ledger, peers, id) = (Arc::clone(&self.ledger), self.peers.clone(), self.id);
-        // All of it on the blocking thread, so that a caller who hangs up cannot leave half.
+        // Both steps run on the blocking thread, so that a cancelled call cannot leave only one of
+        // them done.
         let record = move || match save(&ledger.setup, pb::Replica { id, founder }) {
             Ok(_) => {
                 peers.set_founder(founder);

@@ -1,9 +1,8 @@
-//! Going on without the members that a replica in doubt waits for, when an administrator says so.
+//! `selvage chain accept-loss`: abandoning the members that a quarantined replica is waiting for.
 //!
-//! Their journals could later overwrite what the chain has acknowledged since. So the others shut
-//! them out for good, and the chain records the choice as an event.
-
-use std::time::Duration;
+//! If those members returned, their journals could overwrite events that the chain has acknowledged
+//! since. The other replicas therefore refuse them permanently, and the chain records the decision
+//! as an event.
 
 use futures_util::future::join_all;
 use selvage_event::Event;
@@ -12,10 +11,11 @@ use serde_json::json;
 use tonic::{Code, Status};
 
 use super::Replica;
-use crate::{Admission, Unavailable, raft::PROBE_TIMEOUT, setup};
+use crate::{Admission, Unavailable, setup, transport::PROBE_TIMEOUT};
 
 impl Replica {
-    /// Has this replica and every other one [accept the loss](Self::accept_loss).
+    /// Runs [`Self::accept_loss`] on every replica, and returns the addresses of the abandoned
+    /// members.
     pub(crate) async fn accept_loss_everywhere(
         &self,
         administrator: &str,
@@ -35,8 +35,8 @@ impl Replica {
                 Err(_) => {}
             }
         }
-        let is_stuck = absent.is_empty() && self.impediment.borrow().is_some();
-        if let Some(waiting) = self.probation.lock().others_wait().filter(|_| is_stuck) {
+        let is_stuck = absent.is_empty() && self.unready_reason.borrow().is_some();
+        if let Some(waiting) = self.quarantine.lock().others_wait().filter(|_| is_stuck) {
             return Err(Unavailable(format!("the replica that waits did not answer: {waiting}")));
         }
         absent.sort();
@@ -44,13 +44,14 @@ impl Replica {
         Ok(absent)
     }
 
-    /// Abandons the members that this replica waits for, if it waits for any.
+    /// Abandons the members that this replica is waiting for, if any. Fails with `OUT_OF_RANGE` if
+    /// that is not allowed.
     pub(super) async fn accept_loss(&self, administrator: &str) -> tonic::Result<Response> {
-        let Some(doubt) = self.probation.lock().doubt.clone() else {
+        let Some(suspicion) = self.quarantine.lock().suspicion.clone() else {
             return Ok(Response::default());
         };
         let survey = self.survey().await?;
-        if survey.floor().is_some() || self.volume.has_abandoned(self.id) {
+        if survey.lower_bound().is_some() || self.volume.has_abandoned(self.id) {
             return Ok(Response::default());
         }
         let (ids, mut absent): (Vec<_>, Vec<_>) = survey.absent().into_iter().unzip();
@@ -70,9 +71,10 @@ impl Replica {
             return Err(Status::out_of_range(format!("{address} is running; upgrade it instead")));
         }
         let setup = &self.ledger.setup;
-        let details = json!({"administrator": administrator, "abandoned": absent, "cause": doubt});
+        let details =
+            json!({"administrator": administrator, "abandoned": absent, "cause": suspicion});
         let id = format!("SYSTEM:loss:{:016x}:{:016x}", self.id, ids[0]);
-        let time = Duration::from_micros(setup.now_micros());
+        let time = setup.clock.certain_time().map_err(|error| Status::out_of_range(error.0))?;
         let event = Event::system(&id, "loss_accepted", &details.to_string(), time)
             .map_err(|problem| Status::invalid_argument(problem.to_string()))?;
         let envelope = setup::wrap(&setup.identity, &event);
@@ -85,8 +87,9 @@ impl Replica {
         Ok(Response { absent, ..Response::default() })
     }
 
-    /// Submits the events that record an administrator's choices, until the chain has them.
-    pub(super) async fn record_choices(&self) {
+    /// Submits the events that record accepted losses, and forgets each once the chain has accepted
+    /// it.
+    pub(super) async fn record_accepted_losses(&self) {
         let setup = &self.ledger.setup;
         for envelope in self.volume.note().unrecorded {
             let received_micros = setup.now_micros();

@@ -1,22 +1,27 @@
-//! What a replica in doubt can conclude from the other members' answers. No I/O.
+//! What a quarantined replica can conclude from the other members' responses. It performs no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use selvage_proto::selvage::v1::raft::{Response, request::Call};
 
-use crate::raft::{LogId, Membership, Vote, wire::Wire};
+use crate::raft::{
+    LogId, Membership, Vote,
+    wire::{Wire, decode_membership},
+};
 
-/// The least that the chain has reached, whatever this replica has forgotten.
+/// A lower bound on the chain's progress, which covers everything that this replica may have
+/// forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Floor {
-    /// The term and the candidate of the highest vote. No earlier leader may still count on it.
+pub(super) struct LowerBound {
+    /// The term and the candidate of the highest known vote. A leader with a lower vote must not
+    /// count this replica towards its quorum.
     pub(super) vote: (u64, u64),
-    /// The end of a journal that has every committed entry.
+    /// The last entry of a journal that has every committed entry.
     pub(super) last: Option<LogId>,
 }
 
-impl Floor {
-    /// Whether a replica in doubt may take one of Raft's calls.
+impl LowerBound {
+    /// Returns whether a quarantined replica may handle this Raft call.
     pub(super) fn admits(&self, call: &Call) -> bool {
         let is_current = |vote| rank(Vote::from_wire(vote)) >= self.vote;
         match call {
@@ -35,35 +40,37 @@ fn rank(vote: Vote) -> (u64, u64) {
     (vote.leader_id.term, vote.leader_id.node_id)
 }
 
-/// The answers to one round of greetings by the members' ids, with the replica's own among them.
+/// The responses to one round of handshakes, by member id. They include the replica's own.
 pub(super) struct Survey {
     pub(super) answers: BTreeMap<u64, Response>,
     pub(super) abandoned: Vec<u64>,
-    /// The addresses at which there may be members that no answer names.
+    /// The addresses that did not answer, and may belong to members that no response names.
     pub(super) unanswered: Vec<String>,
 }
 
 impl Survey {
-    /// The members, as the replica with the most advanced journal knows them.
+    /// Returns the membership according to the replica with the most advanced journal.
     pub(super) fn membership(&self) -> Membership {
         let best = self.answers.values().max_by_key(|it| Option::<LogId>::from_wire(it.last));
-        Wire::from_wire(best.and_then(|it| it.membership.clone()).unwrap_or_default())
+        let membership = best.and_then(|it| decode_membership(it.membership.clone()?).ok());
+        membership.expect("every response to a handshake has the membership that Raft gave it")
     }
 
-    /// Whether the chain has one voter.
+    /// Returns whether the chain has only one voter.
     pub(super) fn is_alone(&self) -> bool {
         self.membership().voter_ids().count() == 1
     }
 
-    /// The voters that have not answered, with their addresses.
+    /// Returns the address of each voter that has neither responded nor been abandoned, by id.
     pub(super) fn absent(&self) -> BTreeMap<u64, String> {
         let membership = self.membership();
         let is_absent = |id: &u64| !self.answers.contains_key(id) && !self.abandoned.contains(id);
-        let with_address = |id| (id, membership.get_node(&id).cloned().unwrap_or_default());
+        let with_address =
+            |id| (id, membership.get_node(&id).cloned().expect("a voter has an address"));
         membership.voter_ids().filter(is_absent).map(with_address).collect()
     }
 
-    /// Whether most voters have given an answer that `counts`.
+    /// Returns whether a majority of the voters gave a response for which `counts` is true.
     pub(super) fn has_majority(&self, counts: impl Fn(&Response) -> bool) -> bool {
         let has_most = |voters: &BTreeSet<u64>| {
             let answers = voters.iter().filter_map(|id| self.answers.get(id));
@@ -72,16 +79,17 @@ impl Survey {
         self.membership().get_joint_config().iter().all(has_most)
     }
 
-    /// The floor, if the answers are enough to know it.
+    /// Returns the lower bound, if there are enough responses to know it.
     ///
-    /// Most voters took each committed entry. So a majority that has forgotten nothing includes one
-    /// that has it. Failing that, it is with one of all the voters, or else it is gone.
-    pub(super) fn floor(&self) -> Option<Floor> {
+    /// A majority stored each committed entry, so any majority that has lost nothing includes a
+    /// replica that has it. Without such a majority, all voters must respond: if none of them has
+    /// an entry, it no longer exists.
+    pub(super) fn lower_bound(&self) -> Option<LowerBound> {
         let is_enough = self.absent().is_empty() || self.has_majority(|answer| !answer.in_doubt);
         if !is_enough || !self.unanswered.is_empty() {
             return None;
         }
-        Some(Floor {
+        Some(LowerBound {
             vote: self.answers.values().map(|it| rank(Vote::from_wire(it.vote))).max()?,
             last: self.answers.values().map(|it| Option::<LogId>::from_wire(it.last)).max()?,
         })

@@ -1,3 +1,5 @@
+//! Tests of admission: acknowledgements, retries, nonces, size limits and backpressure.
+
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
@@ -129,7 +131,7 @@ async fn envelope_is_limited_in_bytes() {
     let overhead = of_content(3 << 20).len() - (3 << 20);
     assert_eq!(chain.submit(of_content(ENVELOPE_BYTES_MAX - overhead + 1)).await, TooLarge);
     assert_eq!(chain.submit(of_content(ENVELOPE_BYTES_MAX - overhead)).await, Accepted);
-    // A block is full by its bytes, too.
+    // The envelope fills a block by its size alone, so the block is cut at once.
     let start = Instant::now();
     assert_eq!((verdict(&chain, "big").await, start.elapsed().as_secs()), (at(2, 0), 0));
 }

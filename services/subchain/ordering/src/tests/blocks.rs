@@ -1,3 +1,5 @@
+//! Tests of how blocks are cut, signed and read, and of the metrics about them.
+
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
@@ -7,6 +9,7 @@ use bytes::Bytes;
 use prometheus_client::{encoding::text, registry::Registry};
 use prost::Message;
 use selvage_config::Interval;
+use selvage_core::Head;
 use selvage_ledger::{BlockNumber, TxId, block, merkle};
 use selvage_policy::ChannelConfig;
 use selvage_telemetry::metrics::Histogram;
@@ -14,8 +17,9 @@ use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
 use super::rig::*;
-use crate::{Candidate, Draft, Finalizer, Submission, Verdict, stamp, state::Head};
+use crate::{Candidate, Draft, Finalizer, Submission, Verdict, stamp};
 
+/// A finalizer that appends an event to each block.
 struct Closing;
 
 impl Finalizer for Closing {
@@ -33,7 +37,8 @@ async fn block_is_cut_when_full_or_overdue_or_flushed_and_never_empty() {
     let chain = node.up().await;
     let start = Instant::now();
     accept(&chain, &["a", "b", "c"]).await;
-    // Nobody waits for an event, since that would cut its block.
+    // This waits for blocks and not for events, because waiting for an event would cut its block
+    // early.
     let sealed = async |number: BlockNumber| {
         (chain.blocks(number..number.next()).await, start.elapsed().as_secs()).1
     };
@@ -151,19 +156,25 @@ async fn trace_pages_through_one_entitys_ordered_events() {
 
 #[tokio::test(start_paused = true)]
 async fn trace_context_stays_with_its_entry_and_out_of_the_block() {
+    // Spans have no trace context unless a subscriber is installed.
+    selvage_telemetry::logging::init(&selvage_config::Logging {
+        log_spec: "off".into(),
+        ..Default::default()
+    })
+    .unwrap();
     let chain = Node::default().up().await;
     let parent = format!("00-{:032}-{:016}-01", 1, 1);
     let sampled = Submission { envelope: entry("b"), traceparent: Some(parent.clone()) };
     chain.submit_all(vec![entry("a").into(), sampled]).await;
     assert_eq!(block::entries(&blocks(&chain).await[2]), [entry("a"), entry("b")]);
-    let (traces, _) = chain.replica().unwrap().ledger.traces.lock().of(2);
+    let (traces, _) = chain.replica().unwrap().ledger.traces.lock().of(BlockNumber(2));
     assert_eq!(
         traces.iter().map(|it| (it.tx_num, &*it.traceparent)).collect::<Vec<_>>(),
         [(1, &*parent)]
     );
 }
 
-/// A histogram's count and sum, as a scrape shows them.
+/// Returns a histogram's count and sum, as a scrape shows them.
 fn observed(histogram: &Histogram) -> [f64; 2] {
     let (mut registry, mut page) = (Registry::default(), String::new());
     registry.register("it", "", histogram.clone());

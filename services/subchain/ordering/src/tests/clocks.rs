@@ -1,4 +1,4 @@
-//! Machines whose wall clocks are wrong.
+//! Tests with machines whose wall clocks are wrong or jump.
 
 use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
@@ -9,14 +9,16 @@ use crate::{Admission, Chain, stamp};
 
 const YEAR: i64 = 365 * 86_400;
 
-/// Orders an event, and returns the times of its stamp and of its block, in seconds after `EPOCH`.
+/// Orders an event. Returns the time that the replica now stamps events with, and the time of the
+/// event's block, in seconds after `EPOCH`.
 async fn times(chain: &Chain, id: &str) -> [i64; 2] {
-    insist(chain, id).await;
+    retry_until_acknowledged(chain, id).await;
     let block = stamp(blocks(chain).await.last().unwrap()).unwrap().time_micros / 1_000_000;
     [chain.now().as_secs(), block].map(|time| time as i64 - EPOCH as i64)
 }
 
-/// Lets `seconds` pass on every machine, and the replicas compare their clocks before and after.
+/// Advances every machine's clocks by `seconds`, and lets the replicas compare clocks before and
+/// after.
 async fn pass(nodes: &[Node], seconds: u64) {
     sleep(Duration::from_secs(2)).await;
     nodes.iter().for_each(|node| _ = node.clock.fetch_add(seconds, SeqCst));
@@ -30,13 +32,40 @@ async fn brief_jump_stamps_nothing_even_if_every_machine_makes_it() {
         let chain = up(&nodes).await.remove(0);
         nodes.iter().for_each(|node| node.clock_error.store(jump, SeqCst));
         pass(&nodes, 59).await;
-        assert_eq!(times(&chain, "during").await, [59; 2]);
+        assert_eq!(chain.submit(entry("during")).await, Admission::Unavailable);
         assert!(chain.status().reason.contains("by 31536000 s"), "{}", chain.status().reason);
         nodes.iter().for_each(|node| node.clock_error.store(0, SeqCst));
         pass(&nodes, 1).await;
         assert_eq!(times(&chain, "after").await, [60; 2]);
         assert_eq!(chain.status().reason, "");
+        assert_eq!(agreed(&nodes).await, ["after"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn lone_replica_stamps_neither_event_nor_block_with_the_time_from_before_a_step() {
+    let nodes = nodes(1, false);
+    let chain = nodes[0].up().await;
+    accept(&chain, &["before"]).await;
+    nodes[0].clock_error.store(30, SeqCst);
+    pass(&nodes, 59).await;
+    assert_eq!(chain.submit(entry("during")).await, Admission::Unavailable);
+    assert!(chain.is_ready() && chain.status().reason.contains("has jumped by 30 s"));
+    assert_eq!(chain.figures().unsealed, 1);
+    pass(&nodes, 1).await;
+    assert_eq!(times(&chain, "after").await, [90; 2]);
+    let first = stamp(&blocks(&chain).await[2]).unwrap();
+    assert_eq!(first.time_micros, (EPOCH + 90) * 1_000_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn leader_whose_clock_jumps_carries_on_if_one_other_replica_confirms_the_old_time() {
+    let mut nodes = three().await;
+    leader_first(&mut nodes);
+    nodes[2].crash();
+    nodes[0].clock_error.store(YEAR, SeqCst);
+    pass(&nodes, 1).await;
+    assert_eq!(times(&nodes[0].chain(), "a").await, [1; 2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -46,7 +75,7 @@ async fn leader_whose_clock_stays_wrong_uses_the_time_of_the_others() {
     nodes[0].clock_error.store(YEAR, SeqCst);
     pass(&nodes, 3600).await;
     assert_eq!(times(&nodes[0].chain(), "a").await, [3600; 2]);
-    // One against one decides nothing, so the time that was last agreed goes on.
+    // The two remaining replicas disagree, so the time that was last agreed stays in use.
     nodes[2].crash();
     pass(&nodes, 3600).await;
     assert_eq!(times(&nodes[0].chain(), "b").await, [7200; 2]);

@@ -1,3 +1,5 @@
+//! Tests of chains with several replicas: failover, partitions and membership changes.
+
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
@@ -10,7 +12,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::rig::*;
 use crate::{Admission::*, Chain, Phase, Verdict};
 
-/// Nodes that are not started. Unless `managed`, each lists them all as its peers.
+/// Returns `count` nodes that are not started. Unless `managed` is set, each lists all of them as
+/// its peers.
 pub(super) fn nodes(count: usize, managed: bool) -> Vec<Node> {
     let network = Arc::default();
     let addresses: Vec<_> = (0..count).map(|ordinal| format!("pod-{ordinal}:7050")).collect();
@@ -45,7 +48,7 @@ pub(super) fn leader_first(nodes: &mut [Node]) {
     nodes.rotate_left(leader);
 }
 
-/// Checks that all have the same blocks, and returns the ids in them.
+/// Checks that all nodes have the same blocks, and returns the ids in those blocks.
 pub(super) async fn agreed(nodes: &[Node]) -> Vec<String> {
     let first = blocks(&nodes[0].chain()).await;
     for node in &nodes[1..] {
@@ -54,7 +57,7 @@ pub(super) async fn agreed(nodes: &[Node]) -> Vec<String> {
     ordered(&nodes[0].chain()).await.concat()
 }
 
-/// Declares `nodes` the members, and waits until they alone vote.
+/// Declares `nodes` as the members, and waits until they are the only voters.
 pub(super) async fn resize(nodes: &[Node]) {
     let members: Vec<_> = nodes.iter().map(|node| node.address.clone()).collect();
     let declare = Work::Declare(Declaration { members: members.clone(), lockdown: false });
@@ -119,15 +122,15 @@ async fn leader_that_reaches_one_follower_of_four_is_replaced() {
     let mut nodes = nodes(5, false);
     up(&nodes).await;
     leader_first(&mut nodes);
-    // The three in the middle are a majority, but only with the one that still hears the leader.
+    // Nodes 1 to 3 are a majority, but only with node 1, which still hears from the leader.
     nodes[4].crash();
     nodes[2..4].iter().for_each(|node| node.sever_from(&nodes[0]));
-    insist(&nodes[2].chain(), "a").await;
+    retry_until_acknowledged(&nodes[2].chain(), "a").await;
     assert_eq!(agreed(&nodes[1..4]).await, ["a"]);
 }
 
-/// The paused clock stands still during a sync, so this runs in real time. It takes two fifths of
-/// the default election timeout, and of a sync of 250 ms.
+/// This runs in real time, because the paused clock stands still during a sync. To be quick, it
+/// scales both the default election timeout and a sync time of 250 ms by two fifths.
 #[tokio::test]
 async fn leader_is_elected_on_disks_too_slow_for_the_election_timeout() {
     let mut nodes = nodes(3, false);
@@ -138,7 +141,7 @@ async fn leader_is_elected_on_disks_too_slow_for_the_election_timeout() {
     nodes.iter().for_each(|node| node.disk.set_sync_time(Duration::from_millis(100)));
     nodes.iter_mut().for_each(Node::crash);
     let chains = up(&nodes[1..]).await;
-    insist(&chains[0], "a").await;
+    retry_until_acknowledged(&chains[0], "a").await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -179,7 +182,7 @@ async fn emptied_first_replica_founds_nothing_and_catches_up_in_its_predecessors
     assert_eq!((new.founder_id, new.members.len()), (old.founder_id, 3));
     assert!(new.members.iter().all(|it| it.voter && it.replica_id != old.replica_id));
     nodes[1].crash();
-    assert_eq!(insist(&chain, &ids[0]).await, Duplicate);
+    assert_eq!(retry_until_acknowledged(&chain, &ids[0]).await, Duplicate);
 }
 
 #[tokio::test(start_paused = true)]
@@ -195,7 +198,7 @@ async fn chain_goes_from_one_to_three_to_five_to_three_and_back_under_load() {
     for size in [1, 3, 5, 3, 5, 1] {
         let load = async {
             for id in ids(&format!("event-{}", sent.len()), 12) {
-                insist(&chains[0], &id).await;
+                retry_until_acknowledged(&chains[0], &id).await;
                 sent.push(id);
                 sleep(Duration::from_millis(100)).await;
             }
@@ -208,7 +211,7 @@ async fn chain_goes_from_one_to_three_to_five_to_three_and_back_under_load() {
         )
         .await;
         if size == 5 && chains[0].status().leader_id == founder {
-            // Moves the lead to a replica that is about to be removed.
+            // Transfers leadership to a replica that is about to be removed.
             chains[0]
                 .replica()
                 .unwrap()
@@ -229,7 +232,7 @@ async fn replica_of_another_founding_is_never_mixed_in() {
     for node in &nodes {
         let chain = node.start().await.unwrap();
         chain.replica().unwrap().found(chain.status().replica_id, &node.address).await.unwrap();
-        insist(&chain, &node.address).await;
+        retry_until_acknowledged(&chain, &node.address).await;
     }
     assert!(timeout(Duration::from_secs(5), resize(&nodes)).await.is_err());
     for node in &nodes {
@@ -256,8 +259,8 @@ async fn no_acknowledged_event_is_lost_or_doubled_by_random_faults() {
                     acknowledged
                 }));
             }
-            // Time for replication, and turns for the threads that write.
-            // A lone replica finishes all its work in any pause, so it gets one only now and then.
+            // The sleep gives replication time, and the yields let the writer threads run. A lone
+            // replica finishes all its work during any sleep, so it gets one only in some rounds.
             let pauses = count > 1 || round % 3 == 0;
             sleep(Duration::from_millis(random.random_range(0..20) * u64::from(pauses))).await;
             for _ in 0..random.random_range(0..300) {

@@ -1,4 +1,4 @@
-//! Transactions from the chain `a` to the chain `b`.
+//! Tests of cross-chain transactions from the chain `a` to the chain `b`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::rig::*;
 use crate::{Admission::*, Candidate, Chain, Offer, Settlement, Standing, Unsettled, Verdict};
 
-/// The replicas of `a` and of `b`, which reject events of the type `bad`.
+/// Starts the replicas of `a` and of `b`. Both chains reject events of the type `bad`.
 async fn chains(replicas: usize) -> (Arc<Network>, [Vec<Node>; 2]) {
     let network = Arc::default();
     let chain = |name: &str| {
@@ -26,7 +26,8 @@ async fn chains(replicas: usize) -> (Arc<Network>, [Vec<Node>; 2]) {
             node.config.chain = name.into();
             node.config.cluster.peers = addresses.iter().map(|it| it.parse().unwrap()).collect();
             node.config.batching.batch_timeout = Interval::millis(100);
-            // So that a restart finds the transaction in a snapshot as often as in the journal.
+            // Snapshots are frequent, so that a restart finds the transaction in a snapshot as
+            // often as in the journal.
             (node.config.journal.snapshot_bytes, node.config.journal.kept_entries) = (600, 2);
             node.hooks.rules.push(Arc::new(no_bad_type));
             node
@@ -52,7 +53,8 @@ fn request(kind: &str) -> String {
     json!({"entity_id": "parcel", "event_type": kind}).to_string()
 }
 
-/// A transaction whose events have these types.
+/// Returns a transaction whose source event has the type `here`, and whose destination event has
+/// the type `there`.
 pub(super) fn offer(id: &str, here: &str, there: &str) -> Offer {
     let time = Duration::from_secs(EPOCH);
     let admission = selvage_event::Admission { id, time, submitter: Default::default() };
@@ -64,14 +66,14 @@ async fn standing(chain: &Chain, id: &str) -> Option<Standing> {
     chain.crossing(id, Duration::ZERO).await.unwrap().map(|it| it.standing)
 }
 
-/// Waits until neither chain has anything left to do for the transaction, and checks that they
-/// agree on it.
+/// Waits until both chains have finished the transaction, checks that they agree, and returns its
+/// outcome.
 pub(super) async fn settled(source: &Chain, destination: &Chain, id: &str) -> Standing {
     eventually("the source to forget", async || {
         let replica = source.replica().ok()?;
         replica.catch_up(PATIENCE).await.ok()?;
         let verdict = source.find(TxId(id)).await.ok()??.verdict;
-        let is_told = replica.ledger.state().book.snapshot().1.iter().all(|it| it.id != id);
+        let is_told = replica.ledger.state().transactions.snapshot().1.iter().all(|it| it.id != id);
         (verdict != Verdict::Pending && is_told).then_some(())
     })
     .await;
@@ -84,11 +86,12 @@ pub(super) async fn settled(source: &Chain, destination: &Chain, id: &str) -> St
     outcome
 }
 
-/// Lets the first `passes` messages through, letters and answers alike, and keeps the rest.
+/// Lets the first `passes` messages through, counting both requests and answers. Later ones are
+/// dropped, and their requests are collected in the result.
 fn stop_after(network: &Network, mut passes: usize) -> Arc<Mutex<Vec<Letter>>> {
     let stopped = Arc::new(Mutex::new(Vec::new()));
     let kept = Arc::clone(&stopped);
-    *network.censor.lock() = Some(Box::new(move |letter: &Letter, _: Option<&Answer>| {
+    *network.filter.lock() = Some(Box::new(move |letter: &Letter, _: Option<&Answer>| {
         let left = passes.checked_sub(1);
         match left {
             Some(left) => passes = left,
@@ -142,8 +145,9 @@ async fn refusal_by_either_chain_leaves_the_event_on_neither() {
     assert_eq!([ordered(&a).await.concat(), ordered(&b).await.concat()], [&[][..], &["taken"]]);
 }
 
-/// The boundaries are: prepared at the source, at the destination, decided at the source, at the
-/// destination. A lone replica comes back from its disk. Of three, the leader is lost for good.
+/// Crashes either chain or both after each phase: prepared at the source, prepared at the
+/// destination, decided at the source, and decided at the destination. A lone replica restarts from
+/// its disk. With three replicas, the leader stays down until the transaction is finished.
 async fn kill_at_every_boundary(replicas: usize) {
     let (network, mut both) = chains(replicas).await;
     for (there, expected) in
@@ -161,7 +165,7 @@ async fn kill_at_every_boundary(replicas: usize) {
                     both[side].swap(leader, replicas - 1);
                     both[side][replicas - 1].crash();
                 }
-                *network.censor.lock() = None;
+                *network.filter.lock() = None;
                 let revive = || join_all(victims.iter().map(|side| both[*side][replicas - 1].up()));
                 if replicas == 1 {
                     revive().await;
@@ -200,7 +204,7 @@ async fn commit_stays_in_doubt_past_any_timeout_and_no_later_rule_or_event_can_u
     assert_eq!(standing(&a, "t").await, Some(Standing::InDoubt));
     assert_eq!(standing(&b, "t").await, Some(Standing::Prepared));
     assert!(ordered(&b).await.is_empty());
-    *network.censor.lock() = None;
+    *network.filter.lock() = None;
     assert_eq!(settled(&a, &b, "t").await, Standing::Committed);
 }
 
@@ -213,14 +217,14 @@ async fn commit_that_the_destination_has_no_record_of_is_never_rolled_back() {
     b.crash();
     b.begin_anew();
     b.up().await;
-    *network.censor.lock() = None;
+    *network.filter.lock() = None;
     sleep(Duration::from_secs(40)).await;
     assert_eq!(standing(&a.chain(), "t").await, Some(Standing::InDoubt));
 }
 
 #[tokio::test(start_paused = true)]
 async fn silence_rolls_back_and_leaves_a_tombstone_that_no_late_letter_moves() {
-    // The prepare is lost, or its answer.
+    // Either the prepare request or its answer is lost.
     for passes in [0, 1] {
         let (network, a, mut b) = pair().await;
         let (a, stopped) = (a.chain(), stop_after(&network, passes));
@@ -232,7 +236,7 @@ async fn silence_rolls_back_and_leaves_a_tombstone_that_no_late_letter_moves() {
 
         let outcome = a.crossing("t", PATIENCE).await.unwrap().unwrap().standing;
         assert_eq!(outcome, rolled_back("b did not prepare in time: no answer"));
-        *network.censor.lock() = None;
+        *network.filter.lock() = None;
         assert_eq!(settled(&a, &b.chain(), "t").await, outcome);
         let b = b.restart().await;
         let decision = Some(Decision { commit: true, reason: String::new() });
@@ -270,7 +274,7 @@ async fn lockdown_takes_no_new_transaction_and_delays_the_block_of_a_prepared_on
     a.cross(offer("before", "sent", "received")).await;
     first_of(&stopped).await;
     b.set_lockdown(true).await.unwrap();
-    *network.censor.lock() = None;
+    *network.filter.lock() = None;
     a.cross(offer("during", "sent", "received")).await;
     let refused = rolled_back("b did not prepare in time: it is locked down");
     assert_eq!(a.crossing("during", PATIENCE).await.unwrap().unwrap().standing, refused);
@@ -298,7 +302,8 @@ async fn unfinished_transactions_are_limited_in_bytes_and_keep_no_other_event_ou
 #[tokio::test(start_paused = true)]
 async fn administrator_settles_on_record_what_a_dead_peer_leaves_unfinished() {
     let by_hand = rolled_back("an administrator rolled it back");
-    // After two messages the source has decided to commit. After one it gives up waiting.
+    // After two messages the source has decided to commit. After only one, it times out and rolls
+    // back.
     for (passes, settlement, action, outcome) in [
         (2, Settlement::Commit, "commit", Standing::Committed),
         (1, Settlement::Rollback, "rollback", by_hand),

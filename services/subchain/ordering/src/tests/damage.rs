@@ -1,4 +1,4 @@
-//! Files that are deleted, cut short or changed.
+//! Tests with files that are deleted, truncated or corrupted.
 
 use std::{
     path::{Path, PathBuf},
@@ -27,7 +27,7 @@ pub(super) enum Harm {
 impl Harm {
     pub(super) const ALL: [Self; 3] = [Self::Delete, Self::Cut, Self::Flip];
 
-    /// `place` says where in the file, from 0 up to 1.
+    /// Damages the file at `path`. `place` is the position in the file, as a fraction from 0 to 1.
     pub(super) fn strike(self, disk: &MemoryDisk, path: &Path, place: f64) {
         let at = |file: &[u8]| (file.len() as f64 * place) as usize;
         match self {
@@ -41,7 +41,8 @@ impl Harm {
     }
 }
 
-/// Stopped replicas whose blocks and rejections each fill several segments, and their blocks.
+/// Returns stopped replicas whose blocks and rejections each span several segments, and the blocks
+/// that they hold.
 async fn with_history(count: usize, managed: bool) -> (Vec<Node>, Vec<Block>) {
     let mut nodes = nodes(count, managed);
     if managed {
@@ -61,7 +62,8 @@ async fn with_history(count: usize, managed: bool) -> (Vec<Node>, Vec<Block>) {
             verdict(&chains[0], &format!("{id}-{round}")).await;
         }
         agreed(&nodes).await;
-        // The sweep of rejections takes a snapshot, so the journal no longer has these records.
+        // The purge that follows a rejection takes a snapshot, after which the journal can no
+        // longer recreate these records.
         sleep(Duration::from_secs(6)).await;
         if round == 2 {
             accept(&chains[0], &["late"]).await;
@@ -85,8 +87,8 @@ fn segment(node: &Node, store: &str, place: usize) -> PathBuf {
     node.disk.files(format!("/chain/{store}")).into_keys().nth(place).unwrap()
 }
 
-/// Whether the replica is in service, and its own files hold the whole history. It fails the test
-/// if they give any other answer.
+/// Returns `Some` if the replica is ready and its own files hold the whole history. A failed read
+/// gives `None`, and a wrong answer fails the test.
 async fn is_whole(chain: &Chain, expected: &[Block]) -> Option<()> {
     for (number, expected) in (0..).zip(expected) {
         assert_eq!(chain.block(BlockNumber(number)).await.ok()?.as_ref(), Some(expected));
@@ -106,7 +108,8 @@ fn has_set_aside(node: &Node) -> bool {
     node.disk.files("/").keys().any(|path| path.extension().is_some_and(|it| it == "damaged"))
 }
 
-/// Each file of the first node with each harm, at places that vary.
+/// Returns every combination of a file of the first node and a kind of damage, at varying
+/// positions.
 fn cases(nodes: &[Node]) -> Vec<(PathBuf, Harm, f64)> {
     let files = nodes[0].disk.files("/").into_keys();
     let all = files.flat_map(|path| Harm::ALL.map(|harm| (path.clone(), harm)));
@@ -126,10 +129,10 @@ async fn one_replica_of_three_ends_equal_whichever_file_is_harmed() {
         harm.strike(&nodes[0].disk, &path, place);
         let chains = join_all(nodes.iter().map(|node| async { node.start().await.unwrap() })).await;
         becomes_whole(&chains[0], &expected).await;
-        // It counts towards a majority again.
+        // The repaired replica must count towards a majority again.
         nodes[1].crash();
-        assert_eq!(insist(&chains[0], "good-0").await, Duplicate);
-        insist(&chains[0], "new").await;
+        assert_eq!(retry_until_acknowledged(&chains[0], "good-0").await, Duplicate);
+        retry_until_acknowledged(&chains[0], "new").await;
         assert!(!has_set_aside(&nodes[0]));
         nodes.iter_mut().for_each(Node::crash);
     }
@@ -143,7 +146,7 @@ async fn only_replica_ends_equal_or_names_the_file_and_the_remedy() {
         node.disk = disk.snapshot();
         harm.strike(&node.disk, &path, place);
         let chain = node.start().await.unwrap();
-        // A damaged index shows when it is used, and is then rebuilt.
+        // A damaged index is noticed when it is read, and is then rebuilt.
         for _ in 0..2 {
             is_whole(&chain, &expected).await;
             sleep(Duration::from_secs(2)).await;
@@ -171,7 +174,7 @@ async fn leader_mends_an_old_block_that_a_follower_needs() {
     Harm::Flip.strike(&nodes[0].disk, &segment(&nodes[0], "blocks", 0), 0.9);
     Harm::Delete.strike(&nodes[0].disk, &segment(&nodes[0], "rejections", 1), 0.0);
     becomes_whole(&nodes[2].up().await, &expected).await;
-    assert_eq!((nodes[0].meters.mended.get(), nodes[0].chain().status().leader_id), (2, leader));
+    assert_eq!((nodes[0].meters.repairs.get(), nodes[0].chain().status().leader_id), (2, leader));
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,12 +185,48 @@ async fn check_mends_what_nobody_reads_even_if_every_replica_has_other_damage() 
     for (node, (segment_place, place)) in nodes.iter().zip([(1, 0.2), (1, 0.8), (2, 0.5)]) {
         Harm::Flip.strike(&node.disk, &segment(node, "blocks", segment_place), place);
     }
-    // Time jumps, since simulating six hours of heartbeats would take long.
+    // The clock skips ahead, because simulating six hours of heartbeats would be slow.
     tokio::time::advance(Duration::from_secs(6 * 3600)).await;
     sleep(A_WHILE).await;
-    assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.meters.mended.get())), [1; 3]);
-    insist(&chains[0], "new").await;
+    assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.meters.repairs.get())), [1; 3]);
+    retry_until_acknowledged(&chains[0], "new").await;
     assert_eq!(agreed(&nodes).await.len(), 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn scrub_repairs_the_index_and_the_journal_of_a_running_replica_that_has_no_peers() {
+    let (mut nodes, expected) = with_history(1, false).await;
+    let (disk, node) = (nodes[0].disk.snapshot(), &mut nodes[0]);
+    let files = [".run", ".log", "snapshot", "bounds", "replica", "volume"];
+    let flipped = files.map(|name| (name, Harm::Flip));
+    for (name, harm) in flipped.into_iter().chain(files[2..].iter().map(|it| (*it, Harm::Delete))) {
+        node.disk = disk.snapshot();
+        // No snapshot is due, so nothing but the scrub replaces a file.
+        node.config.journal = Default::default();
+        let chain = node.up().await;
+        sleep(A_WHILE).await;
+        if name == ".log" {
+            accept(&chain, &["journaled"]).await;
+            sleep(A_WHILE).await;
+        }
+        let directory = if name == ".run" { "/chain/index" } else { "/chain/journal" };
+        let mut paths = node.disk.files(directory).into_keys();
+        let path = paths.rfind(|path| path.to_str().unwrap().ends_with(name)).unwrap();
+        harm.strike(&node.disk, &path, if name == ".log" { 0.5 } else { 0.7 });
+        let damaged = node.disk.files(directory).remove(&path);
+
+        tokio::time::advance(Duration::from_secs(6 * 3600)).await;
+        sleep(A_WHILE).await;
+        if name == ".run" {
+            // The rebuilt index no longer needs the file, and deletes it at its next checkpoint.
+            chain.replica().unwrap().ledger.archive.sync().unwrap();
+        }
+        assert_ne!(node.disk.files(directory).remove(&path), damaged, "{name} {harm:?}");
+        assert!(chain.is_ready() && !chain.is_damaged(), "{name}: {}", chain.status().reason);
+        node.kill();
+        becomes_whole(&node.up().await, &expected).await;
+        node.crash();
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -214,7 +253,7 @@ async fn damaged_replica_touches_nothing_until_the_others_have_a_majority_withou
     for managed in [false, true] {
         let (mut nodes, expected) = with_history(3, managed).await;
         up(&nodes[..2]).await;
-        insist(&nodes[0].chain(), "precious").await;
+        retry_until_acknowledged(&nodes[0].chain(), "precious").await;
         nodes[..2].iter_mut().for_each(Node::kill);
         Harm::Flip.strike(&nodes[0].disk, "/chain/journal/snapshot".as_ref(), 0.5);
         let kept = nodes[0].disk.inode(&segment(&nodes[0], "blocks", 0)).unwrap();

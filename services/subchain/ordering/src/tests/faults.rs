@@ -1,4 +1,4 @@
-//! One replica on a disk that misbehaves.
+//! Tests of a single replica on a disk that fails, fills up or loses data.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -28,7 +28,7 @@ use crate::{
 
 const JOURNAL: Format = Format { name: "journal", magic: *b"SLVGJRNL", version: FORMAT_LEVEL };
 
-/// A replica that has ordered `count` events and taken snapshots all along.
+/// Returns a replica that has ordered `count` events, with frequent snapshots.
 async fn with_history(count: usize) -> (Node, Chain, Vec<String>) {
     let mut node = Node::default();
     node.keep_little_journal();
@@ -43,7 +43,8 @@ async fn with_history(count: usize) -> (Node, Chain, Vec<String>) {
     (node, chain, ids)
 }
 
-/// Starts a replica that must stay in maintenance and change none of `files`. Returns its reason.
+/// Starts a replica that must stay in maintenance and must not change the files under `files`.
+/// Returns the reason in its status.
 async fn refusal(node: &Node, files: &str) -> String {
     let before = node.disk.files(files);
     let chain = node.start().await.unwrap();
@@ -84,7 +85,8 @@ async fn no_answer_precedes_the_sync_not_even_to_a_copy() {
     let first = submit(chain.clone());
     node.sync_after(begun).await;
     let copy = submit(chain.clone());
-    // Reads go on meanwhile. One that is done at once does not yield, and the copy needs its turns.
+    // Reads must work during the sync. A read that completes at once does not yield, so the
+    // explicit yield lets the second submission run.
     for _ in 0..20 {
         tokio::task::yield_now().await;
         assert!(chain.block(BlockNumber(1)).await.unwrap().is_some());
@@ -109,7 +111,7 @@ async fn recovered_events_are_in_blocks_before_the_chain_is_active() {
     gate.open();
     chain.ready().await;
     assert_eq!((chain.figures().unsealed, chain.figures().entries), (0, 4));
-    // Replaying the seal over blocks that are there already stores nothing twice.
+    // Replaying the seal must not store its blocks a second time.
     chain.shutdown().await;
     assert_eq!(ordered(&node.up().await).await, [["a", "b"]]);
 }
@@ -136,7 +138,7 @@ async fn torn_or_zeroed_tail_is_dropped_and_the_chain_starts() {
 
 #[tokio::test(start_paused = true)]
 async fn damaged_frame_or_length_keeps_the_chain_in_maintenance_and_names_the_offset() {
-    // The first frame's length, and its body.
+    // The two offsets are in the first frame's length and in its body.
     for byte in [17, 42] {
         let mut node = Node::default();
         accept(&node.up().await, &["a"]).await;
@@ -205,7 +207,7 @@ async fn failed_sync_stops_writes_until_recovery_and_the_retried_event_appears_o
     assert_eq!(chain.submit(entry("next")).await, Unavailable);
     eventually("the error", async || (chain.phase() == Phase::Error).then_some(())).await;
     assert!(chain.status().reason.contains("cannot sync"));
-    assert_eq!(insist(&chain, "doubtful").await, Duplicate);
+    assert_eq!(retry_until_acknowledged(&chain, "doubtful").await, Duplicate);
     assert_eq!(ordered(&node.restart().await).await, [["doubtful"]]);
 }
 
@@ -242,7 +244,7 @@ async fn full_disk_refuses_writes_and_loses_nothing_wherever_it_strikes() {
         if free % 2 == 0 {
             chain = node.restart().await;
         }
-        insist(&chain, &ids[acknowledged]).await;
+        retry_until_acknowledged(&chain, &ids[acknowledged]).await;
         let mut ordered = ordered(&chain).await.concat();
         ordered.retain(|id| id != "refused");
         assert_eq!(ordered, ids[..=acknowledged], "{free} bytes free");
@@ -254,7 +256,7 @@ async fn start_on_a_full_disk_says_so_and_goes_on_once_there_is_room() {
     let (mut node, _, ids) = with_history(5).await;
     for free in (0..120).step_by(12) {
         node.crash();
-        // So that the start has an index to write as well.
+        // Damaging the index gives the start something more to write.
         node.disk.damage("/chain/index/manifest", Vec::clear);
         node.disk.set_free_bytes(Some(free));
         let chain = node.start().await.unwrap();
@@ -300,7 +302,7 @@ async fn index_is_rebuilt_when_deleted_or_damaged() {
         }
         let chain = node.up().await;
         for id in ids.iter().map(String::as_str).chain(["bad"]) {
-            assert_eq!(insist(&chain, id).await, Duplicate, "{harm}");
+            assert_eq!(retry_until_acknowledged(&chain, id).await, Duplicate, "{harm}");
         }
         assert_eq!(chain.trace("parcel", None, 99).await.unwrap().len(), ids.len());
     }
@@ -332,7 +334,7 @@ async fn lost_journal_founds_no_fork_on_top_of_old_blocks() {
 async fn journal_that_has_lost_a_file_acknowledges_nothing_that_it_cannot_order() {
     for lost in ["snapshot", "bounds", ".log"] {
         let (mut node, chain, mut ids) = with_history(20).await;
-        // The last blocks come after the last snapshot, and reach the disk.
+        // The last blocks are written after the last snapshot, and survive the crash.
         chain.shutdown().await;
         node.config.journal.snapshot_bytes = u32::MAX;
         let chain = node.up().await;

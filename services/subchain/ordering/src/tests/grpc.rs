@@ -1,4 +1,4 @@
-//! Hosts on the real disk, over loopback.
+//! Tests of hosts on the real disk, through gRPC on loopback.
 
 use std::{fs, path::Path};
 
@@ -27,7 +27,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::Code;
 
-use super::rig::{IDENTITY, entry, insist, ordered};
+use super::rig::{IDENTITY, entry, ordered, retry_until_acknowledged};
 use crate::{Chain, ENVELOPE_BYTES_MAX, Error, Hooks, Host, Phase};
 
 struct Served {
@@ -74,7 +74,7 @@ fn write(id: &str, namespace: &str, value: impl Into<Bytes>) -> Envelope {
 async fn broadcast_answers_each_envelope_in_order_and_guards_config_and_events() {
     let data = tempfile::tempdir().unwrap();
     let served = ready(data.path()).await;
-    insist(&served.chain, "event").await;
+    retry_until_acknowledged(&served.chain, "event").await;
     let policy = |id, namespace| {
         transaction(id, selvage_identity::create_namespace(namespace, "policy".into(), 0))
     };
@@ -116,7 +116,7 @@ async fn deliver_sends_stored_blocks_then_new_ones_and_ends_on_shutdown() {
             served.chain.block(BlockNumber(number)).await.unwrap()
         );
     }
-    insist(&served.chain, "a").await;
+    retry_until_acknowledged(&served.chain, "a").await;
     assert_eq!(block::entries(&live.try_next().await.unwrap().unwrap()), [entry("a")]);
 
     let headers: Vec<_> =
@@ -137,7 +137,7 @@ async fn host_reopens_its_chains_and_a_damaged_one_leaves_the_others_serving() {
     for name in ["main_chain", "Main-Chain", &"x".repeat(64)] {
         let (chain, new) = served.host.create(name).await.unwrap();
         assert!(new && !served.host.create(name).await.unwrap().1);
-        insist(&chain, "a").await;
+        retry_until_acknowledged(&chain, "a").await;
     }
     for name in ["", "..", "a/b", &"x".repeat(65)] {
         assert!(matches!(served.host.create(name).await, Err(Error::Name(_))));
@@ -154,6 +154,30 @@ async fn host_reopens_its_chains_and_a_damaged_one_leaves_the_others_serving() {
     assert_eq!(ordered(&chain).await, [["a"]]);
     let mut delivered = Request::new(chain.identity().channel_id(), 0..=0).ask_orderer(channel);
     assert_eq!(&delivered.try_next().await.unwrap().unwrap().block, chain.identity().genesis());
+}
+
+#[tokio::test]
+async fn chain_that_is_founded_on_a_full_disk_is_unavailable_until_there_is_space() {
+    // With more space, the founding fails at a later file.
+    for pages in [0, 8, 10, 12] {
+        let disk = selvage_testkit::SmallDisk::new(4);
+        disk.fill();
+        disk.free_some(pages * 4096);
+        let data = disk.path().join("data");
+        let Served { host, chain, .. } = serve(config(&data)).await;
+        host.open_stored().await.unwrap();
+        assert_eq!(chain.submit(entry("a")).await, crate::Admission::Unavailable);
+        assert_eq!(chain.phase(), Phase::Error);
+        assert!(chain.status().reason.contains("No space left"), "{}", chain.status().reason);
+
+        disk.free();
+        retry_until_acknowledged(&chain, "a").await;
+        host.shutdown().await;
+        let restarted = ready(&data).await;
+        assert_eq!(restarted.chain.identity().genesis(), chain.identity().genesis());
+        assert_eq!(ordered(&restarted.chain).await, [["a"]]);
+        restarted.host.shutdown().await;
+    }
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Upgrading a chain from one format level to the next.
+//! Tests of upgrading a chain from one format level to the next.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ fn journal(node: &Node, version: u32) -> storage::Result<Log> {
     Log::open(&Directory::new(node.disk.clone(), "/chain/journal"), format)
 }
 
-/// Started replicas that know only level 1, of which the first has founded a chain.
+/// Starts replicas that support only level 1, and makes the first found a chain.
 async fn of_level_1(count: usize) -> Vec<Node> {
     let mut nodes = nodes(count, true);
     nodes.iter_mut().for_each(|node| node.known_format_level = 1);
@@ -49,7 +49,7 @@ async fn level_rises_once_every_member_knows_it_and_takes_the_text_out_of_reject
     for node in &mut nodes[..2] {
         upgrade(node).await;
     }
-    // A member that is away has not reported anything.
+    // A member that is down cannot report its level, so the chain's level must not rise.
     nodes[2].crash();
     sleep(Duration::from_secs(10)).await;
     let refusal = nodes[0].chain().require_format_level(2).await.unwrap_err();

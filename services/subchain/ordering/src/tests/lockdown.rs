@@ -1,3 +1,5 @@
+//! Tests of lockdown, and of journal entries that must have no effect.
+
 use std::time::Duration;
 
 use selvage_ledger::TxId;

@@ -1,4 +1,4 @@
-//! Whose an id is, and what is kept of a rejected event.
+//! Tests of which party an id belongs to, and of what is kept of a rejected event.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,19 +19,20 @@ fn no_secrets(candidate: &Candidate) -> Result<(), String> {
     if has_one { Err("no personal data".into()) } else { Ok(()) }
 }
 
-/// A key, written as `name` or as `name@organisation`.
+/// Returns the owner of an API key, which is written as `name` or as `name@organisation`.
 fn owner(key: &str) -> Owner {
     let (name, organisation) = key.split_once('@').map_or((key, None), |(n, o)| (n, Some(o)));
     Owner { name: Some(name.into()), organisation: organisation.map(Into::into) }
 }
 
-fn sent_by(key: &str, id: &str, content: &str) -> Bytes {
+pub(super) fn sent_by(key: &str, id: &str, content: &str) -> Bytes {
     let Owner { name, organisation } = owner(key);
     let json = json!({"submitted_by": name, "organisation": organisation, "details": content});
     let event = event(id, "parcel", content);
     wrap(&selvage_event::Event { json: json.to_string().into(), ..event })
 }
 
+/// Returns the verdict on `id` that the holder of `key` is shown.
 async fn told(chain: &Chain, key: &str, sees_only_own: bool, id: &str) -> Option<Verdict> {
     let chain = chain.clone().for_asker(Asker { owner: owner(key), sees_only_own });
     let one = chain.wait(TxId(id), PATIENCE).await.unwrap().map(|found| found.verdict);
@@ -93,7 +94,7 @@ async fn text_of_a_rejected_event_soon_leaves_every_replica_of_a_quiet_chain() {
     assert_eq!(chain.submit(sent_by("erp", "id", SECRET)).await, Accepted);
     agreed(&nodes).await;
     assert!(nodes.iter().all(|node| node.holds(SECRET)));
-    // One of them misses its turn.
+    // This replica restarts before its purge, and must purge after the restart.
     nodes[2].restart().await;
     sleep(Duration::from_secs(7)).await;
     assert!(!nodes.iter().any(|node| node.holds(SECRET)));

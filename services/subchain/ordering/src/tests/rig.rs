@@ -1,4 +1,4 @@
-//! Replicas that can crash, and a network that can part.
+//! The test fixture: replicas that can crash, on an in-memory network that can be partitioned.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use selvage_config::Ordering;
+use selvage_core::id_of;
 use selvage_event::{Event, Expected};
 use selvage_identity::ChainIdentity;
 use selvage_ledger::{BlockNumber, Height, TxId, block};
@@ -32,13 +33,11 @@ use tonic::Status;
 
 use crate::{
     Admission, Candidate, Chain, Draft, Error, FORMAT_LEVEL, Finalizer, Hooks, Verdict,
-    archive::id_of,
     clock::{Clock, Reading},
-    cross::Courier,
     founding,
     meters::Meters,
-    raft::Transport,
     setup::Setup,
+    transport::{CrossChainTransport, Transport},
 };
 
 pub(super) static IDENTITY: LazyLock<ChainIdentity> =
@@ -47,7 +46,8 @@ pub(super) static IDENTITY: LazyLock<ChainIdentity> =
 /// The wall clock at the start of a test, in seconds.
 pub(super) const EPOCH: u64 = 1_800_000_000;
 
-/// An event about `entity`. Its `content` decides whether another with its id is a retry.
+/// Returns an event about `entity`. Another event with the same id is a retry if it has the same
+/// `content`.
 pub(super) fn event(id: &str, entity: &str, content: &str) -> Event {
     Event {
         id: id.into(),
@@ -64,12 +64,12 @@ pub(super) fn wrap(event: &Event) -> Bytes {
     event.wrap("test", "events", |_| Endorsements::default())
 }
 
-/// The envelope of an ordinary event.
+/// Returns the envelope of an ordinary event.
 pub(super) fn entry(id: &str) -> Bytes {
     wrap(&event(id, "parcel", "{}"))
 }
 
-/// The ids `prefix-0` and on.
+/// Returns `count` ids: `prefix-0`, `prefix-1` and so on.
 pub(super) fn ids(prefix: &str, count: usize) -> Vec<String> {
     (0..count).map(|number| format!("{prefix}-{number}")).collect()
 }
@@ -80,8 +80,8 @@ pub(super) async fn accept(chain: &Chain, ids: &[impl AsRef<str>]) {
     assert_eq!(chain.submit_all(submissions).await, vec![Admission::Accepted; ids.len()]);
 }
 
-/// Submits an event until it is acknowledged, as a careful client does.
-pub(super) async fn insist(chain: &Chain, id: &str) -> Admission {
+/// Retries an event until it is acknowledged.
+pub(super) async fn retry_until_acknowledged(chain: &Chain, id: &str) -> Admission {
     let acknowledged = |it: &_| matches!(it, Admission::Accepted | Admission::Duplicate);
     eventually("an acknowledgement", async || {
         Some(chain.submit(entry(id)).await).filter(acknowledged)
@@ -97,10 +97,10 @@ pub(super) fn at(block: u64, index: u32) -> Verdict {
     Verdict::Ordered(Height::new(BlockNumber(block), index))
 }
 
-/// Every block, once nothing is unsealed.
+/// Waits until nothing is unsealed, and returns every block.
 pub(super) async fn blocks(chain: &Chain) -> Vec<Block> {
     eventually("every verdict", async || {
-        chain.replica().ok()?.catch_up(chain.patience()).await.ok()?;
+        chain.replica().ok()?.catch_up(chain.leader_timeout()).await.ok()?;
         (chain.figures().unsealed == 0).then_some(())
     })
     .await;
@@ -111,7 +111,7 @@ pub(super) async fn blocks(chain: &Chain) -> Vec<Block> {
     blocks
 }
 
-/// The ids in each block after the two that every chain starts with.
+/// Returns the ids in each block, except for the two blocks that every chain starts with.
 pub(super) async fn ordered(chain: &Chain) -> Vec<Vec<String>> {
     let ids = |block| block::entries(block).iter().map(|entry| id_of(entry).into()).collect();
     blocks(chain).await[2..].iter().map(ids).collect()
@@ -122,7 +122,7 @@ pub(super) fn no_bad_ids(candidate: &Candidate) -> Result<(), String> {
     if candidate.id.starts_with("bad") { Err("a bad id".into()) } else { Ok(()) }
 }
 
-/// A finalizer that fails until it is opened, so that what is accepted stays unsealed.
+/// A finalizer that fails until it is opened, so that accepted envelopes stay unsealed.
 #[derive(Default)]
 pub(super) struct Gate(AtomicBool);
 
@@ -142,14 +142,14 @@ impl Finalizer for Gate {
 pub(super) struct Network {
     listeners: Mutex<HashMap<String, Chain>>,
     cut_off: Mutex<BTreeSet<String>>,
-    /// The pairs of addresses between which nothing passes.
+    /// The pairs of addresses that cannot reach each other.
     severed: Mutex<BTreeSet<BTreeSet<String>>>,
-    /// Asked about each letter between chains, and again about its answer, whether it gets through.
-    pub(super) censor: Mutex<Option<Censor>>,
+    /// Decides whether each cross-chain message gets through. It is called again for the answer.
+    pub(super) filter: Mutex<Option<Filter>>,
     letters: AtomicUsize,
 }
 
-pub(super) type Censor = Box<dyn FnMut(&Letter, Option<&Answer>) -> bool + Send>;
+pub(super) type Filter = Box<dyn FnMut(&Letter, Option<&Answer>) -> bool + Send>;
 
 /// One process's end of the network.
 struct Link {
@@ -175,8 +175,8 @@ impl Transport for Link {
     }
 }
 
-/// Every chain on a network is a peer of every other. Letters go to its replicas in turn.
-impl Courier for Link {
+/// Every chain on the network is a peer of every other. Messages go to a chain's replicas in turn.
+impl CrossChainTransport for Link {
     fn knows(&self, _: &str) -> bool {
         true
     }
@@ -189,7 +189,7 @@ impl Courier for Link {
         let address = replicas.into_iter().nth(turn).unwrap_or_default();
         let deliver = move |callee: Chain| async move {
             let passes = |answer: Option<&Answer>| {
-                self.network.censor.lock().as_mut().is_none_or(|censor| censor(&letter, answer))
+                self.network.filter.lock().as_mut().is_none_or(|filter| filter(&letter, answer))
             };
             passes(None).then_some(())?;
             let answer = callee.receive(letter.clone()).await;
@@ -225,7 +225,7 @@ impl Link {
                 None => None,
             }
         };
-        // What is lost is lost in silence, as when a machine loses power.
+        // A lost call gets no error before its timeout, as when a machine loses power.
         let deadline = Instant::now() + timeout;
         if let Ok(Some(answer)) = tokio::time::timeout_at(deadline, exchange).await {
             return answer;
@@ -235,16 +235,17 @@ impl Link {
     }
 }
 
-/// A machine with a volume.
+/// A simulated machine with a volume, on which a replica can be started.
 pub(super) struct Node {
     pub(super) address: String,
     pub(super) disk: MemoryDisk,
     pub(super) config: Ordering,
     pub(super) hooks: Hooks,
     pub(super) meters: Meters,
-    /// The time, in seconds. It stands still unless a test sets it.
+    /// The true time, in seconds. It stands still unless a test changes it.
     pub(super) clock: Arc<AtomicU64>,
-    /// How many seconds the wall clock is ahead of that. The monotonic clock never is.
+    /// How many seconds the wall clock is ahead of the true time. The monotonic clock is always
+    /// right.
     pub(super) clock_error: Arc<AtomicI64>,
     pub(super) known_format_level: u32,
     link: Arc<Link>,
@@ -281,7 +282,7 @@ impl Node {
         gate
     }
 
-    /// Makes it take snapshots and drop journal all the time.
+    /// Configures the node to take snapshots and purge its journal very often.
     pub(super) fn keep_little_journal(&mut self) {
         (self.config.journal.snapshot_bytes, self.config.journal.kept_entries) = (2000, 2);
     }
@@ -300,24 +301,25 @@ impl Node {
             cluster_key: "key".into(),
             hooks: self.hooks.clone(),
             directory: Directory::new(self.disk.clone(), "/chain"),
+            pending_founding: Default::default(),
             clock: Clock::new(read),
             next_id: NEXT_ID.fetch_add(1, SeqCst).into(),
-            heard_members: Default::default(),
+            reported_members: Default::default(),
             election_doublings: Default::default(),
             known_format_level: self.known_format_level,
             transport: self.link.clone(),
-            courier: self.link.clone(),
+            cross_transport: self.link.clone(),
             meters: self.meters.clone(),
         }
     }
 
-    /// Does what `selvage chain init` does, if it is a chain's first peer and has never started.
+    /// Founds the chain as `selvage chain init` does, if this node is the first peer and has never
+    /// started.
     pub(super) fn found_if_first(&self) {
         let (setup, cluster) = (self.setup(), &self.config.cluster);
         let is_first = cluster.peers.first().is_none_or(|first| first.to_string() == self.address);
         if !self.has_started.swap(true, SeqCst) && is_first && !cluster.managed {
-            founding::found(&setup.directory, IDENTITY.genesis(), setup.fresh_id(), &self.address)
-                .unwrap();
+            founding::found(&setup.directory, &IDENTITY, setup.fresh_id(), &self.address).unwrap();
         }
     }
 
@@ -328,7 +330,7 @@ impl Node {
         Ok(chain)
     }
 
-    /// Starts it, and waits until it is in service.
+    /// Starts the replica, and waits until it is ready.
     pub(super) async fn up(&self) -> Chain {
         let chain = self.start().await.unwrap();
         within("the chain to be ready", chain.ready()).await;
@@ -339,22 +341,22 @@ impl Node {
         self.link.network.listeners.lock()[&self.address].clone()
     }
 
-    /// Gives it an empty volume, on which its next start founds another chain.
+    /// Gives the node an empty volume, on which its next start founds a new chain.
     pub(super) fn begin_anew(&mut self) {
         (self.disk, self.has_started) = Default::default();
     }
 
-    /// Ends its process as `kill -9` does.
+    /// Ends the process as `kill -9` does. Unsynced writes survive.
     pub(super) fn kill(&mut self) {
         self.crash_keeping(|| true);
     }
 
-    /// Cuts its power.
+    /// Cuts the power. Unsynced writes are lost.
     pub(super) fn crash(&mut self) {
         self.crash_keeping(|| false);
     }
 
-    /// Cuts its power, and lets `keep` choose among the unsynced sectors.
+    /// Cuts the power, and calls `keep` to decide whether each unsynced sector survives.
     pub(super) fn crash_keeping(&mut self, keep: impl FnMut() -> bool) {
         self.link.alive.store(false, SeqCst);
         self.link.network.listeners.lock().remove(&self.address);
@@ -384,23 +386,24 @@ impl Node {
             .insert([self.address.clone(), other.address.clone()].into());
     }
 
-    /// The journal's segments, oldest first.
+    /// Returns the path and the bytes of each journal segment, oldest first.
     pub(super) fn journal(&self) -> Vec<(std::path::PathBuf, Vec<u8>)> {
         let files = self.disk.files("/chain/journal").into_iter();
         files.filter(|(path, _)| path.extension().is_some_and(|it| it == "log")).collect()
     }
 
-    /// How often `text` occurs in the journal's segments.
+    /// Returns how often `text` occurs in the journal's segments.
     pub(super) fn journaled(&self, text: &str) -> usize {
         self.journal().iter().map(|(_, bytes)| occurrences(bytes, text)).sum()
     }
 
-    /// Whether any of its files holds `text`.
+    /// Returns whether any of the node's files contains `text`.
     pub(super) fn holds(&self, text: &str) -> bool {
         self.disk.files("/").values().any(|bytes| occurrences(bytes, text) > 0)
     }
 
-    /// Waits until more than `begun` syncs have begun. The clock stands still while one is held.
+    /// Waits until more than `begun` syncs have started. It polls, because the paused clock stands
+    /// still while a sync is held.
     pub(super) async fn sync_after(&self, begun: u64) {
         while self.disk.syncs() == begun {
             tokio::task::yield_now().await;

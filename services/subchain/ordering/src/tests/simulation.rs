@@ -1,12 +1,13 @@
-//! The real journal, Raft, sealing and cross-chain commits, on disks, a network and clocks that a
-//! seed makes fail.
+//! A randomised simulation. It runs the real journal, Raft, sealing and cross-chain commits, and
+//! injects faults into their disks, network and clocks.
 //!
-//! A seed fixes the cluster, the clients' requests and the faults. It does not fix how threads
-//! interleave or what Raft draws for its timeouts, so a failure may take several runs to return.
+//! A seed determines the cluster, the clients' requests and the faults. It does not determine
+//! thread scheduling or Raft's random timeouts, so a failure may take several runs to reproduce.
 
 mod clients;
 mod crossings;
 mod history;
+mod life;
 mod machine;
 mod network;
 mod world;
@@ -17,9 +18,11 @@ use parking_lot::Mutex;
 use selvage_testkit::seeds;
 use tokio::runtime;
 
-use self::{history::Violation, machine::Syncs, world::World};
-
-type Rng = rand::rngs::Xoshiro256PlusPlus;
+use self::{
+    history::Violation,
+    machine::Syncs,
+    world::{Trial, World},
+};
 
 #[test]
 fn no_seed_loses_doubles_or_forks_anything_and_progress_resumes() {
@@ -40,7 +43,8 @@ fn no_seed_loses_doubles_or_forks_anything_and_progress_resumes() {
 
 #[test]
 fn journal_that_acknowledges_without_a_sync_is_caught() {
-    // With more replicas or segments it mostly shows as damage, which stops a replica.
+    // With more replicas or segments, a missing sync mostly shows up as damage that stops a
+    // replica, and not as a lost event.
     let mut plain = (0..1000).filter(|seed| World::new(*seed, Syncs::Skipped).is_plain());
     assert!(plain.any(|seed| {
         let verdict = Trial::run(seed, Syncs::Skipped).verdict;
@@ -49,17 +53,8 @@ fn journal_that_acknowledges_without_a_sync_is_caught() {
     }));
 }
 
-/// What became of one seed.
-struct Trial {
-    verdict: Result<(), Violation>,
-    /// The cluster, and each fault with its time.
-    story: Vec<String>,
-    /// How often each fault and each answer occurred.
-    tally: BTreeMap<String, usize>,
-}
-
-/// The first panic on the threads of each name. Raft and the supervisor outlive one here, but it
-/// ends a release build.
+/// The first panic on the threads of each name. In a test, Raft and the supervisor survive a panic,
+/// but it would abort a release build.
 static PANICS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 impl Trial {

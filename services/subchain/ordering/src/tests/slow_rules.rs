@@ -1,4 +1,5 @@
-//! Rules that take long. The paused clock stands still while one runs, so these use real time.
+//! Tests of slow rules. They use real time, because the paused clock stands still while a rule
+//! runs.
 
 use std::{
     sync::{

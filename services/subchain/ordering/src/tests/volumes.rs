@@ -1,4 +1,4 @@
-//! Replicas whose volumes are older copies, or have lost the end of their journal.
+//! Tests of replicas whose volumes are older copies, or whose journals are truncated.
 
 use std::{fs, time::Duration};
 
@@ -21,8 +21,9 @@ enum Loss {
     JournalZeroed,
 }
 
-/// Three stopped replicas. The first and the third have acknowledged `precious`, and the third has
-/// lost it. The directory names the third one's volume.
+/// Returns three stopped replicas. The first and the third have acknowledged the event `precious`,
+/// and the third has lost it. The returned directory holds the file with the name of the third
+/// replica's volume.
 async fn after(loss: Loss) -> (Vec<Node>, tempfile::TempDir) {
     let (mut nodes, names) = (nodes(3, false), tempfile::tempdir().unwrap());
     let name = names.path().join("name");
@@ -41,7 +42,7 @@ async fn after(loss: Loss) -> (Vec<Node>, tempfile::TempDir) {
         sleep(Duration::from_secs(1)).await;
     }
     nodes[1].kill();
-    insist(&nodes[0].chain(), "precious").await;
+    retry_until_acknowledged(&nodes[0].chain(), "precious").await;
     nodes.iter_mut().for_each(Node::kill);
     match loss {
         Loss::CopiedFiles => nodes[2].disk = copy,
@@ -56,7 +57,7 @@ async fn after(loss: Loss) -> (Vec<Node>, tempfile::TempDir) {
     (nodes, names)
 }
 
-/// Starts the second and the third, which must wait for the first and say so.
+/// Starts the second and third replicas, and checks that they report waiting for the first.
 async fn start_without_the_first(nodes: &[Node]) -> [Chain; 2] {
     let chains = [nodes[1].start().await.unwrap(), nodes[2].start().await.unwrap()];
     sleep(A_WHILE).await;
@@ -76,14 +77,14 @@ async fn event_survives_a_replica_that_has_lost_it() {
         println!("{loss:?}");
         let (mut nodes, _names) = after(loss).await;
         start_without_the_first(&nodes).await;
-        // The doubt outlasts a restart.
+        // The quarantine survives a restart.
         nodes.iter_mut().for_each(Node::crash);
         let chains = start_without_the_first(&nodes).await;
         nodes[0].up().await;
         within("the others", async { tokio::join!(chains[0].ready(), chains[1].ready()) }).await;
         assert_eq!(agreed(&nodes).await, ["early", "precious"]);
 
-        // It has its vote back, and an ordinary restart keeps that.
+        // The third replica votes again, and an ordinary restart does not change that.
         nodes.iter_mut().for_each(Node::crash);
         accept(&up(&nodes[1..]).await[0], &["later"]).await;
     }
@@ -98,7 +99,7 @@ async fn chain_goes_on_without_a_replica_only_on_record_and_then_shuts_it_out() 
 
     let chains = start_without_the_first(&nodes).await;
     assert_eq!(chains[0].accept_loss("ops").await.unwrap(), ["pod-0:7050"]);
-    insist(&chains[0], "new").await;
+    retry_until_acknowledged(&chains[0], "new").await;
     let recorded = eventually("the record", async || {
         chains[0].trace("SYSTEM", None, 9).await.ok()?.pop().map(|(_, event)| event.json)
     });
@@ -108,7 +109,7 @@ async fn chain_goes_on_without_a_replica_only_on_record_and_then_shuts_it_out() 
     assert_eq!(recorded["details"]["abandoned"][0], "pod-0:7050");
     assert!(chains[1].accept_loss("ops").await.unwrap().is_empty());
 
-    // The first comes back with a journal that would win an election against the second's.
+    // The first replica returns with a journal that would win an election against the second's.
     nodes.iter_mut().for_each(Node::crash);
     let returned = nodes[0].start().await.unwrap();
     let second = nodes[1].start().await.unwrap();
@@ -132,7 +133,7 @@ async fn damaged_replica_that_the_chain_went_on_without_keeps_its_journal() {
         let first = nodes[0].start().await.unwrap();
         let chains = start_without_the_first(&nodes).await;
         chains[0].accept_loss("ops").await.unwrap();
-        insist(&chains[0], "new").await;
+        retry_until_acknowledged(&chains[0], "new").await;
         sleep(A_WHILE).await;
         assert!(!first.is_ready() && nodes[0].journaled("precious") > 0, "{damaged}");
     }
@@ -144,7 +145,7 @@ async fn copy_does_not_make_a_majority_for_a_leader_that_was_deposed() {
     leader_first(&mut nodes);
     let copy = nodes[2].disk.copy();
     nodes[0].set_cut_off(true);
-    insist(&nodes[1].chain(), "precious").await;
+    retry_until_acknowledged(&nodes[1].chain(), "precious").await;
     nodes[1..].iter_mut().for_each(Node::kill);
     nodes[2].disk = copy;
     nodes[0].set_cut_off(false);
@@ -175,7 +176,7 @@ async fn copy_from_before_the_others_joined_does_not_go_on_alone() {
 #[tokio::test(start_paused = true)]
 async fn new_chain_acknowledges_nothing_until_most_of_its_replicas_have_joined() {
     let mut nodes = nodes(3, false);
-    // It answers, and is never let in.
+    // This replica answers probes, but its format level is too low for it to join.
     nodes[1].known_format_level = 1;
     let chain = nodes[0].start().await.unwrap();
     nodes[1].start().await.unwrap();
@@ -191,13 +192,13 @@ async fn copy_that_an_operator_runs_goes_on_alone_only_once_it_is_declared_alone
     node.config.volume_name_path = Some("/no/name/yet".into());
     let chain = node.start().await.unwrap();
     chain.replica().unwrap().found(chain.status().replica_id, &node.address).await.unwrap();
-    insist(&chain, "a").await;
+    retry_until_acknowledged(&chain, "a").await;
     node.kill();
     node.disk = node.disk.copy();
     let chain = node.start().await.unwrap();
     sleep(A_WHILE).await;
     assert!(chain.status().reason.contains("waits for the operator"));
-    chain.replica().unwrap().hear_declared(&[node.address.clone()]);
+    chain.replica().unwrap().record_declaration(&[node.address.clone()]);
     within("the copy", chain.ready()).await;
 }
 
@@ -230,7 +231,7 @@ async fn chain_whose_volumes_have_all_been_moved_starts_by_itself() {
 async fn only_replica_stops_while_its_journal_lacks_synced_bytes() {
     let mut node = Node::default();
     accept(&node.up().await, &["acknowledged"]).await;
-    // Less than the batch timeout, so that no block shows the loss.
+    // The wait is shorter than the batch timeout, so no block reveals the loss.
     sleep(Duration::from_millis(600)).await;
     node.crash();
     let (segment, whole) = node.journal().pop().unwrap();

@@ -1,4 +1,4 @@
-//! Blocks that are cut early because somebody waits. The clock is simulated.
+//! Tests of blocks that are cut early for a waiting client, on a simulated clock.
 
 use std::time::Duration;
 
@@ -17,7 +17,8 @@ async fn block_is_cut_at_once_for_a_waiter_at_any_replica_and_on_time_otherwise(
     }
     let chain = nodes[0].chain();
     accept(&chain, &["unwatched"]).await;
-    // Asking without waiting hurries nothing, and nor does waiting for what is sealed.
+    // Neither a lookup that does not wait, nor waiting for an event that is already sealed, cuts a
+    // block early.
     chain.verdicts(vec!["unwatched".into()], Duration::ZERO).await.unwrap();
     verdict(&chain, "awaited-2").await;
     sleep(Duration::from_millis(900)).await;

@@ -1,11 +1,12 @@
-//! What a rejection says about a rule that failed to evaluate.
+//! Describing why a rule failed to evaluate, without quoting the event.
 //!
-//! The library's errors quote the values that they are about. A rejection is kept for ever and must
-//! hold none of its event's text, so only the kind of error is told.
+//! The CEL library's errors quote the values involved. A rejection is stored permanently and must
+//! hold none of its event's text, so it gives only the kind of error.
 
 use cel::ExecutionError;
 
-/// The kind of `error`. A missing key is named only if the rule's `expression` spells it.
+/// Describes the kind of `error`. A missing key is named only if it is written in the rule's
+/// `expression`.
 pub(super) fn describe(error: &ExecutionError, expression: &str) -> String {
     use ExecutionError::*;
     String::from(match error {
@@ -28,7 +29,7 @@ pub(super) fn describe(error: &ExecutionError, expression: &str) -> String {
     })
 }
 
-/// Whether `key` is a field or a whole string in `expression`.
+/// Returns whether `key` appears in `expression` as a field name or as a whole string literal.
 fn spells(expression: &str, key: &str) -> bool {
     let is_word = |it: char| it.is_alphanumeric() || it == '_';
     let is_field =

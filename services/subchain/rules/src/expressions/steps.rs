@@ -1,8 +1,9 @@
 //! The budget of evaluation steps that the CEL rules have for one event.
 //!
-//! The library counts nothing, so calls that count are put into each rule's tree. A loop pays in
-//! advance for its body's nodes once per item, and an operation pays for the size of its operands.
-//! The count does not depend on the machine's speed.
+//! The CEL library has no cost limit, so calls that count steps are inserted into each rule's
+//! syntax tree. A loop is charged in advance for the nodes of its body, once per item. An operation
+//! is charged for the size of its operands. The count depends only on the rules and the event, and
+//! not on the machine's speed or on the order of a hash map.
 
 use std::{cell::Cell, mem};
 
@@ -17,35 +18,40 @@ use cel::{
 };
 
 pub(super) const STEPS_MAX: u64 = 2_000_000;
-/// So many bytes of text count as one step.
+/// This many bytes of text count as one step.
 const STEP_BYTES: usize = 64;
-/// The library compiles a regular expression at each use. One from the event can be far dearer.
+/// The cost of `matches`, for which the library compiles the pattern at each call. A pattern that
+/// is not a literal may come from the event, and can be far more expensive.
 const OWN_PATTERN_STEPS: i64 = 200;
 const FOREIGN_PATTERN_STEPS: i64 = 200_000;
 
-/// Functions that return their first argument, and count its size and their second argument. No rule
-/// can spell their names.
+/// The names of the counting functions, which no rule can write. Each charges for its first
+/// argument and returns it. This one charges the argument's whole size, plus its second argument.
 const WHOLE: &str = "@whole";
+/// Charges for searching a list or a map with `in`.
 const SEARCHED: &str = "@searched";
+/// Charges for the length of a string, and nothing for a list or a map.
 const TEXT: &str = "@text";
-/// This one counts its second argument for each item of its first.
+/// Charges the size of a loop's range, plus its second argument for each item. It replaces a map
+/// with its sorted keys.
 const LOOP: &str = "@loop";
 
 thread_local! {
-    /// The library's functions are plain pointers, so they cannot carry this.
+    /// The steps taken so far. The library's functions are plain function pointers, so they cannot
+    /// capture a counter.
     static TAKEN: Cell<u64> = const { Cell::new(0) };
 }
 
-/// The standard library, and the functions that count.
+/// Returns an environment with the standard library and the counting functions.
 pub(super) fn env() -> Env {
     let functions: [(&str, Function); 4] = [
         (WHOLE, |args| count(args, |value, more| size(value) + more)),
-        // A key is found in a map without reading the map.
+        // Looking up a key does not read the whole map, so it is free.
         (SEARCHED, |args| {
             count(args, |it, _| if it.downcast_ref::<CelMap>().is_some() { 0 } else { size(it) })
         }),
         (TEXT, |args| count(args, |value, _| text_size(value))),
-        (LOOP, |args| count(args, |range, body| size(range) + items(range) * body)),
+        (LOOP, |args| count(args, |range, body| size(range) + items(range) * body).map(in_order)),
     ];
     let mut env = Env::stdlib();
     for (name, function) in functions {
@@ -54,16 +60,19 @@ pub(super) fn env() -> Env {
     env
 }
 
-/// Gives this thread a whole budget.
+/// Resets this thread's budget.
 pub(super) fn begin() {
     TAKEN.set(0);
 }
 
-/// Whether the budget is used up. A result then means nothing, since CEL can absorb errors.
+/// Returns whether the budget is exhausted. The rule's result must then be ignored, because
+/// operators such as `||` can absorb the error.
 pub(super) fn are_used_up() -> bool {
     TAKEN.get() > STEPS_MAX
 }
 
+/// Charges the `steps` of the first argument and returns that argument, or fails if the budget is
+/// exhausted.
 fn count<'b, 'v>(
     mut args: Vec<CowVal<'b, 'v>>,
     steps: fn(&dyn Val, u64) -> u64,
@@ -78,11 +87,22 @@ fn count<'b, 'v>(
     }
 }
 
+/// Replaces a map with the sorted list of its keys. The library iterates over a map in random order,
+/// which would make the cost of a loop that ends early, and the result of `map`, vary between runs.
+fn in_order<'b, 'v>(range: CowVal<'b, 'v>) -> CowVal<'b, 'v> {
+    let Some(map) = range.downcast_ref::<CelMap>() else { return range };
+    let mut keys: Vec<_> = map.inner().keys().collect();
+    keys.sort_unstable();
+    CowVal::owned(CelList::from(Vec::from_iter(
+        keys.iter().map(|key| key.inner().clone_as_boxed()),
+    )))
+}
+
 fn items(value: &dyn Val) -> u64 {
     value.as_sizer().map_or(0, |sizer| *sizer.size().inner() as u64)
 }
 
-/// The steps for reading or copying all of `value`.
+/// Returns the steps for reading or copying all of `value`.
 fn size(value: &dyn Val) -> u64 {
     if let Some(list) = value.downcast_ref::<CelList>() {
         return list.inner().iter().map(|item| 1 + size(&**item)).sum();
@@ -99,16 +119,18 @@ fn text_size(value: &dyn Val) -> u64 {
     (bytes.unwrap_or_default() / STEP_BYTES) as u64
 }
 
-/// Makes `rule` count its steps. Returns whether they can be out of proportion to an event's size.
+/// Inserts the counting calls into `rule`. Returns whether its cost can grow faster than the
+/// event's size.
 pub(super) fn instrument(rule: &mut IdedExpr) -> bool {
-    let mut is_dear = false;
-    visit(rule, &mut is_dear);
-    is_dear
+    let mut is_expensive = false;
+    visit(rule, &mut is_expensive);
+    is_expensive
 }
 
-/// Returns how many nodes `node` had.
-fn visit(node: &mut IdedExpr, is_dear: &mut bool) -> i64 {
-    let mut visit = |node: &mut IdedExpr| visit(node, is_dear);
+/// Inserts the counting calls into `node`, and returns how many nodes it had before. Sets
+/// `is_expensive` if it has a loop or a regular expression.
+fn visit(node: &mut IdedExpr, is_expensive: &mut bool) -> i64 {
+    let mut visit = |node: &mut IdedExpr| visit(node, is_expensive);
     let mut copied = |node: &mut IdedExpr| (visit(node), weigh(node, WHOLE)).0;
     let (below, loops) = match &mut node.expr {
         Expr::Select(select) => (visit(&mut select.operand), false),
@@ -137,6 +159,12 @@ fn visit(node: &mut IdedExpr, is_dear: &mut bool) -> i64 {
                     )
                     | (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, 0) => {}
                     (operators::IN, 1) => weigh(operand, SEARCHED),
+                    // Adding a map to a list iterates over the map's keys.
+                    (operators::ADD, 1)
+                        if !matches!(operand.expr, Expr::List(_) | Expr::Literal(_)) =>
+                    {
+                        wrap(operand, LOOP, 0);
+                    }
                     ("size" | "type", _) => weigh(operand, TEXT),
                     ("matches", 1) if matches!(operand.expr, Expr::Literal(_)) => {
                         wrap(operand, WHOLE, OWN_PATTERN_STEPS);
@@ -149,12 +177,13 @@ fn visit(node: &mut IdedExpr, is_dear: &mut bool) -> i64 {
         }
         Expr::Ident(_) | Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => (0, false),
     };
-    *is_dear |= loops;
+    *is_expensive |= loops;
     below + 1
 }
 
-/// Makes an operand count its size, unless that is counted where it is made. A macro's accumulator
-/// must also stay as it is for the library to append to it in place.
+/// Wraps an operand in the counting `function`. Literals are skipped, because their parts are
+/// charged when they are built. So is a macro's accumulator, which the library appends to in place
+/// only if it is unwrapped.
 fn weigh(operand: &mut IdedExpr, function: &str) {
     match &operand.expr {
         Expr::Literal(_) | Expr::List(_) | Expr::Map(_) => {}
@@ -163,6 +192,7 @@ fn weigh(operand: &mut IdedExpr, function: &str) {
     }
 }
 
+/// Replaces `node` with the call `function(node, number)`.
 fn wrap(node: &mut IdedExpr, function: &str, number: i64) {
     let number = IdedExpr { id: node.id, expr: Expr::Literal(LiteralValue::Int(number.into())) };
     let args = vec![IdedExpr { id: node.id, expr: mem::take(&mut node.expr) }, number];

@@ -76,6 +76,9 @@ fn operator_client_and_core_link_nothing_that_they_do_not_need() {
     for (package, unwanted) in [
         ("selvage-operator", &["openraft", "selvage-storage"][..]),
         ("selvage-client", &["axum", "selvage-serve"]),
+        ("selvage-core", &["openraft", "selvage-storage", "selvage-task", "selvage-telemetry"]),
+        // The generated gRPC code links tokio, so only the core's direct imports can exclude it.
+        ("selvage-core --depth 1", &["rand", "rustix", "tokio", "tonic", "tracing"]),
     ] {
         let tree = cargo(&format!("tree --locked --offline -e normal --prefix none -p {package}"));
         let linked: Vec<_> = tree.lines().filter_map(|line| line.split(' ').next()).collect();

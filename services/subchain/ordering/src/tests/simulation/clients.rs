@@ -1,13 +1,12 @@
-//! Clients that write, retry, contend for ids and read, each time at any replica.
+//! Simulated clients that write, retry, compete for ids and read, each time at a random replica.
 
 use std::{sync::Arc, time::Duration};
 
-use rand::RngExt;
+use rand::{RngExt, rngs::Xoshiro256PlusPlus as Rng};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Rng,
     crossings::{CHAIN, Crossings, PARTNER},
     history::History,
     network::Network,
@@ -25,11 +24,12 @@ pub(super) struct Client {
 }
 
 impl Client {
-    /// Starts a call every so often until `stop`, whether or not the last one has been answered.
+    /// Starts calls at random intervals until `stop`, without waiting for earlier calls to be
+    /// answered.
     pub(super) async fn run(mut self, stop: CancellationToken) {
         let mut calls = tokio::task::JoinSet::new();
         while !stop.is_cancelled() {
-            // Often at once, so that calls meet in one lot.
+            // The pause is often zero, so that several calls end up in one batch.
             let pause = self.rng.random_range(-150..400_i64).max(0);
             sleep(Duration::from_millis(pause as u64)).await;
             let Some(chain) = self.network.any(CHAIN, &mut self.rng) else { continue };
@@ -52,13 +52,14 @@ impl Client {
         calls.join_all().await;
     }
 
-    /// Ids and contents: mostly new events, and also retries and other events under a used id.
+    /// Returns the ids and contents for one request. Most are new events, and some are retries or
+    /// conflicting uses of an id.
     fn events(&mut self) -> Vec<(String, String)> {
         let event = |_| {
             let used = self.history.any_id(&mut self.rng).filter(|_| self.rng.random_ratio(1, 4));
             let kind = if self.rng.random_ratio(1, 8) { "bad" } else { "good" };
             let id = used.unwrap_or_else(|| format!("{kind}-{:016x}", self.rng.random::<u64>()));
-            // The long ones cover several sectors, so that a write can tear.
+            // The long events span several sectors, so that a write can be torn.
             let length = if self.rng.random_ratio(1, 5) { 900 } else { 0 };
             (id, format!("{{{:length$}}}", ""))
         };

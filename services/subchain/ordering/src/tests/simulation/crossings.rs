@@ -1,5 +1,5 @@
-//! Transactions between the chain and its partner, in both directions, and whether each ends on both
-//! or on neither.
+//! Running cross-chain transactions in both directions, and checking that each commits on both
+//! chains or on neither.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,12 +15,14 @@ use crate::{
 pub(super) const CHAIN: &str = "a";
 pub(super) const PARTNER: &str = "b";
 
-/// For each id, whether it was acknowledged, and whether each chain that told its end said commit.
+/// For each transaction id: whether it was acknowledged, and each reported outcome, where true
+/// means commit.
 #[derive(Default)]
 pub(super) struct Crossings(Mutex<BTreeMap<String, (bool, Vec<bool>)>>);
 
 impl Crossings {
-    /// Begins a transaction at `source`, whose events have these types, and waits a while for it.
+    /// Begins a transaction at `source` with events of these two types, and waits briefly for its
+    /// outcome.
     pub(super) async fn cross(&self, source: &Chain, id: &str, [here, there]: [&str; 2]) {
         let destination = if source.name() == CHAIN { PARTNER } else { CHAIN }.into();
         self.0.lock().entry(id.into()).or_default();
@@ -37,8 +39,8 @@ impl Crossings {
     pub(super) async fn check(&self, both: [&Chain; 2]) -> Result<Vec<String>, Violation> {
         let is_busy = async |chain: &Chain| {
             let Ok(replica) = chain.replica() else { return true };
-            let behind = replica.catch_up(chain.patience()).await.is_err();
-            behind || replica.ledger.state().book.snapshot() != Default::default()
+            let behind = replica.catch_up(chain.leader_timeout()).await.is_err();
+            behind || replica.ledger.state().transactions.snapshot() != Default::default()
         };
         while is_busy(both[0]).await || is_busy(both[1]).await {
             sleep(Duration::from_millis(200)).await;
@@ -67,7 +69,7 @@ impl Crossings {
     }
 }
 
-/// Whether it has committed, if it has ended.
+/// Returns whether a transaction has committed, or `None` if it is undecided.
 fn end(standing: &Standing) -> Option<bool> {
     match standing {
         Standing::Committed | Standing::InDoubt => Some(true),

@@ -1,35 +1,35 @@
-//! All that clients were told, and whether the chain that remains at the end bears it out.
+//! Recording every answer that clients got, and checking those answers against the final chain.
 
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rand::seq::IndexedRandom;
+use rand::{rngs::Xoshiro256PlusPlus as Rng, seq::IndexedRandom};
+use selvage_core::{Head, id_of, rejection::redact};
 use selvage_ledger::{BlockNumber, Height, TxId, block};
-use selvage_proto::{common::Block, selvage::v1::raft::Rejection};
+use selvage_proto::common::Block;
 
-use super::Rng;
-use crate::{
-    Admission, Chain, Found, Verdict, archive::id_of, rejection::redact, stamp, state::Head,
-};
+use crate::{Admission, Chain, Found, Verdict, stamp};
 
-/// A broken promise.
+/// A guarantee that the service has violated.
 #[derive(Debug)]
 #[expect(dead_code, reason = "a failure prints the fields")]
 pub(super) enum Violation {
-    /// An acknowledged event is not there, or not as it was sent.
+    /// An acknowledged event is missing, or differs from what was sent.
     Lost(String),
     /// An id has two verdicts, or was accepted twice.
     Doubled(String),
-    /// An event is there although it was refused, or breaks a rule.
+    /// An event is stored although it was refused, or is in a block although it breaks a rule.
     Unwanted(String),
-    /// The events of one request have changed places.
+    /// The events of one request are out of order.
     Reordered(Vec<String>),
     /// An event's verdict has changed.
     Revised(String),
-    /// Two blocks have this number, or it does not follow the one before in hash and time.
+    /// Two different blocks have this number, or the block's hash or time does not follow from the
+    /// previous block.
     Forked(u64),
-    /// A cross-chain transaction is on one chain only, or has not ended as a client was told.
+    /// A cross-chain transaction is on only one chain, or its outcome differs from what a client
+    /// was told.
     Split(String),
     /// The faults have ended, and the chain does not recover.
     Stuck(String),
@@ -41,15 +41,15 @@ pub(super) struct History(Mutex<Record>);
 
 #[derive(Default)]
 struct Record {
-    /// Each envelope that was answered, by its id.
+    /// Each submitted envelope and its answer, by id.
     answers: BTreeMap<String, Vec<(Bytes, Admission)>>,
-    /// The ids that were sent, answered or not.
+    /// The ids that were sent, whether or not they were answered.
     sent: Vec<String>,
-    /// The ids that each request brought into the chain.
+    /// The ids that each request got accepted, in order.
     requests: Vec<Vec<String>>,
     verdicts: Vec<(String, Found)>,
     blocks: Vec<Block>,
-    /// Ids that a replica denied after they were acknowledged.
+    /// The ids that a replica reported as unknown after they had been acknowledged.
     denied: Vec<String>,
 }
 
@@ -57,21 +57,21 @@ fn acknowledges(admission: Admission) -> bool {
     matches!(admission, Admission::Accepted | Admission::Duplicate)
 }
 
-/// Whether `stored` is `sent`, or what a rejection keeps of that.
+/// Returns whether `stored` is `sent` or its redacted form.
 fn is_same(stored: &Bytes, sent: &Bytes) -> bool {
-    let whole = Rejection { envelope: sent.clone(), ..Rejection::default() };
-    stored == sent || *stored == redact(whole, "events").envelope
+    stored == sent || *stored == redact(sent, "events")
 }
 
 impl History {
-    /// One of the last ids, which may still be under way, or any.
+    /// Picks an id that was sent. Half the time it is a recent one, whose request may still be in
+    /// progress.
     pub(super) fn any_id(&self, rng: &mut Rng) -> Option<String> {
         let sent = &self.0.lock().sent;
         let from = *[0, sent.len().saturating_sub(8)].choose(rng)?;
         sent[from..].choose(rng).cloned()
     }
 
-    /// Returns whether all were acknowledged.
+    /// Submits events and records the answers. Returns whether all were acknowledged.
     pub(super) async fn submit(&self, chain: &Chain, events: Vec<(String, Bytes)>) -> bool {
         self.0.lock().sent.extend(events.iter().map(|(id, _)| id.clone()));
         let submissions = events.iter().map(|(_, envelope)| envelope.clone().into()).collect();
@@ -101,20 +101,20 @@ impl History {
         self.0.lock().blocks.extend(newest.ok().flatten());
     }
 
-    /// Looks up every id. `None` if the replica cannot answer for one of them now.
+    /// Looks up every id. Returns `None` if the replica cannot answer for one of them now.
     pub(super) async fn read_all(&self, chain: &Chain) -> Option<()> {
         let ids = self.0.lock().answers.keys().cloned().collect();
         chain.verdicts(ids, std::time::Duration::ZERO).await.ok().map(drop)
     }
 
-    /// How often each answer was given.
+    /// Returns a label for each answer that was given, for the statistics.
     pub(super) fn tally(&self) -> Vec<String> {
         let answers = &self.0.lock().answers;
         answers.values().flatten().map(|(_, admission)| format!("answer {admission:?}")).collect()
     }
 
-    /// Checks a replica that has a verdict for all that it holds. Its blocks join the history, so
-    /// the next replica must have the same.
+    /// Checks a replica that has nothing unsealed. Its blocks are added to the history, so the next
+    /// replica must have the same ones.
     pub(super) async fn check(&self, chain: &Chain) -> Result<(), Violation> {
         let stuck = |error: crate::Unavailable| Violation::Stuck(error.to_string());
         let (mut blocks, mut found) = (Vec::new(), HashMap::new());
@@ -123,7 +123,8 @@ impl History {
         }
         let ledger = chain.replica().map_err(stuck)?.ledger.clone();
         for id in self.0.lock().answers.keys() {
-            let stored = ledger.records(id).map_err(|error| Violation::Stuck(error.to_string()))?;
+            let stored =
+                ledger.records(TxId(id)).map_err(|error| Violation::Stuck(error.to_string()))?;
             if stored.len() > 1 {
                 return Err(Violation::Doubled(id.clone()));
             }
@@ -200,7 +201,7 @@ impl Record {
     }
 }
 
-/// Where each id is.
+/// Returns the height of each id in `blocks`.
 fn places(blocks: &[Block]) -> Result<HashMap<&str, Height>, Violation> {
     let mut places = HashMap::new();
     for (number, block) in (0..).zip(blocks) {

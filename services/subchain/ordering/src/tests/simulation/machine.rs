@@ -1,7 +1,7 @@
-//! A machine whose process can die, or whose disk can fail, at any one operation on a file.
+//! A simulated machine whose process can die, or whose disk can fail, at any single file operation.
 //!
-//! The disk takes no simulated time, so a fault that waits for a time would never strike between a
-//! write and its sync. These count operations instead.
+//! Disk operations take no simulated time, so a fault scheduled by time would never fall between a
+//! write and its sync. These faults are scheduled by counting operations instead.
 
 use std::{
     io,
@@ -12,69 +12,32 @@ use std::{
     },
 };
 
-use parking_lot::Mutex;
 use selvage_storage::{
     Directory, Disk,
     disk::{Access, File, Inode, Lock},
 };
 use selvage_testkit::MemoryDisk;
 
-use super::network::Network;
+use super::{
+    life::{Life, Trap},
+    network::Network,
+};
 use crate::{Chain, Error, setup::Setup, tests::rig::Node};
 
 pub(super) struct Machine {
     pub(super) node: Node,
     pub(super) life: Arc<Life>,
-    /// `None` if its process could not start.
+    /// The running chain, or `None` if the process is stopped or could not start.
     pub(super) chain: Option<Chain>,
     syncs: Syncs,
 }
 
-/// Whether the journal syncs an event before it is acknowledged. Skipping that shows
-/// that the simulation can fail.
+/// Whether the journal really syncs an event before it is acknowledged. Skipping the sync proves
+/// that the simulation can detect a loss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Syncs {
     Honest,
     Skipped,
-}
-
-/// One process. Once it has ended, nothing that is left of it reaches the disk or the network.
-#[derive(Debug, Default)]
-pub(super) struct Life {
-    ended: AtomicBool,
-    /// What happens after so many more operations.
-    trap: Mutex<Option<(u32, Trap)>>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Trap {
-    Death,
-    IoError,
-}
-
-impl Life {
-    pub(super) fn has_ended(&self) -> bool {
-        self.ended.load(SeqCst)
-    }
-
-    pub(super) fn end(&self) {
-        self.ended.store(true, SeqCst);
-    }
-
-    pub(super) fn set_trap(&self, trap: Option<(u32, Trap)>) {
-        *self.trap.lock() = trap;
-    }
-
-    /// Comes before each operation that changes the disk.
-    fn step(&self) -> io::Result<()> {
-        let mut trap = self.trap.lock();
-        match trap.take() {
-            Some((0, Trap::Death)) => self.end(),
-            Some((0, Trap::IoError)) => return Err(io::Error::other("the disk fails once")),
-            waiting => *trap = waiting.map(|(operations, trap)| (operations - 1, trap)),
-        }
-        if self.has_ended() { Err(io::Error::other("the process is dead")) } else { Ok(()) }
-    }
 }
 
 impl Machine {
@@ -83,20 +46,21 @@ impl Machine {
         Self { node, life: Arc::default(), chain: None, syncs }
     }
 
-    /// Starts a process, which takes `id` if the volume is empty.
+    /// Starts a process. Its replica takes `id` if the volume is empty.
     pub(super) async fn boot(
         &mut self,
         network: &Arc<Network>,
         id: u64,
         trap: Option<(u32, Trap)>,
     ) -> Result<(), Error> {
-        self.life = Arc::new(Life { trap: Mutex::new(trap), ..Life::default() });
+        self.life = Arc::default();
+        self.life.set_trap(trap);
         let (disk, life) = (self.node.disk.clone(), Arc::clone(&self.life));
         let link = network.link(&self.node.address, &self.life);
         let setup = Setup {
             directory: Directory::new(Drive { disk, life, syncs: self.syncs }, "/chain"),
             transport: link.clone(),
-            courier: link,
+            cross_transport: link,
             next_id: id.into(),
             ..self.node.setup()
         };
@@ -106,7 +70,7 @@ impl Machine {
         Ok(())
     }
 
-    /// Ends the process, and leaves the next one what `aftermath` makes of the disk.
+    /// Ends the process. `aftermath` computes the disk that the next process finds.
     pub(super) fn stop(&mut self, aftermath: impl FnOnce(&MemoryDisk) -> MemoryDisk) {
         self.life.end();
         self.node.disk = aftermath(&self.node.disk);

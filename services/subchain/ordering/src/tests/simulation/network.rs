@@ -1,4 +1,5 @@
-//! A network that delays, reorders, repeats and loses calls, in each direction by itself.
+//! A simulated network that delays, reorders, repeats and loses calls, independently in each
+//! direction.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +10,7 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use rand::{RngExt, seq::IteratorRandom};
+use rand::{RngExt, rngs::Xoshiro256PlusPlus as Rng, seq::IteratorRandom};
 use selvage_proto::selvage::v1::{
     cross::{Answer, Letter},
     raft::{Request, Response, request::Call},
@@ -17,10 +18,13 @@ use selvage_proto::selvage::v1::{
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use super::{Rng, machine::Life};
-use crate::{Chain, cross::Courier, raft::Transport};
+use super::life::Life;
+use crate::{
+    Chain,
+    transport::{CrossChainTransport, Transport},
+};
 
-/// The longest that anything is under way.
+/// The longest delay of a message.
 pub(super) const DELAY_MAX: Duration = Duration::from_secs(2);
 
 pub(super) struct Network(Mutex<State>);
@@ -28,19 +32,20 @@ pub(super) struct Network(Mutex<State>);
 struct State {
     rng: Rng,
     listeners: BTreeMap<String, (Arc<Life>, Chain)>,
-    /// From whom to whom nothing passes.
+    /// The pairs of sender and receiver for which every message is lost.
     severed: BTreeSet<(String, String)>,
-    /// Of a hundred messages, how many are lost, how many are late and how many come twice.
-    mishaps: u32,
+    /// The percentage of messages that are lost. The same percentage are late, and the same
+    /// percentage are duplicated.
+    fault_percent: u32,
 }
 
 impl Network {
     pub(super) fn new(rng: Rng) -> Arc<Self> {
         let (listeners, severed) = Default::default();
-        Arc::new(Self(Mutex::new(State { rng, listeners, severed, mishaps: 0 })))
+        Arc::new(Self(Mutex::new(State { rng, listeners, severed, fault_percent: 0 })))
     }
 
-    /// The way out for the process at `address`.
+    /// Returns the transport for the process at `address`.
     pub(super) fn link(self: &Arc<Self>, address: &str, life: &Arc<Life>) -> Arc<Link> {
         Arc::new(Link { network: Arc::clone(self), from: address.into(), life: Arc::clone(life) })
     }
@@ -49,7 +54,7 @@ impl Network {
         self.0.lock().listeners.insert(address.into(), (Arc::clone(life), chain));
     }
 
-    /// Any replica of a chain whose process runs. Clients reach them all, whatever is severed.
+    /// Picks a running replica of the chain `name`. Partitions do not affect clients.
     pub(super) fn any(&self, name: &str, rng: &mut Rng) -> Option<Chain> {
         let state = self.0.lock();
         let running =
@@ -61,33 +66,33 @@ impl Network {
         self.0.lock().severed.insert((from.into(), to.into()));
     }
 
-    pub(super) fn set_mishaps(&self, percent: u32) {
-        self.0.lock().mishaps = percent;
+    pub(super) fn set_fault_percent(&self, percent: u32) {
+        self.0.lock().fault_percent = percent;
     }
 
     pub(super) fn heal(&self) {
         let mut state = self.0.lock();
         state.severed.clear();
-        state.mishaps = 0;
+        state.fault_percent = 0;
     }
 
-    /// Lets go of the replicas, which hold the network in turn.
+    /// Drops the replicas. They hold the network too, so this breaks a reference cycle.
     pub(super) fn close(&self) {
         self.0.lock().listeners.clear();
     }
 
-    fn has_mishap(&self) -> bool {
-        let State { rng, mishaps, .. } = &mut *self.0.lock();
-        rng.random_ratio(*mishaps, 100)
+    fn draws_fault(&self) -> bool {
+        let State { rng, fault_percent, .. } = &mut *self.0.lock();
+        rng.random_ratio(*fault_percent, 100)
     }
 
-    /// Takes as long as a message does. `None` if it never arrives.
+    /// Sleeps for one message's delay. Returns `None` if the message is lost.
     async fn carry(&self, from: &str, to: &str) -> Option<()> {
-        let longest = if self.has_mishap() { DELAY_MAX } else { Duration::from_millis(8) };
+        let longest = if self.draws_fault() { DELAY_MAX } else { Duration::from_millis(8) };
         let delay = self.0.lock().rng.random_range(Duration::ZERO..longest);
         sleep(delay).await;
         let severed = self.0.lock().severed.contains(&(from.into(), to.into()));
-        (!severed && !self.has_mishap()).then_some(())
+        (!severed && !self.draws_fault()).then_some(())
     }
 
     async fn exchange<T>(
@@ -117,11 +122,12 @@ impl Link {
     async fn ask<T: Send + 'static>(
         &self,
         address: String,
-        patience: Duration,
+        max_wait: Duration,
         may_repeat: bool,
         ask: impl FnOnce(Chain) -> BoxFuture<'static, tonic::Result<T>> + Clone + Send + 'static,
     ) -> tonic::Result<T> {
-        // On a task of its own, since what has been sent arrives even if its sender gives up.
+        // The call runs in its own task, because a sent message arrives even if its sender gives
+        // up.
         let send = |ask| {
             tokio::spawn(Arc::clone(&self.network).exchange(
                 self.from.clone(),
@@ -131,7 +137,7 @@ impl Link {
         };
         let answer = async move {
             if !self.life.has_ended() {
-                if may_repeat && self.network.has_mishap() {
+                if may_repeat && self.network.draws_fault() {
                     send(ask.clone());
                 }
                 if let Ok(Some(answer)) = send(ask).await {
@@ -140,7 +146,7 @@ impl Link {
             }
             pending().await
         };
-        timeout(patience, answer).await.unwrap_or(Err(Status::deadline_exceeded("no answer")))
+        timeout(max_wait, answer).await.unwrap_or(Err(Status::deadline_exceeded("no answer")))
     }
 }
 
@@ -149,16 +155,17 @@ impl Transport for Link {
         &'a self,
         address: &'a str,
         request: Request,
-        patience: Duration,
+        max_wait: Duration,
     ) -> BoxFuture<'a, tonic::Result<Response>> {
-        // A second copy of a refused submission could leave the record that the refusal denies.
+        // Forwarded requests are never duplicated, because a second copy of a refused submission
+        // could be accepted after the refusal.
         let may_repeat = !matches!(request.call, Some(Call::Forward(_)));
         let ask = |chain: Chain| async move { chain.answer(request).await }.boxed();
-        self.ask(address.into(), patience, may_repeat, ask).boxed()
+        self.ask(address.into(), max_wait, may_repeat, ask).boxed()
     }
 }
 
-impl Courier for Link {
+impl CrossChainTransport for Link {
     fn knows(&self, _: &str) -> bool {
         true
     }

@@ -1,4 +1,4 @@
-//! One seed's cluster, the faults that strike it, and its recovery once they have ended.
+//! The simulation of one seed: its cluster, the injected faults, and the recovery after they end.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use rand::{RngExt, SeedableRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus as Rng, seq::IndexedRandom};
 use selvage_config::Interval;
 use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::{Declaration, raft::forward::Work};
@@ -20,11 +20,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Rng, Trial,
     clients::Client,
     crossings::{CHAIN, Crossings, PARTNER},
     history::{History, Violation},
-    machine::{Machine, Syncs, Trap},
+    life::Trap,
+    machine::{Machine, Syncs},
     network::{DELAY_MAX, Network},
 };
 use crate::{
@@ -39,11 +39,21 @@ use crate::{
 const FAULTS: usize = 6;
 const SEGMENT_HEADER_BYTES: usize = 16;
 
+/// The result of simulating one seed.
+pub(super) struct Trial {
+    pub(super) verdict: Result<(), Violation>,
+    /// A description of the cluster, and of each fault with its time.
+    pub(super) story: Vec<String>,
+    /// How often each fault and each answer occurred.
+    pub(super) tally: BTreeMap<String, usize>,
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     /// The process dies at some operation on its disk, and the machine loses power.
     PowerCut,
-    /// The same, but the machine stays up, so unsynced bytes linger.
+    /// The process dies at some disk operation, but the machine stays up, so unsynced writes
+    /// survive.
     Kill,
     /// Every machine loses power at once.
     Blackout,
@@ -53,19 +63,19 @@ enum Fault {
     /// One write, rename or sync of a directory fails.
     IoError,
     FullDisk,
-    /// One volume is emptied, once in a seed at most.
+    /// One volume is emptied. This and the next three faults together occur at most once per seed.
     LostVolume,
-    /// An older copy of a volume takes its place, in the same bounds as a lost one.
+    /// A volume is replaced with an older copy.
     RestoredVolume,
-    /// The newest segment of a journal loses its end, in the same bounds.
+    /// The newest segment of a journal is truncated.
     TruncatedVolume,
-    /// Any one file is deleted, cut short or changed, in the same bounds, and the process restarts.
+    /// A random file is deleted, truncated or corrupted, and the process restarts.
     DamagedFile,
-    /// SIGTERM.
+    /// The process shuts down cleanly, as on SIGTERM.
     Restart,
-    /// One machine hears nobody, or nobody hears it, or both.
+    /// One machine cannot receive messages, or cannot send them, or both.
     Isolation,
-    /// Any links fail, each in one direction.
+    /// Random links fail, each in one direction.
     Partition,
     /// Calls are lost, late and repeated.
     BadNetwork,
@@ -74,17 +84,17 @@ enum Fault {
     /// Every timer falls due at once, as after a pause of the whole cluster.
     TimeJump,
     Lockdown,
-    /// Another number of replicas is declared.
+    /// A different number of replicas is declared.
     Resize,
 }
 
-/// What a seed chooses about its cluster.
+/// The cluster's configuration, which the seed determines.
 #[derive(Clone, Copy, Debug)]
 struct Shape {
     machines: usize,
     /// Whether members are declared, as the operator does, and not listed as peers.
     managed: bool,
-    /// Whether one more machine has a chain of its own, which commits with the first.
+    /// Whether an extra machine runs a second chain, for cross-chain transactions.
     has_partner: bool,
     block_size: usize,
     queue_capacity: usize,
@@ -96,18 +106,19 @@ pub(super) struct World {
     rng: Rng,
     shape: Shape,
     machines: Vec<Machine>,
-    /// How many machines, from the first, are meant to be members.
+    /// How many of the first machines are declared as members.
     members: usize,
-    /// Whether all machines have voted, and every volume is the one that they voted with.
+    /// Whether the chain can survive the loss of a volume. It is `None` until all machines are
+    /// voters, and false once a volume has been harmed.
     can_spare_a_volume: Option<bool>,
-    /// Each machine's files, from when they had all voted.
+    /// A copy of each machine's disk, taken once all machines were voters.
     copies: Vec<MemoryDisk>,
     network: Arc<Network>,
     history: Arc<History>,
     crossings: Arc<Crossings>,
     start: Instant,
     story: Vec<String>,
-    /// What has happened, once for each time.
+    /// A label for each fault and outcome that occurred, for the statistics.
     tally: Vec<String>,
 }
 
@@ -166,7 +177,7 @@ impl World {
         }
     }
 
-    /// Whether it has one replica, with one segment of journal.
+    /// Returns whether the cluster has one replica, whose journal stays in one segment.
     pub(super) fn is_plain(&self) -> bool {
         self.machines.len() == 1 && self.shape.snapshot_bytes > 1 << 20
     }
@@ -174,7 +185,7 @@ impl World {
     pub(super) async fn run(mut self) -> Trial {
         let verdict = self.suffer_and_recover().await;
         self.network.close();
-        let repairs = self.machines.iter().map(|it| it.node.meters.mended.get()).sum::<u64>();
+        let repairs = self.machines.iter().map(|it| it.node.meters.repairs.get()).sum::<u64>();
         self.tally.extend((0..repairs).map(|_| "repair".into()));
         let mut tally = BTreeMap::new();
         self.tally
@@ -212,10 +223,14 @@ impl World {
         let (answered, ()) = tokio::join!(timeout(PATIENCE, client), sleep(DELAY_MAX));
         answered.map_err(|_| Violation::Stuck("a call is never answered".into()))?.unwrap();
         if self.rng.random() {
-            // What was acknowledged must not live in memory or in unsynced bytes alone.
+            // Acknowledged events must survive a power cut, so they cannot be only in memory or in
+            // unsynced writes.
             (0..self.machines.len()).for_each(|machine| self.cut_power(machine));
             self.heal().await?;
         }
+        // After a clock jump, a lone replica stamps nothing until it has seen the jump last a minute.
+        self.chains().for_each(|chain| _ = chain.now());
+        self.machines.iter().for_each(|it| _ = it.node.clock.fetch_add(60, SeqCst));
         if timeout(PATIENCE, self.recover()).await.is_err() {
             let statuses: Vec<_> = self.chains().map(|chain| chain.status()).collect();
             return Err(Violation::Stuck(format!("{statuses:#?}")));
@@ -227,7 +242,8 @@ impl World {
                     self.pause(500).await;
                 }
                 let checked = self.crossings.check([&all[0], partner]).await;
-                // So that every member has the blocks of those that ended last.
+                // This waits until every member has the blocks of the transactions that finished
+                // last.
                 self.recover().await;
                 checked
             };
@@ -301,11 +317,12 @@ impl World {
                 });
             }
             Partition => self.sever(|rng, _, _| rng.random_ratio(2, 5)),
-            BadNetwork => self.network.set_mishaps(self.rng.random_range(3..30)),
+            BadNetwork => self.network.set_fault_percent(self.rng.random_range(3..30)),
             ClockJump => {
                 let node = &self.machines[victim].node;
                 node.clock_error.store(self.rng.random_range(-86_400..86_400), SeqCst);
-                // Enough time may pass for the jump to count as a setting of the clock.
+                // Sometimes the jump lasts long enough to count as a deliberate change of the
+                // clock.
                 for _ in 0..self.rng.random_range(0..3) {
                     sleep(Duration::from_secs(1)).await;
                     self.machines.iter().for_each(|it| _ = it.node.clock.fetch_add(60, SeqCst));
@@ -327,8 +344,9 @@ impl World {
         }
     }
 
-    /// Makes a volume lose events that only a bare majority has. Then the victim starts again with
-    /// those that lack them, which could elect a leader among themselves.
+    /// Makes the victim's volume lose events that only a bare majority has. The victim then
+    /// restarts together with the replicas that lack those events, which could elect a leader among
+    /// themselves.
     async fn set_back(&mut self, victim: usize, fault: Fault) {
         let count = self.shape.machines;
         let lacking: Vec<_> = (1..=count / 2).map(|step| (victim + step) % count).collect();
@@ -339,7 +357,8 @@ impl World {
         if matches!(fault, Fault::RestoredVolume) {
             machine.stop(|_| self.copies[victim].clone());
         } else if let Some((segment, bytes)) = machine.node.journal().pop() {
-            // Its header stays, since a file without one is damaged beyond doubt.
+            // The header is kept, because a file without one is detected as damaged and not as
+            // truncated.
             let kept = self.rng.random_range(SEGMENT_HEADER_BYTES..=bytes.len());
             machine.node.disk.damage(segment, |file| file.truncate(kept));
         }
@@ -350,11 +369,11 @@ impl World {
         self.pause(6000).await;
     }
 
-    /// Harms a file under a running process, which may or may not notice before it ends.
+    /// Damages a file under a running process, which may or may not notice before it is restarted.
     async fn damage(&mut self, victim: usize) {
         let (disk, harm) =
             (self.machines[victim].node.disk.clone(), *Harm::ALL.choose(&mut self.rng).unwrap());
-        // The paused clock moves only once no thread works on the files.
+        // The pause ends only once no thread is working on the files.
         self.pause(10).await;
         let files: Vec<_> = disk.files("/").into_keys().collect();
         let path = files.choose(&mut self.rng).unwrap();
@@ -366,7 +385,7 @@ impl World {
         self.crash(victim, false).await;
     }
 
-    /// As often the leader as all the others together.
+    /// Picks a machine: half the time the leader, and otherwise any.
     fn victim(&mut self) -> usize {
         let leads = |chain: &Chain| chain.replica().is_ok_and(|replica| replica.raft.is_leader());
         let leader = self.machines.iter().position(|it| it.chain.as_ref().is_some_and(leads));
@@ -374,7 +393,7 @@ impl World {
         leader.filter(|_| aimed).unwrap_or(any)
     }
 
-    /// The process ends. Half the time another starts at once, and may die while it recovers.
+    /// Ends the process. Half the time another starts at once, and may die during its recovery.
     async fn crash(&mut self, victim: usize, with_power: bool) {
         match with_power {
             true => self.cut_power(victim),
@@ -393,7 +412,8 @@ impl World {
         self.machines[machine].stop(|disk| disk.cut_power_keeping(|| self.rng.random_bool(kept)));
     }
 
-    /// The paused clock waits for a thread that is in a sync, so this moves it by hand.
+    /// Holds the victim's syncs for a while. The paused clock does not advance while a thread is in
+    /// a sync, so this advances it explicitly.
     async fn stall(&mut self, victim: usize) {
         let _held = self.machines[victim].node.disk.hold_syncs();
         for _ in 0..self.rng.random_range(10..80) {
@@ -419,9 +439,9 @@ impl World {
         }
     }
 
-    /// Ends every fault but those of clocks, and starts the processes that have ended.
+    /// Ends every fault except wrong clocks, and restarts the processes that have ended.
     async fn heal(&mut self) -> Result<(), Violation> {
-        self.tell("all is mended");
+        self.tell("all faults end");
         self.network.heal();
         for machine in &mut self.machines {
             machine.life.set_trap(None);
@@ -441,11 +461,12 @@ impl World {
         Ok(())
     }
 
-    /// Returns whether the members are as declared.
+    /// Declares the members, and returns whether they are now exactly the voters.
     async fn declare(&self) -> bool {
         let members = self.machines[..self.members].iter().map(|it| it.node.address.clone());
         let declaration = Declaration { members: members.collect(), ..Declaration::default() };
-        // The first is a member at every size. One that was removed would wait for a leader in vain.
+        // The first machine is a member at every cluster size. A removed machine would never find a
+        // leader.
         let Some(chain) = &self.machines[0].chain else { return false };
         let status = chain.command(Work::Declare(declaration)).await.ok().and_then(|it| it.status);
         status.is_some_and(|it| {
@@ -453,7 +474,7 @@ impl World {
         })
     }
 
-    /// Waits until every member is in service, and has put one more event in a block.
+    /// Waits until every member is ready and has one more event in a block.
     async fn recover(&mut self) {
         while self.shape.managed && !self.declare().await {
             self.pause(500).await;
@@ -466,7 +487,7 @@ impl World {
             self.pause(500).await;
         }
         for chain in members {
-            // A replica whose index is damaged finds out only when it looks there, and restarts.
+            // Reading every id makes a replica with a damaged index notice the damage and restart.
             while chain.ready().then(|()| self.history.read_all(&chain)).await.is_none() {
                 self.pause(500).await;
             }

@@ -9,7 +9,9 @@ use tokio::time::{sleep, timeout};
 use super::Replica;
 
 impl Replica {
-    pub(super) async fn keep_time(&self) -> Infallible {
+    /// Compares clocks with the voters periodically, and logs when this machine's clock goes wrong
+    /// or recovers.
+    pub(super) async fn sync_clock(&self) -> Infallible {
         let (setup, mut metrics) = (&self.ledger.setup, self.raft.server_metrics());
         let mut was_wrong = false;
         loop {
@@ -18,10 +20,12 @@ impl Replica {
             let voters: Vec<_> = members.voter_ids().filter_map(with_address).collect();
             let is_answered = self.compare_clocks(&voters).await;
 
-            let complaint = setup.clock.complaint();
-            match (mem::replace(&mut was_wrong, complaint.is_some()), complaint) {
-                (false, Some(complaint)) => tracing::warn!(chain = setup.name, "{complaint}"),
-                (true, None) => tracing::info!(chain = setup.name, "its clock is in use again"),
+            let warning = setup.clock.warning();
+            match (mem::replace(&mut was_wrong, warning.is_some()), warning) {
+                (false, Some(warning)) => tracing::warn!(chain = setup.name, "{warning}"),
+                (true, None) => {
+                    tracing::info!(chain = setup.name, "the machine's clock is in use again")
+                }
                 _ => {}
             }
             tokio::select! {
@@ -31,21 +35,22 @@ impl Replica {
         }
     }
 
-    /// Asks `voters` for the time until most agree. Returns whether most have answered.
+    /// Asks `voters` for their time until a majority agree. Returns whether a majority answered.
     async fn compare_clocks(&self, voters: &[(u64, &str)]) -> bool {
         let (setup, needed) = (&self.ledger.setup, voters.len() / 2 + 1);
         let ask = async |&(id, address): &(u64, &str)| {
             if id == self.id {
                 return Some(setup.clock.own_micros());
             }
-            // A replica that has replaced the voter, or is stopped by damage, has a clock too.
+            // Whichever replica is at the address counts, even one that has replaced the voter or
+            // is stopped by damage, because its clock is just as good.
             Some(timeout(setup.tick(), self.peers.probe(address)).await.ok()?.ok()?.clock_micros)
         };
         let mut answers: FuturesUnordered<_> = voters.iter().map(ask).collect();
         let (mut answered, mut times, mut is_agreed) = (0, Vec::new(), false);
         while !is_agreed && let Some(answer) = answers.next().await {
             answered += usize::from(answer.is_some());
-            // Release 0.1.0 does not tell its time.
+            // Release 0.1.0 reports 0, and so does a replica whose clock has just jumped.
             times.extend(answer.filter(|it| *it != 0).map(|it| setup.clock.offset_of(it)));
             is_agreed = setup.clock.compare(&times, needed);
         }

@@ -1,41 +1,39 @@
-//! A replica's work in the background: it keeps the journal short and free of the text of rejected
-//! events, and the other files synced and whole.
+//! Journal compaction: taking snapshots and purging the entries that they cover. This keeps the
+//! journal short, and removes the text of rejected events from it.
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
-use selvage_task::blocking;
 use tokio::time::sleep;
 
 use super::Replica;
-use crate::{leader::RETRY_PAUSE, ledger::Progress, raft::LogId, rejoining};
+use crate::{leader::RETRY_PAUSE, ledger::Progress, raft::LogId};
 
-/// How long a rejected event's text stays in the journal. Rejections in that time go together.
+/// How long after a rejection its event is purged from the journal. One purge covers all rejections
+/// in that time.
 const SWEEP_DELAY: Duration = Duration::from_secs(5);
-/// After this much journal the blocks are synced. Closing a segment syncs whatever is left, and no
-/// entry is applied meanwhile.
+/// The archive is synced after this many bytes of journal. That keeps the sync short when a segment
+/// is closed, during which no entry can be applied.
 const SYNC_BYTES: u64 = 4 << 20;
 
 impl Replica {
-    pub(super) async fn maintain(&self) -> Infallible {
+    pub(super) async fn compact_journal(&self) -> Infallible {
         tokio::select! {
             never = self.take_snapshots() => never,
             never = self.purge_behind_snapshots() => never,
             never = self.sweep_rejections() => never,
-            never = self.refresh_volume() => never,
             never = self.sync_ahead() => never,
-            never = self.check_slowly() => never,
-            never = self.mend_damage() => never,
-            never = self.finish_rejoining() => never,
         }
     }
 
+    /// Takes a snapshot after every `journal.snapshot-bytes` of applied entries.
     async fn take_snapshots(&self) -> Infallible {
         let interval = u64::from(self.ledger.setup.config.journal.snapshot_bytes).max(1);
         let mut last = 0;
         loop {
             let Progress { index, journal_bytes, .. } = self.applied_bytes(last + interval).await;
             let _ = self.raft.trigger().snapshot().await;
-            // Raft drops the request if it is still saving the snapshot before.
+            // Raft ignores the request while it is still saving the previous snapshot, so it may
+            // have to be repeated.
             let wait = self.raft.wait(Some(self.ledger.setup.tick()));
             match wait.metrics(|it| it.snapshot.is_some_and(|it| it.index >= index), "saved").await
             {
@@ -49,23 +47,19 @@ impl Replica {
         let mut last = 0;
         loop {
             last = self.applied_bytes(last + SYNC_BYTES).await.journal_bytes;
-            self.change(|ledger| ledger.archive.sync_records()).await;
+            self.write_files(|ledger| ledger.archive.sync_records()).await;
         }
     }
 
-    /// Waits until so many bytes of journal have been applied since the start.
+    /// Waits until `bytes` of journal have been applied since the replica started.
     async fn applied_bytes(&self, bytes: u64) -> Progress {
         let mut progress = self.ledger.progress();
         let reached = progress.wait_for(|it| it.journal_bytes >= bytes).await.map(|it| *it);
         reached.expect("the ledger holds the sender")
     }
 
-    async fn finish_rejoining(&self) -> Infallible {
-        let _ = self.impediment.subscribe().wait_for(Option::is_none).await;
-        self.change(|ledger| Ok(rejoining::finish(&ledger.setup)?)).await;
-        pending().await
-    }
-
+    /// After each snapshot, purges the entries that it covers, except for the last
+    /// `journal.kept-entries`.
     async fn purge_behind_snapshots(&self) -> Infallible {
         let (kept, mut last) = (self.ledger.setup.config.journal.kept_entries, None);
         while let Ok(now) =
@@ -81,28 +75,30 @@ impl Replica {
         pending().await
     }
 
-    /// After each rejection, drops the segment that holds the event. A start does so too, in case
-    /// the last run did not get to it.
+    /// Purges the journal after each rejection, because it still holds the event's text. This also
+    /// runs after a start, in case the previous run stopped first.
     async fn sweep_rejections(&self) -> Infallible {
         let (mut progress, mut swept) = (self.ledger.progress(), 0);
         while progress.wait_for(|progress| progress.extent.rejections > swept).await.is_ok() {
             sleep(SWEEP_DELAY).await;
-            let (rejections, journal) = (progress.borrow().extent.rejections, self.journal.clone());
-            let close = move || {
-                let log = journal.log().read();
-                log.close_segment().map(|()| log.reader().numbers().end.saturating_sub(1))
-            };
-            match blocking(close).await {
-                Ok(last) if self.drop_journal_through(last).await => swept = rejections,
-                Ok(_) => {}
-                Err(error) => drop(self.ledger.halt.raise(error)),
+            let rejections = progress.borrow().extent.rejections;
+            if self.purge_whole_journal().await {
+                swept = rejections;
             }
         }
         pending().await
     }
 
-    /// Returns whether that is done. It is not if the entries are slow to be committed.
-    async fn drop_journal_through(&self, last: u64) -> bool {
+    /// Closes the newest segment, takes a snapshot, and purges all closed segments. Returns false if
+    /// that did not finish, as happens when the entries are slow to be committed.
+    pub(super) async fn purge_whole_journal(&self) -> bool {
+        let journal = self.journal.clone();
+        let close = self.write_files(move |_| {
+            let log = journal.log().read();
+            log.close_segment()?;
+            Ok(log.reader().numbers().end.saturating_sub(1))
+        });
+        let Some(last) = close.await else { return false };
         let wait = || self.raft.wait(Some(SWEEP_DELAY));
         let is_through = move |id: Option<LogId>| id.is_some_and(|id| id.index >= last);
         wait().metrics(|it| is_through(it.last_applied), "applied").await.is_ok()
@@ -110,13 +106,5 @@ impl Replica {
             && wait().metrics(|it| is_through(it.snapshot), "in a snapshot").await.is_ok()
             && self.raft.trigger().purge_log(last).await.is_ok()
             && wait().metrics(|it| is_through(it.purged), "purged").await.is_ok()
-    }
-
-    async fn refresh_volume(&self) -> Infallible {
-        loop {
-            sleep(self.ledger.setup.tick()).await;
-            // A failure stops the replica.
-            let _ = self.volume.refresh().await;
-        }
     }
 }

@@ -1,7 +1,8 @@
-//! Greetings between members.
+//! The handshake between members, by which they detect old copies of each other's volumes.
 //!
-//! A replica greets each other member once when it starts. That tells them of the start, by which
-//! they can later recognise an older copy of its volume. The answer says how far their journals go.
+//! After it starts, a replica sends a handshake to each other member. The member records that
+//! start, and can later recognise a copy of the volume that does not know of it. The response says
+//! how far the member's journal goes.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,25 +18,29 @@ use tonic::Status;
 
 use super::Replica;
 use crate::{
-    raft::{PROBE_TIMEOUT, wire::Wire},
+    raft::wire::{Wire, encode_membership},
+    transport::PROBE_TIMEOUT,
     volume::Volume,
 };
 
 impl Replica {
-    /// Keeps the other members greeted, and works towards the end of a doubt.
-    pub(super) async fn keep_in_touch(&self) -> Infallible {
-        let mut greeted = HashMap::new();
+    /// Sends each member a handshake whenever its content changes. While this replica is
+    /// quarantined, it tries to end the quarantine instead.
+    pub(super) async fn exchange_handshakes(&self) -> Infallible {
+        let mut acknowledged = HashMap::new();
         while !self.volume.has_abandoned(self.id) {
-            if self.probation.lock().doubt.is_some() {
-                self.seek_trust().await;
+            if self.quarantine.lock().suspicion.is_some() {
+                self.try_to_end_quarantine().await;
             } else {
-                // One that is out of service asks again, since the others may have abandoned it.
-                let (greeting, is_out) = (self.greeting(), self.impediment.borrow().is_some());
+                // A replica that is not ready repeats its handshake, to learn whether the others
+                // have abandoned it.
+                let (handshake, is_out) =
+                    (self.handshake(), self.unready_reason.borrow().is_some());
                 let mut others = self.other_members();
-                others.retain(|id, _| is_out || greeted.get(id) != Some(&greeting));
-                let answered = self.greet(others, &greeting).await.into_keys();
-                greeted.extend(answered.map(|id| (id, greeting.clone())));
-                self.record_choices().await;
+                others.retain(|id, _| is_out || acknowledged.get(id) != Some(&handshake));
+                let answered = self.send_handshakes(others, &handshake).await.into_keys();
+                acknowledged.extend(answered.map(|id| (id, handshake.clone())));
+                self.record_accepted_losses().await;
             }
             sleep(self.ledger.setup.tick()).await;
         }
@@ -43,17 +48,18 @@ impl Replica {
         pending().await
     }
 
+    /// Returns the address of every other member that this replica knows of, by id.
     pub(super) fn other_members(&self) -> BTreeMap<u64, String> {
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let mut members: BTreeMap<_, _> =
             membership.nodes().map(|(id, address)| (*id, address.clone())).collect();
-        members.extend(self.probation.lock().heard_of.clone());
+        members.extend(self.quarantine.lock().reported_members.clone());
         members.remove(&self.id);
         members
     }
 
-    pub(super) fn greeting(&self) -> Greeting {
-        let (note, waiting) = (self.volume.note(), self.probation.lock().waiting());
+    pub(super) fn handshake(&self) -> Greeting {
+        let (note, waiting) = (self.volume.note(), self.quarantine.lock().waiting());
         Greeting {
             starts: note.starts,
             abandoned: note.abandoned,
@@ -61,14 +67,15 @@ impl Replica {
         }
     }
 
-    /// The answers of those of `members` that give one.
-    pub(super) async fn greet(
+    /// Sends the handshake to `members`, and returns the responses that arrive. If one says that
+    /// this replica has been abandoned, records that and returns none.
+    pub(super) async fn send_handshakes(
         &self,
         members: BTreeMap<u64, String>,
-        greeting: &Greeting,
+        handshake: &Greeting,
     ) -> BTreeMap<u64, Response> {
         let answers = join_all(members.iter().map(async |(id, address)| {
-            let call = Call::Greet(greeting.clone());
+            let call = Call::Greet(handshake.clone());
             Some((*id, self.peers.call(*id, address, call, PROBE_TIMEOUT).await.ok()?))
         }));
         let answers: BTreeMap<_, _> = answers.await.into_iter().flatten().collect();
@@ -80,7 +87,8 @@ impl Replica {
         answers
     }
 
-    pub(super) async fn answer_greeting(
+    /// Records the start and the abandoned replicas that `caller` reports, and responds.
+    pub(super) async fn answer_handshake(
         &self,
         caller: u64,
         Greeting { starts, abandoned, waiting }: Greeting,
@@ -89,7 +97,7 @@ impl Replica {
         if !waiting.is_empty() {
             let address = metrics.membership_config.get_node(&caller).map_or("", String::as_str);
             let others_wait = format!("the replica at {address} does not vote, because {waiting}");
-            self.probation.lock().others_wait = Some((Instant::now(), others_wait));
+            self.quarantine.lock().others_wait = Some((Instant::now(), others_wait));
         }
         let noted = self.volume.update(move |note| {
             Volume::see(note, caller, &starts.unwrap_or_default());
@@ -98,15 +106,17 @@ impl Replica {
             note.abandoned.dedup();
         });
         noted.await?;
-        self.own_answer().await
+        self.handshake_response().await
     }
 
-    pub(super) async fn own_answer(&self) -> tonic::Result<Response> {
-        let in_doubt = self.probation.lock().doubt.is_some();
+    /// Returns this replica's response to a handshake: its vote, its last entry and its view of the
+    /// membership.
+    pub(super) async fn handshake_response(&self) -> tonic::Result<Response> {
+        let in_doubt = self.quarantine.lock().suspicion.is_some();
         let answer = self.raft.with_raft_state(move |state| Response {
             vote: state.vote_ref().to_wire(),
             last: state.log_ids.last().copied().to_wire(),
-            membership: Some(state.membership_state.effective().membership().to_wire()),
+            membership: Some(encode_membership(state.membership_state.effective().membership())),
             in_doubt,
             ..Response::default()
         });

@@ -1,5 +1,8 @@
-//! What a source's leader does for its transactions: send each one's letter until the answer lets
-//! it take the next step. It keeps nothing but the book, so a new leader goes on from there.
+//! The coordinator of two-phase commit, which runs on the source chain's leader.
+//!
+//! For each unfinished transaction it sends the prepare request or the decision, and repeats it
+//! until the answer allows the next step. Its only state is the replicated transaction table, so a
+//! new leader simply continues from there.
 
 use std::{collections::HashSet, convert::Infallible};
 
@@ -10,39 +13,51 @@ use selvage_proto::selvage::v1::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::refusal;
 use crate::{
     ledger::ReplicaLedger,
     raft::{Command, Raft},
 };
+use selvage_core::cross::refusal;
+use tonic::Status;
 
-pub(crate) async fn coordinate(raft: &Raft, ledger: &ReplicaLedger) -> Infallible {
-    let (mut progress, mut errands) = (ledger.progress(), FuturesUnordered::new());
-    let mut under_way = HashSet::new();
+/// Why a message must be sent again.
+#[derive(Debug, thiserror::Error)]
+enum Retry {
+    #[error("{}", .0.message())]
+    NoAnswer(Status),
+    #[error("its record contradicts the decision, so one of the two chains has lost data")]
+    Contradiction,
+}
+
+/// Drives every unfinished transaction that began on this chain, for as long as it is polled.
+pub(super) async fn coordinate(raft: &Raft, ledger: &ReplicaLedger) -> Infallible {
+    let (mut progress, mut tasks) = (ledger.progress(), FuturesUnordered::new());
+    let mut in_progress = HashSet::new();
     loop {
         progress.mark_unchanged();
-        for id in ledger.state().book.owed() {
-            if !under_way.contains(id) {
-                under_way.insert(id.to_owned());
-                errands.push(see_through(raft, ledger, id.to_owned()));
+        for id in ledger.state().transactions.outgoing_ids() {
+            if !in_progress.contains(id) {
+                in_progress.insert(id.to_owned());
+                tasks.push(finish_transaction(raft, ledger, id.to_owned()));
             }
         }
         tokio::select! {
             _ = progress.changed() => {}
-            Some(id) = errands.next() => drop(under_way.remove(&id)),
+            Some(id) = tasks.next() => drop(in_progress.remove(&id)),
         }
     }
 }
 
-async fn see_through(raft: &Raft, ledger: &ReplicaLedger, id: String) -> String {
+/// Sends the messages of one transaction until it is finished, and then returns its id.
+async fn finish_transaction(raft: &Raft, ledger: &ReplicaLedger, id: String) -> String {
     let setup = &ledger.setup;
     let deadline = Instant::now() + setup.config.cross_chain.prepare_timeout.0;
-    let mut complained = false;
-    // Only what is applied is read here, so no destination hears of a decision that could be lost.
-    let letter = || ledger.state().book.letter(&id).cloned();
+    let mut has_warned = false;
+    // Only applied state is read here, so a destination never hears of a decision that could still
+    // be lost.
+    let letter = || ledger.state().transactions.outgoing(&id).cloned();
     while let Some(letter) = letter() {
-        let answer = setup.courier.send(letter.clone()).await;
-        let answer = answer.map_err(|status| status.message().to_owned());
+        let answer = setup.cross_transport.send(letter.clone()).await;
         match next_phase(&letter, answer, Instant::now() >= deadline) {
             Ok(phase) => {
                 let step =
@@ -51,9 +66,13 @@ async fn see_through(raft: &Raft, ledger: &ReplicaLedger, id: String) -> String 
                     continue;
                 }
             }
-            Err(why) if !std::mem::replace(&mut complained, true) => {
+            Err(why) if !std::mem::replace(&mut has_warned, true) => {
                 let peer = letter.destination;
-                tracing::warn!(chain = setup.name, id, "a transaction waits for {peer}: {why}");
+                tracing::warn!(
+                    chain = setup.name,
+                    id,
+                    "a cross-chain transaction is waiting for {peer}: {why}"
+                );
             }
             Err(_) => {}
         }
@@ -62,12 +81,13 @@ async fn see_through(raft: &Raft, ledger: &ReplicaLedger, id: String) -> String 
     id
 }
 
-/// What follows from the `answer` to `letter`, or why it must be sent again.
+/// Returns the step that follows from the `answer` to a message, or the reason to send it again.
+/// `overdue` says whether the prepare timeout has passed.
 fn next_phase(
     letter: &Letter,
-    answer: Result<Answer, String>,
+    answer: tonic::Result<Answer>,
     overdue: bool,
-) -> Result<Phase, String> {
+) -> Result<Phase, Retry> {
     let (peer, commit) = (&letter.destination, letter.decision.as_ref().map(|it| it.commit));
     match (commit, answer.map(|answer| (answer.word(), answer.reason))) {
         (None, Ok((Word::Prepared | Word::Committed, _))) => {
@@ -75,14 +95,14 @@ fn next_phase(
         }
         (None, Ok((_, reason))) => Ok(Phase::Decide(refusal(peer, &reason))),
         (None, Err(why)) if overdue => {
-            let reason = format!("{peer} did not prepare in time: {why:.900}");
+            let reason = format!("{peer} did not prepare in time: {:.900}", why.message());
             Ok(Phase::Decide(Decision { commit: false, reason }))
         }
         (Some(true), Ok((Word::Committed, _))) | (Some(false), Ok((Word::RolledBack, _))) => {
             Ok(Phase::Confirm(()))
         }
-        (Some(_), Ok(_)) => Err("its record contradicts the decision; one has lost data".into()),
-        (_, Err(why)) => Err(why),
+        (Some(_), Ok(_)) => Err(Retry::Contradiction),
+        (_, Err(why)) => Err(Retry::NoAnswer(why)),
     }
 }
 
@@ -95,7 +115,7 @@ mod tests {
         for (commit, echo) in [(true, Word::Committed), (false, Word::RolledBack)] {
             let decision = Some(Decision { commit, reason: String::new() });
             let letter = Letter { decision, ..Letter::default() };
-            assert!(next_phase(&letter, Err("silence".into()), true).is_err());
+            assert!(next_phase(&letter, Err(Status::unavailable("silence")), true).is_err());
             for word in [Word::Unknown, Word::Prepared, Word::Committed, Word::RolledBack] {
                 let answer = Answer { word: word.into(), reason: String::new() };
                 let expected = (word == echo).then_some(Phase::Confirm(()));

@@ -1,8 +1,9 @@
-//! The bound on the memory that all gRPC requests hold together.
+//! The limit on the memory that all gRPC requests hold together.
 //!
-//! A message is counted at the length that its prefix declares, before its bytes are taken in. Without
-//! room its call ends with `RESOURCE_EXHAUSTED`. Waiting instead would hold up the other calls on
-//! the connection, whose bytes must arrive before they give their room back.
+//! A message is charged the length that its prefix declares, before its bytes are buffered. If the
+//! budget is exhausted, the call fails with `RESOURCE_EXHAUSTED`. Waiting instead could deadlock:
+//! it would stall the other calls on the connection, which release their share only after their own
+//! bytes have arrived.
 
 use std::sync::Arc;
 
@@ -17,48 +18,51 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
-/// For clients, and once more for the other replicas, so that no client can keep those out. It holds
-/// the largest message.
+/// The size of each budget, which fits the largest message. Clients and other replicas have
+/// separate budgets, so that clients cannot starve replication.
 const BYTES_MAX: usize = 128 << 20;
-/// A message up to this size always has room, so heartbeats and votes get through.
+/// Messages up to this size are not charged, so heartbeats and votes always get through.
 const SMALL_BYTES: usize = 8 << 10;
 const PREFIX_BYTES: usize = 5;
 const PEER_PATH: &str = "/selvage.v1.raft.Peer/";
 
-/// A number of bytes that calls share.
+/// A number of bytes that concurrent calls share.
 #[derive(Clone)]
 pub(super) struct Budget(Arc<Semaphore>);
 
-/// Room that is taken until this is dropped.
-pub(super) type Room = Option<OwnedSemaphorePermit>;
+/// A part of a budget, which is released when this is dropped.
+pub(super) type Permit = Option<OwnedSemaphorePermit>;
 
 impl Budget {
     pub(super) fn new() -> Self {
         Self(Arc::new(Semaphore::new(BYTES_MAX)))
     }
 
-    pub(super) fn take(&self, bytes: usize) -> tonic::Result<Room> {
-        // A message that could never fit is over its service's limit, which has the clearer error.
+    /// Takes `bytes` from the budget, or fails at once if they are not available.
+    pub(super) fn take(&self, bytes: usize) -> tonic::Result<Permit> {
+        // A message that could never fit also exceeds its service's limit, whose error is clearer.
         if bytes <= SMALL_BYTES || bytes > BYTES_MAX {
             return Ok(None);
         }
-        let room = Arc::clone(&self.0).try_acquire_many_owned(bytes as u32);
+        let permit = Arc::clone(&self.0).try_acquire_many_owned(bytes as u32);
         let full = |_| {
-            Status::resource_exhausted("the server has no room for the request now; send it again")
+            Status::resource_exhausted(
+                "the server has no memory free for the request; send it again",
+            )
         };
-        room.map(Some).map_err(full)
+        permit.map(Some).map_err(full)
     }
 }
 
-/// Follows the messages in one request's body.
+/// Tracks the message boundaries in one request's body, and charges each message to the budget.
 struct Meter {
     budget: Budget,
     is_stream: bool,
-    /// What has arrived of the next message's prefix.
+    /// The bytes of the next message's length prefix that have arrived so far.
     prefix: Vec<u8>,
-    /// How much of the current message is still to come.
+    /// How many bytes of the current message are still to come.
     left: usize,
-    room: Room,
+    permit: Permit,
 }
 
 impl Meter {
@@ -72,21 +76,23 @@ impl Meter {
                 bytes = rest;
                 if let Ok([_, length @ ..]) = <[u8; PREFIX_BYTES]>::try_from(&self.prefix[..]) {
                     self.left = u32::from_be_bytes(length) as usize;
-                    self.room = self.budget.take(self.left)?;
+                    self.permit = self.budget.take(self.left)?;
                     self.prefix.clear();
                 }
             }
         }
-        // A stream may now be idle for long. Its handler counts what it keeps.
+        // A stream may stay idle for a long time between messages, so its permit is released here.
+        // Its handler charges the budget for what it keeps.
         if self.is_stream && self.left == 0 {
-            self.room = None;
+            self.permit = None;
         }
         Ok(())
     }
 }
 
-/// Middleware. A unary call keeps its room until it is answered.
-pub(super) async fn bound(
+/// Charges a request's messages to the budget, as axum middleware. A unary call holds its permit
+/// until it is answered.
+pub(super) async fn enforce(
     State((clients, replicas)): State<(Budget, Budget)>,
     request: Request,
     next: Next,
@@ -94,7 +100,7 @@ pub(super) async fn bound(
     let path = request.uri().path();
     let budget = if path.starts_with(PEER_PATH) { replicas } else { clients };
     let is_stream = selvage_proto::is_streaming(path);
-    let meter = Meter { budget, is_stream, prefix: Vec::new(), left: 0, room: None };
+    let meter = Meter { budget, is_stream, prefix: Vec::new(), left: 0, permit: None };
     let meter = Arc::new(Mutex::new(meter));
     let _until_answered = Arc::clone(&meter);
     let count = move |chunk: Result<bytes::Bytes, axum::Error>| {

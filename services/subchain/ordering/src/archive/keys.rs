@@ -1,0 +1,53 @@
+//! The keys and values of the archive's index. Both are part of its stored format.
+
+use selvage_core::{id_of, rejection::Summary};
+use selvage_event::Event;
+use selvage_ledger::{BlockNumber, Height};
+use selvage_proto::selvage::v1::raft::Rejection;
+use sha2::{Digest, Sha256};
+
+/// The kinds of name by which the index finds records.
+#[derive(Clone, Copy)]
+pub(super) enum By {
+    Id = 0,
+    Entity = 1,
+    Nonce = 2,
+    BlockHash = 3,
+}
+
+impl By {
+    /// Returns the index key for `name`. The hash is cryptographic, so that a client cannot slow
+    /// lookups down by choosing many names with the same key.
+    pub(super) fn key(self, name: impl AsRef<[u8]>) -> u64 {
+        let hash = Sha256::new_with_prefix([self as u8]).chain_update(name).finalize();
+        u64::from_le_bytes(std::array::from_fn(|byte| hash[byte]))
+    }
+}
+
+/// Returns the keys under which an entry of a block is indexed.
+pub(super) fn entry_keys(id: &str, event: Option<&Event>) -> impl Iterator<Item = u64> + use<> {
+    let entity = event.map(|event| By::Entity.key(&event.entity));
+    let nonce = event.and_then(|event| event.nonce).map(|nonce| By::Nonce.key(nonce));
+    [By::Id.key(id)].into_iter().chain(entity).chain(nonce)
+}
+
+/// Returns the keys under which a rejection is indexed.
+pub(super) fn rejection_keys(rejection: &Rejection, namespace: &str) -> impl Iterator<Item = u64> {
+    let nonce = Summary::of(&rejection.envelope, namespace).nonce();
+    [By::Id.key(id_of(&rejection.envelope))].into_iter().chain(nonce.map(|it| By::Nonce.key(it)))
+}
+
+/// The index's values are called positions. A rejection's position is its number with this bit set.
+pub(super) const REJECTED: u64 = 1 << 63;
+const INDEX_BITS: u32 = 24;
+
+/// Packs an entry's height into a position: the block's number, then the index within the block.
+pub(super) fn position(Height { block, index }: Height) -> u64 {
+    block.0.min((REJECTED >> INDEX_BITS) - 1) << INDEX_BITS
+        | u64::from(index.min((1 << INDEX_BITS) - 1))
+}
+
+/// Unpacks the result of [`position`].
+pub(super) fn height(position: u64) -> Height {
+    Height::new(BlockNumber(position >> INDEX_BITS), (position % (1 << INDEX_BITS)) as u32)
+}

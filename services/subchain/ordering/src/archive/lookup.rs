@@ -1,0 +1,146 @@
+//! Finding records in the archive by id, entity, nonce or block hash.
+//!
+//! Index keys are short hashes that may collide, so each lookup checks the records that it finds.
+//! Every method performs blocking I/O.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use selvage_core::{Head, id_of, rejection::Summary};
+use selvage_event::Event;
+use selvage_ledger::{BlockNumber, Hash, Height, TxId, block, stamp};
+use selvage_proto::{common::Block, selvage::v1::raft::Rejection};
+
+use super::{
+    Archive,
+    keys::{By, REJECTED, height, position},
+};
+use crate::{Error, Found, Verdict};
+
+impl Archive {
+    pub(crate) fn block_by_hash(&self, hash: &Hash) -> Result<Option<Block>, Error> {
+        let numbers = self.positions(By::BlockHash.key(hash), 0, usize::MAX)?;
+        first(numbers, |number| {
+            Ok(self.block(BlockNumber(number))?.filter(|it| Head::of(it).hash == *hash))
+        })
+    }
+
+    /// Returns every record of `id`: its entry in a block, if there is one, and then its
+    /// rejections, oldest first.
+    pub(crate) fn records(&self, TxId(id): TxId<'_>) -> Result<Vec<Found>, Error> {
+        let mut records = Vec::new();
+        for position in self.positions(By::Id.key(id), 0, usize::MAX)? {
+            let found = if position & REJECTED == 0 {
+                let at = height(position);
+                let envelope = entry(&*self.block_at(at)?, at).cloned();
+                envelope.map(|envelope| Found { envelope, verdict: Verdict::Ordered(at) })
+            } else {
+                let rejection = self.rejection(position ^ REJECTED)?;
+                rejection.map(|it| Found {
+                    envelope: it.envelope,
+                    verdict: Verdict::Rejected(it.reason),
+                })
+            };
+            records.extend(found.filter(|found| id_of(&found.envelope) == id));
+        }
+        Ok(records)
+    }
+
+    /// Returns false if no rejection has this id. It reads only the index, so true may be a false
+    /// positive.
+    pub(crate) fn may_have_rejected(&self, id: &str) -> bool {
+        self.rejection_reader.numbers().end > 0
+            && !self.positions(By::Id.key(id), REJECTED, 1).is_ok_and(|found| found.is_empty())
+    }
+
+    /// Returns the verdicts on the leading `ids` whose entries directly follow the entry at `at`,
+    /// in the same order and block. It stops at the first entry that `wanted` refuses.
+    pub(crate) fn following(
+        &self,
+        at: Height,
+        ids: &[String],
+        wanted: impl Fn(&str, &Found) -> bool,
+    ) -> Result<Vec<Verdict>, Error> {
+        let block = self.block_at(at)?;
+        let entries = (0..).zip(block::entries(&block)).skip(at.index as usize + 1);
+        let verdict = |((index, entry), id): ((u32, &Bytes), &String)| {
+            let verdict = Verdict::Ordered(Height::new(at.block, index));
+            let found = Found { envelope: entry.clone(), verdict };
+            (id_of(entry) == id && wanted(id, &found)).then_some(found.verdict)
+        };
+        Ok(entries.zip(ids).map_while(verdict).collect())
+    }
+
+    /// Returns the time at which an event with this nonce was last ordered or rejected.
+    pub(crate) fn nonce_used_micros(&self, nonce: &Hash) -> Result<Option<u64>, Error> {
+        let positions = self.positions(By::Nonce.key(nonce), 0, usize::MAX)?;
+        let (ordered, rejected) =
+            positions.split_at(positions.partition_point(|it| *it < REJECTED));
+        let has_it = |event: Option<Event>| event.is_some_and(|event| event.nonce == Some(*nonce));
+        let ordered = first(ordered.iter().rev(), |position| {
+            let at = height(*position);
+            let block = self.block_at(at)?;
+            Ok(stamp::read(&block)
+                .filter(|_| has_it(self.event(&block, at)))
+                .map(|it| it.time_micros))
+        })?;
+        let rejected = first(rejected.iter().rev(), |position| {
+            let nonce_of = |it: &Rejection| Summary::of(&it.envelope, &self.namespace).nonce();
+            let rejection = self.rejection(position ^ REJECTED)?;
+            Ok(rejection.filter(|it| nonce_of(it) == Some(*nonce)).map(|it| it.time_micros))
+        })?;
+        Ok(ordered.max(rejected))
+    }
+
+    /// Returns the first `limit` events of `entity` that come after the height `after`, oldest
+    /// first.
+    pub(crate) fn trace(
+        &self,
+        entity: &str,
+        after: Option<Height>,
+        limit: usize,
+    ) -> Result<Vec<(Height, Event)>, Error> {
+        let mut events = Vec::new();
+        let mut start = after.map_or(0, |after| position(after) + 1);
+        loop {
+            let positions = self.positions(By::Entity.key(entity), start, limit - events.len())?;
+            let Some(last) = positions.last() else { return Ok(events) };
+            start = last + 1;
+            for at in positions.into_iter().map(height) {
+                let block = self.block_at(at)?;
+                // The JSON is copied, so that the result does not keep whole blocks in memory.
+                let copied = |it: Event| Event { json: Bytes::copy_from_slice(&it.json), ..it };
+                let event = self.event(&block, at).filter(|event| event.entity == entity);
+                events.extend(event.map(|event| (at, copied(event))));
+            }
+        }
+    }
+
+    fn event(&self, block: &Block, at: Height) -> Option<Event> {
+        Event::read(entry(block, at)?, &self.namespace)
+    }
+
+    /// Returns the block that holds the entry at `at`, or an empty block if there is none. A crash
+    /// can leave positions in the index whose blocks the journal has yet to recreate.
+    fn block_at(&self, at: Height) -> Result<Arc<Block>, Error> {
+        let recent = Arc::clone(&self.recent.lock());
+        if recent.header.as_ref().is_some_and(|header| header.number == at.block.0) {
+            return Ok(recent);
+        }
+        let block = Arc::new(self.block(at.block)?.unwrap_or_default());
+        *self.recent.lock() = Arc::clone(&block);
+        Ok(block)
+    }
+}
+
+fn entry(block: &Block, at: Height) -> Option<&Bytes> {
+    block::entries(block).get(at.index as usize)
+}
+
+/// Calls `check` on each candidate in turn, until it returns a value or an error.
+fn first<C, T>(
+    candidates: impl IntoIterator<Item = C>,
+    check: impl Fn(C) -> Result<Option<T>, Error>,
+) -> Result<Option<T>, Error> {
+    candidates.into_iter().find_map(|candidate| check(candidate).transpose()).transpose()
+}

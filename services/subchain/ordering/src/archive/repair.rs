@@ -1,0 +1,93 @@
+//! Recording damaged blocks and rejections, and replacing them with intact copies. Every method
+//! performs blocking I/O.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use prost::Message;
+use selvage_ledger::{BlockNumber, Tip, block};
+use selvage_proto::common::Block;
+use selvage_storage::{self as storage, Log};
+use selvage_telemetry::Causes;
+
+use super::{
+    Archive,
+    damage::{Damage, Store},
+    redaction::redact_record,
+};
+use crate::Error;
+
+impl Archive {
+    /// Returns the result of a read. If the file is damaged or unreadable, it also records that for
+    /// the repair task.
+    pub(super) fn noting_damage<T>(
+        &self,
+        store: Store,
+        number: u64,
+        read: storage::Result<T>,
+    ) -> Result<T, Error> {
+        let Err(error) = &read else { return Ok(read?) };
+        let path = match error {
+            storage::Error::Io { action: "read", path, .. } => Some(path.as_path()),
+            other => other.damaged_path(),
+        };
+        if let Some(path) = path.filter(|path| !self.damage.borrow().contains_key(*path)) {
+            let damage = Damage { store, number, cause: Causes(error).to_string() };
+            self.damage.send_modify(|all| drop(all.insert(path.into(), damage)));
+        }
+        Ok(read?)
+    }
+
+    /// Prepares to replace the segment that holds record `number`, and returns the numbers of the
+    /// records that the replacement needs.
+    pub(crate) fn prepare_repair(&self, store: Store, number: u64) -> Result<Range<u64>, Error> {
+        Ok(self.with_log(store, |log| log.prepare_mending(number))?)
+    }
+
+    /// Replaces the records from number `first` on with `records`. Returns false, and changes
+    /// nothing, if they are blocks that do not link into the chain. `redacts` says whether
+    /// rejections must be stored without their text.
+    pub(crate) fn repair(
+        &self,
+        store: Store,
+        first: u64,
+        mut records: Vec<Bytes>,
+        redacts: impl FnOnce() -> bool,
+    ) -> Result<bool, Error> {
+        if matches!(store, Store::Blocks) && !self.are_linked(BlockNumber(first), &records) {
+            return Ok(false);
+        }
+        self.with_log(store, |log| {
+            // This is checked under the log's lock, so that a redaction of the whole log cannot run
+            // between the check and the write.
+            if matches!(store, Store::Rejections) && redacts() {
+                for record in &mut records {
+                    if let Some(redacted) = redact_record(Some(record), &self.namespace) {
+                        *record = redacted.into();
+                    }
+                }
+            }
+            log.mend(first, &records)
+        })?;
+        Ok(true)
+    }
+
+    /// Returns whether `records` are consecutive blocks that link to the stored blocks before and
+    /// after them. A stored neighbour that cannot be read is not checked.
+    fn are_linked(&self, first: BlockNumber, records: &[Bytes]) -> bool {
+        let stored = |number| self.blocks.read(number).ok().flatten();
+        let before = first.previous().and_then(stored).and_then(|block| block.header);
+        let after = stored(BlockNumber::after(first.blocks_before() + records.len() as u64));
+        let blocks = records.iter().map(|record| Block::decode(record.clone()).ok());
+        let start = Tip { next: first, hash: before.as_ref().map(block::hash) };
+        let link = |tip: Tip, block: Option<Block>| tip.check(&block?).ok().map(Tip::at);
+        blocks.chain(after.map(Some)).try_fold(start, link).is_some()
+    }
+
+    fn with_log<T>(&self, store: Store, work: impl FnOnce(&Log) -> T) -> T {
+        match store {
+            Store::Blocks => work(self.store.log()),
+            Store::Rejections => work(&self.rejections.read()),
+        }
+    }
+}

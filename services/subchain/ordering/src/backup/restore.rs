@@ -1,0 +1,112 @@
+//! Turning a backup's records into the volume of a restored chain's first replica.
+
+use std::{
+    collections::HashMap,
+    time::{Instant, SystemTime, UNIX_EPOCH},
+};
+
+use selvage_core::{Head, cross::TransactionTable, id_of, rejection::Summary};
+use selvage_event::{ANCHOR_ID_PREFIX, Owner, Restore};
+use selvage_identity::ChainIdentity;
+use selvage_ledger::{BlockNumber, block};
+use selvage_proto::selvage::v1::{
+    Declaration,
+    raft::{Admitted, Rejection, Snapshot},
+};
+use selvage_storage::{Error, Result};
+
+use super::{Start, Writer, pending};
+use crate::{founding, setup};
+
+impl Writer {
+    /// Turns this directory into the volume of a chain's only replica. The events in `states` that
+    /// are in no block or rejection here are queued again, behind an event that records the
+    /// restore. Returns how many events were queued again.
+    ///
+    /// The replica is a new founder, so no surviving replica of the old chain can join it or
+    /// outvote it.
+    pub fn found(
+        mut self,
+        identity: &ChainIdentity,
+        states: Vec<Snapshot>,
+        start: Start,
+    ) -> Result<usize> {
+        self.redact_rejections(identity.namespace())?;
+        self.sync()?;
+        let (reader, extent, namespace) = (self.reader()?, self.extent(), identity.namespace());
+        let unfinished = states.iter().flat_map(|state| state.unsealed.iter().chain(&state.held));
+        let mut verdicts: HashMap<String, Vec<StoredVerdict>> =
+            unfinished.map(|it| (id_of(&it.envelope).into(), Vec::new())).collect();
+        let no_blocks = || Error::Missing(self.directory.path().join("blocks"));
+        let head = Head::of(&reader.blocks.last()?.ok_or_else(no_blocks)?);
+        let (mut entries, mut anchors) = (0, 0);
+        for number in (0..extent.blocks).map(BlockNumber) {
+            let block = reader.blocks.read(number)?.ok_or_else(no_blocks)?;
+            for id in block::entries(&block).iter().map(|entry| id_of(entry)) {
+                verdicts.get_mut(id).into_iter().for_each(|it| it.push(StoredVerdict::Ordered));
+                anchors += u64::from(id.starts_with(ANCHOR_ID_PREFIX));
+                entries += 1;
+            }
+        }
+        for number in 0..extent.rejections {
+            let missing = || self.rejections.reader().gap(number..number + 1);
+            let Rejection { envelope, reason, .. } =
+                reader.rejection(number)?.ok_or_else(missing)?;
+            if let Some(verdicts) = verdicts.get_mut(id_of(&envelope)) {
+                let owner = Summary::of(&envelope, namespace).owner();
+                verdicts.insert(0, StoredVerdict::Rejected(owner, reason));
+            }
+        }
+        let verdict = |admitted: &Admitted| {
+            let owner = Summary::of(&admitted.envelope, namespace).owner();
+            verdicts.get(id_of(&admitted.envelope))?.iter().find_map(|verdict| match verdict {
+                StoredVerdict::Ordered => Some(None),
+                StoredVerdict::Rejected(of, why) => {
+                    of.is_same_party(&owner).then(|| Some(why.clone()))
+                }
+            })
+        };
+        let Snapshot { mut unsealed, held, untold, .. } =
+            pending::merge(states, |admitted| verdict(admitted).is_some());
+        let mut transactions =
+            TransactionTable::restore(held.clone(), untold, namespace, Instant::now());
+        for half in &held {
+            verdict(half)
+                .into_iter()
+                .for_each(|it| transactions.decide_from_verdict(id_of(&half.envelope), it));
+        }
+        let ((held, untold), pending) = (transactions.snapshot(), unsealed.len());
+
+        let id = rand::random_range(1..=u64::MAX);
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let event = Restore { height: head.height, head_hash: head.hash }.event(id, now);
+        let (envelope, received_micros) = (setup::wrap(identity, &event), now.as_micros() as u64);
+        unsealed.insert(0, Admitted { envelope, received_micros, ..Admitted::default() });
+        let state = Snapshot {
+            extent: Some(extent),
+            head_hash: head.hash.to_vec().into(),
+            head_stamp: head.stamp,
+            accepted: entries + extent.rejections + unsealed.len() as u64,
+            entries,
+            anchors,
+            unsealed,
+            held,
+            untold,
+            lockdown: start == Start::Locked,
+            declaration: Some(Declaration {
+                lockdown: start == Start::Declared,
+                members: Vec::new(),
+            }),
+            ..Snapshot::default()
+        };
+        // The replica's address is left empty. As leader, it finds its own address among the
+        // declared members.
+        founding::begin(&self.directory, state, id, "").map(|()| pending)
+    }
+}
+
+/// A verdict on an id that the restored blocks and rejections already contain.
+enum StoredVerdict {
+    Ordered,
+    Rejected(Owner, String),
+}

@@ -1,0 +1,74 @@
+//! Choosing which of an id's records a caller is shown.
+
+use selvage_core::rejection::Summary;
+use selvage_event::Owner;
+use selvage_ledger::TxId;
+
+use crate::{Error, Found, Verdict, ledger::ReplicaLedger};
+
+/// The caller on whose behalf ids are looked up. The default is a caller without an API key, who
+/// may see everything.
+#[derive(Clone, Debug, Default)]
+pub struct Asker {
+    /// The caller's party. If an id has several records, this party's record is preferred.
+    pub owner: Owner,
+    /// Whether other parties' records are hidden from the caller.
+    pub sees_only_own: bool,
+}
+
+impl Asker {
+    pub(crate) fn may_see(&self, found: &Found, namespace: &str) -> bool {
+        !self.sees_only_own || self.owns(found, namespace)
+    }
+
+    fn owns(&self, found: &Found, namespace: &str) -> bool {
+        Summary::of(&found.envelope, namespace).owner().is_same_party(&self.owner)
+    }
+
+    /// Returns the record of `id` that this caller is shown. Performs blocking I/O.
+    pub(crate) fn find(
+        &self,
+        ledger: &ReplicaLedger,
+        id: TxId<'_>,
+    ) -> Result<Option<Found>, Error> {
+        let (mut records, namespace) = (ledger.records(id)?, ledger.setup.identity.namespace());
+        if records.len() > 1 {
+            records.sort_by_cached_key(|found| !self.owns(found, namespace));
+        }
+        Ok(records.into_iter().next().filter(|found| self.may_see(found, namespace)))
+    }
+
+    /// Returns the verdict that [`Self::find`] would give for each of `ids`. Ids that were
+    /// submitted together are adjacent in a block, which is then read only once. Performs blocking
+    /// I/O.
+    pub(crate) fn verdicts(
+        &self,
+        ledger: &ReplicaLedger,
+        ids: &[String],
+    ) -> Result<Vec<Option<Verdict>>, Error> {
+        let mut verdicts = Vec::with_capacity(ids.len());
+        let namespace = ledger.setup.identity.namespace();
+        // Only an id that was once rejected can have a second record.
+        let is_the_one = |id: &str, found: &Found| {
+            !ledger.archive.may_have_rejected(id) && self.may_see(found, namespace)
+        };
+        while let [id, later @ ..] = &ids[verdicts.len()..] {
+            verdicts.push(self.find(ledger, TxId(id))?.map(|found| found.verdict));
+            if let Some(&Some(Verdict::Ordered(at))) = verdicts.last() {
+                let following = ledger.archive.following(at, later, is_the_one)?;
+                verdicts.extend(following.into_iter().map(Some));
+            }
+        }
+        Ok(verdicts)
+    }
+
+    /// Returns whether no later journal entry can change what this caller is shown. Another party's
+    /// rejection is not final, because the id may still be used.
+    pub(crate) fn is_final(&self, found: &Found, namespace: &str) -> bool {
+        match found.verdict {
+            Verdict::Pending => false,
+            Verdict::Rejected(_) => self.owns(found, namespace),
+            Verdict::Ordered(_) => true,
+        }
+    }
+}

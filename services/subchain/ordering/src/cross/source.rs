@@ -1,0 +1,78 @@
+//! Beginning a cross-chain transaction at its source.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use selvage_core::cross::refusal;
+use selvage_event::Event;
+use selvage_proto::selvage::v1::{
+    cross::{Half, Letter},
+    raft::Admitted,
+};
+use selvage_task::blocking;
+use sha2::{Digest, Sha256};
+
+use super::half::{admitted, certify};
+use crate::{Admission, Chain, hooks::Rejected, setup::Setup};
+
+/// A client's request for a cross-chain transaction.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    /// The source's event, from [`Event::half`]. Its id is the transaction's id.
+    pub event: Event,
+    /// The name of the other chain, which must be a peer.
+    pub destination: String,
+    /// The request for the destination's event, in JSON.
+    pub destination_event: String,
+}
+
+impl Chain {
+    /// Returns whether this chain may run transactions with the chain `name`.
+    pub fn is_peer(&self, name: &str) -> bool {
+        name != self.name() && self.setup.cross_transport.knows(name)
+    }
+
+    /// Begins a transaction. Once it is accepted, the chain finishes it without further calls.
+    /// Repeating the call is safe.
+    pub async fn cross(&self, offer: Offer) -> Admission {
+        let setup = Arc::clone(&self.setup);
+        match blocking(move || source_half(&setup, offer)).await {
+            Some(half) => self.admit(half).await,
+            None => Admission::Malformed,
+        }
+    }
+
+    /// Submits this chain's half of a transaction.
+    pub(super) async fn admit(&self, half: Admitted) -> Admission {
+        let admissions = self.submit_part(vec![half]).await;
+        self.setup.meters.count(&admissions);
+        admissions[0]
+    }
+}
+
+/// Builds the half that the source journals, or returns `None` if the destination's event is
+/// malformed. If the source's own rules reject its event, the half already carries the decision to
+/// roll back, and the destination is never contacted. Runs the rules, so it may block.
+fn source_half(setup: &Setup, offer: Offer) -> Option<Admitted> {
+    let Offer { event, destination, destination_event } = offer;
+    let admission = selvage_event::Admission {
+        id: &event.id,
+        time: Duration::ZERO,
+        submitter: Default::default(),
+    };
+    let other = Event::half(&destination_event, &destination, admission).ok()?;
+    let fingerprint = Sha256::digest([event.fingerprint, other.fingerprint].concat());
+    let mut letter = Letter {
+        id: event.id.clone(),
+        source: setup.name.clone(),
+        destination,
+        fingerprint: Bytes::copy_from_slice(&fingerprint),
+        event: destination_event,
+        decision: None,
+    };
+    let (envelope, verdict) = certify(setup, event, &letter);
+    if let Err(Rejected(reason)) = verdict {
+        (letter.event, letter.decision) = (String::new(), Some(refusal(&setup.name, &reason)));
+    }
+    Some(admitted(setup, envelope, Half { letter: Some(letter), at_source: true }))
+}

@@ -1,0 +1,133 @@
+//! Writing submissions and seals to the journal, with group commit.
+//!
+//! The proposer takes everything that is waiting, writes it as one Seal and one Accept entry, and
+//! takes the next batch once those are applied. A sync and a round of replication are thus paid once
+//! per batch, batches grow with the load, and a lone event waits for no timer.
+
+use std::{convert::Infallible, sync::Arc};
+
+use futures_util::{StreamExt, future::OptionFuture};
+use selvage_proto::selvage::v1::raft::{Accept, Admitted, Seal, entry::Kind};
+use selvage_task::{blocking, queue};
+use selvage_telemetry::trace::{BATCH_SIZE, Spans};
+use tokio::sync::oneshot;
+
+use super::{
+    admission::{AdmissionCheck, CheckedBatch},
+    precheck::{Precheck, Verdict},
+};
+use crate::{
+    Admission,
+    backpressure::Reservation,
+    ledger::ReplicaLedger,
+    raft::{Command, Raft},
+    spans,
+};
+
+/// An Accept entry takes no more requests once it has this many bytes.
+const ACCEPT_BYTES: usize = 2 << 20;
+
+pub(super) enum Proposal {
+    Submit(Submit),
+    /// A seal, and the channel that learns whether it took effect.
+    Seal(Seal, oneshot::Sender<bool>),
+}
+
+/// One request's submissions, on their way into the journal.
+pub(super) struct Submit {
+    pub(super) submissions: Vec<Admitted>,
+    /// The rules' verdict on each submission if they were prechecked, and otherwise empty.
+    pub(super) verdicts: Vec<Verdict>,
+    pub(super) reply: oneshot::Sender<Vec<Admission>>,
+    pub(super) reservation: Reservation,
+    pub(super) admitting: Spans,
+}
+
+pub(super) struct Proposer<'a> {
+    pub(super) raft: &'a Raft,
+    pub(super) ledger: &'a Arc<ReplicaLedger>,
+    pub(super) precheck: &'a Precheck,
+}
+
+impl Proposer<'_> {
+    /// Writes the proposals from `queue` in batches, for as long as it is polled.
+    pub(super) async fn run(&self, queue: queue::Receiver<Proposal>) -> Infallible {
+        loop {
+            let (mut submits, mut seal, mut bytes) = (Vec::new(), None, 0);
+            let mut next = queue.recv().await;
+            while let Some(proposal) = next {
+                match proposal {
+                    Proposal::Seal(sealed, reply) => seal = Some((sealed, reply)),
+                    Proposal::Submit(submit) => {
+                        bytes +=
+                            submit.submissions.iter().map(|it| it.envelope.len()).sum::<usize>();
+                        submits.push(submit);
+                    }
+                }
+                next = (bytes < ACCEPT_BYTES).then(|| queue.try_recv()).flatten();
+            }
+            self.write(submits, seal).await;
+        }
+    }
+
+    /// Writes one batch. If it is not known to have taken effect, its requests get no reply, and
+    /// the replicas that received them try again.
+    async fn write(&self, mut submits: Vec<Submit>, seal: Option<(Seal, oneshot::Sender<bool>)>) {
+        let lists: Vec<_> =
+            submits.iter_mut().map(|it| std::mem::take(&mut it.submissions)).collect();
+        let prechecked = |(submit, list): (&mut Submit, &Vec<Admitted>)| {
+            let verdicts = std::mem::take(&mut submit.verdicts).into_iter();
+            Vec::from_iter(verdicts.zip(list).map(|(verdict, it)| (it.envelope.clone(), verdict)))
+        };
+        let prechecked: Vec<_> = submits.iter_mut().zip(&lists).map(prechecked).collect();
+        let ledger = Arc::clone(self.ledger);
+        let checking =
+            (!lists.is_empty()).then(|| blocking(move || AdmissionCheck::all(&ledger, lists)));
+        let CheckedBatch { accept, admissions } =
+            OptionFuture::from(checking).await.unwrap_or_default();
+
+        let mut kept = Vec::new();
+        for (prechecked, admissions) in prechecked.into_iter().zip(&admissions) {
+            for ((envelope, verdict), admission) in prechecked.into_iter().zip(admissions) {
+                if *admission == Admission::Accepted {
+                    kept.push(envelope.clone());
+                    self.precheck.keep(envelope, verdict);
+                }
+            }
+        }
+        submits.iter_mut().for_each(|it| it.admitting = Spans::default());
+        let replicating = spans::begin(&accept.admitted, "ordering.replicate");
+        let replicating = replicating.number(BATCH_SIZE, accept.admitted.len());
+        let accepted = accept.after + accept.admitted.len() as u64;
+        let accept = Some(accept).filter(|accept: &Accept| !accept.admitted.is_empty());
+        let (seal, sealer) = seal.unzip();
+        let needs_record = accept.is_some();
+        let entries = seal.map(Kind::Seal).into_iter().chain(accept.map(Kind::Accept));
+        let mut effects = self.effects(entries.map(Command).collect()).await.into_iter();
+        if let Some(sealer) = sealer {
+            let _ = sealer.send(effects.next().unwrap_or(false));
+        }
+        if !needs_record || effects.next() == Some(true) {
+            for (mut submit, admissions) in submits.into_iter().zip(admissions) {
+                if admissions.contains(&Admission::Accepted) {
+                    submit.reservation.charge_party_until_sealed(accepted);
+                }
+                let _ = submit.reply.send(admissions);
+            }
+        } else {
+            kept.iter().for_each(|envelope| drop(self.precheck.take(envelope)));
+            replicating
+                .fail("the write is not known to have taken effect, so it is submitted again");
+        }
+    }
+
+    /// Writes `commands` to the journal, and returns for each whether it is known to have taken
+    /// effect.
+    async fn effects(&self, commands: Vec<Command>) -> Vec<bool> {
+        if commands.is_empty() {
+            return Vec::new();
+        }
+        let Ok(results) = self.raft.client_write_many(commands).await else { return Vec::new() };
+        results.map(|result| matches!(result, Ok(Ok(written)) if written.response)).collect().await
+    }
+}

@@ -1,0 +1,143 @@
+//! Submitting envelopes at any replica, which forwards them to the leader in parts of bounded size.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use selvage_proto::selvage::v1::raft::{Admitted, Submit, forward::Work};
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    Admission, Chain, Phase, Trial, Unavailable,
+    error::ForwardError,
+    leader::{self, check_envelope},
+};
+
+/// The most envelopes, and roughly the most bytes, in one call to the leader. A longer list is sent
+/// in consecutive parts.
+const PART_ENVELOPES: usize = 1000;
+const PART_BYTES: usize = 2 << 20;
+/// If the first clock comparison moves the time by more than this, earlier stamps were wrong.
+const CORRECTION_MAX: Duration = Duration::from_secs(60);
+
+/// An envelope to be ordered.
+#[derive(Clone, Debug, Default)]
+pub struct Submission {
+    /// The entry that a block will hold.
+    pub envelope: Bytes,
+    /// The envelope's W3C trace context, if it is sampled.
+    pub traceparent: Option<String>,
+}
+
+impl From<Bytes> for Submission {
+    fn from(envelope: Bytes) -> Self {
+        Self { envelope, traceparent: None }
+    }
+}
+
+impl Chain {
+    /// Submits one envelope. Cancelling the call leaves its outcome unknown.
+    pub async fn submit(&self, submission: impl Into<Submission>) -> Admission {
+        self.submit_all(vec![submission.into()]).await[0]
+    }
+
+    /// Submits envelopes, which keep their order in the chain. Returns the outcome for each.
+    pub async fn submit_all(&self, submissions: Vec<Submission>) -> Vec<Admission> {
+        let (received_micros, start) = (self.setup.now_micros(), Instant::now());
+        let mut refusals = Vec::with_capacity(submissions.len());
+        let mut fit = Vec::with_capacity(submissions.len());
+        for Submission { envelope, traceparent } in submissions {
+            let refusal = check_envelope(&envelope);
+            if refusal.is_none() {
+                let traceparent = traceparent.unwrap_or_default();
+                fit.push(Admitted { envelope, received_micros, traceparent, half: None });
+            }
+            refusals.push(refusal);
+        }
+        let mut answers = self.submit_in_parts(fit).await.into_iter();
+        let answer = |refusal: Option<_>| refusal.or_else(|| answers.next()).expect("each has one");
+        let admissions: Vec<Admission> = refusals.into_iter().map(answer).collect();
+        self.setup.meters.admission.observe(start.elapsed().as_secs_f64());
+        self.setup.meters.count(&admissions);
+        admissions
+    }
+
+    async fn submit_in_parts(&self, all: Vec<Admitted>) -> Vec<Admission> {
+        let count = all.len();
+        let mut admissions = Vec::with_capacity(count);
+        while admissions.len() < count {
+            let (mut part, mut bytes) = (Vec::new(), 0);
+            for next in all[admissions.len()..].iter().take(PART_ENVELOPES) {
+                if bytes >= PART_BYTES {
+                    break;
+                }
+                bytes += next.envelope.len();
+                part.push(next.clone());
+            }
+            let answers = self.submit_part(part).await;
+            // If part of a request must be retried, the rest is refused too. Otherwise it would
+            // overtake that part.
+            let refusal = answers.iter().find_map(|admission| match admission {
+                Admission::Unknown | Admission::Unavailable => Some(Admission::Unavailable),
+                Admission::Backpressure | Admission::Lockdown => Some(*admission),
+                _ => None,
+            });
+            admissions.extend(answers);
+            if let Some(refusal) = refusal {
+                admissions.resize(count, refusal);
+                break;
+            }
+        }
+        admissions
+    }
+
+    /// Forwards one part to the leader, and returns the outcomes. If the rules are slow, only the
+    /// first few submissions may have one, but the first always does.
+    pub(crate) async fn submit_part(&self, submissions: Vec<Admitted>) -> Vec<Admission> {
+        let count = submissions.len();
+        let max_wait = self.leader_timeout() + self.setup.config.batching.enqueue_timeout.0;
+        let outcome = match self.replica() {
+            Ok(_) if !self.is_time_trusted().await => Err(ForwardError::NoLeader),
+            Ok(replica) => replica.forward(Work::Submit(Submit { submissions }), max_wait).await,
+            Err(_) => Err(ForwardError::Closing),
+        };
+        let admission = match outcome {
+            Ok(response) if (1..=count).contains(&response.admissions.len()) => {
+                return response
+                    .admissions
+                    .into_iter()
+                    .map(|it| it.try_into().unwrap_or(Admission::Unknown))
+                    .collect();
+            }
+            Ok(_) | Err(ForwardError::InDoubt) => Admission::Unknown,
+            Err(ForwardError::Closing) if self.phase() == Phase::Shutdown => {
+                Admission::Backpressure
+            }
+            Err(ForwardError::Closing | ForwardError::NoLeader) => Admission::Unavailable,
+        };
+        vec![admission; count]
+    }
+
+    /// Returns whether the time that [`Self::now`] has just given can be trusted. After a start,
+    /// this waits until a majority of the voters have reported their clocks.
+    async fn is_time_trusted(&self) -> bool {
+        if self.setup.clock.has_been_compared() {
+            return !self.setup.clock.is_uncertain();
+        }
+        let before = self.now();
+        let compared = timeout(self.leader_timeout(), self.setup.clock.compared());
+        let is_compared =
+            matches!(self.stop.token().run_until_cancelled(compared).await, Some(Ok(())));
+        self.stop.token().is_cancelled()
+            || (is_compared
+                && !self.setup.clock.is_uncertain()
+                && self.now().abs_diff(before) < self.leader_timeout() + CORRECTION_MAX)
+    }
+
+    /// Performs a dry run: returns what [`Self::submit_all`] and the rules would answer now, and
+    /// records nothing.
+    pub async fn try_out(&self, submissions: Vec<Submission>) -> Result<Vec<Trial>, Unavailable> {
+        let replica = self.synced_replica().await?;
+        let envelopes = submissions.into_iter().map(|submission| submission.envelope);
+        replica.ledger.read(move |ledger| Ok(leader::dry_run(ledger, envelopes))).await
+    }
+}
