@@ -203,6 +203,9 @@ section! {
         rest: Option<Server> = None,
         /// The file of API keys that the `rest` listener requires.
         api_keys_path: Option<PathBuf> = None,
+        /// The listener to which the SubChain passes on its clients' requests for state. It asks
+        /// for no API key, so only the SubChain may be able to reach it.
+        subchain: Option<Server> = None,
         /// The listener for metrics and probes.
         monitoring: Server = Server::loopback(2117),
         /// The log level and format.

@@ -38,6 +38,14 @@ section! {
         /// How to reach the sidecar of the chain's Committer, to ask whether an event has
         /// committed.
         committer: Client = Client::default(),
+        /// How to reach the `subchain` listener of the Committer's query service, which answers the
+        /// REST routes under `/api/state`.
+        query: Client = Client::default(),
+        /// How to reach the Committer's history service, which answers searches.
+        history: Client = Client::default(),
+        /// A file in which the platform writes how many Committers follow this chain. While it says
+        /// 0 and the sidecar does not answer, clients are told that the chain has no Committer.
+        committer_count_path: Option<PathBuf> = None,
         /// The chain's replicas.
         cluster: Cluster = Cluster::default(),
         /// The parent chain, on which this chain's head is recorded.

@@ -26,15 +26,15 @@ pub enum Error {
     /// The named key selects a cryptographic provider other than the software one.
     #[error("{0} asks for the provider {1}, and Selvage offers only SW")]
     Provider(String, String),
-    /// The REST listener has settings, but no address.
-    #[error("rest.endpoint must say where to listen")]
-    RestEndpoint,
-    /// The REST listener has a rate limit, which would have no effect.
+    /// The named HTTP listener has settings, but no address.
+    #[error("{0}.endpoint must say where to listen")]
+    NoEndpoint(&'static str),
+    /// The named HTTP listener has a rate limit, which would have no effect.
     #[error(
-        "rest.rate-limit would limit nothing, since rate-limit is for gRPC calls; \
+        "{0}.rate-limit would limit nothing, since rate-limit is for gRPC calls; \
          to limit REST requests, give the API keys a rate limit"
     )]
-    RestRateLimit,
+    HttpRateLimit(&'static str),
 }
 
 /// Why text cannot be the value of a setting.

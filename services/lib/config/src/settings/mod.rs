@@ -26,8 +26,9 @@ use self::{
 };
 use crate::Server;
 
-/// The only optional section. This listener exists only if one of its keys is set.
-const REST_LISTENER: &str = "rest";
+/// The HTTP listeners that a service may have beside `server`. Where such a section is optional,
+/// the listener exists only if one of its keys is set.
+const HTTP_LISTENERS: [&str; 2] = ["rest", "subchain"];
 
 /// The sources that override the default settings.
 #[derive(Clone, Debug, Default)]
@@ -60,8 +61,10 @@ where
     let mut settings = to_json(T::default());
     let mut unset_listener = to_json(Server::default());
     unset_listener["endpoint"] = Value::Null;
-    if let Some(listener @ Value::Null) = settings.get_mut(REST_LISTENER) {
-        listener.clone_from(&unset_listener);
+    for name in HTTP_LISTENERS {
+        if let Some(listener @ Value::Null) = settings.get_mut(name) {
+            listener.clone_from(&unset_listener);
+        }
     }
     let ignored = fabric_x::IgnoredKeys::add(service, &mut settings);
     let defaults = settings.clone();
@@ -74,13 +77,17 @@ where
     let ignored = ignored.take(&mut settings)?;
     unauthenticated::resolve(&mut settings)?;
 
-    match settings.get_mut(REST_LISTENER) {
-        Some(listener) if *listener == unset_listener => *listener = Value::Null,
-        Some(listener) if listener["endpoint"].is_null() => return Err(Error::RestEndpoint),
-        Some(listener) if listener["rate-limit"] != unset_listener["rate-limit"] => {
-            return Err(Error::RestRateLimit);
+    for name in HTTP_LISTENERS {
+        match settings.get_mut(name) {
+            Some(listener) if *listener == unset_listener => *listener = Value::Null,
+            Some(listener) if listener["endpoint"].is_null() => {
+                return Err(Error::NoEndpoint(name));
+            }
+            Some(listener) if listener["rate-limit"] != unset_listener["rate-limit"] => {
+                return Err(Error::HttpRateLimit(name));
+            }
+            _ => {}
         }
-        _ => {}
     }
     Ok((typed(settings, &from_documents)?, ignored))
 }

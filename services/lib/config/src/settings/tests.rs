@@ -143,6 +143,9 @@ fn listener_that_may_be_absent_is_set_like_any_other() {
     }
     let error = from_yaml::<Query>("rest: {tls: {mode: mtls}}").unwrap_err();
     assert_eq!(error.to_string(), "rest.endpoint must say where to listen");
+    let (query, _) = from_yaml::<Query>("subchain: 127.0.0.1:7002").unwrap();
+    assert_eq!((query.subchain, query.rest), (Some(Server::loopback(7002)), None));
+    assert_refused(from_yaml::<Query>("subchain: {tls: {mode: mtls}}"), &["subchain.endpoint"]);
 }
 
 #[test]
