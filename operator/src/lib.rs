@@ -47,7 +47,7 @@ use futures_util::future::join_all;
 use kube::{Api, Client, Config};
 use selvage_config::{Logging, Server};
 use selvage_serve::{Listener, shutdown};
-use selvage_telemetry::Exporting;
+use selvage_telemetry::Telemetry;
 
 pub use settings::Settings;
 
@@ -65,7 +65,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         log_spec: format!("kube_runtime=warn:kube_client=error:{}", settings.log_level),
         format: settings.log_format.clone(),
     };
-    Exporting::start("operator", &logs)?.during(serve(settings)).await
+    Telemetry::start("operator", &logs)?.during(serve(settings)).await
 }
 
 async fn serve(settings: Settings) -> anyhow::Result<()> {

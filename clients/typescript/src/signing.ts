@@ -45,7 +45,7 @@ export class Signer {
   }
 }
 
-/** Reads a key. `selvage key generate` writes version 2 of PKCS #8, which OpenSSL 3.0 refuses. */
+/** Reads a key. Those of Selvage 0.1.0 are in version 2 of PKCS #8, which OpenSSL 3.0 refuses. */
 function readKey(pem: string, passphrase: string | undefined): KeyObject {
   const der = Buffer.from(/-----BEGIN PRIVATE KEY-----([^-]+)/.exec(pem)?.[1] ?? "", "base64");
   const start = ED25519_V2.length;

@@ -209,16 +209,16 @@ impl Audit {
 }
 
 fn describe(chain: &str, restore: &Restored) -> String {
-    let Restored { block, hash, time, is_accepted, given_up, .. } = restore;
+    let Restored { block, hash, time, is_accepted, lost_anchors, .. } = restore;
     let standing =
         if *is_accepted { "accepted" } else { "not accepted; --accept-restore accepts it" };
     let time = jiff::Timestamp::try_from(UNIX_EPOCH + *time);
     let time = time.map_or("an impossible time".into(), |time| format!("{time:.0}"));
-    let lost = match given_up[..] {
+    let lost = match lost_anchors[..] {
         [] => String::new(),
         [only] => format!(", and gave up 1 anchor, of block {only}"),
         [first, .., last] => {
-            format!(", and gave up {} anchors, of blocks {first} to {last}", given_up.len())
+            format!(", and gave up {} anchors, of blocks {first} to {last}", lost_anchors.len())
         }
     };
     let kept = block.previous().expect("block 0 records no restore");

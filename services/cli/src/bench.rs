@@ -14,7 +14,7 @@ use selvage_bench::{
 };
 use selvage_config::{Endpoint, Interval, Logging};
 use selvage_serve::shutdown;
-use selvage_telemetry::Exporting;
+use selvage_telemetry::Telemetry;
 
 /// The largest count that a flag accepts. No disk holds that much, and arithmetic on it cannot
 /// overflow.
@@ -113,7 +113,7 @@ impl Bench {
         let logs = Logging { log_spec: "error".into(), ..Logging::default() };
 
         let running = launch::committer::run(plan, target, self.after_load.as_deref());
-        report(Exporting::start("bench", &logs)?.during(running), json).await
+        report(Telemetry::start("bench", &logs)?.during(running), json).await
     }
 
     /// Rejects a flag that the workload would ignore, because the results would not be what the

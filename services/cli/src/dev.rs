@@ -13,7 +13,7 @@ use selvage_config::{
 };
 use selvage_dev::{Addresses, Settings};
 use selvage_serve::shutdown;
-use selvage_telemetry::Exporting;
+use selvage_telemetry::Telemetry;
 
 use crate::{arguments::pair, start::warn_of_ignored};
 
@@ -52,7 +52,7 @@ impl Dev {
         config.data_path = self.data.unwrap_or(config.data_path);
         config.rest.endpoint = self.listen.unwrap_or(config.rest.endpoint);
         config.api_keys_path = self.api_keys.or(config.api_keys_path);
-        let exporting = Exporting::start("dev", &config.logging)?;
+        let exporting = Telemetry::start("dev", &config.logging)?;
         warn_of_ignored(&ignored);
 
         // Keep serving even if standard output is closed.

@@ -9,7 +9,7 @@ use selvage_config::{
     settings::{self, Sources},
 };
 use selvage_serve::shutdown;
-use selvage_telemetry::{Causes, Exporting};
+use selvage_telemetry::{Causes, Telemetry};
 
 use crate::arguments::pair;
 
@@ -107,7 +107,7 @@ impl Start {
         let stop = shutdown::on_signal()?;
         let service = self.service.to_possible_value().expect("no service is hidden");
         with_settings!(self, |config, ignored, run| {
-            let exporting = Exporting::start(service.get_name(), &config.logging)?;
+            let exporting = Telemetry::start(service.get_name(), &config.logging)?;
             warn_of_ignored(&ignored);
             exporting.during(run(config, stop)).await
         })

@@ -14,7 +14,7 @@ _CURVES: dict[str, tuple[str, hashes.HashAlgorithm]] = {
     "secp384r1": ("ES384", hashes.SHA384()),
     "secp521r1": ("ES512", hashes.SHA512()),
 }
-# `selvage key generate` writes version 2 of PKCS #8, which some releases of `cryptography` refuse.
+# Keys made by Selvage 0.1.0 are in version 2 of PKCS #8, which `cryptography` may refuse.
 # An Ed25519 key in that form starts with these bytes, and its 32 secret bytes follow.
 _ED25519_V2 = bytes.fromhex("3051020101300506032b657004220420")
 

@@ -4,14 +4,14 @@ use std::iter;
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_ledger::{Status, view::ForVerifier};
+use selvage_ledger::{Status, view::VerifierTxView};
 use selvage_proto::{
     applicationpb::TxNamespace,
     committerpb::{TxRef, TxStatusBatch},
     decode,
     servicepb::VcTx,
 };
-use selvage_telemetry::trace::{Spans, Trail};
+use selvage_telemetry::trace::{Spans, StagedSpan};
 
 use crate::{
     access::{Access, accesses},
@@ -46,7 +46,7 @@ pub(crate) struct PendingTx {
 
 impl PendingTx {
     /// Creates the entry for the transaction `tx` from its encoded `TxWithRef`.
-    pub(crate) fn new(tx: TxRef, content: ForVerifier<'_>) -> Self {
+    pub(crate) fn new(tx: TxRef, content: VerifierTxView<'_>) -> Self {
         let mut is_system = false;
         let namespaces = content.namespaces().inspect(|ns| is_system |= policies::is_system(ns.id));
         let accesses = accesses(&tx.tx_id, namespaces);
@@ -81,7 +81,7 @@ impl PendingTx {
     /// Converts the entry's message to a `VcTx`, according to the verifier's `verdict`.
     pub(crate) fn apply_verdict(&mut self, verdict: Status) {
         let message = if verdict == Status::COMMITTED {
-            ForVerifier::again(&self.message).for_vc().into()
+            VerifierTxView::again(&self.message).for_vc().into()
         } else {
             self.changes_policies = false;
             rejection(&self.tx, verdict.max(Status::SIGNATURE_INVALID))
@@ -93,7 +93,7 @@ impl PendingTx {
     /// Decodes the entry's reads and writes.
     pub(crate) fn namespaces(&self) -> Vec<TxNamespace> {
         let for_vc = match self.needs_verifier {
-            true => ForVerifier::again(&self.message).for_vc().into(),
+            true => VerifierTxView::again(&self.message).for_vc().into(),
             false => self.message.clone(),
         };
         decode::<VcTx>(for_vc).expect("it was checked on arrival").namespaces
@@ -129,5 +129,5 @@ pub(crate) struct Finished {
 /// The final statuses of a batch, on their way to the sidecar.
 pub(crate) struct Statuses {
     pub(crate) batch: TxStatusBatch,
-    pub(crate) trails: Vec<Trail>,
+    pub(crate) trails: Vec<StagedSpan>,
 }

@@ -1,6 +1,6 @@
 //! Validates the sidecar's batches, and converts them to the pipeline's entries.
 
-use selvage_ledger::{BlockNumber, Height, Status, namespace, view::ForVerifier};
+use selvage_ledger::{BlockNumber, Height, Status, namespace, view::VerifierTxView};
 use selvage_proto::{
     MESSAGE_BYTES_MAX, applicationpb::TxNamespace, packed::servicepb::CoordinatorBatch,
 };
@@ -45,7 +45,7 @@ pub(crate) fn entries(batch: CoordinatorBatch) -> tonic::Result<Vec<PendingTx>> 
 fn transaction(encoded: &[u8]) -> tonic::Result<PendingTx> {
     let refusal =
         |cause| tonic::Status::invalid_argument(format!("a transaction is malformed: {cause}"));
-    let content = ForVerifier::new(encoded).map_err(refusal)?;
+    let content = VerifierTxView::new(encoded).map_err(refusal)?;
     let tx = required(content.tx().map_err(refusal)?)?;
     Ok(if encoded.len() > TX_BYTES_MAX {
         PendingTx::rejected(tx, Status::BAD_ENVELOPE_PAYLOAD)

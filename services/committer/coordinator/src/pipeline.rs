@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use selvage_config::Release;
 use selvage_proto::{committerpb::TxStatusBatch, packed::servicepb::CoordinatorBatch};
 use selvage_task::queue::{self, Limits, Receiver, Sender};
-use selvage_telemetry::trace::Trail;
+use selvage_telemetry::trace::StagedSpan;
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
@@ -124,7 +124,7 @@ async fn receive(mut stream: BlockStream, received: Sender<Vec<PendingTx>>, chun
 /// pipeline can finish its work.
 async fn reply(statuses: Receiver<Statuses>, replies: Sender<tonic::Result<TxStatusBatch>>) {
     while let Some(Statuses { batch, trails }) = statuses.recv().await {
-        trails.into_iter().for_each(Trail::finish);
+        trails.into_iter().for_each(StagedSpan::finish);
         let bytes = batch.status.len() * STATUS_BYTES;
         let _ = replies.send(Ok(batch), bytes).await;
     }

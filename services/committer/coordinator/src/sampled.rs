@@ -2,7 +2,7 @@
 
 use selvage_ledger::Status;
 use selvage_proto::committerpb::TxRef;
-use selvage_telemetry::trace::{BLOCK, Context, STATUS, Span, SpanExt, TX_ID, Trail};
+use selvage_telemetry::trace::{BLOCK, Context, STATUS, Span, SpanExt, StagedSpan, TX_ID};
 
 use crate::access::Key;
 
@@ -13,7 +13,7 @@ const STATUSES: &str = "coordinator.channel.statuses";
 /// The tracing state of an entry that was sampled.
 #[derive(Debug)]
 pub(crate) struct Sampled {
-    pub(crate) trail: Trail,
+    pub(crate) trail: StagedSpan,
     /// How many times the current pool has had to resend the entry.
     pub(crate) retries: u32,
     /// The last entry that this one waited for in the graph.
@@ -34,13 +34,13 @@ impl Sampled {
     pub(crate) fn new(parent: Context, tx: &TxRef) -> Box<Self> {
         let whole = parent.child("coordinator.transaction");
         whole.text(TX_ID, &tx.tx_id).number(BLOCK, tx.block_num);
-        Box::new(Self { trail: Trail::new(whole, RECEIVED), retries: 0, blocker: None })
+        Box::new(Self { trail: StagedSpan::new(whole, RECEIVED), retries: 0, blocker: None })
     }
 
     /// Records the entry's final status. The entry now enters the channels `finished` and
     /// `statuses` at the same time: the returned span covers the first, and the returned trail is
     /// in the second.
-    pub(crate) fn decided(self, status: Status) -> (Span, Trail) {
+    pub(crate) fn decided(self, status: Status) -> (Span, StagedSpan) {
         let mut trail = self.trail;
         trail.enter(STATUSES);
         (trail.whole().text(STATUS, status.name()).trace_context().child(FINISHED), trail)

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use selvage_config::History;
-use selvage_serve::api::budget::Turns;
+use selvage_serve::api::budget::FairSemaphore;
 use selvage_telemetry::metrics::{self, Observed};
 use tokio::sync::watch;
 
@@ -23,7 +23,7 @@ pub(crate) struct Index {
     pub(crate) awaited_height: watch::Sender<u64>,
     /// Why the index must be rebuilt, from when somebody finds out until the rebuild begins.
     pub(crate) damage: Mutex<Option<String>>,
-    pub(crate) readers: Turns,
+    pub(crate) readers: FairSemaphore,
     _gauges: Observed,
 }
 
@@ -46,7 +46,7 @@ impl Index {
             sidecar_height,
             awaited_height: watch::Sender::new(0),
             damage: Mutex::default(),
-            readers: Turns::new(READERS_MAX),
+            readers: FairSemaphore::new(READERS_MAX),
             _gauges: gauges,
         })
     }

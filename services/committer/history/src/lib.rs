@@ -65,7 +65,7 @@ pub async fn serve(
         return Err(Error::Unprotected(listener.address()));
     }
     let history = History::open(config, None).await?;
-    let router = listener.shield(api::with_json_fallbacks(history.router()));
+    let router = listener.reject_cross_site(api::with_json_fallbacks(history.router()));
     let indexing = history.run(listener.readiness(), stop.clone());
     tokio::join!(indexing, listener.serve_http(router, stop));
     Ok(())

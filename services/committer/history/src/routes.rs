@@ -101,7 +101,7 @@ async fn observe(
     next: Next,
 ) -> Response {
     let traceparent = request.headers().get("traceparent").and_then(|it| it.to_str().ok());
-    let span = traceparent.map_or(Origin::Nobody, Origin::of).serve("history.request");
+    let span = traceparent.map_or(Origin::Untraced, Origin::of).serve("history.request");
     let (began, label) = (Instant::now(), [("route", route)]);
     METRICS.requests.get_or_create(&label).inc();
     let response = next.run(request).await;

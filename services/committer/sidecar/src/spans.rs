@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use selvage_ledger::{BlockNumber, Height, Status};
 use selvage_proto::selvage::v1::{BlockTrace, TraceContext};
 use selvage_telemetry::trace::{
-    self, BATCH_SIZE, BLOCK, Context, STATUS, Span, SpanExt, TX_ID, Trail,
+    self, BATCH_SIZE, BLOCK, Context, STATUS, Span, SpanExt, StagedSpan, TX_ID,
 };
 
 /// The open spans of one block, which its clones share. Most blocks are not sampled and have none.
@@ -18,7 +18,7 @@ struct Shared {
     block: Mutex<Option<Span>>,
     /// The trail of each sampled entry, sorted by the entry's index in the block. A trail is
     /// removed when it is finished.
-    entries: Vec<(u32, Mutex<Option<Trail>>)>,
+    entries: Vec<(u32, Mutex<Option<StagedSpan>>)>,
 }
 
 /// What is known about a verified block's arrival from an orderer, including the trace contexts
@@ -64,7 +64,7 @@ impl BlockSpans {
             let whole = span(parent, ENTRY)?;
             link.map(|block| whole.link(block));
             drop(whole.trace_context().child("sidecar.verify_block").since(at));
-            Some((index, Mutex::new(Some(Trail::new(whole, "sidecar.relay")))))
+            Some((index, Mutex::new(Some(StagedSpan::new(whole, "sidecar.relay")))))
         };
         let entries = parents.into_iter().filter_map(trail).collect();
         Self(Some(Arc::new(Shared { block: Mutex::new(block), entries })))
@@ -101,7 +101,7 @@ impl BlockSpans {
         shared.block.lock().take();
     }
 
-    fn with<T>(&self, index: u32, change: impl FnOnce(&mut Trail) -> T) -> Option<T> {
+    fn with<T>(&self, index: u32, change: impl FnOnce(&mut StagedSpan) -> T) -> Option<T> {
         let entries = &self.0.as_ref()?.entries;
         let found = entries.binary_search_by_key(&index, |(index, _)| *index).ok()?;
         entries[found].1.lock().as_mut().map(change)

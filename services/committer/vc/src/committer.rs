@@ -20,7 +20,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use selvage_config::Retry;
-use selvage_ledger::{Status, view::ForVc};
+use selvage_ledger::{Status, view::VcTxView};
 use selvage_net::Backoff;
 use selvage_policy::ChannelConfig;
 use selvage_state::{Changes, Error, Store};
@@ -55,7 +55,7 @@ impl Committer {
     pub(crate) async fn commit(
         &self,
         incarnation: &str,
-        txs: &[ForVc<'_>],
+        txs: &[VcTxView<'_>],
         spans: &Spans,
     ) -> Result<Vec<Status>, Error> {
         let _timer = Timer::start(&METRICS.committer);
@@ -115,7 +115,7 @@ impl Committer {
     async fn attempt(
         &self,
         incarnation: &str,
-        txs: &[ForVc<'_>],
+        txs: &[VcTxView<'_>],
         round_trips: &RoundTrips<'_>,
     ) -> Result<Vec<Status>, Error> {
         let snapshots = self.snapshots(txs).await?;
@@ -165,7 +165,7 @@ impl Committer {
     /// Returns whether the channel config reserves the snapshot namespaces. The latest config is
     /// the one that applies to `txs`, because no config commits while an earlier transaction lacks
     /// its status.
-    async fn snapshots(&self, txs: &[ForVc<'_>]) -> Result<Snapshots, Error> {
+    async fn snapshots(&self, txs: &[VcTxView<'_>]) -> Result<Snapshots, Error> {
         if !txs.iter().copied().any(mentions_snapshots) {
             return Ok(Snapshots::Ordinary);
         }

@@ -11,7 +11,7 @@ use prost::Message;
 use selvage_ledger::{
     Height, KEY_BYTES_MAX, Status, TX_ID_BYTES_MAX, TxId, Version,
     namespace::{CHECKPOINT, CONFIG, CONFIG_KEY, META, SNAPSHOT, is_valid_id},
-    view::{ForVc, Namespace, Ref},
+    view::{Namespace, Ref, VcTxView},
 };
 use selvage_proto::committerpb::SnapshotState;
 
@@ -74,7 +74,7 @@ pub(crate) enum Snapshots {
 
 /// Returns whether `tx` uses or creates `_snapshot` or `_checkpoint`, so that [`Snapshots`] affects
 /// its status.
-pub(crate) fn mentions_snapshots(tx: ForVc<'_>) -> bool {
+pub(crate) fn mentions_snapshots(tx: VcTxView<'_>) -> bool {
     tx.namespaces().any(|namespace| match namespace.id {
         META => namespace.read_writes().any(|write| is_snapshot_name(write.key)),
         id => is_snapshot_name(id.as_bytes()),
@@ -86,7 +86,7 @@ fn is_snapshot_name(name: &[u8]) -> bool {
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn new(txs: &[ForVc<'a>], snapshots: Snapshots) -> Self {
+    pub(crate) fn new(txs: &[VcTxView<'a>], snapshots: Snapshots) -> Self {
         let mut parser = Parser {
             snapshots,
             member: 0,
@@ -127,7 +127,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn member(&mut self, tx: ForVc<'a>) -> Member {
+    fn member(&mut self, tx: VcTxView<'a>) -> Member {
         self.member += 1;
         let tx_ref = match tx.tx() {
             Some(tx_ref) if tx_ref.id.len() > TX_ID_BYTES_MAX => {
@@ -145,7 +145,7 @@ impl<'a> Parser<'a> {
         Member::Stored { id: self.ids.number(tx_ref.id), height: tx_ref.height, accesses }
     }
 
-    fn accesses_of(&mut self, tx: ForVc<'a>, tx_ref: Ref<'a>) -> Result<Range<usize>, Status> {
+    fn accesses_of(&mut self, tx: VcTxView<'a>, tx_ref: Ref<'a>) -> Result<Range<usize>, Status> {
         let (start, mut namespaces) = (self.accesses.len(), tx.namespaces().peekable());
         require(namespaces.peek().is_some(), Status::EMPTY_NAMESPACES)?;
         namespaces.try_for_each(|namespace| self.namespace(namespace, tx_ref))?;

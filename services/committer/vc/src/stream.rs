@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use selvage_config::ResourceLimits;
-use selvage_ledger::{self as ledger, view::ForVc};
+use selvage_ledger::{self as ledger, view::VcTxView};
 use selvage_proto::{committerpb::TxStatusBatch, packed::servicepb::VcBatch};
 use selvage_state::Error;
 use selvage_task::queue::{self, Limits, Receiver, Sender};
@@ -44,7 +44,7 @@ struct Waiting {
 
 impl Waiting {
     fn new(batch: VcBatch, bytes: usize) -> Self {
-        let _queued = Spans::under(Context::beside(&batch.traces), "vc.queue");
+        let _queued = Spans::under(Context::parse_all(&batch.traces), "vc.queue");
         Self { batch, bytes, _counted: GaugeGuard::new(&METRICS.batches_waiting), _queued }
     }
 }
@@ -118,7 +118,7 @@ impl Worker {
     async fn run(self) -> tonic::Result<()> {
         while let Some(first) = self.batches.recv().await {
             let joined = join(first, &self.batches, self.transactions_max);
-            let parents = joined.iter().flat_map(|batch| Context::beside(&batch.traces));
+            let parents = joined.iter().flat_map(|batch| Context::parse_all(&batch.traces));
             let spans = Spans::under(parents, "vc.commit");
             let scope = spans.first();
             let txs = parse(&joined)?;
@@ -144,7 +144,7 @@ impl Worker {
     async fn commit(
         &self,
         incarnation: &str,
-        txs: &[ForVc<'_>],
+        txs: &[VcTxView<'_>],
         spans: Spans,
     ) -> Result<Vec<ledger::Status>, Error> {
         let spans = spans.number(BATCH_SIZE, txs.len());
@@ -160,11 +160,12 @@ impl Worker {
 }
 
 /// Parses the transactions of `joined`, and fails if one is invalid protobuf or has no ref.
-fn parse(joined: &[VcBatch]) -> tonic::Result<Vec<ForVc<'_>>> {
+fn parse(joined: &[VcBatch]) -> tonic::Result<Vec<VcTxView<'_>>> {
     let mut txs = Vec::with_capacity(joined.iter().map(|batch| batch.transactions.len()).sum());
     for (place, encoded) in joined.iter().flat_map(|batch| batch.transactions.iter().enumerate()) {
         let refusal = |fault| Status::invalid_argument(format!("transactions[{place}] {fault}"));
-        let tx = ForVc::new(encoded).map_err(|cause| refusal(format!("is malformed: {cause}")))?;
+        let tx =
+            VcTxView::new(encoded).map_err(|cause| refusal(format!("is malformed: {cause}")))?;
         tx.tx().ok_or_else(|| refusal("has no ref".into()))?;
         txs.push(tx);
     }

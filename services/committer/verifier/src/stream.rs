@@ -86,7 +86,7 @@ async fn read(mut requests: Streaming<VerifierBatch>, queue: Sender<Arrival>) ->
         METRICS.received.inc_by(batch.requests.len() as i64);
         let active = GaugeGuard::new(&METRICS.requests, batch.requests.len());
         let bytes = batch.encoded_len();
-        let _queued = Spans::under(Context::beside(&batch.traces), "verifier.queue");
+        let _queued = Spans::under(Context::parse_all(&batch.traces), "verifier.queue");
         if queue.send(Arrival { batch, bytes, active, _queued }, bytes).await.is_err() {
             break;
         }
@@ -168,7 +168,7 @@ impl Round {
     fn add(&mut self, mut arrival: Arrival) {
         self.sizes.push(arrival.batch.requests.len());
         self.txs.append(&mut arrival.batch.requests);
-        self.traces.extend(Context::beside(&arrival.batch.traces));
+        self.traces.extend(Context::parse_all(&arrival.batch.traces));
         self.active.push(arrival.active);
     }
 

@@ -62,13 +62,13 @@ section! {
     /// The HTTP/2 pings with which a server detects dead clients.
     KeepAlive {
         /// The timing of the pings.
-        params: Pings = Pings::default(),
+        params: KeepAliveParams = KeepAliveParams::default(),
     }
 }
 
 section! {
     /// The timing of a server's HTTP/2 pings.
-    Pings {
+    KeepAliveParams {
         /// How long a connection may be silent before the server sends a ping.
         time: Interval = Interval::seconds(20),
         /// How long the server waits for the reply before it closes the connection.

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Admission, Event, Expected, Form, Invalid, Problem, Scheme, Sent,
+    Admission, Event, Expected, Form, Invalid, Problem, RawEvent, Scheme,
     json::{Json, Style},
 };
 
@@ -12,8 +12,12 @@ const FIELD: &str = "cross_chain";
 
 impl Event {
     /// Parses the event that the cross-chain transaction `admission.id` puts on `chain`.
-    pub fn half(text: &str, chain: &str, admission: Admission) -> Result<Self, Invalid> {
-        let sent = Sent::parse(text)?;
+    pub fn cross_chain_part(
+        text: &str,
+        chain: &str,
+        admission: Admission,
+    ) -> Result<Self, Invalid> {
+        let sent = RawEvent::parse(text)?;
         let request = sent.request(Form::Plain, chain)?;
         let refuse =
             |field, message| Err(Problem::new("value_error", message).within(field).into());
@@ -35,7 +39,7 @@ impl Event {
     /// Marks the event as part of the transaction between these chains that has this `fingerprint`.
     /// After that, only the same transaction counts as a retry of the event.
     #[must_use]
-    pub fn across(self, source: &str, destination: &str, fingerprint: &[u8]) -> Self {
+    pub fn with_route(self, source: &str, destination: &str, fingerprint: &[u8]) -> Self {
         let route = [("source".into(), source.into()), ("destination".into(), destination.into())];
         let member = Json::Object(vec![(FIELD.into(), Json::Object(route.into()))]);
         let member = member.to_vec(Style::AsSent);

@@ -189,7 +189,7 @@ impl Kind {
             }
             (Self::Seconds, _) if seconds().is_some_and(|seconds| seconds > 0.0) => return Ok(()),
             (Self::Seconds, _) => ("float_type", "a number of Unix seconds above 0".into()),
-            // `Request::objection` applies the stricter check for new events.
+            // `Request::problem_if_new` applies the stricter check for new events.
             (Self::Time, _) if time::was_accepted_by_0_1_0(value) => return Ok(()),
             (Self::Time, _) => return time::check_occurred_at(value),
         };

@@ -1,7 +1,7 @@
 //! REST events: their JSON, their signatures and the transactions that carry them. This crate
 //! performs no I/O.
 //!
-//! A submitted event passes through [`Sent::parse`], [`Sent::request`], [`Request::admit`] and
+//! A submitted event passes through [`RawEvent::parse`], [`RawEvent::request`], [`Request::admit`] and
 //! [`Event::wrap`], in that order. [`Event::read`] decodes it again from a journal or a block.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
@@ -34,6 +34,6 @@ pub use owner::Owner;
 pub use request::{Request, split_bulk};
 pub use restore::{RESTORE_ID_PREFIX, Restore};
 pub use scheme::Scheme;
-pub use sent::Sent;
+pub use sent::RawEvent;
 pub use signer::{NotASigner, Signer};
 pub use time::check_occurred_at;

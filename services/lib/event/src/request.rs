@@ -23,12 +23,12 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// Parses one event for `chain`. If the event may be signed with a JWS, use
-    /// [`Sent`](crate::Sent) instead.
+    /// [`RawEvent`](crate::Sent) instead.
     pub fn parse(text: &'a str, form: Form, chain: &str) -> Result<Self, Invalid> {
         Self::read(text, None, form, chain)?.require_valid_as_new()
     }
 
-    /// Parses one event and verifies its signature, without the checks of [`Self::objection`].
+    /// Parses one event and verifies its signature, without the checks of [`Self::problem_if_new`].
     pub(crate) fn read(
         text: &'a str,
         jws: Option<&'a str>,
@@ -57,7 +57,7 @@ impl<'a> Request<'a> {
     /// Returns the reason why the request is not valid as a new event, if there is one. Release
     /// 0.1.0 accepted such requests, so a retry of one that the chain already holds must still
     /// count as a duplicate.
-    pub fn objection(&self) -> Option<Problem> {
+    pub fn problem_if_new(&self) -> Option<Problem> {
         let time = self.fields.given("occurred_at").map(time::check_occurred_at);
         let time = time.and_then(Result::err).map(|problem| problem.within("occurred_at"));
         time.or_else(|| self.signed.as_ref()?.unsigned_digits())
@@ -65,7 +65,7 @@ impl<'a> Request<'a> {
 
     /// Returns the request, unless it has an [objection](Self::objection).
     pub(crate) fn require_valid_as_new(self) -> Result<Self, Invalid> {
-        self.objection().map_or(Ok(self), |problem| Err(problem.into()))
+        self.problem_if_new().map_or(Ok(self), |problem| Err(problem.into()))
     }
 
     /// Returns the scheme of the request's signature, or `None` if it is unsigned.

@@ -6,12 +6,12 @@ use crate::{Form, Invalid, Object, Problem, Request, json, jws::SIGNED_TEXT};
 
 /// The unparsed text of one submitted event, and the JWS over it if there is one.
 #[derive(Debug)]
-pub struct Sent<'a> {
+pub struct RawEvent<'a> {
     text: Cow<'a, str>,
     jws: Option<Cow<'a, str>>,
 }
 
-impl<'a> Sent<'a> {
+impl<'a> RawEvent<'a> {
     /// Accepts either an event, or an object that holds an event in `signed_text` and its JWS in
     /// `signature`.
     pub fn parse(text: &'a str) -> Result<Self, Invalid> {
@@ -44,7 +44,7 @@ impl<'a> Sent<'a> {
     }
 
     /// Does the same as [`Self::request`], but also accepts a request that is valid only as a
-    /// retry. The caller must check [`Request::objection`].
+    /// retry. The caller must check [`Request::problem_if_new`].
     pub fn request_or_retry(&self, form: Form, chain: &str) -> Result<Request<'_>, Invalid> {
         Request::read(&self.text, self.jws.as_deref(), form, chain)
     }

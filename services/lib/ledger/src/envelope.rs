@@ -48,7 +48,7 @@ pub fn is_config(entry: &[u8]) -> bool {
 }
 
 /// Returns an envelope with no creator and no signature. A committer checks neither.
-pub fn unsigned(kind: HeaderType, channel_id: &str, tx_id: &str, data: Bytes) -> Envelope {
+pub fn unsigned(kind: impl Into<i32>, channel_id: &str, tx_id: &str, data: Bytes) -> Envelope {
     let channel_header = ChannelHeader {
         r#type: kind.into(),
         channel_id: channel_id.into(),

@@ -36,14 +36,14 @@ pub fn path(entries: &[impl AsRef<[u8]>], index: usize) -> Vec<Hash> {
 
 /// Computes the root from `entry` and its inclusion proof. Returns `None` if the proof has the
 /// wrong length for position `index` in a tree of `count` entries.
-pub fn root_along(entry: &[u8], index: usize, count: usize, path: &[Hash]) -> Option<Hash> {
+pub fn root_from_proof(entry: &[u8], index: usize, count: usize, path: &[Hash]) -> Option<Hash> {
     match (count, path) {
         (1, []) => (index == 0).then(|| leaf(entry)),
         (2.., [below @ .., beside]) => {
             let left = left_size(count);
             Some(match index.checked_sub(left) {
-                None => node(&root_along(entry, index, left, below)?, beside),
-                Some(index) => node(beside, &root_along(entry, index, count - left, below)?),
+                None => node(&root_from_proof(entry, index, left, below)?, beside),
+                Some(index) => node(beside, &root_from_proof(entry, index, count - left, below)?),
             })
         }
         _ => None,
@@ -74,7 +74,7 @@ mod tests {
             for (index, entry) in leaves.iter().enumerate() {
                 let path = path(leaves, index);
                 let fits =
-                    |at: &_| root_along(entry, *at, leaves.len(), &path) == Some(root(leaves));
+                    |at: &_| root_from_proof(entry, *at, leaves.len(), &path) == Some(root(leaves));
                 assert_eq!((0..20).filter(fits).collect::<Vec<_>>(), [index]);
             }
         }

@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-pub use crate::wire::Broken;
+pub use crate::wire::DecodeError;
 
 const TX_WITH_REF: Shape = Shape::Message(&[REF, Shape::Message(&[NAMESPACE, ENDORSEMENTS])]);
 const VC_TX: Shape = Shape::Message(&[REF, NAMESPACE]);
@@ -32,11 +32,11 @@ const IDENTITY: Shape = Shape::Message(&[Shape::Text, Shape::Anything, Shape::Te
 
 /// A view of an encoded `TxWithRef`, the message that a verifier receives.
 #[derive(Clone, Copy, Debug)]
-pub struct ForVerifier<'a>(&'a [u8]);
+pub struct VerifierTxView<'a>(&'a [u8]);
 
 /// A view of an encoded `VcTx`, the message that a VC receives.
 #[derive(Clone, Copy, Debug)]
-pub struct ForVc<'a>(&'a [u8]);
+pub struct VcTxView<'a>(&'a [u8]);
 
 /// A view of a `TxRef`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,13 +68,13 @@ pub struct Row<'a> {
     pub value: &'a [u8],
 }
 
-impl<'a> ForVerifier<'a> {
+impl<'a> VerifierTxView<'a> {
     /// Validates all of `encoded`, so that a verifier is certain to be able to decode it.
-    pub fn new(encoded: &'a [u8]) -> Result<Self, Broken> {
+    pub fn new(encoded: &'a [u8]) -> Result<Self, DecodeError> {
         TX_WITH_REF.check(encoded).map(|()| Self(encoded))
     }
 
-    /// Skips validation, for bytes that [`ForVerifier::new`] has already accepted.
+    /// Skips validation, for bytes that [`VerifierTxView::new`] has already accepted.
     pub fn again(encoded: &'a [u8]) -> Self {
         Self(encoded)
     }
@@ -86,10 +86,13 @@ impl<'a> ForVerifier<'a> {
 
     /// Returns the `ref` field, decoded strictly. Fabric-X's services echo it unchanged in their
     /// responses, where a field of the wrong wire type would fail to decode.
-    pub fn tx(self) -> Result<Option<TxRef>, Broken> {
+    pub fn tx(self) -> Result<Option<TxRef>, DecodeError> {
         let mut found = None;
         for part in parts(self.0, 1) {
-            found.get_or_insert_with(TxRef::default).merge(part).map_err(|_| Broken::Encoding)?;
+            found
+                .get_or_insert_with(TxRef::default)
+                .merge(part)
+                .map_err(|_| DecodeError::Encoding)?;
         }
         Ok(found)
     }
@@ -119,9 +122,9 @@ impl<'a> ForVerifier<'a> {
     }
 }
 
-impl<'a> ForVc<'a> {
+impl<'a> VcTxView<'a> {
     /// Validates all of `encoded`.
-    pub fn new(encoded: &'a [u8]) -> Result<Self, Broken> {
+    pub fn new(encoded: &'a [u8]) -> Result<Self, DecodeError> {
         VC_TX.check(encoded).map(|()| Self(encoded))
     }
 

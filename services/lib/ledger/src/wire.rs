@@ -9,7 +9,7 @@ const LENGTH_DELIMITED: u8 = WireType::LengthDelimited as u8;
 
 /// Why bytes are not a valid protobuf message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Broken {
+pub enum DecodeError {
     /// A field's key, varint or length is malformed.
     #[error("it is not valid protobuf")]
     Encoding,
@@ -29,13 +29,14 @@ pub(crate) enum Shape {
 }
 
 impl Shape {
-    pub(crate) fn check(self, mut content: &[u8]) -> Result<(), Broken> {
+    pub(crate) fn check(self, mut content: &[u8]) -> Result<(), DecodeError> {
         match self {
             Self::Anything => {}
-            Self::Text => _ = str::from_utf8(content).map_err(|_| Broken::Text)?,
+            Self::Text => _ = str::from_utf8(content).map_err(|_| DecodeError::Text)?,
             Self::Message(shapes) => {
                 while !content.is_empty() {
-                    if let (number, Bytes(part)) = field(&mut content).ok_or(Broken::Encoding)?
+                    if let (number, Bytes(part)) =
+                        field(&mut content).ok_or(DecodeError::Encoding)?
                         && let Some(shape) = shapes.get(number as usize - 1)
                     {
                         shape.check(part)?;

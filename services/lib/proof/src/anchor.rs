@@ -41,7 +41,7 @@ pub struct Anchor {
 
 /// The facts from a verified anchor that an audit compares with the chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Checkpoint {
+pub struct VerifiedAnchor {
     pub(crate) number: BlockNumber,
     pub(crate) hash: Hex,
     pub(crate) stamp_hash: Hex,
@@ -109,7 +109,7 @@ impl Anchor {
     }
 }
 
-impl Checkpoint {
+impl VerifiedAnchor {
     /// Returns the checkpoint in a parent's `event`, if that event is an anchor signed by the chain
     /// that starts with `genesis`.
     pub fn find(event: &Event, genesis: &Genesis) -> Option<Self> {

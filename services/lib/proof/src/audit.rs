@@ -7,7 +7,7 @@ use selvage_ledger::{BlockNumber, Hash, Mismatch, Tip, block, envelope, merkle, 
 use selvage_policy::BlockError;
 use selvage_proto::common::Block;
 
-use crate::{Checkpoint, Fault, Finding, Genesis, GenesisError, Hex, Restored};
+use crate::{Fault, Finding, Genesis, GenesisError, Hex, Restored, VerifiedAnchor};
 
 /// An audit in progress. Every block that it has accepted so far is sound.
 #[derive(Debug)]
@@ -20,12 +20,12 @@ pub struct Audit {
     time_micros: u64,
     /// The anchors of blocks that have not been checked yet, with the lowest block last. Here and
     /// below, each anchor is paired with its position in the parent's order.
-    upcoming: Vec<(usize, Checkpoint)>,
+    upcoming: Vec<(usize, VerifiedAnchor)>,
     /// The anchors that matched their blocks.
-    matched: Vec<(usize, Checkpoint)>,
+    matched: Vec<(usize, VerifiedAnchor)>,
     /// The anchors that the chain contradicts but that a restore may explain, each with the name of
     /// the value that differs.
-    forked: Vec<(usize, Checkpoint, &'static str)>,
+    forked: Vec<(usize, VerifiedAnchor, &'static str)>,
     /// The hashes of the restores that the auditor accepts.
     accepted: Vec<Hex>,
     restores: Vec<Restored>,
@@ -99,7 +99,7 @@ impl Audit {
 
     /// Sets the anchors that the remaining blocks must match. They must be in the order in which
     /// the parent recorded them.
-    pub fn expect(&mut self, checkpoints: Vec<Checkpoint>) {
+    pub fn expect(&mut self, checkpoints: Vec<VerifiedAnchor>) {
         self.upcoming = checkpoints.into_iter().enumerate().collect();
         self.upcoming.sort_by_key(|(place, checkpoint)| Reverse((checkpoint.number, *place)));
     }
@@ -188,14 +188,14 @@ impl Audit {
 
     /// Attributes an anchor to the first restore that explains the loss of its block. Returns
     /// whether there is such a restore.
-    fn attribute_to_restore(&mut self, place: usize, anchor: &Checkpoint) -> bool {
+    fn attribute_to_restore(&mut self, place: usize, anchor: &VerifiedAnchor) -> bool {
         // If the parent had already recorded an anchor of the new history, this one was made after
         // the restore, whatever its times say.
         let had_seen = |restore: &Restored| {
             self.matched.iter().any(|(at, matched)| *at < place && matched.number >= restore.block)
         };
         let restore = self.restores.iter_mut().find(|it| it.explains(anchor) && !had_seen(it));
-        restore.map(|restore| restore.given_up.push(anchor.number)).is_some()
+        restore.map(|restore| restore.lost_anchors.push(anchor.number)).is_some()
     }
 
     /// Ends the audit after the chain's last block. Afterwards, only [`Audit::restores`] is

@@ -18,7 +18,7 @@ mod signed_block;
 mod text;
 pub mod zk;
 
-pub use anchor::{Anchor, Checkpoint, Head, HeadError};
+pub use anchor::{Anchor, Head, HeadError, VerifiedAnchor};
 pub use audit::{Audit, Summary};
 pub use finding::{Fault, Finding};
 pub use genesis::{Genesis, GenesisError};

@@ -111,7 +111,8 @@ impl Receipt {
         block.verify(genesis)?;
 
         let path: Vec<_> = self.path.iter().map(|hash| hash.0).collect();
-        let root = merkle::root_along(entry, self.index as usize, block.entries as usize, &path);
+        let root =
+            merkle::root_from_proof(entry, self.index as usize, block.entries as usize, &path);
         if root != Some(block.merkle_root.0) {
             return Err(ReceiptError::Path);
         }

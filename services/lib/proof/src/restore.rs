@@ -14,7 +14,7 @@ use selvage_ledger::{BlockNumber, block, envelope, stamp};
 use selvage_proto::{applicationpb::Tx, common::Block};
 use sha2::{Digest, Sha256};
 
-use crate::{Checkpoint, Fault, Hex, signed_block::SignedBlock};
+use crate::{Fault, Hex, VerifiedAnchor, signed_block::SignedBlock};
 
 /// How far a parent's clock may be ahead of the anchored chain's clock.
 const CLOCK_SKEW_MAX: Duration = Duration::from_secs(300);
@@ -32,7 +32,7 @@ pub struct Restored {
     pub is_accepted: bool,
     /// The numbers of the anchored blocks that the restore lost, in order. The list is complete
     /// only once the audit has finished.
-    pub given_up: Vec<BlockNumber>,
+    pub lost_anchors: Vec<BlockNumber>,
     /// The hashes of the last restored block and of its stamp.
     kept: [Hex; 2],
 }
@@ -68,14 +68,14 @@ impl Restored {
             hash,
             time: Duration::from_micros(stamp.time_micros),
             is_accepted: accepted.contains(&hash),
-            given_up: Vec::new(),
+            lost_anchors: Vec::new(),
             kept: [Hex(restore.head_hash), kept_stamp],
         }))
     }
 
     /// Returns whether an anchor that the chain contradicts may belong to the history that this
     /// restore lost.
-    pub(crate) fn explains(&self, anchor: &Checkpoint) -> bool {
+    pub(crate) fn explains(&self, anchor: &VerifiedAnchor) -> bool {
         let follows_the_kept = anchor.number > self.block
             || (anchor.number == self.block && anchor.previous == self.kept);
         follows_the_kept

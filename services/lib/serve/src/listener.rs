@@ -200,9 +200,9 @@ impl Listener {
     }
 
     /// Like [`Self::serve_http`], for an API that `keys` protect. If there is no key file, it
-    /// applies [`Self::shield`].
+    /// applies [`Self::reject_cross_site`].
     pub async fn serve_api(self, router: Router, keys: &Keys, stop: CancellationToken) {
-        let router = if keys.are_absent() { self.shield(router) } else { router };
+        let router = if keys.is_disabled() { self.reject_cross_site(router) } else { router };
         self.serve_http(router, stop).await;
     }
 
@@ -210,7 +210,7 @@ impl Listener {
     ///
     /// On loopback without TLS, it also rejects requests for any host but this machine. With TLS,
     /// the browser's check of the certificate has that effect.
-    pub fn shield(&self, router: Router) -> Router {
+    pub fn reject_cross_site(&self, router: Router) -> Router {
         let is_local = self.address.ip().is_loopback() && self.config.tls.mode == TlsMode::None;
         let own_name = is_local.then(|| self.config.endpoint.host.clone());
         router.layer(map_request_with_state(own_name, browsers::check))

@@ -23,7 +23,7 @@ pub async fn serve(listener: Listener, readiness: Readiness, stop: CancellationT
     };
     // Only `/metrics` is shielded. The probes reveal no data, and a prober may send any `Host`
     // header.
-    let router = (listener.shield(Router::new().route("/metrics", get(page))))
+    let router = (listener.reject_cross_site(Router::new().route("/metrics", get(page))))
         .route("/healthz", get("alive\n"))
         .route("/readyz", get(ready));
     listener.serve_http(router, stop).await;

@@ -98,7 +98,7 @@ impl Log {
     /// Turns on loss detection, for records that cannot be recreated. From then on, [`Self::open`]
     /// fails if the newest segment is missing, and [`Self::has_lost_records`] reports a segment
     /// that has lost its end. Every later writer of the log must call this too.
-    pub fn guarded(self) -> Result<Self> {
+    pub fn with_loss_detection(self) -> Result<Self> {
         let watermark = Watermark::open(&self.reader.0.directory)?;
         let log = Self { watermark: Some(Mutex::new(watermark)), ..self };
         log.record_newest(log.reader.0.active(|active| active.first))?;
@@ -120,7 +120,7 @@ impl Log {
 
     /// Durably accepts the loss of records, so that [`Self::has_lost_records`] no longer reports
     /// it.
-    pub fn forget_loss(&mut self) -> Result<()> {
+    pub fn accept_loss(&mut self) -> Result<()> {
         self.change(|shared| self.lower_watermark(shared.active(Active::next)))
     }
 

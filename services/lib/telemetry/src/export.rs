@@ -56,9 +56,9 @@ pub enum Error {
 
 /// A handle on the process's telemetry, which flushes the last spans when the work is done.
 #[must_use]
-pub struct Exporting(Option<SdkTracerProvider>);
+pub struct Telemetry(Option<SdkTracerProvider>);
 
-impl Exporting {
+impl Telemetry {
     /// Starts logging, and starts exporting spans if the variables name a collector. The service
     /// name in traces is `selvage-<service>`, unless the variables override it.
     pub fn start(service: &str, logs: &Logging) -> Result<Self, Error> {

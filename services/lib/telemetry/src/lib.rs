@@ -9,4 +9,4 @@ pub mod metrics;
 pub mod trace;
 
 pub use causes::Causes;
-pub use export::{Error, Exporting};
+pub use export::{Error, Telemetry};

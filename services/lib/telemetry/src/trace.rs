@@ -16,7 +16,7 @@ mod span;
 
 pub(crate) use self::span::{START_NANOS, TARGET, turn_on};
 pub use self::{
-    batch::{Spans, Trail},
+    batch::{Spans, StagedSpan},
     context::{Context, Origin},
     sampling::Sampling,
     span::{Span, SpanExt, is_on, root, sample},

@@ -11,5 +11,5 @@ mod table;
 pub use self::{
     half::{decision, refusal},
     limits::Footprint,
-    table::{Crossing, Standing, TransactionTable},
+    table::{CrossChainTransaction, TransactionState, TransactionTable},
 };

@@ -7,12 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use selvage_event::{Event, Owner};
 use selvage_ledger::{Hash, envelope};
-use selvage_proto::{
-    applicationpb::Tx,
-    common::{ChannelHeader, Envelope, Header, Payload},
-    decode,
-    selvage::v1::raft::Redacted,
-};
+use selvage_proto::{applicationpb::Tx, decode, selvage::v1::raft::Redacted};
 use sha2::{Digest, Sha256};
 
 use crate::envelope::id_of;
@@ -105,11 +100,7 @@ pub fn redact(entry: &Bytes, namespace: &str) -> Bytes {
         source,
         destination,
     };
-    let tx_id = id_of(entry).into();
-    let channel_header = ChannelHeader { r#type: REDACTED, tx_id, ..ChannelHeader::default() };
-    let header = Header { channel_header: encode(&channel_header), ..Header::default() };
-    let payload = encode(&Payload { header: Some(header), data: encode(&kept) });
-    encode(&Envelope { payload, ..Envelope::default() })
+    encode(&selvage_ledger::envelope::unsigned(REDACTED, "", id_of(entry), encode(&kept)))
 }
 
 fn salted(salt: &[u8], fingerprint: &Hash) -> Bytes {

@@ -208,7 +208,7 @@ impl State {
         Snapshot {
             format_level: self.config.format_level,
             held,
-            untold: unconfirmed,
+            unconfirmed: unconfirmed,
             anchors: self.anchors,
             extent: Some(self.extent()),
             head_hash: Bytes::copy_from_slice(&self.head.hash),
@@ -240,7 +240,12 @@ impl State {
             entries: snapshot.entries,
             anchors: snapshot.anchors,
             backlog,
-            transactions: TransactionTable::restore(snapshot.held, snapshot.untold, namespace, now),
+            transactions: TransactionTable::restore(
+                snapshot.held,
+                snapshot.unconfirmed,
+                namespace,
+                now,
+            ),
             lockdown: snapshot.lockdown,
             // A chain whose members have never been declared needs no declaration.
             declaration: snapshot.declaration.unwrap_or_default(),

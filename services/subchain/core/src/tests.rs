@@ -8,14 +8,14 @@ use selvage_ledger::{BlockNumber, block, envelope};
 use selvage_proto::{
     common::HeaderType,
     selvage::v1::{
-        cross::{Half, Letter, Step, step::Phase},
+        cross::{CommitMessage, Half, Step, step::Phase},
         raft::{Accept, Admitted, Cut, Seal, Snapshot, entry::Kind},
     },
 };
 
 use crate::{
     Error, Head, State,
-    cross::{Footprint, Standing, TransactionTable, refusal},
+    cross::{Footprint, TransactionState, TransactionTable, refusal},
     level::FORMAT_LEVEL,
     rejection::{Summary, redact},
 };
@@ -42,7 +42,8 @@ fn accept(state: &mut State, admitted: Vec<Admitted>) {
 fn event(id: &str, key: &str) -> Event {
     let submitter = Submitter { name: Some(key), organisation: None };
     let admission = Admission { id, time: Duration::ZERO, submitter };
-    Event::half(r#"{"entity_id": "parcel", "event_type": "secret"}"#, "here", admission).unwrap()
+    Event::cross_chain_part(r#"{"entity_id": "parcel", "event_type": "secret"}"#, "here", admission)
+        .unwrap()
 }
 
 fn admitted(event: &Event) -> Admitted {
@@ -111,7 +112,7 @@ fn snapshot_without_a_head_is_refused() {
 
 #[test]
 fn redacted_envelope_has_the_same_summary_and_none_of_the_text() {
-    let event = Event { nonce: Some([7; 32]), ..event("id", "erp").across("a", "b", b"") };
+    let event = Event { nonce: Some([7; 32]), ..event("id", "erp").with_route("a", "b", b"") };
     let whole = admitted(&event).envelope;
     let redacted = redact(&whole, "events");
     assert!(!redacted.windows(6).any(|it| it == b"secret"));
@@ -127,8 +128,8 @@ fn redacted_envelope_has_the_same_summary_and_none_of_the_text() {
 fn verdict_in_a_backup_is_the_decision_that_a_restored_source_must_still_send() {
     let half = |id: &str, at_source| {
         let envelope = envelope::unsigned(HeaderType::Message, "a", id, "tx".into());
-        let letter = Some(Letter { id: id.into(), ..Letter::default() });
-        let half = Some(Half { letter, at_source }.into());
+        let message = Some(CommitMessage { id: id.into(), ..CommitMessage::default() });
+        let half = Some(Half { message, at_source }.into());
         Admitted { envelope: envelope.encode_to_vec().into(), half, ..Admitted::default() }
     };
     let held = vec![half("no", true), half("open", true), half("in", false), half("yes", true)];
@@ -136,20 +137,23 @@ fn verdict_in_a_backup_is_the_decision_that_a_restored_source_must_still_send() 
     table.decide_from_verdict("no", Some("refused".into()));
     ["in", "yes", "no", "other"].into_iter().for_each(|id| table.decide_from_verdict(id, None));
     assert_eq!(Vec::from_iter(table.outgoing_ids()), ["open", "no", "yes"]);
-    let standings = ["open", "in", "no", "yes"].map(|id| table.standing(id));
-    assert_eq!(standings, [Some(Standing::Pending), None, None, Some(Standing::InDoubt)]);
+    let tx_states = ["open", "in", "no", "yes"].map(|id| table.state_of(id));
+    assert_eq!(
+        tx_states,
+        [Some(TransactionState::Pending), None, None, Some(TransactionState::InDoubt)]
+    );
 }
 
-fn message(id: &str, source: &str, destination: &str) -> Letter {
+fn message(id: &str, source: &str, destination: &str) -> CommitMessage {
     let (id, source, destination) = (id.into(), source.into(), destination.into());
-    Letter { id, source, destination, ..Letter::default() }
+    CommitMessage { id, source, destination, ..CommitMessage::default() }
 }
 
 #[test]
 fn peer_that_confirms_nothing_uses_up_only_its_own_limit() {
     let footprint = |source, destination| {
-        let letter = Some(message("0", source, destination));
-        let half = Some(Half { letter, at_source: source == "here" }.into());
+        let message = Some(message("0", source, destination));
+        let half = Some(Half { message, at_source: source == "here" }.into());
         Footprint::of(&Admitted { half, ..Admitted::default() }, None).unwrap()
     };
     let unconfirmed = (1..1000).map(|id| message(&id.to_string(), "here", "gone")).collect();
@@ -168,7 +172,7 @@ fn party_gets_half_of_what_the_others_leave_until_its_transactions_are_confirmed
         let begin = |number| {
             let id = format!("{key}-{number}");
             let event = event(&id, key);
-            let half = Half { letter: Some(message(&id, "here", "there")), at_source: true };
+            let half = Half { message: Some(message(&id, "here", "there")), at_source: true };
             let half = Admitted { half: Some(half.into()), ..admitted(&event) };
             let footprint = Footprint::of(&half, Some(&event)).unwrap();
             let fits = state.transactions.has_capacity(&[], &footprint);

@@ -4,24 +4,24 @@ use selvage_core::rejection::Summary;
 use selvage_event::Owner;
 use selvage_ledger::TxId;
 
-use crate::{Error, Found, Verdict, ledger::ReplicaLedger};
+use crate::{Error, Lookup, Verdict, ledger::ReplicaLedger};
 
 /// The caller on whose behalf ids are looked up. The default is a caller without an API key, who
 /// may see everything.
 #[derive(Clone, Debug, Default)]
-pub struct Asker {
+pub struct Viewer {
     /// The caller's party. If an id has several records, this party's record is preferred.
     pub owner: Owner,
     /// Whether other parties' records are hidden from the caller.
     pub sees_only_own: bool,
 }
 
-impl Asker {
-    pub(crate) fn may_see(&self, found: &Found, namespace: &str) -> bool {
+impl Viewer {
+    pub(crate) fn may_see(&self, found: &Lookup, namespace: &str) -> bool {
         !self.sees_only_own || self.owns(found, namespace)
     }
 
-    fn owns(&self, found: &Found, namespace: &str) -> bool {
+    fn owns(&self, found: &Lookup, namespace: &str) -> bool {
         Summary::of(&found.envelope, namespace).owner().is_same_party(&self.owner)
     }
 
@@ -30,7 +30,7 @@ impl Asker {
         &self,
         ledger: &ReplicaLedger,
         id: TxId<'_>,
-    ) -> Result<Option<Found>, Error> {
+    ) -> Result<Option<Lookup>, Error> {
         let (mut records, namespace) = (ledger.records(id)?, ledger.setup.identity.namespace());
         if records.len() > 1 {
             records.sort_by_cached_key(|found| !self.owns(found, namespace));
@@ -49,7 +49,7 @@ impl Asker {
         let mut verdicts = Vec::with_capacity(ids.len());
         let namespace = ledger.setup.identity.namespace();
         // Only an id that was once rejected can have a second record.
-        let is_the_one = |id: &str, found: &Found| {
+        let is_the_one = |id: &str, found: &Lookup| {
             !ledger.archive.may_have_rejected(id) && self.may_see(found, namespace)
         };
         while let [id, later @ ..] = &ids[verdicts.len()..] {
@@ -64,7 +64,7 @@ impl Asker {
 
     /// Returns whether no later journal entry can change what this caller is shown. Another party's
     /// rejection is not final, because the id may still be used.
-    pub(crate) fn is_final(&self, found: &Found, namespace: &str) -> bool {
+    pub(crate) fn is_final(&self, found: &Lookup, namespace: &str) -> bool {
         match found.verdict {
             Verdict::Pending => false,
             Verdict::Rejected(_) => self.owns(found, namespace),

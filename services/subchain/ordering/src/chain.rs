@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Asker, Error, Phase, Unavailable,
+    Error, Phase, Unavailable, Viewer,
     replica::Replica,
     settings,
     setup::Setup,
@@ -33,7 +33,7 @@ const LEADER_TIMEOUT_MIN: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Chain {
     pub(crate) setup: Arc<Setup>,
-    pub(crate) asker: Arc<Asker>,
+    pub(crate) viewer: Arc<Viewer>,
     run: watch::Receiver<Run>,
     /// Dropping the last handle stops the replica.
     pub(crate) stop: Arc<DropGuard>,
@@ -42,7 +42,7 @@ pub struct Chain {
 /// A chain's counters, as far as this replica has applied the journal. All are 0 while the
 /// replica's files are closed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Figures {
+pub struct ChainStats {
     /// How many blocks the chain has.
     pub height: u64,
     /// How many entries all blocks hold.
@@ -62,7 +62,7 @@ impl Chain {
         settings::check(&setup.config)?;
         let (setup, stop) = (Arc::new(setup), CancellationToken::new());
         let run = Supervisor::start(Arc::clone(&setup), stop.clone()).await?;
-        Ok(Self { setup, asker: Arc::default(), run, stop: Arc::new(stop.drop_guard()) })
+        Ok(Self { setup, viewer: Arc::default(), run, stop: Arc::new(stop.drop_guard()) })
     }
 
     /// Stops the replica within seconds. It wakes waiting callers, transfers leadership and closes
@@ -152,10 +152,10 @@ impl Chain {
     }
 
     /// Returns the chain's counters.
-    pub fn figures(&self) -> Figures {
-        let Ok(replica) = self.replica() else { return Figures::default() };
+    pub fn stats(&self) -> ChainStats {
+        let Ok(replica) = self.replica() else { return ChainStats::default() };
         let state = replica.ledger.state();
-        Figures {
+        ChainStats {
             height: state.head.height,
             entries: state.entries,
             anchors: state.anchors,

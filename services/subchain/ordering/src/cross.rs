@@ -25,6 +25,6 @@ mod status;
 pub(crate) mod transport;
 
 pub use self::{
-    settlement::{Settlement, Unsettled},
-    source::Offer,
+    settlement::{SettleError, Settlement},
+    source::TransactionRequest,
 };

@@ -44,7 +44,7 @@ pub(crate) fn read(chain: &Chain, page: &mut Readings) {
     let leads = raft.as_ref().is_some_and(|it| it.state == ServerState::Leader) && chain.is_ready();
     add("ordering_raft_leader", "1 while this replica leads, in touch with a quorum", leads.into());
     let Some(raft) = raft else { return };
-    add("ordering_chain_height", "Blocks in the chain", chain.figures().height);
+    add("ordering_chain_height", "Blocks in the chain", chain.stats().height);
     add("ordering_raft_term", "The newest Raft term that this replica knows", raft.current_term);
     add(
         "ordering_raft_voters",

@@ -31,7 +31,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-pub use self::admission::Trial;
+pub use self::admission::DryRun;
 use self::{
     admission::AdmissionCheck,
     cutting::CutRequests,
@@ -136,7 +136,7 @@ impl Leader {
                     .send_modify(|cut_requests| cut_requests.flushed = monotonic_now());
                 return Ok(done);
             }
-            Work::Hurry(id) => {
+            Work::CutEarly(id) => {
                 let since = self.ledger.state().unsealed(&id).map(|unsealed| unsealed.since);
                 if let Some(since) = since {
                     self.cut_requests.send_modify(|it| it.awaited = since.max(it.awaited));

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
-    Error, Found, Unavailable, Verdict,
+    Error, Lookup, Unavailable, Verdict,
     archive::Archive,
     backpressure::{AdmissionQueue, Load},
     clock::monotonic_now,
@@ -101,9 +101,9 @@ impl ReplicaLedger {
     /// Returns every record of `id`: the envelope that is pending or in a block, and then the
     /// rejections, oldest first. An envelope that is just being sealed may be listed twice.
     /// Performs blocking I/O.
-    pub(crate) fn records(&self, id: TxId<'_>) -> Result<Vec<Found>, Error> {
+    pub(crate) fn records(&self, id: TxId<'_>) -> Result<Vec<Lookup>, Error> {
         let pending = self.state().unsealed(&id).map(|unsealed| unsealed.envelope().clone());
-        let pending = pending.map(|envelope| Found { envelope, verdict: Verdict::Pending });
+        let pending = pending.map(|envelope| Lookup { envelope, verdict: Verdict::Pending });
         Ok(pending.into_iter().chain(self.archive.records(id)?).collect())
     }
 

@@ -46,19 +46,19 @@ mod transport;
 mod verdict;
 mod volume;
 
-pub use caller::Asker;
-pub use chain::{Chain, Figures};
-pub use cross::{Offer, Settlement, Unsettled};
+pub use caller::Viewer;
+pub use chain::{Chain, ChainStats};
+pub use cross::{SettleError, Settlement, TransactionRequest};
 pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
 pub use host::{Founded, Host, init};
-pub use leader::Trial;
+pub use leader::DryRun;
 pub use selvage_core::{
-    cross::{Crossing, Standing},
+    cross::{CrossChainTransaction, TransactionState},
     level::{FORMAT_LEVEL, REDACTED_REJECTIONS},
 };
 pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};
 pub use settings::{ENVELOPE_BYTES_MAX, is_name as is_chain_name};
 pub use submit::Submission;
-pub use verdict::{Found, Verdict};
+pub use verdict::{Lookup, Verdict};

@@ -11,19 +11,19 @@ use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::raft::forward::Work;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Asker, Chain, Found, Unavailable, Verdict, replica::Replica};
+use crate::{Chain, Lookup, Unavailable, Verdict, Viewer, replica::Replica};
 
 impl Chain {
     /// Returns a handle to the same chain that looks up ids and cross-chain transactions on behalf
-    /// of `asker`.
+    /// of `viewer`.
     #[must_use]
-    pub fn for_asker(mut self, asker: Asker) -> Self {
-        self.asker = Arc::new(asker);
+    pub fn for_viewer(mut self, viewer: Viewer) -> Self {
+        self.viewer = Arc::new(viewer);
         self
     }
 
     /// Returns the envelope that was accepted under `id`, and its verdict.
-    pub async fn find(&self, id: TxId<'_>) -> Result<Option<Found>, Unavailable> {
+    pub async fn find(&self, id: TxId<'_>) -> Result<Option<Lookup>, Unavailable> {
         let replica = self.replica()?;
         let found = self.find_here(&replica, id).await?;
         self.confirm(&replica, id, found).await
@@ -34,10 +34,10 @@ impl Chain {
         &self,
         replica: &Replica,
         id: TxId<'_>,
-        found: Option<Found>,
-    ) -> Result<Option<Found>, Unavailable> {
+        found: Option<Lookup>,
+    ) -> Result<Option<Lookup>, Unavailable> {
         let namespace = self.identity().namespace();
-        if found.as_ref().is_some_and(|found| self.asker.is_final(found, namespace)) {
+        if found.as_ref().is_some_and(|found| self.viewer.is_final(found, namespace)) {
             return Ok(found);
         }
         match replica.catch_up(self.leader_timeout()).await {
@@ -54,9 +54,9 @@ impl Chain {
         &self,
         id: TxId<'_>,
         max_wait: Duration,
-    ) -> Result<Option<Found>, Unavailable> {
+    ) -> Result<Option<Lookup>, Unavailable> {
         let (replica, deadline) = (self.replica()?, Instant::now() + max_wait);
-        let is_pending = |found: &Option<Found>| {
+        let is_pending = |found: &Option<Lookup>| {
             found.as_ref().is_some_and(|found| found.verdict == Verdict::Pending)
         };
         let found = self.find_here(&replica, id).await?;
@@ -80,8 +80,8 @@ impl Chain {
         let (replica, deadline) = (self.replica()?, Instant::now() + max_wait);
         replica.catch_up(self.leader_timeout()).await?;
         sealed(&replica, &ids, deadline).await;
-        let asker = Arc::clone(&self.asker);
-        replica.ledger.read(move |ledger| asker.verdicts(ledger, &ids)).await
+        let viewer = Arc::clone(&self.viewer);
+        replica.ledger.read(move |ledger| viewer.verdicts(ledger, &ids)).await
     }
 
     /// Looks up `id` in this replica's own state, which may be behind the leader's.
@@ -89,9 +89,9 @@ impl Chain {
         &self,
         replica: &Replica,
         id: TxId<'_>,
-    ) -> Result<Option<Found>, Unavailable> {
-        let (asker, id) = (Arc::clone(&self.asker), String::from(id));
-        replica.ledger.read(move |ledger| asker.find(ledger, TxId(&id))).await
+    ) -> Result<Option<Lookup>, Unavailable> {
+        let (viewer, id) = (Arc::clone(&self.viewer), String::from(id));
+        replica.ledger.read(move |ledger| viewer.find(ledger, TxId(&id))).await
     }
 }
 
@@ -115,7 +115,7 @@ async fn sealed(replica: &Replica, ids: &[String], deadline: Instant) {
     };
     let request_cut = async {
         if let Some(id) = newest {
-            let _ = replica.forward(Work::Hurry(id), max_wait).await;
+            let _ = replica.forward(Work::CutEarly(id), max_wait).await;
         }
         pending().await
     };

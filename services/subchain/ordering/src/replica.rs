@@ -245,7 +245,7 @@ impl Replica {
         self.belong_to(target.founder).await?;
         if self.volume.has_abandoned(request.caller) {
             return match request.call {
-                Some(Call::Greet(_)) => Ok(Response { abandoned: true, ..Response::default() }),
+                Some(Call::Handshake(_)) => Ok(Response { abandoned: true, ..Response::default() }),
                 _ => Err(Status::failed_precondition("the chain has gone on without the caller")),
             };
         }
@@ -259,7 +259,9 @@ impl Replica {
                     Some(work) => self.work(work).await,
                     None => Err(Status::unimplemented("the work is of an unknown kind")),
                 },
-                Call::Greet(handshake) => self.answer_handshake(request.caller, handshake).await,
+                Call::Handshake(handshake) => {
+                    self.answer_handshake(request.caller, handshake).await
+                }
                 Call::AcceptLoss(administrator) => self.accept_loss(&administrator).await,
                 Call::Fetch(Fetch { start, end }) => {
                     let (start, end) = (start.unwrap_or_default(), end.unwrap_or_default());

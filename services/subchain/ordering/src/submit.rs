@@ -7,7 +7,7 @@ use selvage_proto::selvage::v1::raft::{Admitted, Submit, forward::Work};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Admission, Chain, Phase, Trial, Unavailable,
+    Admission, Chain, DryRun, Phase, Unavailable,
     error::ForwardError,
     leader::{self, check_envelope},
 };
@@ -135,7 +135,7 @@ impl Chain {
 
     /// Performs a dry run: returns what [`Self::submit_all`] and the rules would answer now, and
     /// records nothing.
-    pub async fn try_out(&self, submissions: Vec<Submission>) -> Result<Vec<Trial>, Unavailable> {
+    pub async fn dry_run(&self, submissions: Vec<Submission>) -> Result<Vec<DryRun>, Unavailable> {
         let replica = self.synced_replica().await?;
         let envelopes = submissions.into_iter().map(|submission| submission.envelope);
         replica.ledger.read(move |ledger| Ok(leader::dry_run(ledger, envelopes))).await

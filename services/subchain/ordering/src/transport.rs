@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use selvage_proto::selvage::v1::{
-    cross::{Answer, Letter},
+    cross::{CommitMessage, CommitReply},
     raft::{Request, Response},
 };
 
@@ -32,5 +32,5 @@ pub(crate) trait CrossChainTransport: Send + Sync {
 
     /// Delivers a message to any replica of its destination, and returns the answer or fails within
     /// a bounded time.
-    fn send(&self, letter: Letter) -> BoxFuture<'_, tonic::Result<Answer>>;
+    fn send(&self, message: CommitMessage) -> BoxFuture<'_, tonic::Result<CommitReply>>;
 }

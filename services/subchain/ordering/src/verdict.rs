@@ -5,7 +5,7 @@ use selvage_ledger::Height;
 
 /// An accepted envelope and its verdict.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Found {
+pub struct Lookup {
     /// The envelope as it was first submitted. A rejected envelope is redacted.
     pub envelope: Bytes,
     /// Whether the envelope is pending, rejected or in a block.

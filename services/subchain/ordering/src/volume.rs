@@ -47,7 +47,7 @@ impl Volume {
         let directory = Journal::directory(setup);
         let mut note: pb::Volume = directory.load(FILE, FORMAT)?.unwrap_or_default();
         if is_copy(setup, &directory, journal, &note)? {
-            note.doubt = OTHER_INODE.into();
+            note.suspicion = OTHER_INODE.into();
         }
         // If the name's file is configured but missing, that counts as a change of name.
         let name = given_name(setup).or(setup.config.volume_name_path.as_ref().map(|_| "".into()));
@@ -68,7 +68,8 @@ impl Volume {
 
     /// Returns the reason to suspect that the replica has lost journal entries, if there is one.
     pub(crate) fn suspicion(&self) -> Option<String> {
-        let copied = Some(self.note.lock().doubt.clone()).filter(|suspicion| !suspicion.is_empty());
+        let copied =
+            Some(self.note.lock().suspicion.clone()).filter(|suspicion| !suspicion.is_empty());
         copied.or_else(|| self.is_cut_short().then(|| CUT_SHORT.into()))
     }
 
@@ -107,7 +108,7 @@ impl Volume {
     pub(crate) async fn start(self: &Arc<Self>, is_empty: bool) -> tonic::Result<()> {
         self.save(move |volume, note| {
             if is_empty {
-                note.doubt.clear();
+                note.suspicion.clear();
             }
             add_start(&volume.setup, note.starts.get_or_insert_default());
             volume.marker(note)
@@ -124,12 +125,12 @@ impl Volume {
     /// Records that the replica has caught up, which clears the suspicion.
     pub(crate) async fn trust(self: &Arc<Self>) -> tonic::Result<()> {
         self.save(|volume, note| {
-            note.doubt.clear();
+            note.suspicion.clear();
             // The starts that the copy does not know of must not trigger another quarantine.
             let starts = note.starts.get_or_insert_default();
             starts.horizon = starts.horizon.max(volume.setup.now_micros());
             add_start(&volume.setup, starts);
-            Ok(volume.journal.log().write().forget_loss()?)
+            Ok(volume.journal.log().write().accept_loss()?)
         })
         .await
     }
@@ -151,7 +152,7 @@ impl Volume {
             return Ok(());
         }
         self.save_or_restart(move |_, note| {
-            note.doubt = LATER_START.into();
+            note.suspicion = LATER_START.into();
             let starts = note.starts.get_or_insert_default();
             starts.horizon = starts.horizon.max(seen);
             Ok(())
@@ -187,13 +188,13 @@ impl Volume {
         change: impl FnOnce(&Self, &mut pb::Volume) -> Result<(), Error> + Send + 'static,
     ) -> tonic::Result<()> {
         self.save(|volume, note| {
-            let before = note.doubt.clone();
+            let before = note.suspicion.clone();
             change(volume, note)?;
-            if note.doubt == before {
+            if note.suspicion == before {
                 return Ok(());
             }
             volume.directory.save(FILE, FORMAT, note)?;
-            Err(Error::Copied(note.doubt.clone()))
+            Err(Error::Copied(note.suspicion.clone()))
         })
         .await
     }
@@ -282,7 +283,7 @@ fn given_name(setup: &Setup) -> Option<String> {
 fn note_name(note: &mut pb::Volume, name: Option<String>) {
     let Some(name) = name else { return };
     if !note.name.is_empty() && note.name != name {
-        note.doubt = OTHER_NAME.into();
+        note.suspicion = OTHER_NAME.into();
     }
     note.name = name;
 }

@@ -72,7 +72,7 @@ impl Api {
                 let status = chain.status();
                 (chain.is_ready() && status.leader_id == status.replica_id)
                     && self.parent_of(chain).is_some()
-                    && anchored.get(chain.name()) != Some(&hex::encode(chain.figures().head_hash))
+                    && anchored.get(chain.name()) != Some(&hex::encode(chain.stats().head_hash))
             });
             let outcomes = join_all(due.iter().map(|chain| self.anchor(parent, chain))).await;
             for (chain, outcome) in due.iter().map(Chain::name).zip(outcomes) {

@@ -9,9 +9,9 @@ use std::{
 use axum::http::{Extensions, StatusCode};
 use parking_lot::RwLock;
 use selvage_event::Owner;
-use selvage_ordering::{Asker, Chain, Host};
+use selvage_ordering::{Chain, Host, Viewer};
 use selvage_rules::Certifier;
-use selvage_serve::api::{Caller, Error, budget::Turns};
+use selvage_serve::api::{Caller, Error, budget::FairSemaphore};
 
 use crate::{
     Parent,
@@ -31,7 +31,7 @@ pub(crate) struct Shared {
     pub certifier: Arc<Certifier>,
     committers: RwLock<HashMap<String, Committer>>,
     pub parent: OnceLock<Parent>,
-    pub bulk_turns: Turns,
+    pub bulk_turns: FairSemaphore,
     pub started: Instant,
 }
 
@@ -43,7 +43,7 @@ impl Api {
             certifier,
             committers: RwLock::default(),
             parent: OnceLock::new(),
-            bulk_turns: Turns::new(BULKS_MAX),
+            bulk_turns: FairSemaphore::new(BULKS_MAX),
             started: Instant::now(),
         }))
     }
@@ -73,7 +73,7 @@ impl Api {
         let Some(caller) = request.get::<Arc<Caller>>() else { return Ok(chain) };
         let owner =
             Owner { name: Some(caller.name.clone()), organisation: caller.organisation.clone() };
-        Ok(chain.for_asker(Asker { owner, sees_only_own: !caller.reads_all }))
+        Ok(chain.for_viewer(Viewer { owner, sees_only_own: !caller.reads_all }))
     }
 
     /// Measures the lag of the chain's Committer, if it has one, within `timeout`.

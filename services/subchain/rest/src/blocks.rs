@@ -77,7 +77,7 @@ pub(crate) async fn page(
             break;
         }
     }
-    let total_blocks = chain.figures().height;
+    let total_blocks = chain.stats().height;
     let view = View::new(chain, &query, blocks.first()).await?;
     let render = move || {
         let blocks = blocks.iter().map(|block| view.show(block)).collect();

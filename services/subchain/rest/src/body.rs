@@ -7,7 +7,7 @@ use axum::{
 use futures_util::StreamExt;
 use selvage_serve::api::{
     BODY_TIMEOUT, DISCARDED_BYTES_MAX, Error,
-    budget::{REQUESTS, Share},
+    budget::{REQUESTS, Reservation},
 };
 use tokio::time::timeout;
 
@@ -17,7 +17,7 @@ pub(crate) async fn read(
     body: Body,
     headers: &HeaderMap,
     bytes_max: usize,
-) -> Result<(Vec<u8>, Share<'static>), Error> {
+) -> Result<(Vec<u8>, Reservation<'static>), Error> {
     let too_large = || {
         let limit = format!("{bytes_max} bytes ({} MiB)", bytes_max >> 20);
         Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("The body is over the limit of {limit}"))

@@ -27,7 +27,7 @@ pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<ChainSummary>> {
     let mut chains = api.0.host.chains();
     chains.sort_by_key(|chain| chain.name() != MAIN_CHAIN);
     let summary = |chain: &Chain| {
-        let figures = chain.figures();
+        let figures = chain.stats();
         ChainSummary {
             name: chain.name().into(),
             kind: if chain.name() == MAIN_CHAIN { "main" } else { "sub" }.into(),
@@ -46,7 +46,7 @@ pub(crate) async fn stats(
 ) -> Result<Json<ChainStatus>, Error> {
     let chain = api.chain(&name)?;
     let lag = api.lag(&chain, LAG_TIMEOUT).await;
-    let (figures, replica, is_main) = (chain.figures(), chain.status(), name == MAIN_CHAIN);
+    let (figures, replica, is_main) = (chain.stats(), chain.status(), name == MAIN_CHAIN);
     let stats = Stats {
         chain_name: name,
         total_blocks: figures.height,

@@ -10,7 +10,9 @@ use axum::{
 };
 use selvage_api::{Status as EventStatus, Transaction, TransactionStatus};
 use selvage_event::{Event, Object, Request, json, jws, limits::EVENT_BYTES_MAX};
-use selvage_ordering::{Admission, Chain, Crossing, Offer, Standing};
+use selvage_ordering::{
+    Admission, Chain, CrossChainTransaction, TransactionRequest, TransactionState,
+};
 use selvage_serve::api::{Caller, Error, Path, Query, Violation};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -61,10 +63,10 @@ pub(crate) async fn post(
     }
     let chain = api.chain_for(&name, &head.extensions)?;
     let (tracker, source) = (Tracker::new(&api, &chain, &query)?, chain.clone());
-    let offer = offload(move || offer(&source, &head, &body)).await?;
+    let proposal = offload(move || proposal(&source, &head, &body)).await?;
 
-    let (id, destination) = (offer.event.id.clone(), offer.destination.clone());
-    let duplicate = match chain.cross(offer).await {
+    let (id, destination) = (proposal.event.id.clone(), proposal.destination.clone());
+    let duplicate = match chain.begin_transaction(proposal).await {
         Admission::IdConflict => {
             let message = format!("transaction_id: '{id}' is already the id of something else");
             return Err(Error::new(StatusCode::CONFLICT, message));
@@ -74,8 +76,9 @@ pub(crate) async fn post(
     drop(share);
     // The transaction is durable, so it is acknowledged even if the chain fails to report its
     // progress.
-    let crossing = chain.crossing(&id, tracker.time_left().unwrap_or(Duration::ZERO)).await;
-    let pending = Crossing { source: name, destination, standing: Standing::Pending };
+    let crossing = chain.transaction(&id, tracker.time_left().unwrap_or(Duration::ZERO)).await;
+    let pending =
+        CrossChainTransaction { source: name, destination, tx_state: TransactionState::Pending };
     let crossing = crossing.ok().flatten().unwrap_or(pending);
     report(&tracker, describe(id, crossing, Some(duplicate))).await
 }
@@ -90,7 +93,7 @@ pub(crate) async fn get(
     let id = query.text("id").map_or(id, Into::into);
     let chain = api.chain_for(&name, &extensions)?;
     let tracker = Tracker::new(&api, &chain, &query)?;
-    let crossing = chain.crossing(&id, tracker.time_left().unwrap_or(Duration::ZERO)).await;
+    let crossing = chain.transaction(&id, tracker.time_left().unwrap_or(Duration::ZERO)).await;
     let crossing = crossing.map_err(unavailable)?.ok_or_else(|| {
         let message = format!("Transaction '{id:.300}' not found in chain '{name}'");
         Error::new(StatusCode::NOT_FOUND, message)
@@ -122,7 +125,7 @@ async fn report(tracker: &Tracker, mut transaction: Transaction) -> Reply {
 }
 
 /// Parses a request, and validates both its events as each chain will.
-fn offer(chain: &Chain, head: &Parts, body: &[u8]) -> Result<Offer, Error> {
+fn proposal(chain: &Chain, head: &Parts, body: &[u8]) -> Result<TransactionRequest, Error> {
     let refuse = |field, message: String| Violation::new("value_error", ["body", field], message);
     if head.headers.contains_key(jws::HEADER) {
         let message = "A cross-chain event is signed with HieraChain's scheme";
@@ -154,30 +157,35 @@ fn offer(chain: &Chain, head: &Parts, body: &[u8]) -> Result<Offer, Error> {
     let submitter = intake::submitter(head.extensions.get::<Arc<Caller>>().map(|it| &**it));
     let admission = selvage_event::Admission { id: &id, time: chain.now(), submitter };
     let half = |(field, text): (&str, &RawValue), chain| {
-        Event::half(text.get(), chain, admission).map_err(|it| invalid_within(field, it))
+        Event::cross_chain_part(text.get(), chain, admission)
+            .map_err(|it| invalid_within(field, it))
     };
     let here = ("event", event);
     let there = destination_event.map_or(here, |text| ("destination_event", text));
     let event = half(here, chain.name())?;
     half(there, &destination)?;
-    Ok(Offer { event, destination, destination_event: there.1.get().into() })
+    Ok(TransactionRequest { event, destination, destination_event: there.1.get().into() })
 }
 
 /// Converts the ordering service's record of a transaction to its REST form.
 pub(crate) fn describe(
     transaction_id: String,
-    Crossing { source, destination, standing }: Crossing,
+    CrossChainTransaction { source, destination, tx_state }: CrossChainTransaction,
     duplicate: Option<bool>,
 ) -> Transaction {
     use TransactionStatus as Status;
-    let (status, message) = match standing {
-        Standing::Pending => (Status::Pending, format!("Waiting for '{destination}' to prepare")),
-        Standing::Prepared => (Status::Prepared, format!("Waiting for '{source}' to decide")),
-        Standing::InDoubt => {
+    let (status, message) = match tx_state {
+        TransactionState::Pending => {
+            (Status::Pending, format!("Waiting for '{destination}' to prepare"))
+        }
+        TransactionState::Prepared => {
+            (Status::Prepared, format!("Waiting for '{source}' to decide"))
+        }
+        TransactionState::InDoubt => {
             (Status::InDoubt, format!("It will commit; '{destination}' has not confirmed yet"))
         }
-        Standing::Committed => (Status::Committed, "Committed on both chains".into()),
-        Standing::RolledBack(reason) => (Status::RolledBack, reason),
+        TransactionState::Committed => (Status::Committed, "Committed on both chains".into()),
+        TransactionState::RolledBack(reason) => (Status::RolledBack, reason),
     };
     let success = status != Status::RolledBack;
     Transaction { success, transaction_id, source, destination, status, message, duplicate }

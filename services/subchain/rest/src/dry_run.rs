@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use selvage_api::Outcome;
-use selvage_ordering::{Admission, Chain, Trial};
+use selvage_ordering::{Admission, Chain, DryRun};
 use selvage_serve::api::Error;
 use serde::Serialize;
 
@@ -37,11 +37,11 @@ pub(crate) async fn predict(
 ) -> Result<Vec<Result<Outcome, Error>>, Error> {
     chain.require_format_level(LEVEL).await.map_err(unavailable)?;
     let (ids, submissions) = intake::split(events);
-    let mut trials = chain.try_out(submissions).await.map_err(unavailable)?.into_iter();
+    let mut trials = chain.dry_run(submissions).await.map_err(unavailable)?.into_iter();
     let mut rejections = HashMap::new();
     let mut predict = |id: String| {
-        let unknown = Trial { admission: Admission::Unavailable, rejection: None };
-        let Trial { admission, rejection } = trials.next().unwrap_or(unknown);
+        let unknown = DryRun { admission: Admission::Unavailable, rejection: None };
+        let DryRun { admission, rejection } = trials.next().unwrap_or(unknown);
         // A dry run never leaves a record, so a failure is never reported as "may have been
         // recorded".
         let admission =

@@ -24,7 +24,7 @@ use selvage_ordering::Chain;
 use selvage_proto::common::Block;
 use selvage_serve::api::{
     self, Caller, Error, Input, Path, Query, Violation,
-    budget::{Turn, Turns},
+    budget::{FairSemaphore, Permit},
 };
 use tokio::time::Instant;
 
@@ -84,7 +84,7 @@ struct Feed {
     waiting_since: Option<Instant>,
     expires: Option<Instant>,
     /// The stream's share of [`FEEDS_MAX`], which is released when the stream ends.
-    _slot: Turn,
+    _slot: Permit,
 }
 
 /// The result of one step: messages to send, or the name and data of the stream's last message.
@@ -97,7 +97,7 @@ enum Step {
 pub(crate) async fn get(
     State(api): State<Api>,
     Path(name): Path<String>,
-    Extension(slots): Extension<Arc<Turns>>,
+    Extension(slots): Extension<Arc<FairSemaphore>>,
     caller: Option<Extension<Arc<Caller>>>,
     headers: HeaderMap,
     query: Query,

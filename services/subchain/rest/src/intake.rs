@@ -6,7 +6,7 @@ use axum::{
     body::Bytes,
     http::{StatusCode, request::Parts},
 };
-use selvage_event::{Event, Form, Request, Scheme, Sent, Submitter, json, jws};
+use selvage_event::{Event, Form, RawEvent, Request, Scheme, Submitter, json, jws};
 use selvage_ordering::{Chain, Submission};
 use selvage_rules::Certifier;
 use selvage_serve::api::{self, Caller, Error};
@@ -59,7 +59,7 @@ impl Intake {
         let text = json::decode(body).map_err(invalid)?;
         let events = selvage_event::split_bulk(&text).map_err(invalid)?;
         let prepare = |(index, text)| {
-            let sent = Sent::parse(text).map_err(invalid)?;
+            let sent = RawEvent::parse(text).map_err(invalid)?;
             let request = sent.request_or_retry(Form::Plain, self.chain.name()).map_err(invalid)?;
             let key = self.key.as_ref().filter(|_| request.id().is_none());
             let key = key.map(|key| format!("{key}:{index}"));
@@ -72,8 +72,8 @@ impl Intake {
     pub(crate) fn prepare(&self, body: &[u8], form: Form) -> Result<Prepared, Error> {
         let (text, key) = (json::decode(body).map_err(invalid)?, self.key.as_deref());
         let sent = match &self.jws {
-            Some(jws) => Sent::detached(body, jws).map_err(invalid)?,
-            None => Sent::parse(&text).map_err(invalid)?,
+            Some(jws) => RawEvent::detached(body, jws).map_err(invalid)?,
+            None => RawEvent::parse(&text).map_err(invalid)?,
         };
         let request = sent.request_or_retry(form, self.chain.name()).map_err(invalid)?;
         if request.id().zip(key).is_some_and(|(id, key)| id != key) {
@@ -94,7 +94,8 @@ impl Intake {
                 request.name_scheme();
             }
         }
-        let (id, mut refusal_if_new) = (request.id().or(key), request.objection().map(invalid));
+        let (id, mut refusal_if_new) =
+            (request.id().or(key), request.problem_if_new().map(invalid));
         if let Some(refusal) = refusal_if_new.take_if(|_| id.is_none()) {
             return Err(refusal);
         }

@@ -103,7 +103,7 @@ fn submissions() -> Rows {
 /// Lists the routes that read a whole chain.
 fn reads() -> Rows {
     use Scope::{Admin, Chains};
-    let feeds = Extension(Arc::new(budget::Turns::new(feed::FEEDS_MAX)));
+    let feeds = Extension(Arc::new(budget::FairSemaphore::new(feed::FEEDS_MAX)));
     let block = Input::query(&["raw", "resolve_cid"]);
     let blocks = Input::query(&["limit", "offset", "raw", "resolve_cid"]);
     let records = Input::query(&["blocks", "rejections"]);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
 use selvage_api::{Done, Transaction};
-use selvage_ordering::{Settlement, Unsettled};
+use selvage_ordering::{SettleError, Settlement};
 use selvage_serve::api::{Caller, Error, Path, Query, Violation};
 
 use crate::{Api, chains::done, cross::describe, error::unavailable};
@@ -39,9 +39,9 @@ pub(crate) async fn post(
     let administrator = caller.as_ref().map_or("", |caller| &caller.name);
     let (status, why) = match chain.settle(&id, settlement, administrator).await {
         Ok(()) => return Ok(done(&name, &format!("has settled the transaction '{id}'"))),
-        Err(Unsettled::Unavailable(cause)) => return Err(unavailable(cause)),
-        Err(why @ Unsettled::NotUnfinished) => (StatusCode::NOT_FOUND, why),
-        Err(why @ Unsettled::Unfit(_)) => (StatusCode::CONFLICT, why),
+        Err(SettleError::Unavailable(cause)) => return Err(unavailable(cause)),
+        Err(why @ SettleError::NotUnfinished) => (StatusCode::NOT_FOUND, why),
+        Err(why @ SettleError::NotApplicable(_)) => (StatusCode::CONFLICT, why),
     };
     Err(Error::new(status, format!("Cannot settle '{id:.300}': {why}")))
 }

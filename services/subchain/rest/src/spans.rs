@@ -31,7 +31,7 @@ impl RequestSpans {
     /// a trace of its own.
     pub(crate) fn bulk(headers: &HeaderMap) -> Self {
         match origin(headers) {
-            Origin::Nobody => {
+            Origin::Untraced => {
                 Self { request: None, sampled_since: Some(SystemTime::now()), events: Vec::new() }
             }
             Origin::Caller { .. } => Self::single(headers),
@@ -93,7 +93,7 @@ impl RequestSpans {
 }
 
 fn origin(headers: &HeaderMap) -> Origin {
-    headers.get("traceparent").and_then(|it| it.to_str().ok()).map_or(Origin::Nobody, Origin::of)
+    headers.get("traceparent").and_then(|it| it.to_str().ok()).map_or(Origin::Untraced, Origin::of)
 }
 
 /// Labels `span` with the event's id, and makes it the parent of the submission's later spans.

@@ -154,7 +154,7 @@ async fn check_with_chain(
     for place in events {
         let Ok(event) = place else { continue };
         let Some(refusal) = event.refusal_if_new.take() else { continue };
-        let trials = chain.try_out(vec![event.submission.clone()]).await.map_err(unavailable)?;
+        let trials = chain.dry_run(vec![event.submission.clone()]).await.map_err(unavailable)?;
         if !trials.iter().any(|trial| trial.admission == Admission::Duplicate) {
             *place = Err(refusal);
         }

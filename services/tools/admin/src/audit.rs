@@ -7,7 +7,7 @@ use bytes::Bytes;
 use selvage_client::rest::{Chain, Client};
 use selvage_event::Event;
 use selvage_ledger::{BlockNumber, block};
-use selvage_proof::{Audit, Checkpoint, Fault, Finding, Genesis, Hex, Restored, Summary};
+use selvage_proof::{Audit, Fault, Finding, Genesis, Hex, Restored, Summary, VerifiedAnchor};
 use selvage_proto::common::Block;
 use selvage_storage::{self as storage, BlockReader, Directory};
 use selvage_telemetry::Causes;
@@ -118,11 +118,11 @@ async fn checkpoints(
     child: &Genesis,
     accepted: &[Hex],
     progress: &impl Fn(u64, u64),
-) -> anyhow::Result<(Vec<Checkpoint>, Vec<Restored>)> {
+) -> anyhow::Result<(Vec<VerifiedAnchor>, Vec<Restored>)> {
     let ((blocks, mut audit), mut found) = (start(chain, accepted).await?, Vec::new());
     let collect = |block: &Block| {
         let events = block::entries(block).iter().filter_map(|it| Event::read(it, namespace));
-        found.extend(events.filter_map(|event| Checkpoint::find(&event, child)));
+        found.extend(events.filter_map(|event| VerifiedAnchor::find(&event, child)));
     };
     let finished = finish(blocks, &mut audit, progress, collect).await;
     if let Err(error) = &finished

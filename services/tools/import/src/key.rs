@@ -68,7 +68,7 @@ impl SigningKey {
 
 #[cfg(test)]
 mod tests {
-    use selvage_event::{Form, Sent};
+    use selvage_event::{Form, RawEvent};
 
     use super::*;
 
@@ -81,7 +81,7 @@ mod tests {
             let event =
                 r#"{"event_id":"1","entity_id":"a","event_type":"e","details":{"kg":4e-17}}"#;
             let signed = key.sign(event, "orders").unwrap();
-            let sent = Sent::parse(&signed).unwrap();
+            let sent = RawEvent::parse(&signed).unwrap();
             let request = sent.request(Form::Signed, "orders").unwrap();
             assert_eq!(request.signer().unwrap().to_string(), made.sender());
             assert!(sent.request(Form::Signed, "other").is_err());

@@ -157,7 +157,7 @@ async fn a_feed_whose_block_was_lost_in_a_restore_is_told_where_the_histories_pa
         // in the second.
         for _ in 0..2 {
             let error = chain.feed(&query(Some(lost.clone()))).await.unwrap_err();
-            assert_eq!(error.parted_at(), partings.last().map(String::as_str));
+            assert_eq!(error.diverged_at(), partings.last().map(String::as_str));
             assert!(error.to_string().contains(&partings[round - 1]), "{error}");
             let Error::Refused(refusal) = error else { panic!("{error}") };
             let restores = refusal.other["restores"].as_array().unwrap().iter();

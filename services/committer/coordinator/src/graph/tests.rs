@@ -4,7 +4,7 @@ use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use selvage_config::Release::{self, Runs, Waves};
 use selvage_ledger::{
-    BlockNumber, Height, Status, envelope::config_tx, namespace::META, view::ForVerifier,
+    BlockNumber, Height, Status, envelope::config_tx, namespace::META, view::VerifierTxView,
 };
 use selvage_proto::{applicationpb::Tx, committerpb::TxRef, servicepb::TxWithRef};
 use selvage_telemetry::trace::Context;
@@ -25,7 +25,7 @@ fn entry(id: &str, content: Tx) -> PendingTx {
 
 fn arrived(tx: TxRef, content: Tx) -> PendingTx {
     let encoded = TxWithRef { r#ref: Some(tx.clone()), content: Some(content) }.encode_to_vec();
-    PendingTx::new(tx, ForVerifier::new(&encoded).unwrap())
+    PendingTx::new(tx, VerifierTxView::new(&encoded).unwrap())
 }
 
 fn rejected(id: &str) -> PendingTx {

@@ -39,7 +39,11 @@ async fn a_commit_whose_outcome_the_vc_never_hears_is_applied_once() {
         let run = batch(block, [tx(block.to_string()).overwrites("count", "")]);
         let first = prost::Message::encode_to_vec(&run.transactions[0]);
         committer
-            .commit("", &[selvage_ledger::view::ForVc::new(&first).unwrap()], &Default::default())
+            .commit(
+                "",
+                &[selvage_ledger::view::VcTxView::new(&first).unwrap()],
+                &Default::default(),
+            )
             .await
             .unwrap()
     };

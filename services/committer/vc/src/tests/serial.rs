@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use futures_util::future::join_all;
 use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use selvage_ledger::view::ForVc;
+use selvage_ledger::view::VcTxView;
 
 use super::*;
 use crate::committer::Committer;
@@ -75,7 +75,7 @@ async fn racing_coordinators_equal_serial_execution(vc: Vc) {
         let (txs, expected): (Vec<_>, Vec<_>) = (0..length).map(next).unzip();
         let encoded =
             Vec::from_iter(batch(seed, txs).transactions.iter().map(Message::encode_to_vec));
-        let block = Vec::from_iter(encoded.iter().map(|tx| ForVc::new(tx).unwrap()));
+        let block = Vec::from_iter(encoded.iter().map(|tx| VcTxView::new(tx).unwrap()));
 
         let coordinator = async |number: u64| {
             let mut random = StdRng::seed_from_u64(seed << 8 | number);

@@ -44,7 +44,7 @@ impl Error {
 
     /// Returns the cursor at which the old and the new history diverge, if a feed's cursor was lost
     /// in a restore.
-    pub fn parted_at(&self) -> Option<&str> {
+    pub fn diverged_at(&self) -> Option<&str> {
         let Self::Refused(refusal) = self else { return None };
         refusal.other.get("cursor")?.as_str()
     }

@@ -9,10 +9,10 @@ mod signatures;
 
 use std::time::Duration;
 
-use selvage_event::{Admission, Event, Form, Invalid, Sent, Submitter};
+use selvage_event::{Admission, Event, Form, Invalid, RawEvent, Submitter};
 
 fn admit(text: &str, form: Form) -> Result<Event, Invalid> {
-    let sent = Sent::parse(text)?;
+    let sent = RawEvent::parse(text)?;
     let request = sent.request(form, "sc")?;
     Ok(request.admit(Admission {
         id: request.id().unwrap_or("generated"),

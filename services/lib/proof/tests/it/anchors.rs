@@ -2,7 +2,7 @@
 
 use selvage_event::Event;
 use selvage_ledger::BlockNumber;
-use selvage_proof::{Audit, Checkpoint, Finding, Head, Summary};
+use selvage_proof::{Audit, Finding, Head, Summary, VerifiedAnchor};
 use serde_json::{Value, json};
 
 use super::*;
@@ -17,7 +17,8 @@ fn event(chain: &[Block], number: usize) -> Event {
 
 fn audit(chain: &[Block], parent: &[Event]) -> Result<Summary, Finding> {
     let mut audit = Audit::start(&chain[0], None)?;
-    let checkpoints = parent.iter().filter_map(|event| Checkpoint::find(event, audit.genesis()));
+    let checkpoints =
+        parent.iter().filter_map(|event| VerifiedAnchor::find(event, audit.genesis()));
     audit.expect(checkpoints.collect());
     chain[1..].iter().try_for_each(|block| audit.check(block))?;
     audit.finish()

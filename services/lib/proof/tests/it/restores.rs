@@ -2,7 +2,7 @@
 
 use selvage_event::{Event, RESTORE_ID_PREFIX, Restore};
 use selvage_ledger::BlockNumber;
-use selvage_proof::{Audit, Checkpoint, Hex, Restored};
+use selvage_proof::{Audit, Hex, Restored, VerifiedAnchor};
 
 use super::{anchors::head, *};
 
@@ -47,7 +47,7 @@ fn anchor(chain: &[Block], number: usize, hours: u32) -> Event {
 /// Audits `chain`. Returns the finding's text or `sound`, and the restores that were found.
 fn audit(chain: &[Block], parent: &[Event], accepted: &[Hex]) -> (String, Vec<Restored>) {
     let mut audit = Audit::start(&chain[0], None).unwrap();
-    audit.expect(parent.iter().filter_map(|it| Checkpoint::find(it, &GENESIS)).collect());
+    audit.expect(parent.iter().filter_map(|it| VerifiedAnchor::find(it, &GENESIS)).collect());
     audit.accept(accepted);
     let checked = chain[1..].iter().try_for_each(|block| audit.check(block));
     let verdict = checked.and_then(|()| audit.finish());
@@ -69,10 +69,10 @@ fn a_restore_passes_by_its_own_hash_and_lists_the_anchors_that_it_gave_up() {
     let new = restored(&old[..4], 1);
     let mut parent = Vec::from([2, 4, 5, 9].map(|number| anchor(&old, number, 0)));
     parent.push(anchor(&new, 5, 1));
-    for (parent, given_up) in [(&parent[..], &[4, 5, 9].map(BlockNumber)[..]), (&[], &[])] {
+    for (parent, lost_anchors) in [(&parent[..], &[4, 5, 9].map(BlockNumber)[..]), (&[], &[])] {
         let (verdict, restores) = audit(&new, parent, &[GENESIS.hash()]);
         assert!(verdict.starts_with("block 4 records a restore that is not accepted"), "{verdict}");
-        assert_eq!((restores.len(), &restores[0].given_up[..]), (1, given_up));
+        assert_eq!((restores.len(), &restores[0].lost_anchors[..]), (1, lost_anchors));
         says(audit(&new, parent, &hashes(&new)), "sound");
     }
     // The same entries give a different restore if they are sealed at another time.
@@ -89,7 +89,7 @@ fn each_of_several_restores_needs_accepting_and_answers_for_its_own_anchors() {
     let (verdict, restores) = audit(&second, &parent, &hashes(&second));
     assert_eq!(verdict, "sound");
     assert_eq!(
-        Vec::from_iter(restores.into_iter().map(|it| it.given_up)),
+        Vec::from_iter(restores.into_iter().map(|it| it.lost_anchors)),
         [[BlockNumber(7)], [BlockNumber(6)]]
     );
 }

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 pub(super) use self::holder::on_behalf_of;
 use self::holder::{Holder, holder};
-pub use self::turns::{Turn, Turns};
+pub use self::turns::{FairSemaphore, Permit};
 use super::Error;
 
 /// The budget for request bodies, from their first byte until their events are recorded.
@@ -27,7 +27,7 @@ pub static REQUESTS: Budget = Budget::new(64 << 20);
 /// them.
 static ANSWERS: Budget = Budget::new(128 << 20);
 /// Limits how many pages are built at once, because building a page takes several times its size.
-static PAGE_TURNS: LazyLock<Turns> = LazyLock::new(|| Turns::new(4));
+static PAGE_TURNS: LazyLock<FairSemaphore> = LazyLock::new(|| FairSemaphore::new(4));
 
 /// A body up to this size may also use a reserve of half the budget, so that large bodies cannot
 /// starve small ones. Each small body is counted as this size.
@@ -45,7 +45,7 @@ struct Used {
 }
 
 /// A reservation of bytes in a [`Budget`]. Dropping it releases them.
-pub struct Share<'a> {
+pub struct Reservation<'a> {
     budget: &'a Budget,
     holder: Option<Holder>,
     bytes: usize,
@@ -57,12 +57,12 @@ impl Budget {
     }
 
     /// Returns an empty reservation, charged to the current request's API key.
-    pub fn share(&self) -> Share<'_> {
-        Share { budget: self, holder: holder(), bytes: 0 }
+    pub fn share(&self) -> Reservation<'_> {
+        Reservation { budget: self, holder: holder(), bytes: 0 }
     }
 }
 
-impl Share<'_> {
+impl Reservation<'_> {
     /// Grows the reservation to `bytes` in total, or fails with 503 if there is no room. It never
     /// waits, because waiting requests would hold memory too.
     pub fn grow_to(&mut self, bytes: usize) -> Result<(), Error> {
@@ -85,7 +85,7 @@ impl Share<'_> {
     }
 }
 
-impl Drop for Share<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         let Used { by_all, by_holder } = &mut *self.budget.used.lock();
         *by_all -= self.bytes;
@@ -102,7 +102,7 @@ impl Drop for Share<'_> {
 /// [`make_page`].
 pub async fn gather<T>(
     read: impl Future<Output = Result<(T, usize), Error>>,
-) -> Result<(T, Share<'static>), Error> {
+) -> Result<(T, Reservation<'static>), Error> {
     let (_turn, mut share) = (PAGE_TURNS.take().await?, ANSWERS.share());
     share.grow_to(2 * SMALL_BYTES)?;
     let (gathered, bytes) = read.await?;
@@ -161,7 +161,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn one_holder_leaves_half_of_each_bound_to_the_others() {
-        let (budget, turns) = (Budget::new(16 * SMALL_BYTES), Turns::new(4));
+        let (budget, turns) = (Budget::new(16 * SMALL_BYTES), FairSemaphore::new(4));
         let take_all = async || {
             let share = || {
                 let mut share = budget.share();

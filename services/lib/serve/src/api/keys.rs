@@ -89,7 +89,7 @@ impl Keys {
     }
 
     /// Returns whether there is no key file, so that every request is accepted.
-    pub fn are_absent(&self) -> bool {
+    pub fn is_disabled(&self) -> bool {
         self.0.is_none()
     }
 

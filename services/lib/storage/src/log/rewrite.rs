@@ -42,10 +42,10 @@ impl Log {
         Ok(())
     }
 
-    /// Returns the numbers of the records that [`Self::mend`] needs in order to repair record
+    /// Returns the numbers of the records that [`Self::repair`] needs in order to repair record
     /// `number`, which must be within the log. They are the records of its segment, or of the
     /// missing segments that held it. If that segment is the active one, this closes it.
-    pub fn prepare_mending(&self, number: u64) -> Result<Range<u64>> {
+    pub fn prepare_repair(&self, number: u64) -> Result<Range<u64>> {
         if number >= self.reader.0.active(|active| active.first) {
             self.close_segment()?;
         }
@@ -60,9 +60,9 @@ impl Log {
 
     /// Replaces the segment that starts at record `first` with `records`, atomically and durably.
     /// Appends and reads can continue meanwhile. `records` must be the range that
-    /// [`Self::prepare_mending`] returned, or a prefix of it, in which case the rest are missing
+    /// [`Self::prepare_repair`] returned, or a prefix of it, in which case the rest are missing
     /// afterwards.
-    pub fn mend(&self, first: u64, records: &[Bytes]) -> Result<()> {
+    pub fn repair(&self, first: u64, records: &[Bytes]) -> Result<()> {
         self.replace_segment(first, records, true)
     }
 

@@ -116,8 +116,8 @@ fn mending_restores_a_segment_and_harms_no_other_record_wherever_the_power_fails
             open(disk)
         };
         let mend = |log: &mut Log| {
-            let numbers = log.prepare_mending(lost[0])?;
-            log.mend(numbers.start, &Vec::from_iter(numbers.map(record)))?;
+            let numbers = log.prepare_repair(lost[0])?;
+            log.repair(numbers.start, &Vec::from_iter(numbers.map(record)))?;
             assert_eq!(log.reader().read(lost[0]).unwrap(), Some(record(lost[0])));
             Ok(())
         };

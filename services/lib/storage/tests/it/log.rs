@@ -76,7 +76,7 @@ fn synced_records_survive_any_power_cut_and_the_rest_is_a_prefix() {
         let mut random = StdRng::seed_from_u64(seed);
         let (mut disk, mut written, mut synced) = (MemoryDisk::default(), Vec::new(), 0);
         for _ in 0..8 {
-            let mut log = open(&disk).guarded().unwrap().with_segment_bytes(4000);
+            let mut log = open(&disk).with_loss_detection().unwrap().with_segment_bytes(4000);
             let found = records(log.reader());
             assert!(found.len() >= synced && written.starts_with(&found), "seed {seed}");
             (synced, written) = (found.len(), found);
@@ -116,7 +116,7 @@ fn opening_reads_the_last_segment_only_and_old_damage_shows_when_read() {
 fn guarded_log_that_has_lost_its_newest_segment_names_it_and_is_left_untouched() {
     for count in 1..=3 {
         let disk = MemoryDisk::default();
-        let log = open(&disk).guarded().unwrap().with_segment_bytes(1);
+        let log = open(&disk).with_loss_detection().unwrap().with_segment_bytes(1);
         (0..count).for_each(|number| assert_eq!(log.append(b"record").unwrap(), number));
         log.sync().unwrap();
         let (disk, newest) = (disk.cut_power(), format!("/store/{:020}.log", count - 1));
@@ -146,7 +146,7 @@ fn failed_sync_halts_writes_and_reopening_saves_what_it_left_readable() {
 fn disk_that_fills_at_any_byte_leaves_a_valid_log() {
     for free in 0..200 {
         let disk = disk_with(&[]);
-        let log = open(&disk).guarded().unwrap().with_segment_bytes(60);
+        let log = open(&disk).with_loss_detection().unwrap().with_segment_bytes(60);
         disk.set_free_bytes(Some(free));
         let appended = (0..).take_while(|_| log.append(b"record").is_ok()).count();
         drop(log);

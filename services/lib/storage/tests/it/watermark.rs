@@ -7,12 +7,12 @@ use crate::{at_each_step, log::*};
 
 const WATERMARK: &str = "/store/watermark";
 
-fn guarded(disk: &MemoryDisk) -> Log {
-    open(disk).guarded().unwrap()
+fn with_loss_detection(disk: &MemoryDisk) -> Log {
+    open(disk).with_loss_detection().unwrap()
 }
 
 fn with_three_records(disk: &MemoryDisk) -> Log {
-    let log = guarded(disk);
+    let log = with_loss_detection(disk);
     (0..3).for_each(|_| _ = log.append(b"record").unwrap());
     log.sync().and_then(|()| log.sync_watermark()).unwrap();
     log
@@ -26,12 +26,12 @@ fn cut_that_takes_a_synced_record_shows_until_it_is_forgotten() {
         drop(with_three_records(&disk));
         disk.damage(FIRST, |file| file.truncate(kept));
         let disk = disk.cut_power();
-        assert_eq!(guarded(&disk).has_lost_records(), kept < records_end);
+        assert_eq!(with_loss_detection(&disk).has_lost_records(), kept < records_end);
         let disk = disk.cut_power();
-        let mut log = guarded(&disk);
+        let mut log = with_loss_detection(&disk);
         assert_eq!(log.has_lost_records(), kept < records_end);
-        log.forget_loss().unwrap();
-        assert!(!guarded(&disk.cut_power()).has_lost_records());
+        log.accept_loss().unwrap();
+        assert!(!with_loss_detection(&disk.cut_power()).has_lost_records());
     }
 }
 
@@ -46,7 +46,7 @@ fn no_power_cut_looks_like_a_loss() {
         log.sync().and_then(|()| log.sync_watermark())
     };
     at_each_step(prepare, change, |disk, _| {
-        let log = guarded(disk);
+        let log = with_loss_detection(disk);
         assert!(!log.has_lost_records());
         assert_eq!(records(log.reader())[..2], [b"record"; 2]);
     });
@@ -63,6 +63,6 @@ fn damaged_or_missing_notes_are_made_again_and_guard_the_next_records() {
         }
         assert!(!with_three_records(&disk).has_lost_records());
         disk.damage(FIRST, |file| file.truncate(16));
-        assert!(guarded(&disk.cut_power()).has_lost_records());
+        assert!(with_loss_detection(&disk.cut_power()).has_lost_records());
     }
 }

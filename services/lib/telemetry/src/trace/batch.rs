@@ -51,16 +51,16 @@ impl FromIterator<Span> for Spans {
 }
 
 /// The spans of one transaction in one service: a span for its whole time there, and a child span
-/// for the current stage. If this is dropped before [`Trail::finish`], the whole span is marked as
+/// for the current stage. If this is dropped before [`StagedSpan::finish`], the whole span is marked as
 /// failed.
 #[derive(Debug)]
-pub struct Trail {
+pub struct StagedSpan {
     stage: Span,
     whole: Span,
     finished: bool,
 }
 
-impl Trail {
+impl StagedSpan {
     /// Starts the first stage, as a child of `whole`.
     pub fn new(whole: Span, stage: &'static str) -> Self {
         Self { stage: whole.trace_context().child(stage), whole, finished: false }
@@ -95,7 +95,7 @@ impl Trail {
     }
 }
 
-impl Drop for Trail {
+impl Drop for StagedSpan {
     fn drop(&mut self) {
         if !self.finished {
             self.whole.fail("abandoned before it finished; it will be retried from its block");

@@ -16,7 +16,7 @@ pub struct Context {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     /// The request has no `traceparent`, or a malformed one.
-    Nobody,
+    Untraced,
     /// The request is part of its caller's trace.
     Caller {
         /// The caller's span.
@@ -29,7 +29,7 @@ pub enum Origin {
 impl Origin {
     /// Parses a `traceparent` header.
     pub fn of(traceparent: &str) -> Self {
-        Self::read(traceparent).unwrap_or(Self::Nobody)
+        Self::read(traceparent).unwrap_or(Self::Untraced)
     }
 
     fn read(traceparent: &str) -> Option<Self> {
@@ -59,7 +59,7 @@ impl Context {
     }
 
     /// Parses the contexts that were sent along with a batch, and skips malformed ones.
-    pub fn beside(traces: &[TraceContext]) -> impl Iterator<Item = Self> {
+    pub fn parse_all(traces: &[TraceContext]) -> impl Iterator<Item = Self> {
         traces.iter().filter_map(|trace| Self::parse(&trace.traceparent))
     }
 
@@ -118,7 +118,7 @@ mod tests {
             SAMPLED.replace("00f7651916cd43dd8448eb211c80319c", &"0".repeat(32)),
             SAMPLED[..54].into(),
         ] {
-            assert_eq!(Origin::of(&malformed), Origin::Nobody, "{malformed}");
+            assert_eq!(Origin::of(&malformed), Origin::Untraced, "{malformed}");
         }
     }
 }

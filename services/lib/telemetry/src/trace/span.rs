@@ -113,7 +113,7 @@ impl Origin {
         static LIMIT: LazyLock<ForcedTraceLimit> = LazyLock::new(ForcedTraceLimit::new);
         let sampling = SAMPLING.get().copied().unwrap_or(Sampling::FOLLOWER);
         let (is_sampled, parent) = match self {
-            Self::Nobody => (sample(1).next().is_some(), None),
+            Self::Untraced => (sample(1).next().is_some(), None),
             Self::Caller { context, sampled } => (
                 sampling.keeps(context, sampled) && LIMIT.grants(Instant::now(), sampling.ratio),
                 Some(context),
@@ -184,7 +184,7 @@ mod tests {
             let span = Origin::of(SAMPLED).serve("test.request").unwrap();
             let child = span.trace_context().child("test.child");
             assert_eq!(child.trace_context().to_string(), SAMPLED);
-            assert!(Origin::Nobody.serve("test.request").is_none());
+            assert!(Origin::Untraced.serve("test.request").is_none());
         };
         // A program that embeds a service has no subscriber, or one of its own.
         with_default(NoSubscriber::new(), check);

@@ -4,7 +4,7 @@ use selvage_proto::selvage::v1::{cross::Decision, raft::Admitted};
 
 /// Returns the decision on an envelope, if it is part of a transaction that has been decided.
 pub fn decision(admitted: &Admitted) -> Option<&Decision> {
-    admitted.half.as_ref()?.letter.as_ref()?.decision.as_ref()
+    admitted.half.as_ref()?.message.as_ref()?.decision.as_ref()
 }
 
 /// Returns the decision to roll back because `chain` refused its event for `reason`.

@@ -30,9 +30,9 @@ impl Footprint {
     /// transaction. `event` is the event in the envelope.
     pub fn of(admitted: &Admitted, event: Option<&Event>) -> Option<Self> {
         let half = admitted.half.as_deref().filter(|_| is_undecided(admitted))?;
-        let (Half { at_source, .. }, letter) = (half, half.letter.as_ref()?);
+        let (Half { at_source, .. }, message) = (half, half.message.as_ref()?);
         Some(Self {
-            peer: if *at_source { &letter.destination } else { &letter.source }.clone(),
+            peer: if *at_source { &message.destination } else { &message.source }.clone(),
             // At the destination the submitter is the source chain, which has applied the shares.
             party: event.filter(|_| *at_source).and_then(Party::of),
             bytes: admitted.encoded_len(),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 use prost::Message;
 use selvage_ledger::Hash;
 use selvage_proto::selvage::v1::{
-    cross::{Decision, Half, Letter, Step, step::Phase},
+    cross::{CommitMessage, Decision, Half, Step, step::Phase},
     raft::Admitted,
 };
 
@@ -14,18 +14,18 @@ use crate::backlog::Unsealed;
 
 /// A cross-chain transaction, as one of its two chains knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Crossing {
+pub struct CrossChainTransaction {
     /// The chain that coordinates the transaction.
     pub source: String,
     /// The other chain.
     pub destination: String,
     /// The transaction's status.
-    pub standing: Standing,
+    pub tx_state: TransactionState,
 }
 
 /// The status of a cross-chain transaction. `Committed` and `RolledBack` are final.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum TransactionState {
     /// At the source: the destination has not prepared yet.
     Pending,
     /// At the destination: the event is prepared, and waits for the source's decision.
@@ -44,7 +44,7 @@ pub struct TransactionTable {
     /// The events that are certified and have reserved their ids, and wait for a decision.
     held: BTreeMap<Arc<str>, Unsealed>,
     /// This chain's decisions that their destinations have not confirmed.
-    unconfirmed: BTreeMap<String, Letter>,
+    unconfirmed: BTreeMap<String, CommitMessage>,
     /// The footprint of each transaction in the two maps above. Only the leader's admission check
     /// reads these, so it does no harm that a snapshot omits the party of an unconfirmed decision.
     footprints: BTreeMap<String, Footprint>,
@@ -72,12 +72,12 @@ impl TransactionTable {
         };
         let mut unsealed = self.held.remove(id.as_str())?;
         let party = self.footprints.remove(&id).and_then(|footprint| footprint.party);
-        let Half { letter, at_source } = &mut **unsealed.admitted.half.get_or_insert_default();
-        let letter = letter.get_or_insert_default();
-        (letter.event, letter.decision) = (String::new(), Some(decision));
+        let Half { message, at_source } = &mut **unsealed.admitted.half.get_or_insert_default();
+        let message = message.get_or_insert_default();
+        (message.event, message.decision) = (String::new(), Some(decision));
         if *at_source {
-            self.footprints.insert(id.clone(), Footprint { party, ..footprint(letter) });
-            self.unconfirmed.insert(id, letter.clone());
+            self.footprints.insert(id.clone(), Footprint { party, ..footprint(message) });
+            self.unconfirmed.insert(id, message.clone());
         }
         Some(Unsealed { since: now, ..unsealed })
     }
@@ -92,13 +92,13 @@ impl TransactionTable {
     }
 
     /// Iterates over every transaction in the table, with its id.
-    pub fn unfinished(&self) -> impl Iterator<Item = (String, Crossing)> {
-        let held = self.held.values().filter_map(|it| it.admitted.half.as_ref()?.letter.as_ref());
-        held.chain(self.unconfirmed.values()).filter_map(|letter| {
-            let Letter { id, source, destination, decision, .. } = letter.clone();
-            let standing =
-                self.standing(&id).or(decision.map(|it| Standing::RolledBack(it.reason)));
-            Some((id, Crossing { source, destination, standing: standing? }))
+    pub fn unfinished(&self) -> impl Iterator<Item = (String, CrossChainTransaction)> {
+        let held = self.held.values().filter_map(|it| it.admitted.half.as_ref()?.message.as_ref());
+        held.chain(self.unconfirmed.values()).filter_map(|message| {
+            let CommitMessage { id, source, destination, decision, .. } = message.clone();
+            let tx_state =
+                self.state_of(&id).or(decision.map(|it| TransactionState::RolledBack(it.reason)));
+            Some((id, CrossChainTransaction { source, destination, tx_state: tx_state? }))
         })
     }
 
@@ -126,29 +126,33 @@ impl TransactionTable {
     }
 
     /// Returns the status of a transaction, or `None` if it is final or the id is unknown.
-    pub fn standing(&self, id: &str) -> Option<Standing> {
+    pub fn state_of(&self, id: &str) -> Option<TransactionState> {
         match self.held.get(id) {
-            Some(held) if prepare_message(held).is_some() => Some(Standing::Pending),
-            Some(_) => Some(Standing::Prepared),
-            None => {
-                self.unconfirmed.get(id)?.decision.as_ref()?.commit.then_some(Standing::InDoubt)
-            }
+            Some(held) if prepare_message(held).is_some() => Some(TransactionState::Pending),
+            Some(_) => Some(TransactionState::Prepared),
+            None => self
+                .unconfirmed
+                .get(id)?
+                .decision
+                .as_ref()?
+                .commit
+                .then_some(TransactionState::InDoubt),
         }
     }
 
     /// Iterates over the ids of the transactions for which this chain has a message to send.
     pub fn outgoing_ids(&self) -> impl Iterator<Item = &str> {
         let undecided = self.held.values().filter_map(prepare_message);
-        undecided.chain(self.unconfirmed.values()).map(|letter| letter.id.as_str())
+        undecided.chain(self.unconfirmed.values()).map(|message| message.id.as_str())
     }
 
     /// Returns the prepare request or the decision that this chain must send for a transaction.
-    pub fn outgoing(&self, id: &str) -> Option<&Letter> {
+    pub fn outgoing(&self, id: &str) -> Option<&CommitMessage> {
         self.held.get(id).and_then(prepare_message).or_else(|| self.unconfirmed.get(id))
     }
 
     /// Returns the held events and the unconfirmed decisions, as a snapshot stores them.
-    pub fn snapshot(&self) -> (Vec<Admitted>, Vec<Letter>) {
+    pub fn snapshot(&self) -> (Vec<Admitted>, Vec<CommitMessage>) {
         let held = self.held.values().map(|unsealed| unsealed.admitted.clone());
         (held.collect(), self.unconfirmed.values().cloned().collect())
     }
@@ -156,7 +160,7 @@ impl TransactionTable {
     /// Rebuilds the table from the result of [`Self::snapshot`].
     pub fn restore(
         held: Vec<Admitted>,
-        unconfirmed: Vec<Letter>,
+        unconfirmed: Vec<CommitMessage>,
         namespace: &str,
         now: Instant,
     ) -> Self {
@@ -173,11 +177,11 @@ impl TransactionTable {
 }
 
 /// Returns the footprint of an unconfirmed decision whose party is unknown.
-fn footprint(decision: &Letter) -> Footprint {
+fn footprint(decision: &CommitMessage) -> Footprint {
     Footprint { peer: decision.destination.clone(), party: None, bytes: decision.encoded_len() }
 }
 
 /// Returns the prepare request for a held event, if this chain is the transaction's source.
-fn prepare_message(held: &Unsealed) -> Option<&Letter> {
-    held.admitted.half.as_ref().filter(|half| half.at_source)?.letter.as_ref()
+fn prepare_message(held: &Unsealed) -> Option<&CommitMessage> {
+    held.admitted.half.as_ref().filter(|half| half.at_source)?.message.as_ref()
 }

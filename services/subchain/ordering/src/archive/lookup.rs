@@ -15,7 +15,7 @@ use super::{
     Archive,
     keys::{By, REJECTED, height, position},
 };
-use crate::{Error, Found, Verdict};
+use crate::{Error, Lookup, Verdict};
 
 impl Archive {
     pub(crate) fn block_by_hash(&self, hash: &Hash) -> Result<Option<Block>, Error> {
@@ -27,16 +27,16 @@ impl Archive {
 
     /// Returns every record of `id`: its entry in a block, if there is one, and then its
     /// rejections, oldest first.
-    pub(crate) fn records(&self, TxId(id): TxId<'_>) -> Result<Vec<Found>, Error> {
+    pub(crate) fn records(&self, TxId(id): TxId<'_>) -> Result<Vec<Lookup>, Error> {
         let mut records = Vec::new();
         for position in self.positions(By::Id.key(id), 0, usize::MAX)? {
             let found = if position & REJECTED == 0 {
                 let at = height(position);
                 let envelope = entry(&*self.block_at(at)?, at).cloned();
-                envelope.map(|envelope| Found { envelope, verdict: Verdict::Ordered(at) })
+                envelope.map(|envelope| Lookup { envelope, verdict: Verdict::Ordered(at) })
             } else {
                 let rejection = self.rejection(position ^ REJECTED)?;
-                rejection.map(|it| Found {
+                rejection.map(|it| Lookup {
                     envelope: it.envelope,
                     verdict: Verdict::Rejected(it.reason),
                 })
@@ -59,13 +59,13 @@ impl Archive {
         &self,
         at: Height,
         ids: &[String],
-        wanted: impl Fn(&str, &Found) -> bool,
+        wanted: impl Fn(&str, &Lookup) -> bool,
     ) -> Result<Vec<Verdict>, Error> {
         let block = self.block_at(at)?;
         let entries = (0..).zip(block::entries(&block)).skip(at.index as usize + 1);
         let verdict = |((index, entry), id): ((u32, &Bytes), &String)| {
             let verdict = Verdict::Ordered(Height::new(at.block, index));
-            let found = Found { envelope: entry.clone(), verdict };
+            let found = Lookup { envelope: entry.clone(), verdict };
             (id_of(entry) == id && wanted(id, &found)).then_some(found.verdict)
         };
         Ok(entries.zip(ids).map_while(verdict).collect())

@@ -41,7 +41,7 @@ impl Archive {
     /// Prepares to replace the segment that holds record `number`, and returns the numbers of the
     /// records that the replacement needs.
     pub(crate) fn prepare_repair(&self, store: Store, number: u64) -> Result<Range<u64>, Error> {
-        Ok(self.with_log(store, |log| log.prepare_mending(number))?)
+        Ok(self.with_log(store, |log| log.prepare_repair(number))?)
     }
 
     /// Replaces the records from number `first` on with `records`. Returns false, and changes
@@ -67,7 +67,7 @@ impl Archive {
                     }
                 }
             }
-            log.mend(first, &records)
+            log.repair(first, &records)
         })?;
         Ok(true)
     }

@@ -86,7 +86,7 @@ pub(super) fn merge(
     }
     for state in states.into_iter().rev() {
         merged.held.extend(state.held.into_iter().filter(|it| taken.insert(id(it))));
-        merged.untold.extend(state.untold);
+        merged.unconfirmed.extend(state.unconfirmed);
     }
     merged
 }

@@ -66,16 +66,16 @@ impl Writer {
                 }
             })
         };
-        let Snapshot { mut unsealed, held, untold, .. } =
+        let Snapshot { mut unsealed, held, unconfirmed, .. } =
             pending::merge(states, |admitted| verdict(admitted).is_some());
         let mut transactions =
-            TransactionTable::restore(held.clone(), untold, namespace, Instant::now());
+            TransactionTable::restore(held.clone(), unconfirmed, namespace, Instant::now());
         for half in &held {
             verdict(half)
                 .into_iter()
                 .for_each(|it| transactions.decide_from_verdict(id_of(&half.envelope), it));
         }
-        let ((held, untold), pending) = (transactions.snapshot(), unsealed.len());
+        let ((held, unconfirmed), pending) = (transactions.snapshot(), unsealed.len());
 
         let id = rand::random_range(1..=u64::MAX);
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -91,7 +91,7 @@ impl Writer {
             anchors,
             unsealed,
             held,
-            untold,
+            unconfirmed,
             lockdown: start == Start::Locked,
             declaration: Some(Declaration {
                 lockdown: start == Start::Declared,

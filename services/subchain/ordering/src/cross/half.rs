@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use selvage_event::Event;
 use selvage_proto::selvage::v1::{
-    cross::{Half, Letter},
+    cross::{CommitMessage, Half},
     raft::Admitted,
 };
 
@@ -18,9 +18,9 @@ use crate::{
 pub(super) fn certify(
     setup: &Setup,
     event: Event,
-    letter: &Letter,
+    message: &CommitMessage,
 ) -> (Bytes, Result<(), Rejected>) {
-    let event = mark(event, letter);
+    let event = mark(event, message);
     let envelope = setup::wrap(&setup.identity, &event);
     let candidate =
         Candidate { chain: &setup.name, id: &event.id, envelope: &envelope, event: Some(&event) };
@@ -32,8 +32,8 @@ pub(super) fn certify(
 }
 
 /// Adds the transaction's two chains to `event`, and binds its fingerprint to the transaction.
-pub(super) fn mark(event: Event, letter: &Letter) -> Event {
-    event.across(&letter.source, &letter.destination, &letter.fingerprint)
+pub(super) fn mark(event: Event, message: &CommitMessage) -> Event {
+    event.with_route(&message.source, &message.destination, &message.fingerprint)
 }
 
 /// Returns the form in which a half is submitted and journaled.

@@ -6,7 +6,10 @@ use std::{sync::Arc, time::Duration};
 use selvage_event::{Event, Request, Submitter};
 use selvage_ledger::Hash;
 use selvage_proto::selvage::v1::{
-    cross::{Answer, Decision, Half, Letter, Step, answer::Word, step::Phase},
+    cross::{
+        CommitMessage, CommitReply, Decision, Half, Step, commit_reply::ParticipantState,
+        step::Phase,
+    },
     raft::{Admitted, forward::Work},
 };
 use selvage_task::blocking;
@@ -16,48 +19,52 @@ use super::{
     half::{admitted, certify, mark},
     status::look_up,
 };
-use crate::{Admission, Chain, Standing, hooks::Rejected, ledger::ReplicaLedger, setup::Setup};
+use crate::{
+    Admission, Chain, TransactionState, hooks::Rejected, ledger::ReplicaLedger, setup::Setup,
+};
 
 impl Chain {
     /// Handles a prepare request or a decision. The caller must have verified that the source sent
     /// it.
-    pub(crate) async fn receive(&self, letter: Letter) -> tonic::Result<Answer> {
-        if letter.destination != self.name() || !self.is_peer(&letter.source) {
-            return Err(self.not_a_peer(&letter.source));
+    pub(crate) async fn receive(&self, message: CommitMessage) -> tonic::Result<CommitReply> {
+        if message.destination != self.name() || !self.is_peer(&message.source) {
+            return Err(self.not_a_peer(&message.source));
         }
-        Request::check_id(&letter.id).map_err(|it| Status::invalid_argument(it.to_string()))?;
-        let tombstone = mark(tombstone(&self.setup, &letter.id), &letter);
-        let known = self.recorded_answer(&letter.id, tombstone.fingerprint).await?;
-        match (known.word(), letter.decision.clone()) {
-            (Word::Prepared, Some(decision)) => self.decide(&letter.id, decision).await?,
-            (Word::Unknown, None) => {
-                let (setup, letter) = (Arc::clone(&self.setup), letter.clone());
-                let refusal = match blocking(move || destination_half(&setup, letter)).await {
+        Request::check_id(&message.id).map_err(|it| Status::invalid_argument(it.to_string()))?;
+        let tombstone = mark(tombstone(&self.setup, &message.id), &message);
+        let known = self.recorded_answer(&message.id, tombstone.fingerprint).await?;
+        match (known.state(), message.decision.clone()) {
+            (ParticipantState::Prepared, Some(decision)) => {
+                self.decide(&message.id, decision).await?
+            }
+            (ParticipantState::Unknown, None) => {
+                let (setup, message) = (Arc::clone(&self.setup), message.clone());
+                let refusal = match blocking(move || destination_half(&setup, message)).await {
                     Ok(half) => refusal(self.admit(half).await)?,
                     Err(Rejected(reason)) => Some(reason),
                 };
                 // Nothing is recorded yet. The source will roll back and send that decision, which
                 // leaves the tombstone.
                 if let Some(reason) = refusal {
-                    return Ok(answer(Word::RolledBack, reason));
+                    return Ok(answer(ParticipantState::RolledBack, reason));
                 }
             }
-            (Word::Unknown, Some(Decision { commit: false, .. })) => {
+            (ParticipantState::Unknown, Some(Decision { commit: false, .. })) => {
                 let (channel, namespace) =
                     (self.identity().channel_id(), self.identity().namespace());
                 let envelope = tombstone.wrap(channel, namespace, |_| Default::default());
-                let half = Half { letter: Some(letter.clone()), at_source: false };
+                let half = Half { message: Some(message.clone()), at_source: false };
                 // If a prepare request was accepted in the meantime, the answer is `Prepared`, and
                 // the source sends its decision again.
                 if let Some(reason) =
                     refusal(self.admit(admitted(&self.setup, envelope, half)).await)?
                 {
-                    return Ok(answer(Word::RolledBack, reason));
+                    return Ok(answer(ParticipantState::RolledBack, reason));
                 }
             }
             _ => return Ok(known),
         }
-        self.recorded_answer(&letter.id, tombstone.fingerprint).await
+        self.recorded_answer(&message.id, tombstone.fingerprint).await
     }
 
     /// Returns the error for a message from a chain that is not a peer.
@@ -72,17 +79,19 @@ impl Chain {
 
     /// Returns the answer that follows from this chain's record of the transaction, whose event has
     /// this id and fingerprint.
-    async fn recorded_answer(&self, id: &str, fingerprint: Hash) -> tonic::Result<Answer> {
+    async fn recorded_answer(&self, id: &str, fingerprint: Hash) -> tonic::Result<CommitReply> {
         let (replica, id) = (self.synced_replica().await?, id.to_owned());
         Ok(match replica.ledger.read(move |ledger: &ReplicaLedger| look_up(ledger, &id)).await? {
-            None => answer(Word::Unknown, String::new()),
+            None => answer(ParticipantState::Unknown, String::new()),
             Some(record) if !record.summary.has_fingerprint(&fingerprint) => {
-                answer(Word::RolledBack, ID_TAKEN.into())
+                answer(ParticipantState::RolledBack, ID_TAKEN.into())
             }
-            Some(record) => match record.standing {
-                Standing::RolledBack(reason) => answer(Word::RolledBack, reason),
-                Standing::Committed => answer(Word::Committed, String::new()),
-                _ => answer(Word::Prepared, String::new()),
+            Some(record) => match record.tx_state {
+                TransactionState::RolledBack(reason) => {
+                    answer(ParticipantState::RolledBack, reason)
+                }
+                TransactionState::Committed => answer(ParticipantState::Committed, String::new()),
+                _ => answer(ParticipantState::Prepared, String::new()),
             },
         })
     }
@@ -93,19 +102,19 @@ const ID_TAKEN: &str = "another event has this id";
 /// Builds and certifies the destination's half. The destination parses and verifies the event
 /// itself, and names the source chain as its submitter. So a peer can neither forge a signature nor
 /// act as the holder of an API key. Runs the rules, so it may block.
-fn destination_half(setup: &Setup, letter: Letter) -> Result<Admitted, Rejected> {
-    let name = format!("chain:{}", letter.source);
+fn destination_half(setup: &Setup, message: CommitMessage) -> Result<Admitted, Rejected> {
+    let name = format!("chain:{}", message.source);
     let admission = selvage_event::Admission {
-        id: &letter.id,
+        id: &message.id,
         time: Duration::from_micros(setup.now_micros()),
         submitter: Submitter { name: Some(&name), organisation: None },
     };
-    let event = Event::half(&letter.event, &setup.name, admission)
+    let event = Event::cross_chain_part(&message.event, &setup.name, admission)
         .map_err(|it| Rejected::new(it.to_string()))?;
-    let (envelope, verdict) = certify(setup, event, &letter);
+    let (envelope, verdict) = certify(setup, event, &message);
     verdict?;
-    let letter = Some(Letter { event: String::new(), ..letter });
-    Ok(admitted(setup, envelope, Half { letter, at_source: false }))
+    let message = Some(CommitMessage { event: String::new(), ..message });
+    Ok(admitted(setup, envelope, Half { message, at_source: false }))
 }
 
 /// Returns the placeholder that is stored as a rejection when a transaction is rolled back before
@@ -134,6 +143,6 @@ fn refusal(admission: Admission) -> tonic::Result<Option<String>> {
     })))
 }
 
-fn answer(word: Word, reason: String) -> Answer {
-    Answer { word: word.into(), reason }
+fn answer(state: ParticipantState, reason: String) -> CommitReply {
+    CommitReply { state: state.into(), reason }
 }

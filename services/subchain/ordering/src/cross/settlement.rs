@@ -12,7 +12,7 @@ use selvage_proto::selvage::v1::{
 };
 use serde_json::json;
 
-use crate::{Chain, Crossing, Standing, Unavailable, setup};
+use crate::{Chain, CrossChainTransaction, TransactionState, Unavailable, setup};
 
 /// What an administrator does with an unfinished transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +28,13 @@ pub enum Settlement {
 
 /// Why a transaction was not settled.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unsettled {
+pub enum SettleError {
     /// The transaction is already finished, or never existed.
     #[error("the chain has no unfinished transaction with this id")]
     NotUnfinished,
     /// The action does not apply to the transaction's status, for this reason.
     #[error("{0}")]
-    Unfit(&'static str),
+    NotApplicable(&'static str),
     /// The chain cannot answer now. Trying again is safe.
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
@@ -43,7 +43,7 @@ pub enum Unsettled {
 impl Chain {
     /// Returns the transactions that count against the chain's limits, with their ids. A
     /// rolled-back transaction is listed until its destination has confirmed the rollback.
-    pub async fn unfinished(&self) -> Result<Vec<(String, Crossing)>, Unavailable> {
+    pub async fn unfinished(&self) -> Result<Vec<(String, CrossChainTransaction)>, Unavailable> {
         let replica = self.synced_replica().await?;
         Ok(replica.ledger.state().transactions.unfinished().collect())
     }
@@ -55,12 +55,12 @@ impl Chain {
         id: &str,
         settlement: Settlement,
         administrator: &str,
-    ) -> Result<(), Unsettled> {
+    ) -> Result<(), SettleError> {
         self.require_format_level(level::SETTLEMENTS).await?;
         let found = self.unfinished().await?.into_iter().find(|(other, _)| other == id);
-        let (_, Crossing { source, destination, standing }) =
-            found.ok_or(Unsettled::NotUnfinished)?;
-        let (action, phase) = phase(&standing, settlement)?;
+        let (_, CrossChainTransaction { source, destination, tx_state }) =
+            found.ok_or(SettleError::NotUnfinished)?;
+        let (action, phase) = phase(&tx_state, settlement)?;
         let details = json!({
             "transaction_id": id,
             "source": source,
@@ -81,26 +81,29 @@ impl Chain {
         // The step had no effect if the peer's own message, or another administrator, came first.
         let replica = self.synced_replica().await?;
         let records = replica.ledger.read(move |ledger| ledger.records(TxId(&record_id))).await?;
-        if records.is_empty() { Err(Unsettled::NotUnfinished) } else { Ok(()) }
+        if records.is_empty() { Err(SettleError::NotUnfinished) } else { Ok(()) }
     }
 }
 
 /// Returns the action's name and the step that performs it, or why the action does not apply.
-fn phase(standing: &Standing, settlement: Settlement) -> Result<(&'static str, Phase), Unsettled> {
+fn phase(
+    tx_state: &TransactionState,
+    settlement: Settlement,
+) -> Result<(&'static str, Phase), SettleError> {
     let decide = |commit, reason: &str| Phase::Decide(Decision { commit, reason: reason.into() });
-    match (standing, settlement) {
-        (Standing::Pending, _) => Err(Unsettled::Unfit(
+    match (tx_state, settlement) {
+        (TransactionState::Pending, _) => Err(SettleError::NotApplicable(
             "it is not decided yet, and rolls back by itself after cross-chain.prepare-timeout",
         )),
-        (Standing::Prepared, Settlement::Commit) => Ok(("commit", decide(true, ""))),
-        (Standing::Prepared, Settlement::Rollback) => {
+        (TransactionState::Prepared, Settlement::Commit) => Ok(("commit", decide(true, ""))),
+        (TransactionState::Prepared, Settlement::Rollback) => {
             Ok(("rollback", decide(false, "an administrator rolled it back")))
         }
-        (Standing::Prepared, Settlement::Forget) => {
-            Err(Unsettled::Unfit("it is prepared here and needs a decision: commit or rollback"))
-        }
+        (TransactionState::Prepared, Settlement::Forget) => Err(SettleError::NotApplicable(
+            "it is prepared here and needs a decision: commit or rollback",
+        )),
         (_, Settlement::Forget) => Ok(("forget", Phase::Confirm(()))),
-        _ => Err(Unsettled::Unfit(
+        _ => Err(SettleError::NotApplicable(
             "this chain's decision is final, so the only action left is forget",
         )),
     }

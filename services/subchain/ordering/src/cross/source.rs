@@ -6,7 +6,7 @@ use bytes::Bytes;
 use selvage_core::cross::refusal;
 use selvage_event::Event;
 use selvage_proto::selvage::v1::{
-    cross::{Half, Letter},
+    cross::{CommitMessage, Half},
     raft::Admitted,
 };
 use selvage_task::blocking;
@@ -17,8 +17,8 @@ use crate::{Admission, Chain, hooks::Rejected, setup::Setup};
 
 /// A client's request for a cross-chain transaction.
 #[derive(Clone, Debug)]
-pub struct Offer {
-    /// The source's event, from [`Event::half`]. Its id is the transaction's id.
+pub struct TransactionRequest {
+    /// The source's event, from [`Event::cross_chain_part`]. Its id is the transaction's id.
     pub event: Event,
     /// The name of the other chain, which must be a peer.
     pub destination: String,
@@ -34,9 +34,9 @@ impl Chain {
 
     /// Begins a transaction. Once it is accepted, the chain finishes it without further calls.
     /// Repeating the call is safe.
-    pub async fn cross(&self, offer: Offer) -> Admission {
+    pub async fn begin_transaction(&self, proposal: TransactionRequest) -> Admission {
         let setup = Arc::clone(&self.setup);
-        match blocking(move || source_half(&setup, offer)).await {
+        match blocking(move || source_half(&setup, proposal)).await {
             Some(half) => self.admit(half).await,
             None => Admission::Malformed,
         }
@@ -53,16 +53,16 @@ impl Chain {
 /// Builds the half that the source journals, or returns `None` if the destination's event is
 /// malformed. If the source's own rules reject its event, the half already carries the decision to
 /// roll back, and the destination is never contacted. Runs the rules, so it may block.
-fn source_half(setup: &Setup, offer: Offer) -> Option<Admitted> {
-    let Offer { event, destination, destination_event } = offer;
+fn source_half(setup: &Setup, proposal: TransactionRequest) -> Option<Admitted> {
+    let TransactionRequest { event, destination, destination_event } = proposal;
     let admission = selvage_event::Admission {
         id: &event.id,
         time: Duration::ZERO,
         submitter: Default::default(),
     };
-    let other = Event::half(&destination_event, &destination, admission).ok()?;
+    let other = Event::cross_chain_part(&destination_event, &destination, admission).ok()?;
     let fingerprint = Sha256::digest([event.fingerprint, other.fingerprint].concat());
-    let mut letter = Letter {
+    let mut message = CommitMessage {
         id: event.id.clone(),
         source: setup.name.clone(),
         destination,
@@ -70,9 +70,9 @@ fn source_half(setup: &Setup, offer: Offer) -> Option<Admitted> {
         event: destination_event,
         decision: None,
     };
-    let (envelope, verdict) = certify(setup, event, &letter);
+    let (envelope, verdict) = certify(setup, event, &message);
     if let Err(Rejected(reason)) = verdict {
-        (letter.event, letter.decision) = (String::new(), Some(refusal(&setup.name, &reason)));
+        (message.event, message.decision) = (String::new(), Some(refusal(&setup.name, &reason)));
     }
-    Some(admitted(setup, envelope, Half { letter: Some(letter), at_source: true }))
+    Some(admitted(setup, envelope, Half { message: Some(message), at_source: true }))
 }

@@ -3,38 +3,38 @@
 use std::{sync::Arc, time::Duration};
 
 use selvage_core::{
-    cross::{Crossing, Standing, decision},
+    cross::{CrossChainTransaction, TransactionState, decision},
     rejection::Summary,
 };
 use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::cross::Decision;
 use tokio::time::timeout;
 
-use crate::{Chain, Error, Found, Unavailable, Verdict, ledger::ReplicaLedger};
+use crate::{Chain, Error, Lookup, Unavailable, Verdict, ledger::ReplicaLedger};
 
 impl Chain {
     /// Returns the transaction with this id, if there is one. Waits up to `max_wait` for its status
     /// to become final.
-    pub async fn crossing(
+    pub async fn transaction(
         &self,
         id: &str,
         max_wait: Duration,
-    ) -> Result<Option<Crossing>, Unavailable> {
+    ) -> Result<Option<CrossChainTransaction>, Unavailable> {
         let replica = self.synced_replica().await?;
         let (ledger, mut progress) = (&replica.ledger, replica.ledger.progress());
         let finished = async {
-            while ledger.state().transactions.standing(id).is_some()
+            while ledger.state().transactions.state_of(id).is_some()
                 && progress.changed().await.is_ok()
             {}
         };
         ledger.halt.token.run_until_cancelled(timeout(max_wait, finished)).await;
-        let (id, asker) = (id.to_owned(), Arc::clone(&self.asker));
+        let (id, viewer) = (id.to_owned(), Arc::clone(&self.viewer));
         let look = move |ledger: &ReplicaLedger| {
             let namespace = ledger.setup.identity.namespace();
-            let record = look_up(ledger, &id)?.filter(|it| asker.may_see(&it.found, namespace));
-            Ok(record.and_then(|Record { summary, standing, .. }| {
+            let record = look_up(ledger, &id)?.filter(|it| viewer.may_see(&it.found, namespace));
+            Ok(record.and_then(|Record { summary, tx_state, .. }| {
                 let (source, destination) = summary.route()?;
-                Some(Crossing { source, destination, standing })
+                Some(CrossChainTransaction { source, destination, tx_state })
             }))
         };
         ledger.read(look).await
@@ -43,9 +43,9 @@ impl Chain {
 
 /// An accepted envelope, and the status of its transaction if it is part of one.
 pub(super) struct Record {
-    found: Found,
+    found: Lookup,
     pub(super) summary: Summary,
-    pub(super) standing: Standing,
+    pub(super) tx_state: TransactionState,
 }
 
 /// Returns the cross-chain event with this id, or else any other envelope that has the id. Performs
@@ -54,23 +54,25 @@ pub(super) fn look_up(ledger: &ReplicaLedger, id: &str) -> Result<Option<Record>
     let state = ledger.state();
     let unsealed = state.unsealed(id).map(|unsealed| {
         let decided = match decision(&unsealed.admitted) {
-            Some(Decision { commit: false, reason }) => Standing::RolledBack(reason.clone()),
-            _ => Standing::Committed,
+            Some(Decision { commit: false, reason }) => {
+                TransactionState::RolledBack(reason.clone())
+            }
+            _ => TransactionState::Committed,
         };
-        let found = Found { envelope: unsealed.envelope().clone(), verdict: Verdict::Pending };
-        (found, state.transactions.standing(id).unwrap_or(decided))
+        let found = Lookup { envelope: unsealed.envelope().clone(), verdict: Verdict::Pending };
+        (found, state.transactions.state_of(id).unwrap_or(decided))
     });
     drop(state);
     let sealed = ledger.archive.records(TxId(id))?.into_iter().map(|found| {
-        let standing = match &found.verdict {
-            Verdict::Rejected(reason) => Standing::RolledBack(reason.clone()),
-            _ => ledger.state().transactions.standing(id).unwrap_or(Standing::Committed),
+        let tx_state = match &found.verdict {
+            Verdict::Rejected(reason) => TransactionState::RolledBack(reason.clone()),
+            _ => ledger.state().transactions.state_of(id).unwrap_or(TransactionState::Committed),
         };
-        (found, standing)
+        (found, tx_state)
     });
-    let records = unsealed.into_iter().chain(sealed).map(|(found, standing)| {
+    let records = unsealed.into_iter().chain(sealed).map(|(found, tx_state)| {
         let summary = Summary::of(&found.envelope, ledger.setup.identity.namespace());
-        Record { found, summary, standing }
+        Record { found, summary, tx_state }
     });
     Ok(records.min_by_key(|record| record.summary.route().is_none()))
 }

@@ -14,7 +14,9 @@ use prost::Message;
 use selvage_config::Peer;
 use selvage_identity::{Key, is_signed_by};
 use selvage_proto::{
-    selvage::v1::cross::{Answer, Letter, Signed, cross_chain_client::CrossChainClient},
+    selvage::v1::cross::{
+        CommitMessage, CommitReply, Signed, cross_chain_client::CrossChainClient,
+    },
     sized,
 };
 use sha2::{Digest, Sha256};
@@ -67,14 +69,14 @@ impl CrossChainTransport for GrpcTransport {
         self.route(peer).is_some() || (self.local_chains)(peer).is_some()
     }
 
-    fn send(&self, letter: Letter) -> BoxFuture<'_, tonic::Result<Answer>> {
+    fn send(&self, message: CommitMessage) -> BoxFuture<'_, tonic::Result<CommitReply>> {
         Box::pin(async move {
-            let Some(route) = self.route(&letter.destination) else {
-                let chain = (self.local_chains)(&letter.destination);
+            let Some(route) = self.route(&message.destination) else {
+                let chain = (self.local_chains)(&message.destination);
                 let chain = chain.ok_or_else(|| Status::not_found("it is not listed as a peer"))?;
-                return chain.receive(letter).await;
+                return chain.receive(message).await;
             };
-            let signed = sign(&self.key, MESSAGE_CONTEXT, &letter);
+            let signed = sign(&self.key, MESSAGE_CONTEXT, &message);
             let context = context_of_answer(&signed);
             open(&route.peer, &context, &route.call(signed).await?).await
         })
@@ -82,11 +84,11 @@ impl CrossChainTransport for GrpcTransport {
 }
 
 impl Route {
-    async fn call(&self, letter: Signed) -> tonic::Result<Signed> {
+    async fn call(&self, message: Signed) -> tonic::Result<Signed> {
         let turn = self.turn.load(Relaxed);
         let address = self.peer.endpoints[turn % self.peer.endpoints.len()].to_string();
         let mut client = sized!(CrossChainClient::new(self.dialer.channel(&address)?));
-        let answer = self.dialer.within(&address, TIMEOUT, client.send(letter)).await;
+        let answer = self.dialer.within(&address, TIMEOUT, client.send(message)).await;
         // Reconnecting also helps behind a Kubernetes Service, where it may reach another pod.
         if answer.is_err() && self.turn.compare_exchange(turn, turn + 1, Relaxed, Relaxed).is_ok() {
             self.dialer.disconnect(&address);
@@ -97,8 +99,8 @@ impl Route {
 
 /// Returns the prefix for signing the answer to a message. It includes the message's hash, so the
 /// answer is valid for that message only.
-pub(crate) fn context_of_answer(letter: &Signed) -> Vec<u8> {
-    [ANSWER_CONTEXT, &Sha256::digest(&letter.message)].concat()
+pub(crate) fn context_of_answer(message: &Signed) -> Vec<u8> {
+    [ANSWER_CONTEXT, &Sha256::digest(&message.message)].concat()
 }
 
 pub(crate) fn sign(key: &Key, context: &[u8], message: &impl Message) -> Signed {

@@ -97,7 +97,7 @@ impl Service {
             // A slow client must not keep the files of a stopped replica open.
             drop(ledger);
             for ((block, (traces, block_trace)), _) in blocks.into_iter().zip(numbers.by_ref()) {
-                let sampled = Context::beside(&traces).filter(|_| !seek.headers_only);
+                let sampled = Context::parse_all(&traces).filter(|_| !seek.headers_only);
                 let _spans: Spans =
                     sampled.map(|it| it.child("ordering.deliver").since(began)).collect();
                 let block = if seek.headers_only { seek::without_entries(block) } else { block };

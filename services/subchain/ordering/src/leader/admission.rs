@@ -14,7 +14,7 @@ use selvage_ledger::{Hash, TxId};
 use selvage_proto::selvage::v1::raft::{Accept, Admitted};
 
 use crate::{
-    Admission, Candidate, ENVELOPE_BYTES_MAX, Error, Found, Verdict, ledger::ReplicaLedger,
+    Admission, Candidate, ENVELOPE_BYTES_MAX, Error, Lookup, Verdict, ledger::ReplicaLedger,
 };
 
 /// How far a signed event's timestamp may be from the leader's clock.
@@ -123,7 +123,7 @@ impl<'a> AdmissionCheck<'a> {
         new: &Admitted,
         event: Option<&Event>,
     ) -> Result<Option<Admission>, Error> {
-        let in_this_batch = self.ids.get(id.as_bytes()).map(|place| Found {
+        let in_this_batch = self.ids.get(id.as_bytes()).map(|place| Lookup {
             envelope: self.accept.admitted[*place].envelope.clone(),
             verdict: Verdict::Pending,
         });
@@ -135,7 +135,7 @@ impl<'a> AdmissionCheck<'a> {
         let fingerprint = fingerprint(&new.envelope, event);
         let is_at_destination = new.half.as_ref().is_some_and(|half| !half.at_source);
         let mut is_taken = !self.ledger.state().config.allows(level::REDACTED_REJECTIONS);
-        for Found { envelope, verdict } in earlier {
+        for Lookup { envelope, verdict } in earlier {
             let summary = Summary::of(&envelope, self.ledger.setup.identity.namespace());
             // At the destination of a cross-chain transaction, the party is ignored. The event and
             // its tombstone have different submitters but stand for each other, and an id that was
@@ -172,7 +172,7 @@ impl<'a> AdmissionCheck<'a> {
 
 /// The result of a dry run for one submission.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trial {
+pub struct DryRun {
     /// The outcome that submitting it would have.
     pub admission: Admission,
     /// The message of the rule that would reject the submission after it was accepted, if any.
@@ -184,9 +184,9 @@ pub struct Trial {
 pub(crate) fn dry_run(
     ledger: &ReplicaLedger,
     envelopes: impl Iterator<Item = Bytes>,
-) -> Vec<Trial> {
+) -> Vec<DryRun> {
     let (mut checker, setup) = (AdmissionCheck::new(ledger, None), &ledger.setup);
-    let try_out = |envelope: Bytes| {
+    let dry_run = |envelope: Bytes| {
         let submission = Admitted { envelope: envelope.clone(), ..Admitted::default() };
         let admission = check_envelope(&envelope).unwrap_or_else(|| checker.check(submission));
         let rejection = (admission == Admission::Accepted).then(|| {
@@ -195,7 +195,7 @@ pub(crate) fn dry_run(
                 Candidate { chain: &setup.name, id, envelope: &envelope, event: event.as_ref() };
             setup.hooks.certify(&candidate).err().map(|rejected| rejected.0)
         });
-        Trial { admission, rejection: rejection.flatten() }
+        DryRun { admission, rejection: rejection.flatten() }
     };
-    envelopes.map(try_out).collect()
+    envelopes.map(dry_run).collect()
 }

@@ -8,7 +8,9 @@ use std::{collections::HashSet, convert::Infallible};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use selvage_proto::selvage::v1::{
-    cross::{Answer, Decision, Letter, Step, answer::Word, step::Phase},
+    cross::{
+        CommitMessage, CommitReply, Decision, Step, commit_reply::ParticipantState, step::Phase,
+    },
     raft::entry::Kind,
 };
 use tokio::time::{Instant, sleep};
@@ -55,10 +57,10 @@ async fn finish_transaction(raft: &Raft, ledger: &ReplicaLedger, id: String) -> 
     let mut has_warned = false;
     // Only applied state is read here, so a destination never hears of a decision that could still
     // be lost.
-    let letter = || ledger.state().transactions.outgoing(&id).cloned();
-    while let Some(letter) = letter() {
-        let answer = setup.cross_transport.send(letter.clone()).await;
-        match next_phase(&letter, answer, Instant::now() >= deadline) {
+    let message = || ledger.state().transactions.outgoing(&id).cloned();
+    while let Some(message) = message() {
+        let answer = setup.cross_transport.send(message.clone()).await;
+        match next_phase(&message, answer, Instant::now() >= deadline) {
             Ok(phase) => {
                 let step =
                     Kind::Cross(Step { id: id.clone(), phase: Some(phase), ..Step::default() });
@@ -67,7 +69,7 @@ async fn finish_transaction(raft: &Raft, ledger: &ReplicaLedger, id: String) -> 
                 }
             }
             Err(why) if !std::mem::replace(&mut has_warned, true) => {
-                let peer = letter.destination;
+                let peer = message.destination;
                 tracing::warn!(
                     chain = setup.name,
                     id,
@@ -84,13 +86,13 @@ async fn finish_transaction(raft: &Raft, ledger: &ReplicaLedger, id: String) -> 
 /// Returns the step that follows from the `answer` to a message, or the reason to send it again.
 /// `overdue` says whether the prepare timeout has passed.
 fn next_phase(
-    letter: &Letter,
-    answer: tonic::Result<Answer>,
+    message: &CommitMessage,
+    answer: tonic::Result<CommitReply>,
     overdue: bool,
 ) -> Result<Phase, Retry> {
-    let (peer, commit) = (&letter.destination, letter.decision.as_ref().map(|it| it.commit));
-    match (commit, answer.map(|answer| (answer.word(), answer.reason))) {
-        (None, Ok((Word::Prepared | Word::Committed, _))) => {
+    let (peer, commit) = (&message.destination, message.decision.as_ref().map(|it| it.commit));
+    match (commit, answer.map(|answer| (answer.state(), answer.reason))) {
+        (None, Ok((ParticipantState::Prepared | ParticipantState::Committed, _))) => {
             Ok(Phase::Decide(Decision { commit: true, reason: String::new() }))
         }
         (None, Ok((_, reason))) => Ok(Phase::Decide(refusal(peer, &reason))),
@@ -98,9 +100,8 @@ fn next_phase(
             let reason = format!("{peer} did not prepare in time: {:.900}", why.message());
             Ok(Phase::Decide(Decision { commit: false, reason }))
         }
-        (Some(true), Ok((Word::Committed, _))) | (Some(false), Ok((Word::RolledBack, _))) => {
-            Ok(Phase::Confirm(()))
-        }
+        (Some(true), Ok((ParticipantState::Committed, _)))
+        | (Some(false), Ok((ParticipantState::RolledBack, _))) => Ok(Phase::Confirm(())),
         (Some(_), Ok(_)) => Err(Retry::Contradiction),
         (_, Err(why)) => Err(Retry::NoAnswer(why)),
     }
@@ -112,14 +113,21 @@ mod tests {
 
     #[test]
     fn decision_is_never_changed_and_only_its_echo_ends_the_transaction() {
-        for (commit, echo) in [(true, Word::Committed), (false, Word::RolledBack)] {
+        for (commit, echo) in
+            [(true, ParticipantState::Committed), (false, ParticipantState::RolledBack)]
+        {
             let decision = Some(Decision { commit, reason: String::new() });
-            let letter = Letter { decision, ..Letter::default() };
-            assert!(next_phase(&letter, Err(Status::unavailable("silence")), true).is_err());
-            for word in [Word::Unknown, Word::Prepared, Word::Committed, Word::RolledBack] {
-                let answer = Answer { word: word.into(), reason: String::new() };
-                let expected = (word == echo).then_some(Phase::Confirm(()));
-                assert_eq!(next_phase(&letter, Ok(answer), true).ok(), expected);
+            let message = CommitMessage { decision, ..CommitMessage::default() };
+            assert!(next_phase(&message, Err(Status::unavailable("silence")), true).is_err());
+            for state in [
+                ParticipantState::Unknown,
+                ParticipantState::Prepared,
+                ParticipantState::Committed,
+                ParticipantState::RolledBack,
+            ] {
+                let answer = CommitReply { state: state.into(), reason: String::new() };
+                let expected = (state == echo).then_some(Phase::Confirm(()));
+                assert_eq!(next_phase(&message, Ok(answer), true).ok(), expected);
             }
         }
     }

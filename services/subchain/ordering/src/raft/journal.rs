@@ -112,7 +112,7 @@ impl Journal {
         let directory = Self::directory(setup);
         let segment_bytes = setup.config.journal.snapshot_bytes.min(Log::SEGMENT_BYTES);
         let log = Log::open_or_create(&directory, FORMAT, 1)?;
-        let mut log = log.guarded()?.with_segment_bytes(segment_bytes);
+        let mut log = log.with_loss_detection()?.with_segment_bytes(segment_bytes);
         let bounds: Bounds = directory.load(BOUNDS_FILE, BOUNDS)?.unwrap_or_default();
         let missing =
             |name| Err(selvage_storage::Error::Missing(directory.path().join(name)).into());

@@ -86,7 +86,7 @@ pub(crate) async fn answer(
         Call::Probe(())
         | Call::Fetch(_)
         | Call::Forward(_)
-        | Call::Greet(_)
+        | Call::Handshake(_)
         | Call::AcceptLoss(_) => {
             return Err(Status::internal("not one of Raft's calls"));
         }

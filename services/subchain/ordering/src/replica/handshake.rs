@@ -12,7 +12,7 @@ use std::{
 
 use futures_util::future::join_all;
 use openraft::async_runtime::WatchReceiver;
-use selvage_proto::selvage::v1::raft::{Greeting, Response, request::Call};
+use selvage_proto::selvage::v1::raft::{Handshake, Response, request::Call};
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 
@@ -58,9 +58,9 @@ impl Replica {
         members
     }
 
-    pub(super) fn handshake(&self) -> Greeting {
+    pub(super) fn handshake(&self) -> Handshake {
         let (note, waiting) = (self.volume.note(), self.quarantine.lock().waiting());
-        Greeting {
+        Handshake {
             starts: note.starts,
             abandoned: note.abandoned,
             waiting: waiting.unwrap_or_default(),
@@ -72,10 +72,10 @@ impl Replica {
     pub(super) async fn send_handshakes(
         &self,
         members: BTreeMap<u64, String>,
-        handshake: &Greeting,
+        handshake: &Handshake,
     ) -> BTreeMap<u64, Response> {
         let answers = join_all(members.iter().map(async |(id, address)| {
-            let call = Call::Greet(handshake.clone());
+            let call = Call::Handshake(handshake.clone());
             Some((*id, self.peers.call(*id, address, call, PROBE_TIMEOUT).await.ok()?))
         }));
         let answers: BTreeMap<_, _> = answers.await.into_iter().flatten().collect();
@@ -91,7 +91,7 @@ impl Replica {
     pub(super) async fn answer_handshake(
         &self,
         caller: u64,
-        Greeting { starts, abandoned, waiting }: Greeting,
+        Handshake { starts, abandoned, waiting }: Handshake,
     ) -> tonic::Result<Response> {
         let metrics = self.raft.server_metrics().borrow_watched().clone();
         if !waiting.is_empty() {
@@ -112,12 +112,12 @@ impl Replica {
     /// Returns this replica's response to a handshake: its vote, its last entry and its view of the
     /// membership.
     pub(super) async fn handshake_response(&self) -> tonic::Result<Response> {
-        let in_doubt = self.quarantine.lock().suspicion.is_some();
+        let quarantined = self.quarantine.lock().suspicion.is_some();
         let answer = self.raft.with_raft_state(move |state| Response {
             vote: state.vote_ref().to_wire(),
             last: state.log_ids.last().copied().to_wire(),
             membership: Some(encode_membership(state.membership_state.effective().membership())),
-            in_doubt,
+            quarantined,
             ..Response::default()
         });
         answer.await.map_err(|fatal| Status::unavailable(fatal.to_string()))

@@ -85,7 +85,7 @@ impl Survey {
     /// replica that has it. Without such a majority, all voters must respond: if none of them has
     /// an entry, it no longer exists.
     pub(super) fn lower_bound(&self) -> Option<LowerBound> {
-        let is_enough = self.absent().is_empty() || self.has_majority(|answer| !answer.in_doubt);
+        let is_enough = self.absent().is_empty() || self.has_majority(|answer| !answer.quarantined);
         if !is_enough || !self.unanswered.is_empty() {
             return None;
         }

@@ -109,7 +109,7 @@ async fn blocks_are_linked_stamped_and_signed_with_the_finalizers_entries() {
         assert_eq!(chain.block_by_hash(&block::hash(header)).await.unwrap().as_ref(), Some(block));
     }
     assert_eq!(chain.block_by_hash(&[0; 32]).await.unwrap(), None);
-    assert_eq!(chain.figures().entries, 7);
+    assert_eq!(chain.stats().entries, 7);
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,7 +124,7 @@ async fn rejection_is_prompt_final_and_outlives_its_rule() {
     let rejected = Verdict::Rejected("a bad id".into());
     assert_eq!((&verdict(&chain, "bad").await, start.elapsed().as_secs()), (&rejected, 0));
     assert_eq!(verdict(&chain, "long").await, Verdict::Rejected("€".repeat(341)));
-    assert_eq!((chain.figures().unsealed, chain.figures().rejected), (2, 2));
+    assert_eq!((chain.stats().unsealed, chain.stats().rejected), (2, 2));
 
     node.hooks.rules.clear();
     let chain = node.restart().await;

@@ -51,7 +51,7 @@ async fn lone_replica_stamps_neither_event_nor_block_with_the_time_from_before_a
     pass(&nodes, 59).await;
     assert_eq!(chain.submit(entry("during")).await, Admission::Unavailable);
     assert!(chain.is_ready() && chain.status().reason.contains("has jumped by 30 s"));
-    assert_eq!(chain.figures().unsealed, 1);
+    assert_eq!(chain.stats().unsealed, 1);
     pass(&nodes, 1).await;
     assert_eq!(times(&chain, "after").await, [90; 2]);
     let first = stamp(&blocks(&chain).await[2]).unwrap();

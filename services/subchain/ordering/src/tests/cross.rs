@@ -8,13 +8,18 @@ use parking_lot::Mutex;
 use selvage_config::Interval;
 use selvage_event::Event;
 use selvage_ledger::TxId;
-use selvage_proto::selvage::v1::cross::{Answer, Decision, Letter, answer::Word};
+use selvage_proto::selvage::v1::cross::{
+    CommitMessage, CommitReply, Decision, commit_reply::ParticipantState,
+};
 use selvage_testkit::{PATIENCE, eventually};
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::rig::*;
-use crate::{Admission::*, Candidate, Chain, Offer, Settlement, Standing, Unsettled, Verdict};
+use crate::{
+    Admission::*, Candidate, Chain, SettleError, Settlement, TransactionRequest, TransactionState,
+    Verdict,
+};
 
 /// Starts the replicas of `a` and of `b`. Both chains reject events of the type `bad`.
 async fn chains(replicas: usize) -> (Arc<Network>, [Vec<Node>; 2]) {
@@ -55,20 +60,20 @@ fn request(kind: &str) -> String {
 
 /// Returns a transaction whose source event has the type `here`, and whose destination event has
 /// the type `there`.
-pub(super) fn offer(id: &str, here: &str, there: &str) -> Offer {
+pub(super) fn offer(id: &str, here: &str, there: &str) -> TransactionRequest {
     let time = Duration::from_secs(EPOCH);
     let admission = selvage_event::Admission { id, time, submitter: Default::default() };
-    let event = Event::half(&request(here), "a", admission).unwrap();
-    Offer { event, destination: "b".into(), destination_event: request(there) }
+    let event = Event::cross_chain_part(&request(here), "a", admission).unwrap();
+    TransactionRequest { event, destination: "b".into(), destination_event: request(there) }
 }
 
-async fn standing(chain: &Chain, id: &str) -> Option<Standing> {
-    chain.crossing(id, Duration::ZERO).await.unwrap().map(|it| it.standing)
+async fn tx_state(chain: &Chain, id: &str) -> Option<TransactionState> {
+    chain.transaction(id, Duration::ZERO).await.unwrap().map(|it| it.tx_state)
 }
 
 /// Waits until both chains have finished the transaction, checks that they agree, and returns its
 /// outcome.
-pub(super) async fn settled(source: &Chain, destination: &Chain, id: &str) -> Standing {
+pub(super) async fn settled(source: &Chain, destination: &Chain, id: &str) -> TransactionState {
     eventually("the source to forget", async || {
         let replica = source.replica().ok()?;
         replica.catch_up(PATIENCE).await.ok()?;
@@ -77,48 +82,49 @@ pub(super) async fn settled(source: &Chain, destination: &Chain, id: &str) -> St
         (verdict != Verdict::Pending && is_told).then_some(())
     })
     .await;
-    let outcome = standing(source, id).await.unwrap();
+    let outcome = tx_state(source, id).await.unwrap();
     for chain in [source, destination] {
         let times = ordered(chain).await.concat().iter().filter(|it| *it == id).count();
-        assert_eq!(times, usize::from(outcome == Standing::Committed), "{id}: {outcome:?}");
-        assert_eq!(standing(chain, id).await.as_ref(), Some(&outcome));
+        assert_eq!(times, usize::from(outcome == TransactionState::Committed), "{id}: {outcome:?}");
+        assert_eq!(tx_state(chain, id).await.as_ref(), Some(&outcome));
     }
     outcome
 }
 
 /// Lets the first `passes` messages through, counting both requests and answers. Later ones are
 /// dropped, and their requests are collected in the result.
-fn stop_after(network: &Network, mut passes: usize) -> Arc<Mutex<Vec<Letter>>> {
+fn stop_after(network: &Network, mut passes: usize) -> Arc<Mutex<Vec<CommitMessage>>> {
     let stopped = Arc::new(Mutex::new(Vec::new()));
     let kept = Arc::clone(&stopped);
-    *network.filter.lock() = Some(Box::new(move |letter: &Letter, _: Option<&Answer>| {
-        let left = passes.checked_sub(1);
-        match left {
-            Some(left) => passes = left,
-            None => kept.lock().push(letter.clone()),
-        }
-        left.is_some()
-    }));
+    *network.filter.lock() =
+        Some(Box::new(move |message: &CommitMessage, _: Option<&CommitReply>| {
+            let left = passes.checked_sub(1);
+            match left {
+                Some(left) => passes = left,
+                None => kept.lock().push(message.clone()),
+            }
+            left.is_some()
+        }));
     stopped
 }
 
-async fn first_of(stopped: &Mutex<Vec<Letter>>) -> Letter {
+async fn first_of(stopped: &Mutex<Vec<CommitMessage>>) -> CommitMessage {
     eventually("a message", async || stopped.lock().first().cloned()).await
 }
 
-fn rolled_back(reason: &str) -> Standing {
-    Standing::RolledBack(reason.into())
+fn rolled_back(reason: &str) -> TransactionState {
+    TransactionState::RolledBack(reason.into())
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_chain_orders_its_event_once_however_often_it_is_asked() {
     let (_, a, b) = pair().await;
     let (a, b) = (a.chain(), b.chain());
-    assert_eq!(a.cross(offer("t", "sent", "received")).await, Accepted);
-    assert_eq!(a.cross(offer("t", "sent", "received")).await, Duplicate);
-    assert_eq!(settled(&a, &b, "t").await, Standing::Committed);
-    assert_eq!(a.cross(offer("t", "sent", "received")).await, Duplicate);
-    assert_eq!(a.cross(offer("t", "sent", "lost")).await, IdConflict);
+    assert_eq!(a.begin_transaction(offer("t", "sent", "received")).await, Accepted);
+    assert_eq!(a.begin_transaction(offer("t", "sent", "received")).await, Duplicate);
+    assert_eq!(settled(&a, &b, "t").await, TransactionState::Committed);
+    assert_eq!(a.begin_transaction(offer("t", "sent", "received")).await, Duplicate);
+    assert_eq!(a.begin_transaction(offer("t", "sent", "lost")).await, IdConflict);
 
     let (_, event) = b.trace("parcel", None, 9).await.unwrap().remove(0);
     let event: serde_json::Value = serde_json::from_slice(&event.json).unwrap();
@@ -130,18 +136,18 @@ async fn each_chain_orders_its_event_once_however_often_it_is_asked() {
 async fn refusal_by_either_chain_leaves_the_event_on_neither() {
     let (_, a, b) = pair().await;
     let (a, b) = (a.chain(), b.chain());
-    a.cross(offer("there", "sent", "bad")).await;
+    a.begin_transaction(offer("there", "sent", "bad")).await;
     assert_eq!(settled(&a, &b, "there").await, rolled_back("b refused: a bad type"));
 
-    a.cross(offer("here", "bad", "received")).await;
-    assert_eq!(standing(&a, "here").await, Some(rolled_back("a refused: a bad type")));
+    a.begin_transaction(offer("here", "bad", "received")).await;
+    assert_eq!(tx_state(&a, "here").await, Some(rolled_back("a refused: a bad type")));
     assert_eq!(verdict(&a, "here").await, Verdict::Rejected("a refused: a bad type".into()));
 
     accept(&b, &["taken"]).await;
-    a.cross(offer("taken", "sent", "received")).await;
-    let outcome = a.crossing("taken", PATIENCE).await.unwrap().unwrap().standing;
+    a.begin_transaction(offer("taken", "sent", "received")).await;
+    let outcome = a.transaction("taken", PATIENCE).await.unwrap().unwrap().tx_state;
     assert_eq!(outcome, rolled_back("b refused: another event has this id"));
-    assert_eq!([standing(&b, "here").await, standing(&b, "taken").await], [None, None]);
+    assert_eq!([tx_state(&b, "here").await, tx_state(&b, "taken").await], [None, None]);
     assert_eq!([ordered(&a).await.concat(), ordered(&b).await.concat()], [&[][..], &["taken"]]);
 }
 
@@ -151,13 +157,16 @@ async fn refusal_by_either_chain_leaves_the_event_on_neither() {
 async fn kill_at_every_boundary(replicas: usize) {
     let (network, mut both) = chains(replicas).await;
     for (there, expected) in
-        [("received", Standing::Committed), ("bad", rolled_back("b refused: a bad type"))]
+        [("received", TransactionState::Committed), ("bad", rolled_back("b refused: a bad type"))]
     {
         for boundary in 0..4 {
             for victims in [&[0][..], &[1], &[0, 1]] {
                 let id = format!("{}-{boundary}-{victims:?}", there.len());
                 let stopped = stop_after(&network, boundary);
-                assert_eq!(both[0][0].chain().cross(offer(&id, "sent", there)).await, Accepted);
+                assert_eq!(
+                    both[0][0].chain().begin_transaction(offer(&id, "sent", there)).await,
+                    Accepted
+                );
                 first_of(&stopped).await;
                 for &side in victims {
                     let leads = |node: &Node| node.chain().replica().unwrap().raft.is_leader();
@@ -193,7 +202,7 @@ async fn new_leader_on_either_side_finishes_from_every_phase() {
 async fn commit_stays_in_doubt_past_any_timeout_and_no_later_rule_or_event_can_undo_it() {
     let (network, mut a, mut b) = pair().await;
     let stopped = stop_after(&network, 2);
-    a.chain().cross(offer("t", "sent", "received")).await;
+    a.chain().begin_transaction(offer("t", "sent", "received")).await;
     first_of(&stopped).await;
     for node in [&mut a, &mut b] {
         node.hooks.rules.push(Arc::new(|_: &Candidate| Err("nothing passes".into())));
@@ -201,25 +210,25 @@ async fn commit_stays_in_doubt_past_any_timeout_and_no_later_rule_or_event_can_u
     }
     let (a, b) = (a.chain(), b.chain());
     sleep(Duration::from_secs(70)).await;
-    assert_eq!(standing(&a, "t").await, Some(Standing::InDoubt));
-    assert_eq!(standing(&b, "t").await, Some(Standing::Prepared));
+    assert_eq!(tx_state(&a, "t").await, Some(TransactionState::InDoubt));
+    assert_eq!(tx_state(&b, "t").await, Some(TransactionState::Prepared));
     assert!(ordered(&b).await.is_empty());
     *network.filter.lock() = None;
-    assert_eq!(settled(&a, &b, "t").await, Standing::Committed);
+    assert_eq!(settled(&a, &b, "t").await, TransactionState::Committed);
 }
 
 #[tokio::test(start_paused = true)]
 async fn commit_that_the_destination_has_no_record_of_is_never_rolled_back() {
     let (network, a, mut b) = pair().await;
     let stopped = stop_after(&network, 2);
-    a.chain().cross(offer("t", "sent", "received")).await;
+    a.chain().begin_transaction(offer("t", "sent", "received")).await;
     first_of(&stopped).await;
     b.crash();
     b.begin_anew();
     b.up().await;
     *network.filter.lock() = None;
     sleep(Duration::from_secs(40)).await;
-    assert_eq!(standing(&a.chain(), "t").await, Some(Standing::InDoubt));
+    assert_eq!(tx_state(&a.chain(), "t").await, Some(TransactionState::InDoubt));
 }
 
 #[tokio::test(start_paused = true)]
@@ -228,20 +237,20 @@ async fn silence_rolls_back_and_leaves_a_tombstone_that_no_late_letter_moves() {
     for passes in [0, 1] {
         let (network, a, mut b) = pair().await;
         let (a, stopped) = (a.chain(), stop_after(&network, passes));
-        a.cross(offer("t", "sent", "received")).await;
+        a.begin_transaction(offer("t", "sent", "received")).await;
         let prepare = first_of(&stopped).await;
-        assert_eq!(standing(&a, "t").await, Some(Standing::Pending));
+        assert_eq!(tx_state(&a, "t").await, Some(TransactionState::Pending));
         accept(&a, &["meanwhile"]).await;
         assert_eq!(verdict(&a, "meanwhile").await, at(2, 0));
 
-        let outcome = a.crossing("t", PATIENCE).await.unwrap().unwrap().standing;
+        let outcome = a.transaction("t", PATIENCE).await.unwrap().unwrap().tx_state;
         assert_eq!(outcome, rolled_back("b did not prepare in time: no answer"));
         *network.filter.lock() = None;
         assert_eq!(settled(&a, &b.chain(), "t").await, outcome);
         let b = b.restart().await;
         let decision = Some(Decision { commit: true, reason: String::new() });
-        for late in [prepare.clone(), Letter { decision, ..prepare }] {
-            assert_eq!(b.receive(late).await.unwrap().word(), Word::RolledBack);
+        for late in [prepare.clone(), CommitMessage { decision, ..prepare }] {
+            assert_eq!(b.receive(late).await.unwrap().state(), ParticipantState::RolledBack);
         }
         assert!(ordered(&b).await.is_empty());
     }
@@ -251,37 +260,37 @@ async fn silence_rolls_back_and_leaves_a_tombstone_that_no_late_letter_moves() {
 async fn first_decision_wins_and_only_the_source_can_give_one() {
     let (network, a, b) = pair().await;
     let stopped = stop_after(&network, 1);
-    a.chain().cross(offer("t", "sent", "received")).await;
+    a.chain().begin_transaction(offer("t", "sent", "received")).await;
     let (prepare, b) = (first_of(&stopped).await, b.chain());
-    let decide = |commit| Letter {
+    let decide = |commit| CommitMessage {
         decision: Some(Decision { commit, reason: "no".into() }),
         ..prepare.clone()
     };
-    b.receive(Letter { source: "c".into(), ..decide(false) }).await.unwrap();
-    b.receive(Letter { fingerprint: Bytes::new(), ..decide(false) }).await.unwrap();
-    assert_eq!(standing(&b, "t").await, Some(Standing::Prepared));
+    b.receive(CommitMessage { source: "c".into(), ..decide(false) }).await.unwrap();
+    b.receive(CommitMessage { fingerprint: Bytes::new(), ..decide(false) }).await.unwrap();
+    assert_eq!(tx_state(&b, "t").await, Some(TransactionState::Prepared));
 
     let (first, second) = tokio::join!(b.receive(decide(true)), b.receive(decide(false)));
-    let word = first.unwrap().word();
-    assert_eq!(second.unwrap().word(), word);
-    assert_eq!(ordered(&b).await.len(), usize::from(word == Word::Committed));
+    let state = first.unwrap().state();
+    assert_eq!(second.unwrap().state(), state);
+    assert_eq!(ordered(&b).await.len(), usize::from(state == ParticipantState::Committed));
 }
 
 #[tokio::test(start_paused = true)]
 async fn lockdown_takes_no_new_transaction_and_delays_the_block_of_a_prepared_one() {
     let (network, a, b) = pair().await;
     let (a, b, stopped) = (a.chain(), b.chain(), stop_after(&network, 2));
-    a.cross(offer("before", "sent", "received")).await;
+    a.begin_transaction(offer("before", "sent", "received")).await;
     first_of(&stopped).await;
     b.set_lockdown(true).await.unwrap();
     *network.filter.lock() = None;
-    a.cross(offer("during", "sent", "received")).await;
+    a.begin_transaction(offer("during", "sent", "received")).await;
     let refused = rolled_back("b did not prepare in time: it is locked down");
-    assert_eq!(a.crossing("during", PATIENCE).await.unwrap().unwrap().standing, refused);
+    assert_eq!(a.transaction("during", PATIENCE).await.unwrap().unwrap().tx_state, refused);
     assert_eq!(b.find(TxId("before")).await.unwrap().unwrap().verdict, Verdict::Pending);
 
     b.set_lockdown(false).await.unwrap();
-    assert_eq!(settled(&a, &b, "before").await, Standing::Committed);
+    assert_eq!(settled(&a, &b, "before").await, TransactionState::Committed);
     assert_eq!(settled(&a, &b, "during").await, refused);
 }
 
@@ -292,8 +301,11 @@ async fn unfinished_transactions_are_limited_in_bytes_and_keep_no_other_event_ou
     let (a, _) = (a.restart().await, stop_after(&network, 0));
     let details = json!({"text": "x".repeat(1_000_000)});
     let large = json!({"entity_id": "parcel", "event_type": "received", "details": details});
-    let large = |id: &str| Offer { destination_event: large.to_string(), ..offer(id, "sent", "") };
-    let admissions = join_all(ids("t", 17).iter().map(|id| a.cross(large(id)))).await;
+    let large = |id: &str| TransactionRequest {
+        destination_event: large.to_string(),
+        ..offer(id, "sent", "")
+    };
+    let admissions = join_all(ids("t", 17).iter().map(|id| a.begin_transaction(large(id)))).await;
     let count = |wanted| admissions.iter().filter(|it| **it == wanted).count();
     assert_eq!((count(Accepted), count(Backpressure)), (16, 1));
     accept(&a, &["plain"]).await;
@@ -305,12 +317,12 @@ async fn administrator_settles_on_record_what_a_dead_peer_leaves_unfinished() {
     // After two messages the source has decided to commit. After only one, it times out and rolls
     // back.
     for (passes, settlement, action, outcome) in [
-        (2, Settlement::Commit, "commit", Standing::Committed),
+        (2, Settlement::Commit, "commit", TransactionState::Committed),
         (1, Settlement::Rollback, "rollback", by_hand),
     ] {
         let (network, mut a, mut b) = pair().await;
         let stopped = stop_after(&network, passes);
-        assert_eq!(a.chain().cross(offer("t", "sent", "received")).await, Accepted);
+        assert_eq!(a.chain().begin_transaction(offer("t", "sent", "received")).await, Accepted);
         first_of(&stopped).await;
         sleep(Duration::from_secs(40)).await;
 
@@ -320,7 +332,10 @@ async fn administrator_settles_on_record_what_a_dead_peer_leaves_unfinished() {
         ] {
             let chain = node.chain();
             assert_eq!(chain.unfinished().await.unwrap()[0].0, "t");
-            assert!(matches!(chain.settle("t", wrong, "ops").await, Err(Unsettled::Unfit(_))));
+            assert!(matches!(
+                chain.settle("t", wrong, "ops").await,
+                Err(SettleError::NotApplicable(_))
+            ));
             let both =
                 tokio::join!(chain.settle("t", right, "ops"), chain.settle("t", right, "ops"));
             assert!(both.0.is_ok() != both.1.is_ok(), "{both:?}");
@@ -328,7 +343,7 @@ async fn administrator_settles_on_record_what_a_dead_peer_leaves_unfinished() {
             let chain = node.restart().await;
             assert_eq!(chain.unfinished().await.unwrap(), []);
             let is_ordered = ordered(&chain).await.concat().contains(&"t".into());
-            assert_eq!(is_ordered, outcome == Standing::Committed);
+            assert_eq!(is_ordered, outcome == TransactionState::Committed);
             let [(_, record)] = &chain.trace("SYSTEM", None, 9).await.unwrap()[..] else {
                 panic!()
             };
@@ -337,6 +352,6 @@ async fn administrator_settles_on_record_what_a_dead_peer_leaves_unfinished() {
                                  "action": action, "administrator": "ops"});
             assert_eq!(record["details"], details);
         }
-        assert_eq!(standing(&b.chain(), "t").await, Some(outcome));
+        assert_eq!(tx_state(&b.chain(), "t").await, Some(outcome));
     }
 }

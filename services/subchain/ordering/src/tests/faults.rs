@@ -110,7 +110,7 @@ async fn recovered_events_are_in_blocks_before_the_chain_is_active() {
     assert_eq!(chain.phase(), Phase::Maintenance);
     gate.open();
     chain.ready().await;
-    assert_eq!((chain.figures().unsealed, chain.figures().entries), (0, 4));
+    assert_eq!((chain.stats().unsealed, chain.stats().entries), (0, 4));
     // Replaying the seal must not store its blocks a second time.
     chain.shutdown().await;
     assert_eq!(ordered(&node.up().await).await, [["a", "b"]]);

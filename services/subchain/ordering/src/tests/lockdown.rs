@@ -50,7 +50,7 @@ async fn entries_decided_on_an_older_state_or_before_a_lockdown_do_nothing() {
     let chain = node.up().await;
     accept(&chain, &["a"]).await;
     let ledger = chain.replica().unwrap().ledger.clone();
-    let head = chain.figures().head_hash;
+    let head = chain.stats().head_hash;
     let admitted = vec![Admitted { envelope: entry("b"), ..Admitted::default() }];
     let accept = |after| Kind::Accept(Accept { after, admitted: admitted.clone() });
     let seal = |hash: &[u8], rejections| {
@@ -70,5 +70,5 @@ async fn entries_decided_on_an_older_state_or_before_a_lockdown_do_nothing() {
     ] {
         assert_eq!(ledger.apply(entry.clone()).unwrap(), takes_effect, "{entry:?}");
     }
-    assert_eq!((chain.figures().unsealed, chain.figures().rejected), (1, 1));
+    assert_eq!((chain.stats().unsealed, chain.stats().rejected), (1, 1));
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{cluster::*, rig::*};
-use crate::{Admission::*, Asker, Candidate, Chain, Trial, Verdict};
+use crate::{Admission::*, Candidate, Chain, DryRun, Verdict, Viewer};
 
 const SECRET: &str = "born 1971-03-09";
 
@@ -34,14 +34,14 @@ pub(super) fn sent_by(key: &str, id: &str, content: &str) -> Bytes {
 
 /// Returns the verdict on `id` that the holder of `key` is shown.
 async fn told(chain: &Chain, key: &str, sees_only_own: bool, id: &str) -> Option<Verdict> {
-    let chain = chain.clone().for_asker(Asker { owner: owner(key), sees_only_own });
+    let chain = chain.clone().for_viewer(Viewer { owner: owner(key), sees_only_own });
     let one = chain.wait(TxId(id), PATIENCE).await.unwrap().map(|found| found.verdict);
     let many = chain.verdicts(vec!["first".into(), id.into()], PATIENCE).await.unwrap();
     assert_eq!(many[1], one);
     one
 }
 
-async fn guarded() -> (Node, Chain) {
+async fn with_loss_detection() -> (Node, Chain) {
     let mut node = Node::default();
     node.hooks.rules.push(Arc::new(no_secrets));
     let chain = node.up().await;
@@ -50,7 +50,7 @@ async fn guarded() -> (Node, Chain) {
 
 #[tokio::test(start_paused = true)]
 async fn equal_event_of_another_party_is_no_retry_and_is_hidden_from_it() {
-    let (_node, chain) = guarded().await;
+    let (_node, chain) = with_loss_detection().await;
     let both = [sent_by("erp@acme", "id", "a"), sent_by("erp@zenith", "id", "a")];
     let mut all = vec![sent_by("erp@zenith", "first", "a").into()];
     all.extend(both.map(Into::into));
@@ -66,7 +66,7 @@ async fn equal_event_of_another_party_is_no_retry_and_is_hidden_from_it() {
 
 #[tokio::test(start_paused = true)]
 async fn rejected_event_holds_its_id_for_its_own_party_only() {
-    let (mut node, chain) = guarded().await;
+    let (mut node, chain) = with_loss_detection().await;
     let rejected = Some(Verdict::Rejected("no personal data".into()));
     assert_eq!(chain.submit(sent_by("erp@acme", "id", SECRET)).await, Accepted);
     assert_eq!(told(&chain, "erp@acme", true, "id").await, rejected);
@@ -103,14 +103,14 @@ async fn text_of_a_rejected_event_soon_leaves_every_replica_of_a_quiet_chain() {
 
 #[tokio::test(start_paused = true)]
 async fn trial_gives_the_answers_and_verdicts_of_a_submission_and_records_nothing() {
-    let (node, chain) = guarded().await;
+    let (node, chain) = with_loss_detection().await;
     chain.submit(sent_by("erp", "old", "a")).await;
     let events = [("old", "a"), ("old", "b"), ("tried", "a"), ("tried", "a"), ("private", SECRET)];
     let submissions = events.map(|(id, content)| sent_by("erp", id, content).into());
-    let trials = chain.try_out(submissions.to_vec()).await.unwrap();
+    let trials = chain.dry_run(submissions.to_vec()).await.unwrap();
     assert!(!node.holds("tried"));
     let (admissions, rejections): (Vec<_>, Vec<_>) =
-        trials.into_iter().map(|Trial { admission, rejection }| (admission, rejection)).unzip();
+        trials.into_iter().map(|DryRun { admission, rejection }| (admission, rejection)).unzip();
     assert_eq!(rejections, [None, None, None, None, Some("no personal data".into())]);
     assert_eq!(admissions, chain.submit_all(submissions.into()).await);
 }

@@ -21,7 +21,7 @@ use selvage_proto::{
     applicationpb::Endorsements,
     common::Block,
     selvage::v1::{
-        cross::{Answer, Letter},
+        cross::{CommitMessage, CommitReply},
         raft::{Request, Response},
     },
 };
@@ -101,11 +101,11 @@ pub(super) fn at(block: u64, index: u32) -> Verdict {
 pub(super) async fn blocks(chain: &Chain) -> Vec<Block> {
     eventually("every verdict", async || {
         chain.replica().ok()?.catch_up(chain.leader_timeout()).await.ok()?;
-        (chain.figures().unsealed == 0).then_some(())
+        (chain.stats().unsealed == 0).then_some(())
     })
     .await;
     let mut blocks = Vec::new();
-    for number in 0..chain.figures().height {
+    for number in 0..chain.stats().height {
         blocks.push(chain.block(BlockNumber(number)).await.unwrap().unwrap());
     }
     blocks
@@ -149,7 +149,7 @@ pub(super) struct Network {
     letters: AtomicUsize,
 }
 
-pub(super) type Filter = Box<dyn FnMut(&Letter, Option<&Answer>) -> bool + Send>;
+pub(super) type Filter = Box<dyn FnMut(&CommitMessage, Option<&CommitReply>) -> bool + Send>;
 
 /// One process's end of the network.
 struct Link {
@@ -181,18 +181,18 @@ impl CrossChainTransport for Link {
         true
     }
 
-    fn send(&self, letter: Letter) -> BoxFuture<'_, tonic::Result<Answer>> {
+    fn send(&self, message: CommitMessage) -> BoxFuture<'_, tonic::Result<CommitReply>> {
         let listeners = self.network.listeners.lock();
-        let replicas = listeners.iter().filter(|(_, chain)| chain.name() == letter.destination);
+        let replicas = listeners.iter().filter(|(_, chain)| chain.name() == message.destination);
         let replicas: BTreeSet<_> = replicas.map(|(address, _)| address.clone()).collect();
         let turn = self.network.letters.fetch_add(1, SeqCst) % replicas.len().max(1);
         let address = replicas.into_iter().nth(turn).unwrap_or_default();
         let deliver = move |callee: Chain| async move {
-            let passes = |answer: Option<&Answer>| {
-                self.network.filter.lock().as_mut().is_none_or(|filter| filter(&letter, answer))
+            let passes = |answer: Option<&CommitReply>| {
+                self.network.filter.lock().as_mut().is_none_or(|filter| filter(&message, answer))
             };
             passes(None).then_some(())?;
-            let answer = callee.receive(letter.clone()).await;
+            let answer = callee.receive(message.clone()).await;
             Some(answer).filter(|answer| answer.as_ref().map_or(true, |it| passes(Some(it))))
         };
         Box::pin(async move { self.exchange(&address, Duration::from_secs(2), deliver).await })

@@ -6,7 +6,7 @@ use selvage_event::{Event, Submitter};
 use serde_json::json;
 
 use super::{cluster::*, rejections::sent_by, rig::*};
-use crate::{Admission::*, Offer};
+use crate::{Admission::*, TransactionRequest};
 
 #[tokio::test(start_paused = true)]
 async fn party_gets_half_of_the_queue_through_all_replicas_together_until_its_events_are_sealed() {
@@ -50,9 +50,13 @@ async fn party_gets_half_of_the_bytes_for_unfinished_cross_chain_transactions() 
         let submitter = Submitter { name: Some(key), organisation: None };
         let admission =
             selvage_event::Admission { id, time: Duration::from_secs(EPOCH), submitter };
-        let event = Event::half(&small.to_string(), "test", admission).unwrap();
+        let event = Event::cross_chain_part(&small.to_string(), "test", admission).unwrap();
         chain
-            .cross(Offer { event, destination: "b".into(), destination_event: large.to_string() })
+            .begin_transaction(TransactionRequest {
+                event,
+                destination: "b".into(),
+                destination_event: large.to_string(),
+            })
             .await
     };
     for id in ids("greedy", 8) {

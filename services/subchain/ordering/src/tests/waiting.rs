@@ -22,9 +22,9 @@ async fn block_is_cut_at_once_for_a_waiter_at_any_replica_and_on_time_otherwise(
     chain.verdicts(vec!["unwatched".into()], Duration::ZERO).await.unwrap();
     verdict(&chain, "awaited-2").await;
     sleep(Duration::from_millis(900)).await;
-    assert_eq!(chain.figures().unsealed, 1);
+    assert_eq!(chain.stats().unsealed, 1);
     sleep(Duration::from_millis(200)).await;
-    assert_eq!(chain.figures().unsealed, 0);
+    assert_eq!(chain.stats().unsealed, 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -30,7 +30,7 @@ impl Committer {
                 return Lag { status: CommitterStatus::unreachable(), reason: None };
             };
             let stalled_at = self.unchanged_since(height) + STALLED_AFTER;
-            let lag_blocks = chain.figures().height.saturating_sub(height);
+            let lag_blocks = chain.stats().height.saturating_sub(height);
             let lag = if lag_blocks > 0 { age(chain, height).await } else { Duration::ZERO };
             let result = |state, reason| Lag {
                 status: CommitterStatus::new(state, height, lag_blocks, lag.as_secs_f64()),

@@ -87,7 +87,7 @@ async fn an_event_on_record_that_would_now_be_refused_is_still_a_duplicate() {
         let text = signed(1, fields).to_string();
         server.post("events", &text).await.expect(422);
 
-        let sent = selvage_event::Sent::parse(&text).unwrap();
+        let sent = selvage_event::RawEvent::parse(&text).unwrap();
         let request = sent.request_or_retry(selvage_event::Form::Plain, "default").unwrap();
         let (time, submitter) = (crate::server::now(), Default::default());
         let event = request.admit(selvage_event::Admission { id, time, submitter });

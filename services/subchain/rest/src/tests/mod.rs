@@ -144,7 +144,7 @@ impl Server {
     /// rejected.
     async fn records(&self) -> u64 {
         self.order(event("marker")).await;
-        let figures = self.api.chain("default").unwrap().figures();
+        let figures = self.api.chain("default").unwrap().stats();
         figures.entries + figures.rejected - 3
     }
 }

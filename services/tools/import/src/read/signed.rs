@@ -2,7 +2,7 @@
 //! would invalidate it.
 
 use selvage_event::{
-    Form, Sent,
+    Form, RawEvent,
     json::{Json, Style},
     jws::SIGNED_TEXT,
     limits::{DEPTH_MAX, HEX_DIGITS},
@@ -29,7 +29,7 @@ pub(super) fn is_signed(object: &Json) -> bool {
 
 pub(super) fn row(object: &Json, chain: &str) -> Result<Row, RowError> {
     let request = json_text::text(object, Style::AsSent);
-    let sent = Sent::parse(&request)?;
+    let sent = RawEvent::parse(&request)?;
     let parsed = sent.request_or_retry(Form::Plain, chain)?;
     let id = parsed.id().ok_or(RowError::SignedWithoutId)?;
     let text = object.get(SIGNED_TEXT).and_then(Json::as_str).unwrap_or(&request);
@@ -57,7 +57,7 @@ pub(super) fn original(exported: &Json, unsigned: &Row, chain: &str) -> Option<S
         }
     };
     let request = with_member(&envelope, "signature", signature);
-    Sent::parse(&request).ok()?.request(Form::Plain, chain).ok()?;
+    RawEvent::parse(&request).ok()?.request(Form::Plain, chain).ok()?;
     let parse = |text| Json::parse(text, DEPTH_MAX + 1).ok();
     let has_time = parse(&event)?.get("timestamp").is_some_and(|time| *time != Json::Null);
     let signed = stored_row(&event, chain)?.request;

@@ -15,26 +15,26 @@ use crate::api::Error;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A semaphore whose permits are called turns. One API key can hold at most half of them.
-pub struct Turns {
+pub struct FairSemaphore {
     count: usize,
     all: Arc<Semaphore>,
     shares: Mutex<HashMap<Holder, Arc<Semaphore>>>,
 }
 
-/// A permit from [`Turns`]. Dropping it releases the permit.
-pub struct Turn {
+/// A permit from [`FairSemaphore`]. Dropping it releases the permit.
+pub struct Permit {
     _of_all: OwnedSemaphorePermit,
     _of_share: Option<OwnedSemaphorePermit>,
 }
 
-impl Turns {
+impl FairSemaphore {
     /// Returns a semaphore with `count` turns.
     pub fn new(count: usize) -> Self {
         Self { count, all: Arc::new(Semaphore::new(count)), shares: Mutex::default() }
     }
 
     /// Waits for a turn, and fails with 503 after a few seconds.
-    pub async fn take(&self) -> Result<Turn, Error> {
+    pub async fn take(&self) -> Result<Permit, Error> {
         let wait = async {
             // Acquire the key's own permit first. A key that has used up its half then waits there,
             // and not in the shared queue ahead of other keys.
@@ -42,7 +42,7 @@ impl Turns {
                 Some(share) => Some(share.acquire_owned().await.ok()?),
                 None => None,
             };
-            Some(Turn {
+            Some(Permit {
                 _of_all: Arc::clone(&self.all).acquire_owned().await.ok()?,
                 _of_share: share,
             })
@@ -51,9 +51,9 @@ impl Turns {
     }
 
     /// Takes a turn without waiting, if one is free.
-    pub fn try_take(&self) -> Option<Turn> {
+    pub fn try_take(&self) -> Option<Permit> {
         let share = self.share().map(Semaphore::try_acquire_owned).transpose().ok()?;
-        Some(Turn { _of_all: Arc::clone(&self.all).try_acquire_owned().ok()?, _of_share: share })
+        Some(Permit { _of_all: Arc::clone(&self.all).try_acquire_owned().ok()?, _of_share: share })
     }
 
     /// Returns the semaphore of the current request's API key, and forgets those that are unused.

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::history::Violation;
 use crate::{
-    Admission, Chain, Offer, Standing,
+    Admission, Chain, TransactionRequest, TransactionState,
     tests::{cross::offer, rig::ordered},
 };
 
@@ -26,12 +26,14 @@ impl Crossings {
     pub(super) async fn cross(&self, source: &Chain, id: &str, [here, there]: [&str; 2]) {
         let destination = if source.name() == CHAIN { PARTNER } else { CHAIN }.into();
         self.0.lock().entry(id.into()).or_default();
-        let admission = source.cross(Offer { destination, ..offer(id, here, there) }).await;
-        let crossing = source.crossing(id, Duration::from_secs(1)).await.ok().flatten();
+        let admission = source
+            .begin_transaction(TransactionRequest { destination, ..offer(id, here, there) })
+            .await;
+        let crossing = source.transaction(id, Duration::from_secs(1)).await.ok().flatten();
         let mut all = self.0.lock();
         let (acknowledged, ends) = all.entry(id.into()).or_default();
         *acknowledged |= admission == Admission::Accepted;
-        ends.extend(crossing.and_then(|it| end(&it.standing)));
+        ends.extend(crossing.and_then(|it| end(&it.tx_state)));
         ends.extend((here == "bad" || there == "bad").then_some(false));
     }
 
@@ -50,10 +52,10 @@ impl Crossings {
         for (id, (acknowledged, mut ends)) in all {
             let mut is_known = false;
             for chain in both {
-                let crossing = chain.crossing(&id, Duration::ZERO).await;
+                let crossing = chain.transaction(&id, Duration::ZERO).await;
                 let crossing = crossing.map_err(|error| Violation::Stuck(error.to_string()))?;
                 is_known |= crossing.is_some();
-                ends.extend(crossing.and_then(|it| end(&it.standing)));
+                ends.extend(crossing.and_then(|it| end(&it.tx_state)));
             }
             let times = blocks.each_ref().map(|ids| ids.iter().filter(|it| **it == id).count());
             let committed = times == [1, 1];
@@ -70,10 +72,10 @@ impl Crossings {
 }
 
 /// Returns whether a transaction has committed, or `None` if it is undecided.
-fn end(standing: &Standing) -> Option<bool> {
-    match standing {
-        Standing::Committed | Standing::InDoubt => Some(true),
-        Standing::RolledBack(_) => Some(false),
-        Standing::Pending | Standing::Prepared => None,
+fn end(tx_state: &TransactionState) -> Option<bool> {
+    match tx_state {
+        TransactionState::Committed | TransactionState::InDoubt => Some(true),
+        TransactionState::RolledBack(_) => Some(false),
+        TransactionState::Pending | TransactionState::Prepared => None,
     }
 }

@@ -9,7 +9,7 @@ use selvage_core::{Head, id_of, rejection::redact};
 use selvage_ledger::{BlockNumber, Height, TxId, block};
 use selvage_proto::common::Block;
 
-use crate::{Admission, Chain, Found, Verdict, stamp};
+use crate::{Admission, Chain, Lookup, Verdict, stamp};
 
 /// A guarantee that the service has violated.
 #[derive(Debug)]
@@ -47,7 +47,7 @@ struct Record {
     sent: Vec<String>,
     /// The ids that each request got accepted, in order.
     requests: Vec<Vec<String>>,
-    verdicts: Vec<(String, Found)>,
+    verdicts: Vec<(String, Lookup)>,
     blocks: Vec<Block>,
     /// The ids that a replica reported as unknown after they had been acknowledged.
     denied: Vec<String>,
@@ -97,7 +97,7 @@ impl History {
     }
 
     pub(super) async fn read_newest_block(&self, chain: &Chain) {
-        let newest = chain.block(BlockNumber(chain.figures().height.saturating_sub(1))).await;
+        let newest = chain.block(BlockNumber(chain.stats().height.saturating_sub(1))).await;
         self.0.lock().blocks.extend(newest.ok().flatten());
     }
 
@@ -118,7 +118,7 @@ impl History {
     pub(super) async fn check(&self, chain: &Chain) -> Result<(), Violation> {
         let stuck = |error: crate::Unavailable| Violation::Stuck(error.to_string());
         let (mut blocks, mut found) = (Vec::new(), HashMap::new());
-        for number in 0..chain.figures().height {
+        for number in 0..chain.stats().height {
             blocks.extend(chain.block(BlockNumber(number)).await.map_err(stuck)?);
         }
         let ledger = chain.replica().map_err(stuck)?.ledger.clone();
@@ -142,7 +142,7 @@ impl History {
 impl Record {
     fn check_events(
         &self,
-        found: &HashMap<String, Found>,
+        found: &HashMap<String, Lookup>,
         places: &HashMap<&str, Height>,
     ) -> Result<(), Violation> {
         for (id, answers) in &self.answers {
@@ -171,7 +171,7 @@ impl Record {
             }
         }
         for (id, seen) in &self.verdicts {
-            let holds = |now: &Found| {
+            let holds = |now: &Lookup| {
                 [&now.verdict, &Verdict::Pending].contains(&&seen.verdict)
                     && is_same(&now.envelope, &seen.envelope)
             };

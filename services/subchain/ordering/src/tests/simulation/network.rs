@@ -12,7 +12,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use rand::{RngExt, rngs::Xoshiro256PlusPlus as Rng, seq::IteratorRandom};
 use selvage_proto::selvage::v1::{
-    cross::{Answer, Letter},
+    cross::{CommitMessage, CommitReply},
     raft::{Request, Response, request::Call},
 };
 use tokio::time::{sleep, timeout};
@@ -170,12 +170,12 @@ impl CrossChainTransport for Link {
         true
     }
 
-    fn send(&self, letter: Letter) -> BoxFuture<'_, tonic::Result<Answer>> {
+    fn send(&self, message: CommitMessage) -> BoxFuture<'_, tonic::Result<CommitReply>> {
         let State { rng, listeners, .. } = &mut *self.network.0.lock();
         let replicas =
-            listeners.iter().filter(|(_, (_, chain))| chain.name() == letter.destination);
+            listeners.iter().filter(|(_, (_, chain))| chain.name() == message.destination);
         let address = replicas.choose(rng).map(|(address, _)| address.clone()).unwrap_or_default();
-        let ask = |chain: Chain| async move { chain.receive(letter).await }.boxed();
+        let ask = |chain: Chain| async move { chain.receive(message).await }.boxed();
         self.ask(address, DELAY_MAX, true, ask).boxed()
     }
 }

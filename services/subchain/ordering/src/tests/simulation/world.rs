@@ -492,7 +492,7 @@ impl World {
                 self.pause(500).await;
             }
             let _ = chain.flush().await;
-            let ordered = |it: crate::Found| matches!(it.verdict, Verdict::Ordered(_));
+            let ordered = |it: crate::Lookup| matches!(it.verdict, Verdict::Ordered(_));
             while !chain.wait(TxId(&last), PATIENCE).await.is_ok_and(|it| it.is_some_and(ordered)) {
                 self.pause(500).await;
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use selvage_event::{
-    Admission, Event, Form, Sent, Submitter,
+    Admission, Event, Form, RawEvent, Submitter,
     json::{self, Json, Style},
 };
 use serde_json::Value;
@@ -69,7 +69,7 @@ fn request_that_is_taken_comes_back_from_its_envelope() {
         let Ok(text) = json::decode(input) else { return "not text".into() };
         let _ = selvage_event::split_bulk(&text);
         let _ = json::Json::parse(&text, 11).map(|it| it.to_vec(json::Style::Signed));
-        let Ok(sent) = Sent::parse(&text) else { return "not a signed text".into() };
+        let Ok(sent) = RawEvent::parse(&text) else { return "not a signed text".into() };
         let request = match sent.request(Form::Plain, "chain") {
             Ok(request) => request,
             Err(invalid) => return invalid.0.into_iter().map(|it| it.message).collect(),

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 use selvage_ledger::{
     Status,
-    view::{ForVc, ForVerifier, Namespace, Row},
+    view::{Namespace, Row, VcTxView, VerifierTxView},
 };
 use selvage_proto::{
     applicationpb::{Read, ReadWrite, TxNamespace, Write},
@@ -49,7 +49,7 @@ fn for_vc(tx: TxWithRef) -> VcTx {
 fn coordinator_reads_and_forwards_what_a_verifier_decodes() {
     let corpus = corpus().map(|tx| tx.encode_to_vec()).collect();
     fuzz("for-verifier", corpus, 20_000, |input| {
-        let view = ForVerifier::new(input);
+        let view = VerifierTxView::new(input);
         let expected = decode(Bytes::copy_from_slice(input)).ok().map(for_vc);
         if view.is_ok_and(|view| view.tx().is_err()) {
             assert!(TxWithRef::decode(input).is_err());
@@ -73,7 +73,7 @@ fn vc_reads_what_the_decoder_does() {
         .zip(statuses)
         .map(|(tx, status)| VcTx { prelim_invalid_tx_status: status, ..for_vc(tx) });
     fuzz("for-vc", txs.map(|tx| tx.encode_to_vec()).collect(), 20_000, |input| {
-        let view = ForVc::new(input);
+        let view = VcTxView::new(input);
         let read = view.ok().map(|view| VcTx {
             r#ref: view.tx().map(Into::into),
             namespaces: view.namespaces().map(owned).collect(),
