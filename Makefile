@@ -16,11 +16,12 @@ demo:
 	@examples/demo/run target/debug/selvage
 
 # Installs HieraChain's Python SDK, which a test runs, with only the dependencies that the SDK needs.
+# The webhook tests' receiver needs the other two libraries.
 sdk: target/sdk/installed
-target/sdk/installed:
+target/sdk/installed: Makefile
 	scripts/install-tools test
 	python3 -m venv --clear target/sdk
-	target/sdk/bin/pip install --quiet --disable-pip-version-check requests aiohttp python-dotenv
+	target/sdk/bin/pip install --quiet --disable-pip-version-check requests aiohttp python-dotenv standardwebhooks==1.4.2 cloudevents==2.2.0
 	target/sdk/bin/pip install --quiet --disable-pip-version-check --no-deps hierachain==0.2.0
 	touch $@
 

@@ -105,11 +105,11 @@ impl<'a> Context<'a> {
     }
 
     /// Returns the workload and the pods of one component.
-    pub(crate) fn component(&self, kind: Kind, name: &'static str) -> Component {
+    pub(crate) fn component(&self, kind: Kind, name: &str) -> Component {
         let (workload, mut pods) = (self.workload(kind, name), self.pods(name));
         // A Deployment replaces a pod that was evicted or has failed, but does not delete it.
         pods.retain(|pod| kind != Kind::Deployment || !pod.ended);
-        Component { name, kind, object: self.owner.child(name), workload, pods }
+        Component { name: name.into(), kind, object: self.owner.child(name), workload, pods }
     }
 
     /// Returns the cached objects of one kind that have the labels of one component.

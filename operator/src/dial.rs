@@ -1,10 +1,16 @@
-//! Makes gRPC calls from the operator to a resource's pods.
+//! Makes gRPC and HTTP calls from the operator to a resource's pods.
 
-use std::{fs, io, sync::Arc, time::Duration};
+use std::{
+    fs, io,
+    net::SocketAddr,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use selvage_client::grpc::{self, Channel, Target};
 use selvage_config::Endpoint;
 use selvage_telemetry::Causes;
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use tokio::time::timeout;
 
@@ -12,12 +18,16 @@ use crate::{
     api::{Tls, TlsMode},
     context::Context,
     error::Error,
+    names::Port,
     observed::Pod,
     secret_data::{CA, CERTIFICATE, PRIVATE_KEY},
 };
 
 /// The maximum time for which a pod that does not answer can delay a reconciliation.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The maximum size of a pod's answer over HTTP.
+const ANSWER_BYTES_MAX: u64 = 64 << 10;
 
 /// Why a call to a pod failed. The text appears in the message of a condition.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -34,6 +44,10 @@ pub(crate) enum CallError {
     NoLeader,
     #[error("{}", Causes(.0))]
     Failed(tonic::Status),
+    #[error("{}", Causes(&**.0))]
+    Http(Arc<reqwest::Error>),
+    #[error("the answer is too long")]
+    TooLong,
     #[error("no answer in {:?}", CALL_TIMEOUT)]
     TimedOut,
 }
@@ -94,4 +108,25 @@ pub(crate) async fn call<T>(
 ) -> Result<T, CallError> {
     let response = timeout(CALL_TIMEOUT, request).await.map_err(|_| CallError::TimedOut)?;
     response.map(tonic::Response::into_inner).map_err(CallError::Failed)
+}
+
+/// Requests a JSON document from a pod over plain HTTP, and waits for at most `CALL_TIMEOUT`.
+pub(crate) async fn get_json<T: DeserializeOwned>(
+    pod: &Pod,
+    port: Port,
+    path: &str,
+) -> Result<T, CallError> {
+    // The spec chooses the pod's image, so a pod must not be able to send the operator elsewhere.
+    static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        let client = client.no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
+        client.timeout(CALL_TIMEOUT).build().expect("these settings read no file")
+    });
+    let failed = |error: reqwest::Error| CallError::Http(error.without_url().into());
+    let address = SocketAddr::new(pod.address.ok_or(CallError::NotRunning)?, port.number);
+    let response = HTTP.get(format!("http://{address}{path}")).send().await.map_err(failed)?;
+    if response.content_length().is_none_or(|length| length > ANSWER_BYTES_MAX) {
+        return Err(CallError::TooLong);
+    }
+    response.error_for_status().map_err(failed)?.json().await.map_err(failed)
 }

@@ -4,8 +4,9 @@
 use selvage_telemetry::metrics::Readings;
 
 use crate::{
+    api::SubChainStatus,
     committer,
-    context::{Context, Shared, spec_of},
+    context::{Context, Shared, spec_of, status_of},
     kind::Kind,
     names::ORDERING,
     subchain::backup::{self, BACKUP},
@@ -18,6 +19,12 @@ const BACKUP_DUE: (&str, &str) = (
     "selvage_operator_backup_due_timestamp_seconds",
     "When a chain's backup becomes stale, unless a new backup succeeds first",
 );
+const WEBHOOK_LAG: (&str, &str) = (
+    "selvage_operator_webhook_lag_seconds",
+    "How long ago the event that a webhook is delivering was recorded",
+);
+const WEBHOOK_FAILING: (&str, &str) =
+    ("selvage_operator_webhook_failing", "1 while a webhook's status has a lastError");
 
 /// Adds the gauges of every resource to a metrics page.
 pub(crate) fn read(shared: &Shared, page: &mut Readings) {
@@ -40,11 +47,18 @@ fn read_resource(ctx: &Context, page: &mut Readings) {
         let labels = [
             ("resource_namespace", &*ctx.owner.namespace),
             ("resource_name", &ctx.owner.name),
-            ("resource_component", component.name),
+            ("resource_component", &component.name),
         ];
         // Every spec needs at least one pod, even if the workload is missing or was scaled to zero.
         page.add(DESIRED, &labels, component.desired().max(1));
         page.add(READY, &labels, component.ready());
+    }
+    for webhook in status_of::<SubChainStatus>(ctx.resource).webhooks {
+        let name = format!("{}/{}/{}", ctx.owner.namespace, ctx.owner.name, webhook.name);
+        page.add(WEBHOOK_FAILING, &[("webhook", &name)], webhook.last_error.is_some());
+        if let Some(lag) = webhook.lag_seconds {
+            page.add(WEBHOOK_LAG, &[("webhook", &name)], lag);
+        }
     }
     let chain = spec_of(ctx.resource).ok().filter(|_| ctx.owner.kind == Kind::SubChain);
     if let Some(due) = chain.and_then(|spec| backup::observe(ctx, &spec).due) {

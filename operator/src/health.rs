@@ -9,7 +9,7 @@ use crate::{
 /// The Deployment or StatefulSet of one component, and its pods.
 #[derive(Clone, Debug)]
 pub(crate) struct Component {
-    pub(crate) name: &'static str,
+    pub(crate) name: String,
     pub(crate) kind: Kind,
     /// The workload's name.
     pub(crate) object: String,

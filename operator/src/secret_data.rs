@@ -15,6 +15,8 @@ use crate::{
 pub(crate) const API_KEYS: &str = "keys.json";
 /// The entry of a SubChain's generated Secret with the API key that permits only anchoring.
 pub(crate) const ANCHOR_KEY: &str = "anchor-key";
+/// The entry of that Secret with the API key with which webhooks read the feed.
+pub(crate) const FEED_KEY: &str = "feed-key";
 pub(crate) const CERTIFICATE: &str = "tls.crt";
 pub(crate) const PRIVATE_KEY: &str = "tls.key";
 pub(crate) const HEADERS: &str = "headers";

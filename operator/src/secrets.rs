@@ -1,7 +1,7 @@
 //! Reads and checks the Secrets that a spec refers to, and generates the default ones.
 
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::{
     api::{Common, KeyReference, Retention},
@@ -9,11 +9,12 @@ use crate::{
     error::{Problem, Result, STARTING},
     k8s::{k8s, meta::ObjectMeta, v1},
     kind::Kind,
+    names::API_KEYS_SECRET,
     object::Manifest,
     owner::{MANAGED_BY, OPERATOR},
     secret_data::{
-        ANCHOR_KEY, API_KEYS, CA, CERTIFICATE, Files, HEADERS, PRIVATE_KEY, Secret, SecretKey,
-        encode, token,
+        ANCHOR_KEY, API_KEYS, CA, CERTIFICATE, FEED_KEY, Files, HEADERS, PRIVATE_KEY, Secret,
+        SecretKey, encode, token,
     },
 };
 
@@ -99,8 +100,23 @@ impl Context<'_> {
         Ok(SecretKey::new(self.owner.child(suffix), API_KEYS))
     }
 
-    /// Returns the Secret with that suffix, and creates it from `generate` if it is missing. The
-    /// contents of an existing Secret never change, but its owner reference follows `retention`.
+    /// Adds a key with only the scope `chains` to a SubChain's generated API keys, unless they have
+    /// it already. A Secret that the user has created under that name is left as it is.
+    pub(crate) async fn add_feed_key(&self) -> Result<()> {
+        let secret = self.secret(&self.owner.child(API_KEYS_SECRET)).await?;
+        let secret = secret.filter(|it| is_generated(it) && it.bytes(FEED_KEY).is_empty());
+        let Some(secret) = secret else { return Ok(()) };
+        let Ok(mut keys) = serde_json::from_slice::<Map<_, _>>(&secret.bytes(API_KEYS)) else {
+            return Ok(());
+        };
+        let key = token();
+        keys.insert(key.clone(), json!({"user_id": "webhooks", "permissions": ["chains"]}));
+        let data = encode([(FEED_KEY, key), (API_KEYS, Value::from(keys).to_string())]);
+        self.objects.merge(&secret.0, k8s!(v1::Secret { data })).await.map(drop)
+    }
+
+    /// Returns the Secret with that suffix, and creates it from `generate` if it is missing. An
+    /// existing Secret keeps its contents, but its owner reference follows `retention`.
     pub(crate) async fn generated(
         &self,
         (suffix, component): (&str, &str),
@@ -116,7 +132,7 @@ impl Context<'_> {
             return Ok(Secret(created));
         };
         // The user has created this Secret, so the user decides when it is deleted.
-        if secret.0.labels().get(MANAGED_BY).is_none_or(|manager| manager != OPERATOR) {
+        if !is_generated(&secret) {
             return Ok(secret);
         }
         match (secret.0.owner_references(), retention) {
@@ -132,4 +148,8 @@ impl Context<'_> {
             }
         }
     }
+}
+
+fn is_generated(secret: &Secret) -> bool {
+    secret.0.labels().get(MANAGED_BY).is_some_and(|manager| manager == OPERATOR)
 }

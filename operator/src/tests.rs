@@ -41,6 +41,7 @@ fn chain(name: &str, spec: Value) -> Vec<Manifest> {
         zk_key_version: String::new(),
         pods: spec.replicas,
         claim_uids: [(owner.child("ordering-0"), "the-claims-uid".into())].into(),
+        webhooks: spec.webhooks.iter().map(|it| (it.name.clone(), Ok("1".into()))).collect(),
     };
     subchain::build::manifests(Builder { owner, spec: &spec.common, operator }, &spec, &resolved)
         .unwrap()
@@ -153,11 +154,12 @@ fn every_field_is_one_that_kubernetes_has() {
     fn reread<T: Serialize + DeserializeOwned>(body: &Value) -> Value {
         json!(T::deserialize(body).unwrap())
     }
-    for Manifest { kind, body, .. } in ["minimal", "production", "external-orderer", "linked"]
-        .map(example)
-        .into_iter()
-        .chain([jobs()])
-        .flatten()
+    for Manifest { kind, body, .. } in
+        ["minimal", "production", "external-orderer", "linked", "webhooks"]
+            .map(example)
+            .into_iter()
+            .chain([jobs()])
+            .flatten()
     {
         let reread = match kind {
             Kind::ConfigMap => reread::<ConfigMap>,
@@ -179,9 +181,12 @@ fn every_field_is_one_that_kubernetes_has() {
 /// their image is pinned.
 #[test]
 fn a_default_chains_manifests_are_as_reviewed() {
-    let bodies: Vec<_> =
-        chain("orders", json!({})).into_iter().map(|manifest| manifest.body).collect();
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/default-chain.yaml");
+    assert_as_reviewed(chain("orders", json!({})), "default-chain.yaml");
+}
+
+fn assert_as_reviewed(manifests: Vec<Manifest>, snapshot: &str) {
+    let bodies: Vec<_> = manifests.into_iter().map(|manifest| manifest.body).collect();
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(snapshot);
     if env::var_os("UPDATE_SNAPSHOTS").is_some() {
         fs::write(&path, serde_saphyr::to_string_multiple(&bodies).unwrap()).unwrap();
     }
@@ -227,7 +232,9 @@ fn the_budget_keeps_a_quorum_and_never_blocks_a_lone_pod() {
 fn names_fit_and_no_two_resources_can_want_the_same() {
     let longest = "n".repeat(NAME_LENGTH_MAX);
     let pools = json!({"vc": {"autoscaling": {}}, "query": {"replicas": 2}});
-    let all = [chain(&longest, json!({"replicas": 3})), committer(&longest, pools, "1")].concat();
+    let webhooks = [webhook(json!({"name": longest})), webhook(json!({}))];
+    let spec = json!({"replicas": 3, "webhooks": webhooks});
+    let all = [chain(&longest, spec), committer(&longest, pools, "1")].concat();
     for (index, one) in all.iter().enumerate() {
         assert!(one.name.len() <= 52, "{}", one.name);
         for (_, other) in
@@ -453,8 +460,10 @@ fn admits(
 fn network_policies_open_each_port_of_each_pod_to_its_callers_only() {
     let from = |namespace| json!([{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}]);
     let spec = json!({"networkPolicy": {"allowFrom": {"clients": from("ingress"), "metrics": from("monitoring")}}});
-    let all = [chain("c", spec.clone()), committer("c", spec, "1"), committer("d", json!({}), "1")]
-        .concat();
+    let mut hooked = spec.clone();
+    hooked["webhooks"] = json!([webhook(json!({}))]);
+    let all =
+        [chain("c", hooked), committer("c", spec, "1"), committer("d", json!({}), "1")].concat();
     let policies = all.iter().filter(|it| it.kind == Kind::NetworkPolicy);
     let policies: Vec<_> = policies.map(|it| &it.body["spec"]).collect();
     let pods = all.iter().filter_map(|it| Some((&*it.name, it.body["spec"].get("template")?)));
@@ -476,6 +485,7 @@ fn network_policies_open_each_port_of_each_pod_to_its_callers_only() {
     for (name, pod) in pods.filter(|(name, _)| name.starts_with("c-")) {
         for port in pod["spec"]["containers"][0]["ports"].as_array().unwrap() {
             let expected = match name {
+                _ if name.starts_with("c-hook-") => "operator prometheus",
                 _ if port["name"] == "metrics" => "prometheus",
                 "c-postgres" => "c-vc c-query",
                 "c-vc" | "c-verifier" => "c-coordinator",
@@ -495,5 +505,44 @@ fn network_policies_open_each_port_of_each_pod_to_its_callers_only() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 15);
+    assert_eq!(checked, 16);
+}
+
+/// Returns the spec of a webhook, with `fields` added.
+fn webhook(mut fields: Value) -> Value {
+    let required = json!({"name": "erp", "url": "https://erp/hook", "secretRef": {"name": "erp"}});
+    for (name, value) in required.as_object().unwrap() {
+        fields.as_object_mut().unwrap().entry(name).or_insert(value.clone());
+    }
+    fields
+}
+
+/// The snapshot shows what a forwarder gets: a key that is not the administrator's, no certificate,
+/// no Kubernetes token and no egress rule.
+#[test]
+fn the_examples_forwarders_are_as_reviewed() {
+    let mut manifests = example("webhooks");
+    manifests.retain(|manifest| manifest.name.contains("-hook-"));
+    assert_eq!(manifests.len(), 4);
+    assert_as_reviewed(manifests, "webhooks.yaml");
+}
+
+#[test]
+fn a_webhook_restarts_no_pod_but_its_own() {
+    let hooked = |second| chain("c", json!({"webhooks": [webhook(json!({})), webhook(second)]}));
+    let before = hooked(json!({"name": "crm"}));
+    let added = restarted(&chain("c", json!({})), &before);
+    assert!(added.len() == 2 && added.iter().all(|name| name.starts_with("c-hook-")), "{added:?}");
+    assert_eq!(restarted(&before, &hooked(json!({"name": "crm", "cursor": "now"}))).len(), 1);
+}
+
+#[test]
+fn a_webhooks_text_is_neither_a_variable_nor_a_flag() {
+    let fields = json!({"url": "https://erp/$(SELVAGE_API_KEY)", "entityIds": ["--url=$$(A)"]});
+    let manifests = chain("c", json!({"webhooks": [webhook(fields)]}));
+    let pod = &manifests.last().unwrap().body["spec"]["template"]["spec"];
+    let arguments = pod["containers"][0]["args"].as_array().unwrap();
+    for expected in ["--to=https://erp/$$(SELVAGE_API_KEY)", "--entity-id=--url=$$$$(A)"] {
+        assert!(arguments.contains(&json!(expected)), "{arguments:?}");
+    }
 }

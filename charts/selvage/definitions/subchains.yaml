@@ -2052,6 +2052,221 @@ spec:
                 description: Pins the pods to this tag of the operator's default image.
                 pattern: ^[\w][\w.-]{0,127}$
                 type: string
+              webhooks:
+                description: >-
+                  HTTP endpoints to which the chain's events are delivered. Each gets a pod of
+                  its own.
+                items:
+                  description: >-
+                    An HTTP endpoint to which the chain's events are delivered in order, as
+                    CloudEvents that are signed by the Standard Webhooks scheme.
+                  properties:
+                    caSecretRef:
+                      description: >-
+                        A Secret that holds the CA of the receiver's certificate, in its entry
+                        `ca.crt`. The default is the CAs that the image trusts.
+                      properties:
+                        key:
+                          description: >-
+                            The key of the entry to read. The description of the enclosing field gives the
+                            default.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    cursor:
+                      description: >-
+                        Moves the webhook to this cursor of the feed or, for `now`, to the next event.
+                        Each value takes effect only once. A new webhook without it starts with the
+                        chain's first event.
+                      maxLength: 64
+                      pattern: ^(now|[0-9]+\.[0-9]+\.[0-9a-f]{8})$
+                      type: string
+                    entityIds:
+                      description: Delivers only the events of these entities.
+                      items:
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      type: array
+                    entityPrefixes:
+                      description: Delivers only the events of entities whose ids have one of these prefixes.
+                      items:
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      type: array
+                    eventTypes:
+                      description: Delivers only the events of these types.
+                      items:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      type: array
+                    feed:
+                      description: How the webhook's pod reads this chain's feed.
+                      properties:
+                        apiKeySecretRef:
+                          description: >-
+                            A Secret that holds an API key with the scope chains, in its entry `key`. It is
+                            required if rest.apiKeysSecretRef is set.
+                          properties:
+                            key:
+                              description: >-
+                                The key of the entry to read. The description of the enclosing field gives the
+                                default.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        caSecretRef:
+                          description: >-
+                            A Secret that holds the CA of the REST certificate, in its entry `ca.crt`. The
+                            default is the CA of the pods' certificate or, if url or rest.tlsSecretRef is
+                            set, the CAs that the image trusts.
+                          properties:
+                            key:
+                              description: >-
+                                The key of the entry to read. The description of the enclosing field gives the
+                                default.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        url:
+                          description: >-
+                            The URL of this chain's REST API. Set it if the REST certificate is not valid
+                            for the host in status.endpoint.
+                          maxLength: 512
+                          pattern: ^https?://[^\s$]+$
+                          type: string
+                      type: object
+                    name:
+                      description: The webhook's name. Its stored cursor belongs to this name.
+                      maxLength: 40
+                      pattern: ^[a-z][-a-z0-9]*$
+                      type: string
+                    resources:
+                      description: The CPU and memory requests and limits of the webhook's pod.
+                      properties:
+                        limits:
+                          additionalProperties:
+                            x-kubernetes-int-or-string: true
+                          description: The most that the container may use.
+                          type: object
+                        requests:
+                          additionalProperties:
+                            x-kubernetes-int-or-string: true
+                          description: >-
+                            The resources reserved for the container. If neither requests nor limits is
+                            set, it requests 50m of CPU and 128Mi of memory.
+                          type: object
+                      type: object
+                    secretRef:
+                      description: >-
+                        A Secret that holds the signing secret, in its entry `secret`. That is whsec_
+                        followed by 24 to 64 random bytes in base64. While one secret replaces another,
+                        put both there, each on its own line.
+                      properties:
+                        key:
+                          description: >-
+                            The key of the entry to read. The description of the enclosing field gives the
+                            default.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    status:
+                      default: Committed
+                      description: "Delivers only the events with this outcome: Committed, Conflict or Any. Ordered delivers every event without waiting for its outcome, and is for a chain without a Committer."
+                      enum:
+                      - Committed
+                      - Conflict
+                      - Any
+                      - Ordered
+                      type: string
+                    url:
+                      description: >-
+                        The receiver's URL. Use urlSecretRef instead if the URL contains a password or
+                        a token.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          give an http or https URL; if it has a password or a query, put it in a Secret,
+                          and name that in urlSecretRef
+                        rule: self.matches('^https?://[^@?#/ ]+(/[^?# ]*)?$')
+                    urlSecretRef:
+                      description: A Secret that holds the receiver's URL, in its entry `url`.
+                      properties:
+                        key:
+                          description: >-
+                            The key of the entry to read. The description of the enclosing field gives the
+                            default.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - name
+                  - secretRef
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of url and urlSecretRef
+                    rule: has(self.url) != has(self.urlSecretRef)
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             type: object
             x-kubernetes-validations:
             - message: image already names a version; set only one of image and version
@@ -2163,6 +2378,42 @@ spec:
               selector:
                 description: The label selector of the ordering pods.
                 type: string
+              webhooks:
+                description: The lag and the last error of each webhook.
+                items:
+                  description: The observed state of a webhook.
+                  properties:
+                    lagBlocks:
+                      description: >-
+                        The number of blocks that may still have events to deliver. It is absent while
+                        the pod does not answer.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    lagSeconds:
+                      description: >-
+                        How long ago the event that is being delivered was recorded, or 0 if none is
+                        waiting.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    lastError:
+                      description: Why events are not being delivered. It is removed when delivery resumes.
+                      type: string
+                    name:
+                      description: The webhook's name.
+                      type: string
+                    pod:
+                      description: The pod that delivers its events.
+                      type: string
+                  required:
+                  - name
+                  - pod
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             type: object
         required:
         - spec
@@ -2179,6 +2430,11 @@ spec:
         - fieldPath: .spec.backup
           message: with your own API keys, set apiKeySecretRef to a key that has the scope admin
           rule: "!has(self.spec.backup) || has(self.spec.backup.apiKeySecretRef) || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef)"
+        - fieldPath: .spec.webhooks
+          message: >-
+            with your own API keys, set each webhook's feed.apiKeySecretRef to a key that
+            has the scope chains
+          rule: "!has(self.spec.webhooks) || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef) || self.spec.webhooks.all(w, has(w.feed) && has(w.feed.apiKeySecretRef))"
         - fieldPath: .spec.restore
           message: >-
             restore can be set only on a new SubChain; delete the SubChain, keeping its

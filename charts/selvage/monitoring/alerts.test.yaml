@@ -358,3 +358,22 @@ tests:
               summary: The backup team/a-backup has not succeeded within its staleAfter.
               runbook_url: docs/tasks/alerts.md#selvagebackupstale
       - {eval_time: 31m, alertname: SelvageBackupStale, exp_alerts: []}
+
+  - name: a webhook fails briefly, then fails for long, then works off its backlog
+    interval: 1m
+    input_series:
+      - series: 'selvage_operator_webhook_failing{job="selvage", webhook="team/a/erp"}'
+        values: 1x4 0x4 1x14 0x25
+      - series: 'selvage_operator_webhook_lag_seconds{job="selvage", webhook="team/a/erp"}'
+        values: 0x9 _x15 900x9 0x15
+    alert_rule_test:
+      - {eval_time: 12m, alertname: SelvageWebhookBehind, exp_alerts: []}
+      - eval_time: 22m
+        alertname: SelvageWebhookBehind
+        exp_alerts: &webhook
+          - exp_labels: {severity: warning, webhook: team/a/erp}
+            exp_annotations:
+              summary: The webhook team/a/erp is failing, or is more than ten minutes behind.
+              runbook_url: docs/tasks/alerts.md#selvagewebhookbehind
+      - {eval_time: 30m, alertname: SelvageWebhookBehind, exp_alerts: *webhook}
+      - {eval_time: 37m, alertname: SelvageWebhookBehind, exp_alerts: []}

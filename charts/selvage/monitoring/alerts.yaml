@@ -143,3 +143,11 @@ groups:
         annotations:
           summary: The backup {{ $labels.cronjob }} has not succeeded within its staleAfter.
           runbook_url: docs/tasks/alerts.md#selvagebackupstale
+      # The operator's gauges also cover a forwarder that has stopped, which Prometheus cannot scrape.
+      - alert: SelvageWebhookBehind
+        expr: count by (webhook) (selvage_operator_webhook_failing == 1 or selvage_operator_webhook_lag_seconds > 600)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook {{ $labels.webhook }} is failing, or is more than ten minutes behind.
+          runbook_url: docs/tasks/alerts.md#selvagewebhookbehind

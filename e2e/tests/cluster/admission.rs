@@ -9,7 +9,16 @@ async fn a_bad_spec_is_refused_with_its_fix() {
     let here = Namespace::without_pods("admission").await;
     let chain = |spec| subchain("a", spec);
     let orderer = json!({"configBlockSecretRef": {"name": "b"}, "mspID": "Org1", "mspSecretRef": {"name": "m"}});
+    let hook = |url| json!([{"name": "erp", "url": url, "secretRef": {"name": "s"}}]);
+    let own_keys = json!({"apiKeysSecretRef": {"name": "k"}});
     for (resource, fix) in [
+        (chain(json!({"webhooks": hook(None)})), "exactly one of url and urlSecretRef"),
+        (chain(json!({"webhooks": hook(Some("https://a:b@erp/"))})), "name that in urlSecretRef"),
+        (chain(json!({"webhooks": hook(Some("https://erp/?key=a"))})), "name that in urlSecretRef"),
+        (
+            chain(json!({"webhooks": hook(Some("https://erp/")), "rest": own_keys})),
+            "the scope chains",
+        ),
         (chain(json!({"replicas": 2})), "set replicas to 1, 3, 5, 7 or 9"),
         (chain(json!({"storage": {"size": "10GB"}})), "such as 10Gi"),
         (chain(json!({"batching": {"batchTimeout": "5"}})), "with its unit"),
@@ -66,9 +75,9 @@ async fn a_bad_spec_is_refused_with_its_fix() {
 #[tokio::test]
 async fn the_examples_are_admitted_as_they_are() {
     let here = Namespace::new("examples").await;
-    let files = ["production", "external-orderer", "ingress"]
+    let files = ["production", "external-orderer", "ingress", "webhooks"]
         .map(|name| format!("examples/kubernetes/{name}.yaml"));
     let output =
         here.kubectl(&format!("apply --dry-run=server --filename {}", files.join(","))).await;
-    assert_eq!(output.matches("created (server dry run)").count(), 4, "{output}");
+    assert_eq!(output.matches("created (server dry run)").count(), 6, "{output}");
 }

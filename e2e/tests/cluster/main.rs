@@ -24,3 +24,4 @@ mod restore;
 mod secrecy;
 mod traces;
 mod upgrade;
+mod webhooks;

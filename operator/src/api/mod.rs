@@ -11,6 +11,7 @@ mod shared;
 mod status;
 mod subchain;
 mod telemetry;
+mod webhook;
 
 pub use backup::*;
 pub use committer::*;
@@ -24,3 +25,4 @@ pub use shared::*;
 pub use status::*;
 pub use subchain::*;
 pub use telemetry::*;
+pub use webhook::*;

@@ -17,7 +17,7 @@ pub(crate) const NAME_LENGTH_MAX: usize = 40;
 /// Returns the file name and the YAML of each CustomResourceDefinition.
 pub fn definitions() -> [(String, String); 2] {
     [
-        render(SubChain::crd(), &["storage"], &backup_rules()),
+        render(SubChain::crd(), &["storage"], &chain_rules()),
         render(Committer::crd(), &["sidecar.storage", "database.trial.storage"], &[]),
     ]
 }
@@ -63,7 +63,7 @@ fn name_rules() -> [ValidationRule; 2] {
     [k8s!(ValidationRule { rule: length, message }), characters]
 }
 
-fn backup_rules() -> [ValidationRule; 3] {
+fn chain_rules() -> [ValidationRule; 4] {
     let rule = |field_path: &str, rule: &str, message: &str| {
         k8s!(ValidationRule { field_path, rule, message })
     };
@@ -73,6 +73,13 @@ fn backup_rules() -> [ValidationRule; 3] {
             "!has(self.spec.backup) || has(self.spec.backup.apiKeySecretRef) \
              || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef)",
             "with your own API keys, set apiKeySecretRef to a key that has the scope admin",
+        ),
+        rule(
+            ".spec.webhooks",
+            "!has(self.spec.webhooks) || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef) \
+             || self.spec.webhooks.all(w, has(w.feed) && has(w.feed.apiKeySecretRef))",
+            "with your own API keys, set each webhook's feed.apiKeySecretRef to a key that has the \
+             scope chains",
         ),
         rule(
             ".spec.restore",

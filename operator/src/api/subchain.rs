@@ -14,6 +14,7 @@ use super::{
     section::section,
     shared::{Common, Resources, Storage},
     status::Summary,
+    webhook::{Webhook, WebhookStatus},
 };
 
 section! {
@@ -71,6 +72,9 @@ section! {
         /// this chain too.
         #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
         peers: Vec<Peer> = Vec::new(),
+        /// HTTP endpoints to which the chain's events are delivered. Each gets a pod of its own.
+        #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+        webhooks: Vec<Webhook> = Vec::new(),
         /// Makes the chain refuse new events and seal no blocks, while reads continue. Changing it
         /// restarts no pod.
         lockdown: bool = false,
@@ -165,6 +169,9 @@ section! {
         last_backup_time: Option<Time> = None,
         /// Whether spec.restore has been carried out.
         restored: Option<bool> = None,
+        /// The lag and the last error of each webhook.
+        #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+        webhooks: Vec<WebhookStatus> = Vec::new(),
         /// The URL of the chain's REST API.
         endpoint: Option<String> = None,
         /// The chain's gRPC address, for Broadcast and Deliver.

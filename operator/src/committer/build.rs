@@ -127,7 +127,7 @@ fn vc(builder: Builder, spec: &CommitterSpec, credential: &Credential) -> Vec<Ma
 /// Returns the children of the verifier or VC pool. Its Service is headless, so that the
 /// coordinator can open a stream to each pod.
 fn workers(builder: Builder, pod: &PodConfig, pool: &Pool, port: Port) -> Vec<Manifest> {
-    let (name, headless) = (pod.component, k8s!(ServiceSpec { cluster_ip: "None" }));
+    let (name, headless) = (&pod.component, k8s!(ServiceSpec { cluster_ip: "None" }));
     let mut manifests = vec![builder.child(name, builder.service(name, &[port], headless))];
     manifests.extend(builder.network_policy(pod, Callers::Components(&[COORDINATOR])));
     manifests.extend(builder.pool(pod, pool));

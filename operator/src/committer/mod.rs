@@ -54,7 +54,7 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
     let chain_height = chain.and_then(|chain| status_of::<SubChainStatus>(&chain).height);
     let total = |count: fn(&Component) -> u32| components.iter().map(count).sum::<u32>();
     let counts = |component: &Component| ComponentStatus {
-        name: component.name.into(),
+        name: component.name.clone(),
         replicas: component.desired(),
         ready_replicas: component.ready(),
     };

@@ -6,6 +6,7 @@ mod job;
 mod mount;
 mod network;
 mod pod;
+mod rest_client;
 mod settings;
 mod workload;
 

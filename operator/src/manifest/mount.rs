@@ -20,7 +20,7 @@ pub(crate) fn path(name: &str, file: &str) -> PathBuf {
 /// A read-only directory in a pod. The kubelet updates its files when their sources change.
 #[derive(Clone, Debug)]
 pub(crate) struct Mount {
-    name: &'static str,
+    pub(super) name: &'static str,
     sources: Vec<v1::VolumeProjection>,
 }
 
@@ -54,6 +54,10 @@ impl Mount {
     /// Adds every entry of a ConfigMap.
     pub(crate) fn config_map(self, name: &str) -> Self {
         self.with(k8s!(v1::VolumeProjection { config_map: k8s!(v1::ConfigMapProjection { name }) }))
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        !self.sources.is_empty()
     }
 
     /// Returns the pod's volume, and the container's mount of it.

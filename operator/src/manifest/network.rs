@@ -18,6 +18,8 @@ pub(crate) enum Callers {
     Clients,
     /// Only the pods of these components of the same resource.
     Components(&'static [&'static str]),
+    /// Nobody, but the operator may connect to the metrics port.
+    OperatorOnMetrics,
 }
 
 impl Builder<'_> {
@@ -64,19 +66,24 @@ impl Builder<'_> {
             pod_selector: label("app.kubernetes.io/name", OPERATOR),
         });
         let every_pod = pods(LabelSelector::default());
+        let mut scrapers = options.allow_from.metrics.clone();
         let callers = match callers {
+            Callers::OperatorOnMetrics => {
+                scrapers.push(operator);
+                Vec::new()
+            }
             Callers::Components(components) => components.iter().map(pods_of).collect(),
             Callers::Clients => [&[every_pod, operator], &*options.allow_from.clients].concat(),
         };
         let (metrics, others) = pod.ports.iter().partition(|port| port.name == "metrics");
-        let rules = [rule(&callers, others), rule(&options.allow_from.metrics, metrics)];
+        let rules = [rule(&callers, others), rule(&scrapers, metrics)];
         let spec = k8s!(networking::NetworkPolicySpec {
-            pod_selector: self.owner.selector(pod.component),
+            pod_selector: self.owner.selector(&pod.component),
             policy_types: ["Ingress"],
             ingress: Vec::from_iter(rules.into_iter().flatten()),
         });
         let policy = k8s!(networking::NetworkPolicy { spec });
-        options.enabled.then(|| self.child(pod.component, policy))
+        options.enabled.then(|| self.child(&pod.component, policy))
     }
 }
 

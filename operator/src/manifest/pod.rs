@@ -22,7 +22,7 @@ const DIGEST: &str = "selvage.dev/config-digest";
 /// The parts of a pod template that differ between components.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PodConfig {
-    pub(crate) component: &'static str,
+    pub(crate) component: String,
     pub(crate) ports: Vec<Port>,
     /// The name and content of the file in the component's ConfigMap, if it has one.
     pub(crate) config_file: Option<(&'static str, String)>,
@@ -73,7 +73,7 @@ impl PodConfig {
             resources = k8s!(v1::ResourceRequirements { requests: Some(requests.into()) });
         }
         v1::Container {
-            name: self.component.into(),
+            name: self.component.clone(),
             ports: Some(self.ports.iter().map(port).collect()),
             volume_mounts: Some(volume_mounts),
             resources: Some(resources),
@@ -88,20 +88,22 @@ impl PodConfig {
     }
 }
 
+/// Returns a probe that requests `path` from the pod's metrics port.
+pub(crate) fn probe(path: &str, period_seconds: i32, failure_threshold: i32) -> v1::Probe {
+    let port = IntOrString::String("metrics".into());
+    let http_get = k8s!(v1::HTTPGetAction { path, port });
+    k8s!(v1::Probe { http_get, period_seconds, failure_threshold, timeout_seconds: 5 })
+}
+
 impl Builder<'_> {
     /// Describes a pod that runs `selvage start <component>` with `settings` as its config file.
     pub(crate) fn service_pod(
         self,
-        component: &'static str,
+        component: &str,
         resources: &Resources,
         ports: &[Port],
         settings: String,
     ) -> PodConfig {
-        let probe = |path: &str, period_seconds: i32, failure_threshold: i32| {
-            let port = IntOrString::String("metrics".into());
-            let http_get = k8s!(v1::HTTPGetAction { path, port });
-            k8s!(v1::Probe { http_get, period_seconds, failure_threshold, timeout_seconds: 5 })
-        };
         k8s!(PodConfig {
             component,
             resources,
@@ -130,13 +132,13 @@ impl Builder<'_> {
     ) -> v1::PodTemplateSpec {
         let options = &self.spec.pod;
         let mut labels = options.labels.clone();
-        labels.extend(pod.labels.clone().into_iter().chain(self.owner.labels(pod.component)));
+        labels.extend(pod.labels.clone().into_iter().chain(self.owner.labels(&pod.component)));
         let config = pod.config_file.as_ref().map_or("", |(_, content)| content);
         let mut annotations = options.annotations.clone();
         annotations
             .insert(DIGEST.into(), digest(config.to_owned() + &pod.secret_versions.concat()));
 
-        let config = Mount::new("config").config_map(&self.owner.child(pod.component));
+        let config = Mount::new("config").config_map(&self.owner.child(&pod.component));
         let projected = pod.mounts.iter().chain(pod.config_file.as_ref().map(|_| &config));
         let (mut volumes, mut mounts): (Vec<_>, Vec<_>) = projected.map(Mount::volume).unzip();
         volumes.push(k8s!(v1::Volume { name: "tmp", empty_dir: Some(Default::default()) }));
@@ -162,8 +164,8 @@ impl Builder<'_> {
             priority_class_name: &options.priority_class_name,
             node_selector: &options.node_selector,
             tolerations: &options.tolerations,
-            affinity: self.affinity(pod.component),
-            topology_spread_constraints: self.spread_constraints(pod.component),
+            affinity: self.affinity(&pod.component),
+            topology_spread_constraints: self.spread_constraints(&pod.component),
         });
         k8s!(v1::PodTemplateSpec { metadata: k8s!(ObjectMeta { labels, annotations }), spec })
     }

@@ -146,7 +146,7 @@ impl Builder<'_> {
 
     /// Returns `mount` with the CA of the pods' certificate added as `ca.crt`, or `None` if REST is
     /// not served with that certificate.
-    pub(crate) fn with_rest_ca(self, mount: &Mount) -> Option<Mount> {
+    pub(super) fn with_rest_ca(self, mount: &Mount) -> Option<Mount> {
         (self.rest_certificate_mount() == Some(TLS)).then(|| match &self.spec.tls.secret_ref {
             Some(own) => mount.clone().key(CA, &SecretKey::new(&own.name, CA)),
             None => mount.clone().config_map(BUNDLE),

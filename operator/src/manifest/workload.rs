@@ -48,17 +48,17 @@ impl Builder<'_> {
         });
         let spec = k8s!(apps::StatefulSetSpec {
             replicas: replicas.cast_signed(),
-            selector: self.owner.selector(pod.component),
+            selector: self.owner.selector(&pod.component),
             service_name: self.owner.child(service),
             pod_management_policy: "Parallel",
             // The operator replaces outdated pods itself, in the module `rollout`.
             update_strategy: k8s!(apps::StatefulSetUpdateStrategy { type_: "OnDelete" }),
             persistent_volume_claim_retention_policy: retention,
             template: self.template(pod, (Vec::new(), vec![data])),
-            volume_claim_templates: [self.claim(pod.component, storage)],
+            volume_claim_templates: [self.claim(&pod.component, storage)],
         });
         let set = k8s!(apps::StatefulSet { spec });
-        [self.config_map(pod), self.child(pod.component, set)]
+        [self.config_map(pod), self.child(&pod.component, set)]
     }
 
     /// Returns a Deployment of one pod, and its ConfigMap. An update stops the old pod before it
@@ -78,11 +78,11 @@ impl Builder<'_> {
         let strategy = k8s!(apps::DeploymentStrategy { type_: "RollingUpdate", rolling_update });
         let replicas = pool.autoscaling.is_none().then_some(pool.replicas.cast_signed());
         let mut manifests = vec![self.config_map(pod), self.deployment(pod, replicas, strategy)];
-        manifests.extend(pool.autoscaling.as_ref().map(|it| self.autoscaler(pod.component, it)));
+        manifests.extend(pool.autoscaling.as_ref().map(|it| self.autoscaler(&pod.component, it)));
         if replicas != Some(1) {
             let limit =
                 k8s!(policy::PodDisruptionBudgetSpec { max_unavailable: IntOrString::Int(1) });
-            manifests.push(self.disruption_budget(pod.component, limit));
+            manifests.push(self.disruption_budget(&pod.component, limit));
         }
         manifests
     }
@@ -106,14 +106,14 @@ impl Builder<'_> {
         replicas: Option<i32>,
         strategy: apps::DeploymentStrategy,
     ) -> Manifest {
-        let selector = self.owner.selector(pod.component);
+        let selector = self.owner.selector(&pod.component);
         let template = self.template(pod, Default::default());
         let mut spec = k8s!(apps::DeploymentSpec { replicas, strategy, selector, template });
         spec.revision_history_limit = Some(2);
         let mut deployment = k8s!(apps::Deployment { spec });
         deployment.metadata.annotations =
             replicas.is_none().then(|| labels([(AUTOSCALED, "true")]));
-        self.child(pod.component, deployment)
+        self.child(&pod.component, deployment)
     }
 
     fn autoscaler(self, component: &str, autoscaling: &Autoscaling) -> Manifest {
@@ -135,6 +135,6 @@ impl Builder<'_> {
 
     fn config_map(self, pod: &PodConfig) -> Manifest {
         let data = pod.config_file.as_ref().map(|(name, content)| labels([(name, content)]));
-        self.child(pod.component, k8s!(v1::ConfigMap { data }))
+        self.child(&pod.component, k8s!(v1::ConfigMap { data }))
     }
 }

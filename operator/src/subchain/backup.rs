@@ -14,7 +14,7 @@ use crate::{
     k8s::{batch, k8s},
     kind::Kind,
     manifest::{Builder, Mount, PodConfig, claim_path, path, secret_variable},
-    names::{API_KEYS_SECRET, ORDERING},
+    names::API_KEYS_SECRET,
     object::Manifest,
     secret_data::{CA, SecretKey},
 };
@@ -52,25 +52,16 @@ pub(super) fn cron_job(
     identity: &str,
 ) -> Manifest {
     let (chain, claim) = (&builder.owner.name, &backup.claim_ref.name);
-    let url = backup.url.clone().unwrap_or_else(|| builder.rest_url(ORDERING));
-    let mut mount = Mount::new(BACKUP).key(GENESIS, &SecretKey::new(identity, GENESIS));
+    let mount = Mount::new(BACKUP).key(GENESIS, &SecretKey::new(identity, GENESIS));
+    let (flags, mount) = builder.rest_client(mount, &backup.url, &backup.ca_secret_ref);
     let mut arguments = vec![
         "chain".into(),
         "backup".into(),
         format!("{}/{chain}", claim_path(claim)),
-        format!("--chain={chain}"),
-        format!("--url={url}"),
         format!("--genesis={}", path(BACKUP, GENESIS).display()),
         "--patience=2m".into(),
     ];
-    let with_ca = match &backup.ca_secret_ref {
-        Some(own) => Some(mount.clone().key(CA, &SecretKey::of(own, CA))),
-        None => builder.with_rest_ca(&mount).filter(|_| backup.url.is_none()),
-    };
-    if let Some(with_ca) = with_ca {
-        mount = with_ca;
-        arguments.push(format!("--ca-cert={}", path(BACKUP, CA).display()));
-    }
+    arguments.extend(flags);
     let generated = || SecretKey::new(builder.owner.child(API_KEYS_SECRET), KEY);
     let key =
         backup.api_key_secret_ref.as_ref().map_or_else(generated, |own| SecretKey::of(own, KEY));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use selvage_config::{self as config, Endpoint};
 use selvage_rules::Certifier;
 
-use super::{backup, links};
+use super::{backup, links, webhooks};
 use crate::{
     api::{Certification, Rule, SubChainSpec},
     certificates,
@@ -43,6 +43,7 @@ pub(crate) struct Resolved {
     pub(crate) pods: u32,
     /// The UID of each pod's claim, by the pod's name.
     pub(crate) claim_uids: BTreeMap<String, String>,
+    pub(crate) webhooks: webhooks::Versions,
 }
 
 pub(crate) fn manifests(
@@ -83,8 +84,10 @@ pub(crate) fn manifests(
         manifests.push(builder.disruption_budget(ORDERING, quorum));
     }
     manifests.extend(builder.stateful_set(&pod, resolved.pods, &spec.storage, REPLICAS));
-    // The CronJob comes last, so that the other children are applied even if the API server refuses
-    // its schedule.
+    // The chain does not depend on the remaining children. They come last, so that the others are
+    // applied even if the API server refuses one of them.
+    let forwarder = |webhook| webhooks::manifests(builder, spec, webhook, &resolved.webhooks);
+    manifests.extend(spec.webhooks.iter().flat_map(forwarder));
     let cron_job = |backup| backup::cron_job(builder, spec, backup, &resolved.identity);
     manifests.extend(spec.backup.as_ref().map(cron_job));
     Ok(manifests)

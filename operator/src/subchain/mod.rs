@@ -7,6 +7,7 @@ pub(crate) mod identity;
 mod links;
 mod membership;
 pub(crate) mod restore;
+pub(crate) mod webhooks;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -22,7 +23,7 @@ use crate::{
     api::{SubChainSpec, SubChainStatus},
     certificates::{self, Leaf},
     context::{Context, spec_of, status_of},
-    error::{Error, Problem, Result, UPDATING},
+    error::{Problem, Result, UPDATING},
     health::Component,
     kind::Kind,
     manifest::Builder,
@@ -56,21 +57,24 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
         certified = certificates::ensure(ctx, &spec.common.tls, &leaves).await;
         identity = Identity::resolve(ctx, &spec).await.map(Some);
     }
+    let mut webhook_versions = webhooks::Versions::new();
     let applied = match (certified.and(claim_uids), &mut identity) {
-        (Ok(uids), Ok(Some(identity))) => apply(ctx, builder, &spec, identity, uids).await,
+        (Ok(uids), Ok(Some(identity))) => {
+            apply(ctx, builder, &spec, identity, uids, &mut webhook_versions).await
+        }
         (prepared, _) => prepared.map(drop),
     };
     let ordering = ctx.component(Kind::StatefulSet, ORDERING);
     let count =
         ordering.workload.as_ref().map_or(spec.replicas, |set| set.desired.clamp(1, PODS_MAX));
     let mut clients = AdminClients::connect(ctx, &spec.common.tls, count).await;
+    // The StatefulSet of the ordering pods is applied after everything that they need, and before
+    // the webhooks and the backup, whose faults must not hold the chain up.
+    let has_pods_applied = ctx.applied.contains_key(&(Kind::StatefulSet, ordering.object.clone()));
     let outcome = match (identity, &applied) {
-        // The CronJob is applied last, so if only it failed, everything that the pods need is in
-        // place.
-        (
-            Ok(Some(identity)),
-            Ok(()) | Err(Error::Request { verb: "write", kind: Kind::CronJob, .. }),
-        ) => advance_membership(ctx, identity, &mut clients, &desired).await.and(applied),
+        (Ok(Some(identity)), _) if has_pods_applied => {
+            advance_membership(ctx, identity, &mut clients, &desired).await.and(applied)
+        }
         // A lockdown starts even if the rest of the spec cannot be applied. It ends only when the
         // whole spec can be.
         (Ok(Some(identity)), Err(_)) if spec.lockdown => {
@@ -86,6 +90,7 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
     let backups = backup::observe(ctx, &spec);
     let awaiting_consent = restore::lacks_consent(&spec).filter(|_| observed.unavailable.is_none());
     observed.unready = observed.unready.or(awaiting_consent).or(backups.stale);
+    let webhooks = webhooks::observe(ctx, &spec, &webhook_versions).await;
     let previous: SubChainStatus = status_of(ctx.resource);
     ctx.finish(outcome, observed, |summary| SubChainStatus {
         summary,
@@ -97,6 +102,7 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
         height: membership::answers(replicas).map(|status| status.height).max().or(previous.height),
         last_backup_time: backups.last.map(Time),
         restored: spec.restore.as_ref().map(|_| restore::is_done(ctx)),
+        webhooks,
         endpoint: Some(builder.rest_url(ORDERING)),
         grpc_endpoint: Some(builder.address(ORDERING, ORDERING_PORT).to_string()),
     })
@@ -124,19 +130,22 @@ async fn publish_claims(ctx: &Context<'_>) -> Result<BTreeMap<String, String>> {
     Ok(uids)
 }
 
-/// Looks up what the spec refers to, and applies the children.
+/// Looks up what the spec refers to, and applies the children. The result of looking up the
+/// webhooks' Secrets is left in `webhook_versions`.
 async fn apply(
     ctx: &mut Context<'_>,
     builder: Builder<'_>,
     spec: &SubChainSpec,
     identity: &mut Identity,
     claim_uids: BTreeMap<String, String>,
+    webhook_versions: &mut webhooks::Versions,
 ) -> Result<()> {
     links::validate(&ctx.owner, spec)?;
     ctx.check_common_secrets(builder.spec).await?;
     backup::check_secrets(ctx, spec).await?;
     let api_keys =
         ctx.api_keys(builder.spec, (API_KEYS_SECRET, ORDERING), spec.storage.when_deleted).await?;
+    *webhook_versions = webhooks::resolve(ctx, builder, spec).await?;
 
     let restore_job = restore::advance(ctx, builder, spec, &identity.name()).await?;
 
@@ -149,6 +158,7 @@ async fn apply(
         zk_key_version: links::resolve(ctx, spec).await?,
         pods,
         claim_uids,
+        webhooks: webhook_versions.clone(),
     };
     let mut manifests = build::manifests(builder, spec, &resolved)?;
     manifests.extend(restore_job);
@@ -157,7 +167,8 @@ async fn apply(
     if settings.any(|manifest| ctx.objects.up_to_date(manifest).is_none()) {
         build::check_certification(&spec.certification)?;
     }
-    ctx.apply(manifests).await
+    ctx.apply(manifests).await?;
+    webhooks::advance_rollouts(ctx, spec).await
 }
 
 /// Advances any rollout, founds the chain if it is new, and declares its members to the leader.

@@ -8,6 +8,7 @@ mod entity;
 mod event;
 mod exit;
 mod export;
+mod forward;
 mod import;
 mod init;
 mod key;

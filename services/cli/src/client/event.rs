@@ -13,6 +13,7 @@ use crate::{
     client::{
         exit::Exit,
         export::Export,
+        forward::Forward,
         import::Import,
         key,
         print::{Notices, OutputArgs, property},
@@ -34,6 +35,8 @@ pub(super) enum Command {
     Import(Import),
     /// Export a chain's events with their outcomes, as JSON Lines, CSV or a workbook
     Export(Export),
+    /// Deliver a chain's events to a webhook, as signed CloudEvents
+    Forward(Forward),
 }
 
 #[derive(Args)]
@@ -124,6 +127,7 @@ impl Command {
             Self::Status(command) => command.run().await,
             Self::Import(command) => command.run().await,
             Self::Export(command) => command.run().await,
+            Self::Forward(command) => command.run().await,
         }
     }
 }

@@ -9,6 +9,7 @@ mod client;
 mod dev;
 mod fabric_x;
 mod formats;
+mod forward;
 mod healing;
 mod ordering;
 mod overload;
