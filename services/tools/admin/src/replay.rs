@@ -26,7 +26,7 @@ use selvage_state::Store;
 use selvage_telemetry::Causes;
 use tokio_util::sync::CancellationToken;
 
-use crate::replay::{
+use self::{
     file_kind::FileKind,
     output::{Output, resolved},
     report::Report,

@@ -10,13 +10,8 @@ use std::{collections::HashSet, io::Write};
 
 use selvage_client::rest::{self, Chain, Feed, FeedQuery};
 
-use crate::{
-    error::Error,
-    export::{table::Layout, xlsx::Workbook},
-    notice::Notice,
-    retry::RetryPolicy,
-    spool::Spool,
-};
+use self::{table::Layout, xlsx::Workbook};
+use crate::{error::Error, notice::Notice, retry::RetryPolicy, spool::Spool};
 
 /// The format of an export.
 #[derive(Clone, Debug, PartialEq, Eq)]

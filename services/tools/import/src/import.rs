@@ -26,9 +26,9 @@ pub use job::{Import, Summary};
 
 use std::io::Read;
 
+use self::{compare::Comparison, overlap::Overlap, report::Report, staged::StagedRow};
 use crate::{
     error::Error,
-    import::{compare::Comparison, overlap::Overlap, report::Report, staged::StagedRow},
     notice::Notice,
     read::{self, row::Found},
     spool::{Spool, SpoolReader},

@@ -35,11 +35,8 @@ mod workbook;
 
 use std::io::{Cursor, Read};
 
-use crate::{
-    error::Error,
-    notice::Notify,
-    read::{options::Context, source::Source},
-};
+use self::{options::Context, source::Source};
+use crate::{error::Error, notice::Notify};
 
 pub use encoding_rs::Encoding;
 pub use jiff::tz::TimeZone;

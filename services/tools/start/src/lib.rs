@@ -6,8 +6,6 @@ pub mod committer;
 pub mod ordering;
 mod running;
 
-use std::time::Duration;
-
 use anyhow::ensure;
 use selvage_config::{
     Coordinator, Database, Interval, Query, Retry, Server, Sidecar, TlsMode, Vc, Verifier,
@@ -21,9 +19,6 @@ use crate::{ordering::is_loopback, running::supervise};
 pub use selvage_ordering::init as init_chain;
 
 pub use crate::{ordering::ordering, running::Running};
-
-/// How often a query service checks for the tables, if it lacks the right to create them.
-const TABLES_PAUSE: Duration = Duration::from_secs(1);
 
 /// Runs a sidecar until `stop` is cancelled.
 pub async fn sidecar(config: Sidecar, stop: CancellationToken) -> anyhow::Result<()> {
@@ -68,34 +63,8 @@ async fn require_protection(service: &str, server: &Server) -> anyhow::Result<()
     Ok(())
 }
 
-/// Runs a query service until `stop` is cancelled. If its database role is read-only, it waits for
-/// a VC to create the tables.
+/// Runs a query service until `stop` is cancelled.
 pub async fn query(config: Query, stop: CancellationToken) -> anyhow::Result<()> {
-    let mut has_warned = false;
-    loop {
-        match query_once(&config, stop.clone()).await {
-            Err(error) if lacks_tables(&error) => {
-                if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!("waiting for a VC to create the tables: {error:#}");
-                }
-            }
-            ended => return ended,
-        }
-        if stop.run_until_cancelled(tokio::time::sleep(TABLES_PAUSE)).await.is_none() {
-            return Ok(());
-        }
-    }
-}
-
-fn lacks_tables(error: &anyhow::Error) -> bool {
-    let cause = match error.downcast_ref() {
-        Some(selvage_query::Error::Store(cause)) => Some(cause),
-        _ => error.downcast_ref(),
-    };
-    matches!(cause, Some(selvage_state::Error::NoRightToCreate(_)))
-}
-
-async fn query_once(config: &Query, stop: CancellationToken) -> anyhow::Result<()> {
     let starting = async {
         let store = Store::open_for_clients(&config.database).await?;
         let serve = |listener, stop| selvage_query::serve(config.clone(), store, listener, stop);

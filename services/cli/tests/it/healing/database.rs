@@ -24,6 +24,11 @@ async fn a_database_that_is_restored_is_caught_up_once_it_is_whole() {
     for section in ["--section=pre-data", "--section=data"] {
         server.run("pg_restore", &["--exit-on-error", section, "-d", &url, "dump"]);
         dev.refuses_state("is being restored").await;
+        assert_eq!(dev.chain.outcome("e19", None).await.unwrap().status, Status::Conflict);
+        assert_eq!(
+            dev.chain.status().await.unwrap().committer.unwrap().state,
+            rest::CommitterState::Stalled
+        );
     }
     dev.shows(r#"selvage_state_outage{cause="restoring"} 1"#, true).await;
     server.run("pg_restore", &["--exit-on-error", "--section=post-data", "-d", &url, "dump"]);

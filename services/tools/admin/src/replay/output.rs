@@ -11,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use selvage_sidecar::Error;
 use tempfile::NamedTempFile;
 
-use crate::replay::file_kind::FileKind;
+use super::file_kind::FileKind;
 
 /// How much of an existing file is read to recognise its kind. This covers the longest key in hex
 /// and the fields around it.

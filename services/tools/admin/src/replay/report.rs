@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use selvage_ledger::Status;
 use selvage_sidecar::{Comparison, Error, Finished, Sink};
 
-use crate::replay::output::Output;
+use super::output::Output;
 
 /// A notification for the user while a replay runs.
 #[derive(Debug)]

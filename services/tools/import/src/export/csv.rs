@@ -1,9 +1,7 @@
 //! Formats an export as CSV, escaped so that a spreadsheet cannot run any text as a formula.
 
-use crate::{
-    export::table::{Layout, Value},
-    formula::{escape, escape_json},
-};
+use super::table::{Layout, Value};
+use crate::formula::{escape, escape_json};
 
 pub(super) fn header(layout: &Layout) -> String {
     let cell =

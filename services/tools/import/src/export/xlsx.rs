@@ -6,10 +6,8 @@ use std::io::{self, Seek, Write};
 use rust_xlsxwriter::{Format, XlsxError};
 use selvage_event::json::same_number;
 
-use crate::{
-    error::Error,
-    export::table::{Layout, Value},
-};
+use super::table::{Layout, Value};
+use crate::error::Error;
 
 pub(super) struct Workbook {
     workbook: rust_xlsxwriter::Workbook,

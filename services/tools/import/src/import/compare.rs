@@ -3,17 +3,17 @@
 use selvage_client::rest::{Block, BulkResult, DryRun, Outcome, Refusal, Status};
 use sha2::{Digest, Sha256};
 
+use super::{
+    counter::DiskCounter,
+    job::{Import, Summary, if_allowed},
+    marker::Marker,
+    overlap::{Overlap, Sample},
+    report::Report,
+    sending::{self, ID_CONFLICT},
+    staged::StagedRow,
+};
 use crate::{
     error::Error,
-    import::{
-        counter::DiskCounter,
-        job::{Import, Summary, if_allowed},
-        marker::Marker,
-        overlap::{Overlap, Sample},
-        report::Report,
-        sending::{self, ID_CONFLICT},
-        staged::StagedRow,
-    },
     quote::quote,
     read::{object::stored_row, row_id::event_id},
     spool::{Spool, SpoolReader},

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{
-    error::Error,
-    import::{counter::DiskCounter, staged::StagedRow},
-};
+use super::{counter::DiskCounter, staged::StagedRow};
+use crate::error::Error;
 
 /// The most line numbers of known rows that a message lists.
 const LINES_SHOWN: usize = 5;

@@ -5,18 +5,14 @@
 
 use selvage_event::{json::Json, limits::DEPTH_MAX};
 
-use crate::{
-    error::Error,
-    import::{
-        counter::DiskCounter,
-        job::{Import, Summary},
-        report::Report,
-        sending,
-        staged::StagedRow,
-    },
-    notice::Notice,
-    spool::SpoolReader,
+use super::{
+    counter::DiskCounter,
+    job::{Import, Summary},
+    report::Report,
+    sending,
+    staged::StagedRow,
 };
+use crate::{error::Error, notice::Notice, spool::SpoolReader};
 
 pub(super) async fn run(
     import: &Import<'_>,

@@ -9,16 +9,13 @@ use std::time::Duration;
 use selvage_client::rest::{self, BulkResult, DryRun, Outcome, RawJson, Refusal, Status, Wait};
 use tokio::{sync::mpsc, time::Instant};
 
+use super::{
+    job::{Import, Summary},
+    report::Report,
+    staged::StagedRow,
+};
 use crate::{
-    error::Error,
-    import::{
-        job::{Import, Summary},
-        report::Report,
-        staged::StagedRow,
-    },
-    read::json_text::with_member,
-    send::sign_and_encode,
-    spool::SpoolReader,
+    error::Error, read::json_text::with_member, send::sign_and_encode, spool::SpoolReader,
 };
 
 /// The most acknowledged batches that may be waiting for their outcomes.

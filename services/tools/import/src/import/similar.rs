@@ -14,17 +14,13 @@ use std::collections::{BTreeMap, HashMap};
 
 use selvage_client::rest::Status;
 
+use self::{
+    features::Features,
+    probes::{Match, earlier_ids, paddings},
+};
+use super::{job::Import, overlap::Overlap, staged::StagedRow};
 use crate::{
     error::Error,
-    import::{
-        job::Import,
-        overlap::Overlap,
-        similar::{
-            features::Features,
-            probes::{Match, earlier_ids, paddings},
-        },
-        staged::StagedRow,
-    },
     read::{
         object::stored_row,
         row_id::{ID_PREFIX, event_id},

@@ -4,7 +4,7 @@
 use selvage_event::json::Json;
 use serde::{Deserialize, Serialize};
 
-use crate::read::{
+use super::{
     number::{self, Decimal, FRACTION_DIGITS_MAX, WHOLE_DIGITS_MAX, are_digits},
     time::ParsedDate,
 };

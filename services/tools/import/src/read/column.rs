@@ -3,7 +3,7 @@
 
 use selvage_event::{json::Json, limits::DEPTH_MAX};
 
-use crate::read::{
+use super::{
     cell::{Cell, CellClass, Kind, infer_value, json_number},
     draft::Draft,
     error::{RowError, ValueError},

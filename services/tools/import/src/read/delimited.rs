@@ -4,18 +4,16 @@ use std::collections::VecDeque;
 
 use selvage_event::limits::EVENT_BYTES_MAX;
 
-use crate::{
-    error::Error,
-    read::{
-        cell::{Cell, Kind, Record},
-        header::{HEAD_ROWS_MAX, Header, Search},
-        options::{Context, Options},
-        record::{self, SEPARATORS, Split},
-        row::Each,
-        source::{Line, Source},
-        table::Table,
-    },
+use super::{
+    cell::{Cell, Kind, Record},
+    header::{HEAD_ROWS_MAX, Header, Search},
+    options::{Context, Options},
+    record::{self, SEPARATORS, Split},
+    row::Each,
+    source::{Line, Source},
+    table::Table,
 };
+use crate::error::Error;
 
 pub(super) fn read(source: Source, context: Context, each: Each) -> Result<(), Error> {
     let mut lines = Lines::open(source)?;

@@ -6,7 +6,7 @@ use selvage_event::{
     limits::DEPTH_MAX,
 };
 
-use crate::read::{
+use super::{
     error::RowError,
     json_text::{object, text},
     options::Context,

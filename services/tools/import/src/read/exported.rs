@@ -8,18 +8,16 @@ use selvage_event::{
     limits::DEPTH_MAX,
 };
 
-use crate::{
-    quote::quote,
-    read::{
-        cell::{Cell, CellClass},
-        column::Column,
-        error::{RowError, ValueError},
-        json_text,
-        number::Decimal,
-        options::Options,
-        role::{Role, key},
-    },
+use super::{
+    cell::{Cell, CellClass},
+    column::Column,
+    error::{RowError, ValueError},
+    json_text,
+    number::Decimal,
+    options::Options,
+    role::{Role, key},
 };
+use crate::quote::quote;
 
 /// The fields that identify a file as an export. No other file is likely to have them all.
 const EXPORT_FIELDS: [&str; 5] = ["block", "index", "status", "event_id", "submitted_by"];

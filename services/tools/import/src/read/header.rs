@@ -2,17 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::{
+    cell::Cell,
+    column::Column,
+    exported,
+    options::Options,
+    role::{Role, key, same_name},
+};
 use crate::{
     error::Error,
     formula::unescape,
     quote::{quote, quote_list},
-    read::{
-        cell::Cell,
-        column::Column,
-        exported,
-        options::Options,
-        role::{Role, key, same_name},
-    },
 };
 
 /// The number of non-empty rows that are searched for the header.

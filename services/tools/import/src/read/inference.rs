@@ -2,15 +2,13 @@
 
 use std::collections::HashMap;
 
-use crate::{
-    quote::quote,
-    read::{
-        cell::{Cell, CellClass, Kind},
-        error::NEEDS_ZONE,
-        number::Decimal,
-        time::{DateOrder, MARKS, ParsedDate},
-    },
+use super::{
+    cell::{Cell, CellClass, Kind},
+    error::NEEDS_ZONE,
+    number::Decimal,
+    time::{DateOrder, MARKS, ParsedDate},
 };
+use crate::quote::quote;
 
 /// The most distinct decimal fractions that are remembered, to detect `1.1` and `1.10` in one
 /// column.

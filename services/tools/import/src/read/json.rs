@@ -4,19 +4,17 @@
 
 use selvage_event::json::Json;
 
-use crate::{
-    error::Error,
-    read::{
-        error::RowError,
-        exported,
-        limits::ROW_BYTES_MAX,
-        object::{parse, unsigned},
-        options::Context,
-        row::{Each, Found, Row},
-        signed,
-        source::Source,
-    },
+use super::{
+    error::RowError,
+    exported,
+    limits::ROW_BYTES_MAX,
+    object::{parse, unsigned},
+    options::Context,
+    row::{Each, Found, Row},
+    signed,
+    source::Source,
 };
+use crate::error::Error;
 
 const WRAPPER: &str = r#"{"events":["#;
 

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use icu_properties::{CodePointSetData, props::DefaultIgnorableCodePoint};
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
-use crate::read::{
+use super::{
     cell::{Cell, Kind, is_spreadsheet_error},
     error::{NameError, RowError, ValueError},
     number,

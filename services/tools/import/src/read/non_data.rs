@@ -8,16 +8,14 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    quote::quote,
-    read::{
-        cell::{Cell, CellClass},
-        column::Column,
-        number::Decimal,
-        record::SEPARATORS,
-        role::Role,
-    },
+use super::{
+    cell::{Cell, CellClass},
+    column::Column,
+    number::Decimal,
+    record::SEPARATORS,
+    role::Role,
 };
+use crate::quote::quote;
 
 /// The labels, in lower case, that spreadsheets and people give to a row that sums up others.
 const TOTALS: &str = "total totals subtotal sub-total sum sums average mean count summe gesamt \

@@ -5,18 +5,16 @@ use selvage_event::{
     limits::DEPTH_MAX,
 };
 
-use crate::{
-    quote::quote_list,
-    read::{
-        draft::Draft,
-        error::RowError,
-        name,
-        options::{Choice, Context, Options},
-        role::{Role, same_name},
-        row::Row,
-        time,
-    },
+use super::{
+    draft::Draft,
+    error::RowError,
+    name,
+    options::{Choice, Context, Options},
+    role::{Role, same_name},
+    row::Row,
+    time,
 };
+use crate::quote::quote_list;
 
 pub(super) fn parse(text: &str) -> Result<Json<'_>, RowError> {
     // Allow extra depth, because a signed event in an export repeats its details one level further

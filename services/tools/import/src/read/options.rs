@@ -4,14 +4,12 @@ use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 use selvage_event::Event;
 
-use crate::{
-    notice::{Notice, Notify},
-    read::{
-        number::Decimal,
-        role::{Role, same_name},
-        time::DateOrder,
-    },
+use super::{
+    number::Decimal,
+    role::{Role, same_name},
+    time::DateOrder,
 };
+use crate::notice::{Notice, Notify};
 
 /// The format of a text file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,15 +4,12 @@
 //! Common CSV readers let an unclosed quote run to the next quote or to the end of the file, and so
 //! lose rows silently. This parser reports the line of that quote.
 
-use crate::{
-    error::Error,
-    quote::quote,
-    read::{
-        cell::{Cell, Kind},
-        limits::{COLUMNS_MAX, ROW_BYTES_MAX},
-        source::Line,
-    },
+use super::{
+    cell::{Cell, Kind},
+    limits::{COLUMNS_MAX, ROW_BYTES_MAX},
+    source::Line,
 };
+use crate::{error::Error, quote::quote};
 
 pub(super) enum Split {
     Cells(Vec<Cell>),

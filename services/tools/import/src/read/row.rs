@@ -1,6 +1,7 @@
 //! The result of reading one row of a file.
 
-use crate::{error::Error, read::error::RowError};
+use super::error::RowError;
+use crate::error::Error;
 
 /// The result of reading one row of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use selvage_event::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::read::{
+use super::{
     cell::{infer_value, is_plain},
     json_text,
     number::{Decimal, are_digits},

@@ -5,7 +5,8 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::{error::Error, read::limits::ROW_BYTES_MAX};
+use super::limits::ROW_BYTES_MAX;
+use crate::error::Error;
 
 /// The number of bytes at the start of a file from which its format is detected.
 const HEAD_BYTES: u64 = 64 << 10;

@@ -3,28 +3,22 @@
 
 use std::borrow::Cow;
 
-use crate::{
-    error::Error,
-    formula::unescape,
-    notice::Notice,
-    quote::quote,
-    read::{
-        cell::{Cell, CellClass, Kind, Record},
-        column::Column,
-        draft::Draft,
-        error::RowError,
-        exported,
-        header::Header,
-        inference::Ambiguity,
-        non_data::{Candidate, DataStats, Exclusion},
-        number::Decimal,
-        options::Context,
-        role::Role,
-        row::{Each, Found, Row},
-        row_id::{RowContent, legacy_decimal},
-    },
-    spool::Spool,
+use super::{
+    cell::{Cell, CellClass, Kind, Record},
+    column::Column,
+    draft::Draft,
+    error::RowError,
+    exported,
+    header::Header,
+    inference::Ambiguity,
+    non_data::{Candidate, DataStats, Exclusion},
+    number::Decimal,
+    options::Context,
+    role::Role,
+    row::{Each, Found, Row},
+    row_id::{RowContent, legacy_decimal},
 };
+use crate::{error::Error, formula::unescape, notice::Notice, quote::quote, spool::Spool};
 
 /// The most ambiguous columns that are reported at once.
 const AMBIGUITIES_MAX: usize = 20;

@@ -10,10 +10,10 @@ use jiff::{
 };
 use selvage_event::{check_occurred_at, json::Json};
 
-use crate::read::{
+use self::words::Token;
+use super::{
     error::{RowError, ValueError},
     number::are_digits,
-    time::words::Token,
 };
 
 /// A two-digit year falls in the hundred years that start with this one, as in POSIX.

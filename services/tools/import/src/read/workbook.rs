@@ -16,16 +16,14 @@ use std::{
 
 use zip::ZipArchive;
 
-use crate::{
-    error::Error,
-    read::{
-        header::{HEAD_ROWS_MAX, Header, Search},
-        options::Context,
-        row::Each,
-        table::Table,
-        workbook::sheet::{BYTES_MAX, SheetRow, damaged, too_large},
-    },
+use self::sheet::{BYTES_MAX, SheetRow, damaged, too_large};
+use super::{
+    header::{HEAD_ROWS_MAX, Header, Search},
+    options::Context,
+    row::Each,
+    table::Table,
 };
+use crate::error::Error;
 
 /// The number of bytes at the start of a file that show whether it is a workbook.
 pub(super) const MAGIC_BYTES: u64 = 4;

@@ -6,8 +6,9 @@ use std::collections::BTreeSet;
 use jiff::{civil::DateTime, fmt::temporal::Pieces};
 use selvage_event::{json::Json, limits::DEPTH_MAX};
 
+use super::features::number;
 use crate::{
-    import::{similar::features::number, staged::StagedRow},
+    import::staged::StagedRow,
     read::row_id::{Release, RowContent, event_id},
 };
 

@@ -13,17 +13,17 @@ use calamine::{Data, Ods, Reader};
 use quick_xml::events::{BytesStart, Event};
 use zip::ZipArchive;
 
+use super::{
+    format::FORMAT_BYTES_MAX,
+    merges::Merge,
+    sheet::{Budget, Rows, SheetRow, choose, damaged},
+    values::{boolean_cell, clock_cell, iso_cell, number_cell, uncalculated},
+};
 use crate::{
     error::Error,
     read::{
         cell::{Cell, Kind, Record, boolean},
         number::are_digits,
-        workbook::{
-            format::FORMAT_BYTES_MAX,
-            merges::Merge,
-            sheet::{Budget, Rows, SheetRow, choose, damaged},
-            values::{boolean_cell, clock_cell, iso_cell, number_cell, uncalculated},
-        },
     },
 };
 

@@ -4,10 +4,11 @@ use std::fmt::Display;
 
 use calamine::{SheetType, SheetVisible};
 
+use super::merges::Merge;
 use crate::{
     error::Error,
     quote::{quote, quote_list},
-    read::{cell::Record, workbook::merges::Merge},
+    read::cell::Record,
 };
 
 /// The size limit for a workbook, both compressed and uncompressed, and for the text in its cells.

@@ -5,17 +5,15 @@ use std::{collections::HashMap, fs::File, io::BufReader};
 use calamine::{DataRef, ExcelDateTime, Reader, Xlsx};
 use jiff::{SignedDuration, civil::date};
 
+use super::{
+    format,
+    merges::Merge,
+    sheet::{Budget, Rows, SheetRow, choose, damaged},
+    values::{boolean_cell, clock_cell, date_cell, iso_cell, number_cell, uncalculated},
+};
 use crate::{
     error::Error,
-    read::{
-        cell::{Cell, Kind, Record},
-        workbook::{
-            format,
-            merges::Merge,
-            sheet::{Budget, Rows, SheetRow, choose, damaged},
-            values::{boolean_cell, clock_cell, date_cell, iso_cell, number_cell, uncalculated},
-        },
-    },
+    read::cell::{Cell, Kind, Record},
 };
 
 type Workbook = Xlsx<BufReader<File>>;
