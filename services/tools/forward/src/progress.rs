@@ -77,6 +77,6 @@ pub(crate) async fn serve(
         ([(CONTENT_TYPE, format)], selvage_task::blocking(metrics::page).await)
     };
     let router = Router::new().route("/metrics", get(page)).route("/status", get(status));
-    let router = listener.shield(router).route("/healthz", get("alive\n"));
+    let router = listener.reject_cross_site(router).route("/healthz", get("alive\n"));
     listener.serve_http(router, stop).await;
 }

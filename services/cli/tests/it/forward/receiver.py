@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
             Webhook(sys.argv[2]).verify(body, headers)
             event = from_http_event(HTTPMessage(headers, body))
             record |= event.get_attributes() | {"data": event.get_data(), "body": body.decode()}
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (the test fails on any of them)
             record["error"] = repr(error)
         with open("requests", "a") as requests:
             print(json.dumps(record, default=str), file=requests)
