@@ -60,26 +60,3 @@ impl PoolMetrics {
         }
     }
 }
-
-/// One pipeline's contribution to a gauge. It is subtracted when this is dropped.
-pub(crate) struct GaugeShare {
-    gauge: &'static Gauge,
-    part: i64,
-}
-
-impl GaugeShare {
-    pub(crate) fn of(gauge: &'static Gauge) -> Self {
-        Self { gauge, part: 0 }
-    }
-
-    pub(crate) fn set(&mut self, part: usize) {
-        self.gauge.inc_by(part as i64 - self.part);
-        self.part = part as i64;
-    }
-}
-
-impl Drop for GaugeShare {
-    fn drop(&mut self) {
-        self.set(0);
-    }
-}

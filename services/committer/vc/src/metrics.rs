@@ -73,19 +73,3 @@ impl Drop for Timer {
         self.0.observe(self.1.elapsed().as_secs_f64());
     }
 }
-
-/// Adds one to a gauge until it is dropped.
-pub(crate) struct GaugeGuard(&'static Gauge);
-
-impl GaugeGuard {
-    pub(crate) fn new(gauge: &'static Gauge) -> Self {
-        gauge.inc();
-        Self(gauge)
-    }
-}
-
-impl Drop for GaugeGuard {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
-}

@@ -15,6 +15,7 @@ use selvage_state::Error;
 use selvage_task::queue::{self, Limits, Receiver, Sender};
 use selvage_telemetry::{
     Causes,
+    metrics::GaugeShare,
     trace::{BATCH_SIZE, Context, Spans},
 };
 use tokio::task::JoinSet;
@@ -24,7 +25,7 @@ use tracing::Instrument;
 
 use crate::{
     committer::Committer,
-    metrics::{GaugeGuard, METRICS},
+    metrics::METRICS,
 };
 
 const QUEUE: Limits = Limits { items: 32_768, bytes: 32 << 20 };
@@ -32,20 +33,20 @@ const QUEUE: Limits = Limits { items: 32_768, bytes: 32 << 20 };
 const JOINED_BYTES_MAX: usize = 32 << 20;
 
 pub(crate) type Answers = BoxStream<'static, tonic::Result<TxStatusBatch>>;
-type Answer = (tonic::Result<TxStatusBatch>, GaugeGuard);
+type Answer = (tonic::Result<TxStatusBatch>, GaugeShare);
 
 /// A batch in the queue. Its span and its count in the gauge end when a worker takes it.
 struct Waiting {
     batch: VcBatch,
     bytes: usize,
-    _counted: GaugeGuard,
+    _counted: GaugeShare,
     _queued: Spans,
 }
 
 impl Waiting {
     fn new(batch: VcBatch, bytes: usize) -> Self {
         let _queued = Spans::under(Context::parse_all(&batch.traces), "vc.queue");
-        Self { batch, bytes, _counted: GaugeGuard::new(&METRICS.batches_waiting), _queued }
+        Self { batch, bytes, _counted: GaugeShare::new(&METRICS.batches_waiting, 1), _queued }
     }
 }
 
@@ -83,7 +84,7 @@ pub(crate) fn open(
         // refused.
         drop(held);
         if let Err(status) = ended {
-            answers.push((Err(status), GaugeGuard::new(&METRICS.answers_waiting)), 0);
+            answers.push((Err(status), GaugeShare::new(&METRICS.answers_waiting, 1)), 0);
         }
     };
     (answers_out.into_stream().map(|(answer, _)| answer).boxed(), supervise)
@@ -132,7 +133,7 @@ impl Worker {
                 let status = statuses.by_ref().take(batch.transactions.len()).collect();
                 let answer = TxStatusBatch { status };
                 let bytes = answer.encoded_len();
-                let answer = (Ok(answer), GaugeGuard::new(&METRICS.answers_waiting));
+                let answer = (Ok(answer), GaugeShare::new(&METRICS.answers_waiting, 1));
                 if self.answers.send(answer, bytes).await.is_err() {
                     return Ok(());
                 }

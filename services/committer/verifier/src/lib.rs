@@ -8,7 +8,7 @@
 mod metrics;
 mod stream;
 
-use std::{num::NonZero, sync::Arc, thread};
+use std::{num::NonZero, sync::{Arc, LazyLock}, thread};
 
 use futures_util::{StreamExt, stream::BoxStream};
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
@@ -52,7 +52,8 @@ pub async fn serve(
         streams: streams.clone(),
         stop: stop.clone(),
     };
-    metrics::register();
+    // Register the metrics now, so that they are exported before the first stream opens.
+    LazyLock::force(&metrics::METRICS);
     listener.readiness().set(true);
     listener.serve_grpc(Routes::new(sized!(VerifierServer::new(service))), stop).await;
     streams.close();

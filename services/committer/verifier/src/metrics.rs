@@ -25,24 +25,3 @@ pub(crate) struct Metrics {
     pub(crate) streams: Gauge,
     pub(crate) requests: Gauge,
 }
-
-/// Registers the metrics, so that they are exported before the first stream opens.
-pub(crate) fn register() {
-    LazyLock::force(&METRICS);
-}
-
-/// Adds a count to a gauge until it is dropped, so that the gauge is correct however a stream ends.
-pub(crate) struct GaugeGuard(&'static Gauge, i64);
-
-impl GaugeGuard {
-    pub(crate) fn new(gauge: &'static Gauge, count: usize) -> Self {
-        gauge.inc_by(count as i64);
-        Self(gauge, count as i64)
-    }
-}
-
-impl Drop for GaugeGuard {
-    fn drop(&mut self) {
-        self.0.dec_by(self.1);
-    }
-}

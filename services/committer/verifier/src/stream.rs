@@ -19,13 +19,14 @@ use selvage_proto::{
 use selvage_task::queue::{self, Limits, Receiver, Sender};
 use selvage_telemetry::{
     Causes,
+    metrics::GaugeShare,
     trace::{BATCH_SIZE, Context, Spans},
 };
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
-use crate::metrics::{GaugeGuard, METRICS};
+use crate::metrics::METRICS;
 
 const QUEUED_BATCHES_MAX: usize = 256;
 /// The queue's size for each thread, which is enough for the next round. A longer backlog would not
@@ -56,7 +57,7 @@ pub(crate) fn open(
     let limits = Limits { items: QUEUED_BATCHES_MAX, bytes };
     let (answers, answered) = queue::bounded("verifier.answers", limits);
     let work = async move {
-        let _active = GaugeGuard::new(&METRICS.streams, 1);
+        let _active = GaugeShare::new(&METRICS.streams, 1);
         let (arrivals, backlog) = queue::bounded("verifier.requests", limits);
         let served = async {
             tokio::try_join!(read(requests, arrivals), answer(backlog, policies, &pool, &answers))
@@ -77,14 +78,14 @@ pub(crate) fn open(
 struct Arrival {
     batch: VerifierBatch,
     bytes: usize,
-    active: GaugeGuard,
+    active: GaugeShare,
     _queued: Spans,
 }
 
 async fn read(mut requests: Streaming<VerifierBatch>, queue: Sender<Arrival>) -> tonic::Result<()> {
     while let Some(batch) = requests.message().await? {
         METRICS.received.inc_by(batch.requests.len() as i64);
-        let active = GaugeGuard::new(&METRICS.requests, batch.requests.len());
+        let active = GaugeShare::new(&METRICS.requests, batch.requests.len());
         let bytes = batch.encoded_len();
         let _queued = Spans::under(Context::parse_all(&batch.traces), "verifier.queue");
         if queue.send(Arrival { batch, bytes, active, _queued }, bytes).await.is_err() {
@@ -141,7 +142,7 @@ struct Round {
     txs: Vec<Bytes>,
     /// How many of `txs` came from each batch.
     sizes: Vec<usize>,
-    active: Vec<GaugeGuard>,
+    active: Vec<GaugeShare>,
     traces: Vec<Context>,
 }
 

@@ -35,7 +35,8 @@ pub(crate) fn out_of(n: usize, identities: Vec<MspPrincipal>) -> Bytes {
     SignaturePolicyEnvelope { version: 0, rule: Some(rule), identities }.encode_to_vec().into()
 }
 
-pub(crate) fn role(msp_id: &str, role: MspRoleType) -> MspPrincipal {
+/// Returns the principal that matches the members of an organisation who have `role`.
+pub fn role(msp_id: &str, role: MspRoleType) -> MspPrincipal {
     principal(Classification::Role, &MspRole { msp_identifier: msp_id.into(), role: role.into() })
 }
 
@@ -50,6 +51,7 @@ fn principal(kind: Classification, content: &impl Message) -> MspPrincipal {
     }
 }
 
-fn encode(rule: Rule) -> Bytes {
+/// Returns the policy that consists of `rule`.
+pub fn encode(rule: Rule) -> Bytes {
     NamespacePolicy { rule: Some(rule) }.encode_to_vec().into()
 }

@@ -42,3 +42,30 @@ pub fn page() -> String {
     text::encode(&mut page, &REGISTRY.lock()).expect("writing to a string cannot fail");
     page
 }
+
+/// One holder's contribution to a gauge. It is subtracted when this is dropped, so the gauge stays
+/// correct however the holder's work ends.
+pub struct GaugeShare {
+    gauge: &'static Gauge,
+    part: i64,
+}
+
+impl GaugeShare {
+    /// Adds `part` to `gauge`.
+    pub fn new(gauge: &'static Gauge, part: usize) -> Self {
+        gauge.inc_by(part as i64);
+        Self { gauge, part: part as i64 }
+    }
+
+    /// Changes this holder's contribution to `part`.
+    pub fn set(&mut self, part: usize) {
+        self.gauge.inc_by(part as i64 - self.part);
+        self.part = part as i64;
+    }
+}
+
+impl Drop for GaugeShare {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -18,7 +18,7 @@ pub(crate) mod json_text;
 mod limits;
 mod name;
 mod non_data;
-mod number;
+pub(crate) mod number;
 pub(crate) mod object;
 pub(crate) mod options;
 mod record;

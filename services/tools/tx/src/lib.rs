@@ -5,20 +5,17 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
-mod broadcast;
 mod draft;
 mod file;
-mod history;
 mod keyring;
 mod keys;
 mod network;
+mod orderers;
 mod policy;
 mod rule;
-mod settings;
 
 pub use draft::{Draft, ExpectedVersion};
 pub use keyring::Keyring;
-pub use network::{Namespace, Network, Outcome, Prepared};
+pub use network::{Namespace, Network, Outcome, Prepared, Settings};
 pub use policy::Policy;
 pub use rule::{Rule, RuleError};
-pub use settings::Settings;

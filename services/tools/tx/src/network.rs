@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use prost::Message;
 use selvage_client::grpc::{self, Channel};
-use selvage_config::{Endpoint, Interval};
+use selvage_config::{Endpoint, Interval, Tls};
 use selvage_ledger::{
     Height, Status, TX_ID_BYTES_MAX, envelope,
     form::{self, Rules},
@@ -29,24 +29,36 @@ use selvage_proto::{
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    broadcast::Orderers,
     draft::{Draft, ExpectedVersion, check_id},
-    history::History,
+    orderers::Orderers,
     keyring::Keyring,
     policy::Policy,
-    settings::Settings,
 };
 
 /// The most keys in one query. This is a tenth of a query service's default limit.
 const QUERY_KEYS_MAX: usize = 1000;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// How to connect to a channel.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The address of a Committer's query service.
+    pub query: Endpoint,
+    /// The client's TLS settings for the query service.
+    pub query_tls: Tls,
+    /// The orderers to send to. If this is empty, the endpoints in the channel config are used.
+    pub orderers: Vec<Endpoint>,
+    /// The client's TLS settings for the orderers. The CAs in the channel config are also trusted.
+    pub orderer_tls: Tls,
+    /// How long to wait for a response, or for a transaction's status.
+    pub timeout: Interval,
+}
+
 /// A connection to a channel. It keeps using the config that the channel had at
 /// [`Network::connect`].
 pub struct Network {
     query: QueryService,
     orderers: Orderers,
-    history: History,
     config: ChannelConfig,
     stored_config: ConfigTransaction,
 }
@@ -84,17 +96,16 @@ impl Network {
     pub async fn connect(settings: Settings) -> anyhow::Result<Self> {
         let query = QueryService {
             channel: grpc::dial(settings.query.clone(), &settings.query_tls),
-            endpoint: settings.query.clone(),
+            endpoint: settings.query,
             timeout: settings.timeout,
         };
         let row = query.rows(CONFIG, &[CONFIG_KEY.into()]).await?.pop();
         let row = row.context("the Committer has not committed block 0 yet")?;
         let config =
             ChannelConfig::load(row.value.clone()).context("the channel config is not valid")?;
-        let orderers = Orderers::new(&settings.orderers, &config, &settings.orderer_tls);
+        let orderers = Orderers::new(settings.orderers, &config, settings.orderer_tls);
         let stored_config = ConfigTransaction { envelope: row.value, version: row.version };
-        let history = History::new(&settings, &config);
-        Ok(Self { query, orderers, history, config, stored_config })
+        Ok(Self { query, orderers, config, stored_config })
     }
 
     /// Returns every namespace that has a policy in `_meta`, sorted by id.
@@ -276,7 +287,7 @@ impl Network {
     ) -> anyhow::Result<()> {
         draft.check()?;
         let height = outcome.height;
-        match self.history.transaction(height, keyring).await {
+        match self.orderers.transaction(height, keyring.sender()).await {
             Ok(tx) => ensure!(
                 tx.is_some_and(|tx| draft.describes(&tx)),
                 "the id {id:?} belongs to another transaction, at {height}, so this one has not \

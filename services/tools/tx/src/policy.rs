@@ -4,7 +4,6 @@ use std::{fmt, path::Path};
 
 use anyhow::Context;
 use bytes::Bytes;
-use prost::Message;
 use selvage_encoding::pem;
 use selvage_proto::applicationpb::{NamespacePolicy, ThresholdRule, namespace_policy};
 use sha2::{Digest, Sha256};
@@ -43,7 +42,7 @@ impl Policy {
             Self::Key(key) => namespace_policy::Rule::ThresholdRule(key.clone()),
             Self::Members(rule) => namespace_policy::Rule::MspRule(rule.encode()),
         };
-        NamespacePolicy { rule: Some(rule) }.encode_to_vec().into()
+        selvage_identity::rule::encode(rule)
     }
 
     /// Returns the name of the policy's scheme: `MSP`, `ECDSA`, `EDDSA`, `BLS` or `NONE`.

@@ -162,14 +162,10 @@ impl<'a> Parser<'a> {
     fn principal(&mut self, word: &str) -> Result<Type, RuleError> {
         let read = || {
             let (msp_id, role) = word.rsplit_once('.').filter(|(id, _)| !id.is_empty())?;
-            let role = MspRoleType::from_str_name(&role.to_uppercase())?.into();
-            Some(MspRole { msp_identifier: msp_id.into(), role })
+            let role = MspRoleType::from_str_name(&role.to_uppercase())?;
+            Some(selvage_identity::rule::role(msp_id, role))
         };
-        let role = read().ok_or_else(|| RuleError::Principal(word.into()))?;
-        self.identities.push(MspPrincipal {
-            principal_classification: Classification::Role.into(),
-            principal: role.encode_to_vec().into(),
-        });
+        self.identities.push(read().ok_or_else(|| RuleError::Principal(word.into()))?);
         Ok(Type::SignedBy(self.identities.len() as i32 - 1))
     }
 

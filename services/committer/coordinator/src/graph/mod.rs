@@ -14,6 +14,7 @@ use std::pin::pin;
 use futures_util::StreamExt;
 use selvage_config::{DependencyGraph, Release};
 use selvage_task::queue::{Receiver, Sender};
+use selvage_telemetry::metrics::GaugeShare;
 use tokio::{sync::watch, task::spawn_blocking};
 
 use self::{
@@ -23,7 +24,7 @@ use self::{
 use crate::{
     batch::{Batch, Finished, PendingTx},
     intake,
-    metrics::{GaugeShare, METRICS},
+    metrics::METRICS,
     spans,
 };
 
@@ -62,8 +63,8 @@ impl Manager {
         let mut chunks = pin!(self.received.into_stream().map(local_stage).buffered(workers));
         let limits = BatchLimits { entries: self.settings.release_size, bytes: BATCH_BYTES_MAX };
         let mut graph = Graph::default();
-        let mut size = GaugeShare::of(&METRICS.graph_size);
-        let mut dependents = GaugeShare::of(&METRICS.dependents);
+        let mut size = GaugeShare::new(&METRICS.graph_size, 0);
+        let mut dependents = GaugeShare::new(&METRICS.dependents, 0);
         let mut open = true;
         while open || graph.len() > 0 {
             let has_room = graph.len() < self.settings.waiting_txs_limit.max(1)

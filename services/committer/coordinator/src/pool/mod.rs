@@ -19,6 +19,7 @@ use selvage_client::{
 use selvage_config::Client;
 use selvage_proto::committerpb::{TxStatus, TxStatusBatch};
 use selvage_task::queue::{self, Limits, Receiver, Sender};
+use selvage_telemetry::metrics::GaugeShare;
 use tokio::time::{Instant, interval, sleep};
 use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
 use tonic::Code;
@@ -28,7 +29,7 @@ use self::{
     link::{Event, Link},
     role::{Role, WINDOW},
 };
-use crate::{batch::Batch, metrics::GaugeShare, spans};
+use crate::{batch::Batch, spans};
 
 pub(crate) struct Pool<R: Role> {
     role: R,
@@ -56,7 +57,7 @@ impl<R: Role> Pool<R> {
         deadline: Duration,
         input: Receiver<Batch>,
     ) -> Self {
-        let connected = GaugeShare::of(&R::metrics().connected);
+        let connected = GaugeShare::new(&R::metrics().connected, 0);
         Self {
             role,
             settings,

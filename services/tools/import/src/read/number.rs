@@ -115,7 +115,8 @@ fn json(
     [sign, [whole, ""], fraction, power].as_flattened().concat()
 }
 
-pub(super) fn are_digits(text: &str) -> bool {
+/// Returns whether `text` consists of one or more ASCII digits.
+pub(crate) fn are_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 

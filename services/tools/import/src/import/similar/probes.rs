@@ -9,7 +9,7 @@ use selvage_event::{json::Json, limits::DEPTH_MAX};
 use super::features::number;
 use crate::{
     import::staged::StagedRow,
-    read::row_id::{Release, RowContent, event_id},
+    read::{number::are_digits, row_id::{Release, RowContent, event_id}},
 };
 
 /// Only this many of a row's values, counted from the end, are omitted or varied.
@@ -88,7 +88,7 @@ fn respell(parts: &Parts, spellings: impl Fn(&str) -> Vec<String>, probe: &mut i
 /// Probes combinations in which each whole number has its own count of leading zeros, the fewest
 /// zeros first.
 fn probe_leading_zeros(parts: &Parts, probe: &mut impl FnMut(Parts)) {
-    let whole: Vec<_> = places(parts).filter(|at| is_whole(&parts[*at].1)).collect();
+    let whole: Vec<_> = places(parts).filter(|at| are_digits(&parts[*at].1)).collect();
     let (mut combinations, mut next) = (vec![(parts.clone(), 0)], 0);
     while next < combinations.len() && combinations.len() < COMBINATIONS_MAX {
         for column in combinations[next].1..whole.len() {
@@ -101,14 +101,10 @@ fn probe_leading_zeros(parts: &Parts, probe: &mut impl FnMut(Parts)) {
     combinations.into_iter().skip(1).for_each(|(parts, _)| probe(parts));
 }
 
-fn is_whole(value: &str) -> bool {
-    !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit())
-}
-
 /// Returns the spellings that a whole number may have had before a spreadsheet dropped its leading
 /// zeros.
 pub(super) fn paddings(value: &str) -> Vec<String> {
-    if !is_whole(value) {
+    if !are_digits(value) {
         return Vec::new();
     }
     let wide = WIDTHS.into_iter().filter_map(|width| width.checked_sub(value.len()));
