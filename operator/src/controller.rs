@@ -19,7 +19,7 @@ use kube::{
 };
 use selvage_telemetry::{
     metrics::observe,
-    trace::{self, Span, SpanExt},
+    trace::{self, Span},
 };
 use tokio::{sync::mpsc, time::Instant};
 use tracing::Instrument;

@@ -2,7 +2,7 @@
 
 use selvage_ledger::Status;
 use selvage_proto::committerpb::TxRef;
-use selvage_telemetry::trace::{BLOCK, Context, STATUS, Span, SpanExt, StagedSpan, TX_ID};
+use selvage_telemetry::trace::{BLOCK, Context, STATUS, Span, StagedSpan, TX_ID};
 
 use crate::access::Key;
 

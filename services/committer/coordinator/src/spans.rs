@@ -7,7 +7,7 @@ use selvage_ledger::{
     namespace::{CONFIG, CONFIG_KEY, META},
 };
 use selvage_proto::{applicationpb::TxNamespace, committerpb::TxRef, selvage::v1::TraceContext};
-use selvage_telemetry::trace::{ATTEMPT, BATCH_SIZE, SpanExt};
+use selvage_telemetry::trace::{ATTEMPT, BATCH_SIZE};
 
 use crate::{
     access::Key,

@@ -21,7 +21,7 @@ use selvage_serve::Readiness;
 use selvage_task::blocking;
 use selvage_telemetry::{
     Causes,
-    trace::{self, BATCH_SIZE, BLOCK, SpanExt},
+    trace::{self, BATCH_SIZE, BLOCK},
 };
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 

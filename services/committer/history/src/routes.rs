@@ -23,10 +23,7 @@ use selvage_api::{
 };
 use selvage_event::{Owner, limits::ENTITY_CHARS_MAX};
 use selvage_serve::api::{self, Error, Input, Path, Query, budget};
-use selvage_telemetry::{
-    Causes,
-    trace::{Origin, SpanExt},
-};
+use selvage_telemetry::{Causes, trace::Origin};
 use tokio::time::timeout;
 
 use crate::{

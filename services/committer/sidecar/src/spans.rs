@@ -5,9 +5,7 @@ use std::{sync::Arc, time::SystemTime};
 use parking_lot::Mutex;
 use selvage_ledger::{BlockNumber, Height, Status};
 use selvage_proto::selvage::v1::{BlockTrace, TraceContext};
-use selvage_telemetry::trace::{
-    self, BATCH_SIZE, BLOCK, Context, STATUS, Span, SpanExt, StagedSpan, TX_ID,
-};
+use selvage_telemetry::trace::{self, BATCH_SIZE, BLOCK, Context, STATUS, Span, StagedSpan, TX_ID};
 
 /// The open spans of one block, which its clones share. Most blocks are not sampled and have none.
 #[derive(Clone, Debug, Default)]

@@ -15,7 +15,7 @@ use crate::{
     Changes, Error, Found, Progress, Reader, Row,
     embedded::Embedded,
     metadata::{MetadataChange, check_incarnation},
-    postgres::Postgres,
+    postgres::{Postgres, connect},
     read_mode::ReadMode,
     reader::{Source, check_namespace},
 };
@@ -251,10 +251,17 @@ impl Store {
     }
 }
 
+/// Creates a connection pool for a service that keeps its own tables beside the state's. It has the
+/// same TLS, timeouts and session settings as a [`Store`] has. Returns `None` if `config` selects
+/// the embedded store.
+pub fn postgres_pool(config: &Database) -> Result<Option<deadpool_postgres::Pool>, Error> {
+    server(config).map(|server| connect::pool(&server, false)).transpose()
+}
+
 /// Returns the settings for PostgreSQL, or `None` if `config` selects the embedded store. A user
 /// name without an address selects Fabric-X's default server, and must not silently get an empty
 /// embedded store.
-pub(crate) fn server(config: &Database) -> Option<Database> {
+fn server(config: &Database) -> Option<Database> {
     let mut config = config.clone();
     if config.url.is_none() && config.endpoints.is_empty() {
         if config.username.is_empty() {

@@ -23,10 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 use tracing::Instrument;
 
-use crate::{
-    committer::Committer,
-    metrics::METRICS,
-};
+use crate::{committer::Committer, metrics::METRICS};
 
 const QUEUE: Limits = Limits { items: 32_768, bytes: 32 << 20 };
 /// The most bytes that a worker joins into one commit.

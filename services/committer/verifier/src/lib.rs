@@ -8,7 +8,11 @@
 mod metrics;
 mod stream;
 
-use std::{num::NonZero, sync::{Arc, LazyLock}, thread};
+use std::{
+    num::NonZero,
+    sync::{Arc, LazyLock},
+    thread,
+};
 
 use futures_util::{StreamExt, stream::BoxStream};
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};

@@ -1,16 +1,14 @@
 //! Parses a namespace's endorsement policy, as `_meta` stores it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use selvage_encoding::pem;
 use selvage_proto::{
     applicationpb::{self, ThresholdRule, namespace_policy},
     decode,
 };
-use selvage_signature::{
-    Key, bls,
-    ecdsa::{self, Form},
-    ed25519,
-};
+use selvage_signature::{bls, ecdsa, ed25519};
 
 use crate::rule::{Rule, RuleError};
 
@@ -40,26 +38,19 @@ pub enum PolicyError {
 /// Specifies who must endorse a namespace's transactions. Whether a policy is valid does not depend
 /// on the channel config.
 #[derive(Debug)]
-pub struct NamespacePolicy(Kind);
+pub struct NamespacePolicy(pub(crate) Kind);
 
+/// What a policy requires of a transaction's endorsements. If it names a key, the first endorsement
+/// must be a signature by that key.
 #[derive(Debug)]
-enum Kind {
+pub(crate) enum Kind {
     Anyone,
     Nobody,
     Ecdsa(ecdsa::Key),
     Eddsa(ed25519::Key),
     Bls(bls::Key),
-    Msp(Rule),
-}
-
-/// What a policy requires of a transaction's endorsements.
-pub(crate) enum Requirement<'a> {
-    Nothing,
-    Impossible,
-    /// The first endorsement must be a signature by this key.
-    Key(Key<'a>),
     /// The endorsers must satisfy this MSP rule.
-    Signers(&'a Rule),
+    Msp(Arc<Rule>),
 }
 
 impl NamespacePolicy {
@@ -68,19 +59,8 @@ impl NamespacePolicy {
         let applicationpb::NamespacePolicy { rule } = decode(value)?;
         Ok(Self(match rule.ok_or(PolicyError::NoRule)? {
             namespace_policy::Rule::ThresholdRule(rule) => threshold(rule)?,
-            namespace_policy::Rule::MspRule(rule) => Kind::Msp(Rule::parse(rule)?),
+            namespace_policy::Rule::MspRule(rule) => Kind::Msp(Rule::parse(rule)?.into()),
         }))
-    }
-
-    pub(crate) fn requirement(&self) -> Requirement<'_> {
-        match &self.0 {
-            Kind::Anyone => Requirement::Nothing,
-            Kind::Nobody => Requirement::Impossible,
-            Kind::Ecdsa(key) => Requirement::Key(Key::Ecdsa(key, Form::Exact)),
-            Kind::Eddsa(key) => Requirement::Key(Key::Eddsa(key)),
-            Kind::Bls(key) => Requirement::Key(Key::Bls(key)),
-            Kind::Msp(rule) => Requirement::Signers(rule),
-        }
     }
 }
 

@@ -8,12 +8,12 @@ use selvage_proto::{
     applicationpb::{EndorsementWithIdentity, PolicyItem},
     servicepb::{TxWithRef, VerifierUpdates},
 };
-use selvage_signature::{Check, Checker};
+use selvage_signature::{Check, Checker, Key, ecdsa::Form};
 
 use crate::{
     ChannelConfig, ConfigError, NamespacePolicy, PolicyError,
     msp::{Message, Msps, Signatures},
-    namespace::Requirement,
+    namespace::Kind,
     rule::Rule,
 };
 
@@ -81,17 +81,15 @@ impl PolicySet {
             if namespace.ns_id != namespace::CONFIG {
                 let endorsements = &tx.endorsements.get(position)?.endorsements_with_identity;
                 let endorsed = Endorsed { tx_id, metadata, namespace };
-                batch.add(index, self.requirement(&namespace.ns_id)?, endorsed, endorsements)?;
+                batch.add(index, self.policy_of(&namespace.ns_id)?, endorsed, endorsements)?;
             }
         }
         Some(())
     }
 
-    fn requirement(&self, namespace: &str) -> Option<Requirement<'_>> {
-        match self.config.as_ref().and_then(|config| config.rule_of(namespace)) {
-            Some(rule) => Some(Requirement::Signers(rule)),
-            None => self.namespaces.get(namespace).map(NamespacePolicy::requirement),
-        }
+    fn policy_of(&self, namespace: &str) -> Option<&Kind> {
+        let system = self.config.as_ref().and_then(|config| config.policy_of(namespace));
+        system.or_else(|| Some(&self.namespaces.get(namespace)?.0))
     }
 }
 
@@ -125,19 +123,17 @@ impl<'a> Batch<'a> {
     fn add(
         &mut self,
         index: usize,
-        requirement: Requirement<'a>,
+        policy: &'a Kind,
         endorsed: Endorsed<'_>,
         endorsements: &'a [EndorsementWithIdentity],
     ) -> Option<()> {
-        match requirement {
-            Requirement::Nothing => {}
-            Requirement::Impossible => return None,
-            Requirement::Key(key) => {
-                let signature = &endorsements.first()?.endorsement;
-                self.key_checks.push(Check { key, digest: endorsed.digest(), signature });
-                self.key_owners.push(index);
-            }
-            Requirement::Signers(rule) => {
+        let key = match policy {
+            Kind::Anyone => return Some(()),
+            Kind::Nobody => return None,
+            Kind::Ecdsa(key) => Key::Ecdsa(key, Form::Exact),
+            Kind::Eddsa(key) => Key::Eddsa(key),
+            Kind::Bls(key) => Key::Bls(key),
+            Kind::Msp(rule) => {
                 endorsements.first()?;
                 let message = Message::new(endorsed.digest(), || endorsed.to_vec());
                 let start = self.signatures.len();
@@ -145,8 +141,12 @@ impl<'a> Batch<'a> {
                     self.signatures.add(self.msps, identity.as_ref()?, &message, endorsement);
                 }
                 self.rules.push((index, rule, start..self.signatures.len()));
+                return Some(());
             }
-        }
+        };
+        let signature = &endorsements.first()?.endorsement;
+        self.key_checks.push(Check { key, digest: endorsed.digest(), signature });
+        self.key_owners.push(index);
         Some(())
     }
 

@@ -68,28 +68,30 @@ impl Checker {
     /// Returns whether each signature is valid.
     pub fn verify(&self, checks: &[Check<'_>]) -> Vec<bool> {
         let tables = self.tables(checks);
-        let (mut p256, mut ed25519) = (Deferred::default(), Deferred::default());
-        for (index, check) in checks.iter().enumerate() {
-            let Some(tables) = check.key.table_id().and_then(|id| tables.get(id)) else { continue };
-            match check.key {
+        // For each scheme: the indexes in `checks`, and the signatures that are verified together.
+        let (mut p256, mut ed25519) = ((Vec::new(), Vec::new()), (Vec::new(), Vec::new()));
+        for (index, Check { key, digest, signature }) in checks.iter().enumerate() {
+            let Some(tables) = key.table_id().and_then(|id| tables.get(id)) else { continue };
+            match *key {
                 Key::Ecdsa(key, form) => {
-                    let Check { digest, signature, .. } = check;
-                    p256.push(
-                        index,
-                        key.prepare(&tables.p256, self.arithmetic, digest, signature, form),
-                    );
+                    let item = key.prepare(&tables.p256, self.arithmetic, digest, signature, form);
+                    p256.extend(item.map(|item| (index, item)));
                 }
                 Key::Eddsa(key) => {
-                    ed25519
-                        .push(index, key.prepare(&tables.ed25519, &check.digest, check.signature));
+                    let item = key.prepare(&tables.ed25519, digest, signature);
+                    ed25519.extend(item.map(|item| (index, item)));
                 }
                 Key::Bls(_) => {}
             }
         }
 
         let mut verdicts = vec![None; checks.len()];
-        p256.decide(&mut verdicts, |batch| p256::verify(self.arithmetic, batch));
-        ed25519.decide(&mut verdicts, |batch| ed25519::verify(batch).into_iter().map(Some));
+        for (index, verdict) in p256.0.into_iter().zip(p256::verify(self.arithmetic, &p256.1)) {
+            verdicts[index] = verdict;
+        }
+        for (index, verdict) in ed25519.0.into_iter().zip(ed25519::verify(&ed25519.1)) {
+            verdicts[index] = Some(verdict);
+        }
         let rest = |(verdict, check): (Option<bool>, &Check<'_>)| {
             verdict.unwrap_or_else(|| check.verify_alone())
         };
@@ -125,36 +127,6 @@ impl<'a> Key<'a> {
             Self::Ecdsa(key, _) => key.p256_point(),
             Self::Eddsa(key) => Some(key.as_bytes()),
             Self::Bls(_) => None,
-        }
-    }
-}
-
-/// The signatures of one scheme that are verified together, and their indexes in the whole batch.
-struct Deferred<C> {
-    indexes: Vec<usize>,
-    batch: Vec<C>,
-}
-
-impl<C> Default for Deferred<C> {
-    fn default() -> Self {
-        Self { indexes: Vec::new(), batch: Vec::new() }
-    }
-}
-
-impl<C> Deferred<C> {
-    fn push(&mut self, index: usize, item: Option<C>) {
-        if let Some(item) = item {
-            self.indexes.push(index);
-            self.batch.push(item);
-        }
-    }
-
-    fn decide<V>(self, verdicts: &mut [Option<bool>], verify: impl FnOnce(&[C]) -> V)
-    where
-        V: IntoIterator<Item = Option<bool>>,
-    {
-        for (index, verdict) in self.indexes.into_iter().zip(verify(&self.batch)) {
-            verdicts[index] = verdict;
         }
     }
 }

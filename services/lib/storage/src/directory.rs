@@ -9,9 +9,10 @@ use std::{
 use prost::Message;
 
 use crate::{
-    Disk, Error, Format, RealDisk, Result,
+    Disk, Error, Format, Result,
     disk::{Access, File, Inode, Lock},
     format::{checksummed, verified},
+    real_disk::RealDisk,
 };
 
 const LOCK: &str = "lock";

@@ -26,4 +26,3 @@ pub use error::{Error, Result};
 pub use format::Format;
 pub use index::Index;
 pub use log::{Log, reader::LogReader};
-pub use real_disk::RealDisk;

@@ -8,7 +8,6 @@ mod frame;
 mod newest;
 pub(crate) mod reader;
 mod rewrite;
-mod salvage;
 mod segment;
 mod watermark;
 
@@ -39,8 +38,8 @@ use crate::{
 pub struct Log {
     reader: LogReader,
     segment_bytes: u32,
-    /// The watermark, if [`Self::guarded`] was called. Such a log also records which segment is its
-    /// newest.
+    /// The watermark, if [`Self::with_loss_detection`] was called. Such a log also records which
+    /// segment is its newest.
     watermark: Option<Mutex<Watermark>>,
     /// How many bytes of the active segment are durable. Every write to the segment holds this
     /// lock.
@@ -105,14 +104,14 @@ impl Log {
         Ok(log)
     }
 
-    /// Returns whether the log ends before records that had been synced. Only a
-    /// [guarded](Self::guarded) log can detect this.
+    /// Returns whether the log ends before records that had been synced. Only a log with
+    /// [loss detection](Self::with_loss_detection) can detect this.
     pub fn has_lost_records(&self) -> bool {
         self.watermark.as_ref().is_some_and(|it| it.lock().end > self.reader.numbers().end)
     }
 
-    /// Returns whether an older copy may have been written over the log's files. Only a
-    /// [guarded](Self::guarded) log can detect this.
+    /// Returns whether an older copy may have been written over the log's files. Only a log with
+    /// [loss detection](Self::with_loss_detection) can detect this.
     pub fn was_overwritten(&self) -> Result<bool> {
         let directory = &self.reader.0.directory;
         self.watermark.as_ref().map_or(Ok(false), |it| it.lock().was_overwritten(directory))

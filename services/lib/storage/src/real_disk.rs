@@ -11,7 +11,7 @@ use crate::disk::{Access, Disk, File, Inode, Lock};
 
 /// The machine's own file system.
 #[derive(Clone, Copy, Debug)]
-pub struct RealDisk;
+pub(crate) struct RealDisk;
 
 impl Disk for RealDisk {
     fn create_directory(&self, path: &Path) -> io::Result<()> {
@@ -92,7 +92,7 @@ impl File for RealFile {
         match fs::metadata(&self.path) {
             Ok(named) if (named.dev(), named.ino()) == (open.dev(), open.ino()) => Ok(()),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Err(replaced()),
+            _ => Err(io::Error::other("the file was replaced or removed while in use")),
         }
     }
 }
@@ -105,8 +105,4 @@ impl Drop for Locked {
         // still shares the descriptor.
         let _ = self.0.unlock();
     }
-}
-
-fn replaced() -> io::Error {
-    io::Error::other("the file was replaced or removed while in use")
 }

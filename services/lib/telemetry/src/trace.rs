@@ -19,7 +19,7 @@ pub use self::{
     batch::{Spans, StagedSpan},
     context::{Context, Origin},
     sampling::Sampling,
-    span::{Span, SpanExt, is_on, root, sample},
+    span::{Span, is_on, root, sample},
 };
 
 /// The attribute that holds a transaction's or an event's id.

@@ -10,7 +10,7 @@ use selvage_core::{Head, Sealed, State, Unsealed};
 use selvage_ledger::{BlockNumber, TxId, block};
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
 use selvage_task::blocking;
-use selvage_telemetry::trace::{Context, SpanExt};
+use selvage_telemetry::trace::Context;
 use tokio::sync::watch;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 

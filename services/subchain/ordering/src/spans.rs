@@ -9,7 +9,7 @@ use selvage_proto::selvage::v1::{
     BlockTrace, TraceContext,
     raft::{Admitted, Cut},
 };
-use selvage_telemetry::trace::{self, BATCH_SIZE, BLOCK, Context, Span, SpanExt, Spans};
+use selvage_telemetry::trace::{self, BATCH_SIZE, BLOCK, Context, Span, Spans};
 
 use selvage_core::Unsealed;
 use selvage_ledger::BlockNumber;

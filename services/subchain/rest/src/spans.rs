@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use selvage_ordering::Submission;
-use selvage_telemetry::trace::{self, BATCH_SIZE, Origin, Span, SpanExt, TX_ID};
+use selvage_telemetry::trace::{self, BATCH_SIZE, Origin, Span, TX_ID};
 
 const REQUEST: &str = "ordering.request";
 /// How many events of a bulk request are added to the caller's trace. Each adds about thirty spans.

@@ -16,7 +16,7 @@ use prost::Message;
 use selvage_client::grpc::Channel;
 use selvage_ledger::{BlockNumber, Height};
 use selvage_proto::{committerpb::TxStatusBatch, servicepb::CoordinatorBatch, sized};
-use selvage_telemetry::trace::{self, BLOCK, Span, SpanExt};
+use selvage_telemetry::trace::{self, BLOCK, Span};
 use tokio::{
     sync::{Semaphore, mpsc},
     task::spawn_blocking,

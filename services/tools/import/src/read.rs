@@ -15,7 +15,6 @@ mod header;
 mod inference;
 mod json;
 pub(crate) mod json_text;
-mod limits;
 mod name;
 mod non_data;
 pub(crate) mod number;

@@ -30,8 +30,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     draft::{Draft, ExpectedVersion, check_id},
-    orderers::Orderers,
     keyring::Keyring,
+    orderers::Orderers,
     policy::Policy,
 };
 

@@ -46,8 +46,12 @@ impl Orderers {
     /// Connects to the `given` endpoints, treating each as a separate party. If there are none,
     /// uses the endpoints in `config`. The TLS CAs that `config` lists for its orderers are trusted.
     pub(crate) fn new(given: Vec<Endpoint>, config: &ChannelConfig, tls: Tls) -> Self {
-        let serving_all = |Endpoint { host, port }| {
-            OrdererEndpoint { party: None, host, port, broadcast: true, deliver: true }
+        let serving_all = |Endpoint { host, port }| OrdererEndpoint {
+            party: None,
+            host,
+            port,
+            broadcast: true,
+            deliver: true,
         };
         let orderers = match given.is_empty() {
             true => config.orderer_endpoints().to_vec(),

@@ -19,7 +19,7 @@ use self::{
     policies::Policies,
     tree::{Tree, is_bft, read},
 };
-use crate::{msp::Msps, rule::Rule};
+use crate::{msp::Msps, namespace::Kind, rule::Rule};
 
 const LIFECYCLE: &str = "Application/LifecycleEndorsement";
 const SNAPSHOT: &str = "Application/SnapshotEndorsement";
@@ -32,9 +32,9 @@ pub struct ChannelConfig {
     channel_id: String,
     sequence: u64,
     pub(crate) msps: Msps,
-    lifecycle: Option<Arc<Rule>>,
+    lifecycle: Option<Kind>,
     /// The policies of `_snapshot` and `_checkpoint`. They apply only if both exist.
-    snapshots: Option<(Arc<Rule>, Arc<Rule>)>,
+    snapshots: Option<(Kind, Kind)>,
     block_validation: Option<Arc<Rule>>,
     consensus_type: String,
     consenters: Vec<Consenter>,
@@ -91,12 +91,13 @@ impl ChannelConfig {
                 endpoints.collect::<Result<_, _>>()?
             }
         };
+        let system = |path| policies.get(path).map(Kind::Msp);
         Ok(Self {
             channel_id: header.channel_id,
             sequence: config.sequence,
             msps: tree.msps,
-            lifecycle: policies.get(LIFECYCLE),
-            snapshots: policies.get(SNAPSHOT).zip(policies.get(CHECKPOINT)),
+            lifecycle: system(LIFECYCLE),
+            snapshots: system(SNAPSHOT).zip(system(CHECKPOINT)),
             block_validation: policies.get(BLOCK_VALIDATION),
             consensus_type: tree.consensus_type,
             consenters: tree.consenters,
@@ -153,13 +154,12 @@ impl ChannelConfig {
         &self.application_tls_roots
     }
 
-    /// Returns the endorsement rule of the system namespace `id`, if it is one.
-    pub(crate) fn rule_of(&self, id: &str) -> Option<&Rule> {
+    /// Returns the endorsement policy of the system namespace `id`, if it is one.
+    pub(crate) fn policy_of(&self, id: &str) -> Option<&Kind> {
         match (id, &self.snapshots) {
-            (namespace::META, _) => self.lifecycle.as_deref(),
-            (namespace::SNAPSHOT, Some((rule, _))) | (namespace::CHECKPOINT, Some((_, rule))) => {
-                Some(rule)
-            }
+            (namespace::META, _) => self.lifecycle.as_ref(),
+            (namespace::SNAPSHOT, Some((snapshot, _))) => Some(snapshot),
+            (namespace::CHECKPOINT, Some((_, checkpoint))) => Some(checkpoint),
             _ => None,
         }
     }

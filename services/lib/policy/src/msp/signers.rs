@@ -13,7 +13,7 @@ use super::{Identity, Msps, SignatureHash};
 use crate::x509::PublicKey;
 
 /// A signed message. Nearly every signer needs only its SHA-256 hash, so the bytes are built on
-/// requirement.
+/// demand.
 pub(crate) struct Message<F> {
     sha256: Hash,
     build: F,

@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use super::{Context, Span, SpanExt};
+use super::{Context, Span};
 
 /// One span for each sampled transaction in a batch, all measuring the same step. Most batches have
 /// no sampled transaction, so it is usually empty.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use opentelemetry::trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TraceState};
+use opentelemetry::trace::{SpanContext, SpanId, TraceFlags, TraceId, TraceState};
 use selvage_proto::selvage::v1::TraceContext;
 
 /// Identifies one span of a sampled trace. It displays as a W3C `traceparent`.
@@ -80,10 +80,6 @@ impl Context {
 
     pub(super) fn remote(self) -> SpanContext {
         SpanContext::new(self.trace, self.span, TraceFlags::SAMPLED, true, TraceState::NONE)
-    }
-
-    pub(super) fn as_parent(self) -> opentelemetry::Context {
-        opentelemetry::Context::new().with_remote_span_context(self.remote())
     }
 }
 

@@ -56,7 +56,8 @@ pub fn root(name: &'static str) -> Option<Span> {
     is_on().then(|| Span::start(name, "internal", None))?
 }
 
-/// A span of a sampled trace. It ends when its last clone is dropped.
+/// A span of a sampled trace. It ends when its last clone is dropped. Never record a payload or a
+/// secret on it.
 ///
 /// It stores its context itself, because a program that embeds a service may have no subscriber
 /// that could. In such a program nothing is recorded, and the context is that of the span's parent.
@@ -75,8 +76,9 @@ impl Span {
             otel.name = name, otel.kind = kind, trace_id = field::Empty
         );
         if let Some(parent) = parent {
+            let parent = opentelemetry::Context::new().with_remote_span_context(parent.remote());
             // This fails only if nothing records the span.
-            let _ = recorded.set_parent(parent.as_parent());
+            let _ = recorded.set_parent(parent);
         }
         let context = Context::of(recorded.context().span().span_context()).or(parent)?;
         recorded.record("trace_id", field::display(context.trace_id()));
@@ -84,6 +86,43 @@ impl Span {
             STARTED.inc();
         }
         Some(Self { recorded, context })
+    }
+
+    /// Returns the context to use as the parent of further spans, in this process or the next.
+    pub fn trace_context(&self) -> Context {
+        self.context
+    }
+
+    /// Backdates the span to `start`, for work that began before the span was created.
+    #[must_use]
+    pub fn since(self, start: SystemTime) -> Self {
+        if let Ok(start) = start.duration_since(UNIX_EPOCH) {
+            self.number(START_NANOS, start.as_nanos());
+        }
+        self
+    }
+
+    /// Sets an attribute to the first 256 bytes of `text`.
+    pub fn text(&self, key: &'static str, text: &str) -> &Self {
+        self.set_attribute(key, truncate(text));
+        self
+    }
+
+    /// Sets an attribute to a number.
+    pub fn number(&self, key: &'static str, number: impl TryInto<i64>) -> &Self {
+        self.set_attribute(key, number.try_into().unwrap_or(i64::MAX));
+        self
+    }
+
+    /// Adds a link to a span of another trace.
+    pub fn link(&self, other: Context) -> &Self {
+        self.add_link(other.remote());
+        self
+    }
+
+    /// Marks the span as failed.
+    pub fn fail(&self, why: impl Display) {
+        self.set_status(Status::error(truncate(&why.to_string())));
     }
 
     /// Ends the span before it is dropped.
@@ -120,50 +159,6 @@ impl Origin {
             ),
         };
         is_sampled.then(|| Span::start(name, "server", parent))?
-    }
-}
-
-/// The methods with which services annotate a [`Span`]. Never record a payload or a secret.
-pub trait SpanExt: Deref<Target = tracing::Span> + Sized {
-    /// Returns the context to use as the parent of further spans, in this process or the next.
-    fn trace_context(&self) -> Context;
-
-    /// Backdates the span to `start`, for work that began before the span was created.
-    #[must_use]
-    fn since(self, start: SystemTime) -> Self {
-        if let Ok(start) = start.duration_since(UNIX_EPOCH) {
-            self.number(START_NANOS, start.as_nanos());
-        }
-        self
-    }
-
-    /// Sets an attribute to the first 256 bytes of `text`.
-    fn text(&self, key: &'static str, text: &str) -> &Self {
-        self.set_attribute(key, truncate(text));
-        self
-    }
-
-    /// Sets an attribute to a number.
-    fn number(&self, key: &'static str, number: impl TryInto<i64>) -> &Self {
-        self.set_attribute(key, number.try_into().unwrap_or(i64::MAX));
-        self
-    }
-
-    /// Adds a link to a span of another trace.
-    fn link(&self, other: Context) -> &Self {
-        self.add_link(other.remote());
-        self
-    }
-
-    /// Marks the span as failed.
-    fn fail(&self, why: impl Display) {
-        self.set_status(Status::error(truncate(&why.to_string())));
-    }
-}
-
-impl SpanExt for Span {
-    fn trace_context(&self) -> Context {
-        self.context
     }
 }
 

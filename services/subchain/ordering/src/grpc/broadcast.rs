@@ -20,7 +20,7 @@ use selvage_proto::{
     decode,
     orderer::BroadcastResponse,
 };
-use selvage_telemetry::trace::{self, SpanExt, TX_ID};
+use selvage_telemetry::trace::{self, TX_ID};
 use tonic::Streaming;
 
 use super::service::{Responses, Service};

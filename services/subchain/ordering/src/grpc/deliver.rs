@@ -16,7 +16,7 @@ use selvage_proto::{
     orderer::{DeliverResponse, deliver_response::Type},
 };
 use selvage_task::queue::{self, Limits};
-use selvage_telemetry::trace::{Context, SpanExt, Spans};
+use selvage_telemetry::trace::{Context, Spans};
 use tonic::Streaming;
 
 use super::service::{Responses, Service};

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use selvage_core::{Unsealed, cross};
 use selvage_proto::selvage::v1::raft::Seal;
-use selvage_telemetry::trace::{Span, SpanExt, Spans};
+use selvage_telemetry::trace::{Span, Spans};
 
 use super::{
     cutting::{self, CutRequests, full_block},

@@ -7,7 +7,7 @@ use super::{
     counter::DiskCounter,
     job::{Import, Summary, if_allowed},
     marker::Marker,
-    overlap::{Overlap, Sample},
+    overlap::Overlap,
     report::Report,
     sending::{self, ID_CONFLICT},
     staged::StagedRow,
@@ -51,7 +51,7 @@ pub(super) async fn run(
     let counter = DiskCounter::new(rows.count * readings as u64)?;
     let mut comparer = Comparer { import, dry_run, counter, readings, block: None };
     let (mut good, known_ids, sample) =
-        (Spool::new()?, DiskCounter::new(rows.count)?, Sample::default());
+        (Spool::new()?, DiskCounter::new(rows.count)?, Default::default());
     let mut overlap = Overlap { rows: 0, known: 0, first_lines: Vec::new(), known_ids, sample };
     let mut all = Sha256::new_with_prefix([import.chain.server(), import.chain.name()].join("\0"));
     while let Some(batch) = rows.batch()? {

@@ -7,6 +7,8 @@ use crate::error::Error;
 
 /// The most line numbers of known rows that a message lists.
 const LINES_SHOWN: usize = 5;
+/// The number of new rows in the sample.
+const SAMPLE_ROWS: usize = 64;
 
 /// How a file overlaps with earlier imports. Rows that have their own `event_id` are not counted.
 pub(super) struct Overlap {
@@ -15,8 +17,9 @@ pub(super) struct Overlap {
     pub(super) first_lines: Vec<u64>,
     /// The ids of the rows that the chain already has.
     pub(super) known_ids: DiskCounter,
-    /// A sample of the rows that the chain does not have.
-    pub(super) sample: Sample,
+    /// A sample of the rows that the chain does not have: those with the lowest ids. Ids are
+    /// hashes, so the sample is random.
+    pub(super) sample: BTreeMap<String, StagedRow>,
 }
 
 impl Overlap {
@@ -26,7 +29,7 @@ impl Overlap {
         }
         self.rows += 1;
         if !row.is_known {
-            self.sample.offer(row);
+            self.offer_to_sample(row);
             return Ok(());
         }
         self.known += 1;
@@ -35,22 +38,13 @@ impl Overlap {
         }
         self.known_ids.count(&[row.id.as_bytes()]).map(drop)
     }
-}
 
-/// The number of new rows in the sample.
-const SAMPLE_ROWS: usize = 64;
-
-/// The new rows with the lowest ids. Ids are hashes, so this is a random sample of the file.
-#[derive(Default)]
-pub(super) struct Sample(pub(super) BTreeMap<String, StagedRow>);
-
-impl Sample {
-    pub(super) fn offer(&mut self, row: &StagedRow) {
-        let is_full = self.0.len() == SAMPLE_ROWS;
-        if !is_full || self.0.last_key_value().is_some_and(|(last, _)| row.id < *last) {
-            self.0.insert(row.id.clone(), row.clone());
+    fn offer_to_sample(&mut self, row: &StagedRow) {
+        let is_full = self.sample.len() == SAMPLE_ROWS;
+        if !is_full || self.sample.last_key_value().is_some_and(|(last, _)| row.id < *last) {
+            self.sample.insert(row.id.clone(), row.clone());
             if is_full {
-                self.0.pop_last();
+                self.sample.pop_last();
             }
         }
     }

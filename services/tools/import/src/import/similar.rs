@@ -35,13 +35,13 @@ const EQUAL_ROWS_MAX: u64 = 8;
 /// new and resemble such events. Each event counts at most once, and not at all if it is one of the
 /// file's known rows.
 pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Option<Match>, Error> {
-    let (new, sampled) = (overlap.rows - overlap.known, overlap.sample.0.len() as u64);
+    let (new, sampled) = (overlap.rows - overlap.known, overlap.sample.len() as u64);
     let is_most = |matches: usize| 2 * matches as u64 * new > overlap.rows * sampled;
     if !is_most(sampled as usize) {
         return Ok(None);
     }
     let mut entities: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for row in overlap.sample.0.values() {
+    for row in overlap.sample.values() {
         let features = Features::of(&row.request);
         entities.entry(row.names().entity_id).or_default().push((row, features));
     }

@@ -7,12 +7,11 @@ use selvage_event::json::Json;
 use super::{
     error::RowError,
     exported,
-    limits::ROW_BYTES_MAX,
     object::{parse, unsigned},
     options::Context,
     row::{Each, Found, Row},
     signed,
-    source::Source,
+    source::{ROW_BYTES_MAX, Source},
 };
 use crate::error::Error;
 

@@ -6,10 +6,14 @@
 
 use super::{
     cell::{Cell, Kind},
-    limits::{COLUMNS_MAX, ROW_BYTES_MAX},
-    source::Line,
+    source::{Line, ROW_BYTES_MAX},
 };
 use crate::{error::Error, quote::quote};
+
+/// The characters that may separate the cells of a text file.
+pub(super) const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+/// The most columns of a table. This is also a spreadsheet's limit.
+pub(super) const COLUMNS_MAX: usize = 16_384;
 
 pub(super) enum Split {
     Cells(Vec<Cell>),
@@ -137,5 +141,3 @@ fn escaped_end(text: &str) -> Option<usize> {
         }
     }
 }
-
-pub(super) const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];

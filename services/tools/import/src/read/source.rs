@@ -5,9 +5,11 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::limits::ROW_BYTES_MAX;
 use crate::error::Error;
 
+/// The size limit for one row. An exported row can be several times as long as the event that was
+/// sent, because it repeats a signed event's details, and CSV doubles every quote.
+pub(super) const ROW_BYTES_MAX: usize = 16 << 20;
 /// The number of bytes at the start of a file from which its format is detected.
 const HEAD_BYTES: u64 = 64 << 10;
 

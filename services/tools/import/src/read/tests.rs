@@ -14,10 +14,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     Notice,
-    read::{
-        limits::{COLUMNS_MAX, ROW_BYTES_MAX},
-        role::Role,
-    },
+    read::{record::COLUMNS_MAX, role::Role, source::ROW_BYTES_MAX},
 };
 
 const CLEAN: &str = "entity_id,event_type,weight,lot,note\n\

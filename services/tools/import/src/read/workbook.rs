@@ -6,7 +6,6 @@ mod format;
 mod merges;
 mod ods;
 mod sheet;
-mod values;
 mod xlsx;
 
 use std::{

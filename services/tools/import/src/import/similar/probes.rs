@@ -9,7 +9,10 @@ use selvage_event::{json::Json, limits::DEPTH_MAX};
 use super::features::number;
 use crate::{
     import::staged::StagedRow,
-    read::{number::are_digits, row_id::{Release, RowContent, event_id}},
+    read::{
+        number::are_digits,
+        row_id::{Release, RowContent, event_id},
+    },
 };
 
 /// Only this many of a row's values, counted from the end, are omitted or varied.

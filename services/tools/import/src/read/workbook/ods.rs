@@ -16,8 +16,10 @@ use zip::ZipArchive;
 use super::{
     format::FORMAT_BYTES_MAX,
     merges::Merge,
-    sheet::{Budget, Rows, SheetRow, choose, damaged},
-    values::{boolean_cell, clock_cell, iso_cell, number_cell, uncalculated},
+    sheet::{
+        Budget, Rows, SheetRow, boolean_cell, choose, clock_cell, damaged, iso_cell, number_cell,
+        uncalculated,
+    },
 };
 use crate::{
     error::Error,

@@ -8,8 +8,10 @@ use jiff::{SignedDuration, civil::date};
 use super::{
     format,
     merges::Merge,
-    sheet::{Budget, Rows, SheetRow, choose, damaged},
-    values::{boolean_cell, clock_cell, date_cell, iso_cell, number_cell, uncalculated},
+    sheet::{
+        Budget, Rows, SheetRow, boolean_cell, choose, clock_cell, damaged, date_cell, iso_cell,
+        number_cell, uncalculated,
+    },
 };
 use crate::{
     error::Error,
