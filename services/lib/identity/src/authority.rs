@@ -3,10 +3,9 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertificateRevocationListParams, DistinguishedName,
-    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose, RevokedCertParams,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyUsagePurpose,
 };
-use x509_parser::prelude::ParsedExtension;
 
 use crate::{Error, Key, certificate::inspect};
 
@@ -106,43 +105,12 @@ impl Authority {
         self.issue(params)
     }
 
-    /// Returns a certificate revocation list, in PEM, that revokes one certificate.
-    pub(crate) fn revoke(&self, certificate_pem: &str) -> Result<String, Error> {
-        let serial = inspect(certificate_pem, |certificate| certificate.raw_serial().to_vec())?;
-        let key_id = inspect(&self.certificate_pem, |certificate| {
-            certificate.extensions().iter().find_map(|extension| {
-                match extension.parsed_extension() {
-                    ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
-                    _ => None,
-                }
-            })
-        })?;
-        let always = Validity::unlimited();
-        let list = CertificateRevocationListParams {
-            this_update: always.not_before.into(),
-            next_update: always.not_after.into(),
-            crl_number: 1.into(),
-            issuing_distribution_point: None,
-            revoked_certs: vec![RevokedCertParams {
-                serial_number: serial.into(),
-                revocation_time: always.not_before.into(),
-                reason_code: None,
-                invalidity_date: None,
-            }],
-            key_identifier_method: key_id.map_or(KeyIdMethod::Sha256, KeyIdMethod::PreSpecified),
-        };
-        Ok(list.signed_by(&self.issuer()?)?.pem()?)
-    }
-
     fn issue(&self, mut params: CertificateParams) -> Result<(String, Key), Error> {
         let key = Key::generate();
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        Ok((params.signed_by(&key, &self.issuer()?)?.pem(), key))
-    }
-
-    fn issuer(&self) -> Result<Issuer<'_, &Key>, rcgen::Error> {
-        Issuer::from_ca_cert_pem(&self.certificate_pem, &self.key)
+        let issuer = Issuer::from_ca_cert_pem(&self.certificate_pem, &self.key)?;
+        Ok((params.signed_by(&key, &issuer)?.pem(), key))
     }
 }
 

@@ -45,7 +45,8 @@ pub struct Organization {
     pub member: Signer,
     /// The TLS root certificates, in PEM. Initially this is only the organisation's own CA.
     pub tls_roots: Vec<String>,
-    revocation_lists: Vec<String>,
+    /// The certificate revocation lists, in PEM. Initially there are none.
+    pub revocation_lists: Vec<String>,
 }
 
 impl Organization {
@@ -66,12 +67,6 @@ impl Organization {
     /// Generates a member with the given role.
     pub fn issue(&self, role: Role, name: &str) -> Signer {
         issue(&self.msp_id, &self.authority, role, name)
-    }
-
-    /// Revokes a member's certificate. This takes effect in the next config that is built.
-    pub fn revoke(&mut self, member: &Signer) {
-        let list = self.authority.revoke(member.certificate_pem());
-        self.revocation_lists.push(list.expect("the authority may sign revocation lists"));
     }
 
     /// Returns the organisation's MSP in the form that a channel config holds.

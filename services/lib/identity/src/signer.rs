@@ -11,8 +11,8 @@ use selvage_encoding::pem;
 use selvage_ledger::block::{self, SIGNATURES_SLOT, SLOTS};
 use selvage_proto::{
     common::{
-        Block, ChannelHeader, Envelope, Header, IdentifierHeader, LastConfig, Metadata,
-        MetadataSignature, OrdererBlockMetadata, Payload, SignatureHeader,
+        Block, ChannelHeader, Envelope, Header, LastConfig, Metadata, MetadataSignature,
+        OrdererBlockMetadata, Payload, SignatureHeader,
     },
     msppb::{Identity, identity::Creator},
 };
@@ -107,38 +107,12 @@ impl Signer {
     /// Adds a signature over the block's header, `last_config` and `consenter_metadata`. Existing
     /// signatures are dropped if they cover other values of the last two.
     pub fn sign_block(&self, block: &mut Block, last_config: u64, consenter_metadata: Bytes) {
-        let signature_header = self.signature_header();
-        let unsigned = MetadataSignature { signature_header, ..Default::default() };
-        self.add_signature(unsigned, block, last_config, consenter_metadata);
-    }
-
-    /// Like [`Signer::sign_block`], but identifies the signer by its consenter id in the config.
-    pub fn sign_block_as(
-        &self,
-        consenter_id: u32,
-        block: &mut Block,
-        last_config: u64,
-        consenter_metadata: Bytes,
-    ) {
-        let header = IdentifierHeader { identifier: consenter_id, nonce: nonce() };
-        let identifier_header = header.encode_to_vec().into();
-        let unsigned = MetadataSignature { identifier_header, ..Default::default() };
-        self.add_signature(unsigned, block, last_config, consenter_metadata);
-    }
-
-    fn add_signature(
-        &self,
-        mut signature: MetadataSignature,
-        block: &mut Block,
-        last_config: u64,
-        consenter_metadata: Bytes,
-    ) {
         let last_config = Some(LastConfig { index: last_config });
         let value = OrdererBlockMetadata { last_config, consenter_metadata }.encode_to_vec();
-        // Exactly one of the two headers is set, so this is that header.
-        let signer = [&signature.signature_header[..], &signature.identifier_header].concat();
+        let signature_header = self.signature_header();
         let header = block.header.get_or_insert_default();
-        signature.signature = self.key.sign(&block::signed_bytes(&signer, header, &value));
+        let signature = self.key.sign(&block::signed_bytes(&signature_header, header, &value));
+        let signature = MetadataSignature { signature_header, signature, ..Default::default() };
 
         let slots = &mut block.metadata.get_or_insert_default().metadata;
         slots.resize(slots.len().max(SLOTS), Bytes::new());
@@ -151,12 +125,9 @@ impl Signer {
 
     fn signature_header(&self) -> Bytes {
         let creator = self.identity.encode_to_vec().into();
-        SignatureHeader { creator, nonce: nonce() }.encode_to_vec().into()
+        let nonce = Bytes::copy_from_slice(&rand::random::<[u8; 24]>());
+        SignatureHeader { creator, nonce }.encode_to_vec().into()
     }
-}
-
-fn nonce() -> Bytes {
-    Bytes::copy_from_slice(&rand::random::<[u8; 24]>())
 }
 
 fn files_in(directory: &Path) -> Result<Vec<PathBuf>, Error> {

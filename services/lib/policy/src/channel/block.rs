@@ -17,7 +17,7 @@ use selvage_proto::{
 use selvage_signature::Checker;
 use sha2::{Digest, Sha256};
 
-use super::ChannelConfig;
+use super::{ChannelConfig, tree::is_bft};
 use crate::msp::{Message, Signatures};
 
 /// Why a block cannot be verified as coming from the orderers.
@@ -90,7 +90,7 @@ impl ChannelConfig {
         if !signature_header.is_empty() {
             let SignatureHeader { creator, .. } = decode(signature_header.clone()).ok()?;
             Some((decode(creator).ok()?, signature_header))
-        } else if self.is_bft() && !identifier_header.is_empty() {
+        } else if is_bft(&self.consensus_type) && !identifier_header.is_empty() {
             let IdentifierHeader { identifier, .. } = decode(identifier_header.clone()).ok()?;
             let consenter = self.consenters.iter().find(|consenter| consenter.id == identifier)?;
             let creator = Some(Creator::Certificate(consenter.identity.clone()));

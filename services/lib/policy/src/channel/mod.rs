@@ -17,7 +17,7 @@ use selvage_proto::common::{Block, ChannelHeader, ConfigEnvelope, Consenter, Env
 
 use self::{
     policies::Policies,
-    tree::{Tree, is_bft, read},
+    tree::{Tree, read},
 };
 use crate::{msp::Msps, namespace::Kind, rule::Rule};
 
@@ -30,7 +30,6 @@ const BLOCK_VALIDATION: &str = "Orderer/BlockValidation";
 #[derive(Debug)]
 pub struct ChannelConfig {
     channel_id: String,
-    sequence: u64,
     pub(crate) msps: Msps,
     lifecycle: Option<Kind>,
     /// The policies of `_snapshot` and `_checkpoint`. They apply only if both exist.
@@ -74,8 +73,7 @@ impl ChannelConfig {
         let header = payload.header.ok_or_else(|| missing("the envelope's header"))?;
         let header: ChannelHeader = read("the channel header", &header.channel_header)?;
         let ConfigEnvelope { config, .. } = read("the config envelope", &payload.data)?;
-        let config = config.unwrap_or_default();
-        let root = config.channel_group.ok_or_else(|| missing("/Channel"))?;
+        let root = config.and_then(|it| it.channel_group).ok_or_else(|| missing("/Channel"))?;
 
         let tree = Tree::read(&header.channel_id, &root)?;
         let policies = Policies::read("/Channel".into(), &root)?;
@@ -94,7 +92,6 @@ impl ChannelConfig {
         let system = |path| policies.get(path).map(Kind::Msp);
         Ok(Self {
             channel_id: header.channel_id,
-            sequence: config.sequence,
             msps: tree.msps,
             lifecycle: system(LIFECYCLE),
             snapshots: system(SNAPSHOT).zip(system(CHECKPOINT)),
@@ -112,12 +109,6 @@ impl ChannelConfig {
         &self.channel_id
     }
 
-    /// Returns the orderer's count of config updates. This is not the version of the key in
-    /// `_config`.
-    pub fn sequence(&self) -> u64 {
-        self.sequence
-    }
-
     /// Returns whether `_snapshot` and `_checkpoint` are system namespaces rather than ordinary
     /// ones.
     pub fn reserves_snapshots(&self) -> bool {
@@ -132,11 +123,6 @@ impl ChannelConfig {
     /// Returns the orderer's consensus type, such as `arma`.
     pub fn consensus_type(&self) -> &str {
         &self.consensus_type
-    }
-
-    /// Returns whether the consensus type lets block signers identify themselves by consenter id.
-    pub fn is_bft(&self) -> bool {
-        is_bft(&self.consensus_type)
     }
 
     /// Returns the endpoints of all orderer organisations.

@@ -224,6 +224,7 @@ impl<'a> Group<'a> {
     }
 }
 
+/// Returns whether the consensus type lets block signers identify themselves by consenter id.
 pub(super) fn is_bft(consensus_type: &str) -> bool {
     matches!(consensus_type, "BFT" | "arma")
 }

@@ -1,7 +1,9 @@
 //! Tests of verifying the orderers' signatures on blocks.
 
 use selvage_ledger::{BlockNumber, block};
-use selvage_proto::common::Block;
+use selvage_proto::common::{
+    Block, IdentifierHeader, LastConfig, Metadata, MetadataSignature, OrdererBlockMetadata,
+};
 
 use super::*;
 
@@ -9,11 +11,24 @@ fn four_parties() -> Channel {
     Channel::new("test", 1, &["a:1", "a:2", "a:3", "a:4"])
 }
 
+/// Returns a block signed by `parties`, each of which identifies itself by its consenter id.
 fn signed_by_ids(channel: &Channel, parties: &[usize]) -> Block {
     let mut block = block::new(BlockNumber(1), b"previous", vec!["entry".into()]);
-    for orderer in parties.iter().map(|party| &channel.orderers[*party]) {
-        orderer.signer.sign_block_as(orderer.id, &mut block, 0, "consensus".into());
-    }
+    let last_config = Some(LastConfig { index: 0 });
+    let value =
+        encode(OrdererBlockMetadata { last_config, consenter_metadata: "consensus".into() });
+    let sign = |(party, nonce): (&usize, u8)| {
+        let orderer = &channel.orderers[*party];
+        let identifier_header =
+            encode(IdentifierHeader { identifier: orderer.id, nonce: vec![nonce].into() });
+        let signed =
+            block::signed_bytes(&identifier_header, block.header.as_ref().unwrap(), &value);
+        let signature = orderer.signer.key().sign(&signed);
+        MetadataSignature { identifier_header, signature, ..Default::default() }
+    };
+    let signatures = parties.iter().zip(0..).map(sign).collect();
+    block.metadata.as_mut().unwrap().metadata[block::SIGNATURES_SLOT] =
+        encode(Metadata { value, signatures });
     block
 }
 

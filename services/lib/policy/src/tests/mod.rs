@@ -9,7 +9,10 @@ use std::{error::Error, iter, sync::Arc};
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_identity::{Channel, Endorser, Signer};
+use rcgen::{
+    CertificateRevocationListParams, Issuer, KeyIdMethod, RevokedCertParams, date_time_ymd,
+};
+use selvage_identity::{Channel, Endorser, Key, Organization, Signer};
 use selvage_ledger::{BlockNumber, Height, Status, envelope};
 use selvage_proto::{
     applicationpb::{
@@ -31,6 +34,30 @@ use crate::*;
 
 fn channel(organizations: usize) -> Channel {
     Channel::new("test", organizations, &["127.0.0.1:7050"])
+}
+
+/// Adds a revocation list that revokes `member` to the organisation's MSP.
+fn revoke(organization: &mut Organization, member: &Signer) {
+    let (_, der) = selvage_encoding::pem::first(member.certificate_pem().as_bytes()).unwrap();
+    let (_, certificate) = x509_parser::parse_x509_certificate(&der).unwrap();
+    let authority = organization.authority.certificate_pem();
+    let key_id = x509::Certificate::from_pem(authority.as_bytes()).unwrap().key_id.unwrap();
+    let list = CertificateRevocationListParams {
+        this_update: date_time_ymd(1970, 1, 1),
+        next_update: date_time_ymd(9999, 12, 31),
+        crl_number: 1.into(),
+        issuing_distribution_point: None,
+        revoked_certs: vec![RevokedCertParams {
+            serial_number: certificate.raw_serial().to_vec().into(),
+            revocation_time: date_time_ymd(1970, 1, 1),
+            reason_code: None,
+            invalidity_date: None,
+        }],
+        key_identifier_method: KeyIdMethod::PreSpecified(key_id),
+    };
+    let key = Key::from_pem(&organization.authority.key_pem()).unwrap();
+    let list = list.signed_by(&Issuer::from_ca_cert_pem(authority, key).unwrap()).unwrap();
+    organization.revocation_lists.push(list.pem().unwrap());
 }
 
 /// Returns the channel's config entry, after applying `edit` to its root group.

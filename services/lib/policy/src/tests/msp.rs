@@ -110,7 +110,7 @@ fn roles_come_from_node_units_as_far_as_the_capability_knows_them() {
 fn listed_admin_stays_one_when_revoked() {
     let mut channel = channel(1);
     let admin = channel.organizations[0].issue(Role::Client, "admin");
-    channel.organizations[0].revoke(&admin);
+    revoke(&mut channel.organizations[0], &admin);
     let config = edited(&channel, |root| {
         edit_msp(root, |msp| msp.admins.push(admin.certificate_pem().to_owned().into()));
     });

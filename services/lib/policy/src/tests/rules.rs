@@ -51,8 +51,8 @@ fn msp_rule_follows_the_config() {
     };
     assert!(!suffices_after(&|_| ()));
     assert!(suffices_after(&|channel| channel.organizations.push(newcomer.clone())));
-    assert!(suffices_after(&|channel| channel.organizations[1].revoke(&newcomer.admin)));
-    assert!(!suffices_after(&|channel| channel.organizations[1].revoke(&newcomer.member)));
+    assert!(suffices_after(&|channel| revoke(&mut channel.organizations[1], &newcomer.admin)));
+    assert!(!suffices_after(&|channel| revoke(&mut channel.organizations[1], &newcomer.member)));
     assert!(suffices_after(&|channel| channel.organizations[1] = newcomer.clone()));
     assert!(!suffices_after(&|channel| _ = channel.organizations.pop()));
 }
