@@ -1,6 +1,6 @@
 //! Moves the traces of sampled entries from one stage of the pipeline to the next.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
 use selvage_ledger::{
     Height,
@@ -99,10 +99,7 @@ fn name(wanted: Key, tx: &TxRef, namespaces: &[TxNamespace]) -> String {
         Ok(text) if !text.contains(char::is_control) => {
             format!("{namespace}/{}", &text[..text.floor_char_boundary(KEY_BYTES_SHOWN)])
         }
-        _ => key.iter().take(KEY_BYTES_SHOWN).fold(format!("{namespace}/0x"), |mut name, byte| {
-            let _ = write!(name, "{byte:02x}");
-            name
-        }),
+        _ => format!("{namespace}/0x{}", hex::encode(&key[..key.len().min(KEY_BYTES_SHOWN)])),
     }
 }
 

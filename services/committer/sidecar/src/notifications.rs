@@ -6,7 +6,7 @@
 
 mod subscriptions;
 
-use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use selvage_net::Backoff;
 use selvage_proto::committerpb::{NotificationRequest, NotificationResponse};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, timeout, timeout_at},
 };
 use tonic::Streaming;
 
@@ -100,15 +100,9 @@ impl Notifications {
                 all.expire(Instant::now());
                 all.deadline()
             });
-            let due = async {
-                match deadline {
-                    Some(deadline) => sleep_until(deadline).await,
-                    None => pending().await,
-                }
-            };
-            tokio::select! {
-                () = due => {}
-                () = self.rescheduled.notified() => {}
+            match deadline {
+                Some(deadline) => _ = timeout_at(deadline, self.rescheduled.notified()).await,
+                None => self.rescheduled.notified().await,
             }
         }
     }

@@ -1,13 +1,13 @@
 //! The position of an entry in the chain, and its stored encoding.
 
-use std::fmt;
-
+use derive_more::Display;
 use selvage_proto::committerpb::TxRef;
 
 use crate::BlockNumber;
 
 /// An entry's position in the chain. Serial execution follows this order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("block {block}, entry {index}")]
 pub struct Height {
     /// The block's number, from 0.
     pub block: BlockNumber,
@@ -51,12 +51,6 @@ impl Height {
 impl From<&TxRef> for Height {
     fn from(tx: &TxRef) -> Self {
         Self::new(BlockNumber(tx.block_num), tx.tx_num)
-    }
-}
-
-impl fmt::Display for Height {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "block {}, entry {}", self.block, self.index)
     }
 }
 

@@ -2,13 +2,15 @@
 //!
 //! Each wraps the plain value that protobuf, JSON and SQL carry, at no cost.
 
-use std::{fmt, num::ParseIntError, ops::Deref, str::FromStr};
+use std::{num::ParseIntError, ops::Deref, str::FromStr};
+
+use derive_more::Display;
 
 /// The number of one block. The first block is number 0.
 ///
 /// A count of blocks, such as a chain's height, is a plain `u64`. The methods here convert between
 /// the two. They saturate, since a block number may come from untrusted input.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct BlockNumber(pub u64);
 
 impl BlockNumber {
@@ -52,12 +54,6 @@ impl BlockNumber {
     }
 }
 
-impl fmt::Display for BlockNumber {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 impl FromStr for BlockNumber {
     type Err = ParseIntError;
 
@@ -78,7 +74,7 @@ impl Version {
 }
 
 /// The id of a transaction or an event, borrowed from the message that holds it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct TxId<'a>(pub &'a str);
 
 impl<'a> TxId<'a> {
@@ -99,11 +95,5 @@ impl Deref for TxId<'_> {
 impl From<TxId<'_>> for String {
     fn from(id: TxId<'_>) -> Self {
         id.0.into()
-    }
-}
-
-impl fmt::Display for TxId<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use derive_more::Display;
 use selvage_proto::committerpb::{self, TxRef, TxStatus};
 
 /// The outcome of an entry. Codes that this release does not know are passed through unchanged.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{} ({_0})", self.name())]
 pub struct Status(pub i32);
 
 impl Status {
@@ -63,12 +65,6 @@ impl Status {
     /// Returns the message that reports this status for `tx`.
     pub fn of(self, tx: TxRef) -> TxStatus {
         TxStatus { r#ref: Some(tx), status: self.0 }
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.name(), self.0)
     }
 }
 

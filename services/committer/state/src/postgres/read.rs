@@ -1,6 +1,6 @@
 //! Reading rows, versions and statuses from PostgreSQL.
 
-use std::{ops::Deref, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use deadpool_postgres::{Client, ClientWrapper};
@@ -9,6 +9,7 @@ use futures_util::{
     TryStreamExt,
     future::{try_join, try_join_all},
 };
+use itertools::Either;
 use selvage_ledger::{
     Height, Status, TxId, Version,
     namespace::{META, SYSTEM},
@@ -168,27 +169,12 @@ impl Reader {
         }
     }
 
-    async fn connection(&self) -> Result<Connection<'_>, Error> {
+    /// Returns a connection from the pool, or the snapshot's own.
+    async fn connection(&self) -> Result<Either<Client, &ClientWrapper>, Error> {
         Ok(match self {
-            Self::Latest(postgres, mode) => Connection::Own(postgres.connect(*mode).await?.into()),
-            Self::Snapshot(snapshot) => Connection::Shared(&snapshot.transaction),
+            Self::Latest(postgres, mode) => Either::Left(postgres.connect(*mode).await?),
+            Self::Snapshot(snapshot) => Either::Right(&snapshot.transaction),
         })
-    }
-}
-
-enum Connection<'a> {
-    Own(Box<Client>),
-    Shared(&'a ClientWrapper),
-}
-
-impl Deref for Connection<'_> {
-    type Target = ClientWrapper;
-
-    fn deref(&self) -> &ClientWrapper {
-        match self {
-            Self::Own(client) => client,
-            Self::Shared(client) => client,
-        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Parses and formats W3C trace contexts.
 
-use std::fmt;
-
+use derive_more::Display;
 use opentelemetry::trace::{SpanContext, SpanId, TraceFlags, TraceId, TraceState};
 use selvage_proto::selvage::v1::TraceContext;
 
 /// Identifies one span of a sampled trace. It displays as a W3C `traceparent`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("00-{trace}-{span}-01")]
 pub struct Context {
     trace: TraceId,
     span: SpanId,
@@ -80,12 +80,6 @@ impl Context {
 
     pub(super) fn remote(self) -> SpanContext {
         SpanContext::new(self.trace, self.span, TraceFlags::SAMPLED, true, TraceState::NONE)
-    }
-}
-
-impl fmt::Display for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "00-{}-{}-01", self.trace, self.span)
     }
 }
 

@@ -57,7 +57,7 @@ pub fn time_zone(name: &str) -> Option<TimeZone> {
 }
 
 /// A parsed date, possibly with a time, whose order of day, month and year is not decided yet.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct ParsedDate {
     /// The date as read in each order of [`DateOrder::ALL`]. At least one is present.
     pub(super) dates: [Option<Date>; 3],
@@ -80,14 +80,8 @@ impl ParsedDate {
         if let Ok(pieces) = Pieces::parse(text)
             && (pieces.time().is_some() || text.len() == "2026-03-04".len())
         {
-            return Some(Self {
-                dates: [Some(pieces.date()); 3],
-                time: pieces.time(),
-                offset: pieces.to_numeric_offset(),
-                may_be_code: false,
-                is_like_version: false,
-                mark: None,
-            });
+            let (time, offset) = (pieces.time(), pieces.to_numeric_offset());
+            return Some(Self { dates: [Some(pieces.date()); 3], time, offset, ..Self::default() });
         }
         let tokens = words::tokens(text);
         let (mut written, rest) = date(&tokens)?;
@@ -213,14 +207,7 @@ fn date<'a>(tokens: &'a [Token<'a>]) -> Option<(ParsedDate, &'a [Token<'a>])> {
         rest = after;
     }
     let numbered = |year, month: &str, day| calendar(year, month.parse().ok()?, day);
-    let mut written = ParsedDate {
-        dates: [None; 3],
-        time: None,
-        offset: None,
-        may_be_code: false,
-        is_like_version: false,
-        mark: None,
-    };
+    let mut written = ParsedDate::default();
     written.dates = match (&numbers[..], month, &marks[..]) {
         (&[year, day], Some(month), _) if year.len() == 4 => [calendar(year, month, day); 3],
         (&[day, year], Some(month), _) => [calendar(year, month, day); 3],
