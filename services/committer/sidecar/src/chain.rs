@@ -99,14 +99,8 @@ impl ChainVerifier {
         };
         self.tip = Tip { next: number.next(), hash: Some(hash) };
         self.active_config = Some(Arc::clone(&active_config));
-        Ok(Verified {
-            block,
-            number,
-            hash,
-            spans: BlockSpans::default(),
-            arrived: None,
-            active_config,
-        })
+        let spans = BlockSpans::default();
+        Ok(Verified { block, number, hash, spans, arrived: None, active_config })
     }
 
     /// Returns whether `block` has a validly signed header for the next block, which proves that
@@ -177,10 +171,8 @@ impl Verified {
     /// Returns the channel id and genesis hash of the block's chain.
     pub(crate) fn chain(&self) -> v1::Chain {
         let channel_id = self.active_config.config.channel_id().into();
-        v1::Chain {
-            channel_id,
-            genesis_hash: Bytes::copy_from_slice(&self.active_config.genesis_hash),
-        }
+        let genesis_hash = Bytes::copy_from_slice(&self.active_config.genesis_hash);
+        v1::Chain { channel_id, genesis_hash }
     }
 
     /// Returns the approximate memory that the block uses.

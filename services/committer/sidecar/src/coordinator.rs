@@ -108,14 +108,9 @@ impl Coordinator {
         let mut request = Request::new(batches);
         let call = async move {
             if !incarnation.is_empty() {
-                let invalid = |_| {
-                    tonic::Status::internal(
-                        "the database's incarnation is not a valid header value",
-                    )
-                };
-                request
-                    .metadata_mut()
-                    .insert(INCARNATION_HEADER, incarnation.parse().map_err(invalid)?);
+                let invalid = "the database's incarnation is not a valid header value";
+                let value = incarnation.parse().map_err(|_| tonic::Status::internal(invalid))?;
+                request.metadata_mut().insert(INCARNATION_HEADER, value);
             }
             client.block_processing(request).await.map(Response::into_inner)
         };

@@ -82,12 +82,8 @@ impl LedgerReader {
             Err(error) if error.is_not_found() => None,
             opened => Some(opened?),
         };
-        Ok((inherited.is_some() || own.is_some()).then(|| Self {
-            path: path.into(),
-            inherited,
-            own,
-            can_repair: false,
-        }))
+        let exists = inherited.is_some() || own.is_some();
+        Ok(exists.then(|| Self { path: path.into(), inherited, own, can_repair: false }))
     }
 
     /// Returns the ledger directory that contains `directory`, if `directory` is one of a ledger's

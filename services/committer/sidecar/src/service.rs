@@ -145,11 +145,8 @@ impl Service {
         let (store, height) = (Arc::clone(&self.store), self.store.height());
         let start = session.latest_start().min(BlockNumber::after(height));
         let (from, end, newest_config) = blocking(move || {
-            Ok::<_, Error>((
-                store.position(start)?,
-                store.position(BlockNumber::after(height))?,
-                store.newest_config(),
-            ))
+            let (from, end) = (store.position(start)?, store.position(BlockNumber::after(height))?);
+            Ok::<_, Error>((from, end, store.newest_config()))
         })
         .await?;
         tracing::info!(

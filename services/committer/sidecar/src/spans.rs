@@ -73,10 +73,8 @@ impl BlockSpans {
     pub(crate) fn sent(&self, height: Height, id: &str) -> Option<TraceContext> {
         self.with(height.index, |trail| {
             trail.whole().text(TX_ID, id);
-            trail
-                .enter("sidecar.await_status")
-                .trace_context()
-                .of_entry(height.block.0, height.index)
+            let stage = trail.enter("sidecar.await_status");
+            stage.trace_context().of_entry(height.block.0, height.index)
         })
     }
 

@@ -192,13 +192,8 @@ impl Store {
         number: BlockNumber,
         hash: Bytes,
     ) -> Result<(), Error> {
-        self.record(MetadataChange::Block {
-            incarnation: incarnation.into(),
-            number,
-            hash,
-            reported,
-        })
-        .await
+        let incarnation = incarnation.into();
+        self.record(MetadataChange::Block { incarnation, number, hash, reported }).await
     }
 
     /// Records the chain that the database follows, and fails if it follows another.

@@ -121,17 +121,14 @@ fn rows<'a>(run: &'a Run, states: &[KeyState<'a>]) -> Vec<NamespaceChanges<'a>> 
             (Some(version), 0) if guessed => rows.checks.push(Check { key, version }),
             (_, 0) => {}
             (None, _) => rows.overwrites.push(Overwrite { key, value, writes }),
-            (Some(None), _) => rows.inserts.push(Insert {
-                key,
-                value,
-                version: Version::after_writes(None, writes),
-            }),
-            (Some(Some(from)), _) => rows.updates.push(Update {
-                key,
-                value,
-                from,
-                to: Version::after_writes(Some(from), writes),
-            }),
+            (Some(None), _) => {
+                let version = Version::after_writes(None, writes);
+                rows.inserts.push(Insert { key, value, version });
+            }
+            (Some(Some(from)), _) => {
+                let to = Version::after_writes(Some(from), writes);
+                rows.updates.push(Update { key, value, from, to });
+            }
         }
     }
     namespaces

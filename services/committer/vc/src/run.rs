@@ -175,12 +175,8 @@ impl<'a> Parser<'a> {
             self.access(namespace, read.key, Some(WriteCount::of(read.version)), None)?;
         }
         for both in given.read_writes() {
-            self.access(
-                namespace,
-                both.key,
-                Some(WriteCount::of(both.version)),
-                Some(both.value.into()),
-            )?;
+            let read = WriteCount::of(both.version);
+            self.access(namespace, both.key, Some(read), Some(both.value.into()))?;
         }
         for write in given.blind_writes() {
             self.access(namespace, write.key, None, Some(write.value.into()))?;
@@ -196,10 +192,8 @@ impl<'a> Parser<'a> {
                 || (self.snapshots == Snapshots::Reserved && is_snapshot_name(name))
         };
         let mut names = meta.read_writes().map(|write| write.key);
-        require(
-            names.all(|name| is_valid_id(name) && !is_system(name)),
-            Status::NAMESPACE_ID_INVALID,
-        )
+        let are_allowed = names.all(|name| is_valid_id(name) && !is_system(name));
+        require(are_allowed, Status::NAMESPACE_ID_INVALID)
     }
 
     /// Adds the read of a policy or the config that a namespace's version implies. It is exempt

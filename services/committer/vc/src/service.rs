@@ -144,9 +144,7 @@ impl History for Service {
         if genesis_hash.is_empty() {
             return Err(Status::invalid_argument("genesis_hash is empty"));
         }
-        Ok(self
-            .call_store(|store| store.claim_chain(channel_id, genesis_hash.clone()))
-            .await?
-            .into())
+        let claim = |store| Store::claim_chain(store, channel_id, genesis_hash.clone());
+        Ok(self.call_store(claim).await?.into())
     }
 }

@@ -121,10 +121,8 @@ async fn answer(
         for batch in verified? {
             METRICS.answered.inc_by(batch.status.len() as i64);
             let bytes = batch.encoded_len();
-            answers
-                .send(Ok(batch), bytes)
-                .await
-                .map_err(|_| Status::cancelled("the caller has gone"))?;
+            let sent = answers.send(Ok(batch), bytes).await;
+            sent.map_err(|_| Status::cancelled("the caller has gone"))?;
         }
     }
     Ok(())

@@ -89,10 +89,8 @@ impl<'a> VerifierTxView<'a> {
     pub fn tx(self) -> Result<Option<TxRef>, DecodeError> {
         let mut found = None;
         for part in parts(self.0, 1) {
-            found
-                .get_or_insert_with(TxRef::default)
-                .merge(part)
-                .map_err(|_| DecodeError::Encoding)?;
+            let tx = found.get_or_insert_with(TxRef::default);
+            tx.merge(part).map_err(|_| DecodeError::Encoding)?;
         }
         Ok(found)
     }

@@ -117,12 +117,8 @@ impl Key {
         form: Form,
     ) -> Option<p256::Prepared<'t>> {
         let (point, (r, s)) = (self.p256_point()?, self.scalars(signature, form)?);
-        Some(p256::Prepared::new(
-            table.get_or_init(|| p256::Table::of(arithmetic, point)),
-            digest,
-            r,
-            s,
-        ))
+        let table = table.get_or_init(|| p256::Table::of(arithmetic, point));
+        Some(p256::Prepared::new(table, digest, r, s))
     }
 
     /// Parses `r` and `s`, and returns their significant bytes. Each must be positive and below the

@@ -208,10 +208,8 @@ impl Network {
                 SNAPSHOT => "Snapshot",
                 _ => "Checkpoint",
             };
-            return Ok((
-                self.stored_config.version,
-                format!("the channel's {name}Endorsement policy"),
-            ));
+            let description = format!("the channel's {name}Endorsement policy");
+            return Ok((self.stored_config.version, description));
         }
         let Row { value, version, .. } = self.policy_row(id).await?.with_context(|| missing(id))?;
         let policy = Policy::decode(value.clone())?;

@@ -196,11 +196,9 @@ async fn versions(
     keys: &[&[u8]],
 ) -> Result<Vec<Option<Version>>, Error> {
     let select = format!("SELECT key, version FROM ns_{id} WHERE key = ANY ($1)");
-    match by_key(client, &select, keys, |row| {
-        Ok(Version(row.try_get::<_, i64>(1)?.cast_unsigned()))
-    })
-    .await
-    {
+    let version =
+        |row: &tokio_postgres::Row| Ok(Version(row.try_get::<_, i64>(1)?.cast_unsigned()));
+    match by_key(client, &select, keys, version).await {
         Err(Error::MissingTable(_)) if !SYSTEM.contains(&id) => Ok(vec![None; keys.len()]),
         result => result,
     }

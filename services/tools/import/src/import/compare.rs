@@ -68,11 +68,8 @@ pub(super) async fn run(
         }
         import.notify(rows.progress("comparing"));
     }
-    Ok(Comparison {
-        rows: good.rewind()?,
-        overlap,
-        marker: Marker::new(import.markers, &all.finalize()),
-    })
+    let marker = Marker::new(import.markers, &all.finalize());
+    Ok(Comparison { rows: good.rewind()?, overlap, marker })
 }
 
 impl Comparer<'_> {

@@ -113,10 +113,8 @@ pub(super) async fn submit(
                     if done.len() > before {
                         backoff.reset();
                     }
-                    import
-                        .policy
-                        .pause_or_fail(&mut backoff, rest::Error::Refused(refusal))
-                        .await?;
+                    let error = rest::Error::Refused(refusal);
+                    import.policy.pause_or_fail(&mut backoff, error).await?;
                     break;
                 }
                 result => done.push(result),

@@ -79,11 +79,8 @@ fn find_header(lines: &mut Lines, options: &Options) -> Result<(Header, char, Ve
         {
             let above = lines.head.drain(..end).take(start);
             let above = above.filter(|line| has_text(line) && !line.text.starts_with("sep="));
-            return Ok((
-                header,
-                separator,
-                above.map(|line| row_above_header(line, separator)).collect(),
-            ));
+            let above = above.map(|line| row_above_header(line, separator)).collect();
+            return Ok((header, separator, above));
         }
     }
     Err(search.failure(options))

@@ -125,9 +125,8 @@ impl Search {
         let headings = quote_list(header.names());
         let missing_column =
             header.missing_column(options).expect("only headers that lack a column are remembered");
-        Error::at(
-            header.line,
-            format!("this seems to be the header ({headings}), but it has {missing_column}"),
-        )
+        let cause =
+            format!("this seems to be the header ({headings}), but it has {missing_column}");
+        Error::at(header.line, cause)
     }
 }

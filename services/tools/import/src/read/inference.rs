@@ -192,10 +192,8 @@ impl ColumnStats {
         let as_text = format!("--text {name} keeps the column as text");
         let empty = |gaps: &Occurrences, what: &str| {
             let flag = format!("--empty {}", gaps.cell.replace('"', "'"));
-            gaps.ambiguity(
-                name,
-                format!("is {what}; {flag} takes such cells as empty, and {as_text}"),
-            )
+            let why = format!("is {what}; {flag} takes such cells as empty, and {as_text}");
+            gaps.ambiguity(name, why)
         };
         if self.failures.any() {
             return empty(&self.failures, "a spreadsheet's error");
@@ -344,10 +342,8 @@ impl OrderEvidence {
                 let flags: Vec<_> =
                     orders.iter().map(|it| format!("--date-order {}", it.name())).collect();
                 let flags = flags.join(" or ");
-                date.ambiguity(
-                    name,
-                    format!("can be more than one date; {flags} settles it{otherwise}"),
-                )
+                let why = format!("can be more than one date; {flags} settles it{otherwise}");
+                date.ambiguity(name, why)
             }
         }
     }

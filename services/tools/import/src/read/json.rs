@@ -146,11 +146,10 @@ impl Objects<'_> {
         }
         let row = unsigned(members, is_export, self.context)?;
         let keeps_signature = is_export && !options.drops_signatures;
-        Ok(Found::Event(
-            match keeps_signature.then(|| signed::original(&object, &row, chain)).flatten() {
-                Some(request) => Row { request, is_signed: true, ..row },
-                None => row,
-            },
-        ))
+        let request = keeps_signature.then(|| signed::original(&object, &row, chain)).flatten();
+        Ok(Found::Event(match request {
+            Some(request) => Row { request, is_signed: true, ..row },
+            None => row,
+        }))
     }
 }
