@@ -1,5 +1,8 @@
 //! The errors in command-line arguments, and the parsers that several commands share.
 
+use std::fmt::Display;
+
+use clap::error::ErrorKind;
 use selvage_config::ParseError;
 
 /// Why an argument, or a combination of arguments, is not valid. clap adds the argument's name.
@@ -7,6 +10,10 @@ use selvage_config::ParseError;
 pub(crate) enum ArgumentError {
     #[error("expected a name, = and a value, as in {0}")]
     Pair(&'static str),
+    #[error(
+        "expected a detail's name and a value, as in lot=007, or a comparison, as in 'kg>=400'"
+    )]
+    Condition,
     #[error(transparent)]
     Interval(#[from] ParseError),
     #[error("the longest timeout is 60s")]
@@ -31,6 +38,11 @@ pub(crate) enum ArgumentError {
     FollowWorkbook,
     #[error("a workbook is not text; redirect it to a file, as in > events.xlsx")]
     WorkbookToTerminal,
+}
+
+/// Reports a fault that clap could not see in the arguments, and exits with clap's code for it.
+pub(crate) fn reject(cause: impl Display) -> ! {
+    clap::Error::raw(ErrorKind::ArgumentConflict, format!("{cause}\n")).exit()
 }
 
 /// Returns a parser for `NAME=VALUE`. Its error message shows `example`.

@@ -20,24 +20,26 @@ use selvage_telemetry::Telemetry;
 /// overflow.
 const COUNT_MAX: u64 = 1 << 32;
 const KEYS_DEFAULT: u64 = 500_000;
+const SEARCH_EVENTS_DEFAULT: u64 = 1_000_000;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   selvage bench --workload ordering --clients 64 --bulk 100
   selvage bench --workload wait
+  selvage bench --workload search --transactions 200000
   selvage bench --workload insert --keys 10000 --transactions 20000
   selvage bench --workload hot --database postgres://selvage@localhost/empty
   selvage bench --workload hot --coordinator localhost:9001 --warm-up 500 --time-limit 6s")]
 pub(crate) struct Bench {
-    /// The workload to run. `ordering` and `wait` send events over REST; the others measure a
-    /// Committer
+    /// The workload to run. `ordering`, `wait` and `search` send events over REST; the others
+    /// measure a Committer
     #[arg(long, value_name = "NAME", value_parser = workloads())]
     workload: Subject,
     /// The number of keys to load into the database before measuring [default: 500000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(KEYS_MIN..=COUNT_MAX))]
     keys: Option<u64>,
     /// The number of transactions to measure [default: 200000, but 100000 for msp, 2000 for lone,
-    /// 1000 of each kind for wait, and five seconds' worth at a fixed rate]
+    /// 1000 of each kind for wait, 1000000 events for search, and five seconds' worth at a fixed rate]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=COUNT_MAX))]
     transactions: Option<u64>,
     /// The number of transactions to commit before measuring [default: a fifth of --transactions,
@@ -52,7 +54,8 @@ pub(crate) struct Bench {
     #[arg(long, value_name = "TIME")]
     time_limit: Option<Interval>,
     /// Measure a coordinator, a verifier and a VC as three processes on this empty PostgreSQL
-    /// database [default: one process with a temporary embedded store]
+    /// database. For search, keep the ledger's state and index in it [default: one process with a
+    /// temporary embedded store]
     #[arg(long, value_name = "URL", conflicts_with = "coordinator")]
     database: Option<String>,
     /// Measure this running coordinator, Selvage's or Fabric-X's. Its database must be empty
@@ -78,13 +81,15 @@ enum Subject {
     Committer(Workload),
     Ordering,
     Wait,
+    Search,
 }
 
 fn workloads() -> impl TypedValueParser<Value = Subject> {
-    let names = Workload::ALL.map(Workload::name).into_iter().chain(["ordering", "wait"]);
+    let names = Workload::ALL.map(Workload::name).into_iter().chain(["ordering", "wait", "search"]);
     PossibleValuesParser::new(names).map(|name| match name.parse() {
         Ok(workload) => Subject::Committer(workload),
         Err(_) if name == "wait" => Subject::Wait,
+        Err(_) if name == "search" => Subject::Search,
         Err(_) => Subject::Ordering,
     })
 }
@@ -101,6 +106,10 @@ impl Bench {
             }
             Subject::Wait => {
                 return report(self.ordering.wait(transactions, warm_up, time_limit), json).await;
+            }
+            Subject::Search => {
+                let events = transactions.unwrap_or(SEARCH_EVENTS_DEFAULT);
+                return report(selvage_bench::search::run(events, self.database), json).await;
             }
         };
         let keys = self.keys.unwrap_or(KEYS_DEFAULT);
@@ -132,6 +141,15 @@ impl Bench {
             Subject::Committer(workload) => (workload.name(), [&of_load[..], &[url]].concat()),
             Subject::Ordering => ("ordering", of_committers.into()),
             Subject::Wait => ("wait", [&of_committers[..], &of_load].concat()),
+            Subject::Search => {
+                let lengths = [
+                    ("--warm-up", self.warm_up.is_some()),
+                    ("--time-limit", self.time_limit.is_some()),
+                ];
+                let mut unused = [&of_committers[..], &of_load, &[url], &lengths].concat();
+                unused.retain(|(flag, _)| *flag != "--database");
+                ("search", unused)
+            }
         };
         match unused.iter().find(|(_, is_given)| *is_given) {
             Some((flag, _)) => anyhow::bail!("the {name} workload takes no {flag}"),

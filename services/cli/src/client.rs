@@ -3,6 +3,7 @@
 mod backup;
 mod block;
 mod chain;
+mod conditions;
 mod confirm;
 mod entity;
 mod event;
@@ -12,10 +13,14 @@ mod forward;
 mod import;
 mod init;
 mod key;
+mod patience;
 mod print;
 mod read_options;
+mod search;
 mod state;
 mod status;
+mod summary;
+mod times;
 
 use std::process::ExitCode;
 
@@ -37,10 +42,10 @@ pub(crate) enum Command {
     /// Show, create, lock down, back up or restore a chain
     #[command(subcommand, after_help = EXIT_CODES)]
     Chain(chain::Command),
-    /// Send an event, show its outcome, or import and export events
+    /// Send an event, show its outcome, or search, import and export events
     #[command(subcommand, after_help = EXIT_CODES)]
-    Event(event::Command),
-    /// Read an entity's history
+    Event(Box<event::Command>),
+    /// Read an entity's state at any moment, or its history
     #[command(subcommand, after_help = EXIT_CODES)]
     Entity(entity::Command),
     /// Read committed state

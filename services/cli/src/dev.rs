@@ -11,7 +11,7 @@ use selvage_config::{
     Database, Endpoint, Ordering, TlsMode,
     settings::{self, Sources},
 };
-use selvage_dev::{Addresses, Settings};
+use selvage_dev::{Addresses, Settings, Storage};
 use selvage_serve::shutdown;
 use selvage_telemetry::Telemetry;
 
@@ -30,9 +30,13 @@ pub(crate) struct Dev {
     /// --api-keys [default: 127.0.0.1:2661]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Endpoint>,
-    /// Keep the state of the chain `default` in this PostgreSQL database [default: embedded store]
+    /// Keep the state and the search index of the chain `default` in this PostgreSQL database
+    /// [default: embedded store]
     #[arg(long, value_name = "URL")]
     database: Option<String>,
+    /// Do not index events, which saves disk space and CPU time. Searches are then refused
+    #[arg(long)]
+    no_history: bool,
     /// A JSON file of API keys. Every request must then present one of them
     #[arg(long, value_name = "FILE")]
     api_keys: Option<PathBuf>,
@@ -60,8 +64,9 @@ impl Dev {
             drop(io::stdout().write_all(banner(&config, addresses, query).as_bytes()))
         };
         let database = self.database.map(Database::postgres);
+        let storage = Storage { database, has_history: !self.no_history };
         exporting
-            .during(selvage_dev::run(Settings(config.clone()), database, stop, print_banner))
+            .during(selvage_dev::run(Settings(config.clone()), storage, stop, print_banner))
             .await
     }
 }

@@ -56,7 +56,7 @@ enum Command {
     /// Send a Fabric-X transaction
     #[command(subcommand)]
     Tx(transact::Tx),
-    /// Measure a Committer or an ordering service with a generated workload
+    /// Measure a Committer, an ordering service or searches with a generated workload
     Bench(bench::Bench),
     /// Print a shell completion script
     #[command(after_help = "Examples:

@@ -28,6 +28,8 @@ enum Service {
     Vc,
     /// Serves queries on committed state
     Query,
+    /// Indexes the chain's events, and answers the searches that the ordering service passes on
+    History,
 }
 
 #[derive(Args)]
@@ -75,6 +77,7 @@ macro_rules! with_settings {
             Service::Verifier => arm!(Verifier, verifier),
             Service::Vc => arm!(Vc, vc),
             Service::Query => arm!(Query, query),
+            Service::History => arm!(History, history),
         }
     }};
 }
@@ -99,7 +102,7 @@ impl Start {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         match self.service {
             Service::Coordinator | Service::Verifier | Service::Vc => cores.div_ceil(2),
-            Service::Ordering | Service::Sidecar | Service::Query => cores,
+            Service::Ordering | Service::Sidecar | Service::Query | Service::History => cores,
         }
     }
 

@@ -19,7 +19,8 @@ tags:
   - {name: events, description: Submit events and follow their outcomes}
   - {name: chains, description: "List, read and control chains and their blocks"}
   - {name: proofs, description: "Receipts, anchors and cross-chain transactions"}
-  - {name: state, description: "Committed state, from `selvage dev` or a query service"}
+  - {name: search, description: "Search a chain's events, count them, and read an entity at any moment"}
+  - {name: state, description: "Committed state. A Committer's query service also serves these routes itself"}
   - {name: server, description: The server's health and version}
 
 paths:
@@ -63,7 +64,56 @@ paths:
           "408": {$ref: "#/components/responses/TooSlow"}
           "409": {$ref: "#/components/responses/Conflict"}
           "413": {$ref: "#/components/responses/TooLarge"}
+          "424": &noCommitter {$ref: "#/components/responses/NoCommitter"}
           "503": {$ref: "#/components/responses/SendAgain"}
+    get:
+      operationId: searchEvents
+      tags: [search]
+      summary: Find the events that meet some conditions
+      description: >-
+        An event must meet every condition, and a repeated parameter means "or". The answer includes
+        every event that was reported `committed` before the request. A key without the scope
+        `chains` finds only its own party's events. A page ends early once it exceeds 8 MiB.
+      security: &searchers [{apiKey: [events]}, {apiKey: [chains]}]
+      parameters:
+        - *chain
+        - &entityIds {name: entity_id, in: query, description: The event is about one of these entities., schema: &texts {type: array, items: {type: string}}}
+        - &entityPrefixes {name: entity_prefix, in: query, description: The entity's id starts with one of these texts., schema: *texts}
+        - &eventTypes {name: event_type, in: query, description: The event has one of these types., schema: *texts}
+        - &submitters {name: submitted_by, in: query, description: The event was sent with an API key that has one of these user ids., schema: *texts}
+        - &organisations {name: organisation, in: query, description: The event was sent with an API key of one of these organisations., schema: *texts}
+        - &details
+          name: details
+          in: query
+          description: >-
+            Conditions on details. Each is a parameter of its own, such as `details.lot=007`,
+            `details.items.sku=A1` or `details.temperature.gt=8`. Numbers are compared with `gt`,
+            `gte`, `lt` and `lte`. In a key, write a dot as `~.` and a tilde as `~~`, and put `~`
+            before a key that is named like a comparison.
+          style: form
+          explode: true
+          schema: {type: object, additionalProperties: true, examples: [{details.lot: "007"}]}
+        - &from {name: from, in: query, description: "The event's `occurred_at`, or else its `timestamp`, is at or after this date, RFC 3339 time or number of Unix seconds. A date means the start of that day in UTC.", schema: &time {type: string, examples: ["2026-03-01"]}}
+        - &to {name: to, in: query, description: The time that `from` tests is before this one., schema: *time}
+        - &recordedFrom {name: recorded_from, in: query, description: The event's `timestamp` is at or after this time., schema: *time}
+        - &recordedTo {name: recorded_to, in: query, description: The event's `timestamp` is before this time., schema: *time}
+        - &statuses {name: status, in: query, description: The event has one of these outcomes. The default is `committed`., schema: {type: array, items: {type: string, enum: [committed, conflict, invalid, any]}}}
+        - &latest {name: latest, in: query, description: The event is still its entity's state. This needs the scope `chains`., schema: {type: boolean, default: false}}
+        - {name: order, in: query, description: "`asc` for chain order, or `desc` for the newest event first.", schema: {type: string, enum: [asc, desc], default: asc}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - {name: cursor, in: query, description: The previous page's `next_cursor`. Send the same conditions and order with it., schema: {type: string}}
+      responses:
+        "200":
+          description: A page of events.
+          content: {application/json: {schema: {$ref: "#/components/schemas/SearchPage"}}}
+        "409":
+          description: The cursor's block is not on this chain.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+        <<: &searchErrors
+          <<: *chainErrors
+          "424": *noCommitter
+          "501": &noService {$ref: "#/components/responses/NoService"}
+          "503": {$ref: "#/components/responses/Unavailable"}
 
   /api/ledger/chains/{chain}/events/bulk:
     post:
@@ -121,6 +171,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Outcome"}
         "202": {$ref: "#/components/responses/Unfinished"}
+        "424": *noCommitter
         <<: &readErrors
           <<: *chainErrors
           "503": &unavailable {$ref: "#/components/responses/Unavailable"}
@@ -156,6 +207,7 @@ paths:
         "202": {description: The timeout expired before every event reached the stage in `wait`., content: *outcomes}
         "408": {$ref: "#/components/responses/TooSlow"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "424": *noCommitter
         <<: *readErrors
 
   /api/ledger/chains/{chain}/feed:
@@ -197,6 +249,7 @@ paths:
         "409":
           description: The cursor's block is not on this chain. After a restore, `cursor` marks where the old and the new history diverge.
           content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+        "424": *noCommitter
         <<: *readErrors
 
   /api/admin/chains/{chain}/secure-events:
@@ -244,6 +297,53 @@ paths:
           description: A page of events.
           content: {application/json: {schema: {$ref: "#/components/schemas/Trace"}}}
         <<: *readErrors
+
+  /api/ledger/chains/{chain}/entities/{entity_id}:
+    get:
+      operationId: getEntity
+      tags: [search]
+      summary: Get an entity's state and version, now or as the chain had it earlier
+      description: An entity that had no committed event at that point gets 404.
+      security: *chains
+      parameters:
+        - *chain
+        - {name: entity_id, in: path, required: true, schema: *string}
+        - *id
+        - {name: as_of, in: query, description: "Count only the events that were recorded at or before this date, RFC 3339 time or number of Unix seconds.", schema: *time}
+        - {name: as_of_block, in: query, description: Count only the events up to the end of this block., schema: {type: integer, minimum: 0}}
+      responses:
+        "200":
+          description: The entity's state.
+          content: {application/json: {schema: {$ref: "#/components/schemas/EntityState"}}}
+        <<: *searchErrors
+
+  /api/ledger/chains/{chain}/summary:
+    get:
+      operationId: summariseEvents
+      tags: [search]
+      summary: Count the events that meet some conditions, by type and by hour or day
+      description: The conditions are those of a search. A summary has at most 10,000 counts, one for each event type in each bucket.
+      security: *searchers
+      parameters:
+        - *chain
+        - *entityIds
+        - *entityPrefixes
+        - *eventTypes
+        - *submitters
+        - *organisations
+        - *details
+        - *from
+        - *to
+        - *recordedFrom
+        - *recordedTo
+        - *statuses
+        - *latest
+        - {name: interval, in: query, description: "The length of a bucket, in UTC.", schema: {type: string, enum: [hour, day], default: day}}
+      responses:
+        "200":
+          description: The counts.
+          content: {application/json: {schema: {$ref: "#/components/schemas/EventSummary"}}}
+        <<: *searchErrors
 
   /api/ledger/chains:
     get:
@@ -571,6 +671,7 @@ paths:
       responses:
         "200": *transaction
         "202": *undecided
+        "424": *noCommitter
         <<: *readErrors
 
   /api/ledger/health:
@@ -637,8 +738,8 @@ paths:
           name: chain_name
           in: query
           description: >-
-            The chain whose state to read. `selvage dev` has the state of each of its chains, and
-            uses the first by default. A query service has the state of one chain, and refuses any
+            The chain whose state to read. An ordering service reads its first chain's state by
+            default. A query service has the state of one chain, and refuses any
             other name.
           schema: *string
       responses:
@@ -657,6 +758,8 @@ paths:
           <<: *keyErrors
           "404": {$ref: "#/components/responses/NotFound"}
           "409": {description: The service holds another chain's state., content: *error}
+          "424": *noCommitter
+          "501": *noService
           "503": *unavailable
 
   /api/state/namespaces/{namespace}/keys/{key}:
@@ -747,8 +850,9 @@ components:
       name: wait
       in: query
       description: >-
-        Respond only once the event is rejected or has reached this stage. On a chain with no
-        Committer, `committed` is the same as `ordered`.
+        Respond only once the event is rejected or has reached this stage. If the server's settings
+        name no Committer, `committed` is the same as `ordered`. A SubChain on Kubernetes that has
+        no Committer refuses `committed` with 424.
       schema: {type: string, enum: [ordered, committed]}
     timeout:
       name: timeout
@@ -794,6 +898,8 @@ components:
     Conflict: {description: "The id belongs to an event with different content or from another party, or the nonce has been used.", content: *error}
     TooLarge: {description: The body exceeds its size limit., content: *error}
     Invalid: {description: The input is invalid. `detail` names each bad field and its limit., content: *error}
+    NoCommitter: {description: "The request needs a Committer, and the chain has none.", content: *error}
+    NoService: {description: "The chain has a Committer, but the server's settings do not name the service that answers this route.", content: *error}
     TooManyRequests:
       description: The API key is over its rate limit.
       headers: &retryAfter
@@ -998,6 +1104,10 @@ components:
           type: array
           description: For a feed, each restore that may have lost that block, oldest first.
           items: {type: object, properties: {cursor: *string, timestamp: *number}}
+        indexed_height: {type: integer, description: "For a search, how many blocks the index has."}
+        chain_height: {type: integer, description: "For a search whose index lags, how many blocks the chain has."}
+        lag_blocks: {type: integer, description: "For a search whose index lags, how many blocks the index lacks."}
+        time_limit_seconds: {type: number, description: "For a search that was stopped, its time limit."}
         <<: [*errorFields, *asOf]
 
     Violation:
@@ -1036,6 +1146,41 @@ components:
         index: *integer
         status: {type: string, enum: [ordered, committed, conflict, invalid]}
         <<: *stored
+
+    SearchPage:
+      type: object
+      required: [events, next_cursor, indexed_height]
+      properties:
+        events: {type: array, items: {$ref: "#/components/schemas/OrderedEvent"}}
+        next_cursor: *nextCursor
+        indexed_height: &indexedHeight {type: integer, description: How many blocks were searched.}
+
+    EntityState:
+      type: object
+      required: [entity_id, version, state, block, index, indexed_height]
+      properties:
+        entity_id: *string
+        version: {type: integer, description: "0 after the entity's first committed event, and 1 more after each later one."}
+        state: {$ref: "#/components/schemas/Event"}
+        block: {type: integer, description: The block that holds the event in `state`.}
+        index: *integer
+        indexed_height: *indexedHeight
+
+    EventSummary:
+      type: object
+      required: [total, by_type, interval, buckets, indexed_height]
+      properties:
+        total: *integer
+        by_type: &byType {type: object, additionalProperties: true, description: The number of events of each type.}
+        interval: {type: string, enum: [hour, day]}
+        buckets:
+          type: array
+          description: The hours or days that have a matching event, oldest first.
+          items:
+            type: object
+            required: [start, total, by_type]
+            properties: {start: {type: number, description: "When the bucket starts, in whole Unix seconds."}, total: *integer, by_type: *byType}
+        indexed_height: *indexedHeight
 
     Chain:
       type: object

@@ -1,17 +1,28 @@
 //! The `selvage entity` commands.
 
 use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
+use selvage_client::rest::Moment;
 
 use crate::{
     client::{
         exit::Exit,
-        print::{self, Event, OutputArgs},
+        patience::PatienceArgs,
+        print::{self, Event, OutputArgs, property},
+        times::TimeArgs,
     },
     server::ChainArgs,
 };
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Show an entity's latest committed event and its version, now or as the chain had it earlier
+    #[command(after_help = "Examples:
+  selvage entity get PALLET-1
+  selvage entity get PALLET-1 --as-of 2026-03-03T17:00:00+01:00
+  selvage entity get PALLET-1 --as-of-block 120 --json | jq .state.details
+
+It exits with 3 if the entity had no committed event at that point.")]
+    Get(Get),
     /// List an entity's events, oldest first, each with its outcome
     #[command(after_help = "Examples:
   selvage entity trace PALLET-1
@@ -20,6 +31,28 @@ pub(super) enum Command {
 Only `committed` events have changed the entity's state. `ordered` means that no Committer has
 given the event a final status yet.")]
     Trace(Trace),
+}
+
+#[derive(Args)]
+pub(super) struct Get {
+    /// The id of the entity
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    entity_id: String,
+    /// Count only the events that the chain had recorded by this date or time. A date means the start
+    /// of that day
+    #[arg(long, value_name = "TIME")]
+    as_of: Option<String>,
+    /// Count only the events up to the end of this block
+    #[arg(long, value_name = "NUMBER", conflicts_with = "as_of")]
+    as_of_block: Option<u64>,
+    #[command(flatten)]
+    times: TimeArgs,
+    #[command(flatten)]
+    patience: PatienceArgs,
+    #[command(flatten)]
+    style: OutputArgs,
+    #[command(flatten)]
+    target: ChainArgs,
 }
 
 #[derive(Args)]
@@ -35,7 +68,39 @@ pub(super) struct Trace {
 
 impl Command {
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
-        let Self::Trace(Trace { entity_id, style, target }) = self;
+        match self {
+            Self::Get(command) => command.run().await,
+            Self::Trace(command) => command.run().await,
+        }
+    }
+}
+
+impl Get {
+    async fn run(self) -> anyhow::Result<Exit> {
+        let time = self.times.resolve("--as-of", self.as_of).map(Moment::Time);
+        let moment = time.or(self.as_of_block.map(Moment::Block)).unwrap_or(Moment::Now);
+        let chain = self.target.chain()?;
+        let found =
+            self.patience.retry(async || chain.entity(&self.entity_id, &moment).await).await?;
+        let event = Event::parse(&found.state)?;
+        let rows = [
+            property("entity", &found.entity_id),
+            property("version", found.version),
+            property("event", &event.event_id),
+            property("type", &event.event_type),
+            property("occurred", event.occurred()),
+            property("recorded", event.time()),
+            property("block", format!("{}, entry {}", found.block, found.index)),
+            property("details", event.details()),
+        ];
+        self.style.show(&found, rows)?;
+        Ok(Exit::Success)
+    }
+}
+
+impl Trace {
+    async fn run(self) -> anyhow::Result<Exit> {
+        let Self { entity_id, style, target } = self;
         let chain = target.chain()?;
         let mut page = chain.trace(&entity_id, None).await?;
         if page.events.is_empty() {

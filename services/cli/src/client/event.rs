@@ -17,6 +17,8 @@ use crate::{
         import::Import,
         key,
         print::{Notices, OutputArgs, property},
+        search::Search,
+        summary::Summary,
     },
     server::ChainArgs,
 };
@@ -31,6 +33,10 @@ pub(super) enum Command {
     Send(SendArgs),
     /// Show the outcome of an event
     Status(StatusArgs),
+    /// Find events by their details, entity, type, sender or time
+    Search(Search),
+    /// Count events by type, and by hour or day
+    Summary(Summary),
     /// Import the rows of a CSV file, a workbook or a JSON file as events
     Import(Import),
     /// Export a chain's events with their outcomes, as JSON Lines, CSV or a workbook
@@ -125,6 +131,8 @@ impl Command {
         match self {
             Self::Send(command) => command.run().await,
             Self::Status(command) => command.run().await,
+            Self::Search(command) => command.run().await,
+            Self::Summary(command) => command.run().await,
             Self::Import(command) => command.run().await,
             Self::Export(command) => command.run().await,
             Self::Forward(command) => command.run().await,
@@ -197,7 +205,7 @@ impl OutcomeArgs {
             _ if !success => return Ok(Exit::Failure),
             (Status::Pending, Wait::Ordered | Wait::Committed) => "it is not in a block yet",
             (Status::Ordered, Wait::Committed) if !outcome.lacks_committer() => {
-                "no Committer has decided it yet; on a chain that has none, use --wait ordered"
+                "the chain's Committer has not decided it yet"
             }
             _ => return Ok(Exit::Success),
         };

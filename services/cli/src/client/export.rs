@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, IsTerminal};
 
-use clap::{Args, ValueEnum, error::ErrorKind};
+use clap::{Args, ValueEnum};
 use selvage_client::rest::{FeedQuery, Wait};
 use selvage_config::Interval;
 use selvage_import::{
@@ -11,7 +11,7 @@ use selvage_import::{
 };
 
 use crate::{
-    arguments::ArgumentError,
+    arguments::{ArgumentError, reject},
     client::{exit::Exit, print::Notices},
     server::ChainArgs,
 };
@@ -59,7 +59,7 @@ pub(super) struct Export {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum FormatArg {
+pub(super) enum FormatArg {
     /// A table for spreadsheets, with the details as JSON in one column
     Csv,
     /// The same table as an Excel workbook, in which text such as 007 stays text
@@ -68,29 +68,30 @@ enum FormatArg {
     Jsonl,
 }
 
-impl Export {
-    fn format(&self) -> Result<Format, ArgumentError> {
-        let details = match &self.columns[..] {
+impl FormatArg {
+    /// Returns the format, with the details that `--columns` names.
+    pub(super) fn with(self, columns: &[String]) -> Result<Format, ArgumentError> {
+        let details = match columns {
             [word] if word == "all" => Details::All,
             names => Details::Named(names.iter().map(|name| name.trim().into()).collect()),
         };
-        match self.format {
-            FormatArg::Jsonl if self.columns.is_empty() => Ok(Format::JsonLines),
-            FormatArg::Jsonl => Err(ArgumentError::ColumnsWithoutTable),
-            FormatArg::Csv if self.follow && details == Details::All => {
-                Err(ArgumentError::FollowAllColumns)
-            }
-            FormatArg::Csv => Ok(Format::Csv(details)),
-            FormatArg::Xlsx if self.follow => Err(ArgumentError::FollowWorkbook),
-            FormatArg::Xlsx if io::stdout().is_terminal() => Err(ArgumentError::WorkbookToTerminal),
-            FormatArg::Xlsx => Ok(Format::Xlsx(details)),
+        match self {
+            Self::Jsonl if columns.is_empty() => Ok(Format::JsonLines),
+            Self::Jsonl => Err(ArgumentError::ColumnsWithoutTable),
+            Self::Csv => Ok(Format::Csv(details)),
+            Self::Xlsx if io::stdout().is_terminal() => Err(ArgumentError::WorkbookToTerminal),
+            Self::Xlsx => Ok(Format::Xlsx(details)),
         }
     }
+}
 
+impl Export {
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
-        let format = self.format().unwrap_or_else(|cause| {
-            clap::Error::raw(ErrorKind::ArgumentConflict, format!("{cause}\n")).exit()
-        });
+        let format = match self.format.with(&self.columns) {
+            Ok(Format::Csv(Details::All)) if self.follow => reject(ArgumentError::FollowAllColumns),
+            Ok(Format::Xlsx(_)) if self.follow => reject(ArgumentError::FollowWorkbook),
+            format => format.unwrap_or_else(|cause| reject(cause)),
+        };
         let Self { entity_prefix, event_type, from_block, cursor, follow, .. } = self;
         let wait = (self.wait == "ordered").then_some(Wait::Ordered);
         let query = FeedQuery { cursor, from_block, entity_prefix, event_type, wait, follow };

@@ -29,6 +29,7 @@ pub(super) struct Event {
     pub(super) entity_id: String,
     pub(super) event_type: String,
     timestamp: RawJson,
+    occurred_at: Option<RawJson>,
     details: RawJson,
     pub(super) block: Option<u64>,
     pub(super) status: Option<String>,
@@ -57,6 +58,12 @@ impl Event {
 
     pub(super) fn time(&self) -> String {
         export::time(self.timestamp.get())
+    }
+
+    /// Returns the event's `occurred_at`, or the time of recording if it has none.
+    pub(super) fn occurred(&self) -> String {
+        let time = self.occurred_at.as_ref().unwrap_or(&self.timestamp).get();
+        serde_json::from_str(time).unwrap_or_else(|_| export::time(time))
     }
 
     pub(super) fn details(&self) -> String {

@@ -82,7 +82,7 @@ fn date_order(text: &str) -> Result<Choice<DateOrder>, ArgumentError> {
         .ok_or(ArgumentError::DateOrder)
 }
 
-fn time_zone(name: &str) -> Result<TimeZone, ArgumentError> {
+pub(super) fn time_zone(name: &str) -> Result<TimeZone, ArgumentError> {
     read::time_zone(name).ok_or(ArgumentError::TimeZone)
 }
 

@@ -59,7 +59,7 @@ pub(super) struct Source {
     style: OutputArgs,
     #[command(flatten)]
     target: ChainArgs,
-    /// The URL of the Committer's query service [default: --url, which is right for `selvage dev`]
+    /// Ask the Committer's query service at this URL directly [default: ask through --url]
     #[arg(long, value_name = "URL", env = "SELVAGE_QUERY_URL")]
     query_url: Option<String>,
     /// The API key for the query service [default: --api-key]
@@ -188,14 +188,17 @@ fn value(row: &StateRow) -> String {
     }
 }
 
-/// Adds advice to the errors that come from asking the wrong server. An ordering service has no
-/// state routes, so it answers with a plain 404.
+/// Adds advice to the errors that come from asking the wrong server. An ordering service of release
+/// 0.1.0 has no state routes, so it answers with a plain 404.
 fn explained(error: rest::Error) -> anyhow::Error {
     match &error {
         rest::Error::Refused(refusal) if refusal.message == "Not Found" => anyhow::anyhow!(
             "this server has no state; name the query service of the chain's Committer with \
              --query-url or SELVAGE_QUERY_URL"
         ),
+        rest::Error::Refused(refusal) if refusal.status_code == 501 => {
+            anyhow::anyhow!("{refusal}; or name a query service with --query-url")
+        }
         rest::Error::Refused(refusal) if refusal.status_code == 409 => anyhow::anyhow!(
             "{refusal}; name that chain with --chain, or another query service with --query-url"
         ),

@@ -19,7 +19,7 @@ use crate::{
 
 It exits with 1 if the chain does not accept events, or if its Committer is stalled or unreachable.")]
 pub(super) struct Status {
-    /// Ignore the Committer in the exit code. Use this for a chain that has no Committer
+    /// Ignore the Committer in the exit code
     #[arg(long)]
     ordering_only: bool,
     #[command(flatten)]
@@ -55,8 +55,8 @@ impl Status {
             && !self.ordering_only
         {
             eprintln!(
-                "error: the chain's Committer is {}, so its state is not kept current; if the chain \
-                 has none, pass --ordering-only",
+                "error: the chain's Committer is {}, so its state is not kept current; to check \
+                 only the ordering service, pass --ordering-only",
                 committer.state
             );
             return Ok(Exit::Failure);

@@ -131,3 +131,23 @@ async fn bad_arguments_are_refused_by_name() {
         assert!(refusal.contains(cause), "{arguments}: {refusal}");
     }
 }
+
+#[tokio::test]
+async fn searches_are_timed_on_a_small_and_a_full_ledger() {
+    let url = Postgres::shared().database().await;
+    let report = report(&format!("--workload search --transactions 2000 --database {url}")).await;
+    assert!(report["small"]["events"] == 200 && report["full"]["events"] == 2000, "{report}");
+    for figure in ["/full/as_of_ms", "/small/export_ms", "/events_per_second_without_history"] {
+        assert!(report.pointer(figure).unwrap().as_f64().unwrap() > 0.0, "{report}");
+    }
+    let client = Postgres::connect(&url).await;
+    let indexed = client.query_one("SELECT count(*) FROM event_history", &[]).await.unwrap();
+    assert_eq!(indexed.get::<_, i64>(0), 2000);
+    for (flag, words) in
+        [("--transactions 1999", "at least 2000"), ("--keys 50", "takes no --keys")]
+    {
+        assert!(
+            refusal(&mut selvage(&format!("bench --workload search {flag}"))).await.contains(words)
+        );
+    }
+}

@@ -6,8 +6,11 @@ mod sweep;
 
 use std::{collections::BTreeMap, path::Path};
 
-use selvage_client::rest::{self, BulkResult, Chain, Client, NewEvent, Status, Wait};
+use selvage_client::rest::{
+    self, BulkResult, Chain, Client, Conditions, NewEvent, Paging, Status, Wait,
+};
 use selvage_testkit::{Process, eventually};
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::service::{HTTP, free_address, program};
@@ -79,7 +82,7 @@ impl Dev {
         answer.results.iter().all(is_ordered).then_some(())
     }
 
-    /// Sends more events, and waits until all statuses and state match the model.
+    /// Sends more events, and waits until all statuses, state and searches match the model.
     async fn commit_more(&mut self) {
         self.send_more().await;
         self.settle().await;
@@ -89,9 +92,36 @@ impl Dev {
         eventually("every status and all state", async || {
             self.assert_running();
             self.has_statuses().await?;
-            self.has_state(&BTreeMap::new()).await
+            self.has_state(&BTreeMap::new()).await?;
+            self.has_history().await
         })
         .await;
+    }
+
+    /// Returns `Some` if searches are answered. Panics if an answer differs from the model, so every
+    /// event must already be in a block.
+    async fn has_history(&self) -> Option<()> {
+        let any = Conditions { statuses: vec!["any".into()], ..Conditions::default() };
+        let one_entity = Conditions { entity_ids: vec!["P-1".into()], ..any.clone() };
+        for conditions in [any, one_entity] {
+            let is_wanted = |id| conditions.entity_ids.iter().all(|wanted| wanted == id);
+            let right = self.model.events.iter().filter(|(event, _)| is_wanted(&event.entity_id));
+            let right: Vec<_> =
+                right.map(|(event, status)| json!([event.event_id, status])).collect();
+
+            let (mut found, mut paging) = (Vec::new(), Paging::default());
+            while found.is_empty() || paging.cursor.is_some() {
+                let page = unless_refused(self.chain.search(&conditions, &paging).await)?;
+                assert!(!page.events.is_empty(), "a search has found nothing");
+                let events = page.events.iter().map(|it| serde_json::from_str(it.get()).unwrap());
+                found.extend(events.map(|it: Value| json!([it["event_id"], it["status"]])));
+                paging.cursor = page.next_cursor;
+            }
+            assert_eq!(found, right);
+            let summary = self.chain.summary(&conditions, rest::BucketSize::Day).await;
+            assert_eq!(unless_refused(summary)?.total, right.len() as u64);
+        }
+        Some(())
     }
 
     /// Returns `Some` if every event has its final status. Panics if any status is wrong.

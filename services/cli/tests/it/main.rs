@@ -11,6 +11,7 @@ mod fabric_x;
 mod formats;
 mod forward;
 mod healing;
+mod one_address;
 mod ordering;
 mod overload;
 mod proofs;

@@ -79,6 +79,7 @@ async fn start_that_cannot_work_names_the_cause() {
         ("coordinator", ":0", &[], "server.clients.unauthenticated"),
         ("verifier", "0.0.0.0:0", &[], "server.clients.unauthenticated"),
         ("vc", ":0", &["--set", "server.tls.mode=tls"], "server.clients.unauthenticated"),
+        ("history", "127.0.0.1:0", &["--database", "mysql://nowhere"], "database.url"),
         ("verifier", "127.0.0.1:0", &["--set", "server.clients.names=a"], "needs tls.mode mtls"),
         (
             "verifier",

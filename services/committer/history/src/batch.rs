@@ -107,7 +107,9 @@ impl Batch {
         let (Some(event_type), Some(recorded_at)) = (text("event_type"), time("timestamp")) else {
             return;
         };
-        if !event.json.ends_with(b"}") || event.entity.chars().count() > ENTITY_CHARS_MAX {
+        // Both texts become parts of keys, whose length the stores limit.
+        let is_too_long = |text: &str| text.chars().count() > ENTITY_CHARS_MAX;
+        if !event.json.ends_with(b"}") || is_too_long(&event.entity) || is_too_long(&event_type) {
             return;
         }
         let record = Record {
@@ -144,6 +146,10 @@ impl Batch {
         }
     }
 
+    pub(crate) fn records(&self) -> &[Record] {
+        &self.records
+    }
+
     /// Returns the entities whose earlier states [`Self::finish`] needs, in order.
     pub(crate) fn entities(&self) -> Vec<&str> {
         let mut entities: Vec<&str> = self.records.iter().map(|it| &*it.entity).collect();
@@ -159,12 +165,12 @@ impl Batch {
 
     /// Completes the batch as one write, which moves the position to `revision`.
     ///
-    /// `states` are those of the batch's entities before it. `superseded` are the timeline's keys
-    /// from [`Self::timeline_key`] on, which exist only if time has gone backwards.
+    /// `states` are those of the batch's entities before it. The write also deletes the rows with
+    /// the keys `deleted`, and adds the rows `inserted`.
     pub(crate) fn finish(
         mut self,
         mut states: HashMap<String, State>,
-        superseded: Vec<Vec<u8>>,
+        (mut deleted, mut inserted): (Vec<Vec<u8>>, Vec<Row>),
         unmerged: &mut Unmerged,
         revision: u64,
     ) -> Write {
@@ -184,8 +190,7 @@ impl Batch {
         let timeline =
             self.timeline_key().map(|key| Row { key, value: events.to_be_bytes().into() });
         let height = self.base.height + self.blocks.len() as u64;
-        let (mut deleted, mut inserted) = (superseded, self.blocks);
-        inserted.extend(timeline);
+        inserted.extend(self.blocks.into_iter().chain(timeline));
         let is_small = records.len() < SMALL_BATCH_EVENTS;
         if unmerged.revision != self.base.revision {
             *unmerged = Unmerged::default();

@@ -24,14 +24,14 @@ pub(crate) enum Operator {
 }
 
 /// A value that a client typed, which may stand for a string and for a number at once.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Operand {
     pub(crate) text: String,
     pub(crate) number: Option<Decimal>,
 }
 
 /// A condition that holds if any value at `path` compares as required with any of `operands`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Condition {
     pub(crate) path: Vec<String>,
     pub(crate) operator: Operator,

@@ -22,6 +22,7 @@ const DAY_LOOKUPS_MAX: i64 = 32;
 pub(crate) const ALWAYS: Range<i64> = i64::MIN..i64::MAX;
 
 /// An event matches if it meets every condition. An empty list is not a condition.
+#[derive(Clone)]
 pub(crate) struct Filter {
     pub(crate) entity_ids: Vec<String>,
     pub(crate) entity_prefixes: Vec<String>,
@@ -45,15 +46,44 @@ impl Filter {
             wanted.is_empty() || value.is_some_and(|value| wanted.contains(value))
         };
         let has_prefix = |prefix: &String| record.entity.starts_with(prefix);
-        self.statuses.contains(&record.outcome())
+        self.accepts_kind(record.outcome(), &record.event_type)
             && self.occurred.contains(&record.occurred_at)
             && self.recorded.contains(&record.recorded_at)
             && allows(&self.entity_ids, Some(&record.entity))
-            && allows(&self.event_types, Some(&record.event_type))
             && allows(&self.submitters, record.submitted_by.as_ref())
             && allows(&self.organisations, record.organisation.as_ref())
             && (self.entity_prefixes.is_empty() || self.entity_prefixes.iter().any(has_prefix))
             && self.party.as_ref().is_none_or(|party| party.is_same_party(&record.owner()))
+    }
+
+    /// Checks the conditions on an event's outcome and type.
+    pub(crate) fn accepts_kind(&self, outcome: Status, event_type: &String) -> bool {
+        self.statuses.contains(&outcome)
+            && (self.event_types.is_empty() || self.event_types.contains(event_type))
+    }
+
+    /// Returns whether the only conditions are on the outcome, the type and the time of occurrence,
+    /// by which the index keeps counts.
+    pub(crate) fn has_only_counted_conditions(&self) -> bool {
+        // The fields are all listed, so that a new condition cannot be overlooked here.
+        let Self {
+            event_types: _,
+            statuses: _,
+            occurred: _,
+            entity_ids,
+            entity_prefixes,
+            submitters,
+            organisations,
+            recorded,
+            details,
+            latest,
+            party,
+        } = self;
+        [entity_ids, entity_prefixes, submitters, organisations].iter().all(|it| it.is_empty())
+            && *recorded == ALWAYS
+            && details.is_empty()
+            && !latest
+            && party.is_none()
     }
 
     /// Checks the conditions on details against an event's JSON.

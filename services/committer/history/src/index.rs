@@ -28,10 +28,9 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(crate) async fn open(config: History, chain: Option<&str>) -> Result<Self, store::Error> {
+    pub(crate) async fn open(config: History, chain: Option<String>) -> Result<Self, store::Error> {
         let (height, sidecar_height) = (watch::Sender::new(0_u64), watch::Sender::new(0_u64));
         let (indexed, available) = (height.subscribe(), sidecar_height.subscribe());
-        let chain = chain.map(String::from);
         let gauges = metrics::observe(move |page| {
             let labels = Vec::from_iter(chain.as_deref().map(|name| ("chain", name)));
             let indexed = *indexed.borrow();

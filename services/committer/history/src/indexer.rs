@@ -27,6 +27,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{
     batch::{Batch, Unmerged},
+    counts,
     index::Index,
     keys,
     metrics::METRICS,
@@ -275,13 +276,16 @@ impl Indexer<'_> {
         let states = reader::states(&snapshot, &entities, events_before).await?;
         let states = entities.into_iter().zip(states).filter_map(|(id, it)| Some((id.into(), it?)));
         let states = states.collect();
+        let (mut deleted, inserted) = counts::updates(&snapshot, batch.records()).await?;
+        // The timeline has rows for later times only if the chain's clock has been set back.
         let later = batch.timeline_key().map(|key| key..keys::timeline(i64::MAX));
         let later = snapshot.scan(Vec::from_iter(later), Order::Ascending, usize::MAX).await?;
-        let superseded = later.into_iter().flatten().map(|row| row.key).collect();
+        deleted.extend(later.into_iter().flatten().map(|row| row.key));
         snapshot.close().await;
 
         let mut lists = std::mem::take(unmerged);
-        let finish = move || (batch.finish(states, superseded, &mut lists, rand::random()), lists);
+        let finish =
+            move || (batch.finish(states, (deleted, inserted), &mut lists, rand::random()), lists);
         let (write, lists) = blocking(finish).await;
         let events = write.records.len();
         if let Some(span) = &span {

@@ -128,6 +128,19 @@ pub(crate) fn timeline(micros: i64) -> Vec<u8> {
     [&b"T"[..], &(micros ^ i64::MIN).to_be_bytes()].concat()
 }
 
+/// Returns the key of the row that counts the events of one type and status which occurred in `hour`
+/// since 1970. These keys sort by hour.
+pub(crate) fn count(hour: i64, status: u8, event_type: &str) -> Vec<u8> {
+    [&b"C"[..], &(hour ^ i64::MIN).to_be_bytes(), &[status], event_type.as_bytes()].concat()
+}
+
+/// Returns the arguments from which [`count`] made `key`.
+pub(crate) fn parse_count(key: &[u8]) -> Option<(i64, u8, String)> {
+    let (hour, rest) = key.strip_prefix(b"C")?.split_first_chunk()?;
+    let (status, event_type) = rest.split_first()?;
+    Some((i64::from_be_bytes(*hour) ^ i64::MIN, *status, str::from_utf8(event_type).ok()?.into()))
+}
+
 /// Returns the least key that is greater than `key`.
 pub(crate) fn successor(key: &[u8]) -> Vec<u8> {
     [key, &[0]].concat()

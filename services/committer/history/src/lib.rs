@@ -8,6 +8,7 @@
 
 mod batch;
 mod candidates;
+mod counts;
 mod decimal;
 mod details;
 mod entity;
@@ -28,12 +29,10 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use axum::Router;
-use selvage_config::TlsMode;
-use selvage_serve::{Listener, Readiness, api};
+use selvage_serve::Listener;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::{routes::PATHS, store::Error as StoreError};
+pub use crate::store::Error as StoreError;
 
 /// Why the service could not start.
 #[derive(Debug, thiserror::Error)]
@@ -53,47 +52,23 @@ pub enum Error {
 /// Indexes the sidecar's blocks and answers requests on `listener`, until `stop`.
 ///
 /// The service is ready while its store answers, even if the index lags, so that it can tell its
-/// clients how far it lags.
+/// clients how far it lags. It retries after every fault of the store or the sidecar.
+///
+/// A process that has several chains passes `chain`, which becomes a label of the gauges.
 pub async fn serve(
     config: selvage_config::History,
+    chain: Option<String>,
     listener: Listener,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let (tls, clients) = (&config.server.tls, &config.server.clients);
-    let admits_only_named = tls.mode == TlsMode::Mtls && !clients.names.is_empty();
-    if !(admits_only_named || clients.unauthenticated || listener.address().ip().is_loopback()) {
+    if !config.server.is_private(listener.address()) {
         return Err(Error::Unprotected(listener.address()));
     }
-    let history = History::open(config, None).await?;
-    let router = listener.reject_cross_site(api::with_json_fallbacks(history.router()));
-    let indexing = history.run(listener.readiness(), stop.clone());
-    tokio::join!(indexing, listener.serve_http(router, stop));
+    LazyLock::force(&metrics::METRICS);
+    let index = Arc::new(index::Index::open(config, chain).await?);
+    let (router, readiness) = (routes::router(Arc::clone(&index)), listener.readiness());
+    let indexing = stop.run_until_cancelled(indexer::run(&index, &readiness));
+    tokio::join!(indexing, listener.serve_subchain(router, stop.clone()));
+    index.store.close().await;
     Ok(())
-}
-
-/// The history of one chain, for a process that serves the routes on a listener of its own.
-pub struct History(Arc<index::Index>);
-
-impl History {
-    /// Opens the store. A PostgreSQL server that is out of reach is not an error here.
-    ///
-    /// A process that has several chains passes `chain`, which becomes a label of the gauges.
-    pub async fn open(config: selvage_config::History, chain: Option<&str>) -> Result<Self, Error> {
-        LazyLock::force(&metrics::METRICS);
-        Ok(Self(Arc::new(index::Index::open(config, chain).await?)))
-    }
-
-    /// Returns the routes in [`PATHS`]. They check no API key, and trust the header
-    /// [`SearchContext`](selvage_api::SearchContext), so clients must never reach them directly.
-    pub fn router(&self) -> Router {
-        routes::router(Arc::clone(&self.0))
-    }
-
-    /// Keeps the index up to date until `stop`, and then closes the store. It retries after every
-    /// fault, and sets `readiness` while the store answers.
-    pub async fn run(self, readiness: Readiness, stop: CancellationToken) {
-        stop.run_until_cancelled(indexer::run(&self.0, &readiness)).await;
-        readiness.set(false);
-        self.0.store.close().await;
-    }
 }

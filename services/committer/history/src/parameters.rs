@@ -12,7 +12,7 @@ use crate::{
     decimal::Decimal,
     details::{Condition, Operand, Operator},
     filter::{ALWAYS, Filter},
-    record::{self, DAY_MICROS},
+    record::{self, DAY_MICROS, HOUR_MICROS},
     store::Order,
 };
 
@@ -94,7 +94,7 @@ impl Search {
 impl Summary {
     pub(crate) fn parse(query: &Query, pairs: &Pairs, party: Option<Owner>) -> Result<Self, Error> {
         check_names(pairs, &["latest", "interval"])?;
-        let (hour, day) = (("hour", DAY_MICROS / 24), ("day", DAY_MICROS));
+        let (hour, day) = (("hour", HOUR_MICROS), ("day", DAY_MICROS));
         let interval = query.choice("interval", &[("hour", hour), ("day", day)])?.unwrap_or(day);
         Ok(Self { filter: filter(query, pairs, party)?, interval })
     }

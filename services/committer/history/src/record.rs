@@ -7,7 +7,8 @@ use selvage_event::{Owner, json::Json};
 use serde_json::value::RawValue;
 
 /// Times are microseconds since 1970, and days are in UTC.
-pub(crate) const DAY_MICROS: i64 = 86_400_000_000;
+pub(crate) const DAY_MICROS: i64 = 24 * HOUR_MICROS;
+pub(crate) const HOUR_MICROS: i64 = 3_600_000_000;
 
 /// One event. The embedded store keeps it in protobuf, and PostgreSQL in a column for each field.
 #[derive(Clone, prost::Message)]
@@ -56,11 +57,7 @@ pub(crate) struct Record {
 impl Record {
     /// Returns the event's status as the REST API names it.
     pub(crate) fn outcome(&self) -> Status {
-        match selvage_ledger::Status(self.status) {
-            selvage_ledger::Status::COMMITTED => Status::Committed,
-            selvage_ledger::Status::MVCC_CONFLICT => Status::Conflict,
-            _ => Status::Invalid,
-        }
+        outcome(self.status)
     }
 
     pub(crate) fn owner(&self) -> Owner {
@@ -75,6 +72,15 @@ impl Record {
         let more =
             format!(r#""chain":{chain},"block":{block},"index":{index},"status":"{status}""#);
         RawValue::from_string(format!("{members},{more}}}")).ok()
+    }
+}
+
+/// Converts the number of a transaction's status to the REST API's status.
+pub(crate) fn outcome(status: i32) -> Status {
+    match selvage_ledger::Status(status) {
+        selvage_ledger::Status::COMMITTED => Status::Committed,
+        selvage_ledger::Status::MVCC_CONFLICT => Status::Conflict,
+        _ => Status::Invalid,
     }
 }
 

@@ -27,6 +27,7 @@ use selvage_telemetry::{Causes, trace::Origin};
 use tokio::time::timeout;
 
 use crate::{
+    counts::{self, Tally},
     index::Index,
     metrics::METRICS,
     parameters::{self, AsOf, Cursor, Search, Summary},
@@ -35,7 +36,7 @@ use crate::{
 };
 
 /// The paths of the search, entity and summary routes, in that order. Each takes only `GET`.
-pub const PATHS: [&str; 3] = [
+const PATHS: [&str; 3] = [
     "/api/ledger/chains/{chain}/events",
     "/api/ledger/chains/{chain}/entities/{entity_id}",
     "/api/ledger/chains/{chain}/summary",
@@ -43,8 +44,6 @@ pub const PATHS: [&str; 3] = [
 
 /// A page ends with the event that takes it past this many stored bytes.
 const PAGE_BYTES_MAX: usize = 8 << 20;
-/// The most counts in a summary. Each event type in each bucket is one count.
-const SUMMARY_COUNTS_MAX: usize = 10_000;
 /// How long the store may take to begin a snapshot.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -367,28 +366,18 @@ impl View<'_> {
 
     async fn summary(&self, summary: Summary) -> Result<EventSummary, Failure> {
         let Summary { filter, interval: (interval, micros) } = summary;
-        let scope = Scope {
-            events: self.events,
-            sequences: 0..self.events,
-            order: Order::Ascending,
-            with_json: false,
-            expected: usize::MAX,
-        };
-        let mut matches = Matches::new(self.snapshot, filter, scope).await?;
-        let mut counts = BTreeMap::<(i64, String), u64>::new();
-        while let Some(record) = matches.next().await? {
-            let start = record.occurred_at.div_euclid(micros) * (micros / 1_000_000);
-            *counts.entry((start, record.event_type)).or_default() += 1;
-            if counts.len() > SUMMARY_COUNTS_MAX {
-                let message = format!(
-                    "A summary may have at most {SUMMARY_COUNTS_MAX} counts, one for each event \
-                     type in each {interval}. Ask for a shorter period or fewer event types"
-                );
-                return Err(parameters::invalid("interval", message).into());
-            }
+        let mut tally = Tally::new(micros);
+        counts::count(self.snapshot, filter, self.events, &mut tally).await?;
+        if tally.is_too_large() {
+            let message = format!(
+                "A summary may have at most {} counts, one for each event type in each \
+                 {interval}. Ask for a shorter period or fewer event types",
+                Tally::COUNTS_MAX
+            );
+            return Err(parameters::invalid("interval", message).into());
         }
         let (mut by_type, mut buckets) = (BTreeMap::new(), BTreeMap::new());
-        for ((start, event_type), count) in counts {
+        for ((start, event_type), count) in tally.counts {
             let empty = SummaryBucket { start, total: 0, by_type: BTreeMap::new() };
             let bucket = buckets.entry(start).or_insert(empty);
             bucket.total += count;

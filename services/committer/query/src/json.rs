@@ -10,13 +10,12 @@ use selvage_state::{Row, Store};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::source::{AsOf, RequestedState, Source, refusal};
+use crate::source::{AsOf, Caller, RequestedState, Source, refusal};
 
 const PAGE_ROWS: u64 = 100;
 const PAGE_ROWS_MAX: u64 = 1000;
 
-/// Each route's path and the parameters that it accepts, in the same order as the handlers in
-/// [`router`].
+/// Each route's path and the parameters that it accepts, in the order of their handlers.
 pub const ROUTES: [(&str, Input); 4] = [
     ("/api/state/namespaces", Input::query(&["chain_name"])),
     (
@@ -41,15 +40,14 @@ struct Body<T> {
 
 type Answer<T> = Result<Json<Body<T>>, api::Error>;
 
-/// Returns the routes under `/api/state`. They do not check API keys, so the caller must. If
-/// `chain` is `None`, the chain's name is taken from the channel config in the store.
-pub fn router(store: Store, chain: Option<&str>) -> Router {
+/// Returns the routes under `/api/state`. They do not check API keys, so the caller must.
+pub(crate) fn router(store: Store, caller: Caller) -> Router {
     let handlers: [_; ROUTES.len()] =
         [get(namespaces), get(list).layer(from_fn(budget::page)), get(row), get(transaction)];
     let add = |router: Router<_>, ((path, input), handlers): ((_, Input), _)| {
         router.route(path, input.guard(handlers))
     };
-    ROUTES.into_iter().zip(handlers).fold(Router::new(), add).with_state(Source::new(store, chain))
+    ROUTES.into_iter().zip(handlers).fold(Router::new(), add).with_state(Source::new(store, caller))
 }
 
 #[derive(Serialize)]

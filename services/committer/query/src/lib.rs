@@ -29,7 +29,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-pub use json::{ROUTES, router};
+pub use crate::json::ROUTES;
+use crate::source::Caller;
 
 /// The shortest pause between reads of the channel config. It is also the pause until a config has
 /// been committed.
@@ -41,7 +42,7 @@ pub enum Error {
     /// The database can never be used.
     #[error(transparent)]
     Store(#[from] selvage_state::Error),
-    /// The JSON listener could not be bound.
+    /// A JSON listener could not be bound.
     #[error(transparent)]
     Listen(#[from] ListenError),
     /// The API keys could not be read.
@@ -50,6 +51,13 @@ pub enum Error {
     /// The JSON listener would show the state to anybody who can reach it.
     #[error("rest.endpoint is not a loopback address, so it needs api-keys-path or mutual TLS")]
     Unprotected,
+    /// The SubChain's listener, which asks for no API key, would admit other clients too.
+    #[error(
+        "subchain.endpoint is not a loopback address, and whoever can connect to it can read the \
+         state: set subchain.tls.mode to mtls and list the SubChain in subchain.clients.names, or \
+         on a network that you trust set subchain.clients.unauthenticated to true"
+    )]
+    UnprotectedSubChain,
 }
 
 /// Runs a query service until `stop`. It is ready while the database answers and has its tables.
@@ -61,11 +69,18 @@ pub async fn serve(
 ) -> Result<(), Error> {
     LazyLock::force(&metrics::METRICS);
     let rest = bind_rest(&config).await?;
+    let subchain = bind_subchain(&config).await?;
     let health = health::router(listener.readiness());
     let serve_rest = async {
         if let Some((listener, keys)) = rest {
-            let router = keys.protect(&[Scope::Chains], router(store.clone(), None)).merge(health);
+            let router = json::router(store.clone(), Caller::Client);
+            let router = keys.protect(&[Scope::Chains], router).merge(health);
             listener.serve_api(api::with_json_fallbacks(router), &keys, stop.clone()).await;
+        }
+    };
+    let serve_relayed = async {
+        if let Some(listener) = subchain {
+            serve_subchain(store.clone(), listener, stop.clone()).await;
         }
     };
     let service = Arc::new(grpc::Service::new(&config, store.clone()));
@@ -73,8 +88,9 @@ pub async fn serve(
     let listener = listener.for_readers();
     let (readiness, roots) = (listener.readiness(), listener.client_roots());
     let checks_clients = config.server.tls.mode == TlsMode::Mtls;
+    let serve_grpc = listener.serve_grpc(routes, stop.clone());
     tokio::select! {
-        _ = async { tokio::join!(listener.serve_grpc(routes, stop.clone()), serve_rest) } => Ok(()),
+        _ = async { tokio::join!(serve_grpc, serve_rest, serve_relayed) } => Ok(()),
         Err(error) = store.monitor(|up| readiness.set(up && !stop.is_cancelled())) => {
             Err(error.into())
         }
@@ -82,6 +98,21 @@ pub async fn serve(
             match never {}
         }
     }
+}
+
+/// Answers the requests for state that a SubChain passes on to `listener`, until `stop`. It checks
+/// no API key, so only the SubChain may be able to reach that listener.
+pub async fn serve_subchain(store: Store, listener: Listener, stop: CancellationToken) {
+    listener.serve_subchain(json::router(store, Caller::SubChain), stop).await;
+}
+
+async fn bind_subchain(config: &Query) -> Result<Option<Listener>, Error> {
+    let Some(server) = &config.subchain else { return Ok(None) };
+    let listener = Listener::bind(server).await?;
+    server
+        .is_private(listener.address())
+        .then_some(Some(listener))
+        .ok_or(Error::UnprotectedSubChain)
 }
 
 async fn bind_rest(config: &Query) -> Result<Option<(Listener, Keys)>, Error> {

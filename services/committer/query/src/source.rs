@@ -8,6 +8,7 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use parking_lot::Mutex;
+use selvage_api::CHAIN_HEADER;
 use selvage_policy::ChannelConfig;
 use selvage_serve::api::{self, Query};
 use selvage_state::{Error, Reader, Store};
@@ -15,13 +16,20 @@ use selvage_telemetry::Causes;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-/// The state that the JSON routes share: the store, and the name of its chain.
+/// Who sends requests to a listener.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Caller {
+    /// Any client. It may say which chain it expects in the parameter `chain_name`.
+    Client,
+    /// The SubChain, which names its chain in the header [`CHAIN_HEADER`].
+    SubChain,
+}
+
+/// The state that the JSON routes of one listener share.
 #[derive(Clone)]
 pub(crate) struct Source {
     store: Store,
-    /// The chain's name, if it was given at startup. Otherwise the channel id in the store's config
-    /// is used.
-    name: Option<Arc<str>>,
+    caller: Caller,
     channel: Arc<Mutex<Option<KnownChannel>>>,
 }
 
@@ -45,16 +53,13 @@ pub(crate) struct RequestedState {
 }
 
 impl Source {
-    pub(crate) fn new(store: Store, name: Option<&str>) -> Self {
-        Self { store, name: name.map(Into::into), channel: Arc::default() }
+    pub(crate) fn new(store: Store, caller: Caller) -> Self {
+        Self { store, caller, channel: Arc::default() }
     }
 
     async fn as_of(&self) -> Result<AsOf, Error> {
         let progress = self.store.progress().await?;
-        let chain = match &self.name {
-            Some(name) => Some(Arc::clone(name)),
-            None => self.channel(progress.incarnation).await?,
-        };
+        let chain = self.channel(progress.incarnation).await?;
         Ok(AsOf { chain, height: progress.next_block.blocks_before() })
     }
 
@@ -78,7 +83,9 @@ impl FromRequestParts<Source> for RequestedState {
     async fn from_request_parts(parts: &mut Parts, source: &Source) -> Result<Self, api::Error> {
         let query = Query::from_request_parts(parts, source).await?;
         let mut as_of = source.as_of().await.map_err(refusal)?;
-        if let Some((asked, held)) = query.text("chain_name").zip(as_of.chain.as_deref()) {
+        if source.caller == Caller::SubChain {
+            as_of.chain = Some(subchains_name(parts, &as_of)?.into());
+        } else if let Some((asked, held)) = query.text("chain_name").zip(as_of.chain.as_deref()) {
             if !is_channel_of(held, asked) {
                 let message = format!(
                     "chain_name: this service has the state of the chain '{held}', not of \
@@ -90,6 +97,24 @@ impl FromRequestParts<Source> for RequestedState {
         }
         Ok(Self { reader: source.store.latest(), as_of })
     }
+}
+
+/// Returns the name of the chain on whose behalf a SubChain asks, after checking that the state is
+/// that chain's.
+fn subchains_name<'a>(parts: &'a Parts, as_of: &AsOf) -> Result<&'a str, api::Error> {
+    let header = api::header(&parts.headers, CHAIN_HEADER)?;
+    let Some((name, channel)) = header.and_then(|text| text.split_once(' ')) else {
+        let message = "This port is only for the SubChain. Send the request to the SubChain's REST \
+            port, or to this service's JSON port";
+        return Err(api::Error::new(StatusCode::BAD_REQUEST, message));
+    };
+    if as_of.chain.as_deref().is_some_and(|held| held != channel) {
+        let message = format!(
+            "The query service in the settings of the chain '{name}' has another chain's state"
+        );
+        return Err(api::Error::new(StatusCode::CONFLICT, message));
+    }
+    Ok(name)
 }
 
 /// Returns whether `channel` is the channel id of the chain named `chain`. If Fabric does not allow

@@ -18,6 +18,7 @@ mod reader;
 mod store;
 
 pub use changes::{Changes, Check, Found, Insert, NamespaceChanges, Outcome, Overwrite, Update};
+pub use embedded::inspect_fjall;
 pub use error::{Error, Outage};
 pub use metadata::Progress;
 pub use page::Page;

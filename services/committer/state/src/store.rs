@@ -103,7 +103,7 @@ impl Store {
             let cause: Option<&str> = *shown.lock();
             page.add(OUTAGE_GAUGE, &[("cause", cause.unwrap_or("none"))], cause.is_some());
         });
-        let mut ever_healthy = false;
+        let (mut ever_healthy, mut ever_served) = (false, false);
         loop {
             let checked = self.check_in_time().await;
             report(checked.is_ok());
@@ -120,8 +120,13 @@ impl Store {
                 Error::Outage(outage, _) => outage.label(),
                 _ => "unavailable",
             });
+            ever_served |= fault.is_none();
             if mem::replace(&mut *cause.lock(), label) != label {
                 match &fault {
+                    // Every start begins by catching up, which takes longer on a busy machine.
+                    Some(error @ Error::Outage(crate::Outage::CatchingUp, _)) if !ever_served => {
+                        tracing::info!("{error}");
+                    }
                     Some(error) => tracing::warn!("waiting for the database: {}", Causes(error)),
                     None => tracing::info!("the database is available"),
                 }

@@ -45,3 +45,8 @@ pub struct AsOf {
     /// The response reflects at least this many blocks.
     pub height: u64,
 }
+
+/// The name of the HTTP header in which a SubChain tells a query service whose state it asks for.
+/// The value is the chain's name, a space, and the chain's channel id.
+#[doc(hidden)]
+pub const CHAIN_HEADER: &str = "selvage-chain";

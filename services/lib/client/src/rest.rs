@@ -22,9 +22,11 @@ mod feed;
 mod links;
 mod proofs;
 mod reads;
+mod search;
 
 pub use client::{Chain, Client};
 pub use dry_run::DryRun;
 pub use error::Error;
 pub use feed::{Feed, FeedEvent, FeedQuery};
+pub use search::{BucketSize, Conditions, Moment, Paging};
 pub use selvage_api::*;

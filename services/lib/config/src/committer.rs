@@ -1,4 +1,4 @@
-//! The settings of a Committer's five services.
+//! The settings of a Committer's services, except for the history service.
 
 use std::path::PathBuf;
 

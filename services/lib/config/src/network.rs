@@ -1,6 +1,6 @@
 //! The settings of listeners and of connections to other services.
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,14 @@ impl Server {
     pub fn loopback(port: u16) -> Self {
         Self { endpoint: Endpoint::loopback(port), ..Self::default() }
     }
+
+    /// Returns whether a listener that is bound to `address` keeps out all but its intended clients.
+    /// It does if it is on loopback, if it admits only named certificates, or if the user has
+    /// declared the network to be trusted.
+    pub fn is_private(&self, address: SocketAddr) -> bool {
+        let admits_only_named = self.tls.mode == TlsMode::Mtls && !self.clients.names.is_empty();
+        admits_only_named || self.clients.unauthenticated || address.ip().is_loopback()
+    }
 }
 
 section! {
@@ -42,8 +50,8 @@ section! {
         exempt_ca_cert_paths: Vec<PathBuf> = Vec::new(),
         /// Under `tls`, whether to also accept unencrypted connections from a loopback address.
         plain_from_loopback: bool = false,
-        /// Lets a coordinator, verifier or VC listen beyond loopback without `mtls`. Anyone who can
-        /// connect to it can then write any state.
+        /// Lets an internal listener, such as a VC's or the history service's, listen beyond
+        /// loopback without `mtls`. Anyone who can connect can then write state, or read every event.
         unauthenticated: bool = false,
     }
 }

@@ -45,10 +45,14 @@ use self::{
     calls::Calls,
     keep_alive::KeepAlive,
 };
-use crate::{Readiness, api::Keys, limits};
+use crate::{
+    Readiness,
+    api::{self, Keys},
+    limits,
+};
 
 /// The most connections of one listener. Further ones wait in the kernel's backlog. A process has
-/// up to three listeners, so each may use a quarter of its file descriptors.
+/// up to three listeners for clients, so each may use a quarter of its file descriptors.
 static CONNECTIONS_MAX: LazyLock<usize> = LazyLock::new(|| {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -65,6 +69,8 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(30);
 const CROWDED_INTERVAL: Duration = Duration::from_secs(1);
 /// The largest request line and headers. HTTP/1 never buffers more input than this.
 const HEAD_BYTES_MAX: usize = 64 << 10;
+/// The same limit for HTTP/2, where one connection can have hundreds of requests.
+const HTTP2_HEAD_BYTES_MAX: u32 = 16 << 10;
 /// The HTTP/2 flow-control window of a stream, on a listener with many clients.
 const CLIENT_WINDOW_BYTES: u32 = 1 << 20;
 /// How many concurrent calls one connection may have in addition to its streams. The client queues
@@ -86,6 +92,8 @@ pub struct Listener {
     /// The HTTP/2 flow-control windows of a stream and of a connection, in bytes.
     windows: (u32, u32),
     budgets_answers: bool,
+    /// The largest HTTP/2 request head, in bytes.
+    http2_head_bytes: u32,
     _certificate: Option<metrics::Observed>,
 }
 
@@ -129,6 +137,7 @@ impl Listener {
             readiness,
             windows,
             budgets_answers: false,
+            http2_head_bytes: HTTP2_HEAD_BYTES_MAX,
             _certificate,
         })
     }
@@ -206,6 +215,22 @@ impl Listener {
         self.serve_http(router, stop).await;
     }
 
+    /// Like [`Self::serve_http`], for the requests that a SubChain passes on after it has checked
+    /// their API keys. It also serves the gRPC health service, for `selvage healthcheck`.
+    pub async fn serve_subchain(mut self, router: Router, stop: CancellationToken) {
+        // A request must fit here if it fitted the SubChain's HTTP/1 limit, with headers added.
+        self.http2_head_bytes = 2 * HEAD_BYTES_MAX as u32;
+        let (reporter, health) = tonic_health::server::health_reporter();
+        let router = router.route_service("/grpc.health.v1.Health/Check", health);
+        let (router, readiness) =
+            (self.reject_cross_site(api::with_json_fallbacks(router)), self.readiness());
+        tokio::select! {
+            biased;
+            () = readiness.report(reporter) => {}
+            () = self.serve_http(router, stop) => {}
+        }
+    }
+
     /// Makes `router`, which requires no API key, reject requests from other sites' pages.
     ///
     /// On loopback without TLS, it also rejects requests for any host but this machine. With TLS,
@@ -260,6 +285,7 @@ impl Listener {
             .initial_stream_window_size(self.windows.0)
             .initial_connection_window_size(self.windows.1)
             .max_frame_size(FRAME_BYTES_MAX)
+            .max_header_list_size(self.http2_head_bytes)
             .max_concurrent_streams(streams.saturating_add(UNARY_CALLS_MAX))
             .keep_alive_interval(Some(pings.time.0).filter(|time| !time.is_zero()))
             .keep_alive_timeout(pings.timeout.0.max(Duration::from_secs(1)));

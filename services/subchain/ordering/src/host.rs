@@ -132,7 +132,8 @@ impl Host {
         self.0.chains.read().values().all(Chain::is_ready)
     }
 
-    pub(crate) fn config(&self) -> &Ordering {
+    /// Returns the settings, whose `chain` names the first chain.
+    pub fn config(&self) -> &Ordering {
         &self.0.config
     }
 

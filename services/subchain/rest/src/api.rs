@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
@@ -17,6 +17,7 @@ use crate::{
     Parent,
     committer::{Committer, Lag},
     error::check_name,
+    relay::Readers,
 };
 
 /// How many bulk requests are prepared and submitted at a time. This bounds their memory and threads.
@@ -30,6 +31,8 @@ pub(crate) struct Shared {
     pub host: Host,
     pub certifier: Arc<Certifier>,
     committers: RwLock<HashMap<String, Committer>>,
+    pub is_committer_absent: AtomicBool,
+    pub readers: RwLock<HashMap<String, Readers>>,
     pub parent: OnceLock<Parent>,
     pub bulk_turns: FairSemaphore,
     pub started: Instant,
@@ -42,6 +45,8 @@ impl Api {
             host,
             certifier,
             committers: RwLock::default(),
+            is_committer_absent: AtomicBool::new(false),
+            readers: RwLock::default(),
             parent: OnceLock::new(),
             bulk_turns: FairSemaphore::new(BULKS_MAX),
             started: Instant::now(),
@@ -83,6 +88,11 @@ impl Api {
 
     /// Returns the client of the chain's Committer, if it has one.
     pub(crate) fn committer(&self, chain: &Chain) -> Option<Committer> {
-        self.0.committers.read().get(chain.name()).cloned()
+        self.configured_committer(chain.name()).filter(|_| !self.is_committer_absent())
+    }
+
+    /// Returns the client of the Committer in the named chain's settings, which may not exist.
+    pub(crate) fn configured_committer(&self, chain: &str) -> Option<Committer> {
+        self.0.committers.read().get(chain).cloned()
     }
 }

@@ -73,6 +73,11 @@ impl Committer {
         Some(Self { notifications, blocks: BlockQuery(channel), last_height: Arc::default() })
     }
 
+    /// Returns whether the sidecar answers a call.
+    pub(crate) async fn answers(&self) -> bool {
+        self.blocks.height().await.is_ok()
+    }
+
     /// Returns the final status of each of up to 1,000 ids, or `None` for an id that has none by
     /// `deadline`. Without a deadline, it makes a single short subscription.
     pub(crate) async fn statuses(

@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use selvage_event::{Invalid, Problem};
-use selvage_ordering::{Unavailable, is_chain_name};
+use selvage_ordering::{Chain, Unavailable, is_chain_name};
 use selvage_serve::api::{Error, Violation};
 use serde_json::Value;
 
@@ -14,6 +14,12 @@ pub(crate) fn retry_later(message: impl Into<Value>) -> Error {
 /// Returns the 503 for a chain that is out of service.
 pub(crate) fn unavailable(cause: Unavailable) -> Error {
     retry_later(cause.to_string())
+}
+
+/// Returns the 424 for a request that needs a Committer, on a chain that has none.
+pub(crate) fn no_committer(chain: &Chain, consequence: &str) -> Error {
+    let message = format!("The chain '{}' has no Committer, so {consequence}", chain.name());
+    Error::new(StatusCode::FAILED_DEPENDENCY, message)
 }
 
 /// Converts validation problems in a request's body to a 422.

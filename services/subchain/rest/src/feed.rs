@@ -110,6 +110,9 @@ pub(crate) async fn get(
         event_types: query.list("event_type")?,
     });
     let (wait, timeout) = (tracker::wait(&query)?, tracker::timeout(&query)?);
+    if wait != Some(Wait::Ordered) {
+        api.check_can_commit(&chain)?;
+    }
     let slot = slots.try_take().ok_or_else(|| {
         retry_later(format!(
             "This server is at its limit of {FEEDS_MAX} feeds, or this API key is at half of that"
@@ -118,7 +121,7 @@ pub(crate) async fn get(
     let height = chain.height().await.map_err(unavailable)?;
     let start = start(&chain, height, &headers, &query).await?;
     let feed = Feed {
-        committer: api.committer(&chain).filter(|_| wait != Some(Wait::Ordered)),
+        committer: api.configured_committer(&name).filter(|_| wait != Some(Wait::Ordered)),
         filter,
         chain,
         read: start,

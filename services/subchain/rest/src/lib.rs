@@ -5,6 +5,7 @@
 //!
 //! Internal to Selvage: the routes are stable, but this crate's Rust API is not.
 
+mod absence;
 mod admission;
 mod anchor;
 mod api;
@@ -22,6 +23,7 @@ mod offload;
 mod outcome;
 mod parent;
 mod receipt;
+mod relay;
 mod routes;
 mod server;
 mod settle;
@@ -32,7 +34,7 @@ mod tests;
 mod trace;
 mod tracker;
 
+pub use absence::CountWatcher;
 pub use api::Api;
 pub use chains::Create;
 pub use parent::{MAIN_CHAIN, Parent, ParentError};
-pub use routes::DevRoutes;

@@ -11,17 +11,9 @@ use axum::{
 use selvage_serve::api::{self, Input, Keys, Path, Scope, budget};
 
 use crate::{
-    Api, Create, anchor, backup, blocks, chains, cross, feed, outcome, receipt, server, settle,
-    submit, trace,
+    Api, Create, anchor, backup, blocks, chains, cross, feed, outcome, receipt, relay, server,
+    settle, submit, trace,
 };
-
-/// The additions to the API in a process that also runs the Committers, such as `selvage dev`.
-pub struct DevRoutes {
-    /// The function that the route `create` calls.
-    pub create: Create,
-    /// The query routes, under `/api/state`.
-    pub state: Router,
-}
 
 /// A route's path, the scopes of which a key needs at least one, the parameters and body that it
 /// accepts, and its handlers. A route without scopes needs no key.
@@ -30,30 +22,29 @@ pub(crate) type Route = (String, &'static [Scope], Input, MethodRouter<Api>);
 const SUBMISSION: Input = Input::body(&["wait", "timeout", "dry_run"]);
 const OUTCOME: Input = Input::query(&["id", "wait", "timeout"]);
 const NONE: Input = Input::NONE;
+const RELAYED: Input = Input::RELAYED;
 
 impl Api {
-    /// Builds the router for all routes, with `keys` guarding those that need a scope.
-    pub fn router(&self, keys: &Keys, dev: Option<DevRoutes>) -> Router {
-        let (create, state) = dev.map(|dev| (dev.create, dev.state)).unzip();
+    /// Builds the router for all routes, with `keys` guarding those that need a scope. Only a
+    /// process that can run more chains, such as `selvage dev`, passes `create`.
+    pub fn router(&self, keys: &Keys, create: Option<Create>) -> Router {
         let mut router = Router::new();
-        for (path, scopes, input, handlers) in all(create, state.is_some()) {
+        for (path, scopes, input, handlers) in all(create) {
             let route = Router::new().route(&path, input.guard(handlers));
             router =
                 router.merge(if scopes.is_empty() { route } else { keys.protect(scopes, route) });
         }
-        let state = state.map(|state| keys.protect(&[Scope::Chains], state));
-        api::with_json_fallbacks(router.with_state(self.clone()).merge(state.unwrap_or_default()))
+        api::with_json_fallbacks(router.with_state(self.clone()))
     }
 }
 
-/// Lists every route. `with_state` says whether the OpenAPI document should include the query
-/// routes.
-pub(crate) fn all(create: Option<Create>, with_state: bool) -> Vec<Route> {
-    let chain = [submissions(), reads(), controls(create)].into_iter().flatten();
+/// Lists every route.
+pub(crate) fn all(create: Option<Create>) -> Vec<Route> {
+    let chain = [submissions(), reads(), searches(), controls(create)].into_iter().flatten();
     let chain = chain.map(|(path, scopes, input, handlers)| {
         (format!("/api/ledger/chains/{{chain}}/{path}"), scopes, input, handlers)
     });
-    let others = others(with_state).into_iter();
+    let others = others().into_iter().chain(state());
     others
         .map(|(path, scopes, input, handlers)| (path.into(), scopes, input, handlers))
         .chain(chain)
@@ -63,12 +54,12 @@ pub(crate) fn all(create: Option<Create>, with_state: bool) -> Vec<Route> {
 type Rows = Vec<(&'static str, &'static [Scope], Input, MethodRouter<Api>)>;
 
 /// Lists the routes that are not under a chain's path.
-fn others(with_state: bool) -> Rows {
+fn others() -> Rows {
     use Scope::Chains;
     let trace = Input::query(&["id", "chain_name", "limit", "cursor", "resolve_cid"]);
     vec![
         ("/health", &[], NONE, get(server::health)),
-        ("/openapi.json", &[], NONE, get(server::openapi(with_state))),
+        ("/openapi.json", &[], NONE, get(server::openapi())),
         ("/api/admin/status", &[], NONE, get(server::status)),
         ("/api/admin/chains/{chain}/secure-events", &[Chains], SUBMISSION, post(submit::signed)),
         ("/api/ledger/health", &[], NONE, get(server::health)),
@@ -115,6 +106,27 @@ fn reads() -> Rows {
         ("blocks/{block}", &[Chains], block, paged(get(blocks::one))),
         ("backup/state", &[Admin], NONE, paged(get(backup::state))),
         ("backup/records", &[Admin], records, paged(get(backup::records))),
+    ]
+}
+
+/// Lists the routes that the chain's history service answers.
+fn searches() -> Rows {
+    use Scope::{Chains, Events};
+    vec![
+        ("events", &[Events, Chains], RELAYED, get(relay::search)),
+        ("summary", &[Events, Chains], RELAYED, get(relay::search)),
+        ("entities/{entity_id}", &[Chains], RELAYED, get(relay::search)),
+    ]
+}
+
+/// Lists the routes that a chain's query service answers.
+fn state() -> Rows {
+    use Scope::Chains;
+    vec![
+        ("/api/state/namespaces", &[Chains], RELAYED, get(relay::state)),
+        ("/api/state/namespaces/{namespace}/keys", &[Chains], RELAYED, get(relay::state)),
+        ("/api/state/namespaces/{namespace}/keys/{*key}", &[Chains], RELAYED, get(relay::state)),
+        ("/api/state/transactions/{*tx_id}", &[Chains], RELAYED, get(relay::state)),
     ]
 }
 

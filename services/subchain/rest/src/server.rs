@@ -70,15 +70,11 @@ pub(crate) async fn status(State(api): State<Api>) -> Json<Value> {
     }))
 }
 
-/// Returns the response for `/openapi.json`. It includes the query routes only if `with_state` says
-/// that this server has them.
-pub(crate) fn openapi(with_state: bool) -> ([(HeaderName, &'static str); 1], Bytes) {
+/// Returns the response for `/openapi.json`.
+pub(crate) fn openapi() -> ([(HeaderName, &'static str); 1], Bytes) {
     let mut document: Value =
         serde_saphyr::from_str(include_str!("../openapi.yaml")).expect("the tests have read it");
     document["info"]["version"] = VERSION.into();
-    if let Some(paths) = document["paths"].as_object_mut() {
-        paths.retain(|path, _| with_state || !path.starts_with("/api/state/"));
-    }
     ([(CONTENT_TYPE, "application/json")], format!("{document:#}\n").into())
 }
 

@@ -35,6 +35,9 @@ impl Tracker {
     pub(crate) fn new(api: &Api, chain: &Chain, query: &Query) -> Result<Self, Error> {
         let wait = wait(query)?;
         let committer = if wait == Some(Wait::Ordered) { None } else { api.committer(chain) };
+        if wait == Some(Wait::Committed) && committer.is_none() {
+            api.check_can_commit(chain)?;
+        }
         let deadline = Instant::now() + timeout(query)?;
         Ok(Self { chain: chain.clone(), committer, wait, deadline })
     }

@@ -1,5 +1,6 @@
 //! Starts the services that a benchmark measures, unless the user names running ones.
 
 pub mod committer;
+pub(crate) mod dev;
 pub mod ordering;
 pub mod wait;

@@ -1,5 +1,5 @@
 //! The benchmarks behind `selvage bench`: Committer workloads, and REST workloads for the ordering
-//! service.
+//! service and for searches.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -11,6 +11,7 @@ mod generator;
 pub mod launch;
 pub mod ordering;
 mod report;
+pub mod search;
 mod tracker;
 mod usage;
 pub mod wait;

@@ -5,7 +5,7 @@
 //! instances can run side by side.
 
 use std::{
-    collections::HashMap,
+    collections::HashSet,
     fs,
     net::SocketAddr,
     path::PathBuf,
@@ -14,19 +14,15 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use axum::{
-    Router,
-    extract::{Request, State},
-    http::StatusCode,
-    response::Response,
-    routing::any,
+use futures_util::{
+    FutureExt,
+    future::{OptionFuture, select_all},
 };
 use parking_lot::Mutex;
 use prost::Message;
-use selvage_config::{self as config, Client, Database, Endpoint, Server, Sidecar};
+use selvage_config::{self as config, Client, Database, Endpoint, History, Server, Sidecar};
 use selvage_ordering::{Chain, Host};
-use selvage_rest::{Api, DevRoutes, MAIN_CHAIN};
-use selvage_serve::api::{self, Query};
+use selvage_rest::{Api, Create, MAIN_CHAIN};
 use selvage_start::{
     Running,
     committer::{Committer, Plan},
@@ -36,7 +32,6 @@ use selvage_state::Store;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tower::ServiceExt;
 
 pub use selvage_start::ordering::Addresses;
 
@@ -64,14 +59,21 @@ impl Default for Settings {
     }
 }
 
+/// What the Committers of `selvage dev` store, and where.
+#[derive(Clone, Debug)]
+pub struct Storage {
+    /// The database of the first chain. A database holds only one chain, so the others use the
+    /// embedded store, and so does the first if this is `None`.
+    pub database: Option<Database>,
+    /// Whether each chain has a history service, which indexes its events for searches.
+    pub has_history: bool,
+}
+
 /// Runs a whole ledger until `stop` is cancelled. Once the chains accept events, calls `on_ready`
 /// with the ordering service's addresses and the gRPC address of the first chain's query service.
-///
-/// A database holds the state of only one chain, so `database` applies to the first chain. The
-/// other chains use the embedded store, and so does the first if `database` is `None`.
 pub async fn run(
     Settings(config): Settings,
-    database: Option<Database>,
+    storage: Storage,
     stop: CancellationToken,
     on_ready: impl FnOnce(Addresses, SocketAddr),
 ) -> anyhow::Result<()> {
@@ -83,9 +85,8 @@ pub async fn run(
         orderer: addresses.grpc.into(),
         data_path: config.data_path,
         first_chain: config.chain,
-        database,
-        starting: Default::default(),
-        queries: Default::default(),
+        storage,
+        started: Default::default(),
         first_query_service: OnceLock::new(),
         tasks: TaskTracker::new(),
         failure: Default::default(),
@@ -112,7 +113,7 @@ pub async fn run(
         committers.tasks.wait().await;
         stop_ordering.cancel();
     };
-    tokio::join!(ordering.serve(Some(committers.routes()), stop_ordering.clone()), shut_down);
+    tokio::join!(ordering.serve(Some(committers.creator()), stop_ordering.clone()), shut_down);
     committers.failure.lock().take().map_or(Ok(()), Err)
 }
 
@@ -123,11 +124,10 @@ struct Committers {
     orderer: Endpoint,
     data_path: PathBuf,
     first_chain: String,
-    database: Option<Database>,
-    /// Held while a chain is being created, so that no chain gets two Committers.
-    starting: tokio::sync::Mutex<()>,
-    /// The REST query routes of each chain whose Committer has started, by chain name.
-    queries: Mutex<HashMap<String, Router>>,
+    storage: Storage,
+    /// The names of the chains whose Committers have started. The lock is held while a chain is being
+    /// created, so that no chain gets two Committers.
+    started: tokio::sync::Mutex<HashSet<String>>,
     first_query_service: OnceLock<SocketAddr>,
     tasks: TaskTracker,
     failure: Mutex<Option<anyhow::Error>>,
@@ -140,28 +140,29 @@ impl Committers {
         self.host.create(MAIN_CHAIN).await?;
         for chain in self.host.chains() {
             self.start(&chain).await?;
+            self.started.lock().await.insert(chain.name().into());
         }
         Ok(())
     }
 
-    fn routes(self: &Arc<Self>) -> DevRoutes {
-        let state = Router::new().route("/api/state/{*path}", any(query)).with_state(self.clone());
+    /// Returns the function with which the REST API adds a chain.
+    fn creator(self: &Arc<Self>) -> Create {
         let this = Arc::clone(self);
-        let create = Arc::new(move |name| {
+        Arc::new(move |name| {
             let this = Arc::clone(&this);
             // Spawn a task, so that the chain still gets its Committer if the client disconnects.
             Box::pin(async move { Ok(tokio::spawn(this.create(name)).await??) }) as _
-        });
-        DevRoutes { create, state }
+        })
     }
 
     async fn create(self: Arc<Self>, name: String) -> anyhow::Result<bool> {
-        let starting = self.starting.lock().await;
+        let mut started = self.started.lock().await;
         let (chain, is_new) = self.host.create(&name).await?;
-        if !self.queries.lock().contains_key(&name) {
+        if !started.contains(&name) {
             self.start(&chain).await?;
+            started.insert(name);
         }
-        drop(starting);
+        drop(started);
         timeout(CREATE_TIMEOUT, chain.ready()).await.map_err(|_| anyhow!(chain.status().reason))?;
         Ok(is_new)
     }
@@ -169,7 +170,7 @@ impl Committers {
     async fn start(self: &Arc<Self>, chain: &Chain) -> anyhow::Result<()> {
         let name = chain.name().to_owned();
         let directory = self.data_path.join(&name).join("committer");
-        let database = self.database.clone().filter(|_| name == self.first_chain);
+        let database = self.storage.database.clone().filter(|_| name == self.first_chain);
         let database = database.unwrap_or_else(|| Database::embedded(directory.join("state")));
         let store = Store::open(&database).await?;
         store.check().await?;
@@ -192,53 +193,70 @@ impl Committers {
         };
         let mut sidecar = Running::start("sidecar", &Server::loopback(0), serve).await?;
 
-        let store = store.for_clients();
-        let serve = |listener, stop| {
-            selvage_query::serve(config::Query::default(), store.clone(), listener, stop)
-        };
-        let mut query = Running::start("query service", &Server::loopback(0), serve).await?;
-        if name == self.first_chain {
-            self.first_query_service.get_or_init(|| query.address());
-        }
+        let sidecars = Client::to([sidecar.endpoint()]);
+        self.api.set_committer(&name, &sidecars);
 
-        self.api.set_committer(&name, &Client::to([sidecar.endpoint()]));
-        let routes = api::with_json_fallbacks(selvage_query::router(store, Some(&name)));
-        self.queries.lock().insert(name.clone(), routes);
+        // The index shares a PostgreSQL database with the state, but never an embedded store.
+        let history = self.storage.has_history.then(|| History {
+            sidecar: sidecars,
+            namespace: chain.identity().namespace().into(),
+            database: Database { path: directory.join("history"), ..database },
+            ..History::default()
+        });
+        let mut readers = self.start_readers(&name, store.for_clients(), history).await?;
+
         let this = Arc::clone(self);
         self.tasks.spawn(async move {
-            let ran = tokio::select! {
+            let failures = readers.iter_mut().map(|reader| Box::pin(reader.failure()));
+            let mut ran = tokio::select! {
                 () = this.stop.cancelled() => Ok(()),
                 failure = sidecar.failure() => Err(failure),
                 failure = committer.failure() => Err(failure),
-                failure = query.failure() => Err(failure),
+                (failure, ..) = select_all(failures) => Err(failure),
             };
-            let ran = ran.and(query.stop().await);
-            if let Err(error) = ran.and(sidecar.stop().await).and(committer.stop().await) {
+            // The history service stops before the sidecar, so that it logs no warning about it.
+            for service in readers.into_iter().chain([sidecar]) {
+                ran = ran.and(service.stop().await);
+            }
+            if let Err(error) = ran.and(committer.stop().await) {
                 this.fail(error.context(format!("the Committer of the chain {name} failed")));
             }
         });
         Ok(())
     }
 
+    /// Starts the services that answer reads of the chain `name`, and connects the REST API to them.
+    async fn start_readers(
+        &self,
+        name: &str,
+        store: Store,
+        history: Option<History>,
+    ) -> anyhow::Result<Vec<Running>> {
+        let any_port = &Server::loopback(0);
+        let serve = |listener, stop| {
+            selvage_query::serve(config::Query::default(), store.clone(), listener, stop)
+        };
+        let grpc = Running::start("query service", any_port, serve).await?;
+        if name == self.first_chain {
+            self.first_query_service.get_or_init(|| grpc.address());
+        }
+        let serve =
+            |listener, stop| selvage_query::serve_subchain(store, listener, stop).map(anyhow::Ok);
+        let json = Running::start("query service", any_port, serve).await?;
+
+        let history = OptionFuture::from(history.map(|config| {
+            let serve =
+                |listener, stop| selvage_history::serve(config, Some(name.into()), listener, stop);
+            Running::start("history service", any_port, serve)
+        }));
+        let history = history.await.transpose()?;
+        let searcher = Client::to(history.as_ref().map(Running::endpoint));
+        self.api.set_readers(name, &Client::to([json.endpoint()]), &searcher);
+        Ok([grpc, json].into_iter().chain(history).collect())
+    }
+
     fn fail(&self, error: anyhow::Error) {
         self.failure.lock().get_or_insert(error);
         self.stop.cancel();
     }
-}
-
-/// Forwards a state query to the chain named by the parameter `chain_name`, or else to the first
-/// chain.
-async fn query(
-    State(committers): State<Arc<Committers>>,
-    query: Query,
-    mut request: Request,
-) -> Result<Response, api::Error> {
-    let name = query.text("chain_name").unwrap_or(&committers.first_chain);
-    let routes = committers.queries.lock().get(name).cloned().ok_or_else(|| {
-        api::Error::new(StatusCode::NOT_FOUND, format!("Sub-chain '{name:.100}' not found"))
-    })?;
-    // Otherwise the inner router would see this route's path parameter as one of its own.
-    request.extensions_mut().clear();
-    let Ok(response) = routes.oneshot(request).await;
-    Ok(response)
 }

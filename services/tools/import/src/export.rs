@@ -8,7 +8,7 @@ pub use table::time;
 
 use std::{collections::HashSet, io::Write};
 
-use selvage_client::rest::{self, Chain, Feed, FeedQuery};
+use selvage_client::rest::{self, Chain, FeedQuery};
 
 use self::{table::Layout, xlsx::Workbook};
 use crate::{error::Error, notice::Notice, retry::RetryPolicy, spool::Spool};
@@ -42,88 +42,93 @@ pub async fn run(
     out: &mut dyn Write,
     policy: RetryPolicy<'_>,
 ) -> Result<u64, Error> {
-    let feed = chain.feed(query).await?;
-    let (Format::Csv(details) | Format::Xlsx(details)) = format else {
-        return Sink::Lines(out).drain(feed, policy).await;
-    };
-    let open = |names: &[String], out| {
-        let layout = Layout::new(names)?;
-        Ok::<_, Error>(match format {
-            Format::Xlsx(_) => Sink::Xlsx(Box::new(Workbook::new(&layout)?), layout, out),
-            _ => {
-                Write::write_all(out, csv::header(&layout).as_bytes()).map_err(Error::Write)?;
-                Sink::Csv(layout, out)
+    let mut feed = chain.feed(query).await?;
+    let (mut writer, mut count, mut backoff) = (Writer::new(format, out)?, 0, policy.backoff());
+    loop {
+        if !feed.has_more_at_hand() {
+            writer.flush()?;
+            (policy.notify)(Notice::Progress { stage: "exporting", done: count, total: None });
+        }
+        match feed.next().await {
+            Ok(Some(event)) => {
+                writer.write(event.json)?;
+                count += 1;
             }
-        })
-    };
-    if let Details::Named(names) = details {
-        return open(names, out)?.drain(feed, policy).await;
+            Ok(None) => return writer.finish().map(|()| count),
+            Err(rest::Error::NoOutcome) => {
+                return Err(Error::Unfinished(format!(
+                    "after {count} events, the chain's Committer gives no outcome; if it has none \
+                     or that is down, --wait ordered exports without outcomes"
+                )));
+            }
+            Err(error) => {
+                // A stream that was reopened successfully counts as progress, even if no event
+                // arrives on it.
+                if feed.has_heard() {
+                    backoff.reset();
+                }
+                policy.pause_or_fail(&mut backoff, error).await?;
+            }
+        }
     }
-    // The header needs the names of all details, so buffer the events in a temporary file first.
-    let mut buffer = Buffer { events: Spool::new()?, names: Vec::new(), seen: HashSet::new() };
-    let count = Sink::Buffer(&mut buffer).drain(feed, policy).await?;
-    let (mut sink, mut events) = (open(&buffer.names, out)?, buffer.events.rewind()?);
-    while let Some(event) = events.next()? {
-        sink.write(event)?;
-    }
-    sink.close().map(|()| count)
 }
 
-/// The destination of exported events.
-enum Sink<'a> {
-    Lines(&'a mut dyn Write),
-    Csv(Layout, &'a mut dyn Write),
-    Xlsx(Box<Workbook>, Layout, &'a mut dyn Write),
-    Buffer(&'a mut Buffer),
+/// Writes events in one of the formats of an export.
+pub struct Writer<'a> {
+    out: &'a mut dyn Write,
+    sink: Sink,
 }
 
-/// Events that are buffered until the header can be written, and the names of their details.
+/// What a [`Writer`] does with each event.
+enum Sink {
+    Lines,
+    Csv(Layout),
+    Xlsx(Box<Workbook>, Layout),
+    Buffer(Buffer),
+}
+
+/// Events that wait in a temporary file, because the header needs the names of all their details.
 struct Buffer {
     events: Spool<String>,
     names: Vec<String>,
     seen: HashSet<String>,
+    /// Makes the format in which the events are finally written.
+    format: fn(Details) -> Format,
 }
 
-impl Sink<'_> {
-    async fn drain(mut self, mut feed: Feed, policy: RetryPolicy<'_>) -> Result<u64, Error> {
-        let (mut count, mut backoff) = (0_u64, policy.backoff());
-        loop {
-            if !feed.has_more_at_hand() {
-                self.flush()?;
-                (policy.notify)(Notice::Progress { stage: "exporting", done: count, total: None });
+impl<'a> Writer<'a> {
+    /// Starts to write `format` to `out`.
+    pub fn new(format: &Format, out: &'a mut dyn Write) -> Result<Self, Error> {
+        let buffer = |format: fn(Details) -> Format| {
+            let (names, seen) = Default::default();
+            Spool::new().map(|events| Sink::Buffer(Buffer { events, names, seen, format }))
+        };
+        let sink = match format {
+            Format::JsonLines => Sink::Lines,
+            Format::Csv(Details::All) => buffer(Format::Csv)?,
+            Format::Xlsx(Details::All) => buffer(Format::Xlsx)?,
+            Format::Csv(Details::Named(names)) => {
+                let layout = Layout::new(names)?;
+                out.write_all(csv::header(&layout).as_bytes()).map_err(Error::Write)?;
+                Sink::Csv(layout)
             }
-            match feed.next().await {
-                Ok(Some(event)) => {
-                    self.write(event.json)?;
-                    count += 1;
-                }
-                Ok(None) => return self.close().map(|()| count),
-                Err(rest::Error::NoOutcome) => {
-                    return Err(Error::Unfinished(format!(
-                        "after {count} events, the chain's Committer gives no outcome; if it has \
-                         none or that is down, --wait ordered exports without outcomes"
-                    )));
-                }
-                Err(error) => {
-                    // A stream that was reopened successfully counts as progress, even if no event
-                    // arrives on it.
-                    if feed.has_heard() {
-                        backoff.reset();
-                    }
-                    policy.pause_or_fail(&mut backoff, error).await?;
-                }
+            Format::Xlsx(Details::Named(names)) => {
+                let layout = Layout::new(names)?;
+                Sink::Xlsx(Box::new(Workbook::new(&layout)?), layout)
             }
-        }
+        };
+        Ok(Self { out, sink })
     }
 
-    fn write(&mut self, event: String) -> Result<(), Error> {
-        match self {
-            Self::Lines(out) => writeln!(out, "{event}").map_err(Error::Write),
-            Self::Csv(layout, out) => {
-                out.write_all(csv::row(&layout.row(&event)?).as_bytes()).map_err(Error::Write)
+    /// Writes one event, which is JSON as the feed or a search gives it.
+    pub fn write(&mut self, event: String) -> Result<(), Error> {
+        match &mut self.sink {
+            Sink::Lines => writeln!(self.out, "{event}").map_err(Error::Write),
+            Sink::Csv(layout) => {
+                self.out.write_all(csv::row(&layout.row(&event)?).as_bytes()).map_err(Error::Write)
             }
-            Self::Xlsx(workbook, layout, _) => workbook.push(&layout.row(&event)?),
-            Self::Buffer(Buffer { events, names, seen }) => {
+            Sink::Xlsx(workbook, layout) => workbook.push(&layout.row(&event)?),
+            Sink::Buffer(Buffer { events, names, seen, .. }) => {
                 names.extend(
                     table::detail_names(&event)?.into_iter().filter(|it| seen.insert(it.clone())),
                 );
@@ -134,18 +139,23 @@ impl Sink<'_> {
     }
 
     fn flush(&mut self) -> Result<(), Error> {
-        match self {
-            Self::Lines(out) | Self::Csv(_, out) | Self::Xlsx(.., out) => {
-                out.flush().map_err(Error::Write)
-            }
-            Self::Buffer(_) => Ok(()),
-        }
+        self.out.flush().map_err(Error::Write)
     }
 
-    fn close(mut self) -> Result<(), Error> {
-        if let Self::Xlsx(workbook, _, out) = &mut self {
-            workbook.save(*out)?;
+    /// Writes whatever had to wait for the last event, and flushes the output.
+    pub fn finish(self) -> Result<(), Error> {
+        match self.sink {
+            Sink::Lines | Sink::Csv(_) => {}
+            Sink::Xlsx(mut workbook, _) => workbook.save(self.out)?,
+            Sink::Buffer(Buffer { events, names, format, .. }) => {
+                let mut writer = Writer::new(&format(Details::Named(names)), self.out)?;
+                let mut events = events.rewind()?;
+                while let Some(event) = events.next()? {
+                    writer.write(event)?;
+                }
+                writer.finish()?;
+            }
         }
-        self.flush()
+        self.out.flush().map_err(Error::Write)
     }
 }

@@ -42,7 +42,7 @@ pub use jiff::tz::TimeZone;
 pub use number::Decimal;
 pub use options::{Choice, Format, Options};
 pub use row::{Each, Found, Row};
-pub use time::{DateOrder, time_zone};
+pub use time::{DateOrder, search_time, time_zone};
 
 /// Reads all of `input` as events for `chain`, and passes each row to `each`. After an error, the
 /// rows that were already passed must be discarded.

@@ -86,6 +86,13 @@ impl PreparedEvent {
         timeout: Duration,
         policy: RetryPolicy<'_>,
     ) -> Result<Outcome, Error> {
+        // The submission itself does not wait, so it would be recorded although nothing can commit it.
+        if wait == Some(Wait::Committed)
+            && let Err(error) = chain.outcomes(&[""; 0], wait.zip(Some(Duration::ZERO))).await
+            && error.lacks_committer()
+        {
+            return Err(error.into());
+        }
         let acknowledged = policy.retry(async || chain.submit(&self.request, None).await).await?;
         let Some(wait) = wait else { return Ok(acknowledged) };
         // If the request for the outcome fails, the acknowledgement is still valid, so return that.

@@ -8,7 +8,7 @@ mod running;
 
 use anyhow::ensure;
 use selvage_config::{
-    Coordinator, Database, Interval, Query, Retry, Server, Sidecar, TlsMode, Vc, Verifier,
+    Coordinator, Database, History, Interval, Query, Retry, Server, Sidecar, TlsMode, Vc, Verifier,
 };
 use selvage_net::Backoff;
 use selvage_state::Store;
@@ -70,6 +70,13 @@ pub async fn query(config: Query, stop: CancellationToken) -> anyhow::Result<()>
         let serve = |listener, stop| selvage_query::serve(config.clone(), store, listener, stop);
         Running::start("query service", &config.server, serve).await
     };
+    supervise(starting, &config.monitoring, stop).await
+}
+
+/// Runs a history service until `stop` is cancelled.
+pub async fn history(config: History, stop: CancellationToken) -> anyhow::Result<()> {
+    let serve = |listener, stop| selvage_history::serve(config.clone(), None, listener, stop);
+    let starting = Running::start("history service", &config.server, serve);
     supervise(starting, &config.monitoring, stop).await
 }
 

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use anyhow::{Context, ensure};
 use selvage_config::{self as config, TlsMode};
 use selvage_ordering::{Hooks, Host};
-use selvage_rest::{Api, DevRoutes, Parent};
+use selvage_rest::{Api, Create, Parent};
 use selvage_rules::Certifier;
 use selvage_serve::{Listener, api::Keys, monitoring};
 use tokio_util::sync::CancellationToken;
@@ -55,8 +55,13 @@ pub async fn ordering(config: config::Ordering, stop: CancellationToken) -> anyh
     );
     let ordering = Ordering::open(&config, Founding::Done).await?;
     ordering.api.set_committer(&config.chain, &config.committer);
+    ordering.api.set_readers(&config.chain, &config.query, &config.history);
     let Addresses { rest, grpc, monitoring } = ordering.addresses();
     tracing::info!("listening on {grpc}, with REST on {rest} and metrics on {monitoring}");
+    if let Some(path) = config.committer_count_path {
+        let watcher = ordering.api.watch_committer_count(&config.chain, path).await;
+        tokio::spawn(stop.clone().run_until_cancelled_owned(watcher.run()));
+    }
     ordering.serve(None, stop).await;
     Ok(())
 }
@@ -101,11 +106,12 @@ impl Ordering {
         }
     }
 
-    /// Serves until `stop` is cancelled, and returns once the chains have shut down.
-    pub async fn serve(self, dev: Option<DevRoutes>, stop: CancellationToken) {
+    /// Serves until `stop` is cancelled, and returns once the chains have shut down. `create` lets
+    /// clients add chains.
+    pub async fn serve(self, create: Option<Create>, stop: CancellationToken) {
         let readiness = self.grpc.readiness();
         tokio::join!(
-            self.rest.serve_api(self.api.router(&self.keys, dev), &self.keys, stop.clone()),
+            self.rest.serve_api(self.api.router(&self.keys, create), &self.keys, stop.clone()),
             stop.run_until_cancelled(self.api.keep_anchored()),
             self.host.serve(self.grpc, stop.clone()),
             monitoring::serve(self.monitoring, readiness, stop.clone()),

@@ -2,7 +2,9 @@
 
 mod commands;
 mod files;
+mod recall;
 mod restore;
+mod search;
 
 use std::{fs, net::SocketAddr, path::PathBuf};
 
@@ -22,10 +24,16 @@ struct Sandbox {
 }
 
 impl Sandbox {
-    /// Starts the server, with a rule that rejects an event whose `kg` is not positive.
     async fn open(arguments: &str) -> Self {
+        let mut sandbox = Self::configure();
+        sandbox.start(arguments).await;
+        sandbox
+    }
+
+    /// Writes the server's settings, with a rule that rejects an event whose `kg` is not positive.
+    fn configure() -> Self {
         let (directory, address) = (tempfile::tempdir().unwrap(), ([127, 0, 0, 1], free_port()));
-        let mut sandbox = Self { directory, address: address.into(), server: None };
+        let sandbox = Self { directory, address: address.into(), server: None };
         sandbox.write(
             "keys.json",
             json!({KEY: {"user_id": "erp", "permissions": ["all"]}}).to_string(),
@@ -37,7 +45,6 @@ impl Sandbox {
             "certification": {"rules": [rule]},
         });
         sandbox.write("dev.yaml", config.to_string());
-        sandbox.start(arguments).await;
         sandbox
     }
 

@@ -52,6 +52,27 @@ async fn the_sidecar_waits_while_its_disk_is_full_and_then_catches_up() {
 }
 
 #[tokio::test]
+async fn commits_go_on_and_the_ledger_restarts_while_the_disk_of_its_index_is_full() {
+    let (disk, data) = (SmallDisk::new(8), tempfile::tempdir().unwrap());
+    let mut dev = with_part_on(&disk, "history", data.path()).await;
+    dev.settle().await;
+    disk.fill();
+    eventually("the index to fail", async || {
+        dev.send_more().await;
+        dev.process.output().contains("history index is unavailable").then_some(())
+    })
+    .await;
+    assert!(dev.process.terminate().await.success());
+
+    let mut dev = Dev::spawn(data.path(), &[], dev.model.clone());
+    dev.send_more().await;
+    eventually("the statuses", async || dev.has_statuses().await).await;
+    dev.regain_state().await;
+    disk.free();
+    dev.commit_more().await;
+}
+
+#[tokio::test]
 async fn a_whole_ledger_outlasts_a_full_disk() {
     let disk = SmallDisk::new(32);
     let mut dev = Dev::start(&disk.path().join("data"), &[]).await;

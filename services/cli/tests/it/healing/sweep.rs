@@ -19,10 +19,13 @@ use tokio::time::timeout;
 use super::*;
 
 const DAMAGES: [Damage; 6] = [Delete, Cut(0), Cut(60), Flip(0), Flip(50), Flip(95)];
-const SAMPLE: [(&str, Damage); 7] = [
+const SAMPLE: [(&str, Damage); 10] = [
     ("state/trees/keyspaces/1/current", Delete),
     ("state/trees/0.jnl", Delete),
     ("state/trees/0.jnl", Cut(60)),
+    ("history/index/0.jnl", Flip(50)),
+    ("history/index/keyspaces/1/current", Delete),
+    ("history/index/keyspaces/3/current", Cut(0)),
     ("state/format", Flip(0)),
     ("ledger/selvage/00000000000000000000.log", Flip(50)),
     ("ledger/selvage/00000000000000000000.log", Delete),
@@ -71,7 +74,8 @@ async fn trial(good: &Path, bad: &Path, file: &Path, model: Model) -> &'static s
             true => Some(false),
             false => {
                 dev.has_state(&dev.model.counts).await?;
-                dev.has_statuses().await.map(|()| true)
+                dev.has_statuses().await?;
+                dev.has_history().await.map(|()| true)
             }
         });
         is_settled.await.then_some(())?;
@@ -82,6 +86,9 @@ async fn trial(good: &Path, bad: &Path, file: &Path, model: Model) -> &'static s
     if !dev.process.has_ended() {
         dev.process.terminate().await;
     }
+    // A debug build survives a panic in one of its tasks, but a release build does not.
+    let is_index = file.starts_with("default/committer/history");
+    assert!(!is_index || !dev.process.output().contains("panicked at"), "it has panicked");
     if is_mended {
         let open =
             |data: &Path| LedgerReader::open(&data.join("default/committer/ledger")).unwrap();

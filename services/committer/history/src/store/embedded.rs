@@ -63,11 +63,12 @@ struct View {
 }
 
 impl Embedded {
-    /// Opens or creates the store in `path`. Damage is left for the indexer to find and repair.
+    /// Opens or creates the store in `path`. Damage or a full disk is left to the indexer, which
+    /// repairs the one and waits out the other.
     pub(super) async fn open(path: PathBuf) -> Result<Self, Error> {
         let this = Self { path, open: Arc::default(), has_failed: AtomicBool::new(false) };
         match this.reopen(false).await {
-            Ok(()) | Err(Error::Unusable(_)) => Ok(this),
+            Ok(()) | Err(Error::Unusable(_) | Error::Unavailable(_)) => Ok(this),
             Err(error) => Err(error),
         }
     }
@@ -160,7 +161,9 @@ impl Keyspaces {
             fs::remove_dir_all(&directory).map_err(failed)?;
         }
         let open = || {
-            let builder = Database::builder(directory).cache_size(CACHE_BYTES);
+            // A release build aborts at a panic, so fjall must not get files that it would panic on.
+            selvage_state::inspect_fjall(&directory).map_err(fjall::Error::Io)?;
+            let builder = Database::builder(&directory).cache_size(CACHE_BYTES);
             let database = builder.max_journaling_size(JOURNAL_BYTES_MAX).open()?;
             let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
             let [events, large, terms] =

@@ -8,7 +8,7 @@ use crate::record::Record;
 
 /// The version of everything that the index stores. An index of an older format is rebuilt, so a
 /// change needs no migration.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// An event with more JSON than this is large, and its JSON is read on its own. That bounds the
 /// memory of a read of many events.
 pub(super) const SMALL_JSON_BYTES: usize = 8 << 10;
@@ -89,7 +89,7 @@ impl Position {
     }
 }
 
-/// A posting list, or the description of a block, or an entry of the timeline. See `keys.rs`.
+/// A posting list, a count, the description of a block, or an entry of the timeline. See `keys.rs`.
 #[derive(Clone)]
 pub(crate) struct Row {
     pub(crate) key: Vec<u8>,

@@ -34,6 +34,7 @@ async fn damaged_files_are_replaced() {
 async fn directory_has_only_one_user() {
     let directory = tempfile::tempdir().unwrap();
     let fixture = Fixture::start(Database::embedded(directory.path())).await;
-    let second = selvage_history::History::open(fixture.config.clone(), None).await;
-    assert!(second.err().unwrap().to_string().contains("is in use"));
+    let listener = selvage_serve::Listener::bind(&fixture.config.server).await.unwrap();
+    let second = selvage_history::serve(fixture.config.clone(), None, listener, Default::default());
+    assert!(second.await.unwrap_err().to_string().contains("is in use"));
 }

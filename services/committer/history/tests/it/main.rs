@@ -6,7 +6,6 @@ mod chain;
 mod embedded;
 mod postgres;
 mod property;
-mod release;
 mod rules;
 mod service;
 mod sidecar;

@@ -256,3 +256,16 @@ async fn analyst_of_the_manual_reads_every_event_and_nothing_else_also_after_a_r
         assert_eq!(error.code(), Some(&SqlState::INSUFFICIENT_PRIVILEGE), "{sql}");
     }
 }
+
+#[tokio::test]
+async fn summary_by_type_status_and_whole_hours_reads_no_event() {
+    let (fixture, _, client) = start().await;
+    // An edited row goes unnoticed, so the edit shows in exactly the answers that read events.
+    client.batch_execute("UPDATE history_events SET event_type = 'edited'").await.unwrap();
+    for (query, reads_events) in
+        [("", false), ("status=any&from=2026-03-01&to=2027-01-01", false), ("entity_id=P", true)]
+    {
+        let summary: EventSummary = fixture.get(&format!("summary?{query}")).await.ok();
+        assert_eq!((summary.total, summary.by_type.contains_key("edited")), (2, reads_events));
+    }
+}

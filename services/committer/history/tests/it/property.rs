@@ -229,8 +229,9 @@ impl World {
         (0..=self.below(2)).map(|_| one(self)).collect()
     }
 
-    fn query(&mut self) -> Query {
-        let mut query = Query { latest: self.below(6) == 0, ..Query::default() };
+    /// Makes a random query. If `is_counted`, the index can answer it from its stored counts.
+    fn query(&mut self, is_counted: bool) -> Query {
+        let mut query = Query { latest: !is_counted && self.below(6) == 0, ..Query::default() };
         query.text += if query.latest { "&latest=true" } else { "" };
         match self.pick(&["", "", "", "any", "any", "conflict", "invalid"]) {
             "" => query.tests.push(Box::new(|fact| fact.status == "committed")),
@@ -239,7 +240,8 @@ impl World {
                 query.any_of("status", vec![(name.into(), test)]);
             }
         }
-        let mut kinds: Vec<usize> = (0..self.below(4)).map(|_| self.below(10)).collect();
+        let choices = if is_counted { vec![2, 5, 5] } else { Vec::from_iter(0..10) };
+        let mut kinds: Vec<usize> = (0..self.below(4)).map(|_| self.pick(&choices)).collect();
         kinds.sort_unstable();
         kinds.dedup();
         kinds.into_iter().for_each(|kind| self.add_condition(kind, &mut query));
@@ -350,7 +352,7 @@ impl World {
 
     /// Reads a few pages of a random search, and lets events arrive between them.
     async fn check_search(&mut self) {
-        let (query, is_descending) = (self.query(), self.below(2) == 0);
+        let (query, is_descending) = (self.query(false), self.below(2) == 0);
         let order = if is_descending { "desc" } else { "asc" };
         let (mut cursor, mut last) = (String::new(), None);
         for _ in 0..3 {
@@ -385,9 +387,9 @@ impl World {
         }
     }
 
-    async fn check_summary(&mut self) {
+    async fn check_summary(&mut self, is_counted: bool) {
         let (query, (name, length)) =
-            (self.query(), self.pick(&[("day", DAY), ("hour", DAY / 24)]));
+            (self.query(is_counted), self.pick(&[("day", DAY), ("hour", DAY / 24)]));
         let matches = self.scan(&query);
         let (mut by_type, mut cells) = (BTreeMap::new(), BTreeMap::new());
         for Fact { entry, occurred_at, .. } in matches.iter().map(|at| &self.facts[*at]) {
@@ -435,7 +437,8 @@ impl World {
         for _ in 0..rounds {
             self.check_search().await;
             self.check_search().await;
-            self.check_summary().await;
+            self.check_summary(false).await;
+            self.check_summary(true).await;
             for _ in 0..4 {
                 self.check_entity().await;
             }
@@ -447,8 +450,11 @@ async fn answers_equal_a_plain_scan(seed: u64, database: Database, discard: impl
     println!("seed {seed}");
     let (random, fixture) = (StdRng::seed_from_u64(seed), Fixture::start(database).await);
     let mut world = World { random, facts: Vec::new(), clock: MARCH, fixture, hits: 0 };
-    // Runs of small batches are merged by the large one after them, and the chain spans 3 windows.
-    for large in [4080, 600, 3600] {
+    // Runs of small batches are merged by the large one after them. The chain spans three windows,
+    // or two for the seed that runs by default, which has to be quick.
+    let (batches, rounds) =
+        if seed == 0 { (&[4080, 600][..], 4) } else { (&[4080, 600, 3600][..], 8) };
+    for large in batches {
         for _ in 0..12 {
             let count = world.below(12);
             world.commit(count);
@@ -458,10 +464,10 @@ async fn answers_equal_a_plain_scan(seed: u64, database: Database, discard: impl
         world.check(3).await;
     }
     world.fixture = world.fixture.restart(async |_: &mut History| {}).await;
-    world.check(8).await;
+    world.check(rounds).await;
     world.fixture = world.fixture.restart(async |_: &mut History| discard().await).await;
-    world.check(8).await;
-    assert!(world.hits >= 10, "only {} of 50 searches found anything", world.hits);
+    world.check(rounds).await;
+    assert!(world.hits >= 10, "only {} searches found anything", world.hits);
 }
 
 #[tokio::test]

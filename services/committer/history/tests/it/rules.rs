@@ -174,7 +174,7 @@ async fn summary_has_at_most_ten_thousand_counts(mut fixture: Fixture) {
 
     let hurry = async |config: &mut History| config.query_timeout = Interval::millis(1);
     let fixture = fixture.restart(hurry).await;
-    let refusal = fixture.get("summary").await.refusal(422, "time limit of 1ms");
+    let refusal = fixture.get("summary?entity_prefix=P").await.refusal(422, "time limit of 1ms");
     assert_eq!(refusal["time_limit_seconds"], 0.001);
 }
 
@@ -229,6 +229,8 @@ async fn answer_covers_exactly_the_chains_height_or_says_how_far_it_lags(mut fix
     };
     assert_eq!(tokio::join!(fixture.get("events"), publish).0.ids(), "first second");
     assert_eq!(fixture.service.get(&earlier.context(), "events?latest=true").await.ids(), "first");
+    let summary: EventSummary = fixture.service.get(&earlier.context(), "summary").await.ok();
+    assert_eq!(summary.total, 1);
 
     // A sidecar that is being rebuilt has fewer blocks than the index, which stays in use.
     fixture.sidecar.publish(&earlier);
@@ -301,7 +303,7 @@ async fn listener_beyond_loopback_is_refused_without_named_clients() {
         let listener = Listener::bind(&config.server).await.unwrap();
         let mut config = config.clone();
         (config.server.tls.mode, config.server.clients.names) = (mode, vec!["chain".into(); names]);
-        match selvage_history::serve(config, listener, stopped.clone()).await {
+        match selvage_history::serve(config, None, listener, stopped.clone()).await {
             Ok(()) => assert!(is_allowed),
             Err(error) => assert!(!is_allowed && matches!(error, Error::Unprotected(_)), "{error}"),
         }

@@ -50,7 +50,8 @@ impl Service {
         let listener = Listener::bind(&config.server).await.unwrap();
         let (address, ready) = (listener.address(), listener.readiness());
         let stop = CancellationToken::new();
-        let task = tokio::spawn(selvage_history::serve(config.clone(), listener, stop.clone()));
+        let task =
+            tokio::spawn(selvage_history::serve(config.clone(), None, listener, stop.clone()));
         within("readiness", ready.wait()).await;
         Self { address, task, stop: stop.drop_guard() }
     }

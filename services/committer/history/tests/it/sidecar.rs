@@ -1,5 +1,5 @@
-//! A stand-in for the sidecar, which serves the blocks that a test gives it. `release.rs` uses the
-//! real one.
+//! A stand-in for the sidecar, which serves the blocks that a test gives it. The command line's
+//! tests use the real one.
 
 use futures_util::{
     StreamExt,

@@ -168,3 +168,17 @@ async fn health_needs_no_key_and_the_service_is_ready_only_once_a_vc_has_created
     assert_eq!(get("/api/ledger/ready", None).await, Some(200));
     assert_eq!(get("/api/state/namespaces/a/keys/k", Some(KEY)).await, Some(200));
 }
+
+#[tokio::test]
+async fn listener_for_the_subchain_is_refused_beyond_loopback_without_named_clients() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = seeded(Database::embedded(directory.path())).await;
+    let subchain = Some(Server { endpoint: Endpoint::new("0.0.0.0", 0), ..Server::default() });
+    // The service is already told to stop, so that listener never answers anybody.
+    let (listener, stop) =
+        (Listener::bind(&Server::default()).await.unwrap(), CancellationToken::new());
+    stop.cancel();
+    let served =
+        selvage_query::serve(Config { subchain, ..Config::default() }, store, listener, stop);
+    assert!(served.await.unwrap_err().to_string().contains("subchain.clients.names"));
+}

@@ -59,31 +59,6 @@ impl Files {
         File::open(&self.path)?.sync_all()
     }
 
-    /// Detects the damage that fjall would ignore or panic on: a missing journal, and a tree whose
-    /// manifest is missing or has changed.
-    pub(super) fn inspect(&self) -> io::Result<()> {
-        let trees = self.trees();
-        if !trees.try_exists()? {
-            return Ok(());
-        }
-        if !list(&trees)?.iter().any(|path| path.extension().is_some_and(|it| it == "jnl")) {
-            return Err(damage(&trees, "has no journal"));
-        }
-        for tree in list(&trees.join("keyspaces"))?.iter().filter(|path| path.is_dir()) {
-            // The file `current` holds the manifest's number, followed by the manifest's checksum.
-            let current = tree.join("current");
-            let bytes = read(&current)?;
-            let parts =
-                bytes.split_first_chunk().and_then(|(id, rest)| Some((id, rest.first_chunk()?)));
-            let (id, checksum) = parts.ok_or_else(|| damage(&current, "is too short"))?;
-            let manifest = tree.join(format!("v{}", u64::from_le_bytes(*id)));
-            if xxh3_128(&read(&manifest)?) != u128::from_le_bytes(*checksum) {
-                return Err(damage(&manifest, "does not match the checksum in `current`"));
-            }
-        }
-        Ok(())
-    }
-
     /// Renames `trees/` to `trees.damaged/`, replacing any earlier copy, and returns the new path.
     pub(super) fn set_aside(&self) -> Result<PathBuf, Error> {
         // A process of release 0.1.0 may be using the trees, and it locks only this file.
@@ -116,6 +91,31 @@ impl Files {
     fn unusable(&self, error: io::Error) -> Error {
         Error::Directory(self.path.clone(), error.into())
     }
+}
+
+/// Detects the damage that fjall would ignore or panic on: a missing journal, and a tree whose
+/// manifest is missing or has changed. `trees` is the directory of a closed fjall database. Damage
+/// is reported as `InvalidData`.
+pub fn inspect_fjall(trees: &Path) -> io::Result<()> {
+    if !trees.try_exists()? {
+        return Ok(());
+    }
+    if !list(trees)?.iter().any(|path| path.extension().is_some_and(|it| it == "jnl")) {
+        return Err(damage(trees, "has no journal"));
+    }
+    for tree in list(&trees.join("keyspaces"))?.iter().filter(|path| path.is_dir()) {
+        // The file `current` holds the manifest's number, followed by the manifest's checksum.
+        let current = tree.join("current");
+        let bytes = read(&current)?;
+        let parts =
+            bytes.split_first_chunk().and_then(|(id, rest)| Some((id, rest.first_chunk()?)));
+        let (id, checksum) = parts.ok_or_else(|| damage(&current, "is too short"))?;
+        let manifest = tree.join(format!("v{}", u64::from_le_bytes(*id)));
+        if xxh3_128(&read(&manifest)?) != u128::from_le_bytes(*checksum) {
+            return Err(damage(&manifest, "does not match the checksum in `current`"));
+        }
+    }
+    Ok(())
 }
 
 fn try_lock(lock: &File, directory: &Path) -> Result<(), Error> {

@@ -17,6 +17,8 @@ mod supervisor;
 mod trees;
 mod view;
 
+pub use self::files::inspect_fjall;
+
 use std::{path::PathBuf, sync::Arc};
 
 use fjall::{OwnedWriteBatch, Readable, Slice, Snapshot};

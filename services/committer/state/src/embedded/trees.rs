@@ -36,7 +36,7 @@ impl Trees {
     /// Opens or creates the trees, and reads all of their content to verify it. Performs blocking
     /// I/O.
     pub(super) fn open(files: &Files) -> Result<Self, Error> {
-        files.inspect().map_err(fjall::Error::Io)?;
+        super::files::inspect_fjall(&files.trees()).map_err(fjall::Error::Io)?;
         let opened = Database::builder(files.trees())
             .cache_size(CACHE_BYTES)
             .max_journaling_size(JOURNAL_BYTES_MAX)

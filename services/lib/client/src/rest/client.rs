@@ -173,8 +173,8 @@ impl Chain {
             .await
     }
 
-    /// Returns an entity's latest committed event and its version. The server must be `selvage
-    /// dev`, or the query service of the chain's Committer.
+    /// Returns an entity's latest committed event and its version. The server may be the chain's
+    /// ordering service, or the query service of its Committer.
     pub async fn state(&self, entity_id: &str) -> Result<State, Error> {
         let StateRow { version, value, .. } = self.state_row("events", entity_id).await?;
         Ok(State { version, value })

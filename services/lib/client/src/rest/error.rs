@@ -42,6 +42,12 @@ impl Error {
         Some(refusal.status_code)
     }
 
+    /// Returns whether the call needs a Committer, and the chain has none. That lasts until somebody
+    /// adds one, so the error does not count as transient.
+    pub fn lacks_committer(&self) -> bool {
+        self.status() == Some(424)
+    }
+
     /// Returns the cursor at which the old and the new history diverge, if a feed's cursor was lost
     /// in a restore.
     pub fn diverged_at(&self) -> Option<&str> {

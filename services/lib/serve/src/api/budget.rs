@@ -14,6 +14,7 @@ use axum::{
     middleware::Next,
     response::Response,
 };
+use futures_util::StreamExt;
 use parking_lot::Mutex;
 
 pub(super) use self::holder::on_behalf_of;
@@ -130,6 +131,22 @@ pub async fn make_page(
     Ok(Response::from_parts(head, Body::from(holding(bytes, share))))
 }
 
+/// Reads the body of another service's response, which has announced `length` bytes, and charges it
+/// to the response budget until the client has received it. Returns `None` if the body breaks off
+/// or is longer than announced.
+pub async fn receive(body: Body, length: usize) -> Result<Option<Bytes>, Error> {
+    let mut share = ANSWERS.share();
+    share.grow_to(length)?;
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::with_capacity(length));
+    while let Some(chunk) = chunks.next().await {
+        match chunk {
+            Ok(chunk) if bytes.len() + chunk.len() <= length => bytes.extend_from_slice(&chunk),
+            _ => return Ok(None),
+        }
+    }
+    Ok((bytes.len() == length).then(|| holding(bytes.into(), share)))
+}
+
 /// Charges `bytes` to the response budget if they are large. Returns `None` if there is no room.
 pub(crate) fn answer(bytes: Bytes) -> Option<Bytes> {
     if bytes.len() <= SMALL_BYTES {
@@ -181,6 +198,22 @@ mod tests {
         let whole = async { budget.share().grow_to(16 * SMALL_BYTES) };
         assert!(on_behalf_of(Some([1; 32]), whole).await.is_ok());
         assert!(budget.used.lock().by_holder.is_empty());
+    }
+
+    #[tokio::test]
+    async fn received_body_is_charged_until_it_is_dropped_and_must_have_its_announced_length() {
+        let receive = async |sent, announced| {
+            on_behalf_of(Some([3; 32]), receive(vec![0; sent].into(), announced)).await
+        };
+        let held = || ANSWERS.used.lock().by_holder.get(&[3; 32]).copied();
+        let bytes = receive(20_000, 20_000).await.unwrap().unwrap();
+        assert_eq!(held(), Some(20_000));
+        assert_eq!(receive(1, 64 << 20).await.unwrap_err().status(), 503);
+        drop(bytes);
+        assert!(
+            receive(9, 10).await.unwrap().is_none() && receive(11, 10).await.unwrap().is_none()
+        );
+        assert_eq!(held(), None);
     }
 
     #[test]

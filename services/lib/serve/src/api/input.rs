@@ -38,20 +38,25 @@ pub struct Input {
     pub repeatable: &'static [&'static str],
     /// Whether the route takes a body. If so, its handler checks the body's fields.
     pub has_body: bool,
+    /// Whether the parameters are left unchecked, because the service that answers the request
+    /// checks them.
+    pub is_relayed: bool,
 }
 
 impl Input {
     /// A route that takes no parameters and no body.
     pub const NONE: Self = Self::query(&[]);
+    /// A route that takes no body, and passes its parameters on to another service.
+    pub const RELAYED: Self = Self { is_relayed: true, ..Self::NONE };
 
     /// Declares a route that takes these parameters and no body.
     pub const fn query(parameters: &'static [&'static str]) -> Self {
-        Self { parameters, repeatable: &[], has_body: false }
+        Self { parameters, repeatable: &[], has_body: false, is_relayed: false }
     }
 
     /// Declares a route that takes these parameters and a body.
     pub const fn body(parameters: &'static [&'static str]) -> Self {
-        Self { parameters, repeatable: &[], has_body: true }
+        Self { has_body: true, ..Self::query(parameters) }
     }
 
     /// Wraps `handlers` so that any undeclared input gets a 422.
@@ -92,8 +97,8 @@ async fn guard(
     next: Next,
 ) -> Result<Response, Error> {
     let mut violations = match request.uri().query() {
-        Some(_) => input.violations(&Query::of(request.uri())?),
-        None => Vec::new(),
+        Some(_) if !input.is_relayed => input.violations(&Query::of(request.uri())?),
+        _ => Vec::new(),
     };
     if !input.has_body && !request.body().is_end_stream() {
         violations.extend(unwanted_fields(std::mem::take(request.body_mut())).await);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Answer, Server, send};
 
 static DOCUMENT: LazyLock<Value> =
-    LazyLock::new(|| serde_json::from_slice(&crate::server::openapi(true).1).unwrap());
+    LazyLock::new(|| serde_json::from_slice(&crate::server::openapi().1).unwrap());
 
 /// Fails unless the document declares this response's status, content type, retry header and every
 /// field.
@@ -110,23 +110,33 @@ fn served(path: &str, scopes: &[Scope], input: Input) -> Signature {
 #[test]
 fn the_document_has_every_route_with_its_scopes_and_parameters_and_no_other() {
     let paths = DOCUMENT["paths"].as_object().unwrap().iter();
-    let documented: BTreeSet<_> = paths
+    let listed: BTreeSet<_> = paths
         .flat_map(|(path, item)| item.as_object().unwrap().values().map(|it| documented(path, it)))
         .collect();
-    let routes = crate::routes::all(None, false);
-    let state = selvage_query::ROUTES.map(|(path, input)| served(path, &[Scope::Chains], input));
-    let mut served: BTreeSet<_> =
-        routes.iter().map(|(path, scopes, input, _)| served(path, scopes, *input)).collect();
+    let routes = crate::routes::all(None);
+    let signature = |(path, scopes, input, _): &crate::routes::Route| {
+        match selvage_query::ROUTES.iter().find(|route| route.0 == path) {
+            Some((_, input)) => served(path, scopes, *input),
+            // `relay.rs` sends each documented parameter of a search to a real history service.
+            None if input.is_relayed => {
+                let parameters = documented(path, &DOCUMENT["paths"][path]["get"]).2;
+                (path.clone(), served(path, scopes, *input).1, parameters, false)
+            }
+            None => served(path, scopes, *input),
+        }
+    };
+    let mut served: BTreeSet<_> = routes.iter().map(signature).collect();
     // The document covers `GET events/bulk` by the route for any event id.
     served.retain(|(path, .., has_body)| !path.ends_with("/bulk") || *has_body);
-    served.extend(state);
-    let unmatched: Vec<_> = served.symmetric_difference(&documented).collect();
+    assert!(selvage_query::ROUTES.iter().all(|it| routes.iter().any(|route| route.0 == it.0)));
+    let unmatched: Vec<_> = served.symmetric_difference(&listed).collect();
     assert!(unmatched.is_empty(), "{unmatched:?}");
 }
 
 #[tokio::test]
 async fn every_route_refuses_an_unknown_parameter_and_an_unknown_field() {
     let server = Server::start().await;
+    let _committer = server.start_committer().await;
     let document = server.get("/openapi.json").await.expect(200);
     for (template, item) in document["paths"].as_object().unwrap() {
         let path = template.replace("{chain}", "default").replace(['{', '}'], "");

@@ -14,6 +14,7 @@ mod links;
 mod parties;
 mod rebuilds;
 mod receipts;
+mod relay;
 mod schemes;
 
 use std::{fs, sync::Arc};
@@ -41,6 +42,7 @@ const WAIT: &str = "wait=ordered&timeout=120";
 struct Server {
     url: String,
     http: reqwest::Client,
+    grpc: std::net::SocketAddr,
     config: Ordering,
     api: Api,
     directory: TempDir,
@@ -112,13 +114,14 @@ impl Server {
         let router = api.router(&keys.limited_to(&config.api_key_rate_limit), None);
 
         let (url, stop) = (format!("http://{}", rest.address()), CancellationToken::new());
+        let grpc_address = grpc.address();
         let (chain, token) = (host.chain("default").unwrap(), stop.clone());
         let serving = tokio::spawn(async move {
             tokio::join!(rest.serve_http(router, token.clone()), host.serve(grpc, token));
         });
         within("the chain to start", chain.ready()).await;
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        Self { url, http, config, api, directory, gate, stop, serving }
+        Self { url, http, grpc: grpc_address, config, api, directory, gate, stop, serving }
     }
 
     /// Starts a request. A path without a leading slash is relative to the default chain's path.

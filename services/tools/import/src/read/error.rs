@@ -62,6 +62,8 @@ pub enum ValueError {
          details with --detail COLUMN"
     )]
     NotTime,
+    #[error("is not a date or time; write it as in 2026-03-01 or 2026-03-01T08:30:00Z")]
+    NotSearchTime,
     #[error("is not a date in the order {0}")]
     NotInOrder(&'static str),
     #[error("can be more than one date; give --date-order dmy, mdy or ymd")]

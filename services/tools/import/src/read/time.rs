@@ -190,6 +190,28 @@ pub(super) fn occurred_at<'a>(
     Ok(Json::String(instant.map_err(|cause| cause.at(name, text))?.into()))
 }
 
+/// Converts a time that the user gave to `flag` into a form that a server's search accepts. It reads
+/// the same spellings as an import. Without a `zone`, a date alone is in UTC.
+pub fn search_time(
+    flag: &str,
+    text: &str,
+    order: Option<DateOrder>,
+    zone: Option<&TimeZone>,
+) -> Result<String, RowError> {
+    let text = text.trim();
+    if text.splitn(2, '.').all(are_digits) {
+        return check(flag, &Json::Float(text)).map(|()| text.into());
+    }
+    if check(flag, &text.into()).is_ok() {
+        return Ok(text.into());
+    }
+    let utc = TimeZone::UTC;
+    let instant = ParsedDate::parse(text)
+        .ok_or(ValueError::NotSearchTime)
+        .and_then(|parsed| parsed.instant(order, zone.or(parsed.time.is_none().then_some(&utc))));
+    instant.map_err(|cause| cause.at(flag, text))
+}
+
 /// Parses the date at the start of `tokens`, and returns it with the remaining tokens.
 fn date<'a>(tokens: &'a [Token<'a>]) -> Option<(ParsedDate, &'a [Token<'a>])> {
     let (mut numbers, mut month, mut marks, mut rest) = (Vec::new(), None, Vec::new(), tokens);
