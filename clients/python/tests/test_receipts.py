@@ -84,8 +84,8 @@ def test_no_other_form_of_the_signature_counts():
 
 
 def test_the_error_names_the_cause():
-    with pytest.raises(ReceiptError, match="version 2"):
-        verify_receipt(RECEIPT.replace('"version": 1', '"version": 2, "new": 1'), GENESIS)
+    with pytest.raises(ReceiptError, match="version 3"):
+        verify_receipt(RECEIPT.replace('"version": 1', '"version": 3, "new": 1'), GENESIS)
     with pytest.raises(ReceiptError, match="not an event"):
         verify_receipt(RECEIPT, GENESIS, namespace="other")
     for genesis in b"", GENESIS[:500], GENESIS.replace(b"Admins", b"Admint"), RECEIPT.encode():
@@ -126,3 +126,22 @@ def test_the_values_on_the_format_page_are_those_that_were_signed():
     key = x509.load_pem_x509_certificate(Message(signer).child(1).content(2)).public_key()
     algorithm = ec.ECDSA(utils.Prehashed(hashes.SHA256()))
     key.verify(base64.b64decode(block["signature"]), digest, algorithm)
+
+
+def test_a_receipt_proves_one_event_of_a_group(server, entity):
+    events = [
+        Event(f"{entity}-{number}", "packed", expected_version=expected)
+        for number, expected in enumerate(["any", None, "any"])
+    ]
+    with Client(server.url, api_key=KEY) as client:
+        client.send_atomic(events)
+        genesis, receipts = client.genesis(), [client.receipt(it.event_id) for it in events]
+    for event, receipt in zip(events, receipts, strict=True):
+        proof = verify_receipt(receipt, genesis)
+        assert proof.event.event_id == event.event_id
+        assert [it.event_id for it in proof.group] == [it.event_id for it in events]
+    receipt = loads(receipts[1])
+    for name in "version", "group_index", "event":
+        for changed in changes(receipt[name]):
+            with pytest.raises(ReceiptError):
+                verify_receipt(dumps({**receipt, name: changed}), genesis)

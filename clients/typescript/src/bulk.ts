@@ -6,6 +6,7 @@ import {
   httpError,
   outcomeError,
   ProtocolError,
+  RefusedError,
   SelvageError,
   UnavailableError,
   waitTimeout,
@@ -83,6 +84,49 @@ export async function sendAll(
     throw new BulkError(results, unfinished);
   }
   return results as Outcome[];
+}
+
+/** Sends events as one atomic group, and returns their outcomes or throws the first error. */
+export async function sendGroup(
+  transport: Transport,
+  request: Request,
+  events: IdentifiedEvent[],
+  encode: (event: IdentifiedEvent) => string,
+  backoff: Backoff,
+): Promise<Outcome[]> {
+  const [body, params] = [`[${events.map(encode).join(",")}]`, { ...request.params, atomic: true }];
+  const size = Buffer.byteLength(body);
+  // A server may close the connection on a body that is too large, which looks like an outage.
+  if (size > REQUEST_BYTES_MAX) {
+    throw new BadRequestError(`The group has ${size} bytes, over the limit of 4 MiB`);
+  }
+  return backoff.retry(async () => {
+    const response = await transport.fetch({ ...request, params, body });
+    const answers = decode<{ results: Answer[] }>(response.body, "results").results;
+    const awaited = response.statusCode === 202 ? request.params?.wait : undefined;
+    return events.map((event, at) => {
+      const result = readResult(answers[at], event.event_id, awaited);
+      if (result instanceof SelvageError) throw result;
+      return result;
+    });
+  });
+}
+
+/**
+ * Throws an error if the server would ignore `atomic`, as release 0.1.0 does.
+ *
+ * Dry runs came with the same release. The probe is an empty event, which no release records.
+ */
+export async function requireGroups(
+  transport: Transport,
+  request: Request,
+  backoff: Backoff,
+): Promise<void> {
+  const probe = { ...request, params: { dry_run: true }, body: "[{}]" };
+  const { body } = await backoff.retry(() => transport.fetch(probe));
+  if (!decode<{ results: Answer[]; dry_run?: boolean }>(body, "results").dry_run) {
+    throw new RefusedError("The server has no atomic groups; upgrade it from release 0.1.0");
+  }
 }
 
 /** Returns as many items from the front of `queue` as fit in one request. */

@@ -2,7 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 
-import { sendAll } from "./bulk.js";
+import { requireGroups, sendAll, sendGroup } from "./bulk.js";
 import {
   BadRequestError,
   NotFoundError,
@@ -14,19 +14,25 @@ import {
 import { follow } from "./feed.js";
 import { stringify } from "./json.js";
 import { Backoff } from "./retry.js";
+import { toParams, toText } from "./search.js";
 import type { Signer } from "./signing.js";
 import { decode, type Params, type Request, Transport } from "./transport.js";
 import type {
   CallOptions,
   ClientOptions,
+  Conditions,
+  EntityOptions,
   FeedEvent,
   FollowOptions,
   IdentifiedEvent,
   NewEvent,
   OrderedEvent,
   Outcome,
+  SearchOptions,
   State,
   StoredEvent,
+  Summary,
+  SummaryOptions,
   Wait,
   WaitOptions,
 } from "./types.js";
@@ -49,6 +55,7 @@ export class Client {
   readonly #signer: Signer | undefined;
   readonly #timeoutMs: number;
   readonly #retryForMs: number;
+  #supportsGroups = false;
 
   /** `url` is the server's address, such as `http://127.0.0.1:2661`. */
   constructor(url: string, options: ClientOptions = {}) {
@@ -98,13 +105,31 @@ export class Client {
     events: Iterable<NewEvent>,
     { wait = "committed", signal }: WaitOptions = {},
   ): Promise<Outcome[]> {
-    const encode = (event: IdentifiedEvent) => {
-      const { text, jws } = this.#encode(event);
-      return jws ? stringify({ signed_text: text, signature: jws }) : text;
-    };
     const request = this.#waiting("events/bulk", wait, signal);
     const identified = Array.from(events, identify);
-    return sendAll(this.#transport, request, identified, encode, this.#backoff(signal));
+    return sendAll(this.#transport, request, identified, this.#encodeItem, this.#backoff(signal));
+  }
+
+  /**
+   * Sends up to 1,000 events of different entities, so that all of them commit or none does.
+   *
+   * Throws `ConflictError` or `RejectedError` if that is the group's outcome. An error has the
+   * events with their ids in `group`, and it is safe to send those again.
+   */
+  async sendAtomic(
+    events: Iterable<NewEvent>,
+    { wait = "committed", signal }: WaitOptions = {},
+  ): Promise<Outcome[]> {
+    const request = this.#waiting("events/bulk", wait, signal);
+    const [group, transport] = [Array.from(events, identify), this.#transport];
+    try {
+      if (!this.#supportsGroups) await requireGroups(transport, request, this.#backoff(signal));
+      this.#supportsGroups = true;
+      return await sendGroup(transport, request, group, this.#encodeItem, this.#backoff(signal));
+    } catch (error) {
+      if (error instanceof SelvageError) error.group = group;
+      throw error;
+    }
   }
 
   /** Returns an event's outcome, even a failure, or `null` if the chain has no such event. */
@@ -159,6 +184,47 @@ export class Client {
     const { segment, id } = locate(entityId);
     const path = `api/ledger/entities/${segment}/trace`;
     return this.#pages({ path, params: { id, chain_name: this.#chain }, signal }, "events");
+  }
+
+  /** Iterates over the events that meet `conditions`, by default every committed one. */
+  search(
+    conditions: Conditions = {},
+    { newestFirst, pageSize = 1000, signal }: SearchOptions = {},
+  ): AsyncGenerator<OrderedEvent, void> {
+    const params = {
+      ...toParams(conditions),
+      order: newestFirst ? "desc" : "asc",
+      limit: pageSize,
+    };
+    return this.#pages({ path: this.#path("events"), params, signal }, "events");
+  }
+
+  /** Counts the events that meet `conditions`, by type and by hour or day. */
+  async summary(
+    conditions: Conditions = {},
+    { interval, signal }: SummaryOptions = {},
+  ): Promise<Summary> {
+    const params = { ...toParams(conditions), interval };
+    const body = await this.#get({ path: this.#path("summary"), params, signal });
+    return decode<Summary>(body, "total");
+  }
+
+  /** Returns an entity's state at a time or the end of a block, or `null` if it had none. */
+  async entity(
+    entityId: string,
+    { asOf, asOfBlock, signal }: EntityOptions = {},
+  ): Promise<State | null> {
+    const { segment, id } = locate(entityId);
+    const params = { id, as_of: asOf === undefined ? null : toText(asOf), as_of_block: asOfBlock };
+    try {
+      const body = await this.#get({ path: this.#path(`entities/${segment}`), params, signal });
+      const { version, state } = decode<{ version: number; state: StoredEvent }>(body, "state");
+      return { version, event: state };
+    } catch (error) {
+      // A 404 for an unknown chain or route has no height, and says nothing about the entity.
+      if (error instanceof NotFoundError && "indexed_height" in error.body) return null;
+      throw error;
+    }
   }
 
   /** Iterates over the chain's events in block order, each once, and reconnects as needed. */
@@ -219,6 +285,12 @@ export class Client {
     }
     return { text, jws: signer?.sign(text) };
   }
+
+  /** Returns the event as an item of a bulk request. */
+  readonly #encodeItem = (event: IdentifiedEvent): string => {
+    const { text, jws } = this.#encode(event);
+    return jws ? stringify({ signed_text: text, signature: jws }) : text;
+  };
 
   async #get(request: Request): Promise<Buffer> {
     return (await this.#backoff(request.signal).retry(() => this.#transport.fetch(request))).body;

@@ -8,6 +8,8 @@ export class SelvageError extends Error {
   override name = this.constructor.name;
   /** The id of the event that was being sent, if the error concerns one event. */
   eventId?: string;
+  /** After `sendAtomic`, the group's events with their ids, which are safe to send again. */
+  group?: IdentifiedEvent[];
   /** The HTTP status, if the error comes from one. */
   statusCode?: number;
   /** The server's JSON error, if it sent one. For bad input, `detail` lists the bad fields. */

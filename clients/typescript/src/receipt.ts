@@ -26,6 +26,8 @@ export interface Proof {
   block: number;
   index: number;
   time: Date;
+  /** All the events of the event's atomic group, including itself. It is empty if it has none. */
+  group: StoredEvent[];
 }
 
 interface Genesis {
@@ -62,8 +64,9 @@ function verifyParsed(receipt: Json, genesis: Genesis, namespace: string): Proof
   const isReceipt = isObject(receipt) && receipt.format === "selvage-receipt";
   check(isReceipt, "its format is not selvage-receipt");
   const version = Number(integer(receipt.version, 64));
-  check(version === 1, `it has version ${version}, and this client reads version 1`);
-  checkFields(receipt, RECEIPT_FIELDS);
+  const isGroup = version === 2;
+  check(version === 1 || isGroup, `it has version ${version}, and this client reads 1 and 2`);
+  checkFields(receipt, isGroup ? `${RECEIPT_FIELDS} group_index` : RECEIPT_FIELDS);
   check(hash(receipt.genesis_hash).equals(genesis.hash), "it is for another chain");
   check(receipt.channel_id === genesis.channelId, "its channel_id is not that of block 0");
 
@@ -76,7 +79,9 @@ function verifyParsed(receipt: Json, genesis: Genesis, namespace: string): Proof
   const root = merkleRoot(entry, index, Number(integer(block.entries, 32)), path.map(hash));
   check(root.equals(hash(block.merkle_root)), "its path does not lead to the Merkle root");
 
-  const event = parse(readEvent(entry, namespace).toString());
+  const events = readEvents(entry, namespace, isGroup).map((text) => parse(text.toString()));
+  const event = events[isGroup ? Number(integer(receipt.group_index, 32)) : 0];
+  check(event, "its group_index is not in its group");
   check(same(event, receipt.event), "its event is not the one in its entry");
   return {
     event: event as unknown as StoredEvent,
@@ -84,6 +89,7 @@ function verifyParsed(receipt: Json, genesis: Genesis, namespace: string): Proof
     block: Number(integer(block.number, 64)),
     index,
     time: new Date(Number(integer(block.time_micros, 64) / 1000n)),
+    group: isGroup ? (events as unknown as StoredEvent[]) : [],
   };
 }
 
@@ -176,8 +182,8 @@ function merkleRoot(entry: Buffer, index: number, count: number, path: Buffer[])
     : sha256(Buffer.of(1), sibling, merkleRoot(entry, index - left, count - left, below));
 }
 
-/** Returns the JSON of the event in a block's entry. */
-function readEvent(entry: Buffer, namespace: string): Buffer {
+/** Returns the JSON of each event in a block's entry, which is one event or an atomic group. */
+function readEvents(entry: Buffer, namespace: string, isGroup: boolean): Buffer[] {
   const notAnEvent = `its entry is not an event in the namespace "${namespace}"`;
   const payload = new Message(entry).child(1);
   const channelHeader = payload.child(1, 1);
@@ -185,13 +191,21 @@ function readEvent(entry: Buffer, namespace: string): Buffer {
   check(channelHeader.integer(1) === MESSAGE && first && !others.length, notAnEvent);
   const [written, extension] = [new Message(first), channelHeader.child(7)];
   check(written.content(1).toString() === namespace, notAnEvent);
-  check(extension.integer(1) === 1 && extension.content(2).length === 32, notAnEvent);
-  const [value, ...more] = [
-    ...written.repeated(4).map((write) => new Message(write).content(3)),
-    ...written.repeated(5).map((write) => new Message(write).content(2)),
-  ];
-  check(value && !more.length, notAnEvent);
-  return value;
+  check(extension.integer(1) === (isGroup ? 2 : 1), notAnEvent);
+  const conditional = written.repeated(4).map((write) => new Message(write).content(3));
+  const blind = written.repeated(5).map((write) => new Message(write).content(2));
+  const count = conditional.length + blind.length;
+  if (!isGroup) {
+    check(extension.content(2).length === 32 && count === 1, notAnEvent);
+    return [...conditional, ...blind];
+  }
+  const members = extension.repeated(5);
+  check(count > 1 && members.length === count, notAnEvent);
+  return members.map((member) => {
+    const value = (new Message(member).integer(5) ? conditional : blind).shift();
+    check(value, notAnEvent);
+    return value;
+  });
 }
 
 /** Compares two JSON values, and their numbers by exact value. */

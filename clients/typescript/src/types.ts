@@ -35,6 +35,8 @@ export interface Outcome {
   index?: number;
   /** Whether the chain already had the event, perhaps from an earlier try of the same call. */
   duplicate?: boolean;
+  /** The id of the event's atomic group, if it has one. */
+  group_id?: string;
 }
 
 /** An event as the chain holds it. */
@@ -56,6 +58,8 @@ export interface StoredEvent {
   details_cid?: string;
   details_nonce?: string;
   details_metadata?: JsonObject;
+  /** The atomic group that the event was sent in, and the event's index in it. */
+  atomic_group?: { id: string; index: number; size: number };
 }
 
 /** A stored event with its position and status. Only a `committed` one has changed state. */
@@ -115,4 +119,55 @@ export interface FollowOptions extends CallOptions {
   wait?: Wait;
   /** With `false`, the iteration ends after the newest event instead of waiting for more. */
   live?: boolean;
+}
+
+/** A `Date`, RFC 3339 text, a date such as `2026-03-01` for its start in UTC, or Unix seconds. */
+export type Time = Date | string | number | Decimal;
+export type DetailValue = string | number | bigint | Decimal | boolean | null;
+
+/** Selects events. An event must meet every condition, and one value of each list. */
+export interface Conditions {
+  entityId?: string | readonly string[];
+  entityPrefix?: string | readonly string[];
+  eventType?: string | readonly string[];
+  submittedBy?: string | readonly string[];
+  organisation?: string | readonly string[];
+  /** Values by path, such as `{ "items.sku": "A1", "kg.gt": 8 }`. */
+  details?: Record<string, DetailValue | readonly DetailValue[]>;
+  /** The earliest `occurred_at`. For an event without one, its `timestamp` counts. */
+  from?: Time;
+  /** The end of the period that `from` starts. An event at exactly this time is left out. */
+  to?: Time;
+  recordedFrom?: Time;
+  recordedTo?: Time;
+  /** The default is `committed`. */
+  status?: "committed" | "conflict" | "invalid" | "any";
+  /** Whether the event must still be its entity's state. */
+  latest?: boolean;
+}
+
+export interface SearchOptions extends CallOptions {
+  newestFirst?: boolean;
+  /** How many events each request fetches. The default and the most is 1,000. */
+  pageSize?: number;
+}
+
+export interface SummaryOptions extends CallOptions {
+  /** The length of each bucket, in UTC. The default is `day`. */
+  interval?: "hour" | "day";
+}
+
+export interface EntityOptions extends CallOptions {
+  /** Read the entity as the chain had it at this time. */
+  asOf?: Time;
+  /** Read the entity as it was at the end of this block. */
+  asOfBlock?: number;
+}
+
+/** The counts of the events that match a search. */
+export interface Summary {
+  total: number;
+  by_type: Record<string, number>;
+  /** The hours or days that have events, oldest first. `start` is in Unix seconds. */
+  buckets: { start: number; total: number; by_type: Record<string, number> }[];
 }

@@ -78,8 +78,8 @@ test("no other form of the signature counts", () => {
 });
 
 test("the error names the cause", () => {
-  const newer = RECEIPT.replace('"version": 1', '"version": 2, "new": 1');
-  assert.throws(() => verifyReceipt(newer, GENESIS), /version 2/);
+  const newer = RECEIPT.replace('"version": 1', '"version": 3, "new": 1');
+  assert.throws(() => verifyReceipt(newer, GENESIS), /version 3/);
   assert.throws(() => verifyReceipt(RECEIPT, GENESIS, { namespace: "other" }), /not an event/);
   const altered = Buffer.from(GENESIS.toString("latin1").replace("Admins", "Admint"), "latin1");
   for (const genesis of [Buffer.of(), GENESIS.subarray(0, 500), altered, Buffer.from(RECEIPT)]) {

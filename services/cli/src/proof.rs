@@ -98,7 +98,7 @@ fn save(path: &Path, block: &[u8]) -> anyhow::Result<()> {
 /// standard error.
 fn verify(path: &Path, genesis: &Genesis, namespace: &str) -> anyhow::Result<String> {
     let file = read(path)?;
-    let Proved { event, height, time } = Receipt::parse(&file)
+    let Proved { event, group, height, time } = Receipt::parse(&file)
         .and_then(|receipt| receipt.verify(genesis, namespace))
         .with_context(|| format!("{} is not a valid receipt", path.display()))?;
     eprintln!(
@@ -109,6 +109,10 @@ fn verify(path: &Path, genesis: &Genesis, namespace: &str) -> anyhow::Result<Str
         genesis.channel_id(),
         jiff::Timestamp::try_from(time)?,
     );
+    if !group.is_empty() {
+        let ids = Vec::from_iter(group.iter().map(|event| format!("{:?}", event.id)));
+        eprintln!("that entry is an atomic group of the events {}", ids.join(", "));
+    }
     Ok(String::from_utf8_lossy(&event.json).into())
 }
 

@@ -128,7 +128,21 @@ paths:
         counted from 0. If the chain is unable to accept any event for now, the response is 503,
         with `results`.
       security: [{apiKey: [events]}]
-      parameters: [*chain, *wait, *timeout, *dryRun, *idempotencyKey]
+      parameters:
+        - *chain
+        - *wait
+        - *timeout
+        - *dryRun
+        - *idempotencyKey
+        - name: atomic
+          in: query
+          description: >-
+            Records the events as one atomic group, so that all of them commit or none does. One
+            failed rule rejects them all, and one wrong `expected_version` makes them all `conflict`.
+            A bad event, or an entity or id that appears twice, refuses the whole request with 422.
+            A group that takes over 4,194,304 bytes as a transaction gets 413. The same events, in
+            any order, are a retry. Any other use of one of their ids gets 409.
+          schema: {type: boolean, default: false}
       requestBody:
         required: true
         content:
@@ -829,6 +843,7 @@ paths:
                 required: [tx_id, status, status_code, block, index]
                 properties:
                   tx_id: *string
+                  group_id: {type: string, description: "If `tx_id` is an event of an atomic group, the id of that group's transaction."}
                   status: {type: string, examples: [COMMITTED, ABORTED_MVCC_CONFLICT]}
                   status_code: &integer {type: integer}
                   block: *integer
@@ -1033,6 +1048,14 @@ components:
           type: object
           description: The two chains of the event's cross-chain transaction, whose id is `event_id`.
           properties: {source: *string, destination: *string}
+        atomic_group:
+          type: object
+          description: The atomic group that the event was sent in, if any.
+          required: [id, index, size]
+          properties:
+            id: {type: string, description: The id of the group's transaction.}
+            index: {type: integer, description: "The event's position in the group, counted from 0."}
+            size: {type: integer, description: The number of events in the group.}
 
     Outcome:
       type: object
@@ -1050,7 +1073,8 @@ components:
             wrong. `invalid`: it is in a block, but the Committer did not accept its transaction.
         message: {type: string, description: "The status as a sentence. For a rejected event, this is the rule's message."}
         block: {type: integer, description: The index of the event's block.}
-        index: {type: integer, description: "The event's position in that block, counted from 0."}
+        index: {type: integer, description: "The position of the event's entry in that block, counted from 0. The events of an atomic group share one entry."}
+        group_id: {type: string, description: "The id of the event's atomic group, if it has one."}
         duplicate: {type: boolean, description: Whether this submission was a retry.}
         dry_run: &wasDryRun {type: boolean, enum: [true], description: "Present in a dry run, which records nothing."}
 
@@ -1199,7 +1223,7 @@ components:
       properties:
         chain_name: *string
         total_blocks: *integer
-        total_events: {type: integer, description: "The number of entries in the chain's blocks, including those of blocks 0 and 1."}
+        total_events: {type: integer, description: "The number of entries in the chain's blocks, including those of blocks 0 and 1. An atomic group counts once for each of its events."}
         proof_count: {type: [integer, "null"], description: "The number of anchors that the chain holds. It is null if there are none, except on `main_chain`."}
         registered_sub_chains: {type: [integer, "null"], description: The number of other chains on the server. It is null except on `main_chain`.}
         state: *state
@@ -1238,7 +1262,7 @@ components:
         nonce: {type: integer, enum: [0]}
         creator_id: {type: [string, "null"], description: The organisation that signed the block. It is null in block 0.}
         signature: {type: [string, "null"], description: "The orderer's ECDSA signature, in DER. It is null in block 0."}
-        events_count: *integer
+        events_count: {type: integer, description: "The length of `events`, which lists each event of an atomic group."}
         events: {type: array, items: {$ref: "#/components/schemas/Event"}}
         raw: {type: string, contentEncoding: base64, description: "The stored block, which is a Fabric-X `common.Block`."}
 
@@ -1277,12 +1301,13 @@ components:
       required: [format, version, channel_id, genesis_hash, event, block, index, entry, path]
       properties:
         format: {type: string, enum: [selvage-receipt]}
-        version: {type: integer, enum: [1]}
+        version: {type: integer, enum: [1, 2], description: "2 for an event of an atomic group, and otherwise 1."}
         channel_id: *string
         genesis_hash: *hash
         event: {$ref: "#/components/schemas/Event"}
         block: {$ref: "#/components/schemas/SignedBlock"}
         index: *integer
+        group_index: {type: integer, description: "The event's position in the atomic group that `entry` holds. Only version 2 has it."}
         entry: *base64
         path: {type: array, items: *hash, description: "The RFC 6962 Merkle path, from the entry up to the root."}
 

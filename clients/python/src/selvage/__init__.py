@@ -23,14 +23,27 @@ from ._errors import (
     WaitTimeoutError,
 )
 from ._json import dumps, loads
-from ._models import Event, FeedEvent, OrderedEvent, Outcome, State, Status, StoredEvent, Wait
+from ._models import (
+    Bucket,
+    Event,
+    FeedEvent,
+    OrderedEvent,
+    Outcome,
+    State,
+    Status,
+    StoredEvent,
+    Summary,
+    Wait,
+)
 from ._receipt import Proof, verify_receipt
+from ._search import Query
 from ._signing import Signer
 
 __all__ = [
     "AsyncClient",
     "AuthenticationError",
     "BadRequestError",
+    "Bucket",
     "BulkError",
     "CertificateError",
     "Client",
@@ -47,6 +60,7 @@ __all__ = [
     "PermissionDeniedError",
     "Proof",
     "ProtocolError",
+    "Query",
     "RateLimitError",
     "ReceiptError",
     "RefusedError",
@@ -56,6 +70,7 @@ __all__ = [
     "State",
     "Status",
     "StoredEvent",
+    "Summary",
     "UnavailableError",
     "Wait",
     "WaitTimeoutError",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
 from . import _bulk
@@ -24,11 +24,15 @@ from ._models import (
     OrderedEvent,
     Outcome,
     State,
+    Summary,
     Wait,
+    read_entity,
     read_ordered,
     read_outcome,
     read_state,
+    read_summary,
 )
+from ._search import Query, Time, to_text
 from ._signing import Signer
 from ._steps import Call, Emit, Request, Stream, decode, fetch, retry
 
@@ -38,7 +42,7 @@ EVENT_BYTES_MAX = 1 << 20
 OUTCOME_IDS_MAX = 1000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Api:
     """The operations on one chain. They perform no I/O, and never see the API key."""
 
@@ -47,6 +51,7 @@ class Api:
     signer: Signer | None
     timeout: float
     retry_for: float
+    _supports_groups: bool = False
 
     def __post_init__(self) -> None:
         for name in self.chain, self.namespace:
@@ -86,6 +91,21 @@ class Api:
         """
         path, params = self._path("events/bulk"), self._waiting(wait)
         return _bulk.send_all(path, params, list(events), self._encode_item, self.retry_for)
+
+    def send_atomic(
+        self, events: Iterable[Event], *, wait: Wait | None = "committed"
+    ) -> Call[list[Outcome]]:
+        """Sends up to 1,000 events of different entities, so that all of them commit or none does.
+
+        Raises `ConflictError` or `RejectedError` if that is the group's outcome. After any error,
+        it is safe to send the same `Event` objects again.
+        """
+        events, path = list(events), self._path("events/bulk")
+        ids, bodies = [it.event_id for it in events], [self._encode_item(it) for it in events]
+        if not self._supports_groups:
+            yield from _bulk.require_groups(path, self.retry_for)
+            self._supports_groups = True
+        return (yield from _bulk.send_group(path, self._waiting(wait), ids, bodies, self.retry_for))
 
     def outcome(self, event_id: str, *, wait: Wait | None = None) -> Call[Outcome | None]:
         """Returns an event's outcome, even a failure, or `None` if the chain has no such event."""
@@ -135,6 +155,36 @@ class Api:
         segment, params = _locate(entity_id)
         path = f"api/ledger/entities/{segment}/trace"
         return self._pages(path, {**params, "chain_name": self.chain}, "events", read_ordered)
+
+    def search(
+        self, query: Query | None = None, *, newest_first: bool = False, page_size: int = 1000
+    ) -> Stream[OrderedEvent]:
+        """Iterates over the events that `query` selects, by default every committed one."""
+        paging = {"order": "desc" if newest_first else "asc", "limit": page_size}
+        params = {**(query or Query()).to_params(), **paging}
+        return self._pages(self._path("events"), params, "events", read_ordered)
+
+    def summary(
+        self, query: Query | None = None, *, interval: Literal["hour", "day"] = "day"
+    ) -> Call[Summary]:
+        """Counts the events that `query` selects, by type and by hour or day in UTC."""
+        params = {**(query or Query()).to_params(), "interval": interval}
+        return decode((yield from self._get(self._path("summary"), params)), read_summary)
+
+    def entity(
+        self, entity_id: str, *, as_of: Time | None = None, as_of_block: int | None = None
+    ) -> Call[State | None]:
+        """Returns an entity's state at a time or the end of a block, or `None` if it had none."""
+        segment, params = _locate(entity_id)
+        moment = {"as_of": None if as_of is None else to_text(as_of), "as_of_block": as_of_block}
+        try:
+            body = yield from self._get(self._path(f"entities/{segment}"), {**params, **moment})
+        except NotFoundError as error:
+            # A 404 for an unknown chain or route has no height, and says nothing about the entity.
+            if "indexed_height" in error.body:
+                return None
+            raise
+        return decode(body, read_entity)
 
     def follow(
         self,

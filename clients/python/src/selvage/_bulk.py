@@ -7,6 +7,7 @@ from typing import Any
 from ._errors import (
     BadRequestError,
     BulkError,
+    RefusedError,
     SelvageError,
     UnavailableError,
     WaitTimeoutError,
@@ -15,7 +16,7 @@ from ._errors import (
     wait_timeout,
 )
 from ._models import Event, Outcome, read_outcome
-from ._steps import Backoff, Call, Request, decode, fetch
+from ._steps import Backoff, Call, Request, decode, fetch, retry
 
 EVENTS_MAX = 1000
 REQUEST_BYTES_MAX = 8 << 20
@@ -81,6 +82,38 @@ def send_all(
     if len(outcomes) < len(events):
         raise BulkError(ordered, [events[position] for position in queue])
     return outcomes
+
+
+def send_group(
+    path: str, params: Mapping[str, Any], ids: list[str], bodies: list[bytes], retry_for: float
+) -> Call[list[Outcome]]:
+    """Sends events as one atomic group, and returns their outcomes or raises the first error."""
+    body = b"[" + b",".join(bodies) + b"]"
+    # A server may close the connection on a body that is too large, which looks like an outage.
+    if len(body) > REQUEST_BYTES_MAX:
+        raise BadRequestError(f"The group has {len(body)} bytes, over the limit of 4 MiB")
+
+    def attempt() -> Call[list[Outcome]]:
+        status_code, response = yield from fetch(Request(path, {**params, "atomic": True}, body))
+        awaited = params["wait"] if status_code == 202 else None
+        outcomes = []
+        for result in decode(response, partial(_read_results, ids, awaited)):
+            if isinstance(result, SelvageError):
+                raise result
+            outcomes.append(result)
+        return outcomes
+
+    return (yield from retry(attempt, retry_for))
+
+
+def require_groups(path: str, retry_for: float) -> Call[None]:
+    """Raises an error if the server would ignore `atomic`, as release 0.1.0 does.
+
+    Dry runs came with the same release. The probe is an empty event, which no release records.
+    """
+    _, body = yield from retry(partial(fetch, Request(path, {"dry_run": True}, b"[{}]")), retry_for)
+    if not decode(body, lambda it: it.get("dry_run")):
+        raise RefusedError("The server has no atomic groups; upgrade it from release 0.1.0")
 
 
 def _next_batch(queue: list[int], bodies: dict[int, bytes]) -> list[int]:

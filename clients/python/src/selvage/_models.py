@@ -3,12 +3,13 @@
 import uuid
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any, Literal
 
 Status = Literal["pending", "rejected", "ordered", "committed", "conflict", "invalid"]
 Wait = Literal["ordered", "committed"]
+EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Outcome:
     index: int | None
     duplicate: bool
     """Whether the chain already had the event, perhaps from an earlier try of the same call."""
+    group_id: str | None = None
+    """The id of the event's atomic group, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -97,11 +100,30 @@ class State:
     event: StoredEvent
 
 
+@dataclass(frozen=True)
+class Bucket:
+    """The counts of the events in the hour or day that begins at `start`."""
+
+    start: datetime
+    total: int
+    by_type: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The counts of the events that match a search. Hours or days without events are left out."""
+
+    total: int
+    by_type: dict[str, int]
+    buckets: list[Bucket]
+
+
 def read_outcome(body: Any) -> Outcome:
     """Converts an outcome from its JSON form."""
     position = body.get("block"), body.get("index")
     duplicate = body.get("duplicate", False)
-    return Outcome(body["event_id"], body["status"], body["message"], *position, duplicate)
+    names = body["event_id"], body["status"], body["message"]
+    return Outcome(*names, *position, duplicate, body.get("group_id"))
 
 
 def read_stored(body: Any) -> StoredEvent:
@@ -119,3 +141,17 @@ def read_ordered(body: Any) -> OrderedEvent:
 def read_state(body: Any) -> State:
     """Converts a row of the events' namespace from its JSON form."""
     return State(body["version"], read_stored(body["value"]))
+
+
+def read_entity(body: Any) -> State:
+    """Converts an entity's state from the JSON form that the history service gives it."""
+    return State(body["version"], read_stored(body["state"]))
+
+
+def read_summary(body: Any) -> Summary:
+    """Converts a summary from its JSON form."""
+    buckets = [
+        Bucket(EPOCH + timedelta(seconds=it["start"]), it["total"], it["by_type"])
+        for it in body["buckets"]
+    ]
+    return Summary(body["total"], body["by_type"], buckets)

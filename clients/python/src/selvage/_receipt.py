@@ -7,7 +7,7 @@ import base64
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any
@@ -20,11 +20,10 @@ from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 
 from ._errors import ReceiptError
 from ._json import dumps, loads
-from ._models import StoredEvent, read_stored
+from ._models import EPOCH, StoredEvent, read_stored
 from ._protobuf import Message, encode
 
 P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
-_EPOCH = datetime.fromtimestamp(0, timezone.utc)
 _RECEIPT_FIELDS = "format version channel_id genesis_hash event block index entry path"
 _BLOCK_FIELDS = (
     "number hash previous_hash data_hash time_micros entries merkle_root previous_stamp_hash "
@@ -43,6 +42,8 @@ class Proof:
     block: int
     index: int
     time: datetime
+    group: tuple[StoredEvent, ...] = ()
+    """All the events of the event's atomic group, including itself, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,9 @@ def _verify(receipt: Any, genesis: _Genesis, namespace: str) -> Proof:
     is_receipt = isinstance(receipt, dict) and receipt.get("format") == "selvage-receipt"
     _require(is_receipt, "its format is not selvage-receipt")
     version = _integer(receipt.get("version"), 64)
-    _require(version == 1, f"it has version {version}, and this client reads version 1")
-    _require_fields(receipt, _RECEIPT_FIELDS)
+    _require(version in (1, 2), f"it has version {version}, and this client reads 1 and 2")
+    is_group = version == 2
+    _require_fields(receipt, _RECEIPT_FIELDS + (" group_index" if is_group else ""))
     _require(_hash(receipt["genesis_hash"]) == genesis.hash, "it is for another chain")
     _require(receipt["channel_id"] == genesis.channel_id, "its channel_id is not that of block 0")
 
@@ -86,10 +88,13 @@ def _verify(receipt: Any, genesis: _Genesis, namespace: str) -> Proof:
     root = _merkle_root(entry, index, block["entries"], [_hash(it) for it in receipt["path"]])
     _require(root == _hash(block["merkle_root"]), "its path does not lead to the Merkle root")
 
-    event = loads(_read_event(entry, namespace))
+    events = [loads(text) for text in _read_events(entry, namespace, is_group)]
+    group_index = _integer(receipt.get("group_index", 0), 32)
+    _require(group_index < len(events), "its group_index is not in its group")
+    event, group = events[group_index], tuple(map(read_stored, events)) if is_group else ()
     _require(_same(event, receipt["event"]), "its event is not the one in its entry")
-    time = _EPOCH + timedelta(microseconds=block["time_micros"])
-    return Proof(read_stored(event), genesis.channel_id, block["number"], index, time)
+    time = EPOCH + timedelta(microseconds=block["time_micros"])
+    return Proof(read_stored(event), genesis.channel_id, block["number"], index, time, group)
 
 
 def _read_genesis(data: bytes) -> _Genesis:
@@ -183,19 +188,24 @@ def _merkle_root(entry: bytes, index: int, count: int, path: list[bytes]) -> byt
     return sha256(b"\1" + children).digest()
 
 
-def _read_event(entry: bytes, namespace: str) -> bytes:
-    """Returns the JSON of the event in a block's entry."""
+def _read_events(entry: bytes, namespace: str, is_group: bool) -> list[bytes]:
+    """Returns the JSON of each event in a block's entry, which is one event or an atomic group."""
     not_an_event = f"its entry is not an event in the namespace {namespace!r}"
     payload = Message(entry).child(1)
     channel_header, namespaces = payload.child(1, 1), payload.child(2).repeated(1)
     _require(channel_header.integer(1) == _MESSAGE and len(namespaces) == 1, not_an_event)
     written, extension = Message(namespaces[0]), channel_header.child(7)
     _require(written.content(1) == namespace.encode(), not_an_event)
-    _require(extension.integer(1) == 1 and len(extension.content(2)) == 32, not_an_event)
-    values = [Message(write).content(3) for write in written.repeated(4)]
-    values += [Message(write).content(2) for write in written.repeated(5)]
-    _require(len(values) == 1, not_an_event)
-    return values[0]
+    _require(extension.integer(1) == (2 if is_group else 1), not_an_event)
+    conditional = [Message(write).content(3) for write in written.repeated(4)]
+    blind = [Message(write).content(2) for write in written.repeated(5)]
+    if not is_group:
+        _require(len(extension.content(2)) == 32 and len(conditional + blind) == 1, not_an_event)
+        return conditional + blind
+    kinds = [bool(Message(member).integer(5)) for member in extension.repeated(5)]
+    counts = kinds.count(True), kinds.count(False)
+    _require(len(kinds) > 1 and counts == (len(conditional), len(blind)), not_an_event)
+    return [(conditional if is_conditional else blind).pop(0) for is_conditional in kinds]
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -91,13 +91,16 @@ fn show(block: &Block, style: OutputArgs) -> anyhow::Result<()> {
         return Ok(());
     }
     let events: Vec<_> = block.events.iter().map(Event::parse).collect::<Result<_, _>>()?;
-    let row = |(index, it): (usize, Event)| {
+    // The events of an atomic group share one entry, and so one index.
+    let mut entries = 0_usize;
+    let row = |it: Event| {
+        entries += usize::from(it.atomic_group.as_ref().is_none_or(|group| group["index"] == 0));
         let details = it.details();
-        [index.to_string(), it.event_id, it.entity_id, it.event_type, details]
+        [entries.saturating_sub(1).to_string(), it.event_id, it.entity_id, it.event_type, details]
     };
     print::line("")?;
     let header = ["INDEX", "EVENT", "ENTITY", "TYPE", "DETAILS"];
-    print::table(Some(header), events.into_iter().enumerate().map(row))
+    print::table(Some(header), events.into_iter().map(row))
 }
 
 async fn follow(
@@ -112,7 +115,7 @@ async fn follow(
     let mut next = from.unwrap_or(height);
     let end = next.saturating_add(count.unwrap_or(u64::MAX));
     if !style.json {
-        print::line(format!("{:>10}  {:27}  {:>7}  HASH", "BLOCK", "SEALED", "ENTRIES"))?;
+        print::line(format!("{:>10}  {:27}  {:>7}  HASH", "BLOCK", "SEALED", "EVENTS"))?;
     }
     while next < end {
         let page = policy.retry(async || chain.blocks(next, PAGE_BLOCKS.min(end - next)).await);

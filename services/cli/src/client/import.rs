@@ -31,6 +31,7 @@ use crate::{
   selvage event import shipments.csv --chain orders
   selvage event import stock.csv --entity-column SKU --event-type counted --text zip
   selvage event import history.xlsx --sheet March --time-zone Europe/Berlin
+  selvage event import split.csv --atomic
   erp-dump | selvage event import - --id-column document_no --json
 
 Each row needs the columns entity_id and event_type. Its other columns become the event's details.
@@ -48,6 +49,10 @@ pub(super) struct Import {
     /// Report what the import would do, without recording anything
     #[arg(long)]
     dry_run: bool,
+    /// Send the whole file as one atomic group, so that all rows commit or none does. It may have
+    /// up to 1,000 rows, and each entity only once
+    #[arg(long, conflicts_with = "skip_bad_rows")]
+    atomic: bool,
     /// Import the good rows even if others are bad
     #[arg(long)]
     skip_bad_rows: bool,
@@ -92,6 +97,7 @@ impl Import {
             chain: &self.target.chain()?,
             options: &read::Options { drops_signatures: key.is_some(), ..(*self.reading).into() },
             batch: &self.batch,
+            atomic: self.atomic,
             skip_bad_rows: self.skip_bad_rows,
             skip_known_rows: self.skip_known_rows,
             add_similar_rows: self.add_similar_rows,
@@ -108,7 +114,8 @@ impl Import {
         drop(notices);
         self.style.show(&summary, [[format_summary(summary)]])?;
         if summary.bad > 0 && !self.skip_bad_rows {
-            eprintln!("error: nothing was sent; correct the bad rows, or give --skip-bad-rows");
+            let alternative = if self.atomic { "" } else { ", or give --skip-bad-rows" };
+            eprintln!("error: nothing was sent; correct the bad rows{alternative}");
         }
         Ok(if summary.bad + summary.failed == 0 { Exit::Success } else { Exit::Failure })
     }

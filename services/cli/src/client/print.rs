@@ -31,6 +31,7 @@ pub(super) struct Event {
     timestamp: RawJson,
     occurred_at: Option<RawJson>,
     details: RawJson,
+    pub(super) atomic_group: Option<serde_json::Value>,
     pub(super) block: Option<u64>,
     pub(super) status: Option<String>,
 }

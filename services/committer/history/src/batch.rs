@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use foldhash::HashMap;
-use selvage_event::{Event, json::Json, limits::ENTITY_CHARS_MAX};
+use selvage_event::{Content, Event, json::Json, limits::ENTITY_CHARS_MAX};
 use selvage_ledger::{Status, block, stamp};
 use selvage_proto::common::Block;
 
@@ -54,11 +53,6 @@ pub(crate) struct Unmerged {
     postings: usize,
 }
 
-/// Returns the id of the transaction in a block's `entry`, and the events that it holds.
-fn read_entry(entry: &Bytes, namespace: &str) -> Option<(String, Vec<Event>)> {
-    Event::read(entry, namespace).map(|event| (event.id.clone(), vec![event]))
-}
-
 impl Batch {
     /// Parses `blocks`, which come next after `base` and have a header and statuses.
     pub(crate) fn parse(base: Position, blocks: &[Block]) -> Self {
@@ -79,19 +73,19 @@ impl Batch {
         let sealed_at = stamp::read(block).and_then(|it| i64::try_from(it.time_micros).ok());
         let entries = block::entries(block).iter().zip(block::statuses(block));
         for (index, (entry, status)) in (0..).zip(entries) {
-            let Some((tx_id, events)) = read_entry(entry, &self.base.namespace) else { continue };
-            for (group_index, event) in (0..).zip(events) {
+            let content = Content::read(entry, &self.base.namespace);
+            for (group_index, event) in (0..).zip(content.events()) {
                 let place = Record {
                     sequence: self.next_sequence(),
                     block: header.number,
                     index,
                     group_index,
-                    tx_id: tx_id.clone(),
-                    event_id: (event.id != tx_id).then(|| event.id.clone()),
+                    tx_id: event.tx_id().into(),
+                    event_id: event.group_id.is_some().then(|| event.id.clone()),
                     status: (*status).into(),
                     ..Record::default()
                 };
-                self.add_event(place, &event, sealed_at);
+                self.add_event(place, event, sealed_at);
             }
         }
         let value = [&self.next_sequence().to_be_bytes()[..], &block::hash(header)].concat();

@@ -4,13 +4,16 @@
 //! exactly, and the response names that encoding. With `encoding=hex`, the request gives keys in
 //! hex, and the response shows all keys and values in hex.
 
-use axum::{Json, Router, middleware::from_fn, routing::get};
+use axum::{Extension, Json, Router, middleware::from_fn, routing::get};
 use selvage_serve::api::{self, Input, Path, Query, Violation, budget};
 use selvage_state::{Row, Store};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::source::{AsOf, Caller, RequestedState, Source, refusal};
+use crate::{
+    groups::Groups,
+    source::{AsOf, Caller, RequestedState, Source, refusal},
+};
 
 const PAGE_ROWS: u64 = 100;
 const PAGE_ROWS_MAX: u64 = 1000;
@@ -41,9 +44,12 @@ struct Body<T> {
 type Answer<T> = Result<Json<Body<T>>, api::Error>;
 
 /// Returns the routes under `/api/state`. They do not check API keys, so the caller must.
-pub(crate) fn router(store: Store, caller: Caller) -> Router {
+///
+/// `groups` resolves the ids of the events of atomic groups. A SubChain does that itself.
+pub(crate) fn router(store: Store, caller: Caller, groups: Option<Groups>) -> Router {
+    let transaction = get(transaction).layer(Extension(groups));
     let handlers: [_; ROUTES.len()] =
-        [get(namespaces), get(list).layer(from_fn(budget::page)), get(row), get(transaction)];
+        [get(namespaces), get(list).layer(from_fn(budget::page)), get(row), transaction];
     let add = |router: Router<_>, ((path, input), handlers): ((_, Input), _)| {
         router.route(path, input.guard(handlers))
     };
@@ -106,6 +112,9 @@ async fn list(
 #[derive(Serialize)]
 struct Transaction {
     tx_id: String,
+    /// The id of the transaction that holds the event `tx_id`, if that is an atomic group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group_id: Option<String>,
     status: &'static str,
     status_code: i32,
     block: u64,
@@ -114,15 +123,24 @@ struct Transaction {
 
 async fn transaction(
     RequestedState { reader, as_of }: RequestedState,
+    Extension(groups): Extension<Option<Groups>>,
     Path(id): Path<String>,
     query: Query,
 ) -> Answer<Transaction> {
     let id = query.text("id").map_or(id, Into::into);
-    let outcome = reader.statuses(&[&id]).await.map_err(refusal)?.pop().flatten();
+    let mut outcome = reader.statuses(&[&id]).await.map_err(refusal)?.pop().flatten();
+    let mut group_id = None;
+    if let Some(groups) = groups.filter(|_| outcome.is_none()) {
+        group_id = groups.group_of(&id).await?;
+    }
+    if let Some(group_id) = &group_id {
+        outcome = reader.statuses(&[group_id]).await.map_err(refusal)?.pop().flatten();
+    }
     let outcome =
         outcome.ok_or_else(|| as_of.not_found(&format!("transaction {id:?} has no status")))?;
     let it = Transaction {
         tx_id: id,
+        group_id,
         status: outcome.status.name(),
         status_code: outcome.status.0,
         block: outcome.height.block.0,

@@ -2,6 +2,7 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
+mod groups;
 mod grpc;
 mod health;
 mod json;
@@ -30,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 pub use crate::json::ROUTES;
-use crate::source::Caller;
+use crate::{groups::Groups, source::Caller};
 
 /// The shortest pause between reads of the channel config. It is also the pause until a config has
 /// been committed.
@@ -70,10 +71,11 @@ pub async fn serve(
     LazyLock::force(&metrics::METRICS);
     let rest = bind_rest(&config).await?;
     let subchain = bind_subchain(&config).await?;
+    let groups = Groups::open(&config.database)?;
     let health = health::router(listener.readiness());
     let serve_rest = async {
         if let Some((listener, keys)) = rest {
-            let router = json::router(store.clone(), Caller::Client);
+            let router = json::router(store.clone(), Caller::Client, groups);
             let router = keys.protect(&[Scope::Chains], router).merge(health);
             listener.serve_api(api::with_json_fallbacks(router), &keys, stop.clone()).await;
         }
@@ -103,7 +105,7 @@ pub async fn serve(
 /// Answers the requests for state that a SubChain passes on to `listener`, until `stop`. It checks
 /// no API key, so only the SubChain may be able to reach that listener.
 pub async fn serve_subchain(store: Store, listener: Listener, stop: CancellationToken) {
-    listener.serve_subchain(json::router(store, Caller::SubChain), stop).await;
+    listener.serve_subchain(json::router(store, Caller::SubChain, None), stop).await;
 }
 
 async fn bind_subchain(config: &Query) -> Result<Option<Listener>, Error> {

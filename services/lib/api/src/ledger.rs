@@ -111,9 +111,13 @@ pub struct Outcome {
     /// The number of the event's block, once it is in one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block: Option<u64>,
-    /// The event's position in that block, counted from 0.
+    /// The position of the event's entry in that block, counted from 0. The events of an atomic
+    /// group share one entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<u32>,
+    /// The id of the event's atomic group, if it has one. It is the id of the group's transaction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group_id: Option<String>,
     /// Whether the chain had already accepted the same event. Only the response to a submission
     /// sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -205,6 +209,7 @@ pub struct Stats {
     /// The number of blocks in the chain.
     pub total_blocks: u64,
     /// The number of entries in those blocks, including the entries that the chain wrote itself.
+    /// An atomic group counts once for each of its events.
     pub total_events: u64,
     /// The number of anchors that the chain holds. It is `None` if there are none, except on the
     /// main chain.
@@ -247,10 +252,10 @@ pub struct Block {
     pub creator_id: Option<String>,
     /// The orderer's ECDSA signature, in DER. Block 0 is unsigned.
     pub signature: Option<String>,
-    /// The number of entries in the block.
+    /// The length of `events`.
     pub events_count: usize,
-    /// The block's entries. An entry that is not an event is shown as an event of the entity
-    /// `SYSTEM`.
+    /// The block's events, including each event of an atomic group. An entry that is not an event
+    /// is shown as an event of the entity `SYSTEM`.
     pub events: Vec<RawJson>,
     /// The whole block as base64-encoded protobuf, if the request had `raw=true`.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -14,6 +14,7 @@
 //!
 //! The client never retries. After any error, a submission with an `event_id` is safe to repeat.
 
+mod atomic;
 mod backup;
 mod client;
 mod dry_run;

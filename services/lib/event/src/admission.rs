@@ -86,6 +86,7 @@ impl Request<'_> {
                 Sha256::new().chain_update(signer).chain_update(nonce).finalize().into()
             }),
             signed_at: fields.sent("timestamp").and_then(Json::as_f64),
+            group_id: None,
         }
     }
 }

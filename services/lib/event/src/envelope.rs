@@ -1,9 +1,11 @@
-//! Converts events to and from Fabric-X transactions.
+//! Encodes events as Fabric-X transactions.
 //!
 //! An event's transaction has the event's id, and writes the event's JSON under the key `entity_id`
-//! in one namespace. The data that the ordering service needs to recognise a retry is in the
-//! channel header's extension, which committers ignore. So no replica has to parse JSON to apply
-//! its journal.
+//! in one namespace. An atomic group's transaction has the group's id, and one such write for each
+//! event. The data that the ordering service needs to recognise a retry is in the channel header's
+//! extension, which committers ignore. So no replica has to parse JSON to apply its journal.
+
+use std::slice;
 
 use bytes::Bytes;
 use prost::Message;
@@ -13,22 +15,43 @@ use selvage_proto::{
     common::{ChannelHeader, Envelope, Header, HeaderType, Payload},
 };
 
-use crate::{Event, Expected};
+use crate::{Event, Expected, Group};
 
-/// The format version of [`Extension`] and of the event's JSON.
-const VERSION: u32 = 1;
+/// The version of [`Extension`] in the entry of one event.
+pub(crate) const EVENT_VERSION: u32 = 1;
+/// The version of [`Extension`] in the entry of an atomic group.
+pub(crate) const GROUP_VERSION: u32 = 2;
 
-/// The content of the extension in an event's channel header.
+/// The content of the extension in the channel header. A group sets only `version` and `members`.
 #[derive(Message)]
-struct Extension {
+pub(crate) struct Extension {
     #[prost(uint32, tag = 1)]
-    version: u32,
+    pub version: u32,
     #[prost(bytes = "bytes", tag = 2)]
-    fingerprint: Bytes,
+    pub fingerprint: Bytes,
     #[prost(bytes = "bytes", tag = 3)]
-    nonce: Bytes,
+    pub nonce: Bytes,
     #[prost(double, optional, tag = 4)]
-    signed_at: Option<f64>,
+    pub signed_at: Option<f64>,
+    #[prost(message, repeated, tag = 5)]
+    pub members: Vec<Member>,
+}
+
+/// The header data of one event of an atomic group.
+#[derive(Message)]
+pub(crate) struct Member {
+    #[prost(string, tag = 1)]
+    pub id: String,
+    #[prost(bytes = "bytes", tag = 2)]
+    pub fingerprint: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    pub nonce: Bytes,
+    #[prost(double, optional, tag = 4)]
+    pub signed_at: Option<f64>,
+    /// Whether the event's write is in `read_writes` and not in `blind_writes`. A transaction keeps
+    /// the two kinds in separate lists, so this is needed to restore the order of the events.
+    #[prost(bool, tag = 5)]
+    pub is_conditional: bool,
 }
 
 impl Event {
@@ -40,81 +63,74 @@ impl Event {
         namespace: &str,
         endorse: impl FnOnce(Endorsed) -> Endorsements,
     ) -> Bytes {
-        let namespace = self.writes(namespace);
-        let endorsed = Endorsed { tx_id: TxId(&self.id), metadata: &[], namespace: &namespace };
-        let endorsements = vec![endorse(endorsed)];
-        let tx = Tx { namespaces: vec![namespace], endorsements, ..Tx::default() };
         let extension = Extension {
-            version: VERSION,
+            version: EVENT_VERSION,
             fingerprint: Bytes::copy_from_slice(&self.fingerprint),
             nonce: self.nonce.map(Bytes::from_owner).unwrap_or_default(),
             signed_at: self.signed_at,
+            members: Vec::new(),
         };
-        let channel_header = ChannelHeader {
-            r#type: HeaderType::Message.into(),
-            channel_id: channel_id.into(),
-            tx_id: self.id.clone(),
-            extension: encode(&extension),
-            ..ChannelHeader::default()
-        };
-        let header = Header { channel_header: encode(&channel_header), ..Header::default() };
-        let payload = Payload { header: Some(header), data: encode(&tx) };
-        encode(&Envelope { payload: encode(&payload), ..Envelope::default() })
+        wrap(channel_id, &self.id, &extension, writes(slice::from_ref(self), namespace), endorse)
     }
+}
 
-    /// Returns the event's one write, which is conditional if the event expects a version.
-    fn writes(&self, namespace: &str) -> TxNamespace {
-        let (key, value) = (Bytes::copy_from_slice(self.entity.as_bytes()), self.json.clone());
-        let mut namespace = TxNamespace { ns_id: namespace.into(), ..TxNamespace::default() };
-        match self.expected {
-            Expected::Anything => namespace.blind_writes = vec![Write { key, value }],
-            Expected::Absent => {
-                namespace.read_writes = vec![ReadWrite { key, value, version: None }]
-            }
+impl Group {
+    /// Encodes the whole group as one envelope, as [`Event::wrap`] does for one event.
+    pub fn wrap(
+        &self,
+        channel_id: &str,
+        namespace: &str,
+        endorse: impl FnOnce(Endorsed) -> Endorsements,
+    ) -> Bytes {
+        let member = |event: &Event| Member {
+            id: event.id.clone(),
+            fingerprint: Bytes::copy_from_slice(&event.fingerprint),
+            nonce: event.nonce.map(Bytes::from_owner).unwrap_or_default(),
+            signed_at: event.signed_at,
+            is_conditional: event.expected != Expected::Anything,
+        };
+        let members = self.events.iter().map(member).collect();
+        let extension = Extension { version: GROUP_VERSION, members, ..Extension::default() };
+        wrap(channel_id, self.id(), &extension, writes(&self.events, namespace), endorse)
+    }
+}
+
+/// Returns one write for each event, which is conditional if the event expects a version.
+fn writes(events: &[Event], namespace: &str) -> TxNamespace {
+    let mut writes = TxNamespace { ns_id: namespace.into(), ..TxNamespace::default() };
+    for event in events {
+        let (key, value) = (Bytes::copy_from_slice(event.entity.as_bytes()), event.json.clone());
+        match event.expected {
+            Expected::Anything => writes.blind_writes.push(Write { key, value }),
+            Expected::Absent => writes.read_writes.push(ReadWrite { key, value, version: None }),
             Expected::Version(version) => {
-                namespace.read_writes = vec![ReadWrite { key, value, version: Some(version) }];
+                writes.read_writes.push(ReadWrite { key, value, version: Some(version) });
             }
         }
-        namespace
     }
+    writes
+}
 
-    /// Decodes the event in a block's entry, or returns `None` if the entry is another kind of
-    /// transaction. The event's JSON shares the entry's memory.
-    ///
-    /// Anybody can imitate an event's header. What makes an entry an event is that it writes to
-    /// `namespace`, because Broadcast refuses every transaction that does so.
-    pub fn read(entry: &Bytes, namespace: &str) -> Option<Self> {
-        let scanned = selvage_ledger::envelope::scan(entry).ok()?;
-        let payload = Payload::decode(Envelope::decode(entry.clone()).ok()?.payload).ok()?;
-        let header = ChannelHeader::decode(payload.header?.channel_header).ok()?;
-        let extension =
-            Extension::decode(header.extension).ok().filter(|e| e.version == VERSION)?;
-        // If a protobuf field appears twice, decoders may disagree. Use the scanner's data, because
-        // that is what Broadcast checked.
-        let tx = Tx::decode(entry.slice_ref(scanned.data)).ok()?;
-        let [written] = tx.namespaces.as_slice() else { return None };
-        if scanned.kind != HeaderType::Message as i32 || written.ns_id != namespace {
-            return None;
-        }
-        let (key, json, expected) = match (&written.blind_writes[..], &written.read_writes[..]) {
-            ([write], []) => (&write.key, &write.value, Expected::Anything),
-            ([], [write]) => (
-                &write.key,
-                &write.value,
-                write.version.map_or(Expected::Absent, Expected::Version),
-            ),
-            _ => return None,
-        };
-        Some(Self {
-            id: scanned.tx_id.into(),
-            entity: str::from_utf8(key).ok()?.into(),
-            json: json.clone(),
-            expected,
-            fingerprint: extension.fingerprint[..].try_into().ok()?,
-            nonce: extension.nonce[..].try_into().ok(),
-            signed_at: extension.signed_at,
-        })
-    }
+fn wrap(
+    channel_id: &str,
+    tx_id: &str,
+    extension: &Extension,
+    namespace: TxNamespace,
+    endorse: impl FnOnce(Endorsed) -> Endorsements,
+) -> Bytes {
+    let endorsed = Endorsed { tx_id: TxId(tx_id), metadata: &[], namespace: &namespace };
+    let endorsements = vec![endorse(endorsed)];
+    let tx = Tx { namespaces: vec![namespace], endorsements, ..Tx::default() };
+    let channel_header = ChannelHeader {
+        r#type: HeaderType::Message.into(),
+        channel_id: channel_id.into(),
+        tx_id: tx_id.into(),
+        extension: encode(extension),
+        ..ChannelHeader::default()
+    };
+    let header = Header { channel_header: encode(&channel_header), ..Header::default() };
+    let payload = Payload { header: Some(header), data: encode(&tx) };
+    encode(&Envelope { payload: encode(&payload), ..Envelope::default() })
 }
 
 fn encode(message: &impl Message) -> Bytes {

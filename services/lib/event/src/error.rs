@@ -31,7 +31,8 @@ impl Problem {
 
     /// Prepends `field` to the problem's path, for reporting it from the object or array that holds
     /// that field.
-    pub(crate) fn within(mut self, field: impl ToString) -> Self {
+    #[must_use]
+    pub fn within(mut self, field: impl ToString) -> Self {
         /// A key can be as long as the whole request, so an error shows only its start.
         const SHOWN_CHARS_MAX: usize = 100;
         self.path.insert(0, field.to_string().chars().take(SHOWN_CHARS_MAX).collect());

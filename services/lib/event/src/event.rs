@@ -1,5 +1,7 @@
 //! The stored form of an event.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use selvage_ledger::Hash;
 
@@ -16,7 +18,7 @@ pub const ANCHOR_ID_PREFIX: &str = "SYSTEM:anchor:";
 /// An event in the form in which a chain stores it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
-    /// The event's id, which is also the id of its transaction.
+    /// The event's id. Outside an atomic group, it is also the id of the event's transaction.
     pub id: String,
     /// The entity that the event is about, which is the key that its transaction writes.
     pub entity: String,
@@ -32,6 +34,8 @@ pub struct Event {
     /// A signed event's own `timestamp`, in Unix seconds. It is `None` for other events, which
     /// carry the server's time and so need no check against the clock.
     pub signed_at: Option<f64>,
+    /// The id of the atomic group that the event belongs to, if any.
+    pub group_id: Option<Arc<str>>,
 }
 
 /// The condition that an event puts on its entity's version.
@@ -48,7 +52,7 @@ pub enum Expected {
 
 impl Event {
     /// Every field that a stored event may have. The first ten are always present.
-    pub const FIELDS: [&str; 21] = [
+    pub const FIELDS: [&str; 22] = [
         "event_id",
         "entity_id",
         "event",
@@ -70,7 +74,16 @@ impl Event {
         "signature_content",
         SIGNED_TEXT,
         "cross_chain",
+        Self::GROUP_FIELD,
     ];
+
+    /// The stored field that gives an atomic group's id and size, and the event's index in it.
+    pub const GROUP_FIELD: &str = "atomic_group";
+
+    /// Returns the id of the transaction that holds the event, under which it gets its status.
+    pub fn tx_id(&self) -> &str {
+        self.group_id.as_deref().unwrap_or(&self.id)
+    }
 
     /// Parses the event's JSON.
     pub fn parse(&self) -> Result<Json<'_>, Problem> {

@@ -2,16 +2,19 @@
 //! performs no I/O.
 //!
 //! A submitted event passes through [`RawEvent::parse`], [`RawEvent::request`], [`Request::admit`] and
-//! [`Event::wrap`], in that order. [`Event::read`] decodes it again from a journal or a block.
+//! [`Event::wrap`], in that order. Events that must commit together form a [`Group`], which is
+//! wrapped instead. [`Content::read`] decodes either from a journal or a block.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 mod admission;
+mod content;
 mod cross;
 mod envelope;
 mod error;
 mod event;
 mod fields;
+mod group;
 pub mod json;
 pub mod jws;
 pub mod limits;
@@ -26,9 +29,11 @@ mod signer;
 mod time;
 
 pub use admission::{Admission, Submitter};
+pub use content::{Content, member_ids};
 pub use error::{Invalid, Problem};
 pub use event::{ANCHOR_ID_PREFIX, Event, Expected, SYSTEM_ENTITY, SYSTEM_ID_PREFIX};
 pub use fields::Form;
+pub use group::{GROUP_ID_PREFIX, Group};
 pub use object::Object;
 pub use owner::Owner;
 pub use request::{Request, split_bulk};

@@ -13,17 +13,20 @@ mod equality;
 use std::time::{Duration, SystemTime};
 
 use selvage_event::{
-    Event,
+    Content, Event,
     json::{self, Json},
     limits::DEPTH_MAX,
 };
 use selvage_ledger::{BlockNumber, Height, block, merkle};
 use selvage_proto::common::Block;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
-    Genesis, Hex, ReceiptError, receipt_error::VERSION, signed_block::SignedBlock, text::Base64,
+    Genesis, Hex, ReceiptError,
+    receipt_error::{EVENT_VERSION, GROUP_VERSION},
+    signed_block::SignedBlock,
+    text::Base64,
 };
 
 const FORMAT: &str = "selvage-receipt";
@@ -41,6 +44,9 @@ pub struct Receipt {
     event: Box<RawValue>,
     block: SignedBlock,
     index: u32,
+    /// The event's index in its atomic group. Only version 2 has this field.
+    #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
+    group_index: Option<usize>,
     entry: Base64,
     path: Vec<Hex>,
 }
@@ -50,7 +56,9 @@ pub struct Receipt {
 pub struct Proved {
     /// The event, as the chain holds it.
     pub event: Event,
-    /// The event's block number and its position in that block.
+    /// All the events of its atomic group, including itself. It is empty for a single event.
+    pub group: Vec<Event>,
+    /// The number of the event's block, and the position of its entry in that block.
     pub height: Height,
     /// The time at which the event's block was sealed.
     pub time: SystemTime,
@@ -61,19 +69,29 @@ impl Receipt {
     /// for indentation.
     pub const BYTES_MAX: usize = 64 << 20;
 
-    /// Builds the receipt for entry `index` of `block`. Returns `None` unless that entry is an
-    /// event in `namespace`.
-    pub fn issue(genesis: &Genesis, namespace: &str, block: &Block, index: u32) -> Option<Self> {
+    /// Builds the receipt for the event `id`, in entry `index` of `block`. Returns `None` unless
+    /// that entry holds such an event in `namespace`.
+    pub fn issue(
+        genesis: &Genesis,
+        namespace: &str,
+        block: &Block,
+        index: u32,
+        id: &str,
+    ) -> Option<Self> {
         let entries = block::entries(block);
         let entry = entries.get(index as usize)?;
+        let content = Content::read(entry, namespace);
+        let event = content.events().iter().find(|event| event.id == id)?;
+        let group_index = content.members().iter().position(|event| event.id == id);
         Some(Self {
             format: FORMAT.into(),
-            version: VERSION,
+            version: if group_index.is_some() { GROUP_VERSION } else { EVENT_VERSION },
             channel_id: genesis.channel_id().into(),
             genesis_hash: genesis.hash(),
-            event: serde_json::from_slice(&Event::read(entry, namespace)?.json).ok()?,
+            event: serde_json::from_slice(&event.json).ok()?,
             block: SignedBlock::of(block)?,
             index,
+            group_index,
             entry: Base64(entry.clone()),
             path: merkle::path(entries, index as usize).into_iter().map(Hex).collect(),
         })
@@ -117,21 +135,41 @@ impl Receipt {
             return Err(ReceiptError::Path);
         }
 
-        let event = Event::read(entry, namespace)
-            .ok_or_else(|| ReceiptError::NotAnEvent(namespace.into()))?;
+        let (version, group, event) = match Content::read(entry, namespace) {
+            Content::Transaction => return Err(ReceiptError::NotAnEvent(namespace.into())),
+            Content::Event(event) => {
+                (EVENT_VERSION, Vec::new(), self.group_index.is_none().then_some(event))
+            }
+            Content::Group(group) => {
+                let event = self.group_index.and_then(|index| group.events().get(index));
+                (GROUP_VERSION, group.events().to_vec(), event.cloned())
+            }
+        };
+        holds("version", self.version == version)?;
+        let event = event.ok_or(ReceiptError::Altered("group_index"))?;
         // A signed event repeats `details` inside `signature_content`, which is two levels deep.
         let shown = Json::parse(self.event.get(), DEPTH_MAX + 2)
             .map_err(|problem| malformed(&format_args!("event: {problem}")))?;
         holds("event", event.parse().is_ok_and(|stored| equality::are_equal(&stored, &shown)))?;
 
         let time = SystemTime::UNIX_EPOCH + Duration::from_micros(block.time_micros);
-        Ok(Proved { event, height: Height::new(BlockNumber(block.number), self.index), time })
+        Ok(Proved {
+            event,
+            group,
+            height: Height::new(BlockNumber(block.number), self.index),
+            time,
+        })
     }
+}
+
+/// Deserialises an optional field that may be absent, but not null.
+fn non_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
+    usize::deserialize(deserializer).map(Some)
 }
 
 fn check_label(format: &str, version: u64) -> Result<(), ReceiptError> {
     match (format, version) {
-        (FORMAT, VERSION) => Ok(()),
+        (FORMAT, EVENT_VERSION | GROUP_VERSION) => Ok(()),
         (FORMAT, _) => Err(ReceiptError::Version(version)),
         _ => Err(malformed(&format_args!("its `format` is not {FORMAT:?}"))),
     }

@@ -4,8 +4,10 @@ use selvage_policy::BlockError;
 
 use crate::Hex;
 
-/// The version of the receipt format that this release writes and reads.
-pub(crate) const VERSION: u64 = 1;
+/// The version of a receipt for a single event.
+pub(crate) const EVENT_VERSION: u64 = 1;
+/// The version of a receipt for an event of an atomic group.
+pub(crate) const GROUP_VERSION: u64 = 2;
 
 /// The reason why a receipt fails verification.
 #[derive(Debug, thiserror::Error)]
@@ -14,7 +16,9 @@ pub enum ReceiptError {
     #[error("it is not a receipt: {0}")]
     Malformed(String),
     /// The receipt has a format version that this release does not know.
-    #[error("it has receipt format {0}, and this release reads format {VERSION}")]
+    #[error(
+        "it has receipt format {0}, and this release reads formats {EVENT_VERSION} and {GROUP_VERSION}"
+    )]
     Version(u64),
     /// The receipt belongs to a chain with a different block 0.
     #[error("it is for another chain, whose block 0 has the hash {0}")]

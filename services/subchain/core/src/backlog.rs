@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use selvage_event::Event;
+use selvage_event::Content;
 use selvage_ledger::Hash;
 use selvage_proto::selvage::v1::raft::{Admitted, Seal};
 
@@ -19,8 +19,8 @@ pub struct Unsealed {
     pub admitted: Admitted,
     /// The envelope's transaction id.
     pub id: Arc<str>,
-    /// The event in the envelope. A transaction from Broadcast has none.
-    pub event: Option<Event>,
+    /// The events in the envelope. A transaction from Broadcast has none.
+    pub content: Content,
     /// When this replica queued the envelope. The leader times its block cuts by this. It is not
     /// replicated, and never affects the result of applying an entry.
     pub since: Instant,
@@ -29,20 +29,17 @@ pub struct Unsealed {
 impl Unsealed {
     pub(crate) fn new(admitted: Admitted, namespace: &str, since: Instant) -> Self {
         let id = id_of(&admitted.envelope).into();
-        Self { id, event: Event::read(&admitted.envelope, namespace), admitted, since }
+        Self { id, content: Content::read(&admitted.envelope, namespace), admitted, since }
     }
 
     /// Returns the bytes that a block will hold.
     pub fn envelope(&self) -> &Bytes {
         &self.admitted.envelope
     }
-
-    pub(crate) fn nonce(&self) -> Option<&Hash> {
-        self.event.as_ref()?.nonce.as_ref()
-    }
 }
 
 /// The unsealed envelopes in the order in which they will be sealed, indexed by id and by nonce.
+/// An atomic group is indexed under its own id and under the id of each of its events.
 #[derive(Default)]
 pub struct Backlog {
     pub(crate) queue: VecDeque<Arc<Unsealed>>,
@@ -65,7 +62,10 @@ impl Backlog {
     pub(crate) fn push(&mut self, unsealed: Unsealed) {
         let unsealed = Arc::new(unsealed);
         self.bytes += unsealed.envelope().len();
-        self.nonces.extend(unsealed.nonce());
+        self.nonces.extend(unsealed.content.nonces());
+        for member in unsealed.content.members() {
+            self.by_id.insert(member.id.as_str().into(), Arc::clone(&unsealed));
+        }
         self.by_id.insert(Arc::clone(&unsealed.id), Arc::clone(&unsealed));
         self.queue.push_back(unsealed);
     }
@@ -81,7 +81,12 @@ impl Backlog {
             }
             self.bytes -= unsealed.envelope().len();
             self.by_id.remove(&unsealed.id);
-            unsealed.nonce().map(|nonce| self.nonces.remove(nonce));
+            for member in unsealed.content.members() {
+                self.by_id.remove(member.id.as_str());
+            }
+            for nonce in unsealed.content.nonces() {
+                self.nonces.remove(&nonce);
+            }
             false
         });
     }

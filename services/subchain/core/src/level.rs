@@ -20,6 +20,8 @@ pub const CLOCK_CORRECTIONS: u32 = 2;
 pub const SETTLEMENTS: u32 = 2;
 /// The level from which a leader may answer for only the first envelopes of a submission.
 pub const PARTIAL_ANSWERS: u32 = 2;
+/// The level from which an entry may hold several events that commit together.
+pub const ATOMIC_GROUPS: u32 = 2;
 
 /// Returns the level that a protobuf field stands for. Release 0.1.0 does not set such fields, so
 /// 0 means level 1.

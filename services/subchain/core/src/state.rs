@@ -43,7 +43,7 @@ pub struct State {
     pub rejections: u64,
     /// How many envelopes have ever been accepted.
     pub accepted: u64,
-    /// How many entries all blocks hold.
+    /// How many entries all blocks hold. An atomic group counts once for each of its events.
     pub entries: u64,
     /// How many of those entries are anchors, which record the head of another chain.
     pub anchors: u64,
@@ -107,7 +107,8 @@ impl State {
         Extent { blocks: self.head.height, rejections: self.rejections }
     }
 
-    /// Returns the envelope with this id, if it is accepted and not yet in a block or rejected.
+    /// Returns the envelope that has this id or holds an event with it, if that envelope is
+    /// accepted and not yet in a block or rejected.
     pub fn unsealed(&self, id: &str) -> Option<&Unsealed> {
         self.backlog.by_id.get(id).map(Arc::as_ref).or_else(|| self.transactions.held(id))
     }
@@ -195,7 +196,8 @@ impl State {
         for (block, submitted) in blocks {
             let anchors = submitted.iter().filter(|it| it.id.starts_with(ANCHOR_ID_PREFIX));
             self.anchors += anchors.count() as u64;
-            self.entries += block::entries(block).len() as u64;
+            let further = submitted.iter().map(|it| it.content.members().len().saturating_sub(1));
+            self.entries += (block::entries(block).len() + further.sum::<usize>()) as u64;
         }
         if let Some((newest, _)) = blocks.last() {
             self.head = Head::of(newest);
@@ -208,7 +210,7 @@ impl State {
         Snapshot {
             format_level: self.config.format_level,
             held,
-            unconfirmed: unconfirmed,
+            unconfirmed,
             anchors: self.anchors,
             extent: Some(self.extent()),
             head_hash: Bytes::copy_from_slice(&self.head.hash),

@@ -119,7 +119,7 @@ fn redacted_envelope_has_the_same_summary_and_none_of_the_text() {
     assert_eq!(redact(&redacted, "events"), redacted);
     for summary in [whole, redacted].map(|entry| Summary::of(&entry, "events")) {
         assert!(summary.has_fingerprint(&event.fingerprint) && !summary.has_fingerprint(&[0; 32]));
-        assert_eq!((summary.owner(), summary.nonce()), (event.owner(), event.nonce));
+        assert_eq!((summary.owner(), summary.nonces()), (event.owner(), vec![[7; 32]]));
         assert_eq!(summary.route(), Some(("a".into(), "b".into())));
     }
 }

@@ -18,7 +18,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use selvage_core::{Head, Unsealed, id_of};
-use selvage_event::Event;
+use selvage_event::Content;
 use selvage_ledger::{BlockNumber, Height, block};
 use selvage_proto::{
     common::Block,
@@ -255,11 +255,14 @@ impl Archive {
         let number = block::number(block);
         let mut pairs = vec![(By::BlockHash.key(head.hash), number.0)];
         for (index, entry) in block::entries(block).iter().enumerate() {
-            let keys = match decoded.get(index) {
-                Some(decoded) => entry_keys(&decoded.id, decoded.event.as_ref()),
-                None => entry_keys(id_of(entry), Event::read(entry, &self.namespace).as_ref()),
+            let at = position(Height::new(number, index as u32));
+            let mut add = |id: &str, content: &Content| {
+                pairs.extend(entry_keys(id, content).map(|key| (key, at)));
             };
-            pairs.extend(keys.map(|key| (key, position(Height::new(number, index as u32)))));
+            match decoded.get(index) {
+                Some(decoded) => add(&decoded.id, &decoded.content),
+                None => add(id_of(entry), &Content::read(entry, &self.namespace)),
+            }
         }
         self.index.insert(&pairs);
     }

@@ -1,10 +1,12 @@
 //! Choosing which of an id's records a caller is shown.
 
-use selvage_core::rejection::Summary;
+use std::collections::HashSet;
+
+use selvage_core::{member_ids, rejection::Summary};
 use selvage_event::Owner;
 use selvage_ledger::TxId;
 
-use crate::{Error, Lookup, Verdict, ledger::ReplicaLedger};
+use crate::{Error, EventVerdict, Lookup, Verdict, ledger::ReplicaLedger};
 
 /// The caller on whose behalf ids are looked up. The default is a caller without an API key, who
 /// may see everything.
@@ -39,13 +41,13 @@ impl Viewer {
     }
 
     /// Returns the verdict that [`Self::find`] would give for each of `ids`. Ids that were
-    /// submitted together are adjacent in a block, which is then read only once. Performs blocking
-    /// I/O.
+    /// submitted together are adjacent in a block or share an atomic group, which is then read only
+    /// once. Performs blocking I/O.
     pub(crate) fn verdicts(
         &self,
         ledger: &ReplicaLedger,
         ids: &[String],
-    ) -> Result<Vec<Option<Verdict>>, Error> {
+    ) -> Result<Vec<Option<EventVerdict>>, Error> {
         let mut verdicts = Vec::with_capacity(ids.len());
         let namespace = ledger.setup.identity.namespace();
         // Only an id that was once rejected can have a second record.
@@ -53,11 +55,17 @@ impl Viewer {
             !ledger.archive.may_have_rejected(id) && self.may_see(found, namespace)
         };
         while let [id, later @ ..] = &ids[verdicts.len()..] {
-            verdicts.push(self.find(ledger, TxId(id))?.map(|found| found.verdict));
-            if let Some(&Some(Verdict::Ordered(at))) = verdicts.last() {
-                let following = ledger.archive.following(at, later, is_the_one)?;
-                verdicts.extend(following.into_iter().map(Some));
-            }
+            let found = self.find(ledger, TxId(id))?;
+            verdicts.push(found.clone().map(EventVerdict::from));
+            let Some(Lookup { envelope, verdict: Verdict::Ordered(at) }) = found else { continue };
+            let members: HashSet<String> = member_ids(&envelope).into_iter().collect();
+            let shares_verdict =
+                |id: &&String| members.contains(*id) && !ledger.archive.may_have_rejected(id);
+            let (first, count) =
+                (verdicts.len() - 1, later.iter().take_while(shares_verdict).count());
+            verdicts.extend(vec![verdicts[first].clone(); count]);
+            let following = ledger.archive.following(at, &later[count..], is_the_one)?;
+            verdicts.extend(following.into_iter().map(Some));
         }
         Ok(verdicts)
     }

@@ -45,7 +45,7 @@ pub struct Chain {
 pub struct ChainStats {
     /// How many blocks the chain has.
     pub height: u64,
-    /// How many entries all blocks hold.
+    /// How many entries all blocks hold. An atomic group counts once for each of its events.
     pub entries: u64,
     /// How many of those entries are anchors, which record the head of another chain.
     pub anchors: u64,

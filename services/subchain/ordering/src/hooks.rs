@@ -66,6 +66,7 @@ pub struct Draft<'a> {
     pub previous_hash: &'a [u8; 32],
     /// The time that the block will carry.
     pub time: SystemTime,
-    /// The submitted envelopes in the block.
+    /// The submitted envelopes in the block, exactly as it will hold them. An atomic group is one
+    /// envelope, whose transaction has a write for each of its events.
     pub entries: &'a [Bytes],
 }

@@ -5,6 +5,7 @@
 //! in batches.
 
 mod admission;
+mod certification;
 mod coordinator;
 mod cutting;
 mod members;
@@ -18,7 +19,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration}
 use futures_util::future::OptionFuture;
 use openraft::ReadPolicy;
 use selvage_core::Party;
-use selvage_event::Event;
+use selvage_event::Content;
 use selvage_proto::selvage::v1::raft::{Admitted, Response, entry::Kind, forward::Work};
 use selvage_task::{
     blocking,
@@ -213,7 +214,7 @@ impl Leader {
     fn party(&self, submissions: &[Admitted]) -> Option<Party> {
         let setup = &self.ledger.setup;
         let first = submissions.first().filter(|_| setup.config.api_keys_path.is_some())?;
-        Party::of(&Event::read(&first.envelope, setup.identity.namespace())?)
+        Party::of(Content::read(&first.envelope, setup.identity.namespace()).events().first()?)
     }
 
     /// Answers new submissions with `refusal`. A retry needs no new record, so it still gets its

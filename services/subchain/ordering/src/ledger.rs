@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use selvage_core::{Head, Sealed, State, Unsealed};
+use selvage_core::{Head, Sealed, State, Unsealed, event_count};
 use selvage_ledger::{BlockNumber, TxId, block};
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
 use selvage_task::blocking;
@@ -119,8 +119,9 @@ impl ReplicaLedger {
 
     /// Adds the blocks and rejections of a Seal entry to the archive.
     fn store(&self, Sealed { seal, blocks, rejections }: &Sealed) -> Result<(), Error> {
-        let rejected = self.archive.add_rejections(seal.rejections, rejections)?;
-        self.setup.meters.rejected.inc_by(rejected as u64);
+        let added = self.archive.add_rejections(seal.rejections, rejections)?;
+        let rejected = rejections.iter().rev().take(added).map(|it| event_count(&it.envelope));
+        self.setup.meters.rejected.inc_by(rejected.sum::<usize>() as u64);
         for ((block, submitted), cut) in blocks.iter().zip(&seal.cuts) {
             let began = SystemTime::now();
             // The trace contexts go first, because Deliver may read the block as soon as it is stored.
@@ -137,7 +138,8 @@ impl ReplicaLedger {
         Context::parse(&cut.traceparent).map(|block| block.child("ordering.store").since(began));
         let (meters, now) = (&self.setup.meters, self.setup.now_micros());
         meters.blocks.inc();
-        meters.committed.inc_by(submitted.len() as u64);
+        let events = submitted.iter().map(|it| it.content.events().len().max(1));
+        meters.committed.inc_by(events.sum::<usize>() as u64);
         meters.batch_size.observe(submitted.len() as f64);
         for admitted in submitted.iter().map(|it| &it.admitted) {
             meters.latency.observe(now.saturating_sub(admitted.received_micros) as f64 / 1e6);

@@ -55,10 +55,10 @@ pub use host::{Founded, Host, init};
 pub use leader::DryRun;
 pub use selvage_core::{
     cross::{CrossChainTransaction, TransactionState},
-    level::{FORMAT_LEVEL, REDACTED_REJECTIONS},
+    level::{ATOMIC_GROUPS, FORMAT_LEVEL, REDACTED_REJECTIONS},
 };
 pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};
 pub use settings::{ENVELOPE_BYTES_MAX, is_name as is_chain_name};
 pub use submit::Submission;
-pub use verdict::{Lookup, Verdict};
+pub use verdict::{EventVerdict, Lookup, Verdict};

@@ -11,7 +11,7 @@ use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::raft::forward::Work;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Chain, Lookup, Unavailable, Verdict, Viewer, replica::Replica};
+use crate::{Chain, EventVerdict, Lookup, Unavailable, Verdict, Viewer, replica::Replica};
 
 impl Chain {
     /// Returns a handle to the same chain that looks up ids and cross-chain transactions on behalf
@@ -76,12 +76,30 @@ impl Chain {
         &self,
         ids: Vec<String>,
         max_wait: Duration,
-    ) -> Result<Vec<Option<Verdict>>, Unavailable> {
+    ) -> Result<Vec<Option<EventVerdict>>, Unavailable> {
         let (replica, deadline) = (self.replica()?, Instant::now() + max_wait);
         replica.catch_up(self.leader_timeout()).await?;
         sealed(&replica, &ids, deadline).await;
         let viewer = Arc::clone(&self.viewer);
         replica.ledger.read(move |ledger| viewer.verdicts(ledger, &ids)).await
+    }
+
+    /// Returns the id of the atomic group in a block that has the event `id`, if there is one. It
+    /// ignores the viewer.
+    pub async fn ordered_group_of(&self, id: &str) -> Result<Option<String>, Unavailable> {
+        let replica = self.replica()?;
+        let find_ordered = async || {
+            let id = id.to_owned();
+            let records = replica.ledger.read(move |it| it.archive.records(TxId(&id))).await?;
+            let ordered = records.into_iter().find(|it| matches!(it.verdict, Verdict::Ordered(_)));
+            Ok::<_, Unavailable>(ordered.map(EventVerdict::from))
+        };
+        let mut found = find_ordered().await?;
+        if found.is_none() {
+            replica.catch_up(self.leader_timeout()).await?;
+            found = find_ordered().await?;
+        }
+        Ok(found.and_then(|found| found.group_id))
     }
 
     /// Looks up `id` in this replica's own state, which may be behind the leader's.

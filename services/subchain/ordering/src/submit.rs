@@ -1,8 +1,9 @@
 //! Submitting envelopes at any replica, which forwards them to the leader in parts of bounded size.
 
-use std::time::Duration;
+use std::{iter::repeat_n, time::Duration};
 
 use bytes::Bytes;
+use selvage_core::event_count;
 use selvage_proto::selvage::v1::raft::{Admitted, Submit, forward::Work};
 use tokio::time::{Instant, timeout};
 
@@ -44,6 +45,7 @@ impl Chain {
     pub async fn submit_all(&self, submissions: Vec<Submission>) -> Vec<Admission> {
         let (received_micros, start) = (self.setup.now_micros(), Instant::now());
         let mut refusals = Vec::with_capacity(submissions.len());
+        let sizes = Vec::from_iter(submissions.iter().map(|it| event_count(&it.envelope)));
         let mut fit = Vec::with_capacity(submissions.len());
         for Submission { envelope, traceparent } in submissions {
             let refusal = check_envelope(&envelope);
@@ -57,7 +59,8 @@ impl Chain {
         let answer = |refusal: Option<_>| refusal.or_else(|| answers.next()).expect("each has one");
         let admissions: Vec<Admission> = refusals.into_iter().map(answer).collect();
         self.setup.meters.admission.observe(start.elapsed().as_secs_f64());
-        self.setup.meters.count(&admissions);
+        let by_event = admissions.iter().zip(sizes).flat_map(|(it, size)| repeat_n(*it, size));
+        self.setup.meters.count(&Vec::from_iter(by_event));
         admissions
     }
 

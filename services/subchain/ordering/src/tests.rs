@@ -8,6 +8,7 @@ mod cluster;
 mod cross;
 mod damage;
 mod faults;
+mod groups;
 mod grpc;
 mod levels;
 mod lockdown;

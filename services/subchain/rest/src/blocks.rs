@@ -10,7 +10,7 @@ use axum::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use selvage_api::{BlockPage, RawJson};
-use selvage_event::{Event, SYSTEM_ENTITY};
+use selvage_event::{Content, SYSTEM_ENTITY};
 use selvage_ledger::{BlockNumber, block, envelope, merkle};
 use selvage_ordering::Chain;
 use selvage_proto::{
@@ -127,6 +127,8 @@ impl View {
         let timestamp = micros as f64 / 1e6;
         let (creator_id, signature) = signature(block).unzip();
         let is_genesis = header.number == 0;
+        let events: Vec<_> =
+            entries.iter().flat_map(|entry| self.events(entry, is_genesis, timestamp)).collect();
         selvage_api::Block {
             index: header.number,
             hash: hex::encode(block::hash(header)),
@@ -137,16 +139,18 @@ impl View {
             nonce: 0,
             creator_id,
             signature,
-            events_count: entries.len(),
-            events: entries.iter().map(|entry| self.entry(entry, is_genesis, timestamp)).collect(),
+            events_count: events.len(),
+            events,
             raw: self.with_raw.then(|| BASE64_STANDARD.encode(block.encode_to_vec())),
         }
     }
 
-    /// Returns the stored JSON of an event, or a placeholder event for any other kind of entry.
-    fn entry(&self, entry: &Bytes, is_genesis: bool, timestamp: f64) -> RawJson {
-        let event = Event::read(entry, self.chain.identity().namespace());
-        event.and_then(|event| serde_json::from_slice(&event.json).ok()).unwrap_or_else(|| {
+    /// Returns the stored JSON of each event in `entry`, or one placeholder event if it has none.
+    fn events(&self, entry: &Bytes, is_genesis: bool, timestamp: f64) -> Vec<RawJson> {
+        let events = Content::read(entry, self.chain.identity().namespace()).into_events();
+        let events: Option<Vec<_>> =
+            events.map(|it| serde_json::from_slice(&it.json).ok()).collect();
+        events.filter(|events| !events.is_empty()).unwrap_or_else(|| {
             let (kind, details) = match is_genesis {
                 true => {
                     ("genesis", json!({"chain_name": self.chain.name(), "created_at": timestamp}))
@@ -161,7 +165,7 @@ impl View {
                 "timestamp": timestamp,
                 "details": details,
             });
-            to_raw_value(&stand_in).expect("a JSON value has a text")
+            vec![to_raw_value(&stand_in).expect("a JSON value has a text")]
         })
     }
 }

@@ -50,6 +50,7 @@ pub(crate) struct Lag {
 
 /// An ordered event for which no notification came, and the slot for its status.
 pub(crate) struct Unreported<'a> {
+    /// The id of the event's transaction.
     pub id: &'a str,
     pub height: Height,
     pub status: &'a mut Option<Status>,

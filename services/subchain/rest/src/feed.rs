@@ -18,7 +18,7 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use selvage_api::{Status, Wait};
-use selvage_event::{Event, json::Json, limits::BULK_EVENTS_MAX};
+use selvage_event::{Content, Event, json::Json, limits::BULK_EVENTS_MAX};
 use selvage_ledger::{BlockNumber, Height, block};
 use selvage_ordering::Chain;
 use selvage_proto::common::Block;
@@ -76,8 +76,8 @@ struct Feed {
     filter: Arc<Filter>,
     /// The position up to which blocks have been read.
     read: Cursor,
-    /// The events that have been read but not yet sent, each with the cursor that follows it.
-    unsent: VecDeque<(Cursor, Event)>,
+    /// The events that have been read but not yet sent.
+    unsent: VecDeque<Unsent>,
     /// For `follow=false`, the first block to leave out, and how long to wait for a status.
     end: Option<(BlockNumber, Duration)>,
     /// When the stream began to wait for the status of the first unsent event.
@@ -85,6 +85,15 @@ struct Feed {
     expires: Option<Instant>,
     /// The stream's share of [`FEEDS_MAX`], which is released when the stream ends.
     _slot: Permit,
+}
+
+/// An event that is waiting to be sent.
+struct Unsent {
+    event: Event,
+    /// The position of the event's entry.
+    height: Height,
+    /// The cursor that follows the event.
+    cursor: Cursor,
 }
 
 /// The result of one step: messages to send, or the name and data of the stream's last message.
@@ -218,7 +227,7 @@ impl Feed {
     /// yet.
     async fn release(&mut self) -> Step {
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
-        let ids = self.unsent.iter().take(BULK_EVENTS_MAX).map(|(_, event)| &*event.id);
+        let ids = self.unsent.iter().take(BULK_EVENTS_MAX).map(|it| it.event.tx_id());
         let ids: Vec<&str> = ids.collect();
         let timeout = self.end.map_or(STEP_TIME, |(_, timeout)| timeout.min(STEP_TIME));
         let statuses: Vec<Status> = match &self.committer {
@@ -238,8 +247,7 @@ impl Feed {
         }
         self.waiting_since = None;
         let released = self.unsent.drain(..statuses.len()).zip(statuses);
-        let messages = released.filter_map(|((cursor, event), status)| {
-            let height = Height::new(cursor.block, cursor.offset - 1);
+        let messages = released.filter_map(|(Unsent { event, height, cursor }, status)| {
             Some(cursor.message().data(annotated(self.chain.name(), height, &event, status)?.get()))
         });
         Step::More(messages.collect())
@@ -248,15 +256,26 @@ impl Feed {
 
 impl Filter {
     /// Returns the events of `blocks` that match the filter and come after the position `from`.
-    fn apply(&self, chain: &Chain, blocks: &[Block], from: Cursor) -> VecDeque<(Cursor, Event)> {
+    fn apply(&self, chain: &Chain, blocks: &[Block], from: Cursor) -> VecDeque<Unsent> {
         let mut events = VecDeque::new();
         for block in blocks {
             let end = Cursor::after(block);
-            let skipped = if end.block == from.block { from.offset as usize } else { 0 };
-            for (offset, entry) in (1..).zip(block::entries(block)).skip(skipped) {
-                let event = Event::read(entry, chain.identity().namespace());
-                let event = event.filter(|event| self.matches(event));
-                events.extend(event.map(|event| (Cursor { offset, ..end }, event)));
+            let skipped = if end.block == from.block { from.offset } else { 0 };
+            let mut before = 0;
+            for (index, entry) in (0..).zip(block::entries(block)) {
+                let content = Content::read(entry, chain.identity().namespace());
+                let (height, count) =
+                    (Height::new(end.block, index), content.events().len().max(1));
+                for (offset, event) in (before + 1..).zip(content.into_events()) {
+                    if offset > skipped && self.matches(&event) {
+                        events.push_back(Unsent {
+                            event,
+                            height,
+                            cursor: Cursor { offset, ..end },
+                        });
+                    }
+                }
+                before += count as u32;
             }
         }
         events

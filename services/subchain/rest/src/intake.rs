@@ -1,12 +1,12 @@
 //! Converts the body of a submission into envelopes for the chain. Nothing is recorded here.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use axum::{
     body::Bytes,
     http::{StatusCode, request::Parts},
 };
-use selvage_event::{Event, Form, RawEvent, Request, Scheme, Submitter, json, jws};
+use selvage_event::{Event, Form, Group, Invalid, RawEvent, Request, Scheme, Submitter, json, jws};
 use selvage_ordering::{Chain, Submission};
 use selvage_rules::Certifier;
 use selvage_serve::api::{self, Caller, Error};
@@ -40,6 +40,14 @@ pub(crate) struct Prepared {
     pub refusal_if_new: Option<Error>,
 }
 
+/// A validated atomic group that is ready to be submitted to its chain.
+pub(crate) struct PreparedGroup {
+    /// The group's id. It is `None` if the request has only one event, which is stored by itself.
+    pub group_id: Option<String>,
+    pub event_ids: Vec<String>,
+    pub submission: Submission,
+}
+
 impl Intake {
     pub(crate) fn new(api: &Api, chain: &Chain, head: &Parts) -> Result<Self, Error> {
         Ok(Self {
@@ -53,19 +61,62 @@ impl Intake {
 
     /// Prepares each event of a bulk request, or gives the reason why that event is refused.
     pub(crate) fn prepare_all(&self, body: &[u8]) -> Result<Vec<Result<Prepared, Error>>, Error> {
-        if self.jws.is_some() {
-            return Err(bad_header(jws::HEADER, "Sign each event of a bulk request by itself"));
-        }
-        let text = json::decode(body).map_err(invalid)?;
+        let text = self.bulk_text(body)?;
         let events = selvage_event::split_bulk(&text).map_err(invalid)?;
         let prepare = |(index, text)| {
             let sent = RawEvent::parse(text).map_err(invalid)?;
             let request = sent.request_or_retry(Form::Plain, self.chain.name()).map_err(invalid)?;
-            let key = self.key.as_ref().filter(|_| request.id().is_none());
-            let key = key.map(|key| format!("{key}:{index}"));
-            self.wrap(request, key.as_deref().map(check_key).transpose()?)
+            let key = self.key_at(index, &request)?;
+            self.wrap(request, key.as_deref())
         };
         Ok(events.into_iter().enumerate().map(prepare).collect())
+    }
+
+    /// Prepares the events of a bulk request as one atomic group. The first bad event refuses the
+    /// whole request.
+    pub(crate) fn prepare_group(&self, body: &[u8]) -> Result<PreparedGroup, Error> {
+        let text = self.bulk_text(body)?;
+        let admit = |(index, text)| {
+            let located = |Invalid(problems)| {
+                let located = problems.into_iter().map(|it| it.within(index).within("events"));
+                invalid(Invalid(located.collect()))
+            };
+            let sent = RawEvent::parse(text).map_err(located)?;
+            let mut request = sent.request(Form::Plain, self.chain.name()).map_err(located)?;
+            let key = self.key_at(index, &request)?;
+            self.admit(&mut request, key.as_deref())
+        };
+        let events = selvage_event::split_bulk(&text).map_err(invalid)?;
+        let events =
+            events.into_iter().enumerate().map(admit).collect::<Result<Vec<_>, Error>>()?;
+        let event_ids = events.iter().map(|event| event.id.clone()).collect();
+        if let [only] = &events[..] {
+            let submission = envelope(&self.chain, only)?.into();
+            return Ok(PreparedGroup { group_id: None, event_ids, submission });
+        }
+        let (group, identity) = (Group::new(events).map_err(invalid)?, self.chain.identity());
+        let endorser = identity.endorser().ok_or_else(no_endorser)?;
+        let envelope =
+            group.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx));
+        let group_id = Some(group.id().into());
+        Ok(PreparedGroup { group_id, event_ids, submission: envelope.into() })
+    }
+
+    /// Decodes the body of a bulk request, which may not be signed as a whole.
+    fn bulk_text<'a>(&self, body: &'a [u8]) -> Result<Cow<'a, str>, Error> {
+        if self.jws.is_some() {
+            return Err(bad_header(jws::HEADER, "Sign each event of a bulk request by itself"));
+        }
+        json::decode(body).map_err(invalid)
+    }
+
+    /// Returns the id that `Idempotency-Key` gives to the event at `index` of a bulk request,
+    /// unless that event has its own.
+    fn key_at(&self, index: usize, request: &Request) -> Result<Option<String>, Error> {
+        let key = self.key.as_ref().filter(|_| request.id().is_none());
+        let key = key.map(|key| format!("{key}:{index}"));
+        key.as_deref().map(check_key).transpose()?;
+        Ok(key)
     }
 
     /// Prepares the event of a single submission.
@@ -83,9 +134,24 @@ impl Intake {
         self.wrap(request, key)
     }
 
-    /// Checks that the chain trusts the request's signer, and builds the event's envelope. `key`
-    /// becomes the event's id, unless the request has its own.
+    /// Builds the envelope of a single event. `key` becomes the event's id, unless the request has
+    /// its own.
     fn wrap(&self, mut request: Request, key: Option<&str>) -> Result<Prepared, Error> {
+        let event = self.admit(&mut request, key)?;
+        let mut refusal_if_new = request.problem_if_new().map(invalid);
+        if let Some(refusal) = refusal_if_new.take_if(|_| request.id().or(key).is_none()) {
+            return Err(refusal);
+        }
+        Ok(Prepared {
+            submission: envelope(&self.chain, &event)?.into(),
+            id: event.id,
+            has_jws: request.scheme() == Some(Scheme::Jws),
+            refusal_if_new,
+        })
+    }
+
+    /// Checks that the chain trusts the request's signer, and builds the event to store.
+    fn admit(&self, request: &mut Request, key: Option<&str>) -> Result<Event, Error> {
         if let Some(signer) = request.signer() {
             self.certifier
                 .trust(signer)
@@ -94,22 +160,11 @@ impl Intake {
                 request.name_scheme();
             }
         }
-        let (id, mut refusal_if_new) =
-            (request.id().or(key), request.problem_if_new().map(invalid));
-        if let Some(refusal) = refusal_if_new.take_if(|_| id.is_none()) {
-            return Err(refusal);
-        }
-        let event = request.admit(selvage_event::Admission {
-            id: &id.map_or_else(fresh_id, Into::into),
+        Ok(request.admit(selvage_event::Admission {
+            id: &request.id().or(key).map_or_else(fresh_id, Into::into),
             time: self.chain.now(),
             submitter: submitter(self.caller.as_deref()),
-        });
-        Ok(Prepared {
-            submission: envelope(&self.chain, &event)?.into(),
-            id: event.id,
-            has_jws: request.scheme() == Some(Scheme::Jws),
-            refusal_if_new,
-        })
+        }))
     }
 }
 
@@ -124,11 +179,13 @@ pub(crate) fn submitter(caller: Option<&Caller>) -> Submitter<'_> {
 /// Wraps `event` in a transaction that is endorsed with the chain's key.
 pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
     let identity = chain.identity();
-    let endorser = identity.endorser().ok_or_else(|| {
-        let message = "This chain takes no events: its identity has no endorsement key";
-        Error::new(StatusCode::CONFLICT, message)
-    })?;
+    let endorser = identity.endorser().ok_or_else(no_endorser)?;
     Ok(event.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx)))
+}
+
+fn no_endorser() -> Error {
+    let message = "This chain takes no events: its identity has no endorsement key";
+    Error::new(StatusCode::CONFLICT, message)
 }
 
 /// Returns a random id for an event whose sender chose none.

@@ -9,6 +9,7 @@ mod absence;
 mod admission;
 mod anchor;
 mod api;
+mod atomic;
 mod backup;
 mod blocks;
 mod body;

@@ -43,6 +43,9 @@ pub(crate) async fn get(
         }
     };
     let other = || refusal(StatusCode::CONFLICT, "is a transaction, and only events have receipts");
+    // One request submitted all the events of an atomic group. A caller who may see this event may
+    // therefore see the whole group, which the receipt contains.
+    let event_id = id.clone();
     budget::make_page(async {
         let block = chain.block(height.block).await.map_err(unavailable)?;
         let block = block.ok_or_else(|| retry_later("This replica does not have the block yet"))?;
@@ -51,8 +54,13 @@ pub(crate) async fn get(
                 let message = format!("The chain's block 0 is invalid: {why}");
                 Error::new(StatusCode::INTERNAL_SERVER_ERROR, message)
             })?;
-            let receipt =
-                Receipt::issue(&genesis, chain.identity().namespace(), &block, height.index);
+            let receipt = Receipt::issue(
+                &genesis,
+                chain.identity().namespace(),
+                &block,
+                height.index,
+                &event_id,
+            );
             Ok::<_, Error>(receipt.map(|receipt| Json(receipt).into_response()))
         };
         offload(issue).await?.ok_or_else(other)

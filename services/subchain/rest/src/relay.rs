@@ -5,6 +5,7 @@
 //! is therefore built anew. Of the client's request it has only the path, the query string and the
 //! trace context, so a client can send them neither its key nor a header that lifts its limits.
 
+mod transaction;
 mod upstream;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use selvage_ordering::Chain;
 use selvage_serve::api::{Caller, Error, Path, Query};
 use serde::Deserialize;
 
+pub(crate) use self::transaction::transaction;
 use self::upstream::Upstream;
 use crate::{
     Api,

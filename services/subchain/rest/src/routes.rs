@@ -76,9 +76,10 @@ fn submissions() -> Rows {
         outcome::get(api, Path((chain, "bulk".into())), query, extensions).await
     };
     let receipt = Input::query(&["id", "timeout"]);
+    let bulk = Input::body(&["wait", "timeout", "dry_run", "atomic"]);
     vec![
         ("events", &[Events], SUBMISSION, post(submit::one)),
-        ("events/bulk", &[Events], SUBMISSION, post(submit::bulk)),
+        ("events/bulk", &[Events], bulk, post(submit::bulk)),
         // A client may also choose `bulk` as an event's id, so GET on this path looks that id up.
         ("events/bulk", &[Events, Chains], OUTCOME, get(outcome_of_bulk)),
         ("events/{event_id}", &[Events, Chains], OUTCOME, get(outcome::get)),
@@ -126,7 +127,7 @@ fn state() -> Rows {
         ("/api/state/namespaces", &[Chains], RELAYED, get(relay::state)),
         ("/api/state/namespaces/{namespace}/keys", &[Chains], RELAYED, get(relay::state)),
         ("/api/state/namespaces/{namespace}/keys/{*key}", &[Chains], RELAYED, get(relay::state)),
-        ("/api/state/transactions/{*tx_id}", &[Chains], RELAYED, get(relay::state)),
+        ("/api/state/transactions/{*tx_id}", &[Chains], RELAYED, get(relay::transaction)),
     ]
 }
 

@@ -13,14 +13,14 @@ use selvage_event::{
     Form,
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
-use selvage_ordering::{Admission, Chain};
+use selvage_ordering::{ATOMIC_GROUPS, Admission, Chain};
 use selvage_serve::api::{Error, Path, Query};
 use serde_json::{Value, json};
 
 use crate::{
     Api,
     admission::is_duplicate,
-    body,
+    atomic, body,
     dry_run::{self, Submitted},
     error::unavailable,
     intake::{Intake, Prepared, SCHEMES_LEVEL, split},
@@ -111,7 +111,11 @@ pub(crate) async fn bulk(
     query: Query,
     request: HttpRequest,
 ) -> Response {
-    let mut spans = RequestSpans::bulk(request.headers());
+    // An atomic group is one transaction, so it is traced like a single event.
+    let mut spans = match query.flag("atomic") {
+        Ok(Some(true)) => RequestSpans::single(request.headers()),
+        _ => RequestSpans::bulk(request.headers()),
+    };
     let submitted = submit_all(&api, &name, &query, request, &mut spans).await;
     spans.finish(submitted)
 }
@@ -131,11 +135,17 @@ async fn submit_all(
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let intake = Intake::new(api, &chain, &head)?;
 
-    let mut events = offload(move || intake.prepare_all(&body)).await?;
-    check_with_chain(&chain, &mut events).await?;
-    let mut results = match dry_run {
-        true => dry_run::predict(&chain, &tracker, events).await?,
-        false => record(&chain, &tracker, events, spans).await,
+    let mut results = if query.flag("atomic")? == Some(true) {
+        chain.require_format_level(ATOMIC_GROUPS).await.map_err(unavailable)?;
+        let group = offload(move || intake.prepare_group(&body)).await?;
+        atomic::submit(&chain, &tracker, group, dry_run, spans).await?
+    } else {
+        let mut events = offload(move || intake.prepare_all(&body)).await?;
+        check_with_chain(&chain, &mut events).await?;
+        match dry_run {
+            true => dry_run::predict(&chain, &tracker, events).await?,
+            false => record(&chain, &tracker, events, spans).await,
+        }
     };
     drop((turn, share));
     let status = tracker.track(&mut results, dry_run).await;

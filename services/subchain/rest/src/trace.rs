@@ -75,12 +75,16 @@ pub(crate) async fn get(
     let (mut page, share) = budget::gather(read).await?;
     for added in page.events.chunk_by_mut(|a, b| a.0.chain == b.0.chain) {
         if let Some(committer) = api.committer(&api.chain(&added[0].0.chain)?) {
-            let ids: Vec<&str> = added.iter().map(|(_, event, _)| &*event.id).collect();
+            let ids: Vec<&str> = added.iter().map(|(_, event, _)| event.tx_id()).collect();
             let mut statuses = committer.statuses(&ids, None).await;
             let mut unreported = Vec::new();
             for ((position, event, _), status) in added.iter().zip(&mut statuses) {
                 if status.is_none() {
-                    unreported.push(Unreported { id: &event.id, height: position.height, status });
+                    unreported.push(Unreported {
+                        id: event.tx_id(),
+                        height: position.height,
+                        status,
+                    });
                 }
             }
             committer.recover(unreported).await.map_err(|why| retry_later(why.to_string()))?;

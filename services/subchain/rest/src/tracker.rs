@@ -6,7 +6,7 @@ use std::{mem, time::Duration};
 use axum::http::StatusCode;
 use selvage_api::{Outcome, Status, Wait};
 use selvage_ledger::{BlockNumber, Height, TxId};
-use selvage_ordering::{Chain, Unavailable, Verdict};
+use selvage_ordering::{Chain, EventVerdict, Unavailable, Verdict};
 use selvage_serve::api::{Error, Query};
 use tokio::time::{Instant, timeout_at};
 
@@ -137,7 +137,7 @@ impl Tracker {
         let Some(committer) = &self.committer else { return Ok(()) };
         let ordered: Vec<_> =
             outcomes.into_iter().filter(|o| o.status == Status::Ordered).collect();
-        let ids: Vec<&str> = ordered.iter().map(|outcome| &*outcome.event_id).collect();
+        let ids: Vec<&str> = ordered.iter().map(|outcome| tx_id(outcome)).collect();
         let mut statuses = committer.statuses(&ids, self.wait.map(|_| self.deadline)).await;
         let mut unreported = Vec::new();
         for (outcome, status) in ordered.iter().zip(&mut statuses) {
@@ -146,7 +146,7 @@ impl Tracker {
                 && outcome.duplicate != Some(false)
             {
                 let height = Height::new(BlockNumber(block), index);
-                unreported.push(Unreported { id: &outcome.event_id, height, status });
+                unreported.push(Unreported { id: tx_id(outcome), height, status });
             }
         }
         let recovered = committer.recover(unreported).await;
@@ -156,6 +156,9 @@ impl Tracker {
             outcome.success = outcome.status == Status::Committed;
             outcome.message = match outcome.status {
                 Status::Committed => "Event committed".into(),
+                Status::Conflict if outcome.group_id.is_some() => {
+                    "An entity of the atomic group is not at its expected_version, so no state changed".into()
+                }
                 Status::Conflict => {
                     "The entity is not at the expected_version, so its state is unchanged".into()
                 }
@@ -183,18 +186,21 @@ impl Tracker {
     }
 
     /// Returns the chain's verdict on an event, or `None` if the chain has no such event.
-    pub(crate) async fn verdict(&self, id: &str) -> Result<Option<Verdict>, Error> {
+    pub(crate) async fn verdict(&self, id: &str) -> Result<Option<EventVerdict>, Error> {
         let found = match self.wait {
             Some(_) => {
                 self.in_time(self.chain.wait(TxId(id), self.deadline - Instant::now())).await?
             }
             None => self.chain.find(TxId(id)).await.map_err(unavailable)?,
         };
-        Ok(found.map(|found| found.verdict))
+        Ok(found.map(Into::into))
     }
 
     /// Returns the chain's verdict on each of `ids`, with a single lookup.
-    pub(crate) async fn verdicts(&self, ids: Vec<String>) -> Result<Vec<Option<Verdict>>, Error> {
+    pub(crate) async fn verdicts(
+        &self,
+        ids: Vec<String>,
+    ) -> Result<Vec<Option<EventVerdict>>, Error> {
         self.in_time(self.chain.verdicts(ids, self.time_left().unwrap_or(Duration::ZERO))).await
     }
 
@@ -213,7 +219,8 @@ impl Tracker {
     }
 
     /// Converts the chain's verdict on an event to its outcome.
-    pub(crate) fn describe(&self, event_id: String, verdict: Verdict) -> Outcome {
+    pub(crate) fn describe(&self, event_id: String, verdict: impl Into<EventVerdict>) -> Outcome {
+        let EventVerdict { verdict, group_id } = verdict.into();
         let (status, message, height) = match verdict {
             Verdict::Pending => {
                 (Status::Pending, format!("Event added to chain '{}'", self.chain.name()), None)
@@ -234,9 +241,15 @@ impl Tracker {
             message,
             block: height.map(|height| height.block.0),
             index: height.map(|height| height.index),
+            group_id,
             duplicate: None,
         }
     }
+}
+
+/// Returns the id under which the Committer knows an event's transaction.
+fn tx_id(outcome: &Outcome) -> &str {
+    outcome.group_id.as_ref().unwrap_or(&outcome.event_id)
 }
 
 /// Parses the parameter `wait`, which is the stage that events should reach.

@@ -23,13 +23,17 @@ impl<F: Fn(&Candidate<'_>) -> Result<(), String> + Send + Sync> Rule for F {
 }
 
 /// The envelope that a [`Rule`] checks.
+///
+/// A rule is called once for each event of an atomic group, as if that event had been sent alone.
+/// If it rejects one of them, the whole group is rejected.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
     /// The name of the chain that the envelope was sent to.
     pub chain: &'a str,
     /// The event's or transaction's id.
     pub id: &'a str,
-    /// The entry that a block would hold.
+    /// The entry that a block would hold. For an event of an atomic group, it is the entry that
+    /// the event would have alone, without an endorsement.
     pub envelope: &'a Bytes,
     /// The event in the envelope. A transaction from Broadcast has none.
     pub event: Option<&'a Event>,

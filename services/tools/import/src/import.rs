@@ -13,6 +13,7 @@
 
 mod compare;
 mod counter;
+mod grouping;
 mod job;
 mod marker;
 mod overlap;
@@ -26,12 +27,14 @@ pub use job::{Import, Summary};
 
 use std::io::Read;
 
-use self::{compare::Comparison, overlap::Overlap, report::Report, staged::StagedRow};
+use self::{
+    compare::Comparison, grouping::Grouper, overlap::Overlap, report::Report, staged::StagedRow,
+};
 use crate::{
     error::Error,
     notice::Notice,
     read::{self, row::Found},
-    spool::{Spool, SpoolReader},
+    spool::SpoolReader,
 };
 
 /// A file's good rows, before they have been compared with the chain.
@@ -80,18 +83,19 @@ impl Import<'_> {
         report: &Report,
         summary: &mut Summary,
     ) -> Result<Checked, Error> {
-        let (mut rows, mut has_legacy_digests, mut has_conditions) = (Spool::new()?, false, false);
+        let mut rows = Grouper::new(report, self.atomic)?;
+        let (mut has_legacy_digests, mut has_conditions) = (false, false);
         let mut each = |line, found| {
             summary.rows += 1;
             if summary.rows.is_multiple_of(1000) {
                 self.notify(Notice::Progress { stage: "reading", done: summary.rows, total: None });
             }
             match found {
-                Found::Event(row) => {
-                    let row = StagedRow::new(line, row);
+                Found::Event(mut row) => {
+                    let (group, row) = (row.group.take(), StagedRow::new(line, row));
                     has_legacy_digests |= row.has_legacy_digest();
                     has_conditions |= row.is_conditional;
-                    rows.push(&row)?;
+                    rows.push(row, group)?;
                 }
                 Found::Bad(cause) => {
                     summary.bad += 1;
@@ -105,7 +109,9 @@ impl Import<'_> {
             Ok(())
         };
         read::rows(input, self.options, self.chain.name(), self.policy.notify, &mut each)?;
-        Ok(Checked { rows: rows.rewind()?, has_legacy_digests, has_conditions })
+        let (rows, bad) = rows.finish()?;
+        summary.bad += bad;
+        Ok(Checked { rows, has_legacy_digests, has_conditions })
     }
 
     /// Fails if the file seems to be a modified copy of one that was imported before.

@@ -26,7 +26,8 @@ pub(crate) struct SpoolReader<T> {
     pub(crate) count: u64,
     /// The number of values that have been read.
     pub(crate) taken: u64,
-    values: PhantomData<T>,
+    /// The value that was put back, which is the next one to be returned.
+    unread: Option<T>,
 }
 
 impl<T: Serialize> Spool<T> {
@@ -45,16 +46,24 @@ impl<T: Serialize> Spool<T> {
         let mut file = self.file.into_inner().map_err(|it| Error::Scratch(it.into_error()))?;
         file.rewind().map_err(Error::Scratch)?;
         let (file, line) = (BufReader::new(file), String::new());
-        Ok(SpoolReader { file, line, count: self.count, taken: 0, values: PhantomData })
+        Ok(SpoolReader { file, line, count: self.count, taken: 0, unread: None })
     }
 }
 
 impl<T: DeserializeOwned> SpoolReader<T> {
+    /// Puts back the value that [`Self::next`] has just returned.
+    pub(crate) fn unread(&mut self, value: T) {
+        (self.unread, self.taken) = (Some(value), self.taken - 1);
+    }
+
     pub(crate) fn next(&mut self) -> Result<Option<T>, Error> {
         if self.taken == self.count {
             return Ok(None);
         }
         self.taken += 1;
+        if let Some(value) = self.unread.take() {
+            return Ok(Some(value));
+        }
         self.line.clear();
         self.file.read_line(&mut self.line).map_err(Error::Scratch)?;
         serde_json::from_str(&self.line).map(Some).map_err(|it| Error::Scratch(it.into()))

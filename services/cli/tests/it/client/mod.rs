@@ -1,5 +1,6 @@
 //! Tests the client commands, including import, export, backup and restore, by running the binary.
 
+mod atomic;
 mod commands;
 mod files;
 mod recall;

@@ -28,4 +28,6 @@ CREATE TABLE history_events (
     organisation bytea,
     body bytea NOT NULL
 );
+-- The query service finds the transaction of an event in an atomic group through this index.
+CREATE INDEX ON history_events (event_id) WHERE event_id IS NOT NULL;
 CREATE TABLE history_terms (key bytea PRIMARY KEY, value bytea NOT NULL);

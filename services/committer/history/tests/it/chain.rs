@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 use selvage_api::{SearchAccess, SearchContext};
-use selvage_event::{Event, Expected};
+use selvage_event::{Event, Expected, Group};
 use selvage_ledger::{BlockNumber, Status, block};
 use selvage_proto::{
     applicationpb::Endorsements,
@@ -30,6 +30,8 @@ pub(crate) struct Entry {
     pub(crate) occurred_at: Option<String>,
     pub(crate) is_signed: bool,
     pub(crate) status: Status,
+    /// Whether the event is in one atomic group with the event before it.
+    pub(crate) joins_previous: bool,
 }
 
 /// Returns a committed event of the entity `P`.
@@ -45,6 +47,7 @@ pub(crate) fn entry(id: impl ToString, details: impl ToString) -> Entry {
         occurred_at: None,
         is_signed: false,
         status: Status::COMMITTED,
+        joins_previous: false,
     }
 }
 
@@ -69,17 +72,28 @@ impl Entry {
         )
     }
 
-    fn envelope(&self) -> Bytes {
-        let event = Event {
+    fn event(&self) -> Event {
+        Event {
             id: self.id.clone(),
             entity: self.entity.clone(),
             json: self.json().into(),
             expected: Expected::Anything,
             fingerprint: [0; 32],
             nonce: None,
+            group_id: None,
             signed_at: self.is_signed.then_some(self.recorded_at as f64 / 1e6),
-        };
-        event.wrap("orders", "events", |_| Endorsements::default())
+        }
+    }
+}
+
+/// Returns the envelope of one event, or of an atomic group.
+fn envelope(entries: &[Entry]) -> Bytes {
+    match entries {
+        [only] => only.event().wrap("orders", "events", |_| Endorsements::default()),
+        all => {
+            let group = Group::new(all.iter().map(Entry::event).collect()).unwrap();
+            group.wrap("orders", "events", |_| Endorsements::default())
+        }
     }
 }
 
@@ -99,9 +113,10 @@ impl Chain {
     }
 
     pub(crate) fn push_sealed_at(&mut self, micros: i64, entries: &[Entry]) {
-        let envelopes = entries.iter().map(Entry::envelope).collect();
+        let transactions = || entries.chunk_by(|_, next| next.joins_previous);
+        let envelopes = transactions().map(envelope).collect();
         let mut block = block::new(BlockNumber(self.0.len() as u64), &self.head_hash(), envelopes);
-        block::set_statuses(&mut block, entries.iter().map(|it| it.status.0 as u8).collect());
+        block::set_statuses(&mut block, transactions().map(|it| it[0].status.0 as u8).collect());
         let stamp = BlockStamp { time_micros: micros as u64, ..Default::default() }.encode_to_vec();
         let value = OrdererBlockMetadata { consenter_metadata: stamp.into(), ..Default::default() };
         let slot = Metadata { value: value.encode_to_vec().into(), ..Default::default() };

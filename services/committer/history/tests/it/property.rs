@@ -10,6 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use selvage_api::{EntityState, EventSummary, SearchPage};
 use selvage_config::{Database, History};
+use selvage_event::Content;
 use selvage_ledger::Status;
 use selvage_testkit::{Postgres, seeds};
 use serde_json::json;
@@ -64,6 +65,8 @@ enum Leaf {
 
 struct Fact {
     entry: Entry,
+    /// The event as its block holds it.
+    json: String,
     block: u64,
     index: usize,
     status: &'static str,
@@ -187,7 +190,7 @@ impl World {
         // The clock mostly advances, but is sometimes set back.
         self.clock += self.random.random_range(-DAY / 2..2 * DAY);
         let (block, first) = (self.fixture.chain.0.len() as u64, self.facts.len());
-        for index in 0..count {
+        for number in 0..count {
             let mut leaves = Vec::new();
             let mut details = self.object(&[], &mut leaves);
             // No query names this key. It makes an event large, or gives it too many values.
@@ -208,7 +211,7 @@ impl World {
                 0 => seconds(micros),
                 _ => format!("\"{}\"", Timestamp::from_microsecond(micros).unwrap()),
             });
-            let entry = Entry {
+            let mut entry = Entry {
                 entity: self.entity(),
                 event_type: TYPES[self.skewed(TYPES.len())].into(),
                 submitted_by,
@@ -216,13 +219,31 @@ impl World {
                 recorded_at,
                 occurred_at: written,
                 status: code,
-                ..entry(first + index, details)
+                ..entry(first + number, details)
             };
             let occurred_at = occurred_at.unwrap_or(recorded_at);
-            self.facts.push(Fact { entry, block, index, status, occurred_at, leaves });
+            // Some events join the transaction before them, as an atomic group with one status.
+            let (may_join, earlier) = (self.below(4) == 0, &self.facts[first..]);
+            let last = earlier.chunk_by(|a, b| a.index == b.index).next_back().unwrap_or_default();
+            let is_new = last.iter().all(|it| it.entry.entity != entry.entity);
+            let (index, status) = match last.first() {
+                Some(it) if may_join && is_new => {
+                    (entry.joins_previous, entry.status) = (true, it.entry.status);
+                    (it.index, it.status)
+                }
+                other => (other.map_or(0, |it| it.index + 1), status),
+            };
+            let json = String::new();
+            self.facts.push(Fact { entry, json, block, index, status, occurred_at, leaves });
         }
         let entries: Vec<_> = self.facts[first..].iter().map(|it| it.entry.clone()).collect();
         self.fixture.commit(&entries);
+        let stored = selvage_ledger::block::entries(&self.fixture.chain.0[block as usize]).iter();
+        let events = stored.flat_map(|entry| Content::read(entry, "events").into_events());
+        for (fact, event) in self.facts[first..].iter_mut().zip(events) {
+            assert_eq!(event.id, fact.entry.id);
+            fact.json = String::from_utf8(event.json.into()).unwrap();
+        }
     }
 
     fn alternatives(&mut self, one: impl Fn(&mut Self) -> (String, Test)) -> Vec<(String, Test)> {
@@ -369,8 +390,7 @@ impl World {
             assert_eq!(page.events.len(), expected.len().min(limit), "{path}");
             assert_eq!(page.next_cursor.is_some(), expected.len() > limit, "{path}");
             for (event, at) in page.events.iter().zip(&expected) {
-                let Fact { entry, block, index, status, .. } = &self.facts[*at];
-                let json = entry.json();
+                let Fact { json, block, index, status, .. } = &self.facts[*at];
                 let shown = format!(
                     r#"{},"chain":"default","block":{block},"index":{index},"status":"{status}"}}"#,
                     &json[..json.len() - 1]
@@ -428,7 +448,7 @@ impl World {
                 let found: EntityState = answer.ok();
                 let place = (found.version, found.block, found.index as usize);
                 assert_eq!(place, (version, fact.block, fact.index), "{path}");
-                assert!(found.entity_id == id && found.state.get() == fact.entry.json(), "{path}");
+                assert!(found.entity_id == id && found.state.get() == fact.json, "{path}");
             }
         }
     }

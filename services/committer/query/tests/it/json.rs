@@ -182,3 +182,35 @@ async fn listener_for_the_subchain_is_refused_beyond_loopback_without_named_clie
         selvage_query::serve(Config { subchain, ..Config::default() }, store, listener, stop);
     assert!(served.await.unwrap_err().to_string().contains("subchain.clients.names"));
 }
+
+#[tokio::test]
+async fn an_event_of_a_group_is_found_and_is_never_denied_while_the_history_lags() {
+    const GROUP: &str = "SYSTEM:group:1";
+    let url = Postgres::shared().database().await;
+    let database = Database::postgres(&url);
+    let store = seeded(database.clone()).await;
+    let api = Api::start(Config { database, ..Config::default() }, &store).await;
+    let code = async |id: &str| api.text(&format!("transactions/{id}"), KEY).await.0;
+    assert_eq!(code("member").await, 404);
+
+    let statuses = vec![(TxId(GROUP), Outcome { height: HEIGHT, status: Status::COMMITTED })];
+    store.commit(Changes { statuses, ..Changes::default() }).await.unwrap();
+    assert_eq!(code("member").await, 503);
+    let sql = Postgres::connect(&url).await;
+    sql.batch_execute(include_str!("../../../history/src/store/tables.sql")).await.unwrap();
+    let behind = r#"INSERT INTO history_position (document) VALUES ('{"height": 7}')"#;
+    sql.batch_execute(behind).await.unwrap();
+    assert_eq!(code("member").await, 503);
+
+    let index = format!(
+        r#"UPDATE history_position SET document = '{{"height": 8}}'; INSERT INTO history_events
+        VALUES (0, 7, 0, 0, 0, 2, 0, 1, '{GROUP}', 'member', 'P', 'made', NULL, NULL, '{{}}')"#
+    );
+    sql.batch_execute(&index).await.unwrap();
+    let found = api.get("transactions/member").await;
+    assert_eq!(
+        [&found["tx_id"], &found["group_id"], &found["status"]],
+        ["member", GROUP, "COMMITTED"]
+    );
+    assert_eq!(code("other").await, 404);
+}

@@ -1,6 +1,10 @@
 //! The handles for a server and for a chain, their basic routes, and how a request is sent.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, Url, header::HeaderValue, redirect};
@@ -29,6 +33,8 @@ pub struct Client {
 pub struct Chain {
     pub(super) client: Client,
     pub(super) name: String,
+    /// Whether the server is known to support atomic groups.
+    pub(super) supports_groups: Arc<AtomicBool>,
 }
 
 impl Client {
@@ -68,7 +74,7 @@ impl Client {
 
     /// Returns a client for the chain with this name, which need not exist yet.
     pub fn chain(&self, name: impl Into<String>) -> Chain {
-        Chain { client: self.clone(), name: name.into() }
+        Chain { client: self.clone(), name: name.into(), supports_groups: Arc::default() }
     }
 
     /// Succeeds if every chain of the server accepts events.

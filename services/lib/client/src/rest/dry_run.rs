@@ -1,6 +1,6 @@
 //! Dry runs, which predict the result of a submission without recording anything.
 
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{BulkOutcome, Chain, Error, Outcome, client::json};
@@ -38,21 +38,22 @@ impl Chain {
 impl DryRun {
     /// Predicts the outcome of submitting `event`, including the verdict of the chain's rules.
     pub async fn submit(&self, event: &impl Serialize) -> Result<Outcome, Error> {
-        self.ask(&["events"], event).await
+        ask(self.0.request(Method::POST, &["events"]).json(event)).await
     }
 
     /// Predicts the outcomes of submitting `events`, including the verdicts of the chain's rules.
     pub async fn submit_bulk<E: Serialize>(&self, events: &[E]) -> Result<BulkOutcome, Error> {
-        self.ask(&["events", "bulk"], &events).await
+        ask(self.0.request(Method::POST, &["events", "bulk"]).json(events)).await
     }
 
-    async fn ask<T: DeserializeOwned>(
-        &self,
-        path: &[&str],
-        body: &impl Serialize,
-    ) -> Result<T, Error> {
-        let request = self.0.request(Method::POST, path).query(&[("dry_run", true)]);
-        let DryRunResponse { dry_run, outcome } = json(request.json(body)).await?;
-        if dry_run { Ok(outcome) } else { Err(Error::NoDryRun) }
+    /// Predicts the outcomes of submitting `events` as one atomic group.
+    pub async fn submit_atomic<E: Serialize>(&self, events: &[E]) -> Result<BulkOutcome, Error> {
+        let request = self.0.request(Method::POST, &["events", "bulk"]);
+        ask(request.query(&[("atomic", true)]).json(events)).await
     }
+}
+
+async fn ask<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
+    let DryRunResponse { dry_run, outcome } = json(request.query(&[("dry_run", true)])).await?;
+    if dry_run { Ok(outcome) } else { Err(Error::NoDryRun) }
 }

@@ -30,8 +30,8 @@ pub enum Error {
     /// A feed with `follow: false` timed out while waiting for the chain's Committer.
     #[error("the chain's Committer gives no outcome")]
     NoOutcome,
-    /// The server does not support dry runs, and would record the events.
-    #[error("the server does not do dry runs; upgrade it from release 0.1.0")]
+    /// The server does not support dry runs or atomic groups, and would record each event.
+    #[error("the server does not do dry runs or atomic groups; upgrade it from release 0.1.0")]
     NoDryRun,
 }
 

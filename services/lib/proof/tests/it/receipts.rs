@@ -1,5 +1,6 @@
 //! Tests of issuing and verifying receipts.
 
+use selvage_event::{Event, Group};
 use selvage_ledger::Height;
 use selvage_proof::{Genesis, Proved, Receipt, ReceiptError};
 use serde_json::{Value, json};
@@ -7,12 +8,27 @@ use serde_json::{Value, json};
 use super::*;
 
 fn issue(block: &Block, index: u32) -> String {
-    let receipt = Receipt::issue(&GENESIS, "events", block, index).unwrap();
+    let id = format!("{}-{index}", block::number(block));
+    let receipt = Receipt::issue(&GENESIS, "events", block, index, &id).unwrap();
     serde_json::to_string(&receipt).unwrap()
 }
 
 fn sample() -> String {
     issue(&chain(&OURS, 5)[5], 2)
+}
+
+/// Returns the receipt of the event `id` in a group of `a`, `b` and `c`.
+fn member_sample(id: &str) -> String {
+    let event = |id: &str| Event {
+        entity: id.into(),
+        ..Event::read(&entry_in("events", id), "events").unwrap()
+    };
+    let group = Group::new(["a", "b", "c"].map(event).into()).unwrap();
+    let entry = group.wrap("orders", "events", |_| Endorsements::default());
+    let mut chain = chain(&OURS, 1);
+    seal(&OURS, &mut chain, [entries(2), vec![entry]].concat(), |_| ());
+    assert!(Receipt::issue(&GENESIS, "events", &chain[2], 2, group.id()).is_none());
+    serde_json::to_string(&Receipt::issue(&GENESIS, "events", &chain[2], 2, id).unwrap()).unwrap()
 }
 
 fn verify(file: impl AsRef<[u8]>) -> Result<Proved, ReceiptError> {
@@ -78,13 +94,17 @@ fn every_event_of_a_block_of_any_size_has_a_receipt() {
             assert_eq!(event.id, format!("{number}-{index}"));
             assert_eq!(height, Height::new(BlockNumber(number.into()), index));
         }
-        assert!(Receipt::issue(&GENESIS, "events", &block, number).is_none());
+        assert!(Receipt::issue(&GENESIS, "events", &block, number, "1-0").is_none());
     }
 }
 
 #[test]
 fn changing_adding_or_removing_any_one_value_fails() {
-    let receipt: Value = serde_json::from_str(&sample()).unwrap();
+    [sample(), member_sample("b")].iter().for_each(|sample| check_every_change_fails(sample));
+}
+
+fn check_every_change_fails(sample: &str) {
+    let receipt: Value = serde_json::from_str(sample).unwrap();
     verify(text(&receipt)).unwrap();
     let pointers = pointers(String::new(), &receipt);
     assert!(pointers.len() > 35 && pointers.contains(&"/event/details/seals/2/n".into()));
@@ -129,7 +149,7 @@ fn a_receipt_outlives_the_tools_that_rewrite_json() {
 
 #[test]
 fn other_files_and_newer_receipts_are_refused_by_name() {
-    refused(sample().replace(r#""version":1"#, r#""version":2,"more":0"#), "receipt format 2");
+    refused(sample().replace(r#""version":1"#, r#""version":3,"more":0"#), "receipt format 3");
     refused(sample().repeat(2), "trailing characters");
     refused(r#"{"error":"HTTP error"}"#, "missing field `format`");
     refused("", "not a receipt");
@@ -141,7 +161,7 @@ fn another_chain_of_the_same_name_proves_nothing() {
     let other = identity();
     let genesis = Genesis::new(other.genesis()).unwrap();
     let block = &chain(&other, 2)[2];
-    let theirs = Receipt::issue(&genesis, "events", block, 0).unwrap();
+    let theirs = Receipt::issue(&genesis, "events", block, 0, "2-0").unwrap();
     refused(serde_json::to_string(&theirs).unwrap(), "another chain");
     refused(issue(block, 0), "not signed by the chain");
 }
@@ -150,7 +170,7 @@ fn another_chain_of_the_same_name_proves_nothing() {
 fn a_transaction_that_imitates_an_event_is_not_one() {
     let mut chain = chain(&OURS, 1);
     seal(&OURS, &mut chain, vec![entry_in("mine", "forged")], |_| ());
-    let receipt = Receipt::issue(&GENESIS, "mine", &chain[2], 0).unwrap();
+    let receipt = Receipt::issue(&GENESIS, "mine", &chain[2], 0, "forged").unwrap();
     refused(serde_json::to_string(&receipt).unwrap(), "not an event");
 }
 
@@ -159,4 +179,18 @@ fn a_genesis_whose_config_was_swapped_is_refused() {
     let swapped = Block { data: identity().genesis().data.clone(), ..OURS.genesis().clone() };
     let error = Genesis::decode(swapped.encode_to_vec()).unwrap_err();
     assert_eq!(error.to_string(), "its entries do not have the hash in its header");
+}
+
+#[test]
+fn a_receipt_proves_one_event_of_a_group_and_shows_the_others() {
+    for id in ["a", "b", "c"] {
+        let Proved { event, group, .. } = verify(member_sample(id)).unwrap();
+        assert_eq!(event.id, id);
+        assert_eq!(Vec::from_iter(group.iter().map(|it| &*it.id)), ["a", "b", "c"]);
+    }
+    for (field, words) in
+        [(r#""group_index":0"#, "`group_index`"), (r#""group_index":null"#, "null")]
+    {
+        refused(sample().replace(r#""index":2"#, &format!(r#""index":2,{field}"#)), words);
+    }
 }

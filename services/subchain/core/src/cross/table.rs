@@ -56,7 +56,7 @@ impl TransactionTable {
         if !is_undecided(&unsealed.admitted) {
             return Some(unsealed);
         }
-        let footprint = Footprint::of(&unsealed.admitted, unsealed.event.as_ref());
+        let footprint = Footprint::of(&unsealed.admitted, unsealed.content.single());
         self.footprints.extend(footprint.map(|it| (unsealed.id.to_string(), it)));
         self.held.insert(Arc::clone(&unsealed.id), unsealed);
         None
@@ -117,7 +117,7 @@ impl TransactionTable {
     }
 
     pub(crate) fn has_nonce(&self, nonce: &Hash) -> bool {
-        self.held.values().any(|unsealed| unsealed.nonce() == Some(nonce))
+        self.held.values().any(|unsealed| unsealed.content.nonces().any(|it| it == *nonce))
     }
 
     /// Returns whether the limits allow the transaction `next`, once `earlier` have been added.

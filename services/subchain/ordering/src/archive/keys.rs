@@ -1,7 +1,7 @@
 //! The keys and values of the archive's index. Both are part of its stored format.
 
-use selvage_core::{id_of, rejection::Summary};
-use selvage_event::Event;
+use selvage_core::{id_of, member_ids, rejection::Summary};
+use selvage_event::Content;
 use selvage_ledger::{BlockNumber, Height};
 use selvage_proto::selvage::v1::raft::Rejection;
 use sha2::{Digest, Sha256};
@@ -25,16 +25,19 @@ impl By {
 }
 
 /// Returns the keys under which an entry of a block is indexed.
-pub(super) fn entry_keys(id: &str, event: Option<&Event>) -> impl Iterator<Item = u64> + use<> {
-    let entity = event.map(|event| By::Entity.key(&event.entity));
-    let nonce = event.and_then(|event| event.nonce).map(|nonce| By::Nonce.key(nonce));
-    [By::Id.key(id)].into_iter().chain(entity).chain(nonce)
+pub(super) fn entry_keys(id: &str, content: &Content) -> impl Iterator<Item = u64> {
+    let members = content.members().iter().map(|event| By::Id.key(&event.id));
+    let entities = content.events().iter().map(|event| By::Entity.key(&event.entity));
+    let nonces = content.nonces().map(|nonce| By::Nonce.key(nonce));
+    [By::Id.key(id)].into_iter().chain(members).chain(entities).chain(nonces)
 }
 
 /// Returns the keys under which a rejection is indexed.
 pub(super) fn rejection_keys(rejection: &Rejection, namespace: &str) -> impl Iterator<Item = u64> {
-    let nonce = Summary::of(&rejection.envelope, namespace).nonce();
-    [By::Id.key(id_of(&rejection.envelope))].into_iter().chain(nonce.map(|it| By::Nonce.key(it)))
+    let members = member_ids(&rejection.envelope).into_iter().map(|id| By::Id.key(id));
+    let nonces = Summary::of(&rejection.envelope, namespace).nonces();
+    let nonces = nonces.into_iter().map(|nonce| By::Nonce.key(nonce));
+    [By::Id.key(id_of(&rejection.envelope))].into_iter().chain(members).chain(nonces)
 }
 
 /// The index's values are called positions. A rejection's position is its number with this bit set.

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use selvage_core::{Head, id_of, rejection::Summary};
-use selvage_event::Event;
+use selvage_core::{Head, has_id, id_of, rejection::Summary};
+use selvage_event::{Content, Event};
 use selvage_ledger::{BlockNumber, Hash, Height, TxId, block, stamp};
 use selvage_proto::{common::Block, selvage::v1::raft::Rejection};
 
@@ -15,7 +15,7 @@ use super::{
     Archive,
     keys::{By, REJECTED, height, position},
 };
-use crate::{Error, Lookup, Verdict};
+use crate::{Error, EventVerdict, Lookup, Verdict};
 
 impl Archive {
     pub(crate) fn block_by_hash(&self, hash: &Hash) -> Result<Option<Block>, Error> {
@@ -41,7 +41,7 @@ impl Archive {
                     verdict: Verdict::Rejected(it.reason),
                 })
             };
-            records.extend(found.filter(|found| id_of(&found.envelope) == id));
+            records.extend(found.filter(|found| has_id(&found.envelope, id)));
         }
         Ok(records)
     }
@@ -60,13 +60,13 @@ impl Archive {
         at: Height,
         ids: &[String],
         wanted: impl Fn(&str, &Lookup) -> bool,
-    ) -> Result<Vec<Verdict>, Error> {
+    ) -> Result<Vec<EventVerdict>, Error> {
         let block = self.block_at(at)?;
         let entries = (0..).zip(block::entries(&block)).skip(at.index as usize + 1);
         let verdict = |((index, entry), id): ((u32, &Bytes), &String)| {
             let verdict = Verdict::Ordered(Height::new(at.block, index));
             let found = Lookup { envelope: entry.clone(), verdict };
-            (id_of(entry) == id && wanted(id, &found)).then_some(found.verdict)
+            (id_of(entry) == id && wanted(id, &found)).then(|| found.into())
         };
         Ok(entries.zip(ids).map_while(verdict).collect())
     }
@@ -76,18 +76,17 @@ impl Archive {
         let positions = self.positions(By::Nonce.key(nonce), 0, usize::MAX)?;
         let (ordered, rejected) =
             positions.split_at(positions.partition_point(|it| *it < REJECTED));
-        let has_it = |event: Option<Event>| event.is_some_and(|event| event.nonce == Some(*nonce));
         let ordered = first(ordered.iter().rev(), |position| {
             let at = height(*position);
             let block = self.block_at(at)?;
             Ok(stamp::read(&block)
-                .filter(|_| has_it(self.event(&block, at)))
+                .filter(|_| self.content(&block, at).nonces().any(|it| it == *nonce))
                 .map(|it| it.time_micros))
         })?;
         let rejected = first(rejected.iter().rev(), |position| {
-            let nonce_of = |it: &Rejection| Summary::of(&it.envelope, &self.namespace).nonce();
+            let nonces = |it: &Rejection| Summary::of(&it.envelope, &self.namespace).nonces();
             let rejection = self.rejection(position ^ REJECTED)?;
-            Ok(rejection.filter(|it| nonce_of(it) == Some(*nonce)).map(|it| it.time_micros))
+            Ok(rejection.filter(|it| nonces(it).contains(nonce)).map(|it| it.time_micros))
         })?;
         Ok(ordered.max(rejected))
     }
@@ -110,14 +109,14 @@ impl Archive {
                 let block = self.block_at(at)?;
                 // The JSON is copied, so that the result does not keep whole blocks in memory.
                 let copied = |it: Event| Event { json: Bytes::copy_from_slice(&it.json), ..it };
-                let event = self.event(&block, at).filter(|event| event.entity == entity);
+                let event = self.content(&block, at).into_events().find(|it| it.entity == entity);
                 events.extend(event.map(|event| (at, copied(event))));
             }
         }
     }
 
-    fn event(&self, block: &Block, at: Height) -> Option<Event> {
-        Event::read(entry(block, at)?, &self.namespace)
+    fn content(&self, block: &Block, at: Height) -> Content {
+        entry(block, at).map_or(Content::Transaction, |entry| Content::read(entry, &self.namespace))
     }
 
     /// Returns the block that holds the entry at `at`, or an empty block if there is none. A crash

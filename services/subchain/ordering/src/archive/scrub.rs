@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use prost::Message;
 use selvage_core::id_of;
-use selvage_event::Event;
+use selvage_event::Content;
 use selvage_ledger::{BlockNumber, Height, block};
 
 use super::{
@@ -38,8 +38,8 @@ impl Archive {
                     size = block.encoded_len();
                     for (index, entry) in (0..).zip(block::entries(&block)).filter(|_| is_sampled())
                     {
-                        let keys =
-                            entry_keys(id_of(entry), Event::read(entry, &self.namespace).as_ref());
+                        let content = Content::read(entry, &self.namespace);
+                        let keys = entry_keys(id_of(entry), &content);
                         let at = position(Height::new(BlockNumber(number), index));
                         lookups.extend(keys.map(|key| (key, at)));
                     }

@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use selvage_core::{State, id_of};
+use selvage_core::{State, id_of, member_ids};
 use selvage_event::RESTORE_ID_PREFIX;
 use selvage_ledger::{BlockNumber, block};
 use selvage_proto::selvage::v1::raft::{Admitted, Entry, Snapshot, entry::Kind};
@@ -61,7 +61,7 @@ pub(super) fn replay(journal: &Directory, damage: &mut Vec<Error>) -> Result<Sna
 }
 
 /// Merges the unfinished events of all `states`. Each id is kept once, and events for which
-/// `has_verdict` is true are dropped.
+/// `has_verdict` is true are dropped. An atomic group is kept or dropped as a whole.
 ///
 /// If the states differ about an id, the one with the most advanced journal wins, as it would in an
 /// election.
@@ -71,22 +71,68 @@ pub(super) fn merge(
 ) -> Snapshot {
     states.sort_by_key(|state| (state.applied.map(|id| (id.term, id.index)), state.accepted));
     let (mut merged, mut taken) = (Snapshot::default(), HashSet::new());
-    let id = |admitted: &Admitted| id_of(&admitted.envelope).to_owned();
+    let mut take_ids = |admitted: &&Admitted| {
+        let is_free = !ids(admitted).any(|id| taken.contains(&id));
+        if is_free {
+            taken.extend(ids(admitted));
+        }
+        is_free
+    };
     for state in states.iter().rev() {
         // If an id occurs twice in one journal, its first event was rejected, so the last one
         // counts.
-        let last: HashMap<_, _> = state.unsealed.iter().map(id).zip(0..).collect();
-        let unsealed = state.unsealed.iter().zip(0..).filter(|(it, place)| last[&id(it)] == *place);
+        let placed = || state.unsealed.iter().zip(0..);
+        let last: HashMap<_, _> =
+            placed().flat_map(|(it, place)| ids(it).map(move |id| (id, place))).collect();
+        let unsealed = placed().filter(|(it, place)| ids(it).all(|id| last[&id] == *place));
         // The event of an earlier restore is dropped. If it never reached a block, that restore
         // never took effect.
-        let is_pending =
-            |it: &&Admitted| !id(it).starts_with(RESTORE_ID_PREFIX) && !has_verdict(it);
+        let is_pending = |it: &&Admitted| {
+            !id_of(&it.envelope).starts_with(RESTORE_ID_PREFIX) && !has_verdict(it)
+        };
         let pending = unsealed.map(|(admitted, _)| admitted).filter(is_pending);
-        merged.unsealed.extend(pending.filter(|it| taken.insert(id(it))).cloned());
+        merged.unsealed.extend(pending.filter(&mut take_ids).cloned());
     }
     for state in states.into_iter().rev() {
-        merged.held.extend(state.held.into_iter().filter(|it| taken.insert(id(it))));
+        merged.held.extend(state.held.iter().filter(&mut take_ids).cloned());
         merged.unconfirmed.extend(state.unconfirmed);
     }
     merged
+}
+
+/// Iterates over the ids that an envelope takes: its own, and those of an atomic group's events.
+pub(super) fn ids(admitted: &Admitted) -> impl Iterator<Item = String> + use<> {
+    [id_of(&admitted.envelope).to_owned()].into_iter().chain(member_ids(&admitted.envelope))
+}
+
+#[cfg(test)]
+mod tests {
+    use selvage_event::{Event, Group};
+
+    use super::*;
+
+    fn admitted(ids: &[&str]) -> Admitted {
+        let event = |id: &&str| Event {
+            entity: (*id).into(),
+            ..Event::system(id, "made", "{}", Default::default()).unwrap()
+        };
+        let envelope = match Group::new(ids.iter().map(event).collect()) {
+            Ok(group) => group.wrap("test", "events", |_| Default::default()),
+            Err(_) => event(&ids[0]).wrap("test", "events", |_| Default::default()),
+        };
+        Admitted { envelope, ..Admitted::default() }
+    }
+
+    #[test]
+    fn merge_keeps_a_group_whole_or_drops_it_if_any_of_its_ids_is_taken() {
+        let state = |accepted, all: &[&[&str]]| Snapshot {
+            accepted,
+            unsealed: all.iter().map(|ids| admitted(ids)).collect(),
+            ..Snapshot::default()
+        };
+        let newer = state(9, &[&["rejected", "a"], &["a"], &["b", "c"]]);
+        let older = state(1, &[&["c"], &["a", "d"], &["c", "b"], &["d", "e"]]);
+        let kept = [&["a"][..], &["b", "c"], &["d", "e"]].map(admitted);
+        assert_eq!(merge(vec![older, newer], |_| false).unsealed, kept);
+    }
 }

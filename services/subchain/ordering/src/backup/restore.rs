@@ -5,7 +5,7 @@ use std::{
     time::{Instant, SystemTime, UNIX_EPOCH},
 };
 
-use selvage_core::{Head, cross::TransactionTable, id_of, rejection::Summary};
+use selvage_core::{Head, cross::TransactionTable, id_of, member_ids, rejection::Summary};
 use selvage_event::{ANCHOR_ID_PREFIX, Owner, Restore};
 use selvage_identity::ChainIdentity;
 use selvage_ledger::{BlockNumber, block};
@@ -36,35 +36,42 @@ impl Writer {
         let (reader, extent, namespace) = (self.reader()?, self.extent(), identity.namespace());
         let unfinished = states.iter().flat_map(|state| state.unsealed.iter().chain(&state.held));
         let mut verdicts: HashMap<String, Vec<StoredVerdict>> =
-            unfinished.map(|it| (id_of(&it.envelope).into(), Vec::new())).collect();
+            unfinished.flat_map(pending::ids).map(|id| (id, Vec::new())).collect();
         let no_blocks = || Error::Missing(self.directory.path().join("blocks"));
         let head = Head::of(&reader.blocks.last()?.ok_or_else(no_blocks)?);
         let (mut entries, mut anchors) = (0, 0);
         for number in (0..extent.blocks).map(BlockNumber) {
             let block = reader.blocks.read(number)?.ok_or_else(no_blocks)?;
-            for id in block::entries(&block).iter().map(|entry| id_of(entry)) {
-                verdicts.get_mut(id).into_iter().for_each(|it| it.push(StoredVerdict::Ordered));
+            for entry in block::entries(&block) {
+                let (id, members) = (id_of(entry), member_ids(entry));
+                for id in members.iter().map(String::as_str).chain([id]) {
+                    verdicts.get_mut(id).into_iter().for_each(|it| it.push(StoredVerdict::Ordered));
+                }
                 anchors += u64::from(id.starts_with(ANCHOR_ID_PREFIX));
-                entries += 1;
+                entries += members.len().max(1) as u64;
             }
         }
         for number in 0..extent.rejections {
             let missing = || self.rejections.reader().gap(number..number + 1);
             let Rejection { envelope, reason, .. } =
                 reader.rejection(number)?.ok_or_else(missing)?;
-            if let Some(verdicts) = verdicts.get_mut(id_of(&envelope)) {
-                let owner = Summary::of(&envelope, namespace).owner();
-                verdicts.insert(0, StoredVerdict::Rejected(owner, reason));
+            let owner = Summary::of(&envelope, namespace).owner();
+            for id in member_ids(&envelope).iter().map(String::as_str).chain([id_of(&envelope)]) {
+                if let Some(verdicts) = verdicts.get_mut(id) {
+                    verdicts.insert(0, StoredVerdict::Rejected(owner.clone(), reason.clone()));
+                }
             }
         }
         let verdict = |admitted: &Admitted| {
             let owner = Summary::of(&admitted.envelope, namespace).owner();
-            verdicts.get(id_of(&admitted.envelope))?.iter().find_map(|verdict| match verdict {
-                StoredVerdict::Ordered => Some(None),
-                StoredVerdict::Rejected(of, why) => {
-                    of.is_same_party(&owner).then(|| Some(why.clone()))
-                }
-            })
+            pending::ids(admitted).filter_map(|id| verdicts.get(&id)).flatten().find_map(
+                |verdict| match verdict {
+                    StoredVerdict::Ordered => Some(None),
+                    StoredVerdict::Rejected(of, why) => {
+                        of.is_same_party(&owner).then(|| Some(why.clone()))
+                    }
+                },
+            )
         };
         let Snapshot { mut unsealed, held, unconfirmed, .. } =
             pending::merge(states, |admitted| verdict(admitted).is_some());

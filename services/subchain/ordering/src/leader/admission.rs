@@ -7,15 +7,14 @@ use bytes::Bytes;
 use selvage_core::{
     cross::Footprint,
     id_of, level,
-    rejection::{Summary, fingerprint},
+    rejection::{Summary, fingerprint, owner},
 };
-use selvage_event::Event;
+use selvage_event::Content;
 use selvage_ledger::{Hash, TxId};
 use selvage_proto::selvage::v1::raft::{Accept, Admitted};
 
-use crate::{
-    Admission, Candidate, ENVELOPE_BYTES_MAX, Error, Lookup, Verdict, ledger::ReplicaLedger,
-};
+use super::certification::certify;
+use crate::{Admission, ENVELOPE_BYTES_MAX, Error, Lookup, Verdict, ledger::ReplicaLedger};
 
 /// How far a signed event's timestamp may be from the leader's clock.
 const CLOCK_SKEW_SECONDS: f64 = 300.0;
@@ -46,7 +45,7 @@ pub(super) struct AdmissionCheck<'a> {
     /// If this is set, new submissions get this answer instead of being accepted.
     refusal: Option<Admission>,
     accept: Accept,
-    /// The position in `accept` of each id.
+    /// The position in `accept` of each id, including the ids of the events of atomic groups.
     ids: HashMap<Bytes, usize>,
     /// The nonces of the events in `accept`.
     nonces: HashSet<Hash>,
@@ -88,30 +87,45 @@ impl<'a> AdmissionCheck<'a> {
     /// timestamp has aged and its nonce is used.
     fn try_check(&mut self, submission: Admitted) -> Result<Admission, Error> {
         let envelope = &submission.envelope;
-        let (id, event) = (id_of(envelope), self.event(envelope));
-        if let Some(admission) = self.check_id(TxId(id), &submission, event.as_ref())? {
+        let (id, content) = (id_of(envelope), self.content(envelope));
+        if let Some(admission) = self.check_id(TxId(id), &submission, &content)? {
             return Ok(admission);
         }
-        let (signed_at, nonce) =
-            event.as_ref().map_or((None, None), |event| (event.signed_at, event.nonce));
+        if let Content::Group(group) = &content {
+            if !self.ledger.state().config.allows(level::ATOMIC_GROUPS) {
+                return Ok(Admission::Unavailable);
+            }
+            // A retry has the same group id, and was recognised above.
+            for event in group.events() {
+                if self.check_id(TxId(&event.id), &submission, &content)?.is_some() {
+                    return Ok(Admission::IdConflict);
+                }
+            }
+        }
         let timely = |time: f64| (time - self.now_micros as f64 / 1e6).abs() <= CLOCK_SKEW_SECONDS;
-        if !signed_at.is_none_or(timely) {
+        if !content.events().iter().filter_map(|event| event.signed_at).all(timely) {
             return Ok(Admission::Stale);
         }
-        if nonce.map(|nonce| self.is_used(&nonce)).transpose()? == Some(true) {
-            return Ok(Admission::NonceReused);
+        let mut nonces = Vec::new();
+        for nonce in content.nonces() {
+            if nonces.contains(&nonce) || self.is_used(&nonce)? {
+                return Ok(Admission::NonceReused);
+            }
+            nonces.push(nonce);
         }
         if let Some(refusal) = self.refusal {
             return Ok(refusal);
         }
-        if let Some(footprint) = Footprint::of(&submission, event.as_ref()) {
+        if let Some(footprint) = Footprint::of(&submission, content.single()) {
             if !self.ledger.state().transactions.has_capacity(&self.footprints, &footprint) {
                 return Ok(Admission::Backpressure);
             }
             self.footprints.push(footprint);
         }
-        self.nonces.extend(nonce);
-        self.ids.insert(envelope.slice_ref(id.as_bytes()), self.accept.admitted.len());
+        let place = self.accept.admitted.len();
+        self.nonces.extend(nonces);
+        self.ids.insert(envelope.slice_ref(id.as_bytes()), place);
+        self.ids.extend(content.members().iter().map(|it| (it.id.clone().into(), place)));
         self.accept.admitted.push(submission);
         Ok(Admission::Accepted)
     }
@@ -121,7 +135,7 @@ impl<'a> AdmissionCheck<'a> {
         &self,
         id: TxId<'_>,
         new: &Admitted,
-        event: Option<&Event>,
+        content: &Content,
     ) -> Result<Option<Admission>, Error> {
         let in_this_batch = self.ids.get(id.as_bytes()).map(|place| Lookup {
             envelope: self.accept.admitted[*place].envelope.clone(),
@@ -131,8 +145,8 @@ impl<'a> AdmissionCheck<'a> {
         if earlier.is_empty() {
             return Ok(None);
         }
-        let owner = event.map(Event::owner).unwrap_or_default();
-        let fingerprint = fingerprint(&new.envelope, event);
+        let owner = owner(content);
+        let fingerprint = fingerprint(&new.envelope, content);
         let is_at_destination = new.half.as_ref().is_some_and(|half| !half.at_source);
         let mut is_taken = !self.ledger.state().config.allows(level::REDACTED_REJECTIONS);
         for Lookup { envelope, verdict } in earlier {
@@ -165,8 +179,8 @@ impl<'a> AdmissionCheck<'a> {
         Ok(used.is_some_and(|used| self.now_micros.saturating_sub(used) <= NONCE_MICROS))
     }
 
-    fn event(&self, envelope: &Bytes) -> Option<Event> {
-        Event::read(envelope, self.ledger.setup.identity.namespace())
+    fn content(&self, envelope: &Bytes) -> Content {
+        Content::read(envelope, self.ledger.setup.identity.namespace())
     }
 }
 
@@ -190,10 +204,8 @@ pub(crate) fn dry_run(
         let submission = Admitted { envelope: envelope.clone(), ..Admitted::default() };
         let admission = check_envelope(&envelope).unwrap_or_else(|| checker.check(submission));
         let rejection = (admission == Admission::Accepted).then(|| {
-            let (id, event) = (id_of(&envelope), checker.event(&envelope));
-            let candidate =
-                Candidate { chain: &setup.name, id, envelope: &envelope, event: event.as_ref() };
-            setup.hooks.certify(&candidate).err().map(|rejected| rejected.0)
+            let verdict = certify(setup, id_of(&envelope), &envelope, &checker.content(&envelope));
+            verdict.err().map(|rejected| rejected.0)
         });
         DryRun { admission, rejection: rejection.flatten() }
     };

@@ -9,7 +9,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use selvage_core::{Party, id_of, level};
-use selvage_event::Event;
+use selvage_event::Content;
 use selvage_proto::selvage::v1::raft::Admitted;
 use selvage_task::blocking;
 use tokio::{
@@ -17,7 +17,8 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{Candidate, hooks::Rejected, ledger::ReplicaLedger};
+use super::certification;
+use crate::{hooks::Rejected, ledger::ReplicaLedger};
 
 /// After this long, a call starts on no further envelope. The caller sends the rest of the request
 /// in another call.
@@ -78,9 +79,13 @@ impl Precheck {
                 // limits.
                 let (_turn, end) = (turn, Instant::now() + SLICE);
                 for envelope in &envelopes {
-                    let event = Event::read(envelope, setup.identity.namespace());
-                    let (chain, id, event) = (&setup.name, id_of(envelope), event.as_ref());
-                    let verdict = setup.hooks.certify(&Candidate { chain, id, envelope, event });
+                    let content = Content::read(envelope, setup.identity.namespace());
+                    // A large atomic group can outlast the call. Once the caller has dropped its
+                    // handle to the verdicts, nobody reads them, so the rest is skipped.
+                    let verdict: Verdict =
+                        certification::verdicts(&setup, id_of(envelope), envelope, &content)
+                            .take_while(|_| Arc::strong_count(&found) > 1)
+                            .collect();
                     found.lock().push(verdict);
                     if Instant::now() >= end {
                         break;

@@ -10,16 +10,15 @@ use selvage_proto::selvage::v1::raft::Seal;
 use selvage_telemetry::trace::{Span, Spans};
 
 use super::{
+    certification::certify,
     cutting::{self, CutRequests, full_block},
     precheck::Precheck,
     signing::{BlockSigner, FinalizerError},
 };
 use crate::{
-    Candidate,
     clock::monotonic_now,
     hooks::Rejected,
     ledger::ReplicaLedger,
-    setup::Setup,
     spans::{self, SigningSpans},
 };
 
@@ -125,25 +124,23 @@ impl Sealer<'_> {
         mut oldest: Vec<Arc<Unsealed>>,
         rejected: &mut BTreeMap<u32, String>,
     ) -> Vec<Arc<Unsealed>> {
-        let Setup { name, hooks, meters, .. } = &*self.ledger.setup;
+        let setup = &*self.ledger.setup;
         let fresh = oldest.split_off(self.certified.min(oldest.len()));
         for (place, unsealed) in (oldest.len() as u32..).zip(fresh) {
             let mut span =
                 spans::context(&unsealed.admitted).map(|it| it.child("ordering.certify"));
-            let event = unsealed.event.as_ref();
-            let candidate =
-                Candidate { chain: name, id: &unsealed.id, envelope: unsealed.envelope(), event };
+            let Unsealed { id, content, .. } = &*unsealed;
             let verdict = match cross::decision(&unsealed.admitted) {
                 Some(decision) if decision.commit => Ok(()),
                 Some(decision) => Err(Rejected::new(&decision.reason)),
                 None => self
                     .precheck
                     .take(unsealed.envelope())
-                    .unwrap_or_else(|| hooks.certify(&candidate)),
+                    .unwrap_or_else(|| certify(setup, id, unsealed.envelope(), content)),
             };
             match verdict {
                 Ok(()) => {
-                    meters.certified.inc();
+                    setup.meters.certified.inc_by(content.events().len().max(1) as u64);
                     oldest.push(unsealed);
                 }
                 Err(Rejected(reason)) => {

@@ -62,12 +62,12 @@ async fn verdicts_on_many_ids_are_those_on_each_in_whatever_order_they_are_asked
     for asked in ["a b bad c d e f last", "f e d c", "a c a a b other c", "b d"] {
         let (ids, mut each) = (Vec::from_iter(asked.split(' ').map(String::from)), Vec::new());
         for id in &ids {
-            each.push(chain.find(TxId(id)).await.unwrap().map(|found| found.verdict));
+            each.push(chain.find(TxId(id)).await.unwrap().map(Into::into));
         }
         assert_eq!(chain.verdicts(ids, Duration::ZERO).await.unwrap(), each, "{asked}");
     }
     let waited = chain.verdicts(vec!["f".into(), "last".into()], Duration::from_secs(9)).await;
-    assert_eq!(waited.unwrap(), [Some(at(3, 2)), Some(at(4, 0))]);
+    assert_eq!(waited.unwrap(), [Some(at(3, 2).into()), Some(at(4, 0).into())]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -67,6 +67,20 @@ pub(super) fn offer(id: &str, here: &str, there: &str) -> TransactionRequest {
     TransactionRequest { event, destination: "b".into(), destination_event: request(there) }
 }
 
+#[tokio::test(start_paused = true)]
+async fn transaction_and_atomic_group_never_share_an_id() {
+    let (network, a, b) = pair().await;
+    assert_eq!(a.chain().submit(group(&["here", "1"])).await, Accepted);
+    assert_eq!(b.chain().submit(group(&["there", "2"])).await, Accepted);
+    assert_eq!(a.chain().begin_transaction(offer("here", "good", "good")).await, IdConflict);
+    assert_eq!(a.chain().begin_transaction(offer("there", "good", "good")).await, Accepted);
+    assert!(matches!(verdict(&a.chain(), "there").await, Verdict::Rejected(_)));
+
+    *network.filter.lock() = Some(Box::new(|_, _| false));
+    assert_eq!(a.chain().begin_transaction(offer("held", "good", "good")).await, Accepted);
+    assert_eq!(a.chain().submit(group(&["3", "held"])).await, IdConflict);
+}
+
 async fn tx_state(chain: &Chain, id: &str) -> Option<TransactionState> {
     chain.transaction(id, Duration::ZERO).await.unwrap().map(|it| it.tx_state)
 }

@@ -54,6 +54,7 @@ async fn level_rises_once_every_member_knows_it_and_takes_the_text_out_of_reject
     sleep(Duration::from_secs(10)).await;
     let refusal = nodes[0].chain().require_format_level(2).await.unwrap_err();
     assert!(refusal.0.starts_with("the upgrade is not finished"));
+    assert_eq!(nodes[0].chain().submit(group(&["a", "b"])).await, Unavailable);
     assert!(nodes[0].holds(TEXT));
     nodes[0].crash();
     journal(&nodes[0], 1).unwrap();

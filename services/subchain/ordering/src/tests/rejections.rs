@@ -35,10 +35,10 @@ pub(super) fn sent_by(key: &str, id: &str, content: &str) -> Bytes {
 /// Returns the verdict on `id` that the holder of `key` is shown.
 async fn told(chain: &Chain, key: &str, sees_only_own: bool, id: &str) -> Option<Verdict> {
     let chain = chain.clone().for_viewer(Viewer { owner: owner(key), sees_only_own });
-    let one = chain.wait(TxId(id), PATIENCE).await.unwrap().map(|found| found.verdict);
+    let one = chain.wait(TxId(id), PATIENCE).await.unwrap().map(Into::into);
     let many = chain.verdicts(vec!["first".into(), id.into()], PATIENCE).await.unwrap();
     assert_eq!(many[1], one);
-    one
+    one.map(|found| found.verdict)
 }
 
 async fn with_loss_detection() -> (Node, Chain) {

@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use selvage_config::Ordering;
 use selvage_core::id_of;
-use selvage_event::{Event, Expected};
+use selvage_event::{Event, Expected, Group};
 use selvage_identity::ChainIdentity;
 use selvage_ledger::{BlockNumber, Height, TxId, block};
 use selvage_proto::{
@@ -57,11 +57,23 @@ pub(super) fn event(id: &str, entity: &str, content: &str) -> Event {
         fingerprint: Sha256::digest(content).into(),
         nonce: None,
         signed_at: None,
+        group_id: None,
     }
 }
 
 pub(super) fn wrap(event: &Event) -> Bytes {
     event.wrap("test", "events", |_| Endorsements::default())
+}
+
+/// Returns the envelope of an atomic group of `events`. Each gets its id as its entity.
+pub(super) fn wrap_group(events: impl IntoIterator<Item = Event>) -> Bytes {
+    let events = events.into_iter().map(|it| Event { entity: it.id.clone(), ..it });
+    Group::new(events.collect()).unwrap().wrap("test", "events", |_| Endorsements::default())
+}
+
+/// Returns the envelope of an atomic group of ordinary events.
+pub(super) fn group(ids: &[&str]) -> Bytes {
+    wrap_group(ids.iter().map(|id| event(id, "", "{}")))
 }
 
 /// Returns the envelope of an ordinary event.

@@ -156,7 +156,9 @@ async fn run_stream(
 impl Subscribers {
     /// Registers a subscription's channels, and returns the request to send to the sidecar.
     fn add(&mut self, Subscription { ids, timeout }: Subscription) -> NotificationRequest {
-        let tx_ids = ids.iter().map(|(id, _)| id.clone()).collect();
+        let mut tx_ids: Vec<_> = ids.iter().map(|(id, _)| id.clone()).collect();
+        // The events of an atomic group all wait for the same transaction.
+        tx_ids.dedup();
         for (id, subscriber) in ids {
             self.0.entry(id).or_default().push(subscriber);
         }

@@ -4,14 +4,16 @@
 use std::fmt;
 
 use axum::response::sse::Event as Message;
+use selvage_event::member_ids;
 use selvage_ledger::{BlockNumber, block};
 use selvage_proto::common::Block;
 
-/// A position between two entries of a chain.
+/// A position between two events of a chain.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Cursor {
     pub block: BlockNumber,
-    /// The number of the block's entries that come before the position.
+    /// The number of the block's events that come before the position. An entry that holds no
+    /// event counts as one.
     pub offset: u32,
     /// The first bytes of the block's hash, by which a cursor from another history is detected.
     pub hash: [u8; 4],
@@ -21,7 +23,8 @@ impl Cursor {
     /// Returns the position after the last entry of `block`.
     pub(super) fn after(block: &Block) -> Self {
         let hash = block::hash(block.header.as_ref().expect("a stored block has a header"));
-        let offset = block::entries(block).len() as u32;
+        let offset =
+            block::entries(block).iter().map(|it| member_ids(it).len().max(1) as u32).sum();
         Self { block: block::number(block), offset, hash: std::array::from_fn(|byte| hash[byte]) }
     }
 

@@ -6,7 +6,7 @@ use selvage_config::CelRule;
 use super::*;
 
 /// Reads a feed to its end, and returns the id and the data of each message that has both.
-async fn feed(server: &Server, query: &str) -> Vec<(String, Value)> {
+pub(super) async fn feed(server: &Server, query: &str) -> Vec<(String, Value)> {
     let text = server.get(&format!("feed?follow=false&{query}")).await.text;
     assert!(text.ends_with("event: end\ndata: {}\n\n"), "{text}");
     let event = |message: &str| {

@@ -1,5 +1,6 @@
 //! Tests of the API over HTTP, on a real chain. This file holds their shared server and helpers.
 
+mod atomic;
 mod bulk;
 mod certification;
 mod chains;

@@ -77,3 +77,23 @@ async fn each_party_is_told_about_its_own_record_of_an_id() {
         assert_eq!(call(&server, name, "events/GRN-1", None).await.expect(200)["status"], status);
     }
 }
+
+#[tokio::test]
+async fn the_receipt_of_a_group_goes_only_to_keys_that_may_read_all_of_it() {
+    let server = parties().await;
+    let send = async |name, ids| {
+        call(&server, name, &format!("events/bulk?atomic=true&{WAIT}"), Some(atomic::events(ids)))
+            .await
+    };
+    send("erp", "a b").await.expect(200);
+    for (name, status) in [("wms", 200), ("reader", 200), ("spy", 404)] {
+        call(&server, name, "events/b/receipt", None).await.expect(status);
+    }
+    let ids = json!({"event_ids": ["a", "b"]});
+    assert_eq!(
+        call(&server, "spy", "outcomes", Some(ids)).await.json["outcomes"],
+        json!([null, null])
+    );
+    send("spy", "a b").await.refuses(409, "'a' is already taken");
+    assert_eq!(send("wms", "a b").await.expect(200)["results"][1]["duplicate"], true);
+}

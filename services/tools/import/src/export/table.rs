@@ -11,7 +11,7 @@ use selvage_event::{
 use crate::{error::Error, read::exported::heading_of_detail};
 
 /// The columns that every export has.
-const FIELDS: [&str; 17] = [
+const FIELDS: [&str; 18] = [
     "chain",
     "block",
     "index",
@@ -29,6 +29,7 @@ const FIELDS: [&str; 17] = [
     "details",
     "details_nonce",
     "details_metadata",
+    "atomic_group",
 ];
 /// The most columns for details. Together with [`FIELDS`], they fit in a spreadsheet's 16,384
 /// columns.

@@ -106,8 +106,12 @@ impl Comparer<'_> {
 
         // Try new rows in a dry run. Also try known rows that have their own id, because only the
         // chain can tell whether that id belongs to different content.
-        let is_open =
-            |at: &usize| faults[*at].is_none() && (rows[*at].has_own_id || !rows[*at].is_known);
+        // An atomic group is tried whole or not at all.
+        let (is_group, has_fault) = (rows[0].is_in_group(), faults.iter().any(Option::is_some));
+        let is_open = |at: &usize| match is_group {
+            true => !has_fault,
+            false => faults[*at].is_none() && (rows[*at].has_own_id || !rows[*at].is_known),
+        };
         let open: Vec<_> = (0..rows.len()).filter(is_open).collect();
         let tried: Vec<_> = open.iter().map(|at| &rows[*at]).collect();
         let results = sending::submit(self.import, &tried, Some(self.dry_run)).await?;
@@ -124,6 +128,15 @@ impl Comparer<'_> {
                 BulkResult::Accepted(_) => None,
                 BulkResult::Refused(it) => self.refused(row, outcomes[at].as_ref(), &it).await?,
             };
+        }
+        if is_group && (faults.iter().any(Option::is_some) || rows.iter().any(|it| it.is_known)) {
+            // The group will not be sent, so none of its rows may be sent alone either.
+            for (row, fault) in rows.iter_mut().zip(&mut faults) {
+                row.group_size = 1;
+                if !row.is_known && fault.is_none() {
+                    *fault = Some(row.describe("another row of its atomic group is bad"));
+                }
+            }
         }
         Ok(rows.into_iter().zip(faults).collect())
     }
@@ -157,6 +170,10 @@ impl Comparer<'_> {
         };
         let why = match (row.has_own_id, outcome) {
             _ if row.is_known => return Ok(None),
+            (true, None) if row.is_in_group() => "an event_id of its atomic group is taken".into(),
+            (false, None) if row.is_in_group() => {
+                "a row of its atomic group was imported before; give --batch NAME".into()
+            }
             (true, Some(_)) => {
                 format!("the chain has the event_id {} with other content", quote(&row.id))
             }
@@ -177,7 +194,11 @@ impl Comparer<'_> {
         if self.block.as_ref().is_none_or(|block| block.index != number) {
             self.block = if_allowed(policy.retry(async || chain.block(number).await).await)?;
         }
-        let event = self.block.as_ref().and_then(|block| block.events.get(index as usize));
+        // A block lists each event of an atomic group, so the event may come after its entry's
+        // index. The id is the first field of a stored event.
+        let start = format!(r#"{{"event_id":{},"#, serde_json::Value::from(&*row.id));
+        let mut events = self.block.iter().flat_map(|block| &block.events).skip(index as usize);
+        let event = events.find(|event| event.get().starts_with(&start));
         let Some(stored) = event.and_then(|it| stored_row(it.get(), chain.name())) else {
             return Ok(false);
         };

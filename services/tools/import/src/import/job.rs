@@ -18,6 +18,8 @@ pub struct Import<'a> {
     /// A name that goes into the rows' ids, to distinguish them from identical rows that were
     /// imported under another name.
     pub batch: &'a str,
+    /// Whether to send the whole file as one atomic group. It excludes `skip_bad_rows`.
+    pub atomic: bool,
     /// Whether to import the good rows of a file that has bad ones.
     pub skip_bad_rows: bool,
     /// Whether to skip the rows that the chain already has, in a file that also has new rows.

@@ -14,6 +14,11 @@ use super::{
 };
 use crate::{error::Error, notice::Notice, spool::SpoolReader};
 
+/// The prefixes of the keys under which an entity's committed events are counted: those that the
+/// chain has, and those that the file's earlier rows would add.
+const ON_CHAIN: &[u8] = b"c";
+const IN_FILE: &[u8] = b"f";
+
 pub(super) async fn run(
     import: &Import<'_>,
     mut rows: SpoolReader<StagedRow>,
@@ -26,9 +31,9 @@ pub(super) async fn run(
         let (known, new): (Vec<_>, Vec<_>) = batch.into_iter().partition(|row| row.is_known);
         let known = known.into_iter().map(|row| (row, None)).collect();
         sending::count_outcomes(import, known, report, &mut summary).await?;
-        for row in new {
+        for rows in new.chunks(new.first().map_or(1, |row| row.group_size)) {
             let fits = match &mut versions {
-                Some(versions) => would_commit(import, &row, versions).await?,
+                Some(versions) => would_commit(import, rows, versions).await?,
                 None => Some(true),
             };
             if fits.is_none() {
@@ -37,44 +42,53 @@ pub(super) async fn run(
                 versions = None;
             }
             if fits == Some(false) {
-                summary.failed += 1;
-                let what = "it would meet a conflict, since its entity has another version";
-                report.bad(row.line, row.describe(what));
+                summary.failed += rows.len() as u64;
+                let what = match rows {
+                    [_] => "it would meet a conflict, since its entity has another version",
+                    _ => {
+                        "it would meet a conflict, since an entity of its group has another version"
+                    }
+                };
+                rows.iter().for_each(|row| report.bad(row.line, row.describe(what)));
             } else {
-                summary.not_sent += 1;
+                summary.not_sent += rows.len() as u64;
             }
         }
     }
     Ok(summary)
 }
 
-/// Predicts whether `row` would commit. Returns `None` if the API key may not read the entity's
-/// events.
+/// Predicts whether `rows`, which are one row or one atomic group, would commit. Returns `None` if
+/// the API key may not read the entities' events.
 async fn would_commit(
     import: &Import<'_>,
-    row: &StagedRow,
+    rows: &[StagedRow],
     versions: &mut DiskCounter,
 ) -> Result<Option<bool>, Error> {
-    let entity = row.names().entity_id;
-    let [in_file, on_chain]: [[&[u8]; 2]; 2] = [b"f", b"c"].map(|it| [&it[..], entity.as_bytes()]);
-    // A count of 0 means "not fetched yet", so store the number of committed events plus one.
-    if row.is_conditional && versions.get(&on_chain)? == 0 {
-        let mut committed = 0;
-        let count = |event: &str| {
-            committed += u64::from(commits(event, committed));
-            Ok(())
-        };
-        if !import.trace(&entity, count).await? {
-            return Ok(None);
+    let entities = Vec::from_iter(rows.iter().map(|row| row.names().entity_id));
+    for (row, entity) in rows.iter().zip(&entities) {
+        let on_chain = [ON_CHAIN, entity.as_bytes()];
+        // A count of 0 means "not fetched yet", so store the number of committed events plus one.
+        if row.is_conditional && versions.get(&on_chain)? == 0 {
+            let mut committed = 0;
+            let count = |event: &str| {
+                committed += u64::from(commits(event, committed));
+                Ok(())
+            };
+            if !import.trace(entity, count).await? {
+                return Ok(None);
+            }
+            versions.add(&on_chain, committed + 1)?;
         }
-        versions.add(&on_chain, committed + 1)?;
+        let in_file = versions.get(&[IN_FILE, entity.as_bytes()])?;
+        if !commits(&row.event(), versions.get(&on_chain)?.saturating_sub(1) + in_file) {
+            return Ok(Some(false));
+        }
     }
-    let earlier = versions.get(&on_chain)?.saturating_sub(1) + versions.get(&in_file)?;
-    let fits = commits(&row.event(), earlier);
-    if fits {
-        versions.count(&in_file)?;
+    for entity in &entities {
+        versions.count(&[IN_FILE, entity.as_bytes()])?;
     }
-    Ok(Some(fits))
+    Ok(Some(true))
 }
 
 /// Returns whether an event changes the state of an entity that has `earlier` committed events.

@@ -88,15 +88,24 @@ pub(super) async fn submit(
     };
     let requests: Vec<RawJson> = rows.iter().map(request).collect::<Result<_, _>>()?;
 
+    let is_group = rows.first().is_some_and(|row| row.is_in_group());
     let (mut done, mut backoff) = (Vec::new(), import.policy.backoff());
     while done.len() < requests.len() {
         let (before, rest) = (done.len(), &requests[done.len()..]);
         let answer = match dry_run {
+            Some(dry_run) if is_group => dry_run.submit_atomic(rest).await,
+            None if is_group => import.chain.submit_atomic(rest, None).await,
             Some(dry_run) => dry_run.submit_bulk(rest).await,
             None => import.chain.submit_bulk(rest, None).await,
         };
         let results = match answer {
             Ok(answer) => answer.results,
+            // The server refuses a group as a whole, so the refusal applies to each of its rows.
+            Err(rest::Error::Refused(it))
+                if is_group && matches!(it.status_code, 409 | 413 | 422) =>
+            {
+                vec![BulkResult::Refused(it); rest.len()]
+            }
             Err(error) => {
                 import.policy.pause_or_fail(&mut backoff, error).await?;
                 continue;
@@ -110,7 +119,10 @@ pub(super) async fn submit(
                 // After a transient refusal, the chain accepts no later event of the request, so
                 // retry from here.
                 BulkResult::Refused(refusal) if refusal.is_transient() => {
-                    if done.len() > before {
+                    if is_group {
+                        // A group is only ever sent whole.
+                        done.clear();
+                    } else if done.len() > before {
                         backoff.reset();
                     }
                     let error = rest::Error::Refused(refusal);
@@ -125,7 +137,7 @@ pub(super) async fn submit(
 }
 
 fn is_ours(row: &StagedRow, refusal: &Refusal) -> bool {
-    !row.has_own_id && refusal.other.contains_key("event_id")
+    !row.has_own_id && !row.is_in_group() && refusal.other.contains_key("event_id")
 }
 
 /// Adds a batch's outcomes to `summary`, and returns the id of the last row that is in a block.

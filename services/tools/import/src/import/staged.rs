@@ -29,6 +29,9 @@ pub(super) struct StagedRow {
     pub(super) is_signed: bool,
     /// Whether the chain already had the event when the import began.
     pub(super) is_known: bool,
+    /// The number of consecutive rows, including this one, that must be sent as one atomic group.
+    /// It is 1 for a row that is sent by itself.
+    pub(super) group_size: usize,
     pub(super) request: String,
 }
 
@@ -53,8 +56,13 @@ impl StagedRow {
             is_conditional: row.is_conditional,
             is_signed: row.is_signed,
             is_known: false,
+            group_size: 1,
             request: row.request,
         }
+    }
+
+    pub(super) fn is_in_group(&self) -> bool {
+        self.group_size > 1
     }
 
     /// Returns the row's digest, followed by its two legacy digests.
@@ -97,16 +105,33 @@ impl SpoolReader<StagedRow> {
         Notice::Progress { stage, done: self.taken, total: Some(self.count) }
     }
 
-    /// Reads as many rows as fit in one bulk request, or returns `None` at the end.
+    /// Reads the rows of one request, or returns `None` at the end. They are either one whole
+    /// atomic group, or as many other rows as fit in a bulk request.
     pub(super) fn batch(&mut self) -> Result<Option<Vec<StagedRow>>, Error> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < BULK_EVENTS_MAX
             && bytes < BATCH_BYTES
             && let Some(row) = self.next()?
         {
+            if row.is_in_group() {
+                if batch.is_empty() {
+                    return self.rest_of_group(row).map(Some);
+                }
+                self.unread(row);
+                break;
+            }
             bytes += row.request.len();
             batch.push(row);
         }
         Ok(Some(batch).filter(|batch| !batch.is_empty()))
+    }
+
+    /// Returns `first` together with the other rows of its atomic group.
+    fn rest_of_group(&mut self, first: StagedRow) -> Result<Vec<StagedRow>, Error> {
+        let (size, mut rows) = (first.group_size, vec![first]);
+        while rows.len() < size {
+            rows.push(self.next()?.expect("a group is spooled whole"));
+        }
+        Ok(rows)
     }
 }

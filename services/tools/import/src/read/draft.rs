@@ -92,6 +92,7 @@ impl Draft {
         let [mut plain, mut flagged] = legacy(RowContent::of(&event, Release::First));
         let legacy_digests = [plain.digest(), flagged.digest()];
         Ok(Row {
+            group: None,
             id: event.get("event_id").and_then(Json::as_str).map(Into::into),
             digest,
             legacy_digests,

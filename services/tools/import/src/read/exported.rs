@@ -16,6 +16,7 @@ use super::{
     number::Decimal,
     options::Options,
     role::{Role, key},
+    row::ExportedGroup,
 };
 use crate::quote::quote;
 
@@ -39,6 +40,14 @@ pub(super) fn why_left_out(status: &str, entity: &str) -> Option<String> {
     changed_nothing.then(|| {
         format!("the event of {} was exported as {status}, so it changed nothing", quote(entity))
     })
+}
+
+/// Reads the JSON `text` of an exported event's field `atomic_group`, which is empty if it has
+/// none. Unreadable text gives a group of size 0, which no rows can complete.
+pub(super) fn group(text: &str, status: &str) -> Option<ExportedGroup> {
+    let is_committed = status.eq_ignore_ascii_case("committed");
+    let read = || ExportedGroup { is_committed, ..serde_json::from_str(text).unwrap_or_default() };
+    (!text.trim().is_empty()).then(read)
 }
 
 /// Returns the heading under which an export shows the detail `name`.

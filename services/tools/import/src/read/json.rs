@@ -2,11 +2,14 @@
 //! route's `{"events": [...]}`. Each object is first cut out of the file and then parsed, so that
 //! an error in one object becomes a bad row with a line number.
 
-use selvage_event::json::Json;
+use selvage_event::{
+    Event,
+    json::{Json, Style},
+};
 
 use super::{
     error::RowError,
-    exported,
+    exported, json_text,
     object::{parse, unsigned},
     options::Context,
     row::{Each, Found, Row},
@@ -144,7 +147,10 @@ impl Objects<'_> {
         } else if signed::is_signed(&object) {
             return Ok(signed::row(&object, chain).into());
         }
-        let row = unsigned(members, is_export, self.context)?;
+        let group = object.get(Event::GROUP_FIELD).filter(|_| is_export).and_then(|group| {
+            exported::group(&json_text::text(group, Style::AsSent), text_of("status"))
+        });
+        let row = Row { group, ..unsigned(members, is_export, self.context)? };
         let keeps_signature = is_export && !options.drops_signatures;
         let request = keeps_signature.then(|| signed::original(&object, &row, chain)).flatten();
         Ok(Found::Event(match request {

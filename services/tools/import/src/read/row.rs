@@ -1,5 +1,7 @@
 //! The result of reading one row of a file.
 
+use serde::Deserialize;
+
 use super::error::RowError;
 use crate::error::Error;
 
@@ -34,6 +36,20 @@ pub struct Row {
     pub is_conditional: bool,
     /// Whether the event came with a signature.
     pub is_signed: bool,
+    /// The atomic group that the event was in, if the file is an export.
+    pub group: Option<ExportedGroup>,
+}
+
+/// What an export says about an event's atomic group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct ExportedGroup {
+    /// The group's id on the chain that was exported.
+    pub id: String,
+    /// The number of events in the group.
+    pub size: usize,
+    /// Whether the export shows that the group committed.
+    #[serde(skip)]
+    pub is_committed: bool,
 }
 
 /// A callback that receives the line on which each row starts, and the result of reading it.

@@ -36,7 +36,16 @@ pub(super) fn row(object: &Json, chain: &str) -> Result<Row, RowError> {
     let is_conditional =
         Json::parse(text, DEPTH_MAX + 1).is_ok_and(|it| it.get("expected_version").is_some());
     let (id, (digest, legacy_digests, legacy_values)) = (Some(id.into()), Default::default());
-    Ok(Row { request, id, digest, legacy_digests, legacy_values, is_conditional, is_signed: true })
+    Ok(Row {
+        request,
+        id,
+        digest,
+        legacy_digests,
+        legacy_values,
+        is_conditional,
+        is_signed: true,
+        group: None,
+    })
 }
 
 /// Rebuilds the signed request of an `exported` event, if its signature is valid on `chain`. The

@@ -227,15 +227,18 @@ impl Layout<'_> {
         if self.header.separator.is_some() {
             cells.iter_mut().for_each(|cell| cell.1 = unescape(&cell.1));
         }
-        let text = |heading| {
-            let mut cells = self.columns.iter().zip(&*cells);
-            cells.find(|(column, _)| column.heading == heading).map_or("", |(_, cell)| &*cell.1)
-        };
+        let text = |heading| self.text(cells, heading);
         if let Some(why) = exported::why_left_out(text("status"), text("entity_id")) {
             return Err(Exclusion::LeftOut(why));
         }
         exported::drop_repeated_details(&self.columns, cells)
             .map_err(|it| Exclusion::Bad(it.to_string()))
+    }
+
+    /// Returns the text of the cell under `heading`, which is empty if there is no such cell.
+    fn text<'c>(&self, cells: &'c [Cell], heading: &str) -> &'c str {
+        let mut cells = self.columns.iter().zip(cells);
+        cells.find(|(column, _)| column.heading == heading).map_or("", |(_, cell)| &*cell.1)
     }
 
     fn classify_row(&self, record: &Record) -> Vec<CellClass> {
@@ -260,6 +263,12 @@ impl Layout<'_> {
     }
 
     fn row(&self, cells: &[Cell]) -> Result<Row, RowError> {
+        let text = |heading| self.text(cells, heading);
+        let group = self.is_export.then(|| exported::group(text("atomic_group"), text("status")));
+        Ok(Row { group: group.flatten(), ..self.event(cells)? })
+    }
+
+    fn event(&self, cells: &[Cell]) -> Result<Row, RowError> {
         let (options, mut draft) = (self.context.options, Draft::default());
         let filled =
             self.columns.iter().zip(cells).filter(|(it, cell)| !it.is_blank(cell, options));

@@ -1,8 +1,10 @@
 //! Simulated clients that write, retry, compete for ids and read, each time at a random replica.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use rand::{RngExt, rngs::Xoshiro256PlusPlus as Rng};
+use selvage_core::id_of;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -13,7 +15,7 @@ use super::{
 };
 use crate::{
     Chain,
-    tests::rig::{event, wrap},
+    tests::rig::{event, wrap, wrap_group},
 };
 
 pub(super) struct Client {
@@ -46,10 +48,28 @@ impl Client {
                     let crossings = Arc::clone(&self.crossings);
                     calls.spawn(async move { crossings.cross(&source, &id, kinds).await })
                 }
+                (6, _) => {
+                    let groups = vec![self.group(), self.group()];
+                    calls.spawn(async move { _ = history.submit(&chain, groups).await })
+                }
                 _ => calls.spawn(write(chain, history, self.events())),
             };
         }
         calls.join_all().await;
+    }
+
+    /// Returns the id and the envelope of an atomic group. It is either the retry of an earlier
+    /// group, or has events like those of any other request.
+    fn group(&mut self) -> (String, Bytes) {
+        let earlier = self.history.any_group(&mut self.rng).filter(|_| self.rng.random_ratio(1, 4));
+        let envelope = earlier.unwrap_or_else(|| {
+            let mut events = BTreeMap::new();
+            while events.len() < 2 {
+                events.extend(self.events());
+            }
+            wrap_group(events.iter().map(|(id, content)| event(id, "", content)))
+        });
+        (id_of(&envelope).into(), envelope)
     }
 
     /// Returns the ids and contents for one request. Most are new events, and some are retries or

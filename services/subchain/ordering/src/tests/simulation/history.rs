@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rand::{rngs::Xoshiro256PlusPlus as Rng, seq::IndexedRandom};
-use selvage_core::{Head, id_of, rejection::redact};
+use selvage_core::{Head, id_of, member_ids, rejection::redact};
 use selvage_ledger::{BlockNumber, Height, TxId, block};
 use selvage_proto::common::Block;
 
@@ -41,10 +41,13 @@ pub(super) struct History(Mutex<Record>);
 
 #[derive(Default)]
 struct Record {
-    /// Each submitted envelope and its answer, by id.
+    /// Each submitted envelope and its answer, by id. An atomic group is listed under its own id
+    /// and under each of its events' ids, so the checks of each id show that it stays whole.
     answers: BTreeMap<String, Vec<(Bytes, Admission)>>,
     /// The ids that were sent, whether or not they were answered.
     sent: Vec<String>,
+    /// The atomic groups that were sent.
+    groups: Vec<Bytes>,
     /// The ids that each request got accepted, in order.
     requests: Vec<Vec<String>>,
     verdicts: Vec<(String, Lookup)>,
@@ -71,15 +74,31 @@ impl History {
         sent[from..].choose(rng).cloned()
     }
 
+    /// Picks one of the latest atomic groups that were sent.
+    pub(super) fn any_group(&self, rng: &mut Rng) -> Option<Bytes> {
+        let groups = &self.0.lock().groups;
+        groups[groups.len().saturating_sub(4)..].choose(rng).cloned()
+    }
+
     /// Submits events and records the answers. Returns whether all were acknowledged.
     pub(super) async fn submit(&self, chain: &Chain, events: Vec<(String, Bytes)>) -> bool {
-        self.0.lock().sent.extend(events.iter().map(|(id, _)| id.clone()));
+        for (id, envelope) in &events {
+            let (mut record, members) = (self.0.lock(), member_ids(envelope));
+            if members.is_empty() {
+                record.sent.push(id.clone());
+            } else {
+                record.sent.extend(members);
+                record.groups.push(envelope.clone());
+            }
+        }
         let submissions = events.iter().map(|(_, envelope)| envelope.clone().into()).collect();
         let admissions = chain.submit_all(submissions).await;
         let (mut record, mut accepted) = (self.0.lock(), Vec::new());
         for ((id, envelope), &admission) in events.into_iter().zip(&admissions) {
             accepted.extend((admission == Admission::Accepted).then(|| id.clone()));
-            record.answers.entry(id).or_default().push((envelope, admission));
+            for id in member_ids(&envelope).into_iter().chain([id]) {
+                record.answers.entry(id).or_default().push((envelope.clone(), admission));
+            }
         }
         record.requests.push(accepted);
         admissions.into_iter().all(acknowledges)
@@ -110,7 +129,8 @@ impl History {
     /// Returns a label for each answer that was given, for the statistics.
     pub(super) fn tally(&self) -> Vec<String> {
         let answers = &self.0.lock().answers;
-        answers.values().flatten().map(|(_, admission)| format!("answer {admission:?}")).collect()
+        let kind = |sent| if member_ids(sent).is_empty() { "answer" } else { "answer to a group" };
+        answers.values().flatten().map(|(sent, it)| format!("{} {it:?}", kind(sent))).collect()
     }
 
     /// Checks a replica that has nothing unsealed. Its blocks are added to the history, so the next
@@ -143,7 +163,7 @@ impl Record {
     fn check_events(
         &self,
         found: &HashMap<String, Lookup>,
-        places: &HashMap<&str, Height>,
+        places: &HashMap<String, Height>,
     ) -> Result<(), Violation> {
         for (id, answers) in &self.answers {
             let stored = found.get(id).map(|found| &found.envelope);
@@ -159,10 +179,12 @@ impl Record {
                 stored.is_some_and(|stored| is_same(stored, sent))
                     && (acknowledges(*admission) || *admission == Admission::Unknown)
             };
+            let members = stored.map(member_ids).unwrap_or_default();
+            let is_bad = members.iter().chain([id]).any(|id| id.starts_with("bad"));
             let fits = match (found.get(id).map(|found| &found.verdict), places.get(&**id)) {
                 (None, None) => true,
-                (Some(Verdict::Rejected(_)), None) => id.starts_with("bad"),
-                (Some(Verdict::Ordered(at)), Some(place)) => at == place && !id.starts_with("bad"),
+                (Some(Verdict::Rejected(_)), None) => is_bad,
+                (Some(Verdict::Ordered(at)), Some(place)) => at == place && !is_bad,
                 (Some(Verdict::Pending), _) => return Err(Violation::Stuck(id.clone())),
                 _ => return Err(Violation::Doubled(id.clone())),
             };
@@ -202,12 +224,14 @@ impl Record {
 }
 
 /// Returns the height of each id in `blocks`.
-fn places(blocks: &[Block]) -> Result<HashMap<&str, Height>, Violation> {
+fn places(blocks: &[Block]) -> Result<HashMap<String, Height>, Violation> {
     let mut places = HashMap::new();
     for (number, block) in (0..).zip(blocks) {
         for (index, entry) in (0..).zip(block::entries(block)) {
-            if places.insert(id_of(entry), Height::new(BlockNumber(number), index)).is_some() {
-                return Err(Violation::Doubled(id_of(entry).into()));
+            for id in member_ids(entry).into_iter().chain([id_of(entry).into()]) {
+                if places.insert(id.clone(), Height::new(BlockNumber(number), index)).is_some() {
+                    return Err(Violation::Doubled(id));
+                }
             }
         }
     }

@@ -1,0 +1,42 @@
+/** Searches, summaries and reads of an entity's past. */
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { Client, type Conditions, Decimal, NotFoundError } from "selvage";
+
+import { collect, failure, Server } from "./support.js";
+
+test("the history is searched, counted and read as of a moment", async (t) => {
+  const { url } = await new Server(t).start();
+  const client = new Client(url);
+  const send = (event_type: string, day: number, details: object) =>
+    client.send({ entity_id: "P", event_type, details, occurred_at: `2026-03-0${day}T12:00:00Z` });
+  const { block = 0 } = await send("0", 1, { lot: "007", kg: new Decimal("1.50") });
+  await send("1", 2, { lot: 7, kg: 9 });
+  await send("2", 2, { lot: null });
+
+  const cases: [Conditions, string][] = [
+    [{ entityId: "P" }, "012"],
+    [{ details: { lot: "007" } }, "0"],
+    [{ details: { lot: [7, null] } }, "12"],
+    [{ details: { "kg.gt": new Decimal("1.5") } }, "1"],
+    [{ from: "2026-03-02", eventType: ["0", "1"] }, "1"],
+    [{ to: new Date("2026-03-02T12:00:00Z") }, "0"],
+    [{ latest: true }, "2"],
+  ];
+  for (const [conditions, types] of cases) {
+    const found = await collect(client.search(conditions, { pageSize: 2 }));
+    assert.equal(found.map((it) => it.event_type).join(""), types);
+  }
+  assert.equal((await collect(client.search({}, { newestFirst: true })))[0]?.event_type, "2");
+  assert.throws(() => client.search({ eventType: [] }), /no values/);
+  const { total, buckets } = await client.summary({ entityId: "P" });
+  assert.deepEqual([total, buckets.map((it) => it.total)], [3, [1, 2]]);
+
+  const first = await client.entity("P", { asOfBlock: block });
+  assert(first?.version === 0 && (await client.entity("P"))?.version === 2);
+  assert.deepEqual(await client.entity("P", { asOf: first.event.timestamp }), first);
+  assert.equal(await client.entity("P", { asOf: "2020-01-01" }), null);
+  await failure(new Client(url, { chain: "missing" }).entity("P"), NotFoundError);
+});
