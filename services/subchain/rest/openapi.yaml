@@ -301,6 +301,10 @@ paths:
         - {name: chain_name, in: query, description: Search only this chain., schema: *string}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
         - &cursor {name: cursor, in: query, description: The previous page's `next_cursor`., schema: *string}
+        - name: wait
+          in: query
+          description: With `ordered`, the Committer is not asked, and every event has the status `ordered`.
+          schema: {type: string, enum: [ordered, committed], default: committed}
         - &resolveCid
           name: resolve_cid
           in: query
@@ -872,7 +876,7 @@ components:
     timeout:
       name: timeout
       in: query
-      description: How many seconds to wait. After that, the response is 202, with the current status.
+      description: How many seconds to wait. After that, the response is 202 with the current status, or 503 if the chain or its Committer has not answered.
       schema: {type: number, minimum: 0, maximum: 120, default: 25}
     idempotencyKey:
       name: Idempotency-Key

@@ -2,6 +2,7 @@
 
 mod damage;
 mod followed;
+mod no_quorum;
 mod volumes;
 
 use std::{

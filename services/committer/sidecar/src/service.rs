@@ -50,6 +50,11 @@ pub async fn serve(
     })
     .await?;
 
+    // Only the SubChain knows how far an earlier process may have got, and the first session asks it.
+    if Probe::new(&orderers, store.newest_config().as_ref()).is_sub_chain() {
+        store.set_reported_height(u64::MAX);
+    }
+
     let shown = Arc::clone(&store);
     let _observed = [
         metrics::observe(move |page| shown.read_gauges(page)),
@@ -196,7 +201,9 @@ impl Service {
         let (store, orderers) = (Arc::clone(&self.store), Arc::clone(&self.orderers));
         async move {
             let probe = Probe::new(&orderers, store.newest_config().as_ref());
-            probe.height().await.unwrap_or(0).max(known).max(1)
+            let height = probe.height().await.unwrap_or(0).max(known).max(1);
+            store.set_reported_height(height);
+            height
         }
     }
 }

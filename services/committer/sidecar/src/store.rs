@@ -41,6 +41,9 @@ pub(crate) struct Store {
     /// The greatest height that clients may have seen before the ledger was last replaced or
     /// reopened.
     announced_height: AtomicU64,
+    /// How many blocks' statuses clients may have seen before this session. It is `u64::MAX` while a
+    /// SubChain has yet to be asked.
+    reported_height: AtomicU64,
     /// Whether damage has been found in the ledger, which must then be replaced.
     damaged: watch::Sender<bool>,
     /// When a write to the disk last failed.
@@ -69,6 +72,7 @@ impl Store {
             newest_config: ledger::newest_config(path)?.into(),
             height: watch::Sender::default(),
             announced_height: AtomicU64::default(),
+            reported_height: AtomicU64::default(),
             damaged: watch::Sender::default(),
             disk_failed: Mutex::default(),
             database: Mutex::default(),
@@ -176,6 +180,15 @@ impl Store {
     pub(crate) fn raise_announced_height(&self, height: u64) -> u64 {
         self.announced_height.fetch_max(height.max(self.height()), Relaxed);
         self.announced_height()
+    }
+
+    /// Returns whether clients may have seen the statuses of block `number` before this session.
+    pub(crate) fn may_have_reported(&self, number: BlockNumber) -> bool {
+        number.is_within(self.reported_height.load(Relaxed))
+    }
+
+    pub(crate) fn set_reported_height(&self, height: u64) {
+        self.reported_height.store(height, Relaxed);
     }
 
     /// Records the database's `incarnation` and its height, `committed`, at the start of a session.

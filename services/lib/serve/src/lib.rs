@@ -11,7 +11,10 @@ mod health;
 mod limits;
 mod listener;
 pub mod monitoring;
+mod quota;
+mod request_budget;
 pub mod shutdown;
 
 pub use health::Readiness;
 pub use listener::{ListenError, Listener};
+pub use request_budget::RequestBudget;

@@ -1,4 +1,5 @@
-//! Limits on gRPC calls: their rate, the number of streams, and the memory for responses.
+//! Limits on gRPC calls: their rate, the number of streams, and the memory for requests and
+//! responses.
 
 use std::sync::Arc;
 
@@ -14,43 +15,53 @@ use hyper::body::Frame;
 use parking_lot::Mutex;
 use selvage_config::Server;
 use selvage_net::TokenBucket;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 use tonic::Status;
 
-use crate::api::budget;
+use crate::{
+    RequestBudget,
+    api::budget,
+    quota::{Client, Quota},
+};
 
 struct Limits {
     calls: Option<Mutex<TokenBucket>>,
-    streams: Arc<Semaphore>,
+    streams: Quota,
     streams_max: usize,
+    requests: RequestBudget,
 }
 
-/// Applies a server's `rate-limit` to unary gRPC calls, and `max-concurrent-streams` to streaming
-/// ones. Health checks are exempt from the rate limit, so that a busy server is not mistaken for a
-/// dead one.
-pub(crate) fn on_grpc(router: Router, config: &Server) -> Router {
+/// Applies a server's `rate-limit` to unary gRPC calls, `max-concurrent-streams` to streaming ones,
+/// and the budget `requests` to both. Health checks are exempt from the rate limit, so that a busy
+/// server is not mistaken for a dead one.
+pub(crate) fn on_grpc(router: Router, config: &Server, requests: RequestBudget) -> Router {
     let streams_max = match config.max_concurrent_streams {
-        0 => Semaphore::MAX_PERMITS,
-        limit => limit.min(Semaphore::MAX_PERMITS),
+        0 => usize::MAX,
+        limit => limit,
     };
     let calls = TokenBucket::of(&config.rate_limit).map(Mutex::new);
-    let limits = Limits { calls, streams: Arc::new(Semaphore::new(streams_max)), streams_max };
+    let limits = Limits { calls, streams: Quota::new(streams_max), streams_max, requests };
     router.layer(from_fn_with_state(Arc::new(limits), admit))
 }
 
 async fn admit(State(limits): State<Arc<Limits>>, request: Request, next: Next) -> Response {
-    let path = request.uri().path();
+    let (path, requests) = (request.uri().path(), State(limits.requests.clone()));
     if selvage_proto::is_streaming(path) {
-        let Ok(permit) = Arc::clone(&limits.streams).try_acquire_owned() else {
-            let refusal = format!("the server is at its limit of {} streams", limits.streams_max);
+        let mut permit = limits.streams.claim(Client::of(&request));
+        if !permit.grow_to(1) {
+            let refusal = format!(
+                "the server is at its limit of {} streams, or this client is at its share of them",
+                limits.streams_max
+            );
             return Status::resource_exhausted(refusal).into_http();
-        };
+        }
         // Hold the permit until the response body has ended and all of it has been sent.
         let permit = Arc::new(permit);
         let held = move |frame: Frame<Bytes>| {
             frame.map_data(|bytes| budget::holding(bytes, Arc::clone(&permit)))
         };
-        return next.run(request).await.map(|body| Body::new(body.map_frame(held)));
+        let response = RequestBudget::enforce(requests, request, next).await;
+        return response.map(|body| Body::new(body.map_frame(held)));
     }
     if let Some(calls) = limits.calls.as_ref().filter(|_| !path.starts_with("/grpc.health.")) {
         let mut calls = calls.lock();
@@ -60,7 +71,7 @@ async fn admit(State(limits): State<Arc<Limits>>, request: Request, next: Next) 
             return Status::resource_exhausted(refusal).into_http();
         }
     }
-    next.run(request).await
+    RequestBudget::enforce(requests, request, next).await
 }
 
 /// Middleware that fails a unary call if its response does not fit in the budget for unsent
@@ -69,16 +80,18 @@ pub(crate) async fn budget_answers(request: Request, next: Next) -> Response {
     if selvage_proto::is_streaming(request.uri().path()) {
         return next.run(request).await;
     }
-    let counted = |frame: Frame<Bytes>| match frame.into_data().map(budget::answer) {
-        Ok(Some(bytes)) => Frame::data(bytes),
-        Ok(None) => {
-            let refusal = "the server has no room for the answer now; ask again";
-            let mut trailers = http::HeaderMap::new();
-            Status::resource_exhausted(refusal).add_header(&mut trailers).expect("it is ASCII");
-            Frame::trailers(trailers)
-        }
-        Err(trailers) => trailers,
-    };
+    let client = request.extensions().get().map(|Client(digest)| *digest);
+    let counted =
+        move |frame: Frame<Bytes>| match frame.into_data().map(|it| budget::answer(it, client)) {
+            Ok(Some(bytes)) => Frame::data(bytes),
+            Ok(None) => {
+                let refusal = "the server has no room for the answer now; ask again";
+                let mut trailers = http::HeaderMap::new();
+                Status::resource_exhausted(refusal).add_header(&mut trailers).expect("it is ASCII");
+                Frame::trailers(trailers)
+            }
+            Err(trailers) => trailers,
+        };
     next.run(request).await.map(|body| Body::new(body.map_frame(counted)))
 }
 
@@ -106,7 +119,8 @@ mod tests {
     async fn calls_and_streams_are_limited_apart_and_health_not_at_all() {
         let rate_limit = RateLimit { requests_per_second: 1, burst: 2 };
         let config = Server { rate_limit, max_concurrent_streams: 1, ..Server::default() };
-        let router = &on_grpc(Router::new().fallback("answer"), &config);
+        let requests = RequestBudget::new("requests", 0);
+        let router = &on_grpc(Router::new().fallback("answer"), &config, requests);
 
         assert!(call(router, UNARY).await.is_ok() && call(router, UNARY).await.is_ok());
         assert_eq!(call(router, UNARY).await.err(), Some(Code::ResourceExhausted));

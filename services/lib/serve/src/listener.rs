@@ -46,9 +46,10 @@ use self::{
     keep_alive::KeepAlive,
 };
 use crate::{
-    Readiness,
+    Readiness, RequestBudget,
     api::{self, Keys},
     limits,
+    quota::Client,
 };
 
 /// The most connections of one listener. Further ones wait in the kernel's backlog. A process has
@@ -78,6 +79,9 @@ const CLIENT_WINDOW_BYTES: u32 = 1 << 20;
 const UNARY_CALLS_MAX: u32 = 200;
 /// The default limit on streams for a service that clients read from.
 const READER_STREAMS_MAX: usize = 256;
+/// The memory for gRPC requests on a listener inside a Committer. It fits several of the largest
+/// messages from one client, so that a pipeline's few streams are never refused.
+const PIPELINE_REQUEST_BYTES: usize = 1 << 30;
 /// How long calls in progress may continue after the listener is told to stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -91,6 +95,8 @@ pub struct Listener {
     readiness: Readiness,
     /// The HTTP/2 flow-control windows of a stream and of a connection, in bytes.
     windows: (u32, u32),
+    /// The memory that gRPC requests may hold together.
+    request_bytes: usize,
     budgets_answers: bool,
     /// The largest HTTP/2 request head, in bytes.
     http2_head_bytes: u32,
@@ -136,6 +142,7 @@ impl Listener {
             roots,
             readiness,
             windows,
+            request_bytes: PIPELINE_REQUEST_BYTES,
             budgets_answers: false,
             http2_head_bytes: HTTP2_HEAD_BYTES_MAX,
             _certificate,
@@ -143,10 +150,12 @@ impl Listener {
     }
 
     /// Tunes the listener for many clients, instead of a pipeline's few streams. Flow-control
-    /// windows become smaller, and the limit on streams defaults to `streams_max`.
+    /// windows and the memory for requests become smaller, and the limit on streams defaults to
+    /// `streams_max`.
     #[must_use]
     pub fn for_many_clients(mut self, streams_max: usize) -> Self {
         self.windows = (CLIENT_WINDOW_BYTES, 2 * CLIENT_WINDOW_BYTES);
+        self.request_bytes = RequestBudget::BYTES;
         if self.config.max_concurrent_streams == 0 {
             self.config.max_concurrent_streams = streams_max;
         }
@@ -178,6 +187,12 @@ impl Listener {
 
     /// Serves `routes` and the gRPC health service until `stop` is cancelled.
     pub async fn serve_grpc(self, routes: Routes, stop: CancellationToken) {
+        self.serve_grpc_with(routes, Router::new(), stop).await;
+    }
+
+    /// Like [`Self::serve_grpc`], but also serves `exempt`, to which the listener's limits on calls
+    /// do not apply. Those routes must authenticate and limit their callers themselves.
+    pub async fn serve_grpc_with(self, routes: Routes, exempt: Router, stop: CancellationToken) {
         let is_intended =
             self.config.tls.mode == TlsMode::Mtls || self.config.clients.unauthenticated;
         if !self.address.ip().is_loopback() && !is_intended {
@@ -191,8 +206,10 @@ impl Listener {
         if self.budgets_answers {
             router = router.layer(from_fn(limits::budget_answers));
         }
-        let router =
-            limits::on_grpc(router, &self.config).layer(map_request(browsers::refuse_on_grpc));
+        let purpose = format!("gRPC requests to {}", self.address);
+        let requests = RequestBudget::new(&purpose, self.request_bytes);
+        let router = limits::on_grpc(router, &self.config, requests).merge(exempt);
+        let router = router.layer(map_request(browsers::refuse_on_grpc));
         let readiness = self.readiness();
         tokio::select! {
             // Poll the reporter first, so that no call sees the health service's default status.
@@ -313,10 +330,16 @@ impl Shared {
             let may_be_plain = self.plain_from_loopback && peer.ip().to_canonical().is_loopback();
             match &self.tls {
                 Some(tls) if !plaintext::is_plain(&stream).await? => {
-                    self.answer(tls.accept(stream).await?, &calls, &keep_alive, &closing).await
+                    let stream = tls.accept(stream).await?;
+                    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                    let client = Client::new(certificate.map(|it| it.as_ref()), peer.ip());
+                    self.answer(stream, client, &calls, &keep_alive, &closing).await
                 }
                 Some(_) if !may_be_plain => Ok(plaintext::refuse(stream).await?),
-                _ => self.answer(stream, &calls, &keep_alive, &closing).await,
+                _ => {
+                    let client = Client::new(None, peer.ip());
+                    self.answer(stream, client, &calls, &keep_alive, &closing).await
+                }
             }
         };
         let timed_out = async {
@@ -346,11 +369,13 @@ impl Shared {
     async fn answer(
         &self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        client: Client,
         calls: &Calls,
         keep_alive: &KeepAlive,
         closing: &CancellationToken,
     ) -> Result<(), axum::BoxError> {
-        let service = service_fn(|request: http::Request<Incoming>| {
+        let service = service_fn(|mut request: http::Request<Incoming>| {
+            request.extensions_mut().insert(client);
             keep_alive.note_request(request.version());
             let (call, response) = (calls.begin(), self.router.clone().oneshot(request));
             // The body's error mapper owns `call`, so the call counts as active until the body is

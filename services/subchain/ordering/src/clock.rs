@@ -6,7 +6,8 @@
 //! When the wall clock jumps relative to the monotonic clock, either the old or the new time may be
 //! the true one. The time is then *uncertain*, and nothing is stamped, until other voters confirm
 //! the old time, the clock jumps back, or the jump has lasted a minute and a majority agree on a
-//! time.
+//! time. Once a jump has been accepted, the old time is forgotten, because it may have been the
+//! wrong one. A return to it is a jump like any other.
 
 use std::{
     sync::Arc,
@@ -76,8 +77,6 @@ pub(crate) struct Clock {
 struct State {
     /// This machine's wall clock, ignoring a jump that is less than a minute old.
     own: Offset,
-    /// The value of `own` before the last lasting jump. A jump back to it is accepted at once.
-    former: Option<Offset>,
     /// A jump that is less than a minute old: the new time, and the monotonic time at which it was
     /// noticed.
     jump: Option<(Offset, i64)>,
@@ -93,7 +92,7 @@ impl State {
     /// Updates the state from a new reading of the machine's clocks.
     fn follow(&mut self, reading: Reading) {
         let wall = Offset(reading.wall - reading.monotonic);
-        if wall.agrees_with(self.own) || self.former.take_if(|it| it.agrees_with(wall)).is_some() {
+        if wall.agrees_with(self.own) {
             self.is_uncertain &= self.jump.is_none();
         } else {
             let Some((_, since)) = self.jump.filter(|(jump, _)| jump.agrees_with(wall)) else {
@@ -105,7 +104,7 @@ impl State {
                 return;
             }
             // The old time remains the chosen one until a majority agree on the new one.
-            (self.former, self.majority) = (Some(self.own), self.majority.or(Some(self.own)));
+            self.majority.get_or_insert(self.own);
         }
         (self.own, self.jump) = (wall, None);
     }
@@ -120,14 +119,8 @@ impl Clock {
     pub(crate) fn new(read: impl Fn() -> Reading + Send + Sync + 'static) -> Self {
         let Reading { wall, monotonic } = read();
         let own = Offset(wall - monotonic);
-        let state = State {
-            own,
-            former: None,
-            jump: None,
-            majority: None,
-            is_confirmed: false,
-            is_uncertain: false,
-        };
+        let state =
+            State { own, jump: None, majority: None, is_confirmed: false, is_uncertain: false };
         Self { read: Arc::new(read), state: state.into(), is_compared: watch::Sender::new(false) }
     }
 

@@ -3,9 +3,9 @@
 
 mod admin;
 mod broadcast;
-mod budget;
 mod cross;
 mod deliver;
+mod peer;
 mod service;
 
 use selvage_proto::{
@@ -15,24 +15,15 @@ use selvage_proto::{
         atomic_broadcast_server::{AtomicBroadcast, AtomicBroadcastServer},
     },
     selvage::v1::{
-        cross::cross_chain_server::CrossChainServer,
-        ordering_admin_server::OrderingAdminServer,
-        raft::{
-            self,
-            peer_server::{Peer, PeerServer},
-        },
+        cross::cross_chain_server::CrossChainServer, ordering_admin_server::OrderingAdminServer,
     },
-    sized,
 };
 use selvage_serve::Listener;
 use selvage_telemetry::metrics;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Streaming, service::Routes};
 
-use self::{
-    budget::Budget,
-    service::{Responses, Service},
-};
+use self::service::{Responses, Service};
 use crate::{ENVELOPE_BYTES_MAX, Host, gauges};
 
 impl Host {
@@ -57,26 +48,21 @@ impl Host {
             self.shutdown().await;
             stopped.cancel();
         };
-        tokio::join!(run, listener.serve_grpc(routes(self.clone(), stop.clone()), stopped.clone()));
+        let (clients, replicas) = (routes(self.clone(), stop.clone()), peer::router(self.clone()));
+        tokio::join!(run, listener.serve_grpc_with(clients, replicas, stopped.clone()));
     }
 }
 
-/// Builds the routes. Clients' streams end on `stop`, but calls from other replicas are answered
-/// for as long as the chains run.
+/// Builds the routes for clients, whose streams end on `stop`.
 fn routes(host: Host, stop: CancellationToken) -> Routes {
-    let budgets = (Budget::new(), Budget::new());
-    let service = Service { host, stop, budget: budgets.0.clone() };
+    let service = Service { host, stop };
     // The decoder allows more than the limit, so that an envelope just over it gets a response that
     // says so.
     let orderer = AtomicBroadcastServer::new(service.clone())
         .max_decoding_message_size(2 * ENVELOPE_BYTES_MAX);
     Routes::new(orderer)
         .add_service(OrderingAdminServer::new(service.clone()))
-        .add_service(CrossChainServer::new(service.clone()))
-        .add_service(sized!(PeerServer::new(service)))
-        .into_axum_router()
-        .layer(axum::middleware::from_fn_with_state(budgets, budget::enforce))
-        .into()
+        .add_service(CrossChainServer::new(service))
 }
 
 #[tonic::async_trait]
@@ -88,7 +74,8 @@ impl AtomicBroadcast for Service {
         &self,
         request: Request<Streaming<Envelope>>,
     ) -> tonic::Result<Response<Self::BroadcastStream>> {
-        Ok(Response::new(broadcast::responses(self.clone(), request.into_inner())))
+        let budget = request.extensions().get().cloned().expect("the listener adds its budget");
+        Ok(Response::new(broadcast::responses(self.clone(), budget, request.into_inner())))
     }
 
     async fn deliver(
@@ -96,16 +83,5 @@ impl AtomicBroadcast for Service {
         request: Request<Streaming<Envelope>>,
     ) -> tonic::Result<Response<Self::DeliverStream>> {
         Ok(Response::new(deliver::responses(self.clone(), request.into_inner())))
-    }
-}
-
-#[tonic::async_trait]
-impl Peer for Service {
-    async fn call(
-        &self,
-        request: Request<raft::Request>,
-    ) -> tonic::Result<Response<raft::Response>> {
-        let request = request.into_inner();
-        self.host.named(&request.chain)?.answer(request).await.map(Response::new)
     }
 }

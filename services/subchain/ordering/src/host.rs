@@ -19,6 +19,7 @@ use crate::{
     cross::transport::{GrpcTransport, LocalChains},
     dialer::Dialer,
     meters::Meters,
+    rule_threads::RuleThreads,
     settings::{self, check_name, is_name},
     setup::Setup,
 };
@@ -173,6 +174,7 @@ fn real_setup(
         cluster_key: Bytes::copy_from_slice(&identity.cluster_key()),
         identity,
         hooks,
+        rule_threads: RuleThreads::new(),
         pending_founding: founding.map(|it| Box::new(move || it.write()) as _).into(),
         directory: Directory::real(directory),
         clock: Clock::new(Reading::of_this_machine),

@@ -18,8 +18,6 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration}
 
 use futures_util::future::OptionFuture;
 use openraft::ReadPolicy;
-use selvage_core::Party;
-use selvage_event::Content;
 use selvage_proto::selvage::v1::raft::{Admitted, Response, entry::Kind, forward::Work};
 use selvage_task::{
     blocking,
@@ -43,6 +41,7 @@ use self::{
 pub(crate) use self::{
     admission::{check_envelope, dry_run},
     members::awaits_first_majority,
+    precheck::run_rules,
 };
 use crate::{
     Admission, Error,
@@ -102,7 +101,7 @@ impl Leader {
             ledger: Arc::clone(ledger),
             proposals,
             cut_requests,
-            precheck: Arc::new(Precheck::new()),
+            precheck: Arc::default(),
         });
         open(Arc::clone(&leader));
         let proposer = Proposer { raft, ledger, precheck: &leader.precheck };
@@ -177,10 +176,12 @@ impl Leader {
             return Ok(Some(vec![Admission::Unavailable; submissions.len()]));
         }
         let admitting = spans::begin(&submissions, "ordering.admit");
-        let (party, mut verdicts) = (self.party(&submissions), Vec::new());
+        let party = submissions.first().and_then(|it| self.ledger.setup.party_of(&it.envelope));
+        let mut verdicts = Vec::new();
         if Precheck::is_needed(&self.ledger, &submissions) {
+            let envelopes = submissions.iter().map(|it| it.envelope.clone()).collect();
             // Boxed, so that requests that need no precheck do not carry the size of its future.
-            let running = Box::pin(self.precheck.run(&self.ledger, &submissions, party.clone()));
+            let running = Box::pin(run_rules(&self.ledger.setup, envelopes));
             let Some(found) = closing.run_until_cancelled(running).await else { return Ok(None) };
             if found.is_empty() {
                 tracing::warn!(chain = self.ledger.setup.name, "the rules gave no verdict in time");
@@ -207,14 +208,6 @@ impl Leader {
             Proposal::Submit(Submit { submissions, verdicts, reply, reservation, admitting });
         self.proposals.send(submit, bytes).await.map_err(|_| deposed())?;
         admissions.await.map(Some).map_err(|_| deposed())
-    }
-
-    /// Returns the party that sent a request. It is read from the first event, which also works for
-    /// a forwarded request. A chain without API keys has no parties, and is spared the parsing.
-    fn party(&self, submissions: &[Admitted]) -> Option<Party> {
-        let setup = &self.ledger.setup;
-        let first = submissions.first().filter(|_| setup.config.api_keys_path.is_some())?;
-        Party::of(Content::read(&first.envelope, setup.identity.namespace()).events().first()?)
     }
 
     /// Answers new submissions with `refusal`. A retry needs no new record, so it still gets its

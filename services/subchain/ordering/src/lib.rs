@@ -35,6 +35,7 @@ mod raft;
 mod reads;
 mod rejoining;
 mod replica;
+mod rule_threads;
 mod settings;
 mod setup;
 mod spans;

@@ -12,7 +12,8 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 use selvage_config::Ordering;
-use selvage_event::Event;
+use selvage_core::Party;
+use selvage_event::{Content, Event};
 use selvage_identity::ChainIdentity;
 use selvage_storage::Directory;
 use sha2::{Digest, Sha256};
@@ -21,6 +22,7 @@ use crate::{
     Error, Hooks,
     clock::Clock,
     meters::Meters,
+    rule_threads::RuleThreads,
     transport::{CrossChainTransport, Transport},
 };
 
@@ -35,6 +37,7 @@ pub(crate) struct Setup {
     /// it.
     pub(crate) cluster_key: Bytes,
     pub(crate) hooks: Hooks,
+    pub(crate) rule_threads: RuleThreads,
     pub(crate) directory: Directory,
     /// Set for a new chain until its first files are written, which a full disk can delay.
     pub(crate) pending_founding: Mutex<Option<WriteFounding>>,
@@ -88,6 +91,14 @@ impl Setup {
             return Ok(());
         }
         Err(tonic::Status::permission_denied("the caller does not hold this chain's identity"))
+    }
+
+    /// Returns the party that submitted `envelope`. It is read from the first event, which also
+    /// works for a forwarded request. A chain without API keys has no parties, and is spared the
+    /// parsing.
+    pub(crate) fn party_of(&self, envelope: &Bytes) -> Option<Party> {
+        self.config.api_keys_path.as_ref()?;
+        Party::of(Content::read(envelope, self.identity.namespace()).events().first()?)
     }
 
     /// Returns the addresses in `cluster.peers`.

@@ -139,8 +139,24 @@ impl Chain {
     /// Performs a dry run: returns what [`Self::submit_all`] and the rules would answer now, and
     /// records nothing.
     pub async fn dry_run(&self, submissions: Vec<Submission>) -> Result<Vec<DryRun>, Unavailable> {
-        let replica = self.synced_replica().await?;
-        let envelopes = submissions.into_iter().map(|submission| submission.envelope);
-        replica.ledger.read(move |ledger| Ok(leader::dry_run(ledger, envelopes))).await
+        let envelopes = Vec::from_iter(submissions.into_iter().map(|it| it.envelope));
+        let (replica, checked) = (self.synced_replica().await?, envelopes.clone());
+        let mut results =
+            replica.ledger.read(|ledger| Ok(leader::dry_run(ledger, checked))).await?;
+        // Slow rules must not keep the files of a stopped replica open.
+        drop(replica);
+        let mut uncertified = Vec::from_iter(results.iter_mut().zip(envelopes));
+        uncertified.retain(|(result, _)| result.admission == Admission::Accepted);
+        while !uncertified.is_empty() {
+            let envelopes = uncertified.iter().map(|(_, envelope)| envelope.clone()).collect();
+            let verdicts = leader::run_rules(&self.setup, envelopes).await;
+            if verdicts.is_empty() {
+                return Err(Unavailable("the rules gave no verdict in time".into()));
+            }
+            for ((result, _), verdict) in uncertified.drain(..verdicts.len()).zip(verdicts) {
+                result.rejection = verdict.err().map(|rejected| rejected.0);
+            }
+        }
+        Ok(results)
     }
 }

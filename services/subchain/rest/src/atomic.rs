@@ -8,8 +8,7 @@ use selvage_ordering::{Admission, Chain, DryRun, ENVELOPE_BYTES_MAX, Verdict, Vi
 use selvage_serve::api::{Error, Violation};
 
 use crate::{
-    admission::is_duplicate, error::unavailable, intake::PreparedGroup, spans::RequestSpans,
-    tracker::Tracker,
+    admission::is_duplicate, intake::PreparedGroup, spans::RequestSpans, tracker::Tracker,
 };
 
 /// Submits `group`, or predicts the result in a dry run, and returns a result for each event.
@@ -25,13 +24,14 @@ pub(crate) async fn submit(
 ) -> Result<Vec<Result<Outcome, Error>>, Error> {
     let bytes = submission.envelope.len();
     let DryRun { admission, rejection } = if dry_run {
-        chain.dry_run(vec![submission]).await.map_err(unavailable)?.remove(0)
+        tracker.in_time(chain.dry_run(vec![submission])).await?.remove(0)
     } else {
         spans.trace_event(group_id.as_ref().unwrap_or(&event_ids[0]), &mut submission);
-        DryRun { admission: chain.submit(submission).await, rejection: None }
+        let admission = tracker.limit(chain.submit(submission)).await;
+        DryRun { admission: admission.unwrap_or(Admission::Unknown), rejection: None }
     };
     let admission = match admission {
-        Admission::IdConflict => return Err(id_conflict(chain, event_ids).await),
+        Admission::IdConflict => return Err(id_conflict(chain, tracker, event_ids).await),
         Admission::NonceReused => {
             let message = "nonce: a sender has used one of the group's nonces within the last 600 \
                 seconds, or uses it twice in the group";
@@ -65,9 +65,9 @@ pub(crate) async fn submit(
 
 /// Returns the 409 for a group that has a taken id, and names that id if it can be looked up.
 /// Sending the event alone would reveal just as much.
-async fn id_conflict(chain: &Chain, ids: Vec<String>) -> Error {
+async fn id_conflict(chain: &Chain, tracker: &Tracker, ids: Vec<String>) -> Error {
     let advice = "Nothing was recorded. A retry must have exactly the same events as the first try";
-    let Some(id) = first_taken(chain, &ids).await else {
+    let Some(id) = tracker.limit(first_taken(chain, &ids)).await.flatten() else {
         let message = format!("event_id: one of the group's ids is already taken. {advice}");
         return Error::new(StatusCode::CONFLICT, message);
     };

@@ -29,6 +29,8 @@ const SUBSCRIPTION_TIME_MIN: Duration = Duration::from_secs(1);
 /// The time that a lookup gets even if the request's deadline is sooner, so that a status which is
 /// already final is not missed.
 const LOOKUP_TIME: Duration = Duration::from_millis(250);
+/// The time for reading statuses from the sidecar's ledger.
+const RECOVERY_TIME: Duration = Duration::from_millis(750);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// A client of a Committer's sidecar. It connects when it is first used, so a Committer that does
@@ -61,7 +63,10 @@ pub(crate) struct Unreported<'a> {
 pub(crate) enum StatusError {
     #[error("The Committer is rebuilding its state, and cannot give the status of block {0} yet")]
     Rebuilding(u64),
-    #[error("The Committer does not answer, so the status of block {0} cannot be read")]
+    #[error(
+        "The Committer does not answer, or is starting or catching up, so the status of block {0} \
+         cannot be read"
+    )]
     Unreachable(u64),
 }
 
@@ -108,14 +113,15 @@ impl Committer {
     /// Reads the statuses of `events` from the blocks in the sidecar's ledger, which needs no
     /// database. On success, each event that still has no status may be reported as `ordered`.
     ///
-    /// It fails if a block is unavailable although its statuses may have been reported before.
+    /// It fails unless the sidecar gives each block or says that it has never had it, because this
+    /// replica or another may have reported the block's statuses before.
     pub(crate) async fn recover(&self, mut events: Vec<Unreported<'_>>) -> Result<(), StatusError> {
         events.sort_by_key(|event| event.height.block);
-        let deadline = Instant::now() + LOOKUP_TIME;
+        let deadline = Instant::now() + RECOVERY_TIME;
         let by_block = events.chunk_by_mut(|a, b| a.height.block == b.height.block);
         for (blocks_read, events) in by_block.enumerate() {
-            let (number, reported) = (events[0].height.block, self.notifications.reported());
-            let (height, error) = match timeout_at(deadline, self.blocks.block(number)).await {
+            let number = events[0].height.block;
+            return match timeout_at(deadline, self.blocks.block(number)).await {
                 Ok(Ok(block)) => {
                     for Unreported { id, height, status } in events {
                         let index = height.index as usize;
@@ -129,16 +135,18 @@ impl Committer {
                     self.notifications.note_reported(number);
                     continue;
                 }
-                // A running sidecar reports some statuses before their block is in its ledger. It
-                // can lose blocks only by restarting, which ends the notification stream.
+                // Selvage's sidecar gives this answer only for a block that is new to it. Fabric-X's
+                // also gives it for a block that it has lost in a restart.
                 Ok(Err(status)) if status.code() == tonic::Code::NotFound => {
-                    (reported.on_earlier_streams, StatusError::Rebuilding(number.0))
+                    match self.notifications.was_reported_before_restart(number) {
+                        true => Err(StatusError::Rebuilding(number.0)),
+                        false => Ok(()),
+                    }
                 }
                 // The ledger is ahead of the database, and time ran out while reading from it.
-                _ if blocks_read > 0 => return Err(StatusError::Rebuilding(number.0)),
-                _ => (reported.ever, StatusError::Unreachable(number.0)),
+                _ if blocks_read > 0 => Err(StatusError::Rebuilding(number.0)),
+                _ => Err(StatusError::Unreachable(number.0)),
             };
-            return if number.is_within(height) { Err(error) } else { Ok(()) };
         }
         Ok(())
     }

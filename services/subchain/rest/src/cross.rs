@@ -19,7 +19,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     Api, admission, body,
-    error::{bad_header, invalid, invalid_within, unavailable},
+    error::{bad_header, invalid, invalid_within},
     intake,
     offload::offload,
     tracker::Tracker,
@@ -66,7 +66,8 @@ pub(crate) async fn post(
     let proposal = offload(move || proposal(&source, &head, &body)).await?;
 
     let (id, destination) = (proposal.event.id.clone(), proposal.destination.clone());
-    let duplicate = match chain.begin_transaction(proposal).await {
+    let admission = tracker.limit(chain.begin_transaction(proposal)).await;
+    let duplicate = match admission.unwrap_or(Admission::Unknown) {
         Admission::IdConflict => {
             let message = format!("transaction_id: '{id}' is already the id of something else");
             return Err(Error::new(StatusCode::CONFLICT, message));
@@ -76,7 +77,8 @@ pub(crate) async fn post(
     drop(share);
     // The transaction is durable, so it is acknowledged even if the chain fails to report its
     // progress.
-    let crossing = chain.transaction(&id, tracker.time_left().unwrap_or(Duration::ZERO)).await;
+    let crossing = chain.transaction(&id, tracker.time_left().unwrap_or(Duration::ZERO));
+    let crossing = tracker.in_time(crossing).await;
     let pending =
         CrossChainTransaction { source: name, destination, tx_state: TransactionState::Pending };
     let crossing = crossing.ok().flatten().unwrap_or(pending);
@@ -93,8 +95,8 @@ pub(crate) async fn get(
     let id = query.text("id").map_or(id, Into::into);
     let chain = api.chain_for(&name, &extensions)?;
     let tracker = Tracker::new(&api, &chain, &query)?;
-    let crossing = chain.transaction(&id, tracker.time_left().unwrap_or(Duration::ZERO)).await;
-    let crossing = crossing.map_err(unavailable)?.ok_or_else(|| {
+    let crossing = chain.transaction(&id, tracker.time_left().unwrap_or(Duration::ZERO));
+    let crossing = tracker.in_time(crossing).await?.ok_or_else(|| {
         let message = format!("Transaction '{id:.300}' not found in chain '{name}'");
         Error::new(StatusCode::NOT_FOUND, message)
     })?;

@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use crate::{
     admission,
-    error::unavailable,
     intake::{self, Prepared},
     tracker::Tracker,
 };
@@ -35,9 +34,9 @@ pub(crate) async fn predict(
     tracker: &Tracker,
     events: Vec<Result<Prepared, Error>>,
 ) -> Result<Vec<Result<Outcome, Error>>, Error> {
-    chain.require_format_level(LEVEL).await.map_err(unavailable)?;
+    tracker.in_time(chain.require_format_level(LEVEL)).await?;
     let (ids, submissions) = intake::split(events);
-    let mut trials = chain.dry_run(submissions).await.map_err(unavailable)?.into_iter();
+    let mut trials = tracker.in_time(chain.dry_run(submissions)).await?.into_iter();
     let mut rejections = HashMap::new();
     let mut predict = |id: String| {
         let unknown = DryRun { admission: Admission::Unavailable, rejection: None };

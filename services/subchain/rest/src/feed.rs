@@ -127,7 +127,7 @@ pub(crate) async fn get(
             "This server is at its limit of {FEEDS_MAX} feeds, or this API key is at half of that"
         ))
     })?;
-    let height = chain.height().await.map_err(unavailable)?;
+    let height = tracker::in_time(Some(Instant::now() + timeout), chain.height()).await?;
     let start = start(&chain, height, &headers, &query).await?;
     let feed = Feed {
         committer: api.configured_committer(&name).filter(|_| wait != Some(Wait::Ordered)),
@@ -229,11 +229,12 @@ impl Feed {
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
         let ids = self.unsent.iter().take(BULK_EVENTS_MAX).map(|it| it.event.tx_id());
         let ids: Vec<&str> = ids.collect();
-        let timeout = self.end.map_or(STEP_TIME, |(_, timeout)| timeout.min(STEP_TIME));
+        let step_end = Instant::now() + STEP_TIME;
+        let deadline = self.end.map_or(step_end, |(_, timeout)| step_end.min(since + timeout));
         let statuses: Vec<Status> = match &self.committer {
             None => vec![Status::Ordered; ids.len()],
             Some(committer) => {
-                let statuses = committer.statuses(&ids, Some(Instant::now() + timeout)).await;
+                let statuses = committer.statuses(&ids, Some(deadline)).await;
                 statuses.into_iter().map_while(|status| status.map(tracker::status)).collect()
             }
         };

@@ -10,6 +10,7 @@ use selvage_ledger::TxId;
 use selvage_ordering::Verdict;
 use selvage_proof::{Genesis, Receipt};
 use selvage_serve::api::{Error, Path, Query, budget};
+use tokio::time::Instant;
 
 use crate::{
     Api,
@@ -28,7 +29,8 @@ pub(crate) async fn get(
 ) -> Result<Response, Error> {
     let id = query.text("id").map_or(id, Into::into);
     let (chain, timeout) = (api.chain_for(&name, &extensions)?, tracker::timeout(&query)?);
-    let found = chain.wait(TxId(&id), timeout).await.map_err(unavailable)?;
+    let deadline = Some(Instant::now() + timeout);
+    let found = tracker::in_time(deadline, chain.wait(TxId(&id), timeout)).await?;
     let refusal = |status, why: &str| Error::new(status, format!("Event '{id:.300}' {why}"));
     let height = match found.map(|found| found.verdict) {
         Some(Verdict::Ordered(height)) => height,

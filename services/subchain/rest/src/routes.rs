@@ -56,7 +56,7 @@ type Rows = Vec<(&'static str, &'static [Scope], Input, MethodRouter<Api>)>;
 /// Lists the routes that are not under a chain's path.
 fn others() -> Rows {
     use Scope::Chains;
-    let trace = Input::query(&["id", "chain_name", "limit", "cursor", "resolve_cid"]);
+    let trace = Input::query(&["id", "chain_name", "limit", "cursor", "wait", "resolve_cid"]);
     vec![
         ("/health", &[], NONE, get(server::health)),
         ("/openapi.json", &[], NONE, get(server::openapi())),

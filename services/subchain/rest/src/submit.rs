@@ -22,7 +22,6 @@ use crate::{
     admission::is_duplicate,
     atomic, body,
     dry_run::{self, Submitted},
-    error::unavailable,
     intake::{Intake, Prepared, SCHEMES_LEVEL, split},
     offload::offload,
     spans::RequestSpans,
@@ -89,14 +88,15 @@ async fn submit(
     let is_small = body.len() <= INLINE_BYTES_MAX;
     let prepare = move || intake.prepare(&body, form);
     let mut events = [Ok(if is_small { prepare() } else { offload(prepare).await }?)];
-    check_with_chain(&chain, &mut events).await?;
+    check_with_chain(&chain, &tracker, &mut events).await?;
     let [event] = events;
     let outcome = if dry_run {
         dry_run::predict(&chain, &tracker, vec![event]).await?.remove(0)?
     } else {
         let Prepared { id, mut submission, .. } = event?;
         spans.trace_event(&id, &mut submission);
-        let duplicate = is_duplicate(chain.submit(submission).await, &chain, &id)?;
+        let admission = tracker.limit(chain.submit(submission)).await;
+        let duplicate = is_duplicate(admission.unwrap_or(Admission::Unknown), &chain, &id)?;
         tracker.pending(id, duplicate)
     };
     drop(share);
@@ -129,19 +129,19 @@ async fn submit_all(
 ) -> Result<(StatusCode, Json<Submitted<BulkOutcome>>), Error> {
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, BULK_BYTES_MAX).await?;
-    let turn = api.0.bulk_turns.take().await?;
     let chain = api.chain_for(name, &head.extensions)?;
     let (tracker, dry_run) =
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
+    let turn = tracker.limit(api.0.bulk_turns.take()).await.ok_or_else(Error::busy)??;
     let intake = Intake::new(api, &chain, &head)?;
 
     let mut results = if query.flag("atomic")? == Some(true) {
-        chain.require_format_level(ATOMIC_GROUPS).await.map_err(unavailable)?;
+        tracker.in_time(chain.require_format_level(ATOMIC_GROUPS)).await?;
         let group = offload(move || intake.prepare_group(&body)).await?;
         atomic::submit(&chain, &tracker, group, dry_run, spans).await?
     } else {
         let mut events = offload(move || intake.prepare_all(&body)).await?;
-        check_with_chain(&chain, &mut events).await?;
+        check_with_chain(&chain, &tracker, &mut events).await?;
         match dry_run {
             true => dry_run::predict(&chain, &tracker, events).await?,
             false => record(&chain, &tracker, events, spans).await,
@@ -156,15 +156,16 @@ async fn submit_all(
 /// valid only as a retry really is one. Most requests need neither.
 async fn check_with_chain(
     chain: &Chain,
+    tracker: &Tracker,
     events: &mut [Result<Prepared, Error>],
 ) -> Result<(), Error> {
     if events.iter().flatten().any(|event| event.has_jws) {
-        chain.require_format_level(SCHEMES_LEVEL).await.map_err(unavailable)?;
+        tracker.in_time(chain.require_format_level(SCHEMES_LEVEL)).await?;
     }
     for place in events {
         let Ok(event) = place else { continue };
         let Some(refusal) = event.refusal_if_new.take() else { continue };
-        let trials = chain.dry_run(vec![event.submission.clone()]).await.map_err(unavailable)?;
+        let trials = tracker.in_time(chain.dry_run(vec![event.submission.clone()])).await?;
         if !trials.iter().any(|trial| trial.admission == Admission::Duplicate) {
             *place = Err(refusal);
         }
@@ -181,7 +182,8 @@ async fn record(
 ) -> Vec<Result<Outcome, Error>> {
     let (ids, mut submissions) = split(events);
     spans.trace_bulk(ids.iter().flatten(), &mut submissions);
-    let mut admissions = chain.submit_all(submissions).await.into_iter();
+    // If time runs out, there are no admissions, and the outcome of every event is unknown.
+    let mut admissions = tracker.limit(chain.submit_all(submissions)).await.into_iter().flatten();
     let mut acknowledge = |id: String| {
         let duplicate = is_duplicate(admissions.next().unwrap_or(Admission::Unknown), chain, &id)?;
         Ok(tracker.pending(id, duplicate))

@@ -7,7 +7,7 @@ use axum::{
     extract::State,
     response::{IntoResponse, Response},
 };
-use selvage_api::{RawJson, Status, Trace};
+use selvage_api::{RawJson, Status, Trace, Wait};
 use selvage_event::{Event, limits::BULK_EVENTS_MAX};
 use selvage_ledger::Height;
 use selvage_ordering::Chain;
@@ -53,6 +53,7 @@ pub(crate) async fn get(
     let limit = query.number("limit", 1..=LIMIT_MAX as u64)?.map_or(LIMIT_MAX, |n| n as usize);
     let cursor: Option<Position> =
         query.parse("cursor", || "a page's next_cursor".into(), |text| text.parse().ok())?;
+    let asks_committer = tracker::wait(&query)? != Some(Wait::Ordered);
     let chains = match query.text("chain_name") {
         Some(name) => vec![api.chain(name)?],
         None => api.0.host.chains(),
@@ -74,7 +75,7 @@ pub(crate) async fn get(
     // statuses.
     let (mut page, share) = budget::gather(read).await?;
     for added in page.events.chunk_by_mut(|a, b| a.0.chain == b.0.chain) {
-        if let Some(committer) = api.committer(&api.chain(&added[0].0.chain)?) {
+        if asks_committer && let Some(committer) = api.committer(&api.chain(&added[0].0.chain)?) {
             let ids: Vec<&str> = added.iter().map(|(_, event, _)| event.tx_id()).collect();
             let mut statuses = committer.statuses(&ids, None).await;
             let mut unreported = Vec::new();

@@ -4,6 +4,7 @@
 use std::{mem, time::Duration};
 
 use axum::http::StatusCode;
+use futures_util::FutureExt;
 use selvage_api::{Outcome, Status, Wait};
 use selvage_ledger::{BlockNumber, Height, TxId};
 use selvage_ordering::{Chain, EventVerdict, Unavailable, Verdict};
@@ -19,8 +20,11 @@ use crate::{
 
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(25);
 const TIMEOUT_MAX: Duration = Duration::from_secs(120);
-/// How long after a request's deadline the chain may still answer a lookup.
-const LOOKUP_TIME: Duration = Duration::from_millis(500);
+/// How long after a request's deadline the chain may still answer, so that an event can be
+/// acknowledged even with `timeout=0`.
+const GRACE_TIME: Duration = Duration::from_secs(1);
+/// The time that a call to the chain gets even if the grace time has passed.
+const CALL_TIME_MIN: Duration = Duration::from_millis(250);
 
 /// Looks up the outcomes of events for one request, and waits as its `wait` and `timeout` ask.
 pub(crate) struct Tracker {
@@ -204,18 +208,18 @@ impl Tracker {
         self.in_time(self.chain.verdicts(ids, self.time_left().unwrap_or(Duration::ZERO))).await
     }
 
-    /// Awaits the chain's `answer`, but not much past the deadline of a request that waits. A chain
-    /// without a leader takes seconds to report that.
-    async fn in_time<T>(
+    /// Awaits `work`, but not much past the deadline of a request that waits. Returns `None` if it
+    /// had to cancel the work.
+    pub(crate) fn limit<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> {
+        limit(self.wait.map(|_| self.deadline), work)
+    }
+
+    /// Awaits the chain's `answer` like [`Self::limit`], and turns any failure into a 503.
+    pub(crate) async fn in_time<T>(
         &self,
         answer: impl Future<Output = Result<T, Unavailable>>,
     ) -> Result<T, Error> {
-        if self.wait.is_none() {
-            return answer.await.map_err(unavailable);
-        }
-        let late = |_| retry_later("The chain did not answer within the timeout");
-        let end = self.deadline.max(Instant::now()) + LOOKUP_TIME;
-        timeout_at(end, answer).await.map_err(late)?.map_err(unavailable)
+        in_time(self.wait.map(|_| self.deadline), answer).await
     }
 
     /// Converts the chain's verdict on an event to its outcome.
@@ -245,6 +249,25 @@ impl Tracker {
             duplicate: None,
         }
     }
+}
+
+/// Awaits `work`, but not much past `deadline`. Without this limit, a chain that has no leader takes
+/// seconds to report that.
+fn limit<F: Future>(deadline: Option<Instant>, work: F) -> impl Future<Output = Option<F::Output>> {
+    // This is not an async function, because that would hold a second copy of the large future.
+    match deadline.map(|deadline| (deadline + GRACE_TIME).max(Instant::now() + CALL_TIME_MIN)) {
+        Some(end) => timeout_at(end, work).map(Result::ok).left_future(),
+        None => work.map(Some).right_future(),
+    }
+}
+
+/// Awaits the chain's `answer`, but not much past `deadline`, and turns any failure into a 503.
+pub(crate) async fn in_time<T>(
+    deadline: Option<Instant>,
+    answer: impl Future<Output = Result<T, Unavailable>>,
+) -> Result<T, Error> {
+    let late = || retry_later("The chain did not answer within the timeout");
+    limit(deadline, answer).await.ok_or_else(late)?.map_err(unavailable)
 }
 
 /// Returns the id under which the Committer knows an event's transaction.

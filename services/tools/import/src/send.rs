@@ -96,7 +96,11 @@ impl PreparedEvent {
         let acknowledged = policy.retry(async || chain.submit(&self.request, None).await).await?;
         let Some(wait) = wait else { return Ok(acknowledged) };
         // If the request for the outcome fails, the acknowledgement is still valid, so return that.
-        let asked = chain.outcomes(&[&self.id], Some((wait, timeout))).await;
+        let mut asked = chain.outcomes(&[&self.id], Some((wait, timeout))).await;
+        if asked.is_err() && wait == Wait::Committed {
+            // The chain can say whether the event is in a block even while its Committer is down.
+            asked = chain.outcomes(&[&self.id], Some((Wait::Ordered, Duration::ZERO))).await;
+        }
         Ok(match asked.ok().and_then(|mut outcomes| outcomes.pop()?) {
             Some(outcome) => Outcome { duplicate: acknowledged.duplicate, ..outcome },
             None => acknowledged,

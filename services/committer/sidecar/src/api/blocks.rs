@@ -83,6 +83,10 @@ impl Api {
         match self.store.height() {
             height if number.is_within(height) => self.queried_block(number).await,
             _ if number.is_within(self.store.announced_height()) => Err(Self::repairing(number)),
+            // A SubChain takes `NOT_FOUND` to mean that the block's events have no final status.
+            _ if self.store.may_have_reported(number) => Err(Status::unavailable(format!(
+                "the sidecar is starting or catching up, and does not have block {number} yet"
+            ))),
             height => Err(Status::not_found(format!(
                 "there is no block {number}: the height is {height}"
             ))),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use selvage_client::deliver;
 use selvage_config::Retry;
 use selvage_ledger::{BlockNumber, Hash, block};
@@ -26,15 +26,22 @@ impl Probe {
         Self(Parties::new(orderers, config))
     }
 
-    /// Returns a SubChain's height, if one of its replicas answers in time. Other orderers are not
-    /// asked, because a party could lie, and a height that is never reached would make the query
-    /// service refuse reads for ever.
+    pub(crate) fn is_sub_chain(&self) -> bool {
+        self.0.is_sub_chain()
+    }
+
+    /// Returns the greatest height that a SubChain's replicas report in time, since any of them may
+    /// lag. Other orderers are not asked, because a party could lie, and a height that is never
+    /// reached would make the query service refuse reads for ever.
     pub(crate) async fn height(&self) -> Option<u64> {
         if !self.0.is_sub_chain() {
             return None;
         }
-        let newest = self.first(|index| self.0.request_newest(index)).await;
-        newest.ok().map(|header| BlockNumber(header.number).blocks_through())
+        let ask = async |index| {
+            let newest = timeout(REPLY_TIMEOUT, self.0.request_newest(index).next()).await;
+            Some(BlockNumber(newest.ok()??.ok()?.block.header?.number).blocks_through())
+        };
+        join_all((0..self.0.len()).map(ask)).await.into_iter().max()?
     }
 
     /// Waits until an orderer shows that it has block `number`. Fails if that block's hash is not

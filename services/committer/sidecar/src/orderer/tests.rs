@@ -18,7 +18,7 @@ use selvage_testkit::within;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Streaming, service::Routes};
 
-use self::Behaviour::{HasBlock, NotFound, Silent, SilentOnce};
+use self::Behaviour::{HasBlock, Lagging, NotFound, Silent, SilentOnce};
 use super::{probe::Probe, *};
 use crate::{
     LedgerReader,
@@ -29,6 +29,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 enum Behaviour {
     HasBlock,
+    /// Answers with block 0 as its newest.
+    Lagging,
     NotFound,
     Silent,
     /// Ignores the first request, and answers later ones with the block.
@@ -58,6 +60,10 @@ impl AtomicBroadcast for Replica {
         let mut behaviour = self.0.lock();
         let reply = match *behaviour {
             HasBlock => Some(Type::Block(self.1.clone())),
+            Lagging => {
+                let header = Some(Default::default());
+                Some(Type::Block(Block { header, ..Block::default() }))
+            }
             NotFound => Some(Type::Status(Status::NotFound.into())),
             Silent | SilentOnce => None,
         };
@@ -117,4 +123,12 @@ async fn fetching_tries_every_replica_before_it_stops_as_ahead() {
     let block = fetch_block_1([NotFound, NotFound, HasBlock]).await.unwrap().unwrap();
     assert_eq!(block.number, BlockNumber(1));
     assert!(matches!(fetch_block_1([NotFound; 3]).await, Err(Error::Ahead(1))));
+}
+
+#[tokio::test]
+async fn the_height_to_catch_up_to_never_comes_from_a_lagging_replica() {
+    for replicas in [[Lagging, Lagging, HasBlock], [Lagging, HasBlock, Silent]] {
+        let (orderers, blocks) = sub_chain(replicas).await;
+        assert_eq!(Probe::new(&orderers, blocks.first()).height().await, Some(2));
+    }
 }

@@ -1,9 +1,8 @@
 //! Builds a pool of PostgreSQL connections from the `database` settings.
 
-use std::{path::PathBuf, pin::Pin, time::Duration};
+use std::{pin::Pin, time::Duration};
 
 use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool, Runtime};
-use percent_encoding::percent_decode_str;
 use selvage_config::{Database, DatabaseTls, Tls, TlsMode};
 use tokio::task::JoinHandle;
 use tokio_postgres::{
@@ -12,8 +11,11 @@ use tokio_postgres::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::trust::{Identity, Trust};
-use crate::{Error, error::Cause};
+use super::{
+    trust::{Handshake, Trust},
+    url,
+};
+use crate::Error;
 
 /// How long one server may take to accept a connection.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,9 +32,9 @@ const SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; \
 /// Creates a pool that connects on first use. If `read_only` is set, the server refuses writes in its
 /// sessions, whatever privileges the role has.
 pub(crate) fn pool(settings: &Database, read_only: bool) -> Result<Pool, Error> {
-    let (mut config, mut trust, identity) = match &settings.url {
-        Some(url) => from_url(&url.0).map_err(|cause| Error::Setting("url", cause))?,
-        None => (from_endpoints(settings), Trust::Unverified, None),
+    let (mut config, mut trust, handshake) = match &settings.url {
+        Some(text) => url::parse(&text.0).map_err(|cause| Error::Setting("url", cause.into()))?,
+        None => (from_endpoints(settings), Trust::Unverified, Handshake::default()),
     };
     match settings.tls.mode {
         TlsMode::None => {}
@@ -65,14 +67,17 @@ pub(crate) fn pool(settings: &Database, read_only: bool) -> Result<Pool, Error> 
     let connect_timeout = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
     let silence_timeout = config.get_tcp_user_timeout().copied().unwrap_or(SILENCE_TIMEOUT);
     config.connect_timeout(connect_timeout).tcp_user_timeout(silence_timeout);
-    config.keepalives_idle(silence_timeout / 3).keepalives_interval(silence_timeout / 3);
+    config.keepalives_interval(config.get_keepalives_interval().unwrap_or(silence_timeout / 3));
+    if config.get_keepalives_idle() == Config::new().get_keepalives_idle() {
+        config.keepalives_idle(silence_timeout / 3);
+    }
 
     let key = match settings.tls.mode {
         TlsMode::Mtls => "tls",
-        TlsMode::Tls if identity.is_none() => "tls.ca-cert-path",
+        TlsMode::Tls if handshake.identity.is_none() => "tls.ca-cert-path",
         _ => "url",
     };
-    let tls = trust.client(identity.as_ref()).map_err(|cause| Error::Setting(key, cause))?;
+    let tls = trust.client(&handshake).map_err(|cause| Error::Setting(key, cause.into()))?;
     let idle = milliseconds(settings.idle_transaction_timeout.0);
     // This is not a startup option, because with several hosts the driver skips a server whose new
     // session is read-only.
@@ -80,7 +85,7 @@ pub(crate) fn pool(settings: &Database, read_only: bool) -> Result<Pool, Error> 
     let connector = Connector {
         tls: MakeRustlsConnect::new(tls),
         trust,
-        identity,
+        handshake,
         session: format!(
             "{SESSION}; SET idle_in_transaction_session_timeout = {idle}; SET lock_timeout = {idle}; \
              {access}"
@@ -113,65 +118,12 @@ fn from_endpoints(settings: &Database) -> Config {
     config
 }
 
-/// Parses a URL as libpq does. The options for certificate files, server verification and GSSAPI
-/// are handled here, because the driver does not support them.
-fn from_url(url: &str) -> Result<(Config, Trust, Option<Identity>), Cause> {
-    // A Kubernetes Secret that was created from a file ends with that file's line break.
-    let url = url.trim();
-    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-        return Err("it must start with postgres://".into());
-    }
-    // A password may hold a question mark.
-    let (credentials, rest) = url.split_at(url.find('@').unwrap_or(0));
-    let (location, parameters) = rest.split_once('?').unwrap_or((rest, ""));
-    let (mut kept, mut verify, mut roots) = (Vec::new(), false, None);
-    let (mut certificate, mut key) = (None, None);
-    let file = |path| percent_decode_str(path).decode_utf8().map(|path| PathBuf::from(&*path));
-    for parameter in parameters.split('&').filter(|parameter| !parameter.is_empty()) {
-        match parameter.split_once('=') {
-            Some(("sslmode", "verify-ca" | "verify-full")) => verify = true,
-            Some(("sslrootcert", "system")) => verify = true,
-            Some(("sslrootcert", path)) => roots = Some(file(path)?),
-            Some(("sslcert", path)) => certificate = Some(file(path)?),
-            Some(("sslkey", path)) => key = Some(file(path)?),
-            Some(("gssencmode", "disable" | "prefer")) => {}
-            Some(("gssencmode", _)) => {
-                return Err(
-                    "gssencmode must be disable or prefer, as GSSAPI is not supported".into()
-                );
-            }
-            _ => kept.push(parameter),
-        }
-    }
-    // The driver's error quotes an unknown option, which in such a URL could be the end of a
-    // password.
-    let may_quote = url.matches('@').count() > 1 || url.contains("password=");
-    let mut config = match format!("{credentials}{location}?{}", kept.join("&")).parse::<Config>() {
-        Err(_) if may_quote => {
-            return Err(
-                "it cannot be read; check its options, and percent-encode its password".into()
-            );
-        }
-        parsed => parsed?,
-    };
-    if verify {
-        config.ssl_mode(SslMode::Require);
-    }
-    let unnamed = if verify { Trust::System } else { Trust::Unverified };
-    let identity = match (certificate, key) {
-        (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
-        (None, None) => None,
-        _ => return Err("sslcert and sslkey must be given together".into()),
-    };
-    Ok((config, roots.map_or(unnamed, Trust::File), identity))
-}
-
 /// Opens each connection with the current TLS files, and applies the session settings.
 struct Connector {
     /// The TLS configuration from startup. It is used whenever the files cannot be read again.
     tls: MakeRustlsConnect,
     trust: Trust,
-    identity: Option<Identity>,
+    handshake: Handshake,
     session: String,
 }
 
@@ -185,7 +137,7 @@ impl Connect for Connector {
         Box::pin(async move {
             let tls = self
                 .trust
-                .client(self.identity.as_ref())
+                .client(&self.handshake)
                 .map_or_else(|_| self.tls.clone(), MakeRustlsConnect::new);
             let (client, connection) = config.connect(tls).await?;
             // The connection's error is dropped here, because the client's next call fails and

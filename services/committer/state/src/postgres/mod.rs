@@ -9,6 +9,7 @@ pub(crate) mod read;
 mod schema;
 mod session;
 mod trust;
+mod url;
 
 use std::{
     sync::{

@@ -319,6 +319,18 @@ async fn version_1_certificates_and_libpqs_options_work() {
             open(&format!("{url}?{mode}&{own}")).await.check().await.unwrap();
             assert!(Store::open(&Database::postgres(format!("{url}?{mode}"))).await.is_err());
         }
+        let harmless = "sslmode=allow&sslsni=0&keepalives_count=3&client_encoding=LATIN1&\
+            fallback_application_name=a&target_session_attrs=primary";
+        for (options, opens) in [
+            (harmless, true),
+            ("ssl_max_protocol_version=TLSv1.2", true),
+            ("ssl_min_protocol_version=TLSv1.3", version == "TLSv1.3"),
+            ("sslcertmode=disable", false),
+        ] {
+            let database = Database::postgres(format!("{url}?{options}&{own}"));
+            let check = async { Store::open(&database).await?.check().await };
+            assert_eq!(check.await.is_ok(), opens, "{options}");
+        }
     }
 }
 

@@ -179,6 +179,17 @@ impl Chain {
             .await
     }
 
+    /// Like [`Chain::trace`], but gives every event the status `ordered`. It works even while the
+    /// chain's Committer is down.
+    pub async fn trace_ordered(
+        &self,
+        entity_id: &str,
+        cursor: Option<&str>,
+    ) -> Result<Trace, Error> {
+        let query = [("chain_name", &*self.name), ("wait", "ordered")];
+        json(self.client.trace_request(entity_id, cursor).query(&query)).await
+    }
+
     /// Returns an entity's latest committed event and its version. The server may be the chain's
     /// ordering service, or the query service of its Committer.
     pub async fn state(&self, entity_id: &str) -> Result<State, Error> {

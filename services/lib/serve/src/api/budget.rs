@@ -147,12 +147,13 @@ pub async fn receive(body: Body, length: usize) -> Result<Option<Bytes>, Error> 
     Ok((bytes.len() == length).then(|| holding(bytes.into(), share)))
 }
 
-/// Charges `bytes` to the response budget if they are large. Returns `None` if there is no room.
-pub(crate) fn answer(bytes: Bytes) -> Option<Bytes> {
+/// Charges `bytes` to the response budget if they are large, on behalf of the gRPC client `holder`.
+/// Returns `None` if there is no room.
+pub(crate) fn answer(bytes: Bytes, holder: Option<Holder>) -> Option<Bytes> {
     if bytes.len() <= SMALL_BYTES {
         return Some(bytes);
     }
-    let mut share = ANSWERS.share();
+    let mut share = Reservation { budget: &ANSWERS, holder, bytes: 0 };
     share.grow_to(bytes.len()).ok()?;
     Some(holding(bytes, share))
 }

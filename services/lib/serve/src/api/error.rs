@@ -65,7 +65,7 @@ impl Error {
     }
 
     /// Returns the 503 for a request that found no memory or turn free.
-    pub(super) fn busy() -> Self {
+    pub fn busy() -> Self {
         let message =
             "The server has no room for the request now; nothing was done, so send it again";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message).with_header("retry-after", 1.into())

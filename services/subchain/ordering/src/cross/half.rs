@@ -1,5 +1,7 @@
 //! Building one chain's half of a cross-chain transaction, at the source or at the destination.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use selvage_event::Event;
 use selvage_proto::selvage::v1::{
@@ -8,27 +10,24 @@ use selvage_proto::selvage::v1::{
 };
 
 use crate::{
-    Candidate,
     hooks::Rejected,
+    leader::run_rules,
     setup::{self, Setup},
 };
 
-/// Marks `event` as part of the transaction, wraps it in an envelope and runs the rules on it.
-/// Returns the envelope and the rules' verdict. The rules may block.
-pub(super) fn certify(
-    setup: &Setup,
-    event: Event,
-    message: &CommitMessage,
-) -> (Bytes, Result<(), Rejected>) {
-    let event = mark(event, message);
-    let envelope = setup::wrap(&setup.identity, &event);
-    let candidate =
-        Candidate { chain: &setup.name, id: &event.id, envelope: &envelope, event: Some(&event) };
-    let verdict = match setup.identity.endorser() {
-        Some(_) => setup.hooks.certify(&candidate),
-        None => Err(Rejected::new("its identity has no endorsement key, so it takes no events")),
-    };
-    (envelope, verdict)
+/// Marks `event` as part of the transaction, and wraps it in an endorsed envelope.
+pub(super) fn wrap(setup: &Setup, event: Event, message: &CommitMessage) -> Bytes {
+    setup::wrap(&setup.identity, &mark(event, message))
+}
+
+/// Returns the rules' verdict on a half's envelope, or `None` if they give none in time.
+pub(super) async fn certify(setup: &Arc<Setup>, envelope: &Bytes) -> Option<Result<(), Rejected>> {
+    if setup.identity.endorser().is_none() {
+        return Some(Err(Rejected::new(
+            "its identity has no endorsement key, so it takes no events",
+        )));
+    }
+    run_rules(setup, vec![envelope.clone()]).await.pop()
 }
 
 /// Adds the transaction's two chains to `event`, and binds its fingerprint to the transaction.

@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use selvage_event::{Event, Request, Submitter};
 use selvage_ledger::Hash;
 use selvage_proto::selvage::v1::{
@@ -10,13 +11,13 @@ use selvage_proto::selvage::v1::{
         CommitMessage, CommitReply, Decision, Half, Step, commit_reply::ParticipantState,
         step::Phase,
     },
-    raft::{Admitted, forward::Work},
+    raft::forward::Work,
 };
 use selvage_task::blocking;
 use tonic::Status;
 
 use super::{
-    half::{admitted, certify, mark},
+    half::{admitted, certify, mark, wrap},
     status::look_up,
 };
 use crate::{
@@ -38,14 +39,9 @@ impl Chain {
                 self.decide(&message.id, decision).await?
             }
             (ParticipantState::Unknown, None) => {
-                let (setup, message) = (Arc::clone(&self.setup), message.clone());
-                let refusal = match blocking(move || destination_half(&setup, message)).await {
-                    Ok(half) => refusal(self.admit(half).await)?,
-                    Err(Rejected(reason)) => Some(reason),
-                };
-                // Nothing is recorded yet. The source will roll back and send that decision, which
-                // leaves the tombstone.
-                if let Some(reason) = refusal {
+                // After a refusal, nothing is recorded yet. The source will roll back and send that
+                // decision, which leaves the tombstone.
+                if let Some(reason) = self.prepare(message.clone()).await? {
                     return Ok(answer(ParticipantState::RolledBack, reason));
                 }
             }
@@ -70,6 +66,23 @@ impl Chain {
     /// Returns the error for a message from a chain that is not a peer.
     pub(crate) fn not_a_peer(&self, source: &str) -> Status {
         Status::permission_denied(format!("{} does not list {source:.64} as a peer", self.name()))
+    }
+
+    /// Certifies and submits the destination's half. Returns `None` if it is recorded, the reason if
+    /// it never will be, and an error if the source should try again.
+    async fn prepare(&self, message: CommitMessage) -> tonic::Result<Option<String>> {
+        let (setup, request) = (Arc::clone(&self.setup), message.clone());
+        let envelope = match blocking(move || destination_envelope(&setup, &request)).await {
+            Ok(envelope) => envelope,
+            Err(Rejected(reason)) => return Ok(Some(reason)),
+        };
+        let late = || Status::unavailable("its rules gave no verdict in time");
+        if let Err(Rejected(reason)) = certify(&self.setup, &envelope).await.ok_or_else(late)? {
+            return Ok(Some(reason));
+        }
+        let message = Some(CommitMessage { event: String::new(), ..message });
+        let half = admitted(&self.setup, envelope, Half { message, at_source: false });
+        refusal(self.admit(half).await)
     }
 
     async fn decide(&self, id: &str, decision: Decision) -> tonic::Result<()> {
@@ -99,10 +112,10 @@ impl Chain {
 
 const ID_TAKEN: &str = "another event has this id";
 
-/// Builds and certifies the destination's half. The destination parses and verifies the event
+/// Builds the destination's envelope. The destination parses and verifies the event
 /// itself, and names the source chain as its submitter. So a peer can neither forge a signature nor
-/// act as the holder of an API key. Runs the rules, so it may block.
-fn destination_half(setup: &Setup, message: CommitMessage) -> Result<Admitted, Rejected> {
+/// act as the holder of an API key. Call it outside the async runtime.
+fn destination_envelope(setup: &Setup, message: &CommitMessage) -> Result<Bytes, Rejected> {
     let name = format!("chain:{}", message.source);
     let admission = selvage_event::Admission {
         id: &message.id,
@@ -111,10 +124,7 @@ fn destination_half(setup: &Setup, message: CommitMessage) -> Result<Admitted, R
     };
     let event = Event::cross_chain_part(&message.event, &setup.name, admission)
         .map_err(|it| Rejected::new(it.to_string()))?;
-    let (envelope, verdict) = certify(setup, event, &message);
-    verdict?;
-    let message = Some(CommitMessage { event: String::new(), ..message });
-    Ok(admitted(setup, envelope, Half { message, at_source: false }))
+    Ok(wrap(setup, event, message))
 }
 
 /// Returns the placeholder that is stored as a rejection when a transaction is rolled back before

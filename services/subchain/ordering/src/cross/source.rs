@@ -12,7 +12,7 @@ use selvage_proto::selvage::v1::{
 use selvage_task::blocking;
 use sha2::{Digest, Sha256};
 
-use super::half::{admitted, certify};
+use super::half::{admitted, certify, wrap};
 use crate::{Admission, Chain, hooks::Rejected, setup::Setup};
 
 /// A client's request for a cross-chain transaction.
@@ -36,10 +36,21 @@ impl Chain {
     /// Repeating the call is safe.
     pub async fn begin_transaction(&self, proposal: TransactionRequest) -> Admission {
         let setup = Arc::clone(&self.setup);
-        match blocking(move || source_half(&setup, proposal)).await {
-            Some(half) => self.admit(half).await,
-            None => Admission::Malformed,
+        let Some((envelope, mut message)) = blocking(move || source_half(&setup, proposal)).await
+        else {
+            return Admission::Malformed;
+        };
+        let Some(verdict) = certify(&self.setup, &envelope).await else {
+            return Admission::Backpressure;
+        };
+        // If the source's own rules reject its event, the half carries the decision to roll back,
+        // and the destination is never contacted.
+        if let Err(Rejected(reason)) = verdict {
+            (message.event, message.decision) =
+                (String::new(), Some(refusal(self.name(), &reason)));
         }
+        let half = Half { message: Some(message), at_source: true };
+        self.admit(admitted(&self.setup, envelope, half)).await
     }
 
     /// Submits this chain's half of a transaction.
@@ -50,10 +61,9 @@ impl Chain {
     }
 }
 
-/// Builds the half that the source journals, or returns `None` if the destination's event is
-/// malformed. If the source's own rules reject its event, the half already carries the decision to
-/// roll back, and the destination is never contacted. Runs the rules, so it may block.
-fn source_half(setup: &Setup, proposal: TransactionRequest) -> Option<Admitted> {
+/// Builds the source's envelope and its message to the destination, or returns `None` if the
+/// destination's event is malformed. It parses and signs, so call it outside the async runtime.
+fn source_half(setup: &Setup, proposal: TransactionRequest) -> Option<(Bytes, CommitMessage)> {
     let TransactionRequest { event, destination, destination_event } = proposal;
     let admission = selvage_event::Admission {
         id: &event.id,
@@ -62,7 +72,7 @@ fn source_half(setup: &Setup, proposal: TransactionRequest) -> Option<Admitted> 
     };
     let other = Event::cross_chain_part(&destination_event, &destination, admission).ok()?;
     let fingerprint = Sha256::digest([event.fingerprint, other.fingerprint].concat());
-    let mut message = CommitMessage {
+    let message = CommitMessage {
         id: event.id.clone(),
         source: setup.name.clone(),
         destination,
@@ -70,9 +80,5 @@ fn source_half(setup: &Setup, proposal: TransactionRequest) -> Option<Admitted> 
         event: destination_event,
         decision: None,
     };
-    let (envelope, verdict) = certify(setup, event, &message);
-    if let Err(Rejected(reason)) = verdict {
-        (message.event, message.decision) = (String::new(), Some(refusal(&setup.name, &reason)));
-    }
-    Some(admitted(setup, envelope, Half { message: Some(message), at_source: true }))
+    Some((wrap(setup, event, &message), message))
 }

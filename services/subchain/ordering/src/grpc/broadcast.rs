@@ -20,6 +20,7 @@ use selvage_proto::{
     decode,
     orderer::BroadcastResponse,
 };
+use selvage_serve::RequestBudget;
 use selvage_telemetry::trace::{self, TX_ID};
 use tonic::Streaming;
 
@@ -32,11 +33,13 @@ const BATCH_BYTES: usize = 2 << 20;
 
 pub(super) fn responses(
     service: Service,
+    budget: RequestBudget,
     envelopes: Streaming<Envelope>,
 ) -> Responses<BroadcastResponse> {
     let stopped = service.stop.clone().cancelled_owned();
     let envelopes = Box::pin(envelopes.take_until(stopped).fuse());
-    let batches = stream::unfold((service, envelopes), |(service, mut envelopes)| async move {
+    let start = (service, budget, envelopes);
+    let batches = stream::unfold(start, |(service, budget, mut envelopes)| async move {
         // The next batch is whatever arrived while the previous one was being synced.
         let (mut batch, mut bytes, mut broken) = (Vec::new(), 0, None);
         let mut next = Some(envelopes.next().await?);
@@ -52,12 +55,14 @@ pub(super) fn responses(
                 next = envelopes.next().now_or_never().flatten();
             }
         }
-        let responses = match service.budget.take(bytes) {
+        // The listener has already charged the stream for its largest envelope.
+        let largest = batch.iter().map(Message::encoded_len).max().unwrap_or(0);
+        let responses = match budget.reserve(bytes - largest) {
             Ok(_permit) => service.submit(batch).await,
             Err(_) => vec![answer(Admission::Backpressure); batch.len()],
         };
         let responses = responses.into_iter().map(Ok).chain(broken.map(Err));
-        Some((stream::iter(responses), (service, envelopes)))
+        Some((stream::iter(responses), (service, budget, envelopes)))
     });
     batches.flatten().boxed()
 }

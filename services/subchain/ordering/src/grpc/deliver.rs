@@ -3,7 +3,7 @@
 //! A replica that is not ready sends the blocks that it has, but does not wait for more. The client
 //! should then ask another replica.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use futures_util::StreamExt;
 use prost::Message;
@@ -17,6 +17,7 @@ use selvage_proto::{
 };
 use selvage_task::queue::{self, Limits};
 use selvage_telemetry::trace::{Context, Spans};
+use tokio::time::timeout;
 use tonic::Streaming;
 
 use super::service::{Responses, Service};
@@ -24,6 +25,10 @@ use crate::Unavailable;
 
 /// How far a stream reads ahead of its client.
 const AHEAD: Limits = Limits { items: 64, bytes: 256 << 10 };
+/// How long a request for the newest block waits for the replica to catch up with the leader. After
+/// that the replica answers from its own blocks, so that it still serves them without a quorum. A
+/// sidecar waits twice this long for the answer.
+const SYNC_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Outbox = queue::Sender<tonic::Result<DeliverResponse>>;
 
@@ -69,9 +74,13 @@ impl Service {
         let unavailable = |_: Unavailable| Status::ServiceUnavailable;
         let height =
             || chain.replica().map(|it| it.ledger.archive.extent().blocks).map_err(unavailable);
-        if seek.blocks(height()?) == Err(Refusal::NotFound) {
+        let own_height = height()?;
+        if seek.blocks(own_height) == Err(Refusal::NotFound) {
             // The client may have switched from a replica that is slightly ahead of this one.
             chain.synced_replica().await.map_err(unavailable)?;
+        } else if seek.blocks(own_height) != seek.blocks(own_height + 1) {
+            // The request is relative to the newest block, which this replica may not have yet.
+            let _ = timeout(SYNC_TIMEOUT, chain.synced_replica()).await;
         }
         let mut numbers = seek.blocks(height()?).map_err(|refusal| match refusal {
             Refusal::Invalid(_) => Status::BadRequest,

@@ -3,7 +3,6 @@
 use futures_util::stream::BoxStream;
 use tokio_util::sync::CancellationToken;
 
-use super::budget::Budget;
 use crate::Host;
 
 #[derive(Clone)]
@@ -11,8 +10,6 @@ pub(super) struct Service {
     pub(super) host: Host,
     /// Ends the clients' streams when it is cancelled.
     pub(super) stop: CancellationToken,
-    /// The memory budget for clients' requests.
-    pub(super) budget: Budget,
 }
 
 pub(super) type Responses<T> = BoxStream<'static, tonic::Result<T>>;

@@ -13,7 +13,6 @@ use selvage_event::Content;
 use selvage_ledger::{Hash, TxId};
 use selvage_proto::selvage::v1::raft::{Accept, Admitted};
 
-use super::certification::certify;
 use crate::{Admission, ENVELOPE_BYTES_MAX, Error, Lookup, Verdict, ledger::ReplicaLedger};
 
 /// How far a signed event's timestamp may be from the leader's clock.
@@ -193,21 +192,14 @@ pub struct DryRun {
     pub rejection: Option<String>,
 }
 
-/// Runs the admission check and the rules on `envelopes` as one request, and records nothing. It
-/// works on any replica.
-pub(crate) fn dry_run(
-    ledger: &ReplicaLedger,
-    envelopes: impl Iterator<Item = Bytes>,
-) -> Vec<DryRun> {
-    let (mut checker, setup) = (AdmissionCheck::new(ledger, None), &ledger.setup);
+/// Runs the admission check on `envelopes` as one request, and records nothing. It works on any
+/// replica, and leaves the rules to the caller.
+pub(crate) fn dry_run(ledger: &ReplicaLedger, envelopes: Vec<Bytes>) -> Vec<DryRun> {
+    let mut checker = AdmissionCheck::new(ledger, None);
     let dry_run = |envelope: Bytes| {
-        let submission = Admitted { envelope: envelope.clone(), ..Admitted::default() };
-        let admission = check_envelope(&envelope).unwrap_or_else(|| checker.check(submission));
-        let rejection = (admission == Admission::Accepted).then(|| {
-            let verdict = certify(setup, id_of(&envelope), &envelope, &checker.content(&envelope));
-            verdict.err().map(|rejected| rejected.0)
-        });
-        DryRun { admission, rejection: rejection.flatten() }
+        let admission = check_envelope(&envelope)
+            .unwrap_or_else(|| checker.check(Admitted { envelope, ..Admitted::default() }));
+        DryRun { admission, rejection: None }
     };
-    envelopes.map(dry_run).collect()
+    envelopes.into_iter().map(dry_run).collect()
 }

@@ -101,9 +101,9 @@ async fn time_is_set_back_on_record_after_a_jump_that_lasted() {
         pass(&nodes, 60).await;
         assert_eq!(times(&chain, "wrong").await, [YEAR + 60; 2]);
         nodes.iter().for_each(|node| node.clock_error.store(0, SeqCst));
-        pass(&nodes, 1).await;
-        assert_eq!(times(&chain, "right").await, [61; 2]);
-        assert_eq!(times(&chain, "next").await, [61; 2]);
+        pass(&nodes, 60).await;
+        assert_eq!(times(&chain, "right").await, [120; 2]);
+        assert_eq!(times(&chain, "next").await, [120; 2]);
         assert_eq!(agreed(&nodes).await, ["wrong", "right", "SYSTEM:clock:3", "next"]);
     }
 }
@@ -115,5 +115,24 @@ async fn time_is_not_set_back_by_a_little_or_to_a_clock_that_was_never_set() {
         times(&node.up().await, "first").await;
         node.clock_error.store(error, SeqCst);
         assert_eq!(times(&node.restart().await, "second").await, [error, 0]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn brief_jump_to_a_time_that_was_corrected_earlier_stamps_nothing() {
+    for (count, error) in [(1, YEAR), (1, -YEAR), (3, YEAR)] {
+        let nodes = nodes(count, false);
+        let set_error = |error| nodes.iter().for_each(|node| node.clock_error.store(error, SeqCst));
+        set_error(error);
+        let chain = up(&nodes).await.remove(0);
+        set_error(0);
+        pass(&nodes, 60).await;
+        assert_eq!(times(&chain, "corrected").await, [60; 2]);
+        set_error(error);
+        pass(&nodes, 2).await;
+        assert_eq!(chain.submit(entry("during")).await, Admission::Unavailable);
+        set_error(0);
+        pass(&nodes, 1).await;
+        assert_eq!(times(&chain, "after").await, [63; 2]);
     }
 }

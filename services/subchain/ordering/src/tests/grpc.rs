@@ -3,13 +3,13 @@
 use std::{fs, path::Path};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use prost::Message;
 use selvage_client::{
     deliver::Request,
     grpc::{Channel, dial},
 };
-use selvage_config::{Ordering, Server, Tls};
+use selvage_config::{Ordering, RateLimit, Server, Tls};
 use selvage_ledger::{BlockNumber, block, envelope};
 use selvage_proto::{
     applicationpb::{Tx, TxNamespace, Write},
@@ -25,7 +25,7 @@ use selvage_serve::Listener;
 use selvage_testkit::{eventually, within};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tonic::Code;
+use tonic::{Code, codegen::Service};
 
 use super::rig::{IDENTITY, entry, ordered, retry_until_acknowledged};
 use crate::{Chain, ENVELOPE_BYTES_MAX, Error, Hooks, Host, Phase};
@@ -40,11 +40,12 @@ struct Served {
 }
 
 fn config(data: &Path) -> Ordering {
-    Ordering { chain: "test".into(), data_path: data.into(), ..Ordering::default() }
+    let server = Server::loopback(0);
+    Ordering { chain: "test".into(), data_path: data.into(), server, ..Ordering::default() }
 }
 
 async fn serve(config: Ordering) -> Served {
-    let listener = Listener::bind(&Server::default()).await.unwrap();
+    let listener = Listener::bind(&config.server).await.unwrap().for_many_clients(256);
     let (address, stop) = (listener.address(), CancellationToken::new());
     let host = Host::start(config, address, Hooks::default()).await.unwrap();
     let (serving, stopped) = (host.clone(), stop.clone());
@@ -245,24 +246,62 @@ async fn admin_service_founds_and_grows_a_chain_for_those_who_hold_its_identity(
     );
 }
 
+/// Starts a call that sends `start` and then stalls until `cancel`. Returns once the response begins.
+async fn stall(
+    served: &Served,
+    path: &str,
+    start: Vec<u8>,
+    cancel: &CancellationToken,
+) -> http::Response<tonic::body::Body> {
+    let bytes = stream::iter([Ok::<_, std::io::Error>(start)]).chain(stream::pending());
+    let body = axum::body::Body::from_stream(bytes.take_until(cancel.clone().cancelled_owned()));
+    let request = http::Request::post(path).header("content-type", "application/grpc");
+    let mut channel = served.channel.clone();
+    std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
+    channel.call(request.body(tonic::body::Body::new(body)).unwrap()).await.unwrap()
+}
+
+#[tokio::test]
+async fn callers_without_the_cluster_key_use_up_nothing_that_replicas_need() {
+    const PEER: &str = "/selvage.v1.raft.Peer/Call";
+    let data = tempfile::tempdir().unwrap();
+    let mut config = config(data.path());
+    config.server.rate_limit = RateLimit { requests_per_second: 1, burst: 1 };
+    let (served, cancel) = (serve(config).await, CancellationToken::new());
+    // Each call declares a message of 48 MiB. Three of them would fill a client's share.
+    let prefix = vec![0, 3, 0, 0, 0];
+    let probe = |cluster_key: Bytes| raft::Request {
+        chain: "test".into(),
+        cluster_key,
+        call: Some(raft::request::Call::Probe(())),
+        members: vec!["x".repeat(1 << 20)],
+        ..raft::Request::default()
+    };
+    let wrong = [&prefix, &probe("wrong".into()).encode_to_vec()[..200]].concat();
+    let refusal = within("a refusal", stall(&served, PEER, wrong, &cancel)).await;
+    let refusal = tonic::Status::from_header_map(refusal.headers()).unwrap();
+    assert_eq!(refusal.code(), Code::PermissionDenied);
+
+    let stalled = join_all((0..3).map(|_| stall(&served, PEER, prefix.clone(), &cancel)));
+    let replicate = async {
+        for _ in 0..10 {
+            let request = probe(served.chain.setup.cluster_key.clone());
+            PeerClient::new(served.channel.clone()).call(request).await.unwrap();
+        }
+        cancel.cancel();
+    };
+    tokio::join!(stalled, replicate);
+}
+
 #[tokio::test]
 async fn unfinished_requests_are_bounded_in_their_sum_and_keep_out_no_small_one() {
-    use tonic::codegen::{Service, http};
     const BROADCAST: &str = "/orderer.AtomicBroadcast/Broadcast";
     let data = tempfile::tempdir().unwrap();
     let served = ready(data.path()).await;
-    // Sixteen streams each begin a message of 8 MiB, and send no more until they are cancelled.
+    // Eighteen streams each begin a message of 8 MiB, which together is one client's share.
     let cancel = CancellationToken::new();
-    let mut stalled = Vec::new();
-    for _ in 0..16 {
-        let prefix = stream::iter([Ok::<_, std::io::Error>(vec![0, 0, 0x80, 0, 0])]);
-        let bytes = prefix.chain(stream::pending()).take_until(cancel.clone().cancelled_owned());
-        let body = tonic::body::Body::new(axum::body::Body::from_stream(bytes));
-        let request = http::Request::post(BROADCAST).header("content-type", "application/grpc");
-        let mut channel = served.channel.clone();
-        std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
-        stalled.push(channel.call(request.body(body).unwrap()).await.unwrap());
-    }
+    let stall = |_| stall(&served, BROADCAST, vec![0, 0, 0x80, 0, 0], &cancel);
+    let _stalled = join_all((0..18).map(stall)).await;
     let send = async |id: &str, bytes: usize| {
         let envelopes = stream::iter([write(id, "ns", vec![0; bytes])]);
         let mut client = AtomicBroadcastClient::new(served.channel.clone());

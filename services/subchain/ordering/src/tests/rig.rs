@@ -36,6 +36,7 @@ use crate::{
     clock::{Clock, Reading},
     founding,
     meters::Meters,
+    rule_threads::RuleThreads,
     setup::Setup,
     transport::{CrossChainTransport, Transport},
 };
@@ -312,6 +313,7 @@ impl Node {
             identity: IDENTITY.clone(),
             cluster_key: "key".into(),
             hooks: self.hooks.clone(),
+            rule_threads: RuleThreads::new(),
             directory: Directory::new(self.disk.clone(), "/chain"),
             pending_founding: Default::default(),
             clock: Clock::new(read),

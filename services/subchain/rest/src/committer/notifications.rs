@@ -31,12 +31,12 @@ pub(super) struct Notifications {
 }
 
 /// The chain heights below which this process has received at least one status from the Committer.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Reported {
+#[derive(Default)]
+struct Reported {
     /// The height over all the statuses so far.
-    pub ever: u64,
+    ever: u64,
     /// The value that `ever` had when the stream last ended.
-    pub on_earlier_streams: u64,
+    on_earlier_streams: u64,
 }
 
 /// Transaction ids, each with the channel for its status, and how long the sidecar should wait.
@@ -93,8 +93,11 @@ impl Notifications {
             .await;
     }
 
-    pub(super) fn reported(&self) -> Reported {
-        *self.reported.lock()
+    /// Returns whether this process had a status from block `number` or a later one when the stream
+    /// last ended. The current stream does not count, because a running sidecar reports some
+    /// statuses before their block is in its ledger.
+    pub(super) fn was_reported_before_restart(&self, number: BlockNumber) -> bool {
+        number.is_within(self.reported.lock().on_earlier_streams)
     }
 
     /// Records that statuses of block `number` have been obtained by other means than the stream.

@@ -94,6 +94,6 @@ async fn traces_that_wait_for_a_committer_keep_no_page_from_being_made() {
     // If each request held one of the four page slots while it waited 3 s, the last would time out.
     let traces = (0..16).map(|_| server.get("/api/ledger/entities/P-1/trace"));
     for trace in futures_util::future::join_all(traces).await {
-        assert_eq!(trace.expect(200)["events"][0]["status"], "ordered");
+        trace.refuses(503, "The Committer does not answer");
     }
 }

@@ -129,8 +129,13 @@ async fn a_wait_that_runs_out_tells_how_far_the_event_has_got() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let sidecar = selvage_config::Client::to([silent.local_addr().unwrap().into()]);
     server.api.set_committer("default", &sidecar);
-    let unknown = server.get("events/e?wait=committed&timeout=0.01").await.expect(202);
-    assert_eq!(unknown["status"], "ordered");
+    // Another replica may have reported a final status for the event.
+    let unknown = server.get("events/e?wait=committed&timeout=0.01").await;
+    assert_eq!(unknown.headers["retry-after"], "1");
+    unknown.refuses(503, "The Committer does not answer");
+    assert_eq!(server.get("events/e?wait=ordered").await.expect(200)["status"], "ordered");
+    // An event that the request itself adds has no earlier status.
+    server.post("events?wait=committed&timeout=0.01", super::event("P-2")).await.expect(202);
 }
 
 #[tokio::test]

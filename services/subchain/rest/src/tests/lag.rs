@@ -21,7 +21,9 @@ async fn a_dead_committer_shows_in_stats_and_readiness_and_holds_back_a_transact
     assert_eq!(server.get("/api/ledger/ready").await.expect(200)["committers"], "unreachable");
     server.get("/api/ledger/ready?committers=true").await.refuses(503, "not committed");
 
-    let waiting = server.get("cross-chain/t?wait=committed&timeout=0.1").await.expect(202);
+    server.get("cross-chain/t?wait=committed&timeout=0.1").await.refuses(503, "does not answer");
+    let new = json!({"transaction_id": "u", "destination": "other", "event": event("P")});
+    let waiting = server.post("cross-chain?wait=committed&timeout=5", new).await.expect(202);
     assert_eq!([&waiting["status"], &waiting["event_status"]], ["committed", "ordered"]);
     server.get("cross-chain/t?wait=ordered").await.expect(200);
 }

@@ -150,11 +150,27 @@ async fn a_committed_event_never_reads_ordered_again() {
         let retry = server.post("events", event_with(json!({"event_id": "e"}))).await;
         assert_eq!(retry.expect(503)["detail"]["journaled"], true);
 
-        // An event that the Committer has never reached is still acknowledged, and is `ordered`.
+        // An event that the Committer has never reached is still acknowledged. It is `ordered`
+        // if the sidecar says that it does not have the block.
         let new = server.order(event("P-2")).await;
         let path = format!("events/{}", new["event_id"].as_str().unwrap());
-        assert_eq!(server.get(&path).await.expect(200)["status"], "ordered");
+        let polled = server.get(&path).await;
+        match fault {
+            Fault::Down => polled.refuses(503, cause),
+            _ => assert_eq!(polled.expect(200)["status"], "ordered"),
+        }
     }
+}
+
+#[tokio::test]
+async fn a_replica_that_has_reported_nothing_does_not_say_ordered_while_the_sidecar_is_down() {
+    let server = Server::start().await;
+    Sidecar::start(&server).await.fault.send_replace(Fault::Down);
+    for answer in every_route(&server).await {
+        answer.refuses(503, "does not answer");
+    }
+    let trace = server.get("/api/ledger/entities/P-1/trace?wait=ordered").await.expect(200);
+    assert_eq!(trace["events"][0]["status"], "ordered");
 }
 
 #[tokio::test]

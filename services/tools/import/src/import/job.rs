@@ -84,15 +84,20 @@ impl Import<'_> {
     }
 
     /// Calls `each` with every event of an entity, oldest first. Returns `false` if the API key may
-    /// not read them.
+    /// not read them. With `Wait::Ordered`, the events have no final statuses, and the Committer is
+    /// not needed.
     pub(super) async fn trace(
         &self,
         entity: &str,
+        stage: Wait,
         mut each: impl FnMut(&str) -> Result<(), Error>,
     ) -> Result<bool, Error> {
         let mut cursor = None;
         loop {
-            let ask = async || self.chain.trace(entity, cursor.as_deref()).await;
+            let ask = async || match stage {
+                Wait::Ordered => self.chain.trace_ordered(entity, cursor.as_deref()).await,
+                Wait::Committed => self.chain.trace(entity, cursor.as_deref()).await,
+            };
             let Some(page) = if_allowed(self.policy.retry(ask).await)? else { return Ok(false) };
             page.events.iter().try_for_each(|event| each(event.get()))?;
             cursor = page.next_cursor;

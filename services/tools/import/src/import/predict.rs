@@ -3,6 +3,7 @@
 //! The server's dry run cannot detect conflicts, because the Committer decides those. So this
 //! module computes the version that each entity would have.
 
+use selvage_client::rest::Wait;
 use selvage_event::{json::Json, limits::DEPTH_MAX};
 
 use super::{
@@ -75,7 +76,7 @@ async fn would_commit(
                 committed += u64::from(commits(event, committed));
                 Ok(())
             };
-            if !import.trace(entity, count).await? {
+            if !import.trace(entity, Wait::Committed, count).await? {
                 return Ok(None);
             }
             versions.add(&on_chain, committed + 1)?;

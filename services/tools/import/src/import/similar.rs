@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 
-use selvage_client::rest::Status;
+use selvage_client::rest::{Status, Wait};
 
 use self::{
     features::Features,
@@ -66,7 +66,7 @@ pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Optio
                 }
                 Ok(())
             };
-            if !import.trace(&entity, compare).await? {
+            if !import.trace(&entity, Wait::Ordered, compare).await? {
                 break 'entities;
             }
         }

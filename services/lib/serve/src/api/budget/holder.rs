@@ -1,6 +1,6 @@
 //! Tracks which API key the current request is charged to.
 
-/// Identifies a client by the digest of its API key.
+/// Identifies a client by the digest of its API key, or for gRPC of its certificate or address.
 pub(super) type Holder = [u8; 32];
 
 tokio::task_local! {
