@@ -220,6 +220,34 @@ spec:
                   rule: has(self.secretRef) || !has(self.caSecretRef)
                 - message: querySecretRef is for your own database; set secretRef too, or remove it
                   rule: has(self.secretRef) || !has(self.querySecretRef)
+              history:
+                description: >-
+                  The history pod, which indexes a SubChain's events in the database and answers
+                  searches.
+                properties:
+                  enabled:
+                    description: >-
+                      Whether the pod runs. The default is true, unless image or version pins an
+                      image whose tag is not a version later than 0.1.0, the release that has no history
+                      service. It has no effect with an external orderer.
+                    type: boolean
+                  resources:
+                    description: The history container's CPU and memory requests and limits.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that the container may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: >-
+                          The resources reserved for the container. If neither requests nor limits is
+                          set, it requests 50m of CPU and 128Mi of memory.
+                        type: object
+                    type: object
+                type: object
               image:
                 description: >-
                   The container image to run. If neither image nor version is set, the pods run

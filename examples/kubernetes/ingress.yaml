@@ -15,6 +15,7 @@ spec:
     - host: ledger.example.com
       http:
         paths:
+          # The SubChain answers this path too. This rule saves a hop, and also works with 0.1.0.
           - path: /api/state
             pathType: Prefix
             backend:

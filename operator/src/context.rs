@@ -162,3 +162,8 @@ pub(crate) fn spec_of<Spec: DeserializeOwned>(resource: &DynamicObject) -> Resul
 pub(crate) fn status_of<Status: DeserializeOwned + Default>(resource: &DynamicObject) -> Status {
     Status::deserialize(&resource.data["status"]).unwrap_or_default()
 }
+
+/// Returns the name of the SubChain that `object` follows, if it is a Committer that follows one.
+pub(crate) fn source_of(object: &DynamicObject) -> Option<&str> {
+    object.data["spec"]["source"]["subChainRef"]["name"].as_str()
+}

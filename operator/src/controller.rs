@@ -27,7 +27,7 @@ use tracing::Instrument;
 use crate::{
     cluster::Cluster,
     committer,
-    context::{Context, Shared},
+    context::{Context, Shared, source_of},
     error::Error,
     gauges,
     kind::Kind,
@@ -111,11 +111,12 @@ fn affects((object_kind, event): &Change, kind: Kind, resource: &DynamicObject) 
         true => object.metadata.name.as_deref().filter(|_| *object_kind == kind),
         false => object.labels().get(owner_label(kind)).map(String::as_str),
     };
-    let source = resource.data["spec"]["source"]["subChainRef"]["name"].as_str();
+    let source = source_of(resource);
     // An object that belongs to no resource, such as a user's Secret, may be used by any of them.
     Kind::RESOURCES.into_iter().all(|kind| belongs_to(kind).is_none())
         || belongs_to(kind) == resource.metadata.name.as_deref()
         || (source.is_some() && belongs_to(Kind::SubChain) == source)
+        || (kind == Kind::SubChain && source_of(object) == resource.metadata.name.as_deref())
 }
 
 /// Reconciles one resource, records metrics and a span for it, and schedules the next run.
@@ -150,4 +151,25 @@ async fn reconcile(kind: Kind, resource: Object, shared: Arc<Shared>) -> Action 
             .text("selvage.result", result);
     }
     Action::requeue(wait)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_chain_is_reconciled_when_one_of_its_own_committers_comes_or_goes() {
+        let object = |name: &str, spec| -> DynamicObject {
+            let metadata = json!({"namespace": "n", "name": name});
+            serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+        };
+        let committer = object("a", json!({"source": {"subChainRef": {"name": "b"}}}));
+        for event in [Event::Apply(committer.clone()), Event::Delete(committer)] {
+            let change = (Kind::Committer, event);
+            let is_affected = |name| affects(&change, Kind::SubChain, &object(name, json!({})));
+            assert_eq!(["a", "b"].map(is_affected), [false, true]);
+        }
+    }
 }

@@ -22,6 +22,9 @@ pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub(crate) const COMPONENT: &str = "app.kubernetes.io/component";
 /// The label on a sidecar pod that names the SubChain that it follows.
 pub(crate) const SOURCE: &str = "selvage.dev/source";
+/// The label on a query or history pod that names the SubChain whose requests it answers. It is not
+/// [`SOURCE`], because the Service of the sidecars selects every pod that has that label.
+pub(crate) const SERVES: &str = "selvage.dev/serves";
 /// The label on a pod that names the component whose certificate it mounts. Pods created by release
 /// 0.1.0 do not have it.
 pub(crate) const IDENTITY: &str = "selvage.dev/identity";
@@ -43,6 +46,12 @@ pub(crate) fn owner_label(kind: Kind) -> &'static str {
 }
 
 impl Owner {
+    /// Returns the SubChain `name` in the same namespace. The result is good only for deriving names
+    /// and labels, since its UID is this resource's.
+    pub(crate) fn chain(&self, name: &str) -> Self {
+        Self { kind: Kind::SubChain, name: name.into(), ..self.clone() }
+    }
+
     /// Returns the name of the child with that suffix.
     pub(crate) fn child(&self, suffix: &str) -> String {
         format!("{}-{suffix}", self.name)

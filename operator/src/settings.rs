@@ -69,12 +69,26 @@ impl Settings {
             (None, None) => self.image.clone(),
         }
     }
+
+    /// Returns whether a resource's image is known to be newer than release 0.1.0. That holds for
+    /// the operator's own image, and for any whose tag is a later version.
+    pub(crate) fn is_newer_than_first_release(&self, spec: &Common) -> bool {
+        let image = self.image_for(spec);
+        image == self.image || version(&image).is_some_and(|version| version > [0, 1, 0])
+    }
 }
 
 /// Returns an image's name without its tag or digest.
 fn repository(image: &str) -> &str {
     let image = image.split_once('@').map_or(image, |(name, _)| name);
     image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name)
+}
+
+/// Returns the version with which an image's tag starts, as in `0.2.1` or `v0.2.1-debug`.
+fn version(image: &str) -> Option<[u32; 3]> {
+    let tag = image[repository(image).len()..].strip_prefix(':')?.trim_start_matches('v');
+    let mut numbers = tag.split(['-', '@']).next()?.split('.').map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??, numbers.next()??])
 }
 
 #[cfg(test)]

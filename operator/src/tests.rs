@@ -16,7 +16,11 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{CommitterSpec, NAME_LENGTH_MAX, SubChainSpec},
-    committer::{self, database::Credential, source},
+    committer::{
+        self,
+        database::{Credential, Credentials},
+        source,
+    },
     kind::Kind,
     manifest::Builder,
     object::Manifest,
@@ -40,7 +44,10 @@ fn chain(name: &str, spec: Value) -> Vec<Manifest> {
         api_keys: SecretKey::new(owner.child("api-keys"), "keys.json"),
         zk_key_version: String::new(),
         pods: spec.replicas,
-        claim_uids: [(owner.child("ordering-0"), "the-claims-uid".into())].into(),
+        surroundings: subchain::build::Surroundings {
+            claim_uids: [(owner.child("ordering-0"), "the-claims-uid".into())].into(),
+            committers: 1,
+        },
         webhooks: spec.webhooks.iter().map(|it| (it.name.clone(), Ok("1".into()))).collect(),
     };
     subchain::build::manifests(Builder { owner, spec: &spec.common, operator }, &spec, &resolved)
@@ -55,18 +62,19 @@ fn committer(name: &str, mut spec: Value, password_version: &str) -> Vec<Manifes
     let (owner, operator) =
         (&owner(Kind::Committer, name), &Settings::parse_from(["", "--namespace=selvage"]));
     let builder = Builder { owner, spec: &spec.common, operator };
+    let password = |suffix, version: &str| Credential {
+        entry: SecretKey::new(owner.child(suffix), "password"),
+        version: version.into(),
+    };
     let resolved = committer::build::Resolved {
         source: match &spec.source.orderer {
             Some(orderer) => source::of_orderer(orderer, "1".into()).unwrap(),
             None => source::of_chain(builder, name, &SubChainSpec::default(), "1".into()),
         },
-        writer: Credential {
-            entry: SecretKey::new(owner.child("postgres"), "password"),
-            version: password_version.into(),
-        },
-        reader: Credential {
-            entry: SecretKey::new(owner.child("postgres-reader"), "password"),
-            version: "1".into(),
+        database: Credentials {
+            writer: password("postgres", password_version),
+            reader: password("postgres-reader", "1"),
+            history: password("postgres-indexer", "1"),
         },
         api_keys: SecretKey::new(owner.child("api-keys"), "keys.json"),
     };
@@ -268,7 +276,7 @@ fn no_network_rule_is_open_to_everybody() {
     let policies = example("minimal").into_iter().filter(|m| m.kind == Kind::NetworkPolicy);
     let rules: Vec<_> =
         policies.flat_map(|m| m.body["spec"]["ingress"].as_array().cloned().unwrap()).collect();
-    assert_eq!(rules.len(), 7);
+    assert_eq!(rules.len(), 9);
     assert!(rules.iter().all(|rule| rule["from"][0].is_object() && rule["ports"][0].is_object()));
 }
 
@@ -309,7 +317,7 @@ fn telemetry_reaches_every_service_beside_its_own_variables() {
         (committer("a", json!({}), "1"), committer("a", json!({"telemetry": telemetry}), "1"));
     assert_eq!(
         restarted(&plain, &traced),
-        ["a-coordinator", "a-query", "a-sidecar", "a-vc", "a-verifier"]
+        ["a-coordinator", "a-history", "a-query", "a-sidecar", "a-vc", "a-verifier"]
     );
 
     let vc = traced.iter().find(|it| it.kind == Kind::Deployment && it.name == "a-vc").unwrap();
@@ -361,8 +369,9 @@ fn each_listener_names_its_callers_and_each_role_mounts_only_its_own_secrets() {
         [chain("c", json!({"peers": [{"name": "d"}]})), committer("c", json!({}), "1")].concat();
     for (role, callers) in [
         ("ordering", "c-ordering c-outcomes d-ordering c-ordering-client"),
-        ("sidecar", "c-ordering-client c-committer-mtls c-ordering c-committer-client"),
+        ("sidecar", "c-ordering-client c-committer-mtls c-ordering c-history c-committer-client"),
         ("query", "c-ordering-client c-committer-client"),
+        ("history", "c-ordering"),
         ("coordinator", "c-sidecar"),
         ("verifier", "c-coordinator"),
         ("vc", "c-coordinator"),
@@ -487,7 +496,8 @@ fn network_policies_open_each_port_of_each_pod_to_its_callers_only() {
             let expected = match name {
                 _ if name.starts_with("c-hook-") => "operator prometheus",
                 _ if port["name"] == "metrics" => "prometheus",
-                "c-postgres" => "c-vc c-query",
+                _ if port["name"] == "subchain" => "c-ordering",
+                "c-postgres" => "c-vc c-query c-history",
                 "c-vc" | "c-verifier" => "c-coordinator",
                 "c-coordinator" => "c-sidecar",
                 _ => &format!("{neighbours} operator ingress"),
@@ -505,7 +515,7 @@ fn network_policies_open_each_port_of_each_pod_to_its_callers_only() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 16);
+    assert_eq!(checked, 19);
 }
 
 /// Returns the spec of a webhook, with `fields` added.
@@ -544,5 +554,55 @@ fn a_webhooks_text_is_neither_a_variable_nor_a_flag() {
     let arguments = pod["containers"][0]["args"].as_array().unwrap();
     for expected in ["--to=https://erp/$$(SELVAGE_API_KEY)", "--entity-id=--url=$$$$(A)"] {
         assert!(arguments.contains(&json!(expected)), "{arguments:?}");
+    }
+}
+
+/// Returns the workloads whose pods the Service `name` selects and which have its target port.
+fn behind(manifests: &[Manifest], name: &str) -> Vec<String> {
+    let service = manifests.iter().find(|it| it.kind == Kind::Service && it.name == name).unwrap();
+    let (selector, port) = (&service.body["spec"]["selector"], &service.body["spec"]["ports"][0]);
+    let is_behind = |manifest: &&Manifest| {
+        let pod = &manifest.body["spec"]["template"];
+        let mut required = selector.as_object().unwrap().iter();
+        let mut ports = pod["spec"]["containers"][0]["ports"].as_array().into_iter().flatten();
+        required.all(|(key, value)| pod["metadata"]["labels"][key] == *value)
+            && ports.any(|it| it["name"] == port["targetPort"])
+    };
+    manifests.iter().filter(is_behind).map(|manifest| manifest.name.clone()).collect()
+}
+
+#[test]
+fn a_chain_is_served_only_by_pods_whose_image_can_do_that() {
+    let orderer = json!({"configBlockSecretRef": {"name": "b"}, "mspID": "Org1", "mspSecretRef": {"name": "m"}});
+    for (spec, has_state, has_history) in [
+        (json!({}), true, true),
+        (json!({"history": {"enabled": false}}), true, false),
+        (json!({"version": "0.10.0"}), true, true),
+        (json!({"image": "mirror:5000/selvage:v0.1.1-debug@sha256:00"}), true, true),
+        (json!({"image": "mirror:5000/selvage:0.1.0"}), false, false),
+        (json!({"version": "stable"}), false, false),
+        (json!({"image": "selvage@sha256:00"}), false, false),
+        (json!({"image": "selvage@sha256:00", "history": {"enabled": true}}), true, true),
+        (json!({"source": {"orderer": orderer}, "history": {"enabled": true}}), false, false),
+    ] {
+        let all = [chain("c", json!({})), committer("c", spec.clone(), "1")].concat();
+        let expected = |has: bool, name| Vec::from_iter(has.then_some(name));
+        assert_eq!(behind(&all, "c-state-reads"), expected(has_state, "c-query"), "{spec}");
+        assert_eq!(behind(&all, "c-searches"), expected(has_history, "c-history"), "{spec}");
+        let follows = spec["source"].is_null();
+        assert_eq!(behind(&all, "c-outcomes"), expected(follows, "c-sidecar"), "{spec}");
+        assert_eq!(all.iter().any(|it| it.name == "c-history"), has_history, "{spec}");
+        assert_eq!(settings(&all, "c-query")["subchain"].is_object(), has_state, "{spec}");
+    }
+}
+
+#[test]
+fn the_listeners_without_api_keys_admit_no_application_and_no_added_ca() {
+    let all = committer("c", json!({"tls": {"additionalCASecretRef": {"name": "more"}}}), "1");
+    for (name, listener) in [("c-query", "subchain"), ("c-history", "server")] {
+        let clients = settings(&all, name)[listener]["clients"].take();
+        let names = vec!["c-ordering.ledger.svc".into()];
+        let expected = selvage_config::Clients { names, ..Default::default() };
+        assert_eq!(serde_json::from_value::<selvage_config::Clients>(clients).unwrap(), expected);
     }
 }

@@ -1,5 +1,6 @@
 apiVersion: v1
 data:
+  committers: "1"
   orders-ordering-0: the-claims-uid
 kind: ConfigMap
 metadata:
@@ -99,6 +100,56 @@ spec:
     selvage.dev/subchain: orders
   type: ClusterIP
 ---
+apiVersion: v1
+kind: Service
+metadata:
+  labels:
+    app.kubernetes.io/component: ordering
+    app.kubernetes.io/managed-by: selvage-operator
+    app.kubernetes.io/name: selvage
+    selvage.dev/subchain: orders
+  name: orders-state-reads
+  ownerReferences:
+  - apiVersion: selvage.dev/v1alpha1
+    controller: true
+    kind: SubChain
+    name: orders
+    uid: uid
+spec:
+  ports:
+  - name: subchain
+    port: 7002
+    protocol: TCP
+    targetPort: subchain
+  selector:
+    app.kubernetes.io/component: query
+    selvage.dev/serves: orders
+---
+apiVersion: v1
+kind: Service
+metadata:
+  labels:
+    app.kubernetes.io/component: ordering
+    app.kubernetes.io/managed-by: selvage-operator
+    app.kubernetes.io/name: selvage
+    selvage.dev/subchain: orders
+  name: orders-searches
+  ownerReferences:
+  - apiVersion: selvage.dev/v1alpha1
+    controller: true
+    kind: SubChain
+    name: orders
+    uid: uid
+spec:
+  ports:
+  - name: subchain
+    port: 8001
+    protocol: TCP
+    targetPort: subchain
+  selector:
+    app.kubernetes.io/component: history
+    selvage.dev/serves: orders
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -164,10 +215,33 @@ data:
           "mode": "mtls"
         }
       },
+      "committer-count-path": "/etc/selvage/claims/committers",
       "data-path": "/var/lib/selvage",
+      "history": {
+        "endpoint": "orders-searches.ledger.svc:8001",
+        "tls": {
+          "ca-cert-paths": [
+            "/etc/selvage/tls/ca.crt"
+          ],
+          "cert-path": "/etc/selvage/tls/tls.crt",
+          "key-path": "/etc/selvage/tls/tls.key",
+          "mode": "mtls"
+        }
+      },
       "identity-path": "/etc/selvage/identity",
       "monitoring": {
         "endpoint": ":2121"
+      },
+      "query": {
+        "endpoint": "orders-state-reads.ledger.svc:7002",
+        "tls": {
+          "ca-cert-paths": [
+            "/etc/selvage/tls/ca.crt"
+          ],
+          "cert-path": "/etc/selvage/tls/tls.crt",
+          "key-path": "/etc/selvage/tls/tls.key",
+          "mode": "mtls"
+        }
       },
       "rest": {
         "clients": {
@@ -243,7 +317,7 @@ spec:
   template:
     metadata:
       annotations:
-        selvage.dev/config-digest: 6d4954b69a9705653482bd38f86a2451
+        selvage.dev/config-digest: 7c0f4f78cdfcdc032dc7003c69845023
       labels:
         app.kubernetes.io/component: ordering
         app.kubernetes.io/managed-by: selvage-operator

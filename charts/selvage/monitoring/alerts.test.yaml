@@ -377,3 +377,21 @@ tests:
               runbook_url: docs/tasks/alerts.md#selvagewebhookbehind
       - {eval_time: 30m, alertname: SelvageWebhookBehind, exp_alerts: *webhook}
       - {eval_time: 37m, alertname: SelvageWebhookBehind, exp_alerts: []}
+
+  - name: an index trails a busy chain, stands still, and catches up
+    interval: 1m
+    input_series:
+      - series: 'sidecar_chain_height{job="selvage", namespace="team", chain="c", component="sidecar", resource="a"}'
+        values: 100+100x50
+      - series: 'history_indexed_height{job="selvage", namespace="team", component="history", resource="a"}'
+        values: 50+100x19 1950x19 4050+100x10
+    alert_rule_test:
+      - {eval_time: 25m, alertname: SelvageHistoryBehind, exp_alerts: []}
+      - eval_time: 35m
+        alertname: SelvageHistoryBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, resource: a}
+            exp_annotations:
+              summary: The history index of Committer team/a is behind, so searches get 503.
+              runbook_url: docs/tasks/alerts.md#selvagehistorybehind
+      - {eval_time: 41m, alertname: SelvageHistoryBehind, exp_alerts: []}

@@ -81,6 +81,16 @@ groups:
         annotations:
           summary: The state of Committer {{ $labels.namespace }}/{{ $labels.resource }} is out of service ({{ $labels.cause }}).
           runbook_url: docs/tasks/alerts.md#selvagestateoutage
+      # The history service's own gauge of its lag stands still while it cannot reach the sidecar.
+      - alert: SelvageHistoryBehind
+        expr: |
+          max by (namespace, resource) (history_indexed_height{job="selvage"})
+          < max by (namespace, resource) (sidecar_chain_height{job="selvage"} offset 2m)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The history index of Committer {{ $labels.namespace }}/{{ $labels.resource }} is behind, so searches get 503.
+          runbook_url: docs/tasks/alerts.md#selvagehistorybehind
       - alert: SelvageLedgerOutage
         expr: max by (namespace, resource, cause) (sidecar_ledger_outage{job="selvage"}) == 1
         for: 5m

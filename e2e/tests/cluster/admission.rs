@@ -12,13 +12,13 @@ async fn a_bad_spec_is_refused_with_its_fix() {
     let hook = |url| json!([{"name": "erp", "url": url, "secretRef": {"name": "s"}}]);
     let own_keys = json!({"apiKeysSecretRef": {"name": "k"}});
     for (resource, fix) in [
-        (chain(json!({"webhooks": hook(None)})), "exactly one of url and urlSecretRef"),
-        (chain(json!({"webhooks": hook(Some("https://a:b@erp/"))})), "name that in urlSecretRef"),
-        (chain(json!({"webhooks": hook(Some("https://erp/?key=a"))})), "name that in urlSecretRef"),
         (
-            chain(json!({"webhooks": hook(Some("https://erp/")), "rest": own_keys})),
-            "the scope chains",
+            chain(json!({"webhooks": [{"name": "erp", "secretRef": {"name": "s"}}]})),
+            "exactly one of url and urlSecretRef",
         ),
+        (chain(json!({"webhooks": hook("https://a:b@erp/")})), "name that in urlSecretRef"),
+        (chain(json!({"webhooks": hook("https://erp/?key=a")})), "name that in urlSecretRef"),
+        (chain(json!({"webhooks": hook("https://erp/"), "rest": own_keys})), "the scope chains"),
         (chain(json!({"replicas": 2})), "set replicas to 1, 3, 5, 7 or 9"),
         (chain(json!({"storage": {"size": "10GB"}})), "such as 10Gi"),
         (chain(json!({"batching": {"batchTimeout": "5"}})), "with its unit"),

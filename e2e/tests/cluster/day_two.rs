@@ -93,7 +93,7 @@ impl Busy {
         let (old, before) = (self.here.pods(pools).await, self.here.pods(coordinator).await);
         let sizes = json!({"spec": {"verifier": {"replicas": 2}, "vc": {"replicas": 2}}});
         self.here.patch("committers", NAME, sizes).await;
-        assert_eq!(self.here.ready("committers", NAME).await["ready"], "8/8");
+        assert_eq!(self.here.ready("committers", NAME).await["ready"], "9/9");
         self.here
             .kubectl(&format!("delete pod --wait=false {} {}", name(&first[0]), name(&first[1])))
             .await;

@@ -33,7 +33,7 @@ async fn the_minimal_example_gives_a_secure_ledger_that_outlives_its_resources()
         let count = system
             .try_metric(name(operators.first().ok_or("no operator")?), 8080, &ready_pods)
             .await?;
-        holds(count == 7.0, count)
+        holds(count == 8.0, count)
     })
     .await;
 

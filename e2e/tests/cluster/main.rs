@@ -21,6 +21,7 @@ mod own_parts;
 mod policies;
 mod reconciling;
 mod restore;
+mod search;
 mod secrecy;
 mod traces;
 mod upgrade;

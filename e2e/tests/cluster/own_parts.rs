@@ -45,15 +45,15 @@ async fn the_production_example_follows_a_new_database_password() {
     start_database(&here).await;
     put_urls("first").await;
     here.until("deployments", "logistics-verifier", |pool| pool["spec"]["replicas"] == 2).await;
-    here.until("committers", "logistics", |it| it["status"]["ready"] == "8/8").await;
+    here.until("committers", "logistics", |it| it["status"]["ready"] == "9/9").await;
     assert_eq!(here.ready("subchains", "logistics").await["ready"], "3/3");
     let ledger = Ledger::of(&here, "logistics").await;
     ledger.send("before", "committed").await;
 
     here.step("replace the password");
     let (readers, others) = (
-        "app.kubernetes.io/component+in+(vc,query)",
-        "app.kubernetes.io/component+notin+(vc,query)",
+        "app.kubernetes.io/component+in+(vc,query,history)",
+        "app.kubernetes.io/component+notin+(vc,query,history)",
     );
     let (old, bystanders) = (here.pods(readers).await, here.pods(others).await);
     here.sql("ledger", "ALTER ROLE selvage PASSWORD 'second'; ALTER ROLE reader PASSWORD 'second'")

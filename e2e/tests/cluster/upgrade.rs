@@ -68,6 +68,11 @@ async fn ledgers_of_the_first_release_lose_nothing_whether_they_move_or_are_pinn
         let route = "/api/state/namespaces/events/keys/e0";
         Ledger::of(&here, name).await.expect(200, "query", route, &Value::Null).await;
     }
+    here.step("the old events are searchable, and the pinned ledger has no history pod");
+    let ledger = Ledger::of(&here, MOVING).await;
+    let found = ledger.expect(200, "ordering", &ledger.route("entities/e0"), &Value::Null).await;
+    assert_eq!(found["version"], 0);
+    assert!(here.get("deployments", "pinned-history").await.is_err());
     here.step("the certificate that all pods shared no longer stands for any role");
     until("a refusal", async || {
         let (shared, _files) = here.mount("moving-committer-mtls").await;

@@ -62,6 +62,9 @@ pub struct CommitterSpec {
     /// The query pods, which serve the state to clients.
     #[serde(default)]
     pub query: Pool,
+    /// The history pod, which indexes a SubChain's events in the database and answers searches.
+    #[serde(default)]
+    pub history: History,
     /// The fields that both kinds of resource have.
     #[serde(flatten)]
     pub common: Common,
@@ -184,6 +187,18 @@ section! {
     /// The coordinator pod.
     Coordinator {
         /// The coordinator container's CPU and memory requests and limits.
+        resources: Resources = Resources::default(),
+    }
+}
+
+section! {
+    /// The history pod.
+    History {
+        /// Whether the pod runs. The default is true, unless image or version pins an image whose
+        /// tag is not a version later than 0.1.0, the release that has no history service. It has
+        /// no effect with an external orderer.
+        enabled: Option<bool> = None,
+        /// The history container's CPU and memory requests and limits.
         resources: Resources = Resources::default(),
     }
 }

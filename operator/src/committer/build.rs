@@ -3,17 +3,21 @@
 use selvage_config as config;
 
 use super::{
-    database::{self, Credential},
+    database::{self, Credential, Credentials},
     identities::callers,
+    serving,
     source::Source,
 };
 use crate::{
     api::{CommitterSpec, Pool, Release},
     k8s::{k8s, v1::ServiceSpec},
     manifest::{Builder, Callers, DATA, PodConfig, config_file, plain_server},
-    names::{COORDINATOR, Port, QUERY, QUERY_PORT, REST_PORT, SIDECAR, SIDECAR_PORT, VC, VERIFIER},
+    names::{
+        COORDINATOR, HISTORY, ORDERING, Port, QUERY, QUERY_PORT, REST_PORT, SEARCHES_PORT, SIDECAR,
+        SIDECAR_PORT, STATE_READS_PORT, VC, VERIFIER,
+    },
     object::Manifest,
-    owner::SOURCE,
+    owner::{SERVES, SOURCE},
     secret_data::SecretKey,
 };
 
@@ -25,21 +29,19 @@ const VC_PORT: Port = Port::grpc(6001);
 #[derive(Clone, Debug)]
 pub(crate) struct Resolved {
     pub(crate) source: Source,
-    /// The VCs' credential for the database.
-    pub(crate) writer: Credential,
-    /// The query pods' credential for the database.
-    pub(crate) reader: Credential,
+    pub(crate) database: Credentials,
     pub(crate) api_keys: SecretKey,
 }
 
 pub(crate) fn manifests(builder: Builder, spec: &CommitterSpec, refs: &Resolved) -> Vec<Manifest> {
     [
-        database::manifests(builder, &spec.database, &refs.writer, &refs.reader),
-        vc(builder, spec, &refs.writer),
+        database::manifests(builder, &spec.database, &refs.database),
+        vc(builder, spec, &refs.database.writer),
         verifier(builder, spec),
         coordinator(builder, spec),
         query(builder, spec, refs),
         sidecar(builder, spec, &refs.source),
+        history(builder, spec, refs),
     ]
     .concat()
 }
@@ -77,7 +79,7 @@ fn coordinator(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
         ..Default::default()
     };
     let settings = config_file(&config::Coordinator {
-        server: builder.internal_server(COORDINATOR_PORT, SIDECAR),
+        server: builder.internal_server(COORDINATOR_PORT, builder.owner, SIDECAR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         verifier: pool(VERIFIER, VERIFIER_PORT),
@@ -101,7 +103,7 @@ fn coordinator(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
 fn verifier(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
     let metrics = Port::metrics(2115);
     let settings = config_file(&config::Verifier {
-        server: builder.internal_server(VERIFIER_PORT, COORDINATOR),
+        server: builder.internal_server(VERIFIER_PORT, builder.owner, COORDINATOR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         ..Default::default()
@@ -114,7 +116,7 @@ fn verifier(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
 fn vc(builder: Builder, spec: &CommitterSpec, credential: &Credential) -> Vec<Manifest> {
     let metrics = Port::metrics(2116);
     let settings = config_file(&config::Vc {
-        server: builder.internal_server(VC_PORT, COORDINATOR),
+        server: builder.internal_server(VC_PORT, builder.owner, COORDINATOR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         database: database::settings(builder, &spec.database, VC),
@@ -135,10 +137,11 @@ fn workers(builder: Builder, pod: &PodConfig, pool: &Pool, port: Port) -> Vec<Ma
 }
 
 fn query(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Manifest> {
-    let metrics = Port::metrics(2117);
+    let (metrics, chain) = (Port::metrics(2117), serving::state_reads_for(builder, spec));
     let settings = config_file(&config::Query {
         server: builder.public_server(QUERY_PORT, callers(QUERY, builder.owner, spec)),
         rest: Some(builder.rest_server()),
+        subchain: chain.as_ref().map(|it| builder.internal_server(STATE_READS_PORT, it, ORDERING)),
         api_keys_path: builder.api_keys_path(),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
@@ -147,7 +150,11 @@ fn query(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Man
     });
     let ports = [QUERY_PORT, REST_PORT, metrics];
     let pod = builder.service_pod(QUERY, &spec.query.resources, &ports, settings);
-    let mut pod = database::connect(pod, &spec.database, &resolved.reader);
+    let mut pod = database::connect(pod, &spec.database, &resolved.database.reader);
+    if let Some(chain) = chain {
+        pod.ports.push(STATE_READS_PORT);
+        pod.labels.insert(SERVES.into(), chain.name);
+    }
     pod.drain_before_stop();
     pod.mounts.push(builder.rest_mount(&resolved.api_keys));
 
@@ -156,4 +163,30 @@ fn query(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Man
     manifests.extend(builder.network_policy(&pod, Callers::Clients));
     manifests.extend(builder.pool(&pod, &spec.query));
     manifests
+}
+
+/// Returns the children of the history pod, if the Committer has one. It has no Service of its own,
+/// because only the SubChain calls it.
+fn history(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Manifest> {
+    let Some(chain) = serving::searches_for(builder, spec) else { return Vec::new() };
+    let (metrics, defaults) = (Port::metrics(2118), config::History::default());
+    let settings = config_file(&config::History {
+        server: builder.internal_server(SEARCHES_PORT, &chain, ORDERING),
+        monitoring: plain_server(metrics),
+        logging: builder.logging(),
+        sidecar: builder.client(SIDECAR, SIDECAR_PORT),
+        database: config::Database {
+            path: defaults.database.path.clone(),
+            ..database::settings(builder, &spec.database, HISTORY)
+        },
+        namespace: resolved.source.events_namespace.clone().unwrap_or(defaults.namespace.clone()),
+        ..defaults
+    });
+    let ports = [SEARCHES_PORT, metrics];
+    let pod = builder.service_pod(HISTORY, &spec.history.resources, &ports, settings);
+    let mut pod = database::connect(pod, &spec.database, &resolved.database.history);
+    pod.labels.insert(SERVES.into(), chain.name);
+
+    let policy = builder.network_policy(&pod, Callers::Components(&[]));
+    policy.into_iter().chain(builder.singleton(&pod)).collect()
 }

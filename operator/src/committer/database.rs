@@ -9,7 +9,7 @@ use crate::{
     error::{Problem, Result},
     k8s::{k8s, v1},
     manifest::{Builder, Callers, Mount, PodConfig, path, variable},
-    names::{POSTGRES, Port, QUERY, VC},
+    names::{HISTORY, POSTGRES, Port, QUERY, VC},
     object::Manifest,
     secret_data::{CA, Files, SecretKey, token},
 };
@@ -20,6 +20,8 @@ const USER: i64 = 999;
 const PASSWORD: &str = "password";
 /// The suffix of the Secret with the password of the trial database's read-only role.
 const READER: &str = "postgres-reader";
+/// The suffix of the Secret with the password of the history pod's role.
+const INDEXER: &str = "postgres-indexer";
 const SCRIPT: &str = "postgres.sh";
 
 /// The Secret entry with which a service logs in, and the version of that entry. It holds the URL
@@ -30,13 +32,24 @@ pub(crate) struct Credential {
     pub(crate) version: String,
 }
 
-/// Returns the VCs' credential and the query pods' credential, in that order.
-pub(super) async fn resolve(
-    ctx: &Context<'_>,
-    spec: &Database,
-) -> Result<(Credential, Credential)> {
+/// The credential of each component that uses the database.
+#[derive(Clone, Debug)]
+pub(crate) struct Credentials {
+    /// The VCs' credential.
+    pub(crate) writer: Credential,
+    /// The query pods' credential.
+    pub(crate) reader: Credential,
+    pub(crate) history: Credential,
+}
+
+/// Checks the URLs of the user's own database, or generates the trial database's passwords.
+pub(super) async fn resolve(ctx: &Context<'_>, spec: &Database) -> Result<Credentials> {
     let Some(reference) = &spec.secret_ref else {
-        return Ok((password(ctx, spec, POSTGRES).await?, password(ctx, spec, READER).await?));
+        return Ok(Credentials {
+            writer: password(ctx, spec, POSTGRES).await?,
+            reader: password(ctx, spec, READER).await?,
+            history: password(ctx, spec, INDEXER).await?,
+        });
     };
     let writer = url(ctx, "database.secretRef", reference).await?;
     let reader = match &spec.query_secret_ref {
@@ -44,7 +57,7 @@ pub(super) async fn resolve(
         None => writer.clone(),
     };
     ctx.check_key("database.caSecretRef", &spec.ca_secret_ref, CA).await?;
-    Ok((writer, reader))
+    Ok(Credentials { history: writer.clone(), writer, reader })
 }
 
 /// Returns the password of a role of the trial database, and generates it if it is missing.
@@ -105,8 +118,7 @@ pub(super) fn connect(mut pod: PodConfig, spec: &Database, credential: &Credenti
 pub(super) fn manifests(
     builder: Builder,
     spec: &Database,
-    writer: &Credential,
-    reader: &Credential,
+    Credentials { writer, reader, history }: &Credentials,
 ) -> Vec<Manifest> {
     if spec.secret_ref.is_some() {
         return Vec::new();
@@ -131,6 +143,7 @@ pub(super) fn manifests(
             env: [
                 variable("WRITER", builder.owner.child(VC)),
                 variable("READER", builder.owner.child(QUERY)),
+                variable("HISTORY", builder.owner.child(HISTORY)),
                 variable("CLIENT_CHECK", check),
             ],
             readiness_probe: k8s!(v1::Probe {
@@ -144,10 +157,11 @@ pub(super) fn manifests(
     };
     pod.add_secret_variable("PASSWORD", &writer.entry, &writer.version);
     pod.add_secret_variable("READER_PASSWORD", &reader.entry, &reader.version);
+    pod.add_secret_variable("HISTORY_PASSWORD", &history.entry, &history.version);
 
     let service = builder.service(POSTGRES, &[PORT], Default::default());
     let mut manifests = vec![builder.child(POSTGRES, service)];
-    manifests.extend(builder.network_policy(&pod, Callers::Components(&[VC, QUERY])));
+    manifests.extend(builder.network_policy(&pod, Callers::Components(&[VC, QUERY, HISTORY])));
     manifests.extend(builder.stateful_set(&pod, 1, &spec.trial.storage, POSTGRES));
     manifests
 }

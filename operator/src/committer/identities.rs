@@ -3,18 +3,22 @@
 
 use kube::ResourceExt;
 
+use super::serving::{self, chain};
 use crate::{
     api::CommitterSpec,
     certificates::{self, Leaf},
     context::Context,
     kind::Kind,
     manifest::Builder,
-    names::{COORDINATOR, ORDERING, OUTCOMES, POSTGRES, QUERY, SIDECAR, VC, VERIFIER},
+    names::{
+        COORDINATOR, HISTORY, ORDERING, OUTCOMES, POSTGRES, QUERY, SEARCHES, SIDECAR, STATE_READS,
+        VC, VERIFIER,
+    },
     observed::Pod,
     owner::{IDENTITY, Owner},
 };
 
-const COMPONENTS: [&str; 6] = [SIDECAR, COORDINATOR, VERIFIER, VC, QUERY, POSTGRES];
+const COMPONENTS: [&str; 7] = [SIDECAR, COORDINATOR, VERIFIER, VC, QUERY, HISTORY, POSTGRES];
 
 /// Returns the certificates to issue: one for each component, and the operator's client
 /// certificate.
@@ -28,7 +32,11 @@ pub(super) fn leaves(ctx: &Context, builder: Builder, spec: &CommitterSpec) -> V
         names.extend(more.filter(|name| *name != owner.child(component)));
         Leaf { secret: owner.certificate(component), names }
     };
-    let runs = |component: &&str| *component != POSTGRES || spec.database.secret_ref.is_none();
+    let runs = |component: &&str| match *component {
+        POSTGRES => spec.database.secret_ref.is_none(),
+        HISTORY => serving::searches_for(builder, spec).is_some(),
+        _ => true,
+    };
 
     // All pods created by release 0.1.0 mount the Secret that now holds the operator's certificate.
     // It must stay valid for every component's names until the last of those pods is gone.
@@ -51,13 +59,18 @@ pub(super) fn dns_names(builder: Builder, spec: &CommitterSpec) -> Vec<String> {
 
 fn names_of(component: &str, builder: Builder, spec: &CommitterSpec) -> Vec<String> {
     let Builder { owner, operator, .. } = builder;
-    if ![SIDECAR, QUERY].contains(&component) {
-        return vec![owner.host(component)];
-    }
-    let outcomes =
-        chain(owner, spec).filter(|_| component == SIDECAR).map(|chain| chain.host(OUTCOMES));
-    let aliases = owner.aliases(component, &operator.cluster_domain);
-    certificates::names(aliases.into_iter().chain(outcomes), &spec.common.tls)
+    // The SubChain calls these components through Services of its own.
+    let (chain, service) = match component {
+        SIDECAR => (chain(owner, spec), OUTCOMES),
+        QUERY => (serving::state_reads_for(builder, spec), STATE_READS),
+        HISTORY => {
+            let names = |chain: Owner| vec![owner.host(HISTORY), chain.host(SEARCHES)];
+            return serving::searches_for(builder, spec).map_or(Vec::new(), names);
+        }
+        _ => return vec![owner.host(component)],
+    };
+    let aliases = owner.aliases(component, &operator.cluster_domain).into_iter();
+    certificates::names(aliases.chain(chain.map(|chain| chain.host(service))), &spec.common.tls)
 }
 
 /// Returns the certificate names that the sidecar or the query pods admit in addition to the
@@ -68,13 +81,7 @@ pub(super) fn callers(component: &str, owner: &Owner, spec: &CommitterSpec) -> V
     let mut names = Vec::from_iter(chain.as_ref().map(Owner::client_certificate));
     if component == SIDECAR {
         names.push(owner.operator_certificate());
-        names.extend(chain.map(|chain| chain.host(ORDERING)));
+        names.extend(chain.iter().flat_map(|chain| [chain.host(ORDERING), owner.host(HISTORY)]));
     }
     names
-}
-
-/// Returns the SubChain that the Committer follows. The result is good only for deriving names.
-fn chain(owner: &Owner, spec: &CommitterSpec) -> Option<Owner> {
-    let name = spec.source.sub_chain_ref.as_ref()?.name.clone();
-    Some(Owner { kind: Kind::SubChain, name, ..owner.clone() })
 }

@@ -3,6 +3,7 @@
 pub(crate) mod build;
 pub(crate) mod database;
 mod identities;
+mod serving;
 pub(crate) mod source;
 
 use std::time::Duration;
@@ -18,20 +19,23 @@ use crate::{
     health::Component,
     kind::Kind,
     manifest::Builder,
-    names::{COORDINATOR, POSTGRES, QUERY, QUERY_PORT, SIDECAR, SIDECAR_PORT, VC, VERIFIER},
+    names::{
+        COORDINATOR, HISTORY, POSTGRES, QUERY, QUERY_PORT, SIDECAR, SIDECAR_PORT, VC, VERIFIER,
+    },
     rollout,
     status::Observations,
 };
 
 /// The components in dependency order. Each depends only on earlier ones, so the first unhealthy
 /// component is the most likely cause of a fault.
-const COMPONENTS: [(Kind, &str); 6] = [
+const COMPONENTS: [(Kind, &str); 7] = [
     (Kind::StatefulSet, POSTGRES),
     (Kind::Deployment, VC),
     (Kind::Deployment, VERIFIER),
     (Kind::Deployment, COORDINATOR),
     (Kind::StatefulSet, SIDECAR),
     (Kind::Deployment, QUERY),
+    (Kind::Deployment, HISTORY),
 ];
 
 /// Reconciles a Committer, and returns the delay until it should be reconciled again.
@@ -74,8 +78,15 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
 /// Returns the workload and the pods of each component that the Committer runs.
 pub(crate) fn components(ctx: &Context) -> Vec<Component> {
     let has_trial_database = ctx.resource.data["spec"]["database"]["secretRef"].is_null();
-    let running =
-        COMPONENTS.into_iter().filter(|(_, name)| *name != POSTGRES || has_trial_database);
+    let has_history = spec_of(ctx.resource).is_ok_and(|spec: CommitterSpec| {
+        let builder = Builder { owner: &ctx.owner, spec: &spec.common, operator: ctx.settings };
+        serving::searches_for(builder, &spec).is_some()
+    });
+    let running = COMPONENTS.into_iter().filter(|(_, name)| match *name {
+        POSTGRES => has_trial_database,
+        HISTORY => has_history,
+        _ => true,
+    });
     running.map(|(kind, name)| ctx.component(kind, name)).collect()
 }
 
@@ -86,13 +97,13 @@ async fn apply(ctx: &mut Context<'_>, builder: Builder<'_>, spec: &CommitterSpec
     certificates::ensure(ctx, &spec.common.tls, &identities::leaves(ctx, builder, spec)).await?;
     ctx.check_common_secrets(builder.spec).await?;
     let source = source::resolve(ctx, builder, spec).await?;
-    let (writer, reader) = database::resolve(ctx, &spec.database).await?;
+    let database = database::resolve(ctx, &spec.database).await?;
     let retention = spec.sidecar.storage.when_deleted;
     let api_keys = match &source.api_keys {
         Some(chains) if builder.spec.rest.api_keys_secret_ref.is_none() => chains.clone(),
         _ => ctx.api_keys(builder.spec, ("query-keys", QUERY), retention).await?,
     };
-    let resolved = build::Resolved { source, writer, reader, api_keys };
+    let resolved = build::Resolved { source, database, api_keys };
     ctx.apply(build::manifests(builder, spec, &resolved)).await?;
     if spec.database.secret_ref.is_none() {
         rollout::advance(ctx, POSTGRES, None).await?;
@@ -114,7 +125,8 @@ async fn committed_height(ctx: &Context<'_>, builder: Builder<'_>) -> Option<u64
 
 fn observe(components: &[Component]) -> Observations {
     let fault = components.iter().find_map(Component::fault).map(classify);
-    let down = components.iter().find(|component| component.ready() == 0);
+    // Without its history pod, a Committer still commits blocks and serves their state.
+    let down = components.iter().find(|it| it.ready() == 0 && it.name != HISTORY);
     let why_down = |component: &Component| {
         let none = || {
             Problem::new("ScaledToZero", format!("{} has no pods; scale it up", component.object))

@@ -1,7 +1,8 @@
 #!/bin/sh
 # Runs a trial PostgreSQL in an image that has its programs where Debian puts them, or on the PATH.
-# The environment names the roles WRITER and READER, with PASSWORD and READER_PASSWORD. TLS is on if
-# $1 names the clients' authority, and CLIENT_CHECK then says how their certificates are checked.
+# The environment names the roles WRITER, READER and HISTORY, with PASSWORD, READER_PASSWORD and
+# HISTORY_PASSWORD. TLS is on if $1 names the clients' authority, and CLIENT_CHECK then says how their
+# certificates are checked.
 set -eu
 for programs in /usr/lib/postgresql/*/bin; do PATH=$PATH:$programs; done
 export PGDATA=/var/lib/selvage/postgres
@@ -23,21 +24,24 @@ login() {
   echo "DO 'BEGIN IF to_regrole(''\"$1\"'') IS NULL THEN CREATE ROLE \"$1\"; END IF; END'"
   printf "ALTER ROLE \"%s\" LOGIN PASSWORD E'%s'\n" "$1" "$escaped"
 }
-# The role selvage owns the tables, and the writer acts as that role.
+# The role selvage owns the tables, and the VCs and the history service act as that role.
 {
   login "$WRITER" "$PASSWORD"
   login "$READER" "$READER_PASSWORD"
-  echo "GRANT selvage TO \"$WRITER\""
-  echo "ALTER ROLE \"$WRITER\" SET role = selvage"
+  login "$HISTORY" "$HISTORY_PASSWORD"
+  for role in "$WRITER" "$HISTORY"; do
+    echo "GRANT selvage TO \"$role\""
+    echo "ALTER ROLE \"$role\" SET role = selvage"
+  done
   echo "REVOKE CREATE ON SCHEMA public FROM PUBLIC"
   echo "GRANT SELECT ON ALL TABLES IN SCHEMA public TO \"$READER\""
   echo "ALTER DEFAULT PRIVILEGES FOR ROLE selvage GRANT SELECT ON TABLES TO \"$READER\""
 } | postgres --single -c exit_on_error=on -c log_min_error_statement=panic postgres >/dev/null
 
 if [ $# = 0 ]; then
-  echo "host all $WRITER,$READER all scram-sha-256" >/tmp/hba.conf
+  echo "host all $WRITER,$READER,$HISTORY all scram-sha-256" >/tmp/hba.conf
 else
-  echo "hostssl all $WRITER,$READER all scram-sha-256 clientcert=$CLIENT_CHECK" >/tmp/hba.conf
+  echo "hostssl all $WRITER,$READER,$HISTORY all scram-sha-256 clientcert=$CLIENT_CHECK" >/tmp/hba.conf
   set -- -c ssl=on -c ssl_cert_file=$tls/tls.crt -c ssl_key_file=$tls/tls.key -c ssl_ca_file="$1"
   # PostgreSQL reads renewed certificates only when told to.
   seen=$(cat $tls/*.crt)

@@ -2,7 +2,7 @@
 //! follows.
 
 use selvage_config::{self as config, Endpoint, MspIdentity};
-use selvage_identity::file::GENESIS;
+use selvage_identity::file::{GENESIS, NAMESPACE};
 
 use crate::{
     api::{CommitterSpec, Orderer, SubChainSpec},
@@ -11,7 +11,6 @@ use crate::{
     kind::Kind,
     manifest::{Builder, Mount, path},
     names::{API_KEYS_SECRET, ORDERING, ORDERING_PORT},
-    owner::Owner,
     secret_data::{API_KEYS, CA, CERTIFICATE, PRIVATE_KEY, SecretKey, digest},
     subchain::identity::secret_name,
 };
@@ -28,6 +27,8 @@ pub(crate) struct Source {
     pub(crate) version: String,
     /// The API keys of the source, if it is a SubChain.
     pub(crate) api_keys: Option<SecretKey>,
+    /// The namespace to which a SubChain writes its events, if its identity names one.
+    pub(crate) events_namespace: Option<String>,
 }
 
 /// Looks up the SubChain or the Secrets that `spec.source` refers to.
@@ -57,11 +58,12 @@ async fn resolve_chain(ctx: &Context<'_>, builder: Builder<'_>, name: &str) -> R
         return Err(Problem::new("TLSModeMismatch", message).into());
     }
     let identity = secret_name(name, &spec.identity_secret_ref);
-    let genesis = ctx.secret(&identity).await?.and_then(|secret| secret.files().remove(GENESIS));
+    let files = ctx.secret(&identity).await?.map(|secret| secret.files()).unwrap_or_default();
     let waiting =
         || Problem::new(STARTING, format!("waiting for SubChain {name:?} to have a genesis block"));
-    let version = digest(genesis.ok_or_else(waiting)?);
-    Ok(of_chain(builder, name, &spec, version))
+    let version = digest(files.get(GENESIS).ok_or_else(waiting)?);
+    let events_namespace = files.get(NAMESPACE).map(|id| String::from_utf8_lossy(id).trim().into());
+    Ok(Source { events_namespace, ..of_chain(builder, name, &spec, version) })
 }
 
 /// Returns the source for a SubChain. The sidecar mounts the chain's genesis block, but none of its
@@ -72,7 +74,7 @@ pub(crate) fn of_chain(
     spec: &SubChainSpec,
     version: String,
 ) -> Source {
-    let chain = Owner { name: name.into(), ..builder.owner.clone() };
+    let chain = builder.owner.chain(name);
     let generated = SecretKey::new(chain.child(API_KEYS_SECRET), API_KEYS);
     let own = spec.common.rest.api_keys_secret_ref.as_ref().map(|own| SecretKey::of(own, API_KEYS));
     Source {
@@ -88,6 +90,7 @@ pub(crate) fn of_chain(
             .key(BLOCK, &SecretKey::new(secret_name(name, &spec.identity_secret_ref), GENESIS)),
         version,
         api_keys: Some(own.unwrap_or(generated)),
+        events_namespace: None,
     }
 }
 
@@ -136,5 +139,5 @@ pub(crate) fn of_orderer(orderer: &Orderer, version: String) -> Result<Source, P
         tls,
         ..Default::default()
     };
-    Ok(Source { settings, mount, version, api_keys: None })
+    Ok(Source { settings, mount, version, api_keys: None, events_namespace: None })
 }

@@ -4,14 +4,14 @@ use super::{builder::Builder, pod::PodConfig};
 use crate::{
     api::ServiceOptions,
     k8s::{IntOrString, k8s, meta::LabelSelector, networking, v1},
-    names::{Port, REST_PORT},
+    names::{FOR_SUBCHAIN, ORDERING, Port, REST_PORT},
     object::Manifest,
-    owner::{OPERATOR, labels},
+    owner::{OPERATOR, SERVES, labels},
 };
 
 type Peer = networking::NetworkPolicyPeer;
 
-/// Who may connect to a component's ports other than its metrics port.
+/// Who may connect to a component's ports, other than those for metrics and for the SubChain.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Callers {
     /// Every pod in the namespace, the operator, and the spec's `allowFrom.clients`.
@@ -75,8 +75,12 @@ impl Builder<'_> {
             Callers::Components(components) => components.iter().map(pods_of).collect(),
             Callers::Clients => [&[every_pod, operator], &*options.allow_from.clients].concat(),
         };
-        let (metrics, others) = pod.ports.iter().partition(|port| port.name == "metrics");
-        let rules = [rule(&callers, others), rule(&scrapers, metrics)];
+        let replicas = |chain: &String| pods(self.owner.chain(chain).selector(ORDERING));
+        let replicas = Vec::from_iter(pod.labels.get(SERVES).map(replicas));
+        let (metrics, others): (Vec<&Port>, _) =
+            pod.ports.iter().partition(|it| it.name == "metrics");
+        let (for_chain, others) = others.into_iter().partition(|port| port.name == FOR_SUBCHAIN);
+        let rules = [rule(&callers, others), rule(&replicas, for_chain), rule(&scrapers, metrics)];
         let spec = k8s!(networking::NetworkPolicySpec {
             pod_selector: self.owner.selector(&pod.component),
             policy_types: ["Ingress"],

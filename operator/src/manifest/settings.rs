@@ -14,6 +14,7 @@ use super::{
 use crate::{
     api::{LogFormat, TlsMode},
     names::{Port, REST_PORT},
+    owner::Owner,
     secret_data::{API_KEYS, BUNDLE, CA, CERTIFICATE, PRIVATE_KEY, SecretKey},
 };
 
@@ -86,13 +87,10 @@ impl Builder<'_> {
         own.chain(more.map(|more| ("additional-ca.crt", SecretKey::of(more, CA)))).collect()
     }
 
-    /// Returns the settings of a listener that admits only the component `caller` of the same
-    /// resource.
-    pub(crate) fn internal_server(self, port: Port, caller: &str) -> Server {
+    /// Returns the settings of a listener that admits only the component `caller` of `owner`.
+    pub(crate) fn internal_server(self, port: Port, owner: &Owner, caller: &str) -> Server {
         let clients = match self.spec.tls.mode {
-            TlsMode::Mutual => {
-                Clients { names: vec![self.owner.host(caller)], ..Clients::default() }
-            }
+            TlsMode::Mutual => Clients { names: vec![owner.host(caller)], ..Clients::default() },
             TlsMode::Disabled => Clients { unauthenticated: true, ..Clients::default() },
         };
         Server { tls: self.tls(), clients, ..plain_server(port) }

@@ -15,18 +15,32 @@ use crate::{
         Builder, Callers, DATA, Mount, config_file, directory, path, plain_server,
         pod_name_variable, variable,
     },
-    names::{ORDERING, ORDERING_PORT, OUTCOMES, Port, REST_PORT, SIDECAR_PORT},
+    names::{
+        HISTORY, ORDERING, ORDERING_PORT, OUTCOMES, Port, QUERY, REST_PORT, SEARCHES,
+        SEARCHES_PORT, SIDECAR_PORT, STATE_READS, STATE_READS_PORT,
+    },
     object::Manifest,
-    owner::{Owner, SOURCE, labels},
+    owner::{COMPONENT, Owner, SERVES, SOURCE, labels},
     secret_data::SecretKey,
 };
 
 const METRICS: Port = Port::metrics(2121);
 /// The suffix of the headless Service that gives each pod a DNS name.
 const REPLICAS: &str = "replicas";
-/// The suffix of the ConfigMap with the UIDs of the pods' claims. If a replica finds that its
-/// claim's UID has changed, it knows that its volume was restored from a snapshot.
+/// The suffix of the ConfigMap that holds the [`Surroundings`]. Changing it restarts no pod.
 const CLAIMS: &str = "claims";
+/// The entry of that ConfigMap with the number of Committers. The others are named after pods.
+const COMMITTERS: &str = "committers";
+
+/// What a replica needs to know about other objects in the cluster, and reads while it runs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Surroundings {
+    /// The UID of each pod's claim, by the pod's name. If a replica finds that its claim's UID has
+    /// changed, it knows that its volume was restored from a snapshot.
+    pub(crate) claim_uids: BTreeMap<String, String>,
+    /// The number of Committers that follow the chain. If it is 0, clients are told not to wait.
+    pub(crate) committers: usize,
+}
 
 /// What the operator has looked up for the references in a SubChain's spec.
 #[derive(Clone, Debug)]
@@ -41,8 +55,7 @@ pub(crate) struct Resolved {
     /// The number of pods to run: the desired replicas, and any surplus ones that are still Raft
     /// members.
     pub(crate) pods: u32,
-    /// The UID of each pod's claim, by the pod's name.
-    pub(crate) claim_uids: BTreeMap<String, String>,
+    pub(crate) surroundings: Surroundings,
     pub(crate) webhooks: webhooks::Versions,
 }
 
@@ -71,11 +84,18 @@ pub(crate) fn manifests(
     let replicas = builder.service(ORDERING, &[ORDERING_PORT], headless);
     let outcomes = builder.service(ORDERING, &[SIDECAR_PORT], sidecars);
     let mut manifests = vec![
-        claims(builder.owner, &resolved.claim_uids),
+        claims(builder.owner, &resolved.surroundings),
         builder.owner.manifest(REPLICAS, ORDERING, replicas),
         builder.owner.manifest(OUTCOMES, ORDERING, outcomes),
         builder.client_service(ORDERING, &[REST_PORT, ORDERING_PORT], &spec.common.service),
     ];
+    for (suffix, component, port) in
+        [(STATE_READS, QUERY, STATE_READS_PORT), (SEARCHES, HISTORY, SEARCHES_PORT)]
+    {
+        let selector = labels([(SERVES, &builder.owner.name), (COMPONENT, component)]);
+        let service = builder.service(ORDERING, &[port], k8s!(v1::ServiceSpec { selector }));
+        manifests.push(builder.owner.manifest(suffix, ORDERING, service));
+    }
     manifests.extend(builder.network_policy(&pod, Callers::Clients));
     // A single pod gets no disruption budget, because that would block every drain of its node.
     if resolved.pods > 1 {
@@ -93,9 +113,11 @@ pub(crate) fn manifests(
     Ok(manifests)
 }
 
-/// Returns the ConfigMap that tells each pod the UID of its claim.
-pub(super) fn claims(owner: &Owner, uids: &BTreeMap<String, String>) -> Manifest {
-    owner.manifest(CLAIMS, ORDERING, k8s!(v1::ConfigMap { data: uids }))
+/// Returns the ConfigMap that tells the replicas their surroundings.
+pub(super) fn claims(owner: &Owner, surroundings: &Surroundings) -> Manifest {
+    let mut data = surroundings.claim_uids.clone();
+    data.insert(COMMITTERS.into(), surroundings.committers.to_string());
+    owner.manifest(CLAIMS, ORDERING, k8s!(v1::ConfigMap { data }))
 }
 
 /// Returns the settings of the ordering service.
@@ -129,6 +151,9 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
         anchor: anchor.transpose()?.unwrap_or_default(),
         cross_chain: links::cross_chain(builder, &spec.peers),
         committer: builder.client(OUTCOMES, SIDECAR_PORT),
+        query: builder.client(STATE_READS, STATE_READS_PORT),
+        history: builder.client(SEARCHES, SEARCHES_PORT),
+        committer_count_path: Some(path(CLAIMS, COMMITTERS)),
         cluster: config::Cluster {
             managed: true,
             tls: builder.tls(),

@@ -124,13 +124,13 @@ pub(super) fn anchor(builder: Builder, anchor: &Anchor) -> Result<config::Anchor
 
 /// Returns the names in the certificates of a chain's peers.
 pub(super) fn peer_names(owner: &Owner, peers: &[Peer]) -> Vec<String> {
-    let name = |peer: &Peer| Owner { name: peer.name.clone(), ..owner.clone() }.host(ORDERING);
+    let name = |peer: &Peer| owner.chain(&peer.name).host(ORDERING);
     peers.iter().map(name).collect()
 }
 
 pub(super) fn cross_chain(builder: Builder, peers: &[Peer]) -> config::CrossChain {
     let peer = |peer: &Peer| {
-        let other = Owner { name: peer.name.clone(), ..builder.owner.clone() };
+        let other = builder.owner.chain(&peer.name);
         config::Peer {
             chain: peer.name.clone(),
             endpoints: vec![Endpoint::new(other.host(ORDERING), ORDERING_PORT.number)],

@@ -9,20 +9,21 @@ mod membership;
 pub(crate) mod restore;
 pub(crate) mod webhooks;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use selvage_proto::selvage::v1::Declaration;
 
 use self::{
     admin::AdminClients,
+    build::Surroundings,
     identity::{Identity, PODS_MAX},
     membership::{Founding, Replica},
 };
 use crate::{
     api::{SubChainSpec, SubChainStatus},
     certificates::{self, Leaf},
-    context::{Context, spec_of, status_of},
+    context::{Context, source_of, spec_of, status_of},
     error::{Problem, Result, UPDATING},
     health::Component,
     kind::Kind,
@@ -48,19 +49,20 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
         lockdown: spec.lockdown || restore::lacks_consent(&spec).is_some(),
     };
 
-    // The claims' UIDs, the certificates and the identity come first. Running pods and the
+    // The surroundings, the certificates and the identity come first. Running pods and the
     // operator's calls to them need these even if the rest of the spec cannot be applied.
     let leaves = [Leaf { secret: owner.certificate(ORDERING), names: build::dns_names(builder) }];
-    let (mut claim_uids, mut certified, mut identity) = (Ok(BTreeMap::new()), Ok(()), Ok(None));
+    let (mut published, mut certified, mut identity) =
+        (Ok(Surroundings::default()), Ok(()), Ok(None));
     if !ctx.is_paused() {
-        claim_uids = publish_claims(ctx).await;
+        published = publish_surroundings(ctx).await;
         certified = certificates::ensure(ctx, &spec.common.tls, &leaves).await;
         identity = Identity::resolve(ctx, &spec).await.map(Some);
     }
     let mut webhook_versions = webhooks::Versions::new();
-    let applied = match (certified.and(claim_uids), &mut identity) {
-        (Ok(uids), Ok(Some(identity))) => {
-            apply(ctx, builder, &spec, identity, uids, &mut webhook_versions).await
+    let applied = match (certified.and(published), &mut identity) {
+        (Ok(surroundings), Ok(Some(identity))) => {
+            apply(ctx, builder, &spec, identity, surroundings, &mut webhook_versions).await
         }
         (prepared, _) => prepared.map(drop),
     };
@@ -117,17 +119,22 @@ fn validate(spec: SubChainSpec) -> Result<SubChainSpec, Problem> {
     Ok(spec)
 }
 
-/// Updates the ConfigMap with the UIDs of the pods' claims, and returns the UIDs. An outdated UID
-/// would hide from a replica that its volume was restored from a snapshot, so this step does not
-/// depend on the rest of the spec.
-async fn publish_claims(ctx: &Context<'_>) -> Result<BTreeMap<String, String>> {
-    let uids = volumes::claim_uids(ctx, ORDERING).await?;
-    let manifest = build::claims(&ctx.owner, &uids);
+/// Updates the ConfigMap with the replicas' surroundings, and returns them. An outdated UID would
+/// hide from a replica that its volume was restored from a snapshot, so this step does not depend on
+/// the rest of the spec.
+async fn publish_surroundings(ctx: &Context<'_>) -> Result<Surroundings> {
+    let committers = ctx.objects.find(Kind::Committer, |committer| {
+        source_of(committer) == Some(&ctx.owner.name)
+            && committer.metadata.deletion_timestamp.is_none()
+    });
+    let claim_uids = volumes::claim_uids(ctx, ORDERING).await?;
+    let surroundings = Surroundings { claim_uids, committers: committers.len() };
+    let manifest = build::claims(&ctx.owner, &surroundings);
     let current = ctx.objects.cached(Kind::ConfigMap, &manifest.name);
     if current.is_some_and(|it| ctx.owns(&it)) && ctx.objects.up_to_date(&manifest).is_none() {
         ctx.objects.apply(&manifest).await?;
     }
-    Ok(uids)
+    Ok(surroundings)
 }
 
 /// Looks up what the spec refers to, and applies the children. The result of looking up the
@@ -137,7 +144,7 @@ async fn apply(
     builder: Builder<'_>,
     spec: &SubChainSpec,
     identity: &mut Identity,
-    claim_uids: BTreeMap<String, String>,
+    surroundings: Surroundings,
     webhook_versions: &mut webhooks::Versions,
 ) -> Result<()> {
     links::validate(&ctx.owner, spec)?;
@@ -157,7 +164,7 @@ async fn apply(
         api_keys,
         zk_key_version: links::resolve(ctx, spec).await?,
         pods,
-        claim_uids,
+        surroundings,
         webhooks: webhook_versions.clone(),
     };
     let mut manifests = build::manifests(builder, spec, &resolved)?;

@@ -118,6 +118,8 @@ impl System {
             "orderer": {"endpoints": peers, "latest-known-config-block-path": genesis},
         });
         start("sidecar", &sidecar, settings);
+        let settings = json!({"sidecar": {"endpoint": sidecar}, "database": database});
+        start("history", &address(), settings);
 
         let system = Self { services, rest, _directory: directory };
         for service in &system.services {
