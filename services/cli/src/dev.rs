@@ -20,6 +20,7 @@ use crate::{arguments::pair, start::warn_of_ignored};
 #[derive(Args)]
 #[command(after_help = "Examples:
   selvage dev
+  selvage dev --demo --data /tmp/demo
   selvage dev --data /tmp/ledger --listen 127.0.0.1:0 --config examples/demo/rules.yaml
   selvage dev --listen 0.0.0.0:2661 --api-keys keys.json --database postgres://localhost/ledger")]
 pub(crate) struct Dev {
@@ -37,6 +38,9 @@ pub(crate) struct Dev {
     /// Do not index events, which saves disk space and CPU time. Searches are then refused
     #[arg(long)]
     no_history: bool,
+    /// Fill the chain with a sample supply chain to explore in the console, unless it holds events
+    #[arg(long)]
+    demo: bool,
     /// A JSON file of API keys. Every request must then present one of them
     #[arg(long, value_name = "FILE")]
     api_keys: Option<PathBuf>,
@@ -64,7 +68,7 @@ impl Dev {
             drop(io::stdout().write_all(banner(&config, addresses, query).as_bytes()))
         };
         let database = self.database.map(Database::postgres);
-        let storage = Storage { database, has_history: !self.no_history };
+        let storage = Storage { database, has_history: !self.no_history, has_demo: self.demo };
         exporting
             .during(selvage_dev::run(Settings(config.clone()), storage, stop, print_banner))
             .await
@@ -91,6 +95,7 @@ Send an event, and read its entity's state back:
   curl '{url}/api/ledger/chains/{chain}/events?wait=committed'{key} -H 'Content-Type: application/json' -d '{{"entity_id":"PALLET-1","event_type":"packed","details":{{"weight":412.5}}}}'
   curl '{url}/api/state/namespaces/events/keys/PALLET-1'{key}
 
+  console  {url}/
   API      {url}/openapi.json
   gRPC     {grpc}
   query    {query}

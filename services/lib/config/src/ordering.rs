@@ -54,6 +54,18 @@ section! {
         cross_chain: CrossChain = CrossChain::default(),
         /// How much of the journal is kept.
         journal: Journal = Journal::default(),
+        /// The web console, which the REST listener serves.
+        console: Console = Console::default(),
+    }
+}
+
+section! {
+    /// The settings of the web console.
+    Console {
+        /// The address at which browsers reach Jaeger. If it is set, each event links to its trace.
+        jaeger_url: Option<String> = None,
+        /// The name under which Jaeger lists this service's spans.
+        jaeger_service: String = "selvage-ordering".into(),
     }
 }
 

@@ -4,6 +4,8 @@
 //! Only the REST API has a fixed port. All other listeners take free ports, so that several
 //! instances can run side by side.
 
+mod demo;
+
 use std::{
     collections::HashSet,
     fs,
@@ -54,6 +56,7 @@ impl Default for Settings {
             monitoring: Server::loopback(0),
             logging: config::Logging { log_spec: "warn".into(), ..Default::default() },
             data_path: "selvage-data".into(),
+            console: config::Console { jaeger_url: None, jaeger_service: "selvage-dev".into() },
             ..Default::default()
         })
     }
@@ -67,6 +70,8 @@ pub struct Storage {
     pub database: Option<Database>,
     /// Whether each chain has a history service, which indexes its events for searches.
     pub has_history: bool,
+    /// Whether the first chain is filled with sample events, if it is empty.
+    pub has_demo: bool,
 }
 
 /// Runs a whole ledger until `stop` is cancelled. Once the chains accept events, calls `on_ready`
@@ -99,6 +104,13 @@ pub async fn run(
     let announce = async {
         for chain in committers.host.chains() {
             chain.ready().await;
+            if committers.storage.has_demo && chain.name() == committers.first_chain {
+                // Shutdown waits for this task, so Ctrl-C does not leave half of the events.
+                let filling = committers.tasks.spawn(demo::fill(committers.api.clone(), chain));
+                if let Err(error) = filling.await.unwrap_or_else(|error| Err(error.into())) {
+                    return committers.fail(error);
+                }
+            }
         }
         if let Some(query) = committers.first_query_service.get() {
             on_ready(addresses, *query);

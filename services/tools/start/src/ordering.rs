@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, ensure};
 use selvage_config::{self as config, TlsMode};
+use selvage_console::Console;
 use selvage_ordering::{Hooks, Host};
 use selvage_rest::{Api, Create, Parent};
 use selvage_rules::Certifier;
@@ -42,6 +43,7 @@ pub struct Ordering {
     /// The state of the REST API.
     pub api: Api,
     keys: Keys,
+    console: Console,
     rest: Listener,
     grpc: Listener,
     monitoring: Listener,
@@ -72,6 +74,7 @@ impl Ordering {
     pub async fn open(config: &config::Ordering, founding: Founding) -> anyhow::Result<Self> {
         let certifier = Arc::new(Certifier::new(&config.certification)?);
         let parent = Parent::new(&config.anchor)?;
+        let console = Console::new(config)?;
         let keys =
             Keys::open(config.api_keys_path.as_deref())?.limited_to(&config.api_key_rate_limit);
         ensure!(
@@ -94,7 +97,7 @@ impl Ordering {
         };
         let api = Api::new(host.clone(), certifier);
         api.set_parent(parent);
-        Ok(Self { api, host, keys, rest, grpc, monitoring })
+        Ok(Self { api, host, keys, console, rest, grpc, monitoring })
     }
 
     /// Returns the addresses on which the service listens.
@@ -110,8 +113,9 @@ impl Ordering {
     /// clients add chains.
     pub async fn serve(self, create: Option<Create>, stop: CancellationToken) {
         let readiness = self.grpc.readiness();
+        let rest = self.console.mount(self.api.router(&self.keys, create), &self.keys, &self.rest);
         tokio::join!(
-            self.rest.serve_api(self.api.router(&self.keys, create), &self.keys, stop.clone()),
+            self.rest.serve_http(rest, stop.clone()),
             stop.run_until_cancelled(self.api.keep_anchored()),
             self.host.serve(self.grpc, stop.clone()),
             monitoring::serve(self.monitoring, readiness, stop.clone()),

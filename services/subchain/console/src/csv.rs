@@ -1,0 +1,122 @@
+//! Streams all results of a search as a CSV file, one page of the API at a time.
+
+use std::{io, time::Duration};
+
+use axum::{
+    body::{Body, Bytes},
+    http::{Uri, header},
+    response::{IntoResponse, Response},
+};
+use futures_util::{StreamExt, stream};
+use selvage_api::{RawJson, SearchPage};
+use selvage_event::json::Style;
+use selvage_serve::api::Error;
+use tokio::time::sleep;
+
+use crate::{event::Event, query::Search, visit::Visit};
+
+/// The byte-order mark tells spreadsheets that the file is UTF-8.
+const HEADER: &str = "\u{feff}event_id,entity_id,event_type,submitted_by,organisation,status,\
+    occurred_at,recorded_at,block,index,details\r\n";
+const PAGE_EVENTS: usize = 1000;
+/// How often a later page is asked for, a second apart, while the API is busy.
+const TRIES_MAX: u32 = 10;
+const MONTHS: &str =
+    "january february march april may june july august september october november december";
+
+/// The lines for one page of results.
+struct Lines {
+    text: String,
+    /// The API's response, which counts against its memory budget until the lines have been sent.
+    _source: Bytes,
+}
+
+impl AsRef<[u8]> for Lines {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+/// Handles `GET search.csv`. If a later page fails, the response is broken off, so that the browser
+/// reports a failed download and no partial file looks complete.
+pub(crate) async fn get(visit: Visit, uri: Uri) -> Result<Response, Error> {
+    let search = Search::of(&uri);
+    let (first, cursor) = page(&visit, &search, None).await?;
+    let disposition = format!("attachment; filename=\"{}-events.csv\"", visit.chain);
+    let rest = stream::try_unfold((visit, search, cursor), |(visit, search, cursor)| async move {
+        let Some(cursor) = cursor else { return Ok(None) };
+        let mut tries = 1;
+        loop {
+            match page(&visit, &search, Some(&cursor)).await {
+                Ok((lines, next)) => return Ok(Some((lines, (visit, search, next)))),
+                Err(error) if tries < TRIES_MAX && matches!(error.status().as_u16(), 429 | 503) => {
+                    tries += 1;
+                    sleep(Duration::from_secs(1)).await;
+                }
+                Err(error) => return Err(io::Error::other(error.body().to_string())),
+            }
+        }
+    });
+    let body = Body::from_stream(stream::iter([Ok(HEADER.into()), Ok(first)]).chain(rest));
+    let media_type = [(header::CONTENT_TYPE, "text/csv; charset=utf-8")];
+    Ok((media_type, [(header::CONTENT_DISPOSITION, disposition)], body).into_response())
+}
+
+/// Returns the lines for the page at `cursor`, and the cursor of the next page.
+async fn page(
+    visit: &Visit,
+    search: &Search,
+    cursor: Option<&str>,
+) -> Result<(Bytes, Option<String>), Error> {
+    let source = visit.get("events", &search.for_api(PAGE_EVENTS, cursor)).await?;
+    let converted = visit.parse(source.clone(), move |page: SearchPage, _| {
+        let text = page.events.iter().map(line).collect();
+        (Bytes::from_owner(Lines { text, _source: source }), page.next_cursor)
+    });
+    converted.await
+}
+
+fn line(raw: &RawJson) -> String {
+    let event = Event::parse(raw);
+    let field = |name| event.text(name).unwrap_or_default();
+    let time = |name| event.time(name).map(|it| it.iso()).unwrap_or_default();
+    let details = event.get("details").map(|it| it.to_vec(Style::AsSent)).unwrap_or_default();
+    let texts = ["event_id", "entity_id", "event_type", "submitted_by", "organisation", "status"];
+    let mut cells: Vec<_> = texts.into_iter().map(|name| text_cell(field(name))).collect();
+    cells.extend([time("occurred_at"), time("timestamp")]);
+    cells.extend([field("block").into(), field("index").into()]);
+    cells.push(text_cell(&String::from_utf8_lossy(&details)));
+    cells.join(",") + "\r\n"
+}
+
+/// Quotes `text`. If a spreadsheet could read it as a formula, a number, a date or a truth value, an
+/// apostrophe is put before it.
+fn text_cell(text: &str) -> String {
+    let (word, rest) =
+        text.split_at(text.find(|it: char| !it.is_alphabetic()).unwrap_or(text.len()));
+    let word = word.to_lowercase();
+    let is_month = word.len() >= 3 && MONTHS.split(' ').any(|month| month.starts_with(&word));
+    let is_at_risk = match &*word {
+        "" => !text.is_empty() && !text.starts_with('{'),
+        "true" | "false" => rest.trim().is_empty(),
+        _ => is_month && !rest.is_empty() && !rest.contains(char::is_alphabetic),
+    };
+    format!("\"{}{}\"", if is_at_risk { "'" } else { "" }, text.replace('"', "\"\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_text_that_a_spreadsheet_would_convert_gets_an_apostrophe() {
+        for text in ["=1+1", "+1", "-1", "@a", "\t=1", " =1", "＝1", "007", "'a", "TRUE", "SEPT-2"]
+        {
+            assert_eq!(text_cell(text), format!("\"'{text}\""));
+        }
+        for text in ["", "PALLET-1", "שלום", "{}", "may", "MARKET-1", "a,b\n"] {
+            assert_eq!(text_cell(text), format!("\"{text}\""));
+        }
+        assert_eq!(text_cell(r#"a"b"#), r#""a""b""#);
+    }
+}

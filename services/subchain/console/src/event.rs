@@ -1,0 +1,113 @@
+//! Reads an event's JSON, and builds the summary of it that lists show.
+
+use selvage_api::{RawJson, Status};
+use selvage_event::{json::Json, limits::DEPTH_MAX};
+
+use crate::{
+    details::{self, Details, Limits},
+    format::{NAME_CHARS, Time, visible},
+    links::Links,
+};
+
+/// How much of an event's details a row of a table shows.
+const ROW_DETAILS: Limits = Limits { rows: 3, chars: 40 };
+
+/// An event as the API returns it. Any field may be missing.
+pub(crate) struct Event<'a>(Json<'a>);
+
+/// The summary of an event in a list.
+pub(crate) struct Row {
+    pub id: String,
+    pub url: String,
+    pub entity: String,
+    pub entity_url: String,
+    pub kind: String,
+    pub time: Option<Time>,
+    pub sender: Option<String>,
+    pub outcome: Badge,
+    pub details: Details,
+}
+
+/// A state in a word or two, with the CSS class that gives its colour.
+#[derive(Clone, Copy)]
+pub(crate) struct Badge {
+    pub label: &'static str,
+    pub tone: &'static str,
+}
+
+impl<'a> Event<'a> {
+    /// Parses an event. One that cannot be parsed has no fields.
+    pub(crate) fn parse(raw: &'a RawJson) -> Self {
+        // A signed event holds its details a second time, two levels down.
+        Self(Json::parse(raw.get(), DEPTH_MAX + 2).unwrap_or(Json::Null))
+    }
+
+    pub(crate) fn get(&self, field: &str) -> Option<&Json<'a>> {
+        self.0.get(field)
+    }
+
+    /// Returns a field that is a string, or a number as it was written.
+    pub(crate) fn text(&self, field: &str) -> Option<&str> {
+        match self.get(field)? {
+            Json::Integer(text) | Json::Float(text) => Some(text),
+            other => other.as_str(),
+        }
+    }
+
+    /// Returns a field that is a time in RFC 3339 or in Unix seconds.
+    pub(crate) fn time(&self, field: &str) -> Option<Time> {
+        match self.get(field)? {
+            Json::String(text) => text.parse().ok().map(Time),
+            other => Time::from_seconds(other.as_f64()?),
+        }
+    }
+
+    /// Returns the status that a search or the feed has added to the event.
+    pub(crate) fn status(&self) -> Status {
+        let parse = |text: &str| serde_json::from_value(text.into()).ok();
+        self.text("status").and_then(parse).unwrap_or(Status::Ordered)
+    }
+
+    /// Describes the version that the event required of its entity, if it required one.
+    pub(crate) fn expectation(&self) -> Option<String> {
+        self.get("expected_version").map(|_| match self.text("expected_version") {
+            Some(version) => format!("version {version}"),
+            None => "no earlier event".into(),
+        })
+    }
+
+    pub(crate) fn row(&self, links: &Links) -> Row {
+        let text = |field| self.text(field).unwrap_or_default();
+        let name = |field| self.text(field).map(|it| visible(it, NAME_CHARS));
+        Row {
+            id: text("event_id").into(),
+            url: links.event(text("event_id")),
+            entity: visible(text("entity_id"), NAME_CHARS),
+            entity_url: links.entity(text("entity_id")),
+            kind: visible(text("event_type"), NAME_CHARS),
+            time: self.time("occurred_at").or_else(|| self.time("timestamp")),
+            sender: name("submitted_by").or_else(|| name("organisation")),
+            outcome: self.status().into(),
+            details: details::list(self.get("details"), ROW_DETAILS, links),
+        }
+    }
+}
+
+/// Summarises each of `events`. Only one is held in parsed form at a time.
+pub(crate) fn rows(events: &[RawJson], links: &Links) -> Vec<Row> {
+    events.iter().map(|raw| Event::parse(raw).row(links)).collect()
+}
+
+impl From<Status> for Badge {
+    fn from(status: Status) -> Self {
+        let (label, tone) = match status {
+            Status::Committed => ("Committed", "good"),
+            Status::Conflict => ("Conflict", "warn"),
+            Status::Invalid => ("Invalid", "bad"),
+            Status::Rejected => ("Rejected", "bad"),
+            Status::Pending => ("Pending", "plain"),
+            _ => ("Ordered", "plain"),
+        };
+        Self { label, tone }
+    }
+}

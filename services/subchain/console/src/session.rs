@@ -1,0 +1,191 @@
+//! Signs visitors in and out, and turns the errors of a page into pages.
+//!
+//! The cookie holds the API key itself. Every replica can therefore check it without shared state,
+//! and revoking the key ends the session. Only the console's routes read the cookie, so it never
+//! authorises a request to the API.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::{
+    body::to_bytes,
+    extract::{Request, State},
+    http::{
+        HeaderMap, HeaderValue, Method, StatusCode,
+        header::{CONTENT_TYPE, COOKIE, HOST, ORIGIN, SET_COOKIE, WWW_AUTHENTICATE},
+        request::Parts,
+    },
+    middleware::Next,
+    response::{IntoResponse, Redirect, Response},
+};
+use selvage_net::KEY_HEADER;
+use selvage_serve::api::{BODY_TIMEOUT, Error};
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use crate::{
+    problem::Problem,
+    visit::{Frame, NO_PARAMETERS, Shared, Visit, error_in, html},
+};
+
+const COOKIE_NAME: &str = "selvage-key";
+/// The cookie's name under HTTPS. The prefix stops other hosts of the domain from setting it.
+const SECURE_COOKIE_NAME: &str = "__Host-selvage-key";
+const SESSION_SECONDS: u32 = 12 * 3600;
+const FORM_BYTES_MAX: usize = 32 << 10;
+const FETCH_SITE: &str = "sec-fetch-site";
+
+#[derive(Template)]
+#[template(path = "sign_in.html")]
+struct SignInPage {
+    frame: Frame,
+    /// The page to open after signing in.
+    next: String,
+    /// Why the key in the form or the cookie was refused.
+    refusal: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "error.html")]
+struct ErrorPage {
+    frame: Frame,
+    problem: Problem,
+}
+
+#[derive(Deserialize)]
+struct SignInForm {
+    key: String,
+    #[serde(default)]
+    next: String,
+}
+
+/// Middleware that presents the cookie's key as the request's API key, and that replaces a JSON
+/// error with the sign-in form or an error page.
+pub(crate) async fn wrap_page(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (mut parts, body) = request.into_parts();
+    if let Some(key) = key_in_cookie(&parts.headers, shared.has_tls) {
+        parts.headers.insert(KEY_HEADER, key);
+    }
+    let (visit, target) = (Visit::new(&parts, &shared), parts.uri.path_and_query().cloned());
+    let response = next.run(Request::from_parts(parts, body)).await;
+    let status = response.status();
+    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
+    if status.is_success() || !is_json {
+        return response;
+    }
+    let problem = Problem::from(error_in(response).await);
+    if status == StatusCode::UNAUTHORIZED {
+        let next = target.map(|it| it.to_string()).unwrap_or_default();
+        return sign_in_page(&visit, next, visit.key.is_some().then_some(problem.cause));
+    }
+    (status, html(&ErrorPage { frame: visit.frame("", problem.title), problem })).into_response()
+}
+
+/// Handles `POST /sign-in`, which stores the key in a cookie if the API accepts it.
+pub(crate) async fn sign_in(mut visit: Visit, request: Request) -> Result<Response, Error> {
+    let (parts, body) = request.into_parts();
+    check_same_origin(&parts)?;
+    let body = timeout(BODY_TIMEOUT, to_bytes(body, FORM_BYTES_MAX)).await;
+    let form = body.ok().and_then(|body| serde_urlencoded::from_bytes(&body.ok()?).ok());
+    let SignInForm { key, next } =
+        form.ok_or_else(|| Error::new(StatusCode::BAD_REQUEST, "The form is incomplete"))?;
+    if !visit.shared.has_keys {
+        return Ok(go_home().await.into_response());
+    }
+    // Every key that can use the console may look up an outcome, so any answer but a refusal of
+    // the key will do.
+    let key = key.trim();
+    visit.key = Some(sensitive(key.as_bytes()).unwrap_or(HeaderValue::from_static("-")));
+    if let Err(error) = visit.open("events/-", NO_PARAMETERS).await
+        && matches!(error.status().as_u16(), 401 | 403 | 429)
+    {
+        return Ok(sign_in_page(&visit, next, Some(Problem::from(error).cause)));
+    }
+    let cookie = cookie(&visit, &parts, &hex::encode(key), SESSION_SECONDS);
+    Ok(([(SET_COOKIE, cookie)], Redirect::to(own_page(&next))).into_response())
+}
+
+/// Handles `POST /sign-out`, which deletes the cookie.
+pub(crate) async fn sign_out(visit: Visit, parts: Parts) -> Result<Response, Error> {
+    check_same_origin(&parts)?;
+    Ok(([(SET_COOKIE, cookie(&visit, &parts, "", 0))], go_home().await).into_response())
+}
+
+/// Redirects to `/`, which shows the sign-in form to a visitor who needs it.
+pub(crate) async fn go_home() -> Redirect {
+    Redirect::to("/")
+}
+
+/// Middleware that treats a link from another site like a typed address, which a server without API
+/// keys allows. The other site cannot read a page that opens in its own tab or window.
+pub(crate) async fn allow_links(mut request: Request) -> Request {
+    let has = |name, value| request.headers().get(name).is_some_and(|it| it == value);
+    let is_link = has("sec-fetch-mode", "navigate") && has("sec-fetch-dest", "document");
+    if is_link && request.method() == Method::GET {
+        request.headers_mut().insert(FETCH_SITE, HeaderValue::from_static("none"));
+    }
+    request
+}
+
+/// Returns the host and port to which the browser sent the request.
+pub(crate) fn host(parts: &Parts) -> Option<&str> {
+    let authority = parts.uri.authority().map(|it| it.as_str());
+    authority.or_else(|| parts.headers.get(HOST)?.to_str().ok())
+}
+
+fn sign_in_page(visit: &Visit, next: String, refusal: Option<String>) -> Response {
+    let page = SignInPage { frame: visit.frame("", "Sign in"), next, refusal };
+    (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "APIKey")], html(&page)).into_response()
+}
+
+/// Refuses a form unless the browser says that it came from one of the console's own pages.
+fn check_same_origin(parts: &Parts) -> Result<(), Error> {
+    // Browsers send `Sec-Fetch-Site` only over HTTPS and to loopback, but always send `Origin`.
+    let is_own = match parts.headers.get(FETCH_SITE) {
+        Some(site) => site == "same-origin",
+        None => origin(parts).is_some_and(|(_, from)| Some(from) == host(parts)),
+    };
+    let message = "Signing in and out works only from the console's own pages";
+    if is_own { Ok(()) } else { Err(Error::new(StatusCode::FORBIDDEN, message)) }
+}
+
+/// Returns the scheme and the host in the header `Origin`.
+fn origin(parts: &Parts) -> Option<(&str, &str)> {
+    parts.headers.get(ORIGIN)?.to_str().ok()?.split_once("://")
+}
+
+/// Returns `next` if it is one of the console's pages, and otherwise `/`.
+fn own_page(next: &str) -> &str {
+    let is_page = next.starts_with("/chains/") && next.bytes().all(|it| it.is_ascii_graphic());
+    if is_page { next } else { "/" }
+}
+
+/// Builds a `Set-Cookie` header. `SameSite=Lax` lets a shared link open without a new sign-in.
+fn cookie(visit: &Visit, parts: &Parts, value: &str, seconds: u32) -> String {
+    // Behind a proxy that terminates TLS, only the form's origin shows that the browser uses it.
+    let is_https = visit.shared.has_tls || origin(parts).is_some_and(|it| it.0 == "https");
+    let (name, secure) =
+        if is_https { (SECURE_COOKIE_NAME, "; Secure") } else { (COOKIE_NAME, "") };
+    format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
+}
+
+fn key_in_cookie(headers: &HeaderMap, has_tls: bool) -> Option<HeaderValue> {
+    let find = |name| {
+        let cookies = headers.get_all(COOKIE).iter();
+        let mut cookies = cookies.flat_map(|it| it.as_bytes().split(|byte| *byte == b';'));
+        let prefix = format!("{name}=");
+        cookies.find_map(|it| hex::decode(it.trim_ascii().strip_prefix(prefix.as_bytes())?).ok())
+    };
+    sensitive(&find(SECURE_COOKIE_NAME).or_else(|| find(COOKIE_NAME).filter(|_| !has_tls))?)
+}
+
+/// Converts a key to a header's value that is never logged.
+fn sensitive(key: &[u8]) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_bytes(key).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
