@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test test-clients telemetry chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
+.PHONY: build dist demo sdk test test-clients test-console telemetry chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
 
 # Builds the optimised programs in target/release.
 build:
@@ -41,7 +41,7 @@ $(NODE_TOOLS): clients/typescript/package-lock.json
 test: sdk
 	scripts/install-tools test
 	cargo test --locked --workspace
-	$(MAKE) test-clients
+	$(MAKE) test-clients test-console
 
 # Tests the Python and TypeScript clients, installed outside the checkout. SELVAGE_BIN names the server's
 # program. The default is the debug build, which must exist already.
@@ -49,6 +49,18 @@ test-clients: $(PYTHON_TOOLS) $(NODE_TOOLS)
 	scripts/install-tools clients
 	clients/test python
 	clients/test typescript
+
+# Tests the console in Chromium. SELVAGE_BIN is as for test-clients, and CHROMIUM names the browser.
+CONSOLE = services/subchain/console
+test-console: target/browser/installed
+	scripts/install-tools browser
+	PYTHONDONTWRITEBYTECODE=1 target/browser/bin/pytest -p no:cacheprovider $(CONSOLE)/tests/browser
+target/browser/installed: $(CONSOLE)/tests/browser/requirements.txt Makefile
+	scripts/install-tools browser
+	python3 -m venv --clear target/browser
+	target/browser/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	npm install --prefix target/browser --no-save --ignore-scripts --no-audit --no-fund axe-core@4.14.1
+	touch $@
 
 # Tests traces in a real Jaeger, and the chart's dashboards and alerts in a real Prometheus. The dashboards
 # are also checked against Grafana's schema.
@@ -120,12 +132,13 @@ lint: lint-clients
 	scripts/check-links
 	git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck
 
-# Lints all Python and TypeScript, including the scripts outside clients/.
+# Lints all Python, TypeScript and JavaScript, including the scripts outside clients/.
 lint-clients: $(PYTHON_TOOLS) $(NODE_TOOLS)
 	target/python/bin/ruff check --no-cache . scripts/check-links
-	target/python/bin/ruff format --no-cache --check clients/python
+	target/python/bin/ruff format --no-cache --check clients/python $(CONSOLE)
 	cd clients/python && ../../target/python/bin/mypy --strict --cache-dir ../../target/mypy
 	cd clients/typescript && npm run lint
+	cd $(CONSOLE) && $(CURDIR)/clients/typescript/node_modules/.bin/eslint --max-warnings 0 assets
 
 # Generates the CustomResourceDefinitions from the operator's types.
 crds:

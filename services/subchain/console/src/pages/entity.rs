@@ -81,7 +81,7 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
         url: links.entity(id),
         csv_url: links.page("search.csv", &[("entity_id", id)]),
         first_url: cursor.map(|_| links.entity(id)),
-        next_url: next.map(|cursor| links.page("entity", &[("id", id), ("cursor", &cursor)])),
+        next_url: next.map(|cursor| links.page("entity", &[("id", id), ("cursor", &*cursor)])),
     };
     respond(page).await
 }

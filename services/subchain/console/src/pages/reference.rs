@@ -225,8 +225,8 @@ fn field(name: &str, note: String, schema: &Value, description: &Value) -> Field
     let limits = [
         ("minimum", "Minimum"),
         ("maximum", "Maximum"),
-        ("maxLength", "Most characters"),
-        ("maxItems", "Most items"),
+        ("maxLength", "Maximum length"),
+        ("maxItems", "Maximum number of items"),
         ("default", "Default"),
     ];
     for (keyword, label) in limits {
