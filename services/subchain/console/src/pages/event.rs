@@ -112,6 +112,8 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
         }
         _ => "The event is in a signed block. No Committer has reported its outcome yet.",
     };
+    // The spans of an atomic group carry the id of the group.
+    let traced_id = outcome.group_id.as_deref().unwrap_or(id);
     let page = Page {
         frame: visit.frame("", &format!("Event {id}")),
         id: visible(id, FULL_CHARS),
@@ -120,7 +122,9 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
             Status::Rejected => format!("{explanation} {}", sentence(Some(&outcome.message))),
             _ => explanation.into(),
         },
-        trace_url: content.as_ref().and_then(|it| trace_url(&visit, id, it.block.time_micros)),
+        trace_url: content
+            .as_ref()
+            .and_then(|it| trace_url(&visit, traced_id, it.block.time_micros)),
         content,
         problem,
         receipt_url: visit.links.page("receipt", &[("id", id)]),

@@ -180,6 +180,17 @@ def test_a_block_lists_its_events_with_their_outcomes(page, demo):
     expect(fact(page, "Hash")).to_have_text(block["previous_hash"])
 
 
+def test_the_events_of_an_atomic_group_share_their_outcome(auditor, keyed):
+    page, group = auditor, [event("G-1", "split"), event("G-2", "split", expected_version=3)]
+    sent = keyed.api("POST", "default/events/bulk?atomic=true&wait=committed", group)["results"]
+    page.goto(keyed.page("block", id=sent[0]["block"]))
+    expect(page.locator(f"{ROWS} .outcome")).to_have_text(["Conflict", "Conflict"])
+    page.get_by_role("link", name="split").last.click()
+    expect(fact(page, "Atomic group")).to_have_text(f"Event 2 of 2 in {sent[0]['group_id']}")
+    page.goto(keyed.page("entity", id="G-1"))
+    expect(page.locator(".failure")).to_contain_text("Its atomic group lost a conflict")
+
+
 def test_the_reference_has_every_operation_and_its_examples_run(auditor, keyed):
     page = auditor
     paths = json.loads(keyed.request("GET", "/openapi.json").text)["paths"]
