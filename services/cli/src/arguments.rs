@@ -14,6 +14,10 @@ pub(crate) enum ArgumentError {
         "expected a detail's name and a value, as in lot=007, or a comparison, as in 'kg>=400'"
     )]
     Condition,
+    #[error(
+        "write a comparison with >= or <=; to find a text that starts with > or <, put == before it"
+    )]
+    ReversedComparison,
     #[error(transparent)]
     Interval(#[from] ParseError),
     #[error("the longest timeout is 60s")]

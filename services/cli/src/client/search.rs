@@ -9,7 +9,7 @@ use selvage_import::export::Writer;
 use crate::{
     arguments::{ArgumentError, reject},
     client::{
-        conditions::ConditionArgs,
+        conditions::{ConditionArgs, report_no_match},
         exit::Exit,
         export::FormatArg,
         patience::PatienceArgs,
@@ -120,7 +120,7 @@ impl Search {
             }
         };
         if count == 0 {
-            eprintln!("note: no event matches{}", query.hint());
+            report_no_match(&query.conditions);
         }
         Ok(Exit::Success)
     }
@@ -146,17 +146,6 @@ impl Query {
             if paging.cursor.is_none() || count >= self.limit {
                 return Ok(count);
             }
-        }
-    }
-
-    /// Returns advice if a condition on a detail looks like one on a field of the event.
-    fn hint(&self) -> &'static str {
-        const FIELDS: [&str; 6] = ["entity_id", "entity", "event_type", "type", "status", "from"];
-        match self.conditions.details.iter().any(|(name, _)| FIELDS.contains(&&**name)) {
-            true => {
-                "; NAME=VALUE looks only in the details, and flags such as --type test the rest"
-            }
-            false => "",
         }
     }
 }

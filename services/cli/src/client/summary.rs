@@ -6,7 +6,7 @@ use selvage_client::rest::BucketSize;
 
 use crate::{
     client::{
-        conditions::ConditionArgs,
+        conditions::{ConditionArgs, report_no_match},
         exit::Exit,
         patience::PatienceArgs,
         print::{self, OutputArgs},
@@ -43,6 +43,9 @@ impl Summary {
         };
         let (conditions, chain) = (self.conditions.into_conditions(), self.target.chain()?);
         let summary = self.patience.retry(async || chain.summary(&conditions, size).await).await?;
+        if summary.total == 0 {
+            report_no_match(&conditions);
+        }
         if self.style.json {
             return print::json(&summary).map(|()| Exit::Success);
         }

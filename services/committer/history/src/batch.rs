@@ -13,14 +13,11 @@ use crate::{
     keys::{self, Term, Time},
     postings::{self, Posting},
     record::{self, DAY_MICROS, Record},
-    store::{Position, Row, Write},
+    store::{Position, Row, UnfinishedBlock, Write},
 };
 
-/// The most values in one event's details that are indexed. An event that has more is instead
-/// checked by every search on details.
-const EVENT_VALUES_MAX: usize = 10_000;
-/// The most terms of details in one batch, which bounds the batch's memory. The details of further
-/// events are treated as if they had too many values.
+/// A batch ends with the entry that takes it to this many terms of details, even within a block.
+/// That bounds the batch's memory.
 const BATCH_TERMS_MAX: usize = 500_000;
 /// A batch with fewer events is small, and its posting lists are merged with others later.
 const SMALL_BATCH_EVENTS: usize = 512;
@@ -35,6 +32,8 @@ pub(crate) struct Batch {
     base: Position,
     /// One row for each block, which holds the number of events so far and the block's hash.
     blocks: Vec<Row>,
+    /// The block after those, if some of its entries are in this batch or in earlier ones.
+    unfinished: Option<UnfinishedBlock>,
     records: Vec<Record>,
     /// For each record, the time from which a read with `as_of` sees it.
     known_at: Vec<i64>,
@@ -54,9 +53,11 @@ pub(crate) struct Unmerged {
 }
 
 impl Batch {
-    /// Parses `blocks`, which come next after `base` and have a header and statuses.
+    /// Parses `blocks`, which come next after `base` and have a header and statuses. It stops
+    /// early if the batch is full.
     pub(crate) fn parse(base: Position, blocks: &[Block]) -> Self {
         let mut batch = Self {
+            unfinished: base.unfinished,
             base,
             blocks: Vec::new(),
             records: Vec::new(),
@@ -64,7 +65,12 @@ impl Batch {
             postings: HashMap::default(),
             detail_terms: 0,
         };
-        blocks.iter().for_each(|block| batch.add_block(block));
+        for block in blocks {
+            batch.add_block(block);
+            if batch.unfinished.is_some() {
+                break;
+            }
+        }
         batch
     }
 
@@ -72,7 +78,13 @@ impl Batch {
         let header = block.header.as_ref().expect("the indexer checks each block's header");
         let sealed_at = stamp::read(block).and_then(|it| i64::try_from(it.time_micros).ok());
         let entries = block::entries(block).iter().zip(block::statuses(block));
-        for (index, (entry, status)) in (0..).zip(entries) {
+        let indexed = self.unfinished.take().map_or(0, |it| it.entries as usize);
+        for (index, (entry, status)) in (0..).zip(entries).skip(indexed) {
+            if self.detail_terms >= BATCH_TERMS_MAX {
+                self.unfinished =
+                    Some(UnfinishedBlock { hash: block::hash(header), entries: index });
+                return;
+            }
             let content = Content::read(entry, &self.base.namespace);
             for (group_index, event) in (0..).zip(content.events()) {
                 let place = Record {
@@ -117,9 +129,7 @@ impl Batch {
             ..place
         };
 
-        let values_max = EVENT_VALUES_MAX.min(BATCH_TERMS_MAX.saturating_sub(self.detail_terms));
-        let terms = json.get("details").map_or(Some(vec![]), |it| details::terms(it, values_max));
-        let terms = terms.unwrap_or_else(|| vec![(Term::unindexed_details(), 0)]);
+        let terms = json.get("details").map(details::terms).unwrap_or_default();
         self.detail_terms += terms.len();
         for (term, value) in terms.into_iter().chain(field_terms(&record)) {
             self.post(term, Posting { sequence: record.sequence, values: [value, 0] });
@@ -168,7 +178,7 @@ impl Batch {
         unmerged: &mut Unmerged,
         revision: u64,
     ) -> Write {
-        let events = self.next_sequence();
+        let (events, unfinished) = (self.next_sequence(), self.unfinished);
         let mut records = std::mem::take(&mut self.records);
         for (at, record) in records.iter_mut().enumerate() {
             let (sequence, before) = (record.sequence, states.get(&record.entity).copied());
@@ -204,7 +214,7 @@ impl Batch {
         inserted.sort_unstable_by(|a, b| a.key.cmp(&b.key));
 
         let rows = (self.base.rows + inserted.len() as u64).saturating_sub(deleted.len() as u64);
-        let position = Position { revision, height, events, rows, ..self.base.clone() };
+        let position = Position { revision, height, unfinished, events, rows, ..self.base.clone() };
         Write { base: self.base, position, records, deleted, inserted }
     }
 }

@@ -249,7 +249,7 @@ impl Indexer<'_> {
             let (new, base) = (new_blocks(&snapshot, &blocks).await?, snapshot.position.clone());
             snapshot.close().await;
             let height = base.height + new.len() as u64;
-            if new.is_empty() || self.write(base, new.to_vec(), unmerged).await? {
+            if new.is_empty() || self.write(base, new.to_vec(), unmerged).await? == Some(height) {
                 break height;
             }
         };
@@ -257,13 +257,14 @@ impl Indexer<'_> {
         Ok(height)
     }
 
-    /// Indexes `blocks` after `base`. Returns `false` if another instance has moved the position.
+    /// Indexes as much of `blocks` after `base` as fits in one batch, and returns the new height.
+    /// Returns `None` if another instance has moved the position.
     async fn write(
         &self,
         base: Position,
         blocks: Vec<Block>,
         unmerged: &mut Unmerged,
-    ) -> Result<bool, store::Error> {
+    ) -> Result<Option<u64>, store::Error> {
         let (began, events_before) = (Instant::now(), base.events);
         let span = trace::sample(1).next().and_then(|_| trace::root("history.index"));
         if let Some(span) = &span {
@@ -287,7 +288,7 @@ impl Indexer<'_> {
         let finish =
             move || (batch.finish(states, (deleted, inserted), &mut lists, rand::random()), lists);
         let (write, lists) = blocking(finish).await;
-        let events = write.records.len();
+        let (events, height) = (write.records.len(), write.position.height);
         if let Some(span) = &span {
             span.number(BATCH_SIZE, events);
         }
@@ -297,7 +298,7 @@ impl Indexer<'_> {
             METRICS.events.inc_by(events as u64);
             METRICS.batch_seconds.observe(began.elapsed().as_secs_f64());
         }
-        Ok(is_written)
+        Ok(is_written.then_some(height))
     }
 }
 
@@ -330,9 +331,18 @@ async fn new_blocks<'a>(
     if let Some((number, hash)) = shared
         && reader::block(snapshot, number).await?.hash[..] != hash
     {
-        let why =
-            format!("its block {number} is not the sidecar's, so it is of another chain or fork");
-        return Err(store::Error::Unusable(why));
+        return Err(forked(number));
+    }
+    if let Some(unfinished) = snapshot.position.unfinished
+        && let Some(header) = new.first().and_then(|next| next.header.as_ref())
+        && block::hash(header) != unfinished.hash
+    {
+        return Err(forked(header.number));
     }
     Ok(new)
+}
+
+fn forked(number: u64) -> store::Error {
+    let why = format!("its block {number} is not the sidecar's, so it is of another chain or fork");
+    store::Error::Unusable(why)
 }

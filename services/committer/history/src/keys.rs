@@ -18,7 +18,7 @@ const END_OF_TEXT: u8 = 0xff;
 ///
 /// Different values may share a term, because a search checks each event that it finds. Only the
 /// terms of entities are exact.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Term(Vec<u8>);
 
 /// The hash of a detail's path. Each key is hashed once, however many values lie below it.
@@ -76,7 +76,12 @@ impl Term {
         Self([&b"n"[..], &path.0.to_be_bytes()].concat())
     }
 
-    /// Returns the term of the events that have too many details to index.
+    /// Returns the term of the events that have too many distinct values at `path` to index.
+    pub(crate) fn unindexed_values(path: PathHash) -> Self {
+        Self([&b"v"[..], &path.0.to_be_bytes()].concat())
+    }
+
+    /// Returns the term of the events whose details have too many paths to index.
     pub(crate) fn unindexed_details() -> Self {
         Self(b"u".into())
     }

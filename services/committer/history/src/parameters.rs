@@ -65,8 +65,9 @@ pub(crate) enum AsOf {
     Block(u64),
 }
 
-/// Names the last event of a page. It includes the start of the hash of that event's block, so that
-/// a cursor is refused after a restore that lost the block.
+/// Names the last event of a page, and a block: that event's, or with `latest=true` the last block
+/// that the first page covered. It includes the start of the block's hash, so that a cursor is
+/// refused after a restore that lost the block.
 #[derive(Clone, Copy)]
 pub(crate) struct Cursor {
     pub(crate) block: u64,

@@ -16,7 +16,7 @@ use crate::{
 /// windows. That bounds a row's size, and lets a search seek to any event.
 pub(crate) const WINDOW: u64 = 4096;
 /// The range of a [`Lookup`] that accepts every posting.
-pub(crate) const ANY_VALUE: RangeInclusive<i64> = i64::MIN..=i64::MAX;
+const ANY_VALUE: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
 /// Says that the event `sequence` has a term. What `values` mean depends on the term.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -286,10 +286,16 @@ struct View<'a> {
 }
 
 impl View<'_> {
-    async fn page(&self, chain: &str, search: Search) -> Result<SearchPage, Failure> {
+    async fn page(mut self, chain: &str, search: Search) -> Result<SearchPage, Failure> {
         let Search { filter, order, limit, cursor } = search;
+        // Each new event takes the place of an older one among the latest events. All pages of such
+        // a search therefore cover the same blocks, and its cursors name the last of those.
+        let is_pinned = filter.latest;
         if let Some(cursor) = cursor {
-            self.check_cursor(cursor).await?;
+            let events = self.check_cursor(cursor).await?;
+            if is_pinned {
+                (self.height, self.events) = (cursor.block + 1, events);
+            }
         }
         let sequences = match (cursor, order) {
             (None, _) => 0..self.events,
@@ -309,16 +315,18 @@ impl View<'_> {
             }
             events.push(record.annotated(chain).ok_or_else(not_json)?);
             bytes += record.json.map_or(0, |json| json.len());
-            last = (record.block, record.sequence);
+            last = (if is_pinned { self.height - 1 } else { record.block }, record.sequence);
         }
         Ok(SearchPage { events, next_cursor, indexed_height: self.height })
     }
 
-    async fn check_cursor(&self, cursor: Cursor) -> Result<(), Failure> {
+    /// Checks that the cursor's block is on this chain, and returns the number of events up to the
+    /// end of that block.
+    async fn check_cursor(&self, cursor: Cursor) -> Result<u64, Failure> {
         if cursor.block < self.height {
             let block = reader::block(self.snapshot, cursor.block).await?;
             if block.hash.starts_with(&cursor.hash) && cursor.sequence < block.events {
-                return Ok(());
+                return Ok(block.events);
             }
         }
         let message = format!(

@@ -90,9 +90,15 @@ impl Api {
         match service {
             Some(service) if !self.is_committer_absent() => Ok(service),
             None if self.committer(chain).is_some() => {
+                let remedy = match setting {
+                    "history" => {
+                        "If this is `selvage dev`, restart it without --no-history. Otherwise start"
+                    }
+                    _ => "Start",
+                };
                 let message = format!(
-                    "The chain '{}' has no {setting} service to answer this. Start one, and name it \
-                     in the ordering service's setting {setting}.endpoint",
+                    "The chain '{}' has no {setting} service to answer this. {remedy} the service, \
+                     and name it in the ordering service's setting {setting}.endpoint",
                     chain.name()
                 );
                 Err(Error::new(StatusCode::NOT_IMPLEMENTED, message))

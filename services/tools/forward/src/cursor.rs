@@ -2,7 +2,6 @@
 
 use std::{any::Any, path::Path};
 
-use selvage_client::rest::{self, Chain};
 use selvage_storage::{Directory, Error, Format};
 
 const FILE: &str = "cursor";
@@ -44,13 +43,6 @@ impl Store {
         }
         Ok(())
     }
-}
-
-/// Returns the cursor after the chain's newest block, for which the feed takes the word `now`. A
-/// cursor consists of a block's number, a count of its entries, and the start of its hash.
-pub(crate) async fn newest(chain: &Chain) -> Result<String, rest::Error> {
-    let block = chain.block(chain.stats().await?.total_blocks.saturating_sub(1)).await?;
-    Ok(format!("{}.{}.{:.8}", block.index, block.events_count, block.hash))
 }
 
 /// Returns the number of the block that a cursor is in.

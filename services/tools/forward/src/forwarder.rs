@@ -97,7 +97,9 @@ pub async fn run(
         max_interval: Interval::seconds(30),
         max_elapsed_time: Interval::seconds(0),
     });
-    let mut forwarder = Forwarder { options, client, store, progress, backoff, feed: None };
+    let saved_at = Instant::now();
+    let mut forwarder =
+        Forwarder { options, client, store, progress, backoff, saved_at, feed: None };
     let error = stop.run_until_cancelled(forwarder.run(connect)).await;
     forwarder.store.save()?;
     error.map_or(Ok(()), Err)
@@ -109,8 +111,9 @@ struct Forwarder {
     store: Store,
     progress: Arc<Mutex<Progress>>,
     backoff: Backoff,
-    /// It is kept after its end, when it has no connection, because it remembers the blocks without
-    /// matching events that it has passed.
+    /// When the position was last saved between two events.
+    saved_at: Instant,
+    /// The open feed, while the forwarder is catching up.
     feed: Option<Feed>,
 }
 
@@ -151,13 +154,14 @@ impl Forwarder {
         else {
             return Ok(());
         };
-        let chain = self.client.chain(chain);
-        let start = match requested {
-            "now" => cursor::newest(&chain).await?,
-            given => given.into(),
-        };
         // The server checks the cursor first, so that a mistyped one cannot replace the stored one.
-        self.feed = Some(chain.feed(&filter.query(Some(start.clone()))).await?);
+        // No event is read from this feed, which ends before any block that the chain gets later.
+        let mut feed = self.client.chain(chain).feed(&filter.query(cursor.clone())).await?;
+        if requested == "now" {
+            // This feed is empty, and reading it replaces the word by a cursor.
+            feed.next().await?;
+        }
+        let start = feed.cursor().unwrap_or(requested).to_owned();
         self.progress.lock().finished = cursor::block(&start).unwrap_or(0);
         store.position = Position { cursor: Some(start.clone()), requested: cursor.clone() };
         store.save().map_err(Error::from)?;
@@ -177,22 +181,36 @@ impl Forwarder {
 
     /// Delivers the events in the blocks that the chain has now.
     async fn catch_up(&mut self) -> Result<(), Interruption> {
-        let (height, mut saved_at) = (self.progress.lock().height, Instant::now());
-        while let Some(event) = self.next_event().await? {
-            self.handle(&event).await?;
-            self.store.position.cursor = Some(event.cursor);
-            self.note_success();
-            if saved_at.elapsed() >= SAVE_INTERVAL {
-                self.store.save().map_err(Error::from)?;
-                self.newest_block().await?;
-                saved_at = Instant::now();
-            }
-        }
+        let height = self.progress.lock().height;
+        // A feed that ends soon after an event does not say which later events the server filtered
+        // out. A feed without events does, so the last one that is read must be such a feed.
+        while self.read_feed().await? {}
         self.store.save().map_err(Error::from)?;
         self.note_success();
         let mut progress = self.progress.lock();
         (progress.finished, progress.recorded_at) = (height.max(progress.finished), None);
         Ok(())
+    }
+
+    /// Handles the feed's events up to its end, and moves the position there. Returns whether there
+    /// were any.
+    async fn read_feed(&mut self) -> Result<bool, Interruption> {
+        let mut has_events = false;
+        while let Some(event) = self.next_event().await? {
+            has_events = true;
+            self.handle(&event).await?;
+            self.store.position.cursor = Some(event.cursor);
+            self.note_success();
+            if self.saved_at.elapsed() >= SAVE_INTERVAL {
+                self.store.save().map_err(Error::from)?;
+                self.newest_block().await?;
+                self.saved_at = Instant::now();
+            }
+        }
+        if let Some(end) = self.feed.take().as_ref().and_then(Feed::cursor) {
+            self.store.position.cursor = Some(end.into());
+        }
+        Ok(has_events)
     }
 
     async fn next_event(&mut self) -> Result<Option<FeedEvent>, rest::Error> {

@@ -200,7 +200,6 @@ async fn search_has_the_formats_of_export_and_reads_dates_only_if_they_are_unamb
         ("--columns lot", 2, "--format csv"),
         ("lot>high --format csv", 1, "should be a number"),
         ("--chain other", 3, "not found"),
-        ("event_type=packed", 0, "flags such as --type"),
     ] {
         assert_eq!(sandbox.run(&format!("event search {arguments}"), code, words).await, "");
     }
@@ -230,4 +229,42 @@ async fn search_has_the_formats_of_export_and_reads_dates_only_if_they_are_unamb
     sandbox
         .run("entity get P-1 --as-of 2020-01-01 --as-of-block 2", 2, "cannot be used with")
         .await;
+}
+
+#[tokio::test]
+async fn plausible_condition_finds_its_event_or_says_why_it_does_not() {
+    let sandbox = Sandbox::open("").await;
+    let details = json!({
+        "lot": "007", "celsius": 9, "items": [{"sku": "A1"}], "ship.to": "Lyon", "size": ">8", "pad": " 12",
+    });
+    let event = NewEvent::new("P-1", "packed").id("m1").details(&details).unwrap();
+    sandbox.chain().submit(&event, Some(Wait::Committed)).await.unwrap();
+    for condition in [
+        "lot = 007",
+        "lot==007",
+        "lot == 007",
+        "celsius >= 8",
+        "ship~.to=Lyon",
+        "size==>8",
+        "pad= 12",
+    ] {
+        let found = sandbox.command(SEARCH).arg(condition).output().await.unwrap();
+        assert!(String::from_utf8(found.stdout).unwrap().contains(r#""m1""#), "{condition}");
+    }
+    for (condition, code, words) in [
+        ("celsius=>8", 2, "with >= or <="),
+        ("celsius=<10", 2, "with >= or <="),
+        ("items[0].sku=A1", 0, "arrays take no index"),
+        ("items.0.sku=A1", 0, "arrays take no index"),
+        ("ship.to=Lyon", 0, "write ship~.to"),
+        ("event_id=m1", 0, "selvage event status ID"),
+        ("event_type=packed", 0, "use --type"),
+        ("occurred_at>2026", 0, "use --from and --to"),
+        ("lot>5", 0, "a JSON number, not text"),
+        ("lot=00*", 0, "must match exactly"),
+    ] {
+        assert_eq!(sandbox.run(&format!("{SEARCH} {condition}"), code, words).await, "");
+    }
+    sandbox.run("event status m1", 0, "committed").await;
+    sandbox.run("event summary ship.to=Lyon", 0, "write ship~.to").await;
 }

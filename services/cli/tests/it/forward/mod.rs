@@ -5,12 +5,16 @@ mod rig;
 
 use std::fs;
 
+use axum::{Router, http::Uri};
 use selvage_client::rest::{FeedQuery, NewEvent, Status, Wait};
 use selvage_identity::{Authority, Validity};
+use selvage_serve::Listener;
 use selvage_testkit::eventually;
 use serde_json::{Value, json, value::RawValue};
+use tokio::sync::watch;
 
 use self::rig::{Rig, SECRET, ends, prints};
+use crate::service::HTTP;
 
 /// Returns the ids of the events in `requests`, separated by spaces.
 fn ids(requests: &[Value]) -> String {
@@ -241,6 +245,43 @@ async fn a_requested_cursor_takes_effect_once_and_a_fork_stops_delivery() {
     assert_eq!(new[0]["eventtype"], "restore");
     assert_eq!(ids(&new[1..]), "new newer newest");
     assert!(new.iter().all(|request| request["id"] != old[1]["id"]));
+}
+
+#[tokio::test]
+async fn an_event_that_arrives_just_after_the_cursor_is_checked_is_delivered() {
+    let rig = Rig::new();
+    let (_dev, _receiver) = (rig.dev("data").await, rig.receiver(&[]).await);
+    rig.commit("before").await;
+    // This proxy holds back the request for the chain's newest block until the event has committed.
+    let (server_port, (release, released)) = (rig.server_port, watch::channel(false));
+    let proxy = async move |uri: Uri| {
+        if !uri.path().contains("/default/") {
+            released.clone().wait_for(|it| *it).await.unwrap();
+        }
+        let response = HTTP.get(format!("http://127.0.0.1:{server_port}{uri}")).send().await;
+        response.unwrap().bytes().await.unwrap()
+    };
+    let listener = Listener::bind(&Default::default()).await.unwrap();
+    let arguments = format!("--data hook --cursor now --url http://{}", listener.address());
+    tokio::spawn(listener.serve_http(Router::new().fallback(proxy), Default::default()));
+
+    let _forwarder = prints(rig.forwarder(&arguments), "starting after").await;
+    rig.commit("late").await;
+    release.send_replace(true);
+    assert_eq!(ids(&rig.take_requests(1).await), "late");
+}
+
+#[tokio::test]
+async fn a_wider_filter_does_not_deliver_events_that_were_filtered_out_before() {
+    let rig = Rig::new();
+    let (_dev, _receiver) = (rig.dev("data").await, rig.receiver(&[]).await);
+    rig.commit("a b c").await;
+    let mut forwarder = rig.forwarder("--data hook --entity-id b");
+    assert_eq!(ids(&rig.take_requests(1).await), "b");
+    forwarder.kill().await;
+    rig.commit("d").await;
+    let _forwarder = rig.forwarder("--data hook");
+    assert_eq!(ids(&rig.take_requests(1).await), "d");
 }
 
 #[tokio::test]

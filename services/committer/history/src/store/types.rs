@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use selvage_ledger::Hash;
 use serde::{Deserialize, Serialize};
 
 use crate::record::Record;
 
 /// The version of everything that the index stores. An index of an older format is rebuilt, so a
 /// change needs no migration.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 /// An event with more JSON than this is large, and its JSON is read on its own. That bounds the
 /// memory of a read of many events.
 pub(super) const SMALL_JSON_BYTES: usize = 8 << 10;
@@ -56,17 +57,35 @@ pub(crate) struct Position {
     pub(crate) revision: u64,
     /// How many blocks are indexed.
     pub(crate) height: u64,
-    /// How many events those blocks hold.
+    /// The next block, if only its first entries are indexed.
+    pub(crate) unfinished: Option<UnfinishedBlock>,
+    /// How many events are indexed, including those of an unfinished block.
     pub(crate) events: u64,
     /// How many rows there are, beside the events.
     pub(crate) rows: u64,
+}
+
+/// A block that has too many terms for one batch. No request sees its events until it is finished.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct UnfinishedBlock {
+    pub(crate) hash: Hash,
+    /// How many of its entries are indexed.
+    pub(crate) entries: u32,
 }
 
 impl Position {
     /// Returns the position of a new index of `namespace`.
     pub(crate) fn empty(namespace: &str) -> Self {
         let (namespace, revision) = (namespace.into(), rand::random());
-        Self { format: FORMAT, namespace, revision, height: 0, events: 0, rows: 0 }
+        Self {
+            format: FORMAT,
+            namespace,
+            revision,
+            height: 0,
+            unfinished: None,
+            events: 0,
+            rows: 0,
+        }
     }
 
     pub(super) fn encode(&self) -> String {

@@ -196,7 +196,7 @@ impl World {
             // No query names this key. It makes an event large, or gives it too many values.
             let padding = match self.below(2000) {
                 0 => Some(json!("x".repeat(1 << 20))),
-                1 => Some(json!(vec![0; 10_001])),
+                1 => Some(json!(Vec::from_iter(0..10_001))),
                 2..20 => Some(json!("x".repeat(9000))),
                 _ => None,
             };
@@ -373,12 +373,20 @@ impl World {
 
     /// Reads a few pages of a random search, and lets events arrive between them.
     async fn check_search(&mut self) {
-        let (query, is_descending) = (self.query(false), self.below(2) == 0);
+        let query = self.query(false);
+        self.check_pages(query).await;
+    }
+
+    /// Reads a few pages of `query`. With `latest`, all pages show the state at the first one.
+    async fn check_pages(&mut self, query: Query) {
+        let is_descending = self.below(2) == 0;
+        let now = |world: &Self| (world.scan(&query), world.fixture.chain.0.len() as u64);
+        let first = now(self);
         let order = if is_descending { "desc" } else { "asc" };
         let (mut cursor, mut last) = (String::new(), None);
         for _ in 0..3 {
             let limit = self.pick(&[1, 7, 60, 400]);
-            let mut expected = self.scan(&query);
+            let (mut expected, height) = if query.latest { first.clone() } else { now(self) };
             if is_descending {
                 expected.reverse();
             }
@@ -386,7 +394,7 @@ impl World {
                 .retain(|at| last.is_none_or(|last| *at != last && (*at < last) == is_descending));
             let path = format!("events?order={order}&limit={limit}{cursor}{}", query.text);
             let page: SearchPage = self.fixture.get(&path).await.ok();
-            assert_eq!(page.indexed_height, self.fixture.chain.0.len() as u64);
+            assert_eq!(page.indexed_height, height);
             assert_eq!(page.events.len(), expected.len().min(limit), "{path}");
             assert_eq!(page.next_cursor.is_some(), expected.len() > limit, "{path}");
             for (event, at) in page.events.iter().zip(&expected) {
@@ -401,7 +409,9 @@ impl World {
             self.hits += usize::from(cursor.is_empty() && last.is_some());
             let Some(next) = page.next_cursor else { break };
             cursor = format!("&cursor={next}");
-            if self.below(3) == 0 {
+            if query.latest {
+                self.commit(30);
+            } else if self.below(3) == 0 {
                 self.commit(5);
             }
         }
@@ -454,6 +464,8 @@ impl World {
     }
 
     async fn check(&mut self, rounds: usize) {
+        let text = "&latest=true".into();
+        self.check_pages(Query { text, latest: true, ..Query::default() }).await;
         for _ in 0..rounds {
             self.check_search().await;
             self.check_search().await;

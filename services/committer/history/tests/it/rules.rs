@@ -141,6 +141,7 @@ async fn extreme_events_are_found_and_pages_end_by_size(mut fixture: Fixture) {
     fixture.commit(&[
         entry("indexed", format!("{{{}}}", keys(10_000).join(","))),
         entry("unindexed", format!("{{{}}}", keys(10_001).join(","))),
+        entry("series", json!({"lot": "007", "readings": Vec::from_iter(0..10_080)})),
         entry("deep", format!("{}1{}", r#"{"a":"#.repeat(10), "}".repeat(10))),
         entry("long-key", json!({"x".repeat(500_000): Vec::from_iter(0..3000)})),
         Entry { entity: entity.clone(), ..entry("huge", format!(r#"{{"n":{digits}}}"#)) },
@@ -150,6 +151,8 @@ async fn extreme_events_are_found_and_pages_end_by_size(mut fixture: Fixture) {
     for (query, ids) in [
         ("details.k9999=9999", "indexed unindexed"),
         ("details.k10000.gt=0", "unindexed"),
+        ("details.readings=10079&details.readings.gt=10078&details.lot=007", "series"),
+        ("details.readings=10080", ""),
         ("details.a.a.a.a.a.a.a.a.a.a=1", "deep"),
         (&format!("details.n.gt={}8", &digits[1..]), "huge"),
         (&format!("details.n.gt={digits}"), ""),
@@ -162,7 +165,7 @@ async fn extreme_events_are_found_and_pages_end_by_size(mut fixture: Fixture) {
     assert_eq!(first.ids(), "0 1 2 3 4 5 6 7");
     let cursor = first.ok::<SearchPage>().next_cursor.unwrap();
     assert_eq!(fixture.get(&format!("events?details.large=1&cursor={cursor}")).await.ids(), "8 9");
-    assert_eq!(fixture.get("entities/-?id=P").await.ok::<EntityState>().version, 13);
+    assert_eq!(fixture.get("entities/-?id=P").await.ok::<EntityState>().version, 14);
 }
 
 async fn summary_has_at_most_ten_thousand_counts(mut fixture: Fixture) {
@@ -287,6 +290,20 @@ async fn index_of_a_fork_another_chain_or_another_namespace_is_rebuilt(mut fixtu
     let is_empty =
         async || fixture.get_when_available("events").await.ids().is_empty().then_some(());
     eventually("the rebuild", is_empty).await;
+}
+
+#[tokio::test]
+async fn block_with_too_many_terms_for_one_batch_is_indexed_whole_in_several() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut fixture = Fixture::start(selvage_config::Database::embedded(directory.path())).await;
+    // Each event has 10,000 terms, so the first batch ends after 50 of them.
+    let tags = Vec::from_iter((0..9999).map(|tag| format!("t{tag}")));
+    let tagged = |id| entry(id, json!({"lot": format!("L{id}"), "tags": tags}));
+    fixture.commit(&(0..52).map(tagged).collect::<Vec<_>>());
+    let lots = "events?details.lot=L49&details.lot=L50&details.lot=L51&details.tags=t9998";
+    assert_eq!(fixture.get_when_available(lots).await.ids(), "49 50 51");
+    assert_eq!(fixture.get("summary").await.ok::<EventSummary>().total, 52);
+    assert_eq!(fixture.get("entities/P").await.ok::<EntityState>().version, 51);
 }
 
 #[tokio::test]

@@ -78,6 +78,12 @@ impl Feed {
         next
     }
 
+    /// Returns the position up to which the feed has been read. It also passes the blocks in which
+    /// the server found no matching event.
+    pub fn cursor(&self) -> Option<&str> {
+        self.query.cursor.as_deref()
+    }
+
     /// Returns whether [`Self::next`] has a buffered message, and so need not wait for the server.
     pub fn has_more_at_hand(&self) -> bool {
         self.connection.as_ref().is_some_and(|connection| !connection.messages.is_empty())

@@ -73,7 +73,11 @@ impl Upstream {
     ) -> Result<Response, Error> {
         let mut request = Request::new(());
         *request.uri_mut() = target.into();
-        let value = HeaderValue::from_str(context.1).expect("a context has no control characters");
+        // `from_str` accepts only ASCII, and the services read the header as UTF-8.
+        let value = HeaderValue::from_bytes(context.1.as_bytes()).map_err(|_| {
+            let message = format!("The header {} cannot hold a control character", context.0);
+            Error::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+        })?;
         request.headers_mut().insert(context.0, value);
         if let Some(traceparent) = client_headers.get("traceparent") {
             request.headers_mut().insert("traceparent", traceparent.clone());

@@ -157,6 +157,23 @@ async fn key_with_only_the_scope_events_searches_only_its_own_party() {
 }
 
 #[tokio::test]
+async fn party_whose_names_have_any_characters_finds_its_own_events() {
+    let server = Server::with_keys(&json!({
+        ACME: {"user_id": "J\u{fc}rgen \u{1f4e6}", "organisation": "M\u{fc}ller", "permissions": ["events"]},
+        RIVAL: {"user_id": "a\0\n\u{7f}b", "organisation": "c\t\r\u{7f}\u{85}d", "permissions": ["events"]},
+    }))
+    .await;
+    let _committer = server.start_committer().await;
+    for (key, entity) in [(ACME, "P-1"), (RIVAL, "P-2")] {
+        let request = server.request(Method::POST, "events?wait=committed&timeout=120");
+        send(request.header("X-API-Key", key).json(&event(entity))).await.expect(200);
+        let page = send(server.get_as(key, "events")).await.expect(200);
+        assert_eq!(page["events"][0]["entity_id"], entity);
+        assert_eq!(send(server.get_as(key, "summary")).await.expect(200)["total"], 1);
+    }
+}
+
+#[tokio::test]
 async fn service_gets_the_path_the_query_and_the_trace_but_no_other_header_of_the_client() {
     let server = Server::with_keys(&keys()).await;
     let echo = async |uri: Uri, headers: HeaderMap| {
@@ -222,6 +239,7 @@ async fn missing_unnamed_and_unreachable_services_are_told_apart() {
     let nobody = Client::to([Endpoint::loopback(free_port())]);
     server.api.set_committer("default", &nobody);
     all_refuse(501, ".endpoint").await;
+    server.get("events").await.refuses(501, "without --no-history");
     server.api.set_readers("default", &nobody, &nobody);
     all_refuse(503, "service does not answer").await;
     // This is the answer of a query service's JSON port, which the settings may name by mistake.
