@@ -245,7 +245,8 @@ async fn streams_past_the_limit_are_refused_also_on_one_connection() {
     let client = SidecarServiceClient::new(setup.dial());
     let open = async || client.clone().stream_blocks(StreamAllRequest::default()).await;
     let mut streams = Vec::new();
-    for _ in 0..256 {
+    // One client gets three quarters of the 256 streams.
+    for _ in 0..192 {
         streams.push(within("a stream", open()).await.unwrap());
     }
 

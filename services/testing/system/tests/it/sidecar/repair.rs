@@ -61,16 +61,11 @@ async fn damaged_ledger_stays_in_place_while_no_orderer_has_its_blocks() {
     assert_eq!(delivered(dial(&sidecar), 0..4).await, blocks);
 }
 
-#[tokio::test]
-async fn height_is_the_databases_while_that_is_behind_the_ledger() {
-    let orderer = Orderer::start().await;
-    let (_, mut harness, _) = stored(&orderer).await;
-    // Without a verifier, a Committer on an empty database cannot get past block 0.
-    let empty = Harness::new(&[]).await;
+/// Points the sidecar at a Committer on `store` that has no verifier, and so commits no
+/// transactions. That Committer runs until the result is dropped.
+async fn use_stuck_committer(harness: &mut Harness, store: Store) -> impl Sized + use<> {
     let server = &selvage_config::Server::loopback(0);
-    let vc = selvage_start::committer::vc(Default::default(), empty.store.clone(), server)
-        .await
-        .unwrap();
+    let vc = selvage_start::committer::vc(Default::default(), store, server).await.unwrap();
     let settings = selvage_config::Coordinator {
         verifier: Client::to([selvage_config::Endpoint::loopback(selvage_testkit::free_port())]),
         validator_committer: Client::to([vc.endpoint()]),
@@ -78,6 +73,38 @@ async fn height_is_the_databases_while_that_is_behind_the_ledger() {
     };
     let coordinator = selvage_start::committer::coordinator(settings, server).await.unwrap();
     harness.config.committer = Client::to([coordinator.endpoint()]);
+    (coordinator, vc)
+}
+
+#[tokio::test]
+async fn blocks_that_a_sub_chain_had_at_the_start_are_unavailable_and_never_unknown() {
+    let orderer = Orderer::start().await;
+    let mut channel = Channel::new("script", 1, &[orderer.address.to_string()]);
+    channel.consensus_type = "selvage".into();
+    let (mut chain, mut harness) = (TestChain::new(channel), Harness::new(&[&orderer]).await);
+    ["a", "b", "c"].iter().for_each(|namespace| chain.create(namespace));
+    orderer.publish(&chain.blocks[..2]);
+    harness.run_to(2).await;
+    orderer.publish(&chain.blocks);
+    let store = harness.store.clone();
+    let _committer = use_stuck_committer(&mut harness, store).await;
+
+    let sidecar = harness.start().await;
+    let client = BlockQueryServiceClient::new(dial(&sidecar));
+    let refusal = async |number| {
+        client.clone().get_block_by_number(BlockNumber { number }).await.unwrap_err().code()
+    };
+    assert_eq!(refusal(3).await, Code::Unavailable);
+    eventually("the height", async || (refusal(4).await == Code::NotFound).then_some(())).await;
+    assert_eq!(refusal(3).await, Code::Unavailable);
+}
+
+#[tokio::test]
+async fn height_is_the_databases_while_that_is_behind_the_ledger() {
+    let orderer = Orderer::start().await;
+    let (_, mut harness, _) = stored(&orderer).await;
+    let empty = Harness::new(&[]).await;
+    let _committer = use_stuck_committer(&mut harness, empty.store.clone()).await;
 
     let sidecar = harness.start().await;
     within("readiness", sidecar.readiness().wait()).await;
