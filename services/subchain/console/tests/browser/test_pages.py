@@ -160,7 +160,7 @@ def test_an_events_command_verifies_its_downloads(page, demo, tmp_path):
     check_accessibility(page)
 
     page.emulate_media(media="print")
-    expect(page.locator("nav:visible, button:visible")).to_have_count(0)
+    expect(page.locator("nav:visible, button:visible, input:visible")).to_have_count(0)
     expect(fact(page, "Block hash")).to_be_visible()
     expect(page.get_by_text("Read from the chain default at")).to_be_visible()
 
