@@ -159,6 +159,7 @@ pub(crate) fn spec_of<Spec: DeserializeOwned>(resource: &DynamicObject) -> Resul
 }
 
 /// Returns the status that the previous reconciliation wrote, or the default if there is none.
+/// A status that another release wrote may be unreadable. It counts as absent, and is replaced.
 pub(crate) fn status_of<Status: DeserializeOwned + Default>(resource: &DynamicObject) -> Status {
     Status::deserialize(&resource.data["status"]).unwrap_or_default()
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kube::api::DynamicObject;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::kind::{Kind, Typed};
@@ -30,4 +31,11 @@ impl Manifest {
 /// Returns the UID of an object that the API server has stored.
 pub(crate) fn uid(object: &DynamicObject) -> String {
     object.metadata.uid.clone().expect("the API server gives every object a UID")
+}
+
+/// Returns the status of an object of a built-in kind. It is empty until a controller writes one.
+pub(crate) fn typed_status<Status: DeserializeOwned + Default>(object: &DynamicObject) -> Status {
+    Option::deserialize(&object.data["status"])
+        .expect("the API server validates the status of a built-in kind")
+        .unwrap_or_default()
 }

@@ -2,11 +2,18 @@
 
 use std::{net::IpAddr, time::SystemTime};
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::api::{
+    apps::v1::{DeploymentStatus, StatefulSetStatus},
+    core::v1::{PersistentVolumeClaimStatus, PodCondition, PodStatus},
+};
 use kube::{ResourceExt, api::DynamicObject};
-use serde_json::Value;
 
-use crate::{error::Problem, object::Object, owner::COMPONENT, quantity::Size};
+use crate::{
+    error::Problem,
+    object::{Object, typed_status},
+    owner::COMPONENT,
+    quantity::Size,
+};
 
 /// The maximum length of the text that a condition quotes from a pod or a claim.
 const QUOTE_BYTES_MAX: usize = 600;
@@ -27,14 +34,17 @@ pub(crate) struct Workload {
 
 impl Workload {
     pub(crate) fn of(object: &DynamicObject) -> Self {
-        let status = &object.data["status"];
-        let count = |value: &Value| value.as_u64().and_then(|n| n.try_into().ok()).unwrap_or(0);
+        // The two kinds give the same names to the fields that they share.
+        let deployment: DeploymentStatus = typed_status(object);
+        let stateful_set: StatefulSetStatus = typed_status(object);
+        let count = |number: Option<i64>| number.and_then(|n| n.try_into().ok()).unwrap_or(0);
+        let mut conditions = deployment.conditions.into_iter().flatten();
         Self {
-            desired: count(&object.data["spec"]["replicas"]),
-            spec_observed: status["observedGeneration"].as_i64() >= object.metadata.generation,
-            updated: count(&status["updatedReplicas"]),
-            revision: status["updateRevision"].as_str().map(Into::into),
-            failure: condition(status, "ReplicaFailure")["message"].as_str().map(Into::into),
+            desired: count(object.data["spec"]["replicas"].as_i64()),
+            spec_observed: deployment.observed_generation >= object.metadata.generation,
+            updated: count(deployment.updated_replicas.map(Into::into)),
+            revision: stateful_set.update_revision,
+            failure: conditions.find(|it| it.type_ == "ReplicaFailure").and_then(|it| it.message),
         }
     }
 }
@@ -59,24 +69,23 @@ pub(crate) struct Pod {
 
 impl Pod {
     pub(crate) fn of(object: &DynamicObject) -> Self {
-        let (name, status) = (object.name_any(), &object.data["status"]);
-        let readiness = condition(status, "Ready");
+        let (name, status) = (object.name_any(), typed_status::<PodStatus>(object));
+        let readiness = condition(&status, "Ready");
         let terminating = object.metadata.deletion_timestamp.is_some();
-        let ready = readiness["status"] == "True" && !terminating;
-        let unscheduled = condition(status, "PodScheduled")["message"].as_str().unwrap_or_default();
+        let ready = readiness.status == "True" && !terminating;
+        let unscheduled = condition(&status, "PodScheduled").message.unwrap_or_default();
         let awaits_volume = unscheduled.to_lowercase().contains("persistentvolumeclaim");
         let container = object.labels().get(COMPONENT).map_or("", String::as_str);
-        let since = readiness["lastTransitionTime"].as_str().and_then(|time| time.parse().ok());
         Self {
-            address: status["podIP"].as_str().and_then(|address| address.parse().ok()),
+            address: status.pod_ip.as_ref().and_then(|address| address.parse().ok()),
             revision: object.labels().get("controller-revision-hash").cloned(),
-            since: since.map(|time: Timestamp| time.into()),
+            since: readiness.last_transition_time.map(|time| time.0.into()),
             fault: if ready || terminating || awaits_volume {
                 None
             } else {
-                fault(&name, container, status)
+                fault(&name, container, &status)
             },
-            ended: status["phase"] == "Failed" || status["phase"] == "Succeeded",
+            ended: matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")),
             name,
             ready,
             terminating,
@@ -87,62 +96,57 @@ impl Pod {
 
 /// Returns why a pod is stuck, if it is. The message stays the same throughout a crash loop or
 /// repeated image pulls, so that the retries do not cause status writes.
-fn fault(pod: &str, container: &str, status: &Value) -> Option<Problem> {
+fn fault(pod: &str, container: &str, status: &PodStatus) -> Option<Problem> {
     let scheduled = condition(status, "PodScheduled");
-    if scheduled["status"] == "False" {
-        let why = last_line_of(&scheduled["message"]);
-        return Some(Problem::new(
-            "Unschedulable",
-            format!("pod {pod} cannot be scheduled: {why}"),
-        ));
+    if scheduled.status == "False" {
+        let message = format!("pod {pod} cannot be scheduled: {}", last_line(&scheduled.message));
+        return Some(Problem::new("Unschedulable", message));
     }
     // The container is found by name, because a service mesh adds its own, which may come first.
-    let mut containers = status["containerStatuses"].as_array().into_iter().flatten();
-    let container = containers.find(|it| it["name"] == container)?;
-    let waiting = &container["state"]["waiting"];
-    match waiting["reason"].as_str() {
+    let container = status.container_statuses.iter().flatten().find(|it| it.name == container)?;
+    let state = container.state.clone().unwrap_or_default();
+    let waiting = state.waiting.unwrap_or_default();
+    match waiting.reason.as_deref() {
         Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
             let message = format!(
-                "pod {pod} cannot pull {}; correct the image, or set spec.pod.imagePullSecrets",
-                container["image"]
+                "pod {pod} cannot pull {:?}; correct the image, or set spec.pod.imagePullSecrets",
+                container.image
             );
             return Some(Problem::new("ImageUnavailable", message));
         }
         Some("CreateContainerConfigError" | "CreateContainerError") => {
-            let why = last_line_of(&waiting["message"]);
+            let why = last_line(&waiting.message);
             return Some(Problem::new("CannotStart", format!("pod {pod} cannot start: {why}")));
         }
         _ => {}
     }
-    let mut exits = [&container["state"], &container["lastState"]].into_iter();
-    let exit =
-        exits.find_map(|state| state.get("terminated")).filter(|exit| exit["exitCode"] != 0)?;
+    let exit = state.terminated.or_else(|| container.last_state.clone()?.terminated);
+    let exit = exit.filter(|exit| exit.exit_code != 0)?;
     // A running container is not at fault if it has crashed only once, or if it has been ready
-    // since its last start. The times are all in UTC, so they can be compared as text.
-    let unready_since = condition(status, "Ready")["lastTransitionTime"].as_str();
-    if let Some(running) = container["state"].get("running")
-        && (container["restartCount"].as_u64() < Some(2)
-            || running["startedAt"].as_str() < unready_since)
+    // since its last start.
+    let unready_since = condition(status, "Ready").last_transition_time;
+    if let Some(running) = state.running
+        && (container.restart_count < 2 || running.started_at < unready_since)
     {
         return None;
     }
-    let why = match (exit["reason"].as_str(), last_line_of(&exit["message"])) {
+    let why = match (exit.reason.as_deref(), last_line(&exit.message)) {
         (Some("OOMKilled"), _) => "it ran out of memory; raise its resources.limits.memory".into(),
-        (_, "") => format!("exit code {}; see `kubectl logs --previous {pod}`", exit["exitCode"]),
-        (_, last_line) => last_line.into(),
+        (_, "") => format!("exit code {}; see `kubectl logs --previous {pod}`", exit.exit_code),
+        (_, line) => line.into(),
     };
     Some(Problem::new("Crashing", format!("pod {pod} stopped: {why}")))
 }
 
 /// Returns the last line of a message, cut to `QUOTE_BYTES_MAX`.
-fn last_line_of(message: &Value) -> &str {
-    let line = message.as_str().and_then(|text| text.trim().lines().last()).unwrap_or_default();
+fn last_line(message: &Option<String>) -> &str {
+    let line = message.as_ref().and_then(|text| text.trim().lines().last()).unwrap_or_default();
     &line[..line.floor_char_boundary(QUOTE_BYTES_MAX)]
 }
 
-fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+/// Returns the pod's condition of this type, or an empty one if the pod does not have it yet.
+fn condition(status: &PodStatus, kind: &str) -> PodCondition {
+    status.conditions.iter().flatten().find(|it| it.type_ == kind).cloned().unwrap_or_default()
 }
 
 /// The state of a PersistentVolumeClaim.
@@ -160,27 +164,27 @@ impl Claim {
     pub(crate) fn of(object: Object) -> Self {
         let requested = Size::of(&object.data["spec"]["resources"]["requests"]["storage"]);
         let capacity = Size::of(&object.data["status"]["capacity"]["storage"]);
-        let status = &object.data["status"];
-        let progress = status["allocatedResourceStatuses"]["storage"].as_str();
-        let errors = ["ControllerResizeError", "NodeResizeError"].map(|it| condition(status, it));
-        let error = errors.into_iter().find(|error| error["status"] == "True");
-        let refusal = (error.map(|error| last_line_of(&error["message"])))
-            .or(progress.filter(|progress| progress.ends_with("Infeasible")))
-            .map(String::from);
+        let status: PersistentVolumeClaimStatus = typed_status(&object);
+        let progress = status.allocated_resource_statuses.and_then(|mut all| all.remove("storage"));
+        let error = status.conditions.iter().flatten().find(|it| {
+            matches!(&*it.type_, "ControllerResizeError" | "NodeResizeError") && it.status == "True"
+        });
+        let refusal = (error.map(|error| last_line(&error.message).to_owned()))
+            .or(progress.filter(|progress| progress.ends_with("Infeasible")));
         Self { object, requested, capacity, refusal }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, from_value, json};
 
     use super::*;
 
     fn fault_of(mut container: Value) -> Option<Problem> {
         container["name"] = json!("vc");
         let proxy = json!({"name": "istio-proxy", "state": {"running": {}}});
-        fault("p", "vc", &json!({ "containerStatuses": [proxy, container] }))
+        fault("p", "vc", &from_value(json!({ "containerStatuses": [proxy, container] })).unwrap())
     }
 
     #[test]
@@ -205,7 +209,7 @@ mod tests {
         for (since, blamed) in [("2026-03-01T00:00:00Z", true), ("2026-03-03T00:00:00Z", false)] {
             let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
             let status = json!({"conditions": [ready], "containerStatuses": [container]});
-            assert_eq!(fault("p", "vc", &status).is_some(), blamed);
+            assert_eq!(fault("p", "vc", &from_value(status).unwrap()).is_some(), blamed);
         }
     }
 

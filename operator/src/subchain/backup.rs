@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{api::batch::v1::CronJobStatus, jiff::Timestamp};
 use kube::api::DynamicObject;
 use selvage_config::Interval;
 use selvage_identity::file::GENESIS;
@@ -15,7 +15,7 @@ use crate::{
     kind::Kind,
     manifest::{Builder, Mount, PodConfig, claim_path, path, secret_variable},
     names::API_KEYS_SECRET,
-    object::Manifest,
+    object::{Manifest, typed_status},
     secret_data::{CA, SecretKey},
 };
 
@@ -102,8 +102,7 @@ pub(crate) fn observe(ctx: &Context<'_>, spec: &SubChainSpec) -> BackupState {
 /// Returns when the last successful backup ended, and when the next one is due. Before the first
 /// success, the time counts from the creation of the CronJob.
 fn times(cron_job: &DynamicObject, backup: &Backup) -> (Option<Timestamp>, Option<Timestamp>) {
-    let last =
-        cron_job.data["status"]["lastSuccessfulTime"].as_str().and_then(|it| it.parse().ok());
+    let last = typed_status::<CronJobStatus>(cron_job).last_successful_time.map(|time| time.0);
     let since = last.or(cron_job.metadata.creation_timestamp.as_ref().map(|time| time.0));
     let allowed = backup.stale_after.parse::<Interval>().ok();
     (last, since.zip(allowed).and_then(|(since, allowed)| since.checked_add(allowed.0).ok()))

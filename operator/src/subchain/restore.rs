@@ -4,18 +4,19 @@
 //! pod's volume. After that the chain is reconciled like any other, except that it stays locked
 //! down until the spec sets `restore.allowFork`.
 
+use k8s_openapi::api::batch::v1::JobStatus;
 use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    api::{Restore, SubChainSpec, SubChainStatus},
-    context::{Context, status_of},
+    api::{Restore, SubChainSpec},
+    context::Context,
     error::{Problem, Result, STARTING},
     k8s::{batch::Job, k8s},
     kind::Kind,
     manifest::{Builder, Mount, PodConfig, claim_path, directory},
     names::ORDERING,
-    object::Manifest,
+    object::{Manifest, typed_status},
     secret_data::digest,
 };
 
@@ -24,7 +25,8 @@ const RESTORE: &str = "restore";
 /// Returns whether the restore has finished. An existing StatefulSet shows that it has, but the
 /// status must record it too, because the StatefulSet is briefly deleted when volumes are expanded.
 pub(super) fn is_done(ctx: &Context<'_>) -> bool {
-    status_of::<SubChainStatus>(ctx.resource).restored == Some(true)
+    // This reads the one field, so that no other unreadable field can cause a second restore.
+    ctx.resource.data["status"]["restored"] == true
         || !ctx.objects.find(Kind::StatefulSet, |set| ctx.owns(set)).is_empty()
 }
 
@@ -55,14 +57,14 @@ pub(super) async fn advance(
     let job = job(builder, spec, restore, identity, &own);
     let name = job.name.clone();
     let cached = ctx.objects.cached(Kind::Job, &name);
-    let status = cached.as_ref().map_or(&serde_json::Value::Null, |job| &job.data["status"]);
-    if status["succeeded"].as_u64() > Some(0) {
+    let status: JobStatus = cached.map(|job| typed_status(&job)).unwrap_or_default();
+    if status.succeeded > Some(0) {
         return Ok(Some(job));
     }
     ctx.apply(vec![job]).await?;
     let pods = ctx.pods(RESTORE).into_iter();
     let fault = pods.filter(|pod| pod.name.starts_with(&name)).find_map(|pod| pod.fault);
-    if status["failed"].as_u64() > Some(0) {
+    if status.failed > Some(0) {
         let why = fault.map_or_else(|| format!("see `kubectl logs job/{name}`"), |it| it.message);
         let message = format!("{why}; change spec.restore, or delete Job {name} to try again");
         return Err(Problem::new("RestoreFailed", message).into());
