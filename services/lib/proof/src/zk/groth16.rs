@@ -1,13 +1,11 @@
-//! Parses Groth16 keys and proofs over BN254 from snarkjs's JSON, validates their points, and
-//! verifies the proofs.
+//! Parses Groth16 keys and proofs over BN254 from snarkjs's JSON, for `ark-groth16` to verify.
+//!
+//! That crate trusts the points and the number of inputs that it is given, so they are checked here.
 
-use ark_bn254::{Bn254, Fq, Fq2, Fr, G1Affine, G1Projective, G2Affine};
-use ark_ec::{
-    CurveGroup,
-    pairing::{Pairing, PairingOutput},
-    short_weierstrass::{Affine, SWCurveConfig},
-};
+use ark_bn254::{Bn254, Fq, Fq2, Fr, G1Affine, G2Affine};
+use ark_ec::short_weierstrass::{Affine, SWCurveConfig};
 use ark_ff::{One, PrimeField};
+use ark_groth16::{Groth16, PreparedVerifyingKey, VerifyingKey, prepare_verifying_key};
 use selvage_event::json;
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -18,14 +16,7 @@ const DIGITS_MAX: usize = 77;
 
 /// A verification key, with the values that are the same for every proof precomputed.
 #[derive(Debug)]
-pub(super) struct Key {
-    alpha_beta: PairingOutput<Bn254>,
-    gamma: <Bn254 as Pairing>::G2Prepared,
-    delta: <Bn254 as Pairing>::G2Prepared,
-    constant: G1Affine,
-    /// The point for each public input.
-    bases: Vec<G1Affine>,
-}
+pub(super) struct Key(PreparedVerifyingKey<Bn254>);
 
 /// The content of `proof.json`.
 #[derive(Deserialize)]
@@ -84,28 +75,28 @@ impl Key {
         if vk_gamma_2.0 == vk_delta_2.0 {
             return Err(KeyError::Forgeable);
         }
-        let mut points = ic.into_iter().map(|G1(point)| point);
-        Ok(Self {
-            alpha_beta: Bn254::pairing(vk_alpha_1.0, vk_beta_2.0),
-            gamma: vk_gamma_2.0.into(),
-            delta: vk_delta_2.0.into(),
-            constant: points.next().ok_or(KeyError::NoConstant)?,
-            bases: points.collect(),
-        })
+        if ic.is_empty() {
+            return Err(KeyError::NoConstant);
+        }
+        Ok(Self(prepare_verifying_key(&VerifyingKey {
+            alpha_g1: vk_alpha_1.0,
+            beta_g2: vk_beta_2.0,
+            gamma_g2: vk_gamma_2.0,
+            delta_g2: vk_delta_2.0,
+            gamma_abc_g1: ic.into_iter().map(|G1(point)| point).collect(),
+        })))
     }
 
     /// Returns the number of public inputs.
     pub(super) fn inputs(&self) -> usize {
-        self.bases.len()
+        self.0.vk.gamma_abc_g1.len() - 1
     }
 
-    /// Returns whether e(A, B) = e(α, β) · e(X, γ) · e(C, δ), where X commits to the `inputs`.
+    /// Returns whether the proof is valid for these public `inputs`.
     pub(super) fn verify(&self, Proof { pi_a, pi_b, pi_c }: &Proof, inputs: &[Fr]) -> bool {
         assert_eq!(inputs.len(), self.inputs());
-        let terms = self.bases.iter().zip(inputs).map(|(base, input)| *base * input);
-        let x = (terms.sum::<G1Projective>() + self.constant).into_affine();
-        let right = [pi_b.0.into(), self.gamma.clone(), self.delta.clone()];
-        Bn254::multi_pairing([pi_a.0, -x, -pi_c.0], right) == self.alpha_beta
+        let proof = ark_groth16::Proof { a: pi_a.0, b: pi_b.0, c: pi_c.0 };
+        matches!(Groth16::<Bn254>::verify_proof(&self.0, &proof, inputs), Ok(true))
     }
 }
 

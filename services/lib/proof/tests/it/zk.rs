@@ -118,6 +118,7 @@ fn a_key_that_would_prove_nothing_is_refused() {
         ("/vk_delta_2", key["vk_gamma_2"].clone(), "anybody can forge"),
         ("/IC/2", json!(["0", "1", "0"]), "IC[2]: the point is at infinity"),
         ("/IC", json!(key["IC"].as_array().unwrap()[..2]), "it has 1 public inputs"),
+        ("/IC", json!([]), "IC is empty"),
         ("/curve", json!("bls12381"), "on bls12381"),
     ] {
         let mut key = key.clone();
