@@ -1,6 +1,6 @@
 //! Choosing which of an id's records a caller is shown.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use selvage_core::{member_ids, rejection::Summary};
 use selvage_event::Owner;
@@ -54,16 +54,25 @@ impl Viewer {
         let is_the_one = |id: &str, found: &Lookup| {
             !ledger.archive.may_have_rejected(id) && self.may_see(found, namespace)
         };
+        // Each requested id, with its verdict once another event of its group has been found.
+        let mut known: HashMap<_, _> = ids.iter().map(|id| (id.as_str(), None)).collect();
         while let [id, later @ ..] = &ids[verdicts.len()..] {
+            if let verdict @ Some(_) = known[id.as_str()].clone() {
+                verdicts.push(verdict);
+                continue;
+            }
             let found = self.find(ledger, TxId(id))?;
             verdicts.push(found.clone().map(EventVerdict::from));
             let Some(Lookup { envelope, verdict: Verdict::Ordered(at) }) = found else { continue };
-            let members: HashSet<String> = member_ids(&envelope).into_iter().collect();
-            let shares_verdict =
-                |id: &&String| members.contains(*id) && !ledger.archive.may_have_rejected(id);
-            let (first, count) =
-                (verdicts.len() - 1, later.iter().take_while(shares_verdict).count());
-            verdicts.extend(vec![verdicts[first].clone(); count]);
+            for member in member_ids(&envelope) {
+                if let Some(verdict) = known.get_mut(member.as_str())
+                    && !ledger.archive.may_have_rejected(&member)
+                {
+                    verdict.clone_from(&verdicts[verdicts.len() - 1]);
+                }
+            }
+            let count = later.iter().take_while(|id| known[id.as_str()].is_some()).count();
+            verdicts.extend(later[..count].iter().map(|id| known[id.as_str()].clone()));
             let following = ledger.archive.following(at, &later[count..], is_the_one)?;
             verdicts.extend(following.into_iter().map(Some));
         }

@@ -109,7 +109,7 @@ impl Import<'_> {
             Ok(())
         };
         read::rows(input, self.options, self.chain.name(), self.policy.notify, &mut each)?;
-        let (rows, bad) = rows.finish()?;
+        let (rows, bad) = rows.finish(self.skip_bad_rows && summary.bad > 0)?;
         summary.bad += bad;
         Ok(Checked { rows, has_legacy_digests, has_conditions })
     }

@@ -127,6 +127,30 @@ async fn a_file_commits_as_one_group_and_its_export_imports_as_one() {
 }
 
 #[tokio::test]
+async fn an_import_never_sends_a_group_in_pieces() {
+    let sandbox = Sandbox::open("").await;
+    sandbox.write("split.csv", SPLIT);
+    sandbox.write("late.csv", SPLIT.replace("split-1", "late-1"));
+    sandbox.write("again.csv", SPLIT.replace("split-1", "late-1").replace(",0,100", ",1,100"));
+    sandbox.run("event send PALLET-1 packed --id first", 0, "committed").await;
+    sandbox.run("event import --atomic split.csv", 0, "3 imported").await;
+    let export = sandbox.run("event export --format jsonl", 0, "").await;
+    let [first, a, b, c] = export.lines().collect::<Vec<_>>()[..] else { panic!("{export}") };
+    sandbox.write("sorted.jsonl", [a, first, b, c].join("\n"));
+    sandbox.write("damaged.jsonl", [first, a, b, &c.replace("packed", "")].join("\n"));
+
+    sandbox.run("chain create --chain copy", 0, "").await;
+    sandbox.run("event import sorted.jsonl --chain copy", 1, "not next to each other").await;
+    let skipping = "event import damaged.jsonl --chain copy --skip-bad-rows";
+    sandbox.run(skipping, 1, "only part of an atomic group").await;
+    assert_eq!(sandbox.exported("--chain copy", "/status").await, json!([]));
+
+    // The events of a group that lost a conflict are not reported as already imported.
+    sandbox.run("event import --atomic late.csv", 1, "3 failed").await;
+    sandbox.run("event import --atomic again.csv", 1, "earlier atomic group ended as conflict").await;
+}
+
+#[tokio::test]
 async fn a_restore_orders_a_pending_group_and_does_not_repeat_an_ordered_one() {
     let mut sandbox = Sandbox::open("--data old --set batching.batch-timeout=60s").await;
     let chain = sandbox.chain();

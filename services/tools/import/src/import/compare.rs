@@ -163,6 +163,12 @@ impl Comparer<'_> {
         if refusal.status_code != ID_CONFLICT || !refusal.other.contains_key("event_id") {
             return Ok(Some(row.describe(&format!("refused: {refusal}"))));
         }
+        if let Some(failed) = outcome.filter(|it| row.is_in_group() && !it.success) {
+            let advice = if row.has_own_id { "give the rows new ids" } else { "give --batch NAME" };
+            let why = format!("its earlier atomic group ended as {}; {advice}", failed.status);
+            row.is_known = false;
+            return Ok(Some(row.describe(&why)));
+        }
         row.is_known = match outcome {
             Some(outcome) => self.is_stored(row, outcome).await?,
             None if row.has_own_id => false,

@@ -3,7 +3,7 @@
 //! With `--atomic` the whole file is one group. Otherwise each group of an export is sent as a
 //! group again, because one of its events alone could commit where the group would not.
 
-use std::mem;
+use std::{collections::HashSet, mem};
 
 use selvage_event::limits::{BULK_BYTES_MAX, BULK_EVENTS_MAX};
 
@@ -24,6 +24,8 @@ pub(super) struct Grouper<'a> {
     exported: Option<(ExportedGroup, Rows)>,
     /// The number of rows that cannot be sent, because the file lacks part of their group.
     bad: u64,
+    /// The ids of the committed groups of which only a part has been read.
+    partial: HashSet<String>,
 }
 
 #[derive(Default)]
@@ -44,7 +46,8 @@ impl Rows {
 impl<'a> Grouper<'a> {
     pub(super) fn new(report: &'a Report<'a>, is_one_group: bool) -> Result<Self, Error> {
         let file = is_one_group.then(Rows::default);
-        Ok(Self { report, spool: Spool::new()?, file, exported: None, bad: 0 })
+        let (spool, partial) = (Spool::new()?, HashSet::new());
+        Ok(Self { report, spool, file, exported: None, bad: 0, partial })
     }
 
     /// Adds the next row, which an export shows as an event of `group`.
@@ -65,8 +68,14 @@ impl<'a> Grouper<'a> {
     }
 
     /// Returns the spooled rows, and the number of rows that turned out to be bad.
-    pub(super) fn finish(mut self) -> Result<(SpoolReader<StagedRow>, u64), Error> {
+    /// `skips_rows` says whether unreadable rows will be skipped, whose groups are unknown.
+    pub(super) fn finish(mut self, skips_rows: bool) -> Result<(SpoolReader<StagedRow>, u64), Error> {
         self.end_exported()?;
+        if skips_rows && !self.partial.is_empty() {
+            let cause = "the file has only part of an atomic group, and a bad row may be the \
+                rest of it; nothing was sent. Correct the bad rows";
+            return Err(Error::Input(cause.into()));
+        }
         if let Some(file) = self.file.take() {
             self.add(file.rows)?;
         }
@@ -77,8 +86,18 @@ impl<'a> Grouper<'a> {
     /// group, and that part may be sent only if the group is known to have committed.
     fn end_exported(&mut self) -> Result<(), Error> {
         let Some((group, Rows { rows, .. })) = mem::take(&mut self.exported) else { return Ok(()) };
-        if rows.len() == group.size || group.is_committed {
+        if rows.len() == group.size {
             return self.add(rows);
+        }
+        if group.is_committed {
+            if self.partial.insert(group.id) || self.file.is_some() {
+                return self.add(rows);
+            }
+            return Err(Error::Input(format!(
+                "line {}: the events of its atomic group are not next to each other, and nothing \
+                 was sent; put the rows back in the export's order",
+                rows[0].line
+            )));
         }
         for row in rows {
             self.bad += 1;
