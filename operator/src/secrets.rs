@@ -72,8 +72,8 @@ impl Context<'_> {
         Ok(())
     }
 
-    /// Returns the entry with the API keys that the spec refers to. If it refers to none, this
-    /// generates keys in the Secret with that suffix.
+    /// Returns the Secret entry that holds the spec's API keys. If the spec names none, this
+    /// generates keys in the resource's Secret whose name ends with the given suffix.
     pub(crate) async fn api_keys(
         &self,
         spec: &Common,

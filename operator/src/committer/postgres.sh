@@ -17,8 +17,9 @@ if [ ! -d "$PGDATA" ]; then
 fi
 chmod 700 "$PGDATA" # fsGroup widens it
 
-# login ROLE PASSWORD: the Secret decides the password, also after it has been replaced. Each byte is
-# escaped: a line break would end the statement, and the error would quote the password.
+# login ROLE PASSWORD: set the role's password at every start, so that a replaced Secret takes
+# effect. Each byte is escaped, because a line break would end the statement, and the error would
+# quote the password.
 login() {
   escaped=$(printf %s "$2" | od -An -v -tx1 | tr -d '\n' | sed 's/ /\\x/g')
   echo "DO 'BEGIN IF to_regrole(''\"$1\"'') IS NULL THEN CREATE ROLE \"$1\"; END IF; END'"

@@ -23,7 +23,7 @@ pub(super) struct Replica {
 
 /// What the operator must do next to get the chain founded.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Founding {
+pub(super) enum FoundingStep {
     /// The chain exists, and `founder` is the ID of the replica that founded it.
     Done { founder: u64 },
     /// The replica at `index` must found the chain, after its ID has been recorded as the founder.
@@ -36,18 +36,18 @@ pub(super) enum Founding {
 
 /// Decides the next step of founding. `recorded` is the founder on the identity Secret, and
 /// `replicas` has an entry for every pod that should exist.
-pub(super) fn founding(recorded: Option<u64>, replicas: &[Replica]) -> Founding {
+pub(super) fn founding(recorded: Option<u64>, replicas: &[Replica]) -> FoundingStep {
     if let Some(member) = answers(replicas).find(|status| status.founder_id != 0) {
-        return Founding::Done { founder: member.founder_id };
+        return FoundingStep::Done { founder: member.founder_id };
     }
     let id =
         |replica: &Replica| Some(replica.answer.as_ref().ok()?.replica_id).filter(|id| *id != 0);
     let Some(ids) = replicas.iter().map(id).collect::<Option<Vec<_>>>() else {
-        return Founding::Wait;
+        return FoundingStep::Wait;
     };
     match ids.iter().position(|id| recorded.is_none_or(|founder| founder == *id)) {
-        Some(index) => Founding::Found { index, founder: ids[index] },
-        None => Founding::Lost,
+        Some(index) => FoundingStep::Found { index, founder: ids[index] },
+        None => FoundingStep::Lost,
     }
 }
 
@@ -150,10 +150,10 @@ mod tests {
     #[test]
     fn the_first_pod_founds_once_all_say_that_they_are_empty() {
         let empty = replicas(&[Some((7, 0)), Some((8, 0))]);
-        assert_eq!(founding(None, &empty), Founding::Found { index: 0, founder: 7 });
-        assert_eq!(founding(Some(7), &empty), Founding::Found { index: 0, founder: 7 });
+        assert_eq!(founding(None, &empty), FoundingStep::Found { index: 0, founder: 7 });
+        assert_eq!(founding(Some(7), &empty), FoundingStep::Found { index: 0, founder: 7 });
         for unknown in [None, Some((0, 0))] {
-            assert_eq!(founding(None, &replicas(&[Some((7, 0)), unknown])), Founding::Wait);
+            assert_eq!(founding(None, &replicas(&[Some((7, 0)), unknown])), FoundingStep::Wait);
         }
     }
 
@@ -161,10 +161,10 @@ mod tests {
     fn an_empty_first_pod_never_founds_a_fork() {
         for recorded in [None, Some(7)] {
             let survivor = replicas(&[Some((9, 0)), Some((8, 7))]);
-            assert_eq!(founding(recorded, &survivor), Founding::Done { founder: 7 });
+            assert_eq!(founding(recorded, &survivor), FoundingStep::Done { founder: 7 });
         }
-        assert_eq!(founding(Some(7), &replicas(&[Some((9, 0)), None])), Founding::Wait);
-        assert_eq!(founding(Some(7), &replicas(&[Some((9, 0))])), Founding::Lost);
+        assert_eq!(founding(Some(7), &replicas(&[Some((9, 0)), None])), FoundingStep::Wait);
+        assert_eq!(founding(Some(7), &replicas(&[Some((9, 0))])), FoundingStep::Lost);
     }
 
     #[test]

@@ -18,7 +18,7 @@ use self::{
     admin::AdminClients,
     build::Surroundings,
     identity::{Identity, PODS_MAX},
-    membership::{Founding, Replica},
+    membership::{FoundingStep, Replica},
 };
 use crate::{
     api::{SubChainSpec, SubChainStatus},
@@ -189,8 +189,8 @@ async fn advance_membership(
     rollout::advance(ctx, ORDERING, leader).await?;
 
     match membership::founding(identity.founder(), &clients.replicas) {
-        Founding::Wait => return Ok(()),
-        Founding::Lost => {
+        FoundingStep::Wait => return Ok(()),
+        FoundingStep::Lost => {
             let message = format!(
                 "this chain was founded before, and every volume is empty; restore it, or \
                  delete the SubChain, its claims and the Secret {:?} to start a new chain",
@@ -198,14 +198,14 @@ async fn advance_membership(
             );
             return Err(Problem::new("VolumesLost", message).into());
         }
-        Founding::Found { index, founder } => {
+        FoundingStep::Found { index, founder } => {
             identity.record_founder(ctx, founder).await?;
             if clients.found(&identity, index, founder).await {
                 let note = format!("pod {} founded the chain", clients.replicas[index].pod);
                 ctx.event("Founded", &note).await;
             }
         }
-        Founding::Done { founder } => {
+        FoundingStep::Done { founder } => {
             identity.record_founder(ctx, founder).await?;
             clients.declare_to_lone_replicas(&identity, desired).await;
         }

@@ -26,7 +26,8 @@ use crate::{proof::read_genesis, server::ServerArgs};
 It exits with 0 if the chain is sound, 1 if it is not, and 2 if it could not be checked. A chain that
 has been restored is sound only if --accept-restore names each of its restores.")]
 pub(crate) struct Audit {
-    /// The chain to audit [default: default, or the chain whose own directory is given to --data]
+    /// The chain to audit [default: the chain in --data if that is one chain's directory, and
+    /// otherwise the chain named default]
     #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN")]
     chain: Option<String>,
     /// Read the chain from this data directory, volume or backup instead of from a server

@@ -46,8 +46,8 @@ pub(crate) struct Bench {
     /// or a tenth for lone]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(..=COUNT_MAX))]
     warm_up: Option<u64>,
-    /// Send at a fixed rate of this many transactions per second [default: as fast as possible, but
-    /// latency first measures insert and uses half of that rate]
+    /// Send at a fixed rate of this many transactions per second [default: as fast as possible; the
+    /// latency workload uses half the rate that it first measures for insert]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=COUNT_MAX))]
     rate: Option<u64>,
     /// Stop measuring after this long, and report what has committed so far

@@ -83,7 +83,8 @@ pub(super) struct Restore {
     /// The name of the chain
     #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN", default_value = "default")]
     chain: String,
-    /// Start without a lockdown, and end the chain before any block that is damaged in every copy
+    /// Consent to a fork: start without a lockdown. If a block is damaged in every copy, drop it
+    /// and all later blocks
     #[arg(long)]
     allow_fork: bool,
     /// Rename the old replicas' directories out of the way: the chain in --data, and in each data

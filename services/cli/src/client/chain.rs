@@ -24,7 +24,7 @@ pub(super) enum Command {
     Resume(CommonArgs),
     /// Found (create) a new chain, before the first `selvage start ordering`
     Init(Init),
-    /// Give up on the missing replicas that a replica with an outdated volume is waiting for
+    /// Resume a chain without its missing replicas, losing any events that only they hold
     #[command(after_help = "Example:
   selvage chain accept-loss --chain orders --url http://127.0.0.1:2662
 

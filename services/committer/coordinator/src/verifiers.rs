@@ -1,5 +1,5 @@
-//! The verifier manager, which sends free batches to the verifiers and passes them on with their
-//! verdicts to the VC manager.
+//! The verifier manager. It sends the batches that have no unfinished dependencies to the
+//! verifiers, and passes them on with their verdicts to the VC manager.
 
 use std::sync::Arc;
 

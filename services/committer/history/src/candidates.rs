@@ -27,24 +27,24 @@ const PREFIX_READ_ROWS: usize = 1024;
 
 /// The events that may match a filter.
 pub(crate) struct Candidates {
-    course: Course,
+    range: ScanRange,
     /// The next step to visit.
     step: u64,
     /// A candidate is listed by at least one source of every group.
-    groups: Vec<Vec<Source>>,
+    groups: Vec<Vec<PostingCursor>>,
     /// Candidates from the steps already visited, which the caller has not yet taken.
     found: VecDeque<u64>,
     rows_per_read: usize,
 }
 
 /// The sequence numbers that a search covers, and its direction.
-struct Course {
+struct ScanRange {
     sequences: Range<u64>,
     order: Order,
 }
 
 /// The postings of one lookup, as far as they have been read.
-struct Source {
+struct PostingCursor {
     /// The lookup and the keys of its rows that are yet to be read. `None` once all are read.
     unread: Option<(Lookup, Range<Vec<u8>>)>,
     /// All rows of the steps before this one have been read.
@@ -63,17 +63,21 @@ impl Candidates {
     ) -> Result<Self, Error> {
         let source = |lookup: Lookup| {
             let keys = lookup.term.keys(sequences.start / WINDOW * WINDOW..sequences.end);
-            Source { unread: Some((lookup, keys)), complete_before: 0, lists: VecDeque::new() }
+            PostingCursor {
+                unread: Some((lookup, keys)),
+                complete_before: 0,
+                lists: VecDeque::new(),
+            }
         };
         let groups = filter.lookups().into_iter();
         let mut groups: Vec<Vec<_>> =
             groups.map(|it| it.into_iter().map(source).collect()).collect();
-        let course = Course { sequences, order };
+        let range = ScanRange { sequences, order };
         if !filter.entity_prefixes.is_empty() {
-            let source = course.read_prefixes(snapshot, filter.prefix_keys()).await?;
+            let source = range.read_prefixes(snapshot, filter.prefix_keys()).await?;
             groups.extend(source.map(|source| vec![source]));
         }
-        Ok(Self { course, step: 0, groups, found: VecDeque::new(), rows_per_read: FIRST_ROWS })
+        Ok(Self { range, step: 0, groups, found: VecDeque::new(), rows_per_read: FIRST_ROWS })
     }
 
     /// Returns the next `count` candidates, or fewer if there are no more.
@@ -82,12 +86,13 @@ impl Candidates {
         snapshot: &Snapshot,
         count: usize,
     ) -> Result<Vec<u64>, Error> {
-        while self.found.len() < count && self.step < self.course.steps() {
+        while self.found.len() < count && self.step < self.range.steps() {
             let step = self.step;
             for source in self.groups.iter_mut().flatten() {
                 while source.lists.pop_front_if(|(of, _)| *of < step).is_some() {}
             }
-            let earliest = |group: &Vec<Source>| group.iter().map(Source::earliest_step).min();
+            let earliest =
+                |group: &Vec<PostingCursor>| group.iter().map(PostingCursor::earliest_step).min();
             let next = self.groups.iter().filter_map(earliest).max().unwrap_or(step);
             if next > step {
                 self.step = next;
@@ -102,19 +107,20 @@ impl Candidates {
 
     /// Reads more rows, in one round trip, for each source that may lack some of the current step.
     async fn read(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
-        let (course, step) = (&self.course, self.step);
+        let (range, step) = (&self.range, self.step);
         let mut sources: Vec<_> =
             self.groups.iter_mut().flatten().filter(|it| it.complete_before <= step).collect();
-        let ranges = sources.iter_mut().map(|source| source.seek(course, step)).collect();
+        let ranges = sources.iter_mut().map(|source| source.seek(range, step)).collect();
         let limit = self.rows_per_read.min(READ_ROWS_MAX / sources.len()).max(2);
         self.rows_per_read = READ_ROWS_MAX.min(4 * self.rows_per_read);
-        let found = snapshot.scan(ranges, course.order, limit).await?;
+        let found = snapshot.scan(ranges, range.order, limit).await?;
         for (source, rows) in sources.into_iter().zip(found) {
-            source.extend(course, &rows, rows.len() == limit)?;
+            source.extend(range, &rows, rows.len() == limit)?;
         }
 
-        let is_read = |group: &Vec<Source>| group.iter().all(|source| source.unread.is_none());
-        let events = |group: &Vec<Source>| {
+        let is_read =
+            |group: &Vec<PostingCursor>| group.iter().all(|source| source.unread.is_none());
+        let events = |group: &Vec<PostingCursor>| {
             group.iter().flat_map(|source| &source.lists).map(|list| list.1.len()).sum::<usize>()
         };
         if self.groups.iter().any(|group| is_read(group) && events(group) <= FEW_EVENTS) {
@@ -137,14 +143,14 @@ impl Candidates {
             }
             common.iter_mut().zip(listed).for_each(|(common, listed)| *common &= listed);
         }
-        let start = self.course.window_start(self.step);
+        let start = self.range.window_start(self.step);
         let words = common.into_iter().enumerate().filter(|(_, bits)| *bits != 0);
         let sequences = words.flat_map(|(word, bits)| {
             let set = (0..64_u64).filter(move |bit| (bits >> bit) & 1 == 1);
             set.map(move |bit| start + 64 * word as u64 + bit)
         });
-        let sequences = sequences.filter(|sequence| self.course.sequences.contains(sequence));
-        match self.course.order {
+        let sequences = sequences.filter(|sequence| self.range.sequences.contains(sequence));
+        match self.range.order {
             Order::Ascending => self.found.extend(sequences),
             Order::Descending => self.found.extend(sequences.rev()),
         }
@@ -152,7 +158,7 @@ impl Candidates {
     }
 }
 
-impl Course {
+impl ScanRange {
     fn windows(&self) -> Range<u64> {
         self.sequences.start / WINDOW..self.sequences.end.div_ceil(WINDOW)
     }
@@ -183,7 +189,7 @@ impl Course {
         &self,
         snapshot: &Snapshot,
         mut ranges: Vec<Range<Vec<u8>>>,
-    ) -> Result<Option<Source>, Error> {
+    ) -> Result<Option<PostingCursor>, Error> {
         let (mut lists, mut rows_read) = (Vec::new(), 0);
         while let Some(range) = ranges.pop() {
             if rows_read >= PREFIX_ROWS_MAX {
@@ -200,22 +206,22 @@ impl Course {
             }
         }
         lists.sort_unstable_by_key(|(step, _)| *step);
-        Ok(Some(Source { unread: None, complete_before: u64::MAX, lists: lists.into() }))
+        Ok(Some(PostingCursor { unread: None, complete_before: u64::MAX, lists: lists.into() }))
     }
 }
 
-impl Source {
+impl PostingCursor {
     /// Returns the first step at which this source may list an event.
     fn earliest_step(&self) -> u64 {
         self.lists.front().map_or(u64::MAX, |(step, _)| *step).min(self.complete_before)
     }
 
     /// Skips the rows of the steps before `step`, and returns the keys that are left to read.
-    fn seek(&mut self, course: &Course, step: u64) -> Range<Vec<u8>> {
+    fn seek(&mut self, range: &ScanRange, step: u64) -> Range<Vec<u8>> {
         let (lookup, keys) = self.unread.as_mut().expect("an incomplete source has unread rows");
-        let start = course.window_start(step);
+        let start = range.window_start(step);
         let window = lookup.term.keys(start..start + WINDOW);
-        match course.order {
+        match range.order {
             Order::Ascending => keys.start = window.start.max(keys.start.clone()),
             Order::Descending => keys.end = window.end.min(keys.end.clone()),
         }
@@ -223,11 +229,11 @@ impl Source {
     }
 
     /// Takes the rows that a read of [`Self::seek`]'s keys gave.
-    fn extend(&mut self, course: &Course, rows: &[Row], has_more: bool) -> Result<(), Error> {
+    fn extend(&mut self, range: &ScanRange, rows: &[Row], has_more: bool) -> Result<(), Error> {
         let (lookup, keys) = self.unread.as_mut().expect("an incomplete source has unread rows");
         for row in rows {
             let postings = postings::decode(row)?;
-            let step = course.step_of(postings[0].sequence);
+            let step = range.step_of(postings[0].sequence);
             let step = step.ok_or_else(|| Error::unusable("a posting list has a malformed key"))?;
             let wanted = postings.iter().filter(|it| lookup.values.contains(&it.values[0]));
             let offsets: Vec<u16> = wanted.map(offset).collect();
@@ -236,7 +242,7 @@ impl Source {
             }
             self.complete_before = step;
         }
-        match (rows.last().filter(|_| has_more), course.order) {
+        match (rows.last().filter(|_| has_more), range.order) {
             (Some(last), Order::Ascending) => keys.start = keys::successor(&last.key),
             (Some(last), Order::Descending) => keys.end = last.key.clone(),
             (None, _) => (self.unread, self.complete_before) = (None, u64::MAX),

@@ -51,7 +51,7 @@ impl Index {
     }
 
     /// Has the indexer rebuild the index, if `error` says that the index is unusable.
-    pub(crate) fn note(&self, error: &store::Error) {
+    pub(crate) fn rebuild_if_unusable(&self, error: &store::Error) {
         if let store::Error::Unusable(why) = error {
             self.damage.lock().get_or_insert_with(|| why.clone());
         }

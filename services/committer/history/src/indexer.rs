@@ -81,7 +81,7 @@ pub(crate) async fn run(index: &Index, readiness: &Readiness) {
             backoff.reset();
         }
         if let Fault::Store(error) = &fault {
-            index.note(error);
+            index.rebuild_if_unusable(error);
             readiness.set(false);
         }
         let text = Causes(&fault).to_string();

@@ -192,7 +192,7 @@ async fn answer(index: &Index, context: &Context, request: Request) -> Result<Re
         Ok(response) => response,
         Err(Failure::Refused(error)) => return Err(error),
         Err(Failure::Store(error)) => {
-            index.note(&error);
+            index.rebuild_if_unusable(&error);
             // The causes can name hosts and roles, so the client is not told them.
             tracing::debug!("cannot answer a request: {}", Causes(&error));
             return Err(unavailable("store", format!("The search failed, because {error}")));

@@ -26,10 +26,10 @@ pub(crate) enum Store {
 /// A consistent view of a store. Dropping it is safe, but [`Snapshot::close`] is cheaper.
 pub(crate) struct Snapshot {
     pub(crate) position: Position,
-    source: Source,
+    source: SnapshotBackend,
 }
 
-enum Source {
+enum SnapshotBackend {
     Postgres(Box<postgres::Transaction>),
     Embedded(embedded::Snapshot),
 }
@@ -81,11 +81,11 @@ impl Store {
         let (stored, source) = match self {
             Self::Postgres(postgres) => {
                 let transaction = postgres.snapshot(statement_limit).await?;
-                (transaction.position().await?, Source::Postgres(transaction.into()))
+                (transaction.position().await?, SnapshotBackend::Postgres(transaction.into()))
             }
             Self::Embedded(embedded) => {
                 let snapshot = embedded.snapshot().await?;
-                (snapshot.position().await?, Source::Embedded(snapshot))
+                (snapshot.position().await?, SnapshotBackend::Embedded(snapshot))
             }
         };
         Ok(Snapshot { position: Position::decode(&stored.ok_or(Error::Absent)?)?, source })
@@ -109,8 +109,8 @@ impl Snapshot {
     ) -> Result<Vec<Vec<Row>>, Error> {
         match &self.source {
             _ if ranges.is_empty() => Ok(Vec::new()),
-            Source::Postgres(postgres) => postgres.scan(&ranges, order, limit).await,
-            Source::Embedded(embedded) => embedded.scan(ranges, order, limit).await,
+            SnapshotBackend::Postgres(postgres) => postgres.scan(&ranges, order, limit).await,
+            SnapshotBackend::Embedded(embedded) => embedded.scan(ranges, order, limit).await,
         }
     }
 
@@ -132,8 +132,10 @@ impl Snapshot {
         with_json: bool,
     ) -> Result<Vec<Record>, Error> {
         let records = match &self.source {
-            Source::Postgres(postgres) => postgres.records(&sequences, with_json).await?,
-            Source::Embedded(embedded) => embedded.records(sequences.clone(), with_json).await?,
+            SnapshotBackend::Postgres(postgres) => postgres.records(&sequences, with_json).await?,
+            SnapshotBackend::Embedded(embedded) => {
+                embedded.records(sequences.clone(), with_json).await?
+            }
         };
         let is_complete = records.iter().map(|record| record.sequence).eq(sequences);
         is_complete.then_some(records).ok_or_else(|| Error::unusable("an event is missing"))
@@ -142,8 +144,8 @@ impl Snapshot {
     /// Reads the JSON of an event that [`Self::records`] found too large.
     pub(crate) async fn large_json(&self, sequence: u64) -> Result<Bytes, Error> {
         let json = match &self.source {
-            Source::Postgres(postgres) => postgres.json(sequence).await?,
-            Source::Embedded(embedded) => embedded.large_json(sequence).await?,
+            SnapshotBackend::Postgres(postgres) => postgres.json(sequence).await?,
+            SnapshotBackend::Embedded(embedded) => embedded.large_json(sequence).await?,
         };
         json.ok_or_else(|| Error::unusable("an event is missing"))
     }
@@ -151,14 +153,14 @@ impl Snapshot {
     /// Counts the events, and the rows.
     pub(crate) async fn count(&self) -> Result<(u64, u64), Error> {
         match &self.source {
-            Source::Postgres(postgres) => postgres.count().await,
-            Source::Embedded(embedded) => embedded.count().await,
+            SnapshotBackend::Postgres(postgres) => postgres.count().await,
+            SnapshotBackend::Embedded(embedded) => embedded.count().await,
         }
     }
 
     /// Ends the snapshot, and returns its connection to the pool.
     pub(crate) async fn close(self) {
-        if let Source::Postgres(transaction) = self.source {
+        if let SnapshotBackend::Postgres(transaction) = self.source {
             // The reads have succeeded, so a connection that fails now only needs to be closed.
             let _ = within(Duration::from_secs(1), transaction.commit()).await;
         }

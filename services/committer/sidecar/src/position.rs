@@ -15,7 +15,8 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Position {
     pub(crate) chain: ChainVerifier,
-    /// Whether the last active config that also committed reserves the snapshot namespaces.
+    /// Whether the snapshot namespaces are reserved, according to the latest config that both
+    /// became active and committed.
     pub(crate) snapshots_reserved: bool,
 }
 

@@ -24,7 +24,7 @@ use crate::{
     metrics::METRICS,
     relay::{Limits, Relay},
     restore,
-    writer::{Reported, Writer},
+    writer::{ReportedHeight, Writer},
 };
 
 const BLOCKS: queue::Limits = queue::Limits { items: 256, bytes: 8 << 20 };
@@ -37,7 +37,7 @@ pub struct Session {
     settings: Sidecar,
     coordinator: Coordinator,
     next: BlockRef,
-    reported: Reported,
+    reported: ReportedHeight,
     readiness: Readiness,
 }
 
@@ -121,7 +121,7 @@ impl Session {
             self.restore(first.clone()).await?;
         }
         self.coordinator.claim(first.chain()).await?;
-        source.put_back(Ok(first), 0);
+        source.requeue(Ok(first), 0);
 
         let (mut next, mut snapshots_reserved) = (from.chain.next(), from.snapshots_reserved);
         let passed = source

@@ -32,14 +32,14 @@ pub trait Sink: Send + Sync {
 
 /// Resolves to the number of blocks that the database must have before it answers queries, or to 0
 /// if that is unknown.
-pub(crate) type Reported = Shared<BoxFuture<'static, u64>>;
+pub(crate) type ReportedHeight = Shared<BoxFuture<'static, u64>>;
 
 pub(crate) struct Writer<'a> {
     pub sink: Arc<dyn Sink>,
     pub coordinator: &'a Coordinator,
     /// The database's progress when the session began.
     pub database: &'a BlockRef,
-    pub reported: Reported,
+    pub reported: ReportedHeight,
     /// The minimum time between two updates of the database's block number.
     pub interval: Duration,
 }

@@ -87,7 +87,7 @@ pub struct Overwrite<'a> {
 
 /// The result of [`Store::look_up`](crate::Store::look_up), in the order of its arguments.
 #[derive(Debug, Default, PartialEq)]
-pub struct Found {
+pub struct LookupResult {
     /// The incarnation in which the values were read.
     pub incarnation: String,
     /// The stored outcome of each transaction id.

@@ -17,7 +17,9 @@ mod read_mode;
 mod reader;
 mod store;
 
-pub use changes::{Changes, Check, Found, Insert, NamespaceChanges, Outcome, Overwrite, Update};
+pub use changes::{
+    Changes, Check, Insert, LookupResult, NamespaceChanges, Outcome, Overwrite, Update,
+};
 pub use embedded::inspect_fjall;
 pub use error::{Error, Outage};
 pub use metadata::Progress;

@@ -23,10 +23,10 @@ const SCAN_ROWS: usize = 4096;
 
 /// Reads the latest state, or one snapshot of it. Clones share the snapshot.
 #[derive(Clone)]
-pub struct Reader(pub(crate) Source, pub(crate) ReadMode);
+pub struct Reader(pub(crate) ReaderBackend, pub(crate) ReadMode);
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum ReaderBackend {
     Postgres(read::Reader),
     Embedded(embedded::Reader),
 }
@@ -42,8 +42,8 @@ impl Reader {
         let keys: Vec<_> = keys.iter().map(AsRef::as_ref).collect();
         let read = || async {
             match &self.0 {
-                Source::Postgres(reader) => reader.rows(namespace, &keys).await,
-                Source::Embedded(reader) => reader.rows(namespace, &keys).await,
+                ReaderBackend::Postgres(reader) => reader.rows(namespace, &keys).await,
+                ReaderBackend::Embedded(reader) => reader.rows(namespace, &keys).await,
             }
         };
         self.1.read(read).await
@@ -57,8 +57,8 @@ impl Reader {
         let ids: Vec<_> = ids.iter().map(|id| TxId(id.as_ref())).collect();
         let read = || async {
             match &self.0 {
-                Source::Postgres(reader) => reader.statuses(&ids).await,
-                Source::Embedded(reader) => reader.statuses(&ids).await,
+                ReaderBackend::Postgres(reader) => reader.statuses(&ids).await,
+                ReaderBackend::Embedded(reader) => reader.statuses(&ids).await,
             }
         };
         self.1.read(read).await
@@ -88,8 +88,12 @@ impl Reader {
         let read = || async {
             let page = PageBuilder::new(rows_max);
             match &self.0 {
-                Source::Postgres(reader) => reader.list(namespace, range.clone(), page).await,
-                Source::Embedded(reader) => reader.list(namespace, range.clone(), page).await,
+                ReaderBackend::Postgres(reader) => {
+                    reader.list(namespace, range.clone(), page).await
+                }
+                ReaderBackend::Embedded(reader) => {
+                    reader.list(namespace, range.clone(), page).await
+                }
             }
         };
         self.1.read(read).await

@@ -12,12 +12,12 @@ use selvage_telemetry::{Causes, metrics};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Changes, Error, Found, Progress, Reader, Row,
+    Changes, Error, LookupResult, Progress, Reader, Row,
     embedded::Embedded,
     metadata::{MetadataChange, check_incarnation},
     postgres::{Postgres, connect},
     read_mode::ReadMode,
-    reader::{Source, check_namespace},
+    reader::{ReaderBackend, check_namespace},
 };
 
 /// The pause between the checks of [`Store::monitor`] while the database is healthy, and while it
@@ -152,7 +152,7 @@ impl Store {
         incarnation: &str,
         ids: &[TxId<'_>],
         keys: &[(&str, Vec<&[u8]>)],
-    ) -> Result<Found, Error> {
+    ) -> Result<LookupResult, Error> {
         keys.iter().try_for_each(|(id, _)| check_namespace(id))?;
         let found = match &self.backend {
             Backend::Postgres(postgres) => postgres.look_up(ids, keys).await?,
@@ -216,8 +216,8 @@ impl Store {
     /// Returns a reader for which every read sees the latest commits.
     pub fn latest(&self) -> Reader {
         let source = match &self.backend {
-            Backend::Postgres(postgres) => Source::Postgres(postgres.latest(self.mode)),
-            Backend::Embedded(embedded) => Source::Embedded(embedded.latest(self.mode)),
+            Backend::Postgres(postgres) => ReaderBackend::Postgres(postgres.latest(self.mode)),
+            Backend::Embedded(embedded) => ReaderBackend::Embedded(embedded.latest(self.mode)),
         };
         Reader(source, self.mode)
     }
@@ -229,10 +229,10 @@ impl Store {
         let mode = self.mode;
         let source = match &self.backend {
             Backend::Postgres(postgres) => {
-                Source::Postgres(postgres.snapshot(idle_max, mode).await?)
+                ReaderBackend::Postgres(postgres.snapshot(idle_max, mode).await?)
             }
             Backend::Embedded(embedded) => {
-                Source::Embedded(mode.read(|| embedded.snapshot(mode)).await?)
+                ReaderBackend::Embedded(mode.read(|| embedded.snapshot(mode)).await?)
             }
         };
         Ok(Reader(source, mode))

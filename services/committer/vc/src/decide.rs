@@ -7,7 +7,9 @@
 //! lookup would have led to the same decision.
 
 use selvage_ledger::{Height, Status, Version};
-use selvage_state::{Changes, Check, Found, Insert, NamespaceChanges, Outcome, Overwrite, Update};
+use selvage_state::{
+    Changes, Check, Insert, LookupResult, NamespaceChanges, Outcome, Overwrite, Update,
+};
 
 use crate::run::{Access, Member, Run, WriteCount};
 
@@ -23,7 +25,7 @@ pub(crate) struct Decision<'a> {
 }
 
 /// Executes `run`, given the result of looking up [`Run::ids`] and [`Run::keys_read`].
-pub(crate) fn from_lookup<'a>(run: &'a Run, found: &Found) -> Decision<'a> {
+pub(crate) fn from_lookup<'a>(run: &'a Run, found: &LookupResult) -> Decision<'a> {
     let mut versions: Vec<_> = found.versions.iter().map(|versions| versions.iter()).collect();
     let states = run.keys.iter().map(|key| {
         let version = key.is_read.then(|| versions[key.namespace].next()).flatten();
@@ -49,8 +51,8 @@ struct KeyState<'a> {
 }
 
 impl KeyState<'_> {
-    /// Returns whether the key currently has the write count that a reader `claimed`. If the count
-    /// before the run is not known yet, this guesses that the claim is true.
+    /// Returns whether the key's write count equals `claimed`, the count that a transaction read.
+    /// If the stored count has not been looked up yet, this assumes that it does.
     fn has_count(&mut self, claimed: WriteCount) -> bool {
         let before = claimed.0.checked_sub(self.writes).filter(|_| claimed <= WriteCount::MAX);
         // If the claim is out of range, no state of the database could make it true.

@@ -87,7 +87,7 @@ impl ValidationAndCommitService for Service {
     async fn set_last_committed_block_number(&self, request: Request<BlockRef>) -> Reply<()> {
         let BlockRef { number, incarnation, last_block_hash, reported_height } = request.get_ref();
         if *number == u64::MAX {
-            return Err(Status::invalid_argument("no block could follow that number"));
+            return Err(Status::invalid_argument("the block number must be less than 2^64 - 1"));
         }
         let (number, hash) = (BlockNumber(*number), || last_block_hash.clone());
         let advance = |store| Store::advance(store, *reported_height, incarnation, number, hash());

@@ -180,7 +180,7 @@ fn join(first: Waiting, queue: &Receiver<Waiting>, transactions_max: usize) -> V
         let fits = transactions <= transactions_max && bytes <= JOINED_BYTES_MAX;
         if !fits || next.batch.incarnation != joined[0].incarnation {
             let bytes = next.bytes;
-            queue.put_back(next, bytes);
+            queue.requeue(next, bytes);
             break;
         }
         joined.push(next.batch);

@@ -156,7 +156,7 @@ impl Round {
         {
             if next.batch.update.as_ref().is_some_and(|update| *update != Default::default()) {
                 let bytes = next.bytes;
-                backlog.put_back(next, bytes);
+                backlog.requeue(next, bytes);
                 break;
             }
             round.add(next);

@@ -5,8 +5,8 @@
 pub const EVENT_BYTES_MAX: usize = 1 << 20;
 /// The size that the four fields exempt from [`EVENT_BYTES_MAX`] may add together.
 pub const UNCOUNTED_BYTES_MAX: usize = 16 << 10;
-/// The size of one event as it is stored or exported. A signed event holds its content twice, and
-/// in `signed_text` each quote and line end takes two bytes.
+/// The maximum size of one event as it is stored or exported. A signed event holds its content
+/// twice, and in `signed_text` each quote and line end takes two bytes.
 pub const STORED_EVENT_BYTES_MAX: usize = 3 * (EVENT_BYTES_MAX + 2 * UNCOUNTED_BYTES_MAX);
 /// The size of a detached JWS.
 pub const JWS_BYTES_MAX: usize = 8 << 10;

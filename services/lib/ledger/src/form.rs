@@ -22,8 +22,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Rules for callers that cannot evaluate policies. Every committer also rejects whatever these
-    /// reject.
+    /// The checks that need no policy. Whatever they reject, every committer rejects too.
     pub const LENIENT: Self = Self { snapshots_reserved: false, is_usable_policy: |_| true };
 }
 

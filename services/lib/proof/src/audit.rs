@@ -104,7 +104,7 @@ impl Audit {
         self.upcoming.sort_by_key(|(place, checkpoint)| Reverse((checkpoint.number, *place)));
     }
 
-    /// Accepts the restores with these hashes when the remaining blocks record them.
+    /// Tells the audit to accept the restores with these hashes, if it finds them in later blocks.
     pub fn accept(&mut self, restores: &[Hex]) {
         self.accepted.extend(restores);
     }

@@ -37,7 +37,7 @@ pub fn bounded<T>(name: &'static str, limits: Limits) -> (Sender<T>, Receiver<T>
         state: Mutex::new(State { items: VecDeque::new(), bytes: 0, senders: 1, receivers: 1 }),
         filled: Notify::new(),
         drained: Notify::new(),
-        meters: Meters::named(name),
+        meters: Metrics::named(name),
     });
     (Sender(Arc::clone(&shared)), Receiver(shared))
 }
@@ -45,7 +45,7 @@ pub fn bounded<T>(name: &'static str, limits: Limits) -> (Sender<T>, Receiver<T>
 /// Returns the gauge that counts the items in the queues called `name`, so that it can also be
 /// registered under another metric name.
 pub fn depth(name: &'static str) -> Gauge {
-    Meters::named(name).items
+    Metrics::named(name).items
 }
 
 /// The sending half of a queue.
@@ -114,7 +114,7 @@ impl<T> Receiver<T> {
 
     /// Puts an item back at the front regardless of the limits, so that returning unfinished work
     /// never blocks.
-    pub fn put_back(&self, item: T, bytes: usize) {
+    pub fn requeue(&self, item: T, bytes: usize) {
         let state = &mut *self.0.state.lock();
         state.items.push_front(self.0.entry(&mut state.bytes, item, bytes));
         self.0.filled.notify_waiters();
@@ -133,7 +133,7 @@ struct Shared<T> {
     filled: Notify,
     /// Notified when an item is removed or a receiver is dropped.
     drained: Notify,
-    meters: Meters,
+    meters: Metrics,
 }
 
 struct State<T> {
@@ -230,13 +230,13 @@ impl<T> Drop for Receiver<T> {
     }
 }
 
-struct Meters {
+struct Metrics {
     items: Gauge,
     bytes: Gauge,
     wait: Histogram,
 }
 
-impl Meters {
+impl Metrics {
     fn named(name: &'static str) -> Self {
         static ITEMS: LazyLock<Family<Gauge>> = LazyLock::new(|| {
             metrics::register("selvage_queue_items", "Items in a queue", Family::default())
@@ -282,7 +282,7 @@ mod tests {
     async fn item_put_back_comes_first_even_when_full() {
         let (sender, receiver) = bounded("test.put_back", Limits { items: 1, bytes: 1 });
         sender.send("new", 1000).await.unwrap();
-        receiver.put_back("old", 1000);
+        receiver.requeue("old", 1000);
         assert_eq!(receiver.0.meters.bytes.get(), 2000);
         drop(sender);
 

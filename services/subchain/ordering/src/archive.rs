@@ -27,9 +27,9 @@ use selvage_proto::{
 use selvage_storage::{self as storage, BlockReader, BlockStore, Format, Index, Log, LogReader};
 use tokio::sync::watch;
 
-use self::keys::{By, REJECTED, entry_keys, position, rejection_keys};
+use self::keys::{KeyKind, REJECTED, entry_keys, position, rejection_keys};
 pub(crate) use self::{
-    damage::{Damage, Store},
+    damage::{Damage, StoreKind},
     redaction::redact_record,
 };
 use crate::{Error, setup::Setup};
@@ -234,7 +234,7 @@ impl Archive {
     }
 
     pub(crate) fn block(&self, number: BlockNumber) -> Result<Option<Block>, Error> {
-        self.noting_damage(Store::Blocks, number.0, self.blocks.read(number))
+        self.noting_damage(StoreKind::Blocks, number.0, self.blocks.read(number))
     }
 
     /// Reads blocks in the order of `numbers`, up to a size limit or the end of the chain.
@@ -243,7 +243,7 @@ impl Archive {
     }
 
     fn rejection(&self, number: u64) -> Result<Option<Rejection>, Error> {
-        self.noting_damage(Store::Rejections, number, self.rejection_reader.decode(number))
+        self.noting_damage(StoreKind::Rejections, number, self.rejection_reader.decode(number))
     }
 
     /// Returns the first `limit` positions from `start` on that the index has for `key`.
@@ -253,7 +253,7 @@ impl Archive {
 
     fn index_block(&self, block: &Block, head: &Head, decoded: &[Arc<Unsealed>]) {
         let number = block::number(block);
-        let mut pairs = vec![(By::BlockHash.key(head.hash), number.0)];
+        let mut pairs = vec![(KeyKind::BlockHash.key(head.hash), number.0)];
         for (index, entry) in block::entries(block).iter().enumerate() {
             let at = position(Height::new(number, index as u32));
             let mut add = |id: &str, content: &Content| {

@@ -125,7 +125,7 @@ impl Clock {
     }
 
     /// Reads the machine's clocks, updates the state, and calls `look` with both.
-    fn look<T>(&self, look: impl FnOnce(&mut State, Reading) -> T) -> T {
+    fn with_reading<T>(&self, look: impl FnOnce(&mut State, Reading) -> T) -> T {
         let (mut state, reading) = (self.state.lock(), (self.read)());
         state.follow(reading);
         look(&mut state, reading)
@@ -133,24 +133,26 @@ impl Clock {
 
     /// Returns the time for stamps, in microseconds since 1970.
     pub(crate) fn now_micros(&self) -> u64 {
-        self.look(|state, reading| state.chosen().at(reading))
+        self.with_reading(|state, reading| state.chosen().at(reading))
     }
 
     /// Returns this machine's own time, ignoring a recent jump. It never depends on the other
     /// replicas, so they cannot reinforce each other's errors.
     pub(crate) fn own_micros(&self) -> u64 {
-        self.look(|state, reading| state.own.at(reading))
+        self.with_reading(|state, reading| state.own.at(reading))
     }
 
     /// Returns the time to report to other replicas: [`Self::own_micros`], or 0 after a recent jump,
     /// when this clock must not confirm anyone else's.
     pub(crate) fn reported_micros(&self) -> u64 {
-        self.look(|state, reading| if state.jump.is_some() { 0 } else { state.own.at(reading) })
+        self.with_reading(
+            |state, reading| if state.jump.is_some() { 0 } else { state.own.at(reading) },
+        )
     }
 
     /// Returns whether a jump has left the time uncertain. Nothing may be stamped while it is.
     pub(crate) fn is_uncertain(&self) -> bool {
-        self.look(|state, _| state.is_uncertain)
+        self.with_reading(|state, _| state.is_uncertain)
     }
 
     /// Returns the time for a stamp, or an error with the cause if the time is uncertain.
@@ -163,7 +165,8 @@ impl Clock {
 
     /// Returns how far the wall clock is from the time for stamps.
     pub(crate) fn error(&self) -> Duration {
-        let micros = self.look(|state, it| state.chosen().at(it).abs_diff(it.wall.max(0) as u64));
+        let micros =
+            self.with_reading(|state, it| state.chosen().at(it).abs_diff(it.wall.max(0) as u64));
         Duration::from_micros(micros)
     }
 
@@ -191,7 +194,7 @@ impl Clock {
     /// Returns whether at least `needed` of the voters' `times` agree, and if so adopts that time.
     /// `times` includes this replica's own if it is a voter.
     pub(crate) fn compare(&self, times: &[Offset], needed: usize) -> bool {
-        self.look(|state, _| {
+        self.with_reading(|state, _| {
             // A lone voter cannot confirm its own time after a jump.
             if needed == 1 && state.jump.is_some() {
                 return false;
@@ -212,7 +215,7 @@ impl Clock {
 
     /// Records the result of a comparison that a majority of the voters have answered.
     pub(crate) fn conclude(&self, is_confirmed: bool) {
-        self.look(|state, _| {
+        self.with_reading(|state, _| {
             state.is_confirmed = is_confirmed;
             state.is_uncertain |= !is_confirmed && state.jump.is_some();
         });

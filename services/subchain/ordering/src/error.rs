@@ -98,9 +98,9 @@ pub enum Error {
     /// The replica's files contradict each other, or contradict the leader.
     #[error("{0}; empty this replica's volume if others are healthy, or else restore a backup")]
     Inconsistent(&'static str),
-    /// Raft stopped, with this message.
-    #[error("consensus stopped: {0}")]
-    Raft(String),
+    /// Raft stopped.
+    #[error("consensus stopped")]
+    Raft(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl Error {

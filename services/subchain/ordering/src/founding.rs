@@ -112,6 +112,6 @@ pub(crate) fn is_noted(identity: &Directory) -> storage::Result<bool> {
 }
 
 /// Writes that marker. It is stored with the identity so that it outlives the chain's volumes.
-pub(crate) fn note(identity: &Directory, founder: u64) -> storage::Result<()> {
+pub(crate) fn write_marker(identity: &Directory, founder: u64) -> storage::Result<()> {
     identity.save(FOUNDING_FILE, FOUNDING, &founder)
 }

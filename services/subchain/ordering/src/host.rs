@@ -18,7 +18,7 @@ use crate::{
     clock::{Clock, Reading},
     cross::transport::{GrpcTransport, LocalChains},
     dialer::Dialer,
-    meters::Meters,
+    metrics::Metrics,
     rule_threads::RuleThreads,
     settings::{self, check_name, is_name},
     setup::Setup,
@@ -184,7 +184,7 @@ fn real_setup(
         known_format_level: FORMAT_LEVEL,
         transport: Arc::new(Dialer::new(config.cluster.tls.clone())),
         cross_transport: Arc::new(GrpcTransport::new(key, &config.cross_chain.peers, local_chains)),
-        meters: Meters::exported(),
+        metrics: Metrics::exported(),
         config,
     })
 }

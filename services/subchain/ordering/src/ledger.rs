@@ -121,7 +121,7 @@ impl ReplicaLedger {
     fn store(&self, Sealed { seal, blocks, rejections }: &Sealed) -> Result<(), Error> {
         let added = self.archive.add_rejections(seal.rejections, rejections)?;
         let rejected = rejections.iter().rev().take(added).map(|it| event_count(&it.envelope));
-        self.setup.meters.rejected.inc_by(rejected.sum::<usize>() as u64);
+        self.setup.metrics.rejected.inc_by(rejected.sum::<usize>() as u64);
         for ((block, submitted), cut) in blocks.iter().zip(&seal.cuts) {
             let began = SystemTime::now();
             // The trace contexts go first, because Deliver may read the block as soon as it is stored.
@@ -136,13 +136,13 @@ impl ReplicaLedger {
     /// Records the span and the metrics for a block that has just been stored.
     fn record(&self, cut: &Cut, submitted: &[Arc<Unsealed>], began: SystemTime) {
         Context::parse(&cut.traceparent).map(|block| block.child("ordering.store").since(began));
-        let (meters, now) = (&self.setup.meters, self.setup.now_micros());
-        meters.blocks.inc();
+        let (metrics, now) = (&self.setup.metrics, self.setup.now_micros());
+        metrics.blocks.inc();
         let events = submitted.iter().map(|it| it.content.events().len().max(1));
-        meters.committed.inc_by(events.sum::<usize>() as u64);
-        meters.batch_size.observe(submitted.len() as f64);
+        metrics.committed.inc_by(events.sum::<usize>() as u64);
+        metrics.batch_size.observe(submitted.len() as f64);
         for admitted in submitted.iter().map(|it| &it.admitted) {
-            meters.latency.observe(now.saturating_sub(admitted.received_micros) as f64 / 1e6);
+            metrics.latency.observe(now.saturating_sub(admitted.received_micros) as f64 / 1e6);
         }
     }
 
@@ -186,7 +186,7 @@ impl ReplicaLedger {
 
     fn set_load(&self, load: Load, accepted: u64) {
         let before = self.admission_queue.set_backlog(load, accepted);
-        self.setup.meters.unsealed.inc_by(load.envelopes as i64 - before.envelopes as i64);
+        self.setup.metrics.unsealed.inc_by(load.envelopes as i64 - before.envelopes as i64);
     }
 }
 

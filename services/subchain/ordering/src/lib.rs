@@ -29,7 +29,7 @@ mod host;
 mod leader;
 mod ledger;
 mod lookup;
-mod meters;
+mod metrics;
 mod peers;
 mod raft;
 mod reads;

@@ -63,7 +63,7 @@ pub(crate) async fn begin(setup: &Arc<Setup>, open_files: &TaskTracker, damage: 
             Err(error) => tracing::error!(chain = setup.name, "cannot rejoin: {}", Causes(&error)),
         }
     }
-    setup.meters.repairs.inc();
+    setup.metrics.repairs.inc();
     tracing::warn!(
         chain = setup.name,
         "the replica has set its damaged files aside, and rejoins under a new id"
@@ -99,7 +99,7 @@ async fn others_have_quorum(setup: &Setup, own: Option<Replica>) -> bool {
     if 2 * voters.iter().filter(|voter| follows(voter.replica_id)).count() <= voters.len() {
         return false;
     }
-    // If this replica cannot read its own id, it must be one of the members that report none. If
+    // If this replica cannot read its own id, it must be one of the members that report no id. If
     // the chain has no such member, it has been restored without this replica.
     let is_stopped = |address| statuses.get(address).is_some_and(|status| status.replica_id == 0);
     let stopped = leader.members.iter().filter(|member| is_stopped(&member.address));

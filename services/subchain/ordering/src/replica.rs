@@ -177,9 +177,9 @@ impl Replica {
 
     async fn lead(&self) -> Infallible {
         let setup = &self.ledger.setup;
-        setup.meters.leading.inc();
+        setup.metrics.leading.inc();
         let _step_down = scopeguard::guard((), |()| {
-            setup.meters.leading.dec();
+            setup.metrics.leading.dec();
             self.leader.write().take();
         });
         Leader::lead(&self.raft, &self.ledger, &self.peers, |leader| {
@@ -257,7 +257,9 @@ impl Replica {
             {
                 Call::Forward(forward) => match forward.work {
                     Some(work) => self.work(work).await,
-                    None => Err(Status::unimplemented("the work is of an unknown kind")),
+                    None => {
+                        Err(Status::unimplemented("the forwarded request is of an unknown kind"))
+                    }
                 },
                 Call::Handshake(handshake) => {
                     self.answer_handshake(request.caller, handshake).await
@@ -284,6 +286,9 @@ impl Replica {
 }
 
 /// Returns why the replica stopped: the error that one of its parts raised, or else Raft's message.
-fn cause(ledger: &ReplicaLedger, otherwise: impl ToString) -> Error {
-    ledger.halt.take_cause().unwrap_or_else(|| Error::Raft(otherwise.to_string()))
+fn cause(
+    ledger: &ReplicaLedger,
+    otherwise: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+) -> Error {
+    ledger.halt.take_cause().unwrap_or_else(|| Error::Raft(otherwise.into()))
 }

@@ -21,7 +21,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     Error, Hooks,
     clock::Clock,
-    meters::Meters,
+    metrics::Metrics,
     rule_threads::RuleThreads,
     transport::{CrossChainTransport, Transport},
 };
@@ -54,7 +54,7 @@ pub(crate) struct Setup {
     pub(crate) known_format_level: u32,
     pub(crate) transport: Arc<dyn Transport>,
     pub(crate) cross_transport: Arc<dyn CrossChainTransport>,
-    pub(crate) meters: Meters,
+    pub(crate) metrics: Metrics,
 }
 
 impl Setup {

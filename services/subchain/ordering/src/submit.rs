@@ -58,9 +58,9 @@ impl Chain {
         let mut answers = self.submit_in_parts(fit).await.into_iter();
         let answer = |refusal: Option<_>| refusal.or_else(|| answers.next()).expect("each has one");
         let admissions: Vec<Admission> = refusals.into_iter().map(answer).collect();
-        self.setup.meters.admission.observe(start.elapsed().as_secs_f64());
+        self.setup.metrics.admission.observe(start.elapsed().as_secs_f64());
         let by_event = admissions.iter().zip(sizes).flat_map(|(it, size)| repeat_n(*it, size));
-        self.setup.meters.count(&Vec::from_iter(by_event));
+        self.setup.metrics.count(&Vec::from_iter(by_event));
         admissions
     }
 

@@ -28,7 +28,7 @@ pub(crate) trait Transport: Send + Sync {
 /// never forges one.
 pub(crate) trait CrossChainTransport: Send + Sync {
     /// Returns whether this chain may run transactions with the chain `peer`.
-    fn knows(&self, peer: &str) -> bool;
+    fn is_peer(&self, peer: &str) -> bool;
 
     /// Delivers a message to any replica of its destination, and returns the answer or fails within
     /// a bounded time.

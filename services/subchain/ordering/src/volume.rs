@@ -34,7 +34,7 @@ pub(crate) struct Volume {
     directory: Directory,
     journal: Journal,
     halt: Halt,
-    note: Mutex<pb::Volume>,
+    record: Mutex<pb::Volume>,
     /// Serialises changes to the note. It is a separate lock so that readers never wait for the
     /// disk.
     saving: Mutex<()>,
@@ -45,31 +45,38 @@ impl Volume {
     /// I/O.
     pub(crate) fn open(setup: &Arc<Setup>, journal: &Journal, halt: &Halt) -> Result<Self, Error> {
         let directory = Journal::directory(setup);
-        let mut note: pb::Volume = directory.load(FILE, FORMAT)?.unwrap_or_default();
-        if is_copy(setup, &directory, journal, &note)? {
-            note.suspicion = OTHER_INODE.into();
+        let mut record: pb::Volume = directory.load(FILE, FORMAT)?.unwrap_or_default();
+        if is_copy(setup, &directory, journal, &record)? {
+            record.suspicion = OTHER_INODE.into();
         }
         // If the name's file is configured but missing, that counts as a change of name.
         let name = given_name(setup).or(setup.config.volume_name_path.as_ref().map(|_| "".into()));
-        note_name(&mut note, name);
+        record_name(&mut record, name);
         let (setup, journal, halt) = (Arc::clone(setup), journal.clone(), halt.clone());
-        Ok(Self { setup, directory, journal, halt, note: note.into(), saving: Mutex::default() })
+        Ok(Self {
+            setup,
+            directory,
+            journal,
+            halt,
+            record: record.into(),
+            saving: Mutex::default(),
+        })
     }
 
     /// Returns whether a stopped replica's files say that an administrator has abandoned it.
     /// Performs blocking I/O.
     pub(crate) fn is_abandoned(setup: &Setup) -> bool {
-        let note = Journal::directory(setup).load::<pb::Volume>(FILE, FORMAT).ok().flatten();
-        let record = founding::stored(&setup.directory).ok().flatten();
+        let record = Journal::directory(setup).load::<pb::Volume>(FILE, FORMAT).ok().flatten();
+        let replica = founding::stored(&setup.directory).ok().flatten();
         // If the replica's id cannot be read, any abandoned replica may be this one.
-        let is_own = |id: &u64| record.is_none_or(|record| record.id == *id);
-        note.is_some_and(|note| note.abandoned.iter().any(is_own))
+        let is_own = |id: &u64| replica.is_none_or(|replica| replica.id == *id);
+        record.is_some_and(|record| record.abandoned.iter().any(is_own))
     }
 
     /// Returns the reason to suspect that the replica has lost journal entries, if there is one.
     pub(crate) fn suspicion(&self) -> Option<String> {
         let copied =
-            Some(self.note.lock().suspicion.clone()).filter(|suspicion| !suspicion.is_empty());
+            Some(self.record.lock().suspicion.clone()).filter(|suspicion| !suspicion.is_empty());
         copied.or_else(|| self.is_cut_short().then(|| CUT_SHORT.into()))
     }
 
@@ -78,8 +85,8 @@ impl Volume {
     }
 
     /// Returns a copy of the note.
-    pub(crate) fn note(&self) -> pb::Volume {
-        self.note.lock().clone()
+    pub(crate) fn record(&self) -> pb::Volume {
+        self.record.lock().clone()
     }
 
     /// Reads the note's file, in order to find damage. Performs blocking I/O.
@@ -91,27 +98,27 @@ impl Volume {
     /// Rewrites the note's file from memory. Performs blocking I/O.
     pub(crate) fn rewrite_file(&self) -> Result<(), Error> {
         let _alone = self.saving.lock();
-        Ok(self.directory.save(FILE, FORMAT, &self.note())?)
+        Ok(self.directory.save(FILE, FORMAT, &self.record())?)
     }
 
     /// Returns the time of the latest start of replica `id` that this replica has seen, or 0.
     pub(crate) fn seen_start(&self, id: u64) -> u64 {
-        self.note.lock().seen.get(&id).copied().unwrap_or_default()
+        self.record.lock().seen.get(&id).copied().unwrap_or_default()
     }
 
     pub(crate) fn has_abandoned(&self, id: u64) -> bool {
-        self.note.lock().abandoned.contains(&id)
+        self.record.lock().abandoned.contains(&id)
     }
 
     /// Records that the replica has started. An empty replica has nothing to lose, so any suspicion
     /// is cleared.
     pub(crate) async fn start(self: &Arc<Self>, is_empty: bool) -> tonic::Result<()> {
-        self.save(move |volume, note| {
+        self.save(move |volume, record| {
             if is_empty {
-                note.suspicion.clear();
+                record.suspicion.clear();
             }
-            add_start(&volume.setup, note.starts.get_or_insert_default());
-            volume.marker(note)
+            add_start(&volume.setup, record.starts.get_or_insert_default());
+            volume.marker(record)
         })
         .await
     }
@@ -124,10 +131,10 @@ impl Volume {
 
     /// Records that the replica has caught up, which clears the suspicion.
     pub(crate) async fn trust(self: &Arc<Self>) -> tonic::Result<()> {
-        self.save(|volume, note| {
-            note.suspicion.clear();
+        self.save(|volume, record| {
+            record.suspicion.clear();
             // The starts that the copy does not know of must not trigger another quarantine.
-            let starts = note.starts.get_or_insert_default();
+            let starts = record.starts.get_or_insert_default();
             starts.horizon = starts.horizon.max(volume.setup.now_micros());
             add_start(&volume.setup, starts);
             Ok(volume.journal.log().write().accept_loss()?)
@@ -138,8 +145,8 @@ impl Volume {
     /// Reads the volume's name again, because the platform may provide it only after the start.
     /// Also syncs the journal's watermark.
     pub(crate) async fn refresh(self: &Arc<Self>) -> tonic::Result<()> {
-        self.save_or_restart(|volume, note| {
-            note_name(note, given_name(&volume.setup));
+        self.save_or_restart(|volume, record| {
+            record_name(record, given_name(&volume.setup));
             Ok(volume.journal.log().read().sync_watermark()?)
         })
         .await
@@ -148,12 +155,12 @@ impl Volume {
     /// Checks a start of this replica that a peer has `seen`. If the volume does not record it,
     /// this fails and restarts the replica in quarantine.
     pub(crate) async fn check_own_start(self: Arc<Self>, seen: u64) -> tonic::Result<()> {
-        if knows(self.note.lock().starts.as_ref(), seen) {
+        if includes_start(self.record.lock().starts.as_ref(), seen) {
             return Ok(());
         }
-        self.save_or_restart(move |_, note| {
-            note.suspicion = LATER_START.into();
-            let starts = note.starts.get_or_insert_default();
+        self.save_or_restart(move |_, record| {
+            record.suspicion = LATER_START.into();
+            let starts = record.starts.get_or_insert_default();
             starts.horizon = starts.horizon.max(seen);
             Ok(())
         })
@@ -162,9 +169,9 @@ impl Volume {
 
     /// Records the latest of a peer's `starts`. If the peer does not know the start that is already
     /// recorded, that one is kept, so that the peer learns that its volume is a copy.
-    pub(crate) fn see(note: &mut pb::Volume, peer: u64, starts: &Starts) {
-        let seen = note.seen.entry(peer).or_default();
-        if knows(Some(starts), *seen) {
+    pub(crate) fn record_peer_start(record: &mut pb::Volume, peer: u64, starts: &Starts) {
+        let seen = record.seen.entry(peer).or_default();
+        if includes_start(Some(starts), *seen) {
             *seen = starts.times.last().map_or(*seen, |latest| *latest.max(seen));
         }
     }
@@ -174,8 +181,8 @@ impl Volume {
         self: &Arc<Self>,
         change: impl FnOnce(&mut pb::Volume) + Send + 'static,
     ) -> tonic::Result<()> {
-        self.save(|_, note| {
-            change(note);
+        self.save(|_, record| {
+            change(record);
             Ok(())
         })
         .await
@@ -187,14 +194,14 @@ impl Volume {
         self: &Arc<Self>,
         change: impl FnOnce(&Self, &mut pb::Volume) -> Result<(), Error> + Send + 'static,
     ) -> tonic::Result<()> {
-        self.save(|volume, note| {
-            let before = note.suspicion.clone();
-            change(volume, note)?;
-            if note.suspicion == before {
+        self.save(|volume, record| {
+            let before = record.suspicion.clone();
+            change(volume, record)?;
+            if record.suspicion == before {
                 return Ok(());
             }
-            volume.directory.save(FILE, FORMAT, note)?;
-            Err(Error::Copied(note.suspicion.clone()))
+            volume.directory.save(FILE, FORMAT, record)?;
+            Err(Error::Copied(record.suspicion.clone()))
         })
         .await
     }
@@ -208,13 +215,13 @@ impl Volume {
         let volume = Arc::clone(self);
         blocking(move || {
             let _alone = volume.saving.lock();
-            let (before, mut note) = (volume.note(), volume.note());
-            let saved = change(&volume, &mut note).and_then(|()| match note == before {
+            let (before, mut record) = (volume.record(), volume.record());
+            let saved = change(&volume, &mut record).and_then(|()| match record == before {
                 true => Ok(()),
-                false => Ok(volume.directory.save(FILE, FORMAT, &note)?),
+                false => Ok(volume.directory.save(FILE, FORMAT, &record)?),
             });
             saved.map_err(|error| Status::unavailable(volume.halt.raise(error).to_string()))?;
-            *volume.note.lock() = note;
+            *volume.record.lock() = record;
             Ok(())
         })
         .await
@@ -222,23 +229,23 @@ impl Volume {
 
     /// Writes a new marker, which is a small file whose inode identifies the volume. Two names
     /// alternate, so a crash leaves intact the marker that the saved note refers to.
-    fn marker(&self, note: &mut pb::Volume) -> Result<(), Error> {
-        note.markers += 1;
-        self.directory.save(&marker_name(note.markers), MARKER, &note.markers)?;
-        note.inode = marker_inode(&self.directory, note.markers)?;
+    fn marker(&self, record: &mut pb::Volume) -> Result<(), Error> {
+        record.markers += 1;
+        self.directory.save(&marker_name(record.markers), MARKER, &record.markers)?;
+        record.inode = marker_inode(&self.directory, record.markers)?;
         Ok(())
     }
 }
 
 /// Returns whether `starts` includes the start at `time`, or no longer reaches back that far.
-fn knows(starts: Option<&Starts>, time: u64) -> bool {
+fn includes_start(starts: Option<&Starts>, time: u64) -> bool {
     time == 0 || starts.is_some_and(|it| time <= it.horizon || it.times.contains(&time))
 }
 
 fn add_start(setup: &Setup, starts: &mut Starts) {
     let latest = starts.times.last().map_or(0, |time| *time).max(starts.horizon);
-    // If the clock is behind, a copy and its original both continue from the same latest start. The
-    // random part keeps their next starts distinct.
+    // If the clock is behind, a copied volume and its original would record the same next start
+    // time. The random offset makes them differ, so that peers can detect the copy.
     starts.times.push(setup.now_micros().max(latest) + rand::random_range(1..1_000_000));
     if starts.times.len() > STARTS_KEPT {
         starts.horizon = starts.times.remove(0).max(starts.horizon);
@@ -262,10 +269,10 @@ fn is_copy(
     setup: &Setup,
     directory: &Directory,
     journal: &Journal,
-    note: &pb::Volume,
+    record: &pb::Volume,
 ) -> Result<bool, Error> {
-    let Some(noted) = note.inode else { return Ok(false) };
-    let Some(found) = marker_inode(directory, note.markers)? else { return Ok(true) };
+    let Some(noted) = record.inode else { return Ok(false) };
+    let Some(found) = marker_inode(directory, record.markers)? else { return Ok(true) };
     if setup.config.volume_name_path.is_some() {
         // A platform may change the files' owners or labels at any mount, which updates their
         // change times. So those are not compared.
@@ -280,10 +287,10 @@ fn given_name(setup: &Setup) -> Option<String> {
     fs::read_to_string(setup.config.volume_name_path.as_ref()?).ok()
 }
 
-fn note_name(note: &mut pb::Volume, name: Option<String>) {
+fn record_name(record: &mut pb::Volume, name: Option<String>) {
     let Some(name) = name else { return };
-    if !note.name.is_empty() && note.name != name {
-        note.suspicion = OTHER_NAME.into();
+    if !record.name.is_empty() && record.name != name {
+        record.suspicion = OTHER_NAME.into();
     }
-    note.name = name;
+    record.name = name;
 }

@@ -34,7 +34,7 @@ pub(crate) struct Shared {
     pub is_committer_absent: AtomicBool,
     pub readers: RwLock<HashMap<String, Readers>>,
     pub parent: OnceLock<Parent>,
-    pub bulk_turns: FairSemaphore,
+    pub bulk_permits: FairSemaphore,
     pub started: Instant,
 }
 
@@ -48,7 +48,7 @@ impl Api {
             is_committer_absent: AtomicBool::new(false),
             readers: RwLock::default(),
             parent: OnceLock::new(),
-            bulk_turns: FairSemaphore::new(BULKS_MAX),
+            bulk_permits: FairSemaphore::new(BULKS_MAX),
             started: Instant::now(),
         }))
     }

@@ -17,6 +17,7 @@ mod chains;
 mod committer;
 mod cross;
 mod dry_run;
+mod entity_history;
 mod error;
 mod feed;
 mod intake;
@@ -32,7 +33,6 @@ mod spans;
 mod submit;
 #[cfg(test)]
 mod tests;
-mod trace;
 mod tracker;
 
 pub use absence::CountWatcher;

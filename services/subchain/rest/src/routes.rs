@@ -11,8 +11,8 @@ use axum::{
 use selvage_serve::api::{self, Input, Keys, Path, Scope, budget};
 
 use crate::{
-    Api, Create, anchor, backup, blocks, chains, cross, feed, outcome, receipt, relay, server,
-    settle, submit, trace,
+    Api, Create, anchor, backup, blocks, chains, cross, entity_history, feed, outcome, receipt,
+    relay, server, settle, submit,
 };
 
 /// A route's path, the scopes of which a key needs at least one, the parameters and body that it
@@ -65,7 +65,12 @@ fn others() -> Rows {
         ("/api/ledger/health", &[], NONE, get(server::health)),
         ("/api/ledger/ready", &[], Input::query(&["committers"]), get(server::ready)),
         ("/api/ledger/chains", &[Chains], NONE, get(chains::list)),
-        ("/api/ledger/entities/{entity_id}/trace", &[Chains], trace, get(trace::get)),
+        (
+            "/api/ledger/entities/{entity_id}/trace",
+            &[Chains],
+            entity_history,
+            get(entity_history::get),
+        ),
     ]
 }
 

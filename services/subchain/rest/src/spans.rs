@@ -43,7 +43,7 @@ impl RequestSpans {
         self.request.iter_mut().for_each(|request| attach(request, id, submission));
     }
 
-    /// Creates a span for each sampled one of `submissions`, whose events have these `ids`.
+    /// Creates a span for each submission that is sampled. `ids` holds their events' ids.
     pub(crate) fn trace_bulk<'a>(
         &mut self,
         ids: impl Iterator<Item = &'a String>,

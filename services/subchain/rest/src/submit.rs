@@ -132,7 +132,7 @@ async fn submit_all(
     let chain = api.chain_for(name, &head.extensions)?;
     let (tracker, dry_run) =
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
-    let turn = tracker.limit(api.0.bulk_turns.take()).await.ok_or_else(Error::busy)??;
+    let turn = tracker.limit(api.0.bulk_permits.take()).await.ok_or_else(Error::busy)??;
     let intake = Intake::new(api, &chain, &head)?;
 
     let mut results = if query.flag("atomic")? == Some(true) {

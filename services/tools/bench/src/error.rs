@@ -26,7 +26,7 @@ pub enum Error {
     Silent(Duration),
     #[error("{height} got {status}, not {expected}")]
     WrongStatus { height: Height, status: Status, expected: Status },
-    #[error("{height} got {status}, but awaited no status")]
+    #[error("{height} got {status}, but no transaction was waiting at that height")]
     StrayStatus { height: Height, status: Status },
     #[error("the coordinator sent a status that names no transaction")]
     StatusWithoutHeight,

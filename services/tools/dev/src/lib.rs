@@ -28,7 +28,7 @@ use selvage_rest::{Api, Create, MAIN_CHAIN};
 use selvage_start::{
     Running,
     committer::{Committer, Plan},
-    ordering::{Founding, Ordering},
+    ordering::{FoundingPolicy, Ordering},
 };
 use selvage_state::Store;
 use serde::{Deserialize, Serialize};
@@ -82,7 +82,7 @@ pub async fn run(
     stop: CancellationToken,
     on_ready: impl FnOnce(Addresses, SocketAddr),
 ) -> anyhow::Result<()> {
-    let ordering = Ordering::open(&config, Founding::IfNew).await?;
+    let ordering = Ordering::open(&config, FoundingPolicy::IfNew).await?;
     let addresses = ordering.addresses();
     let committers = Arc::new(Committers {
         host: ordering.host.clone(),

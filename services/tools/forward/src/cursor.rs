@@ -19,14 +19,14 @@ pub(crate) struct Position {
 }
 
 /// A position, and the directory that keeps it. Only one process can have the directory open.
-pub(crate) struct Store {
+pub(crate) struct CursorFile {
     pub(crate) position: Position,
     saved: Position,
     directory: Directory,
     _lock: Box<dyn Any>,
 }
 
-impl Store {
+impl CursorFile {
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
         let directory = Directory::real(path);
         let _lock = Box::new(directory.own()?);

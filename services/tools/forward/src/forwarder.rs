@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cursor::{self, Position, Store},
+    cursor::{self, Position, CursorFile},
     error::Error,
     event::{Event, Filter, Statuses},
     message::Message,
@@ -82,7 +82,7 @@ pub async fn run(
     options: Options,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let (client, store) = (connect().map_err(Error::Client)?, Store::open(&options.data)?);
+    let (client, store) = (connect().map_err(Error::Client)?, CursorFile::open(&options.data)?);
     let finished = store.position.cursor.as_deref().and_then(cursor::block).unwrap_or(0);
     let progress = Arc::new(Mutex::new(Progress { finished, ..Progress::default() }));
     if let Some(endpoint) = options.monitoring.clone() {
@@ -108,7 +108,7 @@ pub async fn run(
 struct Forwarder {
     options: Options,
     client: Client,
-    store: Store,
+    store: CursorFile,
     progress: Arc<Mutex<Progress>>,
     backoff: Backoff,
     /// When the position was last saved between two events.

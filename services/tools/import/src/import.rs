@@ -33,7 +33,7 @@ use self::{
 use crate::{
     error::Error,
     notice::Notice,
-    read::{self, row::Found},
+    read::{self, row::RowResult},
     spool::SpoolReader,
 };
 
@@ -91,17 +91,17 @@ impl Import<'_> {
                 self.notify(Notice::Progress { stage: "reading", done: summary.rows, total: None });
             }
             match found {
-                Found::Event(mut row) => {
+                RowResult::Event(mut row) => {
                     let (group, row) = (row.group.take(), StagedRow::new(line, row));
                     has_legacy_digests |= row.has_legacy_digest();
                     has_conditions |= row.is_conditional;
                     rows.push(row, group)?;
                 }
-                Found::Bad(cause) => {
+                RowResult::Bad(cause) => {
                     summary.bad += 1;
                     report.bad(line, cause);
                 }
-                Found::LeftOut(what) => {
+                RowResult::LeftOut(what) => {
                     summary.left_out += 1;
                     report.left_out(line, &what);
                 }

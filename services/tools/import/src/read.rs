@@ -41,7 +41,7 @@ pub use encoding_rs::Encoding;
 pub use jiff::tz::TimeZone;
 pub use number::Decimal;
 pub use options::{Choice, Format, Options};
-pub use row::{Each, Found, Row};
+pub use row::{Row, RowCallback, RowResult};
 pub use time::{DateOrder, search_time, time_zone};
 
 /// Reads all of `input` as events for `chain`, and passes each row to `each`. After an error, the
@@ -51,7 +51,7 @@ pub fn rows(
     options: &Options,
     chain: &str,
     notify: Notify,
-    each: Each,
+    each: RowCallback,
 ) -> Result<(), Error> {
     let mut has_rows = false;
     read_any(input, Context { options, chain, notify }, &mut |line, found| {
@@ -61,7 +61,7 @@ pub fn rows(
     has_rows.then_some(()).ok_or_else(|| Error::Input("the file has no rows to import".into()))
 }
 
-fn read_any(input: &mut dyn Read, context: Context, each: Each) -> Result<(), Error> {
+fn read_any(input: &mut dyn Read, context: Context, each: RowCallback) -> Result<(), Error> {
     let options = context.options;
     let mut magic = Vec::new();
     input.take(workbook::MAGIC_BYTES).read_to_end(&mut magic).map_err(Error::Read)?;

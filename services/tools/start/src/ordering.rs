@@ -27,7 +27,7 @@ pub struct Addresses {
 
 /// Whether the service may found (create) its chain when it starts.
 #[derive(Clone, Copy)]
-pub enum Founding {
+pub enum FoundingPolicy {
     /// The chain must be founded by something else: `selvage chain init`, a restore or the admin
     /// service.
     Done,
@@ -55,7 +55,7 @@ pub async fn ordering(config: config::Ordering, stop: CancellationToken) -> anyh
         config.anchor.chain.is_none() || config.anchor.url.is_some(),
         "anchor.url must give the address of the parent chain's REST API"
     );
-    let ordering = Ordering::open(&config, Founding::Done).await?;
+    let ordering = Ordering::open(&config, FoundingPolicy::Done).await?;
     ordering.api.set_committer(&config.chain, &config.committer);
     ordering.api.set_readers(&config.chain, &config.query, &config.history);
     let Addresses { rest, grpc, monitoring } = ordering.addresses();
@@ -71,7 +71,7 @@ pub async fn ordering(config: config::Ordering, stop: CancellationToken) -> anyh
 impl Ordering {
     /// Binds the ports and opens the chain. Errors in the rules, API keys or ports are reported
     /// before any data is created.
-    pub async fn open(config: &config::Ordering, founding: Founding) -> anyhow::Result<Self> {
+    pub async fn open(config: &config::Ordering, founding: FoundingPolicy) -> anyhow::Result<Self> {
         let certifier = Arc::new(Certifier::new(&config.certification)?);
         let parent = Parent::new(&config.anchor)?;
         let console = Console::new(config)?;
@@ -92,8 +92,8 @@ impl Ordering {
 
         let hooks = Hooks { rules: vec![certifier.clone()], finalizer: None };
         let host = match founding {
-            Founding::Done => Host::open(config.clone(), grpc.address(), hooks).await?,
-            Founding::IfNew => Host::start(config.clone(), grpc.address(), hooks).await?,
+            FoundingPolicy::Done => Host::open(config.clone(), grpc.address(), hooks).await?,
+            FoundingPolicy::IfNew => Host::start(config.clone(), grpc.address(), hooks).await?,
         };
         let api = Api::new(host.clone(), certifier);
         api.set_parent(parent);

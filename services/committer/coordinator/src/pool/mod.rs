@@ -204,7 +204,7 @@ impl<R: Role> Pool<R> {
         for mut batch in open.in_flight.into_batches().rev() {
             spans::requeued(&mut batch.entries, R::SPANS.0);
             let bytes = batch.bytes;
-            self.input.put_back(batch, bytes);
+            self.input.requeue(batch, bytes);
         }
         self.streams_changed();
     }

@@ -132,7 +132,7 @@ impl Api {
         let (block, index) = self.find(tx_id).await?;
         let entry = block::entries(&block).get(index as usize).cloned();
         entry.and_then(|entry| selvage_proto::decode(entry).ok()).ok_or_else(|| {
-            Status::failed_precondition("this entry is not a whole envelope; ask for its block")
+            Status::failed_precondition("this entry is not a valid envelope; request its block")
         })
     }
 }

@@ -33,7 +33,7 @@ use self::{
     view::View,
 };
 use crate::{
-    Changes, Error, Found, Outcome, Page, Row,
+    Changes, Error, LookupResult, Outcome, Page, Row,
     metadata::{Metadata, MetadataChange, check_incarnation},
     page::{KeyRange, PageBuilder, SizeLimit},
     read_mode::ReadMode,
@@ -68,12 +68,12 @@ impl Embedded {
         self: &Arc<Self>,
         ids: &[TxId<'_>],
         keys: &[(&str, Vec<&[u8]>)],
-    ) -> Result<Found, Error> {
+    ) -> Result<LookupResult, Error> {
         let ids = status_keys(ids);
         let keys: Vec<_> = keys.iter().map(|(namespace, keys)| row_keys(namespace, keys)).collect();
         let found = move |view: View| {
             let versions = |keys: &Vec<Slice>| keys.iter().map(|key| view.version(key)).collect();
-            Ok(Found {
+            Ok(LookupResult {
                 incarnation: view.store.incarnation.clone(),
                 statuses: ids.iter().map(|id| view.outcome(id)).collect::<Result<_, _>>()?,
                 versions: keys.iter().map(versions).collect::<Result<_, _>>()?,

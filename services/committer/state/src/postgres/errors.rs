@@ -32,8 +32,8 @@ impl From<tokio_postgres::Error> for Error {
             ("40", _) | ("23", "505") | ("22", "012") | ("55", "P03") => Self::Collision,
             ("42", "P07" | "710" | "723") => Self::Collision,
             ("53", "200") => Self::NoRoom(error.into()),
-            // In order: a connection failure, a lack of resources, a shutdown or cancellation, and
-            // a system error.
+            // 08 is a connection failure, 53 a lack of resources, 57 a shutdown or cancellation,
+            // and 58 a system error.
             ("08" | "53" | "57" | "58", _) => Self::Unavailable(error.into()),
             // The server ended a transaction that was idle, or open, for too long.
             ("25", "P03" | "P04") => Self::Unavailable(error.into()),

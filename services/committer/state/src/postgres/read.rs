@@ -23,7 +23,7 @@ use super::{
     session::{Transaction, prepare},
 };
 use crate::{
-    Error, Found, Outcome, Page, Row,
+    Error, LookupResult, Outcome, Page, Row,
     page::{KeyRange, PageBuilder, SizeLimit},
     read_mode::ReadMode,
 };
@@ -33,14 +33,14 @@ impl Postgres {
         &self,
         ids: &[TxId<'_>],
         keys: &[(&str, Vec<&[u8]>)],
-    ) -> Result<Found, Error> {
+    ) -> Result<LookupResult, Error> {
         let read = async {
             let client = self.connections.get().await?;
             let (incarnation, statuses) =
                 try_join(self.incarnation(&client), statuses(&client, ids)).await?;
             let reads = keys.iter().map(|(id, keys)| versions(&client, id, keys));
             let versions = try_join_all(reads.collect::<Vec<_>>()).await?;
-            Ok(Found { incarnation, statuses, versions })
+            Ok(LookupResult { incarnation, statuses, versions })
         };
         self.connections.watch(read).await
     }

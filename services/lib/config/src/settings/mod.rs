@@ -3,6 +3,10 @@
 //!
 //! An unknown key is an error, because it may be a misspelt security setting. Fabric-X's files and
 //! `SC_*` variables still load: its settings that have no effect here only cause a warning.
+//!
+//! Crates for layered settings split a variable's name at a separator. That cannot resolve
+//! `SC_VC_DATABASE_MAX_CONNECTIONS`, in which `_` also stands for the `-` inside a key, so the
+//! layers are merged here, with the help of the settings' schema.
 
 mod error;
 mod fabric_x;

@@ -5,7 +5,8 @@
 
 use std::array::from_fn;
 
-use super::MASK;
+/// The 52 bits that the multiply-add instructions take from each lane.
+const MASK: u64 = (1 << 52) - 1;
 
 #[allow(non_camel_case_types, reason = "it stands in for the standard library's")]
 pub(super) type __m512i = Vector;

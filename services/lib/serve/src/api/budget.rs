@@ -4,7 +4,7 @@
 //! If there are several API keys, no key gets more than half of any limit.
 
 mod holder;
-mod turns;
+mod semaphore;
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 pub(super) use self::holder::on_behalf_of;
 use self::holder::{Holder, holder};
-pub use self::turns::{FairSemaphore, Permit};
+pub use self::semaphore::{FairSemaphore, Permit};
 use super::Error;
 
 /// The budget for request bodies, from their first byte until their events are recorded.

@@ -40,7 +40,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// The API keys in a file, which is reloaded when it changes. The default has no file, and accepts
 /// every request.
 #[derive(Clone, Default)]
-pub struct Keys(Option<Arc<Mutex<Watched>>>);
+pub struct Keys(Option<Arc<Mutex<WatchedKeyFile>>>);
 
 /// Why a key file cannot be used. The message never contains a whole key.
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +54,7 @@ pub enum KeysError {
 }
 
 /// A key file, and the keys that were last loaded from it.
-struct Watched {
+struct WatchedKeyFile {
     path: PathBuf,
     read_at: Instant,
     /// The content at the last read, even if it was invalid, so that each error is logged once.
@@ -70,7 +70,7 @@ impl Keys {
         let Some(path) = path.map(Path::to_owned) else { return Ok(Self(None)) };
         let content = fs::read(&path).map_err(|error| KeysError::Read(path.clone(), error))?;
         let keys = file::parse(&content).map_err(|why| KeysError::Invalid(path.clone(), why))?;
-        let watched = Watched {
+        let watched = WatchedKeyFile {
             path,
             read_at: Instant::now(),
             content: Some(content),
@@ -106,7 +106,7 @@ impl Keys {
 }
 
 async fn guard(
-    State((keys, scopes)): State<(Arc<Mutex<Watched>>, &'static [Scope])>,
+    State((keys, scopes)): State<(Arc<Mutex<WatchedKeyFile>>, &'static [Scope])>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Error> {
@@ -122,7 +122,7 @@ async fn guard(
     Ok(budget::on_behalf_of(has_others.then_some(digest), next.run(request)).await)
 }
 
-impl Watched {
+impl WatchedKeyFile {
     fn authorise(&mut self, key: &file::Digest, scopes: &[Scope]) -> Result<Arc<Caller>, Error> {
         let now = Instant::now();
         if now >= self.read_at + RELOAD_INTERVAL {

@@ -42,18 +42,18 @@ impl KeepAlive {
         self.0.has_served_http1.load(Relaxed) && !self.0.has_unread_answer.load(Relaxed)
     }
 
-    pub(super) fn watch<S>(&self, stream: S) -> Watched<S> {
-        Watched { stream, state: Arc::clone(&self.0) }
+    pub(super) fn watch<S>(&self, stream: S) -> StallDetector<S> {
+        StallDetector { stream, state: Arc::clone(&self.0) }
     }
 }
 
 /// A stream that records whether its last write was blocked by a client that is not reading.
-pub(super) struct Watched<S> {
+pub(super) struct StallDetector<S> {
     stream: S,
     state: Arc<State>,
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for StallDetector<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context,
@@ -63,7 +63,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for StallDetector<S> {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context,

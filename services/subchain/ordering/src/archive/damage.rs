@@ -6,7 +6,7 @@ use selvage_proto::selvage::v1::raft::{Backfill, Extent};
 
 /// One of the archive's two logs.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Store {
+pub(crate) enum StoreKind {
     Blocks,
     Rejections,
 }
@@ -14,12 +14,12 @@ pub(crate) enum Store {
 /// A record that cannot be read.
 #[derive(Clone, Debug)]
 pub(crate) struct Damage {
-    pub(crate) store: Store,
+    pub(crate) store: StoreKind,
     pub(crate) number: u64,
     pub(crate) cause: String,
 }
 
-impl Store {
+impl StoreKind {
     /// Returns the extent that has `count` records of this store, and none of the other.
     pub(crate) fn extent(self, count: u64) -> Extent {
         match self {

@@ -8,14 +8,14 @@ use sha2::{Digest, Sha256};
 
 /// The kinds of name by which the index finds records.
 #[derive(Clone, Copy)]
-pub(super) enum By {
+pub(super) enum KeyKind {
     Id = 0,
     Entity = 1,
     Nonce = 2,
     BlockHash = 3,
 }
 
-impl By {
+impl KeyKind {
     /// Returns the index key for `name`. The hash is cryptographic, so that a client cannot slow
     /// lookups down by choosing many names with the same key.
     pub(super) fn key(self, name: impl AsRef<[u8]>) -> u64 {
@@ -26,18 +26,18 @@ impl By {
 
 /// Returns the keys under which an entry of a block is indexed.
 pub(super) fn entry_keys(id: &str, content: &Content) -> impl Iterator<Item = u64> {
-    let members = content.members().iter().map(|event| By::Id.key(&event.id));
-    let entities = content.events().iter().map(|event| By::Entity.key(&event.entity));
-    let nonces = content.nonces().map(|nonce| By::Nonce.key(nonce));
-    [By::Id.key(id)].into_iter().chain(members).chain(entities).chain(nonces)
+    let members = content.members().iter().map(|event| KeyKind::Id.key(&event.id));
+    let entities = content.events().iter().map(|event| KeyKind::Entity.key(&event.entity));
+    let nonces = content.nonces().map(|nonce| KeyKind::Nonce.key(nonce));
+    [KeyKind::Id.key(id)].into_iter().chain(members).chain(entities).chain(nonces)
 }
 
 /// Returns the keys under which a rejection is indexed.
 pub(super) fn rejection_keys(rejection: &Rejection, namespace: &str) -> impl Iterator<Item = u64> {
-    let members = member_ids(&rejection.envelope).into_iter().map(|id| By::Id.key(id));
+    let members = member_ids(&rejection.envelope).into_iter().map(|id| KeyKind::Id.key(id));
     let nonces = Summary::of(&rejection.envelope, namespace).nonces();
-    let nonces = nonces.into_iter().map(|nonce| By::Nonce.key(nonce));
-    [By::Id.key(id_of(&rejection.envelope))].into_iter().chain(members).chain(nonces)
+    let nonces = nonces.into_iter().map(|nonce| KeyKind::Nonce.key(nonce));
+    [KeyKind::Id.key(id_of(&rejection.envelope))].into_iter().chain(members).chain(nonces)
 }
 
 /// The index's values are called positions. A rejection's position is its number with this bit set.

@@ -13,13 +13,13 @@ use selvage_proto::{common::Block, selvage::v1::raft::Rejection};
 
 use super::{
     Archive,
-    keys::{By, REJECTED, height, position},
+    keys::{KeyKind, REJECTED, height, position},
 };
 use crate::{Error, EventVerdict, Lookup, Verdict};
 
 impl Archive {
     pub(crate) fn block_by_hash(&self, hash: &Hash) -> Result<Option<Block>, Error> {
-        let numbers = self.positions(By::BlockHash.key(hash), 0, usize::MAX)?;
+        let numbers = self.positions(KeyKind::BlockHash.key(hash), 0, usize::MAX)?;
         first(numbers, |number| {
             Ok(self.block(BlockNumber(number))?.filter(|it| Head::of(it).hash == *hash))
         })
@@ -29,7 +29,7 @@ impl Archive {
     /// rejections, oldest first.
     pub(crate) fn records(&self, TxId(id): TxId<'_>) -> Result<Vec<Lookup>, Error> {
         let mut records = Vec::new();
-        for position in self.positions(By::Id.key(id), 0, usize::MAX)? {
+        for position in self.positions(KeyKind::Id.key(id), 0, usize::MAX)? {
             let found = if position & REJECTED == 0 {
                 let at = height(position);
                 let envelope = entry(&*self.block_at(at)?, at).cloned();
@@ -50,7 +50,7 @@ impl Archive {
     /// positive.
     pub(crate) fn may_have_rejected(&self, id: &str) -> bool {
         self.rejection_reader.numbers().end > 0
-            && !self.positions(By::Id.key(id), REJECTED, 1).is_ok_and(|found| found.is_empty())
+            && !self.positions(KeyKind::Id.key(id), REJECTED, 1).is_ok_and(|found| found.is_empty())
     }
 
     /// Returns the verdicts on the leading `ids` whose entries directly follow the entry at `at`,
@@ -73,7 +73,7 @@ impl Archive {
 
     /// Returns the time at which an event with this nonce was last ordered or rejected.
     pub(crate) fn nonce_used_micros(&self, nonce: &Hash) -> Result<Option<u64>, Error> {
-        let positions = self.positions(By::Nonce.key(nonce), 0, usize::MAX)?;
+        let positions = self.positions(KeyKind::Nonce.key(nonce), 0, usize::MAX)?;
         let (ordered, rejected) =
             positions.split_at(positions.partition_point(|it| *it < REJECTED));
         let ordered = first(ordered.iter().rev(), |position| {
@@ -102,7 +102,8 @@ impl Archive {
         let mut events = Vec::new();
         let mut start = after.map_or(0, |after| position(after) + 1);
         loop {
-            let positions = self.positions(By::Entity.key(entity), start, limit - events.len())?;
+            let positions =
+                self.positions(KeyKind::Entity.key(entity), start, limit - events.len())?;
             let Some(last) = positions.last() else { return Ok(events) };
             start = last + 1;
             for at in positions.into_iter().map(height) {

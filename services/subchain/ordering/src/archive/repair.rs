@@ -12,7 +12,7 @@ use selvage_telemetry::Causes;
 
 use super::{
     Archive,
-    damage::{Damage, Store},
+    damage::{Damage, StoreKind},
     redaction::redact_record,
 };
 use crate::Error;
@@ -22,7 +22,7 @@ impl Archive {
     /// the repair task.
     pub(super) fn noting_damage<T>(
         &self,
-        store: Store,
+        store: StoreKind,
         number: u64,
         read: storage::Result<T>,
     ) -> Result<T, Error> {
@@ -40,7 +40,11 @@ impl Archive {
 
     /// Prepares to replace the segment that holds record `number`, and returns the numbers of the
     /// records that the replacement needs.
-    pub(crate) fn prepare_repair(&self, store: Store, number: u64) -> Result<Range<u64>, Error> {
+    pub(crate) fn prepare_repair(
+        &self,
+        store: StoreKind,
+        number: u64,
+    ) -> Result<Range<u64>, Error> {
         Ok(self.with_log(store, |log| log.prepare_repair(number))?)
     }
 
@@ -49,18 +53,18 @@ impl Archive {
     /// rejections must be stored without their text.
     pub(crate) fn repair(
         &self,
-        store: Store,
+        store: StoreKind,
         first: u64,
         mut records: Vec<Bytes>,
         redacts: impl FnOnce() -> bool,
     ) -> Result<bool, Error> {
-        if matches!(store, Store::Blocks) && !self.are_linked(BlockNumber(first), &records) {
+        if matches!(store, StoreKind::Blocks) && !self.are_linked(BlockNumber(first), &records) {
             return Ok(false);
         }
         self.with_log(store, |log| {
             // This is checked under the log's lock, so that a redaction of the whole log cannot run
             // between the check and the write.
-            if matches!(store, Store::Rejections) && redacts() {
+            if matches!(store, StoreKind::Rejections) && redacts() {
                 for record in &mut records {
                     if let Some(redacted) = redact_record(Some(record), &self.namespace) {
                         *record = redacted.into();
@@ -84,10 +88,10 @@ impl Archive {
         blocks.chain(after.map(Some)).try_fold(start, link).is_some()
     }
 
-    fn with_log<T>(&self, store: Store, work: impl FnOnce(&Log) -> T) -> T {
+    fn with_log<T>(&self, store: StoreKind, work: impl FnOnce(&Log) -> T) -> T {
         match store {
-            Store::Blocks => work(self.store.log()),
-            Store::Rejections => work(&self.rejections.read()),
+            StoreKind::Blocks => work(self.store.log()),
+            StoreKind::Rejections => work(&self.rejections.read()),
         }
     }
 }

@@ -9,7 +9,7 @@ use selvage_ledger::{BlockNumber, Height, block};
 
 use super::{
     Archive, READ_BYTES_MAX,
-    damage::Store,
+    damage::StoreKind,
     keys::{REJECTED, entry_keys, position, rejection_keys},
 };
 use crate::Error;
@@ -25,7 +25,11 @@ impl Archive {
     /// remaining numbers. Performs blocking I/O.
     ///
     /// A damaged record is recorded for the repair task. A damaged index is returned as an error.
-    pub(crate) fn scrub(&self, store: Store, mut numbers: Range<u64>) -> Result<Range<u64>, Error> {
+    pub(crate) fn scrub(
+        &self,
+        store: StoreKind,
+        mut numbers: Range<u64>,
+    ) -> Result<Range<u64>, Error> {
         // The highest key leads to the last page of each index file, which may hold few keys.
         let mut lookups = vec![(u64::MAX, 0)];
         let (mut bytes, is_sampled) = (0, || rand::random_ratio(1, INDEX_SAMPLING));
@@ -34,7 +38,7 @@ impl Archive {
         {
             let mut size = 0;
             match store {
-                Store::Blocks if let Ok(Some(block)) = self.block(BlockNumber(number)) => {
+                StoreKind::Blocks if let Ok(Some(block)) = self.block(BlockNumber(number)) => {
                     size = block.encoded_len();
                     for (index, entry) in (0..).zip(block::entries(&block)).filter(|_| is_sampled())
                     {
@@ -44,7 +48,7 @@ impl Archive {
                         lookups.extend(keys.map(|key| (key, at)));
                     }
                 }
-                Store::Rejections if let Ok(Some(rejection)) = self.rejection(number) => {
+                StoreKind::Rejections if let Ok(Some(rejection)) = self.rejection(number) => {
                     size = rejection.encoded_len();
                     let keys = rejection_keys(&rejection, &self.namespace).filter(|_| is_sampled());
                     lookups.extend(keys.map(|key| (key, REJECTED | number)));

@@ -29,7 +29,7 @@ pub struct TransactionRequest {
 impl Chain {
     /// Returns whether this chain may run transactions with the chain `name`.
     pub fn is_peer(&self, name: &str) -> bool {
-        name != self.name() && self.setup.cross_transport.knows(name)
+        name != self.name() && self.setup.cross_transport.is_peer(name)
     }
 
     /// Begins a transaction. Once it is accepted, the chain finishes it without further calls.
@@ -56,7 +56,7 @@ impl Chain {
     /// Submits this chain's half of a transaction.
     pub(super) async fn admit(&self, half: Admitted) -> Admission {
         let admissions = self.submit_part(vec![half]).await;
-        self.setup.meters.count(&admissions);
+        self.setup.metrics.count(&admissions);
         admissions[0]
     }
 }

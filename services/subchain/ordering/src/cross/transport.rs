@@ -65,7 +65,7 @@ impl GrpcTransport {
 }
 
 impl CrossChainTransport for GrpcTransport {
-    fn knows(&self, peer: &str) -> bool {
+    fn is_peer(&self, peer: &str) -> bool {
         self.route(peer).is_some() || (self.local_chains)(peer).is_some()
     }
 

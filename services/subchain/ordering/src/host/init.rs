@@ -147,8 +147,9 @@ fn read(identity: &Directory) -> Result<ChainIdentity, Error> {
 /// an identity may be mounted read-only and the chain can run without the marker.
 fn note_founding(directory: &Directory, identity: &Directory) {
     let Ok(Some(founder)) = founding::founder(directory) else { return };
-    let noted = founding::is_noted(identity)
-        .and_then(|is_noted| if is_noted { Ok(()) } else { founding::note(identity, founder) });
+    let noted = founding::is_noted(identity).and_then(|is_noted| {
+        if is_noted { Ok(()) } else { founding::write_marker(identity, founder) }
+    });
     if let Err(error) = noted {
         tracing::warn!(
             "cannot record in the identity's directory that the chain is founded: {}",

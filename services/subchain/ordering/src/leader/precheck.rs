@@ -27,12 +27,12 @@ const SLICE: Duration = Duration::from_millis(500);
 /// than this.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) type Verdict = Result<(), Rejected>;
+pub(super) type RuleResult = Result<(), Rejected>;
 
 /// Runs the rules on as many of the first `envelopes` as there is time for, which may be none, and
 /// returns their verdicts. The work counts against the limits of the first envelope's party, and
 /// stops after the current event if the call is cancelled.
-pub(crate) async fn run_rules(setup: &Arc<Setup>, envelopes: Vec<Bytes>) -> Vec<Verdict> {
+pub(crate) async fn run_rules(setup: &Arc<Setup>, envelopes: Vec<Bytes>) -> Vec<RuleResult> {
     let (setup, verdicts) = (Arc::clone(setup), Arc::new(Mutex::new(Vec::new())));
     let found = Arc::clone(&verdicts);
     let run = async {
@@ -45,7 +45,7 @@ pub(crate) async fn run_rules(setup: &Arc<Setup>, envelopes: Vec<Bytes>) -> Vec<
             let is_awaited = || Arc::strong_count(&found) > 1;
             for envelope in envelopes.iter().take_while(|_| is_awaited()) {
                 let content = Content::read(envelope, setup.identity.namespace());
-                let verdict: Verdict =
+                let verdict: RuleResult =
                     certification::verdicts(&setup, id_of(envelope), envelope, &content)
                         .take_while(|_| is_awaited())
                         .collect();
@@ -64,7 +64,7 @@ pub(crate) async fn run_rules(setup: &Arc<Setup>, envelopes: Vec<Bytes>) -> Vec<
 #[derive(Default)]
 pub(super) struct Precheck {
     /// The verdicts on envelopes that are accepted or about to be, by id. The sealer removes them.
-    verdicts: Mutex<HashMap<String, (Bytes, Verdict)>>,
+    verdicts: Mutex<HashMap<String, (Bytes, RuleResult)>>,
 }
 
 impl Precheck {
@@ -77,12 +77,12 @@ impl Precheck {
     }
 
     /// Stores the verdict on an accepted envelope for the sealer.
-    pub(super) fn keep(&self, envelope: Bytes, verdict: Verdict) {
+    pub(super) fn keep(&self, envelope: Bytes, verdict: RuleResult) {
         self.verdicts.lock().insert(id_of(&envelope).into(), (envelope, verdict));
     }
 
     /// Removes and returns the stored verdict on `envelope`, if there is one.
-    pub(super) fn take(&self, envelope: &Bytes) -> Option<Verdict> {
+    pub(super) fn take(&self, envelope: &Bytes) -> Option<RuleResult> {
         let mut verdicts = self.verdicts.lock();
         if verdicts.is_empty() {
             return None;

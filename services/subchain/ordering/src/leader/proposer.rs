@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::{
     admission::{AdmissionCheck, CheckedBatch},
-    precheck::{Precheck, Verdict},
+    precheck::{Precheck, RuleResult},
 };
 use crate::{
     Admission,
@@ -37,7 +37,7 @@ pub(super) enum Proposal {
 pub(super) struct Submit {
     pub(super) submissions: Vec<Admitted>,
     /// The rules' verdict on each submission if they were prechecked, and otherwise empty.
-    pub(super) verdicts: Vec<Verdict>,
+    pub(super) verdicts: Vec<RuleResult>,
     pub(super) reply: oneshot::Sender<Vec<Admission>>,
     pub(super) reservation: Reservation,
     pub(super) admitting: Spans,

@@ -107,7 +107,7 @@ impl Sealer<'_> {
             waiting = &waiting[count..];
         }
         if !passed.is_empty() {
-            setup.meters.processing.observe((monotonic_now() - start).as_secs_f64());
+            setup.metrics.processing.observe((monotonic_now() - start).as_secs_f64());
         }
         let step = match seal.cuts.is_empty() && seal.rejected.is_empty() {
             false => Step::Seal(seal, sealing.into_iter().collect()),
@@ -140,7 +140,7 @@ impl Sealer<'_> {
             };
             match verdict {
                 Ok(()) => {
-                    setup.meters.certified.inc_by(content.events().len().max(1) as u64);
+                    setup.metrics.certified.inc_by(content.events().len().max(1) as u64);
                     oldest.push(unsealed);
                 }
                 Err(Rejected(reason)) => {

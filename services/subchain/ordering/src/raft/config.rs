@@ -35,5 +35,5 @@ pub(crate) fn config(setup: &Setup) -> Result<Config, Error> {
         max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
     };
-    config.validate().map_err(|error| Error::Raft(error.to_string()))
+    config.validate().map_err(|error| Error::Raft(error.into()))
 }

@@ -135,7 +135,7 @@ impl Journal {
             log: RwLock::new(log),
             tail: Mutex::new(Tail { bounds, end: kept.end, ..Tail::default() }),
             halt: halt.clone(),
-            sync_seconds: setup.meters.journal_sync.clone(),
+            sync_seconds: setup.metrics.journal_sync.clone(),
             may_double_timeout: setup.election_doublings() < ELECTION_DOUBLINGS_MAX,
             _open: open,
         })))

@@ -59,10 +59,10 @@ impl Replica {
     }
 
     pub(super) fn handshake(&self) -> Handshake {
-        let (note, waiting) = (self.volume.note(), self.quarantine.lock().waiting());
+        let (record, waiting) = (self.volume.record(), self.quarantine.lock().waiting());
         Handshake {
-            starts: note.starts,
-            abandoned: note.abandoned,
+            starts: record.starts,
+            abandoned: record.abandoned,
             waiting: waiting.unwrap_or_default(),
         }
     }
@@ -81,7 +81,7 @@ impl Replica {
         let answers: BTreeMap<_, _> = answers.await.into_iter().flatten().collect();
         if answers.values().any(|answer| answer.abandoned) {
             let id = self.id;
-            let _ = self.volume.update(move |note| note.abandoned = vec![id]).await;
+            let _ = self.volume.update(move |record| record.abandoned = vec![id]).await;
             return BTreeMap::new();
         }
         answers
@@ -96,14 +96,15 @@ impl Replica {
         let metrics = self.raft.server_metrics().borrow_watched().clone();
         if !waiting.is_empty() {
             let address = metrics.membership_config.get_node(&caller).map_or("", String::as_str);
-            let others_wait = format!("the replica at {address} does not vote, because {waiting}");
-            self.quarantine.lock().others_wait = Some((Instant::now(), others_wait));
+            let peer_wait_reason =
+                format!("the replica at {address} does not vote, because {waiting}");
+            self.quarantine.lock().peer_wait_reason = Some((Instant::now(), peer_wait_reason));
         }
-        let noted = self.volume.update(move |note| {
-            Volume::see(note, caller, &starts.unwrap_or_default());
-            note.abandoned.extend(abandoned);
-            note.abandoned.sort_unstable();
-            note.abandoned.dedup();
+        let noted = self.volume.update(move |record| {
+            Volume::record_peer_start(record, caller, &starts.unwrap_or_default());
+            record.abandoned.extend(abandoned);
+            record.abandoned.sort_unstable();
+            record.abandoned.dedup();
         });
         noted.await?;
         self.handshake_response().await

@@ -36,7 +36,7 @@ impl Replica {
             }
         }
         let is_stuck = absent.is_empty() && self.unready_reason.borrow().is_some();
-        if let Some(waiting) = self.quarantine.lock().others_wait().filter(|_| is_stuck) {
+        if let Some(waiting) = self.quarantine.lock().peer_wait_reason().filter(|_| is_stuck) {
             return Err(Unavailable(format!("the replica that waits did not answer: {waiting}")));
         }
         absent.sort();
@@ -78,9 +78,9 @@ impl Replica {
         let event = Event::system(&id, "loss_accepted", &details.to_string(), time)
             .map_err(|problem| Status::invalid_argument(problem.to_string()))?;
         let envelope = setup::wrap(&setup.identity, &event);
-        let abandon = self.volume.update(move |note| {
-            note.abandoned.extend(ids);
-            note.unrecorded.push(envelope);
+        let abandon = self.volume.update(move |record| {
+            record.abandoned.extend(ids);
+            record.unrecorded.push(envelope);
         });
         abandon.await?;
         tracing::warn!(chain = setup.name, "going on without {}", absent.join(" and "));
@@ -91,7 +91,7 @@ impl Replica {
     /// it.
     pub(super) async fn record_accepted_losses(&self) {
         let setup = &self.ledger.setup;
-        for envelope in self.volume.note().unrecorded {
+        for envelope in self.volume.record().unrecorded {
             let received_micros = setup.now_micros();
             let event =
                 Admitted { envelope: envelope.clone(), received_micros, ..Admitted::default() };

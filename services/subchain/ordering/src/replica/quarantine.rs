@@ -32,7 +32,7 @@ pub(super) struct Quarantine {
     /// The addresses that the admin service has declared since this replica started, if any.
     pub(super) declared: Option<Vec<String>>,
     /// The last report from another replica that it is waiting for members, and when it arrived.
-    pub(super) others_wait: Option<(Instant, String)>,
+    pub(super) peer_wait_reason: Option<(Instant, String)>,
 }
 
 impl Quarantine {
@@ -43,8 +43,8 @@ impl Quarantine {
     }
 
     /// Returns what another replica is waiting for, if one has recently reported that.
-    pub(super) fn others_wait(&self) -> Option<String> {
-        self.others_wait
+    pub(super) fn peer_wait_reason(&self) -> Option<String> {
+        self.peer_wait_reason
             .clone()
             .filter(|(at, _)| at.elapsed() < OTHERS_WAIT_SHOWN)
             .map(|(_, text)| text)

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::Replica;
 use crate::{
-    archive::{Damage, Store},
+    archive::{Damage, StoreKind},
     error::REMEDY,
     ledger::ReplicaLedger,
     transport::CALL_TIMEOUT,
@@ -39,7 +39,7 @@ impl Replica {
                 }
                 if self.repair(&damage).await.is_some() {
                     tracing::info!(chain = setup.name, "{} is repaired", path.display());
-                    setup.meters.repairs.inc();
+                    setup.metrics.repairs.inc();
                     known.send_modify(|all| drop(all.remove(&path)));
                     logged.remove(&path);
                 }
@@ -86,7 +86,7 @@ impl Replica {
 
     /// Reads the first few records of `numbers` from this replica. Returns `None` if the first
     /// cannot be read.
-    async fn read_own(&self, store: Store, numbers: Range<u64>) -> Option<Vec<Bytes>> {
+    async fn read_own(&self, store: StoreKind, numbers: Range<u64>) -> Option<Vec<Bytes>> {
         let (ledger, start, end) =
             (Arc::clone(&self.ledger), store.extent(numbers.start), store.extent(numbers.end));
         let part = blocking(move || ledger.archive.backfill(start, end)).await;
@@ -94,7 +94,7 @@ impl Replica {
     }
 
     /// Fetches the first few records of `numbers` from any member that can read the first.
-    async fn fetch(&self, store: Store, numbers: Range<u64>) -> Option<Vec<Bytes>> {
+    async fn fetch(&self, store: StoreKind, numbers: Range<u64>) -> Option<Vec<Bytes>> {
         let fetch = Fetch {
             start: Some(store.extent(numbers.start)),
             end: Some(store.extent(numbers.end)),

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::Replica;
 use crate::{
-    archive::Store,
+    archive::StoreKind,
     founding,
     raft::{Journal, Machine},
 };
@@ -33,7 +33,7 @@ impl Replica {
         loop {
             let extent = self.ledger.archive.extent();
             for (store, end) in
-                [(Store::Blocks, extent.blocks), (Store::Rejections, extent.rejections)]
+                [(StoreKind::Blocks, extent.blocks), (StoreKind::Rejections, extent.rejections)]
             {
                 // The start is random, so that a replica that restarts often still covers everything.
                 let start = rand::random_range(0..=end);
@@ -71,7 +71,7 @@ impl Replica {
             }
             if before.is_some() {
                 tracing::info!(chain = setup.name, "the journal is repaired");
-                setup.meters.repairs.inc();
+                setup.metrics.repairs.inc();
             }
             sleep(INTERVAL).await;
         }

@@ -59,9 +59,9 @@ impl Replica {
                 format!("{EMPTY}. {EMPTY_ADVICE}")
             });
         }
-        let others_wait =
-            || self.quarantine.lock().others_wait().filter(|_| in_touch != Some(true));
-        self.quarantine_reason().or_else(others_wait).or_else(|| {
+        let peer_wait_reason =
+            || self.quarantine.lock().peer_wait_reason().filter(|_| in_touch != Some(true));
+        self.quarantine_reason().or_else(peer_wait_reason).or_else(|| {
             let reason = match in_touch {
                 None if self.known_leader.borrow().is_none() => {
                     "the replica knows no leader: most of the chain's replicas must be running"

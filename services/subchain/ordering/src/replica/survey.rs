@@ -9,8 +9,8 @@ use crate::raft::{
     wire::{Wire, decode_membership},
 };
 
-/// A lower bound on the chain's progress, which covers everything that this replica may have
-/// forgotten.
+/// A lower bound on the chain's progress. It is at or beyond every entry that this replica may have
+/// acknowledged and then lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct LowerBound {
     /// The term and the candidate of the highest known vote. A leader with a lower vote must not

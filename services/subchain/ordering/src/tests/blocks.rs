@@ -188,17 +188,20 @@ async fn metrics_count_stored_events_only_each_from_its_own_receipt() {
     let mut node = Node::default();
     node.config.batching.block_size = 2;
     node.hooks.rules.push(Arc::new(no_bad_ids));
-    let (chain, meters) = (node.up().await, &node.meters);
+    let (chain, metrics) = (node.up().await, &node.metrics);
     accept(&chain, &["a"]).await;
     node.clock.store(EPOCH + 10, SeqCst);
     accept(&chain, &["b", "bad", "c"]).await;
     verdict(&chain, "b").await;
-    assert_eq!([&meters.committed, &meters.blocks, &meters.rejected].map(|it| it.get()), [2, 1, 1]);
-    assert_eq!([&meters.batch_size, &meters.latency].map(observed), [[1., 2.], [2., 10.]]);
+    assert_eq!(
+        [&metrics.committed, &metrics.blocks, &metrics.rejected].map(|it| it.get()),
+        [2, 1, 1]
+    );
+    assert_eq!([&metrics.batch_size, &metrics.latency].map(observed), [[1., 2.], [2., 10.]]);
 
     node.clock.store(EPOCH + 15, SeqCst);
     verdict(&chain, "c").await;
-    assert_eq!([&meters.batch_size, &meters.latency].map(observed), [[2., 3.], [3., 15.]]);
-    assert_eq!(meters.received.get_or_create(&[("outcome", "accepted")]).get(), 4);
-    assert_eq!(meters.certified.get(), 3);
+    assert_eq!([&metrics.batch_size, &metrics.latency].map(observed), [[2., 3.], [3., 15.]]);
+    assert_eq!(metrics.received.get_or_create(&[("outcome", "accepted")]).get(), 4);
+    assert_eq!(metrics.certified.get(), 3);
 }

@@ -174,7 +174,7 @@ async fn leader_mends_an_old_block_that_a_follower_needs() {
     Harm::Flip.strike(&nodes[0].disk, &segment(&nodes[0], "blocks", 0), 0.9);
     Harm::Delete.strike(&nodes[0].disk, &segment(&nodes[0], "rejections", 1), 0.0);
     becomes_whole(&nodes[2].up().await, &expected).await;
-    assert_eq!((nodes[0].meters.repairs.get(), nodes[0].chain().status().leader_id), (2, leader));
+    assert_eq!((nodes[0].metrics.repairs.get(), nodes[0].chain().status().leader_id), (2, leader));
 }
 
 #[tokio::test(start_paused = true)]
@@ -188,7 +188,7 @@ async fn check_mends_what_nobody_reads_even_if_every_replica_has_other_damage() 
     // The clock skips ahead, because simulating six hours of heartbeats would be slow.
     tokio::time::advance(Duration::from_secs(6 * 3600)).await;
     sleep(A_WHILE).await;
-    assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.meters.repairs.get())), [1; 3]);
+    assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.metrics.repairs.get())), [1; 3]);
     retry_until_acknowledged(&chains[0], "new").await;
     assert_eq!(agreed(&nodes).await.len(), 8);
 }

@@ -43,7 +43,7 @@ async fn each_id_is_taken_in_the_batch_in_the_backlog_and_in_a_block() {
 
     gate.open();
     assert_eq!([verdict(&chain, "a").await, verdict(&chain, "b").await], [at(2, 1), at(2, 1)]);
-    assert_eq!(node.meters.committed.get(), 3);
+    assert_eq!(node.metrics.committed.get(), 3);
     let chain = node.restart().await;
     assert_eq!(submit_all(&chain, &later).await, answers);
     assert_eq!(chain.find(TxId("free")).await.unwrap(), None);
@@ -91,7 +91,7 @@ async fn rule_sees_each_event_as_if_it_had_been_sent_alone() {
     let rejected = Verdict::Rejected(reason.into());
     assert_eq!(found, [at(2, 0), at(2, 0), rejected.clone(), rejected]);
     assert_eq!(*seen.lock(), ["a", "b", "c", "bad"]);
-    assert_eq!([node.meters.certified.get(), node.meters.rejected.get()], [2, 2]);
+    assert_eq!([node.metrics.certified.get(), node.metrics.rejected.get()], [2, 2]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -35,7 +35,7 @@ use crate::{
     Admission, Candidate, Chain, Draft, Error, FORMAT_LEVEL, Finalizer, Hooks, Verdict,
     clock::{Clock, Reading},
     founding,
-    meters::Meters,
+    metrics::Metrics,
     rule_threads::RuleThreads,
     setup::Setup,
     transport::{CrossChainTransport, Transport},
@@ -190,7 +190,7 @@ impl Transport for Link {
 
 /// Every chain on the network is a peer of every other. Messages go to a chain's replicas in turn.
 impl CrossChainTransport for Link {
-    fn knows(&self, _: &str) -> bool {
+    fn is_peer(&self, _: &str) -> bool {
         true
     }
 
@@ -254,7 +254,7 @@ pub(super) struct Node {
     pub(super) disk: MemoryDisk,
     pub(super) config: Ordering,
     pub(super) hooks: Hooks,
-    pub(super) meters: Meters,
+    pub(super) metrics: Metrics,
     /// The true time, in seconds. It stands still unless a test changes it.
     pub(super) clock: Arc<AtomicU64>,
     /// How many seconds the wall clock is ahead of the true time. The monotonic clock is always
@@ -280,7 +280,7 @@ impl Node {
             disk: MemoryDisk::default(),
             config: Ordering { chain: "test".into(), ..Ordering::default() },
             hooks: Hooks::default(),
-            meters: Meters::default(),
+            metrics: Metrics::default(),
             clock: Arc::new(EPOCH.into()),
             clock_error: Arc::default(),
             link: Arc::new(link),
@@ -323,7 +323,7 @@ impl Node {
             known_format_level: self.known_format_level,
             transport: self.link.clone(),
             cross_transport: self.link.clone(),
-            meters: self.meters.clone(),
+            metrics: self.metrics.clone(),
         }
     }
 

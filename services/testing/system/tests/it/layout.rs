@@ -6,8 +6,7 @@ use std::{collections::BTreeMap, path::PathBuf, process::Command};
 use serde::Deserialize;
 
 /// The libraries that belong to one group of services. The group's other crates are services.
-const GROUP_LIBRARIES: [&str; 4] =
-    ["selvage-core", "selvage-rules", "selvage-state", "selvage-ordering"];
+const GROUP_LIBRARIES: [&str; 3] = ["selvage-core", "selvage-rules", "selvage-state"];
 
 #[derive(Deserialize)]
 struct Metadata {
@@ -65,7 +64,9 @@ fn each_crate_imports_only_what_its_folder_may() {
     for Package { name, dependencies, .. } in &packages {
         for import in dependencies.iter().filter(|it| it.kind.is_none()) {
             let Some(imported) = folders.get(&import.name) else { continue };
-            let is_allowed = may_import(&folders[name], imported, &import.name);
+            // The REST API is the ordering service's HTTP front, and always shares its process.
+            let is_front = name == "selvage-rest" && import.name == "selvage-ordering";
+            let is_allowed = is_front || may_import(&folders[name], imported, &import.name);
             assert!(is_allowed, "{name} may not import {}", import.name);
         }
     }

@@ -19,10 +19,10 @@ const DEPTH_MAX: usize = 3;
 /// per entry.
 const BLOCK_FILE_BYTES_MAX: u64 = 2 * MESSAGE_BYTES_MAX as u64;
 
-type Found = (PathBuf, Arc<dyn Blocks>);
+type LocatedLedger = (PathBuf, Arc<dyn Blocks>);
 
 /// Opens the ledger at `path`, the only ledger below it, or the ledger that contains it.
-pub(super) fn ledger(path: &Path) -> anyhow::Result<Found> {
+pub(super) fn ledger(path: &Path) -> anyhow::Result<LocatedLedger> {
     let shown = path.display();
     let real = path.canonicalize().with_context(|| format!("cannot open the ledger {shown}"))?;
     let mut found = Vec::new();
@@ -56,7 +56,7 @@ fn enclosing_ledger(path: &Path) -> PathBuf {
 
 /// Collects the ledgers at or below `directory`. It stops at the second, which already shows that
 /// the path is ambiguous.
-fn search(directory: &Path, depth: usize, found: &mut Vec<Found>) -> Result<(), Error> {
+fn search(directory: &Path, depth: usize, found: &mut Vec<LocatedLedger>) -> Result<(), Error> {
     if !directory.is_dir() {
         return Ok(());
     }

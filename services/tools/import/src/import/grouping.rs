@@ -69,7 +69,10 @@ impl<'a> Grouper<'a> {
 
     /// Returns the spooled rows, and the number of rows that turned out to be bad.
     /// `skips_rows` says whether unreadable rows will be skipped, whose groups are unknown.
-    pub(super) fn finish(mut self, skips_rows: bool) -> Result<(SpoolReader<StagedRow>, u64), Error> {
+    pub(super) fn finish(
+        mut self,
+        skips_rows: bool,
+    ) -> Result<(SpoolReader<StagedRow>, u64), Error> {
         self.end_exported()?;
         if skips_rows && !self.partial.is_empty() {
             let cause = "the file has only part of an atomic group, and a bad row may be the \

@@ -9,13 +9,13 @@ use super::{
     header::{HEAD_ROWS_MAX, Header, Search},
     options::{Context, Options},
     record::{self, SEPARATORS, Split},
-    row::Each,
+    row::RowCallback,
     source::{Line, Source},
     table::Table,
 };
 use crate::error::Error;
 
-pub(super) fn read(source: Source, context: Context, each: Each) -> Result<(), Error> {
+pub(super) fn read(source: Source, context: Context, each: RowCallback) -> Result<(), Error> {
     let mut lines = Lines::open(source)?;
     let (header, separator, above) = find_header(&mut lines, context.options)?;
     let is_export = header.is_export();

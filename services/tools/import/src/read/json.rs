@@ -12,7 +12,7 @@ use super::{
     exported, json_text,
     object::{parse, unsigned},
     options::Context,
-    row::{Each, Found, Row},
+    row::{Row, RowCallback, RowResult},
     signed,
     source::{ROW_BYTES_MAX, Source},
 };
@@ -25,11 +25,11 @@ const WRAPPER: &str = r#"{"events":["#;
 pub(super) fn is_start(head: &str) -> bool {
     let is_remark = |line: &&str| line.starts_with("//") || line.starts_with("```");
     let lines = head.lines().map(str::trim).skip_while(is_remark);
-    let start: String = lines.flat_map(squeezed).take(2).collect();
+    let start: String = lines.flat_map(without_whitespace).take(2).collect();
     start.starts_with('{') || ["[{", "[]", "[[", "[\""].contains(&&*start)
 }
 
-fn squeezed(text: &str) -> impl Iterator<Item = char> {
+fn without_whitespace(text: &str) -> impl Iterator<Item = char> {
     text.chars().filter(|letter| !letter.is_whitespace())
 }
 
@@ -37,7 +37,7 @@ pub(super) fn read(
     mut source: Source,
     head: &str,
     context: Context,
-    each: Each,
+    each: RowCallback,
 ) -> Result<(), Error> {
     let mut objects = Objects { context, has_noted_export: false };
     let mut take =
@@ -45,7 +45,9 @@ pub(super) fn read(
     let first_line = head.trim_start().split(['\n', '\r']).next().unwrap_or_default();
     let (opening, closing) = match head.trim_start().bytes().next() {
         Some(b'[') => ("[", "]"),
-        Some(b'{') if squeezed(head).take(WRAPPER.len()).eq(WRAPPER.chars()) => (WRAPPER, "]}"),
+        Some(b'{') if without_whitespace(head).take(WRAPPER.len()).eq(WRAPPER.chars()) => {
+            (WRAPPER, "]}")
+        }
         Some(b'{') if is_one_value(first_line) => {
             while let Some(line) = source.next_line()? {
                 let text = line.text.trim().trim_end_matches(',');
@@ -131,7 +133,7 @@ struct Objects<'a> {
 }
 
 impl Objects<'_> {
-    fn row(&mut self, text: &str) -> Result<Found, RowError> {
+    fn row(&mut self, text: &str) -> Result<RowResult, RowError> {
         let object = parse(text)?;
         let Json::Object(members) = &object else { return Err(RowError::NotObject) };
         let Context { options, chain, .. } = self.context;
@@ -142,7 +144,7 @@ impl Objects<'_> {
                 self.context.note(exported::NOTE);
             }
             if let Some(why) = exported::why_left_out(text_of("status"), text_of("entity_id")) {
-                return Ok(Found::LeftOut(why));
+                return Ok(RowResult::LeftOut(why));
             }
         } else if signed::is_signed(&object) {
             return Ok(signed::row(&object, chain).into());
@@ -153,7 +155,7 @@ impl Objects<'_> {
         let row = Row { group, ..unsigned(members, is_export, self.context)? };
         let keeps_signature = is_export && !options.drops_signatures;
         let request = keeps_signature.then(|| signed::original(&object, &row, chain)).flatten();
-        Ok(Found::Event(match request {
+        Ok(RowResult::Event(match request {
             Some(request) => Row { request, is_signed: true, ..row },
             None => row,
         }))

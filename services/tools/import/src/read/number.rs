@@ -31,8 +31,10 @@ impl Decimal {
         if self == Self::Point { "point" } else { "comma" }
     }
 
-    /// Converts `text` to a JSON number, if it is a number with this mark and the conversion loses
-    /// nothing. `007`, `+49301234`, `1E5`, `030 123 456` and `10.100.200.100` are not converted,
+    /// Converts `text` to a JSON number, if it uses `self` as its decimal mark and the conversion
+    /// loses nothing.
+    ///
+    /// `007`, `+49301234`, `1E5`, `030 123 456` and `10.100.200.100` are not converted,
     /// because they are more often codes than amounts.
     pub(super) fn read(self, text: &str) -> Option<String> {
         let unsigned = text.strip_prefix(MINUS_SIGNS).unwrap_or(text);

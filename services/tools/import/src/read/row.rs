@@ -7,7 +7,7 @@ use crate::error::Error;
 
 /// The result of reading one row of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Found {
+pub enum RowResult {
     /// A valid event.
     Event(Row),
     /// A row that may be meant as an event, with the reason why it cannot be sent.
@@ -53,9 +53,9 @@ pub struct ExportedGroup {
 }
 
 /// A callback that receives the line on which each row starts, and the result of reading it.
-pub type Each<'a> = &'a mut dyn FnMut(u64, Found) -> Result<(), Error>;
+pub type RowCallback<'a> = &'a mut dyn FnMut(u64, RowResult) -> Result<(), Error>;
 
-impl From<Result<Row, RowError>> for Found {
+impl From<Result<Row, RowError>> for RowResult {
     fn from(row: Result<Row, RowError>) -> Self {
         row.map_or_else(|error| Self::Bad(error.to_string()), Self::Event)
     }

@@ -15,7 +15,7 @@ use super::{
     number::Decimal,
     options::Context,
     role::Role,
-    row::{Each, Found, Row},
+    row::{Row, RowCallback, RowResult},
     row_id::{RowContent, legacy_decimal},
 };
 use crate::{error::Error, formula::unescape, notice::Notice, quote::quote, spool::Spool};
@@ -140,7 +140,7 @@ impl<'a> Table<'a> {
     }
 
     /// Ends the first pass, and runs the second.
-    pub(super) fn finish(mut self, each: Each) -> Result<(), Error> {
+    pub(super) fn finish(mut self, each: RowCallback) -> Result<(), Error> {
         self.take_newest(true)?;
         let mut units = self.first.take().and_then(|first| {
             let classes = self.layout.classify_row(&first);
@@ -159,8 +159,8 @@ impl<'a> Table<'a> {
                 .or_else(|| Some(units.take_if(|it| it.0 == record.line)?.1)))
             .or_else(|| self.data.remark(layout.candidate(&record, &[])));
             let found = match exclusion {
-                Some(Exclusion::Bad(cause)) => Found::Bad(cause),
-                Some(Exclusion::LeftOut(what)) => Found::LeftOut(what),
+                Some(Exclusion::Bad(cause)) => RowResult::Bad(cause),
+                Some(Exclusion::LeftOut(what)) => RowResult::LeftOut(what),
                 None => layout.row(&record.cells).into(),
             };
             each(record.line, found)?;
@@ -168,7 +168,7 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    fn report_rows_above_header(&self, each: Each) -> Result<(), Error> {
+    fn report_rows_above_header(&self, each: RowCallback) -> Result<(), Error> {
         let (context, header) = (self.layout.context, self.layout.header.line);
         let mut titles = Vec::new();
         for record in &self.above {
@@ -180,7 +180,7 @@ impl<'a> Table<'a> {
                      remove it",
                     row.quote()
                 );
-                each(record.line, Found::Bad(cause))?;
+                each(record.line, RowResult::Bad(cause))?;
             } else {
                 titles.push(row.quote());
             }

@@ -40,13 +40,13 @@ fn read_with(options: &Options, file: impl AsRef<[u8]>) -> Outcome {
     };
     let mut each = |line, found| {
         match found {
-            Found::Event(row) => {
+            RowResult::Event(row) => {
                 outcome.events.push(serde_json::from_str(&row.request).unwrap());
                 outcome.digests.push(row.digest);
                 outcome.legacy_digests.push(row.legacy_digests);
             }
-            Found::Bad(cause) => say(format!("line {line}: {cause}")),
-            Found::LeftOut(what) => say(format!("left out: line {line}: {what}")),
+            RowResult::Bad(cause) => say(format!("line {line}: {cause}")),
+            RowResult::LeftOut(what) => say(format!("left out: line {line}: {what}")),
         }
         Ok(())
     };

@@ -19,7 +19,7 @@ use self::sheet::{BYTES_MAX, SheetRow, damaged, too_large};
 use super::{
     header::{HEAD_ROWS_MAX, Header, Search},
     options::Context,
-    row::Each,
+    row::RowCallback,
     table::Table,
 };
 use crate::error::Error;
@@ -39,7 +39,7 @@ pub(super) fn is_start(magic: &[u8]) -> Result<bool, Error> {
     Ok(magic == b"PK\x03\x04")
 }
 
-pub(super) fn read(input: &mut dyn Read, context: Context, each: Each) -> Result<(), Error> {
+pub(super) fn read(input: &mut dyn Read, context: Context, each: RowCallback) -> Result<(), Error> {
     let mut file = tempfile::tempfile().map_err(Error::Scratch)?;
     if io::copy(&mut input.take(BYTES_MAX + 1), &mut file).map_err(Error::Read)? > BYTES_MAX {
         return Err(too_large("256 MiB"));

@@ -166,7 +166,7 @@ impl Transport for Link {
 }
 
 impl CrossChainTransport for Link {
-    fn knows(&self, _: &str) -> bool {
+    fn is_peer(&self, _: &str) -> bool {
         true
     }
 

@@ -185,7 +185,7 @@ impl World {
     pub(super) async fn run(mut self) -> Trial {
         let verdict = self.suffer_and_recover().await;
         self.network.close();
-        let repairs = self.machines.iter().map(|it| it.node.meters.repairs.get()).sum::<u64>();
+        let repairs = self.machines.iter().map(|it| it.node.metrics.repairs.get()).sum::<u64>();
         self.tally.extend((0..repairs).map(|_| "repair".into()));
         let mut tally = BTreeMap::new();
         self.tally

@@ -1,7 +1,7 @@
 //! Tests that a modified copy of an imported row is recognised.
 
 use super::*;
-use crate::read::{self, Choice, Decimal, Found, Options, time_zone};
+use crate::read::{self, Choice, Decimal, Options, RowResult, time_zone};
 
 /// Reads a file of one row. `rest` has the headings after `entity_id;event_type;`, then ` / ` and
 /// the row.
@@ -14,7 +14,7 @@ fn row(rest: &str, zone: &str, marker: Decimal) -> StagedRow {
         Ok(())
     };
     read::rows(&mut file.as_bytes(), &options, "default", &|_| (), &mut each).unwrap();
-    let Some(Found::Event(row)) = found else { panic!("{file}: {found:?}") };
+    let Some(RowResult::Event(row)) = found else { panic!("{file}: {found:?}") };
     StagedRow::new(2, row)
 }
 

@@ -169,7 +169,7 @@ fn measure(content: impl BufRead) -> Result<Vec<Extras>, Error> {
             Event::GeneralRef(name) => {
                 budget.spend(0, copies)?;
                 let reference = format!("&{};", name.xml10_content());
-                at.show(&quick_xml::escape::unescape(&reference).unwrap_or_default());
+                at.show(&quick_xml::escape::unescape(&reference).map_err(damaged)?);
             }
             Event::CData(_) => budget.spend(0, copies)?,
             Event::Eof => return Ok(extras),

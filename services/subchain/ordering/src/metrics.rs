@@ -7,7 +7,7 @@ use selvage_telemetry::metrics::{self, Counter, Family, Gauge, Histogram};
 use crate::Admission;
 
 #[derive(Clone)]
-pub(crate) struct Meters {
+pub(crate) struct Metrics {
     pub(crate) received: Family<Counter>,
     pub(crate) certified: Counter,
     pub(crate) rejected: Counter,
@@ -23,7 +23,7 @@ pub(crate) struct Meters {
     pub(crate) leading: Gauge,
 }
 
-impl Default for Meters {
+impl Default for Metrics {
     fn default() -> Self {
         Self {
             received: Family::new_with_constructor(Counter::default),
@@ -43,7 +43,7 @@ impl Default for Meters {
     }
 }
 
-impl Meters {
+impl Metrics {
     /// Counts submissions by outcome, with one lookup for each run of equal outcomes.
     pub(crate) fn count(&self, admissions: &[Admission]) {
         for run in admissions.chunk_by(|a, b| a == b) {
@@ -63,11 +63,11 @@ impl Meters {
 
     /// Returns the instance that is registered on the process's metrics page.
     pub(crate) fn exported() -> Self {
-        static EXPORTED: LazyLock<Meters> = LazyLock::new(|| {
-            let meters = Meters::default();
+        static EXPORTED: LazyLock<Metrics> = LazyLock::new(|| {
+            let metrics = Metrics::default();
             macro_rules! export {
                 ($($field:ident: $name:literal $help:literal,)*) => {$(
-                    metrics::register(concat!("ordering_", $name), $help, meters.$field.clone());
+                    metrics::register(concat!("ordering_", $name), $help, metrics.$field.clone());
                 )*};
             }
             export! {
@@ -85,7 +85,7 @@ impl Meters {
                 unsealed: "unsealed_entries" "Accepted entries that are not yet in a block or rejected",
                 leading: "leading" "Chains that this replica leads",
             }
-            meters
+            metrics
         });
         EXPORTED.clone()
     }
