@@ -32,9 +32,9 @@ use self::cursor::Cursor;
 use crate::{
     Api,
     committer::Committer,
+    entity_history::annotated,
     error::{retry_later, unavailable},
     offload::offload,
-    trace::annotated,
     tracker,
 };
 

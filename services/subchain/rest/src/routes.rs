@@ -65,12 +65,7 @@ fn others() -> Rows {
         ("/api/ledger/health", &[], NONE, get(server::health)),
         ("/api/ledger/ready", &[], Input::query(&["committers"]), get(server::ready)),
         ("/api/ledger/chains", &[Chains], NONE, get(chains::list)),
-        (
-            "/api/ledger/entities/{entity_id}/trace",
-            &[Chains],
-            entity_history,
-            get(entity_history::get),
-        ),
+        ("/api/ledger/entities/{entity_id}/trace", &[Chains], trace, get(entity_history::get)),
     ]
 }
 

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cursor::{self, Position, CursorFile},
+    cursor::{self, CursorFile, Position},
     error::Error,
     event::{Event, Filter, Statuses},
     message::Message,
