@@ -3,7 +3,7 @@
 use std::fs;
 
 use selvage_event::{Form, Request};
-use selvage_import::read::{self, Found};
+use selvage_import::read::{self, RowResult};
 use selvage_ledger::BlockNumber;
 use selvage_sidecar::{Blocks, ChainVerifier, LedgerReader};
 use selvage_storage::{Directory, Format, Log, LogReader};
@@ -113,8 +113,10 @@ fn an_imported_file_gives_events_that_a_server_takes_or_a_message() {
         let mut said = String::new();
         let mut each = |_, found| {
             match found {
-                Found::Event(row) => drop(Request::parse(&row.request, Form::Plain, "c").unwrap()),
-                Found::Bad(words) | Found::LeftOut(words) => said = words,
+                RowResult::Event(row) => {
+                    drop(Request::parse(&row.request, Form::Plain, "c").unwrap())
+                }
+                RowResult::Bad(words) | RowResult::LeftOut(words) => said = words,
             }
             Ok(())
         };
