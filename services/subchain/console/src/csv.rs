@@ -85,7 +85,8 @@ fn line(raw: &RawJson) -> String {
     let mut cells: Vec<_> = texts.into_iter().map(|name| text_cell(field(name))).collect();
     cells.extend([time("occurred_at"), time("timestamp")]);
     cells.extend([field("block").into(), field("index").into()]);
-    cells.push(text_cell(&String::from_utf8_lossy(&details)));
+    // With its semicolons escaped, the JSON means the same and needs no apostrophes.
+    cells.push(text_cell(&String::from_utf8_lossy(&details).replace(';', "\\u003b")));
     cells.join(",") + "\r\n"
 }
 
@@ -101,7 +102,15 @@ fn text_cell(text: &str) -> String {
         "true" | "false" => rest.trim().is_empty(),
         _ => is_month && !rest.is_empty() && !rest.contains(char::is_alphabetic),
     };
-    format!("\"{}{}\"", if is_at_risk { "'" } else { "" }, text.replace('"', "\"\""))
+    let mut cell = String::from(if is_at_risk { "\"'" } else { "\"" });
+    // A spreadsheet that splits at semicolons ignores these quotes, and starts a cell at each part.
+    for (at, part) in text.split_inclusive([';', '\n', '\r']).enumerate() {
+        if at > 0 && part.trim_start().starts_with(['=', '+', '-', '@', '"']) {
+            cell.push('\'');
+        }
+        cell += &part.replace('"', "\"\"");
+    }
+    cell + "\""
 }
 
 #[cfg(test)]
@@ -118,5 +127,6 @@ mod tests {
             assert_eq!(text_cell(text), format!("\"{text}\""));
         }
         assert_eq!(text_cell(r#"a"b"#), r#""a""b""#);
+        assert_eq!(text_cell("a;=1+1; b\n@c"), "\"a;'=1+1; b\n'@c\"");
     }
 }

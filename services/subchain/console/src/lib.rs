@@ -9,6 +9,7 @@
 
 mod assets;
 mod chart;
+mod cipher;
 mod csv;
 mod details;
 mod event;
@@ -34,7 +35,7 @@ use selvage_serve::{
     api::{Keys, Scope, budget::FairSemaphore},
 };
 
-use crate::visit::Shared;
+use crate::{cipher::Cipher, visit::Shared};
 
 /// How many pages may parse events at a time. Parsing takes many times an event's size in memory.
 const PARSERS_MAX: usize = 4;
@@ -69,12 +70,15 @@ impl Console {
     ///
     /// Without API keys, both refuse what [`Listener::reject_cross_site`] refuses. The exception is
     /// a link from another site to one of the console's pages.
-    pub fn mount(self, api: Router, keys: &Keys, listener: &Listener) -> Router {
+    ///
+    /// Cookies are encrypted with a key derived from `secret`, which all replicas must share.
+    pub fn mount(self, api: Router, keys: &Keys, secret: &[u8], listener: &Listener) -> Router {
         let shared = Arc::new(Shared {
             api: api.clone(),
             settings: self.settings,
             first_chain: self.first_chain,
             has_tls: self.has_tls,
+            cipher: Cipher::new(secret),
             has_keys: !keys.is_disabled(),
             parsers: FairSemaphore::new(PARSERS_MAX),
         });

@@ -1,8 +1,8 @@
 //! Signs visitors in and out, and turns the errors of a page into pages.
 //!
-//! The cookie holds the API key itself. Every replica can therefore check it without shared state,
-//! and revoking the key ends the session. Only the console's routes read the cookie, so it never
-//! authorises a request to the API.
+//! The cookie holds the API key in encrypted form. Every replica can therefore check it without
+//! shared state, and revoking the key ends the session. Only the console's routes read the cookie,
+//! so it never authorises a request to the API.
 
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Redirect, Response},
 };
+use jiff::Timestamp;
 use selvage_net::KEY_HEADER;
 use selvage_serve::api::{BODY_TIMEOUT, Error};
 use serde::Deserialize;
@@ -67,7 +68,7 @@ pub(crate) async fn wrap_page(
     next: Next,
 ) -> Response {
     let (mut parts, body) = request.into_parts();
-    if let Some(key) = key_in_cookie(&parts.headers, shared.has_tls) {
+    if let Some(key) = key_in_cookie(&parts.headers, &shared) {
         parts.headers.insert(KEY_HEADER, key);
     }
     let (visit, target) = (Visit::new(&parts, &shared), parts.uri.path_and_query().cloned());
@@ -105,7 +106,8 @@ pub(crate) async fn sign_in(mut visit: Visit, request: Request) -> Result<Respon
     {
         return Ok(sign_in_page(&visit, next, Some(Problem::from(error).cause)));
     }
-    let cookie = cookie(&visit, &parts, &hex::encode(key), SESSION_SECONDS);
+    let expires = Timestamp::now().as_second() + i64::from(SESSION_SECONDS);
+    let cookie = cookie(&visit, &parts, &visit.shared.cipher.seal(key, expires), SESSION_SECONDS);
     Ok(([(SET_COOKIE, cookie)], Redirect::to(own_page(&next))).into_response())
 }
 
@@ -173,14 +175,15 @@ fn cookie(visit: &Visit, parts: &Parts, value: &str, seconds: u32) -> String {
     format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
 }
 
-fn key_in_cookie(headers: &HeaderMap, has_tls: bool) -> Option<HeaderValue> {
+fn key_in_cookie(headers: &HeaderMap, shared: &Shared) -> Option<HeaderValue> {
+    let open = |value| shared.cipher.open(value, Timestamp::now().as_second());
     let find = |name| {
         let cookies = headers.get_all(COOKIE).iter();
         let mut cookies = cookies.flat_map(|it| it.as_bytes().split(|byte| *byte == b';'));
         let prefix = format!("{name}=");
-        cookies.find_map(|it| hex::decode(it.trim_ascii().strip_prefix(prefix.as_bytes())?).ok())
+        cookies.find_map(|it| open(it.trim_ascii().strip_prefix(prefix.as_bytes())?))
     };
-    sensitive(&find(SECURE_COOKIE_NAME).or_else(|| find(COOKIE_NAME).filter(|_| !has_tls))?)
+    sensitive(&find(SECURE_COOKIE_NAME).or_else(|| find(COOKIE_NAME).filter(|_| !shared.has_tls))?)
 }
 
 /// Converts a key to a header's value that is never logged.

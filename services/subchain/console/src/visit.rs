@@ -21,6 +21,7 @@ use tower::ServiceExt;
 
 use crate::{
     assets,
+    cipher::Cipher,
     format::{NAME_CHARS, visible},
     links::{Links, url},
 };
@@ -35,6 +36,7 @@ pub(crate) struct Shared {
     /// The chain that `/` shows.
     pub first_chain: String,
     pub has_tls: bool,
+    pub cipher: Cipher,
     pub has_keys: bool,
     pub parsers: FairSemaphore,
 }

@@ -113,7 +113,10 @@ impl Ordering {
     /// clients add chains.
     pub async fn serve(self, create: Option<Create>, stop: CancellationToken) {
         let readiness = self.grpc.readiness();
-        let rest = self.console.mount(self.api.router(&self.keys, create), &self.keys, &self.rest);
+        let first =
+            self.host.chain(&self.host.config().chain).expect("a host opens its first chain");
+        let (api, secret) = (self.api.router(&self.keys, create), first.identity().cluster_key());
+        let rest = self.console.mount(api, &self.keys, &secret, &self.rest);
         tokio::join!(
             self.rest.serve_http(rest, stop.clone()),
             stop.run_until_cancelled(self.api.keep_anchored()),

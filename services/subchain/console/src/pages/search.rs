@@ -21,6 +21,7 @@ use crate::{
 const PAGE_EVENTS: usize = 50;
 /// The most conditions that the page lists. The API refuses a search that has more.
 const CONDITIONS_MAX: usize = 100;
+const QUERY_BYTES_MAX: usize = 8 << 10;
 
 #[derive(Template)]
 #[template(path = "search.html")]
@@ -52,6 +53,11 @@ pub(super) async fn get(visit: Visit, query: Query, uri: Uri) -> Result<Response
     let (search, cursor, links) = (Search::of(&uri), query.text("cursor"), &visit.links);
     if search.0.len() > CONDITIONS_MAX {
         let message = format!("A search may have at most {CONDITIONS_MAX} conditions");
+        return Err(Error::new(StatusCode::UNPROCESSABLE_ENTITY, message));
+    }
+    // The page repeats the search in a link for each of its conditions.
+    if uri.query().is_some_and(|query| query.len() > QUERY_BYTES_MAX) {
+        let message = format!("A search may be at most {QUERY_BYTES_MAX} bytes long");
         return Err(Error::new(StatusCode::UNPROCESSABLE_ENTITY, message));
     }
     let matches = match search.only_text().filter(|_| cursor.is_none()) {

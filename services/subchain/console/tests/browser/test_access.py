@@ -88,6 +88,7 @@ def test_the_cookie_is_secure_under_tls_and_needs_no_state_on_the_server(tmp_pat
         response = server.request("POST", "/sign-in", f"key={FULL_KEY}", OWN_PAGE)
         cookie, *attributes = response.getheader("Set-Cookie").split("; ")
         assert cookie.startswith("__Host-") and "Secure" in attributes
+        assert FULL_KEY not in cookie and FULL_KEY.encode().hex() not in cookie
     with Server(tmp_path, *arguments) as server:
         assert server.request("GET", "/", headers={"Cookie": cookie}).status == 200
 
