@@ -147,9 +147,7 @@ async fn an_import_never_sends_a_group_in_pieces() {
 
     // The events of a group that lost a conflict are not reported as already imported.
     sandbox.run("event import --atomic late.csv", 1, "3 failed").await;
-    sandbox
-        .run("event import --atomic again.csv", 1, "earlier atomic group ended as conflict")
-        .await;
+    sandbox.run("event import --atomic again.csv", 1, "0 imported, 3 bad").await;
 }
 
 #[tokio::test]

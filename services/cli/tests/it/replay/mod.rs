@@ -119,7 +119,7 @@ async fn tampered_or_missing_block_is_named_and_exits_2() {
             }),
             "signature",
         ),
-        (changed(&|it| *it = honest[8].clone()), "has number 8"),
+        (changed(&|it| *it = honest[8].clone()), "has the number 8"),
         (Some(b"not a block".to_vec()), "000007.block"),
         (None, "No such file"),
     ] {

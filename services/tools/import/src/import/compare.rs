@@ -129,10 +129,12 @@ impl Comparer<'_> {
                 BulkResult::Refused(it) => self.refused(row, outcomes[at].as_ref(), &it).await?,
             };
         }
-        if is_group && (faults.iter().any(Option::is_some) || rows.iter().any(|it| it.is_known)) {
+        let is_bad = faults.iter().any(Option::is_some);
+        if is_group && (is_bad || rows.iter().any(|it| it.is_known)) {
             // The group will not be sent, so none of its rows may be sent alone either.
             for (row, fault) in rows.iter_mut().zip(&mut faults) {
-                row.group_size = 1;
+                // A row that is on the chain as part of a different group may never have committed.
+                (row.group_size, row.is_known) = (1, row.is_known && !is_bad);
                 if !row.is_known && fault.is_none() {
                     *fault = Some(row.describe("another row of its atomic group is bad"));
                 }
@@ -162,12 +164,6 @@ impl Comparer<'_> {
     ) -> Result<Option<String>, Error> {
         if refusal.status_code != ID_CONFLICT || !refusal.other.contains_key("event_id") {
             return Ok(Some(row.describe(&format!("refused: {refusal}"))));
-        }
-        if let Some(failed) = outcome.filter(|it| row.is_in_group() && !it.success) {
-            let advice = if row.has_own_id { "give the rows new ids" } else { "give --batch NAME" };
-            let why = format!("its earlier atomic group ended as {}; {advice}", failed.status);
-            row.is_known = false;
-            return Ok(Some(row.describe(&why)));
         }
         row.is_known = match outcome {
             Some(outcome) => self.is_stored(row, outcome).await?,
