@@ -117,8 +117,8 @@ async fn the_pod_gauges_show_pods_that_never_started_and_forget_a_deleted_resour
         })
         .await;
     };
-    // The Committer has no source and so no workloads, but each of its six components counts.
-    shows([9.0, 0.0]).await;
+    // The Committer has no source and so no workloads, but each of its seven components counts.
+    shows([10.0, 0.0]).await;
     here.kubectl("delete committer b").await;
     shows([3.0, 0.0]).await;
 }
