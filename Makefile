@@ -130,7 +130,7 @@ lint: lint-clients
 	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade -- -D warnings
 	e2e/lint
 	scripts/check-links
-	git grep -lE '^#!.*[/ ](ba)?sh$$' | xargs shellcheck
+	git grep -nE '^#!.*[/ ](ba)?sh$$' | sed -n 's/:1:#!.*//p' | xargs shellcheck
 
 # Lints all Python, TypeScript and JavaScript, including the scripts outside clients/.
 lint-clients: $(PYTHON_TOOLS) $(NODE_TOOLS)
