@@ -30,6 +30,9 @@ section! {
         config_without_id: ConfigWithoutId = ConfigWithoutId::Apply,
         /// Limits on subscriptions to notifications.
         notification: Notification = Notification::default(),
+        /// A PEM file with the chain's outcome key, which signs statuses for receipts. It may hold
+        /// several keys, and is read again for each receipt.
+        outcome_key_path: Option<PathBuf> = None,
     }
 }
 

@@ -11,6 +11,7 @@ mod height;
 mod ids;
 pub mod merkle;
 pub mod namespace;
+pub mod outcomes;
 pub mod seek;
 pub mod stamp;
 mod status;
