@@ -154,6 +154,11 @@ impl Batch {
         &self.records
     }
 
+    /// Returns, for each record, the time from which a read with `as_of` sees it.
+    pub(crate) fn known_at(&self) -> &[i64] {
+        &self.known_at
+    }
+
     /// Returns the entities whose earlier states [`Self::finish`] needs, in order.
     pub(crate) fn entities(&self) -> Vec<&str> {
         let mut entities: Vec<&str> = self.records.iter().map(|it| &*it.entity).collect();

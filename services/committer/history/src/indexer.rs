@@ -271,35 +271,49 @@ impl Indexer<'_> {
             span.number(BLOCK, base.height);
         }
         let batch = blocking(move || Batch::parse(base, &blocks)).await;
-
-        let snapshot = self.index.store.snapshot(WRITE_TIMEOUT).await?;
-        let entities = batch.entities();
-        let states = reader::states(&snapshot, &entities, events_before).await?;
-        let states = entities.into_iter().zip(states).filter_map(|(id, it)| Some((id.into(), it?)));
-        let states = states.collect();
-        let (mut deleted, inserted) = counts::updates(&snapshot, batch.records()).await?;
-        // The timeline has rows for later times only if the chain's clock has been set back.
-        let later = batch.timeline_key().map(|key| key..keys::timeline(i64::MAX));
-        let later = snapshot.scan(Vec::from_iter(later), Order::Ascending, usize::MAX).await?;
-        deleted.extend(later.into_iter().flatten().map(|row| row.key));
-        snapshot.close().await;
-
-        let mut lists = std::mem::take(unmerged);
-        let finish =
-            move || (batch.finish(states, (deleted, inserted), &mut lists, rand::random()), lists);
-        let (write, lists) = blocking(finish).await;
-        let (events, height) = (write.records.len(), write.position.height);
+        let events = batch.records().len();
         if let Some(span) = &span {
             span.number(BATCH_SIZE, events);
         }
-        let is_written = self.index.store.write(write).await?;
-        if is_written {
-            *unmerged = lists;
+        let height = append_batch(&self.index.store, batch, events_before, unmerged).await?;
+        if height.is_some() {
             METRICS.events.inc_by(events as u64);
             METRICS.batch_seconds.observe(began.elapsed().as_secs_f64());
         }
-        Ok(is_written.then_some(height))
+        Ok(height)
     }
+}
+
+/// Writes `batch`, which follows the first `events_before` events, and returns the store's new
+/// height. Returns `None` if another instance has moved the position.
+pub(crate) async fn append_batch(
+    store: &store::Store,
+    batch: Batch,
+    events_before: u64,
+    unmerged: &mut Unmerged,
+) -> Result<Option<u64>, store::Error> {
+    let snapshot = store.snapshot(WRITE_TIMEOUT).await?;
+    let entities = batch.entities();
+    let states = reader::states(&snapshot, &entities, events_before).await?;
+    let states = entities.into_iter().zip(states).filter_map(|(id, it)| Some((id.into(), it?)));
+    let states = states.collect();
+    let (mut deleted, inserted) = counts::updates(&snapshot, batch.records()).await?;
+    // The timeline has rows for later times only if the chain's clock has been set back.
+    let later = batch.timeline_key().map(|key| key..keys::timeline(i64::MAX));
+    let later = snapshot.scan(Vec::from_iter(later), Order::Ascending, usize::MAX).await?;
+    deleted.extend(later.into_iter().flatten().map(|row| row.key));
+    snapshot.close().await;
+
+    let mut lists = std::mem::take(unmerged);
+    let finish =
+        move || (batch.finish(states, (deleted, inserted), &mut lists, rand::random()), lists);
+    let (write, lists) = blocking(finish).await;
+    let height = write.position.height;
+    let is_written = store.write(write).await?;
+    if is_written {
+        *unmerged = lists;
+    }
+    Ok(is_written.then_some(height))
 }
 
 /// Receives block `next`, and advances `next`. It is safe to cancel.
