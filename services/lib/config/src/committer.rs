@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Client, Database, Endpoint, Interval, Logging, Retry, Server, Tls, section};
+use crate::{Client, Database, Endpoint, Interval, Logging, Openid, Retry, Server, Tls, section};
 
 section! {
     /// The settings of `selvage start sidecar`.
@@ -206,6 +206,11 @@ section! {
         rest: Option<Server> = None,
         /// The file of API keys that the `rest` listener requires.
         api_keys_path: Option<PathBuf> = None,
+        /// The OpenID providers whose tokens the `rest` listener accepts.
+        openid: Openid = Openid::default(),
+        /// The namespace to which the SubChain writes its events. A key with `entity_prefixes` may
+        /// read no other.
+        namespace: String = "events".into(),
         /// The listener to which the SubChain passes on its clients' requests for state. It asks
         /// for no API key, so only the SubChain may be able to reach it.
         subchain: Option<Server> = None,

@@ -11,6 +11,7 @@ mod database;
 mod history;
 mod links;
 mod network;
+mod openid;
 mod ordering;
 pub mod settings;
 mod values;
@@ -20,6 +21,7 @@ pub use database::*;
 pub use history::*;
 pub use links::*;
 pub use network::*;
+pub use openid::*;
 pub use ordering::*;
 pub use values::*;
 

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use crate::{
-    Anchor, Client, CrossChain, Endpoint, Interval, Logging, RateLimit, Server, Tls, section,
+    Anchor, Client, CrossChain, Endpoint, Interval, Logging, Openid, RateLimit, Server, Tls,
+    section,
 };
 
 section! {
@@ -27,10 +28,12 @@ section! {
         /// The directory with the chain's block 0 and keys. Founding a chain creates it if it is
         /// missing. The default is `identity` in the chain's own directory.
         identity_path: Option<PathBuf> = None,
-        /// The file of API keys. Without one, the REST API requires no key.
+        /// The file of API keys. Without it and `openid.issuers`, the REST API is open to all.
         api_keys_path: Option<PathBuf> = None,
         /// The default rate limit of each API key.
         api_key_rate_limit: RateLimit = RateLimit::default(),
+        /// The OpenID providers whose tokens the REST API accepts.
+        openid: Openid = Openid::default(),
         /// When blocks are cut, and how many entries may wait for a block.
         batching: Batching = Batching::default(),
         /// The rules that decide which events are rejected.
@@ -56,6 +59,13 @@ section! {
         journal: Journal = Journal::default(),
         /// The web console, which the REST listener serves.
         console: Console = Console::default(),
+    }
+}
+
+impl Ordering {
+    /// Returns whether the REST API asks its clients for an API key or a token.
+    pub fn requires_credentials(&self) -> bool {
+        self.api_keys_path.is_some() || !self.openid.issuers.is_empty()
     }
 }
 

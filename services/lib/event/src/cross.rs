@@ -50,6 +50,19 @@ impl Event {
         Self { json: json.into(), fingerprint: fingerprint.into(), ..self }
     }
 
+    /// Adds the transaction's sender to the field that [`Self::with_route`] has just added. The
+    /// fingerprint stays the same, because another key of the sender's party may send a retry.
+    #[must_use]
+    pub fn with_route_sender(self, name: &str, organisation: Option<&str>) -> Self {
+        let sender = Json::Object(vec![
+            ("submitted_by".into(), name.into()),
+            ("organisation".into(), organisation.map_or(Json::Null, Json::from)),
+        ]);
+        let members = sender.to_vec(Style::AsSent);
+        let json = [&self.json[..self.json.len() - 2], b",", &members[1..], b"}"].concat();
+        Self { json: json.into(), ..self }
+    }
+
     /// Returns the source and the destination of the event's cross-chain transaction, if it has
     /// one.
     pub fn route(&self) -> Option<(String, String)> {

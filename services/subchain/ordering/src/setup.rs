@@ -97,7 +97,7 @@ impl Setup {
     /// works for a forwarded request. A chain without API keys has no parties, and is spared the
     /// parsing.
     pub(crate) fn party_of(&self, envelope: &Bytes) -> Option<Party> {
-        self.config.api_keys_path.as_ref()?;
+        self.config.requires_credentials().then_some(())?;
         Party::of(Content::read(envelope, self.identity.namespace()).events().first()?)
     }
 

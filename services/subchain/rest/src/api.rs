@@ -78,7 +78,11 @@ impl Api {
         let Some(caller) = request.get::<Arc<Caller>>() else { return Ok(chain) };
         let owner =
             Owner { name: Some(caller.name.clone()), organisation: caller.organisation.clone() };
-        Ok(chain.for_viewer(Viewer { owner, sees_only_own: !caller.reads_all }))
+        Ok(chain.for_viewer(Viewer {
+            owner,
+            sees_only_own: !caller.reads_all,
+            entity_prefixes: None,
+        }))
     }
 
     /// Measures the lag of the chain's Committer, if it has one, within `timeout`.

@@ -30,9 +30,14 @@ pub(super) async fn certify(setup: &Arc<Setup>, envelope: &Bytes) -> Option<Resu
     run_rules(setup, vec![envelope.clone()]).await.pop()
 }
 
-/// Adds the transaction's two chains to `event`, and binds its fingerprint to the transaction.
+/// Adds the transaction's two chains and its sender to `event`, and binds its fingerprint to the
+/// transaction.
 pub(super) fn mark(event: Event, message: &CommitMessage) -> Event {
-    event.with_route(&message.source, &message.destination, &message.fingerprint)
+    let event = event.with_route(&message.source, &message.destination, &message.fingerprint);
+    match &message.submitted_by {
+        Some(name) => event.with_route_sender(name, message.organisation.as_deref()),
+        None => event,
+    }
 }
 
 /// Returns the form in which a half is submitted and journaled.

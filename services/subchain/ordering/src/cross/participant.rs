@@ -4,6 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use selvage_core::level;
 use selvage_event::{Event, Request, Submitter};
 use selvage_ledger::Hash;
 use selvage_proto::selvage::v1::{
@@ -27,11 +28,14 @@ use crate::{
 impl Chain {
     /// Handles a prepare request or a decision. The caller must have verified that the source sent
     /// it.
-    pub(crate) async fn receive(&self, message: CommitMessage) -> tonic::Result<CommitReply> {
+    pub(crate) async fn receive(&self, mut message: CommitMessage) -> tonic::Result<CommitReply> {
         if message.destination != self.name() || !self.is_peer(&message.source) {
             return Err(self.not_a_peer(&message.source));
         }
         Request::check_id(&message.id).map_err(|it| Status::invalid_argument(it.to_string()))?;
+        if self.status().format_level < level::CROSS_CHAIN_SENDERS {
+            (message.submitted_by, message.organisation) = (None, None);
+        }
         let tombstone = mark(tombstone(&self.setup, &message.id), &message);
         let known = self.recorded_answer(&message.id, tombstone.fingerprint).await?;
         match (known.state(), message.decision.clone()) {

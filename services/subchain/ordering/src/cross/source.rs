@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use selvage_core::cross::refusal;
-use selvage_event::Event;
+use selvage_core::{cross::refusal, level};
+use selvage_event::{Event, Owner};
 use selvage_proto::selvage::v1::{
     cross::{CommitMessage, Half},
     raft::Admitted,
@@ -36,8 +36,9 @@ impl Chain {
     /// Repeating the call is safe.
     pub async fn begin_transaction(&self, proposal: TransactionRequest) -> Admission {
         let setup = Arc::clone(&self.setup);
-        let Some((envelope, mut message)) = blocking(move || source_half(&setup, proposal)).await
-        else {
+        let names_sender = self.status().format_level >= level::CROSS_CHAIN_SENDERS;
+        let build = move || source_half(&setup, proposal, names_sender);
+        let Some((envelope, mut message)) = blocking(build).await else {
             return Admission::Malformed;
         };
         let Some(verdict) = certify(&self.setup, &envelope).await else {
@@ -63,7 +64,11 @@ impl Chain {
 
 /// Builds the source's envelope and its message to the destination, or returns `None` if the
 /// destination's event is malformed. It parses and signs, so call it outside the async runtime.
-fn source_half(setup: &Setup, proposal: TransactionRequest) -> Option<(Bytes, CommitMessage)> {
+fn source_half(
+    setup: &Setup,
+    proposal: TransactionRequest,
+    names_sender: bool,
+) -> Option<(Bytes, CommitMessage)> {
     let TransactionRequest { event, destination, destination_event } = proposal;
     let admission = selvage_event::Admission {
         id: &event.id,
@@ -72,6 +77,7 @@ fn source_half(setup: &Setup, proposal: TransactionRequest) -> Option<(Bytes, Co
     };
     let other = Event::cross_chain_part(&destination_event, &destination, admission).ok()?;
     let fingerprint = Sha256::digest([event.fingerprint, other.fingerprint].concat());
+    let sender = if names_sender { event.owner() } else { Owner::default() };
     let message = CommitMessage {
         id: event.id.clone(),
         source: setup.name.clone(),
@@ -79,6 +85,8 @@ fn source_half(setup: &Setup, proposal: TransactionRequest) -> Option<(Bytes, Co
         fingerprint: Bytes::copy_from_slice(&fingerprint),
         event: destination_event,
         decision: None,
+        submitted_by: sender.name,
+        organisation: sender.organisation,
     };
     Some((wrap(setup, event, &message), message))
 }

@@ -31,7 +31,8 @@ impl Chain {
         let (id, viewer) = (id.to_owned(), Arc::clone(&self.viewer));
         let look = move |ledger: &ReplicaLedger| {
             let namespace = ledger.setup.identity.namespace();
-            let record = look_up(ledger, &id)?.filter(|it| viewer.may_see(&it.found, namespace));
+            let record =
+                look_up(ledger, &id)?.filter(|it| viewer.may_see(&id, &it.found, namespace));
             Ok(record.and_then(|Record { summary, tx_state, .. }| {
                 let (source, destination) = summary.route()?;
                 Some(CrossChainTransaction { source, destination, tx_state })
