@@ -191,13 +191,14 @@ impl StatusArgs {
 
 impl OutcomeArgs {
     fn show(&self, outcome: &Outcome, wait: Wait) -> anyhow::Result<Exit> {
-        let Outcome { event_id, status, message, block, index, group_id, duplicate, success } =
+        let Outcome { event_id, status, message, block, index, group_id, duplicate, success, .. } =
             outcome;
         let mut rows = vec![property("event", event_id), property("status", status)];
         rows.extend(
             block.zip(*index).map(|(block, at)| property("block", format!("{block}, entry {at}"))),
         );
         rows.extend(group_id.iter().map(|id| property("group", id)));
+        rows.extend(outcome.corrected_by.iter().map(|id| property("corrected by", id)));
         rows.push(property("message", message));
         rows.extend(
             duplicate.filter(|it| *it).map(|_| property("duplicate", "it was sent before")),

@@ -118,6 +118,9 @@ pub struct Outcome {
     /// The id of the event's atomic group, if it has one. It is the id of the group's transaction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group_id: Option<String>,
+    /// The id of the correction that has replaced or withdrawn the event, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub corrected_by: Option<String>,
     /// Whether the chain had already accepted the same event. Only the response to a submission
     /// sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -144,6 +147,10 @@ pub struct BulkOutcome {
     pub accepted: usize,
     /// The number of events that were refused.
     pub refused: usize,
+    /// The number of accepted events that are known to be rejected. A request that does not wait is
+    /// answered before its new events are judged.
+    #[serde(default)]
+    pub rejected: usize,
     /// The result of each event, in the order of the request.
     pub results: Vec<BulkResult>,
 }

@@ -6,11 +6,13 @@
 mod ledger;
 mod links;
 mod reads;
+mod rejections;
 mod search;
 mod status;
 
 pub use ledger::*;
 pub use links::*;
 pub use reads::*;
+pub use rejections::*;
 pub use search::*;
 pub use status::*;

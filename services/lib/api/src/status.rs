@@ -19,6 +19,9 @@ pub struct ChainStatus {
     pub format_level: Option<u32>,
     /// The status of the chain's Committer, if the replica's settings name one.
     pub committer: Option<CommitterStatus>,
+    /// The number of events that the chain has rejected. A server of release 0.1.0 does not report
+    /// it.
+    pub rejected_events: Option<u64>,
 }
 
 /// A Committer's progress. The numbers are `None` if it is unreachable.
@@ -62,7 +65,7 @@ impl ChainStatus {
         format_level: Option<u32>,
         committer: Option<CommitterStatus>,
     ) -> Self {
-        Self { stats, reason, format_level, committer }
+        Self { stats, reason, format_level, committer, rejected_events: None }
     }
 }
 

@@ -102,6 +102,8 @@ section! {
         trusted_signers: Vec<String> = Vec::new(),
         /// Whether every event must be signed.
         signature_required: bool = false,
+        /// Whether an organisation may correct another organisation's events.
+        cross_organisation_corrections: bool = false,
         /// The zero-knowledge proof that events must carry.
         zk: Zk = Zk::default(),
     }

@@ -53,6 +53,7 @@ impl Metrics {
                 Admission::IdConflict | Admission::NonceReused => "conflict",
                 Admission::Stale | Admission::Malformed | Admission::TooLarge => "invalid",
                 Admission::Backpressure => "backpressure",
+                Admission::Reserved => "reserved",
                 Admission::Lockdown => "lockdown",
                 Admission::Unavailable => "unavailable",
                 Admission::Unknown => "unknown",

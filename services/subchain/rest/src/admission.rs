@@ -45,6 +45,10 @@ pub(crate) fn is_duplicate(admission: Admission, chain: &Chain, id: &str) -> Res
         Admission::Backpressure => {
             later("The chain has no room for the event; send it again", false)
         }
+        Admission::Reserved => later(
+            "An unfinished cross-chain transaction has reserved the entity; send the event again",
+            false,
+        ),
         Admission::Lockdown => later("The chain is locked down", false)
             .with_header("x-lockdown-mode", HeaderValue::from_static("true")),
         Admission::Unavailable => {

@@ -195,6 +195,7 @@ async fn record(
 /// whole request gets that error, because clients retry on a 503.
 fn bulk_response(results: Vec<Result<Outcome, Error>>) -> Result<BulkOutcome, Error> {
     let accepted = results.iter().flatten().count();
+    let rejected = results.iter().flatten().filter(|it| it.status == Status::Rejected).count();
     let success = results.iter().all(|result| result.as_ref().is_ok_and(|outcome| outcome.success));
     let mut errors = results.iter().filter_map(|result| result.as_ref().err());
     let outage = errors.find(|error| accepted == 0 && error.status().is_server_error()).cloned();
@@ -203,7 +204,10 @@ fn bulk_response(results: Vec<Result<Outcome, Error>>) -> Result<BulkOutcome, Er
         .collect();
     match outage {
         Some(error) => Err(error.with("results", json!(results))),
-        None => Ok(BulkOutcome { success, accepted, refused: results.len() - accepted, results }),
+        None => {
+            let refused = results.len() - accepted;
+            Ok(BulkOutcome { success, accepted, refused, rejected, results })
+        }
     }
 }
 

@@ -246,6 +246,7 @@ impl Tracker {
             block: height.map(|height| height.block.0),
             index: height.map(|height| height.index),
             group_id,
+            corrected_by: None,
             duplicate: None,
         }
     }

@@ -148,6 +148,9 @@ fn refusal(admission: Admission) -> tonic::Result<Option<String>> {
         Admission::Stale => "the signed timestamp is over 300 seconds from its time",
         Admission::Malformed | Admission::TooLarge => "the event does not fit in an envelope",
         Admission::Lockdown => return Err(Status::unavailable("it is locked down")),
+        Admission::Reserved => {
+            return Err(Status::unavailable("another transaction has reserved the entity"));
+        }
         Admission::Backpressure => return Err(Status::unavailable("its queue is full")),
         Admission::Unavailable | Admission::Unknown => {
             return Err(Status::unavailable(

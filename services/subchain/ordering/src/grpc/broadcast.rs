@@ -172,7 +172,7 @@ fn answer(admission: Admission) -> BroadcastResponse {
             response(busy, "the chain's queue is full; send the transaction again")
         }
         Admission::Lockdown => response(busy, "the chain is locked down"),
-        Admission::Unavailable => {
+        Admission::Unavailable | Admission::Reserved => {
             response(busy, "the chain is unavailable now; send the transaction again")
         }
         Admission::Unknown => {

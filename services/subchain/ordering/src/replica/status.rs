@@ -151,6 +151,7 @@ impl Replica {
             format_level: state.config.format_level,
             known_format_level: self.ledger.setup.known_format_level,
             clock_micros: self.ledger.setup.clock.reported_micros(),
+            rules_digest: Default::default(),
         }
     }
 }
