@@ -98,7 +98,9 @@ paths:
         - &recordedFrom {name: recorded_from, in: query, description: The event's `timestamp` is at or after this time., schema: *time}
         - &recordedTo {name: recorded_to, in: query, description: The event's `timestamp` is before this time., schema: *time}
         - &statuses {name: status, in: query, description: The event has one of these outcomes. The default is `committed`., schema: {type: array, items: {type: string, enum: [committed, conflict, invalid, any]}}}
-        - &latest {name: latest, in: query, description: The event is still its entity's state. This needs the scope `chains`., schema: {type: boolean, default: false}}
+        - &latest {name: latest, in: query, description: "The event is its entity's last one, in the corrected order. This needs the scope `chains`.", schema: {type: boolean, default: false}}
+        - &current {name: current, in: query, description: "The same as `latest`, except that the conditions on details must hold for the entity's `details`. The events then come in the order in which one of those details was set.", schema: {type: boolean, default: false}}
+        - &standing {name: standing, in: query, description: "The event is no void, and has not been corrected.", schema: {type: boolean, default: false}}
         - {name: order, in: query, description: "`asc` for chain order, or `desc` for the newest event first.", schema: {type: string, enum: [asc, desc], default: asc}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
         - {name: cursor, in: query, description: The previous page's `next_cursor`. Send the same conditions and order with it., schema: {type: string}}
@@ -320,7 +322,7 @@ paths:
     get:
       operationId: getEntity
       tags: [search]
-      summary: Get an entity's state and version, now or as the chain had it earlier
+      summary: Get an entity's state, details and counts of events, now or as the chain had it earlier
       description: An entity that had no committed event at that point gets 404.
       security: *chains
       parameters:
@@ -333,6 +335,33 @@ paths:
         "200":
           description: The entity's state.
           content: {application/json: {schema: {$ref: "#/components/schemas/EntityState"}}}
+        <<: *searchErrors
+
+  /api/ledger/chains/{chain}/entities/{entity_id}/lineage:
+    get:
+      operationId: getLineage
+      tags: [search]
+      summary: List what was made from an entity, or what it was made from
+      description: >-
+        This follows the `inputs` of committed events that have not been corrected, nearest links
+        first. Every page shows the chain as of the first page. An entity that has no committed event
+        and is no event's input gets 404. A page ends early once it exceeds 8 MiB.
+      security: *chains
+      parameters:
+        - *chain
+        - {name: entity_id, in: path, required: true, schema: *string}
+        - *id
+        - {name: direction, in: query, description: "`forward` to what was made from the entity, or `back` to what it was made from.", schema: {type: string, enum: [forward, back], default: forward}}
+        - {name: depth, in: query, description: The most links to follow in a row. By default there is no limit., schema: {type: integer, minimum: 1}}
+        - {name: limit, in: query, description: The most links in the page., schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - {name: cursor, in: query, description: The previous page's `next_cursor`. Send the same direction and depth with it., schema: {type: string}}
+      responses:
+        "200":
+          description: A page of links, and the entities that they reach.
+          content: {application/json: {schema: {$ref: "#/components/schemas/LineagePage"}}}
+        "409":
+          description: The cursor's block is not on this chain.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
         <<: *searchErrors
 
   /api/ledger/chains/{chain}/summary:
@@ -356,6 +385,8 @@ paths:
         - *recordedTo
         - *statuses
         - *latest
+        - *current
+        - *standing
         - {name: interval, in: query, description: "The length of a bucket, in UTC.", schema: {type: string, enum: [hour, day], default: day}}
       responses:
         "200":
@@ -976,6 +1007,19 @@ components:
           occurred_at:
             type: [string, number, "null"]
             description: Business time, in RFC 3339 or in Unix seconds from 1e8 to 1e10. It is stored as sent.
+          corrects:
+            type: [string, "null"]
+            minLength: 1
+            maxLength: 256
+            description: >-
+              The id of the event that this one replaces. That must be a committed event of the same
+              entity, which has not been corrected yet. Otherwise the outcome is `rejected`.
+          void: {type: [boolean, "null"], description: "If true, the event in `corrects` is withdrawn, and nothing replaces it."}
+          inputs:
+            type: [array, "null"]
+            maxItems: 1000
+            items: {type: string, minLength: 1, maxLength: 512}
+            description: The entities that this entity was made from, by a split, a merge or a repacking.
           sender:
             type: [string, "null"]
             pattern: &hex "^(0x)?([0-9a-fA-F]{2}){32,512}$"
@@ -1037,6 +1081,9 @@ components:
         signature: *stringOrNull
         occurred_at: {type: [string, number]}
         expected_version: &integerOrNull {type: [integer, "null"]}
+        corrects: *string
+        void: {type: boolean, enum: [true]}
+        inputs: {type: array, items: *string}
         details_cid: *string
         details_nonce: *string
         details_metadata: {type: object, additionalProperties: true}
@@ -1173,6 +1220,8 @@ components:
         block: *integer
         index: *integer
         status: {type: string, enum: [ordered, committed, conflict, invalid]}
+        corrected_by: {type: string, description: The id of the event that has replaced or withdrawn this one. The feed does not have this field.}
+        entity_details: {type: [object, "null"], additionalProperties: true, description: "In a search with `current=true`, the `details` of the event's entity."}
         <<: *stored
 
     SearchPage:
@@ -1185,13 +1234,46 @@ components:
 
     EntityState:
       type: object
-      required: [entity_id, version, state, block, index, indexed_height]
+      required: [entity_id, version, state, details, types, last_event_id, block, index, indexed_height]
       properties:
         entity_id: *string
         version: {type: integer, description: "0 after the entity's first committed event, and 1 more after each later one."}
         state: {$ref: "#/components/schemas/Event"}
+        details: &entityDetails {type: [object, "null"], additionalProperties: true, description: "The latest value of each top-level detail, with corrections applied. It is null if the details have exceeded 1 MiB."}
+        types: &entityTypes {type: [object, "null"], additionalProperties: true, description: "The number of events of each type, with corrections applied. It is null if there are more than 1,000 types."}
+        last_event_id: {type: [string, "null"], description: "The last event in the corrected order, or null if every event is voided."}
         block: {type: integer, description: The block that holds the event in `state`.}
         index: *integer
+        indexed_height: *indexedHeight
+
+    LineagePage:
+      type: object
+      required: [entity_id, direction, links, entities, next_cursor, has_deeper, indexed_height]
+      properties:
+        entity_id: *string
+        direction: {type: string, enum: [forward, back]}
+        links:
+          type: array
+          items:
+            type: object
+            description: The event `event_id` says that the entity `to` was made from the entity `from`.
+            required: [from, to, event_id, event_type, depth]
+            properties: {from: *string, to: *string, event_id: *string, event_type: *string, depth: *integer}
+        entities:
+          type: array
+          description: The entities that these links are the first to reach, as they are now.
+          items:
+            type: object
+            required: [entity_id, depth, version, details, types, last]
+            properties:
+              entity_id: *string
+              depth: {type: integer, description: The fewest links that lead to the entity.}
+              version: {type: [integer, "null"], description: Null for an input that has no committed event of its own.}
+              details: *entityDetails
+              types: *entityTypes
+              last: {oneOf: [{$ref: "#/components/schemas/Event"}, {type: "null"}], description: The entity's last event in the corrected order.}
+        next_cursor: *nextCursor
+        has_deeper: {type: boolean, description: Whether this is the last page only because further links are beyond `depth`.}
         indexed_height: *indexedHeight
 
     EventSummary:

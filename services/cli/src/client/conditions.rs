@@ -22,7 +22,7 @@ const FIELDS: [(&[&str], &str); 10] = [
     (&["submitted_by"], "--submitted-by"),
     (&["organisation"], "--organisation"),
     (&["status"], "--status"),
-    (&["latest"], "--latest"),
+    (&["latest", "current", "standing"], "--latest, --current or --standing"),
     (&["limit", "order"], "--limit and --order"),
 ];
 
@@ -67,9 +67,16 @@ pub(super) struct ConditionArgs {
     /// The event's outcome [default: committed]
     #[arg(long, value_parser = ["committed", "conflict", "invalid", "any"])]
     status: Vec<String>,
-    /// The event is still its entity's state
+    /// The event is its entity's last one, with corrections applied
     #[arg(long)]
     latest: bool,
+    /// The same as --latest, but NAME=VALUE must hold for the entity's details, whichever of its
+    /// events set them
+    #[arg(long)]
+    current: bool,
+    /// The event is no void, and has not been corrected
+    #[arg(long)]
+    standing: bool,
     #[command(flatten)]
     times: TimeArgs,
 }
@@ -90,6 +97,8 @@ impl ConditionArgs {
             recorded_to: times.resolve("--recorded-to", self.recorded_to),
             statuses: self.status,
             latest: self.latest,
+            current: self.current,
+            standing: self.standing,
         }
     }
 }

@@ -117,7 +117,8 @@ impl<S: Sync> FromRequestParts<S> for Context {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
         let parse = |text| {
-            let SearchContext { height, head_hash, access } = serde_json::from_str(text).ok()?;
+            let SearchContext { height, head_hash, access, .. } =
+                serde_json::from_str(text).ok()?;
             let party = match access {
                 SearchAccess::All => None,
                 SearchAccess::Party { name, organisation } => {
@@ -366,6 +367,9 @@ impl View<'_> {
             entity_id: id,
             version: state.version.0,
             state: json.ok_or_else(not_json)?,
+            details: None,
+            types: None,
+            last_event_id: None,
             block: record.block,
             index: record.index,
             indexed_height: self.height,

@@ -28,6 +28,15 @@ pub struct NewEvent {
     /// The time at which the event happened, in RFC 3339.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub occurred_at: Option<String>,
+    /// The id of a committed event of the same entity, which this event replaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub corrects: Option<String>,
+    /// Whether the event in `corrects` is withdrawn, and not replaced.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub void: bool,
+    /// The entities that this entity was made from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<String>,
 }
 
 impl NewEvent {
@@ -54,6 +63,21 @@ impl NewEvent {
     /// Makes the event commit only if the entity has no event yet.
     pub fn if_new(self) -> Self {
         Self { expected_version: Some(None), ..self }
+    }
+
+    /// Makes the event replace the event `event_id`.
+    pub fn corrects(self, event_id: impl Into<String>) -> Self {
+        Self { corrects: Some(event_id.into()), ..self }
+    }
+
+    /// Makes the event withdraw the event `event_id`.
+    pub fn voids(self, event_id: impl Into<String>) -> Self {
+        Self { void: true, ..self.corrects(event_id) }
+    }
+
+    /// Says that the event's entity was made from these entities.
+    pub fn inputs(self, entity_ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { inputs: entity_ids.into_iter().map(Into::into).collect(), ..self }
     }
 }
 

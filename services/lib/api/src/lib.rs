@@ -4,6 +4,7 @@
 //! `selvage_client::rest`, which re-exports all of them.
 
 mod ledger;
+mod lineage;
 mod links;
 mod reads;
 mod rejections;
@@ -11,6 +12,7 @@ mod search;
 mod status;
 
 pub use ledger::*;
+pub use lineage::*;
 pub use links::*;
 pub use reads::*;
 pub use rejections::*;

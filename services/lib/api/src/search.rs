@@ -9,7 +9,8 @@ use crate::RawJson;
 /// One page of the events that match a search.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SearchPage {
-    /// The events as stored, each also with its `chain`, `block`, `index` and `status`.
+    /// The events as stored, each also with its `chain`, `block`, `index` and `status`. One that
+    /// has been corrected also has `corrected_by`.
     pub events: Vec<RawJson>,
     /// The `cursor` with which to ask for the next page. It is `None` on the last page.
     pub next_cursor: Option<String>,
@@ -26,7 +27,15 @@ pub struct EntityState {
     pub version: u64,
     /// The entity's latest committed event at that point, exactly as it is stored.
     pub state: RawJson,
-    /// The number of the block that holds that event.
+    /// The latest value of each top-level detail, with corrections applied, as a JSON object. It is
+    /// `None` if the details have exceeded 1 MiB.
+    pub details: Option<RawJson>,
+    /// How many events of each type the entity has had, with corrections applied. It is `None` if
+    /// there are more than 1,000 types.
+    pub types: Option<BTreeMap<String, u64>>,
+    /// The id of the last event in the corrected order. It is `None` if every event is voided.
+    pub last_event_id: Option<String>,
+    /// The number of the block that holds the event in `state`.
     pub block: u64,
     /// The index of that event in its block.
     pub index: u32,
@@ -74,6 +83,10 @@ pub struct SearchContext {
     pub head_hash: String,
     /// Whose events the client may read.
     pub access: SearchAccess,
+    /// The client may read only the entities whose id starts with one of these texts. `None` sets no
+    /// such bound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entity_prefixes: Option<Vec<String>>,
 }
 
 /// Whose events the client of a search may read.

@@ -118,7 +118,7 @@ pub(crate) async fn state(
     api.ask_query_service(&api.state_chain(&query)?, target(&uri), &headers).await
 }
 
-/// Handles `GET events`, `GET entities/{entity_id}` and `GET summary`.
+/// Handles `GET events`, `GET summary`, and `GET entities/{entity_id}` with its `lineage`.
 ///
 /// A replica without a quorum refuses them. Other replicas may have reported later events as
 /// committed, and an answer without those would look complete.
@@ -143,8 +143,12 @@ pub(crate) async fn search(
         },
         _ => SearchAccess::All,
     };
-    let context =
-        SearchContext { height: head.height, head_hash: hex::encode(head.head_hash), access };
+    let context = SearchContext {
+        height: head.height,
+        head_hash: hex::encode(head.head_hash),
+        access,
+        entity_prefixes: None,
+    };
     service.get(target(&uri), (SearchContext::HEADER, &context.to_header()), &headers).await
 }
 

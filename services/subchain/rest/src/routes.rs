@@ -117,6 +117,7 @@ fn searches() -> Rows {
         ("events", &[Events, Chains], RELAYED, get(relay::search)),
         ("summary", &[Events, Chains], RELAYED, get(relay::search)),
         ("entities/{entity_id}", &[Chains], RELAYED, get(relay::search)),
+        ("entities/{entity_id}/lineage", &[Chains], RELAYED, get(relay::search)),
     ]
 }
 

@@ -34,8 +34,13 @@ pub struct Conditions {
     pub recorded_to: Option<String>,
     /// The outcomes: `committed`, `conflict`, `invalid` or `any`. An empty list means `committed`.
     pub statuses: Vec<String>,
-    /// Whether the event must still be its entity's state.
+    /// Whether the event must be its entity's last one, in the corrected order.
     pub latest: bool,
+    /// The same as `latest`, except that `details` must hold for the entity's details and not for
+    /// the event's. Each event comes with those in `entity_details`.
+    pub current: bool,
+    /// Whether to leave out voids, and events that have been corrected.
+    pub standing: bool,
 }
 
 /// Selects one page of a search. The default is the oldest 100 events.
@@ -124,6 +129,8 @@ impl Conditions {
         let fields = lists.iter().flat_map(|(name, list)| list.iter().map(move |it| (name, it)));
         let details = self.details.iter().map(|(path, value)| (format!("details.{path}"), value));
         let request = request.query(&Vec::from_iter(fields)).query(&Vec::from_iter(details));
-        request.query(&[("latest", self.latest.then_some(true))])
+        let flags =
+            [("latest", self.latest), ("current", self.current), ("standing", self.standing)];
+        request.query(&Vec::from_iter(flags.into_iter().filter(|(_, is_set)| *is_set)))
     }
 }
