@@ -14,6 +14,7 @@ mod set;
 mod x509;
 
 pub use channel::{BlockError, ChannelConfig, ConfigError, OrdererEndpoint, last_config_index};
+pub use channel::{Forbidden, Right};
 pub use msp::MspError;
 pub use namespace::{NamespacePolicy, PolicyError};
 pub use rule::RuleError;

@@ -4,6 +4,7 @@ mod block;
 mod endpoint;
 mod error;
 mod policies;
+mod request;
 mod tree;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ pub use block::{BlockError, last_config_index};
 use bytes::Bytes;
 pub use endpoint::OrdererEndpoint;
 pub use error::ConfigError;
+pub use request::{Forbidden, Right};
 use selvage_ledger::{block::entries, envelope, namespace};
 use selvage_proto::common::{Block, ChannelHeader, ConfigEnvelope, Consenter, Envelope, Payload};
 
@@ -35,6 +37,8 @@ pub struct ChannelConfig {
     /// The policies of `_snapshot` and `_checkpoint`. They apply only if both exist.
     snapshots: Option<(Kind, Kind)>,
     block_validation: Option<Arc<Rule>>,
+    readers: Option<Arc<Rule>>,
+    writers: Option<Arc<Rule>>,
     consensus_type: String,
     consenters: Vec<Consenter>,
     endpoints: Vec<OrdererEndpoint>,
@@ -96,6 +100,8 @@ impl ChannelConfig {
             lifecycle: system(LIFECYCLE),
             snapshots: system(SNAPSHOT).zip(system(CHECKPOINT)),
             block_validation: policies.get(BLOCK_VALIDATION),
+            readers: policies.get(Right::Read.policy()),
+            writers: policies.get(Right::Write.policy()),
             consensus_type: tree.consensus_type,
             consenters: tree.consenters,
             endpoints,

@@ -102,6 +102,8 @@ pub(crate) struct Identity {
     version: Version,
     /// The hash of the canonical certificate.
     fingerprint: Hash,
+    /// The last second in which the certificate is valid. No transaction's status depends on it.
+    pub(crate) not_after: i64,
     key: PublicKey,
     signature_hash: Option<SignatureHash>,
     /// The identity's roles. They include [`Role::Member`] if and only if the identity is valid.
@@ -169,6 +171,7 @@ impl Msp {
             msp_id: self.id.clone(),
             version: self.version,
             fingerprint: Sha256::digest(&certificate.der).into(),
+            not_after: certificate.not_after(),
             key: certificate.key,
             signature_hash: self.signature_hash,
             roles: Vec::new(),

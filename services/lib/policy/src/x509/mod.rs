@@ -93,6 +93,11 @@ impl Certificate {
         Self::from_der(&der).ok_or(CertificateError::Malformed)
     }
 
+    /// Returns the last second of the validity period, counted from 1970.
+    pub(crate) fn not_after(&self) -> i64 {
+        *self.validity.end()
+    }
+
     fn from_der(der: &[u8]) -> Option<Self> {
         structure::check(der)?;
         let (_, x509) = X509Certificate::from_der(der).ok()?;
