@@ -55,6 +55,12 @@ impl Roots {
         self.0.lock().clone()
     }
 
+    /// Returns a copy that later changes do not affect.
+    #[must_use]
+    pub fn snapshot(&self) -> Self {
+        Self(Arc::new(Mutex::new(self.get())))
+    }
+
     /// Replaces the certificates with those in `pems`. New connections use them.
     pub fn set(&self, pems: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         let mut roots = Vec::new();

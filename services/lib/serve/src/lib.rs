@@ -11,10 +11,12 @@ mod health;
 mod limits;
 mod listener;
 pub mod monitoring;
+mod peer;
 mod quota;
 mod request_budget;
 pub mod shutdown;
 
 pub use health::Readiness;
 pub use listener::{ListenError, Listener};
+pub use peer::Peer;
 pub use request_budget::RequestBudget;

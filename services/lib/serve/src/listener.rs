@@ -46,7 +46,7 @@ use self::{
     keep_alive::KeepAlive,
 };
 use crate::{
-    Readiness, RequestBudget,
+    Peer, Readiness, RequestBudget,
     api::{self, Keys},
     limits,
     quota::Client,
@@ -327,18 +327,20 @@ impl Shared {
         let keep_alive = KeepAlive::default();
         let served = async {
             stream.set_nodelay(true)?;
-            let may_be_plain = self.plain_from_loopback && peer.ip().to_canonical().is_loopback();
+            let is_local = peer.ip().to_canonical().is_loopback();
+            let may_be_plain = self.plain_from_loopback && is_local;
             match &self.tls {
                 Some(tls) if !plaintext::is_plain(&stream).await? => {
-                    let stream = tls.accept(stream).await?;
+                    let (stream, admitted) = tls.accept(stream).await?;
                     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
                     let client = Client::new(certificate.map(|it| it.as_ref()), peer.ip());
-                    self.answer(stream, client, &calls, &keep_alive, &closing).await
+                    self.answer(stream, (client, admitted), &calls, &keep_alive, &closing).await
                 }
                 Some(_) if !may_be_plain => Ok(plaintext::refuse(stream).await?),
                 _ => {
                     let client = Client::new(None, peer.ip());
-                    self.answer(stream, client, &calls, &keep_alive, &closing).await
+                    let admitted = if is_local { Peer::Local } else { Peer::Anonymous };
+                    self.answer(stream, (client, admitted), &calls, &keep_alive, &closing).await
                 }
             }
         };
@@ -369,13 +371,14 @@ impl Shared {
     async fn answer(
         &self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        client: Client,
+        (client, admitted): (Client, Peer),
         calls: &Calls,
         keep_alive: &KeepAlive,
         closing: &CancellationToken,
     ) -> Result<(), axum::BoxError> {
         let service = service_fn(|mut request: http::Request<Incoming>| {
             request.extensions_mut().insert(client);
+            request.extensions_mut().insert(admitted);
             keep_alive.note_request(request.version());
             let (call, response) = (calls.begin(), self.router.clone().oneshot(request));
             // The body's error mapper owns `call`, so the call counts as active until the body is

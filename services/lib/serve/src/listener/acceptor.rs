@@ -4,7 +4,9 @@ use std::{fs, io, sync::Arc, time::SystemTime};
 
 use parking_lot::Mutex;
 use rustls::{
-    RootCertStore, ServerConfig, pki_types::CertificateDer, server::WebPkiClientVerifier,
+    RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, UnixTime},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 use selvage_config::{Clients, Server, Tls, TlsMode};
 use selvage_net::tls::{Error, Roots, authority_paths, chain, key, provider, roots, store};
@@ -12,17 +14,34 @@ use selvage_telemetry::{
     Causes,
     metrics::{Observed, observe},
 };
+use sha2::{Digest, Sha256};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::named_clients::NamedClients;
+use crate::Peer;
 
 /// A TLS acceptor that is rebuilt whenever its files or its run-time CAs change.
 pub(crate) struct Acceptor {
     tls: Tls,
     clients: Clients,
     learnt: Roots,
-    current: Mutex<(Sources, TlsAcceptor)>,
+    current: Mutex<(Sources, Handshake)>,
+}
+
+/// The TLS configuration for one state of the [`Sources`].
+#[derive(Clone)]
+struct Handshake {
+    acceptor: TlsAcceptor,
+    own_clients: OwnClients,
+}
+
+/// Which of the admitted certificates the settings admit without the CAs added at run time.
+#[derive(Clone)]
+enum OwnClients {
+    All,
+    Those(Arc<dyn ClientCertVerifier>),
+    None,
 }
 
 /// The modification times of the files, and the CAs that were added at run time.
@@ -46,11 +65,28 @@ impl Acceptor {
         Ok(Some(Self { tls: tls.clone(), clients: clients.clone(), learnt, current }))
     }
 
-    pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        self.refreshed().accept(stream).await
+    /// Performs the handshake, and returns the stream with the grounds on which its client was
+    /// admitted.
+    pub(crate) async fn accept(&self, tcp: TcpStream) -> io::Result<(TlsStream<TcpStream>, Peer)> {
+        let Handshake { acceptor, own_clients } = self.refreshed();
+        let stream = acceptor.accept(tcp).await?;
+        let peer = match stream.get_ref().1.peer_certificates().and_then(<[_]>::split_first) {
+            Some((leaf, issuers)) => {
+                let is_own = match own_clients {
+                    OwnClients::All => true,
+                    OwnClients::Those(own) => {
+                        own.verify_client_cert(leaf, issuers, UnixTime::now()).is_ok()
+                    }
+                    OwnClients::None => false,
+                };
+                if is_own { Peer::Own } else { Peer::Member(Sha256::digest(leaf).into()) }
+            }
+            None => Peer::Anonymous,
+        };
+        Ok((stream, peer))
     }
 
-    fn refreshed(&self) -> TlsAcceptor {
+    fn refreshed(&self) -> Handshake {
         let sources = sources(&self.tls, &self.clients, &self.learnt);
         let mut current = self.current.lock();
         if current.0 != sources {
@@ -71,31 +107,43 @@ fn sources(tls: &Tls, clients: &Clients, learnt: &Roots) -> Sources {
     (times.collect(), learnt.get())
 }
 
-fn server(tls: &Tls, clients: &Clients, learnt: &Roots) -> Result<TlsAcceptor, Error> {
-    let clients = match tls.mode {
-        TlsMode::Mtls => {
-            let verifier = |roots: RootCertStore| {
-                WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()
-            };
-            let (mut all, exempt) =
-                (roots(tls, learnt)?, store(&clients.exempt_ca_cert_paths, learnt)?);
-            all.roots.extend(store(&clients.exempt_ca_cert_paths, &Roots::default())?.roots);
-            if clients.names.is_empty() {
-                verifier(all)?
-            } else {
-                let exempt = (!exempt.is_empty()).then(|| verifier(exempt)).transpose()?;
-                let own = chain(tls)?.swap_remove(0);
-                Arc::new(NamedClients::new(verifier(all)?, &clients.names, own, exempt)?)
-            }
+fn server(tls: &Tls, clients: &Clients, learnt: &Roots) -> Result<Handshake, Error> {
+    // The CAs may change at any moment, and both verifiers must be built for the same set.
+    let learnt = learnt.snapshot();
+    let own_clients = match learnt.get().is_empty() {
+        true => OwnClients::All,
+        false => {
+            verifier(tls, clients, &Roots::default()).map_or(OwnClients::None, OwnClients::Those)
         }
-        TlsMode::Tls | TlsMode::None => WebPkiClientVerifier::no_client_auth(),
     };
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(clients)
+        .with_client_cert_verifier(verifier(tls, clients, &learnt)?)
         .with_single_cert(chain(tls)?, key(tls)?)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(Arc::new(config).into())
+    Ok(Handshake { acceptor: Arc::new(config).into(), own_clients })
+}
+
+/// Returns the verifier that admits the clients in the settings, and those of the `learnt` CAs.
+fn verifier(
+    tls: &Tls,
+    clients: &Clients,
+    learnt: &Roots,
+) -> Result<Arc<dyn ClientCertVerifier>, Error> {
+    if tls.mode != TlsMode::Mtls {
+        return Ok(WebPkiClientVerifier::no_client_auth());
+    }
+    let trusting = |roots: RootCertStore| {
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()
+    };
+    let (mut all, exempt) = (roots(tls, learnt)?, store(&clients.exempt_ca_cert_paths, learnt)?);
+    all.roots.extend(store(&clients.exempt_ca_cert_paths, &Roots::default())?.roots);
+    if clients.names.is_empty() {
+        return Ok(trusting(all)?);
+    }
+    let exempt = (!exempt.is_empty()).then(|| trusting(exempt)).transpose()?;
+    let own = chain(tls)?.swap_remove(0);
+    Ok(Arc::new(NamedClients::new(trusting(all)?, &clients.names, own, exempt)?))
 }
 
 /// Registers a gauge for the expiry time of the certificate in `tls`. Each scrape reads the file
