@@ -90,7 +90,8 @@ pub(super) fn mount(owner: &Owner, spec: &SubChainSpec) -> Option<Mount> {
     for peer in &spec.peers {
         let secret = identity::secret_name(&peer.name, &peer.identity_secret_ref);
         mount = mount
-            .optional_key(&certificate(peer), &SecretKey::new(secret, file::ORDERER_CERTIFICATE));
+            .optional_key(&certificate(peer), &SecretKey::new(&secret, file::ORDERER_CERTIFICATE))
+            .optional_key(&genesis(peer), &SecretKey::new(&secret, file::GENESIS));
     }
     if let Some(zk) = &spec.certification.zk {
         mount = mount.key(VERIFICATION_KEY, &verification_key(zk));
@@ -135,6 +136,7 @@ pub(super) fn cross_chain(builder: Builder, peers: &[Peer]) -> config::CrossChai
             chain: peer.name.clone(),
             endpoints: vec![Endpoint::new(other.host(ORDERING), ORDERING_PORT.number)],
             certificate_path: path(MOUNT, &certificate(peer)),
+            genesis_path: Some(path(MOUNT, &genesis(peer))),
             tls: builder.tls(),
         }
     };
@@ -162,4 +164,8 @@ fn verification_key(zk: &Zk) -> SecretKey {
 
 fn certificate(peer: &Peer) -> String {
     format!("peer-{}.crt", peer.name)
+}
+
+fn genesis(peer: &Peer) -> String {
+    format!("peer-{}.block", peer.name)
 }

@@ -39,8 +39,12 @@ section! {
         chain: String = String::new(),
         /// The gRPC addresses of the peer's replicas, or one address that leads to any of them.
         endpoints: Vec<Endpoint> = Vec::new(),
-        /// The `orderer.crt` of the peer's identity, with which its messages are verified.
+        /// The `orderer.crt` of the peer's identity, with which its messages are verified. If the
+        /// peer replaces that key, this chain follows the change.
         certificate_path: PathBuf = PathBuf::new(),
+        /// The peer's `genesis.block`. If it is set, a change of key is followed only if the peer's
+        /// admin has signed it too.
+        genesis_path: Option<PathBuf> = None,
         /// The CAs to trust and the client certificate to present when connecting to the peer.
         tls: Tls = Tls::default(),
     }

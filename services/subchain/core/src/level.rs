@@ -20,6 +20,8 @@ pub const CLOCK_CORRECTIONS: u32 = 2;
 pub const SETTLEMENTS: u32 = 2;
 /// The level from which both events of a cross-chain transaction name its sender.
 pub const CROSS_CHAIN_SENDERS: u32 = 2;
+/// The level from which lockdowns and resumptions are recorded as events.
+pub const RECORDED_LOCKDOWNS: u32 = 2;
 /// The level from which a leader may answer for only the first envelopes of a submission.
 pub const PARTIAL_ANSWERS: u32 = 2;
 /// The level from which an entry may hold several events that commit together.

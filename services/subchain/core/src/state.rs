@@ -143,6 +143,7 @@ impl State {
             // A lockdown does not block a decision. Its event has already been accepted, and waits
             // in the backlog until the chain resumes.
             Kind::Cross(step) => Change::Cross(step, now),
+            Kind::Record(event) => Change::Accept(vec![Unsealed::new(event, &self.namespace, now)]),
             Kind::Lockdown(lockdown) => Change::Lockdown(lockdown),
             Kind::Declare(declaration) => Change::Declare(declaration),
             Kind::FormatLevel(level) => Change::Configure(self.config.clone().raised_to(level)?),

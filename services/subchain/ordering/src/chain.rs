@@ -5,11 +5,12 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
+use selvage_core::level;
 use selvage_identity::ChainIdentity;
 use selvage_ledger::Hash;
 use selvage_proto::selvage::v1::{
     ReplicaStatus,
-    raft::{Request, Response, forward::Work, request::Call},
+    raft::{LockdownRequest, Request, Response, forward::Work, request::Call},
 };
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -190,9 +191,15 @@ impl Chain {
 
     /// Locks the chain down or resumes it, on every replica and across restarts. Returns whether
     /// the chain is now locked down: resuming does not lift a lockdown that was declared to the
-    /// admin service.
+    /// admin service. An event records the act under the name of this handle's [`Viewer`].
     pub async fn set_lockdown(&self, lockdown: bool) -> Result<bool, Unavailable> {
-        let status = self.command(Work::Lockdown(lockdown)).await?.status;
+        let administrator = self.viewer.owner.name.clone().unwrap_or_default();
+        let is_recorded = self.replica()?.ledger.state().config.allows(level::RECORDED_LOCKDOWNS);
+        let work = match is_recorded {
+            true => Work::Act(LockdownRequest { lockdown, administrator }),
+            false => Work::Lockdown(lockdown),
+        };
+        let status = self.command(work).await?.status;
         self.replica()?.catch_up(self.leader_timeout()).await?;
         Ok(status.is_some_and(|status| status.lockdown))
     }

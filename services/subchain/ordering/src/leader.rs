@@ -4,6 +4,7 @@
 //! Submissions and seals go into one queue, from which the [`proposer`] writes them to the journal
 //! in batches.
 
+mod acts;
 mod admission;
 mod certification;
 mod coordinator;
@@ -32,6 +33,7 @@ use tonic::Status;
 
 pub use self::admission::DryRun;
 use self::{
+    acts::Act,
     admission::AdmissionCheck,
     cutting::CutRequests,
     precheck::Precheck,
@@ -143,7 +145,13 @@ impl Leader {
                 }
                 return Ok(done);
             }
-            Work::Lockdown(lockdown) => Some(Kind::Lockdown(lockdown)),
+            Work::Lockdown(lockdown) => return self.act(Act::requested(lockdown, "")).await,
+            Work::Act(it) => return self.act(Act::requested(it.lockdown, &it.administrator)).await,
+            Work::Declare(declaration)
+                if declaration.lockdown != self.ledger.state().declaration.lockdown =>
+            {
+                return self.act(Act::Declared(declaration)).await;
+            }
             Work::Declare(declaration) => (declaration != self.ledger.state().declaration)
                 .then_some(Kind::Declare(declaration)),
             Work::Cross(step) => Some(Kind::Cross(step)),
@@ -158,6 +166,17 @@ impl Leader {
             }
         };
         Ok(Response { index: index.ok_or_else(deposed)?, ..done })
+    }
+
+    /// Locks the chain down or resumes it, between two of the proposer's batches.
+    async fn act(&self, act: Act) -> tonic::Result<Response> {
+        let (reply, written) = oneshot::channel();
+        self.proposals.push(Proposal::Act(act, reply), 0);
+        Ok(Response {
+            ok: true,
+            index: written.await.map_err(|_| deposed())?,
+            ..Response::default()
+        })
     }
 
     /// Admits submissions, and returns their outcomes once they are journaled. Returns `None` if

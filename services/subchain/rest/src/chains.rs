@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::{BoxError, Extension, Json, extract::State, http::StatusCode};
+use axum::{
+    BoxError, Extension, Json,
+    extract::State,
+    http::{Extensions, StatusCode},
+};
 use futures_util::future::BoxFuture;
 use selvage_api::{ChainStatus, ChainSummary, Done, Stats};
 use selvage_ordering::{Chain, Phase};
@@ -108,16 +112,18 @@ pub(crate) async fn flush(
 pub(crate) async fn lockdown(
     State(api): State<Api>,
     Path(name): Path<String>,
+    request: Extensions,
 ) -> Result<Json<Done>, Error> {
-    api.chain(&name)?.set_lockdown(true).await.map_err(unavailable)?;
+    api.chain_for(&name, &request)?.set_lockdown(true).await.map_err(unavailable)?;
     Ok(done(&name, "is locked down"))
 }
 
 pub(crate) async fn resume(
     State(api): State<Api>,
     Path(name): Path<String>,
+    request: Extensions,
 ) -> Result<Json<Done>, Error> {
-    if api.chain(&name)?.set_lockdown(false).await.map_err(unavailable)? {
+    if api.chain_for(&name, &request)?.set_lockdown(false).await.map_err(unavailable)? {
         let message =
             format!("Sub-chain '{name}' stays locked down until its spec.lockdown is false");
         return Err(Error::new(StatusCode::CONFLICT, message));

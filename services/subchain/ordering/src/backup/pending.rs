@@ -44,8 +44,13 @@ pub(super) fn replay(journal: &Directory, damage: &mut Vec<Error>) -> Result<Sna
             continue;
         };
         applied = id;
-        let Some(kind @ (Kind::Accept(_) | Kind::Cross(_) | Kind::Lockdown(_) | Kind::Declare(_))) =
-            kind
+        let Some(
+            kind @ (Kind::Accept(_)
+            | Kind::Record(_)
+            | Kind::Cross(_)
+            | Kind::Lockdown(_)
+            | Kind::Declare(_)),
+        ) = kind
         else {
             continue;
         };

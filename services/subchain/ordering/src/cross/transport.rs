@@ -105,7 +105,8 @@ pub(crate) fn context_of_answer(message: &Signed) -> Vec<u8> {
 
 pub(crate) fn sign(key: &Key, context: &[u8], message: &impl Message) -> Signed {
     let message = message.encode_to_vec();
-    Signed { signature: key.sign(&[context, &message].concat()), message: message.into() }
+    let signature = key.sign(&[context, &message].concat());
+    Signed { signature, message: message.into(), configs: Vec::new() }
 }
 
 /// Verifies that `peer` signed the message, and decodes it. The certificate is read on each call,

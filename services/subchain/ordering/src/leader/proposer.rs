@@ -13,6 +13,7 @@ use selvage_telemetry::trace::{BATCH_SIZE, Spans};
 use tokio::sync::oneshot;
 
 use super::{
+    acts::Act,
     admission::{AdmissionCheck, CheckedBatch},
     precheck::{Precheck, RuleResult},
 };
@@ -31,6 +32,8 @@ pub(super) enum Proposal {
     Submit(Submit),
     /// A seal, and the channel that learns whether it took effect.
     Seal(Seal, oneshot::Sender<bool>),
+    /// A lockdown or resumption, and the channel that learns its index in the journal.
+    Act(Act, oneshot::Sender<u64>),
 }
 
 /// One request's submissions, on their way into the journal.
@@ -54,10 +57,11 @@ impl Proposer<'_> {
     pub(super) async fn run(&self, queue: queue::Receiver<Proposal>) -> Infallible {
         loop {
             let (mut submits, mut seal, mut bytes) = (Vec::new(), None, 0);
-            let mut next = queue.recv().await;
+            let (mut next, mut acts) = (queue.recv().await, Vec::new());
             while let Some(proposal) = next {
                 match proposal {
                     Proposal::Seal(sealed, reply) => seal = Some((sealed, reply)),
+                    Proposal::Act(act, reply) => acts.push((act, reply)),
                     Proposal::Submit(submit) => {
                         bytes +=
                             submit.submissions.iter().map(|it| it.envelope.len()).sum::<usize>();
@@ -67,6 +71,11 @@ impl Proposer<'_> {
                 next = (bytes < ACCEPT_BYTES).then(|| queue.try_recv()).flatten();
             }
             self.write(submits, seal).await;
+            for (act, reply) in acts {
+                if let Some(index) = act.perform(self.raft, self.ledger).await {
+                    let _ = reply.send(index);
+                }
+            }
         }
     }
 

@@ -25,6 +25,7 @@ impl fmt::Display for Command {
         match &self.0 {
             Kind::Accept(accept) => write!(f, "accept {}", accept.admitted.len()),
             Kind::Seal(seal) => write!(f, "seal {}", seal.cuts.len()),
+            Kind::Record(_) => write!(f, "record of a lockdown or resumption"),
             Kind::Cross(_) => write!(f, "cross-chain step"),
             other => write!(f, "{other:?}"),
         }

@@ -85,7 +85,7 @@ impl Replica {
     pub(super) async fn work(&self, work: Work) -> tonic::Result<Response> {
         let leader = self.leader.read().clone().filter(|_| !self.closing.is_cancelled());
         let Some(leader) = leader else { return Ok(Response::default()) };
-        let wants_status = matches!(work, Work::Declare(_) | Work::Lockdown(_));
+        let wants_status = matches!(work, Work::Declare(_) | Work::Lockdown(_) | Work::Act(_));
         let response = leader.work(work, &self.closing).await?;
         Ok(Response { status: wants_status.then(|| self.status()), ..response })
     }
