@@ -87,6 +87,7 @@ impl Request<'_> {
             }),
             signed_at: fields.sent("timestamp").and_then(Json::as_f64),
             group_id: None,
+            correction: self.correction(),
         }
     }
 }

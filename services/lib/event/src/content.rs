@@ -11,7 +11,7 @@ use selvage_proto::{
 };
 
 use crate::{
-    Event, Expected, GROUP_ID_PREFIX, Group,
+    Correction, Event, Expected, GROUP_ID_PREFIX, Group,
     envelope::{EVENT_VERSION, Extension, GROUP_VERSION, Member},
 };
 
@@ -40,7 +40,8 @@ impl Content {
 
     fn read_events(entry: &Bytes, namespace: &str) -> Option<Self> {
         let scanned = scan(entry).ok()?;
-        let Extension { version, fingerprint, nonce, signed_at, members } = extension(entry)?;
+        let Extension { version, fingerprint, nonce, signed_at, members, corrects, is_void } =
+            extension(entry)?;
         let is_group = version == GROUP_VERSION && scanned.tx_id.starts_with(GROUP_ID_PREFIX);
         if version != EVENT_VERSION && !is_group {
             return None;
@@ -61,7 +62,8 @@ impl Content {
             _ => return None,
         };
         let id = scanned.tx_id.into();
-        let only = Member { id, fingerprint, nonce, signed_at, is_conditional: false };
+        let only =
+            Member { id, fingerprint, nonce, signed_at, is_conditional: false, corrects, is_void };
         read_event(only, written, None).map(Self::Event)
     }
 
@@ -149,6 +151,9 @@ fn read_event(
         nonce: member.nonce[..].try_into().ok(),
         signed_at: member.signed_at,
         group_id,
+        correction: member
+            .corrects
+            .map(|corrects| Correction { corrects, is_void: member.is_void }),
     })
 }
 

@@ -33,6 +33,9 @@ impl Event {
             let message = "Input should be left out: it could make only one of the events commit";
             return refuse("expected_version", message);
         }
+        if let Some(field) = request.first_link() {
+            return refuse(field, "A cross-chain event cannot have this field; send it separately");
+        }
         Ok(request.admit(admission))
     }
 

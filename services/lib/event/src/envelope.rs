@@ -2,8 +2,8 @@
 //!
 //! An event's transaction has the event's id, and writes the event's JSON under the key `entity_id`
 //! in one namespace. An atomic group's transaction has the group's id, and one such write for each
-//! event. The data that the ordering service needs to recognise a retry is in the channel header's
-//! extension, which committers ignore. So no replica has to parse JSON to apply its journal.
+//! event. The data that the ordering service needs to recognise a retry or a correction is in the
+//! channel header's extension, which committers ignore. So no replica has to parse JSON for that.
 
 use std::slice;
 
@@ -35,6 +35,10 @@ pub(crate) struct Extension {
     pub signed_at: Option<f64>,
     #[prost(message, repeated, tag = 5)]
     pub members: Vec<Member>,
+    #[prost(string, optional, tag = 6)]
+    pub corrects: Option<String>,
+    #[prost(bool, tag = 7)]
+    pub is_void: bool,
 }
 
 /// The header data of one event of an atomic group.
@@ -52,6 +56,10 @@ pub(crate) struct Member {
     /// the two kinds in separate lists, so this is needed to restore the order of the events.
     #[prost(bool, tag = 5)]
     pub is_conditional: bool,
+    #[prost(string, optional, tag = 6)]
+    pub corrects: Option<String>,
+    #[prost(bool, tag = 7)]
+    pub is_void: bool,
 }
 
 impl Event {
@@ -69,6 +77,8 @@ impl Event {
             nonce: self.nonce.map(Bytes::from_owner).unwrap_or_default(),
             signed_at: self.signed_at,
             members: Vec::new(),
+            corrects: self.correction.as_ref().map(|it| it.corrects.clone()),
+            is_void: self.is_void(),
         };
         wrap(channel_id, &self.id, &extension, writes(slice::from_ref(self), namespace), endorse)
     }
@@ -88,6 +98,8 @@ impl Group {
             nonce: event.nonce.map(Bytes::from_owner).unwrap_or_default(),
             signed_at: event.signed_at,
             is_conditional: event.expected != Expected::Anything,
+            corrects: event.correction.as_ref().map(|it| it.corrects.clone()),
+            is_void: event.is_void(),
         };
         let members = self.events.iter().map(member).collect();
         let extension = Extension { version: GROUP_VERSION, members, ..Extension::default() };

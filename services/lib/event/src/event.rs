@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use selvage_ledger::Hash;
 
-use crate::{Problem, Scheme, json::Json, jws::SIGNED_TEXT, limits::DEPTH_MAX};
+use crate::{Correction, Problem, Scheme, json::Json, jws::SIGNED_TEXT, limits::DEPTH_MAX};
 
 /// The entity of the events that a chain writes itself. No request may use it.
 pub const SYSTEM_ENTITY: &str = "SYSTEM";
@@ -36,6 +36,8 @@ pub struct Event {
     pub signed_at: Option<f64>,
     /// The id of the atomic group that the event belongs to, if any.
     pub group_id: Option<Arc<str>>,
+    /// The event that this one replaces or withdraws, if any.
+    pub correction: Option<Correction>,
 }
 
 /// The condition that an event puts on its entity's version.
@@ -52,7 +54,7 @@ pub enum Expected {
 
 impl Event {
     /// Every field that a stored event may have. The first ten are always present.
-    pub const FIELDS: [&str; 22] = [
+    pub const FIELDS: [&str; 25] = [
         "event_id",
         "entity_id",
         "event",
@@ -65,6 +67,9 @@ impl Event {
         "signature",
         "occurred_at",
         "expected_version",
+        "corrects",
+        "void",
+        "inputs",
         "details_cid",
         "details_nonce",
         "details_metadata",
@@ -83,6 +88,11 @@ impl Event {
     /// Returns the id of the transaction that holds the event, under which it gets its status.
     pub fn tx_id(&self) -> &str {
         self.group_id.as_deref().unwrap_or(&self.id)
+    }
+
+    /// Returns whether the event withdraws another one.
+    pub fn is_void(&self) -> bool {
+        self.correction.as_ref().is_some_and(|correction| correction.is_void)
     }
 
     /// Parses the event's JSON.

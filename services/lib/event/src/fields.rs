@@ -13,13 +13,16 @@ use crate::{
 };
 
 /// Every field that a request may have. [`Form::Signed`] accepts only some of them.
-const FIELDS: [&str; 14] = [
+const FIELDS: [&str; 17] = [
     "entity_id",
     "event_type",
     "details",
     "event_id",
     "expected_version",
     "occurred_at",
+    "corrects",
+    "void",
+    "inputs",
     "details_cid",
     "details_nonce",
     "details_metadata",
@@ -53,6 +56,8 @@ pub(crate) enum Kind {
     Version,
     Seconds,
     Time,
+    Flag,
+    Entities,
 }
 
 impl<'a> Fields<'a> {
@@ -111,7 +116,7 @@ impl<'a> Fields<'a> {
         self.0.iter().find_map(|(key, value)| (key == name).then_some(value))
     }
 
-    /// Returns a field's value, unless it is a null that means the same as omitting the field.
+    /// Returns a field's value, unless it means the same as omitting the field.
     pub(crate) fn given(&self, name: &str) -> Option<&Json<'a>> {
         self.sent(name).filter(|value| is_significant(name, value))
     }
@@ -123,9 +128,14 @@ impl<'a> Fields<'a> {
 }
 
 /// Returns whether `value` means something other than omitting the field. Null does not, except
-/// that an `expected_version` of null means "create only".
+/// that an `expected_version` of null means "create only". Nor do `"void": false` and `"inputs": []`.
 pub(crate) fn is_significant(name: &str, value: &Json) -> bool {
-    *value != Json::Null || name == "expected_version"
+    match value {
+        Json::Null => name == "expected_version",
+        Json::Bool(false) => name != "void",
+        Json::Array(items) => name != "inputs" || !items.is_empty(),
+        _ => true,
+    }
 }
 
 /// Returns the problem for a field that `form` does not have.
@@ -156,6 +166,9 @@ impl Kind {
             ("details_nonce", Form::Plain) => Self::Hex { digits: (24, 24) },
             ("expected_version", _) => Self::Version,
             ("occurred_at", _) => Self::Time,
+            ("corrects", _) => text(NAME_CHARS_MAX),
+            ("void", _) => Self::Flag,
+            ("inputs", _) => Self::Entities,
             ("sender" | "signature", _) => Self::Hex { digits: HEX_DIGITS.into_inner() },
             ("nonce" | "chain_id", _) => text(NAME_CHARS_MAX),
             ("timestamp", _) => Self::Seconds,
@@ -192,9 +205,24 @@ impl Kind {
             // `Request::problem_if_new` applies the stricter check for new events.
             (Self::Time, _) if time::was_accepted_by_0_1_0(value) => return Ok(()),
             (Self::Time, _) => return time::check_occurred_at(value),
+            (Self::Flag, Json::Bool(_)) => return Ok(()),
+            (Self::Flag, _) => ("bool_type", "true or false".into()),
+            (Self::Entities, Json::Array(ids)) => match ids.len() {
+                ..=INPUTS_MAX => return check_entities(ids),
+                count => ("too_long", format!("at most {INPUTS_MAX} entity ids, not {count}")),
+            },
+            (Self::Entities, _) => ("list_type", "an array of entity ids".into()),
         };
         Err(Problem::new(kind, format!("Input should be {wanted}")))
     }
+}
+
+fn check_entities(ids: &[Json]) -> Result<(), Problem> {
+    let check = |id: &Json| match id {
+        Json::Null => Err(Problem::new("string_type", "Input should be a string")),
+        _ => Kind::Text { chars_max: ENTITY_CHARS_MAX }.check(id),
+    };
+    ids.iter().enumerate().try_for_each(|(at, id)| check(id).map_err(|it| it.within(at)))
 }
 
 /// Parses an `expected_version`. A version of 2^63 or more can never match, so it is refused.

@@ -276,15 +276,15 @@ pub(crate) fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> 
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// An object's members in their original order, including any repeated keys.
-struct Members<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+pub(crate) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
-impl<'de> Deserialize<'de> for Members<'de> {
+impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Members(Vec::new()))
     }
 }
 
-impl<'de> de::Visitor<'de> for Members<'de> {
+impl<'de: 'a, 'a> de::Visitor<'de> for Members<'a> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -3,12 +3,14 @@
 //!
 //! A submitted event passes through [`RawEvent::parse`], [`RawEvent::request`], [`Request::admit`] and
 //! [`Event::wrap`], in that order. Events that must commit together form a [`Group`], which is
-//! wrapped instead. [`Content::read`] decodes either from a journal or a block.
+//! wrapped instead. [`Content::read`] decodes either from a journal or a block. A [`View`] folds an
+//! entity's events into what rules and readers see of it.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 mod admission;
 mod content;
+mod correction;
 mod cross;
 mod envelope;
 mod error;
@@ -18,6 +20,7 @@ mod group;
 pub mod json;
 pub mod jws;
 pub mod limits;
+mod links;
 mod object;
 mod owner;
 mod request;
@@ -27,13 +30,16 @@ mod sent;
 mod signature;
 mod signer;
 mod time;
+mod view;
 
 pub use admission::{Admission, Submitter};
 pub use content::{Content, member_ids};
+pub use correction::{CorrectedOrder, Correction, Uncorrectable};
 pub use error::{Invalid, Problem};
 pub use event::{ANCHOR_ID_PREFIX, Event, Expected, SYSTEM_ENTITY, SYSTEM_ID_PREFIX};
 pub use fields::Form;
 pub use group::{GROUP_ID_PREFIX, Group};
+pub use links::inputs_of;
 pub use object::Object;
 pub use owner::Owner;
 pub use request::{Request, split_bulk};
@@ -42,3 +48,4 @@ pub use scheme::Scheme;
 pub use sent::RawEvent;
 pub use signer::{NotASigner, Signer};
 pub use time::check_occurred_at;
+pub use view::View;

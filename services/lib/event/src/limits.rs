@@ -22,6 +22,12 @@ pub const NUMBER_CHARS_MAX: usize = 1000;
 pub const ENTITY_CHARS_MAX: usize = 512;
 /// The length of an `event_type`, `event_id`, `nonce`, `chain_id` or `details_cid`.
 pub const NAME_CHARS_MAX: usize = 256;
+/// The number of entities in an event's `inputs`.
+pub const INPUTS_MAX: usize = 1000;
+/// The size of the details in an entity's view, as JSON. The details of any one event fit.
+pub const VIEW_DETAILS_BYTES_MAX: usize = EVENT_BYTES_MAX;
+/// The number of event types in an entity's view.
+pub const VIEW_TYPES_MAX: usize = 1000;
 /// The length of an `entity_id` on the route `secure-events`.
 pub const SIGNED_ENTITY_CHARS_MAX: usize = 128;
 /// The length of an `event_type` on the route `secure-events`.

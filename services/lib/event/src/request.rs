@@ -51,7 +51,9 @@ impl<'a> Request<'a> {
             Some(jws) => Some(signature::verify_jws(&fields, text, jws)?),
             None => signature::verify(&fields, form)?,
         };
-        Ok(Self { fields, signed })
+        let request = Self { fields, signed };
+        request.check_links()?;
+        Ok(request)
     }
 
     /// Returns the reason why the request is not valid as a new event, if there is one. Release

@@ -18,6 +18,7 @@ use crate::{
 
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 /// The format level that is needed to accept a JWS, and to store the name of a signature's scheme.
+/// The fields `corrects`, `void` and `inputs` need it too.
 pub(crate) const SCHEMES_LEVEL: u32 = 2;
 
 /// Prepares the events of one request, using the API key and the headers that came with it.
@@ -35,7 +36,8 @@ pub(crate) struct Intake {
 pub(crate) struct Prepared {
     pub id: String,
     pub submission: Submission,
-    pub has_jws: bool,
+    /// Whether the event has a JWS or a field that needs [`SCHEMES_LEVEL`].
+    pub needs_level: bool,
     /// The error to return unless the event is a retry of one that the chain already has.
     pub refusal_if_new: Option<Error>,
 }
@@ -145,7 +147,7 @@ impl Intake {
         Ok(Prepared {
             submission: envelope(&self.chain, &event)?.into(),
             id: event.id,
-            has_jws: request.scheme() == Some(Scheme::Jws),
+            needs_level: request.scheme() == Some(Scheme::Jws) || request.has_links(),
             refusal_if_new,
         })
     }

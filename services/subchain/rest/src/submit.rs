@@ -152,14 +152,14 @@ async fn submit_all(
     Ok((status, Json(Submitted { outcome: bulk_response(results)?, dry_run })))
 }
 
-/// Makes the checks that need the chain: the format level for a JWS, and whether an event that is
+/// Makes the checks that need the chain: the format level for newer fields, and whether an event that is
 /// valid only as a retry really is one. Most requests need neither.
 async fn check_with_chain(
     chain: &Chain,
     tracker: &Tracker,
     events: &mut [Result<Prepared, Error>],
 ) -> Result<(), Error> {
-    if events.iter().flatten().any(|event| event.has_jws) {
+    if events.iter().flatten().any(|event| event.needs_level) {
         tracker.in_time(chain.require_format_level(SCHEMES_LEVEL)).await?;
     }
     for place in events {

@@ -81,6 +81,7 @@ impl Entry {
             fingerprint: [0; 32],
             nonce: None,
             group_id: None,
+            correction: None,
             signed_at: self.is_signed.then_some(self.recorded_at as f64 / 1e6),
         }
     }

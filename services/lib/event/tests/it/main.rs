@@ -6,6 +6,7 @@ mod envelopes;
 mod jws;
 mod requests;
 mod signatures;
+mod views;
 
 use std::time::Duration;
 

@@ -186,3 +186,29 @@ fn a_float_must_have_the_value_that_was_signed() {
         assert!(refusal.starts_with("details.v.0: The signature covers"), "{refusal}");
     }
 }
+
+#[test]
+fn no_signature_leaves_a_link_open_to_change() {
+    let refusal = |text: &str| admit(text, Form::Plain).unwrap_err().to_string();
+    let signed = request(json!({"corrects": "é"}));
+    assert!(admit(&signed_as(signed.clone(), &signed), Form::Signed).is_ok());
+    for change in [
+        json!({}),
+        json!({"corrects": "b"}),
+        json!({"corrects": "é", "void": true}),
+        json!({"corrects": "é", "inputs": ["b"]}),
+    ] {
+        assert!(refusal(&signed_as(request(change), &signed)).starts_with("signature: Invalid"));
+    }
+    for (sent, signed) in [
+        (json!({"corrects": "e\u{301}"}), json!({"corrects": "é"})),
+        (json!({"inputs": ["e\u{301}"]}), json!({"inputs": ["é"]})),
+    ] {
+        assert!(refusal(&signed_as(request(sent), &request(signed))).contains("Unicode NFC"));
+    }
+    for (field, value) in [("corrects", json!("b")), ("inputs", json!(["b"]))] {
+        let legacy = json!({"details": {"payload": "hi"}, "signature": sign(b"hi"), field: value});
+        let start = format!("{field}: A signature over details.payload does not cover");
+        assert!(refusal(&request(legacy).to_string()).starts_with(&start));
+    }
+}

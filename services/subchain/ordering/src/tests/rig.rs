@@ -59,6 +59,7 @@ pub(super) fn event(id: &str, entity: &str, content: &str) -> Event {
         nonce: None,
         signed_at: None,
         group_id: None,
+        correction: None,
     }
 }
 
