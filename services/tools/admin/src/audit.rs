@@ -161,10 +161,10 @@ async fn finish(
 }
 
 /// Reads a chain's blocks in order, up to the height that the chain had when it was opened.
-struct Blocks {
+pub(crate) struct Blocks {
     source: Source,
     next: BlockNumber,
-    height: u64,
+    pub(crate) height: u64,
 }
 
 enum Source {
@@ -173,7 +173,7 @@ enum Source {
 }
 
 impl Blocks {
-    async fn open(
+    pub(crate) async fn open(
         Subject { location, name, .. }: Subject<'_>,
         next: BlockNumber,
     ) -> anyhow::Result<Self> {
@@ -194,7 +194,7 @@ impl Blocks {
         Ok(Self { source, next, height })
     }
 
-    async fn next(&mut self) -> anyhow::Result<Option<Block>> {
+    pub(crate) async fn next(&mut self) -> anyhow::Result<Option<Block>> {
         let number = self.next;
         if !number.is_within(self.height) {
             return Ok(None);
