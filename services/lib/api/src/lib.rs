@@ -6,6 +6,7 @@
 mod ledger;
 mod lineage;
 mod links;
+mod log;
 mod reads;
 mod rejections;
 mod search;
@@ -14,6 +15,7 @@ mod status;
 pub use ledger::*;
 pub use lineage::*;
 pub use links::*;
+pub use log::*;
 pub use reads::*;
 pub use rejections::*;
 pub use search::*;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Stats;
+use crate::{LogStatus, Stats};
 
 /// A chain's counters, with the health that the responding replica reports.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct ChainStatus {
     /// The number of events that the chain has rejected. A server of release 0.1.0 does not report
     /// it.
     pub rejected_events: Option<u64>,
+    /// The status of the chain's transparency log. A server of release 0.1.0 does not report it.
+    pub log: Option<LogStatus>,
 }
 
 /// A Committer's progress. The numbers are `None` if it is unreachable.
@@ -65,7 +67,7 @@ impl ChainStatus {
         format_level: Option<u32>,
         committer: Option<CommitterStatus>,
     ) -> Self {
-        Self { stats, reason, format_level, committer, rejected_events: None }
+        Self { stats, reason, format_level, committer, rejected_events: None, log: None }
     }
 }
 

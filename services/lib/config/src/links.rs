@@ -1,4 +1,4 @@
-//! The settings that link a chain to others: anchoring and cross-chain transactions.
+//! The settings that link a chain to others: anchoring, witnesses and cross-chain transactions.
 
 use std::path::PathBuf;
 
@@ -18,6 +18,19 @@ section! {
         tls: Tls = Tls::default(),
         /// How often a new head is recorded. The minimum is 100ms.
         interval: Interval = Interval::seconds(60),
+    }
+}
+
+section! {
+    /// A witness, which cosigns a checkpoint only if it extends every checkpoint that the witness
+    /// has seen before.
+    Witness {
+        /// The URL to which `/add-checkpoint` is appended.
+        url: String = String::new(),
+        /// The witness's verifier key, in the form `name+id+key`.
+        key: String = String::new(),
+        /// The CAs to trust and the client certificate to present, for an https URL.
+        tls: Tls = Tls::default(),
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::{
     Anchor, Client, CrossChain, Endpoint, Interval, Logging, Openid, RateLimit, Server, Tls,
-    section,
+    Witness, section,
 };
 
 section! {
@@ -53,6 +53,12 @@ section! {
         cluster: Cluster = Cluster::default(),
         /// The parent chain, on which this chain's head is recorded.
         anchor: Anchor = Anchor::default(),
+        /// The witnesses that cosign the checkpoints of this chain's transparency log.
+        witnesses: Vec<Witness> = Vec::new(),
+        /// How many of the witnesses must cosign a checkpoint. 0 means all of them.
+        witness_threshold: usize = 0,
+        /// How often a growing chain sends a checkpoint to its witnesses, from 100ms to 60s.
+        witness_interval: Interval = Interval::seconds(1),
         /// The chains that may take part in cross-chain transactions with this one.
         cross_chain: CrossChain = CrossChain::default(),
         /// How much of the journal is kept.

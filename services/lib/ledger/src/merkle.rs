@@ -55,11 +55,13 @@ fn left_size(count: usize) -> usize {
     count.next_power_of_two() / 2
 }
 
-fn leaf(entry: &[u8]) -> Hash {
+/// Returns the hash of the leaf that holds `entry`.
+pub fn leaf(entry: &[u8]) -> Hash {
     Sha256::new_with_prefix([LEAF]).chain_update(entry).finalize().into()
 }
 
-fn node(left: &Hash, right: &Hash) -> Hash {
+/// Returns the hash of the node whose children have these hashes.
+pub fn node(left: &Hash, right: &Hash) -> Hash {
     Sha256::new_with_prefix([NODE]).chain_update(left).chain_update(right).finalize().into()
 }
 

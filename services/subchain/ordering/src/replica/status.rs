@@ -152,6 +152,7 @@ impl Replica {
             known_format_level: self.ledger.setup.known_format_level,
             clock_micros: self.ledger.setup.clock.reported_micros(),
             rules_digest: Default::default(),
+            witnessing: None,
         }
     }
 }
