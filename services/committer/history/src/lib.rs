@@ -6,6 +6,7 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
+pub mod audit;
 mod batch;
 mod candidates;
 mod counts;

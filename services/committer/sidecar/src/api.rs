@@ -3,15 +3,16 @@
 
 mod blocks;
 mod events;
+mod outcomes;
 
-use std::{future::ready, sync::Arc, time::Duration};
+use std::{future::ready, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use selvage_config::Notification;
-use selvage_ledger::{BlockNumber, TX_ID_BYTES_MAX};
+use selvage_config::Sidecar;
+use selvage_ledger::{BlockNumber, Hash, TX_ID_BYTES_MAX};
 use selvage_proto::{
     MESSAGE_BYTES_MAX,
     committerpb::{
@@ -26,9 +27,10 @@ use selvage_proto::{
         DeliverResponse,
         deliver_server::{Deliver, DeliverServer},
     },
+    selvage::v1::outcomes_server::OutcomesServer,
 };
 use selvage_telemetry::Causes;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
@@ -54,25 +56,37 @@ pub(crate) struct Api {
     /// limit.
     stall_max: Duration,
     read_permits: Arc<Semaphore>,
+    outcome_key_path: Option<PathBuf>,
+    /// The hash of block 0, once a signature has needed it.
+    genesis_hash: Arc<OnceCell<Hash>>,
     stop: CancellationToken,
 }
 
 pub(crate) fn routes(
-    limits: &Notification,
+    settings: &Sidecar,
     store: Arc<Store>,
     coordinator: Coordinator,
     notifications: Arc<Notifications>,
     stop: CancellationToken,
 ) -> Routes {
-    let (stall_max, read_permits) =
-        (limits.stream_write_timeout.0, Semaphore::new(CONCURRENT_READS).into());
-    let api = Api { store, coordinator, notifications, stall_max, read_permits, stop };
+    let limits = &settings.notification;
+    let api = Api {
+        store,
+        coordinator,
+        notifications,
+        stall_max: limits.stream_write_timeout.0,
+        read_permits: Semaphore::new(CONCURRENT_READS).into(),
+        outcome_key_path: settings.outcome_key_path.clone(),
+        genesis_hash: Arc::default(),
+        stop,
+    };
     // The 4 extra bytes are for each id's protobuf tag and length.
     let subscription = limits.max_tx_ids_per_request.saturating_mul(TX_ID_BYTES_MAX + 4);
     let bytes = subscription.clamp(REQUEST_BYTES, MESSAGE_BYTES_MAX);
     Routes::new(DeliverServer::new(api.clone()).max_decoding_message_size(bytes))
         .add_service(BlockQueryServiceServer::new(api.clone()).max_decoding_message_size(bytes))
         .add_service(NotifierServer::new(api.clone()).max_decoding_message_size(bytes))
+        .add_service(OutcomesServer::new(api.clone()))
         .add_service(SidecarServiceServer::new(api).max_decoding_message_size(bytes))
 }
 

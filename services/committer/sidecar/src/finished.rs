@@ -1,7 +1,9 @@
 //! A block whose statuses are all final, ready to be stored.
 
 use bytes::Bytes;
-use selvage_ledger::{BlockNumber, Height, Status, block};
+use prost::Message;
+use selvage_ledger::{BlockNumber, Height, Status, block, namespace::SNAPSHOT};
+use selvage_proto::{committerpb::SnapshotState, common::Block};
 
 use crate::{Verified, entry::ScannedEntry};
 
@@ -31,6 +33,33 @@ impl Finished {
         let recorded = Bytes::copy_from_slice(block::statuses(&verified.block));
         block::set_statuses(&mut verified.block, statuses.into());
         Self { verified, recorded }
+    }
+
+    /// Returns the block, with the final statuses in its metadata.
+    pub fn block(&self) -> &Block {
+        &self.verified.block
+    }
+
+    /// Returns the namespace, key and value of each write of entry `index`, if it has committed.
+    pub fn writes(&self, index: u32) -> Vec<(String, Bytes, Bytes)> {
+        let is_committed = self.verified.recorded(index as usize) == Status::COMMITTED;
+        let entry = self.verified.entries().get(index as usize).filter(|_| is_committed);
+        let Some(entry) = entry.and_then(|bytes| ScannedEntry::scan(bytes).ok()) else {
+            return Vec::new();
+        };
+        let mut writes = Vec::new();
+        for given in entry.contents().namespaces {
+            // A request for a snapshot names no key, and is recorded under its transaction's id.
+            if given.ns_id == SNAPSHOT && given.read_writes.len() + given.blind_writes.len() == 0 {
+                let tx_ref = Some(Height::new(self.number(), index).tx_ref(&*entry.id));
+                let state = SnapshotState { tx_ref, ..SnapshotState::default() }.encode_to_vec();
+                writes.push((SNAPSHOT.into(), entry.id.to_string().into(), state.into()));
+            }
+            let conditional = given.read_writes.into_iter().map(|it| (it.key, it.value));
+            let all = conditional.chain(given.blind_writes.into_iter().map(|it| (it.key, it.value)));
+            writes.extend(all.map(|(key, value)| (given.ns_id.clone(), key, value)));
+        }
+        writes
     }
 
     /// Returns the block's number.

@@ -63,7 +63,7 @@ pub async fn serve(
 
     let stop = stop.child_token();
     let routes = api::routes(
-        &config.notification,
+        &config,
         Arc::clone(&store),
         coordinator.clone(),
         Arc::clone(&notifications),

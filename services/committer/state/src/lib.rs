@@ -6,6 +6,7 @@
 //!
 //! Internal to Selvage: the stored formats are stable, this crate's Rust API is not.
 
+pub mod audit;
 mod changes;
 mod embedded;
 mod error;

@@ -5,5 +5,6 @@
 pub mod audit;
 pub mod backup;
 pub mod compare;
+pub mod database_audit;
 pub mod replay;
 pub mod restore;

@@ -36,7 +36,7 @@ pub use self::report::{Event, Summary};
 
 /// The most transactions in flight. This keeps every stage busy, and bounds memory whatever the
 /// size of the ledger.
-const WAITING_TXS_MAX: usize = 20_000;
+pub(crate) const WAITING_TXS_MAX: usize = 20_000;
 /// How long to keep retrying while sessions fail without committing another block.
 const RETRY_TIMEOUT: Interval = Interval::seconds(60);
 

@@ -3,6 +3,8 @@
 //! Every read is a lookup or a range of a primary key. The connections have sequential scans turned
 //! off, so the planner cannot choose one for a table that it last saw small.
 
+pub(crate) mod dump;
+
 use std::{ops::Range, time::Duration};
 
 use bytes::{BufMut, Bytes};

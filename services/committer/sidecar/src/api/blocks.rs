@@ -61,7 +61,7 @@ impl Api {
 
     /// Reads block `number` for a unary call, under the limit on concurrent reads. Streams must not
     /// use this, because a stream whose client has stalled is not polled and would keep its permit.
-    async fn queried_block(&self, number: BlockNumber) -> tonic::Result<Block> {
+    pub(super) async fn queried_block(&self, number: BlockNumber) -> tonic::Result<Block> {
         self.store.wait_for(number).await;
         let _permit = self.read_permits.acquire().await;
         self.block(number).await

@@ -3,6 +3,7 @@
 use std::{fs, path::Path};
 
 use bytes::Bytes;
+use selvage_encoding::pem;
 use selvage_identity::Key;
 use selvage_ledger::{BlockNumber, Hash, block, merkle, outcomes};
 use selvage_proto::{
@@ -43,9 +44,15 @@ fn find_key(path: &Path, public_key: &[u8]) -> tonic::Result<Key> {
     let file = fs::read(path).map_err(|error| {
         Status::unavailable(format!("the sidecar cannot read its outcome-key-path: {error}"))
     })?;
-    let text = String::from_utf8_lossy(&file);
-    let mut keys = text.split_inclusive("-----END").count();
-    unreachable!()
+    let text = pem::normalize(&String::from_utf8_lossy(&file));
+    let mut keys = pem::blocks(&text)
+        .flatten()
+        .filter_map(|(_, der)| Key::from_pem(&pem::encode("PRIVATE KEY", &der)).ok());
+    let is_wanted =
+        |key: &Key| pem::first(key.public_pem().as_bytes()).is_some_and(|it| it.1 == public_key);
+    keys.find(is_wanted).ok_or_else(|| {
+        Status::unavailable("the sidecar's outcome-key-path lacks the key that the config names")
+    })
 }
 
 fn sign(block: &Block, genesis_hash: &Hash, key: &Key) -> tonic::Result<SignedOutcomes> {

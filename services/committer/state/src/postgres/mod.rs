@@ -4,6 +4,7 @@
 mod commit;
 pub(crate) mod connect;
 mod connections;
+pub(crate) mod dump;
 mod errors;
 pub(crate) mod read;
 mod schema;
