@@ -15,12 +15,13 @@ use selvage_client::rest::Client;
 use selvage_proof::{Finding, Hex, Restored, Summary};
 use selvage_telemetry::Causes;
 
-use crate::{proof::read_genesis, server::ServerArgs};
+use crate::{audit_database::DatabaseArgs, proof::read_genesis, server::ServerArgs};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   selvage audit --chain default --genesis genesis.block
   selvage audit --chain default --data selvage-data
+  selvage audit --chain default --database postgres://auditor@localhost/ledger
   selvage audit --chain orders --parent root --parent-url https://root.example.com
 
 It exits with 0 if the chain is sound, 1 if it is not, and 2 if it could not be checked. A chain that
@@ -43,6 +44,8 @@ pub(crate) struct Audit {
     server: ServerArgs,
     #[command(flatten)]
     anchors: Anchors,
+    #[command(flatten)]
+    database: DatabaseArgs,
 }
 
 #[derive(Args)]
@@ -88,8 +91,9 @@ impl Anchors {
 
 impl Audit {
     pub(crate) async fn run(self) -> ExitCode {
-        let (text, code) = match self.check().await {
-            Ok((name, report)) => self.format_report(&name, &report),
+        let checked = self.check().await;
+        let (text, code) = match &checked {
+            Ok((name, report)) => self.format_report(name, report),
             Err(error) if error.is::<Finding>() => {
                 (format!("{} is NOT sound: {error:#}\n", self.name()), ExitCode::FAILURE)
             }
@@ -100,7 +104,27 @@ impl Audit {
         };
         // Ignore a write error, because the exit code also carries the result.
         let _ = io::stdout().write_all(text.as_bytes());
-        code
+        match checked {
+            Ok((_, report)) if code == ExitCode::SUCCESS => {
+                self.check_database(&report).await.unwrap_or_else(|error| {
+                    eprintln!("error: {}", Causes(error.as_ref()));
+                    ExitCode::from(2)
+                })
+            }
+            _ => code,
+        }
+    }
+
+    /// Audits the Committer's database, if one was named, against the sound chain of `report`.
+    async fn check_database(&self, report: &Report) -> anyhow::Result<ExitCode> {
+        let Ok(audited) = &report.verdict else { return Ok(ExitCode::FAILURE) };
+        let client = self.server.client()?;
+        let location = self.data.as_deref().map_or(Location::Server(&client), Location::Directory);
+        let chain = Subject { location, name: self.name(), genesis: None };
+        let found = self.database.audit(chain, &report.channel_id, audited, ToString::to_string);
+        let Some(found) = found.await? else { return Ok(ExitCode::SUCCESS) };
+        let _ = io::stdout().write_all(found.text().as_bytes());
+        Ok(if found.differences == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
     fn name(&self) -> &str {

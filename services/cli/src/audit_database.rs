@@ -82,9 +82,10 @@ impl DatabaseReport {
                  committed yet\n"
             ),
         };
-        let history = history.map_or("not checked: the database has no usable index".into(), |it| {
-            format!("{} events, in {} of {blocks} blocks", it.1, it.0)
-        });
+        let history = history
+            .map_or("not checked: the database has no usable index".into(), |it| {
+                format!("{} events, in {} of {blocks} blocks", it.1, it.0)
+            });
         format!(
             "{verdict}\n  state    {statuses} statuses and {rows} rows\n{behind}  history  {history}\n"
         )

@@ -3,6 +3,7 @@
 
 mod arguments;
 mod audit;
+mod audit_database;
 mod bench;
 mod bench_ordering;
 mod client;

@@ -13,8 +13,8 @@ use bytes::Bytes;
 use selvage_config::Database;
 use tokio::time::timeout;
 
-pub use self::types::Error;
 pub(crate) use self::postgres::dump;
+pub use self::types::Error;
 pub(crate) use self::types::{Order, Position, Row, UnfinishedBlock, Write};
 use self::{embedded::Embedded, postgres::Postgres};
 use crate::record::Record;

@@ -157,6 +157,11 @@ impl Verified {
         Status(block::statuses(&self.block).get(index).map_or(0, |status| (*status).into()))
     }
 
+    /// Returns the config that is active after this block.
+    pub(crate) fn active_config(&self) -> &ChannelConfig {
+        &self.active_config.config
+    }
+
     /// Returns the config in this block, if it is the active config from here on.
     pub(crate) fn config(&self) -> Option<&ChannelConfig> {
         (self.active_config.number == self.number).then_some(&self.active_config.config)

@@ -49,14 +49,16 @@ impl Finished {
         };
         let mut writes = Vec::new();
         for given in entry.contents().namespaces {
-            // A request for a snapshot names no key, and is recorded under its transaction's id.
-            if given.ns_id == SNAPSHOT && given.read_writes.len() + given.blind_writes.len() == 0 {
+            // A request for a snapshot is recorded under its transaction's id, whatever it writes.
+            if given.ns_id == SNAPSHOT && self.verified.active_config().reserves_snapshots() {
                 let tx_ref = Some(Height::new(self.number(), index).tx_ref(&*entry.id));
                 let state = SnapshotState { tx_ref, ..SnapshotState::default() }.encode_to_vec();
                 writes.push((SNAPSHOT.into(), entry.id.to_string().into(), state.into()));
+                continue;
             }
             let conditional = given.read_writes.into_iter().map(|it| (it.key, it.value));
-            let all = conditional.chain(given.blind_writes.into_iter().map(|it| (it.key, it.value)));
+            let all =
+                conditional.chain(given.blind_writes.into_iter().map(|it| (it.key, it.value)));
             writes.extend(all.map(|(key, value)| (given.ns_id.clone(), key, value)));
         }
         writes

@@ -87,7 +87,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_join_pairs_equal_keys_once() {
-        let items = |keys: &'static [u8]| stream::iter(keys.iter().map(|it| Ok::<_, ()>((*it, ()))));
+        let items =
+            |keys: &'static [u8]| stream::iter(keys.iter().map(|it| Ok::<_, ()>((*it, ()))));
         let mut seen = Vec::new();
         let visit = |key, a: Option<()>, b: Option<()>| seen.push((key, a.is_some(), b.is_some()));
         assert_eq!(join(items(&[1, 2, 5]), items(&[2, 2, 3, 0]), visit).await, Ok(4));

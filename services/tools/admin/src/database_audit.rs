@@ -93,7 +93,7 @@ impl DatabaseAudit<'_> {
         let add = async |block: Finished| {
             self.check_audited(&block)?;
             progress(block.number().blocks_through(), self.audited.blocks);
-            if let Some(reference) = reference {
+            if let Some(reference) = reference.as_mut() {
                 reference.add(block.block().clone()).await?;
             }
             expected.add(block, None).await
@@ -108,7 +108,11 @@ impl DatabaseAudit<'_> {
             false => None,
         };
         let expected = Expected::create(&scratch.join("expected"))?;
-        Ok(Replayed { expected, reference, replayer: Replayer::start(&scratch.join("state")).await? })
+        Ok(Replayed {
+            expected,
+            reference,
+            replayer: Replayer::start(&scratch.join("state")).await?,
+        })
     }
 
     /// Takes the snapshot, replays the rest of the chain, and compares the two.

@@ -1,6 +1,7 @@
 //! Tests receipts, audits and links between chains, by running the binary.
 
 mod audit;
+mod database;
 mod links;
 mod receipts;
 mod restores;

@@ -105,9 +105,8 @@ impl Reference {
 /// Streams the events of `snapshot` with their JSON, by sequence number.
 pub(super) fn events(snapshot: &Snapshot) -> impl Stream<Item = Result<(i64, Record), Error>> {
     let count = snapshot.position.events;
-    let pages = stream::iter((0..count).step_by(READ_ITEMS)).then(move |first| {
-        snapshot.records((first..count).take(READ_ITEMS).collect(), true)
-    });
+    let pages = stream::iter((0..count).step_by(READ_ITEMS))
+        .then(move |first| snapshot.records((first..count).take(READ_ITEMS).collect(), true));
     let records = pages.map_ok(|page| stream::iter(page).map(Ok::<_, Error>)).try_flatten();
     records.and_then(move |mut record| async move {
         if record.json.is_none() {

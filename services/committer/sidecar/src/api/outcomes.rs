@@ -60,7 +60,10 @@ fn sign(block: &Block, genesis_hash: &Hash, key: &Key) -> tonic::Result<SignedOu
     let leaves = outcomes::leaves(block::entries(block), statuses)
         .ok_or_else(|| Status::failed_precondition("its ledger has no statuses for the block"))?;
     let statement = outcomes::statement(genesis_hash, &hash(block), &merkle::root(&leaves));
-    Ok(SignedOutcomes { statuses: Bytes::copy_from_slice(statuses), signature: key.sign(&statement) })
+    Ok(SignedOutcomes {
+        statuses: Bytes::copy_from_slice(statuses),
+        signature: key.sign(&statement),
+    })
 }
 
 fn hash(block: &Block) -> Hash {

@@ -78,7 +78,11 @@ impl Expected {
 
     /// Adds the chain's next block. If the snapshot may have only part of it, pass the snapshot as
     /// `partial`, and only the transactions whose ids it knows are expected.
-    pub(super) async fn add(&mut self, block: Finished, partial: Option<&Dump>) -> anyhow::Result<()> {
+    pub(super) async fn add(
+        &mut self,
+        block: Finished,
+        partial: Option<&Dump>,
+    ) -> anyhow::Result<()> {
         let stored = block.statuses().filter(|(_, status)| status.is_stored());
         let stored = Vec::from_iter(stored.filter_map(|(height, status)| {
             Some((block.tx_id(height.index)?, Outcome { height, status }))
