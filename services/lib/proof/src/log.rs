@@ -1,0 +1,1 @@
+//! A chain's transparency log, a Merkle tree with one leaf for each block.
