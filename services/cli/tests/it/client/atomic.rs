@@ -167,6 +167,6 @@ async fn a_restore_orders_a_pending_group_and_does_not_repeat_an_ordered_one() {
     sandbox.run("event status d --wait committed --timeout 60s", 0, "committed").await;
     sandbox.run("event send a packed --id a", 1, "409").await;
     let entities = sandbox.exported("", "/entity_id").await;
-    assert_eq!(entities, json!(["a", "b", "SYSTEM", "c", "d"]));
-    assert_eq!(sandbox.chain().stats().await.unwrap().total_events, 2 + 5);
+    assert_eq!(entities, json!(["a", "b", "SYSTEM", "c", "d", "SYSTEM"]));
+    assert_eq!(sandbox.chain().stats().await.unwrap().total_events, 2 + 6);
 }

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use selvage_event::Owner;
 use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::{
     Declaration,
     raft::{Accept, Admitted, Seal, entry::Kind, forward::Work},
 };
-use tokio::time::sleep;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::rig::*;
-use crate::{Admission::*, Phase, Verdict};
+use crate::{Admission::*, Chain, Phase, Verdict, Viewer};
 
 #[tokio::test(start_paused = true)]
 async fn lockdown_holds_events_and_blocks_until_resume_even_across_a_restart() {
@@ -29,7 +31,68 @@ async fn lockdown_holds_events_and_blocks_until_resume_even_across_a_restart() {
     }
     assert_eq!(node.journaled("during"), 0);
     assert_eq!((chain.set_lockdown(false).await, chain.phase()), (Ok(false), Phase::Active));
-    assert_eq!(ordered(&chain).await, [["before"]]);
+    let blocks = ordered(&chain).await;
+    let kinds = |ids: &Vec<String>| Vec::from_iter(ids.iter().map(|id| kind_of(id).to_owned()));
+    let blocks = Vec::from_iter(blocks.iter().map(kinds));
+    assert_eq!(blocks[0], ["SYSTEM:chain_locked_down"]);
+    assert_eq!(blocks[1..].concat(), ["before", "SYSTEM:chain_resumed"]);
+}
+
+/// Returns an id without the random part that the chain gives to its own events.
+fn kind_of(id: &str) -> &str {
+    id.rsplit_once(':').map_or(id, |(kind, _)| kind)
+}
+
+/// Returns the type and the details of each event of `SYSTEM` that is in a block.
+async fn acts(chain: &Chain) -> Value {
+    let events = chain.trace("SYSTEM", None, 99).await.unwrap().into_iter();
+    let stored = events.map(|(_, event)| serde_json::from_slice::<Value>(&event.json).unwrap());
+    stored.map(|it| json!([it["event_type"], it["details"]])).collect()
+}
+
+fn act(kind: &str, administrator: &str, declared: bool) -> Value {
+    json!([kind, {"administrator": administrator, "declared": declared}])
+}
+
+#[tokio::test(start_paused = true)]
+async fn lockdown_is_sealed_under_its_authors_name_at_once_although_the_finalizer_fails() {
+    let mut node = Node::default();
+    node.gate();
+    let owner = Owner { name: Some("ops".into()), organisation: None };
+    let chain = node.up().await.for_viewer(Viewer { owner, ..Viewer::default() });
+    accept(&chain, &["stuck"]).await;
+    let began = Instant::now();
+    for _ in 0..2 {
+        assert_eq!(chain.set_lockdown(true).await, Ok(true));
+    }
+    assert!(began.elapsed() < Duration::from_millis(100), "it waited for a timer");
+    assert_eq!(acts(&chain).await, json!([act("chain_locked_down", "ops", false)]));
+    assert_eq!(chain.stats().unsealed, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn acts_on_a_chain_that_cannot_seal_are_recorded_in_order_once_it_can() {
+    let mut node = Node::default();
+    let chain = node.up().await;
+    accept(&chain, &["a"]).await;
+    ordered(&chain).await;
+    let declare = |lockdown| Work::Declare(Declaration { members: vec![], lockdown });
+    chain.command(declare(true)).await.unwrap();
+    for lockdown in [true, false] {
+        assert_eq!(chain.set_lockdown(lockdown).await, Ok(true));
+    }
+    assert_eq!(acts(&chain).await, json!([act("chain_locked_down", "operator", true)]));
+
+    let chain = node.restart().await;
+    chain.command(declare(false)).await.unwrap();
+    ordered(&chain).await;
+    let expected = json!([
+        act("chain_locked_down", "operator", true),
+        act("chain_locked_down", "", false),
+        act("chain_resumed", "", false),
+        act("chain_resumed", "operator", true),
+    ]);
+    assert_eq!(acts(&chain).await, expected);
 }
 
 #[tokio::test(start_paused = true)]

@@ -103,7 +103,10 @@ async fn a_lockdown_refuses_events_until_resume_and_survives_a_restart() {
     assert_eq!(server.get("/health").await.expect(200)["status"], "healthy");
 
     server.post("resume", "").await.expect(200);
-    assert_eq!(server.records().await, 0);
+    assert_eq!(server.records().await, 2);
+    let acts = server.api.chain("default").unwrap().trace("SYSTEM", None, 9).await.unwrap();
+    let kinds = Vec::from_iter(acts.iter().map(|(_, event)| event.id.split(':').nth(1).unwrap()));
+    assert_eq!(kinds, ["chain_locked_down", "chain_resumed"]);
 }
 
 #[tokio::test]
