@@ -16,6 +16,7 @@ mod replay;
 mod server;
 mod start;
 mod transact;
+mod witness_args;
 
 use std::{
     io::{self, Write},
