@@ -143,6 +143,11 @@ fn query(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Man
         rest: Some(builder.rest_server()),
         subchain: chain.as_ref().map(|it| builder.internal_server(STATE_READS_PORT, it, ORDERING)),
         api_keys_path: builder.api_keys_path(),
+        namespace: resolved
+            .source
+            .events_namespace
+            .clone()
+            .unwrap_or(config::Query::default().namespace),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         database: database::settings(builder, &spec.database, QUERY),

@@ -7,8 +7,12 @@ info:
     Send events to a chain, look up their outcomes, and read blocks and state. The routes and JSON
     formats are a superset of HieraChain's. Times are Unix seconds, and hashes are hex.
 
-    If the server has API keys, a request needs one in `X-API-Key`. The key must have one of the
-    scopes that the operation lists, or the scope `all`. An unknown path gets 404 and
+    If the server has API keys or OpenID issuers, a request needs a key in `X-API-Key` or a token in
+    `Authorization: Bearer`. That must have one of the scopes that the operation lists, or the scope
+    `all`. It may also be limited to some chains, entities, event types, event ids and peers. A request
+    beyond those limits gets 403, and lists and searches leave out what lies beyond them.
+
+    An unknown path gets 404 and
     `{"detail": "Not Found"}`, and a wrong method gets 405. Later releases may add fields to responses.
 
     A query parameter or body field that is not listed here gets 422. So does one that is repeated
@@ -59,6 +63,7 @@ paths:
                 "422": {$ref: "#/components/responses/Invalid"}
               "401": {$ref: "#/components/responses/Unauthorised"}
               "429": {$ref: "#/components/responses/TooManyRequests"}
+              "503": {$ref: "#/components/responses/Unavailable"}
             "400": {$ref: "#/components/responses/BadName"}
             "404": {$ref: "#/components/responses/NotFound"}
           "408": {$ref: "#/components/responses/TooSlow"}
@@ -73,8 +78,8 @@ paths:
       description: >-
         An event must meet every condition, and a repeated parameter means "or". The answer includes
         every event that was reported `committed` before the request. A key without the scope
-        `chains` finds only its own party's events. A page ends early once it exceeds 8 MiB.
-      security: &searchers [{apiKey: [events]}, {apiKey: [chains]}]
+        `chains` or `read` finds only its own party's events. A page ends early once it exceeds 8 MiB.
+      security: &searchers [{apiKey: [events]}, {apiKey: [chains]}, {apiKey: [read]}]
       parameters:
         - *chain
         - &entityIds {name: entity_id, in: query, description: The event is about one of these entities., schema: &texts {type: array, items: {type: string}}}
@@ -173,7 +178,7 @@ paths:
       operationId: getEventStatus
       tags: [events]
       summary: Get an event's outcome
-      security: [{apiKey: [events]}, {apiKey: [chains]}]
+      security: *searchers
       parameters:
         - *chain
         - {name: event_id, in: path, required: true, schema: &string {type: string}}
@@ -197,7 +202,7 @@ paths:
       operationId: getOutcomes
       tags: [events]
       summary: Get the outcomes of up to 1,000 events
-      security: [{apiKey: [events]}, {apiKey: [chains]}]
+      security: *searchers
       parameters: [*chain, *wait, *timeout]
       requestBody:
         required: true
@@ -236,7 +241,7 @@ paths:
         `OrderedEvent`. A message without data only advances the cursor. A named message ends the
         stream: `end`, `stalled`, `renew` or `failure`. After `renew` or `failure`, reconnect with
         the last cursor.
-      security: [{apiKey: [chains]}]
+      security: &readers [{apiKey: [chains]}, {apiKey: [read]}]
       parameters:
         - *chain
         - {name: cursor, in: query, description: "Start after the message with this id or, for `now`, after the newest event.", schema: *string}
@@ -278,7 +283,7 @@ paths:
         off-chain data. An invalid signature, or a `timestamp` that is more than 300 seconds from
         the server's time, gets 422. A `nonce` that the sender has used within 600 seconds gets 409.
         A sender who is not among the trusted signers gets 403.
-      security: &chains [{apiKey: [chains]}]
+      security: [{apiKey: [chains]}]
       parameters: [*chain, *wait, *timeout, *dryRun, *idempotencyKey, *jws]
       requestBody:
         required: true
@@ -296,7 +301,7 @@ paths:
       tags: [events]
       summary: List an entity's events, grouped by chain and oldest first
       description: A page ends early once it exceeds 16 MiB. For an unknown entity, the lists are empty.
-      security: *chains
+      security: *readers
       parameters:
         - {name: entity_id, in: path, required: true, schema: *string}
         - *id
@@ -324,7 +329,7 @@ paths:
       tags: [search]
       summary: Get an entity's state, details and counts of events, now or as the chain had it earlier
       description: An entity that had no committed event at that point gets 404.
-      security: *chains
+      security: *readers
       parameters:
         - *chain
         - {name: entity_id, in: path, required: true, schema: *string}
@@ -346,7 +351,7 @@ paths:
         This follows the `inputs` of committed events that have not been corrected, nearest links
         first. Every page shows the chain as of the first page. An entity that has no committed event
         and is no event's input gets 404. A page ends early once it exceeds 8 MiB.
-      security: *chains
+      security: *readers
       parameters:
         - *chain
         - {name: entity_id, in: path, required: true, schema: *string}
@@ -399,7 +404,7 @@ paths:
       operationId: listChains
       tags: [chains]
       summary: List the server's chains, with `main_chain` first
-      security: *chains
+      security: *readers
       responses:
         "200":
           description: The chains.
@@ -415,7 +420,7 @@ paths:
       description: >-
         `selvage dev` runs up to 64 chains, each with its own Committer. Any other server runs one
         chain, and responds with 409 and instructions for creating another.
-      security: *chains
+      security: [{apiKey: [chains]}]
       parameters:
         - *chain
         - {name: chain_type, in: query, description: Accepted for HieraChain's clients. Selvage has only one type of chain., schema: {type: string, enum: [generic]}}
@@ -436,7 +441,7 @@ paths:
       operationId: getStats
       tags: [chains]
       summary: Get a chain's counters and state, and its Committer's lag
-      security: *chains
+      security: *readers
       parameters: [*chain]
       responses:
         "200":
@@ -450,7 +455,7 @@ paths:
       tags: [chains]
       summary: List blocks, oldest first
       description: A page ends early once it exceeds 16 MiB. Events start in block 2.
-      security: *chains
+      security: *readers
       parameters:
         - *chain
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 10}}
@@ -468,7 +473,7 @@ paths:
       operationId: getBlock
       tags: [chains]
       summary: Get one block
-      security: *chains
+      security: *readers
       parameters:
         - *chain
         - {name: block, in: path, required: true, description: The block's index or hash., schema: *string}
@@ -485,7 +490,7 @@ paths:
       operationId: getGenesis
       tags: [chains]
       summary: Get block 0, which a Committer needs as its root of trust
-      security: *chains
+      security: *readers
       parameters: [*chain]
       responses:
         "200":
@@ -547,7 +552,7 @@ paths:
       operationId: getBackupState
       tags: [chains]
       summary: Get the chain's size and its pending events, for `selvage chain backup`
-      security: *admin
+      security: &backup [{apiKey: [admin]}, {apiKey: [backup]}]
       parameters: [*chain]
       responses:
         "200":
@@ -560,7 +565,7 @@ paths:
       operationId: getBackupRecords
       tags: [chains]
       summary: Get the next few MiB of blocks and rejections, for `selvage chain backup`
-      security: *admin
+      security: *backup
       parameters:
         - *chain
         - {name: blocks, in: query, description: The number of blocks that the backup already has., schema: {type: integer, default: 0}}
@@ -577,7 +582,7 @@ paths:
       tags: [proofs]
       summary: Get the proof that an event was ordered
       description: "`selvage proof verify` checks a receipt offline, against the chain's block 0."
-      security: [{apiKey: [events]}, {apiKey: [chains]}]
+      security: *searchers
       parameters:
         - *chain
         - {name: event_id, in: path, required: true, schema: *string}
@@ -670,7 +675,7 @@ paths:
       tags: [proofs]
       summary: List the transactions, from or to this chain, that are waiting for the other chain
       description: A transaction that is `rolled_back` is listed until its destination has confirmed the rollback.
-      security: *admin
+      security: [{apiKey: [admin]}, {apiKey: [read]}]
       parameters: [*chain]
       responses:
         "200":
@@ -710,7 +715,7 @@ paths:
       operationId: getTransaction
       tags: [proofs]
       summary: Get the status of a transaction from or to this chain
-      security: [{apiKey: [events]}, {apiKey: [chains]}]
+      security: *searchers
       parameters:
         - *chain
         - {name: transaction_id, in: path, required: true, schema: *string}
@@ -781,7 +786,7 @@ paths:
       operationId: listNamespaces
       tags: [state]
       summary: List the namespaces of a chain's state
-      security: *chains
+      security: *readers
       parameters:
         - &stateChain
           name: chain_name
@@ -817,7 +822,7 @@ paths:
       tags: [state]
       summary: Get a key's value and version
       description: In the namespace `events`, a key is an `entity_id`, and its value is that entity's latest committed event.
-      security: *chains
+      security: *readers
       parameters:
         - &namespace {name: namespace, in: path, required: true, schema: {type: string, examples: [events]}}
         - {name: key, in: path, required: true, schema: *string}
@@ -839,7 +844,7 @@ paths:
       operationId: listState
       tags: [state]
       summary: List a namespace's rows, ordered by key
-      security: *chains
+      security: *readers
       parameters:
         - *namespace
         - {name: prefix, in: query, schema: *string}
@@ -866,7 +871,7 @@ paths:
       operationId: getTransactionStatus
       tags: [state]
       summary: Get the Committer's status for a transaction or an event
-      security: *chains
+      security: *readers
       parameters: [{name: tx_id, in: path, required: true, schema: *string}, *id, *stateChain]
       responses:
         "200":
@@ -889,6 +894,7 @@ paths:
 components:
   securitySchemes:
     apiKey: {type: apiKey, in: header, name: X-API-Key}
+    bearer: {type: http, scheme: bearer, bearerFormat: JWT, description: A token of an OpenID issuer that the server's settings list.}
 
   parameters:
     chain:
@@ -941,9 +947,9 @@ components:
       description: The event is durable, but the timeout expired before it reached the stage in `wait`.
       content: *outcome
     BadName: {description: The chain's name is invalid., content: *error}
-    Unauthorised: {description: "The API key is missing, unknown or expired.", content: *error}
-    Forbidden: {description: "The API key lacks the scope, or the chain does not trust the signer, or a server without API keys refuses the request's origin or host.", content: *error}
-    NotFound: {description: "There is no such chain, block, event or key. An API key without the scope `chains` also gets this for another party's event.", content: *error}
+    Unauthorised: {description: "The API key or token is missing, invalid or expired.", content: *error}
+    Forbidden: {description: "The API key or token lacks the scope, or the request is beyond its limits, or the chain does not trust the signer, or a server without API keys refuses the request's origin or host.", content: *error}
+    NotFound: {description: "There is no such chain, block, event or key. An event that the API key or token may not read gets this too.", content: *error}
     TooSlow: {description: The body took more than 30 seconds to arrive., content: *error}
     Conflict: {description: "The id belongs to an event with different content or from another party, or the nonce has been used.", content: *error}
     TooLarge: {description: The body exceeds its size limit., content: *error}
@@ -1097,8 +1103,8 @@ components:
         signed_text: {type: string, description: The text that the event's JWS signs.}
         cross_chain:
           type: object
-          description: The two chains of the event's cross-chain transaction, whose id is `event_id`.
-          properties: {source: *string, destination: *string}
+          description: The two chains of the event's cross-chain transaction, whose id is `event_id`, and who sent it to the source.
+          properties: {source: *string, destination: *string, submitted_by: *string, organisation: {type: [string, "null"]}}
         atomic_group:
           type: object
           description: The atomic group that the event was sent in, if any.

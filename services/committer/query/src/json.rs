@@ -5,13 +5,14 @@
 //! hex, and the response shows all keys and values in hex.
 
 use axum::{Extension, Json, Router, middleware::from_fn, routing::get};
-use selvage_serve::api::{self, Input, Path, Query, Violation, budget};
+use selvage_serve::api::{self, Denial, Input, Path, Query, Violation, budget};
 use selvage_state::{Row, Store};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::{
     groups::Groups,
+    listing,
     source::{AsOf, Caller, RequestedState, Source, refusal},
 };
 
@@ -43,17 +44,22 @@ struct Body<T> {
 
 type Answer<T> = Result<Json<Body<T>>, api::Error>;
 
-/// Returns the routes under `/api/state`. They do not check API keys, so the caller must.
+/// Returns the routes under `/api/state`. They apply a key's limits, but the caller must check the
+/// key itself. `events` is the namespace whose keys are entities.
 ///
 /// `groups` resolves the ids of the events of atomic groups. A SubChain does that itself.
-pub(crate) fn router(store: Store, caller: Caller, groups: Option<Groups>) -> Router {
+pub(crate) fn router(store: Store, events: &str, caller: Caller, groups: Option<Groups>) -> Router {
     let transaction = get(transaction).layer(Extension(groups));
     let handlers: [_; ROUTES.len()] =
         [get(namespaces), get(list).layer(from_fn(budget::page)), get(row), transaction];
     let add = |router: Router<_>, ((path, input), handlers): ((_, Input), _)| {
         router.route(path, input.guard(handlers))
     };
-    ROUTES.into_iter().zip(handlers).fold(Router::new(), add).with_state(Source::new(store, caller))
+    ROUTES
+        .into_iter()
+        .zip(handlers)
+        .fold(Router::new(), add)
+        .with_state(Source::new(store, events, caller))
 }
 
 #[derive(Serialize)]
@@ -61,13 +67,16 @@ struct Namespaces {
     namespaces: Vec<String>,
 }
 
-async fn namespaces(RequestedState { reader, as_of }: RequestedState) -> Answer<Namespaces> {
-    let namespaces = reader.namespaces().await.map_err(refusal)?;
+async fn namespaces(
+    RequestedState { reader, as_of, rights }: RequestedState,
+) -> Answer<Namespaces> {
+    let mut namespaces = reader.namespaces().await.map_err(refusal)?;
+    namespaces.retain(|namespace| rights.check_namespace(namespace).is_ok());
     Ok(Json(Body { it: Namespaces { namespaces }, as_of }))
 }
 
 async fn row(
-    RequestedState { reader, as_of }: RequestedState,
+    RequestedState { reader, as_of, rights }: RequestedState,
     Path((namespace, key)): Path<(String, String)>,
     query: Query,
 ) -> Answer<EncodedRow> {
@@ -76,6 +85,8 @@ async fn row(
     let Some(bytes) = encoding.key(&key) else {
         return Err(Violation::new("value_error", ["path", "key"], "Input should be hex").into());
     };
+    rights.check_namespace(&namespace)?;
+    rights.access.check_entity(&String::from_utf8_lossy(&bytes))?;
     let mut rows = reader.rows(&namespace, &[bytes]).await.map_err(|it| as_of.refusal(it))?;
     let missing = || as_of.not_found(&format!("namespace {namespace:?} has no key {key:?}"));
     Ok(Json(Body { it: encoding.row(&rows.pop().flatten().ok_or_else(missing)?), as_of }))
@@ -89,7 +100,7 @@ struct Listing {
 }
 
 async fn list(
-    RequestedState { reader, as_of }: RequestedState,
+    RequestedState { reader, as_of, rights }: RequestedState,
     Path(namespace): Path<String>,
     query: Query,
 ) -> Answer<Listing> {
@@ -100,7 +111,14 @@ async fn list(
     let after = query.parse("cursor", wanted, |text| hex::decode(text).ok())?;
     let limit = query.number("limit", 1..=PAGE_ROWS_MAX)?.unwrap_or(PAGE_ROWS);
 
-    let page = reader.list(&namespace, &prefix, after.as_deref(), limit as usize).await;
+    rights.check_namespace(&namespace)?;
+    let (after, limit) = (after.as_deref(), limit as usize);
+    let page = match rights.access.grants().entity_prefixes() {
+        Some(allowed) => {
+            listing::within(&reader, &namespace, allowed, (&prefix, after), limit).await
+        }
+        None => reader.list(&namespace, &prefix, after, limit).await,
+    };
     let page = page.map_err(|error| as_of.refusal(error))?;
     let it = Listing {
         rows: page.rows.iter().map(|row| encoding.row(row)).collect(),
@@ -122,12 +140,16 @@ struct Transaction {
 }
 
 async fn transaction(
-    RequestedState { reader, as_of }: RequestedState,
+    RequestedState { reader, as_of, rights }: RequestedState,
     Extension(groups): Extension<Option<Groups>>,
     Path(id): Path<String>,
     query: Query,
 ) -> Answer<Transaction> {
     let id = query.text("id").map_or(id, Into::into);
+    // A status does not say which entities its transaction wrote. Only the SubChain knows that.
+    rights.access.check(|it| {
+        it.entity_prefixes().map_or(Ok(()), |_| Err(Denial::Route("entity_prefixes")))
+    })?;
     let mut outcome = reader.statuses(&[&id]).await.map_err(refusal)?.pop().flatten();
     let mut group_id = None;
     if let Some(groups) = groups.filter(|_| outcome.is_none()) {

@@ -6,6 +6,7 @@ mod groups;
 mod grpc;
 mod health;
 mod json;
+mod listing;
 mod metrics;
 mod source;
 mod views;
@@ -22,7 +23,7 @@ use selvage_policy::ChannelConfig;
 use selvage_proto::{committerpb::query_service_server::QueryServiceServer, sized};
 use selvage_serve::{
     ListenError, Listener,
-    api::{self, Keys, KeysError, Scope},
+    api::{self, Bound, Keys, KeysError, READERS, openid},
 };
 use selvage_state::Store;
 use selvage_telemetry::Causes;
@@ -49,8 +50,13 @@ pub enum Error {
     /// The API keys could not be read.
     #[error(transparent)]
     Keys(#[from] KeysError),
+    /// The settings for tokens are invalid.
+    #[error(transparent)]
+    Openid(#[from] openid::SettingsError),
     /// The JSON listener would show the state to anybody who can reach it.
-    #[error("rest.endpoint is not a loopback address, so it needs api-keys-path or mutual TLS")]
+    #[error(
+        "rest.endpoint is not a loopback address, so it needs api-keys-path, openid.issuers or mutual TLS"
+    )]
     Unprotected,
     /// The SubChain's listener, which asks for no API key, would admit other clients too.
     #[error(
@@ -75,14 +81,14 @@ pub async fn serve(
     let health = health::router(listener.readiness());
     let serve_rest = async {
         if let Some((listener, keys)) = rest {
-            let router = json::router(store.clone(), Caller::Client, groups);
-            let router = keys.protect(&[Scope::Chains], router).merge(health);
+            let router = json::router(store.clone(), &config.namespace, Caller::Client, groups);
+            let router = keys.protect(READERS, Bound::Handler, router).merge(health);
             listener.serve_api(api::with_json_fallbacks(router), &keys, stop.clone()).await;
         }
     };
     let serve_relayed = async {
         if let Some(listener) = subchain {
-            serve_subchain(store.clone(), listener, stop.clone()).await;
+            serve_subchain(store.clone(), &config.namespace, listener, stop.clone()).await;
         }
     };
     let service = Arc::new(grpc::Service::new(&config, store.clone()));
@@ -103,9 +109,15 @@ pub async fn serve(
 }
 
 /// Answers the requests for state that a SubChain passes on to `listener`, until `stop`. It checks
-/// no API key, so only the SubChain may be able to reach that listener.
-pub async fn serve_subchain(store: Store, listener: Listener, stop: CancellationToken) {
-    listener.serve_subchain(json::router(store, Caller::SubChain, None), stop).await;
+/// no API key, so only the SubChain may be able to reach that listener. The chain's events
+/// are in `namespace`.
+pub async fn serve_subchain(
+    store: Store,
+    namespace: &str,
+    listener: Listener,
+    stop: CancellationToken,
+) {
+    listener.serve_subchain(json::router(store, namespace, Caller::SubChain, None), stop).await;
 }
 
 async fn bind_subchain(config: &Query) -> Result<Option<Listener>, Error> {
@@ -119,9 +131,9 @@ async fn bind_subchain(config: &Query) -> Result<Option<Listener>, Error> {
 
 async fn bind_rest(config: &Query) -> Result<Option<(Listener, Keys)>, Error> {
     let Some(server) = &config.rest else { return Ok(None) };
-    let keys = Keys::open(config.api_keys_path.as_deref())?;
+    let keys = Keys::open(config.api_keys_path.as_deref())?.with_issuers(&config.openid)?;
     let listener = Listener::bind(server).await?;
-    let protected = config.api_keys_path.is_some() || server.tls.mode == TlsMode::Mtls;
+    let protected = !keys.is_disabled() || server.tls.mode == TlsMode::Mtls;
     if !protected && !listener.address().ip().is_loopback() {
         return Err(Error::Unprotected);
     }

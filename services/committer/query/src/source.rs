@@ -1,5 +1,5 @@
 //! Finds the chain and height of the state that a JSON request reads, and checks the request's
-//! `chain_name`.
+//! `chain_name` and its limit on chains.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use axum::{
 use parking_lot::Mutex;
 use selvage_api::CHAIN_HEADER;
 use selvage_policy::ChannelConfig;
-use selvage_serve::api::{self, Query};
+use selvage_serve::api::{self, Access, Denial, Query};
 use selvage_state::{Error, Reader, Store};
 use selvage_telemetry::Causes;
 use serde::Serialize;
@@ -29,6 +29,8 @@ pub(crate) enum Caller {
 #[derive(Clone)]
 pub(crate) struct Source {
     store: Store,
+    /// The namespace whose keys are entities.
+    events: Arc<str>,
     caller: Caller,
     channel: Arc<Mutex<Option<KnownChannel>>>,
 }
@@ -50,11 +52,31 @@ pub(crate) struct AsOf {
 pub(crate) struct RequestedState {
     pub reader: Reader,
     pub as_of: AsOf,
+    pub rights: Rights,
+}
+
+/// Which part of the state a request may read.
+pub(crate) struct Rights {
+    pub access: Access,
+    events: Arc<str>,
+}
+
+impl Rights {
+    /// Fails with a 403 if the caller is limited to some entities, and the keys of `namespace` are
+    /// not entities.
+    pub(crate) fn check_namespace(&self, namespace: &str) -> Result<(), api::Error> {
+        self.access.check(|grants| match grants.entity_prefixes() {
+            Some(_) if namespace != &*self.events => {
+                Err(Denial::Namespace(self.events.to_string()))
+            }
+            _ => Ok(()),
+        })
+    }
 }
 
 impl Source {
-    pub(crate) fn new(store: Store, caller: Caller) -> Self {
-        Self { store, caller, channel: Arc::default() }
+    pub(crate) fn new(store: Store, events: &str, caller: Caller) -> Self {
+        Self { store, events: events.into(), caller, channel: Arc::default() }
     }
 
     async fn as_of(&self) -> Result<AsOf, Error> {
@@ -83,6 +105,11 @@ impl FromRequestParts<Source> for RequestedState {
     async fn from_request_parts(parts: &mut Parts, source: &Source) -> Result<Self, api::Error> {
         let query = Query::from_request_parts(parts, source).await?;
         let mut as_of = source.as_of().await.map_err(refusal)?;
+        let access = match source.caller {
+            Caller::Client => Access::of(&parts.extensions),
+            Caller::SubChain => Access::from_relay_header(&parts.headers)?,
+        };
+        check_chain(&access, as_of.chain.as_deref())?;
         if source.caller == Caller::SubChain {
             as_of.chain = Some(subchains_name(parts, &as_of)?.into());
         } else if let Some((asked, held)) = query.text("chain_name").zip(as_of.chain.as_deref()) {
@@ -95,7 +122,21 @@ impl FromRequestParts<Source> for RequestedState {
             }
             as_of.chain = Some(asked.into());
         }
-        Ok(Self { reader: source.store.latest(), as_of })
+        let rights = Rights { access, events: Arc::clone(&source.events) };
+        Ok(Self { reader: source.store.latest(), as_of, rights })
+    }
+}
+
+/// Fails unless the caller may use the chain whose channel id is `held`.
+fn check_chain(access: &Access, held: Option<&str>) -> Result<(), api::Error> {
+    let is_held = |name: &str| held.is_some_and(|held| is_channel_of(held, name));
+    match held {
+        _ if access.grants().may_use_chain_that(is_held) => Ok(()),
+        Some(held) => access.check(|_| Err(Denial::Chain(held.into()))),
+        None => {
+            let message = "Block 0 is not committed yet, so this service does not know its chain";
+            Err(api::Error::new(StatusCode::SERVICE_UNAVAILABLE, message))
+        }
     }
 }
 

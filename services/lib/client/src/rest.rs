@@ -17,6 +17,7 @@
 mod atomic;
 mod backup;
 mod client;
+mod credential;
 mod dry_run;
 mod error;
 mod feed;

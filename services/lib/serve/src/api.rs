@@ -1,18 +1,25 @@
-//! Code that the JSON APIs share: API keys, request parsing, memory limits, and errors in
-//! HieraChain's format.
+//! Code that the JSON APIs share: API keys and tokens, request parsing, memory limits, and errors
+//! in HieraChain's format.
 
 pub mod budget;
+mod caller;
 mod error;
 mod extract;
+mod grants;
 mod input;
 mod keys;
+pub mod openid;
+mod scope;
 
 use axum::{Json, Router, response::IntoResponse};
+pub use caller::{Access, Caller};
 pub use error::{Error, Violation};
 pub use extract::{Path, Query, header};
+pub use grants::{Bound, Denial, Grants, GrantsError, Limits};
 use http::{Method, StatusCode};
 pub use input::{BODY_TIMEOUT, DISCARDED_BYTES_MAX, Input};
-pub use keys::{Caller, Keys, KeysError, Scope};
+pub use keys::{Keys, KeysError, file as key_file};
+pub use scope::{PARTIES, READERS, Scope};
 
 /// Makes unknown paths and unsupported methods return JSON errors. Call it last, on the whole
 /// router.

@@ -334,13 +334,15 @@ impl Shared {
                     let (stream, admitted) = tls.accept(stream).await?;
                     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
                     let client = Client::new(certificate.map(|it| it.as_ref()), peer.ip());
-                    self.answer(stream, (client, admitted), &calls, &keep_alive, &closing).await
+                    self.answer(stream, (client, admitted, peer), &calls, &keep_alive, &closing)
+                        .await
                 }
                 Some(_) if !may_be_plain => Ok(plaintext::refuse(stream).await?),
                 _ => {
                     let client = Client::new(None, peer.ip());
                     let admitted = if is_local { Peer::Local } else { Peer::Anonymous };
-                    self.answer(stream, (client, admitted), &calls, &keep_alive, &closing).await
+                    self.answer(stream, (client, admitted, peer), &calls, &keep_alive, &closing)
+                        .await
                 }
             }
         };
@@ -371,7 +373,7 @@ impl Shared {
     async fn answer(
         &self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        (client, admitted): (Client, Peer),
+        (client, admitted, address): (Client, Peer, SocketAddr),
         calls: &Calls,
         keep_alive: &KeepAlive,
         closing: &CancellationToken,
@@ -379,6 +381,7 @@ impl Shared {
         let service = service_fn(|mut request: http::Request<Incoming>| {
             request.extensions_mut().insert(client);
             request.extensions_mut().insert(admitted);
+            request.extensions_mut().insert(axum::extract::ConnectInfo(address));
             keep_alive.note_request(request.version());
             let (call, response) = (calls.begin(), self.router.clone().oneshot(request));
             // The body's error mapper owns `call`, so the call counts as active until the body is

@@ -2,7 +2,7 @@
 //! port.
 //!
 //! The console gets all its data by calling the REST API's router in this process, with `GET` and
-//! the visitor's API key. The API's access checks and limits therefore apply to every page, and no
+//! the visitor's API key or token. The API's access checks and limits therefore apply to every page, and no
 //! page can change a chain. The browser tests are in `tests/browser`.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
@@ -10,6 +10,7 @@
 mod assets;
 mod chart;
 mod cipher;
+mod cookie;
 mod csv;
 mod details;
 mod event;
@@ -17,6 +18,7 @@ mod format;
 mod links;
 mod pages;
 mod problem;
+mod provider;
 mod query;
 mod session;
 mod visit;
@@ -32,7 +34,7 @@ use axum::{
 use selvage_config::{Ordering, TlsMode};
 use selvage_serve::{
     Listener,
-    api::{Keys, Scope, budget::FairSemaphore},
+    api::{Bound, Keys, PARTIES, budget::FairSemaphore},
 };
 
 use crate::{cipher::Cipher, visit::Shared};
@@ -79,12 +81,15 @@ impl Console {
             first_chain: self.first_chain,
             has_tls: self.has_tls,
             cipher: Cipher::new(secret),
-            has_keys: !keys.is_disabled(),
+            keys: keys.clone(),
             parsers: FairSemaphore::new(PARSERS_MAX),
         });
         // The API's guard names the visitor, and charges each page's memory to the visitor's key.
-        let console = (keys.protect(&[Scope::Events, Scope::Chains], pages::router()))
+        // The API applies the key's limits to each request that a page makes.
+        let console = (keys.protect(PARTIES, Bound::Handler, pages::router()))
             .route("/sign-in", post(session::sign_in).get(session::go_home))
+            .route("/sign-in/provider", get(provider::begin))
+            .route("/sign-in/callback", get(provider::finish))
             .route("/sign-out", post(session::sign_out))
             .route_layer(from_fn_with_state(Arc::clone(&shared), session::wrap_page))
             .route("/assets/{name}", get(assets::get))

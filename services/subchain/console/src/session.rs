@@ -1,8 +1,8 @@
 //! Signs visitors in and out, and turns the errors of a page into pages.
 //!
-//! The cookie holds the API key in encrypted form. Every replica can therefore check it without
-//! shared state, and revoking the key ends the session. Only the console's routes read the cookie,
-//! so it never authorises a request to the API.
+//! The cookie holds the API key or the token in encrypted form. Every replica can therefore check
+//! it without shared state, and revoking the key ends the session. Only the console's routes read
+//! the cookie, so it never authorises a request to the API.
 
 use std::sync::Arc;
 
@@ -11,28 +11,26 @@ use axum::{
     body::to_bytes,
     extract::{Request, State},
     http::{
-        HeaderMap, HeaderValue, Method, StatusCode,
-        header::{CONTENT_TYPE, COOKIE, HOST, ORIGIN, SET_COOKIE, WWW_AUTHENTICATE},
+        HeaderValue, Method, StatusCode,
+        header::{CONTENT_TYPE, HOST, ORIGIN, SET_COOKIE, WWW_AUTHENTICATE},
         request::Parts,
     },
     middleware::Next,
     response::{IntoResponse, Redirect, Response},
 };
-use jiff::Timestamp;
 use selvage_net::KEY_HEADER;
-use selvage_serve::api::{BODY_TIMEOUT, Error};
+use selvage_serve::api::{BODY_TIMEOUT, Error, PARTIES};
 use serde::Deserialize;
 use tokio::time::timeout;
 
 use crate::{
+    cookie::Cookie,
+    links::url,
     problem::Problem,
-    visit::{Frame, NO_PARAMETERS, Shared, Visit, error_in, html},
+    visit::{Frame, Shared, Visit, error_in, html},
 };
 
-const COOKIE_NAME: &str = "selvage-key";
-/// The cookie's name under HTTPS. The prefix stops other hosts of the domain from setting it.
-const SECURE_COOKIE_NAME: &str = "__Host-selvage-key";
-const SESSION_SECONDS: u32 = 12 * 3600;
+pub(crate) const SESSION_SECONDS: u32 = 12 * 3600;
 const FORM_BYTES_MAX: usize = 32 << 10;
 const FETCH_SITE: &str = "sec-fetch-site";
 
@@ -44,6 +42,9 @@ struct SignInPage {
     next: String,
     /// Why the key in the form or the cookie was refused.
     refusal: Option<String>,
+    takes_keys: bool,
+    /// The name of each OpenID provider, and the address that signs in through it.
+    providers: Vec<(String, String)>,
 }
 
 #[derive(Template)]
@@ -60,16 +61,19 @@ struct SignInForm {
     next: String,
 }
 
-/// Middleware that presents the cookie's key as the request's API key, and that replaces a JSON
-/// error with the sign-in form or an error page.
+/// Middleware that presents the cookie's key or token as the request's own, and that replaces a
+/// JSON error with the sign-in form or an error page.
 pub(crate) async fn wrap_page(
     State(shared): State<Arc<Shared>>,
     request: Request,
     next: Next,
 ) -> Response {
     let (mut parts, body) = request.into_parts();
-    if let Some(key) = key_in_cookie(&parts.headers, &shared) {
-        parts.headers.insert(KEY_HEADER, key);
+    if let Some(kept) = Cookie::SESSION.get(&shared, &parts.headers).and_then(|it| sensitive(&it)) {
+        // No API key has a space.
+        let is_token = kept.as_bytes().starts_with(b"Bearer ");
+        parts.headers.remove(KEY_HEADER);
+        parts.headers.insert(if is_token { "authorization" } else { KEY_HEADER }, kept);
     }
     let (visit, target) = (Visit::new(&parts, &shared), parts.uri.path_and_query().cloned());
     let response = next.run(Request::from_parts(parts, body)).await;
@@ -81,40 +85,38 @@ pub(crate) async fn wrap_page(
     let problem = Problem::from(error_in(response).await);
     if status == StatusCode::UNAUTHORIZED {
         let next = target.map(|it| it.to_string()).unwrap_or_default();
-        return sign_in_page(&visit, next, visit.key.is_some().then_some(problem.cause));
+        return sign_in_page(&visit, next, visit.credential.is_some().then_some(problem.cause));
     }
     (status, html(&ErrorPage { frame: visit.frame("", problem.title), problem })).into_response()
 }
 
 /// Handles `POST /sign-in`, which stores the key in a cookie if the API accepts it.
-pub(crate) async fn sign_in(mut visit: Visit, request: Request) -> Result<Response, Error> {
-    let (parts, body) = request.into_parts();
+pub(crate) async fn sign_in(visit: Visit, request: Request) -> Result<Response, Error> {
+    let (mut parts, body) = request.into_parts();
     check_same_origin(&parts)?;
     let body = timeout(BODY_TIMEOUT, to_bytes(body, FORM_BYTES_MAX)).await;
     let form = body.ok().and_then(|body| serde_urlencoded::from_bytes(&body.ok()?).ok());
     let SignInForm { key, next } =
         form.ok_or_else(|| Error::new(StatusCode::BAD_REQUEST, "The form is incomplete"))?;
-    if !visit.shared.has_keys {
+    if visit.shared.keys.is_disabled() {
         return Ok(go_home().await.into_response());
     }
-    // Every key that can use the console may look up an outcome, so any answer but a refusal of
-    // the key will do.
     let key = key.trim();
-    visit.key = Some(sensitive(key.as_bytes()).unwrap_or(HeaderValue::from_static("-")));
-    if let Err(error) = visit.open("events/-", NO_PARAMETERS).await
-        && matches!(error.status().as_u16(), 401 | 403 | 429)
-    {
+    parts
+        .headers
+        .insert(KEY_HEADER, sensitive(key.as_bytes()).unwrap_or(HeaderValue::from_static("-")));
+    if let Err(error) = visit.shared.keys.check(&parts, PARTIES).await {
         return Ok(sign_in_page(&visit, next, Some(Problem::from(error).cause)));
     }
-    let expires = Timestamp::now().as_second() + i64::from(SESSION_SECONDS);
-    let cookie = cookie(&visit, &parts, &visit.shared.cipher.seal(key, expires), SESSION_SECONDS);
+    let cookie = Cookie::SESSION.set(&visit.shared, is_https(&parts), key, SESSION_SECONDS);
     Ok(([(SET_COOKIE, cookie)], Redirect::to(own_page(&next))).into_response())
 }
 
 /// Handles `POST /sign-out`, which deletes the cookie.
 pub(crate) async fn sign_out(visit: Visit, parts: Parts) -> Result<Response, Error> {
     check_same_origin(&parts)?;
-    Ok(([(SET_COOKIE, cookie(&visit, &parts, "", 0))], go_home().await).into_response())
+    Ok(([(SET_COOKIE, Cookie::SESSION.delete(&visit.shared, is_https(&parts)))], go_home().await)
+        .into_response())
 }
 
 /// Redirects to `/`, which shows the sign-in form to a visitor who needs it.
@@ -139,8 +141,13 @@ pub(crate) fn host(parts: &Parts) -> Option<&str> {
     authority.or_else(|| parts.headers.get(HOST)?.to_str().ok())
 }
 
-fn sign_in_page(visit: &Visit, next: String, refusal: Option<String>) -> Response {
-    let page = SignInPage { frame: visit.frame("", "Sign in"), next, refusal };
+/// Shows the ways to sign in, and why the last attempt was refused.
+pub(crate) fn sign_in_page(visit: &Visit, next: String, refusal: Option<String>) -> Response {
+    let link = |name: &str| url("/sign-in/provider", &[("name", name), ("next", own_page(&next))]);
+    let issuers = visit.shared.keys.issuers().for_console();
+    let providers = issuers.map(|issuer| (issuer.name().into(), link(issuer.name()))).collect();
+    let (frame, takes_keys) = (visit.frame("", "Sign in"), visit.shared.keys.has_file());
+    let page = SignInPage { frame, next, refusal, takes_keys, providers };
     (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "APIKey")], html(&page)).into_response()
 }
 
@@ -161,29 +168,15 @@ fn origin(parts: &Parts) -> Option<(&str, &str)> {
 }
 
 /// Returns `next` if it is one of the console's pages, and otherwise `/`.
-fn own_page(next: &str) -> &str {
+pub(crate) fn own_page(next: &str) -> &str {
     let is_page = next.starts_with("/chains/") && next.bytes().all(|it| it.is_ascii_graphic());
     if is_page { next } else { "/" }
 }
 
-/// Builds a `Set-Cookie` header. `SameSite=Lax` lets a shared link open without a new sign-in.
-fn cookie(visit: &Visit, parts: &Parts, value: &str, seconds: u32) -> String {
-    // Behind a proxy that terminates TLS, only the form's origin shows that the browser uses it.
-    let is_https = visit.shared.has_tls || origin(parts).is_some_and(|it| it.0 == "https");
-    let (name, secure) =
-        if is_https { (SECURE_COOKIE_NAME, "; Secure") } else { (COOKIE_NAME, "") };
-    format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
-}
-
-fn key_in_cookie(headers: &HeaderMap, shared: &Shared) -> Option<HeaderValue> {
-    let open = |value| shared.cipher.open(value, Timestamp::now().as_second());
-    let find = |name| {
-        let cookies = headers.get_all(COOKIE).iter();
-        let mut cookies = cookies.flat_map(|it| it.as_bytes().split(|byte| *byte == b';'));
-        let prefix = format!("{name}=");
-        cookies.find_map(|it| open(it.trim_ascii().strip_prefix(prefix.as_bytes())?))
-    };
-    sensitive(&find(SECURE_COOKIE_NAME).or_else(|| find(COOKIE_NAME).filter(|_| !shared.has_tls))?)
+/// Returns whether a form came from a page with HTTPS. Behind a proxy that terminates TLS, only its
+/// origin shows that.
+fn is_https(parts: &Parts) -> bool {
+    origin(parts).is_some_and(|it| it.0 == "https")
 }
 
 /// Converts a key to a header's value that is never logged.

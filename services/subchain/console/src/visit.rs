@@ -13,7 +13,7 @@ use axum::{
 use selvage_api::Refusal;
 use selvage_net::KEY_HEADER;
 use selvage_serve::api::{
-    Caller, Error,
+    Access, Error, Keys,
     budget::{self, FairSemaphore},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     pub first_chain: String,
     pub has_tls: bool,
     pub cipher: Cipher,
-    pub has_keys: bool,
+    pub keys: Keys,
     pub parsers: FairSemaphore,
 }
 
@@ -45,8 +45,9 @@ pub(crate) struct Shared {
 #[derive(Clone)]
 pub(crate) struct Visit {
     pub shared: Arc<Shared>,
-    pub key: Option<HeaderValue>,
-    caller: Option<Arc<Caller>>,
+    /// The header with the visitor's API key or token.
+    pub credential: Option<(&'static str, HeaderValue)>,
+    access: Access,
     pub chain: String,
     pub links: Links,
 }
@@ -64,6 +65,9 @@ pub(crate) struct Frame {
     pub is_signed_in: bool,
     /// Whether the visitor may read only their own party's events.
     pub is_restricted: bool,
+    /// The prefixes of the entities that the visitor may read, as one text, if there is such a limit.
+    pub entities: Option<String>,
+    pub reads_blocks: bool,
     pub assets: u64,
 }
 
@@ -82,24 +86,37 @@ impl FromRequestParts<Arc<Shared>> for Visit {
 }
 
 impl Visit {
-    /// Describes a request. If its path has no valid chain name, the first chain is used.
+    /// Describes a request. If its path has no valid chain name, the first chain is used, or else
+    /// the first that the visitor may use.
     pub(crate) fn new(parts: &Parts, shared: &Arc<Shared>) -> Self {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         let is_valid = |name: &&str| (1..=64).contains(&name.len()) && name.bytes().all(is_allowed);
-        let chain = chain_in(parts).filter(is_valid).unwrap_or(&shared.first_chain);
+        let access = Access::of(&parts.extensions);
+        let allowed =
+            access.grants().limits().chains.iter().flatten().map(String::as_str).find(is_valid);
+        let home = allowed.filter(|_| !access.grants().may_use_chain(&shared.first_chain));
+        let chain = chain_in(parts).filter(is_valid).or(home).unwrap_or(&shared.first_chain);
+        let header = |name: &'static str| Some((name, parts.headers.get(name)?.clone()));
+        let token = header("authorization")
+            .filter(|it| it.1.as_bytes().to_ascii_lowercase().starts_with(b"bearer "));
         Self {
             shared: Arc::clone(shared),
-            key: parts.headers.get(KEY_HEADER).cloned(),
-            caller: parts.extensions.get().cloned(),
+            credential: header(KEY_HEADER).or(token),
             chain: chain.into(),
             links: Links::new(chain),
+            access,
         }
     }
 
     /// Returns whether the visitor may read only their own party's events. This decides what a page
     /// asks for. The API decides what it gets.
     pub(crate) fn is_restricted(&self) -> bool {
-        self.caller.as_ref().is_some_and(|caller| !caller.reads_all)
+        !self.access.grants().reads_all_parties()
+    }
+
+    /// Returns whether the visitor may read the whole chain, including its blocks and its counts.
+    pub(crate) fn reads_all(&self) -> bool {
+        !self.is_restricted() && self.access.grants().entity_prefixes().is_none()
     }
 
     pub(crate) fn frame(&self, section: &'static str, title: &str) -> Frame {
@@ -108,9 +125,15 @@ impl Visit {
             section,
             chain: self.chain.clone(),
             base: self.links.base.clone(),
-            user: self.caller.as_ref().map(|caller| visible(&caller.name, NAME_CHARS)),
-            is_signed_in: self.shared.has_keys && self.key.is_some(),
+            user: self.access.caller().map(|caller| visible(&caller.name, NAME_CHARS)),
+            is_signed_in: !self.shared.keys.is_disabled() && self.credential.is_some(),
             is_restricted: self.is_restricted(),
+            entities: self
+                .access
+                .grants()
+                .entity_prefixes()
+                .map(|it| visible(&it.join(", "), NAME_CHARS)),
+            reads_blocks: self.reads_all(),
             assets: *assets::VERSION,
         }
     }
@@ -131,8 +154,8 @@ impl Visit {
         let mut request = Request::get(url(&path, parameters))
             .body(Body::empty())
             .map_err(|_| Error::new(StatusCode::BAD_REQUEST, "The address is too long"))?;
-        if let Some(key) = &self.key {
-            request.headers_mut().insert(KEY_HEADER, key.clone());
+        if let Some((name, value)) = &self.credential {
+            request.headers_mut().insert(*name, value.clone());
         }
         let Ok(response) = self.shared.api.clone().oneshot(request).await;
         match response.status().is_success() {

@@ -51,7 +51,12 @@ impl Chain {
             let refusal = check_envelope(&envelope);
             if refusal.is_none() {
                 let traceparent = traceparent.unwrap_or_default();
-                fit.push(Admitted { envelope, received_micros, traceparent, ..Admitted::default() });
+                fit.push(Admitted {
+                    envelope,
+                    received_micros,
+                    traceparent,
+                    ..Admitted::default()
+                });
             }
             refusals.push(refusal);
         }

@@ -72,17 +72,31 @@ impl Api {
     }
 
     /// Returns the named chain, restricted to the events that the request's API key may see. Every
-    /// route that takes an event's id must use this.
+    /// route that looks up an event's id must use this.
     pub(crate) fn chain_for(&self, name: &str, request: &Extensions) -> Result<Chain, Error> {
-        let chain = self.chain(name)?;
-        let Some(caller) = request.get::<Arc<Caller>>() else { return Ok(chain) };
+        Ok(self.chain(name)?.for_viewer(self.viewer(request)))
+    }
+
+    /// Like [`Self::chain_for`], for a submission. The key has been found fit to write each event
+    /// that is then looked up, so a retry gets its outcome whichever key of the party sent it first.
+    pub(crate) fn chain_for_sender(
+        &self,
+        name: &str,
+        request: &Extensions,
+    ) -> Result<Chain, Error> {
+        Ok(self.chain(name)?.for_viewer(Viewer { entity_prefixes: None, ..self.viewer(request) }))
+    }
+
+    /// Describes the holder of the request's API key to a chain.
+    pub(crate) fn viewer(&self, request: &Extensions) -> Viewer {
+        let Some(caller) = request.get::<Arc<Caller>>() else { return Viewer::default() };
         let owner =
             Owner { name: Some(caller.name.clone()), organisation: caller.organisation.clone() };
-        Ok(chain.for_viewer(Viewer {
+        Viewer {
             owner,
-            sees_only_own: !caller.reads_all,
-            entity_prefixes: None,
-        }))
+            sees_only_own: !caller.grants.reads_all_parties(),
+            entity_prefixes: caller.grants.entity_prefixes().map(Into::into),
+        }
     }
 
     /// Measures the lag of the chain's Committer, if it has one, within `timeout`.

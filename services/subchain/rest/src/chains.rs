@@ -10,7 +10,7 @@ use axum::{
 use futures_util::future::BoxFuture;
 use selvage_api::{ChainStatus, ChainSummary, Done, Stats};
 use selvage_ordering::{Chain, Phase};
-use selvage_serve::api::{Caller, Error, Path, Query};
+use selvage_serve::api::{Access, Error, Path, Query};
 use selvage_telemetry::Causes;
 
 use crate::{
@@ -26,9 +26,10 @@ pub type Create = Arc<dyn Fn(String) -> BoxFuture<'static, Result<bool, BoxError
 /// The most chains that one process runs. Each needs its own threads and files.
 const CHAINS_MAX: usize = 64;
 
-/// Handles `GET chains`, which lists the main chain first.
-pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<ChainSummary>> {
+/// Handles `GET chains`, which lists the chains that the caller may use, with the main chain first.
+pub(crate) async fn list(State(api): State<Api>, access: Access) -> Json<Vec<ChainSummary>> {
     let mut chains = api.0.host.chains();
+    chains.retain(|chain| access.grants().may_use_chain(chain.name()));
     chains.sort_by_key(|chain| chain.name() != MAIN_CHAIN);
     let summary = |chain: &Chain| {
         let figures = chain.stats();
@@ -47,16 +48,20 @@ pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<ChainSummary>> {
 pub(crate) async fn stats(
     State(api): State<Api>,
     Path(name): Path<String>,
+    access: Access,
 ) -> Result<Json<ChainStatus>, Error> {
     let chain = api.chain(&name)?;
     let lag = api.lag(&chain, LAG_TIMEOUT).await;
     let (figures, replica, is_main) = (chain.stats(), chain.status(), name == MAIN_CHAIN);
+    let is_counted =
+        |it: &Chain| it.name() != MAIN_CHAIN && access.grants().may_use_chain(it.name());
     let stats = Stats {
         chain_name: name,
         total_blocks: figures.height,
         total_events: figures.entries,
         proof_count: Some(figures.anchors).filter(|count| is_main || *count > 0),
-        registered_sub_chains: is_main.then(|| api.0.host.chains().len() as u64 - 1),
+        registered_sub_chains: is_main
+            .then(|| api.0.host.chains().into_iter().filter(is_counted).count() as u64),
         state: state(&chain).into(),
     };
     // A replica whose files are closed reports the id 0, and does not know the format level.
@@ -134,10 +139,9 @@ pub(crate) async fn resume(
 pub(crate) async fn accept_loss(
     State(api): State<Api>,
     Path(name): Path<String>,
-    caller: Option<Extension<Arc<Caller>>>,
+    access: Access,
 ) -> Result<Json<Done>, Error> {
-    let administrator = caller.as_ref().map_or("", |caller| &caller.name);
-    let absent = api.chain(&name)?.accept_loss(administrator).await.map_err(unavailable)?;
+    let absent = api.chain(&name)?.accept_loss(access.name()).await.map_err(unavailable)?;
     if absent.is_empty() {
         let message = format!("No replica of '{name}' waits for another, so nothing was changed");
         return Err(Error::new(StatusCode::CONFLICT, message));

@@ -1,7 +1,7 @@
 //! The routes that begin a cross-chain transaction and report its status. A request that is refused
 //! here has left no record on either chain.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{
     Json,
@@ -13,12 +13,12 @@ use selvage_event::{Event, Object, Request, json, jws, limits::EVENT_BYTES_MAX};
 use selvage_ordering::{
     Admission, Chain, CrossChainTransaction, TransactionRequest, TransactionState,
 };
-use selvage_serve::api::{Caller, Error, Path, Query, Violation};
+use selvage_serve::api::{Access, Error, Path, Query, Violation};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
-    Api, admission, body,
+    Api, admission, body, bounds,
     error::{bad_header, invalid, invalid_within},
     intake,
     offload::offload,
@@ -61,7 +61,7 @@ pub(crate) async fn post(
         let message = "A cross-chain transaction has no dry run; try each event on its own chain";
         return Err(Violation::new("value_error", ["query", "dry_run"], message).into());
     }
-    let chain = api.chain_for(&name, &head.extensions)?;
+    let chain = api.chain_for_sender(&name, &head.extensions)?;
     let (tracker, source) = (Tracker::new(&api, &chain, &query)?, chain.clone());
     let proposal = offload(move || proposal(&source, &head, &body)).await?;
 
@@ -126,13 +126,15 @@ async fn report(tracker: &Tracker, mut transaction: Transaction) -> Reply {
     Ok((code, Json(Report { transaction, event_status })))
 }
 
-/// Parses a request, and validates both its events as each chain will.
+/// Parses a request, and validates both its events as each chain will. The caller's limits apply to
+/// both.
 fn proposal(chain: &Chain, head: &Parts, body: &[u8]) -> Result<TransactionRequest, Error> {
     let refuse = |field, message: String| Violation::new("value_error", ["body", field], message);
     if head.headers.contains_key(jws::HEADER) {
         let message = "A cross-chain event is signed with HieraChain's scheme";
         return Err(bad_header(jws::HEADER, message));
     }
+    let access = Access::of(&head.extensions);
     let text = json::decode(body).map_err(invalid)?;
     Object::parse(&text, &FIELDS).map_err(invalid)?;
     let Body { transaction_id, destination, event, destination_event } =
@@ -144,9 +146,10 @@ fn proposal(chain: &Chain, head: &Parts, body: &[u8]) -> Result<TransactionReque
             let message = "Input should equal the header Idempotency-Key, if both are sent";
             return Err(refuse("transaction_id", message.into()).into());
         }
-        (id, key) => id.or(key).unwrap_or_else(intake::fresh_id),
+        (id, key) => id.or(key).unwrap_or_else(|| intake::fresh_id(&access)),
     };
     Request::check_id(&id).map_err(|problem| refuse("transaction_id", problem.message))?;
+    access.check(|grants| grants.check_peer(&destination))?;
     if !chain.is_peer(&destination) {
         let message = format!(
             "'{destination:.100}' is not a peer of '{}': each must list the other in spec.peers, or \
@@ -156,11 +159,12 @@ fn proposal(chain: &Chain, head: &Parts, body: &[u8]) -> Result<TransactionReque
         return Err(refuse("destination", message).into());
     }
 
-    let submitter = intake::submitter(head.extensions.get::<Arc<Caller>>().map(|it| &**it));
+    let submitter = intake::submitter(access.caller());
     let admission = selvage_event::Admission { id: &id, time: chain.now(), submitter };
     let half = |(field, text): (&str, &RawValue), chain| {
-        Event::cross_chain_part(text.get(), chain, admission)
-            .map_err(|it| invalid_within(field, it))
+        let event = Event::cross_chain_part(text.get(), chain, admission)
+            .map_err(|it| invalid_within(field, it))?;
+        bounds::check_write(&access, &event).map(|()| event)
     };
     let here = ("event", event);
     let there = destination_event.map_or(here, |text| ("destination_event", text));

@@ -11,7 +11,7 @@ use selvage_api::{RawJson, Status, Trace, Wait};
 use selvage_event::{Event, limits::BULK_EVENTS_MAX};
 use selvage_ledger::Height;
 use selvage_ordering::Chain;
-use selvage_serve::api::{Error, Path, Query, budget};
+use selvage_serve::api::{Access, Error, Path, Query, budget};
 
 use crate::{
     Api,
@@ -47,17 +47,20 @@ pub(crate) async fn get(
     State(api): State<Api>,
     Path(entity_id): Path<String>,
     query: Query,
+    access: Access,
 ) -> Result<Response, Error> {
     let entity_id = query.text("id").map_or(entity_id, Into::into);
+    access.check_entity(&entity_id)?;
     blocks::check_resolve_cid(&query)?;
     let limit = query.number("limit", 1..=LIMIT_MAX as u64)?.map_or(LIMIT_MAX, |n| n as usize);
     let cursor: Option<Position> =
         query.parse("cursor", || "a page's next_cursor".into(), |text| text.parse().ok())?;
     let asks_committer = tracker::wait(&query)? != Some(Wait::Ordered);
-    let chains = match query.text("chain_name") {
-        Some(name) => vec![api.chain(name)?],
+    let mut chains = match query.text("chain_name") {
+        Some(name) => vec![access.check_chain(name).and_then(|()| api.chain(name))?],
         None => api.0.host.chains(),
     };
+    chains.retain(|chain| access.grants().may_use_chain(chain.name()));
     let read = async {
         let mut page = Page::default();
         for chain in &chains {

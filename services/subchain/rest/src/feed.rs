@@ -5,7 +5,12 @@
 mod cursor;
 mod fork;
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use axum::{
     Extension,
@@ -23,7 +28,7 @@ use selvage_ledger::{BlockNumber, Height, block};
 use selvage_ordering::Chain;
 use selvage_proto::common::Block;
 use selvage_serve::api::{
-    self, Caller, Error, Input, Path, Query, Violation,
+    self, Access, Caller, Error, Input, Path, Query, Violation,
     budget::{FairSemaphore, Permit},
 };
 use tokio::time::Instant;
@@ -64,6 +69,8 @@ pub(crate) const INPUT: Input = Input {
 
 /// Selects events. An event must match at least one value of each list that is not empty.
 struct Filter {
+    /// An event must also be about an entity that the client may read.
+    access: Access,
     entity_ids: Vec<String>,
     entity_prefixes: Vec<String>,
     event_types: Vec<String>,
@@ -107,13 +114,14 @@ pub(crate) async fn get(
     State(api): State<Api>,
     Path(name): Path<String>,
     Extension(slots): Extension<Arc<FairSemaphore>>,
-    caller: Option<Extension<Arc<Caller>>>,
+    access: Access,
     headers: HeaderMap,
     query: Query,
 ) -> Result<Response, Error> {
     let chain = api.chain(&name)?;
     let follow = query.flag("follow")?;
     let filter = Arc::new(Filter {
+        access: access.clone(),
         entity_ids: query.list("entity_id")?,
         entity_prefixes: query.all("entity_prefix").map(Into::into).collect(),
         event_types: query.list("event_type")?,
@@ -137,7 +145,7 @@ pub(crate) async fn get(
         unsent: VecDeque::new(),
         end: (follow == Some(false)).then_some((BlockNumber::after(height), timeout)),
         waiting_since: None,
-        expires: caller.map(|_| Instant::now() + KEYED_TIME_MAX),
+        expires: access.caller().map(|caller| Instant::now() + lifetime(caller)),
         _slot: slot,
     };
     let steps = stream::unfold((Some(feed), true), async |(feed, is_first)| {
@@ -154,6 +162,12 @@ pub(crate) async fn get(
     let events = Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
     // Without this header, nginx delays messages until its buffer is full.
     Ok(([("x-accel-buffering", "no")], events).into_response())
+}
+
+/// Returns how long a stream may last before its key or token must be shown again.
+fn lifetime(caller: &Caller) -> Duration {
+    let left = |expiry: SystemTime| expiry.duration_since(SystemTime::now()).unwrap_or_default();
+    caller.expires_at.map_or(KEYED_TIME_MAX, left).min(KEYED_TIME_MAX)
 }
 
 /// Returns the position at which a request starts. `Last-Event-ID` overrides the query, because a
@@ -288,7 +302,8 @@ impl Filter {
             self.event_types.iter().any(|wanted| kind == Some(wanted))
         };
         let has_prefix = |prefix: &String| event.entity.starts_with(prefix);
-        (self.entity_ids.is_empty() || self.entity_ids.contains(&event.entity))
+        self.access.grants().may_use_entity(&event.entity)
+            && (self.entity_ids.is_empty() || self.entity_ids.contains(&event.entity))
             && (self.entity_prefixes.is_empty() || self.entity_prefixes.iter().any(has_prefix))
             && (self.event_types.is_empty() || event.parse().is_ok_and(has_type))
     }

@@ -9,10 +9,10 @@ use axum::{
 use selvage_event::{Event, Form, Group, Invalid, RawEvent, Request, Scheme, Submitter, json, jws};
 use selvage_ordering::{Chain, Submission};
 use selvage_rules::Certifier;
-use selvage_serve::api::{self, Caller, Error};
+use selvage_serve::api::{self, Access, Caller, Error};
 
 use crate::{
-    Api,
+    Api, bounds,
     error::{bad_header, invalid},
 };
 
@@ -25,7 +25,7 @@ pub(crate) const SCHEMES_LEVEL: u32 = 2;
 pub(crate) struct Intake {
     chain: Chain,
     certifier: Arc<Certifier>,
-    caller: Option<Arc<Caller>>,
+    access: Access,
     /// The header `Idempotency-Key`.
     key: Option<String>,
     /// The header `X-JWS-Signature`.
@@ -55,7 +55,7 @@ impl Intake {
         Ok(Self {
             chain: chain.clone(),
             certifier: Arc::clone(&api.0.certifier),
-            caller: head.extensions.get().cloned(),
+            access: Access::of(&head.extensions),
             key: idempotency_key(head)?,
             jws: api::header(&head.headers, jws::HEADER)?.map(Into::into),
         })
@@ -152,7 +152,8 @@ impl Intake {
         })
     }
 
-    /// Checks that the chain trusts the request's signer, and builds the event to store.
+    /// Checks that the chain trusts the request's signer, and builds the event to store. Fails
+    /// unless the caller may write that event.
     fn admit(&self, request: &mut Request, key: Option<&str>) -> Result<Event, Error> {
         if let Some(signer) = request.signer() {
             self.certifier
@@ -162,11 +163,12 @@ impl Intake {
                 request.name_scheme();
             }
         }
-        Ok(request.admit(selvage_event::Admission {
-            id: &request.id().or(key).map_or_else(fresh_id, Into::into),
+        let event = request.admit(selvage_event::Admission {
+            id: &request.id().or(key).map_or_else(|| fresh_id(&self.access), Into::into),
             time: self.chain.now(),
-            submitter: submitter(self.caller.as_deref()),
-        }))
+            submitter: submitter(self.access.caller()),
+        });
+        bounds::check_write(&self.access, &event).map(|()| event)
     }
 }
 
@@ -190,9 +192,11 @@ fn no_endorser() -> Error {
     Error::new(StatusCode::CONFLICT, message)
 }
 
-/// Returns a random id for an event whose sender chose none.
-pub(crate) fn fresh_id() -> String {
-    format!("{:032x}", rand::random::<u128>())
+/// Returns a random id for an event whose sender chose none. It has the sender's first prefix for
+/// ids, if any, so that the sender may use it in a retry.
+pub(crate) fn fresh_id(access: &Access) -> String {
+    let prefix = access.grants().limits().event_id_prefixes.iter().flatten().next();
+    format!("{}{:032x}", prefix.map_or("", String::as_str), rand::random::<u128>())
 }
 
 /// Returns the validated header `Idempotency-Key`, if the request has it.

@@ -13,6 +13,7 @@ mod atomic;
 mod backup;
 mod blocks;
 mod body;
+mod bounds;
 mod chains;
 mod committer;
 mod cross;

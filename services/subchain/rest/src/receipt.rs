@@ -9,11 +9,11 @@ use axum::{
 use selvage_ledger::TxId;
 use selvage_ordering::Verdict;
 use selvage_proof::{Genesis, Receipt};
-use selvage_serve::api::{Error, Path, Query, budget};
+use selvage_serve::api::{Access, Error, Path, Query, budget};
 use tokio::time::Instant;
 
 use crate::{
-    Api,
+    Api, bounds,
     error::{retry_later, unavailable},
     offload::offload,
     tracker,
@@ -31,6 +31,9 @@ pub(crate) async fn get(
     let (chain, timeout) = (api.chain_for(&name, &extensions)?, tracker::timeout(&query)?);
     let deadline = Some(Instant::now() + timeout);
     let found = tracker::in_time(deadline, chain.wait(TxId(&id), timeout)).await?;
+    if let Some(found) = &found {
+        bounds::check_whole_entry(&Access::of(&extensions), &chain, &found.envelope)?;
+    }
     let refusal = |status, why: &str| Error::new(status, format!("Event '{id:.300}' {why}"));
     let height = match found.map(|found| found.verdict) {
         Some(Verdict::Ordered(height)) => height,
@@ -45,8 +48,6 @@ pub(crate) async fn get(
         }
     };
     let other = || refusal(StatusCode::CONFLICT, "is a transaction, and only events have receipts");
-    // One request submitted all the events of an atomic group. A caller who may see this event may
-    // therefore see the whole group, which the receipt contains.
     let event_id = id.clone();
     budget::make_page(async {
         let block = chain.block(height.block).await.map_err(unavailable)?;

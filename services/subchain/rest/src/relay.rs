@@ -11,7 +11,6 @@ mod upstream;
 use std::sync::Arc;
 
 use axum::{
-    Extension,
     extract::State,
     http::{HeaderMap, StatusCode, Uri, uri::PathAndQuery},
     response::Response,
@@ -19,7 +18,7 @@ use axum::{
 use selvage_api::{CHAIN_HEADER, SearchAccess, SearchContext};
 use selvage_config::Client;
 use selvage_ordering::Chain;
-use selvage_serve::api::{Caller, Error, Path, Query};
+use selvage_serve::api::{Access, Error, Path, Query};
 use serde::Deserialize;
 
 pub(crate) use self::transaction::transaction;
@@ -59,8 +58,9 @@ impl Api {
 
     /// Returns the chain whose state a request asks for: the one in `chain_name`, or else the
     /// server's first chain.
-    pub(crate) fn state_chain(&self, query: &Query) -> Result<Chain, Error> {
+    pub(crate) fn state_chain(&self, query: &Query, access: &Access) -> Result<Chain, Error> {
         let name = query.text("chain_name").unwrap_or(&self.0.host.config().chain);
+        access.check_chain(name)?;
         self.0.host.chain(name).ok_or_else(|| {
             Error::new(StatusCode::NOT_FOUND, format!("Sub-chain '{name:.100}' not found"))
         })
@@ -68,15 +68,20 @@ impl Api {
 
     /// Gets `target`, which is a path under `/api/state` with its query string, from the chain's
     /// query service. This needs no leader, so it also works on a replica without a quorum.
+    ///
+    /// The service keeps its answer within the entities of `access`.
     pub(crate) async fn ask_query_service(
         &self,
         chain: &Chain,
+        access: &Access,
         target: PathAndQuery,
         client_headers: &HeaderMap,
     ) -> Result<Response, Error> {
         let service = self.reader(chain, "query", |readers| &readers.query)?;
         let names = format!("{} {}", chain.name(), chain.identity().channel_id());
-        service.get(target, (CHAIN_HEADER, &names), client_headers).await
+        let context =
+            Vec::from_iter([(CHAIN_HEADER, names)].into_iter().chain(access.to_relay_header()));
+        service.get(target, &context, client_headers).await
     }
 
     /// Returns the client of the service that `pick` selects and that the section `setting` names.
@@ -112,10 +117,11 @@ impl Api {
 pub(crate) async fn state(
     State(api): State<Api>,
     query: Query,
+    access: Access,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Error> {
-    api.ask_query_service(&api.state_chain(&query)?, target(&uri), &headers).await
+    api.ask_query_service(&api.state_chain(&query, &access)?, &access, target(&uri), &headers).await
 }
 
 /// Handles `GET events`, `GET summary`, and `GET entities/{entity_id}` with its `lineage`.
@@ -125,7 +131,7 @@ pub(crate) async fn state(
 pub(crate) async fn search(
     State(api): State<Api>,
     Path(ChainPath { chain }): Path<ChainPath>,
-    caller: Option<Extension<Arc<Caller>>>,
+    access: Access,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Error> {
@@ -136,8 +142,9 @@ pub(crate) async fn search(
     if head.height < reached.max(1) {
         return Err(retry_later("The replica is starting or stopping"));
     }
-    let access = match caller {
-        Some(caller) if !caller.reads_all => SearchAccess::Party {
+    let entity_prefixes = access.grants().entity_prefixes().map(Into::into);
+    let access = match access.caller() {
+        Some(caller) if !caller.grants.reads_all_parties() => SearchAccess::Party {
             name: caller.name.clone(),
             organisation: caller.organisation.clone(),
         },
@@ -147,9 +154,9 @@ pub(crate) async fn search(
         height: head.height,
         head_hash: hex::encode(head.head_hash),
         access,
-        entity_prefixes: None,
+        entity_prefixes,
     };
-    service.get(target(&uri), (SearchContext::HEADER, &context.to_header()), &headers).await
+    service.get(target(&uri), &[(SearchContext::HEADER, context.to_header())], &headers).await
 }
 
 fn target(uri: &Uri) -> PathAndQuery {

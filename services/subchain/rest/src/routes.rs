@@ -8,16 +8,17 @@ use axum::{
     middleware::from_fn,
     routing::{MethodRouter, get, post},
 };
-use selvage_serve::api::{self, Input, Keys, Path, Scope, budget};
+use selvage_serve::api::{self, Bound, Input, Keys, PARTIES, Path, READERS, Scope, budget};
 
 use crate::{
     Api, Create, anchor, backup, blocks, chains, cross, entity_history, feed, outcome, receipt,
     relay, server, settle, submit,
 };
 
-/// A route's path, the scopes of which a key needs at least one, the parameters and body that it
-/// accepts, and its handlers. A route without scopes needs no key.
-pub(crate) type Route = (String, &'static [Scope], Input, MethodRouter<Api>);
+/// A route's path, the scopes of which a key needs at least one, how it keeps within a key's
+/// limits, the parameters and body that it accepts, and its handlers. A route without scopes needs
+/// no key.
+pub(crate) type Route = (String, &'static [Scope], Bound, Input, MethodRouter<Api>);
 
 const SUBMISSION: Input = Input::body(&["wait", "timeout", "dry_run"]);
 const OUTCOME: Input = Input::query(&["id", "wait", "timeout"]);
@@ -29,10 +30,13 @@ impl Api {
     /// process that can run more chains, such as `selvage dev`, passes `create`.
     pub fn router(&self, keys: &Keys, create: Option<Create>) -> Router {
         let mut router = Router::new();
-        for (path, scopes, input, handlers) in all(create) {
+        for (path, scopes, bound, input, handlers) in all(create) {
             let route = Router::new().route(&path, input.guard(handlers));
-            router =
-                router.merge(if scopes.is_empty() { route } else { keys.protect(scopes, route) });
+            router = router.merge(if scopes.is_empty() {
+                route
+            } else {
+                keys.protect(scopes, bound, route)
+            });
         }
         api::with_json_fallbacks(router.with_state(self.clone()))
     }
@@ -41,111 +45,152 @@ impl Api {
 /// Lists every route.
 pub(crate) fn all(create: Option<Create>) -> Vec<Route> {
     let chain = [submissions(), reads(), searches(), controls(create)].into_iter().flatten();
-    let chain = chain.map(|(path, scopes, input, handlers)| {
-        (format!("/api/ledger/chains/{{chain}}/{path}"), scopes, input, handlers)
+    let chain = chain.map(|(path, scopes, bound, input, handlers)| {
+        (format!("/api/ledger/chains/{{chain}}/{path}"), scopes, bound, input, handlers)
     });
     let others = others().into_iter().chain(state());
     others
-        .map(|(path, scopes, input, handlers)| (path.into(), scopes, input, handlers))
+        .map(|(path, scopes, bound, input, handlers)| (path.into(), scopes, bound, input, handlers))
         .chain(chain)
         .collect()
 }
 
-type Rows = Vec<(&'static str, &'static [Scope], Input, MethodRouter<Api>)>;
+type Rows = Vec<(&'static str, &'static [Scope], Bound, Input, MethodRouter<Api>)>;
 
 /// Lists the routes that are not under a chain's path.
 fn others() -> Rows {
     use Scope::Chains;
     let trace = Input::query(&["id", "chain_name", "limit", "cursor", "wait", "resolve_cid"]);
     vec![
-        ("/health", &[], NONE, get(server::health)),
-        ("/openapi.json", &[], NONE, get(server::openapi())),
-        ("/api/admin/status", &[], NONE, get(server::status)),
-        ("/api/admin/chains/{chain}/secure-events", &[Chains], SUBMISSION, post(submit::signed)),
-        ("/api/ledger/health", &[], NONE, get(server::health)),
-        ("/api/ledger/ready", &[], Input::query(&["committers"]), get(server::ready)),
-        ("/api/ledger/chains", &[Chains], NONE, get(chains::list)),
-        ("/api/ledger/entities/{entity_id}/trace", &[Chains], trace, get(entity_history::get)),
+        ("/health", &[], Bound::Metadata, NONE, get(server::health)),
+        ("/openapi.json", &[], Bound::Metadata, NONE, get(server::openapi())),
+        ("/api/admin/status", &[], Bound::Metadata, NONE, get(server::status)),
+        (
+            "/api/admin/chains/{chain}/secure-events",
+            &[Chains],
+            Bound::Entities,
+            SUBMISSION,
+            post(submit::signed),
+        ),
+        ("/api/ledger/health", &[], Bound::Metadata, NONE, get(server::health)),
+        (
+            "/api/ledger/ready",
+            &[],
+            Bound::Metadata,
+            Input::query(&["committers"]),
+            get(server::ready),
+        ),
+        ("/api/ledger/chains", READERS, Bound::Handler, NONE, get(chains::list)),
+        (
+            "/api/ledger/entities/{entity_id}/trace",
+            READERS,
+            Bound::Handler,
+            trace,
+            get(entity_history::get),
+        ),
     ]
 }
 
 /// Lists the routes that submit to a chain, and that report the outcome of a submission.
 fn submissions() -> Rows {
-    use Scope::{Chains, Events, Proofs};
+    use Scope::{Events, Proofs};
     let outcome_of_bulk = async |api: State<Api>, Path(chain): Path<String>, query, extensions| {
         outcome::get(api, Path((chain, "bulk".into())), query, extensions).await
     };
     let receipt = Input::query(&["id", "timeout"]);
     let bulk = Input::body(&["wait", "timeout", "dry_run", "atomic"]);
     vec![
-        ("events", &[Events], SUBMISSION, post(submit::one)),
-        ("events/bulk", &[Events], bulk, post(submit::bulk)),
+        ("events", &[Events], Bound::Entities, SUBMISSION, post(submit::one)),
+        ("events/bulk", &[Events], Bound::Entities, bulk, post(submit::bulk)),
         // A client may also choose `bulk` as an event's id, so GET on this path looks that id up.
-        ("events/bulk", &[Events, Chains], OUTCOME, get(outcome_of_bulk)),
-        ("events/{event_id}", &[Events, Chains], OUTCOME, get(outcome::get)),
-        ("events/{event_id}/receipt", &[Events, Chains], receipt, get(receipt::get)),
-        ("outcomes", &[Events, Chains], Input::body(&["wait", "timeout"]), post(outcome::many)),
-        ("cross-chain", &[Events], SUBMISSION, post(cross::post)),
-        ("cross-chain/{transaction_id}", &[Events, Chains], OUTCOME, get(cross::get)),
-        ("submit-proof", &[Proofs], NONE, post(anchor::submit_proof)),
-        ("anchors", &[Proofs], Input::body(&[]), post(anchor::post)),
+        ("events/bulk", PARTIES, Bound::Entities, OUTCOME, get(outcome_of_bulk)),
+        ("events/{event_id}", PARTIES, Bound::Entities, OUTCOME, get(outcome::get)),
+        ("events/{event_id}/receipt", PARTIES, Bound::Entities, receipt, get(receipt::get)),
+        (
+            "outcomes",
+            PARTIES,
+            Bound::Entities,
+            Input::body(&["wait", "timeout"]),
+            post(outcome::many),
+        ),
+        ("cross-chain", &[Events], Bound::Entities, SUBMISSION, post(cross::post)),
+        ("cross-chain/{transaction_id}", PARTIES, Bound::Entities, OUTCOME, get(cross::get)),
+        ("submit-proof", &[Proofs], Bound::Chain, NONE, post(anchor::submit_proof)),
+        ("anchors", &[Proofs], Bound::Chain, Input::body(&[]), post(anchor::post)),
     ]
 }
 
 /// Lists the routes that read a whole chain.
 fn reads() -> Rows {
-    use Scope::{Admin, Chains};
+    use Scope::{Admin, Backup};
     let feeds = Extension(Arc::new(budget::FairSemaphore::new(feed::FEEDS_MAX)));
     let block = Input::query(&["raw", "resolve_cid"]);
     let blocks = Input::query(&["limit", "offset", "raw", "resolve_cid"]);
     let records = Input::query(&["blocks", "rejections"]);
     vec![
-        ("stats", &[Chains], NONE, get(chains::stats)),
-        ("feed", &[Chains], feed::INPUT, get(feed::get).layer(feeds)),
-        ("genesis", &[Chains], NONE, get(blocks::genesis)),
-        ("blocks", &[Chains], blocks, paged(get(blocks::page))),
-        ("blocks/{block}", &[Chains], block, paged(get(blocks::one))),
-        ("backup/state", &[Admin], NONE, paged(get(backup::state))),
-        ("backup/records", &[Admin], records, paged(get(backup::records))),
+        ("stats", READERS, Bound::Chain, NONE, get(chains::stats)),
+        ("feed", READERS, Bound::Entities, feed::INPUT, get(feed::get).layer(feeds)),
+        ("genesis", READERS, Bound::Metadata, NONE, get(blocks::genesis)),
+        ("blocks", READERS, Bound::Chain, blocks, paged(get(blocks::page))),
+        ("blocks/{block}", READERS, Bound::Chain, block, paged(get(blocks::one))),
+        ("backup/state", &[Admin, Backup], Bound::Chain, NONE, paged(get(backup::state))),
+        ("backup/records", &[Admin, Backup], Bound::Chain, records, paged(get(backup::records))),
     ]
 }
 
 /// Lists the routes that the chain's history service answers.
 fn searches() -> Rows {
-    use Scope::{Chains, Events};
     vec![
-        ("events", &[Events, Chains], RELAYED, get(relay::search)),
-        ("summary", &[Events, Chains], RELAYED, get(relay::search)),
-        ("entities/{entity_id}", &[Chains], RELAYED, get(relay::search)),
-        ("entities/{entity_id}/lineage", &[Chains], RELAYED, get(relay::search)),
+        ("events", PARTIES, Bound::Entities, RELAYED, get(relay::search)),
+        ("summary", PARTIES, Bound::Entities, RELAYED, get(relay::search)),
+        ("entities/{entity_id}", READERS, Bound::Entities, RELAYED, get(relay::search)),
+        ("entities/{entity_id}/lineage", READERS, Bound::Entities, RELAYED, get(relay::search)),
     ]
 }
 
 /// Lists the routes that a chain's query service answers.
 fn state() -> Rows {
-    use Scope::Chains;
     vec![
-        ("/api/state/namespaces", &[Chains], RELAYED, get(relay::state)),
-        ("/api/state/namespaces/{namespace}/keys", &[Chains], RELAYED, get(relay::state)),
-        ("/api/state/namespaces/{namespace}/keys/{*key}", &[Chains], RELAYED, get(relay::state)),
-        ("/api/state/transactions/{*tx_id}", &[Chains], RELAYED, get(relay::transaction)),
+        ("/api/state/namespaces", READERS, Bound::Handler, RELAYED, get(relay::state)),
+        (
+            "/api/state/namespaces/{namespace}/keys",
+            READERS,
+            Bound::Handler,
+            RELAYED,
+            get(relay::state),
+        ),
+        (
+            "/api/state/namespaces/{namespace}/keys/{*key}",
+            READERS,
+            Bound::Handler,
+            RELAYED,
+            get(relay::state),
+        ),
+        (
+            "/api/state/transactions/{*tx_id}",
+            READERS,
+            Bound::Handler,
+            RELAYED,
+            get(relay::transaction),
+        ),
     ]
 }
 
 /// Lists the routes that create and control a chain.
 fn controls(create: Option<Create>) -> Rows {
-    use Scope::{Admin, Chains};
+    use Scope::{Admin, Chains, Read};
     let create = post(chains::create).layer(Extension(create));
     vec![
-        ("create", &[Chains], Input::query(&["chain_type"]), create),
-        ("flush", &[Admin], NONE, post(chains::flush)),
-        ("lockdown", &[Admin], NONE, post(chains::lockdown)),
-        ("resume", &[Admin], NONE, post(chains::resume)),
-        ("accept-loss", &[Admin], NONE, post(chains::accept_loss)),
-        ("cross-chain", &[Admin], NONE, paged(get(settle::list))),
+        ("create", &[Chains], Bound::Chain, Input::query(&["chain_type"]), create),
+        ("flush", &[Admin], Bound::Chain, NONE, post(chains::flush)),
+        ("lockdown", &[Admin], Bound::Chain, NONE, post(chains::lockdown)),
+        ("resume", &[Admin], Bound::Chain, NONE, post(chains::resume)),
+        ("accept-loss", &[Admin], Bound::Chain, NONE, post(chains::accept_loss)),
+        ("cross-chain", &[Admin, Read], Bound::Chain, NONE, paged(get(settle::list))),
         (
             "cross-chain/{transaction_id}/settle",
             &[Admin],
+            Bound::Chain,
             Input::query(&["id", "action"]),
             post(settle::post),
         ),

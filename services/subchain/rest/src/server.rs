@@ -75,6 +75,14 @@ pub(crate) fn openapi() -> ([(HeaderName, &'static str); 1], Bytes) {
     let mut document: Value =
         serde_saphyr::from_str(include_str!("../openapi.yaml")).expect("the tests have read it");
     document["info"]["version"] = VERSION.into();
+    // A token needs the same scopes as an API key, so the source lists them only once.
+    let paths = document["paths"].as_object_mut().into_iter().flat_map(|it| it.values_mut());
+    for operation in paths.filter_map(Value::as_object_mut).flat_map(|it| it.values_mut()) {
+        if let Some(Value::Array(ways)) = operation.get_mut("security") {
+            let tokens = Vec::from_iter(ways.iter().map(|way| json!({"bearer": way["apiKey"]})));
+            ways.extend(tokens);
+        }
+    }
     ([(CONTENT_TYPE, "application/json")], format!("{document:#}\n").into())
 }
 

@@ -1,12 +1,10 @@
 //! The routes with which an administrator lists and settles the cross-chain transactions that are
 //! waiting for the other chain.
 
-use std::sync::Arc;
-
-use axum::{Extension, Json, extract::State, http::StatusCode};
+use axum::{Json, extract::State, http::StatusCode};
 use selvage_api::{Done, Transaction};
 use selvage_ordering::{SettleError, Settlement};
-use selvage_serve::api::{Caller, Error, Path, Query, Violation};
+use selvage_serve::api::{Access, Error, Path, Query, Violation};
 
 use crate::{Api, chains::done, cross::describe, error::unavailable};
 
@@ -30,14 +28,13 @@ pub(crate) async fn post(
     State(api): State<Api>,
     Path((name, id)): Path<(String, String)>,
     query: Query,
-    caller: Option<Extension<Arc<Caller>>>,
+    access: Access,
 ) -> Result<Json<Done>, Error> {
     let (chain, id) = (api.chain(&name)?, query.text("id").map_or(id, Into::into));
     let settlement = query.choice("action", &ACTIONS)?.ok_or_else(|| {
         Violation::new("missing", ["query", "action"], "Give commit, rollback or forget")
     })?;
-    let administrator = caller.as_ref().map_or("", |caller| &caller.name);
-    let (status, why) = match chain.settle(&id, settlement, administrator).await {
+    let (status, why) = match chain.settle(&id, settlement, access.name()).await {
         Ok(()) => return Ok(done(&name, &format!("has settled the transaction '{id}'"))),
         Err(SettleError::Unavailable(cause)) => return Err(unavailable(cause)),
         Err(why @ SettleError::NotUnfinished) => (StatusCode::NOT_FOUND, why),

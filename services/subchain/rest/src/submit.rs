@@ -80,7 +80,7 @@ async fn submit(
 ) -> Result<(StatusCode, Submitted<Outcome>), Error> {
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
-    let chain = api.chain_for(name, &head.extensions)?;
+    let chain = api.chain_for_sender(name, &head.extensions)?;
     let (tracker, dry_run) =
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let intake = Intake::new(api, &chain, &head)?;
@@ -129,7 +129,7 @@ async fn submit_all(
 ) -> Result<(StatusCode, Json<Submitted<BulkOutcome>>), Error> {
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, BULK_BYTES_MAX).await?;
-    let chain = api.chain_for(name, &head.extensions)?;
+    let chain = api.chain_for_sender(name, &head.extensions)?;
     let (tracker, dry_run) =
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let turn = tracker.limit(api.0.bulk_permits.take()).await.ok_or_else(Error::busy)??;

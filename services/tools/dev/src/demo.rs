@@ -40,8 +40,7 @@ pub(crate) async fn fill(api: Api, chain: Chain) -> anyhow::Result<()> {
     let mut rejected = 0;
     for batch in story::events(chain.now().as_secs() as i64).chunk_by(|a, b| a.0 == b.0) {
         let story::Sender { name, organisation } = batch[0].0;
-        let caller =
-            Caller { name: name.into(), organisation: Some(organisation.into()), reads_all: true };
+        let caller = Caller::unlimited(name, Some(organisation));
         let body: Vec<_> = batch.iter().map(|(_, event)| event).collect();
         let request = Request::post(format!("{events}/bulk?wait=ordered"))
             .extension(Arc::new(caller))

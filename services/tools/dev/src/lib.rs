@@ -16,10 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use futures_util::{
-    FutureExt,
-    future::{OptionFuture, select_all},
-};
+use futures_util::future::{OptionFuture, select_all};
 use parking_lot::Mutex;
 use prost::Message;
 use selvage_config::{self as config, Client, Database, Endpoint, History, Server, Sidecar};
@@ -215,7 +212,7 @@ impl Committers {
             database: Database { path: directory.join("history"), ..database },
             ..History::default()
         });
-        let mut readers = self.start_readers(&name, store.for_clients(), history).await?;
+        let mut readers = self.start_readers(&chain, store.for_clients(), history).await?;
 
         let this = Arc::clone(self);
         self.tasks.spawn(async move {
@@ -237,13 +234,14 @@ impl Committers {
         Ok(())
     }
 
-    /// Starts the services that answer reads of the chain `name`, and connects the REST API to them.
+    /// Starts the services that answer reads of `chain`, and connects the REST API to them.
     async fn start_readers(
         &self,
-        name: &str,
+        chain: &Chain,
         store: Store,
         history: Option<History>,
     ) -> anyhow::Result<Vec<Running>> {
+        let (name, namespace) = (chain.name(), chain.identity().namespace().to_owned());
         let any_port = &Server::loopback(0);
         let serve = |listener, stop| {
             selvage_query::serve(config::Query::default(), store.clone(), listener, stop)
@@ -252,8 +250,10 @@ impl Committers {
         if name == self.first_chain {
             self.first_query_service.get_or_init(|| grpc.address());
         }
-        let serve =
-            |listener, stop| selvage_query::serve_subchain(store, listener, stop).map(anyhow::Ok);
+        let serve = |listener, stop| async move {
+            selvage_query::serve_subchain(store, &namespace, listener, stop).await;
+            anyhow::Ok(())
+        };
         let json = Running::start("query service", any_port, serve).await?;
 
         let history = OptionFuture::from(history.map(|config| {

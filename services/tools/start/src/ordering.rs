@@ -75,14 +75,15 @@ impl Ordering {
         let certifier = Arc::new(Certifier::new(&config.certification)?);
         let parent = Parent::new(&config.anchor)?;
         let console = Console::new(config)?;
-        let keys =
-            Keys::open(config.api_keys_path.as_deref())?.limited_to(&config.api_key_rate_limit);
+        let keys = Keys::open(config.api_keys_path.as_deref())?
+            .with_issuers(&config.openid)?
+            .limited_to(&config.api_key_rate_limit);
         ensure!(
-            config.api_keys_path.is_some()
+            config.requires_credentials()
                 || config.rest.tls.mode == TlsMode::Mtls
                 || is_loopback(&config.rest.endpoint).await,
             "{} is not a loopback address, so REST needs API keys: name a key file in the setting \
-             api-keys-path",
+             api-keys-path, or issuers of tokens in openid.issuers",
             config.rest.endpoint,
         );
         let rest = Listener::bind(&config.rest).await?;

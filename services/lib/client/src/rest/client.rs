@@ -2,18 +2,19 @@
 
 use std::{
     net::IpAddr,
+    path::PathBuf,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
 use bytes::Bytes;
-use reqwest::{Method, RequestBuilder, Url, header::HeaderValue, redirect};
+use reqwest::{Method, RequestBuilder, Url, redirect};
 use selvage_api::*;
 use selvage_config::Tls;
-use selvage_net::{KEY_HEADER, tls};
+use selvage_net::tls;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::Error;
+use super::{Error, credential::Credential};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest silence from the server. It exceeds the time for which the server waits for an
@@ -25,7 +26,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(90);
 pub struct Client {
     http: reqwest::Client,
     pub(super) base: Url,
-    key: Option<HeaderValue>,
+    credential: Credential,
 }
 
 /// A client for one chain of a server.
@@ -62,14 +63,23 @@ impl Client {
         if is_loopback(&base) {
             http = http.no_proxy();
         }
-        Ok(Self { http: http.build()?, base, key: None })
+        Ok(Self { http: http.build()?, base, credential: Credential::None })
     }
 
     /// Makes the client send the API key `key` with every request.
     pub fn api_key(self, key: &str) -> Result<Self, Error> {
-        let mut key = HeaderValue::from_str(key.trim()).map_err(|_| Error::Key)?;
-        key.set_sensitive(true);
-        Ok(Self { key: Some(key), ..self })
+        Ok(Self { credential: Credential::key(key)?, ..self })
+    }
+
+    /// Makes the client send an OpenID provider's `token` with every request, in place of an API key.
+    pub fn token(self, token: &str) -> Result<Self, Error> {
+        Ok(Self { credential: Credential::token(token)?, ..self })
+    }
+
+    /// Like [`Client::token`], but reads the token from a file before each request. Use it for a
+    /// token that is replaced before it expires, as Kubernetes does with a projected one.
+    pub fn token_file(self, path: impl Into<PathBuf>) -> Result<Self, Error> {
+        Ok(Self { credential: Credential::token_file(path.into())?, ..self })
     }
 
     /// Returns a client for the chain with this name, which need not exist yet.
@@ -108,10 +118,7 @@ impl Client {
         if let Some(id) = path.iter().rfind(|it| !fits_path(it)) {
             url.query_pairs_mut().append_pair("id", id);
         }
-        match &self.key {
-            Some(key) => self.http.request(method, url).header(KEY_HEADER, key),
-            None => self.http.request(method, url),
-        }
+        self.credential.add_to(self.http.request(method, url))
     }
 }
 

@@ -12,6 +12,12 @@ pub enum Error {
     /// The API key has characters that an HTTP header cannot hold.
     #[error("an API key must be printable ASCII")]
     Key,
+    /// The token is empty, or has characters that no token has.
+    #[error("a token must be one word of printable ASCII")]
+    Token,
+    /// The file does not give a token.
+    #[error("cannot read a token from {}", .0.display())]
+    TokenFile(std::path::PathBuf, #[source] std::io::Error),
     /// The TLS files cannot be used.
     #[error("cannot set up TLS")]
     Tls(#[source] Box<dyn std::error::Error + Send + Sync>),

@@ -1,173 +1,231 @@
-//! Authenticates and authorises requests by their API keys.
-//!
-//! The key file has HieraChain's format, with two additional fields:
-//!
-//! ```json
-//! {"<32 or more characters>": {"user_id": "erp", "organisation": "acme", "permissions": ["events"],
-//!   "expires_at": "2030-01-01T00:00:00Z", "rate_limit": {"requests_per_second": 100}}}
-//! ```
+//! The guard in front of each route: it finds out who holds a request's API key or token, and
+//! admits the request if their grants and their rate limit allow it.
 
-mod caller;
-mod file;
+pub mod file;
+mod rates;
+mod refusals;
+mod watched;
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{path::Path, sync::Arc, time::SystemTime};
 
 use axum::{
-    Router,
-    extract::{Request, State},
+    RequestPartsExt, Router,
+    extract::{RawPathParams, Request, State},
     middleware::{Next, from_fn_with_state},
     response::Response,
 };
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode, header::AUTHORIZATION, request::Parts};
 use parking_lot::Mutex;
-use selvage_config::RateLimit;
-use selvage_net::{KEY_HEADER, TokenBucket};
-use selvage_telemetry::Causes;
-use tokio::time::Instant;
+use selvage_config::{Openid, RateLimit};
+use selvage_net::KEY_HEADER;
 
-pub use self::caller::{Caller, Scope};
-use super::{Error, budget};
+pub use self::watched::KeysError;
+use self::{
+    file::Digest,
+    rates::Rates,
+    refusals::{Origin, Refusal, RefusalLog},
+    watched::WatchedKeyFile,
+};
+use super::{
+    budget,
+    caller::Caller,
+    error::Error,
+    extract::header,
+    grants::Bound,
+    openid::{Issuers, SettingsError},
+    scope::Scope,
+};
 
-/// How often the key file is checked for changes. Its content is compared, because a mounted Secret
-/// is swapped behind a symbolic link, and modification times can be too coarse to show an edit.
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
-
-/// The API keys in a file, which is reloaded when it changes. The default has no file, and accepts
-/// every request.
+/// The API keys and the issuers of tokens that a listener accepts. The default has neither, and
+/// accepts every request.
 #[derive(Clone, Default)]
-pub struct Keys(Option<Arc<Mutex<WatchedKeyFile>>>);
-
-/// Why a key file cannot be used. The message never contains a whole key.
-#[derive(Debug, thiserror::Error)]
-pub enum KeysError {
-    /// The file is missing or unreadable.
-    #[error("cannot read the API key file {0}")]
-    Read(PathBuf, #[source] io::Error),
-    /// The file's content is invalid.
-    #[error("the API key file {0} is not valid: {1}")]
-    Invalid(PathBuf, file::FormatError),
+pub struct Keys {
+    file: Option<Arc<Mutex<WatchedKeyFile>>>,
+    issuers: Issuers,
+    /// The rate limit for callers who have none of their own.
+    default_limit: RateLimit,
+    rates: Arc<Rates>,
+    refusals: Arc<RefusalLog>,
 }
 
-/// A key file, and the keys that were last loaded from it.
-struct WatchedKeyFile {
-    path: PathBuf,
-    read_at: Instant,
-    /// The content at the last read, even if it was invalid, so that each error is logged once.
-    content: Option<Vec<u8>>,
-    keys: file::Keys,
-    /// The rate limit for keys that have none of their own.
-    default_limit: Option<TokenBucket>,
+/// The scopes of which a caller needs one, and how the route keeps within the caller's limits.
+type Requirement = (&'static [Scope], Bound);
+
+/// A caller whose key or token is valid.
+struct Holder {
+    caller: Arc<Caller>,
+    /// Identifies the caller in rate limits and budgets.
+    digest: Digest,
+    /// Whether the server may have other callers, with whom this one shares its budgets.
+    has_others: bool,
 }
 
 impl Keys {
-    /// Loads the keys in the file at `path`. Without a path, every request is accepted.
+    /// Loads the keys in the file at `path`, and follows its changes. Without a path, there are no
+    /// keys.
     pub fn open(path: Option<&Path>) -> Result<Self, KeysError> {
-        let Some(path) = path.map(Path::to_owned) else { return Ok(Self(None)) };
-        let content = fs::read(&path).map_err(|error| KeysError::Read(path.clone(), error))?;
-        let keys = file::parse(&content).map_err(|why| KeysError::Invalid(path.clone(), why))?;
-        let watched = WatchedKeyFile {
-            path,
-            read_at: Instant::now(),
-            content: Some(content),
-            keys,
-            default_limit: None,
-        };
-        Ok(Self(Some(Arc::new(Mutex::new(watched)))))
+        let file = path.map(WatchedKeyFile::open).transpose()?;
+        Ok(Self { file: file.map(|file| Arc::new(Mutex::new(file))), ..Self::default() })
     }
 
-    /// Sets the rate limit for the keys that have none of their own.
+    /// Also accepts the tokens of the issuers in `settings`. None is contacted before a token of
+    /// its own arrives.
+    pub fn with_issuers(self, settings: &Openid) -> Result<Self, SettingsError> {
+        Ok(Self { issuers: Issuers::new(settings)?, ..self })
+    }
+
+    /// Sets the rate limit for the callers who have none of their own.
     pub fn limited_to(self, limit: &RateLimit) -> Self {
-        if let Some(keys) = &self.0 {
-            keys.lock().default_limit = TokenBucket::of(limit);
-        }
-        self
+        Self { default_limit: limit.clone(), ..self }
     }
 
-    /// Returns whether there is no key file, so that every request is accepted.
+    /// Returns whether there is neither a key file nor an issuer, so that every request is accepted.
     pub fn is_disabled(&self) -> bool {
-        self.0.is_none()
+        !self.has_file() && self.issuers.is_empty()
     }
 
-    /// Requires a key with one of `scopes` on the routes that `router` has so far.
-    pub fn protect<S>(&self, scopes: &'static [Scope], router: Router<S>) -> Router<S>
+    /// Returns whether there is a file of API keys.
+    pub fn has_file(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// Returns the issuers whose tokens are accepted.
+    pub fn issuers(&self) -> &Issuers {
+        &self.issuers
+    }
+
+    /// Requires a key or a token with one of `scopes` on the routes that `router` has so far.
+    /// `bound` says how those routes keep within a caller's limits.
+    pub fn protect<S>(&self, scopes: &'static [Scope], bound: Bound, router: Router<S>) -> Router<S>
     where
         S: Clone + Send + Sync + 'static,
     {
-        match &self.0 {
-            Some(keys) => router.route_layer(from_fn_with_state((Arc::clone(keys), scopes), guard)),
-            None => router,
+        if self.is_disabled() {
+            return router;
         }
+        router.route_layer(from_fn_with_state((Arc::new(self.clone()), (scopes, bound)), guard))
+    }
+
+    /// Checks a request as a route with `scopes` and [`Bound::Handler`] would, and returns its
+    /// caller.
+    pub async fn check(
+        &self,
+        head: &Parts,
+        scopes: &'static [Scope],
+    ) -> Result<Arc<Caller>, Error> {
+        Ok(self.admit(head, (scopes, Bound::Handler), None).await?.caller)
+    }
+
+    async fn admit(
+        &self,
+        head: &Parts,
+        requirement: Requirement,
+        chain: Option<&str>,
+    ) -> Result<Holder, Error> {
+        let refuse = |refusal: Refusal| {
+            self.refusals.note(&Origin::of(head), &refusal);
+            self.challenge(refusal.error)
+        };
+        // A request without credentials is not logged, because every visit to the console starts so.
+        let holder = match (header(&head.headers, KEY_HEADER)?, bearer(&head.headers)?) {
+            (Some(key), _) => self.holder_of_key(key).map_err(refuse)?,
+            (None, Some(token)) if !self.issuers.is_empty() => {
+                self.holder_of_token(token).await.map_err(refuse)?
+            }
+            (None, token) => return Err(self.challenge(self.missing(token.is_some()))),
+        };
+        let caller = &holder.caller;
+        let allowed = caller.grants.check_route(requirement, chain, head.method.is_safe());
+        allowed.map_err(|denial| refuse(Refusal::of(&caller.name, caller.forbid(&denial))))?;
+        let limit = caller.rate_limit.as_ref().unwrap_or(&self.default_limit);
+        if !self.rates.take(holder.digest, limit) {
+            let (credential, rate) = (caller.credential(), limit.requests_per_second);
+            let message = format!("The {credential} is over its limit of {rate} requests a second");
+            let error = Error::new(StatusCode::TOO_MANY_REQUESTS, message);
+            return Err(error.with_header("retry-after", 1.into()));
+        }
+        Ok(holder)
+    }
+
+    fn holder_of_key(&self, key: &str) -> Result<Holder, Refusal> {
+        let digest = file::digest(key);
+        let found = self.file.as_ref().and_then(|file| file.lock().find(&digest));
+        let Some((caller, key_count)) = found else {
+            // Shorter text may be a mistyped password, which could be guessed from its hash.
+            let who =
+                (key.len() >= file::KEY_CHARS_MIN).then(|| format!("key {}", file::id(&digest)));
+            return Err(Refusal { who, error: unauthorised("The API key is not known") });
+        };
+        if caller.expires_at.is_some_and(|expiry| expiry <= SystemTime::now()) {
+            return Err(Refusal::of(&caller.name, unauthorised("The API key has expired")));
+        }
+        Ok(Holder { caller, digest, has_others: key_count > 1 || !self.issuers.is_empty() })
+    }
+
+    async fn holder_of_token(&self, token: &str) -> Result<Holder, Refusal> {
+        let caller = self.issuers.holder(token).await;
+        let caller = caller.map_err(|why| Refusal { who: None, error: why.into() })?;
+        // No API key has a space, so this is not the digest of one.
+        let digest = file::digest(&format!("token {}", caller.name));
+        Ok(Holder { caller: Arc::new(caller), digest, has_others: true })
+    }
+
+    fn missing(&self, has_token: bool) -> Error {
+        unauthorised(match (self.has_file(), self.issuers.is_empty()) {
+            (false, _) => "A token is required, in the header Authorization: Bearer",
+            (true, false) => {
+                "An API key is required in the header X-API-Key, or a token in Authorization: Bearer"
+            }
+            (true, true) if has_token => {
+                "This server accepts no tokens. An API key is required, in the header X-API-Key"
+            }
+            (true, true) => "An API key is required, in the header X-API-Key",
+        })
+    }
+
+    /// Names the accepted kinds of credential in a 401.
+    fn challenge(&self, error: Error) -> Error {
+        let schemes = match (self.has_file(), self.issuers.is_empty()) {
+            _ if error.status() != StatusCode::UNAUTHORIZED => return error,
+            (false, _) => "Bearer",
+            (true, false) => "APIKey, Bearer",
+            (true, true) => "APIKey",
+        };
+        error.with_header("www-authenticate", HeaderValue::from_static(schemes))
     }
 }
 
 async fn guard(
-    State((keys, scopes)): State<(Arc<Mutex<WatchedKeyFile>>, &'static [Scope])>,
-    mut request: Request,
+    State((keys, requirement)): State<(Arc<Keys>, Requirement)>,
+    request: Request,
     next: Next,
 ) -> Result<Response, Error> {
-    let Some(key) = super::header(request.headers(), KEY_HEADER)? else {
-        return Err(unauthorised("An API key is required, in the header X-API-Key"));
-    };
-    let digest = file::digest(key.as_bytes());
-    let (caller, has_others) = {
-        let mut keys = keys.lock();
-        (keys.authorise(&digest, scopes)?, keys.keys.len() > 1)
-    };
-    request.extensions_mut().insert(caller);
-    Ok(budget::on_behalf_of(has_others.then_some(digest), next.run(request)).await)
+    let (mut head, body) = request.into_parts();
+    let parameters = head.extract::<RawPathParams>().await.ok();
+    let chain = parameters.iter().flatten().find(|it| it.0 == "chain").map(|it| it.1);
+    let Holder { caller, digest, has_others } = keys.admit(&head, requirement, chain).await?;
+    let origin = Origin::of(&head);
+    head.extensions.insert(Arc::clone(&caller));
+    let response = next.run(Request::from_parts(head, body));
+    let response = budget::on_behalf_of(has_others.then_some(digest), response).await;
+    if response.status() == StatusCode::FORBIDDEN {
+        let message = "The request goes beyond what the caller may read or write";
+        let error = Error::new(StatusCode::FORBIDDEN, message);
+        keys.refusals.note(&origin, &Refusal::of(&caller.name, error));
+    }
+    Ok(response)
 }
 
-impl WatchedKeyFile {
-    fn authorise(&mut self, key: &file::Digest, scopes: &[Scope]) -> Result<Arc<Caller>, Error> {
-        let now = Instant::now();
-        if now >= self.read_at + RELOAD_INTERVAL {
-            self.read_at = now;
-            if let Err(error) = self.reload() {
-                tracing::warn!("keeping the previous API keys: {}", Causes(&error));
-            }
-        }
-        let key = self.keys.get_mut(key).ok_or_else(|| unauthorised("The API key is not known"))?;
-        if key.expires_at.is_some_and(|expiry| expiry <= SystemTime::now()) {
-            return Err(unauthorised("The API key has expired"));
-        }
-        if !key.scopes.iter().any(|scope| *scope == Scope::All || scopes.contains(scope)) {
-            let names: Vec<_> = scopes.iter().map(|scope| format!("'{scope:?}'")).collect();
-            let message =
-                format!("The API key lacks the scope {}", names.join(" or ").to_lowercase());
-            return Err(Error::new(StatusCode::FORBIDDEN, message));
-        }
-        key.limit = key.limit.or(self.default_limit);
-        if let Some(limit) = &mut key.limit
-            && !limit.take(now)
-        {
-            let message =
-                format!("The API key is over its limit of {} requests a second", limit.per_second);
-            let error = Error::new(StatusCode::TOO_MANY_REQUESTS, message);
-            return Err(error.with_header("retry-after", 1.into()));
-        }
-        Ok(Arc::clone(&key.caller))
+/// Returns the token in `Authorization: Bearer`. Another scheme may be meant for a proxy, and is
+/// ignored. So is the whole header if the request has an API key.
+fn bearer(headers: &HeaderMap) -> Result<Option<&str>, Error> {
+    if headers.contains_key(KEY_HEADER) {
+        return Ok(None);
     }
-
-    fn reload(&mut self) -> Result<(), KeysError> {
-        let read = fs::read(&self.path);
-        if read.as_ref().ok() == self.content.as_ref() {
-            return Ok(());
-        }
-        self.content = None;
-        let content = read.map_err(|error| KeysError::Read(self.path.clone(), error))?;
-        let parsed = file::parse(self.content.insert(content));
-        self.keys = parsed.map_err(|why| KeysError::Invalid(self.path.clone(), why))?;
-        tracing::info!(keys = self.keys.len(), "reloaded {}", self.path.display());
-        Ok(())
-    }
+    let credentials = header(headers, AUTHORIZATION.as_str())?.and_then(|it| it.split_once(' '));
+    Ok(credentials.filter(|it| it.0.eq_ignore_ascii_case("bearer")).map(|it| it.1.trim()))
 }
 
 fn unauthorised(message: &str) -> Error {
     Error::new(StatusCode::UNAUTHORIZED, message)
-        .with_header("www-authenticate", HeaderValue::from_static("APIKey"))
 }

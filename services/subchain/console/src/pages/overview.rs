@@ -62,11 +62,14 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
         newest: None,
         chains: Vec::new(),
     };
-    if !visit.is_restricted() {
+    if visit.reads_all() {
         page.add_status(&visit).await?;
     }
+    if !visit.is_restricted() {
+        page.add_chains(&visit).await?;
+    }
     match page.add_events(&visit).await {
-        Err(error) if error.status() == 404 => return Err(error),
+        Err(error) if matches!(error.status().as_u16(), 403 | 404) => return Err(error),
         Err(error) => page.problems.push(error.into()),
         Ok(()) => {}
     }
@@ -74,8 +77,7 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
 }
 
 impl Page {
-    async fn add_status(&mut self, visit: &Visit) -> Result<(), Error> {
-        let status: ChainStatus = visit.json("stats", NO_PARAMETERS).await?;
+    async fn add_chains(&mut self, visit: &Visit) -> Result<(), Error> {
         let chains: Vec<ChainSummary> = visit.json("/api/ledger/chains", NO_PARAMETERS).await?;
         let row = |chain: ChainSummary| ChainRow {
             url: Links::new(&chain.name).base,
@@ -84,6 +86,11 @@ impl Page {
             name: chain.name,
         };
         self.chains = chains.into_iter().map(row).collect();
+        Ok(())
+    }
+
+    async fn add_status(&mut self, visit: &Visit) -> Result<(), Error> {
+        let status: ChainStatus = visit.json("stats", NO_PARAMETERS).await?;
         self.state = Some(problem::chain_badge(&status.stats.state));
         self.problems = problem::of_chain(&status);
 
@@ -122,8 +129,8 @@ impl Page {
         let newest = visit.get("events", &Search(Vec::new()).for_api(NEWEST_EVENTS, None)).await?;
         let rows = |page: SearchPage, links: &Links| event::rows(&page.events, links);
         self.newest = Some(visit.parse(newest, rows).await?);
-        // The index keeps no counts for a party, so its chart would have to read every event.
-        if visit.is_restricted() {
+        // The index keeps counts only for the whole chain, so another chart would read every event.
+        if !visit.reads_all() {
             return Ok(());
         }
         let (now, period) = (Timestamp::now().as_second(), self.period);

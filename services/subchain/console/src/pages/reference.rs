@@ -76,7 +76,7 @@ pub(super) async fn get(visit: Visit, parts: Parts) -> Result<Response, Error> {
         || parts.headers.get("x-forwarded-proto").is_some_and(|it| it == "https");
     let scheme = if is_https { "https" } else { "http" };
     let origin = format!("{scheme}://{}", host.unwrap_or("localhost:2661"));
-    let (frame, has_keys) = (visit.frame("api", "API reference"), visit.shared.has_keys);
+    let (frame, has_keys) = (visit.frame("api", "API reference"), !visit.shared.keys.is_disabled());
     let body = visit.get("/openapi.json", NO_PARAMETERS).await?;
     let page = visit.parse(body, move |root: Value, _| {
         Document { root, origin, chain: frame.chain.clone(), has_keys }.page(frame)

@@ -7,10 +7,12 @@ use axum::{
     Json,
     body::to_bytes,
     extract::State,
-    http::{HeaderMap, StatusCode, Uri},
+    http::{Extensions, HeaderMap, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
-use selvage_serve::api::{Error, Path, Query};
+use selvage_ledger::TxId;
+use selvage_ordering::Verdict;
+use selvage_serve::api::{Access, Error, Path, Query};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -26,12 +28,25 @@ pub(crate) async fn transaction(
     State(api): State<Api>,
     Path(id): Path<String>,
     query: Query,
+    extensions: Extensions,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Error> {
-    let (chain, id) = (api.state_chain(&query)?, query.text("id").map_or(id, Into::into));
+    let (access, id) = (Access::of(&extensions), query.text("id").map_or(id, Into::into));
+    let chain = api.state_chain(&query, &access)?;
+    // The Committer does not know a transaction's entities, so the chain applies that limit.
+    if access.grants().entity_prefixes().is_some() {
+        let shown = chain.clone().for_viewer(api.viewer(&extensions));
+        let found = shown.find(TxId(&id)).await.map_err(unavailable)?;
+        if !found.is_some_and(|found| matches!(found.verdict, Verdict::Ordered(_))) {
+            let (id, name) = (format!("{id:.300}"), chain.name());
+            let message = format!("transaction {id:?} has no status in the chain '{name}'");
+            return Err(Error::new(StatusCode::NOT_FOUND, message));
+        }
+    }
+    let checked = Access::default();
     let target = uri.path_and_query().expect("a request that matched a route has a path");
-    let direct = api.ask_query_service(&chain, target.clone(), &headers).await?;
+    let direct = api.ask_query_service(&chain, &checked, target.clone(), &headers).await?;
     if direct.status() != StatusCode::NOT_FOUND {
         return Ok(direct);
     }
@@ -41,7 +56,7 @@ pub(crate) async fn transaction(
     let Ok(target) = format!("/api/state/transactions/{group_id}").parse() else {
         return Ok(direct);
     };
-    let of_group = api.ask_query_service(&chain, target, &headers).await?;
+    let of_group = api.ask_query_service(&chain, &checked, target, &headers).await?;
     if of_group.status() != StatusCode::OK {
         return Ok(of_group);
     }

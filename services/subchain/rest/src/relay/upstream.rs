@@ -64,21 +64,23 @@ impl Upstream {
     }
 
     /// Gets `target`, and returns the service's status, body and `Retry-After`. The request has the
-    /// header `context`, and of `client_headers` only `traceparent`.
+    /// headers `context`, and of `client_headers` only `traceparent`.
     pub(super) async fn get(
         &self,
         target: PathAndQuery,
-        context: (&'static str, &str),
+        context: &[(&'static str, String)],
         client_headers: &HeaderMap,
     ) -> Result<Response, Error> {
         let mut request = Request::new(());
         *request.uri_mut() = target.into();
-        // `from_str` accepts only ASCII, and the services read the header as UTF-8.
-        let value = HeaderValue::from_bytes(context.1.as_bytes()).map_err(|_| {
-            let message = format!("The header {} cannot hold a control character", context.0);
-            Error::new(StatusCode::INTERNAL_SERVER_ERROR, message)
-        })?;
-        request.headers_mut().insert(context.0, value);
+        for (name, text) in context {
+            // `from_str` accepts only ASCII, and the services read the header as UTF-8.
+            let value = HeaderValue::from_bytes(text.as_bytes()).map_err(|_| {
+                let message = format!("The header {name} cannot hold a control character");
+                Error::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+            })?;
+            request.headers_mut().insert(*name, value);
+        }
         if let Some(traceparent) = client_headers.get("traceparent") {
             request.headers_mut().insert("traceparent", traceparent.clone());
         }

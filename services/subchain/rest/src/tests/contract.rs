@@ -92,7 +92,7 @@ type Signature = (String, Vec<String>, BTreeSet<String>, bool);
 
 fn documented(path: &str, operation: &Value) -> Signature {
     let items = |name| operation[name].as_array().into_iter().flatten();
-    let scopes = items("security").map(|option| option["apiKey"][0].as_str().unwrap().into());
+    let scopes = items("security").filter_map(|option| Some(option["apiKey"][0].as_str()?.into()));
     let parameters = items("parameters").map(resolve).filter(|it| it["in"] == "query").map(|it| {
         let mark = if it["schema"]["type"] == "array" { "[]" } else { "" };
         format!("{}{mark}", it["name"].as_str().unwrap())
@@ -101,7 +101,7 @@ fn documented(path: &str, operation: &Value) -> Signature {
 }
 
 fn served(path: &str, scopes: &[Scope], input: Input) -> Signature {
-    let scopes = scopes.iter().map(|scope| format!("{scope:?}").to_lowercase());
+    let scopes = scopes.iter().map(|scope| scope.to_string());
     let mark = |name| if input.repeatable.contains(name) { "[]" } else { "" };
     let parameters = input.parameters.iter().map(|name| format!("{name}{}", mark(name)));
     (path.replace('*', ""), scopes.collect(), parameters.collect(), input.has_body)
@@ -114,7 +114,7 @@ fn the_document_has_every_route_with_its_scopes_and_parameters_and_no_other() {
         .flat_map(|(path, item)| item.as_object().unwrap().values().map(|it| documented(path, it)))
         .collect();
     let routes = crate::routes::all(None);
-    let signature = |(path, scopes, input, _): &crate::routes::Route| {
+    let signature = |(path, scopes, _, input, _): &crate::routes::Route| {
         match selvage_query::ROUTES.iter().find(|route| route.0 == path) {
             Some((_, input)) => served(path, scopes, *input),
             // `relay.rs` sends each documented parameter of a search to a real history service.

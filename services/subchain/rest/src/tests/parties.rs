@@ -8,7 +8,7 @@ use super::*;
 /// without an organisation. A sixth key, `reader`, may read everything.
 async fn parties() -> Server {
     let holder = |name, organisation: Option<&str>, scope| {
-        let holder = json!({"user_id": name, "organisation": organisation, "permissions": [scope]});
+        let holder = json!({"user_id": name, "organisation": organisation, "permissions": [scope], "peers": ["other"]});
         (format!("{name:-<32}"), holder)
     };
     let keys = Value::from_iter([

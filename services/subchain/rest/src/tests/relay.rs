@@ -55,7 +55,7 @@ impl Server {
         let serve = |listener, stop| selvage_history::serve(config, None, listener, stop);
         let history = Running::start("history", any_port, serve).await.unwrap();
         let serve = async move |listener, stop| {
-            selvage_query::serve_subchain(store, listener, stop).await;
+            selvage_query::serve_subchain(store, "events", listener, stop).await;
             Ok::<_, Infallible>(())
         };
         let query = Running::start("query", any_port, serve).await.unwrap();
