@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use selvage_event::{Content, Event, json::Json, limits::ENTITY_CHARS_MAX};
+use selvage_event::{Content, Event, inputs_of, json::Json, limits::ENTITY_CHARS_MAX};
 use selvage_ledger::{Status, block, stamp};
 use selvage_proto::common::Block;
 
 use crate::{
     details,
-    entity::{self, State},
+    entity::{self, State, Step},
     keys::{self, Term, Time},
     postings::{self, Posting},
     record::{self, DAY_MICROS, Record},
     store::{Position, Row, UnfinishedBlock, Write},
 };
 
-/// A batch ends with the entry that takes it to this many terms of details, even within a block.
-/// That bounds the batch's memory.
+/// A batch ends with the entry that takes it to this many terms of details and inputs, even within
+/// a block. That bounds the batch's memory.
 const BATCH_TERMS_MAX: usize = 500_000;
 /// A batch with fewer events is small, and its posting lists are merged with others later.
 const SMALL_BATCH_EVENTS: usize = 512;
@@ -37,6 +37,8 @@ pub(crate) struct Batch {
     records: Vec<Record>,
     /// For each record, the time from which a read with `as_of` sees it.
     known_at: Vec<i64>,
+    /// The index and the `corrects` of each record that is a committed correction.
+    corrections: Vec<(usize, String)>,
     postings: HashMap<Term, Vec<Posting>>,
     detail_terms: usize,
 }
@@ -62,6 +64,7 @@ impl Batch {
             blocks: Vec::new(),
             records: Vec::new(),
             known_at: Vec::new(),
+            corrections: Vec::new(),
             postings: HashMap::default(),
             detail_terms: 0,
         };
@@ -126,13 +129,19 @@ impl Batch {
             occurred_at: time("occurred_at").unwrap_or(recorded_at),
             recorded_at,
             json: Some(event.json.clone()),
+            is_void: event.is_void(),
             ..place
         };
 
-        let terms = json.get("details").map(details::terms).unwrap_or_default();
+        let mut terms = json.get("details").map(details::terms).unwrap_or_default();
+        if record.is_committed() {
+            terms.extend(link_terms(&record, &json));
+            let corrects = event.correction.as_ref().map(|it| it.corrects.clone());
+            self.corrections.extend(corrects.map(|id| (self.records.len(), id)));
+        }
         self.detail_terms += terms.len();
         for (term, value) in terms.into_iter().chain(field_terms(&record)) {
-            self.post(term, Posting { sequence: record.sequence, values: [value, 0] });
+            self.post(term, Posting::new(record.sequence, value));
         }
         // A signer chooses its own timestamp, and must not change what the chain had in the past.
         self.known_at.push(event.signed_at.and(sealed_at).unwrap_or(recorded_at));
@@ -161,10 +170,13 @@ impl Batch {
 
     /// Returns the entities whose earlier states [`Self::finish`] needs, in order.
     pub(crate) fn entities(&self) -> Vec<&str> {
-        let mut entities: Vec<&str> = self.records.iter().map(|it| &*it.entity).collect();
-        entities.sort_unstable();
-        entities.dedup();
-        entities
+        record::entities(&self.records)
+    }
+
+    /// Returns the records, with the index and the `corrects` of each committed correction. The
+    /// caller gives those records their originals before [`Self::finish`].
+    pub(crate) fn corrections(&mut self) -> (&mut [Record], &[(usize, String)]) {
+        (&mut self.records, &self.corrections)
     }
 
     /// Returns the key of the batch's row in the timeline, unless it has no events.
@@ -191,8 +203,15 @@ impl Batch {
             if let Some(state) = after.filter(|state| state.latest == sequence) {
                 states.insert(record.entity.clone(), state);
                 record.version = Some(state.version.0);
-                let values = [self.known_at[at], state.version.0 as i64];
-                self.post(Term::entity(&record.entity, true), Posting { sequence, values });
+                let step = Step {
+                    sequence,
+                    known_at: self.known_at[at],
+                    version: state.version.0,
+                    id_hash: entity::id_hash(record.id()),
+                    place: record.place.unwrap_or(sequence),
+                    is_void: record.is_void,
+                };
+                self.post(Term::entity(&record.entity, true), step.posting());
             }
         }
 
@@ -224,7 +243,17 @@ impl Batch {
     }
 }
 
-/// Returns the terms of everything but an event's details and the state that it gives its entity.
+/// Returns the terms by which a lineage finds the committed `event`, from either end of its links.
+fn link_terms(record: &Record, event: &Json) -> Vec<(Term, i64)> {
+    let inputs = inputs_of(event).filter(|id| !record.is_void && record::is_link(id, &record.entity));
+    let mut terms = Vec::from_iter(inputs.map(|id| (Term::input(id), 0)));
+    if !terms.is_empty() {
+        terms.push((Term::made(&record.entity), 0));
+    }
+    terms
+}
+
+/// Returns the terms of everything but an event's details, its inputs, and the state that it gives its entity.
 fn field_terms(record: &Record) -> Vec<(Term, i64)> {
     let mut terms = Vec::with_capacity(9);
     terms.push((Term::event_type(&record.event_type), 0));

@@ -73,7 +73,8 @@ impl Candidates {
         let mut groups: Vec<Vec<_>> =
             groups.map(|it| it.into_iter().map(source).collect()).collect();
         let range = ScanRange { sequences, order };
-        if !filter.entity_prefixes.is_empty() {
+        // Exact ids have shorter lists than any prefix of theirs.
+        if filter.entity_prefixes.is_some() && filter.entity_ids.is_empty() {
             let source = range.read_prefixes(snapshot, filter.prefix_keys()).await?;
             groups.extend(source.map(|source| vec![source]));
         }

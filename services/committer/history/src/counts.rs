@@ -9,8 +9,8 @@ use std::{collections::BTreeMap, ops::Range};
 use crate::{
     filter::Filter,
     keys,
-    reader::{Matches, Scope},
-    record::{self, HOUR_MICROS, Record},
+    matches::{Matches, Scope},
+    record::{self, Found, HOUR_MICROS, Record},
     store::{Error, Order, Row, Snapshot},
 };
 
@@ -87,7 +87,7 @@ pub(crate) async fn count(
     let later = scope(events..snapshot.position.events);
     let (mut later, mut excess) =
         (Matches::new(snapshot, during(whole), later).await?, BTreeMap::<_, u64>::new());
-    while let Some(record) = later.next().await? {
+    while let Some(Found { record, .. }) = later.next().await? {
         *excess.entry(key_of(&record)).or_default() += 1;
     }
 
@@ -117,7 +117,7 @@ async fn count_each(
 ) -> Result<(), Error> {
     let mut matches = Matches::new(snapshot, filter, scope(0..events)).await?;
     while !tally.is_too_large()
-        && let Some(record) = matches.next().await?
+        && let Some(Found { record, .. }) = matches.next().await?
     {
         tally.add(record.occurred_at, record.event_type, 1);
     }

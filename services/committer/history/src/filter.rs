@@ -5,13 +5,14 @@
 use std::ops::Range;
 
 use selvage_api::Status;
-use selvage_event::{Owner, json::Json, limits::DEPTH_MAX};
+use selvage_event::{Owner, View};
 
 use crate::{
     details,
     keys::{self, Term, Time},
     postings::Lookup,
-    record::{DAY_MICROS, Record},
+    reader,
+    record::{self, DAY_MICROS, Record},
     store::Error,
 };
 
@@ -25,7 +26,9 @@ pub(crate) const ALWAYS: Range<i64> = i64::MIN..i64::MAX;
 #[derive(Clone)]
 pub(crate) struct Filter {
     pub(crate) entity_ids: Vec<String>,
-    pub(crate) entity_prefixes: Vec<String>,
+    /// The prefixes that the search asks for and the client may read. Here an empty list does count,
+    /// and matches nothing.
+    pub(crate) entity_prefixes: Option<Vec<String>>,
     pub(crate) event_types: Vec<String>,
     pub(crate) submitters: Vec<String>,
     pub(crate) organisations: Vec<String>,
@@ -33,26 +36,53 @@ pub(crate) struct Filter {
     pub(crate) occurred: Range<i64>,
     pub(crate) recorded: Range<i64>,
     pub(crate) details: Vec<details::Condition>,
-    /// Whether the event must still be its entity's state. The reader checks this.
+    /// Whether the event must be its entity's last one, in the corrected order.
     pub(crate) latest: bool,
+    /// Whether `details` apply to the entity and not to the event. It implies `latest`.
+    pub(crate) current: bool,
+    /// Whether the event must be neither a void nor corrected.
+    pub(crate) standing: bool,
     /// The only party whose events the client may read.
     pub(crate) party: Option<Owner>,
 }
 
 impl Filter {
+    /// Returns the filter that every committed event matches.
+    pub(crate) fn committed() -> Self {
+        Self {
+            entity_ids: Vec::new(),
+            entity_prefixes: None,
+            event_types: Vec::new(),
+            submitters: Vec::new(),
+            organisations: Vec::new(),
+            statuses: vec![Status::Committed],
+            occurred: ALWAYS,
+            recorded: ALWAYS,
+            details: Vec::new(),
+            latest: false,
+            current: false,
+            standing: false,
+            party: None,
+        }
+    }
+
+    /// Checks the conditions on an entity's id.
+    pub(crate) fn accepts_entity(&self, id: &String) -> bool {
+        (self.entity_ids.is_empty() || self.entity_ids.contains(id))
+            && has_prefix(id, self.entity_prefixes.as_deref())
+    }
+
     /// Checks the conditions that need neither the event's JSON nor other events.
     pub(crate) fn accepts_fields(&self, record: &Record) -> bool {
         let allows = |wanted: &[String], value: Option<&String>| {
             wanted.is_empty() || value.is_some_and(|value| wanted.contains(value))
         };
-        let has_prefix = |prefix: &String| record.entity.starts_with(prefix);
         self.accepts_kind(record.outcome(), &record.event_type)
             && self.occurred.contains(&record.occurred_at)
             && self.recorded.contains(&record.recorded_at)
-            && allows(&self.entity_ids, Some(&record.entity))
+            && self.accepts_entity(&record.entity)
             && allows(&self.submitters, record.submitted_by.as_ref())
             && allows(&self.organisations, record.organisation.as_ref())
-            && (self.entity_prefixes.is_empty() || self.entity_prefixes.iter().any(has_prefix))
             && self.party.as_ref().is_none_or(|party| party.is_same_party(&record.owner()))
     }
 
@@ -77,21 +107,42 @@ impl Filter {
             recorded,
             details,
             latest,
+            current,
+            standing,
             party,
         } = self;
-        [entity_ids, entity_prefixes, submitters, organisations].iter().all(|it| it.is_empty())
+        [entity_ids, submitters, organisations].iter().all(|it| it.is_empty())
+            && entity_prefixes.is_none()
             && *recorded == ALWAYS
             && details.is_empty()
-            && !latest
+            && !(*latest || *current || *standing)
             && party.is_none()
     }
 
     /// Checks the conditions on details against an event's JSON.
     pub(crate) fn accepts_details(&self, json: &[u8]) -> Result<bool, Error> {
-        // A signed event holds its details a second time, two levels down.
-        let event = str::from_utf8(json).ok().and_then(|it| Json::parse(it, DEPTH_MAX + 2).ok());
-        let event = event.ok_or_else(|| Error::unusable("an event is not valid JSON"))?;
+        let event = record::parse(json).ok_or_else(reader::not_json)?;
         Ok(event.get("details").is_some_and(|it| self.details.iter().all(|each| each.holds(it))))
+    }
+
+    /// Checks the conditions on details against an entity's view.
+    pub(crate) fn accepts_view(&self, view: &View) -> bool {
+        self.details.is_empty()
+            || view.details_json().is_some_and(|json| {
+                let details = record::parse(json.as_bytes());
+                details.is_some_and(|it| self.details.iter().all(|each| each.holds(&it)))
+            })
+    }
+
+    /// Returns the distinct top-level details that the conditions name, in the order of the request.
+    pub(crate) fn detail_names(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for name in self.details.iter().map(|condition| &condition.path[0]) {
+            if !names.contains(name) {
+                names.push(name.clone());
+            }
+        }
+        names
     }
 
     /// Returns groups of lookups. Every matching event is found by some lookup of each group.
@@ -122,7 +173,7 @@ impl Filter {
 
     /// Returns the ranges of keys whose posting lists hold the events with a wanted entity prefix.
     pub(crate) fn prefix_keys(&self) -> Vec<Range<Vec<u8>>> {
-        (self.entity_prefixes.iter())
+        (self.entity_prefixes.iter().flatten())
             .flat_map(|prefix| self.commit_states().map(move |it| keys::entity_prefix(prefix, it)))
             .collect()
     }
@@ -133,6 +184,23 @@ impl Filter {
             self.statuses.iter().any(|status| (*status == Status::Committed) == *is_committed)
         })
     }
+}
+
+/// Returns whether the entity `id` starts with one of `prefixes`. `None` allows every id.
+pub(crate) fn has_prefix(id: &str, prefixes: Option<&[String]>) -> bool {
+    prefixes.is_none_or(|prefixes| prefixes.iter().any(|prefix| id.starts_with(prefix)))
+}
+
+/// Returns the prefixes of the ids that are both `wanted` and `allowed`. If `wanted` is empty, every
+/// id is wanted.
+pub(crate) fn common_prefixes(wanted: Vec<String>, allowed: Option<&[String]>) -> Option<Vec<String>> {
+    let Some(allowed) = allowed else { return (!wanted.is_empty()).then_some(wanted) };
+    let narrower = allowed.iter().filter(|it| wanted.is_empty() || has_prefix(it, Some(&wanted)));
+    let common = wanted.iter().filter(|it| has_prefix(it, Some(allowed))).chain(narrower);
+    let mut common = Vec::from_iter(common.cloned());
+    common.sort_unstable();
+    common.dedup();
+    Some(common)
 }
 
 fn period_lookups(time: Time, period: &Range<i64>) -> Vec<Lookup> {

@@ -6,7 +6,10 @@ use selvage_serve::api::budget::FairSemaphore;
 use selvage_telemetry::metrics::{self, Observed};
 use tokio::sync::watch;
 
-use crate::store::{self, Store};
+use crate::{
+    lineage::PausedWalks,
+    store::{self, Store},
+};
 
 /// How many requests may read the store at a time. Each holds one database connection.
 const READERS_MAX: usize = 8;
@@ -24,6 +27,7 @@ pub(crate) struct Index {
     /// Why the index must be rebuilt, from when somebody finds out until the rebuild begins.
     pub(crate) damage: Mutex<Option<String>>,
     pub(crate) readers: FairSemaphore,
+    pub(crate) walks: PausedWalks,
     _gauges: Observed,
 }
 
@@ -46,6 +50,7 @@ impl Index {
             awaited_height: watch::Sender::new(0),
             damage: Mutex::default(),
             readers: FairSemaphore::new(READERS_MAX),
+            walks: PausedWalks::default(),
             _gauges: gauges,
         })
     }

@@ -23,11 +23,15 @@ use selvage_telemetry::{
     Causes,
     trace::{self, BATCH_SIZE, BLOCK},
 };
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::{
+    sync::{Mutex, mpsc},
+    time::{Instant, sleep, sleep_until, timeout},
+};
 
 use crate::{
     batch::{Batch, Unmerged},
-    counts,
+    checkpoints::{self, Due},
+    corrections, counts,
     index::Index,
     keys,
     metrics::METRICS,
@@ -64,6 +68,14 @@ enum Fault {
 struct Indexer<'a> {
     index: &'a Index,
     sidecar: Channel,
+    /// Held from reading the position until the write that replaces it has ended.
+    writing: Mutex<()>,
+}
+
+/// What a batch has changed in the store.
+pub(crate) struct Appended {
+    pub(crate) height: u64,
+    due: Option<Due>,
 }
 
 /// Keeps the index up to date for ever.
@@ -71,7 +83,8 @@ pub(crate) async fn run(index: &Index, readiness: &Readiness) {
     let settings = &index.config.sidecar;
     let endpoint = settings.listed().chain(&settings.discovery).next().cloned();
     let endpoint = endpoint.unwrap_or_else(|| Endpoint::new("localhost", 4001));
-    let indexer = Indexer { index, sidecar: grpc::dial(endpoint, &settings.tls) };
+    let sidecar = grpc::dial(endpoint, &settings.tls);
+    let indexer = Indexer { index, sidecar, writing: Mutex::default() };
     let mut backoff = Backoff::new(&settings.reconnect);
     let (mut next_audit, mut logged) = (Instant::now(), String::new());
     loop {
@@ -103,8 +116,10 @@ impl Indexer<'_> {
     ) -> Result<Infallible, Fault> {
         within(WRITE_TIMEOUT, self.prepare()).await?;
         readiness.set(true);
+        let (due, queue) = mpsc::channel(checkpoints::QUEUE_BATCHES);
         tokio::select! {
-            fault = self.follow() => fault,
+            fault = self.follow(&due) => fault,
+            error = checkpoints::run(&self.index.store, &self.writing, queue) => Ok(error?),
             error = self.audit(next_audit) => Ok(error?),
         }
     }
@@ -170,7 +185,7 @@ impl Indexer<'_> {
         }
     }
 
-    async fn follow(&self) -> Result<Infallible, Fault> {
+    async fn follow(&self, due: &mpsc::Sender<Due>) -> Result<Infallible, Fault> {
         // The last block that both have is fetched again, to show that they hold the same chain.
         let available = self.sidecar_height().await?;
         let mut next = available.min(*self.index.height.borrow()).saturating_sub(1);
@@ -190,7 +205,7 @@ impl Indexer<'_> {
                 }
                 first = receive(&mut stream, &mut next) => {
                     let blocks = self.gather(first?, &mut stream, &mut next).await?;
-                    let appended = within(WRITE_TIMEOUT, self.append(blocks, &mut unmerged));
+                    let appended = within(WRITE_TIMEOUT, self.append(blocks, &mut unmerged, due));
                     if appended.await? < next {
                         return Err(Fault::Rewound);
                     }
@@ -243,13 +258,21 @@ impl Indexer<'_> {
         &self,
         blocks: Vec<Block>,
         unmerged: &mut Unmerged,
+        due: &mpsc::Sender<Due>,
     ) -> Result<u64, store::Error> {
+        let _turn = self.writing.lock().await;
         let height = loop {
             let snapshot = self.index.store.snapshot(WRITE_TIMEOUT).await?;
             let (new, base) = (new_blocks(&snapshot, &blocks).await?, snapshot.position.clone());
             snapshot.close().await;
             let height = base.height + new.len() as u64;
-            if new.is_empty() || self.write(base, new.to_vec(), unmerged).await? == Some(height) {
+            if new.is_empty() {
+                break height;
+            }
+            let Some(appended) = self.write(base, new.to_vec(), unmerged).await? else { continue };
+            // If the queue is full, these checkpoints are skipped, which only makes reads slower.
+            let _ = appended.due.map(|entities| due.try_send(entities));
+            if appended.height == height {
                 break height;
             }
         };
@@ -257,14 +280,14 @@ impl Indexer<'_> {
         Ok(height)
     }
 
-    /// Indexes as much of `blocks` after `base` as fits in one batch, and returns the new height.
-    /// Returns `None` if another instance has moved the position.
+    /// Indexes as much of `blocks` after `base` as fits in one batch. Returns `None` if another
+    /// instance has moved the position.
     async fn write(
         &self,
         base: Position,
         blocks: Vec<Block>,
         unmerged: &mut Unmerged,
-    ) -> Result<Option<u64>, store::Error> {
+    ) -> Result<Option<Appended>, store::Error> {
         let (began, events_before) = (Instant::now(), base.events);
         let span = trace::sample(1).next().and_then(|_| trace::root("history.index"));
         if let Some(span) = &span {
@@ -275,29 +298,31 @@ impl Indexer<'_> {
         if let Some(span) = &span {
             span.number(BATCH_SIZE, events);
         }
-        let height = append_batch(&self.index.store, batch, events_before, unmerged).await?;
-        if height.is_some() {
+        let appended = append_batch(&self.index.store, batch, events_before, unmerged).await?;
+        if appended.is_some() {
             METRICS.events.inc_by(events as u64);
             METRICS.batch_seconds.observe(began.elapsed().as_secs_f64());
         }
-        Ok(height)
+        Ok(appended)
     }
 }
 
-/// Writes `batch`, which follows the first `events_before` events, and returns the store's new
-/// height. Returns `None` if another instance has moved the position.
+/// Writes `batch`, which follows the first `events_before` events. Returns `None` if another instance
+/// has moved the position.
 pub(crate) async fn append_batch(
     store: &store::Store,
-    batch: Batch,
+    mut batch: Batch,
     events_before: u64,
     unmerged: &mut Unmerged,
-) -> Result<Option<u64>, store::Error> {
+) -> Result<Option<Appended>, store::Error> {
     let snapshot = store.snapshot(WRITE_TIMEOUT).await?;
     let entities = batch.entities();
     let states = reader::states(&snapshot, &entities, events_before).await?;
     let states = entities.into_iter().zip(states).filter_map(|(id, it)| Some((id.into(), it?)));
     let states = states.collect();
-    let (mut deleted, inserted) = counts::updates(&snapshot, batch.records()).await?;
+    let (mut deleted, mut inserted) = counts::updates(&snapshot, batch.records()).await?;
+    let (records, named) = batch.corrections();
+    inserted.extend(corrections::resolve(&snapshot, records, named, events_before).await?);
     // The timeline has rows for later times only if the chain's clock has been set back.
     let later = batch.timeline_key().map(|key| key..keys::timeline(i64::MAX));
     let later = snapshot.scan(Vec::from_iter(later), Order::Ascending, usize::MAX).await?;
@@ -308,12 +333,12 @@ pub(crate) async fn append_batch(
     let finish =
         move || (batch.finish(states, (deleted, inserted), &mut lists, rand::random()), lists);
     let (write, lists) = blocking(finish).await;
-    let height = write.position.height;
+    let appended = Appended { height: write.position.height, due: Due::of(&write) };
     let is_written = store.write(write).await?;
     if is_written {
         *unmerged = lists;
     }
-    Ok(is_written.then_some(height))
+    Ok(is_written.then_some(appended))
 }
 
 /// Receives block `next`, and advances `next`. It is safe to cancel.

@@ -40,10 +40,23 @@ impl PathHash {
 }
 
 impl Term {
-    /// Returns the term of an entity's committed events, or else of its other events. The postings
-    /// of the former hold when the chain got the event, and the version that it gave the entity.
+    /// Returns the term of an entity's committed events, or else of its other events. Each posting
+    /// of the former is a [`Step`](crate::entity::Step).
     pub(crate) fn entity(id: &str, is_committed: bool) -> Self {
-        let kind = if is_committed { b"E" } else { b"e" };
+        Self::of_entity(if is_committed { b"E" } else { b"e" }, id)
+    }
+
+    /// Returns the term of the committed events that list the entity `id` in their inputs.
+    pub(crate) fn input(id: &str) -> Self {
+        Self::of_entity(b"i", id)
+    }
+
+    /// Returns the term of those committed events of the entity `id` that have inputs.
+    pub(crate) fn made(id: &str) -> Self {
+        Self::of_entity(b"m", id)
+    }
+
+    fn of_entity(kind: &[u8], id: &str) -> Self {
         Self([kind, id.as_bytes(), &[END_OF_TEXT]].concat())
     }
 
@@ -123,6 +136,24 @@ pub(crate) fn entity_prefix(prefix: &str, is_committed: bool) -> Range<Vec<u8>> 
 /// Returns the key of the row that describes block `number`.
 pub(crate) fn block(number: u64) -> Vec<u8> {
     [&b"B"[..], &number.to_be_bytes()].concat()
+}
+
+/// Returns the key of the row which says that the event `sequence` has been corrected. The row holds
+/// the correction's sequence number and id.
+pub(crate) fn corrected(sequence: u64) -> Vec<u8> {
+    [&b"R"[..], &sequence.to_be_bytes()].concat()
+}
+
+/// Returns the key of the checkpoint that holds an entity's view just after its event `sequence`.
+pub(crate) fn view(entity: &str, sequence: u64) -> Vec<u8> {
+    Term::of_entity(b"V", entity).key(sequence)
+}
+
+/// Returns the arguments from which [`view`] made `key`.
+pub(crate) fn parse_view(key: &[u8]) -> Option<(&str, u64)> {
+    let (entity, sequence) = key.strip_prefix(b"V")?.split_last_chunk()?;
+    let entity = str::from_utf8(entity.strip_suffix(&[END_OF_TEXT])?).ok()?;
+    Some((entity, u64::from_be_bytes(*sequence)))
 }
 
 /// Returns the key of the timeline's row for the time `micros`. These keys sort by time.

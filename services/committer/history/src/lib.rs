@@ -7,9 +7,13 @@
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 pub mod audit;
+mod answers;
 mod batch;
 mod candidates;
+mod checkpoints;
+mod corrections;
 mod counts;
+mod current;
 mod decimal;
 mod details;
 mod entity;
@@ -17,6 +21,9 @@ mod filter;
 mod index;
 mod indexer;
 mod keys;
+mod lineage;
+mod lineage_page;
+mod matches;
 mod metrics;
 mod parameters;
 mod postings;
@@ -24,6 +31,7 @@ mod reader;
 mod record;
 mod routes;
 mod store;
+mod views;
 
 use std::{
     net::SocketAddr,

@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range};
 
 use jiff::civil::Date;
-use selvage_api::Status;
+use selvage_api::{Direction, Status};
 use selvage_encoding::spelling::nearest_name;
 use selvage_event::{Owner, check_occurred_at, json::Json};
 use selvage_serve::api::{Error, Query, Violation};
@@ -11,7 +11,7 @@ use selvage_serve::api::{Error, Query, Violation};
 use crate::{
     decimal::Decimal,
     details::{Condition, Operand, Operator},
-    filter::{ALWAYS, Filter},
+    filter::{self, ALWAYS, Filter},
     record::{self, DAY_MICROS, HOUR_MICROS},
     store::Order,
 };
@@ -42,6 +42,15 @@ const OPERATORS: [(&str, Operator); 4] = [
     ("lte", Operator::LessOrEqual),
 ];
 
+/// What the client of a request may read.
+#[derive(Clone)]
+pub(crate) struct Rights {
+    /// The only party whose events the client may read.
+    pub(crate) party: Option<Owner>,
+    /// The prefixes of the only entities that the client may read.
+    pub(crate) entity_prefixes: Option<Vec<String>>,
+}
+
 /// A request for a page of events.
 pub(crate) struct Search {
     pub(crate) filter: Filter,
@@ -57,6 +66,16 @@ pub(crate) struct Summary {
     pub(crate) interval: (&'static str, i64),
 }
 
+/// A request for a page of a lineage.
+pub(crate) struct Lineage {
+    pub(crate) entity: String,
+    pub(crate) direction: Direction,
+    pub(crate) entity_prefixes: Option<Vec<String>>,
+    pub(crate) depth: u64,
+    pub(crate) limit: usize,
+    pub(crate) cursor: Option<Cursor>,
+}
+
 /// The point of the chain at which an entity is read.
 #[derive(Clone, Copy)]
 pub(crate) enum AsOf {
@@ -67,7 +86,7 @@ pub(crate) enum AsOf {
 
 /// Names the last event of a page, and a block: that event's, or with `latest=true` the last block
 /// that the first page covered. It includes the start of the block's hash, so that a cursor is
-/// refused after a restore that lost the block.
+/// refused after a restore that lost the block. In a lineage, `sequence` counts the links so far.
 #[derive(Clone, Copy)]
 pub(crate) struct Cursor {
     pub(crate) block: u64,
@@ -79,25 +98,47 @@ pub(crate) struct Cursor {
 type Pairs = [(String, String)];
 
 impl Search {
-    pub(crate) fn parse(query: &Query, pairs: &Pairs, party: Option<Owner>) -> Result<Self, Error> {
-        check_names(pairs, &["latest", "order", "limit", "cursor"])?;
+    pub(crate) fn parse(query: &Query, pairs: &Pairs, rights: &Rights) -> Result<Self, Error> {
+        check_names(pairs, &["latest", "current", "standing", "order", "limit", "cursor"])?;
         let orders = [("asc", Order::Ascending), ("desc", Order::Descending)];
-        let wanted = || "the next_cursor of an earlier page".into();
         Ok(Self {
-            filter: filter(query, pairs, party)?,
+            filter: filter(query, pairs, rights)?,
             order: query.choice("order", &orders)?.unwrap_or(Order::Ascending),
-            limit: query.number("limit", 1..=PAGE_EVENTS_MAX)?.unwrap_or(PAGE_EVENTS) as usize,
-            cursor: query.parse("cursor", wanted, Cursor::parse)?,
+            limit: limit(query)?,
+            cursor: cursor(query)?,
         })
     }
 }
 
+impl Lineage {
+    pub(crate) fn parse(entity: String, query: &Query, rights: &Rights) -> Result<Self, Error> {
+        let directions = [("forward", Direction::Forward), ("back", Direction::Back)];
+        query.list("depth")?;
+        Ok(Self {
+            entity,
+            direction: query.choice("direction", &directions)?.unwrap_or_default(),
+            entity_prefixes: rights.entity_prefixes.clone(),
+            depth: query.number("depth", 1..=u64::MAX)?.unwrap_or(u64::MAX),
+            limit: limit(query)?,
+            cursor: cursor(query)?,
+        })
+    }
+}
+
+fn limit(query: &Query) -> Result<usize, Error> {
+    Ok(query.number("limit", 1..=PAGE_EVENTS_MAX)?.unwrap_or(PAGE_EVENTS) as usize)
+}
+
+fn cursor(query: &Query) -> Result<Option<Cursor>, Error> {
+    query.parse("cursor", || "the next_cursor of an earlier page".into(), Cursor::parse)
+}
+
 impl Summary {
-    pub(crate) fn parse(query: &Query, pairs: &Pairs, party: Option<Owner>) -> Result<Self, Error> {
-        check_names(pairs, &["latest", "interval"])?;
+    pub(crate) fn parse(query: &Query, pairs: &Pairs, rights: &Rights) -> Result<Self, Error> {
+        check_names(pairs, &["latest", "current", "standing", "interval"])?;
         let (hour, day) = (("hour", HOUR_MICROS), ("day", DAY_MICROS));
         let interval = query.choice("interval", &[("hour", hour), ("day", day)])?.unwrap_or(day);
-        Ok(Self { filter: filter(query, pairs, party)?, interval })
+        Ok(Self { filter: filter(query, pairs, rights)?, interval })
     }
 }
 
@@ -164,10 +205,12 @@ fn check_names(pairs: &Pairs, options: &[&str]) -> Result<(), Error> {
     Ok(())
 }
 
-fn filter(query: &Query, pairs: &Pairs, party: Option<Owner>) -> Result<Filter, Error> {
+fn filter(query: &Query, pairs: &Pairs, rights: &Rights) -> Result<Filter, Error> {
+    let prefixes = query.all("entity_prefix").map(Into::into).collect();
+    let current = query.flag("current")?.unwrap_or(false);
     Ok(Filter {
         entity_ids: query.list("entity_id")?,
-        entity_prefixes: query.all("entity_prefix").map(Into::into).collect(),
+        entity_prefixes: filter::common_prefixes(prefixes, rights.entity_prefixes.as_deref()),
         event_types: query.list("event_type")?,
         submitters: query.list("submitted_by")?,
         organisations: query.list("organisation")?,
@@ -175,8 +218,10 @@ fn filter(query: &Query, pairs: &Pairs, party: Option<Owner>) -> Result<Filter, 
         occurred: period(query, "from", "to")?,
         recorded: period(query, "recorded_from", "recorded_to")?,
         details: detail_conditions(pairs)?,
-        latest: query.flag("latest")?.unwrap_or(false),
-        party,
+        latest: query.flag("latest")?.unwrap_or(false) || current,
+        current,
+        standing: query.flag("standing")?.unwrap_or(false),
+        party: rights.party.clone(),
     })
 }
 

@@ -22,7 +22,14 @@ const ANY_VALUE: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Posting {
     pub(crate) sequence: u64,
-    pub(crate) values: [i64; 2],
+    pub(crate) values: [i64; 4],
+}
+
+impl Posting {
+    /// Returns a posting that has only its first value.
+    pub(crate) fn new(sequence: u64, value: i64) -> Self {
+        Self { sequence, values: [value, 0, 0, 0] }
+    }
 }
 
 /// Selects the events that have `term`, and whose posting's first value is within `values`.
@@ -48,7 +55,7 @@ pub(crate) fn encode(term: &Term, postings: &[Posting]) -> Row {
     let width = postings.iter().filter_map(used).max().map_or(0, |last| last + 1);
     let first = postings[0].sequence;
     let (mut value, mut previous) =
-        (vec![width as u8], Posting { sequence: first, values: [0; 2] });
+        (vec![width as u8], Posting { sequence: first, values: [0; 4] });
     for posting in postings {
         encode_varint(posting.sequence - previous.sequence, &mut value);
         for (now, before) in posting.values.iter().zip(previous.values).take(width) {
@@ -66,7 +73,7 @@ pub(crate) fn decode(row: &Row) -> Result<Vec<Posting>, Error> {
     let decode = || {
         let first = u64::from_be_bytes(*row.key.last_chunk()?);
         let (width, mut rest) = row.value.split_first()?;
-        let (mut postings, mut posting) = (Vec::new(), Posting { sequence: first, values: [0; 2] });
+        let (mut postings, mut posting) = (Vec::new(), Posting { sequence: first, values: [0; 4] });
         while postings.is_empty() || !rest.is_empty() {
             posting.sequence = posting.sequence.checked_add(decode_varint(&mut rest).ok()?)?;
             for value in posting.values.get_mut(..usize::from(*width))? {

@@ -1,22 +1,18 @@
-//! Reads blocks, entities and matching events from a snapshot of the index.
+//! Reads blocks, events and entities' postings from a snapshot of the index.
 
-use std::{collections::VecDeque, ops::Range, sync::Arc};
-
-use selvage_ledger::{Hash, Version};
-use selvage_task::blocking;
+use foldhash::HashMap;
+use selvage_ledger::Hash;
 
 use crate::{
-    candidates::Candidates,
-    entity::State,
-    filter::Filter,
+    entity::{State, Step},
     keys::{self, Term},
-    postings::{self, Posting},
+    postings,
     record::Record,
     store::{Error, Order, Snapshot},
 };
 
-/// The most events that are read at a time.
-const READ_EVENTS_MAX: usize = 1024;
+/// How many posting lists [`read_back`] takes at a time over all entities, unless they are very many.
+const READ_ROWS_MAX: usize = 1024;
 /// How many of an entity's posting lists a read with `as_of` takes at a time.
 const AS_OF_ROWS: usize = 4;
 
@@ -48,7 +44,7 @@ pub(crate) async fn states(
     for rows in snapshot.scan(ranges, Order::Descending, 1).await? {
         let postings = rows.first().map(postings::decode).transpose()?;
         let last = postings.iter().flatten().rfind(|posting| posting.sequence < events);
-        states.push(last.map(state_of));
+        states.push(last.map(|posting| Step::of(posting).state()));
     }
     Ok(states)
 }
@@ -72,9 +68,9 @@ pub(crate) async fn state_at(
         let rows = snapshot.scan_one(term.keys(0..end), Order::Descending, AS_OF_ROWS).await?;
         for row in &rows {
             let postings = postings::decode(row)?;
-            let known = postings.iter().rfind(|it| it.sequence < end && it.values[0] <= micros);
-            if let Some(posting) = known {
-                return Ok(Some(state_of(posting)));
+            let mut steps = postings.iter().map(Step::of);
+            if let Some(known) = steps.rfind(|it| it.sequence < end && it.known_at <= micros) {
+                return Ok(Some(known.state()));
             }
             end = postings[0].sequence;
         }
@@ -84,112 +80,68 @@ pub(crate) async fn state_at(
     }
 }
 
-fn state_of(posting: &Posting) -> State {
-    State { version: Version(posting.values[1] as u64), latest: posting.sequence }
+/// Passes each entity's committed events before a sequence number to `visit`, newest first, with the
+/// entity's index, until that returns `false`. The first read takes `first_rows` lists of each
+/// entity, and each later one takes more.
+pub(crate) async fn read_back(
+    snapshot: &Snapshot,
+    entities: &[(&str, u64)],
+    first_rows: usize,
+    mut visit: impl FnMut(usize, Step) -> bool,
+) -> Result<(), Error> {
+    let mut pending = Vec::from_iter(entities.iter().map(|(_, end)| *end).enumerate());
+    let mut limit = first_rows;
+    while !pending.is_empty() {
+        let keys = |&(at, end): &(usize, u64)| Term::entity(entities[at].0, true).keys(0..end);
+        let ranges = Vec::from_iter(pending.iter().map(keys));
+        let found = snapshot.scan(ranges, Order::Descending, limit).await?;
+        'entities: for ((at, mut end), rows) in std::mem::take(&mut pending).into_iter().zip(found) {
+            for row in &rows {
+                let postings = postings::decode(row)?;
+                for step in postings.iter().rev().map(Step::of).filter(|it| it.sequence < end) {
+                    if !visit(at, step) || step.version == 0 {
+                        continue 'entities;
+                    }
+                }
+                end = postings[0].sequence;
+            }
+            if rows.len() == limit {
+                pending.push((at, end));
+            }
+        }
+        limit = (4 * limit).min(READ_ROWS_MAX / pending.len().max(1)).max(4);
+    }
+    Ok(())
 }
 
-/// Reads the event `sequence` with its JSON, however large that is.
-pub(crate) async fn event(snapshot: &Snapshot, sequence: u64) -> Result<Record, Error> {
-    let record = snapshot.records(vec![sequence], true).await?.swap_remove(0);
-    with_json(snapshot, record).await
+/// Reads the events `sequences`, which may repeat and be in any order. With `with_json`, the events
+/// that are not large come with their JSON.
+pub(crate) async fn records(
+    snapshot: &Snapshot,
+    mut sequences: Vec<u64>,
+    with_json: bool,
+) -> Result<HashMap<u64, Record>, Error> {
+    if sequences.is_empty() {
+        return Ok(HashMap::default());
+    }
+    sequences.sort_unstable();
+    sequences.dedup();
+    let records = snapshot.records(sequences, with_json).await?;
+    Ok(records.into_iter().map(|record| (record.sequence, record)).collect())
 }
 
-async fn with_json(snapshot: &Snapshot, mut record: Record) -> Result<Record, Error> {
+/// Adds its JSON to `record`, if that was left out.
+pub(crate) async fn with_json(snapshot: &Snapshot, mut record: Record) -> Result<Record, Error> {
     if record.json.is_none() {
         record.json = Some(snapshot.large_json(record.sequence).await?);
     }
     Ok(record)
 }
 
-/// What a search covers and returns.
-pub(crate) struct Scope {
-    /// How many events the chain has. Later events are ignored, even if the index has them.
-    pub(crate) events: u64,
-    /// The sequence numbers to search.
-    pub(crate) sequences: Range<u64>,
-    pub(crate) order: Order,
-    /// Whether the caller needs the events' JSON.
-    pub(crate) with_json: bool,
-    /// How many events the caller expects to take.
-    pub(crate) expected: usize,
+pub(crate) fn missing() -> Error {
+    Error::unusable("an event is missing")
 }
 
-/// The events that match a filter. Each step reads a bounded amount, so dropping this stops the work.
-pub(crate) struct Matches<'a> {
-    snapshot: &'a Snapshot,
-    filter: Arc<Filter>,
-    candidates: Candidates,
-    events: u64,
-    with_json: bool,
-    events_per_read: usize,
-    /// Events that match. The details of those that were too large to read are not yet checked.
-    pending: VecDeque<Record>,
-}
-
-impl<'a> Matches<'a> {
-    pub(crate) async fn new(
-        snapshot: &'a Snapshot,
-        filter: Filter,
-        scope: Scope,
-    ) -> Result<Self, Error> {
-        Ok(Self {
-            candidates: Candidates::new(snapshot, &filter, scope.sequences, scope.order).await?,
-            snapshot,
-            events: scope.events,
-            with_json: scope.with_json || !filter.details.is_empty(),
-            filter: Arc::new(filter),
-            events_per_read: scope.expected.min(READ_EVENTS_MAX),
-            pending: VecDeque::new(),
-        })
-    }
-
-    /// Returns the next matching event, or `None` after the last.
-    pub(crate) async fn next(&mut self) -> Result<Option<Record>, Error> {
-        loop {
-            match self.pending.pop_front() {
-                Some(record) if record.json.is_some() || !self.with_json => {
-                    return Ok(Some(record));
-                }
-                Some(large) => {
-                    let large = with_json(self.snapshot, large).await?;
-                    if let Some(record) = self.check_details(vec![large]).await?.pop() {
-                        return Ok(Some(record));
-                    }
-                }
-                None if self.read().await? => {}
-                None => return Ok(None),
-            }
-        }
-    }
-
-    /// Reads and checks more candidates. Returns `false` if there are none left.
-    async fn read(&mut self) -> Result<bool, Error> {
-        let sequences = self.candidates.take(self.snapshot, self.events_per_read).await?;
-        if sequences.is_empty() {
-            return Ok(false);
-        }
-        self.events_per_read = READ_EVENTS_MAX.min(2 * self.events_per_read);
-        let mut records = self.snapshot.records(sequences, self.with_json).await?;
-        records.retain(|record| self.filter.accepts_fields(record));
-        if self.filter.latest {
-            let entities: Vec<&str> = records.iter().map(|record| &*record.entity).collect();
-            let mut states = states(self.snapshot, &entities, self.events).await?.into_iter();
-            records.retain(|it| states.next().flatten().is_some_and(|s| s.latest == it.sequence));
-        }
-        self.pending = self.check_details(records).await?.into();
-        Ok(true)
-    }
-
-    /// Drops those of `records` that have their JSON and fail a condition on details.
-    async fn check_details(&self, records: Vec<Record>) -> Result<Vec<Record>, Error> {
-        if self.filter.details.is_empty() {
-            return Ok(records);
-        }
-        let filter = Arc::clone(&self.filter);
-        let check = move |record: Record| match record.json.as_ref() {
-            Some(json) => filter.accepts_details(json).map(|ok| ok.then_some(record)).transpose(),
-            None => Some(Ok(record)),
-        };
-        blocking(move || records.into_iter().filter_map(check).collect()).await
-    }
+pub(crate) fn not_json() -> Error {
+    Error::unusable("an event is not valid JSON")
 }

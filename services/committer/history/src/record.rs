@@ -3,7 +3,11 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use selvage_api::{RawJson, Status};
-use selvage_event::{Owner, json::Json};
+use selvage_event::{
+    Owner,
+    json::Json,
+    limits::{DEPTH_MAX, ENTITY_CHARS_MAX},
+};
 use serde_json::value::RawValue;
 
 /// Times are microseconds since 1970, and days are in UTC.
@@ -52,9 +56,42 @@ pub(crate) struct Record {
     /// The event's id, unless it is the same as its transaction's.
     #[prost(string, optional, tag = 15)]
     pub(crate) event_id: Option<String>,
+    /// For a committed correction, the sequence number of the event that it replaces.
+    #[prost(uint64, optional, tag = 16)]
+    pub(crate) corrects: Option<u64>,
+    /// For a committed correction, the sequence number of the event that opened its place.
+    #[prost(uint64, optional, tag = 17)]
+    pub(crate) place: Option<u64>,
+    #[prost(bool, tag = 18)]
+    pub(crate) is_void: bool,
+}
+
+/// An event that a search has found.
+pub(crate) struct Found {
+    /// The sequence number by which the search is ordered. It is the event's own, except in a search
+    /// for entities' details, where it is that of the event which set one of them.
+    pub(crate) position: u64,
+    pub(crate) record: Record,
+    pub(crate) corrected_by: Option<String>,
+    /// With `current=true`, the JSON of the entity's details.
+    pub(crate) entity_details: Option<String>,
+}
+
+impl From<Record> for Found {
+    fn from(record: Record) -> Self {
+        Self { position: record.sequence, record, corrected_by: None, entity_details: None }
+    }
 }
 
 impl Record {
+    pub(crate) fn id(&self) -> &str {
+        self.event_id.as_ref().unwrap_or(&self.tx_id)
+    }
+
+    pub(crate) fn is_committed(&self) -> bool {
+        self.outcome() == Status::Committed
+    }
+
     /// Returns the event's status as the REST API names it.
     pub(crate) fn outcome(&self) -> Status {
         outcome(self.status)
@@ -63,16 +100,45 @@ impl Record {
     pub(crate) fn owner(&self) -> Owner {
         Owner { name: self.submitted_by.clone(), organisation: self.organisation.clone() }
     }
+}
 
-    /// Returns the event as the feed shows it: its stored JSON with four more members.
+impl Found {
+    /// Returns the event as the feed shows it, which is its stored JSON with four more members, and
+    /// with what the search has added.
     pub(crate) fn annotated(&self, chain: &str) -> Option<RawJson> {
-        let members = str::from_utf8(self.json.as_ref()?).ok()?.strip_suffix('}')?;
-        let (chain, status) = (serde_json::Value::from(chain), self.outcome());
-        let Self { block, index, .. } = self;
-        let more =
+        let Record { block, index, json, .. } = &self.record;
+        let members = str::from_utf8(json.as_ref()?).ok()?.strip_suffix('}')?;
+        let (chain, status) = (serde_json::Value::from(chain), self.record.outcome());
+        let mut more =
             format!(r#""chain":{chain},"block":{block},"index":{index},"status":"{status}""#);
+        if let Some(id) = self.corrected_by.as_deref() {
+            more += &format!(r#","corrected_by":{}"#, serde_json::Value::from(id));
+        }
+        if let Some(details) = &self.entity_details {
+            more += &format!(r#","entity_details":{details}"#);
+        }
         RawValue::from_string(format!("{members},{more}}}")).ok()
     }
+}
+
+/// Returns the distinct entities of `records`, in the order of their ids.
+pub(crate) fn entities(records: &[Record]) -> Vec<&str> {
+    let mut entities = Vec::from_iter(records.iter().map(|it| &*it.entity));
+    entities.sort_unstable();
+    entities.dedup();
+    entities
+}
+
+/// Parses the JSON of a stored event, or of an entity's details.
+pub(crate) fn parse(json: &[u8]) -> Option<Json<'_>> {
+    // A signed event holds its details a second time, two levels down.
+    Json::parse(str::from_utf8(json).ok()?, DEPTH_MAX + 2).ok()
+}
+
+/// Returns whether the `input` of an event about `entity` is a link. An entity has no link to itself,
+/// and only an imitation of an event can have an input that is too long for a key.
+pub(crate) fn is_link(input: &str, entity: &str) -> bool {
+    input != entity && input.chars().count() <= ENTITY_CHARS_MAX
 }
 
 /// Converts the number of a transaction's status to the REST API's status.

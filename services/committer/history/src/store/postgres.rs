@@ -1,4 +1,4 @@
-//! The PostgreSQL store: three tables and two views beside the Committer's own.
+//! The PostgreSQL store: three tables and four views beside the Committer's own.
 //!
 //! Every read is a lookup or a range of a primary key. The connections have sequential scans turned
 //! off, so the planner cannot choose one for a table that it last saw small.
@@ -23,7 +23,8 @@ const VIEWS: &str = include_str!("views.sql");
 const BEGIN_SCHEMA_CHANGE: &str = "BEGIN; SELECT pg_advisory_xact_lock(29389342173524601)";
 /// The columns of `history_events` but for the last, which is `body`.
 const COLUMNS: &str = "sequence, block, occurred_at, recorded_at, version, index, group_index, \
-    status, tx_id, event_id, entity, event_type, submitted_by, organisation";
+    status, tx_id, event_id, entity, event_type, submitted_by, organisation, corrects, place, \
+    is_void";
 
 pub(crate) struct Postgres {
     pool: Pool,
@@ -49,8 +50,8 @@ impl Postgres {
             (SELECT count(*) = 3 FROM pg_index WHERE indisprimary AND indrelid IN ( \
                 to_regclass('history_position'), to_regclass('history_events'), \
                 to_regclass('history_terms'))), \
-            to_regclass('event_history') IS NOT NULL \
-                AND to_regclass('event_history_height') IS NOT NULL";
+            num_nulls(to_regclass('event_history'), to_regclass('event_history_height'), \
+                to_regclass('entity_details'), to_regclass('entity_links')) = 0";
         // This fails while a dump is being loaded, and for a few seconds after the database has
         // been emptied. Tables that were created then would make the restore fail.
         self.state.set_up().await?;
@@ -231,6 +232,7 @@ impl Drop for Transaction {
 
 fn record(row: &tokio_postgres::Row) -> Option<Record> {
     let big = |column: usize| row.try_get::<_, i64>(column).ok();
+    let optional = |column: usize| Some(row.try_get::<_, Option<i64>>(column).ok()?.map(|it| it as u64));
     let small = |column: usize| row.try_get::<_, i32>(column).ok();
     let bytes = |column: usize| row.try_get::<_, Option<Vec<u8>>>(column).ok();
     let text = |column| bytes(column)?.map(String::from_utf8).transpose().ok();
@@ -239,7 +241,7 @@ fn record(row: &tokio_postgres::Row) -> Option<Record> {
         block: big(1)? as u64,
         occurred_at: big(2)?,
         recorded_at: big(3)?,
-        version: row.try_get::<_, Option<i64>>(4).ok()?.map(|version| version as u64),
+        version: optional(4)?,
         index: small(5)? as u32,
         group_index: small(6)? as u32,
         status: small(7)?,
@@ -249,14 +251,18 @@ fn record(row: &tokio_postgres::Row) -> Option<Record> {
         event_type: text(11)??,
         submitted_by: text(12)?,
         organisation: text(13)?,
-        json: bytes(14)?.map(Bytes::from),
+        corrects: optional(14)?,
+        place: optional(15)?,
+        is_void: row.try_get(16).ok()?,
+        json: bytes(17)?.map(Bytes::from),
     })
 }
 
 fn copy_events(records: &[Record]) -> Bytes {
     let mut copy = CopyData::new();
     for record in records {
-        let version = record.version.map(u64::to_be_bytes);
+        let [version, corrects, place] =
+            [record.version, record.corrects, record.place].map(|it| it.map(u64::to_be_bytes));
         copy.row(&[
             Some(&record.sequence.to_be_bytes()),
             Some(&record.block.to_be_bytes()),
@@ -272,6 +278,9 @@ fn copy_events(records: &[Record]) -> Bytes {
             Some(record.event_type.as_bytes()),
             record.submitted_by.as_deref().map(str::as_bytes),
             record.organisation.as_deref().map(str::as_bytes),
+            corrects.as_ref().map(|bytes| &bytes[..]),
+            place.as_ref().map(|bytes| &bytes[..]),
+            Some(&[u8::from(record.is_void)]),
             record.json.as_deref(),
         ]);
     }

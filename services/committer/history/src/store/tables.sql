@@ -26,8 +26,14 @@ CREATE TABLE history_events (
     event_type bytea NOT NULL,
     submitted_by bytea,
     organisation bytea,
+    -- For a committed correction, the events that it replaces and that opened its place.
+    corrects bigint,
+    place bigint,
+    is_void boolean NOT NULL,
     body bytea NOT NULL
 );
 -- The query service finds the transaction of an event in an atomic group through this index.
 CREATE INDEX ON history_events (event_id) WHERE event_id IS NOT NULL;
+-- The view event_history finds an event's correction through this index.
+CREATE INDEX ON history_events (corrects) WHERE corrects IS NOT NULL;
 CREATE TABLE history_terms (key bytea PRIMARY KEY, value bytea NOT NULL);

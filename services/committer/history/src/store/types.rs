@@ -9,7 +9,7 @@ use crate::record::Record;
 
 /// The version of everything that the index stores. An index of an older format is rebuilt, so a
 /// change needs no migration.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 /// An event with more JSON than this is large, and its JSON is read on its own. That bounds the
 /// memory of a read of many events.
 pub(super) const SMALL_JSON_BYTES: usize = 8 << 10;
@@ -53,7 +53,7 @@ impl Error {
 pub(crate) struct Position {
     pub(crate) format: u32,
     pub(crate) namespace: String,
-    /// A random number that each write replaces, so that no two states of a store look alike.
+    /// A random number that each batch replaces, so that no two states of a store look alike.
     pub(crate) revision: u64,
     /// How many blocks are indexed.
     pub(crate) height: u64,
@@ -108,7 +108,7 @@ impl Position {
     }
 }
 
-/// A posting list, a count, the description of a block, or an entry of the timeline. See `keys.rs`.
+/// A posting list, or another of the kinds of row that `keys.rs` describes.
 #[derive(Clone)]
 pub(crate) struct Row {
     pub(crate) key: Vec<u8>,

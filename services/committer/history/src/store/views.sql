@@ -33,8 +33,38 @@ SELECT sequence, block, index, group_index,
     history_time(recorded_at) AS recorded_at,
     history_jsonb(body) -> 'details' AS details,
     history_jsonb(body) AS event,
-    history_text(body) AS event_text
-FROM history_events;
+    history_text(body) AS event_text,
+    (SELECT history_text(coalesce(original.event_id, original.tx_id))
+        FROM history_events original WHERE original.sequence = this.corrects) AS corrects,
+    is_void,
+    (SELECT history_text(coalesce(later.event_id, later.tx_id))
+        FROM history_events later WHERE later.corrects = this.sequence) AS corrected_by,
+    status = 1 AND NOT is_void
+        AND NOT EXISTS (SELECT FROM history_events later WHERE later.corrects = this.sequence) AS is_standing,
+    coalesce(place, sequence) AS place,
+    -- The search for the field's name saves parsing the events that do not have it.
+    CASE WHEN position('"inputs":['::bytea IN body) > 0 THEN history_jsonb(body) -> 'inputs' END AS inputs
+FROM history_events this;
+
+CREATE OR REPLACE VIEW entity_details AS
+SELECT entity_id, coalesce(details, '{}') AS details, types
+FROM (
+    SELECT entity_id, jsonb_object_agg(event_type, events) AS types
+    FROM (SELECT entity_id, event_type, count(*) AS events FROM event_history WHERE is_standing GROUP BY 1, 2) counted
+    GROUP BY 1
+) typed LEFT JOIN (
+    SELECT entity_id, jsonb_object_agg(key, value) FILTER (WHERE value <> 'null') AS details
+    FROM (
+        SELECT DISTINCT ON (entity_id, key) entity_id, key, value
+        FROM event_history, jsonb_each(details) WHERE is_standing ORDER BY entity_id, key, place DESC
+    ) latest
+    GROUP BY 1
+) merged USING (entity_id);
+
+CREATE OR REPLACE VIEW entity_links AS
+SELECT DISTINCT input_id, entity_id, event_id, event_type, sequence
+FROM event_history, jsonb_array_elements_text(inputs) input_id
+WHERE is_standing AND input_id <> entity_id;
 
 CREATE OR REPLACE VIEW event_history_height AS
 SELECT (document::jsonb ->> 'height')::bigint AS indexed_height FROM history_position;

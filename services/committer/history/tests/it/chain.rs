@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 use selvage_api::{SearchAccess, SearchContext};
-use selvage_event::{Event, Expected, Group};
+use selvage_event::{Correction, Event, Expected, Group};
 use selvage_ledger::{BlockNumber, Status, block};
 use selvage_proto::{
     applicationpb::Endorsements,
@@ -32,6 +32,9 @@ pub(crate) struct Entry {
     pub(crate) status: Status,
     /// Whether the event is in one atomic group with the event before it.
     pub(crate) joins_previous: bool,
+    pub(crate) corrects: Option<String>,
+    pub(crate) is_void: bool,
+    pub(crate) inputs: Vec<String>,
 }
 
 /// Returns a committed event of the entity `P`.
@@ -48,7 +51,21 @@ pub(crate) fn entry(id: impl ToString, details: impl ToString) -> Entry {
         is_signed: false,
         status: Status::COMMITTED,
         joins_previous: false,
+        corrects: None,
+        is_void: false,
+        inputs: Vec::new(),
     }
+}
+
+/// Returns a committed event of the entity `P` that replaces the event `original`.
+pub(crate) fn correction(id: &str, original: &str, details: &str) -> Entry {
+    Entry { corrects: Some(original.into()), ..entry(id, details) }
+}
+
+/// Returns a committed event that has the same id as its entity, which is made from `inputs`.
+pub(crate) fn made(entity: impl ToString, inputs: &[&str]) -> Entry {
+    let inputs = inputs.iter().map(|id| id.to_string()).collect();
+    Entry { entity: entity.to_string(), inputs, ..entry(entity, "{}") }
 }
 
 /// Writes a time as Unix seconds.
@@ -58,7 +75,12 @@ pub(crate) fn seconds(micros: i64) -> String {
 
 impl Entry {
     pub(crate) fn json(&self) -> String {
-        let occurred_at = self.occurred_at.as_ref().map(|time| format!(r#","occurred_at":{time}"#));
+        let optional = [
+            self.occurred_at.as_ref().map(|time| format!(r#","occurred_at":{time}"#)),
+            self.corrects.as_ref().map(|id| format!(r#","corrects":{}"#, json!(id))),
+            self.is_void.then(|| r#","void":true"#.into()),
+            (!self.inputs.is_empty()).then(|| format!(r#","inputs":{}"#, json!(self.inputs))),
+        ];
         format!(
             r#"{{"event_id":{},"entity_id":{},"event_type":{},"timestamp":{},"details":{},"submitted_by":{},"organisation":{}{}}}"#,
             json!(self.id),
@@ -68,7 +90,7 @@ impl Entry {
             self.details,
             json!(self.submitted_by),
             json!(self.organisation),
-            occurred_at.unwrap_or_default(),
+            String::from_iter(optional.into_iter().flatten()),
         )
     }
 
@@ -81,7 +103,7 @@ impl Entry {
             fingerprint: [0; 32],
             nonce: None,
             group_id: None,
-            correction: None,
+            correction: self.corrects.clone().map(|corrects| Correction { corrects, is_void: self.is_void }),
             signed_at: self.is_signed.then_some(self.recorded_at as f64 / 1e6),
         }
     }

@@ -4,6 +4,7 @@
 
 mod chain;
 mod embedded;
+mod entities;
 mod postgres;
 mod property;
 mod rules;

@@ -1,6 +1,6 @@
 //! What only PostgreSQL has: tables that others can change, several instances, and the SQL views.
 
-use selvage_api::{EntityState, EventSummary};
+use selvage_api::{EntityState, EventSummary, LineagePage};
 use selvage_config::{Database, History, Interval};
 use selvage_ledger::Status;
 use selvage_testkit::{Postgres, eventually};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio_postgres::{Client, error::SqlState};
 
 use crate::{
-    chain::{Entry, MARCH, entry},
+    chain::{Entry, MARCH, correction, entry, made},
     service::{Fixture, Service},
 };
 
@@ -165,14 +165,25 @@ async fn statement_stops_with_its_request() {
 }
 
 #[tokio::test]
-async fn rare_value_is_found_by_reading_only_its_own_events() {
+async fn rare_value_or_small_lineage_is_found_by_reading_only_its_own_events() {
     let (mut fixture, _, client) = start().await;
     // The planner now believes that the tables are tiny.
     client.batch_execute("ANALYZE").await.unwrap();
-    fixture.commit(&(0..5000).map(|id| entry(id, json!({"lot": id}))).collect::<Vec<_>>());
+    let pallet = |id: u32| Entry {
+        entity: format!("P-{id}"),
+        inputs: vec![format!("P-{}", id / 2)],
+        ..entry(id, json!({"lot": id}))
+    };
+    fixture.commit(&(0..5000).map(pallet).collect::<Vec<_>>());
     fixture.get("entities/P").await.ok::<EntityState>();
     for _ in 0..10 {
         assert_eq!(fixture.get("events?details.lot=4500&event_type=moved").await.ids(), "4500");
+    }
+    let both = "events?current=true&details.lot=4500&event_type=moved";
+    assert_eq!(fixture.get(both).await.ids(), "4500");
+    for (query, links) in [("P-1000/lineage", 6), ("P-4096/lineage?direction=back", 13)] {
+        let page: LineagePage = fixture.get(&format!("entities/{query}")).await.ok();
+        assert_eq!(page.links.len(), links);
     }
     // A server process reports its statistics when it ends.
     fixture.service.stop().await;
@@ -226,7 +237,7 @@ async fn analyst_of_the_manual_reads_every_event_and_nothing_else_also_after_a_r
     assert_eq!(number(&owner, "SELECT count(*) FROM report").await, 4);
 
     let analyst = Postgres::connect(&url.replace("selvage@", "analyst@")).await;
-    for example in examples("Query") {
+    for example in examples("Query the events") {
         assert!(!analyst.query(example, &[]).await.unwrap().is_empty(), "{example}");
     }
     analyst.batch_execute("SET timezone = 'UTC'").await.unwrap();
@@ -241,7 +252,8 @@ async fn analyst_of_the_manual_reads_every_event_and_nothing_else_also_after_a_r
         "status": "conflict", "version": null, "submitted_by": "erp", "organisation": null,
         "occurred_at": "2026-02-01T08:30:00.25+00:00",
         "recorded_at": "2026-03-01T00:00:00.000001+00:00",
-        "details": {"\u{1a}": "a\u{1a}\\u0000"},
+        "details": {"\u{1a}": "a\u{1a}\\u0000"}, "corrects": null, "is_void": false,
+        "corrected_by": null, "is_standing": false, "place": 2, "inputs": null,
     });
     assert_eq!(nul, expected);
     assert_eq!(
@@ -249,6 +261,32 @@ async fn analyst_of_the_manual_reads_every_event_and_nothing_else_also_after_a_r
         json!([2, null, null])
     );
     assert!(tiny["event_text"].as_str().unwrap().contains("1e-99999"));
+
+    fixture.commit(&[
+        entry("c", r#"{"lot":null,"kg":1,"nested":{"a":null}}"#),
+        correction("d", "a", r#"{"kg":0,"at":"dock"}"#),
+        Entry { is_void: true, ..correction("e", "tiny", "{}") },
+        made("BOX", &["P", "P", "BOX"]),
+        made("BAG", &["P"]),
+        Entry { entity: "BAG".into(), inputs: vec!["BOX".into()], ..correction("f", "BAG", "{}") },
+    ]);
+    let entity: EntityState = fixture.get("entities/P").await.ok();
+    let json = async |sql: &str| {
+        let sql = format!("SELECT jsonb_agg(row)::text FROM ({sql}) row");
+        serde_json::from_str::<Value>(analyst.query_one(&sql, &[]).await.unwrap().get(0)).unwrap()
+    };
+    let details = json("SELECT details, types FROM entity_details WHERE entity_id = 'P'").await;
+    assert_eq!(details, json!([{"details": entity.details, "types": entity.types}]));
+    assert_eq!(details[0]["details"], json!({"kg": 1, "at": "dock", "nested": {"a": null}}));
+    let marks = "SELECT corrects, corrected_by FROM event_history WHERE place = 0 ORDER BY sequence";
+    let expected = json!([{"corrects": null, "corrected_by": "d"}, {"corrects": "a", "corrected_by": null}]);
+    assert_eq!(json(marks).await, expected);
+    let links = json("SELECT input_id || '>' || entity_id AS link FROM entity_links ORDER BY sequence");
+    assert_eq!(links.await, json!([{"link": "P>BOX"}, {"link": "BOX>BAG"}]));
+    for example in examples("Query entities") {
+        let example = example.replace("LOT-007", "P");
+        assert!(!analyst.query(&example, &[]).await.unwrap().is_empty(), "{example}");
+    }
 
     analyst.batch_execute("SET default_transaction_read_only = off").await.unwrap();
     for sql in ["TABLE history_events", "TABLE tx_status", "DELETE FROM event_history"] {
@@ -268,4 +306,21 @@ async fn summary_by_type_status_and_whole_hours_reads_no_event() {
         let summary: EventSummary = fixture.get(&format!("summary?{query}")).await.ok();
         assert_eq!((summary.total, summary.by_type.contains_key("edited")), (2, reads_events));
     }
+}
+
+#[tokio::test]
+async fn view_of_a_long_history_is_read_from_its_checkpoint() {
+    let (mut fixture, _, client) = start().await;
+    fixture.commit(&(0..100).map(|id| entry(id, json!({"n": id}))).collect::<Vec<_>>());
+    let checkpoints = "SELECT count(*) FROM history_terms WHERE get_byte(key, 0) = ascii('V')";
+    eventually("a checkpoint", async || (number(&client, checkpoints).await == 1).then_some(())).await;
+    fixture.commit(&[entry("c", "{}"), correction("d", "c", r#"{"kg":1}"#)]);
+    // An edited row goes unnoticed, so the edit shows in exactly the answers that read the event.
+    let edit = r#"UPDATE history_events SET body = '{"event_type":"edited"}' WHERE sequence = 0"#;
+    client.batch_execute(edit).await.unwrap();
+    let types = async |query: &str| {
+        json!(fixture.get(&format!("entities/P?{query}")).await.ok::<EntityState>().types)
+    };
+    assert_eq!(types("").await, json!({"moved": 103}));
+    assert_eq!(types("as_of_block=1").await, json!({"edited": 1, "moved": 1}));
 }

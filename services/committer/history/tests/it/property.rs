@@ -1,14 +1,16 @@
 //! Random events and queries must give the same answers as a plain scan.
 //!
-//! The scan parses nothing. The generator notes each value that it writes, and knows the order of
+//! The scan compares no JSON. The generator notes each value that it writes, and knows the order of
 //! its numbers from their place in a list.
+
+mod entities;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use selvage_api::{EntityState, EventSummary, SearchPage};
+use selvage_api::{EventSummary, SearchContext, SearchPage};
 use selvage_config::{Database, History};
 use selvage_event::Content;
 use selvage_ledger::Status;
@@ -17,7 +19,7 @@ use serde_json::json;
 
 use crate::{
     chain::{DAY, Entry, MARCH, SECOND, entry, seconds},
-    service::Fixture,
+    service::{Answer, Fixture},
 };
 
 /// Numbers in rising order, each in several spellings.
@@ -57,12 +59,14 @@ const STATUSES: [(Status, &str); 3] = [
     (Status::SIGNATURE_INVALID, "invalid"),
 ];
 
+#[derive(Clone)]
 enum Leaf {
     /// An index into [`NUMBERS`].
     Number(usize),
     Text(&'static str),
 }
 
+#[derive(Clone)]
 struct Fact {
     entry: Entry,
     /// The event as its block holds it.
@@ -73,6 +77,20 @@ struct Fact {
     occurred_at: i64,
     /// Each value in the details, with the indexes into [`KEYS`] that lead to it.
     leaves: Vec<(Vec<usize>, Leaf)>,
+    corrected_by: Option<String>,
+}
+
+impl Fact {
+    fn is_standing(&self) -> bool {
+        self.corrected_by.is_none() && !self.entry.is_void
+    }
+}
+
+/// The prefixes of the entities that a client may read.
+type Bound = Option<&'static [&'static str]>;
+
+fn is_within(bound: Option<&[&str]>, entity: &str) -> bool {
+    bound.is_none_or(|prefixes| prefixes.iter().any(|prefix| entity.starts_with(prefix)))
 }
 
 type Test = Box<dyn Fn(&Fact) -> bool>;
@@ -82,15 +100,22 @@ struct Query {
     text: String,
     tests: Vec<Test>,
     latest: bool,
+    current: bool,
+    bound: Bound,
 }
 
 struct World {
     random: StdRng,
     facts: Vec<Fact>,
+    /// The indexes of each entity's facts.
+    by_entity: BTreeMap<String, Vec<usize>>,
     clock: i64,
     fixture: Fixture,
     /// How many queries had a match, to show that the comparison is not one of empty lists.
     hits: usize,
+    /// How many entities were found by their details, and how many links were followed.
+    current_hits: usize,
+    link_hits: usize,
 }
 
 fn encoded(text: &str) -> String {
@@ -125,6 +150,29 @@ impl World {
 
     fn entity(&mut self) -> String {
         format!("{}{}", self.pick(&["P-", "P\0", "é"]), self.skewed(400))
+    }
+
+    fn bound(&mut self) -> Bound {
+        self.pick(&[None, None, None, None, Some(&["P"][..]), Some(&["P-1", "é"])])
+    }
+
+    async fn get(&self, bound: Bound, path: &str) -> Answer {
+        let entity_prefixes = bound.map(|all| all.iter().map(|it| it.to_string()).collect());
+        let context = SearchContext { entity_prefixes, ..self.fixture.chain.context() };
+        self.fixture.service.get(&context, path).await
+    }
+
+    /// Sometimes makes `entry` a correction, a void, or an event with inputs. The original may be
+    /// one that did not commit or is already corrected, although a SubChain would reject that.
+    fn link(&mut self, entry: &mut Entry) {
+        let earlier = self.by_entity.get(&entry.entity).cloned().unwrap_or_default();
+        if !earlier.is_empty() && self.below(6) == 0 {
+            let original = earlier[earlier.len() - 1 - self.skewed(earlier.len())];
+            (entry.corrects, entry.is_void) = (Some(original.to_string()), self.below(3) == 0);
+        }
+        if !entry.is_void && self.below(12) == 0 {
+            entry.inputs = (0..=self.below(3)).map(|_| self.entity()).collect();
+        }
     }
 
     fn time(&mut self) -> i64 {
@@ -221,6 +269,7 @@ impl World {
                 status: code,
                 ..entry(first + number, details)
             };
+            self.link(&mut entry);
             let occurred_at = occurred_at.unwrap_or(recorded_at);
             // Some events join the transaction before them, as an atomic group with one status.
             let (may_join, earlier) = (self.below(4) == 0, &self.facts[first..]);
@@ -233,8 +282,15 @@ impl World {
                 }
                 other => (other.map_or(0, |it| it.index + 1), status),
             };
-            let json = String::new();
-            self.facts.push(Fact { entry, json, block, index, status, occurred_at, leaves });
+            let original = entry.corrects.as_ref().map(|id| id.parse::<usize>().unwrap());
+            if let Some(original) = original.map(|at| &mut self.facts[at])
+                && (status, original.status) == ("committed", "committed")
+            {
+                original.corrected_by.get_or_insert(entry.id.clone());
+            }
+            self.by_entity.entry(entry.entity.clone()).or_default().push(first + number);
+            let (json, corrected_by) = (String::new(), None);
+            self.facts.push(Fact { entry, json, block, index, status, occurred_at, leaves, corrected_by });
         }
         let entries: Vec<_> = self.facts[first..].iter().map(|it| it.entry.clone()).collect();
         self.fixture.commit(&entries);
@@ -254,6 +310,10 @@ impl World {
     fn query(&mut self, is_counted: bool) -> Query {
         let mut query = Query { latest: !is_counted && self.below(6) == 0, ..Query::default() };
         query.text += if query.latest { "&latest=true" } else { "" };
+        query.bound = self.bound().filter(|_| !is_counted);
+        if !is_counted && self.below(5) == 0 {
+            query.any_of("standing", vec![("true".into(), Box::new(Fact::is_standing))]);
+        }
         match self.pick(&["", "", "", "any", "any", "conflict", "invalid"]) {
             "" => query.tests.push(Box::new(|fact| fact.status == "committed")),
             name => {
@@ -361,12 +421,16 @@ impl World {
 
     /// Returns the indexes of the facts that match `query`.
     fn scan(&self, query: &Query) -> Vec<usize> {
-        let committed = self.facts.iter().enumerate().filter(|(_, it)| it.status == "committed");
-        let latest: BTreeMap<_, _> = committed.map(|(at, it)| (&it.entry.entity, at)).collect();
-        let matches = |at: &usize| {
-            let fact = &self.facts[*at];
-            query.tests.iter().all(|test| test(fact))
-                && (!query.latest || latest.get(&fact.entry.entity) == Some(at))
+        let entities = self.by_entity.keys().filter(|_| query.latest || query.current);
+        let models = entities.map(|id| self.model(&self.committed(id)));
+        let last: BTreeMap<_, _> = models.filter_map(|it| Some((it.last?, it))).collect();
+        let passes = |fact: &Fact| {
+            is_within(query.bound, &fact.entry.entity) && query.tests.iter().all(|test| test(fact))
+        };
+        let matches = |at: &usize| match last.get(at) {
+            Some(model) if query.current => passes(&model.merged_into(&self.facts[*at])),
+            None if query.latest || query.current => false,
+            _ => passes(&self.facts[*at]),
         };
         (0..self.facts.len()).filter(matches).collect()
     }
@@ -393,14 +457,17 @@ impl World {
             expected
                 .retain(|at| last.is_none_or(|last| *at != last && (*at < last) == is_descending));
             let path = format!("events?order={order}&limit={limit}{cursor}{}", query.text);
-            let page: SearchPage = self.fixture.get(&path).await.ok();
+            let page: SearchPage = self.get(query.bound, &path).await.ok();
             assert_eq!(page.indexed_height, height);
             assert_eq!(page.events.len(), expected.len().min(limit), "{path}");
             assert_eq!(page.next_cursor.is_some(), expected.len() > limit, "{path}");
             for (event, at) in page.events.iter().zip(&expected) {
-                let Fact { json, block, index, status, .. } = &self.facts[*at];
+                let Fact { json, block, index, status, corrected_by, .. } = &self.facts[*at];
+                // An event that was its entity's last at the first page had no correction then.
+                let corrected_by = corrected_by.as_ref().filter(|_| !query.latest);
+                let mark = corrected_by.map_or(String::new(), |id| format!(r#","corrected_by":"{id}""#));
                 let shown = format!(
-                    r#"{},"chain":"default","block":{block},"index":{index},"status":"{status}"}}"#,
+                    r#"{},"chain":"default","block":{block},"index":{index},"status":"{status}"{mark}}}"#,
                     &json[..json.len() - 1]
                 );
                 assert!(event.get() == shown, "{path}: {:.300} is not {shown:.300}", event.get());
@@ -418,9 +485,13 @@ impl World {
     }
 
     async fn check_summary(&mut self, is_counted: bool) {
-        let (query, (name, length)) =
-            (self.query(is_counted), self.pick(&[("day", DAY), ("hour", DAY / 24)]));
-        let matches = self.scan(&query);
+        let query = self.query(is_counted);
+        self.compare_summary(&query).await;
+    }
+
+    async fn compare_summary(&mut self, query: &Query) {
+        let (name, length) = self.pick(&[("day", DAY), ("hour", DAY / 24)]);
+        let matches = self.scan(query);
         let (mut by_type, mut cells) = (BTreeMap::new(), BTreeMap::new());
         for Fact { entry, occurred_at, .. } in matches.iter().map(|at| &self.facts[*at]) {
             *by_type.entry(entry.event_type.clone()).or_default() += 1;
@@ -428,39 +499,13 @@ impl World {
             *cells.entry((start, &entry.event_type)).or_default() += 1;
         }
         let path = format!("summary?interval={name}{}", query.text);
-        let summary: EventSummary = self.fixture.get(&path).await.ok();
+        let summary: EventSummary = self.get(query.bound, &path).await.ok();
         assert_eq!((summary.total, summary.by_type), (matches.len() as u64, by_type), "{path}");
         assert!(summary.buckets.iter().all(|it| it.total == it.by_type.values().sum::<u64>()));
         let found = summary.buckets.iter().flat_map(|bucket| {
             bucket.by_type.iter().map(|(name, count)| ((bucket.start, name), *count))
         });
         assert!(found.eq(cells), "{path}");
-    }
-
-    async fn check_entity(&mut self) {
-        let (id, time) = (self.entity(), self.time());
-        let block = self.below(self.fixture.chain.0.len()) as u64;
-        let (parameter, is_known): (String, Test) = match self.below(3) {
-            0 => (String::new(), Box::new(|_| true)),
-            1 => (format!("as_of_block={block}"), Box::new(move |it| it.block <= block)),
-            _ => {
-                let parameter = format!("as_of={}", self.time_text(time));
-                (parameter, Box::new(move |it| it.entry.recorded_at <= time))
-            }
-        };
-        let path = format!("entities/{}?{parameter}", encoded(&id));
-        let answer = self.fixture.get(&path).await;
-        let events =
-            self.facts.iter().filter(|it| it.entry.entity == id && it.status == "committed");
-        match (0..).zip(events).filter(|(_, fact)| is_known(fact)).last() {
-            None => drop(answer.refusal(404, "has no committed event")),
-            Some((version, fact)) => {
-                let found: EntityState = answer.ok();
-                let place = (found.version, found.block, found.index as usize);
-                assert_eq!(place, (version, fact.block, fact.index), "{path}");
-                assert!(found.entity_id == id && found.state.get() == fact.json, "{path}");
-            }
-        }
     }
 
     async fn check(&mut self, rounds: usize) {
@@ -471,6 +516,8 @@ impl World {
             self.check_search().await;
             self.check_summary(false).await;
             self.check_summary(true).await;
+            self.check_current().await;
+            self.check_lineage().await;
             for _ in 0..4 {
                 self.check_entity().await;
             }
@@ -481,7 +528,7 @@ impl World {
 async fn answers_equal_a_plain_scan(seed: u64, database: Database, discard: impl AsyncFnOnce()) {
     println!("seed {seed}");
     let (random, fixture) = (StdRng::seed_from_u64(seed), Fixture::start(database).await);
-    let mut world = World { random, facts: Vec::new(), clock: MARCH, fixture, hits: 0 };
+    let mut world = World { random, facts: Vec::new(), by_entity: BTreeMap::new(), clock: MARCH, fixture, hits: 0, current_hits: 0, link_hits: 0 };
     // Runs of small batches are merged by the large one after them. The chain spans three windows,
     // or two for the seed that runs by default, which has to be quick.
     let (batches, rounds) =
@@ -500,6 +547,8 @@ async fn answers_equal_a_plain_scan(seed: u64, database: Database, discard: impl
     world.fixture = world.fixture.restart(async |_: &mut History| discard().await).await;
     world.check(rounds).await;
     assert!(world.hits >= 10, "only {} searches found anything", world.hits);
+    let World { current_hits, link_hits, .. } = world;
+    assert!(current_hits >= 10 && link_hits >= 10, "only {current_hits} entities, {link_hits} links");
 }
 
 #[tokio::test]
