@@ -178,13 +178,18 @@ impl Chain<'_> {
 type Types = BTreeMap<String, u64>;
 
 /// Returns the details and the types of `view` as the API shows them.
-pub(crate) fn details_and_types(view: &View) -> Result<(Option<RawJson>, Option<Types>), store::Error> {
+pub(crate) fn details_and_types(
+    view: &View,
+) -> Result<(Option<RawJson>, Option<Types>), store::Error> {
     let details = view.details_json().map(RawValue::from_string).transpose();
     Ok((details.map_err(|_| not_json())?, view.types().cloned()))
 }
 
 /// Returns the event `record` exactly as it is stored, however large it is.
-pub(crate) async fn raw_event(snapshot: &Snapshot, record: Record) -> Result<RawJson, store::Error> {
+pub(crate) async fn raw_event(
+    snapshot: &Snapshot,
+    record: Record,
+) -> Result<RawJson, store::Error> {
     let json = reader::with_json(snapshot, record).await?.json;
     json.and_then(|json| serde_json::from_slice(&json).ok()).ok_or_else(not_json)
 }

@@ -5,6 +5,7 @@
 //! happened to end. So lists are compared posting by posting, and the timeline is checked against
 //! the events' times.
 
+mod checkpoints;
 mod reference;
 mod terms;
 mod timeline;
@@ -94,6 +95,7 @@ pub async fn compare(
     terms::compare(dump, &snapshot, claimed.height, report).await?;
     timeline::check(dump, times, events, report).await?;
     snapshot.close().await;
+    checkpoints::check(dump, &reference, report).await?;
     reference.close().await;
     Ok(found)
 }
@@ -117,6 +119,9 @@ fn changed_columns(a: &Record, b: &Record) -> Option<String> {
         ("organisation", a.organisation != b.organisation),
         ("occurred_at", a.occurred_at != b.occurred_at),
         ("recorded_at", a.recorded_at != b.recorded_at),
+        ("corrects", a.corrects != b.corrects),
+        ("place", a.place != b.place),
+        ("is_void", a.is_void != b.is_void),
         ("body", a.json != b.json),
     ];
     let names = Vec::from_iter(columns.into_iter().filter(|it| it.1).map(|(name, _)| name));

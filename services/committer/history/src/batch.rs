@@ -245,7 +245,8 @@ impl Batch {
 
 /// Returns the terms by which a lineage finds the committed `event`, from either end of its links.
 fn link_terms(record: &Record, event: &Json) -> Vec<(Term, i64)> {
-    let inputs = inputs_of(event).filter(|id| !record.is_void && record::is_link(id, &record.entity));
+    let inputs =
+        inputs_of(event).filter(|id| !record.is_void && record::is_link(id, &record.entity));
     let mut terms = Vec::from_iter(inputs.map(|id| (Term::input(id), 0)));
     if !terms.is_empty() {
         terms.push((Term::made(&record.entity), 0));

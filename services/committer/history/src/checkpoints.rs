@@ -80,7 +80,10 @@ async fn rows(snapshot: &Snapshot, entities: &[String], events: u64) -> Result<V
     let mut rows = Vec::new();
     for (entity, Folded { view, steps }) in entities.into_iter().zip(folded) {
         if !steps.is_empty() && view.encoded_len() <= BYTES_PER_EVENT * steps.len() {
-            rows.push(Row { key: keys::view(entity, steps[0].sequence), value: view.encode_to_vec() });
+            rows.push(Row {
+                key: keys::view(entity, steps[0].sequence),
+                value: view.encode_to_vec(),
+            });
         }
     }
     rows.sort_unstable_by(|a, b| a.key.cmp(&b.key));
@@ -89,7 +92,11 @@ async fn rows(snapshot: &Snapshot, entities: &[String], events: u64) -> Result<V
 
 /// Inserts those of `rows` that the store lacks, provided that it still has the block with this
 /// number and hash. If another instance writes at the same moment, the rows are dropped.
-async fn write(store: &Store, rows: Vec<Row>, (number, hash): (u64, [u8; 32])) -> Result<(), Error> {
+async fn write(
+    store: &Store,
+    rows: Vec<Row>,
+    (number, hash): (u64, [u8; 32]),
+) -> Result<(), Error> {
     let snapshot = store.snapshot(STORE_TIMEOUT).await?;
     let base = snapshot.position.clone();
     if base.height <= number || reader::block(&snapshot, number).await?.hash != hash {
@@ -104,11 +111,4 @@ async fn write(store: &Store, rows: Vec<Row>, (number, hash): (u64, [u8; 32])) -
     let position = Position { rows: base.rows + inserted.len() as u64, ..base.clone() };
     let write = Write { base, position, records: Vec::new(), deleted: Vec::new(), inserted };
     store.write(write).await.map(drop)
-}
-
-/// Returns whether the checkpoint `row` holds the view that the events in `snapshot` give.
-pub(crate) async fn is_right(snapshot: &Snapshot, row: &Row) -> Result<bool, Error> {
-    let Some((entity, sequence)) = keys::parse_view(&row.key) else { return Ok(false) };
-    let view = views::read_whole(snapshot, entity, sequence.saturating_add(1), None).await?;
-    Ok(view.encode_to_vec() == row.value)
 }

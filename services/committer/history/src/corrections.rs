@@ -54,7 +54,8 @@ pub(crate) async fn resolve(
             let value = [&sequence.to_be_bytes()[..], record.id().as_bytes()].concat();
             rows.push(Row { key: keys::corrected(original.sequence), value });
         }
-        originals.insert(name(record), Original { sequence, place: record.place.unwrap_or(sequence) });
+        originals
+            .insert(name(record), Original { sequence, place: record.place.unwrap_or(sequence) });
     }
     Ok(rows)
 }

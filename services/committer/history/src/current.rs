@@ -76,7 +76,8 @@ pub(crate) async fn select(
         let (shown, mut view) = (folded.view.details_json(), folded.view);
         // An entity is found even if its details are too large to show.
         if shown.is_none() && anchor.is_some() {
-            view = views::read_whole(snapshot, entity, events, Some(filter.detail_names())).await?;
+            let only = Some(filter.detail_names());
+            view = views::read_one(snapshot, entity, events, 0, only).await?.view;
         }
         known.insert(entity, (last, view, shown));
     }

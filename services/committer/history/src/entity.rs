@@ -50,8 +50,16 @@ impl Step {
 
     pub(crate) fn of(posting: &Posting) -> Self {
         let Posting { sequence, values: [known_at, version, id_hash, correction] } = *posting;
-        let (place, is_void) = (sequence.saturating_sub(correction as u64 >> 1), correction & 1 == 1);
-        Self { sequence, known_at, version: version as u64, id_hash: id_hash as u32, place, is_void }
+        let (place, is_void) =
+            (sequence.saturating_sub(correction as u64 >> 1), correction & 1 == 1);
+        Self {
+            sequence,
+            known_at,
+            version: version as u64,
+            id_hash: id_hash as u32,
+            place,
+            is_void,
+        }
     }
 
     /// Returns the entity's state just after the event.

@@ -193,7 +193,10 @@ pub(crate) fn has_prefix(id: &str, prefixes: Option<&[String]>) -> bool {
 
 /// Returns the prefixes of the ids that are both `wanted` and `allowed`. If `wanted` is empty, every
 /// id is wanted.
-pub(crate) fn common_prefixes(wanted: Vec<String>, allowed: Option<&[String]>) -> Option<Vec<String>> {
+pub(crate) fn common_prefixes(
+    wanted: Vec<String>,
+    allowed: Option<&[String]>,
+) -> Option<Vec<String>> {
     let Some(allowed) = allowed else { return (!wanted.is_empty()).then_some(wanted) };
     let narrower = allowed.iter().filter(|it| wanted.is_empty() || has_prefix(it, Some(&wanted)));
     let common = wanted.iter().filter(|it| has_prefix(it, Some(allowed))).chain(narrower);

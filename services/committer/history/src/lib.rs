@@ -6,8 +6,8 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
-pub mod audit;
 mod answers;
+pub mod audit;
 mod batch;
 mod candidates;
 mod checkpoints;

@@ -138,7 +138,8 @@ impl Walk {
         count: usize,
         depth: u64,
     ) -> Result<bool, Error> {
-        while self.links.len() < count && self.links.last().is_none_or(|it| self.depth(it) <= depth) {
+        while self.links.len() < count && self.links.last().is_none_or(|it| self.depth(it) <= depth)
+        {
             if self.bytes() > WALK_BYTES_MAX {
                 return Ok(false);
             } else if let Some((near, record)) = self.pending.pop_front() {
@@ -202,7 +203,12 @@ impl Walk {
     }
 
     /// Adds the links that the event `record` gives the entity `near`.
-    async fn follow(&mut self, snapshot: &Snapshot, near: usize, record: Record) -> Result<(), Error> {
+    async fn follow(
+        &mut self,
+        snapshot: &Snapshot,
+        near: usize,
+        record: Record,
+    ) -> Result<(), Error> {
         let sequence = record.sequence;
         if self.start.direction == Direction::Forward {
             self.link(near, &record.entity, sequence);

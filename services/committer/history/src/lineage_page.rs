@@ -47,7 +47,8 @@ pub(crate) async fn page(
 
     let rest = walk.links.get(first..).unwrap_or_default();
     let within_depth = rest.partition_point(|link| walk.depth(link) <= depth);
-    let (links, entities) = show(&chain, &walk, &rest[..within_depth.min(limit)], direction).await?;
+    let (links, entities) =
+        show(&chain, &walk, &rest[..within_depth.min(limit)], direction).await?;
     let has_deeper = links.len() == within_depth && within_depth < rest.len();
     let mut next_cursor = None;
     if links.len() < within_depth {
@@ -55,7 +56,15 @@ pub(crate) async fn page(
         walks.keep(walk);
     }
     let (entity_id, indexed_height) = (entity, chain.height);
-    Ok(LineagePage { entity_id, direction, links, entities, next_cursor, has_deeper, indexed_height })
+    Ok(LineagePage {
+        entity_id,
+        direction,
+        links,
+        entities,
+        next_cursor,
+        has_deeper,
+        indexed_height,
+    })
 }
 
 /// Returns whether the entity at `start` has a committed event, or is the input of one.
@@ -82,7 +91,8 @@ async fn show(
 ) -> Result<(Vec<LineageLink>, Vec<LineageEntity>), store::Error> {
     let sequences = Vec::from_iter(links.iter().map(|link| link.sequence));
     let records = reader::records(chain.snapshot, sequences, false).await?;
-    let (mut shown, mut entities, mut loaded, mut bytes) = (Vec::new(), Vec::new(), VecDeque::new(), 0);
+    let (mut shown, mut entities, mut loaded, mut bytes) =
+        (Vec::new(), Vec::new(), VecDeque::new(), 0);
     for (at, link) in links.iter().enumerate() {
         if bytes > PAGE_BYTES_MAX {
             break;
@@ -99,7 +109,8 @@ async fn show(
                 None => None,
             };
             let (details, types) = answers::details_and_types(&view)?;
-            bytes += [&details, &last].into_iter().flatten().map(|it| it.get().len()).sum::<usize>();
+            bytes +=
+                [&details, &last].into_iter().flatten().map(|it| it.get().len()).sum::<usize>();
             bytes += types.iter().flatten().map(|(name, _)| name.len()).sum::<usize>();
             let (entity_id, version) = (far.clone(), view.version);
             entities.push(LineageEntity { entity_id, depth, version, details, types, last });

@@ -110,7 +110,8 @@ impl<'a> Matches<'a> {
             None => records.retain(|it| filter.accepts_fields(it)),
         }
         let found = if filter.current {
-            current::select(snapshot, filter, anchor.as_deref(), records, *events, *is_shown).await?
+            current::select(snapshot, filter, anchor.as_deref(), records, *events, *is_shown)
+                .await?
         } else if filter.latest {
             self.check_details(self.keep_last(records).await?).await?
         } else {

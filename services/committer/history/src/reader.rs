@@ -95,7 +95,8 @@ pub(crate) async fn read_back(
         let keys = |&(at, end): &(usize, u64)| Term::entity(entities[at].0, true).keys(0..end);
         let ranges = Vec::from_iter(pending.iter().map(keys));
         let found = snapshot.scan(ranges, Order::Descending, limit).await?;
-        'entities: for ((at, mut end), rows) in std::mem::take(&mut pending).into_iter().zip(found) {
+        'entities: for ((at, mut end), rows) in std::mem::take(&mut pending).into_iter().zip(found)
+        {
             for row in &rows {
                 let postings = postings::decode(row)?;
                 for step in postings.iter().rev().map(Step::of).filter(|it| it.sequence < end) {

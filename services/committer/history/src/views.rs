@@ -43,16 +43,18 @@ pub(crate) async fn read(
     fold(snapshot, plan(snapshot, entities, events, events).await?, None).await
 }
 
-/// Does what [`read`] does for one entity, from its first event, without trusting any checkpoint.
-/// With `only`, all other details are left out, so they do not count towards the view's limit.
-pub(crate) async fn read_whole(
+/// Does what [`read`] does for one entity, using only checkpoints before the event `checkpoints_end`.
+/// With `only`, all other details of the folded events are left out, so they do not count towards
+/// the view's limit.
+pub(crate) async fn read_one(
     snapshot: &Snapshot,
     entity: &str,
     events: u64,
+    checkpoints_end: u64,
     only: Option<Vec<String>>,
-) -> Result<View, Error> {
-    let planned = plan(snapshot, &[entity], events, 0).await?;
-    Ok(fold(snapshot, planned, only).await?.swap_remove(0).view)
+) -> Result<Folded, Error> {
+    let planned = plan(snapshot, &[entity], events, checkpoints_end).await?;
+    Ok(fold(snapshot, planned, only).await?.swap_remove(0))
 }
 
 /// Finds each entity's checkpoint, among those before the event `checkpoints_end`, and the events
@@ -68,7 +70,8 @@ async fn plan(
     let mut earliest = vec![checkpoints_end; entities.len()];
     let mut pending = Vec::from_iter(0..entities.len());
     while !pending.is_empty() {
-        let usable = |&at: &usize| keys::view(entities[at], 0)..keys::view(entities[at], earliest[at]);
+        let usable =
+            |&at: &usize| keys::view(entities[at], 0)..keys::view(entities[at], earliest[at]);
         let usable = Vec::from_iter(pending.iter().map(usable));
         let checkpoints = snapshot.scan(usable, Order::Descending, 1).await?;
         let (mut starts, mut unread) = (vec![0; entities.len()], Vec::new());

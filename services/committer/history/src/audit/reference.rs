@@ -18,7 +18,7 @@ use crate::{
     indexer::append_batch,
     keys,
     record::Record,
-    store::{Error, Order, Position, Row, Snapshot, Store},
+    store::{Error, Order, Position, Row, Snapshot, Store, Write as Changes},
 };
 
 /// Blocks are indexed once their entries have this many bytes together.
@@ -82,8 +82,8 @@ impl Reference {
             for time in batch.known_at() {
                 self.times.write_all(&time.to_be_bytes()).map_err(scratch_error)?;
             }
-            let height = append_batch(&self.store, batch, events, &mut self.unmerged).await?;
-            let height = height.expect("nobody else writes to the scratch store");
+            let appended = append_batch(&self.store, batch, events, &mut self.unmerged).await?;
+            let height = appended.expect("nobody else writes to the scratch store").height;
             blocks.retain(|block| block::number(block).0 >= height);
         }
         Ok(())
@@ -95,6 +95,14 @@ impl Reference {
         let times = self.times.flush().and_then(|()| File::open(&self.times_path));
         let times = BufReader::new(times.map_err(scratch_error)?);
         Ok((self.store.snapshot(Duration::MAX).await?, times))
+    }
+
+    /// Adds `rows`, which are in the order of their keys, and returns the index with them.
+    pub(super) async fn insert(&self, rows: Vec<Row>) -> Result<Snapshot, Error> {
+        let position = self.store.snapshot(Duration::MAX).await?.position;
+        let (base, records, deleted) = (position.clone(), Vec::new(), Vec::new());
+        self.store.write(Changes { base, position, records, deleted, inserted: rows }).await?;
+        self.store.snapshot(Duration::MAX).await
     }
 
     pub(super) async fn close(self) {

@@ -15,13 +15,13 @@ use crate::{
 #[derive(PartialEq)]
 enum Content {
     /// The values of one event's postings under one term.
-    Postings(Vec<[i64; 2]>),
+    Postings(Vec<[i64; 4]>),
     /// The whole value of a row that is not a posting list, or is a damaged one.
     Bytes(Vec<u8>),
 }
 
-/// Reports each difference in the rows, apart from the timeline. The index has `height` whole
-/// blocks.
+/// Reports each difference in the rows, apart from the timeline and the checkpoints. The index has
+/// `height` whole blocks.
 pub(super) async fn compare(
     dump: &Dump,
     reference: &Snapshot,
@@ -45,7 +45,7 @@ pub(super) async fn compare(
         report(Difference { table: dump::TERMS_TABLE.into(), row, kind });
     };
     let expected = contents(reference::rows(reference).try_filter(is_compared));
-    join(expected, contents(dump::rows(dump, false)), visit).await.map(drop)
+    join(expected, contents(dump::rows(dump, dump::Rows::Others)), visit).await.map(drop)
 }
 
 fn contents(
@@ -56,7 +56,7 @@ fn contents(
 
 /// Splits a posting list into an item for each event, under the key of a list that starts there.
 fn split(row: Row) -> Vec<(Vec<u8>, Content)> {
-    let is_list = !row.key.starts_with(b"B") && !row.key.starts_with(b"C");
+    let is_list = !matches!(row.key.first(), Some(b'B' | b'C' | b'R'));
     let list = is_list.then(|| postings::decode(&row).ok()).flatten();
     // A search seeks by key, so a list counts only under the key of its first event.
     let Some(list) = list.filter(|list| row.key.ends_with(&list[0].sequence.to_be_bytes())) else {
@@ -77,6 +77,9 @@ fn describe(key: &[u8], is_posting: bool) -> String {
             format!("event {} under the term {}", u64::from_be_bytes(*sequence), quote(term))
         }
         (Some((b"B", number)), _) => format!("block {}", u64::from_be_bytes(*number)),
+        (Some((b"R", event)), _) => {
+            format!("the correction of event {}", u64::from_be_bytes(*event))
+        }
         (_, Some((hour, status, event_type))) => {
             format!("the count of {event_type:?} with status {status} in hour {hour} since 1970")
         }

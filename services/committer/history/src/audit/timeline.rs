@@ -22,7 +22,7 @@ pub(super) async fn check(
     report: &mut impl FnMut(Difference),
 ) -> Result<(), Error> {
     let mut report = |row, kind| report(Difference { table: dump::TERMS_TABLE.into(), row, kind });
-    let (mut rows, mut start) = (pin!(dump::rows(dump, true)), 0);
+    let (mut rows, mut start) = (pin!(dump::rows(dump, dump::Rows::Timeline)), 0);
     while let Some(Row { key, value }) = rows.try_next().await? {
         let end = <[u8; 8]>::try_from(value).ok().map(u64::from_be_bytes);
         let Some(end) = end.filter(|end| (start + 1..=events).contains(end)) else {

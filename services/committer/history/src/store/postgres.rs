@@ -232,7 +232,8 @@ impl Drop for Transaction {
 
 fn record(row: &tokio_postgres::Row) -> Option<Record> {
     let big = |column: usize| row.try_get::<_, i64>(column).ok();
-    let optional = |column: usize| Some(row.try_get::<_, Option<i64>>(column).ok()?.map(|it| it as u64));
+    let optional =
+        |column: usize| Some(row.try_get::<_, Option<i64>>(column).ok()?.map(|it| it as u64));
     let small = |column: usize| row.try_get::<_, i32>(column).ok();
     let bytes = |column: usize| row.try_get::<_, Option<Vec<u8>>>(column).ok();
     let text = |column| bytes(column)?.map(String::from_utf8).transpose().ok();

@@ -103,7 +103,10 @@ impl Entry {
             fingerprint: [0; 32],
             nonce: None,
             group_id: None,
-            correction: self.corrects.clone().map(|corrects| Correction { corrects, is_void: self.is_void }),
+            correction: self
+                .corrects
+                .clone()
+                .map(|corrects| Correction { corrects, is_void: self.is_void }),
             signed_at: self.is_signed.then_some(self.recorded_at as f64 / 1e6),
         }
     }

@@ -1,6 +1,8 @@
 //! The documented rules and limits of entities' details, corrections and lineage, on both stores.
 
-use selvage_api::{EntityState, EventSummary, LineagePage, SearchAccess, SearchContext, SearchPage};
+use selvage_api::{
+    EntityState, EventSummary, LineagePage, SearchAccess, SearchContext, SearchPage,
+};
 use selvage_testkit::on_both_stores;
 use serde_json::{Value, json};
 
@@ -77,7 +79,8 @@ async fn lineage_pages_through_a_wide_split_and_ends_in_a_cycle(mut fixture: Fix
     let path = format!("entities/LOT/lineage?limit=1000&cursor={}", first.next_cursor.unwrap());
     let rest: LineagePage = fixture.get(&path).await.ok();
     let links = rest.links[199..].iter().map(|it| (&*it.from, &*it.to, it.depth));
-    let expected = [("LOT", "P-1199", 1), ("P-0", "BOX", 2), ("P-1199", "BOX", 2), ("BOX", "LOT", 3)];
+    let expected =
+        [("LOT", "P-1199", 1), ("P-0", "BOX", 2), ("P-1199", "BOX", 2), ("BOX", "LOT", 3)];
     assert_eq!(Vec::from_iter(links), expected);
     assert_eq!((rest.entities.len(), rest.next_cursor, rest.has_deeper), (201, None, false));
 
@@ -92,7 +95,10 @@ async fn lineage_pages_through_a_wide_split_and_ends_in_a_cycle(mut fixture: Fix
         fixture.get(&format!("entities/LOT/lineage?{query}")).await.refusal(422, words);
     }
     fixture.get("entities/LOT/lineage?cursor=1.1.00000000").await.refusal(409, "cursor");
-    fixture.get(&format!("entities/{}/lineage", "x".repeat(5000))).await.refusal(404, "no committed");
+    fixture
+        .get(&format!("entities/{}/lineage", "x".repeat(5000)))
+        .await
+        .refusal(404, "no committed");
 }
 
 async fn bounded_client_learns_nothing_of_other_entities(mut fixture: Fixture) {
@@ -102,9 +108,12 @@ async fn bounded_client_learns_nothing_of_other_entities(mut fixture: Fixture) {
         ..fixture.chain.context()
     };
     let get = async |path: &str| fixture.service.get(&bounded(&["A-"]), path).await;
-    for (query, ids) in
-        [("", "A-1 A-2"), ("entity_prefix=A-2", "A-2"), ("entity_prefix=B", ""), ("entity_id=B-1", "")]
-    {
+    for (query, ids) in [
+        ("", "A-1 A-2"),
+        ("entity_prefix=A-2", "A-2"),
+        ("entity_prefix=B", ""),
+        ("entity_id=B-1", ""),
+    ] {
         assert_eq!(get(&format!("events?{query}")).await.ids(), ids, "{query}");
         let summary: EventSummary = get(&format!("summary?{query}")).await.ok();
         assert_eq!(summary.total as usize, ids.split_whitespace().count(), "{query}");

@@ -278,10 +278,13 @@ async fn analyst_of_the_manual_reads_every_event_and_nothing_else_also_after_a_r
     let details = json("SELECT details, types FROM entity_details WHERE entity_id = 'P'").await;
     assert_eq!(details, json!([{"details": entity.details, "types": entity.types}]));
     assert_eq!(details[0]["details"], json!({"kg": 1, "at": "dock", "nested": {"a": null}}));
-    let marks = "SELECT corrects, corrected_by FROM event_history WHERE place = 0 ORDER BY sequence";
-    let expected = json!([{"corrects": null, "corrected_by": "d"}, {"corrects": "a", "corrected_by": null}]);
+    let marks =
+        "SELECT corrects, corrected_by FROM event_history WHERE place = 0 ORDER BY sequence";
+    let expected =
+        json!([{"corrects": null, "corrected_by": "d"}, {"corrects": "a", "corrected_by": null}]);
     assert_eq!(json(marks).await, expected);
-    let links = json("SELECT input_id || '>' || entity_id AS link FROM entity_links ORDER BY sequence");
+    let links =
+        json("SELECT input_id || '>' || entity_id AS link FROM entity_links ORDER BY sequence");
     assert_eq!(links.await, json!([{"link": "P>BOX"}, {"link": "BOX>BAG"}]));
     for example in examples("Query entities") {
         let example = example.replace("LOT-007", "P");
@@ -313,7 +316,8 @@ async fn view_of_a_long_history_is_read_from_its_checkpoint() {
     let (mut fixture, _, client) = start().await;
     fixture.commit(&(0..100).map(|id| entry(id, json!({"n": id}))).collect::<Vec<_>>());
     let checkpoints = "SELECT count(*) FROM history_terms WHERE get_byte(key, 0) = ascii('V')";
-    eventually("a checkpoint", async || (number(&client, checkpoints).await == 1).then_some(())).await;
+    eventually("a checkpoint", async || (number(&client, checkpoints).await == 1).then_some(()))
+        .await;
     fixture.commit(&[entry("c", "{}"), correction("d", "c", r#"{"kg":1}"#)]);
     // An edited row goes unnoticed, so the edit shows in exactly the answers that read the event.
     let edit = r#"UPDATE history_events SET body = '{"event_type":"edited"}' WHERE sequence = 0"#;

@@ -290,7 +290,16 @@ impl World {
             }
             self.by_entity.entry(entry.entity.clone()).or_default().push(first + number);
             let (json, corrected_by) = (String::new(), None);
-            self.facts.push(Fact { entry, json, block, index, status, occurred_at, leaves, corrected_by });
+            self.facts.push(Fact {
+                entry,
+                json,
+                block,
+                index,
+                status,
+                occurred_at,
+                leaves,
+                corrected_by,
+            });
         }
         let entries: Vec<_> = self.facts[first..].iter().map(|it| it.entry.clone()).collect();
         self.fixture.commit(&entries);
@@ -465,7 +474,8 @@ impl World {
                 let Fact { json, block, index, status, corrected_by, .. } = &self.facts[*at];
                 // An event that was its entity's last at the first page had no correction then.
                 let corrected_by = corrected_by.as_ref().filter(|_| !query.latest);
-                let mark = corrected_by.map_or(String::new(), |id| format!(r#","corrected_by":"{id}""#));
+                let mark =
+                    corrected_by.map_or(String::new(), |id| format!(r#","corrected_by":"{id}""#));
                 let shown = format!(
                     r#"{},"chain":"default","block":{block},"index":{index},"status":"{status}"{mark}}}"#,
                     &json[..json.len() - 1]
@@ -528,7 +538,16 @@ impl World {
 async fn answers_equal_a_plain_scan(seed: u64, database: Database, discard: impl AsyncFnOnce()) {
     println!("seed {seed}");
     let (random, fixture) = (StdRng::seed_from_u64(seed), Fixture::start(database).await);
-    let mut world = World { random, facts: Vec::new(), by_entity: BTreeMap::new(), clock: MARCH, fixture, hits: 0, current_hits: 0, link_hits: 0 };
+    let mut world = World {
+        random,
+        facts: Vec::new(),
+        by_entity: BTreeMap::new(),
+        clock: MARCH,
+        fixture,
+        hits: 0,
+        current_hits: 0,
+        link_hits: 0,
+    };
     // Runs of small batches are merged by the large one after them. The chain spans three windows,
     // or two for the seed that runs by default, which has to be quick.
     let (batches, rounds) =
@@ -548,7 +567,10 @@ async fn answers_equal_a_plain_scan(seed: u64, database: Database, discard: impl
     world.check(rounds).await;
     assert!(world.hits >= 10, "only {} searches found anything", world.hits);
     let World { current_hits, link_hits, .. } = world;
-    assert!(current_hits >= 10 && link_hits >= 10, "only {current_hits} entities, {link_hits} links");
+    assert!(
+        current_hits >= 10 && link_hits >= 10,
+        "only {current_hits} entities, {link_hits} links"
+    );
 }
 
 #[tokio::test]

@@ -32,11 +32,21 @@ pub(crate) fn events(dump: &Dump) -> impl Stream<Item = Result<(i64, Option<Reco
     })
 }
 
-/// Streams the rows of the timeline, or else all the other rows, in the order of their keys.
-pub(crate) fn rows(dump: &Dump, is_timeline: bool) -> impl Stream<Item = Result<Row, Error>> {
-    let clauses = match is_timeline {
-        true => "WHERE key >= 'T' AND key < 'U' ORDER BY key",
-        false => "WHERE (key >= 'T' AND key < 'U') IS NOT TRUE ORDER BY key",
+/// A part of the table of rows.
+pub(crate) enum Rows {
+    Timeline,
+    Checkpoints,
+    Others,
+}
+
+/// Streams a `part` of the rows, in the order of their keys.
+pub(crate) fn rows(dump: &Dump, part: Rows) -> impl Stream<Item = Result<Row, Error>> {
+    let clauses = match part {
+        Rows::Timeline => "WHERE key >= 'T' AND key < 'U' ORDER BY key",
+        Rows::Checkpoints => "WHERE key >= 'V' AND key < 'W' ORDER BY key",
+        Rows::Others => {
+            "WHERE (key >= 'T' AND key < 'U' OR key >= 'V' AND key < 'W') IS NOT TRUE ORDER BY key"
+        }
     };
     dump.select(TERMS_TABLE.into(), "key, value", clauses).map(|row| {
         let row = row?;

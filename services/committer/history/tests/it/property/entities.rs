@@ -167,7 +167,8 @@ impl World {
         let (start, bound, is_forward) = (self.entity(), self.bound(), self.below(2) == 0);
         let (depth, known) = (self.pick(&[1, 2, 3, 1000]), self.facts.len());
         let direction = if is_forward { "forward" } else { "back" };
-        let path = format!("entities/{}/lineage?direction={direction}&depth={depth}", encoded(&start));
+        let path =
+            format!("entities/{}/lineage?direction={direction}&depth={depth}", encoded(&start));
         if !is_within(bound, &start) {
             return drop(self.get(bound, &path).await.refusal(403, "entity_prefixes"));
         } else if self.committed(&start).is_empty() && self.links(&start, true, bound).is_empty() {
