@@ -2,10 +2,13 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bytes::Bytes;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, DistinguishedName,
+    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose, RevokedCertParams,
 };
+use selvage_encoding::pem;
+use x509_parser::{parse_x509_crl, prelude::ParsedExtension};
 
 use crate::{Error, Key, certificate::inspect};
 
@@ -55,7 +58,10 @@ pub struct Authority {
 impl Authority {
     /// Generates a self-signed root CA.
     pub fn new(name: &str, validity: Validity) -> Self {
-        let key = Key::generate();
+        Self::with_key(name, validity, Key::generate())
+    }
+
+    pub(crate) fn with_key(name: &str, validity: Validity, key: Key) -> Self {
         let mut params = params(name, validity);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
@@ -65,8 +71,11 @@ impl Authority {
 
     /// Loads an existing CA, and checks that the key belongs to the certificate.
     pub fn from_pem(certificate_pem: &str, key_pem: &str) -> Result<Self, Error> {
-        let key = Key::from_pem(key_pem)?;
-        key.check_certificate(certificate_pem)?;
+        Self::among(certificate_pem, &Key::all_from_pem(key_pem)?)
+    }
+
+    pub(crate) fn among(certificate_pem: &str, keys: &[Key]) -> Result<Self, Error> {
+        let key = Key::of_certificate(certificate_pem, keys)?;
         Ok(Self { certificate_pem: certificate_pem.into(), key })
     }
 
@@ -94,24 +103,87 @@ impl Authority {
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let (certificate_pem, key) = self.issue(params)?;
-        Ok(Credential { certificate_pem, key_pem: key.to_pem() })
+        let key = Key::generate();
+        Ok(Credential { certificate_pem: self.issue(params, &key)?, key_pem: key.to_pem() })
     }
 
-    /// Generates a key, and issues a certificate for a member of the organisational unit `unit`.
-    pub(crate) fn issue_member(&self, name: &str, unit: &str) -> Result<(String, Key), Error> {
+    /// Issues a certificate for a member of the organisational unit `unit`.
+    pub(crate) fn certify_member(
+        &self,
+        name: &str,
+        unit: &str,
+        key: &Key,
+    ) -> Result<String, Error> {
         let mut params = params(name, Validity::of(&self.certificate_pem)?);
         params.distinguished_name.push(DnType::OrganizationalUnitName, unit);
-        self.issue(params)
+        self.issue(params, key)
     }
 
-    fn issue(&self, mut params: CertificateParams) -> Result<(String, Key), Error> {
-        let key = Key::generate();
+    /// Returns a revocation list, in PEM, of a certificate and of all that are on the `earlier`
+    /// lists. The list never expires, and has the CRL number `number`.
+    pub fn revoke(
+        &self,
+        certificate_pem: &str,
+        earlier: &[Bytes],
+        number: u64,
+    ) -> Result<String, Error> {
+        let mut serials = Vec::new();
+        for list in earlier {
+            let (_, der) = pem::first(list).ok_or(Error::RevocationList)?;
+            let (_, list) = parse_x509_crl(&der).or(Err(Error::RevocationList))?;
+            serials.extend(list.iter_revoked_certificates().map(|it| it.serial().to_bytes_be()));
+        }
+        serials.push(inspect(certificate_pem, |x509| x509.serial.to_bytes_be())?);
+        let revoked = |serial: Vec<u8>| RevokedCertParams {
+            serial_number: serial.into(),
+            revocation_time: UNIX_EPOCH.into(),
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let [own_id, _] = key_ids(&self.certificate_pem)?;
+        let list = CertificateRevocationListParams {
+            this_update: UNIX_EPOCH.into(),
+            next_update: (UNIX_EPOCH + LAST_TIME).into(),
+            crl_number: number.into(),
+            issuing_distribution_point: None,
+            revoked_certs: serials.into_iter().map(revoked).collect(),
+            key_identifier_method: own_id.map_or(KeyIdMethod::Sha256, KeyIdMethod::PreSpecified),
+        };
+        Ok(list.signed_by(&self.issuer()?)?.pem()?)
+    }
+
+    /// Returns whether a certificate names this CA's key as its issuer's.
+    pub(crate) fn has_issued(&self, certificate_pem: &str) -> bool {
+        let both = key_ids(&self.certificate_pem).ok().zip(key_ids(certificate_pem).ok());
+        both.is_some_and(|([own, _], [_, issuer])| own == issuer)
+    }
+
+    fn issue(&self, mut params: CertificateParams, key: &Key) -> Result<String, Error> {
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        let issuer = Issuer::from_ca_cert_pem(&self.certificate_pem, &self.key)?;
-        Ok((params.signed_by(&key, &issuer)?.pem(), key))
+        Ok(params.signed_by(key, &self.issuer()?)?.pem())
     }
+
+    fn issuer(&self) -> Result<Issuer<'_, &Key>, Error> {
+        Ok(Issuer::from_ca_cert_pem(&self.certificate_pem, &self.key)?)
+    }
+}
+
+/// Returns the identifiers of a certificate's own key and of its issuer's key.
+fn key_ids(certificate_pem: &str) -> Result<[Option<Vec<u8>>; 2], Error> {
+    inspect(certificate_pem, |certificate| {
+        let (mut own, mut issuer) = (None, None);
+        for extension in certificate.extensions() {
+            match extension.parsed_extension() {
+                ParsedExtension::SubjectKeyIdentifier(id) => own = Some(id.0.to_vec()),
+                ParsedExtension::AuthorityKeyIdentifier(authority) => {
+                    issuer = authority.key_identifier.as_ref().map(|id| id.0.to_vec());
+                }
+                _ => {}
+            }
+        }
+        [own, issuer]
+    })
 }
 
 fn params(name: &str, validity: Validity) -> CertificateParams {

@@ -1,81 +1,42 @@
 //! A SubChain's identity: its block 0 and its keys, stored as a flat set of files.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File, Permissions},
-    io::{self, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
-    path::Path,
-};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::Message;
+use selvage_encoding::pem;
 use selvage_ledger::{BlockNumber, block, envelope, namespace};
-use selvage_policy::ChannelConfig;
+use selvage_policy::{CONSENSUS_TYPE, ChannelConfig};
 use selvage_proto::{
-    applicationpb::Tx,
+    applicationpb::{NamespacePolicy, Tx, namespace_policy::Rule},
     common::{Block, HeaderType},
+    selvage::v1::NamedKeys,
 };
-use sha2::{Digest, Sha256};
 
-use crate::{Authority, Channel, Endorser, Error, Key, Organization, Role, Signer};
-
-/// The file names of a [`ChainIdentity`]. Each is also a valid key of a Kubernetes Secret.
-pub mod file {
-    /// The version of this layout. If the file is absent, the version is 1.
-    pub const FORMAT: &str = "format";
-    /// Block 0, in protobuf. Required.
-    pub const GENESIS: &str = "genesis.block";
-    /// The certificate of the orderer, which signs blocks. Required.
-    pub const ORDERER_CERTIFICATE: &str = "orderer.crt";
-    /// The orderer's private key. Required.
-    pub const ORDERER_KEY: &str = "orderer.key";
-    /// The ECDSA key that endorses events.
-    pub const ENDORSER_KEY: &str = "endorser.key";
-    /// The name of the namespace for events. If the file is absent, it is `events`.
-    pub const NAMESPACE: &str = "namespace";
-    /// The entry of block 1, which creates the namespace for events.
-    pub const SETUP: &str = "setup.envelope";
-    /// The certificate of the chain's own CA.
-    pub const CA_CERTIFICATE: &str = "ca.crt";
-    /// The CA's private key.
-    pub const CA_KEY: &str = "ca.key";
-    /// The certificate of the admin, who may create namespaces.
-    pub const ADMIN_CERTIFICATE: &str = "admin.crt";
-    /// The admin's private key.
-    pub const ADMIN_KEY: &str = "admin.key";
-    /// The certificate of the reader, with which a committer requests blocks. It has no other
-    /// rights.
-    pub const READER_CERTIFICATE: &str = "reader.crt";
-    /// The reader's private key.
-    pub const READER_KEY: &str = "reader.key";
-
-    /// All of these file names.
-    pub const ALL: [&str; 13] = [
-        FORMAT,
-        GENESIS,
-        ORDERER_CERTIFICATE,
-        ORDERER_KEY,
-        ENDORSER_KEY,
-        NAMESPACE,
-        SETUP,
-        CA_CERTIFICATE,
-        CA_KEY,
-        ADMIN_CERTIFICATE,
-        ADMIN_KEY,
-        READER_CERTIFICATE,
-        READER_KEY,
-    ];
-}
+use crate::{
+    Authority, Channel, CheckpointKey, ClusterKey, Endorser, Error, Key, Organization, Role,
+    Signer,
+    certificate::inspect,
+    file,
+    keyring::{Files, Keyring, fingerprint, write_cluster_keys},
+};
 
 const FORMAT: &str = "1";
 const MSP_ID: &str = "Selvage";
 const EVENTS: &str = "events";
+/// The start of the common name in each orderer's certificate that a config change has issued.
+pub(crate) const LATER_ORDERER: &str = "orderer of config";
 
-/// A chain's block 0, which identifies it, and the keys that an orderer needs to extend it.
+/// A chain's block 0, which identifies it, and every generation of its keys.
+///
+/// The signers that its methods return are those of its certificate files. A running chain uses
+/// [`ActiveKeys`](crate::ActiveKeys) instead, which follows the config in force.
 #[derive(Clone)]
 pub struct ChainIdentity {
-    files: Files,
+    pub(crate) files: Files,
+    pub(crate) keyring: Keyring,
+    /// The key that the first version of the events' policy names, as a SubjectPublicKeyInfo.
+    pub(crate) founding_endorser: Option<Vec<u8>>,
     channel_id: String,
     genesis: Block,
     orderer: Signer,
@@ -95,12 +56,22 @@ impl ChainIdentity {
         let mut owner = Organization::new(MSP_ID);
         owner.tls_roots.extend_from_slice(tls_roots);
         let mut channel = Channel::of(channel_id, vec![owner.clone()], owner.clone(), &[endpoint]);
-        channel.consensus_type = "selvage".into();
+        let (key, outcome, checkpoint) =
+            (Key::generate(), Key::generate(), CheckpointKey::generate());
+        let cluster: ClusterKey = rand::random();
+        let named = NamedKeys {
+            endorser_key: key.public_der().into(),
+            checkpoint_keys: vec![Bytes::from_owner(checkpoint.public())],
+            outcome_key: outcome.public_der().into(),
+            cluster_key_hash: Bytes::from_owner(fingerprint(cluster)),
+            ..NamedKeys::default()
+        };
+        channel.consensus_type = CONSENSUS_TYPE.into();
+        channel.consensus_metadata = named.encode_to_vec().into();
         // Validate here, so that a bad argument is not reported as a fault in `genesis.block`.
         let genesis = channel.genesis();
         ChannelConfig::from_block(&genesis)?;
 
-        let key = Key::generate();
         let mut setup = crate::create_namespace(EVENTS, Endorser::Ecdsa(key.clone()).policy(), 0);
         let setup_id = "create-namespace-events";
         channel.lifecycle_endorser().endorse_tx(setup_id, &mut setup);
@@ -114,6 +85,9 @@ impl ChainIdentity {
             (file::ORDERER_CERTIFICATE, orderer.certificate_pem().into()),
             (file::ORDERER_KEY, orderer.key().to_pem().into()),
             (file::ENDORSER_KEY, key.to_pem().into()),
+            (file::CHECKPOINT_KEY, checkpoint.to_pem().into()),
+            (file::CLUSTER_KEY, write_cluster_keys([&cluster]).into()),
+            (file::OUTCOME_KEY, outcome.to_pem().into()),
             (file::NAMESPACE, EVENTS.into()),
             (file::SETUP, setup.encode_to_vec()),
             (file::CA_CERTIFICATE, owner.authority.certificate_pem().into()),
@@ -134,36 +108,41 @@ impl ChainIdentity {
         Self::new(Files(files))
     }
 
-    fn new(files: Files) -> Result<Self, Error> {
+    pub(crate) fn new(files: Files) -> Result<Self, Error> {
         if let Some(format) = files.text(file::FORMAT).filter(|format| format.trim() != FORMAT) {
             return Err(Error::Format(format.trim().chars().take(32).collect()));
         }
         let genesis = files.0.get(file::GENESIS).ok_or(Error::Missing(file::GENESIS.into()))?;
         let (genesis, config) = read_genesis(genesis).map_err(Error::in_file(file::GENESIS))?;
-        let orderer = find_orderer(&files, &config)?;
+        let keyring = Keyring::read(&files)?;
+        let orderer = find_orderer(&files, &keyring, &config)?;
         let namespace =
             files.text(file::NAMESPACE).map_or(EVENTS.into(), |id| id.trim().to_owned());
         if !namespace::is_valid_id(&namespace) {
             return Err(Error::in_file(file::NAMESPACE)(Error::Namespace));
         }
         // If block 1 did not create the namespace, events would be acknowledged but never commit.
-        if files.0.get(file::SETUP).is_some_and(|entry| !creates(entry, &namespace)) {
-            return Err(Error::Setup(namespace));
-        }
-        let authority = files.text(file::CA_CERTIFICATE).zip(files.text(file::CA_KEY));
-        let authority = authority.map(|(certificate, key)| Authority::from_pem(&certificate, &key));
+        let policy = files.0.get(file::SETUP).map(|entry| policy_in(entry, &namespace));
+        let policy =
+            policy.map(|it| it.ok_or_else(|| Error::Setup(namespace.clone()))).transpose()?;
+        let founding_endorser =
+            policy.and_then(ecdsa_key).or_else(|| keyring.endorser.first().map(Key::public_der));
+        let authority = files.text(file::CA_CERTIFICATE).filter(|_| !keyring.authority.is_empty());
+        let authority = authority.map(|pem| Authority::among(&pem, &keyring.authority));
         Ok(Self {
             channel_id: config.channel_id().into(),
             setup_entry: files.0.get(file::SETUP).cloned().map(Bytes::from),
-            endorser: files.key(file::ENDORSER_KEY)?.map(Endorser::Ecdsa),
+            endorser: keyring.endorser.first().cloned().map(Endorser::Ecdsa),
             authority: authority.transpose().map_err(Error::in_file(format!(
                 "{} with {}",
                 file::CA_KEY,
                 file::CA_CERTIFICATE
             )))?,
-            admin: files.signer(orderer.msp_id(), file::ADMIN_CERTIFICATE, file::ADMIN_KEY)?,
-            reader: files.signer(orderer.msp_id(), file::READER_CERTIFICATE, file::READER_KEY)?,
+            admin: files.signer(orderer.msp_id(), file::ADMIN_CERTIFICATE, &keyring.admin)?,
+            reader: files.signer(orderer.msp_id(), file::READER_CERTIFICATE, &keyring.reader)?,
             files,
+            keyring,
+            founding_endorser,
             genesis,
             orderer,
             namespace,
@@ -173,43 +152,6 @@ impl ChainIdentity {
     /// Returns the contents of the identity's files, by name.
     pub fn to_files(&self) -> BTreeMap<String, Vec<u8>> {
         self.files.0.clone()
-    }
-
-    /// Loads an identity from a directory, such as a mounted Secret.
-    pub fn read(directory: &Path) -> Result<Self, Error> {
-        fs::metadata(directory).map_err(Error::at(directory))?;
-        let mut files = BTreeMap::new();
-        for name in file::ALL {
-            match fs::read(directory.join(name)) {
-                Ok(content) => drop(files.insert(name.into(), content)),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return Err(Error::Io(directory.join(name), error)),
-            }
-        }
-        Self::new(Files(files)).map_err(Error::in_file(directory.display()))
-    }
-
-    /// Writes the files to `directory`, which must be absent or empty. The write is atomic and
-    /// durable, and only the current user can read the files.
-    pub fn write(&self, directory: &Path) -> Result<(), Error> {
-        let write = || {
-            let directory = std::path::absolute(directory)?;
-            let parent = directory.parent().unwrap_or(&directory);
-            fs::create_dir_all(parent)?;
-            let private = Permissions::from_mode(0o700);
-            let draft = tempfile::Builder::new().permissions(private).tempdir_in(parent)?;
-            for (name, content) in &self.files.0 {
-                let path = draft.path().join(name);
-                let mut file =
-                    File::options().write(true).create_new(true).mode(0o600).open(path)?;
-                file.write_all(content)?;
-                file.sync_all()?;
-            }
-            File::open(&draft)?.sync_all()?;
-            fs::rename(&draft, &directory)?;
-            File::open(parent)?.sync_all()
-        };
-        write().map_err(Error::at(directory))
     }
 
     /// Returns the channel id in block 0.
@@ -237,7 +179,7 @@ impl ChainIdentity {
         &self.namespace
     }
 
-    /// Returns the key that endorses events.
+    /// Returns the first key that has endorsed events.
     pub fn endorser(&self) -> Option<&Endorser> {
         self.endorser.as_ref()
     }
@@ -257,11 +199,22 @@ impl ChainIdentity {
         self.reader.as_ref()
     }
 
-    /// Returns a secret with which holders of the orderer's key authenticate each other. It is a
-    /// hash of that key, and so does not reveal it.
-    pub fn cluster_key(&self) -> [u8; 32] {
-        let hash = Sha256::new_with_prefix(b"selvage cluster key");
-        hash.chain_update(self.orderer.key().secret()).finalize().into()
+    /// Returns the oldest of [`Self::cluster_keys`], which is the one in force except during its
+    /// rotation.
+    pub fn cluster_key(&self) -> ClusterKey {
+        self.keyring.cluster[0]
+    }
+
+    /// Returns the secrets with which replicas admit each other and the operator, oldest first.
+    /// There is more than one during a rotation, and a caller should then try each.
+    pub fn cluster_keys(&self) -> &[ClusterKey] {
+        &self.keyring.cluster
+    }
+
+    /// Returns the member of the chain's own organisation who has this certificate, if its key is
+    /// among `keys`.
+    pub(crate) fn holder(&self, certificate_pem: Option<&str>, keys: &[Key]) -> Option<Signer> {
+        Signer::among(self.orderer.msp_id(), certificate_pem?, keys).ok()
     }
 }
 
@@ -271,30 +224,19 @@ impl std::fmt::Debug for ChainIdentity {
     }
 }
 
-#[derive(Clone)]
-struct Files(BTreeMap<String, Vec<u8>>);
-
-impl Files {
-    fn text(&self, name: &str) -> Option<String> {
-        self.0.get(name).map(|content| crate::text(content))
-    }
-
-    fn key(&self, name: &str) -> Result<Option<Key>, Error> {
-        self.text(name).map(|pem| Key::from_pem(&pem)).transpose().map_err(Error::in_file(name))
-    }
-
-    fn signer(&self, msp_id: &str, certificate: &str, key: &str) -> Result<Option<Signer>, Error> {
-        let Some(private) = self.key(key)? else { return Ok(None) };
-        let pem = self.text(certificate).ok_or_else(|| Error::Missing(certificate.into()))?;
-        Signer::new(msp_id, &pem, private).map(Some).map_err(Error::in_file(certificate))
-    }
+/// Returns the policy with which the transaction in `entry` creates the namespace `id`, if it does.
+fn policy_in(entry: &[u8], id: &str) -> Option<Bytes> {
+    let tx = Tx::decode(envelope::scan(entry).ok()?.data).ok()?;
+    let meta = tx.namespaces.into_iter().filter(|it| it.ns_id == namespace::META);
+    meta.flat_map(|meta| meta.read_writes).find(|write| write.key == id).map(|write| write.value)
 }
 
-/// Returns whether the transaction in `entry` creates the namespace `id`.
-fn creates(entry: &[u8], id: &str) -> bool {
-    let tx = envelope::scan(entry).ok().and_then(|scanned| Tx::decode(scanned.data).ok());
-    let meta = tx.iter().flat_map(|tx| &tx.namespaces).filter(|it| it.ns_id == namespace::META);
-    meta.flat_map(|meta| &meta.read_writes).any(|write| write.key == id)
+/// Returns the key that a policy names, as a SubjectPublicKeyInfo, if it is an ECDSA key.
+fn ecdsa_key(policy: Bytes) -> Option<Vec<u8>> {
+    let Rule::ThresholdRule(rule) = NamespacePolicy::decode(policy).ok()?.rule? else {
+        return None;
+    };
+    pem::first(&rule.public_key).map(|(_, key)| key)
 }
 
 fn read_genesis(bytes: &[u8]) -> Result<(Block, ChannelConfig), Error> {
@@ -312,13 +254,16 @@ fn read_genesis(bytes: &[u8]) -> Result<(Block, ChannelConfig), Error> {
 }
 
 /// Returns the orderer as a member of the first MSP under which its block signatures are accepted.
-fn find_orderer(files: &Files, config: &ChannelConfig) -> Result<Signer, Error> {
+/// A certificate that a later config has issued cannot be checked against block 0.
+fn find_orderer(files: &Files, keyring: &Keyring, config: &ChannelConfig) -> Result<Signer, Error> {
     for msp_id in config.msp_ids() {
-        let signer = files.signer(msp_id, file::ORDERER_CERTIFICATE, file::ORDERER_KEY)?;
+        let signer = files.signer(msp_id, file::ORDERER_CERTIFICATE, &keyring.orderer)?;
         let signer = signer.ok_or(Error::Missing(file::ORDERER_KEY.into()))?;
         let mut trial = block::new(BlockNumber(1), &[], Vec::new());
         signer.sign_block(&mut trial, 0, Bytes::new());
-        if config.verify_signatures(&trial).is_ok() {
+        let subject = inspect(signer.certificate_pem(), |x509| x509.subject().to_string())?;
+        let is_later = config.owner().is_some() && subject.contains(LATER_ORDERER);
+        if is_later || config.verify_signatures(&trial).is_ok() {
             return Ok(signer);
         }
     }

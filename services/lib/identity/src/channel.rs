@@ -17,13 +17,14 @@ use selvage_proto::{
         Policy, implicit_meta_policy::Rule, msp_role::MspRoleType, policy::PolicyType,
     },
     msp::MspConfig,
+    msppb::FabricMspConfig,
     orderer::{BatchSize, BatchTimeout, ConsensusType},
 };
 
 use crate::{Endorser, Organization, Role, Signer, rule};
 
 /// The policy that Fabric's orderers check before they change a part of the config.
-const ADMINS: &str = "Admins";
+pub(crate) const ADMINS: &str = "Admins";
 
 /// A channel, with the private keys of all its members.
 #[derive(Clone, Debug)]
@@ -34,6 +35,8 @@ pub struct Channel {
     pub sequence: u64,
     /// The consensus type of the ordering service.
     pub consensus_type: String,
+    /// The data that the config holds for that consensus type.
+    pub consensus_metadata: Bytes,
     /// The application organisations. A write to `_meta` needs the admins of a majority of them.
     pub organizations: Vec<Organization>,
     /// The organisation to which all orderers belong.
@@ -79,6 +82,7 @@ impl Channel {
             sequence: 0,
             // The consensus type `arma` requires at least one endpoint.
             consensus_type: if endpoints.is_empty() { "solo" } else { "arma" }.into(),
+            consensus_metadata: Bytes::new(),
             organizations,
             orderers: orderers.collect(),
             orderer_organization,
@@ -135,7 +139,8 @@ impl Channel {
     }
 
     fn application(&self) -> ConfigGroup {
-        let mut group = parent(self.organizations.iter().map(|org| (&*org.msp_id, leaf(org))));
+        let groups = self.organizations.iter().map(|org| (&*org.msp_id, leaf(&org.msp_config())));
+        let mut group = parent(groups);
         let names = ["LifecycleEndorsement", "SnapshotEndorsement", "CheckpointEndorsement"];
         for name in names.into_iter().take(if self.snapshots { 3 } else { 1 }) {
             group.policies.insert(name.into(), implicit_meta(Rule::Majority, ADMINS));
@@ -146,7 +151,7 @@ impl Channel {
     fn orderer(&self) -> ConfigGroup {
         let address = |o: &Orderer| format!("id={},broadcast,deliver,{}", o.id, o.endpoint);
         let addresses = self.orderers.iter().map(address).collect();
-        let mut organization = leaf(&self.orderer_organization);
+        let mut organization = leaf(&self.orderer_organization.msp_config());
         organization.values.extend(values([("Endpoints", encode(OrdererAddresses { addresses }))]));
 
         let mut group = parent([(&*self.orderer_organization.msp_id, organization)]);
@@ -156,7 +161,11 @@ impl Channel {
             absolute_max_bytes: 10 << 20,
             preferred_max_bytes: 2 << 20,
         };
-        let consensus = ConsensusType { r#type: self.consensus_type.clone(), ..Default::default() };
+        let consensus = ConsensusType {
+            r#type: self.consensus_type.clone(),
+            metadata: self.consensus_metadata.clone(),
+            ..Default::default()
+        };
         let consenter_mapping = self.orderers.iter().map(Orderer::consenter).collect();
         group.values = values([
             ("BatchSize", encode(size)),
@@ -202,10 +211,10 @@ fn parent<'a>(children: impl IntoIterator<Item = (&'a str, ConfigGroup)>) -> Con
 }
 
 /// Returns the config group of one organisation.
-fn leaf(organization: &Organization) -> ConfigGroup {
-    let msp = MspConfig { r#type: 0, config: encode(organization.msp_config()) };
+pub(crate) fn leaf(organization: &FabricMspConfig) -> ConfigGroup {
+    let msp = MspConfig { r#type: 0, config: encode(organization.clone()) };
     let any = |role| {
-        policy(PolicyType::Signature, rule::out_of(1, vec![rule::role(&organization.msp_id, role)]))
+        policy(PolicyType::Signature, rule::out_of(1, vec![rule::role(&organization.name, role)]))
     };
     let (member, admin) = (MspRoleType::Member, MspRoleType::Admin);
     let roles = [("Readers", member), ("Writers", member), (ADMINS, admin)];
@@ -217,7 +226,7 @@ fn leaf(organization: &Organization) -> ConfigGroup {
     }
 }
 
-fn values<const N: usize>(entries: [(&str, Bytes); N]) -> BTreeMap<String, ConfigValue> {
+pub(crate) fn values<const N: usize>(entries: [(&str, Bytes); N]) -> BTreeMap<String, ConfigValue> {
     let entry = |value| ConfigValue { version: 0, value, mod_policy: ADMINS.into() };
     entries.map(|(key, value)| (key.into(), entry(value))).into()
 }
@@ -229,7 +238,7 @@ fn implicit_meta(rule: Rule, name: &str) -> ConfigPolicy {
     policy(PolicyType::ImplicitMeta, encode(meta))
 }
 
-fn policy(kind: PolicyType, value: Bytes) -> ConfigPolicy {
+pub(crate) fn policy(kind: PolicyType, value: Bytes) -> ConfigPolicy {
     let policy = Some(Policy { r#type: kind.into(), value });
     ConfigPolicy { version: 0, policy, mod_policy: ADMINS.into() }
 }
@@ -238,6 +247,6 @@ fn capability(name: &str) -> Bytes {
     encode(Capabilities { capabilities: [(name.into(), Capability {})].into() })
 }
 
-fn encode(message: impl Message) -> Bytes {
+pub(crate) fn encode(message: impl Message) -> Bytes {
     message.encode_to_vec().into()
 }

@@ -30,6 +30,11 @@ impl Key {
         pair.and_then(Self::new).ok_or(Error::Key)
     }
 
+    /// Reads every key in a PEM file, in order. There is at least one.
+    pub fn all_from_pem(text: &str) -> Result<Vec<Self>, Error> {
+        pairs(text).and_then(|pairs| pairs.into_iter().map(Self::new).collect()).ok_or(Error::Key)
+    }
+
     fn new(pair: KeyPair) -> Option<Self> {
         let public = ecdsa::Key::from_spki(&pair.subject_public_key_info())?;
         (pair.algorithm() == &PKCS_ECDSA_P256_SHA256).then(|| Self(Arc::new((pair, public))))
@@ -45,6 +50,11 @@ impl Key {
         self.0.0.public_key_pem()
     }
 
+    /// Returns the public key as a SubjectPublicKeyInfo in DER.
+    pub fn public_der(&self) -> Vec<u8> {
+        self.subject_public_key_info()
+    }
+
     /// Signs the SHA-256 hash of `message`. The signature is in DER, and has the low `s` that MSPs
     /// require.
     pub fn sign(&self, message: &[u8]) -> Bytes {
@@ -53,16 +63,24 @@ impl Key {
         signature.expect("a valid key signs").into()
     }
 
-    /// Fails unless the certificate is for this key.
-    pub(crate) fn check_certificate(&self, certificate_pem: &str) -> Result<(), Error> {
-        let spki = self.subject_public_key_info();
-        let matches = inspect(certificate_pem, |certificate| certificate.public_key().raw == spki)?;
-        matches.then_some(()).ok_or(Error::Mismatch)
+    /// Returns the one of `keys` that the certificate is for.
+    pub(crate) fn of_certificate(certificate_pem: &str, keys: &[Self]) -> Result<Self, Error> {
+        let public = inspect(certificate_pem, |x509| x509.public_key().raw.to_vec())?;
+        keys.iter().find(|key| key.public_der() == public).cloned().ok_or(Error::Mismatch)
     }
 
     pub(crate) fn secret(&self) -> &[u8] {
         self.0.0.serialized_der()
     }
+}
+
+/// Returns the private keys in a PEM file. Returns `None` if it has none, or a damaged one.
+pub(crate) fn pairs(text: &str) -> Option<Vec<KeyPair>> {
+    let text = pem::normalize(text);
+    let blocks: Vec<_> = pem::blocks(&text).collect::<Result<_, _>>().ok()?;
+    let keys = blocks.into_iter().filter(|(label, _)| label.ends_with(b"PRIVATE KEY"));
+    let pairs: Vec<_> = keys.map(|(_, der)| KeyPair::try_from(der).ok()).collect::<Option<_>>()?;
+    (!pairs.is_empty()).then_some(pairs)
 }
 
 /// Returns whether `signature` is a [`Key::sign`] signature of `message` by the certificate's key.

@@ -6,7 +6,7 @@ use selvage_proto::{
     msppb::FabricMspConfig,
 };
 
-use crate::{Authority, Signer, Validity};
+use crate::{Authority, Key, Signer, Validity};
 
 /// A member's role, which its certificate states as a node organisational unit (OU).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Role {
 }
 
 impl Role {
-    fn unit(self) -> &'static str {
+    pub(crate) fn unit(self) -> &'static str {
         match self {
             Self::Client => "client",
             Self::Peer => "peer",
@@ -72,30 +72,36 @@ impl Organization {
     /// Returns the organisation's MSP in the form that a channel config holds.
     pub fn msp_config(&self) -> FabricMspConfig {
         let bytes = |pem: &str| Bytes::copy_from_slice(pem.as_bytes());
-        let unit = |role: Role| {
-            let organizational_unit_identifier = role.unit().into();
-            Some(FabricOuIdentifier { organizational_unit_identifier, certificate: Bytes::new() })
-        };
         FabricMspConfig {
             name: self.msp_id.clone(),
             root_certs: vec![bytes(self.authority.certificate_pem())],
             revocation_list: self.revocation_lists.iter().map(|pem| bytes(pem)).collect(),
             tls_root_certs: self.tls_roots.iter().map(|pem| bytes(pem)).collect(),
             known_certs: [&self.admin, &self.member].map(|s| bytes(s.certificate_pem())).into(),
-            fabric_node_ous: Some(FabricNodeOUs {
-                enable: true,
-                client_ou_identifier: unit(Role::Client),
-                peer_ou_identifier: unit(Role::Peer),
-                admin_ou_identifier: unit(Role::Admin),
-                orderer_ou_identifier: unit(Role::Orderer),
-            }),
+            fabric_node_ous: Some(node_units()),
             ..FabricMspConfig::default()
         }
     }
 }
 
+/// Returns the node OUs by which an MSP tells its members' [`Role`]s.
+pub(crate) fn node_units() -> FabricNodeOUs {
+    let unit = |role: Role| {
+        let organizational_unit_identifier = role.unit().into();
+        Some(FabricOuIdentifier { organizational_unit_identifier, certificate: Bytes::new() })
+    };
+    FabricNodeOUs {
+        enable: true,
+        client_ou_identifier: unit(Role::Client),
+        peer_ou_identifier: unit(Role::Peer),
+        admin_ou_identifier: unit(Role::Admin),
+        orderer_ou_identifier: unit(Role::Orderer),
+    }
+}
+
 fn issue(msp_id: &str, authority: &Authority, role: Role, name: &str) -> Signer {
-    (authority.issue_member(name, role.unit()))
-        .and_then(|(certificate, key)| Signer::new(msp_id, &certificate, key))
+    let key = Key::generate();
+    (authority.certify_member(name, role.unit(), &key))
+        .and_then(|certificate| Signer::new(msp_id, &certificate, key))
         .expect("the authority's certificate has been read before")
 }

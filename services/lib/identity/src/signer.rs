@@ -33,7 +33,16 @@ impl Signer {
     /// Returns a signer that identifies itself by its certificate. Fails if `key` does not belong
     /// to the certificate.
     pub fn new(msp_id: &str, certificate_pem: &str, key: Key) -> Result<Self, Error> {
-        key.check_certificate(certificate_pem)?;
+        Self::among(msp_id, certificate_pem, &[key])
+    }
+
+    /// Like [`Self::new`], but takes the certificate's key from a PEM file that may hold several.
+    pub fn from_keys(msp_id: &str, certificate_pem: &str, keys_pem: &str) -> Result<Self, Error> {
+        Self::among(msp_id, certificate_pem, &Key::all_from_pem(keys_pem)?)
+    }
+
+    pub(crate) fn among(msp_id: &str, certificate_pem: &str, keys: &[Key]) -> Result<Self, Error> {
+        let key = Key::of_certificate(certificate_pem, keys)?;
         let der = inspect(certificate_pem, |x509| x509.as_ref().to_vec())?;
         // Verifiers read PEM strictly, so a loosely written file must be encoded again.
         let certificate_pem = match pem::first(certificate_pem.as_bytes()) {
@@ -60,8 +69,7 @@ impl Signer {
 
         for path in files_in(&keystore)? {
             let pem = fs::read(&path).map_err(Error::at(path))?;
-            let key = Key::from_pem(&crate::text(&pem));
-            if let Ok(signer) = key.and_then(|key| Self::new(msp_id, &certificate, key)) {
+            if let Ok(signer) = Self::from_keys(msp_id, &certificate, &crate::text(&pem)) {
                 return Ok(signer);
             }
         }

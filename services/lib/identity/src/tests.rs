@@ -1,5 +1,7 @@
 //! Tests of chain identities, signers and certificates.
 
+mod changes;
+
 use std::{
     fs,
     os::unix::fs::PermissionsExt,
@@ -97,6 +99,8 @@ fn faulty_file_is_named() {
         (file::GENESIS, "text".into(), "cannot use genesis.block"),
         (file::ORDERER_KEY, "text".into(), "cannot use orderer.key"),
         (file::ORDERER_KEY, Key::generate().to_pem(), "cannot use orderer.crt"),
+        (file::CLUSTER_KEY, "secret".into(), "cannot use cluster.key"),
+        (file::CHECKPOINT_KEY, Key::generate().to_pem(), "cannot use checkpoint.key"),
         (file::NAMESPACE, "Events".into(), "cannot use namespace"),
         (file::NAMESPACE, "eve".into(), "setup.envelope does not create"),
     ] {

@@ -14,7 +14,10 @@ mod set;
 mod x509;
 
 pub use channel::{BlockError, ChannelConfig, ConfigError, OrdererEndpoint, last_config_index};
-pub use channel::{Forbidden, Right};
+pub use channel::{
+    CHANGE_BYTES_MAX, CONSENSUS_TYPE, ChangeError, Difference, Forbidden, KeyRole, PolicyUpdate,
+    Right, config_id,
+};
 pub use msp::MspError;
 pub use namespace::{NamespacePolicy, PolicyError};
 pub use rule::RuleError;

@@ -21,7 +21,7 @@ mod state;
 mod tests;
 
 pub use backlog::{Backlog, Unsealed};
-pub use config::ChainConfig;
+pub use config::{ChainConfig, config_event_id};
 pub use envelope::{Party, id_of};
 pub use error::Error;
 pub use group::{event_count, has_id, member_ids};

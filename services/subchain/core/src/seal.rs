@@ -21,7 +21,8 @@ use crate::{
 pub struct Sealed {
     /// The journal entry. It has one cut for each of `blocks`.
     pub seal: Seal,
-    /// Each new block, with the submitted envelopes that are its first entries.
+    /// Each new block, with the submitted envelopes that are its first entries. The block's copy of
+    /// an event may have a newer endorsement.
     pub blocks: Vec<(Block, Vec<Arc<Unsealed>>)>,
     /// The new rejections. The first has the number `seal.rejections`.
     pub rejections: Vec<Rejection>,
@@ -42,7 +43,9 @@ impl Sealed {
         for (number, cut) in (head.height..).map(BlockNumber).zip(&seal.cuts) {
             let taken = passed.by_ref().take(cut.envelopes as usize);
             let submitted: Vec<_> = taken.map(|(_, unsealed)| Arc::clone(unsealed)).collect();
-            let entries = submitted.iter().map(|it| it.envelope()).chain(&cut.additions).cloned();
+            let placed = submitted.iter().zip(0..);
+            let entries = placed.map(|(it, at)| cut.replacements.get(&at).unwrap_or(it.envelope()));
+            let entries = entries.chain(&cut.additions).cloned();
             let unsigned = block::new(number, &previous, entries.collect());
             previous = Head::of(&unsigned).hash;
             if cut.hash != previous[..] {

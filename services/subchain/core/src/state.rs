@@ -195,6 +195,7 @@ impl State {
         self.backlog.remove(seal);
         self.rejections += rejections.len() as u64;
         for (block, submitted) in blocks {
+            self.config.note_block(block);
             let anchors = submitted.iter().filter(|it| it.id.starts_with(ANCHOR_ID_PREFIX));
             self.anchors += anchors.count() as u64;
             let further = submitted.iter().map(|it| it.content.members().len().saturating_sub(1));
@@ -209,7 +210,6 @@ impl State {
     pub fn snapshot(&self) -> Snapshot {
         let (held, unconfirmed) = self.transactions.snapshot();
         Snapshot {
-            format_level: self.config.format_level,
             held,
             unconfirmed,
             anchors: self.anchors,
@@ -221,13 +221,13 @@ impl State {
             unsealed: self.backlog.iter().map(|unsealed| unsealed.admitted.clone()).collect(),
             lockdown: self.lockdown,
             declaration: Some(self.declaration.clone()),
-            ..Snapshot::default()
+            ..self.config.snapshot()
         }
     }
 
     /// Rebuilds the state from a snapshot. Its unsealed envelopes count as queued at `now`.
     pub fn restore(snapshot: Snapshot, namespace: &str, now: Instant) -> Result<Self, Error> {
-        let config = ChainConfig::default().raised_to(snapshot.format_level)?;
+        let config = ChainConfig::restore(&snapshot)?;
         let extent = snapshot.extent.filter(|extent| extent.blocks > 0);
         let head = extent.zip(snapshot.head_hash[..].try_into().ok());
         let (Extent { blocks, rejections }, hash) = head.ok_or(Error::MalformedSnapshot)?;

@@ -5,7 +5,6 @@ mod init;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
-use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::RwLock;
 use selvage_config::Ordering;
@@ -18,6 +17,7 @@ use crate::{
     clock::{Clock, Reading},
     cross::transport::{GrpcTransport, LocalChains},
     dialer::Dialer,
+    keyring::Keyring,
     metrics::Metrics,
     rule_threads::RuleThreads,
     settings::{self, check_name, is_name},
@@ -98,6 +98,7 @@ impl Host {
         let local_chains = Box::new(move |name: &str| Self(host.upgrade()?).chain(name));
         let setup = blocking(move || real_setup(config, hooks, local_chains, may_found)).await?;
         let chain = Chain::start(setup).await?;
+        chain.tend_keys();
         self.0.chains.write().insert(name.into(), chain.clone());
         Ok((chain, true))
     }
@@ -171,7 +172,7 @@ fn real_setup(
     let key = identity.orderer().key().clone();
     Ok(Setup {
         name: config.chain.clone(),
-        cluster_key: Bytes::copy_from_slice(&identity.cluster_key()),
+        keyring: Keyring::new(&identity, Some(init::identity_path(&config))),
         identity,
         hooks,
         rule_threads: RuleThreads::new(),

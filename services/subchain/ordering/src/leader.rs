@@ -7,11 +7,14 @@
 mod acts;
 mod admission;
 mod certification;
+mod config_seal;
 mod coordinator;
 mod cutting;
+mod key_holders;
 mod members;
 mod precheck;
 mod proposer;
+mod reconfigure;
 mod sealer;
 mod signing;
 
@@ -33,7 +36,7 @@ use tonic::Status;
 
 pub use self::admission::DryRun;
 use self::{
-    acts::Act,
+    acts::{Act, Switch},
     admission::AdmissionCheck,
     cutting::CutRequests,
     precheck::Precheck,
@@ -64,6 +67,7 @@ const FINALIZER_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) struct Leader {
     raft: Raft,
     ledger: Arc<ReplicaLedger>,
+    peers: Peers,
     proposals: queue::Sender<Proposal>,
     cut_requests: watch::Sender<CutRequests>,
     precheck: Arc<Precheck>,
@@ -101,6 +105,7 @@ impl Leader {
         let leader = Arc::new(Self {
             raft: raft.clone(),
             ledger: Arc::clone(ledger),
+            peers: peers.clone(),
             proposals,
             cut_requests,
             precheck: Arc::default(),
@@ -112,6 +117,7 @@ impl Leader {
             never = leader.seal() => never,
             never = coordinator::coordinate(raft, ledger) => never,
             never = members::keep(raft, ledger, peers) => never,
+            never = key_holders::hand_over_without_keys(raft, ledger, peers) => never,
         }
     }
 
@@ -145,15 +151,19 @@ impl Leader {
                 }
                 return Ok(done);
             }
-            Work::Lockdown(lockdown) => return self.act(Act::requested(lockdown, "")).await,
-            Work::Act(it) => return self.act(Act::requested(it.lockdown, &it.administrator)).await,
+            Work::Lockdown(lockdown) => return self.act(Switch::requested(lockdown, "")).await,
+            Work::Act(it) => {
+                return self.act(Switch::requested(it.lockdown, &it.administrator)).await;
+            }
             Work::Declare(declaration)
                 if declaration.lockdown != self.ledger.state().declaration.lockdown =>
             {
-                return self.act(Act::Declared(declaration)).await;
+                return self.act(Switch::Declared(declaration)).await;
             }
             Work::Declare(declaration) => (declaration != self.ledger.state().declaration)
                 .then_some(Kind::Declare(declaration)),
+            // Boxed, so that submissions do not carry the size of its future.
+            Work::Reconfigure(request) => return Ok(Box::pin(self.reconfigure(request)).await),
             Work::Cross(step) => Some(Kind::Cross(step)),
             Work::Barrier(()) => None,
         };
@@ -169,9 +179,9 @@ impl Leader {
     }
 
     /// Locks the chain down or resumes it, between two of the proposer's batches.
-    async fn act(&self, act: Act) -> tonic::Result<Response> {
+    async fn act(&self, switch: Switch) -> tonic::Result<Response> {
         let (reply, written) = oneshot::channel();
-        self.proposals.push(Proposal::Act(act, reply), 0);
+        self.proposals.push(Proposal::Act(Act::Switch(switch), reply), 0);
         Ok(Response {
             ok: true,
             index: written.await.map_err(|_| deposed())?,

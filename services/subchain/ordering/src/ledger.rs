@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use selvage_core::{Head, Sealed, State, Unsealed, event_count};
+use selvage_core::{ChainConfig, Head, Sealed, State, Unsealed, event_count};
 use selvage_ledger::{BlockNumber, TxId, block};
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
 use selvage_task::blocking;
@@ -56,6 +56,7 @@ impl ReplicaLedger {
         halt: Halt,
         open: TaskTrackerToken,
     ) -> Self {
+        setup.keyring.follow(None).expect("an identity has a usable block 0");
         Self {
             admission_queue: AdmissionQueue::new(setup.config.batching.queue_capacity),
             state: RwLock::new(State::new(setup.identity.genesis(), setup.identity.namespace())),
@@ -124,6 +125,10 @@ impl ReplicaLedger {
         self.setup.metrics.rejected.inc_by(rejected.sum::<usize>() as u64);
         for ((block, submitted), cut) in blocks.iter().zip(&seal.cuts) {
             let began = SystemTime::now();
+            // The keys change before the state does, so nobody signs a later block with the old ones.
+            if ChainConfig::is_changed_by(block) {
+                self.setup.keyring.follow(Some(block))?;
+            }
             // The trace contexts go first, because Deliver may read the block as soon as it is stored.
             self.traces.lock().add(block::number(block), cut, submitted);
             if self.archive.add_block(block, submitted)? && !submitted.is_empty() {
@@ -166,6 +171,7 @@ impl ReplicaLedger {
                 "the block store and the snapshot disagree on a block",
             ));
         }
+        self.setup.keyring.follow(state.config.latest.as_deref())?;
         *self.state.write() = state;
         Ok(())
     }

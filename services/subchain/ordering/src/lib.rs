@@ -26,6 +26,7 @@ mod gauges;
 mod grpc;
 mod hooks;
 mod host;
+mod keyring;
 mod leader;
 mod ledger;
 mod lookup;
@@ -33,6 +34,7 @@ mod metrics;
 mod peers;
 mod raft;
 mod reads;
+mod reconfiguration;
 mod rejoining;
 mod replica;
 mod rule_threads;
@@ -54,7 +56,9 @@ pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
 pub use host::{Founded, Host, init};
 pub use leader::DryRun;
+pub use reconfiguration::ReconfigureError;
 pub use selvage_core::{
+    config_event_id,
     cross::{CrossChainTransaction, TransactionState},
     level::{ATOMIC_GROUPS, FORMAT_LEVEL, REDACTED_REJECTIONS},
 };

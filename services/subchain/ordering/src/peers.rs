@@ -77,15 +77,14 @@ impl Peers {
         let ledger = matches!(call, Call::Probe(())).then(|| self.ledger.upgrade()).flatten();
         let members = ledger.map(|ledger| ledger.state().declaration.members.clone());
         let request = Request {
-            chain: self.setup.name.clone(),
-            cluster_key: self.setup.cluster_key.clone(),
             target: Some(Replica { id, founder: self.founder() }),
             caller: self.id,
             seen_start: volume()?.seen_start(id),
             call: Some(call),
             members: members.unwrap_or_default(),
+            ..Request::default()
         };
-        let response = self.setup.transport.call(address, request, timeout).await?;
+        let response = self.setup.call_replica(address, request, timeout).await?;
         volume()?.check_own_start(response.seen_start).await?;
         Ok(response)
     }

@@ -74,10 +74,8 @@ pub(crate) async fn begin(setup: &Arc<Setup>, open_files: &TaskTracker, damage: 
 /// now. This replica cannot count towards either, because it answers none of Raft's calls.
 async fn others_have_quorum(setup: &Setup, own: Option<Replica>) -> bool {
     let call = async |address: &str, target, caller, call| {
-        let (chain, cluster_key) = (setup.name.clone(), setup.cluster_key.clone());
-        let request =
-            Request { chain, cluster_key, target, caller, call: Some(call), ..Request::default() };
-        setup.transport.call(address, request, PROBE_TIMEOUT).await.ok()
+        let request = Request { target, caller, call: Some(call), ..Request::default() };
+        setup.call_replica(address, request, PROBE_TIMEOUT).await.ok()
     };
     let addresses: BTreeSet<_> =
         setup.peers().into_iter().chain(setup.reported_members.lock().clone()).collect();

@@ -15,12 +15,14 @@ use selvage_config::Ordering;
 use selvage_core::Party;
 use selvage_event::{Content, Event};
 use selvage_identity::ChainIdentity;
+use selvage_proto::selvage::v1::raft::{Request, Response};
 use selvage_storage::Directory;
 use sha2::{Digest, Sha256};
 
 use crate::{
     Error, Hooks,
     clock::Clock,
+    keyring::Keyring,
     metrics::Metrics,
     rule_threads::RuleThreads,
     transport::{CrossChainTransport, Transport},
@@ -32,10 +34,9 @@ type WriteFounding = Box<dyn Fn() -> Result<(), Error> + Send>;
 pub(crate) struct Setup {
     pub(crate) name: String,
     pub(crate) config: Ordering,
+    /// The identity as the replica found it at its start. `keyring` has the keys now in force.
     pub(crate) identity: ChainIdentity,
-    /// A secret derived from `identity`, by which replicas and the operator prove that they hold
-    /// it.
-    pub(crate) cluster_key: Bytes,
+    pub(crate) keyring: Arc<Keyring>,
     pub(crate) hooks: Hooks,
     pub(crate) rule_threads: RuleThreads,
     pub(crate) directory: Directory,
@@ -87,10 +88,36 @@ impl Setup {
 
     pub(crate) fn authenticate(&self, cluster_key: &[u8]) -> tonic::Result<()> {
         // Hashes are compared, so that the comparison's timing reveals nothing about the key.
-        if Sha256::digest(cluster_key) == Sha256::digest(&self.cluster_key) {
+        let (shown, active) = (Sha256::digest(cluster_key), self.keyring.active());
+        if active.cluster_keys().iter().any(|key| Sha256::digest(key) == shown) {
             return Ok(());
         }
         Err(tonic::Status::permission_denied("the caller does not hold this chain's identity"))
+    }
+
+    /// Sends `request` to the replica at `address`, with the chain's name and cluster key. If that
+    /// replica has already retired the key, the newer ones are tried.
+    pub(crate) async fn call_replica(
+        &self,
+        address: &str,
+        request: Request,
+        timeout: Duration,
+    ) -> tonic::Result<Response> {
+        let send = |key: &[u8; 32], request| {
+            let (chain, cluster_key) = (self.name.clone(), Bytes::copy_from_slice(key));
+            self.transport.call(address, Request { chain, cluster_key, ..request }, timeout)
+        };
+        let active = self.keyring.active();
+        let Some((last, others)) = active.cluster_keys().split_last() else {
+            return Err(tonic::Status::unavailable("this replica's cluster key has been retired"));
+        };
+        for key in others {
+            match send(key, request.clone()).await {
+                Err(status) if status.code() == tonic::Code::PermissionDenied => {}
+                answer => return answer,
+            }
+        }
+        send(last, request).await
     }
 
     /// Returns the party that submitted `envelope`. It is read from the first event, which also
@@ -108,7 +135,7 @@ impl Setup {
 }
 
 /// Wraps an event that the chain creates itself in an envelope. The envelope is endorsed if the
-/// identity has an endorsement key.
+/// identity has an endorsement key. If that key has been rotated, the leader endorses it again.
 pub(crate) fn wrap(identity: &ChainIdentity, event: &Event) -> Bytes {
     event.wrap(identity.channel_id(), identity.namespace(), |tx| {
         identity.endorser().map(|endorser| endorser.endorse(tx)).unwrap_or_default()

@@ -1,8 +1,11 @@
 //! Loads a channel config, which defines the chain's organisations, orderers and system policies.
 
 mod block;
+mod change;
+mod difference;
 mod endpoint;
 mod error;
+mod governance;
 mod policies;
 mod request;
 mod tree;
@@ -11,13 +14,19 @@ use std::sync::Arc;
 
 pub use block::{BlockError, last_config_index};
 use bytes::Bytes;
+pub use change::{CHANGE_BYTES_MAX, ChangeError, PolicyUpdate, config_id};
+pub use difference::Difference;
 pub use endpoint::OrdererEndpoint;
 pub use error::ConfigError;
+pub use governance::{CONSENSUS_TYPE, KeyRole};
 pub use request::{Forbidden, Right};
 use selvage_ledger::{block::entries, envelope, namespace};
-use selvage_proto::common::{Block, ChannelHeader, ConfigEnvelope, Consenter, Envelope, Payload};
+use selvage_proto::common::{
+    Block, ChannelHeader, ConfigEnvelope, ConfigGroup, Consenter, Envelope, Payload,
+};
 
 use self::{
+    governance::Governance,
     policies::Policies,
     tree::{Tree, read},
 };
@@ -32,11 +41,15 @@ const BLOCK_VALIDATION: &str = "Orderer/BlockValidation";
 #[derive(Debug)]
 pub struct ChannelConfig {
     channel_id: String,
+    sequence: u64,
+    root: ConfigGroup,
+    governance: Governance,
     pub(crate) msps: Msps,
     lifecycle: Option<Kind>,
     /// The policies of `_snapshot` and `_checkpoint`. They apply only if both exist.
     snapshots: Option<(Kind, Kind)>,
     block_validation: Option<Arc<Rule>>,
+    admins: Option<Arc<Rule>>,
     readers: Option<Arc<Rule>>,
     writers: Option<Arc<Rule>>,
     consensus_type: String,
@@ -77,6 +90,7 @@ impl ChannelConfig {
         let header = payload.header.ok_or_else(|| missing("the envelope's header"))?;
         let header: ChannelHeader = read("the channel header", &header.channel_header)?;
         let ConfigEnvelope { config, .. } = read("the config envelope", &payload.data)?;
+        let sequence = config.as_ref().map_or(0, |config| config.sequence);
         let root = config.and_then(|it| it.channel_group).ok_or_else(|| missing("/Channel"))?;
 
         let tree = Tree::read(&header.channel_id, &root)?;
@@ -96,10 +110,14 @@ impl ChannelConfig {
         let system = |path| policies.get(path).map(Kind::Msp);
         Ok(Self {
             channel_id: header.channel_id,
+            sequence,
+            root: root.clone(),
+            governance: Governance::read(&root),
             msps: tree.msps,
             lifecycle: system(LIFECYCLE),
             snapshots: system(SNAPSHOT).zip(system(CHECKPOINT)),
             block_validation: policies.get(BLOCK_VALIDATION),
+            admins: policies.get("Admins"),
             readers: policies.get(Right::Read.policy()),
             writers: policies.get(Right::Write.policy()),
             consensus_type: tree.consensus_type,

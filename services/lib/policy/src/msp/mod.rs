@@ -210,6 +210,11 @@ impl Msp {
         self.revocations.iter().any(|list| list.revokes(certificate, issuer))
     }
 
+    /// Returns whether one of the MSP's own CAs has issued each of its revocation lists.
+    pub(crate) fn has_issued_its_revocations(&self) -> bool {
+        self.revocations.iter().all(|list| self.authorities.all().any(|ca| list.is_issued_by(ca)))
+    }
+
     fn chain_id(&self, chain: &[&Certificate]) -> Vec<u8> {
         (self.identifier_hash)(&chain.iter().map(|link| &link.der[..]).collect::<Vec<_>>().concat())
     }

@@ -221,12 +221,14 @@ impl Revocations {
         })
     }
 
+    pub(crate) fn is_issued_by(&self, issuer: &Certificate) -> bool {
+        self.issuer_key_id == issuer.key_id && self.signed.is_by(&issuer.key)
+    }
+
     /// Returns whether this list revokes `certificate`. A list with no authority key identifier
     /// revokes every certificate.
     pub(crate) fn revokes(&self, certificate: &Certificate, issuer: &Certificate) -> bool {
         self.issuer_key_id.is_none()
-            || self.issuer_key_id == issuer.key_id
-                && self.serials.contains(&certificate.serial)
-                && self.signed.is_by(&issuer.key)
+            || self.serials.contains(&certificate.serial) && self.is_issued_by(issuer)
     }
 }

@@ -129,9 +129,12 @@ pub(super) fn identity(
 
 /// Returns the chain's directory and its identity's directory.
 fn directories(config: &Ordering) -> (Directory, Directory) {
-    let directory = config.data_path.join(&config.chain);
-    let identity = config.identity_path.clone().unwrap_or_else(|| directory.join(IDENTITY));
-    (Directory::real(directory), Directory::real(identity))
+    (Directory::real(config.data_path.join(&config.chain)), Directory::real(identity_path(config)))
+}
+
+pub(super) fn identity_path(config: &Ordering) -> PathBuf {
+    let own = || config.data_path.join(&config.chain).join(IDENTITY);
+    config.identity_path.clone().unwrap_or_else(own)
 }
 
 fn has_identity(identity: &Directory) -> bool {

@@ -1,4 +1,5 @@
-//! Locking a chain down and resuming it, with an event that records who did so.
+//! An administrator's acts, which the proposer performs between two batches. This file locks a
+//! chain down and resumes it, with an event that records who did so.
 //!
 //! A lockdown's event gets a block of its own, which is written to the journal together with the
 //! lockdown. It passes neither the backlog nor a hook, so nothing that is slow or stuck can delay the
@@ -18,7 +19,7 @@ use selvage_proto::selvage::v1::{
 };
 use serde_json::json;
 
-use super::signing::BlockSigner;
+use super::{config_seal::CheckedChange, signing::BlockSigner};
 use crate::{
     ledger::ReplicaLedger,
     raft::{Command, Raft},
@@ -28,27 +29,44 @@ use crate::{
 /// The name under which an act of the admin service is recorded.
 const OPERATOR: &str = "operator";
 
-/// An order to set one of the chain's two lockdown switches.
+/// An order that may need blocks of its own.
 pub(super) enum Act {
+    Switch(Switch),
+    Reconfigure(Box<CheckedChange>),
+}
+
+impl Act {
+    /// Writes the act and its event to the journal. Returns the index of the last entry, or `None`
+    /// if the outcome is unknown. No other Seal entry may be on its way meanwhile.
+    pub(super) async fn perform(self, raft: &Raft, ledger: &ReplicaLedger) -> Option<u64> {
+        match self {
+            Self::Switch(switch) => switch.perform(raft, ledger).await,
+            Self::Reconfigure(change) => {
+                Some(write(raft, [Kind::Seal(change.seal(ledger)?)]).await?.0)
+            }
+        }
+    }
+}
+
+/// An order to set one of the chain's two lockdown switches.
+pub(super) enum Switch {
     /// An order from the REST API.
     Requested { lockdown: bool, administrator: String },
     /// An order from the admin service.
     Declared(Declaration),
 }
 
-impl Act {
+impl Switch {
     pub(super) fn requested(lockdown: bool, administrator: &str) -> Self {
         Self::Requested { lockdown, administrator: administrator.into() }
     }
 
-    /// Writes the act and its event to the journal. Returns the index of the last entry, or `None`
-    /// if the outcome is unknown. No other Seal entry may be on its way meanwhile.
-    pub(super) async fn perform(self, raft: &Raft, ledger: &ReplicaLedger) -> Option<u64> {
+    async fn perform(self, raft: &Raft, ledger: &ReplicaLedger) -> Option<u64> {
         let (event, seal) = {
             let (setup, state) = (&*ledger.setup, ledger.state());
             let event = self.event(setup, &state);
             let sealable = event.as_ref().filter(|_| self.locks() && can_seal(setup, &state));
-            let seal = sealable.map(|event| seal(setup, &state, event.envelope.clone()));
+            let seal = sealable.and_then(|event| seal(setup, &state, event.envelope.clone()));
             (event, seal)
         };
         let switch = match self {
@@ -106,16 +124,16 @@ fn can_seal(setup: &Setup, state: &State) -> bool {
         && !setup.clock.is_uncertain()
 }
 
-/// Returns the Seal entry for a block that holds only `envelope`.
-fn seal(setup: &Setup, state: &State, envelope: Bytes) -> Seal {
-    let mut signer = BlockSigner::after(state.head.clone(), &state.config, setup);
-    Seal {
+/// Returns the Seal entry for a block that holds only `envelope`, if this replica has the keys.
+fn seal(setup: &Setup, state: &State, envelope: Bytes) -> Option<Seal> {
+    let mut signer = BlockSigner::after(state.head.clone(), &state.config, setup)?;
+    Some(Seal {
         previous_hash: Bytes::copy_from_slice(&state.head.hash),
         rejections: state.rejections,
         time_micros: signer.time_micros,
         cuts: vec![signer.sign(Vec::new(), vec![envelope])],
         ..Seal::default()
-    }
+    })
 }
 
 /// Writes `entries` with one sync. Returns the index of the last, and whether all took effect.

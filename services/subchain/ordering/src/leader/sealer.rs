@@ -67,7 +67,9 @@ impl Sealer<'_> {
         let whole = oldest.len() == state.backlog.iter().len();
         drop(state);
 
-        let mut blocks = BlockSigner::after(head, &config, setup);
+        let Some(mut blocks) = BlockSigner::after(head, &config, setup) else {
+            return (Step::Wait(Some(start + setup.tick())), self.certified);
+        };
         let mut seal = Seal {
             previous_hash: Bytes::copy_from_slice(&blocks.head.hash),
             rejections,

@@ -135,7 +135,9 @@ impl Replica {
         members.sort_by(|a, b| a.address.cmp(&b.address));
         let (leader_id, leader_address) = self.known_leader.borrow().clone().unwrap_or_default();
         let (phase, unready_reason) = (self.phase().into(), self.unready_reason.borrow().clone());
-        let reasons = [unready_reason, self.damage(), self.ledger.setup.clock.warning()];
+        let (keyring, clock) = (&self.ledger.setup.keyring, &self.ledger.setup.clock);
+        let (keys, reasons) =
+            (keyring.active(), [unready_reason, self.damage(), keyring.warning(), clock.warning()]);
         let state = self.ledger.state();
         ReplicaStatus {
             replica_id: self.id,
@@ -151,6 +153,8 @@ impl Replica {
             format_level: state.config.format_level,
             known_format_level: self.ledger.setup.known_format_level,
             clock_micros: self.ledger.setup.clock.reported_micros(),
+            config_sequence: keys.config().sequence(),
+            held_keys: keys.held().into_iter().map(bytes::Bytes::from_owner).collect(),
             rules_digest: Default::default(),
             witnessing: None,
         }

@@ -285,7 +285,7 @@ async fn callers_without_the_cluster_key_use_up_nothing_that_replicas_need() {
     let stalled = join_all((0..3).map(|_| stall(&served, PEER, prefix.clone(), &cancel)));
     let replicate = async {
         for _ in 0..10 {
-            let request = probe(served.chain.setup.cluster_key.clone());
+            let request = probe(Bytes::from_owner(served.chain.identity().cluster_key()));
             PeerClient::new(served.channel.clone()).call(request).await.unwrap();
         }
         cancel.cancel();

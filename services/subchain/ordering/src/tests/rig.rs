@@ -35,6 +35,7 @@ use crate::{
     Admission, Candidate, Chain, Draft, Error, FORMAT_LEVEL, Finalizer, Hooks, Verdict,
     clock::{Clock, Reading},
     founding,
+    keyring::Keyring,
     metrics::Metrics,
     rule_threads::RuleThreads,
     setup::Setup,
@@ -254,6 +255,8 @@ pub(super) struct Node {
     pub(super) address: String,
     pub(super) disk: MemoryDisk,
     pub(super) config: Ordering,
+    /// The identity that the node's next start finds.
+    pub(super) identity: ChainIdentity,
     pub(super) hooks: Hooks,
     pub(super) metrics: Metrics,
     /// The true time, in seconds. It stands still unless a test changes it.
@@ -280,6 +283,7 @@ impl Node {
             address: address.into(),
             disk: MemoryDisk::default(),
             config: Ordering { chain: "test".into(), ..Ordering::default() },
+            identity: IDENTITY.clone(),
             hooks: Hooks::default(),
             metrics: Metrics::default(),
             clock: Arc::new(EPOCH.into()),
@@ -311,8 +315,8 @@ impl Node {
         Setup {
             name: self.config.chain.clone(),
             config: self.config.clone(),
-            identity: IDENTITY.clone(),
-            cluster_key: "key".into(),
+            identity: self.identity.clone(),
+            keyring: Keyring::new(&self.identity, None),
             hooks: self.hooks.clone(),
             rule_threads: RuleThreads::new(),
             directory: Directory::new(self.disk.clone(), "/chain"),
