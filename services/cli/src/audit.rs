@@ -85,7 +85,10 @@ impl Anchors {
 
     fn client(&self) -> anyhow::Result<Option<Client>> {
         let (api_key, ca_cert) = (self.parent_api_key.clone(), self.parent_ca_cert.clone());
-        self.parent_url.clone().map(|url| ServerArgs { url, api_key, ca_cert }.client()).transpose()
+        self.parent_url
+            .clone()
+            .map(|url| ServerArgs { url, api_key, ca_cert, ..ServerArgs::default() }.client())
+            .transpose()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The client commands, which call a server's REST API.
 
+mod api_key;
 mod backup;
 mod block;
 mod chain;
@@ -33,7 +34,7 @@ const EXIT_CODES: &str = "Exit codes:
   1  an event was refused, rejected or in conflict, a row was bad, or the chain is not active
   2  the arguments are wrong
   3  there is no such chain, event, entity or block
-  4  the API key is missing or unknown, or lacks the required scope
+  4  the API key or token is missing or invalid, or does not allow the request
   5  the server is unreachable or locked down, or the time ran out; it is safe to try again";
 
 #[derive(Subcommand)]
@@ -57,6 +58,9 @@ pub(crate) enum Command {
     /// Generate or show a key for signing events
     #[command(subcommand)]
     Key(key::Command),
+    /// Create, list or revoke the API keys in a server's key file
+    #[command(subcommand)]
+    ApiKey(api_key::Command),
 }
 
 impl Command {
@@ -68,6 +72,7 @@ impl Command {
             Self::State(command) => command.run().await,
             Self::Block(command) => command.run().await,
             Self::Key(command) => command.run(),
+            Self::ApiKey(command) => command.run(),
         };
         ExitCode::from(ran.unwrap_or_else(|error| Exit::report(&error)) as u8)
     }

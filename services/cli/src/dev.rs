@@ -84,7 +84,11 @@ fn banner(
         rest.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let scheme = if config.rest.tls.mode == TlsMode::None { "http" } else { "https" };
-    let key = if config.api_keys_path.is_some() { r#" -H "X-API-Key: $KEY""# } else { "" };
+    let key = match config.api_keys_path {
+        Some(_) => r#" -H "X-API-Key: $KEY""#,
+        None if config.requires_credentials() => r#" -H "Authorization: Bearer $TOKEN""#,
+        None => "",
+    };
     let (url, chain, data) =
         (format!("{scheme}://{rest}"), &config.chain, config.data_path.display());
     format!(

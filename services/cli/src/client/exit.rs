@@ -31,7 +31,10 @@ impl Exit {
             return Self::Success;
         }
         let (exit, advice) = match (server.and_then(rest::Error::status), server) {
-            (Some(401), _) => (Self::Denied, "; give a key with --api-key or SELVAGE_API_KEY"),
+            (Some(401), _) => (
+                Self::Denied,
+                "; give a key with --api-key or SELVAGE_API_KEY, or a token with --token-file",
+            ),
             (Some(403), _) => (Self::Denied, ""),
             (Some(404), _) => (Self::NotFound, ""),
             (None, Some(rest::Error::Transport(error))) if error.is_connect() => {

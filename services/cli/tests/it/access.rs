@@ -2,7 +2,12 @@
 //! may not use it. New routes and calls are picked up automatically.
 
 mod grpc;
+mod issuer;
+mod key_file;
+mod ledger;
+mod limits;
 mod rest;
+mod tokens;
 
 /// Fails if `output` contains one of `secrets`, as text, in hex, or in Rust's debug format for
 /// bytes.

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::assert_hidden;
 use crate::service::{HTTP, Service, free_address, program};
 
-const SCOPES: [&str; 5] = ["events", "chains", "proofs", "admin", "all"];
+const SCOPES: [&str; 7] = ["events", "read", "chains", "proofs", "backup", "admin", "all"];
 /// The routes that need no API key. None of them reveals a chain's name or content.
 const OPEN: [&str; 5] =
     ["/api/admin/status", "/api/ledger/health", "/api/ledger/ready", "/health", "/openapi.json"];
@@ -84,6 +84,13 @@ async fn every_route_asks_for_the_scopes_that_the_document_gives_it_and_no_key_i
             let method: Method = method.to_uppercase().parse().unwrap();
             let ways = operation["security"].as_array().cloned().unwrap_or_default();
             let allows = |scope: &str| scope == "all" || ways.contains(&json!({"apiKey": [scope]}));
+            for scope in SCOPES {
+                let lists = |scheme: &str| ways.contains(&json!({scheme: [scope]}));
+                assert_eq!(lists("bearer"), lists("apiKey"), "{method} {template}");
+            }
+            // The scope `read` opens every route that only reads, except for those of a backup.
+            let reads = method == Method::GET && !ways.is_empty() && !allows("backup");
+            assert_eq!(allows("read"), reads || template.ends_with("/outcomes"), "{template}");
             open.extend(ways.is_empty().then_some(template.as_str()));
             let strangers = [None, Some("unknown"), Some("expired")].map(|name| (name, Some(401)));
             let holders = SCOPES.map(|scope| (Some(scope), (!allows(scope)).then_some(403)));
