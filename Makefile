@@ -50,7 +50,8 @@ test-clients: $(PYTHON_TOOLS) $(NODE_TOOLS)
 	clients/test python
 	clients/test typescript
 
-# Tests the console in Chromium. SELVAGE_BIN is as for test-clients, and CHROMIUM names the browser.
+# Tests the console in Chromium, and single sign-on with a real OpenID provider.
+# SELVAGE_BIN is as for test-clients, and CHROMIUM names the browser.
 CONSOLE = services/subchain/console
 test-console: target/browser/installed
 	scripts/install-tools browser
@@ -59,7 +60,7 @@ target/browser/installed: $(CONSOLE)/tests/browser/requirements.txt Makefile
 	scripts/install-tools browser
 	python3 -m venv --clear target/browser
 	target/browser/bin/pip install --quiet --disable-pip-version-check --requirement $<
-	npm install --prefix target/browser --no-save --ignore-scripts --no-audit --no-fund axe-core@4.14.1
+	npm install --prefix target/browser --no-save --ignore-scripts --no-audit --no-fund axe-core@4.14.1 oidc-provider@9.16.1
 	touch $@
 
 # Tests traces in a real Jaeger, and the chart's dashboards and alerts in a real Prometheus. The dashboards

@@ -29,9 +29,9 @@ FULL_KEY, RESTRICTED_KEY, USELESS_KEY = KEYS
 class Server:
     """A `selvage dev` process on a free port of loopback, with its files in `directory`."""
 
-    def __init__(self, directory, *arguments, key=None):
+    def __init__(self, directory, *arguments, key=None, port=0):
         self.directory, self.key, log = directory, key, directory / "log"
-        command = [PROGRAM, "dev", "--listen", "127.0.0.1:0", "--data", "data", *arguments]
+        command = [PROGRAM, "dev", "--listen", f"127.0.0.1:{port}", "--data", "data", *arguments]
         with log.open("w") as output:
             self.process = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output)
         deadline = time.monotonic() + 120
