@@ -2,10 +2,13 @@
 //! follows.
 
 use selvage_config::{self as config, Endpoint, MspIdentity};
-use selvage_identity::file::{GENESIS, NAMESPACE};
+use selvage_identity::{
+    ChainIdentity,
+    file::{GENESIS, NAMESPACE, READER_CERTIFICATE, READER_KEY},
+};
 
 use crate::{
-    api::{CommitterSpec, Orderer, SubChainSpec},
+    api::{CommitterSpec, Orderer, SubChainSpec, TlsMode},
     context::{Context, spec_of},
     error::{Problem, Result, STARTING},
     kind::Kind,
@@ -63,7 +66,32 @@ async fn resolve_chain(ctx: &Context<'_>, builder: Builder<'_>, name: &str) -> R
         || Problem::new(STARTING, format!("waiting for SubChain {name:?} to have a genesis block"));
     let version = digest(files.get(GENESIS).ok_or_else(waiting)?);
     let events_namespace = files.get(NAMESPACE).map(|id| String::from_utf8_lossy(id).trim().into());
-    Ok(Source { events_namespace, ..of_chain(builder, name, &spec, version) })
+    let source = Source { events_namespace, ..of_chain(builder, name, &spec, version) };
+    if builder.spec.tls.mode == TlsMode::Mutual {
+        return Ok(source);
+    }
+    let chain_identity = ChainIdentity::from_files(&files).ok();
+    let reader = chain_identity.as_ref().and_then(ChainIdentity::reader).ok_or_else(|| {
+        let message = format!(
+            "with tls.mode Disabled the sidecar must sign its requests for blocks; put the \
+             {READER_CERTIFICATE} and {READER_KEY} of a member of the chain in Secret {identity:?}"
+        );
+        Problem::new("InvalidIdentity", message)
+    })?;
+    Ok(source.signing_as_reader(reader.msp_id(), &identity))
+}
+
+impl Source {
+    /// Makes a sidecar that has no client certificate sign its requests as the reader in the Secret
+    /// `identity`.
+    pub(crate) fn signing_as_reader(mut self, msp_id: &str, identity: &str) -> Self {
+        self.settings.identity =
+            MspIdentity { msp_id: msp_id.into(), msp_dir: Some(path(MOUNT, "msp")) };
+        let mount = (self.mount)
+            .key("msp/signcerts/cert.pem", &SecretKey::new(identity, READER_CERTIFICATE))
+            .key("msp/keystore/key.pem", &SecretKey::new(identity, READER_KEY));
+        Self { mount, ..self }
+    }
 }
 
 /// Returns the source for a SubChain. The sidecar mounts the chain's genesis block, but none of its
@@ -140,4 +168,23 @@ pub(crate) fn of_orderer(orderer: &Orderer, version: String) -> Result<Source, P
         ..Default::default()
     };
     Ok(Source { settings, mount, version, api_keys: None, events_namespace: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sidecar_without_a_certificate_gets_the_readers_key_and_no_other() {
+        let (mount, version) = (Mount::new(MOUNT), String::new());
+        let settings = config::Orderer::default();
+        let source = Source { settings, mount, version, api_keys: None, events_namespace: None };
+        let Source { settings, mount, .. } = source.signing_as_reader("Selvage", "orders-identity");
+        assert_eq!(settings.identity.msp_id, "Selvage");
+        assert_eq!(settings.identity.msp_dir, Some(path(MOUNT, "msp")));
+        let mounted = format!("{mount:?}");
+        let is_mounted = |file: &&str| mounted.contains(&format!("{file:?}"));
+        let files = Vec::from_iter(selvage_identity::file::ALL.into_iter().filter(is_mounted));
+        assert_eq!(files, [READER_CERTIFICATE, READER_KEY]);
+    }
 }

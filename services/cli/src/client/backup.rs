@@ -23,7 +23,7 @@ use crate::{
 
 The chain keeps running. Only what the backup lacks is copied, and then every block in it is verified.
 The API key needs the scope `admin`. A backup holds no private keys, so also keep a copy of the
-chain's identity directory, in a separate place.")]
+chain's identity directory, in a separate place. Save it again after each rotation of a key.")]
 pub(super) struct Backup {
     /// The backup directory. It is created if it does not exist
     directory: PathBuf,
@@ -56,6 +56,7 @@ impl Backup {
             property("rejected", summary.rejections),
             property("pending", summary.pending),
             property("head", &summary.head_hash),
+            property("identity", &summary.identity),
         ];
         self.style.show(&summary, rows).map(|()| Exit::Success)
     }

@@ -7,8 +7,8 @@
 use std::{sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
-use selvage_ledger::{BlockNumber, Hash, Mismatch, Status, Tip, block};
-use selvage_policy::{BlockError, ChannelConfig, ConfigError};
+use selvage_ledger::{BlockNumber, Hash, Mismatch, Status, Tip, block, envelope};
+use selvage_policy::{BlockError, ChangeError, ChannelConfig, ConfigError};
 use selvage_proto::{
     common::{Block, BlockHeader},
     selvage::v1,
@@ -71,6 +71,9 @@ pub enum Invalid {
     /// The block's signatures do not satisfy the active config.
     #[error("its block signature is not valid")]
     Signatures(#[from] BlockError),
+    /// The block changes a SubChain's config, and the admin has not allowed that.
+    #[error("it holds a config that may not replace the active one")]
+    Change(#[from] ChangeError),
     /// Block 0 does not hold a valid channel config.
     #[error("a chain must begin with a usable channel config")]
     Genesis(#[source] ConfigError),
@@ -94,6 +97,7 @@ impl ChainVerifier {
             None => Arc::new(ActiveConfig::genesis(&block)?),
             Some(current) => {
                 current.config.verify_block(&block, current.number)?;
+                current.check_change(&block)?;
                 current.successor(number, &block).map_or_else(|| Arc::clone(current), Arc::new)
             }
         };
@@ -136,6 +140,18 @@ impl ActiveConfig {
     pub(crate) fn genesis(block: &Block) -> Result<Self, Invalid> {
         let config = ChannelConfig::from_block(block).map_err(Invalid::Genesis)?;
         Ok(Self { number: BlockNumber::GENESIS, config, genesis_hash: block::hash(header(block)?) })
+    }
+
+    /// On a SubChain, checks that a config in `block` is its only entry, and that this config's admin
+    /// has signed it. The orderer's key alone then cannot replace the policies.
+    fn check_change(&self, block: &Block) -> Result<(), ChangeError> {
+        let entries = block::entries(block);
+        if self.config.owner().is_none() || !entries.iter().any(|entry| envelope::is_config(entry))
+        {
+            return Ok(());
+        }
+        let [entry] = entries else { return Err(ChangeError::Envelope) };
+        self.config.verify_change(entry).map(drop)
     }
 
     /// Returns the config in `block`, if it replaces this one as the active config.

@@ -53,11 +53,18 @@ pub enum Error {
     #[error(transparent)]
     Call(#[from] tonic::Status),
     /// The server sent an error status instead of a block.
-    #[error("it answers {}", .0.as_str_name())]
+    #[error("it answers {}{}", .0.as_str_name(), hint(*.0))]
     Refused(common::Status),
     /// The server ended the call before it had sent every block.
     #[error("it ended the stream")]
     Ended,
+}
+
+fn hint(status: common::Status) -> &'static str {
+    match status {
+        common::Status::Forbidden => ": the request must be signed by one of the channel's readers",
+        _ => "",
+    }
 }
 
 impl Request {

@@ -1,5 +1,5 @@
-//! Audits a whole chain, one block at a time. Only the chain's anchors and restores are kept in
-//! memory.
+//! Audits a whole chain, one block at a time. Only the chain's configs, anchors and restores are
+//! kept in memory.
 
 use std::{cmp::Reverse, mem::take};
 
@@ -7,12 +7,15 @@ use selvage_ledger::{BlockNumber, Hash, Mismatch, Tip, block, envelope, merkle, 
 use selvage_policy::BlockError;
 use selvage_proto::common::Block;
 
-use crate::{Fault, Finding, Genesis, GenesisError, Hex, Restored, VerifiedAnchor};
+use crate::{ConfigPath, Fault, Finding, Genesis, GenesisError, Hex, Restored, VerifiedAnchor};
 
 /// An audit in progress. Every block that it has accepted so far is sound.
 #[derive(Debug)]
 pub struct Audit {
-    genesis: Genesis,
+    /// The config blocks among the checked blocks.
+    path: ConfigPath,
+    /// The config blocks that the auditor knows from elsewhere.
+    known: ConfigPath,
     summary: Summary,
     /// The hash of the last checked block's stamp. It is `None` for block 0, which has no stamp.
     stamp_hash: Option<Hash>,
@@ -46,6 +49,10 @@ pub struct Summary {
     pub anchors: usize,
     /// The last block that one of those anchors covers.
     pub anchored: Option<BlockNumber>,
+    /// The number of config blocks after block 0.
+    pub config_changes: usize,
+    /// The block that holds the config in force.
+    pub last_config: BlockNumber,
     /// The number of blocks that set the time back and record that they correct a wrong clock.
     pub clock_corrections: u64,
     /// The last block that corrected the clock.
@@ -74,13 +81,16 @@ impl Audit {
             head_hash,
             anchors: 0,
             anchored: None,
+            config_changes: 0,
+            last_config: BlockNumber::GENESIS,
             clock_corrections: 0,
             last_clock_correction: None,
         };
         let (upcoming, matched, forked, accepted, restores) = Default::default();
         let (stamp_hash, time_micros) = (None, 0);
         Ok(Self {
-            genesis,
+            path: ConfigPath::new(&genesis),
+            known: ConfigPath::new(&genesis),
             summary,
             stamp_hash,
             time_micros,
@@ -94,7 +104,18 @@ impl Audit {
 
     /// Returns the block 0 at which the audit started.
     pub fn genesis(&self) -> &Genesis {
-        &self.genesis
+        self.path.genesis()
+    }
+
+    /// Returns the config blocks that have passed.
+    pub fn path(&self) -> &ConfigPath {
+        &self.path
+    }
+
+    /// Sets the config blocks that the chain must have. Without them, the holder of a replaced key
+    /// can show a history in which the key was never replaced.
+    pub fn expect_configs(&mut self, known: ConfigPath) {
+        self.known = known;
     }
 
     /// Sets the anchors that the remaining blocks must match. They must be in the order in which
@@ -118,7 +139,10 @@ impl Audit {
     pub fn check(&mut self, block: &Block) -> Result<(), Finding> {
         let number = BlockNumber::after(self.summary.blocks);
         let here = |fault| Finding::at(number, fault);
-        self.genesis.check_signature(block).map_err(|error| here(Fault::Signature(error)))?;
+        self.path.check_signature(block).map_err(|error| {
+            let retired = self.path.replacement_of_signer(block);
+            here(retired.map_or(Fault::Signature(error), Fault::RetiredKey))
+        })?;
         let tip = Tip { next: number, hash: Some(self.summary.head_hash.0) };
         let linked_header = match tip.check(block) {
             Ok(header) => Some(header),
@@ -139,16 +163,29 @@ impl Audit {
         {
             return Err(here(Fault::Stamp("its Merkle root is not that of its entries")));
         }
-        if stamp.time_micros < self.time_micros {
+        let sets_time_back = stamp.time_micros < self.time_micros;
+        if sets_time_back {
             let last = entries.last().and_then(|entry| envelope::scan(entry).ok());
             if last.is_none_or(|last| *last.tx_id != stamp::correction_id(number)) {
                 return Err(here(Fault::Stamp("its time is before that of the block before it")));
             }
+        }
+        let restore = Restored::find(block, &self.accepted).map_err(here)?;
+        if self.known.config_in(number).is_some_and(|it| it.hash().0 != block::hash(header)) {
+            let blocks = self.known.signer_of(number).number().next()..=number;
+            return Err(Finding { blocks, fault: Fault::OtherConfig(number) });
+        }
+        if entries.iter().any(|entry| envelope::is_config(entry)) {
+            self.path.push(block).map_err(|error| here(Fault::Config(error)))?;
+            self.summary.config_changes += 1;
+            self.summary.last_config = number;
+        }
+
+        if sets_time_back {
             self.summary.clock_corrections += 1;
             self.summary.last_clock_correction = Some(number);
         }
-
-        self.restores.extend(Restored::find(block, &self.accepted).map_err(here)?);
+        self.restores.extend(restore);
         self.summary.blocks += 1;
         self.summary.entries += entries.len() as u64;
         self.summary.head_hash = Hex(block::hash(header));
@@ -210,6 +247,10 @@ impl Audit {
         let dropped = beyond.filter(|(place, anchor)| !self.attribute_to_restore(*place, anchor));
         if let Some(last) = dropped.map(|(_, anchor)| anchor.number).max() {
             return Err(Finding::at(self.head().next(), Fault::Short(last)));
+        }
+        let last_known = self.known.latest().number();
+        if last_known > self.head() {
+            return Err(Finding::at(self.head().next(), Fault::BeforeConfig(last_known)));
         }
         if let Some(restore) = self.restores.iter().find(|restore| !restore.is_accepted) {
             return Err(Finding::at(restore.block, Fault::Unaccepted(self.head())));

@@ -5,7 +5,7 @@ use std::{fmt, ops::RangeInclusive};
 use selvage_ledger::BlockNumber;
 use selvage_policy::BlockError;
 
-use crate::{GenesisError, Hex};
+use crate::{GenesisError, Hex, PathError};
 
 /// The first fault that an audit found, and the blocks in which it may lie.
 #[derive(Debug)]
@@ -59,6 +59,18 @@ pub enum Fault {
     /// The block is signed, but a correct ordering service would not have produced it.
     #[error("was rewritten: it is signed, but {0}")]
     Stamp(&'static str),
+    /// The block is signed with a key that this earlier config block replaced.
+    #[error("was rewritten: it is signed with a key that the chain replaced in block {0}")]
+    RetiredKey(BlockNumber),
+    /// The block is signed, but holds a config that does not follow from the one before it.
+    #[error("was rewritten: it is signed, but {0}")]
+    Config(PathError),
+    /// The auditor knows a config block with this number, and the chain has another block there.
+    #[error("was rewritten: block {0} is not the config block that was given")]
+    OtherConfig(BlockNumber),
+    /// The chain ends before this config block, which the auditor knows.
+    #[error("was dropped: the chain ends there, but config block {0} was given")]
+    BeforeConfig(BlockNumber),
     /// The chain was restored from a backup, and the auditor has not accepted that restore. This is
     /// checked last.
     #[error("records a restore that is not accepted; nothing else is wrong up to block {0}")]

@@ -1,18 +1,18 @@
 //! A chain's block 0, which is the root of trust for every proof.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use selvage_ledger::{BlockNumber, Mismatch, Tip, block};
-use selvage_policy::{BlockError, ChannelConfig, ConfigError};
+use selvage_ledger::{BlockNumber, Mismatch, Tip};
+use selvage_policy::ConfigError;
 use selvage_proto::common::Block;
 
-use crate::Hex;
+use crate::{Config, Hex};
 
-/// A chain's block 0. Its hash identifies the chain, and its config says who may sign blocks.
-#[derive(Debug)]
-pub struct Genesis {
-    hash: Hex,
-    config: ChannelConfig,
-}
+/// A chain's block 0. Its hash identifies the chain, and its config says who may sign blocks
+/// until the first change. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Genesis(pub(crate) Arc<Config>);
 
 /// The reason why some data is not a chain's block 0.
 #[derive(Debug, thiserror::Error)]
@@ -39,28 +39,22 @@ impl Genesis {
 
     /// Checks that `block` is a valid block 0, and reads its config.
     pub fn new(block: &Block) -> Result<Self, GenesisError> {
-        let header = Tip::default().check(block).map_err(|mismatch| match mismatch {
+        Tip::default().check(block).map_err(|mismatch| match mismatch {
             Mismatch::Number(number) => GenesisError::Number(number),
             Mismatch::DataHash => GenesisError::DataHash,
             Mismatch::NoHeader | Mismatch::PreviousHash => GenesisError::NotABlock,
         })?;
-        Ok(Self { hash: Hex(block::hash(header)), config: ChannelConfig::from_block(block)? })
+        Ok(Self(Arc::new(Config::read(block.clone())?)))
     }
 
     /// Returns the hash of block 0.
     pub fn hash(&self) -> Hex {
-        self.hash
+        self.0.hash()
     }
 
     /// Returns the chain's channel id. It equals the chain's name if Fabric allows that name as a
     /// channel id.
     pub fn channel_id(&self) -> &str {
-        self.config.channel_id()
-    }
-
-    /// Verifies the signature on a block's header and stamp. Block 0 is a SubChain's only config,
-    /// so it applies to every block.
-    pub(crate) fn check_signature(&self, block: &Block) -> Result<(), BlockError> {
-        self.config.verify_block(block, BlockNumber::GENESIS)
+        self.0.channel().channel_id()
     }
 }

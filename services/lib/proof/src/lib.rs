@@ -1,6 +1,7 @@
 //! Proofs that can be verified without trusting a server. This crate performs no I/O.
 //!
-//! All trust starts from a chain's [`Genesis`], which says who may sign its blocks. A [`Receipt`]
+//! All trust starts from a chain's [`Genesis`], which says who may sign its blocks, and a
+//! [`ConfigPath`] carries it across changes of the keys. A [`Receipt`]
 //! shows that one event is in a signed block, and an [`Audit`] shows that a whole chain consists of
 //! signed, linked blocks. An [`Anchor`] in another chain shows that not even the holder of the
 //! signing key has replaced them.
@@ -9,6 +10,8 @@
 
 mod anchor;
 mod audit;
+mod config;
+mod config_path;
 mod finding;
 mod genesis;
 mod log;
@@ -19,8 +22,10 @@ mod signed_block;
 mod text;
 pub mod zk;
 
-pub use anchor::{Anchor, Head, HeadError, VerifiedAnchor};
+pub use anchor::{Anchor, AnchorFinder, Head, HeadError, VerifiedAnchor};
 pub use audit::{Audit, Summary};
+pub use config::Config;
+pub use config_path::{ConfigBlocks, ConfigPath, PathError};
 pub use finding::{Fault, Finding};
 pub use genesis::{Genesis, GenesisError};
 pub use log::*;

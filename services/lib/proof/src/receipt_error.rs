@@ -1,5 +1,6 @@
 //! The error for a receipt, or a signed block header, that fails verification.
 
+use selvage_ledger::BlockNumber;
 use selvage_policy::BlockError;
 
 use crate::Hex;
@@ -26,6 +27,12 @@ pub enum ReceiptError {
     /// The chain's orderer has not signed this block.
     #[error("its block is not signed by the chain")]
     Signature(#[from] BlockError),
+    /// The block is signed with a key that this earlier config block replaced.
+    #[error("its block is signed with a key that the chain replaced in block {0}")]
+    RetiredKey(BlockNumber),
+    /// The block is signed, but a config block shows that the chain has another one there.
+    #[error("its block is signed, but contradicts the chain's config blocks")]
+    OtherHistory,
     /// The Merkle path does not show that the entry is at this position in this block.
     #[error("its `entry`, `index` and `path` do not lead to the block's Merkle root")]
     Path,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_ledger::{block, stamp};
+use selvage_ledger::{BlockNumber, block, stamp};
 use selvage_proto::{
     common::{
         Block, BlockHeader, BlockMetadata, LastConfig, Metadata, MetadataSignature,
@@ -13,7 +13,7 @@ use selvage_proto::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Genesis, Hex, ReceiptError, text::Base64};
+use crate::{Hex, ReceiptError, text::Base64};
 
 /// A block's header, stamp and signature, without its entries.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub(crate) struct SignedBlock {
     pub(crate) number: u64,
     pub(crate) hash: Hex,
     pub(crate) previous_hash: Hex,
-    data_hash: Hex,
+    pub(crate) data_hash: Hex,
     pub(crate) time_micros: u64,
     pub(crate) entries: u32,
     pub(crate) merkle_root: Hex,
@@ -53,9 +53,8 @@ impl SignedBlock {
         })
     }
 
-    /// Verifies the signature, and that every field matches what it covers.
-    pub(crate) fn verify(&self, genesis: &Genesis) -> Result<(), ReceiptError> {
-        genesis.check_signature(&self.rebuild())?;
+    /// Checks the parts that a valid signature does not cover.
+    pub(crate) fn check_form(&self) -> Result<(), ReceiptError> {
         if !has_no_trailing_bytes(&self.signature.0) {
             return Err(ReceiptError::Altered("block.signature"));
         }
@@ -94,9 +93,9 @@ impl SignedBlock {
     }
 
     /// Reconstructs the block that was signed, without its entries.
-    fn rebuild(&self) -> Block {
+    pub(crate) fn rebuild(&self, last_config: BlockNumber) -> Block {
         let value = OrdererBlockMetadata {
-            last_config: Some(LastConfig { index: 0 }),
+            last_config: Some(LastConfig { index: last_config.0 }),
             consenter_metadata: self.stamp(),
         };
         let signature = MetadataSignature {
@@ -105,7 +104,8 @@ impl SignedBlock {
             ..MetadataSignature::default()
         };
         let slot = Metadata { value: value.encode_to_vec().into(), signatures: vec![signature] };
-        let metadata = BlockMetadata { metadata: vec![slot.encode_to_vec().into()] };
+        let mut metadata = BlockMetadata { metadata: vec![Bytes::new(); block::SLOTS] };
+        metadata.metadata[block::SIGNATURES_SLOT] = slot.encode_to_vec().into();
         Block { header: Some(self.header()), data: None, metadata: Some(metadata) }
     }
 }

@@ -20,6 +20,7 @@
 mod half;
 mod participant;
 mod settlement;
+pub(crate) mod signing;
 mod source;
 mod status;
 pub(crate) mod transport;

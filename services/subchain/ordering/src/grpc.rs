@@ -1,6 +1,7 @@
 //! The gRPC server of a [`Host`]: Broadcast, Deliver, the admin service, and calls from other
 //! replicas and chains.
 
+mod access;
 mod admin;
 mod broadcast;
 mod cross;
@@ -8,6 +9,8 @@ mod deliver;
 mod peer;
 mod service;
 
+use futures_util::future::{OptionFuture, join};
+use selvage_config::TlsMode;
 use selvage_proto::{
     common::Envelope,
     orderer::{
@@ -41,8 +44,11 @@ impl Host {
                 readiness.set(!readiness.get());
             }
         };
+        let (roots, is_mutual) =
+            (listener.client_roots(), self.config().server.tls.mode == TlsMode::Mtls);
+        let members = OptionFuture::from(is_mutual.then(|| access::admit_members(self, &roots)));
         let run = async {
-            stop.run_until_cancelled(report).await;
+            stop.run_until_cancelled(join(report, members)).await;
             readiness.set(false);
             // The listener stops after the chains, because a leader needs it to transfer leadership.
             self.shutdown().await;
@@ -61,8 +67,10 @@ fn routes(host: Host, stop: CancellationToken) -> Routes {
     let orderer = AtomicBroadcastServer::new(service.clone())
         .max_decoding_message_size(2 * ENVELOPE_BYTES_MAX);
     Routes::new(orderer)
-        .add_service(OrderingAdminServer::new(service.clone()))
-        .add_service(CrossChainServer::new(service))
+        .add_service(OrderingAdminServer::with_interceptor(service.clone(), access::refuse_members))
+        .add_service(
+            CrossChainServer::new(service).max_decoding_message_size(4 * ENVELOPE_BYTES_MAX),
+        )
 }
 
 #[tonic::async_trait]
@@ -75,13 +83,15 @@ impl AtomicBroadcast for Service {
         request: Request<Streaming<Envelope>>,
     ) -> tonic::Result<Response<Self::BroadcastStream>> {
         let budget = request.extensions().get().cloned().expect("the listener adds its budget");
-        Ok(Response::new(broadcast::responses(self.clone(), budget, request.into_inner())))
+        let peer = access::peer(&request);
+        Ok(Response::new(broadcast::responses(self.clone(), peer, budget, request.into_inner())))
     }
 
     async fn deliver(
         &self,
         request: Request<Streaming<Envelope>>,
     ) -> tonic::Result<Response<Self::DeliverStream>> {
-        Ok(Response::new(deliver::responses(self.clone(), request.into_inner())))
+        let peer = access::peer(&request);
+        Ok(Response::new(deliver::responses(self.clone(), peer, request.into_inner())))
     }
 }

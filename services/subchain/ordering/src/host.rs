@@ -169,7 +169,6 @@ fn real_setup(
 ) -> Result<Setup, Error> {
     let directory = config.data_path.join(&config.chain);
     let (identity, founding) = init::identity(&config, may_found)?;
-    let key = identity.orderer().key().clone();
     Ok(Setup {
         name: config.chain.clone(),
         keyring: Keyring::new(&identity, Some(init::identity_path(&config))),
@@ -184,7 +183,7 @@ fn real_setup(
         election_doublings: Default::default(),
         known_format_level: FORMAT_LEVEL,
         transport: Arc::new(Dialer::new(config.cluster.tls.clone())),
-        cross_transport: Arc::new(GrpcTransport::new(key, &config.cross_chain.peers, local_chains)),
+        cross_transport: Arc::new(GrpcTransport::new(&config.cross_chain.peers, local_chains)),
         metrics: Metrics::exported(),
         config,
     })

@@ -8,6 +8,7 @@ use std::{sync::Arc, time::SystemTime};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use selvage_core::{ChainConfig, Head, Sealed, State, Unsealed, event_count};
 use selvage_ledger::{BlockNumber, TxId, block};
+use selvage_proof::ConfigPath;
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
 use selvage_task::blocking;
 use selvage_telemetry::trace::Context;
@@ -42,6 +43,8 @@ pub(crate) struct ReplicaLedger {
     state: RwLock<State>,
     progress: watch::Sender<Progress>,
     pub(crate) traces: Mutex<TraceCache>,
+    /// A height of the archive, and the config blocks below it.
+    pub(crate) config_path: Mutex<Option<(u64, ConfigPath)>>,
     /// Tells the supervisor that the files are closed when it is dropped, so it must be the last
     /// field.
     _open: TaskTrackerToken,
@@ -62,6 +65,7 @@ impl ReplicaLedger {
             state: RwLock::new(State::new(setup.identity.genesis(), setup.identity.namespace())),
             progress: watch::Sender::default(),
             traces: Mutex::default(),
+            config_path: Mutex::default(),
             setup,
             archive,
             halt,

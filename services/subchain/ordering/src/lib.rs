@@ -18,6 +18,7 @@ pub mod backup;
 mod caller;
 mod chain;
 mod clock;
+mod config_path;
 mod cross;
 mod dialer;
 mod error;

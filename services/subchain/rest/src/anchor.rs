@@ -16,10 +16,10 @@ use axum::{
 };
 use futures_util::future::join_all;
 use selvage_api::Anchored;
-use selvage_event::{Object, json, limits::EVENT_BYTES_MAX};
+use selvage_event::{Object, json, limits::BULK_BYTES_MAX};
 use selvage_ledger::TxId;
 use selvage_ordering::{Admission, Chain, Verdict};
-use selvage_proof::Head;
+use selvage_proof::{Anchor, Head};
 use selvage_serve::api::{Error, Path, Violation};
 use selvage_telemetry::{
     Causes,
@@ -40,7 +40,7 @@ const BLOCK_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a child waits for its parent's response. HieraChain's SDK gives up after 30 s.
 const PARENT_TIMEOUT: Duration = Duration::from_secs(25);
 
-const HEAD_FIELDS: [&str; 3] = ["sub_chain_name", "genesis", "block"];
+const HEAD_FIELDS: [&str; 4] = ["sub_chain_name", "genesis", "configs", "block"];
 const BLOCK_FIELDS: [&str; 10] = [
     "number",
     "hash",
@@ -97,6 +97,7 @@ impl Api {
         let newest = chain.head().await.map_err(unavailable)?;
         let head = newest.and_then(|it| Head::new(chain.name(), chain.identity().genesis(), &it));
         let head = head.ok_or_else(|| conflict("The chain has no signed block to anchor yet"))?;
+        let head = head.with_configs(&chain.config_path().await.map_err(unavailable)?);
         let recorded = async {
             match &parent.config.url {
                 Some(url) => parent.send(url, &head).await,
@@ -134,7 +135,7 @@ pub(crate) async fn post(
     request: Request,
 ) -> Result<Json<Anchored>, Error> {
     let (parts, body) = request.into_parts();
-    let (body, _share) = body::read(body, &parts.headers, EVENT_BYTES_MAX).await?;
+    let (body, _share) = body::read(body, &parts.headers, BULK_BYTES_MAX).await?;
     let text = json::decode(&body).map_err(invalid)?;
     // These checks name an unknown or repeated field in the same way as the other routes do.
     if let Some(block) = Object::parse(&text, &HEAD_FIELDS).map_err(invalid)?.get("block") {
@@ -151,21 +152,36 @@ async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
     /// Enough for a signature header, which is a certificate and a nonce, but too little to smuggle
     /// other data into the parent.
     const ANCHOR_BYTES_MAX: usize = 16 << 10;
+    /// Enough for the largest config in base64.
+    const CONFIG_BYTES_MAX: usize = 3 << 19;
     check_name(head.name())?;
     let (name, blocks, hash) =
         (head.name().to_owned(), head.number().blocks_through(), head.hash());
-    let anchor = offload(move || head.verify()).await.map_err(|error| invalid_head(&error))?;
-    let event = anchor.event(parent.now());
-    if event.json.len() > ANCHOR_BYTES_MAX {
-        let message = format!("An anchor is limited to {ANCHOR_BYTES_MAX} bytes");
+    let now = parent.now();
+    let verify = move || head.verify().map(|anchor| (anchor.events(now), anchor));
+    let (events, anchor) = offload(verify).await.map_err(|error| invalid_head(&error))?;
+    let event = anchor.event(now);
+    if event.json.len() > ANCHOR_BYTES_MAX
+        || events.iter().any(|it| it.json.len() > CONFIG_BYTES_MAX)
+    {
+        let message = format!(
+            "An anchor is limited to {ANCHOR_BYTES_MAX} bytes, and a config block to \
+             {CONFIG_BYTES_MAX}"
+        );
         return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message));
     }
-    match parent.submit(intake::envelope(parent, &event)?).await {
-        // The id is a hash of the head, so an event with this id anchors the same head. Its content
-        // differs only if it gives the chain another name.
-        Admission::Duplicate | Admission::IdConflict => {}
-        Admission::Accepted => drop(parent.flush().await),
-        other => _ = admission::is_duplicate(other, parent, &event.id)?,
+    refuse_retired_key(parent, &anchor, &event.id).await?;
+    for next in &events {
+        if next.id != event.id && has(parent, &next.id).await? {
+            continue;
+        }
+        match parent.submit(intake::envelope(parent, next)?).await {
+            Admission::Accepted if next.id == event.id => drop(parent.flush().await),
+            // The id is a hash of what the event proves, so an event with this id proves the same.
+            // Its content may differ, for example if it gives the chain another name.
+            Admission::Accepted | Admission::Duplicate | Admission::IdConflict => {}
+            other => _ = admission::is_duplicate(other, parent, &next.id)?,
+        }
     }
     let found = parent.wait(TxId(&event.id), BLOCK_TIMEOUT).await.map_err(unavailable)?;
     let Some(Verdict::Ordered(height)) = found.map(|found| found.verdict) else {
@@ -180,6 +196,24 @@ async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
         event_id: event.id,
         block: height.block.0,
     })
+}
+
+/// Refuses a new anchor, whose event would have the id `id`, if an earlier one has shown that its
+/// key was replaced.
+async fn refuse_retired_key(parent: &Chain, anchor: &Anchor, id: &str) -> Result<(), Error> {
+    match anchor.retirement_id() {
+        Some(retirement) if has(parent, &retirement).await? && !has(parent, id).await? => {
+            Err(conflict(
+                "The head is signed with a key that its chain has replaced. If the chain was \
+                 restored to a point before that change, rotate its orderer key again",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn has(parent: &Chain, id: &str) -> Result<bool, Error> {
+    Ok(parent.find(TxId(id)).await.map_err(unavailable)?.is_some())
 }
 
 fn invalid_head(cause: &(dyn std::error::Error + 'static)) -> Error {

@@ -155,6 +155,7 @@ impl View {
                 true => {
                     ("genesis", json!({"chain_name": self.chain.name(), "created_at": timestamp}))
                 }
+                false if envelope::is_config(entry) => ("config", json!({})),
                 false => ("transaction", json!({})),
             };
             let stand_in = json!({

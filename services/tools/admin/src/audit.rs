@@ -7,7 +7,9 @@ use bytes::Bytes;
 use selvage_client::rest::{Chain, Client};
 use selvage_event::Event;
 use selvage_ledger::{BlockNumber, block};
-use selvage_proof::{Audit, Fault, Finding, Genesis, Hex, Restored, Summary, VerifiedAnchor};
+use selvage_proof::{
+    AnchorFinder, Audit, Fault, Finding, Genesis, Hex, Restored, Summary, VerifiedAnchor,
+};
 use selvage_proto::common::Block;
 use selvage_storage::{self as storage, BlockReader, Directory};
 use selvage_telemetry::Causes;
@@ -120,9 +122,10 @@ async fn checkpoints(
     progress: &impl Fn(u64, u64),
 ) -> anyhow::Result<(Vec<VerifiedAnchor>, Vec<Restored>)> {
     let ((blocks, mut audit), mut found) = (start(chain, accepted).await?, Vec::new());
+    let mut finder = AnchorFinder::new(child);
     let collect = |block: &Block| {
         let events = block::entries(block).iter().filter_map(|it| Event::read(it, namespace));
-        found.extend(events.filter_map(|event| VerifiedAnchor::find(&event, child)));
+        found.extend(events.filter_map(|event| finder.find(&event)));
     };
     let finished = finish(blocks, &mut audit, progress, collect).await;
     if let Err(error) = &finished

@@ -3,14 +3,14 @@
 //! A block is written only after it has passed the audit, and no stored verdict is ever changed. So
 //! a faulty server, or one that was restored to an earlier state, cannot spoil a backup.
 
-use std::path::Path;
+use std::{fmt, path::Path};
 
 use anyhow::{Context, bail, ensure};
 use selvage_client::rest::Chain;
 use selvage_import::{Notice, RetryPolicy};
 use selvage_ledger::{BlockNumber, block};
 use selvage_ordering::backup::{Extent, Reader, Writer, is_same_rejection};
-use selvage_proof::{Audit, Finding, Genesis};
+use selvage_proof::{Audit, ConfigPath, Finding, Genesis};
 use selvage_proto::common::Block;
 use serde::Serialize;
 
@@ -27,6 +27,40 @@ pub struct Summary {
     pub pending: usize,
     /// The hash of the last block, in hex.
     pub head_hash: String,
+    /// The identity without which the backup cannot be restored.
+    pub identity: NeededIdentity,
+}
+
+/// The identity that a backup needs. It is the chain's, saved at any time after a config change.
+#[derive(Clone, Debug, Serialize)]
+pub struct NeededIdentity {
+    /// The hash of the identity's block 0, in hex.
+    pub genesis_hash: String,
+    /// The number of config changes that the backup holds.
+    pub config_sequence: u64,
+    /// The block of the last of them, or 0.
+    pub config_block: u64,
+}
+
+impl NeededIdentity {
+    pub(crate) fn of(path: &ConfigPath) -> Self {
+        Self {
+            genesis_hash: path.genesis().hash().to_string(),
+            config_sequence: path.latest().channel().sequence(),
+            config_block: path.latest().number().0,
+        }
+    }
+}
+
+impl fmt::Display for NeededIdentity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { genesis_hash, config_sequence, config_block } = self;
+        write!(f, "the one whose block 0 is {genesis_hash:.16}…")?;
+        match config_block {
+            0 => Ok(()),
+            _ => write!(f, ", saved after config change {config_sequence} (block {config_block})"),
+        }
+    }
 }
 
 /// Checks the blocks of one chain in order, from block 0.
@@ -47,6 +81,11 @@ impl<'a> Checker<'a> {
             Some(audit) => audit.check(block),
             None => Audit::start(block, self.genesis).map(|audit| self.audit = Some(audit)),
         }
+    }
+
+    /// Returns the config blocks that have passed.
+    pub(crate) fn path(&self) -> anyhow::Result<&ConfigPath> {
+        self.audit.as_ref().map(Audit::path).context("the chain has no blocks")
     }
 }
 
@@ -122,6 +161,7 @@ pub async fn run(
         rejections: has.rejections,
         pending: state.unsealed.len(),
         head_hash: head,
+        identity: NeededIdentity::of(checker.path()?),
     })
 }
 

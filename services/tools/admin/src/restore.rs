@@ -8,20 +8,21 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
-use selvage_identity::ChainIdentity;
+use selvage_identity::{ActiveKeys, ChainIdentity};
 use selvage_import::{Notice, Notify};
 use selvage_ledger::{BlockNumber, block};
 use selvage_ordering::backup::{self, Reader, Start, Writer};
-use selvage_proof::Genesis;
+use selvage_proof::{Config, ConfigPath, Genesis};
 use selvage_proto::common::Block;
 use selvage_sidecar::{Blocks, LedgerReader};
 use serde::Serialize;
 
-use crate::backup::{Checker, hash};
+use crate::backup::{Checker, NeededIdentity, hash};
 
 /// A replaced replica's directory is renamed to have this extension, followed by a number.
 const ASIDE: &str = "replaced-";
@@ -138,7 +139,8 @@ fn build(
     notify: Notify,
 ) -> anyhow::Result<Summary> {
     let writer = Writer::open(staging)?;
-    let head_hash = copy_blocks(plan, identity, sources, &writer, notify)?;
+    let (head_hash, configs) = copy_blocks(plan, identity, sources, &writer, notify)?;
+    let identity = &fit_identity(plan, identity, &configs, notify)?;
     let readers = || sources.iter().filter_map(Source::reader);
     for number in 0..readers().map(Reader::rejections).max().unwrap_or(0) {
         match readers().find_map(|reader| reader.rejection(number).ok().flatten()) {
@@ -166,15 +168,46 @@ fn build(
     Ok(Summary { blocks, rejections, pending, head_hash, locked_down: start != Start::Open })
 }
 
-/// Copies each block from the first source that has it intact, and returns the hash of the last
-/// block.
+/// Checks that `identity` has the keys that the restored chain's last config names, and returns it
+/// with that config's certificates.
+fn fit_identity(
+    plan: &Plan,
+    identity: &ChainIdentity,
+    configs: &ConfigPath,
+    notify: Notify,
+) -> anyhow::Result<ChainIdentity> {
+    let keys = ActiveKeys::new(Arc::new(identity.clone()), configs.latest().block())?;
+    let missing = Vec::from_iter(keys.missing().iter().map(ToString::to_string));
+    ensure!(
+        missing.is_empty(),
+        "the identity in {} lacks the chain's current {} key; the restore needs {}",
+        plan.identity.display(),
+        missing.join(" and "),
+        NeededIdentity::of(configs)
+    );
+    let newest = identity.orderer().certificate_pem();
+    let names_newest =
+        |it: &Config| it.channel().orderer_certificate().is_none_or(|it| it == newest);
+    if !configs.configs().any(names_newest) {
+        let text = "the identity has keys from a rotation that these copies lack, so the restored \
+                    chain uses the keys that were replaced; rotate them again";
+        note(notify, text.into());
+    }
+    Ok(identity.settle(keys.config())?)
+}
+
+/// Copies each block from the first source that has it intact. Returns the hash of the last block,
+/// and the config blocks.
+///
+/// A config block is sealed together with the next block, which completes the change. So a chain
+/// never ends with one, and it is copied only once that next block has been found.
 fn copy_blocks(
     plan: &Plan,
     identity: &ChainIdentity,
     sources: &[Source],
     writer: &Writer,
     notify: Notify,
-) -> anyhow::Result<String> {
+) -> anyhow::Result<(String, ConfigPath)> {
     let genesis = Genesis::new(identity.genesis())?;
     for source in sources {
         ensure!(
@@ -190,7 +223,11 @@ fn copy_blocks(
     writer.add_block(&head)?;
     let height = sources.iter().map(Source::claimed_height).max();
     let height = height.context("there is no copy of the chain to restore it from")?;
-    for number in (1..height).map(BlockNumber) {
+    let mut config_block = None;
+    for number in (1..).map(BlockNumber) {
+        if !number.is_within(height) && config_block.is_none() {
+            break;
+        }
         let (mut chosen, mut fault) = (None::<(&Source, Block)>, anyhow!("it is missing"));
         for source in sources.iter().filter(|it| number.is_within(it.claimed_height())) {
             let place = || source.path.display().to_string();
@@ -215,9 +252,18 @@ fn copy_blocks(
                 plan.allow_fork,
                 "{lack}; add one that has, or give --allow-fork to end before it"
             );
-            note(notify, format!("{lack}, so the chain ends before it"));
+            let end = match config_block {
+                Some(_) => "the config change that it completes",
+                None => "it",
+            };
+            note(notify, format!("{lack}, so the chain ends before {end}"));
             break;
         };
+        config_block.take().map_or(Ok(()), |config| writer.add_block(&config))?;
+        if checker.path()?.latest().number() == number {
+            config_block = Some(block);
+            continue;
+        }
         writer.add_block(&block)?;
         head = block;
         notify(Notice::Progress {
@@ -226,7 +272,7 @@ fn copy_blocks(
             total: Some(height),
         });
     }
-    Ok(hash(&head))
+    Ok((hash(&head), checker.path()?.through(block::number(&head))))
 }
 
 impl Source {

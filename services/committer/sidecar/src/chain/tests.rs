@@ -1,6 +1,7 @@
 //! Block verification under tampering and config changes.
 
-use selvage_identity::Channel;
+use selvage_identity::{ChainIdentity, Change, Channel};
+use selvage_policy::KeyRole;
 use selvage_proto::common::HeaderType;
 
 use super::*;
@@ -105,4 +106,29 @@ fn position_is_the_same_wherever_a_ledger_is_opened() {
         assert_eq!(active_config.genesis_hash, verified[0].hash);
         assert_eq!(position.snapshots_reserved, (3..9).contains(&next), "before {next}");
     }
+}
+
+#[test]
+fn subchains_config_needs_its_admin_and_retires_the_old_orderer_key() {
+    let old = ChainIdentity::generate("test", "127.0.0.1:1", &[]).unwrap();
+    let (config, change) =
+        (ChannelConfig::from_block(old.genesis()).unwrap(), Change::Rotate(KeyRole::Orderer));
+    let staged = old.stage(&config, &change).unwrap();
+    let rotation = staged.plan(&config, &change).unwrap().unwrap();
+    let new = staged.settle(&config.verify_change(&rotation).unwrap()).unwrap();
+
+    let mut chain = ChainVerifier::default();
+    chain.extend(old.genesis().clone()).unwrap();
+    let mut extend = |signer: &ChainIdentity, entries| {
+        let mut block = block::new(chain.next(), &chain.tip.hash.unwrap(), entries);
+        signer.orderer().sign_block(&mut block, 1, Bytes::new());
+        chain.extend(block)
+    };
+    let made_up = Channel::new("test", 1, &["127.0.0.1:2"]).config_entry();
+    for entries in [vec![made_up], vec![rotation.clone(), good("a")]] {
+        assert!(matches!(extend(&old, entries), Err(Invalid::Change(_))));
+    }
+    extend(&old, vec![rotation]).unwrap();
+    assert!(matches!(extend(&old, vec![good("a")]), Err(Invalid::Signatures(_))));
+    extend(&new, vec![good("a")]).unwrap();
 }

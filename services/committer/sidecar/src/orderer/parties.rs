@@ -141,7 +141,7 @@ impl Parties {
     ) -> deliver::Blocks {
         let mut request =
             adjust(Request::new(&self.routing.channel_id, blocks.start().0..=blocks.end().0));
-        if let Some(signer) = self.orderers.signer.clone() {
+        if let Some(signer) = self.orderers.signer() {
             request = request.signed(move |header, data| signer.envelope(header, data));
         }
         self.send(index, request)
@@ -157,7 +157,7 @@ impl Parties {
         let newest = Some(SeekPosition { r#type: Some(Type::Newest(SeekNewest {})) });
         let mut seek = SeekInfo { start: newest, stop: newest, ..SeekInfo::default() };
         seek.set_content_type(SeekContentType::HeaderWithSig);
-        let (seek, signer) = (Bytes::from(seek.encode_to_vec()), self.orderers.signer.clone());
+        let (seek, signer) = (Bytes::from(seek.encode_to_vec()), self.orderers.signer());
         let seal = move |header: ChannelHeader, _| match signer {
             Some(signer) => signer.envelope(header, seek),
             None => envelope::unsigned(HeaderType::DeliverSeekInfo, &header.channel_id, "", seek),

@@ -19,7 +19,8 @@ pub(crate) struct Orderers {
     pub(super) settings: config::Orderer,
     /// Whether to check for a source that withholds blocks.
     pub(super) detects_withholding: bool,
-    pub(super) signer: Option<Arc<Signer>>,
+    /// The identity that the files held at the start.
+    first_signer: Option<Arc<Signer>>,
     /// The config block that the settings name. The chain must contain this block.
     pub(super) pinned: Option<Block>,
 }
@@ -36,7 +37,7 @@ impl Orderers {
                 return Err(Error::setting("orderer.fault-tolerance-level", problem));
             }
         };
-        let signer = (settings.identity.msp_dir.as_ref())
+        let first_signer = (settings.identity.msp_dir.as_ref())
             .map(|directory| {
                 Signer::from_msp_dir(&settings.identity.msp_id, directory).map(Arc::new)
             })
@@ -47,7 +48,7 @@ impl Orderers {
             .map_err(|error| unusable("orderer.tls", &error))?;
         let pinned =
             settings.latest_known_config_block_path.as_deref().map(config_block).transpose()?;
-        let this = Self { settings, detects_withholding, signer, pinned };
+        let this = Self { settings, detects_withholding, first_signer, pinned };
 
         match this.pinned.as_ref().map(block::number) {
             Some(number)
@@ -66,6 +67,14 @@ impl Orderers {
             }
             _ => Ok(this),
         }
+    }
+
+    /// Returns the identity that signs requests, if there is one. Like the TLS files, its files are
+    /// read for each request, so that they can be replaced while the sidecar runs.
+    pub(super) fn signer(&self) -> Option<Arc<Signer>> {
+        let config::MspIdentity { msp_id, msp_dir } = &self.settings.identity;
+        let current = Signer::from_msp_dir(msp_id, msp_dir.as_ref()?);
+        current.map(Arc::new).ok().or_else(|| self.first_signer.clone())
     }
 
     /// Returns whether the config block in the settings has the number `number`, but other entries

@@ -2,7 +2,7 @@
 
 use selvage_event::Event;
 use selvage_ledger::BlockNumber;
-use selvage_proof::{Audit, Finding, Head, Summary, VerifiedAnchor};
+use selvage_proof::{AnchorFinder, Audit, Finding, Head, Summary};
 use serde_json::{Value, json};
 
 use super::*;
@@ -15,11 +15,10 @@ fn event(chain: &[Block], number: usize) -> Event {
     head(chain, number).verify().unwrap().event(Duration::ZERO)
 }
 
-fn audit(chain: &[Block], parent: &[Event]) -> Result<Summary, Finding> {
+pub(super) fn audit(chain: &[Block], parent: &[Event]) -> Result<Summary, Finding> {
     let mut audit = Audit::start(&chain[0], None)?;
-    let checkpoints =
-        parent.iter().filter_map(|event| VerifiedAnchor::find(event, audit.genesis()));
-    audit.expect(checkpoints.collect());
+    let mut finder = AnchorFinder::new(audit.genesis());
+    audit.expect(parent.iter().filter_map(|event| finder.find(event)).collect());
     chain[1..].iter().try_for_each(|block| audit.check(block))?;
     audit.finish()
 }

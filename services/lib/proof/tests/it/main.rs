@@ -4,6 +4,7 @@
 
 mod anchors;
 mod audit;
+mod configs;
 mod receipts;
 mod restores;
 mod zk;

@@ -2,7 +2,7 @@
 
 use selvage_event::{Event, RESTORE_ID_PREFIX, Restore};
 use selvage_ledger::BlockNumber;
-use selvage_proof::{Audit, Hex, Restored, VerifiedAnchor};
+use selvage_proof::{AnchorFinder, Audit, Hex, Restored};
 
 use super::{anchors::head, *};
 
@@ -47,7 +47,8 @@ fn anchor(chain: &[Block], number: usize, hours: u32) -> Event {
 /// Audits `chain`. Returns the finding's text or `sound`, and the restores that were found.
 fn audit(chain: &[Block], parent: &[Event], accepted: &[Hex]) -> (String, Vec<Restored>) {
     let mut audit = Audit::start(&chain[0], None).unwrap();
-    audit.expect(parent.iter().filter_map(|it| VerifiedAnchor::find(it, &GENESIS)).collect());
+    let mut finder = AnchorFinder::new(&GENESIS);
+    audit.expect(parent.iter().filter_map(|it| finder.find(it)).collect());
     audit.accept(accepted);
     let checked = chain[1..].iter().try_for_each(|block| audit.check(block));
     let verdict = checked.and_then(|()| audit.finish());

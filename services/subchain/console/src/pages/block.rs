@@ -73,8 +73,9 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
     let (block, mut rows) = visit.parse(body, convert).await?;
 
     // The API shows an entry that is not an event as a placeholder, which has no page or outcome.
-    let is_placeholder =
-        |row: &Row| row.entity == SYSTEM_ENTITY && matches!(&*row.kind, "genesis" | "transaction");
+    let is_placeholder = |row: &Row| {
+        row.entity == SYSTEM_ENTITY && matches!(&*row.kind, "genesis" | "config" | "transaction")
+    };
     rows.iter_mut().filter(|row| is_placeholder(row)).for_each(|row| row.url.clear());
     let events = rows.iter_mut().filter(|row| !row.url.is_empty());
     let mut unreported: HashMap<_, _> = events.map(|row| (row.id.clone(), row)).collect();

@@ -5,7 +5,9 @@ use std::{
     time::{Instant, SystemTime, UNIX_EPOCH},
 };
 
-use selvage_core::{Head, cross::TransactionTable, id_of, member_ids, rejection::Summary};
+use selvage_core::{
+    ChainConfig, Head, cross::TransactionTable, id_of, level, member_ids, rejection::Summary,
+};
 use selvage_event::{ANCHOR_ID_PREFIX, Owner, Restore};
 use selvage_identity::ChainIdentity;
 use selvage_ledger::{BlockNumber, block};
@@ -39,9 +41,10 @@ impl Writer {
             unfinished.flat_map(pending::ids).map(|id| (id, Vec::new())).collect();
         let no_blocks = || Error::Missing(self.directory.path().join("blocks"));
         let head = Head::of(&reader.blocks.last()?.ok_or_else(no_blocks)?);
-        let (mut entries, mut anchors) = (0, 0);
+        let (mut entries, mut anchors, mut config) = (0, 0, ChainConfig::default());
         for number in (0..extent.blocks).map(BlockNumber) {
             let block = reader.blocks.read(number)?.ok_or_else(no_blocks)?;
+            config.note_block(&block);
             for entry in block::entries(&block) {
                 let (id, members) = (id_of(entry), member_ids(entry));
                 for id in members.iter().map(String::as_str).chain([id]) {
@@ -89,6 +92,9 @@ impl Writer {
         let event = Restore { height: head.height, head_hash: head.hash }.event(id, now);
         let (envelope, received_micros) = (setup::wrap(identity, &event), now.as_micros() as u64);
         unsealed.insert(0, Admitted { envelope, received_micros, ..Admitted::default() });
+        if config.latest.is_some() {
+            config.format_level = level::CONFIG_CHANGES;
+        }
         let state = Snapshot {
             extent: Some(extent),
             head_hash: head.hash.to_vec().into(),
@@ -104,7 +110,7 @@ impl Writer {
                 lockdown: start == Start::Declared,
                 members: Vec::new(),
             }),
-            ..Snapshot::default()
+            ..config.snapshot()
         };
         // The replica's address is left empty. As leader, it finds its own address among the
         // declared members.

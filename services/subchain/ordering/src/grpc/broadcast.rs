@@ -16,15 +16,18 @@ use selvage_ledger::{
 };
 use selvage_proto::{
     applicationpb::TxNamespace,
-    common::{ChannelHeader, Envelope, HeaderType, Payload, Status},
-    decode,
+    common::{Envelope, HeaderType, Status},
     orderer::BroadcastResponse,
 };
-use selvage_serve::RequestBudget;
+use selvage_serve::{Peer, RequestBudget};
 use selvage_telemetry::trace::{self, TX_ID};
+use tokio::task::yield_now;
 use tonic::Streaming;
 
-use super::service::{Responses, Service};
+use super::{
+    access,
+    service::{Responses, Service},
+};
 use crate::{Admission, Chain, ENVELOPE_BYTES_MAX, Submission};
 
 /// The most envelopes, and roughly the most bytes, that a stream submits as one batch.
@@ -33,13 +36,14 @@ const BATCH_BYTES: usize = 2 << 20;
 
 pub(super) fn responses(
     service: Service,
+    peer: Peer,
     budget: RequestBudget,
     envelopes: Streaming<Envelope>,
 ) -> Responses<BroadcastResponse> {
     let stopped = service.stop.clone().cancelled_owned();
     let envelopes = Box::pin(envelopes.take_until(stopped).fuse());
     let start = (service, budget, envelopes);
-    let batches = stream::unfold(start, |(service, budget, mut envelopes)| async move {
+    let batches = stream::unfold(start, move |(service, budget, mut envelopes)| async move {
         // The next batch is whatever arrived while the previous one was being synced.
         let (mut batch, mut bytes, mut broken) = (Vec::new(), 0, None);
         let mut next = Some(envelopes.next().await?);
@@ -58,7 +62,7 @@ pub(super) fn responses(
         // The listener has already charged the stream for its largest envelope.
         let largest = batch.iter().map(Message::encoded_len).max().unwrap_or(0);
         let responses = match budget.reserve(bytes - largest) {
-            Ok(_permit) => service.submit(batch).await,
+            Ok(_permit) => service.submit(peer, batch).await,
             Err(_) => vec![answer(Admission::Backpressure); batch.len()],
         };
         let responses = responses.into_iter().map(Ok).chain(broken.map(Err));
@@ -69,9 +73,13 @@ pub(super) fn responses(
 
 impl Service {
     /// Submits a batch, with one call for each run of envelopes for the same chain.
-    async fn submit(&self, batch: Vec<Envelope>) -> Vec<BroadcastResponse> {
+    async fn submit(&self, peer: Peer, batch: Vec<Envelope>) -> Vec<BroadcastResponse> {
         let mut responses = Vec::with_capacity(batch.len());
-        let mut checked = batch.into_iter().map(|envelope| self.check(&envelope)).peekable();
+        let mut checked = Vec::with_capacity(batch.len());
+        for envelope in batch {
+            checked.push(self.check(peer, &envelope).await);
+        }
+        let mut checked = checked.into_iter().peekable();
         while let Some(first) = checked.next() {
             match first {
                 Err(refusal) => responses.push(refusal),
@@ -92,13 +100,22 @@ impl Service {
     }
 
     /// Returns the envelope's chain and its submission, or the response that refuses it.
-    fn check(&self, envelope: &Envelope) -> Result<(Chain, Submission), BroadcastResponse> {
+    async fn check(
+        &self,
+        peer: Peer,
+        envelope: &Envelope,
+    ) -> Result<(Chain, Submission), BroadcastResponse> {
         let malformed = || answer(Admission::Malformed);
-        let header = decode::<Payload>(envelope.payload.clone()).ok().and_then(|it| it.header);
-        let header = header.and_then(|it| decode::<ChannelHeader>(it.channel_header).ok());
+        let header = access::channel_header(envelope);
         let chain = self.host.on_channel(&header.ok_or_else(malformed)?.channel_id);
         let chain =
             chain.ok_or_else(|| response(Status::NotFound, "no chain has this channel id"))?;
+        if access::must_sign(peer) {
+            // A whole batch of signatures would hold up the thread's other tasks.
+            yield_now().await;
+            let denied = access::check_writer(&chain, envelope).await;
+            denied.map_err(|why| response(why.report(&chain, "Broadcast"), why.to_string()))?;
+        }
 
         let entry = Bytes::from(envelope.encode_to_vec());
         let scanned = envelope::scan(&entry).map_err(|_| malformed())?;

@@ -4,7 +4,7 @@ use selvage_proto::selvage::v1::cross::{CommitMessage, Signed, cross_chain_serve
 use tonic::{Request, Response};
 
 use super::service::Service;
-use crate::cross::transport::{MESSAGE_CONTEXT, context_of_answer, decode, open, sign};
+use crate::cross::signing::{MESSAGE_CONTEXT, context_of_answer, decode};
 
 #[tonic::async_trait]
 impl CrossChain for Service {
@@ -13,10 +13,10 @@ impl CrossChain for Service {
         let CommitMessage { source, destination, .. } = decode(&signed)?;
         let chain = self.host.named(&destination)?;
         let peer = chain.setup.config.cross_chain.peers.iter().find(|peer| peer.chain == source);
-        let message =
-            open(peer.ok_or_else(|| chain.not_a_peer(&source))?, MESSAGE_CONTEXT, &signed).await?;
+        let peer = peer.ok_or_else(|| chain.not_a_peer(&source))?;
+        let message = chain.open_from_peer(peer, MESSAGE_CONTEXT, &signed).await?;
         let answer = chain.receive(message).await?;
-        let key = chain.identity().orderer().key();
-        Ok(Response::new(sign(key, &context_of_answer(&signed), &answer)))
+        let (context, with_configs) = (context_of_answer(&signed), !signed.configs.is_empty());
+        chain.sign_for_peer(&context, &answer, with_configs).await.map(Response::new)
     }
 }

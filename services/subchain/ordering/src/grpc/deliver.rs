@@ -15,12 +15,16 @@ use selvage_proto::{
     common::{Envelope, Status},
     orderer::{DeliverResponse, deliver_response::Type},
 };
+use selvage_serve::Peer;
 use selvage_task::queue::{self, Limits};
 use selvage_telemetry::trace::{Context, Spans};
 use tokio::time::timeout;
 use tonic::Streaming;
 
-use super::service::{Responses, Service};
+use super::{
+    access::{self, Denial, Permit},
+    service::{Responses, Service},
+};
 use crate::Unavailable;
 
 /// How far a stream reads ahead of its client.
@@ -34,6 +38,7 @@ type Outbox = queue::Sender<tonic::Result<DeliverResponse>>;
 
 pub(super) fn responses(
     service: Service,
+    peer: Peer,
     mut requests: Streaming<Envelope>,
 ) -> Responses<DeliverResponse> {
     let (outbox, responses) = queue::bounded("ordering.deliver", AHEAD);
@@ -41,7 +46,7 @@ pub(super) fn responses(
         let serve = async {
             while let Some(request) = requests.message().await? {
                 let status = service
-                    .deliver_blocks(&request, &outbox)
+                    .deliver_blocks(peer, &request, &outbox)
                     .await
                     .err()
                     .unwrap_or(Status::Success);
@@ -68,9 +73,19 @@ pub(super) fn responses(
 }
 
 impl Service {
-    async fn deliver_blocks(&self, request: &Envelope, outbox: &Outbox) -> Result<(), Status> {
+    async fn deliver_blocks(
+        &self,
+        peer: Peer,
+        request: &Envelope,
+        outbox: &Outbox,
+    ) -> Result<(), Status> {
         let seek = Seek::parse(request).map_err(|_| Status::BadRequest)?;
         let chain = self.host.on_channel(&seek.channel_id).ok_or(Status::NotFound)?;
+        let denied = |why: Denial| why.report(&chain, "Deliver");
+        let mut permit = match access::must_sign(peer) {
+            true => Some(Permit::new(&chain, peer, request).await.map_err(denied)?),
+            false => None,
+        };
         let unavailable = |_: Unavailable| Status::ServiceUnavailable;
         let height =
             || chain.replica().map(|it| it.ledger.archive.extent().blocks).map_err(unavailable);
@@ -105,6 +120,9 @@ impl Service {
             let blocks = blocks.await.map_err(unavailable)?;
             // A slow client must not keep the files of a stopped replica open.
             drop(ledger);
+            if let Some(permit) = &mut permit {
+                permit.renew(&chain).await.map_err(denied)?;
+            }
             for ((block, (traces, block_trace)), _) in blocks.into_iter().zip(numbers.by_ref()) {
                 let sampled = Context::parse_all(&traces).filter(|_| !seek.headers_only);
                 let _spans: Spans =

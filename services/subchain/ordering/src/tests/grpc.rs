@@ -1,5 +1,7 @@
 //! Tests of hosts on the real disk, through gRPC on loopback.
 
+mod signed;
+
 use std::{fs, path::Path};
 
 use bytes::Bytes;
@@ -50,7 +52,8 @@ async fn serve(config: Ordering) -> Served {
     let host = Host::start(config, address, Hooks::default()).await.unwrap();
     let (serving, stopped) = (host.clone(), stop.clone());
     let task = tokio::spawn(async move { serving.serve(listener, stopped).await });
-    let (chain, channel) = (host.chain("test").unwrap(), dial(address, &Tls::default()));
+    let (chain, channel) =
+        (host.chain(&host.config().chain).unwrap(), dial(address, &Tls::default()));
     Served { host, chain, address: address.to_string(), channel, stop, task }
 }
 

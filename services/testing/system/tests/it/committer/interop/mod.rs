@@ -1,6 +1,7 @@
 //! Tests Selvage's services in combination with Fabric-X's. `make interop` runs these tests.
 
 mod arma;
+mod changes;
 mod client;
 mod fabric_x;
 mod loadgen;

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use selvage_admin::compare::Comparison;
-use selvage_client::{deliver::Request, grpc::dial};
+use selvage_client::{deliver::Request, grpc::dial, rest};
 use selvage_config::{self as config, Endpoint, Interval, Server, Tls};
 use selvage_identity::{ChainIdentity, file};
 use selvage_ledger::{Status, block};
 use selvage_model::chain::{ChainBuilder, Mix};
 use selvage_proto::{common::Envelope, orderer::atomic_broadcast_client::AtomicBroadcastClient};
-use selvage_start::ordering::{Founding, Ordering};
+use selvage_start::ordering::{FoundingPolicy, Ordering};
 use selvage_testkit::{Postgres, free_port, within};
 use selvage_tx::Keyring;
 use serde_json::json;
@@ -26,7 +26,9 @@ use super::{
     fabric_x, loadgen, oracle,
 };
 
-struct SubChain {
+pub(super) struct SubChain {
+    pub(super) chain: selvage_ordering::Chain,
+    pub(super) rest: rest::Chain,
     endpoint: Endpoint,
     identity: ChainIdentity,
     _serving: DropGuard,
@@ -35,12 +37,17 @@ struct SubChain {
 
 impl SubChain {
     /// Starts a chain with this identity, or else with one that it generates.
-    async fn start(port: u16, identity: Option<ChainIdentity>) -> Self {
+    pub(super) async fn start(port: u16, identity: Option<ChainIdentity>) -> Self {
+        Self::start_with(port, identity, Tls::default()).await
+    }
+
+    /// Like [`Self::start`], with these TLS settings for the gRPC listener.
+    pub(super) async fn start_with(port: u16, identity: Option<ChainIdentity>, tls: Tls) -> Self {
         let directory = TempDir::new().unwrap();
         let identity_path = directory.path().join("identity");
         identity.inspect(|identity| identity.write(&identity_path).unwrap());
         let mut config = config::Ordering {
-            server: Server::loopback(port),
+            server: Server { tls, ..Server::loopback(port) },
             rest: Server::loopback(0),
             monitoring: Server::loopback(0),
             data_path: directory.path().join("data"),
@@ -48,19 +55,23 @@ impl SubChain {
             ..config::Ordering::default()
         };
         config.batching.batch_timeout = Interval::millis(100);
-        let (ordering, stop) =
-            (Ordering::open(&config, Founding::IfNew).await.unwrap(), CancellationToken::new());
+        let (ordering, stop) = (
+            Ordering::open(&config, FoundingPolicy::IfNew).await.unwrap(),
+            CancellationToken::new(),
+        );
         let chain = ordering.host.chains().remove(0);
+        let rest = rest::Client::new(&format!("http://{}", ordering.addresses().rest)).unwrap();
+        let rest = rest.chain(chain.name());
         tokio::spawn(ordering.serve(None, stop.clone()));
         within("the chain", chain.ready()).await;
 
         fs::copy(identity_path.join(file::GENESIS), directory.path().join("genesis")).unwrap();
         let (endpoint, identity) = (config.server.endpoint, chain.identity().clone());
-        Self { endpoint, identity, _serving: stop.drop_guard(), directory }
+        Self { chain, rest, endpoint, identity, _serving: stop.drop_guard(), directory }
     }
 
     /// Starts a Committer on a new database. There can be only one for each vendor of `sidecar`.
-    async fn committer(&self, sidecar: Vendor, rest: Vendor) -> (Committer, String) {
+    pub(super) async fn committer(&self, sidecar: Vendor, rest: Vendor) -> (Committer, String) {
         let (url, directory) =
             (Postgres::shared().database().await, self.path(&format!("{sidecar:?}")));
         fs::create_dir(&directory).unwrap();
@@ -71,11 +82,11 @@ impl SubChain {
         )
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub(super) fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }
 
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+    pub(super) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
     }
