@@ -5,7 +5,7 @@ use selvage_tlog::{Checkpoint, Note, VerifierKey, tree::Head};
 use sha2::{Digest, Sha256};
 
 use super::{CheckpointError, Origin};
-use crate::Hex;
+use crate::{Config, ConfigPath, Hex};
 
 /// The checkpoint keys of one chain.
 #[derive(Clone, Debug)]
@@ -28,6 +28,12 @@ pub struct SignedCheckpoint {
 }
 
 impl LogKeys {
+    /// Returns the keys that the configs of `path` name.
+    pub fn of(path: &ConfigPath) -> Self {
+        let period = |it: &Config| (it.number(), it.channel().checkpoint_keys().collect());
+        Self { genesis: path.genesis().hash(), periods: path.configs().map(period).collect() }
+    }
+
     /// Trusts these verifier keys for checkpoints of any size, also after a restore. Returns `None`
     /// unless they are all keys of one Selvage chain.
     pub fn given(keys: &[VerifierKey]) -> Option<Self> {
