@@ -36,7 +36,7 @@ pub(super) struct World {
 fn kinds() -> Value {
     let mut kinds = json!({
         "admin": {"permissions": ["all"]},
-        "rival": {"permissions": ["all"], "organisation": THEIRS},
+        "rival": {"permissions": ["all"], "organisation": "rival"},
         "chains": {"permissions": ["all"], "chains": ["default", "partner"]},
         "elsewhere": {"permissions": ["all"], "chains": ["partner"]},
         "entities": {"permissions": ["all"], "entity_prefixes": ["OURS-", "ALSO-"]},
