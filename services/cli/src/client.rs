@@ -6,6 +6,7 @@ mod block;
 mod chain;
 mod conditions;
 mod confirm;
+mod correct;
 mod entity;
 mod event;
 mod exit;
@@ -14,12 +15,14 @@ mod forward;
 mod import;
 mod init;
 mod key;
+mod lineage;
 mod patience;
 mod print;
 mod read_options;
 mod search;
 mod state;
 mod status;
+mod submission;
 mod summary;
 mod times;
 
@@ -43,10 +46,10 @@ pub(crate) enum Command {
     /// Show, create, lock down, back up or restore a chain
     #[command(subcommand, after_help = EXIT_CODES)]
     Chain(chain::Command),
-    /// Send an event, show its outcome, or search, import and export events
+    /// Send or correct an event, show its outcome, or search, import and export events
     #[command(subcommand, after_help = EXIT_CODES)]
     Event(Box<event::Command>),
-    /// Read an entity's state at any moment, or its history
+    /// Read an entity's state at any moment, its history, or its lineage
     #[command(subcommand, after_help = EXIT_CODES)]
     Entity(entity::Command),
     /// Read committed state

@@ -6,6 +6,7 @@ use selvage_client::rest::Moment;
 use crate::{
     client::{
         exit::Exit,
+        lineage::Lineage,
         patience::PatienceArgs,
         print::{self, Event, OutputArgs, property},
         times::TimeArgs,
@@ -15,12 +16,13 @@ use crate::{
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Show an entity's latest committed event and its version, now or as the chain had it earlier
+    /// Show an entity's details, version and latest event, now or as the chain had it earlier
     #[command(after_help = "Examples:
   selvage entity get PALLET-1
   selvage entity get PALLET-1 --as-of 2026-03-03T17:00:00+01:00
-  selvage entity get PALLET-1 --as-of-block 120 --json | jq .state.details
+  selvage entity get PALLET-1 --as-of-block 120 --json | jq .details
 
+The details are the latest value of each over all of the entity's events, with corrections applied.
 It exits with 3 if the entity had no committed event at that point.")]
     Get(Get),
     /// List an entity's events, oldest first, each with its outcome
@@ -31,6 +33,8 @@ It exits with 3 if the entity had no committed event at that point.")]
 Only `committed` events have changed the entity's state. `ordered` means that no Committer has
 given the event a final status yet.")]
     Trace(Trace),
+    /// List what was made from an entity or what it was made from, and the state of each
+    Lineage(Lineage),
 }
 
 #[derive(Args)]
@@ -71,6 +75,7 @@ impl Command {
         match self {
             Self::Get(command) => command.run().await,
             Self::Trace(command) => command.run().await,
+            Self::Lineage(command) => command.run().await,
         }
     }
 }
@@ -83,15 +88,20 @@ impl Get {
         let found =
             self.patience.retry(async || chain.entity(&self.entity_id, &moment).await).await?;
         let event = Event::parse(&found.state)?;
+        let types = found.types.as_ref().map_or_else(
+            || "(over the limit of 1,000)".into(),
+            |types| Vec::from_iter(types.iter().map(|(name, count)| format!("{count} {name}"))).join(", "),
+        );
         let rows = [
             property("entity", &found.entity_id),
             property("version", found.version),
-            property("event", &event.event_id),
+            property("event", event.id_with_corrections()),
             property("type", &event.event_type),
             property("occurred", event.occurred()),
             property("recorded", event.time()),
             property("block", format!("{}, entry {}", found.block, found.index)),
-            property("details", event.details()),
+            property("details", print::entity_details(found.details.as_ref())),
+            property("types", types),
         ];
         self.style.show(&found, rows)?;
         Ok(Exit::Success)
@@ -126,8 +136,8 @@ impl Trace {
 }
 
 fn row(event: Event) -> [String; 6] {
-    let (time, details) = (event.time(), event.details());
+    let (time, id, details) = (event.time(), event.id_with_corrections(), event.details());
     let block = event.block.map_or_else(String::new, |block| block.to_string());
     let status = event.status.unwrap_or_default();
-    [block, time, event.event_type, status, event.event_id, details]
+    [block, time, event.event_type, status, id, details]
 }

@@ -1,36 +1,30 @@
 //! The `selvage event` commands.
 
-use std::{path::PathBuf, time::Duration};
-
-use anyhow::Context;
-use clap::{Args, Subcommand, ValueEnum};
-use selvage_client::rest::{self, Outcome, Status};
-use selvage_config::Interval;
-use selvage_import::{RetryPolicy, send::EventInput};
+use clap::{Args, Subcommand};
+use selvage_import::send::EventInput;
 
 use crate::{
-    arguments::{ArgumentError, pair},
+    arguments::pair,
     client::{
+        correct::{Correct, Void},
         exit::Exit,
         export::Export,
         forward::Forward,
         import::Import,
-        key,
-        print::{Notices, OutputArgs, property},
         search::Search,
+        submission::{OutcomeArgs, SubmissionArgs, Wait, report_unknown},
         summary::Summary,
     },
-    server::ChainArgs,
 };
-
-/// How long `send` retries a failed request. This is long enough for a leader election.
-const RETRY_TIME: Duration = Duration::from_secs(5);
-const TIMEOUT_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Send one event, and show its outcome
     Send(SendArgs),
+    /// Replace a committed event by one with the right values
+    Correct(Correct),
+    /// Withdraw a committed event that should not have been sent
+    Void(Void),
     /// Show the outcome of an event
     Status(StatusArgs),
     /// Find events by their details, entity, type, sender or time
@@ -49,6 +43,7 @@ pub(super) enum Command {
 #[command(after_help = r#"Examples:
   selvage event send PALLET-1 packed weight=412.5 lot=007
   selvage event send PALLET-1 shipped --id erp-4711 --expected-version 0
+  selvage event send PALLET-3 merged --input PALLET-1 --input PALLET-2
   selvage event send PALLET-2 packed --details '{"items": [1, 2]}' --key erp.key --json
 
 It exits with 1 if the event is refused, rejected or in conflict, and with 5 if the time runs out."#)]
@@ -64,24 +59,14 @@ pub(super) struct SendArgs {
     /// The event's details, as a JSON object
     #[arg(long, value_name = "JSON")]
     details: Option<String>,
-    /// The event's id. Sending again with the same id does not record the event twice [default:
-    /// random]
-    #[arg(long)]
-    id: Option<String>,
-    /// Commit the event only if the entity is at this version or, with `new`, has no events yet
-    #[arg(long, value_name = "N|new")]
-    expected_version: Option<String>,
     /// When the event happened, such as 2026-03-01T08:30:00Z
     #[arg(long, value_name = "TIME")]
     occurred_at: Option<String>,
-    /// Sign the event with the private key in this file
-    #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
-    /// Wait until the event has reached this stage
-    #[arg(long, value_name = "STAGE", default_value = "committed")]
-    wait: Wait,
+    /// An entity that this one was made from, by a split, a merge or a repacking. May be repeated
+    #[arg(long = "input", value_name = "ENTITY")]
+    inputs: Vec<String>,
     #[command(flatten)]
-    answer: OutcomeArgs,
+    submission: SubmissionArgs,
 }
 
 #[derive(Args)]
@@ -100,36 +85,12 @@ pub(super) struct StatusArgs {
     answer: OutcomeArgs,
 }
 
-#[derive(Args)]
-struct OutcomeArgs {
-    /// How long to wait for that stage, up to 60s
-    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = timeout)]
-    timeout: Duration,
-    #[command(flatten)]
-    style: OutputArgs,
-    #[command(flatten)]
-    target: ChainArgs,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Wait {
-    /// The event is stored durably
-    Accepted,
-    /// The event is in a block, or has been rejected
-    Ordered,
-    /// The chain's Committer has given the event its final status
-    Committed,
-}
-
-fn timeout(text: &str) -> Result<Duration, ArgumentError> {
-    let Interval(time) = text.parse::<Interval>()?;
-    if time <= TIMEOUT_MAX { Ok(time) } else { Err(ArgumentError::LongTimeout) }
-}
-
 impl Command {
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
         match self {
             Self::Send(command) => command.run().await,
+            Self::Correct(command) => command.run().await,
+            Self::Void(command) => command.run().await,
             Self::Status(command) => command.run().await,
             Self::Search(command) => command.run().await,
             Self::Summary(command) => command.run().await,
@@ -140,40 +101,12 @@ impl Command {
     }
 }
 
-impl Wait {
-    fn stage(self) -> Option<rest::Wait> {
-        match self {
-            Self::Accepted => None,
-            Self::Ordered => Some(rest::Wait::Ordered),
-            Self::Committed => Some(rest::Wait::Committed),
-        }
-    }
-}
-
 impl SendArgs {
     async fn run(self) -> anyhow::Result<Exit> {
-        let Self { entity_id, event_type, pairs, details, expected_version, occurred_at, .. } =
-            self;
-        let event = EventInput {
-            entity_id,
-            event_type,
-            details,
-            pairs,
-            event_id: self.id,
-            expected_version,
-            occurred_at,
-        };
-        let (chain, notices) = (self.answer.target.chain()?, Notices::new());
-        let event =
-            event.prepare(&chain, self.key.as_deref().map(key::read).transpose()?.as_ref())?;
-        let policy = RetryPolicy {
-            timeout: RETRY_TIME.min(self.answer.timeout),
-            notify: &|it| notices.notify(it),
-        };
-        let sent = event.send(&chain, self.wait.stage(), self.answer.timeout, policy).await;
-        let outcome =
-            sent.with_context(|| format!("the event {} was not acknowledged", event.id))?;
-        self.answer.show(&outcome, self.wait)
+        let Self { entity_id, event_type, pairs, details, occurred_at, inputs, submission } = self;
+        let rest = EventInput::default();
+        let event = EventInput { entity_id, event_type, details, pairs, occurred_at, inputs, ..rest };
+        submission.send(event).await
     }
 }
 
@@ -182,38 +115,8 @@ impl StatusArgs {
         let (chain, id) = (self.answer.target.chain()?, self.event_id);
         let wait = self.wait.stage().map(|stage| (stage, self.answer.timeout));
         let Some(outcome) = chain.outcomes(&[&id], wait).await?.pop().flatten() else {
-            eprintln!("error: the chain {} has no event {id:?}", chain.name());
-            return Ok(Exit::NotFound);
+            return Ok(report_unknown(&chain, &id));
         };
         self.answer.show(&outcome, self.wait)
-    }
-}
-
-impl OutcomeArgs {
-    fn show(&self, outcome: &Outcome, wait: Wait) -> anyhow::Result<Exit> {
-        let Outcome {
-            event_id, status, message, block, index, group_id, duplicate, success, ..
-        } = outcome;
-        let mut rows = vec![property("event", event_id), property("status", status)];
-        rows.extend(
-            block.zip(*index).map(|(block, at)| property("block", format!("{block}, entry {at}"))),
-        );
-        rows.extend(group_id.iter().map(|id| property("group", id)));
-        rows.extend(outcome.corrected_by.iter().map(|id| property("corrected by", id)));
-        rows.push(property("message", message));
-        rows.extend(
-            duplicate.filter(|it| *it).map(|_| property("duplicate", "it was sent before")),
-        );
-        self.style.show(outcome, rows)?;
-        let advice = match (status, wait) {
-            _ if !success => return Ok(Exit::Failure),
-            (Status::Pending, Wait::Ordered | Wait::Committed) => "it is not in a block yet",
-            (Status::Ordered, Wait::Committed) if !outcome.lacks_committer() => {
-                "the chain's Committer has not decided it yet"
-            }
-            _ => return Ok(Exit::Success),
-        };
-        eprintln!("error: the event is recorded, but {advice}");
-        Ok(Exit::Retry)
     }
 }

@@ -34,6 +34,11 @@ pub(super) struct Event {
     pub(super) atomic_group: Option<serde_json::Value>,
     pub(super) block: Option<u64>,
     pub(super) status: Option<String>,
+    corrects: Option<String>,
+    #[serde(default)]
+    void: bool,
+    corrected_by: Option<String>,
+    entity_details: Option<RawJson>,
 }
 
 impl OutputArgs {
@@ -67,9 +72,26 @@ impl Event {
         serde_json::from_str(time).unwrap_or_else(|_| export::time(time))
     }
 
+    /// Returns the entity's details if a search for those has found the event, and else its own.
     pub(super) fn details(&self) -> String {
-        truncate(self.details.get())
+        truncate(self.entity_details.as_ref().unwrap_or(&self.details).get())
     }
+
+    /// Returns the event's id, with the event that it corrects and the one that has corrected it.
+    pub(super) fn id_with_corrections(&self) -> String {
+        let verb = if self.void { "voids" } else { "corrects" };
+        let notes = [(verb, &self.corrects), ("corrected by", &self.corrected_by)];
+        let notes = notes.iter().filter_map(|(words, id)| Some(format!("{words} {}", id.as_ref()?)));
+        match Vec::from_iter(notes).join(", ") {
+            notes if notes.is_empty() => self.event_id.clone(),
+            notes => format!("{} ({notes})", self.event_id),
+        }
+    }
+}
+
+/// Returns an entity's details for a table. The server leaves out those that are over its limit.
+pub(super) fn entity_details(details: Option<&RawJson>) -> String {
+    details.map_or_else(|| "(over the limit of 1 MiB)".into(), |json| truncate(json.get()))
 }
 
 pub(super) fn truncate(text: &str) -> String {

@@ -20,6 +20,15 @@ pub(super) struct ReadArgs {
     /// Use this column as occurred_at
     #[arg(long, value_name = "COLUMN")]
     time_column: Option<String>,
+    /// Use this column as corrects: the id of the event that the row replaces
+    #[arg(long, value_name = "COLUMN")]
+    corrects_column: Option<String>,
+    /// Use this column as void: whether the row withdraws that event instead
+    #[arg(long, value_name = "COLUMN", requires = "corrects_column")]
+    void_column: Option<String>,
+    /// Use this column as inputs: the entities that the row's entity was made from, as in A;B
+    #[arg(long, value_name = "COLUMN")]
+    inputs_column: Option<String>,
     /// The event type for rows that have none
     #[arg(long, value_name = "TYPE")]
     event_type: Option<String>,
@@ -107,6 +116,9 @@ impl From<ReadArgs> for read::Options {
             type_column: reading.type_column,
             id_column: reading.id_column,
             time_column: reading.time_column,
+            corrects_column: reading.corrects_column,
+            void_column: reading.void_column,
+            inputs_column: reading.inputs_column,
             event_type: reading.event_type,
             text_columns: reading.text,
             number_columns: reading.number,

@@ -24,7 +24,7 @@ const PAGE_EVENTS_MAX: u64 = 1000;
 #[derive(Args)]
 #[command(after_help = "Examples:
   selvage event search lot=007 --type shipped --from 2026-03-01
-  selvage event search lot=007 --latest --format csv --columns all > pallets.csv
+  selvage event search lot=007 place=Lyon --current --format csv --columns all > pallets.csv
   selvage event search 'temperature>8' --entity-prefix PALLET- --order desc --limit 10
   selvage event search --status conflict --from '1 March 2026' --time-zone Europe/Berlin --json
 
@@ -152,13 +152,6 @@ impl Query {
 
 fn row(event: &RawJson) -> serde_json::Result<[String; 6]> {
     let event = Event::parse(event)?;
-    let (time, details, status) = (event.occurred(), event.details(), event.status);
-    Ok([
-        time,
-        event.entity_id,
-        event.event_type,
-        status.unwrap_or_default(),
-        event.event_id,
-        details,
-    ])
+    let (time, id, details) = (event.occurred(), event.id_with_corrections(), event.details());
+    Ok([time, event.entity_id, event.event_type, event.status.unwrap_or_default(), id, details])
 }

@@ -1,5 +1,6 @@
 //! Exports a chain's events with their outcomes, as JSON Lines, CSV or a workbook.
 
+mod corrections;
 mod csv;
 mod table;
 mod xlsx;
@@ -10,13 +11,14 @@ use std::{collections::HashSet, io::Write};
 
 use selvage_client::rest::{self, Chain, FeedQuery};
 
-use self::{table::Layout, xlsx::Workbook};
+use self::{corrections::Unmarked, table::Layout, xlsx::Workbook};
 use crate::{error::Error, notice::Notice, retry::RetryPolicy, spool::Spool};
 
 /// The format of an export.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// One line for each event as it is stored, with `chain`, `block`, `index` and `status` added.
+    /// One line for each event as it is stored, with `chain`, `block`, `index` and `status` added, and
+    /// `corrected_by` if it has been corrected.
     JsonLines,
     /// A CSV table. One of its columns holds all details as JSON.
     Csv(Details),
@@ -44,16 +46,21 @@ pub async fn run(
 ) -> Result<u64, Error> {
     let mut feed = chain.feed(query).await?;
     let (mut writer, mut count, mut backoff) = (Writer::new(format, out)?, 0, policy.backoff());
+    writer.flush()?;
+    let mut unmarked = Unmarked::default();
     loop {
-        if !feed.has_more_at_hand() {
+        let next = feed.next().await.map(|event| event.map(|it| unmarked.push(it.json)));
+        let is_idle = query.follow && !feed.has_more_at_hand();
+        if unmarked.is_full() || is_idle || !matches!(next, Ok(Some(()))) {
+            for event in std::mem::take(&mut unmarked).mark(chain, policy).await? {
+                writer.write(event)?;
+                count += 1;
+            }
             writer.flush()?;
             (policy.notify)(Notice::Progress { stage: "exporting", done: count, total: None });
         }
-        match feed.next().await {
-            Ok(Some(event)) => {
-                writer.write(event.json)?;
-                count += 1;
-            }
+        match next {
+            Ok(Some(())) => {}
             Ok(None) => return writer.finish().map(|()| count),
             Err(rest::Error::NoOutcome) => {
                 return Err(Error::Unfinished(format!(

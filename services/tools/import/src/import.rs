@@ -22,13 +22,14 @@ mod report;
 mod sending;
 mod similar;
 mod staged;
+mod stepwise;
 
 pub use job::{Import, Summary};
 
 use std::io::Read;
 
 use self::{
-    compare::Comparison, grouping::Grouper, overlap::Overlap, report::Report, staged::StagedRow,
+    compare::{Comparison, Traits}, grouping::Grouper, overlap::Overlap, report::Report, staged::StagedRow,
 };
 use crate::{
     error::Error,
@@ -36,13 +37,6 @@ use crate::{
     read::{self, row::RowResult},
     spool::SpoolReader,
 };
-
-/// A file's good rows, before they have been compared with the chain.
-struct Checked {
-    rows: SpoolReader<StagedRow>,
-    has_legacy_digests: bool,
-    has_conditions: bool,
-}
 
 impl Import<'_> {
     /// Imports `input`. After an error, it is safe to run the import again.
@@ -53,10 +47,10 @@ impl Import<'_> {
         let dry_run = self.policy.retry(async || self.chain.dry_run().await).await?;
         let (report, mut summary) =
             (Report::new(self.policy.notify, self.list_rows), Summary::default());
-        let Checked { rows, has_legacy_digests, has_conditions } =
-            self.check(input, &report, &mut summary)?;
-        let Comparison { rows, overlap, marker } =
-            compare::run(self, &dry_run, rows, has_legacy_digests, &report, &mut summary).await?;
+        let (rows, mut traits) = self.check(input, &report, &mut summary)?;
+        traits.is_stateful |= dry_run.rules_read_entity();
+        let Comparison { rows, overlap, marker, unchecked } =
+            compare::run(self, &dry_run, rows, traits, &report, &mut summary).await?;
         let not_sent = rows.count - summary.known;
         if summary.bad > 0 && !self.skip_bad_rows {
             return Ok(Summary { not_sent, ..summary });
@@ -65,11 +59,20 @@ impl Import<'_> {
             self.refuse_changed_copy(&overlap).await?;
         }
         self.check_overlap(&overlap, not_sent == 0 || marker.is_set())?;
+        if unchecked > 0 {
+            self.notify(Notice::Note(format!(
+                "the rules can judge {unchecked} of the rows only once earlier rows of their entity \
+                 have been sent; if they reject one, no later row of its entity is sent"
+            )));
+        }
         let ended = if self.dry_run {
-            predict::run(self, rows, has_conditions, &report).await?
+            predict::run(self, rows, traits.has_conditions, &report).await?
         } else {
             marker.set();
-            let sent = sending::run(self, rows, &report).await?;
+            let sent = match traits.is_stateful {
+                true => stepwise::run(self, &dry_run, rows, &report).await?,
+                false => sending::run(self, rows, &report).await?,
+            };
             marker.clear();
             sent
         };
@@ -82,9 +85,9 @@ impl Import<'_> {
         input: &mut dyn Read,
         report: &Report,
         summary: &mut Summary,
-    ) -> Result<Checked, Error> {
+    ) -> Result<(SpoolReader<StagedRow>, Traits), Error> {
         let mut rows = Grouper::new(report, self.atomic)?;
-        let (mut has_legacy_digests, mut has_conditions) = (false, false);
+        let mut traits = Traits::default();
         let mut each = |line, found| {
             summary.rows += 1;
             if summary.rows.is_multiple_of(1000) {
@@ -93,8 +96,9 @@ impl Import<'_> {
             match found {
                 RowResult::Event(mut row) => {
                     let (group, row) = (row.group.take(), StagedRow::new(line, row));
-                    has_legacy_digests |= row.has_legacy_digest();
-                    has_conditions |= row.is_conditional;
+                    traits.has_legacy_digests |= row.has_legacy_digest();
+                    traits.has_conditions |= row.is_conditional;
+                    traits.is_stateful |= row.is_correction;
                     rows.push(row, group)?;
                 }
                 RowResult::Bad(cause) => {
@@ -111,7 +115,7 @@ impl Import<'_> {
         read::rows(input, self.options, self.chain.name(), self.policy.notify, &mut each)?;
         let (rows, bad) = rows.finish(self.skip_bad_rows && summary.bad > 0)?;
         summary.bad += bad;
-        Ok(Checked { rows, has_legacy_digests, has_conditions })
+        Ok((rows, traits))
     }
 
     /// Fails if the file seems to be a modified copy of one that was imported before.

@@ -2,6 +2,7 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
+pub mod correct;
 mod error;
 pub mod export;
 mod formula;

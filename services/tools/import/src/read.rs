@@ -15,6 +15,7 @@ mod header;
 mod inference;
 mod json;
 pub(crate) mod json_text;
+mod links;
 mod name;
 mod non_data;
 pub(crate) mod number;

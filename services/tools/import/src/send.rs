@@ -32,6 +32,14 @@ pub struct EventInput {
     pub expected_version: Option<String>,
     /// When the event happened, in RFC 3339 or Unix seconds.
     pub occurred_at: Option<String>,
+    /// The id of the event that this one replaces or withdraws.
+    pub corrects: Option<String>,
+    /// Whether that event is withdrawn.
+    pub is_void: bool,
+    /// The entities that this entity was made from.
+    pub inputs: Vec<String>,
+    /// The fields that refer to off-chain data, each with its value as JSON.
+    pub references: Vec<(&'static str, String)>,
 }
 
 /// A validated event with an id, ready to send.
@@ -72,6 +80,14 @@ impl EventInput {
         if let Some(time) = self.occurred_at.as_deref().map(infer_value) {
             time::check("--occurred-at", &time)?;
             draft.add(Role::Time, "", &time)?;
+        }
+        draft.add(Role::Corrects, "", &self.corrects.as_deref().map_or(Json::Null, Json::from))?;
+        draft.add(Role::Void, "", &Json::Bool(self.is_void))?;
+        let inputs = self.inputs.iter().map(|id| id.as_str().into()).collect();
+        draft.add(Role::Inputs, "", &Json::Array(inputs))?;
+        for (field, json) in &self.references {
+            let value = Json::parse(json, DEPTH_MAX).map_err(RowError::Json)?;
+            draft.add(Role::Reference(field), "", &value)?;
         }
         draft.request()
     }

@@ -1,5 +1,6 @@
 //! Tests importing files, and following the feed.
 
+mod links;
 mod reimport;
 mod round_trips;
 mod spreadsheets;

@@ -20,7 +20,11 @@ fn fits(shown: &str, text: &str) -> bool {
 
 #[tokio::test]
 async fn recall_tutorial_prints_what_it_shows() {
-    let (sandbox, program) = (Sandbox::open("").await, crate::service::program());
+    let (mut sandbox, program) = (Sandbox::configure(), crate::service::program());
+    let mut blocks = TUTORIAL.split("```").skip(1).step_by(2);
+    let rules = blocks.next().unwrap().strip_prefix("yaml\n").unwrap();
+    sandbox.write("dev.yaml", format!("{rules}api-keys-path: keys.json\n"));
+    sandbox.start("").await;
     let directory = Path::new(&program).parent().unwrap().display();
     let run = async |script: &str| {
         let mut shell = Command::new("sh");
@@ -30,11 +34,12 @@ async fn recall_tutorial_prints_what_it_shows() {
         shell.env("PATH", format!("{directory}:{}", env::var("PATH").unwrap()));
         let ran = within(script, shell.output()).await.unwrap();
         let output = String::from_utf8(ran.stdout).unwrap();
-        assert!(ran.status.success(), "{script}\n{output}");
+        // A command fails exactly if it shows a rejection.
+        assert_eq!(ran.status.success(), !output.contains(" rejected\n"), "{script}\n{output}");
         output
     };
     let mut commands = 0;
-    for block in TUTORIAL.split("```").skip(1).step_by(2) {
+    for block in blocks {
         let Some(session) = block.strip_prefix("console") else {
             run(block.strip_prefix("sh\n").unwrap()).await;
             continue;

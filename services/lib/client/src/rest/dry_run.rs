@@ -12,7 +12,10 @@ use super::{BulkOutcome, Chain, Error, Outcome, client::json};
 /// real submission. Each call is judged against the chain alone, and does not see the events of
 /// earlier calls.
 #[derive(Clone, Debug)]
-pub struct DryRun(Chain);
+pub struct DryRun {
+    chain: Chain,
+    rules_read_entity: bool,
+}
 
 #[derive(Deserialize)]
 struct DryRunResponse<T> {
@@ -29,26 +32,37 @@ impl Chain {
     pub async fn dry_run(&self) -> Result<DryRun, Error> {
         // The probe is an empty event, which no release records and which needs only the scope
         // `events`.
-        let dry_run = DryRun(self.clone());
-        dry_run.submit_bulk(&[serde_json::Map::new()]).await?;
-        Ok(dry_run)
+        #[derive(Deserialize)]
+        struct Probe {
+            #[serde(default)]
+            rules_read_entity: bool,
+        }
+        let request = self.request(Method::POST, &["events", "bulk"]);
+        let Probe { rules_read_entity } = ask(request.json(&[serde_json::Map::new()])).await?;
+        Ok(DryRun { chain: self.clone(), rules_read_entity })
     }
 }
 
 impl DryRun {
+    /// Returns whether the chain's rules read `entity`. A prediction then holds only until another
+    /// event of the same entity is recorded.
+    pub fn rules_read_entity(&self) -> bool {
+        self.rules_read_entity
+    }
+
     /// Predicts the outcome of submitting `event`, including the verdict of the chain's rules.
     pub async fn submit(&self, event: &impl Serialize) -> Result<Outcome, Error> {
-        ask(self.0.request(Method::POST, &["events"]).json(event)).await
+        ask(self.chain.request(Method::POST, &["events"]).json(event)).await
     }
 
     /// Predicts the outcomes of submitting `events`, including the verdicts of the chain's rules.
     pub async fn submit_bulk<E: Serialize>(&self, events: &[E]) -> Result<BulkOutcome, Error> {
-        ask(self.0.request(Method::POST, &["events", "bulk"]).json(events)).await
+        ask(self.chain.request(Method::POST, &["events", "bulk"]).json(events)).await
     }
 
     /// Predicts the outcomes of submitting `events` as one atomic group.
     pub async fn submit_atomic<E: Serialize>(&self, events: &[E]) -> Result<BulkOutcome, Error> {
-        let request = self.0.request(Method::POST, &["events", "bulk"]);
+        let request = self.chain.request(Method::POST, &["events", "bulk"]);
         ask(request.query(&[("atomic", true)]).json(events)).await
     }
 }

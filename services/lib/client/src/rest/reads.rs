@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    AsOf, Chain, Error, Outcome, Outcomes, StatePage, StateRow, Wait,
+    AsOf, Chain, Error, Outcome, Outcomes, RawJson, StatePage, StateRow, Wait,
     client::{in_path, json, send},
 };
 
@@ -35,6 +35,18 @@ impl Chain {
         let Outcomes { outcomes } = json(request.json(&body)).await?;
         let is_whole = outcomes.len() == event_ids.len();
         is_whole.then_some(outcomes).ok_or(Error::Garbled("an outcome for each id"))
+    }
+
+    /// Returns an event that is in a block, as it is stored. It is taken from the event's receipt,
+    /// which needs no Committer and which every key that may see the event can get.
+    pub async fn event(&self, event_id: &str) -> Result<RawJson, Error> {
+        #[derive(Deserialize)]
+        struct Receipt {
+            event: RawJson,
+        }
+        let request = self.request(Method::GET, &["events", event_id, "receipt"]);
+        let Receipt { event } = json(request.query(&[("wait", Wait::Ordered)])).await?;
+        Ok(event)
     }
 
     /// Returns the committed value and version of a key in any namespace. See [`Chain::state`].

@@ -2,7 +2,10 @@
 //!
 //! A lot is harvested on each day but Sunday. On the next day it is inspected, packed on pallets and
 //! shipped overnight. Lot 007 travels in a trailer whose cooling fails, and is recalled. Now and
-//! then a scanner ships a pallet twice, and the second event loses a conflict.
+//! then a scanner ships a pallet twice, and the second event loses a conflict. Depots merge pallets of
+//! two lots into mixed ones, and one depot has to correct a weight.
+
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -11,6 +14,8 @@ const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
 const DAYS: i64 = 31;
 const RECALLED_LOT: i64 = 7;
+/// The pallet whose weight is first recorded without its decimal point.
+const MISWEIGHED_PALLET: i64 = 2;
 
 /// The system that sends an event, as its API key would name it.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +59,9 @@ pub(super) fn events(now: i64) -> Vec<(Sender, Value)> {
             pallets += 1;
             story.add_pallet(pallets, number, product, harvest + 16 * HOUR + pallets % count * 437);
         }
+        if number > 1 && number % 3 == 1 {
+            story.add_mixed_pallet(number, pallets - count, harvest + 42 * HOUR);
+        }
         if number == RECALLED_LOT {
             let details =
                 json!({"lot": lot, "product": product, "reason": "Cooling failed in transit"});
@@ -62,8 +70,13 @@ pub(super) fn events(now: i64) -> Vec<(Sender, Value)> {
     }
     story.0.retain(|(time, ..)| *time <= now);
     story.0.sort_by_key(|(time, ..)| *time);
+    let mut latest_ids = HashMap::new();
     let with_id = |(index, (_, sender, mut event)): (usize, (i64, Sender, Value))| {
         event["event_id"] = event_id(index).into();
+        let previous = latest_ids.insert(event["entity_id"].to_string(), event_id(index));
+        if let Some(original) = event.get_mut("corrects") {
+            *original = previous.into();
+        }
         (sender, event)
     };
     story.0.into_iter().enumerate().map(with_id).collect()
@@ -89,7 +102,7 @@ impl Story {
     /// Adds the journey of pallet `number`, which is packed at the time `packed`.
     fn add_pallet(&mut self, number: i64, lot: i64, product: &str, packed: i64) {
         let (entity, is_recalled) = (format!("PALLET-{number}"), lot == RECALLED_LOT);
-        let depot = DEPOTS[(lot + number % 2) as usize % DEPOTS.len()];
+        let depot = depot(lot, number);
         let (trailer, weight) = (format!("Trailer {}", 11 + lot % 9), 4080 + number * 37 % 190);
         // Each event repeats what is still true, because an entity's state is its latest event.
         let mut state = json!({"lot": format!("{lot:03}"), "product": product});
@@ -100,7 +113,7 @@ impl Story {
             state.clone()
         };
         let details = with(json!({"location": "Packhouse", "weight_kg": tenths(weight)}));
-        self.add(packed, PACKHOUSE, &entity, "packed", details);
+        self.add(packed, PACKHOUSE, &entity, "packed", details)["inputs"] = json!([format!("LOT-{lot:03}")]);
 
         let details = with(json!({"location": trailer, "ship_to": depot}));
         for scan in 0..1 + i64::from(number % 16 == 3) {
@@ -116,12 +129,35 @@ impl Story {
         }
         let location = format!("{depot} depot");
         let details = with(json!({"location": location, "weight_kg": tenths(weight - 9)}));
-        self.add(packed + 21 * HOUR, DEPOT, &entity, "received", details);
+        let received = self.add(packed + 21 * HOUR, DEPOT, &entity, "received", details);
+        if number == MISWEIGHED_PALLET {
+            let mut correction = received.clone();
+            received["details"]["weight_kg"] = (weight - 9).into();
+            // The id of the entity's previous event is filled in once the events have their ids.
+            correction["corrects"] = Value::Null;
+            self.0.push((packed + 24 * HOUR, DEPOT, correction));
+        }
         if is_recalled {
             let details = with(json!({"location": "Quarantine", "reason": "Lot 007 was recalled"}));
             self.add(packed + 52 * HOUR, DEPOT, &entity, "quarantined", details);
         }
     }
+
+    /// Adds a pallet that a depot fills from one pallet of `lot` and one of the lot before it, whose
+    /// last pallet is `last`.
+    fn add_mixed_pallet(&mut self, lot: i64, last: i64, time: i64) {
+        // An odd pallet goes to the same depot as an even pallet of the next lot.
+        let (older, newer) = (last - 1 + last % 2, last + 2 - last % 2);
+        let location = format!("{} depot", depot(lot, newer));
+        let details = json!({"product": "Mixed fruit", "location": location});
+        let inputs = [older, newer].map(|number| format!("PALLET-{number}"));
+        self.add(time, DEPOT, &format!("MIX-{lot:03}"), "repacked", details)["inputs"] = json!(inputs);
+    }
+}
+
+/// Returns the depot to which the pallet `number` of `lot` is shipped.
+fn depot(lot: i64, number: i64) -> &'static str {
+    DEPOTS[(lot + number % 2) as usize % DEPOTS.len()]
 }
 
 fn tenths(count: i64) -> f64 {

@@ -11,7 +11,7 @@ use selvage_event::{
 use crate::{error::Error, read::exported::heading_of_detail};
 
 /// The columns that every export has.
-const FIELDS: [&str; 18] = [
+const FIELDS: [&str; 22] = [
     "chain",
     "block",
     "index",
@@ -29,6 +29,10 @@ const FIELDS: [&str; 18] = [
     "details",
     "details_nonce",
     "details_metadata",
+    "corrects",
+    "void",
+    "inputs",
+    "corrected_by",
     "atomic_group",
 ];
 /// The most columns for details. Together with [`FIELDS`], they fit in a spreadsheet's 16,384
@@ -67,6 +71,7 @@ impl Layout {
         let field = |name| match (name, event.get(name)) {
             ("expected_version", Some(Json::Null)) => Value::Word("new".into()),
             ("timestamp", Some(Json::Integer(it) | Json::Float(it))) => Value::Word(time(it)),
+            ("details", _) => Value::of(shown_details(&event)),
             (_, value) => Value::of(value),
         };
         let details: HashMap<_, _> =
@@ -98,7 +103,12 @@ pub(super) fn detail_names(event: &str) -> Result<Vec<String>, Error> {
 }
 
 fn details<'a>(event: &'a Json<'a>) -> &'a [selvage_event::json::Member<'a>] {
-    if let Some(Json::Object(members)) = event.get("details") { members } else { &[] }
+    if let Some(Json::Object(members)) = shown_details(event) { members } else { &[] }
+}
+
+/// Returns the entity's details if a search for those has found the event, and else the event's own.
+fn shown_details<'a>(event: &'a Json<'a>) -> Option<&'a Json<'a>> {
+    event.get("entity_details").or(event.get("details"))
 }
 
 fn parse(event: &str) -> Result<Json<'_>, rest::Error> {

@@ -24,6 +24,17 @@ pub(super) struct Comparison {
     pub(super) rows: SpoolReader<StagedRow>,
     pub(super) overlap: Overlap,
     pub(super) marker: Marker,
+    /// How many rows the rules can judge only once the rows before them have been sent.
+    pub(super) unchecked: u64,
+}
+
+/// What the rows of a file need from the later stages of an import.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traits {
+    pub(super) has_legacy_digests: bool,
+    pub(super) has_conditions: bool,
+    /// Whether the verdict on a row can depend on its entity's earlier rows.
+    pub(super) is_stateful: bool,
 }
 
 struct Comparer<'a> {
@@ -37,19 +48,24 @@ struct Comparer<'a> {
     /// The most recently fetched block. It is cached because rows usually come in the order of
     /// their events.
     block: Option<Block>,
+    /// The entities that have a new row in an earlier batch, if a verdict can depend on that.
+    changed: Option<DiskCounter>,
+    unchecked: u64,
 }
 
 pub(super) async fn run(
     import: &Import<'_>,
     dry_run: &DryRun,
     mut rows: SpoolReader<StagedRow>,
-    has_legacy_digests: bool,
+    Traits { has_legacy_digests, is_stateful, .. }: Traits,
     report: &Report<'_>,
     summary: &mut Summary,
 ) -> Result<Comparison, Error> {
     let readings = if has_legacy_digests { 3 } else { 1 };
     let counter = DiskCounter::new(rows.count * readings as u64)?;
-    let mut comparer = Comparer { import, dry_run, counter, readings, block: None };
+    let changed = is_stateful.then(|| DiskCounter::new(rows.count)).transpose()?;
+    let mut comparer =
+        Comparer { import, dry_run, counter, readings, block: None, changed, unchecked: 0 };
     let (mut good, known_ids, sample) =
         (Spool::new()?, DiskCounter::new(rows.count)?, Default::default());
     let mut overlap = Overlap { rows: 0, known: 0, first_lines: Vec::new(), known_ids, sample };
@@ -69,7 +85,7 @@ pub(super) async fn run(
         import.notify(rows.progress("comparing"));
     }
     let marker = Marker::new(import.markers, &all.finalize());
-    Ok(Comparison { rows: good.rewind()?, overlap, marker })
+    Ok(Comparison { rows: good.rewind()?, overlap, marker, unchecked: comparer.unchecked })
 }
 
 impl Comparer<'_> {
@@ -115,11 +131,16 @@ impl Comparer<'_> {
         let open: Vec<_> = (0..rows.len()).filter(is_open).collect();
         let tried: Vec<_> = open.iter().map(|at| &rows[*at]).collect();
         let results = sending::submit(self.import, &tried, Some(self.dry_run)).await?;
+        let is_unchecked = self.follow_unseen_rows(&rows)?;
         for (at, result) in open.into_iter().zip(results) {
             let row = &mut rows[at];
             faults[at] = match result {
                 BulkResult::Accepted(Outcome { duplicate: Some(true), .. }) => {
                     row.is_known = true;
+                    None
+                }
+                BulkResult::Accepted(_) if is_unchecked[at] => {
+                    self.unchecked += 1;
                     None
                 }
                 BulkResult::Accepted(Outcome { status: Status::Rejected, message, .. }) => {
@@ -140,7 +161,25 @@ impl Comparer<'_> {
                 }
             }
         }
+        if let Some(changed) = &mut self.changed {
+            for (row, _) in rows.iter().zip(&faults).filter(|(row, it)| !row.is_known && it.is_none()) {
+                changed.count(&[row.names().entity_id.as_bytes()])?;
+            }
+        }
         Ok(rows.into_iter().zip(faults).collect())
+    }
+
+    /// Returns for each of a batch's rows whether its verdict may depend on a new row of an earlier
+    /// batch, which the dry run did not see. An atomic group has one verdict.
+    fn follow_unseen_rows(&self, rows: &[StagedRow]) -> Result<Vec<bool>, Error> {
+        let follows = |row: &StagedRow| match &self.changed {
+            Some(changed) if row.is_correction || self.dry_run.rules_read_entity() => {
+                Ok(changed.get(&[row.names().entity_id.as_bytes()])? > 0)
+            }
+            _ => Ok(false),
+        };
+        let each = rows.iter().map(follows).collect::<Result<Vec<_>, Error>>()?;
+        Ok(if rows[0].is_in_group() { vec![each.contains(&true); rows.len()] } else { each })
     }
 
     /// Returns the row's id, followed by the ids that release 0.1.0 gave it.

@@ -57,7 +57,8 @@ pub struct Summary {
     /// Rows that ended in a conflict (or would, in a dry run), or that the chain refused or
     /// rejected when they were sent.
     pub failed: u64,
-    /// Good rows that were not sent, because of bad rows or a dry run.
+    /// Good rows that were not sent, because of bad rows or a dry run, or because they follow a
+    /// failed row of their entity.
     pub not_sent: u64,
 }
 

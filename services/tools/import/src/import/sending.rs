@@ -46,23 +46,26 @@ pub(super) async fn run(
     let follow = async {
         let (mut summary, mut last) = (Summary::default(), None);
         while let Some(batch) = acknowledged.recv().await {
-            last = count_outcomes(import, batch, report, &mut summary).await?.or(last);
+            last = count_outcomes(import, batch, report, &mut summary).await?.last.or(last);
         }
-        // The result does not matter, because the rows are already in blocks.
-        let settling = Some((Wait::Committed, COMMIT_TIMEOUT));
-        let _ = import.chain.outcomes(last.as_slice(), settling).await;
+        settle(import, last).await;
         Ok::<_, Error>(summary)
     };
     Ok(tokio::try_join!(send, follow)?.1)
 }
 
+/// Waits a little for the Committer to decide the event `last`.
+pub(super) async fn settle(import: &Import<'_>, last: Option<String>) {
+    // The result does not matter, because the rows are already in blocks.
+    let _ = import.chain.outcomes(last.as_slice(), Some((Wait::Committed, COMMIT_TIMEOUT))).await;
+}
+
 /// Sends the rows that the chain does not have.
-async fn send_new(import: &Import<'_>, rows: Vec<StagedRow>) -> Result<Batch, Error> {
+pub(super) async fn send_new(import: &Import<'_>, rows: Vec<StagedRow>) -> Result<Batch, Error> {
     let new: Vec<_> = rows.iter().filter(|row| !row.is_known).collect();
     let mut results = submit(import, &new, None).await?.into_iter();
     let settle = |mut row: StagedRow| match (!row.is_known).then(|| results.next()).flatten() {
-        // A concurrent run has just sent this row, with a different spelling or signature.
-        Some(BulkResult::Refused(it)) if it.status_code == ID_CONFLICT && is_ours(&row, &it) => {
+        Some(BulkResult::Refused(it)) if is_ours(&row, &it) => {
             row.is_known = true;
             (row, None)
         }
@@ -136,26 +139,38 @@ pub(super) async fn submit(
     Ok(done)
 }
 
-fn is_ours(row: &StagedRow, refusal: &Refusal) -> bool {
-    !row.has_own_id && !row.is_in_group() && refusal.other.contains_key("event_id")
+/// Returns whether `refusal` means that a concurrent run has just sent `row`, with a different
+/// spelling or signature.
+pub(super) fn is_ours(row: &StagedRow, refusal: &Refusal) -> bool {
+    refusal.status_code == ID_CONFLICT && !row.has_own_id && !row.is_in_group() && refusal.other.contains_key("event_id")
 }
 
-/// Adds a batch's outcomes to `summary`, and returns the id of the last row that is in a block.
+/// What became of a batch.
+#[derive(Default)]
+pub(super) struct Counted {
+    /// The id of the last row that succeeded.
+    pub(super) last: Option<String>,
+    /// The rows that the chain refused or rejected.
+    pub(super) unrecorded: Vec<StagedRow>,
+}
+
+/// Adds a batch's outcomes to `summary`.
 pub(super) async fn count_outcomes(
     import: &Import<'_>,
     batch: Batch,
     report: &Report<'_>,
     summary: &mut Summary,
-) -> Result<Option<String>, Error> {
+) -> Result<Counted, Error> {
     let taken: Vec<_> = batch.iter().filter(|it| it.1.is_none()).map(|it| &it.0).collect();
     let mut outcomes = final_outcomes(import, &taken).await?.into_iter();
-    let mut last = None;
+    let mut counted = Counted::default();
     for (row, refusal) in batch {
         let outcome = refusal.is_none().then(|| outcomes.next()).flatten();
+        let is_recorded = outcome.as_ref().is_some_and(|it| it.status != Status::Rejected);
         let cause = match (outcome, refusal) {
             (Some(Outcome { success: true, .. }), _) => {
                 *(if row.is_known { &mut summary.known } else { &mut summary.imported }) += 1;
-                last = Some(row.id);
+                counted.last = Some(row.id);
                 continue;
             }
             (Some(Outcome { status, message, .. }), _) if row.is_known => {
@@ -168,8 +183,9 @@ pub(super) async fn count_outcomes(
         };
         summary.failed += 1;
         report.bad(row.line, row.describe(&cause));
+        counted.unrecorded.extend((!is_recorded).then_some(row));
     }
-    Ok(last)
+    Ok(counted)
 }
 
 /// Waits until every row has its final outcome. A row without an `expected_version` cannot

@@ -26,6 +26,7 @@ pub(super) struct StagedRow {
     /// The values as release 0.1.0 read them, or empty if they are the same as today's.
     pub(super) legacy_values: Vec<(String, String)>,
     pub(super) is_conditional: bool,
+    pub(super) is_correction: bool,
     pub(super) is_signed: bool,
     /// Whether the chain already had the event when the import began.
     pub(super) is_known: bool,
@@ -54,6 +55,7 @@ impl StagedRow {
                 .map(|it| (it != row.digest).then(|| hex::encode(it))),
             legacy_values: row.legacy_values,
             is_conditional: row.is_conditional,
+            is_correction: row.is_correction,
             is_signed: row.is_signed,
             is_known: false,
             group_size: 1,

@@ -8,7 +8,7 @@ use super::{
     draft::Draft,
     error::{RowError, ValueError},
     inference::{Ambiguity, ColumnStats, Flags, Type},
-    name,
+    links, name,
     number::Decimal,
     options::{Choice, Options},
     role::{Role, same_name},
@@ -145,6 +145,8 @@ impl Column {
                 }
             },
             (Role::Version, _) => infer_value(text),
+            (Role::Void, _) => links::void(name, text)?,
+            (Role::Inputs, _) => links::inputs(name, cell, self.flags.is_text)?,
             (Role::Details | Role::Reference("details_metadata"), _)
                 if text.starts_with('{') && !self.flags.is_text =>
             {

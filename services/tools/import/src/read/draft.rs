@@ -35,7 +35,8 @@ impl Draft {
             }
             (Role::Version, Json::String(word)) if word.eq_ignore_ascii_case("new") => &Json::Null,
             (Role::Version | Role::Detail, value) => value,
-            (_, Json::Null) => return Ok(()),
+            (_, Json::Null) | (Role::Void, Json::Bool(false)) => return Ok(()),
+            (Role::Inputs, Json::Array(ids)) if ids.is_empty() => return Ok(()),
             (_, Json::Integer(it) | Json::Float(it)) if role.is_name() => &Json::from(*it),
             (_, value) => value,
         };
@@ -98,6 +99,7 @@ impl Draft {
             legacy_digests,
             legacy_values: if legacy_digests[0] == digest { Vec::new() } else { plain.0 },
             is_conditional: self.has("expected_version"),
+            is_correction: self.has("corrects"),
             is_signed: false,
             request,
         })

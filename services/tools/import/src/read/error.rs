@@ -45,6 +45,8 @@ pub enum RowError {
 pub enum ValueError {
     #[error("is not JSON: {0}")]
     NotJson(Box<Problem>),
+    #[error("is not true or false")]
+    NotBoolean,
     #[error("is not a number with a decimal {0}")]
     NotNumber(&'static str),
     #[error(
@@ -111,7 +113,7 @@ fn explain(invalid: &Invalid, fields: &[(&'static str, String)]) -> String {
         let field = fields.iter().find(|it| problem.path.iter().eq([it.0]));
         let Some((name, value)) = field else { return problem.to_string() };
         let advice = match *name {
-            "entity_id" | "event_type" => "",
+            "entity_id" | "event_type" | "corrects" | "void" | "inputs" => "",
             _ => "; --detail COLUMN keeps a column among the details as it is",
         };
         format!("{name} is {}: {}{advice}", quote(value.trim_matches('"')), problem.message)

@@ -39,7 +39,7 @@ pub(super) fn read(
     context: Context,
     each: RowCallback,
 ) -> Result<(), Error> {
-    let mut objects = Objects { context, has_noted_export: false };
+    let mut objects = Objects { context, has_noted_export: false, has_noted_links: false };
     let mut take =
         |line, text: &str| each(line, objects.row(text).unwrap_or_else(|it| Err(it).into()));
     let first_line = head.trim_start().split(['\n', '\r']).next().unwrap_or_default();
@@ -130,6 +130,7 @@ fn cut_object(source: &mut Source) -> Result<String, Error> {
 struct Objects<'a> {
     context: Context<'a>,
     has_noted_export: bool,
+    has_noted_links: bool,
 }
 
 impl Objects<'_> {
@@ -148,6 +149,12 @@ impl Objects<'_> {
             }
         } else if signed::is_signed(&object) {
             return Ok(signed::row(&object, chain).into());
+        } else if !self.has_noted_links {
+            let names = ["corrects", "void", "inputs"].into_iter().filter(|it| object.get(it).is_some());
+            for note in names.filter_map(|name| options.note_on_detail(name)) {
+                self.has_noted_links = true;
+                self.context.note(note);
+            }
         }
         let group = object.get(Event::GROUP_FIELD).filter(|_| is_export).and_then(|group| {
             exported::group(&json_text::text(group, Style::AsSent), text_of("status"))

@@ -8,7 +8,7 @@ use selvage_event::{
 use super::{
     draft::Draft,
     error::RowError,
-    name,
+    links, name,
     options::{Choice, Context, Options},
     role::{Role, same_name},
     row::Row,
@@ -39,6 +39,9 @@ pub(super) fn unsigned(
         let role = options.role(name, is_export);
         has_entity |= role == Role::Entity;
         let value = match value {
+            _ if role == Role::Inputs => &links::json_inputs(name, value, options.is_text(name))?,
+            Json::String(text) if role == Role::Void => &links::void(name, text.trim())?,
+            Json::Integer(digits) if role == Role::Void => &links::void(name, digits)?,
             Json::Integer(it) | Json::Float(it) if options.is_text(name) => &Json::from(*it),
             Json::Float(it) if role.is_name() => name::check_digits(name, it).map(|()| value)?,
             _ if role == Role::Time && *value != Json::Null => {

@@ -45,6 +45,13 @@ pub struct Options {
     pub id_column: Option<String>,
     /// The column to use as `occurred_at`.
     pub time_column: Option<String>,
+    /// The column to use as `corrects`. Like the next two, it is a detail unless it is named here
+    /// or the file is an export.
+    pub corrects_column: Option<String>,
+    /// The column to use as `void`.
+    pub void_column: Option<String>,
+    /// The column to use as `inputs`.
+    pub inputs_column: Option<String>,
     /// The event type for rows that have none.
     pub event_type: Option<String>,
     /// Columns whose values are text, whatever they look like.
@@ -102,6 +109,26 @@ impl Options {
         ]
     }
 
+    /// Does what [`Self::renamed`] does for the roles that have no column by default. Release 0.1.0
+    /// read columns with their names as details, and files that have them must keep their meaning.
+    fn links(&self) -> [(Role, &'static str, Option<&str>); 3] {
+        [
+            (Role::Corrects, "--corrects-column", self.corrects_column.as_deref()),
+            (Role::Void, "--void-column", self.void_column.as_deref()),
+            (Role::Inputs, "--inputs-column", self.inputs_column.as_deref()),
+        ]
+    }
+
+    /// Returns a note if the detail `name` is named like a field that only a flag can fill.
+    pub(super) fn note_on_detail(&self, name: &str) -> Option<String> {
+        let is_meant = self.detail_columns.iter().any(|column| same_name(column, name));
+        let (role, flag, _) = self.links().into_iter().find(|(role, _, given)| {
+            given.is_none() && !is_meant && role.field().is_some_and(|it| same_name(it, name))
+        })?;
+        let field = role.field()?;
+        Some(format!("{name} is read as a detail; to make it the event's {field}, give {flag} {field}"))
+    }
+
     pub(super) fn role(&self, name: &str, in_export: bool) -> Role {
         let renamed = self.renamed();
         let given = |role| renamed.iter().find(|it| it.0 == role).and_then(|it| it.2);
@@ -111,14 +138,19 @@ impl Options {
             .chain(references)
             .filter(|role| given(*role).is_none());
         let usual = usual.find(|role| role.field().is_some_and(|field| same_name(field, name)));
-        let chosen = renamed.iter().find(|it| it.2.is_some_and(|given| same_name(given, name)));
-        match chosen {
-            Some((role, ..)) => *role,
-            None if self.detail_columns.iter().any(|column| same_name(column, name)) => {
+        let links = self.links();
+        let mut flags = renamed.iter().chain(&links);
+        let chosen = flags.find(|it| it.2.is_some_and(|given| same_name(given, name)));
+        let is_exported = |role: Role| in_export && role.field() == Some(name);
+        let exported_link = links.iter().find(|it| it.2.is_none() && is_exported(it.0));
+        match (chosen, exported_link) {
+            (Some((role, ..)), _) => *role,
+            _ if self.detail_columns.iter().any(|column| same_name(column, name)) => {
                 Role::Detail
             }
-            None if in_export && is_chain_added(name) => Role::ChainAdded,
-            None => usual.unwrap_or(Role::Detail),
+            (_, Some((role, ..))) => *role,
+            _ if in_export && is_chain_added(name) => Role::ChainAdded,
+            _ => usual.unwrap_or(Role::Detail),
         }
     }
 
@@ -129,15 +161,16 @@ impl Options {
     /// Returns every column name that the user has given to a flag.
     pub(super) fn named_columns(&self) -> impl Iterator<Item = &str> {
         let lists = [&self.text_columns, &self.number_columns, &self.detail_columns];
-        (self.renamed().into_iter().filter_map(|(.., given)| given))
+        (self.renamed().into_iter().chain(self.links()).filter_map(|(.., given)| given))
             .chain(lists.into_iter().flatten().map(|it| &**it))
             .chain(self.decimals.iter().filter_map(|it| it.column.as_deref()))
             .chain(self.date_orders.iter().filter_map(|it| it.column.as_deref()))
     }
 }
 
-/// The fields of an export that give an event's position and outcome.
-const POSITION_FIELDS: [&str; 4] = ["chain", "block", "index", "status"];
+/// The fields of an export that give an event's position and what has become of it.
+const POSITION_FIELDS: [&str; 6] =
+    ["chain", "block", "index", "status", "corrected_by", "entity_details"];
 
 /// Returns whether a chain added this field to an event, or the field is part of a signature that
 /// is valid only on that chain.

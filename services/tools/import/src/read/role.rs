@@ -8,6 +8,9 @@ pub(crate) enum Role {
     Id,
     Time,
     Version,
+    Corrects,
+    Void,
+    Inputs,
     /// One of the fields that refer to off-chain data.
     Reference(&'static str),
     /// A JSON object of details.
@@ -21,7 +24,7 @@ pub(crate) enum Role {
 impl Role {
     /// Returns whether the values are identifiers, which stay text whatever they look like.
     pub(super) fn is_name(self) -> bool {
-        matches!(self, Self::Entity | Self::Type | Self::Id)
+        matches!(self, Self::Entity | Self::Type | Self::Id | Self::Corrects)
     }
 
     /// Returns the name of the event field that the column fills.
@@ -32,6 +35,9 @@ impl Role {
             Self::Id => "event_id",
             Self::Time => "occurred_at",
             Self::Version => "expected_version",
+            Self::Corrects => "corrects",
+            Self::Void => "void",
+            Self::Inputs => "inputs",
             Self::Reference(field) => field,
             Self::Details => "details",
             Self::Detail | Self::ChainAdded => return None,

@@ -34,6 +34,8 @@ pub struct Row {
     pub legacy_values: Vec<(String, String)>,
     /// Whether the event has an `expected_version`, and so may end in a conflict.
     pub is_conditional: bool,
+    /// Whether the event has `corrects`, so that its verdict depends on earlier events.
+    pub is_correction: bool,
     /// Whether the event came with a signature.
     pub is_signed: bool,
     /// The atomic group that the event was in, if the file is an export.

@@ -45,6 +45,9 @@ impl RowContent {
                     content.add(field, name.clone())
                 }
                 ("expected_version", Json::Null) => content.add(field, "new".into()),
+                ("corrects" | "void" | "inputs", _) => {
+                    content.add(&link_name(field), json_text::text(value, Style::Canonical).into())
+                }
                 ("details", _) => content.add_details(value, release),
                 _ => content.add(field, of_value(value)),
             }
@@ -86,6 +89,8 @@ impl RowContent {
         match role {
             Role::Id | Role::ChainAdded => {}
             Role::Entity | Role::Type => self.add(role.field().unwrap_or(name), cell.into()),
+            // Release 0.1.0 had no links, so a row with one must not match any of its rows.
+            Role::Corrects | Role::Void | Role::Inputs => self.add(&link_name(name), cell.into()),
             Role::Version if trimmed.eq_ignore_ascii_case("new") => {
                 self.add("expected_version", "new".into());
             }
@@ -113,6 +118,11 @@ impl RowContent {
         });
         hash.finalize().into()
     }
+}
+
+/// Returns the name under which a link is hashed. It has a space, which no detail's name has here.
+fn link_name(field: &str) -> String {
+    format!("link {field}")
 }
 
 /// Returns the id of a row that follows `earlier` rows with the same digest.

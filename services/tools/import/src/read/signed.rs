@@ -35,6 +35,7 @@ pub(super) fn row(object: &Json, chain: &str) -> Result<Row, RowError> {
     let text = object.get(SIGNED_TEXT).and_then(Json::as_str).unwrap_or(&request);
     let is_conditional =
         Json::parse(text, DEPTH_MAX + 1).is_ok_and(|it| it.get("expected_version").is_some());
+    let is_correction = parsed.corrects().is_some();
     let (id, (digest, legacy_digests, legacy_values)) = (Some(id.into()), Default::default());
     Ok(Row {
         request,
@@ -43,6 +44,7 @@ pub(super) fn row(object: &Json, chain: &str) -> Result<Row, RowError> {
         legacy_digests,
         legacy_values,
         is_conditional,
+        is_correction,
         is_signed: true,
         group: None,
     })

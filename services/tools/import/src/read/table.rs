@@ -56,6 +56,10 @@ impl<'a> Table<'a> {
         let (columns, is_export) = (header.columns(context.options)?, header.is_export());
         if is_export {
             context.note(exported::NOTE);
+        } else {
+            let details = columns.iter().filter(|column| column.role == Role::Detail);
+            let notes = details.filter_map(|it| context.options.note_on_detail(&it.name));
+            notes.for_each(|note| context.note(note));
         }
         Ok(Self {
             layout: Layout { header, columns, is_export, context },

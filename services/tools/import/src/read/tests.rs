@@ -3,6 +3,7 @@
 mod columns;
 mod dialects;
 mod ids;
+mod links;
 mod non_data;
 mod times;
 mod workbooks;
