@@ -1,11 +1,11 @@
-"""Searches, summaries and reads of an entity's past."""
+"""Searches, summaries, reads of an entity's past, lineage and rejections."""
 
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
 import pytest
 
-from selvage import Event, NotFoundError, Query
+from selvage import Event, NotFoundError, Query, RejectedError
 
 
 def test_a_search_pages_through_the_events_that_meet_its_conditions(client, entity):
@@ -47,3 +47,28 @@ def test_an_entity_is_read_as_of_a_time_or_a_block(client, connect, server, enti
     assert client.entity(entity, as_of=date(2020, 1, 1)) is None
     with pytest.raises(NotFoundError):
         connect(server.url, chain="missing").entity(entity)
+
+
+def test_corrections_change_an_entitys_details_and_its_lineage(client, entity):
+    lot, other, box = (f"{entity}-{name}" for name in ("lot", "other", "box"))
+    packed, moved = Event(entity, "packed", {"kg": 1}, inputs=[other]), Event(entity, "moved")
+    fix = Event(entity, "packed", {"kg": Decimal("1.50")}, corrects=packed.event_id, inputs=(lot,))
+    void = Event(entity, "moved", corrects=moved.event_id, void=True)
+    client.send_many([packed, moved, fix, void, Event(box, "filled", inputs=[entity])])
+    assert client.outcome(packed.event_id).corrected_by == fix.event_id
+    found = client.entity(entity)
+    assert (found.details, found.types) == ({"kg": Decimal("1.50")}, {"packed": 1})
+    for conditions in {"standing": True}, {"current": True, "details": {"kg.gt": 1}}:
+        [event] = client.search(Query(entity_id=entity, **conditions))
+        assert event.event_id == found.last_event_id == fix.event_id
+
+    reached = [(it.entity_id, it.last.event_type) for it in client.lineage(lot)]
+    assert reached == [(entity, "packed"), (box, "filled")]
+    assert [it.last for it in client.lineage(entity, "back")] == [None]
+    assert [(it.input_id, it.entity_id) for it in client.links(lot, depth=1)] == [(lot, entity)]
+
+    again = Event(entity, "packed", corrects=packed.event_id)
+    with pytest.raises(RejectedError, match="already been corrected"):
+        client.send(again)
+    newest = next(client.rejections())
+    assert newest.event_id == again.event_id and fix.event_id in newest.message

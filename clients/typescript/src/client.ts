@@ -21,13 +21,18 @@ import type {
   CallOptions,
   ClientOptions,
   Conditions,
+  Entity,
   EntityOptions,
   FeedEvent,
   FollowOptions,
   IdentifiedEvent,
+  LineageOptions,
+  Link,
   NewEvent,
   OrderedEvent,
   Outcome,
+  Rejection,
+  Relative,
   SearchOptions,
   State,
   StoredEvent,
@@ -46,6 +51,9 @@ interface Row {
   version: number;
   value: StoredEvent;
 }
+
+/** The fields in which pages hold their items. */
+type Listing = "events" | "rows" | "entities" | "links" | "rejections";
 
 /** A client for one chain. It connects when it is first used, and needs no closing. */
 export class Client {
@@ -158,6 +166,11 @@ export class Client {
     return outcomes;
   }
 
+  /** Iterates over the chain's rejected events, newest first. */
+  rejections({ signal }: CallOptions = {}): AsyncGenerator<Rejection, void> {
+    return this.#pages({ path: this.#path("rejections"), signal }, "rejections");
+  }
+
   /** Returns an entity's latest committed event and its version, or `null` if it has none. */
   async state(entityId: string, { signal }: CallOptions = {}): Promise<State | null> {
     const { segment, id } = locate(entityId);
@@ -209,22 +222,38 @@ export class Client {
     return decode<Summary>(body, "total");
   }
 
-  /** Returns an entity's state at a time or the end of a block, or `null` if it had none. */
+  /** Returns an entity now, at a time or after a block, or `null` if it had no event. */
   async entity(
     entityId: string,
     { asOf, asOfBlock, signal }: EntityOptions = {},
-  ): Promise<State | null> {
+  ): Promise<Entity | null> {
     const { segment, id } = locate(entityId);
     const params = { id, as_of: asOf === undefined ? null : toText(asOf), as_of_block: asOfBlock };
     try {
       const body = await this.#get({ path: this.#path(`entities/${segment}`), params, signal });
-      const { version, state } = decode<{ version: number; state: StoredEvent }>(body, "state");
-      return { version, event: state };
+      const found = decode<Omit<Entity, "event"> & { state: StoredEvent }>(body, "state");
+      const { version, state, details, types, last_event_id } = found;
+      return { version, event: state, details, types, last_event_id };
     } catch (error) {
       // A 404 for an unknown chain or route has no height, and says nothing about the entity.
       if (error instanceof NotFoundError && "indexed_height" in error.body) return null;
       throw error;
     }
+  }
+
+  /**
+   * Iterates over what was made from an entity, or over what it was made from.
+   *
+   * Each entity comes once, nearest first. Throws `NotFoundError` if the entity has no committed
+   * event and is no event's input.
+   */
+  lineage(entityId: string, options: LineageOptions = {}): AsyncGenerator<Relative, void> {
+    return this.#pages(this.#lineage(entityId, options), "entities");
+  }
+
+  /** Iterates over the links that {@link lineage} follows. */
+  links(entityId: string, options: LineageOptions = {}): AsyncGenerator<Link, void> {
+    return this.#pages(this.#lineage(entityId, options), "links");
   }
 
   /** Iterates over the chain's events in block order, each once, and reconnects as needed. */
@@ -258,6 +287,12 @@ export class Client {
 
   #path(route: string): string {
     return `api/ledger/chains/${this.#chain}/${route}`;
+  }
+
+  #lineage(entityId: string, { direction, depth, signal }: LineageOptions): Request {
+    const { segment, id } = locate(entityId);
+    const params = { id, direction, depth, limit: 1000 };
+    return { path: this.#path(`entities/${segment}/lineage`), params, signal };
   }
 
   /** Returns a request to one of the chain's routes at which the server may wait. */
@@ -297,7 +332,7 @@ export class Client {
   }
 
   /** Yields the items in the field `member` of each page of a listing. */
-  async *#pages<T>(request: Request, member: "events" | "rows"): AsyncGenerator<T, void> {
+  async *#pages<T>(request: Request, member: Listing): AsyncGenerator<T, void> {
     type Page = Record<typeof member, T[]> & { next_cursor: string | null };
     let cursor: string | null = null;
     do {

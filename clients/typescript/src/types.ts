@@ -18,6 +18,12 @@ export interface NewEvent {
   expected_version?: number | null;
   /** Business time: a `Date`, RFC 3339 text, or Unix seconds. */
   occurred_at?: Date | string | number | Decimal;
+  /** The id of a committed event of the same entity, which this event replaces. */
+  corrects?: string;
+  /** Whether the event in `corrects` is withdrawn, and not replaced. */
+  void?: boolean;
+  /** The ids of the entities that this entity was made from. */
+  inputs?: readonly string[];
   details_cid?: string;
   details_nonce?: string;
   details_metadata?: object;
@@ -37,6 +43,19 @@ export interface Outcome {
   duplicate?: boolean;
   /** The id of the event's atomic group, if it has one. */
   group_id?: string;
+  /** The id of the event that has replaced or withdrawn this one. */
+  corrected_by?: string;
+}
+
+/** What a chain keeps of a rejected event. */
+export interface Rejection {
+  event_id: string;
+  group_id?: string;
+  /** Unix seconds. Convert it with `Number`. */
+  timestamp: number | Decimal;
+  submitted_by: string | null;
+  organisation: string | null;
+  message: string;
 }
 
 /** An event as the chain holds it. */
@@ -55,6 +74,9 @@ export interface StoredEvent {
   signed_text?: string;
   expected_version?: number | bigint | Decimal | null;
   occurred_at?: string | number | Decimal;
+  corrects?: string;
+  void?: true;
+  inputs?: string[];
   details_cid?: string;
   details_nonce?: string;
   details_metadata?: JsonObject;
@@ -67,6 +89,10 @@ export interface OrderedEvent extends StoredEvent {
   block: number;
   index: number;
   status: Status;
+  /** In a trace or a search, the id of the event that has replaced or withdrawn this one. */
+  corrected_by?: string;
+  /** In a search with `current`, the details of the event's entity. */
+  entity_details?: JsonObject | null;
 }
 
 /** An event from the feed. Pass `cursor` to `follow` to resume after it. */
@@ -78,6 +104,36 @@ export interface FeedEvent extends OrderedEvent {
 export interface State {
   version: number;
   event: StoredEvent;
+}
+
+/** What an entity's events amount to once corrections are applied. */
+export interface EntityView {
+  /** The latest value of each detail, or `null` if the details have exceeded 1 MiB. */
+  details: JsonObject | null;
+  /** The number of events of each type, or `null` if there are more than 1,000 types. */
+  types: Record<string, number> | null;
+}
+
+/** An entity's state and its view. */
+export interface Entity extends State, EntityView {
+  last_event_id: string | null;
+}
+
+/** An entity that a lineage reaches, as it is now. An input may have no events of its own. */
+export interface Relative extends EntityView {
+  entity_id: string;
+  depth: number;
+  version: number | null;
+  last: StoredEvent | null;
+}
+
+/** Says that the entity `to` was made from the entity `from`. */
+export interface Link {
+  from: string;
+  to: string;
+  event_id: string;
+  event_type: string;
+  depth: number;
 }
 
 export interface ClientOptions {
@@ -142,8 +198,12 @@ export interface Conditions {
   recordedTo?: Time;
   /** The default is `committed`. */
   status?: "committed" | "conflict" | "invalid" | "any";
-  /** Whether the event must still be its entity's state. */
+  /** Whether the event must be its entity's last one, with corrections applied. */
   latest?: boolean;
+  /** The same as `latest`, but `details` must hold for the entity, whichever event set them. */
+  current?: boolean;
+  /** Whether to leave out voids, and events that have been corrected. */
+  standing?: boolean;
 }
 
 export interface SearchOptions extends CallOptions {
@@ -162,6 +222,13 @@ export interface EntityOptions extends CallOptions {
   asOf?: Time;
   /** Read the entity as it was at the end of this block. */
   asOfBlock?: number;
+}
+
+export interface LineageOptions extends CallOptions {
+  /** `forward`, the default, leads to what was made from the entity, and `back` to its inputs. */
+  direction?: "forward" | "back";
+  /** The most links to follow in a row. By default there is no limit. */
+  depth?: number;
 }
 
 /** The counts of the events that match a search. */

@@ -19,16 +19,24 @@ from ._errors import (
 from ._feed import Feed
 from ._json import dumps
 from ._models import (
+    Direction,
+    Entity,
     Event,
     FeedEvent,
+    Link,
     OrderedEvent,
     Outcome,
+    Rejection,
+    Relative,
     State,
     Summary,
     Wait,
     read_entity,
+    read_link,
     read_ordered,
     read_outcome,
+    read_rejection,
+    read_relative,
     read_state,
     read_summary,
 )
@@ -131,6 +139,10 @@ class Api:
             outcomes += yield from retry(partial(attempt, part), self.retry_for)
         return outcomes
 
+    def rejections(self) -> Stream[Rejection]:
+        """Iterates over the chain's rejected events, newest first."""
+        return self._pages(self._path("rejections"), {}, "rejections", read_rejection)
+
     def state(self, entity_id: str) -> Call[State | None]:
         """Returns an entity's latest committed event and its version, or `None` if it has none."""
         segment, params = _locate(entity_id)
@@ -173,8 +185,8 @@ class Api:
 
     def entity(
         self, entity_id: str, *, as_of: Time | None = None, as_of_block: int | None = None
-    ) -> Call[State | None]:
-        """Returns an entity's state at a time or the end of a block, or `None` if it had none."""
+    ) -> Call[Entity | None]:
+        """Returns an entity now, at a time or after a block, or `None` if it had no event."""
         segment, params = _locate(entity_id)
         moment = {"as_of": None if as_of is None else to_text(as_of), "as_of_block": as_of_block}
         try:
@@ -185,6 +197,22 @@ class Api:
                 return None
             raise
         return decode(body, read_entity)
+
+    def lineage(
+        self, entity_id: str, direction: Direction = "forward", *, depth: int | None = None
+    ) -> Stream[Relative]:
+        """Iterates over what was made from an entity, or with "back" over what it was made from.
+
+        Each entity comes once, nearest first. Raises `NotFoundError` if the entity has no committed
+        event and is no event's input.
+        """
+        return self._pages(*self._lineage(entity_id, direction, depth), "entities", read_relative)
+
+    def links(
+        self, entity_id: str, direction: Direction = "forward", *, depth: int | None = None
+    ) -> Stream[Link]:
+        """Iterates over the links that `lineage` follows."""
+        return self._pages(*self._lineage(entity_id, direction, depth), "links", read_link)
 
     def follow(
         self,
@@ -223,6 +251,13 @@ class Api:
 
     def _path(self, route: str) -> str:
         return f"api/ledger/chains/{self.chain}/{route}"
+
+    def _lineage(
+        self, entity_id: str, direction: Direction, depth: int | None
+    ) -> tuple[str, dict[str, Any]]:
+        segment, params = _locate(entity_id)
+        paging = {"direction": direction, "depth": depth, "limit": 1000}
+        return self._path(f"entities/{segment}/lineage"), {**params, **paging}
 
     def _waiting(self, wait: Wait | None) -> dict[str, Any]:
         return {"wait": wait, "timeout": self.timeout}

@@ -1,7 +1,7 @@
 """The values that the client sends and returns."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 Status = Literal["pending", "rejected", "ordered", "committed", "conflict", "invalid"]
 Wait = Literal["ordered", "committed"]
+Direction = Literal["forward", "back"]
 EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
@@ -26,6 +27,12 @@ class Event:
     """The version that the entity must have. `None` means that it must have no event yet."""
     occurred_at: datetime | str | int | float | Decimal | None = None
     """Business time: a `datetime` with a time zone, RFC 3339 text, or Unix seconds."""
+    corrects: str | None = None
+    """The id of a committed event of the same entity, which this event replaces."""
+    void: bool = False
+    """Whether the event in `corrects` is withdrawn, and not replaced."""
+    inputs: Sequence[str] | None = None
+    """The ids of the entities that this entity was made from."""
     details_cid: str | None = None
     details_nonce: str | None = None
     details_metadata: Mapping[str, Any] | None = None
@@ -39,6 +46,8 @@ class Event:
         """Returns the event's fields as the REST API takes them."""
         fields = {name: getattr(self, name) for name in Event.__dataclass_fields__}
         fields = {name: value for name, value in fields.items() if value is not None}
+        if not self.void:
+            del fields["void"]
         if self.expected_version == "any":
             del fields["expected_version"]
         else:
@@ -61,6 +70,19 @@ class Outcome:
     """Whether the chain already had the event, perhaps from an earlier try of the same call."""
     group_id: str | None = None
     """The id of the event's atomic group, if it has one."""
+    corrected_by: str | None = None
+    """The id of the event that has replaced or withdrawn this one."""
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """What a chain keeps of a rejected event."""
+
+    event_id: str
+    timestamp: Decimal | int
+    submitted_by: str | None
+    organisation: str | None
+    message: str
 
 
 @dataclass(frozen=True)
@@ -73,7 +95,7 @@ class StoredEvent:
     timestamp: Decimal | int
     details: dict[str, Any]
     fields: dict[str, Any] = field(repr=False)
-    """Every field that the server gave, such as `submitted_by`, `sender` and `occurred_at`."""
+    """Every field that the server gave, such as `occurred_at`, `inputs` and `corrected_by`."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +123,40 @@ class State:
 
 
 @dataclass(frozen=True)
+class Entity(State):
+    """An entity's state, and what all of its events amount to once corrections are applied."""
+
+    details: dict[str, Any] | None
+    """The latest value of each detail, or `None` if the details have exceeded 1 MiB."""
+    types: dict[str, int] | None
+    """The number of events of each type, or `None` if there are more than 1,000 types."""
+    last_event_id: str | None
+
+
+@dataclass(frozen=True)
+class Link:
+    """Says that the entity `entity_id` was made from the entity `input_id`."""
+
+    input_id: str
+    entity_id: str
+    event_id: str
+    event_type: str
+    depth: int
+
+
+@dataclass(frozen=True)
+class Relative:
+    """An entity that a lineage reaches, as it is now. An input may have no events of its own."""
+
+    entity_id: str
+    depth: int
+    version: int | None
+    details: dict[str, Any] | None
+    types: dict[str, int] | None
+    last: StoredEvent | None
+
+
+@dataclass(frozen=True)
 class Bucket:
     """The counts of the events in the hour or day that begins at `start`."""
 
@@ -123,7 +179,12 @@ def read_outcome(body: Any) -> Outcome:
     position = body.get("block"), body.get("index")
     duplicate = body.get("duplicate", False)
     names = body["event_id"], body["status"], body["message"]
-    return Outcome(*names, *position, duplicate, body.get("group_id"))
+    return Outcome(*names, *position, duplicate, body.get("group_id"), body.get("corrected_by"))
+
+
+def read_rejection(body: Any) -> Rejection:
+    """Converts a rejected event from its JSON form."""
+    return Rejection(**{name: body[name] for name in Rejection.__dataclass_fields__})
 
 
 def read_stored(body: Any) -> StoredEvent:
@@ -143,9 +204,22 @@ def read_state(body: Any) -> State:
     return State(body["version"], read_stored(body["value"]))
 
 
-def read_entity(body: Any) -> State:
+def read_entity(body: Any) -> Entity:
     """Converts an entity's state from the JSON form that the history service gives it."""
-    return State(body["version"], read_stored(body["state"]))
+    view = body["details"], body["types"], body["last_event_id"]
+    return Entity(body["version"], read_stored(body["state"]), *view)
+
+
+def read_link(body: Any) -> Link:
+    """Converts a link of a lineage from its JSON form."""
+    return Link(body["from"], body["to"], body["event_id"], body["event_type"], body["depth"])
+
+
+def read_relative(body: Any) -> Relative:
+    """Converts an entity of a lineage from its JSON form."""
+    view = body["version"], body["details"], body["types"]
+    last = body["last"] and read_stored(body["last"])
+    return Relative(body["entity_id"], body["depth"], *view, last)
 
 
 def read_summary(body: Any) -> Summary:

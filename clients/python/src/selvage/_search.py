@@ -32,7 +32,11 @@ class Query:
     recorded_before: Time | None = None
     status: Literal["committed", "conflict", "invalid", "any"] = "committed"
     latest: bool = False
-    """Whether the event must still be its entity's state."""
+    """Whether the event must be its entity's last one, with corrections applied."""
+    current: bool = False
+    """The same as `latest`, but `details` must hold for the entity, whichever event set them."""
+    standing: bool = False
+    """Whether to leave out voids, and events that have been corrected."""
 
     def to_params(self) -> dict[str, list[str]]:
         """Returns the conditions as the REST API takes them."""

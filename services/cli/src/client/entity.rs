@@ -90,7 +90,10 @@ impl Get {
         let event = Event::parse(&found.state)?;
         let types = found.types.as_ref().map_or_else(
             || "(over the limit of 1,000)".into(),
-            |types| Vec::from_iter(types.iter().map(|(name, count)| format!("{count} {name}"))).join(", "),
+            |types| {
+                Vec::from_iter(types.iter().map(|(name, count)| format!("{count} {name}")))
+                    .join(", ")
+            },
         );
         let rows = [
             property("entity", &found.entity_id),

@@ -105,7 +105,8 @@ impl SendArgs {
     async fn run(self) -> anyhow::Result<Exit> {
         let Self { entity_id, event_type, pairs, details, occurred_at, inputs, submission } = self;
         let rest = EventInput::default();
-        let event = EventInput { entity_id, event_type, details, pairs, occurred_at, inputs, ..rest };
+        let event =
+            EventInput { entity_id, event_type, details, pairs, occurred_at, inputs, ..rest };
         submission.send(event).await
     }
 }

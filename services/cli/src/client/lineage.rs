@@ -77,16 +77,22 @@ struct Reached<'a> {
 
 impl Lineage {
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
-        let (chain, format) = (self.target.chain()?, if self.json { Output::Jsonl } else { self.format });
+        let (chain, format) =
+            (self.target.chain()?, if self.json { Output::Jsonl } else { self.format });
         let (direction, heading) = match self.direction {
             Way::Forward => (Direction::Forward, "MADE FROM"),
             Way::Back => (Direction::Back, "WENT INTO"),
         };
-        let mut query =
-            LineageQuery { direction, depth: self.depth, limit: Some(PAGE_LINKS_MAX), cursor: None };
+        let mut query = LineageQuery {
+            direction,
+            depth: self.depth,
+            limit: Some(PAGE_LINKS_MAX),
+            cursor: None,
+        };
         let mut header = Some(["DEPTH", "ENTITY", heading, "LAST EVENT", "OCCURRED", "DETAILS"]);
         let last_page = loop {
-            let page = self.patience.retry(async || chain.lineage(&self.entity_id, &query).await).await?;
+            let page =
+                self.patience.retry(async || chain.lineage(&self.entity_id, &query).await).await?;
             match format {
                 Output::Dot => print_graph(&page, query.cursor.is_none())?,
                 Output::Jsonl => reached(&page).try_for_each(|it| print::json(&it))?,
@@ -116,11 +122,10 @@ fn reached(page: &LineagePage) -> impl Iterator<Item = Reached<'_>> {
         let far = if page.direction == Direction::Forward { &link.to } else { &link.from };
         first_links.entry(far).or_insert(link);
     }
-    let with_link = move |entity| {
-        let LineageEntity { entity_id, .. } = entity;
-        Some(Reached { entity, link: first_links.get(entity_id)? })
-    };
-    page.entities.iter().filter_map(with_link)
+    let entities = page.entities.iter();
+    entities.filter_map(move |entity| {
+        Some(Reached { entity, link: first_links.get(&entity.entity_id).copied()? })
+    })
 }
 
 fn row(Reached { entity, link }: Reached) -> serde_json::Result<[String; 6]> {
@@ -140,7 +145,8 @@ fn print_graph(page: &LineagePage, is_first: bool) -> anyhow::Result<()> {
     }
     for LineageEntity { entity_id, last, .. } in &page.entities {
         let last = last.as_ref().map(Event::parse).transpose()?;
-        let lines = Vec::from_iter([entity_id].into_iter().chain(last.as_ref().map(|it| &it.event_type)));
+        let lines =
+            Vec::from_iter([entity_id].into_iter().chain(last.as_ref().map(|it| &it.event_type)));
         print::line(format!("  {} [label={}];", node(entity_id), label(&lines)))?;
     }
     for LineageLink { from, to, event_type, .. } in &page.links {

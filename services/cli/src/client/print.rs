@@ -81,7 +81,8 @@ impl Event {
     pub(super) fn id_with_corrections(&self) -> String {
         let verb = if self.void { "voids" } else { "corrects" };
         let notes = [(verb, &self.corrects), ("corrected by", &self.corrected_by)];
-        let notes = notes.iter().filter_map(|(words, id)| Some(format!("{words} {}", id.as_ref()?)));
+        let notes =
+            notes.iter().filter_map(|(words, id)| Some(format!("{words} {}", id.as_ref()?)));
         match Vec::from_iter(notes).join(", ") {
             notes if notes.is_empty() => self.event_id.clone(),
             notes => format!("{} ({notes})", self.event_id),

@@ -108,8 +108,9 @@ impl Wait {
 
 impl OutcomeArgs {
     pub(super) fn show(&self, outcome: &Outcome, wait: Wait) -> anyhow::Result<Exit> {
-        let Outcome { event_id, status, message, block, index, group_id, duplicate, success, .. } =
-            outcome;
+        let Outcome {
+            event_id, status, message, block, index, group_id, duplicate, success, ..
+        } = outcome;
         let mut rows = vec![property("event", event_id), property("status", status)];
         rows.extend(
             block.zip(*index).map(|(block, at)| property("block", format!("{block}, entry {at}"))),

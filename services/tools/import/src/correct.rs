@@ -64,7 +64,8 @@ impl Changes {
         let details = json_text::text(&Json::Object(self.details(details)?), Style::AsSent);
         // Without a time of its own, the correction would count as having occurred now.
         let time = event.get("occurred_at").or(event.get("timestamp")).map(time::from_export);
-        let time = time.map(|it| it.as_str().map_or_else(|| json_text::text(&it, Style::AsSent), Into::into));
+        let time = time
+            .map(|it| it.as_str().map_or_else(|| json_text::text(&it, Style::AsSent), Into::into));
         let inputs = selvage_event::inputs_of(&event).map(String::from).filter(|_| !starts_empty);
         let references = ["details_cid", "details_nonce", "details_metadata"].into_iter();
         Ok(EventInput {
@@ -93,14 +94,20 @@ impl Changes {
             None => Vec::new(),
             Some(Ok(Json::Object(members))) => members,
             Some(Ok(_)) => return Err(RowError::DetailsNotObject.into()),
-            Some(Err(cause)) => return Err(RowError::Field { column: "--details".into(), cause }.into()),
+            Some(Err(cause)) => {
+                return Err(RowError::Field { column: "--details".into(), cause }.into());
+            }
         };
         for (name, value) in &self.pairs {
             if changed.iter().any(|(known, _)| known == name) {
                 return Err(RowError::DuplicateDetail(name.clone()).into());
             }
-            let was_text = details.iter().any(|(known, old)| known == name && old.as_str().is_some());
-            changed.push((name.into(), if was_text { value.as_str().into() } else { infer_value(value) }));
+            let was_text =
+                details.iter().any(|(known, old)| known == name && old.as_str().is_some());
+            changed.push((
+                name.into(),
+                if was_text { value.as_str().into() } else { infer_value(value) },
+            ));
         }
         for (name, value) in changed {
             match details.iter_mut().find(|(known, _)| *known == name) {

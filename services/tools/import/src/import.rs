@@ -29,7 +29,11 @@ pub use job::{Import, Summary};
 use std::io::Read;
 
 use self::{
-    compare::{Comparison, Traits}, grouping::Grouper, overlap::Overlap, report::Report, staged::StagedRow,
+    compare::{Comparison, Traits},
+    grouping::Grouper,
+    overlap::Overlap,
+    report::Report,
+    staged::StagedRow,
 };
 use crate::{
     error::Error,

@@ -51,6 +51,36 @@ async fn a_database_that_is_being_written_to_matches_its_chain() {
 }
 
 #[tokio::test]
+async fn a_forged_view_and_a_hidden_correction_are_named() {
+    let (mut node, url, auditor) = start("view_auditor").await;
+    let weighed = |kg: u64| NewEvent::new("P", "weighed").details(&json!({"kg": kg})).unwrap();
+    let events = Vec::from_iter((0..40).map(|kg| weighed(kg).id(kg.to_string()).inputs(["L"])));
+    node.chain().submit_bulk(&events, Some(Wait::Committed)).await.unwrap();
+    let database = Postgres::connect(&url).await;
+    let await_views = async |count: i64| {
+        let select = "SELECT count(*) FROM history_terms WHERE key >= 'V' AND key < 'W'";
+        let stored =
+            async || database.query_one(select, &[]).await.ok().map(|row| row.get::<_, i64>(0));
+        eventually("a checkpoint", async || stored().await.filter(|it| *it == count)).await;
+    };
+    await_views(1).await;
+    node.chain().submit(&weighed(77).corrects("39"), Some(Wait::Committed)).await.unwrap();
+    await_views(2).await;
+    node.kill().await;
+    let audit = format!("audit --data data --database {auditor}");
+    node.run(&audit).await.expect(0, "the database matches the chain");
+
+    let forge = "DELETE FROM history_terms WHERE key >= 'R' AND key < 'S'; \
+        UPDATE history_terms SET value = overlay(value PLACING '78' FROM position('77' IN value)) \
+        WHERE key >= 'V' AND key < 'W' AND position('77' IN value) > 0";
+    database.batch_execute(forge).await.unwrap();
+    let output = node.run(&audit).await.expect(1, "does NOT match the chain: 2 differences");
+    for words in ["the correction of event 39", r#"the view of "P" after event 40"#] {
+        assert!(output.contains(words), "{words}\n{output}");
+    }
+}
+
+#[tokio::test]
 async fn each_changed_missing_and_extra_row_is_named() {
     let (mut node, url, auditor) = start("auditor").await;
     let packed = |entity: &str, id: &str| {

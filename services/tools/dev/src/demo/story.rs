@@ -113,7 +113,8 @@ impl Story {
             state.clone()
         };
         let details = with(json!({"location": "Packhouse", "weight_kg": tenths(weight)}));
-        self.add(packed, PACKHOUSE, &entity, "packed", details)["inputs"] = json!([format!("LOT-{lot:03}")]);
+        self.add(packed, PACKHOUSE, &entity, "packed", details)["inputs"] =
+            json!([format!("LOT-{lot:03}")]);
 
         let details = with(json!({"location": trailer, "ship_to": depot}));
         for scan in 0..1 + i64::from(number % 16 == 3) {
@@ -151,7 +152,8 @@ impl Story {
         let location = format!("{} depot", depot(lot, newer));
         let details = json!({"product": "Mixed fruit", "location": location});
         let inputs = [older, newer].map(|number| format!("PALLET-{number}"));
-        self.add(time, DEPOT, &format!("MIX-{lot:03}"), "repacked", details)["inputs"] = json!(inputs);
+        self.add(time, DEPOT, &format!("MIX-{lot:03}"), "repacked", details)["inputs"] =
+            json!(inputs);
     }
 }
 

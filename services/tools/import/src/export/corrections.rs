@@ -41,7 +41,8 @@ impl Unmarked {
             return Ok(events);
         }
         let ids = events.iter().map(|it| serde_json::from_str(it).map(|it: Event| it.event_id));
-        let ids: Vec<_> = ids.collect::<Result<_, _>>().or(Err(rest::Error::Garbled("an event")))?;
+        let ids: Vec<_> =
+            ids.collect::<Result<_, _>>().or(Err(rest::Error::Garbled("an event")))?;
         let ask = async || chain.outcomes(&ids, Some((Wait::Ordered, Duration::ZERO))).await;
         for (event, outcome) in events.iter_mut().zip(policy.retry(ask).await?) {
             if let Some(id) = outcome.and_then(|it| it.corrected_by) {

@@ -162,7 +162,9 @@ impl Comparer<'_> {
             }
         }
         if let Some(changed) = &mut self.changed {
-            for (row, _) in rows.iter().zip(&faults).filter(|(row, it)| !row.is_known && it.is_none()) {
+            for (row, _) in
+                rows.iter().zip(&faults).filter(|(row, it)| !row.is_known && it.is_none())
+            {
                 changed.count(&[row.names().entity_id.as_bytes()])?;
             }
         }

@@ -142,7 +142,10 @@ pub(super) async fn submit(
 /// Returns whether `refusal` means that a concurrent run has just sent `row`, with a different
 /// spelling or signature.
 pub(super) fn is_ours(row: &StagedRow, refusal: &Refusal) -> bool {
-    refusal.status_code == ID_CONFLICT && !row.has_own_id && !row.is_in_group() && refusal.other.contains_key("event_id")
+    refusal.status_code == ID_CONFLICT
+        && !row.has_own_id
+        && !row.is_in_group()
+        && refusal.other.contains_key("event_id")
 }
 
 /// What became of a batch.

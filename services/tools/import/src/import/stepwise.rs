@@ -71,7 +71,12 @@ impl Sender<'_> {
                     self.summary.not_sent += 1;
                     format!("not sent, because it follows line {line}, which was not recorded")
                 }
-                (_, Some(BulkResult::Accepted(Outcome { status: Status::Rejected, message, .. }))) => {
+                (
+                    _,
+                    Some(BulkResult::Accepted(Outcome {
+                        status: Status::Rejected, message, ..
+                    })),
+                ) => {
                     self.summary.failed += 1;
                     format!("a rule would reject it: {message}")
                 }

@@ -150,7 +150,8 @@ impl Objects<'_> {
         } else if signed::is_signed(&object) {
             return Ok(signed::row(&object, chain).into());
         } else if !self.has_noted_links {
-            let names = ["corrects", "void", "inputs"].into_iter().filter(|it| object.get(it).is_some());
+            let names =
+                ["corrects", "void", "inputs"].into_iter().filter(|it| object.get(it).is_some());
             for note in names.filter_map(|name| options.note_on_detail(name)) {
                 self.has_noted_links = true;
                 self.context.note(note);

@@ -13,10 +13,15 @@ const SEPARATORS: [char; 5] = [',', ';', '|', '\n', '\r'];
 
 /// Reads a cell of `inputs`. It is either a JSON array, whose ids may contain any character, or ids
 /// with separators between them. `is_text` turns off the checks for damaged ids.
-pub(super) fn inputs<'a>(column: &str, cell: &'a Cell, is_text: bool) -> Result<Json<'a>, RowError> {
+pub(super) fn inputs<'a>(
+    column: &str,
+    cell: &'a Cell,
+    is_text: bool,
+) -> Result<Json<'a>, RowError> {
     let text = cell.trimmed();
     if text.starts_with('[') {
-        let list = Json::parse(text, 1).map_err(|it| ValueError::NotJson(it.into()).at(column, text));
+        let list =
+            Json::parse(text, 1).map_err(|it| ValueError::NotJson(it.into()).at(column, text));
         return with_text_ids(column, &list?, is_text);
     }
     let read = |id: &'a str| {
@@ -53,7 +58,9 @@ pub(super) fn json_inputs<'a>(
 fn with_text_ids<'a>(column: &str, list: &Json<'a>, is_text: bool) -> Result<Json<'a>, RowError> {
     let Json::Array(ids) = list else { return Ok(list.clone()) };
     let as_text = |id: &Json<'a>| match id {
-        Json::Float(digits) if !is_text => name::check_digits(column, digits).map(|()| (*digits).into()),
+        Json::Float(digits) if !is_text => {
+            name::check_digits(column, digits).map(|()| (*digits).into())
+        }
         Json::Integer(digits) | Json::Float(digits) => Ok((*digits).into()),
         other => Ok(other.clone()),
     };

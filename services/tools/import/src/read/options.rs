@@ -126,7 +126,9 @@ impl Options {
             given.is_none() && !is_meant && role.field().is_some_and(|it| same_name(it, name))
         })?;
         let field = role.field()?;
-        Some(format!("{name} is read as a detail; to make it the event's {field}, give {flag} {field}"))
+        Some(format!(
+            "{name} is read as a detail; to make it the event's {field}, give {flag} {field}"
+        ))
     }
 
     pub(super) fn role(&self, name: &str, in_export: bool) -> Role {
@@ -145,9 +147,7 @@ impl Options {
         let exported_link = links.iter().find(|it| it.2.is_none() && is_exported(it.0));
         match (chosen, exported_link) {
             (Some((role, ..)), _) => *role,
-            _ if self.detail_columns.iter().any(|column| same_name(column, name)) => {
-                Role::Detail
-            }
+            _ if self.detail_columns.iter().any(|column| same_name(column, name)) => Role::Detail,
             (_, Some((role, ..))) => *role,
             _ if in_export && is_chain_added(name) => Role::ChainAdded,
             _ => usual.unwrap_or(Role::Detail),

@@ -334,7 +334,7 @@ fn offset(tokens: &[Token]) -> Option<Offset> {
 
 /// Converts the `occurred_at` of an exported event. Chains hold some spellings that servers no
 /// longer accept, and those become the same instant in RFC 3339.
-pub(super) fn from_export<'a>(stored: &Json<'a>) -> Json<'a> {
+pub(crate) fn from_export<'a>(stored: &Json<'a>) -> Json<'a> {
     let respelled = || match stored.as_str() {
         Some(text) => {
             let offset = Pieces::parse(text).ok()?.to_numeric_offset()?;

@@ -5,10 +5,12 @@ use super::*;
 /// Starts a server that lets a pallet be shipped once, after it has been received.
 async fn guarded() -> Sandbox {
     let mut sandbox = Sandbox::configure();
-    let expression =
-        "event.event_type != 'shipped' || ('received' in entity.types && !('shipped' in entity.types))";
+    let expression = "event.event_type != 'shipped' || ('received' in entity.types && !('shipped' in entity.types))";
     let rules = json!({"rules": [{"expression": expression, "message": "not in stock"}]});
-    sandbox.write("dev.yaml", json!({"api-keys-path": "keys.json", "certification": rules}).to_string());
+    sandbox.write(
+        "dev.yaml",
+        json!({"api-keys-path": "keys.json", "certification": rules}).to_string(),
+    );
     sandbox.start("").await;
     sandbox
 }
@@ -38,7 +40,10 @@ async fn correction_starts_from_its_original_and_survives_every_kind_of_export()
     sandbox.run("entity lineage L-1 --depth 1", 0, "more links beyond").await;
     sandbox.run("entity lineage L-9", 3, "is no event's input").await;
     let back = sandbox.values("entity lineage P-2 --direction back --json").await;
-    assert_eq!(json!([back.len(), back[0]["entity_id"], back[0]["link"]["event_id"]]), json!([1, "L-1", "d"]));
+    assert_eq!(
+        json!([back.len(), back[0]["entity_id"], back[0]["link"]["event_id"]]),
+        json!([1, "L-1", "d"])
+    );
     let graph = sandbox.run("entity lineage L-1 --format dot", 0, "digraph").await;
     let end = "[label=\"A\\\"&amp;\\\\N\\nmade\"];\n  \"L-1\" -> \"P-2\" [label=\"packed\"];\n  \
         \"L-1\" -> \"P-1\" [label=\"packed\"];\n  \"P-1\" -> \"A\\\"&\\\\N\" [label=\"made\"];\n}\n";
@@ -54,10 +59,18 @@ async fn correction_starts_from_its_original_and_survives_every_kind_of_export()
         sandbox.run(&format!("chain create --chain copy-{chain}"), 0, "created").await;
         let copy = format!("--chain copy-{chain}");
         sandbox.run(&format!("event import export {copy} --patience 2m"), 0, "7 imported").await;
-        for field in ["/corrects", "/void", "/inputs", "/corrected_by", "/details", "/occurred_at"] {
-            assert_eq!(sandbox.exported(&copy, field).await, sandbox.exported("", field).await, "{format}");
+        for field in ["/corrects", "/void", "/inputs", "/corrected_by", "/details", "/occurred_at"]
+        {
+            assert_eq!(
+                sandbox.exported(&copy, field).await,
+                sandbox.exported("", field).await,
+                "{format}"
+            );
         }
-        assert_eq!(sandbox.run(&format!("entity lineage L-1 --format dot {copy}"), 0, "").await, graph);
+        assert_eq!(
+            sandbox.run(&format!("entity lineage L-1 --format dot {copy}"), 0, "").await,
+            graph
+        );
     }
 }
 
@@ -66,7 +79,9 @@ async fn import_sends_no_later_row_of_an_entity_whose_row_is_rejected() {
     let sandbox = guarded().await;
     // Within one request the rule is checked beforehand, and a bad row stops the whole file.
     let header = "entity_id,event_type";
-    sandbox.import(&format!("{header} / A,received / A,shipped / A,shipped"), "", 1, "line 4: a rule").await;
+    sandbox
+        .import(&format!("{header} / A,received / A,shipped / A,shipped"), "", 1, "line 4: a rule")
+        .await;
 
     // The other rows move each entity's later rows into a second request.
     let others: String = (0..997).map(|number| format!(" / other-{number},received")).collect();
@@ -75,9 +90,12 @@ async fn import_sends_no_later_row_of_an_entity_whose_row_is_rejected() {
          / A,sold"
     );
     sandbox.import(&file, "--dry-run", 0, "can judge 4 of the rows only once").await;
-    let summary = sandbox.import(&file, "", 1, "line 1004: not sent, because it follows line 1003").await;
+    let summary =
+        sandbox.import(&file, "", 1, "line 1004: not sent, because it follows line 1003").await;
     assert_eq!(summary.trim(), "1004 rows: 1002 imported, 1 failed, 1 not sent");
-    for (entity, types) in [("A", ["received", "shipped", "sold"].as_slice()), ("B", &["received", "shipped"])] {
+    for (entity, types) in
+        [("A", ["received", "shipped", "sold"].as_slice()), ("B", &["received", "shipped"])]
+    {
         let exported = sandbox.exported(&format!("--entity-prefix {entity}"), "/event_type").await;
         assert_eq!(exported, json!(types));
     }

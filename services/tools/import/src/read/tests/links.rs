@@ -17,7 +17,8 @@ fn links_are_details_unless_flags_name_them() {
         "details": {},
     });
     for file in [table, object] {
-        let (plain, named) = (says(file, "give --inputs-column inputs"), read_with(&flagged(), file));
+        let (plain, named) =
+            (says(file, "give --inputs-column inputs"), read_with(&flagged(), file));
         assert_eq!(plain.events[0]["details"]["corrects"], "007");
         assert_eq!((&named.events[..], &*named.said), (&[linked.clone()][..], ""));
         assert_eq!(named.digests, read_with(&flagged(), object).digests);
@@ -29,7 +30,10 @@ fn links_are_details_unless_flags_name_them() {
 fn inputs_and_voids_are_read_as_people_write_them_or_refused() {
     let row = |void: &str, inputs: &str| {
         let inputs = inputs.replace('"', "\"\"");
-        read_with(&flagged(), format!("entity_id,event_type,corrects,void,inputs\nP,e,a,{void},\"{inputs}\"\n"))
+        read_with(
+            &flagged(),
+            format!("entity_id,event_type,corrects,void,inputs\nP,e,a,{void},\"{inputs}\"\n"),
+        )
     };
     assert_eq!(row("", r#"["A, B", 7]"#).events[0]["inputs"], json!(["A, B", "7"]));
     assert_eq!(row("", "A\r\nB\n").events[0]["inputs"], json!(["A", "B"]));
