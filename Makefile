@@ -118,11 +118,12 @@ upgrade-cluster:
 	e2e/run all upgrade
 
 # Tests Selvage's services together with Fabric-X's. FABRIC_X_BIN is the directory of its programs.
+# TESTS selects some of the tests. `TESTS=changes` needs only the program `committer`.
 interop:
-	@for program in committer loadgen arma armageddon; do test -x "$(FABRIC_X_BIN)/$$program" || { \
+	@for program in committer $(if $(TESTS),,loadgen arma armageddon); do test -x "$(FABRIC_X_BIN)/$$program" || { \
 		echo "Set FABRIC_X_BIN to a directory with Fabric-X 1.0.0's committer, loadgen, arma and armageddon." >&2; exit 1; }; done
 	scripts/install-tools test
-	FABRIC_X_BIN="$(abspath $(FABRIC_X_BIN))" cargo test --locked -p selvage-system --features interop interop
+	FABRIC_X_BIN="$(abspath $(FABRIC_X_BIN))" cargo test --locked -p selvage-system --features interop interop::$(TESTS)
 
 lint: lint-clients
 	scripts/install-tools lint
