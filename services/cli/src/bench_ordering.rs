@@ -1,6 +1,6 @@
 //! The options of the `selvage bench` workloads that send events over REST.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, value_parser};
 use selvage_bench::{
@@ -41,6 +41,13 @@ pub(crate) struct Options {
     /// Store this many events first, then kill the service and measure how long it takes to restart
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "url")]
     stored: u64,
+    /// Spread the events over this many entities, each of which is first `received` and from then
+    /// on `shipped` [default: 100000 entities, which are only `scanned`]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    entities: Option<u64>,
+    /// Start the ordering service with the settings in this file, such as certification rules
+    #[arg(long, value_name = "FILE", conflicts_with = "url")]
+    config: Option<PathBuf>,
 }
 
 impl Options {
@@ -49,12 +56,14 @@ impl Options {
     }
 
     /// Returns the flags that only the ordering workload uses, and whether each was given.
-    pub(crate) fn load_flags(&self) -> [(&'static str, bool); 4] {
+    pub(crate) fn load_flags(&self) -> [(&'static str, bool); 6] {
         [
             ("--clients", self.clients.is_some()),
             ("--bulk", self.bulk.is_some()),
             ("--committed", self.committed),
             ("--stored", self.stored > 0),
+            ("--entities", self.entities.is_some()),
+            ("--config", self.config.is_some()),
         ]
     }
 
@@ -94,12 +103,14 @@ impl Options {
             committed: self.committed,
             events: events.unwrap_or(u64::MAX),
             time: if events.is_some() { Duration::MAX } else { time },
+            entities: self.entities,
+            first: 0,
         };
         let warm_up = limited(warm_up.or(events.map(|events| events / 5)), WARM_UP_TIME);
         let load = limited(events, TIME_DEFAULT);
         let load = Load { time: time.unwrap_or(load.time), ..load };
         let Some(target) = self.target() else {
-            return launch::ordering::run(self.stored, warm_up, load).await;
+            return launch::ordering::run(self.config.as_deref(), self.stored, warm_up, load).await;
         };
         Ok(launch::ordering::drive(&target, warm_up, load).await?.1)
     }

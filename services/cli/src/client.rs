@@ -19,6 +19,8 @@ mod lineage;
 mod patience;
 mod print;
 mod read_options;
+mod rejections;
+mod rules;
 mod search;
 mod state;
 mod status;
@@ -58,6 +60,9 @@ pub(crate) enum Command {
     /// Read blocks
     #[command(subcommand, after_help = EXIT_CODES)]
     Block(block::Command),
+    /// Try certification rules without a server
+    #[command(subcommand)]
+    Rules(rules::Command),
     /// Generate or show a key for signing events
     #[command(subcommand)]
     Key(key::Command),
@@ -74,6 +79,7 @@ impl Command {
             Self::Entity(command) => command.run().await,
             Self::State(command) => command.run().await,
             Self::Block(command) => command.run().await,
+            Self::Rules(command) => command.run(),
             Self::Key(command) => command.run(),
             Self::ApiKey(command) => command.run(),
         };

@@ -11,6 +11,7 @@ use crate::{
         export::Export,
         forward::Forward,
         import::Import,
+        rejections::Rejections,
         search::Search,
         submission::{OutcomeArgs, SubmissionArgs, Wait, report_unknown},
         summary::Summary,
@@ -27,6 +28,8 @@ pub(super) enum Command {
     Void(Void),
     /// Show the outcome of an event
     Status(StatusArgs),
+    /// List the events that the chain has rejected, newest first
+    Rejections(Rejections),
     /// Find events by their details, entity, type, sender or time
     Search(Search),
     /// Count events by type, and by hour or day
@@ -92,6 +95,7 @@ impl Command {
             Self::Correct(command) => command.run().await,
             Self::Void(command) => command.run().await,
             Self::Status(command) => command.run().await,
+            Self::Rejections(command) => command.run().await,
             Self::Search(command) => command.run().await,
             Self::Summary(command) => command.run().await,
             Self::Import(command) => command.run().await,

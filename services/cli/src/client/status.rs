@@ -41,6 +41,7 @@ impl Status {
             property("blocks", stats.total_blocks),
             property("entries", stats.total_events),
         ]);
+        rows.extend(status.rejected_events.map(|count| property("rejected", count)));
         let mut value = serde_json::to_value(&status)?;
         if let Some(block) = newest {
             rows.extend([property("head", &block.hash), property("sealed", sealed(&block))]);

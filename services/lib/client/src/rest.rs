@@ -25,6 +25,7 @@ mod lineage;
 mod links;
 mod proofs;
 mod reads;
+mod rejections;
 mod search;
 
 pub use client::{Chain, Client};

@@ -52,6 +52,17 @@ pub enum Expected {
     Version(u64),
 }
 
+impl Expected {
+    /// Returns whether the condition holds for an entity that has `version`, or no event yet.
+    pub fn is_met(self, version: Option<u64>) -> bool {
+        match self {
+            Self::Anything => true,
+            Self::Absent => version.is_none(),
+            Self::Version(wanted) => version == Some(wanted),
+        }
+    }
+}
+
 impl Event {
     /// Every field that a stored event may have. The first ten are always present.
     pub const FIELDS: [&str; 25] = [

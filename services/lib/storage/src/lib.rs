@@ -1,9 +1,9 @@
 //! Durable files for the ordering service and the sidecar. All I/O goes through the [`Disk`] trait.
 //!
 //! A [`Log`] is a sequence of numbered records. The Raft journal and the [`BlockStore`] are logs.
-//! An [`Index`] maps keys to positions in logs, and can be rebuilt from them. Every file starts
-//! with the magic bytes and version of its [`Format`], and everything that is read is checked
-//! against a checksum.
+//! An [`Index`] maps keys to positions in logs, and a [`Table`] maps keys to values. Both can be
+//! rebuilt from logs. Every file starts with the magic bytes and version of its [`Format`], and
+//! everything that is read is checked against a checksum.
 //!
 //! All calls perform blocking I/O. Async code must make them on a dedicated thread or through
 //! `spawn_blocking`.
@@ -18,6 +18,7 @@ mod format;
 mod index;
 mod log;
 mod real_disk;
+pub mod table;
 
 pub use blocks::{BlockReader, BlockStore};
 pub use directory::Directory;
@@ -26,3 +27,4 @@ pub use error::{Error, Result};
 pub use format::Format;
 pub use index::Index;
 pub use log::{Log, reader::LogReader};
+pub use table::Table;

@@ -27,7 +27,8 @@ pub struct Unsealed {
 }
 
 impl Unsealed {
-    pub(crate) fn new(admitted: Admitted, namespace: &str, since: Instant) -> Self {
+    /// Decodes an envelope of a chain that writes its events to `namespace`.
+    pub fn new(admitted: Admitted, namespace: &str, since: Instant) -> Self {
         let id = id_of(&admitted.envelope).into();
         Self { id, content: Content::read(&admitted.envelope, namespace), admitted, since }
     }

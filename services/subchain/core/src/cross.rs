@@ -9,7 +9,7 @@ mod limits;
 mod table;
 
 pub use self::{
-    half::{decision, refusal},
+    half::{decision, is_undecided, refusal, roll_back},
     limits::Footprint,
     table::{CrossChainTransaction, TransactionState, TransactionTable},
 };

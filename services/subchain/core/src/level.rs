@@ -28,6 +28,8 @@ pub const PARTIAL_ANSWERS: u32 = 2;
 pub const ATOMIC_GROUPS: u32 = 2;
 /// The level from which a chain may have config blocks after block 0.
 pub const CONFIG_CHANGES: u32 = 2;
+/// The level from which the certification rules are replicated, and each change is an event.
+pub const RECORDED_RULES: u32 = 2;
 
 /// Returns the level that a protobuf field stands for. Release 0.1.0 does not set such fields, so
 /// 0 means level 1.

@@ -15,6 +15,7 @@ mod group;
 mod head;
 pub mod level;
 pub mod rejection;
+pub mod rules;
 mod seal;
 mod state;
 #[cfg(test)]

@@ -15,7 +15,7 @@ use selvage_proto::{
     selvage::v1::{
         Declaration,
         cross::Step,
-        raft::{Admitted, Extent, Seal, Snapshot, entry::Kind},
+        raft::{Admitted, Extent, Rules, Seal, Snapshot, entry::Kind},
     },
 };
 
@@ -24,8 +24,9 @@ use crate::{
     config::ChainConfig,
     cross::TransactionTable,
     error::Error,
+    group::event_count,
     head::Head,
-    level, rejection,
+    level, rejection, rules,
     seal::Sealed,
 };
 
@@ -37,10 +38,14 @@ use crate::{
 pub struct State {
     /// The replicated configuration.
     pub config: ChainConfig,
+    /// The certification rules that the chain last recorded.
+    pub rules: Rules,
     /// The newest block.
     pub head: Head,
     /// How many envelopes have ever been rejected.
     pub rejections: u64,
+    /// How many more events than envelopes have been rejected, because of atomic groups.
+    pub rejected_members: u64,
     /// How many envelopes have ever been accepted.
     pub accepted: u64,
     /// How many entries all blocks hold. An atomic group counts once for each of its events.
@@ -85,7 +90,9 @@ impl State {
         Self {
             config: ChainConfig::default(),
             head: Head::of(genesis),
+            rules: Rules::default(),
             rejections: 0,
+            rejected_members: 0,
             accepted: 0,
             entries: block::entries(genesis).len() as u64,
             anchors: 0,
@@ -194,7 +201,16 @@ impl State {
     fn advance(&mut self, Sealed { seal, blocks, rejections }: &Sealed) {
         self.backlog.remove(seal);
         self.rejections += rejections.len() as u64;
+        self.rejected_members +=
+            rejections.iter().map(|it| event_count(&it.envelope) as u64 - 1).sum::<u64>();
         for (block, submitted) in blocks {
+            for addition in &block::entries(block)[submitted.len()..] {
+                if let Some(rules) =
+                    rules::recorded(addition, block::number(block), &self.namespace)
+                {
+                    self.rules = rules;
+                }
+            }
             self.config.note_block(block);
             let anchors = submitted.iter().filter(|it| it.id.starts_with(ANCHOR_ID_PREFIX));
             self.anchors += anchors.count() as u64;
@@ -213,6 +229,8 @@ impl State {
             held,
             unconfirmed,
             anchors: self.anchors,
+            rules: Some(self.rules.clone()).filter(|rules| rules.block > 0),
+            rejected_members: self.rejected_members,
             extent: Some(self.extent()),
             head_hash: Bytes::copy_from_slice(&self.head.hash),
             head_stamp: self.head.stamp.clone(),
@@ -239,6 +257,11 @@ impl State {
             config,
             head: Head { height: blocks, hash, stamp: snapshot.head_stamp },
             rejections,
+            // The text is copied, because a slice would keep the whole snapshot in memory.
+            rules: snapshot
+                .rules
+                .map_or_else(Rules::default, |it| Rules { text: it.text.to_vec().into(), ..it }),
+            rejected_members: snapshot.rejected_members,
             accepted: snapshot.accepted,
             entries: snapshot.entries,
             anchors: snapshot.anchors,

@@ -1,4 +1,5 @@
-//! The archive: a replica's stored blocks and rejections, and an index over both.
+//! The archive: a replica's stored blocks and rejections, an index over both, and the views of the
+//! entities that follow from the blocks.
 //!
 //! Only committed results are stored here, so the archive may safely be ahead of the applied state,
 //! as it is after a restart and during a catch-up. Adding a record that it already has changes
@@ -6,11 +7,15 @@
 //! the journal recreates its records. Every method performs blocking I/O.
 
 mod damage;
+mod history;
 mod keys;
 mod lookup;
+mod overlay;
 mod redaction;
 mod repair;
 mod scrub;
+mod view_store;
+mod views;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -27,10 +32,14 @@ use selvage_proto::{
 use selvage_storage::{self as storage, BlockReader, BlockStore, Format, Index, Log, LogReader};
 use tokio::sync::watch;
 
-use self::keys::{KeyKind, REJECTED, entry_keys, position, rejection_keys};
 pub(crate) use self::{
     damage::{Damage, StoreKind},
+    overlay::{Effect, Overlay},
     redaction::redact_record,
+};
+use self::{
+    keys::{KeyKind, REJECTED, entry_keys, position, rejection_keys},
+    views::Views,
 };
 use crate::{Error, setup::Setup};
 
@@ -49,6 +58,7 @@ pub(crate) struct Archive {
     rejections: RwLock<Log>,
     rejection_reader: LogReader,
     index: Index,
+    pub(crate) views: Views,
     /// The newest block. A writer holds this lock until its new records are indexed.
     head: Mutex<Head>,
     /// The block in which an entry was last looked up. Consecutive lookups often hit the same
@@ -61,7 +71,8 @@ pub(crate) struct Archive {
 
 impl Archive {
     /// Opens the archive, and indexes the records added since the index's last checkpoint. If the
-    /// index is damaged, or `rebuild_index` is set, it indexes all records again.
+    /// index is damaged, or `rebuild_index` is set, it indexes all records again. With
+    /// `rebuild_index`, the views are built again too.
     pub(crate) fn open(setup: &Setup, rebuild_index: bool) -> Result<Self, Error> {
         let (directory, genesis) = (&setup.directory, setup.identity.genesis());
         let store = BlockStore::open(&directory.join("blocks"))?;
@@ -100,6 +111,7 @@ impl Archive {
             rejections,
             rejection_reader,
             index,
+            views: Views::new(setup, rebuild_index),
             head,
             recent: Mutex::default(),
             namespace,
@@ -242,7 +254,7 @@ impl Archive {
         read_some(numbers, |number| self.block(BlockNumber(number)))
     }
 
-    fn rejection(&self, number: u64) -> Result<Option<Rejection>, Error> {
+    pub(crate) fn rejection(&self, number: u64) -> Result<Option<Rejection>, Error> {
         self.noting_damage(StoreKind::Rejections, number, self.rejection_reader.decode(number))
     }
 

@@ -18,6 +18,8 @@ pub struct Viewer {
     pub sees_only_own: bool,
     /// If this is set, only the events of the entities that start with one of these are shown.
     pub entity_prefixes: Option<Vec<String>>,
+    /// If this is set, the caller may correct only events of these types.
+    pub event_types: Option<Vec<String>>,
 }
 
 /// Which of the ids in one record a caller may see.

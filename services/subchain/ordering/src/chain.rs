@@ -12,6 +12,7 @@ use selvage_proto::selvage::v1::{
     ReplicaStatus,
     raft::{LockdownRequest, Request, Response, forward::Work, request::Call},
 };
+use selvage_rules::Certifier;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -56,6 +57,8 @@ pub struct ChainStats {
     pub unsealed: u64,
     /// How many envelopes have ever been rejected.
     pub rejected: u64,
+    /// How many events that is. An atomic group counts once for each of its events.
+    pub rejected_events: u64,
 }
 
 impl Chain {
@@ -163,7 +166,15 @@ impl Chain {
             head_hash: state.head.hash,
             unsealed: state.backlog.iter().len() as u64,
             rejected: state.rejections,
+            rejected_events: state.rejections + state.rejected_members,
         }
+    }
+
+    /// Returns the certification rules in force, as far as this replica has applied the journal. It
+    /// returns `None` if it does not know them now.
+    pub fn rules(&self) -> Option<Arc<Certifier>> {
+        let replica = self.replica().ok().filter(|it| it.unready_reason.borrow().is_none())?;
+        Some(self.setup.rules.in_force(&replica.ledger.state()).ok()?.certifier)
     }
 
     /// Succeeds if the chain has reached format level `level`. Call it before using a feature of

@@ -20,6 +20,9 @@ pub enum Error {
     /// A setting is out of range.
     #[error("{0}")]
     Setting(&'static str),
+    /// The `certification` settings cannot be used.
+    #[error(transparent)]
+    Certification(#[from] Box<selvage_rules::CertificationError>),
     /// The chain's keys or block 0 cannot be read.
     #[error(
         "cannot use the chain identity in {}, whose files you can restore from your copy of them",
@@ -64,7 +67,7 @@ pub enum Error {
     /// The volume failed, is full or is damaged.
     #[error(transparent)]
     Storage(#[from] storage::Error),
-    /// The index cannot be read, and will be rebuilt.
+    /// The index or the entities' views cannot be read. Both will be rebuilt.
     #[error("the index must be rebuilt")]
     Index(#[source] storage::Error),
     /// A later release wrote to the journal.

@@ -45,6 +45,11 @@ pub(crate) fn read(chain: &Chain, page: &mut Readings) {
     add("ordering_raft_leader", "1 while this replica leads, in touch with a quorum", leads.into());
     let Some(raft) = raft else { return };
     add("ordering_chain_height", "Blocks in the chain", chain.stats().height);
+    add(
+        "ordering_chain_rejected_events",
+        "Events that the chain has ever rejected",
+        chain.stats().rejected_events,
+    );
     add("ordering_raft_term", "The newest Raft term that this replica knows", raft.current_term);
     add(
         "ordering_raft_voters",

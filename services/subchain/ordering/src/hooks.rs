@@ -6,13 +6,12 @@
 //! After a change of leader, a hook may be called again for envelopes that were not yet sealed.
 //!
 //! Unless every rule [is quick](Rule::is_quick), the rules run before an envelope is accepted, for
-//! several requests at once. They may then also be called for a retry, or for an envelope that is
-//! refused afterwards.
+//! several requests at once. For a correction they always do. They may then also be called for a
+//! retry, or for an envelope that is refused afterwards.
 
 use std::{sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
-use selvage_event::SYSTEM_ENTITY;
 pub use selvage_rules::{Candidate, Rule};
 
 const REASON_BYTES_MAX: usize = 1024;
@@ -20,18 +19,16 @@ const REASON_BYTES_MAX: usize = 1024;
 /// The rules and the finalizer of a chain. By default everything passes and nothing is added.
 #[derive(Clone, Default)]
 pub struct Hooks {
-    /// The rules, which are called in order until one rejects.
+    /// The rules, which are called in order until one rejects. They come after the checks of the
+    /// `certification` settings, and are not asked about the chain's own events.
     pub rules: Vec<Arc<dyn Rule>>,
     /// The finalizer, which is called for each block before the block is signed.
     pub finalizer: Option<Arc<dyn Finalizer>>,
 }
 
 impl Hooks {
-    /// Runs the rules until one rejects. The chain's own events always pass.
+    /// Runs the rules until one rejects.
     pub(crate) fn certify(&self, candidate: &Candidate<'_>) -> Result<(), Rejected> {
-        if candidate.event.is_some_and(|event| event.entity == SYSTEM_ENTITY) {
-            return Ok(());
-        }
         self.rules.iter().try_for_each(|rule| rule.check(candidate)).map_err(Rejected::new)
     }
 }

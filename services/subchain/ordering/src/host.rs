@@ -20,6 +20,7 @@ use crate::{
     keyring::Keyring,
     metrics::Metrics,
     rule_threads::RuleThreads,
+    rules_in_force::RuleCache,
     settings::{self, check_name, is_name},
     setup::Setup,
 };
@@ -168,12 +169,14 @@ fn real_setup(
     may_found: bool,
 ) -> Result<Setup, Error> {
     let directory = config.data_path.join(&config.chain);
+    let rules = RuleCache::new(&config.certification).map_err(Box::new)?;
     let (identity, founding) = init::identity(&config, may_found)?;
     Ok(Setup {
         name: config.chain.clone(),
         keyring: Keyring::new(&identity, Some(init::identity_path(&config))),
         identity,
         hooks,
+        rules,
         rule_threads: RuleThreads::new(),
         pending_founding: founding.map(|it| Box::new(move || it.write()) as _).into(),
         directory: Directory::real(directory),

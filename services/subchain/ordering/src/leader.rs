@@ -7,55 +7,64 @@
 mod acts;
 mod admission;
 mod certification;
+mod certified;
+mod claims;
 mod config_seal;
 mod coordinator;
 mod cutting;
+mod dependencies;
+mod dry_run;
 mod key_holders;
 mod members;
 mod precheck;
 mod proposer;
 mod reconfigure;
+mod rules_change;
 mod sealer;
 mod signing;
+mod submission;
+mod trial;
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
-use openraft::ReadPolicy;
-use selvage_proto::selvage::v1::raft::{Admitted, Response, entry::Kind, forward::Work};
+use openraft::{ReadPolicy, async_runtime::WatchReceiver};
+use selvage_proto::selvage::v1::{
+    ReplicaStatus,
+    raft::{Response, entry::Kind, forward::Work},
+};
 use selvage_task::{
     blocking,
     queue::{self, Limits},
 };
 use tokio::{
     sync::{oneshot, watch},
-    time::{sleep, sleep_until, timeout},
+    time::{sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-pub use self::admission::DryRun;
+pub use self::dry_run::DryRun;
 use self::{
     acts::{Act, Switch},
-    admission::AdmissionCheck,
+    certified::Certified,
+    claims::Claims,
     cutting::CutRequests,
     precheck::Precheck,
-    proposer::{Proposal, Proposer, Submit},
+    proposer::{Proposal, Proposer},
+    rules_change::{RulesChange, RulesVote},
     sealer::{Sealer, Step},
 };
 pub(crate) use self::{
-    admission::{check_envelope, dry_run},
-    members::awaits_first_majority,
-    precheck::run_rules,
+    admission::check_envelope, dependencies::entities, dry_run::dry_run,
+    members::awaits_first_majority, trial::judge_alone,
 };
 use crate::{
-    Admission, Error,
-    backpressure::Load,
+    Error,
     clock::monotonic_now,
     ledger::ReplicaLedger,
     peers::Peers,
     raft::{Command, Raft},
-    spans,
 };
 
 /// The pause before retrying an operation that Raft has just refused.
@@ -71,6 +80,8 @@ pub(crate) struct Leader {
     proposals: queue::Sender<Proposal>,
     cut_requests: watch::Sender<CutRequests>,
     precheck: Arc<Precheck>,
+    claims: Arc<Claims>,
+    rules_vote: Arc<RulesVote>,
 }
 
 impl Leader {
@@ -109,14 +120,18 @@ impl Leader {
             proposals,
             cut_requests,
             precheck: Arc::default(),
+            claims: Arc::default(),
+            rules_vote: Arc::default(),
         });
+        leader.count_rules(None);
         open(Arc::clone(&leader));
-        let proposer = Proposer { raft, ledger, precheck: &leader.precheck };
+        let proposer =
+            Proposer { raft, ledger, precheck: &leader.precheck, claims: &leader.claims };
         tokio::select! {
             never = proposer.run(queue) => never,
             never = leader.seal() => never,
             never = coordinator::coordinate(raft, ledger) => never,
-            never = members::keep(raft, ledger, peers) => never,
+            never = members::keep(raft, ledger, peers, |it| leader.count_rules(Some(it))) => never,
             never = key_holders::hand_over_without_keys(raft, ledger, peers) => never,
         }
     }
@@ -189,79 +204,37 @@ impl Leader {
         })
     }
 
-    /// Admits submissions, and returns their outcomes once they are journaled. Returns `None` if
-    /// the replica began to shut down while they were waiting. If the rules are slow, it admits and
-    /// answers only the first few.
-    async fn submit(
-        &self,
-        mut submissions: Vec<Admitted>,
-        closing: &CancellationToken,
-    ) -> tonic::Result<Option<Vec<Admission>>> {
-        if self.ledger.state().is_locked_down() {
-            return Ok(Some(self.refuse(submissions, Admission::Lockdown).await));
-        }
-        if awaits_first_majority(&self.raft, &self.ledger) || self.ledger.setup.clock.is_uncertain()
-        {
-            return Ok(Some(vec![Admission::Unavailable; submissions.len()]));
-        }
-        let admitting = spans::begin(&submissions, "ordering.admit");
-        let party = submissions.first().and_then(|it| self.ledger.setup.party_of(&it.envelope));
-        let mut verdicts = Vec::new();
-        if Precheck::is_needed(&self.ledger, &submissions) {
-            let envelopes = submissions.iter().map(|it| it.envelope.clone()).collect();
-            // Boxed, so that requests that need no precheck do not carry the size of its future.
-            let running = Box::pin(run_rules(&self.ledger.setup, envelopes));
-            let Some(found) = closing.run_until_cancelled(running).await else { return Ok(None) };
-            if found.is_empty() {
-                tracing::warn!(chain = self.ledger.setup.name, "the rules gave no verdict in time");
-                admitting.fail("the rules gave no verdict in time");
-                return Ok(Some(self.refuse(submissions, Admission::Backpressure).await));
-            }
-            submissions.truncate(found.len());
-            verdicts = found;
-        }
-        let bytes = submissions.iter().map(|it| it.envelope.len()).sum();
-        let load = Load { envelopes: submissions.len(), bytes };
-        let reserving = self.ledger.admission_queue.reserve(load, party);
-        let max_wait = self.ledger.setup.config.batching.enqueue_timeout.0;
-        let reservation = match closing.run_until_cancelled(timeout(max_wait, reserving)).await {
-            Some(Ok(reservation)) => reservation,
-            Some(Err(_)) => {
-                admitting.fail("the queue stayed full");
-                return Ok(Some(self.refuse(submissions, Admission::Backpressure).await));
-            }
-            None => return Ok(None),
-        };
-        let (reply, admissions) = oneshot::channel();
-        let submit =
-            Proposal::Submit(Submit { submissions, verdicts, reply, reservation, admitting });
-        self.proposals.send(submit, bytes).await.map_err(|_| deposed())?;
-        admissions.await.map(Some).map_err(|_| deposed())
+    /// Returns whether the leader seals no events for now, because its own rules may have to come
+    /// into force first.
+    pub(crate) fn is_changing_rules(&self) -> bool {
+        self.rules_vote.change(&self.ledger.setup.rules, &self.ledger.state()) != RulesChange::None
     }
 
-    /// Answers new submissions with `refusal`. A retry needs no new record, so it still gets its
-    /// usual answer.
-    async fn refuse(&self, submissions: Vec<Admitted>, refusal: Admission) -> Vec<Admission> {
-        let ledger = Arc::clone(&self.ledger);
-        blocking(move || {
-            let mut checker = AdmissionCheck::new(&ledger, Some(refusal));
-            submissions.into_iter().map(|submission| checker.check(submission)).collect()
-        })
-        .await
+    /// Counts the voters' rules, given the `answers` to a round of probes if there has been one.
+    fn count_rules(&self, answers: Option<&[ReplicaStatus]>) {
+        let metrics = self.raft.server_metrics().borrow_watched().clone();
+        let membership = metrics.membership_config.membership();
+        if self.rules_vote.count(&self.ledger.setup.rules, membership, metrics.id, answers) {
+            // This wakes the sealer.
+            self.cut_requests.send_modify(|_| ());
+        }
     }
 
     /// Runs the sealer whenever a block may be due, and proposes the seals that it makes.
     async fn seal(&self) -> Infallible {
         let (mut progress, mut cut_changes) =
             (self.ledger.progress(), self.cut_requests.subscribe());
-        let mut certified = 0;
+        let mut certified = Certified::default();
         loop {
             progress.mark_unchanged();
             let cut_requests = *cut_changes.borrow_and_update();
             let (ledger, precheck) = (Arc::clone(&self.ledger), Arc::clone(&self.precheck));
+            let vote = Arc::clone(&self.rules_vote);
             let step;
             (step, certified) = blocking(move || {
-                Sealer { ledger: &ledger, precheck: &precheck, certified, cut_requests }.step()
+                let sealer =
+                    Sealer { ledger: &ledger, precheck: &precheck, vote: &vote, cut_requests };
+                (sealer.step(&mut certified), certified)
             })
             .await;
             match step {
@@ -270,7 +243,7 @@ impl Leader {
                     self.proposals.push(Proposal::Seal(seal, reply), 0);
                     if effect.await != Ok(true) {
                         spans.fail("the seal had no effect, so the block is cut again");
-                        certified = 0;
+                        certified = Certified::default();
                         sleep(RETRY_PAUSE).await;
                     }
                 }

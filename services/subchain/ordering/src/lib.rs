@@ -36,9 +36,11 @@ mod peers;
 mod raft;
 mod reads;
 mod reconfiguration;
+mod rejections;
 mod rejoining;
 mod replica;
 mod rule_threads;
+mod rules_in_force;
 mod settings;
 mod setup;
 mod spans;
@@ -58,6 +60,7 @@ pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
 pub use host::{Founded, Host, init};
 pub use leader::DryRun;
 pub use reconfiguration::ReconfigureError;
+pub use rejections::{RejectedEvent, RejectionCursor};
 pub use selvage_core::{
     config_event_id,
     cross::{CrossChainTransaction, TransactionState},

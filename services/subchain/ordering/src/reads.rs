@@ -40,6 +40,21 @@ impl Chain {
         replica.ledger.read(move |ledger| ledger.archive.trace(&entity, after, limit)).await
     }
 
+    /// Returns, for each of `ids`, the id of the committed correction of that event, if it has one.
+    pub async fn corrected_by(&self, ids: Vec<String>) -> Result<Vec<Option<String>>, Unavailable> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let look = move |ledger: &ReplicaLedger| {
+            let height = ledger.state().head.height;
+            ledger.archive.corrected_by(&ids, height)
+        };
+        let replica = self.replica()?;
+        // An event's final outcome can be read without a leader, so this must not need one either.
+        let _ = replica.catch_up(self.setup.tick()).await;
+        replica.ledger.read(look).await
+    }
+
     /// Runs `look` on this replica. If that finds nothing, catches up with the leader and runs it
     /// again.
     async fn seek<T: Send + 'static>(

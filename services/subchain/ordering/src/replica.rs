@@ -13,6 +13,7 @@ mod repair;
 mod scrub;
 mod status;
 mod survey;
+mod views;
 
 use std::{convert::Infallible, mem, sync::Arc, time::Duration};
 
@@ -126,6 +127,7 @@ impl Replica {
             never = self.track_readiness() => match never {},
             never = self.sync_clock() => match never {},
             never = self.compact_journal() => match never {},
+            never = self.keep_views() => match never {},
             never = self.refresh_volume() => match never {},
             never = self.scrub_archive() => match never {},
             never = self.scrub_journal() => match never {},

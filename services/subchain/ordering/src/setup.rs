@@ -25,6 +25,7 @@ use crate::{
     keyring::Keyring,
     metrics::Metrics,
     rule_threads::RuleThreads,
+    rules_in_force::RuleCache,
     transport::{CrossChainTransport, Transport},
 };
 
@@ -37,6 +38,7 @@ pub(crate) struct Setup {
     /// The identity as the replica found it at its start. `keyring` has the keys now in force.
     pub(crate) identity: ChainIdentity,
     pub(crate) keyring: Arc<Keyring>,
+    pub(crate) rules: RuleCache,
     pub(crate) hooks: Hooks,
     pub(crate) rule_threads: RuleThreads,
     pub(crate) directory: Directory,

@@ -1,16 +1,17 @@
 //! Submitting envelopes at any replica, which forwards them to the leader in parts of bounded size.
 
-use std::{iter::repeat_n, time::Duration};
+use std::{collections::HashSet, iter::repeat_n, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use selvage_core::event_count;
+use selvage_event::Content;
 use selvage_proto::selvage::v1::raft::{Admitted, Submit, forward::Work};
 use tokio::time::{Instant, timeout};
 
 use crate::{
     Admission, Chain, DryRun, Phase, Unavailable,
     error::ForwardError,
-    leader::{self, check_envelope},
+    leader::{self, check_envelope, entities},
 };
 
 /// The most envelopes, and roughly the most bytes, in one call to the leader. A longer list is sent
@@ -47,16 +48,10 @@ impl Chain {
         let mut refusals = Vec::with_capacity(submissions.len());
         let sizes = Vec::from_iter(submissions.iter().map(|it| event_count(&it.envelope)));
         let mut fit = Vec::with_capacity(submissions.len());
-        for Submission { envelope, traceparent } in submissions {
-            let refusal = check_envelope(&envelope);
+        for submission in submissions {
+            let refusal = check_envelope(&submission.envelope);
             if refusal.is_none() {
-                let traceparent = traceparent.unwrap_or_default();
-                fit.push(Admitted {
-                    envelope,
-                    received_micros,
-                    traceparent,
-                    ..Admitted::default()
-                });
+                fit.push(self.admitted(submission, received_micros));
             }
             refusals.push(refusal);
         }
@@ -72,16 +67,33 @@ impl Chain {
     async fn submit_in_parts(&self, all: Vec<Admitted>) -> Vec<Admission> {
         let count = all.len();
         let mut admissions = Vec::with_capacity(count);
+        // The entities for which an event has been refused. No later event may overtake that one.
+        let mut reserved = HashSet::new();
         while admissions.len() < count {
+            let is_reserved = |next: &Admitted| {
+                !reserved.is_empty()
+                    && entities(&self.content(&next.envelope)).any(|it| reserved.contains(it))
+            };
+            if is_reserved(&all[admissions.len()]) {
+                admissions.push(Admission::Reserved);
+                continue;
+            }
             let (mut part, mut bytes) = (Vec::new(), 0);
             for next in all[admissions.len()..].iter().take(PART_ENVELOPES) {
-                if bytes >= PART_BYTES {
+                if bytes >= PART_BYTES || is_reserved(next) {
                     break;
                 }
                 bytes += next.envelope.len();
                 part.push(next.clone());
             }
             let answers = self.submit_part(part).await;
+            let refused = all[admissions.len()..]
+                .iter()
+                .zip(&answers)
+                .filter(|it| *it.1 == Admission::Reserved);
+            for (submission, _) in refused {
+                reserved.extend(entities(&self.content(&submission.envelope)).map(String::from));
+            }
             // If part of a request must be retried, the rest is refused too. Otherwise it would
             // overtake that part.
             let refusal = answers.iter().find_map(|admission| match admission {
@@ -98,7 +110,7 @@ impl Chain {
         admissions
     }
 
-    /// Forwards one part to the leader, and returns the outcomes. If the rules are slow, only the
+    /// Forwards one part to the leader, and returns the outcomes. After a precheck, only the
     /// first few submissions may have one, but the first always does.
     pub(crate) async fn submit_part(&self, submissions: Vec<Admitted>) -> Vec<Admission> {
         let count = submissions.len();
@@ -144,24 +156,33 @@ impl Chain {
     /// Performs a dry run: returns what [`Self::submit_all`] and the rules would answer now, and
     /// records nothing.
     pub async fn dry_run(&self, submissions: Vec<Submission>) -> Result<Vec<DryRun>, Unavailable> {
-        let envelopes = Vec::from_iter(submissions.into_iter().map(|it| it.envelope));
-        let (replica, checked) = (self.synced_replica().await?, envelopes.clone());
-        let mut results =
-            replica.ledger.read(|ledger| Ok(leader::dry_run(ledger, checked))).await?;
-        // Slow rules must not keep the files of a stopped replica open.
-        drop(replica);
-        let mut uncertified = Vec::from_iter(results.iter_mut().zip(envelopes));
-        uncertified.retain(|(result, _)| result.admission == Admission::Accepted);
-        while !uncertified.is_empty() {
-            let envelopes = uncertified.iter().map(|(_, envelope)| envelope.clone()).collect();
-            let verdicts = leader::run_rules(&self.setup, envelopes).await;
-            if verdicts.is_empty() {
-                return Err(Unavailable("the rules gave no verdict in time".into()));
-            }
-            for ((result, _), verdict) in uncertified.drain(..verdicts.len()).zip(verdicts) {
-                result.rejection = verdict.err().map(|rejected| rejected.0);
-            }
+        let ledger = Arc::clone(&self.synced_replica().await?.ledger);
+        leader::dry_run(ledger, submissions.into_iter().map(|it| self.admitted(it, 0)).collect())
+            .await
+    }
+
+    /// Returns the form in which a submission of this handle's viewer goes to the leader.
+    fn admitted(
+        &self,
+        Submission { envelope, traceparent }: Submission,
+        received_micros: u64,
+    ) -> Admitted {
+        let is_correction = |_: &&Vec<String>| {
+            self.content(&envelope).events().iter().any(|it| it.correction.is_some())
+        };
+        let correctable_types =
+            self.viewer.event_types.as_ref().filter(is_correction).cloned().unwrap_or_default();
+        let traceparent = traceparent.unwrap_or_default();
+        Admitted {
+            envelope,
+            received_micros,
+            traceparent,
+            correctable_types,
+            ..Admitted::default()
         }
-        Ok(results)
+    }
+
+    fn content(&self, envelope: &Bytes) -> Content {
+        Content::read(envelope, self.identity().namespace())
     }
 }

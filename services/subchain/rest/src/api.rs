@@ -10,7 +10,6 @@ use axum::http::{Extensions, StatusCode};
 use parking_lot::RwLock;
 use selvage_event::Owner;
 use selvage_ordering::{Chain, Host, Viewer};
-use selvage_rules::Certifier;
 use selvage_serve::api::{Caller, Error, budget::FairSemaphore};
 
 use crate::{
@@ -29,7 +28,6 @@ pub struct Api(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub host: Host,
-    pub certifier: Arc<Certifier>,
     committers: RwLock<HashMap<String, Committer>>,
     pub is_committer_absent: AtomicBool,
     pub readers: RwLock<HashMap<String, Readers>>,
@@ -39,11 +37,10 @@ pub(crate) struct Shared {
 }
 
 impl Api {
-    /// Creates the API for `host`, which should have been started with `certifier` among its rules.
-    pub fn new(host: Host, certifier: Arc<Certifier>) -> Self {
+    /// Creates the API for `host`.
+    pub fn new(host: Host) -> Self {
         Self(Arc::new(Shared {
             host,
-            certifier,
             committers: RwLock::default(),
             is_committer_absent: AtomicBool::new(false),
             readers: RwLock::default(),
@@ -96,6 +93,7 @@ impl Api {
             owner,
             sees_only_own: !caller.grants.reads_all_parties(),
             entity_prefixes: caller.grants.entity_prefixes().map(Into::into),
+            event_types: caller.grants.limits().event_types.clone(),
         }
     }
 

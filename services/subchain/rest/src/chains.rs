@@ -68,7 +68,9 @@ pub(crate) async fn stats(
     let format_level = (replica.replica_id != 0).then(|| replica.format_level.max(1));
     let reason = Some(replica.reason).filter(|reason| !reason.is_empty());
     let reason = reason.or_else(|| lag?.reason.map(Into::into));
-    Ok(Json(ChainStatus::new(stats, reason, format_level, lag.map(|lag| lag.status))))
+    let mut status = ChainStatus::new(stats, reason, format_level, lag.map(|lag| lag.status));
+    status.rejected_events = Some(figures.rejected_events);
+    Ok(Json(status))
 }
 
 /// Handles `POST create`. Only a process that supplies [`Create`] can add a chain.

@@ -12,6 +12,7 @@ use selvage_event::{Event, limits::BULK_EVENTS_MAX};
 use selvage_ledger::Height;
 use selvage_ordering::Chain;
 use selvage_serve::api::{Access, Error, Path, Query, budget};
+use serde_json::Value;
 
 use crate::{
     Api,
@@ -94,6 +95,17 @@ pub(crate) async fn get(
             committer.recover(unreported).await.map_err(|why| retry_later(why.to_string()))?;
             for ((_, _, status), committed) in added.iter_mut().zip(statuses) {
                 *status = committed.map_or(*status, tracker::status);
+            }
+        }
+    }
+    for added in page.events.chunk_by_mut(|a, b| a.0.chain == b.0.chain) {
+        let ids = added.iter().map(|(_, event, _)| event.id.clone()).collect();
+        let corrections =
+            api.chain(&added[0].0.chain)?.corrected_by(ids).await.map_err(unavailable)?;
+        for ((_, event, _), correction) in added.iter_mut().zip(corrections) {
+            if let Some((id, members)) = correction.zip(event.json.strip_suffix(b"}")) {
+                let end = format!(r#","corrected_by":{}}}"#, Value::from(id));
+                event.json = [members, end.as_bytes()].concat().into();
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Converts the body of a submission into envelopes for the chain. Nothing is recorded here.
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
 use axum::{
     body::Bytes,
@@ -8,11 +8,10 @@ use axum::{
 };
 use selvage_event::{Event, Form, Group, Invalid, RawEvent, Request, Scheme, Submitter, json, jws};
 use selvage_ordering::{Chain, Submission};
-use selvage_rules::Certifier;
 use selvage_serve::api::{self, Access, Caller, Error};
 
 use crate::{
-    Api, bounds,
+    bounds,
     error::{bad_header, invalid},
 };
 
@@ -24,7 +23,6 @@ pub(crate) const SCHEMES_LEVEL: u32 = 2;
 /// Prepares the events of one request, using the API key and the headers that came with it.
 pub(crate) struct Intake {
     chain: Chain,
-    certifier: Arc<Certifier>,
     access: Access,
     /// The header `Idempotency-Key`.
     key: Option<String>,
@@ -51,10 +49,9 @@ pub(crate) struct PreparedGroup {
 }
 
 impl Intake {
-    pub(crate) fn new(api: &Api, chain: &Chain, head: &Parts) -> Result<Self, Error> {
+    pub(crate) fn new(chain: &Chain, head: &Parts) -> Result<Self, Error> {
         Ok(Self {
             chain: chain.clone(),
-            certifier: Arc::clone(&api.0.certifier),
             access: Access::of(&head.extensions),
             key: idempotency_key(head)?,
             jws: api::header(&head.headers, jws::HEADER)?.map(Into::into),
@@ -156,8 +153,8 @@ impl Intake {
     /// unless the caller may write that event.
     fn admit(&self, request: &mut Request, key: Option<&str>) -> Result<Event, Error> {
         if let Some(signer) = request.signer() {
-            self.certifier
-                .trust(signer)
+            // If the replica does not know the rules now, the leader rejects an untrusted signer.
+            (self.chain.rules().map_or(Ok(()), |rules| rules.trust(signer)))
                 .map_err(|why| Error::new(StatusCode::FORBIDDEN, why.to_string()))?;
             if self.chain.status().format_level >= SCHEMES_LEVEL {
                 request.name_scheme();

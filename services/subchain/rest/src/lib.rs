@@ -26,6 +26,7 @@ mod offload;
 mod outcome;
 mod parent;
 mod receipt;
+mod rejections;
 mod relay;
 mod routes;
 mod server;

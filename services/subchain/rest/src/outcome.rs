@@ -28,6 +28,7 @@ pub(crate) async fn get(
     })?;
     let mut outcome = tracker.describe(id, verdict);
     tracker.ask_committer([&mut outcome]).await?;
+    tracker.add_corrections([&mut outcome]).await?;
     Ok((tracker.http_status([&outcome]), Json(outcome)))
 }
 
@@ -46,6 +47,7 @@ pub(crate) async fn many(
     let describe = |(id, verdict): (_, Option<_>)| Some(tracker.describe(id, verdict?));
     let mut outcomes: Vec<_> = ids.into_iter().zip(verdicts).map(describe).collect();
     tracker.ask_committer(outcomes.iter_mut().flatten()).await?;
+    tracker.add_corrections(outcomes.iter_mut().flatten()).await?;
     Ok((tracker.http_status(outcomes.iter().flatten()), Json(Outcomes { outcomes })))
 }
 

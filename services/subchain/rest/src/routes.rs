@@ -12,7 +12,7 @@ use selvage_serve::api::{self, Bound, Input, Keys, PARTIES, Path, READERS, Scope
 
 use crate::{
     Api, Create, anchor, backup, blocks, chains, cross, entity_history, feed, outcome, receipt,
-    relay, server, settle, submit,
+    rejections, relay, server, settle, submit,
 };
 
 /// A route's path, the scopes of which a key needs at least one, how it keeps within a key's
@@ -130,6 +130,13 @@ fn reads() -> Rows {
     vec![
         ("stats", READERS, Bound::Chain, NONE, get(chains::stats)),
         ("feed", READERS, Bound::Entities, feed::INPUT, get(feed::get).layer(feeds)),
+        (
+            "rejections",
+            PARTIES,
+            Bound::Entities,
+            Input::query(&["limit", "cursor"]),
+            paged(get(rejections::list)),
+        ),
         ("genesis", READERS, Bound::Metadata, NONE, get(blocks::genesis)),
         ("blocks", READERS, Bound::Chain, blocks, paged(get(blocks::page))),
         ("blocks/{block}", READERS, Bound::Chain, block, paged(get(blocks::one))),

@@ -83,7 +83,7 @@ async fn submit(
     let chain = api.chain_for_sender(name, &head.extensions)?;
     let (tracker, dry_run) =
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
-    let intake = Intake::new(api, &chain, &head)?;
+    let intake = Intake::new(&chain, &head)?;
 
     let is_small = body.len() <= INLINE_BYTES_MAX;
     let prepare = move || intake.prepare(&body, form);
@@ -133,7 +133,7 @@ async fn submit_all(
     let (tracker, dry_run) =
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let turn = tracker.limit(api.0.bulk_permits.take()).await.ok_or_else(Error::busy)??;
-    let intake = Intake::new(api, &chain, &head)?;
+    let intake = Intake::new(&chain, &head)?;
 
     let mut results = if query.flag("atomic")? == Some(true) {
         tracker.in_time(chain.require_format_level(ATOMIC_GROUPS)).await?;

@@ -172,6 +172,18 @@ impl Tracker {
         recovered.map_err(|cause| retry_later(cause.to_string()))
     }
 
+    /// Adds `corrected_by` to the outcomes of the events that have been corrected.
+    pub(crate) async fn add_corrections(
+        &self,
+        outcomes: impl IntoIterator<Item = &mut Outcome>,
+    ) -> Result<(), Error> {
+        let ordered: Vec<_> = outcomes.into_iter().filter(|it| it.block.is_some()).collect();
+        let ids = ordered.iter().map(|outcome| outcome.event_id.clone()).collect();
+        let corrections = self.chain.corrected_by(ids).await.map_err(unavailable)?;
+        ordered.into_iter().zip(corrections).for_each(|(outcome, by)| outcome.corrected_by = by);
+        Ok(())
+    }
+
     /// Returns 202 if the request waits and any of `outcomes` has not reached the awaited stage,
     /// and 200 otherwise.
     pub(crate) fn http_status<'a>(

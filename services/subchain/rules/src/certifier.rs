@@ -1,31 +1,51 @@
-//! The built-in certification: CEL rules, trusted signers, required signatures and zero-knowledge
-//! proofs.
+//! The built-in certification: CEL rules, trusted signers, required signatures, zero-knowledge
+//! proofs, and who may correct an event.
 
 use std::collections::HashSet;
 
 use selvage_config::{Certification, Zk};
-use selvage_event::{Event, NotASigner, Scheme, Signer, json::Json};
+use selvage_event::{Event, NotASigner, Scheme, Signer, json::Json, limits::EVENT_BYTES_MAX};
 use selvage_proof::zk::{self, Circuit};
 
 use crate::{
-    Candidate, CertificationError, Rule, UntrustedSigner,
-    error::{Rejection, SettingError},
+    error::{CertificationError, Rejection, SettingError, UntrustedSigner},
     expressions::Rules,
+    facts::Facts,
+    text::{Text, ZkText, key_error},
 };
 
 /// The checks that a chain's `certification` settings ask for. They apply only to events. A
-/// transaction from Broadcast always passes, and is left to its namespace's policy.
+/// transaction from Broadcast is left to its namespace's policy.
 pub struct Certifier {
     rules: Rules,
     trusted_signers: HashSet<Signer>,
     signature_required: bool,
+    cross_organisation_corrections: bool,
     circuit: Option<Circuit>,
     proof_required: bool,
+    text: String,
+    is_default: bool,
 }
 
 impl Certifier {
     /// Compiles the rules and reads the keys.
     pub fn new(config: &Certification) -> Result<Self, CertificationError> {
+        Self::compile(Text::of(config)?, &config.zk)
+    }
+
+    /// Compiles the [text](Self::text) of another certifier.
+    pub fn from_text(text: &[u8]) -> Result<Self, CertificationError> {
+        let parsed = serde_json::from_slice(text).map_err(|error| CertificationError {
+            setting: "rules".into(),
+            value: format!("{:.200}", String::from_utf8_lossy(text)),
+            reason: error.into(),
+        });
+        Self::compile(parsed?, &Zk::default())
+    }
+
+    /// `zk` is only for naming the verification key in an error.
+    fn compile(mut text: Text, zk: &Zk) -> Result<Self, CertificationError> {
+        let rules = Rules::compile(&text.rules)?;
         let signer = |(index, key): (usize, &String)| {
             key.trim().parse().map_err(|reason: NotASigner| CertificationError {
                 setting: format!("trusted-signers[{index}]"),
@@ -33,14 +53,50 @@ impl Certifier {
                 reason: reason.into(),
             })
         };
+        let trusted_signers: HashSet<Signer> =
+            text.trusted_signers.iter().enumerate().map(signer).collect::<Result<_, _>>()?;
+        let circuit = |it: &ZkText| Circuit::new(it.verification_key.as_bytes(), &it.public_inputs);
+        let circuit = text.zk.as_ref().map(circuit).transpose();
+        // Replicas compare their texts, so the order and the spelling of the keys must not matter.
+        text.trusted_signers = trusted_signers.iter().map(Signer::to_string).collect();
+        text.trusted_signers.sort_unstable();
+        let json = serde_json::to_string(&text).expect("the text has only strings and booleans");
+        if json.len() > EVENT_BYTES_MAX {
+            let (setting, value) = ("rules".into(), format!("{} bytes", json.len()));
+            return Err(CertificationError { setting, value, reason: SettingError::TooLarge });
+        }
         Ok(Self {
-            rules: Rules::compile(&config.rules)?,
-            trusted_signers: (config.trusted_signers.iter().enumerate().map(signer))
-                .collect::<Result<_, _>>()?,
-            signature_required: config.signature_required,
-            circuit: circuit(&config.zk)?,
-            proof_required: config.zk.required,
+            rules,
+            trusted_signers,
+            signature_required: text.signature_required,
+            cross_organisation_corrections: text.cross_organisation_corrections,
+            circuit: circuit.map_err(|reason| key_error(zk, reason.into()))?,
+            proof_required: text.zk.as_ref().is_some_and(|zk| zk.required),
+            text: json,
+            is_default: text == Text::default(),
         })
+    }
+
+    /// Returns all the settings as a JSON object, which names no file. Equal settings give equal
+    /// texts.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Returns whether these are the settings of a chain that has none.
+    pub fn is_default(&self) -> bool {
+        self.is_default
+    }
+
+    /// Returns whether a rule names the variable `entity`.
+    pub fn names_entity(&self) -> bool {
+        self.rules.name_entity()
+    }
+
+    /// Returns whether [`Self::certify`] never takes much longer than reading the event and its
+    /// entity's view.
+    pub fn is_quick(&self) -> bool {
+        self.circuit.is_none() && self.rules.are_quick()
     }
 
     /// Checks that `signer` is trusted. The REST layer also calls this, so that an untrusted
@@ -52,12 +108,21 @@ impl Certifier {
         }
     }
 
-    fn certify(&self, chain: &str, event: &Event) -> Result<(), Rejection> {
-        let takes_any_signer = self.trusted_signers.is_empty() && !self.signature_required;
-        if takes_any_signer && self.rules.is_empty() && self.circuit.is_none() {
+    /// Passes or rejects an event that was sent to `chain`.
+    pub fn certify(&self, chain: &str, event: &Event, facts: Facts) -> Result<(), Rejection> {
+        if let Some(original) = facts.corrected.filter(|_| !self.cross_organisation_corrections) {
+            let original = Event { json: original.to_vec().into(), ..event.clone() };
+            if !original.owner().is_same_party(&event.owner()) {
+                return Err(Rejection::OtherOrganisation);
+            }
+        }
+        if self.is_default {
             return Ok(());
         }
-        let event = event.parse().map_err(Rejection::Malformed)?;
+        // Most events are unsigned, and then only the fields that the rules name are parsed.
+        let named = self.circuit.is_none().then(|| self.rules.parse_unsigned(&event.json));
+        let event =
+            named.flatten().map_or_else(|| event.parse(), Ok).map_err(Rejection::Malformed)?;
         let signer =
             event.get("sender").and_then(Json::as_str).map(str::parse::<Signer>).transpose()?;
         signer.as_ref().map_or(Ok(()), |signer| self.trust(signer))?;
@@ -65,7 +130,7 @@ impl Certifier {
         if self.signature_required && signer.is_none() {
             return Err(Rejection::Unsigned);
         }
-        self.rules.check(&event, signer.as_ref())?;
+        self.rules.check(&event, signer.as_ref(), facts)?;
         // The proof is checked last, because it costs the most.
         match &self.circuit {
             Some(circuit) if self.proof_required || zk::is_offered(&event) => {
@@ -76,29 +141,8 @@ impl Certifier {
     }
 }
 
-/// Loads the verification key of the zero-knowledge circuit, if one is configured.
-fn circuit(config: &Zk) -> Result<Option<Circuit>, CertificationError> {
-    let path = config.verification_key_path.as_deref();
-    let circuit = match path.map(std::fs::read) {
-        None if config.public_inputs.is_empty() => Ok(None),
-        None => Err(SettingError::NoKey),
-        Some(Ok(key)) => Circuit::new(&key, &config.public_inputs).map(Some).map_err(Into::into),
-        Some(Err(error)) => Err(error.into()),
-    };
-    circuit.map_err(|reason| CertificationError {
-        setting: "zk.verification-key-path".into(),
-        value: path.map(|path| path.display().to_string()).unwrap_or_default(),
-        reason,
-    })
-}
-
-impl Rule for Certifier {
-    fn check(&self, candidate: &Candidate<'_>) -> Result<(), String> {
-        let Some(event) = candidate.event else { return Ok(()) };
-        self.certify(candidate.chain, event).map_err(|rejection| rejection.to_string())
-    }
-
-    fn is_quick(&self) -> bool {
-        self.circuit.is_none() && self.rules.are_quick()
+impl Default for Certifier {
+    fn default() -> Self {
+        Self::compile(Text::default(), &Zk::default()).expect("no setting can be wrong")
     }
 }

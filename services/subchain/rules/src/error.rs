@@ -2,7 +2,7 @@
 
 use std::io;
 
-use selvage_event::{NotASigner, Problem, Signer};
+use selvage_event::{NotASigner, Problem, Signer, Uncorrectable, limits::EVENT_BYTES_MAX};
 use selvage_proof::zk::{KeyError, ProofError};
 
 /// A `certification` setting that cannot be used.
@@ -31,12 +31,20 @@ pub(crate) enum SettingError {
     Syntax(#[from] cel::ParseErrors),
     #[error("it is nested deeper than the limit of {0} levels")]
     TooDeep(usize),
-    #[error("`{0}` is not defined; use `event` or `submitter`")]
+    #[error("`{0}` is not defined; use event, submitter, entity, corrected, now or occurred_at")]
     UnknownVariable(String),
     #[error("`{variable}` has no field `{field}`; it has {}", known.join(", "))]
     UnknownField { variable: Box<str>, field: Box<str>, known: &'static [&'static str] },
     #[error("there is no function `{0}`")]
     UnknownFunction(String),
+    #[error(
+        "`{0}` cannot read its argument; write it as in duration('36h') or timestamp('2026-03-01T08:30:00Z')"
+    )]
+    BadTime(String),
+    #[error("with the signers and the verification key they may have {EVENT_BYTES_MAX} bytes")]
+    TooLarge,
+    #[error(transparent)]
+    Text(#[from] serde_json::Error),
     #[error("rules cannot use message types")]
     MessageType,
     #[error("it gives a {0}, not true or false")]
@@ -47,7 +55,8 @@ pub(crate) enum SettingError {
 
 /// Why an event fails certification. The text becomes the message of its rejection.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Rejection {
+#[allow(missing_docs, reason = "the messages describe the variants")]
+pub enum Rejection {
     #[error("{0}")]
     Malformed(Problem),
     #[error(transparent)]
@@ -56,6 +65,12 @@ pub(crate) enum Rejection {
     Untrusted(#[from] UntrustedSigner),
     #[error("This chain requires a signature over the whole event")]
     Unsigned,
+    #[error("corrects: only the organisation that sent an event may correct it")]
+    OtherOrganisation,
+    #[error("corrects: this API key may not write events of the corrected event's type")]
+    ForbiddenType,
+    #[error(transparent)]
+    Uncorrectable(#[from] Uncorrectable),
     /// A CEL rule with this message evaluated to false.
     #[error("{0}")]
     False(String),

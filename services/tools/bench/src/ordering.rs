@@ -28,7 +28,7 @@ use crate::{
     usage::{self, CpuTimes},
 };
 
-/// The number of entities over which events are spread.
+/// The number of entities over which events are spread by default.
 const ENTITIES: u64 = 100_000;
 /// How long to wait for a connection, or for a response.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -62,6 +62,11 @@ pub struct Load {
     pub events: u64,
     /// The longest time to send for.
     pub time: Duration,
+    /// If this is set, the events are spread over this many entities, and follow a life cycle: an
+    /// entity's first event is `received`, and the later ones are `shipped`.
+    pub entities: Option<u64>,
+    /// The number of the first event, so that a load can continue an earlier one.
+    pub first: u64,
 }
 
 /// The results of a run. The field names appear in the output of `selvage bench --json`.
@@ -93,6 +98,8 @@ pub struct Report {
     pub stored: Option<u64>,
     /// How long that server took to become ready.
     pub ready_seconds: Option<f64>,
+    /// The number of events that its rules rejected, including the stored ones and the warm-up.
+    pub rejected: Option<u64>,
 }
 
 /// Why a REST benchmark failed.
@@ -146,6 +153,7 @@ pub async fn run(target: &Target, load: Load) -> Result<Report, Error> {
         peak_memory_bytes: usage::peak_memory_bytes(&target.processes),
         stored: None,
         ready_seconds: None,
+        rejected: None,
     })
 }
 
@@ -216,8 +224,8 @@ impl Connection {
             let count = size.min(load.events.saturating_sub(first));
             let (route, body) = match load.bulk {
                 _ if count == 0 => break,
-                Some(_) => ("events/bulk", format!("[{}]", events(first, count))),
-                None => ("events", events(first, 1)),
+                Some(_) => ("events/bulk", format!("[{}]", events(load, first, count))),
+                None => ("events", events(load, first, 1)),
             };
             let sent = Instant::now();
             let (status, body) = self.post(&[route, query].concat(), body).await?;
@@ -277,18 +285,21 @@ fn acknowledged(answer: &[u8], load: Load) -> Option<u64> {
 
 /// Generates `count` comma-separated events of about 220 bytes each. They avoid the words that
 /// HieraChain bans.
-fn events(first: u64, count: u64) -> String {
+fn events(load: Load, offset: u64, count: u64) -> String {
     let mut text = String::with_capacity(256 * count as usize);
-    for number in first..first + count {
-        let (entity, weight) = (number % ENTITIES, 100 + number % 900);
+    for number in (load.first + offset..).take(count as usize) {
+        let (entity, weight) = (number % load.entities.unwrap_or(ENTITIES), 100 + number % 900);
+        let kind = load
+            .entities
+            .map_or("scanned", |all| if number < all { "received" } else { "shipped" });
         let _ = write!(
             text,
             concat!(
-                r#"{{"entity_id":"PALLET-{:06}","event_type":"scanned","details":{{"sequence":{},"#,
+                r#"{{"entity_id":"PALLET-{:06}","event_type":"{}","details":{{"sequence":{},"#,
                 r#""weight":{}.5,"location":"Rotterdam, Maasvlakte terminal, gate 12","#,
                 r#""carrier":"Northern Lines","temperature":4.25,"seal_intact":true}}}},"#,
             ),
-            entity, number, weight,
+            entity, kind, number, weight,
         );
     }
     text.pop();
@@ -309,6 +320,9 @@ impl fmt::Display for Report {
         }
         let outcome = if self.committed { "committed" } else { "acknowledged" };
         writeln!(f, "{outcome:12} {events} events in {seconds:.2} s, {refused} turned away")?;
+        if let Some(rejected @ 1..) = self.rejected {
+            writeln!(f, "rejected     {rejected} events")?;
+        }
         writeln!(f, "throughput   {events_per_second:.0} events/s")?;
         write!(f, "latency      {} ms", self.latency_ms)?;
         if let Cpu { pipeline: Some(server), driver: Some(driver), .. } = self.cpu_us_per_event {

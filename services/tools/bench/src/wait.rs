@@ -88,7 +88,8 @@ impl Client {
         let next = AtomicU64::new(self.sent);
         self.sent += count;
         let (events, time) = (self.sent, Duration::MAX);
-        let load = Load { clients: 1, bulk: None, committed, events, time };
+        let load =
+            Load { clients: 1, bulk: None, committed, events, time, entities: None, first: 0 };
         let counts = self.connection.drive(load, Instant::now(), &next).await?;
         if counts.acknowledged < counts.sent { Err(Error::Busy) } else { Ok(counts.latencies) }
     }

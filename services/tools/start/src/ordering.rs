@@ -1,6 +1,6 @@
 //! Starts the ordering service, which serves its chains over gRPC on one port and REST on another.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
 
 use anyhow::{Context, ensure};
 use selvage_config::{self as config, TlsMode};
@@ -72,7 +72,7 @@ impl Ordering {
     /// Binds the ports and opens the chain. Errors in the rules, API keys or ports are reported
     /// before any data is created.
     pub async fn open(config: &config::Ordering, founding: FoundingPolicy) -> anyhow::Result<Self> {
-        let certifier = Arc::new(Certifier::new(&config.certification)?);
+        Certifier::new(&config.certification)?;
         let parent = Parent::new(&config.anchor)?;
         let console = Console::new(config)?;
         let keys = Keys::open(config.api_keys_path.as_deref())?
@@ -91,12 +91,12 @@ impl Ordering {
         let grpc = grpc.for_many_clients(STREAMS_MAX);
         let monitoring = Listener::bind(&config.monitoring).await.context("monitoring.endpoint")?;
 
-        let hooks = Hooks { rules: vec![certifier.clone()], finalizer: None };
+        let hooks = Hooks::default();
         let host = match founding {
             FoundingPolicy::Done => Host::open(config.clone(), grpc.address(), hooks).await?,
             FoundingPolicy::IfNew => Host::start(config.clone(), grpc.address(), hooks).await?,
         };
-        let api = Api::new(host.clone(), certifier);
+        let api = Api::new(host.clone());
         api.set_parent(parent);
         Ok(Self { api, host, keys, console, rest, grpc, monitoring })
     }

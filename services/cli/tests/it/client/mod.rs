@@ -5,6 +5,7 @@ mod commands;
 mod files;
 mod recall;
 mod restore;
+mod rules;
 mod search;
 
 use std::{fs, net::SocketAddr, path::PathBuf};

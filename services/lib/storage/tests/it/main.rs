@@ -6,6 +6,7 @@ mod blocks;
 mod changes;
 mod index;
 mod log;
+mod table;
 mod watermark;
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};

@@ -112,6 +112,11 @@ impl TransactionTable {
         }
     }
 
+    /// Iterates over the events that wait for a decision.
+    pub fn all_held(&self) -> impl Iterator<Item = &Unsealed> {
+        self.held.values()
+    }
+
     pub(crate) fn held(&self, id: &str) -> Option<&Unsealed> {
         self.held.get(id)
     }

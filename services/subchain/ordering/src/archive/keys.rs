@@ -13,6 +13,8 @@ pub(super) enum KeyKind {
     Entity = 1,
     Nonce = 2,
     BlockHash = 3,
+    /// The id that a correction names.
+    Corrected = 4,
 }
 
 impl KeyKind {
@@ -28,8 +30,10 @@ impl KeyKind {
 pub(super) fn entry_keys(id: &str, content: &Content) -> impl Iterator<Item = u64> {
     let members = content.members().iter().map(|event| KeyKind::Id.key(&event.id));
     let entities = content.events().iter().map(|event| KeyKind::Entity.key(&event.entity));
+    let corrections = content.events().iter().filter_map(|event| event.correction.as_ref());
+    let corrected = corrections.map(|it| KeyKind::Corrected.key(&it.corrects));
     let nonces = content.nonces().map(|nonce| KeyKind::Nonce.key(nonce));
-    [KeyKind::Id.key(id)].into_iter().chain(members).chain(entities).chain(nonces)
+    [KeyKind::Id.key(id)].into_iter().chain(members).chain(entities).chain(nonces).chain(corrected)
 }
 
 /// Returns the keys under which a rejection is indexed.

@@ -107,13 +107,16 @@ impl Archive {
             let Some(last) = positions.last() else { return Ok(events) };
             start = last + 1;
             for at in positions.into_iter().map(height) {
-                let block = self.block_at(at)?;
                 // The JSON is copied, so that the result does not keep whole blocks in memory.
                 let copied = |it: Event| Event { json: Bytes::copy_from_slice(&it.json), ..it };
-                let event = self.content(&block, at).into_events().find(|it| it.entity == entity);
+                let event = self.content_at(at)?.into_events().find(|it| it.entity == entity);
                 events.extend(event.map(|event| (at, copied(event))));
             }
         }
+    }
+
+    pub(super) fn content_at(&self, at: Height) -> Result<Content, Error> {
+        Ok(self.content(&*self.block_at(at)?, at))
     }
 
     fn content(&self, block: &Block, at: Height) -> Content {

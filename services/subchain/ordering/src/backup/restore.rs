@@ -6,7 +6,7 @@ use std::{
 };
 
 use selvage_core::{
-    ChainConfig, Head, cross::TransactionTable, id_of, level, member_ids, rejection::Summary,
+    ChainConfig, Head, cross::TransactionTable, id_of, level, member_ids, rejection::Summary, rules,
 };
 use selvage_event::{ANCHOR_ID_PREFIX, Owner, Restore};
 use selvage_identity::ChainIdentity;
@@ -42,6 +42,7 @@ impl Writer {
         let no_blocks = || Error::Missing(self.directory.path().join("blocks"));
         let head = Head::of(&reader.blocks.last()?.ok_or_else(no_blocks)?);
         let (mut entries, mut anchors, mut config) = (0, 0, ChainConfig::default());
+        let (mut rules, mut rejected_members) = (None, 0);
         for number in (0..extent.blocks).map(BlockNumber) {
             let block = reader.blocks.read(number)?.ok_or_else(no_blocks)?;
             config.note_block(&block);
@@ -50,6 +51,7 @@ impl Writer {
                 for id in members.iter().map(String::as_str).chain([id]) {
                     verdicts.get_mut(id).into_iter().for_each(|it| it.push(StoredVerdict::Ordered));
                 }
+                rules = rules::recorded(entry, number, namespace).or(rules);
                 anchors += u64::from(id.starts_with(ANCHOR_ID_PREFIX));
                 entries += members.len().max(1) as u64;
             }
@@ -59,6 +61,7 @@ impl Writer {
             let Rejection { envelope, reason, .. } =
                 reader.rejection(number)?.ok_or_else(missing)?;
             let owner = Summary::of(&envelope, namespace).owner();
+            rejected_members += member_ids(&envelope).len().saturating_sub(1) as u64;
             for id in member_ids(&envelope).iter().map(String::as_str).chain([id_of(&envelope)]) {
                 if let Some(verdicts) = verdicts.get_mut(id) {
                     verdicts.insert(0, StoredVerdict::Rejected(owner.clone(), reason.clone()));
@@ -102,6 +105,8 @@ impl Writer {
             accepted: entries + extent.rejections + unsealed.len() as u64,
             entries,
             anchors,
+            rules,
+            rejected_members,
             unsealed,
             held,
             unconfirmed,

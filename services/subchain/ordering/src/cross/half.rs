@@ -1,7 +1,5 @@
 //! Building one chain's half of a cross-chain transaction, at the source or at the destination.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use selvage_event::Event;
 use selvage_proto::selvage::v1::{
@@ -10,8 +8,10 @@ use selvage_proto::selvage::v1::{
 };
 
 use crate::{
+    Chain,
     hooks::Rejected,
-    leader::run_rules,
+    leader::judge_alone,
+    rules_in_force::RulesInForce,
     setup::{self, Setup},
 };
 
@@ -20,14 +20,27 @@ pub(super) fn wrap(setup: &Setup, event: Event, message: &CommitMessage) -> Byte
     setup::wrap(&setup.identity, &mark(event, message))
 }
 
-/// Returns the rules' verdict on a half's envelope, or `None` if they give none in time.
-pub(super) async fn certify(setup: &Arc<Setup>, envelope: &Bytes) -> Option<Result<(), Rejected>> {
+/// Returns the rules' verdict on a `half`, or `None` if they can give none now. It notes in the half
+/// which rules those were, and the leader judges it again if others are in force by then.
+///
+/// Only the leader can judge a half under rules that name the entity, so it passes here.
+pub(super) async fn certify(chain: &Chain, half: &mut Admitted) -> Option<Result<(), Rejected>> {
+    let setup = &chain.setup;
     if setup.identity.endorser().is_none() {
         return Some(Err(Rejected::new(
             "its identity has no endorsement key, so it takes no events",
         )));
     }
-    run_rules(setup, vec![envelope.clone()]).await.pop()
+    let rules = match chain.replica() {
+        Ok(replica) => setup.rules.in_force(&replica.ledger.state()).ok()?,
+        Err(_) => setup.rules.local(),
+    };
+    half.rules_block = rules.block;
+    match rules.certifier.names_entity() {
+        // Until the upgrade is finished, the leader may be of a release that judges no half.
+        true => (rules.block != RulesInForce::LOCAL).then_some(Ok(())),
+        false => judge_alone(setup, rules, half.clone()).await,
+    }
 }
 
 /// Adds the transaction's two chains and its sender to `event`, and binds its fingerprint to the

@@ -80,12 +80,12 @@ impl Chain {
             Ok(envelope) => envelope,
             Err(Rejected(reason)) => return Ok(Some(reason)),
         };
+        let message = Some(CommitMessage { event: String::new(), ..message });
+        let mut half = admitted(&self.setup, envelope, Half { message, at_source: false });
         let late = || Status::unavailable("its rules gave no verdict in time");
-        if let Err(Rejected(reason)) = certify(&self.setup, &envelope).await.ok_or_else(late)? {
+        if let Err(Rejected(reason)) = certify(self, &mut half).await.ok_or_else(late)? {
             return Ok(Some(reason));
         }
-        let message = Some(CommitMessage { event: String::new(), ..message });
-        let half = admitted(&self.setup, envelope, Half { message, at_source: false });
         refusal(self.admit(half).await)
     }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use selvage_core::{cross::refusal, level};
+use selvage_core::{cross::roll_back, level};
 use selvage_event::{Event, Owner};
 use selvage_proto::selvage::v1::{
     cross::{CommitMessage, Half},
@@ -38,20 +38,17 @@ impl Chain {
         let setup = Arc::clone(&self.setup);
         let names_sender = self.status().format_level >= level::CROSS_CHAIN_SENDERS;
         let build = move || source_half(&setup, proposal, names_sender);
-        let Some((envelope, mut message)) = blocking(build).await else {
+        let Some((envelope, message)) = blocking(build).await else {
             return Admission::Malformed;
         };
-        let Some(verdict) = certify(&self.setup, &envelope).await else {
-            return Admission::Backpressure;
-        };
-        // If the source's own rules reject its event, the half carries the decision to roll back,
-        // and the destination is never contacted.
-        if let Err(Rejected(reason)) = verdict {
-            (message.event, message.decision) =
-                (String::new(), Some(refusal(self.name(), &reason)));
+        let mut half =
+            admitted(&self.setup, envelope, Half { message: Some(message), at_source: true });
+        match certify(self, &mut half).await {
+            None => return Admission::Backpressure,
+            Some(Err(Rejected(reason))) => roll_back(&mut half, self.name(), reason),
+            Some(Ok(())) => {}
         }
-        let half = Half { message: Some(message), at_source: true };
-        self.admit(admitted(&self.setup, envelope, half)).await
+        self.admit(half).await
     }
 
     /// Submits this chain's half of a transaction.

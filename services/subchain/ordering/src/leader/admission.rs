@@ -1,11 +1,16 @@
 //! The admission check, which separates new submissions from retries, conflicts and replays. It
 //! performs blocking I/O.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    iter::repeat,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use selvage_core::{
-    cross::Footprint,
+    State, Unsealed,
+    cross::{self, Footprint},
     id_of, level,
     rejection::{Summary, fingerprint, owner},
 };
@@ -13,7 +18,14 @@ use selvage_event::Content;
 use selvage_ledger::{Hash, TxId};
 use selvage_proto::selvage::v1::raft::{Accept, Admitted};
 
-use crate::{Admission, ENVELOPE_BYTES_MAX, Error, Lookup, Verdict, ledger::ReplicaLedger};
+use super::{
+    claims::{Claim, Claims, Others},
+    dependencies::{entities, has_correction},
+    trial::Mode,
+};
+use crate::{
+    Admission, ENVELOPE_BYTES_MAX, Error, Lookup, Verdict, ledger::ReplicaLedger, setup::Setup,
+};
 
 /// How far a signed event's timestamp may be from the leader's clock.
 const CLOCK_SKEW_SECONDS: f64 = 300.0;
@@ -29,12 +41,48 @@ pub(crate) fn check_envelope(envelope: &Bytes) -> Option<Admission> {
     }
 }
 
+/// One request's submissions.
+#[derive(Default)]
+pub(super) struct Request {
+    pub(super) submissions: Vec<Admitted>,
+    /// How the precheck has treated each submission. It is empty if there was no precheck.
+    pub(super) modes: Vec<Mode>,
+    pub(super) claim: Option<Arc<Claim>>,
+}
+
+/// The outcomes of a request's first submissions, and the submissions that must be sent again.
+pub(super) struct Answer {
+    pub(super) admissions: Vec<Admission>,
+    pub(super) rest: Vec<Admitted>,
+}
+
 /// The result of checking a batch of requests.
 #[derive(Default)]
 pub(super) struct CheckedBatch {
     pub(super) accept: Accept,
-    /// The outcomes for each request. They are valid only once `accept` has taken effect.
-    pub(super) admissions: Vec<Vec<Admission>>,
+    /// The answer to each request. They are valid only once `accept` has taken effect.
+    pub(super) answers: Vec<Answer>,
+}
+
+/// The entities of the cross-chain events that wait for their decisions.
+pub(super) struct Reserved {
+    entities: HashSet<String>,
+    /// Whether the entities are closed to all events. If the rules do not name the entity, only
+    /// corrections depend on the decision.
+    is_for_all: bool,
+}
+
+impl Reserved {
+    pub(super) fn of(setup: &Setup, state: &State) -> Self {
+        let held = state.transactions.all_held().flat_map(|held| entities(&held.content));
+        let is_for_all = setup.rules.in_force(state).is_ok_and(|it| it.certifier.names_entity());
+        Self { entities: held.map(Into::into).collect(), is_for_all }
+    }
+
+    fn refuses(&self, content: &Content) -> bool {
+        (self.is_for_all || has_correction(content))
+            && entities(content).any(|entity| self.entities.contains(entity))
+    }
 }
 
 /// Checks submissions one by one, and collects the new ones in an Accept entry.
@@ -43,6 +91,7 @@ pub(super) struct AdmissionCheck<'a> {
     now_micros: u64,
     /// If this is set, new submissions get this answer instead of being accepted.
     refusal: Option<Admission>,
+    reserved: Reserved,
     accept: Accept,
     /// The position in `accept` of each id, including the ids of the events of atomic groups.
     ids: HashMap<Bytes, usize>,
@@ -53,12 +102,13 @@ pub(super) struct AdmissionCheck<'a> {
 }
 
 impl<'a> AdmissionCheck<'a> {
-    pub(super) fn new(ledger: &'a ReplicaLedger, refusal: Option<Admission>) -> Self {
+    fn new(ledger: &'a ReplicaLedger, refusal: Option<Admission>) -> Self {
         let state = ledger.state();
         Self {
             ledger,
             now_micros: ledger.setup.now_micros(),
             refusal: refusal.or(state.is_locked_down().then_some(Admission::Lockdown)),
+            reserved: Reserved::of(&ledger.setup, &state),
             accept: Accept { after: state.accepted, admitted: Vec::new() },
             ids: HashMap::new(),
             nonces: HashSet::new(),
@@ -66,67 +116,147 @@ impl<'a> AdmissionCheck<'a> {
         }
     }
 
-    /// Checks a batch, which has one list of submissions for each request.
-    pub(super) fn all(ledger: &'a ReplicaLedger, lists: Vec<Vec<Admitted>>) -> CheckedBatch {
+    /// Checks a batch of requests.
+    pub(super) fn all(
+        ledger: &'a ReplicaLedger,
+        claims: &Claims,
+        requests: Vec<Request>,
+    ) -> CheckedBatch {
         let mut checker = Self::new(ledger, None);
-        let check = |list: Vec<_>| list.into_iter().map(|it| checker.check(it)).collect();
-        let admissions = lists.into_iter().map(check).collect();
-        CheckedBatch { accept: checker.accept, admissions }
+        let answers = requests.into_iter().map(|it| checker.check_request(claims, it)).collect();
+        CheckedBatch { accept: checker.accept, answers }
     }
 
-    /// Returns the outcome for one submission. If a read fails, the outcome is unknown.
-    pub(super) fn check(&mut self, submission: Admitted) -> Admission {
-        self.try_check(submission).unwrap_or_else(|error| {
-            self.ledger.report(error);
-            Admission::Unknown
-        })
+    /// Answers new submissions with `refusal`, and the others as usual.
+    pub(super) fn refuse(
+        ledger: &'a ReplicaLedger,
+        all: Vec<Admitted>,
+        refusal: Admission,
+    ) -> Vec<Admission> {
+        let mut checker = Self::new(ledger, Some(refusal));
+        all.into_iter().map(|submission| checker.check_unclaimed(submission)).collect()
     }
 
-    /// Checks the id before the timestamp and the nonce. A retry must be recognised even though its
-    /// timestamp has aged and its nonce is used.
-    fn try_check(&mut self, submission: Admitted) -> Result<Admission, Error> {
-        let envelope = &submission.envelope;
-        let (id, content) = (id_of(envelope), self.content(envelope));
-        if let Some(admission) = self.check_id(TxId(id), &submission, &content)? {
-            return Ok(admission);
-        }
-        if let Content::Group(group) = &content {
-            if !self.ledger.state().config.allows(level::ATOMIC_GROUPS) {
-                return Ok(Admission::Unavailable);
+    /// Returns the outcomes that `all` would have as one request, if no entity were claimed.
+    pub(super) fn predict(
+        ledger: &'a ReplicaLedger,
+        reserved: Reserved,
+        all: &[Arc<Unsealed>],
+    ) -> Vec<Admission> {
+        let mut checker = Self { reserved, ..Self::new(ledger, None) };
+        let mut predict = |it: &Arc<Unsealed>| {
+            check_envelope(it.envelope())
+                .unwrap_or_else(|| checker.check_unclaimed(it.admitted.clone()))
+        };
+        all.iter().map(&mut predict).collect()
+    }
+
+    /// Checks a request's submissions, up to the first that must wait for a claim or a precheck.
+    fn check_request(&mut self, claims: &Claims, request: Request) -> Answer {
+        let (mut admissions, mut rest) = (Vec::new(), request.submissions.into_iter());
+        for mode in request.modes.into_iter().chain(repeat(Mode::Later)) {
+            let Some(next) = rest.as_slice().first() else { break };
+            let turn = |content: &Content| match mode {
+                // The precheck has judged later envelopes without this one.
+                Mode::Refused => Others::Wait,
+                Mode::Later | Mode::Alone if has_correction(content) => Others::Wait,
+                _ => claims.effect_on(entities(content), request.claim.as_deref()),
+            };
+            let Some(admission) = self.check(next, turn) else { break };
+            admissions.push(admission);
+            self.accept.admitted.extend(rest.next().filter(|_| admission == Admission::Accepted));
+            // The precheck has judged later envelopes as if this one were accepted.
+            if mode == Mode::InOrder && admission != Admission::Accepted {
+                break;
             }
-            // A retry has the same group id, and was recognised above.
-            for event in group.events() {
-                if self.check_id(TxId(&event.id), &submission, &content)?.is_some() {
-                    return Ok(Admission::IdConflict);
+        }
+        Answer { admissions, rest: rest.collect() }
+    }
+
+    fn check_unclaimed(&mut self, submission: Admitted) -> Admission {
+        let admission = self.check(&submission, |_| Others::Pass).expect("nothing makes it wait");
+        self.accept.admitted.extend((admission == Admission::Accepted).then_some(submission));
+        admission
+    }
+
+    /// Returns the outcome for one submission, or `None` if it is new and its `turn` is to wait. If
+    /// a read fails, the outcome is unknown. The caller must add an accepted submission to `accept`.
+    fn check(
+        &mut self,
+        submission: &Admitted,
+        turn: impl FnOnce(&Content) -> Others,
+    ) -> Option<Admission> {
+        let content = self.content(&submission.envelope);
+        match self.objection(submission, &content) {
+            Ok(None) => {}
+            Ok(objection) => return objection,
+            Err(error) => {
+                self.ledger.report(error);
+                return Some(Admission::Unknown);
+            }
+        }
+        // A cross-chain event that is already rolled back changes no entity.
+        if cross::decision(submission).is_none() {
+            match if self.reserved.refuses(&content) { Others::Refused } else { turn(&content) } {
+                Others::Pass => {}
+                Others::Wait => return None,
+                Others::Refused => {
+                    // A claim may end at any time, and no later event may overtake this one then.
+                    self.reserved.entities.extend(content.single().map(|it| it.entity.clone()));
+                    return Some(Admission::Reserved);
                 }
+            }
+        }
+        if let Some(footprint) = Footprint::of(submission, content.single()) {
+            if !self.ledger.state().transactions.has_capacity(&self.footprints, &footprint) {
+                return Some(Admission::Backpressure);
+            }
+            self.footprints.push(footprint);
+        }
+        let (envelope, place) = (&submission.envelope, self.accept.admitted.len());
+        self.nonces.extend(content.nonces());
+        self.ids.insert(envelope.slice_ref(id_of(envelope).as_bytes()), place);
+        self.ids.extend(content.members().iter().map(|it| (it.id.clone().into(), place)));
+        Some(Admission::Accepted)
+    }
+
+    /// Returns the outcome for a submission that is not new, or that the chain cannot take now.
+    ///
+    /// It checks the id before the timestamp and the nonce. A retry must be recognised even though
+    /// its timestamp has aged and its nonce is used.
+    fn objection(
+        &self,
+        submission: &Admitted,
+        content: &Content,
+    ) -> Result<Option<Admission>, Error> {
+        let id = id_of(&submission.envelope);
+        if let Some(admission) = self.check_id(TxId(id), submission, content)? {
+            return Ok(Some(admission));
+        }
+        let lacks = |level| !self.ledger.state().config.allows(level);
+        if (matches!(content, Content::Group(_)) && lacks(level::ATOMIC_GROUPS))
+            || (has_correction(content) && lacks(level::PARTIAL_ANSWERS))
+        {
+            return Ok(Some(Admission::Unavailable));
+        }
+        // A retry of a group has the same group id, and was recognised above.
+        for event in content.members() {
+            if self.check_id(TxId(&event.id), submission, content)?.is_some() {
+                return Ok(Some(Admission::IdConflict));
             }
         }
         let timely = |time: f64| (time - self.now_micros as f64 / 1e6).abs() <= CLOCK_SKEW_SECONDS;
         if !content.events().iter().filter_map(|event| event.signed_at).all(timely) {
-            return Ok(Admission::Stale);
+            return Ok(Some(Admission::Stale));
         }
         let mut nonces = Vec::new();
         for nonce in content.nonces() {
             if nonces.contains(&nonce) || self.is_used(&nonce)? {
-                return Ok(Admission::NonceReused);
+                return Ok(Some(Admission::NonceReused));
             }
             nonces.push(nonce);
         }
-        if let Some(refusal) = self.refusal {
-            return Ok(refusal);
-        }
-        if let Some(footprint) = Footprint::of(&submission, content.single()) {
-            if !self.ledger.state().transactions.has_capacity(&self.footprints, &footprint) {
-                return Ok(Admission::Backpressure);
-            }
-            self.footprints.push(footprint);
-        }
-        let place = self.accept.admitted.len();
-        self.nonces.extend(nonces);
-        self.ids.insert(envelope.slice_ref(id.as_bytes()), place);
-        self.ids.extend(content.members().iter().map(|it| (it.id.clone().into(), place)));
-        self.accept.admitted.push(submission);
-        Ok(Admission::Accepted)
+        Ok(self.refusal)
     }
 
     /// Returns the outcome for a submission whose id is taken, or `None` if the id is free.
@@ -181,25 +311,4 @@ impl<'a> AdmissionCheck<'a> {
     fn content(&self, envelope: &Bytes) -> Content {
         Content::read(envelope, self.ledger.setup.identity.namespace())
     }
-}
-
-/// The result of a dry run for one submission.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DryRun {
-    /// The outcome that submitting it would have.
-    pub admission: Admission,
-    /// The message of the rule that would reject the submission after it was accepted, if any.
-    pub rejection: Option<String>,
-}
-
-/// Runs the admission check on `envelopes` as one request, and records nothing. It works on any
-/// replica, and leaves the rules to the caller.
-pub(crate) fn dry_run(ledger: &ReplicaLedger, envelopes: Vec<Bytes>) -> Vec<DryRun> {
-    let mut checker = AdmissionCheck::new(ledger, None);
-    let dry_run = |envelope: Bytes| {
-        let admission = check_envelope(&envelope)
-            .unwrap_or_else(|| checker.check(Admitted { envelope, ..Admitted::default() }));
-        DryRun { admission, rejection: None }
-    };
-    envelopes.into_iter().map(dry_run).collect()
 }

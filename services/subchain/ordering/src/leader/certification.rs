@@ -1,43 +1,118 @@
-//! Running the rules on an envelope, which for an atomic group means on each of its events.
+//! Judging one envelope: running the rules in force and the hooks on each of its events.
 
-use bytes::Bytes;
-use selvage_event::Content;
+use selvage_core::{Unsealed, cross};
+use selvage_event::{Event, SYSTEM_ENTITY, Uncorrectable, View, json::Json};
+use selvage_rules::{Certifier, Facts, Rejection};
 
-use crate::{Candidate, hooks::Rejected, setup::Setup};
+use crate::{
+    Candidate, Error,
+    archive::{Archive, Effect, Overlay},
+    hooks::Rejected,
+    setup::Setup,
+};
 
-/// Returns the rules' verdict on `envelope`, which has this `id` and `content`. The rules may
-/// block.
-pub(super) fn certify(
-    setup: &Setup,
-    id: &str,
-    envelope: &Bytes,
-    content: &Content,
-) -> Result<(), Rejected> {
-    verdicts(setup, id, envelope, content).collect()
+/// Judges envelopes. The rules may block.
+pub(super) struct Judge<'a> {
+    pub(super) setup: &'a Setup,
+    pub(super) rules: &'a Certifier,
+    /// Once this returns false, nobody reads the verdicts, and no further rule is run.
+    pub(super) is_awaited: &'a dyn Fn() -> bool,
 }
 
-/// Returns the verdicts that [`certify`] combines: one for each event of an atomic group, and only
-/// one for any other envelope. The rules run as the iterator advances.
-pub(super) fn verdicts<'a>(
-    setup: &'a Setup,
-    id: &'a str,
-    envelope: &'a Bytes,
-    content: &'a Content,
-) -> impl Iterator<Item = Result<(), Rejected>> {
-    let Setup { name: chain, hooks, identity, .. } = setup;
-    let whole = Candidate { chain, id, envelope, event: content.single() };
-    let whole = content.members().is_empty().then_some(whole);
-    // A rule may decode the envelope itself and expect a single write. So each event is given to it
-    // in an envelope of its own, and no event can hide behind another.
-    let members = content.members().iter().map(move |event| {
-        let alone = event.wrap(identity.channel_id(), identity.namespace(), |_| Default::default());
-        let candidate = Candidate { chain, id: &event.id, envelope: &alone, event: Some(event) };
-        hooks.certify(&candidate).map_err(|Rejected(reason)| {
-            Rejected(format!(
-                "The event '{}' of the atomic group failed a rule: {reason}",
-                event.id
-            ))
+impl Judge<'_> {
+    /// Judges an envelope without the state of its entities. The rules must not name the entity,
+    /// and the envelope must hold no correction.
+    pub(super) fn alone(&self, unsealed: &Unsealed) -> Result<(), Rejected> {
+        if let Some(decided) = decided(unsealed) {
+            return decided;
+        }
+        let Unsealed { id, content, .. } = unsealed;
+        if content.events().is_empty() {
+            let (chain, envelope) = (&*self.setup.name, unsealed.envelope());
+            return self.setup.hooks.certify(&Candidate { chain, id, envelope, event: None });
+        }
+        let facts = Facts { entity: &View::default(), corrected: None };
+        let mut events = content.events().iter().filter(|event| event.entity != SYSTEM_ENTITY);
+        events.try_for_each(|event| self.check(unsealed, event, Ok(facts)))
+    }
+
+    /// Judges an envelope as the next one after `overlay`, and returns its effect if it passes.
+    /// Performs blocking I/O.
+    pub(super) fn in_order(
+        &self,
+        archive: &Archive,
+        overlay: &Overlay,
+        unsealed: &Unsealed,
+    ) -> Result<Result<Effect, Rejected>, Error> {
+        let content = &unsealed.content;
+        match decided(unsealed) {
+            Some(Ok(())) => overlay.evaluate(archive, content, None),
+            Some(Err(rejected)) => Ok(Err(rejected)),
+            None if content.events().is_empty() => {
+                Ok(self.alone(unsealed).map(|()| Effect::default()))
+            }
+            None => overlay.evaluate(
+                archive,
+                content,
+                Some(&|event, facts| self.check(unsealed, event, facts)),
+            ),
+        }
+    }
+
+    fn check(
+        &self,
+        unsealed: &Unsealed,
+        event: &Event,
+        facts: Result<Facts<'_>, Uncorrectable>,
+    ) -> Result<(), Rejected> {
+        if !(self.is_awaited)() {
+            return Err(Rejected::new("the verdict is no longer needed"));
+        }
+        let verdict = self.check_built_in(unsealed, event, facts);
+        let verdict = verdict.map_err(|rejection| Rejected::new(rejection.to_string()));
+        verdict.and_then(|()| self.check_hooks(unsealed, event)).map_err(|Rejected(reason)| {
+            Rejected(match event.group_id {
+                Some(_) => {
+                    format!("The event '{}' of the atomic group failed a rule: {reason}", event.id)
+                }
+                None => reason,
+            })
         })
-    });
-    whole.into_iter().map(move |candidate| hooks.certify(&candidate)).chain(members)
+    }
+
+    fn check_built_in(
+        &self,
+        unsealed: &Unsealed,
+        event: &Event,
+        facts: Result<Facts<'_>, Uncorrectable>,
+    ) -> Result<(), Rejection> {
+        let (facts, allowed) = (facts?, &unsealed.admitted.correctable_types);
+        if let Some(original) = facts.corrected.filter(|_| !allowed.is_empty()) {
+            let original = Event { json: original.to_vec().into(), ..event.clone() };
+            let original = original.parse().map_err(Rejection::Malformed)?;
+            let kind = original.get("event_type").and_then(Json::as_str);
+            if !allowed.iter().any(|it| Some(it.as_str()) == kind) {
+                return Err(Rejection::ForbiddenType);
+            }
+        }
+        self.rules.certify(&self.setup.name, event, facts)
+    }
+
+    fn check_hooks(&self, unsealed: &Unsealed, event: &Event) -> Result<(), Rejected> {
+        let Setup { name: chain, hooks, identity, .. } = self.setup;
+        // A rule may decode the envelope itself and expect a single write. So each event of a group
+        // is given to it in an envelope of its own, and no event can hide behind another.
+        let alone = (event.group_id.is_some() && !hooks.rules.is_empty()).then(|| {
+            event.wrap(identity.channel_id(), identity.namespace(), |_| Default::default())
+        });
+        let envelope = alone.as_ref().unwrap_or(unsealed.envelope());
+        hooks.certify(&Candidate { chain, id: &event.id, envelope, event: Some(event) })
+    }
+}
+
+/// Returns the verdict on a cross-chain event whose transaction is decided. The decision replaces
+/// the rules.
+fn decided(unsealed: &Unsealed) -> Option<Result<(), Rejected>> {
+    let decision = cross::decision(&unsealed.admitted)?;
+    Some(if decision.commit { Ok(()) } else { Err(Rejected::new(&decision.reason)) })
 }

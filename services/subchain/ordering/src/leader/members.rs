@@ -13,7 +13,7 @@ use std::{
 use futures_util::future::join_all;
 use openraft::{ChangeMembers, async_runtime::WatchReceiver};
 use selvage_core::level;
-use selvage_proto::selvage::v1::{Declaration, raft::entry::Kind};
+use selvage_proto::selvage::v1::{Declaration, ReplicaStatus, raft::entry::Kind};
 use selvage_telemetry::Causes;
 use tokio::time::sleep;
 
@@ -25,8 +25,14 @@ use crate::{
 
 type Change = ChangeMembers<u64, String>;
 
-/// Reconciles the membership and the format level, for as long as it is polled.
-pub(super) async fn keep(raft: &Raft, ledger: &ReplicaLedger, peers: &Peers) -> Infallible {
+/// Reconciles the membership and the format level, for as long as it is polled. It passes the
+/// answers to each round of probes to `report`.
+pub(super) async fn keep(
+    raft: &Raft,
+    ledger: &ReplicaLedger,
+    peers: &Peers,
+    report: impl Fn(&[ReplicaStatus]),
+) -> Infallible {
     let (setup, listed) = (&ledger.setup, ledger.setup.peers());
     let mut warnings = BTreeMap::new();
     loop {
@@ -41,6 +47,7 @@ pub(super) async fn keep(raft: &Raft, ledger: &ReplicaLedger, peers: &Peers) -> 
         let applied = ledger.progress().borrow().index;
         let probes = join_all(declaration.members.iter().map(|address| peers.probe(address)));
         let (answers, ()) = tokio::join!(probes, sleep(setup.tick() / 2));
+        report(&Vec::from_iter(answers.iter().flatten().cloned()));
 
         let (mut present, mut upgraded) = (BTreeMap::new(), BTreeSet::new());
         let format_level = ledger.state().config.format_level;

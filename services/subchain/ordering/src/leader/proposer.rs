@@ -7,15 +7,17 @@
 use std::{convert::Infallible, sync::Arc};
 
 use futures_util::{StreamExt, future::OptionFuture};
-use selvage_proto::selvage::v1::raft::{Accept, Admitted, Seal, entry::Kind};
+use selvage_proto::selvage::v1::raft::{Accept, Seal, entry::Kind};
 use selvage_task::{blocking, queue};
 use selvage_telemetry::trace::{BATCH_SIZE, Spans};
 use tokio::sync::oneshot;
 
 use super::{
     acts::Act,
-    admission::{AdmissionCheck, CheckedBatch},
-    precheck::{Precheck, RuleResult},
+    admission::{AdmissionCheck, Answer, CheckedBatch, Request},
+    claims::{Claim, Claims},
+    precheck::Precheck,
+    trial::Judgement,
 };
 use crate::{
     Admission,
@@ -34,14 +36,18 @@ pub(super) enum Proposal {
     Seal(Seal, oneshot::Sender<bool>),
     /// A lockdown or resumption, and the channel that learns its index in the journal.
     Act(Act, oneshot::Sender<u64>),
+    /// A channel that learns when all earlier proposals have been written.
+    Barrier(oneshot::Sender<()>),
 }
 
 /// One request's submissions, on their way into the journal.
 pub(super) struct Submit {
-    pub(super) submissions: Vec<Admitted>,
-    /// The rules' verdict on each submission if they were prechecked, and otherwise empty.
-    pub(super) verdicts: Vec<RuleResult>,
-    pub(super) reply: oneshot::Sender<Vec<Admission>>,
+    pub(super) request: Request,
+    /// The precheck's verdict on each submission, if it has one. It is empty without a precheck.
+    pub(super) judgements: Vec<Option<Judgement>>,
+    /// Keeps the request's claim until the request is written, even if its caller has gone.
+    pub(super) _claim: Option<Arc<Claim>>,
+    pub(super) reply: oneshot::Sender<Answer>,
     pub(super) reservation: Reservation,
     pub(super) admitting: Spans,
 }
@@ -50,6 +56,7 @@ pub(super) struct Proposer<'a> {
     pub(super) raft: &'a Raft,
     pub(super) ledger: &'a Arc<ReplicaLedger>,
     pub(super) precheck: &'a Precheck,
+    pub(super) claims: &'a Arc<Claims>,
 }
 
 impl Proposer<'_> {
@@ -57,20 +64,28 @@ impl Proposer<'_> {
     pub(super) async fn run(&self, queue: queue::Receiver<Proposal>) -> Infallible {
         loop {
             let (mut submits, mut seal, mut bytes) = (Vec::new(), None, 0);
-            let (mut next, mut acts) = (queue.recv().await, Vec::new());
+            let (mut next, mut acts, mut barriers) = (queue.recv().await, Vec::new(), Vec::new());
             while let Some(proposal) = next {
                 match proposal {
                     Proposal::Seal(sealed, reply) => seal = Some((sealed, reply)),
                     Proposal::Act(act, reply) => acts.push((act, reply)),
+                    Proposal::Barrier(reply) => barriers.push(reply),
                     Proposal::Submit(submit) => {
-                        bytes +=
-                            submit.submissions.iter().map(|it| it.envelope.len()).sum::<usize>();
+                        bytes += submit
+                            .request
+                            .submissions
+                            .iter()
+                            .map(|it| it.envelope.len())
+                            .sum::<usize>();
                         submits.push(submit);
                     }
                 }
                 next = (bytes < ACCEPT_BYTES).then(|| queue.try_recv()).flatten();
             }
             self.write(submits, seal).await;
+            for reply in barriers {
+                let _ = reply.send(());
+            }
             for (act, reply) in acts {
                 if let Some(index) = act.perform(self.raft, self.ledger).await {
                     let _ = reply.send(index);
@@ -82,25 +97,23 @@ impl Proposer<'_> {
     /// Writes one batch. If it is not known to have taken effect, its requests get no reply, and
     /// the replicas that received them try again.
     async fn write(&self, mut submits: Vec<Submit>, seal: Option<(Seal, oneshot::Sender<bool>)>) {
-        let lists: Vec<_> =
-            submits.iter_mut().map(|it| std::mem::take(&mut it.submissions)).collect();
-        let prechecked = |(submit, list): (&mut Submit, &Vec<Admitted>)| {
-            let verdicts = std::mem::take(&mut submit.verdicts).into_iter();
-            Vec::from_iter(verdicts.zip(list).map(|(verdict, it)| (it.envelope.clone(), verdict)))
-        };
-        let prechecked: Vec<_> = submits.iter_mut().zip(&lists).map(prechecked).collect();
-        let ledger = Arc::clone(self.ledger);
-        let checking =
-            (!lists.is_empty()).then(|| blocking(move || AdmissionCheck::all(&ledger, lists)));
-        let CheckedBatch { accept, admissions } =
+        let requests: Vec<_> =
+            submits.iter_mut().map(|it| std::mem::take(&mut it.request)).collect();
+        let (ledger, claims) = (Arc::clone(self.ledger), Arc::clone(self.claims));
+        let checking = (!requests.is_empty())
+            .then(|| blocking(move || AdmissionCheck::all(&ledger, &claims, requests)));
+        let CheckedBatch { accept, answers } =
             OptionFuture::from(checking).await.unwrap_or_default();
 
-        let mut kept = Vec::new();
-        for (prechecked, admissions) in prechecked.into_iter().zip(&admissions) {
-            for ((envelope, verdict), admission) in prechecked.into_iter().zip(admissions) {
-                if *admission == Admission::Accepted {
-                    kept.push(envelope.clone());
-                    self.precheck.keep(envelope, verdict);
+        let (mut kept, mut admitted) = (Vec::new(), accept.admitted.iter());
+        for (submit, answer) in submits.iter_mut().zip(&answers) {
+            let mut judgements = std::mem::take(&mut submit.judgements).into_iter();
+            for admission in &answer.admissions {
+                let accepted =
+                    (*admission == Admission::Accepted).then(|| admitted.next()).flatten();
+                if let Some((accepted, judgement)) = accepted.zip(judgements.next().flatten()) {
+                    kept.push(accepted.envelope.clone());
+                    self.precheck.keep(accepted.envelope.clone(), judgement);
                 }
             }
         }
@@ -117,11 +130,11 @@ impl Proposer<'_> {
             let _ = sealer.send(effects.next().unwrap_or(false));
         }
         if !needs_record || effects.next() == Some(true) {
-            for (mut submit, admissions) in submits.into_iter().zip(admissions) {
-                if admissions.contains(&Admission::Accepted) {
+            for (mut submit, answer) in submits.into_iter().zip(answers) {
+                if answer.admissions.contains(&Admission::Accepted) {
                     submit.reservation.charge_party_until_sealed(accepted);
                 }
-                let _ = submit.reply.send(admissions);
+                let _ = submit.reply.send(answer);
             }
         } else {
             kept.iter().for_each(|envelope| drop(self.precheck.take(envelope)));

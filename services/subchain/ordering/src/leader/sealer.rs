@@ -1,26 +1,26 @@
 //! Turning the backlog into a Seal entry: certifying envelopes and grouping them into blocks. It
 //! runs the hooks, so it may block.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_core::{Unsealed, cross};
-use selvage_proto::selvage::v1::raft::Seal;
+use selvage_core::{Unsealed, rules};
+use selvage_event::RESTORE_ID_PREFIX;
+use selvage_proto::selvage::v1::raft::{Cut, Seal};
 use selvage_telemetry::trace::{Span, Spans};
 
 use super::{
-    certification::certify,
+    certified::{Basis, Certified},
     cutting::{self, CutRequests, full_block},
     precheck::Precheck,
+    rules_change::{RulesChange, RulesVote},
     signing::{BlockSigner, FinalizerError},
 };
-use crate::{
-    clock::monotonic_now,
-    hooks::Rejected,
-    ledger::ReplicaLedger,
-    spans::{self, SigningSpans},
-};
+use crate::{Error, clock::monotonic_now, ledger::ReplicaLedger, setup, spans::SigningSpans};
 
 /// The most envelopes that one step certifies, so that slow rules do not delay the first blocks of
 /// a long backlog.
@@ -44,55 +44,122 @@ pub(super) enum Step {
 pub(super) struct Sealer<'a> {
     pub(super) ledger: &'a ReplicaLedger,
     pub(super) precheck: &'a Precheck,
-    /// How many of the oldest envelopes in the backlog have already passed the rules.
-    pub(super) certified: usize,
+    pub(super) vote: &'a RulesVote,
     pub(super) cut_requests: CutRequests,
 }
 
 impl Sealer<'_> {
-    /// Runs one step. Returns what to do next, and the value that `certified` has after that.
-    pub(super) fn step(&self) -> (Step, usize) {
+    /// Runs one step, and returns what to do next. `certified` is left as it must be once the seal
+    /// that is returned, if any, has taken effect.
+    pub(super) fn step(&self, certified: &mut Certified) -> Step {
         let (setup, start) = (&*self.ledger.setup, monotonic_now());
+        let later = Step::Wait(Some(start + setup.tick()));
         if setup.clock.is_uncertain() {
-            return (Step::Wait(Some(start + setup.tick())), self.certified);
+            return later;
         }
         let state = self.ledger.state();
         if state.is_locked_down() {
-            return (Step::Wait(None), self.certified);
+            return Step::Wait(None);
         }
         let (head, rejections, config) =
             (state.head.clone(), state.rejections, state.config.clone());
-        let oldest: Vec<_> =
-            state.backlog.iter().take(self.certified + STEP_ENVELOPES).cloned().collect();
+        let (rules, change) =
+            (setup.rules.in_force(&state), self.vote.change(&setup.rules, &state));
+        let count = certified.envelopes.len() + STEP_ENVELOPES;
+        let mut oldest: Vec<_> = state.backlog.iter().take(count).cloned().collect();
         let whole = oldest.len() == state.backlog.iter().len();
         drop(state);
 
-        let Some(mut blocks) = BlockSigner::after(head, &config, setup) else {
-            return (Step::Wait(Some(start + setup.tick())), self.certified);
+        let Some(mut blocks) = BlockSigner::after(head.clone(), &config, setup) else {
+            return later;
         };
         let mut seal = Seal {
-            previous_hash: Bytes::copy_from_slice(&blocks.head.hash),
+            previous_hash: Bytes::copy_from_slice(&head.hash),
             rejections,
             time_micros: blocks.time_micros,
             ..Seal::default()
         };
-        if let Some(entry) = setup.identity.setup_entry().filter(|_| blocks.head.height == 1) {
+        if let Some(entry) = setup.identity.setup_entry().filter(|_| head.height == 1) {
             seal.cuts.push(blocks.sign(Vec::new(), vec![entry.clone()]));
-            return (Step::Seal(seal, Spans::default()), self.certified);
+            return Step::Seal(seal, Spans::default());
         }
+        let awaits_restore = oldest.first().is_some_and(|it| it.id.starts_with(RESTORE_ID_PREFIX));
+        match change {
+            RulesChange::None => {}
+            // The first block after a restore must begin with its event, which is sealed alone.
+            _ if awaits_restore => {
+                oldest.truncate(1);
+                *certified = Certified::default();
+            }
+            RulesChange::Undecided => return Step::Wait(None),
+            RulesChange::Due => {
+                seal.cuts.push(self.record_own_rules(&mut blocks));
+                return Step::Seal(seal, Spans::default());
+            }
+        }
+        // The replica's status reports rules that this release cannot apply.
+        let Ok(rules) = rules else { return later };
 
-        let passed = self.certify(oldest, &mut seal.rejected);
-        let due = |waiting: &[Arc<Unsealed>]| {
-            let accepted = waiting.iter().map(|unsealed| unsealed.since);
-            cutting::due(accepted, self.cut_requests, setup.config.batching.batch_timeout.0)
+        let basis = Basis { ledger: self.ledger, precheck: self.precheck, rules, head };
+        let is_urgent = match Self::certify(&basis, certified, oldest, &mut seal) {
+            Ok(Some(has_room)) => !has_room || change != RulesChange::None,
+            Ok(None) => return Step::Continue,
+            Err(error) => {
+                self.ledger.report(error);
+                *certified = Certified::default();
+                return later;
+            }
         };
-        let (mut waiting, mut bytes) = (&passed[..], 0);
-        let mut sealing = Vec::<Span>::new();
+        let is_overdue = |waiting: &[_]| is_urgent || (whole && self.due(waiting) <= Some(start));
+        let sealing = match self.cut(&certified.envelopes, is_overdue, &mut blocks, &mut seal) {
+            Ok(sealing) => sealing,
+            Err(reason) => {
+                *certified = Certified::default();
+                return Step::Failed(reason);
+            }
+        };
+        if !certified.envelopes.is_empty() {
+            setup.metrics.processing.observe((monotonic_now() - start).as_secs_f64());
+        }
+        certified.remove(&basis, &seal.cuts, &blocks.head);
+        match seal.cuts.is_empty() && seal.rejected.is_empty() {
+            false => Step::Seal(seal, sealing.into_iter().collect()),
+            true if whole => Step::Wait(self.due(&certified.envelopes)),
+            true => Step::Continue,
+        }
+    }
+
+    /// Certifies those of `oldest` that are not certified yet, and adds the rejections to `seal`.
+    /// Returns the result of [`Certified::extend`], or `None` while the views are catching up.
+    fn certify(
+        basis: &Basis,
+        certified: &mut Certified,
+        mut oldest: Vec<Arc<Unsealed>>,
+        seal: &mut Seal,
+    ) -> Result<Option<bool>, Error> {
+        let Basis { ledger, rules, head, .. } = basis;
+        if rules.certifier.names_entity() && !ledger.archive.follow_views(head.height)? {
+            return Ok(None);
+        }
+        certified.rebase(basis);
+        let fresh = oldest.split_off(certified.envelopes.len().min(oldest.len()));
+        certified.extend(basis, fresh, &mut seal.rejected).map(Some)
+    }
+
+    /// Adds to `seal` the full blocks of `waiting`, and a last block of the rest if that is overdue.
+    /// Returns the spans to keep open until the seal is applied.
+    fn cut(
+        &self,
+        mut waiting: &[Arc<Unsealed>],
+        is_overdue: impl Fn(&[Arc<Unsealed>]) -> bool,
+        blocks: &mut BlockSigner,
+        seal: &mut Seal,
+    ) -> Result<Vec<Span>, FinalizerError> {
+        let (mut sealing, mut bytes) = (Vec::new(), 0);
         while !waiting.is_empty() && bytes < SEAL_BYTES {
             let sizes = waiting.iter().map(|unsealed| unsealed.envelope().len());
-            let overdue = || (whole && due(waiting) <= Some(start)).then_some(waiting.len());
-            let Some(count) = full_block(sizes, setup.config.batching.block_size).or_else(overdue)
-            else {
+            let full = full_block(sizes, self.ledger.setup.config.batching.block_size);
+            let Some(count) = full.or_else(|| is_overdue(waiting).then_some(waiting.len())) else {
                 break;
             };
             let signing = SigningSpans::begin(blocks.head.tip().next, &waiting[..count]);
@@ -100,7 +167,7 @@ impl Sealer<'_> {
                 Ok(cut) => cut,
                 Err(reason) => {
                     signing.fail();
-                    return (Step::Failed(reason), self.certified);
+                    return Err(reason);
                 }
             };
             sealing.extend(signing.finish(&mut cut));
@@ -108,50 +175,18 @@ impl Sealer<'_> {
             seal.cuts.push(cut);
             waiting = &waiting[count..];
         }
-        if !passed.is_empty() {
-            setup.metrics.processing.observe((monotonic_now() - start).as_secs_f64());
-        }
-        let step = match seal.cuts.is_empty() && seal.rejected.is_empty() {
-            false => Step::Seal(seal, sealing.into_iter().collect()),
-            true if whole => Step::Wait(due(waiting)),
-            true => Step::Continue,
-        };
-        (step, waiting.len())
+        Ok(sealing)
     }
 
-    /// Returns the envelopes that pass the rules. The reasons for the others are added to
-    /// `rejected`, by position in the backlog.
-    fn certify(
-        &self,
-        mut oldest: Vec<Arc<Unsealed>>,
-        rejected: &mut BTreeMap<u32, String>,
-    ) -> Vec<Arc<Unsealed>> {
-        let setup = &*self.ledger.setup;
-        let fresh = oldest.split_off(self.certified.min(oldest.len()));
-        for (place, unsealed) in (oldest.len() as u32..).zip(fresh) {
-            let mut span =
-                spans::context(&unsealed.admitted).map(|it| it.child("ordering.certify"));
-            let Unsealed { id, content, .. } = &*unsealed;
-            let verdict = match cross::decision(&unsealed.admitted) {
-                Some(decision) if decision.commit => Ok(()),
-                Some(decision) => Err(Rejected::new(&decision.reason)),
-                None => self
-                    .precheck
-                    .take(unsealed.envelope())
-                    .unwrap_or_else(|| certify(setup, id, unsealed.envelope(), content)),
-            };
-            match verdict {
-                Ok(()) => {
-                    setup.metrics.certified.inc_by(content.events().len().max(1) as u64);
-                    oldest.push(unsealed);
-                }
-                Err(Rejected(reason)) => {
-                    // The span must not carry the reason, which may quote the event.
-                    span.iter_mut().for_each(|span| span.fail("a rule rejected it"));
-                    rejected.insert(place, reason);
-                }
-            }
-        }
-        oldest
+    fn due(&self, waiting: &[Arc<Unsealed>]) -> Option<Instant> {
+        let accepted = waiting.iter().map(|unsealed| unsealed.since);
+        cutting::due(accepted, self.cut_requests, self.ledger.setup.config.batching.batch_timeout.0)
+    }
+
+    /// Signs the block whose only event puts this replica's own rules in force.
+    fn record_own_rules(&self, blocks: &mut BlockSigner) -> Cut {
+        let (setup, time) = (&self.ledger.setup, Duration::from_micros(blocks.time_micros));
+        let event = rules::event(blocks.head.tip().next, setup.rules.own.text(), time);
+        blocks.sign(Vec::new(), vec![setup::wrap(&setup.identity, &event)])
     }
 }

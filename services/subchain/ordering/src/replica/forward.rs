@@ -105,13 +105,13 @@ impl Replica {
 /// Adjusts a response that follows an attempt with an unknown outcome. A refusal promises that
 /// nothing was recorded, but the earlier attempt may still succeed, so refusals become `Unknown`.
 fn after_unknown_outcome(mut response: Response, work: &Work) -> Response {
-    use crate::Admission::{Backpressure, Lockdown, Unavailable, Unknown};
+    use crate::Admission::{Backpressure, Lockdown, Reserved, Unavailable, Unknown};
     // The earlier attempt may also have accepted more submissions than this response covers.
     if let Work::Submit(submit) = work {
         response.admissions.resize(submit.submissions.len(), Unknown.into());
     }
     for admission in &mut response.admissions {
-        if [Backpressure as i32, Lockdown as i32, Unavailable as i32].contains(admission) {
+        if [Backpressure, Lockdown, Reserved, Unavailable].map(i32::from).contains(admission) {
             *admission = Unknown.into();
         }
     }

@@ -26,6 +26,7 @@ impl Replica {
         loop {
             if self.catch_up(setup.config.cluster.election_timeout.0).await.is_ok() {
                 if caught_up.is_none() {
+                    self.build_views().await;
                     self.recovered().await;
                 }
                 caught_up = Some(Instant::now());
@@ -87,16 +88,20 @@ impl Replica {
         !sets.is_empty() && sets.iter().all(|voters| voters.contains(&self.id))
     }
 
-    /// Waits until block 1 has created the events' namespace. A leader also waits until the
-    /// envelopes that it inherited are sealed.
+    /// Waits until block 1 has created the events' namespace. A leader also waits until it
+    /// has recorded any change of the rules, and has sealed the envelopes that it inherited.
     async fn recovered(&self) {
         let first_blocks = 1 + u64::from(self.ledger.setup.identity.setup_entry().is_some());
         let (start, mut progress) = (monotonic_now(), self.ledger.progress());
         let done = || {
+            let is_changing_rules =
+                self.leader.read().as_ref().is_some_and(|it| it.is_changing_rules());
             let state = self.ledger.state();
             let inherited = state.backlog.iter().next().is_some_and(|oldest| oldest.since < start);
             state.is_locked_down()
-                || (state.head.height >= first_blocks && !(inherited && self.raft.is_leader()))
+                || (state.head.height >= first_blocks
+                    && !is_changing_rules
+                    && !(inherited && self.raft.is_leader()))
         };
         while !done() {
             let _ = self.work(Work::Flush(())).await;
@@ -135,9 +140,15 @@ impl Replica {
         members.sort_by(|a, b| a.address.cmp(&b.address));
         let (leader_id, leader_address) = self.known_leader.borrow().clone().unwrap_or_default();
         let (phase, unready_reason) = (self.phase().into(), self.unready_reason.borrow().clone());
+        let rules = unready_reason
+            .is_none()
+            .then(|| self.ledger.setup.rules.warning(&self.ledger.state()))
+            .flatten();
         let (keyring, clock) = (&self.ledger.setup.keyring, &self.ledger.setup.clock);
-        let (keys, reasons) =
-            (keyring.active(), [unready_reason, self.damage(), keyring.warning(), clock.warning()]);
+        let (keys, reasons) = (
+            keyring.active(),
+            [unready_reason, self.damage(), keyring.warning(), clock.warning(), rules],
+        );
         let state = self.ledger.state();
         ReplicaStatus {
             replica_id: self.id,
@@ -155,7 +166,7 @@ impl Replica {
             clock_micros: self.ledger.setup.clock.reported_micros(),
             config_sequence: keys.config().sequence(),
             held_keys: keys.held().into_iter().map(bytes::Bytes::from_owner).collect(),
-            rules_digest: Default::default(),
+            rules_digest: self.ledger.setup.rules.own_digest.clone(),
             witnessing: None,
         }
     }

@@ -18,7 +18,7 @@ fn journal(node: &Node, version: u32) -> storage::Result<Log> {
 }
 
 /// Starts replicas that support only level 1, and makes the first found a chain.
-async fn of_level_1(count: usize) -> Vec<Node> {
+pub(super) async fn of_level_1(count: usize) -> Vec<Node> {
     let mut nodes = nodes(count, true);
     nodes.iter_mut().for_each(|node| node.known_format_level = 1);
     let chains = join_all(nodes.iter().map(|node| async { node.start().await.unwrap() })).await;

@@ -34,11 +34,8 @@ pub(super) fn sent_by(key: &str, id: &str, content: &str) -> Bytes {
 
 /// Returns the verdict on `id` that the holder of `key` is shown.
 async fn told(chain: &Chain, key: &str, sees_only_own: bool, id: &str) -> Option<Verdict> {
-    let chain = chain.clone().for_viewer(Viewer {
-        owner: owner(key),
-        sees_only_own,
-        entity_prefixes: None,
-    });
+    let chain =
+        chain.clone().for_viewer(Viewer { owner: owner(key), sees_only_own, ..Viewer::default() });
     let one = chain.wait(TxId(id), PATIENCE).await.unwrap().map(Into::into);
     let many = chain.verdicts(vec!["first".into(), id.into()], PATIENCE).await.unwrap();
     assert_eq!(many[1], one);

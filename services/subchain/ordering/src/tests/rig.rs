@@ -38,6 +38,7 @@ use crate::{
     keyring::Keyring,
     metrics::Metrics,
     rule_threads::RuleThreads,
+    rules_in_force::RuleCache,
     setup::Setup,
     transport::{CrossChainTransport, Transport},
 };
@@ -318,6 +319,7 @@ impl Node {
             identity: self.identity.clone(),
             keyring: Keyring::new(&self.identity, None),
             hooks: self.hooks.clone(),
+            rules: RuleCache::new(&self.config.certification).unwrap(),
             rule_threads: RuleThreads::new(),
             directory: Directory::new(self.disk.clone(), "/chain"),
             pending_founding: Default::default(),

@@ -1,11 +1,9 @@
 //! Tests of certification rules and trusted signers.
 
-use bytes::Bytes;
 use reqwest::Method;
 use selvage_config::{CelRule, Certification};
-use selvage_event::{Admission, Form, Request, Submitter};
-use selvage_ordering::{Candidate, Rule};
-use selvage_rules::Certifier;
+use selvage_event::{Admission, Form, Request, Submitter, View};
+use selvage_rules::{Certifier, Facts};
 use serde_json::json;
 
 use super::{SIGNED, Server, WAIT, event, event_with, send, set_keys, signed, signer};
@@ -25,12 +23,8 @@ fn verdict(certifier: &Certifier, x: &str) -> Result<(), String> {
     let admission =
         Admission { id: "id", time: Default::default(), submitter: Submitter::default() };
     let event = Request::parse(&text, Form::Plain, "default").unwrap().admit(admission);
-    certifier.check(&Candidate {
-        chain: "default",
-        id: "id",
-        envelope: &Bytes::new(),
-        event: Some(&event),
-    })
+    let facts = Facts { entity: &View::default(), corrected: None };
+    certifier.certify("default", &event, facts).map_err(|rejection| rejection.to_string())
 }
 
 #[tokio::test]

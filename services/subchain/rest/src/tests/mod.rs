@@ -25,7 +25,6 @@ use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use selvage_config::{Interval, Ordering};
 use selvage_event::json::{Json, Style};
 use selvage_ordering::{Candidate, Hooks, Host, Rule};
-use selvage_rules::Certifier;
 use selvage_serve::{Listener, api::Keys};
 use selvage_testkit::within;
 use serde_json::{Value, json};
@@ -105,12 +104,11 @@ impl Server {
         let any_port = selvage_config::Server::loopback(0);
         let rest = Listener::bind(&any_port).await.unwrap();
         let grpc = Listener::bind(&any_port).await.unwrap();
-        let certifier = Arc::new(Certifier::new(&config.certification).unwrap());
         let gate = Arc::new(Mutex::new(()));
         let pass = Gate(Arc::clone(&gate));
-        let hooks = Hooks { rules: vec![certifier.clone(), Arc::new(pass)], finalizer: None };
+        let hooks = Hooks { rules: vec![Arc::new(pass)], finalizer: None };
         let host = Host::start(config.clone(), grpc.address(), hooks).await.unwrap();
-        let api = Api::new(host.clone(), certifier);
+        let api = Api::new(host.clone());
         let keys = Keys::open(config.api_keys_path.as_deref()).unwrap();
         let router = api.router(&keys.limited_to(&config.api_key_rate_limit), None);
 
@@ -149,7 +147,8 @@ impl Server {
     async fn records(&self) -> u64 {
         self.order(event("marker")).await;
         let figures = self.api.chain("default").unwrap().stats();
-        figures.entries + figures.rejected - 3
+        let has_rules = self.config.certification != Default::default();
+        figures.entries + figures.rejected - 3 - u64::from(has_rules)
     }
 }
 

@@ -4,12 +4,22 @@
 //! hold none of its event's text, so it gives only the kind of error.
 
 use cel::ExecutionError;
+use selvage_event::{
+    View,
+    limits::{VIEW_DETAILS_BYTES_MAX, VIEW_TYPES_MAX},
+};
 
 /// Describes the kind of `error`. A missing key is named only if it is written in the rule's
 /// `expression`.
-pub(super) fn describe(error: &ExecutionError, expression: &str) -> String {
+pub(super) fn describe(error: &ExecutionError, expression: &str, entity: &View) -> String {
     use ExecutionError::*;
     String::from(match error {
+        NoSuchKey(key) if **key == "details" && entity.details().is_none() => {
+            return format!("The entity's details are over {VIEW_DETAILS_BYTES_MAX} bytes");
+        }
+        NoSuchKey(key) if **key == "types" && entity.types().is_none() => {
+            return format!("The entity has events of over {VIEW_TYPES_MAX} types");
+        }
         NoSuchKey(key) if spells(expression, key) => return format!("No such key: {key}"),
         NoSuchKey(_) => "No such key",
         IndexOutOfBounds(_) => "Index out of bounds",

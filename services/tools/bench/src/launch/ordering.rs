@@ -22,41 +22,48 @@ use crate::{
 };
 
 const CHAIN: &str = "bench";
-/// A new chain has two entries: its config, and the creation of its events namespace.
-const ENTRIES_OF_A_NEW_CHAIN: u64 = 2;
 const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Sends `warm_up` and then `load`. Returns the number of warm-up events acknowledged, and the
 /// report on `load`.
 pub async fn drive(target: &Target, warm_up: Load, load: Load) -> anyhow::Result<(u64, Report)> {
-    let warmed = match warm_up.events {
-        0 => 0,
-        _ => ordering::run(target, warm_up).await?.events,
+    let (warmed, refused) = match warm_up.events {
+        0 => (0, 0),
+        _ => ordering::run(target, warm_up).await.map(|it| (it.events, it.refused))?,
     };
+    let load = Load { first: warm_up.first + warmed + refused, ..load };
     Ok((warmed, ordering::run(target, load).await?))
 }
 
-/// Runs [`drive`] against a child process with one replica and default settings, in a temporary
-/// directory. If `stored` is not 0, the service first gets that many events, and is killed and
-/// restarted. Fails unless every acknowledged event ends up in a block.
-pub async fn run(stored: u64, warm_up: Load, load: Load) -> anyhow::Result<Report> {
+/// Runs [`drive`] against a child process with one replica, in a temporary directory. It has the
+/// default settings, apart from those in the file `config`. If `stored` is not 0, the service first
+/// gets that many events, and is killed and restarted. Fails unless every acknowledged event ends
+/// up in a block or is rejected.
+pub async fn run(
+    config: Option<&Path>,
+    stored: u64,
+    warm_up: Load,
+    load: Load,
+) -> anyhow::Result<Report> {
     let directory = tempfile::tempdir().context("cannot create a temporary directory")?;
     let data_path = directory.path().into();
     selvage_ordering::init(&Ordering { chain: CHAIN.into(), data_path, ..Ordering::default() })?;
-    let mut service = Service::start(directory.path()).await?;
+    let mut service = Service::start(directory.path(), config).await?;
+    let own_entries = service.client.chain(CHAIN).stats().await?.total_events;
     let mut acknowledged = 0;
     if stored > 0 {
         let filling =
             Load { clients: 4, bulk: Some(1000), events: stored, time: Duration::MAX, ..load };
         acknowledged = ordering::run(&service.target, filling).await?.events;
         service.child.kill().await?;
-        service = Service::start(directory.path()).await?;
+        service = Service::start(directory.path(), config).await?;
     }
-    let (warmed, report) = drive(&service.target, warm_up, load).await?;
-    service.await_ordered(acknowledged + warmed + report.events).await?;
+    let (warmed, report) = drive(&service.target, Load { first: stored, ..warm_up }, load).await?;
+    let rejected =
+        service.await_verdicts(own_entries, acknowledged + warmed + report.events).await?;
     service.child.kill().await?;
     let ready_seconds = Some(service.ready_after.as_secs_f64());
-    Ok(Report { stored: Some(acknowledged), ready_seconds, ..report })
+    Ok(Report { stored: Some(acknowledged), ready_seconds, rejected: Some(rejected), ..report })
 }
 
 struct Service {
@@ -67,7 +74,7 @@ struct Service {
 }
 
 impl Service {
-    async fn start(data: &Path) -> anyhow::Result<Self> {
+    async fn start(data: &Path, config: Option<&Path>) -> anyhow::Result<Self> {
         let [rest, ..] = free_endpoints().context("cannot find a free port")?;
         let url = format!("http://{rest}");
         let (client, start) = (Client::new(&url)?, Instant::now());
@@ -76,6 +83,7 @@ impl Service {
             .args(["--set=monitoring.endpoint=127.0.0.1:0", &format!("--set=chain={CHAIN}")])
             .arg(format!("--set=rest.endpoint={rest}"))
             .arg(format!("--set=data-path={}", data.display()))
+            .args(config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]))
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .kill_on_drop(true)
@@ -96,16 +104,21 @@ impl Service {
         Ok(Self { child, client, target, ready_after: start.elapsed() })
     }
 
-    async fn await_ordered(&self, acknowledged: u64) -> anyhow::Result<()> {
+    /// Waits until each acknowledged event is in a block or rejected, and returns how many are
+    /// rejected. The chain has also written `own_entries` entries itself.
+    async fn await_verdicts(&self, own_entries: u64, acknowledged: u64) -> anyhow::Result<u64> {
         let (chain, start) = (self.client.chain(CHAIN), Instant::now());
         loop {
-            let ordered = chain.stats().await?.total_events.saturating_sub(ENTRIES_OF_A_NEW_CHAIN);
-            if ordered == acknowledged {
-                return Ok(());
+            let status = chain.status().await?;
+            let ordered = status.stats.total_events.saturating_sub(own_entries);
+            let rejected = status.rejected_events.unwrap_or_default();
+            if ordered + rejected == acknowledged {
+                return Ok(rejected);
             }
             ensure!(
                 start.elapsed() < WAIT_TIMEOUT,
-                "{acknowledged} events were acknowledged, but the blocks hold {ordered}"
+                "{acknowledged} events were acknowledged, but the blocks hold {ordered}, and \
+                 {rejected} are rejected"
             );
             sleep(Duration::from_millis(50)).await;
         }

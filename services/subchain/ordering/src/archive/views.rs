@@ -1,0 +1,157 @@
+//! Keeping the entities' views in step with the blocks.
+//!
+//! The store is opened only when something first needs it, so a chain that needs no views has no
+//! files for them. Unless it says otherwise, every method performs blocking I/O.
+
+use std::{
+    sync::{Arc, OnceLock, atomic::Ordering::SeqCst},
+    time::Instant,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use selvage_core::{Head, Unsealed};
+use selvage_ledger::{BlockNumber, block};
+use selvage_proto::{common::Block, selvage::v1::raft::Admitted};
+use selvage_storage::{self as storage, Directory, table::Key};
+use tokio::sync::Notify;
+
+use super::{
+    Archive,
+    overlay::{Effect, Overlay},
+    view_store::{Subject, ViewStore},
+};
+use crate::{Error, clock::monotonic_now, setup::Setup};
+
+/// A checkpoint is due after this many blocks, however little they changed. That bounds the blocks
+/// that a restart reads again.
+const UNSAVED_BLOCKS_MAX: u64 = 1000;
+/// If checkpoints fall this many behind, following the blocks waits for one.
+const CHECKPOINTS_BEHIND_MAX: usize = 4;
+
+pub(crate) struct Views {
+    directory: Directory,
+    store: OnceLock<ViewStore>,
+    /// Whether the files must be cleared when they are opened, because damage was found.
+    is_suspect: bool,
+    /// A checkpoint is due once this many bytes are only in memory.
+    checkpoint_bytes: usize,
+    /// The leader's offer. The lock is held while the store is opened or advanced.
+    offer: Mutex<Option<Offer>>,
+    pub(crate) checkpoint_due: Notify,
+    pub(crate) compaction_due: Notify,
+}
+
+/// The changes that the leader computed while it judged the blocks from `start` up to `head`. They
+/// spare it from computing them again once those blocks are stored.
+struct Offer {
+    start: u64,
+    head: Head,
+    changes: Vec<(Key, Bytes)>,
+}
+
+impl Views {
+    pub(super) fn new(setup: &Setup, is_suspect: bool) -> Self {
+        Self {
+            directory: setup.directory.join("views"),
+            store: OnceLock::new(),
+            is_suspect,
+            checkpoint_bytes: setup.config.journal.snapshot_bytes as usize / 4,
+            offer: Mutex::default(),
+            checkpoint_due: Notify::new(),
+            compaction_due: Notify::new(),
+        }
+    }
+}
+
+impl Archive {
+    pub(super) fn view_store(&self) -> Result<&ViewStore, Error> {
+        if let Some(store) = self.views.store.get() {
+            return Ok(store);
+        }
+        let _alone = self.views.offer.lock();
+        if let Some(store) = self.views.store.get() {
+            return Ok(store);
+        }
+        let fits = |height: u64, hash: &[u8]| {
+            let last = self.block(BlockNumber(height - 1))?;
+            Ok(!self.views.is_suspect && last.is_some_and(|it| Head::of(&it).hash == hash))
+        };
+        let opened = ViewStore::open(&self.views.directory, fits)?;
+        Ok(self.views.store.get_or_init(|| opened))
+    }
+
+    /// Brings the views a few blocks closer to `height`, and returns whether they have reached it.
+    pub(crate) fn follow_views(&self, height: u64) -> Result<bool, Error> {
+        let store = self.view_store()?;
+        if store.height() >= height {
+            return Ok(true);
+        }
+        if store.table.unsaved_bytes() > CHECKPOINTS_BEHIND_MAX * self.views.checkpoint_bytes {
+            self.checkpoint_views()?;
+        }
+        let mut offer = self.views.offer.lock();
+        // A block's hash covers all earlier blocks, so an offer with the same head is for these.
+        let fits = |it: &mut Offer| {
+            it.start == store.height() && it.head.height <= height && it.head == *self.head.lock()
+        };
+        if let Some(Offer { changes, head, .. }) = offer.take_if(fits) {
+            store.advance(changes, &head);
+        }
+        let now = monotonic_now();
+        for block in self.blocks(store.height()..height)? {
+            store.advance(self.changes(&block, now)?, &Head::of(&block));
+        }
+        if store.table.unsaved_bytes() > self.views.checkpoint_bytes
+            || store.height() > store.saved_height.load(SeqCst) + UNSAVED_BLOCKS_MAX
+        {
+            self.views.checkpoint_due.notify_one();
+        }
+        Ok(store.height() >= height)
+    }
+
+    /// Computes the changes that `block` makes to the views, which must have reached it.
+    fn changes(&self, block: &Block, now: Instant) -> Result<Vec<(Key, Bytes)>, Error> {
+        let mut overlay = Overlay::with_views(block::number(block).blocks_before());
+        for entry in block::entries(block) {
+            let admitted = Admitted { envelope: entry.clone(), ..Admitted::default() };
+            overlay.pass(self, &Arc::new(Unsealed::new(admitted, &self.namespace, now)))?;
+        }
+        Ok(overlay.into_changes())
+    }
+
+    /// Offers the `effects` of the blocks from `start` up to `head`, which are about to be sealed.
+    /// It performs no I/O.
+    pub(crate) fn offer_views(
+        &self,
+        start: u64,
+        head: Head,
+        effects: impl Iterator<Item = Effect>,
+    ) {
+        let changes = effects.flat_map(Effect::into_changes).collect();
+        *self.views.offer.lock() = Some(Offer { start, head, changes });
+    }
+
+    /// Returns whether the atomic group with this id, which is in `block`, did not commit. If the
+    /// chain keeps no views, it builds them up to that block first.
+    pub(super) fn has_lost(&self, group_id: &str, block: BlockNumber) -> Result<bool, Error> {
+        while !self.follow_views(block.0 + 1)? {}
+        let store = self.view_store()?;
+        Ok(store.get(&store.key(Subject::LostGroup, group_id))?.is_some())
+    }
+
+    pub(crate) fn checkpoint_views(&self) -> Result<(), Error> {
+        let store = self.view_store()?;
+        store.saved_height.store(store.height(), SeqCst);
+        store.table.checkpoint(|| self.store.sync())?;
+        self.views.compaction_due.notify_one();
+        Ok(())
+    }
+
+    pub(crate) fn compact_views(&self, is_cancelled: impl Fn() -> bool) -> Result<(), Error> {
+        self.view_store()?.table.compact(is_cancelled).map_err(|error| match error {
+            storage::Error::Corrupt { .. } => Error::Index(error),
+            _ => error.into(),
+        })
+    }
+}

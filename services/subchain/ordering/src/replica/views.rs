@@ -1,0 +1,73 @@
+//! The tasks that keep the entities' views up to date, save them and merge their files.
+
+use std::convert::Infallible;
+
+use tokio::time::sleep;
+
+use super::Replica;
+
+impl Replica {
+    pub(super) async fn keep_views(&self) -> Infallible {
+        tokio::select! {
+            never = self.follow_blocks() => never,
+            never = self.checkpoint_views() => never,
+            never = self.compact_views() => never,
+        }
+    }
+
+    /// Builds the views up to the chain's present height, if the replica needs them. Meanwhile it
+    /// gives that as the reason why the replica is not ready.
+    pub(super) async fn build_views(&self) {
+        if let Some(height) = self.height_for_views() {
+            let reason = format!("the replica is building its entity views from {height} blocks");
+            self.unready_reason.send_replace(Some(reason));
+            self.follow_to(height).await;
+        }
+    }
+
+    /// Followers keep their views too, so that a new leader can judge events at once.
+    async fn follow_blocks(&self) -> Infallible {
+        let mut progress = self.ledger.progress();
+        loop {
+            let seen = progress.borrow_and_update().extent.blocks;
+            if let Some(height) = self.height_for_views() {
+                self.follow_to(height).await;
+            }
+            let grown = progress.wait_for(|progress| progress.extent.blocks != seen).await;
+            grown.map(drop).expect("the ledger holds the sender");
+        }
+    }
+
+    fn height_for_views(&self) -> Option<u64> {
+        let state = self.ledger.state();
+        self.ledger.setup.rules.need_views(&state).then_some(state.head.height)
+    }
+
+    async fn follow_to(&self, height: u64) {
+        loop {
+            match self.ledger.read(move |ledger| ledger.archive.follow_views(height)).await {
+                Ok(true) => return,
+                Ok(false) => {}
+                // The failure has been reported, and a damaged block will be repaired.
+                Err(_) => sleep(self.ledger.setup.tick()).await,
+            }
+        }
+    }
+
+    async fn checkpoint_views(&self) -> Infallible {
+        loop {
+            self.ledger.archive.views.checkpoint_due.notified().await;
+            self.write_files(|ledger| ledger.archive.checkpoint_views()).await;
+        }
+    }
+
+    async fn compact_views(&self) -> Infallible {
+        loop {
+            self.ledger.archive.views.compaction_due.notified().await;
+            self.write_files(|ledger| {
+                ledger.archive.compact_views(|| ledger.halt.token.is_cancelled())
+            })
+            .await;
+        }
+    }
+}
