@@ -547,6 +547,94 @@ paths:
         "409": {description: No replica is waiting for another., content: *error}
         <<: *controlled
 
+  /api/ledger/chains/{chain}/config:
+    get:
+      operationId: getConfig
+      tags: [chains]
+      summary: Get the keys and the member organisations in force, and the changes that led to them
+      security: [{apiKey: [chains]}, {apiKey: [read]}, {apiKey: [admin]}]
+      parameters: [*chain]
+      responses:
+        "200": &configInForce
+          description: The config in force.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ChainConfig"}}}
+        <<: *readErrors
+    post:
+      operationId: submitConfig
+      tags: [chains]
+      summary: Submit a config change that the chain's admin has signed
+      description: >-
+        `selvage chain rotate --identity` calls this, and the server needs no admin key for it.
+        Repeating the request is safe. The chain records each change as the event `config_changed`
+        of the entity `SYSTEM`.
+      security: *admin
+      parameters: [*chain]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [envelope]
+              additionalProperties: false
+              properties:
+                envelope: {type: string, contentEncoding: base64, description: "A `common.Envelope` of the type CONFIG, of at most 1,048,576 bytes."}
+      responses: &reconfiguredWithBody
+        "408": {$ref: "#/components/responses/TooSlow"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        <<: &reconfigured
+          "200": *configInForce
+          "409": {description: "The change cannot be made now or here, and `reason` says why.", content: *error}
+          <<: *readErrors
+
+  /api/ledger/chains/{chain}/config/rotate:
+    post:
+      operationId: rotateKey
+      tags: [chains]
+      summary: Replace one of the chain's keys, on a server that has the admin key
+      description: The server writes the new key to its own identity. Events are accepted throughout.
+      security: *admin
+      parameters:
+        - *chain
+        - {name: key, in: query, required: true, description: The key to replace., schema: &keyRole {type: string, enum: [orderer, endorser, admin, cluster, checkpoint, outcome]}}
+        - {name: finish, in: query, description: "For `checkpoint`, make no new key, and stop signing with the older ones. It does not check that the witnesses have the new key.", schema: {type: boolean, default: false}}
+      responses: *reconfigured
+
+  /api/ledger/chains/{chain}/config/name-keys:
+    post:
+      operationId: nameKeys
+      tags: [chains]
+      summary: Give a chain from release 0.1.0 the keys that it lacks, on a server that has the admin key
+      description: Any other change does this too. If the config names every key, nothing changes.
+      security: *admin
+      parameters: [*chain]
+      responses: *reconfigured
+
+  /api/ledger/chains/{chain}/config/organisations:
+    post:
+      operationId: setOrganisation
+      tags: [chains]
+      summary: Add or replace a member organisation, on a server that has the admin key
+      description: An organisation with the same name loses every certificate and list that the body leaves out.
+      security: *admin
+      parameters: [*chain]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Organisation"}}}
+      responses: *reconfiguredWithBody
+
+  /api/ledger/chains/{chain}/config/organisations/remove:
+    post:
+      operationId: removeOrganisation
+      tags: [chains]
+      summary: Remove a member organisation, on a server that has the admin key
+      description: If the chain has no such organisation, the response is 404.
+      security: *admin
+      parameters:
+        - *chain
+        - {name: name, in: query, required: true, description: The organisation's name., schema: *string}
+      responses: *reconfigured
+
   /api/ledger/chains/{chain}/backup/state:
     get:
       operationId: getBackupState
@@ -1180,6 +1268,7 @@ components:
       required: [error, message, status_code]
       properties:
         results: *results
+        reason: {type: string, enum: [outdated, locked_down, keys_missing, no_admin_key, unchangeable], description: "For a config change, why it was not made."}
         cursor: {type: string, description: "For a feed, the point at which the histories diverge, at the latest restore that lost the cursor's block."}
         restores:
           type: array
@@ -1338,6 +1427,48 @@ components:
       type: object
       required: [success, message, chain_name]
       properties: {success: &boolean {type: boolean}, message: *string, chain_name: *string}
+
+    ChainConfig:
+      type: object
+      required: [sequence, block, keys, organisations, changes, raw]
+      properties:
+        sequence: {type: integer, description: How many times the config has changed since block 0.}
+        block: {type: integer, description: The number of the block that holds the config.}
+        keys:
+          type: array
+          items:
+            type: object
+            required: [role, fingerprint]
+            properties:
+              role: *keyRole
+              fingerprint: {type: string, description: "SHA-256 of the public key, or of the cluster's secret."}
+        organisations: {type: array, items: {$ref: "#/components/schemas/Organisation"}}
+        changes:
+          type: array
+          description: Each change, oldest first.
+          items:
+            type: object
+            required: [sequence, block, timestamp, administrator, changes]
+            properties:
+              sequence: *integer
+              block: *integer
+              timestamp: *number
+              administrator: {type: string, description: The name of the API key or token that sent the change. It is empty if there was none.}
+              changes: {type: array, items: *string, examples: [[rotated the orderer key]]}
+        raw: {type: string, contentEncoding: base64, description: "The config's block, which is a Fabric-X `common.Block`."}
+
+    Organisation:
+      type: object
+      description: A member organisation. Each text holds one or more PEM blocks.
+      required: [name, root_certificates]
+      additionalProperties: false
+      properties:
+        name: {type: string, maxLength: 64, description: "The MSP id: letters, digits, dots and hyphens."}
+        root_certificates: {type: array, items: *string}
+        intermediate_certificates: {type: array, items: *string}
+        admin_certificates: {type: array, items: *string, description: "If there are any, every certificate of the CAs is a member. Otherwise each needs one of the OUs client, peer, admin and orderer."}
+        revocation_lists: {type: array, items: *string}
+        tls_root_certificates: {type: array, items: *string, description: The root CAs of the TLS clients that may call the chain's Committers.}
 
     Block:
       type: object

@@ -1,8 +1,13 @@
 //! The `selvage chain` commands.
 
+mod change;
+mod config;
+mod organisation;
+mod rotate;
 mod settle;
 
 use clap::Subcommand;
+use selvage_admin::reconfigure::Change;
 
 use crate::client::{
     backup::{Backup, Restore},
@@ -37,6 +42,21 @@ of the entity SYSTEM.")]
     Unfinished(CommonArgs),
     /// Finish cross-chain transactions by hand, when the other chain is gone for good
     Settle(settle::Settle),
+    /// Show the keys and member organisations in force, and who has changed them
+    #[command(after_help = "Example:\n  selvage chain config --chain orders")]
+    Config(CommonArgs),
+    /// Replace one of a running chain's keys
+    Rotate(rotate::Rotate),
+    /// Give a chain from release 0.1.0 its own cluster key, and keys for checkpoints and outcomes
+    #[command(after_help = "Example:
+  selvage chain name-keys --chain orders --identity ./identity
+
+Run it once after the upgrade. A server with one replica that has the admin key, such as `selvage dev`,
+does this by itself, and so does any other change of the config.")]
+    NameKeys(change::ChangeArgs),
+    /// Add, remove or list the member organisations
+    #[command(subcommand, alias = "organization")]
+    Organisation(organisation::Command),
     /// Add a chain to a running `selvage dev`
     #[command(after_help = "Example:\n  selvage chain create --chain orders")]
     Create(CommonArgs),
@@ -56,6 +76,10 @@ impl Command {
             Self::AcceptLoss(it) => it.confirm(&it.target.chain()?.accept_loss().await?),
             Self::Unfinished(it) => settle::list(it).await,
             Self::Settle(it) => it.run().await,
+            Self::Config(it) => config::show(it).await,
+            Self::Rotate(it) => it.run().await,
+            Self::NameKeys(it) => it.make(it.connect().await?, &Change::NameKeys).await,
+            Self::Organisation(it) => it.run().await,
             Self::Create(it) => it.confirm(&it.target.chain()?.create().await?),
             Self::Backup(it) => it.run().await,
             Self::Restore(it) => it.run(),

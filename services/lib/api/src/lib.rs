@@ -3,6 +3,7 @@
 //! Times are Unix seconds, and hashes are hex. Programs import these types from
 //! `selvage_client::rest`, which re-exports all of them.
 
+mod config;
 mod ledger;
 mod lineage;
 mod links;
@@ -12,6 +13,7 @@ mod rejections;
 mod search;
 mod status;
 
+pub use config::*;
 pub use ledger::*;
 pub use lineage::*;
 pub use links::*;

@@ -17,6 +17,7 @@
 mod atomic;
 mod backup;
 mod client;
+mod config;
 mod credential;
 mod dry_run;
 mod error;
@@ -29,6 +30,7 @@ mod rejections;
 mod search;
 
 pub use client::{Chain, Client};
+pub use config::config_block;
 pub use dry_run::DryRun;
 pub use error::Error;
 pub use feed::{Feed, FeedEvent, FeedQuery};

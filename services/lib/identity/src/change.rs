@@ -17,6 +17,7 @@ use crate::{
     draft::Draft,
     file,
     keyring::{Files, derived_cluster_key, fingerprint, write_cluster_keys},
+    member::msp_config,
 };
 
 /// The roles that have no key of their own in a chain from release 0.1.0.
@@ -112,7 +113,7 @@ impl ChainIdentity {
                 let keys = &mut draft.keys.checkpoint_keys;
                 keys.drain(..keys.len().saturating_sub(1));
             }
-            Change::SetMember(member) => draft.set_member(&member.msp_config()?)?,
+            Change::SetMember(member) => draft.set_member(&msp_config(member)?)?,
             Change::RemoveMember(name) => draft.remove_member(name)?,
         }
         if draft.is_unchanged() {

@@ -104,6 +104,7 @@ impl<'a> Draft<'a> {
             r#type: HeaderType::Config.into(),
             channel_id: self.base.channel_id().into(),
             tx_id: config_id(self.sequence()),
+            extension: Bytes::from_owner(self.base.hash()),
             ..ChannelHeader::default()
         };
         let config = Some(Config { sequence: self.sequence(), channel_group: Some(self.root) });

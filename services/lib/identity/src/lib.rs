@@ -35,7 +35,7 @@ pub use checkpoint_key::CheckpointKey;
 pub use endorser::{Endorser, create_namespace};
 pub use key::{EddsaKey, Key, is_signed_by};
 pub use keyring::ClusterKey;
-pub use member::Member;
+pub use member::{Member, member_of, pem_blocks};
 pub use organization::{Organization, Role};
 pub use selvage_policy::KeyRole;
 use selvage_policy::{ChangeError, ConfigError};

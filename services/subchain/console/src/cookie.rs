@@ -22,7 +22,7 @@ impl Cookie {
 
     /// Builds the `Set-Cookie` header that stores `text` for `seconds`.
     pub(crate) fn set(self, shared: &Shared, is_https: bool, text: &str, seconds: u32) -> String {
-        let value = shared.cipher.seal(text, Timestamp::now().as_second() + i64::from(seconds));
+        let value = (shared.cipher)().seal(text, Timestamp::now().as_second() + i64::from(seconds));
         self.header(shared.has_tls || is_https, &value, seconds)
     }
 
@@ -33,7 +33,7 @@ impl Cookie {
 
     /// Returns the cookie's text, unless it is absent, forged or expired.
     pub(crate) fn get(self, shared: &Shared, headers: &HeaderMap) -> Option<Vec<u8>> {
-        let open = |value| shared.cipher.open(value, Timestamp::now().as_second());
+        let open = |value| (shared.cipher)().open(value, Timestamp::now().as_second());
         let find = |prefix: &str| {
             let cookies = headers.get_all(COOKIE).iter();
             let mut cookies = cookies.flat_map(|it| it.as_bytes().split(|byte| *byte == b';'));

@@ -73,14 +73,21 @@ impl Console {
     /// Without API keys, both refuse what [`Listener::reject_cross_site`] refuses. The exception is
     /// a link from another site to one of the console's pages.
     ///
-    /// Cookies are encrypted with a key derived from `secret`, which all replicas must share.
-    pub fn mount(self, api: Router, keys: &Keys, secret: &[u8], listener: &Listener) -> Router {
+    /// Cookies are encrypted with a key derived from what `secret` returns, which all replicas must
+    /// share. When it changes, every visitor has to sign in again.
+    pub fn mount(
+        self,
+        api: Router,
+        keys: &Keys,
+        secret: impl Fn() -> [u8; 32] + Send + Sync + 'static,
+        listener: &Listener,
+    ) -> Router {
         let shared = Arc::new(Shared {
             api: api.clone(),
             settings: self.settings,
             first_chain: self.first_chain,
             has_tls: self.has_tls,
-            cipher: Cipher::new(secret),
+            cipher: Box::new(move || Cipher::new(&secret())),
             keys: keys.clone(),
             parsers: FairSemaphore::new(PARSERS_MAX),
         });

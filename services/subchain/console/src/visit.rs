@@ -36,7 +36,8 @@ pub(crate) struct Shared {
     /// The chain that `/` shows.
     pub first_chain: String,
     pub has_tls: bool,
-    pub cipher: Cipher,
+    /// Returns the cipher for the chain's cluster key in force.
+    pub cipher: Box<dyn Fn() -> Cipher + Send + Sync>,
     pub keys: Keys,
     pub parsers: FairSemaphore,
 }

@@ -94,9 +94,9 @@ impl Intake {
             return Ok(PreparedGroup { group_id: None, event_ids, submission });
         }
         let (group, identity) = (Group::new(events).map_err(invalid)?, self.chain.identity());
-        let endorser = identity.endorser().ok_or_else(no_endorser)?;
         let envelope =
-            group.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx));
+            group.wrap(identity.channel_id(), identity.namespace(), |_| Default::default());
+        let envelope = self.chain.keys().endorse(&envelope).ok_or_else(no_endorser)?;
         let group_id = Some(group.id().into());
         Ok(PreparedGroup { group_id, event_ids, submission: envelope.into() })
     }
@@ -177,11 +177,11 @@ pub(crate) fn submitter(caller: Option<&Caller>) -> Submitter<'_> {
     }
 }
 
-/// Wraps `event` in a transaction that is endorsed with the chain's key.
+/// Wraps `event` in a transaction that is endorsed with the chain's key in force.
 pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
     let identity = chain.identity();
-    let endorser = identity.endorser().ok_or_else(no_endorser)?;
-    Ok(event.wrap(identity.channel_id(), identity.namespace(), |tx| endorser.endorse(tx)))
+    let envelope = event.wrap(identity.channel_id(), identity.namespace(), |_| Default::default());
+    chain.keys().endorse(&envelope).ok_or_else(no_endorser)
 }
 
 fn no_endorser() -> Error {

@@ -16,6 +16,7 @@ mod body;
 mod bounds;
 mod chains;
 mod committer;
+mod config;
 mod cross;
 mod dry_run;
 mod entity_history;

@@ -11,8 +11,8 @@ use axum::{
 use selvage_serve::api::{self, Bound, Input, Keys, PARTIES, Path, READERS, Scope, budget};
 
 use crate::{
-    Api, Create, anchor, backup, blocks, chains, cross, entity_history, feed, outcome, receipt,
-    rejections, relay, server, settle, submit,
+    Api, Create, anchor, backup, blocks, chains, config, cross, entity_history, feed, outcome,
+    receipt, rejections, relay, server, settle, submit,
 };
 
 /// A route's path, the scopes of which a key needs at least one, how it keeps within a key's
@@ -44,7 +44,9 @@ impl Api {
 
 /// Lists every route.
 pub(crate) fn all(create: Option<Create>) -> Vec<Route> {
-    let chain = [submissions(), reads(), searches(), controls(create)].into_iter().flatten();
+    let chain = [submissions(), reads(), searches(), controls(create), configuration()]
+        .into_iter()
+        .flatten();
     let chain = chain.map(|(path, scopes, bound, input, handlers)| {
         (format!("/api/ledger/chains/{{chain}}/{path}"), scopes, bound, input, handlers)
     });
@@ -201,6 +203,21 @@ fn controls(create: Option<Create>) -> Rows {
             Input::query(&["id", "action"]),
             post(settle::post),
         ),
+    ]
+}
+
+/// Lists the routes that show and change a chain's config.
+fn configuration() -> Rows {
+    use Scope::{Admin, Chains, Read};
+    let (body, rotation) = (Input::body(&[]), Input::query(&["key", "finish"]));
+    let (name, remove) = (Input::query(&["name"]), post(config::remove_organisation));
+    vec![
+        ("config", &[Chains, Read, Admin], Bound::Metadata, NONE, paged(get(config::get))),
+        ("config", &[Admin], Bound::Chain, body, post(config::post)),
+        ("config/rotate", &[Admin], Bound::Chain, rotation, post(config::rotate)),
+        ("config/name-keys", &[Admin], Bound::Chain, NONE, post(config::name_keys)),
+        ("config/organisations", &[Admin], Bound::Chain, body, post(config::set_organisation)),
+        ("config/organisations/remove", &[Admin], Bound::Chain, name, remove),
     ]
 }
 

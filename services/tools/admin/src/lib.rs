@@ -1,4 +1,5 @@
-//! Administrative operations on a whole chain: backup, restore, audit, replay and comparison.
+//! Administrative operations on a whole chain: backup, restore, config changes, audit, replay and
+//! comparison.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -6,5 +7,6 @@ pub mod audit;
 pub mod backup;
 pub mod compare;
 pub mod database_audit;
+pub mod reconfigure;
 pub mod replay;
 pub mod restore;

@@ -116,8 +116,12 @@ impl Ordering {
         let readiness = self.grpc.readiness();
         let first =
             self.host.chain(&self.host.config().chain).expect("a host opens its first chain");
-        let (api, secret) = (self.api.router(&self.keys, create), first.identity().cluster_key());
-        let rest = self.console.mount(api, &self.keys, &secret, &self.rest);
+        let secret = move || {
+            let keys = first.keys();
+            keys.cluster_keys().first().copied().unwrap_or_else(|| keys.identity().cluster_key())
+        };
+        let api = self.api.router(&self.keys, create);
+        let rest = self.console.mount(api, &self.keys, secret, &self.rest);
         tokio::join!(
             self.rest.serve_http(rest, stop.clone()),
             stop.run_until_cancelled(self.api.keep_anchored()),

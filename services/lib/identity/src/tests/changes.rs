@@ -183,6 +183,11 @@ fn change_is_refused_unless_it_is_the_next_one_as_the_admin_signed_it() {
     let twice = [&unsigned.encode_to_vec()[..], &entry].concat().into();
     assert!(matches!(config.verify_change(&twice), Err(ChangeError::Envelope)));
 
+    // A server that shows the admin a forged config gains no signature that the chain would accept.
+    let forged = era.after(Change::SetMember(member(&Organization::new("Thief"))));
+    let misled = forged.plan(&Change::Rotate(Cluster)).unwrap().1.unwrap();
+    assert!(matches!(next.verify_change(&misled), Err(ChangeError::Base)));
+
     let mut draft = Draft::new(&config).unwrap();
     draft.keys.endorser_key = Key::generate().public_der().into();
     let unendorsed = config.verify_change(&draft.sign(era.0.admin().unwrap())).unwrap();
@@ -253,7 +258,7 @@ fn member_reads_until_it_is_revoked_or_removed_and_never_governs() {
     let revoking = Member { revocation_lists: vec![list], ..member(&acme) };
     let revoked = joined.after(Change::SetMember(revoking.clone()));
     assert!(!revoked.lets_read(&acme.member) && revoked.lets_read(&acme.admin));
-    assert_eq!(Member::of(&revoked.config().members()[0]), revoking);
+    assert_eq!(crate::member_of(&revoked.config().members()[0]), revoking);
     assert!(!revoked.after(Change::RemoveMember("Acme".into())).lets_read(&acme.admin));
 
     let key = acme.authority.key_pem();

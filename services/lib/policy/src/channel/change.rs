@@ -2,6 +2,8 @@
 //!
 //! A change is a CONFIG envelope that holds the whole new config, and that the previous config's
 //! admin has signed. Whoever holds only the orderer's key therefore cannot change the config.
+//! The extension of its channel header is the hash of the previous config, so an admin who is shown
+//! a forged config signs nothing that the real chain accepts.
 
 use std::sync::Arc;
 
@@ -55,6 +57,9 @@ pub enum ChangeError {
         /// The number after that of the config in force.
         expected: u64,
     },
+    /// The change was made to another config with the same sequence number.
+    #[error("it was made for another config than the one before it")]
+    Base,
     /// The admin in force has not signed the entry.
     #[error("it is not signed by the admin that the previous config names")]
     Signature,
@@ -139,6 +144,9 @@ impl ChannelConfig {
             || !self.satisfies(Some(&admin), self.admins.as_ref())
         {
             return Err(ChangeError::Signature);
+        }
+        if next.previous_hash != self.hash[..] {
+            return Err(ChangeError::Base);
         }
         next.lifecycle.as_ref().ok_or(ChangeError::Unworkable("nobody may create namespaces"))?;
         Ok(next)

@@ -108,6 +108,11 @@ impl ChannelConfig {
         self.sequence
     }
 
+    /// Returns the SHA-256 hash of the config's entry, which the next config must repeat.
+    pub fn hash(&self) -> Hash {
+        self.hash
+    }
+
     /// Returns the whole tree of the config, from `/Channel` down.
     pub fn root(&self) -> &ConfigGroup {
         &self.root

@@ -20,10 +20,11 @@ pub use endpoint::OrdererEndpoint;
 pub use error::ConfigError;
 pub use governance::{CONSENSUS_TYPE, KeyRole};
 pub use request::{Forbidden, Right};
-use selvage_ledger::{block::entries, envelope, namespace};
+use selvage_ledger::{Hash, block::entries, envelope, namespace};
 use selvage_proto::common::{
     Block, ChannelHeader, ConfigEnvelope, ConfigGroup, Consenter, Envelope, Payload,
 };
+use sha2::{Digest, Sha256};
 
 use self::{
     governance::Governance,
@@ -42,6 +43,9 @@ const BLOCK_VALIDATION: &str = "Orderer/BlockValidation";
 pub struct ChannelConfig {
     channel_id: String,
     sequence: u64,
+    /// The hash of the config's entry, and the one that the entry gives for the config before it.
+    hash: Hash,
+    previous_hash: Bytes,
     root: ConfigGroup,
     governance: Governance,
     pub(crate) msps: Msps,
@@ -111,6 +115,8 @@ impl ChannelConfig {
         Ok(Self {
             channel_id: header.channel_id,
             sequence,
+            hash: Sha256::digest(entry).into(),
+            previous_hash: header.extension,
             root: root.clone(),
             governance: Governance::read(&root),
             msps: tree.msps,
