@@ -17,5 +17,6 @@ mod overload;
 mod proofs;
 mod replay;
 mod replicas;
+mod rotation;
 mod service;
 mod start;

@@ -62,7 +62,10 @@ async fn organisation_is_added_from_files_as_people_save_them_and_the_record_nam
     let (root, address) = (tempfile::tempdir().unwrap(), free_address().to_string());
     let shell = Shell { directory: root.path(), address: &address };
     let write = |name: &str, content: &[u8]| fs::write(root.path().join(name), content).unwrap();
-    write("keys.json", json!({KEY: {"user_id": "ops", "permissions": ["admin"]}}).to_string().as_bytes());
+    write(
+        "keys.json",
+        json!({KEY: {"user_id": "ops", "permissions": ["admin"]}}).to_string().as_bytes(),
+    );
     let (_server, _) = start(shell, "--set api-keys-path=keys.json").await;
     let run = async |line: &str, code, words| {
         shell.run(&format!("chain {line} --api-key {KEY}"), code, words).await;
@@ -86,7 +89,12 @@ async fn organisation_is_added_from_files_as_people_save_them_and_the_record_nam
     write("acme.crl", list.as_bytes());
     let identity = "--identity selvage-data/default/identity";
     run(&format!("organisation add Acme --crl acme.crl {identity}"), 0, "updated").await;
-    run("organisation add Other --root ca.pem --identity selvage-data/main_chain/identity", 1, "no admin.key").await;
+    run(
+        "organisation add Other --root ca.pem --identity selvage-data/main_chain/identity",
+        1,
+        "no admin.key",
+    )
+    .await;
     // Leaving the list out does not take the revocation back.
     run("organisation add Acme --root ca.pem", 0, "needs no change").await;
     run("organisation list", 0, "Acme").await;

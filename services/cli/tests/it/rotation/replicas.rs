@@ -173,7 +173,8 @@ async fn each_key_is_rotated_three_times_under_load_and_every_era_can_be_checked
             }
             let marker = NewEvent::new("era", "began").id(format!("era-{turn}"));
             let chain = replicas[follower].chain();
-            eventually("a marker", async || chain.submit(&marker, Some(Wait::Ordered)).await.ok()).await;
+            eventually("a marker", async || chain.submit(&marker, Some(Wait::Ordered)).await.ok())
+                .await;
             if turn == 2 {
                 shell.run("chain backup early", 0, "").await;
             }
@@ -211,11 +212,13 @@ async fn each_key_is_rotated_three_times_under_load_and_every_era_can_be_checked
         shell.run(&format!("chain restore {restore} --allow-fork"), 0, "").await;
         let line = format!("dev --listen {address} --data {backup}-data");
         let _server = Process::spawn(&mut shell.command(&line));
-        let rotated = async || Some(shell.try_run("chain rotate endorser").await).filter(|it| it.0 != 5);
+        let rotated =
+            async || Some(shell.try_run("chain rotate endorser").await).filter(|it| it.0 != 5);
         let (code, output) = eventually("the restored chain", rotated).await;
         assert_eq!(code, 0, "{output}");
         let chain = selvage_client::rest::Client::new(&format!("http://{address}")).unwrap();
-        super::dev::commit(&chain.chain("default"), NewEvent::new("era", "restored").id("new")).await;
+        super::dev::commit(&chain.chain("default"), NewEvent::new("era", "restored").id("new"))
+            .await;
     }
 }
 

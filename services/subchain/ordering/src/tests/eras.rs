@@ -92,10 +92,12 @@ impl Follower {
             return (is_endorsed || version == 0).then_some(());
         }
         let write = writes.read_writes.first()?;
-        let is_current = writes.ns_version == self.config.sequence() && write.version == self.version;
+        let is_current =
+            writes.ns_version == self.config.sequence() && write.version == self.version;
         (is_endorsed && is_current).then_some(())?;
         self.version = Some(self.version.map_or(0, |version| version + 1));
-        let item = PolicyItem { namespace: "events".into(), policy: write.value.clone(), version: 0 };
+        let item =
+            PolicyItem { namespace: "events".into(), policy: write.value.clone(), version: 0 };
         let namespace_policies = Some(NamespacePolicies { policies: vec![item] });
         self.policies.apply(&VerifierUpdates { config: None, namespace_policies }).ok()
     }

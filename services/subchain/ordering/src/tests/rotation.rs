@@ -43,10 +43,14 @@ async fn events_endorsed_with_any_older_key_commit_and_configs_survive_snapshots
         nodes.rotate_left(1);
         let entry = admin.prepare(&mut nodes, role);
         let (chain, other, ids) = (nodes[0].chain(), nodes[1].chain(), ids(&format!("{turn}"), 6));
-        let (sealed, ()) = tokio::join!(chain.reconfigure(entry.clone(), "ops"), accept(&other, &ids));
+        let (sealed, ()) =
+            tokio::join!(chain.reconfigure(entry.clone(), "ops"), accept(&other, &ids));
         // A repeated call finds the change made.
         assert_eq!(other.reconfigure(entry, "ops").await.unwrap(), sealed.unwrap());
-        assert_eq!(other.submit(group(&[&format!("g{turn}"), &format!("h{turn}")])).await, Accepted);
+        assert_eq!(
+            other.submit(group(&[&format!("g{turn}"), &format!("h{turn}")])).await,
+            Accepted
+        );
     }
     nodes[1].restart().await;
     nodes[2].crash();
@@ -67,7 +71,10 @@ async fn change_waits_for_every_running_replica_to_hold_its_key_and_for_a_resump
 
     admin.prepare(&mut nodes, KeyRole::Orderer);
     chain.set_lockdown(true).await.unwrap();
-    assert!(matches!(chain.reconfigure(entry.clone(), "").await, Err(ReconfigureError::LockedDown)));
+    assert!(matches!(
+        chain.reconfigure(entry.clone(), "").await,
+        Err(ReconfigureError::LockedDown)
+    ));
     chain.set_lockdown(false).await.unwrap();
     let rival = admin.plan(&chain, &Change::Rotate(KeyRole::Outcome));
     chain.reconfigure(entry, "").await.unwrap();
@@ -98,7 +105,9 @@ async fn leader_that_missed_a_rotation_says_so_and_hands_over() {
     let status = late.status();
     assert!(status.reason.contains("orderer.key and endorser.key"), "{}", status.reason);
 
-    let term = || openraft::async_runtime::WatchReceiver::borrow_watched(&leader.raft.metrics()).current_term;
+    let term = || {
+        openraft::async_runtime::WatchReceiver::borrow_watched(&leader.raft.metrics()).current_term
+    };
     let before = term();
     leader.raft.trigger().transfer_leader(status.replica_id).await.unwrap();
     eventually("two changes of leader", async || (term() >= before + 2).then_some(())).await;

@@ -5,6 +5,7 @@ mod bulk;
 mod certification;
 mod chains;
 mod committer;
+mod config;
 mod contract;
 mod dry_run;
 mod events;

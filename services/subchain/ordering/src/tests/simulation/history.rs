@@ -6,10 +6,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rand::{rngs::Xoshiro256PlusPlus as Rng, seq::IndexedRandom};
 use selvage_core::{Head, id_of, member_ids, rejection::redact};
+use selvage_event::Content;
 use selvage_ledger::{BlockNumber, Height, TxId, block};
 use selvage_proto::common::Block;
 
-use crate::{Admission, Chain, Lookup, Verdict, stamp};
+use crate::{Admission, Chain, Lookup, Verdict, stamp, tests::eras::first_invalid};
 
 /// A guarantee that the service has violated.
 #[derive(Debug)]
@@ -28,6 +29,8 @@ pub(super) enum Violation {
     /// Two different blocks have this number, or the block's hash or time does not follow from the
     /// previous block.
     Forked(u64),
+    /// A Committer would refuse this block, or would fail one of its entries for its endorsement.
+    Invalid(u64),
     /// A cross-chain transaction is on only one chain, or its outcome differs from what a client
     /// was told.
     Split(String),
@@ -60,9 +63,12 @@ fn acknowledges(admission: Admission) -> bool {
     matches!(admission, Admission::Accepted | Admission::Duplicate)
 }
 
-/// Returns whether `stored` is `sent` or its redacted form.
+/// Returns whether `stored` is `sent`, its redacted form, or its events with a newer endorsement.
 fn is_same(stored: &Bytes, sent: &Bytes) -> bool {
-    stored == sent || *stored == redact(sent, "events")
+    let events = |entry| Content::read(entry, "events").events().to_vec();
+    stored == sent
+        || *stored == redact(sent, "events")
+        || (!events(sent).is_empty() && events(stored) == events(sent))
 }
 
 impl History {
@@ -153,6 +159,7 @@ impl History {
         let mut record = self.0.lock();
         record.check_events(&found, &places(&blocks)?)?;
         record.check_blocks(&blocks)?;
+        first_invalid(&blocks).map_or(Ok(()), |number| Err(Violation::Invalid(number)))?;
         record.verdicts.extend(found);
         record.blocks.extend(blocks);
         Ok(())

@@ -10,11 +10,12 @@ use std::{
 use futures_util::FutureExt;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus as Rng, seq::IndexedRandom};
 use selvage_config::Interval;
+use selvage_identity::{Change, KeyRole};
 use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::{Declaration, raft::forward::Work};
 use selvage_testkit::{MemoryDisk, PATIENCE};
 use tokio::{
-    task::yield_now,
+    task::{JoinSet, yield_now},
     time::{Instant, advance, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -32,6 +33,7 @@ use crate::{
     tests::{
         cross::no_bad_type,
         damage::Harm,
+        eras::Admin,
         rig::{Node, entry, no_bad_ids},
     },
 };
@@ -116,6 +118,9 @@ pub(super) struct World {
     network: Arc<Network>,
     history: Arc<History>,
     crossings: Arc<Crossings>,
+    admin: Admin,
+    /// The config changes that have been sent, which may still be in progress.
+    rotations: JoinSet<()>,
     start: Instant,
     story: Vec<String>,
     /// A label for each fault and outcome that occurred, for the statistics.
@@ -169,6 +174,8 @@ impl World {
             network: Network::new(Rng::from_rng(&mut rng)),
             history: Arc::default(),
             crossings: Arc::default(),
+            admin: Admin::default(),
+            rotations: JoinSet::new(),
             start: Instant::now(),
             story: vec![format!("{shape:?}")],
             tally: Vec::new(),
@@ -215,11 +222,15 @@ impl World {
                 self.heal().await?;
                 self.pause(1600).await;
             }
+            if self.rng.random_ratio(2, 3) {
+                self.begin_rotation().await;
+            }
             self.strike().await;
         }
         self.pause(1000).await;
         stop.cancel();
         self.heal().await?;
+        self.rotations.abort_all();
         let (answered, ()) = tokio::join!(timeout(PATIENCE, client), sleep(DELAY_MAX));
         answered.map_err(|_| Violation::Stuck("a call is never answered".into()))?.unwrap();
         if self.rng.random() {
@@ -253,7 +264,34 @@ impl World {
         for chain in self.chains().take(self.members) {
             self.history.check(&chain).await?;
         }
+        let changes = all[0].status().config_sequence;
+        self.tally.extend((0..changes).map(|_| "rotation sealed".into()));
         Ok(())
+    }
+
+    /// Sends a rotation to any replica, which may be behind, and returns while it is in progress. The
+    /// next fault can therefore strike at any of its steps.
+    async fn begin_rotation(&mut self) {
+        let count = self.shape.machines;
+        let sender = self.rng.random_range(0..count);
+        // Endorser rotations are the most likely, because they affect the events on their way.
+        let roles = [&KeyRole::ALL[..], &[KeyRole::Endorser, KeyRole::Endorser]].concat();
+        let role = *roles.choose(&mut self.rng).unwrap();
+        let Some(chain) = self.machines[sender].chain.clone() else { return };
+        let change = match role {
+            KeyRole::Checkpoint if chain.keys().checkpoint_keys().len() > 1 => {
+                Change::RetireCheckpointKeys
+            }
+            _ => Change::Rotate(role),
+        };
+        let entry = self.admin.plan(&chain, &change);
+        for machine in &mut self.machines[..count] {
+            self.admin.equip(&mut machine.node, machine.chain.as_ref());
+        }
+        self.tally.push("rotation sent".into());
+        self.tell((change, sender));
+        self.rotations.spawn(async move { drop(chain.reconfigure(entry, "simulation").await) });
+        self.pause(30).await;
     }
 
     async fn strike(&mut self) {
