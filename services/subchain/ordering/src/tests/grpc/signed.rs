@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use selvage_client::deliver::{self, Blocks};
 use selvage_config::{Endpoint, Peer, TlsMode};
 use selvage_event::Event;
-use selvage_identity::{Authority, Change, Member, Organization, Role, Signer, Validity, file};
+use selvage_identity::{Authority, Change, Organization, Role, Signer, Validity, file, member_of};
 use selvage_policy::KeyRole;
 use selvage_proto::{
     common::ChannelHeader,
@@ -159,7 +159,7 @@ async fn member_organisation_reads_and_writes_from_its_addition_to_its_removal()
     let refused = member.follow(Some(&signer), |_| ()).next().await.unwrap();
     assert!(matches!(refused, Err(deliver::Error::Call(_))), "{refused:?}");
 
-    secured.change(Change::SetMember(Member::of(&acme.msp_config()))).await;
+    secured.change(Change::SetMember(member_of(&acme.msp_config()))).await;
     let mut stream = eventually("the member's first block", async || {
         let mut stream = member.follow(Some(&signer), |_| ());
         stream.next().await?.ok().map(|_| stream)

@@ -11,7 +11,7 @@ use selvage_client::{
 };
 use selvage_config::{Tls, TlsMode};
 use selvage_event::Content;
-use selvage_identity::{Authority, ChainIdentity, Change, Member, Organization, Signer, Validity};
+use selvage_identity::{Authority, ChainIdentity, Change, Organization, Signer, Validity, member_of};
 use selvage_ledger::{Status, block, envelope};
 use selvage_policy::KeyRole;
 use selvage_testkit::{Postgres, eventually, free_port, within};
@@ -76,7 +76,7 @@ async fn fabric_xs_committer_follows_rotations_and_a_new_organisation() {
         ("endorser", Change::Rotate(KeyRole::Endorser)),
         ("admin", Change::Rotate(KeyRole::Admin)),
         ("endorser-again", Change::Rotate(KeyRole::Endorser)),
-        ("organisation", Change::SetMember(Member::of(&acme.msp_config()))),
+        ("organisation", Change::SetMember(member_of(&acme.msp_config()))),
     ];
     send_events(&subchain.rest, "founding").await;
     for (round, change) in &changes {
@@ -155,7 +155,7 @@ async fn fabric_xs_sidecar_signs_for_its_blocks_as_a_member_organisation() {
     let (server, client) =
         (tls("server", identity.authority().unwrap()), tls("client", &acme.authority));
     let subchain = SubChain::start_with(port, Some(identity.clone()), server).await;
-    subchain.change(Change::SetMember(Member::of(&acme.msp_config()))).await;
+    subchain.change(Change::SetMember(member_of(&acme.msp_config()))).await;
 
     let url = Postgres::shared().database().await;
     let (verifiers, vcs) = ([verifier(FabricX).await], [vc(FabricX, &url).await]);
