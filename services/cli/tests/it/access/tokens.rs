@@ -63,7 +63,8 @@ async fn only_a_signed_current_token_of_a_listed_issuer_for_this_audience_is_acc
 
     let part = |value: &Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
     let mut shared = SigningKey::new("shared", Algorithm::ES256);
-    (shared.header.alg, shared.key) = (Algorithm::HS256, EncodingKey::from_secret(b"shared").unwrap());
+    (shared.header.alg, shared.key) =
+        (Algorithm::HS256, EncodingKey::from_secret(b"shared").unwrap());
     let mut own_key = SigningKey::new("first", Algorithm::ES256);
     own_key.header.jwk = serde_json::from_value(own_key.jwk()).unwrap();
     own_key.header.jku = Some(format!("{}/keys", stranger.url));
@@ -110,14 +111,14 @@ async fn only_a_signed_current_token_of_a_listed_issuer_for_this_audience_is_acc
 }
 
 #[tokio::test]
-async fn holders_of_the_same_name_are_separate_parties() {
+async fn holders_of_the_same_name_and_a_blank_organisation_are_separate_parties() {
     let root = tempfile::tempdir().unwrap();
     let [corp, partner] =
         [Issuer::start(Tls::default()).await, Issuer::start(Tls::default()).await];
     let key = "k".repeat(32);
-    let keys = json!({&key: {"user_id": "ann", "permissions": ["events"]}});
+    let keys = json!({&key: {"user_id": "ann", "organisation": "", "permissions": ["events"]}});
     fs::write(root.path().join("keys.json"), keys.to_string()).unwrap();
-    let grants = json!([{"claims": {"sub": "ann"}, "permissions": ["events"]}]);
+    let grants = json!([{"claims": {"sub": "ann"}, "organisation": "", "permissions": ["events"]}]);
     let issuers = [corp.settings("corp", grants.clone()), partner.settings("partner", grants)];
     let settings = json!({"openid": {"issuers": issuers}, "api-keys-path": "keys.json"});
     let ledger = Ledger::start(root.path(), &settings, "").await;
@@ -138,6 +139,29 @@ async fn holders_of_the_same_name_are_separate_parties() {
     }
     let signed_by_the_other = partner.key.sign(&corp.claims("ann"));
     ledger.get(&signed_by_the_other, "default/events").await.refuses(401, "not signed by any key");
+}
+
+#[tokio::test]
+async fn a_feed_ends_with_its_token_and_a_rate_limit_belongs_to_the_holder() {
+    let (root, issuer) = (tempfile::tempdir().unwrap(), Issuer::start(Tls::default()).await);
+    let limit = json!({"requests-per-second": 1});
+    let grants =
+        json!([{"claims": {"iss": issuer.url}, "permissions": ["read"], "rate-limit": limit}]);
+    let settings = json!({"openid": {"issuers": [issuer.settings("corp", grants)]}});
+    let ledger = Ledger::start(root.path(), &settings, "--no-history").await;
+
+    // Each request has a new token, because no two ECDSA signatures are the same.
+    let is_limited = async || ledger.get(&issuer.token("ann"), STATS).await.status == 429;
+    eventually("a 429", async || is_limited().await.then_some(())).await;
+    ledger.get(&issuer.token("bob"), STATS).await.expect(200);
+
+    let feed = eventually("a feed", async || {
+        let mut claims = issuer.claims("eve");
+        claims["exp"] = json!(now() + 2);
+        Some(ledger.get(&issuer.key.sign(&claims), "default/feed").await)
+            .filter(|it| it.status == 200)
+    });
+    assert!(feed.await.text.contains("event: renew"));
 }
 
 /// Kubernetes serves its keys with a certificate of the cluster's CA, and only to a service account.

@@ -76,6 +76,12 @@ impl Caller {
     }
 }
 
+/// Treats a blank organisation as none. Otherwise all the callers for whom a template or a variable
+/// left it empty would form one party, and could read each other's events.
+pub(super) fn unless_blank(organisation: Option<String>) -> Option<String> {
+    organisation.filter(|name| !name.trim().is_empty())
+}
+
 impl Access {
     /// Returns the access of the request that has these extensions.
     pub fn of(extensions: &Extensions) -> Self {

@@ -25,7 +25,7 @@ use serde_json::{Value, value::RawValue};
 use sha2::{Digest as _, Sha256};
 
 use crate::api::{
-    caller::{Caller, TOKEN_NAME_PREFIX},
+    caller::{Caller, TOKEN_NAME_PREFIX, unless_blank},
     grants::{Grants, GrantsError, Limits},
     scope::Scope,
 };
@@ -277,7 +277,7 @@ impl KeyRecord {
         let limits = Limits { chains, entity_prefixes, event_types, event_id_prefixes, peers };
         Ok(Caller {
             name: user_id,
-            organisation: self.organisation,
+            organisation: unless_blank(self.organisation),
             grants: Arc::new(Grants::new(self.permissions, limits)?),
             expires_at: self.expires_at.as_ref().map(expiry).transpose()?,
             rate_limit: self.rate_limit.map(|limit| selvage_config::RateLimit {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::token::{Expected, TokenError, Verified};
 use crate::api::{
-    caller::{Caller, TOKEN_NAME_PREFIX},
+    caller::{Caller, TOKEN_NAME_PREFIX, unless_blank},
     grants::{Grants, GrantsError, Limits, is_name},
 };
 
@@ -108,7 +108,7 @@ impl Policy {
         let Some((grant, grants)) = rule else { return Err(TokenError::NoGrant(name)) };
         Ok(Caller {
             name,
-            organisation: grant.organisation.clone(),
+            organisation: unless_blank(grant.organisation.clone()),
             grants: Arc::clone(grants),
             expires_at: Some(token.expires_at),
             rate_limit: Some(grant.rate_limit.clone()).filter(|it| it.requests_per_second > 0),
