@@ -30,6 +30,7 @@ pub struct ActiveKeys {
     endorser: Option<(Endorser, u64)>,
     checkpoint: Vec<CheckpointKey>,
     cluster: Vec<ClusterKey>,
+    held: Vec<Hash>,
 }
 
 impl ActiveKeys {
@@ -67,7 +68,8 @@ impl ActiveKeys {
         let checkpoint = config.checkpoint_keys().filter_map(find).collect();
         let mut cluster = held.cluster_keys_under(&config);
         cluster.sort_by_key(|key| named.cluster_key_hash != fingerprint(key)[..]);
-        Self { identity, config, block_number, orderer, endorser, checkpoint, cluster }
+        let held = KeyRole::OF_REPLICAS.map(|role| held.fingerprints(role)).concat();
+        Self { identity, config, block_number, orderer, endorser, checkpoint, cluster, held }
     }
 
     /// Returns the identity, with every generation of its keys.
@@ -104,8 +106,7 @@ impl ActiveKeys {
     /// Returns the fingerprints of all held keys that a replica can use, whether or not they are in
     /// force.
     pub fn held(&self) -> Vec<Hash> {
-        let held = KeyRole::OF_REPLICAS.map(|role| self.identity.keyring.fingerprints(role));
-        held.concat()
+        self.held.clone()
     }
 
     /// Returns the roles for which a replica needs a key that the identity lacks.

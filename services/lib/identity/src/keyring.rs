@@ -91,10 +91,15 @@ impl Keyring {
         })
     }
 
-    /// Returns the cluster keys that `config` has not retired.
+    /// Returns the cluster keys that `config` has not retired. A config that names a cluster key
+    /// retires the derived one, which any holder of the first orderer key can compute.
     pub(crate) fn cluster_keys_under(&self, config: &ChannelConfig) -> Vec<ClusterKey> {
-        let retired = &config.named_keys().retired_cluster_key_hashes;
-        let is_current = |key: &ClusterKey| !retired.contains(&fingerprint(key).to_vec().into());
+        let named = config.named_keys();
+        let is_current = |key: &ClusterKey| {
+            !named.retired_cluster_key_hashes.contains(&fingerprint(key).to_vec().into())
+                && (named.cluster_key_hash.is_empty()
+                    || *key != derived_cluster_key(&self.orderer[0]))
+        };
         self.cluster.iter().copied().filter(is_current).collect()
     }
 

@@ -168,7 +168,7 @@ fn build(
     Ok(Summary { blocks, rejections, pending, head_hash, locked_down: start != Start::Open })
 }
 
-/// Checks that `identity` has the keys that the restored chain's last config names, and returns it
+/// Checks that `identity` can seal blocks under the restored chain's last config, and returns it
 /// with that config's certificates.
 fn fit_identity(
     plan: &Plan,
@@ -179,12 +179,20 @@ fn fit_identity(
     let keys = ActiveKeys::new(Arc::new(identity.clone()), configs.latest().block())?;
     let missing = Vec::from_iter(keys.missing().iter().map(ToString::to_string));
     ensure!(
-        missing.is_empty(),
+        keys.can_seal(),
         "the identity in {} lacks the chain's current {} key; the restore needs {}",
         plan.identity.display(),
         missing.join(" and "),
         NeededIdentity::of(configs)
     );
+    // A chain from release 0.1.0 gains these keys by itself, so its saved identity may lack them.
+    for role in missing {
+        let text = format!(
+            "the identity lacks the chain's current {role} key; once the first replica runs, replace \
+             it with `selvage chain rotate {role}`"
+        );
+        note(notify, text);
+    }
     let newest = identity.orderer().certificate_pem();
     let names_newest =
         |it: &Config| it.channel().orderer_certificate().is_none_or(|it| it == newest);

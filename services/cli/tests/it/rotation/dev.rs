@@ -4,7 +4,7 @@ use std::fs;
 
 use selvage_client::rest::{Chain, Client, NewEvent, Status, Wait};
 use selvage_encoding::pem;
-use selvage_identity::{KeyRole, Organization};
+use selvage_identity::{ChainIdentity, KeyRole, Organization};
 use selvage_testkit::{Process, eventually, fixture};
 use serde_json::json;
 use tokio::process::Command;
@@ -36,10 +36,13 @@ async fn chain_of_the_first_release_names_its_keys_by_itself_and_rotates_each() 
     let mut tar = Command::new("tar");
     tar.arg("-xzf").arg(fixture("data/0.1.0.tar.gz")).current_dir(&root);
     assert!(tar.status().await.unwrap().success());
+    let saved = ChainIdentity::read(&root.path().join("default/identity")).unwrap();
+    saved.write(&root.path().join("saved")).unwrap();
     let (mut server, chain) = start(shell, "--data .").await;
     let named = async || chain.config().await.ok().filter(|it| it.sequence == 1);
     assert_eq!(eventually("the keys", named).await.keys.len(), 6);
     shell.run("chain name-keys", 0, "config 1 needs no change").await;
+    shell.run("chain backup backup", 0, "").await;
 
     // The archive's entity has version 12, so each event also shows that no earlier one failed.
     for (version, role) in (12..).zip(KeyRole::ALL) {
@@ -50,11 +53,23 @@ async fn chain_of_the_first_release_names_its_keys_by_itself_and_rotates_each() 
     shell.run("chain rotate admin --finish", 1, "only `rotate checkpoint`").await;
     server.kill().await;
 
-    let (_server, chain) = start(shell, "--data .").await;
+    let (mut server, chain) = start(shell, "--data .").await;
     commit(&chain, NewEvent::new("P-1", "moved").id("last").if_version(18)).await;
     shell.run("chain config", 0, "named the cluster key").await;
     assert_eq!(chain.config().await.unwrap().sequence, 8);
     shell.run("audit --genesis default/identity/genesis.block", 0, "").await;
+    server.kill().await;
+
+    // The identity that was saved before the upgrade still restores the chain.
+    let restore = "chain restore --from backup --identity saved --data restored --allow-fork";
+    shell.run(restore, 0, "selvage chain rotate cluster").await;
+    let (_server, chain) = start(shell, "--data restored").await;
+    for role in [KeyRole::Cluster, KeyRole::Checkpoint, KeyRole::Outcome] {
+        shell.run(&format!("chain rotate {role}"), 0, "rotated").await;
+    }
+    shell.run("chain rotate checkpoint --finish", 0, "retired").await;
+    commit(&chain, NewEvent::new("P-1", "moved").id("restored").if_version(12)).await;
+    assert_eq!(chain.status().await.unwrap().reason, None);
 }
 
 #[tokio::test]

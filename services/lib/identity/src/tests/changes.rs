@@ -301,6 +301,9 @@ fn ordering_part_runs_the_chain_and_cannot_change_it() {
     let part = Era(ChainIdentity::from_files(&files).unwrap(), era.1);
     assert!(part.keys().missing().is_empty());
     assert!(matches!(part.plan(&Change::NameKeys), Err(Error::NotInForce(file::ADMIN_KEY))));
+    files.remove(file::CLUSTER_KEY);
+    let derived = Era(ChainIdentity::from_files(&files).unwrap(), part.1);
+    assert_eq!(derived.keys().missing(), [Cluster]);
     let parts = [&file::ORDERING[..], &file::COMMITTER, &file::ADMIN].concat();
     assert!(file::ALL.iter().all(|name| parts.contains(name)));
 }

@@ -26,7 +26,7 @@ pub(super) fn wrap(setup: &Setup, event: Event, message: &CommitMessage) -> Byte
 /// Only the leader can judge a half under rules that name the entity, so it passes here.
 pub(super) async fn certify(chain: &Chain, half: &mut Admitted) -> Option<Result<(), Rejected>> {
     let setup = &chain.setup;
-    if setup.identity.endorser().is_none() {
+    if setup.keyring.active().identity().endorser().is_none() {
         return Some(Err(Rejected::new(
             "its identity has no endorsement key, so it takes no events",
         )));

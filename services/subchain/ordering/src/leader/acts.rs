@@ -42,6 +42,7 @@ impl Act {
         match self {
             Self::Switch(switch) => switch.perform(raft, ledger).await,
             Self::Reconfigure(change) => {
+                can_seal(&ledger.setup, &ledger.state()).then_some(())?;
                 Some(write(raft, [Kind::Seal(change.seal(ledger)?)]).await?.0)
             }
         }
@@ -113,8 +114,8 @@ impl Switch {
     }
 }
 
-/// Returns whether the next block may be a lockdown's. Block 1 must create the events' namespace,
-/// and the first block after a restore must begin with the event that records the restore.
+/// Returns whether the next block may be an act's. Block 1 must create the events' namespace, and
+/// the first block after a restore must begin with the event that records the restore.
 fn can_seal(setup: &Setup, state: &State) -> bool {
     let awaits_restore =
         state.backlog.iter().next().is_some_and(|first| first.id.starts_with(RESTORE_ID_PREFIX));

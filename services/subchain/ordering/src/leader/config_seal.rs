@@ -30,10 +30,10 @@ impl CheckedChange {
         let previous = setup.keyring.active();
         let sequence = self.config.sequence();
         // The checks hold only for the config that they were made against.
-        if previous.config().sequence() + 1 != sequence || setup.clock.is_uncertain() {
+        if previous.config().sequence() + 1 != sequence {
             return None;
         }
-        let mut blocks = BlockSigner::after(state.head.clone(), &state.config, setup)?;
+        let mut blocks = BlockSigner::before_config(state.head.clone(), &state.config, setup)?;
         let differences = self.config.differences_from(previous.config());
         let details = json!({
             "administrator": self.administrator,

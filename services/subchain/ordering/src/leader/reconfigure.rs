@@ -58,24 +58,26 @@ impl Leader {
         })?;
         let (raft, ledger) = (&self.raft, &self.ledger);
         let obstacle = key_holders::find_obstacle(raft, ledger, &self.peers, &change.config).await;
-        let keyring = &ledger.setup.keyring;
-        match obstacle.or_else(|| keyring.warning().filter(|_| !keyring.active().can_seal())) {
+        let (keyring, keys) = (&ledger.setup.keyring, change.config.named_keys());
+        let active = keyring.active();
+        let replaces_endorser =
+            keys.endorser_version != active.config().named_keys().endorser_version;
+        let can_seal = active.can_seal() || (replaces_endorser && active.orderer().is_some());
+        match obstacle.or_else(|| keyring.warning().filter(|_| !can_seal)) {
             Some(obstacle) => Err(refuse(Reason::KeysMissing, obstacle)),
             None => Ok(change),
         }
     }
 
-    /// Waits until block 1 exists, and everything that has been accepted so far is sealed. Those
-    /// transactions are then judged under the config that they were sent under, and the event of a
-    /// restore stays the first entry after it.
+    /// Waits until everything that has been accepted so far is sealed, if this replica can seal it.
+    /// Those transactions are then judged under the config that they were sent under.
     async fn seal_backlog(&self) {
         let (start, mut progress) = (monotonic_now(), self.ledger.progress());
         self.cut_requests.send_modify(|cut_requests| cut_requests.flushed = start);
-        let first_blocks = 1 + u64::from(self.ledger.setup.identity.setup_entry().is_some());
         let is_done = || {
             let state = self.ledger.state();
             let is_sealed = state.backlog.iter().next().is_none_or(|oldest| oldest.since > start);
-            state.is_locked_down() || (is_sealed && state.head.height >= first_blocks)
+            is_sealed || state.is_locked_down() || !self.ledger.setup.keyring.active().can_seal()
         };
         while !is_done() && progress.changed().await.is_ok() {}
     }

@@ -55,7 +55,17 @@ impl<'a> BlockSigner<'a> {
     ///
     /// Returns `None` if this replica lacks a key that the config in force names.
     pub(super) fn after(head: Head, config: &ChainConfig, setup: &'a Setup) -> Option<Self> {
-        let keys = Some(setup.keyring.active()).filter(|keys| keys.can_seal())?;
+        Self::before_config(head, config, setup).filter(|signer| signer.keys.can_seal())
+    }
+
+    /// Like [`Self::after`], for blocks that begin with [`Self::sign_config`]. That needs no endorser
+    /// key, so a lost one can be replaced.
+    pub(super) fn before_config(
+        head: Head,
+        config: &ChainConfig,
+        setup: &'a Setup,
+    ) -> Option<Self> {
+        let keys = Some(setup.keyring.active()).filter(|keys| keys.orderer().is_some())?;
         // Block 0's stamp is empty, which decodes as time 0.
         let stamp = BlockStamp::decode(head.stamp.clone()).expect("a leader encoded the stamp");
         let (last, now) = (stamp.time_micros, setup.now_micros());

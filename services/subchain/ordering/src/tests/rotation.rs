@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use selvage_identity::{ChainIdentity, Change, KeyRole};
+use selvage_identity::{ChainIdentity, Change, KeyRole, file};
 use selvage_ledger::block;
 use selvage_testkit::{MemoryDisk, eventually};
 use tokio::time::sleep;
@@ -158,6 +158,24 @@ async fn event_that_was_prepared_before_an_endorser_rotation_commits() {
     *network.filter.lock() = None;
     assert_eq!(settled(&chains[0], &chains[1], "held").await, TransactionState::Committed);
     assert_eq!(first_invalid(&blocks(&chains[1]).await), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn lost_endorser_key_is_replaced_and_the_events_that_waited_for_it_commit() {
+    let (mut nodes, mut admin) = (nodes(1, false), Admin::default());
+    let chain = nodes[0].up().await;
+    admin.rotate(&mut nodes, KeyRole::Endorser).await;
+    let mut files = admin.0.to_files();
+    files.remove(file::ENDORSER_KEY);
+    admin.0 = ChainIdentity::from_files(&files).unwrap();
+    admin.equip(&mut nodes[0], Some(&chain));
+    accept(&chain, &["waiting"]).await;
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(chain.stats().unsealed, 1);
+
+    admin.rotate(&mut nodes, KeyRole::Endorser).await;
+    assert!(matches!(verdict(&chain, "waiting").await, Verdict::Ordered(_)));
+    assert_eq!(first_invalid(&blocks(&chain).await), None);
 }
 
 #[tokio::test(start_paused = true)]
