@@ -1,8 +1,10 @@
 //! Clients of a Selvage ledger: REST, gRPC dialling, pool discovery and block delivery.
 
+mod bounded;
 pub mod deliver;
 pub mod pool;
 pub mod rest;
+pub mod witness;
 
 pub use selvage_net::grpc;
 

@@ -7,13 +7,17 @@
 mod demands;
 mod entry;
 mod error;
+mod evidence;
 mod inclusion;
 mod keys;
+mod observation;
 mod origin;
 
 pub use demands::{Checked, Demands};
 pub use entry::LogEntry;
 pub use error::CheckpointError;
+pub use evidence::{Breach, Evidence, EvidenceError, Prefix};
 pub use inclusion::Inclusion;
 pub use keys::{LogKeys, SignedCheckpoint};
+pub use observation::{KeySource, Observation, ObservationError};
 pub use origin::Origin;

@@ -5,9 +5,6 @@ use selvage_ledger::Hash;
 
 use crate::{Note, NoteError, VerifierKey, text};
 
-/// The last segment of the path to which the request is posted.
-pub const PATH: &str = "add-checkpoint";
-
 /// Why a witness has not cosigned.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {

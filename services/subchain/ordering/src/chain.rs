@@ -22,6 +22,7 @@ use crate::{
     settings,
     setup::Setup,
     supervisor::{Run, Supervisor},
+    tlog::{keeper, state::ChainLog},
 };
 
 /// The shortest time for which a call waits for a leader and a quorum. An election takes less.
@@ -36,6 +37,7 @@ const LEADER_TIMEOUT_MIN: Duration = Duration::from_secs(5);
 pub struct Chain {
     pub(crate) setup: Arc<Setup>,
     pub(crate) viewer: Arc<Viewer>,
+    pub(crate) log: Arc<ChainLog>,
     run: watch::Receiver<Run>,
     /// Dropping the last handle stops the replica.
     pub(crate) stop: Arc<DropGuard>,
@@ -64,9 +66,15 @@ pub struct ChainStats {
 impl Chain {
     pub(crate) async fn start(setup: Setup) -> Result<Self, Error> {
         settings::check(&setup.config)?;
+        let log = Arc::new(ChainLog::new(&setup.config)?);
         let (setup, stop) = (Arc::new(setup), CancellationToken::new());
         let run = Supervisor::start(Arc::clone(&setup), stop.clone()).await?;
-        Ok(Self { setup, viewer: Arc::default(), run, stop: Arc::new(stop.drop_guard()) })
+        Ok(Self { setup, viewer: Arc::default(), log, run, stop: Arc::new(stop.drop_guard()) })
+    }
+
+    /// Starts the task that keeps the chain's transparency log. It ends with the replica.
+    pub(crate) fn keep_log(&self) {
+        tokio::spawn(keeper::run(Arc::clone(&self.log), self.run.clone()));
     }
 
     /// Stops the replica within seconds. It wakes waiting callers, transfers leadership and closes
@@ -144,6 +152,7 @@ impl Chain {
             phase: self.phase().into(),
             known_format_level: self.setup.known_format_level,
             clock_micros: self.setup.clock.reported_micros(),
+            witnessing: self.log.witnessing(),
             ..status
         }
     }

@@ -7,6 +7,8 @@ use selvage_storage as storage;
 use selvage_telemetry::Causes;
 use tokio_util::sync::CancellationToken;
 
+use crate::tlog::settings::WitnessSettingsError;
+
 /// The advice that follows every report of damaged files.
 pub(crate) const REMEDY: &str = "The replica repairs this from the other replicas once enough of \
     them are healthy. Without them, put the file back, or use `selvage chain restore`";
@@ -23,6 +25,9 @@ pub enum Error {
     /// The `certification` settings cannot be used.
     #[error(transparent)]
     Certification(#[from] Box<selvage_rules::CertificationError>),
+    /// The settings of the witnesses cannot be used.
+    #[error(transparent)]
+    Witnesses(#[from] WitnessSettingsError),
     /// The chain's keys or block 0 cannot be read.
     #[error(
         "cannot use the chain identity in {}, whose files you can restore from your copy of them",

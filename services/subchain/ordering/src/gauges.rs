@@ -14,6 +14,7 @@ const PHASES: [(Phase, &str); 5] = [
 ];
 
 pub(crate) fn read(chain: &Chain, page: &mut Readings) {
+    chain.read_log_gauges(page);
     let (label, now) = (("chain", chain.identity().channel_id()), chain.phase());
     for (phase, name) in PHASES {
         let gauge = ("ordering_phase", "1 for the phase that this replica is in");

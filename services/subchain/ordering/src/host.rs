@@ -23,6 +23,7 @@ use crate::{
     rules_in_force::RuleCache,
     settings::{self, check_name, is_name},
     setup::Setup,
+    tlog::settings::Witnesses,
 };
 
 pub use self::init::{Founded, init};
@@ -64,6 +65,7 @@ impl Host {
         may_found: bool,
     ) -> Result<Self, Error> {
         settings::check(&config)?;
+        Witnesses::new(&config)?;
         config.server.endpoint.port = grpc.port();
         if config.server.endpoint.host.is_empty() || grpc.ip().is_unspecified() {
             config.server.endpoint.host = "localhost".into();
@@ -93,6 +95,7 @@ impl Host {
         if name != config.chain {
             (config.identity_path, config.cluster) = Default::default();
             config.cross_chain.peers.clear();
+            (config.witnesses, config.witness_threshold) = Default::default();
             config.chain = name.into();
         }
         let (hooks, host) = (self.0.hooks.clone(), Arc::downgrade(&self.0));
@@ -100,6 +103,7 @@ impl Host {
         let setup = blocking(move || real_setup(config, hooks, local_chains, may_found)).await?;
         let chain = Chain::start(setup).await?;
         chain.tend_keys();
+        chain.keep_log();
         self.0.chains.write().insert(name.into(), chain.clone());
         Ok((chain, true))
     }

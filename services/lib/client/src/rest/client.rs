@@ -24,8 +24,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(90);
 /// A client for one server. Clones share their connections.
 #[derive(Clone, Debug)]
 pub struct Client {
-    http: reqwest::Client,
-    pub(super) base: Url,
+    pub(crate) http: reqwest::Client,
+    pub(crate) base: Url,
     credential: Credential,
 }
 
