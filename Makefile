@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test test-clients test-console telemetry chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
+.PHONY: build dist demo sdk test test-clients test-console telemetry witnesses chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
 
 # Builds the optimised programs in target/release.
 build:
@@ -71,6 +71,12 @@ telemetry:
 		PATH="$$tools:$$PATH" cargo test --locked --workspace --test telemetry
 	cd e2e/dashboards && go run . ../../charts/selvage/monitoring/dashboards/*.json
 
+# Tests the transparency log with two real witnesses, Go's verifiers and Tessera's fsck.
+witnesses:
+	scripts/install-tools test
+	tools=$$(scripts/install-witness-tools) && \
+		PATH="$$tools:$$PATH" cargo test --locked --workspace --test witnesses -- --nocapture
+
 # Runs every service as a process, and injects FAULTS faults. `make test` injects each kind once.
 FAULTS ?= 200
 chaos:
@@ -129,7 +135,7 @@ lint: lint-clients
 	scripts/install-tools lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade -- -D warnings
+	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade --test witnesses -- -D warnings
 	e2e/lint
 	scripts/check-links
 	git grep -nE '^#!.*[/ ](ba)?sh$$' | sed -n 's/:1:#!.*//p' | xargs shellcheck

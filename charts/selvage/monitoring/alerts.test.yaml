@@ -45,6 +45,36 @@ tests:
               runbook_url: docs/tasks/alerts.md#selvagemaintenance
       - {eval_time: 17m, alertname: SelvageMaintenance, exp_alerts: []}
 
+  - name: the witnesses of a growing chain fail, and an idle chain or one stale replica raises nothing
+    interval: 1m
+    input_series:
+      - series: 'ordering_witnessed_age_seconds{job="selvage", namespace="team", pod="a-0", resource="a"}'
+        values: 0+60x20 1x10
+      - series: 'ordering_unwitnessed_blocks{job="selvage", namespace="team", pod="a-0", resource="a"}'
+        values: 0+5x20 2x10
+      - series: 'ordering_witnessed_age_seconds{job="selvage", namespace="team", pod="idle-0", resource="idle"}'
+        values: 0+60x31
+      - series: 'ordering_unwitnessed_blocks{job="selvage", namespace="team", pod="idle-0", resource="idle"}'
+        values: 0x31
+      - series: 'ordering_witnessed_age_seconds{job="selvage", namespace="team", pod="c-0", resource="c"}'
+        values: 1x31
+      - series: 'ordering_unwitnessed_blocks{job="selvage", namespace="team", pod="c-0", resource="c"}'
+        values: 3x31
+      - series: 'ordering_witnessed_age_seconds{job="selvage", namespace="team", pod="c-1", resource="c"}'
+        values: 0+60x31
+      - series: 'ordering_unwitnessed_blocks{job="selvage", namespace="team", pod="c-1", resource="c"}'
+        values: 3x31
+    alert_rule_test:
+      - {eval_time: 14m, alertname: SelvageCheckpointNotWitnessed, exp_alerts: []}
+      - eval_time: 18m
+        alertname: SelvageCheckpointNotWitnessed
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, resource: a}
+            exp_annotations:
+              summary: The witnesses of SubChain team/a have not cosigned its newest blocks.
+              runbook_url: docs/tasks/alerts.md#selvagecheckpointnotwitnessed
+      - {eval_time: 22m, alertname: SelvageCheckpointNotWitnessed, exp_alerts: []}
+
   - name: a committer falls behind, and is quiet while it catches up
     interval: 1m
     input_series:

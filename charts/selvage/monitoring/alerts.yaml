@@ -32,6 +32,16 @@ groups:
         annotations:
           summary: The clock of {{ $labels.namespace }}/{{ $labels.pod }} disagrees with its chain's.
           runbook_url: docs/tasks/alerts.md#selvageclockwrong
+      # The replica that is furthest ahead decides. Without new blocks, an old checkpoint is no fault.
+      - alert: SelvageCheckpointNotWitnessed
+        expr: |
+          min by (namespace, resource) (ordering_witnessed_age_seconds{job="selvage"}) > 600
+          and max by (namespace, resource) (ordering_unwitnessed_blocks{job="selvage"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The witnesses of SubChain {{ $labels.namespace }}/{{ $labels.resource }} have not cosigned its newest blocks.
+          runbook_url: docs/tasks/alerts.md#selvagecheckpointnotwitnessed
 
   - name: selvage.committer
     rules:
