@@ -157,8 +157,13 @@ async fn every_call_needs_the_right_certificate_and_no_secret_is_shown() {
     let mut keys = identity.to_files();
     keys.retain(|name, _| name.ends_with(".key"));
     let pems = keys.into_values().chain([fs::read(service.key_path.unwrap()).unwrap()]);
-    // The first line of base64 is the same in all keys, so use the second.
-    let lines = pems.map(|pem| pem.split(|byte| *byte == b'\n').nth(2).unwrap().to_vec());
+    // Search for each full line of a PEM file, and for the cluster key's one line of hex.
+    let lines = pems.flat_map(|pem| {
+        let full = pem.split(|byte| *byte == b'\n').filter(|line| line.len() == 64);
+        let lines = Vec::from_iter(full.map(<[u8]>::to_vec));
+        assert!(!lines.is_empty());
+        lines
+    });
     let secrets: Vec<_> = lines.chain([PASSWORD.into(), identity.cluster_key().into()]).collect();
     for (service, metrics) in services.iter_mut().zip(metrics) {
         service.assert_healthy();

@@ -5,6 +5,7 @@ mod database;
 mod links;
 mod receipts;
 mod restores;
+mod rotations;
 mod zk;
 
 use std::path::{Path, PathBuf};

@@ -4,18 +4,18 @@ use super::*;
 
 impl Node {
     /// Anchors the head of `default` on `main_chain`.
-    async fn anchor(&self) {
+    pub(super) async fn anchor(&self) {
         eventually("an anchor", async || self.chain().submit_proof().await.ok()).await;
     }
 
-    async fn back_up(&self, chain: &str, directory: &str) {
+    pub(super) async fn back_up(&self, chain: &str, directory: &str) {
         self.run(&format!("chain backup {directory} --chain {chain} --url URL"))
             .await
             .expect(0, "");
     }
 
     /// Restores `chain` from a backup alone, and starts it locked down.
-    async fn restore(&mut self, chain: &str, backup: &str) {
+    pub(super) async fn restore(&mut self, chain: &str, backup: &str) {
         self.kill().await;
         let old = format!("{backup}-replaced");
         std::fs::rename(self.path(&format!("data/{chain}")), self.path(&old)).unwrap();
@@ -29,7 +29,7 @@ impl Node {
         .await;
     }
 
-    async fn resume(&self, chain: &str) {
+    pub(super) async fn resume(&self, chain: &str) {
         let chain = self.client().chain(chain);
         eventually("consent", async || chain.resume().await.ok()).await;
         self.ready().await;
@@ -37,7 +37,7 @@ impl Node {
 }
 
 /// Returns the hash that follows the last `label` in `text`.
-fn hash_after(text: &str, label: &str) -> String {
+pub(super) fn hash_after(text: &str, label: &str) -> String {
     text.rsplit_once(label).unwrap().1.trim_start()[..64].into()
 }
 
