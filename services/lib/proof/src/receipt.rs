@@ -1,67 +1,87 @@
-//! Receipts. A receipt links one event to a block signature that block 0 authorises.
+//! Receipts. A receipt links one event to signatures that block 0 authorises.
 //!
 //! ```text
-//! event ─ is in ─► entry ─ path ─► merkle_root ─► stamp ─┐
-//!                          previous_hash, data_hash ─► header ─┴─► signature ─► block 0
+//!                            ┌─ checkpoint.path ─► checkpoint ─► its signatures ─┐
+//! event ─► entry ─ path ─► block ─► the orderer's signature ─────────────────────┼─► configs ─► block 0
+//!            └─ outcome.path ─► the Committer's signature ───────────────────────┘
 //! ```
 //!
 //! A receipt contains nothing that these links do not prove. Every field is either signed, or is
-//! recomputed from signed data and compared. Unknown fields are refused.
+//! recomputed from signed data and compared. Unknown fields are refused. A further kind of proof
+//! gets a field of its own and a [`Claim`], and leaves the others as they are.
 
 mod equality;
+pub(crate) mod fields;
+pub(crate) mod outcome;
+mod proved;
+mod sender;
+pub(crate) mod steps;
 
-use std::time::{Duration, SystemTime};
-
-use selvage_event::{
-    Content, Event,
-    json::{self, Json},
-    limits::DEPTH_MAX,
-};
-use selvage_ledger::{BlockNumber, Height, block, merkle};
+use selvage_event::{Content, json};
+use selvage_ledger::{block, merkle};
 use selvage_proto::common::Block;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use self::{
+    fields::{Label, holds, malformed, non_null, read},
+    outcome::OutcomeProof,
+    steps::{ProvedBlock, Verifier},
+};
+pub use self::{
+    outcome::{Outcome, Unproved},
+    proved::{Proved, Require, Shortfall},
+    sender::Sender,
+    steps::Trust,
+};
 use crate::{
-    Genesis, Hex, ReceiptError,
-    receipt_error::{EVENT_VERSION, GROUP_VERSION},
+    ConfigBlocks, ConfigPath, Genesis, Hex, Inclusion, ReceiptError,
+    receipt_error::{FIRST_VERSION, VERSION},
     signed_block::SignedBlock,
     text::Base64,
 };
 
 const FORMAT: &str = "selvage-receipt";
 
-/// A proof that an event is in a chain. Trust none of its content until [`Receipt::verify`] has
-/// succeeded.
+/// A proof that an event is in a chain, and of what became of it. Trust none of its content until
+/// [`Receipt::verify`] has succeeded. Version 1 has none of the optional fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Receipt {
     format: String,
     version: u64,
-    channel_id: String,
-    genesis_hash: Hex,
+    /// Lists the proofs that the receipt has, so that losing one of them does not go unnoticed.
+    #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
+    proves: Option<Vec<Claim>>,
+    pub(crate) channel_id: String,
+    pub(crate) genesis_hash: Hex,
     /// A readable copy of the event that `entry` holds.
     event: Box<RawValue>,
-    block: SignedBlock,
-    index: u32,
-    /// The event's index in its atomic group. Only version 2 has this field.
+    #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
+    pub(crate) outcome: Option<OutcomeProof>,
+    pub(crate) block: SignedBlock,
+    pub(crate) index: u32,
+    /// The event's index in its atomic group, if it is in one.
     #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
     group_index: Option<usize>,
-    entry: Base64,
-    path: Vec<Hex>,
+    pub(crate) entry: Base64,
+    pub(crate) path: Vec<Hex>,
+    #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
+    pub(crate) checkpoint: Option<Inclusion>,
+    /// The number of the last block in `configs`, or 0 if there is none.
+    #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
+    last_config: Option<u64>,
+    #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
+    pub(crate) configs: Option<ConfigBlocks>,
 }
 
-/// The facts that a verified receipt proves.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Proved {
-    /// The event, as the chain holds it.
-    pub event: Event,
-    /// All the events of its atomic group, including itself. It is empty for a single event.
-    pub group: Vec<Event>,
-    /// The number of the event's block, and the position of its entry in that block.
-    pub height: Height,
-    /// The time at which the event's block was sealed.
-    pub time: SystemTime,
+/// One of the things that a receipt can prove.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Claim {
+    Ordering,
+    Outcome,
+    Checkpoint,
 }
 
 impl Receipt {
@@ -69,10 +89,10 @@ impl Receipt {
     /// for indentation.
     pub const BYTES_MAX: usize = 64 << 20;
 
-    /// Builds the receipt for the event `id`, in entry `index` of `block`. Returns `None` unless
-    /// that entry holds such an event in `namespace`.
+    /// Builds a receipt that proves the ordering of the event `id`, in entry `index` of `block`.
+    /// Returns `None` unless that entry holds such an event in `namespace`.
     pub fn issue(
-        genesis: &Genesis,
+        configs: &ConfigPath,
         namespace: &str,
         block: &Block,
         index: u32,
@@ -82,101 +102,96 @@ impl Receipt {
         let entry = entries.get(index as usize)?;
         let content = Content::read(entry, namespace);
         let event = content.events().iter().find(|event| event.id == id)?;
-        let group_index = content.members().iter().position(|event| event.id == id);
         Some(Self {
             format: FORMAT.into(),
-            version: if group_index.is_some() { GROUP_VERSION } else { EVENT_VERSION },
-            channel_id: genesis.channel_id().into(),
-            genesis_hash: genesis.hash(),
+            version: VERSION,
+            proves: Some(vec![Claim::Ordering]),
+            channel_id: configs.genesis().channel_id().into(),
+            genesis_hash: configs.genesis().hash(),
             event: serde_json::from_slice(&event.json).ok()?,
+            outcome: None,
             block: SignedBlock::of(block)?,
             index,
-            group_index,
+            group_index: content.members().iter().position(|event| event.id == id),
             entry: Base64(entry.clone()),
             path: merkle::path(entries, index as usize).into_iter().map(Hex).collect(),
+            checkpoint: None,
+            last_config: Some(configs.latest().number().0),
+            configs: Some(configs.blocks()),
         })
+    }
+
+    /// Adds the event's outcome, from a Committer's `signature` on the `statuses` of the receipt's
+    /// `block`. Returns `None` unless the last of the receipt's `configs` names the signer.
+    pub fn with_outcome(
+        mut self,
+        configs: &ConfigPath,
+        block: &Block,
+        statuses: &[u8],
+        signature: &[u8],
+    ) -> Option<Self> {
+        let proof = OutcomeProof::new(block, self.index, statuses, signature)?;
+        let root = proof.root(&self.entry.0, self.index, &self.block).ok()?;
+        proof.check_signature(configs, &self.block, &root).ok()?;
+        self.outcome = Some(proof);
+        Some(Self { proves: Some(self.claims()), ..self })
+    }
+
+    /// Adds a checkpoint that covers the receipt's block.
+    #[must_use]
+    pub fn with_checkpoint(mut self, checkpoint: Inclusion) -> Self {
+        self.checkpoint = Some(checkpoint);
+        Self { proves: Some(self.claims()), ..self }
     }
 
     /// Parses a receipt's file. Whitespace and the order of keys do not matter.
     pub fn parse(file: &[u8]) -> Result<Self, ReceiptError> {
-        /// The fields that every version has. They are read first, so that a newer receipt is
-        /// reported as newer and not as malformed.
-        #[derive(Deserialize)]
-        #[serde(expecting = "a JSON object")]
-        struct Label {
-            format: String,
-            version: u64,
-        }
         let text = json::decode(file).map_err(|problem| malformed(&problem))?;
         let label: Label = serde_json::from_str(&text).map_err(|error| malformed(&error))?;
         check_label(&label.format, label.version)?;
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text))
-            .map_err(|error| malformed(&error))
+        read(&text)
     }
 
-    /// Verifies every field against `genesis`. The entry must write to `namespace`, because any
-    /// client can send a transaction that looks like an event but writes elsewhere.
+    /// Verifies every field against `genesis` alone. See [`Self::verify_with`].
     pub fn verify(&self, genesis: &Genesis, namespace: &str) -> Result<Proved, ReceiptError> {
-        let holds =
-            |field, is_true: bool| is_true.then_some(()).ok_or(ReceiptError::Altered(field));
-        let (block, Base64(entry)) = (&self.block, &self.entry);
-        check_label(&self.format, self.version)?;
-        if self.genesis_hash != genesis.hash() {
-            return Err(ReceiptError::OtherChain(self.genesis_hash));
-        }
-        holds("channel_id", self.channel_id == genesis.channel_id())?;
-
-        block.verify(genesis)?;
-
-        let path: Vec<_> = self.path.iter().map(|hash| hash.0).collect();
-        let root =
-            merkle::root_from_proof(entry, self.index as usize, block.entries as usize, &path);
-        if root != Some(block.merkle_root.0) {
-            return Err(ReceiptError::Path);
-        }
-
-        let (version, group, event) = match Content::read(entry, namespace) {
-            Content::Transaction => return Err(ReceiptError::NotAnEvent(namespace.into())),
-            Content::Event(event) => {
-                (EVENT_VERSION, Vec::new(), self.group_index.is_none().then_some(event))
-            }
-            Content::Group(group) => {
-                let event = self.group_index.and_then(|index| group.events().get(index));
-                (GROUP_VERSION, group.events().to_vec(), event.cloned())
-            }
-        };
-        holds("version", self.version == version)?;
-        let event = event.ok_or(ReceiptError::Altered("group_index"))?;
-        // A signed event repeats `details` inside `signature_content`, which is two levels deep.
-        let shown = Json::parse(self.event.get(), DEPTH_MAX + 2)
-            .map_err(|problem| malformed(&format_args!("event: {problem}")))?;
-        holds("event", event.parse().is_ok_and(|stored| equality::are_equal(&stored, &shown)))?;
-
-        let time = SystemTime::UNIX_EPOCH + Duration::from_micros(block.time_micros);
-        Ok(Proved {
-            event,
-            group,
-            height: Height::new(BlockNumber(block.number), self.index),
-            time,
-        })
+        self.verify_with(&Trust::new(genesis, namespace))
     }
-}
 
-/// Deserialises an optional field that may be absent, but not null.
-fn non_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
-    usize::deserialize(deserializer).map(Some)
+    /// Verifies every field against `trust`. A valid receipt may prove that its event changed
+    /// nothing, so pass the result to [`Proved::check`].
+    pub fn verify_with(&self, trust: &Trust) -> Result<Proved, ReceiptError> {
+        check_label(&self.format, self.version)?;
+        let mut verifier = Verifier::new(trust, self.genesis_hash, &self.channel_id)?;
+        if self.version == FIRST_VERSION {
+            let has_chain_fields = self.last_config.is_some() || self.configs.is_some();
+            let has_more = self.proves.is_some() || self.claims() != [Claim::Ordering];
+            holds("version", !has_chain_fields && !has_more && self.group_index.is_none())?;
+        } else {
+            holds("proves", self.proves.as_ref() == Some(&self.claims()))?;
+            let configs = self.configs.as_ref().ok_or(ReceiptError::Altered("configs"))?;
+            configs.as_slice().iter().try_for_each(|config| verifier.add_config(config))?;
+            holds("last_config", self.last_config == Some(verifier.last_config().0))?;
+        }
+        let mut block = ProvedBlock::verify(&verifier, self.block.clone(), self.checkpoint.as_ref())?;
+        let entry = block.entry(&verifier, self.index, &self.entry.0, &self.path, self.outcome.as_ref())?;
+        let mut proved = entry.event(self.group_index, &self.event)?;
+        if self.version == FIRST_VERSION {
+            proved.outcome = Outcome::Unproved(Unproved::FirstVersion);
+        }
+        Ok(proved)
+    }
+
+    fn claims(&self) -> Vec<Claim> {
+        let outcome = self.outcome.as_ref().map(|_| Claim::Outcome);
+        let checkpoint = self.checkpoint.as_ref().map(|_| Claim::Checkpoint);
+        [Claim::Ordering].into_iter().chain(outcome).chain(checkpoint).collect()
+    }
 }
 
 fn check_label(format: &str, version: u64) -> Result<(), ReceiptError> {
     match (format, version) {
-        (FORMAT, EVENT_VERSION | GROUP_VERSION) => Ok(()),
+        (FORMAT, FIRST_VERSION | VERSION) => Ok(()),
         (FORMAT, _) => Err(ReceiptError::Version(version)),
         _ => Err(malformed(&format_args!("its `format` is not {FORMAT:?}"))),
     }
-}
-
-/// Builds the error for an unparsable receipt. It truncates `cause`, because a parser's message may
-/// quote a long input.
-fn malformed(cause: &dyn std::fmt::Display) -> ReceiptError {
-    ReceiptError::Malformed(format!("{:.400}", cause.to_string()))
 }

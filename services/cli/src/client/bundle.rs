@@ -1,0 +1,125 @@
+//! The `selvage proof bundle` command.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use selvage_client::rest::{Chain, RawJson, ReceiptOptions};
+use selvage_proof::{
+    Receipt,
+    bundle::{BundleError, Writer},
+};
+use serde::Deserialize;
+
+use crate::{
+    client::{
+        conditions::{ConditionArgs, report_no_match},
+        patience::PatienceArgs,
+        search::Query,
+    },
+    receipt_args::ReceiptArgs,
+    server::ChainArgs,
+};
+
+/// How many receipts are requested at a time.
+const REQUESTS_MAX: usize = 4;
+/// How often a receipt is requested again, if it comes from a replica that lacks a config block.
+const STALE_RETRIES_MAX: usize = 20;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  selvage proof bundle lot=007 --from 2026-03-01 > lot-007.jsonl
+  selvage proof verify lot-007.jsonl --genesis genesis.block
+
+A bundle proves each of its events. It does not prove that no other event matches the conditions. It
+also shows the other events of each atomic group that has a matching event.")]
+pub(crate) struct Bundle {
+    /// The namespace that holds the chain's events
+    #[arg(long, value_name = "NAME", default_value = "events")]
+    namespace: String,
+    #[command(flatten)]
+    receipts: ReceiptArgs,
+    #[command(flatten)]
+    patience: PatienceArgs,
+    #[command(flatten)]
+    conditions: ConditionArgs,
+    #[command(flatten)]
+    target: ChainArgs,
+}
+
+/// The fields of a search's result that locate its event.
+#[derive(Deserialize)]
+struct Found {
+    event_id: String,
+    block: u64,
+    index: u32,
+}
+
+/// Gets receipts for a bundle.
+struct Receipts<'a> {
+    chain: &'a Chain,
+    patience: &'a PatienceArgs,
+    options: ReceiptOptions,
+}
+
+impl Bundle {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let query = Query {
+            chain: self.target.chain()?,
+            conditions: self.conditions.into_conditions(),
+            newest_first: false,
+            limit: u64::MAX,
+            patience: self.patience,
+        };
+        let options = self.receipts.options();
+        let receipts = &Receipts { chain: &query.chain, patience: &query.patience, options };
+        let (mut writer, mut out) = (Writer::default(), BufWriter::new(io::stdout().lock()));
+        let (namespace, mut ordering_only) = (&self.namespace, None);
+        let write = async |page: Vec<RawJson>| {
+            let entries = by_entry(&page)?;
+            let get = async |ids: Vec<String>| anyhow::Ok((receipts.get(&ids[0]).await?, ids));
+            let mut fetched = stream::iter(entries).map(get).buffered(REQUESTS_MAX);
+            while let Some(((receipt, why), ids)) = fetched.try_next().await? {
+                ordering_only = ordering_only.take().or(why);
+                let mut lines = writer.add(receipt, namespace, &ids);
+                for _ in 0..STALE_RETRIES_MAX {
+                    let Err(BundleError::Stale) = lines else { break };
+                    lines = writer.add(receipts.get(&ids[0]).await?.0, namespace, &ids);
+                }
+                let lines = lines.with_context(|| format!("cannot add the event {:?}", ids[0]))?;
+                out.write_all(lines.as_bytes())?;
+            }
+            anyhow::Ok(())
+        };
+        let count = query.for_each_page(write).await?;
+        if count == 0 {
+            report_no_match(&query.conditions);
+        }
+        ensure!(count > 0, "no bundle was written, because it would prove nothing");
+        out.write_all(writer.finish().as_bytes()).and_then(|()| out.flush())?;
+        if let Some(why) = ordering_only {
+            eprintln!("note: the bundle proves ordering only, because {why}");
+        }
+        eprintln!("note: the bundle proves {count} matching events, and not that no other matches");
+        Ok(())
+    }
+}
+
+impl Receipts<'_> {
+    /// Returns an event's receipt, and the reason if it proves ordering only.
+    async fn get(&self, id: &str) -> anyhow::Result<(Receipt, Option<String>)> {
+        let call = async || self.chain.receipt_with(id, self.options).await;
+        let issued = self.patience.retry(call).await;
+        let issued = issued.with_context(|| format!("cannot get the receipt of {id:?}"))?;
+        Ok((Receipt::parse(issued.json.get().as_bytes())?, issued.ordering_only))
+    }
+}
+
+/// Groups the ids of a page's events by their entry, because one receipt serves an atomic group.
+fn by_entry(page: &[RawJson]) -> serde_json::Result<Vec<Vec<String>>> {
+    let found = page.iter().map(|event| serde_json::from_str(event.get()));
+    let found = found.collect::<Result<Vec<Found>, _>>()?;
+    let entries = found.chunk_by(|a, b| (a.block, a.index) == (b.block, b.index));
+    Ok(entries.map(|events| events.iter().map(|it| it.event_id.clone()).collect()).collect())
+}

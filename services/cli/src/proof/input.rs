@@ -1,0 +1,42 @@
+//! Reads the JSON files that the `selvage proof` commands check.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read, Take},
+    path::Path,
+};
+
+use anyhow::{Context, bail};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use selvage_proof::Receipt;
+use serde_json::value::RawValue;
+
+/// Opens a file, or standard input if `path` is `-`.
+pub(super) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
+    Ok(match path.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
+    })
+}
+
+/// Reads a file of JSON objects one at a time, so that its size does not matter.
+pub(super) struct Objects(Take<BufReader<Box<dyn Read>>>);
+
+impl Objects {
+    /// Opens a file in UTF-8, or in UTF-16 with a byte order mark.
+    pub(super) fn open(path: &Path) -> anyhow::Result<Self> {
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(open(path)?);
+        Ok(Self(BufReader::new(Box::new(text) as Box<dyn Read>).take(0)))
+    }
+
+    /// Returns the text of the next object, or `None` at the end of the file.
+    pub(super) fn next(&mut self) -> anyhow::Result<Option<Box<RawValue>>> {
+        self.0.set_limit(Receipt::BYTES_MAX as u64 + 1);
+        // The parser reads nothing past an object's closing brace.
+        let next = serde_json::Deserializer::from_reader(&mut self.0).into_iter().next();
+        if self.0.limit() == 0 {
+            bail!("it has an object of over {} MiB", Receipt::BYTES_MAX >> 20);
+        }
+        Ok(next.transpose()?)
+    }
+}

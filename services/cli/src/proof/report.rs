@@ -1,0 +1,144 @@
+//! The lines in which `selvage proof verify` says what it has proved, and what it could not.
+
+use std::collections::BTreeMap;
+
+use selvage_ledger::BlockNumber;
+use selvage_proof::{Checked, Outcome, Proved, Sender, Shortfall, Trust};
+
+/// Describes a verified receipt. `has_configs` says whether the caller gave later configs.
+pub(super) fn receipt(proved: &Proved, trust: &Trust, has_configs: bool) -> anyhow::Result<String> {
+    let Proved { event, group, height, time, .. } = proved;
+    let mut text = format!(
+        "verified: event {:?} is entry {} of block {} of the chain {}, sealed at {}\n",
+        event.id,
+        height.index,
+        height.block,
+        trust.configs.genesis().channel_id(),
+        jiff::Timestamp::try_from(*time)?,
+    );
+    if !group.is_empty() {
+        let ids = Vec::from_iter(group.iter().map(|event| format!("{:?}", event.id)));
+        text += &format!("that entry is an atomic group of the events {}\n", ids.join(", "));
+    }
+    text += &line("outcome", &outcome(proved.outcome));
+    text += &line("sender", &sender(&proved.sender));
+    text += &line("witness", &witnesses(proved.checkpoint.as_ref()));
+    text += &line("configs", &configs(proved.last_config, trust, has_configs));
+    let is_witnessed = proved.checkpoint.as_ref().is_some_and(|it| it.cosigned.is_some());
+    if let Some(config) = proved.orderer_replaced_in.filter(|_| !is_witnessed) {
+        let note = format!(
+            "block {config} replaced the key that signed this block; if that key was stolen, check \
+             the receipt with --witness or with `selvage audit --receipt`"
+        );
+        text += &line("note", &note);
+    }
+    Ok(text)
+}
+
+/// Counts what a bundle has proved.
+#[derive(Default)]
+pub(super) struct Tally {
+    events: u64,
+    /// The number of events for each label and description. There are only a few of them.
+    counts: BTreeMap<(u8, &'static str, String), u64>,
+    last_config: BlockNumber,
+    shortfalls: Option<(u64, Shortfall)>,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, proved: Proved, shortfall: Option<Shortfall>) {
+        let sender = match &proved.sender {
+            Sender::Signed { scheme, .. } if scheme.covers_event() => "its signature holds".into(),
+            Sender::Signed { .. } => format!("its signature holds, {ONLY_PAYLOAD}"),
+            other => sender(other),
+        };
+        let witnesses = match &proved.checkpoint {
+            Some(Checked { cosigned: Some(_), .. }) => "seen by enough of the given witnesses",
+            Some(_) => UNCHECKED,
+            None => NO_CHECKPOINT,
+        };
+        let lines = [
+            (0, "outcome", outcome(proved.outcome)),
+            (1, "sender", sender),
+            (2, "witness", witnesses.into()),
+        ];
+        lines.into_iter().for_each(|line| *self.counts.entry(line).or_default() += 1);
+        (self.events, self.last_config) = (self.events + 1, proved.last_config);
+        if let Some(shortfall) = shortfall {
+            self.shortfalls.get_or_insert((0, shortfall)).0 += 1;
+        }
+    }
+
+    /// Returns how many events did not prove enough, and the reason for the first of them.
+    pub(super) fn shortfalls(&self) -> Option<(u64, Shortfall)> {
+        self.shortfalls
+    }
+
+    pub(super) fn report(&self, trust: &Trust, has_configs: bool) -> String {
+        let (events, chain) = (self.events, trust.configs.genesis().channel_id());
+        let noun = if events == 1 { "event" } else { "events" };
+        let counts = self.counts.iter();
+        let counts = counts.map(|((_, label, text), count)| line(label, &format!("{count}: {text}")));
+        format!(
+            "verified: {events} {noun} of the chain {chain}\n{}{}{}",
+            String::from_iter(counts),
+            line("configs", &configs(self.last_config, trust, has_configs)),
+            line("note", "a bundle does not prove that no other event matches its search"),
+        )
+    }
+}
+
+const ONLY_PAYLOAD: &str = "but covers only details.payload";
+const UNCHECKED: &str = "not checked; --witness checks the checkpoint's cosignatures";
+const NO_CHECKPOINT: &str = "none; there is no witnessed checkpoint in the file";
+
+fn line(label: &str, text: &str) -> String {
+    format!("  {label:8} {text}\n")
+}
+
+fn outcome(outcome: Outcome) -> String {
+    match outcome {
+        Outcome::Signed(_) => outcome.to_string(),
+        Outcome::Unproved(why) => format!("unknown; it proves ordering only, because {why}"),
+    }
+}
+
+fn sender(sender: &Sender) -> String {
+    match sender {
+        Sender::Unsigned => "the event is not signed".into(),
+        Sender::Forged => "its signature does NOT hold".into(),
+        Sender::Signed { key, scheme, chain } => {
+            let scope = match chain {
+                _ if !scheme.covers_event() => format!(", {ONLY_PAYLOAD}"),
+                Some(chain) => format!(", for the chain {chain:?}"),
+                None => ", for any chain".into(),
+            };
+            format!("its signature holds ({}){scope}; the key is {key}", scheme.name())
+        }
+    }
+}
+
+fn witnesses(checkpoint: Option<&Checked>) -> String {
+    match checkpoint {
+        None => NO_CHECKPOINT.into(),
+        Some(Checked { cosigned: None, .. }) => UNCHECKED.into(),
+        Some(Checked { cosigned: Some(cosigned), size, .. }) => {
+            format!("{} cosigned a checkpoint of {size} blocks", cosigned.witnesses.join(", "))
+        }
+    }
+}
+
+/// Says which configs the check had, because it can refuse only the keys that those replace.
+fn configs(last: BlockNumber, trust: &Trust, has_configs: bool) -> String {
+    let range = match last {
+        BlockNumber::GENESIS => "only block 0".into(),
+        last => format!("up to block {last}"),
+    };
+    match has_configs && trust.configs.latest().number() == last {
+        true => format!("{range}, as given; a key that was replaced later is not refused"),
+        false => format!(
+            "{range}, from the file itself; a key that was replaced later is refused only with newer \
+             --configs"
+        ),
+    }
+}
