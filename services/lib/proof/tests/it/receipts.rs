@@ -2,14 +2,18 @@
 
 use selvage_event::{Event, Group};
 use selvage_ledger::Height;
-use selvage_proof::{Genesis, Proved, Receipt, ReceiptError};
+use selvage_proof::{
+    ConfigPath, Genesis, Outcome, Proved, Receipt, ReceiptError, Require, Trust, Unproved,
+};
 use serde_json::{Value, json};
 
 use super::*;
 
+static FOUNDING: LazyLock<ConfigPath> = LazyLock::new(|| ConfigPath::new(&GENESIS));
+
 fn issue(block: &Block, index: u32) -> String {
     let id = format!("{}-{index}", block::number(block));
-    let receipt = Receipt::issue(&GENESIS, "events", block, index, &id).unwrap();
+    let receipt = Receipt::issue(&FOUNDING, "events", block, index, &id).unwrap();
     serde_json::to_string(&receipt).unwrap()
 }
 
@@ -27,8 +31,8 @@ fn member_sample(id: &str) -> String {
     let entry = group.wrap("orders", "events", |_| Endorsements::default());
     let mut chain = chain(&OURS, 1);
     seal(&OURS, &mut chain, [entries(2), vec![entry]].concat(), |_| ());
-    assert!(Receipt::issue(&GENESIS, "events", &chain[2], 2, group.id()).is_none());
-    serde_json::to_string(&Receipt::issue(&GENESIS, "events", &chain[2], 2, id).unwrap()).unwrap()
+    assert!(Receipt::issue(&FOUNDING, "events", &chain[2], 2, group.id()).is_none());
+    serde_json::to_string(&Receipt::issue(&FOUNDING, "events", &chain[2], 2, id).unwrap()).unwrap()
 }
 
 fn verify(file: impl AsRef<[u8]>) -> Result<Proved, ReceiptError> {
@@ -42,12 +46,12 @@ fn refused(file: impl AsRef<[u8]>, words: &str) {
 }
 
 /// Serialises a receipt, and restores the long serial number that `Value` has rounded.
-fn text(receipt: &Value) -> String {
+pub(super) fn text(receipt: &Value) -> String {
     receipt.to_string().replace("1e+30", "1e30").replace("1e30", &format!("1{:030}", 1))
 }
 
 /// Returns the JSON pointers of `value` and of everything inside it.
-fn pointers(at: String, value: &Value) -> Vec<String> {
+pub(super) fn pointers(at: String, value: &Value) -> Vec<String> {
     let inside: Vec<(String, &Value)> = match value {
         Value::Object(members) => members.iter().map(|(key, it)| (key.clone(), it)).collect(),
         Value::Array(items) => (0..).map(|n: u32| n.to_string()).zip(items).collect(),
@@ -58,7 +62,7 @@ fn pointers(at: String, value: &Value) -> Vec<String> {
 }
 
 /// Returns values that differ slightly from `value`. Most of them are still well formed.
-fn changes(value: &Value) -> Vec<Value> {
+pub(super) fn changes(value: &Value) -> Vec<Value> {
     match value {
         Value::Null => vec![json!(0), json!("")],
         Value::Bool(it) => vec![json!(!it)],
@@ -77,6 +81,7 @@ fn changes(value: &Value) -> Vec<Value> {
             let all = places.map(change).chain([it.to_uppercase(), format!("{it}AAAA")]);
             all.filter(|changed| changed != it).map(Value::from).collect()
         }
+        Value::Array(it) if it.is_empty() => vec![json!([null]), json!(null)],
         Value::Array(it) => vec![it[1..].into(), [&it[..], &it[..1]].concat().into()],
         Value::Object(it) => {
             let without = |key| it.clone().into_iter().filter(|(other, _)| other != key).collect();
@@ -94,27 +99,48 @@ fn every_event_of_a_block_of_any_size_has_a_receipt() {
             assert_eq!(event.id, format!("{number}-{index}"));
             assert_eq!(height, Height::new(BlockNumber(number.into()), index));
         }
-        assert!(Receipt::issue(&GENESIS, "events", &block, number, "1-0").is_none());
+        assert!(Receipt::issue(&FOUNDING, "events", &block, number, "1-0").is_none());
     }
 }
 
 #[test]
 fn changing_adding_or_removing_any_one_value_fails() {
-    [sample(), member_sample("b")].iter().for_each(|sample| check_every_change_fails(sample));
+    for sample in [sample(), member_sample("b")] {
+        let pointers = check_every_change_fails(&sample, &Trust::new(&GENESIS, "events"));
+        assert!(pointers.len() > 35 && pointers.contains(&"/event/details/seals/2/n".into()));
+    }
 }
 
-fn check_every_change_fails(sample: &str) {
+#[test]
+fn a_receipt_of_release_0_1_0_proves_ordering_only() {
+    let receipt = include_str!("../../../../../clients/fixtures/0.1.0/receipt.json");
+    let genesis = include_bytes!("../../../../../clients/fixtures/0.1.0/genesis.block");
+    let genesis = Genesis::decode(&genesis[..]).unwrap();
+    let verify = |text: &str| Receipt::parse(text.as_bytes())?.verify(&genesis, "events");
+    let proved = verify(receipt).unwrap();
+    assert_eq!(proved.outcome, Outcome::Unproved(Unproved::FirstVersion));
+    assert!(proved.check(Require::default()).is_ok() && proved.check(Require::Committed).is_err());
+    for more in [r#""proves": ["ordering"]"#, r#""configs": []"#, r#""last_config": 0"#] {
+        let longer = receipt.replace(r#""version": 1"#, &format!(r#""version": 1, {more}"#));
+        assert!(verify(&longer).is_err(), "{more}");
+    }
+    assert!(verify(&receipt.replace(r#""version": 1"#, r#""version": 2"#)).is_err());
+}
+
+/// Checks that `sample` verifies, and that no change to it does. Returns the pointers of its values.
+pub(super) fn check_every_change_fails(sample: &str, trust: &Trust) -> Vec<String> {
+    let verify = |text: String| Receipt::parse(text.as_bytes())?.verify_with(trust);
     let receipt: Value = serde_json::from_str(sample).unwrap();
     verify(text(&receipt)).unwrap();
     let pointers = pointers(String::new(), &receipt);
-    assert!(pointers.len() > 35 && pointers.contains(&"/event/details/seals/2/n".into()));
-    for pointer in pointers {
-        for change in changes(receipt.pointer(&pointer).unwrap()) {
+    for pointer in &pointers {
+        for change in changes(receipt.pointer(pointer).unwrap()) {
             let mut changed = receipt.clone();
-            *changed.pointer_mut(&pointer).unwrap() = change.clone();
+            *changed.pointer_mut(pointer).unwrap() = change.clone();
             assert!(verify(text(&changed)).is_err(), "{pointer} may be {change}");
         }
     }
+    pointers
 }
 
 #[test]
@@ -126,7 +152,7 @@ fn a_digit_that_no_float_holds_is_verified() {
 
 #[test]
 fn a_repeated_field_is_refused_at_every_level() {
-    for field in [r#""version":1,"#, r#""index":2,"#, r#""number":5,"#] {
+    for field in [r#""version":2,"#, r#""index":2,"#, r#""number":5,"#] {
         refused(sample().replace(field, &field.repeat(2)), "duplicate field");
     }
     refused(sample().replace(r#""weight":"#, r#""weight":1,"weight":"#), "appears twice");
@@ -149,7 +175,7 @@ fn a_receipt_outlives_the_tools_that_rewrite_json() {
 
 #[test]
 fn other_files_and_newer_receipts_are_refused_by_name() {
-    refused(sample().replace(r#""version":1"#, r#""version":3,"more":0"#), "receipt format 3");
+    refused(sample().replace(r#""version":2"#, r#""version":3,"more":0"#), "receipt format 3");
     refused(sample().repeat(2), "trailing characters");
     refused(r#"{"error":"HTTP error"}"#, "missing field `format`");
     refused("", "not a receipt");
@@ -161,7 +187,7 @@ fn another_chain_of_the_same_name_proves_nothing() {
     let other = identity();
     let genesis = Genesis::new(other.genesis()).unwrap();
     let block = &chain(&other, 2)[2];
-    let theirs = Receipt::issue(&genesis, "events", block, 0, "2-0").unwrap();
+    let theirs = Receipt::issue(&ConfigPath::new(&genesis), "events", block, 0, "2-0").unwrap();
     refused(serde_json::to_string(&theirs).unwrap(), "another chain");
     refused(issue(block, 0), "not signed by the chain");
 }
@@ -170,7 +196,7 @@ fn another_chain_of_the_same_name_proves_nothing() {
 fn a_transaction_that_imitates_an_event_is_not_one() {
     let mut chain = chain(&OURS, 1);
     seal(&OURS, &mut chain, vec![entry_in("mine", "forged")], |_| ());
-    let receipt = Receipt::issue(&GENESIS, "mine", &chain[2], 0, "forged").unwrap();
+    let receipt = Receipt::issue(&FOUNDING, "mine", &chain[2], 0, "forged").unwrap();
     refused(serde_json::to_string(&receipt).unwrap(), "not an event");
 }
 

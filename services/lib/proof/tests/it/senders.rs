@@ -1,0 +1,76 @@
+//! Tests of the check of an event's own signature.
+
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use selvage_event::{
+    Event, Expected, RawEvent, Scheme,
+    json::{Json, Style},
+    jws,
+};
+use selvage_proof::{ConfigPath, Proved, Receipt, Require, Sender, Shortfall};
+
+use super::*;
+
+const FIELDS: &str =
+    r#""entity_id":"P-1","event_type":"packed","details":{"kg":412.5,"payload":"p"},"event_id":"e""#;
+
+/// Returns the event that a chain stores for a request signed with `scheme`.
+fn signed(scheme: Scheme) -> Event {
+    let pair = Ed25519KeyPair::generate().unwrap();
+    let unsigned = format!(r#"{FIELDS},"sender":"{}""#, hex::encode(pair.public_key()));
+    let with_signature = |message: &[u8]| {
+        format!(r#"{{{unsigned},"signature":"{}"}}"#, hex::encode(pair.sign(message)))
+    };
+    let text = match scheme {
+        Scheme::Jws => {
+            let key = jws::Key::from_pkcs8(pair.to_pkcs8().unwrap().as_ref()).unwrap();
+            key.sign(&format!("{{{FIELDS}}}"), "orders").unwrap()
+        }
+        Scheme::HieraChain => {
+            with_signature(&Json::parse(&format!("{{{unsigned}}}"), 9).unwrap().to_vec(Style::Signed))
+        }
+        Scheme::Payload => with_signature(b"p"),
+    };
+    let sent = RawEvent::parse(&text).unwrap();
+    let (request, time) = (sent.request(Form::Plain, "orders").unwrap(), Duration::from_secs(9));
+    request.admit(Admission { id: "e", time, submitter: Default::default() })
+}
+
+/// Verifies the receipt of `event`, which the chain's own orderer has put in a block.
+fn prove(event: &Event) -> Proved {
+    let mut chain = chain(&OURS, 1);
+    seal(&OURS, &mut chain, vec![event.wrap("orders", "events", |_| Endorsements::default())], |_| ());
+    let receipt = Receipt::issue(&ConfigPath::new(&GENESIS), "events", &chain[2], 0, &event.id);
+    receipt.unwrap().verify(&GENESIS, "events").unwrap()
+}
+
+#[test]
+fn a_signature_of_each_scheme_holds() {
+    for expected in [Scheme::Jws, Scheme::HieraChain, Scheme::Payload] {
+        let Sender::Signed { scheme, chain, .. } = prove(&signed(expected)).sender else {
+            panic!("{expected:?}")
+        };
+        assert_eq!((scheme, chain), (expected, (expected == Scheme::Jws).then(|| "orders".into())));
+    }
+    let unsigned = Event::read(&entry_in("events", "e"), "events").unwrap();
+    assert_eq!(prove(&unsigned).sender, Sender::Unsigned);
+}
+
+#[test]
+fn a_chain_cannot_change_what_a_sender_signed() {
+    for event in [Scheme::Jws, Scheme::HieraChain].map(signed) {
+        let json = str::from_utf8(&event.json).unwrap();
+        let with_json = |json: String| Event { json: json.into(), ..event.clone() };
+        for forged in [
+            with_json(json.replacen("412.5", "312.5", 1)),
+            with_json(json.replace("412.5", "312.5")),
+            with_json(json.replacen('{', r#"{"occurred_at":"2026-01-01T00:00:00Z","#, 1)),
+            Event { entity: "P-2".into(), ..event.clone() },
+            Event { id: "other".into(), ..event.clone() },
+            Event { expected: Expected::Absent, ..event.clone() },
+        ] {
+            let proved = prove(&forged);
+            assert_eq!(proved.sender, Sender::Forged, "{forged:?}");
+            assert_eq!(proved.check(Require::default()), Err(Shortfall::Forged));
+        }
+    }
+}
