@@ -13,28 +13,39 @@ from cryptography.hazmat.primitives.asymmetric import ec, utils
 from support import CHECKOUT, FIXTURES, KEY
 
 from selvage import Client, Event, ReceiptError, dumps, loads, verify_receipt
+from selvage._configs import P256_ORDER
 from selvage._protobuf import Message
-from selvage._receipt import P256_ORDER
 
 RECEIPT = (FIXTURES / "0.1.0/receipt.json").read_text(encoding="utf-8")
 GENESIS = (FIXTURES / "0.1.0/genesis.block").read_bytes()
 
 
-def changes(value):
-    """Yields copies of a JSON value that each differ from it in one place."""
+def stored(name):
+    return (FIXTURES / f"version-2/{name}").read_bytes()
+
+
+def verify_stored(name, **options):
+    return verify_receipt(stored(f"{name}.json"), stored("genesis.block"), **options)
+
+
+def changes(value, step=1):
+    """Yields copies of a JSON value that each differ from it in one place.
+
+    In a string, it changes every `step`th character.
+    """
     yield from (it for it in (None, True, 1, "", [], {}) if dumps(it) != dumps(value))
     if isinstance(value, dict):
         yield {**value, "extra": None}
         for key, item in value.items():
             yield {name: other for name, other in value.items() if name != key}
-            yield from ({**value, key: changed} for changed in changes(item))
+            yield from ({**value, key: changed} for changed in changes(item, step))
     elif isinstance(value, list):
         yield from ([*value, value[-1]], value[1:], value[:-1], value[::-1])
         for at, item in enumerate(value):
-            yield from ([*value[:at], changed, *value[at + 1 :]] for changed in changes(item))
+            yield from ([*value[:at], it, *value[at + 1 :]] for it in changes(item, step))
     elif isinstance(value, str):
         yield from (value + "\n", value + "AA==", value.swapcase())
-        for at, letter in enumerate(value):
+        for at, letter in list(enumerate(value))[::step]:
             yield value[:at] + ("1" if letter == "0" else "0") + value[at + 1 :]
     elif isinstance(value, Decimal):
         yield from (str(value), Decimal(f"{value}00000000000000000001"))
@@ -54,6 +65,44 @@ def test_a_receipt_of_release_0_1_0_verifies():
     proof = verify_receipt(RECEIPT, GENESIS)
     assert (proof.event.event_id, proof.block, proof.index) == ("erp-4711", 2, 2)
     assert proof.time == datetime(2026, 12, 31, 8, 20, 52, 301777, timezone.utc)
+    assert proof.status is None
+    with pytest.raises(ReceiptError, match="ordering only"):
+        verify_receipt(RECEIPT, GENESIS, require="committed")
+
+
+def test_a_receipt_proves_its_outcome_and_its_witnesses_across_rotations():
+    witnesses = [stored("witness.key").decode()]
+    proof = verify_stored("committed", witnesses=witnesses, require="committed")
+    assert (proof.event.event_id, proof.status, proof.last_config) == ("b", "committed", 6)
+    assert proof.witnesses == ("witness.example",)
+    assert verify_stored("conflict", require="ordered").status == "conflict"
+    for name, cause in ("conflict", "changed nothing"), ("cut", "outcome is not proved"):
+        with pytest.raises(ReceiptError, match=cause):
+            verify_stored(name)
+    with pytest.raises(ReceiptError, match="no witnessed checkpoint"):
+        verify_stored("cut", witnesses=witnesses, require="ordered")
+    with pytest.raises(ValueError, match="threshold"):
+        verify_stored("committed", witnesses=witnesses, witness_threshold=2)
+
+
+def test_a_replaced_key_is_refused_only_with_later_configs():
+    later = stored("committed.json")
+    for name, cause in ("stolen", "not signed"), ("early", "a key that the chain has replaced"):
+        assert verify_stored(name).status == "committed"
+        with pytest.raises(ReceiptError, match=cause):
+            verify_stored(name, configs=later)
+    proof = verify_stored("early", configs=later, require="ordered")
+    assert (proof.status, proof.last_config) == (None, 6)
+
+
+def test_any_change_to_any_field_of_version_2_fails():
+    receipt, genesis = loads(stored("committed.json")), stored("genesis.block")
+    witnesses = [stored("witness.key").decode()]
+    changed = {dumps(it) for it in changes(receipt, step=97)} - {dumps(receipt)}
+    assert len(changed) > 1000
+    for text in changed:
+        with pytest.raises(ReceiptError, match="not valid"):
+            verify_receipt(text, genesis, witnesses=witnesses, require="ordered")
 
 
 def test_reformatting_does_not_matter():
@@ -107,6 +156,8 @@ def test_each_position_in_a_block_verifies_against_its_own_chain_only(server, en
                 receipt = client.receipt(outcome.event_id)
                 proof = verify_receipt(receipt, genesis)
                 assert (proof.block, proof.index) == (outcome.block, outcome.index)
+                assert proof.status == "committed"
+        assert verify_receipt(client.receipt(outcome.event_id, wait="ordered"), genesis).status is None
     with pytest.raises(ReceiptError, match="another chain"):
         verify_receipt(receipt, GENESIS)
     claimed = {**loads(receipt), "genesis_hash": loads(RECEIPT)["genesis_hash"]}

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { Decimal, type Json, parse, ReceiptError, stringify, verifyReceipt } from "selvage";
+import { Decimal, type Json, parse, ReceiptError, stringify, type VerifyOptions, verifyReceipt } from "selvage";
 
 import { FIXTURES } from "./support.js";
 
@@ -12,19 +12,29 @@ const RECEIPT = readFileSync(`${FIXTURES}/0.1.0/receipt.json`, "utf8");
 const GENESIS = readFileSync(`${FIXTURES}/0.1.0/genesis.block`);
 const P256_ORDER = 0xffffffff00000000ffffffffffffffffbce6faada7179e84f3b9cac2fc632551n;
 
-/** Yields copies of a JSON value that each differ from it in one place. */
-function* changes(value: Json): Generator {
+const stored = (name: string) => readFileSync(`${FIXTURES}/version-2/${name}`);
+const witnesses = [stored("witness.key").toString()];
+
+function verifyStored(name: string, options?: VerifyOptions) {
+  return verifyReceipt(stored(`${name}.json`), stored("genesis.block"), options);
+}
+
+/**
+ * Yields copies of a JSON value that each differ from it in one place. In a string, it changes every
+ * `step`th character.
+ */
+function* changes(value: Json, step = 1): Generator {
   yield* [null, true, 1, "", [], {}].filter((it) => stringify(it) !== stringify(value));
   if (value instanceof Decimal) {
     yield* [value.text, new Decimal(`${value.text}00000000000000000001`)];
   } else if (Array.isArray(value)) {
     yield* [[...value, value.at(-1)], value.slice(1), value.slice(0, -1), [...value].reverse()];
     for (const [at, item] of value.entries()) {
-      for (const changed of changes(item)) yield value.map((it, n) => (n === at ? changed : it));
+      for (const changed of changes(item, step)) yield value.map((it, n) => (n === at ? changed : it));
     }
   } else if (typeof value === "string") {
     yield* [`${value}\n`, `${value}AA==`, value.toUpperCase()].filter((it) => it !== value);
-    for (let at = 0; at < value.length; at++) {
+    for (let at = 0; at < value.length; at += step) {
       yield value.slice(0, at) + (value[at] === "0" ? "1" : "0") + value.slice(at + 1);
     }
   } else if (typeof value === "bigint" || Number.isInteger(value)) {
@@ -35,7 +45,7 @@ function* changes(value: Json): Generator {
   } else if (value && typeof value === "object") {
     yield { ...value, extra: null };
     for (const [key, item] of Object.entries(value)) {
-      for (const changed of [undefined, ...changes(item)]) yield { ...value, [key]: changed };
+      for (const changed of [undefined, ...changes(item, step)]) yield { ...value, [key]: changed };
     }
   }
 }
@@ -44,6 +54,38 @@ test("a receipt of release 0.1.0 verifies", () => {
   const { event, block, index, time } = verifyReceipt(RECEIPT, GENESIS);
   assert.deepEqual([event.event_id, block, index], ["erp-4711", 2, 2]);
   assert.equal(time.toISOString(), "2026-12-31T08:20:52.301Z");
+  assert.equal(verifyReceipt(RECEIPT, GENESIS).status, null);
+  assert.throws(() => verifyReceipt(RECEIPT, GENESIS, { require: "committed" }), /ordering only/);
+});
+
+test("a receipt proves its outcome and its witnesses across rotations", () => {
+  const proof = verifyStored("committed", { witnesses, require: "committed" });
+  assert.deepEqual([proof.event.event_id, proof.status, proof.lastConfig], ["b", "committed", 6]);
+  assert.deepEqual(proof.witnesses, ["witness.example"]);
+  assert.equal(verifyStored("conflict", { require: "ordered" }).status, "conflict");
+  assert.throws(() => verifyStored("conflict"), /changed nothing/);
+  assert.throws(() => verifyStored("cut"), /outcome is not proved/);
+  assert.throws(() => verifyStored("cut", { witnesses }), /no witnessed checkpoint/);
+  assert.throws(() => verifyStored("committed", { witnesses, witnessThreshold: 2 }), /threshold/);
+});
+
+test("a replaced key is refused only with later configs", () => {
+  const configs = stored("committed.json");
+  for (const name of ["stolen", "early"]) assert.equal(verifyStored(name).status, "committed");
+  assert.throws(() => verifyStored("stolen", { configs }), /not signed/);
+  assert.throws(() => verifyStored("early", { configs }), /a key that the chain has replaced/);
+  const { status, lastConfig } = verifyStored("early", { configs, require: "ordered" });
+  assert.deepEqual([status, lastConfig], [null, 6]);
+});
+
+test("any change to any field of version 2 fails", () => {
+  const [receipt, genesis] = [parse(stored("committed.json").toString()), stored("genesis.block")];
+  const changed = new Set(Array.from(changes(receipt, 97), stringify));
+  changed.delete(stringify(receipt));
+  assert(changed.size > 1000);
+  for (const text of changed) {
+    assert.throws(() => verifyReceipt(text, genesis, { witnesses, require: "ordered" }), /not valid/);
+  }
 });
 
 test("reformatting does not matter", () => {

@@ -32,3 +32,33 @@ async fn what_is_not_an_ordered_event_has_no_receipt() {
     let path = format!("events/{}/receipt", setup.as_str().unwrap());
     server.get(&path).await.refuses(409, "is a transaction");
 }
+
+#[tokio::test]
+async fn a_receipt_lacks_its_outcome_only_for_a_lasting_reason_that_it_names() {
+    let server = Server::start().await;
+    server.order(event_with(json!({"event_id": "e"}))).await;
+    let reason = async |query: &str| {
+        let answer = server.get(&format!("events/e/receipt?{query}")).await;
+        let reason = answer.headers["Selvage-Ordering-Only"].to_str().unwrap().to_owned();
+        assert_eq!(answer.expect(200)["proves"], json!(["ordering"]));
+        reason
+    };
+    let set_committer = |address: std::net::SocketAddr| {
+        server.api.set_committer("default", &selvage_config::Client::to([address.into()]));
+    };
+    assert_eq!(reason("").await, "the chain has no Committer");
+    server.get("events/e/receipt?wait=committed").await.refuses(424, "has no Committer");
+
+    // The ordering service lacks the method, as Fabric-X's sidecar does.
+    set_committer(server.grpc);
+    assert!(reason("").await.contains("it is not Selvage's"));
+
+    set_committer(([127, 0, 0, 1], selvage_testkit::free_port()).into());
+    server.get("events/e/receipt?timeout=0.3").await.refuses(503, "it cannot be reached");
+    assert_eq!(reason("wait=ordered").await, "the request asked for no more");
+
+    // This listener accepts a connection and never answers, like a sidecar that is behind.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    set_committer(silent.local_addr().unwrap());
+    server.get("events/e/receipt?timeout=0").await.refuses(503, "has not signed the outcomes");
+}
