@@ -3,6 +3,7 @@
 mod api_key;
 mod backup;
 mod block;
+pub(crate) mod bundle;
 mod chain;
 mod conditions;
 mod confirm;

@@ -12,6 +12,7 @@ mod dev;
 mod grpc_tls;
 mod new_file;
 mod proof;
+mod receipt_args;
 mod replay;
 mod server;
 mod start;
@@ -43,7 +44,7 @@ enum Command {
     Healthcheck(start::Healthcheck),
     /// Create the database's tables, which a VC otherwise does when it first starts
     InitDb(start::InitDb),
-    /// Get the receipt for an event, or verify one offline
+    /// Get receipts for events, or verify them offline
     #[command(subcommand)]
     Proof(proof::Proof),
     /// Verify every block of a chain, on a server or in a directory

@@ -1,7 +1,11 @@
 //! The `selvage proof` commands.
 
+mod input;
+mod report;
+mod verify;
+
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, Read, Write},
     path::{Path, PathBuf},
     time::Duration,
@@ -10,20 +14,32 @@ use std::{
 use anyhow::{Context, ensure};
 use clap::Subcommand;
 use selvage_event::{Admission, Form, Invalid, Request, json};
-use selvage_proof::{Genesis, Proved, Receipt, zk};
+use selvage_proof::{Genesis, Receipt, zk};
 
-use crate::server::ChainArgs;
+pub(crate) use self::input::read_configs;
+use self::verify::Verify;
+use crate::{client::bundle::Bundle, receipt_args::ReceiptArgs, server::ChainArgs};
 
 #[derive(Subcommand)]
 #[command(after_help = "Examples:
   selvage proof get erp-4711 --chain default > receipt.json
   selvage proof genesis --chain default --output genesis.block
-  selvage proof verify receipt.json --genesis genesis.block")]
+  selvage proof verify receipt.json --genesis genesis.block
+  selvage proof bundle lot=007 > lot-007.jsonl")]
 pub(crate) enum Proof {
-    /// Print a receipt that proves that an event is on the chain
+    /// Print a receipt that proves that an event is on the chain, and what became of it
     Get {
         /// The id of the event
         event_id: String,
+        #[command(flatten)]
+        receipt: ReceiptArgs,
+        #[command(flatten)]
+        target: ChainArgs,
+    },
+    /// Print the events that match a search, with their receipts, as one file
+    Bundle(Box<Bundle>),
+    /// Print the chain's config changes, with which `verify --configs` refuses replaced keys
+    Configs {
         #[command(flatten)]
         target: ChainArgs,
     },
@@ -35,17 +51,8 @@ pub(crate) enum Proof {
         #[command(flatten)]
         target: ChainArgs,
     },
-    /// Verify a receipt offline, and print the event that it proves
-    Verify {
-        /// The receipt file, or - for standard input
-        receipt: PathBuf,
-        /// The chain's block 0, from a source that you trust
-        #[arg(long, value_name = "FILE")]
-        genesis: PathBuf,
-        /// The namespace that holds the chain's events
-        #[arg(long, value_name = "NAME", default_value = "events")]
-        namespace: String,
-    },
+    /// Verify a receipt or a bundle offline, and print the events that it proves
+    Verify(Verify),
     /// Print the digest that binds a zero-knowledge proof to an event. It is the proof's last
     /// public input
     Digest {
@@ -61,10 +68,15 @@ pub(crate) enum Proof {
 impl Proof {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let line = match self {
-            Self::Get { event_id, target } => {
-                let receipt = target.chain()?.receipt(&event_id).await?;
-                serde_json::to_string_pretty(&Receipt::parse(receipt.get().as_bytes())?)?
+            Self::Get { event_id, receipt, target } => {
+                let issued = target.chain()?.receipt_with(&event_id, receipt.options()).await?;
+                if let Some(why) = issued.ordering_only {
+                    eprintln!("note: the receipt proves ordering only, because {why}");
+                }
+                serde_json::to_string_pretty(&Receipt::parse(issued.json.get().as_bytes())?)?
             }
+            Self::Bundle(bundle) => return bundle.run().await,
+            Self::Configs { target } => target.chain()?.config_blocks().await?.get().into(),
             Self::Genesis { output, target } => {
                 let block = target.chain()?.genesis().await?;
                 let genesis =
@@ -73,9 +85,7 @@ impl Proof {
                     .with_context(|| format!("cannot create {}", output.display()))?;
                 genesis.hash().to_string()
             }
-            Self::Verify { receipt, genesis, namespace } => {
-                verify(&receipt, &read_genesis(&genesis)?, &namespace)?
-            }
+            Self::Verify(verify) => return verify.run(&read_genesis(&verify.genesis)?),
             Self::Digest { event, chain } => digest(&read(&event)?, &chain)
                 .with_context(|| format!("cannot compute the digest of {}", event.display()))?,
         };
@@ -92,28 +102,6 @@ fn save(path: &Path, block: &[u8]) -> anyhow::Result<()> {
         return Ok(());
     }
     Ok(crate::new_file::write(path, block, 0o666)?)
-}
-
-/// Verifies a receipt and returns its event's JSON. Prints the event's position and time to
-/// standard error.
-fn verify(path: &Path, genesis: &Genesis, namespace: &str) -> anyhow::Result<String> {
-    let file = read(path)?;
-    let Proved { event, group, height, time } = Receipt::parse(&file)
-        .and_then(|receipt| receipt.verify(genesis, namespace))
-        .with_context(|| format!("{} is not a valid receipt", path.display()))?;
-    eprintln!(
-        "verified: event {:?} is entry {} of block {} of the chain {}, sealed at {}",
-        event.id,
-        height.index,
-        height.block,
-        genesis.channel_id(),
-        jiff::Timestamp::try_from(time)?,
-    );
-    if !group.is_empty() {
-        let ids = Vec::from_iter(group.iter().map(|event| format!("{:?}", event.id)));
-        eprintln!("that entry is an atomic group of the events {}", ids.join(", "));
-    }
-    Ok(String::from_utf8_lossy(&event.json).into())
 }
 
 /// Computes an event's digest. The digest covers the event as the chain stores it, so this first
@@ -136,11 +124,10 @@ pub(crate) fn read_genesis(path: &Path) -> anyhow::Result<Genesis> {
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     const BYTES_MAX: usize = Receipt::BYTES_MAX;
     let (mut bytes, limit) = (Vec::new(), BYTES_MAX as u64 + 1);
-    match path.to_str() {
-        Some("-") => io::stdin().take(limit).read_to_end(&mut bytes),
-        _ => File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
-    }
-    .with_context(|| format!("cannot read {}", path.display()))?;
+    input::open(path)?
+        .take(limit)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() <= BYTES_MAX, "{} is over {} MiB", path.display(), BYTES_MAX >> 20);
     Ok(bytes)
 }

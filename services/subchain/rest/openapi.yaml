@@ -668,22 +668,53 @@ paths:
     get:
       operationId: getReceipt
       tags: [proofs]
-      summary: Get the proof that an event was ordered
+      summary: Get the proof that an event was ordered, and of its outcome
       description: "`selvage proof verify` checks a receipt offline, against the chain's block 0."
       security: *searchers
       parameters:
         - *chain
         - {name: event_id, in: path, required: true, schema: *string}
         - *id
+        - name: wait
+          in: query
+          description: "`ordered` leaves out the outcome, and so needs no Committer. With `committed`, a chain that cannot prove outcomes answers 424."
+          schema: {type: string, enum: [ordered, committed]}
+        - name: witnessed
+          in: query
+          description: Whether to wait for a witnessed checkpoint that covers the event's block. A chain without witnesses answers 424.
+          schema: {type: boolean, default: false}
         - name: timeout
           in: query
-          description: How many seconds to wait for a pending event's block. After that, the response is 503.
+          description: How many seconds to wait for the event's block, the Committer and the witnesses. After that, the response is 503.
           schema: {type: number, minimum: 0, maximum: 120, default: 25}
       responses:
         "200":
           description: The receipt.
+          headers:
+            Selvage-Ordering-Only: {description: "Why the receipt has no outcome, if it has none.", schema: *string}
           content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}
         "409": {description: "The event was rejected, or the id belongs to a transaction that was sent with Broadcast.", content: *error}
+        "424": {description: The chain cannot give the proof that `wait` or `witnessed` asks for., content: *error}
+        <<: *readErrors
+
+  /api/ledger/chains/{chain}/config/blocks:
+    get:
+      operationId: getConfigBlocks
+      tags: [proofs]
+      summary: Get the config blocks after block 0, with which a verifier refuses replaced keys
+      security: *readers
+      parameters: [*chain]
+      responses:
+        "200":
+          description: The file that `selvage proof verify --configs` takes.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [genesis_hash, configs]
+                properties:
+                  genesis_hash: *string
+                  configs: {$ref: "#/components/schemas/ConfigBlocks"}
         <<: *readErrors
 
   /api/ledger/chains/{chain}/submit-proof:
@@ -1520,19 +1551,46 @@ components:
 
     Receipt:
       type: object
-      description: The proof that an event is in a block. Verification checks every field, and refuses any other field.
-      required: [format, version, channel_id, genesis_hash, event, block, index, entry, path]
+      description: The proof that an event is in a block, and of its outcome. Verification checks every field, and refuses any other field.
+      required: [format, version, proves, channel_id, genesis_hash, event, block, index, entry, path, last_config, configs]
       properties:
         format: {type: string, enum: [selvage-receipt]}
-        version: {type: integer, enum: [1, 2], description: "2 for an event of an atomic group, and otherwise 1."}
+        version: {type: integer, enum: [2]}
+        proves: {type: array, items: {type: string, enum: [ordering, outcome, checkpoint]}}
         channel_id: *string
         genesis_hash: *hash
         event: {$ref: "#/components/schemas/Event"}
+        outcome:
+          type: object
+          required: [status, code, path, signature]
+          properties:
+            status: {type: string, enum: [committed, conflict, invalid]}
+            code: {type: integer, description: Fabric-X's number for the status.}
+            path: {type: array, items: *hash}
+            signature: *base64
         block: {$ref: "#/components/schemas/SignedBlock"}
         index: *integer
-        group_index: {type: integer, description: "The event's position in the atomic group that `entry` holds. Only version 2 has it."}
+        group_index: {type: integer, description: "The event's position in the atomic group that `entry` holds, if it holds one."}
         entry: *base64
         path: {type: array, items: *hash, description: "The RFC 6962 Merkle path, from the entry up to the root."}
+        checkpoint:
+          type: object
+          required: [note, path]
+          properties:
+            note: {type: string, description: A C2SP checkpoint with its witnesses' cosignatures.}
+            path: {type: array, items: *hash}
+        last_config: {type: integer, description: "The number of the last block in `configs`, or 0 if there is none."}
+        configs: {$ref: "#/components/schemas/ConfigBlocks"}
+
+    ConfigBlocks:
+      type: array
+      description: Every config block after block 0, oldest first.
+      items:
+        type: object
+        required: [block, entry]
+        properties:
+          block: {$ref: "#/components/schemas/SignedBlock"}
+          entry: *base64
 
     Anchored:
       type: object

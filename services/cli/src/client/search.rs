@@ -67,12 +67,12 @@ enum Output {
 }
 
 /// A search that is ready to run.
-struct Query {
-    chain: Chain,
-    conditions: Conditions,
-    newest_first: bool,
-    limit: u64,
-    patience: PatienceArgs,
+pub(super) struct Query {
+    pub(super) chain: Chain,
+    pub(super) conditions: Conditions,
+    pub(super) newest_first: bool,
+    pub(super) limit: u64,
+    pub(super) patience: PatienceArgs,
 }
 
 impl Search {
@@ -96,7 +96,7 @@ impl Search {
         let count = match format {
             None => {
                 let mut header = Some(["OCCURRED", "ENTITY", "TYPE", "STATUS", "EVENT", "DETAILS"]);
-                let show = |events: Vec<RawJson>| {
+                let show = async |events: Vec<RawJson>| {
                     let rows: Result<Vec<_>, _> = events.iter().map(row).collect();
                     print::table(header.take(), rows?)
                 };
@@ -105,7 +105,7 @@ impl Search {
             Some(format) => {
                 let mut out = BufWriter::new(io::stdout().lock());
                 let mut writer = Writer::new(&format, &mut out)?;
-                let write = |events: Vec<RawJson>| {
+                let write = async |events: Vec<RawJson>| {
                     Ok(events.iter().try_for_each(|event| writer.write(event.get().into()))?)
                 };
                 // A failed search must not leave a header that looks like an empty result.
@@ -128,9 +128,9 @@ impl Search {
 
 impl Query {
     /// Passes each page that has events to `each`, and returns the number of events.
-    async fn for_each_page(
+    pub(super) async fn for_each_page(
         &self,
-        mut each: impl FnMut(Vec<RawJson>) -> anyhow::Result<()>,
+        mut each: impl AsyncFnMut(Vec<RawJson>) -> anyhow::Result<()>,
     ) -> anyhow::Result<u64> {
         let mut paging = Paging { newest_first: self.newest_first, ..Paging::default() };
         let mut count = 0;
@@ -140,7 +140,7 @@ impl Query {
             let page = self.patience.retry(search).await?;
             count += page.events.len() as u64;
             if !page.events.is_empty() {
-                each(page.events)?;
+                each(page.events).await?;
             }
             paging.cursor = page.next_cursor;
             if paging.cursor.is_none() || count >= self.limit {

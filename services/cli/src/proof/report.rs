@@ -78,7 +78,8 @@ impl Tally {
         let (events, chain) = (self.events, trust.configs.genesis().channel_id());
         let noun = if events == 1 { "event" } else { "events" };
         let counts = self.counts.iter();
-        let counts = counts.map(|((_, label, text), count)| line(label, &format!("{count}: {text}")));
+        let counts =
+            counts.map(|((_, label, text), count)| line(label, &format!("{count}: {text}")));
         format!(
             "verified: {events} {noun} of the chain {chain}\n{}{}{}",
             String::from_iter(counts),

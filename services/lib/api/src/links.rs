@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::NewEvent;
 
+/// The response header that says why a receipt does not prove its event's outcome.
+pub const ORDERING_ONLY_HEADER: &str = "selvage-ordering-only";
+
 /// The response once a chain's head (its newest block) has been recorded in a block of its parent
 /// chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

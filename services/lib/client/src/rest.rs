@@ -35,5 +35,6 @@ pub use dry_run::DryRun;
 pub use error::Error;
 pub use feed::{Feed, FeedEvent, FeedQuery};
 pub use lineage::LineageQuery;
+pub use proofs::{IssuedReceipt, ReceiptOptions};
 pub use search::{BucketSize, Conditions, Moment, Paging};
 pub use selvage_api::*;

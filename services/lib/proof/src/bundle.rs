@@ -112,8 +112,9 @@ impl Writer {
         namespace: &str,
         ids: &[String],
     ) -> Result<String, BundleError> {
-        let Receipt { genesis_hash, configs, checkpoint, block, index, entry, path, outcome, .. } =
-            receipt;
+        let Receipt {
+            genesis_hash, configs, checkpoint, block, index, entry, path, outcome, ..
+        } = receipt;
         if self.genesis_hash.is_some_and(|first| first != genesis_hash) {
             return Err(ReceiptError::OtherChain(genesis_hash).into());
         }
@@ -125,7 +126,8 @@ impl Writer {
         let channel_id = receipt.channel_id;
         let header = Header { format: FORMAT.into(), version: VERSION, channel_id, genesis_hash };
         let header = self.genesis_hash.replace(genesis_hash).is_none().then(|| line(&header));
-        let mut records = Vec::from_iter(new_configs.iter().map(|it| Record::Config(it.clone().into())));
+        let mut records =
+            Vec::from_iter(new_configs.iter().map(|it| Record::Config(it.clone().into())));
         self.configs += new_configs.len();
         if !new_configs.is_empty() || self.block.is_none_or(|(hash, _)| hash != block.hash) {
             let (note, checkpoint_path) = checkpoint.map(|it| (it.note, it.path)).unzip();
@@ -210,9 +212,11 @@ impl<'a> Reader<'a> {
             Record::Note(note) => self.note = Some(note),
             Record::Block { block, checkpoint_path } => {
                 let note = || self.note.clone().ok_or(Order("a block comes before its note"));
-                let checkpoint = checkpoint_path.map(|path| note().map(|note| Inclusion { note, path }));
+                let checkpoint =
+                    checkpoint_path.map(|path| note().map(|note| Inclusion { note, path }));
                 let checkpoint = checkpoint.transpose()?;
-                self.block = Some(ProvedBlock::verify(&self.verifier, *block, checkpoint.as_ref())?);
+                self.block =
+                    Some(ProvedBlock::verify(&self.verifier, *block, checkpoint.as_ref())?);
                 self.entry = None;
             }
             Record::Entry { index, entry, path, outcome } => {

@@ -72,6 +72,10 @@ impl ConfigBlocks {
         blocks.into_iter().map(ConfigBlock::of).collect::<Option<_>>().map(Self)
     }
 
+    pub(crate) fn as_slice(&self) -> &[ConfigBlock] {
+        &self.0
+    }
+
     /// Returns whether there are no blocks.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

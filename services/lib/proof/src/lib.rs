@@ -2,7 +2,7 @@
 //!
 //! All trust starts from a chain's [`Genesis`], which says who may sign its blocks, and a
 //! [`ConfigPath`] carries it across changes of the keys. A [`Receipt`]
-//! shows that one event is in a signed block, and an [`Audit`] shows that a whole chain consists of
+//! shows that one event is in a signed block and what became of it, and an [`Audit`] shows that a whole chain consists of
 //! signed, linked blocks. An [`Anchor`] in another chain shows that not even the holder of the
 //! signing key has replaced them.
 //!
@@ -10,6 +10,7 @@
 
 mod anchor;
 mod audit;
+pub mod bundle;
 mod config;
 mod config_path;
 mod finding;
@@ -29,7 +30,7 @@ pub use config_path::{ConfigBlocks, ConfigPath, PathError};
 pub use finding::{Fault, Finding};
 pub use genesis::{Genesis, GenesisError};
 pub use log::*;
-pub use receipt::{Proved, Receipt};
+pub use receipt::{Outcome, Proved, Receipt, Require, Sender, Shortfall, Trust, Unproved};
 pub use receipt_error::ReceiptError;
 pub use restore::Restored;
 pub use text::{Hex, TextError};

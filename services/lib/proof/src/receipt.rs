@@ -172,8 +172,10 @@ impl Receipt {
             configs.as_slice().iter().try_for_each(|config| verifier.add_config(config))?;
             holds("last_config", self.last_config == Some(verifier.last_config().0))?;
         }
-        let mut block = ProvedBlock::verify(&verifier, self.block.clone(), self.checkpoint.as_ref())?;
-        let entry = block.entry(&verifier, self.index, &self.entry.0, &self.path, self.outcome.as_ref())?;
+        let mut block =
+            ProvedBlock::verify(&verifier, self.block.clone(), self.checkpoint.as_ref())?;
+        let entry =
+            block.entry(&verifier, self.index, &self.entry.0, &self.path, self.outcome.as_ref())?;
         let mut proved = entry.event(self.group_index, &self.event)?;
         if self.version == FIRST_VERSION {
             proved.outcome = Outcome::Unproved(Unproved::FirstVersion);

@@ -3,12 +3,12 @@
 use selvage_ledger::BlockNumber;
 use selvage_policy::BlockError;
 
-use crate::Hex;
+use crate::{CheckpointError, Hex, PathError};
 
-/// The version of a receipt for a single event.
-pub(crate) const EVENT_VERSION: u64 = 1;
-/// The version of a receipt for an event of an atomic group.
-pub(crate) const GROUP_VERSION: u64 = 2;
+/// The version that release 0.1.0 issued, which proves ordering only.
+pub(crate) const FIRST_VERSION: u64 = 1;
+/// The version that this release issues.
+pub(crate) const VERSION: u64 = 2;
 
 /// The reason why a receipt fails verification.
 #[derive(Debug, thiserror::Error)]
@@ -18,7 +18,7 @@ pub enum ReceiptError {
     Malformed(String),
     /// The receipt has a format version that this release does not know.
     #[error(
-        "it has receipt format {0}, and this release reads formats {EVENT_VERSION} and {GROUP_VERSION}"
+        "it has receipt format {0}, and this release reads formats {FIRST_VERSION} and {VERSION}"
     )]
     Version(u64),
     /// The receipt belongs to a chain with a different block 0.
@@ -39,6 +39,18 @@ pub enum ReceiptError {
     /// The entry is a transaction that is not an event.
     #[error("its entry is not an event in the namespace {0:?}")]
     NotAnEvent(String),
+    /// A config block does not follow from block 0, or contradicts a known one.
+    #[error(transparent)]
+    Config(#[from] PathError),
+    /// The outcome key has not signed this status for this entry.
+    #[error("its `outcome` is not what the chain's Committer has signed")]
+    Outcome,
+    /// The checkpoint does not prove the block, or does not meet the verifier's demands.
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
+    /// The verifier demands witnesses, and there is no checkpoint.
+    #[error("it has no witnessed checkpoint; get it again with --witnessed")]
+    NoCheckpoint,
     /// The named field contradicts the signed data.
     #[error("its `{0}` is not what the chain has signed")]
     Altered(&'static str),

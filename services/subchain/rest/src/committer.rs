@@ -7,6 +7,7 @@
 mod block_query;
 mod lag;
 mod notifications;
+mod outcomes;
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,6 +16,7 @@ use selvage_client::grpc;
 use selvage_ledger::{Height, Status, block, envelope};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+pub(crate) use self::outcomes::SignError;
 use self::{block_query::BlockQuery, notifications::Notifications};
 
 /// The time that [`Committer::lag`] needs to tell a Committer that is behind from a stalled one.

@@ -1,17 +1,22 @@
-//! The route that returns a receipt, which proves that an event was ordered.
+//! The routes for receipts, which prove that an event was ordered and what became of it.
+
+mod proofs;
 
 use axum::{
     Json,
     extract::State,
-    http::{Extensions, StatusCode},
+    http::{Extensions, HeaderValue, StatusCode},
     response::{IntoResponse, Response},
 };
-use selvage_ledger::TxId;
+use selvage_api::ORDERING_ONLY_HEADER;
+use selvage_ledger::{BlockNumber, TxId};
 use selvage_ordering::Verdict;
-use selvage_proof::{Genesis, Receipt};
+use selvage_proof::Receipt;
 use selvage_serve::api::{Access, Error, Path, Query, budget};
+use serde_json::json;
 use tokio::time::Instant;
 
+use self::proofs::Statuses;
 use crate::{
     Api, bounds,
     error::{retry_later, unavailable},
@@ -19,8 +24,11 @@ use crate::{
     tracker,
 };
 
-/// Handles `GET events/{event_id}/receipt`. It waits for a pending event, because its block will be
-/// cut soon.
+const OTHER_SIGNATURE: &str = "The Committer's signature does not fit the block: the outcome key has \
+    just been replaced, or the Committer follows another history of the chain";
+
+/// Handles `GET events/{event_id}/receipt`. It waits for a pending event's block, and then for the
+/// Committer.
 pub(crate) async fn get(
     State(api): State<Api>,
     Path((name, id)): Path<(String, String)>,
@@ -29,8 +37,9 @@ pub(crate) async fn get(
 ) -> Result<Response, Error> {
     let id = query.text("id").map_or(id, Into::into);
     let (chain, timeout) = (api.chain_for(&name, &extensions)?, tracker::timeout(&query)?);
-    let deadline = Some(Instant::now() + timeout);
-    let found = tracker::in_time(deadline, chain.wait(TxId(&id), timeout)).await?;
+    let (wait, is_witnessed) = (tracker::wait(&query)?, query.flag("witnessed")? == Some(true));
+    let deadline = Instant::now() + timeout;
+    let found = tracker::in_time(Some(deadline), chain.wait(TxId(&id), timeout)).await?;
     if let Some(found) = &found {
         bounds::check_whole_entry(&Access::of(&extensions), &chain, &found.envelope)?;
     }
@@ -48,25 +57,54 @@ pub(crate) async fn get(
         }
     };
     let other = || refusal(StatusCode::CONFLICT, "is a transaction, and only events have receipts");
+    // Waiting comes first, so that it takes none of the server's budget for pages.
+    let checkpoint = proofs::checkpoint(&chain, height.block, is_witnessed, deadline).await?;
+    let statuses = proofs::statuses(&api, &chain, height, wait, deadline).await?;
     let event_id = id.clone();
     budget::make_page(async {
         let block = chain.block(height.block).await.map_err(unavailable)?;
         let block = block.ok_or_else(|| retry_later("This replica does not have the block yet"))?;
+        // The configs are read last, so that they cover the block and the checkpoint.
+        let configs = chain.config_path().await.map_err(unavailable)?;
         let issue = move || {
-            let genesis = Genesis::new(chain.identity().genesis()).map_err(|why| {
-                let message = format!("The chain's block 0 is invalid: {why}");
-                Error::new(StatusCode::INTERNAL_SERVER_ERROR, message)
-            })?;
-            let receipt = Receipt::issue(
-                &genesis,
-                chain.identity().namespace(),
-                &block,
-                height.index,
-                &event_id,
-            );
-            Ok::<_, Error>(receipt.map(|receipt| Json(receipt).into_response()))
+            let namespace = chain.identity().namespace();
+            let mut receipt = Receipt::issue(&configs, namespace, &block, height.index, &event_id)?;
+            if let Some(checkpoint) = checkpoint {
+                receipt = receipt.with_checkpoint(checkpoint);
+            }
+            Some(match statuses {
+                Statuses::Signed(signed) => receipt
+                    .with_outcome(&configs, &block, &signed.statuses, &signed.signature)
+                    .map(|receipt| Json(receipt).into_response())
+                    .ok_or_else(|| retry_later(OTHER_SIGNATURE)),
+                Statuses::Absent(why) => Ok(ordering_only(receipt, &why)),
+            })
         };
-        offload(issue).await?.ok_or_else(other)
+        offload(issue).await.and_then(|issued| issued.ok_or_else(other)?)
     })
     .await
+}
+
+/// Handles `GET config/blocks`, which returns the configs as a receipt carries them.
+pub(crate) async fn configs(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Result<Response, Error> {
+    let chain = api.chain(&name)?;
+    budget::make_page(async {
+        // Asking for a block far past the end makes this replica catch up with the leader.
+        chain.block(BlockNumber(u64::MAX / 2)).await.map_err(unavailable)?;
+        let path = chain.config_path().await.map_err(unavailable)?;
+        let body = move || json!({"genesis_hash": path.genesis().hash(), "configs": path.blocks()});
+        Ok(Json(offload(body).await?).into_response())
+    })
+    .await
+}
+
+/// Returns `receipt` with the header that says `why` it proves ordering only.
+fn ordering_only(receipt: Receipt, why: &str) -> Response {
+    // Part of the reason may come from the Committer.
+    let why = format!("{why:.300}").replace(|c: char| !c.is_ascii_graphic(), " ");
+    let why = HeaderValue::try_from(why).expect("printable ASCII is a valid header");
+    ([(ORDERING_ONLY_HEADER, why)], Json(receipt)).into_response()
 }

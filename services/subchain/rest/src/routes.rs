@@ -99,7 +99,7 @@ fn submissions() -> Rows {
     let outcome_of_bulk = async |api: State<Api>, Path(chain): Path<String>, query, extensions| {
         outcome::get(api, Path((chain, "bulk".into())), query, extensions).await
     };
-    let receipt = Input::query(&["id", "timeout"]);
+    let receipt = Input::query(&["id", "wait", "timeout", "witnessed"]);
     let bulk = Input::body(&["wait", "timeout", "dry_run", "atomic"]);
     vec![
         ("events", &[Events], Bound::Entities, SUBMISSION, post(submit::one)),
@@ -140,6 +140,7 @@ fn reads() -> Rows {
             paged(get(rejections::list)),
         ),
         ("genesis", READERS, Bound::Metadata, NONE, get(blocks::genesis)),
+        ("config/blocks", READERS, Bound::Metadata, NONE, get(receipt::configs)),
         ("blocks", READERS, Bound::Chain, blocks, paged(get(blocks::page))),
         ("blocks/{block}", READERS, Bound::Chain, block, paged(get(blocks::one))),
         ("backup/state", &[Admin, Backup], Bound::Chain, NONE, paged(get(backup::state))),

@@ -20,6 +20,7 @@ use futures_util::future::{OptionFuture, select_all};
 use parking_lot::Mutex;
 use prost::Message;
 use selvage_config::{self as config, Client, Database, Endpoint, History, Server, Sidecar};
+use selvage_identity::file;
 use selvage_ordering::{Chain, Host};
 use selvage_rest::{Api, Create, MAIN_CHAIN};
 use selvage_start::{
@@ -194,6 +195,7 @@ impl Committers {
         config.orderer.endpoints = vec![self.orderer.clone()];
         config.orderer.latest_known_config_block_path = Some(genesis);
         config.ledger.path = directory.join("ledger");
+        config.outcome_key_path = chain.identity_path().map(|it| it.join(file::OUTCOME_KEY));
         let ordered = chain.clone();
         let serve = async move |listener, stop: CancellationToken| {
             // A sidecar logs a warning if its orderer is not ready, which is normal at this point.

@@ -53,7 +53,8 @@ async fn a_receipt_proves_the_outcome_and_the_senders_signature() {
     node.run("proof get won --witnessed --url URL").await.expect(1, "has no witnesses");
     node.run("proof genesis --url URL --output genesis").await.expect(0, "");
 
-    let verify = async |rest: &str| node.run(&format!("proof verify --genesis genesis {rest}")).await;
+    let verify =
+        async |rest: &str| node.run(&format!("proof verify --genesis genesis {rest}")).await;
     verify("won.json --require committed").await.expect(0, "outcome  committed");
     verify("won.json").await.expect(0, r#"its signature holds (jws), for the chain "default""#);
     assert_eq!(verify("lost.json").await.expect(1, "changed nothing: its outcome is conflict"), "");
@@ -86,7 +87,8 @@ async fn stored_receipts_verify_and_say_what_the_check_had() {
     old.expect(0, "it proves ordering only, because a receipt of version 1 has no outcome");
 
     let key = fs::read_to_string(node.path("f/version-2/witness.key")).unwrap();
-    let (witness, later) = (format!(" --witness {}", key.trim()), " --configs f/version-2/committed.json");
+    let (witness, later) =
+        (format!(" --witness {}", key.trim()), " --configs f/version-2/committed.json");
     for (name, flags, code, words) in [
         ("committed", "", 0, "configs  up to block 6, from the file itself"),
         ("committed", &*witness, 0, "witness  witness.example cosigned a checkpoint of 8 blocks"),
@@ -108,7 +110,10 @@ async fn a_bundle_proves_the_events_of_a_search() {
     let node = Node::dev().await;
     let event = |number: usize| {
         let details = json!({"lot": if number.is_multiple_of(3) { "008" } else { "007" }});
-        NewEvent::new(format!("P-{number}"), "packed").id(format!("e{number}")).details(&details).unwrap()
+        NewEvent::new(format!("P-{number}"), "packed")
+            .id(format!("e{number}"))
+            .details(&details)
+            .unwrap()
     };
     let (chain, wait) = (node.chain(), Some(Wait::Committed));
     chain.submit_bulk(&Vec::from_iter((0..9).map(event)), wait).await.unwrap();
@@ -121,7 +126,8 @@ async fn a_bundle_proves_the_events_of_a_search() {
     node.run("proof genesis --url URL --output genesis").await.expect(0, "");
     assert_eq!(bundle.lines().filter(|line| line.starts_with(r#"{"entry""#)).count(), 7);
 
-    let verify = async |rest: &str| node.run(&format!("proof verify --genesis genesis {rest}")).await;
+    let verify =
+        async |rest: &str| node.run(&format!("proof verify --genesis genesis {rest}")).await;
     let ids = |output: String| {
         let id = |line| serde_json::from_str::<Value>(line).unwrap()["event_id"].take();
         Value::from_iter(output.lines().map(id))
@@ -129,7 +135,10 @@ async fn a_bundle_proves_the_events_of_a_search() {
     let expected = json!(["e1", "e2", "e4", "e5", "e7", "e8", "e10", "e11"]);
     let caveat = "does not prove that no other event matches";
     assert_eq!(ids(verify("good --configs configs").await.expect(0, caveat)), expected);
-    assert_eq!(ids(verify("mixed").await.expect(1, r#"event "lost": the event changed"#)), expected);
+    assert_eq!(
+        ids(verify("mixed").await.expect(1, r#"event "lost": the event changed"#)),
+        expected
+    );
     verify("mixed --require ordered").await.expect(0, "outcome  1: conflict");
 
     let reformatted = format!("\u{feff}{}", bundle.replace(",\"", ",\r\n  \""));

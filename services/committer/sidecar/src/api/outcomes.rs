@@ -3,7 +3,6 @@
 use std::{fs, path::Path};
 
 use bytes::Bytes;
-use selvage_encoding::pem;
 use selvage_identity::Key;
 use selvage_ledger::{BlockNumber, Hash, block, merkle, outcomes};
 use selvage_proto::{
@@ -44,13 +43,8 @@ fn find_key(path: &Path, public_key: &[u8]) -> tonic::Result<Key> {
     let file = fs::read(path).map_err(|error| {
         Status::unavailable(format!("the sidecar cannot read its outcome-key-path: {error}"))
     })?;
-    let text = pem::normalize(&String::from_utf8_lossy(&file));
-    let mut keys = pem::blocks(&text)
-        .flatten()
-        .filter_map(|(_, der)| Key::from_pem(&pem::encode("PRIVATE KEY", &der)).ok());
-    let is_wanted =
-        |key: &Key| pem::first(key.public_pem().as_bytes()).is_some_and(|it| it.1 == public_key);
-    keys.find(is_wanted).ok_or_else(|| {
+    let keys = Key::all_from_pem(&String::from_utf8_lossy(&file));
+    keys.into_iter().flatten().find(|key| key.public_der() == public_key).ok_or_else(|| {
         Status::unavailable("the sidecar's outcome-key-path lacks the key that the config names")
     })
 }

@@ -5,13 +5,53 @@ use bytes::Bytes;
 use reqwest::Method;
 use serde::Deserialize;
 
-use super::{Chain, Error, RawJson, client::json};
+use super::{
+    Chain, Error, ORDERING_ONLY_HEADER, RawJson, Wait,
+    client::{json, send},
+};
+
+/// What a receipt must prove. By default it proves the outcome, if the chain can prove outcomes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReceiptOptions {
+    /// [`Wait::Ordered`] leaves out the outcome, and so needs no Committer. With
+    /// [`Wait::Committed`], a chain that cannot prove outcomes answers 424.
+    pub wait: Option<Wait>,
+    /// Whether to wait until the chain's witnesses have seen the event's block.
+    pub witnessed: bool,
+}
+
+/// A receipt as a server has issued it.
+#[derive(Debug)]
+pub struct IssuedReceipt {
+    /// The receipt. Store this text as it is.
+    pub json: RawJson,
+    /// The reason why the receipt proves ordering only, if it does.
+    pub ordering_only: Option<String>,
+}
 
 impl Chain {
-    /// Returns an event's receipt, which `selvage proof verify` checks offline. If the event is
-    /// pending, the server waits a while for its block.
+    /// Returns an event's receipt, which `selvage proof verify` checks offline. The server
+    /// waits a while for the event's block, and for the Committer.
     pub async fn receipt(&self, event_id: &str) -> Result<RawJson, Error> {
-        json(self.request(Method::GET, &["events", event_id, "receipt"])).await
+        Ok(self.receipt_with(event_id, ReceiptOptions::default()).await?.json)
+    }
+
+    /// Returns an event's receipt with the proofs that `options` ask for.
+    pub async fn receipt_with(
+        &self,
+        event_id: &str,
+        ReceiptOptions { wait, witnessed }: ReceiptOptions,
+    ) -> Result<IssuedReceipt, Error> {
+        let request = self.request(Method::GET, &["events", event_id, "receipt"]);
+        let request = request.query(&[("wait", wait)]);
+        let response = send(request.query(&[("witnessed", witnessed.then_some(true))])).await?;
+        let why = response.headers().get(ORDERING_ONLY_HEADER).and_then(|why| why.to_str().ok());
+        Ok(IssuedReceipt { ordering_only: why.map(Into::into), json: response.json().await? })
+    }
+
+    /// Returns the config blocks after block 0, as `selvage proof verify --configs` takes them.
+    pub async fn config_blocks(&self) -> Result<RawJson, Error> {
+        json(self.request(Method::GET, &["config", "blocks"])).await
     }
 
     /// Returns one page of blocks as stored protobuf, starting at the number `offset`, and the

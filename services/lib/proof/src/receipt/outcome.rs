@@ -54,7 +54,12 @@ pub(crate) struct OutcomeProof {
 
 impl OutcomeProof {
     /// Builds the proof for entry `index` of `block`, or returns `None` if `statuses` do not fit.
-    pub(super) fn new(block: &Block, index: u32, statuses: &[u8], signature: &[u8]) -> Option<Self> {
+    pub(super) fn new(
+        block: &Block,
+        index: u32,
+        statuses: &[u8],
+        signature: &[u8],
+    ) -> Option<Self> {
         let leaves = outcomes::leaves(block::entries(block), statuses)?;
         let code = *statuses.get(index as usize)?;
         Some(Self {

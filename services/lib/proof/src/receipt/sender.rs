@@ -53,7 +53,8 @@ fn verify(event: &Event, stored: &Json) -> Option<Sender> {
         (_, Some(Json::Object(content))) => (content.clone(), &["sender", "signature"]),
         _ => (Vec::new(), &["entity_id", "event_type", "details", "sender", "signature"]),
     };
-    members.extend(copied.iter().filter_map(|&name| Some((name.into(), stored.get(name)?.clone()))));
+    members
+        .extend(copied.iter().filter_map(|&name| Some((name.into(), stored.get(name)?.clone()))));
     let body = String::from_utf8(Json::Object(members).to_vec(Style::AsSent)).ok()?;
     let (sent, chain) = (RawEvent::parse(&body).ok()?, text("chain_id"));
     let request = sent.request_or_retry(Form::Plain, chain.unwrap_or_default()).ok()?;
@@ -63,17 +64,23 @@ fn verify(event: &Event, stored: &Json) -> Option<Sender> {
         return Some(Sender::Signed { key, scheme, chain: None });
     }
     let id = request.id().unwrap_or(&event.id);
-    let signed = request.admit(Admission { id, time: Duration::ZERO, submitter: Default::default() });
-    is_stored_as(&signed, event, stored)?
-        .then(|| Sender::Signed { key, scheme, chain: chain.map(Into::into) })
+    let signed =
+        request.admit(Admission { id, time: Duration::ZERO, submitter: Default::default() });
+    is_stored_as(&signed, event, stored)?.then(|| Sender::Signed {
+        key,
+        scheme,
+        chain: chain.map(Into::into),
+    })
 }
 
 /// Returns whether the `signed` event has the same content and effect as the stored one.
 fn is_stored_as(signed: &Event, event: &Event, stored: &Json) -> Option<bool> {
     let json = signed.parse().ok()?;
     let (Json::Object(ours), Json::Object(theirs)) = (&json, stored) else { return None };
-    let is_added = |name| ADDED.contains(&name) || (name == "timestamp" && signed.signed_at.is_none());
-    let is_equal = |name| json.get(name).zip(stored.get(name)).is_some_and(|(a, b)| are_equal(a, b));
+    let is_added =
+        |name| ADDED.contains(&name) || (name == "timestamp" && signed.signed_at.is_none());
+    let is_equal =
+        |name| json.get(name).zip(stored.get(name)).is_some_and(|(a, b)| are_equal(a, b));
     Some(
         ours.iter().chain(theirs).all(|(name, _)| is_added(&**name) || is_equal(&**name))
             && (&signed.id, &signed.entity, signed.expected, &signed.correction)

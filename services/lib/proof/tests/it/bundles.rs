@@ -11,10 +11,14 @@ use super::{
     configs::Living,
     outcomes::{full, with_sample_block, witnessed},
     receipts::{changes, pointers, text},
-    *,
 };
 
-fn add(writer: &mut Writer, chain: &Living, number: usize, ids: &[&str]) -> Result<String, BundleError> {
+fn add(
+    writer: &mut Writer,
+    chain: &Living,
+    number: usize,
+    ids: &[&str],
+) -> Result<String, BundleError> {
     let ids = Vec::from_iter(ids.iter().map(|id| id.to_string()));
     writer.add(full(chain, number, &ids[0]), "events", &ids)
 }
@@ -76,7 +80,8 @@ fn changing_any_one_value_of_a_bundle_fails() {
                 let is_weaker = |events: Vec<Proved>| {
                     events.iter().any(|it| matches!(it.outcome, Outcome::Unproved(_)))
                 };
-                let is_noticed = verify(&lines).map_or(true, |it| pointer == "/entry" && is_weaker(it));
+                let is_noticed =
+                    verify(&lines).map_or(true, |it| pointer == "/entry" && is_weaker(it));
                 assert!(is_noticed, "{pointer} of line {at} may be {change}");
             }
         }

@@ -22,7 +22,7 @@ impl Living {
         Self { identity: OURS.clone(), blocks: chain(&OURS, 2), last_config: 0 }
     }
 
-    fn seal(&mut self, entries: Vec<Bytes>) {
+    pub(super) fn seal(&mut self, entries: Vec<Bytes>) {
         seal(&self.identity, &mut self.blocks, entries, |_| ());
         let block = self.blocks.last_mut().unwrap();
         if self.last_config > 0 {

@@ -4,9 +4,12 @@
 
 mod anchors;
 mod audit;
+mod bundles;
 mod configs;
+mod outcomes;
 mod receipts;
 mod restores;
+mod senders;
 mod zk;
 
 use std::{sync::LazyLock, time::Duration};

@@ -43,7 +43,11 @@ fn key_file(chain: &Living, name: &str) -> String {
 fn sign(chain: &Living, block: &Block) -> Bytes {
     let key = Key::all_from_pem(&key_file(chain, file::OUTCOME_KEY)).unwrap().pop().unwrap();
     let root = merkle::root(&outcomes::leaves(block::entries(block), &STATUSES).unwrap());
-    key.sign(&outcomes::statement(&GENESIS.hash().0, &block::hash(block.header.as_ref().unwrap()), &root))
+    key.sign(&outcomes::statement(
+        &GENESIS.hash().0,
+        &block::hash(block.header.as_ref().unwrap()),
+        &root,
+    ))
 }
 
 pub(super) fn witness() -> VerifierKey {
@@ -55,8 +59,10 @@ fn checkpoint(chain: &Living, number: usize) -> Inclusion {
     let leaves = Vec::from_iter(chain.blocks.iter().map(|block| LogEntry::of(block).unwrap().0));
     let origin = Origin { genesis: GENESIS.hash(), restore: None };
     let (size, root) = (leaves.len() as u64, merkle::root(&leaves));
-    let text = Checkpoint { origin: origin.to_string(), size, root, extensions: Vec::new() }.to_string();
-    let key = CheckpointKey::all_from_pem(&key_file(chain, file::CHECKPOINT_KEY)).unwrap().remove(0);
+    let text =
+        Checkpoint { origin: origin.to_string(), size, root, extensions: Vec::new() }.to_string();
+    let key =
+        CheckpointKey::all_from_pem(&key_file(chain, file::CHECKPOINT_KEY)).unwrap().remove(0);
     let mut note = Note::new(text.clone());
     note.add(&origin.key(key.public()), &key.sign(text.as_bytes()));
     let time = 1_800_000_001_u64;
@@ -69,7 +75,9 @@ fn checkpoint(chain: &Living, number: usize) -> Inclusion {
 /// Issues the receipt of an event of the sample block `number`, which proves ordering only.
 fn ordered(chain: &Living, path: &ConfigPath, number: usize, id: &str) -> Receipt {
     let mut indexes = 0..STATUSES.len() as u32;
-    indexes.find_map(|index| Receipt::issue(path, "events", &chain.blocks[number], index, id)).unwrap()
+    indexes
+        .find_map(|index| Receipt::issue(path, "events", &chain.blocks[number], index, id))
+        .unwrap()
 }
 
 /// Issues the receipt with every proof.
@@ -111,7 +119,10 @@ fn events_of_every_era_have_their_own_outcome() {
             assert_eq!(proved.check(Require::Committed).err(), shortfall);
             assert_eq!(proved.check(Require::Ordered), Ok(()));
             let replaced = (number == 3).then_some(BlockNumber(4));
-            assert_eq!((proved.last_config, proved.orderer_replaced_in), (BlockNumber(6), replaced));
+            assert_eq!(
+                (proved.last_config, proved.orderer_replaced_in),
+                (BlockNumber(6), replaced)
+            );
         }
     }
 }
@@ -121,7 +132,9 @@ fn changing_adding_or_removing_any_one_value_of_a_full_receipt_fails() {
     let chain = with_sample_block(Living::new()).rotate(KeyRole::Orderer).grow("x", 1);
     let receipt = serde_json::to_string(&full(&chain, 3, "b")).unwrap();
     let pointers = check_every_change_fails(&receipt, &witnessed());
-    for field in ["/outcome/path/1", "/checkpoint/note", "/configs/0/block/signature", "/group_index"] {
+    for field in
+        ["/outcome/path/1", "/checkpoint/note", "/configs/0/block/signature", "/group_index"]
+    {
         assert!(pointers.contains(&field.into()), "{field}");
     }
 }
@@ -130,7 +143,8 @@ fn changing_adding_or_removing_any_one_value_of_a_full_receipt_fails() {
 fn a_conflict_can_be_neither_rewritten_nor_cut_out() {
     let chain = with_sample_block(Living::new());
     let [lost, kept] = ["lost", "kept"].map(|id| {
-        serde_json::from_str::<Value>(&serde_json::to_string(&full(&chain, 3, id)).unwrap()).unwrap()
+        serde_json::from_str::<Value>(&serde_json::to_string(&full(&chain, 3, id)).unwrap())
+            .unwrap()
     });
     let mut rewritten = lost.clone();
     (rewritten["outcome"]["code"], rewritten["outcome"]["status"]) = (json!(1), json!("committed"));
@@ -149,7 +163,10 @@ fn a_conflict_can_be_neither_rewritten_nor_cut_out() {
     };
     assert_eq!(check("lost", Require::default()), Err(Shortfall::MayHaveLost));
     assert_eq!(check("kept", Require::default()), Ok(()));
-    assert_eq!(check("kept", Require::Committed), Err(Shortfall::OrderingOnly(Unproved::NotSigned)));
+    assert_eq!(
+        check("kept", Require::Committed),
+        Err(Shortfall::OrderingOnly(Unproved::NotSigned))
+    );
 }
 
 #[test]
@@ -203,23 +220,4 @@ fn witnesses_must_have_seen_the_receipts_own_block() {
     let fork = Living::new().grow("x", 1);
     let forked = plain.with_checkpoint(checkpoint(&fork, 3)).verify_with(&witnessed());
     assert!(matches!(forked, Err(ReceiptError::Checkpoint(_))), "{forked:?}");
-}
-
-#[test]
-fn dump_fixtures() {
-    let Ok(to) = std::env::var("DUMP") else { return };
-    let (early, chain) = (with_sample_block(Living::new()), rotated());
-    let thief = with_sample_block(early.clone().grow("x", 4));
-    let write = |name: &str, it: Vec<u8>| std::fs::write(format!("{to}/{name}"), it).unwrap();
-    write("genesis.block", OURS.genesis().encode_to_vec());
-    write("witness.key", format!("{}\n", witness()).into());
-    for (name, receipt) in [
-        ("committed", full(&chain, 7, "b")),
-        ("conflict", full(&early, 3, "lost")),
-        ("cut", ordered(&early, &early.path(), 3, "lost")),
-        ("early", full(&early, 3, "kept")),
-        ("stolen", full(&thief, 8, "kept")),
-    ] {
-        write(&format!("{name}.json"), (serde_json::to_string_pretty(&receipt).unwrap() + "\n").into());
-    }
 }

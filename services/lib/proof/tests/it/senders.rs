@@ -10,8 +10,7 @@ use selvage_proof::{ConfigPath, Proved, Receipt, Require, Sender, Shortfall};
 
 use super::*;
 
-const FIELDS: &str =
-    r#""entity_id":"P-1","event_type":"packed","details":{"kg":412.5,"payload":"p"},"event_id":"e""#;
+const FIELDS: &str = r#""entity_id":"P-1","event_type":"packed","details":{"kg":412.5,"payload":"p"},"event_id":"e""#;
 
 /// Returns the event that a chain stores for a request signed with `scheme`.
 fn signed(scheme: Scheme) -> Event {
@@ -25,9 +24,9 @@ fn signed(scheme: Scheme) -> Event {
             let key = jws::Key::from_pkcs8(pair.to_pkcs8().unwrap().as_ref()).unwrap();
             key.sign(&format!("{{{FIELDS}}}"), "orders").unwrap()
         }
-        Scheme::HieraChain => {
-            with_signature(&Json::parse(&format!("{{{unsigned}}}"), 9).unwrap().to_vec(Style::Signed))
-        }
+        Scheme::HieraChain => with_signature(
+            &Json::parse(&format!("{{{unsigned}}}"), 9).unwrap().to_vec(Style::Signed),
+        ),
         Scheme::Payload => with_signature(b"p"),
     };
     let sent = RawEvent::parse(&text).unwrap();
@@ -38,7 +37,12 @@ fn signed(scheme: Scheme) -> Event {
 /// Verifies the receipt of `event`, which the chain's own orderer has put in a block.
 fn prove(event: &Event) -> Proved {
     let mut chain = chain(&OURS, 1);
-    seal(&OURS, &mut chain, vec![event.wrap("orders", "events", |_| Endorsements::default())], |_| ());
+    seal(
+        &OURS,
+        &mut chain,
+        vec![event.wrap("orders", "events", |_| Endorsements::default())],
+        |_| (),
+    );
     let receipt = Receipt::issue(&ConfigPath::new(&GENESIS), "events", &chain[2], 0, &event.id);
     receipt.unwrap().verify(&GENESIS, "events").unwrap()
 }

@@ -94,7 +94,7 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
         other => other?,
     };
     if outcome.block.is_some() {
-        match visit.get("events/-/receipt", &[("id", id)]).await {
+        match visit.get("events/-/receipt", &[("id", id), ("wait", "ordered")]).await {
             Ok(receipt) => content = Some(visit.parse(receipt, Content::new).await?),
             Err(error) => problem = Some(error.into()),
         }

@@ -30,7 +30,8 @@ impl Committer {
         public_key: &[u8],
         deadline: Instant,
     ) -> Result<SignedOutcomes, SignError> {
-        let request = OutcomesRequest { block_number: block.0, public_key: public_key.to_vec().into() };
+        let request =
+            OutcomesRequest { block_number: block.0, public_key: public_key.to_vec().into() };
         let mut client = sized!(OutcomesClient::new(self.blocks.0.clone()));
         loop {
             let end = deadline.max(Instant::now() + ANSWER_TIMEOUT);
