@@ -157,7 +157,9 @@ def test_each_position_in_a_block_verifies_against_its_own_chain_only(server, en
                 proof = verify_receipt(receipt, genesis)
                 assert (proof.block, proof.index) == (outcome.block, outcome.index)
                 assert proof.status == "committed"
-        assert verify_receipt(client.receipt(outcome.event_id, wait="ordered"), genesis).status is None
+        assert (
+            verify_receipt(client.receipt(outcome.event_id, wait="ordered"), genesis).status is None
+        )
     with pytest.raises(ReceiptError, match="another chain"):
         verify_receipt(receipt, GENESIS)
     claimed = {**loads(receipt), "genesis_hash": loads(RECEIPT)["genesis_hash"]}

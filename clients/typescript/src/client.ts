@@ -31,6 +31,7 @@ import type {
   NewEvent,
   OrderedEvent,
   Outcome,
+  ReceiptOptions,
   Rejection,
   Relative,
   SearchOptions,
@@ -274,9 +275,10 @@ export class Client {
   }
 
   /** Returns an event's receipt as JSON, to store and to pass to `verifyReceipt`. */
-  async receipt(eventId: string, { signal }: CallOptions = {}): Promise<string> {
+  async receipt(eventId: string, options: ReceiptOptions = {}): Promise<string> {
+    const { signal, wait = null, witnessed } = options;
     const { segment, id } = locate(eventId);
-    const request = this.#waiting(`events/${segment}/receipt`, null, signal, { id });
+    const request = this.#waiting(`events/${segment}/receipt`, wait, signal, { id, witnessed });
     return (await this.#get(request)).toString();
   }
 

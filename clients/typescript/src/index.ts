@@ -23,6 +23,6 @@ export {
   WaitTimeoutError,
 } from "./errors.js";
 export { Decimal, type Json, type JsonObject, parse, stringify } from "./json.js";
-export { type Proof, verifyReceipt } from "./receipt.js";
+export { type Proof, type VerifyOptions, verifyReceipt } from "./receipt.js";
 export { Signer } from "./signing.js";
 export type * from "./types.js";

@@ -10,7 +10,17 @@ import { checkCheckpoint, type Demands, readDemands } from "./checkpoint.js";
 import * as chain from "./configs.js";
 import { reason, ReceiptError } from "./errors.js";
 import { isObject, type Json, type JsonObject, parse } from "./json.js";
-import { base64, check, checkFields, hash, integer, merkleRoot, same, sha256, toText } from "./proof-values.js";
+import {
+  base64,
+  check,
+  checkFields,
+  hash,
+  integer,
+  merkleRoot,
+  same,
+  sha256,
+  toText,
+} from "./proof-values.js";
 import { Message } from "./protobuf.js";
 import type { StoredEvent, Wait } from "./types.js";
 
@@ -141,7 +151,8 @@ function verifyParsed(
     time: new Date(Number(integer(block.time_micros, 64) / 1000n)),
     group: isGroup ? (events as unknown as StoredEvent[]) : [],
     status,
-    witnesses: checkpoint === undefined ? [] : checkCheckpoint(checkpoint, number, leaf, known, demands),
+    witnesses:
+      checkpoint === undefined ? [] : checkCheckpoint(checkpoint, number, leaf, known, demands),
     lastConfig: Number(chain.latest(known).number),
   };
   return [proof, shortfall];
@@ -160,7 +171,10 @@ function checkChain(receipt: JsonObject, trusted: chain.Configs): chain.Configs 
   if (version === 1) return [genesis];
   check(same(receipt.proves, ["ordering", ...proofs]), "it does not have the proofs that it lists");
   const given = chain.follow(genesis, receipt.configs);
-  check(integer(receipt.last_config, 64) === chain.latest(given).number, "its last_config is wrong");
+  check(
+    integer(receipt.last_config, 64) === chain.latest(given).number,
+    "its last_config is wrong",
+  );
   const agrees = given.every((config, at) => trusted[at]?.hash.equals(config.hash) ?? true);
   check(agrees, "its configs contradict the given ones");
   return given;

@@ -163,6 +163,16 @@ export interface WaitOptions extends CallOptions {
   wait?: Wait | null;
 }
 
+export interface ReceiptOptions extends CallOptions {
+  /**
+   * By default a receipt proves its event's outcome if the chain can prove outcomes. `committed`
+   * insists on that, and `ordered` needs no Committer.
+   */
+  wait?: Wait;
+  /** Whether to wait until the chain's witnesses have seen the event's block. */
+  witnessed?: boolean;
+}
+
 export interface FollowOptions extends CallOptions {
   /** Start after this cursor. `now` skips the events that exist when the iteration first connects. */
   cursor?: string | undefined;

@@ -4,7 +4,15 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { Decimal, type Json, parse, ReceiptError, stringify, type VerifyOptions, verifyReceipt } from "selvage";
+import {
+  Decimal,
+  type Json,
+  parse,
+  ReceiptError,
+  stringify,
+  type VerifyOptions,
+  verifyReceipt,
+} from "selvage";
 
 import { FIXTURES } from "./support.js";
 
@@ -30,7 +38,8 @@ function* changes(value: Json, step = 1): Generator {
   } else if (Array.isArray(value)) {
     yield* [[...value, value.at(-1)], value.slice(1), value.slice(0, -1), [...value].reverse()];
     for (const [at, item] of value.entries()) {
-      for (const changed of changes(item, step)) yield value.map((it, n) => (n === at ? changed : it));
+      for (const changed of changes(item, step))
+        yield value.map((it, n) => (n === at ? changed : it));
     }
   } else if (typeof value === "string") {
     yield* [`${value}\n`, `${value}AA==`, value.toUpperCase()].filter((it) => it !== value);
@@ -84,7 +93,10 @@ test("any change to any field of version 2 fails", () => {
   changed.delete(stringify(receipt));
   assert(changed.size > 1000);
   for (const text of changed) {
-    assert.throws(() => verifyReceipt(text, genesis, { witnesses, require: "ordered" }), /not valid/);
+    assert.throws(
+      () => verifyReceipt(text, genesis, { witnesses, require: "ordered" }),
+      /not valid/,
+    );
   }
 });
 

@@ -239,11 +239,17 @@ class Api:
                 raise ValueError(f"The filter {name} has no values; omit it to get every event")
         return Feed(self._path("feed"), params | self._waiting(wait), self.retry_for).follow()
 
-    def receipt(self, event_id: str) -> Call[bytes]:
-        """Returns an event's receipt as JSON, to store and to pass to `verify_receipt`."""
+    def receipt(
+        self, event_id: str, *, wait: Wait | None = None, witnessed: bool = False
+    ) -> Call[bytes]:
+        """Returns an event's receipt as JSON, to store and to pass to `verify_receipt`.
+
+        It proves the event's outcome if the chain can prove outcomes. `wait="committed"` insists on
+        that, and `wait="ordered"` needs no Committer. `witnessed` waits for the chain's witnesses.
+        """
         segment, params = _locate(event_id)
         path = self._path(f"events/{segment}/receipt")
-        return self._get(path, {**params, "timeout": self.timeout})
+        return self._get(path, {**params, **self._waiting(wait), "witnessed": witnessed or None})
 
     def genesis(self) -> Call[bytes]:
         """Returns the chain's block 0. Fetch it once and keep it, because receipts rely on it."""

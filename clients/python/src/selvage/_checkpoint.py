@@ -13,7 +13,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from ._configs import Config, signer_of
-from ._proof_values import merkle_root, read_base64, check, check_fields
+from ._proof_values import check, check_fields, merkle_root, read_base64
 
 # The signature types of a log and of a witness.
 _PLAIN, _COSIGNATURE = b"\1", b"\4"

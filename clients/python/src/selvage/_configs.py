@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 
-from ._proof_values import integer, merkle_root, read_base64, read_hash, check, check_fields
+from ._proof_values import check, check_fields, integer, merkle_root, read_base64, read_hash
 from ._protobuf import Message, encode
 
 P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551

@@ -6,9 +6,10 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use selvage_proof::Receipt;
+use selvage_proof::{ConfigBlocks, ConfigPath, Genesis, Hex, Receipt};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// Opens a file, or standard input if `path` is `-`.
@@ -17,6 +18,26 @@ pub(super) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
     })
+}
+
+/// Reads and verifies the later configs in the output of `selvage proof configs`, or in a receipt.
+pub(crate) fn read_configs(path: &Path, genesis: &Genesis) -> anyhow::Result<ConfigPath> {
+    #[derive(Deserialize)]
+    #[serde(expecting = "a JSON object")]
+    struct Holder {
+        genesis_hash: Hex,
+        configs: ConfigBlocks,
+    }
+    let read = || {
+        let mut objects = Objects::open(path)?;
+        let text = objects.next()?.context("it is empty")?;
+        let Holder { genesis_hash, configs } = serde_json::from_str(text.get())?;
+        // Otherwise newer configs that were appended to the file would silently be ignored.
+        ensure!(matches!(objects.next(), Ok(None)), "it has more text after them");
+        ensure!(genesis_hash == genesis.hash(), "they are those of another chain");
+        Ok(ConfigPath::verify(genesis, &configs)?)
+    };
+    read().with_context(|| format!("cannot use the configs in {}", path.display()))
 }
 
 /// Reads a file of JSON objects one at a time, so that its size does not matter.

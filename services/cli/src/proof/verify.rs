@@ -8,12 +8,11 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum};
 use selvage_proof::{
-    ConfigBlocks, ConfigPath, Genesis, Proved, Receipt, Require, Shortfall, Trust, bundle,
+    ConfigPath, Genesis, Proved, Receipt, Require, Shortfall, Trust, bundle,
 };
-use serde::Deserialize;
 
 use super::{
-    input::Objects,
+    input::{Objects, read_configs},
     report::{self, Tally},
 };
 use crate::witness_args::WitnessArgs;
@@ -59,8 +58,7 @@ impl Verify {
     /// Prints each event that passes to standard output, and what is proved to standard error.
     pub(super) fn run(&self, genesis: &Genesis) -> anyhow::Result<()> {
         let configs = match &self.configs {
-            Some(path) => read_configs(path, genesis)
-                .with_context(|| format!("cannot use the configs in {}", path.display()))?,
+            Some(path) => read_configs(path, genesis)?,
             None => ConfigPath::new(genesis),
         };
         let (namespace, demands) = (self.namespace.clone(), self.witnesses.demands()?);
@@ -134,18 +132,4 @@ fn remedy(shortfall: Shortfall) -> &'static str {
 
 fn print_event(out: &mut impl Write, proved: &Proved) -> io::Result<()> {
     writeln!(out, "{}", String::from_utf8_lossy(&proved.event.json))
-}
-
-/// Reads and verifies the field `configs` of the JSON object in a file.
-fn read_configs(path: &Path, genesis: &Genesis) -> anyhow::Result<ConfigPath> {
-    #[derive(Deserialize)]
-    #[serde(expecting = "a JSON object")]
-    struct Holder {
-        genesis_hash: selvage_proof::Hex,
-        configs: ConfigBlocks,
-    }
-    let text = Objects::open(path)?.next()?.context("it is empty")?;
-    let Holder { genesis_hash, configs } = serde_json::from_str(text.get())?;
-    ensure!(genesis_hash == genesis.hash(), "they are those of another chain");
-    Ok(ConfigPath::verify(genesis, &configs)?)
 }
