@@ -78,7 +78,8 @@ impl Bundle {
         let (namespace, mut ordering_only) = (&self.namespace, None);
         let write = async |page: Vec<RawJson>| {
             let entries = by_entry(&page)?;
-            let get = async |ids: Vec<String>| anyhow::Ok((receipts.get(&ids[0]).await?, ids));
+            let get =
+                |ids: Vec<String>| async move { anyhow::Ok((receipts.get(&ids[0]).await?, ids)) };
             let mut fetched = stream::iter(entries).map(get).buffered(REQUESTS_MAX);
             while let Some(((receipt, why), ids)) = fetched.try_next().await? {
                 ordering_only = ordering_only.take().or(why);

@@ -46,7 +46,8 @@ pub(super) struct Objects(Take<BufReader<Box<dyn Read>>>);
 impl Objects {
     /// Opens a file in UTF-8, or in UTF-16 with a byte order mark.
     pub(super) fn open(path: &Path) -> anyhow::Result<Self> {
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(open(path)?);
+        let text =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(open(path)?);
         Ok(Self(BufReader::new(Box::new(text) as Box<dyn Read>).take(0)))
     }
 

@@ -7,9 +7,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum};
-use selvage_proof::{
-    ConfigPath, Genesis, Proved, Receipt, Require, Shortfall, Trust, bundle,
-};
+use selvage_proof::{ConfigPath, Genesis, Proved, Receipt, Require, Shortfall, Trust, bundle};
 
 use super::{
     input::{Objects, read_configs},
@@ -66,12 +64,16 @@ impl Verify {
 
         let (mut objects, shown) = (Objects::open(&self.file)?, self.file.display());
         let invalid = || format!("{shown} is not a valid receipt");
-        let first = objects.next().with_context(invalid)?.context("it is empty").with_context(invalid)?;
+        let first =
+            objects.next().with_context(invalid)?.context("it is empty").with_context(invalid)?;
         if bundle::is_bundle(first.get()) {
             let tally = self.verify_bundle(first.get(), objects, &trust);
-            return self.conclude(tally.with_context(|| format!("{shown} is not a valid bundle"))?, &trust);
+            return self.conclude(
+                tally.with_context(|| format!("{shown} is not a valid bundle"))?,
+                &trust,
+            );
         }
-        let verify = || {
+        let mut verify = || {
             let receipt = Receipt::parse(first.get().as_bytes())?;
             ensure!(matches!(objects.next(), Ok(None)), "it has more text after the receipt");
             Ok(receipt.verify_with(&trust)?)
@@ -84,7 +86,12 @@ impl Verify {
         Ok(print_event(&mut io::stdout(), &proved)?)
     }
 
-    fn verify_bundle(&self, header: &str, mut objects: Objects, trust: &Trust) -> anyhow::Result<Tally> {
+    fn verify_bundle(
+        &self,
+        header: &str,
+        mut objects: Objects,
+        trust: &Trust,
+    ) -> anyhow::Result<Tally> {
         let (mut reader, mut tally) = (bundle::Reader::start(header, trust)?, Tally::default());
         let mut out = BufWriter::new(io::stdout().lock());
         for number in 2_u64.. {

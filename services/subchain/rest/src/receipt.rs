@@ -80,7 +80,7 @@ pub(crate) async fn get(
                 Statuses::Absent(why) => Ok(ordering_only(receipt, &why)),
             })
         };
-        offload(issue).await.and_then(|issued| issued.ok_or_else(other)?)
+        offload(issue).await.ok_or_else(other)?
     })
     .await
 }
@@ -96,7 +96,7 @@ pub(crate) async fn configs(
         chain.block(BlockNumber(u64::MAX / 2)).await.map_err(unavailable)?;
         let path = chain.config_path().await.map_err(unavailable)?;
         let body = move || json!({"genesis_hash": path.genesis().hash(), "configs": path.blocks()});
-        Ok(Json(offload(body).await?).into_response())
+        Ok(Json(offload(body).await).into_response())
     })
     .await
 }

@@ -140,7 +140,6 @@ fn reads() -> Rows {
             paged(get(rejections::list)),
         ),
         ("genesis", READERS, Bound::Metadata, NONE, get(blocks::genesis)),
-        ("config/blocks", READERS, Bound::Metadata, NONE, get(receipt::configs)),
         ("blocks", READERS, Bound::Chain, blocks, paged(get(blocks::page))),
         ("blocks/{block}", READERS, Bound::Chain, block, paged(get(blocks::one))),
         ("backup/state", &[Admin, Backup], Bound::Chain, NONE, paged(get(backup::state))),
@@ -215,6 +214,7 @@ fn configuration() -> Rows {
     vec![
         ("config", &[Chains, Read, Admin], Bound::Metadata, NONE, paged(get(config::get))),
         ("config", &[Admin], Bound::Chain, body, post(config::post)),
+        ("config/blocks", READERS, Bound::Metadata, NONE, get(receipt::configs)),
         ("config/rotate", &[Admin], Bound::Chain, rotation, post(config::rotate)),
         ("config/name-keys", &[Admin], Bound::Chain, NONE, post(config::name_keys)),
         ("config/organisations", &[Admin], Bound::Chain, body, post(config::set_organisation)),

@@ -98,7 +98,7 @@ async fn stored_receipts_verify_and_say_what_the_check_had() {
         ("stolen", later, 1, "signed with a key that the chain replaced in block 4"),
         ("early", "", 0, "outcome  committed"),
         ("early", later, 1, "outcome is signed with a key that the chain replaced in block 6"),
-        ("early", &format!("{later} --require ordered"), 0, "configs  up to block 6, as given"),
+        ("early", &*format!("{later} --require ordered"), 0, "configs  up to block 6, as given"),
     ] {
         let files = format!("f/version-2/{name}.json --genesis f/version-2/genesis.block");
         node.run(&format!("proof verify {files}{flags}")).await.expect(code, words);
