@@ -2,6 +2,15 @@
 
 use super::*;
 
+impl Sandbox {
+    /// Does what [`Self::exported`] does, without the chain's own events.
+    async fn exported_by_clients(&self, arguments: &str, pointer: &str) -> Value {
+        let events = self.values(&format!("event export {arguments}")).await;
+        let sent = events.iter().filter(|event| event["entity_id"] != "SYSTEM");
+        sent.map(|event| event.pointer(pointer).cloned()).collect()
+    }
+}
+
 /// Starts a server that lets a pallet be shipped once, after it has been received.
 async fn guarded() -> Sandbox {
     let mut sandbox = Sandbox::configure();
@@ -50,8 +59,8 @@ async fn correction_starts_from_its_original_and_survives_every_kind_of_export()
     assert!(graph.ends_with(end), "{graph}");
 
     let marks = json!(["e", "f", "d", null, null, null, null]);
-    assert_eq!(sandbox.exported("", "/corrected_by").await, marks);
-    assert_eq!(sandbox.exported("--event-type moved", "/corrected_by").await, json!(["f", null]));
+    assert_eq!(sandbox.exported_by_clients("", "/corrected_by").await, marks);
+    assert_eq!(sandbox.exported_by_clients("--event-type moved", "/corrected_by").await, json!(["f", null]));
     for (format, chain) in ["jsonl", "csv --columns all", "xlsx"].into_iter().zip(1..) {
         let exported = sandbox.command(&format!("event export --format {format}")).output().await;
         sandbox.write("export", exported.unwrap().stdout);
@@ -62,8 +71,8 @@ async fn correction_starts_from_its_original_and_survives_every_kind_of_export()
         for field in ["/corrects", "/void", "/inputs", "/corrected_by", "/details", "/occurred_at"]
         {
             assert_eq!(
-                sandbox.exported(&copy, field).await,
-                sandbox.exported("", field).await,
+                sandbox.exported_by_clients(&copy, field).await,
+                sandbox.exported_by_clients("", field).await,
                 "{format}"
             );
         }
@@ -96,7 +105,7 @@ async fn import_sends_no_later_row_of_an_entity_whose_row_is_rejected() {
     for (entity, types) in
         [("A", ["received", "shipped", "sold"].as_slice()), ("B", &["received", "shipped"])]
     {
-        let exported = sandbox.exported(&format!("--entity-prefix {entity}"), "/event_type").await;
+        let exported = sandbox.exported_by_clients(&format!("--entity-prefix {entity}"), "/event_type").await;
         assert_eq!(exported, json!(types));
     }
 }
