@@ -25,6 +25,9 @@ pub(crate) struct Submitted<T> {
     pub outcome: T,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
+    /// In the dry run of a bulk request, whether a verdict can depend on its entity's earlier events.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rules_read_entity: bool,
 }
 
 /// Predicts the result of submitting each of `events`. An event that the chain already has is

@@ -101,7 +101,7 @@ async fn submit(
     };
     drop(share);
     let (status, outcome) = tracker.track_one(outcome, dry_run).await?;
-    Ok((status, Submitted { outcome, dry_run }))
+    Ok((status, Submitted { outcome, dry_run, rules_read_entity: false }))
 }
 
 /// Handles `POST events/bulk`.
@@ -149,7 +149,8 @@ async fn submit_all(
     };
     drop((turn, share));
     let status = tracker.track(&mut results, dry_run).await;
-    Ok((status, Json(Submitted { outcome: bulk_response(results)?, dry_run })))
+    let rules_read_entity = dry_run && chain.rules().is_none_or(|rules| rules.names_entity());
+    Ok((status, Json(Submitted { outcome: bulk_response(results)?, dry_run, rules_read_entity })))
 }
 
 /// Makes the checks that need the chain: the format level for newer fields, and whether an event that is

@@ -18,6 +18,8 @@ use tower::ServiceExt;
 
 /// The entries of blocks 0 and 1, which every chain has.
 const FOUNDING_ENTRIES: u64 = 2;
+/// A chain with more events of its own than this has been in use, and counts as not empty.
+const SYSTEM_EVENTS_MAX: usize = 100;
 
 /// Sends the sample events to `chain`, unless any event has ever been sent to it.
 pub(crate) async fn fill(api: Api, chain: Chain) -> anyhow::Result<()> {
@@ -26,7 +28,10 @@ pub(crate) async fn fill(api: Api, chain: Chain) -> anyhow::Result<()> {
     // This waits until the replica has replayed its journal, so that the counts include everything.
     chain.height().await?;
     let stats = chain.stats();
-    if stats.entries > FOUNDING_ENTRIES || stats.unsealed + stats.rejected > 0 {
+    // A chain that nobody has sent an event to can have events of its own, such as that of its rules.
+    let own = chain.trace("SYSTEM", None, SYSTEM_EVENTS_MAX).await?;
+    let own = own.iter().filter(|(at, _)| at.block.is_within(stats.height)).count() as u64;
+    if stats.entries > FOUNDING_ENTRIES + own || stats.unsealed + stats.rejected > 0 {
         let first = Request::get(format!("{events}/{}?wait=ordered", story::event_id(0)));
         if call(&router, first.body(Body::empty())?).await?.0 == StatusCode::NOT_FOUND {
             eprintln!(
