@@ -16,4 +16,5 @@ async fn no_route_lets_a_limited_key_or_token_read_or_write_beyond_its_limits() 
     reads::the_console_shows_only_the_allowed_part(&world).await;
     writes::every_route_refuses_what_is_beyond_the_limits(&world).await;
     writes::what_is_within_the_limits_is_recorded_with_its_sender(&world).await;
+    writes::a_correction_needs_the_right_to_write_its_original(&world).await;
 }

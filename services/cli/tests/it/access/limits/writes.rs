@@ -173,3 +173,30 @@ pub(super) async fn what_is_within_the_limits_is_recorded_with_its_sender(world:
         );
     }
 }
+
+pub(super) async fn a_correction_needs_the_right_to_write_its_original(world: &World) {
+    let path = format!("default/events?{WAIT}");
+    let recall = event("ours-recall", "OURS-7", "recalled", OURS);
+    world.ledger.post(&key("admin"), &path, &recall).await.expect(200);
+    let correct = async |credential: &str, original: &str, query: &str| {
+        let body = json!({"entity_id": "OURS-7", "event_type": "made", "corrects": original});
+        let outcome =
+            world.ledger.post(credential, &format!("{path}&{query}"), &body).await.expect(200);
+        (outcome["status"].clone(), outcome["message"].to_string().replace(original, ""))
+    };
+    for query in ["dry_run=true", "dry_run=false"] {
+        for credential in world.credentials("types") {
+            assert_eq!(correct(&credential, "ours-recall", query).await.0, "rejected");
+        }
+        for credential in world.credentials("entities") {
+            let hidden = correct(&credential, &format!("{THEIRS}-1"), query).await;
+            assert_eq!(hidden.0, "rejected");
+            assert_eq!(hidden, correct(&credential, "no-such-id", query).await);
+        }
+    }
+    assert_eq!(correct(&key("entities"), "ours-recall", "").await.0, "committed");
+
+    let listed = world.ledger.get(&key("entities"), "default/rejections").await.expect(200);
+    let senders = listed["rejections"].as_array().unwrap().iter().map(|it| &it["submitted_by"]);
+    assert_eq!(Vec::from_iter(senders), ["entities"; 3]);
+}

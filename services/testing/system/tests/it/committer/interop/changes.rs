@@ -11,7 +11,9 @@ use selvage_client::{
 };
 use selvage_config::{Tls, TlsMode};
 use selvage_event::Content;
-use selvage_identity::{Authority, ChainIdentity, Change, Organization, Signer, Validity, member_of};
+use selvage_identity::{
+    Authority, ChainIdentity, Change, Organization, Signer, Validity, member_of,
+};
 use selvage_ledger::{Status, block, envelope};
 use selvage_policy::KeyRole;
 use selvage_testkit::{Postgres, eventually, free_port, within};
