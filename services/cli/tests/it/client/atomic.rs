@@ -76,7 +76,7 @@ async fn racing_groups_are_whole_or_absent_after_kill_9() {
 
 #[tokio::test]
 async fn a_file_commits_as_one_group_and_its_export_imports_as_one() {
-    let sandbox = Sandbox::open("").await;
+    let sandbox = Sandbox::with_rule("").await;
     sandbox.write("split.csv", SPLIT);
     sandbox.write("late.csv", SPLIT.replace("split-1", "late-1").replace("1B", "1C"));
     sandbox.write("light.csv", SPLIT.replace(",,150", ",,0"));

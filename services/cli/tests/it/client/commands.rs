@@ -9,7 +9,7 @@ use super::*;
 
 #[tokio::test]
 async fn an_event_is_sent_followed_and_read_back_with_its_outcome() {
-    let sandbox = Sandbox::open("").await;
+    let sandbox = Sandbox::with_rule("").await;
     let first =
         "event send P-1 packed kg=412.50 lot=007 --id e1 --expected-version new --timeout 60s";
     sandbox.run(first, 0, "committed").await;
@@ -24,7 +24,7 @@ async fn an_event_is_sent_followed_and_read_back_with_its_outcome() {
     sandbox.run("event send P-1 packed --occurred-at 20260301", 1, "may be a date").await;
     sandbox.run("event send P-1 packed kg", 2, "weight=412.5").await;
 
-    assert_eq!(sandbox.values("event status e1 --wait committed --json").await[0]["block"], 2);
+    assert_eq!(sandbox.values("event status e1 --wait committed --json").await[0]["block"], 3);
     sandbox.run("event status e3", 1, "rejected").await;
     sandbox.run("event status e4", 3, "no event \"e4\"").await;
 
@@ -43,12 +43,12 @@ async fn an_event_is_sent_followed_and_read_back_with_its_outcome() {
     assert!(!sandbox.run("state list --prefix P-", 0, r"\u{1b}[2J").await.contains('\u{1b}'));
     assert_eq!(sandbox.values("state list --limit 1 --json").await, [state]);
 
-    sandbox.run("block get 2", 0, "packed").await;
+    sandbox.run("block get 3", 0, "packed").await;
     sandbox.run("block get 99", 3, "not found").await;
     let head = sandbox.values("block get latest --json").await.remove(0);
     assert_eq!(sandbox.values("chain status --json").await[0]["latest_block_hash"], head["hash"]);
     let (followed, _) = tokio::join!(
-        sandbox.values("block follow --from 4 --count 2 --json"),
+        sandbox.values("block follow --from 5 --count 2 --json"),
         sandbox.run("event send P-9 late --wait accepted", 0, "pending"),
     );
     assert_eq!((&followed[0], &followed[1]["events"][0]["entity_id"]), (&head, &json!("P-9")));

@@ -22,7 +22,7 @@ impl Sandbox {
 
 #[tokio::test]
 async fn an_import_adds_each_row_once_however_the_file_has_changed() {
-    let sandbox = Sandbox::open("").await;
+    let sandbox = Sandbox::with_rule("").await;
     let import = async |rows: &str, flags: &str, code, words: &str| {
         sandbox.write("rows.csv", format!("entity_id,event_type,kg\n{}", rows.replace(' ', "\n")));
         sandbox.run(&format!("{IMPORT} {flags}"), code, words).await;

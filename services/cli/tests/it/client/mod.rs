@@ -32,7 +32,17 @@ impl Sandbox {
         sandbox
     }
 
-    /// Writes the server's settings, with a rule that rejects an event whose `kg` is not positive.
+    /// Starts a server with a rule that rejects an event whose `kg` is not positive. The chain records
+    /// the rule in block 2.
+    async fn with_rule(arguments: &str) -> Self {
+        let mut sandbox = Self::configure();
+        let rule = json!({"expression": "!has(event.details.kg) || event.details.kg > 0", "message": "too light"});
+        sandbox.write_settings(&json!({"rules": [rule]}));
+        sandbox.start(arguments).await;
+        sandbox
+    }
+
+    /// Writes the server's key file, and its settings without any rule.
     fn configure() -> Self {
         let (directory, address) = (tempfile::tempdir().unwrap(), ([127, 0, 0, 1], free_port()));
         let sandbox = Self { directory, address: address.into(), server: None };
@@ -40,14 +50,17 @@ impl Sandbox {
             "keys.json",
             json!({KEY: {"user_id": "erp", "permissions": ["all"]}}).to_string(),
         );
-        let rule = json!({"expression": "!has(event.details.kg) || event.details.kg > 0", "message": "too light"});
+        sandbox.write_settings(&json!({}));
+        sandbox
+    }
+
+    fn write_settings(&self, certification: &Value) {
         let config = json!({
             "api-keys-path": "keys.json",
             "batching": {"batch-timeout": "100ms"},
-            "certification": {"rules": [rule]},
+            "certification": certification,
         });
-        sandbox.write("dev.yaml", config.to_string());
-        sandbox
+        self.write("dev.yaml", config.to_string());
     }
 
     async fn start(&mut self, arguments: &str) {
@@ -114,10 +127,12 @@ impl Sandbox {
             .collect()
     }
 
-    /// Exports the chain, and returns the field at `pointer` of every event.
+    /// Exports the chain, and returns the field at `pointer` of every event except those that record
+    /// the rules.
     async fn exported(&self, arguments: &str, pointer: &str) -> Value {
         let events = self.values(&format!("event export {arguments}")).await;
-        events.iter().map(|event| event.pointer(pointer).cloned()).collect()
+        let events = events.iter().filter(|event| event["event_type"] != "rules_changed");
+        events.map(|event| event.pointer(pointer).cloned()).collect()
     }
 
     /// Writes a table of `count` distinct rows, and returns their numbers.

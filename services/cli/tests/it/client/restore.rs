@@ -54,7 +54,7 @@ impl Sandbox {
 #[tokio::test]
 async fn a_backup_under_load_restores_every_event_that_was_acknowledged() {
     let slow = "--set batching.batch-timeout=60s --set batching.block-size=100";
-    let mut sandbox = Sandbox::open(&format!("--data old {slow}")).await;
+    let mut sandbox = Sandbox::with_rule(&format!("--data old {slow}")).await;
     let numbers = sandbox.numbered_rows("rows.csv", 1200);
     let mut import = sandbox.spawn("event import rows.csv --patience 2m");
     while !["imported", "error"].iter().any(|end| import.output().contains(end)) {
@@ -68,9 +68,9 @@ async fn a_backup_under_load_restores_every_event_that_was_acknowledged() {
         .await;
     sandbox.run("event send late in --id late --wait accepted", 0, "pending").await;
     let backup = sandbox.values("chain backup backup --json").await.remove(0);
-    assert_eq!([&backup["blocks"], &backup["rejections"], &backup["pending"]], [14, 1, 1]);
+    assert_eq!([&backup["blocks"], &backup["rejections"], &backup["pending"]], [15, 1, 1]);
     sandbox.run("chain backup backup", 0, "0 new").await;
-    sandbox.run("audit --data backup", 0, "14 blocks").await;
+    sandbox.run("audit --data backup", 0, "15 blocks").await;
     sandbox.run("chain backup old", 1, "is not a backup").await;
     sandbox.run("chain backup backup --chain main_chain", 1, "another chain").await;
     let blocks = sandbox.blocks().await;
@@ -207,7 +207,7 @@ async fn a_cluster_that_has_lost_its_quorum_is_restored_from_the_survivor() {
 
 #[tokio::test]
 async fn a_restore_from_a_volume_brings_back_the_events_that_only_its_journal_holds() {
-    let mut sandbox = Sandbox::open("--data old --set batching.batch-timeout=60s").await;
+    let mut sandbox = Sandbox::with_rule("--data old --set batching.batch-timeout=60s").await;
     sandbox.send("sealed").await;
     sandbox.run("event send P-0 light kg=0 --id no", 1, "too light").await;
     let ids = ["a", "b", "c", "d", "e"];

@@ -182,21 +182,27 @@ async fn chain_of_release_0_1_0_gets_its_views_by_itself() {
 }
 
 #[tokio::test]
-async fn restored_chain_keeps_its_rules_in_force_and_records_a_change_after_the_restore() {
-    let mut sandbox = with_settings(SHIP_ONCE, "").await;
+async fn restored_chain_knows_its_rules_and_records_a_change_after_the_restore() {
+    let mut sandbox = with_settings(SHIP_ONCE, "--data old").await;
     sandbox.run("event send P received", 0, "committed").await;
-    sandbox.run("chain backup backup", 0, "").await;
+    sandbox.run("chain backup backup", 0, "all verified").await;
     sandbox.kill().await;
     sandbox
-        .run("chain restore backup --data restored --identity selvage-data/default/identity", 0, "")
+        .run(
+            "chain restore --from backup --identity old/default/identity --data new",
+            0,
+            "locked down",
+        )
         .await;
-    let system =
-        async |sandbox: &Sandbox| sandbox.exported("--entity-prefix SYSTEM", "/event_type").await;
     sandbox.write("dev.yaml", "{}");
-    sandbox.start("--data restored").await;
+    sandbox.start("--data new").await;
+    sandbox.run("chain status", 1, "not those in force").await;
+    sandbox.run("chain resume", 0, "").await;
     sandbox.run("event send Q shipped", 0, "committed").await;
-    assert_eq!(system(&sandbox).await, json!(["rules_changed", "restore", "rules_changed"]));
-    sandbox.run("audit --data restored", 0, "").await;
+    let own = sandbox.values("entity trace SYSTEM --json").await;
+    let types = Vec::from_iter(own.iter().map(|event| &event["event_type"]));
+    assert_eq!(types, ["rules_changed", "restore", "rules_changed", "chain_resumed"]);
+    sandbox.run("audit --data new", 0, "").await;
 }
 
 #[tokio::test]

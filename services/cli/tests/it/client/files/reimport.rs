@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn a_dry_run_records_nothing_and_ends_as_the_real_run_does() {
-    let sandbox = Sandbox::open("").await;
+    let sandbox = Sandbox::with_rule("").await;
     let header = "event_id,entity_id,event_type,kg,expected_version";
     sandbox.import(&format!("{header} / 1,P-1,packed,5"), "", 0, "1 imported").await;
     for (rows, words) in [
