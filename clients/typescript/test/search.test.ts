@@ -17,7 +17,7 @@ test("the history is searched, counted and read as of a moment", async (t) => {
   await send("2", 2, { lot: null });
 
   const cases: [Conditions, string][] = [
-    [{ entityId: "P" }, "012"],
+    [{}, "012"],
     [{ details: { lot: "007" } }, "0"],
     [{ details: { lot: [7, null] } }, "12"],
     [{ details: { "kg.gt": new Decimal("1.5") } }, "1"],
@@ -26,7 +26,7 @@ test("the history is searched, counted and read as of a moment", async (t) => {
     [{ latest: true }, "2"],
   ];
   for (const [conditions, types] of cases) {
-    const found = await collect(client.search(conditions, { pageSize: 2 }));
+    const found = await collect(client.search({ entityId: "P", ...conditions }, { pageSize: 2 }));
     assert.equal(found.map((it) => it.event_type).join(""), types);
   }
   assert.equal((await collect(client.search({}, { newestFirst: true })))[0]?.event_type, "2");
