@@ -68,12 +68,14 @@ class Scripted(ThreadingHTTPServer):
 
     def __init__(self, replies):
         self.requests = requests = []
+        self.authorizations = authorizations = []
         replies = list(replies)
 
         class Handler(BaseHTTPRequestHandler):
             def answer(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 requests.append((self.path, body))
+                authorizations.append(self.headers.get("Authorization"))
                 self.wfile.write(replies.pop(0) if replies else reply(418))
 
             do_GET = do_POST = answer

@@ -141,3 +141,15 @@ def test_no_error_shows_the_key(connect, script):
         selvage.Client(url, api_key=f"{KEY}\nmore")
     for error in broken.value, bad.value:
         assert KEY not in "".join(traceback.format_exception(error)) + repr(vars(error))
+
+
+def test_every_try_asks_for_the_current_token(connect, script):
+    server = script(reply(503), reply(200, outcome("e")), reply(200))
+    tokens = iter(["old", "new\n"])
+    connect(server.url, api_key=None, token=lambda: next(tokens)).send(Event("a", "b"))
+    connect(server.url, api_key=None, token="fixed").genesis()
+    assert server.authorizations == ["Bearer old", "Bearer new", "Bearer fixed"]
+    with pytest.raises(ValueError, match="one word"):
+        connect(server.url, api_key=None, token="two\nlines").genesis()
+    with pytest.raises(ValueError, match="not both"):
+        connect(server.url, token="fixed")

@@ -34,11 +34,12 @@ export class Transport {
   readonly #base: URL;
   readonly #agent: http.Agent;
   readonly #headers: Record<string, string> = {};
+  readonly #token: ClientOptions["token"];
 
   /** `silenceMs` is how long the server may send nothing before a request fails. */
   constructor(
     url: string,
-    { apiKey, tls }: ClientOptions,
+    { apiKey, token, tls }: ClientOptions,
     private readonly silenceMs: number,
   ) {
     const base = URL.canParse(url) ? new URL(url.replace(/\/?$/, "/")) : undefined;
@@ -48,6 +49,10 @@ export class Transport {
     if (tls && base.protocol === "http:") {
       throw new TypeError("tls is set, so url must start with https://");
     }
+    if (apiKey !== undefined && token !== undefined) {
+      throw new TypeError("give either apiKey or token, but not both");
+    }
+    this.#token = token;
     if (apiKey !== undefined) {
       if (!/^[ -~]+$/.test(apiKey.trim())) {
         throw new TypeError("apiKey must be printable ASCII, and not empty");
@@ -85,6 +90,7 @@ export class Transport {
     headers,
     signal,
   }: Request): Promise<http.IncomingMessage> {
+    const authorization = await this.#authorization();
     signal?.throwIfAborted();
     const url = new URL(path, this.#base);
     for (const [name, values] of Object.entries(params)) {
@@ -96,6 +102,7 @@ export class Transport {
         ...(body && { "Content-Type": "application/json" }),
         ...headers,
         ...this.#headers,
+        ...authorization,
       },
       agent: this.#agent,
       signal,
@@ -113,6 +120,14 @@ export class Transport {
       }
       throw this.#describe(error, signal);
     }
+  }
+
+  /** Returns the header with the current token, if the client has one. */
+  async #authorization(): Promise<Record<string, string>> {
+    if (this.#token === undefined) return {};
+    const token = (typeof this.#token === "string" ? this.#token : await this.#token()).trim();
+    if (!/^[!-~]+$/.test(token)) throw new TypeError("token must be one word of printable ASCII");
+    return { Authorization: `Bearer ${token}` };
   }
 
   /** Yields the chunks of a body. Leaving the loop early closes the connection. */

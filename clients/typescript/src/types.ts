@@ -141,6 +141,11 @@ export interface ClientOptions {
   chain?: string;
   /** The API key, if the server requires one. */
   apiKey?: string | undefined;
+  /**
+   * An OpenID provider's token, in place of an API key. A function is called before each request, so
+   * that it can return a new token when the old one expires.
+   */
+  token?: string | (() => string | Promise<string>) | undefined;
   /** The key that signs every event that this client sends. */
   signer?: Signer;
   /** In PEM, the authorities to trust instead of Node's own, and a client certificate and key. */

@@ -133,3 +133,13 @@ test("neither the client nor an error shows the key", async (t) => {
   assert(hidesKey(client) && hidesKey(error));
   assert.throws(() => new Client(url, { apiKey: `${KEY}\nmore` }), hidesKey);
 });
+
+test("every try asks for the current token", async (t) => {
+  const { url, authorizations } = await script(t, reply(503), reply(200, outcome("e")), reply(200));
+  const tokens = ["old", "new\n"];
+  await new Client(url, { token: () => Promise.resolve(tokens.shift() ?? "") }).send(EVENT);
+  await new Client(url, { token: "fixed" }).genesis();
+  assert.deepEqual(authorizations, ["Bearer old", "Bearer new", "Bearer fixed"]);
+  await assert.rejects(new Client(url, { token: "two\nlines" }).genesis(), /one word/);
+  assert.throws(() => new Client(url, { apiKey: KEY, token: "fixed" }), /not both/);
+});

@@ -89,7 +89,9 @@ export class Server {
 /** Answers each request with the next of `replies`, as raw text, and closes the connection. */
 export async function script(t: TestContext, ...replies: string[]) {
   const requests: { url: URL; body: string; time: number }[] = [];
+  const authorizations: (string | undefined)[] = [];
   const server = createServer((request) => {
+    authorizations.push(request.headers.authorization);
     void text(request).then((body) => {
       requests.push({ url: new URL(request.url ?? "", url), body, time: performance.now() });
       request.socket.end(replies.shift() ?? reply(418));
@@ -98,7 +100,7 @@ export async function script(t: TestContext, ...replies: string[]) {
   await once(server.listen(0, "127.0.0.1"), "listening");
   t.after(() => void server.close());
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  return { url, requests };
+  return { url, requests, authorizations };
 }
 
 /** Returns an HTTP response whose body ends when the connection closes. */

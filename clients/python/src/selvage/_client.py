@@ -38,6 +38,7 @@ class _BaseClient(Generic[Http]):
         *,
         chain: str = "default",
         api_key: str | None = None,
+        token: str | Callable[[], str] | None = None,
         signer: Signer | None = None,
         tls: ssl.SSLContext | None = None,
         namespace: str = "events",
@@ -50,6 +51,8 @@ class _BaseClient(Generic[Http]):
             url: The server's address, such as `http://127.0.0.1:2661`.
             chain: The chain's name.
             api_key: The API key, if the server requires one.
+            token: An OpenID provider's token, in place of an API key. A function is called before
+                each request, so that it can return a new token when the old one expires.
             signer: The key that signs every event that this client sends.
             tls: The trusted authorities and any client certificate. The default trusts the
                 system's authorities.
@@ -62,6 +65,9 @@ class _BaseClient(Generic[Http]):
             raise ValueError("url must be like https://host:2661, with no password or query")
         if tls and base.scheme == "http":
             raise ValueError("tls is set, so url must start with https://")
+        if api_key is not None and token is not None:
+            raise ValueError("give either api_key or token, but not both")
+        self._token = (lambda: token) if isinstance(token, str) else token
         headers = {}
         if api_key is not None:
             headers["X-API-Key"] = api_key.strip()
@@ -90,9 +96,15 @@ class _BaseClient(Generic[Http]):
 
     def _build(self, request: Request) -> httpx.Request:
         params = {name: value for name, value in request.params.items() if value is not None}
+        headers = {}
+        if self._token is not None:
+            token = self._token().strip()
+            if not re.fullmatch(r"[!-~]+", token):
+                raise ValueError("token must be one word of printable ASCII")
+            headers["Authorization"] = f"Bearer {token}"
         if request.body is None:
-            return self._http.build_request("GET", request.path, params=params)
-        headers = {"Content-Type": "application/json", **request.headers}
+            return self._http.build_request("GET", request.path, params=params, headers=headers)
+        headers |= {"Content-Type": "application/json", **request.headers}
         return self._http.build_request(
             "POST", request.path, params=params, content=request.body, headers=headers
         )
