@@ -1417,7 +1417,9 @@ spec:
                     description: The pods' PriorityClass.
                     type: string
                   serviceAccountName:
-                    description: The pods' ServiceAccount. Its token is not mounted.
+                    description: >-
+                      The pods' ServiceAccount. Its token is mounted only in the ordering pods of a
+                      SubChain with access.serviceAccounts, which read the cluster's public keys with it.
                     type: string
                   tolerations:
                     description: The node taints that the pods tolerate.

@@ -28,6 +28,14 @@ spec:
     - jsonPath: .status.height
       name: Height
       type: integer
+    - jsonPath: .status.config.sequence
+      name: Config
+      priority: 1
+      type: integer
+    - jsonPath: .status.witnessing.lastWitnessedTime
+      name: Witnessed
+      priority: 1
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -45,6 +53,342 @@ spec:
           spec:
             description: The desired state of a SubChain.
             properties:
+              access:
+                description: >-
+                  Whose tokens the REST API accepts beside its API keys. Changing it restarts the
+                  pods.
+                properties:
+                  issuers:
+                    description: OpenID providers outside the cluster.
+                    items:
+                      description: An OpenID provider.
+                      properties:
+                        algorithms:
+                          description: >-
+                            The signature algorithms to accept, such as RS256. The default is every
+                            public-key one.
+                          items:
+                            maxLength: 8
+                            type: string
+                          maxItems: 9
+                          type: array
+                        audiences:
+                          description: A token's claim aud must have one of these.
+                          items:
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          type: array
+                        caSecretRef:
+                          description: >-
+                            A Secret that holds the CA of the provider's certificate, in its entry
+                            `ca.crt`. The default is the CAs that the image trusts.
+                          properties:
+                            key:
+                              description: >-
+                                The key of the entry to read. The description of the enclosing field gives the
+                                default.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        console:
+                          description: The client with which the console signs people in through this provider.
+                          properties:
+                            clientID:
+                              description: The client's id. It is accepted as an audience too.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            clientSecretRef:
+                              description: >-
+                                A Secret that holds the client's secret, in its entry `secret`. A public client
+                                has none.
+                              properties:
+                                key:
+                                  description: >-
+                                    The key of the entry to read. The description of the enclosing field gives the
+                                    default.
+                                  maxLength: 253
+                                  minLength: 1
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  minLength: 1
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            redirectURL:
+                              description: The address at which browsers reach the console, followed by /sign-in/callback.
+                              maxLength: 512
+                              type: string
+                              x-kubernetes-validations:
+                              - message: give the console's address followed by /sign-in/callback
+                                rule: self.matches('^https?://[^@?#/ ]+/sign-in/callback$')
+                            scopes:
+                              description: The scopes to ask for besides openid, such as email or groups.
+                              items:
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              maxItems: 16
+                              type: array
+                          required:
+                          - clientID
+                          - redirectURL
+                          type: object
+                        grants:
+                          description: What the tokens may do. A token gets the first grant whose claims it has.
+                          items:
+                            description: What the tokens with certain claims may do.
+                            properties:
+                              claims:
+                                additionalProperties:
+                                  items:
+                                    type: string
+                                  type: array
+                                description: >-
+                                  The claims that a token must have, each with a list of the allowed values. A
+                                  name that starts with / is a JSON pointer to a nested claim.
+                                maxProperties: 16
+                                minProperties: 1
+                                type: object
+                              entityPrefixes:
+                                description: >-
+                                  The prefixes of the entities that the holder may read and write. The default is
+                                  all.
+                                items:
+                                  maxLength: 512
+                                  minLength: 1
+                                  type: string
+                                maxItems: 100
+                                type: array
+                              eventIdPrefixes:
+                                description: The prefixes of the ids that the holder may give its events. The default is all.
+                                items:
+                                  maxLength: 200
+                                  minLength: 1
+                                  type: string
+                                maxItems: 100
+                                type: array
+                              eventTypes:
+                                description: The types of event that the holder may write. The default is all.
+                                items:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                maxItems: 100
+                                type: array
+                              organisation:
+                                description: The party that the holder belongs to.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              peers:
+                                description: >-
+                                  The chains that the holder may write to in a cross-chain transaction, or * for
+                                  all of them. The default is none, unless it has the scope all.
+                                items:
+                                  maxLength: 64
+                                  minLength: 1
+                                  type: string
+                                maxItems: 32
+                                type: array
+                              permissions:
+                                description: The scopes, which mean the same as for an API key.
+                                items:
+                                  description: A kind of request that a token may make.
+                                  enum:
+                                  - events
+                                  - read
+                                  - chains
+                                  - proofs
+                                  - backup
+                                  - admin
+                                  - all
+                                  type: string
+                                maxItems: 7
+                                minItems: 1
+                                type: array
+                              rateLimit:
+                                description: The holder's rate limit on each replica. The default is no limit.
+                                properties:
+                                  burst:
+                                    description: How many requests may arrive at once. The default is one second's worth.
+                                    format: int32
+                                    maximum: 10000000.0
+                                    minimum: 1.0
+                                    type: integer
+                                  requestsPerSecond:
+                                    description: The sustained rate.
+                                    format: int32
+                                    maximum: 10000000.0
+                                    minimum: 1.0
+                                    type: integer
+                                required:
+                                - requestsPerSecond
+                                type: object
+                            required:
+                            - claims
+                            - permissions
+                            type: object
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                        jwksURL:
+                          description: >-
+                            The address of the provider's public keys. By default it is found by discovery
+                            at url.
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                        name:
+                          description: >-
+                            A short name. Events record a token's holder as oidc:NAME:SUBJECT, so do not
+                            change it.
+                          maxLength: 64
+                          pattern: ^[-_a-zA-Z0-9]+$
+                          type: string
+                        nameClaim:
+                          description: The claim that names a token's holder. The default is sub.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        url:
+                          description: The provider's identifier, exactly as in its tokens' claim iss.
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                      required:
+                      - grants
+                      - name
+                      - url
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set audiences to the value that the provider's tokens have in their claim aud
+                        rule: has(self.console) || (has(self.audiences) && size(self.audiences) > 0)
+                      - message: the name kubernetes stands for this cluster's serviceAccounts; choose another
+                        rule: self.name != 'kubernetes'
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  serviceAccounts:
+                    description: >-
+                      The ServiceAccounts of this cluster that may call the chain. A pod presents a
+                      projected token for the audience in status.audience, and needs no shared secret.
+                    items:
+                      description: What one ServiceAccount may do.
+                      properties:
+                        entityPrefixes:
+                          description: >-
+                            The prefixes of the entities that the holder may read and write. The default is
+                            all.
+                          items:
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          maxItems: 100
+                          type: array
+                        eventIdPrefixes:
+                          description: The prefixes of the ids that the holder may give its events. The default is all.
+                          items:
+                            maxLength: 200
+                            minLength: 1
+                            type: string
+                          maxItems: 100
+                          type: array
+                        eventTypes:
+                          description: The types of event that the holder may write. The default is all.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 100
+                          type: array
+                        name:
+                          description: The ServiceAccount's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        namespace:
+                          description: >-
+                            Its namespace, if that differs from the chain's.
+                            networkPolicy.allowFrom.clients must then admit its pods.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        organisation:
+                          description: The party that the holder belongs to.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        peers:
+                          description: >-
+                            The chains that the holder may write to in a cross-chain transaction, or * for
+                            all of them. The default is none, unless it has the scope all.
+                          items:
+                            maxLength: 64
+                            minLength: 1
+                            type: string
+                          maxItems: 32
+                          type: array
+                        permissions:
+                          description: The scopes, which mean the same as for an API key.
+                          items:
+                            description: A kind of request that a token may make.
+                            enum:
+                            - events
+                            - read
+                            - chains
+                            - proofs
+                            - backup
+                            - admin
+                            - all
+                            type: string
+                          maxItems: 7
+                          minItems: 1
+                          type: array
+                        rateLimit:
+                          description: The holder's rate limit on each replica. The default is no limit.
+                          properties:
+                            burst:
+                              description: How many requests may arrive at once. The default is one second's worth.
+                              format: int32
+                              maximum: 10000000.0
+                              minimum: 1.0
+                              type: integer
+                            requestsPerSecond:
+                              description: The sustained rate.
+                              format: int32
+                              maximum: 10000000.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - requestsPerSecond
+                          type: object
+                      required:
+                      - name
+                      - permissions
+                      type: object
+                    maxItems: 256
+                    type: array
+                type: object
               anchor:
                 description: >-
                   The parent SubChain, on which this chain regularly records the hash of its
@@ -134,7 +478,7 @@ spec:
                 properties:
                   apiKeySecretRef:
                     description: >-
-                      A Secret that holds an API key with the scope admin, in its entry `key`. It is
+                      A Secret that holds an API key with the scope backup, in its entry `key`. It is
                       required if rest.apiKeysSecretRef is set.
                     properties:
                       key:
@@ -257,9 +601,14 @@ spec:
                   rule: self.blockSize <= self.queueCapacity
               certification:
                 default:
+                  crossOrganisationCorrections: false
                   signatureRequired: false
                 description: The checks that an event must pass to be accepted.
                 properties:
+                  crossOrganisationCorrections:
+                    default: false
+                    description: Whether an organisation may correct another organisation's events.
+                    type: boolean
                   rules:
                     description: CEL rules that every event must satisfy.
                     items:
@@ -342,6 +691,19 @@ spec:
                     - verificationKeySecretRef
                     type: object
                 type: object
+              console:
+                description: The settings of the web console.
+                properties:
+                  jaegerURL:
+                    description: >-
+                      The address at which browsers reach Jaeger. If it is set, each event links to
+                      its trace.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: give an http or https URL without a password or a query
+                      rule: self.matches('^https?://[^@?#/ ]+(/[^?# ]*)?$')
+                type: object
               electionTimeout:
                 default: 1500ms
                 description: >-
@@ -356,7 +718,7 @@ spec:
                     self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m)){1,3}$') && duration(self)
                     >= duration('500ms') && duration(self) <= duration('60s')
               identitySecretRef:
-                description: "A Secret with your own genesis block and signing identity: `genesis.block`, `orderer.crt` and `orderer.key`, and for REST events also `endorser.key` and `namespace`. By default the operator generates them."
+                description: "A Secret with your own genesis block and signing identity: `genesis.block`, `orderer.crt` and `orderer.key`, and for REST events also `endorser.key` and `namespace`. To change the chain's config, the operator also needs the admin's and the CA's files, and adds the new keys to this Secret. By default it generates all of them."
                 properties:
                   name:
                     description: The object's name.
@@ -666,6 +1028,46 @@ spec:
                       this namespace, and each internal port only to the pods that call it.
                     type: boolean
                 type: object
+              organisations:
+                description: >-
+                  The chain's member organisations. The operator removes any other from the
+                  chain's config. Changing the list restarts no pod.
+                items:
+                  description: >-
+                    A member organisation. Its members may endorse transactions and run Committers
+                    of their own.
+                  properties:
+                    name:
+                      description: The organisation's MSP ID.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: use letters, digits, dots and hyphens, and start with a letter or a digit
+                        rule: self.matches('^[a-zA-Z0-9][-.a-zA-Z0-9]*$')
+                    secretRef:
+                      description: >-
+                        A Secret with the organisation's root CAs in `ca.crt`. It may also have
+                        `intermediate.crt`, `admin.crt`, revocation lists in `ca.crl`, and the root CAs of the
+                        organisation's TLS clients in `tls-ca.crt`. The chain follows changes to it.
+                      properties:
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - name
+                  - secretRef
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               peers:
                 description: >-
                   The SubChains with which this chain may commit cross-chain transactions. Each
@@ -677,8 +1079,8 @@ spec:
                   properties:
                     identitySecretRef:
                       description: >-
-                        The peer's own identitySecretRef, if it sets one. Only the entry `orderer.crt`
-                        is read.
+                        A Secret with the peer's `orderer.crt` and `genesis.block`. The default is the
+                        one that the operator keeps up to date for the peer.
                       properties:
                         name:
                           description: The object's name.
@@ -1578,7 +1980,9 @@ spec:
                     description: The pods' PriorityClass.
                     type: string
                   serviceAccountName:
-                    description: The pods' ServiceAccount. Its token is not mounted.
+                    description: >-
+                      The pods' ServiceAccount. Its token is mounted only in the ordering pods of a
+                      SubChain with access.serviceAccounts, which read the cluster's public keys with it.
                     type: string
                   tolerations:
                     description: The node taints that the pods tolerate.
@@ -1836,6 +2240,58 @@ spec:
                       type: object
                     maxItems: 16
                     type: array
+                type: object
+              rotation:
+                default:
+                  waitForWitnesses: true
+                description: >-
+                  Replaces the chain's keys while it runs. To replace one, give its field a new
+                  number. Back up the identity Secret again afterwards.
+                properties:
+                  admin:
+                    description: Each new number replaces the admin key, the chain's CA and the reader's key.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  checkpoint:
+                    description: Each new number replaces the key that signs checkpoints.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  cluster:
+                    description: Each new number replaces the secret with which the replicas admit each other.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  endorser:
+                    description: Each new number replaces the key that endorses events.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  orderer:
+                    description: Each new number replaces the key that signs blocks.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  outcome:
+                    description: >-
+                      Each new number replaces the key with which Committers sign the outcomes in
+                      receipts.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  waitForWitnesses:
+                    default: true
+                    description: >-
+                      Whether the old checkpoint key keeps signing until every witness has the new
+                      one. Set it to false if the old key has leaked.
+                    type: boolean
                 type: object
               service:
                 default:
@@ -2120,7 +2576,7 @@ spec:
                       properties:
                         apiKeySecretRef:
                           description: >-
-                            A Secret that holds an API key with the scope chains, in its entry `key`. It is
+                            A Secret that holds an API key with the scope read, in its entry `key`. It is
                             required if rest.apiKeysSecretRef is set.
                           properties:
                             key:
@@ -2267,6 +2723,77 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              witnessInterval:
+                description: >-
+                  How often a growing chain sends a checkpoint to its witnesses, from 100ms to
+                  60s. The default is 1s.
+                maxLength: 16
+                type: string
+                x-kubernetes-validations:
+                - message: give a time from 100ms to 60s, with its unit, such as 500ms or 10s
+                  rule: >-
+                    self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m)){1,3}$') && duration(self)
+                    >= duration('100ms') && duration(self) <= duration('60s')
+              witnessThreshold:
+                description: How many of the witnesses must cosign a checkpoint. The default is all of them.
+                format: int32
+                maximum: 14.0
+                minimum: 1.0
+                type: integer
+              witnesses:
+                description: >-
+                  Independent servers that cosign the chain's checkpoints, so that nobody can
+                  show two histories of it.
+                items:
+                  description: >-
+                    An independent server that cosigns a checkpoint only if it extends the last one
+                    that it saw.
+                  properties:
+                    caSecretRef:
+                      description: >-
+                        A Secret that holds the CA of the witness's HTTPS certificate, in its entry
+                        `ca.crt`. The default is the CAs that the image trusts.
+                      properties:
+                        key:
+                          description: >-
+                            The key of the entry to read. The description of the enclosing field gives the
+                            default.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    key:
+                      description: The witness's verifier key, in the form name+id+key.
+                      maxLength: 512
+                      type: string
+                      x-kubernetes-validations:
+                      - message: this is a private key; give the witness's verifier key, which is public
+                        rule: "!self.contains('PRIVATE+KEY+')"
+                    url:
+                      description: The URL to which /add-checkpoint is appended.
+                      maxLength: 512
+                      type: string
+                      x-kubernetes-validations:
+                      - message: give an http or https URL without a password or a query
+                        rule: self.matches('^https?://[^@?#/ ]+(/[^?# ]*)?$')
+                  required:
+                  - key
+                  - url
+                  type: object
+                  x-kubernetes-validations:
+                  - message: caSecretRef is used only with an https URL; remove it, or use https
+                    rule: "!has(self.caSecretRef) || self.url.startsWith('https:')"
+                maxItems: 14
+                type: array
             type: object
             x-kubernetes-validations:
             - message: image already names a version; set only one of image and version
@@ -2274,6 +2801,9 @@ spec:
           status:
             description: The observed state of a SubChain.
             properties:
+              audience:
+                description: The audience that the tokens of access.serviceAccounts must have.
+                type: string
               conditions:
                 description: >-
                   Available is true while the resource serves requests. Ready is true if, in
@@ -2321,6 +2851,52 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              config:
+                description: "The chain's config in force: its keys and its member organisations."
+                properties:
+                  block:
+                    description: The number of the block that holds the config.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  keys:
+                    description: The keys in force.
+                    items:
+                      description: A key that the config names.
+                      properties:
+                        fingerprint:
+                          description: The SHA-256 hash of the public key, or of the cluster's secret.
+                          type: string
+                        role:
+                          description: The key's job, as in spec.rotation.
+                          type: string
+                      required:
+                      - fingerprint
+                      - role
+                      type: object
+                    type: array
+                  organisations:
+                    description: The member organisations.
+                    items:
+                      description: A member organisation that the config names.
+                      properties:
+                        expiryTime:
+                          description: When the first of its CA certificates expires.
+                          format: date-time
+                          type: string
+                        name:
+                          description: The organisation's MSP ID.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  sequence:
+                    description: How many times the config has changed since block 0.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
               dnsNames:
                 description: The DNS names for which a certificate in spec.tls.secretRef must be valid.
                 items:
@@ -2329,6 +2905,13 @@ spec:
               endpoint:
                 description: The URL of the chain's REST API.
                 type: string
+              formatLevel:
+                description: >-
+                  The chain's format level. It is 2 once every replica runs a release later than
+                  0.1.0.
+                format: int32
+                minimum: 0.0
+                type: integer
               grpcEndpoint:
                 description: The chain's gRPC address, for Broadcast and Deliver.
                 type: string
@@ -2337,6 +2920,12 @@ spec:
                 format: int64
                 minimum: 0.0
                 type: integer
+              keysAddedTime:
+                description: >-
+                  When the operator last added keys to the identity Secret. An older copy of that
+                  Secret cannot restore later backups.
+                format: date-time
+                type: string
               lastBackupTime:
                 description: When the last successful backup ended.
                 format: date-time
@@ -2348,6 +2937,26 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              pendingChanges:
+                description: The changes of the config that are not in force yet, each with the reason.
+                items:
+                  description: A change of the config that is not in force yet.
+                  properties:
+                    change:
+                      description: What is to change, such as "rotate the orderer key".
+                      type: string
+                    message:
+                      description: The reason in a sentence, with the fix if one is needed.
+                      type: string
+                    reason:
+                      description: Why it has not changed yet, as one word that programs can match.
+                      type: string
+                  required:
+                  - change
+                  - message
+                  - reason
+                  type: object
+                type: array
               phase:
                 description: A one-word summary of the conditions.
                 enum:
@@ -2414,6 +3023,34 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              witnessing:
+                description: How far the witnesses have followed the chain.
+                properties:
+                  height:
+                    description: The number of blocks that the last witnessed checkpoint covers.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  lastWitnessedTime:
+                    description: When enough witnesses last cosigned a checkpoint.
+                    format: date-time
+                    type: string
+                  witnesses:
+                    description: The outcome of the leader's last request to each witness.
+                    items:
+                      description: The outcome of the leader's last request to a witness.
+                      properties:
+                        lastError:
+                          description: Why the witness did not cosign. It is removed when the witness cosigns again.
+                          type: string
+                        name:
+                          description: The name in the witness's key.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                type: object
             type: object
         required:
         - spec
@@ -2428,13 +3065,16 @@ spec:
           messageExpression: "'volumes cannot shrink from ' + oldSelf.spec.storage.size + ' to ' + self.spec.storage.size + '; set ' + oldSelf.spec.storage.size + ' or more'"
           rule: "!isQuantity(self.spec.storage.size) || !isQuantity(oldSelf.spec.storage.size) || !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.spec.storage.size)) || has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.reason == 'CannotExpand')"
         - fieldPath: .spec.backup
-          message: with your own API keys, set apiKeySecretRef to a key that has the scope admin
+          message: with your own API keys, set apiKeySecretRef to a key that has the scope backup
           rule: "!has(self.spec.backup) || has(self.spec.backup.apiKeySecretRef) || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef)"
         - fieldPath: .spec.webhooks
           message: >-
             with your own API keys, set each webhook's feed.apiKeySecretRef to a key that
-            has the scope chains
+            has the scope read
           rule: "!has(self.spec.webhooks) || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef) || self.spec.webhooks.all(w, has(w.feed) && has(w.feed.apiKeySecretRef))"
+        - fieldPath: .spec.witnessThreshold
+          message: the threshold could never be met; lower it to the number of witnesses or less
+          rule: "!has(self.spec.witnessThreshold) || (has(self.spec.witnesses) && self.spec.witnessThreshold <= size(self.spec.witnesses))"
         - fieldPath: .spec.restore
           message: >-
             restore can be set only on a new SubChain; delete the SubChain, keeping its

@@ -48,8 +48,15 @@ pub(crate) enum CallError {
     Http(Arc<reqwest::Error>),
     #[error("the answer is too long")]
     TooLong,
-    #[error("no answer in {:?}", CALL_TIMEOUT)]
+    #[error("no answer in time")]
     TimedOut,
+}
+
+impl CallError {
+    /// Returns the status with which a gRPC call failed, if it got one.
+    pub(crate) fn code(&self) -> Option<tonic::Code> {
+        if let Self::Failed(status) = self { Some(status.code()) } else { None }
+    }
 }
 
 /// Connects to pods with the client certificate that the operator issued for the resource.
@@ -106,7 +113,15 @@ impl Dialer {
 pub(crate) async fn call<T>(
     request: impl Future<Output = tonic::Result<tonic::Response<T>>>,
 ) -> Result<T, CallError> {
-    let response = timeout(CALL_TIMEOUT, request).await.map_err(|_| CallError::TimedOut)?;
+    call_within(CALL_TIMEOUT, request).await
+}
+
+/// Awaits a gRPC request for at most `limit`.
+pub(crate) async fn call_within<T>(
+    limit: Duration,
+    request: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+) -> Result<T, CallError> {
+    let response = timeout(limit, request).await.map_err(|_| CallError::TimedOut)?;
     response.map(tonic::Response::into_inner).map_err(CallError::Failed)
 }
 

@@ -19,6 +19,7 @@ mod dial;
 mod error;
 mod gauges;
 mod health;
+mod identity_part;
 mod k8s;
 mod kind;
 mod leader;

@@ -15,6 +15,13 @@ pub(crate) const POSTGRES: &str = "postgres";
 
 /// The suffix of the Secret with a SubChain's generated API keys.
 pub(crate) const API_KEYS_SECRET: &str = "api-keys";
+/// The suffix of the Secret with the part of a chain's identity that its ordering pods mount.
+pub(crate) const ORDERING_KEYS: &str = "ordering-keys";
+/// The suffix of the Secret with the part that a chain's backups and peers mount. It has no private
+/// key.
+pub(crate) const PUBLIC_KEYS: &str = "public-keys";
+/// The suffix of a Committer's Secret with the part that its sidecar mounts.
+pub(crate) const SIDECAR_KEYS: &str = "sidecar-keys";
 /// The suffix of a SubChain's Service that selects the sidecars of all its Committers. The ordering
 /// pods call this Service, so their settings do not change when a Committer is added.
 pub(crate) const OUTCOMES: &str = "outcomes";

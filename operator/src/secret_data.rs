@@ -17,6 +17,8 @@ pub(crate) const API_KEYS: &str = "keys.json";
 pub(crate) const ANCHOR_KEY: &str = "anchor-key";
 /// The entry of that Secret with the API key with which webhooks read the feed.
 pub(crate) const FEED_KEY: &str = "feed-key";
+/// The entry of that Secret with the API key with which backups copy the chain.
+pub(crate) const BACKUP_KEY: &str = "backup-key";
 pub(crate) const CERTIFICATE: &str = "tls.crt";
 pub(crate) const PRIVATE_KEY: &str = "tls.key";
 pub(crate) const HEADERS: &str = "headers";

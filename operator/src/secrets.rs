@@ -1,7 +1,8 @@
 //! Reads and checks the Secrets that a spec refers to, and generates the default ones.
 
 use kube::ResourceExt;
-use serde_json::{Map, Value, json};
+use selvage_identity::{Validity, pem_blocks};
+use serde_json::json;
 
 use crate::{
     api::{Common, KeyReference, Retention},
@@ -9,12 +10,11 @@ use crate::{
     error::{Problem, Result, STARTING},
     k8s::{k8s, meta::ObjectMeta, v1},
     kind::Kind,
-    names::API_KEYS_SECRET,
     object::Manifest,
     owner::{MANAGED_BY, OPERATOR},
     secret_data::{
-        ANCHOR_KEY, API_KEYS, CA, CERTIFICATE, FEED_KEY, Files, HEADERS, PRIVATE_KEY, Secret,
-        SecretKey, encode, token,
+        ANCHOR_KEY, API_KEYS, CA, CERTIFICATE, Files, HEADERS, PRIVATE_KEY, Secret, SecretKey,
+        encode, token,
     },
 };
 
@@ -100,19 +100,25 @@ impl Context<'_> {
         Ok(SecretKey::new(self.owner.child(suffix), API_KEYS))
     }
 
-    /// Adds a key with only the scope `chains` to a SubChain's generated API keys, unless they have
-    /// it already. A Secret that the user has created under that name is left as it is.
-    pub(crate) async fn add_feed_key(&self) -> Result<()> {
-        let secret = self.secret(&self.owner.child(API_KEYS_SECRET)).await?;
-        let secret = secret.filter(|it| is_generated(it) && it.bytes(FEED_KEY).is_empty());
-        let Some(secret) = secret else { return Ok(()) };
-        let Ok(mut keys) = serde_json::from_slice::<Map<_, _>>(&secret.bytes(API_KEYS)) else {
+    /// Checks that the entry which an optional field of the spec refers to holds CA certificates. A
+    /// pod could not start with anything else in it.
+    pub(crate) async fn check_authorities(
+        &self,
+        field: &str,
+        reference: &Option<KeyReference>,
+    ) -> Result<()> {
+        let Some(reference) = reference else { return Ok(()) };
+        let entry = SecretKey::of(reference, CA);
+        let text = self.require_key(field, &entry).await?.text(&entry.key);
+        let certificates = pem_blocks(&text, "CERTIFICATE");
+        if certificates.is_some_and(|all| all.iter().all(|it| Validity::of(it).is_ok())) {
             return Ok(());
-        };
-        let key = token();
-        keys.insert(key.clone(), json!({"user_id": "webhooks", "permissions": ["chains"]}));
-        let data = encode([(FEED_KEY, key), (API_KEYS, Value::from(keys).to_string())]);
-        self.objects.merge(&secret.0, k8s!(v1::Secret { data })).await.map(drop)
+        }
+        let message = format!(
+            "{:?} in Secret {:?} must hold only certificates, in PEM; correct it, or spec.{field}",
+            entry.key, entry.secret
+        );
+        Err(Problem::invalid_spec(message).into())
     }
 
     /// Returns the Secret with that suffix, and creates it from `generate` if it is missing. An
@@ -150,6 +156,7 @@ impl Context<'_> {
     }
 }
 
-fn is_generated(secret: &Secret) -> bool {
+/// Returns whether the operator has created `secret`.
+pub(crate) fn is_generated(secret: &Secret) -> bool {
     secret.0.labels().get(MANAGED_BY).is_some_and(|manager| manager == OPERATOR)
 }

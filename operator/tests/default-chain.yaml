@@ -465,7 +465,7 @@ spec:
           defaultMode: 288
           sources:
           - secret:
-              name: orders-identity
+              name: orders-ordering-keys
       - name: rest
         projected:
           defaultMode: 288

@@ -22,7 +22,7 @@ pub struct Backup {
     #[serde(default = "three_hours")]
     #[schemars(pattern(r"^[1-9][0-9]{0,4}[smh]$"))]
     pub stale_after: String,
-    /// A Secret that holds an API key with the scope admin, in its entry `key`. It is required if
+    /// A Secret that holds an API key with the scope backup, in its entry `key`. It is required if
     /// rest.apiKeysSecretRef is set.
     pub api_key_secret_ref: Option<KeyReference>,
     /// The URL at which the backup calls the chain's REST API. Set it if the REST certificate is

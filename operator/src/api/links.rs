@@ -49,7 +49,8 @@ pub struct Peer {
     /// The peer's name. The peer need not exist yet.
     #[schemars(length(max = 40), pattern(r"^[a-z][-a-z0-9]*$"))]
     pub name: String,
-    /// The peer's own identitySecretRef, if it sets one. Only the entry `orderer.crt` is read.
+    /// A Secret with the peer's `orderer.crt` and `genesis.block`. The default is the one that the
+    /// operator keeps up to date for the peer.
     pub identity_secret_ref: Option<Reference>,
 }
 

@@ -1,8 +1,10 @@
 //! The Rust types of the custom resources in `selvage.dev/v1alpha1`. Their doc comments become the
 //! descriptions in the CRDs, which `kubectl explain` shows.
 
+mod access;
 mod backup;
 mod committer;
+mod config;
 mod links;
 mod reference;
 mod schema;
@@ -12,9 +14,12 @@ mod status;
 mod subchain;
 mod telemetry;
 mod webhook;
+mod witness;
 
+pub use access::*;
 pub use backup::*;
 pub use committer::*;
+pub use config::*;
 pub use links::*;
 pub use reference::*;
 #[cfg(test)]
@@ -26,3 +31,4 @@ pub use status::*;
 pub use subchain::*;
 pub use telemetry::*;
 pub use webhook::*;
+pub use witness::*;

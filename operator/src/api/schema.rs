@@ -63,7 +63,7 @@ fn name_rules() -> [ValidationRule; 2] {
     [k8s!(ValidationRule { rule: length, message }), characters]
 }
 
-fn chain_rules() -> [ValidationRule; 4] {
+fn chain_rules() -> [ValidationRule; 5] {
     let rule = |field_path: &str, rule: &str, message: &str| {
         k8s!(ValidationRule { field_path, rule, message })
     };
@@ -72,14 +72,20 @@ fn chain_rules() -> [ValidationRule; 4] {
             ".spec.backup",
             "!has(self.spec.backup) || has(self.spec.backup.apiKeySecretRef) \
              || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef)",
-            "with your own API keys, set apiKeySecretRef to a key that has the scope admin",
+            "with your own API keys, set apiKeySecretRef to a key that has the scope backup",
         ),
         rule(
             ".spec.webhooks",
             "!has(self.spec.webhooks) || !has(self.spec.rest) || !has(self.spec.rest.apiKeysSecretRef) \
              || self.spec.webhooks.all(w, has(w.feed) && has(w.feed.apiKeySecretRef))",
             "with your own API keys, set each webhook's feed.apiKeySecretRef to a key that has the \
-             scope chains",
+             scope read",
+        ),
+        rule(
+            ".spec.witnessThreshold",
+            "!has(self.spec.witnessThreshold) \
+             || (has(self.spec.witnesses) && self.spec.witnessThreshold <= size(self.spec.witnesses))",
+            "the threshold could never be met; lower it to the number of witnesses or less",
         ),
         rule(
             ".spec.restore",

@@ -113,7 +113,8 @@ section! {
         topology_spread_constraints: Vec<TopologySpreadConstraint> = Vec::new(),
         /// The pods' PriorityClass.
         priority_class_name: Option<String> = None,
-        /// The pods' ServiceAccount. Its token is not mounted.
+        /// The pods' ServiceAccount. Its token is mounted only in the ordering pods of a SubChain
+        /// with access.serviceAccounts, which read the cluster's public keys with it.
         service_account_name: Option<String> = None,
         /// Secrets with the credentials for pulling the image.
         image_pull_secrets: Vec<Reference> = Vec::new(),

@@ -8,13 +8,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    access::Access,
     backup::{Backup, Restore},
+    config::{ChangeStatus, ConfigStatus, Organisation, Rotation},
     links::{Anchor, Peer, Zk},
     reference::Reference,
     section::section,
     shared::{Common, Resources, Storage},
     status::Summary,
     webhook::{Webhook, WebhookStatus},
+    witness::{Witness, WitnessingStatus},
 };
 
 section! {
@@ -39,6 +42,8 @@ section! {
         printcolumn(name = "Ready", type_ = "string", json_path = ".status.ready"),
         printcolumn(name = "Leader", type_ = "string", json_path = ".status.leader"),
         printcolumn(name = "Height", type_ = "integer", json_path = ".status.height"),
+        printcolumn(name = "Config", type_ = "integer", json_path = ".status.config.sequence", priority = 1),
+        printcolumn(name = "Witnessed", type_ = "date", json_path = ".status.witnessing.lastWitnessedTime", priority = 1),
         printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
     )]
     SubChainSpec {
@@ -72,6 +77,32 @@ section! {
         /// this chain too.
         #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
         peers: Vec<Peer> = Vec::new(),
+        /// Independent servers that cosign the chain's checkpoints, so that nobody can show two
+        /// histories of it.
+        #[schemars(length(max = 14))]
+        witnesses: Vec<Witness> = Vec::new(),
+        /// How many of the witnesses must cosign a checkpoint. The default is all of them.
+        #[schemars(range(min = 1, max = 14))]
+        witness_threshold: Option<u32> = None,
+        /// How often a growing chain sends a checkpoint to its witnesses, from 100ms to 60s. The
+        /// default is 1s.
+        #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
+            "rule": "self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m)){1,3}$') \
+                     && duration(self) >= duration('100ms') && duration(self) <= duration('60s')",
+            "message": "give a time from 100ms to 60s, with its unit, such as 500ms or 10s",
+        }]))]
+        witness_interval: Option<String> = None,
+        /// Whose tokens the REST API accepts beside its API keys. Changing it restarts the pods.
+        access: Access = Access::default(),
+        /// The chain's member organisations. The operator removes any other from the chain's
+        /// config. Changing the list restarts no pod.
+        #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+        organisations: Vec<Organisation> = Vec::new(),
+        /// Replaces the chain's keys while it runs. To replace one, give its field a new number.
+        /// Back up the identity Secret again afterwards.
+        rotation: Rotation = Rotation::default(),
+        /// The settings of the web console.
+        console: Console = Console::default(),
         /// HTTP endpoints to which the chain's events are delivered. Each gets a pod of its own.
         #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
         webhooks: Vec<Webhook> = Vec::new(),
@@ -80,7 +111,8 @@ section! {
         lockdown: bool = false,
         /// A Secret with your own genesis block and signing identity: `genesis.block`,
         /// `orderer.crt` and `orderer.key`, and for REST events also `endorser.key` and
-        /// `namespace`. By default the operator generates them.
+        /// `namespace`. To change the chain's config, the operator also needs the admin's and the
+        /// CA's files, and adds the new keys to this Secret. By default it generates all of them.
         identity_secret_ref: Option<Reference> = None,
         /// A scheduled backup of the chain to a volume.
         backup: Option<Backup> = None,
@@ -131,8 +163,23 @@ section! {
         trusted_signers: Vec<String> = Vec::new(),
         /// Whether every event must be signed.
         signature_required: bool = false,
+        /// Whether an organisation may correct another organisation's events.
+        cross_organisation_corrections: bool = false,
         /// Checks a zero-knowledge proof that events carry.
         zk: Option<Zk> = None,
+    }
+}
+
+section! {
+    /// The settings of the web console.
+    Console {
+        /// The address at which browsers reach Jaeger. If it is set, each event links to its trace.
+        #[serde(rename = "jaegerURL")]
+        #[schemars(length(max = 512), extend("x-kubernetes-validations" = [{
+            "rule": "self.matches('^https?://[^@?#/ ]+(/[^?# ]*)?$')",
+            "message": "give an http or https URL without a password or a query",
+        }]))]
+        jaeger_url: Option<String> = None,
     }
 }
 
@@ -165,6 +212,19 @@ section! {
         leader: Option<String> = None,
         /// The number of blocks in the chain.
         height: Option<u64> = None,
+        /// The chain's format level. It is 2 once every replica runs a release later than 0.1.0.
+        format_level: Option<u32> = None,
+        /// The chain's config in force: its keys and its member organisations.
+        config: Option<ConfigStatus> = None,
+        /// The changes of the config that are not in force yet, each with the reason.
+        pending_changes: Vec<ChangeStatus> = Vec::new(),
+        /// When the operator last added keys to the identity Secret. An older copy of that Secret
+        /// cannot restore later backups.
+        keys_added_time: Option<Time> = None,
+        /// How far the witnesses have followed the chain.
+        witnessing: Option<WitnessingStatus> = None,
+        /// The audience that the tokens of access.serviceAccounts must have.
+        audience: Option<String> = None,
         /// When the last successful backup ended.
         last_backup_time: Option<Time> = None,
         /// Whether spec.restore has been carried out.

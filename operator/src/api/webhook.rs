@@ -79,7 +79,7 @@ section! {
     /// How a webhook's pod reads the feed. The defaults work unless the chain has your own API keys
     /// or REST certificate.
     WebhookFeed {
-        /// A Secret that holds an API key with the scope chains, in its entry `key`. It is required
+        /// A Secret that holds an API key with the scope read, in its entry `key`. It is required
         /// if rest.apiKeysSecretRef is set.
         api_key_secret_ref: Option<KeyReference> = None,
         /// The URL of this chain's REST API. Set it if the REST certificate is not valid for the

@@ -17,8 +17,9 @@ use kube::{
 };
 use parking_lot::Mutex;
 use selvage_telemetry::trace::{self};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::{sync::OnceCell, time::timeout};
 
 use self::cache::Changes;
 use crate::{
@@ -51,6 +52,7 @@ pub(crate) struct Cluster {
     /// object.
     applied: Mutex<HashMap<String, u64>>,
     hasher: RandomState,
+    token_issuer: OnceCell<String>,
 }
 
 impl Cluster {
@@ -61,8 +63,8 @@ impl Cluster {
             ((kind, store), (kind, changes))
         };
         let (stores, watches) = Kind::ALL.iter().map(watch).unzip();
-        let (contents, applied, hasher) = Default::default();
-        (Self { client, stores, contents, applied, hasher }, watches)
+        let (contents, applied, hasher, token_issuer) = Default::default();
+        (Self { client, stores, contents, applied, hasher, token_issuer }, watches)
     }
 
     pub(crate) fn store(&self, kind: Kind) -> &Store<DynamicObject> {
@@ -180,15 +182,37 @@ impl Namespace<'_> {
 
     /// Sends the fields that are set in `changes` as a JSON merge patch. Fails if `seen` is
     /// outdated.
-    pub(crate) async fn merge<K: Typed>(
+    pub(crate) async fn merge<K: Typed>(self, seen: &DynamicObject, changes: K) -> Result<Object> {
+        self.merge_json(K::KIND, seen, json!(changes)).await
+    }
+
+    /// Does the same as [`Self::merge`] with a patch in JSON, in which null removes a field.
+    pub(crate) async fn merge_json(
         self,
+        kind: Kind,
         seen: &DynamicObject,
-        mut changes: K,
+        mut changes: Value,
     ) -> Result<Object> {
-        changes.meta_mut().resource_version = seen.resource_version();
-        let (params, body) = (PatchParams::apply(OPERATOR), json!(changes));
-        let object = self.patch(K::KIND, &seen.name_any(), &params, Patch::Merge(&body)).await?;
-        Ok(self.remember(K::KIND, object))
+        changes["metadata"]["resourceVersion"] = json!(seen.resource_version());
+        let params = PatchParams::apply(OPERATOR);
+        let object = self.patch(kind, &seen.name_any(), &params, Patch::Merge(&changes)).await?;
+        Ok(self.remember(kind, object))
+    }
+
+    /// Returns the claim `iss` of the tokens that the cluster issues to ServiceAccounts. It asks the
+    /// API server only once. Kubernetes lets every ServiceAccount read that document.
+    pub(crate) async fn token_issuer(self) -> kube::Result<String> {
+        #[derive(Deserialize)]
+        struct Discovery {
+            issuer: String,
+        }
+        let ask = async {
+            let request = http::Request::get("/.well-known/openid-configuration").body(Vec::new());
+            let request = request.map_err(kube::Error::HttpError)?;
+            let discovery: Discovery = with_timeout(self.cluster.client.request(request)).await?;
+            Ok(discovery.issuer)
+        };
+        self.cluster.token_issuer.get_or_try_init(|| ask).await.cloned()
     }
 
     /// Deletes `seen`. A precondition on its UID protects a newer object with the same name.

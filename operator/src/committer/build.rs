@@ -55,6 +55,7 @@ fn sidecar(builder: Builder, spec: &CommitterSpec, source: &Source) -> Vec<Manif
         committer: builder.client(COORDINATOR, COORDINATOR_PORT),
         orderer: source.settings.clone(),
         ledger: config::Ledger { path: format!("{DATA}/ledger").into() },
+        outcome_key_path: source.outcome_key_path.clone(),
         ..Default::default()
     });
     let ports = [SIDECAR_PORT, metrics];

@@ -1,10 +1,12 @@
 //! Resolves a Committer's source: the SubChain or the external ordering service that its sidecar
 //! follows.
 
+use std::path::PathBuf;
+
 use selvage_config::{self as config, Endpoint, MspIdentity};
 use selvage_identity::{
     ChainIdentity,
-    file::{GENESIS, NAMESPACE, READER_CERTIFICATE, READER_KEY},
+    file::{self, GENESIS, NAMESPACE, OUTCOME_KEY, READER_CERTIFICATE, READER_KEY},
 };
 
 use crate::{
@@ -13,7 +15,7 @@ use crate::{
     error::{Problem, Result, STARTING},
     kind::Kind,
     manifest::{Builder, Mount, path},
-    names::{API_KEYS_SECRET, ORDERING, ORDERING_PORT},
+    names::{API_KEYS_SECRET, ORDERING, ORDERING_PORT, SIDECAR, SIDECAR_KEYS},
     secret_data::{API_KEYS, CA, CERTIFICATE, PRIVATE_KEY, SecretKey, digest},
     subchain::identity::secret_name,
 };
@@ -32,6 +34,8 @@ pub(crate) struct Source {
     pub(crate) api_keys: Option<SecretKey>,
     /// The namespace to which a SubChain writes its events, if its identity names one.
     pub(crate) events_namespace: Option<String>,
+    /// The file with a SubChain's outcome key, which may appear only later.
+    pub(crate) outcome_key_path: Option<PathBuf>,
 }
 
 /// Looks up the SubChain or the Secrets that `spec.source` refers to.
@@ -65,6 +69,8 @@ async fn resolve_chain(ctx: &Context<'_>, builder: Builder<'_>, name: &str) -> R
     let waiting =
         || Problem::new(STARTING, format!("waiting for SubChain {name:?} to have a genesis block"));
     let version = digest(files.get(GENESIS).ok_or_else(waiting)?);
+    let part = ctx.publish_part((SIDECAR_KEYS, SIDECAR), (&identity, &files), &file::COMMITTER);
+    part.await?.outdated.map_or(Ok(()), Err)?;
     let events_namespace = files.get(NAMESPACE).map(|id| String::from_utf8_lossy(id).trim().into());
     let source = Source { events_namespace, ..of_chain(builder, name, &spec, version) };
     if builder.spec.tls.mode == TlsMode::Mutual {
@@ -78,7 +84,11 @@ async fn resolve_chain(ctx: &Context<'_>, builder: Builder<'_>, name: &str) -> R
         );
         Problem::new("InvalidIdentity", message)
     })?;
-    Ok(source.signing_as_reader(reader.msp_id(), &identity))
+    let mut source = source.signing_as_reader(reader.msp_id(), &builder.owner.child(SIDECAR_KEYS));
+    // A rotation of the admin key ends the old reader's access at once. A new pod gets the new
+    // reader sooner than the kubelet would refresh the files.
+    source.version += &digest(reader.certificate_pem());
+    Ok(source)
 }
 
 impl Source {
@@ -94,15 +104,15 @@ impl Source {
     }
 }
 
-/// Returns the source for a SubChain. The sidecar mounts the chain's genesis block, but none of its
-/// private keys.
+/// Returns the source for a SubChain. The sidecar mounts the chain's genesis block and its outcome
+/// key.
 pub(crate) fn of_chain(
     builder: Builder,
     name: &str,
     spec: &SubChainSpec,
     version: String,
 ) -> Source {
-    let chain = builder.owner.chain(name);
+    let (chain, part) = (builder.owner.chain(name), builder.owner.child(SIDECAR_KEYS));
     let generated = SecretKey::new(chain.child(API_KEYS_SECRET), API_KEYS);
     let own = spec.common.rest.api_keys_secret_ref.as_ref().map(|own| SecretKey::of(own, API_KEYS));
     Source {
@@ -115,10 +125,12 @@ pub(crate) fn of_chain(
             ..Default::default()
         },
         mount: Mount::new(MOUNT)
-            .key(BLOCK, &SecretKey::new(secret_name(name, &spec.identity_secret_ref), GENESIS)),
+            .key(BLOCK, &SecretKey::new(&part, GENESIS))
+            .optional_key(OUTCOME_KEY, &SecretKey::new(&part, OUTCOME_KEY)),
         version,
         api_keys: Some(own.unwrap_or(generated)),
         events_namespace: None,
+        outcome_key_path: Some(path(MOUNT, OUTCOME_KEY)),
     }
 }
 
@@ -167,7 +179,8 @@ pub(crate) fn of_orderer(orderer: &Orderer, version: String) -> Result<Source, P
         tls,
         ..Default::default()
     };
-    Ok(Source { settings, mount, version, api_keys: None, events_namespace: None })
+    let (api_keys, events_namespace, outcome_key_path) = (None, None, None);
+    Ok(Source { settings, mount, version, api_keys, events_namespace, outcome_key_path })
 }
 
 #[cfg(test)]
@@ -178,13 +191,15 @@ mod tests {
     fn sidecar_without_a_certificate_gets_the_readers_key_and_no_other() {
         let (mount, version) = (Mount::new(MOUNT), String::new());
         let settings = config::Orderer::default();
-        let source = Source { settings, mount, version, api_keys: None, events_namespace: None };
+        let (api_keys, events_namespace, outcome_key_path) = (None, None, None);
+        let source =
+            Source { settings, mount, version, api_keys, events_namespace, outcome_key_path };
         let Source { settings, mount, .. } = source.signing_as_reader("Selvage", "orders-identity");
         assert_eq!(settings.identity.msp_id, "Selvage");
         assert_eq!(settings.identity.msp_dir, Some(path(MOUNT, "msp")));
         let mounted = format!("{mount:?}");
         let is_mounted = |file: &&str| mounted.contains(&format!("{file:?}"));
-        let files = Vec::from_iter(selvage_identity::file::ALL.into_iter().filter(is_mounted));
+        let files = Vec::from_iter(file::ALL.into_iter().filter(is_mounted));
         assert_eq!(files, [READER_CERTIFICATE, READER_KEY]);
     }
 }

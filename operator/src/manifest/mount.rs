@@ -56,6 +56,12 @@ impl Mount {
         self.with(k8s!(v1::VolumeProjection { config_map: k8s!(v1::ConfigMapProjection { name }) }))
     }
 
+    /// Adds a token of the pod's ServiceAccount as `file`, which the kubelet renews.
+    pub(crate) fn service_account_token(self, file: &str) -> Self {
+        let service_account_token = k8s!(v1::ServiceAccountTokenProjection { path: file });
+        self.with(k8s!(v1::VolumeProjection { service_account_token }))
+    }
+
     pub(crate) fn has_files(&self) -> bool {
         !self.sources.is_empty()
     }

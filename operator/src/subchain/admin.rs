@@ -1,11 +1,17 @@
 //! Calls the admin service of a chain's replicas.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use selvage_client::grpc::Channel;
-use selvage_proto::selvage::v1::{
-    Declaration, DeclareRequest, DescribeRequest, FoundRequest, Phase, ReplicaStatus,
-    ordering_admin_client::OrderingAdminClient,
+use selvage_proto::{
+    common::Block,
+    selvage::v1::{
+        Declaration, DeclareRequest, DescribeRequest, FoundRequest, GetConfigRequest, Phase,
+        ReconfigureRequest, ReplicaStatus, ordering_admin_client::OrderingAdminClient,
+    },
 };
+use tonic::Code;
 
 use super::{
     build,
@@ -15,9 +21,13 @@ use super::{
 use crate::{
     api::Tls,
     context::Context,
-    dial::{CallError, Dialer, call},
+    dial::{CallError, Dialer, call, call_within},
     names::ORDERING,
+    owner::OPERATOR,
 };
+
+/// How long a config change may take. The leader first seals the events that it has accepted.
+const SEALING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A client for each ordering pod, in the order of their ordinals, and the status that each
 /// reported.
@@ -55,37 +65,86 @@ impl AdminClients {
     /// Tells the replica at `index` to found the chain, which means to initialise its Raft group.
     /// Returns whether it did.
     pub(super) async fn found(&mut self, identity: &Identity, index: usize, founder: u64) -> bool {
-        let replica = &mut self.replicas[index];
-        let request = FoundRequest {
-            cluster_key: identity.cluster_key.to_vec().into(),
-            replica_id: founder,
-            address: replica.address.clone(),
-            ..Default::default()
-        };
-        let Ok(client) = &mut self.clients[index] else { return false };
-        replica.answer = call(client.found(request)).await;
-        replica.answer.is_ok()
+        let address = self.replicas[index].address.clone();
+        let answer = self.authenticated(index, identity, |mut client, cluster_key| {
+            let request = FoundRequest {
+                cluster_key: cluster_key.into(),
+                replica_id: founder,
+                address: address.clone(),
+                ..Default::default()
+            };
+            async move { call(client.found(request)).await }
+        });
+        self.replicas[index].answer = answer.await;
+        self.replicas[index].answer.is_ok()
     }
 
     /// Sends the desired members and lockdown state to the leader. Returns the leader's status
     /// after it has replicated them.
-    pub(super) async fn declare(
-        &mut self,
+    pub(super) async fn declare(&self, identity: &Identity, declaration: &Declaration) -> Answer {
+        self.declare_to(self.leader()?, identity, declaration).await
+    }
+
+    /// Asks the leader for the block of the config in force.
+    pub(super) async fn config(&self, identity: &Identity) -> Result<Block, CallError> {
+        let answer = self.authenticated(self.leader()?, identity, |mut client, cluster_key| {
+            let request =
+                GetConfigRequest { cluster_key: cluster_key.into(), ..Default::default() };
+            async move { call(client.get_config(request)).await }
+        });
+        answer.await
+    }
+
+    /// Asks the leader to seal a signed config. Returns the block of the config then in force.
+    pub(super) async fn reconfigure(
+        &self,
         identity: &Identity,
-        declaration: &Declaration,
-    ) -> Answer {
+        entry: &[u8],
+    ) -> Result<Block, CallError> {
+        let answer = self.authenticated(self.leader()?, identity, |mut client, cluster_key| {
+            let request = ReconfigureRequest {
+                cluster_key: cluster_key.into(),
+                entry: entry.to_vec().into(),
+                administrator: OPERATOR.into(),
+                ..Default::default()
+            };
+            async move { call_within(SEALING_TIMEOUT, client.reconfigure(request)).await }
+        });
+        answer.await
+    }
+
+    fn leader(&self) -> Result<usize, CallError> {
         let leads = |replica: &Replica| {
             replica.answer.as_ref().is_ok_and(|s| s.founder_id != 0 && s.leader_id == s.replica_id)
         };
-        let index = self.replicas.iter().position(leads).ok_or(CallError::NoLeader)?;
-        self.declare_to(index, identity, declaration).await
+        self.replicas.iter().position(leads).ok_or(CallError::NoLeader)
+    }
+
+    /// Calls the replica at `index` with each cluster key, until it accepts one. During a rotation
+    /// it may lack the new key, or have retired the old one.
+    async fn authenticated<T, Call: Future<Output = Result<T, CallError>>>(
+        &self,
+        index: usize,
+        identity: &Identity,
+        send: impl Fn(OrderingAdminClient<Channel>, Vec<u8>) -> Call,
+    ) -> Result<T, CallError> {
+        let client = self.clients[index].clone()?;
+        let (last, older) =
+            identity.cluster_keys.split_last().expect("an identity has a cluster key");
+        for key in older {
+            match send(client.clone(), key.to_vec()).await {
+                Err(error) if error.code() == Some(Code::PermissionDenied) => {}
+                answer => return answer,
+            }
+        }
+        send(client, last.to_vec()).await
     }
 
     /// Sends the declaration to each replica that is out of service and knows no other member. Its
     /// volume may be a snapshot from before the others joined, so it waits to be told the members
     /// before it runs alone.
     pub(super) async fn declare_to_lone_replicas(
-        &mut self,
+        &self,
         identity: &Identity,
         declaration: &Declaration,
     ) {
@@ -101,22 +160,24 @@ impl AdminClients {
     }
 
     async fn declare_to(
-        &mut self,
+        &self,
         index: usize,
         identity: &Identity,
         declaration: &Declaration,
     ) -> Answer {
-        let request = DeclareRequest {
-            cluster_key: identity.cluster_key.to_vec().into(),
-            declaration: Some(declaration.clone()),
-            ..Default::default()
-        };
-        let client = self.clients[index].as_mut().map_err(|why| why.clone())?;
-        call(client.declare(request)).await
+        let answer = self.authenticated(index, identity, |mut client, cluster_key| {
+            let request = DeclareRequest {
+                cluster_key: cluster_key.into(),
+                declaration: Some(declaration.clone()),
+                ..Default::default()
+            };
+            async move { call(client.declare(request)).await }
+        });
+        answer.await
     }
 
     /// Locks the chain down without changing its declared members.
-    pub(super) async fn lock_down(&mut self, identity: &Identity) {
+    pub(super) async fn lock_down(&self, identity: &Identity) {
         let declared =
             membership::leader(&self.replicas).and_then(|(_, it)| it.declaration.clone());
         if let Some(declared) = declared

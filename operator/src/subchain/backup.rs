@@ -14,7 +14,7 @@ use crate::{
     k8s::{batch, k8s},
     kind::Kind,
     manifest::{Builder, Mount, PodConfig, claim_path, path, secret_variable},
-    names::API_KEYS_SECRET,
+    names::PUBLIC_KEYS,
     object::{Manifest, typed_status},
     secret_data::{CA, SecretKey},
 };
@@ -49,10 +49,11 @@ pub(super) fn cron_job(
     builder: Builder,
     spec: &SubChainSpec,
     backup: &Backup,
-    identity: &str,
+    generated_key: &SecretKey,
 ) -> Manifest {
     let (chain, claim) = (&builder.owner.name, &backup.claim_ref.name);
-    let mount = Mount::new(BACKUP).key(GENESIS, &SecretKey::new(identity, GENESIS));
+    let genesis = SecretKey::new(builder.owner.child(PUBLIC_KEYS), GENESIS);
+    let mount = Mount::new(BACKUP).key(GENESIS, &genesis);
     let (flags, mount) = builder.rest_client(mount, &backup.url, &backup.ca_secret_ref);
     let mut arguments = vec![
         "chain".into(),
@@ -62,7 +63,7 @@ pub(super) fn cron_job(
         "--patience=2m".into(),
     ];
     arguments.extend(flags);
-    let generated = || SecretKey::new(builder.owner.child(API_KEYS_SECRET), KEY);
+    let generated = || generated_key.clone();
     let key =
         backup.api_key_secret_ref.as_ref().map_or_else(generated, |own| SecretKey::of(own, KEY));
     let mut pod = k8s!(PodConfig { component: BACKUP, resources: &spec.resources });

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use selvage_config::{self as config, Endpoint};
 use selvage_rules::Certifier;
 
-use super::{backup, links, webhooks};
+use super::{access, backup, links, webhooks, witnesses};
 use crate::{
-    api::{Certification, Rule, SubChainSpec},
+    api::{Certification, Console, Rule, SubChainSpec},
     certificates,
     error::Problem,
     k8s::{IntOrString, k8s, policy::PodDisruptionBudgetSpec, v1},
@@ -16,8 +16,8 @@ use crate::{
         pod_name_variable, variable,
     },
     names::{
-        HISTORY, ORDERING, ORDERING_PORT, OUTCOMES, Port, QUERY, REST_PORT, SEARCHES,
-        SEARCHES_PORT, SIDECAR_PORT, STATE_READS, STATE_READS_PORT,
+        HISTORY, ORDERING, ORDERING_KEYS, ORDERING_PORT, OUTCOMES, Port, QUERY, REST_PORT,
+        SEARCHES, SEARCHES_PORT, SIDECAR_PORT, STATE_READS, STATE_READS_PORT,
     },
     object::Manifest,
     owner::{COMPONENT, Owner, SERVES, SOURCE, labels},
@@ -45,11 +45,13 @@ pub(crate) struct Surroundings {
 /// What the operator has looked up for the references in a SubChain's spec.
 #[derive(Clone, Debug)]
 pub(crate) struct Resolved {
-    /// The name of the Secret with the chain's identity.
-    pub(crate) identity: String,
-    /// The version of the entries that pods read from the identity Secret.
+    /// The version of the identity's entries that pods read only when they start.
     pub(crate) identity_version: String,
     pub(crate) api_keys: SecretKey,
+    /// The generated API key with which a backup copies the chain.
+    pub(crate) backup_key: SecretKey,
+    /// The issuer of the cluster's own tokens, or empty if the spec names no ServiceAccount.
+    pub(crate) token_issuer: String,
     /// The version of the zero-knowledge verification key, or empty if there is none.
     pub(crate) zk_key_version: String,
     /// The number of pods to run: the desired replicas, and any surplus ones that are still Raft
@@ -64,7 +66,7 @@ pub(crate) fn manifests(
     spec: &SubChainSpec,
     resolved: &Resolved,
 ) -> Result<Vec<Manifest>, Problem> {
-    let file = config_file(&ordering(builder, spec)?);
+    let file = config_file(&ordering(builder, spec, resolved)?);
     let ports = [ORDERING_PORT, REST_PORT, METRICS];
     let mut pod = builder.service_pod(ORDERING, &spec.resources, &ports, file);
     pod.drain_before_stop();
@@ -72,9 +74,10 @@ pub(crate) fn manifests(
     let claim_uid_file = path(CLAIMS, "$(POD_NAME)");
     pod.add_variable(variable("SC_ORDERING_VOLUME_NAME_PATH", claim_uid_file.display()));
     pod.mounts.push(Mount::new(CLAIMS).config_map(&builder.owner.child(CLAIMS)));
-    pod.mounts.push(Mount::new("identity").secret(&resolved.identity));
+    pod.mounts.push(Mount::new("identity").secret(&builder.owner.child(ORDERING_KEYS)));
     pod.mounts.push(builder.rest_mount(&resolved.api_keys));
     pod.mounts.extend(links::mount(builder.owner, spec));
+    pod.mounts.extend(access::mount(&spec.access).into_iter().chain(witnesses::mount(spec)));
     pod.secret_versions
         .extend([resolved.identity_version.clone(), resolved.zk_key_version.clone()]);
 
@@ -108,7 +111,7 @@ pub(crate) fn manifests(
     // applied even if the API server refuses one of them.
     let forwarder = |webhook| webhooks::manifests(builder, spec, webhook, &resolved.webhooks);
     manifests.extend(spec.webhooks.iter().flat_map(forwarder));
-    let cron_job = |backup| backup::cron_job(builder, spec, backup, &resolved.identity);
+    let cron_job = |backup| backup::cron_job(builder, spec, backup, &resolved.backup_key);
     manifests.extend(spec.backup.as_ref().map(cron_job));
     Ok(manifests)
 }
@@ -121,7 +124,11 @@ pub(super) fn claims(owner: &Owner, surroundings: &Surroundings) -> Manifest {
 }
 
 /// Returns the settings of the ordering service.
-fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, Problem> {
+fn ordering(
+    builder: Builder,
+    spec: &SubChainSpec,
+    resolved: &Resolved,
+) -> Result<config::Ordering, Problem> {
     let batching = &spec.batching;
     let time = |field, text: &str| {
         text.parse().map_err(|why| Problem::invalid_spec(format!("spec.{field}: {why}")))
@@ -132,6 +139,8 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
     // Service.
     let mut callers = [ORDERING, OUTCOMES].map(|suffix| builder.owner.host(suffix)).to_vec();
     callers.extend(links::peer_names(builder.owner, &spec.peers));
+    let witness_interval = spec.witness_interval.as_ref().map(|it| time("witnessInterval", it));
+    let defaults = config::Ordering::default();
     Ok(config::Ordering {
         server: builder.public_server(ORDERING_PORT, callers),
         rest: builder.rest_server(),
@@ -141,6 +150,7 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
         data_path: DATA.into(),
         identity_path: Some(directory("identity").into()),
         api_keys_path: builder.api_keys_path(),
+        openid: access::settings(builder.owner, &spec.access, &resolved.token_issuer)?,
         batching: config::Batching {
             block_size: batching.block_size as usize,
             batch_timeout: time("batching.batchTimeout", &batching.batch_timeout)?,
@@ -149,6 +159,10 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
         },
         certification: config::Certification { zk, ..certification(&spec.certification) },
         anchor: anchor.transpose()?.unwrap_or_default(),
+        witnesses: witnesses::settings(spec)?,
+        witness_threshold: spec.witness_threshold.unwrap_or(0) as usize,
+        witness_interval: witness_interval.transpose()?.unwrap_or(defaults.witness_interval),
+        console: console(&spec.console)?,
         cross_chain: links::cross_chain(builder, &spec.peers),
         committer: builder.client(OUTCOMES, SIDECAR_PORT),
         query: builder.client(STATE_READS, STATE_READS_PORT),
@@ -160,8 +174,15 @@ fn ordering(builder: Builder, spec: &SubChainSpec) -> Result<config::Ordering, P
             election_timeout: time("electionTimeout", &spec.election_timeout)?,
             ..Default::default()
         },
-        ..Default::default()
+        ..defaults
     })
+}
+
+fn console(spec: &Console) -> Result<config::Console, Problem> {
+    if let Some(Err(why)) = spec.jaeger_url.as_ref().map(|url| url.parse::<http::Uri>()) {
+        return Err(Problem::invalid_spec(format!("spec.console.jaegerURL: {why}")));
+    }
+    Ok(config::Console { jaeger_url: spec.jaeger_url.clone(), ..Default::default() })
 }
 
 fn certification(spec: &Certification) -> config::Certification {
@@ -173,6 +194,7 @@ fn certification(spec: &Certification) -> config::Certification {
         rules: spec.rules.iter().map(rule).collect(),
         trusted_signers: spec.trusted_signers.clone(),
         signature_required: spec.signature_required,
+        cross_organisation_corrections: spec.cross_organisation_corrections,
         ..Default::default()
     }
 }

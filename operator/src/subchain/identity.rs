@@ -1,19 +1,24 @@
-//! Reads or generates a chain's identity, and records the chain's founder and number of pods.
+//! Reads, generates and updates a chain's identity, and gives its pods their parts of it.
 //!
-//! Those two facts are annotations on the identity Secret. They therefore outlive the SubChain and
-//! its volumes, and are part of any backup of the identity.
+//! The chain's founder, its number of pods and the rotations that have begun are annotations on the
+//! identity Secret. They therefore outlive the SubChain and its volumes, and are part of any backup
+//! of the identity.
 
-use k8s_openapi::api::core::v1;
+use k8s_openapi::{api::core::v1, jiff::Timestamp};
 use kube::ResourceExt;
-use selvage_identity::{ChainIdentity, file};
+use selvage_identity::{ChainIdentity, ClusterKey, file};
 use selvage_telemetry::Causes;
+use serde_json::{Value, json};
 
+use super::changes::Rotations;
 use crate::{
     api::{Reference, SubChainSpec},
     context::Context,
     error::{Problem, Result},
-    names::{ORDERING, ORDERING_PORT},
-    secret_data::{Secret, digest},
+    identity_part::PUBLIC,
+    kind::Kind,
+    names::{ORDERING, ORDERING_KEYS, ORDERING_PORT, PUBLIC_KEYS},
+    secret_data::{Files, Secret, digest, encode},
 };
 
 const SUFFIX: &str = "identity";
@@ -23,13 +28,23 @@ const FOUNDER: &str = "selvage.dev/founder";
 /// The annotation with the number of pods that may be Raft members. It is raised before a pod can
 /// join, and lowered after a pod has left.
 const PODS: &str = "selvage.dev/pods";
+/// The annotation with the numbers in `spec.rotation` for which a key has been made. It is written
+/// together with that key, so each number gives exactly one.
+const ROTATIONS: &str = "selvage.dev/rotations";
+/// The annotation with the time at which the operator last added a key.
+const KEYS_ADDED_AT: &str = "selvage.dev/keys-added-at";
 /// The largest `replicas` that the CRD allows.
 pub(super) const PODS_MAX: u32 = 9;
 
-/// A chain's identity Secret, and the key from it that authenticates calls to the admin service.
+/// A chain's identity Secret, and the keys in it.
 pub(super) struct Identity {
     secret: Secret,
-    pub(super) cluster_key: [u8; 32],
+    pub(super) keys: ChainIdentity,
+    /// The cluster keys that the ordering pods have been given, oldest first. One of them
+    /// authenticates calls to the admin service.
+    pub(super) cluster_keys: Vec<ClusterKey>,
+    /// Why the ordering pods keep keys that the Secret lacks, if they do.
+    pub(super) outdated: Option<Problem>,
 }
 
 /// Returns the name of the identity Secret of the SubChain `name`, whose `identitySecretRef` is
@@ -39,7 +54,8 @@ pub(crate) fn secret_name(name: &str, own: &Option<Reference>) -> String {
 }
 
 impl Identity {
-    /// Reads the identity Secret. It generates one only for a chain that has never had an identity.
+    /// Reads the identity Secret, and publishes its parts. It generates one only for a chain that
+    /// has never had an identity.
     pub(super) async fn resolve(ctx: &Context<'_>, spec: &SubChainSpec) -> Result<Self> {
         let name = secret_name(&ctx.owner.name, &spec.identity_secret_ref);
         let invalid = |error: selvage_identity::Error| {
@@ -64,21 +80,77 @@ impl Identity {
             None if spec.restore.is_some() => ctx.require("restore", &name, &[]).await?,
             None => ctx.generated((SUFFIX, ORDERING), spec.storage.when_deleted, generate).await?,
         };
-        let cluster_key =
-            ChainIdentity::from_files(&secret.files()).map_err(invalid)?.cluster_key();
-        Ok(Self { secret, cluster_key })
+        let keys = ChainIdentity::from_files(&secret.files()).map_err(invalid)?;
+        let mut identity = Self { secret, keys, cluster_keys: Vec::new(), outdated: None };
+        identity.publish(ctx).await?;
+        Ok(identity)
+    }
+
+    /// Copies the stored identity's parts to the Secrets that pods mount.
+    async fn publish(&mut self, ctx: &Context<'_>) -> Result<()> {
+        let source = (&*self.name(), &self.keys.to_files());
+        let part = ctx.publish_part((ORDERING_KEYS, ORDERING), source, &file::ORDERING).await?;
+        let kept = part.outdated.as_ref().and_then(|_| ChainIdentity::from_files(&part.files).ok());
+        self.cluster_keys = kept.as_ref().unwrap_or(&self.keys).cluster_keys().to_vec();
+        self.outdated = part.outdated;
+        if self.outdated.is_none() {
+            ctx.publish_part((PUBLIC_KEYS, ORDERING), source, &PUBLIC).await?;
+        }
+        Ok(())
+    }
+
+    /// Replaces the keys and the record of rotations in one write, which fails if the Secret has
+    /// changed since it was read. Only then do the pods get their parts.
+    pub(super) async fn store(
+        &mut self,
+        ctx: &Context<'_>,
+        keys: ChainIdentity,
+        rotations: &Rotations,
+    ) -> Result<()> {
+        let (old, new) = (self.keys.to_files(), keys.to_files());
+        if old == new && self.rotations() == *rotations {
+            return Ok(());
+        }
+        let mut annotations = json!({ ROTATIONS: json!(rotations).to_string() });
+        let grown = grown_keys(&old, &new);
+        if !grown.is_empty() {
+            let now = Timestamp::try_from(ctx.now).expect("the year is below 10000");
+            annotations[KEYS_ADDED_AT] = format!("{now:.0}").into();
+        }
+        let mut data = json!(encode(&new));
+        for removed in old.keys().filter(|name| !new.contains_key(*name)) {
+            data[removed] = Value::Null;
+        }
+        let changes = json!({"metadata": {"annotations": annotations}, "data": data});
+        self.secret = Secret(ctx.objects.merge_json(Kind::Secret, &self.secret.0, changes).await?);
+        self.keys = keys;
+        if !grown.is_empty() {
+            let (files, name) = (grown.join(", "), self.name());
+            let note = format!("added keys to {files} in the Secret {name}; back it up again");
+            ctx.event("KeysAdded", &note).await;
+        }
+        self.publish(ctx).await
     }
 
     pub(super) fn name(&self) -> String {
         self.secret.0.name_any()
     }
 
-    /// Returns a hash of the entries that pods read. It omits the Secret's UID, so restoring the
-    /// same identity restarts no pod.
+    /// Returns a hash of the entries that pods read only when they start. They reread their keys
+    /// while they run. The hash omits the Secret's UID, so restoring the same identity restarts no
+    /// pod.
     pub(super) fn version(&self) -> String {
-        let mut files = self.secret.files();
-        let read = [file::GENESIS, file::ORDERER_CERTIFICATE, file::ENDORSER_KEY, file::NAMESPACE];
-        digest(read.map(|name| files.remove(name).unwrap_or_default()).concat())
+        digest([file::GENESIS, file::NAMESPACE].map(|name| self.secret.bytes(name)).concat())
+    }
+
+    /// Returns the recorded rotations. A malformed annotation counts as none, which at worst
+    /// replaces a key once more.
+    pub(super) fn rotations(&self) -> Rotations {
+        serde_json::from_str(self.secret.annotation(ROTATIONS).unwrap_or("")).unwrap_or_default()
+    }
+
+    pub(super) fn keys_added_at(&self) -> Option<Timestamp> {
+        self.secret.annotation(KEYS_ADDED_AT)?.parse().ok()
     }
 
     /// Returns the ID of the recorded founder. A malformed annotation gives 0, which matches no
@@ -108,4 +180,10 @@ impl Identity {
         }
         Ok(())
     }
+}
+
+/// Returns the files that have gained a private key.
+fn grown_keys<'a>(old: &Files, new: &'a Files) -> Vec<&'a str> {
+    let has_grown = |name: &&String| new[*name].len() > old.get(*name).map_or(0, Vec::len);
+    new.keys().filter(|name| name.ends_with(".key")).filter(has_grown).map(String::as_str).collect()
 }

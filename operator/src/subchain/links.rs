@@ -7,13 +7,12 @@ use selvage_config::{self as config, Endpoint};
 use selvage_identity::file;
 use selvage_proof::zk::Circuit;
 
-use super::identity;
 use crate::{
     api::{Anchor, Peer, SubChainSpec, Tls, TlsMode, Zk},
     context::Context,
     error::{Problem, Result},
     manifest::{Builder, Mount, path},
-    names::{API_KEYS_SECRET, ORDERING, ORDERING_PORT, REST_PORT},
+    names::{API_KEYS_SECRET, ORDERING, ORDERING_PORT, PUBLIC_KEYS, REST_PORT},
     owner::Owner,
     secret_data::{ANCHOR_KEY, CA, SecretKey},
 };
@@ -88,7 +87,8 @@ pub(super) fn mount(owner: &Owner, spec: &SubChainSpec) -> Option<Mount> {
         }
     }
     for peer in &spec.peers {
-        let secret = identity::secret_name(&peer.name, &peer.identity_secret_ref);
+        let published = || owner.chain(&peer.name).child(PUBLIC_KEYS);
+        let secret = peer.identity_secret_ref.as_ref().map_or_else(published, |it| it.name.clone());
         mount = mount
             .optional_key(&certificate(peer), &SecretKey::new(&secret, file::ORDERER_CERTIFICATE))
             .optional_key(&genesis(peer), &SecretKey::new(&secret, file::GENESIS));

@@ -1,13 +1,19 @@
 //! Reconciles a SubChain.
 
+mod access;
 mod admin;
 pub(crate) mod backup;
 pub(crate) mod build;
+mod changes;
+mod client_keys;
 pub(crate) mod identity;
 mod links;
 mod membership;
+mod organisations;
+mod reconfiguration;
 pub(crate) mod restore;
 pub(crate) mod webhooks;
+mod witnesses;
 
 use std::time::Duration;
 
@@ -19,12 +25,13 @@ use self::{
     build::Surroundings,
     identity::{Identity, PODS_MAX},
     membership::{FoundingStep, Replica},
+    reconfiguration::Report,
 };
 use crate::{
     api::{SubChainSpec, SubChainStatus},
     certificates::{self, Leaf},
     context::{Context, source_of, spec_of, status_of},
-    error::{Problem, Result, UPDATING},
+    error::{Error, Problem, Result, UPDATING},
     health::Component,
     kind::Kind,
     manifest::Builder,
@@ -59,6 +66,7 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
         certified = certificates::ensure(ctx, &spec.common.tls, &leaves).await;
         identity = Identity::resolve(ctx, &spec).await.map(Some);
     }
+    let committers = published.as_ref().map_or(1, |surroundings| surroundings.committers);
     let mut webhook_versions = webhooks::Versions::new();
     let applied = match (certified.and(published), &mut identity) {
         (Ok(surroundings), Ok(Some(identity))) => {
@@ -73,27 +81,42 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
     // The StatefulSet of the ordering pods is applied after everything that they need, and before
     // the webhooks and the backup, whose faults must not hold the chain up.
     let has_pods_applied = ctx.applied.contains_key(&(Kind::StatefulSet, ordering.object.clone()));
-    let outcome = match (identity, &applied) {
+    let mut outcome = match (&mut identity, &applied) {
         (Ok(Some(identity)), _) if has_pods_applied => {
             advance_membership(ctx, identity, &mut clients, &desired).await.and(applied)
         }
         // A lockdown starts even if the rest of the spec cannot be applied. It ends only when the
         // whole spec can be.
         (Ok(Some(identity)), Err(_)) if spec.lockdown => {
-            clients.lock_down(&identity).await;
+            clients.lock_down(identity).await;
             applied
         }
-        (identity, _) => identity.and(applied),
+        _ => applied,
     };
+    let previous: SubChainStatus = status_of(ctx.resource);
+    let mut report = Report::of(&previous);
+    match identity {
+        // Like a lockdown, the rotation of a leaked key must not wait for the rest of the spec.
+        Ok(Some(mut identity)) if !matches!(outcome, Err(Error::Stale)) => {
+            let wanted = (&spec, committers);
+            let changed =
+                reconfiguration::advance(ctx, wanted, &mut identity, &clients, &mut report);
+            outcome = outcome.and(changed.await);
+        }
+        identity => outcome = identity.and(outcome),
+    }
 
     let (leader, replicas) = (membership::leader(&clients.replicas), &clients.replicas);
     let mut observed = observe(&ordering, replicas, &desired);
     observed.dns_names = build::dns_names(builder);
     let backups = backup::observe(ctx, &spec);
     let awaiting_consent = restore::lacks_consent(&spec).filter(|_| observed.unavailable.is_none());
-    observed.unready = observed.unready.or(awaiting_consent).or(backups.stale);
+    observed.unready = observed.unready.or(awaiting_consent).or(report.unready).or(backups.stale);
     let webhooks = webhooks::observe(ctx, &spec, &webhook_versions).await;
-    let previous: SubChainStatus = status_of(ctx.resource);
+    let witnessing = match leader {
+        Some((_, status)) => status.witnessing.as_ref().map(witnesses::status),
+        None => previous.witnessing,
+    };
     ctx.finish(outcome, observed, |summary| SubChainStatus {
         summary,
         ready: Some(format!("{}/{}", ordering.ready(), spec.replicas)),
@@ -102,6 +125,15 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
         selector: Some(owner.selector_text(ORDERING)),
         leader: leader.map(|(replica, _)| replica.pod.clone()),
         height: membership::answers(replicas).map(|status| status.height).max().or(previous.height),
+        // Release 0.1.0 reports no level.
+        format_level: leader
+            .map(|(_, status)| status.format_level.max(1))
+            .or(previous.format_level),
+        config: report.config,
+        pending_changes: report.pending,
+        keys_added_time: report.keys_added,
+        witnessing,
+        audience: (!spec.access.service_accounts.is_empty()).then(|| access::audience(&owner)),
         last_backup_time: backups.last.map(Time),
         restored: spec.restore.as_ref().map(|_| restore::is_done(ctx)),
         webhooks,
@@ -150,18 +182,21 @@ async fn apply(
     links::validate(&ctx.owner, spec)?;
     ctx.check_common_secrets(builder.spec).await?;
     backup::check_secrets(ctx, spec).await?;
+    witnesses::check_secrets(ctx, spec).await?;
     let api_keys =
         ctx.api_keys(builder.spec, (API_KEYS_SECRET, ORDERING), spec.storage.when_deleted).await?;
+    let backup_key = client_keys::resolve(ctx, spec).await?;
     *webhook_versions = webhooks::resolve(ctx, builder, spec).await?;
 
-    let restore_job = restore::advance(ctx, builder, spec, &identity.name()).await?;
+    let restore_job = restore::advance(ctx, builder, spec).await?;
 
     let pods = identity.pods().max(spec.replicas);
     identity.record_pods(ctx, pods).await?;
     let resolved = build::Resolved {
-        identity: identity.name(),
         identity_version: identity.version(),
         api_keys,
+        backup_key,
+        token_issuer: access::resolve(ctx, &spec.access).await?,
         zk_key_version: links::resolve(ctx, spec).await?,
         pods,
         surroundings,
@@ -181,7 +216,7 @@ async fn apply(
 /// Advances any rollout, founds the chain if it is new, and declares its members to the leader.
 async fn advance_membership(
     ctx: &Context<'_>,
-    mut identity: Identity,
+    identity: &mut Identity,
     clients: &mut AdminClients,
     desired: &Declaration,
 ) -> Result<()> {
@@ -200,20 +235,20 @@ async fn advance_membership(
         }
         FoundingStep::Found { index, founder } => {
             identity.record_founder(ctx, founder).await?;
-            if clients.found(&identity, index, founder).await {
+            if clients.found(identity, index, founder).await {
                 let note = format!("pod {} founded the chain", clients.replicas[index].pod);
                 ctx.event("Founded", &note).await;
             }
         }
         FoundingStep::Done { founder } => {
             identity.record_founder(ctx, founder).await?;
-            clients.declare_to_lone_replicas(&identity, desired).await;
+            clients.declare_to_lone_replicas(identity, desired).await;
         }
     }
 
     // Pods are removed only on the basis of the reply to a declaration. A status read earlier could
     // miss a membership change that was still in progress.
-    match clients.declare(&identity, desired).await {
+    match clients.declare(identity, desired).await {
         Ok(status) => {
             let needed = membership::pods_needed(&status, &clients.replicas)
                 .max(desired.members.len() as u32);

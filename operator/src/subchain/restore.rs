@@ -15,7 +15,7 @@ use crate::{
     k8s::{batch::Job, k8s},
     kind::Kind,
     manifest::{Builder, Mount, PodConfig, claim_path, directory},
-    names::ORDERING,
+    names::{ORDERING, ORDERING_KEYS},
     object::{Manifest, typed_status},
     secret_data::digest,
 };
@@ -37,7 +37,6 @@ pub(super) async fn advance(
     ctx: &mut Context<'_>,
     builder: Builder<'_>,
     spec: &SubChainSpec,
-    identity: &str,
 ) -> Result<Option<Manifest>> {
     let Some(restore) = spec.restore.as_ref().filter(|_| !is_done(ctx)) else { return Ok(None) };
     let waiting = |message: String| Err(Problem::new(STARTING, message).into());
@@ -54,7 +53,7 @@ pub(super) async fn advance(
         ctx.objects.create(Manifest::new(&first, builder.claim(ORDERING, &spec.storage))).await?;
     }
 
-    let job = job(builder, spec, restore, identity, &own);
+    let job = job(builder, spec, restore, &own);
     let name = job.name.clone();
     let cached = ctx.objects.cached(Kind::Job, &name);
     let status: JobStatus = cached.map(|job| typed_status(&job)).unwrap_or_default();
@@ -96,7 +95,6 @@ pub(crate) fn job(
     builder: Builder,
     spec: &SubChainSpec,
     restore: &Restore,
-    identity: &str,
     own: &[String],
 ) -> Manifest {
     let first = first_claim(builder);
@@ -113,7 +111,7 @@ pub(crate) fn job(
     arguments.extend(claims.iter().map(|(name, _)| format!("--from={}", claim_path(name))));
     arguments.extend(restore.allow_fork.then(|| "--allow-fork".into()));
     let mut pod = k8s!(PodConfig { component: RESTORE, resources: &spec.resources });
-    pod.mounts.push(Mount::new("identity").secret(identity));
+    pod.mounts.push(Mount::new("identity").secret(&builder.owner.child(ORDERING_KEYS)));
     let spec = builder.job(pod, arguments, &claims);
     // The hash includes the UID, so that a recreated SubChain never mistakes its predecessor's Job
     // for its own.

@@ -57,18 +57,12 @@ fn api_key(builder: Builder, webhook: &Webhook) -> SecretKey {
     }
 }
 
-/// Checks the Secrets of every webhook, and generates the API key for the feed if one needs it.
+/// Checks the Secrets of every webhook.
 pub(super) async fn resolve(
     ctx: &Context<'_>,
     builder: Builder<'_>,
     spec: &SubChainSpec,
 ) -> Result<Versions> {
-    let uses_generated_key = |webhook: &Webhook| webhook.feed.api_key_secret_ref.is_none();
-    if spec.common.rest.api_keys_secret_ref.is_none()
-        && spec.webhooks.iter().any(uses_generated_key)
-    {
-        ctx.add_feed_key().await?;
-    }
     let mut versions = Versions::new();
     for (index, webhook) in spec.webhooks.iter().enumerate() {
         let check = async {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::Message;
 use selvage_encoding::pem;
-use selvage_ledger::{BlockNumber, block, envelope, namespace};
-use selvage_policy::{CONSENSUS_TYPE, ChannelConfig};
+use selvage_ledger::{BlockNumber, Hash, block, envelope, namespace};
+use selvage_policy::{CONSENSUS_TYPE, ChannelConfig, KeyRole};
 use selvage_proto::{
     applicationpb::{NamespacePolicy, Tx, namespace_policy::Rule},
     common::{Block, HeaderType},
@@ -209,6 +209,11 @@ impl ChainIdentity {
     /// There is more than one during a rotation, and a caller should then try each.
     pub fn cluster_keys(&self) -> &[ClusterKey] {
         &self.keyring.cluster
+    }
+
+    /// Returns the fingerprints of all the identity's keys for `role`, oldest first.
+    pub fn fingerprints(&self, role: KeyRole) -> Vec<Hash> {
+        self.keyring.fingerprints(role)
     }
 
     /// Returns the member of the chain's own organisation who has this certificate, if its key is

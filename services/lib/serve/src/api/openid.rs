@@ -31,7 +31,8 @@ pub struct Issuers(Arc<[Issuer]>);
 pub struct SettingsError(usize, #[source] Problem);
 
 impl Issuers {
-    pub(super) fn new(settings: &Openid) -> Result<Self, SettingsError> {
+    /// Checks the settings, and reads the CA certificates that they name. It contacts no issuer.
+    pub fn new(settings: &Openid) -> Result<Self, SettingsError> {
         let all = &settings.issuers;
         let issuers = all.iter().enumerate().map(|(index, settings)| {
             let is_repeated =
