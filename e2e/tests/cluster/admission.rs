@@ -1,6 +1,6 @@
 //! Tests the specs that the API server refuses by the CRDs alone, without the operator.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{Namespace, committer, subchain};
 
@@ -11,6 +11,11 @@ async fn a_bad_spec_is_refused_with_its_fix() {
     let orderer = json!({"configBlockSecretRef": {"name": "b"}, "mspID": "Org1", "mspSecretRef": {"name": "m"}});
     let hook = |url| json!([{"name": "erp", "url": url, "secretRef": {"name": "s"}}]);
     let own_keys = json!({"apiKeysSecretRef": {"name": "k"}});
+    let issuer = |mut issuer: Value| {
+        issuer["url"] = json!("https://login");
+        issuer["grants"] = json!([{"claims": {"sub": ["a"]}, "permissions": ["read"]}]);
+        chain(json!({"access": {"issuers": [issuer]}}))
+    };
     for (resource, fix) in [
         (
             chain(json!({"webhooks": [{"name": "erp", "secretRef": {"name": "s"}}]})),
@@ -18,7 +23,28 @@ async fn a_bad_spec_is_refused_with_its_fix() {
         ),
         (chain(json!({"webhooks": hook("https://a:b@erp/")})), "name that in urlSecretRef"),
         (chain(json!({"webhooks": hook("https://erp/?key=a")})), "name that in urlSecretRef"),
-        (chain(json!({"webhooks": hook("https://erp/"), "rest": own_keys})), "the scope chains"),
+        (chain(json!({"webhooks": hook("https://erp/"), "rest": own_keys})), "the scope read"),
+        (chain(json!({"witnessThreshold": 1})), "lower it to the number of witnesses"),
+        (chain(json!({"witnesses": [{"url": "w", "key": "k"}]})), "give an http or https URL"),
+        (
+            chain(json!({"witnesses": [{"url": "https://w", "key": "PRIVATE+KEY+w"}]})),
+            "this is a private key",
+        ),
+        (chain(json!({"witnessInterval": "2m"})), "from 100ms to 60s"),
+        (chain(json!({"rotation": {"orderer": 0}})), "greater than or equal to 1"),
+        (
+            chain(json!({"organisations": [{"name": "A B", "secretRef": {"name": "a"}}]})),
+            "use letters, digits",
+        ),
+        (
+            chain(
+                json!({"access": {"serviceAccounts": [{"name": "a", "permissions": ["write"]}]}}),
+            ),
+            "supported values",
+        ),
+        (issuer(json!({"name": "corp"})), "set audiences"),
+        (issuer(json!({"name": "kubernetes", "audiences": ["a"]})), "choose another"),
+        (chain(json!({"console": {"jaegerURL": "jaeger:16686"}})), "give an http or https URL"),
         (chain(json!({"replicas": 2})), "set replicas to 1, 3, 5, 7 or 9"),
         (chain(json!({"storage": {"size": "10GB"}})), "such as 10Gi"),
         (chain(json!({"batching": {"batchTimeout": "5"}})), "with its unit"),

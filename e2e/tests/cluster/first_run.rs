@@ -147,7 +147,8 @@ async fn the_same_chain_comes_back(here: &Namespace, ledger: &Ledger) {
     here.apply(example("minimal").remove(0)).await;
     here.ready("subchains", NAME).await;
     assert_eq!(ledger.block_hash(&json!(2)).await, head);
-    assert_eq!(ledger.send("second", "committed").await["block"], 3);
+    // The lockdown and its end have a block each.
+    assert_eq!(ledger.send("second", "committed").await["block"], 5);
 
     here.step("lose its only volume");
     here.kubectl("delete pvc/data-logistics-ordering-0 pod/logistics-ordering-0 --wait=false")

@@ -70,8 +70,15 @@ async fn subchains_anchor_on_a_parent_and_commit_together() {
         assert_eq!(get(chain, "events/refused?wait=ordered").await["status"], "rejected");
     }
 
+    home.step("both peers replace their orderer's key");
+    for name in ["factory", "warehouse"] {
+        home.patch("subchains", name, json!({"spec": {"rotation": {"orderer": 1}}})).await;
+        assert_eq!(home.ready("subchains", name).await["config"]["sequence"], 1);
+        assert_eq!(transact(&format!("after-{name}"), "received").await["status"], "committed");
+    }
+
     home.step("anchor on the interval");
-    let head = get(&warehouse, &format!("events/{id}")).await["block"].take();
+    let head = get(&warehouse, "events/after-warehouse").await["block"].take();
     let head = warehouse.block_hash(&head).await;
     until("the warehouse's anchor", async || {
         let blocks = get(&main, "blocks?limit=100").await.to_string();
@@ -87,10 +94,11 @@ async fn subchains_anchor_on_a_parent_and_commit_together() {
     assert_eq!(outsider.expect(200, "ordering", &route, &event).await["status"], "ordered");
     event["event_id"] = json!("copy");
     assert_eq!(outsider.expect(200, "ordering", &route, &event).await["status"], "rejected");
+    // Block 2 records the chain's rules, and block 3 has the event.
     let proof = outsider.expect(200, "ordering", &outsider.route("submit-proof"), &json!({})).await;
     let anchor =
         get(&main, &format!("events/{}/receipt", proof["event_id"].as_str().unwrap())).await;
-    assert_eq!(anchor["event"]["details"]["proof_hash"], outsider.block_hash(&json!(2)).await);
+    assert_eq!(anchor["event"]["details"]["proof_hash"], outsider.block_hash(&json!(3)).await);
 }
 
 async fn get(chain: &Ledger, route: &str) -> Value {

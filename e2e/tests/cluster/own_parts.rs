@@ -64,7 +64,8 @@ async fn the_production_example_follows_a_new_database_password() {
         .await;
     here.ready("committers", "logistics").await;
     ledger.send("after", "committed").await;
-    assert_eq!(here.sql("ledger", "SELECT count(*) FROM ns_events").await.unwrap(), "2");
+    let count = "SELECT count(*) FROM ns_events WHERE key <> 'SYSTEM'";
+    assert_eq!(here.sql("ledger", count).await.unwrap(), "2");
     assert_eq!(here.pods(others).await, bystanders);
 }
 

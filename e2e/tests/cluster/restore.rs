@@ -23,15 +23,20 @@ async fn a_chain_outlives_its_namespace_and_forks_only_with_consent() {
     old.reason("subchains", NAME, "BackupStale").await;
     old.patch("subchains", NAME, json!({"spec": {"backup": {"staleAfter": "3h"}}})).await;
 
-    old.step("back up under load, and once more after it");
+    old.step("back up under load, and once more after a rotation");
     let ledger = Ledger::of(&old, NAME).await;
     let load = Load::start(&ledger);
     load.advances().await;
     back_up(&old, "under-load").await;
+    old.patch("subchains", NAME, json!({"spec": {"rotation": {"orderer": 1, "cluster": 1}}})).await;
+    assert_eq!(old.ready("subchains", NAME).await["config"]["sequence"], 2);
     load.finish().await;
     assert!(!back_up(&old, "after").await.contains("; 0 new"));
     old.until("subchains", NAME, |it| it["status"]["lastBackupTime"].is_string()).await;
     let before = contents(&ledger).await;
+    let keys = old.secret("orders-api-keys").await;
+    let scopes: Value = serde_json::from_str(&keys["keys.json"]).unwrap();
+    assert_eq!(scopes[&keys["backup-key"]]["permissions"], json!(["backup"]));
 
     old.step("keep the identity and the backup's volume, and delete the namespace");
     let mut identity = old.get("secrets", "orders-identity").await.unwrap();

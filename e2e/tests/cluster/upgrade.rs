@@ -38,6 +38,7 @@ async fn ledgers_of_the_first_release_lose_nothing_whether_they_move_or_are_pinn
 
     here.step("helm upgrade");
     let old = here.pods("").await;
+    let old_identity = here.secret("moving-identity").await;
     moving.longest_wait();
     helm_upgrade("charts/selvage", &[]).await;
     until("every pod to be replaced", async || {
@@ -62,6 +63,24 @@ async fn ledgers_of_the_first_release_lose_nothing_whether_they_move_or_are_pinn
         let name = crate::harness::name(&pod);
         assert!(is_leaving || is_old == name.starts_with(PINNED), "{name}");
     }
+
+    here.step("the identity is split, and the chain's config names its new keys");
+    let is_named = |it: &Value| it["status"]["config"]["sequence"] == 1;
+    here.until("subchains", MOVING, is_named).await;
+    here.keys_are_split(MOVING).await;
+    let identity = here.secret("moving-identity").await;
+    assert!(old_identity.iter().all(|(file, content)| identity[file] == *content));
+    let old_keys = here.kubectl("exec pinned-ordering-0 -- ls /etc/selvage/identity").await;
+    let old_keys = Vec::from_iter(old_keys.lines().filter(|file| file.ends_with(".key")));
+    assert_eq!(old_keys, ["endorser.key", "orderer.key"]);
+    for (name, scope) in [(MOVING, "backup"), (PINNED, "admin")] {
+        let secret = here.secret(&format!("{name}-api-keys")).await;
+        let keys: Value = serde_json::from_str(&secret["keys.json"]).unwrap();
+        assert_eq!(keys[&secret["backup-key"]]["permissions"], json!([scope]));
+    }
+    here.proves(MOVING, "load-0").await;
+    here.patch("subchains", PINNED, json!({"spec": {"rotation": {"orderer": 1}}})).await;
+    here.reason("subchains", PINNED, "UpgradeUnfinished").await;
 
     for (name, load) in [(MOVING, moving), (PINNED, pinned)] {
         here.audit(name, load).await;

@@ -61,11 +61,15 @@ async fn events_reach_a_receiver_once_it_works_and_the_cursor_outlives_the_pod()
     has_received(&here, "a b c").await;
     assert_eq!(reports(&here, None).await["lagBlocks"], 0);
 
-    here.step("the forwarder's key neither administers the chain nor submits plain events");
+    here.step("the forwarder's key neither administers the chain nor submits events");
     let reader = &here.secret(&format!("{NAME}-api-keys")).await["feed-key"];
     let reader = Ledger::with_key(&here, NAME, reader);
-    for route in ["lockdown", "events"] {
-        reader.expect(403, "ordering", &reader.route(route), &json!({})).await;
+    for route in [
+        reader.route("lockdown"),
+        reader.route("events"),
+        format!("/api/admin/chains/{NAME}/secure-events"),
+    ] {
+        reader.expect(403, "ordering", &route, &json!({})).await;
     }
     here.patch("subchains", NAME, json!({"spec": {"webhooks": null}})).await;
     here.until_gone("pods", &forwarder).await;

@@ -143,7 +143,9 @@ impl Namespace {
         let expected: BTreeSet<_> = cold.chain([format!("hot|{}", count / 2 - 1)]).collect();
         // The last event may commit before an earlier one, and before its block is stored.
         until("each event to be in the database once", async || {
-            let versions = sql("SELECT convert_from(key, 'UTF8'), version FROM ns_events").await?;
+            let select =
+                "SELECT convert_from(key, 'UTF8'), version FROM ns_events WHERE key <> 'SYSTEM'";
+            let versions = sql(select).await?;
             let found: BTreeSet<_> = versions.lines().map(String::from).collect();
             let odd: Vec<_> = found.symmetric_difference(&expected).collect();
             holds(odd.is_empty(), format!("{odd:?}"))

@@ -25,6 +25,7 @@ pub(crate) struct Load {
     stop: DropGuard,
     task: JoinHandle<()>,
     longest_wait: watch::Sender<Duration>,
+    refusals: watch::Receiver<Vec<String>>,
 }
 
 impl Load {
@@ -34,6 +35,7 @@ impl Load {
         let (client, stopped) = (ledger.clone(), stop.clone());
         let longest_wait = watch::Sender::new(Duration::ZERO);
         let waits = longest_wait.clone();
+        let (refused, refusals) = watch::channel(Vec::new());
         let task = tokio::spawn(async move {
             let mut last = Instant::now();
             loop {
@@ -43,6 +45,11 @@ impl Load {
                 let route = client.route("events");
                 let answer =
                     timeout(ATTEMPT_TIMEOUT, client.call("ordering", &route, &event)).await;
+                if let Ok(Ok((status, body))) = &answer
+                    && *status != 200
+                {
+                    refused.send_modify(|all| all.push(format!("{n}: {status} {body}")));
+                }
                 if matches!(answer, Ok(Ok((status, _))) if status == 200) {
                     waits.send_modify(|longest| *longest = last.elapsed().max(*longest));
                     last = Instant::now();
@@ -54,12 +61,24 @@ impl Load {
                 sleep(PAUSE).await;
             }
         });
-        Self { ledger: ledger.clone(), acknowledged, stop: stop.drop_guard(), task, longest_wait }
+        Self {
+            ledger: ledger.clone(),
+            acknowledged,
+            stop: stop.drop_guard(),
+            task,
+            longest_wait,
+            refusals,
+        }
     }
 
     /// Returns the longest time between two acknowledgements since the previous call.
     pub(crate) fn longest_wait(&self) -> Duration {
         self.longest_wait.send_replace(Duration::ZERO)
+    }
+
+    /// Returns every answer so far whose status was not 200.
+    pub(crate) fn refusals(&self) -> Vec<String> {
+        self.refusals.borrow().clone()
     }
 
     /// Waits until a new event has been acknowledged and committed.

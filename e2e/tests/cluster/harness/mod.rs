@@ -1,5 +1,6 @@
 //! Helpers for the tests. They use only what a user has: the API server, kubectl and helm.
 
+mod identity;
 mod ledger;
 mod load;
 mod namespace;

@@ -186,6 +186,12 @@ impl Namespace {
         self.try_kubectl(command, &[]).await.unwrap()
     }
 
+    /// Applies an object as a user does, with `kubectl apply`.
+    pub(crate) async fn kubectl_apply(&self, object: &Value) {
+        let arguments = ["--namespace", &self.name, "apply", "--filename", "-"];
+        run("kubectl", &arguments, object.to_string().as_bytes()).await.unwrap();
+    }
+
     /// Waits until an object passes `test`, and returns it.
     pub(crate) async fn until(
         &self,
