@@ -23,6 +23,7 @@ export interface Config {
   hash: Buffer;
   /** The log's leaf for the block before this one. */
   previous: Buffer;
+  entryHash: Buffer;
   channelId: string;
   sequence: number;
   /** The config's group `Orderer`. */
@@ -115,6 +116,7 @@ function readConfig(entry: Buffer, number: bigint, hash: Buffer, previous: Buffe
     number,
     hash,
     previous,
+    entryHash: sha256(entry),
     channelId: channelHeader.content(4).toString(),
     sequence: config.integer(1),
     orderer,
@@ -133,6 +135,7 @@ function checkChange(entry: Buffer, previous: Config, config: Config): void {
     entry.equals(Buffer.concat([encode(1, payload), encode(2, signature)])) &&
     config.channelId === previous.channelId &&
     config.sequence === previous.sequence + 1 &&
+    envelope.child(1, 1, 1).content(7).equals(previous.entryHash) &&
     envelope.child(1, 1, 1).content(5).toString() === `SYSTEM:config:${config.sequence}`;
   check(isNext, `config block ${config.number} does not hold the chain's next config`);
   const [owner, ...others] = previous.orderer.repeated(2);

@@ -34,6 +34,7 @@ class Config:
     hash: bytes
     previous: bytes
     """The log's leaf for the block before this one."""
+    entry_hash: bytes
     channel_id: str
     sequence: int
     orderer: Message
@@ -122,6 +123,7 @@ def _read_config(entry: bytes, number: int, block_hash: bytes, previous: bytes) 
         number=number,
         hash=block_hash,
         previous=previous,
+        entry_hash=sha256(entry).digest(),
         channel_id=channel_header.content(4).decode(),
         sequence=config.integer(1),
         orderer=orderer,
@@ -139,6 +141,7 @@ def _check_change(entry: bytes, previous: Config, config: Config) -> None:
         entry == encode(1, payload) + encode(2, signature)
         and (config.channel_id, config.sequence) == (previous.channel_id, previous.sequence + 1)
         and Message(payload).child(1, 1).content(5) == b"SYSTEM:config:%d" % config.sequence
+        and Message(payload).child(1, 1).content(7) == previous.entry_hash
     )
     check(is_next, f"config block {config.number} does not hold the chain's next config")
     is_ours = previous.orderer.lookup(3, b"ConsensusType").child(2).content(1) == b"selvage"

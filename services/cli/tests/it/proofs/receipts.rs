@@ -153,3 +153,26 @@ async fn a_bundle_proves_the_events_of_a_search() {
         verify("other").await.expect(code, words);
     }
 }
+
+#[tokio::test]
+async fn receipts_of_every_era_verify_from_the_same_block_0() {
+    let (node, roles) = (Node::dev().await, ["orderer", "endorser", "admin", "outcome"]);
+    node.run("proof genesis --url URL --output genesis").await.expect(0, "");
+    for role in roles {
+        node.order(role).await;
+        save(&node, &format!("proof get {role}"), &format!("{role}.old")).await;
+        node.run(&format!("chain rotate {role} --url URL")).await.expect(0, "");
+    }
+    save(&node, "proof configs", "configs").await;
+    save(&node, "proof bundle --entity P-1", "bundle").await;
+    let verify = async |rest: &str| {
+        node.run(&format!("proof verify --genesis genesis --require committed {rest}")).await
+    };
+    verify("bundle --configs configs").await.expect(0, "outcome  4: committed");
+    for role in roles {
+        save(&node, &format!("proof get {role}"), "new").await;
+        verify("new --configs configs").await.expect(0, "as given");
+        verify(&format!("{role}.old")).await.expect(0, "outcome  committed");
+        verify(&format!("{role}.old --configs configs")).await.expect(1, "get the receipt again");
+    }
+}

@@ -1,6 +1,8 @@
 //! Gathers the parts of a receipt that others sign: a Committer's statuses and a witnessed
 //! checkpoint.
 
+use std::time::Duration;
+
 use axum::http::StatusCode;
 use selvage_api::Wait;
 use selvage_ledger::{BlockNumber, Height, Status};
@@ -69,10 +71,21 @@ pub(super) async fn statuses(
 /// waits for it until `deadline`.
 pub(super) async fn checkpoint(
     chain: &Chain,
-    _: BlockNumber,
+    block: BlockNumber,
     is_required: bool,
-    _: Instant,
+    deadline: Instant,
 ) -> Result<Option<Inclusion>, Error> {
-    let message = format!("The chain '{}' has no witnesses", chain.name());
-    if is_required { Err(Error::new(StatusCode::FAILED_DEPENDENCY, message)) } else { Ok(None) }
+    match (chain.has_witnesses(), is_required) {
+        (false, false) => Ok(None),
+        (false, true) => {
+            let message = format!("The chain '{}' has no witnesses", chain.name());
+            Err(Error::new(StatusCode::FAILED_DEPENDENCY, message))
+        }
+        (true, false) => Ok(chain.witnessed_inclusion(block, Duration::ZERO).await.ok().flatten()),
+        (true, true) => {
+            let found = chain.witnessed_inclusion(block, deadline - Instant::now()).await;
+            let late = || retry_later(format!("The witnesses have not cosigned block {block} yet"));
+            found.map_err(unavailable)?.ok_or_else(late).map(Some)
+        }
+    }
 }
