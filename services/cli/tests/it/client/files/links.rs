@@ -60,7 +60,10 @@ async fn correction_starts_from_its_original_and_survives_every_kind_of_export()
 
     let marks = json!(["e", "f", "d", null, null, null, null]);
     assert_eq!(sandbox.exported_by_clients("", "/corrected_by").await, marks);
-    assert_eq!(sandbox.exported_by_clients("--event-type moved", "/corrected_by").await, json!(["f", null]));
+    assert_eq!(
+        sandbox.exported_by_clients("--event-type moved", "/corrected_by").await,
+        json!(["f", null])
+    );
     for (format, chain) in ["jsonl", "csv --columns all", "xlsx"].into_iter().zip(1..) {
         let exported = sandbox.command(&format!("event export --format {format}")).output().await;
         sandbox.write("export", exported.unwrap().stdout);
@@ -105,7 +108,8 @@ async fn import_sends_no_later_row_of_an_entity_whose_row_is_rejected() {
     for (entity, types) in
         [("A", ["received", "shipped", "sold"].as_slice()), ("B", &["received", "shipped"])]
     {
-        let exported = sandbox.exported_by_clients(&format!("--entity-prefix {entity}"), "/event_type").await;
+        let exported =
+            sandbox.exported_by_clients(&format!("--entity-prefix {entity}"), "/event_type").await;
         assert_eq!(exported, json!(types));
     }
 }
