@@ -206,23 +206,11 @@ impl ConfigPath {
     }
 }
 
-impl From<&Genesis> for ConfigPath {
-    fn from(genesis: &Genesis) -> Self {
-        Self::new(genesis)
-    }
-}
-
-impl From<&Self> for ConfigPath {
-    fn from(path: &Self) -> Self {
-        path.clone()
-    }
-}
-
 impl SignedBlock {
     /// Verifies the signature under the config that `path` has for this block, and that every field
     /// matches what it covers.
-    pub(crate) fn verify(&self, path: impl Into<ConfigPath>) -> Result<(), ReceiptError> {
-        let (path, number) = (path.into(), BlockNumber(self.number));
+    pub(crate) fn verify(&self, path: &ConfigPath) -> Result<(), ReceiptError> {
+        let number = BlockNumber(self.number);
         let (signer, own) = (path.signer_of(number), path.config_in(number));
         let block = self.rebuild(own.unwrap_or(signer).number());
         if let Err(error) = signer.channel().verify_signatures(&block) {
