@@ -1,21 +1,38 @@
-//! The `selvage audit` command: its arguments and its report.
+//! The `selvage audit` command: its arguments, and the order of its checks.
 
 use std::{
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
-    time::UNIX_EPOCH,
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use clap::Args;
 use indicatif::ProgressBar;
-use selvage_admin::audit::{self, Location, MAIN_CHAIN, Parent, Report, Subject};
+use selvage_admin::{
+    audit::{self, Location, MAIN_CHAIN, Parent, Subject},
+    database_audit::Difference,
+    log_audit::{LogAudit, Receipts, Witnessing},
+};
 use selvage_client::rest::Client;
-use selvage_proof::{Finding, Hex, Restored, Summary};
+use selvage_config::Interval;
+use selvage_proof::{ConfigPath, Finding};
 use selvage_telemetry::Causes;
+use serde_json::json;
 
-use crate::{audit_database::DatabaseArgs, proof::read_genesis, server::ServerArgs};
+use crate::{
+    audit_database::{DatabaseArgs, DatabaseReport},
+    audit_follow::{FollowArgs, Followed},
+    audit_report::{Report, Sound, Unsound},
+    proof::{read_configs, read_genesis, read_receipt},
+    server::ServerArgs,
+    witness_args::WitnessArgs,
+};
+
+const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
+/// A follower runs for months, and should outlast a restart of the server or of a witness.
+const FOLLOWING_TIMEOUT_DEFAULT: Duration = Duration::from_secs(600);
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -23,6 +40,8 @@ use crate::{audit_database::DatabaseArgs, proof::read_genesis, server::ServerArg
   selvage audit --chain default --data selvage-data
   selvage audit --chain default --database postgres://auditor@localhost/ledger
   selvage audit --chain orders --parent root --parent-url https://root.example.com
+  selvage audit --genesis genesis.block --witness witness.example.com+1a2b3c4d+BHRo… --receipt old.json
+  selvage audit --genesis genesis.block --follow --state default.json
 
 It exits with 0 if the chain is sound, 1 if it is not, and 2 if it could not be checked. A chain that
 has been restored is sound only if --accept-restore names each of its restores.")]
@@ -37,15 +56,29 @@ pub(crate) struct Audit {
     /// A trusted copy of the chain's block 0 to check against [default: trust the chain's own]
     #[arg(long, value_name = "FILE")]
     genesis: Option<PathBuf>,
-    /// Accept the restore with this hash, on the chain or on its parent. May be repeated
-    #[arg(long, value_name = "HASH", value_parser = |text: &str| Hex::try_from(text.to_lowercase()))]
-    accept_restore: Vec<Hex>,
+    /// Config blocks that the chain must have, from `selvage proof configs` or in a receipt
+    #[arg(long, value_name = "FILE", requires = "genesis", conflicts_with = "follow")]
+    configs: Option<PathBuf>,
+    /// Check that the chain still has the block of this receipt. May be repeated
+    #[arg(long, value_name = "FILE")]
+    receipt: Vec<PathBuf>,
+    #[command(flatten)]
+    witnesses: WitnessArgs,
+    /// How long to wait for the witnesses to cosign the newest blocks, and with --follow for a server
+    /// that fails [default: 30s, or 10m with --follow unless it has --once]
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Interval>,
+    /// Print the report as JSON, one value per line
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]
     anchors: Anchors,
     #[command(flatten)]
     database: DatabaseArgs,
+    #[command(flatten)]
+    following: FollowArgs,
 }
 
 #[derive(Args)]
@@ -94,49 +127,137 @@ impl Anchors {
 
 impl Audit {
     pub(crate) async fn run(self) -> ExitCode {
-        let checked = self.check().await;
-        let (text, code) = match &checked {
-            Ok((name, report)) => self.format_report(name, report),
-            Err(error) if error.is::<Finding>() => {
-                (format!("{} is NOT sound: {error:#}\n", self.name()), ExitCode::FAILURE)
-            }
-            Err(error) => {
-                eprintln!("error: {}", Causes(error.as_ref()));
-                return ExitCode::from(2);
-            }
-        };
-        // Ignore a write error, because the exit code also carries the result.
-        let _ = io::stdout().write_all(text.as_bytes());
-        match checked {
-            Ok((_, report)) if code == ExitCode::SUCCESS => {
-                self.check_database(&report).await.unwrap_or_else(|error| {
-                    eprintln!("error: {}", Causes(error.as_ref()));
-                    ExitCode::from(2)
-                })
-            }
-            _ => code,
-        }
+        let ran = if self.following.follow { self.follow().await } else { self.audit().await };
+        ran.unwrap_or_else(|error| {
+            eprintln!("error: {}", Causes(error.as_ref()));
+            ExitCode::from(2)
+        })
     }
 
-    /// Audits the Committer's database, if one was named, against the sound chain of `report`.
-    async fn check_database(&self, report: &Report) -> anyhow::Result<ExitCode> {
-        let Ok(audited) = &report.verdict else { return Ok(ExitCode::FAILURE) };
+    async fn follow(&self) -> anyhow::Result<ExitCode> {
+        ensure!(
+            !self.database.is_named(),
+            "--follow reads no blocks, so it cannot check a database"
+        );
+        let followed = Followed {
+            name: self.name(),
+            chain: self.server.client()?.chain(self.name()),
+            genesis: self.genesis.as_deref().map(read_genesis).transpose()?,
+            demands: self.witnesses.demands()?,
+            receipts: self.receipts()?,
+            timeout: self.timeout(),
+            json: self.json,
+        };
+        self.following.run(followed).await
+    }
+
+    /// Audits the chain and then, if that is sound, the Committer's database.
+    async fn audit(&self) -> anyhow::Result<ExitCode> {
+        // Ignore a write error, because the exit code also carries the result.
+        let print = |text: String| drop(io::stdout().write_all(text.as_bytes()));
+        let report = match self.check().await {
+            Ok(report) => report,
+            Err(error) => {
+                let verdict = Err(error.downcast::<Finding>()?.into());
+                Report { name: self.name().into(), verdict, restores: Vec::new() }
+            }
+        };
+        if !self.json {
+            print(report.text());
+        }
+        let database = match &report.verdict {
+            Ok(sound) => self.check_database(sound).await?,
+            Err(_) => None,
+        };
+        let is_sound = report.verdict.is_ok() && database.iter().all(|it| it.differences == 0);
+        if self.json {
+            let mut report = report.json();
+            report["database"] = json!(database.as_ref().map(DatabaseReport::json));
+            report["sound"] = is_sound.into();
+            print(format!("{report}\n"));
+        } else {
+            print(database.iter().map(DatabaseReport::text).collect());
+        }
+        Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    /// Audits the Committer's database, if one was named, and prints each difference.
+    async fn check_database(&self, sound: &Sound) -> anyhow::Result<Option<DatabaseReport>> {
         let client = self.server.client()?;
         let location = self.data.as_deref().map_or(Location::Server(&client), Location::Directory);
         let chain = Subject { location, name: self.name(), genesis: None };
-        let found = self.database.audit(chain, &report.channel_id, audited, ToString::to_string);
-        let Some(found) = found.await? else { return Ok(ExitCode::SUCCESS) };
-        let _ = io::stdout().write_all(found.text().as_bytes());
-        Ok(if found.differences == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        let format = |it: &Difference| match self.json {
+            true => {
+                json!({"table": it.table, "row": it.row, "difference": it.to_string()}).to_string()
+            }
+            false => it.to_string(),
+        };
+        self.database.audit(chain, &sound.channel_id, &sound.summary, format).await
+    }
+
+    fn timeout(&self) -> Duration {
+        let default =
+            if self.following.is_endless() { FOLLOWING_TIMEOUT_DEFAULT } else { TIMEOUT_DEFAULT };
+        self.timeout.map_or(default, |timeout| timeout.0)
+    }
+
+    fn receipts(&self) -> anyhow::Result<Receipts> {
+        let files = self.receipt.iter().map(|path| anyhow::Ok((path.clone(), read_receipt(path)?)));
+        Ok(Receipts {
+            files: files.collect::<Result<_, _>>()?,
+            namespace: self.database.namespace.clone(),
+        })
     }
 
     fn name(&self) -> &str {
         self.chain.as_deref().unwrap_or("default")
     }
 
-    /// Runs the audit, and returns the name of the audited chain with the report.
-    async fn check(&self) -> anyhow::Result<(String, Report)> {
+    /// Audits the blocks, and then compares them with the receipts and the witnessed checkpoint. An
+    /// error of type [`Finding`] means that block 0 or the block store is bad.
+    async fn check(&self) -> anyhow::Result<Report> {
+        let demands = self.witnesses.demands()?;
+        let witnessing = match (&demands.witnesses, &self.data) {
+            (None, _) => None,
+            (_, Some(data)) => Some(Witnessing::stored(data, self.name())?),
+            (_, None) => {
+                Some(Witnessing::Server(self.server.client()?.chain(self.name()), self.timeout()))
+            }
+        };
+        let mut log = LogAudit::new(demands, self.receipts()?);
+        let audit::Report { channel_id, verdict, configs, restores, parent_restores } =
+            self.check_blocks(&mut log).await?;
+        let name = self.audited_name(&channel_id).await?;
+        let own = restores.into_iter().map(|restore| (name.clone(), restore));
+        let parents = parent_restores.into_iter().map(|it| (self.anchors.name().to_owned(), it));
+        let restores = Vec::from_iter(own.chain(parents));
+
+        let lost = self.witnesses.accept_restore.first().filter(|_| restores.is_empty());
+        let mut verdict = verdict.map_err(Unsound::from).and_then(|summary| {
+            lost.map_or(Ok(()), |hash| Err(Unsound::NoRestore(*hash)))?;
+            Ok(Sound {
+                channel_id,
+                summary,
+                is_genesis_given: self.genesis.is_some(),
+                parent: (self.anchors.name().into(), self.anchors.parent.is_some()),
+                witnessed: None,
+                receipts: log.receipts()?.into(),
+            })
+        });
+        if let (Ok(sound), Some(witnessing)) = (&mut verdict, witnessing) {
+            match log.witnessed(witnessing, &configs).await? {
+                Ok(checked) => sound.witnessed = Some(checked),
+                Err(finding) => verdict = Err(finding.into()),
+            }
+        }
+        Ok(Report { name, verdict, restores })
+    }
+
+    async fn check_blocks(&self, log: &mut LogAudit) -> anyhow::Result<audit::Report> {
         let genesis = self.genesis.as_deref().map(read_genesis).transpose()?;
+        let known = self.configs.as_deref().zip(genesis.as_ref());
+        let known: Option<ConfigPath> =
+            known.map(|(path, it)| read_configs(path, it)).transpose()?;
         let client = self.server.client()?;
         let location = self.data.as_deref().map_or(Location::Server(&client), Location::Directory);
         let subject = Subject { location, name: self.name(), genesis: genesis.as_ref() };
@@ -161,8 +282,7 @@ impl Audit {
             bar.set_position(done);
         };
         let parent = has_parent.then_some(parent);
-        let report = audit::run(subject, parent, &self.accept_restore, progress).await?;
-        Ok((self.audited_name(&report.channel_id).await?, report))
+        audit::run(subject, parent, &self.witnesses.accept_restore, known, log, progress).await
     }
 
     /// Returns the name to report for the audited chain, and fails if it is not the requested
@@ -185,72 +305,4 @@ impl Audit {
         );
         Ok(self.chain.as_deref().unwrap_or(channel_id).into())
     }
-
-    fn format_report(&self, name: &str, report: &Report) -> (String, ExitCode) {
-        let Report { verdict, restores, parent_restores, .. } = report;
-        let parent = self.anchors.name();
-        let all = restores
-            .iter()
-            .map(|it| (name, it))
-            .chain(parent_restores.iter().map(|it| (parent, it)));
-        let listed: String = all.map(|(chain, restore)| describe(chain, restore)).collect();
-        // If the user accepts a restore but the chain records none, this is a different history.
-        // Only a later restore could have discarded that record, and it would be recorded itself.
-        let lost = self.accept_restore.first().filter(|_| listed.is_empty());
-        let fault = match (verdict, lost) {
-            (Ok(summary), None) => {
-                return (self.format_summary(name, summary) + &listed, ExitCode::SUCCESS);
-            }
-            (Ok(_), Some(hash)) => format!(
-                "it records no restore, so it is not the history in which {hash} was accepted"
-            ),
-            (Err(finding), _) => finding.to_string(),
-        };
-        (format!("{name} is NOT sound: {fault}\n{listed}"), ExitCode::FAILURE)
-    }
-
-    fn format_summary(&self, name: &str, summary: &Summary) -> String {
-        let Summary { blocks, entries, genesis_hash, head_hash, anchors, anchored, .. } = summary;
-        let clock = summary.last_clock_correction.map_or_else(String::new, |last| {
-            let count = summary.clock_corrections;
-            format!(
-                "  clock    set back on record in {count} of the blocks, last in block {last}\n"
-            )
-        });
-        let anchors = match anchored {
-            Some(last) => format!("{anchors} on {}, up to block {last}", self.anchors.name()),
-            None if self.anchors.parent.is_some() => "none of this history".into(),
-            None => "not checked; --parent names the chain that holds them".into(),
-        };
-        let trust = match self.genesis {
-            Some(_) => "as given",
-            None => "taken on trust; --genesis checks it",
-        };
-        format!(
-            "{name} is sound: {blocks} blocks, {entries} entries
-  block 0  {genesis_hash} ({trust})
-  head     {head_hash}
-  anchors  {anchors}
-{clock}"
-        )
-    }
-}
-
-fn describe(chain: &str, restore: &Restored) -> String {
-    let Restored { block, hash, time, is_accepted, lost_anchors, .. } = restore;
-    let standing =
-        if *is_accepted { "accepted" } else { "not accepted; --accept-restore accepts it" };
-    let time = jiff::Timestamp::try_from(UNIX_EPOCH + *time);
-    let time = time.map_or("an impossible time".into(), |time| format!("{time:.0}"));
-    let lost = match lost_anchors[..] {
-        [] => String::new(),
-        [only] => format!(", and gave up 1 anchor, of block {only}"),
-        [first, .., last] => {
-            format!(", and gave up {} anchors, of blocks {first} to {last}", lost_anchors.len())
-        }
-    };
-    let kept = block.previous().expect("block 0 records no restore");
-    format!(
-        "  restore  {hash} ({standing})\n           {chain} went on from block {kept} at {time}{lost}\n"
-    )
 }

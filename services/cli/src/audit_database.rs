@@ -11,6 +11,7 @@ use selvage_admin::{
 };
 use selvage_config::Database;
 use selvage_serve::shutdown;
+use serde_json::{Value, json};
 
 #[derive(Args)]
 #[command(next_help_heading = "The Committer's database")]
@@ -21,7 +22,7 @@ pub(crate) struct DatabaseArgs {
     database: Option<String>,
     /// The namespace that holds the chain's events, which the history service indexes
     #[arg(long, value_name = "NAME", default_value = "events")]
-    namespace: String,
+    pub(crate) namespace: String,
 }
 
 /// The result of an audit of a database.
@@ -31,6 +32,10 @@ pub(crate) struct DatabaseReport {
 }
 
 impl DatabaseArgs {
+    pub(crate) fn is_named(&self) -> bool {
+        self.database.is_some()
+    }
+
     /// Audits the database, if one was named, against a `chain` that has been found sound. Prints
     /// the line that `format` gives for each difference as soon as it is found.
     pub(crate) async fn audit(
@@ -63,6 +68,16 @@ impl DatabaseArgs {
 }
 
 impl DatabaseReport {
+    /// Returns the field `database` of the audit's JSON.
+    pub(crate) fn json(&self) -> Value {
+        let Summary { committed_blocks, uncommitted, statuses, rows, history, .. } = self.summary;
+        let history = history.map(|(blocks, events)| json!({"blocks": blocks, "events": events}));
+        json!({
+            "differences": self.differences, "committed_blocks": committed_blocks,
+            "uncommitted": uncommitted, "statuses": statuses, "rows": rows, "history": history,
+        })
+    }
+
     /// Returns the lines that end the audit's output.
     pub(crate) fn text(&self) -> String {
         let Summary { blocks, committed_blocks, uncommitted, statuses, rows, history } =

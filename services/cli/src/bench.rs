@@ -31,8 +31,8 @@ const SEARCH_EVENTS_DEFAULT: u64 = 1_000_000;
   selvage bench --workload hot --database postgres://selvage@localhost/empty
   selvage bench --workload hot --coordinator localhost:9001 --warm-up 500 --time-limit 6s")]
 pub(crate) struct Bench {
-    /// The workload to run. `ordering`, `wait` and `search` send events over REST; the others
-    /// measure a Committer
+    /// The workload to run. `ordering`, `witnesses`, `wait` and `search` send events over REST; the
+    /// others measure a Committer
     #[arg(long, value_name = "NAME", value_parser = workloads())]
     workload: Subject,
     /// The number of keys to load into the database before measuring [default: 500000]
@@ -80,14 +80,21 @@ pub(crate) struct Bench {
 enum Subject {
     Committer(Workload),
     Ordering,
+    Witnesses,
     Wait,
     Search,
 }
 
 fn workloads() -> impl TypedValueParser<Value = Subject> {
-    let names = Workload::ALL.map(Workload::name).into_iter().chain(["ordering", "wait", "search"]);
+    let names = Workload::ALL.map(Workload::name).into_iter().chain([
+        "ordering",
+        "witnesses",
+        "wait",
+        "search",
+    ]);
     PossibleValuesParser::new(names).map(|name| match name.parse() {
         Ok(workload) => Subject::Committer(workload),
+        Err(_) if name == "witnesses" => Subject::Witnesses,
         Err(_) if name == "wait" => Subject::Wait,
         Err(_) if name == "search" => Subject::Search,
         Err(_) => Subject::Ordering,
@@ -103,6 +110,10 @@ impl Bench {
             Subject::Committer(workload) => workload,
             Subject::Ordering => {
                 return report(self.ordering.run(transactions, warm_up, time_limit), json).await;
+            }
+            Subject::Witnesses => {
+                let running = self.ordering.witnesses(transactions, warm_up, time_limit);
+                return report(running, json).await;
             }
             Subject::Wait => {
                 return report(self.ordering.wait(transactions, warm_up, time_limit), json).await;
@@ -137,9 +148,10 @@ impl Bench {
         ];
         let (of_load, url) =
             (self.ordering.load_flags(), ("--url", self.ordering.names_a_server()));
-        let (name, unused) = match self.workload {
+        let (name, mut unused) = match self.workload {
             Subject::Committer(workload) => (workload.name(), [&of_load[..], &[url]].concat()),
             Subject::Ordering => ("ordering", of_committers.into()),
+            Subject::Witnesses => ("witnesses", of_committers.into()),
             Subject::Wait => ("wait", [&of_committers[..], &of_load].concat()),
             Subject::Search => {
                 let lengths = [
@@ -151,6 +163,7 @@ impl Bench {
                 ("search", unused)
             }
         };
+        unused.push(("--witness", name != "witnesses" && self.ordering.names_witnesses()));
         match unused.iter().find(|(_, is_given)| *is_given) {
             Some((flag, _)) => anyhow::bail!("the {name} workload takes no {flag}"),
             None => Ok(()),

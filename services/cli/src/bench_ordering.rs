@@ -10,6 +10,7 @@ use selvage_bench::{
 };
 
 const CLIENTS_DEFAULT: u16 = 64;
+const ROUNDS_DEFAULT: u16 = 4;
 const WAIT_EVENTS_DEFAULT: u64 = 1000;
 const TIME_DEFAULT: Duration = Duration::from_secs(10);
 const WARM_UP_TIME: Duration = Duration::from_secs(2);
@@ -48,11 +49,22 @@ pub(crate) struct Options {
     /// Start the ordering service with the settings in this file, such as certification rules
     #[arg(long, value_name = "FILE", conflicts_with = "url")]
     config: Option<PathBuf>,
+    /// For the witnesses workload, a shell command that runs a witness for the verifier key in
+    /// $LOG_KEY, as scripts/run-witness does. May be repeated
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["url", "stored", "config"])]
+    witness: Vec<String>,
+    /// How many times the witnesses workload measures with witnesses, and without [default: 4]
+    #[arg(long, value_name = "N", requires = "witness", value_parser = value_parser!(u16).range(1..=100))]
+    rounds: Option<u16>,
 }
 
 impl Options {
     pub(crate) fn names_a_server(&self) -> bool {
         self.url.is_some()
+    }
+
+    pub(crate) fn names_witnesses(&self) -> bool {
+        !self.witness.is_empty()
     }
 
     /// Returns the flags that only the ordering workload uses, and whether each was given.
@@ -89,14 +101,41 @@ impl Options {
         }
     }
 
-    /// Runs the ordering workload. If neither `events` nor `time` is given, it measures for ten
-    /// seconds after a warm-up of two.
+    /// Runs the ordering workload.
     pub(crate) async fn run(
         self,
         events: Option<u64>,
         warm_up: Option<u64>,
         time: Option<Duration>,
     ) -> anyhow::Result<Report> {
+        let (warm_up, load) = self.loads(events, warm_up, time);
+        let Some(target) = self.target() else {
+            return launch::ordering::run(self.config.as_deref(), self.stored, warm_up, load).await;
+        };
+        Ok(launch::ordering::drive(&target, warm_up, load).await?.1)
+    }
+
+    /// Runs the ordering workload on new chains, with and without witnesses in turn.
+    pub(crate) async fn witnesses(
+        self,
+        events: Option<u64>,
+        warm_up: Option<u64>,
+        time: Option<Duration>,
+    ) -> anyhow::Result<launch::witnesses::Report> {
+        anyhow::ensure!(self.names_witnesses(), "the witnesses workload needs --witness");
+        let (warm_up, load) = self.loads(events, warm_up, time);
+        let rounds = self.rounds.unwrap_or(ROUNDS_DEFAULT);
+        launch::witnesses::run(&self.witness, rounds, warm_up, load).await
+    }
+
+    /// Returns the warm-up and the load to measure. If neither `events` nor `time` is given, they
+    /// last two and ten seconds.
+    fn loads(
+        &self,
+        events: Option<u64>,
+        warm_up: Option<u64>,
+        time: Option<Duration>,
+    ) -> (Load, Load) {
         let limited = |events: Option<u64>, time| Load {
             clients: self.clients.unwrap_or(CLIENTS_DEFAULT).into(),
             bulk: self.bulk,
@@ -108,10 +147,6 @@ impl Options {
         };
         let warm_up = limited(warm_up.or(events.map(|events| events / 5)), WARM_UP_TIME);
         let load = limited(events, TIME_DEFAULT);
-        let load = Load { time: time.unwrap_or(load.time), ..load };
-        let Some(target) = self.target() else {
-            return launch::ordering::run(self.config.as_deref(), self.stored, warm_up, load).await;
-        };
-        Ok(launch::ordering::drive(&target, warm_up, load).await?.1)
+        (warm_up, Load { time: time.unwrap_or(load.time), ..load })
     }
 }

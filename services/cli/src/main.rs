@@ -4,12 +4,16 @@
 mod arguments;
 mod audit;
 mod audit_database;
+mod audit_follow;
+mod audit_report;
+mod audit_witnessed;
 mod bench;
 mod bench_ordering;
 mod client;
 mod compare;
 mod dev;
 mod grpc_tls;
+mod log_keys;
 mod new_file;
 mod proof;
 mod receipt_args;
@@ -48,7 +52,7 @@ enum Command {
     #[command(subcommand)]
     Proof(proof::Proof),
     /// Verify every block of a chain, on a server or in a directory
-    Audit(audit::Audit),
+    Audit(Box<audit::Audit>),
     /// Commit a Fabric-X ledger again, and compare each transaction's status with the recorded one
     Replay(replay::Replay),
     /// Follow two sidecars of one chain, and report each transaction whose statuses differ

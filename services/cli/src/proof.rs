@@ -18,7 +18,12 @@ use selvage_proof::{Genesis, Receipt, zk};
 
 pub(crate) use self::input::read_configs;
 use self::verify::Verify;
-use crate::{client::bundle::Bundle, receipt_args::ReceiptArgs, server::ChainArgs};
+use crate::{
+    client::bundle::Bundle,
+    log_keys::{CheckEvidence, LogKey},
+    receipt_args::ReceiptArgs,
+    server::ChainArgs,
+};
 
 #[derive(Subcommand)]
 #[command(after_help = "Examples:
@@ -53,6 +58,10 @@ pub(crate) enum Proof {
     },
     /// Verify a receipt or a bundle offline, and print the events that it proves
     Verify(Verify),
+    /// Print the verifier key of the chain's transparency log, which witnesses need
+    LogKey(LogKey),
+    /// Check offline that a file proves a fork or a rollback
+    Evidence(CheckEvidence),
     /// Print the digest that binds a zero-knowledge proof to an event. It is the proof's last
     /// public input
     Digest {
@@ -86,6 +95,10 @@ impl Proof {
                 genesis.hash().to_string()
             }
             Self::Verify(verify) => return verify.run(&read_genesis(&verify.genesis)?),
+            Self::LogKey(command) => command.run().await?,
+            Self::Evidence(command) => {
+                command.run(command.genesis.as_deref().map(read_genesis).transpose()?)?
+            }
             Self::Digest { event, chain } => digest(&read(&event)?, &chain)
                 .with_context(|| format!("cannot compute the digest of {}", event.display()))?,
         };
@@ -118,6 +131,11 @@ fn digest(file: &[u8], chain: &str) -> anyhow::Result<String> {
 pub(crate) fn read_genesis(path: &Path) -> anyhow::Result<Genesis> {
     Genesis::decode(read(path)?)
         .with_context(|| format!("{} is not a chain's block 0", path.display()))
+}
+
+pub(crate) fn read_receipt(path: &Path) -> anyhow::Result<Receipt> {
+    Receipt::parse(&read(path)?)
+        .with_context(|| format!("{} is not a valid receipt", path.display()))
 }
 
 /// Reads a file, or standard input if `path` is `-`.

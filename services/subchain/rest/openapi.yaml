@@ -498,6 +498,47 @@ paths:
           content: &protobuf {application/octet-stream: {schema: {type: string, format: binary}}}
         <<: *chainErrors
 
+  /api/ledger/chains/{chain}/log/checkpoint:
+    get:
+      operationId: getCheckpoint
+      tags: [chains]
+      summary: Get the last witnessed checkpoint of the chain's transparency log, or the newest if there is none
+      description: This route and the tiles make `log/` a C2SP `tlog-tiles` log. They need no API key.
+      parameters: [*chain]
+      responses: &checkpoint
+        "200":
+          description: A C2SP checkpoint, as a signed note.
+          content: {"text/plain; charset=utf-8": {schema: {type: string}}}
+        "409": {description: The chain's config names no checkpoint key., content: *error}
+        "503": *unavailable
+        <<: *chainErrors
+
+  /api/ledger/chains/{chain}/log/latest:
+    get:
+      operationId: getLatestCheckpoint
+      tags: [chains]
+      summary: Get the newest checkpoint, without cosignatures
+      parameters:
+        - *chain
+        - name: after
+          in: query
+          description: The SHA-256 of an earlier checkpoint. The new one repeats it in an extension line, which proves their order.
+          schema: {type: string, pattern: "^[0-9a-fA-F]{64}$"}
+      responses: *checkpoint
+
+  /api/ledger/chains/{chain}/log/tile/{tile}:
+    get:
+      operationId: getTile
+      tags: [chains]
+      summary: Get a tile of hashes, or a bundle of entries, of the chain's transparency log
+      parameters:
+        - *chain
+        - {name: tile, in: path, required: true, schema: {type: string}, description: "A C2SP tile path, such as `0/000.p/17` or `entries/x001/234`."}
+      responses:
+        "200": {description: The tile., content: *protobuf}
+        "503": *unavailable
+        <<: *chainErrors
+
   /api/ledger/chains/{chain}/flush:
     post:
       operationId: flush
@@ -1441,6 +1482,27 @@ components:
         state: *state
         reason: {type: [string, "null"], description: "Why this replica is not active, or what is wrong although it is."}
         format_level: {type: [integer, "null"], description: "The chain's format level, or null while the replica's files are closed."}
+        log:
+          type: object
+          description: The chain's transparency log and its witnesses.
+          required: [origin, size, key, reason, witness_threshold, witnessed_size, witnessed_age_seconds, witnesses]
+          properties:
+            origin: {type: [string, "null"], description: The first line of the log's checkpoints. A restore changes it.}
+            size: {type: integer, description: The number of blocks in the log.}
+            key: {type: [string, "null"], description: The verifier key of the chain's newest checkpoint key.}
+            reason: {type: [string, "null"], description: "Why this replica signs no checkpoints, if it does not."}
+            witness_threshold: {type: integer, description: How many witnesses must cosign. It is 0 if the chain has none.}
+            witnessed_size: {type: [integer, "null"], description: The number of blocks that the last witnessed checkpoint covers.}
+            witnessed_age_seconds: {type: [number, "null"], description: The time since the witnesses cosigned that checkpoint.}
+            witnesses:
+              type: array
+              items:
+                type: object
+                required: [name, problem, has_newest_key]
+                properties:
+                  name: *string
+                  problem: {type: [string, "null"], description: Why the witness did not cosign when the leader last asked.}
+                  has_newest_key: {type: boolean, description: Whether it has accepted a checkpoint that only the newest key had signed.}
         committer:
           type: [object, "null"]
           description: The status of the chain's Committer, or null if the settings name none. The numbers are null if it is unreachable.

@@ -1,7 +1,7 @@
 //! The `selvage chain status` command.
 
 use clap::Args;
-use selvage_client::rest::CommitterStatus;
+use selvage_client::rest::{CommitterStatus, LogStatus, WitnessStatus};
 
 use crate::{
     client::{
@@ -50,6 +50,7 @@ impl Status {
         }
         rows.extend(status.format_level.map(|level| property("format level", level)));
         rows.extend(status.committer.map(|committer| property("committer", described(committer))));
+        rows.extend(status.log.iter().flat_map(log_rows));
         self.style.show(&value, rows)?;
         if let Some(committer) = status.committer
             && !committer.state.is_working()
@@ -76,4 +77,20 @@ fn described(committer: CommitterStatus) -> String {
         (Some(height), ..) => format!("{state}, at height {height}, with no lag"),
         _ => state.to_string(),
     }
+}
+
+/// Returns the rows for the chain's witnesses, and for the reason if it signs no checkpoints.
+fn log_rows(log: &LogStatus) -> Vec<[String; 2]> {
+    let mut rows =
+        Vec::from_iter(log.reason.iter().map(|reason| property("no checkpoint", reason)));
+    if !log.witnesses.is_empty() {
+        let last = log.witnessed_size.zip(log.witnessed_age_seconds);
+        let last = last.map(|(size, age)| format!("{size} blocks, {age:.0} s ago"));
+        rows.push(property("witnessed", last.as_deref().unwrap_or("nothing yet")));
+    }
+    rows.extend(log.witnesses.iter().map(|WitnessStatus { name, problem, has_newest_key }| {
+        let state = if *has_newest_key { "cosigns" } else { "has not accepted the newest key yet" };
+        property("witness", format!("{name}: {}", problem.as_deref().unwrap_or(state)))
+    }));
+    rows
 }

@@ -11,6 +11,7 @@ mod fabric_x;
 mod formats;
 mod forward;
 mod healing;
+mod log;
 mod one_address;
 mod ordering;
 mod overload;

@@ -24,6 +24,7 @@ mod error;
 mod feed;
 mod lineage;
 mod links;
+mod log;
 mod proofs;
 mod reads;
 mod rejections;

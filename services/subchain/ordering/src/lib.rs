@@ -71,5 +71,7 @@ pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};
 pub use settings::{ENVELOPE_BYTES_MAX, is_name as is_chain_name};
 pub use submit::Submission;
-pub use tlog::{settings::WitnessSettingsError, signing::NoCheckpoint, witnessed::stored_checkpoint};
+pub use tlog::{
+    settings::WitnessSettingsError, signing::NoCheckpoint, witnessed::stored_checkpoint,
+};
 pub use verdict::{EventVerdict, Lookup, Verdict};

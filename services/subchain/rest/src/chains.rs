@@ -70,6 +70,7 @@ pub(crate) async fn stats(
     let reason = reason.or_else(|| lag?.reason.map(Into::into));
     let mut status = ChainStatus::new(stats, reason, format_level, lag.map(|lag| lag.status));
     status.rejected_events = Some(figures.rejected_events);
+    status.log = Some(chain.log_status());
     Ok(Json(status))
 }
 

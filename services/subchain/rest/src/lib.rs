@@ -23,6 +23,7 @@ mod entity_history;
 mod error;
 mod feed;
 mod intake;
+mod log;
 mod offload;
 mod outcome;
 mod parent;

@@ -11,7 +11,7 @@ use axum::{
 use selvage_serve::api::{self, Bound, Input, Keys, PARTIES, Path, READERS, Scope, budget};
 
 use crate::{
-    Api, Create, anchor, backup, blocks, chains, config, cross, entity_history, feed, outcome,
+    Api, Create, anchor, backup, blocks, chains, config, cross, entity_history, feed, log, outcome,
     receipt, rejections, relay, server, settle, submit,
 };
 
@@ -44,9 +44,10 @@ impl Api {
 
 /// Lists every route.
 pub(crate) fn all(create: Option<Create>) -> Vec<Route> {
-    let chain = [submissions(), reads(), searches(), controls(create), configuration()]
-        .into_iter()
-        .flatten();
+    let chain =
+        [submissions(), reads(), transparency_log(), searches(), controls(create), configuration()]
+            .into_iter()
+            .flatten();
     let chain = chain.map(|(path, scopes, bound, input, handlers)| {
         (format!("/api/ledger/chains/{{chain}}/{path}"), scopes, bound, input, handlers)
     });
@@ -144,6 +145,15 @@ fn reads() -> Rows {
         ("blocks/{block}", READERS, Bound::Chain, block, paged(get(blocks::one))),
         ("backup/state", &[Admin, Backup], Bound::Chain, NONE, paged(get(backup::state))),
         ("backup/records", &[Admin, Backup], Bound::Chain, records, paged(get(backup::records))),
+    ]
+}
+
+/// Lists the routes of a chain's transparency log, which hold only hashes.
+fn transparency_log() -> Rows {
+    vec![
+        ("log/checkpoint", &[], Bound::Metadata, NONE, get(log::checkpoint)),
+        ("log/latest", &[], Bound::Metadata, Input::query(&["after"]), get(log::latest)),
+        ("log/tile/{*tile}", &[], Bound::Metadata, NONE, get(log::tile)),
     ]
 }
 

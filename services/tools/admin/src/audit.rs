@@ -8,11 +8,14 @@ use selvage_client::rest::{Chain, Client};
 use selvage_event::Event;
 use selvage_ledger::{BlockNumber, block};
 use selvage_proof::{
-    AnchorFinder, Audit, Fault, Finding, Genesis, Hex, Restored, Summary, VerifiedAnchor,
+    AnchorFinder, Audit, ConfigPath, Fault, Finding, Genesis, Hex, Restored, Summary,
+    VerifiedAnchor,
 };
 use selvage_proto::common::Block;
 use selvage_storage::{self as storage, BlockReader, Directory};
 use selvage_telemetry::Causes;
+
+use crate::log_audit::LogAudit;
 
 pub use selvage_rest::MAIN_CHAIN;
 
@@ -53,6 +56,8 @@ pub struct Report {
     pub channel_id: String,
     /// A summary if the chain is sound, or else the first fault found.
     pub verdict: Result<Summary, Finding>,
+    /// The chain's config blocks, up to the block at which the audit ended.
+    pub configs: ConfigPath,
     /// The restores that the chain records, up to the block at which the audit ended.
     pub restores: Vec<Restored>,
     /// The restores that the parent records. The user has accepted all of them.
@@ -74,7 +79,8 @@ impl Location<'_> {
 
 /// Checks every block that the chain has when the audit starts. Calls `progress` with the number of
 /// blocks checked and the total. `accepted` holds the hashes of the restores that the user accepts,
-/// on the chain or on its parent.
+/// on the chain or on its parent, and `known` any config blocks that the chain must have. Each sound
+/// block is added to `log`.
 ///
 /// An error of type [`Finding`] means that block 0 or the block store is bad. Any other error means
 /// that the chain could not be checked.
@@ -82,9 +88,13 @@ pub async fn run(
     subject: Subject<'_>,
     parent: Option<Parent<'_>>,
     accepted: &[Hex],
+    known: Option<ConfigPath>,
+    log: &mut LogAudit,
     progress: impl Fn(u64, u64),
 ) -> anyhow::Result<Report> {
     let (_, mut audit) = start(subject, accepted).await?;
+    log.start(audit.path())?;
+    known.into_iter().for_each(|known| audit.expect_configs(known));
     let mut parent_restores = Vec::new();
     if let Some(parent) = parent {
         let name = parent.chain.name;
@@ -105,12 +115,12 @@ pub async fn run(
     // Open the chain again after reading the parent, so that its height covers every anchored
     // block.
     let blocks = Blocks::open(subject, BlockNumber(1)).await?;
-    let verdict = match finish(blocks, &mut audit, &progress, |_| ()).await {
+    let verdict = match finish(blocks, &mut audit, &progress, |block| log.add(block)).await {
         Ok(summary) => Ok(summary),
         Err(error) => Err(error.downcast::<Finding>()?),
     };
-    let channel_id = audit.genesis().channel_id().into();
-    Ok(Report { channel_id, verdict, restores: audit.restores().into(), parent_restores })
+    let (channel_id, configs) = (audit.genesis().channel_id().into(), audit.path().clone());
+    Ok(Report { channel_id, verdict, configs, restores: audit.restores().into(), parent_restores })
 }
 
 /// Audits the parent, and returns the anchors of `child` that it holds, and the parent's own

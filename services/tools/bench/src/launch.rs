@@ -4,3 +4,4 @@ pub mod committer;
 pub(crate) mod dev;
 pub mod ordering;
 pub mod wait;
+pub mod witnesses;

@@ -17,8 +17,16 @@ use crate::service::{HTTP, Service, free_address, program};
 
 const SCOPES: [&str; 7] = ["events", "read", "chains", "proofs", "backup", "admin", "all"];
 /// The routes that need no API key. None of them reveals a chain's name or content.
-const OPEN: [&str; 5] =
-    ["/api/admin/status", "/api/ledger/health", "/api/ledger/ready", "/health", "/openapi.json"];
+const OPEN: [&str; 8] = [
+    "/api/ledger/chains/{chain}/log/checkpoint",
+    "/api/ledger/chains/{chain}/log/latest",
+    "/api/ledger/chains/{chain}/log/tile/{tile}",
+    "/api/admin/status",
+    "/api/ledger/health",
+    "/api/ledger/ready",
+    "/health",
+    "/openapi.json",
+];
 
 fn key(name: &str) -> String {
     format!("{name}-0123456789-this-key-must-stay-secret")

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use selvage_client::rest::Client;
+use selvage_client::rest::{Chain, Client};
 use selvage_config::Ordering;
 use tokio::{
     process::{Child, Command},
@@ -46,8 +46,7 @@ pub async fn run(
     load: Load,
 ) -> anyhow::Result<Report> {
     let directory = tempfile::tempdir().context("cannot create a temporary directory")?;
-    let data_path = directory.path().into();
-    selvage_ordering::init(&Ordering { chain: CHAIN.into(), data_path, ..Ordering::default() })?;
+    found(directory.path())?;
     let mut service = Service::start(directory.path(), config).await?;
     let own_entries = service.client.chain(CHAIN).stats().await?.total_events;
     let mut acknowledged = 0;
@@ -66,15 +65,23 @@ pub async fn run(
     Ok(Report { stored: Some(acknowledged), ready_seconds, rejected: Some(rejected), ..report })
 }
 
-struct Service {
-    child: Child,
+/// Founds the benchmark's chain in the data directory `data`.
+pub(super) fn found(data: &Path) -> anyhow::Result<()> {
+    let data_path = data.into();
+    selvage_ordering::init(&Ordering { chain: CHAIN.into(), data_path, ..Ordering::default() })?;
+    Ok(())
+}
+
+/// An ordering service that runs as a child process.
+pub(super) struct Service {
+    pub(super) child: Child,
     client: Client,
-    target: Target,
+    pub(super) target: Target,
     ready_after: Duration,
 }
 
 impl Service {
-    async fn start(data: &Path, config: Option<&Path>) -> anyhow::Result<Self> {
+    pub(super) async fn start(data: &Path, config: Option<&Path>) -> anyhow::Result<Self> {
         let [rest, ..] = free_endpoints().context("cannot find a free port")?;
         let url = format!("http://{rest}");
         let (client, start) = (Client::new(&url)?, Instant::now());
@@ -104,9 +111,17 @@ impl Service {
         Ok(Self { child, client, target, ready_after: start.elapsed() })
     }
 
+    pub(super) fn chain(&self) -> Chain {
+        self.client.chain(CHAIN)
+    }
+
     /// Waits until each acknowledged event is in a block or rejected, and returns how many are
     /// rejected. The chain has also written `own_entries` entries itself.
-    async fn await_verdicts(&self, own_entries: u64, acknowledged: u64) -> anyhow::Result<u64> {
+    pub(super) async fn await_verdicts(
+        &self,
+        own_entries: u64,
+        acknowledged: u64,
+    ) -> anyhow::Result<u64> {
         let (chain, start) = (self.client.chain(CHAIN), Instant::now());
         loop {
             let status = chain.status().await?;

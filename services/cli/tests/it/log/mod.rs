@@ -1,0 +1,7 @@
+//! Tests a chain's transparency log, by running the binary. `make witnesses` adds real witnesses.
+
+mod following;
+mod mock;
+mod rig;
+mod serving;
+mod witnessing;
