@@ -449,6 +449,26 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}
         <<: *chainErrors
 
+  /api/ledger/chains/{chain}/rejections:
+    get:
+      operationId: listRejections
+      tags: [events]
+      summary: List rejected events, newest first
+      description: >-
+        A chain keeps none of a rejected event's text. A key that may only write sees its own party's
+        rejections, and a key with `entity_prefixes` sees those sent under its own name. For such
+        keys, a page may be short or empty although it is not the last.
+      security: *searchers
+      parameters:
+        - *chain
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - *cursor
+      responses:
+        "200":
+          description: A page of rejected events.
+          content: {application/json: {schema: {$ref: "#/components/schemas/RejectionPage"}}}
+        <<: *readErrors
+
   /api/ledger/chains/{chain}/blocks:
     get:
       operationId: listBlocks
@@ -1126,7 +1146,7 @@ components:
       headers: *retryAfter
       content: *error
     SendAgain:
-      description: The chain is full, locked down or out of service, or it cannot read the status of a retried event. Send the event again with the same id.
+      description: The chain is full, locked down or out of service, a cross-chain transaction has reserved the entity, or the chain cannot read the status of a retried event. Send the event again with the same id.
       headers:
         <<: *retryAfter
         X-Lockdown-Mode: {description: Present during a lockdown., schema: {type: string, enum: ["true"]}}
@@ -1292,6 +1312,7 @@ components:
         block: {type: integer, description: The index of the event's block.}
         index: {type: integer, description: "The position of the event's entry in that block, counted from 0. The events of an atomic group share one entry."}
         group_id: {type: string, description: "The id of the event's atomic group, if it has one."}
+        corrected_by: {type: string, description: The id of the event that has replaced or withdrawn this one. The response to a submission does not have this field.}
         duplicate: {type: boolean, description: Whether this submission was a retry.}
         dry_run: &wasDryRun {type: boolean, enum: [true], description: "Present in a dry run, which records nothing."}
 
@@ -1309,10 +1330,11 @@ components:
 
     BulkOutcome:
       type: object
-      required: [success, accepted, refused, results]
+      required: [success, accepted, rejected, refused, results]
       properties:
         success: {type: boolean, description: "Whether every result's `success` is true."}
         accepted: {type: integer, description: "The number of events that the chain has recorded, including duplicates."}
+        rejected: {type: integer, description: "The number of accepted events that are known to be rejected. Without `wait`, new events are answered before they are judged."}
         refused: {type: integer, description: The number of events that were refused.}
         dry_run: *wasDryRun
         results: &results
@@ -1368,6 +1390,24 @@ components:
         message: *string
         event_id: *string
         journaled: {type: boolean, description: "If false, the event was not recorded. If true, it may have been recorded."}
+
+    RejectionPage:
+      type: object
+      required: [rejections, next_cursor]
+      properties:
+        next_cursor: *nextCursor
+        rejections:
+          type: array
+          items:
+            type: object
+            required: [event_id, timestamp, submitted_by, organisation, message]
+            properties:
+              event_id: *string
+              group_id: {type: string, description: "The id of the event's atomic group, if it had one."}
+              timestamp: {type: number, description: "When the event was rejected, in Unix seconds."}
+              submitted_by: {type: [string, "null"], description: The name of the API key that sent the event.}
+              organisation: {type: [string, "null"], description: The organisation of that key.}
+              message: {type: string, description: "The reason, which is usually the message of a rule."}
 
     Trace:
       type: object
@@ -1472,11 +1512,12 @@ components:
     Stats:
       type: object
       required: [chain_name, total_blocks, total_events, proof_count, registered_sub_chains, state,
-        reason, format_level, committer]
+        reason, format_level, rejected_events, committer]
       properties:
         chain_name: *string
         total_blocks: *integer
         total_events: {type: integer, description: "The number of entries in the chain's blocks, including those of blocks 0 and 1. An atomic group counts once for each of its events."}
+        rejected_events: {type: integer, description: The number of events that the chain has rejected.}
         proof_count: {type: [integer, "null"], description: "The number of anchors that the chain holds. It is null if there are none, except on `main_chain`."}
         registered_sub_chains: {type: [integer, "null"], description: The number of other chains on the server. It is null except on `main_chain`.}
         state: *state
