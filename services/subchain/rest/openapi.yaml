@@ -812,6 +812,7 @@ paths:
               properties:
                 sub_chain_name: *string
                 genesis: {type: string, contentEncoding: base64, description: The child chain's block 0.}
+                configs: {$ref: "#/components/schemas/ConfigBlocks"}
                 block: {$ref: "#/components/schemas/SignedBlock"}
       responses:
         "200": *anchored
@@ -1252,7 +1253,7 @@ components:
       type: object
       description: >-
         An event as the chain stores it. An entry that is not an event is shown as an event of the
-        entity `SYSTEM`, with the type `genesis` or `transaction`.
+        entity `SYSTEM`, with the type `genesis`, `config` or `transaction`.
       required: [event_id, entity_id, event, event_type, timestamp, details]
       properties: &stored
         event_id: *string
