@@ -1338,6 +1338,7 @@ components:
         rejected: {type: integer, description: "The number of accepted events that are known to be rejected. Without `wait`, new events are answered before they are judged."}
         refused: {type: integer, description: The number of events that were refused.}
         dry_run: *wasDryRun
+        rules_read_entity: {type: boolean, enum: [true], description: "Present in a dry run if the rules read `entity`. A prediction then holds only until the entity has another event."}
         results: &results
           type: array
           description: The result of each event, in the order of the request.
