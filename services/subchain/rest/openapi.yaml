@@ -848,8 +848,8 @@ paths:
       responses:
         "200": &transaction
           description: The transaction's current status.
-          content: &standing {application/json: {schema: {$ref: "#/components/schemas/Transaction"}}}
-        "202": &undecided {description: The timeout expired before the transaction was final., content: *standing}
+          content: &transactionBody {application/json: {schema: {$ref: "#/components/schemas/Transaction"}}}
+        "202": &undecided {description: The timeout expired before the transaction was final., content: *transactionBody}
         <<: *bodyErrors
     get:
       operationId: listUnfinishedTransactions

@@ -61,7 +61,8 @@ fn read<T: DeserializeOwned>(path: &Path, format: &str) -> anyhow::Result<T> {
     ensure!(bytes.len() as u64 <= BYTES_MAX, "it is over {} MiB", BYTES_MAX >> 20);
     let text = json::decode(&bytes).ok().context("it is not text in UTF-8")?;
     ensure!(!text.trim().is_empty(), "it is empty");
-    let mut fields: Map<String, Value> = serde_json::from_str(&text)?;
+    let mut fields: Map<String, Value> =
+        serde_json::from_str(&text).context("it is not a JSON object")?;
     ensure!(fields.remove("format") == Some(format.into()), "its `format` is not {format:?}");
     match fields.remove("version").and_then(|version| version.as_u64()) {
         Some(VERSION) => Ok(serde_json::from_value(fields.into())?),
