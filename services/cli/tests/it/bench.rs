@@ -151,3 +151,13 @@ async fn searches_are_timed_on_a_small_and_a_full_ledger() {
         );
     }
 }
+
+#[tokio::test]
+async fn life_cycle_of_the_ordering_workload_passes_the_sample_rules_across_a_restart() {
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/bench");
+    let load = "--workload ordering --entities 300 --stored 300 --transactions 400 --bulk 50";
+    for file in ["event-rules.yaml", "entity-rules.yaml"] {
+        let report = report(&format!("{load} --config {examples}/{file}")).await;
+        assert_eq!((&report["events"], &report["rejected"]), (&400.into(), &0.into()), "{file}");
+    }
+}

@@ -118,7 +118,13 @@ async fn a_file_commits_as_one_group_and_its_export_imports_as_one() {
         sandbox.run("event import all", 1, "0 imported").await;
         sandbox.run(&format!("chain create --chain {format}"), 0, "").await;
         sandbox.run(&format!("event import part --chain {format}"), 1, "are not next to it").await;
-        sandbox.run(&format!("event import all --chain {format}"), 1, "4 imported, 3 failed").await;
+        sandbox
+            .run(
+                &format!("event import all --chain {format}"),
+                1,
+                "4 imported, 1 left out, 3 failed",
+            )
+            .await;
         assert_eq!(sandbox.exported(&format!("--chain {format}"), "/status").await, statuses);
     }
     sandbox.write("part", sandbox.run("event export --entity-prefix PALLET-1B", 0, "").await);

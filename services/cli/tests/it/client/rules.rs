@@ -202,7 +202,7 @@ async fn restored_chain_knows_its_rules_and_records_a_change_after_the_restore()
     let own = sandbox.values("entity trace SYSTEM --json").await;
     let types = Vec::from_iter(own.iter().map(|event| &event["event_type"]));
     assert_eq!(types, ["rules_changed", "restore", "rules_changed", "chain_resumed"]);
-    sandbox.run("audit --data new", 0, "").await;
+    sandbox.run("audit --data new", 1, "not accepted; nothing else is wrong").await;
 }
 
 #[tokio::test]

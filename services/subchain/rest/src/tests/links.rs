@@ -32,8 +32,8 @@ async fn a_head_is_anchored_once_whatever_the_parents_rules() {
 
     server.order(event("P-1")).await;
     let first = server.post("submit-proof", "").await.expect(200);
-    assert_eq!(first["proof_id"], "default_3");
-    assert_eq!(first["proof_hash"], server.get("blocks/2").await.expect(200)["hash"]);
+    assert_eq!(first["proof_id"], "default_4");
+    assert_eq!(first["proof_hash"], server.get("blocks/3").await.expect(200)["hash"]);
     assert_eq!(server.post("submit-proof", "").await.expect(200), first);
     let stored = server.get(&format!("{OTHER}/blocks/{}", first["block"])).await.expect(200);
     assert_eq!(stored["events"][0]["details"]["proof_hash"], first["proof_hash"]);
