@@ -92,6 +92,9 @@ pub(super) async fn submit(
     let requests: Vec<RawJson> = rows.iter().map(request).collect::<Result<_, _>>()?;
 
     let is_group = rows.first().is_some_and(|row| row.is_in_group());
+    // A dry run records nothing, so it must see the earlier rows again if verdicts depend on them.
+    let is_stateful_trial = dry_run
+        .is_some_and(|it| it.rules_read_entity() || rows.iter().any(|row| row.is_correction));
     let (mut done, mut backoff) = (Vec::new(), import.policy.backoff());
     while done.len() < requests.len() {
         let (before, rest) = (done.len(), &requests[done.len()..]);
@@ -119,11 +122,9 @@ pub(super) async fn submit(
         }
         for result in results {
             match result {
-                // After a transient refusal, the chain accepts no later event of the request, so
-                // retry from here.
+                // Retry from here. A later event that the chain has accepted is then a duplicate.
                 BulkResult::Refused(refusal) if refusal.is_transient() => {
-                    if is_group {
-                        // A group is only ever sent whole.
+                    if is_group || is_stateful_trial {
                         done.clear();
                     } else if done.len() > before {
                         backoff.reset();
