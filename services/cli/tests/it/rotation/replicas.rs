@@ -198,7 +198,9 @@ async fn each_key_is_rotated_three_times_under_load_and_every_era_can_be_checked
     let genesis = "--genesis identity/genesis.block";
     shell.run(&format!("audit {genesis}"), 0, "").await;
     for turn in 0..18 {
-        shell.run(&format!("proof get era-{turn} --wait ordered -o {turn}.json"), 0, "").await;
+        let mut get = shell.command(&format!("proof get era-{turn} --wait ordered"));
+        let receipt = within("a receipt", get.output()).await.unwrap().stdout;
+        fs::write(directory.join(format!("{turn}.json")), receipt).unwrap();
         shell.run(&format!("proof verify {turn}.json {genesis} --require ordered"), 0, "").await;
     }
     shell.run("chain backup late", 0, "").await;
