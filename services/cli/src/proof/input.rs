@@ -41,24 +41,36 @@ pub(crate) fn read_configs(path: &Path, genesis: &Genesis) -> anyhow::Result<Con
 }
 
 /// Reads a file of JSON objects one at a time, so that its size does not matter.
-pub(super) struct Objects(Take<BufReader<Box<dyn Read>>>);
+pub(super) struct Objects {
+    text: Take<BufReader<Box<dyn Read>>>,
+    is_first: bool,
+}
 
 impl Objects {
     /// Opens a file in UTF-8, or in UTF-16 with a byte order mark.
     pub(super) fn open(path: &Path) -> anyhow::Result<Self> {
         let text =
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(open(path)?);
-        Ok(Self(BufReader::new(Box::new(text) as Box<dyn Read>).take(0)))
+        Ok(Self { text: BufReader::new(Box::new(text) as Box<dyn Read>).take(0), is_first: true })
     }
 
     /// Returns the text of the next object, or `None` at the end of the file.
     pub(super) fn next(&mut self) -> anyhow::Result<Option<Box<RawValue>>> {
-        self.0.set_limit(Receipt::BYTES_MAX as u64 + 1);
+        self.text.set_limit(Receipt::BYTES_MAX as u64 + 1);
         // The parser reads nothing past an object's closing brace.
-        let next = serde_json::Deserializer::from_reader(&mut self.0).into_iter().next();
-        if self.0.limit() == 0 {
+        let next: Option<serde_json::Result<Box<RawValue>>> =
+            serde_json::Deserializer::from_reader(&mut self.text).into_iter().next();
+        if self.text.limit() == 0 {
             bail!("it has an object of over {} MiB", Receipt::BYTES_MAX >> 20);
         }
-        Ok(next.transpose()?)
+        let is_first = std::mem::take(&mut self.is_first);
+        match next.transpose() {
+            Ok(Some(text)) if !text.get().starts_with('{') => {
+                bail!("expected a JSON object, and not an array or a plain value")
+            }
+            // The parser counts lines from the end of the last object, which would mislead.
+            Err(error) if !is_first && !error.is_io() => bail!("it is not complete, valid JSON"),
+            next => Ok(next?),
+        }
     }
 }
