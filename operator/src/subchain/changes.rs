@@ -62,6 +62,16 @@ pub(super) fn describe(change: &Change) -> String {
     }
 }
 
+/// Returns an identity that was saved in release 0.1.0 with the later keys added, or `None` if it is
+/// not one. The backup that it restores may have retired the only cluster key that it had, and the
+/// replicas would then admit neither each other nor the operator.
+pub(super) fn fit_for_restore(identity: &ChainIdentity) -> Option<ChainIdentity> {
+    let config = ChannelConfig::from_block(identity.genesis()).ok()?;
+    let is_old = config.fingerprints(KeyRole::Cluster).is_empty()
+        && identity.fingerprints(KeyRole::Checkpoint).is_empty();
+    is_old.then(|| identity.stage(&config, &Change::NameKeys).ok()).flatten()
+}
+
 impl Request<'_> {
     /// Plans the changes that follow `config`. `identity` and `rotations` are those in the Secret
     /// `secret`.

@@ -10,7 +10,7 @@ use selvage_identity::{ChainIdentity, ClusterKey, file};
 use selvage_telemetry::Causes;
 use serde_json::{Value, json};
 
-use super::changes::Rotations;
+use super::changes::{Rotations, fit_for_restore};
 use crate::{
     api::{Reference, SubChainSpec},
     context::Context,
@@ -83,6 +83,13 @@ impl Identity {
         let keys = ChainIdentity::from_files(&secret.files()).map_err(invalid)?;
         let mut identity = Self { secret, keys, cluster_keys: Vec::new(), outdated: None };
         identity.publish(ctx).await?;
+        if spec.restore.is_some()
+            && identity.outdated.is_none()
+            && let Some(keys) = fit_for_restore(&identity.keys)
+        {
+            let rotations = identity.rotations();
+            identity.store(ctx, keys, &rotations).await?;
+        }
         Ok(identity)
     }
 

@@ -170,11 +170,14 @@ fn unfinished_upgrade(spec: &SubChainSpec, clients: &AdminClients) -> Option<Pro
 /// Returns the problem of an identity that lacks a key which the pods need under `config`.
 fn lost_key(identity: &Identity, config: &ChannelConfig) -> Option<Problem> {
     let role = missing_role(&identity.keys, config)?;
-    let message = format!(
-        "Secret {:?} has no {} with the key in force; put the newest copy of the identity there",
-        identity.name(),
-        file::of(role),
+    let (secret, file) = (identity.name(), file::of(role));
+    let mut message = format!(
+        "Secret {secret:?} has no {file} with the key in force; put the newest copy of the \
+         identity there"
     );
+    if role != KeyRole::Orderer {
+        message += &format!(", or give spec.rotation.{role} a new number");
+    }
     Some(Problem::new(IDENTITY_OUTDATED, message))
 }
 

@@ -153,6 +153,23 @@ fn a_chain_of_the_first_release_gets_its_keys_named_and_loses_none() {
 }
 
 #[test]
+fn an_identity_from_before_the_upgrade_runs_a_chain_that_was_backed_up_after_it() {
+    let mut chain = Chain::of_first_release();
+    let saved = chain.identity();
+    chain.converge(&json!({}));
+    assert!(fit_for_restore(&chain.identity()).is_none());
+    assert!(fit_for_restore(&Chain::new().identity()).is_none());
+
+    let fitted = fit_for_restore(&saved).unwrap();
+    assert!(fit_for_restore(&fitted).is_none());
+    chain.secret = fitted.to_files();
+    assert!(chain.converge(&json!({})).is_empty());
+    let admitted = chain.identity().cluster_keys().to_vec();
+    assert!(admitted.len() == 1 && admitted != saved.cluster_keys());
+    assert_eq!(chain.converge(&json!({"rotation": {"checkpoint": 1, "outcome": 1}})).len(), 3);
+}
+
+#[test]
 fn a_users_secret_gets_keys_only_on_request() {
     let (mut chain, mut spec) =
         (Chain::of_first_release(), json!({"identitySecretRef": {"name": "own"}}));
