@@ -78,7 +78,7 @@ async fn subchains_anchor_on_a_parent_and_commit_together() {
     }
 
     home.step("anchor on the interval");
-    let head = get(&warehouse, "events/after-warehouse").await["block"].take();
+    let head = get(&warehouse, "events/after-warehouse?wait=ordered").await["block"].take();
     let head = warehouse.block_hash(&head).await;
     until("the warehouse's anchor", async || {
         let blocks = get(&main, "blocks?limit=100").await.to_string();
