@@ -30,7 +30,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
     // Few entries have a `half`, and boxing it keeps `Admitted` small and cheap to move.
-    generate(configure().boxed(".selvage.v1.raft.Admitted.half"), descriptors.clone(), &out)?;
+    // Few envelopes have these fields, so the others should not carry their size.
+    let boxed = configure()
+        .boxed(".selvage.v1.raft.Admitted.half")
+        .boxed(".selvage.v1.raft.Admitted.write_limits")
+        .boxed(".selvage.v1.raft.Admitted.prechecked");
+    generate(boxed, descriptors.clone(), &out)?;
 
     for file in &mut descriptors.file {
         file.source_code_info = None;

@@ -1448,7 +1448,7 @@ components:
         entity_id: *string
         version: {type: integer, description: "0 after the entity's first committed event, and 1 more after each later one."}
         state: {$ref: "#/components/schemas/Event"}
-        details: &entityDetails {type: [object, "null"], additionalProperties: true, description: "The latest value of each top-level detail, with corrections applied. It is null if the details have exceeded 1 MiB."}
+        details: &entityDetails {type: [object, "null"], additionalProperties: true, description: "The latest value of each top-level detail, with corrections applied. It is null if the details have exceeded 1 MiB or 1,000 names."}
         types: &entityTypes {type: [object, "null"], additionalProperties: true, description: "The number of events of each type, with corrections applied. It is null if there are more than 1,000 types."}
         last_event_id: {type: [string, "null"], description: "The last event in the corrected order, or null if every event is voided."}
         block: {type: integer, description: The block that holds the event in `state`.}

@@ -4,7 +4,7 @@
 //! it names, and a void leaves that place empty. The *corrected order* lists the events that now
 //! hold a place, by place.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, convert::Infallible};
 
 use crate::View;
 
@@ -124,9 +124,21 @@ impl<T> CorrectedOrder<T> {
 
     /// Folds the events that [`Self::standing`] lists into a view. `json` returns an item's event.
     pub fn view(&self, without: Option<&str>, json: impl Fn(&T) -> &[u8]) -> View {
+        let Ok(view) = self.try_view(without, |item| Ok::<_, Infallible>(json(item)));
+        view
+    }
+
+    /// Does what [`Self::view`] does, for items whose event may fail to load.
+    pub fn try_view<'a, J: AsRef<[u8]>, E>(
+        &'a self,
+        without: Option<&str>,
+        json: impl Fn(&'a T) -> Result<J, E>,
+    ) -> Result<View, E> {
         let mut view = View::default();
         view.version = self.version();
-        self.standing(without).for_each(|(version, item)| view.apply(version, json(item)));
-        view
+        for (version, item) in self.standing(without) {
+            view.apply(version, json(item)?.as_ref());
+        }
+        Ok(view)
     }
 }

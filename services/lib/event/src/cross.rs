@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The stored field that names the transaction's source and destination.
-const FIELD: &str = "cross_chain";
+pub(crate) const FIELD: &str = "cross_chain";
 
 impl Event {
     /// Parses the event that the cross-chain transaction `admission.id` puts on `chain`.

@@ -108,9 +108,14 @@ impl Event {
 
     /// Parses the event's JSON.
     pub fn parse(&self) -> Result<Json<'_>, Problem> {
-        let text = str::from_utf8(&self.json)
-            .map_err(|_| Problem::new("json_invalid", "The event is not valid UTF-8"))?;
-        // A signed event repeats `details` inside `signature_content`, which is two levels deep.
-        Json::parse(text, DEPTH_MAX + 2)
+        parse_stored(&self.json)
     }
+}
+
+/// Parses the JSON of a stored event.
+pub(crate) fn parse_stored(json: &[u8]) -> Result<Json<'_>, Problem> {
+    let text = str::from_utf8(json)
+        .map_err(|_| Problem::new("json_invalid", "The event is not valid UTF-8"))?;
+    // A signed event repeats `details` inside `signature_content`, which is two levels deep.
+    Json::parse(text, DEPTH_MAX + 2)
 }

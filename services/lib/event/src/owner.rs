@@ -1,6 +1,6 @@
 //! Identifies the party that submitted an event.
 
-use crate::Event;
+use crate::{Event, json::Json};
 
 /// The holder of the API key that submitted an event. Both fields are `None` on a server without
 /// API keys.
@@ -13,6 +13,12 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// Returns the holder of the API key that submitted a stored event.
+    pub(crate) fn of(event: &Json) -> Self {
+        let text = |field| Some(event.get(field)?.as_str()?.to_owned());
+        Self { name: text("submitted_by"), organisation: text("organisation") }
+    }
+
     /// Returns whether two keys belong to the same party. If both have an organisation, the
     /// organisations are compared. Otherwise the keys' names are compared.
     pub fn is_same_party(&self, other: &Self) -> bool {
@@ -26,8 +32,6 @@ impl Owner {
 impl Event {
     /// Returns the holder of the API key that submitted the event.
     pub fn owner(&self) -> Owner {
-        let Ok(event) = self.parse() else { return Owner::default() };
-        let text = |field| Some(event.get(field)?.as_str()?.to_owned());
-        Owner { name: text("submitted_by"), organisation: text("organisation") }
+        self.parse().map(|event| Owner::of(&event)).unwrap_or_default()
     }
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::{
     Event,
     json::Members,
-    limits::{VIEW_DETAILS_BYTES_MAX, VIEW_TYPES_MAX},
+    limits::{VIEW_DETAILS_BYTES_MAX, VIEW_DETAILS_MAX, VIEW_TYPES_MAX},
 };
 
 /// What an entity's committed events amount to, in their [corrected order](crate::CorrectedOrder).
@@ -61,9 +61,14 @@ impl View {
     /// Adds the entity's next committed event, which must not be a correction. After a correction,
     /// a [`CorrectedOrder`](crate::CorrectedOrder) gives the view.
     pub fn push(&mut self, event: &Event) {
-        let version = self.version.map_or(0, |before| before + 1);
-        self.version = Some(version);
+        let version = self.add_version();
         self.apply(version, &event.json);
+    }
+
+    /// Counts the entity's next committed event without folding it in, and returns the new version.
+    pub fn add_version(&mut self) -> u64 {
+        let next = self.version.map_or(0, |before| before + 1);
+        *self.version.insert(next)
     }
 
     /// Folds in the next event of the corrected order, which gave the entity `version` and is stored
@@ -102,7 +107,7 @@ impl View {
                 self.details.insert(name.into_owned(), Detail { json: value.get().into(), set_by });
             }
         }
-        if self.details_bytes > VIEW_DETAILS_BYTES_MAX as u64 {
+        if self.details_bytes > VIEW_DETAILS_BYTES_MAX as u64 || self.details.len() > VIEW_DETAILS_MAX {
             (self.details, self.details_bytes) = (BTreeMap::new(), 0);
             self.has_too_many_details = true;
         }
@@ -115,7 +120,7 @@ impl View {
     }
 
     /// Lists the name and the JSON text of each detail, by name. Returns `None` if the details have
-    /// exceeded [`VIEW_DETAILS_BYTES_MAX`].
+    /// exceeded [`VIEW_DETAILS_BYTES_MAX`] or [`VIEW_DETAILS_MAX`].
     pub fn details(&self) -> Option<impl Iterator<Item = (&str, &str)>> {
         let details = self.details.iter().map(|(name, detail)| (&**name, &*detail.json));
         (!self.has_too_many_details).then_some(details)

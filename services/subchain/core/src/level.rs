@@ -26,6 +26,8 @@ pub const RECORDED_LOCKDOWNS: u32 = 2;
 pub const PARTIAL_ANSWERS: u32 = 2;
 /// The level from which an entry may hold several events that commit together.
 pub const ATOMIC_GROUPS: u32 = 2;
+/// The level from which an event may have the fields `corrects`, `void` and `inputs`.
+pub const LINKS: u32 = 2;
 /// The level from which a replica keeps a transparency log, and signs checkpoints.
 pub const TRANSPARENCY_LOG: u32 = 2;
 /// The level from which a chain may have config blocks after block 0.

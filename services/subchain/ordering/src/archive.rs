@@ -7,7 +7,9 @@
 //! the journal recreates its records. Every method performs blocking I/O.
 
 mod damage;
+mod effect;
 mod history;
+mod history_cache;
 mod keys;
 mod lookup;
 mod overlay;
@@ -34,10 +36,13 @@ use tokio::sync::watch;
 
 pub(crate) use self::{
     damage::{Damage, StoreKind},
-    overlay::{Effect, Overlay},
+    effect::Effect,
+    history::Reader,
+    overlay::Overlay,
     redaction::redact_record,
 };
 use self::{
+    history_cache::HistoryCache,
     keys::{KeyKind, REJECTED, entry_keys, position, rejection_keys},
     views::Views,
 };
@@ -59,6 +64,7 @@ pub(crate) struct Archive {
     rejection_reader: LogReader,
     index: Index,
     pub(crate) views: Views,
+    histories: HistoryCache,
     /// The newest block. A writer holds this lock until its new records are indexed.
     head: Mutex<Head>,
     /// The block in which an entry was last looked up. Consecutive lookups often hit the same
@@ -112,6 +118,7 @@ impl Archive {
             rejection_reader,
             index,
             views: Views::new(setup, rebuild_index),
+            histories: HistoryCache::default(),
             head,
             recent: Mutex::default(),
             namespace,

@@ -17,9 +17,12 @@ pub struct Viewer {
     /// Whether other parties' records are hidden from the caller.
     pub sees_only_own: bool,
     /// If this is set, only the events of the entities that start with one of these are shown.
+    /// The caller may also correct only events whose inputs all do.
     pub entity_prefixes: Option<Vec<String>>,
     /// If this is set, the caller may correct only events of these types.
     pub event_types: Option<Vec<String>>,
+    /// If this is set, the caller may correct only events whose ids start with one of these.
+    pub event_id_prefixes: Option<Vec<String>>,
 }
 
 /// Which of the ids in one record a caller may see.

@@ -75,6 +75,12 @@ pub enum Error {
     /// The index or the entities' views cannot be read. Both will be rebuilt.
     #[error("the index must be rebuilt")]
     Index(#[source] storage::Error),
+    /// A read needs the entities' views, which are being built in the background. It can be retried.
+    #[error("the replica is building its entity views")]
+    ViewsBehind,
+    /// A read has stopped, because its caller has gone.
+    #[error("the result is no longer needed")]
+    Cancelled,
     /// A later release wrote to the journal.
     #[error("journal entry {0} is of a kind that this release does not know; use a newer release")]
     UnknownEntry(u64),

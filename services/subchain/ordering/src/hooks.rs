@@ -34,7 +34,7 @@ impl Hooks {
 }
 
 /// The reason for which an envelope is rejected, as its submitter will read it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Rejected(pub(crate) String);
 
 impl Rejected {

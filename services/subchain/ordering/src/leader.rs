@@ -20,6 +20,7 @@ mod precheck;
 mod proposer;
 mod reconfigure;
 mod rules_change;
+mod rules_survey;
 mod sealer;
 mod signing;
 mod submission;
@@ -28,11 +29,8 @@ mod trial;
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
-use openraft::{ReadPolicy, async_runtime::WatchReceiver};
-use selvage_proto::selvage::v1::{
-    ReplicaStatus,
-    raft::{Response, entry::Kind, forward::Work},
-};
+use openraft::ReadPolicy;
+use selvage_proto::selvage::v1::raft::{Response, entry::Kind, forward::Work};
 use selvage_task::{
     blocking,
     queue::{self, Limits},
@@ -52,11 +50,11 @@ use self::{
     cutting::CutRequests,
     precheck::Precheck,
     proposer::{Proposal, Proposer},
-    rules_change::{RulesChange, RulesVote},
+    rules_change::RulesVote,
     sealer::{Sealer, Step},
 };
 pub(crate) use self::{
-    admission::check_envelope, dependencies::entities, dry_run::dry_run,
+    admission::{check_envelope, refuse_new}, dependencies::{entities, has_correction}, dry_run::dry_run,
     members::awaits_first_majority, trial::judge_alone,
 };
 use crate::{
@@ -123,7 +121,7 @@ impl Leader {
             claims: Arc::default(),
             rules_vote: Arc::default(),
         });
-        leader.count_rules(None);
+        leader.count_rules(&[]);
         open(Arc::clone(&leader));
         let proposer =
             Proposer { raft, ledger, precheck: &leader.precheck, claims: &leader.claims };
@@ -131,7 +129,8 @@ impl Leader {
             never = proposer.run(queue) => never,
             never = leader.seal() => never,
             never = coordinator::coordinate(raft, ledger) => never,
-            never = members::keep(raft, ledger, peers, |it| leader.count_rules(Some(it))) => never,
+            never = members::keep(raft, ledger, peers, |it| leader.count_rules(it)) => never,
+            never = leader.survey_rules() => never,
             never = key_holders::hand_over_without_keys(raft, ledger, peers) => never,
         }
     }
@@ -202,22 +201,6 @@ impl Leader {
             index: written.await.map_err(|_| deposed())?,
             ..Response::default()
         })
-    }
-
-    /// Returns whether the leader seals no events for now, because its own rules may have to come
-    /// into force first.
-    pub(crate) fn is_changing_rules(&self) -> bool {
-        self.rules_vote.change(&self.ledger.setup.rules, &self.ledger.state()) != RulesChange::None
-    }
-
-    /// Counts the voters' rules, given the `answers` to a round of probes if there has been one.
-    fn count_rules(&self, answers: Option<&[ReplicaStatus]>) {
-        let metrics = self.raft.server_metrics().borrow_watched().clone();
-        let membership = metrics.membership_config.membership();
-        if self.rules_vote.count(&self.ledger.setup.rules, membership, metrics.id, answers) {
-            // This wakes the sealer.
-            self.cut_requests.send_modify(|_| ());
-        }
     }
 
     /// Runs the sealer whenever a block may be due, and proposes the seals that it makes.

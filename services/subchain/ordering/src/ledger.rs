@@ -97,6 +97,7 @@ impl ReplicaLedger {
         let unavailable = Unavailable(error.explained());
         match error {
             Error::Index(_) => drop(self.halt.raise(error)),
+            Error::ViewsBehind | Error::Cancelled => {}
             _ if error.is_repairable() => {}
             _ => tracing::error!(chain = self.setup.name, "{unavailable}"),
         }

@@ -65,7 +65,7 @@ pub use rejections::{RejectedEvent, RejectionCursor};
 pub use selvage_core::{
     config_event_id,
     cross::{CrossChainTransaction, TransactionState},
-    level::{ATOMIC_GROUPS, FORMAT_LEVEL, REDACTED_REJECTIONS},
+    level::{ATOMIC_GROUPS, FORMAT_LEVEL, LINKS, REDACTED_REJECTIONS},
 };
 pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};

@@ -5,6 +5,7 @@ use std::ops::Range;
 use selvage_event::Event;
 use selvage_ledger::{BlockNumber, Hash, Height};
 use selvage_proto::common::Block;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{Chain, Error, Unavailable, ledger::ReplicaLedger};
 
@@ -47,12 +48,22 @@ impl Chain {
         }
         let look = move |ledger: &ReplicaLedger| {
             let height = ledger.state().head.height;
-            ledger.archive.corrected_by(&ids, height)
+            match ledger.archive.corrected_by(&ids, height) {
+                Err(Error::ViewsBehind) => Ok(None),
+                other => other.map(Some),
+            }
         };
         let replica = self.replica()?;
         // An event's final outcome can be read without a leader, so this must not need one either.
         let _ = replica.catch_up(self.setup.tick()).await;
-        replica.ledger.read(look).await
+        let deadline = Instant::now() + self.leader_timeout();
+        loop {
+            if let Some(corrections) = replica.ledger.read(look.clone()).await? {
+                return Ok(corrections);
+            }
+            let built = timeout_at(deadline, replica.ledger.archive.views.demand_met()).await;
+            built.map_err(|_| replica.ledger.report(Error::ViewsBehind))?;
+        }
     }
 
     /// Runs `look` on this replica. If that finds nothing, catches up with the leader and runs it

@@ -5,13 +5,13 @@ use std::{collections::HashSet, iter::repeat_n, sync::Arc, time::Duration};
 use bytes::Bytes;
 use selvage_core::event_count;
 use selvage_event::Content;
-use selvage_proto::selvage::v1::raft::{Admitted, Submit, forward::Work};
+use selvage_proto::selvage::v1::raft::{Admitted, Submit, WriteLimits, forward::Work};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Admission, Chain, DryRun, Phase, Unavailable,
+    Admission, Chain, DryRun, Phase, Unavailable, Viewer,
     error::ForwardError,
-    leader::{self, check_envelope, entities},
+    leader::{self, check_envelope, entities, has_correction, refuse_new},
 };
 
 /// The most envelopes, and roughly the most bytes, in one call to the leader. A longer list is sent
@@ -69,24 +69,25 @@ impl Chain {
         let mut admissions = Vec::with_capacity(count);
         // The entities for which an event has been refused. No later event may overtake that one.
         let mut reserved = HashSet::new();
+        let mut has_caught_up = false;
         while admissions.len() < count {
             let is_reserved = |next: &Admitted| {
                 !reserved.is_empty()
                     && entities(&self.content(&next.envelope)).any(|it| reserved.contains(it))
             };
-            if is_reserved(&all[admissions.len()]) {
-                admissions.push(Admission::Reserved);
-                continue;
-            }
+            let would_overtake = is_reserved(&all[admissions.len()]);
             let (mut part, mut bytes) = (Vec::new(), 0);
             for next in all[admissions.len()..].iter().take(PART_ENVELOPES) {
-                if bytes >= PART_BYTES || is_reserved(next) {
+                if bytes >= PART_BYTES || is_reserved(next) != would_overtake {
                     break;
                 }
                 bytes += next.envelope.len();
                 part.push(next.clone());
             }
-            let answers = self.submit_part(part).await;
+            let answers = match would_overtake {
+                true => self.hold_back(part, &mut has_caught_up).await,
+                false => self.submit_part(part).await,
+            };
             let refused = all[admissions.len()..]
                 .iter()
                 .zip(&answers)
@@ -108,6 +109,19 @@ impl Chain {
             }
         }
         admissions
+    }
+
+    /// Answers submissions that must not be accepted, because they would overtake a refused event.
+    /// A retry among them gets its usual answer, so the replica catches up once in each request.
+    async fn hold_back(&self, part: Vec<Admitted>, has_caught_up: &mut bool) -> Vec<Admission> {
+        let replica = match std::mem::replace(has_caught_up, true) {
+            true => self.replica(),
+            false => self.synced_replica().await,
+        };
+        match replica {
+            Ok(replica) => refuse_new(&replica.ledger, part, Admission::Reserved).await,
+            Err(_) => vec![Admission::Unknown; part.len()],
+        }
     }
 
     /// Forwards one part to the leader, and returns the outcomes. After a precheck, only the
@@ -167,19 +181,17 @@ impl Chain {
         Submission { envelope, traceparent }: Submission,
         received_micros: u64,
     ) -> Admitted {
-        let is_correction = |_: &&Vec<String>| {
-            self.content(&envelope).events().iter().any(|it| it.correction.is_some())
-        };
-        let correctable_types =
-            self.viewer.event_types.as_ref().filter(is_correction).cloned().unwrap_or_default();
+        let Viewer { event_types, event_id_prefixes, entity_prefixes, .. } = &*self.viewer;
+        let is_limited = event_types.is_some() || event_id_prefixes.is_some() || entity_prefixes.is_some();
+        let write_limits = (is_limited && has_correction(&self.content(&envelope))).then(|| {
+            Box::new(WriteLimits {
+                event_types: event_types.clone().unwrap_or_default(),
+                event_id_prefixes: event_id_prefixes.clone().unwrap_or_default(),
+                entity_prefixes: entity_prefixes.clone().unwrap_or_default(),
+            })
+        });
         let traceparent = traceparent.unwrap_or_default();
-        Admitted {
-            envelope,
-            received_micros,
-            traceparent,
-            correctable_types,
-            ..Admitted::default()
-        }
+        Admitted { envelope, received_micros, traceparent, write_limits, ..Admitted::default() }
     }
 
     fn content(&self, envelope: &Bytes) -> Content {

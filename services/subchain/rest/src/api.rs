@@ -94,6 +94,7 @@ impl Api {
             sees_only_own: !caller.grants.reads_all_parties(),
             entity_prefixes: caller.grants.entity_prefixes().map(Into::into),
             event_types: caller.grants.limits().event_types.clone(),
+            event_id_prefixes: caller.grants.limits().event_id_prefixes.clone(),
         }
     }
 

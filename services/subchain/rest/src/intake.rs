@@ -7,7 +7,7 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use selvage_event::{Event, Form, Group, Invalid, RawEvent, Request, Scheme, Submitter, json, jws};
-use selvage_ordering::{Chain, Submission};
+use selvage_ordering::{Chain, LINKS, Submission};
 use selvage_serve::api::{self, Access, Caller, Error};
 
 use crate::{
@@ -17,8 +17,9 @@ use crate::{
 
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 /// The format level that is needed to accept a JWS, and to store the name of a signature's scheme.
-/// The fields `corrects`, `void` and `inputs` need it too.
-pub(crate) const SCHEMES_LEVEL: u32 = 2;
+const SCHEMES_LEVEL: u32 = 2;
+/// The format level at which a chain accepts both a JWS and the fields that link events.
+pub(crate) const NEWER_FIELDS_LEVEL: u32 = if SCHEMES_LEVEL > LINKS { SCHEMES_LEVEL } else { LINKS };
 
 /// Prepares the events of one request, using the API key and the headers that came with it.
 pub(crate) struct Intake {
@@ -34,7 +35,7 @@ pub(crate) struct Intake {
 pub(crate) struct Prepared {
     pub id: String,
     pub submission: Submission,
-    /// Whether the event has a JWS or a field that needs [`SCHEMES_LEVEL`].
+    /// Whether the event has a JWS or a link, and so needs [`NEWER_FIELDS_LEVEL`].
     pub needs_level: bool,
     /// The error to return unless the event is a retry of one that the chain already has.
     pub refusal_if_new: Option<Error>,

@@ -22,7 +22,7 @@ use crate::{
     admission::is_duplicate,
     atomic, body,
     dry_run::{self, Submitted},
-    intake::{Intake, Prepared, SCHEMES_LEVEL, split},
+    intake::{Intake, NEWER_FIELDS_LEVEL, Prepared, split},
     offload::offload,
     spans::RequestSpans,
     tracker::Tracker,
@@ -161,7 +161,7 @@ async fn check_with_chain(
     events: &mut [Result<Prepared, Error>],
 ) -> Result<(), Error> {
     if events.iter().flatten().any(|event| event.needs_level) {
-        tracker.in_time(chain.require_format_level(SCHEMES_LEVEL)).await?;
+        tracker.in_time(chain.require_format_level(NEWER_FIELDS_LEVEL)).await?;
     }
     for place in events {
         let Ok(event) = place else { continue };

@@ -8,6 +8,7 @@ use selvage_event::{Event, NotASigner, Scheme, Signer, json::Json, limits::EVENT
 use selvage_proof::zk::{self, Circuit};
 
 use crate::{
+    correction::{self, WriteLimits},
     error::{CertificationError, Rejection, SettingError, UntrustedSigner},
     expressions::Rules,
     facts::Facts,
@@ -108,13 +109,22 @@ impl Certifier {
         }
     }
 
-    /// Passes or rejects an event that was sent to `chain`.
+    /// Passes or rejects an event that was sent to `chain` with an API key that has no limits.
     pub fn certify(&self, chain: &str, event: &Event, facts: Facts) -> Result<(), Rejection> {
-        if let Some(original) = facts.corrected.filter(|_| !self.cross_organisation_corrections) {
-            let original = Event { json: original.to_vec().into(), ..event.clone() };
-            if !original.owner().is_same_party(&event.owner()) {
-                return Err(Rejection::OtherOrganisation);
-            }
+        self.certify_within(chain, event, facts, WriteLimits::default())
+    }
+
+    /// Passes or rejects an event that was sent to `chain`. If it is a correction, its original must
+    /// be within `limits`. The caller has checked the event itself against them.
+    pub fn certify_within(
+        &self,
+        chain: &str,
+        event: &Event,
+        facts: Facts,
+        limits: WriteLimits,
+    ) -> Result<(), Rejection> {
+        if let Some(original) = facts.corrected {
+            correction::check(event, original, limits, self.cross_organisation_corrections)?;
         }
         if self.is_default {
             return Ok(());

@@ -67,8 +67,14 @@ pub enum Rejection {
     Unsigned,
     #[error("corrects: only the organisation that sent an event may correct it")]
     OtherOrganisation,
-    #[error("corrects: this API key may not write events of the corrected event's type")]
-    ForbiddenType,
+    /// This field of the corrected event is outside the limits of the correction's API key.
+    #[error("corrects: this API key may not write an event with the corrected event's {0}")]
+    BeyondLimits(&'static str),
+    #[error(
+        "corrects: an event of a cross-chain transaction cannot be corrected or voided; send a \
+         compensating transaction"
+    )]
+    CrossChain,
     #[error(transparent)]
     Uncorrectable(#[from] Uncorrectable),
     /// A CEL rule with this message evaluated to false.

@@ -5,6 +5,7 @@
 //! before it starts any pod, and [`offline`] tries them without a chain.
 
 mod certifier;
+mod correction;
 mod error;
 mod expressions;
 mod facts;
@@ -15,6 +16,7 @@ mod tests;
 mod text;
 
 pub use certifier::Certifier;
+pub use correction::WriteLimits;
 pub use error::{CertificationError, Rejection, UntrustedSigner};
 pub use facts::Facts;
 pub use rule::{Candidate, Rule};

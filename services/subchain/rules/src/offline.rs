@@ -63,7 +63,7 @@ impl<'a> Rehearsal<'a> {
         match history.filter(|_| event.correction.is_some()) {
             Some(history) => *view = history.view(None, |json| json),
             None if self.certifier.names_entity() => view.push(event),
-            None => view.version = Some(view.version.map_or(0, |before| before + 1)),
+            None => _ = view.add_version(),
         }
     }
 }

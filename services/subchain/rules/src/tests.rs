@@ -90,7 +90,7 @@ fn times_are_timestamps_and_business_time_defaults_to_recorded_time() {
 fn rule_that_reads_details_past_their_limit_names_the_limit_and_other_rules_go_on() {
     let half = "x".repeat(VIEW_DETAILS_BYTES_MAX / 2);
     let events = json!([{"details": {"a": half}}, {"details": {"b": half}}, {}]);
-    let message = format!("no (The entity's details are over {VIEW_DETAILS_BYTES_MAX} bytes)");
+    let message = format!("no (The entity's details are over {VIEW_DETAILS_BYTES_MAX} bytes or 1000 names)");
     assert_eq!(last_verdict("!has(entity.details.c)", events.clone()), Err(message));
     assert_eq!(last_verdict("entity.types.made == 2", events), Ok(()));
 }
@@ -153,4 +153,17 @@ fn verdict_does_not_depend_on_the_order_of_a_map() {
         let verdicts: BTreeSet<_> = (0..30).map(verdict).collect();
         assert_eq!(verdicts, [expected].into(), "{expression}");
     }
+}
+
+#[test]
+fn manuals_rules_cannot_be_passed_by_correcting_a_recall() {
+    let page = include_str!("../../../../docs/tasks/rules.md");
+    let expressions = page.lines().filter_map(|line| line.trim().strip_prefix("- expression: "));
+    let all = Vec::from_iter(expressions.map(|it| format!("({it})"))).join(" && ");
+    let after_recall = |last| {
+        last_verdict(&all, json!([{"event_type": "received"}, {"event_type": "recalled"}, last]))
+    };
+    assert_eq!(after_recall(json!({"event_type": "shipped", "corrects": "1"})), Err("no".into()));
+    assert_eq!(after_recall(json!({"corrects": "1", "void": true})), Err("no".into()));
+    assert_eq!(after_recall(json!({"event_type": "received", "corrects": "0"})), Ok(()));
 }

@@ -142,3 +142,15 @@ fn a_part_of_a_view_is_unknown_once_it_has_passed_its_limit() {
     view.push(&event("b", "one more", json!({"details": {"n": 1}})));
     assert_eq!(shown(&view), json!([VIEW_TYPES_MAX, {"n": 1}, null, "b"]));
 }
+
+#[test]
+fn details_are_unknown_once_there_are_too_many() {
+    let details: serde_json::Map<_, _> =
+        (0..VIEW_DETAILS_MAX).map(|name| (name.to_string(), json!(1))).collect();
+    let mut view = View::default();
+    view.push(&event("a", "e", json!({"details": details})));
+    view.push(&event("b", "e", json!({"details": {"new": 1, "0": null}})));
+    assert_eq!(view.details().unwrap().count(), VIEW_DETAILS_MAX);
+    view.push(&event("c", "e", json!({"details": {"one more": 1}})));
+    assert_eq!(shown(&view), json!([2, null, {"e": 3}, "c"]));
+}

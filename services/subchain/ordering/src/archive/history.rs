@@ -5,29 +5,30 @@
 
 use bytes::Bytes;
 use selvage_event::{Content, CorrectedOrder, Event, Expected, View};
-use selvage_ledger::Height;
+use selvage_ledger::{Height, TxId};
 
 use super::{
     Archive,
+    history_cache::{Reading, Source},
     keys::{KeyKind, height},
 };
-use crate::Error;
+use crate::{Error, Verdict};
 
 /// How many of an entity's positions are fetched from the index at once.
 const POSITIONS_MAX: usize = 4096;
-/// A history keeps this much of its events' JSON in memory, and reads the rest again when needed.
-const KEPT_BYTES_MAX: usize = 16 << 20;
+
+/// The archive, as it is read for a caller who may go away.
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    pub(crate) archive: &'a Archive,
+    /// Once this returns false, reading a history fails with [`Error::Cancelled`].
+    pub(crate) is_awaited: &'a dyn Fn() -> bool,
+}
 
 /// An entity's committed events.
 pub(super) struct History {
     entity: String,
     pub(super) order: CorrectedOrder<Source>,
-}
-
-/// Where an event's JSON is.
-pub(super) enum Source {
-    Memory(Bytes),
-    Block(Height),
 }
 
 impl History {
@@ -36,64 +37,82 @@ impl History {
         self.order.push(&event.id, event.correction.as_ref(), Source::Memory(event.json.clone()));
     }
 
-    pub(super) fn json(&self, archive: &Archive, source: &Source) -> Result<Bytes, Error> {
+    pub(super) fn json(&self, reader: Reader, source: &Source) -> Result<Bytes, Error> {
         match source {
             Source::Memory(json) => Ok(json.clone()),
             Source::Block(at) => {
-                let event =
-                    archive.content_at(*at)?.into_events().find(|it| it.entity == self.entity);
+                let event = reader.content_at(*at)?.into_events().find(|it| it.entity == self.entity);
                 event.map(|it| it.json).ok_or(Error::Inconsistent("a stored block has changed"))
             }
         }
     }
 
     /// Folds the events that stand, except the event `without`, into a view.
-    pub(super) fn view(&self, archive: &Archive, without: Option<&str>) -> Result<View, Error> {
-        let mut view = View::default();
-        view.version = self.order.version();
-        for (version, source) in self.order.standing(without) {
-            view.apply(version, &self.json(archive, source)?);
-        }
-        Ok(view)
+    pub(super) fn view(&self, reader: Reader, without: Option<&str>) -> Result<View, Error> {
+        self.order.try_view(without, |source| self.json(reader, source))
     }
 }
 
-impl Archive {
-    /// Reads the committed events of `entity` in the first `blocks` blocks.
-    pub(super) fn history(&self, entity: &str, blocks: u64) -> Result<History, Error> {
-        let (mut order, mut kept_bytes, mut start) = (CorrectedOrder::default(), 0, 0);
+impl<'a> Reader<'a> {
+    /// Returns a reader that is never cancelled.
+    pub(crate) fn patient(archive: &'a Archive) -> Self {
+        Self { archive, is_awaited: &|| true }
+    }
+
+    /// Returns the committed events of `entity` in the first `blocks` blocks.
+    pub(super) fn history(self, entity: &str, blocks: u64) -> Result<History, Error> {
+        let mut reading = self.archive.histories.take(entity);
+        let history = self.read_on(&mut reading, blocks).map(|()| {
+            let mut order = CorrectedOrder::default();
+            for event in reading.events.iter().take_while(|it| it.at.block.is_within(blocks)) {
+                order.push(&event.id, event.correction.as_ref(), event.source.clone());
+            }
+            History { entity: entity.into(), order }
+        });
+        self.archive.histories.put(reading);
+        history
+    }
+
+    /// Continues `reading` to the end of the first `blocks` blocks.
+    fn read_on(self, reading: &mut Reading, blocks: u64) -> Result<(), Error> {
+        let key = KeyKind::Entity.key(&reading.entity);
         loop {
-            let positions = self.positions(KeyKind::Entity.key(entity), start, POSITIONS_MAX)?;
-            let Some(last) = positions.last() else {
-                return Ok(History { entity: entity.into(), order });
-            };
-            start = last + 1;
-            for at in positions.into_iter().map(height).filter(|at| at.block.is_within(blocks)) {
+            let mut positions = self.archive.positions(key, reading.next, POSITIONS_MAX)?;
+            positions.retain(|position| height(*position).block.is_within(blocks));
+            if positions.is_empty() {
+                return Ok(());
+            }
+            for position in positions {
+                let (at, version) = (height(position), (reading.events.len() as u64).checked_sub(1));
                 let content = self.content_at(at)?;
-                let Some(event) = content.events().iter().find(|it| it.entity == entity) else {
-                    continue;
-                };
-                if event.expected.is_met(order.version())
-                    && !self.others_lost(&content, entity, at)?
-                {
-                    kept_bytes += event.json.len();
-                    // The JSON is copied, because a slice would keep its whole block in memory.
-                    let source = match kept_bytes <= KEPT_BYTES_MAX {
-                        true => Source::Memory(Bytes::copy_from_slice(&event.json)),
-                        false => Source::Block(at),
-                    };
-                    order.push(&event.id, event.correction.as_ref(), source);
+                let event = content.events().iter().find(|it| it.entity == reading.entity);
+                if let Some(event) = event.filter(|it| it.expected.is_met(version)) {
+                    // Whether another event's condition was met depends on other histories.
+                    let depends = |it: &Event| it.id != event.id && it.expected != Expected::Anything;
+                    if !(content.members().iter().any(depends)
+                        && self.archive.had_conflict(event.tx_id(), at.block, blocks)?)
+                    {
+                        reading.push(at, event);
+                    }
                 }
+                reading.next = position + 1;
             }
         }
     }
 
-    /// Returns whether the entry at `at` is an atomic group that lost because of an event of another
-    /// entity than `entity`.
-    fn others_lost(&self, content: &Content, entity: &str, at: Height) -> Result<bool, Error> {
-        let may_lose = |it: &&Event| it.entity != entity && it.expected != Expected::Anything;
-        let other = content.members().iter().find(may_lose);
-        other.map_or(Ok(false), |other| self.has_lost(other.tx_id(), at.block))
+    fn content_at(self, at: Height) -> Result<Content, Error> {
+        if (self.is_awaited)() { self.archive.content_at(at) } else { Err(Error::Cancelled) }
+    }
+}
+
+impl Archive {
+    /// Returns whether a block has an event of `entity` with this `id`, which may have had a conflict.
+    pub(super) fn has_event(&self, entity: &str, id: &str) -> Result<bool, Error> {
+        Ok(self.records(TxId(id))?.iter().any(|found| {
+            let content = Content::read(&found.envelope, &self.namespace);
+            matches!(found.verdict, Verdict::Ordered(_))
+                && content.events().iter().any(|it| it.id == id && it.entity == entity)
+        }))
     }
 
     /// Returns, for each of `ids`, the id of its committed correction in the first `blocks` blocks.
@@ -118,7 +137,7 @@ impl Archive {
                 }
                 let history = match recent.take().filter(|it| it.entity == event.entity) {
                     Some(history) => history,
-                    None => self.history(&event.entity, blocks)?,
+                    None => Reader::patient(self).history(&event.entity, blocks)?,
                 };
                 return Ok(recent.insert(history).order.corrected_by(id).map(Into::into));
             }

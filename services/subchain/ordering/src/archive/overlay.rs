@@ -1,9 +1,14 @@
 //! The entities as they are after some blocks, and after further envelopes that are not in those.
 //!
 //! This is where an envelope meets the state at its place in the order, whether it is being sealed,
-//! tried in advance, or read back from a block. Methods that take the archive perform blocking I/O.
+//! tried in advance, or read back from a block. A view is decoded when an event first needs it, and
+//! encoded when its blocks are sealed, so further events of a large entity cost little. Methods that
+//! take the archive or a reader perform blocking I/O.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use prost::Message;
@@ -12,41 +17,43 @@ use selvage_event::{Content, Correction, Event, Expected, SYSTEM_ENTITY, Uncorre
 use selvage_rules::Facts;
 use selvage_storage::table::Key;
 
-use super::{Archive, history::History, view_store::Subject};
+use super::{
+    Archive,
+    effect::{Effect, Step},
+    history::{History, Reader},
+    view_store::{Pin, Subject},
+};
 use crate::{Error, hooks::Rejected};
+
+/// An overlay is full once its views have this size. The views of one atomic group may have it too.
+const VIEW_BYTES_MAX: usize = 32 << 20;
 
 /// Passes or rejects an event, given its facts or the reason why it is no valid correction.
 pub(crate) type Check<'a> =
     &'a dyn Fn(&Event, Result<Facts<'_>, Uncorrectable>) -> Result<(), Rejected>;
 
+#[derive(Default)]
 pub(crate) struct Overlay {
     /// How many blocks lie beneath the overlay.
     height: u64,
-    /// If this is not set, every view is empty, and versions are found by reading histories.
+    /// Whether the rules name the entity. If they do not, no view is loaded, the rules are shown an
+    /// empty one, and an entity's version is found by reading its history.
     has_views: bool,
-    changes: HashMap<Key, Bytes>,
-    committed: Vec<Arc<Unsealed>>,
+    /// The envelopes on top of the blocks, in order.
+    applied: Vec<(Arc<Unsealed>, Effect)>,
+    /// The views that are in memory, as they are after `applied`.
+    views: HashMap<Key, Loaded>,
+    /// The encoded size of `views`, and of the views in `applied`.
+    bytes: usize,
+    /// The changed views that [`Self::evict`] has dropped. The stored ones are older.
+    evicted: HashSet<Key>,
+    pin: Option<Arc<Pin>>,
 }
 
-/// What an envelope does to the entities, once it is in a block.
-#[derive(Default)]
-pub(crate) struct Effect {
-    /// Whether a condition of the envelope is not met, so that it changes no entity.
-    is_lost: bool,
-    /// The version that each event's entity had before.
-    versions: Vec<Option<u64>>,
-    changes: Vec<(Key, Bytes)>,
-}
-
-impl Effect {
-    /// Returns how much memory the new views take.
-    pub(crate) fn bytes(&self) -> usize {
-        self.changes.iter().map(|(_, view)| view.len()).sum()
-    }
-
-    pub(super) fn into_changes(self) -> Vec<(Key, Bytes)> {
-        self.changes
-    }
+struct Loaded {
+    view: View,
+    bytes: usize,
+    is_changed: bool,
 }
 
 impl Overlay {
@@ -58,114 +65,199 @@ impl Overlay {
     /// Starts from the first `height` blocks, for judging corrections under rules that do not name
     /// the entity.
     pub(crate) fn without_views(height: u64) -> Self {
-        Self { height, has_views: false, changes: HashMap::new(), committed: Vec::new() }
+        Self { height, ..Self::default() }
     }
 
-    /// Adds the next envelope, which has this `effect`.
-    pub(crate) fn apply(&mut self, unsealed: &Arc<Unsealed>, effect: &Effect) {
-        self.changes.extend(effect.changes.iter().cloned());
-        self.committed.extend((!effect.is_lost).then(|| Arc::clone(unsealed)));
-    }
-
-    /// Adds the next envelope, which is known to have passed the rules.
-    pub(crate) fn pass(
+    /// Keeps the views of `entities` at hand, even if later blocks change them. The chain must not
+    /// grow past the overlay's height before this returns.
+    pub(crate) fn pin<'a>(
         &mut self,
         archive: &Archive,
-        unsealed: &Arc<Unsealed>,
+        entities: impl Iterator<Item = &'a str>,
     ) -> Result<(), Error> {
-        if let Ok(effect) = self.evaluate(archive, &unsealed.content, None)? {
-            self.apply(unsealed, &effect);
+        if self.has_views {
+            let store = archive.view_store()?;
+            let keys = entities.map(|entity| store.key(Subject::Entity, entity)).collect();
+            self.pin = Some(store.pin(self.height, keys));
         }
         Ok(())
     }
 
-    pub(super) fn into_changes(self) -> Vec<(Key, Bytes)> {
-        self.changes.into_iter().collect()
-    }
-
-    /// Returns the effect that `content` would have next, unless `check` rejects one of its events.
+    /// Returns the effect that `content` would have next. It is a rejection if `check` rejects one
+    /// of its events.
     pub(crate) fn evaluate(
-        &self,
-        archive: &Archive,
+        &mut self,
+        reader: Reader,
         content: &Content,
         check: Option<Check>,
-    ) -> Result<Result<Effect, Rejected>, Error> {
-        let mut effect = Effect::default();
+    ) -> Result<Effect, Error> {
+        let (mut effect, mut bytes, absent) = (Effect::default(), 0, View::default());
         for event in clients_events(content) {
-            let key = self.key(archive, Subject::Entity, &event.entity)?;
-            let after = match &event.correction {
-                None => self.after_event(archive, event, key, check)?,
-                Some(correction) => self.after_correction(archive, event, correction, check)?,
+            let key = self.load(reader, &event.entity)?;
+            let loaded = key.map(|key| &self.views[&key]);
+            let entity = loaded.map_or(&absent, |it| &it.view);
+            bytes += loaded.map_or(0, |it| it.bytes);
+            let verdict = match (&event.correction, check) {
+                (_, Some(_)) if bytes > VIEW_BYTES_MAX => Err(Rejected::new(format!(
+                    "The views of the atomic group's entities are over the limit of {} MiB; send \
+                     smaller groups",
+                    VIEW_BYTES_MAX >> 20
+                ))),
+                (Some(correction), _) => self.correct(reader, event, correction, check)?,
+                (None, Some(check)) => {
+                    check(event, Ok(Facts { entity, corrected: None })).map(|()| None)
+                }
+                (None, None) => Ok(None),
             };
-            let (version, view) = match after {
-                Ok(after) => after,
-                Err(rejected) => return Ok(Err(rejected)),
+            let (corrected, rejection) = match verdict {
+                Ok(corrected) => (corrected.map(Arc::new), None),
+                Err(rejected) => (None, Some(rejected)),
             };
-            effect.is_lost |= !event.expected.is_met(version);
-            effect.versions.push(version);
-            effect.changes.extend(key.map(|key| (key, view.encode_to_vec().into())));
-        }
-        if effect.is_lost {
-            effect.changes.clear();
-            if let Content::Group(group) = content {
-                let key = self.key(archive, Subject::LostGroup, group.id())?;
-                effect.changes.extend(key.map(|key| (key, Bytes::new())));
+            bytes += corrected.as_ref().map_or(0, |view| view.encoded_len());
+            effect.steps.extend(key.map(|key| Step { key, version: entity.version, corrected }));
+            if rejection.is_some() {
+                return Ok(Effect { rejection, ..effect });
             }
+            let version = match key {
+                None if event.expected != Expected::Anything => {
+                    self.history(reader, &event.entity)?.order.version()
+                }
+                _ => entity.version,
+            };
+            effect.has_conflict |= !event.expected.is_met(version);
         }
-        Ok(Ok(effect))
+        Ok(effect)
     }
 
     /// Returns whether the entities of `content` have the versions for which `effect` was computed.
     pub(crate) fn is_base_of(
-        &self,
-        archive: &Archive,
+        &mut self,
+        reader: Reader,
         content: &Content,
         effect: &Effect,
     ) -> Result<bool, Error> {
-        let version = |event: &Event| {
-            let key = self.key(archive, Subject::Entity, &event.entity)?;
-            Ok(self.view(archive, event, key)?.version)
-        };
-        let versions: Result<Vec<_>, Error> = clients_events(content).map(version).collect();
-        Ok(versions? == effect.versions)
+        for (event, step) in clients_events(content).zip(&effect.steps) {
+            let key = self.load(reader, &event.entity)?;
+            if key.is_none_or(|key| self.views[&key].view.version != step.version) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
-    /// Checks an ordinary event. Returns its entity's version before it, and the view after it.
-    fn after_event(
-        &self,
-        archive: &Archive,
-        event: &Event,
-        key: Option<Key>,
-        check: Option<Check>,
-    ) -> Result<Result<(Option<u64>, View), Rejected>, Error> {
-        let mut view = self.view(archive, event, key)?;
-        let verdict = check.map(|check| check(event, Ok(Facts { entity: &view, corrected: None })));
-        let version = view.version;
-        Ok(verdict.transpose().map(|_| {
-            view.push(event);
-            (version, view)
-        }))
+    /// Adds the next envelope, which has passed. Its `effect` must just have come from
+    /// [`Self::evaluate`], or have been confirmed by [`Self::is_base_of`].
+    pub(crate) fn apply(&mut self, unsealed: &Arc<Unsealed>, effect: Effect) {
+        for (event, step) in clients_events(&unsealed.content).zip(effect.changes()) {
+            self.advance(event, step);
+        }
+        self.bytes += effect.bytes();
+        self.applied.push((Arc::clone(unsealed), effect));
     }
 
-    /// Does for a correction what [`Self::after_event`] does for other events.
-    fn after_correction(
-        &self,
+    /// Adds the next envelope, which is known to have passed the rules.
+    pub(crate) fn pass(&mut self, reader: Reader, unsealed: &Arc<Unsealed>) -> Result<(), Error> {
+        let effect = self.evaluate(reader, &unsealed.content, None)?;
+        self.apply(unsealed, effect);
+        Ok(())
+    }
+
+    /// Returns whether the views take too much memory, even without those that are unchanged.
+    pub(crate) fn is_full(&mut self) -> bool {
+        if self.bytes > VIEW_BYTES_MAX {
+            self.views.retain(|_, loaded| loaded.is_changed);
+            self.count_bytes();
+        }
+        self.bytes > VIEW_BYTES_MAX
+    }
+
+    /// Drops all views. Those that have changed are folded from their histories if they are needed
+    /// again. The overlay cannot be [sealed](Self::seal) afterwards.
+    pub(crate) fn evict(&mut self) {
+        let changed = self.views.drain().filter(|(_, loaded)| loaded.is_changed);
+        self.evicted.extend(changed.map(|(key, _)| key));
+        self.applied.iter_mut().for_each(|(_, effect)| effect.free_views());
+        self.bytes = 0;
+    }
+
+    /// Removes the first `count` envelopes, which take the chain to `height` blocks. Returns their
+    /// changes to the stored views.
+    pub(crate) fn seal(
+        &mut self,
         archive: &Archive,
+        count: usize,
+        height: u64,
+    ) -> Result<Vec<(Key, Bytes)>, Error> {
+        let later = self.applied[count..].iter().flat_map(|(_, effect)| effect.changes());
+        let later: HashSet<Key> = later.map(|step| step.key).collect();
+        let encode = |key: Key, loaded: Loaded| (key, Bytes::from(loaded.view.encode_to_vec()));
+        // A view that a later envelope has changed too is computed again, without that envelope.
+        let (mut changes, mut again) = (Vec::new(), Self::with_views(self.height));
+        for (unsealed, effect) in self.applied.drain(..count) {
+            if let (Content::Group(group), true) = (&unsealed.content, effect.has_conflict) {
+                let key = archive.view_store()?.key(Subject::GroupInConflict, group.id());
+                changes.push((key, Bytes::new()));
+            }
+            for (event, step) in clients_events(&unsealed.content).zip(effect.changes()) {
+                if later.contains(&step.key) {
+                    again.load(Reader::patient(archive), &event.entity)?;
+                    again.advance(event, step);
+                } else {
+                    changes.extend(self.views.remove(&step.key).map(|it| encode(step.key, it)));
+                }
+            }
+        }
+        changes.extend(again.views.into_iter().map(|(key, loaded)| encode(key, loaded)));
+        self.views.retain(|key, _| later.contains(key));
+        self.height = height;
+        self.count_bytes();
+        Ok(changes)
+    }
+
+    /// Returns the changes to the stored views of the block of `envelopes` that follows the first
+    /// `height` blocks.
+    pub(super) fn changes_of(
+        archive: &Archive,
+        height: u64,
+        envelopes: impl Iterator<Item = Arc<Unsealed>>,
+    ) -> Result<Vec<(Key, Bytes)>, Error> {
+        let mut overlay = Self::with_views(height);
+        for unsealed in envelopes {
+            overlay.pass(Reader::patient(archive), &unsealed)?;
+            // All envelopes are sealed together, so none is applied a second time.
+            overlay.applied.last_mut().into_iter().for_each(|(_, effect)| effect.free_views());
+        }
+        let count = overlay.applied.len();
+        overlay.seal(archive, count, height + 1)
+    }
+
+    /// Checks a correction. If it passes and there are views, returns the view after it.
+    fn correct(
+        &self,
+        reader: Reader,
         event: &Event,
         correction: &Correction,
         check: Option<Check>,
-    ) -> Result<Result<(Option<u64>, View), Rejected>, Error> {
-        let mut history = self.history(archive, &event.entity)?;
-        let fold = |history: &History, without: Option<&str>| match self.has_views {
-            true => history.view(archive, without),
-            false => Ok(View::default()),
+    ) -> Result<Result<Option<View>, Rejected>, Error> {
+        let (entity, id) = (&*event.entity, &*correction.corrects);
+        // A wrong id is found without reading the history.
+        if let Some(check) = check
+            && !self.committed(entity).any(|it| it.id == id)
+            && !reader.archive.has_event(entity, id)?
+            && let Err(rejected) = check(event, Err(Uncorrectable::Unknown(id.into())))
+        {
+            return Ok(Err(rejected));
+        }
+        let mut history = self.history(reader, entity)?;
+        let fold = |history: &History, without: Option<&str>| {
+            self.has_views.then(|| history.view(reader, without)).transpose()
         };
         if let Some(check) = check {
             let verdict = match history.order.check(correction) {
                 Ok(original) => {
-                    let original = history.json(archive, original)?;
-                    let entity = fold(&history, Some(&correction.corrects))?;
-                    check(event, Ok(Facts { entity: &entity, corrected: Some(&original) }))
+                    let original = history.json(reader, original)?;
+                    let view = fold(&history, Some(id))?.unwrap_or_default();
+                    check(event, Ok(Facts { entity: &view, corrected: Some(&original) }))
                 }
                 Err(why) => check(event, Err(why)),
             };
@@ -173,42 +265,65 @@ impl Overlay {
                 return Ok(Err(rejected));
             }
         }
-        let version = history.order.version();
         history.push(event);
-        Ok(Ok((version, fold(&history, None)?)))
+        Ok(Ok(fold(&history, None)?))
     }
 
-    /// Returns the view of the entity of `event`, which has this `key` if there are views. Without
-    /// views it has only the version, and only if the event has a condition.
-    fn view(&self, archive: &Archive, event: &Event, key: Option<Key>) -> Result<View, Error> {
-        let mut view = View::default();
-        let Some(key) = key else {
-            if event.expected != Expected::Anything {
-                view.version = self.history(archive, &event.entity)?.order.version();
-            }
-            return Ok(view);
+    /// Brings the view of `entity` into memory and returns its key, if there are views.
+    fn load(&mut self, reader: Reader, entity: &str) -> Result<Option<Key>, Error> {
+        if !self.has_views {
+            return Ok(None);
+        }
+        let store = reader.archive.view_store()?;
+        let key = store.key(Subject::Entity, entity);
+        if self.views.contains_key(&key) {
+            return Ok(Some(key));
+        }
+        let is_changed = self.evicted.contains(&key);
+        let encoded = match store.get(&key)?.unwrap_or_default() {
+            _ if is_changed => None,
+            (height, stored) if height <= self.height => Some(stored),
+            // A later block has changed the entity since the overlay was made.
+            _ => self.pin.as_ref().and_then(|pin| pin.saved(&key)),
         };
-        let encoded = match self.changes.get(&key) {
-            Some(changed) => changed.clone(),
-            None => match archive.view_store()?.get(&key)? {
-                None => return Ok(view),
-                Some((height, stored)) if height <= self.height => stored,
-                // A later block has changed the entity while a dry run was under way.
-                Some(_) => return self.history(archive, &event.entity)?.view(archive, None),
-            },
+        let view = match encoded {
+            Some(encoded) => View::decode(encoded)
+                .map_err(|_| Error::Inconsistent("an entity's view does not decode"))?,
+            None => self.history(reader, entity)?.view(reader, None)?,
         };
-        View::decode(encoded).map_err(|_| Error::Inconsistent("an entity's view does not decode"))
+        let bytes = view.encoded_len();
+        self.bytes += bytes;
+        self.views.insert(key, Loaded { view, bytes, is_changed });
+        Ok(Some(key))
     }
 
-    fn history(&self, archive: &Archive, entity: &str) -> Result<History, Error> {
-        let mut history = archive.history(entity, self.height)?;
-        let events = self.committed.iter().flat_map(|unsealed| unsealed.content.events());
-        events.filter(|event| event.entity == entity).for_each(|event| history.push(event));
+    fn advance(&mut self, event: &Event, step: &Step) {
+        let loaded = self.views.get_mut(&step.key).expect("the view was loaded for this event");
+        match &step.corrected {
+            Some(view) => loaded.view = View::clone(view),
+            None => loaded.view.push(event),
+        }
+        self.bytes -= loaded.bytes;
+        (loaded.bytes, loaded.is_changed) = (loaded.view.encoded_len(), true);
+        self.bytes += loaded.bytes;
+    }
+
+    fn count_bytes(&mut self) {
+        let in_effects = self.applied.iter().map(|(_, effect)| effect.bytes());
+        self.bytes = self.views.values().map(|loaded| loaded.bytes).chain(in_effects).sum();
+    }
+
+    fn history(&self, reader: Reader, entity: &str) -> Result<History, Error> {
+        let mut history = reader.history(entity, self.height)?;
+        self.committed(entity).for_each(|event| history.push(event));
         Ok(history)
     }
 
-    fn key(&self, archive: &Archive, subject: Subject, name: &str) -> Result<Option<Key>, Error> {
-        self.has_views.then(|| Ok(archive.view_store()?.key(subject, name))).transpose()
+    /// Iterates over the events of `entity` that commit on top of the blocks.
+    fn committed(&self, entity: &str) -> impl Iterator<Item = &Event> {
+        let committed = self.applied.iter().filter(|(_, effect)| !effect.has_conflict);
+        let events = committed.flat_map(|(unsealed, _)| unsealed.content.events());
+        events.filter(move |event| event.entity == entity)
     }
 }
 

@@ -3,9 +3,16 @@
 //! It is derived from the blocks, and is cleared whenever it does not fit them. A view is complete
 //! in itself, so reading one needs no old block. Every method performs blocking I/O.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+};
 
 use bytes::{Buf, Bytes};
+use parking_lot::Mutex;
 use prost::Message;
 use selvage_core::Head;
 use selvage_storage::{self as storage, Directory, Table, table::Key};
@@ -13,13 +20,16 @@ use sha2::{Digest, Sha256};
 
 use crate::Error;
 
+/// A pin saves no further views once it has this many bytes.
+const PINNED_BYTES_MAX: usize = 32 << 20;
+
 /// What a key of the table names. It is part of the stored format.
 #[derive(Clone, Copy)]
 pub(super) enum Subject {
     /// An entity. The value is its encoded view.
     Entity = 0,
     /// An atomic group that is in a block, and did not commit. The value is empty.
-    LostGroup = 1,
+    GroupInConflict = 1,
 }
 
 /// The table's note, which says how far it has followed the chain.
@@ -34,7 +44,23 @@ struct Progress {
     salt: Bytes,
 }
 
+/// Keeps some entities' views as they were at one height, while later blocks replace them.
+pub(super) struct Pin {
+    height: u64,
+    keys: HashSet<Key>,
+    /// The views that have been replaced, and their total size.
+    saved: Mutex<(HashMap<Key, Bytes>, usize)>,
+}
+
+impl Pin {
+    /// Returns the encoded view that a later block has replaced, if there was room to save it.
+    pub(super) fn saved(&self, key: &Key) -> Option<Bytes> {
+        self.saved.lock().0.get(key).cloned()
+    }
+}
+
 pub(super) struct ViewStore {
+    pins: Mutex<Vec<Weak<Pin>>>,
     pub(super) table: Table,
     salt: Bytes,
     height: AtomicU64,
@@ -63,7 +89,7 @@ impl ViewStore {
                 (Table::open(directory)?, Progress { salt, ..Progress::default() })
             }
         };
-        Ok(Self { table, salt, height: height.into(), saved_height: height.into() })
+        Ok(Self { pins: Mutex::default(), table, salt, height: height.into(), saved_height: height.into() })
     }
 
     /// Returns how many blocks the store has followed.
@@ -81,9 +107,38 @@ impl ViewStore {
         Ok(self.table.get(key).map_err(Error::Index)?.map(|mut value| (value.get_u64(), value)))
     }
 
+    /// Pins the views with these `keys` at `height`, which the store must not have passed yet.
+    pub(super) fn pin(&self, height: u64, keys: HashSet<Key>) -> Arc<Pin> {
+        let pin = Arc::new(Pin { height, keys, saved: Mutex::default() });
+        let mut pins = self.pins.lock();
+        pins.retain(|it| it.strong_count() > 0);
+        pins.push(Arc::downgrade(&pin));
+        pin
+    }
+
+    /// Saves the pinned views that `changes` are about to replace. A view that cannot be read is left
+    /// out, and its reader meets the error.
+    fn save_pinned(&self, changes: &[(Key, Bytes)], new_height: u64) {
+        let pins = Vec::from_iter(self.pins.lock().iter().filter_map(Weak::upgrade));
+        for pin in pins.iter().filter(|pin| pin.height < new_height) {
+            let (views, bytes) = &mut *pin.saved.lock();
+            for (key, _) in changes.iter().filter(|(key, _)| pin.keys.contains(key)) {
+                // The view of an entity without events is encoded as no bytes.
+                if *bytes < PINNED_BYTES_MAX
+                    && let Ok((height, view)) = self.get(key).map(Option::unwrap_or_default)
+                    && height <= pin.height
+                {
+                    *bytes += view.len();
+                    views.insert(*key, view);
+                }
+            }
+        }
+    }
+
     /// Stores, in order, the `changes` that the blocks up to `head` have made. Only one thread at a
     /// time may call it.
     pub(super) fn advance(&self, changes: Vec<(Key, Bytes)>, head: &Head) {
+        self.save_pinned(&changes, head.height);
         let height = head.height.to_be_bytes();
         let stamp = |(key, value): (Key, Bytes)| (key, Bytes::from([&height[..], &value].concat()));
         let progress = Progress {

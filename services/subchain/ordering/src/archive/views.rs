@@ -14,11 +14,11 @@ use selvage_core::{Head, Unsealed};
 use selvage_ledger::{BlockNumber, block};
 use selvage_proto::{common::Block, selvage::v1::raft::Admitted};
 use selvage_storage::{self as storage, Directory, table::Key};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::{
     Archive,
-    overlay::{Effect, Overlay},
+    overlay::Overlay,
     view_store::{Subject, ViewStore},
 };
 use crate::{Error, clock::monotonic_now, setup::Setup};
@@ -36,15 +36,17 @@ pub(crate) struct Views {
     is_suspect: bool,
     /// A checkpoint is due once this many bytes are only in memory.
     checkpoint_bytes: usize,
-    /// The leader's offer. The lock is held while the store is opened or advanced.
-    offer: Mutex<Option<Offer>>,
+    /// The lock is held while the store is opened or advanced.
+    precomputed: Mutex<Option<Precomputed>>,
+    /// The height up to which a read needs the views although no rule does, or 0 if none waits.
+    pub(crate) demand: watch::Sender<u64>,
     pub(crate) checkpoint_due: Notify,
     pub(crate) compaction_due: Notify,
 }
 
 /// The changes that the leader computed while it judged the blocks from `start` up to `head`. They
 /// spare it from computing them again once those blocks are stored.
-struct Offer {
+struct Precomputed {
     start: u64,
     head: Head,
     changes: Vec<(Key, Bytes)>,
@@ -57,10 +59,18 @@ impl Views {
             store: OnceLock::new(),
             is_suspect,
             checkpoint_bytes: setup.config.journal.snapshot_bytes as usize / 4,
-            offer: Mutex::default(),
+            precomputed: Mutex::default(),
+            demand: watch::Sender::default(),
             checkpoint_due: Notify::new(),
             compaction_due: Notify::new(),
         }
+    }
+
+    /// Returns a future that ends once a read that failed with [`Error::ViewsBehind`] can be retried.
+    /// It performs no I/O, and does not keep the archive open.
+    pub(crate) fn demand_met(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut demand = self.demand.subscribe();
+        async move { _ = demand.wait_for(|height| *height == 0).await }
     }
 }
 
@@ -69,7 +79,7 @@ impl Archive {
         if let Some(store) = self.views.store.get() {
             return Ok(store);
         }
-        let _alone = self.views.offer.lock();
+        let _alone = self.views.precomputed.lock();
         if let Some(store) = self.views.store.get() {
             return Ok(store);
         }
@@ -90,12 +100,12 @@ impl Archive {
         if store.table.unsaved_bytes() > CHECKPOINTS_BEHIND_MAX * self.views.checkpoint_bytes {
             self.checkpoint_views()?;
         }
-        let mut offer = self.views.offer.lock();
-        // A block's hash covers all earlier blocks, so an offer with the same head is for these.
-        let fits = |it: &mut Offer| {
+        let mut precomputed = self.views.precomputed.lock();
+        // A block's hash covers all earlier blocks, so changes with the same head are for these.
+        let fits = |it: &mut Precomputed| {
             it.start == store.height() && it.head.height <= height && it.head == *self.head.lock()
         };
-        if let Some(Offer { changes, head, .. }) = offer.take_if(fits) {
+        if let Some(Precomputed { changes, head, .. }) = precomputed.take_if(fits) {
             store.advance(changes, &head);
         }
         let now = monotonic_now();
@@ -112,32 +122,29 @@ impl Archive {
 
     /// Computes the changes that `block` makes to the views, which must have reached it.
     fn changes(&self, block: &Block, now: Instant) -> Result<Vec<(Key, Bytes)>, Error> {
-        let mut overlay = Overlay::with_views(block::number(block).blocks_before());
-        for entry in block::entries(block) {
+        let envelopes = block::entries(block).iter().map(|entry| {
             let admitted = Admitted { envelope: entry.clone(), ..Admitted::default() };
-            overlay.pass(self, &Arc::new(Unsealed::new(admitted, &self.namespace, now)))?;
-        }
-        Ok(overlay.into_changes())
+            Arc::new(Unsealed::new(admitted, &self.namespace, now))
+        });
+        Overlay::changes_of(self, block::number(block).blocks_before(), envelopes)
     }
 
-    /// Offers the `effects` of the blocks from `start` up to `head`, which are about to be sealed.
-    /// It performs no I/O.
-    pub(crate) fn offer_views(
-        &self,
-        start: u64,
-        head: Head,
-        effects: impl Iterator<Item = Effect>,
-    ) {
-        let changes = effects.flat_map(Effect::into_changes).collect();
-        *self.views.offer.lock() = Some(Offer { start, head, changes });
+    /// Keeps the `changes` of the blocks from `start` up to `head`, which are about to be sealed. It
+    /// performs no I/O.
+    pub(crate) fn keep_precomputed(&self, start: u64, head: Head, changes: Vec<(Key, Bytes)>) {
+        *self.views.precomputed.lock() = Some(Precomputed { start, head, changes });
     }
 
-    /// Returns whether the atomic group with this id, which is in `block`, did not commit. If the
-    /// chain keeps no views, it builds them up to that block first.
-    pub(super) fn has_lost(&self, group_id: &str, block: BlockNumber) -> Result<bool, Error> {
-        while !self.follow_views(block.0 + 1)? {}
+    /// Returns whether the atomic group with this id, which is in `block`, ended in a conflict. If the
+    /// views have not reached that block, it asks for them to be built in the background up to the
+    /// height `wanted`, and fails with [`Error::ViewsBehind`].
+    pub(super) fn had_conflict(&self, group_id: &str, block: BlockNumber, wanted: u64) -> Result<bool, Error> {
         let store = self.view_store()?;
-        Ok(store.get(&store.key(Subject::LostGroup, group_id))?.is_some())
+        if !block.is_within(store.height()) {
+            self.views.demand.send_modify(|height| *height = wanted.max(*height));
+            return Err(Error::ViewsBehind);
+        }
+        Ok(store.get(&store.key(Subject::GroupInConflict, group_id))?.is_some())
     }
 
     pub(crate) fn checkpoint_views(&self) -> Result<(), Error> {

@@ -81,6 +81,8 @@ impl Writer {
         };
         let Snapshot { mut unsealed, held, unconfirmed, .. } =
             pending::merge(states, |admitted| verdict(admitted).is_some());
+        // The backup may lack an event on which a verdict was based, so all are judged again.
+        unsealed.iter_mut().for_each(|admitted| admitted.prechecked = None);
         let mut transactions =
             TransactionTable::restore(held.clone(), unconfirmed, namespace, Instant::now());
         for half in &held {

@@ -17,6 +17,7 @@ use selvage_core::{
 use selvage_event::Content;
 use selvage_ledger::{Hash, TxId};
 use selvage_proto::selvage::v1::raft::{Accept, Admitted};
+use selvage_task::blocking;
 
 use super::{
     claims::{Claim, Claims, Others},
@@ -39,6 +40,21 @@ pub(crate) fn check_envelope(envelope: &Bytes) -> Option<Admission> {
         bytes if bytes > ENVELOPE_BYTES_MAX => Some(Admission::TooLarge),
         _ => id_of(envelope).is_empty().then_some(Admission::Malformed),
     }
+}
+
+/// Answers new submissions with `refusal`. A retry needs no new record, so it still gets its usual
+/// answer. It works on any replica.
+pub(crate) async fn refuse_new(
+    ledger: &Arc<ReplicaLedger>,
+    all: Vec<Admitted>,
+    refusal: Admission,
+) -> Vec<Admission> {
+    let ledger = Arc::clone(ledger);
+    blocking(move || {
+        let mut checker = AdmissionCheck::new(&ledger, Some(refusal));
+        all.into_iter().map(|submission| checker.check_unclaimed(submission)).collect()
+    })
+    .await
 }
 
 /// One request's submissions.
@@ -127,16 +143,6 @@ impl<'a> AdmissionCheck<'a> {
         CheckedBatch { accept: checker.accept, answers }
     }
 
-    /// Answers new submissions with `refusal`, and the others as usual.
-    pub(super) fn refuse(
-        ledger: &'a ReplicaLedger,
-        all: Vec<Admitted>,
-        refusal: Admission,
-    ) -> Vec<Admission> {
-        let mut checker = Self::new(ledger, Some(refusal));
-        all.into_iter().map(|submission| checker.check_unclaimed(submission)).collect()
-    }
-
     /// Returns the outcomes that `all` would have as one request, if no entity were claimed.
     pub(super) fn predict(
         ledger: &'a ReplicaLedger,
@@ -154,12 +160,12 @@ impl<'a> AdmissionCheck<'a> {
     /// Checks a request's submissions, up to the first that must wait for a claim or a precheck.
     fn check_request(&mut self, claims: &Claims, request: Request) -> Answer {
         let (mut admissions, mut rest) = (Vec::new(), request.submissions.into_iter());
-        for mode in request.modes.into_iter().chain(repeat(Mode::Later)) {
+        for mode in request.modes.into_iter().chain(repeat(Mode::LeftToSealer)) {
             let Some(next) = rest.as_slice().first() else { break };
             let turn = |content: &Content| match mode {
                 // The precheck has judged later envelopes without this one.
-                Mode::Refused => Others::Wait,
-                Mode::Later | Mode::Alone if has_correction(content) => Others::Wait,
+                Mode::Skipped => Others::Wait,
+                Mode::LeftToSealer | Mode::Alone if has_correction(content) => Others::Wait,
                 _ => claims.effect_on(entities(content), request.claim.as_deref()),
             };
             let Some(admission) = self.check(next, turn) else { break };
@@ -201,7 +207,8 @@ impl<'a> AdmissionCheck<'a> {
                 Others::Pass => {}
                 Others::Wait => return None,
                 Others::Refused => {
-                    // A claim may end at any time, and no later event may overtake this one then.
+                    // The claim could end while this batch is checked. A later event of the entity
+                    // would then be accepted ahead of this one, so the entity stays reserved.
                     self.reserved.entities.extend(content.single().map(|it| it.entity.clone()));
                     return Some(Admission::Reserved);
                 }
@@ -235,7 +242,7 @@ impl<'a> AdmissionCheck<'a> {
         }
         let lacks = |level| !self.ledger.state().config.allows(level);
         if (matches!(content, Content::Group(_)) && lacks(level::ATOMIC_GROUPS))
-            || (has_correction(content) && lacks(level::PARTIAL_ANSWERS))
+            || (has_correction(content) && lacks(level::LINKS))
         {
             return Ok(Some(Admission::Unavailable));
         }

@@ -1,12 +1,12 @@
 //! Judging one envelope: running the rules in force and the hooks on each of its events.
 
 use selvage_core::{Unsealed, cross};
-use selvage_event::{Event, SYSTEM_ENTITY, Uncorrectable, View, json::Json};
-use selvage_rules::{Certifier, Facts, Rejection};
+use selvage_event::{Event, SYSTEM_ENTITY, Uncorrectable, View};
+use selvage_rules::{Certifier, Facts, Rejection, WriteLimits};
 
 use crate::{
     Candidate, Error,
-    archive::{Archive, Effect, Overlay},
+    archive::{Archive, Effect, Overlay, Reader},
     hooks::Rejected,
     setup::Setup,
 };
@@ -36,23 +36,20 @@ impl Judge<'_> {
         events.try_for_each(|event| self.check(unsealed, event, Ok(facts)))
     }
 
-    /// Judges an envelope as the next one after `overlay`, and returns its effect if it passes.
-    /// Performs blocking I/O.
+    /// Judges an envelope as the next one after `overlay`. Performs blocking I/O.
     pub(super) fn in_order(
         &self,
         archive: &Archive,
-        overlay: &Overlay,
+        overlay: &mut Overlay,
         unsealed: &Unsealed,
-    ) -> Result<Result<Effect, Rejected>, Error> {
-        let content = &unsealed.content;
+    ) -> Result<Effect, Error> {
+        let (reader, content) = (Reader { archive, is_awaited: self.is_awaited }, &unsealed.content);
         match decided(unsealed) {
-            Some(Ok(())) => overlay.evaluate(archive, content, None),
-            Some(Err(rejected)) => Ok(Err(rejected)),
-            None if content.events().is_empty() => {
-                Ok(self.alone(unsealed).map(|()| Effect::default()))
-            }
+            Some(Ok(())) => overlay.evaluate(reader, content, None),
+            Some(rejected) => Ok(rejected.into()),
+            None if content.events().is_empty() => Ok(self.alone(unsealed).into()),
             None => overlay.evaluate(
-                archive,
+                reader,
                 content,
                 Some(&|event, facts| self.check(unsealed, event, facts)),
             ),
@@ -86,16 +83,12 @@ impl Judge<'_> {
         event: &Event,
         facts: Result<Facts<'_>, Uncorrectable>,
     ) -> Result<(), Rejection> {
-        let (facts, allowed) = (facts?, &unsealed.admitted.correctable_types);
-        if let Some(original) = facts.corrected.filter(|_| !allowed.is_empty()) {
-            let original = Event { json: original.to_vec().into(), ..event.clone() };
-            let original = original.parse().map_err(Rejection::Malformed)?;
-            let kind = original.get("event_type").and_then(Json::as_str);
-            if !allowed.iter().any(|it| Some(it.as_str()) == kind) {
-                return Err(Rejection::ForbiddenType);
-            }
-        }
-        self.rules.certify(&self.setup.name, event, facts)
+        let limits = unsealed.admitted.write_limits.as_ref().map(|it| WriteLimits {
+            event_types: &it.event_types,
+            event_id_prefixes: &it.event_id_prefixes,
+            entity_prefixes: &it.entity_prefixes,
+        });
+        self.rules.certify_within(&self.setup.name, event, facts?, limits.unwrap_or_default())
     }
 
     fn check_hooks(&self, unsealed: &Unsealed, event: &Event) -> Result<(), Rejected> {

@@ -12,11 +12,10 @@ use super::{
     certification::Judge,
     dependencies::{entities, has_correction, needed},
     precheck::Precheck,
-    trial::EFFECT_BYTES_MAX,
 };
 use crate::{
     Error,
-    archive::{Effect, Overlay},
+    archive::{Effect, Overlay, Reader},
     hooks::Rejected,
     ledger::ReplicaLedger,
     rules_in_force::RulesInForce,
@@ -30,8 +29,8 @@ pub(super) struct Certified {
     head_hash: Hash,
     rules_block: u64,
     pub(super) envelopes: Vec<Arc<Unsealed>>,
-    /// The effect of each envelope, if the rules name the entity.
-    effects: Vec<Effect>,
+    /// If the rules name the entity, the entities after those envelopes.
+    overlay: Overlay,
 }
 
 /// What one step of the sealer certifies against.
@@ -42,15 +41,27 @@ pub(super) struct Basis<'a> {
     pub(super) head: Head,
 }
 
+impl Basis<'_> {
+    /// Returns whether the finalizer has added an event to `cut` that the rules can see. The verdicts
+    /// on the envelopes after that block were reached without it.
+    pub(super) fn is_changed_by(&self, cut: &Cut) -> bool {
+        let namespace = self.ledger.setup.identity.namespace();
+        let is_clients = |entry| entities(&Content::read(entry, namespace)).any(|it| it != SYSTEM_ENTITY);
+        self.rules.certifier.names_entity() && cut.additions.iter().any(is_clients)
+    }
+}
+
 impl Certified {
     /// Forgets the verdicts that may not hold on `basis`, so that those envelopes are judged again.
-    pub(super) fn rebase(&mut self, Basis { precheck, rules, head, .. }: &Basis) {
+    pub(super) fn rebase(&mut self, Basis { rules, head, .. }: &Basis) {
         let is_outdated = rules.certifier.names_entity() && self.head_hash != head.hash;
-        if is_outdated {
-            precheck.forget();
-        }
         if is_outdated || self.rules_block != rules.block {
-            *self = Self { head_hash: head.hash, rules_block: rules.block, ..Self::default() };
+            *self = Self {
+                head_hash: head.hash,
+                rules_block: rules.block,
+                envelopes: Vec::new(),
+                overlay: Overlay::with_views(head.height),
+            };
         }
     }
 
@@ -65,43 +76,54 @@ impl Certified {
     ) -> Result<bool, Error> {
         let setup = &*basis.ledger.setup;
         let judge = Judge { setup, rules: &basis.rules.certifier, is_awaited: &|| true };
-        let mut overlay = Overlay::with_views(basis.head.height);
-        self.envelopes.iter().zip(&self.effects).for_each(|(it, effect)| overlay.apply(it, effect));
-        let mut bytes: usize = self.effects.iter().map(Effect::bytes).sum();
+        let names_entity = judge.rules.names_entity();
         for (place, unsealed) in (self.envelopes.len() as u32..).zip(fresh) {
-            if bytes > EFFECT_BYTES_MAX {
+            if self.overlay.is_full() {
                 return Ok(false);
             }
             let mut span =
                 spans::context(&unsealed.admitted).map(|it| it.child("ordering.certify"));
-            let prechecked = basis.precheck.take(unsealed.envelope());
-            let prechecked = prechecked.filter(|it| it.rules_block == basis.rules.block);
-            let prechecked = prechecked.map(|it| it.verdict);
-            let verdict = if judge.rules.names_entity() {
-                with_views(basis, &judge, &overlay, &unsealed, prechecked)?.map(Some)
-            } else if let Some(verdict) = prechecked {
-                verdict.map(|_| None)
-            } else {
-                self.without_views(basis, &judge, &unsealed)?.map(|()| None)
+            let prechecked = basis.precheck.verdict(&unsealed.admitted, basis.rules.block);
+            let mut effect = match prechecked {
+                _ if names_entity => self.with_views(basis, &judge, &unsealed, prechecked)?,
+                Some(effect) => effect,
+                None => self.without_views(basis, &judge, &unsealed)?,
             };
-            match verdict {
-                Ok(effect) => {
-                    setup.metrics.certified.inc_by(unsealed.content.events().len().max(1) as u64);
-                    if let Some(effect) = effect {
-                        overlay.apply(&unsealed, &effect);
-                        bytes += effect.bytes();
-                        self.effects.push(effect);
-                    }
-                    self.envelopes.push(unsealed);
-                }
-                Err(Rejected(reason)) => {
-                    // The span must not carry the reason, which may quote the event.
-                    span.iter_mut().for_each(|span| span.fail("a rule rejected it"));
-                    rejected.insert(place, reason);
-                }
+            if let Some(Rejected(reason)) = effect.rejection.take() {
+                // The span must not carry the reason, which may quote the event.
+                span.iter_mut().for_each(|span| span.fail("a rule rejected it"));
+                rejected.insert(place, reason);
+                continue;
             }
+            setup.metrics.certified.inc_by(unsealed.content.events().len().max(1) as u64);
+            if names_entity {
+                self.overlay.apply(&unsealed, effect);
+            }
+            self.envelopes.push(unsealed);
         }
         Ok(true)
+    }
+
+    /// Judges the next envelope under rules that name the entity, unless its `prechecked` verdict
+    /// still holds.
+    fn with_views(
+        &mut self,
+        Basis { ledger, precheck, .. }: &Basis,
+        judge: &Judge,
+        unsealed: &Unsealed,
+        prechecked: Option<Effect>,
+    ) -> Result<Effect, Error> {
+        if let Some(effect) = prechecked {
+            // The precheck's claim has kept other clients' events away from these entities, but a
+            // finalizer can still have written to one.
+            let reader = Reader::patient(&ledger.archive);
+            if self.overlay.is_base_of(reader, &unsealed.content, &effect)? {
+                return Ok(effect);
+            }
+            // This verdict may now change, and the verdicts on later envelopes may build on it.
+            precheck.forget();
+        }
+        judge.in_order(&ledger.archive, &mut self.overlay, unsealed)
     }
 
     /// Judges the next envelope under rules that do not name the entity.
@@ -110,62 +132,36 @@ impl Certified {
         Basis { ledger, head, .. }: &Basis,
         judge: &Judge,
         unsealed: &Arc<Unsealed>,
-    ) -> Result<Result<(), Rejected>, Error> {
+    ) -> Result<Effect, Error> {
         if !has_correction(&unsealed.content) {
-            return Ok(judge.alone(unsealed));
+            return Ok(judge.alone(unsealed).into());
         }
         let all = [&self.envelopes[..], std::slice::from_ref(unsealed)].concat();
         let needed = needed(&all, |place| place == self.envelopes.len());
         let mut overlay = Overlay::without_views(head.height);
         for (earlier, _) in self.envelopes.iter().zip(needed).filter(|(_, is_needed)| *is_needed) {
-            overlay.pass(&ledger.archive, earlier)?;
+            overlay.pass(Reader::patient(&ledger.archive), earlier)?;
         }
-        Ok(judge.in_order(&ledger.archive, &overlay, unsealed)?.map(drop))
+        judge.in_order(&ledger.archive, &mut overlay, unsealed)
     }
 
-    /// Removes the envelopes that `cuts` put in the blocks up to `new_head`, and offers their
-    /// effects to the views.
-    pub(super) fn remove(
-        &mut self,
-        Basis { ledger, rules, head, .. }: &Basis,
-        cuts: &[Cut],
-        new_head: &Head,
-    ) {
+    /// Removes the envelopes that `cuts` put in the blocks up to `new_head`, and gives the archive
+    /// their changes to the views.
+    pub(super) fn remove(&mut self, basis: &Basis, cuts: &[Cut], new_head: &Head) {
+        let Basis { ledger, rules, head, .. } = basis;
         let count: usize = cuts.iter().map(|cut| cut.envelopes as usize).sum();
         self.envelopes.drain(..count);
-        if cuts.is_empty() || !rules.certifier.names_entity() {
+        // Unless `head_hash` is updated below, the views are computed from the blocks, and the next
+        // step judges the remaining envelopes again.
+        if !rules.certifier.names_entity() || cuts.last().is_none_or(|it| basis.is_changed_by(it)) {
             return;
         }
-        let (effects, namespace) = (self.effects.drain(..count), ledger.setup.identity.namespace());
-        let mut additions = cuts.iter().flat_map(|cut| &cut.additions);
-        // If a finalizer writes to a client's entity, the views must be computed from the blocks,
-        // and the next step finds that its basis has changed.
-        if additions.all(|it| entities(&Content::read(it, namespace)).all(|it| it == SYSTEM_ENTITY))
-        {
-            ledger.archive.offer_views(head.height, new_head.clone(), effects);
-            self.head_hash = new_head.hash;
+        match self.overlay.seal(&ledger.archive, count, new_head.height) {
+            Ok(changes) => {
+                ledger.archive.keep_precomputed(head.height, new_head.clone(), changes);
+                self.head_hash = new_head.hash;
+            }
+            Err(error) => drop(ledger.report(error)),
         }
     }
-}
-
-/// Judges the next envelope under rules that name the entity, unless its `prechecked` verdict holds.
-fn with_views(
-    Basis { ledger, precheck, .. }: &Basis,
-    judge: &Judge,
-    overlay: &Overlay,
-    unsealed: &Unsealed,
-    prechecked: Option<Result<Option<Effect>, Rejected>>,
-) -> Result<Result<Effect, Rejected>, Error> {
-    match prechecked {
-        Some(Err(rejected)) => return Ok(Err(rejected)),
-        // A claim has kept the entities still. This is checked, because the effect becomes the views.
-        Some(Ok(Some(effect)))
-            if overlay.is_base_of(&ledger.archive, &unsealed.content, &effect)? =>
-        {
-            return Ok(Ok(effect));
-        }
-        Some(Ok(_)) => precheck.forget(),
-        None => {}
-    }
-    judge.in_order(&ledger.archive, overlay, unsealed)
 }

@@ -9,7 +9,7 @@ pub(crate) fn entities(content: &Content) -> impl Iterator<Item = &str> {
     content.events().iter().map(|event| event.entity.as_str())
 }
 
-pub(super) fn has_correction(content: &Content) -> bool {
+pub(crate) fn has_correction(content: &Content) -> bool {
     content.events().iter().any(|event| event.correction.is_some())
 }
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     admission::{AdmissionCheck, Reserved},
-    dependencies::{has_correction, needed},
+    dependencies::{entities, has_correction, needed},
     trial::{Mode, TIMEOUT, Trial, decode},
 };
 use crate::{Admission, Unavailable, ledger::ReplicaLedger};
@@ -37,7 +37,7 @@ pub(crate) async fn dry_run(
         let (judgements, rest) = trial.run(Instant::now() + TIMEOUT).await;
         let late = || Unavailable("the rules gave no verdict in time".into());
         trial = rest.filter(|_| !judgements.is_empty()).ok_or_else(late)?;
-        rejections.extend(judgements.into_iter().map(|it| Some(it?.verdict.err()?.0)));
+        rejections.extend(judgements.into_iter().map(|it| Some(it?.effect.rejection?.0)));
     }
     let results = admissions.into_iter().zip(rejections.drain(earlier..));
     Ok(results.map(|(admission, rejection)| DryRun { admission, rejection }).collect())
@@ -56,18 +56,22 @@ fn prepare(
     let rules = setup.rules.in_force(&state)?;
     let (height, reserved) = (state.head.height, Reserved::of(setup, &state));
     let mut all = Vec::from_iter(state.backlog.iter().cloned());
+    let names_entity = rules.certifier.names_entity();
+    let mut trial = Trial::new(setup, Arc::downgrade(ledger), rules, party, height);
+    // The lock on the state keeps the chain from growing until the views are pinned.
+    let wanted = own.iter().flat_map(|unsealed| entities(&unsealed.content));
+    trial.overlay.pin(&ledger.archive, wanted).map_err(|error| ledger.report(error))?;
     drop(state);
 
     let admissions = AdmissionCheck::predict(ledger, reserved, &own);
-    let (earlier, names_entity) = (all.len(), rules.certifier.names_entity());
+    let earlier = all.len();
     all.extend(own);
     let in_order = needed(&all, |place| {
         place >= earlier && (names_entity || has_correction(&all[place].content))
     });
-    let mut trial = Trial::new(setup, Arc::downgrade(ledger), rules, party, height);
     for (place, (unsealed, in_order)) in all.into_iter().zip(in_order).enumerate() {
         let mode = match place.checked_sub(earlier).map(|place| admissions[place]) {
-            Some(admission) if admission != Admission::Accepted => Mode::Refused,
+            Some(admission) if admission != Admission::Accepted => Mode::Skipped,
             _ if in_order => Mode::InOrder,
             Some(_) => Mode::Alone,
             None => continue,

@@ -2,37 +2,63 @@
 //!
 //! Accepted envelopes are sealed in order, so slow work in the sealer would delay every later
 //! envelope. Slow rules and corrections are therefore judged [before they are
-//! accepted](super::submission), which delays only their own request. The leader keeps the verdicts
-//! in memory. The sealer judges an envelope itself if it finds none, as after a change of leader.
+//! accepted](super::submission), which delays only their own request. The leader keeps each verdict
+//! in memory until its envelope has left the backlog, and some are journaled too. The sealer judges
+//! an envelope itself if it finds no verdict.
 
 use std::collections::HashMap;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use selvage_core::id_of;
+use selvage_core::{State, id_of};
+use selvage_proto::selvage::v1::raft::Admitted;
 
 use super::trial::Judgement;
+use crate::{archive::Effect, hooks::Rejected};
 
 #[derive(Default)]
 pub(super) struct Precheck {
-    /// The verdicts on envelopes that are accepted or about to be, by id. The sealer removes them.
-    verdicts: Mutex<HashMap<String, (Bytes, Judgement)>>,
+    /// The verdicts on envelopes that are accepted or about to be, by id.
+    verdicts: Mutex<HashMap<String, Kept>>,
+}
+
+struct Kept {
+    envelope: Bytes,
+    judgement: Judgement,
+    /// Whether the sealer has seen the envelope in the backlog.
+    is_accepted: bool,
 }
 
 impl Precheck {
-    /// Stores the verdict on an accepted envelope for the sealer.
+    /// Stores the verdict on an envelope that is about to be accepted.
     pub(super) fn keep(&self, envelope: Bytes, judgement: Judgement) {
-        self.verdicts.lock().insert(id_of(&envelope).into(), (envelope, judgement));
+        let id = id_of(&envelope).into();
+        self.verdicts.lock().insert(id, Kept { envelope, judgement, is_accepted: false });
     }
 
-    /// Removes and returns the stored verdict on `envelope`, if there is one.
-    pub(super) fn take(&self, envelope: &Bytes) -> Option<Judgement> {
+    /// Drops the verdict on an envelope that may not have been accepted after all.
+    pub(super) fn discard(&self, envelope: &Bytes) {
+        self.verdicts.lock().remove(id_of(envelope));
+    }
+
+    /// Returns the verdict on an envelope of the backlog, if the rules of `rules_block` gave one.
+    pub(super) fn verdict(&self, admitted: &Admitted, rules_block: u64) -> Option<Effect> {
         let mut verdicts = self.verdicts.lock();
-        if verdicts.is_empty() {
-            return None;
+        if !verdicts.is_empty()
+            && let Some(kept) = verdicts.get_mut(id_of(&admitted.envelope))
+        {
+            kept.is_accepted = true;
+            if kept.envelope == admitted.envelope && kept.judgement.rules_block == rules_block {
+                return Some(kept.judgement.effect.clone());
+            }
         }
-        let (prechecked, judgement) = verdicts.remove(id_of(envelope))?;
-        (prechecked == envelope).then_some(judgement)
+        let journaled = admitted.prechecked.as_ref().filter(|it| it.rules_block == rules_block)?;
+        Some(journaled.rejection.clone().map(Rejected).map_or(Ok(()), Err).into())
+    }
+
+    /// Drops the verdicts on the envelopes that have left the backlog of `state`.
+    pub(super) fn prune(&self, state: &State) {
+        self.verdicts.lock().retain(|id, kept| !kept.is_accepted || state.unsealed(id).is_some());
     }
 
     /// Drops every verdict, because some may build on one that no longer holds.

@@ -137,7 +137,7 @@ impl Proposer<'_> {
                 let _ = submit.reply.send(answer);
             }
         } else {
-            kept.iter().for_each(|envelope| drop(self.precheck.take(envelope)));
+            kept.iter().for_each(|envelope| self.precheck.discard(envelope));
             replicating
                 .fail("the write is not known to have taken effect, so it is submitted again");
         }

@@ -68,6 +68,7 @@ impl Sealer<'_> {
         let count = certified.envelopes.len() + STEP_ENVELOPES;
         let mut oldest: Vec<_> = state.backlog.iter().take(count).cloned().collect();
         let whole = oldest.len() == state.backlog.iter().len();
+        self.precheck.prune(&state);
         drop(state);
 
         let Some(mut blocks) = BlockSigner::after(head.clone(), &config, setup) else {
@@ -111,7 +112,7 @@ impl Sealer<'_> {
             }
         };
         let is_overdue = |waiting: &[_]| is_urgent || (whole && self.due(waiting) <= Some(start));
-        let sealing = match self.cut(&certified.envelopes, is_overdue, &mut blocks, &mut seal) {
+        let sealing = match self.cut(&basis, &certified.envelopes, is_overdue, &mut blocks, &mut seal) {
             Ok(sealing) => sealing,
             Err(reason) => {
                 *certified = Certified::default();
@@ -147,9 +148,11 @@ impl Sealer<'_> {
     }
 
     /// Adds to `seal` the full blocks of `waiting`, and a last block of the rest if that is overdue.
-    /// Returns the spans to keep open until the seal is applied.
+    /// It stops after a block that changes the `basis` of the later verdicts. Returns the spans to
+    /// keep open until the seal is applied.
     fn cut(
         &self,
+        basis: &Basis,
         mut waiting: &[Arc<Unsealed>],
         is_overdue: impl Fn(&[Arc<Unsealed>]) -> bool,
         blocks: &mut BlockSigner,
@@ -172,7 +175,12 @@ impl Sealer<'_> {
             };
             sealing.extend(signing.finish(&mut cut));
             bytes += cut.encoded_len();
+            let is_last = basis.is_changed_by(&cut);
             seal.cuts.push(cut);
+            if is_last {
+                keep_rejections_up_to_last_cut(seal);
+                break;
+            }
             waiting = &waiting[count..];
         }
         Ok(sealing)
@@ -189,4 +197,15 @@ impl Sealer<'_> {
         let event = rules::event(blocks.head.tip().next, setup.rules.own.text(), time);
         blocks.sign(Vec::new(), vec![setup::wrap(&setup.identity, &event)])
     }
+}
+
+/// Removes the rejections of the envelopes that come after the last one in `seal`'s blocks.
+fn keep_rejections_up_to_last_cut(seal: &mut Seal) {
+    let in_blocks: u32 = seal.cuts.iter().map(|cut| cut.envelopes).sum();
+    let mut earlier_rejections = 0;
+    seal.rejected.retain(|place, _| {
+        let passed_before = place - earlier_rejections;
+        earlier_rejections += 1;
+        passed_before < in_blocks
+    });
 }

@@ -78,7 +78,7 @@ impl<'a> BlockSigner<'a> {
     }
 
     /// If the next block sets the time back, returns the envelope of the event that records this.
-    fn correction(&mut self) -> Option<Bytes> {
+    fn clock_correction(&mut self) -> Option<Bytes> {
         let details = format!(r#"{{"previous_time_micros":{}}}"#, self.wrong_micros.take()?);
         let (id, time) =
             (stamp::correction_id(self.head.tip().next), Duration::from_micros(self.time_micros));
@@ -138,7 +138,7 @@ impl<'a> BlockSigner<'a> {
 
     /// Signs the next block, which holds the submitted `entries` followed by `additions`.
     pub(super) fn sign(&mut self, entries: Vec<Bytes>, mut additions: Vec<Bytes>) -> Cut {
-        additions.extend(self.correction());
+        additions.extend(self.clock_correction());
         self.endorse_outdated(&mut additions);
         self.sign_exactly(entries, additions, self.time_micros, self.keys.block_number())
     }

@@ -15,7 +15,7 @@ use selvage_core::{
     cross::{is_undecided, roll_back},
     level,
 };
-use selvage_proto::selvage::v1::raft::Admitted;
+use selvage_proto::selvage::v1::raft::{Admitted, Prechecked};
 use selvage_task::blocking;
 use tokio::{
     sync::oneshot,
@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Leader,
-    admission::{AdmissionCheck, Answer, Request, Reserved},
+    admission::{AdmissionCheck, Answer, Request, Reserved, refuse_new},
     claims::{Claim, Others},
     dependencies::{entities, has_correction, needed},
     deposed,
@@ -40,10 +40,22 @@ use crate::{
 
 /// What the precheck has found for the first submissions of a request.
 #[derive(Default)]
-struct Prechecked {
+struct Findings {
     modes: Vec<Mode>,
     judgements: Vec<Option<Judgement>>,
     claim: Option<Arc<Claim>>,
+}
+
+impl Findings {
+    /// Gives each submission that was judged in order its verdict, for the journal.
+    fn copy_verdicts_to(&self, submissions: &mut [Admitted]) {
+        for ((submission, mode), it) in submissions.iter_mut().zip(&self.modes).zip(&self.judgements) {
+            submission.prechecked = it.as_ref().filter(|_| *mode == Mode::InOrder).map(|it| {
+                let rejection = it.effect.rejection.clone().map(|Rejected(reason)| reason);
+                Box::new(Prechecked { rules_block: it.rules_block, rejection })
+            });
+        }
+    }
 }
 
 impl Leader {
@@ -60,20 +72,28 @@ impl Leader {
         let mut was_stopped = false;
         loop {
             if self.ledger.state().is_locked_down() {
-                return Ok(Some(self.refuse(submissions, Admission::Lockdown).await));
+                return Ok(Some(refuse_new(&self.ledger, submissions, Admission::Lockdown).await));
+            }
+            let is_vote = submissions.first().is_some_and(is_undecided);
+            if is_vote && self.is_changing_rules() {
+                // A new leader needs one round trip to learn which rules the other voters have.
+                let _ = timeout(setup.tick(), self.rules_vote.counted()).await;
             }
             let is_unavailable = awaits_first_majority(&self.raft, &self.ledger)
                 || setup.clock.is_uncertain()
-                || (submissions.first().is_some_and(is_undecided) && self.is_changing_rules());
+                || (is_vote && self.is_changing_rules());
             let rules = setup.rules.in_force(&self.ledger.state());
             let Some(rules) = rules.ok().filter(|_| !is_unavailable) else {
                 return Ok(Some(vec![Admission::Unavailable; submissions.len()]));
             };
             let admitting = spans::begin(&submissions, "ordering.admit");
-            let mut prechecked = Prechecked::default();
+            let mut prechecked = Findings::default();
             if was_stopped
-                || submissions.first().is_some_and(|it| self.mode(it, &rules) != Mode::Later)
+                || submissions.first().is_some_and(|it| self.mode(it, &rules) != Mode::LeftToSealer)
             {
+                // Under rules that name the entity, the sealer needs the new views too. Those are too
+                // large for the journal.
+                let is_journaled = !rules.certifier.names_entity() && rules.block != RulesInForce::LOCAL;
                 // Boxed, so that requests that need no precheck do not carry the size of its future.
                 let running = Box::pin(self.precheck(&submissions, rules, was_stopped, deadline));
                 let Some(found) = closing.run_until_cancelled(running).await else {
@@ -82,11 +102,14 @@ impl Leader {
                 let Some(found) = found else {
                     tracing::warn!(chain = setup.name, "the rules gave no verdict in time");
                     admitting.fail("the rules gave no verdict in time");
-                    return Ok(Some(self.refuse(submissions, Admission::Backpressure).await));
+                    return Ok(Some(refuse_new(&self.ledger, submissions, Admission::Backpressure).await));
                 };
                 prechecked = found;
                 submissions.truncate(prechecked.modes.len());
                 self.vote(&mut submissions[0], &mut prechecked.judgements[0]);
+                if is_journaled {
+                    prechecked.copy_verdicts_to(&mut submissions);
+                }
             }
 
             let bytes = submissions.iter().map(|it| it.envelope.len()).sum();
@@ -99,11 +122,11 @@ impl Leader {
                 Some(Ok(reservation)) => reservation,
                 Some(Err(_)) => {
                     admitting.fail("the queue stayed full");
-                    return Ok(Some(self.refuse(submissions, Admission::Backpressure).await));
+                    return Ok(Some(refuse_new(&self.ledger, submissions, Admission::Backpressure).await));
                 }
                 None => return Ok(None),
             };
-            let (Prechecked { modes, judgements, claim }, (reply, answer)) =
+            let (Findings { modes, judgements, claim }, (reply, answer)) =
                 (prechecked, oneshot::channel());
             let request = Request { submissions, modes, claim: claim.clone() };
             let submit =
@@ -117,21 +140,15 @@ impl Leader {
         }
     }
 
-    /// Answers new submissions with `refusal`. A retry needs no new record, so it still gets its
-    /// usual answer.
-    async fn refuse(&self, submissions: Vec<Admitted>, refusal: Admission) -> Vec<Admission> {
-        let ledger = Arc::clone(&self.ledger);
-        blocking(move || AdmissionCheck::refuse(&ledger, submissions, refusal)).await
-    }
-
     /// Returns how the precheck treats a submission, unless a correction needs it judged in order.
     fn mode(&self, submission: &Admitted, rules: &RulesInForce) -> Mode {
         let is_needed = match &submission.half {
             Some(_) if !is_undecided(submission) => false,
             // The replica that received the event has judged it, if its rules allowed that.
             Some(_) => {
-                rules.certifier.names_entity()
-                    || ![submission.rules_block, RulesInForce::LOCAL].contains(&rules.block)
+                let was_judged_by_them = submission.rules_block == rules.block;
+                let are_replicated = rules.block != RulesInForce::LOCAL;
+                rules.certifier.names_entity() || (are_replicated && !was_judged_by_them)
             }
             None => {
                 let hooks = &self.ledger.setup.hooks;
@@ -140,7 +157,7 @@ impl Leader {
             }
         };
         match (is_needed, rules.certifier.names_entity()) {
-            (false, _) => Mode::Later,
+            (false, _) => Mode::LeftToSealer,
             (true, false) => Mode::Alone,
             (true, true) => Mode::InOrder,
         }
@@ -153,7 +170,7 @@ impl Leader {
         rules: RulesInForce,
         was_stopped: bool,
         deadline: Instant,
-    ) -> Option<Prechecked> {
+    ) -> Option<Findings> {
         let (setup, mode) = (&self.ledger.setup, self.mode(&submissions[0], &rules));
         let mut all = Vec::from_iter(submissions.iter().map(|it| decode(setup, it.clone())));
         let in_order = needed(&all, |at| mode == Mode::InOrder || has_correction(&all[at].content));
@@ -179,14 +196,14 @@ impl Leader {
             let admissions =
                 blocking(move || AdmissionCheck::predict(&ledger, reserved, &tried)).await;
             let refused = modes.iter_mut().zip(admissions).filter(|it| it.1 != Admission::Accepted);
-            refused.for_each(|(mode, _)| *mode = Mode::Refused);
+            refused.for_each(|(mode, _)| *mode = Mode::Skipped);
         }
         let party = setup.party_of(&submissions[0].envelope);
         let mut trial = Trial::new(setup, Arc::downgrade(&self.ledger), rules, party, height);
         trial.queue.extend(all.into_iter().zip(modes.iter().copied()));
         let (judgements, _) = trial.run(deadline).await;
         modes.truncate(judgements.len());
-        (!modes.is_empty()).then(|| Prechecked { modes, judgements, claim: claim.map(Arc::new) })
+        (!modes.is_empty()).then(|| Findings { modes, judgements, claim: claim.map(Arc::new) })
     }
 
     /// Claims entities, and waits until all their accepted events are sealed. Also returns the
@@ -235,7 +252,7 @@ impl Leader {
     /// sealer needs no verdict on such an event, because it follows the decision.
     fn vote(&self, submission: &mut Admitted, judgement: &mut Option<Judgement>) {
         let judgement = judgement.take_if(|_| submission.half.is_some());
-        if let Some(Judgement { verdict: Err(Rejected(reason)), .. }) = judgement {
+        if let Some(Rejected(reason)) = judgement.and_then(|it| it.effect.rejection) {
             roll_back(submission, &self.ledger.setup.name, reason);
         }
     }

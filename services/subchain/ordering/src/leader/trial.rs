@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use selvage_core::{Party, Unsealed};
 use selvage_proto::selvage::v1::raft::Admitted;
@@ -32,16 +33,14 @@ use crate::{
 pub(super) const TIMEOUT: Duration = Duration::from_secs(4);
 /// After this long, a run starts on no further envelope. The rest is left for another run.
 const SLICE: Duration = Duration::from_millis(500);
-/// Judging pauses once the views that wait for their blocks take this much memory.
-pub(super) const EFFECT_BYTES_MAX: usize = 32 << 20;
 
 /// How a trial treats an envelope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mode {
-    /// It is left to the sealer.
-    Later,
-    /// It is left out, because it is not going to be accepted.
-    Refused,
+    /// It is not judged now. The sealer judges it once it is accepted.
+    LeftToSealer,
+    /// It is not judged at all, because it is a retry or is not going to be accepted.
+    Skipped,
     /// It is judged without the state of its entities.
     Alone,
     /// It is judged after the chain's events, and after the earlier envelopes of this mode.
@@ -52,8 +51,7 @@ pub(super) enum Mode {
 pub(super) struct Judgement {
     /// The [`RulesInForce::block`] of the rules that gave the verdict.
     pub(super) rules_block: u64,
-    /// An envelope that passes has an effect if it was judged in order.
-    pub(super) verdict: Result<Option<Effect>, Rejected>,
+    pub(super) effect: Effect,
 }
 
 pub(super) struct Trial {
@@ -64,7 +62,7 @@ pub(super) struct Trial {
     /// The party against whose limits the work counts.
     party: Option<Party>,
     height: u64,
-    overlay: Overlay,
+    pub(super) overlay: Overlay,
     pub(super) queue: VecDeque<(Arc<Unsealed>, Mode)>,
 }
 
@@ -82,7 +80,7 @@ pub(crate) async fn judge_alone(
     let mut trial = Trial::new(setup, Weak::new(), rules, setup.party_of(&admitted.envelope), 0);
     trial.queue.push_back((decode(setup, admitted), Mode::Alone));
     let (mut judgements, _) = trial.run(Instant::now() + TIMEOUT).await;
-    Some(judgements.pop()??.verdict.map(drop))
+    Some(judgements.pop()??.effect.rejection.map_or(Ok(()), Err))
 }
 
 impl Trial {
@@ -112,67 +110,84 @@ impl Trial {
     /// Works through as much of the queue as there is time for, which may be nothing. Returns the
     /// result for each envelope, and the trial unless it is still running at `deadline`. The work
     /// stops after the current event if the call is cancelled.
-    pub(super) async fn run(mut self, deadline: Instant) -> (Vec<Option<Judgement>>, Option<Self>) {
+    pub(super) async fn run(self, deadline: Instant) -> (Vec<Option<Judgement>>, Option<Self>) {
         let results = Arc::new(Mutex::new(Vec::new()));
-        let found = Arc::clone(&results);
-        let run = async {
-            let permit = self.setup.rule_threads.acquire(self.party.clone()).await;
-            blocking(move || {
-                // The permit moves into the thread, so a rule that hangs still counts against the limits.
-                let _permit = permit;
-                self.work(&found);
-                self
-            })
-            .await
+        let mut found = Arc::clone(&results);
+        let run = async move {
+            let mut trial = self;
+            loop {
+                let permit = trial.setup.rule_threads.acquire(trial.party.clone()).await;
+                let lacks_views;
+                (lacks_views, trial, found) = blocking(move || {
+                    // The permit moves into the thread, so a rule that hangs still counts against the limits.
+                    let _permit = permit;
+                    (trial.work(&found), trial, found)
+                })
+                .await;
+                if !lacks_views || !found.lock().is_empty() {
+                    return trial;
+                }
+                // The views are built in the background, and the wait takes no thread.
+                let built = trial.ledger.upgrade().map(|it| it.archive.views.demand_met());
+                OptionFuture::from(built).await;
+            }
         };
         let trial = timeout_at(deadline, run).await.ok();
         (mem::take(&mut *results.lock()), trial)
     }
 
-    fn work(&mut self, found: &Arc<Mutex<Vec<Option<Judgement>>>>) {
+    /// Judges envelopes for one slice of time. Returns whether it stopped for lack of views.
+    fn work(&mut self, found: &Arc<Mutex<Vec<Option<Judgement>>>>) -> bool {
         // Once the caller has dropped its handle to the results, nobody reads them.
         let is_awaited = || Arc::strong_count(found) > 1;
         let (setup, rules) = (Arc::clone(&self.setup), self.rules.clone());
         let judge = Judge { setup: &setup, rules: &rules.certifier, is_awaited: &is_awaited };
-        let (end, mut bytes) = (Instant::now() + SLICE, 0);
+        let end = Instant::now() + SLICE;
         while let Some((unsealed, mode)) = self.queue.front().cloned().filter(|_| is_awaited()) {
-            let verdict = match mode {
-                Mode::Later | Mode::Refused => None,
-                Mode::Alone => Some(judge.alone(&unsealed).map(|()| None)),
+            let effect = match mode {
+                Mode::LeftToSealer | Mode::Skipped => None,
+                Mode::Alone => Some(Effect::from(judge.alone(&unsealed))),
                 Mode::InOrder => {
-                    let Some(ledger) = self.ledger.upgrade() else { return };
+                    let Some(ledger) = self.ledger.upgrade() else { break };
                     match self.in_order(&ledger, &judge, &unsealed) {
-                        Ok(None) => return,
-                        Ok(Some(verdict)) => Some(verdict.map(Some)),
-                        Err(error) => return drop(ledger.report(error)),
+                        Ok(effect) => Some(effect),
+                        Err(Error::ViewsBehind) => return true,
+                        Err(error) => {
+                            ledger.report(error);
+                            break;
+                        }
                     }
                 }
             };
-            bytes += verdict.iter().flatten().flatten().map(Effect::bytes).sum::<usize>();
-            found
-                .lock()
-                .push(verdict.map(|verdict| Judgement { rules_block: rules.block, verdict }));
+            found.lock().push(effect.map(|effect| Judgement { rules_block: rules.block, effect }));
             self.queue.pop_front();
-            if Instant::now() >= end || bytes > EFFECT_BYTES_MAX {
-                return;
+            // The results can hold views too, so a full overlay also ends the slice.
+            if self.overlay.is_full() {
+                self.overlay.evict();
+                break;
+            }
+            if Instant::now() >= end {
+                break;
             }
         }
+        false
     }
 
-    /// Returns `None` if the caller goes before the views are ready.
     fn in_order(
         &mut self,
         ledger: &ReplicaLedger,
         judge: &Judge,
         unsealed: &Arc<Unsealed>,
-    ) -> Result<Option<Result<Effect, Rejected>>, Error> {
+    ) -> Result<Effect, Error> {
         while judge.rules.names_entity() && !ledger.archive.follow_views(self.height)? {
             if !(judge.is_awaited)() {
-                return Ok(None);
+                return Err(Error::Cancelled);
             }
         }
-        let verdict = judge.in_order(&ledger.archive, &self.overlay, unsealed)?;
-        verdict.iter().for_each(|effect| self.overlay.apply(unsealed, effect));
-        Ok(Some(verdict))
+        let effect = judge.in_order(&ledger.archive, &mut self.overlay, unsealed)?;
+        if effect.rejection.is_none() {
+            self.overlay.apply(unsealed, effect.clone());
+        }
+        Ok(effect)
     }
 }

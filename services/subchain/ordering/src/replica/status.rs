@@ -94,8 +94,12 @@ impl Replica {
         let first_blocks = 1 + u64::from(self.ledger.setup.identity.setup_entry().is_some());
         let (start, mut progress) = (monotonic_now(), self.ledger.progress());
         let done = || {
-            let is_changing_rules =
-                self.leader.read().as_ref().is_some_and(|it| it.is_changing_rules());
+            let leader = self.leader.read().clone();
+            // A rolling restart must go on, because it is what ends the disagreement.
+            if leader.as_ref().is_some_and(|it| it.rules_disagreement().is_some()) {
+                return true;
+            }
+            let is_changing_rules = leader.is_some_and(|it| it.is_changing_rules());
             let state = self.ledger.state();
             let inherited = state.backlog.iter().next().is_some_and(|oldest| oldest.since < start);
             state.is_locked_down()
@@ -144,6 +148,8 @@ impl Replica {
             .is_none()
             .then(|| self.ledger.setup.rules.warning(&self.ledger.state()))
             .flatten();
+        let leader = self.leader.read().clone();
+        let rules = leader.and_then(|it| it.rules_disagreement()).or(rules);
         let (keyring, clock) = (&self.ledger.setup.keyring, &self.ledger.setup.clock);
         let (keys, reasons) = (
             keyring.active(),

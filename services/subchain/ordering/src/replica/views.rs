@@ -10,6 +10,7 @@ impl Replica {
     pub(super) async fn keep_views(&self) -> Infallible {
         tokio::select! {
             never = self.follow_blocks() => never,
+            never = self.meet_demand() => never,
             never = self.checkpoint_views() => never,
             never = self.compact_views() => never,
         }
@@ -35,6 +36,22 @@ impl Replica {
             }
             let grown = progress.wait_for(|progress| progress.extent.blocks != seen).await;
             grown.map(drop).expect("the ledger holds the sender");
+        }
+    }
+
+    /// Builds the views as far as a read asks for, which it may do although no rule needs them.
+    async fn meet_demand(&self) -> Infallible {
+        let demand = &self.ledger.archive.views.demand;
+        let mut changes = demand.subscribe();
+        loop {
+            let wanted = changes.wait_for(|height| *height > 0).await.map(|height| *height);
+            let wanted = wanted.expect("the archive holds the sender");
+            self.follow_to(wanted).await;
+            demand.send_modify(|height| {
+                if *height <= wanted {
+                    *height = 0;
+                }
+            });
         }
     }
 

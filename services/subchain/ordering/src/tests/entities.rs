@@ -1,25 +1,14 @@
-//! Tests of rules that see the entity, of corrections, and of the files of the views.
+//! Tests of rules that see the entity, and of the files of the views.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::SeqCst},
-};
+use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use selvage_testkit::{PATIENCE, eventually};
 use serde_json::json;
-use tokio::sync::RwLock;
 
 use super::{cluster::*, cross::offer, entity_rig::*, rig::*};
-use crate::{Admission::*, Candidate, Chain, Rule, TransactionState, Viewer};
-
-async fn alone(expression: &str) -> (Node, Chain) {
-    let mut node = Node::default();
-    node.keep_little_journal();
-    node.config.certification = rule(expression);
-    let chain = node.up().await;
-    (node, chain)
-}
+use crate::{Admission::*, Chain, Draft, Finalizer, TransactionState};
 
 #[tokio::test(start_paused = true)]
 async fn of_clients_that_race_to_ship_one_entity_exactly_one_succeeds() {
@@ -117,6 +106,11 @@ async fn unfinished_cross_chain_event_is_judged_in_order_and_reserves_only_its_e
     }
     assert_eq!(a.begin_transaction(offer("second", "moved", "moved")).await, Reserved);
     assert_eq!(a.submit(plain("received", "parcel", "received")).await, Duplicate);
+    // The last two events go to the leader in another part than the first.
+    let mut long = vec![others().remove(0)];
+    long.resize(1000, others().remove(1));
+    long.extend([plain("received", "parcel", "received"), plain("new", "parcel", "moved")]);
+    assert_eq!(a.submit_all(long).await[1000..], [Duplicate, Reserved]);
     let a = nodes[0].restart().await;
     assert_eq!(a.submit(others().remove(0)).await, Reserved);
 
@@ -125,83 +119,40 @@ async fn unfinished_cross_chain_event_is_judged_in_order_and_reserves_only_its_e
     for (chain, expected) in [(&a, Some("no".into())), (&b, None)] {
         assert_eq!(chain.submit_all(others()).await, [Accepted, Duplicate]);
         assert_eq!(rejection(chain, "again").await, expected);
+        let void = about("void", "parcel", "moved", json!({"corrects": "t", "void": true}));
+        deliver(chain, vec![void]).await;
+        assert!(rejection(chain, "void").await.unwrap().contains("compensating transaction"));
+    }
+}
+
+/// Adds events of clients' entities to the block of the event `trigger`.
+struct ReceivesAndShips;
+
+impl Finalizer for ReceivesAndShips {
+    fn finalize(&self, draft: &Draft<'_>) -> Result<Vec<Bytes>, String> {
+        let is_triggered = draft.entries.iter().any(|it| selvage_core::id_of(it) == "trigger");
+        let additions = [plain("added-p", "P", "received"), plain("added-q", "Q", "shipped")];
+        Ok(additions.into_iter().filter(|_| is_triggered).map(|it| it.envelope).collect())
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn correction_needs_the_originals_organisation_and_the_right_to_write_its_type() {
-    let (mut node, chain) = alone("true").await;
-    let by = |organisation, id, corrects: Option<&str>| {
-        about(
-            id,
-            "P",
-            if corrects.is_some() { "note" } else { "recalled" },
-            json!({"organisation": organisation, "corrects": corrects}),
-        )
-    };
-    let limited = |kind: &str| {
-        chain
-            .clone()
-            .for_viewer(Viewer { event_types: Some(vec![kind.into()]), ..Viewer::default() })
-    };
-    deliver(&chain, vec![by("acme", "original", None), by("zenith", "foreign", Some("original"))])
-        .await;
-    assert!(rejection(&chain, "foreign").await.unwrap().contains("only the organisation"));
-    deliver(&limited("note"), vec![by("acme", "limited", Some("original"))]).await;
-    assert!(rejection(&chain, "limited").await.unwrap().contains("may not write"));
-    deliver(&limited("recalled"), vec![by("acme", "first", Some("original"))]).await;
-    assert_eq!(rejection(&chain, "first").await, None);
-
-    node.config.certification.cross_organisation_corrections = true;
-    let chain = node.restart().await;
-    deliver(&chain, vec![by("zenith", "second", Some("first"))]).await;
-    assert_eq!(rejection(&chain, "second").await, None);
-    let corrections =
-        chain.corrected_by(["original", "first", "second"].map(String::from).into()).await;
-    assert_eq!(corrections.unwrap(), [Some("first".into()), Some("second".into()), None]);
-}
-
-/// A quick rule that hangs on a correction, as the reading of a long history would.
-struct HangsOnCorrections(Arc<RwLock<()>>, AtomicUsize);
-
-impl Rule for HangsOnCorrections {
-    fn check(&self, candidate: &Candidate<'_>) -> Result<(), String> {
-        if candidate.event.is_some_and(|event| event.correction.is_some()) {
-            self.1.fetch_add(1, SeqCst);
-            drop(self.0.blocking_read());
+async fn later_blocks_are_judged_with_what_a_finalizer_has_added() {
+    for expression in [SHIP_ONCE, SLOWLY_SHIP_ONCE] {
+        let mut node = Node::default();
+        (node.config.certification, node.config.batching.block_size) = (rule(expression), 1);
+        node.hooks.finalizer = Some(Arc::new(ReceivesAndShips));
+        let chain = node.up().await;
+        let events = vec![
+            plain("q", "Q", "received"),
+            plain("early", "P", "shipped"),
+            plain("trigger", "R", "moved"),
+            plain("ship-p", "P", "shipped"),
+            plain("ship-q", "Q", "shipped"),
+        ];
+        deliver(&chain, events).await;
+        for (id, is_rejected) in [("early", true), ("ship-p", false), ("ship-q", true)] {
+            assert_eq!(rejection(&chain, id).await.is_some(), is_rejected, "{id}: {expression}");
         }
-        Ok(())
     }
-
-    fn is_quick(&self) -> bool {
-        true
-    }
-}
-
-/// This test uses real time, because the paused clock stands still while a rule runs.
-#[tokio::test]
-async fn correction_holds_up_only_its_own_entity_and_is_judged_once() {
-    let (mut node, hook) =
-        (Node::default(), Arc::new(HangsOnCorrections(Arc::default(), 0.into())));
-    node.config.certification = rule(SHIP_ONCE);
-    node.hooks.rules.push(hook.clone());
-    let (chain, held) = (node.up().await, Arc::clone(&hook.0).write_owned().await);
-    deliver(&chain, vec![plain("p", "P", "received")]).await;
-    let void = chain.submit(about("void", "P", "received", json!({"corrects": "p", "void": true})));
-    let begun = async || {
-        eventually("the correction", async || (hook.1.load(SeqCst) > 0).then_some(())).await
-    };
-    let same_entity = async {
-        begun().await;
-        chain.submit(plain("ship", "P", "shipped")).await
-    };
-    let other_entity = async {
-        begun().await;
-        deliver(&chain, vec![plain("q", "Q", "received")]).await;
-        assert_eq!(rejection(&chain, "q").await, None);
-        drop(held);
-    };
-    assert_eq!(tokio::join!(void, same_entity, other_entity), (Accepted, Accepted, ()));
-    assert_eq!(rejection(&chain, "ship").await, Some("no".into()));
-    assert_eq!(hook.1.load(SeqCst), 1);
 }

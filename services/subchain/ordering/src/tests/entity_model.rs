@@ -56,7 +56,7 @@ fn id(event: &Value) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn verdicts_and_views_equal_the_models_across_crashes_and_changes_of_leader() {
-    for seed in seeds(3..6) {
+    for seed in seeds(0..6) {
         let rules = RULES[seed as usize % RULES.len()];
         let (mut nodes, mut model) = (cluster(rules).await, Model::new(rules));
         let (mut workload, mut random) = (Workload::new(seed), StdRng::seed_from_u64(seed));
@@ -72,7 +72,7 @@ async fn verdicts_and_views_equal_the_models_across_crashes_and_changes_of_leade
             let chain = nodes[random.random_range(0..3)].chain();
             // A call that a crash has lost can keep a replica behind until that call times out.
             let tried =
-                eventually("a dry run", async || chain.dry_run(submissions(&entries)).await.ok())
+                eventually("a dry run", async || { let t = tokio::time::Instant::now(); chain.dry_run(submissions(&entries)).await.inspect_err(|e| eprintln!("DIAG seed {seed} {e} after {:?} at {t:?} me {} {:?}", t.elapsed(), chain.status().replica_id, Vec::from_iter(nodes.iter().map(|n| { let c = n.chain(); let s = c.status(); (s.replica_id, s.leader_id, s.height, s.reason, c.replica().unwrap().ledger.progress().borrow().index) })))).ok() })
                     .await;
             for (result, (id, verdict)) in tried.iter().zip(&expected[before..]) {
                 assert!(
@@ -92,6 +92,7 @@ async fn verdicts_and_views_equal_the_models_across_crashes_and_changes_of_leade
                 }
                 deliver(&nodes[2].chain(), submissions(&entries)).await;
                 nodes[victim].up().await;
+                eprintln!("DIAG up seed {seed} victim {victim} id {} at {:?}", nodes[victim].chain().status().replica_id, tokio::time::Instant::now());
             }
         }
         for (id, verdict) in &expected {
@@ -116,7 +117,7 @@ async fn verdicts_and_views_equal_the_models_across_crashes_and_changes_of_leade
 
 #[tokio::test(start_paused = true)]
 async fn whatever_concurrent_clients_get_into_blocks_passes_the_model_in_that_order() {
-    for seed in seeds(3..6) {
+    for seed in seeds(0..6) {
         let rules = RULES[seed as usize % RULES.len()];
         let (nodes, mut model, mut workload) =
             (cluster(rules).await, Model::new(rules), Workload::new(seed));

@@ -24,6 +24,15 @@ pub(super) fn rule(expression: &str) -> Certification {
     Certification { rules, ..Certification::default() }
 }
 
+/// Starts a single replica whose only rule is `expression`.
+pub(super) async fn alone(expression: &str) -> (Node, Chain) {
+    let mut node = Node::default();
+    node.keep_little_journal();
+    node.config.certification = rule(expression);
+    let chain = node.up().await;
+    (node, chain)
+}
+
 /// Gives `nodes` these settings, and no rule in Rust.
 pub(super) fn with_rules(nodes: &mut [Node], settings: &Certification) {
     for node in nodes {

@@ -113,3 +113,45 @@ async fn rules_hold_throughout_an_upgrade_and_are_recorded_once_it_is_finished()
     assert!(rejects_bad(&chain, "level-2").await);
     assert_eq!(changes(&chain).await, [NOT_BAD]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn leader_with_a_weaker_file_hands_over_when_an_upgrade_finishes() {
+    for weaker in [Certification::default(), rule("true")] {
+        let mut nodes = super::levels::of_level_1(3).await;
+        resize(&nodes).await;
+        with_rules(&mut nodes, &rule(NOT_BAD));
+        nodes[0].config.certification = weaker;
+        for at in 0..nodes.len() {
+            if at == 2 {
+                make_first_lead(&mut nodes).await;
+            }
+            nodes[at].known_format_level = FORMAT_LEVEL;
+            nodes[at].restart().await;
+        }
+        let chain = nodes[0].chain();
+        eventually("the level", async || chain.require_format_level(2).await.ok()).await;
+        assert!(rejects_bad(&chain, "upgraded").await);
+        assert_eq!(changes(&chain).await, [NOT_BAD]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn chain_without_recorded_rules_seals_nothing_while_no_majority_agrees() {
+    let mut nodes = nodes(3, false);
+    with_rules(&mut nodes, &Certification::default());
+    up(&nodes).await;
+    nodes[1].config.certification = rule(NOT_BAD);
+    let chain = nodes[1].restart().await;
+    make_first_lead(&mut nodes).await;
+    nodes[2].crash();
+    nodes.swap(0, 1);
+    make_first_lead(&mut nodes[..2]).await;
+    deliver(&chain, vec![plain("waiting", "P", "bad")]).await;
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(chain.stats().unsealed, 1);
+    assert!(chain.status().reason.contains("seals no events"), "{}", chain.status().reason);
+
+    nodes[2].up().await;
+    assert_eq!(rejection(&chain, "waiting").await, None);
+    assert!(changes(&chain).await.is_empty());
+}

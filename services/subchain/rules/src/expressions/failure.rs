@@ -6,7 +6,7 @@
 use cel::ExecutionError;
 use selvage_event::{
     View,
-    limits::{VIEW_DETAILS_BYTES_MAX, VIEW_TYPES_MAX},
+    limits::{VIEW_DETAILS_BYTES_MAX, VIEW_DETAILS_MAX, VIEW_TYPES_MAX},
 };
 
 /// Describes the kind of `error`. A missing key is named only if it is written in the rule's
@@ -15,7 +15,7 @@ pub(super) fn describe(error: &ExecutionError, expression: &str, entity: &View) 
     use ExecutionError::*;
     String::from(match error {
         NoSuchKey(key) if **key == "details" && entity.details().is_none() => {
-            return format!("The entity's details are over {VIEW_DETAILS_BYTES_MAX} bytes");
+            return format!("The entity's details are over {VIEW_DETAILS_BYTES_MAX} bytes or {VIEW_DETAILS_MAX} names");
         }
         NoSuchKey(key) if **key == "types" && entity.types().is_none() => {
             return format!("The entity has events of over {VIEW_TYPES_MAX} types");
