@@ -13,11 +13,11 @@ use indicatif::ProgressBar;
 use selvage_admin::{
     audit::{self, Location, MAIN_CHAIN, Parent, Subject},
     database_audit::Difference,
-    log_audit::{LogAudit, Receipts, Witnessing},
+    log_audit::{LogAudit, LogFinding, Receipts, Witnessing},
 };
 use selvage_client::rest::Client;
 use selvage_config::Interval;
-use selvage_proof::{ConfigPath, Finding};
+use selvage_proof::{ConfigPath, Finding, Hex};
 use selvage_telemetry::Causes;
 use serde_json::json;
 
@@ -135,8 +135,9 @@ impl Audit {
     }
 
     async fn follow(&self) -> anyhow::Result<ExitCode> {
+        // The variable is meant for whole audits, so only the flag is a mistake here.
         ensure!(
-            !self.database.is_named(),
+            !self.database.is_named() || std::env::var_os("SELVAGE_AUDIT_DATABASE").is_some(),
             "--follow reads no blocks, so it cannot check a database"
         );
         let followed = Followed {
@@ -224,7 +225,7 @@ impl Audit {
                 Some(Witnessing::Server(self.server.client()?.chain(self.name()), self.timeout()))
             }
         };
-        let mut log = LogAudit::new(demands, self.receipts()?);
+        let mut log = LogAudit::new(demands, witnessing, self.receipts()?);
         let audit::Report { channel_id, verdict, configs, restores, parent_restores } =
             self.check_blocks(&mut log).await?;
         let name = self.audited_name(&channel_id).await?;
@@ -232,9 +233,11 @@ impl Audit {
         let parents = parent_restores.into_iter().map(|it| (self.anchors.name().to_owned(), it));
         let restores = Vec::from_iter(own.chain(parents));
 
-        let lost = self.witnesses.accept_restore.first().filter(|_| restores.is_empty());
+        // Otherwise a server could show the history from before a restore that the user knows of.
+        let is_found = |hash: &Hex| restores.iter().any(|(_, restore)| restore.hash == *hash);
+        let lost = self.witnesses.accept_restore.iter().copied().find(|hash| !is_found(hash));
         let mut verdict = verdict.map_err(Unsound::from).and_then(|summary| {
-            lost.map_or(Ok(()), |hash| Err(Unsound::NoRestore(*hash)))?;
+            lost.map_or(Ok(()), |hash| Err(LogFinding::NoRestore(hash)))?;
             Ok(Sound {
                 channel_id,
                 summary,
@@ -244,9 +247,9 @@ impl Audit {
                 receipts: log.receipts()?.into(),
             })
         });
-        if let (Ok(sound), Some(witnessing)) = (&mut verdict, witnessing) {
-            match log.witnessed(witnessing, &configs).await? {
-                Ok(checked) => sound.witnessed = Some(checked),
+        if let Ok(sound) = &mut verdict {
+            match log.witnessed(&configs).await? {
+                Ok(checked) => sound.witnessed = checked,
                 Err(finding) => verdict = Err(finding.into()),
             }
         }

@@ -65,7 +65,7 @@ impl FollowArgs {
         let interval = self.interval.map_or(INTERVAL_DEFAULT, |interval| interval.0);
         ensure!(interval >= Duration::from_millis(100), "--interval must be at least 100ms");
         ensure!(genesis.is_some() || receipts.files.is_empty(), "--receipt needs --genesis");
-        let kept = genesis.as_ref().map(|it| receipts.verify(it, &demands.accepted_restores));
+        let kept = genesis.as_ref().map(|it| receipts.verify(it));
         let (kept, keys) =
             (kept.transpose()?.unwrap_or_default(), key_source(genesis, &self.log_key)?);
         let state = self.state.as_deref().expect("--follow requires --state");

@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use selvage_admin::log_audit::{KeptReceipt, LogFinding};
-use selvage_proof::{Checked, Fault, Finding, Hex, Restored, Summary};
+use selvage_proof::{Checked, Fault, Finding, Restored, Summary};
 use serde_json::{Value, json};
 
 use crate::audit_witnessed;
@@ -35,9 +35,6 @@ pub(crate) enum Unsound {
     Blocks(#[from] Finding),
     #[error(transparent)]
     Log(#[from] LogFinding),
-    /// Only a later restore could have discarded an accepted one, and it would be recorded itself.
-    #[error("it records no restore, so it is not the history in which {0} was accepted")]
-    NoRestore(Hex),
 }
 
 impl Report {
@@ -131,9 +128,7 @@ impl Sound {
 impl Unsound {
     fn json(&self) -> Value {
         let kind = match self {
-            Self::Blocks(Finding { fault: Fault::Unaccepted(_), .. }) | Self::NoRestore(_) => {
-                "restore"
-            }
+            Self::Blocks(Finding { fault: Fault::Unaccepted(_), .. }) => "restore",
             Self::Blocks(_) => "block",
             Self::Log(finding) => finding.kind(),
         };

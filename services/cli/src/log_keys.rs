@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use clap::Args;
 use selvage_admin::log_audit::files::read_evidence;
-use selvage_proof::{Genesis, KeySource, LogKeys};
+use selvage_proof::{ConfigPath, Genesis, KeySource, LogKeys};
 use selvage_tlog::VerifierKey;
 
 use crate::server::ChainArgs;
@@ -37,6 +37,9 @@ pub(crate) struct CheckEvidence {
     /// The chain's verifier key, instead of its block 0. May be repeated
     #[arg(long, value_name = "KEY", conflicts_with = "genesis")]
     log_key: Vec<VerifierKey>,
+    /// The chain's later configs, from `selvage proof configs`. They show which keys it has replaced
+    #[arg(long, value_name = "FILE", requires = "genesis", conflicts_with = "log_key")]
+    pub(crate) configs: Option<PathBuf>,
 }
 
 impl LogKey {
@@ -50,10 +53,14 @@ impl LogKey {
 }
 
 impl CheckEvidence {
-    /// Returns what the evidence proves. `genesis` is the content of the file that the flag names.
-    pub(crate) fn run(&self, genesis: Option<Genesis>) -> anyhow::Result<String> {
+    /// Returns what the evidence proves. The arguments are the contents of the flags' files.
+    pub(crate) fn run(
+        &self,
+        genesis: Option<Genesis>,
+        known: Option<ConfigPath>,
+    ) -> anyhow::Result<String> {
         let keys = key_source(genesis, &self.log_key)?;
-        let check = |path: &Path| anyhow::Ok(read_evidence(path)?.check(&keys)?);
+        let check = |path: &Path| anyhow::Ok(read_evidence(path)?.check(&keys, known.as_ref())?);
         let breach = check(&self.file);
         Ok(format!(
             "proved: {}",

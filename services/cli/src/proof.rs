@@ -97,7 +97,10 @@ impl Proof {
             Self::Verify(verify) => return verify.run(&read_genesis(&verify.genesis)?),
             Self::LogKey(command) => command.run().await?,
             Self::Evidence(command) => {
-                command.run(command.genesis.as_deref().map(read_genesis).transpose()?)?
+                let genesis = command.genesis.as_deref().map(read_genesis).transpose()?;
+                let known = command.configs.as_deref().zip(genesis.as_ref());
+                let known = known.map(|(path, genesis)| read_configs(path, genesis)).transpose()?;
+                command.run(genesis, known)?
             }
             Self::Digest { event, chain } => digest(&read(&event)?, &chain)
                 .with_context(|| format!("cannot compute the digest of {}", event.display()))?,

@@ -16,7 +16,7 @@ mod origin;
 pub use demands::{Checked, Demands};
 pub use entry::LogEntry;
 pub use error::CheckpointError;
-pub use evidence::{Breach, Evidence, EvidenceError, Prefix};
+pub use evidence::{Breach, Evidence, EvidenceError, Prefix, Proven};
 pub use inclusion::Inclusion;
 pub use keys::{LogKeys, SignedCheckpoint};
 pub use observation::{KeySource, Observation, ObservationError};

@@ -230,3 +230,15 @@ fn only_a_valid_cosignature_on_the_same_text_is_taken_from_a_response() {
     assert_eq!(read(409, "17\n"), Err(Refusal::Conflict(17)));
     assert_eq!(read(409, "busy"), Err(Refusal::Status(409)));
 }
+
+#[test]
+fn bundles_cover_a_tree_and_split_into_their_entries() {
+    let paths = |size| Vec::from_iter(Tile::bundles(size).map(|tile| tile.to_string()));
+    assert_eq!(paths(256), ["entries/000"]);
+    assert_eq!(paths(300), ["entries/000", "entries/001.p/44"]);
+    let mut content = Vec::new();
+    bundle::push(&mut content, b"one");
+    bundle::push(&mut content, b"");
+    assert_eq!(bundle::entries(&content), Some(vec![&b"one"[..], &b""[..]]));
+    assert_eq!((bundle::entries(&content[..4]), bundle::entries(&content[..6])), (None, None));
+}

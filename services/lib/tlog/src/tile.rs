@@ -55,6 +55,16 @@ impl Tile {
         Self { level: Level::Hashes(height), index, width }
     }
 
+    /// Returns the entry bundles of a tree of `size` leaves, in order.
+    pub fn bundles(size: u64) -> impl DoubleEndedIterator<Item = Self> {
+        let width = move |index: u64| WIDTH.min(size - index * WIDTH);
+        (0..size.div_ceil(WIDTH)).map(move |index| Self {
+            level: Level::Entries,
+            index,
+            width: width(index),
+        })
+    }
+
     /// Returns what the tile holds.
     pub fn level(&self) -> Level {
         self.level

@@ -93,7 +93,7 @@ pub async fn run(
     progress: impl Fn(u64, u64),
 ) -> anyhow::Result<Report> {
     let (_, mut audit) = start(subject, accepted).await?;
-    log.start(audit.path())?;
+    log.start(audit.path()).await?;
     known.into_iter().for_each(|known| audit.expect_configs(known));
     let mut parent_restores = Vec::new();
     if let Some(parent) = parent {

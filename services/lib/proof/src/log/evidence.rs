@@ -1,14 +1,16 @@
 //! Evidence that a chain has forked or gone back, which anyone can check offline.
 //!
-//! It consists of two checkpoints that the chain has signed, so its bearer cannot make it up.
+//! It consists of two signed checkpoints, so only a holder of the chain's checkpoint key can make
+//! it. A key that has since been replaced may have been stolen, so the verdict says if one signed.
 
 use std::fmt;
 
+use selvage_ledger::BlockNumber;
 use selvage_tlog::tree::Head;
 use serde::{Deserialize, Serialize};
 
-use super::{KeySource, Observation, ObservationError, Origin, SignedCheckpoint};
-use crate::Hex;
+use super::{KeySource, LogKeys, Observation, ObservationError, Origin, SignedCheckpoint};
+use crate::{ConfigPath, Hex, PathError};
 
 /// Two checkpoints that contradict each other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +50,17 @@ pub enum Breach {
     Restore(Origin),
 }
 
+/// What some [`Evidence`] proves, and what it shows about who could have made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Proven {
+    /// How the two checkpoints contradict each other.
+    pub breach: Breach,
+    /// The config block that has replaced the key which signed one of them, if one is known.
+    pub key_replaced_in: Option<BlockNumber>,
+    /// The config block at which the known configs contradict each other, if they do.
+    pub configs_differ_in: Option<BlockNumber>,
+}
+
 /// Why some [`Evidence`] proves nothing.
 #[derive(Debug, thiserror::Error)]
 pub enum EvidenceError {
@@ -66,11 +79,59 @@ pub enum EvidenceError {
 }
 
 impl Evidence {
-    /// Verifies both checkpoints, and returns what they prove.
-    pub fn check(&self, keys: &KeySource) -> Result<Breach, EvidenceError> {
-        let open = |field, it| keys.open(it).map_err(|why| EvidenceError::Untrusted(field, why));
-        let (earlier, later) = (open("earlier", &self.earlier)?, open("later", &self.later)?);
-        Breach::between(&earlier, &later, self.prefix.as_ref())
+    /// Verifies both checkpoints, and returns what they prove. Each is held to the configs that come
+    /// with either and to the `known` ones, so that leaving out a rotation does not revive a key.
+    pub fn check(
+        &self,
+        source: &KeySource,
+        known: Option<&ConfigPath>,
+    ) -> Result<Proven, EvidenceError> {
+        let mut configs_differ_in = None;
+        let [earlier_keys, later_keys] = match source {
+            KeySource::Given(keys) => [keys.clone(), keys.clone()],
+            KeySource::Genesis(genesis) => {
+                let verify = |field: &'static str, it: &Observation| {
+                    ConfigPath::verify(genesis, &it.configs)
+                        .map_err(|why| EvidenceError::Untrusted(field, why.into()))
+                };
+                let paths = [verify("earlier", &self.earlier)?, verify("later", &self.later)?];
+                paths.clone().map(|mut path| {
+                    for other in known.into_iter().chain(&paths) {
+                        match path.merge(other) {
+                            Ok(longer) => path = longer,
+                            Err(PathError::Fork(block)) => configs_differ_in = Some(block),
+                            Err(_) => {}
+                        }
+                    }
+                    LogKeys::of(&path)
+                })
+            }
+        };
+        let open = |field: &'static str, keys: &LogKeys, it: &Observation| {
+            keys.open(&it.note).map_err(|why| EvidenceError::Untrusted(field, why.into()))
+        };
+        let earlier = open("earlier", &earlier_keys, &self.earlier)?;
+        let later = open("later", &later_keys, &self.later)?;
+        let breach = Breach::between(&earlier, &later, self.prefix.as_ref())?;
+        let key_replaced_in = later_keys.replaced_in(&later).or(earlier_keys.replaced_in(&earlier));
+        Ok(Proven { breach, key_replaced_in, configs_differ_in })
+    }
+}
+
+impl fmt::Display for Proven {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.breach)?;
+        if let Some(block) = self.configs_differ_in {
+            write!(f, ". Its admin has also signed two different configs by block {block}")?;
+        }
+        if let Some(block) = self.key_replaced_in {
+            write!(
+                f,
+                ". But block {block} replaced a key that signed this, so a thief of the old key could \
+                 have made it"
+            )?;
+        }
+        Ok(())
     }
 }
 
@@ -84,7 +145,7 @@ impl Prefix {
 
 impl Breach {
     /// Compares two signed checkpoints. `prefix` is needed if the later one is the larger.
-    pub fn between(
+    fn between(
         earlier: &SignedCheckpoint,
         later: &SignedCheckpoint,
         prefix: Option<&Prefix>,

@@ -50,6 +50,14 @@ impl LogKeys {
         period.map_or(&[], |(_, keys)| keys)
     }
 
+    /// Returns the first config block after `checkpoint` that names none of the keys that signed it.
+    pub fn replaced_in(&self, checkpoint: &SignedCheckpoint) -> Option<BlockNumber> {
+        let SignedCheckpoint { origin, head, note, .. } = checkpoint;
+        let has_signed = |key: &[u8; 32]| matches!(note.verify(&origin.key(*key)), Ok(Some(_)));
+        let mut later = self.periods.iter().filter(|(block, _)| !block.is_within(head.size));
+        later.find(|(_, keys)| !keys.iter().any(has_signed)).map(|(block, _)| *block)
+    }
+
     /// Parses a checkpoint, and verifies that this chain has signed it.
     pub fn open(&self, note: &str) -> Result<SignedCheckpoint, CheckpointError> {
         let note: Note = note.parse()?;

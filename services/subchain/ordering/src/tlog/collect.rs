@@ -25,6 +25,8 @@ use crate::replica::Replica;
 const ROUND_TIMEOUT: Duration = Duration::from_secs(10);
 /// Once enough witnesses have cosigned, how much longer a round waits for the others.
 const GRACE: Duration = Duration::from_secs(2);
+/// How many checkpoints a round tries, if somebody else keeps sending a witness newer ones.
+const ATTEMPTS_MAX: usize = 4;
 /// How often an idle chain asks for new cosignatures.
 const REFRESH: Duration = Duration::from_secs(60);
 /// After this many intervals, an idle chain tries again with witnesses that failed or lack a key.
@@ -54,10 +56,22 @@ impl<'a> Collector<'a> {
         if height == self.size && Instant::now() < self.due {
             return;
         }
-        // The chain's status says why a replica cannot sign.
-        let Ok(latest) = Latest::of(self.log, replica).await else { return };
-        let signed = latest.sign(Vec::new());
-        let outcomes = self.ask_all(&latest, &signed).await;
+        let mut attempts = 0;
+        let (latest, signed, outcomes) = loop {
+            // The chain's status says why a replica cannot sign.
+            let Ok(latest) = Latest::of(self.log, replica).await else { return };
+            let signed = latest.sign(Vec::new());
+            let outcomes = self.ask_all(&latest, &signed).await;
+            let height = replica.ledger.state().head.height;
+            let outcomes = Vec::from_iter(
+                outcomes.into_iter().map(|it| it.map_err(|why| why.at_height(height))),
+            );
+            attempts += 1;
+            let is_overtaken = outcomes.iter().any(|it| matches!(it, Err(Failure::Overtaken)));
+            if !is_overtaken || attempts == ATTEMPTS_MAX {
+                break (latest, signed, outcomes);
+            }
+        };
 
         // A witness that fails to renew its cosignature keeps the one that it gave before.
         let previous = self.log.witnessed().filter(|it| it.note.text() == signed.text());

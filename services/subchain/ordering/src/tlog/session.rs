@@ -33,6 +33,8 @@ pub(super) enum Failure {
     Refused(#[from] Refusal),
     #[error("it has cosigned {0} blocks, which is more than the chain has")]
     Ahead(u64),
+    #[error("somebody else has sent it a newer checkpoint of this chain")]
+    Overtaken,
     #[error("the size of its last checkpoint keeps changing")]
     Unsettled,
     #[error("it cannot be reached")]
@@ -41,6 +43,17 @@ pub(super) enum Failure {
     Timeout,
     #[error(transparent)]
     Tree(#[from] Unavailable),
+}
+
+impl Failure {
+    /// Takes into account that the chain has `height` blocks by now. Anyone may send a witness the
+    /// chain's newest checkpoint, so being ahead of a round is no sign of lost blocks.
+    pub(super) fn at_height(self, height: u64) -> Self {
+        match self {
+            Self::Ahead(known) if known <= height => Self::Overtaken,
+            other => other,
+        }
+    }
 }
 
 impl<'a> Session<'a> {
@@ -68,7 +81,10 @@ impl<'a> Session<'a> {
                     (self.size, self.accepted_key) = (size, (*note == by_newest).then_some(newest));
                     return Ok(cosignature);
                 }
-                Err(Refusal::Conflict(known)) if known > size => return Err(Failure::Ahead(known)),
+                Err(Refusal::Conflict(known)) if known > size => {
+                    self.size = known;
+                    return Err(Failure::Ahead(known));
+                }
                 Err(Refusal::Conflict(known)) => self.size = known,
                 Err(Refusal::Untrusted(_)) if note != signed => note = signed,
                 Err(refusal) => return Err(refusal.into()),
@@ -87,5 +103,16 @@ impl<'a> Session<'a> {
         let response = client.add_checkpoint(request).await?;
         self.client = Some(client);
         Ok(response)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn witness_is_ahead_only_of_blocks_that_the_chain_still_lacks() {
+        assert!(matches!(Failure::Ahead(8).at_height(7), Failure::Ahead(8)));
+        assert!(matches!(Failure::Ahead(8).at_height(8), Failure::Overtaken));
     }
 }

@@ -1,20 +1,22 @@
 //! The faults that only a comparison with checkpoints or receipts can find.
 
 use selvage_ledger::BlockNumber;
-use selvage_proof::{Breach, Hex};
+use selvage_proof::{CheckpointError, Hex, Proven};
 
 /// A reason not to accept a chain whose blocks may all be sound.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogFinding {
     /// Two of the chain's checkpoints contradict each other.
     #[error("{0}")]
-    Breach(Breach),
+    Breach(Proven),
     /// The chain continues from the restore with this hash, which the auditor has not accepted.
-    #[error(
-        "the chain has forked: it was restored from a backup, and may have lost blocks; to accept \
-         that, give --accept-restore {0}"
-    )]
+    #[error("{}", CheckpointError::Restored(*.0))]
     Restored(Hex),
+    /// The auditor has accepted the restore with this hash, and the chain does not have it.
+    #[error(
+        "it records no restore with the hash {0}, so it is not the history in which that was accepted"
+    )]
+    NoRestore(Hex),
     /// No checkpoint shows that the witnesses have seen all the blocks, for this reason.
     #[error("the witnesses have not seen all of its {0} blocks: {1}")]
     Unwitnessed(u64, String),
@@ -35,8 +37,8 @@ impl LogFinding {
     /// Returns a word for the kind of fault.
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Breach(breach) => breach.kind(),
-            Self::Restored(_) => "restore",
+            Self::Breach(proven) => proven.breach.kind(),
+            Self::Restored(_) | Self::NoRestore(_) => "restore",
             Self::Unwitnessed(..) => "unwitnessed",
             Self::OtherHistory(_) => "fork",
             Self::Dropped(..) => "rollback",

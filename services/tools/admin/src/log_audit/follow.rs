@@ -11,7 +11,7 @@ use std::{
 use anyhow::Context;
 use selvage_client::rest::Chain;
 use selvage_proof::{
-    Breach, Checked, Demands, Evidence, EvidenceError, Hex, KeySource, Origin, SignedCheckpoint,
+    Checked, Demands, Evidence, EvidenceError, Hex, KeySource, Origin, SignedCheckpoint,
 };
 
 use super::{
@@ -78,50 +78,90 @@ impl Follower {
         Ok(Self { log, demands, receipts, receipts_found_in: None, path, last, former_origins })
     }
 
-    /// Checks the chain's newest checkpoint, and gives the witnesses `max_wait` to cosign it. An
-    /// error means that the chain could not be checked.
+    /// Checks the chain's newest checkpoint, and gives the witnesses `max_wait` to cosign it. The
+    /// state changes only if everything passes. An error means that the chain could not be checked.
     pub async fn check(&mut self, max_wait: Duration) -> anyhow::Result<Result<Progress, Alarm>> {
-        let latest = self.log.latest(self.last.as_ref()).await?;
-        let SignedCheckpoint { origin, head, .. } = latest.checkpoint;
+        let mut newest = self.log.latest(self.last.as_ref()).await?;
+        let SignedCheckpoint { origin, head, .. } = newest.checkpoint;
+        if let Some(alarm) = self.check_against_last(&newest).await? {
+            return Ok(Err(alarm));
+        }
         let alarm = |finding| Ok(Err(Alarm { finding, evidence: None }));
-        let unaccepted = origin.restore.filter(|it| !self.demands.accepted_restores.contains(it));
-        let is_accepted_restore = origin.restore.is_some()
-            && unaccepted.is_none()
-            && !self.former_origins.contains(&origin.to_string());
-        if let Some(last) = &self.last
-            && !(is_accepted_restore && last.checkpoint.origin != origin)
-            && let Some(Alarm { finding, evidence }) = self.compare(last, &latest).await?
-        {
-            let finding = unaccepted.map_or(finding, LogFinding::Restored);
-            return Ok(Err(Alarm { finding, evidence }));
+        let restores = self.restores_to_find(origin);
+        let missing = match origin.restore {
+            Some(_) => self.log.missing_restore(&head, restores.clone()).await?,
+            None => restores.first().copied(),
+        };
+        if let Some(hash) = missing {
+            return alarm(LogFinding::NoRestore(hash));
         }
-        if let Some(hash) = unaccepted {
-            return alarm(LogFinding::Restored(hash));
-        }
-        self.remember(&latest)?;
-
         if self.receipts_found_in != Some(origin) {
             for receipt in &self.receipts {
-                if !self.log.includes(&head, receipt).await? {
+                if !self.log.includes(&head, receipt.block.0, &receipt.entry).await? {
                     return alarm(receipt.gone());
                 }
             }
-            self.receipts_found_in = Some(origin);
         }
-        let mut progress =
-            Progress { origin, size: head.size, root: Hex(head.root), witnessed: None };
+
+        let mut cosigned = None;
         if self.demands.witnesses.is_some() {
             let (witnessed, checked) =
                 match self.log.witnessed(head.size, &self.demands, max_wait).await? {
                     Ok(witnessed) => witnessed,
                     Err(finding) => return alarm(finding),
                 };
-            if let Some(alarm) = self.compare(&latest, &witnessed).await? {
+            if let Some(alarm) = self.compare(&newest, &witnessed).await? {
                 return Ok(Err(alarm));
             }
-            progress.witnessed = Some(checked);
+            // The chain has grown meanwhile, or else it was hiding blocks. Asking again tells which.
+            if checked.size > head.size {
+                let again = self.log.latest(Some(&witnessed)).await?;
+                if let Some(alarm) = self.compare(&witnessed, &again).await? {
+                    return Ok(Err(alarm));
+                }
+            }
+            (newest, cosigned) = (witnessed, Some(checked));
         }
-        Ok(Ok(progress))
+        self.remember(&newest, &restores)?;
+        self.receipts_found_in = Some(origin);
+        let head = newest.checkpoint.head;
+        Ok(Ok(Progress { origin, size: head.size, root: Hex(head.root), witnessed: cosigned }))
+    }
+
+    /// Returns an alarm unless `new` may follow the last checkpoint. The origin may change only to
+    /// that of an accepted restore, which the chain has not already left.
+    async fn check_against_last(&self, new: &Sighting) -> anyhow::Result<Option<Alarm>> {
+        let origin = new.checkpoint.origin;
+        if let Some(hash) = origin.restore.filter(|it| !self.demands.accepted_restores.contains(it))
+        {
+            // The restore is reported even if there is no evidence of it.
+            let compared = match &self.last {
+                Some(last) => self.compare(last, new).await.ok().flatten(),
+                None => None,
+            };
+            let evidence = compared.and_then(|alarm| alarm.evidence);
+            return Ok(Some(Alarm { finding: LogFinding::Restored(hash), evidence }));
+        }
+        let Some(last) = &self.last else { return Ok(None) };
+        let has_left = self.former_origins.contains(&origin.to_string());
+        if origin == last.checkpoint.origin || origin.restore.is_none() || has_left {
+            return self.compare(last, new).await;
+        }
+        self.log.keys.open_after(&new.observation, &last.observation.configs).context(
+            "the restored chain lacks a config block that it had before; if the restore really lost \
+             that, start a new state file",
+        )?;
+        Ok(None)
+    }
+
+    /// Returns the accepted restores that this follower has not yet found in the chain's tree.
+    fn restores_to_find(&self, origin: Origin) -> Vec<Hex> {
+        let current = self.last.as_ref().and_then(|last| last.checkpoint.origin.restore);
+        let is_new = |hash: &Hex| {
+            let name = Origin { restore: Some(*hash), ..origin }.to_string();
+            Some(*hash) != current && !self.former_origins.contains(&name)
+        };
+        self.demands.accepted_restores.iter().copied().filter(is_new).collect()
     }
 
     /// Returns an alarm, and saves its evidence, unless `later` continues `earlier`.
@@ -131,34 +171,42 @@ impl Follower {
             true => Some(self.log.prefix(&new.head, old.head.size).await?),
             false => None,
         };
-        let breach = match Breach::between(old, new, prefix.as_ref()) {
+        let (earlier, later) = (earlier.observation.clone(), later.observation.clone());
+        let evidence = Evidence { earlier, later, prefix };
+        let hidden = "the server no longer shows a config block that it showed before";
+        let proven = match evidence.check(&self.log.keys, None) {
             Err(EvidenceError::Consistent) => {
-                let known = &earlier.observation.configs;
-                let opened = self.log.keys.open_after(&later.observation, known);
-                opened
-                    .context("the server no longer shows a config block that it showed before")?;
+                let known = &evidence.earlier.configs;
+                self.log.keys.open_after(&evidence.later, known).context(hidden)?;
                 return Ok(None);
             }
-            breach => breach?,
+            // Each checkpoint has passed with its own configs, so only the other's can refuse it.
+            Err(error @ EvidenceError::Untrusted(..)) => return Err(error).context(hidden),
+            proven => proven?,
         };
-        let path = self.path.with_extension(format!("{}-{}.json", breach.kind(), old.head.size));
-        let (earlier, later) = (earlier.observation.clone(), later.observation.clone());
-        files::write_evidence(&path, &Evidence { earlier, later, prefix })
-            .with_context(|| format!("{breach}, but the evidence cannot be saved"))?;
-        Ok(Some(Alarm { finding: LogFinding::Breach(breach), evidence: Some(path) }))
+        let name = format!("{}-{}.json", proven.breach.kind(), old.head.size);
+        let path = self.path.with_extension(name);
+        files::write_evidence(&path, &evidence)
+            .with_context(|| format!("{proven}, but the evidence cannot be saved"))?;
+        Ok(Some(Alarm { finding: LogFinding::Breach(proven), evidence: Some(path) }))
     }
 
-    /// Saves `latest` as the checkpoint that the next must continue, unless nothing has changed.
-    fn remember(&mut self, latest: &Sighting) -> anyhow::Result<()> {
-        let (old, new) = (self.last.as_ref().map(|last| &last.checkpoint), &latest.checkpoint);
-        if old.is_some_and(|old| (old.origin, old.head) == (new.origin, new.head)) {
+    /// Saves `newest` as the checkpoint that the next must continue, unless nothing has changed.
+    /// `restores` have just been found in its tree.
+    fn remember(&mut self, newest: &Sighting, restores: &[Hex]) -> anyhow::Result<()> {
+        let (old, new) = (self.last.as_ref().map(|last| &last.checkpoint), &newest.checkpoint);
+        let is_same = old.is_some_and(|old| (old.origin, old.head) == (new.origin, new.head));
+        if is_same && restores.is_empty() {
             return Ok(());
         }
-        let left = old.filter(|old| old.origin != new.origin).map(|old| old.origin.to_string());
+        let found = restores.iter().map(|hash| Origin { restore: Some(*hash), ..new.origin });
+        let left =
+            old.map(|old| old.origin).into_iter().chain(found).filter(|it| *it != new.origin);
+        let left = left.map(|origin| origin.to_string());
         let former_origins = self.former_origins.iter().cloned().chain(left).collect();
-        let state = State { checkpoint: latest.observation.clone(), former_origins };
+        let state = State { checkpoint: newest.observation.clone(), former_origins };
         files::write_state(&self.path, &state)?;
-        (self.last, self.former_origins) = (Some(latest.clone()), state.former_origins);
+        (self.last, self.former_origins) = (Some(newest.clone()), state.former_origins);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use selvage_ledger::BlockNumber;
-use selvage_proof::{Demands, Genesis, Hex, LogEntry, Receipt, Trust};
+use selvage_proof::{CheckpointError, Genesis, LogEntry, Receipt, ReceiptError, Trust};
 
 use super::LogFinding;
 
@@ -29,11 +29,18 @@ pub struct KeptReceipt {
 
 impl Receipts {
     /// Verifies the receipts. A forged one says nothing against the chain, so it is an error.
-    pub fn verify(&self, genesis: &Genesis, accepted: &[Hex]) -> anyhow::Result<Vec<KeptReceipt>> {
-        let demands = Demands { witnesses: None, accepted_restores: accepted.into() };
-        let trust = Trust { demands, ..Trust::new(genesis, &self.namespace) };
+    ///
+    /// A restore that a receipt names is not judged here. What counts is the chain as it is now.
+    pub fn verify(&self, genesis: &Genesis) -> anyhow::Result<Vec<KeptReceipt>> {
         let verify = |(path, receipt): &(PathBuf, Receipt)| {
-            let proved = receipt.verify_with(&trust);
+            let mut trust = Trust::new(genesis, &self.namespace);
+            let proved = match receipt.verify_with(&trust) {
+                Err(ReceiptError::Checkpoint(CheckpointError::Restored(hash))) => {
+                    trust.demands.accepted_restores.push(hash);
+                    receipt.verify_with(&trust)
+                }
+                proved => proved,
+            };
             let proved =
                 proved.with_context(|| format!("cannot use the receipt {}", path.display()))?;
             let (block, entry) = (proved.height.block, proved.log_entry);

@@ -8,25 +8,28 @@ use std::{
 
 use anyhow::{Context, ensure};
 use selvage_client::rest::Chain;
-use selvage_ledger::Hash;
+use selvage_ledger::{Hash, merkle};
 use selvage_proof::{
-    Checked, CheckpointError, ConfigBlocks, Demands, Hex, KeySource, Observation, Prefix,
+    Checked, CheckpointError, ConfigBlocks, Demands, Hex, KeySource, LogEntry, Observation, Prefix,
     SignedCheckpoint,
 };
 use selvage_telemetry::Causes;
 use selvage_tlog::{
-    Tile,
+    Tile, bundle,
     tree::{self, Head},
 };
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use super::{KeptReceipt, LogFinding};
+use super::LogFinding;
 
 const POLL_PAUSE: Duration = Duration::from_millis(250);
 /// Even an idle chain renews its cosignatures every minute. With much older ones, a server could be
-/// hiding the blocks that the witnesses have seen since.
+/// hiding the blocks that the witnesses have seen since. It can hide those of this long at most.
 const COSIGNATURE_AGE_MAX: Duration = Duration::from_secs(3600);
+
+/// An honest server can cause this too, because a cache may keep tiles from before a restore.
+const WRONG_TILES: &str = "the server's tiles do not match its checkpoint";
 
 /// The log of a chain on a server that is not trusted.
 pub(super) struct RemoteLog {
@@ -91,22 +94,57 @@ impl RemoteLog {
         let mut proof =
             Vec::from_iter(self.hashes(head, ranges.collect()).await?.into_iter().map(Hex));
         let prefix = Prefix { root: proof.pop().expect("the last range is the prefix"), proof };
-        ensure!(prefix.is_of(head, size), "the server's tiles do not match its checkpoint");
+        ensure!(prefix.is_of(head, size), WRONG_TILES);
         Ok(prefix)
     }
 
-    /// Returns whether the server can show that the tree with `head` has the receipt's block.
+    /// Returns whether leaf `index` of the tree with `head` holds `entry`. Tiles that do not match
+    /// the tree are an error, because they say nothing about it.
     pub(super) async fn includes(
         &self,
         head: &Head,
-        receipt: &KeptReceipt,
+        index: u64,
+        entry: &LogEntry,
     ) -> anyhow::Result<bool> {
-        let index = receipt.block.0;
         if index >= head.size {
             return Ok(false);
         }
-        let path = self.hashes(head, tree::inclusion(index, head.size)).await?;
-        Ok(head.includes(index, &receipt.entry.0, &path))
+        // The leaf is the last one of a verified prefix, so all its siblings are on the left.
+        let prefix = self.prefix(head, index + 1).await?;
+        let ranges = std::iter::once(index..index + 1).chain(tree::inclusion(index, index + 1));
+        let hashes = self.hashes(head, ranges.collect()).await?;
+        let root = hashes.iter().copied().reduce(|right, left| merkle::node(&left, &right));
+        ensure!(root == Some(prefix.root.0), WRONG_TILES);
+        Ok(hashes[0] == merkle::leaf(&entry.0))
+    }
+
+    /// Returns one of `restores` whose block the tree with `head` does not have, if there is one.
+    /// It reads the entries from the end, until it has found them all.
+    pub(super) async fn missing_restore(
+        &self,
+        head: &Head,
+        mut restores: Vec<Hex>,
+    ) -> anyhow::Result<Option<Hex>> {
+        let (mut bundles, mut roots) = (Tile::bundles(head.size).rev(), Vec::new());
+        while !restores.is_empty()
+            && let Some(tile) = bundles.next()
+        {
+            let content = self.chain.tile(&tile.to_string()).await?;
+            let entries = bundle::entries(&content).context(WRONG_TILES)?;
+            ensure!(entries.len() == tile.indexes().count(), WRONG_TILES);
+            for (index, entry) in tile.indexes().zip(&entries) {
+                let Ok(entry) = <[u8; 64]>::try_from(*entry).map(LogEntry) else { continue };
+                if restores.contains(&entry.restore_hash()) {
+                    ensure!(self.includes(head, index, &entry).await?, WRONG_TILES);
+                    restores.retain(|hash| *hash != entry.restore_hash());
+                }
+            }
+            roots.push(merkle::root(&entries));
+        }
+        // A restore is missing only if the entries that were read are really those of the tree.
+        roots.reverse();
+        ensure!(restores.is_empty() || root_above(&roots) == head.root, WRONG_TILES);
+        Ok(restores.pop())
     }
 
     /// Computes the hashes of `ranges` from the tiles of the tree with `head`.
@@ -144,6 +182,15 @@ impl RemoteLog {
             self.keys.open(&observation).context("cannot trust the server's checkpoint")?;
         Ok(Sighting { observation, checkpoint })
     }
+}
+
+/// Returns the root of a tree, given the roots of all its entry bundles.
+fn root_above(roots: &[Hash]) -> Hash {
+    if roots.len() < 2 {
+        return tree::combine(roots);
+    }
+    let (left, right) = roots.split_at(roots.len().next_power_of_two() / 2);
+    merkle::node(&root_above(left), &root_above(right))
 }
 
 /// Explains that the witnessed checkpoint has too few blocks.

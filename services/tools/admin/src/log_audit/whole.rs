@@ -26,6 +26,10 @@ pub enum Witnessing {
 /// Builds the chain's tree from the blocks that an audit finds sound.
 pub struct LogAudit {
     demands: Demands,
+    /// Where the witnessed checkpoint comes from, if witnesses are demanded.
+    source: Option<Witnessing>,
+    /// How many blocks the witnesses had seen before the audit read any, or why that is not known.
+    seen_before: Result<u64, LogFinding>,
     receipts: Receipts,
     kept: Vec<KeptReceipt>,
     /// The entry that the chain has for the block of each receipt, once the audit has reached it.
@@ -51,16 +55,23 @@ impl Witnessing {
 
 impl LogAudit {
     /// Prepares the checks for an audit that has not begun.
-    pub fn new(demands: Demands, receipts: Receipts) -> Self {
+    pub fn new(demands: Demands, source: Option<Witnessing>, receipts: Receipts) -> Self {
         let (kept, found, tree) = Default::default();
-        Self { demands, receipts, kept, found, tree }
+        Self { demands, source, seen_before: Ok(0), receipts, kept, found, tree }
     }
 
     /// Verifies the receipts against block 0, with which `configs` begins, and adds that block.
-    pub(crate) fn start(&mut self, configs: &ConfigPath) -> anyhow::Result<()> {
-        self.kept = self.receipts.verify(configs.genesis(), &self.demands.accepted_restores)?;
+    ///
+    /// It also reads the server's witnessed checkpoint. Later, a checkpoint with more blocks than
+    /// were audited could mean either that the chain has grown or that the server has hidden some.
+    pub(crate) async fn start(&mut self, configs: &ConfigPath) -> anyhow::Result<()> {
+        self.kept = self.receipts.verify(configs.genesis())?;
         self.found = self.kept.iter().map(|receipt| (receipt.block, None)).collect();
         self.add(configs.signer_of(BlockNumber(1)).block());
+        if let Some(Witnessing::Server(chain, max_wait)) = &self.source {
+            let seen = remote(chain, configs).witnessed(0, &self.demands, *max_wait).await?;
+            self.seen_before = seen.map(|(_, checked)| checked.size);
+        }
         Ok(())
     }
 
@@ -78,30 +89,39 @@ impl LogAudit {
         gone.map_or(Ok(&self.kept[..]), |receipt| Err(receipt.gone()))
     }
 
-    /// Checks that the witnesses have seen every audited block, and returns the checkpoint that
-    /// shows it. `configs` are those that the audit found.
+    /// Checks that the audited blocks are those that the witnesses have seen, and returns the
+    /// checkpoint that shows it, if witnesses are demanded. `configs` are those that the audit found.
     pub async fn witnessed(
         &self,
-        source: Witnessing,
         configs: &ConfigPath,
-    ) -> anyhow::Result<Result<Checked, LogFinding>> {
+    ) -> anyhow::Result<Result<Option<Checked>, LogFinding>> {
         let head = self.tree.head();
-        let (checked, root) = match source {
-            Witnessing::Server(chain, max_wait) => {
-                let log = RemoteLog { chain, keys: KeySource::Genesis(configs.genesis().clone()) };
+        match self.seen_before.clone() {
+            Ok(seen) if seen > head.size => return Ok(Err(LogFinding::Dropped(head.size, seen))),
+            Ok(_) => {}
+            Err(LogFinding::Unwitnessed(_, why)) => {
+                return Ok(Err(LogFinding::Unwitnessed(head.size, why)));
+            }
+            Err(finding) => return Ok(Err(finding)),
+        }
+        let (checked, root) = match &self.source {
+            None => return Ok(Ok(None)),
+            Some(Witnessing::Server(chain, max_wait)) => {
+                let log = remote(chain, configs);
                 let (sighting, checked) =
-                    match log.witnessed(head.size, &self.demands, max_wait).await? {
+                    match log.witnessed(head.size, &self.demands, *max_wait).await? {
                         Ok(witnessed) => witnessed,
                         Err(finding) => return Ok(Err(finding)),
                     };
                 (checked, log.prefix(&sighting.checkpoint.head, head.size).await?.root)
             }
-            Witnessing::Stored(note) => match self.check_stored(&note, configs) {
+            Some(Witnessing::Stored(note)) => match self.check_stored(note, configs) {
                 Ok(checked) => (checked.clone(), checked.root),
                 Err(finding) => return Ok(Err(finding)),
             },
         };
-        Ok((root.0 == head.root).then_some(checked).ok_or(LogFinding::OtherHistory(head.size)))
+        let is_same = root.0 == head.root;
+        Ok(is_same.then_some(Some(checked)).ok_or(LogFinding::OtherHistory(head.size)))
     }
 
     /// Checks a volume's checkpoint, which must have as many blocks as the volume.
@@ -118,4 +138,8 @@ impl LogAudit {
             Ordering::Greater => Err(LogFinding::Dropped(height, checked.size)),
         }
     }
+}
+
+fn remote(chain: &Chain, configs: &ConfigPath) -> RemoteLog {
+    RemoteLog { chain: chain.clone(), keys: KeySource::Genesis(configs.genesis().clone()) }
 }
