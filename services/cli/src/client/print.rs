@@ -92,7 +92,10 @@ impl Event {
 
 /// Returns an entity's details for a table. The server leaves out those that are over its limit.
 pub(super) fn entity_details(details: Option<&RawJson>) -> String {
-    details.map_or_else(|| "(over the limit of 1 MiB or 1,000 details)".into(), |json| truncate(json.get()))
+    details.map_or_else(
+        || "(over the limit of 1 MiB or 1,000 details)".into(),
+        |json| truncate(json.get()),
+    )
 }
 
 pub(super) fn truncate(text: &str) -> String {

@@ -107,7 +107,9 @@ impl View {
                 self.details.insert(name.into_owned(), Detail { json: value.get().into(), set_by });
             }
         }
-        if self.details_bytes > VIEW_DETAILS_BYTES_MAX as u64 || self.details.len() > VIEW_DETAILS_MAX {
+        if self.details_bytes > VIEW_DETAILS_BYTES_MAX as u64
+            || self.details.len() > VIEW_DETAILS_MAX
+        {
             (self.details, self.details_bytes) = (BTreeMap::new(), 0);
             self.has_too_many_details = true;
         }

@@ -20,7 +20,7 @@ use selvage_storage::{
 
 use crate::{
     Chain, FORMAT_LEVEL, Unavailable,
-    archive::{REJECTIONS, redact_record},
+    chain_store::{REJECTIONS, redact_record},
 };
 
 pub use selvage_proto::selvage::v1::raft::{Backfill, Extent, Rejection, Snapshot};
@@ -40,7 +40,7 @@ impl Chain {
     /// Returns the next batch of blocks and rejections for a backup that already `has` some.
     pub async fn backup_records(&self, has: Extent) -> std::result::Result<Backfill, Unavailable> {
         let replica = self.synced_replica().await?;
-        replica.ledger.read(move |it| it.archive.backfill(has, it.archive.extent())).await
+        replica.ledger.read(move |it| it.chain_store.backfill(has, it.chain_store.extent())).await
     }
 }
 

@@ -110,7 +110,7 @@ impl Viewer {
         let namespace = ledger.setup.identity.namespace();
         // Only an id that was once rejected can have a second record.
         let is_the_one = |id: &str, found: &Lookup| {
-            !ledger.archive.may_have_rejected(id) && self.may_see(id, found, namespace)
+            !ledger.chain_store.may_have_rejected(id) && self.may_see(id, found, namespace)
         };
         // Each requested id, with its answer once another event of its group has been found.
         let mut known: HashMap<_, Option<Option<EventVerdict>>> =
@@ -131,14 +131,14 @@ impl Viewer {
             let Lookup { envelope, verdict: Verdict::Ordered(at) } = found else { continue };
             for member in member_ids(&envelope) {
                 if let Some(answer) = known.get_mut(member.as_str())
-                    && !ledger.archive.may_have_rejected(&member)
+                    && !ledger.chain_store.may_have_rejected(&member)
                 {
                     *answer = Some(answer_for(&member));
                 }
             }
             let count = later.iter().take_while(|id| known[id.as_str()].is_some()).count();
             verdicts.extend(later[..count].iter().map(|id| known[id.as_str()].clone().flatten()));
-            let following = ledger.archive.following(at, &later[count..], is_the_one)?;
+            let following = ledger.chain_store.following(at, &later[count..], is_the_one)?;
             verdicts.extend(following.into_iter().map(Some));
         }
         Ok(verdicts)

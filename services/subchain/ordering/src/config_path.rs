@@ -13,7 +13,7 @@ impl Chain {
     /// Returns the chain's config blocks, up to this replica's newest block.
     pub async fn config_path(&self) -> Result<ConfigPath, Unavailable> {
         let replica = self.replica()?;
-        let height = replica.ledger.archive.extent().blocks;
+        let height = replica.ledger.chain_store.extent().blocks;
         let known = replica.ledger.config_path.lock().clone();
         match known {
             Some((blocks, path)) if blocks >= height => Ok(path),
@@ -36,7 +36,7 @@ fn extend(
     // Each block names the last config block, and a config block names itself.
     let (mut found, mut next) = (Vec::new(), BlockNumber::last_of(height));
     while let Some(number) = next.filter(|number| *number > path.latest().number()) {
-        let block = ledger.archive.block(number)?.ok_or_else(invalid)?;
+        let block = ledger.chain_store.block(number)?.ok_or_else(invalid)?;
         let named = last_config_index(&block).or(Err(invalid()))?;
         if named < number {
             next = Some(named);

@@ -99,7 +99,7 @@ pub enum Error {
         "{} is cut short: numbers {} to {} behind the snapshot are missing",
         .0.display(), .1.start, .1.end - 1
     )]
-    ArchiveCutShort(PathBuf, Range<u64>),
+    StoreCutShort(PathBuf, Range<u64>),
     /// Several consecutive elections have ended without a leader. The replica restarts with a
     /// longer election timeout.
     #[error(
@@ -135,7 +135,7 @@ impl Error {
     pub(crate) fn is_repairable(&self) -> bool {
         match self {
             Self::Storage(error) => error.damaged_path().is_some(),
-            other => matches!(other, Self::ArchiveCutShort(..)),
+            other => matches!(other, Self::StoreCutShort(..)),
         }
     }
 

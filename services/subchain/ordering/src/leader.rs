@@ -54,8 +54,11 @@ use self::{
     sealer::{Sealer, Step},
 };
 pub(crate) use self::{
-    admission::{check_envelope, refuse_new}, dependencies::{entities, has_correction}, dry_run::dry_run,
-    members::awaits_first_majority, trial::judge_alone,
+    admission::{check_envelope, refuse_new},
+    dependencies::{entities, has_correction},
+    dry_run::dry_run,
+    members::awaits_first_majority,
+    trial::judge_alone,
 };
 use crate::{
     Error,
@@ -91,11 +94,11 @@ impl Leader {
         peers: &Peers,
         open: impl FnOnce(Arc<Self>),
     ) -> Infallible {
-        let stored = ledger.archive.extent();
+        let stored = ledger.chain_store.extent();
         while raft.ensure_linearizable(ReadPolicy::ReadIndex).await.is_err() {
             sleep(RETRY_PAUSE).await;
         }
-        // Every committed entry is now applied. If the archive still has more records than the
+        // Every committed entry is now applied. If the chain store still has more records than the
         // state, the journal has lost entries, and the leader would acknowledge events that it
         // could never put in a block.
         let applied = ledger.state().extent();

@@ -1,7 +1,7 @@
-//! One replica's copy of the chain: the applied [`State`] in memory, and the [`Archive`] on disk.
+//! One replica's copy of the chain: the applied [`State`] in memory, and the [`ChainStore`] on disk.
 //!
-//! Only Raft's state machine changes it. An envelope enters the archive before it leaves the
-//! backlog, so a reader that checks the backlog first and the archive second cannot miss it.
+//! Only Raft's state machine changes it. An envelope enters the chain store before it leaves the
+//! backlog, so a reader that checks the backlog first and the chain store second cannot miss it.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -17,8 +17,8 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
     Error, Lookup, Unavailable, Verdict,
-    archive::Archive,
     backpressure::{AdmissionQueue, Load},
+    chain_store::ChainStore,
     clock::monotonic_now,
     error::Halt,
     setup::Setup,
@@ -37,13 +37,13 @@ pub(crate) struct Progress {
 
 pub(crate) struct ReplicaLedger {
     pub(crate) setup: Arc<Setup>,
-    pub(crate) archive: Archive,
+    pub(crate) chain_store: ChainStore,
     pub(crate) admission_queue: AdmissionQueue,
     pub(crate) halt: Halt,
     state: RwLock<State>,
     progress: watch::Sender<Progress>,
     pub(crate) traces: Mutex<TraceCache>,
-    /// A height of the archive, and the config blocks below it.
+    /// A height of the chain store, and the config blocks below it.
     pub(crate) config_path: Mutex<Option<(u64, ConfigPath)>>,
     /// Tells the supervisor that the files are closed when it is dropped, so it must be the last
     /// field.
@@ -51,11 +51,11 @@ pub(crate) struct ReplicaLedger {
 }
 
 impl ReplicaLedger {
-    /// Creates a ledger whose state is at block 0, even if `archive` holds more. Raft then installs
+    /// Creates a ledger whose state is at block 0, even if `chain_store` holds more. Raft then installs
     /// the snapshot and replays the journal.
     pub(crate) fn new(
         setup: Arc<Setup>,
-        archive: Archive,
+        chain_store: ChainStore,
         halt: Halt,
         open: TaskTrackerToken,
     ) -> Self {
@@ -67,7 +67,7 @@ impl ReplicaLedger {
             traces: Mutex::default(),
             config_path: Mutex::default(),
             setup,
-            archive,
+            chain_store,
             halt,
             _open: open,
         }
@@ -110,7 +110,7 @@ impl ReplicaLedger {
     pub(crate) fn records(&self, id: TxId<'_>) -> Result<Vec<Lookup>, Error> {
         let pending = self.state().unsealed(&id).map(|unsealed| unsealed.envelope().clone());
         let pending = pending.map(|envelope| Lookup { envelope, verdict: Verdict::Pending });
-        Ok(pending.into_iter().chain(self.archive.records(id)?).collect())
+        Ok(pending.into_iter().chain(self.chain_store.records(id)?).collect())
     }
 
     /// Applies a journal entry, and returns whether it took effect. Performs blocking I/O.
@@ -123,9 +123,9 @@ impl ReplicaLedger {
         Ok(true)
     }
 
-    /// Adds the blocks and rejections of a Seal entry to the archive.
+    /// Adds the blocks and rejections of a Seal entry to the chain store.
     fn store(&self, Sealed { seal, blocks, rejections }: &Sealed) -> Result<(), Error> {
-        let added = self.archive.add_rejections(seal.rejections, rejections)?;
+        let added = self.chain_store.add_rejections(seal.rejections, rejections)?;
         let rejected = rejections.iter().rev().take(added).map(|it| event_count(&it.envelope));
         self.setup.metrics.rejected.inc_by(rejected.sum::<usize>() as u64);
         for ((block, submitted), cut) in blocks.iter().zip(&seal.cuts) {
@@ -136,7 +136,7 @@ impl ReplicaLedger {
             }
             // The trace contexts go first, because Deliver may read the block as soon as it is stored.
             self.traces.lock().add(block::number(block), cut, submitted);
-            if self.archive.add_block(block, submitted)? && !submitted.is_empty() {
+            if self.chain_store.add_block(block, submitted)? && !submitted.is_empty() {
                 self.record(cut, submitted, began);
             }
         }
@@ -156,20 +156,20 @@ impl ReplicaLedger {
         }
     }
 
-    /// Replaces the state with a snapshot's. The archive must already hold the blocks and
+    /// Replaces the state with a snapshot's. The chain store must already hold the blocks and
     /// rejections up to the snapshot. Performs blocking I/O.
     pub(crate) fn restore(&self, snapshot: Snapshot) -> Result<(), Error> {
         let state = State::restore(snapshot, self.setup.identity.namespace(), monotonic_now())?;
-        let (has, needs) = (self.archive.extent(), state.extent());
+        let (has, needs) = (self.chain_store.extent(), state.extent());
         let lacking = [
             ("blocks", has.blocks..needs.blocks),
             ("rejections", has.rejections..needs.rejections),
         ];
         if let Some((name, numbers)) = lacking.into_iter().find(|(_, it)| !it.is_empty()) {
-            return Err(Error::ArchiveCutShort(self.setup.directory.path().join(name), numbers));
+            return Err(Error::StoreCutShort(self.setup.directory.path().join(name), numbers));
         }
         let newest = self
-            .archive
+            .chain_store
             .block(BlockNumber::last_of(state.head.height).expect("a state has block 0"))?;
         if newest.is_none_or(|newest| Head::of(&newest) != state.head) {
             return Err(Error::Inconsistent(

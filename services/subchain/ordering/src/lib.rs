@@ -12,11 +12,11 @@
 //! [`Rule`] and [`Finalizer`] are meant for other programs. The rest is internal to Selvage, and may
 //! change in any release.
 
-mod archive;
 mod backpressure;
 pub mod backup;
 mod caller;
 mod chain;
+mod chain_store;
 mod clock;
 mod config_path;
 mod cross;

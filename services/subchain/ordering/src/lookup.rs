@@ -90,7 +90,7 @@ impl Chain {
         let replica = self.replica()?;
         let find_ordered = async || {
             let id = id.to_owned();
-            let records = replica.ledger.read(move |it| it.archive.records(TxId(&id))).await?;
+            let records = replica.ledger.read(move |it| it.chain_store.records(TxId(&id))).await?;
             let ordered = records.into_iter().find(|it| matches!(it.verdict, Verdict::Ordered(_)));
             Ok::<_, Unavailable>(ordered.map(EventVerdict::from))
         };

@@ -12,7 +12,7 @@ use crate::{Chain, Error, Unavailable, ledger::ReplicaLedger};
 impl Chain {
     /// Returns block `number`, if the chain has it.
     pub async fn block(&self, number: BlockNumber) -> Result<Option<Block>, Unavailable> {
-        self.seek(move |ledger| ledger.archive.block(number)).await
+        self.seek(move |ledger| ledger.chain_store.block(number)).await
     }
 
     /// Returns the newest block. It is at least as new as any that a replica had when the call
@@ -25,7 +25,7 @@ impl Chain {
 
     /// Returns the block with this hash, if the chain has it.
     pub async fn block_by_hash(&self, &hash: &Hash) -> Result<Option<Block>, Unavailable> {
-        self.seek(move |ledger| ledger.archive.block_by_hash(&hash)).await
+        self.seek(move |ledger| ledger.chain_store.block_by_hash(&hash)).await
     }
 
     /// Returns the first `limit` ordered events of `entity` that come after the height `after`,
@@ -38,7 +38,7 @@ impl Chain {
     ) -> Result<Vec<(Height, Event)>, Unavailable> {
         let (replica, entity) = (self.replica()?, entity.to_owned());
         replica.catch_up(self.leader_timeout()).await?;
-        replica.ledger.read(move |ledger| ledger.archive.trace(&entity, after, limit)).await
+        replica.ledger.read(move |ledger| ledger.chain_store.trace(&entity, after, limit)).await
     }
 
     /// Returns, for each of `ids`, the id of the committed correction of that event, if it has one.
@@ -48,7 +48,7 @@ impl Chain {
         }
         let look = move |ledger: &ReplicaLedger| {
             let height = ledger.state().head.height;
-            match ledger.archive.corrected_by(&ids, height) {
+            match ledger.chain_store.corrected_by(&ids, height) {
                 Err(Error::ViewsBehind) => Ok(None),
                 other => other.map(Some),
             }
@@ -61,7 +61,7 @@ impl Chain {
             if let Some(corrections) = replica.ledger.read(look.clone()).await? {
                 return Ok(corrections);
             }
-            let built = timeout_at(deadline, replica.ledger.archive.views.demand_met()).await;
+            let built = timeout_at(deadline, replica.ledger.chain_store.views.demand_met()).await;
             built.map_err(|_| replica.ledger.report(Error::ViewsBehind))?;
         }
     }
@@ -84,7 +84,7 @@ impl Chain {
     /// began.
     pub async fn height(&self) -> Result<u64, Unavailable> {
         let replica = self.synced_replica().await?;
-        Ok(replica.ledger.archive.extent().blocks)
+        Ok(replica.ledger.chain_store.extent().blocks)
     }
 
     /// Returns the first few of the blocks `numbers`. If the first does not exist yet, waits for it
@@ -93,7 +93,7 @@ impl Chain {
         self.wait_for_block(numbers.start).await?;
         self.replica()?
             .ledger
-            .read(move |ledger| ledger.archive.blocks(numbers.start.0..numbers.end.0))
+            .read(move |ledger| ledger.chain_store.blocks(numbers.start.0..numbers.end.0))
             .await
     }
 

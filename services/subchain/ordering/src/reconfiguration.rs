@@ -79,7 +79,7 @@ impl Chain {
         let missing = || Error::Inconsistent("a config block is missing");
         let read = replica.ledger.read(move |ledger| {
             let read =
-                |number: &u64| ledger.archive.block(BlockNumber(*number))?.ok_or_else(missing);
+                |number: &u64| ledger.chain_store.block(BlockNumber(*number))?.ok_or_else(missing);
             numbers.iter().map(read).collect()
         });
         read.await

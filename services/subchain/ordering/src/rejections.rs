@@ -67,7 +67,7 @@ fn page(
             return Ok((events, Some(next)));
         }
         // An empty rejection stands for one that was damaged beyond repair.
-        let stored = ledger.archive.rejection(number)?;
+        let stored = ledger.chain_store.rejection(number)?;
         let Some(rejection) = stored.filter(|it| !it.envelope.is_empty()) else { continue };
         let owner = Summary::of(&rejection.envelope, ledger.setup.identity.namespace()).owner();
         if !viewer.may_see_rejection_of(&owner) {

@@ -36,7 +36,7 @@ use tonic::Status;
 use self::quarantine::Quarantine;
 use crate::{
     Error,
-    archive::Archive,
+    chain_store::ChainStore,
     error::Halt,
     leader::Leader,
     ledger::ReplicaLedger,
@@ -84,10 +84,15 @@ impl Replica {
             setup.finish_founding()?;
             crate::rejoining::resume(&setup)?;
             let journal = Journal::open(&setup, &halt, token.clone())?;
-            let archive = Archive::open(&setup, rebuild_index)?;
+            let chain_store = ChainStore::open(&setup, rebuild_index)?;
             let record = crate::founding::record(&setup, &journal)?;
             let volume = Arc::new(Volume::open(&setup, &journal, &halt)?);
-            Ok((journal, volume, record, Arc::new(ReplicaLedger::new(setup, archive, halt, token))))
+            Ok((
+                journal,
+                volume,
+                record,
+                Arc::new(ReplicaLedger::new(setup, chain_store, halt, token)),
+            ))
         })
         .await?;
         let peers = Peers::new(&ledger, &volume, record);
@@ -129,7 +134,7 @@ impl Replica {
             never = self.compact_journal() => match never {},
             never = self.keep_views() => match never {},
             never = self.refresh_volume() => match never {},
-            never = self.scrub_archive() => match never {},
+            never = self.scrub_chain_store() => match never {},
             never = self.scrub_journal() => match never {},
             never = self.repair_damage() => match never {},
             never = self.finish_rejoining() => match never {},
@@ -270,7 +275,7 @@ impl Replica {
                 Call::Fetch(Fetch { start, end }) => {
                     let (start, end) = (start.unwrap_or_default(), end.unwrap_or_default());
                     let records =
-                        self.ledger.read(move |it| it.archive.backfill(start, end)).await?;
+                        self.ledger.read(move |it| it.chain_store.backfill(start, end)).await?;
                     Ok(Response { records: Some(records), ..Response::default() })
                 }
                 call if self.quarantine.lock().admits(&call) => {

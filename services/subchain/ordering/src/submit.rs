@@ -182,7 +182,8 @@ impl Chain {
         received_micros: u64,
     ) -> Admitted {
         let Viewer { event_types, event_id_prefixes, entity_prefixes, .. } = &*self.viewer;
-        let is_limited = event_types.is_some() || event_id_prefixes.is_some() || entity_prefixes.is_some();
+        let is_limited =
+            event_types.is_some() || event_id_prefixes.is_some() || entity_prefixes.is_some();
         let write_limits = (is_limited && has_correction(&self.content(&envelope))).then(|| {
             Box::new(WriteLimits {
                 event_types: event_types.clone().unwrap_or_default(),

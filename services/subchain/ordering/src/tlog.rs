@@ -1,12 +1,12 @@
 //! The chain's transparency log: its tree, its signed checkpoints, and its witnesses.
 //!
 //! ```text
-//! archive ─► keeper ─► store ─► tiles
+//! chain store ─► keeper ─► store ─► tiles
 //!                        └─► sign ─► collect (leader) ─► witnessed ◄─ share (other replicas)
 //! ```
 //!
-//! All of this follows the archive from a task of its own. It writes nothing to the journal, and
-//! none of its failures stops the replica, so it cannot delay ordering.
+//! All of this follows the chain store from a task of its own. It writes nothing to the journal,
+//! and none of its failures stops the replica, so it cannot delay ordering.
 
 mod collect;
 pub(crate) mod keeper;

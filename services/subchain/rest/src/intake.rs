@@ -19,7 +19,8 @@ const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 /// The format level that is needed to accept a JWS, and to store the name of a signature's scheme.
 const SCHEMES_LEVEL: u32 = 2;
 /// The format level at which a chain accepts both a JWS and the fields that link events.
-pub(crate) const NEWER_FIELDS_LEVEL: u32 = if SCHEMES_LEVEL > LINKS { SCHEMES_LEVEL } else { LINKS };
+pub(crate) const NEWER_FIELDS_LEVEL: u32 =
+    if SCHEMES_LEVEL > LINKS { SCHEMES_LEVEL } else { LINKS };
 
 /// Prepares the events of one request, using the API key and the headers that came with it.
 pub(crate) struct Intake {

@@ -90,7 +90,8 @@ fn times_are_timestamps_and_business_time_defaults_to_recorded_time() {
 fn rule_that_reads_details_past_their_limit_names_the_limit_and_other_rules_go_on() {
     let half = "x".repeat(VIEW_DETAILS_BYTES_MAX / 2);
     let events = json!([{"details": {"a": half}}, {"details": {"b": half}}, {}]);
-    let message = format!("no (The entity's details are over {VIEW_DETAILS_BYTES_MAX} bytes or 1000 names)");
+    let message =
+        format!("no (The entity's details are over {VIEW_DETAILS_BYTES_MAX} bytes or 1000 names)");
     assert_eq!(last_verdict("!has(entity.details.c)", events.clone()), Err(message));
     assert_eq!(last_verdict("entity.types.made == 2", events), Ok(()));
 }

@@ -64,7 +64,7 @@ pub(super) fn look_up(ledger: &ReplicaLedger, id: &str) -> Result<Option<Record>
         (found, state.transactions.state_of(id).unwrap_or(decided))
     });
     drop(state);
-    let sealed = ledger.archive.records(TxId(id))?.into_iter().map(|found| {
+    let sealed = ledger.chain_store.records(TxId(id))?.into_iter().map(|found| {
         let tx_state = match &found.verdict {
             Verdict::Rejected(reason) => TransactionState::RolledBack(reason.clone()),
             _ => ledger.state().transactions.state_of(id).unwrap_or(TransactionState::Committed),

@@ -88,7 +88,7 @@ impl Service {
         };
         let unavailable = |_: Unavailable| Status::ServiceUnavailable;
         let height =
-            || chain.replica().map(|it| it.ledger.archive.extent().blocks).map_err(unavailable);
+            || chain.replica().map(|it| it.ledger.chain_store.extent().blocks).map_err(unavailable);
         let own_height = height()?;
         if seek.blocks(own_height) == Err(Refusal::NotFound) {
             // The client may have switched from a replica that is slightly ahead of this one.
@@ -112,7 +112,7 @@ impl Service {
             let (wanted, began) = (numbers.clone(), SystemTime::now());
             let ledger = chain.replica().map_err(unavailable)?.ledger.clone();
             let blocks = ledger.read(|ledger| {
-                let blocks = ledger.archive.blocks(wanted.clone())?.into_iter().zip(wanted);
+                let blocks = ledger.chain_store.blocks(wanted.clone())?.into_iter().zip(wanted);
                 Ok(blocks
                     .map(|(block, number)| (block, ledger.traces.lock().of(BlockNumber(number))))
                     .collect::<Vec<_>>())

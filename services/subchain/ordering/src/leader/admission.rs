@@ -311,7 +311,7 @@ impl<'a> AdmissionCheck<'a> {
         if self.nonces.contains(nonce) || self.ledger.state().has_nonce(nonce) {
             return Ok(true);
         }
-        let used = self.ledger.archive.nonce_used_micros(nonce)?;
+        let used = self.ledger.chain_store.nonce_used_micros(nonce)?;
         Ok(used.is_some_and(|used| self.now_micros.saturating_sub(used) <= NONCE_MICROS))
     }
 

@@ -6,7 +6,7 @@ use selvage_rules::{Certifier, Facts, Rejection, WriteLimits};
 
 use crate::{
     Candidate, Error,
-    archive::{Archive, Effect, Overlay, Reader},
+    chain_store::{ChainStore, Effect, Overlay, Reader},
     hooks::Rejected,
     setup::Setup,
 };
@@ -39,11 +39,12 @@ impl Judge<'_> {
     /// Judges an envelope as the next one after `overlay`. Performs blocking I/O.
     pub(super) fn in_order(
         &self,
-        archive: &Archive,
+        chain_store: &ChainStore,
         overlay: &mut Overlay,
         unsealed: &Unsealed,
     ) -> Result<Effect, Error> {
-        let (reader, content) = (Reader { archive, is_awaited: self.is_awaited }, &unsealed.content);
+        let (reader, content) =
+            (Reader { chain_store, is_awaited: self.is_awaited }, &unsealed.content);
         match decided(unsealed) {
             Some(Ok(())) => overlay.evaluate(reader, content, None),
             Some(rejected) => Ok(rejected.into()),

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Error,
-    archive::{Effect, Overlay, Reader},
+    chain_store::{Effect, Overlay, Reader},
     hooks::Rejected,
     ledger::ReplicaLedger,
     rules_in_force::RulesInForce,
@@ -46,7 +46,8 @@ impl Basis<'_> {
     /// on the envelopes after that block were reached without it.
     pub(super) fn is_changed_by(&self, cut: &Cut) -> bool {
         let namespace = self.ledger.setup.identity.namespace();
-        let is_clients = |entry| entities(&Content::read(entry, namespace)).any(|it| it != SYSTEM_ENTITY);
+        let is_clients =
+            |entry| entities(&Content::read(entry, namespace)).any(|it| it != SYSTEM_ENTITY);
         self.rules.certifier.names_entity() && cut.additions.iter().any(is_clients)
     }
 }
@@ -116,14 +117,14 @@ impl Certified {
         if let Some(effect) = prechecked {
             // The precheck's claim has kept other clients' events away from these entities, but a
             // finalizer can still have written to one.
-            let reader = Reader::patient(&ledger.archive);
+            let reader = Reader::patient(&ledger.chain_store);
             if self.overlay.is_base_of(reader, &unsealed.content, &effect)? {
                 return Ok(effect);
             }
             // This verdict may now change, and the verdicts on later envelopes may build on it.
             precheck.forget();
         }
-        judge.in_order(&ledger.archive, &mut self.overlay, unsealed)
+        judge.in_order(&ledger.chain_store, &mut self.overlay, unsealed)
     }
 
     /// Judges the next envelope under rules that do not name the entity.
@@ -140,13 +141,13 @@ impl Certified {
         let needed = needed(&all, |place| place == self.envelopes.len());
         let mut overlay = Overlay::without_views(head.height);
         for (earlier, _) in self.envelopes.iter().zip(needed).filter(|(_, is_needed)| *is_needed) {
-            overlay.pass(Reader::patient(&ledger.archive), earlier)?;
+            overlay.pass(Reader::patient(&ledger.chain_store), earlier)?;
         }
-        judge.in_order(&ledger.archive, &mut overlay, unsealed)
+        judge.in_order(&ledger.chain_store, &mut overlay, unsealed)
     }
 
-    /// Removes the envelopes that `cuts` put in the blocks up to `new_head`, and gives the archive
-    /// their changes to the views.
+    /// Removes the envelopes that `cuts` put in the blocks up to `new_head`, and gives the chain
+    /// store their changes to the views.
     pub(super) fn remove(&mut self, basis: &Basis, cuts: &[Cut], new_head: &Head) {
         let Basis { ledger, rules, head, .. } = basis;
         let count: usize = cuts.iter().map(|cut| cut.envelopes as usize).sum();
@@ -156,9 +157,9 @@ impl Certified {
         if !rules.certifier.names_entity() || cuts.last().is_none_or(|it| basis.is_changed_by(it)) {
             return;
         }
-        match self.overlay.seal(&ledger.archive, count, new_head.height) {
+        match self.overlay.seal(&ledger.chain_store, count, new_head.height) {
             Ok(changes) => {
-                ledger.archive.keep_precomputed(head.height, new_head.clone(), changes);
+                ledger.chain_store.keep_precomputed(head.height, new_head.clone(), changes);
                 self.head_hash = new_head.hash;
             }
             Err(error) => drop(ledger.report(error)),

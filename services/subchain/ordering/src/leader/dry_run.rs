@@ -60,7 +60,7 @@ fn prepare(
     let mut trial = Trial::new(setup, Arc::downgrade(ledger), rules, party, height);
     // The lock on the state keeps the chain from growing until the views are pinned.
     let wanted = own.iter().flat_map(|unsealed| entities(&unsealed.content));
-    trial.overlay.pin(&ledger.archive, wanted).map_err(|error| ledger.report(error))?;
+    trial.overlay.pin(&ledger.chain_store, wanted).map_err(|error| ledger.report(error))?;
     drop(state);
 
     let admissions = AdmissionCheck::predict(ledger, reserved, &own);

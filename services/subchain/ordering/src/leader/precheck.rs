@@ -14,7 +14,7 @@ use selvage_core::{State, id_of};
 use selvage_proto::selvage::v1::raft::Admitted;
 
 use super::trial::Judgement;
-use crate::{archive::Effect, hooks::Rejected};
+use crate::{chain_store::Effect, hooks::Rejected};
 
 #[derive(Default)]
 pub(super) struct Precheck {

@@ -54,11 +54,14 @@ impl Leader {
     /// have other rules than this replica, transfers the leadership to one of them.
     async fn probe_voters(&self) {
         let metrics = self.raft.server_metrics().borrow_watched().clone();
-        let others = Vec::from_iter(metrics.membership_config.voter_ids().filter(|id| *id != metrics.id));
+        let others =
+            Vec::from_iter(metrics.membership_config.voter_ids().filter(|id| *id != metrics.id));
         let mut probes = FuturesUnordered::new();
         for id in others {
             let address = metrics.membership_config.get_node(&id).cloned().unwrap_or_default();
-            probes.push(async move { self.peers.probe(&address).await.ok().filter(|it| it.replica_id == id) });
+            probes.push(async move {
+                self.peers.probe(&address).await.ok().filter(|it| it.replica_id == id)
+            });
         }
         while let Some(answer) = probes.next().await {
             let Some(answer) = answer else { continue };

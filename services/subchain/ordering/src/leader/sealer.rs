@@ -112,13 +112,14 @@ impl Sealer<'_> {
             }
         };
         let is_overdue = |waiting: &[_]| is_urgent || (whole && self.due(waiting) <= Some(start));
-        let sealing = match self.cut(&basis, &certified.envelopes, is_overdue, &mut blocks, &mut seal) {
-            Ok(sealing) => sealing,
-            Err(reason) => {
-                *certified = Certified::default();
-                return Step::Failed(reason);
-            }
-        };
+        let sealing =
+            match self.cut(&basis, &certified.envelopes, is_overdue, &mut blocks, &mut seal) {
+                Ok(sealing) => sealing,
+                Err(reason) => {
+                    *certified = Certified::default();
+                    return Step::Failed(reason);
+                }
+            };
         if !certified.envelopes.is_empty() {
             setup.metrics.processing.observe((monotonic_now() - start).as_secs_f64());
         }
@@ -139,7 +140,7 @@ impl Sealer<'_> {
         seal: &mut Seal,
     ) -> Result<Option<bool>, Error> {
         let Basis { ledger, rules, head, .. } = basis;
-        if rules.certifier.names_entity() && !ledger.archive.follow_views(head.height)? {
+        if rules.certifier.names_entity() && !ledger.chain_store.follow_views(head.height)? {
             return Ok(None);
         }
         certified.rebase(basis);

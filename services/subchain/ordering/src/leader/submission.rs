@@ -49,7 +49,9 @@ struct Findings {
 impl Findings {
     /// Gives each submission that was judged in order its verdict, for the journal.
     fn copy_verdicts_to(&self, submissions: &mut [Admitted]) {
-        for ((submission, mode), it) in submissions.iter_mut().zip(&self.modes).zip(&self.judgements) {
+        for ((submission, mode), it) in
+            submissions.iter_mut().zip(&self.modes).zip(&self.judgements)
+        {
             submission.prechecked = it.as_ref().filter(|_| *mode == Mode::InOrder).map(|it| {
                 let rejection = it.effect.rejection.clone().map(|Rejected(reason)| reason);
                 Box::new(Prechecked { rules_block: it.rules_block, rejection })
@@ -93,7 +95,8 @@ impl Leader {
             {
                 // Under rules that name the entity, the sealer needs the new views too. Those are too
                 // large for the journal.
-                let is_journaled = !rules.certifier.names_entity() && rules.block != RulesInForce::LOCAL;
+                let is_journaled =
+                    !rules.certifier.names_entity() && rules.block != RulesInForce::LOCAL;
                 // Boxed, so that requests that need no precheck do not carry the size of its future.
                 let running = Box::pin(self.precheck(&submissions, rules, was_stopped, deadline));
                 let Some(found) = closing.run_until_cancelled(running).await else {
@@ -102,7 +105,9 @@ impl Leader {
                 let Some(found) = found else {
                     tracing::warn!(chain = setup.name, "the rules gave no verdict in time");
                     admitting.fail("the rules gave no verdict in time");
-                    return Ok(Some(refuse_new(&self.ledger, submissions, Admission::Backpressure).await));
+                    return Ok(Some(
+                        refuse_new(&self.ledger, submissions, Admission::Backpressure).await,
+                    ));
                 };
                 prechecked = found;
                 submissions.truncate(prechecked.modes.len());
@@ -122,7 +127,9 @@ impl Leader {
                 Some(Ok(reservation)) => reservation,
                 Some(Err(_)) => {
                     admitting.fail("the queue stayed full");
-                    return Ok(Some(refuse_new(&self.ledger, submissions, Admission::Backpressure).await));
+                    return Ok(Some(
+                        refuse_new(&self.ledger, submissions, Admission::Backpressure).await,
+                    ));
                 }
                 None => return Ok(None),
             };

@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout_at};
 use super::certification::Judge;
 use crate::{
     Error,
-    archive::{Effect, Overlay},
+    chain_store::{Effect, Overlay},
     clock::monotonic_now,
     hooks::Rejected,
     ledger::ReplicaLedger,
@@ -128,7 +128,7 @@ impl Trial {
                     return trial;
                 }
                 // The views are built in the background, and the wait takes no thread.
-                let built = trial.ledger.upgrade().map(|it| it.archive.views.demand_met());
+                let built = trial.ledger.upgrade().map(|it| it.chain_store.views.demand_met());
                 OptionFuture::from(built).await;
             }
         };
@@ -179,12 +179,12 @@ impl Trial {
         judge: &Judge,
         unsealed: &Arc<Unsealed>,
     ) -> Result<Effect, Error> {
-        while judge.rules.names_entity() && !ledger.archive.follow_views(self.height)? {
+        while judge.rules.names_entity() && !ledger.chain_store.follow_views(self.height)? {
             if !(judge.is_awaited)() {
                 return Err(Error::Cancelled);
             }
         }
-        let effect = judge.in_order(&ledger.archive, &mut self.overlay, unsealed)?;
+        let effect = judge.in_order(&ledger.chain_store, &mut self.overlay, unsealed)?;
         if effect.rejection.is_none() {
             self.overlay.apply(unsealed, effect.clone());
         }

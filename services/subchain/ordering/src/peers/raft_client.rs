@@ -87,7 +87,7 @@ impl Peer {
             }
             let stopped = || Unreachable::from_string("this replica has stopped");
             let ledger = self.peers.ledger.upgrade().ok_or_else(stopped)?;
-            let read = ledger.read(move |ledger| ledger.archive.backfill(has, wanted)).await;
+            let read = ledger.read(move |ledger| ledger.chain_store.backfill(has, wanted)).await;
             part = read.map_err(Unreachable::from_string)?;
         }
         let install = Install { vote: vote.to_wire(), snapshot: Some(snapshot) };

@@ -1,7 +1,7 @@
 //! The adapter that makes the ledger Raft's state machine, and stores its snapshot.
 //!
-//! Applying an entry syncs nothing. Saving a snapshot first syncs the archive and then writes the
-//! state. Only after that may Raft purge the entries that the snapshot covers.
+//! Applying an entry syncs nothing. Saving a snapshot first syncs the chain store and then writes
+//! the state. Only after that may Raft purge the entries that the snapshot covers.
 
 use std::{io, sync::Arc};
 
@@ -103,7 +103,7 @@ impl SnapshotStore {
         let level = self.ledger.state().config.format_level;
         if level > self.journal.log().read().version() {
             let has_peers = self.ledger.state().declaration.members.len() > 1;
-            self.ledger.archive.redact_rejections(has_peers)?;
+            self.ledger.chain_store.redact_rejections(has_peers)?;
             self.journal.log().write().upgrade(level)?;
         }
         Ok(())
@@ -116,7 +116,7 @@ impl SnapshotStore {
         let directory = Journal::directory(&self.ledger.setup);
         let is_damaged = || Machine::check_snapshot(&directory, &self.journal).is_err();
         if applied > *saved || (applied == *saved && is_damaged()) {
-            self.ledger.archive.sync()?;
+            self.ledger.chain_store.sync()?;
             directory.save(SNAPSHOT_FILE, FORMAT, snapshot)?;
             *saved = applied;
         }

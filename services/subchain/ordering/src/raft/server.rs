@@ -64,8 +64,8 @@ pub(crate) async fn answer(
         }
         Call::Backfill(part) => {
             let ledger = Arc::clone(ledger);
-            let add = move || match ledger.archive.add_backfill(&part) {
-                Ok(()) => Ok(ledger.archive.extent()),
+            let add = move || match ledger.chain_store.add_backfill(&part) {
+                Ok(()) => Ok(ledger.chain_store.extent()),
                 Err(error) => Err(ledger.halt.raise(error)),
             };
             response.extent = Some(blocking(add).await.map_err(stopped)?);
@@ -73,7 +73,7 @@ pub(crate) async fn answer(
         Call::Install(Install { vote, snapshot }) => {
             let snapshot =
                 snapshot.ok_or_else(|| Status::invalid_argument("the call has no snapshot"))?;
-            if snapshot.extent.is_none_or(|needed| !covers(ledger.archive.extent(), needed)) {
+            if snapshot.extent.is_none_or(|needed| !covers(ledger.chain_store.extent(), needed)) {
                 return Err(Status::failed_precondition(
                     "the replica lacks blocks that the snapshot needs, as after a restart",
                 ));

@@ -11,8 +11,8 @@ use crate::{leader::RETRY_PAUSE, ledger::Progress, raft::LogId};
 /// How long after a rejection its event is purged from the journal. One purge covers all rejections
 /// in that time.
 const SWEEP_DELAY: Duration = Duration::from_secs(5);
-/// The archive is synced after this many bytes of journal. That keeps the sync short when a segment
-/// is closed, during which no entry can be applied.
+/// The chain store is synced after this many bytes of journal. That keeps the sync short when a
+/// segment is closed, during which no entry can be applied.
 const SYNC_BYTES: u64 = 4 << 20;
 
 impl Replica {
@@ -47,7 +47,7 @@ impl Replica {
         let mut last = 0;
         loop {
             last = self.applied_bytes(last + SYNC_BYTES).await.journal_bytes;
-            self.write_files(|ledger| ledger.archive.sync_records()).await;
+            self.write_files(|ledger| ledger.chain_store.sync_records()).await;
         }
     }
 

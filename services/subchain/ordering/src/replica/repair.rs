@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::Replica;
 use crate::{
-    archive::{Damage, StoreKind},
+    chain_store::{Damage, StoreKind},
     error::REMEDY,
     ledger::ReplicaLedger,
     transport::CALL_TIMEOUT,
@@ -29,11 +29,11 @@ const STEP_BYTES: usize = 2 * Log::SEGMENT_BYTES as usize;
 impl Replica {
     /// Logs each damaged file once, and keeps trying to repair it.
     pub(super) async fn repair_damage(&self) -> Infallible {
-        let (setup, known) = (&self.ledger.setup, &self.ledger.archive.damage);
+        let (setup, known) = (&self.ledger.setup, &self.ledger.chain_store.damage);
         let (mut changes, mut logged) = (known.subscribe(), BTreeSet::new());
         loop {
             let all = changes.wait_for(|all| !all.is_empty()).await.map(|all| all.clone());
-            for (path, damage) in all.expect("the archive holds the sender") {
+            for (path, damage) in all.expect("the chain store holds the sender") {
                 if logged.insert(path.clone()) {
                     tracing::error!(chain = setup.name, "{}. {REMEDY}", damage.cause);
                 }
@@ -59,7 +59,7 @@ impl Replica {
             // No file is changed unless another replica has a copy of the record.
             self.fetch(store, number..number + 1).await?;
             let Range { start, end } = self
-                .write_files(move |ledger| ledger.archive.prepare_repair(store, number))
+                .write_files(move |ledger| ledger.chain_store.prepare_repair(store, number))
                 .await?;
             let (mut records, mut bytes) = (Vec::new(), 0);
             while bytes < STEP_BYTES && start + (records.len() as u64) < end {
@@ -74,7 +74,7 @@ impl Replica {
             let is_last = start + records.len() as u64 > number;
             let repair = move |ledger: &ReplicaLedger| {
                 let redacts = || ledger.state().config.allows(level::REDACTED_REJECTIONS);
-                ledger.archive.repair(store, start, records, redacts)
+                ledger.chain_store.repair(store, start, records, redacts)
             };
             self.write_files(repair).await.filter(|fits| *fits)?;
             if is_last {
@@ -89,7 +89,7 @@ impl Replica {
     async fn read_own(&self, store: StoreKind, numbers: Range<u64>) -> Option<Vec<Bytes>> {
         let (ledger, start, end) =
             (Arc::clone(&self.ledger), store.extent(numbers.start), store.extent(numbers.end));
-        let part = blocking(move || ledger.archive.backfill(start, end)).await;
+        let part = blocking(move || ledger.chain_store.backfill(start, end)).await;
         Some(store.records(&part.ok()?)).filter(|records| !records.is_empty())
     }
 

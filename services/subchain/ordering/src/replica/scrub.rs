@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::Replica;
 use crate::{
-    archive::StoreKind,
+    chain_store::StoreKind,
     founding,
     raft::{Journal, Machine},
 };
@@ -29,9 +29,9 @@ const INTERVAL: Duration = Duration::from_secs(6 * 3600);
 
 impl Replica {
     /// Reads all blocks and rejections and samples the index, after the start and then periodically.
-    pub(super) async fn scrub_archive(&self) -> Infallible {
+    pub(super) async fn scrub_chain_store(&self) -> Infallible {
         loop {
-            let extent = self.ledger.archive.extent();
+            let extent = self.ledger.chain_store.extent();
             for (store, end) in
                 [(StoreKind::Blocks, extent.blocks), (StoreKind::Rejections, extent.rejections)]
             {
@@ -40,7 +40,8 @@ impl Replica {
                 for mut numbers in [start..end, 0..start] {
                     while !numbers.is_empty() {
                         sleep(STEP_PAUSE).await;
-                        match self.ledger.read(move |it| it.archive.scrub(store, numbers)).await {
+                        match self.ledger.read(move |it| it.chain_store.scrub(store, numbers)).await
+                        {
                             Ok(rest) => numbers = rest,
                             // The replica is restarting to rebuild its index.
                             Err(_) => return pending().await,

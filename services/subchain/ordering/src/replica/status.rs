@@ -115,9 +115,9 @@ impl Replica {
 
     /// Describes the damage that has been found and is not yet repaired, if there is any.
     pub(crate) fn damage(&self) -> Option<String> {
-        let in_archive =
-            self.ledger.archive.damage.borrow().values().next().map(|it| it.cause.clone());
-        let cause = in_archive.or_else(|| self.journal_damage.lock().clone())?;
+        let in_chain_store =
+            self.ledger.chain_store.damage.borrow().values().next().map(|it| it.cause.clone());
+        let cause = in_chain_store.or_else(|| self.journal_damage.lock().clone())?;
         Some(format!("{cause}. {REMEDY}"))
     }
 
@@ -163,7 +163,7 @@ impl Replica {
             founder_id: self.peers.founder(),
             leader_id,
             leader_address,
-            height: self.ledger.archive.extent().blocks,
+            height: self.ledger.chain_store.extent().blocks,
             members,
             declaration: Some(state.declaration.clone()),
             lockdown: state.is_locked_down(),

@@ -41,11 +41,11 @@ impl Replica {
 
     /// Builds the views as far as a read asks for, which it may do although no rule needs them.
     async fn meet_demand(&self) -> Infallible {
-        let demand = &self.ledger.archive.views.demand;
+        let demand = &self.ledger.chain_store.views.demand;
         let mut changes = demand.subscribe();
         loop {
             let wanted = changes.wait_for(|height| *height > 0).await.map(|height| *height);
-            let wanted = wanted.expect("the archive holds the sender");
+            let wanted = wanted.expect("the chain store holds the sender");
             self.follow_to(wanted).await;
             demand.send_modify(|height| {
                 if *height <= wanted {
@@ -62,7 +62,7 @@ impl Replica {
 
     async fn follow_to(&self, height: u64) {
         loop {
-            match self.ledger.read(move |ledger| ledger.archive.follow_views(height)).await {
+            match self.ledger.read(move |ledger| ledger.chain_store.follow_views(height)).await {
                 Ok(true) => return,
                 Ok(false) => {}
                 // The failure has been reported, and a damaged block will be repaired.
@@ -73,16 +73,16 @@ impl Replica {
 
     async fn checkpoint_views(&self) -> Infallible {
         loop {
-            self.ledger.archive.views.checkpoint_due.notified().await;
-            self.write_files(|ledger| ledger.archive.checkpoint_views()).await;
+            self.ledger.chain_store.views.checkpoint_due.notified().await;
+            self.write_files(|ledger| ledger.chain_store.checkpoint_views()).await;
         }
     }
 
     async fn compact_views(&self) -> Infallible {
         loop {
-            self.ledger.archive.views.compaction_due.notified().await;
+            self.ledger.chain_store.views.compaction_due.notified().await;
             self.write_files(|ledger| {
-                ledger.archive.compact_views(|| ledger.halt.token.is_cancelled())
+                ledger.chain_store.compact_views(|| ledger.halt.token.is_cancelled())
             })
             .await;
         }

@@ -18,7 +18,7 @@ use super::{entity_rig::*, eras::Admin, rig::*};
 use crate::{
     Admission::*,
     Candidate, Error, Rule, Submission, Viewer,
-    archive::{Overlay, Reader},
+    chain_store::{Overlay, Reader},
     hooks::Rejected,
 };
 
@@ -180,7 +180,7 @@ async fn views_that_only_a_correction_needs_are_built_in_the_background() {
     // The views were never saved, so they are empty after a restart.
     let chain = node.restart().await;
     let (ids, height) = (vec!["p".to_owned()], chain.stats().height);
-    let at_once = chain.replica().unwrap().ledger.archive.corrected_by(&ids, height);
+    let at_once = chain.replica().unwrap().ledger.chain_store.corrected_by(&ids, height);
     assert!(matches!(at_once, Err(Error::ViewsBehind)), "{at_once:?}");
     assert_eq!(chain.corrected_by(ids).await.unwrap(), [Some("fix".into())]);
 }
@@ -194,7 +194,7 @@ async fn history_is_read_once_stops_with_its_caller_and_is_not_read_for_a_wrong_
     let judge = |original: &str, allowed: usize| {
         let read = Cell::new(0);
         let is_awaited = || read.get() < allowed && read.replace(read.get() + 1) < allowed;
-        let reader = Reader { archive: &replica.ledger.archive, is_awaited: &is_awaited };
+        let reader = Reader { chain_store: &replica.ledger.chain_store, is_awaited: &is_awaited };
         let content = Content::read(&void("void", original).envelope, "events");
         let effect = Overlay::without_views(height).evaluate(
             reader,

@@ -13,7 +13,7 @@ use selvage_testkit::{MemoryDisk, eventually};
 use tokio::time::sleep;
 
 use super::{cluster::*, rig::*};
-use crate::{Admission::*, Chain, Phase, Verdict, archive::REJECTIONS};
+use crate::{Admission::*, Chain, Phase, Verdict, chain_store::REJECTIONS};
 
 const A_WHILE: Duration = Duration::from_secs(10);
 
@@ -219,7 +219,7 @@ async fn scrub_repairs_the_index_and_the_journal_of_a_running_replica_that_has_n
         sleep(A_WHILE).await;
         if name == ".run" {
             // The rebuilt index no longer needs the file, and deletes it at its next checkpoint.
-            chain.replica().unwrap().ledger.archive.sync().unwrap();
+            chain.replica().unwrap().ledger.chain_store.sync().unwrap();
         }
         assert_ne!(node.disk.files(directory).remove(&path), damaged, "{name} {harm:?}");
         assert!(chain.is_ready() && !chain.is_damaged(), "{name}: {}", chain.status().reason);

@@ -19,7 +19,7 @@ use super::rig::*;
 use crate::{
     Admission::*,
     Chain, Error, FORMAT_LEVEL, Phase, Verdict,
-    archive::{Archive, REJECTIONS},
+    chain_store::{ChainStore, REJECTIONS},
     error::Halt,
     ledger::ReplicaLedger,
     raft::{Journal, Machine, Types},
@@ -64,8 +64,8 @@ impl StoreBuilder<Types, Journal, Machine> for Stores {
         let (setup, halt, files) =
             (Arc::new(Node::default().setup()), Halt::default(), TaskTracker::new());
         let journal = Journal::open(&setup, &halt, files.token()).unwrap();
-        let archive = Archive::open(&setup, false).unwrap();
-        let ledger = Arc::new(ReplicaLedger::new(setup, archive, halt, files.token()));
+        let chain_store = ChainStore::open(&setup, false).unwrap();
+        let ledger = Arc::new(ReplicaLedger::new(setup, chain_store, halt, files.token()));
         Ok(((), journal.clone(), Machine::new(ledger, journal)))
     }
 }
@@ -282,7 +282,7 @@ async fn journal_of_large_events_stays_within_its_bound_and_blocks_are_synced_as
             let bytes: usize = node.journal().iter().map(|(_, bytes)| bytes.len()).sum();
             assert!(bytes < 3 * (snapshot_bytes + MIB / 4), "{bytes} bytes");
         }
-        chain.replica().unwrap().ledger.archive.sync().unwrap();
+        chain.replica().unwrap().ledger.chain_store.sync().unwrap();
         assert!(node.disk.largest_sync_bytes() < 5 * MIB);
     }
 }

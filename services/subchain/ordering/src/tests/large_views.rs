@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{entity_rig::*, rig::*};
 use crate::{
     Chain,
-    archive::{Overlay, Reader},
+    chain_store::{Overlay, Reader},
     hooks::Rejected,
 };
 
@@ -15,7 +15,8 @@ async fn with_large(entities: &[String]) -> (Node, Chain) {
     let mut node = Node::default();
     node.config.certification = rule(SHIP_ONCE);
     let (chain, details) = (node.up().await, json!({"details": {"scan": "x".repeat(1_000_000)}}));
-    deliver(&chain, entities.iter().map(|it| about(it, it, "received", details.clone())).collect()).await;
+    deliver(&chain, entities.iter().map(|it| about(it, it, "received", details.clone())).collect())
+        .await;
     blocks(&chain).await;
     (node, chain)
 }
@@ -55,16 +56,16 @@ async fn pinned_views_are_found_without_a_history_after_later_blocks_have_change
     deliver(&chain, vec![plain("p", "P", "received")]).await;
     let mut overlay = Overlay::with_views(blocks(&chain).await.len() as u64);
     let replica = chain.replica().unwrap();
-    let archive = &replica.ledger.archive;
-    overlay.pin(archive, ["P", "Q"].into_iter()).unwrap();
+    let chain_store = &replica.ledger.chain_store;
+    overlay.pin(chain_store, ["P", "Q"].into_iter()).unwrap();
     for id in ["1", "2"] {
         let both = ["P", "Q"].map(|entity| plain(&format!("{entity}{id}"), entity, "moved"));
         deliver(&chain, both.into()).await;
-        assert!(archive.follow_views(blocks(&chain).await.len() as u64).unwrap());
+        assert!(chain_store.follow_views(blocks(&chain).await.len() as u64).unwrap());
     }
     for (entity, version) in [("P", "Some(0)"), ("Q", "None")] {
         let effect = overlay.evaluate(
-            Reader { archive, is_awaited: &|| false },
+            Reader { chain_store, is_awaited: &|| false },
             &Content::read(&plain("next", entity, "moved").envelope, "events"),
             Some(&|_, facts| Err(Rejected(format!("{:?}", facts.unwrap().entity.version)))),
         );

@@ -25,7 +25,7 @@ use crate::{Error, ledger::ReplicaLedger, replica::Replica, supervisor::Run};
 
 /// The pause after the tree has caught up, so that a busy chain's blocks are added in batches.
 const BATCH_PAUSE: Duration = Duration::from_millis(50);
-/// How many reads of the archive one batch makes at most. Each is about 256 KiB.
+/// How many reads of the chain store one batch makes at most. Each is about 256 KiB.
 const BATCH_READS_MAX: usize = 16;
 /// How often a growing tree is synced. What a power cut takes is added again from the blocks.
 const SYNC_INTERVAL: Duration = Duration::from_secs(30);
@@ -130,9 +130,11 @@ fn open(
     if must_clear {
         TreeStore::clear(&directory)?;
     }
-    let (archive, genesis) = (&ledger.archive, Hex(Head::of(ledger.setup.identity.genesis()).hash));
-    let store =
-        TreeStore::open(&directory, genesis, archive.extent().blocks, |it| archive.block(it))?;
+    let (chain_store, genesis) =
+        (&ledger.chain_store, Hex(Head::of(ledger.setup.identity.genesis()).hash));
+    let store = TreeStore::open(&directory, genesis, chain_store.extent().blocks, |it| {
+        chain_store.block(it)
+    })?;
     let loaded = log.witnesses.as_ref().map(|it| Witnessed::load(&directory, &it.policy));
     let loaded = loaded.transpose()?.flatten().map(Arc::new);
     let stored = Stored { tree: store.tree(), witnessed: log.witnessed().or(loaded) };
@@ -167,7 +169,7 @@ async fn follow(
         });
         if is_current {
             sleep(BATCH_PAUSE).await;
-            while files.ledger.archive.extent().blocks <= size {
+            while files.ledger.chain_store.extent().blocks <= size {
                 progress.changed().await.expect("the ledger holds the sender");
             }
         }
@@ -178,10 +180,10 @@ impl Files {
     /// Adds a batch of blocks. Returns the tree, and whether it has all the blocks that there were.
     /// Performs blocking I/O.
     fn add_blocks(&self, must_sync: bool) -> Result<(Tree, bool), Error> {
-        let (mut store, archive) = (self.store.lock(), &self.ledger.archive);
-        let height = archive.extent().blocks;
+        let (mut store, chain_store) = (self.store.lock(), &self.ledger.chain_store);
+        let height = chain_store.extent().blocks;
         for _ in 0..BATCH_READS_MAX {
-            archive.blocks(store.size()..height)?.iter().try_for_each(|it| store.append(it))?;
+            chain_store.blocks(store.size()..height)?.iter().try_for_each(|it| store.append(it))?;
         }
         if must_sync {
             store.sync()?;

@@ -15,7 +15,9 @@ pub(super) fn describe(error: &ExecutionError, expression: &str, entity: &View) 
     use ExecutionError::*;
     String::from(match error {
         NoSuchKey(key) if **key == "details" && entity.details().is_none() => {
-            return format!("The entity's details are over {VIEW_DETAILS_BYTES_MAX} bytes or {VIEW_DETAILS_MAX} names");
+            return format!(
+                "The entity's details are over {VIEW_DETAILS_BYTES_MAX} bytes or {VIEW_DETAILS_MAX} names"
+            );
         }
         NoSuchKey(key) if **key == "types" && entity.types().is_none() => {
             return format!("The entity has events of over {VIEW_TYPES_MAX} types");

@@ -17,7 +17,7 @@ use selvage_storage::{self as storage, Directory, table::Key};
 use tokio::sync::{Notify, watch};
 
 use super::{
-    Archive,
+    ChainStore,
     overlay::Overlay,
     view_store::{Subject, ViewStore},
 };
@@ -67,14 +67,14 @@ impl Views {
     }
 
     /// Returns a future that ends once a read that failed with [`Error::ViewsBehind`] can be retried.
-    /// It performs no I/O, and does not keep the archive open.
+    /// It performs no I/O, and does not keep the chain store open.
     pub(crate) fn demand_met(&self) -> impl Future<Output = ()> + Send + use<> {
         let mut demand = self.demand.subscribe();
         async move { _ = demand.wait_for(|height| *height == 0).await }
     }
 }
 
-impl Archive {
+impl ChainStore {
     pub(super) fn view_store(&self) -> Result<&ViewStore, Error> {
         if let Some(store) = self.views.store.get() {
             return Ok(store);
@@ -138,7 +138,12 @@ impl Archive {
     /// Returns whether the atomic group with this id, which is in `block`, ended in a conflict. If the
     /// views have not reached that block, it asks for them to be built in the background up to the
     /// height `wanted`, and fails with [`Error::ViewsBehind`].
-    pub(super) fn had_conflict(&self, group_id: &str, block: BlockNumber, wanted: u64) -> Result<bool, Error> {
+    pub(super) fn had_conflict(
+        &self,
+        group_id: &str,
+        block: BlockNumber,
+        wanted: u64,
+    ) -> Result<bool, Error> {
         let store = self.view_store()?;
         if !block.is_within(store.height()) {
             self.views.demand.send_modify(|height| *height = wanted.max(*height));

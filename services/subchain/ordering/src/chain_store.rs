@@ -1,10 +1,10 @@
-//! The archive: a replica's stored blocks and rejections, an index over both, and the views of the
+//! The chain_store: a replica's stored blocks and rejections, an index over both, and the views of the
 //! entities that follow from the blocks.
 //!
-//! Only committed results are stored here, so the archive may safely be ahead of the applied state,
-//! as it is after a restart and during a catch-up. Adding a record that it already has changes
-//! nothing. The archive need not be synced until a snapshot is saved, because until then replaying
-//! the journal recreates its records. Every method performs blocking I/O.
+//! Only committed results are stored here, so the chain store may safely be ahead of the applied
+//! state, as it is after a restart and during a catch-up. Adding a record that it already has
+//! changes nothing. The chain store need not be synced until a snapshot is saved, because until
+//! then replaying the journal recreates its records. Every method performs blocking I/O.
 
 mod damage;
 mod effect;
@@ -56,7 +56,7 @@ const UNSAVED_PAIRS_MAX: usize = 400_000;
 /// How many bytes of blocks or rejections one call reads. Each slow client holds that much memory.
 const READ_BYTES_MAX: usize = 256 << 10;
 
-pub(crate) struct Archive {
+pub(crate) struct ChainStore {
     store: BlockStore,
     blocks: BlockReader,
     /// The write lock is taken only to redact the log. Appends need just the read lock.
@@ -75,9 +75,9 @@ pub(crate) struct Archive {
     pub(crate) damage: watch::Sender<BTreeMap<PathBuf, Damage>>,
 }
 
-impl Archive {
-    /// Opens the archive, and indexes the records added since the index's last checkpoint. If the
-    /// index is damaged, or `rebuild_index` is set, it indexes all records again. With
+impl ChainStore {
+    /// Opens the chain store, and indexes the records added since the index's last checkpoint. If
+    /// the index is damaged, or `rebuild_index` is set, it indexes all records again. With
     /// `rebuild_index`, the views are built again too.
     pub(crate) fn open(setup: &Setup, rebuild_index: bool) -> Result<Self, Error> {
         let (directory, genesis) = (&setup.directory, setup.identity.genesis());
@@ -111,7 +111,7 @@ impl Archive {
         let head = Mutex::new(Head::of(&blocks.last()?.expect("block 0 was stored above")));
         let namespace = setup.identity.namespace().into();
         let (rejection_reader, rejections) = (rejections.reader().clone(), RwLock::new(rejections));
-        let archive = Self {
+        let chain_store = Self {
             store,
             blocks,
             rejections,
@@ -124,8 +124,8 @@ impl Archive {
             namespace,
             damage: watch::Sender::default(),
         };
-        archive.index_the_rest()?;
-        Ok(archive)
+        chain_store.index_the_rest()?;
+        Ok(chain_store)
     }
 
     fn index_the_rest(&self) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 use selvage_proto::selvage::v1::raft::{Backfill, Extent};
 
-/// One of the archive's two logs.
+/// One of the chain store's two logs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum StoreKind {
     Blocks,

@@ -3,7 +3,7 @@
 //! This is where an envelope meets the state at its place in the order, whether it is being sealed,
 //! tried in advance, or read back from a block. A view is decoded when an event first needs it, and
 //! encoded when its blocks are sealed, so further events of a large entity cost little. Methods that
-//! take the archive or a reader perform blocking I/O.
+//! take the chain store or a reader perform blocking I/O.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -18,7 +18,7 @@ use selvage_rules::Facts;
 use selvage_storage::table::Key;
 
 use super::{
-    Archive,
+    ChainStore,
     effect::{Effect, Step},
     history::{History, Reader},
     view_store::{Pin, Subject},
@@ -57,7 +57,8 @@ struct Loaded {
 }
 
 impl Overlay {
-    /// Starts from the first `height` blocks. The archive's views must have reached that height.
+    /// Starts from the first `height` blocks. The chain store's views must have reached that
+    /// height.
     pub(crate) fn with_views(height: u64) -> Self {
         Self { has_views: true, ..Self::without_views(height) }
     }
@@ -72,11 +73,11 @@ impl Overlay {
     /// grow past the overlay's height before this returns.
     pub(crate) fn pin<'a>(
         &mut self,
-        archive: &Archive,
+        chain_store: &ChainStore,
         entities: impl Iterator<Item = &'a str>,
     ) -> Result<(), Error> {
         if self.has_views {
-            let store = archive.view_store()?;
+            let store = chain_store.view_store()?;
             let keys = entities.map(|entity| store.key(Subject::Entity, entity)).collect();
             self.pin = Some(store.pin(self.height, keys));
         }
@@ -184,7 +185,7 @@ impl Overlay {
     /// changes to the stored views.
     pub(crate) fn seal(
         &mut self,
-        archive: &Archive,
+        chain_store: &ChainStore,
         count: usize,
         height: u64,
     ) -> Result<Vec<(Key, Bytes)>, Error> {
@@ -195,12 +196,12 @@ impl Overlay {
         let (mut changes, mut again) = (Vec::new(), Self::with_views(self.height));
         for (unsealed, effect) in self.applied.drain(..count) {
             if let (Content::Group(group), true) = (&unsealed.content, effect.has_conflict) {
-                let key = archive.view_store()?.key(Subject::GroupInConflict, group.id());
+                let key = chain_store.view_store()?.key(Subject::GroupInConflict, group.id());
                 changes.push((key, Bytes::new()));
             }
             for (event, step) in clients_events(&unsealed.content).zip(effect.changes()) {
                 if later.contains(&step.key) {
-                    again.load(Reader::patient(archive), &event.entity)?;
+                    again.load(Reader::patient(chain_store), &event.entity)?;
                     again.advance(event, step);
                 } else {
                     changes.extend(self.views.remove(&step.key).map(|it| encode(step.key, it)));
@@ -217,18 +218,18 @@ impl Overlay {
     /// Returns the changes to the stored views of the block of `envelopes` that follows the first
     /// `height` blocks.
     pub(super) fn changes_of(
-        archive: &Archive,
+        chain_store: &ChainStore,
         height: u64,
         envelopes: impl Iterator<Item = Arc<Unsealed>>,
     ) -> Result<Vec<(Key, Bytes)>, Error> {
         let mut overlay = Self::with_views(height);
         for unsealed in envelopes {
-            overlay.pass(Reader::patient(archive), &unsealed)?;
+            overlay.pass(Reader::patient(chain_store), &unsealed)?;
             // All envelopes are sealed together, so none is applied a second time.
             overlay.applied.last_mut().into_iter().for_each(|(_, effect)| effect.free_views());
         }
         let count = overlay.applied.len();
-        overlay.seal(archive, count, height + 1)
+        overlay.seal(chain_store, count, height + 1)
     }
 
     /// Checks a correction. If it passes and there are views, returns the view after it.
@@ -243,7 +244,7 @@ impl Overlay {
         // A wrong id is found without reading the history.
         if let Some(check) = check
             && !self.committed(entity).any(|it| it.id == id)
-            && !reader.archive.has_event(entity, id)?
+            && !reader.chain_store.has_event(entity, id)?
             && let Err(rejected) = check(event, Err(Uncorrectable::Unknown(id.into())))
         {
             return Ok(Err(rejected));
@@ -274,7 +275,7 @@ impl Overlay {
         if !self.has_views {
             return Ok(None);
         }
-        let store = reader.archive.view_store()?;
+        let store = reader.chain_store.view_store()?;
         let key = store.key(Subject::Entity, entity);
         if self.views.contains_key(&key) {
             return Ok(Some(key));

@@ -1,4 +1,4 @@
-//! Reading the archive in order to find damage before a client needs the damaged part.
+//! Reading the chain store in order to find damage before a client needs the damaged part.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use selvage_event::Content;
 use selvage_ledger::{BlockNumber, Height, block};
 
 use super::{
-    Archive, READ_BYTES_MAX,
+    ChainStore, READ_BYTES_MAX,
     damage::StoreKind,
     keys::{REJECTED, entry_keys, position, rejection_keys},
 };
@@ -17,10 +17,10 @@ use crate::Error;
 /// For pacing, each read of a record or of the index counts as at least this many bytes.
 const READ_BYTES_MIN: usize = 4 << 10;
 /// One in this many entries is looked up in the index. An index page holds 128 keys, so a scrub
-/// of the whole archive misses a given page less than once in 1,000 times.
+/// of the whole chain store misses a given page less than once in 1,000 times.
 const INDEX_SAMPLING: u32 = 16;
 
-impl Archive {
+impl ChainStore {
     /// Reads the first few records of `numbers` and some of their index pages, and returns the
     /// remaining numbers. Performs blocking I/O.
     ///

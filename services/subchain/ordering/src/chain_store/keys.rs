@@ -1,4 +1,4 @@
-//! The keys and values of the archive's index. Both are part of its stored format.
+//! The keys and values of the chain store's index. Both are part of its stored format.
 
 use selvage_core::{id_of, member_ids, rejection::Summary};
 use selvage_event::Content;

@@ -1,4 +1,4 @@
-//! Finding records in the archive by id, entity, nonce or block hash.
+//! Finding records in the chain store by id, entity, nonce or block hash.
 //!
 //! Index keys are short hashes that may collide, so each lookup checks the records that it finds.
 //! Every method performs blocking I/O.
@@ -12,12 +12,12 @@ use selvage_ledger::{BlockNumber, Hash, Height, TxId, block, stamp};
 use selvage_proto::{common::Block, selvage::v1::raft::Rejection};
 
 use super::{
-    Archive,
+    ChainStore,
     keys::{KeyKind, REJECTED, height, position},
 };
 use crate::{Error, EventVerdict, Lookup, Verdict};
 
-impl Archive {
+impl ChainStore {
     pub(crate) fn block_by_hash(&self, hash: &Hash) -> Result<Option<Block>, Error> {
         let numbers = self.positions(KeyKind::BlockHash.key(hash), 0, usize::MAX)?;
         first(numbers, |number| {

@@ -11,13 +11,13 @@ use selvage_storage::{self as storage, Log};
 use selvage_telemetry::Causes;
 
 use super::{
-    Archive,
+    ChainStore,
     damage::{Damage, StoreKind},
     redaction::redact_record,
 };
 use crate::Error;
 
-impl Archive {
+impl ChainStore {
     /// Returns the result of a read. If the file is damaged or unreadable, it also records that for
     /// the repair task.
     pub(super) fn noting_damage<T>(

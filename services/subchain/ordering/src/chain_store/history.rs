@@ -8,7 +8,7 @@ use selvage_event::{Content, CorrectedOrder, Event, Expected, View};
 use selvage_ledger::{Height, TxId};
 
 use super::{
-    Archive,
+    ChainStore,
     history_cache::{Reading, Source},
     keys::{KeyKind, height},
 };
@@ -17,10 +17,10 @@ use crate::{Error, Verdict};
 /// How many of an entity's positions are fetched from the index at once.
 const POSITIONS_MAX: usize = 4096;
 
-/// The archive, as it is read for a caller who may go away.
+/// The chain store, as it is read for a caller who may go away.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
-    pub(crate) archive: &'a Archive,
+    pub(crate) chain_store: &'a ChainStore,
     /// Once this returns false, reading a history fails with [`Error::Cancelled`].
     pub(crate) is_awaited: &'a dyn Fn() -> bool,
 }
@@ -41,7 +41,8 @@ impl History {
         match source {
             Source::Memory(json) => Ok(json.clone()),
             Source::Block(at) => {
-                let event = reader.content_at(*at)?.into_events().find(|it| it.entity == self.entity);
+                let event =
+                    reader.content_at(*at)?.into_events().find(|it| it.entity == self.entity);
                 event.map(|it| it.json).ok_or(Error::Inconsistent("a stored block has changed"))
             }
         }
@@ -55,13 +56,13 @@ impl History {
 
 impl<'a> Reader<'a> {
     /// Returns a reader that is never cancelled.
-    pub(crate) fn patient(archive: &'a Archive) -> Self {
-        Self { archive, is_awaited: &|| true }
+    pub(crate) fn patient(chain_store: &'a ChainStore) -> Self {
+        Self { chain_store, is_awaited: &|| true }
     }
 
     /// Returns the committed events of `entity` in the first `blocks` blocks.
     pub(super) fn history(self, entity: &str, blocks: u64) -> Result<History, Error> {
-        let mut reading = self.archive.histories.take(entity);
+        let mut reading = self.chain_store.histories.take(entity);
         let history = self.read_on(&mut reading, blocks).map(|()| {
             let mut order = CorrectedOrder::default();
             for event in reading.events.iter().take_while(|it| it.at.block.is_within(blocks)) {
@@ -69,7 +70,7 @@ impl<'a> Reader<'a> {
             }
             History { entity: entity.into(), order }
         });
-        self.archive.histories.put(reading);
+        self.chain_store.histories.put(reading);
         history
     }
 
@@ -77,20 +78,22 @@ impl<'a> Reader<'a> {
     fn read_on(self, reading: &mut Reading, blocks: u64) -> Result<(), Error> {
         let key = KeyKind::Entity.key(&reading.entity);
         loop {
-            let mut positions = self.archive.positions(key, reading.next, POSITIONS_MAX)?;
+            let mut positions = self.chain_store.positions(key, reading.next, POSITIONS_MAX)?;
             positions.retain(|position| height(*position).block.is_within(blocks));
             if positions.is_empty() {
                 return Ok(());
             }
             for position in positions {
-                let (at, version) = (height(position), (reading.events.len() as u64).checked_sub(1));
+                let (at, version) =
+                    (height(position), (reading.events.len() as u64).checked_sub(1));
                 let content = self.content_at(at)?;
                 let event = content.events().iter().find(|it| it.entity == reading.entity);
                 if let Some(event) = event.filter(|it| it.expected.is_met(version)) {
                     // Whether another event's condition was met depends on other histories.
-                    let depends = |it: &Event| it.id != event.id && it.expected != Expected::Anything;
+                    let depends =
+                        |it: &Event| it.id != event.id && it.expected != Expected::Anything;
                     if !(content.members().iter().any(depends)
-                        && self.archive.had_conflict(event.tx_id(), at.block, blocks)?)
+                        && self.chain_store.had_conflict(event.tx_id(), at.block, blocks)?)
                     {
                         reading.push(at, event);
                     }
@@ -101,11 +104,11 @@ impl<'a> Reader<'a> {
     }
 
     fn content_at(self, at: Height) -> Result<Content, Error> {
-        if (self.is_awaited)() { self.archive.content_at(at) } else { Err(Error::Cancelled) }
+        if (self.is_awaited)() { self.chain_store.content_at(at) } else { Err(Error::Cancelled) }
     }
 }
 
-impl Archive {
+impl ChainStore {
     /// Returns whether a block has an event of `entity` with this `id`, which may have had a conflict.
     pub(super) fn has_event(&self, entity: &str, id: &str) -> Result<bool, Error> {
         Ok(self.records(TxId(id))?.iter().any(|found| {

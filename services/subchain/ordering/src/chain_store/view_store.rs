@@ -89,7 +89,13 @@ impl ViewStore {
                 (Table::open(directory)?, Progress { salt, ..Progress::default() })
             }
         };
-        Ok(Self { pins: Mutex::default(), table, salt, height: height.into(), saved_height: height.into() })
+        Ok(Self {
+            pins: Mutex::default(),
+            table,
+            salt,
+            height: height.into(),
+            saved_height: height.into(),
+        })
     }
 
     /// Returns how many blocks the store has followed.
