@@ -29,7 +29,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut descriptors = protox::compile(files, ["."])?;
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    // Few entries have a `half`, and boxing it keeps `Admitted` small and cheap to move.
     // Few envelopes have these fields, so the others should not carry their size.
     let boxed = configure()
         .boxed(".selvage.v1.raft.Admitted.half")

@@ -43,7 +43,7 @@ pub(super) struct SubmissionArgs {
 
 impl SubmissionArgs {
     pub(super) fn chain(&self) -> anyhow::Result<Chain> {
-        Ok(self.answer.target.chain()?)
+        self.answer.target.chain()
     }
 
     /// Sends `event`, and shows its outcome.

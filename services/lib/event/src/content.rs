@@ -17,6 +17,10 @@ use crate::{
 
 /// What an entry holds.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most entries hold one event, which a box would slow"
+)]
 pub enum Content {
     /// Anything but events, such as a transaction from Broadcast.
     Transaction,

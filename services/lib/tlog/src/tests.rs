@@ -127,7 +127,10 @@ fn tile_has_one_path() {
 #[test]
 fn every_subtree_can_be_computed_from_its_tile() {
     let size = 1100;
-    let subtrees = tree::inclusion(700, size).into_iter().chain([0..size]).flat_map(tree::subtrees);
+    let subtrees = tree::inclusion(700, size)
+        .into_iter()
+        .chain(std::iter::once(0..size))
+        .flat_map(tree::subtrees);
     for subtree in subtrees {
         let tile = Tile::holding(subtree, size);
         assert!(tile.tree_size() <= size);

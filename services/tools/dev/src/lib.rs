@@ -214,7 +214,7 @@ impl Committers {
             database: Database { path: directory.join("history"), ..database },
             ..History::default()
         });
-        let mut readers = self.start_readers(&chain, store.for_clients(), history).await?;
+        let mut readers = self.start_readers(chain, store.for_clients(), history).await?;
 
         let this = Arc::clone(self);
         self.tasks.spawn(async move {

@@ -104,9 +104,9 @@ async fn rules_hold_throughout_an_upgrade_and_are_recorded_once_it_is_finished()
     }
     assert!(rejects_bad(&nodes[0].chain(), "level-1").await);
     assert!(changes(&nodes[0].chain()).await.is_empty());
-    for at in 0..nodes.len() {
-        nodes[at].known_format_level = FORMAT_LEVEL;
-        assert!(rejects_bad(&nodes[at].restart().await, &format!("upgraded-{at}")).await);
+    for (at, node) in nodes.iter_mut().enumerate() {
+        node.known_format_level = FORMAT_LEVEL;
+        assert!(rejects_bad(&node.restart().await, &format!("upgraded-{at}")).await);
     }
     let chain = nodes[0].chain();
     eventually("the level", async || chain.require_format_level(2).await.ok()).await;
