@@ -105,6 +105,19 @@ def test_any_change_to_any_field_of_version_2_fails():
             verify_receipt(text, genesis, witnesses=witnesses, require="ordered")
 
 
+def test_a_checkpoint_has_the_limits_that_the_command_has():
+    def verify_with(lines):
+        receipt = loads(stored("committed.json"))
+        receipt["checkpoint"]["note"] += lines
+        return verify_receipt(dumps(receipt), stored("genesis.block"))
+
+    other = "— other AAAAAAAA\n"
+    assert verify_with(other * 98).status == "committed"
+    for lines in other * 99, f"— other {'A' * (128 << 10)}\n", "— other AAAAAA==\n":
+        with pytest.raises(ReceiptError, match="its checkpoint"):
+            verify_with(lines)
+
+
 def test_reformatting_does_not_matter():
     text = dumps(dict(reversed(loads(RECEIPT).items()))).replace("412.50", "4125e-1")
     for encoding in "utf-8", "utf-8-sig", "utf-16-le", "utf-16-be":

@@ -14,6 +14,7 @@ import { base64, check, checkFields, merkleRoot, sha256 } from "./proof-values.j
 const [PLAIN, COSIGNATURE] = [1, 4];
 const TEXT =
   /^(selvage\/([0-9a-f]{64})(?:\/([0-9a-f]{64}))?)\n([1-9]\d{0,19})\n([^\n]+)\n(?:[^\n]+\n)*$/;
+const [NOTE_BYTES_MAX, SIGNATURES_MAX] = [128 << 10, 100];
 const SIGNATURE = /— ([^\s+]+) (\S+)\n/g;
 
 /** The public keys of the trusted witnesses by name, and the accepted restores. */
@@ -73,8 +74,13 @@ function readNote(note: Json | undefined): Note {
   const end = note.lastIndexOf("\n\n");
   const lines = note.slice(end + 2);
   check(end > 0 && !lines.replace(SIGNATURE, ""), notANote);
+  const isSmall =
+    Buffer.byteLength(note) <= NOTE_BYTES_MAX && lines.split("\n").length - 1 <= SIGNATURES_MAX;
+  check(isSmall, "its checkpoint is over 128 KiB, or has over 100 signatures");
   const read = ([, name = "", data]: string[]) => ({ name, data: base64(data) });
-  return { text: note.slice(0, end + 1), signatures: Array.from(lines.matchAll(SIGNATURE), read) };
+  const signatures = Array.from(lines.matchAll(SIGNATURE), read);
+  check(!signatures.some(({ data }) => data.length <= 4), "its checkpoint has an empty signature");
+  return { text: note.slice(0, end + 1), signatures };
 }
 
 /** Returns whether a key has signed the note. A wrong signature in its name is an error. */

@@ -100,6 +100,19 @@ test("any change to any field of version 2 fails", () => {
   }
 });
 
+test("a checkpoint has the limits that the command has", () => {
+  const verifyWith = (lines: string) => {
+    const receipt = parse(stored("committed.json").toString()) as { checkpoint: { note: string } };
+    receipt.checkpoint.note += lines;
+    return verifyReceipt(stringify(receipt), stored("genesis.block"));
+  };
+  const [other, large] = ["— other AAAAAAAA\n", `— other ${"A".repeat(128 << 10)}\n`];
+  assert.equal(verifyWith(other.repeat(98)).status, "committed");
+  for (const lines of [other.repeat(99), large, "— other AAAAAA==\n"]) {
+    assert.throws(() => verifyWith(lines), /its checkpoint/);
+  }
+});
+
 test("reformatting does not matter", () => {
   const reversed = Object.fromEntries(Object.entries(parse(RECEIPT) as object).reverse());
   const text = `\ufeff${stringify(reversed).replace("412.50", "4125e-1").replace("é", "\\u00e9")}`;

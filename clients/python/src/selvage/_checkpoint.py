@@ -20,6 +20,7 @@ _PLAIN, _COSIGNATURE = b"\1", b"\4"
 _TEXT = re.compile(
     r"(selvage/([0-9a-f]{64})(?:/([0-9a-f]{64}))?)\n([1-9][0-9]{0,19})\n(.+)\n(?:.+\n)*"
 )
+_NOTE_BYTES_MAX, _SIGNATURES_MAX = 128 << 10, 100
 _SIGNATURE = re.compile(r"— ([^\s+]+) (\S+)\n")
 
 
@@ -75,7 +76,11 @@ def _read_note(note: Any) -> tuple[str, list[tuple[str, bytes]]]:
     is_text = isinstance(note, str) and not re.search(r"[\0-\t\v-\x1f]", note)
     text, _, lines = note.rpartition("\n\n") if is_text else ("", "", "")
     check(bool(text) and not _SIGNATURE.sub("", lines), "its checkpoint is not a signed note")
-    return text + "\n", [(name, read_base64(data)) for name, data in _SIGNATURE.findall(lines)]
+    is_small = len(note.encode()) <= _NOTE_BYTES_MAX and lines.count("\n") <= _SIGNATURES_MAX
+    check(is_small, "its checkpoint is over 128 KiB, or has over 100 signatures")
+    signatures = [(name, read_base64(data)) for name, data in _SIGNATURE.findall(lines)]
+    check(all(len(data) > 4 for _, data in signatures), "its checkpoint has an empty signature")
+    return text + "\n", signatures
 
 
 def _has_signed(

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use selvage_event::Scheme;
 use selvage_ledger::BlockNumber;
 use selvage_proof::{Checked, Outcome, Proved, Sender, Shortfall, Trust};
 
@@ -24,15 +25,18 @@ pub(super) fn receipt(proved: &Proved, trust: &Trust, has_configs: bool) -> anyh
     text += &line("sender", &sender(&proved.sender));
     text += &line("witness", &witnesses(proved.checkpoint.as_ref()));
     text += &line("configs", &configs(proved.last_config, trust, has_configs));
-    let is_witnessed = proved.checkpoint.as_ref().is_some_and(|it| it.cosigned.is_some());
-    if let Some(config) = proved.orderer_replaced_in.filter(|_| !is_witnessed) {
-        let note = format!(
-            "block {config} replaced the key that signed this block; if that key was stolen, check \
-             the receipt with --witness or with `selvage audit --receipt`"
-        );
-        text += &line("note", &note);
-    }
+    text.extend(replaced_key(proved).map(|note| line("note", &note)));
     Ok(text)
+}
+
+/// Warns if a thief of a replaced key could have forged the event's block.
+fn replaced_key(proved: &Proved) -> Option<String> {
+    let is_witnessed = proved.checkpoint.as_ref().is_some_and(|it| it.cosigned.is_some());
+    let config = proved.orderer_replaced_in.filter(|_| !is_witnessed)?;
+    Some(format!(
+        "block {config} replaced the key that signed the event's block; if that key was stolen, \
+         check its receipt with --witness or with `selvage audit --receipt`"
+    ))
 }
 
 /// Counts what a bundle has proved.
@@ -48,8 +52,9 @@ pub(super) struct Tally {
 impl Tally {
     pub(super) fn add(&mut self, proved: Proved, shortfall: Option<Shortfall>) {
         let sender = match &proved.sender {
-            Sender::Signed { scheme, .. } if scheme.covers_event() => "its signature holds".into(),
-            Sender::Signed { .. } => format!("its signature holds, {ONLY_PAYLOAD}"),
+            Sender::Signed { scheme, chain, .. } => {
+                format!("its signature holds, {}", scope(*scheme, chain.as_deref()))
+            }
             other => sender(other),
         };
         let witnesses = match &proved.checkpoint {
@@ -62,7 +67,8 @@ impl Tally {
             (1, "sender", sender),
             (2, "witness", witnesses.into()),
         ];
-        lines.into_iter().for_each(|line| *self.counts.entry(line).or_default() += 1);
+        let note = replaced_key(&proved).map(|note| (3, "note", note));
+        lines.into_iter().chain(note).for_each(|line| *self.counts.entry(line).or_default() += 1);
         (self.events, self.last_config) = (self.events + 1, proved.last_config);
         if let Some(shortfall) = shortfall {
             self.shortfalls.get_or_insert((0, shortfall)).0 += 1;
@@ -89,7 +95,6 @@ impl Tally {
     }
 }
 
-const ONLY_PAYLOAD: &str = "but covers only details.payload";
 const UNCHECKED: &str = "not checked; --witness checks the checkpoint's cosignatures";
 const NO_CHECKPOINT: &str = "none; there is no witnessed checkpoint in the file";
 
@@ -109,13 +114,18 @@ fn sender(sender: &Sender) -> String {
         Sender::Unsigned => "the event is not signed".into(),
         Sender::Forged => "its signature does NOT hold".into(),
         Sender::Signed { key, scheme, chain } => {
-            let scope = match chain {
-                _ if !scheme.covers_event() => format!(", {ONLY_PAYLOAD}"),
-                Some(chain) => format!(", for the chain {chain:?}"),
-                None => ", for any chain".into(),
-            };
-            format!("its signature holds ({}){scope}; the key is {key}", scheme.name())
+            let scope = scope(*scheme, chain.as_deref());
+            format!("its signature holds ({}), {scope}; the key is {key}", scheme.name())
         }
+    }
+}
+
+/// Says what a sender has signed for. An event may have been copied from another chain.
+fn scope(scheme: Scheme, chain: Option<&str>) -> String {
+    match chain {
+        _ if !scheme.covers_event() => "but covers only details.payload".into(),
+        Some(chain) => format!("for the chain {chain:?}"),
+        None => "for any chain".into(),
     }
 }
 

@@ -3,6 +3,9 @@
 //! A bundle is a sequence of JSON objects: a header, records, and an end. Each record applies to
 //! the events after it, so that neither the writer nor the verifier keeps more than one block's
 //! proof. A bundle proves each of its events. It cannot prove that it has left none out.
+//!
+//! The configs come before the first block. Otherwise an event could pass with a key that the same
+//! bundle goes on to replace.
 
 use selvage_event::Content;
 use selvage_ledger::Height;
@@ -81,6 +84,9 @@ pub enum BundleError {
     /// A receipt has fewer configs than an earlier one. Getting it again helps.
     #[error("a receipt was issued before the chain's last config change")]
     Stale,
+    /// A receipt has more configs than the first one, and the bundle cannot take them any more.
+    #[error("the chain's config changed while the bundle was being written; start again")]
+    ConfigChanged,
     /// A record fails a check of a receipt.
     #[error(transparent)]
     Receipt(#[from] ReceiptError),
@@ -120,6 +126,9 @@ impl Writer {
         }
         let configs = configs.unwrap_or_default();
         let new_configs = configs.as_slice().get(self.configs..).ok_or(BundleError::Stale)?;
+        if self.block.is_some() && !new_configs.is_empty() {
+            return Err(BundleError::ConfigChanged);
+        }
         let events = event_records(&Content::read(&entry.0, namespace), ids)
             .ok_or_else(|| ReceiptError::NotAnEvent(namespace.into()))?;
 
@@ -129,7 +138,7 @@ impl Writer {
         let mut records =
             Vec::from_iter(new_configs.iter().map(|it| Record::Config(it.clone().into())));
         self.configs += new_configs.len();
-        if !new_configs.is_empty() || self.block.is_none_or(|(hash, _)| hash != block.hash) {
+        if self.block.is_none_or(|(hash, _)| hash != block.hash) {
             let (note, checkpoint_path) = checkpoint.map(|it| (it.note, it.path)).unzip();
             if note.is_some() && note != self.note {
                 records.extend(note.clone().map(Record::Note));
@@ -205,10 +214,10 @@ impl<'a> Reader<'a> {
             return Err(Order("it goes on after its end"));
         }
         match read(record)? {
-            Record::Config(config) => {
-                (self.block, self.entry) = (None, None);
-                self.verifier.add_config(&config)?;
+            Record::Config(_) if self.block.is_some() => {
+                return Err(Order("a config comes after a block"));
             }
+            Record::Config(config) => self.verifier.add_config(&config)?,
             Record::Note(note) => self.note = Some(note),
             Record::Block { block, checkpoint_path } => {
                 let note = || self.note.clone().ok_or(Order("a block comes before its note"));

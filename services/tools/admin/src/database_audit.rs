@@ -13,7 +13,7 @@ mod tables;
 
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use bytes::Bytes;
 use selvage_config::Database;
 use selvage_history::audit::{self as history, Found, Reference};
@@ -133,12 +133,24 @@ impl DatabaseAudit<'_> {
         let blocks = self.blocks(replayer.next()).await?;
         let (height, committed) = (blocks.height, position.next_block.blocks_before());
         ensure!(height >= self.audited.blocks, "the chain has lost blocks since it was audited");
+        if let Location::Directory(path) = self.chain.location {
+            // Statuses and the index can both be ahead of the block that the database records.
+            let indexed = if let Found::Index(extent) = &index { extent.height() } else { 0 };
+            let reached = tables::blocks_with_statuses(&dump).await?.max(committed).max(indexed);
+            ensure!(
+                reached <= height,
+                "the database is ahead of {}: it has {reached} blocks, and the chain only \
+                 {height}; audit a newer copy",
+                path.display()
+            );
+        }
         if committed > height {
             let ahead = format!("it has {committed} blocks, and the chain only {height}");
-            if let Location::Directory(path) = self.chain.location {
-                bail!("the database is ahead of {}: {ahead}; audit a newer copy", path.display());
-            }
             report(wrong_metadata("the last committed block", ahead));
+        }
+        for table in dump.substitutes().await? {
+            let kind = DifferenceKind::Changed("it is a view or a foreign table".into());
+            report(Difference { table, row: "the table".into(), kind });
         }
 
         let add = async |block: Finished| {

@@ -161,6 +161,12 @@ async fn each_changed_missing_and_extra_row_is_named() {
         assert!(output.lines().any(|it| it.starts_with(line)), "{line}\n{output}");
     }
 
+    change("ALTER TABLE tx_status RENAME TO hidden; CREATE VIEW tx_status AS TABLE hidden").await;
+    node.run(&audit).await.expect(1, "changed  tx_status: the table: it is a view");
+    // A Committer stores a block's statuses before it records the block.
+    change("INSERT INTO hidden VALUES ('later', 1, '\\x01c800')").await;
+    node.run(&audit).await.expect(2, "it has 201 blocks, and the chain only");
+
     change("REVOKE pg_read_all_data FROM auditor").await;
     node.run(&audit).await.expect(2, "permission denied");
 }

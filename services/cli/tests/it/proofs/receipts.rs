@@ -57,6 +57,8 @@ async fn a_receipt_proves_the_outcome_and_the_senders_signature() {
         async |rest: &str| node.run(&format!("proof verify --genesis genesis {rest}")).await;
     verify("won.json --require committed").await.expect(0, "outcome  committed");
     verify("won.json").await.expect(0, r#"its signature holds (jws), for the chain "default""#);
+    save(&node, "proof bundle --entity P-1", "bundle").await;
+    verify("bundle").await.expect(0, r#"1: its signature holds, for the chain "default""#);
     assert_eq!(verify("lost.json").await.expect(1, "changed nothing: its outcome is conflict"), "");
     let event = verify("lost.json --require ordered").await.expect(0, "outcome  conflict");
     assert!(event.contains(r#""event_id":"lost""#), "{event}");
@@ -169,6 +171,7 @@ async fn receipts_of_every_era_verify_from_the_same_block_0() {
         node.run(&format!("proof verify --genesis genesis --require committed {rest}")).await
     };
     verify("bundle --configs configs").await.expect(0, "outcome  4: committed");
+    verify("bundle").await.expect(0, "replaced the key that signed the event's block");
     for role in roles {
         save(&node, &format!("proof get {role}"), "new").await;
         verify("new --configs configs").await.expect(0, "as given");

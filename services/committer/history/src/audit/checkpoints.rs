@@ -8,7 +8,7 @@ use std::pin::pin;
 
 use futures_util::StreamExt;
 use prost::Message;
-use selvage_event::View;
+use selvage_event::{View, limits::ENTITY_CHARS_MAX};
 use selvage_state::audit::{Difference, DifferenceKind, Dump, quote};
 
 use super::Reference;
@@ -28,8 +28,11 @@ pub(super) async fn check(
     let mut chunks = pin!(dump::rows(dump, dump::Rows::Checkpoints).chunks(views::ENTITIES_MAX));
     while let Some(rows) = chunks.next().await {
         let rows = rows.into_iter().collect::<Result<Vec<Row>, _>>()?;
+        // PostgreSQL can hold a longer key than the reference's store takes.
+        let is_entity = |(id, _): (&str, u64)| id.chars().count() <= ENTITY_CHARS_MAX;
         let is_well_formed = |row: &Row| {
-            keys::parse_view(&row.key).is_some() && View::decode(&row.value[..]).is_ok()
+            keys::parse_view(&row.key).is_some_and(is_entity)
+                && View::decode(&row.value[..]).is_ok()
         };
         let (rows, malformed): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_well_formed);
         for row in malformed {

@@ -2,7 +2,9 @@
 
 use selvage_api::{EntityState, EventSummary, LineagePage};
 use selvage_config::{Database, History, Interval};
+use selvage_history::audit::{self, Found, Reference};
 use selvage_ledger::Status;
+use selvage_state::audit::Dump;
 use selvage_testkit::{Postgres, eventually};
 use serde_json::{Value, json};
 use tokio_postgres::{Client, error::SqlState};
@@ -36,6 +38,24 @@ async fn table(client: &Client) -> i64 {
 async fn await_rebuild(client: &Client, old: i64) {
     eventually("a rebuild", async || (![0, old].contains(&table(client).await)).then_some(()))
         .await;
+}
+
+#[tokio::test]
+async fn an_audit_names_an_overlong_checkpoint_and_a_view_in_place_of_a_table() {
+    let (_fixture, url, client) = start().await;
+    let forge = r"INSERT INTO history_terms
+            VALUES (('V' || repeat('a', 70000))::bytea || '\xff'::bytea || int8send(0), '');
+        ALTER TABLE history_events RENAME TO hidden;
+        CREATE VIEW history_events AS SELECT * FROM hidden";
+    client.batch_execute(forge).await.unwrap();
+    let dump = Dump::open(&Database::postgres(&url)).await.unwrap();
+    assert_eq!(dump.substitutes().await.unwrap(), ["history_events"]);
+
+    let Found::Index(extent) = audit::find(&dump, "events").await.unwrap() else { panic!() };
+    let (scratch, mut found) = (tempfile::tempdir().unwrap(), Vec::new());
+    let reference = Reference::create(scratch.path(), "events").await.unwrap();
+    audit::compare(&dump, &extent, reference, &mut |it| found.push(it.to_string())).await.unwrap();
+    assert!(found.iter().any(|it| it.starts_with(r#"extra    history_terms: the key "Vaaa"#)));
 }
 
 #[tokio::test]

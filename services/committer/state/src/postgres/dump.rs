@@ -61,6 +61,16 @@ impl Dump {
         Ok(self.0.query_one(select, &[&name]).await?.try_get(0)?)
     }
 
+    /// Returns the names of the views and foreign tables that stand in for one of the Committer's
+    /// tables. Their rows prove nothing, because they can show each role other ones.
+    pub async fn substitutes(&self) -> Result<Vec<String>, Error> {
+        let select = "SELECT relname::text FROM pg_class \
+            WHERE relname ~ '^(metadata|tx_status|history_(position|events|terms)|ns_[a-z0-9_]+)$' \
+            AND relkind IN ('v', 'f') AND pg_table_is_visible(oid) ORDER BY 1";
+        let rows = self.0.query(select, &[]).await?;
+        Ok(rows.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?)
+    }
+
     /// Returns the ids of the namespaces that have a table, whether or not `_meta` lists them.
     pub async fn namespaces(&self) -> Result<Vec<String>, Error> {
         let select = "SELECT substr(relname, 4) FROM pg_class WHERE starts_with(relname, 'ns_') \

@@ -23,13 +23,13 @@ fn add(
     writer.add(full(chain, number, &ids[0]), "events", &ids)
 }
 
-/// Returns the lines of a bundle, during whose writing the outcome key is replaced.
+/// Returns the lines of a bundle with events from before and after the outcome key was replaced.
 fn sample() -> Vec<String> {
     let (early, mut writer) = (with_sample_block(Living::new()), Writer::default());
     let late = with_sample_block(early.clone().rotate(KeyRole::Outcome));
     let parts = [
-        add(&mut writer, &early, 3, &["kept"]),
-        add(&mut writer, &early, 3, &["lost"]),
+        add(&mut writer, &late, 3, &["kept"]),
+        add(&mut writer, &late, 3, &["lost"]),
         add(&mut writer, &late, 3, &["a", "b"]),
     ];
     assert!(matches!(add(&mut writer, &early, 3, &["invalid"]), Err(BundleError::Stale)));
@@ -59,10 +59,22 @@ fn a_bundle_proves_each_event_and_stores_shared_parts_once() {
     let kinds = Vec::from_iter(lines.iter().map(|line| line.split('"').nth(1).unwrap()));
     assert_eq!(
         kinds.join(" "),
-        "format note block entry event entry event config note block entry event event \
-         block entry event end"
+        "format config note block entry event entry event entry event event block entry event end"
     );
-    assert!(lines[3].contains("signature\":\"") && !lines[5].contains("signature\":\""));
+    assert!(lines[4].contains("signature\":\"") && !lines[6].contains("signature\":\""));
+}
+
+#[test]
+fn an_event_cannot_come_before_the_config_that_replaces_its_key() {
+    let (early, mut writer) = (with_sample_block(Living::new()), Writer::default());
+    let late = with_sample_block(early.clone().rotate(KeyRole::Outcome));
+    let start = add(&mut writer, &early, 3, &["kept"]).unwrap();
+    assert!(matches!(add(&mut writer, &late, 5, &["b"]), Err(BundleError::ConfigChanged)));
+
+    let rest = add(&mut Writer::default(), &late, 5, &["b"]).unwrap();
+    let lines = start.lines().chain(rest.lines().skip(1)).chain([r#"{"end":{"events":2}}"#]);
+    let refused = verify(&Vec::from_iter(lines.map(String::from))).unwrap_err();
+    assert_eq!(refused.to_string(), "a config comes after a block");
 }
 
 #[test]
@@ -95,7 +107,7 @@ fn a_missing_line_and_a_repeated_event_fail() {
         assert!(verify(&[&lines[..at], &lines[at + 1..]].concat()).is_err(), "line {at}");
     }
     let mut repeated = lines.clone();
-    repeated[12] = lines[11].clone();
+    repeated[10] = lines[9].clone();
     assert!(verify(&repeated).unwrap_err().to_string().contains("repeated"));
     let newer = lines[0].replace(r#""version":1"#, r#""version":2,"more":0"#);
     assert!(matches!(verify(&[newer]), Err(BundleError::Version(2))));

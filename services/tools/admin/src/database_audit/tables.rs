@@ -1,5 +1,7 @@
 //! Compares a snapshot's statuses and rows with the expected ones.
 
+use std::future::ready;
+
 use anyhow::Context;
 use futures_util::{TryStreamExt, stream};
 use selvage_state::{
@@ -9,6 +11,14 @@ use selvage_state::{
 use sha2::{Digest, Sha256};
 
 use super::expected::{Expected, ExpectedRow};
+
+/// Returns how many blocks a chain needs to account for every status in the database.
+pub(super) async fn blocks_with_statuses(dump: &Dump) -> anyhow::Result<u64> {
+    let highest = dump.statuses().try_fold(0, |blocks: u64, (_, found)| {
+        ready(Ok(blocks.max(found.map_or(0, |it| it.height.block.blocks_through()))))
+    });
+    highest.await.context("cannot check tx_status")
+}
 
 /// Reports each status that differs, and returns the number of statuses in the database.
 pub(super) async fn compare_statuses(
