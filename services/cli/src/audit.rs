@@ -38,6 +38,7 @@ const FOLLOWING_TIMEOUT_DEFAULT: Duration = Duration::from_secs(600);
 #[command(after_help = "Examples:
   selvage audit --chain default --genesis genesis.block
   selvage audit --chain default --data selvage-data
+  selvage audit --chain default --data s3://ledgers/production
   selvage audit --chain default --database postgres://auditor@localhost/ledger
   selvage audit --chain orders --parent root --parent-url https://root.example.com
   selvage audit --genesis genesis.block --witness witness.example.com+1a2b3c4d+BHRo… --receipt old.json
@@ -50,8 +51,8 @@ pub(crate) struct Audit {
     /// otherwise the chain named default]
     #[arg(long, value_name = "NAME", env = "SELVAGE_CHAIN")]
     chain: Option<String>,
-    /// Read the chain from this data directory, volume or backup instead of from a server
-    #[arg(long, value_name = "DIR")]
+    /// Read the chain from this data directory, volume, backup or archive instead of from a server
+    #[arg(long, value_name = "DIR|URL")]
     data: Option<PathBuf>,
     /// A trusted copy of the chain's block 0 to check against [default: trust the chain's own]
     #[arg(long, value_name = "FILE")]
@@ -293,9 +294,7 @@ impl Audit {
     /// hold any chain.
     async fn audited_name(&self, channel_id: &str) -> anyhow::Result<String> {
         let name = self.name();
-        // If Fabric does not allow a name as a channel id, the id is `chain.<plain name>.<hash>`.
-        let plain = name.to_lowercase().replace('_', "-");
-        let fits = channel_id == name || channel_id.split('.').nth(1) == Some(&plain);
+        let fits = audit::is_channel_of(channel_id, name);
         let Some(data) = self.data.as_deref().filter(|_| !fits) else { return Ok(name.into()) };
         if Location::Directory(data).has(name).await? {
             return Ok(name.into());

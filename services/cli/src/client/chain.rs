@@ -10,7 +10,7 @@ use clap::Subcommand;
 use selvage_admin::reconfigure::Change;
 
 use crate::client::{
-    backup::{Backup, Restore},
+    backup::{Backup, Restore, Verify},
     confirm::CommonArgs,
     exit::Exit,
     init::Init,
@@ -60,8 +60,10 @@ does this by itself, and so does any other change of the config.")]
     /// Add a chain to a running `selvage dev`
     #[command(after_help = "Example:\n  selvage chain create --chain orders")]
     Create(CommonArgs),
-    /// Back up a running chain to a directory, or update that backup, and verify it
+    /// Back up a running chain to a directory or a bucket, or update that backup
     Backup(Backup),
+    /// Read and check all of a backup or an archive, without a server
+    VerifyBackup(Verify),
     /// Rebuild a chain's first replica from a backup and any other copies
     Restore(Restore),
 }
@@ -82,6 +84,7 @@ impl Command {
             Self::Organisation(it) => it.run().await,
             Self::Create(it) => it.confirm(&it.target.chain()?.create().await?),
             Self::Backup(it) => it.run().await,
+            Self::VerifyBackup(it) => it.run(),
             Self::Restore(it) => it.run(),
         }
     }

@@ -1,6 +1,9 @@
 //! The `selvage event export` command.
 
-use std::io::{self, BufWriter, IsTerminal};
+use std::{
+    io::{self, BufWriter, IsTerminal},
+    path::PathBuf,
+};
 
 use clap::{Args, ValueEnum};
 use selvage_client::rest::{FeedQuery, Wait};
@@ -22,6 +25,7 @@ use crate::{
   selvage event export --format xlsx --columns lot,kg > orders.xlsx
   selvage event export --entity-prefix PALLET- --event-type shipped --format jsonl
   selvage event export --follow --cursor now | jq .entity_id
+  selvage event export --chain orders --data s3://ledgers/production
 
 Events come in block order. Only those whose status is `committed` have changed state. In CSV, text
 that a spreadsheet would run as a formula gets an apostrophe in front.")]
@@ -51,6 +55,10 @@ pub(super) struct Export {
     /// ordered
     #[arg(long, value_name = "STAGE", default_value = "committed", value_parser = ["ordered", "committed"])]
     wait: String,
+    /// Read this backup, archive or data directory instead of a server. The outcomes are computed
+    /// from the blocks, which needs no key
+    #[arg(long, value_name = "DIR|URL", conflicts_with_all = ["cursor", "follow"])]
+    data: Option<PathBuf>,
     /// How long to keep retrying while the server makes no progress
     #[arg(long, value_name = "TIME", default_value = "30s")]
     patience: Interval,
@@ -103,6 +111,11 @@ impl Export {
                 notices.notify(notice);
             }
         };
+        if let Some(data) = &self.data {
+            let name = &self.target.chain;
+            selvage_admin::export::run(data, name, &query, &format, &mut out, &notify).await?;
+            return Ok(Exit::Success);
+        }
         let policy = RetryPolicy { timeout: self.patience.0, notify: &notify };
         export::run(&self.target.chain()?, &query, &format, &mut out, policy).await?;
         Ok(Exit::Success)

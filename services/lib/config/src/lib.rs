@@ -6,6 +6,7 @@
 //!
 //! Internal to Selvage: the keys are stable, but this crate's Rust API may change in any release.
 
+mod archive;
 mod committer;
 mod database;
 mod history;
@@ -16,6 +17,7 @@ mod ordering;
 pub mod settings;
 mod values;
 
+pub use archive::*;
 pub use committer::*;
 pub use database::*;
 pub use history::*;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::{
-    Anchor, Client, CrossChain, Endpoint, Interval, Logging, Openid, RateLimit, Server, Tls,
-    Witness, section,
+    Anchor, Archive, Client, CrossChain, Endpoint, Interval, Logging, Openid, RateLimit, Server,
+    Tls, Witness, section,
 };
 
 section! {
@@ -63,6 +63,8 @@ section! {
         cross_chain: CrossChain = CrossChain::default(),
         /// How much of the journal is kept.
         journal: Journal = Journal::default(),
+        /// The bucket to which the chain copies itself, and how many blocks stay on the disk.
+        archive: Archive = Archive::default(),
         /// The web console, which the REST listener serves.
         console: Console = Console::default(),
     }

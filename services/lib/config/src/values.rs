@@ -1,10 +1,11 @@
-//! Types of settings that have their own text form: endpoints, durations and secrets.
+//! Types of settings that have their own text form: endpoints, durations, sizes and secrets.
 
 use std::{fmt, net::SocketAddr, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// Why text is not an [`Endpoint`] or an [`Interval`]. Each variant holds the text to show.
+/// Why text is not an [`Endpoint`], an [`Interval`] or a [`ByteSize`]. Each variant holds the text
+/// to show.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ParseError {
@@ -17,6 +18,9 @@ pub enum ParseError {
     /// The interval is too long to add to a clock.
     #[error("{0:?} is over the limit of 100 years")]
     IntervalTooLong(String),
+    /// The text is not a size.
+    #[error("{0:?} is not a whole number of bytes with an optional unit, such as 512MiB or 10GB")]
+    ByteSize(String),
 }
 
 /// An address of the form `host:port`. A listener with an empty host binds every interface.
@@ -135,6 +139,58 @@ impl<'de> Deserialize<'de> for Interval {
     }
 }
 
+/// A number of bytes, written like `4096`, `512MiB`, `10Gi` or `2GB`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ByteSize(pub u64);
+
+/// The prefixes of the units, from the first power of 1000 or 1024 up.
+const SIZE_PREFIXES: [&str; 4] = ["K", "M", "G", "T"];
+
+impl FromStr for ByteSize {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let parse = || {
+            let unit = text.trim().trim_start_matches(|c: char| c.is_ascii_digit());
+            let count: u64 = text.trim().strip_suffix(unit)?.parse().ok()?;
+            let unit = unit.trim_start().to_ascii_uppercase();
+            let unit = unit.strip_suffix('B').unwrap_or(&unit);
+            let (prefix, base) = unit.strip_suffix('I').map_or((unit, 1000u64), |it| (it, 1024));
+            let power = match unit {
+                "" => 0,
+                _ => 1 + SIZE_PREFIXES.iter().position(|it| *it == prefix)? as u32,
+            };
+            count.checked_mul(base.pow(power)).map(Self)
+        };
+        parse().ok_or_else(|| ParseError::ByteSize(text.into()))
+    }
+}
+
+impl fmt::Display for ByteSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match SIZE_PREFIXES.len().min((self.0.trailing_zeros() % u64::BITS / 10) as usize) {
+            0 => write!(f, "{}B", self.0),
+            power => write!(f, "{}{}iB", self.0 >> (10 * power), SIZE_PREFIXES[power - 1]),
+        }
+    }
+}
+
+impl Serialize for ByteSize {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for ByteSize {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => text,
+            other => other.to_string(),
+        };
+        text.parse().map_err(de::Error::custom)
+    }
+}
+
 /// Text that must stay out of logs. Its `Debug` output hides the content.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret(pub String);
@@ -159,6 +215,19 @@ mod tests {
                 text.parse::<Endpoint>().unwrap_err().to_string().contains("host:port"),
                 "{text}"
             );
+        }
+    }
+
+    #[test]
+    fn sizes_take_binary_and_decimal_units_and_print_as_they_parse() {
+        let sizes = [("0", 0), ("1500", 1500), ("4 KiB", 4096), ("10Gi", 10 << 30), ("2kB", 2000)];
+        for (text, bytes) in sizes {
+            assert_eq!(text.parse(), Ok(ByteSize(bytes)));
+            assert_eq!(ByteSize(bytes).to_string().parse(), Ok(ByteSize(bytes)));
+        }
+        assert_eq!(ByteSize(10 << 30).to_string(), "10GiB");
+        for text in ["", "GiB", "-1", "1.5GiB", "1iB", "3 PB", "99999999999TiB"] {
+            assert!(text.parse::<ByteSize>().is_err(), "{text}");
         }
     }
 

@@ -32,6 +32,13 @@ impl Owner {
 impl Event {
     /// Returns the holder of the API key that submitted the event.
     pub fn owner(&self) -> Owner {
-        self.parse().map(|event| Owner::of(&event)).unwrap_or_default()
+        // Pruning calls this for every event, so the other fields are skipped and not parsed.
+        #[derive(serde::Deserialize)]
+        struct Stored {
+            submitted_by: Option<String>,
+            organisation: Option<String>,
+        }
+        let owner = |it: Stored| Owner { name: it.submitted_by, organisation: it.organisation };
+        serde_json::from_slice(&self.json).map(owner).unwrap_or_default()
     }
 }

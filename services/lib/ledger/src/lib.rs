@@ -23,6 +23,7 @@ pub use height::Height;
 pub use ids::{BlockNumber, TxId, Version};
 pub use status::Status;
 pub use tip::{Mismatch, Tip};
+pub use wire::for_each_field;
 
 /// A SHA-256 hash.
 pub type Hash = [u8; 32];

@@ -48,6 +48,19 @@ impl Shape {
     }
 }
 
+/// Calls `visit` with the content of each field that `path` leads to. `path` has the number of one
+/// length-delimited field for each level of nesting. Malformed parts are skipped.
+pub fn for_each_field<'a>(mut message: &'a [u8], path: &[u32], visit: &mut impl FnMut(&'a [u8])) {
+    let Some((wanted, deeper)) = path.split_first() else { return visit(message) };
+    while let Some((number, value)) = field(&mut message) {
+        if let Bytes(part) = value
+            && number == *wanted
+        {
+            for_each_field(part, deeper, visit);
+        }
+    }
+}
+
 pub(crate) enum Value<'a> {
     Number(u64),
     Bytes(&'a [u8]),

@@ -102,6 +102,27 @@ impl Audit {
         })
     }
 
+    /// Continues an earlier audit, which has passed the blocks up to `last` and found the config
+    /// blocks in `path`. The totals of entries and of clock corrections leave those blocks out.
+    pub fn resume(path: ConfigPath, last: &Block) -> Result<Self, Finding> {
+        let mut audit = Self::start(path.genesis().0.block(), None)?;
+        let number = block::number(last);
+        let Some(header) = last.header.as_ref().filter(|_| number > BlockNumber::GENESIS) else {
+            return Ok(audit);
+        };
+        path.check_signature(last).map_err(|it| Finding::at(number, Fault::Signature(it)))?;
+        audit.summary = Summary {
+            blocks: number.next().blocks_before(),
+            head_hash: Hex(block::hash(header)),
+            config_changes: path.configs().len() - 1,
+            last_config: path.latest().number(),
+            ..audit.summary
+        };
+        audit.stamp_hash = stamp::hash(last);
+        audit.time_micros = stamp::read(last).map_or(0, |stamp| stamp.time_micros);
+        Ok(Self { path, ..audit })
+    }
+
     /// Returns the block 0 at which the audit started.
     pub fn genesis(&self) -> &Genesis {
         self.path.genesis()

@@ -1,7 +1,8 @@
 //! The block store: a [`Log`] in which record `n` is block `n`.
 //!
-//! An orderer's store starts at block 0. A sidecar's store is *partial*: it has its own file format
-//! and may start at a later block, because the earlier blocks can be in files that Fabric-X wrote.
+//! An orderer's store starts at block 0, unless it has been pruned. A sidecar's store is *partial*:
+//! it has its own file format and may start at a later block, because the earlier blocks can be in
+//! files that Fabric-X wrote.
 
 use prost::Message;
 use selvage_ledger::BlockNumber;
@@ -20,6 +21,9 @@ pub struct BlockStore(Log);
 pub struct BlockReader(LogReader);
 
 impl BlockStore {
+    /// The format of an orderer's store.
+    pub const FORMAT: Format = FORMAT;
+
     /// Opens or creates the store in `directory` and locks it for writing. Every block that it
     /// finds is durable when this returns.
     pub fn open(directory: &Directory) -> Result<Self> {
@@ -32,6 +36,12 @@ impl BlockStore {
     /// after block 0.
     pub fn open_partial(directory: &Directory, format: Format) -> Result<Self> {
         Log::open(directory, format).map(Self)
+    }
+
+    /// Sets the size at which a segment is closed.
+    #[must_use]
+    pub fn with_segment_bytes(self, bytes: u32) -> Self {
+        Self(self.0.with_segment_bytes(bytes))
     }
 
     /// Deletes the segments that hold only blocks before `number`. If the store ends before
@@ -97,10 +107,20 @@ impl BlockReader {
     }
 
     fn require_genesis(self) -> Result<Self> {
+        self.require_from(BlockNumber::GENESIS).map(|()| self)
+    }
+
+    /// Fails if the store starts after block `number`.
+    pub fn require_from(&self, number: BlockNumber) -> Result<()> {
         match self.first() {
-            BlockNumber::GENESIS => Ok(self),
-            first => Err(of_blocks(self.0.gap(0..first.0))),
+            first if first > number => Err(of_blocks(self.0.gap(number.0..first.0))),
+            _ => Ok(()),
         }
+    }
+
+    /// Returns a reader of the underlying log, whose records are the encoded blocks.
+    pub fn log(&self) -> &LogReader {
+        &self.0
     }
 
     /// Returns the number of the first block that the store holds.

@@ -26,5 +26,8 @@ pub use disk::Disk;
 pub use error::{Error, Result};
 pub use format::Format;
 pub use index::Index;
-pub use log::{Log, reader::LogReader};
+pub use log::{
+    Log,
+    reader::{LogReader, Segment},
+};
 pub use table::Table;

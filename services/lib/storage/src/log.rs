@@ -220,10 +220,16 @@ impl Log {
     /// Deletes the segments that hold only records before `number`. If `number` is past the end of
     /// the log, the next record gets that number.
     pub fn discard_before(&mut self, number: u64) -> Result<()> {
+        if number > self.reader.numbers().end {
+            *self.synced.lock() = self.change(|_| self.begin_segment(number))?;
+        }
+        self.prune(number)
+    }
+
+    /// Deletes the closed segments that hold only records before `number`. Appends and reads can
+    /// continue meanwhile.
+    pub fn prune(&self, number: u64) -> Result<()> {
         self.change(|shared| {
-            if number > shared.active(Active::next) {
-                *self.synced.lock() = self.begin_segment(number)?;
-            }
             let stale: Vec<u64> = {
                 let Segments { closed, active } = &mut *shared.segments.write();
                 let ends = closed.iter().chain([&active.first]).skip(1);

@@ -8,33 +8,46 @@
 //! The methods of [`Writer`] and [`Reader`] perform blocking I/O.
 
 mod pending;
+mod pruning;
+mod reader;
 mod restore;
 
 use std::path::Path;
 
+use bytes::Bytes;
+use prost::Message;
 use selvage_core::{id_of, level};
 use selvage_proto::common::Block;
-use selvage_storage::{
-    BlockReader, BlockStore, Directory, Error, Format, Log, LogReader, Result, disk::Lock,
-};
+use selvage_storage::{BlockStore, Directory, Format, Log, Result, disk::Lock};
 
+use self::pruning::Pruning;
 use crate::{
-    Chain, FORMAT_LEVEL, Unavailable,
+    Chain, Error, FORMAT_LEVEL, Unavailable,
     chain_store::{REJECTIONS, redact_record},
+    ledger::ReplicaLedger,
 };
 
+pub use self::reader::{Reader, holds_archive, may_be_pruned};
 pub use selvage_proto::selvage::v1::raft::{Backfill, Extent, Rejection, Snapshot};
 
 /// A backup's version is the format level of its chain.
 const STATE: Format = Format { name: "backup state", magic: *b"SLVGBKUP", version: FORMAT_LEVEL };
 const STATE_FILE: &str = "state";
+/// The subdirectory for a backup's objects that can be changed and deleted.
+pub const VALUES_DIRECTORY: &str = "values";
+
+impl ReplicaLedger {
+    /// Returns the applied state, as a backup or an archive holds it.
+    pub(crate) fn backup_state(&self) -> Snapshot {
+        let namespace = self.setup.identity.namespace().into();
+        Snapshot { declaration: None, namespace, ..self.state().snapshot() }
+    }
+}
 
 impl Chain {
     /// Returns the state that a backup must reach in order to hold every event acknowledged so far.
     pub async fn backup_state(&self) -> std::result::Result<Snapshot, Unavailable> {
-        let replica = self.synced_replica().await?;
-        let namespace = self.identity().namespace().into();
-        Ok(Snapshot { declaration: None, namespace, ..replica.ledger.state().snapshot() })
+        Ok(self.synced_replica().await?.ledger.backup_state())
     }
 
     /// Returns the next batch of blocks and rejections for a backup that already `has` some.
@@ -49,21 +62,7 @@ pub struct Writer {
     directory: Directory,
     blocks: BlockStore,
     rejections: Log,
-}
-
-/// A reader of the intact part of a backup or of a replica's volume. It takes no lock and writes
-/// nothing.
-pub struct Reader {
-    /// The blocks that can be read.
-    pub blocks: BlockReader,
-    rejections: Option<LogReader>,
-    /// The state that is not in the blocks and rejections: a backup's `state` file, or the result
-    /// of replaying a replica's journal.
-    pub state: Option<Snapshot>,
-    /// Whether `blocks` ends early because later blocks are damaged.
-    pub has_damaged_blocks: bool,
-    /// The errors that made parts of the directory unreadable.
-    pub damage: Vec<Error>,
+    pruning: Option<Pruning>,
 }
 
 /// How a restored chain starts.
@@ -83,7 +82,7 @@ impl Writer {
         let directory = Directory::real(path);
         let blocks = BlockStore::open(&directory.join("blocks"))?;
         let rejections = Log::open(&directory.join("rejections"), REJECTIONS)?;
-        Ok(Self { directory, blocks, rejections })
+        Ok(Self { directory, blocks, rejections, pruning: None })
     }
 
     /// Returns how many blocks and rejections the backup holds.
@@ -93,23 +92,20 @@ impl Writer {
 
     /// Returns a reader of the backup's current contents.
     pub fn reader(&self) -> Result<Reader> {
-        Ok(Reader {
-            blocks: self.blocks.reader(),
-            rejections: Some(self.rejections.reader().clone()),
-            state: self.directory.load(STATE_FILE, STATE)?,
-            has_damaged_blocks: false,
-            damage: Vec::new(),
-        })
+        let (blocks, rejections) = (self.blocks.reader(), self.rejections.reader().clone());
+        let state = self.directory.load(STATE_FILE, STATE)?;
+        Ok(Reader::of_files(self.directory.path(), blocks, Some(rejections), state))
     }
 
     /// Adds the next block.
-    pub fn add_block(&self, block: &Block) -> Result<()> {
-        self.blocks.append(block)
+    pub fn add_block(&mut self, block: &Block) -> std::result::Result<(), Error> {
+        self.blocks.append(block)?;
+        self.prune_after(block.encoded_len())
     }
 
     /// Adds the next rejection.
     pub fn add_rejection(&self, rejection: &Rejection) -> Result<()> {
-        self.rejections.append(&prost::Message::encode_to_vec(rejection)).map(drop)
+        self.rejections.append(&rejection.encode_to_vec()).map(drop)
     }
 
     /// Removes the event's text from every rejection that still has it. `namespace` is the
@@ -133,35 +129,10 @@ impl Writer {
     }
 }
 
-impl Reader {
-    /// Opens the backup or the replica's chain directory at `path`.
-    pub fn open(path: &Path) -> Result<Self> {
-        let directory = Directory::real(path);
-        let (blocks, damage) = BlockReader::salvage(&directory.join("blocks"))?;
-        let (has_damaged_blocks, mut damage) = (damage.is_some(), Vec::from_iter(damage));
-        let rejections = LogReader::open(&directory.join("rejections"), REJECTIONS);
-        let rejections = rejections.map_err(|error| damage.push(error)).ok();
-        let state = match path.join("journal").is_dir() {
-            true => pending::replay(&directory.join("journal"), &mut damage).map(Some),
-            false => directory.load(STATE_FILE, STATE),
-        };
-        let state = state.map_err(|error| damage.push(error));
-        // A file from a later release is not damaged, so it must fail the call and not be skipped.
-        if let Some(newer) = damage.iter().position(|it| matches!(it, Error::Newer { .. })) {
-            return Err(damage.swap_remove(newer));
-        }
-        Ok(Self { blocks, rejections, state: state.ok().flatten(), has_damaged_blocks, damage })
-    }
-
-    /// Returns how many rejections the directory holds.
-    pub fn rejections(&self) -> u64 {
-        self.rejections.as_ref().map_or(0, |log| log.numbers().end)
-    }
-
-    /// Reads rejection `number`, if the directory holds it.
-    pub fn rejection(&self, number: u64) -> Result<Option<Rejection>> {
-        self.rejections.as_ref().map_or(Ok(None), |log| log.decode(number))
-    }
+/// Encodes `rejection` without its event's text. `namespace` is the namespace of the chain's events.
+pub fn redacted(rejection: &Rejection, namespace: &str) -> Bytes {
+    let record = rejection.encode_to_vec().into();
+    redact_record(Some(&record), namespace).map_or(record, Bytes::from)
 }
 
 /// If `path` is a replica's chain directory, locks it so that the replica cannot start. Fails if

@@ -98,6 +98,22 @@ impl Viewer {
         Ok(records.into_iter().next())
     }
 
+    /// Returns the verdict on `id` if it is in a pruned block, and the block's outline is enough to
+    /// tell that this caller is shown it. Performs blocking I/O, but never reads the archive.
+    pub(crate) fn pruned_verdict(
+        &self,
+        ledger: &ReplicaLedger,
+        id: TxId<'_>,
+    ) -> Result<Option<EventVerdict>, Error> {
+        if self.entity_prefixes.is_some() || ledger.chain_store.first_local_block() == 0 {
+            return Ok(None);
+        }
+        let (pruned, rejections) = ledger.chain_store.local_records(id)?;
+        let is_for_all = !self.sees_only_own && rejections.is_empty();
+        let shown = pruned.filter(|it| is_for_all || it.owner.is_same_party(&self.owner));
+        Ok(shown.map(|it| it.verdict()))
+    }
+
     /// Returns the verdict that [`Self::find`] would give for each of `ids`. Ids that were
     /// submitted together are adjacent in a block or share an atomic group, which is then read only
     /// once. Performs blocking I/O.
@@ -118,6 +134,10 @@ impl Viewer {
         while let [id, later @ ..] = &ids[verdicts.len()..] {
             if let Some(answer) = known[id.as_str()].clone() {
                 verdicts.push(answer);
+                continue;
+            }
+            if let Some(verdict) = self.pruned_verdict(ledger, TxId(id))? {
+                verdicts.push(Some(verdict));
                 continue;
             }
             let Some(found) = self.choose(ledger, TxId(id))? else {

@@ -1,18 +1,21 @@
-//! The chain_store: a replica's stored blocks and rejections, an index over both, and the views of the
-//! entities that follow from the blocks.
+//! The chain store: a replica's stored blocks and rejections, an index over both, and the views of the
+//! entities that follow from the blocks. If the chain has an archive, older blocks are [`pruned`].
 //!
 //! Only committed results are stored here, so the chain store may safely be ahead of the applied
 //! state, as it is after a restart and during a catch-up. Adding a record that it already has
 //! changes nothing. The chain store need not be synced until a snapshot is saved, because until
 //! then replaying the journal recreates its records. Every method performs blocking I/O.
 
+mod comparison;
 mod damage;
 mod effect;
 mod history;
 mod history_cache;
 mod keys;
 mod lookup;
+pub(crate) mod outline;
 mod overlay;
+pub(crate) mod pruned;
 mod redaction;
 mod repair;
 mod scrub;
@@ -29,7 +32,7 @@ use selvage_event::Content;
 use selvage_ledger::{BlockNumber, Height, block};
 use selvage_proto::{
     common::Block,
-    selvage::v1::raft::{Backfill, Extent, Rejection},
+    selvage::v1::raft::{Backfill, Extent, Outline, Rejection},
 };
 use selvage_storage::{self as storage, BlockReader, BlockStore, Format, Index, Log, LogReader};
 use tokio::sync::watch;
@@ -44,6 +47,7 @@ pub(crate) use self::{
 use self::{
     history_cache::HistoryCache,
     keys::{KeyKind, REJECTED, entry_keys, position, rejection_keys},
+    pruned::{Kept, Pruned},
     views::Views,
 };
 use crate::{Error, setup::Setup};
@@ -57,8 +61,10 @@ const UNSAVED_PAIRS_MAX: usize = 400_000;
 const READ_BYTES_MAX: usize = 256 << 10;
 
 pub(crate) struct ChainStore {
-    store: BlockStore,
+    /// The write lock is taken only to skip blocks. Appends need just the read lock.
+    store: RwLock<BlockStore>,
     blocks: BlockReader,
+    pruned: Option<Pruned>,
     /// The write lock is taken only to redact the log. Appends need just the read lock.
     rejections: RwLock<Log>,
     rejection_reader: LogReader,
@@ -69,7 +75,7 @@ pub(crate) struct ChainStore {
     head: Mutex<Head>,
     /// The block in which an entry was last looked up. Consecutive lookups often hit the same
     /// block.
-    recent: Mutex<Arc<Block>>,
+    recent: Mutex<Option<(BlockNumber, Kept)>>,
     namespace: String,
     /// The damage that reads have found and that is not yet repaired, by file.
     pub(crate) damage: watch::Sender<BTreeMap<PathBuf, Damage>>,
@@ -81,9 +87,13 @@ impl ChainStore {
     /// `rebuild_index`, the views are built again too.
     pub(crate) fn open(setup: &Setup, rebuild_index: bool) -> Result<Self, Error> {
         let (directory, genesis) = (&setup.directory, setup.identity.genesis());
-        let store = BlockStore::open(&directory.join("blocks"))?;
+        let (store, pruned) = Pruned::open(setup)?;
         let blocks = store.reader();
-        match blocks.read(BlockNumber::GENESIS)? {
+        let first = match &pruned {
+            Some(pruned) => pruned.outlines.reader().decode(0)?.and_then(|it: Outline| it.whole),
+            None => None,
+        };
+        match first.map_or_else(|| blocks.read(BlockNumber::GENESIS), |it| Ok(Some(it)))? {
             None => store.append(genesis)?,
             Some(stored) if stored.header == genesis.header => {}
             Some(_) => return Err(Error::OtherChain(directory.path().into())),
@@ -108,22 +118,24 @@ impl ChainStore {
                 Index::open(&place)?
             }
         };
-        let head = Mutex::new(Head::of(&blocks.last()?.expect("block 0 was stored above")));
         let namespace = setup.identity.namespace().into();
         let (rejection_reader, rejections) = (rejections.reader().clone(), RwLock::new(rejections));
         let chain_store = Self {
-            store,
+            store: RwLock::new(store),
             blocks,
+            pruned,
             rejections,
             rejection_reader,
             index,
             views: Views::new(setup, rebuild_index),
             histories: HistoryCache::default(),
-            head,
+            head: Mutex::new(Head::of(genesis)),
             recent: Mutex::default(),
             namespace,
             damage: watch::Sender::default(),
         };
+        let last = chain_store.kept(BlockNumber(stored[0] - 1))?;
+        *chain_store.head.lock() = last.expect("block 0 was stored above").head();
         chain_store.index_the_rest()?;
         Ok(chain_store)
     }
@@ -134,8 +146,11 @@ impl ChainStore {
             _ => Extent::default(),
         };
         loop {
-            if let Some(block) = self.blocks.read(BlockNumber::after(done.blocks))? {
-                self.index_block(&block, &Head::of(&block), &[]);
+            if let Some(kept) = self.kept(BlockNumber::after(done.blocks))? {
+                match kept {
+                    Kept::Block(block) => self.index_block(&block, &Head::of(&block), &[]),
+                    Kept::Outline(it) => self.index.insert(&Vec::from_iter(outline::pairs(&it))),
+                }
                 done.blocks += 1;
             } else if let Some(rejection) = self.rejection(done.rejections)? {
                 self.index_rejection(done.rejections, &rejection);
@@ -161,15 +176,15 @@ impl ChainStore {
         decoded: &[Arc<Unsealed>],
     ) -> Result<bool, Error> {
         let mut head = self.head.lock();
-        let fits = match self.blocks.read(block::number(block))? {
-            Some(stored) if stored == *block => return Ok(false),
+        let fits = match self.kept(block::number(block))? {
+            Some(stored) if stored.is(block) => return Ok(false),
             Some(_) => false,
             None => head.tip().check_header(block).is_ok(),
         };
         if !fits {
             return Err(Error::Inconsistent("the block store and the journal disagree on a block"));
         }
-        self.store.append(block)?;
+        self.store.read().append(block)?;
         *head = Head::of(block);
         self.index_block(block, &head, decoded);
         Ok(true)
@@ -208,7 +223,25 @@ impl ChainStore {
             blocks: self.blocks(has.blocks..wanted.blocks)?,
             first_rejection: has.rejections,
             rejections: read_some(has.rejections..wanted.rejections, |n| self.rejection(n))?,
+            outlines: Vec::new(),
         })
+    }
+
+    /// Returns the next batch like [`Self::backfill`], but with outlines in place of pruned blocks
+    /// if the replica has an archive. `outlined` then says how many outlines it has.
+    pub(crate) fn backfill_outlines(
+        &self,
+        has: Extent,
+        outlined: Option<u64>,
+        wanted: Extent,
+    ) -> Result<Backfill, Error> {
+        let end = self.outlined().unwrap_or_default().min(wanted.blocks);
+        match outlined.filter(|_| has.blocks < end) {
+            Some(start) => {
+                Ok(Backfill { outlines: self.outlines(start..end)?, ..Backfill::default() })
+            }
+            None => self.backfill(has, wanted),
+        }
     }
 
     /// Stores a batch from [`Self::backfill`], unless that would leave a gap.
@@ -220,6 +253,9 @@ impl ChainStore {
             || first_block.is_some_and(|first| first.blocks_before() > has.blocks)
         {
             return Ok(());
+        }
+        if !backfill.outlines.is_empty() && self.pruned.is_some() {
+            self.adopt_outlines(&backfill.outlines)?;
         }
         backfill.blocks.iter().try_for_each(|block| self.add_block(block, &[]).map(drop))?;
         if !backfill.rejections.is_empty() {
@@ -240,7 +276,7 @@ impl ChainStore {
 
     /// Makes all blocks and rejections durable, but not the index.
     pub(crate) fn sync_records(&self) -> Result<(), Error> {
-        self.store.sync()?;
+        self.store.read().sync()?;
         Ok(self.rejections.read().sync()?)
     }
 
@@ -252,8 +288,9 @@ impl ChainStore {
         })
     }
 
+    /// Reads block `number`, from the archive if it has been pruned.
     pub(crate) fn block(&self, number: BlockNumber) -> Result<Option<Block>, Error> {
-        self.noting_damage(StoreKind::Blocks, number.0, self.blocks.read(number))
+        self.kept(number)?.map(|kept| self.whole(kept).map(Arc::unwrap_or_clone)).transpose()
     }
 
     /// Reads blocks in the order of `numbers`, up to a size limit or the end of the chain.

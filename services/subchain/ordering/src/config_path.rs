@@ -4,7 +4,6 @@
 //! path covers every block that the replica can serve.
 
 use selvage_ledger::BlockNumber;
-use selvage_policy::last_config_index;
 use selvage_proof::{ConfigPath, Genesis};
 
 use crate::{Chain, Error, Unavailable, ledger::ReplicaLedger};
@@ -36,12 +35,11 @@ fn extend(
     // Each block names the last config block, and a config block names itself.
     let (mut found, mut next) = (Vec::new(), BlockNumber::last_of(height));
     while let Some(number) = next.filter(|number| *number > path.latest().number()) {
-        let block = ledger.chain_store.block(number)?.ok_or_else(invalid)?;
-        let named = last_config_index(&block).or(Err(invalid()))?;
+        let named = ledger.chain_store.last_config(number)?.ok_or_else(invalid)?;
         if named < number {
             next = Some(named);
         } else {
-            found.push(block);
+            found.push(ledger.chain_store.block(number)?.ok_or_else(invalid)?);
             next = number.previous();
         }
     }

@@ -72,6 +72,12 @@ pub enum Error {
     /// The volume failed, is full or is damaged.
     #[error(transparent)]
     Storage(#[from] storage::Error),
+    /// The archive cannot be used, or is not this chain's.
+    #[error(transparent)]
+    Archive(#[from] selvage_archive::Error),
+    /// A replica's volume is read without the archive, to which it has pruned this block.
+    #[error("block {} has been pruned from {}; read it from the chain's archive", .1, .0.display())]
+    Pruned(PathBuf, u64),
     /// The index or the entities' views cannot be read. Both will be rebuilt.
     #[error("the index must be rebuilt")]
     Index(#[source] storage::Error),

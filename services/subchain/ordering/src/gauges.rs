@@ -40,6 +40,20 @@ pub(crate) fn read(chain: &Chain, page: &mut Readings) {
     );
 
     let replica = chain.replica().ok();
+    if let Some(archive) = replica.as_ref().and_then(|replica| replica.archive_status()) {
+        add("ordering_archive_blocks", "Blocks in the archive", archive.archived_blocks);
+        add("ordering_archive_local_bytes", "Size of the blocks on the disk", archive.local_bytes);
+        add(
+            "ordering_archive_behind_seconds",
+            "For how long the archive has lacked blocks that this replica has",
+            archive.behind_seconds,
+        );
+        add(
+            "ordering_archive_failing",
+            "1 while the archive cannot be written or read, or has a missing or damaged object",
+            (!archive.problem.is_empty()).into(),
+        );
+    }
     let raft = replica.map(|replica| replica.raft.metrics().borrow_watched().clone());
     // A leader that is cut off from the others still considers itself the leader, but is not ready.
     let leads = raft.as_ref().is_some_and(|it| it.state == ServerState::Leader) && chain.is_ready();

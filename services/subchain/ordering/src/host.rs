@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
 use futures_util::future::join_all;
 use parking_lot::RwLock;
+use selvage_archive::{Access, Archive, Bucket};
 use selvage_config::Ordering;
 use selvage_storage::Directory;
 use selvage_task::blocking;
@@ -165,6 +166,14 @@ impl Host {
     }
 }
 
+/// Returns the bucket that `archive.url` names, if it is set.
+fn bucket(Ordering { archive, .. }: &Ordering) -> Result<Option<Bucket>, Error> {
+    let mut access = Access::from_environment();
+    access.endpoint = archive.endpoint.clone().or(access.endpoint);
+    access.region = archive.region.clone().or(access.region);
+    Ok(archive.url.as_ref().map(|url| Bucket::open(url, &access)).transpose()?)
+}
+
 /// Builds a chain's setup with the real disk, clock and network. Performs blocking I/O.
 fn real_setup(
     config: Ordering,
@@ -174,6 +183,7 @@ fn real_setup(
 ) -> Result<Setup, Error> {
     let directory = config.data_path.join(&config.chain);
     let rules = RuleCache::new(&config.certification).map_err(Box::new)?;
+    let archive = bucket(&config)?.map(|bucket| Archive::new(bucket.join(&config.chain)));
     let (identity, founding) = init::identity(&config, may_found)?;
     Ok(Setup {
         name: config.chain.clone(),
@@ -184,6 +194,7 @@ fn real_setup(
         rule_threads: RuleThreads::new(),
         pending_founding: founding.map(|it| Box::new(move || it.write()) as _).into(),
         directory: Directory::real(directory),
+        archive,
         clock: Clock::new(Reading::of_this_machine),
         next_id: rand::random_range(1..=u64::MAX).into(),
         reported_members: Default::default(),

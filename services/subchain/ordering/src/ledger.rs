@@ -6,8 +6,8 @@
 use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use selvage_core::{ChainConfig, Head, Sealed, State, Unsealed, event_count};
-use selvage_ledger::{BlockNumber, TxId, block};
+use selvage_core::{ChainConfig, Sealed, State, Unsealed, event_count};
+use selvage_ledger::{TxId, block};
 use selvage_proof::ConfigPath;
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
 use selvage_task::blocking;
@@ -97,7 +97,7 @@ impl ReplicaLedger {
         let unavailable = Unavailable(error.explained());
         match error {
             Error::Index(_) => drop(self.halt.raise(error)),
-            Error::ViewsBehind | Error::Cancelled => {}
+            Error::ViewsBehind | Error::Cancelled | Error::Archive(_) => {}
             _ if error.is_repairable() => {}
             _ => tracing::error!(chain = self.setup.name, "{unavailable}"),
         }
@@ -108,9 +108,13 @@ impl ReplicaLedger {
     /// rejections, oldest first. An envelope that is just being sealed may be listed twice.
     /// Performs blocking I/O.
     pub(crate) fn records(&self, id: TxId<'_>) -> Result<Vec<Lookup>, Error> {
-        let pending = self.state().unsealed(&id).map(|unsealed| unsealed.envelope().clone());
-        let pending = pending.map(|envelope| Lookup { envelope, verdict: Verdict::Pending });
-        Ok(pending.into_iter().chain(self.chain_store.records(id)?).collect())
+        Ok(self.pending(id).into_iter().chain(self.chain_store.records(id)?).collect())
+    }
+
+    /// Returns the envelope with this id that is waiting for its verdict, if there is one.
+    pub(crate) fn pending(&self, id: TxId<'_>) -> Option<Lookup> {
+        let envelope = self.state().unsealed(&id).map(|unsealed| unsealed.envelope().clone());
+        envelope.map(|envelope| Lookup { envelope, verdict: Verdict::Pending })
     }
 
     /// Applies a journal entry, and returns whether it took effect. Performs blocking I/O.
@@ -168,10 +172,7 @@ impl ReplicaLedger {
         if let Some((name, numbers)) = lacking.into_iter().find(|(_, it)| !it.is_empty()) {
             return Err(Error::StoreCutShort(self.setup.directory.path().join(name), numbers));
         }
-        let newest = self
-            .chain_store
-            .block(BlockNumber::last_of(state.head.height).expect("a state has block 0"))?;
-        if newest.is_none_or(|newest| Head::of(&newest) != state.head) {
+        if !self.chain_store.has_head(&state.head)? {
             return Err(Error::Inconsistent(
                 "the block store and the snapshot disagree on a block",
             ));

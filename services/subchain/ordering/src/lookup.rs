@@ -84,6 +84,17 @@ impl Chain {
         replica.ledger.read(move |ledger| viewer.verdicts(ledger, &ids)).await
     }
 
+    /// Returns the verdict on `id` if its block has been pruned, and the replica can tell without
+    /// the archive. If it returns `None`, use [`Self::find`].
+    pub async fn pruned_verdict(&self, id: &str) -> Result<Option<EventVerdict>, Unavailable> {
+        let ledger = &self.replica()?.ledger;
+        if ledger.chain_store.first_local_block() == 0 || ledger.pending(TxId(id)).is_some() {
+            return Ok(None);
+        }
+        let (viewer, id) = (Arc::clone(&self.viewer), id.to_owned());
+        ledger.read(move |ledger| viewer.pruned_verdict(ledger, TxId(&id))).await
+    }
+
     /// Returns the id of the atomic group in a block that has the event `id`, if there is one. It
     /// ignores the viewer.
     pub async fn ordered_group_of(&self, id: &str) -> Result<Option<String>, Unavailable> {

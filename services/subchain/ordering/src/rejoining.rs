@@ -20,20 +20,20 @@ use selvage_proto::selvage::v1::{
     ReplicaStatus,
     raft::{Forward, Replica, Request, forward::Work, request::Call},
 };
-use selvage_storage::{self as storage, Format};
+use selvage_storage::{self as storage, Directory, Format};
 use selvage_task::blocking;
 use selvage_telemetry::Causes;
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    Error, Phase, founding, raft::Journal, setup::Setup, transport::PROBE_TIMEOUT, volume::Volume,
+    Error, Phase, chain_store::pruned::OUTLINES_DIRECTORY, founding, raft::Journal, setup::Setup,
+    transport::PROBE_TIMEOUT, volume::Volume,
 };
 
 /// This marker in the journal's directory means that the other files there must be set aside.
 const MARK_FILE: &str = "rejoining";
 const MARK: Format = Format { name: "rejoining mark", magic: *b"SLVGRJON", version: 1 };
-const ARCHIVE: [&str; 2] = ["blocks", "rejections"];
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Waits until the chain can do without this stopped replica, and then turns it into an empty one.
@@ -120,10 +120,15 @@ async fn others_have_quorum(setup: &Setup, own: Option<Replica>) -> bool {
 fn set_aside(setup: &Setup, damaged: Option<&Path>, knows_its_chain: bool) -> storage::Result<()> {
     let journal = Journal::directory(setup);
     let _owner = journal.own()?;
-    for directory in ARCHIVE.map(|name| setup.directory.join(name)) {
+    let outlines = setup.directory.join(OUTLINES_DIRECTORY);
+    // Blocks cannot be kept without the outlines of all the blocks before them.
+    let loses_outlines = damaged.is_some_and(|path| path.starts_with(outlines.path()));
+    for directory in stores(setup) {
         let _owner = directory.own()?;
+        let loses_all =
+            !knows_its_chain || (loses_outlines && directory.path().ends_with("blocks"));
         let first = damaged.and_then(|path| path.strip_prefix(directory.path()).ok()?.to_str());
-        directory.set_aside(|name| !knows_its_chain || first.is_some_and(|first| name >= first))?;
+        directory.set_aside(|name| loses_all || first.is_some_and(|first| name >= first))?;
     }
     journal.save(MARK_FILE, MARK, &())
 }
@@ -144,5 +149,11 @@ pub(crate) fn resume(setup: &Setup) -> storage::Result<()> {
 /// the replica is ready. Performs blocking I/O.
 pub(crate) fn finish(setup: &Setup) -> storage::Result<()> {
     Journal::directory(setup).remove_set_aside()?;
-    ARCHIVE.iter().try_for_each(|name| setup.directory.join(name).remove_set_aside())
+    stores(setup).try_for_each(|directory| directory.remove_set_aside())
+}
+
+/// Iterates over the directories of the chain store's logs.
+fn stores(setup: &Setup) -> impl Iterator<Item = Directory> {
+    let outlines = setup.archive.as_ref().map(|_| OUTLINES_DIRECTORY);
+    ["blocks", "rejections"].into_iter().chain(outlines).map(|name| setup.directory.join(name))
 }

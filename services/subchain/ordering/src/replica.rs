@@ -1,6 +1,7 @@
 //! [`Replica`], which is one run of a chain in this process, from opening its files until a failure
 //! or a shutdown.
 
+mod archiving;
 mod clock_sync;
 mod compaction;
 mod forward;
@@ -24,7 +25,7 @@ use openraft::{
     metrics::RaftServerMetrics,
 };
 use parking_lot::RwLock;
-use selvage_proto::selvage::v1::raft::{Fetch, Request, Response, request::Call};
+use selvage_proto::selvage::v1::raft::{Request, Response, request::Call};
 use selvage_task::blocking;
 use tokio::{
     sync::{Mutex, watch},
@@ -67,6 +68,7 @@ pub(crate) struct Replica {
     pub(crate) unready_reason: watch::Sender<Option<String>>,
     /// The damage that the scrub has found in the journal's files, until it is repaired.
     journal_damage: parking_lot::Mutex<Option<String>>,
+    archive_findings: parking_lot::Mutex<archiving::Findings>,
     /// Cancelled when the replica stops accepting requests.
     closing: CancellationToken,
 }
@@ -112,6 +114,7 @@ impl Replica {
             leader: RwLock::default(),
             unready_reason: watch::Sender::new(Some("the replica is recovering".into())),
             journal_damage: parking_lot::Mutex::default(),
+            archive_findings: parking_lot::Mutex::default(),
             closing: CancellationToken::new(),
         };
         replica.begin_quarantine().await;
@@ -133,6 +136,7 @@ impl Replica {
             never = self.sync_clock() => match never {},
             never = self.compact_journal() => match never {},
             never = self.keep_views() => match never {},
+            never = self.keep_archive() => match never {},
             never = self.refresh_volume() => match never {},
             never = self.scrub_chain_store() => match never {},
             never = self.scrub_journal() => match never {},
@@ -272,10 +276,8 @@ impl Replica {
                     self.answer_handshake(request.caller, handshake).await
                 }
                 Call::AcceptLoss(administrator) => self.accept_loss(&administrator).await,
-                Call::Fetch(Fetch { start, end }) => {
-                    let (start, end) = (start.unwrap_or_default(), end.unwrap_or_default());
-                    let records =
-                        self.ledger.read(move |it| it.chain_store.backfill(start, end)).await?;
+                Call::Fetch(fetch) => {
+                    let records = self.ledger.read(move |it| it.chain_store.fetch(fetch)).await?;
                     Ok(Response { records: Some(records), ..Response::default() })
                 }
                 call if self.quarantine.lock().admits(&call) => {

@@ -27,7 +27,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), Error> {
 
 /// Returns an error that names the first invalid setting, if there is one.
 pub(crate) fn check(
-    Ordering { chain, batching, cluster, cross_chain, .. }: &Ordering,
+    Ordering { chain, batching, cluster, cross_chain, archive, .. }: &Ordering,
 ) -> Result<(), Error> {
     let peers = &cross_chain.peers;
     let is_one_other = |name: &String| {
@@ -74,6 +74,14 @@ pub(crate) fn check(
         (
             (millis(100)..=60 * MINUTE).contains(&cross_chain.prepare_timeout.0),
             "cross-chain.prepare-timeout must be from 100ms to 1h",
+        ),
+        (
+            (millis(100)..=60 * MINUTE).contains(&archive.interval.0),
+            "archive.interval must be from 100ms to 1h",
+        ),
+        (
+            (4 << 10..=256 << 20).contains(&archive.segment_bytes.0),
+            "archive.segment-bytes must be from 4KiB to 256MiB",
         ),
     ];
     rules.into_iter().try_for_each(|(holds, rule)| holds.then_some(()).ok_or(Error::Setting(rule)))

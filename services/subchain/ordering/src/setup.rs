@@ -11,6 +11,7 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use selvage_archive::Archive;
 use selvage_config::Ordering;
 use selvage_core::Party;
 use selvage_event::{Content, Event};
@@ -42,6 +43,7 @@ pub(crate) struct Setup {
     pub(crate) hooks: Hooks,
     pub(crate) rule_threads: RuleThreads,
     pub(crate) directory: Directory,
+    pub(crate) archive: Option<Arc<Archive>>,
     /// Set for a new chain until its first files are written, which a full disk can delay.
     pub(crate) pending_founding: Mutex<Option<WriteFounding>>,
     /// The clock for stamps. Timeouts use tokio's clock instead.

@@ -2,6 +2,7 @@
 //! in-memory network, and a paused clock that advances only when every task is waiting.
 
 mod admission;
+mod archive;
 mod blocks;
 mod clocks;
 mod cluster;

@@ -203,6 +203,9 @@ impl Tracker {
 
     /// Returns the chain's verdict on an event, or `None` if the chain has no such event.
     pub(crate) async fn verdict(&self, id: &str) -> Result<Option<EventVerdict>, Error> {
+        if let Some(verdict) = self.chain.pruned_verdict(id).await.map_err(unavailable)? {
+            return Ok(Some(verdict));
+        }
         let found = match self.wait {
             Some(_) => {
                 self.in_time(self.chain.wait(TxId(id), self.deadline - Instant::now())).await?

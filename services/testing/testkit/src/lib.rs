@@ -9,6 +9,7 @@
 mod clock;
 mod damage;
 mod disk;
+mod memory_bucket;
 mod memory_disk;
 mod port;
 mod postgres;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 pub use clock::MovableClock;
 pub use damage::{Damage, copy_directory, files_under};
 pub use disk::SmallDisk;
+pub use memory_bucket::MemoryBucket;
 pub use memory_disk::{HeldSyncs, MemoryDisk};
 pub use port::free_port;
 pub use postgres::Postgres;

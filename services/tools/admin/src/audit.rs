@@ -1,4 +1,4 @@
-//! Reads a chain's blocks from a server or a directory, and checks them with an [`Audit`].
+//! Reads a chain's blocks from a server, a directory or an archive, and checks them with an [`Audit`].
 
 use std::{collections::VecDeque, path::Path};
 
@@ -7,12 +7,13 @@ use bytes::Bytes;
 use selvage_client::rest::{Chain, Client};
 use selvage_event::Event;
 use selvage_ledger::{BlockNumber, block};
+use selvage_ordering::backup::{Reader, holds_archive, may_be_pruned};
 use selvage_proof::{
     AnchorFinder, Audit, ConfigPath, Fault, Finding, Genesis, Hex, Restored, Summary,
     VerifiedAnchor,
 };
 use selvage_proto::common::Block;
-use selvage_storage::{self as storage, BlockReader, Directory};
+use selvage_storage::{self as storage, BlockReader, BlockStore, Directory};
 use selvage_telemetry::Causes;
 
 use crate::log_audit::LogAudit;
@@ -24,7 +25,7 @@ pub use selvage_rest::MAIN_CHAIN;
 pub enum Location<'a> {
     /// A server, which is not trusted.
     Server(&'a Client),
-    /// A data directory or a copy of one, which is never modified.
+    /// A data directory, a copy of one, or the URL of an archive. It is never modified.
     Directory(&'a Path),
 }
 
@@ -65,14 +66,17 @@ pub struct Report {
 }
 
 impl Location<'_> {
-    /// Returns whether this server or data directory has a chain with this name.
+    /// Returns whether this server or data directory has a chain with this name. The chains in an
+    /// archive do not count, because each is copied at its own time.
     pub async fn has(self, name: &str) -> anyhow::Result<bool> {
         Ok(match self {
             Self::Server(client) => match client.chain(name).stats().await {
                 Err(error) if error.status() == Some(404) => false,
                 answer => answer.map(|_| true)?,
             },
-            Self::Directory(path) => path.join(name).join("blocks").try_exists()?,
+            Self::Directory(path) => {
+                path.join(name).join("blocks").try_exists()? && !holds_archive(&path.join(name))
+            }
         })
     }
 }
@@ -183,6 +187,7 @@ pub(crate) struct Blocks {
 enum Source {
     Server { chain: Chain, page: VecDeque<Bytes> },
     Store { blocks: BlockReader, damage: Option<storage::Error> },
+    Copy(Box<Reader>),
 }
 
 impl Blocks {
@@ -199,12 +204,23 @@ impl Blocks {
                 (Source::Server { chain, page: VecDeque::new() }, height)
             }
             Location::Directory(path) => {
+                if let Some(archive) =
+                    Reader::find_archive(path, name).map_err(|it| classify_copy_error(next, it))?
+                {
+                    return Ok(Self::of(archive, next));
+                }
                 let (blocks, damage) = open_store(path, name)?;
                 let height = blocks.height() + u64::from(damage.is_some());
                 (Source::Store { blocks, damage }, height)
             }
         };
         Ok(Self { source, next, height })
+    }
+
+    /// Reads the blocks of a copy, from block `next` on.
+    pub(crate) fn of(reader: Reader, next: BlockNumber) -> Self {
+        let height = reader.extent().blocks + u64::from(reader.has_damaged_blocks);
+        Self { source: Source::Copy(Box::new(reader)), next, height }
     }
 
     pub(crate) async fn next(&mut self) -> anyhow::Result<Option<Block>> {
@@ -218,6 +234,11 @@ impl Blocks {
             Source::Store { blocks, damage } => {
                 let read = blocks.read(number).transpose().or_else(|| damage.take().map(Err));
                 read.transpose().map_err(|error| classify_error(number, error))?
+            }
+            Source::Copy(reader) => {
+                let read =
+                    reader.block(number).transpose().or_else(|| reader.damage.pop().map(Err));
+                read.transpose().map_err(|error| classify_copy_error(number, error))?
             }
             Source::Server { chain, page } => {
                 if page.is_empty() {
@@ -237,6 +258,10 @@ fn open_store(path: &Path, name: &str) -> anyhow::Result<(BlockReader, Option<st
     let locations = [path.join(name).join("blocks"), path.join("blocks")];
     let location =
         locations.iter().find(|location| location.is_dir()).map_or(path, |location| location);
+    let partial = || BlockReader::open_partial(&Directory::real(location), BlockStore::FORMAT);
+    if location.parent().is_some_and(may_be_pruned) && partial().is_ok_and(|it| it.first().0 > 0) {
+        bail!("the older blocks of {} have been pruned; audit the chain's archive", path.display());
+    }
     BlockReader::salvage(&Directory::real(location)).map_err(|error| match error.is_not_found() {
         true => anyhow!("{} holds no blocks of a chain named {name:?}", path.display()),
         false => classify_error(BlockNumber::GENESIS, error),
@@ -252,4 +277,22 @@ fn classify_error(block: BlockNumber, error: storage::Error) -> anyhow::Error {
         }
         _ => error.into(),
     }
+}
+
+/// Turns a missing or damaged object into a [`Finding`], as [`classify_error`] does for files.
+fn classify_copy_error(block: BlockNumber, error: selvage_ordering::Error) -> anyhow::Error {
+    match error {
+        selvage_ordering::Error::Storage(error) => classify_error(block, error),
+        selvage_ordering::Error::Archive(error) if error.is_damage() => {
+            Finding::at(block, Fault::Unreadable(error.to_string())).into()
+        }
+        other => other.into(),
+    }
+}
+
+/// Returns whether a chain with this name has the channel id `channel_id`.
+pub fn is_channel_of(channel_id: &str, name: &str) -> bool {
+    // If Fabric does not allow a name as a channel id, the id is `chain.<plain name>.<hash>`.
+    let plain = name.to_lowercase().replace('_', "-");
+    channel_id == name || channel_id.split('.').nth(1) == Some(&plain)
 }

@@ -1,18 +1,27 @@
-//! Backs up a running chain to a directory, or brings that backup up to date.
+//! Backs up a running chain to a directory or a bucket, brings that backup up to date, and verifies
+//! it.
 //!
 //! A block is written only after it has passed the audit, and no stored verdict is ever changed. So
 //! a faulty server, or one that was restored to an earlier state, cannot spoil a backup.
 
+mod target;
+
 use std::{fmt, path::Path};
 
 use anyhow::{Context, bail, ensure};
+use prost::Message;
+use selvage_archive::is_url;
 use selvage_client::rest::Chain;
-use selvage_import::{Notice, RetryPolicy};
+use selvage_import::{Notice, Notify, RetryPolicy};
 use selvage_ledger::{BlockNumber, block};
-use selvage_ordering::backup::{Extent, Reader, Writer, is_same_rejection};
+use selvage_ordering::backup::{Extent, Reader, is_same_rejection};
+use selvage_policy::last_config_index;
 use selvage_proof::{Audit, ConfigPath, Finding, Genesis};
 use selvage_proto::common::Block;
 use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use self::target::Opened;
 
 /// What a backup holds.
 #[derive(Clone, Debug, Serialize)]
@@ -75,6 +84,29 @@ impl<'a> Checker<'a> {
         Self { genesis, audit: None }
     }
 
+    /// Makes a new checker continue after the blocks of `reader`, which have passed before. It reads
+    /// only the last of them and the config blocks.
+    fn resume(&mut self, reader: &Reader) -> anyhow::Result<()> {
+        let Some(last) = BlockNumber::last_of(reader.extent().blocks) else { return Ok(()) };
+        self.check(&read(reader, BlockNumber::GENESIS)?)?;
+        // Each block names the last config block, and a config block names itself.
+        let (mut configs, mut next) = (Vec::new(), last);
+        while let Some(previous) = next.previous() {
+            let block = read(reader, next)?;
+            match last_config_index(&block)? {
+                named if named < next => next = named,
+                _ => {
+                    configs.push(block);
+                    next = previous;
+                }
+            }
+        }
+        let mut path = self.path()?.clone();
+        configs.iter().rev().try_for_each(|block| path.push(block))?;
+        self.audit = Some(Audit::resume(path, &read(reader, last)?)?);
+        Ok(())
+    }
+
     /// Checks the next block. After an error, the checker expects the same block number again.
     pub(crate) fn check(&mut self, block: &Block) -> Result<(), Finding> {
         match &mut self.audit {
@@ -93,112 +125,169 @@ pub(crate) fn hash(block: &Block) -> String {
     hex::encode(block::hash(block.header.as_ref().expect("a checked block has a header")))
 }
 
-/// Copies everything that `chain` has acknowledged so far into the backup at `path`, and verifies
-/// the whole backup.
+fn read(reader: &Reader, number: BlockNumber) -> anyhow::Result<Block> {
+    reader.block(number)?.with_context(|| format!("block {number} is missing"))
+}
+
+/// Copies everything that `chain` has acknowledged so far into the backup at `location`, which is a
+/// directory or a URL. It verifies what it adds, and leaves the rest to [`verify`].
 pub async fn run(
     chain: &Chain,
-    path: &Path,
+    location: &Path,
     genesis: Option<&Genesis>,
     policy: RetryPolicy<'_>,
 ) -> anyhow::Result<Summary> {
+    // The chain may be writing to this archive too, so the archive is read before the state.
+    let archive =
+        is_url(location).then(|| Opened::archive(&location.to_string_lossy(), chain.name()));
+    let archive = archive.transpose()?;
     let state = policy.retry(async || chain.backup_state().await).await?;
     let wanted = state.extent.context("the server did not say how long its chain is")?;
-    let is_foreign = |name: &str| {
-        !["blocks", "rejections", "lost+found"].contains(&name) && !name.starts_with("state")
-    };
-    let mut names = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
-    if let Some(name) = names.find(|name| {
-        is_foreign(&name.to_string_lossy()) && !name.as_encoded_bytes().starts_with(b".")
-    }) {
-        bail!("{} is not a backup: it holds {name:?}; name a new directory", path.display());
-    }
-    let mut writer = Writer::open(path)?;
-    let (reader, had) = (writer.reader()?, writer.extent());
-    let damaged = || {
+    let opened = archive.map_or_else(|| Opened::directory(location), Ok)?;
+    let reader = opened.reader()?;
+    let unusable = || {
         format!(
-            "the backup in {} is damaged or of another chain; make another in a new directory",
-            path.display()
+            "the backup in {} is unreadable, damaged or of another chain; unless that is \
+             temporary, make another in a new place",
+            location.display()
         )
     };
 
-    let mut checker = Checker::new(genesis);
-    let progress =
-        |stage, done| (policy.notify)(Notice::Progress { stage, done, total: Some(wanted.blocks) });
-    for number in 0..had.blocks {
-        let block = reader.blocks.read(BlockNumber(number)).with_context(damaged)?;
-        checker.check(&block.with_context(damaged)?).with_context(damaged)?;
-        progress("verifying", number);
-    }
-    ensure_prefix(chain, &reader, had, policy).await?;
-    if state.format_level >= selvage_ordering::REDACTED_REJECTIONS {
-        writer.redact_rejections(&state.namespace).with_context(damaged)?;
-    }
+    let (mut checker, had) = (Checker::new(genesis), reader.extent());
+    checker.resume(&reader).with_context(unusable)?;
+    let first = ensure_prefix(chain, &reader, had, policy).await?.filter(|_| had.blocks == 0);
+    let unsound = "the server's chain is not sound";
+    first.iter().try_for_each(|block| checker.check(block)).context(unsound)?;
+    let mut target = opened.begin(&checker.path()?.genesis().hash().0, &state)?;
 
-    let mut has = had;
+    let (mut added, mut last) = (Sha256::new(), None);
+    if let Some(block) = first {
+        target.add_block(&block)?;
+        added.update(block.encode_to_vec());
+        last = Some(block);
+    }
+    let mut has = target.extent();
     while has.blocks < wanted.blocks || has.rejections < wanted.rejections {
         let part = policy.retry(async || chain.backup_records(has).await).await?;
-        for block in part.blocks.iter().take(wanted.blocks.saturating_sub(has.blocks) as usize) {
-            checker.check(block).context("the server's chain is not sound")?;
-            writer.add_block(block)?;
+        for block in part.blocks.into_iter().take(wanted.blocks.saturating_sub(has.blocks) as usize)
+        {
+            checker.check(&block).context(unsound)?;
+            target.add_block(&block)?;
+            added.update(block.encode_to_vec());
+            last = Some(block);
         }
         let mut rejections =
             part.rejections.iter().take(wanted.rejections.saturating_sub(has.rejections) as usize);
-        rejections.try_for_each(|rejection| writer.add_rejection(rejection))?;
-        ensure!(writer.extent() != has, "the server no longer has block {}", has.blocks);
-        has = writer.extent();
-        progress("copying", has.blocks);
+        rejections.try_for_each(|rejection| target.add_rejection(rejection))?;
+        ensure!(target.extent() != has, "the server no longer has block {}", has.blocks);
+        has = target.extent();
+        let total = Some(wanted.blocks);
+        (policy.notify)(Notice::Progress { stage: "copying", done: has.blocks, total });
     }
 
-    let head = read_back(&reader, had.blocks, has).with_context(damaged)?;
+    let head_hash = hash(&last.map_or_else(|| read(&reader, BlockNumber(has.blocks - 1)), Ok)?);
     ensure!(
-        head == hex::encode(&state.head_hash),
+        head_hash == hex::encode(&state.head_hash),
         "the server's reported head does not match its blocks"
     );
-    writer.finish(&state)?;
+    let pending = state.unsealed.len();
+    read_back(&target.finish(state)?, had, has, added).with_context(unusable)?;
     Ok(Summary {
         blocks: has.blocks,
         new_blocks: has.blocks - had.blocks,
         rejections: has.rejections,
+        pending,
+        head_hash,
+        identity: NeededIdentity::of(checker.path()?),
+    })
+}
+
+/// Opens the copy of the chain `name` at `location`. Fails if opening it finds damage.
+pub(crate) fn open_whole(location: &Path, name: &str) -> anyhow::Result<Reader> {
+    let reader = Reader::find(location, name)?;
+    let mut reader = reader.with_context(|| {
+        format!("{} holds no backup or archive of a chain named {name:?}", location.display())
+    })?;
+    reader.damage.pop().map_or(Ok(reader), |damage| Err(damage.into()))
+}
+
+/// Reads and checks all of the backup or archive of the chain `name` at `location`, using blocking
+/// I/O.
+pub fn verify(
+    location: &Path,
+    name: &str,
+    genesis: Option<&Genesis>,
+    notify: Notify,
+) -> anyhow::Result<Summary> {
+    let (reader, mut checker) = (open_whole(location, name)?, Checker::new(genesis));
+    let state = reader.state.as_ref().context("the first copy has not finished")?;
+    let (has, stated) = (reader.extent(), state.extent.unwrap_or_default());
+    let mut head_hash = String::new();
+    for number in (0..has.blocks.max(stated.blocks)).map(BlockNumber) {
+        let block = read(&reader, number)?;
+        checker
+            .check(&block)
+            .with_context(|| format!("{} is not sound", reader.place_of(number)))?;
+        head_hash = hash(&block);
+        ensure!(
+            number.blocks_through() != stated.blocks || head_hash == hex::encode(&state.head_hash),
+            "the saved state does not match block {number}"
+        );
+        let done = number.blocks_through();
+        notify(Notice::Progress { stage: "verifying", done, total: Some(has.blocks) });
+    }
+    for number in 0..has.rejections.max(stated.rejections) {
+        reader.rejection(number)?.with_context(|| format!("rejection {number} is missing"))?;
+    }
+    Ok(Summary {
+        blocks: has.blocks,
+        new_blocks: 0,
+        rejections: has.rejections,
         pending: state.unsealed.len(),
-        head_hash: head,
+        head_hash,
         identity: NeededIdentity::of(checker.path()?),
     })
 }
 
 /// Checks that the backup is a prefix of the chain, by comparing its last block and last rejection.
+/// Returns the chain's copy of that block, or its block 0 if the backup is empty.
 async fn ensure_prefix(
     chain: &Chain,
     reader: &Reader,
     had: Extent,
     policy: RetryPolicy<'_>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Option<Block>> {
     let last = Extent {
         blocks: had.blocks.saturating_sub(1),
         rejections: had.rejections.saturating_sub(1),
     };
     let theirs = policy.retry(async || chain.backup_records(last).await).await?;
     let (block, rejection) =
-        (reader.blocks.read(BlockNumber::after(last.blocks))?, reader.rejection(last.rejections)?);
+        (reader.block(BlockNumber::after(last.blocks))?, reader.rejection(last.rejections)?);
     let has_it = |ours| theirs.rejections.first().is_some_and(|it| is_same_rejection(&ours, it));
     let lacked = if block.is_some_and(|block| theirs.blocks.first() != Some(&block)) {
         format!("block {}", last.blocks)
     } else if rejection.is_some_and(|rejection| !has_it(rejection)) {
         format!("rejection {}", last.rejections)
     } else {
-        return Ok(());
+        return Ok(theirs.blocks.into_iter().next());
     };
     bail!(
         "the chain lacks the backup's {lacked}: it is another chain, or was restored without that; \
-         keep this backup, and make another in a new directory"
+         keep this backup, and make another in a new place"
     )
 }
 
-/// Reads back the blocks from `first` on and every rejection, which verifies their checksums.
-/// Returns the hash of the last block.
-fn read_back(reader: &Reader, first: u64, has: Extent) -> anyhow::Result<String> {
-    (first..has.blocks)
-        .map(BlockNumber)
-        .try_for_each(|number| reader.blocks.read(number).map(drop))?;
-    (0..has.rejections).try_for_each(|number| reader.rejection(number).map(drop))?;
-    Ok(hash(&reader.blocks.last()?.context("it holds no blocks")?))
+/// Reads back the records from `had` up to `has`. `written` is the hash of those blocks.
+fn read_back(reader: &Reader, had: Extent, has: Extent, written: Sha256) -> anyhow::Result<()> {
+    let mut found = Sha256::new();
+    for number in had.blocks..has.blocks {
+        found.update(read(reader, BlockNumber(number))?.encode_to_vec());
+    }
+    ensure!(
+        found.finalize() == written.finalize(),
+        "the new blocks have changed since they were written"
+    );
+    Ok((had.rejections..has.rejections)
+        .try_for_each(|number| reader.rejection(number).map(drop))?)
 }

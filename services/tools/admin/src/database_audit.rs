@@ -8,7 +8,7 @@
 //! replay has nearly reached the database.
 
 mod expected;
-mod replayer;
+pub(crate) mod replayer;
 mod tables;
 
 use std::path::Path;

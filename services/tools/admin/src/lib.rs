@@ -7,6 +7,7 @@ pub mod audit;
 pub mod backup;
 pub mod compare;
 pub mod database_audit;
+pub mod export;
 pub mod log_audit;
 pub mod reconfigure;
 pub mod replay;

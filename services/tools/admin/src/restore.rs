@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
+use selvage_archive::is_url;
 use selvage_identity::{ActiveKeys, ChainIdentity};
 use selvage_import::{Notice, Notify};
 use selvage_ledger::{BlockNumber, block};
@@ -31,7 +32,7 @@ const ASIDE: &str = "replaced-";
 pub struct Plan<'a> {
     /// The chain's name.
     pub name: &'a str,
-    /// The copies to restore from: backups, replicas' volumes and sidecars' ledgers.
+    /// The copies to restore from: backups, archives, replicas' volumes and sidecars' ledgers.
     pub copies: &'a [PathBuf],
     /// The directory with the chain's block 0 and keys.
     pub identity: &'a Path,
@@ -45,6 +46,8 @@ pub struct Plan<'a> {
     pub replace: bool,
     /// Whether the admin service will run the chain, and mount its identity from elsewhere.
     pub managed: bool,
+    /// If this is set, the older blocks beyond this size are left in the archive among `copies`.
+    pub keep_bytes: Option<u64>,
 }
 
 /// What a restored chain holds.
@@ -138,12 +141,24 @@ fn build(
     staging: &Path,
     notify: Notify,
 ) -> anyhow::Result<Summary> {
-    let writer = Writer::open(staging)?;
-    let (head_hash, configs) = copy_blocks(plan, identity, sources, &writer, notify)?;
-    let identity = &fit_identity(plan, identity, &configs, notify)?;
     let readers = || sources.iter().filter_map(Source::reader);
-    for number in 0..readers().map(Reader::rejections).max().unwrap_or(0) {
-        match readers().find_map(|reader| reader.rejection(number).ok().flatten()) {
+    let mut writer = Writer::open(staging)?;
+    if let Some(keep_bytes) = plan.keep_bytes {
+        let archive = readers().find_map(Reader::archive);
+        let archive = archive.context("--keep-bytes needs the chain's archive among --from")?;
+        writer = writer.pruning(archive.clone(), keep_bytes, identity.namespace())?;
+    }
+    let (head_hash, configs) = copy_blocks(plan, identity, sources, &mut writer, notify)?;
+    let identity = &fit_identity(plan, identity, &configs, notify)?;
+    for number in 0..readers().map(|reader| reader.extent().rejections).max().unwrap_or(0) {
+        let mut found = None;
+        for reader in readers() {
+            match reader.rejection(number).map_err(anyhow::Error::from) {
+                Err(error) if is_outage(&error) => return Err(error),
+                read => found = found.or(read.ok().flatten()),
+            }
+        }
+        match found {
             Some(rejection) => writer.add_rejection(&rejection)?,
             None => note(
                 notify,
@@ -213,7 +228,7 @@ fn copy_blocks(
     plan: &Plan,
     identity: &ChainIdentity,
     sources: &[Source],
-    writer: &Writer,
+    writer: &mut Writer,
     notify: Notify,
 ) -> anyhow::Result<(String, ConfigPath)> {
     let genesis = Genesis::new(identity.genesis())?;
@@ -251,6 +266,7 @@ fn copy_blocks(
                     Ok(()) => chosen = Some((source, block)),
                     Err(finding) => fault = anyhow!(finding).context(place()),
                 },
+                (Err(error), _) if is_outage(&error) => return Err(error),
                 (Err(error), _) => fault = error.context(place()),
             }
         }
@@ -284,18 +300,24 @@ fn copy_blocks(
 }
 
 impl Source {
-    /// Opens a copy, or returns `None` if `path` holds none. `path` may be a backup, a data
+    /// Opens a copy, or returns `None` if `path` holds none. `path` may be a backup, an archive, a data
     /// directory, the chain's directory in one, a sidecar's ledger, or the volume that holds that
     /// ledger.
     fn open(path: &Path, name: &str, notify: Notify) -> anyhow::Result<Option<Self>> {
         let path = &*current(path);
-        fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (path, files) = match [current(&path.join(name)), path.into()]
-            .into_iter()
-            .find(|it| it.join("blocks").is_dir())
-        {
-            Some(path) => {
-                let reader = Reader::open(&path)?;
+        let found = match Reader::find_archive(path, name)? {
+            Some(archive) => Some((path.to_owned(), archive)),
+            // An empty prefix is more likely a mistyped URL than a chain without blocks.
+            None if is_url(path) => bail!("{} holds no archive of {name:?}", path.display()),
+            None => {
+                fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
+                let mut paths = [current(&path.join(name)), path.into()].into_iter();
+                let path = paths.find(|it| it.join("blocks").is_dir());
+                path.map(|path| Reader::open(&path).map(|reader| (path, reader))).transpose()?
+            }
+        };
+        let (path, files) = match found {
+            Some((path, reader)) => {
                 for damage in &reader.damage {
                     note(notify, selvage_telemetry::Causes(damage).to_string());
                 }
@@ -326,7 +348,7 @@ impl Source {
             Files::Sidecar(ledger) => ledger.height(),
             Files::Chain(reader) => {
                 let stated = reader.state.as_ref().and_then(|state| state.extent);
-                let found = reader.blocks.height() + u64::from(reader.has_damaged_blocks);
+                let found = reader.extent().blocks + u64::from(reader.has_damaged_blocks);
                 found.max(stated.map_or(0, |extent| extent.blocks))
             }
         }
@@ -335,14 +357,18 @@ impl Source {
     /// Reads a block as its orderer stored it, without the statuses that a sidecar adds.
     fn block(&self, number: BlockNumber) -> anyhow::Result<Block> {
         let mut block = match &self.files {
-            Files::Chain(reader) => {
-                reader.blocks.read(number)?.context("it is missing or damaged")?
-            }
+            Files::Chain(reader) => reader.block(number)?.context("it is missing or damaged")?,
             Files::Sidecar(ledger) => ledger.read(number)?,
         };
         block::set_statuses(&mut block, Bytes::new());
         Ok(block)
     }
+}
+
+/// Returns whether a bucket has failed to answer. What it holds is not lost then, so the restore must
+/// not go on without it.
+fn is_outage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(selvage_ordering::Error::Archive(it)) if !it.is_damage())
 }
 
 /// Returns `path`, or its new name if an earlier restore set it aside and nothing has replaced it.

@@ -24,7 +24,7 @@ impl Sandbox {
     async fn after_a_loss() -> (Self, Vec<bytes::Bytes>) {
         let mut sandbox = Self::open("--data old").await;
         sandbox.send("a").await;
-        sandbox.run("chain backup backup", 0, "3, all verified; 3 new").await;
+        sandbox.run("chain backup backup", 0, "3; 3 new and verified").await;
         sandbox.send("b").await;
         sandbox.send("c").await;
         let blocks = sandbox.blocks().await;
@@ -58,7 +58,7 @@ async fn a_backup_under_load_restores_every_event_that_was_acknowledged() {
     let numbers = sandbox.numbered_rows("rows.csv", 1200);
     let mut import = sandbox.spawn("event import rows.csv --patience 2m");
     while !["imported", "error"].iter().any(|end| import.output().contains(end)) {
-        sandbox.run("chain backup backup", 0, "all verified").await;
+        sandbox.run("chain backup backup", 0, "new and verified").await;
     }
     assert!(import.wait().await.success());
     assert_eq!(sandbox.exported("", "/details/n").await, numbers);
@@ -89,7 +89,7 @@ async fn a_backup_under_load_restores_every_event_that_was_acknowledged() {
     sandbox.run("chain resume", 0, "").await;
     sandbox.run("event status late --wait committed --timeout 60s", 0, "committed").await;
     sandbox.run("event import rows.csv", 0, "1200 already").await;
-    sandbox.run("chain backup backup", 0, "all verified").await;
+    sandbox.run("chain backup backup", 0, "new and verified").await;
     sandbox.kill().await;
     sandbox.start("--data new").await;
     sandbox.send("after").await;
@@ -138,7 +138,7 @@ async fn a_committer_that_is_ahead_of_a_restored_chain_stops_and_a_fork_is_notic
 async fn a_database_that_is_ahead_stops_its_committer_too() {
     let url = selvage_testkit::Postgres::shared().database().await;
     let mut sandbox = Sandbox::open(&format!("--data old --database {url}")).await;
-    sandbox.run("chain backup backup", 0, "2, all verified").await;
+    sandbox.run("chain backup backup", 0, "2; 2 new and verified").await;
     sandbox.send("a").await;
     let store =
         selvage_state::Store::open(&selvage_config::Database::postgres(&url)).await.unwrap();

@@ -185,7 +185,7 @@ async fn chain_of_release_0_1_0_gets_its_views_by_itself() {
 async fn restored_chain_knows_its_rules_and_records_a_change_after_the_restore() {
     let mut sandbox = with_settings(SHIP_ONCE, "--data old").await;
     sandbox.run("event send P received", 0, "committed").await;
-    sandbox.run("chain backup backup", 0, "all verified").await;
+    sandbox.run("chain backup backup", 0, "new and verified").await;
     sandbox.kill().await;
     sandbox
         .run(

@@ -15,6 +15,15 @@ use crate::{Directory, Error, Format, Result, directory::OpenFile, disk::Access}
 #[derive(Clone)]
 pub struct LogReader(pub(super) Arc<Shared>);
 
+/// One file of a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// The numbers of its records.
+    pub numbers: Range<u64>,
+    /// Its size, which is 0 if the file is missing.
+    pub bytes: u64,
+}
+
 /// The state that a log's writer and its readers share.
 pub(super) struct Shared {
     pub(super) directory: Directory,
@@ -87,6 +96,33 @@ impl LogReader {
     pub fn numbers(&self) -> Range<u64> {
         let Segments { closed, active } = &*self.0.segments.read();
         closed.first().copied().unwrap_or(active.first)..active.next()
+    }
+
+    /// Lists the segments that hold records, oldest first.
+    pub fn segments(&self) -> Result<Vec<Segment>> {
+        let mut bounds = {
+            let Segments { closed, active } = &*self.0.segments.read();
+            [&closed[..], &[active.first, active.next()]].concat()
+        };
+        bounds.dedup();
+        let measure = |&[first, end]: &[u64; 2]| {
+            let bytes = match self.0.directory.open(&segment::name(first), Access::Read) {
+                Err(error) if error.is_not_found() => 0,
+                file => file?.size()?,
+            };
+            Ok(Segment { numbers: first..end, bytes })
+        };
+        bounds.array_windows().map(measure).collect()
+    }
+
+    /// Lists the oldest closed segments that can be deleted while at least `keep_bytes` remain.
+    pub fn excess(&self, keep_bytes: u64) -> Result<Vec<Segment>> {
+        let mut segments = self.segments()?;
+        let mut kept = segments.pop().map_or(0, |newest| newest.bytes);
+        while let Some(segment) = segments.pop_if(|_| kept < keep_bytes) {
+            kept += segment.bytes;
+        }
+        Ok(segments)
     }
 
     /// Reads record `number` from the disk, if the log holds it.

@@ -214,3 +214,20 @@ fn sync_fails_once_the_path_names_another_file() {
     log.append(b"one").unwrap();
     assert!(matches!(log.sync(), Err(Error::Io { action: "sync", .. })));
 }
+
+#[test]
+fn pruning_the_excess_keeps_the_newest_segments_that_reach_the_limit() {
+    let log = open(&MemoryDisk::default()).with_segment_bytes(200);
+    (0..9).for_each(|_| _ = log.append(&[7; 100]).unwrap());
+    let segments = log.reader().segments().unwrap();
+    let numbers = Vec::from_iter(segments.iter().map(|segment| segment.numbers.clone()));
+    assert_eq!(numbers, [0..2, 2..4, 4..6, 6..8, 8..9]);
+    let last_two = segments[3].bytes + segments[4].bytes;
+    for (keep_bytes, excess) in [(0, 4), (last_two, 3), (last_two + 1, 2), (u64::MAX, 0)] {
+        assert_eq!(log.reader().excess(keep_bytes).unwrap(), segments[..excess]);
+    }
+    log.prune(5).unwrap();
+    assert_eq!((log.reader().numbers(), log.reader().read(3).unwrap()), (4..9, None));
+    log.prune(u64::MAX).unwrap();
+    assert_eq!(log.reader().numbers(), 8..9);
+}

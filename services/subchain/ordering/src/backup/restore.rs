@@ -15,10 +15,9 @@ use selvage_proto::selvage::v1::{
     Declaration,
     raft::{Admitted, Rejection, Snapshot},
 };
-use selvage_storage::{Error, Result};
 
 use super::{Start, Writer, pending};
-use crate::{founding, setup};
+use crate::{Error, founding, setup};
 
 impl Writer {
     /// Turns this directory into the volume of a chain's only replica. The events in `states` that
@@ -32,19 +31,18 @@ impl Writer {
         identity: &ChainIdentity,
         states: Vec<Snapshot>,
         start: Start,
-    ) -> Result<usize> {
+    ) -> Result<usize, Error> {
         self.redact_rejections(identity.namespace())?;
         self.sync()?;
         let (reader, extent, namespace) = (self.reader()?, self.extent(), identity.namespace());
         let unfinished = states.iter().flat_map(|state| state.unsealed.iter().chain(&state.held));
         let mut verdicts: HashMap<String, Vec<StoredVerdict>> =
             unfinished.flat_map(pending::ids).map(|id| (id, Vec::new())).collect();
-        let no_blocks = || Error::Missing(self.directory.path().join("blocks"));
-        let head = Head::of(&reader.blocks.last()?.ok_or_else(no_blocks)?);
+        let head = Head::of(&self.block(BlockNumber(extent.blocks.saturating_sub(1)))?);
         let (mut entries, mut anchors, mut config) = (0, 0, ChainConfig::default());
         let (mut rules, mut rejected_members) = (None, 0);
         for number in (0..extent.blocks).map(BlockNumber) {
-            let block = reader.blocks.read(number)?.ok_or_else(no_blocks)?;
+            let block = self.block(number)?;
             config.note_block(&block);
             for entry in block::entries(&block) {
                 let (id, members) = (id_of(entry), member_ids(entry));
@@ -121,7 +119,7 @@ impl Writer {
         };
         // The replica's address is left empty. As leader, it finds its own address among the
         // declared members.
-        founding::begin(&self.directory, state, id, "").map(|()| pending)
+        Ok(founding::begin(&self.directory, state, id, "").map(|()| pending)?)
     }
 }
 

@@ -1,14 +1,17 @@
-//! The description of a damaged block or rejection.
+//! The description of a damaged block, rejection or outline.
+
+use std::ops::Range;
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_proto::selvage::v1::raft::{Backfill, Extent};
+use selvage_proto::selvage::v1::raft::{Backfill, Extent, Fetch};
 
-/// One of the chain store's two logs.
+/// One of the chain store's logs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum StoreKind {
     Blocks,
     Rejections,
+    Outlines,
 }
 
 /// A record that cannot be read.
@@ -20,18 +23,21 @@ pub(crate) struct Damage {
 }
 
 impl StoreKind {
-    /// Returns the extent that has `count` records of this store, and none of the other.
-    pub(crate) fn extent(self, count: u64) -> Extent {
-        match self {
-            Self::Blocks => Extent { blocks: count, rejections: 0 },
-            Self::Rejections => Extent { blocks: 0, rejections: count },
-        }
+    /// Returns the request for the records `numbers` of this store.
+    pub(crate) fn fetch(self, numbers: Range<u64>) -> Fetch {
+        let extent = |count| match self {
+            Self::Blocks | Self::Outlines => Some(Extent { blocks: count, rejections: 0 }),
+            Self::Rejections => Some(Extent { blocks: 0, rejections: count }),
+        };
+        let outlines = matches!(self, Self::Outlines);
+        Fetch { start: extent(numbers.start), end: extent(numbers.end), outlines }
     }
 
     /// Returns this store's records in `part`, encoded as they are on disk.
     pub(crate) fn records(self, part: &Backfill) -> Vec<Bytes> {
         match self {
             Self::Blocks => part.blocks.iter().map(|it| it.encode_to_vec().into()).collect(),
+            Self::Outlines => part.outlines.iter().map(|it| it.encode_to_vec().into()).collect(),
             Self::Rejections => {
                 part.rejections.iter().map(|it| it.encode_to_vec().into()).collect()
             }

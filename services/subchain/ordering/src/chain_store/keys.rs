@@ -21,8 +21,17 @@ impl KeyKind {
     /// Returns the index key for `name`. The hash is cryptographic, so that a client cannot slow
     /// lookups down by choosing many names with the same key.
     pub(super) fn key(self, name: impl AsRef<[u8]>) -> u64 {
+        self.hash_from(0, name.as_ref())
+    }
+
+    /// Returns 64 further bits of the hash, which tell apart the names that have the same key.
+    pub(super) fn check(self, name: impl AsRef<[u8]>) -> u64 {
+        self.hash_from(size_of::<u64>(), name.as_ref())
+    }
+
+    fn hash_from(self, start: usize, name: &[u8]) -> u64 {
         let hash = Sha256::new_with_prefix([self as u8]).chain_update(name).finalize();
-        u64::from_le_bytes(std::array::from_fn(|byte| hash[byte]))
+        u64::from_le_bytes(std::array::from_fn(|byte| hash[start + byte]))
     }
 }
 

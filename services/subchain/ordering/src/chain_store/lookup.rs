@@ -14,6 +14,8 @@ use selvage_proto::{common::Block, selvage::v1::raft::Rejection};
 use super::{
     ChainStore,
     keys::{KeyKind, REJECTED, height, position},
+    outline::PrunedEntry,
+    pruned::Kept,
 };
 use crate::{Error, EventVerdict, Lookup, Verdict};
 
@@ -27,12 +29,33 @@ impl ChainStore {
 
     /// Returns every record of `id`: its entry in a block, if there is one, and then its
     /// rejections, oldest first.
-    pub(crate) fn records(&self, TxId(id): TxId<'_>) -> Result<Vec<Lookup>, Error> {
-        let mut records = Vec::new();
+    pub(crate) fn records(&self, id: TxId<'_>) -> Result<Vec<Lookup>, Error> {
+        let (pruned, mut records) = self.local_records(id)?;
+        if let Some(PrunedEntry { at, .. }) = pruned {
+            let envelope = entry(&*self.block_at(at)?, at).cloned();
+            let found = envelope.map(|envelope| Lookup { envelope, verdict: Verdict::Ordered(at) });
+            records.splice(..0, found);
+        }
+        Ok(records)
+    }
+
+    /// Returns the records of `id` without reading the archive. If its entry is in a pruned block,
+    /// that is returned apart from the others.
+    pub(crate) fn local_records(
+        &self,
+        TxId(id): TxId<'_>,
+    ) -> Result<(Option<PrunedEntry>, Vec<Lookup>), Error> {
+        let (mut pruned, mut records) = (None, Vec::new());
         for position in self.positions(KeyKind::Id.key(id), 0, usize::MAX)? {
             let found = if position & REJECTED == 0 {
                 let at = height(position);
-                let envelope = entry(&*self.block_at(at)?, at).cloned();
+                let envelope = match self.kept_at(at)? {
+                    Kept::Block(block) => entry(&block, at).cloned(),
+                    Kept::Outline(outline) => {
+                        pruned = pruned.or_else(|| PrunedEntry::find(&outline, at, id));
+                        None
+                    }
+                };
                 envelope.map(|envelope| Lookup { envelope, verdict: Verdict::Ordered(at) })
             } else {
                 let rejection = self.rejection(position ^ REJECTED)?;
@@ -43,7 +66,7 @@ impl ChainStore {
             };
             records.extend(found.filter(|found| has_id(&found.envelope, id)));
         }
-        Ok(records)
+        Ok((pruned, records))
     }
 
     /// Returns false if no rejection has this id. It reads only the index, so true may be a false
@@ -78,7 +101,11 @@ impl ChainStore {
             positions.split_at(positions.partition_point(|it| *it < REJECTED));
         let ordered = first(ordered.iter().rev(), |position| {
             let at = height(*position);
-            let block = self.block_at(at)?;
+            let block = match self.kept_at(at)? {
+                Kept::Block(block) => block,
+                // A nonce stays used for minutes only, and so few keys are most unlikely to collide.
+                Kept::Outline(outline) => return Ok(Some(outline.time_micros)),
+            };
             Ok(stamp::read(&block)
                 .filter(|_| self.content(&block, at).nonces().any(|it| it == *nonce))
                 .map(|it| it.time_micros))
@@ -123,16 +150,26 @@ impl ChainStore {
         entry(block, at).map_or(Content::Transaction, |entry| Content::read(entry, &self.namespace))
     }
 
-    /// Returns the block that holds the entry at `at`, or an empty block if there is none. A crash
-    /// can leave positions in the index whose blocks the journal has yet to recreate.
+    /// Returns the block that holds the entry at `at`, from the archive if it has been pruned.
     fn block_at(&self, at: Height) -> Result<Arc<Block>, Error> {
-        let recent = Arc::clone(&self.recent.lock());
-        if recent.header.as_ref().is_some_and(|header| header.number == at.block.0) {
-            return Ok(recent);
+        let kept = self.kept_at(at)?;
+        let is_pruned = matches!(kept, Kept::Outline(_));
+        let block = self.whole(kept)?;
+        if is_pruned {
+            *self.recent.lock() = Some((at.block, Kept::Block(Arc::clone(&block))));
         }
-        let block = Arc::new(self.block(at.block)?.unwrap_or_default());
-        *self.recent.lock() = Arc::clone(&block);
         Ok(block)
+    }
+
+    /// Returns what the disk has of the block that holds the entry at `at`, or an empty block if there
+    /// is none. A crash can leave positions in the index whose blocks the journal has yet to recreate.
+    fn kept_at(&self, at: Height) -> Result<Kept, Error> {
+        if let Some((_, kept)) = self.recent.lock().clone().filter(|it| it.0 == at.block) {
+            return Ok(kept);
+        }
+        let Some(kept) = self.kept(at.block)? else { return Ok(Kept::Block(Arc::default())) };
+        *self.recent.lock() = Some((at.block, kept.clone()));
+        Ok(kept)
     }
 }
 

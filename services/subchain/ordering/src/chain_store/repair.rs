@@ -5,14 +5,19 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use prost::Message;
+use selvage_archive::Kind;
 use selvage_ledger::{BlockNumber, Tip, block};
-use selvage_proto::common::Block;
+use selvage_proto::{
+    common::Block,
+    selvage::v1::raft::{Backfill, Fetch},
+};
 use selvage_storage::{self as storage, Log};
 use selvage_telemetry::Causes;
 
 use super::{
     ChainStore,
     damage::{Damage, StoreKind},
+    outline,
     redaction::redact_record,
 };
 use crate::Error;
@@ -36,6 +41,31 @@ impl ChainStore {
             self.damage.send_modify(|all| drop(all.insert(path.into(), damage)));
         }
         Ok(read?)
+    }
+
+    /// Returns the first few of the records that `fetch` asks for.
+    pub(crate) fn fetch(&self, Fetch { start, end, outlines }: Fetch) -> Result<Backfill, Error> {
+        let (start, end) = (start.unwrap_or_default(), end.unwrap_or_default());
+        if !outlines {
+            return self.backfill(start, end);
+        }
+        Ok(Backfill { outlines: self.outlines(start.blocks..end.blocks)?, ..Backfill::default() })
+    }
+
+    /// Returns the archive's copy of block `number`, or an outline made from it. The copy must follow
+    /// the block before it, if that can be read.
+    pub(crate) fn archived_record(&self, store: StoreKind, number: u64) -> Option<Bytes> {
+        let before = BlockNumber(number).previous().and_then(|it| self.kept(it).ok().flatten());
+        let tip = Tip { next: BlockNumber(number), hash: before.map(|it| it.head().hash) };
+        let follows = |record: &[u8]| Block::decode(record).is_ok_and(|it| tip.check(&it).is_ok());
+        let read = || self.pruned.as_ref()?.archive.read(Kind::Blocks, number, follows).ok();
+        match store {
+            StoreKind::Blocks => read(),
+            StoreKind::Outlines => {
+                Some(outline::of(&read()?, &self.namespace)?.encode_to_vec().into())
+            }
+            StoreKind::Rejections => None,
+        }
     }
 
     /// Prepares to replace the segment that holds record `number`, and returns the numbers of the
@@ -90,8 +120,11 @@ impl ChainStore {
 
     fn with_log<T>(&self, store: StoreKind, work: impl FnOnce(&Log) -> T) -> T {
         match store {
-            StoreKind::Blocks => work(self.store.log()),
+            StoreKind::Blocks => work(self.store.read().log()),
             StoreKind::Rejections => work(&self.rejections.read()),
+            StoreKind::Outlines => {
+                work(&self.pruned.as_ref().expect("only outlines that exist are damaged").outlines)
+            }
         }
     }
 }

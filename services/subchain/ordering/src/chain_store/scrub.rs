@@ -11,6 +11,7 @@ use super::{
     ChainStore, READ_BYTES_MAX,
     damage::StoreKind,
     keys::{REJECTED, entry_keys, position, rejection_keys},
+    outline,
 };
 use crate::Error;
 
@@ -38,6 +39,11 @@ impl ChainStore {
         {
             let mut size = 0;
             match store {
+                StoreKind::Blocks if self.is_outlined(number) => {
+                    let found = self.outline(number).ok().flatten().unwrap_or_default();
+                    size = found.encoded_len();
+                    lookups.extend(outline::pairs(&found).filter(|_| is_sampled()));
+                }
                 StoreKind::Blocks if let Ok(Some(block)) = self.block(BlockNumber(number)) => {
                     size = block.encoded_len();
                     for (index, entry) in (0..).zip(block::entries(&block)).filter(|_| is_sampled())

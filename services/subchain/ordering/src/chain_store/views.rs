@@ -83,10 +83,7 @@ impl ChainStore {
         if let Some(store) = self.views.store.get() {
             return Ok(store);
         }
-        let fits = |height: u64, hash: &[u8]| {
-            let last = self.block(BlockNumber(height - 1))?;
-            Ok(!self.views.is_suspect && last.is_some_and(|it| Head::of(&it).hash == hash))
-        };
+        let fits = |height, hash: &[u8]| Ok(!self.views.is_suspect && self.has_hash(height, hash)?);
         let opened = ViewStore::open(&self.views.directory, fits)?;
         Ok(self.views.store.get_or_init(|| opened))
     }
@@ -155,7 +152,7 @@ impl ChainStore {
     pub(crate) fn checkpoint_views(&self) -> Result<(), Error> {
         let store = self.view_store()?;
         store.saved_height.store(store.height(), SeqCst);
-        store.table.checkpoint(|| self.store.sync())?;
+        store.table.checkpoint(|| self.store.read().sync())?;
         self.views.compaction_due.notify_one();
         Ok(())
     }

@@ -277,14 +277,28 @@ impl<'a> AdmissionCheck<'a> {
             envelope: self.accept.admitted[*place].envelope.clone(),
             verdict: Verdict::Pending,
         });
-        let earlier: Vec<_> = in_this_batch.into_iter().chain(self.ledger.records(id)?).collect();
-        if earlier.is_empty() {
+        // The archive is never read here, because every other submission would wait for it.
+        let pending = self.ledger.pending(id);
+        let (pruned, stored) = self.ledger.chain_store.local_records(id)?;
+        let earlier: Vec<_> = in_this_batch.into_iter().chain(pending).chain(stored).collect();
+        if earlier.is_empty() && pruned.is_none() {
             return Ok(None);
         }
         let owner = owner(content);
         let fingerprint = fingerprint(&new.envelope, content);
         let is_at_destination = new.half.as_ref().is_some_and(|half| !half.at_source);
         let mut is_taken = !self.ledger.state().config.allows(level::REDACTED_REJECTIONS);
+        if let Some(pruned) = pruned {
+            if is_at_destination || pruned.owner.is_same_party(&owner) {
+                let is_retry = fingerprint.is_some_and(|it| pruned.has_fingerprint(&it));
+                return Ok(Some(if is_retry {
+                    Admission::Duplicate
+                } else {
+                    Admission::IdConflict
+                }));
+            }
+            is_taken = true;
+        }
         for Lookup { envelope, verdict } in earlier {
             let summary = Summary::of(&envelope, self.ledger.setup.identity.namespace());
             // At the destination of a cross-chain transaction, the party is ignored. The event and

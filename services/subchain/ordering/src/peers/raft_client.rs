@@ -87,8 +87,10 @@ impl Peer {
             }
             let stopped = || Unreachable::from_string("this replica has stopped");
             let ledger = self.peers.ledger.upgrade().ok_or_else(stopped)?;
-            let read = ledger.read(move |ledger| ledger.chain_store.backfill(has, wanted)).await;
-            part = read.map_err(Unreachable::from_string)?;
+            let outlined = response.outlines;
+            let read =
+                ledger.read(move |it| it.chain_store.backfill_outlines(has, outlined, wanted));
+            part = read.await.map_err(Unreachable::from_string)?;
         }
         let install = Install { vote: vote.to_wire(), snapshot: Some(snapshot) };
         Ok(Vote::from_wire(self.call(Call::Install(install), CATCH_UP_TIMEOUT).await?.vote))

@@ -65,10 +65,10 @@ pub(crate) async fn answer(
         Call::Backfill(part) => {
             let ledger = Arc::clone(ledger);
             let add = move || match ledger.chain_store.add_backfill(&part) {
-                Ok(()) => Ok(ledger.chain_store.extent()),
+                Ok(()) => Ok((Some(ledger.chain_store.extent()), ledger.chain_store.outlined())),
                 Err(error) => Err(ledger.halt.raise(error)),
             };
-            response.extent = Some(blocking(add).await.map_err(stopped)?);
+            (response.extent, response.outlines) = blocking(add).await.map_err(stopped)?;
         }
         Call::Install(Install { vote, snapshot }) => {
             let snapshot =

@@ -1,4 +1,4 @@
-//! Repairing a running replica's blocks and rejections from the other replicas.
+//! Repairing a running replica's blocks and rejections from the other replicas, or the archive.
 //!
 //! Any read that finds damage records it, including those of the background scrub. The segment is
 //! then rewritten from its own intact records and from other replicas' copies of the rest. Every
@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, convert::Infallible, ops::Range, sync::Arc, tim
 
 use bytes::Bytes;
 use selvage_core::level;
-use selvage_proto::selvage::v1::raft::{Fetch, request::Call};
+use selvage_proto::selvage::v1::raft::request::Call;
 use selvage_storage::Log;
 use selvage_task::blocking;
 use tokio::time::sleep;
@@ -87,18 +87,30 @@ impl Replica {
     /// Reads the first few records of `numbers` from this replica. Returns `None` if the first
     /// cannot be read.
     async fn read_own(&self, store: StoreKind, numbers: Range<u64>) -> Option<Vec<Bytes>> {
-        let (ledger, start, end) =
-            (Arc::clone(&self.ledger), store.extent(numbers.start), store.extent(numbers.end));
-        let part = blocking(move || ledger.chain_store.backfill(start, end)).await;
+        let ledger = Arc::clone(&self.ledger);
+        let part = blocking(move || ledger.chain_store.fetch(store.fetch(numbers))).await;
         Some(store.records(&part.ok()?)).filter(|records| !records.is_empty())
     }
 
-    /// Fetches the first few records of `numbers` from any member that can read the first.
+    /// Fetches the first few records of `numbers` from another member, or else from the archive.
     async fn fetch(&self, store: StoreKind, numbers: Range<u64>) -> Option<Vec<Bytes>> {
-        let fetch = Fetch {
-            start: Some(store.extent(numbers.start)),
-            end: Some(store.extent(numbers.end)),
-        };
+        let (ledger, first) = (Arc::clone(&self.ledger), numbers.start);
+        match self.fetch_from_members(store, numbers).await {
+            None => {
+                blocking(move || Some(vec![ledger.chain_store.archived_record(store, first)?]))
+                    .await
+            }
+            found => found,
+        }
+    }
+
+    /// Fetches the first few records of `numbers` from any member that can read the first.
+    async fn fetch_from_members(
+        &self,
+        store: StoreKind,
+        numbers: Range<u64>,
+    ) -> Option<Vec<Bytes>> {
+        let fetch = store.fetch(numbers);
         let others = self.other_members();
         let ask = async |(id, address): (&u64, &String)| {
             let answer = self.peers.call(*id, address, Call::Fetch(fetch), CALL_TIMEOUT).await;

@@ -151,9 +151,12 @@ impl Replica {
         let leader = self.leader.read().clone();
         let rules = leader.and_then(|it| it.rules_disagreement()).or(rules);
         let (keyring, clock) = (&self.ledger.setup.keyring, &self.ledger.setup.clock);
+        let archive = self.archive_status();
+        let failing = archive.as_ref().filter(|it| !it.problem.is_empty());
+        let failing = failing.map(|it| format!("the archive is failing: {}", it.problem));
         let (keys, reasons) = (
             keyring.active(),
-            [unready_reason, self.damage(), keyring.warning(), clock.warning(), rules],
+            [unready_reason, self.damage(), keyring.warning(), clock.warning(), rules, failing],
         );
         let state = self.ledger.state();
         ReplicaStatus {
@@ -174,6 +177,7 @@ impl Replica {
             held_keys: keys.held().into_iter().map(bytes::Bytes::from_owner).collect(),
             rules_digest: self.ledger.setup.rules.own_digest.clone(),
             witnessing: None,
+            archive,
         }
     }
 }

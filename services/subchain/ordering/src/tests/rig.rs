@@ -12,7 +12,8 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use selvage_config::Ordering;
+use selvage_archive::Archive;
+use selvage_config::{ByteSize, Interval, Ordering};
 use selvage_core::id_of;
 use selvage_event::{Event, Expected, Group};
 use selvage_identity::ChainIdentity;
@@ -26,7 +27,7 @@ use selvage_proto::{
     },
 };
 use selvage_storage::Directory;
-use selvage_testkit::{MemoryDisk, PATIENCE, eventually, within};
+use selvage_testkit::{MemoryBucket, MemoryDisk, PATIENCE, eventually, within};
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 use tonic::Status;
@@ -255,6 +256,8 @@ impl Link {
 pub(super) struct Node {
     pub(super) address: String,
     pub(super) disk: MemoryDisk,
+    /// The bucket in which the chain has its archive, if it has one.
+    pub(super) bucket: Option<MemoryBucket>,
     pub(super) config: Ordering,
     /// The identity that the node's next start finds.
     pub(super) identity: ChainIdentity,
@@ -283,6 +286,7 @@ impl Node {
         Self {
             address: address.into(),
             disk: MemoryDisk::default(),
+            bucket: None,
             config: Ordering { chain: "test".into(), ..Ordering::default() },
             identity: IDENTITY.clone(),
             hooks: Hooks::default(),
@@ -306,6 +310,13 @@ impl Node {
         (self.config.journal.snapshot_bytes, self.config.journal.kept_entries) = (2000, 2);
     }
 
+    /// Configures the node to archive its chain in `bucket`, and to prune all that it can.
+    pub(super) fn archive_in(&mut self, bucket: &MemoryBucket) {
+        let archive = &mut self.config.archive;
+        (archive.keep_bytes, archive.segment_bytes) = (ByteSize(0), ByteSize(4 << 10));
+        (archive.interval, self.bucket) = (Interval::millis(500), Some(bucket.clone()));
+    }
+
     pub(super) fn setup(&self) -> Setup {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (clock, error) = (Arc::clone(&self.clock), Arc::clone(&self.clock_error));
@@ -322,6 +333,10 @@ impl Node {
             rules: RuleCache::new(&self.config.certification).unwrap(),
             rule_threads: RuleThreads::new(),
             directory: Directory::new(self.disk.clone(), "/chain"),
+            archive: self
+                .bucket
+                .as_ref()
+                .map(|it| Archive::new(it.bucket().join(&self.config.chain))),
             pending_founding: Default::default(),
             clock: Clock::new(read),
             next_id: NEXT_ID.fetch_add(1, SeqCst).into(),

@@ -4,6 +4,7 @@ use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use selvage_core::Head;
+use selvage_ledger::BlockNumber;
 use selvage_proof::Hex;
 use selvage_storage::Directory;
 use selvage_task::blocking;
@@ -25,8 +26,8 @@ use crate::{Error, ledger::ReplicaLedger, replica::Replica, supervisor::Run};
 
 /// The pause after the tree has caught up, so that a busy chain's blocks are added in batches.
 const BATCH_PAUSE: Duration = Duration::from_millis(50);
-/// How many reads of the chain store one batch makes at most. Each is about 256 KiB.
-const BATCH_READS_MAX: usize = 16;
+/// The most blocks that one batch adds.
+const BATCH_BLOCKS_MAX: usize = 256;
 /// How often a growing tree is synced. What a power cut takes is added again from the blocks.
 const SYNC_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -133,7 +134,7 @@ fn open(
     let (chain_store, genesis) =
         (&ledger.chain_store, Hex(Head::of(ledger.setup.identity.genesis()).hash));
     let store = TreeStore::open(&directory, genesis, chain_store.extent().blocks, |it| {
-        chain_store.block(it)
+        Ok(chain_store.leaf(it)?.map(|(entry, _)| entry))
     })?;
     let loaded = log.witnesses.as_ref().map(|it| Witnessed::load(&directory, &it.policy));
     let loaded = loaded.transpose()?.flatten().map(Arc::new);
@@ -182,8 +183,9 @@ impl Files {
     fn add_blocks(&self, must_sync: bool) -> Result<(Tree, bool), Error> {
         let (mut store, chain_store) = (self.store.lock(), &self.ledger.chain_store);
         let height = chain_store.extent().blocks;
-        for _ in 0..BATCH_READS_MAX {
-            chain_store.blocks(store.size()..height)?.iter().try_for_each(|it| store.append(it))?;
+        for number in (store.size()..height).take(BATCH_BLOCKS_MAX).map(BlockNumber) {
+            let Some((entry, is_restore)) = chain_store.leaf(number)? else { break };
+            store.append(entry, is_restore)?;
         }
         if must_sync {
             store.sync()?;

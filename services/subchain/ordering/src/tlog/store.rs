@@ -7,7 +7,6 @@
 use prost::Message;
 use selvage_ledger::BlockNumber;
 use selvage_proof::{Hex, LogEntry, Origin};
-use selvage_proto::common::Block;
 use selvage_storage::{self as storage, Directory, Format, Log};
 use selvage_telemetry::Causes;
 use selvage_tlog::tree::Frontier;
@@ -30,19 +29,18 @@ pub(super) struct TreeStore {
 }
 
 impl TreeStore {
-    /// Opens or creates the tree of a chain that has `height` blocks, which `read` supplies.
+    /// Opens or creates the tree of a chain that has `height` blocks, whose entries `read` supplies.
     pub(super) fn open(
         directory: &Directory,
         genesis: Hex,
         height: u64,
-        read: impl Fn(BlockNumber) -> Result<Option<Block>, Error>,
+        read: impl Fn(BlockNumber) -> Result<Option<LogEntry>, Error>,
     ) -> Result<Self, Error> {
         let fault = match Self::open_files(directory, genesis, height) {
             Ok((store, None)) => return Ok(store),
             // A block's hash and stamp commit to all earlier ones, so one comparison is enough.
             Ok((store, Some(last))) => {
-                let block = read(BlockNumber(store.size() - 1))?;
-                if block.as_ref().and_then(LogEntry::of) == Some(last) {
+                if read(BlockNumber(store.size() - 1))? == Some(last) {
                     return Ok(store);
                 }
                 format!("{} belongs to other blocks", directory.path().display())
@@ -99,11 +97,11 @@ impl TreeStore {
         self.tree.clone()
     }
 
-    /// Adds the next block. After an error, the store must be opened again.
-    pub(super) fn append(&mut self, block: &Block) -> storage::Result<()> {
-        let entry = LogEntry::of(block).expect("a stored block has a header");
+    /// Adds the `entry` of the next block, which may record a restore. After an error, the store must
+    /// be opened again.
+    pub(super) fn append(&mut self, entry: LogEntry, is_restore: bool) -> storage::Result<()> {
         let mut origin = self.tree.origin;
-        if LogEntry::records_restore(block) {
+        if is_restore {
             (self.restore, origin.restore) = (self.size(), Some(entry.restore_hash()));
         }
         let subtrees = self.frontier.push(&entry.0).concat();
@@ -125,6 +123,7 @@ mod tests {
 
     use rand::{RngExt, SeedableRng, rngs::StdRng};
     use selvage_ledger::{block, merkle};
+    use selvage_proto::common::Block;
     use selvage_testkit::{MemoryDisk, seeds};
     use selvage_tlog::{Tile, tree};
 
@@ -141,11 +140,13 @@ mod tests {
     /// Opens the store and adds the blocks that it lacks. Also returns how many it had kept.
     fn follow(disk: &MemoryDisk, blocks: &[Block]) -> Result<(TreeStore, u64), Error> {
         let directory = Directory::new(disk.clone(), "/log");
-        let read = |number: BlockNumber| Ok(blocks.get(number.0 as usize).cloned());
+        let read = |number: BlockNumber| Ok(blocks.get(number.0 as usize).and_then(LogEntry::of));
         let store = TreeStore::open(&directory, Hex([1; 32]), blocks.len() as u64, read)?;
         let (kept, mut store) =
             (store.size(), TreeStore { log: store.log.with_segment_bytes(700), ..store });
-        blocks[kept as usize..].iter().try_for_each(|block| store.append(block))?;
+        entries(&blocks[kept as usize..])
+            .into_iter()
+            .try_for_each(|it| store.append(LogEntry(it), false))?;
         store.sync()?;
         Ok((store, kept))
     }

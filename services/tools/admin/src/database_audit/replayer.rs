@@ -20,7 +20,7 @@ use crate::{audit::Blocks, replay::WAITING_TXS_MAX};
 const QUEUED_BLOCKS_MAX: usize = 4;
 
 /// A replay that can be continued.
-pub(super) struct Replayer {
+pub(crate) struct Replayer {
     verifier: ChainVerifier,
     source: mpsc::Sender<Verified>,
     finished: mpsc::Receiver<Finished>,
@@ -33,7 +33,7 @@ struct Forwarder(mpsc::Sender<Finished>);
 
 impl Replayer {
     /// Starts a Committer whose state is in `directory`.
-    pub(super) async fn start(directory: &Path) -> anyhow::Result<Self> {
+    pub(crate) async fn start(directory: &Path) -> anyhow::Result<Self> {
         let store = Store::open(&Database::embedded(directory)).await?;
         store.check().await?;
         let committer = Committer::start(&store, Plan::default()).await?;
@@ -54,13 +54,13 @@ impl Replayer {
     }
 
     /// Returns the number of the next block to replay.
-    pub(super) fn next(&self) -> BlockNumber {
+    pub(crate) fn next(&self) -> BlockNumber {
         self.verifier.next()
     }
 
     /// Replays `blocks`, which start at [`Self::next`], until `height` blocks are replayed or they
     /// end. Passes each block to `take` with its statuses.
-    pub(super) async fn advance(
+    pub(crate) async fn advance(
         &mut self,
         mut blocks: Blocks,
         height: u64,
@@ -99,7 +99,7 @@ impl Replayer {
     }
 
     /// Ends the replay, and stops its Committer.
-    pub(super) async fn stop(self) -> anyhow::Result<()> {
+    pub(crate) async fn stop(self) -> anyhow::Result<()> {
         let Self { source, session, committer, .. } = self;
         drop(source);
         session.await??;

@@ -13,7 +13,7 @@ use selvage_config::Interval;
 use selvage_identity::{Change, KeyRole};
 use selvage_ledger::TxId;
 use selvage_proto::selvage::v1::{Declaration, raft::forward::Work};
-use selvage_testkit::{MemoryDisk, PATIENCE};
+use selvage_testkit::{MemoryBucket, MemoryDisk, PATIENCE};
 use tokio::{
     task::{JoinSet, yield_now},
     time::{Instant, advance, sleep, timeout},
@@ -88,6 +88,8 @@ enum Fault {
     Lockdown,
     /// A different number of replicas is declared.
     Resize,
+    /// The bucket stops answering after some request, whose answer may be lost.
+    BucketOutage,
 }
 
 /// The cluster's configuration, which the seed determines.
@@ -102,6 +104,8 @@ struct Shape {
     queue_capacity: usize,
     snapshot_bytes: u32,
     kept_entries: u64,
+    /// Whether the chains have an archive, and prune all the blocks that they can.
+    prunes: bool,
 }
 
 pub(super) struct World {
@@ -116,6 +120,7 @@ pub(super) struct World {
     /// A copy of each machine's disk, taken once all machines were voters.
     copies: Vec<MemoryDisk>,
     network: Arc<Network>,
+    bucket: MemoryBucket,
     history: Arc<History>,
     crossings: Arc<Crossings>,
     admin: Admin,
@@ -128,10 +133,13 @@ pub(super) struct World {
 }
 
 impl Shape {
-    fn node(self, ordinal: usize) -> Node {
+    fn node(self, ordinal: usize, bucket: &MemoryBucket) -> Node {
         let address = |ordinal| format!("pod-{ordinal}:7050");
         let mut node = Node::new(&Arc::default(), &address(ordinal));
         node.hooks.rules = vec![Arc::new(no_bad_ids), Arc::new(no_bad_type)];
+        if self.prunes {
+            node.archive_in(bucket);
+        }
         let config = &mut node.config;
         config.cross_chain.prepare_timeout = Interval::seconds(3);
         config.batching.block_size = self.block_size;
@@ -163,15 +171,18 @@ impl World {
             queue_capacity: *[8, 10_000].choose(&mut rng).unwrap(),
             snapshot_bytes: *[1500, 6000, 32 << 20].choose(&mut rng).unwrap(),
             kept_entries: *[0, 2, 256].choose(&mut rng).unwrap(),
+            prunes: seed % 2 == 1,
         };
+        let bucket = MemoryBucket::default();
         Self {
             machines: (0..machines + usize::from(shape.has_partner))
-                .map(|at| Machine::new(shape.node(at), syncs))
+                .map(|at| Machine::new(shape.node(at, &bucket), syncs))
                 .collect(),
             members: machines,
             can_spare_a_volume: None,
             copies: Vec::new(),
             network: Network::new(Rng::from_rng(&mut rng)),
+            bucket,
             history: Arc::default(),
             crossings: Arc::default(),
             admin: Admin::default(),
@@ -261,6 +272,12 @@ impl World {
             let checked = timeout(PATIENCE, settle).await;
             self.tally.extend(checked.map_err(|_| Violation::Stuck("a crossing".into()))??);
         }
+        if self.shape.prunes && timeout(PATIENCE, self.finish_pruning()).await.is_err() {
+            let statuses: Vec<_> = self.chains().map(|chain| chain.status().archive).collect();
+            return Err(Violation::Stuck(format!("{statuses:#?}")));
+        }
+        let pruned = all[0].status().archive.map_or(0, |it| it.first_local_block);
+        self.tally.extend((0..pruned).map(|_| "block pruned".into()));
         for chain in self.chains().take(self.members) {
             self.history.check(&chain).await?;
         }
@@ -301,6 +318,9 @@ impl World {
         let mut faults = [&usual[..], &others].concat();
         if self.machines.len() > 1 {
             faults.extend([Isolation, Isolation, Partition, BadNetwork, BadNetwork]);
+        }
+        if self.shape.prunes {
+            faults.extend([BucketOutage; 4]);
         }
         if self.shape.managed {
             faults.extend([Resize; 5]);
@@ -375,6 +395,7 @@ impl World {
                     let _ = timeout(lasts, chain.set_lockdown(false)).await;
                 }
             }
+            BucketOutage => self.bucket.fail_after(operations.into(), self.rng.random()),
             Resize => {
                 self.members = self.rng.random_range(1..=self.shape.machines);
                 let _ = timeout(self.duration(1000), self.declare()).await;
@@ -481,6 +502,7 @@ impl World {
     async fn heal(&mut self) -> Result<(), Violation> {
         self.tell("all faults end");
         self.network.heal();
+        self.bucket.heal();
         for machine in &mut self.machines {
             machine.life.set_trap(None);
             machine.node.disk.fail_syncs(0);
@@ -534,6 +556,21 @@ impl World {
             while !chain.wait(TxId(&last), PATIENCE).await.is_ok_and(|it| it.is_some_and(ordered)) {
                 self.pause(500).await;
             }
+        }
+    }
+
+    /// Waits until the archive has every block, and each member has pruned all but its last segments.
+    async fn finish_pruning(&mut self) {
+        let is_done = |chain: Chain| {
+            let files = chain.setup.directory.join("blocks").list().unwrap_or_default();
+            chain.is_ready()
+                && files.iter().filter(|name| name.ends_with(".log")).count() <= 2
+                && chain.status().archive.is_some_and(|it| {
+                    it.problem.is_empty() && it.archived_blocks == chain.stats().height
+                })
+        };
+        while !self.chains().take(self.members).all(is_done) {
+            self.pause(500).await;
         }
     }
 

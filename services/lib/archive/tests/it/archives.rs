@@ -1,0 +1,148 @@
+//! Tests of writing and reading archives.
+
+use bytes::Bytes;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use selvage_archive::{Archive, Contents, Error, Kind::*, Result, Writer};
+use selvage_proto::selvage::v1::raft::Snapshot;
+use selvage_testkit::{MemoryBucket, seeds};
+
+const PACK_BYTES: usize = 30;
+
+fn contents(bucket: &MemoryBucket) -> Result<Contents> {
+    Archive::new(bucket.bucket()).contents()
+}
+
+/// Returns a record of ten bytes, so that three fill a pack.
+fn record(number: u64) -> Bytes {
+    format!("record {number:03}").into()
+}
+
+fn state(accepted: u64) -> Snapshot {
+    Snapshot { accepted, ..Snapshot::default() }
+}
+
+fn extend(contents: Contents, count: u64) -> Result<Contents> {
+    let mut writer = Writer::new(contents, b"chain", PACK_BYTES)?;
+    for kind in [Blocks, Rejections] {
+        (writer.count(kind)..count).try_for_each(|number| writer.push(kind, record(number)))?;
+    }
+    writer.commit(state(count))
+}
+
+fn with_records(count: u64) -> MemoryBucket {
+    let bucket = MemoryBucket::default();
+    extend(contents(&bucket).unwrap(), count).unwrap();
+    bucket
+}
+
+fn assert_holds(contents: &Contents, count: u64) {
+    for kind in [Blocks, Rejections] {
+        assert!(contents.count(kind) >= count);
+        for number in 0..contents.count(kind) {
+            assert_eq!(contents.read(kind, number), Ok(Some(record(number))));
+        }
+        assert_eq!(contents.read(kind, contents.count(kind)), Ok(None));
+    }
+}
+
+#[test]
+fn any_bytes_come_back_unchanged() {
+    // The bytes are mostly small field keys and lengths, so that parts of them parse as a block.
+    let alphabet = [0x0a, 0x12, 0x1a, 0x3a, 0, 1, 2, 4, 6, 8, 10, 32, 0xff];
+    for seed in seeds(0..20) {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let mut record = |_| {
+            let length = random.random_range(0..80);
+            Bytes::from_iter((0..length).map(|_| alphabet[random.random_range(0..alphabet.len())]))
+        };
+        let (records, bucket) =
+            (Vec::from_iter((0..200).map(&mut record)), MemoryBucket::default());
+        let mut writer = Writer::new(contents(&bucket).unwrap(), b"chain", 1000).unwrap();
+        records.iter().for_each(|record| writer.push(Blocks, record.clone()).unwrap());
+        writer.commit(state(0)).unwrap();
+        let read = contents(&bucket).unwrap();
+        let found = Vec::from_iter((0..).map_while(|number| read.read(Blocks, number).unwrap()));
+        assert_eq!(found, records, "seed {seed}");
+    }
+}
+
+#[test]
+fn failure_at_any_request_keeps_the_last_commit_and_the_next_writer_finishes() {
+    for loses_answer in [false, true] {
+        for requests in 0.. {
+            let bucket = with_records(4);
+            bucket.fail_after(requests, loses_answer);
+            let is_done = contents(&bucket).and_then(|it| extend(it, 11)).is_ok();
+            bucket.heal();
+            let found = contents(&bucket).unwrap();
+            assert_holds(&found, found.state().unwrap().accepted);
+            assert_holds(&extend(found, 13).unwrap(), 13);
+            assert_eq!(bucket.objects().keys().filter(|it| it.starts_with("heads/")).count(), 1);
+            if is_done {
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn commit_without_a_change_writes_nothing_and_a_small_one_reads_only_the_head() {
+    let bucket = with_records(100);
+    let (before, reads) = (bucket.objects().clone(), bucket.reads());
+    let unchanged = extend(contents(&bucket).unwrap(), 100).unwrap();
+    assert_eq!(*bucket.objects(), before);
+    extend(unchanged, 101).unwrap();
+    assert_eq!(bucket.reads(), reads + 1);
+}
+
+#[test]
+fn of_two_writers_the_second_changes_nothing() {
+    for (had, count) in [(0, 1), (4, 5), (4, 9)] {
+        let bucket = if had == 0 { MemoryBucket::default() } else { with_records(had) };
+        let stale = contents(&bucket).unwrap();
+        extend(stale.clone(), count).unwrap();
+        let before = bucket.objects().clone();
+        let fork = Writer::new(stale, b"chain", PACK_BYTES).and_then(|mut writer| {
+            (had..count).try_for_each(|_| writer.push(Blocks, "other text".into()))?;
+            writer.commit(state(99))
+        });
+        assert!(matches!(fork.err(), Some(Error::Raced(_))), "{had} {count}");
+        assert!(before.iter().all(|(path, bytes)| bucket.objects().get(path) == Some(bytes)));
+        assert_holds(&contents(&bucket).unwrap(), count);
+    }
+    let other = Writer::new(contents(&with_records(1)).unwrap(), b"other", PACK_BYTES);
+    assert!(other.err().unwrap().to_string().contains("holds another chain"));
+}
+
+#[test]
+fn missing_altered_or_misplaced_object_is_named() {
+    let path = "blocks/00000000000000000003";
+    let good = with_records(10).objects().clone();
+    let flips = (0..good[path].len()).map(|at| {
+        let mut bytes = good[path].to_vec();
+        bytes[at] ^= 1;
+        Some(Bytes::from(bytes))
+    });
+    let others = [None, Some(Bytes::new()), good.get("blocks/00000000000000000006").cloned()];
+    for replacement in flips.chain(others) {
+        let bucket = MemoryBucket::default();
+        *bucket.objects() = good.clone();
+        bucket.objects().remove(path);
+        bucket.objects().extend(replacement.map(|bytes| (path.into(), bytes)));
+        let found = contents(&bucket).unwrap();
+        let error = found.read(Blocks, 4).unwrap_err();
+        assert!(error.is_damage() && error.to_string().contains(path), "{error}");
+        assert_eq!(found.read(Blocks, 6), Ok(Some(record(6))));
+        *bucket.objects() = good.clone();
+        assert_holds(&found, 10);
+    }
+}
+
+#[test]
+fn archive_without_its_head_says_so_and_keeps_its_packs() {
+    let bucket = with_records(10);
+    bucket.objects().retain(|path, _| !path.starts_with("heads/"));
+    let found = contents(&bucket).unwrap();
+    assert!(found.require_head().unwrap_err().to_string().contains("heads/"));
+    assert_holds(&found, 9);
+}

@@ -1,0 +1,194 @@
+//! The task that copies the chain to its archive, and prunes the replica's blocks.
+//!
+//! It works in rounds. Every replica reads what the archive holds, and checks that this is a prefix of
+//! its chain. The leader then adds what is new. Every replica finally reads back the segments that it
+//! need not keep, and deletes them. Nothing else waits for a round, so a failed one only sets the
+//! status.
+
+use std::{convert::Infallible, future::pending, mem, sync::Arc, time::Duration};
+
+use selvage_archive::{self as archive, Archive, Contents, Kind, Writer};
+use selvage_core::{Head, level};
+use selvage_proto::selvage::v1::{ArchiveStatus, raft::Snapshot};
+use selvage_task::blocking;
+use selvage_telemetry::Causes;
+use tokio::time::{Instant, timeout};
+
+use super::Replica;
+use crate::{Error, ledger::ReplicaLedger};
+
+/// The longest pause after a round that has failed, or has found no leader.
+const RETRY_PAUSE: Duration = Duration::from_secs(3);
+/// A round prunes at most this many segments, so that a long backlog does not delay the next copy.
+const SEGMENTS_MAX: usize = 8;
+/// The leader checks a random pack of each kind this often, to find damage before a reader does.
+const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
+/// How many packs the records of one segment fill.
+const PACKS_PER_SEGMENT: u64 = 8;
+
+/// What the rounds have found.
+#[derive(Default)]
+pub(super) struct Findings {
+    archived_blocks: u64,
+    local_bytes: u64,
+    /// A height that the archive has not reached, and since when the replica has had it.
+    awaited: Option<(u64, Instant)>,
+    /// Why the last round failed.
+    problem: Option<String>,
+}
+
+/// When the next round is due.
+enum Next {
+    Now,
+    Soon,
+    AfterInterval,
+}
+
+impl Replica {
+    pub(super) async fn keep_archive(&self) -> Infallible {
+        let setup = &self.ledger.setup;
+        let Some(archive) = &setup.archive else { return pending().await };
+        let (mut leader, mut scrubbed) = (self.known_leader.subscribe(), Instant::now());
+        let mut logged = String::new();
+        loop {
+            let must_scrub = scrubbed.elapsed() >= SCRUB_INTERVAL;
+            if must_scrub {
+                scrubbed = Instant::now();
+                archive.forget();
+            }
+            leader.mark_unchanged();
+            let (next, problem) = match self.archive_round(archive, must_scrub).await {
+                Ok(next) => (next, None),
+                Err(Error::Archive(archive::Error::Raced(_))) => (Next::Soon, None),
+                Err(error) => (Next::Soon, Some(Causes(&error).to_string())),
+            };
+            self.note_round(problem).await;
+            let problem = self.archive_status().unwrap_or_default().problem;
+            match mem::replace(&mut logged, problem) {
+                before if before == logged => {}
+                _ if logged.is_empty() => {
+                    tracing::info!(chain = setup.name, "the archive works again")
+                }
+                _ => tracing::warn!(chain = setup.name, "the archive is failing: {logged}"),
+            }
+            let pause = match next {
+                Next::Now => Duration::ZERO,
+                Next::Soon => setup.config.archive.interval.0.min(RETRY_PAUSE),
+                Next::AfterInterval => setup.config.archive.interval.0,
+            };
+            // A new leader does not wait, because the old one's round may have been due.
+            let _ = timeout(pause, leader.changed()).await;
+        }
+    }
+
+    async fn archive_round(&self, archive: &Arc<Archive>, must_scrub: bool) -> Result<Next, Error> {
+        let (archive, outlined) = (Arc::clone(archive), self.ledger.chain_store.outlined());
+        let contents = blocking(move || archive.contents()).await?;
+        // After this, the replica has everything that any leader can have put in `contents`.
+        if self.catch_up(self.ledger.setup.config.cluster.election_timeout.0).await.is_err() {
+            return Ok(Next::Soon);
+        }
+        // Before this level, rejections hold their events' text, and replicas may not know outlines.
+        if !self.ledger.state().config.allows(level::REDACTED_REJECTIONS) {
+            return Err(Error::Setting("archiving starts once every replica runs this release"));
+        }
+        let state = self.raft.is_leader().then(|| self.ledger.backup_state());
+        let must_scrub = must_scrub && state.is_some();
+        let contents = self
+            .use_archive(move |ledger| {
+                check(ledger, &contents, outlined.unwrap_or_default())?;
+                state.map_or(Ok(contents.clone()), |state| copy(ledger, contents, state))
+            })
+            .await?;
+        self.archive_findings.lock().archived_blocks = contents.count(Kind::Blocks);
+
+        let own = contents.clone();
+        self.use_archive(move |ledger| {
+            for kind in [Kind::Blocks, Kind::Rejections] {
+                if must_scrub && own.packed(kind) > 0 {
+                    // The read itself records any fault.
+                    let number = rand::random_range(0..own.packed(kind));
+                    let _ = ledger.chain_store.checked_pack(kind, number);
+                }
+            }
+            ledger.chain_store.mend_archive(&own)
+        })
+        .await?;
+        self.prune(contents).await
+    }
+
+    async fn prune(&self, contents: Contents) -> Result<Next, Error> {
+        let keep_bytes = self.ledger.setup.config.archive.keep_bytes.0;
+        for _ in 0..SEGMENTS_MAX {
+            let own = contents.clone();
+            let read = self.use_archive(move |it| it.chain_store.read_back(&own, keep_bytes));
+            let Some(outlines) = read.await? else { return Ok(Next::AfterInterval) };
+            if self.write_files(move |it| it.chain_store.prune(&outlines)).await.is_none() {
+                return Ok(Next::Soon);
+            }
+        }
+        Ok(Next::Now)
+    }
+
+    /// Runs `work` on a thread that may block.
+    async fn use_archive<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&ReplicaLedger) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let ledger = Arc::clone(&self.ledger);
+        blocking(move || work(&ledger)).await
+    }
+
+    async fn note_round(&self, problem: Option<String>) {
+        let local_bytes = self.use_archive(|ledger| ledger.chain_store.local_bytes()).await;
+        let (height, found) = (self.ledger.state().head.height, &mut *self.archive_findings.lock());
+        let awaited = found.awaited.into_iter().chain([(height, Instant::now())]);
+        found.awaited = awaited.into_iter().find(|(height, _)| *height > found.archived_blocks);
+        (found.local_bytes, found.problem) = (local_bytes.unwrap_or(found.local_bytes), problem);
+    }
+
+    /// Returns what the replica knows of its archive, if it has one.
+    pub(crate) fn archive_status(&self) -> Option<ArchiveStatus> {
+        let (archive, chain_store) =
+            (self.ledger.setup.archive.as_ref()?, &self.ledger.chain_store);
+        let found = self.archive_findings.lock();
+        Some(ArchiveStatus {
+            url: archive.url().into(),
+            archived_blocks: found.archived_blocks,
+            first_local_block: chain_store.first_local_block(),
+            local_bytes: found.local_bytes,
+            behind_seconds: found.awaited.map_or(0, |(_, since)| since.elapsed().as_secs()),
+            problem: found
+                .problem
+                .clone()
+                .or_else(|| chain_store.archive_fault())
+                .unwrap_or_default(),
+        })
+    }
+}
+
+/// Fails unless the archive is this chain's, and has the first `outlined` blocks, which the replica
+/// had pruned before it read `contents`. Performs blocking I/O.
+fn check(ledger: &ReplicaLedger, contents: &Contents, outlined: u64) -> Result<(), Error> {
+    contents.require_chain(&Head::of(ledger.setup.identity.genesis()).hash)?;
+    match contents.packed(Kind::Blocks) {
+        packed if packed < outlined => Err(contents.archive().missing(Kind::Blocks, packed).into()),
+        _ => ledger.chain_store.require_prefix(contents),
+    }
+}
+
+/// Adds the records up to `state` to the archive, and then `state` itself. Performs blocking I/O.
+fn copy(ledger: &ReplicaLedger, contents: Contents, state: Snapshot) -> Result<Contents, Error> {
+    let (setup, extent) = (&ledger.setup, state.extent.unwrap_or_default());
+    let pack_bytes = setup.config.archive.segment_bytes.0 / PACKS_PER_SEGMENT;
+    let genesis = Head::of(setup.identity.genesis());
+    let mut writer = Writer::new(contents, &genesis.hash, pack_bytes as usize)?;
+    for (kind, end) in [(Kind::Rejections, extent.rejections), (Kind::Blocks, extent.blocks)] {
+        for number in writer.count(kind)..end {
+            let record = ledger.chain_store.record(kind, number)?;
+            let record = record.filter(|_| !ledger.halt.token.is_cancelled());
+            writer.push(kind, record.ok_or(Error::Cancelled)?)?;
+        }
+    }
+    Ok(writer.commit(state)?)
+}
