@@ -34,7 +34,10 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
-use crate::{Error, coordinator::Coordinator, notifications::Notifications, store::Store};
+use crate::{
+    Error, coordinator::Coordinator, notifications::Notifications, orderer::fetcher::Fetcher,
+    store::Store,
+};
 
 type Reply<T> = tonic::Result<Response<T>>;
 type Replies<T> = BoxStream<'static, tonic::Result<T>>;
@@ -50,6 +53,7 @@ const CONCURRENT_READS: usize = 4;
 #[derive(Clone)]
 pub(crate) struct Api {
     store: Arc<Store>,
+    fetcher: Arc<Fetcher>,
     coordinator: Coordinator,
     notifications: Arc<Notifications>,
     /// How long a client may stop reading its event stream before it is disconnected. Zero means no
@@ -64,14 +68,15 @@ pub(crate) struct Api {
 
 pub(crate) fn routes(
     settings: &Sidecar,
-    store: Arc<Store>,
+    fetcher: Arc<Fetcher>,
     coordinator: Coordinator,
     notifications: Arc<Notifications>,
     stop: CancellationToken,
 ) -> Routes {
     let limits = &settings.notification;
     let api = Api {
-        store,
+        store: Arc::clone(fetcher.store()),
+        fetcher,
         coordinator,
         notifications,
         stall_max: limits.stream_write_timeout.0,
@@ -91,15 +96,16 @@ pub(crate) fn routes(
 }
 
 impl Api {
-    /// Waits until the ledger has block `number`, and reads it.
-    async fn block(&self, number: BlockNumber) -> tonic::Result<Block> {
-        self.store.block(number).await.map_err(|error| {
-            if matches!(error, Error::Damaged(_)) {
-                return Self::repairing(number);
+    /// Returns the answer to a client for whom block `number` could not be read.
+    fn unread(number: BlockNumber, error: &Error) -> Status {
+        match error {
+            Error::Damaged(_) => Self::repairing(number),
+            Error::Unfetched(..) => Status::unavailable(error.to_string()),
+            _ => {
+                tracing::error!("{}", Causes(error));
+                Status::internal(format!("the sidecar cannot read block {number}"))
             }
-            tracing::error!("{}", Causes(&error));
-            Status::internal(format!("the sidecar cannot read block {number}"))
-        })
+        }
     }
 
     /// Returns the error for a block that is missing until the ledger has been repaired.

@@ -178,6 +178,11 @@ impl Verified {
         &self.active_config.config
     }
 
+    /// Returns the number of the block that holds [`Self::active_config`].
+    pub(crate) fn config_block(&self) -> BlockNumber {
+        self.active_config.number
+    }
+
     /// Returns the config in this block, if it is the active config from here on.
     pub(crate) fn config(&self) -> Option<&ChannelConfig> {
         (self.active_config.number == self.number).then_some(&self.active_config.config)

@@ -41,6 +41,17 @@ pub enum Error {
     /// A block's file is missing, damaged or unreadable.
     #[error("cannot read block {0} from {path}", path = .1.display())]
     ReadBlock(BlockNumber, PathBuf, #[source] io::Error),
+    /// A reader that cannot ask an orderer needs a pruned block.
+    #[error(
+        "block {0} has been pruned from the ledger in {path}; use a copy of the chain that has \
+         every block",
+        path = .1.display()
+    )]
+    Pruned(BlockNumber, PathBuf),
+    /// No orderer supplied a block that is pruned or about to be, for the given reason. This may be
+    /// temporary.
+    #[error("the sidecar needs an orderer for the old block {0}, and none has supplied it: {1}")]
+    Unfetched(BlockNumber, String),
     /// The files that this sidecar wrote to its ledger are damaged.
     #[error("the ledger is damaged")]
     Damaged(#[source] Box<dyn error::Error + Send + Sync>),

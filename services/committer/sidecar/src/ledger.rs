@@ -3,10 +3,12 @@
 //! ```text
 //! chains/fabric-x-committer/   blocks that Fabric-X's sidecar wrote, if any: only ever read
 //! selvage/                     the blocks after those, and a copy of the newest config block
+//! selvage/outlines/            what is kept of the blocks that have been pruned
 //! damaged-1/                   a former `selvage/` that was found damaged: never read or deleted
 //! ```
 
 mod fabric_x;
+pub(crate) mod outline;
 
 use std::{
     fs, io,
@@ -15,18 +17,26 @@ use std::{
 };
 
 use futures_util::{Stream, stream};
+use parking_lot::Mutex;
+use prost::Message;
+use selvage_config::Ledger;
 use selvage_ledger::{BlockNumber, block};
 use selvage_proto::common::Block;
-use selvage_storage::{BlockReader, BlockStore, Directory, Format};
+use selvage_storage::{BlockReader, BlockStore, Directory, Format, Log, LogReader, Segment};
 use selvage_task::blocking;
 use selvage_telemetry::Causes;
 
-use self::fabric_x::BlockFiles;
-use crate::{ChainVerifier, Error, Verified};
+use self::{
+    fabric_x::BlockFiles,
+    outline::{Outline, Stored},
+};
+use crate::{ChainVerifier, Error, Position, Verified};
 
 const INHERITED: &str = "chains/fabric-x-committer";
 const OWN: &str = "selvage";
 const BLOCKS: Format = Format { name: "sidecar ledger", magic: *b"SLVGLDGR", version: 1 };
+const OUTLINES_DIRECTORY: &str = "outlines";
+const OUTLINES: Format = Format { name: "sidecar outlines", magic: *b"SLVGLDOL", version: 1 };
 const NEWEST_CONFIG_FILE: &str = "newest-config";
 const NEWEST_CONFIG: Format = Format { name: "config block", magic: *b"SLVGNCFG", version: 1 };
 
@@ -66,6 +76,8 @@ pub struct LedgerReader {
     inherited: Option<BlockFiles>,
     /// The blocks that Selvage's sidecar wrote.
     own: Option<BlockReader>,
+    /// The outlines of the oldest of those, including all that have been pruned.
+    outlines: Option<LogReader>,
     /// Whether this process is the sidecar that writes the ledger, and can therefore repair it.
     can_repair: bool,
 }
@@ -82,8 +94,12 @@ impl LedgerReader {
             Err(error) if error.is_not_found() => None,
             opened => Some(opened?),
         };
+        let outlines = match LogReader::open(&outlines_directory(path), OUTLINES) {
+            Err(error) if error.is_not_found() => None,
+            opened => Some(opened?),
+        };
         let exists = inherited.is_some() || own.is_some();
-        Ok(exists.then(|| Self { path: path.into(), inherited, own, can_repair: false }))
+        Ok(exists.then(|| Self { path: path.into(), inherited, own, outlines, can_repair: false }))
     }
 
     /// Returns the ledger directory that contains `directory`, if `directory` is one of a ledger's
@@ -100,19 +116,71 @@ impl LedgerReader {
     /// Opens whatever can still be read of the running sidecar's damaged ledger in `path`.
     pub(crate) fn salvage(path: &Path) -> Result<Self, Error> {
         let own = BlockReader::salvage_partial(&Directory::real(path).join(OWN), BLOCKS);
-        Self::for_sidecar(path, own.ok().map(|(reader, _)| reader))
+        let outlines = LogReader::salvage(&outlines_directory(path), OUTLINES);
+        Ok(Self {
+            own: own.ok().map(|(reader, _)| reader),
+            outlines: outlines.ok().map(|(reader, _)| reader),
+            ..Self::inherited(path)?
+        })
     }
 
-    /// Creates the reader for the running sidecar's ledger in `path`. `own` reads the blocks that
-    /// Selvage wrote.
-    pub(crate) fn for_sidecar(path: &Path, own: Option<BlockReader>) -> Result<Self, Error> {
+    /// Creates a reader for the running sidecar's ledger in `path`, without the blocks that Selvage
+    /// wrote.
+    pub(crate) fn inherited(path: &Path) -> Result<Self, Error> {
         let inherited = BlockFiles::open(&path.join(INHERITED))?;
-        Ok(Self { path: path.into(), inherited, own, can_repair: true })
+        Ok(Self { path: path.into(), inherited, own: None, outlines: None, can_repair: true })
     }
 
     /// Returns how many of the ledger's blocks are in Fabric-X's files.
     pub(crate) fn inherited_height(&self) -> u64 {
         self.inherited.as_ref().map_or(0, BlockFiles::height)
+    }
+
+    /// Returns how many blocks have been pruned.
+    pub(crate) fn pruned(&self) -> u64 {
+        self.own.as_ref().map_or(0, |own| own.first().0.saturating_sub(self.inherited_height()))
+    }
+
+    /// Lists the oldest segments that can be pruned while at least `keep_bytes` of blocks remain.
+    pub(crate) fn excess(&self, keep_bytes: u64) -> Result<Vec<Segment>, Error> {
+        Ok(self.own.as_ref().map_or(Ok(Vec::new()), |own| own.log().excess(keep_bytes))?)
+    }
+
+    /// Returns the position before block `next`, which must not exceed the height.
+    pub(crate) fn position(&self, next: BlockNumber) -> Result<Position, Error> {
+        Position::before(next, |number| self.stored(number))
+    }
+
+    /// Reads the outline of block `number`, if one has been written.
+    pub(crate) fn outline(&self, number: BlockNumber) -> Result<Option<Stored>, Error> {
+        let outline = self.outlines.as_ref().map_or(Ok(None), |it| it.decode::<Outline>(number.0));
+        Ok(outline.map_err(|error| self.unreadable(number, error))?.map(Stored::from))
+    }
+
+    /// Reads block `number`, or its outline if it has been pruned.
+    pub(crate) fn stored(&self, number: BlockNumber) -> Result<Stored, Error> {
+        if let Some(inherited) =
+            self.inherited.as_ref().filter(|files| number.is_within(files.height()))
+        {
+            return inherited.read(number).map(Stored::Whole);
+        }
+        let own = self.own.as_ref().map_or(Ok(None), |own| own.read(number));
+        if let Some(block) = own.map_err(|error| self.unreadable(number, error))? {
+            return Ok(Stored::Whole(block));
+        }
+        self.outline(number)?.ok_or_else(|| {
+            let missing = io::Error::new(io::ErrorKind::NotFound, "its file is missing");
+            let error = Error::ReadBlock(number, self.path.clone(), missing);
+            let is_lost = self.can_repair && number.is_within(self.height());
+            if is_lost { Error::Damaged(error.into()) } else { error }
+        })
+    }
+
+    fn unreadable(&self, number: BlockNumber, error: selvage_storage::Error) -> Error {
+        match self.can_repair {
+            true => Error::of_own_ledger(error),
+            false => Error::ReadBlock(number, self.path.clone(), io::Error::other(error)),
+        }
     }
 }
 
@@ -122,22 +190,9 @@ impl Blocks for LedgerReader {
     }
 
     fn read(&self, number: BlockNumber) -> Result<Block, Error> {
-        if let Some(inherited) =
-            self.inherited.as_ref().filter(|files| number.is_within(files.height()))
-        {
-            return inherited.read(number);
-        }
-        let own = self.own.as_ref().map_or(Ok(None), |own| own.read(number));
-        let unread = |error| Error::ReadBlock(number, self.path.clone(), error);
-        match own {
-            Ok(Some(block)) => Ok(block),
-            Err(error) if self.can_repair => Err(Error::of_own_ledger(error)),
-            Err(error) => Err(unread(io::Error::other(error))),
-            Ok(None) => {
-                let error = unread(io::Error::new(io::ErrorKind::NotFound, "its file is missing"));
-                let is_lost = self.can_repair && number.is_within(self.height());
-                Err(if is_lost { Error::Damaged(error.into()) } else { error })
-            }
+        match self.stored(number)? {
+            Stored::Whole(block) => Ok(block),
+            Stored::Pruned(_) => Err(Error::Pruned(number, self.path.clone())),
         }
     }
 }
@@ -146,20 +201,31 @@ impl Blocks for LedgerReader {
 pub(crate) struct LedgerWriter {
     directory: Directory,
     blocks: BlockStore,
+    /// The outlines, unless the ledger has never had a bound.
+    outlines: Option<Mutex<Log>>,
 }
 
 impl LedgerWriter {
-    /// Opens or creates the ledger in `path`. The returned reader sees each block as soon as it is
-    /// appended.
-    pub(crate) fn open(path: &Path) -> Result<(Self, LedgerReader), Error> {
+    /// Opens or creates the ledger. The returned reader sees each block as soon as it is appended.
+    pub(crate) fn open(settings: &Ledger) -> Result<(Self, LedgerReader), Error> {
+        let Ledger { path, keep_bytes, segment_bytes } = settings;
+        let failed = |directory: &Directory, error| match directory.path().is_dir() {
+            true => Error::of_own_ledger(error),
+            false => error.into(),
+        };
         let directory = Directory::real(path).join(OWN);
-        let mut blocks = BlockStore::open_partial(&directory, BLOCKS).map_err(|error| {
-            match directory.path().is_dir() {
-                true => Error::of_own_ledger(error),
-                false => error.into(),
-            }
-        })?;
-        let ledger = LedgerReader::for_sidecar(path, Some(blocks.reader()))?;
+        let mut blocks = BlockStore::open_partial(&directory, BLOCKS)
+            .map_err(|error| failed(&directory, error))?
+            .with_segment_bytes(segment_bytes.0.try_into().unwrap_or(u32::MAX));
+        let place = outlines_directory(path);
+        let mut outlines = (keep_bytes.is_some() || place.path().exists())
+            .then(|| Log::open(&place, OUTLINES).map_err(|error| failed(&place, error)))
+            .transpose()?;
+        let ledger = LedgerReader {
+            own: Some(blocks.reader()),
+            outlines: outlines.as_ref().map(|it| it.reader().clone()),
+            ..LedgerReader::inherited(path)?
+        };
         // Fabric-X's files have more blocks than ours on the first start after a migration, and
         // again if Fabric-X has used the directory since. Continue after their last block.
         let after_inherited = BlockNumber::after(ledger.inherited_height());
@@ -170,10 +236,47 @@ impl LedgerWriter {
             ledger.read(last)?;
             blocks.discard_before(after_inherited)?;
         }
-        if blocks.reader().first() > after_inherited {
-            ledger.read(after_inherited)?;
+        if let Some(outlines) = &mut outlines {
+            outlines.discard_before(after_inherited.0)?;
+            // Only synced blocks get outlines, so no crash can take them.
+            if outlines.reader().numbers().end > ledger.height() {
+                return Err(Error::Damaged("its newest files are missing".into()));
+            }
         }
-        Ok((Self { directory, blocks }, ledger))
+        let first = blocks.reader().first();
+        if let Some(last_pruned) = first.previous().filter(|_| first > after_inherited) {
+            ledger.stored(after_inherited)?;
+            ledger.stored(last_pruned)?;
+        }
+        Ok((Self { directory, blocks, outlines: outlines.map(Mutex::new) }, ledger))
+    }
+
+    /// Verifies the blocks before `end` that have no outline yet, and makes their outlines durable.
+    /// The blocks must be in closed segments.
+    pub(crate) fn outline_before(
+        &self,
+        ledger: &LedgerReader,
+        end: BlockNumber,
+    ) -> Result<(), Error> {
+        let outlines = self.outlines.as_ref().expect("a bounded ledger has outlines").lock();
+        let next = BlockNumber::after(outlines.reader().numbers().end);
+        if next >= end {
+            return Ok(());
+        }
+        let mut chain = ledger.position(next)?.chain;
+        for number in (next.0..end.0).map(BlockNumber) {
+            let block =
+                chain.extend(ledger.read(number)?).map_err(|why| Error::Block(number, why))?;
+            outlines.append(&Outline::of(block).encode_to_vec())?;
+        }
+        Ok(outlines.sync()?)
+    }
+
+    /// Deletes the segments before `end`, after [`Self::outline_before`] has succeeded for it.
+    pub(crate) fn prune_before(&self, end: BlockNumber) -> Result<(), Error> {
+        // If the outlines were written but their sync failed, this fails too.
+        self.outlines.as_ref().expect("a bounded ledger has outlines").lock().sync()?;
+        Ok(self.blocks.log().prune(end.0)?)
     }
 
     /// Appends the next block.
@@ -191,6 +294,10 @@ impl LedgerWriter {
     pub(crate) fn keep_config(&self, block: &Block) -> Result<(), Error> {
         Ok(self.directory.save(NEWEST_CONFIG_FILE, NEWEST_CONFIG, block)?)
     }
+}
+
+fn outlines_directory(path: &Path) -> Directory {
+    Directory::real(path).join(OWN).join(OUTLINES_DIRECTORY)
 }
 
 /// Reads the newest config block that was saved in the ledger in `path`. The file survives the loss

@@ -10,6 +10,7 @@
 mod api;
 mod chain;
 mod coordinator;
+mod cursor;
 mod entry;
 mod error;
 mod finished;
@@ -18,6 +19,7 @@ mod metrics;
 mod notifications;
 mod orderer;
 mod position;
+mod pruning;
 mod relay;
 mod repair;
 mod restore;

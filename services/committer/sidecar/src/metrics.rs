@@ -13,6 +13,8 @@ pub(crate) struct Metrics {
     pub block_seconds: Histogram,
     pub sessions_failed: Counter,
     pub source_changes: Family<Counter>,
+    pub fetched: Counter,
+    pub fetch_failures: Family<Counter>,
     pub notifier_streams: Gauge,
     pub awaited_ids: Gauge,
 }
@@ -31,6 +33,8 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         block_seconds: time("block_latency_seconds", "Time from receiving a block to storing it"),
         sessions_failed: counter("coordinator_connection_failure", "Failed coordinator sessions"),
         source_changes: family("delivery_source_change", "Switches to another orderer, by reason"),
+        fetched: counter("ledger_fetched_block", "Pruned blocks fetched from an orderer again"),
+        fetch_failures: family("ledger_fetch_failure", "Failed requests for pruned blocks"),
         notifier_streams: gauge("notifier_active_streams", "Open notification streams"),
         awaited_ids: gauge("notifier_pending_tx_ids", "Ids that subscribers are waiting for"),
     }

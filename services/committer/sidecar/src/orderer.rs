@@ -9,6 +9,7 @@
 //! A busy chain therefore needs only one stream, and no party can have a block accepted or another
 //! party dropped without valid signatures.
 
+pub(crate) mod fetcher;
 mod parties;
 pub(crate) mod probe;
 pub(crate) mod settings;

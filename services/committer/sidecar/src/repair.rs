@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use crate::{
     Blocks, Error,
+    ledger::outline::Stored,
     orderer::{probe::Probe, settings::Orderers},
     store::Store,
 };
@@ -63,8 +64,12 @@ pub(crate) async fn scrub(store: &Store) {
         for number in (store.ledger().inherited_height()..store.height()).map(BlockNumber) {
             // A failed read needs no handling here, because the store records any damage that it
             // finds.
-            let Ok(block) = store.block(number).await else { break };
-            let share = block.encoded_len() as f64 / SCRUB_BYTES_PER_SECOND;
+            let bytes = match store.stored(number).await {
+                Ok(Stored::Whole(block)) => block.encoded_len(),
+                Ok(Stored::Pruned(outline)) => outline.encoded_len(),
+                Err(_) => break,
+            };
+            let share = bytes as f64 / SCRUB_BYTES_PER_SECOND;
             sleep(SCRUB_STEP.max(Duration::from_secs_f64(share))).await;
         }
         sleep(SCRUB_PAUSE).await;

@@ -1,13 +1,16 @@
 //! Runs the sidecar as a service: it serves the client APIs, and starts a new session whenever one
 //! fails.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use futures_util::{StreamExt, TryStreamExt};
-use selvage_config::Sidecar;
+use selvage_config::{ByteSize, Sidecar};
 use selvage_ledger::BlockNumber;
 use selvage_net::Backoff;
 use selvage_serve::{Listener, Readiness};
@@ -19,10 +22,12 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, LedgerReader, Session, api,
     coordinator::Coordinator,
+    cursor::Cursor,
     metrics::METRICS,
     notifications::Notifications,
-    orderer::{STABLE_AFTER, follow, probe::Probe, settings::Orderers},
-    read_verified, repair,
+    orderer::{STABLE_AFTER, fetcher::Fetcher, follow, probe::Probe, settings::Orderers},
+    pruning::Pruner,
+    repair,
     store::Store,
 };
 
@@ -35,14 +40,14 @@ pub async fn serve(
 ) -> Result<(), Error> {
     let coordinator = Coordinator::dial(&config.committer);
     let notifications = Arc::new(Notifications::new(config.notification.clone()));
-    let (path, orderer) = (config.ledger.path.clone(), config.orderer.clone());
+    let (ledger, orderer) = (config.ledger.clone(), config.orderer.clone());
     let (subscribers, roots) = (Arc::clone(&notifications), listener.client_roots());
     let (store, orderers) = blocking(move || {
-        let store = Store::open(&path, subscribers, roots)?;
+        let store = Store::open(&ledger, subscribers, roots)?;
         let orderers = match Orderers::load(orderer.clone(), &*store.ledger()) {
             Err(error @ Error::Damaged(_)) => {
                 store.report_damage(&error);
-                Orderers::load(orderer, &LedgerReader::for_sidecar(&path, None)?)?
+                Orderers::load(orderer, &LedgerReader::inherited(&ledger.path)?)?
             }
             loaded => loaded?,
         };
@@ -64,12 +69,16 @@ pub async fn serve(
     let stop = stop.child_token();
     let routes = api::routes(
         &config,
-        Arc::clone(&store),
+        Fetcher::new(&store, &orderers),
         coordinator.clone(),
         Arc::clone(&notifications),
         stop.clone(),
     );
+    let fetcher = Fetcher::new(&store, &orderers);
+    let pruner = |size: ByteSize| Pruner { fetcher: Arc::clone(&fetcher), keep_bytes: size.0 };
     let service = Service {
+        pruner: config.ledger.keep_bytes.map(pruner),
+        fetcher,
         config,
         store,
         orderers,
@@ -93,6 +102,9 @@ struct Service {
     config: Sidecar,
     store: Arc<Store>,
     orderers: Arc<Orderers>,
+    /// Clients have a fetcher of their own, so that they cannot delay a recovery.
+    fetcher: Arc<Fetcher>,
+    pruner: Option<Pruner>,
     /// The height up to which blocks have been fetched from the orderers. Clients may have seen the
     /// results of any of them in the database.
     fetched: Arc<AtomicU64>,
@@ -119,7 +131,7 @@ impl Service {
                     blocking(move || store.close()).await;
                     error
                 }
-                Err(error @ Error::Coordinator(_)) => error,
+                Err(error @ (Error::Coordinator(_) | Error::Unfetched(..))) => error,
                 ended => return ended,
             };
             if self.store.height() > height || began.elapsed() > STABLE_AFTER {
@@ -160,7 +172,7 @@ impl Service {
             "starting a session at these heights"
         );
 
-        let held = read_verified(self.store.ledger(), from.chain.clone());
+        let held = Cursor::new(&self.fetcher).verified(from.chain.clone(), height);
         let live =
             follow(&self.orderers, end.chain, newest_config.as_ref(), session.committed_blocks());
         let fetched = Arc::clone(&self.fetched);
@@ -173,11 +185,20 @@ impl Service {
             let session = session.catching_up_to(self.reported_height());
             session.run(from, held.chain(live), Arc::clone(&self.store) as _, &ended).await
         };
-        let watch = async {
-            ended.run_until_cancelled(self.store.damage()).await;
-            ended.cancel();
+        let prune = async {
+            let Some(pruner) = &self.pruner else { return pending().await };
+            pruner.run().await
         };
-        tokio::join!(run, watch).0
+        let watch = async {
+            let _ends_the_run = ended.drop_guard_ref();
+            tokio::select! {
+                () = ended.cancelled() => Ok(()),
+                () = self.store.damage() => Ok(()),
+                error = prune => Err(error),
+            }
+        };
+        let (ran, watched) = tokio::join!(run, watch);
+        ran.and(watched)
     }
 
     /// Waits for the coordinator to be idle, and then opens the ledger for writing, replacing it
@@ -187,8 +208,13 @@ impl Service {
         if self.store.is_damaged() {
             repair::replace(&self.store, &self.orderers, session.committed_blocks()).await?;
         }
-        let store = Arc::clone(&self.store);
+        let (store, was_closed) = (Arc::clone(&self.store), self.store.is_closed());
         blocking(move || store.reopen()).await?;
+        // On a full disk, a session ends before it has pruned anything.
+        if let Some(pruner) = self.pruner.as_ref().filter(|_| was_closed) {
+            // The round reports its own failure.
+            let _ = pruner.round().await;
+        }
         self.store.begin_session(session.incarnation(), session.committed_blocks());
         Ok(session)
     }

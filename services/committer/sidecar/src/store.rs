@@ -4,15 +4,16 @@
 //! Clients read from the ledger at their own pace, so none of them can slow a commit.
 
 use std::{
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use parking_lot::{Mutex, RwLock};
+use selvage_config::Ledger;
 use selvage_ledger::{BlockNumber, Status, block};
 use selvage_net::tls::Roots;
 use selvage_policy::ChannelConfig;
@@ -23,7 +24,7 @@ use tokio::sync::watch;
 
 use crate::{
     Blocks, Comparison, Error, Finished, LedgerReader, Position, Sink,
-    ledger::{self, LedgerWriter},
+    ledger::{self, LedgerWriter, outline::Stored},
     metrics::METRICS,
     notifications::Notifications,
 };
@@ -32,7 +33,7 @@ use crate::{
 const DISK_OUTAGE_MIN: Duration = Duration::from_secs(10);
 
 pub(crate) struct Store {
-    path: PathBuf,
+    settings: Ledger,
     ledger: RwLock<Arc<LedgerReader>>,
     /// The ledger's writer. It is `None` after a fault, until the ledger is reopened.
     writer: RwLock<Option<LedgerWriter>>,
@@ -48,6 +49,8 @@ pub(crate) struct Store {
     damaged: watch::Sender<bool>,
     /// When a write to the disk last failed.
     disk_failed: Mutex<Option<Instant>>,
+    /// Whether the last attempt to prune the ledger failed.
+    pruning_failing: AtomicBool,
     /// The database's incarnation in this session, and how many blocks it is known to hold.
     database: Mutex<Option<(String, u64)>>,
     notifications: Arc<Notifications>,
@@ -61,13 +64,17 @@ impl Store {
     /// Opens or creates the ledger. Damage does not cause an error, and is reported by
     /// [`Self::is_damaged`]. Performs blocking I/O.
     pub(crate) fn open(
-        path: &Path,
+        settings: &Ledger,
         notifications: Arc<Notifications>,
         client_roots: Roots,
     ) -> Result<Self, Error> {
+        if !(4 << 10..=256 << 20).contains(&settings.segment_bytes.0) {
+            return Err(Error::setting("ledger.segment-bytes", "must be from 4KiB to 256MiB"));
+        }
+        let path = &settings.path;
         let this = Self {
-            path: path.into(),
-            ledger: Arc::new(LedgerReader::for_sidecar(path, None)?).into(),
+            settings: settings.clone(),
+            ledger: Arc::new(LedgerReader::inherited(path)?).into(),
             writer: RwLock::default(),
             newest_config: ledger::newest_config(path)?.into(),
             height: watch::Sender::default(),
@@ -75,6 +82,7 @@ impl Store {
             reported_height: AtomicU64::default(),
             damaged: watch::Sender::default(),
             disk_failed: Mutex::default(),
+            pruning_failing: AtomicBool::default(),
             database: Mutex::default(),
             notifications,
             client_roots,
@@ -96,9 +104,8 @@ impl Store {
         if slot.is_some() {
             return Ok(());
         }
-        let (writer, ledger) = LedgerWriter::open(&self.path)?;
-        let position =
-            Position::before(BlockNumber::after(ledger.height()), |number| ledger.read(number))?;
+        let (writer, ledger) = LedgerWriter::open(&self.settings)?;
+        let position = ledger.position(BlockNumber::after(ledger.height()))?;
         let mut newest = self.newest_config.lock();
         if let Some(active_config) = position.chain.active_config() {
             self.apply_config(&active_config.config);
@@ -108,7 +115,7 @@ impl Store {
         }
         // Save the config block again if its file is missing, as in a replaced ledger, or damaged.
         if let Some(block) = newest.as_ref()
-            && ledger::newest_config(&self.path)?.is_none()
+            && ledger::newest_config(&self.settings.path)?.is_none()
         {
             writer.keep_config(block)?;
         }
@@ -136,11 +143,33 @@ impl Store {
         *self.writer.write() = None;
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.writer.try_read().is_none_or(|writer| writer.is_none())
+    }
+
+    /// Runs `change` with the writer, unless `ledger` has been reopened or replaced. Any damage that
+    /// it finds is recorded. Performs blocking I/O.
+    pub(crate) fn change(
+        &self,
+        ledger: &Arc<LedgerReader>,
+        change: impl FnOnce(&LedgerWriter) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.write(|writer| match Arc::ptr_eq(ledger, &self.ledger()) {
+            true => change(writer).inspect_err(|error| self.report_damage(error)),
+            false => Err(selvage_storage::Error::Halted(self.settings.path.clone()).into()),
+        })
+    }
+
+    /// Records whether pruning is failing, and returns whether it was.
+    pub(crate) fn set_pruning_failing(&self, is_failing: bool) -> bool {
+        self.pruning_failing.swap(is_failing, Relaxed)
+    }
+
     /// Renames the damaged ledger's directory, and returns its new path. Performs blocking I/O.
     pub(crate) fn set_aside(&self) -> Result<PathBuf, Error> {
         *self.writer.write() = None;
-        let aside = ledger::set_aside(&self.path)?;
-        self.set_reader(LedgerReader::for_sidecar(&self.path, None)?);
+        let aside = ledger::set_aside(&self.settings.path)?;
+        self.set_reader(LedgerReader::inherited(&self.settings.path)?);
         self.damaged.send_replace(false);
         Ok(aside)
     }
@@ -215,8 +244,7 @@ impl Store {
     /// Returns the position before block `next`, which must not exceed the height. Performs
     /// blocking I/O.
     pub(crate) fn position(&self, next: BlockNumber) -> Result<Position, Error> {
-        let ledger = self.ledger();
-        Position::before(next, |number| ledger.read(number))
+        self.ledger().position(next)
     }
 
     /// Returns the newest config block that was saved. See [`ledger::newest_config`].
@@ -230,13 +258,20 @@ impl Store {
         drop(self.height.subscribe().wait_for(|height| number.is_within(*height)).await);
     }
 
-    /// Waits until the ledger has block `number`, and reads it. Any damage that the read finds is
-    /// recorded.
-    pub(crate) async fn block(&self, number: BlockNumber) -> Result<Block, Error> {
+    /// Waits until the ledger has block `number`, and reads it or its outline.
+    pub(crate) async fn stored(&self, number: BlockNumber) -> Result<Stored, Error> {
         self.wait_for(number).await;
+        self.read(move |ledger| ledger.stored(number)).await
+    }
+
+    /// Runs `read` on a thread that may block. Any damage that it finds is recorded.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&LedgerReader) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let ledger = self.ledger();
-        let read = Arc::clone(&ledger);
-        blocking(move || read.read(number)).await.inspect_err(|error| {
+        let own = Arc::clone(&ledger);
+        blocking(move || read(&own)).await.inspect_err(|error| {
             // If the ledger was replaced during the read, the error does not apply to the new one.
             if Arc::ptr_eq(&ledger, &self.ledger()) {
                 self.report_damage(error);
@@ -244,14 +279,18 @@ impl Store {
         })
     }
 
-    /// Adds the gauges for the ledger's height and for any outage. The height has the same `chain`
+    /// Adds the gauges for the ledger's height, pruning and outages. The height has the same `chain`
     /// label as the orderer's height, so that the two can be compared.
     pub(crate) fn read_gauges(&self, page: &mut Readings) {
         if let Some(chain) = self.channel_id.get() {
             let height = ("sidecar_chain_height", "Blocks in the ledger, by channel id");
             page.add(height, &[("chain", chain)], self.height());
         }
-        let is_closed = self.writer.try_read().is_none_or(|writer| writer.is_none());
+        let pruned = ("sidecar_ledger_pruned_blocks", "Blocks that are read from an orderer");
+        page.add(pruned, &[], self.ledger().pruned());
+        let failing = ("sidecar_ledger_pruning_failing", "1 while old blocks cannot be pruned");
+        page.add(failing, &[], self.pruning_failing.load(Relaxed));
+        let is_closed = self.is_closed();
         let cause = match *self.disk_failed.lock() {
             Some(failed) if is_closed || failed.elapsed() < DISK_OUTAGE_MIN => "disk",
             _ if self.is_damaged() => "damaged",
@@ -263,7 +302,7 @@ impl Store {
     }
 
     fn write(&self, write: impl FnOnce(&LedgerWriter) -> Result<(), Error>) -> Result<(), Error> {
-        let closed = || selvage_storage::Error::Halted(self.path.clone());
+        let closed = || selvage_storage::Error::Halted(self.settings.path.clone());
         write(self.writer.read().as_ref().ok_or_else(closed)?)
     }
 

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Client, Database, Endpoint, Interval, Logging, Openid, Retry, Server, Tls, section};
+use crate::{
+    ByteSize, Client, Database, Endpoint, Interval, Logging, Openid, Retry, Server, Tls, section,
+};
 
 section! {
     /// The settings of `selvage start sidecar`.
@@ -84,6 +86,11 @@ section! {
     Ledger {
         /// The directory that holds the blocks.
         path: PathBuf = "./ledger/".into(),
+        /// How many bytes of the newest blocks stay on the disk. Older ones are fetched from the
+        /// orderer when they are needed, so it must keep them for ever. By default all blocks stay.
+        keep_bytes: Option<ByteSize> = None,
+        /// The size of the files in which blocks are stored and pruned, from 4KiB to 256MiB.
+        segment_bytes: ByteSize = ByteSize(32 << 20),
     }
 }
 

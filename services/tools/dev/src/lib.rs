@@ -87,6 +87,7 @@ pub async fn run(
         api: ordering.api.clone(),
         orderer: addresses.grpc.into(),
         data_path: config.data_path,
+        archive: config.archive,
         first_chain: config.chain,
         storage,
         started: Default::default(),
@@ -133,6 +134,7 @@ struct Committers {
     api: Api,
     orderer: Endpoint,
     data_path: PathBuf,
+    archive: config::Archive,
     first_chain: String,
     storage: Storage,
     /// The names of the chains whose Committers have started. The lock is held while a chain is being
@@ -194,7 +196,12 @@ impl Committers {
             Sidecar { committer: Client::to([committer.endpoint()]), ..Sidecar::default() };
         config.orderer.endpoints = vec![self.orderer.clone()];
         config.orderer.latest_known_config_block_path = Some(genesis);
-        config.ledger.path = directory.join("ledger");
+        // Without an archive, the sidecar's ledger is the only other copy of the chain's blocks.
+        config.ledger = config::Ledger {
+            path: directory.join("ledger"),
+            keep_bytes: self.archive.url.is_some().then_some(self.archive.keep_bytes),
+            segment_bytes: self.archive.segment_bytes,
+        };
         config.outcome_key_path = chain.identity_path().map(|it| it.join(file::OUTCOME_KEY));
         let ordered = chain.clone();
         let serve = async move |listener, stop: CancellationToken| {

@@ -13,10 +13,14 @@ use selvage_proto::{
     protos::{DeliverResponse, deliver_response::Type},
 };
 use selvage_telemetry::Causes;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::SemaphorePermit,
+    time::{sleep, timeout},
+};
 use tonic::{Status, Streaming};
 
 use super::Api;
+use crate::{cursor::Cursor, ledger::outline::Stored};
 
 /// The time limit of a lookup by transaction id, which may have to wait for the database and then
 /// for the ledger.
@@ -29,10 +33,11 @@ impl Api {
         self,
         requests: Streaming<Envelope>,
     ) -> impl Stream<Item = tonic::Result<DeliverResponse>> {
-        stream::try_unfold((self, requests, None), |(api, mut requests, mut remaining)| async {
-            let reply = api.next_delivery(&mut requests, &mut remaining).await?;
-            Ok(reply
-                .map(|reply| (DeliverResponse { r#type: Some(reply) }, (api, requests, remaining))))
+        let start = (Cursor::new(&self.fetcher), self, requests, None);
+        stream::try_unfold(start, |(mut cursor, api, mut requests, mut remaining)| async {
+            let reply = api.next_delivery(&mut requests, &mut remaining, &mut cursor).await?;
+            let reply = reply.map(|reply| DeliverResponse { r#type: Some(reply) });
+            Ok(reply.map(|reply| (reply, (cursor, api, requests, remaining))))
         })
     }
 
@@ -40,6 +45,7 @@ impl Api {
         &self,
         requests: &mut Streaming<Envelope>,
         remaining: &mut Option<RangeInclusive<u64>>,
+        cursor: &mut Cursor,
     ) -> tonic::Result<Option<Type>> {
         if remaining.is_none() {
             let Some(request) = requests.message().await? else { return Ok(None) };
@@ -52,19 +58,35 @@ impl Api {
                 Err(Refusal::Invalid(why)) => return Err(Status::invalid_argument(why)),
             }
         }
-        let Some(number) = remaining.as_mut().and_then(Iterator::next) else {
+        let Some(number) = remaining.as_mut().and_then(Iterator::next).map(BlockNumber) else {
             *remaining = None;
             return Ok(Some(Type::Status(common::Status::Success.into())));
         };
-        Ok(Some(Type::Block(self.block(BlockNumber(number)).await?)))
+        let block = cursor.read(number).await.map_err(|why| Self::unread(number, &why))?;
+        Ok(Some(Type::Block(block)))
     }
 
     /// Reads block `number` for a unary call, under the limit on concurrent reads. Streams must not
     /// use this, because a stream whose client has stalled is not polled and would keep its permit.
     pub(super) async fn queried_block(&self, number: BlockNumber) -> tonic::Result<Block> {
+        self.block_and_permit(number).await.map(|(block, _)| block)
+    }
+
+    /// Does what [`Self::queried_block`] does, for a caller that goes on to work on the block.
+    pub(super) async fn block_and_permit(
+        &self,
+        number: BlockNumber,
+    ) -> tonic::Result<(Block, Option<SemaphorePermit<'_>>)> {
         self.store.wait_for(number).await;
-        let _permit = self.read_permits.acquire().await;
-        self.block(number).await
+        let permit = self.read_permits.acquire().await.ok();
+        let unread = |why| Self::unread(number, &why);
+        if let Stored::Whole(block) = self.store.stored(number).await.map_err(unread)? {
+            return Ok((block, permit));
+        }
+        // An orderer that is down must not delay the calls for blocks that are on the disk.
+        drop(permit);
+        let block = Cursor::new(&self.fetcher).fetch(number).await.map_err(unread)?;
+        Ok((block, self.read_permits.acquire().await.ok()))
     }
 
     pub(super) async fn info(&self) -> tonic::Result<BlockchainInfo> {
@@ -122,10 +144,12 @@ impl Api {
                     sleep(CATCH_UP_PAUSE).await;
                 }
             };
-            Ok((self.queried_block(height.block).await?, height.index))
+            self.store.wait_for(height.block).await;
+            Ok(height)
         };
         let late = |_| Status::unavailable("the database or the ledger is behind; try again");
-        timeout(LOOKUP_TIMEOUT, find).await.map_err(late)?
+        let height = timeout(LOOKUP_TIMEOUT, find).await.map_err(late)??;
+        Ok((self.queried_block(height.block).await?, height.index))
     }
 
     pub(super) async fn envelope(&self, tx_id: String) -> tonic::Result<Envelope> {

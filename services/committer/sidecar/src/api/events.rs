@@ -14,7 +14,7 @@ use selvage_task::blocking;
 use tokio::time::Instant;
 
 use super::Api;
-use crate::entry::ScannedEntry;
+use crate::{cursor::Cursor, entry::ScannedEntry};
 
 impl Api {
     /// Returns the events that match `request`, starting from the next block to be committed.
@@ -24,7 +24,8 @@ impl Api {
     ) -> impl Stream<Item = tonic::Result<BlockEvent>> {
         let (filter, first) =
             (Arc::new(Filter::from(request)), BlockNumber::after(self.store.announced_height()));
-        stream::try_unfold((first, Instant::now()), move |(mut next, handed_over)| {
+        let start = (first, Cursor::new(&self.fetcher), Instant::now());
+        stream::try_unfold(start, move |(mut next, mut cursor, handed_over)| {
             let (api, filter) = (self.clone(), Arc::clone(&filter));
             async move {
                 if !api.stall_max.is_zero() && handed_over.elapsed() > api.stall_max {
@@ -33,11 +34,12 @@ impl Api {
                     return Err(tonic::Status::deadline_exceeded(advice));
                 }
                 loop {
-                    let (block, filter) = (api.block(next).await?, Arc::clone(&filter));
+                    let block = cursor.read(next).await.map_err(|why| Self::unread(next, &why))?;
+                    let filter = Arc::clone(&filter);
                     let matches = blocking(move || filter.apply(block)).await;
                     next = next.next();
                     if !matches.events.is_empty() {
-                        return Ok(Some((matches, (next, Instant::now()))));
+                        return Ok(Some((matches, (next, cursor, Instant::now()))));
                     }
                 }
             }

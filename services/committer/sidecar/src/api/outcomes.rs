@@ -26,10 +26,7 @@ impl Outcomes for Api {
                 self.queried_block(BlockNumber::GENESIS).await.map(|block| hash(&block))
             });
             let genesis_hash = *genesis_hash.await?;
-            let number = BlockNumber(block_number);
-            self.store.wait_for(number).await;
-            let _permit = self.read_permits.acquire().await;
-            let block = self.block(number).await?;
+            let (block, _permit) = self.block_and_permit(BlockNumber(block_number)).await?;
             blocking(move || sign(&block, &genesis_hash, &key)).await
         };
         let signed = self.stop.run_until_cancelled(signed).await;

@@ -5,6 +5,7 @@ use selvage_policy::KeyRole;
 use selvage_proto::common::HeaderType;
 
 use super::*;
+use crate::ledger::outline::{Outline, Stored};
 use crate::{
     Position,
     testing::{ChainBuilder, entry, good},
@@ -92,10 +93,11 @@ fn position_is_the_same_wherever_a_ledger_is_opened() {
     }
 
     let (_, verified) = builder.verified();
-    for (next, last) in (1..).zip(&verified) {
-        let position =
-            Position::before(BlockNumber(next), |n| Ok(builder.blocks[n.0 as usize].clone()))
-                .unwrap();
+    let whole = |index: usize| Stored::Whole(builder.blocks[index].clone());
+    let pruned = |index: usize| Outline::of(verified[index].clone()).into();
+    let ledgers: [&dyn Fn(usize) -> Stored; 2] = [&whole, &pruned];
+    for ((next, last), read) in (1..).zip(&verified).flat_map(|it| ledgers.map(|read| (it, read))) {
+        let position = Position::before(BlockNumber(next), |n| Ok(read(n.0 as usize))).unwrap();
         let (hash, active_config) =
             (position.chain.tip.hash.unwrap(), position.chain.active_config.unwrap());
         assert_eq!(

@@ -53,7 +53,11 @@ impl Orderers {
         match this.pinned.as_ref().map(block::number) {
             Some(number)
                 if number.is_within(ledger.height())
-                    && this.contradicts(number, &ledger.read(number)?) =>
+                    && match ledger.read(number) {
+                        // The chain's own config blocks are never pruned.
+                        Err(Error::Pruned(..)) => true,
+                        block => this.contradicts(number, &block?),
+                    } =>
             {
                 let problem = format!(
                     "belongs to another chain than the ledger, whose block {number} differs"

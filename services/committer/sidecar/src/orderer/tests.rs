@@ -90,7 +90,7 @@ async fn sub_chain(replicas: [Behaviour; 3]) -> (Arc<Orderers>, Vec<Block>) {
         let routes = Routes::new(AtomicBroadcastServer::new(replica));
         tokio::spawn(listener.serve_grpc(routes, CancellationToken::new()));
     }
-    let empty = LedgerReader::for_sidecar(tempfile::tempdir().unwrap().path(), None).unwrap();
+    let empty = LedgerReader::inherited(tempfile::tempdir().unwrap().path()).unwrap();
     (Orderers::load(settings, &empty).unwrap().into(), builder.blocks)
 }
 

@@ -2,6 +2,7 @@
 
 mod clients;
 mod following;
+mod pruning;
 mod recovery;
 mod releases;
 mod repair;
