@@ -9,7 +9,10 @@ use crate::{
     context::{Context, Shared, spec_of, status_of},
     kind::Kind,
     names::ORDERING,
-    subchain::backup::{self, BACKUP},
+    subchain::{
+        backup::{self, BACKUP},
+        checks::{self, ARCHIVE_CHECK, BACKUP_CHECK},
+    },
 };
 
 const DESIRED: (&str, &str) =
@@ -18,6 +21,10 @@ const READY: (&str, &str) = ("selvage_operator_ready_pods", "Pods of a component
 const BACKUP_DUE: (&str, &str) = (
     "selvage_operator_backup_due_timestamp_seconds",
     "When a chain's backup becomes stale, unless a new backup succeeds first",
+);
+const CHECK_FAILED: (&str, &str) = (
+    "selvage_operator_check_failed",
+    "1 while the last check of a whole backup or archive has failed",
 );
 const WEBHOOK_LAG: (&str, &str) = (
     "selvage_operator_webhook_lag_seconds",
@@ -61,7 +68,14 @@ fn read_resource(ctx: &Context, page: &mut Readings) {
         }
     }
     let chain = spec_of(ctx.resource).ok().filter(|_| ctx.owner.kind == Kind::SubChain);
-    if let Some(due) = chain.and_then(|spec| backup::observe(ctx, &spec).due) {
+    let Some(chain) = chain else { return };
+    let copies = [(BACKUP_CHECK, chain.backup.is_some()), (ARCHIVE_CHECK, chain.archive.is_some())];
+    for (check, _) in copies.into_iter().filter(|(_, exists)| *exists) {
+        let cron_job = format!("{}/{}", ctx.owner.namespace, ctx.owner.child(check));
+        let has_failed = checks::observe(ctx, check).failed.is_some();
+        page.add(CHECK_FAILED, &[("cronjob", &cron_job)], has_failed);
+    }
+    if let Some(due) = backup::observe(ctx, &chain).due {
         let cron_job = format!("{}/{}", ctx.owner.namespace, ctx.owner.child(BACKUP));
         page.add(BACKUP_DUE, &[("cronjob", &cron_job)], due.as_second());
     }

@@ -1,5 +1,6 @@
 //! Builds manifests from specs, for the tests in its submodules.
 
+mod archive;
 mod jobs;
 mod keys;
 mod network;
@@ -48,6 +49,7 @@ fn try_chain(name: &str, spec: Value) -> Result<Vec<Manifest>, Problem> {
         backup_key: SecretKey::new(owner.child("api-keys"), "backup-key"),
         token_issuer: "https://cluster".into(),
         zk_key_version: String::new(),
+        archive_version: spec.archive.as_ref().map(|_| "1".into()),
         pods: spec.replicas,
         surroundings: subchain::build::Surroundings {
             claim_uids: [(owner.child("ordering-0"), "the-claims-uid".into())].into(),
@@ -58,7 +60,16 @@ fn try_chain(name: &str, spec: Value) -> Result<Vec<Manifest>, Problem> {
     subchain::build::manifests(Builder { owner, spec: &spec.common, operator }, &spec, &resolved)
 }
 
-fn committer(name: &str, mut spec: Value, password_version: &str) -> Vec<Manifest> {
+fn committer(name: &str, spec: Value, password_version: &str) -> Vec<Manifest> {
+    committer_of(&SubChainSpec::default(), name, spec, password_version)
+}
+
+fn committer_of(
+    chain: &SubChainSpec,
+    name: &str,
+    mut spec: Value,
+    password_version: &str,
+) -> Vec<Manifest> {
     if spec["source"].is_null() {
         spec["source"] = json!({"subChainRef": {"name": name}});
     }
@@ -70,11 +81,13 @@ fn committer(name: &str, mut spec: Value, password_version: &str) -> Vec<Manifes
         entry: SecretKey::new(owner.child(suffix), "password"),
         version: version.into(),
     };
+    let source = match &spec.source.orderer {
+        Some(orderer) => source::of_orderer(orderer, "1".into()).unwrap(),
+        None => source::of_chain(builder, name, chain, "1".into()),
+    };
     let resolved = committer::build::Resolved {
-        source: match &spec.source.orderer {
-            Some(orderer) => source::of_orderer(orderer, "1".into()).unwrap(),
-            None => source::of_chain(builder, name, &SubChainSpec::default(), "1".into()),
-        },
+        ledger: committer::ledger::settings(builder, &spec.sidecar, source.keep_bytes).unwrap(),
+        source,
         database: Credentials {
             writer: password("postgres", password_version),
             reader: password("postgres-reader", "1"),
@@ -90,10 +103,17 @@ fn example(name: &str) -> Vec<Manifest> {
     let path = format!("{}/../examples/kubernetes/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
     let resources: Vec<Value> =
         serde_saphyr::from_multiple(&fs::read_to_string(path).unwrap()).unwrap();
+    let source = resources.iter().find(|it| it["kind"] == "SubChain");
+    let source = source.and_then(|it| serde_json::from_value(it["spec"].clone()).ok());
+    let source: SubChainSpec = source.unwrap_or_default();
     let children = |resource: &Value| {
         let (name, spec) =
             (resource["metadata"]["name"].as_str().unwrap(), resource["spec"].clone());
-        if resource["kind"] == "SubChain" { chain(name, spec) } else { committer(name, spec, "1") }
+        if resource["kind"] == "SubChain" {
+            chain(name, spec)
+        } else {
+            committer_of(&source, name, spec, "1")
+        }
     };
     resources
         .iter()
@@ -108,7 +128,7 @@ fn jobs() -> Vec<Manifest> {
     let claims = json!([{"name": "backups"}, {"name": "data-c-ordering-1"}]);
     let spec = json!({"backup": {"claimRef": claims[0]}, "restore": {"claimRefs": claims}});
     let mut manifests = chain("c", spec.clone());
-    manifests.retain(|manifest| manifest.kind == Kind::CronJob);
+    manifests.retain(|manifest| manifest.name == "c-backup");
     let spec: SubChainSpec = serde_json::from_value(spec).unwrap();
     let (owner, operator) =
         (&owner(Kind::SubChain, "c"), &Settings::parse_from(["", "--namespace=selvage"]));

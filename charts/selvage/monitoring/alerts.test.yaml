@@ -389,6 +389,22 @@ tests:
               runbook_url: docs/tasks/alerts.md#selvagebackupstale
       - {eval_time: 31m, alertname: SelvageBackupStale, exp_alerts: []}
 
+  - name: a check fails, and passes when it is repeated
+    interval: 1m
+    input_series:
+      - series: 'selvage_operator_check_failed{job="selvage", cronjob="team/a-check-s3"}'
+        values: 0x4 1x14 0x10
+    alert_rule_test:
+      - {eval_time: 8m, alertname: SelvageCheckFailed, exp_alerts: []}
+      - eval_time: 15m
+        alertname: SelvageCheckFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, cronjob: team/a-check-s3}
+            exp_annotations:
+              summary: The check team/a-check-s3 of a whole backup or archive has failed.
+              runbook_url: docs/tasks/alerts.md#selvagecheckfailed
+      - {eval_time: 22m, alertname: SelvageCheckFailed, exp_alerts: []}
+
   - name: a webhook fails briefly, then fails for long, then works off its backlog
     interval: 1m
     input_series:

@@ -163,6 +163,13 @@ groups:
         annotations:
           summary: The backup {{ $labels.cronjob }} has not succeeded within its staleAfter.
           runbook_url: docs/tasks/alerts.md#selvagebackupstale
+      - alert: SelvageCheckFailed
+        expr: max by (cronjob) (selvage_operator_check_failed) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The check {{ $labels.cronjob }} of a whole backup or archive has failed.
+          runbook_url: docs/tasks/alerts.md#selvagecheckfailed
       # The operator's gauges also cover a forwarder that has stopped, which Prometheus cannot scrape.
       - alert: SelvageWebhookBehind
         expr: count by (webhook) (selvage_operator_webhook_failing == 1 or selvage_operator_webhook_lag_seconds > 600)

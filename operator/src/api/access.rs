@@ -40,7 +40,7 @@ pub struct ServiceAccountGrant {
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
     /// The scopes, which mean the same as for an API key.
-    #[schemars(length(min = 1, max = 7))]
+    #[schemars(length(min = 1, max = 8))]
     pub permissions: Vec<Scope>,
     /// The party that the holder belongs to.
     #[schemars(length(min = 1, max = 256))]
@@ -76,6 +76,8 @@ pub enum Scope {
     Proofs,
     /// Copies the chain.
     Backup,
+    /// Erases the erasable values of any party's events.
+    Erase,
     /// Controls the chain, and copies it.
     Admin,
     /// Does everything.

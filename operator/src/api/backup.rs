@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::reference::{KeyReference, Reference};
+use super::{
+    reference::{KeyReference, Reference},
+    section::section,
+};
 
 /// A scheduled backup of the chain to a volume. The backup contains no keys, so back up the
 /// identity Secret as well.
@@ -33,6 +36,24 @@ pub struct Backup {
     /// the CA of the pods' certificate or, if url or rest.tlsSecretRef is set, the CAs that the
     /// image trusts.
     pub ca_secret_ref: Option<KeyReference>,
+    /// The scheduled check of the whole backup. A backup run verifies only what it adds.
+    #[serde(default)]
+    pub check: Check,
+}
+
+section! {
+    /// A CronJob that reads a whole copy of the chain, and verifies every block in it.
+    Check {
+        /// Whether the check runs. The default is true, except for a backup whose image is pinned
+        /// to a tag that is not a version later than 0.1.0.
+        enabled: Option<bool> = None,
+        /// When to run the check, in the cron syntax of a CronJob.
+        #[schemars(length(min = 1, max = 128))]
+        schedule: String = "30 2 * * 0".into(),
+        /// How long a run may take, such as 90m or 72h. A run that takes longer has failed.
+        #[schemars(pattern(r"^[1-9][0-9]{0,4}[smh]$"))]
+        timeout: String = "24h".into(),
+    }
 }
 
 /// Restores a chain that existed before from copies of its blocks. The chain's original identity
@@ -45,6 +66,10 @@ pub struct Restore {
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub claim_refs: Vec<Reference>,
+    /// Whether to restore from the bucket in spec.archive, which needs no other copy. The older
+    /// blocks stay in the bucket.
+    #[serde(default)]
+    pub from_archive: bool,
     /// Allows the restored chain to seal new blocks. They fork the chain if it once had more blocks
     /// than were restored. The chain stays locked down until this is true.
     #[serde(default)]

@@ -176,6 +176,15 @@ section! {
     Sidecar {
         /// The volume that stores the sidecar's blocks.
         storage: Storage = Storage::default(),
+        /// How much of the newest blocks the sidecar keeps on its volume, or All. It fetches older
+        /// ones from its source, which must keep them for ever. The default is All, unless the source
+        /// is a SubChain with an archive. It is then that archive's keepBytes, or half of
+        /// storage.size if that is less.
+        #[schemars(length(max = 20), extend("x-kubernetes-validations" = [{
+            "rule": "self.matches('^(All|[1-9][0-9]{0,5}(Ki|[MGT]i?))$')",
+            "message": "give All, or a whole number of Ki, Mi, Gi, Ti, M, G or T, such as 5Gi",
+        }]))]
+        keep_bytes: Option<String> = None,
         /// The sidecar container's CPU and memory requests and limits.
         resources: Resources = Resources::default(),
         /// The Service through which gRPC clients get blocks and notifications from the sidecar.

@@ -2,6 +2,7 @@
 //! descriptions in the CRDs, which `kubectl explain` shows.
 
 mod access;
+mod archive;
 mod backup;
 mod committer;
 mod config;
@@ -17,6 +18,7 @@ mod webhook;
 mod witness;
 
 pub use access::*;
+pub use archive::*;
 pub use backup::*;
 pub use committer::*;
 pub use config::*;

@@ -63,7 +63,7 @@ fn name_rules() -> [ValidationRule; 2] {
     [k8s!(ValidationRule { rule: length, message }), characters]
 }
 
-fn chain_rules() -> [ValidationRule; 5] {
+fn chain_rules() -> [ValidationRule; 8] {
     let rule = |field_path: &str, rule: &str, message: &str| {
         k8s!(ValidationRule { field_path, rule, message })
     };
@@ -97,6 +97,24 @@ fn chain_rules() -> [ValidationRule; 5] {
             ".spec.restore",
             "has(self.spec.restore) || !has(oldSelf.spec.restore) || oldSelf.spec.restore.allowFork",
             "removing restore would end the lockdown; set restore.allowFork first",
+        ),
+        rule(
+            ".spec.restore",
+            "!has(self.spec.restore) || !self.spec.restore.fromArchive || has(self.spec.archive)",
+            "fromArchive needs the chain's bucket; set spec.archive as it was",
+        ),
+        rule(
+            ".spec.archive",
+            "!has(self.spec.archive) || !isQuantity(self.spec.archive.keepBytes) \
+             || !isQuantity(self.spec.storage.size) \
+             || quantity(self.spec.archive.keepBytes).isLessThan(quantity(self.spec.storage.size))",
+            "the volumes would fill before any block is pruned; lower keepBytes, or raise storage.size",
+        ),
+        rule(
+            ".spec.archive",
+            "has(self.spec.archive) || !has(oldSelf.spec.archive) || !has(oldSelf.status) \
+             || !has(oldSelf.status.archive) || oldSelf.status.archive.prunedBlocks == 0",
+            "the pods have pruned blocks that only the archive holds; keep spec.archive",
         ),
     ]
 }

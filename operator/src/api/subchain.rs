@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     access::Access,
+    archive::{Archive, ArchiveStatus},
     backup::{Backup, Restore},
     config::{ChangeStatus, ConfigStatus, Organisation, Rotation},
     links::{Anchor, Peer, Zk},
@@ -70,6 +71,10 @@ section! {
         election_timeout: String = "1500ms".into(),
         /// The checks that an event must pass to be accepted.
         certification: Certification = Certification::default(),
+        /// The details that are erasable in every new event, by name. * stands for all of them.
+        /// Changing it restarts the pods, and does not affect the events that the chain has.
+        #[schemars(length(max = 1000), inner(length(min = 1, max = 256)))]
+        erasable: Vec<String> = Vec::new(),
         /// The parent SubChain, on which this chain regularly records the hash of its newest block,
         /// so that an audit can detect a rewritten history.
         anchor: Option<Anchor> = None,
@@ -114,6 +119,9 @@ section! {
         /// `namespace`. To change the chain's config, the operator also needs the admin's and the
         /// CA's files, and adds the new keys to this Secret. By default it generates all of them.
         identity_secret_ref: Option<Reference> = None,
+        /// An S3 bucket to which the chain copies itself continuously, so that its pods can prune
+        /// their old blocks. Changing it restarts the pods.
+        archive: Option<Archive> = None,
         /// A scheduled backup of the chain to a volume.
         backup: Option<Backup> = None,
         /// Restores a chain that existed before from copies of its blocks. It can be set only on a
@@ -227,6 +235,10 @@ section! {
         audience: Option<String> = None,
         /// When the last successful backup ended.
         last_backup_time: Option<Time> = None,
+        /// When the last successful check of the whole backup ended.
+        last_backup_check_time: Option<Time> = None,
+        /// How far the archive has followed the chain.
+        archive: Option<ArchiveStatus> = None,
         /// Whether spec.restore has been carried out.
         restored: Option<bool> = None,
         /// The lag and the last error of each webhook.

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{CommitterSpec, Pool, Release},
     k8s::{k8s, v1::ServiceSpec},
-    manifest::{Builder, Callers, DATA, PodConfig, config_file, plain_server},
+    manifest::{Builder, Callers, PodConfig, config_file, plain_server},
     names::{
         COORDINATOR, HISTORY, ORDERING, Port, QUERY, QUERY_PORT, REST_PORT, SEARCHES_PORT, SIDECAR,
         SIDECAR_PORT, STATE_READS_PORT, VC, VERIFIER,
@@ -29,6 +29,7 @@ const VC_PORT: Port = Port::grpc(6001);
 #[derive(Clone, Debug)]
 pub(crate) struct Resolved {
     pub(crate) source: Source,
+    pub(crate) ledger: config::Ledger,
     pub(crate) database: Credentials,
     pub(crate) api_keys: SecretKey,
 }
@@ -40,21 +41,21 @@ pub(crate) fn manifests(builder: Builder, spec: &CommitterSpec, refs: &Resolved)
         verifier(builder, spec),
         coordinator(builder, spec),
         query(builder, spec, refs),
-        sidecar(builder, spec, &refs.source),
+        sidecar(builder, spec, refs),
         history(builder, spec, refs),
     ]
     .concat()
 }
 
-fn sidecar(builder: Builder, spec: &CommitterSpec, source: &Source) -> Vec<Manifest> {
-    let metrics = Port::metrics(2114);
+fn sidecar(builder: Builder, spec: &CommitterSpec, resolved: &Resolved) -> Vec<Manifest> {
+    let (metrics, source) = (Port::metrics(2114), &resolved.source);
     let settings = config_file(&config::Sidecar {
         server: builder.public_server(SIDECAR_PORT, callers(SIDECAR, builder.owner, spec)),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
         committer: builder.client(COORDINATOR, COORDINATOR_PORT),
         orderer: source.settings.clone(),
-        ledger: config::Ledger { path: format!("{DATA}/ledger").into() },
+        ledger: resolved.ledger.clone(),
         outcome_key_path: source.outcome_key_path.clone(),
         ..Default::default()
     });

@@ -3,6 +3,7 @@
 pub(crate) mod build;
 pub(crate) mod database;
 mod identities;
+pub(crate) mod ledger;
 mod serving;
 pub(crate) mod source;
 
@@ -103,7 +104,8 @@ async fn apply(ctx: &mut Context<'_>, builder: Builder<'_>, spec: &CommitterSpec
         Some(chains) if builder.spec.rest.api_keys_secret_ref.is_none() => chains.clone(),
         _ => ctx.api_keys(builder.spec, ("query-keys", QUERY), retention).await?,
     };
-    let resolved = build::Resolved { source, database, api_keys };
+    let ledger = ledger::settings(builder, &spec.sidecar, source.keep_bytes)?;
+    let resolved = build::Resolved { source, ledger, database, api_keys };
     ctx.apply(build::manifests(builder, spec, &resolved)).await?;
     if spec.database.secret_ref.is_none() {
         rollout::advance(ctx, POSTGRES, None).await?;

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use selvage_config::{self as config, Endpoint, MspIdentity};
+use selvage_config::{self as config, ByteSize, Endpoint, MspIdentity};
 use selvage_identity::{
     ChainIdentity,
     file::{self, GENESIS, NAMESPACE, OUTCOME_KEY, READER_CERTIFICATE, READER_KEY},
@@ -36,6 +36,8 @@ pub(crate) struct Source {
     pub(crate) events_namespace: Option<String>,
     /// The file with a SubChain's outcome key, which may appear only later.
     pub(crate) outcome_key_path: Option<PathBuf>,
+    /// How much of the newest blocks a SubChain's pods keep, if it has an archive.
+    pub(crate) keep_bytes: Option<ByteSize>,
 }
 
 /// Looks up the SubChain or the Secrets that `spec.source` refers to.
@@ -131,6 +133,7 @@ pub(crate) fn of_chain(
         api_keys: Some(own.unwrap_or(generated)),
         events_namespace: None,
         outcome_key_path: Some(path(MOUNT, OUTCOME_KEY)),
+        keep_bytes: spec.archive.as_ref().and_then(|it| it.keep_bytes.parse().ok()),
     }
 }
 
@@ -180,7 +183,15 @@ pub(crate) fn of_orderer(orderer: &Orderer, version: String) -> Result<Source, P
         ..Default::default()
     };
     let (api_keys, events_namespace, outcome_key_path) = (None, None, None);
-    Ok(Source { settings, mount, version, api_keys, events_namespace, outcome_key_path })
+    Ok(Source {
+        settings,
+        mount,
+        version,
+        api_keys,
+        events_namespace,
+        outcome_key_path,
+        keep_bytes: None,
+    })
 }
 
 #[cfg(test)]
@@ -192,8 +203,15 @@ mod tests {
         let (mount, version) = (Mount::new(MOUNT), String::new());
         let settings = config::Orderer::default();
         let (api_keys, events_namespace, outcome_key_path) = (None, None, None);
-        let source =
-            Source { settings, mount, version, api_keys, events_namespace, outcome_key_path };
+        let source = Source {
+            settings,
+            mount,
+            version,
+            api_keys,
+            events_namespace,
+            outcome_key_path,
+            keep_bytes: None,
+        };
         let Source { settings, mount, .. } = source.signing_as_reader("Selvage", "orders-identity");
         assert_eq!(settings.identity.msp_id, "Selvage");
         assert_eq!(settings.identity.msp_dir, Some(path(MOUNT, "msp")));

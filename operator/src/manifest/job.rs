@@ -1,7 +1,13 @@
 //! Builds Jobs, whose pod runs one `selvage` command and exits.
 
 use super::{builder::Builder, pod::PodConfig};
-use crate::k8s::{batch::JobSpec, k8s, v1};
+use crate::{
+    k8s::{
+        batch::{self, JobSpec},
+        k8s, v1,
+    },
+    object::Manifest,
+};
 
 /// Returns the directory at which a Job mounts a claim. It contains the claim's name, so that the
 /// command's error messages identify the claim.
@@ -30,5 +36,31 @@ impl Builder<'_> {
         let mut template = self.template(&pod, claims.iter().enumerate().map(volume).unzip());
         template.spec.get_or_insert_default().restart_policy = Some("Never".into());
         k8s!(JobSpec { backoff_limit: 0, template })
+    }
+
+    /// Returns the CronJob of `component`, whose runs of `job` never overlap.
+    pub(crate) fn cron_job(self, component: &str, schedule: &str, job: JobSpec) -> Manifest {
+        let spec = k8s!(batch::CronJobSpec {
+            schedule,
+            concurrency_policy: "Forbid",
+            successful_jobs_history_limit: 1,
+            job_template: k8s!(batch::JobTemplateSpec { spec: job }),
+        });
+        self.child(component, k8s!(batch::CronJob { spec }))
+    }
+
+    /// Makes the pod of `job` prefer a node that runs a pod of `component`, so that both can mount a
+    /// claim that only one node can have.
+    pub(crate) fn prefer_node_of(self, job: &mut JobSpec, component: &str) {
+        let pod_affinity_term = k8s!(v1::PodAffinityTerm {
+            topology_key: "kubernetes.io/hostname",
+            label_selector: self.owner.selector(component),
+        });
+        let affinity = job.template.spec.get_or_insert_default().affinity.get_or_insert_default();
+        let pods = affinity.pod_affinity.get_or_insert_default();
+        let terms = &mut pods.preferred_during_scheduling_ignored_during_execution;
+        terms
+            .get_or_insert_default()
+            .push(v1::WeightedPodAffinityTerm { weight: 100, pod_affinity_term });
     }
 }

@@ -7,11 +7,12 @@ use kube::api::DynamicObject;
 use selvage_config::Interval;
 use selvage_identity::file::GENESIS;
 
+use super::checks::BACKUP_CHECK;
 use crate::{
     api::{Backup, SubChainSpec},
     context::Context,
     error::{Problem, Result},
-    k8s::{batch, k8s},
+    k8s::k8s,
     kind::Kind,
     manifest::{Builder, Mount, PodConfig, claim_path, path, secret_variable},
     names::PUBLIC_KEYS,
@@ -51,14 +52,14 @@ pub(super) fn cron_job(
     backup: &Backup,
     generated_key: &SecretKey,
 ) -> Manifest {
-    let (chain, claim) = (&builder.owner.name, &backup.claim_ref.name);
+    let claim = &backup.claim_ref.name;
     let genesis = SecretKey::new(builder.owner.child(PUBLIC_KEYS), GENESIS);
     let mount = Mount::new(BACKUP).key(GENESIS, &genesis);
     let (flags, mount) = builder.rest_client(mount, &backup.url, &backup.ca_secret_ref);
     let mut arguments = vec![
         "chain".into(),
         "backup".into(),
-        format!("{}/{chain}", claim_path(claim)),
+        directory(builder, backup),
         format!("--genesis={}", path(BACKUP, GENESIS).display()),
         "--patience=2m".into(),
     ];
@@ -74,13 +75,13 @@ pub(super) fn cron_job(
     // image, would block all later runs.
     let allowed = backup.stale_after.parse::<Interval>().map_or(DEADLINE_MIN, |it| it.0);
     job.active_deadline_seconds = Some(allowed.max(DEADLINE_MIN).as_secs().cast_signed());
-    let spec = k8s!(batch::CronJobSpec {
-        schedule: &backup.schedule,
-        concurrency_policy: "Forbid",
-        successful_jobs_history_limit: 1,
-        job_template: k8s!(batch::JobTemplateSpec { spec: job }),
-    });
-    builder.owner.manifest(BACKUP, BACKUP, k8s!(batch::CronJob { spec }))
+    builder.prefer_node_of(&mut job, BACKUP_CHECK);
+    builder.cron_job(BACKUP, &backup.schedule, job)
+}
+
+/// Returns the backup's directory in a Job that mounts its claim.
+pub(super) fn directory(builder: Builder, backup: &Backup) -> String {
+    format!("{}/{}", claim_path(&backup.claim_ref.name), builder.owner.name)
 }
 
 /// Reads the state of the backups from the cached CronJob.

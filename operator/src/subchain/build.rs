@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use selvage_config::{self as config, Endpoint};
 use selvage_rules::Certifier;
 
-use super::{access, backup, links, webhooks, witnesses};
+use super::{access, archive, backup, checks, links, webhooks, witnesses};
 use crate::{
     api::{Certification, Console, Rule, SubChainSpec},
     certificates,
@@ -54,6 +54,8 @@ pub(crate) struct Resolved {
     pub(crate) token_issuer: String,
     /// The version of the zero-knowledge verification key, or empty if there is none.
     pub(crate) zk_key_version: String,
+    /// The version of the archive's keys, if there is an archive.
+    pub(crate) archive_version: Option<String>,
     /// The number of pods to run: the desired replicas, and any surplus ones that are still Raft
     /// members.
     pub(crate) pods: u32,
@@ -80,6 +82,8 @@ pub(crate) fn manifests(
     pod.mounts.extend(access::mount(&spec.access).into_iter().chain(witnesses::mount(spec)));
     pod.secret_versions
         .extend([resolved.identity_version.clone(), resolved.zk_key_version.clone()]);
+    pod.secret_versions.extend(resolved.archive_version.clone());
+    spec.archive.iter().for_each(|it| archive::connect(&mut pod, it));
 
     // Replicas must resolve each other's names before any of them can become ready.
     let headless = k8s!(v1::ServiceSpec { cluster_ip: "None", publish_not_ready_addresses: true });
@@ -113,6 +117,7 @@ pub(crate) fn manifests(
     manifests.extend(spec.webhooks.iter().flat_map(forwarder));
     let cron_job = |backup| backup::cron_job(builder, spec, backup, &resolved.backup_key);
     manifests.extend(spec.backup.as_ref().map(cron_job));
+    manifests.extend(checks::cron_jobs(builder, spec));
     Ok(manifests)
 }
 
@@ -158,6 +163,8 @@ fn ordering(
             ..Default::default()
         },
         certification: config::Certification { zk, ..certification(&spec.certification) },
+        erasable: spec.erasable.clone(),
+        archive: spec.archive.as_ref().map(archive::settings).transpose()?.unwrap_or_default(),
         anchor: anchor.transpose()?.unwrap_or_default(),
         witnesses: witnesses::settings(spec)?,
         witness_threshold: spec.witness_threshold.unwrap_or(0) as usize,

@@ -2,9 +2,11 @@
 
 mod access;
 mod admin;
+pub(crate) mod archive;
 pub(crate) mod backup;
 pub(crate) mod build;
 mod changes;
+pub(crate) mod checks;
 mod client_keys;
 pub(crate) mod identity;
 mod links;
@@ -28,7 +30,7 @@ use self::{
     reconfiguration::Report,
 };
 use crate::{
-    api::{SubChainSpec, SubChainStatus},
+    api::{ArchiveStatus, SubChainSpec, SubChainStatus},
     certificates::{self, Leaf},
     context::{Context, source_of, spec_of, status_of},
     error::{Error, Problem, Result, UPDATING},
@@ -111,7 +113,18 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
     observed.dns_names = build::dns_names(builder);
     let backups = backup::observe(ctx, &spec);
     let awaiting_consent = restore::lacks_consent(&spec).filter(|_| observed.unavailable.is_none());
-    observed.unready = observed.unready.or(awaiting_consent).or(report.unready).or(backups.stale);
+    let [backup_check, archive_check] =
+        [checks::BACKUP_CHECK, checks::ARCHIVE_CHECK].map(|name| checks::observe(ctx, name));
+    let reported = archive::status(replicas);
+    let problems = [
+        awaiting_consent,
+        report.unready,
+        reported.as_ref().and_then(archive::problem),
+        backups.stale,
+    ];
+    let problems = problems.into_iter().chain([archive_check.failed, backup_check.failed]);
+    observed.unready = observed.unready.or(problems.flatten().next());
+    let archive = spec.archive.as_ref().and(reported.or(previous.archive));
     let webhooks = webhooks::observe(ctx, &spec, &webhook_versions).await;
     let witnessing = match leader {
         Some((_, status)) => status.witnessing.as_ref().map(witnesses::status),
@@ -135,6 +148,8 @@ pub(crate) async fn reconcile(ctx: &mut Context<'_>) -> Result<Duration> {
         witnessing,
         audience: (!spec.access.service_accounts.is_empty()).then(|| access::audience(&owner)),
         last_backup_time: backups.last.map(Time),
+        last_backup_check_time: backup_check.last,
+        archive: archive.map(|it| ArchiveStatus { last_check_time: archive_check.last, ..it }),
         restored: spec.restore.as_ref().map(|_| restore::is_done(ctx)),
         webhooks,
         endpoint: Some(builder.rest_url(ORDERING)),
@@ -183,6 +198,7 @@ async fn apply(
     ctx.check_common_secrets(builder.spec).await?;
     backup::check_secrets(ctx, spec).await?;
     witnesses::check_secrets(ctx, spec).await?;
+    let archive_version = archive::resolve(ctx, spec).await?;
     let api_keys =
         ctx.api_keys(builder.spec, (API_KEYS_SECRET, ORDERING), spec.storage.when_deleted).await?;
     let backup_key = client_keys::resolve(ctx, spec).await?;
@@ -198,6 +214,7 @@ async fn apply(
         backup_key,
         token_issuer: access::resolve(ctx, &spec.access).await?,
         zk_key_version: links::resolve(ctx, spec).await?,
+        archive_version,
         pods,
         surroundings,
         webhooks: webhook_versions.clone(),

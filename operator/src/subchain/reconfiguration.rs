@@ -155,6 +155,8 @@ fn unfinished_upgrade(spec: &SubChainSpec, clients: &AdminClients) -> Option<Pro
         ("organisations", !spec.organisations.is_empty()),
         ("witnesses", !spec.witnesses.is_empty()),
         ("access", spec.access != Access::default()),
+        ("archive", spec.archive.is_some()),
+        ("erasable", !spec.erasable.is_empty()),
     ];
     let (field, _) = fields.into_iter().find(|(_, is_set)| *is_set)?;
     let mut answers = membership::answers(&clients.replicas);

@@ -8,6 +8,7 @@ use k8s_openapi::api::batch::v1::JobStatus;
 use kube::ResourceExt;
 use serde_json::json;
 
+use super::archive;
 use crate::{
     api::{Restore, SubChainSpec},
     context::Context,
@@ -111,6 +112,11 @@ pub(crate) fn job(
     arguments.extend(claims.iter().map(|(name, _)| format!("--from={}", claim_path(name))));
     arguments.extend(restore.allow_fork.then(|| "--allow-fork".into()));
     let mut pod = k8s!(PodConfig { component: RESTORE, resources: &spec.resources });
+    if let Some(archive) = spec.archive.as_ref().filter(|_| restore.from_archive) {
+        arguments.push(format!("--from={}", archive.url));
+        arguments.push(format!("--keep-bytes={}", archive.keep_bytes));
+        archive::connect(&mut pod, archive);
+    }
     pod.mounts.push(Mount::new("identity").secret(&builder.owner.child(ORDERING_KEYS)));
     let spec = builder.job(pod, arguments, &claims);
     // The hash includes the UID, so that a recreated SubChain never mistakes its predecessor's Job

@@ -27,7 +27,7 @@ fn every_field_is_one_that_kubernetes_has() {
         json!(T::deserialize(body).unwrap())
     }
     for Manifest { kind, body, .. } in
-        ["minimal", "production", "external-orderer", "linked", "shared", "webhooks"]
+        ["minimal", "production", "external-orderer", "linked", "shared", "webhooks", "archive"]
             .map(example)
             .into_iter()
             .chain([jobs()])
