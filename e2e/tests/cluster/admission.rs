@@ -10,6 +10,11 @@ async fn a_bad_spec_is_refused_with_its_fix() {
     let chain = |spec| subchain("a", spec);
     let orderer = json!({"configBlockSecretRef": {"name": "b"}, "mspID": "Org1", "mspSecretRef": {"name": "m"}});
     let hook = |url| json!([{"name": "erp", "url": url, "secretRef": {"name": "s"}}]);
+    let archive = |field: &str, value: &str| {
+        let mut archive = json!({"url": "s3://ledgers", "secretRef": {"name": "s"}});
+        archive[field] = json!(value);
+        chain(json!({ "archive": archive }))
+    };
     let own_keys = json!({"apiKeysSecretRef": {"name": "k"}});
     let issuer = |mut issuer: Value| {
         issuer["url"] = json!("https://login");
@@ -45,6 +50,14 @@ async fn a_bad_spec_is_refused_with_its_fix() {
         (issuer(json!({"name": "corp"})), "set audiences"),
         (issuer(json!({"name": "kubernetes", "audiences": ["a"]})), "choose another"),
         (chain(json!({"console": {"jaegerURL": "jaeger:16686"}})), "give an http or https URL"),
+        (archive("url", "file:///archive"), "give s3://bucket/prefix"),
+        (archive("url", "s3://ledgers/$(AWS_SECRET_ACCESS_KEY)"), "give s3://bucket/prefix"),
+        (archive("endpoint", "https://a:b@s3"), "without a password"),
+        (archive("keepBytes", "5GB"), "such as 5Gi"),
+        (archive("keepBytes", "10Gi"), "lower keepBytes, or raise storage.size"),
+        (archive("interval", "2h"), "from 100ms to 1h"),
+        (chain(json!({"restore": {"fromArchive": true}})), "set spec.archive"),
+        (committer("a", json!({"sidecar": {"keepBytes": "all"}})), "give All"),
         (chain(json!({"replicas": 2})), "set replicas to 1, 3, 5, 7 or 9"),
         (chain(json!({"storage": {"size": "10GB"}})), "such as 10Gi"),
         (chain(json!({"batching": {"batchTimeout": "5"}})), "with its unit"),
@@ -101,9 +114,9 @@ async fn a_bad_spec_is_refused_with_its_fix() {
 #[tokio::test]
 async fn the_examples_are_admitted_as_they_are() {
     let here = Namespace::new("examples").await;
-    let files = ["production", "external-orderer", "ingress", "webhooks"]
+    let files = ["production", "external-orderer", "ingress", "webhooks", "archive"]
         .map(|name| format!("examples/kubernetes/{name}.yaml"));
     let output =
         here.kubectl(&format!("apply --dry-run=server --filename {}", files.join(","))).await;
-    assert_eq!(output.matches("created (server dry run)").count(), 6, "{output}");
+    assert_eq!(output.matches("created (server dry run)").count(), 8, "{output}");
 }

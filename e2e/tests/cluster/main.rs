@@ -8,6 +8,7 @@
 
 mod admission;
 mod application;
+mod archive;
 mod day_two;
 mod failover;
 mod first_run;
