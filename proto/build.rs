@@ -32,6 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Few envelopes have these fields, so the others should not carry their size.
     let boxed = configure()
         .boxed(".selvage.v1.raft.Admitted.half")
+        .boxed(".selvage.v1.raft.Admitted.values")
         .boxed(".selvage.v1.raft.Admitted.write_limits")
         .boxed(".selvage.v1.raft.Admitted.prechecked");
     generate(boxed, descriptors.clone(), &out)?;

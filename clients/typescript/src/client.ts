@@ -14,7 +14,7 @@ import {
 import { follow } from "./feed.js";
 import { stringify } from "./json.js";
 import { Backoff } from "./retry.js";
-import { toParams, toText } from "./search.js";
+import { toParams, toQuery, toText } from "./search.js";
 import type { Signer } from "./signing.js";
 import { decode, type Params, type Request, Transport } from "./transport.js";
 import type {
@@ -23,6 +23,8 @@ import type {
   Conditions,
   Entity,
   EntityOptions,
+  EraseOptions,
+  Erasure,
   FeedEvent,
   FollowOptions,
   IdentifiedEvent,
@@ -280,6 +282,29 @@ export class Client {
     const { segment, id } = locate(eventId);
     const request = this.#waiting(`events/${segment}/receipt`, wait, signal, { id, witnessed });
     return (await this.#get(request)).toString();
+  }
+
+  /**
+   * Erases the erasable values of the events with these ids, or of those that meet the conditions.
+   *
+   * Check the result's `status` and `more`. It is safe to repeat the call.
+   */
+  async erase(
+    events: readonly string[] | Conditions,
+    { reason, fields, dryRun, signal }: EraseOptions,
+  ): Promise<Erasure> {
+    const selection = Array.isArray(events)
+      ? { event_ids: events }
+      : { search: toQuery(events as Conditions) };
+    const request = this.#waiting("erasures", null, signal, { dry_run: dryRun });
+    const body = stringify({ ...selection, fields, reason });
+    return decode<Erasure>(await this.#get({ ...request, body }), "status");
+  }
+
+  /** Returns how far an erasure has got. */
+  async erasure(erasureId: string, { signal }: CallOptions = {}): Promise<Erasure> {
+    const path = this.#path(`erasures/${encodeURIComponent(erasureId)}`);
+    return decode<Erasure>(await this.#get({ path, signal }), "status");
   }
 
   /** Returns the chain's block 0. Fetch it once and keep it, because receipts rely on it. */

@@ -8,6 +8,7 @@ import { createPublicKey } from "node:crypto";
 
 import { checkCheckpoint, type Demands, readDemands } from "./checkpoint.js";
 import * as chain from "./configs.js";
+import { disclose } from "./disclosures.js";
 import { reason, ReceiptError } from "./errors.js";
 import { isObject, type Json, type JsonObject, parse } from "./json.js";
 import {
@@ -43,6 +44,8 @@ export interface Proof {
   witnesses: string[];
   /** The newest config block that the check had. A key that was replaced later is not refused. */
   lastConfig: number;
+  /** The erasable details that were erased or withheld. `event` has only their digests. */
+  undisclosed: string[];
 }
 
 /** The options of {@link verifyReceipt}. They mean the same as the flags of `selvage proof verify`. */
@@ -128,6 +131,7 @@ function verifyParsed(
   const events = texts.map((text) => parse(text.toString()));
   const event = events[isGroup ? Number(integer(receipt.group_index, 32)) : 0];
   check(event, "its group_index is not in its group");
+  const undisclosed = disclose(event, receipt.disclosures);
   check(same(event, receipt.event), "its event is not the one in its entry");
 
   let status = "outcome" in receipt ? checkOutcome(receipt, block, entry, given) : null;
@@ -154,6 +158,7 @@ function verifyParsed(
     witnesses:
       checkpoint === undefined ? [] : checkCheckpoint(checkpoint, number, leaf, known, demands),
     lastConfig: Number(chain.latest(known).number),
+    undisclosed,
   };
   return [proof, shortfall];
 }
@@ -164,7 +169,7 @@ function checkChain(receipt: JsonObject, trusted: chain.Configs): chain.Configs 
   check(version === 1 || version === 2, `it has version ${version}, and this client reads 1 and 2`);
   const present = (...names: string[]) => names.filter((name) => name in receipt);
   const proofs = present("outcome", "checkpoint");
-  const more = ["proves", "last_config", "configs", ...proofs, ...present("group_index")];
+  const more = ["proves", "last_config", "configs", ...proofs, ...present("group_index", "disclosures")];
   checkFields(receipt, [FIELDS, ...(version === 2 ? more : [])].join(" "));
   check(hash(receipt.genesis_hash).equals(genesis.hash), "it is for another chain");
   check(receipt.channel_id === genesis.channelId, "its channel_id is not that of block 0");

@@ -25,6 +25,16 @@ export function toParams({ details = {}, ...fields }: Conditions): Params {
   return params;
 }
 
+/** Returns the conditions as a query string. Flags that are not set are left out. */
+export function toQuery(conditions: Conditions): string {
+  const query = new URLSearchParams();
+  for (const [name, values] of Object.entries(toParams(conditions))) {
+    const isUnset = (conditions as Record<string, unknown>)[name] === false;
+    for (const value of isUnset ? [] : [values].flat()) query.append(name, String(value));
+  }
+  return query.toString();
+}
+
 /** Returns a value as a query parameter spells it. */
 export function toText(value: Value): string {
   if (value instanceof Date) return value.toISOString();

@@ -24,6 +24,8 @@ export interface NewEvent {
   void?: boolean;
   /** The ids of the entities that this entity was made from. */
   inputs?: readonly string[];
+  /** The details whose values can be erased later. `["*"]` stands for all of them. */
+  erasable?: readonly string[];
   details_cid?: string;
   details_nonce?: string;
   details_metadata?: object;
@@ -77,6 +79,11 @@ export interface StoredEvent {
   corrects?: string;
   void?: true;
   inputs?: string[];
+  erasable?: string[];
+  /** For each erased detail, the id of its erasure. The detail itself reads `{ erased_by: id }`. */
+  erased?: Record<string, string>;
+  /** The id of the erasure that took the signature, together with a value that it covered. */
+  signature_erased_by?: string;
   details_cid?: string;
   details_nonce?: string;
   details_metadata?: JsonObject;
@@ -211,7 +218,7 @@ export interface Conditions {
   to?: Time;
   recordedFrom?: Time;
   recordedTo?: Time;
-  /** The default is `committed`. */
+  /** The default is `committed` in a search, and `any` in an erasure. */
   status?: "committed" | "conflict" | "invalid" | "any";
   /** Whether the event must be its entity's last one, with corrections applied. */
   latest?: boolean;
@@ -244,6 +251,28 @@ export interface LineageOptions extends CallOptions {
   direction?: "forward" | "back";
   /** The most links to follow in a row. By default there is no limit. */
   depth?: number;
+}
+
+export interface EraseOptions extends CallOptions {
+  /** Why the values are erased. It stays on the chain. */
+  reason: string;
+  /** The details to erase. By default, all erasable ones are erased. */
+  fields?: readonly string[];
+  /** Whether to only list what would be erased. */
+  dryRun?: boolean;
+}
+
+/** What an erasure deletes, and how far it has got. */
+export interface Erasure {
+  /** The id of the event that records the erasure, or `null` if nothing was recorded. */
+  erasure_id: string | null;
+  status: "planned" | "unfinished" | "finished" | "nothing_to_erase";
+  events: { event_id: string; fields: string[] }[];
+  /** Whether more events match than one erasure takes, so that the call must be repeated. */
+  more: boolean;
+  /** The first 1,000 selected events that have no erasable value. */
+  not_erasable: string[];
+  copies: { kind: "replica" | "archive"; name: string; confirmed: boolean }[];
 }
 
 /** The counts of the events that match a search. */

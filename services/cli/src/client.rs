@@ -9,6 +9,7 @@ mod conditions;
 mod confirm;
 mod correct;
 mod entity;
+mod erase;
 mod event;
 mod exit;
 mod export;

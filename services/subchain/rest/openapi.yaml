@@ -559,6 +559,51 @@ paths:
         "503": *unavailable
         <<: *chainErrors
 
+  /api/ledger/chains/{chain}/erasures:
+    post:
+      operationId: erase
+      tags: [chains]
+      summary: Erase the erasable values of some events
+      description: >-
+        The erasure is recorded as the event `erasure` of the entity `SYSTEM`, which lists the events
+        and the names of their details. The request waits until every replica and the archive have
+        confirmed that the values are gone. Repeating it is safe.
+      security: [{apiKey: [erase]}]
+      parameters:
+        - *chain
+        - {name: dry_run, in: query, description: "Only list what would be erased.", schema: {type: boolean, default: false}}
+        - {name: timeout, in: query, description: How many seconds to wait for the copies., schema: {type: number, minimum: 0, maximum: 120, default: 25}}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewErasure"}}}
+      responses:
+        "200":
+          description: Every copy has confirmed the erasure, or there was nothing to erase, or this is a dry run.
+          content: &erasure {application/json: {schema: {$ref: "#/components/schemas/Erasure"}}}
+        "202": &unfinishedErasure {description: "The erasure is recorded, and a copy has not confirmed it yet.", content: *erasure}
+        "409": {description: "A value was not sent as erasable, so nothing was erased. `not_erasable` lists the events.", content: *error}
+        "413": {description: The body is over 2 MiB., content: *error}
+        "424": {description: "A search needs a Committer, and the chain has none.", content: *error}
+        "501": {description: "A search needs the history service, and the chain has none.", content: *error}
+        "503": *unavailable
+        <<: *chainErrors
+
+  /api/ledger/chains/{chain}/erasures/{erasure_id}:
+    get:
+      operationId: getErasure
+      tags: [chains]
+      summary: Get how far an erasure has got
+      security: [{apiKey: [erase]}, {apiKey: [chains]}, {apiKey: [read]}]
+      parameters:
+        - *chain
+        - {name: erasure_id, in: path, required: true, schema: *string}
+        - {name: timeout, in: query, description: How many seconds to wait for the copies., schema: {type: number, minimum: 0, maximum: 120, default: 0}}
+      responses:
+        "200": {description: Every copy has confirmed the erasure., content: *erasure}
+        "202": *unfinishedErasure
+        "503": *unavailable
+        <<: *chainErrors
+
   /api/ledger/chains/{chain}/flush:
     post:
       operationId: flush
@@ -1207,6 +1252,11 @@ components:
             maxItems: 1000
             items: {type: string, minLength: 1, maxLength: 512}
             description: The entities that this entity was made from, by a split, a merge or a repacking.
+          erasable:
+            type: [array, "null"]
+            maxItems: 1000
+            items: *string
+            description: The top-level details whose values can be erased later. `*` stands for all of them. The chain's setting `erasable` may add more.
           sender:
             type: [string, "null"]
             pattern: &hex "^(0x)?([0-9a-fA-F]{2}){32,512}$"
@@ -1265,12 +1315,15 @@ components:
         submitted_by: {type: [string, "null"], description: "The API key's `user_id`."}
         organisation: {type: [string, "null"], description: "The API key's `organisation`."}
         sender: &stringOrNull {type: [string, "null"]}
-        signature: *stringOrNull
+        signature: {type: [string, object, "null"], additionalProperties: true, description: "It is an object only in a receipt, where it holds the digest of an erased signature."}
         occurred_at: {type: [string, number]}
         expected_version: &integerOrNull {type: [integer, "null"]}
         corrects: *string
         void: {type: boolean, enum: [true]}
         inputs: {type: array, items: *string}
+        erasable: {type: array, items: *string, description: "The details whose values can be erased. An erased one reads `{\"erased_by\": ID}`."}
+        erased: {type: object, additionalProperties: true, description: "For each erased detail, the id of the event that erased it."}
+        signature_erased_by: {type: string, description: "The id of the event that erased the sender's signature, together with a value that it covered."}
         details_cid: *string
         details_nonce: *string
         details_metadata: {type: object, additionalProperties: true}
@@ -1281,7 +1334,7 @@ components:
           enum: [jws, hierachain, hierachain-payload]
           description: If a signed event lacks this field, its scheme is `hierachain` if it has `signature_content`, and `hierachain-payload` otherwise.
         signature_content: {type: object, additionalProperties: true, description: "The fields that were signed with HieraChain's scheme, in addition to `sender`."}
-        signed_text: {type: string, description: The text that the event's JWS signs.}
+        signed_text: {type: [string, object], additionalProperties: true, description: "The text that the event's JWS signs. It is an object only where `signature` is."}
         cross_chain:
           type: object
           description: The two chains of the event's cross-chain transaction, whose id is `event_id`, and who sent it to the source.
@@ -1339,6 +1392,7 @@ components:
         refused: {type: integer, description: The number of events that were refused.}
         dry_run: *wasDryRun
         rules_read_entity: {type: boolean, enum: [true], description: "Present in a dry run if the rules read `entity`. A prediction then holds only until the entity has another event."}
+        erasable: {type: array, items: *string, description: "Present in a dry run if the chain makes these details erasable in every event."}
         results: &results
           type: array
           description: The result of each event, in the order of the request.
@@ -1432,6 +1486,37 @@ components:
         corrected_by: {type: string, description: The id of the event that has replaced or withdrawn this one. The feed does not have this field.}
         entity_details: {type: [object, "null"], additionalProperties: true, description: "In a search with `current=true`, the `details` of the event's entity."}
         <<: *stored
+
+    NewErasure:
+      type: object
+      description: It must have exactly one of `event_ids`, `entity_id` and `search`.
+      properties:
+        event_ids: {type: array, minItems: 1, maxItems: 1000, items: *string}
+        entity_id: *string
+        search: {type: string, description: "The query string of a search for events, such as `details.driver=Ann`. Its `status` is `any` by default."}
+        fields: {type: array, minItems: 1, maxItems: 1000, items: *string, description: "The details to erase. By default, all erasable ones."}
+        reason: {type: string, minLength: 1, maxLength: 1000, description: "Why the values are erased. It stays on the chain. It is required, except in a dry run."}
+
+    Erasure:
+      type: object
+      required: [erasure_id, status, events, more, not_erasable, copies]
+      properties:
+        erasure_id: {type: [string, "null"], description: "The id of the event that records the erasure, or null if nothing was recorded."}
+        status:
+          type: string
+          enum: [planned, unfinished, finished, nothing_to_erase]
+          description: A request that finds nothing left to erase is `unfinished` while an earlier erasure is.
+        events:
+          type: array
+          items: {type: object, required: [event_id, fields], properties: {event_id: *string, fields: {type: array, items: *string}}}
+        more: {type: boolean, description: "Whether more events match than the 1,000 that one erasure takes. Repeat the request to erase those."}
+        not_erasable: {type: array, items: *string, description: "The first 1,000 selected events that have no erasable value."}
+        copies:
+          type: array
+          items:
+            type: object
+            required: [kind, name, confirmed]
+            properties: {kind: {type: string, enum: [replica, archive]}, name: *string, confirmed: {type: boolean}}
 
     SearchPage:
       type: object
@@ -1665,6 +1750,7 @@ components:
         channel_id: *string
         genesis_hash: *hash
         event: {$ref: "#/components/schemas/Event"}
+        disclosures: {type: array, items: *string, description: "The RFC 9901 disclosure of each erasable value that is not erased. `event` shows the others as digests."}
         outcome:
           type: object
           required: [status, code, path, signature]

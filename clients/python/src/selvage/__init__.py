@@ -26,6 +26,7 @@ from ._json import dumps, loads
 from ._models import (
     Bucket,
     Entity,
+    Erasure,
     Event,
     FeedEvent,
     Link,
@@ -54,6 +55,7 @@ __all__ = [
     "ConflictError",
     "CursorLostError",
     "Entity",
+    "Erasure",
     "Event",
     "FeedEvent",
     "IdTakenError",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from . import _bulk
 from ._errors import (
@@ -21,6 +21,7 @@ from ._json import dumps
 from ._models import (
     Direction,
     Entity,
+    Erasure,
     Event,
     FeedEvent,
     Link,
@@ -32,6 +33,7 @@ from ._models import (
     Summary,
     Wait,
     read_entity,
+    read_erasure,
     read_link,
     read_ordered,
     read_outcome,
@@ -48,6 +50,8 @@ T = TypeVar("T")
 
 EVENT_BYTES_MAX = 1 << 20
 OUTCOME_IDS_MAX = 1000
+# An erasure leaves these out unless they are set, so that the server refuses an empty query.
+_FLAGS = "latest", "current", "standing"
 
 
 @dataclass
@@ -250,6 +254,38 @@ class Api:
         segment, params = _locate(event_id)
         path = self._path(f"events/{segment}/receipt")
         return self._get(path, {**params, **self._waiting(wait), "witnessed": witnessed or None})
+
+    def erase(
+        self,
+        events: Query | Iterable[str],
+        *,
+        reason: str,
+        fields: Iterable[str] | None = None,
+        dry_run: bool = False,
+    ) -> Call[Erasure]:
+        """Erases the erasable values of the events with these ids, or of those that a query selects.
+
+        `fields` limits that to some details. `reason` stays on the chain. Check the result's
+        `status` and `more`. It is safe to repeat the call.
+        """
+        if isinstance(events, str) or isinstance(fields, str):
+            raise TypeError("Give the event ids and the fields as lists")
+        body: dict[str, Any] = {"reason": reason, "fields": fields if fields is None else [*fields]}
+        if isinstance(events, Query):
+            params = {name: it for name, it in events.to_params().items() if name not in _FLAGS}
+            params |= {name: ["true"] for name in _FLAGS if getattr(events, name)}
+            body["search"] = urlencode(params, doseq=True)
+        else:
+            body["event_ids"] = list(events)
+        options = {"dry_run": dry_run, "timeout": self.timeout}
+        request = Request(self._path("erasures"), options, dumps(body).encode())
+        _, answer = yield from retry(partial(fetch, request), self.retry_for)
+        return decode(answer, read_erasure)
+
+    def erasure(self, erasure_id: str) -> Call[Erasure]:
+        """Returns how far an erasure has got."""
+        path = self._path(f"erasures/{quote(erasure_id, safe='')}")
+        return decode((yield from self._get(path, {})), read_erasure)
 
     def genesis(self) -> Call[bytes]:
         """Returns the chain's block 0. Fetch it once and keep it, because receipts rely on it."""

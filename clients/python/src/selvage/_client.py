@@ -201,6 +201,8 @@ class Client(_BaseClient[httpx.Client]):
     links = _stream(Api.links)
     follow = _stream(Api.follow)
     receipt = _call(Api.receipt)
+    erase = _call(Api.erase)
+    erasure = _call(Api.erasure)
     genesis = _call(Api.genesis)
 
     def close(self) -> None:
@@ -263,6 +265,8 @@ class AsyncClient(_BaseClient[httpx.AsyncClient]):
     links = _async_stream(Api.links)
     follow = _async_stream(Api.follow)
     receipt = _async_call(Api.receipt)
+    erase = _async_call(Api.erase)
+    erasure = _async_call(Api.erasure)
     genesis = _async_call(Api.genesis)
 
     async def aclose(self) -> None:

@@ -33,6 +33,8 @@ class Event:
     """Whether the event in `corrects` is withdrawn, and not replaced."""
     inputs: Sequence[str] | None = None
     """The ids of the entities that this entity was made from."""
+    erasable: Sequence[str] | None = None
+    """The details whose values can be erased later. `["*"]` stands for all of them."""
     details_cid: str | None = None
     details_nonce: str | None = None
     details_metadata: Mapping[str, Any] | None = None
@@ -172,6 +174,31 @@ class Summary:
     total: int
     by_type: dict[str, int]
     buckets: list[Bucket]
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """What an erasure deletes, and how far it has got."""
+
+    erasure_id: str | None
+    """The id of the event that records the erasure, or `None` if nothing was recorded."""
+    status: Literal["planned", "unfinished", "finished", "nothing_to_erase"]
+    events: dict[str, list[str]]
+    """The names of the erased details, by event id."""
+    more: bool
+    """Whether more events match than one erasure takes, so that the call must be repeated."""
+    not_erasable: list[str]
+    """The first 1,000 selected events that have no erasable value."""
+    waiting_for: list[str]
+    """The replicas and the archive that have not confirmed the erasure yet."""
+
+
+def read_erasure(body: Any) -> Erasure:
+    """Converts an erasure from its JSON form."""
+    events = {it["event_id"]: it["fields"] for it in body["events"]}
+    waiting = [it["name"] for it in body["copies"] if not it["confirmed"]]
+    rest = body["more"], body["not_erasable"], waiting
+    return Erasure(body["erasure_id"], body["status"], events, *rest)
 
 
 def read_outcome(body: Any) -> Outcome:

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.serialization import load_der_public_key
 
 from ._checkpoint import Demands, check_checkpoint
 from ._configs import Config, check_block, follow, is_signature, read_genesis, signer_of
+from ._disclosures import disclose
 from ._errors import ReceiptError
 from ._json import loads
 from ._models import EPOCH, StoredEvent, Wait, read_stored
@@ -45,6 +46,8 @@ class Proof:
     """The names of those of the given witnesses that have seen the block."""
     last_config: int = 0
     """The newest config block that the check had. A key that was replaced later is not refused."""
+    undisclosed: tuple[str, ...] = ()
+    """The erasable details that were erased or withheld. `event` has only their digests."""
 
 
 def verify_receipt(
@@ -109,6 +112,7 @@ def _verify(
     texts, is_conditional = _read_events(entry, namespace, is_group)
     events, group_index = [loads(it) for it in texts], integer(receipt.get("group_index", 0), 32)
     check(group_index < len(events), "its group_index is not in its group")
+    undisclosed = disclose(events[group_index], receipt.get("disclosures", []))
     event, group = events[group_index], tuple(map(read_stored, events)) if is_group else ()
     check(same(event, receipt["event"]), "its event is not the one in its entry")
 
@@ -128,7 +132,8 @@ def _verify(
         check(not demands.witnesses, "it has no witnessed checkpoint")
     time = EPOCH + timedelta(microseconds=block["time_micros"])
     place = known[0].channel_id, number, index, time
-    return Proof(read_stored(event), *place, group, status, names, known[-1].number), shortfall
+    more = group, status, names, known[-1].number, undisclosed
+    return Proof(read_stored(event), *place, *more), shortfall
 
 
 def _check_chain(receipt: Any, trusted: list[Config]) -> tuple[list[Config], list[Config]]:
@@ -138,7 +143,8 @@ def _check_chain(receipt: Any, trusted: list[Config]) -> tuple[list[Config], lis
     version, genesis = integer(receipt.get("version"), 64), trusted[0]
     check(version in (1, 2), f"it has version {version}, and this client reads 1 and 2")
     proofs = [name for name in ("outcome", "checkpoint") if name in receipt]
-    more = ["proves", "last_config", "configs", *proofs, *receipt.keys() & {"group_index"}]
+    optional = receipt.keys() & {"group_index", "disclosures"}
+    more = ["proves", "last_config", "configs", *proofs, *optional]
     check_fields(receipt, " ".join([_FIELDS, *(more if version == 2 else [])]))
     check(read_hash(receipt["genesis_hash"]) == genesis.hash, "it is for another chain")
     check(receipt["channel_id"] == genesis.channel_id, "its channel_id is not that of block 0")

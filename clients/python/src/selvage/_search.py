@@ -30,7 +30,8 @@ class Query:
     """The end of the period that `since` starts. An event at exactly this time is left out."""
     recorded_since: Time | None = None
     recorded_before: Time | None = None
-    status: Literal["committed", "conflict", "invalid", "any"] = "committed"
+    status: Literal["committed", "conflict", "invalid", "any"] | None = None
+    """The default is "committed" in a search, and "any" in an erasure."""
     latest: bool = False
     """Whether the event must be its entity's last one, with corrections applied."""
     current: bool = False

@@ -83,10 +83,13 @@ impl Bundle {
             let mut fetched = stream::iter(entries).map(get).buffered(REQUESTS_MAX);
             while let Some(((receipt, why), ids)) = fetched.try_next().await? {
                 ordering_only = ordering_only.take().or(why);
-                let mut lines = writer.add(receipt, namespace, &ids);
+                let disclosures =
+                    receipts.other_disclosures(&receipt, namespace, &ids[1..]).await?;
+                let mut lines = writer.add(receipt, namespace, &ids, &disclosures);
                 for _ in 0..STALE_RETRIES_MAX {
                     let Err(BundleError::Stale) = lines else { break };
-                    lines = writer.add(receipts.get(&ids[0]).await?.0, namespace, &ids);
+                    lines =
+                        writer.add(receipts.get(&ids[0]).await?.0, namespace, &ids, &disclosures);
                 }
                 let lines = lines.with_context(|| format!("cannot add the event {:?}", ids[0]))?;
                 out.write_all(lines.as_bytes())?;
@@ -108,6 +111,21 @@ impl Bundle {
 }
 
 impl Receipts<'_> {
+    /// Returns the disclosures of the further events `ids` in the atomic group of `receipt`. Only an
+    /// event's own receipt has them.
+    async fn other_disclosures(
+        &self,
+        receipt: &Receipt,
+        namespace: &str,
+        ids: &[String],
+    ) -> anyhow::Result<Vec<String>> {
+        let mut disclosures = Vec::new();
+        for id in receipt.erasable_events(namespace).iter().filter(|id| ids.contains(id)) {
+            disclosures.extend_from_slice(self.get(id).await?.0.disclosures());
+        }
+        Ok(disclosures)
+    }
+
     /// Returns an event's receipt, and the reason if it proves ordering only.
     async fn get(&self, id: &str) -> anyhow::Result<(Receipt, Option<String>)> {
         let call = async || self.chain.receipt_with(id, self.options).await;

@@ -7,6 +7,7 @@ use crate::{
     arguments::pair,
     client::{
         correct::{Correct, Void},
+        erase::Erase,
         exit::Exit,
         export::Export,
         forward::Forward,
@@ -26,6 +27,8 @@ pub(super) enum Command {
     Correct(Correct),
     /// Withdraw a committed event that should not have been sent
     Void(Void),
+    /// Erase the erasable values of events, for good
+    Erase(Box<Erase>),
     /// Show the outcome of an event
     Status(StatusArgs),
     /// List the events that the chain has rejected, newest first
@@ -94,6 +97,7 @@ impl Command {
             Self::Send(command) => command.run().await,
             Self::Correct(command) => command.run().await,
             Self::Void(command) => command.run().await,
+            Self::Erase(command) => command.run().await,
             Self::Status(command) => command.run().await,
             Self::Rejections(command) => command.run().await,
             Self::Search(command) => command.run().await,

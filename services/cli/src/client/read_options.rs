@@ -44,6 +44,9 @@ pub(super) struct ReadArgs {
     /// Keep this column as a detail, even if it is named like an event field. May be repeated
     #[arg(long, value_name = "COLUMN")]
     detail: Vec<String>,
+    /// Make this column's values erasable later, or with '*' those of all details. May be repeated
+    #[arg(long, value_name = "COLUMN")]
+    erasable: Vec<String>,
     /// The decimal mark in all columns, or in one column: point or comma. May be repeated
     #[arg(long, value_name = "[COLUMN=]MARK", value_parser = decimal)]
     decimal: Vec<Choice<Decimal>>,
@@ -123,6 +126,8 @@ impl From<ReadArgs> for read::Options {
             text_columns: reading.text,
             number_columns: reading.number,
             detail_columns: reading.detail,
+            erasable_columns: reading.erasable,
+            always_erasable: Vec::new(),
             drops_signatures: false,
         }
     }

@@ -31,6 +31,9 @@ pub(super) struct SubmissionArgs {
     /// Commit the event only if the entity is at this version or, with `new`, has no events yet
     #[arg(long, value_name = "N|new")]
     expected_version: Option<String>,
+    /// Make this detail's value erasable later, or with '*' those of all details. May be repeated
+    #[arg(long, value_name = "NAME")]
+    erasable: Vec<String>,
     /// Sign the event with the private key in this file
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
@@ -49,8 +52,13 @@ impl SubmissionArgs {
     /// Sends `event`, and shows its outcome.
     pub(super) async fn send(self, event: EventInput) -> anyhow::Result<Exit> {
         let (chain, notices) = (self.chain()?, Notices::new());
-        let event =
-            EventInput { event_id: self.id, expected_version: self.expected_version, ..event };
+        let erasable = [self.erasable, event.erasable].concat();
+        let event = EventInput {
+            event_id: self.id,
+            expected_version: self.expected_version,
+            erasable,
+            ..event
+        };
         let event =
             event.prepare(&chain, self.key.as_deref().map(key::read).transpose()?.as_ref())?;
         let policy = RetryPolicy {
@@ -91,7 +99,7 @@ pub(super) enum Wait {
     Committed,
 }
 
-fn timeout(text: &str) -> Result<Duration, ArgumentError> {
+pub(super) fn timeout(text: &str) -> Result<Duration, ArgumentError> {
     let Interval(time) = text.parse::<Interval>()?;
     if time <= TIMEOUT_MAX { Ok(time) } else { Err(ArgumentError::LongTimeout) }
 }

@@ -22,6 +22,10 @@ pub(super) fn receipt(proved: &Proved, trust: &Trust, has_configs: bool) -> anyh
     }
     text += &line("outcome", &outcome(proved.outcome));
     text += &line("sender", &sender(&proved.sender));
+    if !proved.undisclosed.is_empty() {
+        let names = Vec::from_iter(proved.undisclosed.iter().map(|name| format!("{name:?}")));
+        text += &line("values", &format!("erased or withheld: {}", names.join(", ")));
+    }
     text += &line("witness", &witnesses(proved.checkpoint.as_ref()));
     text += &line("configs", &configs(proved.last_config, trust, has_configs));
     let is_witnessed = proved.checkpoint.as_ref().is_some_and(|it| it.cosigned.is_some());
@@ -62,7 +66,12 @@ impl Tally {
             (1, "sender", sender),
             (2, "witness", witnesses.into()),
         ];
-        lines.into_iter().for_each(|line| *self.counts.entry(line).or_default() += 1);
+        let undisclosed = (!proved.undisclosed.is_empty())
+            .then(|| (3, "values", "some were erased or withheld".into()));
+        lines
+            .into_iter()
+            .chain(undisclosed)
+            .for_each(|line| *self.counts.entry(line).or_default() += 1);
         (self.events, self.last_config) = (self.events + 1, proved.last_config);
         if let Some(shortfall) = shortfall {
             self.shortfalls.get_or_insert((0, shortfall)).0 += 1;
@@ -107,6 +116,9 @@ fn outcome(outcome: Outcome) -> String {
 fn sender(sender: &Sender) -> String {
     match sender {
         Sender::Unsigned => "the event is not signed".into(),
+        Sender::Erased => {
+            "not checked; the signature was erased or withheld with the values it covers".into()
+        }
         Sender::Forged => "its signature does NOT hold".into(),
         Sender::Signed { key, scheme, chain } => {
             let scope = match chain {

@@ -236,7 +236,7 @@ impl PostingCursor {
             let postings = postings::decode(row)?;
             let step = range.step_of(postings[0].sequence);
             let step = step.ok_or_else(|| Error::unusable("a posting list has a malformed key"))?;
-            let wanted = postings.iter().filter(|it| lookup.values.contains(&it.values[0]));
+            let wanted = postings.iter().filter(|it| lookup.accepts(it.values[0]));
             let offsets: Vec<u16> = wanted.map(offset).collect();
             if !offsets.is_empty() {
                 self.lists.push_back((step, offsets));

@@ -5,10 +5,15 @@
 
 use std::ops::RangeInclusive;
 
-use selvage_event::json::Json;
+pub(crate) use selvage_event::condition::Condition;
+use selvage_event::{
+    condition::{Matches, Operator, text_of},
+    decimal::{self, Decimal},
+    erasable,
+    json::Json,
+};
 
 use crate::{
-    decimal::{self, Decimal},
     keys::{PathHash, Term},
     postings::Lookup,
 };
@@ -18,88 +23,44 @@ const PATHS_MAX: usize = 10_000;
 /// The most distinct values that are indexed for one event, over all its paths.
 const VALUES_MAX: usize = 10_000;
 
-/// How a condition compares a detail with its operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operator {
-    Equal,
-    Greater,
-    GreaterOrEqual,
-    Less,
-    LessOrEqual,
-}
-
-/// A value that a client typed, which may stand for a string and for a number at once.
-#[derive(Clone, Debug)]
-pub(crate) struct Operand {
-    pub(crate) text: String,
-    pub(crate) number: Option<Decimal>,
-}
-
-/// A condition that holds if any value at `path` compares as required with any of `operands`.
-#[derive(Clone, Debug)]
-pub(crate) struct Condition {
-    pub(crate) path: Vec<String>,
-    pub(crate) operator: Operator,
-    pub(crate) operands: Vec<Operand>,
-}
-
-impl Condition {
-    /// Returns whether the condition holds for the object `details`.
-    pub(crate) fn holds(&self, details: &Json) -> bool {
-        self.holds_at(details, &self.path)
-    }
-
-    fn holds_at(&self, value: &Json, path: &[String]) -> bool {
-        match (value, path) {
-            (Json::Array(items), _) => items.iter().any(|item| self.holds_at(item, path)),
-            (_, [key, rest @ ..]) => value.get(key).is_some_and(|inner| self.holds_at(inner, rest)),
-            (Json::Integer(text) | Json::Float(text), []) => {
-                Decimal::parse(text).is_some_and(|number| self.accepts(&number))
-            }
-            (_, []) => {
-                let is_equal = |operand: &Operand| text_of(value) == Some(&operand.text);
-                self.operator == Operator::Equal && self.operands.iter().any(is_equal)
-            }
+/// Returns lookups that together find every event for which the condition holds.
+pub(crate) fn lookups(condition: &Condition) -> Vec<Lookup> {
+    let Condition { path: keys, operator, operands, matches } = condition;
+    let path = keys.iter().fold(PathHash::default(), |parent, key| parent.child(key));
+    let numbers = |values: RangeInclusive<i64>| Lookup { values, ..Term::numbers(path).into() };
+    // Ranks are rounded, so even a strict comparison must include the operand's own rank.
+    let ranks = operands.iter().filter_map(|it| it.text.parse().ok()).map(decimal::rank);
+    let mut lookups: Vec<Lookup> = match operator {
+        Operator::Equal => {
+            let terms = operands.iter().map(|it| equality_term(path, &it.text));
+            terms.chain([Term::unindexed_values(path)]).map(Lookup::from).collect()
         }
+        Operator::Greater | Operator::GreaterOrEqual => {
+            Vec::from_iter(ranks.min().map(|rank| numbers(rank..=i64::MAX)))
+        }
+        Operator::Less | Operator::LessOrEqual => {
+            Vec::from_iter(ranks.max().map(|rank| numbers(i64::MIN..=rank)))
+        }
+    };
+    lookups.push(Term::unindexed_details().into());
+    if !matches.is_empty() {
+        let term = Term::erasable(PathHash::default().child(&keys[0]));
+        lookups.push(Lookup { digests: Some(matches.clone()), ..term.into() });
     }
-
-    fn accepts(&self, number: &Decimal) -> bool {
-        let operands = self.operands.iter().filter_map(|operand| operand.number.as_ref());
-        operands.map(|operand| number.compare(operand)).any(|ordering| match self.operator {
-            Operator::Equal => ordering.is_eq(),
-            Operator::Greater => ordering.is_gt(),
-            Operator::GreaterOrEqual => ordering.is_ge(),
-            Operator::Less => ordering.is_lt(),
-            Operator::LessOrEqual => ordering.is_le(),
-        })
-    }
-
-    /// Returns lookups that together find every event for which the condition holds.
-    pub(crate) fn lookups(&self) -> Vec<Lookup> {
-        let path = self.path.iter().fold(PathHash::default(), |parent, key| parent.child(key));
-        let numbers = |values: RangeInclusive<i64>| Lookup { term: Term::numbers(path), values };
-        // Ranks are rounded, so even a strict comparison must include the operand's own rank.
-        let ranks = self.operands.iter().filter_map(|it| it.text.parse().ok()).map(decimal::rank);
-        let mut lookups: Vec<Lookup> = match self.operator {
-            Operator::Equal => {
-                let terms = self.operands.iter().map(|it| equality_term(path, &it.text));
-                terms.chain([Term::unindexed_values(path)]).map(Lookup::from).collect()
-            }
-            Operator::Greater | Operator::GreaterOrEqual => {
-                Vec::from_iter(ranks.min().map(|rank| numbers(rank..=i64::MAX)))
-            }
-            Operator::Less | Operator::LessOrEqual => {
-                Vec::from_iter(ranks.max().map(|rank| numbers(i64::MIN..=rank)))
-            }
-        };
-        lookups.push(Term::unindexed_details().into());
-        lookups
-    }
+    lookups
 }
 
 /// Returns the terms that index `details`, each with the value of its posting.
 pub(crate) fn terms(details: &Json) -> Vec<(Term, i64)> {
-    let (mut pending, mut values) = (vec![(PathHash::default(), details)], Vec::new());
+    let (mut pending, mut values, mut terms) = (Vec::new(), Vec::new(), Vec::new());
+    let Json::Object(members) = details else { return terms };
+    for (name, value) in members {
+        let path = PathHash::default().child(name);
+        match erasable::digest_of(value) {
+            Some(digest) => terms.push((Term::erasable(path), Matches::prefix(&digest).into())),
+            None => pending.push((path, value)),
+        }
+    }
     while let Some((path, value)) = pending.pop() {
         match value {
             Json::Array(items) => pending.extend(items.iter().map(|item| (path, item))),
@@ -115,7 +76,7 @@ pub(crate) fn terms(details: &Json) -> Vec<(Term, i64)> {
         return vec![(Term::unindexed_details(), 0)];
     }
 
-    let (mut terms, mut equalities) = (Vec::new(), Vec::new());
+    let mut equalities = Vec::new();
     for same_path in by_path {
         let (path, values) = (same_path[0].0, same_path.iter().map(|(_, value)| *value));
         // A comparison has only one bound, so the least and the greatest number at a path decide it.
@@ -151,20 +112,9 @@ fn equality_term(path: PathHash, text: &str) -> Term {
     }
 }
 
-/// Returns a value as a client would type it, unless it is an array or an object.
-fn text_of<'a>(value: &'a Json) -> Option<&'a str> {
-    match value {
-        Json::Null => Some("null"),
-        Json::Bool(true) => Some("true"),
-        Json::Bool(false) => Some("false"),
-        Json::Integer(text) | Json::Float(text) => Some(text),
-        Json::String(text) => Some(text),
-        Json::Array(_) | Json::Object(_) => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use selvage_event::condition::Operand;
     use serde_json::{Value, json};
 
     use super::*;
@@ -191,7 +141,8 @@ mod tests {
             let terms = terms(&Json::parse(&text, 2).unwrap());
             let is_candidate = conditions.map(|(key, operator, text)| {
                 let operands = vec![Operand { text: text.into(), number: Decimal::parse(text) }];
-                let lookups = Condition { path: vec![key.into()], operator, operands }.lookups();
+                let (path, matches) = (vec![key.into()], Matches::default());
+                let lookups = lookups(&Condition { path, operator, operands, matches });
                 lookups.iter().any(|lookup| {
                     terms.iter().any(|it| it.0 == lookup.term && lookup.values.contains(&it.1))
                 })

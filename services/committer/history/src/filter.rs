@@ -167,7 +167,7 @@ impl Filter {
             period_lookups(Time::Occurred, &self.occurred),
             period_lookups(Time::Recorded, &self.recorded),
         ];
-        let details = self.details.iter().map(details::Condition::lookups);
+        let details = self.details.iter().map(details::lookups);
         groups.into_iter().filter(|group| !group.is_empty()).chain(details).collect()
     }
 
@@ -208,7 +208,7 @@ pub(crate) fn common_prefixes(
 
 fn period_lookups(time: Time, period: &Range<i64>) -> Vec<Lookup> {
     let last = period.end.saturating_sub(1).max(period.start);
-    let lookup = |term| Lookup { term, values: period.start..=last };
+    let lookup = |term| Lookup { term, values: period.start..=last, digests: None };
     let [first_day, last_day] = [period.start, last].map(|micros| micros.div_euclid(DAY_MICROS));
     if *period == ALWAYS {
         Vec::new()

@@ -89,6 +89,12 @@ impl Term {
         Self([&b"n"[..], &path.0.to_be_bytes()].concat())
     }
 
+    /// Returns the term of the events that have an erasable value at `path`. Postings hold the start
+    /// of its digest, which is salted and so says nothing about the value.
+    pub(crate) fn erasable(path: PathHash) -> Self {
+        Self([&b"x"[..], &path.0.to_be_bytes()].concat())
+    }
+
     /// Returns the term of the events that have too many distinct values at `path` to index.
     pub(crate) fn unindexed_values(path: PathHash) -> Self {
         Self([&b"v"[..], &path.0.to_be_bytes()].concat())

@@ -14,7 +14,7 @@ mod checkpoints;
 mod corrections;
 mod counts;
 mod current;
-mod decimal;
+
 mod details;
 mod entity;
 mod filter;

@@ -5,12 +5,15 @@ use std::{fmt, ops::Range};
 use jiff::civil::Date;
 use selvage_api::{Direction, Status};
 use selvage_encoding::spelling::nearest_name;
-use selvage_event::{Owner, check_occurred_at, json::Json};
+use selvage_event::{
+    Owner, check_occurred_at,
+    condition::{self, DETAILS},
+    decimal::Decimal,
+    json::Json,
+};
 use selvage_serve::api::{Error, Query, Violation};
 
 use crate::{
-    decimal::Decimal,
-    details::{Condition, Operand, Operator},
     filter::{self, ALWAYS, Filter},
     record::{self, DAY_MICROS, HOUR_MICROS},
     store::Order,
@@ -21,7 +24,6 @@ const CONDITIONS_MAX: usize = 100;
 const PAGE_EVENTS: u64 = 100;
 const PAGE_EVENTS_MAX: u64 = 1000;
 
-const DETAILS: &str = "details.";
 /// The conditions that may be repeated, beside those on details.
 const CONDITIONS: [&str; 10] = [
     "entity_id",
@@ -35,13 +37,6 @@ const CONDITIONS: [&str; 10] = [
     "recorded_from",
     "recorded_to",
 ];
-const OPERATORS: [(&str, Operator); 4] = [
-    ("gt", Operator::Greater),
-    ("gte", Operator::GreaterOrEqual),
-    ("lt", Operator::Less),
-    ("lte", Operator::LessOrEqual),
-];
-
 /// What the client of a request may read.
 #[derive(Clone)]
 pub(crate) struct Rights {
@@ -217,7 +212,7 @@ fn filter(query: &Query, pairs: &Pairs, rights: &Rights) -> Result<Filter, Error
         statuses: statuses(query)?,
         occurred: period(query, "from", "to")?,
         recorded: period(query, "recorded_from", "recorded_to")?,
-        details: detail_conditions(pairs)?,
+        details: condition::parse(pairs).map_err(|it| invalid(&it.path[0], it.message))?,
         latest: query.flag("latest")?.unwrap_or(false) || current,
         current,
         standing: query.flag("standing")?.unwrap_or(false),
@@ -267,49 +262,4 @@ fn time(text: &str) -> Option<i64> {
     let value = if Decimal::parse(text).is_some() { Json::Float(text) } else { text.into() };
     check_occurred_at(&value).ok()?;
     record::micros(&value)
-}
-
-fn detail_conditions(pairs: &Pairs) -> Result<Vec<Condition>, Error> {
-    let mut conditions = Vec::<Condition>::new();
-    for (name, text) in pairs {
-        let Some(written) = name.strip_prefix(DETAILS) else { continue };
-        let (path, operator) = detail_path(written).ok_or_else(|| {
-            let message = "In the name of a detail, write a dot as '~.', a tilde as '~~', and a \
-                key named gt, gte, lt or lte as in '~gt'";
-            invalid(name, message)
-        })?;
-        let operand = Operand { text: text.clone(), number: Decimal::parse(text) };
-        if operator != Operator::Equal && operand.number.is_none() {
-            return Err(invalid(name, "Input should be a number, such as 8, -0.5 or 1e6"));
-        }
-        match conditions.iter_mut().find(|it| it.path == path && it.operator == operator) {
-            Some(condition) => condition.operands.push(operand),
-            None => conditions.push(Condition { path, operator, operands: vec![operand] }),
-        }
-    }
-    Ok(conditions)
-}
-
-/// Splits what follows `details.` into keys and an operator. Returns `None` for a stray tilde.
-fn detail_path(written: &str) -> Option<(Vec<String>, Operator)> {
-    let operator = |name: &str| OPERATORS.iter().find(|it| it.0 == name).map(|it| it.1);
-    let (mut path, mut key, mut rest) = (Vec::new(), String::new(), written);
-    while let Some(at) = rest.find(['.', '~']) {
-        key += &rest[..at];
-        let (mark, after) = rest[at..].split_at(1);
-        rest = after;
-        if mark == "." {
-            path.push(std::mem::take(&mut key));
-            if let Some(operator) = operator(rest) {
-                return Some((path, operator));
-            }
-        } else if rest.starts_with(['.', '~']) {
-            key += &rest[..1];
-            rest = &rest[1..];
-        } else if !key.is_empty() || rest.split('.').next().and_then(operator).is_none() {
-            return None;
-        }
-    }
-    path.push(key + rest);
-    Some((path, Operator::Equal))
 }

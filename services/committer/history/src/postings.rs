@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 
 use prost::encoding::{decode_varint, encode_varint};
+use selvage_event::condition::Matches;
 
 use crate::{
     keys::Term,
@@ -36,11 +37,20 @@ impl Posting {
 pub(crate) struct Lookup {
     pub(crate) term: Term,
     pub(crate) values: RangeInclusive<i64>,
+    /// If this is set, that value must also be the prefix of one of these digests.
+    pub(crate) digests: Option<Matches>,
+}
+
+impl Lookup {
+    pub(crate) fn accepts(&self, value: i64) -> bool {
+        self.values.contains(&value)
+            && self.digests.as_ref().is_none_or(|it| it.has_prefix(value as u32))
+    }
 }
 
 impl From<Term> for Lookup {
     fn from(term: Term) -> Self {
-        Self { term, values: ANY_VALUE }
+        Self { term, values: ANY_VALUE, digests: None }
     }
 }
 

@@ -11,21 +11,25 @@ use std::{
 
 use axum::{
     Json, Router,
-    extract::{self, FromRequestParts, State},
+    body::Bytes,
+    extract::{self, DefaultBodyLimit, FromRequestParts, State},
     http::{StatusCode, request::Parts},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::get,
 };
 use selvage_api::{SearchAccess, SearchContext};
-use selvage_event::Owner;
+use selvage_event::{
+    Owner,
+    condition::{MATCHES_MAX, Matches},
+};
 use selvage_serve::api::{self, Error, Input, Path, Query, budget};
 use selvage_telemetry::{Causes, trace::Origin};
 use tokio::time::timeout;
 
 use crate::{
     answers::{Chain, Failure},
-    filter,
+    filter::{self, Filter},
     index::Index,
     lineage_page,
     metrics::METRICS,
@@ -58,15 +62,16 @@ pub(crate) fn router(index: Arc<Index>) -> Router {
     let lineage = Input::query(&["id", "direction", "depth", "limit", "cursor"]);
     let mut router = Router::new();
     for (name, path, handler) in [
-        ("events", "events", get(get_events)),
-        ("summary", "summary", get(get_summary)),
+        ("events", "events", get(get_events).post(get_events)),
+        ("summary", "summary", get(get_summary).post(get_summary)),
         ("entity", "entities/{entity_id}", entity),
         ("lineage", "entities/{entity_id}/lineage", lineage.guard(get(get_lineage))),
     ] {
         let path = format!("/api/ledger/chains/{{chain}}/{path}");
         router = router.route(&path, handler.route_layer(from_fn_with_state(name, observe)));
     }
-    router.with_state(index)
+    // Beside the keys, the body has four bytes for each condition.
+    router.layer(DefaultBodyLimit::max(size_of::<u128>() * MATCHES_MAX + 1024)).with_state(index)
 }
 
 /// Records a request in the metrics, and in a span if it is sampled.
@@ -148,8 +153,10 @@ async fn get_events(
     Path(chain): Path<String>,
     query: Query,
     pairs: Pairs,
+    body: Bytes,
 ) -> Result<Response, Error> {
-    let search = Search::parse(&query, &pairs, &context.rights)?;
+    let mut search = Search::parse(&query, &pairs, &context.rights)?;
+    add_matches(&mut search.filter, &body)?;
     if search.filter.latest {
         context.check_may_read_state()?;
     }
@@ -161,12 +168,25 @@ async fn get_summary(
     context: Context,
     query: Query,
     pairs: Pairs,
+    body: Bytes,
 ) -> Result<Response, Error> {
-    let summary = Summary::parse(&query, &pairs, &context.rights)?;
+    let mut summary = Summary::parse(&query, &pairs, &context.rights)?;
+    add_matches(&mut summary.filter, &body)?;
     if summary.filter.latest {
         context.check_may_read_state()?;
     }
     answer(&index, &context, Request::Summary(summary)).await
+}
+
+/// Gives each condition on details the digests of the erasable values that match it. The SubChain
+/// posts them in `body`, if there are any.
+fn add_matches(filter: &mut Filter, body: &[u8]) -> Result<(), Error> {
+    let all =
+        Matches::decode(body).filter(|all| all.is_empty() || all.len() == filter.details.len());
+    let message = "The body does not list the matches of each condition on details";
+    let all = all.ok_or_else(|| Error::new(StatusCode::BAD_REQUEST, message))?;
+    filter.details.iter_mut().zip(all).for_each(|(condition, matches)| condition.matches = matches);
+    Ok(())
 }
 
 async fn get_entity(

@@ -37,6 +37,9 @@ pub struct NewEvent {
     /// The entities that this entity was made from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<String>,
+    /// The details whose values can be erased later. `*` stands for all of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub erasable: Vec<String>,
 }
 
 impl NewEvent {
@@ -73,6 +76,11 @@ impl NewEvent {
     /// Makes the event withdraw the event `event_id`.
     pub fn voids(self, event_id: impl Into<String>) -> Self {
         Self { void: true, ..self.corrects(event_id) }
+    }
+
+    /// Makes the values of these details erasable.
+    pub fn erasable(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { erasable: names.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Says that the event's entity was made from these entities.

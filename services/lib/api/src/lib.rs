@@ -4,6 +4,7 @@
 //! `selvage_client::rest`, which re-exports all of them.
 
 mod config;
+mod erasure;
 mod ledger;
 mod lineage;
 mod links;
@@ -14,6 +15,7 @@ mod search;
 mod status;
 
 pub use config::*;
+pub use erasure::*;
 pub use ledger::*;
 pub use lineage::*;
 pub use links::*;

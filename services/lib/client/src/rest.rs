@@ -20,6 +20,7 @@ mod client;
 mod config;
 mod credential;
 mod dry_run;
+mod erasure;
 mod error;
 mod feed;
 mod lineage;

@@ -38,6 +38,8 @@ section! {
         batching: Batching = Batching::default(),
         /// The rules that decide which events are rejected.
         certification: Certification = Certification::default(),
+        /// The details that are erasable in every event. `"*"` stands for all of them.
+        erasable: Vec<String> = Vec::new(),
         /// How to reach the sidecar of the chain's Committer, to ask whether an event has
         /// committed.
         committer: Client = Client::default(),

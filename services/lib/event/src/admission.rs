@@ -110,7 +110,7 @@ impl Event {
 /// a different one each time that a client signs.
 fn fingerprint(fields: &Fields) -> Hash {
     let compared = fields.0.iter().filter(|(name, value)| match (&**name, value) {
-        ("event_id" | "signature", _) => false,
+        ("event_id" | "signature" | "erasable", _) => false,
         ("details", Json::Object(members)) => !members.is_empty(),
         _ => is_significant(name, value),
     });

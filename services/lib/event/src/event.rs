@@ -5,7 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use selvage_ledger::Hash;
 
-use crate::{Correction, Problem, Scheme, json::Json, jws::SIGNED_TEXT, limits::DEPTH_MAX};
+use crate::{
+    Correction, Problem, Scheme, erasable, json::Json, jws::SIGNED_TEXT, limits::DEPTH_MAX,
+};
 
 /// The entity of the events that a chain writes itself. No request may use it.
 pub const SYSTEM_ENTITY: &str = "SYSTEM";
@@ -65,7 +67,7 @@ impl Expected {
 
 impl Event {
     /// Every field that a stored event may have. The first ten are always present.
-    pub const FIELDS: [&str; 25] = [
+    pub const FIELDS: [&str; 26] = [
         "event_id",
         "entity_id",
         "event",
@@ -81,6 +83,7 @@ impl Event {
         "corrects",
         "void",
         "inputs",
+        erasable::FIELD,
         "details_cid",
         "details_nonce",
         "details_metadata",

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Every field that a request may have. [`Form::Signed`] accepts only some of them.
-const FIELDS: [&str; 17] = [
+const FIELDS: [&str; 18] = [
     "entity_id",
     "event_type",
     "details",
@@ -23,6 +23,7 @@ const FIELDS: [&str; 17] = [
     "corrects",
     "void",
     "inputs",
+    "erasable",
     "details_cid",
     "details_nonce",
     "details_metadata",
@@ -58,6 +59,7 @@ pub(crate) enum Kind {
     Time,
     Flag,
     Entities,
+    Names,
 }
 
 impl<'a> Fields<'a> {
@@ -128,12 +130,13 @@ impl<'a> Fields<'a> {
 }
 
 /// Returns whether `value` means something other than omitting the field. Null does not, except
-/// that an `expected_version` of null means "create only". Nor do `"void": false` and `"inputs": []`.
+/// that an `expected_version` of null means "create only". Nor do `"void": false` and an empty
+/// list of `inputs` or `erasable`.
 pub(crate) fn is_significant(name: &str, value: &Json) -> bool {
     match value {
         Json::Null => name == "expected_version",
         Json::Bool(false) => name != "void",
-        Json::Array(items) => name != "inputs" || !items.is_empty(),
+        Json::Array(items) => !(items.is_empty() && matches!(name, "inputs" | "erasable")),
         _ => true,
     }
 }
@@ -169,6 +172,7 @@ impl Kind {
             ("corrects", _) => text(NAME_CHARS_MAX),
             ("void", _) => Self::Flag,
             ("inputs", _) => Self::Entities,
+            ("erasable", _) => Self::Names,
             ("sender" | "signature", _) => Self::Hex { digits: HEX_DIGITS.into_inner() },
             ("nonce" | "chain_id", _) => text(NAME_CHARS_MAX),
             ("timestamp", _) => Self::Seconds,
@@ -212,6 +216,13 @@ impl Kind {
                 count => ("too_long", format!("at most {INPUTS_MAX} entity ids, not {count}")),
             },
             (Self::Entities, _) => ("list_type", "an array of entity ids".into()),
+            (Self::Names, Json::Array(names)) if names.iter().all(|it| it.as_str().is_some()) => {
+                match names.len() {
+                    ..=ERASABLE_MAX => return Ok(()),
+                    count => ("too_long", format!("at most {ERASABLE_MAX} names, not {count}")),
+                }
+            }
+            (Self::Names, _) => ("list_type", "an array of the names of details".into()),
         };
         Err(Problem::new(kind, format!("Input should be {wanted}")))
     }

@@ -265,6 +265,56 @@ pub(crate) fn members(text: &str) -> Result<Vec<(Cow<'_, str>, &RawValue)>, Prob
     Ok(members)
 }
 
+/// Replaces the values that `path` leads to in the JSON `text`, and keeps the rest as it is spelt.
+/// The step `*` stands for each item of an array. `change` returns `None` to keep a value.
+pub fn rewrite<E>(
+    text: &str,
+    path: &[&str],
+    change: &mut impl FnMut(&str) -> Result<Option<String>, E>,
+) -> Result<Option<String>, E> {
+    match path {
+        [] => change(text),
+        ["*", rest @ ..] => {
+            let Ok(items) = read::<Vec<&RawValue>>(text) else { return Ok(None) };
+            let mut texts = Vec::with_capacity(items.len());
+            for item in items {
+                texts
+                    .push(rewrite(item.get(), rest, change)?.map_or(item.get().into(), Cow::Owned));
+            }
+            Ok(Some(format!("[{}]", texts.join(","))))
+        }
+        [name, rest @ ..] => {
+            let mut members = raw_members(text);
+            let Some((_, value)) = members.iter_mut().find(|it| it.0 == *name) else {
+                return Ok(None);
+            };
+            let Some(changed) = rewrite(value, rest, change)? else { return Ok(None) };
+            *value = changed.into();
+            Ok(Some(raw_object(&members)))
+        }
+    }
+}
+
+/// An object's key, and its value as JSON text.
+pub(crate) type RawMember<'a> = (Cow<'a, str>, Cow<'a, str>);
+
+/// Splits an object into its members. Any other text has none.
+pub(crate) fn raw_members(text: &str) -> Vec<RawMember<'_>> {
+    let members = read(text).map(|Members(members)| members).unwrap_or_default();
+    members.into_iter().map(|(name, value)| (name, value.get().into())).collect()
+}
+
+/// Joins `members` into the text of an object.
+pub(crate) fn raw_object(members: &[RawMember]) -> String {
+    let member = |(name, value): &RawMember| format!("{}:{value}", quoted(name));
+    format!("{{{}}}", Vec::from_iter(members.iter().map(member)).join(","))
+}
+
+/// Returns `text` as a JSON string.
+pub(crate) fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
 /// Deserialises `text`, and reports a syntax error as a [`Problem`].
 pub(crate) fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Problem> {
     serde_json::from_str(text)

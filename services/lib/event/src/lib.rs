@@ -9,10 +9,13 @@
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 mod admission;
+pub mod condition;
 mod content;
 mod correction;
 mod cross;
+pub mod decimal;
 mod envelope;
+pub mod erasable;
 mod error;
 mod event;
 mod fields;

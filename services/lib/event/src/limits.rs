@@ -24,6 +24,8 @@ pub const ENTITY_CHARS_MAX: usize = 512;
 pub const NAME_CHARS_MAX: usize = 256;
 /// The number of entities in an event's `inputs`.
 pub const INPUTS_MAX: usize = 1000;
+/// The number of erasable details in an event.
+pub const ERASABLE_MAX: usize = 1000;
 /// The size of the details in an entity's view, as JSON.
 pub const VIEW_DETAILS_BYTES_MAX: usize = EVENT_BYTES_MAX;
 /// The number of top-level details in an entity's view.

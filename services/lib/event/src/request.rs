@@ -53,6 +53,7 @@ impl<'a> Request<'a> {
         };
         let request = Self { fields, signed };
         request.check_links()?;
+        request.check_erasable()?;
         Ok(request)
     }
 
@@ -62,7 +63,7 @@ impl<'a> Request<'a> {
     pub fn problem_if_new(&self) -> Option<Problem> {
         let time = self.fields.given("occurred_at").map(time::check_occurred_at);
         let time = time.and_then(Result::err).map(|problem| problem.within("occurred_at"));
-        time.or_else(|| self.signed.as_ref()?.unsigned_digits())
+        time.or_else(|| self.signed.as_ref()?.unsigned_digits()).or_else(|| self.imitated_digest())
     }
 
     /// Returns the request, unless it has an [objection](Self::objection).

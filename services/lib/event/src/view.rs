@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::{
     Event,
+    erasable::{self, Find},
     json::Members,
     limits::{VIEW_DETAILS_BYTES_MAX, VIEW_DETAILS_MAX, VIEW_TYPES_MAX},
 };
@@ -113,6 +114,35 @@ impl View {
             (self.details, self.details_bytes) = (BTreeMap::new(), 0);
             self.has_too_many_details = true;
         }
+    }
+
+    /// Returns the view with its erasable values in place of their digests, or `None` if it has no
+    /// digest. The values count towards the limit on the details.
+    pub fn revealed<E>(&self, find: &mut impl Find<E>) -> Result<Option<Self>, E> {
+        let has_digests = self.details.values().any(|it| erasable::digest_in(&it.json).is_some())
+            || self.last.as_deref().is_some_and(erasable::has_digests);
+        if !has_digests {
+            return Ok(None);
+        }
+        let mut view = self.clone();
+        for (name, detail) in &mut view.details {
+            if view.details_bytes <= VIEW_DETAILS_BYTES_MAX as u64
+                && let Some(value) = erasable::find_value(name, &detail.json, find)?
+            {
+                let shown = erasable::shown(&value);
+                view.details_bytes += shown.len() as u64;
+                view.details_bytes = view.details_bytes.saturating_sub(detail.json.len() as u64);
+                detail.json = shown;
+            }
+        }
+        if view.details_bytes > VIEW_DETAILS_BYTES_MAX as u64 {
+            (view.details, view.details_bytes) = (BTreeMap::new(), 0);
+            view.has_too_many_details = true;
+        }
+        if let Some(last) = &mut view.last {
+            *last = erasable::reveal(last, find)?;
+        }
+        Ok(Some(view))
     }
 
     /// Returns whether any event stands. An entity whose events are all voided does not exist,

@@ -13,6 +13,7 @@ use crate::{
     Hex, Inclusion, Proved, Receipt, ReceiptError, Trust,
     config_path::ConfigBlock,
     receipt::{
+        disclosed::Disclosures,
         fields::{Label, non_null, read},
         outcome::OutcomeProof,
         steps::{ProvedBlock, ProvedEntry, Verifier},
@@ -55,6 +56,8 @@ enum Record {
         #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
         group_index: Option<usize>,
         event: Box<RawValue>,
+        #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
+        disclosures: Option<Vec<String>>,
     },
     End {
         events: u64,
@@ -105,13 +108,16 @@ pub struct Writer {
 
 impl Writer {
     /// Returns the lines for the events `ids`, which are all in the entry of `receipt`, and were
-    /// written to `namespace`. After an error, the writer is unchanged.
+    /// written to `namespace`. Their erasable values come from the receipt and from `disclosures`.
+    /// After an error, the writer is unchanged.
     pub fn add(
         &mut self,
         receipt: Receipt,
         namespace: &str,
         ids: &[String],
+        disclosures: &[String],
     ) -> Result<String, BundleError> {
+        let disclosures = [receipt.disclosures(), disclosures].concat();
         let Receipt {
             genesis_hash, configs, checkpoint, block, index, entry, path, outcome, ..
         } = receipt;
@@ -120,8 +126,12 @@ impl Writer {
         }
         let configs = configs.unwrap_or_default();
         let new_configs = configs.as_slice().get(self.configs..).ok_or(BundleError::Stale)?;
-        let events = event_records(&Content::read(&entry.0, namespace), ids)
-            .ok_or_else(|| ReceiptError::NotAnEvent(namespace.into()))?;
+        let events = event_records(
+            &Content::read(&entry.0, namespace),
+            ids,
+            &Disclosures::new(&disclosures),
+        )
+        .ok_or_else(|| ReceiptError::NotAnEvent(namespace.into()))?;
 
         let channel_id = receipt.channel_id;
         let header = Header { format: FORMAT.into(), version: VERSION, channel_id, genesis_hash };
@@ -156,12 +166,19 @@ impl Writer {
 }
 
 /// Returns a record for each of `ids`, or `None` if the entry lacks one of them.
-fn event_records(content: &Content, ids: &[String]) -> Option<Vec<Record>> {
+fn event_records(
+    content: &Content,
+    ids: &[String],
+    disclosures: &Disclosures,
+) -> Option<Vec<Record>> {
     let mut events = content.events().iter().enumerate();
     let record = |id: &String| {
         let (index, event) = events.find(|(_, event)| event.id == *id)?;
         let group_index = event.group_id.is_some().then_some(index);
-        Some(Record::Event { group_index, event: serde_json::from_slice(&event.json).ok()? })
+        let disclosed = disclosures.apply(event);
+        let event = serde_json::from_slice(&disclosed.event.json).ok()?;
+        let disclosures = Some(disclosed.used).filter(|used| !used.is_empty());
+        Some(Record::Event { group_index, event, disclosures })
     };
     ids.iter().map(record).collect()
 }
@@ -224,9 +241,9 @@ impl<'a> Reader<'a> {
                 self.entry =
                     Some(block.entry(&self.verifier, index, &entry.0, &path, outcome.as_ref())?);
             }
-            Record::Event { group_index, event } => {
+            Record::Event { group_index, event, disclosures } => {
                 let entry = self.entry.as_ref().ok_or(Order("an event comes before its entry"))?;
-                let proved = entry.event(group_index, &event)?;
+                let proved = entry.event(group_index, &event, &disclosures.unwrap_or_default())?;
                 let place = Some((proved.height, group_index));
                 if std::mem::replace(&mut self.last, place) >= place {
                     return Err(Order("an event is repeated, or is not in the order of the chain"));

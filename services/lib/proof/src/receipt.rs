@@ -10,6 +10,7 @@
 //! recomputed from signed data and compared. Unknown fields are refused. A further kind of proof
 //! gets a field of its own and a [`Claim`], and leaves the others as they are.
 
+pub(crate) mod disclosed;
 mod equality;
 pub(crate) mod fields;
 pub(crate) mod outcome;
@@ -17,13 +18,14 @@ mod proved;
 mod sender;
 pub(crate) mod steps;
 
-use selvage_event::{Content, json};
+use selvage_event::{Content, erasable, json};
 use selvage_ledger::{block, merkle};
 use selvage_proto::common::Block;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use self::{
+    disclosed::Disclosures,
     fields::{Label, holds, malformed, non_null, read},
     outcome::OutcomeProof,
     steps::{ProvedBlock, Verifier},
@@ -55,8 +57,11 @@ pub struct Receipt {
     proves: Option<Vec<Claim>>,
     pub(crate) channel_id: String,
     pub(crate) genesis_hash: Hex,
-    /// A readable copy of the event that `entry` holds.
+    /// A readable copy of the event that `entry` holds, with the values that are disclosed.
     event: Box<RawValue>,
+    /// The disclosures of the event's erasable values. One that has been erased has none.
+    #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
+    pub(crate) disclosures: Option<Vec<String>>,
     #[serde(default, deserialize_with = "non_null", skip_serializing_if = "Option::is_none")]
     pub(crate) outcome: Option<OutcomeProof>,
     pub(crate) block: SignedBlock,
@@ -109,6 +114,7 @@ impl Receipt {
             channel_id: configs.genesis().channel_id().into(),
             genesis_hash: configs.genesis().hash(),
             event: serde_json::from_slice(&event.json).ok()?,
+            disclosures: None,
             outcome: None,
             block: SignedBlock::of(block)?,
             index,
@@ -135,6 +141,31 @@ impl Receipt {
         proof.check_signature(configs, &self.block, &root).ok()?;
         self.outcome = Some(proof);
         Some(Self { proves: Some(self.claims()), ..self })
+    }
+
+    /// Adds those of `disclosures` that belong to the event, which was written to `namespace`.
+    #[must_use]
+    pub fn with_disclosures(self, namespace: &str, disclosures: &[String]) -> Self {
+        let content = Content::read(&self.entry.0, namespace);
+        let Some(stored) = content.events().get(self.group_index.unwrap_or(0)) else { return self };
+        let disclosed = Disclosures::new(disclosures).apply(stored);
+        match serde_json::from_slice(&disclosed.event.json) {
+            Ok(event) if !disclosed.used.is_empty() => {
+                Self { event, disclosures: Some(disclosed.used), ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// Returns the ids of the events in the receipt's entry that have erasable values.
+    pub fn erasable_events(&self, namespace: &str) -> Vec<String> {
+        let events = Content::read(&self.entry.0, namespace).into_events();
+        events.filter(|event| erasable::has_digests(&event.json)).map(|event| event.id).collect()
+    }
+
+    /// Returns the disclosures of the event's erasable values.
+    pub fn disclosures(&self) -> &[String] {
+        self.disclosures.as_deref().unwrap_or_default()
     }
 
     /// Adds a checkpoint that covers the receipt's block.
@@ -164,7 +195,9 @@ impl Receipt {
         let mut verifier = Verifier::new(trust, self.genesis_hash, &self.channel_id)?;
         if self.version == FIRST_VERSION {
             let has_chain_fields = self.last_config.is_some() || self.configs.is_some();
-            let has_more = self.proves.is_some() || self.claims() != [Claim::Ordering];
+            let has_more = self.proves.is_some()
+                || self.disclosures.is_some()
+                || self.claims() != [Claim::Ordering];
             holds("version", !has_chain_fields && !has_more && self.group_index.is_none())?;
         } else {
             holds("proves", self.proves.as_ref() == Some(&self.claims()))?;
@@ -176,7 +209,7 @@ impl Receipt {
             ProvedBlock::verify(&verifier, self.block.clone(), self.checkpoint.as_ref())?;
         let entry =
             block.entry(&verifier, self.index, &self.entry.0, &self.path, self.outcome.as_ref())?;
-        let mut proved = entry.event(self.group_index, &self.event)?;
+        let mut proved = entry.event(self.group_index, &self.event, self.disclosures())?;
         if self.version == FIRST_VERSION {
             proved.outcome = Outcome::Unproved(Unproved::FirstVersion);
         }

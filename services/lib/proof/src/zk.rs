@@ -8,14 +8,15 @@ mod groth16;
 
 use ark_bn254::Fr;
 use ark_ff::PrimeField;
-use selvage_event::json::{Json, Style};
+use selvage_event::{
+    erasable::{self, PROOF},
+    json::{Json, Style},
+};
 use sha2::{Digest, Sha256};
 
 pub use self::error::{FormatError, KeyError, ProofError};
 use self::groth16::{Key, Proof};
 
-/// The field of `details` that holds the proof.
-const PROOF: &str = "zk_proof";
 /// The fields that the digest covers if the event has them. They are all the fields that a sender
 /// chooses, except those of a signature.
 const BOUND: [&str; 9] = [
@@ -53,6 +54,18 @@ impl Circuit {
     /// Verifies the proof in an `event` of `chain`. The error's message is meant for the event's
     /// sender.
     pub fn check(&self, chain: &str, event: &Json) -> Result<(), ProofError> {
+        // A rejection is kept for ever, and the event's digest would confirm a guess at its values.
+        self.verify(chain, event).map_err(|error| match error {
+            ProofError::Format(_) | ProofError::Invalid(_)
+                if event.get(erasable::FIELD).is_some() =>
+            {
+                ProofError::InvalidForErasable
+            }
+            other => other,
+        })
+    }
+
+    fn verify(&self, chain: &str, event: &Json) -> Result<(), ProofError> {
         let proof = proof_in(event).ok_or(ProofError::Missing)?;
         let proof = Proof::parse(&proof.to_vec(Style::AsSent)).map_err(ProofError::Format)?;
         let inputs = inputs(chain, event, &self.fields)?;

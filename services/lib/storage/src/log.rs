@@ -67,12 +67,21 @@ impl Log {
     /// Opens a log as [`Self::open`] does. If the log is new, it is written in the given `version`
     /// of the format until [`Self::upgrade`] is called.
     pub fn open_or_create(directory: &Directory, format: Format, version: u32) -> Result<Self> {
+        Self::open_with(directory, format, version, 0)
+    }
+
+    /// Opens a log as [`Self::open`] does. If the log is new, its first record gets the number `first`.
+    pub fn open_at(directory: &Directory, format: Format, first: u64) -> Result<Self> {
+        Self::open_with(directory, format, format.version, first)
+    }
+
+    fn open_with(directory: &Directory, format: Format, version: u32, first: u64) -> Result<Self> {
         let lock = directory.own()?;
         let mut closed = segment::list(directory)?;
         newest::check(directory, closed.last().copied())?;
         let active = match closed.pop() {
             Some(first) => Active::open(directory, format, first, Access::Write)?,
-            None => Active::create(directory, Format { version, ..format }, 0)?,
+            None => Active::create(directory, Format { version, ..format }, first)?,
         };
         // The previous writer may have crashed after it renamed a segment and before it synced the
         // directory.

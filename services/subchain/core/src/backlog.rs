@@ -11,7 +11,7 @@ use selvage_event::Content;
 use selvage_ledger::Hash;
 use selvage_proto::selvage::v1::raft::{Admitted, Seal};
 
-use crate::envelope::id_of;
+use crate::{envelope::id_of, values::bytes_with_values};
 
 /// An accepted envelope that is not yet in a block or rejected.
 pub struct Unsealed {
@@ -55,14 +55,14 @@ impl Backlog {
         self.queue.iter()
     }
 
-    /// Returns the total size of the envelopes.
+    /// Returns the total size of the envelopes and their erasable values.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
     pub(crate) fn push(&mut self, unsealed: Unsealed) {
         let unsealed = Arc::new(unsealed);
-        self.bytes += unsealed.envelope().len();
+        self.bytes += bytes_with_values(&unsealed.admitted);
         self.nonces.extend(unsealed.content.nonces());
         for member in unsealed.content.members() {
             self.by_id.insert(member.id.as_str().into(), Arc::clone(&unsealed));
@@ -80,7 +80,7 @@ impl Backlog {
                 let Some(left) = in_blocks.checked_sub(1) else { return true };
                 in_blocks = left;
             }
-            self.bytes -= unsealed.envelope().len();
+            self.bytes -= bytes_with_values(&unsealed.admitted);
             self.by_id.remove(&unsealed.id);
             for member in unsealed.content.members() {
                 self.by_id.remove(member.id.as_str());

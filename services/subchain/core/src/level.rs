@@ -34,6 +34,8 @@ pub const TRANSPARENCY_LOG: u32 = 2;
 pub const CONFIG_CHANGES: u32 = 2;
 /// The level from which the certification rules are replicated, and each change is an event.
 pub const RECORDED_RULES: u32 = 2;
+/// The level from which an event may have erasable values.
+pub const ERASABLE_VALUES: u32 = 2;
 
 /// Returns the level that a protobuf field stands for. Release 0.1.0 does not set such fields, so
 /// 0 means level 1.

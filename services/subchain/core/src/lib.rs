@@ -20,6 +20,7 @@ mod seal;
 mod state;
 #[cfg(test)]
 mod tests;
+pub mod values;
 
 pub use backlog::{Backlog, Unsealed};
 pub use config::{ChainConfig, config_event_id};

@@ -13,7 +13,7 @@ use selvage_ledger::{Hash, block};
 use selvage_proto::{
     common::Block,
     selvage::v1::{
-        Declaration,
+        Declaration, ValueExtent,
         cross::Step,
         raft::{Admitted, Extent, Rules, Seal, Snapshot, entry::Kind},
     },
@@ -28,6 +28,7 @@ use crate::{
     head::Head,
     level, rejection, rules,
     seal::Sealed,
+    values,
 };
 
 /// Everything that a chain's replicas agree on, apart from the stored blocks and rejections.
@@ -52,6 +53,8 @@ pub struct State {
     pub entries: u64,
     /// How many of those entries are anchors, which record the head of another chain.
     pub anchors: u64,
+    /// The blocks that add or delete erasable values.
+    pub values: ValueExtent,
     /// The envelopes that are waiting to be sealed.
     pub backlog: Backlog,
     /// The unfinished cross-chain transactions.
@@ -96,6 +99,7 @@ impl State {
             accepted: 0,
             entries: block::entries(genesis).len() as u64,
             anchors: 0,
+            values: ValueExtent::default(),
             backlog: Backlog::default(),
             transactions: TransactionTable::default(),
             lockdown: false,
@@ -212,6 +216,7 @@ impl State {
                 }
             }
             self.config.note_block(block);
+            values::note_block(&mut self.values, block::number(block).0, submitted);
             let anchors = submitted.iter().filter(|it| it.id.starts_with(ANCHOR_ID_PREFIX));
             self.anchors += anchors.count() as u64;
             let further = submitted.iter().map(|it| it.content.members().len().saturating_sub(1));
@@ -229,6 +234,7 @@ impl State {
             held,
             unconfirmed,
             anchors: self.anchors,
+            values: Some(self.values).filter(|it| *it != ValueExtent::default()),
             rules: Some(self.rules.clone()).filter(|rules| rules.block > 0),
             rejected_members: self.rejected_members,
             extent: Some(self.extent()),
@@ -265,6 +271,7 @@ impl State {
             accepted: snapshot.accepted,
             entries: snapshot.entries,
             anchors: snapshot.anchors,
+            values: snapshot.values.unwrap_or_default(),
             backlog,
             transactions: TransactionTable::restore(
                 snapshot.held,

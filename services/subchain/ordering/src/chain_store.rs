@@ -46,7 +46,7 @@ use self::{
     keys::{KeyKind, REJECTED, entry_keys, position, rejection_keys},
     views::Views,
 };
-use crate::{Error, setup::Setup};
+use crate::{Error, setup::Setup, values::ValueStore};
 
 pub(crate) const REJECTIONS: Format =
     Format { name: "rejection log", magic: *b"SLVGREJS", version: 1 };
@@ -64,6 +64,7 @@ pub(crate) struct ChainStore {
     rejection_reader: LogReader,
     index: Index,
     pub(crate) views: Views,
+    pub(crate) values: ValueStore,
     histories: HistoryCache,
     /// The newest block. A writer holds this lock until its new records are indexed.
     head: Mutex<Head>,
@@ -118,6 +119,7 @@ impl ChainStore {
             rejection_reader,
             index,
             views: Views::new(setup, rebuild_index),
+            values: ValueStore::open(directory, rebuild_index)?,
             histories: HistoryCache::default(),
             head,
             recent: Mutex::default(),
@@ -234,6 +236,7 @@ impl ChainStore {
             let _nobody_adding = self.head.lock();
             self.extent()
         };
+        self.values.sync()?;
         self.sync_records()?;
         self.checkpoint(indexed)
     }

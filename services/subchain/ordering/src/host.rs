@@ -173,7 +173,7 @@ fn real_setup(
     may_found: bool,
 ) -> Result<Setup, Error> {
     let directory = config.data_path.join(&config.chain);
-    let rules = RuleCache::new(&config.certification).map_err(Box::new)?;
+    let rules = RuleCache::new(&config).map_err(Box::new)?;
     let (identity, founding) = init::identity(&config, may_found)?;
     Ok(Setup {
         name: config.chain.clone(),

@@ -19,6 +19,7 @@ mod members;
 mod precheck;
 mod proposer;
 mod reconfigure;
+mod retry;
 mod rules_change;
 mod rules_survey;
 mod sealer;

@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use selvage_core::{ChainConfig, Head, Sealed, State, Unsealed, event_count};
+use selvage_core::{ChainConfig, Head, Sealed, State, Unsealed, event_count, values};
 use selvage_ledger::{BlockNumber, TxId, block};
 use selvage_proof::ConfigPath;
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
@@ -31,6 +31,8 @@ pub(crate) struct Progress {
     /// The index of the last applied journal entry.
     pub(crate) index: u64,
     pub(crate) extent: Extent,
+    /// The height after the last block that calls for a purge of erased values.
+    pub(crate) purge_height: u64,
     /// The bytes of journal applied since the replica started.
     pub(crate) journal_bytes: u64,
 }
@@ -128,6 +130,13 @@ impl ReplicaLedger {
         let added = self.chain_store.add_rejections(seal.rejections, rejections)?;
         let rejected = rejections.iter().rev().take(added).map(|it| event_count(&it.envelope));
         self.setup.metrics.rejected.inc_by(rejected.sum::<usize>() as u64);
+        // The values go first, because a reader may look for them as soon as their block is stored.
+        if let Some((last, _)) = blocks.last() {
+            let records = blocks
+                .iter()
+                .filter_map(|(block, submitted)| values::record(block::number(block).0, submitted));
+            self.chain_store.values.add(&Vec::from_iter(records), block::number(last).0 + 1)?;
+        }
         for ((block, submitted), cut) in blocks.iter().zip(&seal.cuts) {
             let began = SystemTime::now();
             // The keys change before the state does, so nobody signs a later block with the old ones.
@@ -168,6 +177,7 @@ impl ReplicaLedger {
         if let Some((name, numbers)) = lacking.into_iter().find(|(_, it)| !it.is_empty()) {
             return Err(Error::StoreCutShort(self.setup.directory.path().join(name), numbers));
         }
+        self.chain_store.values.check_covers(state.values.start..state.values.end)?;
         let newest = self
             .chain_store
             .block(BlockNumber::last_of(state.head.height).expect("a state has block 0"))?;
@@ -184,14 +194,24 @@ impl ReplicaLedger {
     /// Wakes the tasks that wait for progress. The journal is now applied up to `index`, and
     /// `bytes` of it are new since the last call.
     pub(crate) fn publish(&self, index: u64, bytes: u64) {
-        let (extent, load, accepted) = {
+        let (extent, purge_height, load, accepted) = {
             let state = self.state();
             let envelopes = state.backlog.iter().len();
-            (state.extent(), Load { envelopes, bytes: state.backlog.bytes() }, state.accepted)
+            (
+                state.extent(),
+                state.values.purge_height,
+                Load { envelopes, bytes: state.backlog.bytes() },
+                state.accepted,
+            )
         };
         self.set_load(load, accepted);
         self.progress.send_modify(|progress| {
-            *progress = Progress { index, extent, journal_bytes: progress.journal_bytes + bytes };
+            *progress = Progress {
+                index,
+                extent,
+                purge_height,
+                journal_bytes: progress.journal_bytes + bytes,
+            };
         });
     }
 

@@ -21,6 +21,8 @@ mod clock;
 mod config_path;
 mod cross;
 mod dialer;
+mod erasable;
+mod erasure;
 mod error;
 mod founding;
 mod gauges;
@@ -50,12 +52,15 @@ mod supervisor;
 mod tests;
 mod tlog;
 mod transport;
+mod values;
 mod verdict;
 mod volume;
 
 pub use caller::Viewer;
 pub use chain::{Chain, ChainStats};
 pub use cross::{SettleError, Settlement, TransactionRequest};
+pub use erasable::SearchLimit;
+pub use erasure::{Confirmation, ErasurePlan, Target};
 pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
 pub use host::{Founded, Host, init};
@@ -65,7 +70,7 @@ pub use rejections::{RejectedEvent, RejectionCursor};
 pub use selvage_core::{
     config_event_id,
     cross::{CrossChainTransaction, TransactionState},
-    level::{ATOMIC_GROUPS, FORMAT_LEVEL, LINKS, REDACTED_REJECTIONS},
+    level::{ATOMIC_GROUPS, ERASABLE_VALUES, FORMAT_LEVEL, LINKS, REDACTED_REJECTIONS},
 };
 pub use selvage_ledger::stamp::read as stamp;
 pub use selvage_proto::selvage::v1::{Admission, Phase};
@@ -74,4 +79,5 @@ pub use submit::Submission;
 pub use tlog::{
     settings::WitnessSettingsError, signing::NoCheckpoint, witnessed::stored_checkpoint,
 };
+pub use values::Revealer;
 pub use verdict::{EventVerdict, Lookup, Verdict};

@@ -16,6 +16,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use selvage_proto::selvage::v1::{
     ReplicaStatus,
     raft::{Forward, Replica, Request, forward::Work, request::Call},
@@ -33,7 +34,7 @@ use crate::{
 /// This marker in the journal's directory means that the other files there must be set aside.
 const MARK_FILE: &str = "rejoining";
 const MARK: Format = Format { name: "rejoining mark", magic: *b"SLVGRJON", version: 1 };
-const ARCHIVE: [&str; 2] = ["blocks", "rejections"];
+const ARCHIVE: [&str; 3] = ["blocks", "rejections", crate::values::DIRECTORY];
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Waits until the chain can do without this stopped replica, and then turns it into an empty one.
@@ -143,6 +144,13 @@ pub(crate) fn resume(setup: &Setup) -> storage::Result<()> {
 /// Deletes the files that were set aside, which may hold the text of rejected events. Call it once
 /// the replica is ready. Performs blocking I/O.
 pub(crate) fn finish(setup: &Setup) -> storage::Result<()> {
+    // Two tasks may call this, and neither must find a file gone that it has just listed.
+    static REMOVING: Mutex<()> = Mutex::new(());
+    let _alone = REMOVING.lock();
     Journal::directory(setup).remove_set_aside()?;
-    ARCHIVE.iter().try_for_each(|name| setup.directory.join(name).remove_set_aside())
+    ARCHIVE.iter().try_for_each(|name| match setup.directory.join(name).remove_set_aside() {
+        // Only a chain with erasable values has a value log.
+        Err(error) if error.is_not_found() => Ok(()),
+        removed => removed,
+    })
 }

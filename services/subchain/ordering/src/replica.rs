@@ -3,6 +3,7 @@
 
 mod clock_sync;
 mod compaction;
+mod erasure;
 mod forward;
 mod founding;
 mod handshake;
@@ -15,7 +16,12 @@ mod status;
 mod survey;
 mod views;
 
-use std::{convert::Infallible, mem, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    mem,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 use futures_util::future::OptionFuture;
 use openraft::{
@@ -67,6 +73,8 @@ pub(crate) struct Replica {
     pub(crate) unready_reason: watch::Sender<Option<String>>,
     /// The damage that the scrub has found in the journal's files, until it is repaired.
     journal_damage: parking_lot::Mutex<Option<String>>,
+    /// The values that the erasures in this many blocks have deleted are in none of the files.
+    purged_height: AtomicU64,
     /// Cancelled when the replica stops accepting requests.
     closing: CancellationToken,
 }
@@ -112,6 +120,7 @@ impl Replica {
             leader: RwLock::default(),
             unready_reason: watch::Sender::new(Some("the replica is recovering".into())),
             journal_damage: parking_lot::Mutex::default(),
+            purged_height: AtomicU64::default(),
             closing: CancellationToken::new(),
         };
         replica.begin_quarantine().await;
@@ -133,6 +142,7 @@ impl Replica {
             never = self.sync_clock() => match never {},
             never = self.compact_journal() => match never {},
             never = self.keep_views() => match never {},
+            never = self.keep_values() => match never {},
             never = self.refresh_volume() => match never {},
             never = self.scrub_chain_store() => match never {},
             never = self.scrub_journal() => match never {},
@@ -278,6 +288,7 @@ impl Replica {
                         self.ledger.read(move |it| it.chain_store.backfill(start, end)).await?;
                     Ok(Response { records: Some(records), ..Response::default() })
                 }
+                Call::FetchValues(it) => Ok(self.share_values(it.start..it.end).await?),
                 call if self.quarantine.lock().admits(&call) => {
                     raft::answer(&self.raft, &self.ledger, call).await
                 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use selvage_config::Certification;
+use selvage_config::Ordering;
 use selvage_core::{State, level};
 use selvage_rules::{CertificationError, Certifier};
 use sha2::{Digest, Sha256};
@@ -38,8 +38,8 @@ pub(crate) struct RuleCache {
 }
 
 impl RuleCache {
-    pub(crate) fn new(config: &Certification) -> Result<Self, CertificationError> {
-        let own = Arc::new(Certifier::new(config)?);
+    pub(crate) fn new(config: &Ordering) -> Result<Self, CertificationError> {
+        let own = Arc::new(Certifier::with_erasable(&config.certification, &config.erasable)?);
         let none = if own.is_default() { Arc::clone(&own) } else { Arc::default() };
         Ok(Self { own_digest: digest(&own), own, none, recorded: Mutex::default() })
     }

@@ -3,6 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use selvage_config::Ordering;
+use selvage_event::limits::ERASABLE_MAX;
 
 use crate::Error;
 
@@ -27,7 +28,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), Error> {
 
 /// Returns an error that names the first invalid setting, if there is one.
 pub(crate) fn check(
-    Ordering { chain, batching, cluster, cross_chain, .. }: &Ordering,
+    Ordering { chain, batching, cluster, cross_chain, erasable, .. }: &Ordering,
 ) -> Result<(), Error> {
     let peers = &cross_chain.peers;
     let is_one_other = |name: &String| {
@@ -50,6 +51,10 @@ pub(crate) fn check(
         (
             (Duration::from_nanos(1)..=MINUTE).contains(&batching.enqueue_timeout.0),
             "batching.enqueue-timeout must be above 0 and at most 60s",
+        ),
+        (
+            erasable.len() <= ERASABLE_MAX && erasable.iter().all(|name| !name.is_empty()),
+            "erasable must list at most 1000 names of details, none of them empty",
         ),
         (
             (millis(150)..=MINUTE).contains(&cluster.election_timeout.0),

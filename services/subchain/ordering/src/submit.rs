@@ -3,9 +3,13 @@
 use std::{collections::HashSet, iter::repeat_n, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use selvage_core::event_count;
+use prost::Message;
+use selvage_core::{event_count, values::bytes_with_values};
 use selvage_event::Content;
-use selvage_proto::selvage::v1::raft::{Admitted, Submit, WriteLimits, forward::Work};
+use selvage_proto::selvage::v1::{
+    ErasableValue, Values,
+    raft::{Admitted, Submit, WriteLimits, forward::Work},
+};
 use tokio::time::{Instant, timeout};
 
 use crate::{
@@ -28,11 +32,26 @@ pub struct Submission {
     pub envelope: Bytes,
     /// The envelope's W3C trace context, if it is sampled.
     pub traceparent: Option<String>,
+    /// The erasable values of the envelope's events, or the values that its erasure deletes.
+    pub values: Option<Box<Values>>,
 }
 
 impl From<Bytes> for Submission {
     fn from(envelope: Bytes) -> Self {
-        Self { envelope, traceparent: None }
+        Self { envelope, ..Self::default() }
+    }
+}
+
+impl Submission {
+    /// Pairs an envelope with the `values` that were taken out of its events.
+    pub fn with_values(envelope: Bytes, values: Vec<ErasableValue>) -> Self {
+        let values = (!values.is_empty()).then(|| Values { values, ..Values::default() }.into());
+        Self { envelope, values, traceparent: None }
+    }
+
+    /// Returns the size of the envelope together with its values.
+    pub fn bytes(&self) -> usize {
+        self.envelope.len() + self.values.as_ref().map_or(0, |it| it.encoded_len())
     }
 }
 
@@ -49,7 +68,7 @@ impl Chain {
         let sizes = Vec::from_iter(submissions.iter().map(|it| event_count(&it.envelope)));
         let mut fit = Vec::with_capacity(submissions.len());
         for submission in submissions {
-            let refusal = check_envelope(&submission.envelope);
+            let refusal = check_envelope(&submission.envelope, submission.bytes());
             if refusal.is_none() {
                 fit.push(self.admitted(submission, received_micros));
             }
@@ -81,7 +100,7 @@ impl Chain {
                 if bytes >= PART_BYTES || is_reserved(next) != would_overtake {
                     break;
                 }
-                bytes += next.envelope.len();
+                bytes += bytes_with_values(next);
                 part.push(next.clone());
             }
             let answers = match would_overtake {
@@ -178,7 +197,7 @@ impl Chain {
     /// Returns the form in which a submission of this handle's viewer goes to the leader.
     fn admitted(
         &self,
-        Submission { envelope, traceparent }: Submission,
+        Submission { envelope, traceparent, values }: Submission,
         received_micros: u64,
     ) -> Admitted {
         let Viewer { event_types, event_id_prefixes, entity_prefixes, .. } = &*self.viewer;
@@ -192,7 +211,14 @@ impl Chain {
             })
         });
         let traceparent = traceparent.unwrap_or_default();
-        Admitted { envelope, received_micros, traceparent, write_limits, ..Admitted::default() }
+        Admitted {
+            envelope,
+            received_micros,
+            traceparent,
+            write_limits,
+            values,
+            ..Admitted::default()
+        }
     }
 
     fn content(&self, envelope: &Bytes) -> Content {

@@ -22,7 +22,7 @@ pub(crate) async fn submit(
     dry_run: bool,
     spans: &mut RequestSpans,
 ) -> Result<Vec<Result<Outcome, Error>>, Error> {
-    let bytes = submission.envelope.len();
+    let bytes = submission.bytes();
     let DryRun { admission, rejection } = if dry_run {
         tracker.in_time(chain.dry_run(vec![submission])).await?.remove(0)
     } else {

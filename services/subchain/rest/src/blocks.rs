@@ -10,7 +10,7 @@ use axum::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use selvage_api::{BlockPage, RawJson};
-use selvage_event::{Content, SYSTEM_ENTITY};
+use selvage_event::{Content, SYSTEM_ENTITY, erasable::has_digests};
 use selvage_ledger::{BlockNumber, block, envelope, merkle};
 use selvage_ordering::Chain;
 use selvage_proto::{
@@ -56,7 +56,8 @@ pub(crate) async fn one(
         )
     })?;
     let view = View::new(chain, &query, Some(&block)).await?;
-    Ok(offload(move || Json(view.show(&block)).into_response()).await)
+    let mut shown = view.show_all(vec![block]).await?;
+    Ok(offload(move || Json(shown.remove(0)).into_response()).await)
 }
 
 /// Handles `GET blocks`, which returns one page of blocks.
@@ -79,8 +80,8 @@ pub(crate) async fn page(
     }
     let total_blocks = chain.stats().height;
     let view = View::new(chain, &query, blocks.first()).await?;
+    let blocks = view.show_all(blocks).await?;
     let render = move || {
-        let blocks = blocks.iter().map(|block| view.show(block)).collect();
         Json(BlockPage { chain_name: name, blocks, total_blocks, offset, limit, resolved: false })
             .into_response()
     };
@@ -115,6 +116,36 @@ impl View {
         let stamp = second.as_ref().and_then(selvage_ordering::stamp);
         let genesis_micros = stamp.map_or(0, |stamp| stamp.time_micros);
         Ok(Self { chain, with_raw: with_raw.unwrap_or(false), genesis_micros })
+    }
+
+    /// Converts `blocks`, with their erasable values. It leaves out the blocks from where those have
+    /// filled a page.
+    async fn show_all(self, blocks: Vec<Block>) -> Result<Vec<selvage_api::Block>, Error> {
+        let chain = self.chain.clone();
+        let (mut shown, has_values) = offload(move || {
+            let shown = Vec::from_iter(blocks.iter().map(|block| self.show(block)));
+            let has_values =
+                shown.iter().flat_map(|it| &it.events).any(|it| has_digests(it.get().as_bytes()));
+            (shown, has_values)
+        })
+        .await;
+        if !has_values {
+            return Ok(shown);
+        }
+        let reveal = chain.reveal(move |values| {
+            let mut count = 0;
+            while count < shown.len() && values.bytes() <= PAGE_BYTES_MAX {
+                for event in &mut shown[count].events {
+                    let json = values.event(&Bytes::copy_from_slice(event.get().as_bytes()))?;
+                    *event =
+                        serde_json::from_slice(&json).expect("an event with its values is JSON");
+                }
+                count += 1;
+            }
+            shown.truncate(count);
+            Ok(shown)
+        });
+        reveal.await.map_err(unavailable)
     }
 
     fn show(&self, block: &Block) -> selvage_api::Block {

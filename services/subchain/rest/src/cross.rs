@@ -161,9 +161,12 @@ fn proposal(chain: &Chain, head: &Parts, body: &[u8]) -> Result<TransactionReque
 
     let submitter = intake::submitter(access.caller());
     let admission = selvage_event::Admission { id: &id, time: chain.now(), submitter };
+    let always_erasable = chain.always_erasable();
     let half = |(field, text): (&str, &RawValue), chain| {
         let event = Event::cross_chain_part(text.get(), chain, admission)
             .map_err(|it| invalid_within(field, it))?;
+        // The chain conceals the values itself. This only finds out whether it can.
+        event.clone().conceal(&always_erasable).map_err(|it| invalid_within(field, it.into()))?;
         bounds::check_write(&access, &event).map(|()| event)
     };
     let here = ("event", event);

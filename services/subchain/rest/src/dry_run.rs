@@ -28,6 +28,9 @@ pub(crate) struct Submitted<T> {
     /// In the dry run of a bulk request, whether a verdict can depend on its entity's earlier events.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rules_read_entity: bool,
+    /// In the dry run of a bulk request, the details that the chain makes erasable in every event.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub erasable: Vec<String>,
 }
 
 /// Predicts the result of submitting each of `events`. An event that the chain already has is

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use selvage_api::{RawJson, Status, Trace, Wait};
-use selvage_event::{Event, limits::BULK_EVENTS_MAX};
+use selvage_event::{Event, erasable::has_digests, limits::BULK_EVENTS_MAX};
 use selvage_ledger::Height;
 use selvage_ordering::Chain;
 use selvage_serve::api::{Access, Error, Path, Query, budget};
@@ -28,6 +28,8 @@ use crate::{
 const LIMIT_MAX: usize = BULK_EVENTS_MAX;
 /// How many events are read from the chain between checks of the page's size in bytes.
 const STEP: usize = 64;
+/// One step of a page or a feed takes no more events once their erasable values have this size.
+const STEP_BYTES: usize = 2 << 20;
 
 /// An event's chain and position. Its text is the cursor of the page that starts after that event.
 #[derive(Clone)]
@@ -126,7 +128,8 @@ impl Page {
         while !self.has_more {
             let step = STEP.min(limit + 1 - self.events.len());
             let found = chain.trace(entity, after, step).await.map_err(unavailable)?;
-            let is_last = found.len() < step;
+            let (found, is_cut) = with_values(chain, found, |(_, event)| event).await?;
+            let is_last = !is_cut && found.len() < step;
             for (height, event) in found {
                 if self.events.len() == limit || self.bytes > PAGE_BYTES_MAX {
                     self.has_more = true;
@@ -161,6 +164,30 @@ impl Page {
             next_cursor: last.map(|(position, ..)| position.to_string()),
         }
     }
+}
+
+/// Puts the erasable values in the events of `items`. It drops the items from where the values have
+/// filled a step, and also returns whether there were any such.
+pub(crate) async fn with_values<T: Send + 'static>(
+    chain: &Chain,
+    mut items: Vec<T>,
+    event: fn(&mut T) -> &mut Event,
+) -> Result<(Vec<T>, bool), Error> {
+    if !items.iter_mut().any(|item| has_digests(&event(item).json)) {
+        return Ok((items, false));
+    }
+    let reveal = chain.reveal(move |values| {
+        for at in 0..items.len() {
+            if values.bytes() > STEP_BYTES {
+                items.truncate(at);
+                return Ok((items, true));
+            }
+            let json = &mut event(&mut items[at]).json;
+            *json = values.event(json)?;
+        }
+        Ok((items, false))
+    });
+    reveal.await.map_err(unavailable)
 }
 
 /// Returns an event's stored JSON with the fields `chain`, `block`, `index` and `status` appended.

@@ -37,7 +37,7 @@ use self::cursor::Cursor;
 use crate::{
     Api,
     committer::Committer,
-    entity_history::annotated,
+    entity_history::{annotated, with_values},
     error::{retry_later, unavailable},
     offload::offload,
     tracker,
@@ -234,12 +234,12 @@ impl Feed {
                 return Ok(Step::More(vec![last.message()]));
             }
         }
-        Ok(self.release().await)
+        self.release().await
     }
 
     /// Returns the messages for the unsent events, up to the first one that has no final status
     /// yet.
-    async fn release(&mut self) -> Step {
+    async fn release(&mut self) -> Result<Step, Error> {
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
         let ids = self.unsent.iter().take(BULK_EVENTS_MAX).map(|it| it.event.tx_id());
         let ids: Vec<&str> = ids.collect();
@@ -253,19 +253,22 @@ impl Feed {
             }
         };
         if statuses.is_empty() {
-            return match self.end {
+            return Ok(match self.end {
                 Some((_, timeout)) if since.elapsed() >= timeout => {
                     Step::Last("stalled", "{}".into())
                 }
                 _ => Step::More(vec![Message::default().comment("waiting for the Committer")]),
-            };
+            });
         }
         self.waiting_since = None;
-        let released = self.unsent.drain(..statuses.len()).zip(statuses);
-        let messages = released.filter_map(|(Unsent { event, height, cursor }, status)| {
+        // The values are read last, because they may have been erased during the wait.
+        let events = self.unsent.iter().take(statuses.len()).map(|it| it.event.clone()).collect();
+        let (events, _) = with_values(&self.chain, events, |event| event).await?;
+        let released = self.unsent.drain(..events.len()).zip(events).zip(statuses);
+        let messages = released.filter_map(|((Unsent { height, cursor, .. }, event), status)| {
             Some(cursor.message().data(annotated(self.chain.name(), height, &event, status)?.get()))
         });
-        Step::More(messages.collect())
+        Ok(Step::More(messages.collect()))
     }
 }
 

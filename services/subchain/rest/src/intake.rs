@@ -6,8 +6,11 @@ use axum::{
     body::Bytes,
     http::{StatusCode, request::Parts},
 };
-use selvage_event::{Event, Form, Group, Invalid, RawEvent, Request, Scheme, Submitter, json, jws};
-use selvage_ordering::{Chain, LINKS, Submission};
+use selvage_event::{
+    Event, Form, Group, Invalid, RawEvent, Request, Scheme, Submitter, erasable::ErasableValue,
+    json, jws,
+};
+use selvage_ordering::{Chain, ERASABLE_VALUES, LINKS, Submission};
 use selvage_serve::api::{self, Access, Caller, Error};
 
 use crate::{
@@ -18,9 +21,10 @@ use crate::{
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 /// The format level that is needed to accept a JWS, and to store the name of a signature's scheme.
 const SCHEMES_LEVEL: u32 = 2;
-/// The format level at which a chain accepts both a JWS and the fields that link events.
+/// The format level at which a chain accepts a JWS, the fields that link events, and erasable values.
 pub(crate) const NEWER_FIELDS_LEVEL: u32 =
     if SCHEMES_LEVEL > LINKS { SCHEMES_LEVEL } else { LINKS };
+const _: () = assert!(NEWER_FIELDS_LEVEL >= ERASABLE_VALUES);
 
 /// Prepares the events of one request, using the API key and the headers that came with it.
 pub(crate) struct Intake {
@@ -30,13 +34,15 @@ pub(crate) struct Intake {
     key: Option<String>,
     /// The header `X-JWS-Signature`.
     jws: Option<String>,
+    /// The details that the chain makes erasable in every event.
+    always_erasable: Vec<String>,
 }
 
 /// A validated event that is ready to be submitted to its chain.
 pub(crate) struct Prepared {
     pub id: String,
     pub submission: Submission,
-    /// Whether the event has a JWS or a link, and so needs [`NEWER_FIELDS_LEVEL`].
+    /// Whether the event has a JWS, a link or an erasable value, and so needs [`NEWER_FIELDS_LEVEL`].
     pub needs_level: bool,
     /// The error to return unless the event is a retry of one that the chain already has.
     pub refusal_if_new: Option<Error>,
@@ -55,6 +61,7 @@ impl Intake {
         Ok(Self {
             chain: chain.clone(),
             access: Access::of(&head.extensions),
+            always_erasable: chain.always_erasable(),
             key: idempotency_key(head)?,
             jws: api::header(&head.headers, jws::HEADER)?.map(Into::into),
         })
@@ -88,11 +95,12 @@ impl Intake {
             self.admit(&mut request, key.as_deref())
         };
         let events = selvage_event::split_bulk(&text).map_err(invalid)?;
-        let events =
-            events.into_iter().enumerate().map(admit).collect::<Result<Vec<_>, Error>>()?;
+        let (events, values): (Vec<_>, Vec<_>) =
+            events.into_iter().enumerate().map(admit).collect::<Result<_, Error>>()?;
+        let values = values.concat();
         let event_ids = events.iter().map(|event| event.id.clone()).collect();
         if let [only] = &events[..] {
-            let submission = envelope(&self.chain, only)?.into();
+            let submission = Submission::with_values(envelope(&self.chain, only)?, values);
             return Ok(PreparedGroup { group_id: None, event_ids, submission });
         }
         let (group, identity) = (Group::new(events).map_err(invalid)?, self.chain.identity());
@@ -100,7 +108,11 @@ impl Intake {
             group.wrap(identity.channel_id(), identity.namespace(), |_| Default::default());
         let envelope = self.chain.keys().endorse(&envelope).ok_or_else(no_endorser)?;
         let group_id = Some(group.id().into());
-        Ok(PreparedGroup { group_id, event_ids, submission: envelope.into() })
+        Ok(PreparedGroup {
+            group_id,
+            event_ids,
+            submission: Submission::with_values(envelope, values),
+        })
     }
 
     /// Decodes the body of a bulk request, which may not be signed as a whole.
@@ -138,22 +150,27 @@ impl Intake {
     /// Builds the envelope of a single event. `key` becomes the event's id, unless the request has
     /// its own.
     fn wrap(&self, mut request: Request, key: Option<&str>) -> Result<Prepared, Error> {
-        let event = self.admit(&mut request, key)?;
+        let (event, values) = self.admit(&mut request, key)?;
+        let has_values = !values.is_empty();
         let mut refusal_if_new = request.problem_if_new().map(invalid);
         if let Some(refusal) = refusal_if_new.take_if(|_| request.id().or(key).is_none()) {
             return Err(refusal);
         }
         Ok(Prepared {
-            submission: envelope(&self.chain, &event)?.into(),
+            submission: Submission::with_values(envelope(&self.chain, &event)?, values),
             id: event.id,
-            needs_level: request.scheme() == Some(Scheme::Jws) || request.has_links(),
+            needs_level: request.scheme() == Some(Scheme::Jws) || request.has_links() || has_values,
             refusal_if_new,
         })
     }
 
-    /// Checks that the chain trusts the request's signer, and builds the event to store. Fails
-    /// unless the caller may write that event.
-    fn admit(&self, request: &mut Request, key: Option<&str>) -> Result<Event, Error> {
+    /// Checks that the chain trusts the request's signer, and builds the event to store, with its
+    /// erasable values apart. Fails unless the caller may write that event.
+    fn admit(
+        &self,
+        request: &mut Request,
+        key: Option<&str>,
+    ) -> Result<(Event, Vec<ErasableValue>), Error> {
         if let Some(signer) = request.signer() {
             // If the replica does not know the rules now, the leader rejects an untrusted signer.
             (self.chain.rules().map_or(Ok(()), |rules| rules.trust(signer)))
@@ -162,12 +179,17 @@ impl Intake {
                 request.name_scheme();
             }
         }
-        let event = request.admit(selvage_event::Admission {
+        let mut event = request.admit(selvage_event::Admission {
             id: &request.id().or(key).map_or_else(|| fresh_id(&self.access), Into::into),
             time: self.chain.now(),
             submitter: submitter(self.access.caller()),
         });
-        bounds::check_write(&self.access, &event).map(|()| event)
+        bounds::check_write(&self.access, &event)?;
+        let values = match request.has_erasable() || !self.always_erasable.is_empty() {
+            true => event.conceal(&self.always_erasable).map_err(invalid)?,
+            false => Vec::new(),
+        };
+        Ok((event, values))
     }
 }
 

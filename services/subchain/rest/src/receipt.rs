@@ -9,6 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use selvage_api::ORDERING_ONLY_HEADER;
+use selvage_event::{Content, erasable::has_digests};
 use selvage_ledger::{BlockNumber, TxId};
 use selvage_ordering::Verdict;
 use selvage_proof::Receipt;
@@ -44,6 +45,7 @@ pub(crate) async fn get(
         bounds::check_whole_entry(&Access::of(&extensions), &chain, &found.envelope)?;
     }
     let refusal = |status, why: &str| Error::new(status, format!("Event '{id:.300}' {why}"));
+    let envelope = found.as_ref().map(|found| found.envelope.clone()).unwrap_or_default();
     let height = match found.map(|found| found.verdict) {
         Some(Verdict::Ordered(height)) => height,
         Some(Verdict::Pending) => {
@@ -66,9 +68,21 @@ pub(crate) async fn get(
         let block = block.ok_or_else(|| retry_later("This replica does not have the block yet"))?;
         // The configs are read last, so that they cover the block and the checkpoint.
         let configs = chain.config_path().await.map_err(unavailable)?;
+        let mut events = Content::read(&envelope, chain.identity().namespace()).into_events();
+        let disclosures =
+            match events.find(|event| event.id == event_id).filter(|it| has_digests(&it.json)) {
+                Some(event) => chain
+                    .reveal(move |it| it.disclosures(&event.json))
+                    .await
+                    .map_err(unavailable)?,
+                None => Vec::new(),
+            };
         let issue = move || {
             let namespace = chain.identity().namespace();
             let mut receipt = Receipt::issue(&configs, namespace, &block, height.index, &event_id)?;
+            if !disclosures.is_empty() {
+                receipt = receipt.with_disclosures(namespace, &disclosures);
+            }
             if let Some(checkpoint) = checkpoint {
                 receipt = receipt.with_checkpoint(checkpoint);
             }

@@ -8,9 +8,10 @@
 mod transaction;
 mod upstream;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use axum::{
+    body::Bytes,
     extract::State,
     http::{HeaderMap, StatusCode, Uri, uri::PathAndQuery},
     response::Response,
@@ -26,6 +27,7 @@ use self::upstream::Upstream;
 use crate::{
     Api,
     error::{no_committer, retry_later, unavailable},
+    reveal,
 };
 
 /// How many requests for state are passed on at a time, for each chain.
@@ -81,7 +83,7 @@ impl Api {
         let names = format!("{} {}", chain.name(), chain.identity().channel_id());
         let context =
             Vec::from_iter([(CHAIN_HEADER, names)].into_iter().chain(access.to_relay_header()));
-        service.get(target, &context, client_headers).await
+        service.get(target, &context, client_headers, Bytes::new()).await
     }
 
     /// Returns the client of the service that `pick` selects and that the section `setting` names.
@@ -120,8 +122,15 @@ pub(crate) async fn state(
     access: Access,
     uri: Uri,
     headers: HeaderMap,
+    Path(path): Path<HashMap<String, String>>,
 ) -> Result<Response, Error> {
-    api.ask_query_service(&api.state_chain(&query, &access)?, &access, target(&uri), &headers).await
+    let chain = api.state_chain(&query, &access)?;
+    let ask = |target| api.ask_query_service(&chain, &access, target, &headers);
+    // Any other namespace can hold an imitation of an event, with the digest of somebody else's value.
+    match path.get("namespace").is_some_and(|name| name == chain.identity().namespace()) {
+        true => reveal::answer(&chain, target(&uri), ask).await,
+        false => ask(target(&uri)).await,
+    }
 }
 
 /// Handles `GET events`, `GET summary`, and `GET entities/{entity_id}` with its `lineage`.
@@ -136,27 +145,44 @@ pub(crate) async fn search(
     headers: HeaderMap,
 ) -> Result<Response, Error> {
     let chain = api.chain(&chain)?;
-    let service = api.reader(&chain, "history", |readers| &readers.history)?;
-    // `height` catches up with the leader. `stats` then gives a height together with its hash.
-    let (reached, head) = (chain.height().await.map_err(unavailable)?, chain.stats());
-    if head.height < reached.max(1) {
-        return Err(retry_later("The replica is starting or stopping"));
+    reveal::answer(&chain, target(&uri), |target| {
+        api.ask_history(&chain, &access, target, &headers)
+    })
+    .await
+}
+
+impl Api {
+    /// Gets `target` from the chain's history service. The answer has digests for erasable values.
+    pub(crate) async fn ask_history(
+        &self,
+        chain: &Chain,
+        access: &Access,
+        target: PathAndQuery,
+        headers: &HeaderMap,
+    ) -> Result<Response, Error> {
+        let service = self.reader(chain, "history", |readers| &readers.history)?;
+        // `height` catches up with the leader. `stats` then gives a height together with its hash.
+        let (reached, head) = (chain.height().await.map_err(unavailable)?, chain.stats());
+        if head.height < reached.max(1) {
+            return Err(retry_later("The replica is starting or stopping"));
+        }
+        let entity_prefixes = access.grants().entity_prefixes().map(Into::into);
+        let access = match access.caller() {
+            Some(caller) if !caller.grants.reads_all_parties() => SearchAccess::Party {
+                name: caller.name.clone(),
+                organisation: caller.organisation.clone(),
+            },
+            _ => SearchAccess::All,
+        };
+        let context = SearchContext {
+            height: head.height,
+            head_hash: hex::encode(head.head_hash),
+            access,
+            entity_prefixes,
+        };
+        let matches = service.in_turn(reveal::matches(chain, &target)).await?;
+        service.get(target, &[(SearchContext::HEADER, context.to_header())], headers, matches).await
     }
-    let entity_prefixes = access.grants().entity_prefixes().map(Into::into);
-    let access = match access.caller() {
-        Some(caller) if !caller.grants.reads_all_parties() => SearchAccess::Party {
-            name: caller.name.clone(),
-            organisation: caller.organisation.clone(),
-        },
-        _ => SearchAccess::All,
-    };
-    let context = SearchContext {
-        height: head.height,
-        head_hash: hex::encode(head.head_hash),
-        access,
-        entity_prefixes,
-    };
-    service.get(target(&uri), &[(SearchContext::HEADER, context.to_header())], &headers).await
 }
 
 fn target(uri: &Uri) -> PathAndQuery {

@@ -11,8 +11,8 @@ use axum::{
 use selvage_serve::api::{self, Bound, Input, Keys, PARTIES, Path, READERS, Scope, budget};
 
 use crate::{
-    Api, Create, anchor, backup, blocks, chains, config, cross, entity_history, feed, log, outcome,
-    receipt, rejections, relay, server, settle, submit,
+    Api, Create, anchor, backup, blocks, chains, config, cross, entity_history, erasure, feed, log,
+    outcome, receipt, rejections, relay, server, settle, submit,
 };
 
 /// A route's path, the scopes of which a key needs at least one, how it keeps within a key's
@@ -44,10 +44,17 @@ impl Api {
 
 /// Lists every route.
 pub(crate) fn all(create: Option<Create>) -> Vec<Route> {
-    let chain =
-        [submissions(), reads(), transparency_log(), searches(), controls(create), configuration()]
-            .into_iter()
-            .flatten();
+    let chain = [
+        submissions(),
+        reads(),
+        transparency_log(),
+        searches(),
+        controls(create),
+        erasures(),
+        configuration(),
+    ]
+    .into_iter()
+    .flatten();
     let chain = chain.map(|(path, scopes, bound, input, handlers)| {
         (format!("/api/ledger/chains/{{chain}}/{path}"), scopes, bound, input, handlers)
     });
@@ -212,6 +219,27 @@ fn controls(create: Option<Create>) -> Rows {
             Bound::Chain,
             Input::query(&["id", "action"]),
             post(settle::post),
+        ),
+    ]
+}
+
+/// Lists the routes that erase values.
+fn erasures() -> Rows {
+    use Scope::{Chains, Erase, Read};
+    vec![
+        (
+            "erasures",
+            &[Erase],
+            Bound::Chain,
+            Input::body(&["dry_run", "timeout"]),
+            post(erasure::post),
+        ),
+        (
+            "erasures/{erasure_id}",
+            &[Erase, Chains, Read],
+            Bound::Chain,
+            Input::query(&["timeout"]),
+            get(erasure::get),
         ),
     ]
 }

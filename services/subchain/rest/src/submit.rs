@@ -101,7 +101,7 @@ async fn submit(
     };
     drop(share);
     let (status, outcome) = tracker.track_one(outcome, dry_run).await?;
-    Ok((status, Submitted { outcome, dry_run, rules_read_entity: false }))
+    Ok((status, Submitted { outcome, dry_run, rules_read_entity: false, erasable: Vec::new() }))
 }
 
 /// Handles `POST events/bulk`.
@@ -150,7 +150,11 @@ async fn submit_all(
     drop((turn, share));
     let status = tracker.track(&mut results, dry_run).await;
     let rules_read_entity = dry_run && chain.rules().is_none_or(|rules| rules.names_entity());
-    Ok((status, Json(Submitted { outcome: bulk_response(results)?, dry_run, rules_read_entity })))
+    let erasable = if dry_run { chain.always_erasable() } else { Vec::new() };
+    Ok((
+        status,
+        Json(Submitted { outcome: bulk_response(results)?, dry_run, rules_read_entity, erasable }),
+    ))
 }
 
 /// Makes the checks that need the chain: the format level for newer fields, and whether an event that is

@@ -1,7 +1,7 @@
 //! The built-in certification: CEL rules, trusted signers, required signatures, zero-knowledge
 //! proofs, and who may correct an event.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use selvage_config::{Certification, Zk};
 use selvage_event::{Event, NotASigner, Scheme, Signer, json::Json, limits::EVENT_BYTES_MAX};
@@ -24,6 +24,7 @@ pub struct Certifier {
     cross_organisation_corrections: bool,
     circuit: Option<Circuit>,
     proof_required: bool,
+    erasable: Vec<String>,
     text: String,
     is_default: bool,
 }
@@ -32,6 +33,15 @@ impl Certifier {
     /// Compiles the rules and reads the keys.
     pub fn new(config: &Certification) -> Result<Self, CertificationError> {
         Self::compile(Text::of(config)?, &config.zk)
+    }
+
+    /// Does what [`Self::new`] does, for a chain that makes the details `erasable` in every event.
+    pub fn with_erasable(
+        config: &Certification,
+        erasable: &[String],
+    ) -> Result<Self, CertificationError> {
+        let erasable = BTreeSet::from_iter(erasable).into_iter().cloned().collect();
+        Self::compile(Text { erasable, ..Text::of(config)? }, &config.zk)
     }
 
     /// Compiles the [text](Self::text) of another certifier.
@@ -75,6 +85,7 @@ impl Certifier {
             proof_required: text.zk.as_ref().is_some_and(|zk| zk.required),
             text: json,
             is_default: text == Text::default(),
+            erasable: text.erasable,
         })
     }
 
@@ -87,6 +98,11 @@ impl Certifier {
     /// Returns whether these are the settings of a chain that has none.
     pub fn is_default(&self) -> bool {
         self.is_default
+    }
+
+    /// Returns the details that are erasable in every event.
+    pub fn erasable(&self) -> &[String] {
+        &self.erasable
     }
 
     /// Returns whether a rule names the variable `entity`.

@@ -15,6 +15,9 @@ pub(crate) struct Text {
     pub(crate) signature_required: bool,
     pub(crate) cross_organisation_corrections: bool,
     pub(crate) zk: Option<ZkText>,
+    /// The chain's setting `erasable`, which is replicated with the rules.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) erasable: Vec<String>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -35,6 +38,7 @@ impl Text {
             signature_required: config.signature_required,
             cross_organisation_corrections: config.cross_organisation_corrections,
             zk: ZkText::of(&config.zk).map_err(|reason| key_error(&config.zk, reason))?,
+            erasable: Vec::new(),
         })
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use selvage_client::rest::{self, Chain, Status, Wait};
 use selvage_event::{
+    erasable,
     json::{Json, Member, Style},
     limits::DEPTH_MAX,
 };
@@ -61,7 +62,18 @@ impl Changes {
             Some(Json::Object(members)) => members.clone(),
             _ => Vec::new(),
         };
-        let details = json_text::text(&Json::Object(self.details(details)?), Style::AsSent);
+        let mut details = self.details(details)?;
+        // An erased value appears as its digest, and is left out.
+        details.retain(|(_, value)| erasable::digest_of(value).is_none());
+        // What was erasable stays so, or else the correction would keep it for ever.
+        let names = match event.get(erasable::FIELD) {
+            Some(Json::Array(names)) => &names[..],
+            _ => &[],
+        };
+        let erasable =
+            details.iter().map(|it| &*it.0).filter(|name| names.contains(&Json::from(*name)));
+        let erasable = erasable.map(String::from).collect();
+        let details = json_text::text(&Json::Object(details), Style::AsSent);
         // Without a time of its own, the correction would count as having occurred now.
         let time = event.get("occurred_at").or(event.get("timestamp")).map(time::from_export);
         let time = time
@@ -75,6 +87,7 @@ impl Changes {
             occurred_at: self.occurred_at.or(time),
             corrects: text("event_id"),
             is_void: self.is_void,
+            erasable,
             inputs: self.inputs.unwrap_or_else(|| inputs.collect()),
             references: references
                 .filter_map(|field| Some((field, json_text::text(kept(field)?, Style::AsSent))))

@@ -28,6 +28,8 @@ pub use job::{Import, Summary};
 
 use std::io::Read;
 
+use selvage_event::erasable::ALL;
+
 use self::{
     compare::{Comparison, Traits},
     grouping::Grouper,
@@ -38,7 +40,8 @@ use self::{
 use crate::{
     error::Error,
     notice::Notice,
-    read::{self, row::RowResult},
+    quote::quote,
+    read::{self, role::same_name, row::RowResult},
     spool::SpoolReader,
 };
 
@@ -51,7 +54,7 @@ impl Import<'_> {
         let dry_run = self.policy.retry(async || self.chain.dry_run().await).await?;
         let (report, mut summary) =
             (Report::new(self.policy.notify, self.list_rows), Summary::default());
-        let (rows, mut traits) = self.check(input, &report, &mut summary)?;
+        let (rows, mut traits) = self.check(input, dry_run.erasable(), &report, &mut summary)?;
         traits.is_stateful |= dry_run.rules_read_entity();
         let Comparison { rows, overlap, marker, unchecked } =
             compare::run(self, &dry_run, rows, traits, &report, &mut summary).await?;
@@ -87,11 +90,15 @@ impl Import<'_> {
     fn check(
         &self,
         input: &mut dyn Read,
+        always_erasable: &[String],
         report: &Report,
         summary: &mut Summary,
     ) -> Result<(SpoolReader<StagedRow>, Traits), Error> {
         let mut rows = Grouper::new(report, self.atomic)?;
         let mut traits = Traits::default();
+        let options =
+            read::Options { always_erasable: always_erasable.into(), ..self.options.clone() };
+        let mut unused = Vec::from_iter(options.erasable_columns.iter().filter(|it| *it != ALL));
         let mut each = |line, found| {
             summary.rows += 1;
             if summary.rows.is_multiple_of(1000) {
@@ -99,6 +106,8 @@ impl Import<'_> {
             }
             match found {
                 RowResult::Event(mut row) => {
+                    unused
+                        .retain(|column| !row.erasable.iter().any(|name| same_name(column, name)));
                     let (group, row) = (row.group.take(), StagedRow::new(line, row));
                     traits.has_legacy_digests |= row.has_legacy_digest();
                     traits.has_conditions |= row.is_conditional;
@@ -116,7 +125,15 @@ impl Import<'_> {
             }
             Ok(())
         };
-        read::rows(input, self.options, self.chain.name(), self.policy.notify, &mut each)?;
+        read::rows(input, &options, self.chain.name(), self.policy.notify, &mut each)?;
+        // A misspelt name would put its values on the chain for ever.
+        if let Some(name) = unused.first().filter(|_| summary.rows > summary.bad + summary.left_out)
+        {
+            let name = quote(name);
+            return Err(Error::Input(format!(
+                "no row has a detail {name} to make erasable, and nothing was sent"
+            )));
+        }
         let (rows, bad) = rows.finish(self.skip_bad_rows && summary.bad > 0)?;
         summary.bad += bad;
         Ok((rows, traits))

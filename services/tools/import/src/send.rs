@@ -38,6 +38,8 @@ pub struct EventInput {
     pub is_void: bool,
     /// The entities that this entity was made from.
     pub inputs: Vec<String>,
+    /// The details whose values can be erased later.
+    pub erasable: Vec<String>,
     /// The fields that refer to off-chain data, each with its value as JSON.
     pub references: Vec<(&'static str, String)>,
 }
@@ -85,6 +87,8 @@ impl EventInput {
         draft.add(Role::Void, "", &Json::Bool(self.is_void))?;
         let inputs = self.inputs.iter().map(|id| id.as_str().into()).collect();
         draft.add(Role::Inputs, "", &Json::Array(inputs))?;
+        let erasable = self.erasable.iter().map(|name| name.as_str().into()).collect();
+        draft.add(Role::Erasable, "", &Json::Array(erasable))?;
         for (field, json) in &self.references {
             let value = Json::parse(json, DEPTH_MAX).map_err(RowError::Json)?;
             draft.add(Role::Reference(field), "", &value)?;

@@ -15,6 +15,7 @@ use super::{BulkOutcome, Chain, Error, Outcome, client::json};
 pub struct DryRun {
     chain: Chain,
     rules_read_entity: bool,
+    erasable: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -36,10 +37,13 @@ impl Chain {
         struct Probe {
             #[serde(default)]
             rules_read_entity: bool,
+            #[serde(default)]
+            erasable: Vec<String>,
         }
         let request = self.request(Method::POST, &["events", "bulk"]);
-        let Probe { rules_read_entity } = ask(request.json(&[serde_json::Map::new()])).await?;
-        Ok(DryRun { chain: self.clone(), rules_read_entity })
+        let Probe { rules_read_entity, erasable } =
+            ask(request.json(&[serde_json::Map::new()])).await?;
+        Ok(DryRun { chain: self.clone(), rules_read_entity, erasable })
     }
 }
 
@@ -48,6 +52,11 @@ impl DryRun {
     /// event of the same entity is recorded.
     pub fn rules_read_entity(&self) -> bool {
         self.rules_read_entity
+    }
+
+    /// Returns the details that the chain makes erasable in every event. `*` stands for all of them.
+    pub fn erasable(&self) -> &[String] {
+        &self.erasable
     }
 
     /// Predicts the outcome of submitting `event`, including the verdict of the chain's rules.

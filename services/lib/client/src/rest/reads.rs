@@ -38,7 +38,8 @@ impl Chain {
     }
 
     /// Returns an event that is in a block, as it is stored. It is taken from the event's receipt,
-    /// which needs no Committer and which every key that may see the event can get.
+    /// which needs no Committer and which every key that may see the event can get. An erased value
+    /// therefore appears as its digest.
     pub async fn event(&self, event_id: &str) -> Result<RawJson, Error> {
         #[derive(Deserialize)]
         struct Receipt {

@@ -1,6 +1,6 @@
 //! The routes that search a chain's events, count them, and read an entity at any moment.
 
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, Url};
 
 use super::{Chain, EntityState, Error, EventSummary, SearchPage, client::json};
 
@@ -113,7 +113,18 @@ impl Chain {
 }
 
 impl Conditions {
+    /// Returns the conditions as a query string, as the `search` of an erasure takes them.
+    pub fn to_query(&self) -> String {
+        let mut url = Url::parse("search:").expect("the URL is valid");
+        url.query_pairs_mut().extend_pairs(self.pairs());
+        url.query().unwrap_or_default().into()
+    }
+
     fn add_to(&self, request: RequestBuilder) -> RequestBuilder {
+        request.query(&self.pairs())
+    }
+
+    fn pairs(&self) -> Vec<(String, &str)> {
         let lists = [
             ("entity_id", &self.entity_ids[..]),
             ("entity_prefix", &self.entity_prefixes),
@@ -126,11 +137,15 @@ impl Conditions {
             ("recorded_from", self.recorded_from.as_slice()),
             ("recorded_to", self.recorded_to.as_slice()),
         ];
-        let fields = lists.iter().flat_map(|(name, list)| list.iter().map(move |it| (name, it)));
-        let details = self.details.iter().map(|(path, value)| (format!("details.{path}"), value));
-        let request = request.query(&Vec::from_iter(fields)).query(&Vec::from_iter(details));
+        let fields = lists
+            .iter()
+            .flat_map(|(name, list)| list.iter().map(move |it| (name.to_string(), &**it)));
+        let details =
+            self.details.iter().map(|(path, value)| (format!("details.{path}"), &**value));
+
         let flags =
             [("latest", self.latest), ("current", self.current), ("standing", self.standing)];
-        request.query(&Vec::from_iter(flags.into_iter().filter(|(_, is_set)| *is_set)))
+        let flags = flags.into_iter().filter(|it| it.1).map(|(name, _)| (name.into(), "true"));
+        fields.chain(details).chain(flags).collect()
     }
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "only tests run this code")]
 
 mod envelopes;
+mod erasable;
 mod jws;
 mod requests;
 mod signatures;

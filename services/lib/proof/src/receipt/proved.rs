@@ -14,7 +14,7 @@ use crate::{Checked, LogEntry};
 /// The facts that a verified receipt proves.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Proved {
-    /// The event, as the chain holds it.
+    /// The event as the chain holds it, with the erasable values that the receipt discloses.
     pub event: Event,
     /// All the events of its atomic group, including itself. It is empty for a single event.
     pub group: Arc<[Event]>,
@@ -26,6 +26,8 @@ pub struct Proved {
     pub outcome: Outcome,
     /// What the event's own signature shows.
     pub sender: Sender,
+    /// The erasable details whose values the receipt lacks, because they were erased or withheld.
+    pub undisclosed: Vec<String>,
     /// The leaf of the event's block in the chain's log.
     pub log_entry: LogEntry,
     /// The checkpoint that covers the event's block, if the receipt has one.

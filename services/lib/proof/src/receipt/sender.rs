@@ -6,16 +6,22 @@
 use std::time::Duration;
 
 use selvage_event::{
-    Admission, Event, Form, RawEvent, Scheme, Signer,
+    Admission, Event, Form, RawEvent, Scheme, Signer, erasable,
     json::{Json, Style},
     jws::SIGNED_TEXT,
 };
 
 use super::equality::are_equal;
 
-/// The fields that a server adds, and that no sender signs.
-const ADDED: [&str; 5] =
-    ["submitted_by", "organisation", Scheme::FIELD, "cross_chain", Event::GROUP_FIELD];
+/// The fields that a server adds or changes, so that no signature holds for them.
+const ADDED: [&str; 6] = [
+    erasable::FIELD,
+    "submitted_by",
+    "organisation",
+    Scheme::FIELD,
+    "cross_chain",
+    Event::GROUP_FIELD,
+];
 
 /// What an event's own signature shows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,16 +37,19 @@ pub enum Sender {
         /// The name of the chain that the sender signed the event for, if it named one.
         chain: Option<String>,
     },
+    /// The signature cannot be checked, because it or a value that it covers was erased or withheld.
+    Erased,
     /// The event names a sender who did not sign it as it is stored.
     Forged,
 }
 
 impl Sender {
-    /// Checks `event`, whose JSON is `stored`.
-    pub(super) fn of(event: &Event, stored: &Json) -> Self {
+    /// Checks `event`, whose JSON is `stored`. `is_whole` says whether it has all its erasable values.
+    pub(super) fn of(event: &Event, stored: &Json, is_whole: bool) -> Self {
         let is_null = |field| stored.get(field).is_none_or(|value| *value == Json::Null);
         match is_null("sender") && is_null("signature") {
             true => Self::Unsigned,
+            false if !is_whole => Self::Erased,
             false => verify(event, stored).unwrap_or(Self::Forged),
         }
     }

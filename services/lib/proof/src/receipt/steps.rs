@@ -12,6 +12,7 @@ use selvage_ledger::{BlockNumber, Hash, Height, merkle};
 use serde_json::value::RawValue;
 
 use super::{
+    disclosed::{Disclosed, Disclosures},
     equality::are_equal,
     fields::{holds, malformed},
     outcome::{Outcome, OutcomeProof, Unproved},
@@ -146,6 +147,7 @@ impl ProvedBlock {
             height: Height::new(number, index),
             time: SystemTime::UNIX_EPOCH + Duration::from_micros(block.time_micros),
             sender: Sender::Unsigned,
+            undisclosed: Vec::new(),
             log_entry: log_entry(block),
             checkpoint: self.checkpoint.clone(),
             last_config: known.latest().number(),
@@ -186,6 +188,7 @@ impl ProvedEntry {
         &self,
         group_index: Option<usize>,
         shown: &RawValue,
+        disclosures: &[String],
     ) -> Result<Proved, ReceiptError> {
         let Proved { event, group, .. } = &self.first;
         let event = match group_index {
@@ -193,12 +196,17 @@ impl ProvedEntry {
             None => group.is_empty().then_some(event),
         };
         let event = event.ok_or(ReceiptError::Altered("group_index"))?;
+        let Disclosed { event, used, hidden } = Disclosures::new(disclosures).apply(event);
+        holds("disclosures", used.len() == disclosures.len())?;
         // A signed event repeats `details` inside `signature_content`, which is two levels deep.
         let shown = Json::parse(shown.get(), DEPTH_MAX + 2)
             .map_err(|problem| malformed(&format_args!("event: {problem}")))?;
         let stored = event.parse().ok().filter(|stored| are_equal(stored, &shown));
-        let sender = Sender::of(event, &stored.ok_or(ReceiptError::Altered("event"))?);
-        Ok(Proved { event: event.clone(), sender, ..self.first.clone() })
+        let sender =
+            Sender::of(&event, &stored.ok_or(ReceiptError::Altered("event"))?, hidden.is_empty());
+        let undisclosed =
+            hidden.into_iter().filter(|it| !it.is_signature).map(|it| it.name).collect();
+        Ok(Proved { event, sender, undisclosed, ..self.first.clone() })
     }
 }
 

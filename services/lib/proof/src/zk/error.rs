@@ -59,4 +59,7 @@ pub enum ProofError {
     /// The proof does not verify for the event, which has this digest.
     #[error("details.zk_proof does not hold for this event and its event_id, whose digest is {0}")]
     Invalid(Fr),
+    /// The proof of an event with erasable values cannot be parsed, or does not verify.
+    #[error("details.zk_proof is not a snarkjs proof that holds for this event and its event_id")]
+    InvalidForErasable,
 }

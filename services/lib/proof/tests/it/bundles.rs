@@ -20,7 +20,7 @@ fn add(
     ids: &[&str],
 ) -> Result<String, BundleError> {
     let ids = Vec::from_iter(ids.iter().map(|id| id.to_string()));
-    writer.add(full(chain, number, &ids[0]), "events", &ids)
+    writer.add(full(chain, number, &ids[0]), "events", &ids, &[])
 }
 
 /// Returns the lines of a bundle, during whose writing the outcome key is replaced.

@@ -78,3 +78,35 @@ fn a_chain_cannot_change_what_a_sender_signed() {
         }
     }
 }
+
+#[test]
+fn a_signature_holds_until_it_or_a_value_that_it_covers_is_missing() {
+    for mut event in [Scheme::Jws, Scheme::HieraChain, Scheme::Payload].map(signed) {
+        let values = event.conceal(&["kg".into()]).unwrap();
+        let disclosures = Vec::from_iter(values.iter().map(selvage_event::erasable::disclosure));
+        let (mut chain, entry) =
+            (chain(&OURS, 1), event.wrap("orders", "events", |_| Default::default()));
+        assert!(!String::from_utf8_lossy(&entry).contains("412.5"));
+        seal(&OURS, &mut chain, vec![entry], |_| ());
+        let bare = Receipt::issue(&ConfigPath::new(&GENESIS), "events", &chain[2], 0, "e").unwrap();
+        let with = |disclosures| bare.clone().with_disclosures("events", disclosures);
+        let prove = |disclosures| with(disclosures).verify(&GENESIS, "events").unwrap();
+
+        let whole = prove(&disclosures);
+        assert!(matches!(whole.sender, Sender::Signed { .. }) && whole.undisclosed.is_empty());
+        for (some, undisclosed) in [(&disclosures[..1], 0), (&disclosures[1..], 1), (&[], 1)] {
+            let proved = prove(some);
+            assert_eq!((proved.sender, proved.undisclosed.len()), (Sender::Erased, undisclosed));
+        }
+
+        let text = serde_json::to_string(&with(&disclosures)).unwrap();
+        let twice = format!(r#""disclosures":["{}","#, disclosures[0]);
+        for forged in [
+            text.replacen("412.5", "312.5", 1),
+            text.replace(r#""disclosures":["#, &twice),
+            text.replace(&disclosures[0], &disclosures[0][1..]),
+        ] {
+            assert!(Receipt::parse(forged.as_bytes()).unwrap().verify(&GENESIS, "events").is_err());
+        }
+    }
+}

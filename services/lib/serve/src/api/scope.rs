@@ -23,6 +23,8 @@ pub enum Scope {
     Proofs,
     /// Copy a chain to a backup.
     Backup,
+    /// Erase the erasable values of any party's events.
+    Erase,
     /// Control a chain, and back it up.
     Admin,
     /// Do everything.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::{
     Log,
     frame::Header,
+    reader::Segments,
     segment::{self, Active},
 };
 use crate::{Error, Format, Result, disk::Access};
@@ -40,6 +41,37 @@ impl Log {
             }
         }
         Ok(())
+    }
+
+    /// Does what [`Self::rewrite`] does, for only the segment that holds record `number`. It fails if
+    /// a record there is damaged. Returns the number that follows the segment's last record.
+    pub fn rewrite_segment(
+        &mut self,
+        number: u64,
+        change: impl Fn(u64, &Bytes) -> Option<Vec<u8>>,
+    ) -> Result<u64> {
+        self.sync()?;
+        let (numbers, is_closed) = {
+            let Segments { closed, active } = &*self.reader.0.segments.read();
+            let after = closed.partition_point(|first| *first <= number);
+            let first = closed[..after].last().copied().unwrap_or(number);
+            match number < active.first {
+                true => (first..closed.get(after).copied().unwrap_or(active.first), true),
+                false => (active.first..active.next(), false),
+            }
+        };
+        let (mut records, mut is_changed) = (Vec::new(), false);
+        for number in numbers.clone() {
+            let old =
+                self.reader.read(number)?.ok_or_else(|| self.reader.gap(number..numbers.end))?;
+            let new = change(number, &old);
+            is_changed |= new.is_some();
+            records.push(new.map_or(old, Bytes::from));
+        }
+        if is_changed {
+            self.replace_segment(numbers.start, &records, is_closed)?;
+        }
+        Ok(numbers.end)
     }
 
     /// Returns the numbers of the records that [`Self::repair`] needs in order to repair record

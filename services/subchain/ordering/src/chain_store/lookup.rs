@@ -115,6 +115,12 @@ impl ChainStore {
         }
     }
 
+    /// Returns the numbers of the blocks that may have an event of `entity`.
+    pub(crate) fn blocks_of_entity(&self, entity: &str) -> Result<Vec<u64>, Error> {
+        let positions = self.positions(KeyKind::Entity.key(entity), 0, usize::MAX)?;
+        Ok(positions.into_iter().map(|position| height(position).block.0).collect())
+    }
+
     pub(super) fn content_at(&self, at: Height) -> Result<Content, Error> {
         Ok(self.content(&*self.block_at(at)?, at))
     }

@@ -13,7 +13,11 @@ use std::{
 use bytes::Bytes;
 use prost::Message;
 use selvage_core::Unsealed;
-use selvage_event::{Content, Correction, Event, Expected, SYSTEM_ENTITY, Uncorrectable, View};
+use selvage_event::{
+    Content, Correction, Event, Expected, SYSTEM_ENTITY, Uncorrectable, View,
+    erasable::{self, ErasableValue, Find},
+};
+use selvage_ledger::Hash;
 use selvage_rules::Facts;
 use selvage_storage::table::Key;
 
@@ -23,7 +27,7 @@ use super::{
     history::{History, Reader},
     view_store::{Pin, Subject},
 };
-use crate::{Error, hooks::Rejected};
+use crate::{Error, Revealer, hooks::Rejected};
 
 /// An overlay is full once its views have this size. The views of one atomic group may have it too.
 const VIEW_BYTES_MAX: usize = 32 << 20;
@@ -48,6 +52,8 @@ pub(crate) struct Overlay {
     /// The changed views that [`Self::evict`] has dropped. The stored ones are older.
     evicted: HashSet<Key>,
     pin: Option<Arc<Pin>>,
+    /// The erasable values of `applied`, by digest. Views hold only digests.
+    values: HashMap<Bytes, ErasableValue>,
 }
 
 struct Loaded {
@@ -106,6 +112,8 @@ impl Overlay {
                 ))),
                 (Some(correction), _) => self.correct(reader, event, correction, check)?,
                 (None, Some(check)) => {
+                    let revealed = self.revealed(reader, entity)?;
+                    let entity = revealed.as_ref().unwrap_or(entity);
                     check(event, Ok(Facts { entity, corrected: None })).map(|()| None)
                 }
                 (None, None) => Ok(None),
@@ -153,6 +161,8 @@ impl Overlay {
             self.advance(event, step);
         }
         self.bytes += effect.bytes();
+        let values = unsealed.admitted.values.iter().flat_map(|it| &it.values);
+        self.values.extend(values.map(|value| (value.digest.clone(), value.clone())));
         self.applied.push((Arc::clone(unsealed), effect));
     }
 
@@ -195,6 +205,9 @@ impl Overlay {
         // A view that a later envelope has changed too is computed again, without that envelope.
         let (mut changes, mut again) = (Vec::new(), Self::with_views(self.height));
         for (unsealed, effect) in self.applied.drain(..count) {
+            for value in unsealed.admitted.values.iter().flat_map(|it| &it.values) {
+                self.values.remove(&value.digest);
+            }
             if let (Content::Group(group), true) = (&unsealed.content, effect.has_conflict) {
                 let key = chain_store.view_store()?.key(Subject::GroupInConflict, group.id());
                 changes.push((key, Bytes::new()));
@@ -257,7 +270,9 @@ impl Overlay {
             let verdict = match history.order.check(correction) {
                 Ok(original) => {
                     let original = history.json(reader, original)?;
+                    let original = erasable::reveal(&original, &mut self.finder(reader))?;
                     let view = fold(&history, Some(id))?.unwrap_or_default();
+                    let view = self.revealed(reader, &view)?.unwrap_or(view);
                     check(event, Ok(Facts { entity: &view, corrected: Some(&original) }))
                 }
                 Err(why) => check(event, Err(why)),
@@ -268,6 +283,24 @@ impl Overlay {
         }
         history.push(event);
         Ok(Ok(fold(&history, None)?))
+    }
+
+    /// Returns `view` with its erasable values, if it has any.
+    fn revealed(&self, reader: Reader, view: &View) -> Result<Option<View>, Error> {
+        if !view.exists()
+            || (self.values.is_empty() && reader.chain_store.values.blocks().is_empty())
+        {
+            return Ok(None);
+        }
+        view.revealed(&mut self.finder(reader))
+    }
+
+    fn finder(&self, reader: Reader) -> impl Find<Error> {
+        let mut stored = Revealer::new(&reader.chain_store.values);
+        move |digest: &Hash| match self.values.get(&digest[..]) {
+            Some(value) => Ok(Some(value.clone())),
+            None => stored.find(digest),
+        }
     }
 
     /// Brings the view of `entity` into memory and returns its key, if there are views.

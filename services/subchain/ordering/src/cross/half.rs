@@ -8,7 +8,7 @@ use selvage_proto::selvage::v1::{
 };
 
 use crate::{
-    Chain,
+    Chain, Submission,
     hooks::Rejected,
     leader::judge_alone,
     rules_in_force::RulesInForce,
@@ -54,7 +54,11 @@ pub(super) fn mark(event: Event, message: &CommitMessage) -> Event {
 }
 
 /// Returns the form in which a half is submitted and journaled.
-pub(super) fn admitted(setup: &Setup, envelope: Bytes, half: Half) -> Admitted {
+pub(super) fn admitted(
+    setup: &Setup,
+    Submission { envelope, values, .. }: Submission,
+    half: Half,
+) -> Admitted {
     let received_micros = setup.now_micros();
-    Admitted { envelope, received_micros, half: Some(half.into()), ..Admitted::default() }
+    Admitted { envelope, received_micros, half: Some(half.into()), values, ..Admitted::default() }
 }

@@ -3,7 +3,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use selvage_core::level;
 use selvage_event::{Event, Request, Submitter};
 use selvage_ledger::Hash;
@@ -22,7 +21,8 @@ use super::{
     status::look_up,
 };
 use crate::{
-    Admission, Chain, TransactionState, hooks::Rejected, ledger::ReplicaLedger, setup::Setup,
+    Admission, Chain, Submission, TransactionState, hooks::Rejected, ledger::ReplicaLedger,
+    setup::Setup,
 };
 
 impl Chain {
@@ -57,7 +57,7 @@ impl Chain {
                 // If a prepare request was accepted in the meantime, the answer is `Prepared`, and
                 // the source sends its decision again.
                 if let Some(reason) =
-                    refusal(self.admit(admitted(&self.setup, envelope, half)).await)?
+                    refusal(self.admit(admitted(&self.setup, envelope.into(), half)).await)?
                 {
                     return Ok(answer(ParticipantState::RolledBack, reason));
                 }
@@ -76,7 +76,12 @@ impl Chain {
     /// it never will be, and an error if the source should try again.
     async fn prepare(&self, message: CommitMessage) -> tonic::Result<Option<String>> {
         let (setup, request) = (Arc::clone(&self.setup), message.clone());
-        let envelope = match blocking(move || destination_envelope(&setup, &request)).await {
+        let always = self.always_erasable();
+        if !message.erasable.is_empty() {
+            self.require_format_level(level::ERASABLE_VALUES).await?;
+        }
+        let envelope = match blocking(move || destination_envelope(&setup, &request, &always)).await
+        {
             Ok(envelope) => envelope,
             Err(Rejected(reason)) => return Ok(Some(reason)),
         };
@@ -119,16 +124,27 @@ const ID_TAKEN: &str = "another event has this id";
 /// Builds the destination's envelope. The destination parses and verifies the event
 /// itself, and names the source chain as its submitter. So a peer can neither forge a signature nor
 /// act as the holder of an API key. Call it outside the async runtime.
-fn destination_envelope(setup: &Setup, message: &CommitMessage) -> Result<Bytes, Rejected> {
+fn destination_envelope(
+    setup: &Setup,
+    message: &CommitMessage,
+    always_erasable: &[String],
+) -> Result<Submission, Rejected> {
     let name = format!("chain:{}", message.source);
     let admission = selvage_event::Admission {
         id: &message.id,
         time: Duration::from_micros(setup.now_micros()),
         submitter: Submitter { name: Some(&name), organisation: None },
     };
-    let event = Event::cross_chain_part(&message.event, &setup.name, admission)
+    let mut event = Event::cross_chain_part(&message.event, &setup.name, admission)
         .map_err(|it| Rejected::new(it.to_string()))?;
-    Ok(wrap(setup, event, message))
+    let values = event.conceal(&message.erasable).map_err(|it| Rejected::new(it.to_string()))?;
+    // The transaction's fingerprint covers any other value, and would confirm a guess at it.
+    if let Some(name) = event.unconcealed(always_erasable) {
+        return Err(Rejected::new(format!(
+            "it makes the detail '{name:.100}' erasable, so the event must list that in 'erasable'"
+        )));
+    }
+    Ok(Submission::with_values(wrap(setup, event, message), values))
 }
 
 /// Returns the placeholder that is stored as a rejection when a transaction is rolled back before

@@ -13,7 +13,7 @@ use selvage_task::blocking;
 use sha2::{Digest, Sha256};
 
 use super::half::{admitted, certify, wrap};
-use crate::{Admission, Chain, hooks::Rejected, setup::Setup};
+use crate::{Admission, Chain, Submission, hooks::Rejected, setup::Setup};
 
 /// A client's request for a cross-chain transaction.
 #[derive(Clone, Debug)]
@@ -37,10 +37,15 @@ impl Chain {
     pub async fn begin_transaction(&self, proposal: TransactionRequest) -> Admission {
         let setup = Arc::clone(&self.setup);
         let names_sender = self.status().format_level >= level::CROSS_CHAIN_SENDERS;
-        let build = move || source_half(&setup, proposal, names_sender);
+        let always = self.always_erasable();
+        let build = move || source_half(&setup, proposal, names_sender, &always);
         let Some((envelope, message)) = blocking(build).await else {
             return Admission::Malformed;
         };
+        let is_erasable = envelope.values.is_some() || !message.erasable.is_empty();
+        if is_erasable && self.require_format_level(level::ERASABLE_VALUES).await.is_err() {
+            return Admission::Unavailable;
+        }
         let mut half =
             admitted(&self.setup, envelope, Half { message: Some(message), at_source: true });
         match certify(self, &mut half).await {
@@ -65,14 +70,18 @@ fn source_half(
     setup: &Setup,
     proposal: TransactionRequest,
     names_sender: bool,
-) -> Option<(Bytes, CommitMessage)> {
-    let TransactionRequest { event, destination, destination_event } = proposal;
+    always_erasable: &[String],
+) -> Option<(Submission, CommitMessage)> {
+    let TransactionRequest { mut event, destination, destination_event } = proposal;
+    let values = event.conceal(always_erasable).ok()?;
     let admission = selvage_event::Admission {
         id: &event.id,
         time: Duration::ZERO,
         submitter: Default::default(),
     };
-    let other = Event::cross_chain_part(&destination_event, &destination, admission).ok()?;
+    let mut other = Event::cross_chain_part(&destination_event, &destination, admission).ok()?;
+    // Both chains keep the fingerprint, so it must leave out the other event's erasable values too.
+    let erasable = other.conceal(always_erasable).ok()?.into_iter().filter(|it| !it.is_signature);
     let fingerprint = Sha256::digest([event.fingerprint, other.fingerprint].concat());
     let sender = if names_sender { event.owner() } else { Owner::default() };
     let message = CommitMessage {
@@ -84,6 +93,7 @@ fn source_half(
         decision: None,
         submitted_by: sender.name,
         organisation: sender.organisation,
+        erasable: erasable.map(|value| value.name).collect(),
     };
-    Some((wrap(setup, event, &message), message))
+    Some((Submission::with_values(wrap(setup, event, &message), values), message))
 }

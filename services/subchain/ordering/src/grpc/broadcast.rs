@@ -150,7 +150,7 @@ async fn submit_traced(chain: &Chain, mut submissions: Vec<Submission>) -> Vec<A
     let begin = |index: usize| Some((index, trace::root("ordering.broadcast")?));
     let mut spans: Vec<_> = trace::sample(submissions.len()).filter_map(begin).collect();
     for (index, span) in &mut spans {
-        let Submission { envelope, traceparent } = &mut submissions[*index];
+        let Submission { envelope, traceparent, .. } = &mut submissions[*index];
         *traceparent = Some(span.text(TX_ID, id_of(envelope)).trace_context().to_string());
     }
     let admissions = chain.submit_all(submissions).await;

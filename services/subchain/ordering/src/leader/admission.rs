@@ -13,15 +13,18 @@ use selvage_core::{
     cross::{self, Footprint},
     id_of, level,
     rejection::{Summary, fingerprint, owner},
+    values::bytes_with_values,
 };
-use selvage_event::Content;
+use selvage_event::{Content, Event, SYSTEM_ENTITY};
 use selvage_ledger::{Hash, TxId};
 use selvage_proto::selvage::v1::raft::{Accept, Admitted};
+use selvage_rules::Certifier;
 use selvage_task::blocking;
 
 use super::{
     claims::{Claim, Claims, Others},
     dependencies::{entities, has_correction},
+    retry::is_retry,
     trial::Mode,
 };
 use crate::{
@@ -35,8 +38,9 @@ const CLOCK_SKEW_SECONDS: f64 = 300.0;
 const NONCE_MICROS: u64 = 600_000_000;
 
 /// Returns the refusal for an envelope that no chain could accept, or `None` if it is well formed.
-pub(crate) fn check_envelope(envelope: &Bytes) -> Option<Admission> {
-    match envelope.len() {
+/// `bytes` is its size together with its erasable values.
+pub(crate) fn check_envelope(envelope: &Bytes, bytes: usize) -> Option<Admission> {
+    match bytes {
         bytes if bytes > ENVELOPE_BYTES_MAX => Some(Admission::TooLarge),
         _ => id_of(envelope).is_empty().then_some(Admission::Malformed),
     }
@@ -108,6 +112,8 @@ pub(super) struct AdmissionCheck<'a> {
     /// If this is set, new submissions get this answer instead of being accepted.
     refusal: Option<Admission>,
     reserved: Reserved,
+    /// The rules in force, if they make any detail erasable in every event.
+    erasing: Option<Arc<Certifier>>,
     accept: Accept,
     /// The position in `accept` of each id, including the ids of the events of atomic groups.
     ids: HashMap<Bytes, usize>,
@@ -125,6 +131,9 @@ impl<'a> AdmissionCheck<'a> {
             now_micros: ledger.setup.now_micros(),
             refusal: refusal.or(state.is_locked_down().then_some(Admission::Lockdown)),
             reserved: Reserved::of(&ledger.setup, &state),
+            erasing: (ledger.setup.rules.in_force(&state).ok())
+                .map(|rules| rules.certifier)
+                .filter(|rules| !rules.erasable().is_empty()),
             accept: Accept { after: state.accepted, admitted: Vec::new() },
             ids: HashMap::new(),
             nonces: HashSet::new(),
@@ -151,7 +160,7 @@ impl<'a> AdmissionCheck<'a> {
     ) -> Vec<Admission> {
         let mut checker = Self { reserved, ..Self::new(ledger, None) };
         let mut predict = |it: &Arc<Unsealed>| {
-            check_envelope(it.envelope())
+            check_envelope(it.envelope(), bytes_with_values(&it.admitted))
                 .unwrap_or_else(|| checker.check_unclaimed(it.admitted.clone()))
         };
         all.iter().map(&mut predict).collect()
@@ -243,6 +252,8 @@ impl<'a> AdmissionCheck<'a> {
         let lacks = |level| !self.ledger.state().config.allows(level);
         if (matches!(content, Content::Group(_)) && lacks(level::ATOMIC_GROUPS))
             || (has_correction(content) && lacks(level::LINKS))
+            || (submission.values.is_some() && lacks(level::ERASABLE_VALUES))
+            || content.events().iter().any(|event| self.shows_erasable(event))
         {
             return Ok(Some(Admission::Unavailable));
         }
@@ -291,7 +302,10 @@ impl<'a> AdmissionCheck<'a> {
             // its tombstone have different submitters but stand for each other, and an id that was
             // once refused must stay refused.
             if is_at_destination || summary.owner().is_same_party(&owner) {
-                let is_retry = fingerprint.is_some_and(|it| summary.has_fingerprint(&it));
+                let is_same = fingerprint.is_some_and(|it| summary.has_fingerprint(&it));
+                let pending =
+                    self.ids.get(id.as_bytes()).map(|place| &self.accept.admitted[*place]);
+                let is_retry = is_retry(self.ledger, (&summary, pending), (new, content), is_same)?;
                 return Ok(Some(if is_retry {
                     Admission::Duplicate
                 } else {
@@ -305,6 +319,13 @@ impl<'a> AdmissionCheck<'a> {
                 || (new.half.is_some() && summary.route().is_some());
         }
         Ok(is_taken.then_some(Admission::IdConflict))
+    }
+
+    /// Returns whether `event` would put a value in a block that the chain makes erasable. The
+    /// replica that prepared it did not know the setting yet, and will by the time of a retry.
+    fn shows_erasable(&self, event: &Event) -> bool {
+        let rules = self.erasing.as_ref().filter(|_| event.entity != SYSTEM_ENTITY);
+        rules.is_some_and(|rules| event.unconcealed(rules.erasable()).is_some())
     }
 
     fn is_used(&self, nonce: &Hash) -> Result<bool, Error> {

@@ -1,7 +1,10 @@
 //! Judging one envelope: running the rules in force and the hooks on each of its events.
 
+use std::convert::Infallible;
+
 use selvage_core::{Unsealed, cross};
-use selvage_event::{Event, SYSTEM_ENTITY, Uncorrectable, View};
+use selvage_event::{Event, SYSTEM_ENTITY, Uncorrectable, View, erasable};
+use selvage_ledger::Hash;
 use selvage_rules::{Certifier, Facts, Rejection, WriteLimits};
 
 use crate::{
@@ -66,6 +69,8 @@ impl Judge<'_> {
         if !(self.is_awaited)() {
             return Err(Rejected::new("the verdict is no longer needed"));
         }
+        let revealed = revealed(unsealed, event);
+        let event = revealed.as_ref().unwrap_or(event);
         let verdict = self.check_built_in(unsealed, event, facts);
         let verdict = verdict.map_err(|rejection| Rejected::new(rejection.to_string()));
         verdict.and_then(|()| self.check_hooks(unsealed, event)).map_err(|Rejected(reason)| {
@@ -102,6 +107,15 @@ impl Judge<'_> {
         let envelope = alone.as_ref().unwrap_or(unsealed.envelope());
         hooks.certify(&Candidate { chain, id: &event.id, envelope, event: Some(event) })
     }
+}
+
+/// Returns `event` with its erasable values, if its envelope has any.
+fn revealed(unsealed: &Unsealed, event: &Event) -> Option<Event> {
+    let values = &unsealed.admitted.values.as_ref()?.values;
+    let find = |digest: &Hash| values.iter().find(|value| value.digest == digest[..]).cloned();
+    let Ok(json) =
+        erasable::reveal(&event.json, &mut |digest: &Hash| Ok::<_, Infallible>(find(digest)));
+    Some(Event { json, ..event.clone() })
 }
 
 /// Returns the verdict on a cross-chain event whose transaction is decided. The decision replaces

@@ -7,6 +7,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use futures_util::{StreamExt, future::OptionFuture};
+use selvage_core::values::bytes_with_values;
 use selvage_proto::selvage::v1::raft::{Accept, Seal, entry::Kind};
 use selvage_task::{blocking, queue};
 use selvage_telemetry::trace::{BATCH_SIZE, Spans};
@@ -71,12 +72,8 @@ impl Proposer<'_> {
                     Proposal::Act(act, reply) => acts.push((act, reply)),
                     Proposal::Barrier(reply) => barriers.push(reply),
                     Proposal::Submit(submit) => {
-                        bytes += submit
-                            .request
-                            .submissions
-                            .iter()
-                            .map(|it| it.envelope.len())
-                            .sum::<usize>();
+                        bytes +=
+                            submit.request.submissions.iter().map(bytes_with_values).sum::<usize>();
                         submits.push(submit);
                     }
                 }

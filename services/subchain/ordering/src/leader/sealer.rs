@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_core::{Unsealed, rules};
+use selvage_core::{Unsealed, rules, values::bytes_with_values};
 use selvage_event::RESTORE_ID_PREFIX;
 use selvage_proto::selvage::v1::raft::{Cut, Seal};
 use selvage_telemetry::trace::{Span, Spans};
@@ -161,7 +161,7 @@ impl Sealer<'_> {
     ) -> Result<Vec<Span>, FinalizerError> {
         let (mut sealing, mut bytes) = (Vec::new(), 0);
         while !waiting.is_empty() && bytes < SEAL_BYTES {
-            let sizes = waiting.iter().map(|unsealed| unsealed.envelope().len());
+            let sizes = waiting.iter().map(|unsealed| bytes_with_values(&unsealed.admitted));
             let full = full_block(sizes, self.ledger.setup.config.batching.block_size);
             let Some(count) = full.or_else(|| is_overdue(waiting).then_some(waiting.len())) else {
                 break;

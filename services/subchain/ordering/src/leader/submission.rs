@@ -14,6 +14,7 @@ use selvage_core::{
     Unsealed,
     cross::{is_undecided, roll_back},
     level,
+    values::bytes_with_values,
 };
 use selvage_proto::selvage::v1::raft::{Admitted, Prechecked};
 use selvage_task::blocking;
@@ -117,7 +118,7 @@ impl Leader {
                 }
             }
 
-            let bytes = submissions.iter().map(|it| it.envelope.len()).sum();
+            let bytes = submissions.iter().map(bytes_with_values).sum();
             let party = submissions.first().and_then(|it| setup.party_of(&it.envelope));
             let load = Load { envelopes: submissions.len(), bytes };
             let reserving = self.ledger.admission_queue.reserve(load, party);

@@ -12,6 +12,7 @@ use openraft::{
     },
 };
 use selvage_core::level;
+use selvage_proto::selvage::v1::ValueBatch;
 use selvage_proto::selvage::v1::raft::{
     Append, Backfill, Ballot, Install, Response, Snapshot, Transfer, request::Call,
 };
@@ -64,6 +65,19 @@ impl Peer {
         Ok(VoteResponse::new(Vote::from_wire(vote), Wire::from_wire(last), ok))
     }
 
+    /// Sends the replica the erasable values and the deletions that it lacks, up to the block `end`.
+    async fn send_values(&self, end: u64) -> Result<(), Unreachable<Types>> {
+        let (mut batch, mut has) = (ValueBatch::default(), 0);
+        while has < end {
+            has = self.call(Call::AddValues(batch), CATCH_UP_TIMEOUT).await?.index;
+            let stopped = || Unreachable::from_string("this replica has stopped");
+            let ledger = self.peers.ledger.upgrade().ok_or_else(stopped)?;
+            let read = ledger.read(move |ledger| ledger.chain_store.values.batch(has..end)).await;
+            batch = read.map_err(Unreachable::from_string)?;
+        }
+        Ok(())
+    }
+
     /// Sends the replica the blocks and rejections that it lacks up to the snapshot, and then the
     /// snapshot itself.
     async fn catch_up(&self, vote: Vote, snapshot: Snapshot) -> Result<Vote, Unreachable<Types>> {
@@ -75,6 +89,7 @@ impl Peer {
                 "the replica does not support the chain's format level",
             ));
         }
+        self.send_values(snapshot.values.unwrap_or_default().end).await?;
         let wanted = snapshot.extent.expect("an applied snapshot has an extent");
         let mut part = Backfill::default();
         loop {

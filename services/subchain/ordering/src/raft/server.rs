@@ -70,10 +70,23 @@ pub(crate) async fn answer(
             };
             response.extent = Some(blocking(add).await.map_err(stopped)?);
         }
+        Call::AddValues(batch) => {
+            let ledger = Arc::clone(ledger);
+            let add = move || {
+                let values = &ledger.chain_store.values;
+                // A restart may have lost the previous batch. The response says where to resume.
+                let is_next = batch.start <= values.blocks().end;
+                let added = if is_next { values.add(&batch.records, batch.end) } else { Ok(()) };
+                added.map(|()| values.blocks().end).map_err(|error| ledger.halt.raise(error))
+            };
+            response.index = blocking(add).await.map_err(stopped)?;
+        }
         Call::Install(Install { vote, snapshot }) => {
             let snapshot =
                 snapshot.ok_or_else(|| Status::invalid_argument("the call has no snapshot"))?;
-            if snapshot.extent.is_none_or(|needed| !covers(ledger.chain_store.extent(), needed)) {
+            if snapshot.extent.is_none_or(|needed| !covers(ledger.chain_store.extent(), needed))
+                || snapshot.values.is_some_and(|it| it.end > ledger.chain_store.values.blocks().end)
+            {
                 return Err(Status::failed_precondition(
                     "the replica lacks blocks that the snapshot needs, as after a restart",
                 ));
@@ -85,6 +98,7 @@ pub(crate) async fn answer(
         }
         Call::Probe(())
         | Call::Fetch(_)
+        | Call::FetchValues(_)
         | Call::Forward(_)
         | Call::Handshake(_)
         | Call::AcceptLoss(_) => {

@@ -1,6 +1,8 @@
 //! Deciding whether a replica is ready, and reporting its status.
 
-use std::{collections::BTreeMap, convert::Infallible, mem, time::Duration};
+use std::{
+    collections::BTreeMap, convert::Infallible, mem, sync::atomic::Ordering::SeqCst, time::Duration,
+};
 
 use openraft::async_runtime::WatchReceiver;
 use selvage_proto::selvage::v1::{Member, ReplicaStatus, raft::forward::Work};
@@ -117,8 +119,15 @@ impl Replica {
     pub(crate) fn damage(&self) -> Option<String> {
         let in_chain_store =
             self.ledger.chain_store.damage.borrow().values().next().map(|it| it.cause.clone());
-        let cause = in_chain_store.or_else(|| self.journal_damage.lock().clone())?;
+        let in_values = || self.ledger.chain_store.values.damage.borrow().clone().map(|it| it.1);
+        let cause =
+            in_chain_store.or_else(in_values).or_else(|| self.journal_damage.lock().clone())?;
         Some(format!("{cause}. {REMEDY}"))
+    }
+
+    /// Returns the status of whichever replica is at `address`, if one answers.
+    pub(crate) async fn probe(&self, address: &str) -> Option<ReplicaStatus> {
+        self.peers.probe(address).await.ok()
     }
 
     pub(crate) fn phase(&self) -> Phase {
@@ -174,6 +183,7 @@ impl Replica {
             held_keys: keys.held().into_iter().map(bytes::Bytes::from_owner).collect(),
             rules_digest: self.ledger.setup.rules.own_digest.clone(),
             witnessing: None,
+            purged_height: self.purged_height.load(SeqCst),
         }
     }
 }

@@ -30,7 +30,7 @@ impl LowerBound {
             Call::Vote(ballot) | Call::PreVote(ballot) => {
                 is_current(ballot.vote) && Option::<LogId>::from_wire(ballot.last) >= self.last
             }
-            Call::Backfill(_) => true,
+            Call::Backfill(_) | Call::AddValues(_) => true,
             _ => false,
         }
     }

@@ -164,7 +164,7 @@ async fn trace_context_stays_with_its_entry_and_out_of_the_block() {
     .unwrap();
     let chain = Node::default().up().await;
     let parent = format!("00-{:032}-{:016}-01", 1, 1);
-    let sampled = Submission { envelope: entry("b"), traceparent: Some(parent.clone()) };
+    let sampled = Submission { traceparent: Some(parent.clone()), ..entry("b").into() };
     chain.submit_all(vec![entry("a").into(), sampled]).await;
     assert_eq!(block::entries(&blocks(&chain).await[2]), [entry("a"), entry("b")]);
     let (traces, _) = chain.replica().unwrap().ledger.traces.lock().of(BlockNumber(2));

@@ -319,7 +319,7 @@ impl Node {
             identity: self.identity.clone(),
             keyring: Keyring::new(&self.identity, None),
             hooks: self.hooks.clone(),
-            rules: RuleCache::new(&self.config.certification).unwrap(),
+            rules: RuleCache::new(&self.config).unwrap(),
             rule_threads: RuleThreads::new(),
             directory: Directory::new(self.disk.clone(), "/chain"),
             pending_founding: Default::default(),

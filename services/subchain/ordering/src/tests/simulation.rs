@@ -6,6 +6,7 @@
 
 mod clients;
 mod crossings;
+mod erasures;
 mod history;
 mod life;
 mod machine;

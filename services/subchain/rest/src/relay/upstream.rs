@@ -7,9 +7,9 @@ use std::{
 };
 
 use axum::{
-    body::Body,
+    body::{Body, Bytes},
     http::{
-        HeaderMap, HeaderValue, Request, StatusCode,
+        HeaderMap, HeaderValue, Method, Request, StatusCode,
         header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER},
         uri::PathAndQuery,
     },
@@ -63,15 +63,27 @@ impl Upstream {
         Some(Self { name, endpoint, channel, permits, is_failing: AtomicBool::new(false) })
     }
 
+    /// Runs `work`, which prepares a request, within the limit on concurrent requests.
+    pub(super) async fn in_turn<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let _permit = self.permits.take().await?;
+        work.await
+    }
+
     /// Gets `target`, and returns the service's status, body and `Retry-After`. The request has the
-    /// headers `context`, and of `client_headers` only `traceparent`.
+    /// headers `context`, and of `client_headers` only `traceparent`. A `body` is sent with POST.
     pub(super) async fn get(
         &self,
         target: PathAndQuery,
         context: &[(&'static str, String)],
         client_headers: &HeaderMap,
+        body: Bytes,
     ) -> Result<Response, Error> {
-        let mut request = Request::new(());
+        let method = if body.is_empty() { Method::GET } else { Method::POST };
+        let mut request = Request::new(body);
+        *request.method_mut() = method;
         *request.uri_mut() = target.into();
         for (name, text) in context {
             // `from_str` accepts only ASCII, and the services read the header as UTF-8.
@@ -99,7 +111,7 @@ impl Upstream {
     }
 
     /// Sends `request` and reads the response. The inner error says that there is no memory for it.
-    async fn exchange(&self, request: Request<()>) -> Result<Result<Response, Error>, Fault> {
+    async fn exchange(&self, request: Request<Bytes>) -> Result<Result<Response, Error>, Fault> {
         // The service may have been closing an idle connection, and a read is safe to repeat.
         let response = match self.send(request.clone()).await {
             Err(_) => self.send(request).await?,
@@ -123,9 +135,12 @@ impl Upstream {
         Ok(Ok(response))
     }
 
-    async fn send(&self, request: Request<()>) -> Result<Response, tonic::transport::Error> {
+    async fn send(&self, request: Request<Bytes>) -> Result<Response, tonic::transport::Error> {
         let mut channel = self.channel.clone();
         poll_fn(|context| channel.poll_ready(context)).await?;
-        Ok(channel.call(request.map(|()| tonic::body::Body::empty())).await?.map(Body::new))
+        Ok(channel
+            .call(request.map(|body| tonic::body::Body::new(Body::from(body))))
+            .await?
+            .map(Body::new))
     }
 }

@@ -176,7 +176,8 @@ fn the_document_has_no_broken_link_and_states_the_real_limits() {
         assert_eq!(fields(schema)[field]["maxLength"], limit);
     }
     let stored = fields("Event").as_object().unwrap().keys().map(String::as_str);
-    assert_eq!(BTreeSet::from_iter(stored), BTreeSet::from(Event::FIELDS));
+    let shown = Event::FIELDS.into_iter().chain(["erased", "signature_erased_by"]);
+    assert_eq!(BTreeSet::from_iter(stored), BTreeSet::from_iter(shown));
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod committer;
 mod config;
 mod contract;
 mod dry_run;
+mod erasure;
 mod events;
 mod feed;
 mod keys;

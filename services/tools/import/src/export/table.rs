@@ -11,7 +11,7 @@ use selvage_event::{
 use crate::{error::Error, read::exported::heading_of_detail};
 
 /// The columns that every export has.
-const FIELDS: [&str; 22] = [
+const FIELDS: [&str; 23] = [
     "chain",
     "block",
     "index",
@@ -34,6 +34,7 @@ const FIELDS: [&str; 22] = [
     "inputs",
     "corrected_by",
     "atomic_group",
+    "erasable",
 ];
 /// The most columns for details. Together with [`FIELDS`], they fit in a spreadsheet's 16,384
 /// columns.

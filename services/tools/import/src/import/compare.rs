@@ -1,6 +1,7 @@
 //! Gives each row its id, and asks the chain what it would do with the row. Nothing is recorded.
 
 use selvage_client::rest::{Block, BulkResult, DryRun, Outcome, Refusal, Status};
+use selvage_event::{json::Json, limits::DEPTH_MAX};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -15,7 +16,10 @@ use super::{
 use crate::{
     error::Error,
     quote::quote,
-    read::{object::stored_row, row_id::event_id},
+    read::{
+        object::stored_row,
+        row_id::{RowContent, event_id},
+    },
     spool::{Spool, SpoolReader},
 };
 
@@ -121,12 +125,16 @@ impl Comparer<'_> {
         }
 
         // Try new rows in a dry run. Also try known rows that have their own id, because only the
-        // chain can tell whether that id belongs to different content.
+        // chain can tell whether that id belongs to different content. The same goes for an id that
+        // leaves out erasable values.
         // An atomic group is tried whole or not at all.
         let (is_group, has_fault) = (rows[0].is_in_group(), faults.iter().any(Option::is_some));
         let is_open = |at: &usize| match is_group {
             true => !has_fault,
-            false => faults[*at].is_none() && (rows[*at].has_own_id || !rows[*at].is_known),
+            false => {
+                faults[*at].is_none()
+                    && (rows[*at].has_own_id || rows[*at].has_erasable || !rows[*at].is_known)
+            }
         };
         let open: Vec<_> = (0..rows.len()).filter(is_open).collect();
         let tried: Vec<_> = open.iter().map(|at| &rows[*at]).collect();
@@ -217,7 +225,8 @@ impl Comparer<'_> {
             (false, None) if row.is_in_group() => {
                 "a row of its atomic group was imported before; give --batch NAME".into()
             }
-            (true, Some(_)) => {
+            (false, Some(_)) if row.has_erasable => "an earlier import has a row that differs only in its erasable values; give --batch NAME".into(),
+(true, Some(_)) => {
                 format!("the chain has the event_id {} with other content", quote(&row.id))
             }
             (true, None) => format!("the event_id {} belongs to another party", quote(&row.id)),
@@ -245,8 +254,24 @@ impl Comparer<'_> {
         let Some(stored) = event.and_then(|it| stored_row(it.get(), chain.name())) else {
             return Ok(false);
         };
+        if row.has_erasable {
+            return Ok(event
+                .is_some_and(|event| has_same_values(&row.event(), &stored.request, event.get())));
+        }
         let ([digest, legacies @ ..], stored) = (row.digests(), StagedRow::new(row.line, stored));
         let [stored_digest, stored_legacy, _] = stored.digests();
         Ok(stored.id == row.id && (stored_digest == digest || legacies.contains(&stored_legacy)))
     }
+}
+
+/// Returns whether two requests have the same content, apart from the details that are erased in the
+/// stored `event`.
+fn has_same_values(ours: &str, theirs: &str, event: &str) -> bool {
+    let parse = |text| Json::parse(text, DEPTH_MAX + 2).ok();
+    let erased = match parse(event).as_ref().and_then(|event| event.get("erased")) {
+        Some(Json::Object(members)) => members.iter().map(|(name, _)| name.to_string()).collect(),
+        _ => Vec::new(),
+    };
+    let digest = |text| Some(RowContent::digest_without(&parse(text)?, &erased));
+    digest(ours).is_some_and(|ours| Some(ours) == digest(theirs))
 }

@@ -28,6 +28,8 @@ pub(super) struct StagedRow {
     pub(super) is_conditional: bool,
     pub(super) is_correction: bool,
     pub(super) is_signed: bool,
+    /// Whether the digest leaves out some erasable values.
+    pub(super) has_erasable: bool,
     /// Whether the chain already had the event when the import began.
     pub(super) is_known: bool,
     /// The number of consecutive rows, including this one, that must be sent as one atomic group.
@@ -57,6 +59,7 @@ impl StagedRow {
             is_conditional: row.is_conditional,
             is_correction: row.is_correction,
             is_signed: row.is_signed,
+            has_erasable: !row.erasable.is_empty(),
             is_known: false,
             group_size: 1,
             request: row.request,

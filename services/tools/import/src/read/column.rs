@@ -145,6 +145,8 @@ impl Column {
                 }
             },
             (Role::Version, _) => infer_value(text),
+            (Role::Erasable, _) => Json::parse(text, DEPTH_MAX)
+                .map_err(|it| ValueError::NotJson(it.into()).at(name, text))?,
             (Role::Void, _) => links::void(name, text)?,
             (Role::Inputs, _) => links::inputs(name, cell, self.flags.is_text)?,
             (Role::Details | Role::Reference("details_metadata"), _)

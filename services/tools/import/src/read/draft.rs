@@ -1,7 +1,7 @@
 //! Builds an event from a row's named values, in the same way for every file format.
 
 use selvage_event::{
-    Form, Request,
+    Form, Request, erasable,
     json::{Json, Style},
     limits::DEPTH_MAX,
 };
@@ -9,7 +9,7 @@ use selvage_event::{
 use super::{
     error::RowError,
     json_text::{object, text},
-    options::Context,
+    options::{Context, Options},
     role::Role,
     row::Row,
     row_id::{Release, RowContent},
@@ -20,6 +20,8 @@ use super::{
 pub(crate) struct Draft {
     fields: Vec<(&'static str, String)>,
     details: Vec<(String, String)>,
+    /// The names in the event's field `erasable`.
+    erasable: Vec<String>,
 }
 
 impl Draft {
@@ -27,6 +29,12 @@ impl Draft {
     pub(crate) fn add(&mut self, role: Role, name: &str, value: &Json) -> Result<(), RowError> {
         let value = match (role, value) {
             (Role::ChainAdded, _) => return Ok(()),
+            (Role::Erasable, Json::Array(names)) => {
+                let name =
+                    |it: &Json| it.as_str().map_or_else(|| text(it, Style::AsSent), Into::into);
+                self.erasable.extend(names.iter().map(name));
+                return Ok(());
+            }
             (Role::Details, Json::Object(members)) => {
                 return members.iter().try_for_each(|(name, it)| self.add(Role::Detail, name, it));
             }
@@ -62,7 +70,13 @@ impl Draft {
         }
         let details = object(self.details.iter().map(|(name, value)| (&**name, &**value)));
         let fields = self.fields.iter().map(|(name, value)| (*name, &**value));
-        Ok(object(fields.chain([("details", &*details)])))
+        let erasable = (!self.erasable.is_empty())
+            .then(|| serde_json::Value::from(&self.erasable[..]).to_string());
+        Ok(object(
+            fields
+                .chain([("details", &*details)])
+                .chain(erasable.as_deref().map(|it| (erasable::FIELD, it))),
+        ))
     }
 
     /// Validates the event as a server would, and returns it as a row. `legacy` receives the
@@ -85,24 +99,49 @@ impl Draft {
                 return Err(RowError::MissingValue { field, values });
             }
         }
+        self.list_erasable(options);
         let request = self.request()?;
         Request::parse(&request, Form::Plain, chain)
             .map_err(|invalid| RowError::Refused { invalid, fields: self.fields.clone() })?;
         let event = Json::parse(&request, DEPTH_MAX + 1).map_err(RowError::Json)?;
-        let digest = RowContent::of(&event, Release::Current).digest();
+        let whole = RowContent::of(&event, Release::Current).digest();
         let [mut plain, mut flagged] = legacy(RowContent::of(&event, Release::First));
-        let legacy_digests = [plain.digest(), flagged.digest()];
+        let mut legacy_digests = [plain.digest(), flagged.digest()];
+        // An id stays on the chain, and would confirm a guess at an erased value. The row is still looked
+        // for under the id that it got if it was imported before its values were made erasable.
+        let digest = match self.erasable.is_empty() {
+            true => whole,
+            false => RowContent::digest_without(&event, &self.erasable),
+        };
+        if digest != whole && legacy_digests[0] == legacy_digests[1] {
+            legacy_digests[1] = whole;
+        }
         Ok(Row {
             group: None,
             id: event.get("event_id").and_then(Json::as_str).map(Into::into),
             digest,
             legacy_digests,
-            legacy_values: if legacy_digests[0] == digest { Vec::new() } else { plain.0 },
+            legacy_values: if legacy_digests[0] == whole { Vec::new() } else { plain.0 },
             is_conditional: self.has("expected_version"),
             is_correction: self.has("corrects"),
             is_signed: false,
+            erasable: self.erasable,
             request,
         })
+    }
+
+    /// Lists each erasable detail by its name, whatever makes it erasable. A name that is no detail's
+    /// stays in the list, so that the event is refused.
+    fn list_erasable(&mut self, options: &Options) {
+        let mut listed = std::mem::take(&mut self.erasable);
+        let has_all = listed.iter().any(|name| name == erasable::ALL);
+        for (name, _) in &self.details {
+            if has_all || listed.contains(name) || options.is_erasable(name) {
+                self.erasable.push(name.clone());
+            }
+        }
+        listed.retain(|name| name != erasable::ALL && !self.erasable.contains(name));
+        self.erasable.append(&mut listed);
     }
 
     /// Lists the row's values, so that the user can find the row from a message.

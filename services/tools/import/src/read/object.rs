@@ -1,6 +1,7 @@
 //! Converts one JSON object, from a file or from a chain, to a row.
 
 use selvage_event::{
+    erasable,
     json::{Json, Member},
     limits::DEPTH_MAX,
 };
@@ -36,7 +37,15 @@ pub(super) fn unsigned(
     let options = context.options;
     let (mut draft, mut has_entity, mut written_time) = (Draft::default(), false, None);
     for (name, value) in members {
-        let role = options.role(name, is_export);
+        let role = match (&**name, value) {
+            // As a detail, this list would put the values that it names on the chain for ever.
+            (erasable::FIELD, Json::Array(_))
+                if !options.detail_columns.iter().any(|it| it == name) =>
+            {
+                Role::Erasable
+            }
+            _ => options.role(name, is_export),
+        };
         has_entity |= role == Role::Entity;
         let value = match value {
             _ if role == Role::Inputs => &links::json_inputs(name, value, options.is_text(name))?,

@@ -2,7 +2,7 @@
 
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
-use selvage_event::Event;
+use selvage_event::{Event, erasable::ALL};
 
 use super::{
     number::Decimal,
@@ -60,6 +60,10 @@ pub struct Options {
     pub number_columns: Vec<String>,
     /// Columns that are details, even if they are named like an event field.
     pub detail_columns: Vec<String>,
+    /// Columns whose values can be erased later. `*` stands for all details.
+    pub erasable_columns: Vec<String>,
+    /// The exact names of the details that the chain makes erasable in every event.
+    pub always_erasable: Vec<String>,
     /// Whether to remove the signatures of exported events, because they will be signed again.
     pub drops_signatures: bool,
 }
@@ -149,9 +153,16 @@ impl Options {
             (Some((role, ..)), _) => *role,
             _ if self.detail_columns.iter().any(|column| same_name(column, name)) => Role::Detail,
             (_, Some((role, ..))) => *role,
+            _ if is_exported(Role::Erasable) => Role::Erasable,
             _ if in_export && is_chain_added(name) => Role::ChainAdded,
             _ => usual.unwrap_or(Role::Detail),
         }
+    }
+
+    /// Returns whether the user or the chain makes the detail `name` erasable.
+    pub(super) fn is_erasable(&self, name: &str) -> bool {
+        self.erasable_columns.iter().any(|it| it == ALL || same_name(it, name))
+            || self.always_erasable.iter().any(|it| it == ALL || it == name)
     }
 
     pub(super) fn is_text(&self, name: &str) -> bool {
@@ -169,8 +180,16 @@ impl Options {
 }
 
 /// The fields of an export that give an event's position and what has become of it.
-const POSITION_FIELDS: [&str; 6] =
-    ["chain", "block", "index", "status", "corrected_by", "entity_details"];
+const POSITION_FIELDS: [&str; 8] = [
+    "chain",
+    "block",
+    "index",
+    "status",
+    "corrected_by",
+    "entity_details",
+    "erased",
+    "signature_erased_by",
+];
 
 /// Returns whether a chain added this field to an event, or the field is part of a signature that
 /// is valid only on that chain.

@@ -11,6 +11,8 @@ pub(crate) enum Role {
     Corrects,
     Void,
     Inputs,
+    /// The names of the erasable details.
+    Erasable,
     /// One of the fields that refer to off-chain data.
     Reference(&'static str),
     /// A JSON object of details.
@@ -38,6 +40,7 @@ impl Role {
             Self::Corrects => "corrects",
             Self::Void => "void",
             Self::Inputs => "inputs",
+            Self::Erasable => "erasable",
             Self::Reference(field) => field,
             Self::Details => "details",
             Self::Detail | Self::ChainAdded => return None,

@@ -7,6 +7,7 @@ use crate::error::Error;
 
 /// The result of reading one row of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every row is an event")]
 pub enum RowResult {
     /// A valid event.
     Event(Row),
@@ -38,6 +39,8 @@ pub struct Row {
     pub is_correction: bool,
     /// Whether the event came with a signature.
     pub is_signed: bool,
+    /// The erasable details, which `digest` leaves out.
+    pub erasable: Vec<String>,
     /// The atomic group that the event was in, if the file is an export.
     pub group: Option<ExportedGroup>,
 }

@@ -40,7 +40,7 @@ impl RowContent {
         let Json::Object(fields) = event else { return content };
         for (field, value) in fields {
             match (&**field, value) {
-                ("event_id", _) => {}
+                ("event_id" | "erasable", _) => {}
                 ("entity_id" | "event_type", Json::String(name)) => {
                     content.add(field, name.clone())
                 }
@@ -53,6 +53,17 @@ impl RowContent {
             }
         }
         content
+    }
+
+    /// Returns the digest of an event without the details `names`.
+    pub(crate) fn digest_without(event: &Json, names: &[String]) -> [u8; 32] {
+        let mut event = event.clone();
+        if let Json::Object(fields) = &mut event
+            && let Some((_, Json::Object(details))) = fields.iter_mut().find(|it| it.0 == "details")
+        {
+            details.retain(|(name, _)| !names.iter().any(|it| it == name));
+        }
+        Self::of(&event, Release::Current).digest()
     }
 
     fn add(&mut self, name: &str, value: Cow<str>) {
@@ -87,7 +98,7 @@ impl RowContent {
     pub(super) fn add_legacy(&mut self, role: Role, name: &str, cell: &str, decimal: Decimal) {
         let trimmed = cell.trim();
         match role {
-            Role::Id | Role::ChainAdded => {}
+            Role::Id | Role::ChainAdded | Role::Erasable => {}
             Role::Entity | Role::Type => self.add(role.field().unwrap_or(name), cell.into()),
             // Release 0.1.0 had no links, so a row with one must not match any of its rows.
             Role::Corrects | Role::Void | Role::Inputs => self.add(&link_name(name), cell.into()),

@@ -46,6 +46,7 @@ pub(super) fn row(object: &Json, chain: &str) -> Result<Row, RowError> {
         is_conditional,
         is_correction,
         is_signed: true,
+        erasable: Vec::new(),
         group: None,
     })
 }

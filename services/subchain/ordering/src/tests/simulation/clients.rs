@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     crossings::{CHAIN, Crossings, PARTNER},
+    erasures::Erasures,
     history::History,
     network::Network,
 };
@@ -23,6 +24,7 @@ pub(super) struct Client {
     pub(super) network: Arc<Network>,
     pub(super) history: Arc<History>,
     pub(super) crossings: Arc<Crossings>,
+    pub(super) erasures: Arc<Erasures>,
 }
 
 impl Client {
@@ -37,7 +39,7 @@ impl Client {
             let Some(chain) = self.network.any(CHAIN, &mut self.rng) else { continue };
             let partner = self.network.any(PARTNER, &mut self.rng);
             let history = Arc::clone(&self.history);
-            match (self.rng.random_range(0..8), self.history.any_id(&mut self.rng)) {
+            match (self.rng.random_range(0..10), self.history.any_id(&mut self.rng)) {
                 (0 | 1, Some(id)) => calls.spawn(async move { history.find(&chain, &id).await }),
                 (2, _) => calls.spawn(async move { history.read_newest_block(&chain).await }),
                 (3..=5, _) if let Some(partner) = partner => {
@@ -47,6 +49,17 @@ impl Client {
                         [(); 2].map(|()| if self.rng.random_ratio(1, 8) { "bad" } else { "good" });
                     let crossings = Arc::clone(&self.crossings);
                     calls.spawn(async move { crossings.cross(&source, &id, kinds).await })
+                }
+                (8 | 9, _) => {
+                    let (id, erasures) = (
+                        format!("personal-{:016x}", self.rng.random::<u64>()),
+                        Arc::clone(&self.erasures),
+                    );
+                    let eraser = self
+                        .network
+                        .any(CHAIN, &mut self.rng)
+                        .filter(|_| self.rng.random_ratio(1, 3));
+                    calls.spawn(async move { erasures.run(&chain, &id, eraser).await })
                 }
                 (6, _) => {
                     let groups = vec![self.group(), self.group()];

@@ -7,7 +7,7 @@ const EXPONENT_MAX: i64 = 1_000_000_000_000_000_000;
 
 /// The number `0.digits × 10^exponent`, with a sign. Equal numbers have equal fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Decimal {
+pub struct Decimal {
     /// How the number compares with zero.
     sign: Ordering,
     exponent: i64,
@@ -17,7 +17,7 @@ pub(crate) struct Decimal {
 
 impl Decimal {
     /// Parses `text` if it follows JSON's grammar for a number, which `007` and `+7` do not.
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
         let (sign, unsigned) = match text.strip_prefix('-') {
             Some(unsigned) => (Ordering::Less, unsigned),
@@ -46,7 +46,7 @@ impl Decimal {
     }
 
     /// Compares the values of two numbers.
-    pub(crate) fn compare(&self, other: &Self) -> Ordering {
+    pub fn compare(&self, other: &Self) -> Ordering {
         let magnitude = (self.exponent, &self.digits).cmp(&(other.exponent, &other.digits));
         let is_negative = self.sign.is_lt();
         self.sign.cmp(&other.sign).then(if is_negative { magnitude.reverse() } else { magnitude })
@@ -63,7 +63,7 @@ impl fmt::Display for Decimal {
 
 /// Maps a number to an integer, so that a greater number never gets a smaller integer. Numbers
 /// that round to the same `f64` get the same integer.
-pub(crate) fn rank(number: f64) -> i64 {
+pub fn rank(number: f64) -> i64 {
     // The magnitude is used alone, so that -0 and 0 are equal.
     let magnitude = number.abs().to_bits() as i64;
     if number < 0.0 { -magnitude } else { magnitude }

@@ -1,0 +1,187 @@
+//! Tests of where erasable values are kept, of what rules see of them, and of their erasure.
+
+use std::time::Duration;
+
+use selvage_event::{Content, Event, Form, Request};
+use selvage_ledger::TxId;
+use selvage_testkit::{PATIENCE, eventually};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{cluster::*, entity_rig::*, rig::*};
+use crate::{Admission::*, Chain, ErasurePlan, Submission, Target, TransactionRequest, Verdict};
+
+/// Returns the erasable value of the event `id`.
+pub(super) fn secret(id: &str) -> String {
+    format!("<driver of {id}>")
+}
+
+fn admit(request: &Value) -> Event {
+    let text = request.to_string();
+    let request = Request::parse(&text, Form::Plain, "test").unwrap();
+    let (id, time) = (request.id().unwrap(), Duration::from_secs(EPOCH));
+    request.admit(selvage_event::Admission { id, time, submitter: Default::default() })
+}
+
+fn concealed(request: Value) -> Submission {
+    let mut event = admit(&request);
+    let values = event.conceal(&["driver".into()]).unwrap();
+    Submission::with_values(wrap(&event), values)
+}
+
+fn request(id: &str, of: &str) -> Value {
+    let details = json!({"driver": secret(of), "lot": 7});
+    json!({"event_id": id, "entity_id": "truck", "event_type": "loaded", "details": details})
+}
+
+/// Returns the event `id`, whose erasable detail `driver` has the secret of `of`.
+pub(super) fn personal(id: &str, of: &str) -> Submission {
+    concealed(request(id, of))
+}
+
+async fn target(chain: &Chain, id: &str, max_wait: Duration) -> Option<Target> {
+    let found = chain.wait(TxId(id), max_wait).await.ok()??;
+    let Verdict::Ordered(at) = found.verdict else { return None };
+    let event = Content::read(&found.envelope, "events").into_events().next()?;
+    Some(Target { id: id.into(), block: at.block, json: event.json })
+}
+
+/// Returns the detail `driver` of the event `id`, as a reader sees it.
+pub(super) async fn driver(chain: &Chain, id: &str) -> Option<Value> {
+    let Target { json, .. } = target(chain, id, Duration::from_secs(2)).await?;
+    let json = chain.reveal(move |values| values.event(&json)).await.ok()?;
+    Some(serde_json::from_slice::<Value>(&json).unwrap()["details"]["driver"].take())
+}
+
+/// Erases the values of the event `id`, and returns the erasure's id once that is in a block.
+pub(super) async fn try_to_erase(chain: &Chain, id: &str, max_wait: Duration) -> Option<String> {
+    let (plan, target) = (ErasurePlan::new([].into(), "asked".into()), target(chain, id, max_wait).await?);
+    let plan = chain.plan_erasure(plan, vec![target]).await.ok()?;
+    let (erasure, _) = chain.erase(&plan, Default::default()).await;
+    self::target(chain, &erasure, max_wait).await.map(|_| erasure)
+}
+
+async fn unconfirmed(chain: &Chain) -> Vec<String> {
+    let all = chain.confirmations(None).await.unwrap();
+    all.into_iter().filter(|it| !it.is_confirmed).map(|it| it.name).collect()
+}
+
+async fn finished(chain: &Chain) {
+    eventually("the confirmations", async || unconfirmed(chain).await.is_empty().then_some(())).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn chain_without_erasable_values_has_no_files_for_them() {
+    let (node, chain) = alone("true").await;
+    deliver(&chain, vec![plain("a", "truck", "loaded")]).await;
+    blocks(&chain).await;
+    assert!(!node.disk.files("/").keys().any(|path| path.to_string_lossy().contains("value")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn erasure_is_unfinished_until_a_replica_that_was_down_has_carried_it_out() {
+    let mut nodes = nodes(3, false);
+    let chain = up(&nodes).await.remove(0);
+    deliver(&chain, vec![personal("gone", "gone"), personal("kept", "kept")]).await;
+    agreed(&nodes).await;
+    assert!(nodes.iter().all(|node| node.holds(&secret("gone"))));
+    assert_eq!(chain.submit(personal("gone", "other")).await, IdConflict);
+
+    nodes[2].crash();
+    deliver(&chain, vec![personal("later", "later")]).await;
+    let erasure = try_to_erase(&chain, "gone", PATIENCE).await.unwrap();
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(unconfirmed(&chain).await, [nodes[2].address.clone()]);
+    for of in ["gone", "other"] {
+        assert_eq!(chain.submit(personal("gone", of)).await, Duplicate);
+    }
+
+    // Until it has caught up, it shows no value at all.
+    nodes[2].set_cut_off(true);
+    let late = nodes[2].start().await.unwrap();
+    assert_eq!(driver(&late, "gone").await, None);
+    nodes[2].set_cut_off(false);
+    finished(&chain).await;
+    for node in &nodes {
+        assert!(!node.holds(&secret("gone")), "{}", node.address);
+        assert_eq!(driver(&node.chain(), "gone").await, Some(json!({"erased_by": erasure})));
+        for id in ["kept", "later"] {
+            assert_eq!(driver(&node.chain(), id).await, Some(secret(id).into()));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rules_see_the_values_of_the_event_the_entity_and_the_original_until_they_are_erased() {
+    let same = "event.details.driver == entity.details.driver \
+                && event.details.driver == entity.last.details.driver";
+    let rule = format!(
+        "corrected != null ? corrected.details.driver == event.details.driver : !entity.exists || ({same})"
+    );
+    let (node, chain) = alone(&rule).await;
+    let mut correction = request("fix", "ann");
+    correction["corrects"] = "second".into();
+    let first = vec![personal("first", "ann"), personal("second", "ann"), personal("other", "bob")];
+    deliver(&chain, first).await;
+    assert_eq!(rejection(&chain, "other").await.as_deref(), Some("no"));
+    deliver(&chain, vec![concealed(correction), personal("third", "ann")]).await;
+    for id in ["first", "second", "fix", "third"] {
+        assert_eq!(rejection(&chain, id).await, None, "{id}");
+        try_to_erase(&chain, id, PATIENCE).await.unwrap();
+    }
+    deliver(&chain, vec![personal("fourth", "ann")]).await;
+    assert_eq!(rejection(&chain, "fourth").await.as_deref(), Some("no"));
+    sleep(Duration::from_secs(15)).await;
+    assert!(!node.holds(&secret("ann")) && !node.holds(&secret("bob")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn setting_is_replicated_and_no_replica_can_order_a_value_in_the_clear() {
+    let mut nodes = nodes(3, false);
+    nodes[..2].iter_mut().for_each(|node| node.config.erasable = vec!["driver".into()]);
+    let chain = up(&nodes).await.remove(2);
+    let is_known = async || (chain.always_erasable() == ["driver"]).then_some(());
+    eventually("the setting", is_known).await;
+    assert_eq!(chain.submit(wrap(&admit(&request("clear", "ann")))).await, Unavailable);
+    assert!(!nodes.iter().any(|node| node.holds(&secret("ann"))));
+    assert_eq!(chain.submit(personal("clear", "ann")).await, Accepted);
+}
+
+#[tokio::test(start_paused = true)]
+async fn damaged_value_log_is_repaired_without_bringing_a_value_back() {
+    let nodes = nodes(3, false);
+    let chain = up(&nodes).await.remove(0);
+    deliver(&chain, vec![personal("gone", "gone"), personal("kept", "kept")]).await;
+    agreed(&nodes).await;
+    let mut files = nodes[0].disk.files("/chain/value-log").into_keys();
+    let segment = files.find(|path| path.extension().is_some_and(|it| it == "log")).unwrap();
+    nodes[0].disk.damage(segment, |bytes| bytes[60] ^= 1);
+    try_to_erase(&nodes[1].chain(), "gone", PATIENCE).await.unwrap();
+    agreed(&nodes).await;
+    finished(&chain).await;
+    assert!(!nodes[0].holds(&secret("gone")));
+    assert_eq!(driver(&chain, "kept").await, Some(secret("kept").into()));
+    assert_eq!(nodes[0].metrics.repairs.get(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn source_of_a_cross_chain_transaction_keeps_no_value_of_the_destination() {
+    let network = Default::default();
+    let mut nodes = ["a", "b"].map(|name| Node::new(&network, &format!("{name}:7050")));
+    (nodes[0].config.chain, nodes[1].config.chain) = ("a".into(), "b".into());
+    nodes[1].config.erasable = vec!["driver".into()];
+    let (source, destination) = (nodes[0].up().await, nodes[1].up().await);
+    for (id, erasable, outcome) in [("listed", json!(["driver"]), "Committed"), ("unlisted", json!([]), "must list")] {
+        let mut there = request(id, id);
+        there["erasable"] = erasable;
+        let event = admit(&json!({"event_id": id, "entity_id": "crate", "event_type": "left"}));
+        let transaction = TransactionRequest { event, destination: "b".into(), destination_event: there.to_string() };
+        assert_eq!(source.begin_transaction(transaction).await, Accepted);
+        let state = source.transaction(id, PATIENCE).await.unwrap().unwrap().tx_state;
+        assert!(format!("{state:?}").contains(outcome), "{state:?}");
+    }
+    assert_eq!(driver(&destination, "listed").await, Some(secret("listed").into()));
+    try_to_erase(&destination, "listed", PATIENCE).await.unwrap();
+    sleep(Duration::from_secs(15)).await;
+    assert!(!nodes.iter().any(|node| node.holds("<driver of")));
+}
