@@ -1,6 +1,7 @@
 //! [`Replica`], which is one run of a chain in this process, from opening its files until a failure
 //! or a shutdown.
 
+mod archiving;
 mod clock_sync;
 mod compaction;
 mod erasure;
@@ -30,7 +31,7 @@ use openraft::{
     metrics::RaftServerMetrics,
 };
 use parking_lot::RwLock;
-use selvage_proto::selvage::v1::raft::{Fetch, Request, Response, request::Call};
+use selvage_proto::selvage::v1::raft::{Request, Response, request::Call};
 use selvage_task::blocking;
 use tokio::{
     sync::{Mutex, watch},
@@ -75,6 +76,7 @@ pub(crate) struct Replica {
     journal_damage: parking_lot::Mutex<Option<String>>,
     /// The values that the erasures in this many blocks have deleted are in none of the files.
     purged_height: AtomicU64,
+    archive_findings: parking_lot::Mutex<archiving::Findings>,
     /// Cancelled when the replica stops accepting requests.
     closing: CancellationToken,
 }
@@ -121,6 +123,7 @@ impl Replica {
             unready_reason: watch::Sender::new(Some("the replica is recovering".into())),
             journal_damage: parking_lot::Mutex::default(),
             purged_height: AtomicU64::default(),
+            archive_findings: parking_lot::Mutex::default(),
             closing: CancellationToken::new(),
         };
         replica.begin_quarantine().await;
@@ -143,6 +146,7 @@ impl Replica {
             never = self.compact_journal() => match never {},
             never = self.keep_views() => match never {},
             never = self.keep_values() => match never {},
+            never = self.keep_archive() => match never {},
             never = self.refresh_volume() => match never {},
             never = self.scrub_chain_store() => match never {},
             never = self.scrub_journal() => match never {},
@@ -282,10 +286,8 @@ impl Replica {
                     self.answer_handshake(request.caller, handshake).await
                 }
                 Call::AcceptLoss(administrator) => self.accept_loss(&administrator).await,
-                Call::Fetch(Fetch { start, end }) => {
-                    let (start, end) = (start.unwrap_or_default(), end.unwrap_or_default());
-                    let records =
-                        self.ledger.read(move |it| it.chain_store.backfill(start, end)).await?;
+                Call::Fetch(fetch) => {
+                    let records = self.ledger.read(move |it| it.chain_store.fetch(fetch)).await?;
                     Ok(Response { records: Some(records), ..Response::default() })
                 }
                 Call::FetchValues(it) => Ok(self.share_values(it.start..it.end).await?),

@@ -2,6 +2,7 @@
 //! in-memory network, and a paused clock that advances only when every task is waiting.
 
 mod admission;
+mod archive;
 mod blocks;
 mod clocks;
 mod cluster;
@@ -12,6 +13,7 @@ mod entities;
 mod entity_model;
 mod entity_rig;
 mod eras;
+mod erasure;
 mod faults;
 mod groups;
 mod grpc;

@@ -160,9 +160,12 @@ impl Replica {
         let leader = self.leader.read().clone();
         let rules = leader.and_then(|it| it.rules_disagreement()).or(rules);
         let (keyring, clock) = (&self.ledger.setup.keyring, &self.ledger.setup.clock);
+        let archive = self.archive_status();
+        let failing = archive.as_ref().filter(|it| !it.problem.is_empty());
+        let failing = failing.map(|it| format!("the archive is failing: {}", it.problem));
         let (keys, reasons) = (
             keyring.active(),
-            [unready_reason, self.damage(), keyring.warning(), clock.warning(), rules],
+            [unready_reason, self.damage(), keyring.warning(), clock.warning(), rules, failing],
         );
         let state = self.ledger.state();
         ReplicaStatus {
@@ -184,6 +187,7 @@ impl Replica {
             rules_digest: self.ledger.setup.rules.own_digest.clone(),
             witnessing: None,
             purged_height: self.purged_height.load(SeqCst),
+            archive,
         }
     }
 }
