@@ -71,6 +71,17 @@ impl Event {
         namespace: &str,
         endorse: impl FnOnce(Endorsed) -> Endorsements,
     ) -> Bytes {
+        self.wrap_for_policy(channel_id, namespace, 0, endorse)
+    }
+
+    /// Like [`Self::wrap`], for this `version` of the namespace's policy.
+    pub fn wrap_for_policy(
+        &self,
+        channel_id: &str,
+        namespace: &str,
+        version: u64,
+        endorse: impl FnOnce(Endorsed) -> Endorsements,
+    ) -> Bytes {
         let extension = Extension {
             version: EVENT_VERSION,
             fingerprint: Bytes::copy_from_slice(&self.fingerprint),
@@ -80,7 +91,8 @@ impl Event {
             corrects: self.correction.as_ref().map(|it| it.corrects.clone()),
             is_void: self.is_void(),
         };
-        wrap(channel_id, &self.id, &extension, writes(slice::from_ref(self), namespace), endorse)
+        let writes = writes(slice::from_ref(self), namespace, version);
+        wrap(channel_id, &self.id, &extension, writes, endorse)
     }
 }
 
@@ -90,6 +102,17 @@ impl Group {
         &self,
         channel_id: &str,
         namespace: &str,
+        endorse: impl FnOnce(Endorsed) -> Endorsements,
+    ) -> Bytes {
+        self.wrap_for_policy(channel_id, namespace, 0, endorse)
+    }
+
+    /// Like [`Self::wrap`], for this `version` of the namespace's policy.
+    pub fn wrap_for_policy(
+        &self,
+        channel_id: &str,
+        namespace: &str,
+        version: u64,
         endorse: impl FnOnce(Endorsed) -> Endorsements,
     ) -> Bytes {
         let member = |event: &Event| Member {
@@ -103,13 +126,13 @@ impl Group {
         };
         let members = self.events.iter().map(member).collect();
         let extension = Extension { version: GROUP_VERSION, members, ..Extension::default() };
-        wrap(channel_id, self.id(), &extension, writes(&self.events, namespace), endorse)
+        wrap(channel_id, self.id(), &extension, writes(&self.events, namespace, version), endorse)
     }
 }
 
 /// Returns one write for each event, which is conditional if the event expects a version.
-fn writes(events: &[Event], namespace: &str) -> TxNamespace {
-    let mut writes = TxNamespace { ns_id: namespace.into(), ..TxNamespace::default() };
+fn writes(events: &[Event], namespace: &str, ns_version: u64) -> TxNamespace {
+    let mut writes = TxNamespace { ns_id: namespace.into(), ns_version, ..TxNamespace::default() };
     for event in events {
         let (key, value) = (Bytes::copy_from_slice(event.entity.as_bytes()), event.json.clone());
         match event.expected {

@@ -19,6 +19,22 @@ use crate::{
 /// has this version, so the leader endorses the event again.
 const NO_VERSION: u64 = u64::MAX;
 
+/// The part of a transaction that says which policy it is endorsed for. Decoding it skips the
+/// writes and the endorsements, and allocates nothing. Several namespaces are merged into one.
+#[derive(Message)]
+struct TxOutline {
+    #[prost(message, required, tag = 1)]
+    namespace: NamespaceOutline,
+}
+
+#[derive(Message)]
+struct NamespaceOutline {
+    #[prost(bytes = "bytes", tag = 1)]
+    id: Bytes,
+    #[prost(uint64, tag = 2)]
+    version: u64,
+}
+
 /// A chain's config in force, with the private keys that it names and that an identity holds.
 #[derive(Clone)]
 pub struct ActiveKeys {
@@ -43,6 +59,14 @@ impl ActiveKeys {
     /// Chooses the keys of `identity` for the same config.
     pub fn with_identity(&self, identity: Arc<ChainIdentity>) -> Self {
         Self::choose(identity, Arc::clone(&self.config), self.block_number)
+    }
+
+    /// Drops the cluster keys that a `later` config retires.
+    #[must_use]
+    pub fn without_cluster_keys_retired_by(mut self, later: &ChannelConfig) -> Self {
+        let current = self.identity.keyring.cluster_keys_under(later);
+        self.cluster.retain(|key| current.contains(key));
+        self
     }
 
     fn choose(
@@ -90,6 +114,11 @@ impl ActiveKeys {
     /// Returns the identity that signs blocks, if its key is held.
     pub fn orderer(&self) -> Option<&Signer> {
         self.orderer.as_ref()
+    }
+
+    /// Returns the key that endorses events, and the version of their policy to endorse them for.
+    pub fn endorser(&self) -> Option<(&Endorser, u64)> {
+        self.endorser.as_ref().map(|(endorser, version)| (endorser, *version))
     }
 
     /// Returns the checkpoint keys that are both named and held, oldest first.
@@ -147,11 +176,14 @@ impl ActiveKeys {
         let (endorser, version) = self.endorser.as_ref()?;
         let scanned = envelope::scan(entry).ok();
         let scanned = scanned.filter(|it| it.kind == HeaderType::Message as i32)?;
-        let mut tx = Tx::decode(entry.slice_ref(scanned.data)).ok()?;
-        let [writes] = &mut tx.namespaces[..] else { return None };
-        if writes.ns_id != self.identity.namespace() || !is_due(writes.ns_version) {
+        // The leader asks this of every entry that it seals, and almost none is due.
+        let data = entry.slice_ref(scanned.data);
+        let TxOutline { namespace } = TxOutline::decode(data.clone()).ok()?;
+        if namespace.id != self.identity.namespace().as_bytes() || !is_due(namespace.version) {
             return None;
         }
+        let mut tx = Tx::decode(data).ok()?;
+        let [writes] = &mut tx.namespaces[..] else { return None };
         writes.ns_version = *version;
         endorser.endorse_tx(scanned.tx_id.0, &mut tx);
         let payload = Payload::decode(Envelope::decode(entry.clone()).ok()?.payload).ok()?;

@@ -10,6 +10,7 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use selvage_identity::{ActiveKeys, ChainIdentity, file};
+use selvage_policy::ChannelConfig;
 use selvage_proto::common::Block;
 use selvage_task::blocking;
 use selvage_telemetry::Causes;
@@ -22,6 +23,9 @@ pub(crate) const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Keyring {
     active: RwLock<Arc<ActiveKeys>>,
+    /// The newest config that the replica had stored when it started. It applies its journal again
+    /// only once it hears from a leader, and must refuse retired cluster keys before that.
+    stored: Mutex<Option<ChannelConfig>>,
     /// The identity's directory. A simulated replica has none.
     directory: Option<PathBuf>,
     /// Held from reading the directory until its keys are in use, so that an older reading cannot
@@ -34,7 +38,7 @@ impl Keyring {
     pub(crate) fn new(identity: &ChainIdentity, directory: Option<PathBuf>) -> Arc<Self> {
         let active = ActiveKeys::new(identity.clone().into(), identity.genesis());
         let active = RwLock::new(active.expect("an identity has a usable block 0").into());
-        Arc::new(Self { active, directory, reading: Mutex::default() })
+        Arc::new(Self { active, stored: Mutex::default(), directory, reading: Mutex::default() })
     }
 
     /// Returns the config in force, and the held keys that it names.
@@ -46,13 +50,27 @@ impl Keyring {
         self.directory.as_deref()
     }
 
+    /// Goes back to the config in block 0. `stored` is the newest config that the replica has.
+    pub(crate) fn restart(&self, stored: Option<ChannelConfig>) {
+        *self.stored.lock() = stored;
+        self.follow(None).expect("an identity has a usable block 0");
+    }
+
     /// Puts the config in `block` in force, or that of block 0 if there is none.
     pub(crate) fn follow(&self, block: Option<&Block>) -> Result<(), Error> {
         let mut active = self.active.write();
         let identity = Arc::clone(active.identity());
         let keys = ActiveKeys::new(Arc::clone(&identity), block.unwrap_or(identity.genesis()));
-        *active = keys.or(Err(Error::Inconsistent("a config block cannot be used")))?.into();
+        let keys = keys.or(Err(Error::Inconsistent("a config block cannot be used")))?;
+        *active = self.without_retired(keys);
         Ok(())
+    }
+
+    fn without_retired(&self, keys: ActiveKeys) -> Arc<ActiveKeys> {
+        Arc::new(match &*self.stored.lock() {
+            Some(stored) => keys.without_cluster_keys_retired_by(stored),
+            None => keys,
+        })
     }
 
     /// Changes the identity, in its directory and in memory. Performs blocking I/O.
@@ -71,7 +89,7 @@ impl Keyring {
 
     fn replace(&self, identity: Arc<ChainIdentity>) {
         let mut active = self.active.write();
-        *active = active.with_identity(identity).into();
+        *active = self.without_retired(active.with_identity(identity));
     }
 
     /// Rereads the directory for as long as it is polled. If the files cannot be used, as happens

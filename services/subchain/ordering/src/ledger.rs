@@ -8,6 +8,7 @@ use std::{sync::Arc, time::SystemTime};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use selvage_core::{ChainConfig, Head, Sealed, State, Unsealed, event_count};
 use selvage_ledger::{BlockNumber, TxId, block};
+use selvage_policy::{ChannelConfig, last_config_index};
 use selvage_proof::ConfigPath;
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
 use selvage_task::blocking;
@@ -50,6 +51,13 @@ pub(crate) struct ReplicaLedger {
     _open: TaskTrackerToken,
 }
 
+/// Returns the newest config in `chain_store`, unless a block is damaged. Performs blocking I/O.
+fn stored_config(chain_store: &ChainStore) -> Option<ChannelConfig> {
+    let newest = chain_store.block(BlockNumber::last_of(chain_store.extent().blocks)?).ok()??;
+    let block = chain_store.block(last_config_index(&newest).ok()?).ok()??;
+    ChannelConfig::from_block(&block).ok()
+}
+
 impl ReplicaLedger {
     /// Creates a ledger whose state is at block 0, even if `chain_store` holds more. Raft then installs
     /// the snapshot and replays the journal.
@@ -59,7 +67,7 @@ impl ReplicaLedger {
         halt: Halt,
         open: TaskTrackerToken,
     ) -> Self {
-        setup.keyring.follow(None).expect("an identity has a usable block 0");
+        setup.keyring.restart(stored_config(&chain_store));
         Self {
             admission_queue: AdmissionQueue::new(setup.config.batching.queue_capacity),
             state: RwLock::new(State::new(setup.identity.genesis(), setup.identity.namespace())),
@@ -131,13 +139,18 @@ impl ReplicaLedger {
         for ((block, submitted), cut) in blocks.iter().zip(&seal.cuts) {
             let began = SystemTime::now();
             // The keys change before the state does, so nobody signs a later block with the old ones.
-            if ChainConfig::is_changed_by(block) {
+            let is_config = ChainConfig::is_changed_by(block);
+            if is_config {
                 self.setup.keyring.follow(Some(block))?;
             }
             // The trace contexts go first, because Deliver may read the block as soon as it is stored.
             self.traces.lock().add(block::number(block), cut, submitted);
             if self.chain_store.add_block(block, submitted)? && !submitted.is_empty() {
                 self.record(cut, submitted, began);
+            }
+            // A replica that starts again learns from this block which keys are retired.
+            if is_config {
+                self.chain_store.sync_records()?;
             }
         }
         Ok(())

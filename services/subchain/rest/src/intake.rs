@@ -96,9 +96,10 @@ impl Intake {
             return Ok(PreparedGroup { group_id: None, event_ids, submission });
         }
         let (group, identity) = (Group::new(events).map_err(invalid)?, self.chain.identity());
-        let envelope =
-            group.wrap(identity.channel_id(), identity.namespace(), |_| Default::default());
-        let envelope = self.chain.keys().endorse(&envelope).ok_or_else(no_endorser)?;
+        let (keys, channel) = (self.chain.keys(), identity.channel_id());
+        let (endorser, version) = keys.endorser().ok_or_else(no_endorser)?;
+        let envelope = group
+            .wrap_for_policy(channel, identity.namespace(), version, |tx| endorser.endorse(tx));
         let group_id = Some(group.id().into());
         Ok(PreparedGroup { group_id, event_ids, submission: envelope.into() })
     }
@@ -181,9 +182,10 @@ pub(crate) fn submitter(caller: Option<&Caller>) -> Submitter<'_> {
 
 /// Wraps `event` in a transaction that is endorsed with the chain's key in force.
 pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
-    let identity = chain.identity();
-    let envelope = event.wrap(identity.channel_id(), identity.namespace(), |_| Default::default());
-    chain.keys().endorse(&envelope).ok_or_else(no_endorser)
+    let (identity, keys) = (chain.identity(), chain.keys());
+    let (channel, namespace) = (identity.channel_id(), identity.namespace());
+    let (endorser, version) = keys.endorser().ok_or_else(no_endorser)?;
+    Ok(event.wrap_for_policy(channel, namespace, version, |tx| endorser.endorse(tx)))
 }
 
 fn no_endorser() -> Error {
