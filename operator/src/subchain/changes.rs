@@ -14,6 +14,9 @@ use crate::{api::SubChainSpec, error::Problem};
 /// The numbers in `spec.rotation` for which a key has been made, by the name of the key's role.
 pub(super) type Rotations = BTreeMap<String, u32>;
 
+/// The entry in [`Rotations`] with the cluster's number for which a spare key has been made.
+const SPARE_CLUSTER_KEY: &str = "spare-cluster";
+
 /// What a spec asks of the config.
 pub(super) struct Request<'a> {
     pub(super) spec: &'a SubChainSpec,
@@ -70,6 +73,20 @@ pub(super) fn fit_for_restore(identity: &ChainIdentity) -> Option<ChainIdentity>
     let is_old = config.fingerprints(KeyRole::Cluster).is_empty()
         && identity.fingerprints(KeyRole::Checkpoint).is_empty();
     is_old.then(|| identity.stage(&config, &Change::NameKeys).ok()).flatten()
+}
+
+/// Returns what to store for an identity that lacks the cluster key in force, if the spec asks for a
+/// new one. Without a spare key, the operator could neither read the config nor change it.
+pub(super) fn regain_access(
+    spec: &SubChainSpec,
+    identity: &ChainIdentity,
+    mut rotations: Rotations,
+) -> Option<(ChainIdentity, Rotations)> {
+    let number = spec.rotation.cluster.filter(|_| identity.admin().is_some())?;
+    let is_new = rotations.get(KeyRole::Cluster.name()) != Some(&number)
+        && rotations.insert(SPARE_CLUSTER_KEY.into(), number) != Some(number);
+    is_new.then_some(())?;
+    Some((identity.with_spare_cluster_key().ok()?, rotations))
 }
 
 impl Request<'_> {
@@ -150,9 +167,10 @@ impl Planner<'_> {
 
     fn follow_spec(&mut self) {
         let pending = self.plan.identity.pending(self.config);
+        let superseded = self.plan.identity.superseded(self.config);
         let mut due = Vec::from_iter(numbers(self.request.spec).map(|(role, _)| role));
         due.retain(|role| {
-            self.requested.contains_key(role) || pending.contains(role) || self.is_superseded(*role)
+            self.requested.contains_key(role) || pending.contains(role) || superseded.contains(role)
         });
         // A key that was made before the request may have leaked together with the old one.
         if pending.iter().any(|role| self.requested.contains_key(role)) {
@@ -173,14 +191,6 @@ impl Planner<'_> {
         if self.config.checkpoint_keys().count() > 1 {
             self.add(Change::RetireCheckpointKeys, None, true);
         }
-    }
-
-    /// Returns whether the identity has a later key than the one in force. After a restore from a
-    /// backup that is older than a rotation, the replaced key is in force again.
-    fn is_superseded(&self, role: KeyRole) -> bool {
-        let (held, named) = (self.plan.identity.fingerprints(role), self.config.fingerprints(role));
-        let earlier = held.split_last().map_or(&[][..], |(_, earlier)| earlier);
-        named.last().is_some_and(|key| earlier.contains(key))
     }
 
     /// Returns the changes that make the config's organisations those of the spec. Removals come

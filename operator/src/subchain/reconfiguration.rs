@@ -73,7 +73,14 @@ pub(super) async fn advance(
     report: &mut Report,
 ) -> Result<()> {
     report.unready = identity.outdated.clone();
-    let Some((_, leader)) = membership::leader(&clients.replicas) else { return Ok(()) };
+    let Some((_, leader)) = membership::leader(&clients.replicas) else {
+        // Replicas that lack the cluster key cannot elect a leader.
+        return match report.config.as_ref().is_some_and(|it| lacks_cluster_key(&identity.keys, it))
+        {
+            true => regain_access(ctx, spec, identity).await,
+            false => Ok(()),
+        };
+    };
     if leader.format_level < CONFIG_CHANGES_LEVEL {
         report.unready = report.unready.take().or_else(|| unfinished_upgrade(spec, clients));
         return Ok(());
@@ -81,8 +88,9 @@ pub(super) async fn advance(
     let (block, config) = match read(identity, clients).await {
         Ok(read) => read,
         Err(problem) => {
+            let is_refused = problem.reason == IDENTITY_OUTDATED;
             report.unready.get_or_insert(problem);
-            return Ok(());
+            return if is_refused { regain_access(ctx, spec, identity).await } else { Ok(()) };
         }
     };
     (report.config, report.pending) = (Some(config_status(&block, &config)), Vec::new());
@@ -129,6 +137,26 @@ pub(super) async fn advance(
     Ok(())
 }
 
+/// Gives the replicas a spare cluster key, if the spec asks to replace the one that has been lost.
+async fn regain_access(
+    ctx: &Context<'_>,
+    spec: &SubChainSpec,
+    identity: &mut Identity,
+) -> Result<()> {
+    match changes::regain_access(spec, &identity.keys, identity.rotations()) {
+        Some((keys, rotations)) if identity.outdated.is_none() => {
+            identity.store(ctx, keys, &rotations).await
+        }
+        _ => Ok(()),
+    }
+}
+
+fn lacks_cluster_key(identity: &ChainIdentity, config: &ConfigStatus) -> bool {
+    let held = Vec::from_iter(identity.fingerprints(KeyRole::Cluster).iter().map(hex::encode));
+    let mut named = config.keys.iter().filter(|key| key.role == KeyRole::Cluster.name());
+    named.any(|key| !held.contains(&key.fingerprint))
+}
+
 async fn read(
     identity: &Identity,
     clients: &AdminClients,
@@ -138,7 +166,12 @@ async fn read(
     };
     let block = clients.config(identity).await.map_err(|error| match error.code() {
         Some(Code::PermissionDenied) => {
-            let why = format!("Secret {:?} lacks the cluster key in force", identity.name());
+            let why = format!(
+                "Secret {:?} lacks the cluster key in force; put the newest copy of the identity \
+                 there, or give spec.rotation.cluster a new number and wait for the pods to get \
+                 the key",
+                identity.name()
+            );
             unreadable(IDENTITY_OUTDATED, why)
         }
         _ => unreadable(UPDATING, error.to_string()),
@@ -342,6 +375,13 @@ mod tests {
         assert_eq!(add(UPDATING, true), Some(UPDATING));
         assert_eq!([add("ChangeRefused", true), add(UPDATING, true)], [Some("ChangeRefused"); 2]);
         assert_eq!(report.pending.len(), 5);
+    }
+
+    #[test]
+    fn the_status_shows_that_an_identity_lacks_the_cluster_key() {
+        let ((own, config), (other, _)) = (chain(), chain());
+        let status = config_status(own.genesis(), &config);
+        assert_eq!([&own, &other].map(|it| lacks_cluster_key(it, &status)), [false, true]);
     }
 
     #[test]

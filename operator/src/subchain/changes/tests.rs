@@ -238,3 +238,25 @@ fn the_chains_own_certificates_never_expire() {
         }
     }
 }
+
+#[test]
+fn an_identity_from_before_a_cluster_rotation_gets_one_spare_key_on_request() {
+    let mut chain = Chain::new();
+    let saved = chain.secret.clone();
+    let rotate = |number: u32| json!({"rotation": {"cluster": number}});
+    chain.converge(&rotate(1));
+    chain.secret = saved;
+    let regain = |chain: &Chain, spec| {
+        let spec = serde_json::from_value(spec).unwrap();
+        regain_access(&spec, &chain.identity(), chain.rotations.clone())
+    };
+    assert!(regain(&chain, json!({})).is_none() && regain(&chain, rotate(1)).is_none());
+
+    let (identity, rotations) = regain(&chain, rotate(2)).unwrap();
+    assert_eq!(identity.settle(&chain.config).unwrap().cluster_keys().len(), 1);
+    (chain.secret, chain.rotations) = (identity.to_files(), rotations);
+    assert!(regain(&chain, rotate(2)).is_none());
+    assert_eq!(chain.converge(&rotate(2)), ["rotate the cluster key"]);
+    let role = KeyRole::Cluster;
+    assert_eq!(chain.identity().fingerprints(role), chain.config.fingerprints(role));
+}

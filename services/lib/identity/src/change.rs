@@ -59,12 +59,7 @@ impl ChainIdentity {
             }
             pending.push(role);
             match role {
-                // The file may be new, and must then keep the derived key that is still in use.
-                KeyRole::Cluster => {
-                    let new: ClusterKey = rand::random();
-                    let keys = self.keyring.cluster.iter().chain([&new]);
-                    files.set(file::CLUSTER_KEY, write_cluster_keys(keys));
-                }
+                KeyRole::Cluster => self.add_cluster_key(&mut files),
                 KeyRole::Checkpoint => {
                     files.append(file::CHECKPOINT_KEY, &CheckpointKey::generate().to_pem());
                 }
@@ -76,6 +71,34 @@ impl ChainIdentity {
         }
         set_pending(&mut files, config, &pending);
         Self::new(files)
+    }
+
+    /// Returns the identity with a further cluster key. Replicas that hold it admit each other with
+    /// it, although no config names it. That lets a chain whose cluster key is lost rotate it.
+    pub fn with_spare_cluster_key(&self) -> Result<Self, Error> {
+        let mut files = self.files.clone();
+        self.add_cluster_key(&mut files);
+        Self::new(files)
+    }
+
+    /// The file may be new, and must then keep the derived key that is still in use.
+    fn add_cluster_key(&self, files: &mut Files) {
+        let new: ClusterKey = rand::random();
+        files.set(file::CLUSTER_KEY, write_cluster_keys(self.keyring.cluster.iter().chain([&new])));
+    }
+
+    /// Returns the roles for which the identity has a later key than the one in force. After a
+    /// restore from a backup that is older than a rotation, the replaced key is in force again.
+    pub fn superseded(&self, config: &ChannelConfig) -> Vec<KeyRole> {
+        let is_superseded = |role: &KeyRole| {
+            // Block 0 of release 0.1.0 does not name the endorser key.
+            let founding = self.founding_endorser.as_ref().filter(|_| *role == KeyRole::Endorser);
+            let in_force = config.fingerprints(*role).pop().or(founding.map(fingerprint));
+            let mut earlier = self.keyring.fingerprints(*role);
+            earlier.pop();
+            in_force.is_some_and(|key| earlier.contains(&key))
+        };
+        KeyRole::ALL.into_iter().filter(is_superseded).collect()
     }
 
     /// Returns the roles for which the identity has a new key that is not in force yet.

@@ -17,7 +17,7 @@ use selvage_identity::{ActiveKeys, ChainIdentity};
 use selvage_import::{Notice, Notify};
 use selvage_ledger::{BlockNumber, block};
 use selvage_ordering::backup::{self, Reader, Start, Writer};
-use selvage_proof::{Config, ConfigPath, Genesis};
+use selvage_proof::{ConfigPath, Genesis};
 use selvage_proto::common::Block;
 use selvage_sidecar::{Blocks, LedgerReader};
 use serde::Serialize;
@@ -193,13 +193,14 @@ fn fit_identity(
         );
         note(notify, text);
     }
-    let newest = identity.orderer().certificate_pem();
-    let names_newest =
-        |it: &Config| it.channel().orderer_certificate().is_none_or(|it| it == newest);
-    if !configs.configs().any(names_newest) {
-        let text = "the identity has keys from a rotation that these copies lack, so the restored \
-                    chain uses the keys that were replaced; rotate them again";
-        note(notify, text.into());
+    let replaced = Vec::from_iter(identity.superseded(keys.config()).iter().map(|it| it.name()));
+    if !replaced.is_empty() {
+        let text = format!(
+            "the identity has keys from a rotation that these copies lack, so the restored chain \
+             uses the keys that were replaced; rotate them again: {}",
+            replaced.join(", ")
+        );
+        note(notify, text);
     }
     Ok(identity.settle(keys.config())?)
 }

@@ -330,3 +330,13 @@ fn directory_is_usable_after_a_crash_at_any_file_of_an_update() {
         assert_eq!(fs::read_dir(&path).unwrap().map(read).collect::<BTreeMap<_, _>>(), wanted);
     }
 }
+
+#[test]
+fn newest_identity_knows_which_keys_of_an_older_config_were_replaced() {
+    for first in [Era::first(chain()), Era::of_first_release()] {
+        assert!(first.0.superseded(&first.config()).is_empty());
+        let last = first.after(Change::Rotate(Endorser));
+        assert_eq!(last.0.superseded(&first.config()), [Endorser]);
+        assert!(last.0.superseded(&last.config()).is_empty());
+    }
+}

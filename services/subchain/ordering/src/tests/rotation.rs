@@ -141,6 +141,35 @@ async fn retired_cluster_key_is_refused_even_by_replicas_that_still_hold_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn retired_cluster_key_is_refused_after_a_power_cut_before_there_is_a_leader() {
+    let (mut nodes, mut admin) = (three().await, Admin::default());
+    admin.rotate(&mut nodes, KeyRole::Cluster).await;
+    nodes.iter_mut().for_each(Node::crash);
+    let alone = nodes[0].start().await.unwrap();
+    eventually("the replica to open its files", async || alone.replica().ok()).await;
+    // A replica whose snapshot is older than the rotation stays at this config without a leader.
+    alone.setup.keyring.follow(None).unwrap();
+    let accepted = admin.0.cluster_keys().iter().map(|key| alone.setup.authenticate(key).is_ok());
+    assert_eq!(Vec::from_iter(accepted), [false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_that_lost_the_cluster_key_rotate_it_with_a_spare_one() {
+    let (mut nodes, mut admin) = (three().await, Admin::default());
+    admin.rotate(&mut nodes, KeyRole::Cluster).await;
+    agreed(&nodes).await;
+    admin.0 = IDENTITY.with_spare_cluster_key().unwrap();
+    for node in &mut nodes {
+        node.crash();
+        admin.equip(node, None);
+    }
+    let chains = up(&nodes).await;
+    admin.rotate(&mut nodes, KeyRole::Cluster).await;
+    retry_until_acknowledged(&chains[0], "after").await;
+    assert_eq!(chains[0].keys().cluster_keys(), &admin.0.cluster_keys()[2..]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn event_that_was_prepared_before_an_endorser_rotation_commits() {
     let network = Arc::default();
     let mut nodes = ["a", "b"].map(|name| {
