@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 use crate::{RateLimit, section};
@@ -51,15 +52,20 @@ section! {
         /// The scopes.
         permissions: Vec<String> = Vec::new(),
         /// The chains that the token may use. The default is all.
+        #[serde(deserialize_with = "stated_limit", skip_serializing_if = "Option::is_none")]
         chains: Option<Vec<String>> = None,
         /// The prefixes of the entities that the token may read and write. The default is all.
+        #[serde(deserialize_with = "stated_limit", skip_serializing_if = "Option::is_none")]
         entity_prefixes: Option<Vec<String>> = None,
         /// The types of event that the token may write. The default is all.
+        #[serde(deserialize_with = "stated_limit", skip_serializing_if = "Option::is_none")]
         event_types: Option<Vec<String>> = None,
         /// The prefixes of the ids that the token may give its events. The default is all.
+        #[serde(deserialize_with = "stated_limit", skip_serializing_if = "Option::is_none")]
         event_id_prefixes: Option<Vec<String>> = None,
         /// The chains that the token may write to in a cross-chain transaction. The default is
         /// none, unless it has the scope `all`.
+        #[serde(deserialize_with = "stated_limit", skip_serializing_if = "Option::is_none")]
         peers: Option<Vec<String>> = None,
         /// The rate limit of each holder. The default is `api-key-rate-limit`.
         rate_limit: RateLimit = RateLimit::default(),
@@ -78,4 +84,11 @@ section! {
         /// The scopes to ask for besides `openid`, such as `email` or `groups`.
         scopes: Vec<String> = Vec::new(),
     }
+}
+
+/// Reads a limit of a key or a grant that is present. Null is refused, because it is what a template
+/// or an emptied YAML list leaves behind, and it must not lift the limit.
+pub fn stated_limit<'de, D: Deserializer<'de>>(limit: D) -> Result<Option<Vec<String>>, D::Error> {
+    let message = "the limit has no value; give a list, or leave it out to set no limit";
+    Option::deserialize(limit)?.map(Some).ok_or_else(|| de::Error::custom(message))
 }

@@ -263,3 +263,16 @@ fn only_a_given_mode_of_none_asks_for_a_listener_that_trusts_everybody() {
         assert_eq!(config.server.clients.unauthenticated, expected, "{server}");
     }
 }
+
+#[test]
+fn a_grants_limit_without_a_value_is_refused_and_an_empty_one_is_kept() {
+    let load = |limit: &str| {
+        let grant = format!("  - grants:\n    - permissions: [read]\n      {limit}\n");
+        from_yaml::<Ordering>(&format!("openid:\n  issuers:\n{grant}")).map(|it| it.0)
+    };
+    assert_refused(load("entity-prefixes:"), &["entity-prefixes", "the limit has no value"]);
+    let config = load("entity-prefixes: []").unwrap();
+    let (read, _) = from_yaml::<Ordering>(&serde_json::to_string(&config).unwrap()).unwrap();
+    let grant = &read.openid.issuers[0].grants[0];
+    assert_eq!((&grant.entity_prefixes, &grant.chains), (&Some(Vec::new()), &None));
+}

@@ -17,6 +17,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use selvage_config::stated_limit;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{IgnoredAny, MapAccess, Visitor},
@@ -98,10 +99,15 @@ struct KeyRecord {
     organisation: Option<String>,
     #[serde(alias = "scopes")]
     permissions: Vec<Scope>,
+    #[serde(default, deserialize_with = "stated_limit")]
     chains: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "stated_limit")]
     entity_prefixes: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "stated_limit")]
     event_types: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "stated_limit")]
     event_id_prefixes: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "stated_limit")]
     peers: Option<Vec<String>>,
     expires_at: Option<Value>,
     rate_limit: Option<KeyRateLimit>,
