@@ -18,7 +18,7 @@ pub use extract::{Path, Query, header};
 pub use grants::{Bound, Denial, Grants, GrantsError, Limits};
 use http::{Method, StatusCode};
 pub use input::{BODY_TIMEOUT, DISCARDED_BYTES_MAX, Input};
-pub use keys::{Keys, KeysError, file as key_file};
+pub use keys::{Keys, KeysError, Validity, file as key_file};
 pub use scope::{PARTIES, READERS, Scope};
 
 /// Makes unknown paths and unsupported methods return JSON errors. Call it last, on the whole

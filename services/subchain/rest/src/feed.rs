@@ -5,17 +5,12 @@
 mod cursor;
 mod fork;
 
-use std::{
-    collections::VecDeque,
-    convert::Infallible,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Extension,
     extract::State,
-    http::HeaderMap,
+    http::{Extensions, HeaderMap},
     response::{
         IntoResponse, Response,
         sse::{Event as Message, KeepAlive, Sse},
@@ -28,7 +23,7 @@ use selvage_ledger::{BlockNumber, Height, block};
 use selvage_ordering::Chain;
 use selvage_proto::common::Block;
 use selvage_serve::api::{
-    self, Access, Caller, Error, Input, Path, Query, Violation,
+    self, Access, Error, Input, Path, Query, Validity, Violation,
     budget::{FairSemaphore, Permit},
 };
 use tokio::time::Instant;
@@ -49,8 +44,8 @@ pub(crate) const FEEDS_MAX: usize = 128;
 const STEP_BLOCKS: u64 = 20;
 /// The longest that one step waits for a block or for the Committer.
 const STEP_TIME: Duration = Duration::from_secs(5);
-/// The lifetime of a stream that uses an API key. The key is checked only when the stream opens, so
-/// this bounds how long a revoked key is still served.
+/// The lifetime of a stream that uses an API key or a token. A token's signature is checked only when
+/// the stream opens, so this bounds how long one is served whose issuer has withdrawn its key.
 const KEYED_TIME_MAX: Duration = Duration::from_secs(600);
 
 pub(crate) const INPUT: Input = Input {
@@ -89,7 +84,8 @@ struct Feed {
     end: Option<(BlockNumber, Duration)>,
     /// When the stream began to wait for the status of the first unsent event.
     waiting_since: Option<Instant>,
-    expires: Option<Instant>,
+    /// The stream's key or token and the end of its lifetime, unless the server is open to all.
+    admission: Option<(Validity, Instant)>,
     /// The stream's share of [`FEEDS_MAX`], which is released when the stream ends.
     _slot: Permit,
 }
@@ -114,14 +110,14 @@ pub(crate) async fn get(
     State(api): State<Api>,
     Path(name): Path<String>,
     Extension(slots): Extension<Arc<FairSemaphore>>,
-    access: Access,
+    extensions: Extensions,
     headers: HeaderMap,
     query: Query,
 ) -> Result<Response, Error> {
     let chain = api.chain(&name)?;
     let follow = query.flag("follow")?;
     let filter = Arc::new(Filter {
-        access: access.clone(),
+        access: Access::of(&extensions),
         entity_ids: query.list("entity_id")?,
         entity_prefixes: query.all("entity_prefix").map(Into::into).collect(),
         event_types: query.list("event_type")?,
@@ -145,13 +141,17 @@ pub(crate) async fn get(
         unsent: VecDeque::new(),
         end: (follow == Some(false)).then_some((BlockNumber::after(height), timeout)),
         waiting_since: None,
-        expires: access.caller().map(|caller| Instant::now() + lifetime(caller)),
+        admission: extensions.get().cloned().zip(Some(Instant::now() + KEYED_TIME_MAX)),
         _slot: slot,
     };
     let steps = stream::unfold((Some(feed), true), async |(feed, is_first)| {
         let mut feed = feed?;
         let step = feed.step(is_first).await;
         Some(match step.unwrap_or_else(|error| Step::Last("failure", error.body().to_string())) {
+            // A step can wait for seconds, so the key is checked after it, just before sending.
+            Step::More(_) if !feed.is_admitted() => {
+                (vec![Message::default().event("renew").data("{}")], (None, false))
+            }
             Step::More(messages) => (messages, (Some(feed), false)),
             Step::Last(name, data) => {
                 (vec![Message::default().event(name).data(data)], (None, false))
@@ -162,12 +162,6 @@ pub(crate) async fn get(
     let events = Sse::new(messages.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
     // Without this header, nginx delays messages until its buffer is full.
     Ok(([("x-accel-buffering", "no")], events).into_response())
-}
-
-/// Returns how long a stream may last before its key or token must be shown again.
-fn lifetime(caller: &Caller) -> Duration {
-    let left = |expiry: SystemTime| expiry.duration_since(SystemTime::now()).unwrap_or_default();
-    caller.expires_at.map_or(KEYED_TIME_MAX, left).min(KEYED_TIME_MAX)
 }
 
 /// Returns the position at which a request starts. `Last-Event-ID` overrides the query, because a
@@ -205,12 +199,16 @@ async fn start(
 }
 
 impl Feed {
+    /// Returns whether the client may be sent more without showing its key or token again.
+    fn is_admitted(&self) -> bool {
+        let holds =
+            |(validity, end): &(Validity, Instant)| Instant::now() <= *end && validity.holds();
+        self.admission.as_ref().is_none_or(holds)
+    }
+
     /// Reads more blocks if no events are unsent, and returns the messages that are ready. The
     /// first step starts in the cursor's own block, and later steps in the block after it.
     async fn step(&mut self, is_first: bool) -> Result<Step, Error> {
-        if self.expires.is_some_and(|expires| Instant::now() > expires) {
-            return Ok(Step::Last("renew", "{}".into()));
-        }
         if self.unsent.is_empty() {
             let first = if is_first { self.read.block } else { self.read.block.next() };
             let step_end = BlockNumber(first.0 + STEP_BLOCKS);

@@ -65,6 +65,10 @@ impl Caller {
         }
     }
 
+    pub(super) fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|expiry| expiry <= SystemTime::now())
+    }
+
     /// Returns what messages call the caller's credential.
     pub(super) fn credential(&self) -> &'static str {
         if self.name.starts_with(TOKEN_NAME_PREFIX) { "token" } else { "API key" }

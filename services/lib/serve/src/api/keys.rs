@@ -6,7 +6,7 @@ mod rates;
 mod refusals;
 mod watched;
 
-use std::{path::Path, sync::Arc, time::SystemTime};
+use std::{path::Path, sync::Arc};
 
 use axum::{
     RequestPartsExt, Router,
@@ -28,7 +28,7 @@ use self::{
 };
 use super::{
     budget,
-    caller::Caller,
+    caller::{Caller, TOKEN_NAME_PREFIX},
     error::Error,
     extract::header,
     grants::Bound,
@@ -58,6 +58,27 @@ struct Holder {
     digest: Digest,
     /// Whether the server may have other callers, with whom this one shares its budgets.
     has_others: bool,
+}
+
+/// Tells a long response whether its request would still be admitted. A protected route has it in
+/// the request's extensions, unless the server is open to all.
+#[derive(Clone)]
+pub struct Validity {
+    caller: Arc<Caller>,
+    digest: Digest,
+    /// The key file, unless the request had a token.
+    file: Option<Arc<Mutex<WatchedKeyFile>>>,
+}
+
+impl Validity {
+    /// Returns whether the key or the token has not expired, and a key's entry is still in the file
+    /// and unchanged.
+    pub fn holds(&self) -> bool {
+        let is_listed = |file: &Arc<Mutex<WatchedKeyFile>>| {
+            file.lock().find(&self.digest).is_some_and(|(listed, _)| listed == self.caller)
+        };
+        !self.caller.has_expired() && self.file.as_ref().is_none_or(is_listed)
+    }
 }
 
 impl Keys {
@@ -156,7 +177,7 @@ impl Keys {
                 (key.len() >= file::KEY_CHARS_MIN).then(|| format!("key {}", file::id(&digest)));
             return Err(Refusal { who, error: unauthorised("The API key is not known") });
         };
-        if caller.expires_at.is_some_and(|expiry| expiry <= SystemTime::now()) {
+        if caller.has_expired() {
             return Err(Refusal::of(&caller.name, unauthorised("The API key has expired")));
         }
         Ok(Holder { caller, digest, has_others: key_count > 1 || !self.issuers.is_empty() })
@@ -205,6 +226,8 @@ async fn guard(
     let chain = parameters.iter().flatten().find(|it| it.0 == "chain").map(|it| it.1);
     let Holder { caller, digest, has_others } = keys.admit(&head, requirement, chain).await?;
     let origin = Origin::of(&head);
+    let file = keys.file.clone().filter(|_| !caller.name.starts_with(TOKEN_NAME_PREFIX));
+    head.extensions.insert(Validity { caller: Arc::clone(&caller), digest, file });
     head.extensions.insert(Arc::clone(&caller));
     let response = next.run(Request::from_parts(head, body));
     let response = budget::on_behalf_of(has_others.then_some(digest), response).await;
