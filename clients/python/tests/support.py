@@ -69,10 +69,16 @@ class Scripted(ThreadingHTTPServer):
     def __init__(self, replies):
         self.requests = requests = []
         self.authorizations = authorizations = []
+        self.prefix_replies = prefix_replies = []
+        """The replies to the route `id-prefix`, which by default gives no prefix."""
         replies = list(replies)
 
         class Handler(BaseHTTPRequestHandler):
             def answer(self):
+                if self.path.endswith("/id-prefix"):
+                    default = reply(200, {"event_id_prefix": ""})
+                    self.wfile.write(prefix_replies.pop(0) if prefix_replies else default)
+                    return
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 requests.append((self.path, body))
                 authorizations.append(self.headers.get("Authorization"))

@@ -146,10 +146,32 @@ def test_no_error_shows_the_key(connect, script):
 def test_every_try_asks_for_the_current_token(connect, script):
     server = script(reply(503), reply(200, outcome("e")), reply(200))
     tokens = iter(["old", "new\n"])
-    connect(server.url, api_key=None, token=lambda: next(tokens)).send(Event("a", "b"))
+    client = connect(server.url, api_key=None, token=lambda: next(tokens))
+    client.send(Event("a", "b", event_id="e"))
     connect(server.url, api_key=None, token="fixed").genesis()
     assert server.authorizations == ["Bearer old", "Bearer new", "Bearer fixed"]
     with pytest.raises(ValueError, match="one word"):
         connect(server.url, api_key=None, token="two\nlines").genesis()
     with pytest.raises(ValueError, match="not both"):
         connect(server.url, token="fixed")
+
+
+def test_random_ids_get_the_keys_prefix_once_and_chosen_ids_stay(connect, script):
+    server = script(reply(403), reply(403), reply(200, {"dry_run": True}), reply(403))
+    server.prefix_replies += [reply(503), reply(200, {"event_id_prefix": "acme-"})]
+    client = connect(server.url, retry_for=0)
+    first, second, chosen = Event("a", "e"), Event("b", "e"), Event("c", "e", event_id="own")
+    expected = ["acme-" + first.event_id, "own", "acme-" + second.event_id]
+    with pytest.raises(selvage.BulkError) as stopped:
+        client.send_many([first, chosen])
+    assert (stopped.value.unfinished, server.requests) == ([first, chosen], [])
+    with pytest.raises(selvage.BulkError):
+        client.send_many([first, chosen])
+    with pytest.raises(selvage.SelvageError) as refused:
+        client.send(second)
+    assert refused.value.event_id == expected[2]
+    with pytest.raises(selvage.SelvageError):
+        client.send_atomic([first, chosen, second, Event("d", "e")])
+    *sent, last = [it["event_id"] for it in json.loads(server.requests[-1][1])]
+    assert sent == expected == [it.event_id for it in (first, chosen, second)]
+    assert last.startswith("acme-")

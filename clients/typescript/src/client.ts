@@ -5,6 +5,7 @@ import { randomUUID } from "node:crypto";
 import { requireGroups, sendAll, sendGroup } from "./bulk.js";
 import {
   BadRequestError,
+  BulkError,
   NotFoundError,
   outcomeError,
   SelvageError,
@@ -48,6 +49,9 @@ const OUTCOME_IDS_MAX = 1000;
 /** How long past `timeoutMs` a server may be silent. An idle feed sends a comment every 15 s. */
 const SILENCE_MS = 20_000;
 
+/** The events whose random ids have not yet been given the prefix which the API key may require. */
+const awaitingPrefix = new WeakSet<NewEvent>();
+
 interface Row {
   version: number;
   value: StoredEvent;
@@ -65,6 +69,8 @@ export class Client {
   readonly #timeoutMs: number;
   readonly #retryForMs: number;
   #supportsGroups = false;
+  /** What random ids must start with, once that is known. */
+  #idPrefix: string | undefined;
 
   /** `url` is the server's address, such as `http://127.0.0.1:2661`. */
   constructor(url: string, options: ClientOptions = {}) {
@@ -73,6 +79,7 @@ export class Client {
     if (![this.#chain, this.#namespace].every((name) => /^[\w-]{1,64}$/.test(name))) {
       throw new TypeError("A chain or namespace is named by 1 to 64 letters, digits, _ or -");
     }
+    if (options.apiKey === undefined && options.token === undefined) this.#idPrefix = "";
     this.#signer = options.signer;
     this.#timeoutMs = options.timeoutMs ?? 25_000;
     this.#retryForMs = options.retryForMs ?? 60_000;
@@ -87,10 +94,11 @@ export class Client {
    */
   async send(event: NewEvent, { wait = "committed", signal }: WaitOptions = {}): Promise<Outcome> {
     const identified = identify(event);
-    const { text, jws } = this.#encode(identified);
-    const request: Request = { ...this.#waiting("events", wait, signal), body: text };
-    if (jws) request.headers = { "X-JWS-Signature": jws };
     try {
+      await this.#addPrefix([identified], signal);
+      const { text, jws } = this.#encode(identified);
+      const request: Request = { ...this.#waiting("events", wait, signal), body: text };
+      if (jws) request.headers = { "X-JWS-Signature": jws };
       return await this.#backoff(signal).retry(async () => {
         const { statusCode, body } = await this.#transport.fetch(request);
         const outcome = decode<Outcome>(body, "event_id");
@@ -116,6 +124,12 @@ export class Client {
   ): Promise<Outcome[]> {
     const request = this.#waiting("events/bulk", wait, signal);
     const identified = Array.from(events, identify);
+    try {
+      await this.#addPrefix(identified, signal);
+    } catch (error) {
+      if (!(error instanceof SelvageError)) throw error;
+      throw new BulkError(new Array<SelvageError>(identified.length).fill(error), identified);
+    }
     return sendAll(this.#transport, request, identified, this.#encodeItem, this.#backoff(signal));
   }
 
@@ -132,6 +146,7 @@ export class Client {
     const request = this.#waiting("events/bulk", wait, signal);
     const [group, transport] = [Array.from(events, identify), this.#transport];
     try {
+      await this.#addPrefix(group, signal);
       if (!this.#supportsGroups) await requireGroups(transport, request, this.#backoff(signal));
       this.#supportsGroups = true;
       return await sendGroup(transport, request, group, this.#encodeItem, this.#backoff(signal));
@@ -307,6 +322,24 @@ export class Client {
     return new Backoff(this.#retryForMs, signal);
   }
 
+  /** Puts the API key's prefix before each random id. */
+  async #addPrefix(events: IdentifiedEvent[], signal: AbortSignal | undefined): Promise<void> {
+    for (const event of events.filter((it) => awaitingPrefix.has(it))) {
+      try {
+        this.#idPrefix ??= decode<{ event_id_prefix: string }>(
+          await this.#get({ path: this.#path("id-prefix"), signal }),
+          "event_id_prefix",
+        ).event_id_prefix;
+      } catch (error) {
+        // Release 0.1.0 has neither this route nor limits on ids.
+        if (!(error instanceof NotFoundError)) throw error;
+        this.#idPrefix = "";
+      }
+      event.event_id = this.#idPrefix + event.event_id;
+      awaitingPrefix.delete(event);
+    }
+  }
+
   /** Returns the event's JSON, and the JWS over it if the client has a signer. */
   #encode(event: IdentifiedEvent): { text: string; jws: string | undefined } {
     const signer = this.#signer;
@@ -348,7 +381,11 @@ export class Client {
 
 /** Gives an event its id. Without one, the server would record each try as a new event. */
 function identify(event: NewEvent): IdentifiedEvent {
-  return { ...event, event_id: event.event_id ?? randomUUID() };
+  const identified = { ...event, event_id: event.event_id ?? randomUUID() };
+  if (identified.event_id !== event.event_id || awaitingPrefix.has(event)) {
+    awaitingPrefix.add(identified);
+  }
+  return identified;
 }
 
 /** Returns the path segment and the parameter that name an id. A path cannot hold . or .. */

@@ -137,9 +137,33 @@ test("neither the client nor an error shows the key", async (t) => {
 test("every try asks for the current token", async (t) => {
   const { url, authorizations } = await script(t, reply(503), reply(200, outcome("e")), reply(200));
   const tokens = ["old", "new\n"];
-  await new Client(url, { token: () => Promise.resolve(tokens.shift() ?? "") }).send(EVENT);
+  const client = new Client(url, { token: () => Promise.resolve(tokens.shift() ?? "") });
+  await client.send({ ...EVENT, event_id: "e" });
   await new Client(url, { token: "fixed" }).genesis();
   assert.deepEqual(authorizations, ["Bearer old", "Bearer new", "Bearer fixed"]);
   await assert.rejects(new Client(url, { token: "two\nlines" }).genesis(), /one word/);
   assert.throws(() => new Client(url, { apiKey: KEY, token: "fixed" }), /not both/);
+});
+
+test("random ids get the key's prefix once, and chosen ids stay", async (t) => {
+  const server = await script(
+    t,
+    reply(403),
+    reply(403),
+    reply(200, { results: [], dry_run: true }),
+  );
+  server.prefixReplies.push(reply(503), reply(200, { event_id_prefix: "acme-" }));
+  const client = new Client(server.url, { apiKey: "key", retryForMs: 0 });
+  const random = { entity_id: "a", event_type: "e" };
+  const events = [random, { ...random, event_id: "own" }];
+  const stopped = await failure(client.sendMany(events), selvage.BulkError);
+  assert.equal(server.requests.length, 0);
+  const refused = await failure(client.sendMany(stopped.unfinished), selvage.BulkError);
+  const single = await failure(client.send(random), selvage.SelvageError);
+  assert.match(single.eventId ?? "", /^acme-/);
+  await failure(client.sendAtomic([...refused.unfinished, random]), selvage.SelvageError);
+  const sent = JSON.parse(server.requests.at(-1)?.body ?? "") as { event_id: string }[];
+  const [first, chosen, last] = sent.map((it) => it.event_id);
+  assert.deepEqual([first, chosen], [`acme-${stopped.unfinished[0]?.event_id ?? ""}`, "own"]);
+  assert.match(last ?? "", /^acme-/);
 });

@@ -90,7 +90,13 @@ export class Server {
 export async function script(t: TestContext, ...replies: string[]) {
   const requests: { url: URL; body: string; time: number }[] = [];
   const authorizations: (string | undefined)[] = [];
+  /** The replies to the route `id-prefix`, which by default gives no prefix. */
+  const prefixReplies: string[] = [];
   const server = createServer((request) => {
+    if (request.url?.endsWith("/id-prefix")) {
+      request.socket.end(prefixReplies.shift() ?? reply(200, { event_id_prefix: "" }));
+      return;
+    }
     authorizations.push(request.headers.authorization);
     void text(request).then((body) => {
       requests.push({ url: new URL(request.url ?? "", url), body, time: performance.now() });
@@ -100,7 +106,7 @@ export async function script(t: TestContext, ...replies: string[]) {
   await once(server.listen(0, "127.0.0.1"), "listening");
   t.after(() => void server.close());
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  return { url, requests, authorizations };
+  return { url, requests, authorizations, prefixReplies };
 }
 
 /** Returns an HTTP response whose body ends when the connection closes. */

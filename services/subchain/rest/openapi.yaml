@@ -231,6 +231,25 @@ paths:
         "424": *noCommitter
         <<: *readErrors
 
+  /api/ledger/chains/{chain}/id-prefix:
+    get:
+      operationId: getIdPrefix
+      tags: [events]
+      summary: Get the prefix for the event ids that a client generates
+      security: *searchers
+      parameters: [*chain]
+      responses:
+        "200":
+          description: The first of the caller's `event_id_prefixes`, or an empty text if it has none.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [event_id_prefix]
+                properties:
+                  event_id_prefix: {type: string}
+        <<: *keyErrors
+
   /api/ledger/chains/{chain}/feed:
     get:
       operationId: followEvents

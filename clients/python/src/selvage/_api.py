@@ -10,6 +10,7 @@ from urllib.parse import quote
 from . import _bulk
 from ._errors import (
     BadRequestError,
+    BulkError,
     NotFoundError,
     SelvageError,
     WaitTimeoutError,
@@ -26,6 +27,7 @@ from ._models import (
     Link,
     OrderedEvent,
     Outcome,
+    RandomId,
     Rejection,
     Relative,
     State,
@@ -59,6 +61,8 @@ class Api:
     signer: Signer | None
     timeout: float
     retry_for: float
+    id_prefix: str | None
+    """What random ids must start with, or `None` if the server has yet to be asked."""
     _supports_groups: bool = False
 
     def __post_init__(self) -> None:
@@ -72,11 +76,8 @@ class Api:
         Raises `ConflictError` or `RejectedError` if that is the event's outcome. With `wait=None`
         it returns once the event is durable, which is usually before its outcome is known.
         """
-        text, jws = self._encode(event)
-        headers = {"X-JWS-Signature": jws} if jws else {}
-        request = Request(self._path("events"), self._waiting(wait), text, headers)
 
-        def attempt() -> Call[Outcome]:
+        def attempt(request: Request) -> Call[Outcome]:
             status_code, body = yield from fetch(request)
             outcome = decode(body, read_outcome)
             if error := wait_timeout(outcome) if status_code == 202 else outcome_error(outcome):
@@ -84,7 +85,11 @@ class Api:
             return outcome
 
         try:
-            return (yield from retry(attempt, self.retry_for))
+            yield from self._add_prefix([event])
+            text, jws = self._encode(event)
+            headers = {"X-JWS-Signature": jws} if jws else {}
+            request = Request(self._path("events"), self._waiting(wait), text, headers)
+            return (yield from retry(partial(attempt, request), self.retry_for))
         except SelvageError as error:
             error.event_id = event.event_id
             raise
@@ -97,8 +102,12 @@ class Api:
         An event that is refused, rejected or in conflict does not stop the others. If any event
         fails, this raises `BulkError`, which has the result of each.
         """
-        path, params = self._path("events/bulk"), self._waiting(wait)
-        return _bulk.send_all(path, params, list(events), self._encode_item, self.retry_for)
+        events, path, params = list(events), self._path("events/bulk"), self._waiting(wait)
+        try:
+            yield from self._add_prefix(events)
+        except SelvageError as error:
+            raise BulkError([error] * len(events), events) from None
+        return (yield from _bulk.send_all(path, params, events, self._encode_item, self.retry_for))
 
     def send_atomic(
         self, events: Iterable[Event], *, wait: Wait | None = "committed"
@@ -109,6 +118,7 @@ class Api:
         it is safe to send the same `Event` objects again.
         """
         events, path = list(events), self._path("events/bulk")
+        yield from self._add_prefix(events)
         ids, bodies = [it.event_id for it in events], [self._encode_item(it) for it in events]
         if not self._supports_groups:
             yield from _bulk.require_groups(path, self.retry_for)
@@ -267,6 +277,19 @@ class Api:
 
     def _waiting(self, wait: Wait | None) -> dict[str, Any]:
         return {"wait": wait, "timeout": self.timeout}
+
+    def _add_prefix(self, events: list[Event]) -> Call[None]:
+        """Puts the API key's prefix before each random id, in the caller's own `Event` objects."""
+        for event in events:
+            if not isinstance(random_id := event.event_id, RandomId):
+                continue
+            if self.id_prefix is None:
+                try:
+                    body = yield from self._get(self._path("id-prefix"), {})
+                    self.id_prefix = decode(body, lambda it: str(it["event_id_prefix"]))
+                except NotFoundError:
+                    self.id_prefix = ""  # Release 0.1.0 has neither this route nor limits on ids.
+            object.__setattr__(event, "event_id", f"{self.id_prefix}{random_id}")
 
     def _encode(self, event: Event) -> tuple[bytes, str | None]:
         """Returns the event's JSON, and the JWS over it if the client has a signer."""

@@ -82,7 +82,8 @@ class _BaseClient(Generic[Http]):
                 if is_plain
                 else ssl.create_default_context()
             )
-        self._api = Api(chain, namespace, signer, timeout, retry_for)
+        id_prefix = "" if api_key is None and token is None else None
+        self._api = Api(chain, namespace, signer, timeout, retry_for, id_prefix)
         self._http: Http = self._http_type(
             base_url=base,
             headers=headers,

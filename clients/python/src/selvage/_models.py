@@ -13,6 +13,10 @@ Direction = Literal["forward", "back"]
 EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
+class RandomId(str):
+    """A generated id that has not yet been given the prefix which the API key may require."""
+
+
 @dataclass(frozen=True)
 class Event:
     """An event to send. It has its id from the start, so it is safe to send it more than once."""
@@ -21,8 +25,11 @@ class Event:
     event_type: str
     details: Mapping[str, Any] | None = None
     _: KW_ONLY
-    event_id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """Random by default. Derive it from your own data to make a restart of your program safe."""
+    event_id: str = field(default_factory=lambda: RandomId(uuid.uuid4().hex))
+    """Random by default. Derive it from your own data to make a restart of your program safe.
+
+    If the API key has `event_id_prefixes`, a random id gains one when the event is first sent.
+    """
     expected_version: int | Literal["any"] | None = "any"
     """The version that the entity must have. `None` means that it must have no event yet."""
     occurred_at: datetime | str | int | float | Decimal | None = None

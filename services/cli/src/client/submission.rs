@@ -51,12 +51,12 @@ impl SubmissionArgs {
         let (chain, notices) = (self.chain()?, Notices::new());
         let event =
             EventInput { event_id: self.id, expected_version: self.expected_version, ..event };
-        let event =
-            event.prepare(&chain, self.key.as_deref().map(key::read).transpose()?.as_ref())?;
+        let key = self.key.as_deref().map(key::read).transpose()?;
         let policy = RetryPolicy {
             timeout: RETRY_TIME.min(self.answer.timeout),
             notify: &|it| notices.notify(it),
         };
+        let event = event.prepare(&chain, key.as_ref(), policy).await?;
         let sent = event.send(&chain, self.wait.stage(), self.answer.timeout, policy).await;
         let outcome =
             sent.with_context(|| format!("the event {} was not acknowledged", event.id))?;

@@ -331,3 +331,10 @@ pub struct State {
     /// The value. For an entity, this is its latest committed event.
     pub value: RawJson,
 }
+
+/// The answer of the route `id-prefix`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IdPrefix {
+    /// What the ids that a client generates must start with. It is empty if any id is allowed.
+    pub event_id_prefix: String,
+}

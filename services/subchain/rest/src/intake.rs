@@ -196,8 +196,7 @@ fn no_endorser() -> Error {
 /// Returns a random id for an event whose sender chose none. It has the sender's first prefix for
 /// ids, if any, so that the sender may use it in a retry.
 pub(crate) fn fresh_id(access: &Access) -> String {
-    let prefix = access.grants().limits().event_id_prefixes.iter().flatten().next();
-    format!("{}{:032x}", prefix.map_or("", String::as_str), rand::random::<u128>())
+    format!("{}{:032x}", access.grants().id_prefix(), rand::random::<u128>())
 }
 
 /// Returns the validated header `Idempotency-Key`, if the request has it.

@@ -116,6 +116,7 @@ fn submissions() -> Rows {
             Input::body(&["wait", "timeout"]),
             post(outcome::many),
         ),
+        ("id-prefix", PARTIES, Bound::Metadata, NONE, get(submit::id_prefix)),
         ("cross-chain", &[Events], Bound::Entities, SUBMISSION, post(cross::post)),
         ("cross-chain/{transaction_id}", PARTIES, Bound::Entities, OUTCOME, get(cross::get)),
         ("submit-proof", &[Proofs], Bound::Chain, NONE, post(anchor::submit_proof)),

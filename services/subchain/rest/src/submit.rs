@@ -8,13 +8,13 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use selvage_api::{BulkOutcome, BulkResult, Outcome, Refusal, Status};
+use selvage_api::{BulkOutcome, BulkResult, IdPrefix, Outcome, Refusal, Status};
 use selvage_event::{
     Form,
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
 use selvage_ordering::{ATOMIC_GROUPS, Admission, Chain};
-use selvage_serve::api::{Error, Path, Query};
+use selvage_serve::api::{Access, Error, Path, Query};
 use serde_json::{Value, json};
 
 use crate::{
@@ -42,6 +42,11 @@ pub(crate) async fn one(
     let mut spans = RequestSpans::single(request.headers());
     let submitted = submit(&api, &name, &query, request, Form::Plain, &mut spans).await;
     spans.finish(submitted.map(|(status, answer)| (status, Json(answer))))
+}
+
+/// Handles `GET id-prefix`. The answer depends only on the caller, so the chain need not exist yet.
+pub(crate) async fn id_prefix(access: Access) -> Json<IdPrefix> {
+    Json(IdPrefix { event_id_prefix: access.grants().id_prefix().into() })
 }
 
 /// Handles `POST secure-events`, which requires a signature.

@@ -49,18 +49,19 @@ impl Import<'_> {
         // file is read.
         self.chain.outcomes(&[] as &[&str], None).await?;
         let dry_run = self.policy.retry(async || self.chain.dry_run().await).await?;
+        let id_prefix = self.policy.retry(async || self.chain.id_prefix().await).await?;
         let (report, mut summary) =
             (Report::new(self.policy.notify, self.list_rows), Summary::default());
         let (rows, mut traits) = self.check(input, &report, &mut summary)?;
         traits.is_stateful |= dry_run.rules_read_entity();
         let Comparison { rows, overlap, marker, unchecked } =
-            compare::run(self, &dry_run, rows, traits, &report, &mut summary).await?;
+            compare::run(self, &dry_run, &id_prefix, rows, traits, &report, &mut summary).await?;
         let not_sent = rows.count - summary.known;
         if summary.bad > 0 && !self.skip_bad_rows {
             return Ok(Summary { not_sent, ..summary });
         }
         if !marker.is_set() && !self.add_similar_rows {
-            self.refuse_changed_copy(&overlap).await?;
+            self.refuse_changed_copy(&overlap, &id_prefix).await?;
         }
         self.check_overlap(&overlap, not_sent == 0 || marker.is_set())?;
         if unchecked > 0 {
@@ -123,8 +124,10 @@ impl Import<'_> {
     }
 
     /// Fails if the file seems to be a modified copy of one that was imported before.
-    async fn refuse_changed_copy(&self, overlap: &Overlap) -> Result<(), Error> {
-        let Some((line, id)) = similar::find(self, overlap).await? else { return Ok(()) };
+    async fn refuse_changed_copy(&self, overlap: &Overlap, id_prefix: &str) -> Result<(), Error> {
+        let Some((line, id)) = similar::find(self, overlap, id_prefix).await? else {
+            return Ok(());
+        };
         Err(Error::Input(format!(
             "most rows match events of an earlier import in entity, type and time, but are not \
              the same (line {line} is like the event {id}), and nothing was sent. Has the file \

@@ -51,10 +51,23 @@ pub struct PreparedEvent {
 }
 
 impl EventInput {
-    /// Validates the event as a server would, and signs it if there is a `key`.
-    pub fn prepare(&self, chain: &Chain, key: Option<&SigningKey>) -> Result<PreparedEvent, Error> {
-        let id = (self.event_id.clone()).unwrap_or_else(|| hex::encode(rand::random::<[u8; 16]>()));
-        let request = with_member(&self.draft()?, "event_id", &id);
+    /// Validates the event as a server would, and signs it if there is a `key`. For an event without
+    /// an id, it asks the server which prefix a generated one needs.
+    pub async fn prepare(
+        &self,
+        chain: &Chain,
+        key: Option<&SigningKey>,
+        policy: RetryPolicy<'_>,
+    ) -> Result<PreparedEvent, Error> {
+        let draft = self.draft()?;
+        let id = match &self.event_id {
+            Some(id) => id.clone(),
+            None => {
+                let prefix = policy.retry(async || chain.id_prefix().await).await?;
+                format!("{prefix}{:032x}", rand::random::<u128>())
+            }
+        };
+        let request = with_member(&draft, "event_id", &id);
         Request::parse(&request, Form::Plain, chain.name()).map_err(RowError::Invalid)?;
         Ok(PreparedEvent { id, request: sign_and_encode(request, chain, key)? })
     }

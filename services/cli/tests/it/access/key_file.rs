@@ -116,3 +116,32 @@ async fn a_bad_key_or_file_is_refused_with_the_cause_and_changes_nothing() {
         assert_eq!(fs::read_to_string(&path).unwrap(), content);
     }
 }
+
+#[tokio::test]
+async fn the_commands_generate_ids_within_a_keys_prefix_and_import_no_row_twice() {
+    let root = tempfile::tempdir().unwrap();
+    let (path, limited) = (root.path().join("keys.json"), format!("{CLEAR}-limited"));
+    let keys = json!({
+        CLEAR: {"name": "erp", "scopes": ["events"]},
+        &limited: {"name": "erp", "scopes": ["events", "read"], "event_id_prefixes": ["acme-"]},
+    });
+    fs::write(&path, keys.to_string()).unwrap();
+    let ledger = Ledger::start(root.path(), &json!({"api-keys-path": path}), "--no-history").await;
+    let with = async |key: &str, line: &str| {
+        run(root.path(), &format!("{line} --url http://{} --api-key {key}", ledger.address), 0)
+            .await
+    };
+    for name in ["old", "new"] {
+        let rows = format!("entity_id,event_type\nA-1,{name}\n");
+        fs::write(root.path().join(format!("{name}.csv")), rows).unwrap();
+    }
+    with(CLEAR, "event import old.csv").await;
+    for line in ["import old.csv", "import new.csv", "import new.csv", "send A-1 sent"] {
+        with(&limited, &format!("event {line}")).await;
+    }
+    let trace = ledger.get(&limited, "/api/ledger/entities/A-1/trace").await.expect(200);
+    let events = trace["events"].as_array().unwrap().iter();
+    let ids = events.map(|it| it["event_id"].as_str().unwrap());
+    let starts = Vec::from_iter(ids.map(|id| &id[..id.len() - 32]));
+    assert_eq!(starts, ["import-", "acme-import-", "acme-"]);
+}

@@ -138,6 +138,19 @@ impl Chain {
         json(self.request(Method::POST, &["events"]).query(&[("wait", wait)]).json(event)).await
     }
 
+    /// Returns the text to put before the event ids that you generate. It is empty unless the API key
+    /// or the token has `event_id_prefixes`.
+    pub async fn id_prefix(&self) -> Result<String, Error> {
+        if matches!(self.client.credential, Credential::None) {
+            return Ok(String::new());
+        }
+        match json::<IdPrefix>(self.request(Method::GET, &["id-prefix"])).await {
+            // Release 0.1.0 has neither this route nor limits on ids.
+            Err(error) if error.status() == Some(404) => Ok(String::new()),
+            answer => Ok(answer?.event_id_prefix),
+        }
+    }
+
     /// Submits up to 1,000 events, which keep their order.
     pub async fn submit_bulk<E: Serialize>(
         &self,

@@ -176,6 +176,12 @@ impl Grants {
         self.limits.entity_prefixes.as_deref()
     }
 
+    /// Returns what an id that is generated for this caller should start with. It is empty if there
+    /// is no limit on ids.
+    pub fn id_prefix(&self) -> &str {
+        items(&self.limits.event_id_prefixes).first().map_or("", String::as_str)
+    }
+
     /// Returns whether other parties' events may be read.
     pub fn reads_all_parties(&self) -> bool {
         self.has_any(READERS)

@@ -3,8 +3,9 @@
 use std::fs;
 
 use reqwest::Method;
+use selvage_client::rest::Client;
 use selvage_serve::api::Keys;
-use selvage_testkit::eventually;
+use selvage_testkit::{eventually, within};
 use serde_json::{Value, json};
 
 use super::{Answer, SIGNED, Server, WAIT, event, send};
@@ -94,6 +95,51 @@ async fn keys_expire_and_follow_their_file() {
 }
 
 #[tokio::test]
+async fn a_feed_gets_no_event_after_its_key_is_revoked_or_narrowed() {
+    let mut keys =
+        Value::from_iter(["revoked", "narrowed", "kept"].map(|name| (key(name), holder("all"))));
+    let server = Server::with_keys(&keys).await;
+    let open = async |name| {
+        let request = server.request(Method::GET, "feed?cursor=now");
+        request.header("X-API-Key", key(name)).send().await.unwrap()
+    };
+    let (ended, mut kept) = ([open("revoked").await, open("narrowed").await], open("kept").await);
+
+    keys.as_object_mut().unwrap().remove(&key("revoked"));
+    keys[key("narrowed")]["entity_prefixes"] = json!(["Q-"]);
+    fs::write(server.config.api_keys_path.as_ref().unwrap(), keys.to_string()).unwrap();
+    let status = async || call(&server, "revoked", Method::GET, "stats").await.status;
+    eventually("the revocation", async || (status().await == 401).then_some(())).await;
+    call(&server, "kept", Method::POST, &format!("events?{WAIT}")).await.expect(200);
+
+    for feed in ended {
+        let text = within("the feed to end", feed.text()).await.unwrap();
+        assert!(text.ends_with("event: renew\ndata: {}\n\n") && !text.contains("P-1"), "{text}");
+    }
+    let mut text = String::new();
+    while !text.contains("P-1") {
+        let chunk = within("the event", kept.chunk()).await.unwrap().unwrap();
+        text += &String::from_utf8_lossy(&chunk);
+    }
+}
+
+#[tokio::test]
+async fn a_client_learns_the_prefix_with_which_its_key_may_make_up_ids() {
+    let mut limited = holder("events");
+    limited["event_id_prefixes"] = json!(["acme-", "old-"]);
+    let server =
+        Server::with_keys(&json!({key("limited"): limited, key("free"): holder("events")})).await;
+    for (name, expected) in [("limited", "acme-"), ("free", "")] {
+        call(&server, name, Method::GET, "id-prefix").await.expect(200);
+        let chain = Client::new(&server.url).unwrap().api_key(&key(name)).unwrap().chain("default");
+        let prefix = chain.id_prefix().await.unwrap();
+        assert_eq!(prefix, expected);
+        let event = super::event_with(json!({"event_id": format!("{prefix}1")}));
+        assert!(chain.submit(&event, None).await.unwrap().success);
+    }
+}
+
+#[tokio::test]
 async fn a_rate_limit_belongs_to_its_key() {
     let limited = json!({"name": "n", "scopes": ["all"], "rate_limit": {"requests_per_second": 1, "burst": 3}});
     let server =
@@ -124,6 +170,10 @@ fn a_bad_key_file_is_refused_with_the_cause_and_without_the_key() {
         (entry(r#""permissions": ["event"]"#), "permissions[0]: unknown variant `event`"),
         (entry(r#""permissions": [], "expires": 1"#), "unknown field `expires`"),
         (entry(r#""permissions": [], "expires_at": 1798218837000"#), "not milliseconds"),
+        (
+            entry(r#""permissions": [], "entity_prefixes": null"#),
+            "entity_prefixes: the limit has no",
+        ),
         (entry(r#""permissions": [],"#), "trailing comma at line 1"),
         (json!({&secret[1..]: holder("all")}).to_string(), "at least 32 characters, not 31"),
         (json!([secret]).to_string(), "should be an object"),

@@ -40,6 +40,8 @@ pub(super) struct Traits {
 struct Comparer<'a> {
     import: &'a Import<'a>,
     dry_run: &'a DryRun,
+    /// What the API key requires at the start of an id.
+    id_prefix: &'a str,
     /// The number of times that each id or digest has occurred in the file so far.
     counter: DiskCounter,
     /// The number of digests to use for each row: three if any row of the file has a legacy digest,
@@ -56,6 +58,7 @@ struct Comparer<'a> {
 pub(super) async fn run(
     import: &Import<'_>,
     dry_run: &DryRun,
+    id_prefix: &str,
     mut rows: SpoolReader<StagedRow>,
     Traits { has_legacy_digests, is_stateful, .. }: Traits,
     report: &Report<'_>,
@@ -64,8 +67,16 @@ pub(super) async fn run(
     let readings = if has_legacy_digests { 3 } else { 1 };
     let counter = DiskCounter::new(rows.count * readings as u64)?;
     let changed = is_stateful.then(|| DiskCounter::new(rows.count)).transpose()?;
-    let mut comparer =
-        Comparer { import, dry_run, counter, readings, block: None, changed, unchecked: 0 };
+    let mut comparer = Comparer {
+        import,
+        dry_run,
+        id_prefix,
+        counter,
+        readings,
+        block: None,
+        changed,
+        unchecked: 0,
+    };
     let (mut good, known_ids, sample) =
         (Spool::new()?, DiskCounter::new(rows.count)?, Default::default());
     let mut overlap = Overlap { rows: 0, known: 0, first_lines: Vec::new(), known_ids, sample };
@@ -98,9 +109,10 @@ impl Comparer<'_> {
         let (mut faults, mut legacy_ids) = (vec![None; rows.len()], Vec::new());
         for (place, row) in rows.iter_mut().enumerate() {
             if !row.has_own_id {
-                let mut ids = self.ids(row)?.into_iter();
-                row.id = ids.next().expect("a row has at least one digest");
-                legacy_ids.extend(ids.filter(|id| *id != row.id).map(|id| (place, id)));
+                // The row may have been imported before its sender's key had a prefix.
+                let ids = self.ids(row)?;
+                row.id = format!("{}{}", self.id_prefix, ids[0]);
+                legacy_ids.extend(ids.into_iter().filter(|id| *id != row.id).map(|id| (place, id)));
             } else if self.counter.count(&[b"own", row.id.as_bytes()])? > 0 {
                 faults[place] =
                     Some(format!("an earlier row has the event_id {} too", quote(&row.id)));
@@ -184,7 +196,7 @@ impl Comparer<'_> {
         Ok(if rows[0].is_in_group() { vec![each.contains(&true); rows.len()] } else { each })
     }
 
-    /// Returns the row's id, followed by the ids that release 0.1.0 gave it.
+    /// Returns the row's id without the API key's prefix, followed by the ids that release 0.1.0 gave it.
     fn ids(&mut self, row: &StagedRow) -> Result<Vec<String>, Error> {
         let readings = (0_u8..).zip(row.digests()).take(self.readings);
         readings

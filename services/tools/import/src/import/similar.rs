@@ -23,7 +23,7 @@ use crate::{
     error::Error,
     read::{
         object::stored_row,
-        row_id::{ID_PREFIX, event_id},
+        row_id::{event_id, without_key_prefix},
     },
 };
 
@@ -34,7 +34,11 @@ const EQUAL_ROWS_MAX: u64 = 8;
 /// Returns the first row that resembles a previously imported event, if most of the file's rows are
 /// new and resemble such events. Each event counts at most once, and not at all if it is one of the
 /// file's known rows.
-pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Option<Match>, Error> {
+pub(super) async fn find(
+    import: &Import<'_>,
+    overlap: &Overlap,
+    id_prefix: &str,
+) -> Result<Option<Match>, Error> {
     let (new, sampled) = (overlap.rows - overlap.known, overlap.sample.len() as u64);
     let is_most = |matches: usize| 2 * matches as u64 * new > overlap.rows * sampled;
     if !is_most(sampled as usize) {
@@ -73,7 +77,11 @@ pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Optio
     }
 
     let rows = entities.values().flatten().map(|(row, _)| row);
-    let probes: Vec<_> = rows.flat_map(|row| earlier_ids(row, import.batch)).collect();
+    let mut probes: Vec<_> = rows.flat_map(|row| earlier_ids(row, import.batch)).collect();
+    if !id_prefix.is_empty() {
+        let prefixed = |(line, id): &Match| (*line, format!("{id_prefix}{id}"));
+        probes.extend(Vec::from_iter(probes.iter().map(prefixed)));
+    }
     let outcomes = import.outcomes(probes.iter().map(|(_, id)| &**id)).await?;
     for ((line, id), outcome) in probes.into_iter().zip(outcomes) {
         if outcome.is_some_and(|it| it.status != Status::Rejected)
@@ -88,9 +96,9 @@ pub(super) async fn find(import: &Import<'_>, overlap: &Overlap) -> Result<Optio
 }
 
 /// Returns whether a stored event came from an import with this `batch` name. If the name is empty,
-/// any import counts.
+/// any import counts. The id may start with the prefix of whichever API key sent the event.
 fn is_of_batch(stored: &StagedRow, batch: &str) -> bool {
-    let is_source = |digest| (0..EQUAL_ROWS_MAX).any(|it| event_id(digest, it, batch) == stored.id);
-    stored.id.starts_with(ID_PREFIX)
-        && (batch.is_empty() || stored.digests().into_iter().any(is_source))
+    let Some(id) = without_key_prefix(&stored.id) else { return false };
+    let is_source = |digest| (0..EQUAL_ROWS_MAX).any(|it| event_id(digest, it, batch) == id);
+    batch.is_empty() || stored.digests().into_iter().any(is_source)
 }

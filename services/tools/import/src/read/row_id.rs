@@ -132,7 +132,13 @@ pub(crate) fn event_id(digest: &str, earlier: u64, batch: &str) -> String {
 }
 
 /// The prefix of the ids that an import generates.
-pub(crate) const ID_PREFIX: &str = "import-";
+const ID_PREFIX: &str = "import-";
+
+/// Returns the result of [`event_id`] with which `id` ends, or `None` if no import generated `id`.
+pub(crate) fn without_key_prefix(id: &str) -> Option<&str> {
+    let end = id.get(id.len().checked_sub(ID_PREFIX.len() + 32)?..)?;
+    end.strip_prefix(ID_PREFIX)?.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(end)
+}
 
 /// Returns the decimal mark that release 0.1.0 tried first for `cell`, if no flag chose one.
 pub(super) fn legacy_decimal(cell: &str, separator: Option<char>) -> Decimal {

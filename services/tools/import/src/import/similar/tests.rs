@@ -64,3 +64,17 @@ fn a_row_that_was_saved_or_read_in_another_way_is_found() {
         assert_eq!(finds(&new, &old.request, old.digests()[0]), [is_copy; 2], "{}", new.request);
     }
 }
+
+#[test]
+fn an_imported_event_is_recognised_whichever_prefix_its_key_had() {
+    let mut stored = row("kg / P-1;packed;3", "UTC", Decimal::Point);
+    let id = event_id(stored.digests()[0], 0, "march");
+    for (id, expected) in [
+        (id.clone(), [true, true, false]),
+        (format!("äcme-{id}"), [true, true, false]),
+        ("acme-import-7".into(), [false; 3]),
+    ] {
+        stored.id = id;
+        assert_eq!(["", "march", "april"].map(|batch| is_of_batch(&stored, batch)), expected);
+    }
+}
