@@ -204,7 +204,8 @@ async fn an_event_of_a_group_is_found_and_is_never_denied_while_the_history_lags
 
     let index = format!(
         r#"UPDATE history_position SET document = '{{"height": 8}}'; INSERT INTO history_events
-        VALUES (0, 7, 0, 0, 0, 2, 0, 1, '{GROUP}', 'member', 'P', 'made', NULL, NULL, '{{}}')"#
+        VALUES (0, 7, 0, 0, 0, 2, 0, 1, '{GROUP}', 'member', 'P', 'made', NULL, NULL,
+        NULL, NULL, false, '{{}}')"#
     );
     sql.batch_execute(&index).await.unwrap();
     let found = api.get("transactions/member").await;

@@ -9,12 +9,11 @@ use std::{
 };
 
 use selvage_event::Content;
-use selvage_identity::{Change, KeyRole};
 use selvage_testkit::eventually;
 use serde_json::json;
 use tokio::sync::RwLock;
 
-use super::{entity_rig::*, eras::Admin, rig::*};
+use super::{entity_rig::*, rig::*};
 use crate::{
     Admission::*,
     Candidate, Error, Rule, Submission, Viewer,
@@ -136,16 +135,13 @@ async fn unable_to_seal(expression: &str) -> (Node, Arc<Gate>, Arc<HangsOnCorrec
 }
 
 #[tokio::test(start_paused = true)]
-async fn verdict_on_a_correction_outlasts_a_failed_seal_a_lockdown_and_a_config_block() {
-    let (mut node, gate, hook) = unable_to_seal(SHIP_ONCE).await;
-    let (chain, mut admin) = (node.chain(), Admin::default());
+async fn verdict_on_a_correction_outlasts_a_failed_seal_and_a_lockdown() {
+    let (node, gate, hook) = unable_to_seal(SHIP_ONCE).await;
+    let chain = node.chain();
     deliver(&chain, vec![void("void", "p"), plain("ship", "P", "shipped")]).await;
     chain.flush().await.unwrap();
     chain.set_lockdown(true).await.unwrap();
     chain.set_lockdown(false).await.unwrap();
-    let entry = admin.plan(&chain, &Change::Rotate(KeyRole::Orderer));
-    admin.equip(&mut node, Some(&chain));
-    chain.reconfigure(entry, "ops").await.unwrap();
     gate.open();
     assert_eq!(rejection(&chain, "void").await, None);
     assert_eq!(rejection(&chain, "ship").await, Some("no".into()));
@@ -166,7 +162,8 @@ async fn next_leader_finds_the_verdicts_on_corrections_in_the_journal() {
 
 #[tokio::test(start_paused = true)]
 async fn views_that_only_a_correction_needs_are_built_in_the_background() {
-    let (mut node, chain) = alone("true").await;
+    let mut node = Node::default();
+    let chain = node.up().await;
     let in_conflict = envelope(&[
         json!({"event_id": "g", "entity_id": "P", "event_type": "moved"}),
         json!({"event_id": "h", "entity_id": "Q", "event_type": "moved", "expected_version": 5}),

@@ -71,32 +71,9 @@ async fn verdicts_and_views_equal_the_models_across_crashes_and_changes_of_leade
             // The earlier requests are acknowledged, and need not be in blocks yet.
             let chain = nodes[random.random_range(0..3)].chain();
             // A call that a crash has lost can keep a replica behind until that call times out.
-            let tried = eventually("a dry run", async || {
-                let t = tokio::time::Instant::now();
-                chain
-                    .dry_run(submissions(&entries))
-                    .await
-                    .inspect_err(|e| {
-                        eprintln!(
-                            "DIAG seed {seed} {e} after {:?} at {t:?} me {} {:?}",
-                            t.elapsed(),
-                            chain.status().replica_id,
-                            Vec::from_iter(nodes.iter().map(|n| {
-                                let c = n.chain();
-                                let s = c.status();
-                                (
-                                    s.replica_id,
-                                    s.leader_id,
-                                    s.height,
-                                    s.reason,
-                                    c.replica().unwrap().ledger.progress().borrow().index,
-                                )
-                            }))
-                        )
-                    })
-                    .ok()
-            })
-            .await;
+            let tried =
+                eventually("a dry run", async || chain.dry_run(submissions(&entries)).await.ok())
+                    .await;
             for (result, (id, verdict)) in tried.iter().zip(&expected[before..]) {
                 assert!(
                     agrees(*verdict, result.rejection.as_ref()),
@@ -115,11 +92,6 @@ async fn verdicts_and_views_equal_the_models_across_crashes_and_changes_of_leade
                 }
                 deliver(&nodes[2].chain(), submissions(&entries)).await;
                 nodes[victim].up().await;
-                eprintln!(
-                    "DIAG up seed {seed} victim {victim} id {} at {:?}",
-                    nodes[victim].chain().status().replica_id,
-                    tokio::time::Instant::now()
-                );
             }
         }
         for (id, verdict) in &expected {
