@@ -193,7 +193,8 @@ async fn replica_without_a_quorum_still_reads_state_but_refuses_to_search() {
         .await;
         let next = replicas[(number + 1) % 3].chain();
         let page = eventually("a search", async || next.search(&all, &paging).await.ok()).await;
-        assert_eq!(page.events.len(), number + 1);
+        // The first event records the chain's rules.
+        assert_eq!(page.events.len(), 1 + number + 1);
     }
 
     for process in &mut processes[1..] {

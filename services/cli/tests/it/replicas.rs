@@ -163,6 +163,7 @@ impl Load {
         let entries = blocks[2..].iter().flat_map(block::entries);
         let mut ordered: Vec<_> =
             entries.map(|entry| envelope::scan(entry).unwrap().tx_id.0).collect();
+        ordered.retain(|id| !id.starts_with("SYSTEM:rules:"));
         ordered.sort_unstable();
         assert_eq!(ordered, Vec::from_iter(&good));
         println!(

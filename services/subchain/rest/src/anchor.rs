@@ -171,17 +171,22 @@ async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
         return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message));
     }
     refuse_retired_key(parent, &anchor, &event.id).await?;
+    let mut is_new = false;
     for next in &events {
         if next.id != event.id && has(parent, &next.id).await? {
             continue;
         }
         match parent.submit(intake::envelope(parent, next)?).await {
-            Admission::Accepted if next.id == event.id => drop(parent.flush().await),
+            Admission::Accepted => is_new = true,
             // The id is a hash of what the event proves, so an event with this id proves the same.
             // Its content may differ, for example if it gives the chain another name.
-            Admission::Accepted | Admission::Duplicate | Admission::IdConflict => {}
+            Admission::Duplicate | Admission::IdConflict => {}
             other => _ = admission::is_duplicate(other, parent, &next.id)?,
         }
+    }
+    if let Some(last) = events.last().filter(|_| is_new) {
+        drop(parent.flush().await);
+        parent.wait(TxId(&last.id), BLOCK_TIMEOUT).await.map_err(unavailable)?;
     }
     let found = parent.wait(TxId(&event.id), BLOCK_TIMEOUT).await.map_err(unavailable)?;
     let Some(Verdict::Ordered(height)) = found.map(|found| found.verdict) else {

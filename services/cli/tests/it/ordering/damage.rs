@@ -81,7 +81,7 @@ async fn an_only_replica_names_the_blocks_that_it_lacks_and_the_remedy() {
     let replica = with_three_segments(root.path(), 1).await.remove(0);
     fs::remove_file(&replica.segments("blocks")[1]).unwrap();
     let process = replica.start();
-    says(&process, "blocks 5 to 7 are missing").await;
+    says(&process, "blocks 6 to 8 are missing").await;
     replica.ready().await;
     let refusal = replica.chain().outcome("1b", None).await.unwrap_err();
     assert!(refusal.status() == Some(503) && refusal.to_string().contains("chain restore"));

@@ -16,7 +16,9 @@ async fn guarded() -> Sandbox {
     let mut sandbox = Sandbox::configure();
     let expression = "event.event_type != 'shipped' || ('received' in entity.types && !('shipped' in entity.types))";
     let rules = json!({"rules": [{"expression": expression, "message": "not in stock"}]});
-    let cross_chain = json!({"prepare-timeout": "5s"});
+    let endpoints = [format!("127.0.0.1:{}", selvage_testkit::free_port())];
+    let peer = json!({"chain": "gone", "endpoints": endpoints, "certificate-path": "gone.crt"});
+    let cross_chain = json!({"prepare-timeout": "5s", "peers": [peer]});
     let config =
         json!({"api-keys-path": "keys.json", "certification": rules, "cross-chain": cross_chain});
     sandbox.write("dev.yaml", config.to_string());
@@ -117,13 +119,11 @@ async fn import_sends_no_later_row_of_an_entity_whose_row_is_rejected() {
 #[tokio::test]
 async fn import_that_waits_for_a_reserved_entity_judges_the_others_with_their_earlier_rows() {
     let sandbox = guarded().await;
-    sandbox.run("chain create --chain warehouse", 0, "created").await;
-    sandbox.run("chain lockdown --chain warehouse", 0, "").await;
-    // The destination cannot prepare, so B stays reserved until the transaction is rolled back.
+    // The destination is not running, so B stays reserved until the transaction is rolled back.
     let event = json!({"entity_id": "B", "event_type": "offered"});
     let url = format!("http://{}/api/ledger/chains/default/cross-chain?timeout=0", sandbox.address);
     let request = reqwest::Client::new().post(url).header("x-api-key", KEY);
-    let sent = request.json(&json!({"destination": "warehouse", "event": event})).send().await;
+    let sent = request.json(&json!({"destination": "gone", "event": event})).send().await;
     assert_eq!(sent.unwrap().status(), 202);
 
     let file = "entity_id,event_type / A,received / B,received / A,shipped";
