@@ -104,9 +104,10 @@ impl Intake {
             return Ok(PreparedGroup { group_id: None, event_ids, submission });
         }
         let (group, identity) = (Group::new(events).map_err(invalid)?, self.chain.identity());
-        let envelope =
-            group.wrap(identity.channel_id(), identity.namespace(), |_| Default::default());
-        let envelope = self.chain.keys().endorse(&envelope).ok_or_else(no_endorser)?;
+        let (keys, channel) = (self.chain.keys(), identity.channel_id());
+        let (endorser, version) = keys.endorser().ok_or_else(no_endorser)?;
+        let envelope = group
+            .wrap_for_policy(channel, identity.namespace(), version, |tx| endorser.endorse(tx));
         let group_id = Some(group.id().into());
         Ok(PreparedGroup {
             group_id,
@@ -203,9 +204,10 @@ pub(crate) fn submitter(caller: Option<&Caller>) -> Submitter<'_> {
 
 /// Wraps `event` in a transaction that is endorsed with the chain's key in force.
 pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
-    let identity = chain.identity();
-    let envelope = event.wrap(identity.channel_id(), identity.namespace(), |_| Default::default());
-    chain.keys().endorse(&envelope).ok_or_else(no_endorser)
+    let (identity, keys) = (chain.identity(), chain.keys());
+    let (channel, namespace) = (identity.channel_id(), identity.namespace());
+    let (endorser, version) = keys.endorser().ok_or_else(no_endorser)?;
+    Ok(event.wrap_for_policy(channel, namespace, version, |tx| endorser.endorse(tx)))
 }
 
 fn no_endorser() -> Error {
@@ -216,8 +218,7 @@ fn no_endorser() -> Error {
 /// Returns a random id for an event whose sender chose none. It has the sender's first prefix for
 /// ids, if any, so that the sender may use it in a retry.
 pub(crate) fn fresh_id(access: &Access) -> String {
-    let prefix = access.grants().limits().event_id_prefixes.iter().flatten().next();
-    format!("{}{:032x}", prefix.map_or("", String::as_str), rand::random::<u128>())
+    format!("{}{:032x}", access.grants().id_prefix(), rand::random::<u128>())
 }
 
 /// Returns the validated header `Idempotency-Key`, if the request has it.
