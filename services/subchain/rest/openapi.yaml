@@ -789,6 +789,22 @@ paths:
           content: *protobuf
         <<: *readErrors
 
+  /api/ledger/chains/{chain}/backup/values:
+    get:
+      operationId: getBackupValues
+      tags: [chains]
+      summary: Get the erasable values and the deletions of the next few blocks, for `selvage chain backup`
+      security: *backup
+      parameters:
+        - *chain
+        - {name: start, in: query, description: The first block., schema: {type: integer, default: 0}}
+        - {name: end, in: query, description: "The block after the last. By default, the chain's height.", schema: {type: integer}}
+      responses:
+        "200":
+          description: A `selvage.v1.ValueBatch`, as protobuf.
+          content: *protobuf
+        <<: *readErrors
+
   /api/ledger/chains/{chain}/events/{event_id}/receipt:
     get:
       operationId: getReceipt

@@ -35,7 +35,7 @@ fn mtls(root: &Path, authority: &Authority, name: &str) -> Value {
 }
 
 /// Starts the four services that commit to `database` the chain at `orderers`.
-fn start_committer(
+pub(crate) fn start_committer(
     root: &Path,
     orderers: &Value,
     sidecar: SocketAddr,

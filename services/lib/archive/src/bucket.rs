@@ -18,6 +18,10 @@ pub trait Objects: Send + Sync {
     fn delete(&self, path: &str) -> io::Result<()>;
     /// Lists, in any order, the paths that start with `prefix` and a `/`, and sort after `after`.
     fn list(&self, prefix: &str, after: &str) -> io::Result<Vec<String>>;
+    /// Deletes what interrupted writes have left directly under `prefix`, which no listing shows.
+    fn delete_drafts(&self, _prefix: &str) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// A prefix in an S3 bucket, or a directory. Cheap to clone.
@@ -72,6 +76,11 @@ impl Bucket {
     /// Deletes the object `name`, if it exists.
     pub fn delete(&self, name: &str) -> Result<()> {
         self.objects.delete(&self.path(name)).map_err(self.failed("delete", name))
+    }
+
+    /// Deletes what interrupted writes have left here. A write that is under way may fail.
+    pub fn delete_drafts(&self) -> Result<()> {
+        self.objects.delete_drafts(&self.prefix).map_err(self.failed("clean", ""))
     }
 
     /// Lists the names that sort after `after`, in order. An empty `after` lists them all.

@@ -229,6 +229,17 @@ impl Objects for Files {
     fn list(&self, prefix: &str, after: &str) -> io::Result<Vec<String>> {
         if_found(self.store())?.map_or(Ok(Vec::new()), |store| store.list(prefix, after))
     }
+
+    fn delete_drafts(&self, prefix: &str) -> io::Result<()> {
+        for entry in if_found(self.0.join(prefix).read_dir())?.into_iter().flatten() {
+            // The library writes an object to `<name>#<number>` first.
+            let path = Path::new(prefix).join(entry?.file_name());
+            let is_draft =
+                |path: &&str| path.rsplit_once('#').is_some_and(|it| it.1.parse::<u64>().is_ok());
+            path.to_str().filter(is_draft).map_or(Ok(()), |draft| self.delete(draft))?;
+        }
+        Ok(())
+    }
 }
 
 fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {

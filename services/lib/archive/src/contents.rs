@@ -141,6 +141,13 @@ impl Contents {
         self.head.state.as_ref()
     }
 
+    /// Returns a height up to which every erasure has been carried out in the archive.
+    pub fn purged_height(&self) -> u64 {
+        // An older head may hold the values of events that were pending then.
+        let state = self.state().filter(|_| self.generations.len() == 1);
+        state.and_then(|state| state.extent).map_or(0, |extent| extent.blocks)
+    }
+
     /// Returns how many records of `kind` are in packs. Only those stay where they are for ever.
     pub fn packed(&self, kind: Kind) -> u64 {
         self.packed[kind as usize]

@@ -4,7 +4,7 @@
 //! blocks/<first number>       a pack of consecutive blocks
 //! rejections/<first number>   a pack of consecutive rejections
 //! heads/<generation>          the records after the last packs, and the chain's other state
-//! values/                     objects that can be changed and deleted
+//! values/<first block>-…      the erasable values of consecutive blocks, which an erasure replaces
 //! ```
 //!
 //! Packs and heads are only ever created, and never replaced. Of two writers, one therefore fails
@@ -21,6 +21,7 @@ mod connect;
 mod contents;
 mod error;
 mod object;
+mod values;
 mod writer;
 
 pub use archive::Archive;
@@ -29,4 +30,5 @@ pub use codec::{Kind, Pack};
 pub use connect::{Access, is_url};
 pub use contents::Contents;
 pub use error::{Error, Result};
+pub use values::{ValueObject, ValueObjects};
 pub use writer::Writer;

@@ -26,13 +26,18 @@ pub(crate) fn numbers(folder: &Bucket, after: Option<u64>) -> Result<Vec<u64>> {
 
 /// Creates an object. Fails with [`Error::Raced`] if it exists.
 pub(crate) fn create(folder: &Bucket, number: u64, message: &impl Message) -> Result<()> {
-    let mut bytes = [MAGIC, &VERSION.to_le_bytes()].concat();
-    message.encode(&mut bytes).expect("a vector grows as needed");
-    bytes.extend(crc32c(&bytes).to_le_bytes());
-    match folder.create(&name(number), bytes.into())? {
+    match folder.create(&name(number), frame(message))? {
         true => Ok(()),
         false => Err(Error::Raced(folder.url_of(&name(number)))),
     }
+}
+
+/// Returns the object that holds `message`.
+pub(crate) fn frame(message: &impl Message) -> Bytes {
+    let mut bytes = [MAGIC, &VERSION.to_le_bytes()].concat();
+    message.encode(&mut bytes).expect("a vector grows as needed");
+    bytes.extend(crc32c(&bytes).to_le_bytes());
+    bytes.into()
 }
 
 /// Reads an object, if it exists, and converts its message with `unpack`.
@@ -41,8 +46,17 @@ pub(crate) fn read<M: Message + Default, T>(
     number: u64,
     unpack: impl FnOnce(M) -> Option<T>,
 ) -> Result<Option<T>> {
-    let Some(mut bytes) = folder.get(&name(number))? else { return Ok(None) };
-    let url = || folder.url_of(&name(number));
+    read_named(folder, &name(number), unpack)
+}
+
+/// Does what [`read`] does, for an object whose name is not just a number.
+pub(crate) fn read_named<M: Message + Default, T>(
+    folder: &Bucket,
+    name: &str,
+    unpack: impl FnOnce(M) -> Option<T>,
+) -> Result<Option<T>> {
+    let Some(mut bytes) = folder.get(name)? else { return Ok(None) };
+    let url = || folder.url_of(name);
     let checksum = bytes.split_off(bytes.len().saturating_sub(size_of::<u32>()));
     if bytes.len() < HEADER_BYTES
         || !bytes.starts_with(MAGIC)

@@ -78,6 +78,11 @@ impl Writer {
     /// Stores the records that are not in a pack, and `state`, unless nothing has changed. Then it
     /// deletes the older heads. Returns what the archive now holds.
     pub fn commit(mut self, state: Snapshot) -> Result<Contents> {
+        let purge_height = |state: &Snapshot| state.values.unwrap_or_default().purge_height;
+        if purge_height(&state) > self.contents.state().map_or(0, purge_height) {
+            // The draft of a head holds the values of the events that were pending.
+            self.contents.archive.heads().delete_drafts()?;
+        }
         self.write_head(Some(state))?;
         let Contents { archive, generations, .. } = &mut self.contents;
         for superseded in generations.drain(..generations.len() - 1) {

@@ -19,9 +19,9 @@ pub use selvage_proto::selvage::v1::ErasableValue;
 
 pub(crate) use self::reveal::{find_value, shown};
 pub use self::{
-    disclosure::{disclosure, read_disclosure},
+    disclosure::{disclosure, is_intact, read_disclosure},
     erasure::{ERASURE_ID_PREFIX, ErasedFields, Erasure},
-    retry::is_retry,
+    retry::{has_values, is_retry},
     reveal::{Find, reveal, reveal_details},
 };
 use crate::{
@@ -75,6 +75,11 @@ pub fn slots(event: &[u8]) -> Vec<Slot> {
 /// Returns false if the stored `json` has no digest anywhere. It parses nothing.
 pub fn has_digests(json: &[u8]) -> bool {
     with_digests(json).is_some()
+}
+
+/// Does what [`has_digests`] does, for a whole entry of a block.
+pub fn may_hold_digests(entry: &[u8]) -> bool {
+    entry.windows(PLACEHOLDER_START.len()).any(|it| it == PLACEHOLDER_START.as_bytes())
 }
 
 fn with_digests(json: &[u8]) -> Option<&str> {

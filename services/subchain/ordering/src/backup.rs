@@ -1,6 +1,7 @@
 //! Writing and reading backups, and turning one into the first replica of a restored chain.
 //!
-//! A backup is laid out like a chain's directory, without the journal and the index. Its blocks and
+//! A backup is laid out like a chain's directory, without the journal and the index, and with its
+//! erasable values as an archive has them. Its blocks and
 //! rejections are append-only. Its `state` file holds the accepted events that were not yet in a
 //! block or rejected, and is written last. An interrupted backup is therefore still the previous
 //! backup, with some extra blocks.
@@ -11,13 +12,16 @@ mod pending;
 mod pruning;
 mod reader;
 mod restore;
+mod restore_values;
+mod value_reader;
+mod value_writer;
 
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 use bytes::Bytes;
 use prost::Message;
 use selvage_core::{id_of, level};
-use selvage_proto::common::Block;
+use selvage_proto::{common::Block, selvage::v1::ValueBatch};
 use selvage_storage::{BlockStore, Directory, Format, Log, Result, disk::Lock};
 
 use self::pruning::Pruning;
@@ -27,7 +31,12 @@ use crate::{
     ledger::ReplicaLedger,
 };
 
-pub use self::reader::{Reader, holds_archive, may_be_pruned};
+pub use self::{
+    reader::{Reader, holds_archive, may_be_pruned},
+    restore_values::RestoredValues,
+    value_reader::ValueReader,
+    value_writer::ValueWriter,
+};
 pub use selvage_proto::selvage::v1::raft::{Backfill, Extent, Rejection, Snapshot};
 
 /// A backup's version is the format level of its chain.
@@ -54,6 +63,16 @@ impl Chain {
     pub async fn backup_records(&self, has: Extent) -> std::result::Result<Backfill, Unavailable> {
         let replica = self.synced_replica().await?;
         replica.ledger.read(move |it| it.chain_store.backfill(has, it.chain_store.extent())).await
+    }
+
+    /// Returns the erasable values and the deletions of the first few of `blocks`.
+    pub async fn backup_values(
+        &self,
+        blocks: Range<u64>,
+    ) -> std::result::Result<ValueBatch, Unavailable> {
+        let replica = self.synced_replica().await?;
+        let end = blocks.end.min(replica.ledger.state().head.height).max(blocks.start);
+        replica.ledger.read(move |it| it.chain_store.values.batch(blocks.start..end)).await
     }
 }
 

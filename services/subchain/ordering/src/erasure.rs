@@ -89,6 +89,12 @@ impl Chain {
             let is_confirmed = height == 0 || status.is_some_and(|it| it.purged_height >= height);
             Confirmation { is_archive: false, name: member.address.clone(), is_confirmed }
         };
-        Ok(join_all(own.members.iter().map(ask)).await)
+        let mut copies = join_all(own.members.iter().map(ask)).await;
+        copies.extend(replica.archive_purged_height().map(|(name, purged)| Confirmation {
+            is_archive: true,
+            name,
+            is_confirmed: purged >= height,
+        }));
+        Ok(copies)
     }
 }

@@ -32,7 +32,7 @@ use crate::Error;
 
 /// The name of the log's directory within a chain's.
 pub(crate) const DIRECTORY: &str = "value-log";
-const FORMAT: Format = Format { name: "value log", magic: *b"SLVGVALS", version: 1 };
+pub(crate) const FORMAT: Format = Format { name: "value log", magic: *b"SLVGVALS", version: 1 };
 /// A deletion rewrites its whole segment, so segments are small.
 const SEGMENT_BYTES: u32 = 2 << 20;
 /// A batch ends once it has this many bytes, or covers this many blocks.

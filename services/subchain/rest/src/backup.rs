@@ -31,6 +31,17 @@ pub(crate) async fn records(
     Ok(encoded(api.chain(&name)?.backup_records(has).await.map_err(unavailable)?).await)
 }
 
+/// Handles `GET backup/values`, which returns the erasable values of the first few of some blocks.
+pub(crate) async fn values(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    query: Query,
+) -> Result<Response, Error> {
+    let number = |name| query.number(name, 0..=u64::MAX);
+    let blocks = number("start")?.unwrap_or_default()..number("end")?.unwrap_or(u64::MAX);
+    Ok(encoded(api.chain(&name)?.backup_values(blocks).await.map_err(unavailable)?).await)
+}
+
 async fn encoded(message: impl Message + 'static) -> Response {
     let bytes = offload(move || message.encode_to_vec()).await;
     ([(CONTENT_TYPE, "application/octet-stream")], bytes).into_response()

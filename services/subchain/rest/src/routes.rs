@@ -138,6 +138,7 @@ fn reads() -> Rows {
     let block = Input::query(&["raw", "resolve_cid"]);
     let blocks = Input::query(&["limit", "offset", "raw", "resolve_cid"]);
     let records = Input::query(&["blocks", "rejections"]);
+    let values = Input::query(&["start", "end"]);
     vec![
         ("stats", READERS, Bound::Chain, NONE, get(chains::stats)),
         ("feed", READERS, Bound::Entities, feed::INPUT, get(feed::get).layer(feeds)),
@@ -153,6 +154,7 @@ fn reads() -> Rows {
         ("blocks/{block}", READERS, Bound::Chain, block, paged(get(blocks::one))),
         ("backup/state", &[Admin, Backup], Bound::Chain, NONE, paged(get(backup::state))),
         ("backup/records", &[Admin, Backup], Bound::Chain, records, paged(get(backup::records))),
+        ("backup/values", &[Admin, Backup], Bound::Chain, values, paged(get(backup::values))),
     ]
 }
 

@@ -10,11 +10,14 @@ use std::{fmt, path::Path};
 
 use anyhow::{Context, bail, ensure};
 use prost::Message;
-use selvage_archive::is_url;
+use selvage_archive::{Bucket, ValueObjects, is_url};
 use selvage_client::rest::Chain;
+use selvage_event::{Content, erasable};
 use selvage_import::{Notice, Notify, RetryPolicy};
 use selvage_ledger::{BlockNumber, block};
-use selvage_ordering::backup::{Extent, Reader, is_same_rejection};
+use selvage_ordering::backup::{
+    Extent, Reader, VALUES_DIRECTORY, ValueReader, ValueWriter, is_same_rejection,
+};
 use selvage_policy::last_config_index;
 use selvage_proof::{Audit, ConfigPath, Finding, Genesis};
 use selvage_proto::common::Block;
@@ -141,6 +144,10 @@ pub async fn run(
     let archive =
         is_url(location).then(|| Opened::archive(&location.to_string_lossy(), chain.name()));
     let archive = archive.transpose()?;
+    let values = ValueObjects::list(match &archive {
+        Some(archive) => archive.reader()?.values(),
+        None => Bucket::directory(location).join(VALUES_DIRECTORY),
+    })?;
     let state = policy.retry(async || chain.backup_state().await).await?;
     let wanted = state.extent.context("the server did not say how long its chain is")?;
     let opened = archive.map_or_else(|| Opened::directory(location), Ok)?;
@@ -159,6 +166,12 @@ pub async fn run(
     let unsound = "the server's chain is not sound";
     first.iter().try_for_each(|block| checker.check(block)).context(unsound)?;
     let mut target = opened.begin(&checker.path()?.genesis().hash().0, &state)?;
+
+    let mut values = ValueWriter::new(values, had.blocks, &state)?;
+    while let Some(blocks) = values.wanted() {
+        values.add(policy.retry(async || chain.backup_values(blocks.clone()).await).await?)?;
+    }
+    values.finish()?;
 
     let (mut added, mut last) = (Sha256::new(), None);
     if let Some(block) = first {
@@ -222,12 +235,15 @@ pub fn verify(
     let (reader, mut checker) = (open_whole(location, name)?, Checker::new(genesis));
     let state = reader.state.as_ref().context("the first copy has not finished")?;
     let (has, stated) = (reader.extent(), state.extent.unwrap_or_default());
-    let mut head_hash = String::new();
+    let (mut head_hash, mut values) = (String::new(), reader.value_reader()?);
     for number in (0..has.blocks.max(stated.blocks)).map(BlockNumber) {
         let block = read(&reader, number)?;
         checker
             .check(&block)
             .with_context(|| format!("{} is not sound", reader.place_of(number)))?;
+        check_values(&block, &state.namespace, &mut values).with_context(|| {
+            format!("the erasable values in {} are not sound", reader.values().url())
+        })?;
         head_hash = hash(&block);
         ensure!(
             number.blocks_through() != stated.blocks || head_hash == hex::encode(&state.head_hash),
@@ -247,6 +263,27 @@ pub fn verify(
         head_hash,
         identity: NeededIdentity::of(checker.path()?),
     })
+}
+
+/// Checks the values for which `block` has digests.
+fn check_values(block: &Block, namespace: &str, reader: &mut ValueReader) -> anyhow::Result<()> {
+    let number = block::number(block).0;
+    let (values, is_covered) = (reader.values(number)?, reader.covers(number));
+    for entry in block::entries(block).iter().filter(|it| erasable::may_hold_digests(it)) {
+        for event in Content::read(entry, namespace).events() {
+            for slot in erasable::slots(&event.json) {
+                let is_intact =
+                    values.get(&slot.digest[..]).map_or(is_covered, erasable::is_intact);
+                ensure!(
+                    is_intact,
+                    "{:?} of the event {:?} is missing or altered",
+                    slot.name,
+                    event.id
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Checks that the backup is a prefix of the chain, by comparing its last block and last rejection.

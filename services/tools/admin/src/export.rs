@@ -12,12 +12,12 @@ use std::{
 
 use anyhow::{Context, ensure};
 use selvage_client::rest::{FeedQuery, Wait};
-use selvage_event::{Content, Event, json::Json};
+use selvage_event::{Content, Event, erasable, json::Json};
 use selvage_import::{
     Notice, Notify,
     export::{Format, Writer},
 };
-use selvage_ledger::{BlockNumber, Height, Status, block};
+use selvage_ledger::{BlockNumber, Hash, Height, Status, block};
 use selvage_ordering::is_chain_name;
 use selvage_proof::Genesis;
 use selvage_sidecar::Finished;
@@ -53,14 +53,18 @@ pub async fn run(
     let scratch = scratch.context("cannot create a temporary directory; set TMPDIR")?;
     let mut waiting = BufWriter::new(tempfile::tempfile_in(scratch.path())?);
     let (mut corrections, height) = (HashMap::new(), reader.extent().blocks);
+    let mut value_reader = reader.value_reader()?;
     let take = async |finished: Finished| {
+        let values = value_reader.values(finished.number().0)?;
+        let mut find = |digest: &Hash| anyhow::Ok(values.get(&digest[..]).cloned());
         for ((at, status), entry) in finished.statuses().zip(block::entries(finished.block())) {
-            for event in Content::read(entry, &namespace).into_events() {
+            for mut event in Content::read(entry, &namespace).into_events() {
                 if let Some(it) = event.correction.as_ref().filter(|_| status == Status::COMMITTED)
                 {
                     corrections.entry(it.corrects.clone()).or_insert_with(|| event.id.clone());
                 }
                 if is_selected(query, at, &event) {
+                    event.json = erasable::reveal(&event.json, &mut find)?;
                     let line = (&event.id, annotate(&event, chain, at, outcome(query, status))?);
                     writeln!(waiting, "{}", serde_json::to_string(&line)?)?;
                 }

@@ -168,6 +168,12 @@ fn build(
             ),
         }
     }
+    let values = writer.restore_values(&Vec::from_iter(readers()), identity.namespace())?;
+    values.damage.iter().for_each(|it| note(notify, selvage_telemetry::Causes(it).to_string()));
+    if values.lost > 0 {
+        let text = "an erasable value that is intact in no copy shows only its digest from now on";
+        note(notify, format!("{text}; the chain has {}", values.lost));
+    }
     let states = readers().filter_map(|reader| reader.state.clone()).collect();
     let start = match (plan.managed, plan.allow_fork) {
         (true, _) => Start::Declared,
@@ -175,7 +181,7 @@ fn build(
         (false, true) => Start::Open,
     };
     let extent = writer.extent();
-    let pending = writer.found(identity, states, start)?;
+    let pending = writer.found(identity, states, &values, start)?;
     if !plan.managed {
         identity.write(&staging.join("identity"))?;
     }

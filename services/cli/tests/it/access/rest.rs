@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::assert_hidden;
 use crate::service::{HTTP, Service, free_address, program};
 
-const SCOPES: [&str; 7] = ["events", "read", "chains", "proofs", "backup", "admin", "all"];
+const SCOPES: [&str; 8] = ["events", "read", "chains", "proofs", "backup", "erase", "admin", "all"];
 /// The routes that need no API key. None of them reveals a chain's name or content.
 const OPEN: [&str; 8] = [
     "/api/ledger/chains/{chain}/log/checkpoint",

@@ -2,6 +2,7 @@
 
 mod atomic;
 mod commands;
+mod erasure;
 mod files;
 mod recall;
 mod restore;

@@ -1,8 +1,13 @@
 //! The routes from which `selvage chain backup` copies a chain.
 
+use std::ops::Range;
+
 use prost::Message;
 use reqwest::{Method, RequestBuilder};
-use selvage_proto::selvage::v1::raft::{Backfill, Extent, Snapshot};
+use selvage_proto::selvage::v1::{
+    ValueBatch,
+    raft::{Backfill, Extent, Snapshot},
+};
 
 use super::{Chain, Error, client::send};
 
@@ -18,6 +23,12 @@ impl Chain {
     pub async fn backup_records(&self, has: Extent) -> Result<Backfill, Error> {
         let query = [("blocks", has.blocks), ("rejections", has.rejections)];
         protobuf(self.request(Method::GET, &["backup", "records"]).query(&query)).await
+    }
+
+    /// Returns the erasable values and the deletions of the first few of `blocks`.
+    pub async fn backup_values(&self, blocks: Range<u64>) -> Result<ValueBatch, Error> {
+        let query = [("start", blocks.start), ("end", blocks.end)];
+        protobuf(self.request(Method::GET, &["backup", "values"]).query(&query)).await
     }
 }
 

@@ -30,6 +30,14 @@ pub fn read_disclosure(disclosure: &str) -> Option<ErasableValue> {
     })
 }
 
+/// Returns whether `value` matches its digest, or else is erased and has nothing left.
+pub fn is_intact(value: &ErasableValue) -> bool {
+    match value.erased_by.is_empty() {
+        true => digest(&disclosure(value)) == value.digest,
+        false => value.salt.is_empty() && value.json.is_empty(),
+    }
+}
+
 /// Gives the value `json` a random salt of 128 bits, and its digest.
 pub(super) fn salted(name: &str, json: &str, is_signature: bool) -> ErasableValue {
     let value = ErasableValue {

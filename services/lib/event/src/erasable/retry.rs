@@ -5,11 +5,12 @@
 
 use std::collections::HashSet;
 
-use super::{FIELD, Find, SIGNATURE_FIELDS, reveal, slots};
+use super::{ErasableValue, FIELD, Find, SIGNATURE_FIELDS, reveal, slots};
 use crate::{
     Event, Problem, Scheme, cross,
     event::parse_stored,
     json::{Json, Style},
+    limits::DEPTH_MAX,
 };
 
 /// The fields that may differ in a retry, beside those of the signature.
@@ -36,6 +37,20 @@ pub fn is_retry<E>(earlier: &Event, new: &Event, find: &mut impl Find<E>) -> Res
     let mut text = |event: &Event| Ok(comparable(event, &reveal(&event.json, find)?, &blanks).ok());
     let (ours, theirs) = (text(earlier)?, text(new)?);
     Ok(ours.is_some() && ours == theirs && earlier.route() == new.route())
+}
+
+/// Returns whether `new` has each detail among the `earlier` values that is not erased. With equal
+/// fingerprints, this shows a retry when the earlier event itself is not at hand.
+pub fn has_values<'a>(
+    new: &[ErasableValue],
+    earlier: impl IntoIterator<Item = &'a ErasableValue>,
+) -> bool {
+    let canonical = |value: &ErasableValue| {
+        let json = Json::parse(str::from_utf8(&value.json).ok()?, DEPTH_MAX + 2).ok()?;
+        (!value.is_signature).then(|| (value.name.clone(), json.to_vec(Style::Canonical)))
+    };
+    let new: HashSet<_> = new.iter().filter_map(canonical).collect();
+    earlier.into_iter().filter_map(canonical).all(|value| new.contains(&value))
 }
 
 /// Returns the canonical text of what the sender of `event` chose, without the details `blanks`.

@@ -9,7 +9,9 @@ use selvage_ledger::BlockNumber;
 use selvage_proto::common::Block;
 use selvage_storage::{self as storage, BlockReader, BlockStore, Directory, LogReader};
 
-use super::{Extent, Rejection, STATE, STATE_FILE, Snapshot, VALUES_DIRECTORY, pending};
+use super::{
+    Extent, Rejection, STATE, STATE_FILE, Snapshot, VALUES_DIRECTORY, ValueReader, pending,
+};
 use crate::{
     Error,
     chain_store::{REJECTIONS, pruned::OUTLINES_DIRECTORY},
@@ -131,6 +133,16 @@ impl Reader {
             Records::Files { path, .. } => Bucket::directory(path).join(VALUES_DIRECTORY),
             Records::Archive(contents) => contents.archive().values(),
         }
+    }
+
+    /// Opens the copy's erasable values.
+    pub fn value_reader(&self) -> Result<ValueReader, Error> {
+        let height = self.extent().blocks;
+        let own = match &self.records {
+            Records::Files { path, .. } => ValueReader::of_replica(path, height)?,
+            Records::Archive(_) => None,
+        };
+        own.map_or_else(|| ValueReader::of_objects(self.values(), height), Ok)
     }
 
     /// Returns how many blocks and rejections the copy holds, including pruned ones.

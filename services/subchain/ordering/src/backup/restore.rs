@@ -16,7 +16,7 @@ use selvage_proto::selvage::v1::{
     raft::{Admitted, Rejection, Snapshot},
 };
 
-use super::{Start, Writer, pending};
+use super::{RestoredValues, Start, Writer, pending};
 use crate::{Error, founding, setup};
 
 impl Writer {
@@ -30,6 +30,7 @@ impl Writer {
         mut self,
         identity: &ChainIdentity,
         states: Vec<Snapshot>,
+        values: &RestoredValues,
         start: Start,
     ) -> Result<usize, Error> {
         self.redact_rejections(identity.namespace())?;
@@ -98,8 +99,13 @@ impl Writer {
         if config.latest.is_some() {
             config.format_level = level::CONFIG_CHANGES;
         }
+        let values = Some(values.extent).filter(|it| it.end > 0);
+        if values.is_some() || unsealed.iter().chain(&held).any(|it| it.values.is_some()) {
+            config.format_level = level::ERASABLE_VALUES;
+        }
         let state = Snapshot {
             extent: Some(extent),
+            values,
             head_hash: head.hash.to_vec().into(),
             head_stamp: head.stamp,
             accepted: entries + extent.rejections + unsealed.len() as u64,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use selvage_core::rejection::Summary;
 use selvage_event::{Content, erasable};
-use selvage_ledger::Hash;
+use selvage_ledger::{Hash, Height};
 use selvage_proto::selvage::v1::raft::Admitted;
 
 use crate::{Error, Revealer, ledger::ReplicaLedger};
@@ -48,4 +48,15 @@ pub(super) fn is_retry(
         }
     }
     Ok(true)
+}
+
+/// Returns whether `new` has the values of the pruned entry at `at`, whose fingerprint it has.
+pub(super) fn repeats_values(
+    ledger: &ReplicaLedger,
+    at: Height,
+    new: &Admitted,
+) -> Result<bool, Error> {
+    let Some(new) = &new.values else { return Ok(true) };
+    let stored = ledger.chain_store.values.record(at.block.0)?.values;
+    Ok(erasable::has_values(&new.values, stored.iter().filter(|it| it.entry == at.index)))
 }

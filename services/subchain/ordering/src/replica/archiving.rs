@@ -7,18 +7,20 @@
 
 use std::{convert::Infallible, future::pending, mem, sync::Arc, time::Duration};
 
-use selvage_archive::{self as archive, Archive, Contents, Kind, Writer};
+use selvage_archive::{self as archive, Archive, Contents, Kind, ValueObjects, Writer};
 use selvage_core::{Head, level};
 use selvage_proto::selvage::v1::{ArchiveStatus, raft::Snapshot};
 use selvage_task::blocking;
 use selvage_telemetry::Causes;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Replica;
-use crate::{Error, ledger::ReplicaLedger};
+use crate::{Error, backup::ValueWriter, ledger::ReplicaLedger};
 
 /// The longest pause after a round that has failed, or has found no leader.
 const RETRY_PAUSE: Duration = Duration::from_secs(3);
+/// The longest pause while the archive has not carried out an erasure.
+const ERASURE_PAUSE: Duration = Duration::from_secs(1);
 /// A round prunes at most this many segments, so that a long backlog does not delay the next copy.
 const SEGMENTS_MAX: usize = 8;
 /// The leader checks a random pack of each kind this often, to find damage before a reader does.
@@ -30,6 +32,8 @@ const PACKS_PER_SEGMENT: u64 = 8;
 #[derive(Default)]
 pub(super) struct Findings {
     archived_blocks: u64,
+    /// The erasures in this many blocks have been carried out in the archive.
+    pub(super) purged_height: u64,
     local_bytes: u64,
     /// A height that the archive has not reached, and since when the replica has had it.
     awaited: Option<(u64, Instant)>,
@@ -77,13 +81,32 @@ impl Replica {
                 Next::AfterInterval => setup.config.archive.interval.0,
             };
             // A new leader does not wait, because the old one's round may have been due.
-            let _ = timeout(pause, leader.changed()).await;
+            tokio::select! {
+                _ = timeout(pause, leader.changed()) => {}
+                () = self.erasure_for_archive() => {}
+            }
         }
+    }
+
+    /// Returns shortly after the replica has applied an erasure that the archive lacks.
+    async fn erasure_for_archive(&self) {
+        let purged = self.archive_findings.lock().purged_height;
+        let _ = self.ledger.progress().wait_for(|it| it.purge_height > purged).await;
+        sleep(ERASURE_PAUSE).await;
+    }
+
+    /// Returns the archive's URL, and the height up to which it has carried out every erasure.
+    pub(crate) fn archive_purged_height(&self) -> Option<(String, u64)> {
+        let archive = self.ledger.setup.archive.as_ref()?;
+        Some((archive.url().into(), self.archive_findings.lock().purged_height))
     }
 
     async fn archive_round(&self, archive: &Arc<Archive>, must_scrub: bool) -> Result<Next, Error> {
         let (archive, outlined) = (Arc::clone(archive), self.ledger.chain_store.outlined());
+        let (values, is_leader) = (archive.values(), self.raft.is_leader());
         let contents = blocking(move || archive.contents()).await?;
+        let values =
+            blocking(move || is_leader.then(|| ValueObjects::list(values)).transpose()).await?;
         // After this, the replica has everything that any leader can have put in `contents`.
         if self.catch_up(self.ledger.setup.config.cluster.election_timeout.0).await.is_err() {
             return Ok(Next::Soon);
@@ -92,15 +115,19 @@ impl Replica {
         if !self.ledger.state().config.allows(level::REDACTED_REJECTIONS) {
             return Err(Error::Setting("archiving starts once every replica runs this release"));
         }
-        let state = self.raft.is_leader().then(|| self.ledger.backup_state());
+        let state =
+            values.filter(|_| self.raft.is_leader()).map(|it| (self.ledger.backup_state(), it));
         let must_scrub = must_scrub && state.is_some();
         let contents = self
             .use_archive(move |ledger| {
                 check(ledger, &contents, outlined.unwrap_or_default())?;
-                state.map_or(Ok(contents.clone()), |state| copy(ledger, contents, state))
+                state.map_or(Ok(contents.clone()), |(state, values)| {
+                    copy(ledger, contents, values, state)
+                })
             })
             .await?;
         self.archive_findings.lock().archived_blocks = contents.count(Kind::Blocks);
+        self.archive_findings.lock().purged_height = contents.purged_height();
 
         let own = contents.clone();
         self.use_archive(move |ledger| {
@@ -178,11 +205,22 @@ fn check(ledger: &ReplicaLedger, contents: &Contents, outlined: u64) -> Result<(
 }
 
 /// Adds the records up to `state` to the archive, and then `state` itself. Performs blocking I/O.
-fn copy(ledger: &ReplicaLedger, contents: Contents, state: Snapshot) -> Result<Contents, Error> {
+fn copy(
+    ledger: &ReplicaLedger,
+    contents: Contents,
+    values: ValueObjects,
+    state: Snapshot,
+) -> Result<Contents, Error> {
     let (setup, extent) = (&ledger.setup, state.extent.unwrap_or_default());
     let pack_bytes = setup.config.archive.segment_bytes.0 / PACKS_PER_SEGMENT;
     let genesis = Head::of(setup.identity.genesis());
     let mut writer = Writer::new(contents, &genesis.hash, pack_bytes as usize)?;
+    let mut values = ValueWriter::new(values, writer.count(Kind::Blocks), &state)?;
+    while let Some(blocks) = values.wanted() {
+        let batch = Some(ledger.chain_store.values.batch(blocks)?);
+        values.add(batch.filter(|_| !ledger.halt.token.is_cancelled()).ok_or(Error::Cancelled)?)?;
+    }
+    values.finish()?;
     for (kind, end) in [(Kind::Rejections, extent.rejections), (Kind::Blocks, extent.blocks)] {
         for number in writer.count(kind)..end {
             let record = ledger.chain_store.record(kind, number)?;

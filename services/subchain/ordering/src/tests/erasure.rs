@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use selvage_event::{Content, Event, Form, Request};
 use selvage_ledger::TxId;
-use selvage_testkit::{PATIENCE, eventually};
+use selvage_testkit::{MemoryBucket, PATIENCE, eventually};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -55,7 +55,8 @@ pub(super) async fn driver(chain: &Chain, id: &str) -> Option<Value> {
 
 /// Erases the values of the event `id`, and returns the erasure's id once that is in a block.
 pub(super) async fn try_to_erase(chain: &Chain, id: &str, max_wait: Duration) -> Option<String> {
-    let (plan, target) = (ErasurePlan::new([].into(), "asked".into()), target(chain, id, max_wait).await?);
+    let (plan, target) =
+        (ErasurePlan::new([].into(), "asked".into()), target(chain, id, max_wait).await?);
     let plan = chain.plan_erasure(plan, vec![target]).await.ok()?;
     let (erasure, _) = chain.erase(&plan, Default::default()).await;
     self::target(chain, &erasure, max_wait).await.map(|_| erasure)
@@ -67,7 +68,8 @@ async fn unconfirmed(chain: &Chain) -> Vec<String> {
 }
 
 async fn finished(chain: &Chain) {
-    eventually("the confirmations", async || unconfirmed(chain).await.is_empty().then_some(())).await;
+    eventually("the confirmations", async || unconfirmed(chain).await.is_empty().then_some(()))
+        .await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -171,11 +173,17 @@ async fn source_of_a_cross_chain_transaction_keeps_no_value_of_the_destination()
     (nodes[0].config.chain, nodes[1].config.chain) = ("a".into(), "b".into());
     nodes[1].config.erasable = vec!["driver".into()];
     let (source, destination) = (nodes[0].up().await, nodes[1].up().await);
-    for (id, erasable, outcome) in [("listed", json!(["driver"]), "Committed"), ("unlisted", json!([]), "must list")] {
+    for (id, erasable, outcome) in
+        [("listed", json!(["driver"]), "Committed"), ("unlisted", json!([]), "must list")]
+    {
         let mut there = request(id, id);
         there["erasable"] = erasable;
         let event = admit(&json!({"event_id": id, "entity_id": "crate", "event_type": "left"}));
-        let transaction = TransactionRequest { event, destination: "b".into(), destination_event: there.to_string() };
+        let transaction = TransactionRequest {
+            event,
+            destination: "b".into(),
+            destination_event: there.to_string(),
+        };
         assert_eq!(source.begin_transaction(transaction).await, Accepted);
         let state = source.transaction(id, PATIENCE).await.unwrap().unwrap().tx_state;
         assert!(format!("{state:?}").contains(outcome), "{state:?}");
@@ -184,4 +192,68 @@ async fn source_of_a_cross_chain_transaction_keeps_no_value_of_the_destination()
     try_to_erase(&destination, "listed", PATIENCE).await.unwrap();
     sleep(Duration::from_secs(15)).await;
     assert!(!nodes.iter().any(|node| node.holds("<driver of")));
+}
+
+/// Returns whether an object of values in `bucket` has `text`. Those objects are not compressed.
+pub(super) fn archived(bucket: &MemoryBucket, text: &str) -> bool {
+    bucket.objects().values().any(|bytes| occurrences(bytes, text) > 0)
+}
+
+/// Starts a chain whose event `gone` is archived and pruned, in an object of values that is full.
+async fn with_pruned_value(bucket: &MemoryBucket) -> (Node, Chain) {
+    let mut node = Node::default();
+    node.keep_little_journal();
+    node.archive_in(bucket);
+    node.config.batching.block_size = 4;
+    let chain = node.up().await;
+    deliver(&chain, vec![personal("gone", "gone"), personal("kept", "kept")]).await;
+    let height = chain.stats().height;
+    for id in ids("large", 12) {
+        deliver(&chain, vec![personal(&id, &"x".repeat(100_000))]).await;
+    }
+    eventually("pruning", async || {
+        let status = chain.status().archive?;
+        (status.first_local_block >= height && status.archived_blocks == chain.stats().height)
+            .then_some(())
+    })
+    .await;
+    (node, chain)
+}
+
+#[tokio::test(start_paused = true)]
+async fn erasure_reaches_the_archive_wherever_an_outage_interrupts_it() {
+    for requests in 0..14 {
+        let bucket = MemoryBucket::default();
+        let (_node, chain) = with_pruned_value(&bucket).await;
+        assert!(archived(&bucket, &secret("gone")));
+        let retries = vec![personal("gone", "gone"), personal("gone", "other")];
+        assert_eq!(chain.submit_all(retries).await, [Duplicate, IdConflict]);
+
+        try_to_erase(&chain, "gone", PATIENCE).await.unwrap();
+        bucket.fail_after(requests, requests % 2 == 0);
+        sleep(Duration::from_secs(10)).await;
+        let waiting = unconfirmed(&chain).await;
+        assert!(waiting == ["memory://bucket/test"] || !archived(&bucket, &secret("gone")));
+        bucket.heal();
+        finished(&chain).await;
+        assert_eq!(chain.submit(personal("gone", "gone")).await, Duplicate);
+        assert!(!archived(&bucket, &secret("gone")) && archived(&bucket, &secret("kept")));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn archive_drops_a_value_that_a_slow_writer_puts_back_and_replaces_a_lost_object() {
+    let bucket = MemoryBucket::default();
+    let (_node, chain) = with_pruned_value(&bucket).await;
+    let mut before = bucket.objects().clone();
+    before.retain(|path, _| path.contains("/values/"));
+    try_to_erase(&chain, "gone", PATIENCE).await.unwrap();
+    finished(&chain).await;
+
+    bucket.objects().extend(before);
+    sleep(Duration::from_secs(10)).await;
+    assert!(!archived(&bucket, &secret("gone")));
+    bucket.objects().retain(|_, bytes| occurrences(bytes, &secret("kept")) == 0);
+    sleep(Duration::from_secs(10)).await;
+    assert!(!archived(&bucket, &secret("gone")) && archived(&bucket, &secret("kept")));
 }

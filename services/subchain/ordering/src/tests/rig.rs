@@ -447,6 +447,6 @@ impl Node {
     }
 }
 
-fn occurrences(bytes: &[u8], text: &str) -> usize {
+pub(super) fn occurrences(bytes: &[u8], text: &str) -> usize {
     bytes.windows(text.len()).filter(|it| *it == text.as_bytes()).count()
 }

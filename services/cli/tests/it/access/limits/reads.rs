@@ -52,7 +52,7 @@ fn requests(
     let in_path = |part: &str| match part {
         "{chain}" => chain.clone(),
         "{entity_id}" | "{key}" => entity.clone(),
-        "{event_id}" | "{transaction_id}" | "{tx_id}" => id.clone(),
+        "{erasure_id}" | "{event_id}" | "{transaction_id}" | "{tx_id}" => id.clone(),
         "{namespace}" => "events".into(),
         "{block}" => block.to_string(),
         _ if part.starts_with('{') => {

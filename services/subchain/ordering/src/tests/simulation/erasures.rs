@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
+use selvage_testkit::MemoryBucket;
 use tokio::time::sleep;
 
 use super::history::Violation;
 use crate::{
     Admission, Chain,
     tests::{
-        erasure::{driver, personal, secret, try_to_erase},
+        erasure::{archived, driver, personal, secret, try_to_erase},
         rig::Node,
     },
 };
@@ -52,7 +53,11 @@ impl Erasures {
     }
 
     /// Waits until every member has confirmed every erasure, and checks each one's answers and files.
-    pub(super) async fn check(&self, members: &[(&Node, Chain)]) -> Result<Vec<String>, Violation> {
+    pub(super) async fn check(
+        &self,
+        members: &[(&Node, Chain)],
+        bucket: &MemoryBucket,
+    ) -> Result<Vec<String>, Violation> {
         if let Some(id) = self.leaked.lock().first() {
             return Err(Violation::Unerased(id.clone()));
         }
@@ -82,7 +87,10 @@ impl Erasures {
             if !is_intact || shown.iter().any(|other| other != value) {
                 return Err(Violation::Lost(format!("{id}: {shown:?}")));
             }
-            let is_in_files = || members.iter().any(|(node, _)| node.holds(&secret(&id)));
+            let is_in_files = || {
+                archived(bucket, &secret(&id))
+                    || members.iter().any(|(node, _)| node.holds(&secret(&id)))
+            };
             if (is_erased && is_in_files()) || (!is_erased && known == Known::Erased) {
                 return Err(Violation::Unerased(id));
             }

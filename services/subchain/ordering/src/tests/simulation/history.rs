@@ -35,8 +35,8 @@ pub(super) enum Violation {
     /// was told.
     Split(String),
     /// An erased value is shown, or is in a file of a replica that has confirmed its erasure.
-Unerased(String),
-/// The faults have ended, and the chain does not recover.
+    Unerased(String),
+    /// The faults have ended, and the chain does not recover.
     Stuck(String),
     Panicked(String),
 }

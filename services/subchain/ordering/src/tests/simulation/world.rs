@@ -23,7 +23,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     clients::Client,
     crossings::{CHAIN, Crossings, PARTNER},
-    erasures::Erasures, history::{History, Violation},
+    erasures::Erasures,
+    history::{History, Violation},
     life::Trap,
     machine::{Machine, Syncs},
     network::{DELAY_MAX, Network},
@@ -122,7 +123,8 @@ pub(super) struct World {
     network: Arc<Network>,
     bucket: MemoryBucket,
     history: Arc<History>,
-    crossings: Arc<Crossings>, erasures: Arc<Erasures>,
+    crossings: Arc<Crossings>,
+    erasures: Arc<Erasures>,
     admin: Admin,
     /// The config changes that have been sent, which may still be in progress.
     rotations: JoinSet<()>,
@@ -184,7 +186,8 @@ impl World {
             network: Network::new(Rng::from_rng(&mut rng)),
             bucket,
             history: Arc::default(),
-            crossings: Arc::default(), erasures: Arc::default(),
+            crossings: Arc::default(),
+            erasures: Arc::default(),
             admin: Admin::default(),
             rotations: JoinSet::new(),
             start: Instant::now(),
@@ -223,7 +226,8 @@ impl World {
         }
         let (network, history) = (Arc::clone(&self.network), Arc::clone(&self.history));
         let crossings = Arc::clone(&self.crossings);
-        let (rng, erasures) = (Rng::from_rng(&mut self.rng), Arc::clone(&self.erasures)); let client = Client { rng, network, history, crossings, erasures };
+        let (rng, erasures) = (Rng::from_rng(&mut self.rng), Arc::clone(&self.erasures));
+        let client = Client { rng, network, history, crossings, erasures };
         let stop = CancellationToken::new();
         let client = tokio::spawn(client.run(stop.clone()));
         for _ in 0..FAULTS {
@@ -282,9 +286,10 @@ impl World {
             self.history.check(&chain).await?;
         }
         let members = self.machines.iter().map(|it| &it.node).zip(self.chains()).take(self.members);
-let checked = timeout(PATIENCE, self.erasures.check(&Vec::from_iter(members))).await;
-self.tally.extend(checked.map_err(|_| Violation::Stuck("an erasure".into()))??);
-let changes = all[0].status().config_sequence;
+        let checked =
+            timeout(PATIENCE, self.erasures.check(&Vec::from_iter(members), &self.bucket)).await;
+        self.tally.extend(checked.map_err(|_| Violation::Stuck("an erasure".into()))??);
+        let changes = all[0].status().config_sequence;
         self.tally.extend((0..changes).map(|_| "rotation sealed".into()));
         Ok(())
     }

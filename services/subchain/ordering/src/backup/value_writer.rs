@@ -1,0 +1,140 @@
+//! Bringing the erasable values of an archive or a backup up to date. Every method performs blocking
+//! I/O.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    mem,
+    ops::Range,
+};
+
+use prost::Message;
+use selvage_archive::{self as archive, ValueObject, ValueObjects};
+use selvage_event::erasable;
+use selvage_proto::selvage::v1::{ValueBatch, Values};
+
+use super::Snapshot;
+use crate::{Error, values::Erased};
+
+/// An object is written again with more records until it has this many bytes.
+const OBJECT_BYTES: usize = 1 << 20;
+
+/// Adds a chain's new values to a copy, and carries out its new erasures there. It must finish before
+/// any new block is added, so that the copy never has a block without its values and deletions.
+pub struct ValueWriter {
+    /// The objects that stay, and as `superseded` those that go at the end.
+    objects: ValueObjects,
+    /// The records after those objects.
+    tail: ValueBatch,
+    /// The block up to which the copy needs records, and the chain's height.
+    end: u64,
+    height: u64,
+    /// The deletions that may not have been carried out, by the block of their values.
+    erased: BTreeMap<u64, Erased>,
+}
+
+impl ValueWriter {
+    /// Starts to bring a copy that has `blocks` blocks up to `state`. Its `objects` must have been
+    /// listed before `state` was taken, so that no other writer of them knew a later state.
+    pub fn new(mut objects: ValueObjects, blocks: u64, state: &Snapshot) -> Result<Self, Error> {
+        let (end, height) =
+            (state.values.unwrap_or_default().end, state.extent.unwrap_or_default().blocks);
+        // What follows a gap is copied again. So are the records of blocks that the copy lacks: a
+        // run was interrupted, and the chain may have been restored without them since.
+        let mut has = 0;
+        let follows =
+            |it: &&ValueObject| it.start < blocks && mem::replace(&mut has, it.end) == it.start;
+        let kept = objects.current.iter().take_while(follows).count();
+        objects.superseded.extend(objects.current.drain(kept..));
+        let last = objects.current.last().copied();
+        let has = last.map_or(0, |it| it.end);
+        let tail = ValueBatch { start: has, end: has, records: Vec::new() };
+        let mut writer = Self { objects, tail, end, height, erased: BTreeMap::new() };
+        if let Some(last) = last.filter(|it| it.end > blocks || it.end < end) {
+            let mut batch = writer.read(last)?;
+            if last.end > blocks || batch.encoded_len() < OBJECT_BYTES {
+                batch.records.retain(|record| record.block < blocks);
+                writer.tail = ValueBatch { end: last.end.min(blocks), ..batch };
+                writer.objects.superseded.extend(writer.objects.current.pop());
+            }
+        }
+        Ok(writer)
+    }
+
+    /// Returns the blocks whose records must still be added, if there are any.
+    pub fn wanted(&self) -> Option<Range<u64>> {
+        Some(self.tail.end..self.end).filter(|blocks| !blocks.is_empty())
+    }
+
+    /// Adds the first few of the wanted records.
+    pub fn add(&mut self, ValueBatch { start, end, records }: ValueBatch) -> Result<(), Error> {
+        let is_next = start == self.tail.end && start < end && end <= self.end;
+        let is_sound = |it: &Values| {
+            (start..end).contains(&it.block) && it.values.iter().all(erasable::is_intact)
+        };
+        if !(is_next
+            && records.is_sorted_by(|a, b| a.block < b.block)
+            && records.iter().all(is_sound))
+        {
+            return Err(Error::Inconsistent("the chain's erasable values are not sound"));
+        }
+        // The chain has already left out of these records what it has erased.
+        for deletion in records.iter().flat_map(|record| &record.deletions) {
+            self.erased.entry(deletion.block).or_default().add(deletion);
+        }
+        self.tail.records.extend(records);
+        self.tail.end = end;
+        if self.tail.encoded_len() >= OBJECT_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// Writes the rest, replaces the objects that hold erased values, and deletes the old ones.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.flush()?;
+        let mut affected =
+            Vec::from_iter(self.erased.keys().filter_map(|it| self.objects.position(*it)));
+        affected.dedup();
+        for at in affected {
+            let name = self.objects.current[at];
+            let mut batch = self.read(name)?;
+            if self.erase(&mut batch) {
+                self.objects.current[at] = self.objects.write(&batch, self.height)?;
+                self.objects.superseded.push(name);
+            }
+        }
+        let current: HashSet<_> = self.objects.current.iter().collect();
+        for name in self.objects.superseded.iter().filter(|it| !current.contains(it)) {
+            self.objects.delete(*name)?;
+        }
+        if !self.erased.is_empty() {
+            self.objects.bucket().delete_drafts()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        let end = self.tail.end;
+        let mut batch =
+            mem::replace(&mut self.tail, ValueBatch { start: end, end, records: Vec::new() });
+        if batch.start < end {
+            self.erase(&mut batch);
+            let name = self.objects.write(&batch, self.height)?;
+            self.objects.current.push(name);
+        }
+        Ok(())
+    }
+
+    /// Carries out the deletions in `batch`. Returns whether that changed it.
+    fn erase(&self, batch: &mut ValueBatch) -> bool {
+        let erase = |it: &mut Values| Some(self.erased.get(&it.block)?.apply(&mut it.values));
+        batch.records.iter_mut().filter_map(erase).filter(|is_changed| *is_changed).count() > 0
+    }
+
+    /// Reads an object. A damaged one is deleted, because no erasure could change it. The next run
+    /// then copies its records again.
+    fn read(&self, name: ValueObject) -> Result<ValueBatch, Error> {
+        let batch = self.objects.read(name);
+        if let Err(archive::Error::Damaged(..)) = batch {
+            self.objects.delete(name)?;
+        }
+        Ok(batch?)
+    }
+}
