@@ -39,6 +39,9 @@ struct Order {
     fields: Vec<String>,
 }
 
+/// The erasures of each event in order, by its id.
+type Orders = HashMap<String, Vec<Order>>;
+
 /// The places in which a restore looks for values.
 struct Sources<'a> {
     readers: Vec<ValueReader>,
@@ -116,8 +119,8 @@ impl Writer {
         store.sync().map(|()| restored)
     }
 
-    /// Returns the blocks that have digests or erasures, and the erasures of each event in order.
-    fn survey(&self, namespace: &str) -> Result<(Vec<u64>, HashMap<String, Vec<Order>>), Error> {
+    /// Returns the blocks that have digests or erasures, and what those erasures order.
+    fn survey(&self, namespace: &str) -> Result<(Vec<u64>, Orders), Error> {
         let (mut blocks, mut orders) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         for number in 0..self.extent().blocks {
             let mut is_needed = false;
