@@ -82,7 +82,8 @@ class _BaseClient(Generic[Http]):
                 if is_plain
                 else ssl.create_default_context()
             )
-        self._api = Api(chain, namespace, signer, timeout, retry_for)
+        id_prefix = "" if api_key is None and token is None else None
+        self._api = Api(chain, namespace, signer, timeout, retry_for, id_prefix)
         self._http: Http = self._http_type(
             base_url=base,
             headers=headers,
@@ -201,6 +202,8 @@ class Client(_BaseClient[httpx.Client]):
     links = _stream(Api.links)
     follow = _stream(Api.follow)
     receipt = _call(Api.receipt)
+    erase = _call(Api.erase)
+    erasure = _call(Api.erasure)
     genesis = _call(Api.genesis)
 
     def close(self) -> None:
@@ -263,6 +266,8 @@ class AsyncClient(_BaseClient[httpx.AsyncClient]):
     links = _async_stream(Api.links)
     follow = _async_stream(Api.follow)
     receipt = _async_call(Api.receipt)
+    erase = _async_call(Api.erase)
+    erasure = _async_call(Api.erasure)
     genesis = _async_call(Api.genesis)
 
     async def aclose(self) -> None:

@@ -23,6 +23,10 @@ pub(super) fn receipt(proved: &Proved, trust: &Trust, has_configs: bool) -> anyh
     }
     text += &line("outcome", &outcome(proved.outcome));
     text += &line("sender", &sender(&proved.sender));
+    if !proved.undisclosed.is_empty() {
+        let names = Vec::from_iter(proved.undisclosed.iter().map(|name| format!("{name:?}")));
+        text += &line("values", &format!("erased or withheld: {}", names.join(", ")));
+    }
     text += &line("witness", &witnesses(proved.checkpoint.as_ref()));
     text += &line("configs", &configs(proved.last_config, trust, has_configs));
     text.extend(replaced_key(proved).map(|note| line("note", &note)));
@@ -67,8 +71,11 @@ impl Tally {
             (1, "sender", sender),
             (2, "witness", witnesses.into()),
         ];
-        let note = replaced_key(&proved).map(|note| (3, "note", note));
-        lines.into_iter().chain(note).for_each(|line| *self.counts.entry(line).or_default() += 1);
+        let undisclosed = (!proved.undisclosed.is_empty())
+            .then(|| (3, "values", "some were erased or withheld".into()));
+        let note = replaced_key(&proved).map(|note| (4, "note", note));
+        let lines = lines.into_iter().chain(undisclosed).chain(note);
+        lines.for_each(|line| *self.counts.entry(line).or_default() += 1);
         (self.events, self.last_config) = (self.events + 1, proved.last_config);
         if let Some(shortfall) = shortfall {
             self.shortfalls.get_or_insert((0, shortfall)).0 += 1;
@@ -112,6 +119,9 @@ fn outcome(outcome: Outcome) -> String {
 fn sender(sender: &Sender) -> String {
     match sender {
         Sender::Unsigned => "the event is not signed".into(),
+        Sender::Erased => {
+            "not checked; the signature was erased or withheld with the values it covers".into()
+        }
         Sender::Forged => "its signature does NOT hold".into(),
         Sender::Signed { key, scheme, chain } => {
             let scope = scope(*scheme, chain.as_deref());

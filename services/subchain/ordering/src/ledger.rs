@@ -6,8 +6,9 @@
 use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use selvage_core::{ChainConfig, Sealed, State, Unsealed, event_count};
-use selvage_ledger::{TxId, block};
+use selvage_core::{ChainConfig, Sealed, State, Unsealed, event_count, values};
+use selvage_ledger::{BlockNumber, TxId, block};
+use selvage_policy::{ChannelConfig, last_config_index};
 use selvage_proof::ConfigPath;
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
 use selvage_task::blocking;
@@ -31,6 +32,8 @@ pub(crate) struct Progress {
     /// The index of the last applied journal entry.
     pub(crate) index: u64,
     pub(crate) extent: Extent,
+    /// The height after the last block that calls for a purge of erased values.
+    pub(crate) purge_height: u64,
     /// The bytes of journal applied since the replica started.
     pub(crate) journal_bytes: u64,
 }
@@ -50,6 +53,13 @@ pub(crate) struct ReplicaLedger {
     _open: TaskTrackerToken,
 }
 
+/// Returns the newest config in `chain_store`, unless a block is damaged. Performs blocking I/O.
+fn stored_config(chain_store: &ChainStore) -> Option<ChannelConfig> {
+    let newest = chain_store.block(BlockNumber::last_of(chain_store.extent().blocks)?).ok()??;
+    let block = chain_store.block(last_config_index(&newest).ok()?).ok()??;
+    ChannelConfig::from_block(&block).ok()
+}
+
 impl ReplicaLedger {
     /// Creates a ledger whose state is at block 0, even if `chain_store` holds more. Raft then installs
     /// the snapshot and replays the journal.
@@ -59,7 +69,7 @@ impl ReplicaLedger {
         halt: Halt,
         open: TaskTrackerToken,
     ) -> Self {
-        setup.keyring.follow(None).expect("an identity has a usable block 0");
+        setup.keyring.restart(stored_config(&chain_store));
         Self {
             admission_queue: AdmissionQueue::new(setup.config.batching.queue_capacity),
             state: RwLock::new(State::new(setup.identity.genesis(), setup.identity.namespace())),
@@ -132,16 +142,28 @@ impl ReplicaLedger {
         let added = self.chain_store.add_rejections(seal.rejections, rejections)?;
         let rejected = rejections.iter().rev().take(added).map(|it| event_count(&it.envelope));
         self.setup.metrics.rejected.inc_by(rejected.sum::<usize>() as u64);
+        // The values go first, because a reader may look for them as soon as their block is stored.
+        if let Some((last, _)) = blocks.last() {
+            let records = blocks
+                .iter()
+                .filter_map(|(block, submitted)| values::record(block::number(block).0, submitted));
+            self.chain_store.values.add(&Vec::from_iter(records), block::number(last).0 + 1)?;
+        }
         for ((block, submitted), cut) in blocks.iter().zip(&seal.cuts) {
             let began = SystemTime::now();
             // The keys change before the state does, so nobody signs a later block with the old ones.
-            if ChainConfig::is_changed_by(block) {
+            let is_config = ChainConfig::is_changed_by(block);
+            if is_config {
                 self.setup.keyring.follow(Some(block))?;
             }
             // The trace contexts go first, because Deliver may read the block as soon as it is stored.
             self.traces.lock().add(block::number(block), cut, submitted);
             if self.chain_store.add_block(block, submitted)? && !submitted.is_empty() {
                 self.record(cut, submitted, began);
+            }
+            // A replica that starts again learns from this block which keys are retired.
+            if is_config {
+                self.chain_store.sync_records()?;
             }
         }
         Ok(())
@@ -172,6 +194,7 @@ impl ReplicaLedger {
         if let Some((name, numbers)) = lacking.into_iter().find(|(_, it)| !it.is_empty()) {
             return Err(Error::StoreCutShort(self.setup.directory.path().join(name), numbers));
         }
+        self.chain_store.values.check_covers(state.values.start..state.values.end)?;
         if !self.chain_store.has_head(&state.head)? {
             return Err(Error::Inconsistent(
                 "the block store and the snapshot disagree on a block",
@@ -185,14 +208,24 @@ impl ReplicaLedger {
     /// Wakes the tasks that wait for progress. The journal is now applied up to `index`, and
     /// `bytes` of it are new since the last call.
     pub(crate) fn publish(&self, index: u64, bytes: u64) {
-        let (extent, load, accepted) = {
+        let (extent, purge_height, load, accepted) = {
             let state = self.state();
             let envelopes = state.backlog.iter().len();
-            (state.extent(), Load { envelopes, bytes: state.backlog.bytes() }, state.accepted)
+            (
+                state.extent(),
+                state.values.purge_height,
+                Load { envelopes, bytes: state.backlog.bytes() },
+                state.accepted,
+            )
         };
         self.set_load(load, accepted);
         self.progress.send_modify(|progress| {
-            *progress = Progress { index, extent, journal_bytes: progress.journal_bytes + bytes };
+            *progress = Progress {
+                index,
+                extent,
+                purge_height,
+                journal_bytes: progress.journal_bytes + bytes,
+            };
         });
     }
 

@@ -13,6 +13,7 @@ mod entities;
 mod entity_model;
 mod entity_rig;
 mod eras;
+mod erasure;
 mod faults;
 mod groups;
 mod grpc;

@@ -11,8 +11,8 @@ use axum::{
 use selvage_serve::api::{self, Bound, Input, Keys, PARTIES, Path, READERS, Scope, budget};
 
 use crate::{
-    Api, Create, anchor, backup, blocks, chains, config, cross, entity_history, feed, log, outcome,
-    receipt, rejections, relay, server, settle, submit,
+    Api, Create, anchor, backup, blocks, chains, config, cross, entity_history, erasure, feed, log,
+    outcome, receipt, rejections, relay, server, settle, submit,
 };
 
 /// A route's path, the scopes of which a key needs at least one, how it keeps within a key's
@@ -44,10 +44,17 @@ impl Api {
 
 /// Lists every route.
 pub(crate) fn all(create: Option<Create>) -> Vec<Route> {
-    let chain =
-        [submissions(), reads(), transparency_log(), searches(), controls(create), configuration()]
-            .into_iter()
-            .flatten();
+    let chain = [
+        submissions(),
+        reads(),
+        transparency_log(),
+        searches(),
+        controls(create),
+        erasures(),
+        configuration(),
+    ]
+    .into_iter()
+    .flatten();
     let chain = chain.map(|(path, scopes, bound, input, handlers)| {
         (format!("/api/ledger/chains/{{chain}}/{path}"), scopes, bound, input, handlers)
     });
@@ -116,6 +123,7 @@ fn submissions() -> Rows {
             Input::body(&["wait", "timeout"]),
             post(outcome::many),
         ),
+        ("id-prefix", PARTIES, Bound::Metadata, NONE, get(submit::id_prefix)),
         ("cross-chain", &[Events], Bound::Entities, SUBMISSION, post(cross::post)),
         ("cross-chain/{transaction_id}", PARTIES, Bound::Entities, OUTCOME, get(cross::get)),
         ("submit-proof", &[Proofs], Bound::Chain, NONE, post(anchor::submit_proof)),
@@ -130,6 +138,7 @@ fn reads() -> Rows {
     let block = Input::query(&["raw", "resolve_cid"]);
     let blocks = Input::query(&["limit", "offset", "raw", "resolve_cid"]);
     let records = Input::query(&["blocks", "rejections"]);
+    let values = Input::query(&["start", "end"]);
     vec![
         ("stats", READERS, Bound::Chain, NONE, get(chains::stats)),
         ("feed", READERS, Bound::Entities, feed::INPUT, get(feed::get).layer(feeds)),
@@ -145,6 +154,7 @@ fn reads() -> Rows {
         ("blocks/{block}", READERS, Bound::Chain, block, paged(get(blocks::one))),
         ("backup/state", &[Admin, Backup], Bound::Chain, NONE, paged(get(backup::state))),
         ("backup/records", &[Admin, Backup], Bound::Chain, records, paged(get(backup::records))),
+        ("backup/values", &[Admin, Backup], Bound::Chain, values, paged(get(backup::values))),
     ]
 }
 
@@ -212,6 +222,27 @@ fn controls(create: Option<Create>) -> Rows {
             Bound::Chain,
             Input::query(&["id", "action"]),
             post(settle::post),
+        ),
+    ]
+}
+
+/// Lists the routes that erase values.
+fn erasures() -> Rows {
+    use Scope::{Chains, Erase, Read};
+    vec![
+        (
+            "erasures",
+            &[Erase],
+            Bound::Chain,
+            Input::body(&["dry_run", "timeout"]),
+            post(erasure::post),
+        ),
+        (
+            "erasures/{erasure_id}",
+            &[Erase, Chains, Read],
+            Bound::Chain,
+            Input::query(&["timeout"]),
+            get(erasure::get),
         ),
     ]
 }

@@ -18,7 +18,7 @@ use selvage_identity::{ActiveKeys, ChainIdentity};
 use selvage_import::{Notice, Notify};
 use selvage_ledger::{BlockNumber, block};
 use selvage_ordering::backup::{self, Reader, Start, Writer};
-use selvage_proof::{Config, ConfigPath, Genesis};
+use selvage_proof::{ConfigPath, Genesis};
 use selvage_proto::common::Block;
 use selvage_sidecar::{Blocks, LedgerReader};
 use serde::Serialize;
@@ -168,6 +168,12 @@ fn build(
             ),
         }
     }
+    let values = writer.restore_values(&Vec::from_iter(readers()), identity.namespace())?;
+    values.damage.iter().for_each(|it| note(notify, selvage_telemetry::Causes(it).to_string()));
+    if values.lost > 0 {
+        let text = "an erasable value that is intact in no copy shows only its digest from now on";
+        note(notify, format!("{text}; the chain has {}", values.lost));
+    }
     let states = readers().filter_map(|reader| reader.state.clone()).collect();
     let start = match (plan.managed, plan.allow_fork) {
         (true, _) => Start::Declared,
@@ -175,7 +181,7 @@ fn build(
         (false, true) => Start::Open,
     };
     let extent = writer.extent();
-    let pending = writer.found(identity, states, start)?;
+    let pending = writer.found(identity, states, &values, start)?;
     if !plan.managed {
         identity.write(&staging.join("identity"))?;
     }
@@ -208,13 +214,14 @@ fn fit_identity(
         );
         note(notify, text);
     }
-    let newest = identity.orderer().certificate_pem();
-    let names_newest =
-        |it: &Config| it.channel().orderer_certificate().is_none_or(|it| it == newest);
-    if !configs.configs().any(names_newest) {
-        let text = "the identity has keys from a rotation that these copies lack, so the restored \
-                    chain uses the keys that were replaced; rotate them again";
-        note(notify, text.into());
+    let replaced = Vec::from_iter(identity.superseded(keys.config()).iter().map(|it| it.name()));
+    if !replaced.is_empty() {
+        let text = format!(
+            "the identity has keys from a rotation that these copies lack, so the restored chain \
+             uses the keys that were replaced; rotate them again: {}",
+            replaced.join(", ")
+        );
+        note(notify, text);
     }
     Ok(identity.settle(keys.config())?)
 }

@@ -28,6 +28,8 @@ pub use job::{Import, Summary};
 
 use std::io::Read;
 
+use selvage_event::erasable::ALL;
+
 use self::{
     compare::{Comparison, Traits},
     grouping::Grouper,
@@ -38,7 +40,8 @@ use self::{
 use crate::{
     error::Error,
     notice::Notice,
-    read::{self, row::RowResult},
+    quote::quote,
+    read::{self, role::same_name, row::RowResult},
     spool::SpoolReader,
 };
 
@@ -49,18 +52,19 @@ impl Import<'_> {
         // file is read.
         self.chain.outcomes(&[] as &[&str], None).await?;
         let dry_run = self.policy.retry(async || self.chain.dry_run().await).await?;
+        let id_prefix = self.policy.retry(async || self.chain.id_prefix().await).await?;
         let (report, mut summary) =
             (Report::new(self.policy.notify, self.list_rows), Summary::default());
-        let (rows, mut traits) = self.check(input, &report, &mut summary)?;
+        let (rows, mut traits) = self.check(input, dry_run.erasable(), &report, &mut summary)?;
         traits.is_stateful |= dry_run.rules_read_entity();
         let Comparison { rows, overlap, marker, unchecked } =
-            compare::run(self, &dry_run, rows, traits, &report, &mut summary).await?;
+            compare::run(self, &dry_run, &id_prefix, rows, traits, &report, &mut summary).await?;
         let not_sent = rows.count - summary.known;
         if summary.bad > 0 && !self.skip_bad_rows {
             return Ok(Summary { not_sent, ..summary });
         }
         if !marker.is_set() && !self.add_similar_rows {
-            self.refuse_changed_copy(&overlap).await?;
+            self.refuse_changed_copy(&overlap, &id_prefix).await?;
         }
         self.check_overlap(&overlap, not_sent == 0 || marker.is_set())?;
         if unchecked > 0 {
@@ -87,11 +91,15 @@ impl Import<'_> {
     fn check(
         &self,
         input: &mut dyn Read,
+        always_erasable: &[String],
         report: &Report,
         summary: &mut Summary,
     ) -> Result<(SpoolReader<StagedRow>, Traits), Error> {
         let mut rows = Grouper::new(report, self.atomic)?;
         let mut traits = Traits::default();
+        let options =
+            read::Options { always_erasable: always_erasable.into(), ..self.options.clone() };
+        let mut unused = Vec::from_iter(options.erasable_columns.iter().filter(|it| *it != ALL));
         let mut each = |line, found| {
             summary.rows += 1;
             if summary.rows.is_multiple_of(1000) {
@@ -99,6 +107,8 @@ impl Import<'_> {
             }
             match found {
                 RowResult::Event(mut row) => {
+                    unused
+                        .retain(|column| !row.erasable.iter().any(|name| same_name(column, name)));
                     let (group, row) = (row.group.take(), StagedRow::new(line, row));
                     traits.has_legacy_digests |= row.has_legacy_digest();
                     traits.has_conditions |= row.is_conditional;
@@ -116,15 +126,25 @@ impl Import<'_> {
             }
             Ok(())
         };
-        read::rows(input, self.options, self.chain.name(), self.policy.notify, &mut each)?;
+        read::rows(input, &options, self.chain.name(), self.policy.notify, &mut each)?;
+        // A misspelt name would put its values on the chain for ever.
+        if let Some(name) = unused.first().filter(|_| summary.rows > summary.bad + summary.left_out)
+        {
+            let name = quote(name);
+            return Err(Error::Input(format!(
+                "no row has a detail {name} to make erasable, and nothing was sent"
+            )));
+        }
         let (rows, bad) = rows.finish(self.skip_bad_rows && summary.bad > 0)?;
         summary.bad += bad;
         Ok((rows, traits))
     }
 
     /// Fails if the file seems to be a modified copy of one that was imported before.
-    async fn refuse_changed_copy(&self, overlap: &Overlap) -> Result<(), Error> {
-        let Some((line, id)) = similar::find(self, overlap).await? else { return Ok(()) };
+    async fn refuse_changed_copy(&self, overlap: &Overlap, id_prefix: &str) -> Result<(), Error> {
+        let Some((line, id)) = similar::find(self, overlap, id_prefix).await? else {
+            return Ok(());
+        };
         Err(Error::Input(format!(
             "most rows match events of an earlier import in entity, type and time, but are not \
              the same (line {line} is like the event {id}), and nothing was sent. Has the file \

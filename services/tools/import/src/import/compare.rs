@@ -1,6 +1,7 @@
 //! Gives each row its id, and asks the chain what it would do with the row. Nothing is recorded.
 
 use selvage_client::rest::{Block, BulkResult, DryRun, Outcome, Refusal, Status};
+use selvage_event::{json::Json, limits::DEPTH_MAX};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -15,7 +16,10 @@ use super::{
 use crate::{
     error::Error,
     quote::quote,
-    read::{object::stored_row, row_id::event_id},
+    read::{
+        object::stored_row,
+        row_id::{RowContent, event_id},
+    },
     spool::{Spool, SpoolReader},
 };
 
@@ -40,6 +44,8 @@ pub(super) struct Traits {
 struct Comparer<'a> {
     import: &'a Import<'a>,
     dry_run: &'a DryRun,
+    /// What the API key requires at the start of an id.
+    id_prefix: &'a str,
     /// The number of times that each id or digest has occurred in the file so far.
     counter: DiskCounter,
     /// The number of digests to use for each row: three if any row of the file has a legacy digest,
@@ -56,6 +62,7 @@ struct Comparer<'a> {
 pub(super) async fn run(
     import: &Import<'_>,
     dry_run: &DryRun,
+    id_prefix: &str,
     mut rows: SpoolReader<StagedRow>,
     Traits { has_legacy_digests, is_stateful, .. }: Traits,
     report: &Report<'_>,
@@ -64,8 +71,16 @@ pub(super) async fn run(
     let readings = if has_legacy_digests { 3 } else { 1 };
     let counter = DiskCounter::new(rows.count * readings as u64)?;
     let changed = is_stateful.then(|| DiskCounter::new(rows.count)).transpose()?;
-    let mut comparer =
-        Comparer { import, dry_run, counter, readings, block: None, changed, unchecked: 0 };
+    let mut comparer = Comparer {
+        import,
+        dry_run,
+        id_prefix,
+        counter,
+        readings,
+        block: None,
+        changed,
+        unchecked: 0,
+    };
     let (mut good, known_ids, sample) =
         (Spool::new()?, DiskCounter::new(rows.count)?, Default::default());
     let mut overlap = Overlap { rows: 0, known: 0, first_lines: Vec::new(), known_ids, sample };
@@ -98,9 +113,10 @@ impl Comparer<'_> {
         let (mut faults, mut legacy_ids) = (vec![None; rows.len()], Vec::new());
         for (place, row) in rows.iter_mut().enumerate() {
             if !row.has_own_id {
-                let mut ids = self.ids(row)?.into_iter();
-                row.id = ids.next().expect("a row has at least one digest");
-                legacy_ids.extend(ids.filter(|id| *id != row.id).map(|id| (place, id)));
+                // The row may have been imported before its sender's key had a prefix.
+                let ids = self.ids(row)?;
+                row.id = format!("{}{}", self.id_prefix, ids[0]);
+                legacy_ids.extend(ids.into_iter().filter(|id| *id != row.id).map(|id| (place, id)));
             } else if self.counter.count(&[b"own", row.id.as_bytes()])? > 0 {
                 faults[place] =
                     Some(format!("an earlier row has the event_id {} too", quote(&row.id)));
@@ -121,12 +137,16 @@ impl Comparer<'_> {
         }
 
         // Try new rows in a dry run. Also try known rows that have their own id, because only the
-        // chain can tell whether that id belongs to different content.
+        // chain can tell whether that id belongs to different content. The same goes for an id that
+        // leaves out erasable values.
         // An atomic group is tried whole or not at all.
         let (is_group, has_fault) = (rows[0].is_in_group(), faults.iter().any(Option::is_some));
         let is_open = |at: &usize| match is_group {
             true => !has_fault,
-            false => faults[*at].is_none() && (rows[*at].has_own_id || !rows[*at].is_known),
+            false => {
+                faults[*at].is_none()
+                    && (rows[*at].has_own_id || rows[*at].has_erasable || !rows[*at].is_known)
+            }
         };
         let open: Vec<_> = (0..rows.len()).filter(is_open).collect();
         let tried: Vec<_> = open.iter().map(|at| &rows[*at]).collect();
@@ -184,7 +204,7 @@ impl Comparer<'_> {
         Ok(if rows[0].is_in_group() { vec![each.contains(&true); rows.len()] } else { each })
     }
 
-    /// Returns the row's id, followed by the ids that release 0.1.0 gave it.
+    /// Returns the row's id without the API key's prefix, followed by the ids that release 0.1.0 gave it.
     fn ids(&mut self, row: &StagedRow) -> Result<Vec<String>, Error> {
         let readings = (0_u8..).zip(row.digests()).take(self.readings);
         readings
@@ -217,7 +237,8 @@ impl Comparer<'_> {
             (false, None) if row.is_in_group() => {
                 "a row of its atomic group was imported before; give --batch NAME".into()
             }
-            (true, Some(_)) => {
+            (false, Some(_)) if row.has_erasable => "an earlier import has a row that differs only in its erasable values; give --batch NAME".into(),
+(true, Some(_)) => {
                 format!("the chain has the event_id {} with other content", quote(&row.id))
             }
             (true, None) => format!("the event_id {} belongs to another party", quote(&row.id)),
@@ -245,8 +266,24 @@ impl Comparer<'_> {
         let Some(stored) = event.and_then(|it| stored_row(it.get(), chain.name())) else {
             return Ok(false);
         };
+        if row.has_erasable {
+            return Ok(event
+                .is_some_and(|event| has_same_values(&row.event(), &stored.request, event.get())));
+        }
         let ([digest, legacies @ ..], stored) = (row.digests(), StagedRow::new(row.line, stored));
         let [stored_digest, stored_legacy, _] = stored.digests();
         Ok(stored.id == row.id && (stored_digest == digest || legacies.contains(&stored_legacy)))
     }
+}
+
+/// Returns whether two requests have the same content, apart from the details that are erased in the
+/// stored `event`.
+fn has_same_values(ours: &str, theirs: &str, event: &str) -> bool {
+    let parse = |text| Json::parse(text, DEPTH_MAX + 2).ok();
+    let erased = match parse(event).as_ref().and_then(|event| event.get("erased")) {
+        Some(Json::Object(members)) => members.iter().map(|(name, _)| name.to_string()).collect(),
+        _ => Vec::new(),
+    };
+    let digest = |text| Some(RowContent::digest_without(&parse(text)?, &erased));
+    digest(ours).is_some_and(|ours| Some(ours) == digest(theirs))
 }

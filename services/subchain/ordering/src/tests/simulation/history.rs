@@ -34,6 +34,8 @@ pub(super) enum Violation {
     /// A cross-chain transaction is on only one chain, or its outcome differs from what a client
     /// was told.
     Split(String),
+    /// An erased value is shown, or is in a file of a replica that has confirmed its erasure.
+    Unerased(String),
     /// The faults have ended, and the chain does not recover.
     Stuck(String),
     Panicked(String),
