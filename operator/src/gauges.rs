@@ -4,7 +4,7 @@
 use selvage_telemetry::metrics::Readings;
 
 use crate::{
-    api::SubChainStatus,
+    api::{SubChainSpec, SubChainStatus},
     committer,
     context::{Context, Shared, spec_of, status_of},
     kind::Kind,
@@ -68,7 +68,7 @@ fn read_resource(ctx: &Context, page: &mut Readings) {
         }
     }
     let chain = spec_of(ctx.resource).ok().filter(|_| ctx.owner.kind == Kind::SubChain);
-    let Some(chain) = chain else { return };
+    let Some(chain): Option<SubChainSpec> = chain else { return };
     let copies = [(BACKUP_CHECK, chain.backup.is_some()), (ARCHIVE_CHECK, chain.archive.is_some())];
     for (check, _) in copies.into_iter().filter(|(_, exists)| *exists) {
         let cron_job = format!("{}/{}", ctx.owner.namespace, ctx.owner.child(check));
