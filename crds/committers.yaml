@@ -1721,6 +1721,17 @@ spec:
                   The sidecar pod, which fetches the chain's blocks, stores them, and serves them
                   with their transactions' statuses.
                 properties:
+                  keepBytes:
+                    description: >-
+                      How much of the newest blocks the sidecar keeps on its volume, or All. It
+                      fetches older ones from its source, which must keep them for ever. The default is All,
+                      unless the source is a SubChain with an archive. It is then that archive's
+                      keepBytes, or half of storage.size if that is less.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: give All, or a whole number of Ki, Mi, Gi, Ti, M, G or T, such as 5Gi
+                      rule: self.matches('^(All|[1-9][0-9]{0,5}(Ki|[MGT]i?))$')
                   resources:
                     description: The sidecar container's CPU and memory requests and limits.
                     properties:

@@ -218,10 +218,11 @@ spec:
                                   - chains
                                   - proofs
                                   - backup
+                                  - erase
                                   - admin
                                   - all
                                   type: string
-                                maxItems: 7
+                                maxItems: 8
                                 minItems: 1
                                 type: array
                               rateLimit:
@@ -358,10 +359,11 @@ spec:
                             - chains
                             - proofs
                             - backup
+                            - erase
                             - admin
                             - all
                             type: string
-                          maxItems: 7
+                          maxItems: 8
                           minItems: 1
                           type: array
                         rateLimit:
@@ -473,6 +475,94 @@ spec:
                 required:
                 - name
                 type: object
+              archive:
+                description: >-
+                  An S3 bucket to which the chain copies itself continuously, so that its pods
+                  can prune their old blocks. Changing it restarts the pods.
+                properties:
+                  check:
+                    default:
+                      schedule: 30 2 * * 0
+                      timeout: 24h
+                    description: The scheduled check of the whole archive.
+                    properties:
+                      enabled:
+                        description: >-
+                          Whether the check runs. The default is true, except for a backup whose image is
+                          pinned to a tag that is not a version later than 0.1.0.
+                        type: boolean
+                      schedule:
+                        default: 30 2 * * 0
+                        description: When to run the check, in the cron syntax of a CronJob.
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      timeout:
+                        default: 24h
+                        description: How long a run may take, such as 90m or 72h. A run that takes longer has failed.
+                        pattern: ^[1-9][0-9]{0,4}[smh]$
+                        type: string
+                    type: object
+                  endpoint:
+                    description: The URL of the S3 server. The default is Amazon's.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: give an http or https URL without a password or a query
+                      rule: self.matches('^https?://[^@?#/$ ]+(/[^?#$ ]*)?$')
+                  interval:
+                    description: How often the chain copies what is new, from 100ms to 1h. The default is 30s.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: give a time from 100ms to 1h, with its unit, such as 10s or 5m
+                      rule: >-
+                        self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h)){1,3}$') && duration(self)
+                        >= duration('100ms') && duration(self) <= duration('1h')
+                  keepBytes:
+                    default: 5Gi
+                    description: >-
+                      How much of the newest blocks each pod keeps on its volume. It must be less
+                      than storage.size, and leave room for the index and for an outage of the bucket.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: give a whole number of Ki, Mi, Gi, Ti, M, G or T, such as 5Gi
+                      rule: self.matches('^[1-9][0-9]{0,5}(Ki|[MGT]i?)$')
+                  region:
+                    description: The bucket's region. The default is us-east-1.
+                    maxLength: 64
+                    pattern: ^[-a-zA-Z0-9]+$
+                    type: string
+                  secretRef:
+                    description: >-
+                      A Secret with the entries `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`.
+                      Changing them restarts the pods.
+                    properties:
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  url:
+                    description: >-
+                      The bucket and a prefix in it, as s3://bucket/prefix. The chain's objects go
+                      under its name within that prefix.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        give s3://bucket/prefix, with only letters, digits, dots, hyphens and
+                        underscores in the prefix
+                      rule: self.matches('^s3://[a-z0-9][-.a-z0-9]*(/[-_a-zA-Z0-9][-_.a-zA-Z0-9]*)*/?$')
+                required:
+                - secretRef
+                - url
+                type: object
               backup:
                 description: A scheduled backup of the chain to a volume.
                 properties:
@@ -520,6 +610,31 @@ spec:
                         type: string
                     required:
                     - name
+                    type: object
+                  check:
+                    default:
+                      schedule: 30 2 * * 0
+                      timeout: 24h
+                    description: >-
+                      The scheduled check of the whole backup. A backup run verifies only what it
+                      adds.
+                    properties:
+                      enabled:
+                        description: >-
+                          Whether the check runs. The default is true, except for a backup whose image is
+                          pinned to a tag that is not a version later than 0.1.0.
+                        type: boolean
+                      schedule:
+                        default: 30 2 * * 0
+                        description: When to run the check, in the cron syntax of a CronJob.
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      timeout:
+                        default: 24h
+                        description: How long a run may take, such as 90m or 72h. A run that takes longer has failed.
+                        pattern: ^[1-9][0-9]{0,4}[smh]$
+                        type: string
                     type: object
                   claimRef:
                     description: >-
@@ -717,6 +832,17 @@ spec:
                   rule: >-
                     self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m)){1,3}$') && duration(self)
                     >= duration('500ms') && duration(self) <= duration('60s')
+              erasable:
+                description: >-
+                  The details that are erasable in every new event, by name. * stands for all of
+                  them. Changing it restarts the pods, and does not affect the events that the
+                  chain has.
+                items:
+                  maxLength: 256
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                type: array
               identitySecretRef:
                 description: "A Secret with your own genesis block and signing identity: `genesis.block`, `orderer.crt` and `orderer.key`, and for REST events also `endorser.key` and `namespace`. To change the chain's config, the operator also needs the admin's and the CA's files, and adds the new keys to this Secret. By default it generates all of them."
                 properties:
@@ -2240,6 +2366,12 @@ spec:
                       type: object
                     maxItems: 16
                     type: array
+                  fromArchive:
+                    default: false
+                    description: >-
+                      Whether to restore from the bucket in spec.archive, which needs no other copy.
+                      The older blocks stay in the bucket.
+                    type: boolean
                 type: object
               rotation:
                 default:
@@ -2801,6 +2933,37 @@ spec:
           status:
             description: The observed state of a SubChain.
             properties:
+              archive:
+                description: How far the archive has followed the chain.
+                properties:
+                  behindSeconds:
+                    description: For how long the archive has lacked blocks that the chain has.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  height:
+                    description: The number of blocks in the archive.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  lastCheckTime:
+                    description: When the last successful check of the whole archive ended.
+                    format: date-time
+                    type: string
+                  lastError:
+                    description: Why a pod cannot write or read the archive.
+                    type: string
+                  localBytes:
+                    description: The largest size of the blocks on any pod's volume.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  prunedBlocks:
+                    description: The most blocks that any pod has pruned from its volume.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
               audience:
                 description: The audience that the tokens of access.serviceAccounts must have.
                 type: string
@@ -2924,6 +3087,10 @@ spec:
                 description: >-
                   When the operator last added keys to the identity Secret. An older copy of that
                   Secret cannot restore later backups.
+                format: date-time
+                type: string
+              lastBackupCheckTime:
+                description: When the last successful check of the whole backup ended.
                 format: date-time
                 type: string
               lastBackupTime:
@@ -3085,6 +3252,19 @@ spec:
           rule: >-
             has(self.spec.restore) || !has(oldSelf.spec.restore) ||
             oldSelf.spec.restore.allowFork
+        - fieldPath: .spec.restore
+          message: fromArchive needs the chain's bucket; set spec.archive as it was
+          rule: "!has(self.spec.restore) || !self.spec.restore.fromArchive || has(self.spec.archive)"
+        - fieldPath: .spec.archive
+          message: >-
+            the volumes would fill before any block is pruned; lower keepBytes, or raise
+            storage.size
+          rule: "!has(self.spec.archive) || !isQuantity(self.spec.archive.keepBytes) || !isQuantity(self.spec.storage.size) || quantity(self.spec.archive.keepBytes).isLessThan(quantity(self.spec.storage.size))"
+        - fieldPath: .spec.archive
+          message: the pods have pruned blocks that only the archive holds; keep spec.archive
+          rule: >-
+            has(self.spec.archive) || !has(oldSelf.spec.archive) || !has(oldSelf.status) ||
+            !has(oldSelf.status.archive) || oldSelf.status.archive.prunedBlocks == 0
     served: true
     storage: true
     subresources:
