@@ -8,7 +8,7 @@ use std::{sync::Arc, time::SystemTime};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use selvage_core::{ChainConfig, Sealed, State, Unsealed, event_count, values};
 use selvage_ledger::{BlockNumber, TxId, block};
-use selvage_policy::{ChannelConfig, last_config_index};
+use selvage_policy::ChannelConfig;
 use selvage_proof::ConfigPath;
 use selvage_proto::selvage::v1::raft::{Cut, Extent, Snapshot, entry::Kind};
 use selvage_task::blocking;
@@ -55,8 +55,8 @@ pub(crate) struct ReplicaLedger {
 
 /// Returns the newest config in `chain_store`, unless a block is damaged. Performs blocking I/O.
 fn stored_config(chain_store: &ChainStore) -> Option<ChannelConfig> {
-    let newest = chain_store.block(BlockNumber::last_of(chain_store.extent().blocks)?).ok()??;
-    let block = chain_store.block(last_config_index(&newest).ok()?).ok()??;
+    let newest = BlockNumber::last_of(chain_store.extent().blocks)?;
+    let block = chain_store.block(chain_store.last_config(newest).ok()??).ok()??;
     ChannelConfig::from_block(&block).ok()
 }
 
