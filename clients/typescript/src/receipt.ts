@@ -169,7 +169,13 @@ function checkChain(receipt: JsonObject, trusted: chain.Configs): chain.Configs 
   check(version === 1 || version === 2, `it has version ${version}, and this client reads 1 and 2`);
   const present = (...names: string[]) => names.filter((name) => name in receipt);
   const proofs = present("outcome", "checkpoint");
-  const more = ["proves", "last_config", "configs", ...proofs, ...present("group_index", "disclosures")];
+  const more = [
+    "proves",
+    "last_config",
+    "configs",
+    ...proofs,
+    ...present("group_index", "disclosures"),
+  ];
   checkFields(receipt, [FIELDS, ...(version === 2 ? more : [])].join(" "));
   check(hash(receipt.genesis_hash).equals(genesis.hash), "it is for another chain");
   check(receipt.channel_id === genesis.channelId, "its channel_id is not that of block 0");

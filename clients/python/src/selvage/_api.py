@@ -273,7 +273,7 @@ class Api:
         fields: Iterable[str] | None = None,
         dry_run: bool = False,
     ) -> Call[Erasure]:
-        """Erases the erasable values of the events with these ids, or of those that a query selects.
+        """Erases the erasable values of the events that have these ids or that a query selects.
 
         `fields` limits that to some details. `reason` stays on the chain. Check the result's
         `status` and `more`. It is safe to repeat the call.

@@ -132,8 +132,8 @@ def _verify(
         check(not demands.witnesses, "it has no witnessed checkpoint")
     time = EPOCH + timedelta(microseconds=block["time_micros"])
     place = known[0].channel_id, number, index, time
-    more = group, status, names, known[-1].number, undisclosed
-    return Proof(read_stored(event), *place, *more), shortfall
+    proof = Proof(read_stored(event), *place, group, status, names, known[-1].number, undisclosed)
+    return proof, shortfall
 
 
 def _check_chain(receipt: Any, trusted: list[Config]) -> tuple[list[Config], list[Config]]:
