@@ -88,7 +88,8 @@ fn failure_at_any_request_keeps_the_last_commit_and_the_next_writer_finishes() {
 #[test]
 fn commit_without_a_change_writes_nothing_and_a_small_one_reads_only_the_head() {
     let bucket = with_records(100);
-    let (before, reads) = (bucket.objects().clone(), bucket.reads());
+    let before = bucket.objects().clone();
+    let reads = bucket.reads();
     let unchanged = extend(contents(&bucket).unwrap(), 100).unwrap();
     assert_eq!(*bucket.objects(), before);
     extend(unchanged, 101).unwrap();
