@@ -1463,6 +1463,7 @@ components:
         chain_height: {type: integer, description: "For a search whose index lags, how many blocks the chain has."}
         lag_blocks: {type: integer, description: "For a search whose index lags, how many blocks the index lacks."}
         time_limit_seconds: {type: number, description: "For a search that was stopped, its time limit."}
+        not_erasable: {type: array, items: *string, description: "For an erasure, the first 1,000 events in which it is not possible."}
         <<: [*errorFields, *asOf]
 
     Violation:

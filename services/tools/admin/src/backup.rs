@@ -167,7 +167,8 @@ pub async fn run(
     first.iter().try_for_each(|block| checker.check(block)).context(unsound)?;
     let mut target = opened.begin(&checker.path()?.genesis().hash().0, &state)?;
 
-    let mut values = ValueWriter::new(values, had.blocks, &state)?;
+    let mut values =
+        ValueWriter::new(values, had.blocks, &state, selvage_archive::Writer::PACK_BYTES)?;
     while let Some(blocks) = values.wanted() {
         values.add(policy.retry(async || chain.backup_values(blocks.clone()).await).await?)?;
     }

@@ -171,7 +171,8 @@ async fn an_erased_value_is_in_no_replica_committer_archive_backup_or_log() {
     // Only the blocks have this text, and the archive compresses them.
     assert!(!holders(&sandbox.path("archive"), "\"event_type\":\"rules_changed\"").is_empty());
     let dump = postgres.try_run("pg_dump", &[&database]).stdout;
-    assert!(String::from_utf8_lossy(&dump).contains("signed") && !holds(&dump, GONE));
+    assert!(holds(&dump, r#""details":{"driver":{"_sd":"#));
+    assert!(!holds(&dump, GONE) && !holds(&dump, KEPT));
     let services = committer.iter().chain([&history]).map(|it| &it.process);
     assert!(processes.iter().chain(services).all(|it| !holds(it.output().as_bytes(), GONE)));
 }

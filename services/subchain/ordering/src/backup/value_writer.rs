@@ -15,8 +15,8 @@ use selvage_proto::selvage::v1::{ValueBatch, Values};
 use super::Snapshot;
 use crate::{Error, values::Erased};
 
-/// An object is written again with more records until it has this many bytes.
-const OBJECT_BYTES: usize = 1 << 20;
+/// Each erasure rewrites whole objects, so they are not filled beyond this.
+const OBJECT_BYTES_MAX: usize = 1 << 20;
 
 /// Adds a chain's new values to a copy, and carries out its new erasures there. It must finish before
 /// any new block is added, so that the copy never has a block without its values and deletions.
@@ -25,6 +25,8 @@ pub struct ValueWriter {
     objects: ValueObjects,
     /// The records after those objects.
     tail: ValueBatch,
+    /// An object is written again with more records until it has this many bytes.
+    object_bytes: usize,
     /// The block up to which the copy needs records, and the chain's height.
     end: u64,
     height: u64,
@@ -34,8 +36,14 @@ pub struct ValueWriter {
 
 impl ValueWriter {
     /// Starts to bring a copy that has `blocks` blocks up to `state`. Its `objects` must have been
-    /// listed before `state` was taken, so that no other writer of them knew a later state.
-    pub fn new(mut objects: ValueObjects, blocks: u64, state: &Snapshot) -> Result<Self, Error> {
+    /// listed before `state` was taken, so that no other writer of them knew a later state. No object
+    /// is filled beyond `pack_bytes`.
+    pub fn new(
+        mut objects: ValueObjects,
+        blocks: u64,
+        state: &Snapshot,
+        pack_bytes: usize,
+    ) -> Result<Self, Error> {
         let (end, height) =
             (state.values.unwrap_or_default().end, state.extent.unwrap_or_default().blocks);
         // What follows a gap is copied again. So are the records of blocks that the copy lacks: a
@@ -48,10 +56,11 @@ impl ValueWriter {
         let last = objects.current.last().copied();
         let has = last.map_or(0, |it| it.end);
         let tail = ValueBatch { start: has, end: has, records: Vec::new() };
-        let mut writer = Self { objects, tail, end, height, erased: BTreeMap::new() };
+        let object_bytes = pack_bytes.min(OBJECT_BYTES_MAX);
+        let mut writer = Self { objects, tail, object_bytes, end, height, erased: BTreeMap::new() };
         if let Some(last) = last.filter(|it| it.end > blocks || it.end < end) {
             let mut batch = writer.read(last)?;
-            if last.end > blocks || batch.encoded_len() < OBJECT_BYTES {
+            if last.end > blocks || batch.encoded_len() < object_bytes {
                 batch.records.retain(|record| record.block < blocks);
                 writer.tail = ValueBatch { end: last.end.min(blocks), ..batch };
                 writer.objects.superseded.extend(writer.objects.current.pop());
@@ -83,7 +92,7 @@ impl ValueWriter {
         }
         self.tail.records.extend(records);
         self.tail.end = end;
-        if self.tail.encoded_len() >= OBJECT_BYTES { self.flush() } else { Ok(()) }
+        if self.tail.encoded_len() >= self.object_bytes { self.flush() } else { Ok(()) }
     }
 
     /// Writes the rest, replaces the objects that hold erased values, and deletes the old ones.

@@ -215,7 +215,8 @@ fn copy(
     let pack_bytes = setup.config.archive.segment_bytes.0 / PACKS_PER_SEGMENT;
     let genesis = Head::of(setup.identity.genesis());
     let mut writer = Writer::new(contents, &genesis.hash, pack_bytes as usize)?;
-    let mut values = ValueWriter::new(values, writer.count(Kind::Blocks), &state)?;
+    let mut values =
+        ValueWriter::new(values, writer.count(Kind::Blocks), &state, pack_bytes as usize)?;
     while let Some(blocks) = values.wanted() {
         let batch = Some(ledger.chain_store.values.batch(blocks)?);
         values.add(batch.filter(|_| !ledger.halt.token.is_cancelled()).ok_or(Error::Cancelled)?)?;

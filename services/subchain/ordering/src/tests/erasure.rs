@@ -208,9 +208,7 @@ async fn with_pruned_value(bucket: &MemoryBucket) -> (Node, Chain) {
     let chain = node.up().await;
     deliver(&chain, vec![personal("gone", "gone"), personal("kept", "kept")]).await;
     let height = chain.stats().height;
-    for id in ids("large", 12) {
-        deliver(&chain, vec![personal(&id, &"x".repeat(100_000))]).await;
-    }
+    deliver(&chain, ids("later", 16).iter().map(|id| personal(id, id)).collect()).await;
     eventually("pruning", async || {
         let status = chain.status().archive?;
         (status.first_local_block >= height && status.archived_blocks == chain.stats().height)
