@@ -64,7 +64,7 @@ async fn details_get_columns_of_their_own() {
         .import("entity_id,event_type,lot,kg,note / P-1,in,007,412.50,=A1 / P-2,in,008", "", 0, "")
         .await;
     let table = sandbox
-        .run("event export --format csv --columns kg,lot", 0, "atomic_group,kg,lot\r\n")
+        .run("event export --format csv --columns kg,lot", 0, "atomic_group,erasable,kg,lot\r\n")
         .await;
     assert!(table.contains(",412.50,\"007\"\r\n") && table.ends_with(",,\"008\"\r\n"), "{table}");
     sandbox.run("event export --format csv --columns all", 0, ",\"007\",412.50,\"'=A1\"\r\n").await;
