@@ -82,7 +82,7 @@ enum Job {
     Append(Vec<pb::Entry>, IOFlushed<Types>),
     Truncate(u64, oneshot::Sender<()>),
     SaveVote(Bounds, oneshot::Sender<()>),
-    Purge(Bounds),
+    Purge(Bounds, Option<oneshot::Sender<()>>),
 }
 
 impl Journal {
@@ -171,7 +171,13 @@ impl Journal {
 
     /// Queues a job that rewrites that file from memory, and deletes any purged segments.
     pub(crate) fn rewrite_bounds(&self) {
-        self.change(|tail| Job::Purge(tail.bounds));
+        self.change(|tail| Job::Purge(tail.bounds, None));
+    }
+
+    /// Deletes the closed segments that hold only purged entries, and waits until they are gone. Raft
+    /// reports a purge before its job has run, and starts none for a segment that is closed later.
+    pub(crate) async fn delete_purged(&self) -> io::Result<()> {
+        self.change_durably(|tail, done| Job::Purge(tail.bounds, Some(done))).await
     }
 
     /// Changes the in-memory tail, and queues the job that makes the same change on disk.
@@ -283,9 +289,10 @@ impl Shared {
                     self.directory.save(BOUNDS_FILE, BOUNDS, &bounds)?;
                     let _ = done.send(());
                 }
-                Job::Purge(bounds) => {
+                Job::Purge(bounds, done) => {
                     self.directory.save(BOUNDS_FILE, BOUNDS, &bounds)?;
                     self.log.write().discard_before(first_index(&bounds))?;
+                    let _ = done.map(|done| done.send(()));
                 }
             }
         }
@@ -445,7 +452,7 @@ impl RaftLogStorage<Types> for Journal {
         self.change(|tail| {
             tail.bounds.purged = Some(last).to_wire();
             tail.move_end(tail.end.max(last.index + 1));
-            Job::Purge(tail.bounds)
+            Job::Purge(tail.bounds, None)
         });
         Ok(())
     }

@@ -106,5 +106,6 @@ impl Replica {
             && wait().metrics(|it| is_through(it.snapshot), "in a snapshot").await.is_ok()
             && self.raft.trigger().purge_log(last).await.is_ok()
             && wait().metrics(|it| is_through(it.purged), "purged").await.is_ok()
+            && self.journal.delete_purged().await.is_ok()
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     Admission, Chain,
     tests::{
         erasure::{archived, driver, personal, secret, try_to_erase},
-        rig::Node,
+        rig::{Node, occurrences},
     },
 };
 
@@ -59,7 +59,7 @@ impl Erasures {
         bucket: &MemoryBucket,
     ) -> Result<Vec<String>, Violation> {
         if let Some(id) = self.leaked.lock().first() {
-            return Err(Violation::Unerased(id.clone()));
+            return Err(Violation::Unerased(format!("{id} was shown")));
         }
         while !members[0]
             .1
@@ -87,15 +87,22 @@ impl Erasures {
             if !is_intact || shown.iter().any(|other| other != value) {
                 return Err(Violation::Lost(format!("{id}: {shown:?}")));
             }
-            let is_in_files = || {
-                archived(bucket, &secret(&id))
-                    || members.iter().any(|(node, _)| node.holds(&secret(&id)))
-            };
-            if (is_erased && is_in_files()) || (!is_erased && known == Known::Erased) {
-                return Err(Violation::Unerased(id));
+            let places = if is_erased { places(&secret(&id), members, bucket) } else { Vec::new() };
+            if !places.is_empty() || (!is_erased && known == Known::Erased) {
+                return Err(Violation::Unerased(format!("{id}, {known:?}: {value} in {places:?}")));
             }
             tally.push(format!("value {}", if is_erased { "erased" } else { "kept" }));
         }
         Ok(tally)
     }
+}
+
+/// Lists the files of the members that have `text`, and the archive if it has.
+fn places(text: &str, members: &[(&Node, Chain)], bucket: &MemoryBucket) -> Vec<String> {
+    let mut places = Vec::from_iter(archived(bucket, text).then(|| "the archive".to_owned()));
+    for (node, _) in members {
+        let files = node.disk.files("/").into_iter().filter(|it| occurrences(&it.1, text) > 0);
+        places.extend(files.map(|(path, _)| format!("{} {}", node.address, path.display())));
+    }
+    places
 }
