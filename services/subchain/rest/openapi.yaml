@@ -1531,6 +1531,7 @@ components:
         entity_id: *string
         search: {type: string, description: "The query string of a search for events, such as `details.driver=Ann`. Its `status` is `any` by default."}
         fields: {type: array, minItems: 1, maxItems: 1000, items: *string, description: "The details to erase. By default, all erasable ones."}
+        cursor: {type: string, description: "The `next_cursor` of the answer before."}
         reason: {type: string, minLength: 1, maxLength: 1000, description: "Why the values are erased. It stays on the chain. It is required, except in a dry run."}
 
     Erasure:
@@ -1546,7 +1547,8 @@ components:
           type: array
           items: {type: object, required: [event_id, fields], properties: {event_id: *string, fields: {type: array, items: *string}}}
         more: {type: boolean, description: "Whether more events match than the 1,000 that one erasure takes. Repeat the request to erase those."}
-        not_erasable: {type: array, items: *string, description: "The first 1,000 selected events that have no erasable value."}
+        next_cursor: {type: string, description: "If there are more, the `cursor` with which that request can skip the erased events."}
+        not_erasable: {type: array, items: *string, description: "The first 1,000 selected events that have no erasable value, or in which a detail that was searched for is not erasable."}
         copies:
           type: array
           items:

@@ -70,14 +70,15 @@ impl Erase {
             return report(&chain.erasure(&id, timeout).await?, style);
         }
         let fields = Some(fields).filter(|fields| !fields.is_empty());
-        let request =
+        let mut request =
             ErasureRequest { fields, reason, ..select(ids, conditions.into_conditions())? };
         loop {
             let plan = chain.plan_erasure(&request).await?;
             if !plan.not_erasable.is_empty() {
                 let (count, first) = (plan.not_erasable.len(), &plan.not_erasable[0]);
                 let note = format!(
-                    "note: {count} of the events, such as {first:?}, have no erasable value"
+                    "note: {count} of the events, such as {first:?}, keep what you asked for, \
+                     because it was not sent as erasable"
                 );
                 eprintln!("{}", escape_controls(&note));
             }
@@ -92,6 +93,7 @@ impl Erase {
             if !plan.more {
                 return Ok(exit);
             }
+            request.cursor = plan.next_cursor;
         }
     }
 }

@@ -20,6 +20,9 @@ pub struct ErasureRequest {
     /// Why the values are erased. It stays on the chain. A dry run needs none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The `next_cursor` of the answer before, so that the events up to there are not read again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<String>,
 }
 
 /// What an erasure deletes, and how far it has got.
@@ -33,7 +36,11 @@ pub struct Erasure {
     pub events: Vec<EventFields>,
     /// Whether more events match than one erasure takes, so that the request must be repeated.
     pub more: bool,
-    /// The ids of the first 1,000 selected events that have no erasable value, and stay as they are.
+    /// If there are more, the `cursor` with which that request can skip the erased events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_cursor: Option<String>,
+    /// The ids of the first 1,000 selected events that have no erasable value, or in which a detail
+    /// that was searched for is not erasable.
     pub not_erasable: Vec<String>,
     /// The copies of the values that Selvage can reach.
     pub copies: Vec<ErasureCopy>,

@@ -108,7 +108,7 @@ impl Event {
 
 /// Hashes the fields that must be equal in a retry. The signature is left out, because ECDSA gives
 /// a different one each time that a client signs.
-fn fingerprint(fields: &Fields) -> Hash {
+pub(crate) fn fingerprint(fields: &Fields) -> Hash {
     let compared = fields.0.iter().filter(|(name, value)| match (&**name, value) {
         ("event_id" | "signature" | "erasable", _) => false,
         ("details", Json::Object(members)) => !members.is_empty(),

@@ -21,7 +21,7 @@ pub(crate) use self::reveal::{find_value, shown};
 pub use self::{
     disclosure::{disclosure, is_intact, read_disclosure},
     erasure::{ERASURE_ID_PREFIX, ErasedFields, Erasure},
-    retry::{has_values, is_retry},
+    retry::{has_values, is_retry, repeats},
     reveal::{Find, reveal, reveal_details},
 };
 use crate::{
@@ -92,6 +92,13 @@ pub fn digest_of(value: &Json) -> Option<Hash> {
         Json::Object(members) if members.len() == 1 => decode(value.get(DIGEST_KEY)?.as_str()?),
         _ => None,
     }
+}
+
+/// Returns whether `value` has the form of the mark that readers see for an erased value.
+pub fn is_mark(value: &Json) -> bool {
+    let id = value.get("erased_by").and_then(Json::as_str);
+    matches!(value, Json::Object(members) if members.len() == 1)
+        && id.is_some_and(|id| id.starts_with(ERASURE_ID_PREFIX))
 }
 
 /// Does what [`digest_of`] does, for the stored text of a value.

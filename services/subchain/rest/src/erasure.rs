@@ -29,7 +29,7 @@ use crate::{
     tracker,
 };
 
-const FIELDS: [&str; 5] = ["event_ids", "entity_id", "search", "fields", "reason"];
+const FIELDS: [&str; 6] = ["event_ids", "entity_id", "search", "fields", "reason", "cursor"];
 /// The size limit of a request. It fits 1,000 ids of the greatest length.
 const BODY_BYTES_MAX: usize = 2 << 20;
 const REASON_CHARS_MAX: usize = 1000;
@@ -49,12 +49,12 @@ pub(crate) async fn post(
     let (body, _share) = body::read(body, &head.headers, BODY_BYTES_MAX).await?;
     let (chain, dry_run) = (api.chain(&name)?, query.flag("dry_run")? == Some(true));
     let deadline = Instant::now() + tracker::timeout(&query)?;
-    let (selection, fields, reason) = parse(&body, dry_run)?;
-    let is_exact = !fields.is_empty() || matches!(selection, Selection::Events(_));
-    let plan = selection.plan(&api, &chain, ErasurePlan::new(fields, reason)).await?;
+    let (selection, plan, is_exact) = parse(&body, dry_run)?;
+    let plan = selection.plan(&api, &chain, plan).await?;
     check(&plan, is_exact)?;
     let mut erasure = Erasure {
         more: plan.has_more,
+        next_cursor: plan.next_cursor.clone().filter(|_| plan.has_more),
         not_erasable: plan.not_erasable.iter().map(|it| it.event_id.clone()).collect(),
         ..describe(None, plan.events.clone())
     };
@@ -104,10 +104,11 @@ pub(crate) async fn get(
     }
 }
 
-fn parse(body: &[u8], dry_run: bool) -> Result<(Selection, BTreeSet<String>, String), Error> {
+/// Returns what a request selects, its empty plan, and whether it names the events or the details.
+fn parse(body: &[u8], dry_run: bool) -> Result<(Selection, ErasurePlan, bool), Error> {
     let text = json::decode(body).map_err(invalid)?;
     Object::parse(&text, &FIELDS).map_err(invalid)?;
-    let ErasureRequest { event_ids, entity_id, search, fields, reason } =
+    let ErasureRequest { event_ids, entity_id, search, fields, reason, cursor } =
         serde_json::from_str(&text).map_err(|error| {
             Violation::new("value_error", ["body"], format!("{:.400}", error.to_string()))
         })?;
@@ -134,7 +135,13 @@ fn parse(body: &[u8], dry_run: bool) -> Result<(Selection, BTreeSet<String>, Str
             return Err(Violation::new("value_error", ["body"], message).into());
         }
     };
-    Ok((selection, fields.into_iter().flatten().collect(), reason))
+    let is_exact = fields.is_some() || matches!(selection, Selection::Events(_));
+    let mut plan = ErasurePlan::new(fields.into_iter().flatten().collect(), reason);
+    if cursor.is_some() {
+        // The earlier events of the selection have answered these questions.
+        (plan.has_erasable, plan.absent, plan.next_cursor) = (true, BTreeSet::new(), cursor);
+    }
+    Ok((selection, plan, is_exact))
 }
 
 fn refuse(field: &str, message: impl Into<String>) -> Error {
@@ -179,6 +186,7 @@ fn describe(erasure_id: Option<String>, events: Vec<ErasedFields>) -> Erasure {
         status: ErasureStatus::Unfinished,
         events: events.collect(),
         more: false,
+        next_cursor: None,
         not_erasable: Vec::new(),
         copies: Vec::new(),
     }

@@ -13,6 +13,7 @@
 
 mod compare;
 mod counter;
+mod erasable;
 mod grouping;
 mod job;
 mod marker;
@@ -57,8 +58,24 @@ impl Import<'_> {
             (Report::new(self.policy.notify, self.list_rows), Summary::default());
         let (rows, mut traits) = self.check(input, dry_run.erasable(), &report, &mut summary)?;
         traits.is_stateful |= dry_run.rules_read_entity();
-        let Comparison { rows, overlap, marker, unchecked } =
-            compare::run(self, &dry_run, &id_prefix, rows, traits, &report, &mut summary).await?;
+        let mut found =
+            compare::run(self, &dry_run, &id_prefix, rows, &traits, &report, &mut summary).await?;
+        traits.earlier_lists =
+            erasable::earlier_lists(self, &dry_run, &found.overlap, &id_prefix).await?;
+        if !traits.earlier_lists.is_empty() {
+            summary.known = 0;
+            found = compare::run(
+                self,
+                &dry_run,
+                &id_prefix,
+                found.rows,
+                &traits,
+                &report,
+                &mut summary,
+            )
+            .await?;
+        }
+        let Comparison { rows, overlap, marker, unchecked } = found;
         let not_sent = rows.count - summary.known;
         if summary.bad > 0 && !self.skip_bad_rows {
             return Ok(Summary { not_sent, ..summary });
@@ -107,9 +124,23 @@ impl Import<'_> {
             }
             match found {
                 RowResult::Event(mut row) => {
-                    unused
-                        .retain(|column| !row.erasable.iter().any(|name| same_name(column, name)));
-                    let (group, row) = (row.group.take(), StagedRow::new(line, row));
+                    let (group, names) = (row.group.take(), row.erasable.clone());
+                    let row = StagedRow::new(line, row);
+                    let names = match if row.is_signed {
+                        erasable::of_signed(&row, &options)
+                    } else {
+                        Ok(names)
+                    } {
+                        Ok(names) => names,
+                        Err(name) => {
+                            let name = quote(&name);
+                            return Err(Error::Input(format!(
+                                "line {line} is signed and does not list {name} as erasable, so \
+                                 --erasable cannot cover it, and nothing was sent"
+                            )));
+                        }
+                    };
+                    unused.retain(|column| !names.iter().any(|name| same_name(column, name)));
                     traits.has_legacy_digests |= row.has_legacy_digest();
                     traits.has_conditions |= row.is_conditional;
                     traits.is_stateful |= row.is_correction;

@@ -127,3 +127,17 @@ async fn a_feed_that_is_cut_off_gives_every_event_once_and_in_order() {
     let events = output.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     assert_eq!(Value::from_iter(events.skip(1).map(|it| it["details"]["n"].clone())), numbers);
 }
+
+#[tokio::test]
+async fn an_import_knows_its_rows_whichever_of_their_values_are_erasable_or_erased() {
+    let sandbox = Sandbox::open("").await;
+    let file = "entity_id,event_type,driver,phone / T-1,loaded,Ann,a1 / T-2,loaded,Eve,e2";
+    sandbox.import(file, "--erasable driver", 0, "2 imported").await;
+    sandbox.run("event erase driver=Ann --reason asked --yes", 0, "finished").await;
+    for flags in ["--erasable driver", "--erasable driver --erasable phone", ""] {
+        sandbox.import(file, flags, 0, "0 imported, 2 already").await;
+    }
+    let shifted = "entity_id,event_type,driver,phone / T-1,loaded,Bob,a1 / T-1,loaded,Ann,a1";
+    sandbox.import(shifted, "--erasable driver --skip-known-rows", 1, "values were erased").await;
+    sandbox.run("event erase phone=e2 --dry-run", 0, "was not sent as erasable").await;
+}

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     ALL, ErasableValue, FIELD, PROOF, SIGNATURE_FIELDS, digest_in, digest_of, disclosure::salted,
-    placeholder, retry::comparable,
+    is_mark, placeholder, retry::comparable,
 };
 use crate::{
     Event, Problem, Request,
@@ -35,11 +35,19 @@ impl Request<'_> {
     }
 
     /// Refuses a detail that looks like a placeholder. Readers would be shown the value behind its
-    /// digest, which may belong to an event that the sender may not read.
+    /// digest, which may belong to an event that the sender may not read. Also refuses one that
+    /// looks erased, because an entity's details could not tell the two apart.
     pub(crate) fn imitated_digest(&self) -> Option<Problem> {
-        let (name, _) = self.details().iter().find(|(_, value)| digest_of(value).is_some())?;
-        let message = "An object with only a digest under '_sd' stands for an erasable value; send \
-                       the value itself";
+        let (name, value) =
+            self.details().iter().find(|(_, it)| digest_of(it).is_some() || is_mark(it))?;
+        let message = match is_mark(value) {
+            true => {
+                "An object with only an erasure under 'erased_by' stands for an erased value; send null"
+            }
+            false => {
+                "An object with only a digest under '_sd' stands for an erasable value; send the value itself"
+            }
+        };
         Some(Problem::new("value_error", message).within(name).within("details"))
     }
 

@@ -78,8 +78,10 @@ fn a_retry_is_judged_by_what_is_not_erased() {
             (json!({"driver": "Ann", "lot": 8}), json!(["*"]), false),
         ] {
             let (again, own) = conceal(details.clone(), names, &[]);
-            let both = [values.clone(), own].concat();
-            let is_retry = erasable::is_retry(&first, &again, &mut among(&both));
+            let is_retry =
+                erasable::is_retry(&first, &again, &mut among(&values), &mut among(&own));
+            let repeats = erasable::repeats(&again, &own, &values, |it| *it == first.fingerprint);
+            assert_eq!(repeats, expected, "{details} {is_erased}");
             assert_eq!(is_retry, Ok(expected), "{details} {is_erased}");
         }
         erasable::erase(&mut values[0], "erasure");
@@ -93,6 +95,7 @@ fn a_wrong_list_and_an_imitated_digest_are_refused() {
         (r#""details":{"driver":1},"erasable":["drivr"],"#, "'drivr' is not one of"),
         (r#""details":{"driver":1},"erasable":"driver","#, "an array of the names"),
         (&imitation, "details.a: An object with only a digest"),
+        (r#""details":{"a":{"erased_by":"SYSTEM:erasure:1"}},"#, "stands for an erased value"),
     ] {
         let message = with(fields).unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
@@ -114,5 +117,20 @@ fn values_count_towards_the_limit_of_a_view() {
         let revealed = view.revealed(&mut among(&values)).unwrap().unwrap();
         let text = erasable::reveal_details(&view.details_json().unwrap(), &mut among(&values));
         assert_eq!((revealed.details().is_some(), text.unwrap() != "null"), (fits, fits));
+    }
+}
+
+#[test]
+fn a_retry_cannot_refer_to_a_stored_value_by_its_digest() {
+    let (first, values) = conceal(json!({"driver": "Ann"}), json!(["driver"]), &[]);
+    assert_eq!(erasable::is_retry(&first, &first, &mut among(&values), &mut among(&[])), Ok(false));
+}
+
+#[test]
+fn a_plain_event_is_known_by_its_fingerprint_after_its_values_have_become_erasable() {
+    let (first, _) = conceal(json!({"driver": "Ann", "lot": 7}), json!([]), &[]);
+    for (driver, expected) in [("Ann", true), ("Bob", false)] {
+        let (again, own) = conceal(json!({"driver": driver, "lot": 7}), json!([]), &["driver"]);
+        assert_eq!(erasable::repeats(&again, &own, &[], |it| *it == first.fingerprint), expected);
     }
 }

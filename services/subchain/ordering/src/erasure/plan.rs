@@ -35,7 +35,7 @@ pub struct ErasurePlan {
     /// The details that would be erased.
     pub events: Vec<ErasedFields>,
     /// The first events that hold a requested detail in their block. If no details were requested,
-    /// the first events that have no erasable value at all.
+    /// the first events that have no erasable value at all, or hold a searched detail in their block.
     pub not_erasable: Vec<ErasedFields>,
     /// The requested details that none of the events has.
     pub absent: BTreeSet<String>,
@@ -47,6 +47,10 @@ pub struct ErasurePlan {
     pub has_more: bool,
     /// The name of a detail whose value the reason repeats, if there is one.
     pub quoted: Option<String>,
+    /// The details that the search for the events has conditions on.
+    pub searched: BTreeSet<String>,
+    /// Where the selection of events can continue, if the plan is full.
+    pub next_cursor: Option<String>,
     pub(super) reason: String,
     /// The digests of the values, by block.
     pub(super) digests: BTreeMap<u64, Vec<Bytes>>,
@@ -103,17 +107,18 @@ impl ErasurePlan {
 
     /// Notes which of the requested details the event has, and which of them are not erasable.
     fn check_erasable(&mut self, target: &Target, has_no_slots: bool) {
-        let event = (!self.fields.is_empty()).then(|| parse(&target.json)).flatten();
+        let names = if self.fields.is_empty() { &self.searched } else { &self.fields };
+        let event = (!names.is_empty()).then(|| parse(&target.json)).flatten();
         let mut fields = Vec::new();
         if let Some(Json::Object(details)) = event.as_ref().and_then(|it| it.get("details")) {
-            for (name, value) in details.iter().filter(|it| self.fields.contains(&*it.0)) {
+            for (name, value) in details.iter().filter(|it| names.contains(&*it.0)) {
                 self.absent.remove(&**name);
                 if *value != Json::Null && (has_no_slots || erasable::digest_of(value).is_none()) {
                     fields.push(name.to_string());
                 }
             }
         }
-        let is_listed = if self.fields.is_empty() { has_no_slots } else { !fields.is_empty() };
+        let is_listed = !fields.is_empty() || (self.fields.is_empty() && has_no_slots);
         if is_listed && self.not_erasable.len() < BULK_EVENTS_MAX {
             self.not_erasable.push(ErasedFields { event_id: target.id.clone(), fields });
         }

@@ -24,7 +24,7 @@ use selvage_task::blocking;
 use super::{
     claims::{Claim, Claims, Others},
     dependencies::{entities, has_correction},
-    retry::{is_retry, repeats_values},
+    retry::{is_retry, repeats_pruned},
     trial::Mode,
 };
 use crate::{
@@ -301,8 +301,8 @@ impl<'a> AdmissionCheck<'a> {
         let mut is_taken = !self.ledger.state().config.allows(level::REDACTED_REJECTIONS);
         if let Some(pruned) = pruned {
             if is_at_destination || pruned.owner.is_same_party(&owner) {
-                let is_retry = fingerprint.is_some_and(|it| pruned.has_fingerprint(&it))
-                    && repeats_values(self.ledger, pruned.at, new)?;
+                let is_same = fingerprint.is_some_and(|it| pruned.has_fingerprint(&it));
+                let is_retry = repeats_pruned(self.ledger, &pruned, (new, content), is_same)?;
                 return Ok(Some(if is_retry {
                     Admission::Duplicate
                 } else {

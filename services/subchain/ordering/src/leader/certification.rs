@@ -1,12 +1,16 @@
 //! Judging one envelope: running the rules in force and the hooks on each of its events.
 
-use std::convert::Infallible;
+use std::{borrow::Cow, collections::HashMap, convert::Infallible};
 
 use selvage_core::{Unsealed, cross};
-use selvage_event::{Event, SYSTEM_ENTITY, Uncorrectable, View, erasable};
+use selvage_event::{
+    Event, SYSTEM_ENTITY, Uncorrectable, View,
+    erasable::{self, ErasableValue},
+};
 use selvage_ledger::Hash;
 use selvage_rules::{Certifier, Facts, Rejection, WriteLimits};
 
+use super::retry::by_digest;
 use crate::{
     Candidate, Error,
     chain_store::{ChainStore, Effect, Overlay, Reader},
@@ -36,7 +40,8 @@ impl Judge<'_> {
         }
         let facts = Facts { entity: &View::default(), corrected: None };
         let mut events = content.events().iter().filter(|event| event.entity != SYSTEM_ENTITY);
-        events.try_for_each(|event| self.check(unsealed, event, Ok(facts)))
+        let values = values_of(unsealed);
+        events.try_for_each(|event| self.check(unsealed, &revealed(&values, event), Ok(facts)))
     }
 
     /// Judges an envelope as the next one after `overlay`. Performs blocking I/O.
@@ -52,11 +57,14 @@ impl Judge<'_> {
             Some(Ok(())) => overlay.evaluate(reader, content, None),
             Some(rejected) => Ok(rejected.into()),
             None if content.events().is_empty() => Ok(self.alone(unsealed).into()),
-            None => overlay.evaluate(
-                reader,
-                content,
-                Some(&|event, facts| self.check(unsealed, event, facts)),
-            ),
+            None => {
+                let values = values_of(unsealed);
+                overlay.evaluate(
+                    reader,
+                    content,
+                    Some(&|event, facts| self.check(unsealed, &revealed(&values, event), facts)),
+                )
+            }
         }
     }
 
@@ -69,8 +77,7 @@ impl Judge<'_> {
         if !(self.is_awaited)() {
             return Err(Rejected::new("the verdict is no longer needed"));
         }
-        let revealed = revealed(unsealed, event);
-        let event = revealed.as_ref().unwrap_or(event);
+
         let verdict = self.check_built_in(unsealed, event, facts);
         let verdict = verdict.map_err(|rejection| Rejected::new(rejection.to_string()));
         verdict.and_then(|()| self.check_hooks(unsealed, event)).map_err(|Rejected(reason)| {
@@ -109,13 +116,19 @@ impl Judge<'_> {
     }
 }
 
-/// Returns `event` with its erasable values, if its envelope has any.
-fn revealed(unsealed: &Unsealed, event: &Event) -> Option<Event> {
-    let values = &unsealed.admitted.values.as_ref()?.values;
-    let find = |digest: &Hash| values.iter().find(|value| value.digest == digest[..]).cloned();
+fn values_of(unsealed: &Unsealed) -> HashMap<&[u8], &ErasableValue> {
+    by_digest(unsealed.admitted.values.as_ref().map(|it| &it.values[..]))
+}
+
+/// Returns `event` with its erasable values, which are among its envelope's `values`.
+fn revealed<'a>(values: &HashMap<&[u8], &ErasableValue>, event: &'a Event) -> Cow<'a, Event> {
+    if values.is_empty() {
+        return Cow::Borrowed(event);
+    }
+    let find = |digest: &Hash| values.get(&digest[..]).map(|&value| value.clone());
     let Ok(json) =
         erasable::reveal(&event.json, &mut |digest: &Hash| Ok::<_, Infallible>(find(digest)));
-    Some(Event { json, ..event.clone() })
+    Cow::Owned(Event { json, ..event.clone() })
 }
 
 /// Returns the verdict on a cross-chain event whose transaction is decided. The decision replaces

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 
 use selvage_core::rejection::Summary;
 use selvage_event::{Content, erasable};
-use selvage_ledger::{Hash, Height};
-use selvage_proto::selvage::v1::raft::Admitted;
+use selvage_ledger::Hash;
+use selvage_proto::selvage::v1::{ErasableValue, raft::Admitted};
 
-use crate::{Error, Revealer, ledger::ReplicaLedger};
+use crate::{Error, Revealer, chain_store::outline::PrunedEntry, ledger::ReplicaLedger};
 
 /// Returns whether `new`, which holds `content`, repeats the `earlier` envelope of its id. `pending`
 /// is that envelope if it is in the batch that is being checked.
@@ -31,10 +31,11 @@ pub(super) fn is_retry(
     }
     // Values are stored before their envelope leaves the backlog, so the backlog is read first.
     let unsealed = ledger.state().unsealed(&ours[0].id).and_then(|it| it.admitted.values.clone());
-    let at_hand =
-        [&new.values, &unsealed].into_iter().chain(pending.map(|it| &it.values)).flatten();
-    let at_hand: HashMap<_, _> =
-        at_hand.flat_map(|it| &it.values).map(|it| (&it.digest[..], it)).collect();
+    let at_hand = by_digest(
+        pending.and_then(|it| it.values.as_ref()).or(unsealed.as_ref()).map(|it| &it.values[..]),
+    );
+    let sent = by_digest(new.values.as_ref().map(|it| &it.values[..]));
+    let mut find_new = |digest: &Hash| Ok(sent.get(&digest[..]).map(|&value| value.clone()));
     let mut stored = Revealer::new(&ledger.chain_store.values);
     let mut find = |digest: &Hash| match at_hand.get(&digest[..]) {
         Some(&value) => Ok(Some(value.clone())),
@@ -43,20 +44,33 @@ pub(super) fn is_retry(
     let by_id: HashMap<_, _> = theirs.iter().map(|event| (&event.id, event)).collect();
     for event in ours {
         match by_id.get(&event.id) {
-            Some(again) if erasable::is_retry(event, again, &mut find)? => {}
+            Some(again) if erasable::is_retry(event, again, &mut find, &mut find_new)? => {}
             _ => return Ok(false),
         }
     }
     Ok(true)
 }
 
-/// Returns whether `new` has the values of the pruned entry at `at`, whose fingerprint it has.
-pub(super) fn repeats_values(
+/// Does what [`is_retry`] does, if the earlier envelope's block has been pruned.
+pub(super) fn repeats_pruned(
     ledger: &ReplicaLedger,
-    at: Height,
-    new: &Admitted,
+    earlier: &PrunedEntry,
+    (new, content): (&Admitted, &Content),
+    has_same_fingerprint: bool,
 ) -> Result<bool, Error> {
-    let Some(new) = &new.values else { return Ok(true) };
-    let stored = ledger.chain_store.values.record(at.block.0)?.values;
-    Ok(erasable::has_values(&new.values, stored.iter().filter(|it| it.entry == at.index)))
+    let mut stored = ledger.chain_store.values.record(earlier.at.block.0)?.values;
+    stored.retain(|value| value.entry == earlier.at.index);
+    let sent = new.values.as_ref().map_or(&[][..], |it| &it.values);
+    Ok(match content.single() {
+        _ if stored.is_empty() && sent.is_empty() => has_same_fingerprint,
+        Some(event) if new.half.is_none() => {
+            erasable::repeats(event, sent, &stored, |it| earlier.has_fingerprint(it))
+        }
+        _ => has_same_fingerprint && (sent.is_empty() || erasable::has_values(sent, &stored)),
+    })
+}
+
+/// Returns `values` by their digests.
+pub(super) fn by_digest(values: Option<&[ErasableValue]>) -> HashMap<&[u8], &ErasableValue> {
+    values.into_iter().flatten().map(|value| (&value.digest[..], value)).collect()
 }

@@ -1,11 +1,19 @@
 //! The tasks that remove erased values from a replica's files, and repair its value log.
 
-use std::{convert::Infallible, ops::Range, sync::atomic::Ordering::SeqCst, time::Duration};
+use std::{
+    convert::Infallible,
+    ops::Range,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use selvage_archive::{Archive, ValueObjects};
 
 use selvage_proto::selvage::v1::{
     ValueBatch, Values,
     raft::{Response, request::Call},
 };
+use selvage_task::blocking;
 use tokio::time::sleep;
 
 use super::Replica;
@@ -30,22 +38,30 @@ impl Replica {
     /// After each erasure, sweeps the value log and purges the journal, which holds each value as it
     /// was accepted. This also runs after a start, in case the previous run stopped first.
     async fn purge_erased(&self) -> Infallible {
-        let (mut progress, mut purged) = (self.ledger.progress(), 0);
+        let (mut progress, mut purged, mut journal_purged) = (self.ledger.progress(), 0, 0);
         loop {
             let is_due = progress.wait_for(|it| it.purge_height > purged).await.is_ok();
             assert!(is_due, "the ledger holds the sender");
             sleep(PURGE_DELAY).await;
             // The files that a rejoining replica has set aside can go only once it is ready.
             let _ = self.unready_reason.subscribe().wait_for(Option::is_none).await;
-            let height = progress.borrow().extent.blocks;
+            let (height, due) = {
+                let now = progress.borrow();
+                (now.extent.blocks, now.purge_height)
+            };
             let sweep = self.write_files(|ledger| {
                 crate::rejoining::finish(&ledger.setup)?;
                 ledger.chain_store.values.sweep(|| ledger.halt.token.is_cancelled())
             });
             let is_swept = sweep.await == Some(true);
-            if self.purge_whole_journal().await && is_swept {
-                purged = height;
-                self.purged_height.store(height, SeqCst);
+            if journal_purged < due && self.purge_whole_journal().await {
+                journal_purged = height;
+            }
+            if is_swept {
+                purged = journal_purged;
+                self.purged_height.store(purged, SeqCst);
+            } else {
+                sleep(REPAIR_PAUSE).await;
             }
         }
     }
@@ -64,7 +80,7 @@ impl Replica {
         }
     }
 
-    /// Replaces each damaged segment of the value log with another replica's records.
+    /// Replaces each damaged segment of the value log with the records of another replica or the archive.
     async fn repair_values(&self) -> Infallible {
         let (setup, damage) = (&self.ledger.setup, &self.ledger.chain_store.values.damage);
         let mut changes = damage.subscribe();
@@ -82,7 +98,7 @@ impl Replica {
     }
 
     async fn repair_segment(&self, block: u64) -> Option<()> {
-        // No file is changed unless another replica has a copy.
+        // No file is changed unless there is another copy.
         let Some(_) = self.fetch_values(block..block + 1).await else {
             // An administrator may have put the file back.
             return self
@@ -100,7 +116,7 @@ impl Replica {
         repair.await?.then_some(())
     }
 
-    /// Fetches the records of `blocks` from any other member. Also returns a height up to which they
+    /// Fetches the records of `blocks` from any other member, or else from the archive. Also returns a height up to which they
     /// reflect every erasure.
     async fn fetch_values(&self, blocks: Range<u64>) -> Option<(Vec<Values>, u64)> {
         'members: for (id, address) in self.other_members() {
@@ -117,7 +133,8 @@ impl Replica {
             }
             return Some((records, height));
         }
-        None
+        let (archive, end) = (self.ledger.setup.archive.clone()?, self.ledger.state().values.end);
+        blocking(move || archived_values(&archive, blocks.start..blocks.end.min(end))).await
     }
 
     /// Answers another replica's request for the records of `blocks`.
@@ -127,4 +144,18 @@ impl Replica {
         let batch = self.ledger.read(move |it| it.chain_store.values.batch(blocks)).await?;
         Ok(Response { values: Some(batch), index, ..Response::default() })
     }
+}
+
+/// Reads the records of `blocks` from `archive`, if it has them all. Also returns a height up to which
+/// they reflect every erasure. Performs blocking I/O.
+fn archived_values(archive: &Arc<Archive>, blocks: Range<u64>) -> Option<(Vec<Values>, u64)> {
+    let height = archive.contents().ok()?.purged_height();
+    let objects = ValueObjects::list(archive.values()).ok().filter(|_| height >= blocks.end)?;
+    let (mut records, mut next) = (Vec::new(), blocks.start);
+    while next < blocks.end {
+        let batch = objects.read(objects.current[objects.position(next)?]).ok()?;
+        records.extend(batch.records.into_iter().filter(|it| blocks.contains(&it.block)));
+        next = batch.end;
+    }
+    Some((records, height))
 }

@@ -255,3 +255,17 @@ async fn archive_drops_a_value_that_a_slow_writer_puts_back_and_replaces_a_lost_
     sleep(Duration::from_secs(10)).await;
     assert!(!archived(&bucket, &secret("gone")) && archived(&bucket, &secret("kept")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_replica_repairs_its_value_log_from_the_archive_and_finishes_an_erasure() {
+    let bucket = MemoryBucket::default();
+    let (node, chain) = with_pruned_value(&bucket).await;
+    let mut files = node.disk.files("/chain/value-log").into_keys();
+    let segment = files.find(|path| path.extension().is_some_and(|it| it == "log")).unwrap();
+    node.disk.damage(segment, |bytes| bytes[60] ^= 1);
+    try_to_erase(&chain, "later-15", PATIENCE).await.unwrap();
+    finished(&chain).await;
+    assert!(!node.holds(&secret("later-15")));
+    assert_eq!(driver(&chain, "kept").await, Some(secret("kept").into()));
+    assert_eq!(node.metrics.repairs.get(), 1);
+}

@@ -7,8 +7,8 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use selvage_api::SearchPage;
-use selvage_event::{Content, limits::BULK_EVENTS_MAX};
-use selvage_ledger::{BlockNumber, TxId};
+use selvage_event::{Content, condition, limits::BULK_EVENTS_MAX};
+use selvage_ledger::{BlockNumber, Height, TxId};
 use selvage_ordering::{Chain, ErasurePlan, Lookup, Target, Verdict};
 use selvage_serve::api::{Access, Error};
 use serde::Deserialize;
@@ -50,7 +50,8 @@ impl Selection {
         Ok(Self::Search(pairs))
     }
 
-    /// Adds the selected events to `plan`, until it is full.
+    /// Adds the selected events to `plan`, until it is full. It starts at the plan's `next_cursor`,
+    /// and moves that on.
     pub(super) async fn plan(
         self,
         api: &Api,
@@ -109,8 +110,15 @@ async fn by_entity(
     mut plan: ErasurePlan,
     entity: &str,
 ) -> Result<ErasurePlan, Error> {
-    let mut after = None;
+    let position = |cursor: &str| {
+        let (block, index) = cursor.split_once('.')?;
+        Some(Height::new(BlockNumber(block.parse().ok()?), index.parse().ok()?))
+    };
+    let malformed = || refuse("cursor", "Input should be the next_cursor of an earlier erasure");
+    let mut after =
+        plan.next_cursor.as_deref().map(|it| position(it).ok_or_else(malformed)).transpose()?;
     while !plan.has_more {
+        plan.next_cursor = after.map(|at| format!("{}.{}", at.block, at.index));
         let events = chain.trace(entity, after, STEP).await.map_err(unavailable)?;
         let Some((last, _)) = events.last() else { break };
         after = Some(*last);
@@ -141,7 +149,11 @@ async fn by_search(
     let (malformed, conditions) =
         (|| retry_later("The history service's answer is malformed"), pairs.len());
     let (access, headers) = (Access::default(), HeaderMap::new());
+    let searched = (conditions <= condition::PARAMETERS_MAX).then(|| condition::parse(&pairs).ok());
+    plan.searched = searched.flatten().into_iter().flatten().map(|it| it.path[0].clone()).collect();
     loop {
+        pairs.truncate(conditions);
+        pairs.extend(plan.next_cursor.clone().map(|cursor| ("cursor".into(), cursor)));
         let query = serde_urlencoded::to_string(&pairs).expect("pairs of strings always serialise");
         let target = format!("/api/ledger/chains/{}/events?{query}", chain.name()).parse();
         let target = target.map_err(|_| refuse("search", "The search is too long"))?;
@@ -165,7 +177,6 @@ async fn by_search(
         }
         plan = chain.plan_erasure(plan, targets).await.map_err(unavailable)?;
         let Some(cursor) = page.next_cursor.filter(|_| !plan.has_more) else { return Ok(plan) };
-        pairs.truncate(conditions);
-        pairs.push(("cursor".into(), cursor));
+        plan.next_cursor = Some(cursor);
     }
 }

@@ -176,9 +176,11 @@ async fn one_erasure_takes_a_thousand_events_and_says_that_there_are_more() {
     let event = event_with(json!({"details": {"driver": "Ann"}}));
     server.post("events/bulk", json!(vec![&event; 1000])).await.expect(200);
     server.post("events", &event).await.expect(200);
+    let mut request = json!({"entity_id": "P-1", "reason": "asked"});
     for expected in [(1000, true), (1, false)] {
-        let erasure =
-            server.post(ERASE, json!({"entity_id": "P-1", "reason": "asked"})).await.expect(200);
+        let erasure = server.post(ERASE, &request).await.expect(200);
+        assert_eq!(erasure["next_cursor"].is_string(), expected.1);
+        request["cursor"] = erasure["next_cursor"].clone();
         assert_eq!(
             (erasure["events"].as_array().unwrap().len(), erasure["more"] == true),
             expected

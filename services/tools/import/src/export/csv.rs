@@ -40,7 +40,7 @@ mod tests {
             "block":2,"index":0,"status":"conflict"}"#;
         let row = r#""c",2,0,"conflict","a""b",1970-01-01T00:00:01.500000Z,"'=A1","x;'=y",,new,,,,,"{""kg"":1.50}""#;
         let layout = Layout::new(&["kg".into(), "status".into()]).unwrap();
-        assert_eq!(super::row(&layout.row(event).unwrap()), format!("{row},,,,,,,,1.50,\r\n"));
+        assert_eq!(super::row(&layout.row(event).unwrap()), format!("{row},,,,,,,,,1.50,\r\n"));
         assert!(header(&layout).ends_with("atomic_group,erasable,kg,details.status\r\n"));
     }
 }

@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     counter::DiskCounter,
+    erasable::{self, List},
     job::{Import, Summary, if_allowed},
     marker::Marker,
     overlap::Overlap,
@@ -33,12 +34,14 @@ pub(super) struct Comparison {
 }
 
 /// What the rows of a file need from the later stages of an import.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Traits {
     pub(super) has_legacy_digests: bool,
     pub(super) has_conditions: bool,
     /// Whether the verdict on a row can depend on its entity's earlier rows.
     pub(super) is_stateful: bool,
+    /// The other lists of erasable details with which some rows were imported before.
+    pub(super) earlier_lists: Vec<List>,
 }
 
 struct Comparer<'a> {
@@ -51,6 +54,9 @@ struct Comparer<'a> {
     /// The number of digests to use for each row: three if any row of the file has a legacy digest,
     /// and otherwise one.
     readings: usize,
+    earlier_lists: &'a [List],
+    /// The digests of the known rows whose erasable values have been erased.
+    erased: DiskCounter,
     /// The most recently fetched block. It is cached because rows usually come in the order of
     /// their events.
     block: Option<Block>,
@@ -64,12 +70,12 @@ pub(super) async fn run(
     dry_run: &DryRun,
     id_prefix: &str,
     mut rows: SpoolReader<StagedRow>,
-    Traits { has_legacy_digests, is_stateful, .. }: Traits,
+    Traits { has_legacy_digests, is_stateful, earlier_lists, .. }: &Traits,
     report: &Report<'_>,
     summary: &mut Summary,
 ) -> Result<Comparison, Error> {
-    let readings = if has_legacy_digests { 3 } else { 1 };
-    let counter = DiskCounter::new(rows.count * readings as u64)?;
+    let readings = if *has_legacy_digests { 3 } else { 1 };
+    let counter = DiskCounter::new(rows.count * (readings + earlier_lists.len()) as u64)?;
     let changed = is_stateful.then(|| DiskCounter::new(rows.count)).transpose()?;
     let mut comparer = Comparer {
         import,
@@ -77,6 +83,8 @@ pub(super) async fn run(
         id_prefix,
         counter,
         readings,
+        earlier_lists,
+        erased: DiskCounter::new(rows.count)?,
         block: None,
         changed,
         unchecked: 0,
@@ -122,7 +130,8 @@ impl Comparer<'_> {
                     Some(format!("an earlier row has the event_id {} too", quote(&row.id)));
             }
         }
-        let outcomes = self.import.outcomes(rows.iter().map(|row| &*row.id)).await?;
+        let mut outcomes = self.import.outcomes(rows.iter().map(|row| &*row.id)).await?;
+        self.pass_rejections(&mut rows, &mut outcomes).await?;
         for (row, outcome) in rows.iter_mut().zip(&outcomes) {
             row.is_known = outcome.is_some();
         }
@@ -131,8 +140,12 @@ impl Comparer<'_> {
         let found = self.import.outcomes(legacy_ids.iter().map(|(_, id)| &**id)).await?;
         for ((place, id), outcome) in legacy_ids.into_iter().zip(found) {
             // A row that was rejected under its legacy id is in no block, and may be accepted now.
-            if outcome.is_some_and(|it| it.status != Status::Rejected) && !rows[place].is_known {
+            if outcome.as_ref().is_some_and(|it| it.status != Status::Rejected)
+                && !rows[place].is_known
+            {
                 (rows[place].id, rows[place].is_known) = (id, true);
+                rows[place].has_erasable |= !self.earlier_lists.is_empty();
+                outcomes[place] = outcome.filter(|_| rows[place].has_erasable);
             }
         }
 
@@ -170,6 +183,7 @@ impl Comparer<'_> {
                 BulkResult::Refused(it) => self.refused(row, outcomes[at].as_ref(), &it).await?,
             };
         }
+        self.refuse_ambiguous(&rows, &mut faults).await?;
         let is_bad = faults.iter().any(Option::is_some);
         if is_group && (is_bad || rows.iter().any(|it| it.is_known)) {
             // The group will not be sent, so none of its rows may be sent alone either.
@@ -191,6 +205,59 @@ impl Comparer<'_> {
         Ok(rows.into_iter().zip(faults).collect())
     }
 
+    /// Gives the next id to each row with erasable values whose id has a rejection. The chain keeps
+    /// nothing of a rejected value, so it would take the row for a retry even if that was mended.
+    async fn pass_rejections(
+        &self,
+        rows: &mut [StagedRow],
+        outcomes: &mut [Option<Outcome>],
+    ) -> Result<(), Error> {
+        loop {
+            let is_rejected =
+                |at: &usize| outcomes[*at].as_ref().is_some_and(|it| it.status == Status::Rejected);
+            let places =
+                (0..rows.len()).filter(|at| rows[*at].has_erasable && !rows[*at].has_own_id);
+            let places = Vec::from_iter(places.filter(is_rejected));
+            if places.is_empty() {
+                return Ok(());
+            }
+            for &at in &places {
+                rows[at].id = format!("{}{}", self.id_prefix, event_id(&rows[at].id, 0, ""));
+            }
+            let ids = Vec::from_iter(places.iter().map(|at| &*rows[*at].id));
+            for (at, outcome) in places.iter().zip(self.import.outcomes(ids).await?) {
+                outcomes[*at] = outcome;
+            }
+        }
+    }
+
+    /// Finds fault with each new row that differs from an erased one only in its erasable values. Such
+    /// rows get their ids by position, so it may be the erased row, and a new one may have taken its id.
+    async fn refuse_ambiguous(
+        &mut self,
+        rows: &[StagedRow],
+        faults: &mut [Option<String>],
+    ) -> Result<(), Error> {
+        let is_numbered =
+            |row: &StagedRow| row.has_erasable && !row.has_own_id && !row.is_in_group();
+        let known = rows.iter().filter(|row| row.is_known && is_numbered(row));
+        let probes = Vec::from_iter(known.filter_map(erasable::with_other_values));
+        let results =
+            sending::submit(self.import, &Vec::from_iter(&probes), Some(self.dry_run)).await?;
+        for (row, _) in probes.iter().zip(results).filter(|it| erasable::is_duplicate(&it.1)) {
+            self.erased.count(&[row.digest.as_bytes()])?;
+        }
+        for (row, fault) in rows.iter().zip(faults).filter(|it| !it.0.is_known && is_numbered(it.0))
+        {
+            if self.erased.get(&[row.digest.as_bytes()])? > 0 {
+                let why = "it cannot be told from a row whose values were erased; put the new rows in \
+                           a file of their own, and give --batch NAME";
+                fault.get_or_insert_with(|| row.describe(why));
+            }
+        }
+        Ok(())
+    }
+
     /// Returns for each of a batch's rows whether its verdict may depend on a new row of an earlier
     /// batch, which the dry run did not see. An atomic group has one verdict.
     fn follow_unseen_rows(&self, rows: &[StagedRow]) -> Result<Vec<bool>, Error> {
@@ -204,12 +271,16 @@ impl Comparer<'_> {
         Ok(if rows[0].is_in_group() { vec![each.contains(&true); rows.len()] } else { each })
     }
 
-    /// Returns the row's id without the API key's prefix, followed by the ids that release 0.1.0 gave it.
+    /// Returns the row's id without the API key's prefix, followed by the ids that release 0.1.0 and
+    /// the earlier lists of erasable details gave it.
     fn ids(&mut self, row: &StagedRow) -> Result<Vec<String>, Error> {
-        let readings = (0_u8..).zip(row.digests()).take(self.readings);
+        let earlier = self.earlier_lists.iter().map(|list| erasable::digest_with(row, list));
+        let earlier = Vec::from_iter(earlier);
+        let digests = row.digests().into_iter().take(self.readings);
+        let readings = (0_u32..).zip(digests.chain(earlier.iter().map(String::as_str)));
         readings
             .map(|(reading, digest)| {
-                let earlier = self.counter.count(&[&[reading], digest.as_bytes()])?;
+                let earlier = self.counter.count(&[&reading.to_be_bytes(), digest.as_bytes()])?;
                 Ok(event_id(digest, earlier, self.import.batch))
             })
             .collect()
@@ -237,8 +308,10 @@ impl Comparer<'_> {
             (false, None) if row.is_in_group() => {
                 "a row of its atomic group was imported before; give --batch NAME".into()
             }
-            (false, Some(_)) if row.has_erasable => "an earlier import has a row that differs only in its erasable values; give --batch NAME".into(),
-(true, Some(_)) => {
+            (false, Some(_)) if row.has_erasable => {
+                "an earlier row differs only in its erasable values; give --batch NAME".into()
+            }
+            (true, Some(_)) => {
                 format!("the chain has the event_id {} with other content", quote(&row.id))
             }
             (true, None) => format!("the event_id {} belongs to another party", quote(&row.id)),

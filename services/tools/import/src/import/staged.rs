@@ -20,9 +20,9 @@ pub(super) struct StagedRow {
     /// Whether `id` comes from the file, and so is already part of `request`.
     pub(super) has_own_id: bool,
     /// The row's digest in hex.
-    digest: String,
+    pub(super) digest: String,
     /// The row's two legacy digests. Each is `None` if it equals `digest`.
-    legacy_digests: [Option<String>; 2],
+    pub(super) legacy_digests: [Option<String>; 2],
     /// The values as release 0.1.0 read them, or empty if they are the same as today's.
     pub(super) legacy_values: Vec<(String, String)>,
     pub(super) is_conditional: bool,

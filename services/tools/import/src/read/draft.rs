@@ -42,6 +42,8 @@ impl Draft {
                 return self.add(Role::Detail, name, value);
             }
             (Role::Version, Json::String(word)) if word.eq_ignore_ascii_case("new") => &Json::Null,
+            // An export shows a mark for an erased value, which no chain accepts.
+            (Role::Detail, mark) if erasable::is_mark(mark) => &Json::Null,
             (Role::Version | Role::Detail, value) => value,
             (_, Json::Null) | (Role::Void, Json::Bool(false)) => return Ok(()),
             (Role::Inputs, Json::Array(ids)) if ids.is_empty() => return Ok(()),
