@@ -198,7 +198,7 @@ async fn fork_on_the_same_prefix_writes_and_prunes_nothing_and_serves_no_foreign
     let before = bucket.objects().clone();
 
     // This chain has the same identity and other blocks, like one restored from an old backup.
-    let (_fork_node, fork) = single(&bucket).await;
+    let (mut fork_node, fork) = single(&bucket).await;
     for round in ["shorter", "longer"] {
         fill(&fork, round).await;
         sleep(A_WHILE).await;
@@ -206,6 +206,8 @@ async fn fork_on_the_same_prefix_writes_and_prunes_nothing_and_serves_no_foreign
         assert!(status(&fork).first_local_block == 0 && *bucket.objects() == before);
     }
 
+    // The fork would claim the bucket as soon as it is empty.
+    fork_node.kill();
     let elsewhere = MemoryBucket::default();
     let (_other_node, other) = single(&elsewhere).await;
     bury(&other, "also").await;
