@@ -129,6 +129,11 @@ impl Load {
         }
     }
 
+    /// Returns the ids of the events that have been acknowledged.
+    pub(crate) fn acknowledged(&self) -> Vec<String> {
+        self.acknowledged.borrow().clone()
+    }
+
     /// Waits until `count` more events have been acknowledged.
     pub(crate) async fn progress(&self, count: usize) {
         let goal = self.acknowledged.borrow().len() + count;
@@ -144,7 +149,7 @@ impl Load {
         processes: &mut [Process],
     ) -> Vec<Block> {
         let (bad, mut good): (BTreeSet<_>, BTreeSet<_>) =
-            self.acknowledged.borrow().iter().cloned().partition(|id| id.starts_with("bad"));
+            self.acknowledged().into_iter().partition(|id| id.starts_with("bad"));
         let (last, first) = (NewEvent::new("parcel", "good").id("last"), replicas[0].chain());
         eventually("the last event", async || first.submit(&last, None).await.ok()).await;
         good.insert("last".into());

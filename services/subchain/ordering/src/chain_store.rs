@@ -22,7 +22,11 @@ mod scrub;
 mod view_store;
 mod views;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -314,6 +318,11 @@ impl ChainStore {
             let at = position(Height::new(number, index as u32));
             let mut add = |id: &str, content: &Content| {
                 pairs.extend(entry_keys(id, content).map(|key| (key, at)));
+                if self.pruned.is_some()
+                    && content.events().iter().any(|it| it.correction.is_some())
+                {
+                    self.views.corrected_height.store(head.height, SeqCst);
+                }
             };
             match decoded.get(index) {
                 Some(decoded) => add(&decoded.id, &decoded.content),

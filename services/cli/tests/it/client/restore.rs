@@ -1,5 +1,6 @@
 //! Tests `selvage chain backup` and `selvage chain restore`.
 
+use selvage_archive::{Archive, Bucket, Kind};
 use selvage_client::rest::Wait;
 use selvage_ledger::BlockNumber;
 
@@ -222,4 +223,61 @@ async fn a_restore_from_a_volume_brings_back_the_events_that_only_its_journal_ho
     sandbox.run("event status e --wait committed --timeout 60s", 0, "committed").await;
     let events = sandbox.values("entity trace P-1 --json").await;
     assert_eq!(Vec::from_iter(events.iter().map(|event| &event["event_id"])), ids);
+}
+
+#[tokio::test]
+async fn an_archive_and_a_backup_export_what_the_server_does_and_only_the_full_check_reads_it_all()
+{
+    let mut sandbox = Sandbox::configure();
+    let [archive, copy] =
+        ["bucket", "copy"].map(|it| format!("file://{}", sandbox.path(it).display()));
+    let settings = format!(
+        "--set archive.url={archive} --set archive.keep-bytes=0 --set archive.segment-bytes=4KiB \
+         --set archive.interval=100ms"
+    );
+    sandbox.start(&format!("--data old {settings}")).await;
+    sandbox.send("a").await;
+    sandbox
+        .run("event send a in --id stale --expected-version 7 --timeout 60s", 1, "conflict")
+        .await;
+    sandbox.numbered_rows("rows.csv", 200);
+    sandbox.run("event import rows.csv", 0, "imported").await;
+    for target in ["backup", &copy] {
+        sandbox.run(&format!("chain backup {target}"), 0, "new and verified").await;
+    }
+    let first = sandbox.path("old/default/blocks/00000000000000000000.log");
+    eventually("pruning", async || (!first.exists()).then_some(())).await;
+    // The later runs must resume after a config block.
+    sandbox.run("chain rotate orderer", 0, "").await;
+    let void = json!({"entity_id": "a", "event_type": "out", "corrects": "a", "void": true});
+    sandbox.chain().submit(&void, Some(Wait::Committed)).await.unwrap();
+    for target in ["backup", &copy, "backup", &copy] {
+        sandbox.run(&format!("chain backup {target}"), 0, "new and verified").await;
+    }
+    let served = sandbox.run("event export", 0, r#""corrected_by""#).await;
+    assert!(served.contains(r#""status":"conflict""#));
+    let height = sandbox.chain().stats().await.unwrap().total_blocks;
+    eventually("the archive", async || {
+        let contents = Archive::new(Bucket::directory(&sandbox.path("bucket/default"))).contents();
+        (contents.ok()?.count(Kind::Blocks) == height).then_some(())
+    })
+    .await;
+    for source in [&archive, "bucket", "backup", &copy] {
+        assert_eq!(sandbox.run(&format!("event export --data {source}"), 0, "").await, served);
+        sandbox.run(&format!("chain verify-backup {source}"), 0, "all verified").await;
+    }
+    let selected = sandbox.exported("--data backup --entity-prefix P-49", "/details/n").await;
+    assert_eq!(selected, json!([49, 99, 149, 199]));
+    sandbox.run(&format!("chain backup {archive} --chain main_chain"), 0, "").await;
+    sandbox.run("chain backup gs://bucket/prefix", 1, "is not s3://").await;
+    sandbox.kill().await;
+
+    sandbox.run("audit --data old", 2, "have been pruned").await;
+    sandbox.run(&format!("{RESTORE} --from old"), 1, "has been pruned").await;
+    sandbox
+        .run(&format!("{RESTORE} --from backup --keep-bytes 1MiB"), 1, "needs the chain's archive")
+        .await;
+    sandbox.run(&format!("{RESTORE} --from old --from {archive} --allow-fork"), 0, "open").await;
+    sandbox.start("--data new").await;
+    assert!(sandbox.run("event export", 0, "").await.starts_with(&served));
 }

@@ -4,7 +4,10 @@
 //! files for them. Unless it says otherwise, every method performs blocking I/O.
 
 use std::{
-    sync::{Arc, OnceLock, atomic::Ordering::SeqCst},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
     time::Instant,
 };
 
@@ -40,6 +43,9 @@ pub(crate) struct Views {
     precomputed: Mutex<Option<Precomputed>>,
     /// The height up to which a read needs the views although no rule does, or 0 if none waits.
     pub(crate) demand: watch::Sender<u64>,
+    /// The height after the last correction, if the replica prunes. Following that block again after a
+    /// restart may need the archive, so a checkpoint is due as soon as the views have passed it.
+    pub(super) corrected_height: AtomicU64,
     pub(crate) checkpoint_due: Notify,
     pub(crate) compaction_due: Notify,
 }
@@ -61,6 +67,7 @@ impl Views {
             checkpoint_bytes: setup.config.journal.snapshot_bytes as usize / 4,
             precomputed: Mutex::default(),
             demand: watch::Sender::default(),
+            corrected_height: AtomicU64::new(0),
             checkpoint_due: Notify::new(),
             compaction_due: Notify::new(),
         }
@@ -109,8 +116,10 @@ impl ChainStore {
         for block in self.blocks(store.height()..height)? {
             store.advance(self.changes(&block, now)?, &Head::of(&block));
         }
+        let saved = store.saved_height.load(SeqCst);
         if store.table.unsaved_bytes() > self.views.checkpoint_bytes
-            || store.height() > store.saved_height.load(SeqCst) + UNSAVED_BLOCKS_MAX
+            || store.height() > saved + UNSAVED_BLOCKS_MAX
+            || (saved + 1..=store.height()).contains(&self.views.corrected_height.load(SeqCst))
         {
             self.views.checkpoint_due.notify_one();
         }

@@ -84,6 +84,15 @@ async fn pruned_blocks_are_served_traced_and_corrected() {
         .await;
     let rejections = [rejection(&chain, "twice").await, rejection(&chain, "again").await];
     assert_eq!(rejections, [Some("no".into()), None]);
+
+    // A restart does not apply the correction again, so only a new one needs the bucket.
+    sleep(A_WHILE).await;
+    bucket.fail_after(0, false);
+    let chain = node.restart().await;
+    let late = chain.submit(about("late", "P", "note", json!({"corrects": "got"}))).await;
+    assert!(matches!(late, Backpressure | Unavailable), "{late:?}");
+    deliver(&chain, vec![plain("thrice", "P", "shipped")]).await;
+    assert_eq!(rejection(&chain, "thrice").await, Some("no".into()));
 }
 
 #[tokio::test(start_paused = true)]

@@ -60,6 +60,9 @@ pub async fn run(
     let (warmed, report) = drive(&service.target, Load { first: stored, ..warm_up }, load).await?;
     let rejected =
         service.await_verdicts(own_entries, acknowledged + warmed + report.events).await?;
+    // An archive that fails costs nothing, so the result would be too good.
+    let reason = service.chain().status().await?.reason.unwrap_or_default();
+    ensure!(!reason.contains("the archive is failing"), "{reason}");
     service.child.kill().await?;
     let ready_seconds = Some(service.ready_after.as_secs_f64());
     Ok(Report { stored: Some(acknowledged), ready_seconds, rejected: Some(rejected), ..report })
