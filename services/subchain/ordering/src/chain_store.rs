@@ -54,7 +54,7 @@ use self::{
     pruned::{Kept, Pruned},
     views::Views,
 };
-use crate::{Error, setup::Setup};
+use crate::{Error, setup::Setup, values::ValueStore};
 
 pub(crate) const REJECTIONS: Format =
     Format { name: "rejection log", magic: *b"SLVGREJS", version: 1 };
@@ -74,6 +74,7 @@ pub(crate) struct ChainStore {
     rejection_reader: LogReader,
     index: Index,
     pub(crate) views: Views,
+    pub(crate) values: ValueStore,
     histories: HistoryCache,
     /// The newest block. A writer holds this lock until its new records are indexed.
     head: Mutex<Head>,
@@ -132,6 +133,7 @@ impl ChainStore {
             rejection_reader,
             index,
             views: Views::new(setup, rebuild_index),
+            values: ValueStore::open(directory, rebuild_index)?,
             histories: HistoryCache::default(),
             head: Mutex::new(Head::of(genesis)),
             recent: Mutex::default(),
@@ -274,6 +276,7 @@ impl ChainStore {
             let _nobody_adding = self.head.lock();
             self.extent()
         };
+        self.values.sync()?;
         self.sync_records()?;
         self.checkpoint(indexed)
     }

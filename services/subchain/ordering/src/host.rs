@@ -182,7 +182,7 @@ fn real_setup(
     may_found: bool,
 ) -> Result<Setup, Error> {
     let directory = config.data_path.join(&config.chain);
-    let rules = RuleCache::new(&config.certification).map_err(Box::new)?;
+    let rules = RuleCache::new(&config).map_err(Box::new)?;
     let archive = bucket(&config)?.map(|bucket| Archive::new(bucket.join(&config.chain)));
     let (identity, founding) = init::identity(&config, may_found)?;
     Ok(Setup {

@@ -16,6 +16,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use selvage_proto::selvage::v1::{
     ReplicaStatus,
     raft::{Forward, Replica, Request, forward::Work, request::Call},
@@ -148,12 +149,20 @@ pub(crate) fn resume(setup: &Setup) -> storage::Result<()> {
 /// Deletes the files that were set aside, which may hold the text of rejected events. Call it once
 /// the replica is ready. Performs blocking I/O.
 pub(crate) fn finish(setup: &Setup) -> storage::Result<()> {
+    // Two tasks may call this, and neither must find a file gone that it has just listed.
+    static REMOVING: Mutex<()> = Mutex::new(());
+    let _alone = REMOVING.lock();
     Journal::directory(setup).remove_set_aside()?;
-    stores(setup).try_for_each(|directory| directory.remove_set_aside())
+    stores(setup).try_for_each(|directory| match directory.remove_set_aside() {
+        // Only a chain with erasable values has a value log.
+        Err(error) if error.is_not_found() => Ok(()),
+        removed => removed,
+    })
 }
 
 /// Iterates over the directories of the chain store's logs.
 fn stores(setup: &Setup) -> impl Iterator<Item = Directory> {
     let outlines = setup.archive.as_ref().map(|_| OUTLINES_DIRECTORY);
-    ["blocks", "rejections"].into_iter().chain(outlines).map(|name| setup.directory.join(name))
+    let names = ["blocks", "rejections", crate::values::DIRECTORY];
+    names.into_iter().chain(outlines).map(|name| setup.directory.join(name))
 }

@@ -4,6 +4,7 @@
 mod archiving;
 mod clock_sync;
 mod compaction;
+mod erasure;
 mod forward;
 mod founding;
 mod handshake;
@@ -16,7 +17,12 @@ mod status;
 mod survey;
 mod views;
 
-use std::{convert::Infallible, mem, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    mem,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 use futures_util::future::OptionFuture;
 use openraft::{
@@ -68,6 +74,8 @@ pub(crate) struct Replica {
     pub(crate) unready_reason: watch::Sender<Option<String>>,
     /// The damage that the scrub has found in the journal's files, until it is repaired.
     journal_damage: parking_lot::Mutex<Option<String>>,
+    /// The values that the erasures in this many blocks have deleted are in none of the files.
+    purged_height: AtomicU64,
     archive_findings: parking_lot::Mutex<archiving::Findings>,
     /// Cancelled when the replica stops accepting requests.
     closing: CancellationToken,
@@ -114,6 +122,7 @@ impl Replica {
             leader: RwLock::default(),
             unready_reason: watch::Sender::new(Some("the replica is recovering".into())),
             journal_damage: parking_lot::Mutex::default(),
+            purged_height: AtomicU64::default(),
             archive_findings: parking_lot::Mutex::default(),
             closing: CancellationToken::new(),
         };
@@ -136,6 +145,7 @@ impl Replica {
             never = self.sync_clock() => match never {},
             never = self.compact_journal() => match never {},
             never = self.keep_views() => match never {},
+            never = self.keep_values() => match never {},
             never = self.keep_archive() => match never {},
             never = self.refresh_volume() => match never {},
             never = self.scrub_chain_store() => match never {},
@@ -280,6 +290,7 @@ impl Replica {
                     let records = self.ledger.read(move |it| it.chain_store.fetch(fetch)).await?;
                     Ok(Response { records: Some(records), ..Response::default() })
                 }
+                Call::FetchValues(it) => Ok(self.share_values(it.start..it.end).await?),
                 call if self.quarantine.lock().admits(&call) => {
                     raft::answer(&self.raft, &self.ledger, call).await
                 }

@@ -330,7 +330,7 @@ impl Node {
             identity: self.identity.clone(),
             keyring: Keyring::new(&self.identity, None),
             hooks: self.hooks.clone(),
-            rules: RuleCache::new(&self.config.certification).unwrap(),
+            rules: RuleCache::new(&self.config).unwrap(),
             rule_threads: RuleThreads::new(),
             directory: Directory::new(self.disk.clone(), "/chain"),
             archive: self
@@ -447,6 +447,6 @@ impl Node {
     }
 }
 
-fn occurrences(bytes: &[u8], text: &str) -> usize {
+pub(super) fn occurrences(bytes: &[u8], text: &str) -> usize {
     bytes.windows(text.len()).filter(|it| *it == text.as_bytes()).count()
 }

@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     clients::Client,
     crossings::{CHAIN, Crossings, PARTNER},
+    erasures::Erasures,
     history::{History, Violation},
     life::Trap,
     machine::{Machine, Syncs},
@@ -123,6 +124,7 @@ pub(super) struct World {
     bucket: MemoryBucket,
     history: Arc<History>,
     crossings: Arc<Crossings>,
+    erasures: Arc<Erasures>,
     admin: Admin,
     /// The config changes that have been sent, which may still be in progress.
     rotations: JoinSet<()>,
@@ -185,6 +187,7 @@ impl World {
             bucket,
             history: Arc::default(),
             crossings: Arc::default(),
+            erasures: Arc::default(),
             admin: Admin::default(),
             rotations: JoinSet::new(),
             start: Instant::now(),
@@ -223,7 +226,8 @@ impl World {
         }
         let (network, history) = (Arc::clone(&self.network), Arc::clone(&self.history));
         let crossings = Arc::clone(&self.crossings);
-        let client = Client { rng: Rng::from_rng(&mut self.rng), network, history, crossings };
+        let (rng, erasures) = (Rng::from_rng(&mut self.rng), Arc::clone(&self.erasures));
+        let client = Client { rng, network, history, crossings, erasures };
         let stop = CancellationToken::new();
         let client = tokio::spawn(client.run(stop.clone()));
         for _ in 0..FAULTS {
@@ -281,6 +285,10 @@ impl World {
         for chain in self.chains().take(self.members) {
             self.history.check(&chain).await?;
         }
+        let members = self.machines.iter().map(|it| &it.node).zip(self.chains()).take(self.members);
+        let checked =
+            timeout(PATIENCE, self.erasures.check(&Vec::from_iter(members), &self.bucket)).await;
+        self.tally.extend(checked.map_err(|_| Violation::Stuck("an erasure".into()))??);
         let changes = all[0].status().config_sequence;
         self.tally.extend((0..changes).map(|_| "rotation sealed".into()));
         Ok(())
