@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test test-clients test-console telemetry witnesses chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
+.PHONY: build dist demo sdk test test-clients test-console telemetry witnesses archive chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
 
 # Builds the optimised programs in target/release.
 build:
@@ -77,6 +77,12 @@ witnesses:
 	tools=$$(scripts/install-witness-tools) && \
 		PATH="$$tools:$$PATH" cargo test --locked --workspace --test witnesses -- --nocapture
 
+# Tests archiving, pruning and restores with a real S3 server.
+archive:
+	scripts/install-tools test
+	tools=$$(scripts/install-archive-tools) && \
+		PATH="$$tools:$$PATH" cargo test --locked --workspace --test archive -- --nocapture
+
 # Runs every service as a process, and injects FAULTS faults. `make test` injects each kind once.
 FAULTS ?= 200
 chaos:
@@ -135,7 +141,7 @@ lint: lint-clients
 	scripts/install-tools lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade --test witnesses -- -D warnings
+	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade --test witnesses --test archive -- -D warnings
 	e2e/lint
 	scripts/check-links
 	git grep -nE '^#!.*[/ ](ba)?sh$$' | sed -n 's/:1:#!.*//p' | xargs shellcheck

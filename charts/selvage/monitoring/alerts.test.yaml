@@ -192,6 +192,22 @@ tests:
               runbook_url: docs/tasks/alerts.md#selvageledgeroutage
       - {eval_time: 12m, alertname: SelvageLedgerOutage, exp_alerts: []}
 
+  - name: a bucket is down for ten minutes
+    interval: 1m
+    input_series:
+      - series: 'ordering_archive_failing{job="selvage", namespace="team", pod="a-0"}'
+        values: 1x9 0x5
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SelvageArchiveFailing, exp_alerts: []}
+      - eval_time: 6m
+        alertname: SelvageArchiveFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: team, pod: a-0}
+            exp_annotations:
+              summary: Replica team/a-0 cannot write or read its archive.
+              runbook_url: docs/tasks/alerts.md#selvagearchivefailing
+      - {eval_time: 11m, alertname: SelvageArchiveFailing, exp_alerts: []}
+
   - name: a replica has damage and a wrong clock, and both are put right
     interval: 1m
     input_series:

@@ -25,6 +25,15 @@ groups:
         annotations:
           summary: Replica {{ $labels.namespace }}/{{ $labels.pod }} has damaged files that it has not repaired.
           runbook_url: docs/tasks/alerts.md#selvagereplicadamaged
+      - alert: SelvageArchiveFailing
+        expr: |
+          max by (namespace, pod) (ordering_archive_failing{job="selvage"}) == 1
+          or max by (namespace, pod) (ordering_archive_behind_seconds{job="selvage"}) > 7200
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Replica {{ $labels.namespace }}/{{ $labels.pod }} cannot write or read its archive.
+          runbook_url: docs/tasks/alerts.md#selvagearchivefailing
       - alert: SelvageClockWrong
         expr: max by (namespace, pod) (abs(ordering_clock_error_seconds{job="selvage"})) > 0
         for: 5m

@@ -112,6 +112,30 @@ async fn the_next_backup_removes_the_text_of_rejections_from_one_that_an_old_rel
     assert!(!holds_rejected_text(&backup));
 }
 
+#[tokio::test]
+async fn the_blocks_and_rejections_of_every_release_are_restored_and_exported() {
+    for archive in archives() {
+        let (old, new) = (unpack(&archive).await, tempfile::tempdir().unwrap());
+        let (chain, backup) = (old.path().join("default"), tempfile::tempdir().unwrap());
+        for part in ["blocks", "rejections"] {
+            fs::rename(chain.join(part), backup.path().join(part)).unwrap();
+        }
+        let from = format!("--from={}", backup.path().display());
+        let identity = format!("--identity={}", chain.join("identity").display());
+        let mut restore = selvage(&new, &["chain", "restore", &from, &identity, "--json"]);
+        assert!(restore.wait().await.success() && restore.output().contains(r#""rejections":1"#));
+        let mut exports = [&backup, &new].map(|copy| selvage(copy, &["event", "export"]));
+        for export in &mut exports {
+            assert!(export.wait().await.success());
+            let output = export.output();
+            let stale = output.lines().find(|line| line.contains(r#""event_id":"stale""#));
+            assert!(
+                stale.unwrap().contains(r#""status":"conflict""#) && output.contains("moved-12")
+            );
+        }
+    }
+}
+
 /// Returns the header that a file of the same kind as `bytes` would have in format version 9.
 fn newer_header(bytes: &[u8]) -> Vec<u8> {
     let scratch = tempfile::tempdir().unwrap();

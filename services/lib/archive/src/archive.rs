@@ -2,9 +2,10 @@
 
 use std::{
     collections::VecDeque,
+    hash::{BuildHasher, RandomState},
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
 
@@ -38,6 +39,8 @@ pub struct Archive {
     outage: Mutex<Option<Error>>,
     /// Held by the one reader that tries the bucket during an outage. The others fail at once.
     probe: Mutex<()>,
+    /// Whether the server has been seen to refuse to create an object that exists.
+    has_conditional_writes: AtomicBool,
 }
 
 impl Archive {
@@ -52,6 +55,7 @@ impl Archive {
             readers: AtomicUsize::new(0),
             outage: Mutex::default(),
             probe: Mutex::default(),
+            has_conditional_writes: AtomicBool::new(false),
         })
     }
 
@@ -71,6 +75,28 @@ impl Archive {
 
     pub(crate) fn packs(&self, kind: Kind) -> Bucket {
         self.bucket.join(kind.folder())
+    }
+
+    /// Fails if the server would let one writer replace another's object. It asks the server once.
+    pub(crate) fn require_conditional_writes(&self) -> Result<()> {
+        if self.has_conditional_writes.load(SeqCst) {
+            return Ok(());
+        }
+        let name = format!("probe-{:016x}", RandomState::new().hash_one(()));
+        let create = || self.bucket.create(&name, Bytes::from_static(b"probe"));
+        let is_replaced = create().and_then(|_| create());
+        self.bucket.delete(&name)?;
+        if is_replaced? {
+            let lack = "ignores If-None-Match, so writers could overwrite each other";
+            return Err(Error::Setting(format!("the server of {} {lack}", self.url())));
+        }
+        self.has_conditional_writes.store(true, SeqCst);
+        Ok(())
+    }
+
+    /// Returns why the last request failed, if the bucket was unavailable. It makes no request.
+    pub fn outage(&self) -> Option<Error> {
+        self.outage.lock().clone()
     }
 
     /// Drops everything that has been cached, so that the next calls read the bucket.

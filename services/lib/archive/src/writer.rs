@@ -6,7 +6,7 @@ use bytes::Bytes;
 use selvage_ledger::{envelope, for_each_field};
 use selvage_proto::selvage::v1::raft::Snapshot;
 
-use crate::{Contents, Error, Kind, Pack, Result, codec::ENTRIES, contents::Head, object};
+use crate::{Contents, Kind, Pack, Result, codec::ENTRIES, contents::Head, object};
 
 /// Adds records to an archive. The caller must first have checked that the archive is a prefix of
 /// its chain, with [`Contents::last_records`]. After an error, the writer must be dropped.
@@ -35,24 +35,11 @@ impl Writer {
         });
         let genesis_hash = Bytes::copy_from_slice(genesis_hash);
         let mut writer = Self { contents, genesis_hash, pack_bytes, tails };
+        writer.contents.archive.require_conditional_writes()?;
         if writer.contents.is_empty() {
-            writer.claim()?;
+            writer.write_head(None)?;
         }
         Ok(writer)
-    }
-
-    /// Creates the first head, and checks that the server would not let another chain do the same.
-    fn claim(&mut self) -> Result<()> {
-        self.write_head(None)?;
-        let heads = self.contents.archive.heads();
-        match object::create(&heads, 0, &self.contents.head.compress()) {
-            Err(Error::Raced(_)) => Ok(()),
-            Err(other) => Err(other),
-            Ok(()) => heads.delete(&object::name(0)).and(Err(Error::Setting(format!(
-                "the server of {} ignores If-None-Match, so writers could overwrite each other",
-                self.contents.archive.url()
-            )))),
-        }
     }
 
     /// Returns how many records of `kind` the archive will hold after a commit.

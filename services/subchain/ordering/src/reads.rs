@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use selvage_event::Event;
+use selvage_event::{Event, SYSTEM_ENTITY};
 use selvage_ledger::{BlockNumber, Hash, Height};
 use selvage_proto::common::Block;
 use tokio::time::{Instant, timeout_at};
@@ -38,7 +38,21 @@ impl Chain {
     ) -> Result<Vec<(Height, Event)>, Unavailable> {
         let (replica, entity) = (self.replica()?, entity.to_owned());
         replica.catch_up(self.leader_timeout()).await?;
-        replica.ledger.read(move |ledger| ledger.chain_store.trace(&entity, after, limit)).await
+        replica
+            .ledger
+            .read(move |ledger| ledger.chain_store.trace(&entity, after, limit, false))
+            .await
+    }
+
+    /// Returns the chain's own events like [`Self::trace`], but never reads the archive. Of those
+    /// events, only old anchors are therefore left out.
+    pub async fn system_events(
+        &self,
+        after: Option<Height>,
+        limit: usize,
+    ) -> Result<Vec<(Height, Event)>, Unavailable> {
+        let ledger = &self.synced_replica().await?.ledger;
+        ledger.read(move |it| it.chain_store.trace(SYSTEM_ENTITY, after, limit, true)).await
     }
 
     /// Returns, for each of `ids`, the id of the committed correction of that event, if it has one.

@@ -216,13 +216,11 @@ pub async fn run(
     })
 }
 
-/// Opens the copy of the chain `name` at `location`. Fails if opening it finds damage.
-pub(crate) fn open_whole(location: &Path, name: &str) -> anyhow::Result<Reader> {
-    let reader = Reader::find(location, name)?;
-    let mut reader = reader.with_context(|| {
+/// Opens the copy of the chain `name` at `location`.
+pub(crate) fn open(location: &Path, name: &str) -> anyhow::Result<Reader> {
+    Reader::find(location, name)?.with_context(|| {
         format!("{} holds no backup or archive of a chain named {name:?}", location.display())
-    })?;
-    reader.damage.pop().map_or(Ok(reader), |damage| Err(damage.into()))
+    })
 }
 
 /// Reads and checks all of the backup or archive of the chain `name` at `location`, using blocking
@@ -233,7 +231,8 @@ pub fn verify(
     genesis: Option<&Genesis>,
     notify: Notify,
 ) -> anyhow::Result<Summary> {
-    let (reader, mut checker) = (open_whole(location, name)?, Checker::new(genesis));
+    let (mut reader, mut checker) = (open(location, name)?, Checker::new(genesis));
+    reader.damage.pop().map_or(Ok(()), Err)?;
     let state = reader.state.as_ref().context("the first copy has not finished")?;
     let (has, stated) = (reader.extent(), state.extent.unwrap_or_default());
     let (mut head_hash, mut values) = (String::new(), reader.value_reader()?);

@@ -32,7 +32,8 @@ use crate::{
 const EVENTS: &str = "events";
 
 /// Writes the events that `query` selects from the copy of the chain `name` at `location`, as an
-/// export from its server would. Returns the number of events.
+/// export from its server would. Returns the number of events. If the copy is damaged, it writes the
+/// events before the damage, and then fails.
 pub async fn run(
     location: &Path,
     name: &str,
@@ -42,7 +43,8 @@ pub async fn run(
     notify: Notify<'_>,
 ) -> anyhow::Result<u64> {
     ensure!(is_chain_name(name), selvage_ordering::Error::Name(name.into()));
-    let reader = backup::open_whole(location, name)?;
+    let mut reader = backup::open(location, name)?;
+    let damage = reader.damage.pop();
     let genesis = Genesis::new(&reader.block(BlockNumber::GENESIS)?.context("it has no blocks")?)?;
     // A backup's directory does not say which chain it holds, but its block 0 does.
     let chain = if is_channel_of(genesis.channel_id(), name) { name } else { genesis.channel_id() };
@@ -76,7 +78,7 @@ pub async fn run(
     };
     let mut replayer = Replayer::start(&scratch.path().join("state")).await?;
     let replayed = replayer.advance(Blocks::of(reader, BlockNumber::GENESIS), height, take).await;
-    replayed.and(replayer.stop().await)?;
+    let replayed = replayed.and(replayer.stop().await);
 
     let mut waiting = waiting.into_inner().context("cannot write a temporary file")?;
     waiting.rewind()?;
@@ -89,7 +91,9 @@ pub async fn run(
         writer.write(event + "}")?;
         count += 1;
     }
-    Ok(writer.finish().map(|()| count)?)
+    writer.finish()?;
+    let whole = replayed.and(damage.map_or(Ok(count), |damage| Err(damage.into())));
+    whole.with_context(|| format!("the export ends after {count} events, and may lack later ones"))
 }
 
 fn is_selected(query: &FeedQuery, at: Height, event: &Event) -> bool {

@@ -168,6 +168,14 @@ fn build(
             ),
         }
     }
+    if let Some(archive) = readers().find(|it| plan.keep_bytes.and(it.archive()).is_some()) {
+        let (has, archived) = (writer.extent(), archive.extent());
+        ensure!(
+            has.blocks >= archived.blocks && has.rejections >= archived.rejections,
+            "the restored chain lacks records of its archive, so it needs a new archive, and all its \
+             blocks to fill that; leave out --keep-bytes"
+        );
+    }
     let values = writer.restore_values(&Vec::from_iter(readers()), identity.namespace())?;
     values.damage.iter().for_each(|it| note(notify, selvage_telemetry::Causes(it).to_string()));
     if values.lost > 0 {

@@ -280,4 +280,16 @@ async fn an_archive_and_a_backup_export_what_the_server_does_and_only_the_full_c
     sandbox.run(&format!("{RESTORE} --from old --from {archive} --allow-fork"), 0, "open").await;
     sandbox.start("--data new").await;
     assert!(sandbox.run("event export", 0, "").await.starts_with(&served));
+
+    fs::remove_dir_all(sandbox.path("bucket/default/heads")).unwrap();
+    let part = sandbox.run("event export --data bucket", 1, "heads/* is missing").await;
+    assert!(part.lines().count() > 200);
+    let pack = fs::read_dir(sandbox.path("bucket/default/blocks")).unwrap().flatten();
+    let mut packs = Vec::from_iter(pack.map(|entry| entry.path()));
+    packs.sort();
+    fs::remove_file(&packs[2]).unwrap();
+    let restore = "chain restore --identity old/default/identity --data short --from bucket";
+    sandbox
+        .run(&format!("{restore} --allow-fork --keep-bytes 0"), 1, "leave out --keep-bytes")
+        .await;
 }

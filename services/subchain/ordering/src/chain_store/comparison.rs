@@ -65,18 +65,14 @@ impl ChainStore {
         Ok(pack)
     }
 
-    /// Reads the oldest segment back from the archive, and returns the outlines that it needs before
-    /// it is pruned. Returns `None` if it is among the newest `keep_bytes`, or is not in packs yet.
-    pub(crate) fn read_back(
-        &self,
-        contents: &Contents,
-        keep_bytes: u64,
-    ) -> Result<Option<Vec<Outline>>, Error> {
-        let excess = self.blocks.log().excess(keep_bytes)?;
-        let end = excess.first().map(|oldest| oldest.numbers.end);
-        let Some(end) = end.filter(|end| *end <= contents.packed(Kind::Blocks)) else {
-            return Ok(None);
-        };
+    /// Returns where each segment ends that is not among the newest `keep_bytes`, oldest first.
+    pub(crate) fn excess_ends(&self, keep_bytes: u64) -> Result<Vec<u64>, Error> {
+        Ok(self.blocks.log().excess(keep_bytes)?.iter().map(|it| it.numbers.end).collect())
+    }
+
+    /// Reads the blocks up to `end` back from the archive's packs, and returns the outlines that they
+    /// need before they are pruned.
+    pub(crate) fn read_back(&self, end: u64) -> Result<Vec<Outline>, Error> {
         let (mut outlines, mut next) = (Vec::new(), self.outlined().unwrap_or_default());
         while next < end {
             let pack = self.checked_pack(Kind::Blocks, next)?;
@@ -87,7 +83,7 @@ impl ChainStore {
             }
             next = pack.end();
         }
-        Ok(Some(outlines))
+        Ok(outlines)
     }
 
     /// Returns the size of the blocks on the disk.

@@ -119,12 +119,13 @@ impl ChainStore {
     }
 
     /// Returns the first `limit` events of `entity` that come after the height `after`, oldest
-    /// first.
+    /// first. With `skips_pruned`, it leaves out those that only the archive has.
     pub(crate) fn trace(
         &self,
         entity: &str,
         after: Option<Height>,
         limit: usize,
+        skips_pruned: bool,
     ) -> Result<Vec<(Height, Event)>, Error> {
         let mut events = Vec::new();
         let mut start = after.map_or(0, |after| position(after) + 1);
@@ -134,6 +135,9 @@ impl ChainStore {
             let Some(last) = positions.last() else { return Ok(events) };
             start = last + 1;
             for at in positions.into_iter().map(height) {
+                if skips_pruned && matches!(self.kept_at(at)?, Kept::Outline(_)) {
+                    continue;
+                }
                 // The JSON is copied, so that the result does not keep whole blocks in memory.
                 let copied = |it: Event| Event { json: Bytes::copy_from_slice(&it.json), ..it };
                 let event = self.content_at(at)?.into_events().find(|it| it.entity == entity);

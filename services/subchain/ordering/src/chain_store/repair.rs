@@ -7,6 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use selvage_archive::Kind;
 use selvage_ledger::{BlockNumber, Tip, block};
+use selvage_policy::{ChannelConfig, last_config_index};
 use selvage_proto::{
     common::Block,
     selvage::v1::raft::{Backfill, Fetch},
@@ -52,13 +53,22 @@ impl ChainStore {
         Ok(Backfill { outlines: self.outlines(start.blocks..end.blocks)?, ..Backfill::default() })
     }
 
-    /// Returns the archive's copy of block `number`, or an outline made from it. The copy must follow
-    /// the block before it, if that can be read.
+    /// Returns the archive's copy of block `number`, or an outline made from it. The copy must be
+    /// signed, and link to the blocks before and after it if those can be read.
     pub(crate) fn archived_record(&self, store: StoreKind, number: u64) -> Option<Bytes> {
-        let before = BlockNumber(number).previous().and_then(|it| self.kept(it).ok().flatten());
-        let tip = Tip { next: BlockNumber(number), hash: before.map(|it| it.head().hash) };
-        let follows = |record: &[u8]| Block::decode(record).is_ok_and(|it| tip.check(&it).is_ok());
-        let read = || self.pruned.as_ref()?.archive.read(Kind::Blocks, number, follows).ok();
+        let (at, stored) = (BlockNumber(number), |number| self.block(number).ok().flatten());
+        let before = at.previous().and_then(|it| self.kept(it).ok().flatten());
+        let tip = Tip { next: at, hash: before.map(|it| it.head().hash) };
+        let check = |record: &[u8]| {
+            let block = Block::decode(record).ok()?;
+            let next = Tip::at(tip.check(&block).ok()?);
+            stored(at.next()).is_none_or(|after| next.check_header(&after).is_ok()).then_some(())?;
+            let named = last_config_index(&block).ok().filter(|named| *named < at);
+            let config = named.or_else(|| self.last_config(at.previous()?).ok()?)?;
+            ChannelConfig::from_block(&stored(config)?).ok()?.verify_block(&block, config).ok()
+        };
+        let is_right = |record: &[u8]| check(record).is_some();
+        let read = || self.pruned.as_ref()?.archive.read(Kind::Blocks, number, is_right).ok();
         match store {
             StoreKind::Blocks => read(),
             StoreKind::Outlines => {

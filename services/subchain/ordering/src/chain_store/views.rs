@@ -73,6 +73,11 @@ impl Views {
         }
     }
 
+    /// Returns how many blocks the views have followed. It performs no I/O.
+    pub(crate) fn height(&self) -> u64 {
+        self.store.get().map_or(0, ViewStore::height)
+    }
+
     /// Returns a future that ends once a read that failed with [`Error::ViewsBehind`] can be retried.
     /// It performs no I/O, and does not keep the chain store open.
     pub(crate) fn demand_met(&self) -> impl Future<Output = ()> + Send + use<> {

@@ -104,6 +104,12 @@ impl Leader {
                     return Ok(None);
                 };
                 let Some(found) = found else {
+                    // A correction reads its entity's old events. The status then gives the cause.
+                    if setup.archive.as_ref().is_some_and(|archive| archive.outage().is_some()) {
+                        let refusing =
+                            refuse_new(&self.ledger, submissions, Admission::Unavailable);
+                        return Ok(Some(refusing.await));
+                    }
                     tracing::warn!(chain = setup.name, "the rules gave no verdict in time");
                     admitting.fail("the rules gave no verdict in time");
                     return Ok(Some(

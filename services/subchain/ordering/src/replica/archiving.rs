@@ -8,7 +8,8 @@
 use std::{convert::Infallible, future::pending, mem, sync::Arc, time::Duration};
 
 use selvage_archive::{self as archive, Archive, Contents, Kind, ValueObjects, Writer};
-use selvage_core::{Head, level};
+use selvage_core::{Head, id_of, level};
+use selvage_event::RESTORE_ID_PREFIX;
 use selvage_proto::selvage::v1::{ArchiveStatus, raft::Snapshot};
 use selvage_task::blocking;
 use selvage_telemetry::Causes;
@@ -25,6 +26,8 @@ const ERASURE_PAUSE: Duration = Duration::from_secs(1);
 const SEGMENTS_MAX: usize = 8;
 /// The leader checks a random pack of each kind this often, to find damage before a reader does.
 const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
+/// After a start, a replica checks this many, because the archive may have been moved incompletely.
+const FIRST_SCRUB_PACKS: usize = 16;
 /// How many packs the records of one segment fill.
 const PACKS_PER_SEGMENT: u64 = 8;
 
@@ -53,17 +56,20 @@ impl Replica {
         let setup = &self.ledger.setup;
         let Some(archive) = &setup.archive else { return pending().await };
         let (mut leader, mut scrubbed) = (self.known_leader.subscribe(), Instant::now());
-        let mut logged = String::new();
+        let (mut logged, mut scrubs) = (String::new(), FIRST_SCRUB_PACKS);
         loop {
-            let must_scrub = scrubbed.elapsed() >= SCRUB_INTERVAL;
-            if must_scrub {
-                scrubbed = Instant::now();
+            if scrubbed.elapsed() >= SCRUB_INTERVAL {
+                (scrubbed, scrubs) = (Instant::now(), scrubs.max(self.raft.is_leader().into()));
                 archive.forget();
             }
             leader.mark_unchanged();
-            let (next, problem) = match self.archive_round(archive, must_scrub).await {
+            let earlier = self.archive_findings.lock().problem.clone();
+            let (next, problem) = match self.archive_round(archive, &mut scrubs).await {
+                // The round has been cut short, so it does not show that a problem is over.
+                Ok(Next::Soon) | Err(Error::Archive(archive::Error::Raced(_))) => {
+                    (Next::Soon, earlier)
+                }
                 Ok(next) => (next, None),
-                Err(Error::Archive(archive::Error::Raced(_))) => (Next::Soon, None),
                 Err(error) => (Next::Soon, Some(Causes(&error).to_string())),
             };
             self.note_round(problem).await;
@@ -101,7 +107,12 @@ impl Replica {
         Some((archive.url().into(), self.archive_findings.lock().purged_height))
     }
 
-    async fn archive_round(&self, archive: &Arc<Archive>, must_scrub: bool) -> Result<Next, Error> {
+    /// Runs one round, which also checks `scrubs` random packs of each kind if it gets that far.
+    async fn archive_round(
+        &self,
+        archive: &Arc<Archive>,
+        scrubs: &mut usize,
+    ) -> Result<Next, Error> {
         let (archive, outlined) = (Arc::clone(archive), self.ledger.chain_store.outlined());
         let (values, is_leader) = (archive.values(), self.raft.is_leader());
         let contents = blocking(move || archive.contents()).await?;
@@ -117,7 +128,9 @@ impl Replica {
         }
         let state =
             values.filter(|_| self.raft.is_leader()).map(|it| (self.ledger.backup_state(), it));
-        let must_scrub = must_scrub && state.is_some();
+        // A restored chain takes the archive over only once its administrator has resumed it.
+        let state = state.filter(|(state, _)| !awaits_restore(state));
+        self.note_height(contents.count(Kind::Blocks));
         let contents = self
             .use_archive(move |ledger| {
                 check(ledger, &contents, outlined.unwrap_or_default())?;
@@ -126,13 +139,13 @@ impl Replica {
                 })
             })
             .await?;
-        self.archive_findings.lock().archived_blocks = contents.count(Kind::Blocks);
+        self.note_height(contents.count(Kind::Blocks));
         self.archive_findings.lock().purged_height = contents.purged_height();
 
-        let own = contents.clone();
+        let (own, scrubs) = (contents.clone(), mem::take(scrubs));
         self.use_archive(move |ledger| {
             for kind in [Kind::Blocks, Kind::Rejections] {
-                if must_scrub && own.packed(kind) > 0 {
+                for _ in 0..own.packed(kind).min(scrubs as u64) {
                     // The read itself records any fault.
                     let number = rand::random_range(0..own.packed(kind));
                     let _ = ledger.chain_store.checked_pack(kind, number);
@@ -146,15 +159,24 @@ impl Replica {
 
     async fn prune(&self, contents: Contents) -> Result<Next, Error> {
         let keep_bytes = self.ledger.setup.config.archive.keep_bytes.0;
-        for _ in 0..SEGMENTS_MAX {
-            let own = contents.clone();
-            let read = self.use_archive(move |it| it.chain_store.read_back(&own, keep_bytes));
-            let Some(outlines) = read.await? else { return Ok(Next::AfterInterval) };
-            if self.write_files(move |it| it.chain_store.prune(&outlines)).await.is_none() {
-                return Ok(Next::Soon);
-            }
+        let ends = self.use_archive(move |it| it.chain_store.excess_ends(keep_bytes)).await?;
+        let needs_views = self.ledger.setup.rules.need_views(&self.ledger.state());
+        // Neither the views nor a restart should have to read these blocks from the archive.
+        let followed = if needs_views { self.ledger.chain_store.views.height() } else { u64::MAX };
+        let limit = contents.packed(Kind::Blocks).min(followed);
+        let ends = Vec::from_iter(ends.into_iter().take_while(|end| *end <= limit));
+        if needs_views && !ends.is_empty() {
+            self.write_files(|it| it.chain_store.checkpoint_views())
+                .await
+                .ok_or(Error::Cancelled)?;
         }
-        Ok(Next::Now)
+        for &end in ends.iter().take(SEGMENTS_MAX) {
+            let outlines = self.use_archive(move |it| it.chain_store.read_back(end)).await?;
+            self.write_files(move |it| it.chain_store.prune(&outlines))
+                .await
+                .ok_or(Error::Cancelled)?;
+        }
+        Ok(if ends.len() > SEGMENTS_MAX { Next::Now } else { Next::AfterInterval })
     }
 
     /// Runs `work` on a thread that may block.
@@ -168,10 +190,21 @@ impl Replica {
 
     async fn note_round(&self, problem: Option<String>) {
         let local_bytes = self.use_archive(|ledger| ledger.chain_store.local_bytes()).await;
+        let archived_blocks = {
+            let found = &mut *self.archive_findings.lock();
+            (found.local_bytes, found.problem) =
+                (local_bytes.unwrap_or(found.local_bytes), problem);
+            found.archived_blocks
+        };
+        self.note_height(archived_blocks);
+    }
+
+    /// Notes how many blocks the archive has, and since when the replica has had more.
+    fn note_height(&self, archived_blocks: u64) {
         let (height, found) = (self.ledger.state().head.height, &mut *self.archive_findings.lock());
-        let awaited = found.awaited.into_iter().chain([(height, Instant::now())]);
-        found.awaited = awaited.into_iter().find(|(height, _)| *height > found.archived_blocks);
-        (found.local_bytes, found.problem) = (local_bytes.unwrap_or(found.local_bytes), problem);
+        let mut awaited = found.awaited.into_iter().chain([(height, Instant::now())]);
+        found.awaited = awaited.find(|(height, _)| *height > archived_blocks);
+        found.archived_blocks = archived_blocks;
     }
 
     /// Returns what the replica knows of its archive, if it has one.
@@ -188,10 +221,16 @@ impl Replica {
             problem: found
                 .problem
                 .clone()
+                .or_else(|| archive.outage().map(|outage| outage.to_string()))
                 .or_else(|| chain_store.archive_fault())
                 .unwrap_or_default(),
         })
     }
+}
+
+/// Returns whether the event that records a restore is still waiting for its block.
+fn awaits_restore(state: &Snapshot) -> bool {
+    state.unsealed.iter().any(|it| id_of(&it.envelope).starts_with(RESTORE_ID_PREFIX))
 }
 
 /// Fails unless the archive is this chain's, and has the first `outlined` blocks, which the replica

@@ -90,7 +90,10 @@ async fn pruned_blocks_are_served_traced_and_corrected() {
     bucket.fail_after(0, false);
     let chain = node.restart().await;
     let late = chain.submit(about("late", "P", "note", json!({"corrects": "got"}))).await;
-    assert!(matches!(late, Backpressure | Unavailable), "{late:?}");
+    assert!(
+        late == Unavailable && chain.status().reason.contains("the bucket is down"),
+        "{late:?}"
+    );
     deliver(&chain, vec![plain("thrice", "P", "shipped")]).await;
     assert_eq!(rejection(&chain, "thrice").await, Some("no".into()));
 }
@@ -123,6 +126,8 @@ async fn without_the_bucket_the_chain_goes_on_and_still_knows_every_id_nonce_and
         expected
     );
     assert_eq!(chain.config_path().await.unwrap().configs().len(), 2);
+    let own = chain.system_events(None, 10).await.unwrap();
+    assert!(own.iter().any(|(_, event)| event.id == crate::config_event_id(1)));
 
     let first = status(&chain).first_local_block;
     fill(&chain, "later").await;

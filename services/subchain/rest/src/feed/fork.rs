@@ -2,7 +2,7 @@
 //! where the client's history and the chain's diverge.
 
 use axum::http::StatusCode;
-use selvage_event::{Event, RESTORE_ID_PREFIX, Restore, SYSTEM_ENTITY, json::Json};
+use selvage_event::{Event, RESTORE_ID_PREFIX, Restore, json::Json};
 use selvage_ledger::{BlockNumber, TxId};
 use selvage_ordering::{Chain, Unavailable};
 use selvage_serve::api::Error;
@@ -68,7 +68,7 @@ async fn restores(chain: &Chain, number: BlockNumber) -> Result<Vec<Event>, Unav
 
     let (mut events, mut after) = (Vec::new(), None);
     loop {
-        let page = chain.trace(SYSTEM_ENTITY, after, STEP).await?;
+        let page = chain.system_events(after, STEP).await?;
         after = page.get(STEP - 1).map(|(place, _)| *place).filter(|it| it.block <= number);
         let is_earlier = |it: &Event| it.id.starts_with(RESTORE_ID_PREFIX) && it.id != id;
         events.extend(page.into_iter().map(|(_, event)| event).filter(is_earlier));
