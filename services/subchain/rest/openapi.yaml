@@ -468,6 +468,20 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}
         <<: *chainErrors
 
+  /api/ledger/chains/{chain}/replicas:
+    get:
+      operationId: getReplicas
+      tags: [chains]
+      summary: Get the status of each replica, and the age of the last backup
+      description: The responding replica asks the others, and waits up to 2 seconds for them. It needs no quorum.
+      security: *readers
+      parameters: [*chain]
+      responses:
+        "200":
+          description: What the replicas have answered.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Replicas"}}}
+        <<: *chainErrors
+
   /api/ledger/chains/{chain}/rejections:
     get:
       operationId: listRejections
@@ -743,6 +757,16 @@ paths:
           description: A `selvage.v1.raft.Backfill`, as protobuf.
           content: *protobuf
         <<: *readErrors
+
+  /api/ledger/chains/{chain}/backup/completed:
+    post:
+      operationId: recordBackup
+      tags: [chains]
+      summary: Record that a backup has just succeeded, for `selvage chain backup`
+      description: The replicas keep the time beside the chain, which does not change.
+      security: *backup
+      parameters: [*chain]
+      responses: *controlled
 
   /api/ledger/chains/{chain}/events/{event_id}/receipt:
     get:
@@ -1577,6 +1601,24 @@ components:
             height: {type: [integer, "null"], description: The number of blocks that the Committer has committed.}
             lag_blocks: {type: [integer, "null"], description: The number of the chain's blocks that it has not committed yet.}
             lag_seconds: {type: [number, "null"], description: The age of the oldest block that it has not committed yet.}
+
+    Replicas:
+      type: object
+      required: [replicas, last_backup_age_seconds]
+      properties:
+        replicas:
+          type: array
+          description: The replicas, by address. It is empty if the responding replica is new, or cannot read its files.
+          items:
+            type: object
+            required: [address, role, state, reason, height]
+            properties:
+              address: {type: string, description: The address at which the other replicas reach it.}
+              role: {type: string, enum: [leader, follower, learner], description: "Its role, as far as the responding replica knows. A learner is still catching up, and has no vote."}
+              state: {type: [string, "null"], description: "Its state, as in `Stats`, or null if it did not answer."}
+              reason: {type: [string, "null"], description: "Why it is not active, or what is wrong although it is."}
+              height: {type: [integer, "null"], description: The number of blocks that it holds.}
+        last_backup_age_seconds: {type: [number, "null"], description: The time since the last successful backup that any of them knows.}
 
     Done:
       type: object

@@ -48,6 +48,9 @@ impl Backup {
             RetryPolicy { timeout: self.patience.0, notify: &|notice| notices.notify(notice) };
         let summary = backup::run(&chain, &self.directory, genesis.as_ref(), policy).await?;
         drop(notices);
+        if let Err(error) = chain.record_backup().await {
+            eprintln!("warning: the backup is complete, but the chain was not told so: {error}");
+        }
         let rows = [
             property(
                 "blocks",

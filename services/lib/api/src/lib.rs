@@ -10,6 +10,7 @@ mod links;
 mod log;
 mod reads;
 mod rejections;
+mod replicas;
 mod search;
 mod status;
 
@@ -20,5 +21,6 @@ pub use links::*;
 pub use log::*;
 pub use reads::*;
 pub use rejections::*;
+pub use replicas::*;
 pub use search::*;
 pub use status::*;

@@ -28,6 +28,7 @@ mod log;
 mod proofs;
 mod reads;
 mod rejections;
+mod replicas;
 mod search;
 
 pub use client::{Chain, Client};

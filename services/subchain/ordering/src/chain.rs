@@ -244,7 +244,11 @@ impl Chain {
                 if request.members.len() > 1 {
                     *self.setup.reported_members.lock() = request.members;
                 }
-                Ok(Response { status: Some(self.status()), ..Response::default() })
+                let mut response = Response { status: Some(self.status()), ..Response::default() };
+                if let Some(theirs) = request.last_backup_micros {
+                    response.last_backup_micros = self.merge_last_backup(theirs).await;
+                }
+                Ok(response)
             }
             _ => self.replica()?.answer(request).await,
         }

@@ -39,6 +39,7 @@ mod reconfiguration;
 mod rejections;
 mod rejoining;
 mod replica;
+mod replicas;
 mod rule_threads;
 mod rules_in_force;
 mod settings;
@@ -62,6 +63,7 @@ pub use host::{Founded, Host, init};
 pub use leader::DryRun;
 pub use reconfiguration::ReconfigureError;
 pub use rejections::{RejectedEvent, RejectionCursor};
+pub use replicas::Replicas;
 pub use selvage_core::{
     config_event_id,
     cross::{CrossChainTransaction, TransactionState},

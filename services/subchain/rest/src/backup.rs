@@ -1,16 +1,18 @@
 //! The routes from which `selvage chain backup` copies a chain. They respond with the protobuf
-//! messages that a replica's own files use.
+//! messages that a replica's own files use. A last route records that the backup has succeeded.
 
 use axum::{
+    Json,
     extract::State,
     http::header::CONTENT_TYPE,
     response::{IntoResponse, Response},
 };
 use prost::Message;
+use selvage_api::Done;
 use selvage_ordering::backup::Extent;
 use selvage_serve::api::{Error, Path, Query};
 
-use crate::{Api, error::unavailable, offload::offload};
+use crate::{Api, chains::done, error::unavailable, offload::offload};
 
 /// Handles `GET backup/state`, which returns the chain's size and its pending events.
 pub(crate) async fn state(
@@ -29,6 +31,15 @@ pub(crate) async fn records(
     let count = |name| query.number(name, 0..=u64::MAX).map(Option::unwrap_or_default);
     let has = Extent { blocks: count("blocks")?, rejections: count("rejections")? };
     Ok(encoded(api.chain(&name)?.backup_records(has).await.map_err(unavailable)?).await)
+}
+
+/// Handles `POST backup/completed`.
+pub(crate) async fn completed(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Result<Json<Done>, Error> {
+    api.chain(&name)?.record_backup().await.map_err(unavailable)?;
+    Ok(done(&name, "has recorded the time of its backup"))
 }
 
 async fn encoded(message: impl Message + 'static) -> Response {

@@ -154,7 +154,11 @@ pub(crate) async fn accept_loss(
 
 /// Returns the API's name for the chain's current phase.
 pub(crate) fn state(chain: &Chain) -> &'static str {
-    match chain.phase() {
+    phase_name(chain.phase())
+}
+
+pub(crate) fn phase_name(phase: Phase) -> &'static str {
+    match phase {
         Phase::Maintenance => "maintenance",
         Phase::Active => "active",
         Phase::Lockdown => "lockdown",

@@ -30,6 +30,7 @@ mod parent;
 mod receipt;
 mod rejections;
 mod relay;
+mod replicas;
 mod routes;
 mod server;
 mod settle;

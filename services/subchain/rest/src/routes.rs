@@ -12,7 +12,7 @@ use selvage_serve::api::{self, Bound, Input, Keys, PARTIES, Path, READERS, Scope
 
 use crate::{
     Api, Create, anchor, backup, blocks, chains, config, cross, entity_history, feed, log, outcome,
-    receipt, rejections, relay, server, settle, submit,
+    receipt, rejections, relay, replicas, server, settle, submit,
 };
 
 /// A route's path, the scopes of which a key needs at least one, how it keeps within a key's
@@ -133,6 +133,7 @@ fn reads() -> Rows {
     let records = Input::query(&["blocks", "rejections"]);
     vec![
         ("stats", READERS, Bound::Chain, NONE, get(chains::stats)),
+        ("replicas", READERS, Bound::Chain, NONE, get(replicas::get)),
         ("feed", READERS, Bound::Entities, feed::INPUT, get(feed::get).layer(feeds)),
         (
             "rejections",
@@ -146,6 +147,7 @@ fn reads() -> Rows {
         ("blocks/{block}", READERS, Bound::Chain, block, paged(get(blocks::one))),
         ("backup/state", &[Admin, Backup], Bound::Chain, NONE, paged(get(backup::state))),
         ("backup/records", &[Admin, Backup], Bound::Chain, records, paged(get(backup::records))),
+        ("backup/completed", &[Admin, Backup], Bound::Chain, NONE, post(backup::completed)),
     ]
 }
 

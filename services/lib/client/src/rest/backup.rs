@@ -19,6 +19,11 @@ impl Chain {
         let query = [("blocks", has.blocks), ("rejections", has.rejections)];
         protobuf(self.request(Method::GET, &["backup", "records"]).query(&query)).await
     }
+
+    /// Tells the chain that a backup of it has just succeeded. [`Chain::replicas`] reports its age.
+    pub async fn record_backup(&self) -> Result<(), Error> {
+        send(self.request(Method::POST, &["backup", "completed"])).await.map(drop)
+    }
 }
 
 async fn protobuf<M: Message + Default>(request: RequestBuilder) -> Result<M, Error> {

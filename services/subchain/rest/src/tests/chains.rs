@@ -39,6 +39,24 @@ async fn blocks_are_linked_and_show_what_their_stored_bytes_hold() {
 }
 
 #[tokio::test]
+async fn a_single_replica_leads_and_remembers_its_last_backup() {
+    let server = Server::start().await;
+    let before = server.get("replicas").await.expect(200);
+    let only = &before["replicas"][0];
+    assert_eq!(
+        json!([only["role"], only["state"], only["height"]]),
+        json!(["leader", "active", 2])
+    );
+    assert_eq!(before["last_backup_age_seconds"], Value::Null);
+
+    server.post("backup/completed", "").await.expect(200);
+    let server = server.restart().await;
+    assert!(server.get("replicas").await.expect(200)["last_backup_age_seconds"].is_f64());
+    let chain = Client::new(&server.url).unwrap().chain("default");
+    assert_eq!(chain.replicas().await.unwrap().replicas.len(), 1);
+}
+
+#[tokio::test]
 async fn pages_of_blocks_have_limits() {
     let server = Server::start().await;
     server.order(event("P-1")).await;

@@ -88,6 +88,7 @@ pub(super) async fn every_route_refuses_what_is_beyond_the_limits(world: &World)
             // Looking up outcomes only reads, and a cross-chain event can have no inputs.
             let name = &operation["operationId"];
             if (name == "getOutcomes" && kind != "chains")
+                || (name == "recordBackup" && kind == "backup")
                 || (name == "beginTransaction" && event["inputs"].is_array())
             {
                 continue;
