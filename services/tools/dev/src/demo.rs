@@ -53,7 +53,8 @@ pub(crate) async fn fill(api: Api, chain: Chain) -> anyhow::Result<()> {
         let (status, answer) = call(&router, request).await?;
         ensure!(status.is_success(), "the sample events were refused: {}", answer["message"]);
         let results = answer["results"].as_array().context("a bulk response has no results")?;
-        rejected += results.iter().filter(|result| result["success"] == false).count();
+        let expected = results.iter().zip(batch).filter(|(_, sent)| !story::is_forbidden(sent));
+        rejected += expected.filter(|(result, _)| result["success"] == false).count();
     }
     if rejected > 0 {
         eprintln!("warning: the chain's rules rejected {rejected} of the sample events");

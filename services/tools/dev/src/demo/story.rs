@@ -3,7 +3,8 @@
 //! A lot is harvested on each day but Sunday. On the next day it is inspected, packed on pallets and
 //! shipped overnight. Lot 007 travels in a trailer whose cooling fails, and is recalled. Now and
 //! then a scanner ships a pallet twice, and the second event loses a conflict. Depots merge pallets of
-//! two lots into mixed ones, and one depot has to correct a weight.
+//! two lots into mixed ones, and one depot has to correct a weight. The grower tries to lower a
+//! temperature that the haulier has reported for lot 007, and the chain rejects that.
 
 use std::collections::HashMap;
 
@@ -16,6 +17,8 @@ const DAYS: i64 = 31;
 const RECALLED_LOT: i64 = 7;
 /// The pallet whose weight is first recorded without its decimal point.
 const MISWEIGHED_PALLET: i64 = 2;
+/// The pallet of the recalled lot whose temperature the grower disputes.
+const DISPUTED_PALLET: i64 = 31;
 
 /// The system that sends an event, as its API key would name it.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +40,12 @@ struct Story(Vec<(i64, Sender, Value)>);
 /// Returns the id of the sample event at `index`.
 pub(super) fn event_id(index: usize) -> String {
     format!("demo-{:04}", index + 1)
+}
+
+/// Returns whether the story has the chain reject this event. By default, one organisation may not
+/// correct another's.
+pub(super) fn is_forbidden((sender, event): &(Sender, Value)) -> bool {
+    *sender == PACKHOUSE && event.get("corrects").is_some()
 }
 
 /// Returns the events that occurred before `now`, in Unix seconds, oldest first.
@@ -127,6 +136,12 @@ impl Story {
             let details =
                 with(json!({"celsius": tenths(18 + (number + 5 * reading) % 14 + warming)}));
             self.add(packed + (2 + 7 * reading) * HOUR, TELEMATICS, &entity, "monitored", details);
+        }
+        if number == DISPUTED_PALLET {
+            let mut details = with(json!({}));
+            details["celsius"] = 3.5.into();
+            self.add(packed + 20 * HOUR, PACKHOUSE, &entity, "monitored", details)["corrects"] =
+                Value::Null;
         }
         let location = format!("{depot} depot");
         let details = with(json!({"location": location, "weight_kg": tenths(weight - 9)}));
