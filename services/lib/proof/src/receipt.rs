@@ -17,9 +17,10 @@ mod proved;
 mod sender;
 pub(crate) mod steps;
 
+use prost::Message;
 use selvage_event::{Content, json};
-use selvage_ledger::{block, merkle};
-use selvage_proto::common::Block;
+use selvage_ledger::{block, envelope::scan, merkle};
+use selvage_proto::{applicationpb::Tx, common::Block};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -142,6 +143,13 @@ impl Receipt {
     pub fn with_checkpoint(mut self, checkpoint: Inclusion) -> Self {
         self.checkpoint = Some(checkpoint);
         Self { proves: Some(self.claims()), ..self }
+    }
+
+    /// Returns the namespace that the receipt's entry writes to. Use it only on a receipt from a
+    /// trusted server, because anybody's transaction can imitate an event in another namespace.
+    pub fn namespace(&self) -> Option<String> {
+        let tx = Tx::decode(scan(&self.entry.0).ok()?.data).ok()?;
+        Some(tx.namespaces.into_iter().next()?.ns_id)
     }
 
     /// Parses a receipt's file. Whitespace and the order of keys do not matter.

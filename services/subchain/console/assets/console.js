@@ -38,6 +38,18 @@ function openTarget() {
   if (target instanceof HTMLDetailsElement) target.open = true;
 }
 
+/** Scrolls a lineage that is larger than its frame, so that the page's entity is in the middle. */
+function centreLineage() {
+  const frame = document.querySelector(".lineage");
+  if (!frame) return;
+  const outer = frame.getBoundingClientRect();
+  const node = frame.querySelector(".here rect").getBoundingClientRect();
+  frame.scrollBy(
+    node.x - outer.x - (outer.width - node.width) / 2,
+    node.y - outer.y - (outer.height - node.height) / 2,
+  );
+}
+
 /** Leaves a search form's empty fields out of the URL, so that the URL is short enough to share. */
 function dropEmptyFields({ target: form, formData }) {
   for (const field of form.querySelectorAll("[name]:not([type=hidden])")) {
@@ -91,6 +103,7 @@ async function keepFresh(button) {
 }
 
 enableButtons();
+centreLineage();
 openTarget();
 addEventListener("hashchange", openTarget);
 for (const form of document.querySelectorAll("form[role=search]")) {

@@ -1,65 +1,41 @@
 //! Streams all results of a search as a CSV file, one page of the API at a time.
 
-use std::{io, time::Duration};
-
 use axum::{
     body::{Body, Bytes},
-    http::{Uri, header},
-    response::{IntoResponse, Response},
+    http::Uri,
+    response::Response,
 };
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use selvage_api::{RawJson, SearchPage};
 use selvage_event::json::Style;
 use selvage_serve::api::Error;
-use tokio::time::sleep;
 
-use crate::{event::Event, query::Search, visit::Visit};
+use crate::{
+    download::{attachment, broken_off, part, with_retries},
+    event::Event,
+    query::Search,
+    visit::Visit,
+};
 
 /// The byte-order mark tells spreadsheets that the file is UTF-8.
 const HEADER: &str = "\u{feff}event_id,entity_id,event_type,submitted_by,organisation,status,\
     occurred_at,recorded_at,block,index,details\r\n";
 const PAGE_EVENTS: usize = 1000;
-/// How often a later page is asked for, a second apart, while the API is busy.
-const TRIES_MAX: u32 = 10;
 const MONTHS: &str =
     "january february march april may june july august september october november december";
 
-/// The lines for one page of results.
-struct Lines {
-    text: String,
-    /// The API's response, which counts against its memory budget until the lines have been sent.
-    _source: Bytes,
-}
-
-impl AsRef<[u8]> for Lines {
-    fn as_ref(&self) -> &[u8] {
-        self.text.as_bytes()
-    }
-}
-
-/// Handles `GET search.csv`. If a later page fails, the response is broken off, so that the browser
-/// reports a failed download and no partial file looks complete.
+/// Handles `GET search.csv`.
 pub(crate) async fn get(visit: Visit, uri: Uri) -> Result<Response, Error> {
     let search = Search::of(&uri);
     let (first, cursor) = page(&visit, &search, None).await?;
-    let disposition = format!("attachment; filename=\"{}-events.csv\"", visit.chain);
+    let name = format!("{}-events.csv", visit.chain);
     let rest = stream::try_unfold((visit, search, cursor), |(visit, search, cursor)| async move {
         let Some(cursor) = cursor else { return Ok(None) };
-        let mut tries = 1;
-        loop {
-            match page(&visit, &search, Some(&cursor)).await {
-                Ok((lines, next)) => return Ok(Some((lines, (visit, search, next)))),
-                Err(error) if tries < TRIES_MAX && matches!(error.status().as_u16(), 429 | 503) => {
-                    tries += 1;
-                    sleep(Duration::from_secs(1)).await;
-                }
-                Err(error) => return Err(io::Error::other(error.body().to_string())),
-            }
-        }
+        let (lines, next) = with_retries(|| page(&visit, &search, Some(&cursor))).await?;
+        Ok(Some((lines, (visit, search, next))))
     });
-    let body = Body::from_stream(stream::iter([Ok(HEADER.into()), Ok(first)]).chain(rest));
-    let media_type = [(header::CONTENT_TYPE, "text/csv; charset=utf-8")];
-    Ok((media_type, [(header::CONTENT_DISPOSITION, disposition)], body).into_response())
+    let parts = stream::iter([Ok(HEADER.into()), Ok(first)]).chain(rest).map_err(broken_off);
+    Ok(attachment(&name, "text/csv; charset=utf-8", Body::from_stream(parts)))
 }
 
 /// Returns the lines for the page at `cursor`, and the cursor of the next page.
@@ -71,7 +47,7 @@ async fn page(
     let source = visit.get("events", &search.for_api(PAGE_EVENTS, cursor)).await?;
     let converted = visit.parse(source.clone(), move |page: SearchPage, _| {
         let text = page.events.iter().map(line).collect();
-        (Bytes::from_owner(Lines { text, _source: source }), page.next_cursor)
+        (part(text, source), page.next_cursor)
     });
     converted.await
 }

@@ -25,7 +25,15 @@ pub(crate) struct Row {
     pub time: Option<Time>,
     pub sender: Option<String>,
     pub outcome: Badge,
+    /// Says whether the event is a correction or a void, or has been superseded by one.
+    pub mark: Option<&'static str>,
     pub details: Details,
+}
+
+/// A link to an event or an entity, which shows its id.
+pub(crate) struct Reference {
+    pub id: String,
+    pub url: String,
 }
 
 /// A state in a word or two, with the CSS class that gives its colour.
@@ -38,8 +46,7 @@ pub(crate) struct Badge {
 impl<'a> Event<'a> {
     /// Parses an event. One that cannot be parsed has no fields.
     pub(crate) fn parse(raw: &'a RawJson) -> Self {
-        // A signed event holds its details a second time, two levels down.
-        Self(Json::parse(raw.get(), DEPTH_MAX + 2).unwrap_or(Json::Null))
+        Self(parse_json(raw))
     }
 
     pub(crate) fn get(&self, field: &str) -> Option<&Json<'a>> {
@@ -68,6 +75,11 @@ impl<'a> Event<'a> {
         self.text("status").and_then(parse).unwrap_or(Status::Ordered)
     }
 
+    /// Returns whether the event withdraws the one that it corrects.
+    pub(crate) fn is_void(&self) -> bool {
+        self.get("void") == Some(&Json::Bool(true))
+    }
+
     /// Describes the version that the event required of its entity, if it required one.
     pub(crate) fn expectation(&self) -> Option<String> {
         self.get("expected_version").map(|_| match self.text("expected_version") {
@@ -88,9 +100,30 @@ impl<'a> Event<'a> {
             time: self.time("occurred_at").or_else(|| self.time("timestamp")),
             sender: name("submitted_by").or_else(|| name("organisation")),
             outcome: self.status().into(),
+            mark: match (self.get("corrected_by"), self.get("corrects")) {
+                (Some(_), _) => Some("Superseded"),
+                (_, Some(_)) => Some(if self.is_void() { "Void" } else { "Correction" }),
+                _ => None,
+            },
             details: details::list(self.get("details"), ROW_DETAILS, links),
         }
     }
+}
+
+impl Reference {
+    pub(crate) fn to_event(id: &str, links: &Links) -> Self {
+        Self { id: visible(id, NAME_CHARS), url: links.event(id) }
+    }
+
+    pub(crate) fn to_entity(id: &str, links: &Links) -> Self {
+        Self { id: visible(id, NAME_CHARS), url: links.entity(id) }
+    }
+}
+
+/// Parses an event or its details. What cannot be parsed becomes `null`.
+pub(crate) fn parse_json(raw: &RawJson) -> Json<'_> {
+    // A signed event holds its details a second time, two levels down.
+    Json::parse(raw.get(), DEPTH_MAX + 2).unwrap_or(Json::Null)
 }
 
 /// Summarises each of `events`. Only one is held in parsed form at a time.

@@ -41,6 +41,13 @@ pub(crate) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
+/// Writes how long ago something happened, in the largest unit of which at least two have passed.
+pub(crate) fn age(seconds: f64) -> String {
+    let (seconds, units) = (seconds as u64, [(86_400, "day"), (3600, "hour"), (60, "minute")]);
+    let (length, unit) = units.into_iter().find(|it| seconds >= 2 * it.0).unwrap_or((1, "second"));
+    format!("{} ago", counted(seconds / length, unit))
+}
+
 /// A time, which is always shown in UTC.
 #[derive(Clone, Copy)]
 pub(crate) struct Time(pub Timestamp);
@@ -82,6 +89,10 @@ mod tests {
     fn counts_and_times_keep_their_digits() {
         assert_eq!(count(u64::MAX), "18,446,744,073,709,551,615");
         assert_eq!([counted(1, "block"), counted(1005, "block")], ["1 block", "1,005 blocks"]);
+        assert_eq!(
+            [1.9, 119.0, 7200.0].map(age),
+            ["1 second ago", "119 seconds ago", "2 hours ago"]
+        );
         let time = Time::from_seconds(1_772_323_200.000_001).unwrap();
         assert_eq!(time.exact(), "2026-03-01 00:00:00.000001 UTC");
     }

@@ -8,19 +8,24 @@
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 mod assets;
+mod bundle;
 mod chart;
 mod cipher;
 mod cookie;
 mod csv;
 mod details;
+mod download;
 mod event;
 mod format;
+mod health;
+mod lineage;
 mod links;
 mod pages;
 mod problem;
 mod provider;
 mod query;
 mod session;
+mod timeline;
 mod visit;
 
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use axum::{Router, http::StatusCode, routing::get};
 use selvage_serve::api::{Error, Query};
 
-use crate::{csv, visit::Shared};
+use crate::{bundle, csv, visit::Shared};
 
 pub(crate) fn router() -> Router<Arc<Shared>> {
     let unknown = async || Error::new(StatusCode::NOT_FOUND, "The console has no such page");
@@ -22,6 +22,7 @@ pub(crate) fn router() -> Router<Arc<Shared>> {
         .route("/chains/{chain}/", get(overview::get))
         .route("/chains/{chain}/search", get(search::get))
         .route("/chains/{chain}/search.csv", get(csv::get))
+        .route("/chains/{chain}/search.bundle", get(bundle::get))
         .route("/chains/{chain}/entity", get(entity::get))
         .route("/chains/{chain}/event", get(event::get))
         .route("/chains/{chain}/receipt", get(event::receipt))

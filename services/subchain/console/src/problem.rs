@@ -1,12 +1,8 @@
-//! Puts into words what is wrong with a request, a chain or its Committer.
+//! Puts into words what is wrong with a request.
 
-use selvage_api::{ChainStatus, CommitterState};
 use selvage_serve::api::Error;
 
-use crate::{
-    event::Badge,
-    format::{FULL_CHARS, counted, visible},
-};
+use crate::format::{FULL_CHARS, visible};
 
 /// Something that is wrong, and what the reader can do about it.
 pub(crate) struct Problem {
@@ -44,89 +40,4 @@ pub(crate) fn sentence(message: Option<&str>) -> String {
         first.make_ascii_uppercase();
     }
     if text.is_empty() { text } else { text + "." }
-}
-
-/// Returns the badge for a chain's `state`.
-pub(crate) fn chain_badge(state: &str) -> Badge {
-    let (label, tone) = match state {
-        "active" => ("Active", "good"),
-        "lockdown" => ("Locked down", "warn"),
-        "maintenance" => ("Out of service", "warn"),
-        "shutdown" => ("Shutting down", "warn"),
-        _ => ("Failed", "bad"),
-    };
-    Badge { label, tone }
-}
-
-/// Lists what is wrong with a chain and its Committer.
-pub(crate) fn of_chain(status: &ChainStatus) -> Vec<Problem> {
-    let reason = sentence(status.reason.as_deref());
-    let problem =
-        |title, cause, advice, runbook| Problem { title, cause, advice, runbook: Some(runbook) };
-    let of_replica = match &*status.stats.state {
-        "active" if reason.is_empty() => None,
-        "active" => Some(problem(
-            "The chain needs attention",
-            reason,
-            "It still accepts events.",
-            "docs/tasks/alerts.md",
-        )),
-        "lockdown" => Some(problem(
-            "The chain is locked down",
-            reason,
-            "It accepts no events until an administrator resumes it. You can still read it.",
-            "docs/reference/api.md#routes",
-        )),
-        _ => Some(problem(
-            "This replica is out of service",
-            reason,
-            "It accepts no events, and it may lack the newest blocks.",
-            "docs/tasks/alerts.md#selvagemaintenance",
-        )),
-    };
-    let of_committer = status.committer.and_then(|committer| {
-        let lag = match committer.lag_blocks.zip(committer.lag_seconds) {
-            Some((blocks @ 1.., seconds)) => format!(
-                "It has yet to commit {}, and the oldest has waited for {}.",
-                counted(blocks, "block"),
-                counted(seconds as u64, "second")
-            ),
-            Some(_) => "Its sidecar or its database is not ready.".into(),
-            None => String::new(),
-        };
-        let (title, runbook) = match committer.state {
-            CommitterState::Current => return None,
-            CommitterState::Behind => {
-                ("The Committer is behind", "docs/tasks/alerts.md#selvagelaggrowing")
-            }
-            CommitterState::Stalled => {
-                ("The Committer has stalled", "docs/tasks/alerts.md#selvagecommitterstalled")
-            }
-            _ => ("The Committer does not answer", "docs/tasks/alerts.md#selvagecommitterstalled"),
-        };
-        let advice = "No event is lost, but new outcomes and searches wait until it catches up.";
-        Some(problem(title, lag, advice, runbook))
-    });
-    of_replica.into_iter().chain(of_committer).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_failed_replica_and_a_stalled_committer_are_both_explained() {
-        let status = json!({
-            "chain_name": "c", "total_blocks": 9, "total_events": 9, "state": "error",
-            "reason": "the disk is full",
-            "committer": {"state": "stalled", "height": 6, "lag_blocks": 3, "lag_seconds": 12.4},
-        });
-        let problems = of_chain(&serde_json::from_value(status).unwrap());
-        let said: Vec<_> = problems.iter().map(|it| (it.title, &*it.cause)).collect();
-        let lag = "It has yet to commit 3 blocks, and the oldest has waited for 12 seconds.";
-        let replica = ("This replica is out of service", "The disk is full.");
-        assert_eq!(said, [replica, ("The Committer has stalled", lag)]);
-    }
 }

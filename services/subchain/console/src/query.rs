@@ -37,6 +37,11 @@ impl Search {
         Some(self.field("q").trim()).filter(|text| is_alone && !text.is_empty())
     }
 
+    /// Returns whether the results come in the order of the chain, which a bundle needs.
+    pub(crate) fn has_chain_order(&self) -> bool {
+        matches!(self.field("current"), "" | "false")
+    }
+
     /// Returns the API's parameters for one page. Unlike the API, the console shows every outcome
     /// and the newest event first by default.
     pub(crate) fn for_api(&self, limit: usize, cursor: Option<&str>) -> Pairs {

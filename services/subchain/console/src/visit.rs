@@ -139,7 +139,7 @@ impl Visit {
         }
     }
 
-    /// Sends `GET` to the API with the visitor's key, and returns the body of a successful response.
+    /// Sends `GET` to the API with the visitor's key, and returns a successful response.
     /// `route` is relative to the chain's routes, unless it starts with a slash.
     ///
     /// This is the console's only access to a chain.
@@ -147,7 +147,7 @@ impl Visit {
         &self,
         route: &str,
         parameters: &[impl Serialize],
-    ) -> Result<Body, Error> {
+    ) -> Result<Response, Error> {
         let path = match route.starts_with('/') {
             true => route.into(),
             false => format!("/api/ledger/chains/{}/{route}", self.chain),
@@ -160,7 +160,7 @@ impl Visit {
         }
         let Ok(response) = self.shared.api.clone().oneshot(request).await;
         match response.status().is_success() {
-            true => Ok(response.into_body()),
+            true => Ok(response),
             false => Err(error_in(response).await),
         }
     }
@@ -172,7 +172,7 @@ impl Visit {
         route: &str,
         parameters: &[impl Serialize],
     ) -> Result<Bytes, Error> {
-        to_bytes(self.open(route, parameters).await?, usize::MAX).await.map_err(unreadable)
+        body_of(self.open(route, parameters).await?).await
     }
 
     /// Like [`Self::get`], but decodes the body. Use it only for responses without events.
@@ -198,6 +198,11 @@ impl Visit {
         })
         .await
     }
+}
+
+/// Reads the whole body of one of the API's responses.
+pub(crate) async fn body_of(response: Response) -> Result<Bytes, Error> {
+    to_bytes(response.into_body(), usize::MAX).await.map_err(unreadable)
 }
 
 fn chain_in(parts: &Parts) -> Option<&str> {

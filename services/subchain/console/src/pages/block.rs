@@ -115,7 +115,7 @@ async fn add_outcomes(visit: &Visit, block: u64, unreported: &mut HashMap<String
     let parameters = [("from_block", &*from), ("follow", "false"), ("timeout", "1")];
     let Ok(feed) = visit.open("feed", &parameters).await else { return };
     // Within one process, each chunk of the body is one whole message.
-    let mut messages = feed.into_data_stream();
+    let mut messages = feed.into_body().into_data_stream();
     while !unreported.is_empty()
         && let Some(Ok(message)) = messages.next().await
     {

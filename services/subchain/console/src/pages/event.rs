@@ -4,30 +4,29 @@
 //! a chain that has no search index.
 
 use askama::Template;
-use axum::{
-    body::Body,
-    http::header::{CONTENT_DISPOSITION, CONTENT_TYPE},
-    response::{IntoResponse, Response},
-};
+use axum::response::Response;
 use jiff::Timestamp;
-use selvage_api::{Outcome, RawJson, Status};
+use selvage_api::{ORDERING_ONLY_HEADER, Outcome, RawJson, Status};
 use selvage_event::json::{Json, Style};
 use selvage_serve::api::{Error, Query};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
 use crate::{
     details::{self, Details, Limits},
-    event::{Badge, Event, Row},
+    download::attachment,
+    event::{Badge, Event, Reference, Row},
     format::{FULL_CHARS, Time, visible},
     links::{Links, url},
     problem::{Problem, sentence},
-    visit::{Frame, NO_PARAMETERS, Visit, respond},
+    visit::{Frame, NO_PARAMETERS, Visit, body_of, respond},
 };
 
 const DETAILS: Limits = Limits { rows: 200, chars: FULL_CHARS };
 /// The most characters shown of the stored JSON.
 const JSON_CHARS: usize = 20_000;
+/// The most inputs that the page lists.
+const INPUTS_MAX: usize = 20;
 /// Jaeger is searched for spans within this time of the event's block.
 const TRACE_MICROS: i64 = 3_600_000_000;
 
@@ -38,6 +37,8 @@ struct Page {
     id: String,
     outcome: Badge,
     explanation: String,
+    /// The correction or void that has superseded the event.
+    correction: Option<Reference>,
     content: Option<Content>,
     /// Why the outcome is not final, or why an event that is in a block cannot be shown.
     problem: Option<Problem>,
@@ -50,6 +51,8 @@ struct Page {
 struct Content {
     row: Row,
     facts: Vec<Fact>,
+    inputs: Vec<Reference>,
+    inputs_omitted: usize,
     details: Details,
     json: String,
     block: SignedBlock,
@@ -57,6 +60,9 @@ struct Content {
     sealed: Option<Time>,
     index: u32,
     genesis_hash: String,
+    /// The outcome that a Committer has signed in the receipt, or why the receipt has none.
+    proved_outcome: Result<Badge, String>,
+    is_witnessed: bool,
 }
 
 /// One of an event's fields other than its details.
@@ -73,6 +79,13 @@ struct Receipt {
     event: RawJson,
     block: SignedBlock,
     index: u32,
+    outcome: Option<SignedOutcome>,
+    checkpoint: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct SignedOutcome {
+    status: Status,
 }
 
 #[derive(Deserialize)]
@@ -94,13 +107,16 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
         other => other?,
     };
     if outcome.block.is_some() {
-        match visit.get("events/-/receipt", &[("id", id), ("wait", "ordered")]).await {
-            Ok(receipt) => content = Some(visit.parse(receipt, Content::new).await?),
+        match read_content(&visit, id, outcome.status).await {
+            Ok(found) => content = Some(found),
             Err(error) => problem = Some(error.into()),
         }
     }
     let explanation = match outcome.status {
-        Status::Committed => "The event is in a signed block, and it became its entity's state.",
+        Status::Committed if content.as_ref().is_some_and(|it| it.row.mark.is_some()) => {
+            "The event is in a signed block, and it superseded an earlier event."
+        }
+        Status::Committed => "The event is in a signed block, and the Committer accepted it.",
         Status::Conflict => {
             "The event is in a signed block, but it changed nothing, because an entity did not \
              have the version that the sender expected."
@@ -125,6 +141,7 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
         trace_url: content
             .as_ref()
             .and_then(|it| trace_url(&visit, traced_id, it.block.time_micros)),
+        correction: outcome.corrected_by.as_ref().map(|id| Reference::to_event(id, &visit.links)),
         content,
         problem,
         receipt_url: visit.links.page("receipt", &[("id", id)]),
@@ -133,21 +150,37 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
     respond(page).await
 }
 
+/// Reads the event from its receipt. If no Committer signs its outcome within two seconds, a receipt
+/// that proves only its ordering will do.
+async fn read_content(visit: &Visit, id: &str, status: Status) -> Result<Content, Error> {
+    let route = "events/-/receipt";
+    let timeout = if status == Status::Ordered { "0" } else { "2" };
+    let (response, why) = match visit.open(route, &[("id", id), ("timeout", timeout)]).await {
+        Ok(response) => {
+            let why = response.headers().get(ORDERING_ONLY_HEADER).and_then(|it| it.to_str().ok());
+            let why = why.unwrap_or_default().to_owned();
+            (response, why)
+        }
+        Err(error) if error.status().is_server_error() => {
+            let response = visit.open(route, &[("id", id), ("wait", "ordered")]).await?;
+            (response, "no Committer has signed it yet".into())
+        }
+        Err(error) => return Err(error),
+    };
+    let convert = move |receipt, links: &Links| Content::new(receipt, &why, links);
+    visit.parse(body_of(response).await?, convert).await
+}
+
 /// Handles `GET receipt`, which downloads an event's receipt.
 pub(super) async fn receipt(visit: Visit, query: Query) -> Result<Response, Error> {
-    let body = visit.open("events/-/receipt", &[("id", super::id(&query)?)]).await?;
-    Ok(download("receipt.json", "application/json", body))
+    let response = visit.open("events/-/receipt", &[("id", super::id(&query)?)]).await?;
+    Ok(attachment("receipt.json", "application/json", response.into_body()))
 }
 
 /// Handles `GET genesis`, which downloads block 0.
 pub(super) async fn genesis(visit: Visit) -> Result<Response, Error> {
-    let body = visit.open("genesis", NO_PARAMETERS).await?;
-    Ok(download("genesis.block", "application/octet-stream", body))
-}
-
-fn download(name: &str, media_type: &'static str, body: Body) -> Response {
-    let disposition = format!("attachment; filename=\"{name}\"");
-    ([(CONTENT_TYPE, media_type)], [(CONTENT_DISPOSITION, disposition)], body).into_response()
+    let response = visit.open("genesis", NO_PARAMETERS).await?;
+    Ok(attachment("genesis.block", "application/octet-stream", response.into_body()))
 }
 
 /// Returns the URL of a search in Jaeger for the event's spans, if a Jaeger URL is set.
@@ -165,11 +198,19 @@ fn trace_url(visit: &Visit, id: &str, sealed_micros: i64) -> Option<String> {
 }
 
 impl Content {
-    fn new(receipt: Receipt, links: &Links) -> Self {
+    /// `ordering_only` is the reason why the receipt has no outcome, if it has none.
+    fn new(receipt: Receipt, ordering_only: &str, links: &Links) -> Self {
         let event = Event::parse(&receipt.event);
+        let inputs = match event.get("inputs") {
+            Some(Json::Array(inputs)) => &inputs[..],
+            _ => &[],
+        };
+        let input = |it: &Json| Some(Reference::to_entity(it.as_str()?, links));
         Self {
             row: event.row(links),
             facts: facts(&event, links),
+            inputs: inputs.iter().take(INPUTS_MAX).filter_map(input).collect(),
+            inputs_omitted: inputs.len().saturating_sub(INPUTS_MAX),
             details: details::list(event.get("details"), DETAILS, links),
             json: visible(receipt.event.get(), JSON_CHARS),
             block_url: links.block(receipt.block.number),
@@ -177,6 +218,8 @@ impl Content {
             block: receipt.block,
             index: receipt.index,
             genesis_hash: receipt.genesis_hash,
+            proved_outcome: receipt.outcome.map(|it| it.status.into()).ok_or(ordering_only.into()),
+            is_witnessed: receipt.checkpoint.is_some(),
         }
     }
 }
@@ -197,9 +240,11 @@ fn facts(event: &Event, links: &Links) -> Vec<Fact> {
             it.get("destination")?.as_str()?
         ))
     });
+    let relation = if event.is_void() { "Withdraws" } else { "Corrects" };
     let facts = [
         ("Entity", text("entity_id"), event.text("entity_id").map(|id| links.entity(id))),
         ("Type", text("event_type"), search("event_type")),
+        (relation, text("corrects"), event.text("corrects").map(|id| links.event(id))),
         ("Occurred", time("occurred_at"), None),
         ("Recorded", time("timestamp"), None),
         ("Sent by", text("submitted_by"), search("submitted_by")),

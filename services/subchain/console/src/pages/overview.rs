@@ -1,44 +1,53 @@
-//! The overview: a chain's health, its events over time, its newest events, and the other chains.
+//! The overview: a chain's health, its events over time, its newest events and rejections, and the
+//! other chains.
 
 use askama::Template;
 use axum::response::Response;
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
-use selvage_api::{ChainStatus, ChainSummary, CommitterState, EventSummary, SearchPage};
+use selvage_api::{
+    ChainStatus, ChainSummary, EventSummary, Rejection, RejectionPage, Replicas, SearchPage,
+};
 use selvage_serve::api::{Error, Query};
 
 use crate::{
     chart::{Chart, PERIODS, Period},
-    event::{self, Badge, Row},
-    format::{count, counted},
+    event::{self, Badge, Reference, Row},
+    format::{NAME_CHARS, Time, count, counted, visible},
+    health::{Health, Tile, state_badge},
     links::Links,
-    problem::{self, Problem},
+    problem::Problem,
     query::Search,
     visit::{Frame, NO_PARAMETERS, Visit, respond},
 };
 
 const NEWEST_EVENTS: usize = 10;
+const NEWEST_REJECTIONS: usize = 5;
+/// The most characters shown of the reason for a rejection.
+const REASON_CHARS: usize = 300;
 
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Page {
     frame: Frame,
     state: Option<Badge>,
-    problems: Vec<Problem>,
-    tiles: Vec<Tile>,
+    counts: Vec<Tile>,
+    health: Health,
     period: Period,
     periods: [Period; 3],
     chart: Option<Chart>,
     /// The newest events, or `None` if the chain cannot be searched.
     newest: Option<Vec<Row>>,
+    /// The newest rejections, or why they cannot be read.
+    rejections: Result<Vec<RejectionRow>, Problem>,
     chains: Vec<ChainRow>,
 }
 
-/// One of the figures at the top of the page.
-struct Tile {
-    label: &'static str,
-    value: String,
-    note: String,
-    url: Option<String>,
+struct RejectionRow {
+    event: Reference,
+    reason: String,
+    sender: Option<String>,
+    time: Option<Time>,
 }
 
 struct ChainRow {
@@ -54,26 +63,54 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
     let mut page = Page {
         frame: visit.frame("overview", "Overview"),
         state: None,
-        problems: Vec::new(),
-        tiles: Vec::new(),
+        counts: Vec::new(),
+        health: Health::default(),
         period,
         periods: PERIODS,
         chart: None,
         newest: None,
+        rejections: Ok(Vec::new()),
         chains: Vec::new(),
     };
-    if visit.reads_all() {
-        page.add_status(&visit).await?;
+    // On a chain that is in trouble, each of these waits for seconds.
+    let (status, events, rejections) = tokio::join!(
+        OptionFuture::from(visit.reads_all().then(|| status(&visit))),
+        page.add_events(&visit),
+        rejections(&visit),
+    );
+    if let Some((status, replicas)) = status.transpose()? {
+        page.add_status(&status, &replicas, &visit.links);
     }
     if !visit.is_restricted() {
         page.add_chains(&visit).await?;
     }
-    match page.add_events(&visit).await {
+    page.rejections = rejections.map_err(Problem::from);
+    match events {
         Err(error) if matches!(error.status().as_u16(), 403 | 404) => return Err(error),
-        Err(error) => page.problems.push(error.into()),
+        Err(error) => {
+            // If nothing else is wrong, the cause is the search index.
+            let is_index = error.status().as_u16() == 503 && page.health.problems.is_empty();
+            let runbook = is_index.then_some("docs/tasks/alerts.md#selvagehistorybehind");
+            page.health.problems.push(Problem { runbook, ..error.into() });
+        }
         Ok(()) => {}
     }
     respond(page).await
+}
+
+async fn status(visit: &Visit) -> Result<(ChainStatus, Replicas), Error> {
+    tokio::try_join!(visit.json("stats", NO_PARAMETERS), visit.json("replicas", NO_PARAMETERS))
+}
+
+async fn rejections(visit: &Visit) -> Result<Vec<RejectionRow>, Error> {
+    let page: RejectionPage = visit.json("rejections", &[("limit", NEWEST_REJECTIONS)]).await?;
+    let row = |it: Rejection| RejectionRow {
+        event: Reference::to_event(&it.event_id, &visit.links),
+        reason: visible(&it.message, REASON_CHARS),
+        sender: it.submitted_by.or(it.organisation).map(|name| visible(&name, NAME_CHARS)),
+        time: Time::from_seconds(it.timestamp),
+    };
+    Ok(page.rejections.into_iter().map(row).collect())
 }
 
 impl Page {
@@ -81,7 +118,7 @@ impl Page {
         let chains: Vec<ChainSummary> = visit.json("/api/ledger/chains", NO_PARAMETERS).await?;
         let row = |chain: ChainSummary| ChainRow {
             url: Links::new(&chain.name).base,
-            state: problem::chain_badge(&chain.state),
+            state: state_badge(&chain.state),
             blocks: counted(chain.block_count, "block"),
             name: chain.name,
         };
@@ -89,40 +126,31 @@ impl Page {
         Ok(())
     }
 
-    async fn add_status(&mut self, visit: &Visit) -> Result<(), Error> {
-        let status: ChainStatus = visit.json("stats", NO_PARAMETERS).await?;
-        self.state = Some(problem::chain_badge(&status.stats.state));
-        self.problems = problem::of_chain(&status);
-
-        let committer = match status.committer.map(|it| it.state) {
-            None => "None",
-            Some(CommitterState::Current) => "Up to date",
-            Some(CommitterState::Behind) => "Behind",
-            Some(CommitterState::Stalled) => "Stalled",
-            Some(_) => "Unreachable",
-        };
-        let lag = match status.committer.and_then(|it| it.lag_blocks) {
-            None => "Events get no final outcome".into(),
-            Some(0) => "Every block is committed".into(),
-            Some(blocks) => format!("{} to commit", counted(blocks, "block")),
-        };
-        self.tiles = vec![
+    fn add_status(&mut self, status: &ChainStatus, replicas: &Replicas, links: &Links) {
+        self.state = Some(state_badge(&status.stats.state));
+        self.health = Health::new(status, replicas);
+        let sizes = [
             Tile {
                 label: "Events",
                 // Blocks 0 and 1 each have one entry, which sets the chain up and is not an event.
                 value: count(status.stats.total_events.saturating_sub(2)),
                 note: "Since the chain began".into(),
-                url: Some(visit.links.page("search", NO_PARAMETERS)),
+                url: Some(links.page("search", NO_PARAMETERS)),
             },
             Tile {
                 label: "Blocks",
                 value: count(status.stats.total_blocks),
                 note: "Each linked to the one before".into(),
-                url: Some(visit.links.page("block", NO_PARAMETERS)),
+                url: Some(links.page("block", NO_PARAMETERS)),
             },
-            Tile { label: "Committer", value: committer.into(), note: lag, url: None },
         ];
-        Ok(())
+        self.counts.splice(..0, sizes);
+        self.counts.push(Tile {
+            label: "Rejections",
+            value: count(status.rejected_events.unwrap_or(0)),
+            note: "Since the chain began".into(),
+            url: Some("#rejections".into()),
+        });
     }
 
     async fn add_events(&mut self, visit: &Visit) -> Result<(), Error> {
@@ -140,13 +168,12 @@ impl Page {
 
         let conflicts = period.parameters(now, "conflict");
         let summary: EventSummary = visit.json("summary", &conflicts).await?;
-        let tile = Tile {
+        self.counts.push(Tile {
             label: "Conflicts",
             value: count(summary.total),
             note: format!("In the last {}", period.label),
             url: Some(visit.links.page("search", &conflicts[..3])),
-        };
-        self.tiles.insert(2, tile);
+        });
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use selvage_api::{Outcome, SearchPage};
 use selvage_serve::api::{Error, Query};
 
 use crate::{
+    bundle::file_name,
     event::{self, Row},
     format::{NAME_CHARS, visible},
     links::Links,
@@ -34,6 +35,7 @@ struct Page {
     problem: Option<Problem>,
     rows: Vec<Row>,
     csv_url: String,
+    bundle_url: Option<String>,
     first_url: Option<String>,
     next_url: Option<String>,
 }
@@ -84,6 +86,7 @@ pub(super) async fn get(visit: Visit, query: Query, uri: Uri) -> Result<Response
         problem,
         rows,
         csv_url: links.page("search.csv", &search.0),
+        bundle_url: search.has_chain_order().then(|| links.page("search.bundle", &search.0)),
         first_url: cursor.map(|_| links.page("search", &search.0)),
         next_url: next.map(at),
         search,
@@ -92,6 +95,10 @@ pub(super) async fn get(visit: Visit, query: Query, uri: Uri) -> Result<Response
 }
 
 impl Page {
+    fn verify_command(&self) -> String {
+        format!("selvage proof verify {} --genesis genesis.block", file_name(&self.frame.chain))
+    }
+
     /// Returns the type of the input for a time. A date picker would drop a time of day.
     fn input_type(&self, name: &str) -> &'static str {
         let value = self.search.field(name);

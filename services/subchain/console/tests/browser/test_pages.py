@@ -57,7 +57,7 @@ def test_an_empty_chain_comes_alive_and_says_what_goes_wrong(page, tmp_path):
         server.send(event("FIRST", "packed"))
         server.api("POST", "default/lockdown")
         page.clock.fast_forward(5000)
-        expect(page.locator(ROWS)).to_contain_text("FIRST")
+        expect(page.locator(ROWS).last).to_contain_text("FIRST")
         expect(page.get_by_text("The chain is locked down")).to_be_visible()
         check_accessibility(page)
     page.clock.fast_forward(5000)
@@ -125,7 +125,7 @@ def test_a_timeline_shows_changes_conflicts_and_earlier_state(auditor, keyed):
     # The page's last event is compared with one on the next page, and not with the conflict.
     oldest = page.locator(".timeline li").last
     expect(oldest.locator("del")).to_have_text(["Lyon"])
-    expect(oldest).to_contain_text("No longer present: gone. Unchanged values: 1.")
+    expect(oldest).to_contain_text("Not repeated: gone. Unchanged values: 1.")
     page.get_by_role("link", name="Next page").click()
     expect(page.locator(".failure")).to_contain_text("It expected version 7 and lost a conflict")
     check_accessibility(page)
