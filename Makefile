@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test test-clients test-console telemetry witnesses chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
+.PHONY: build dist demo sdk test test-clients test-console console-costs telemetry witnesses chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
 
 # Builds the optimised programs in target/release.
 build:
@@ -62,6 +62,10 @@ target/browser/installed: $(CONSOLE)/tests/browser/requirements.txt Makefile
 	target/browser/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	npm install --prefix target/browser --no-save --ignore-scripts --no-audit --no-fund axe-core@4.14.1 oidc-provider@9.16.1
 	touch $@
+
+# Times each page of the console on 100,000 events and on a million. It fails if a page's time more than doubles.
+console-costs: build
+	SELVAGE_BIN=target/release/selvage python3 -B $(CONSOLE)/tests/browser/page_costs.py
 
 # Tests traces in a real Jaeger, and the chart's dashboards and alerts in a real Prometheus. The dashboards
 # are also checked against Grafana's schema.
