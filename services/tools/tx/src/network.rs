@@ -164,7 +164,10 @@ impl Network {
         id: Option<String>,
         keyring: &Keyring,
     ) -> anyhow::Result<Prepared> {
-        let id = id.unwrap_or_else(|| hex::encode(rand::random::<[u8; 32]>()));
+        let id = id.unwrap_or_else(|| {
+            let prefix = keyring.sender().and_then(|it| self.config.id_prefix(it.msp_id()));
+            prefix.unwrap_or_default() + &hex::encode(rand::random::<[u8; 32]>())
+        });
         ensure!(
             (1..=TX_ID_BYTES_MAX).contains(&id.len()),
             "an id has 1 to {TX_ID_BYTES_MAX} bytes"

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use selvage_proto::{
-    common::{Envelope, Payload, SignatureHeader},
+    common::{ChannelHeader, Envelope, Payload, SignatureHeader},
     decode,
     msppb::Identity,
 };
@@ -43,6 +43,12 @@ pub enum Forbidden {
     /// The signer's certificate is no longer valid.
     #[error("the certificate that signs the request has expired")]
     Expired,
+    /// A member organisation has used an id that another party may need.
+    #[error(
+        "the id of a member organisation's transaction must start with its MSP id and a colon, or \
+         be the SHA-256 of the nonce and the creator in hex, as in Fabric"
+    )]
+    ForeignId,
 }
 
 impl ChannelConfig {
@@ -54,11 +60,11 @@ impl ChannelConfig {
         request: &Envelope,
         now: Duration,
     ) -> Result<Duration, Forbidden> {
-        let signer = signer(request).ok_or(Forbidden::Unsigned)?;
+        let (claimed, header) = signer(request).ok_or(Forbidden::Unsigned)?;
         let Envelope { payload, signature } = request;
         let message = Message::new(Sha256::digest(payload).into(), || payload.to_vec());
         let mut signatures = Signatures::default();
-        signatures.add(&self.msps, &signer, &message, signature);
+        signatures.add(&self.msps, &claimed, &message, signature);
         let signers = signatures.verify(&Checker::default()).distinct(0..signatures.len());
         let rule = match right {
             Right::Read => &self.readers,
@@ -67,13 +73,45 @@ impl ChannelConfig {
         let is_met = rule.as_ref().is_some_and(|rule| rule.is_met_by(&signers, &self.msps));
         let signer = signers.first().filter(|_| is_met).ok_or(Forbidden::Policy(right))?;
         let expiry = Duration::from_secs(u64::try_from(signer.not_after + 1).unwrap_or(0));
-        if now < expiry { Ok(expiry) } else { Err(Forbidden::Expired) }
+        if now >= expiry {
+            return Err(Forbidden::Expired);
+        }
+        match self.id_prefix(&claimed.msp_id).filter(|_| right == Right::Write) {
+            Some(prefix) if !header.has_own_id(&prefix) => Err(Forbidden::ForeignId),
+            _ => Ok(expiry),
+        }
+    }
+
+    /// Returns the prefix of the ids that an organisation may choose for its transactions, or `None`
+    /// if it may choose any. Transactions and events share one set of ids, so a member must not be
+    /// able to take an id that another party will need.
+    pub fn id_prefix(&self, msp_id: &str) -> Option<String> {
+        self.members().iter().any(|member| member.name == msp_id).then(|| format!("{msp_id}:"))
     }
 }
 
-/// Returns the identity that claims to have signed `request`.
-fn signer(request: &Envelope) -> Option<Identity> {
+/// The two headers of a signed request.
+struct Headers {
+    channel: ChannelHeader,
+    signature: SignatureHeader,
+}
+
+impl Headers {
+    fn has_own_id(&self, prefix: &str) -> bool {
+        let SignatureHeader { creator, nonce } = &self.signature;
+        let derived =
+            || hex::encode(Sha256::new().chain_update(nonce).chain_update(creator).finalize());
+        self.channel.tx_id.starts_with(prefix) || self.channel.tx_id == derived()
+    }
+}
+
+/// Returns the identity that claims to have signed `request`, and the request's headers.
+fn signer(request: &Envelope) -> Option<(Identity, Headers)> {
     let header = decode::<Payload>(request.payload.clone()).ok()?.header?;
-    let SignatureHeader { creator, .. } = decode(header.signature_header).ok()?;
-    if creator.is_empty() || request.signature.is_empty() { None } else { decode(creator).ok() }
+    let signature: SignatureHeader = decode(header.signature_header).ok()?;
+    if signature.creator.is_empty() || request.signature.is_empty() {
+        return None;
+    }
+    let identity = decode(signature.creator.clone()).ok()?;
+    Some((identity, Headers { channel: decode(header.channel_header).ok()?, signature }))
 }

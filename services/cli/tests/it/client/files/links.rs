@@ -124,7 +124,7 @@ async fn import_that_waits_for_a_reserved_entity_judges_the_others_with_their_ea
     let url = format!("http://{}/api/ledger/chains/default/cross-chain?timeout=0", sandbox.address);
     let request = reqwest::Client::new().post(url).header("x-api-key", KEY);
     let sent = request.json(&json!({"destination": "gone", "event": event})).send().await;
-    assert_eq!(sent.unwrap().status(), 202);
+    assert_eq!(sent.unwrap().json::<Value>().await.unwrap()["status"], "pending");
 
     let file = "entity_id,event_type / A,received / B,received / A,shipped";
     assert_eq!(sandbox.import(file, "", 0, "trying again").await.trim(), "3 rows: 3 imported");

@@ -8,10 +8,11 @@ use selvage_event::Event;
 use selvage_identity::{Authority, Change, Organization, Role, Signer, Validity, file, member_of};
 use selvage_policy::KeyRole;
 use selvage_proto::{
-    common::ChannelHeader,
+    common::{ChannelHeader, Header, Payload, SignatureHeader},
     selvage::v1::cross::{CommitMessage, Signed, cross_chain_client::CrossChainClient},
 };
 use selvage_testkit::{PATIENCE, free_port};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::*;
@@ -83,7 +84,7 @@ impl Client {
 
     /// Returns the statuses with which Deliver and Broadcast answer `signer`.
     async fn statuses(&self, signer: Option<&Signer>) -> [Status; 2] {
-        let id = format!("{:x}", rand::random::<u64>());
+        let id = format!("Acme:{:x}", rand::random::<u64>());
         let mut envelope = write(&id, "orders", "1");
         if let Some(signer) = signer {
             let header =
@@ -92,11 +93,31 @@ impl Client {
                 Bytes::copy_from_slice(envelope::scan(&envelope.encode_to_vec()).unwrap().data);
             envelope = signer.envelope(header, data);
         }
-        let mut client = AtomicBroadcastClient::new(self.channel());
-        let mut answers = client.broadcast(stream::iter([envelope])).await.unwrap().into_inner();
-        let broadcast = answers.message().await.unwrap().unwrap().status();
+        let broadcast = self.broadcast(envelope).await;
         [first_status(self.follow(signer, |_| ())).await, broadcast]
     }
+
+    async fn broadcast(&self, envelope: Envelope) -> Status {
+        let mut client = AtomicBroadcastClient::new(self.channel());
+        let mut answers = client.broadcast(stream::iter([envelope])).await.unwrap().into_inner();
+        answers.message().await.unwrap().unwrap().status()
+    }
+}
+
+/// Returns a signed transaction with the id `id`, or with the id that Fabric's clients would derive.
+fn signed_with_id(signer: &Signer, id: Option<&str>) -> Envelope {
+    let (creator, nonce) = (signer.identity().encode_to_vec(), b"nonce".to_vec());
+    let derived = hex::encode(Sha256::digest([&nonce[..], &creator].concat()));
+    let tx_id = id.map_or(derived, Into::into);
+    let channel = ChannelHeader { channel_id: "test".into(), tx_id, ..Default::default() };
+    let signature = SignatureHeader { creator: creator.into(), nonce: nonce.into() };
+    let header = Header {
+        channel_header: channel.encode_to_vec().into(),
+        signature_header: signature.encode_to_vec().into(),
+    };
+    let data = Payload::decode(write("any", "orders", "1").payload).unwrap().data;
+    let payload = Payload { header: Some(header), data }.encode_to_vec();
+    Envelope { signature: signer.key().sign(&payload), payload: payload.into() }
 }
 
 async fn first_status(mut blocks: Blocks) -> Status {
@@ -167,6 +188,8 @@ async fn member_organisation_reads_and_writes_from_its_addition_to_its_removal()
     .await;
     assert_eq!(member.statuses(Some(&signer)).await, ALLOWED);
     assert_eq!(member.statuses(None).await, FORBIDDEN);
+    assert_eq!(member.broadcast(signed_with_id(&signer, None)).await, Status::Success);
+    assert_eq!(member.broadcast(signed_with_id(&signer, Some("erp-1"))).await, Status::Forbidden);
     assert_eq!(own.statuses(None).await, ALLOWED);
     let stolen = member.follow(Some(&signer), |it| it.tls_cert_hash = vec![7; 32].into());
     assert_eq!(first_status(stolen).await, Status::BadRequest);
