@@ -691,7 +691,8 @@ paths:
       parameters:
         - *chain
         - {name: key, in: query, required: true, description: The key to replace., schema: &keyRole {type: string, enum: [orderer, endorser, admin, cluster, checkpoint, outcome]}}
-        - {name: finish, in: query, description: "For `checkpoint`, make no new key, and stop signing with the older ones. It does not check that the witnesses have the new key.", schema: {type: boolean, default: false}}
+        - {name: finish, in: query, description: "For `checkpoint`, make no new key, and stop signing with the older ones. The response is 409 while a witness has not accepted the new key.", schema: {type: boolean, default: false}}
+        - {name: force, in: query, description: "With `finish`, do not wait for the witnesses.", schema: {type: boolean, default: false}}
       responses: *reconfigured
 
   /api/ledger/chains/{chain}/config/name-keys:
@@ -1407,7 +1408,7 @@ components:
       required: [error, message, status_code]
       properties:
         results: *results
-        reason: {type: string, enum: [outdated, locked_down, keys_missing, no_admin_key, unchangeable], description: "For a config change, why it was not made."}
+        reason: {type: string, enum: [outdated, locked_down, keys_missing, awaiting_witnesses, no_admin_key, unchangeable], description: "For a config change, why it was not made."}
         cursor: {type: string, description: "For a feed, the point at which the histories diverge, at the latest restore that lost the cursor's block."}
         restores:
           type: array

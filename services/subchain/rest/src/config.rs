@@ -79,7 +79,28 @@ pub(crate) async fn rotate(
         }
         _ => Change::Rotate(role),
     };
-    make(&api.chain(&name)?, &change, &access).await
+    let (chain, is_forced) = (api.chain(&name)?, query.flag("force")? == Some(true));
+    if change == Change::RetireCheckpointKeys && !is_forced {
+        check_witnesses(&chain).await?;
+    }
+    make(&chain, &change, &access).await
+}
+
+/// Fails while a witness still needs one of the older checkpoint keys that sign.
+async fn check_witnesses(chain: &Chain) -> Result<(), Error> {
+    // This also makes the replica catch up, so that its status is about the newest key.
+    let config = load(&chain.config_block().await.map_err(unavailable)?)?;
+    let status = chain.log_status();
+    let behind = status.witnesses_without_newest_key();
+    if behind.is_empty() || config.checkpoint_keys().count() < 2 {
+        return Ok(());
+    }
+    let message = format!(
+        "These witnesses have not accepted the new checkpoint key yet: {}. Give them that key, or \
+         finish without them with force=true",
+        behind.join(", ")
+    );
+    Err(Error::new(StatusCode::CONFLICT, message).with("reason", "awaiting_witnesses"))
 }
 
 /// Handles `POST config/name-keys`.

@@ -222,7 +222,7 @@ fn controls(create: Option<Create>) -> Rows {
 /// Lists the routes that show and change a chain's config.
 fn configuration() -> Rows {
     use Scope::{Admin, Chains, Read};
-    let (body, rotation) = (Input::body(&[]), Input::query(&["key", "finish"]));
+    let (body, rotation) = (Input::body(&[]), Input::query(&["key", "finish", "force"]));
     let (name, remove) = (Input::query(&["name"]), post(config::remove_organisation));
     vec![
         ("config", &[Chains, Read, Admin], Bound::Metadata, NONE, paged(get(config::get))),

@@ -32,11 +32,13 @@ pub struct Signing<'a> {
 }
 
 /// Asks the server to make `change` with its own admin key. Returns the config then in force.
+///
+/// As with [`Signing::run`], the caller checks the witnesses before it retires checkpoint keys.
 pub async fn on_server(chain: &Chain, change: &Change) -> anyhow::Result<ChainConfig> {
     let changed = match change {
         Change::NameKeys => chain.name_keys().await,
         Change::Rotate(role) => chain.rotate_key(role.name()).await,
-        Change::RetireCheckpointKeys => chain.retire_checkpoint_keys().await,
+        Change::RetireCheckpointKeys => chain.retire_checkpoint_keys(true).await,
         Change::SetMember(member) => chain.set_organisation(member).await,
         Change::RemoveMember(name) => chain.remove_organisation(name).await,
     };

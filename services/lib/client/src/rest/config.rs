@@ -28,9 +28,10 @@ impl Chain {
         json(self.request(Method::POST, &["config", "rotate"]).query(&[("key", role)])).await
     }
 
-    /// Finishes the rotation of the checkpoint key, so that only the newest one signs.
-    pub async fn retire_checkpoint_keys(&self) -> Result<ChainConfig, Error> {
-        let query = [("key", "checkpoint"), ("finish", "true")];
+    /// Finishes the rotation of the checkpoint key, so that only the newest one signs. Without
+    /// `force`, the server refuses while a witness has not accepted that key.
+    pub async fn retire_checkpoint_keys(&self, force: bool) -> Result<ChainConfig, Error> {
+        let query = [("key", "checkpoint"), ("finish", "true"), ("force", &force.to_string())];
         json(self.request(Method::POST, &["config", "rotate"]).query(&query)).await
     }
 

@@ -1,9 +1,12 @@
 //! Tests of the routes that show and change the config. Each response is checked against the
 //! OpenAPI document.
 
-use std::fs;
+use std::{fs, net::TcpListener, time::Duration};
 
+use selvage_config::Witness;
+use selvage_event::Event;
 use selvage_identity::{Organization, file};
+use selvage_tlog::VerifierKey;
 use serde_json::json;
 
 use super::{Server, event};
@@ -63,4 +66,40 @@ async fn change_that_cannot_be_made_is_refused_with_its_cause() {
     fs::remove_file(chain.identity_path().unwrap().join(file::ADMIN_KEY)).unwrap();
     assert_eq!(rotate().await["reason"], "no_admin_key");
     assert_eq!(server.get("config").await.expect(200)["sequence"], 0);
+}
+
+#[tokio::test]
+async fn old_checkpoint_key_is_retired_before_a_witness_has_the_new_one_only_by_force() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let key = VerifierKey::of_log("slow", [1; 32]).to_string();
+    let witness = Witness { url, key, ..Witness::default() };
+    let server = Server::with(|config| config.witnesses = vec![witness]).await;
+    server.post("config/rotate?key=checkpoint", "").await.expect(200);
+
+    let finish = "config/rotate?key=checkpoint&finish=true";
+    let refusal = server.post(finish, "").await.expect(409);
+    assert_eq!(refusal["reason"], "awaiting_witnesses");
+    assert!(refusal["message"].as_str().unwrap().contains("yet: slow."), "{refusal}");
+    let forced = server.post(&format!("{finish}&force=true"), "").await.expect(200);
+    assert_eq!(forced["sequence"], 2);
+    assert_eq!(server.post(finish, "").await.expect(200), forced);
+}
+
+#[tokio::test]
+async fn leader_endorses_again_only_the_events_from_before_a_rotation() {
+    let server = Server::start().await;
+    let chain = server.api.chain("default").unwrap();
+    let event = Event::system("id", "test", "{}", Duration::ZERO).unwrap();
+    let envelope = || crate::intake::envelope(&chain, &event).ok().unwrap();
+    for _ in 0..2 {
+        let earlier = envelope();
+        assert_eq!(chain.keys().endorse_if_outdated(&earlier), None);
+        server.post("config/rotate?key=endorser", "").await.expect(200);
+        let renewed = chain.keys().endorse_if_outdated(&earlier).unwrap();
+        assert_eq!(
+            [renewed, envelope()].map(|it| chain.keys().endorse_if_outdated(&it)),
+            [None, None]
+        );
+    }
 }
