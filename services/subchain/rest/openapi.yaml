@@ -468,6 +468,20 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}
         <<: *chainErrors
 
+  /api/ledger/chains/{chain}/replicas:
+    get:
+      operationId: getReplicas
+      tags: [chains]
+      summary: Get the status of each replica, and the age of the last backup
+      description: The responding replica asks the others, and waits up to 2 seconds for them. It needs no quorum.
+      security: *readers
+      parameters: [*chain]
+      responses:
+        "200":
+          description: What the replicas have answered.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Replicas"}}}
+        <<: *chainErrors
+
   /api/ledger/chains/{chain}/rejections:
     get:
       operationId: listRejections
@@ -722,7 +736,8 @@ paths:
       parameters:
         - *chain
         - {name: key, in: query, required: true, description: The key to replace., schema: &keyRole {type: string, enum: [orderer, endorser, admin, cluster, checkpoint, outcome]}}
-        - {name: finish, in: query, description: "For `checkpoint`, make no new key, and stop signing with the older ones. It does not check that the witnesses have the new key.", schema: {type: boolean, default: false}}
+        - {name: finish, in: query, description: "For `checkpoint`, make no new key, and stop signing with the older ones. The response is 409 while a witness has not accepted the new key.", schema: {type: boolean, default: false}}
+        - {name: force, in: query, description: "With `finish`, do not wait for the witnesses.", schema: {type: boolean, default: false}}
       responses: *reconfigured
 
   /api/ledger/chains/{chain}/config/name-keys:
@@ -804,6 +819,16 @@ paths:
           description: A `selvage.v1.ValueBatch`, as protobuf.
           content: *protobuf
         <<: *readErrors
+
+  /api/ledger/chains/{chain}/backup/completed:
+    post:
+      operationId: recordBackup
+      tags: [chains]
+      summary: Record that a backup has just succeeded, for `selvage chain backup`
+      description: The replicas keep the time beside the chain, which does not change.
+      security: *backup
+      parameters: [*chain]
+      responses: *controlled
 
   /api/ledger/chains/{chain}/events/{event_id}/receipt:
     get:
@@ -1453,7 +1478,7 @@ components:
       required: [error, message, status_code]
       properties:
         results: *results
-        reason: {type: string, enum: [outdated, locked_down, keys_missing, no_admin_key, unchangeable], description: "For a config change, why it was not made."}
+        reason: {type: string, enum: [outdated, locked_down, keys_missing, awaiting_witnesses, no_admin_key, unchangeable], description: "For a config change, why it was not made."}
         cursor: {type: string, description: "For a feed, the point at which the histories diverge, at the latest restore that lost the cursor's block."}
         restores:
           type: array
@@ -1679,6 +1704,24 @@ components:
             height: {type: [integer, "null"], description: The number of blocks that the Committer has committed.}
             lag_blocks: {type: [integer, "null"], description: The number of the chain's blocks that it has not committed yet.}
             lag_seconds: {type: [number, "null"], description: The age of the oldest block that it has not committed yet.}
+
+    Replicas:
+      type: object
+      required: [replicas, last_backup_age_seconds]
+      properties:
+        replicas:
+          type: array
+          description: The replicas, by address. It is empty if the responding replica is new, or cannot read its files.
+          items:
+            type: object
+            required: [address, role, state, reason, height]
+            properties:
+              address: {type: string, description: The address at which the other replicas reach it.}
+              role: {type: string, enum: [leader, follower, learner], description: "Its role, as far as the responding replica knows. A learner is still catching up, and has no vote."}
+              state: {type: [string, "null"], description: "Its state, as in `Stats`, or null if it did not answer."}
+              reason: {type: [string, "null"], description: "Why it is not active, or what is wrong although it is."}
+              height: {type: [integer, "null"], description: The number of blocks that it holds.}
+        last_backup_age_seconds: {type: [number, "null"], description: The time since the last successful backup that any of them knows.}
 
     Done:
       type: object
