@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test test-clients test-console telemetry witnesses chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
+.PHONY: build dist demo sdk test test-clients test-console console-costs telemetry witnesses archive chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
 
 # Builds the optimised programs in target/release.
 build:
@@ -63,6 +63,10 @@ target/browser/installed: $(CONSOLE)/tests/browser/requirements.txt Makefile
 	npm install --prefix target/browser --no-save --ignore-scripts --no-audit --no-fund axe-core@4.14.1 oidc-provider@9.16.1
 	touch $@
 
+# Times each page of the console on 100,000 events and on a million. It fails if a page's time more than doubles.
+console-costs: build
+	SELVAGE_BIN=target/release/selvage python3 -B $(CONSOLE)/tests/browser/page_costs.py
+
 # Tests traces in a real Jaeger, and the chart's dashboards and alerts in a real Prometheus. The dashboards
 # are also checked against Grafana's schema.
 telemetry:
@@ -76,6 +80,12 @@ witnesses:
 	scripts/install-tools test
 	tools=$$(scripts/install-witness-tools) && \
 		PATH="$$tools:$$PATH" cargo test --locked --workspace --test witnesses -- --nocapture
+
+# Tests archiving, pruning and restores with a real S3 server.
+archive:
+	scripts/install-tools test
+	tools=$$(scripts/install-archive-tools) && \
+		PATH="$$tools:$$PATH" cargo test --locked --workspace --test archive -- --nocapture
 
 # Runs every service as a process, and injects FAULTS faults. `make test` injects each kind once.
 FAULTS ?= 200
@@ -135,7 +145,7 @@ lint: lint-clients
 	scripts/install-tools lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade --test witnesses -- -D warnings
+	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade --test witnesses --test archive -- -D warnings
 	e2e/lint
 	scripts/check-links
 	git grep -nE '^#!.*[/ ](ba)?sh$$' | sed -n 's/:1:#!.*//p' | xargs shellcheck

@@ -31,6 +31,7 @@ mod parent;
 mod receipt;
 mod rejections;
 mod relay;
+mod replicas;
 mod reveal;
 mod routes;
 mod server;

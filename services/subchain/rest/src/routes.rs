@@ -12,7 +12,7 @@ use selvage_serve::api::{self, Bound, Input, Keys, PARTIES, Path, READERS, Scope
 
 use crate::{
     Api, Create, anchor, backup, blocks, chains, config, cross, entity_history, erasure, feed, log,
-    outcome, receipt, rejections, relay, server, settle, submit,
+    outcome, receipt, rejections, relay, replicas, server, settle, submit,
 };
 
 /// A route's path, the scopes of which a key needs at least one, how it keeps within a key's
@@ -141,6 +141,7 @@ fn reads() -> Rows {
     let values = Input::query(&["start", "end"]);
     vec![
         ("stats", READERS, Bound::Chain, NONE, get(chains::stats)),
+        ("replicas", READERS, Bound::Chain, NONE, get(replicas::get)),
         ("feed", READERS, Bound::Entities, feed::INPUT, get(feed::get).layer(feeds)),
         (
             "rejections",
@@ -155,6 +156,7 @@ fn reads() -> Rows {
         ("backup/state", &[Admin, Backup], Bound::Chain, NONE, paged(get(backup::state))),
         ("backup/records", &[Admin, Backup], Bound::Chain, records, paged(get(backup::records))),
         ("backup/values", &[Admin, Backup], Bound::Chain, values, paged(get(backup::values))),
+        ("backup/completed", &[Admin, Backup], Bound::Chain, NONE, post(backup::completed)),
     ]
 }
 
@@ -250,7 +252,7 @@ fn erasures() -> Rows {
 /// Lists the routes that show and change a chain's config.
 fn configuration() -> Rows {
     use Scope::{Admin, Chains, Read};
-    let (body, rotation) = (Input::body(&[]), Input::query(&["key", "finish"]));
+    let (body, rotation) = (Input::body(&[]), Input::query(&["key", "finish", "force"]));
     let (name, remove) = (Input::query(&["name"]), post(config::remove_organisation));
     vec![
         ("config", &[Chains, Read, Admin], Bound::Metadata, NONE, paged(get(config::get))),

@@ -30,6 +30,11 @@ impl Chain {
         let query = [("start", blocks.start), ("end", blocks.end)];
         protobuf(self.request(Method::GET, &["backup", "values"]).query(&query)).await
     }
+
+    /// Tells the chain that a backup of it has just succeeded. [`Chain::replicas`] reports its age.
+    pub async fn record_backup(&self) -> Result<(), Error> {
+        send(self.request(Method::POST, &["backup", "completed"])).await.map(drop)
+    }
 }
 
 async fn protobuf<M: Message + Default>(request: RequestBuilder) -> Result<M, Error> {

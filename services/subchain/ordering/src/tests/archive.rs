@@ -84,6 +84,18 @@ async fn pruned_blocks_are_served_traced_and_corrected() {
         .await;
     let rejections = [rejection(&chain, "twice").await, rejection(&chain, "again").await];
     assert_eq!(rejections, [Some("no".into()), None]);
+
+    // A restart does not apply the correction again, so only a new one needs the bucket.
+    sleep(A_WHILE).await;
+    bucket.fail_after(0, false);
+    let chain = node.restart().await;
+    let late = chain.submit(about("late", "P", "note", json!({"corrects": "got"}))).await;
+    assert!(
+        late == Unavailable && chain.status().reason.contains("the bucket is down"),
+        "{late:?}"
+    );
+    deliver(&chain, vec![plain("thrice", "P", "shipped")]).await;
+    assert_eq!(rejection(&chain, "thrice").await, Some("no".into()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -114,6 +126,8 @@ async fn without_the_bucket_the_chain_goes_on_and_still_knows_every_id_nonce_and
         expected
     );
     assert_eq!(chain.config_path().await.unwrap().configs().len(), 2);
+    let own = chain.system_events(None, 10).await.unwrap();
+    assert!(own.iter().any(|(_, event)| event.id == crate::config_event_id(1)));
 
     let first = status(&chain).first_local_block;
     fill(&chain, "later").await;
