@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use selvage_event::json::{Json, same_number};
 
 use crate::{
+    erased::Erased,
     format::{NAME_CHARS, visible},
     links::Links,
 };
@@ -22,6 +23,13 @@ pub(crate) struct Limits {
     pub chars: usize,
 }
 
+/// The details of an event or an entity.
+#[derive(Default)]
+pub(crate) struct Source<'a> {
+    pub values: Node<'a>,
+    pub erased: Erased<'a>,
+}
+
 /// The first rows of a list, and the number of rows that were left out.
 #[derive(Default)]
 pub(crate) struct Details {
@@ -33,7 +41,8 @@ pub(crate) struct Details {
 pub(crate) struct Detail {
     pub path: String,
     pub value: String,
-    /// The URL of a search for other events that have this value.
+    pub is_erased: bool,
+    /// The URL of a search for other events that have this value, or that of its erasure.
     pub url: Option<String>,
     /// In a comparison, the different value that the earlier event had at this path.
     pub before: Option<String>,
@@ -59,17 +68,24 @@ enum Step<'a> {
 /// A JSON value, or `None` where an event has no value.
 type Node<'a> = Option<&'a Json<'a>>;
 
+/// The values directly within an array or an object.
+type Children<'a> = Vec<(Step<'a>, &'a Json<'a>)>;
+
 /// Lists the values in `details`, in the order in which they were sent.
-pub(crate) fn list(details: Node, limits: Limits, links: &Links) -> Details {
-    compare(None, details, limits, links).set
+pub(crate) fn list(details: &Source, limits: Limits, links: &Links) -> Details {
+    compare(&Source::default(), details, limits, links).set
 }
 
 /// Compares the details `new` with the earlier details `old`.
-pub(crate) fn compare<'a>(old: Node<'a>, new: Node<'a>, limits: Limits, links: &Links) -> Changes {
-    let mut changes = Changes::default();
-    walk(old, new, &mut Vec::new(), &mut |path, old, new| {
+pub(crate) fn compare(old: &Source, new: &Source, limits: Limits, links: &Links) -> Changes {
+    let (mut changes, sources) = (Changes::default(), [old, new]);
+    walk(old.children(), new.children(), &mut Vec::new(), &mut |path, old, new| {
+        let [old_erasure, erasure] = sources.map(|source| source.erasure(path));
+        let is_known = old_erasure.is_none() && erasure.is_none();
         let (list, value, before) = match (old, new) {
-            (Some(old), Some(new)) if is_same(old, new) => return changes.unchanged += 1,
+            (Some(old), Some(new)) if is_known && is_same(old, new) => {
+                return changes.unchanged += 1;
+            }
             (_, Some(new)) => (&mut changes.set, new, old),
             (Some(old), None) => (&mut changes.dropped, old, None),
             (None, None) => return,
@@ -79,30 +95,47 @@ pub(crate) fn compare<'a>(old: Node<'a>, new: Node<'a>, limits: Limits, links: &
         }
         list.rows.push(Detail {
             path: label(path),
-            value: show(value, limits.chars),
-            url: search_url(path, value, links),
-            before: before.map(|it| show(it, limits.chars)),
+            value: erasure.map_or_else(|| show(value, limits.chars), |_| "Erased".into()),
+            is_erased: erasure.is_some(),
+            url: erasure.cloned().or_else(|| search_url(path, value, links)),
+            before: before.filter(|_| old_erasure.is_none()).map(|it| show(it, limits.chars)),
         });
     });
     changes
 }
 
-/// Calls `visit` for each path below the top level, with the values of `old` and `new` at that path
-/// that contain no further values.
+impl<'a> Source<'a> {
+    /// Lists the top-level details. The marker of an erased one counts as a single value.
+    fn children(&self) -> Children<'a> {
+        let mut all = children(self.values);
+        for (step, value) in &mut all {
+            if self.erasure(&[*step]).is_some() {
+                *value = &Json::Null;
+            }
+        }
+        all
+    }
+
+    /// Returns the URL of the erasure of the value at `path`, if it has been erased.
+    fn erasure(&self, path: &[Step]) -> Option<&String> {
+        if let [Step::Key(name)] = path { self.erased.get(*name) } else { None }
+    }
+}
+
+/// Calls `visit` for each path in `before` or `after`, with those of their values at that path that
+/// contain no further values.
 fn walk<'a>(
-    old: Node<'a>,
-    new: Node<'a>,
+    before: Children<'a>,
+    after: Children<'a>,
     path: &mut Vec<Step<'a>>,
     visit: &mut impl FnMut(&[Step<'a>], Node<'a>, Node<'a>),
 ) {
-    let (before, after) = (children(old), children(new));
-    if !path.is_empty() {
-        visit(path, old.filter(|_| before.is_empty()), new.filter(|_| after.is_empty()));
-    }
     let mut unmatched: HashMap<_, _> = before.iter().copied().collect();
-    let mut descend = |step, old, new| {
+    let mut descend = |step, old: Node<'a>, new: Node<'a>| {
+        let (before, after) = (children(old), children(new));
         path.push(step);
-        walk(old, new, path, visit);
+        visit(path, old.filter(|_| before.is_empty()), new.filter(|_| after.is_empty()));
+        walk(before, after, path, visit);
         path.pop();
     };
     for (step, value) in after {
@@ -113,7 +146,7 @@ fn walk<'a>(
     }
 }
 
-fn children<'a>(node: Node<'a>) -> Vec<(Step<'a>, &'a Json<'a>)> {
+fn children<'a>(node: Node<'a>) -> Children<'a> {
     match node {
         Some(Json::Object(members)) => members.iter().map(|it| (Step::Key(&it.0), &it.1)).collect(),
         Some(Json::Array(items)) => (0..).map(Step::Index).zip(items).collect(),
@@ -181,7 +214,10 @@ mod tests {
 
     fn changes(old: &str, new: &str, rows: usize) -> Changes {
         let (old, new) = (Json::parse(old, 10).unwrap(), Json::parse(new, 10).unwrap());
-        compare(Some(&old), Some(&new), Limits { rows, chars: 5 }, &Links::new("c"))
+        let links = Links::new("c");
+        let [old, new] = [&old, &new]
+            .map(|it| Source { values: Some(it), erased: crate::erased::of_entity(it, &links) });
+        compare(&old, &new, Limits { rows, chars: 5 }, &links)
     }
 
     fn lines(details: &Details) -> Vec<String> {
@@ -200,6 +236,15 @@ mod tests {
         assert_eq!(lines(&found.set), [r#"n Some("7") "7""#, big, "box None []"]);
         assert_eq!(lines(&found.dropped), ["box.a None 1", "list[1] None 2"]);
         assert_eq!(found.unchanged, 2);
+    }
+
+    #[test]
+    fn an_erased_value_is_one_row_and_never_counts_as_unchanged() {
+        let erased = r#"{"erased_by":"SYSTEM:erasure:1"}"#;
+        let old = format!(r#"{{"a":{erased},"b":{erased},"c":1}}"#);
+        let found = changes(&old, &format!(r#"{{"a":{erased},"b":null,"c":{erased}}}"#), 9);
+        assert_eq!(lines(&found.set), ["a None Erased", "b None null", r#"c Some("1") Erased"#]);
+        assert_eq!((found.unchanged, found.dropped.rows.len()), (0, 0));
     }
 
     #[test]

@@ -4,7 +4,8 @@ use selvage_api::{RawJson, Status};
 use selvage_event::{json::Json, limits::DEPTH_MAX};
 
 use crate::{
-    details::{self, Details, Limits},
+    details::{self, Details, Limits, Source},
+    erased,
     format::{NAME_CHARS, Time, visible},
     links::Links,
 };
@@ -75,6 +76,10 @@ impl<'a> Event<'a> {
         self.text("status").and_then(parse).unwrap_or(Status::Ordered)
     }
 
+    pub(crate) fn details(&self, links: &Links) -> Source<'_> {
+        Source { values: self.get("details"), erased: erased::of_event(&self.0, links) }
+    }
+
     /// Returns whether the event withdraws the one that it corrects.
     pub(crate) fn is_void(&self) -> bool {
         self.get("void") == Some(&Json::Bool(true))
@@ -105,7 +110,7 @@ impl<'a> Event<'a> {
                 (_, Some(_)) => Some(if self.is_void() { "Void" } else { "Correction" }),
                 _ => None,
             },
-            details: details::list(self.get("details"), ROW_DETAILS, links),
+            details: details::list(&self.details(links), ROW_DETAILS, links),
         }
     }
 }

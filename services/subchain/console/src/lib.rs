@@ -15,6 +15,7 @@ mod cookie;
 mod csv;
 mod details;
 mod download;
+mod erased;
 mod event;
 mod format;
 mod health;

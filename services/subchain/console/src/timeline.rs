@@ -72,11 +72,11 @@ impl Entry {
             }
             _ => Some("The Committer did not accept it".into()),
         };
-        let before = before.and_then(|it| it.get("details"));
+        let before = before.map(|it| it.details(links)).unwrap_or_default();
         let reference = |field| event.text(field).map(|id| Reference::to_event(id, links));
         Self {
             row: event.row(links),
-            changes: details::compare(before, event.get("details"), CHANGES, links),
+            changes: details::compare(&before, &event.details(links), CHANGES, links),
             failure,
             original: reference("corrects"),
             is_void: event.is_void(),

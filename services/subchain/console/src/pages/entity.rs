@@ -8,7 +8,8 @@ use selvage_api::{EntityState, SearchPage};
 use selvage_serve::api::{Error, Query};
 
 use crate::{
-    details::{self, Details, Limits},
+    details::{self, Details, Limits, Source},
+    erased,
     event::{Event, Row, parse_json},
     format::{FULL_CHARS, Time, visible},
     lineage::{Drawing, NODE_HEIGHT, NODE_WIDTH, Side},
@@ -104,7 +105,11 @@ async fn read_state(visit: &Visit, id: &str, date: Option<Date>) -> Result<State
     parameters.extend(date.map(|date| ("as_of", format!("{date}T23:59:59.999999Z"))));
     let convert = |found: EntityState, links: &Links| {
         let event = Event::parse(&found.state);
-        let list = |raw| details::list(Some(&parse_json(raw)), STATE_DETAILS, links);
+        let list = |raw| {
+            let values = &parse_json(raw);
+            let source = Source { values: Some(values), erased: erased::of_entity(values, links) };
+            details::list(&source, STATE_DETAILS, links)
+        };
         State {
             version: found.version,
             row: event.row(links),

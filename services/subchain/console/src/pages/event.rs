@@ -15,6 +15,7 @@ use serde_json::json;
 use crate::{
     details::{self, Details, Limits},
     download::attachment,
+    erased,
     event::{Badge, Event, Reference, Row},
     format::{FULL_CHARS, Time, visible},
     links::{Links, url},
@@ -211,7 +212,7 @@ impl Content {
             facts: facts(&event, links),
             inputs: inputs.iter().take(INPUTS_MAX).filter_map(input).collect(),
             inputs_omitted: inputs.len().saturating_sub(INPUTS_MAX),
-            details: details::list(event.get("details"), DETAILS, links),
+            details: details::list(&event.details(links), DETAILS, links),
             json: visible(receipt.event.get(), JSON_CHARS),
             block_url: links.block(receipt.block.number),
             sealed: Timestamp::from_microsecond(receipt.block.time_micros).ok().map(Time),
@@ -241,6 +242,10 @@ fn facts(event: &Event, links: &Links) -> Vec<Fact> {
         ))
     });
     let relation = if event.is_void() { "Withdraws" } else { "Corrects" };
+    let mut erased = Vec::from_iter(event.details(links).erased);
+    erased.sort_unstable();
+    let erased_names = Vec::from_iter(erased.iter().map(|it| it.0)).join(", ");
+    let signature = event.get("signature").filter(|it| erased::is_digest(it));
     let facts = [
         ("Entity", text("entity_id"), event.text("entity_id").map(|id| links.entity(id))),
         ("Type", text("event_type"), search("event_type")),
@@ -251,6 +256,8 @@ fn facts(event: &Event, links: &Links) -> Vec<Fact> {
         ("Organisation", text("organisation"), search("organisation")),
         ("Signer's key", text("sender").or_else(|| Some("Not signed by its sender".into())), None),
         ("Signature scheme", text("signature_scheme"), None),
+        ("Signature", signature.map(|_| "Erased, because it covered the values".into()), None),
+        ("Erased details", erased.first().map(|_| erased_names), erased.pop().map(|it| it.1)),
         ("Expected", event.expectation(), None),
         ("Atomic group", group, None),
         ("Cross-chain", crossing, None),
